@@ -1,0 +1,259 @@
+/* Ingot: load a neural network, compile it for a device, and run it.
+ *
+ *     model + device -> program -> runner -> set inputs, run, read outputs
+ *
+ * Models, devices and programs may be shared between threads; a runner belongs to one thread at a
+ * time. Each object keeps alive the ones it was made from, so they can be released in any order.
+ *
+ * Option structs start with their own size and treat zero as the default; a null pointer means all
+ * defaults. Structs that the library returns by pointer belong to it, and may gain fields at the
+ * end. */
+#ifndef INGOT_INGOT_H
+#define INGOT_INGOT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define INGOT_API __attribute__((visibility("default")))
+#else
+#define INGOT_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define INGOT_VERSION "0.1.0"
+#define INGOT_MAX_RANK 16
+
+/* The version of the library that is loaded, which may be newer than INGOT_VERSION. */
+INGOT_API const char *ingot_version(void);
+
+/* ---- Errors and logging ---- */
+
+typedef enum ingot_status {
+    INGOT_OK = 0,
+    INGOT_INVALID_ARGUMENT = 1, /* the call itself is wrong: a null handle, an unknown option */
+    INGOT_INVALID_MODEL = 2,
+    INGOT_INVALID_INPUT = 3, /* a tensor's name, type, shape or contents do not suit the model */
+    INGOT_UNSUPPORTED = 4,
+    INGOT_LIMIT_EXCEEDED = 5,
+    INGOT_IO_ERROR = 6,
+    INGOT_OUT_OF_MEMORY = 7,
+    INGOT_DEVICE_UNAVAILABLE = 8,
+    INGOT_DEVICE_ERROR = 9
+} ingot_status;
+
+/* Filled in when a call fails. Every `error` argument may be null. */
+typedef struct ingot_error {
+    ingot_status status;
+    char message[2044];
+} ingot_error;
+
+typedef enum ingot_log_level {
+    INGOT_LOG_WARNING = 0,
+    INGOT_LOG_NOTICE = 1, /* choices made for the caller, such as the device that "auto" took */
+    INGOT_LOG_TRACE = 2
+} ingot_log_level;
+
+/* Called on the thread that called the library. The message has no trailing newline. */
+typedef void (*ingot_log_fn)(void *context, ingot_log_level level, const char *message);
+
+/* ---- Tensors ---- */
+
+typedef enum ingot_type {
+    INGOT_FLOAT32 = 1,
+    INGOT_FLOAT16 = 2,
+    INGOT_BFLOAT16 = 3,
+    INGOT_FLOAT64 = 4,
+    INGOT_BOOL = 5, /* one byte, 0 or 1 */
+    INGOT_INT8 = 6,
+    INGOT_UINT8 = 7,
+    INGOT_INT16 = 8,
+    INGOT_UINT16 = 9,
+    INGOT_INT32 = 10,
+    INGOT_UINT32 = 11,
+    INGOT_INT64 = 12,
+    INGOT_UINT64 = 13
+} ingot_type;
+
+/* NumPy's name for the type, such as "float32"; "unknown" for any other value. */
+INGOT_API const char *ingot_type_name(ingot_type type);
+/* Bytes in one element; 0 for an unknown type. */
+INGOT_API size_t ingot_type_size(ingot_type type);
+
+/* A dense, row-major tensor in host memory. */
+typedef struct ingot_tensor {
+    ingot_type type;
+    int rank;
+    const int64_t *shape;
+    const void *data;
+    size_t bytes;
+} ingot_tensor;
+
+/* ---- Models ---- */
+
+typedef struct ingot_model ingot_model;
+
+/* An input or an output, as the model declares it. */
+typedef struct ingot_value_info {
+    const char *name;
+    ingot_type type;
+    int rank;                       /* -1 if the model does not say */
+    const int64_t *shape;           /* -1 for an extent that is free */
+    const char *const *shape_names; /* the name of each free extent, else "" */
+} ingot_value_info;
+
+typedef struct ingot_load_options {
+    size_t size;
+    ingot_log_fn log;
+    void *log_context;
+} ingot_load_options;
+
+/* Maps the file and its external data, which must not change while the model lives. */
+INGOT_API ingot_status ingot_model_load_file(const char *path, const ingot_load_options *options,
+                                             ingot_model **model, ingot_error *error);
+/* Reads no file and copies no weights: the bytes must outlive the model and its programs. */
+INGOT_API ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
+                                              const ingot_load_options *options,
+                                              ingot_model **model, ingot_error *error);
+INGOT_API void ingot_model_release(ingot_model *model);
+
+INGOT_API size_t ingot_model_input_count(const ingot_model *model);
+INGOT_API size_t ingot_model_output_count(const ingot_model *model);
+/* Null past the last one. */
+INGOT_API const ingot_value_info *ingot_model_input(const ingot_model *model, size_t index);
+INGOT_API const ingot_value_info *ingot_model_output(const ingot_model *model, size_t index);
+INGOT_API ingot_status ingot_model_find_input(const ingot_model *model, const char *name,
+                                              size_t *index, ingot_error *error);
+
+/* ---- Devices ---- */
+
+typedef struct ingot_device ingot_device;
+
+typedef struct ingot_device_info {
+    const char *id; /* what ingot_device_open takes: "cpu", "vulkan:0" */
+    const char *name;
+    const char *driver;
+    bool is_gpu;           /* false for the CPU device and for software drivers */
+    bool has_matrix_units; /* used for float16 products */
+    uint32_t cores;        /* threads on the CPU device; an estimate on some GPUs */
+    uint32_t subgroup_size;
+    uint32_t max_invocations;
+    uint32_t max_bindings;
+    uint64_t max_shared_bytes;
+    uint64_t max_binding_bytes;
+    uint64_t memory_bytes;
+} ingot_device_info;
+
+typedef struct ingot_device_options {
+    size_t size;
+    ingot_log_fn log; /* also receives the messages of programs and runners on this device */
+    void *log_context;
+    uint32_t threads;   /* for the CPU device and for compiling; 0 means every core */
+    const char *limits; /* "phone" holds a GPU to a low-end phone's limits; null means its own */
+} ingot_device_options;
+
+/* Calls `visit` for each device on this machine. The info is valid during that call only. */
+INGOT_API ingot_status ingot_device_list(void (*visit)(void *context, const ingot_device_info *),
+                                         void *context, ingot_error *error);
+/* `id` is "cpu", "vulkan", "vulkan:N" or "auto" (also null): the best real GPU, else the CPU. */
+INGOT_API ingot_status ingot_device_open(const char *id, const ingot_device_options *options,
+                                         ingot_device **device, ingot_error *error);
+INGOT_API const ingot_device_info *ingot_device_describe(const ingot_device *device);
+INGOT_API void ingot_device_release(ingot_device *device);
+
+/* ---- Programs: a model compiled for a device ---- */
+
+typedef struct ingot_program ingot_program;
+
+typedef enum ingot_precision {
+    INGOT_PRECISION_MODEL = 0, /* the types that the model declares */
+    INGOT_PRECISION_F16 = 1    /* store floats as float16 and use matrix units */
+} ingot_precision;
+
+enum {
+    INGOT_COMPILE_NO_FUSION = 1,  /* a kernel for each primitive, for comparison */
+    INGOT_COMPILE_PARAMETRIC = 2, /* extents are kernel parameters even where shapes are fixed */
+    INGOT_COMPILE_POISON = 4      /* fill scratch memory with NaNs before each run, for tests */
+};
+
+typedef struct ingot_compile_options {
+    size_t size;
+    ingot_precision precision;
+    uint32_t flags; /* INGOT_COMPILE_* */
+} ingot_compile_options;
+
+/* Kernels are generated when shapes are known: here if the model's are all fixed, else in
+ * ingot_program_declare_shapes or at the first run with each set of shapes. */
+INGOT_API ingot_status ingot_compile(ingot_model *model, ingot_device *device,
+                                     const ingot_compile_options *options, ingot_program **program,
+                                     ingot_error *error);
+/* Compiles kernels made for exactly these input shapes: one tensor for each input, its data unused.
+ * Shapes that are not declared share slower kernels, which take their extents as parameters. */
+INGOT_API ingot_status ingot_program_declare_shapes(ingot_program *program,
+                                                    const ingot_tensor *inputs, size_t count,
+                                                    ingot_error *error);
+INGOT_API void ingot_program_release(ingot_program *program);
+
+/* ---- Runners: the memory and commands for one run at a time ---- */
+
+typedef struct ingot_runner ingot_runner;
+
+INGOT_API ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner,
+                                           ingot_error *error);
+INGOT_API void ingot_runner_release(ingot_runner *runner);
+
+/* Copies the tensor. It serves every later run, and stays on the device, until it is set again. */
+INGOT_API ingot_status ingot_runner_set_input(ingot_runner *runner, size_t index,
+                                              const ingot_tensor *tensor, ingot_error *error);
+/* Returns when the device has finished. Outputs stay on the device until they are asked for. */
+INGOT_API ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error);
+/* An output of the last run. Its memory is the runner's, valid until the next run or prepare. */
+INGOT_API ingot_status ingot_runner_get_output(ingot_runner *runner, size_t index,
+                                               ingot_tensor *tensor, ingot_error *error);
+
+/* ---- Looking inside ---- */
+
+typedef struct ingot_kernel_info {
+    const char *name;     /* its anchor and extents, such as "contract_128x768x768" */
+    const char *schedule; /* how it is tiled, for people to read */
+    size_t node_count;
+    const char *const *node_names; /* the model's nodes that it fused */
+    const char *const *node_ops;
+    bool is_split_sum; /* it adds up the parts of a product that was split along K */
+    uint64_t bytes;    /* of the tensors that it reads and writes */
+    uint64_t flops;
+    double microseconds; /* from the last ingot_runner_profile, else 0 */
+} ingot_kernel_info;
+
+typedef struct ingot_plan_info {
+    size_t dispatches; /* launches in one run */
+    size_t split_sums;
+    size_t segments;  /* one, plus one for each value that the host must read during a run */
+    size_t pipelines; /* distinct kernels that the program has compiled, for all shapes */
+    size_t host_node_count;
+    const char *const *host_nodes; /* nodes that computed on the host during a GPU run */
+    uint64_t weight_bytes;
+    uint64_t io_bytes;
+    uint64_t scratch_bytes;
+} ingot_plan_info;
+
+/* Plans and compiles for the current inputs, running only what later shapes depend on. */
+INGOT_API ingot_status ingot_runner_prepare(ingot_runner *runner, ingot_error *error);
+/* Runs once, timing each kernel. */
+INGOT_API ingot_status ingot_runner_profile(ingot_runner *runner, ingot_error *error);
+/* The plan of the last successful run, prepare or profile, valid until the next; else null. */
+INGOT_API const ingot_plan_info *ingot_runner_plan(ingot_runner *runner);
+/* Its dispatches in order; null past the last one. */
+INGOT_API const ingot_kernel_info *ingot_runner_kernel(ingot_runner *runner, size_t index);
+/* Writes the IR and device code of that plan's kernels into an existing folder. */
+INGOT_API ingot_status ingot_runner_dump(ingot_runner *runner, const char *folder,
+                                         ingot_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,24 @@
+/* Native routines that evaluate a fused group: the CPU device, and the constant folder. */
+#ifndef IG_CPU_CPU_H
+#define IG_CPU_CPU_H
+
+#include "base/threads.h"
+#include "graph/group.h"
+#include "graph/limits.h"
+
+typedef struct ig_cpu_routine ig_cpu_routine;
+
+/* For this processor, with `threads` threads. */
+ig_limits ig_cpu_limits(size_t threads);
+
+/* The group must outlive the routine. Several threads may run one routine at once. */
+const ig_cpu_routine *ig_cpu_prepare(ig_arena *arena, const ig_group *group, size_t threads);
+size_t ig_cpu_scratch_bytes(const ig_cpu_routine *routine);
+
+/* `tensors` has the address of each of the group's tensors; those only read may be misaligned.
+ * `scratch` is aligned to 16 bytes and `pool` has the size that the routine was prepared for.
+ * Allocates nothing. Returns 0, or 1 + the largest origin of a check that failed. */
+uint32_t ig_cpu_run(const ig_cpu_routine *routine, void *const *tensors, void *scratch,
+                    ig_pool *pool);
+
+#endif

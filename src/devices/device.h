@@ -1,0 +1,115 @@
+/* The interface that every device implements. Devices know buffers, kernels and dispatches, never
+ * operators.
+ *
+ * Any thread may call any function; one thread at a time uses a given ig_commands. */
+#ifndef IG_DEVICES_DEVICE_H
+#define IG_DEVICES_DEVICE_H
+
+#include "base/threads.h"
+#include "graph/group.h"
+#include "graph/limits.h"
+#include "kir/kernel.h"
+
+typedef struct ig_device ig_device;
+typedef struct ig_buffer ig_buffer;
+typedef struct ig_kernel ig_kernel;
+typedef struct ig_commands ig_commands;
+
+typedef struct ig_span {
+    ig_buffer *buffer;
+    uint64_t offset, bytes;
+} ig_span;
+
+typedef enum ig_memory {
+    IG_MEMORY_DEVICE,
+    IG_MEMORY_HOST /* small, and read by the host after every run without a further submission */
+} ig_memory;
+
+typedef struct ig_step {
+    /* A native device gets a group, and a binding for each of its tensors. The others get a kernel,
+     * with bindings that start at multiples of IG_ALIGNMENT, and may overlap. */
+    const ig_group *group;
+    ig_kernel *kernel;
+    const ig_span *bindings;
+    uint32_t binding_count;
+    const uint32_t *params;
+    uint32_t param_count;
+    uint32_t groups[3];
+    bool waits;    /* for all earlier steps; otherwise it may overlap them */
+    uint64_t work; /* roughly, its arithmetic operations: for keeping submissions short */
+} ig_step;
+
+typedef struct ig_recording {
+    const ig_step *steps; /* at least one; only their groups need outlive the call */
+    size_t count;
+    ig_span error_word; /* where a native device puts a non-zero result of ig_cpu_run */
+    bool is_timed;
+} ig_recording;
+
+typedef struct ig_device_ops {
+    ingot_status (*buffer_create)(ig_device *, uint64_t bytes, ig_memory, ig_buffer **,
+                                  ingot_error *);
+    /* A read-only buffer over the caller's memory, at any alignment. Null on devices that cannot.
+     */
+    ingot_status (*buffer_wrap)(ig_device *, const void *data, uint64_t bytes, ig_buffer **,
+                                ingot_error *);
+    void (*buffer_destroy)(ig_device *, ig_buffer *);
+    /* Both are finished with the host memory when they return, and are ordered with submissions. */
+    ingot_status (*write)(ig_device *, ig_span to, const void *from, ingot_error *);
+    ingot_status (*read)(ig_device *, ig_span from, void *to, ingot_error *);
+
+    /* Batched, so that they compile in parallel; on failure no kernel is left. These three are null
+     * on a native device. */
+    ingot_status (*compile)(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
+                            ingot_error *);
+    void (*kernel_destroy)(ig_device *, ig_kernel *);
+    /* The code that the driver would be given, and its file extension. Raises. */
+    const void *(*emit)(ig_device *, ig_arena *, const kir_kernel *, size_t *bytes,
+                        const char **extension);
+
+    ingot_status (*record)(ig_device *, const ig_recording *, ig_commands **, ingot_error *);
+    void (*commands_destroy)(ig_device *, ig_commands *);
+    /* Each submit is followed by a wait before the next of the same commands. Neither allocates. */
+    ingot_status (*submit)(ig_device *, ig_commands *, ingot_error *);
+    ingot_status (*wait)(ig_device *, ig_commands *, ingot_error *);
+    /* After the wait for timed commands: the microseconds of each step. */
+    ingot_status (*read_times)(ig_device *, ig_commands *, double *microseconds, ingot_error *);
+
+    void (*destroy)(ig_device *);
+} ig_device_ops;
+
+/* What a driver knows of a device without opening it. */
+typedef struct ig_device_facts {
+    char name[256], driver[256];
+    bool is_gpu;
+    int preference; /* among GPUs, the highest is the best */
+    uint64_t memory_bytes;
+    ig_limits limits;
+} ig_device_facts;
+
+struct ig_device {
+    const ig_device_ops *ops;
+    ig_device_facts facts;
+};
+
+typedef struct ig_device_config {
+    ig_pool *pool; /* these two outlive the device */
+    const ig_logger *logger;
+    bool as_phone; /* report ig_limits_restrict_to_phone, and enable no optional feature */
+} ig_device_config;
+
+enum { IG_MAX_DEVICES = 16 };
+
+typedef struct ig_driver {
+    const char *name;
+    /* Fails with INGOT_DEVICE_UNAVAILABLE, and the reason, if there is no device at all. */
+    ingot_status (*list)(ig_device_facts facts[IG_MAX_DEVICES], size_t *count, ingot_error *);
+    /* `index` counts the listed devices; a negative one takes the most preferred, and `*opened`
+     * tells which that was. */
+    ingot_status (*open)(int index, const ig_device_config *, ig_device **, int *opened,
+                         ingot_error *);
+} ig_driver;
+
+extern const ig_driver ig_cpu_driver, ig_vulkan_driver;
+
+#endif

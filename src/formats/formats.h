@@ -1,0 +1,14 @@
+/* Recognises a model's format, and reads it. Messages begin with the model's source. */
+#ifndef IG_FORMATS_FORMATS_H
+#define IG_FORMATS_FORMATS_H
+
+#include "model/model.h"
+
+IG_MUST_CHECK ingot_status ig_model_read_file(const char *path, const ig_logger *logger,
+                                              ig_model **model, ingot_error *error);
+/* Borrows the bytes, and opens no file. */
+IG_MUST_CHECK ingot_status ig_model_read_bytes(const void *bytes, size_t size,
+                                               const ig_logger *logger, ig_model **model,
+                                               ingot_error *error);
+
+#endif

@@ -1,0 +1,130 @@
+/* The graph of primitives.
+ *
+ * A value is a flat array with a count and no shape: shapes belong to tensor.h, which lowerings
+ * use. Constructors fold small constants and intern their results, and a value's operands always
+ * precede it in the graph's list. */
+#ifndef IG_GRAPH_GRAPH_H
+#define IG_GRAPH_GRAPH_H
+
+#include "graph/index.h"
+#include "graph/scalar.h"
+
+typedef enum ig_kind {
+    IG_INPUT,   /* memory that is filled before the graph runs */
+    IG_DATA,    /* a constant in host memory */
+    IG_LITERAL, /* one constant, repeated */
+    IG_IOTA,    /* out[i] = index(i) */
+    IG_MAP,     /* out[i] = op(args[0][i], ...) */
+    /* Reindex and gather: out[i] = all guards hold ? args[0][index] : args[1][i]. Variable 0 is i,
+     * and variable 1 + j is args[2 + j][i], checked against extents[j]. */
+    IG_VIEW,
+    IG_REDUCE,   /* out[r] = op over d of args[0][r, d] */
+    IG_CONTRACT, /* out[b, r, c] = sum over d of args[0][b, r, d] * args[1][b, c, d] */
+    /* out[b, r, c] = sum over k of softmax(args[3][b, r, :])[k] * args[2][b, c, k], where args[3]
+     * is computed by maps from an IG_SCORE. */
+    IG_ATTENTION,
+    IG_SCORE /* in its attention: out[b, r, k] = sum over d of args[0][b, r, d] * args[1][b, k, d]
+              */
+} ig_kind;
+
+enum { IG_VIEW_SOURCE, IG_VIEW_OTHERWISE, IG_VIEW_INDICES };
+
+typedef struct ig_view {
+    const ig_index *index;
+    const ig_guard *guards;
+    int guard_count;
+    const int64_t *extents;
+    bool wraps; /* a negative gathered index counts from the end */
+} ig_view;
+
+/* Of a reduction (rows, depth), a contraction (all but keys) or an attention. */
+typedef struct ig_extents {
+    int64_t batch, rows, columns, depth, keys;
+} ig_extents;
+
+enum {
+    IG_VALUE_FULL_PRECISION = 1, /* never stored as float16 by the precision option */
+    IG_VALUE_SPLIT_SUM = 2,      /* a reduction that adds up the parts of a contraction */
+    IG_VALUE_PACKED = 4,         /* a contraction whose args[1] is laid out as the device asks */
+    IG_VALUE_ZERO_NAN_ROWS = 8,  /* an attention that takes a softmax row of NaNs as zeros */
+    IG_VALUE_STORED = 16         /* given memory of its own, even where it could be recomputed */
+};
+
+#define IG_NO_ORIGIN UINT32_MAX
+
+typedef struct ig_value ig_value;
+struct ig_value {
+    ig_kind kind;
+    ingot_type type;
+    int64_t count;
+    ig_op op; /* of a map or a reduction */
+    uint32_t flags;
+    int arg_count;
+    ig_value **args;
+    union {
+        size_t slot;           /* input; for a score, a number that tells it from others */
+        const void *data;      /* not always aligned */
+        ig_scalar literal;     /* literal */
+        const ig_index *index; /* iota */
+        ig_view view;          /* view */
+        ig_extents extents;    /* reduce, contract, attention */
+    };
+    /* The constructors fill in the rest. */
+    size_t id;          /* its place in the graph's list */
+    size_t last_anchor; /* 1 + the id of the latest reduction or product it depends on, else 0 */
+    uint32_t origin;    /* the model node that made it */
+    bool is_constant;   /* it depends on no input */
+    ig_key key;         /* of its whole computation: equal across graphs of one model */
+};
+
+typedef IG_LIST(ig_value *) ig_value_list;
+
+typedef struct ig_graph {
+    ig_arena *arena;
+    ig_index_pool *indices;
+    ig_value_list values;
+    ig_table interned;
+    uint32_t origin; /* given to the values made from now on */
+} ig_graph;
+
+/* Graphs that exchange values must share a pool; null makes a new one. */
+ig_graph *ig_graph_create(ig_arena *arena, ig_index_pool *indices);
+
+ig_value *ig_value_input(ig_graph *g, ingot_type type, int64_t count, size_t slot);
+/* Copies the data. */
+ig_value *ig_value_data(ig_graph *g, ingot_type type, int64_t count, const void *data);
+/* Borrows data that lives, unchanged, as long as the model. */
+ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data);
+ig_value *ig_value_literal(ig_graph *g, ingot_type type, int64_t count, ig_scalar literal);
+ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_index *index);
+/* `type` is the result's. Unused operands are null. */
+ig_value *ig_value_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b,
+                       ig_value *c);
+/* A view with no guards and no gathered indices. */
+ig_value *ig_value_reindex(ig_graph *g, ig_value *source, int64_t count, const ig_index *index);
+/* `otherwise` may be null, for zeros. */
+ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int64_t count,
+                        ig_view view, ig_value *const *indices, int index_count);
+/* `op` is ADD, MUL, MIN or MAX. */
+ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth);
+/* Of floats that compute in float32. */
+ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents);
+/* A value like `model`, which may be of another graph or of none, with other operands. */
+ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args);
+
+static inline bool ig_value_is_anchor(const ig_value *v)
+{
+    return v->kind == IG_REDUCE || v->kind == IG_CONTRACT || v->kind == IG_ATTENTION;
+}
+
+/* A view with no guards and no gathered indices. */
+static inline bool ig_value_is_reindex(const ig_value *v)
+{
+    return v->kind == IG_VIEW && v->view.guard_count == 0 && v->arg_count == IG_VIEW_INDICES;
+}
+
+/* Whether ig_value_element can read it: data, a literal or an iota. */
+bool ig_value_is_known(const ig_value *v);
+ig_scalar ig_value_element(const ig_value *v, int64_t i);
+
+#endif

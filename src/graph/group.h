@@ -1,0 +1,117 @@
+/* A fused group: the work of one kernel, as the planner hands it to the CPU routines and to the
+ * kernel generators.
+ *
+ * A group is an anchor, expressions for the anchor's operands, and stores. Views are gone: they
+ * have become the addresses of loads, written in the group's variables. No group reads a tensor
+ * that it writes, and every address is in range wherever its guards hold. */
+#ifndef IG_GRAPH_GROUP_H
+#define IG_GRAPH_GROUP_H
+
+#include "graph/graph.h"
+
+typedef enum ig_group_kind {
+    /* Maps and reductions, over ROW and DEPTH. Each IG_EXPR_REDUCE runs over DEPTH and may use the
+     * results of earlier ones. A plain map has a depth of 1. */
+    IG_GROUP_ROWS,
+    /* result(BATCH, ROW, COLUMN) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, COLUMN, DEPTH)
+     */
+    IG_GROUP_CONTRACT,
+    /* dot(BATCH, ROW, KEY) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, KEY, DEPTH)
+     * result(BATCH, ROW, COLUMN) = sum over KEY of softmax(score)(BATCH, ROW, KEY)
+     *                                              * values(BATCH, KEY, COLUMN) */
+    IG_GROUP_ATTENTION
+} ig_group_kind;
+
+/* A variable of extent 1 appears in no expression. Those from IG_VAR_GATHERED on are each set by
+ * an IG_EXPR_CHECK. */
+enum { IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN, IG_VAR_DEPTH, IG_VAR_KEY, IG_VAR_GATHERED };
+
+typedef enum ig_expr_kind {
+    IG_EXPR_LITERAL,
+    IG_EXPR_INDEX,  /* the value of `index`, an int32 */
+    IG_EXPR_INSIDE, /* whether all the guards hold */
+    IG_EXPR_LOAD,   /* element `index` of `tensor`; zero, and no access, where a guard fails */
+    IG_EXPR_MAP,    /* `op` of the args */
+    /* Turns the integer args[0] into variable `var`, a uint32 in [0, extent), adding `extent` to a
+     * negative one if `wraps`. One out of range becomes 0, and if the guards hold the run fails,
+     * naming `origin`. */
+    IG_EXPR_CHECK,
+    IG_EXPR_REDUCE, /* `op` (ADD, MUL, MIN or MAX) of args[0] over DEPTH */
+    IG_EXPR_DOT,    /* an attention's dot */
+    IG_EXPR_RESULT  /* a contraction's or an attention's result */
+} ig_expr_kind;
+
+/* Expressions refer to earlier ones by their place in the group's list. */
+typedef struct ig_expr {
+    ig_expr_kind kind;
+    ingot_type type; /* always a compute type (see ig_compute_type) */
+    /* The variables that it depends on, through its args too. With a gathered variable come the
+     * ones that its CHECK depends on. */
+    uint64_t vars;
+    ig_op op;
+    ingot_type target; /* a CAST rounds or wraps to this; `type` is its compute type */
+    int arg_count;
+    int args[3];
+    ig_scalar literal;
+    const ig_index *index;
+    int tensor;
+    const ig_guard *guards;
+    int guard_count;
+    int var;
+    int64_t extent;
+    bool wraps;
+    uint32_t origin;
+} ig_expr;
+
+/* In a rows group a store happens once for each row, or, if `index` has DEPTH, for each element.
+ * In the others it happens for each BATCH, ROW and COLUMN. No two write the same element. */
+typedef struct ig_store {
+    int expr; /* rounded to the tensor's type, whose compute type it has */
+    int tensor;
+    const ig_index *index;
+} ig_store;
+
+typedef struct ig_group_tensor {
+    ingot_type type; /* as stored */
+    int64_t count;
+    bool is_written;
+    size_t storage; /* which of the plan's tensors it is */
+} ig_group_tensor;
+
+typedef struct ig_group {
+    ig_group_kind kind;
+    int64_t extents[IG_VAR_GATHERED]; /* each at least 1 */
+    const ig_expr *exprs;
+    int expr_count;
+    const ig_store *stores;
+    int store_count;
+    const ig_group_tensor *tensors;
+    int tensor_count;
+    int checks[IG_MAX_VARS]; /* for each gathered variable, the expression that sets it */
+
+    /* The anchor's operands, all float32. Only `score` may depend on IG_EXPR_DOT. */
+    int a, b, values, score;
+    /* `b` is a plain load of weights that are laid out as the device's limits ask. */
+    bool b_is_packed;
+    /* The operands may be rounded to float16, for matrix units. */
+    bool allows_half;
+    /* A row of scores whose softmax is NaN (all -inf, or any NaN or +inf) has weights of zero. */
+    bool zero_nan_rows;
+    bool is_split_sum;
+
+    const uint32_t *origins; /* the model nodes that it fused, ascending */
+    size_t origin_count;
+    ig_key key; /* equal for groups that differ only in storage and origins */
+} ig_group;
+
+/* Marks `root` and all that it needs in needed[0..expr_count), leaving other entries alone. It
+ * follows gathered variables to their checks, and does not go beneath an IG_EXPR_REDUCE. */
+void ig_group_mark(const ig_group *group, int root, bool *needed);
+
+/* Its anchor and extents, such as "contract_128x768x768": safe as a file or function name. */
+char *ig_group_name(ig_arena *arena, const ig_group *group);
+void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group);
+uint64_t ig_group_bytes(const ig_group *group);
+uint64_t ig_group_flops(const ig_group *group);
+
+#endif

@@ -1,0 +1,35 @@
+/* What a device can do, as data: the planner and the generators know nothing else about it. */
+#ifndef IG_GRAPH_LIMITS_H
+#define IG_GRAPH_LIMITS_H
+
+#include "ingot/ingot.h"
+
+typedef struct ig_limits {
+    bool is_native; /* it runs fused groups on the host, and takes no kernel IR */
+    uint32_t cores; /* threads, or a GPU's multiprocessors */
+
+    /* Constant right-hand operands are stored in zero-padded blocks of panel_columns by
+     * panel_depth, as [batch][column / pc][depth / pd][column % pc][depth % pd]. */
+    uint32_t panel_columns, panel_depth;
+
+    uint64_t max_buffer_bytes;
+    uint64_t max_binding_bytes;
+    uint32_t max_bindings;
+    uint32_t max_invocations; /* in a workgroup */
+    uint32_t max_shared_bytes;
+    uint32_t max_groups; /* along any axis of a dispatch */
+
+    /* Not 0 only if kernels get exactly this size, in full subgroups that can shuffle. */
+    uint32_t subgroup_size;
+    /* Subgroup matrices of float16 with float32 sums; 0 without them. */
+    uint32_t matrix_rows, matrix_columns, matrix_depth;
+    bool has_byte_stores, has_short_stores;
+} ig_limits;
+
+/* Every tensor starts at a multiple of this in its buffer, which suits any device's bindings. */
+enum { IG_ALIGNMENT = 256 };
+
+/* Lowers a GPU's limits to the least that Vulkan 1.1 promises. */
+void ig_limits_restrict_to_phone(ig_limits *limits);
+
+#endif

@@ -1,0 +1,20 @@
+/* The element-wise operations of graph/scalar.h, in kernel IR. */
+#ifndef IG_KERNELS_SCALAR_H
+#define IG_KERNELS_SCALAR_H
+
+#include "graph/scalar.h"
+#include "kir/kir.h"
+
+/* One element of a compute type other than float64. `low` is a KIR_FLOAT, a KIR_BOOL or a KIR_WORD;
+ * `high` is set for 64-bit integers alone, which are pairs of words on every GPU. */
+typedef struct ig_reg {
+    kir_val low, high;
+} ig_reg;
+
+ig_reg ig_gen_literal(kir_builder *b, ingot_type type, ig_scalar x);
+/* Any operation but CAST, on operands of the compute type `type`. */
+ig_reg ig_gen_op(kir_builder *b, ig_op op, ingot_type type, const ig_reg *args);
+/* From a compute type to any type; the result is held in that type's compute type. */
+ig_reg ig_gen_cast(kir_builder *b, ingot_type from, ingot_type to, ig_reg x);
+
+#endif

@@ -1,0 +1,28 @@
+/* Lowering: from a model's operators to primitives, for concrete input shapes. */
+#ifndef IG_OPS_LOWER_H
+#define IG_OPS_LOWER_H
+
+#include "graph/tensor.h"
+#include "model/model.h"
+
+/* How a lowering learns the elements of a value that decides a shape. Both calls return them in
+ * aligned memory that outlasts the lowering, or raise. */
+typedef struct ig_host {
+    /* Evaluates a constant. */
+    const void *(*fold)(struct ig_host *host, ig_value *value);
+    /* Ends a segment of the plan: runs what `value` needs and reads it back. `live` are the values
+     * that later nodes will use; any other is computed again if it turns out to be needed. */
+    const void *(*fetch)(struct ig_host *host, ig_value *value, ig_value *const *live,
+                         size_t live_count);
+} ig_host;
+
+/* Fails with INGOT_UNSUPPORTED, listing every operator that cannot be lowered with its count. */
+IG_MUST_CHECK ingot_status ig_check_operators(const ig_model *model, ingot_error *error);
+
+/* Takes a tensor for each of the model's inputs and gives one for each output, of the declared
+ * type. What it raises names the node. Equal inputs and equal answers from `host` make equal calls
+ * to `host` and an equal graph. Several threads may lower one model at once. */
+void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs,
+              const ig_tensor **outputs, ig_host *host);
+
+#endif

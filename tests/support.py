@@ -1,0 +1,130 @@
+"""What the tests share: targets to run on, a way to write models, and comparisons."""
+
+import dataclasses
+import functools
+import os
+
+import binding
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+FULL = os.environ.get("INGOT_FULL") == "1"
+TOLERANCE = {False: 1e-4, True: 1e-2}  # relative L2 error, by whether the precision is f16
+
+
+def seeds(sample, full):
+    """A short seeded sample of a long suite, or all of it under `make test-full`."""
+    return range(full if FULL else sample)
+
+
+@functools.cache
+def open_device(name, limits=None):
+    return binding.Device(name, limits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """A device, and how models are compiled for it. Scratch memory is always poisoned."""
+
+    device: str
+    limits: str | None = None
+    flags: int = 0
+
+    def but(self, flags):
+        return dataclasses.replace(self, flags=self.flags | flags)
+
+    def runner(self, model, f16=False):
+        device = open_device(self.device, self.limits)
+        return binding.Runner(binding.Program(model, device, f16, self.flags | binding.POISON))
+
+    def run(self, model, inputs, f16=False):
+        return self.runner(model, f16).run(inputs)
+
+
+TARGETS = {
+    "cpu": Target("cpu"),
+    "vulkan": Target("vulkan"),
+    "phone": Target("vulkan", limits="phone"),
+    "parametric": Target("vulkan", flags=binding.PARAMETRIC),
+}
+
+
+class Net:
+    """Writes an ONNX model: `net.Add(net.input(x), np.float32(1))` adds a node, returns its output.
+
+    An operand is a name, an array (which becomes an initializer) or None (an omitted input).
+    """
+
+    def __init__(self, opset=21):
+        self.opset = opset
+        self.nodes, self.inputs, self.initializers, self.feeds = [], [], [], {}
+
+    def input(self, array, shape=None):
+        array, name = np.asarray(array), f"x{len(self.inputs)}"
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        shape = array.shape if shape is None else shape
+        self.inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        self.feeds[name] = array
+        return name
+
+    def operand(self, value):
+        if value is None or isinstance(value, str):
+            return value or ""
+        name = f"w{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def node(self, op, *operands, outputs=1, **attributes):
+        name = f"{op.lower()}{len(self.nodes)}"
+        results = [f"{name}_{i}" for i in range(outputs)]
+        inputs = [self.operand(value) for value in operands]
+        self.nodes.append(helper.make_node(op, inputs, results, name, **attributes))
+        return results[0] if outputs == 1 else results
+
+    def __getattr__(self, op):
+        if not op[0].isupper():
+            raise AttributeError(op)
+        return functools.partial(self.node, op)
+
+    def model(self, *outputs):
+        """The outputs' types come from ONNX's own inference."""
+        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.initializers)
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return onnx.shape_inference.infer_shapes(model)
+
+
+def reference(model, feeds):
+    """ONNX Runtime's answer, with its own rewrites off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def assert_agrees(actual, expected, f16=False):
+    """Integers, NaNs and infinities must be equal, and other floats within the tolerance."""
+    expected = np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if actual.dtype.kind in "iub":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    tolerance = TOLERANCE[f16 or actual.dtype.itemsize == 2]
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    error, size = (np.linalg.norm(x) for x in (actual[finite] - expected[finite], expected[finite]))
+    assert error <= tolerance * size, f"relative L2 error {error / max(size, 1e-300):.3g}"
+
+
+def check(target, net, *outputs, f16=False):
+    """Runs the net on the target and on ONNX Runtime, compares, and returns the runner."""
+    model = net.model(*outputs)
+    runner = target.runner(model, f16)
+    for actual, expected in zip(runner.run(net.feeds), reference(model, net.feeds), strict=True):
+        assert_agrees(actual, expected, f16)
+    return runner
