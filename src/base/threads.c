@@ -1,0 +1,215 @@
+#include "base/threads.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#if defined(_WIN32)
+#include <windows.h>
+#else
+#include <sched.h>
+#include <unistd.h>
+#endif
+
+enum {
+    MAX_THREADS = 1024,
+    /* Longer than the gap between two kernels of a model, and about what a wake-up costs. */
+    SPIN_NS = 100 * 1000
+};
+
+/* The gate is one word, so that a worker joins exactly the loop that it saw, or none: the loop's
+ * number, whether workers may still join it, and how many are in it. The caller therefore never
+ * waits for a worker that was slow to wake. */
+#define GATE_MEMBERS ((uint64_t)0xffff)
+#define GATE_OPEN ((uint64_t)1 << 16)
+#define GATE_LOOP ((uint64_t)1 << 17)
+
+/* Where threads sleep once they are tired of spinning. */
+typedef struct bell {
+    pthread_mutex_t mutex;
+    pthread_cond_t rung;
+    atomic_int sleepers;
+} bell;
+
+struct ig_pool {
+    atomic_bool is_busy, is_closing;
+    _Atomic uint64_t gate;
+    bell loop_opened, loop_emptied;
+
+    /* Written by the holder of is_busy, while the gate is closed and empty. */
+    ig_task_fn function;
+    void *context;
+    size_t count;
+    atomic_size_t next_task;
+
+    atomic_size_t next_worker;
+    size_t worker_count;
+    pthread_t workers[];
+};
+
+typedef bool (*condition_fn)(ig_pool *pool, uint64_t last_loop);
+
+static void relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void await(ig_pool *pool, bell *b, condition_fn holds, uint64_t last_loop)
+{
+    for (uint64_t start = ig_now_ns(); ig_now_ns() - start < SPIN_NS; relax()) {
+        if (holds(pool, last_loop))
+            return;
+    }
+    pthread_mutex_lock(&b->mutex);
+    b->sleepers++;
+    while (!holds(pool, last_loop))
+        pthread_cond_wait(&b->rung, &b->mutex);
+    b->sleepers--;
+    pthread_mutex_unlock(&b->mutex);
+}
+
+/* Call it after making the condition true. A thread counts itself as a sleeper before its last
+ * look at the condition, so one of the two sees the other. */
+static void ring(bell *b)
+{
+    if (b->sleepers == 0)
+        return;
+    pthread_mutex_lock(&b->mutex);
+    pthread_cond_broadcast(&b->rung);
+    pthread_mutex_unlock(&b->mutex);
+}
+
+static bool has_news(ig_pool *pool, uint64_t last_loop)
+{
+    return pool->gate / GATE_LOOP != last_loop || pool->is_closing;
+}
+
+static bool is_empty(ig_pool *pool, uint64_t last_loop)
+{
+    (void)last_loop;
+    return (pool->gate & GATE_MEMBERS) == 0;
+}
+
+static void take_tasks(ig_pool *pool, size_t worker)
+{
+    for (size_t task = pool->next_task++; task < pool->count; task = pool->next_task++)
+        pool->function(pool->context, task, worker);
+}
+
+static void *work(void *argument)
+{
+    ig_pool *pool = argument;
+    size_t worker = ++pool->next_worker;
+    uint64_t last_loop = 0;
+    while (!pool->is_closing) {
+        uint64_t gate = pool->gate;
+        while (gate & GATE_OPEN && !atomic_compare_exchange_weak(&pool->gate, &gate, gate + 1))
+            relax();
+        if (gate & GATE_OPEN) {
+            take_tasks(pool, worker);
+            if ((--pool->gate & GATE_MEMBERS) == 0)
+                ring(&pool->loop_emptied);
+        }
+        last_loop = gate / GATE_LOOP;
+        await(pool, &pool->loop_opened, has_news, last_loop);
+    }
+    return NULL;
+}
+
+ingot_status ig_pool_create(size_t threads, ig_pool **pool, ingot_error *error)
+{
+    if (threads > MAX_THREADS)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT, "%zu threads were asked for; the limit is %d",
+                       threads, MAX_THREADS);
+    if (threads == 0)
+        threads = ig_core_count();
+    ig_pool *made = calloc(1, sizeof *made + (threads - 1) * sizeof(pthread_t));
+    if (!made)
+        return ig_out_of_memory(error);
+    made->loop_opened = (bell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    made->loop_emptied = (bell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    for (; made->worker_count < threads - 1; made->worker_count++) {
+        int failure = pthread_create(&made->workers[made->worker_count], NULL, work, made);
+        if (failure) {
+            ig_pool_destroy(made);
+            return ig_fail(error, INGOT_OUT_OF_MEMORY, "cannot start %zu threads: %s", threads,
+                           strerror(failure));
+        }
+    }
+    *pool = made;
+    return INGOT_OK;
+}
+
+static void destroy_bell(bell *b)
+{
+    pthread_cond_destroy(&b->rung);
+    pthread_mutex_destroy(&b->mutex);
+}
+
+void ig_pool_destroy(ig_pool *pool)
+{
+    if (!pool)
+        return;
+    pool->is_closing = true;
+    ring(&pool->loop_opened);
+    for (size_t i = 0; i < pool->worker_count; i++)
+        pthread_join(pool->workers[i], NULL);
+    destroy_bell(&pool->loop_opened);
+    destroy_bell(&pool->loop_emptied);
+    free(pool);
+}
+
+size_t ig_pool_size(const ig_pool *pool)
+{
+    return pool->worker_count + 1;
+}
+
+void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context)
+{
+    /* While the workers serve another loop, this one goes on without them, and tries again after
+     * each task. */
+    size_t done = 0;
+    while (done < count &&
+           (done + 1 == count || pool->worker_count == 0 || atomic_exchange(&pool->is_busy, true)))
+        function(context, done++, 0);
+    if (done == count)
+        return;
+
+    pool->function = function;
+    pool->context = context;
+    pool->count = count;
+    pool->next_task = done;
+    pool->gate += GATE_LOOP + GATE_OPEN;
+    ring(&pool->loop_opened);
+    take_tasks(pool, 0);
+    pool->gate -= GATE_OPEN;
+    await(pool, &pool->loop_emptied, is_empty, 0);
+    pool->is_busy = false;
+}
+
+size_t ig_core_count(void)
+{
+#if defined(_WIN32)
+    long count = (long)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+#elif defined(__linux__)
+    cpu_set_t allowed;
+    bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    long count = has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+#else
+    long count = sysconf(_SC_NPROCESSORS_ONLN);
+#endif
+    return count < 1 ? 1 : count > MAX_THREADS ? MAX_THREADS : (size_t)count;
+}
+
+uint64_t ig_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
