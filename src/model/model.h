@@ -3,13 +3,104 @@
 #ifndef IG_MODEL_MODEL_H
 #define IG_MODEL_MODEL_H
 
-#include "base/arena.h"
+#include "base/file.h"
+#include "base/table.h"
+
+enum { IG_MAX_NODES = 1000000, IG_MAX_NESTING = 32 };
+
+/* A value's place in the model's list. An omitted input or output is IG_NO_VALUE. */
+typedef uint32_t ig_id;
+#define IG_NO_VALUE UINT32_MAX
+
+typedef struct ig_ids {
+    const ig_id *items;
+    size_t count;
+} ig_ids;
+
+/* A dense, row-major constant. */
+typedef struct ig_weights {
+    ingot_type type;
+    int rank;
+    const int64_t *shape;
+    int64_t count;
+    const void *data; /* not always aligned */
+} ig_weights;
+
+typedef enum ig_attribute_kind {
+    IG_ATTRIBUTE_OPAQUE, /* of a kind that no supported operator takes */
+    IG_ATTRIBUTE_INT,
+    IG_ATTRIBUTE_INTS,
+    IG_ATTRIBUTE_FLOAT,
+    IG_ATTRIBUTE_FLOATS,
+    IG_ATTRIBUTE_STRING,
+    IG_ATTRIBUTE_STRINGS,
+    IG_ATTRIBUTE_TENSOR,
+    IG_ATTRIBUTE_GRAPH
+} ig_attribute_kind;
+
+/* A single number or string is held as a list of one. */
+typedef struct ig_attribute {
+    const char *name;
+    ig_attribute_kind kind;
+    size_t count;
+    union {
+        const int64_t *ints;
+        const double *floats;
+        const char *const *strings;
+        const ig_weights *tensor;
+        const struct ig_subgraph *graph;
+    };
+} ig_attribute;
+
+/* An operator as nodes refer to it. A model has one of these for all the nodes that share it. */
+typedef struct ig_op_type {
+    const char *domain; /* "" for ONNX's own */
+    const char *name;
+    int64_t version; /* of the domain's operator set */
+    size_t number;   /* its place in the model's list */
+    size_t uses;
+} ig_op_type;
+
+typedef struct ig_node {
+    const char *name;
+    const ig_op_type *type;
+    uint32_t origin; /* its place in the model's list */
+    ig_ids inputs, outputs;
+    ig_ids uses; /* its inputs that are present, and what its subgraphs capture */
+    const ig_attribute *attributes;
+    size_t attribute_count;
+} ig_node;
+
+typedef IG_LIST(ig_node *) ig_node_list;
+
+/* The main graph, a branch or a loop's body. */
+typedef struct ig_subgraph {
+    ig_id first_value; /* values before this one belong to the graphs around it */
+    ig_ids inputs, outputs;
+    ig_ids captures; /* the values of those graphs that it uses */
+    ig_node_list nodes;
+} ig_subgraph;
+
+#define IG_NEVER_USED UINT32_MAX
+#define IG_USED_AS_OUTPUT (UINT32_MAX - 1)
+
+typedef struct ig_model_value {
+    const ig_weights *weights; /* null unless it is a constant */
+    const ig_node *producer;   /* null for inputs and constants */
+    uint32_t last_use; /* the origin of its last user in its own graph, or one of the two above */
+} ig_model_value;
 
 typedef struct ig_model {
     ig_arena arena;
     const char *source; /* the path, or "the model", for messages */
     const ingot_value_info *inputs, *outputs;
     size_t input_count, output_count;
+    const ig_subgraph *graph;
+    ig_node_list nodes; /* of every subgraph */
+    IG_LIST(ig_model_value) values;
+    IG_LIST(ig_op_type *) op_types;
+    ig_table op_types_by_name;
+    IG_LIST(ig_bytes) mappings;
 } ig_model;
 
 void ig_model_destroy(ig_model *model);
@@ -17,5 +108,21 @@ void ig_model_destroy(ig_model *model);
 /* `origin` numbers a node, as ig_graph's field does. An unnamed node is given a name. */
 const char *ig_model_node_name(const ig_model *model, uint32_t origin);
 const char *ig_model_node_op(const ig_model *model, uint32_t origin);
+
+/* ---- For readers. These raise in the model's arena, and borrow their arguments. ---- */
+
+/* The mapping lasts as long as the model. A failure's message begins with `label`, if any. */
+ig_bytes ig_model_map_file(ig_model *model, const char *path, const char *label);
+/* `weights` is null for an input or a node's result. */
+ig_id ig_model_add_value(ig_model *model, const ig_weights *weights);
+const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const char *name,
+                                   int64_t version);
+/* Copies a node whose `origin` and `uses` are unset. Its subgraphs must be finished. */
+void ig_model_add_node(ig_model *model, ig_subgraph *graph, const ig_node *node);
+/* Puts each node after those that it uses, and fills in captures and last uses. */
+void ig_subgraph_finish(ig_model *model, ig_subgraph *graph);
+
+void ig_check_node_count(ig_arena *arena, uint64_t count);
+void ig_check_nesting(ig_arena *arena, int depth);
 
 #endif

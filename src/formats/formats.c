@@ -1,0 +1,109 @@
+#include "formats/formats.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/onnx/onnx.h"
+
+#define EXPORT_IT "; export the model to ONNX"
+#define UNPACK_IT "; unpack it first"
+#define WEB_PAGE "a web page; download the raw file, not the page that shows it"
+
+/* What users pass in place of a model, and what they should do about it. */
+static const struct {
+    size_t offset;
+    const char *bytes;
+    size_t size;
+    const char *description;
+} foreign_files[] = {
+#define SIGNATURE(offset, bytes) offset, bytes, sizeof(bytes) - 1
+    {SIGNATURE(0, "version https://git-lfs"), "a Git LFS pointer; run 'git lfs pull' to fetch it"},
+    {SIGNATURE(0, "PK\3\4"), "a zip archive, such as a TorchScript or PyTorch file" EXPORT_IT},
+    {SIGNATURE(0, "\x80\2\x8a\n"), "a pickled PyTorch checkpoint" EXPORT_IT},
+    {SIGNATURE(4, "\0\0\0\0{"), "a safetensors file, which has weights but no graph" EXPORT_IT},
+    {SIGNATURE(0, "GGUF"), "a GGUF file" EXPORT_IT},
+    {SIGNATURE(4, "TFL3"), "a TFLite model; convert it to ONNX"},
+    {SIGNATURE(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it came from"},
+    {SIGNATURE(4, "ET12"), "an ExecuTorch program" EXPORT_IT},
+    {SIGNATURE(0, "\x89HDF"), "an HDF5 file, such as a Keras model" EXPORT_IT},
+    {SIGNATURE(0, "\x93NUMPY"), "a NumPy array"},
+    {SIGNATURE(0, "\x89PNG"), "a PNG picture"},
+    {SIGNATURE(0, "\xff\xd8\xff"), "a JPEG picture"},
+    {SIGNATURE(0, "\x1f\x8b"), "a gzip archive" UNPACK_IT},
+    {SIGNATURE(257, "ustar"), "a tar archive" UNPACK_IT},
+    {SIGNATURE(0, "<!DOCTYPE"), WEB_PAGE},
+    {SIGNATURE(0, "<!doctype"), WEB_PAGE},
+    {SIGNATURE(0, "<html"), WEB_PAGE},
+    {SIGNATURE(0, "{"), "JSON text"},
+#undef SIGNATURE
+};
+
+/* Null if the file is of no kind in the list. */
+static const char *describe_foreign(ig_bytes file)
+{
+    while (file.size > 0 && file.data[0] == '\n' && !(file.size > 8 && file.data[7] == 0)) {
+        file.data++; /* web pages often begin with blank lines */
+        file.size--;
+    }
+    for (size_t i = 0; i < IG_COUNT(foreign_files); i++) {
+        size_t offset = foreign_files[i].offset, size = foreign_files[i].size;
+        if (file.size >= offset + size && !memcmp(file.data + offset, foreign_files[i].bytes, size))
+            return foreign_files[i].description;
+    }
+    return NULL;
+}
+
+typedef struct reading {
+    ig_model *model;
+    const char *path; /* null for a model given as bytes */
+    ig_bytes contents;
+} reading;
+
+static void read_contents(void *context)
+{
+    reading *r = context;
+    ig_arena *arena = &r->model->arena;
+    if (r->path) {
+        r->model->source = ig_format(arena, "%s", r->path);
+        r->contents = ig_model_map_file(r->model, r->path, NULL);
+    }
+    if (r->contents.size == 0)
+        ig_raise(arena, INGOT_INVALID_MODEL, "the file is empty");
+    ig_onnx_read(r->model, r->contents, r->path);
+}
+
+static ingot_status read_model(reading r, const ig_logger *logger, ig_model **model,
+                               ingot_error *error)
+{
+    r.model = calloc(1, sizeof *r.model);
+    if (!r.model)
+        return ig_out_of_memory(error);
+    const char *source = r.model->source = r.path ? r.path : "the model";
+    ingot_status status = ig_protect(&r.model->arena, read_contents, &r, error);
+    if (status != INGOT_OK) {
+        /* ONNX has no signature, and a model may hold another format's by chance. So the list is
+         * only consulted to explain a failure. */
+        const char *foreign = describe_foreign(r.contents);
+        if (foreign)
+            status = ig_fail(error, INGOT_INVALID_MODEL, "not an ONNX model: this is %s", foreign);
+        ig_error_context(error, "%s", source);
+        ig_model_destroy(r.model);
+        return status;
+    }
+    ig_log(logger, INGOT_LOG_TRACE, "%s: read %zu nodes of %zu operators", source,
+           r.model->nodes.count, r.model->op_types.count);
+    *model = r.model;
+    return INGOT_OK;
+}
+
+ingot_status ig_model_read_file(const char *path, const ig_logger *logger, ig_model **model,
+                                ingot_error *error)
+{
+    return read_model((reading){.path = path}, logger, model, error);
+}
+
+ingot_status ig_model_read_bytes(const void *bytes, size_t size, const ig_logger *logger,
+                                 ig_model **model, ingot_error *error)
+{
+    return read_model((reading){.contents = {bytes, size}}, logger, model, error);
+}

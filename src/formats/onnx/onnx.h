@@ -1,0 +1,14 @@
+/* The ONNX reader, and the numbers by which ONNX names element types. */
+#ifndef IG_FORMATS_ONNX_ONNX_H
+#define IG_FORMATS_ONNX_ONNX_H
+
+#include "model/model.h"
+
+/* Fills in an empty model, or raises in its arena. External data is looked for beside `path`, and
+ * refused if that is null. */
+void ig_onnx_read(ig_model *model, ig_bytes contents, const char *path);
+
+/* Raises unless the type is supported. The message reads "KIND 'NAME' has the type...". */
+ingot_type ig_onnx_type(ig_arena *arena, int64_t code, const char *kind, const char *name);
+
+#endif

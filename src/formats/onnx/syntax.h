@@ -1,0 +1,70 @@
+/* An ONNX file as it is written: values have names, and functions are not yet inlined.
+ * parse.c and tensor.c produce this, and link.c turns it into a model. */
+#ifndef IG_FORMATS_ONNX_SYNTAX_H
+#define IG_FORMATS_ONNX_SYNTAX_H
+
+#include "formats/onnx/onnx.h"
+#include "formats/onnx/protobuf.h"
+
+typedef struct onnx_graph onnx_graph;
+
+typedef struct onnx_names {
+    const char **items;
+    size_t count;
+} onnx_names;
+
+typedef struct onnx_attribute {
+    ig_attribute value;
+    const onnx_graph *graph; /* if it is one */
+    const char *reference;   /* the attribute of the enclosing function that it stands for */
+} onnx_attribute;
+
+typedef IG_LIST(onnx_attribute) onnx_attributes;
+
+typedef struct onnx_node {
+    const char *name, *domain, *op;
+    ig_key callee; /* its domain, operator and overload */
+    onnx_names inputs, outputs;
+    onnx_attributes attributes;
+} onnx_node;
+
+typedef struct onnx_initializer {
+    const char *name;
+    const ig_weights *weights;
+} onnx_initializer;
+
+struct onnx_graph {
+    IG_LIST(onnx_node) nodes;
+    IG_LIST(onnx_initializer) initializers;
+    onnx_names inputs, outputs;
+};
+
+typedef struct onnx_function {
+    onnx_graph body;
+    onnx_attributes defaults;
+    ig_table opsets;       /* from a domain to its version */
+    uint64_t inlined_size; /* 1 + its nodes once inlined; 0 until they have been counted */
+} onnx_function;
+
+typedef struct onnx_file {
+    ig_model *model;
+    ig_arena *arena;
+    const char *path;
+    ig_table external_files; /* from a location to its contents */
+    ig_table opsets;
+    ig_table functions; /* by callee */
+    uint64_t linked_nodes;
+    const onnx_graph *graph;
+} onnx_file;
+
+ig_key ig_onnx_name_key(const char *name);
+/* Raises if a tensor of this rank is past the limit. `kind` and `name` are for the message. */
+void ig_onnx_check_rank(ig_arena *arena, size_t rank, const char *kind, const char *name);
+
+onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message);
+onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message);
+
+/* Gives the model its graph, nodes and values. */
+void ig_onnx_link(onnx_file *file);
+
+#endif
