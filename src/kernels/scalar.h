@@ -12,7 +12,8 @@ typedef struct ig_reg {
 } ig_reg;
 
 ig_reg ig_gen_literal(kir_builder *b, ingot_type type, ig_scalar x);
-/* Any operation but CAST, on operands of the compute type `type`. */
+/* Any operation but CAST, on operands of the compute type `type`. Remainders, and the quotients and
+ * powers of integers, may loop: this counts as an ordered call (see kir.h). */
 ig_reg ig_gen_op(kir_builder *b, ig_op op, ingot_type type, const ig_reg *args);
 /* From a compute type to any type; the result is held in that type's compute type. */
 ig_reg ig_gen_cast(kir_builder *b, ingot_type from, ingot_type to, ig_reg x);
