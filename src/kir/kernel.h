@@ -1,16 +1,114 @@
-/* A finished kernel, as emitters and devices read it. */
+/* A finished kernel, as emitters and devices read it: one flat list of instructions, in which
+ * markers open and close the blocks. An instruction's number names its result, which is used only
+ * later in the same block and in the blocks inside it. */
 #ifndef IG_KIR_KERNEL_H
 #define IG_KIR_KERNEL_H
 
 #include "kir/kir.h"
 
+/* The instructions other than kir_op's, whose numbers they continue. Comments give the operands,
+ * then `subject` and `detail`. */
+enum {
+    /* The leaves appear once each, outside every block. */
+    KIR_CONSTANT = KIR_PURE_OP_COUNT, /* (); its bits. A bool is 0 or 1, and a matrix is zeros. */
+    KIR_PARAM,                        /* (); its position in param_tags */
+    KIR_THREAD_INDEX,
+    KIR_SUBGROUP_INDEX,
+    KIR_GROUP_INDEX, /* (); the axis */
+    KIR_VECTOR,      /* (2 or 4 words) */
+    KIR_EXTRACT,     /* (vector); which word */
+
+    /* From here on, the order matters. */
+    KIR_GET,                 /* (); the local */
+    KIR_SET,                 /* (value); the local */
+    KIR_BEGIN_IF,            /* (condition) */
+    KIR_BEGIN_FOR,           /* (start, end, step). Its result is the counter, inside its block. */
+    KIR_END,                 /* (); the instruction that began the block */
+    KIR_LOAD,                /* (index); the binding */
+    KIR_STORE,               /* (index, words); the binding */
+    KIR_STORE_NARROW,        /* (index, word); the binding; 1 or 2 bytes */
+    KIR_ATOMIC,              /* (index, word); the binding; the kir_op */
+    KIR_SHARED_LOAD,         /* (element); the array */
+    KIR_SHARED_LOAD_WORD,    /* (word); the array, which has 4-word elements */
+    KIR_SHARED_STORE,        /* (element, words); the array */
+    KIR_BARRIER,             /* () */
+    KIR_SHUFFLE_XOR,         /* (word or float); the mask */
+    KIR_MATRIX_LOAD_ROWS,    /* (element); the array; the pitch */
+    KIR_MATRIX_LOAD_COLUMNS, /* the same */
+    KIR_MATRIX_STORE,        /* (element, sum); the array; the pitch */
+    KIR_MATRIX_MUL_ADD,      /* (a, b, sum) */
+    KIR_OP_COUNT
+};
+
+enum { KIR_MAX_ARGS = 4 };
+
+typedef struct kir_inst {
+    uint16_t op;
+    uint16_t type;               /* the kir_type of its result */
+    uint32_t args[KIR_MAX_ARGS]; /* instruction numbers, then zeros */
+    uint32_t subject, detail;
+} kir_inst;
+
+typedef struct kir_array {
+    uint32_t words, count;
+} kir_array;
+
+/* Each is the sizes in bytes of the accesses, or-ed together. An atomic reads and writes 4. */
+typedef struct kir_binding {
+    uint8_t read_sizes, written_sizes;
+} kir_binding;
+
 struct kir_kernel {
     kir_config config;
-    const uint32_t *param_tags; /* a dispatch supplies one word for each, in this order */
+    const kir_inst *insts; /* numbered from 1 to inst_count; insts[0] is a void placeholder */
+    uint32_t inst_count;
+    const kir_type *locals; /* they last for the whole kernel, and are set before they are read */
+    uint32_t local_count;
+    const kir_array *arrays; /* in shared memory */
+    uint32_t array_count;
+    const kir_binding *bindings; /* config.binding_count of them; some may be unused */
+    const uint32_t *param_tags;  /* a dispatch supplies one word for each, in this order */
     uint32_t param_count;
     uint32_t shared_bytes;
-    ig_key key; /* of all but the tags: equal keys give equal code */
+    uint32_t used_types; /* bit t is set if an instruction yields kir_type t */
+    ig_key key;          /* of all but the tags: equal keys give equal code */
 };
+
+/* What an instruction's `subject` numbers, where that is a place in memory. */
+typedef enum kir_space { KIR_NO_SPACE, KIR_IN_LOCAL, KIR_IN_BINDING, KIR_IN_ARRAY } kir_space;
+
+typedef struct kir_op_info {
+    const char *name;
+    uint8_t arity;    /* for a vector, the most */
+    uint8_t operands; /* a kir_op's one type of operand; KIR_VOID where it takes several */
+    uint8_t result;   /* a kir_op's type; KIR_VOID where it is the last operand's */
+    uint8_t space;
+    bool commutes;
+} kir_op_info;
+
+const kir_op_info *kir_describe(unsigned op);
+/* The type that `op` yields, or KIR_VOID if it does not take these. Missing operands are void. */
+kir_type kir_result_type(kir_op op, kir_type x, kir_type y, kir_type z);
+/* The words in a KIR_WORD, KIR_WORD2 or KIR_WORD4, else 0; and the reverse. */
+uint32_t kir_type_words(kir_type type);
+kir_type kir_words_type(uint32_t words);
+/* The size of one access by an instruction whose space is KIR_IN_BINDING. */
+uint32_t kir_access_bytes(const kir_kernel *kernel, const kir_inst *inst);
+
+static inline bool kir_is_matrix(kir_type type)
+{
+    return type >= KIR_MATRIX_A;
+}
+
+static inline bool kir_uses_matrices(const kir_kernel *kernel)
+{
+    return kernel->used_types >> KIR_MATRIX_A != 0;
+}
+
+static inline bool kir_begins_block(unsigned op)
+{
+    return op == KIR_BEGIN_IF || op == KIR_BEGIN_FOR;
+}
 
 void kir_print(ig_arena *arena, ig_text *text, const kir_kernel *kernel);
 /* Null if the kernel is well formed, else what is wrong with it. */

@@ -4,7 +4,8 @@
  * are no 64-bit or 16-bit values: the generators build those from words.
  *
  * Arithmetic is pure: the builder folds and interns it, and kir_finish places it just before its
- * first use, lifting integer and bool operations out of the loops that they do not depend on.
+ * first use, lifting integer and bool operations out of the loops that they do not depend on. So it
+ * may run outside a KIR_IF that was open when it was built: guard a divisor with a select.
  * Everything else (loads, stores, kir_get, shuffles, barriers) happens in the order of the calls,
  * and its result may be used only inside the block that made it. The finished kernel does not
  * depend on the order in which C evaluates arguments, provided that the only ordered calls nested

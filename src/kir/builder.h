@@ -1,0 +1,57 @@
+/* A kernel under construction. Private to this folder. */
+#ifndef IG_KIR_BUILDER_H
+#define IG_KIR_BUILDER_H
+
+#include "kir/kernel.h"
+
+/* Nodes are numbered as they are made, so operands come before their users. A block goes by the
+ * number of the node that begins it, and node 0 stands for the outermost. */
+typedef struct kir_node {
+    kir_inst inst;
+    uint32_t block;        /* the one that holds it; for a pure node, kir_finish decides */
+    uint32_t depth;        /* of the outermost block in which its result can be known */
+    uint32_t bound;        /* a word's largest possible value */
+    uint32_t other_writer; /* the previous write to the same local or shared array */
+} kir_node;
+
+/* A local or a shared array. */
+typedef struct kir_storage {
+    kir_type type;
+    uint32_t count;
+    uint32_t last_writer;
+} kir_storage;
+
+typedef struct kir_scope {
+    uint32_t block;
+    bool is_unreachable;
+} kir_scope;
+
+struct kir_builder {
+    ig_arena *arena;
+    kir_config config;
+    IG_LIST(kir_node) nodes;
+    IG_LIST(uint32_t) ordered; /* the nodes that are not pure, in the order in which they happen */
+    IG_LIST(uint32_t) effects; /* those of them that must stay, whatever else is dropped */
+    IG_LIST(kir_storage) storage;
+    kir_scope scope;
+    IG_LIST(kir_scope) outer_scopes;
+    uint32_t *interned; /* an open hash table of the pure nodes */
+    size_t interned_capacity;
+};
+
+static inline bool kir_is_pure(unsigned op)
+{
+    return op < KIR_GET;
+}
+
+/* Valid until the next node is made. */
+static inline const kir_node *kir_node_of(const kir_builder *b, kir_val x)
+{
+    return &b->nodes.items[x.id];
+}
+
+/* The one node for a pure instruction, as it stands. `bound` matters only for a word. */
+kir_val kir_intern(kir_builder *b, kir_inst inst, uint32_t bound);
+kir_val kir_constant(kir_builder *b, kir_type type, uint32_t bits);
+
+#endif

@@ -1,0 +1,438 @@
+/* Arithmetic, simplified as it is built.
+ *
+ * A constant goes to the right of an operation, and a constant term to the outside of a sum, so the
+ * addresses of an unrolled loop share one base. No rule looks at the numbers of nodes, which depend
+ * on the C compiler, and none changes a NaN, an infinity or the sign of a zero. */
+#include <assert.h>
+#include <math.h>
+
+#include "base/checked.h"
+#include "base/type.h"
+#include "kir/builder.h"
+
+/* What a rule returns when it does not apply. */
+static const kir_val none;
+
+static uint32_t bound_of(const kir_builder *b, kir_val x)
+{
+    return kir_node_of(b, x)->bound;
+}
+
+static bool is_power_of_two(uint32_t x)
+{
+    return x && !(x & (x - 1));
+}
+
+/* All ones from the highest set bit down. */
+static uint32_t fill_low_bits(uint32_t x)
+{
+    return x ? UINT32_MAX >> __builtin_clz(x) : 0;
+}
+
+/* The first operand of `x`, if `op` made it. */
+static kir_val operand_of(const kir_builder *b, kir_val x, unsigned op)
+{
+    const kir_inst *inst = &kir_node_of(b, x)->inst;
+    return inst->op == op ? (kir_val){inst->args[0]} : none;
+}
+
+/* If `*x` is `y op k` for a constant k, replaces it with y and returns k; else returns `neutral`.
+ */
+static uint32_t peel(const kir_builder *b, kir_val *x, kir_op op, uint32_t neutral)
+{
+    const kir_inst *inst = &kir_node_of(b, *x)->inst;
+    if (inst->op == op && kir_is_constant(b, (kir_val){inst->args[1]}, &neutral))
+        x->id = inst->args[0];
+    return neutral;
+}
+
+/* ---- Constants ---- */
+
+static uint32_t evaluate_words(kir_op op, uint32_t x, uint32_t y)
+{
+    switch (op) {
+    case KIR_ADD:
+        return x + y;
+    case KIR_SUB:
+        return x - y;
+    case KIR_MUL:
+        return x * y;
+    case KIR_MUL_HIGH:
+        return (uint32_t)((uint64_t)x * y >> 32);
+    case KIR_UDIV: /* code that a select discards may break the rules on divisors and shifts */
+        return y ? x / y : 0;
+    case KIR_UMOD:
+        return y ? x % y : 0;
+    case KIR_UMIN:
+        return (uint32_t)ig_min(x, y);
+    case KIR_UMAX:
+        return (uint32_t)ig_max(x, y);
+    case KIR_SMIN:
+        return (uint32_t)ig_min((int32_t)x, (int32_t)y);
+    case KIR_SMAX:
+        return (uint32_t)ig_max((int32_t)x, (int32_t)y);
+    case KIR_SHL:
+        return x << (y & 31);
+    case KIR_USHR:
+        return x >> (y & 31);
+    case KIR_SSHR:
+        return (uint32_t)((int32_t)x >> (y & 31));
+    case KIR_FIND_MSB:
+        return x ? 31 - (uint32_t)__builtin_clz(x) : UINT32_MAX;
+    case KIR_ULT:
+        return x < y;
+    case KIR_SLT:
+        return (int32_t)x < (int32_t)y;
+    case KIR_AND:
+        return x & y;
+    case KIR_OR:
+        return x | y;
+    case KIR_XOR:
+        return x ^ y;
+    case KIR_NOT:
+        return ~x;
+    default:
+        assert(op == KIR_EQ);
+        return x == y;
+    }
+}
+
+/* Hosts differ in the NaN that they produce, so those are left to the device. */
+static kir_val computed_float(kir_builder *b, float x)
+{
+    return isnan(x) ? none : kir_float(b, x);
+}
+
+static kir_val evaluate_floats(kir_builder *b, kir_op op, float x, float y)
+{
+    switch (op) {
+    case KIR_FADD:
+        return computed_float(b, x + y);
+    case KIR_FSUB:
+        return computed_float(b, x - y);
+    case KIR_FMUL:
+        return computed_float(b, x * y);
+    case KIR_FDIV:
+        return computed_float(b, x / y);
+    case KIR_FNEG:
+        return computed_float(b, -x);
+    case KIR_FABS:
+        return computed_float(b, fabsf(x));
+    case KIR_FEQ:
+        return kir_bool(b, x == y);
+    case KIR_FLT:
+        return kir_bool(b, x < y);
+    case KIR_FLE:
+        return kir_bool(b, x <= y);
+    case KIR_IS_NAN:
+        return kir_bool(b, isnan(x));
+    case KIR_PACK_HALVES:
+        return kir_word(b, ig_float_to_half(x) | (uint32_t)ig_float_to_half(y) << 16);
+    default:
+        return none;
+    }
+}
+
+static kir_val evaluate(kir_builder *b, kir_op op, kir_type type, uint32_t x, uint32_t y)
+{
+    if (op <= KIR_EQ)
+        return kir_constant(b, type, evaluate_words(op, x, y) & (type == KIR_BOOL ? 1 : ~0U));
+    switch (op) {
+    case KIR_FLOAT_TO_BITS:
+    case KIR_BITS_TO_FLOAT:
+        return kir_constant(b, type, x);
+    case KIR_SINT_TO_FLOAT:
+        return kir_float(b, (float)(int32_t)x);
+    case KIR_UINT_TO_FLOAT:
+        return kir_float(b, (float)x);
+    case KIR_LOW_HALF:
+        return kir_float(b, ig_half_to_float((uint16_t)x));
+    case KIR_HIGH_HALF:
+        return kir_float(b, ig_half_to_float((uint16_t)(x >> 16)));
+    default:
+        return evaluate_floats(b, op, ig_bits_float(x), ig_bits_float(y));
+    }
+}
+
+/* ---- Bounds ---- */
+
+/* An upper bound on the word that `op` yields, from those of its last two operands. */
+static uint64_t result_bound(const kir_builder *b, kir_op op, kir_val x, kir_val y)
+{
+    uint32_t left = bound_of(b, x), right = bound_of(b, y), least_right = 0;
+    kir_is_constant(b, y, &least_right);
+    switch (op) {
+    case KIR_ADD:
+        return (uint64_t)left + right;
+    case KIR_MUL:
+        return (uint64_t)left * right;
+    case KIR_SHL:
+        return (uint64_t)left << ig_min(right, 31);
+    case KIR_UDIV:
+        return least_right ? left / least_right : left;
+    case KIR_USHR:
+        return left >> (least_right & 31);
+    case KIR_UMOD:
+        return (uint64_t)ig_min(left, right - 1);
+    case KIR_UMIN:
+    case KIR_AND:
+        return (uint64_t)ig_min(left, right);
+    case KIR_UMAX:
+    case KIR_SELECT:
+        return (uint64_t)ig_max(left, right);
+    case KIR_OR:
+    case KIR_XOR:
+        return fill_low_bits(left | right);
+    default:
+        return UINT32_MAX;
+    }
+}
+
+/* The operation as it stands, unless its bound shows it to be 0. */
+static kir_val make(kir_builder *b, kir_op op, kir_type type, kir_val x, kir_val y, kir_val z)
+{
+    uint64_t bound = UINT32_MAX;
+    if (type == KIR_WORD)
+        bound = z.id ? result_bound(b, op, y, z) : result_bound(b, op, x, y);
+    if (bound == 0)
+        return kir_word(b, 0);
+    kir_inst inst = {op, type, .args = {x.id, y.id, z.id}};
+    return kir_intern(b, inst, bound < UINT32_MAX ? (uint32_t)bound : UINT32_MAX);
+}
+
+/* `x op k` of words, for a rule that has already brought it into its final form. */
+static kir_val make_with_constant(kir_builder *b, kir_op op, kir_val x, uint32_t k)
+{
+    return make(b, op, KIR_WORD, x, kir_word(b, k), none);
+}
+
+/* ---- Identities ---- */
+
+static kir_val add_constant(kir_builder *b, kir_val x, uint32_t k)
+{
+    k += peel(b, &x, KIR_ADD, 0);
+    return k ? make_with_constant(b, KIR_ADD, x, k) : x;
+}
+
+static kir_val multiply_by_constant(kir_builder *b, kir_val x, uint32_t k)
+{
+    uint32_t term = peel(b, &x, KIR_ADD, 0) * k;
+    k <<= peel(b, &x, KIR_SHL, 0);
+    k *= peel(b, &x, KIR_MUL, 1);
+    if (!is_power_of_two(k))
+        x = make_with_constant(b, KIR_MUL, x, k);
+    else if (k > 1)
+        x = make_with_constant(b, KIR_SHL, x, (uint32_t)__builtin_ctz(k));
+    return kir_opk(b, KIR_ADD, x, term);
+}
+
+static kir_val shift_right(kir_builder *b, kir_val x, uint32_t count)
+{
+    count += peel(b, &x, KIR_USHR, 0);
+    if (count > 31)
+        return kir_word(b, 0);
+    return count ? make_with_constant(b, KIR_USHR, x, count) : x;
+}
+
+static kir_val mask_with_constant(kir_builder *b, kir_val x, uint32_t mask)
+{
+    if (!(fill_low_bits(bound_of(b, x)) & ~mask))
+        return x;
+    mask &= peel(b, &x, KIR_AND, UINT32_MAX);
+    return make_with_constant(b, KIR_AND, x, mask);
+}
+
+static kir_val simplify_word_and_constant(kir_builder *b, kir_op op, kir_val x, uint32_t k)
+{
+    uint32_t bound = bound_of(b, x);
+    switch (op) {
+    case KIR_ADD:
+        return add_constant(b, x, k);
+    case KIR_SUB:
+        return add_constant(b, x, 0U - k);
+    case KIR_MUL:
+        return multiply_by_constant(b, x, k);
+    case KIR_SHL:
+        return multiply_by_constant(b, x, 1U << (k & 31));
+    case KIR_MUL_HIGH:
+        return (uint64_t)bound * k >> 32 ? none : kir_word(b, 0);
+    case KIR_UDIV:
+        return is_power_of_two(k) ? shift_right(b, x, (uint32_t)__builtin_ctz(k)) : none;
+    case KIR_USHR:
+        return shift_right(b, x, k & 31);
+    case KIR_UMOD:
+        if (is_power_of_two(k))
+            return mask_with_constant(b, x, k - 1);
+        return bound < k ? x : none;
+    case KIR_AND:
+        return mask_with_constant(b, x, k);
+    case KIR_UMIN:
+        return bound <= k ? x : none;
+    case KIR_ULT:
+        return bound < k || k == 0 ? kir_bool(b, k != 0) : none;
+    case KIR_EQ:
+        return bound < k ? kir_bool(b, false) : none;
+    case KIR_OR:
+        return k == UINT32_MAX ? kir_word(b, k) : k == 0 ? x : none;
+    case KIR_XOR:
+    case KIR_SSHR:
+    case KIR_UMAX:
+        return k == 0 ? x : none;
+    default:
+        return none;
+    }
+}
+
+static kir_val simplify_bool_and_constant(kir_builder *b, kir_op op, kir_val x, bool k)
+{
+    if (op == KIR_AND || op == KIR_OR)
+        return k == (op == KIR_AND) ? x : kir_bool(b, k);
+    return k == (op == KIR_EQ) ? x : kir_op1(b, KIR_NOT, x);
+}
+
+static kir_val simplify_float_and_constant(kir_op op, kir_val x, uint32_t bits)
+{
+    bool is_neutral = ((op == KIR_FMUL || op == KIR_FDIV) && bits == ig_float_bits(1.0F)) ||
+                      (op == KIR_FADD && bits == ig_float_bits(-0.0F)) ||
+                      (op == KIR_FSUB && bits == ig_float_bits(0.0F));
+    return is_neutral ? x : none;
+}
+
+static kir_val simplify_equal_operands(kir_builder *b, kir_op op, kir_type type, kir_val x)
+{
+    switch (op) {
+    case KIR_AND:
+    case KIR_OR:
+    case KIR_UMIN:
+    case KIR_UMAX:
+    case KIR_SMIN:
+    case KIR_SMAX:
+        return x;
+    case KIR_SUB:
+    case KIR_XOR:
+    case KIR_ULT:
+    case KIR_SLT:
+        return kir_constant(b, type, 0);
+    case KIR_EQ:
+        return kir_bool(b, true);
+    default:
+        return none;
+    }
+}
+
+static kir_val simplify_binary(kir_builder *b, kir_op op, kir_type type, kir_val x, kir_val y)
+{
+    uint32_t k;
+    if (kir_is_constant(b, y, &k)) {
+        kir_type operands = kir_type_of(b, x);
+        if (operands == KIR_WORD)
+            return simplify_word_and_constant(b, op, x, k);
+        return operands == KIR_BOOL ? simplify_bool_and_constant(b, op, x, k)
+                                    : simplify_float_and_constant(op, x, k);
+    }
+    if (op == KIR_ADD) {
+        uint32_t term = peel(b, &x, KIR_ADD, 0) + peel(b, &y, KIR_ADD, 0);
+        return add_constant(b, make(b, KIR_ADD, type, x, y, none), term);
+    }
+    if (op == KIR_PACK_HALVES) {
+        kir_val word = operand_of(b, x, KIR_LOW_HALF);
+        return word.id == operand_of(b, y, KIR_HIGH_HALF).id ? word : none;
+    }
+    return x.id == y.id ? simplify_equal_operands(b, op, type, x) : none;
+}
+
+static kir_val simplify_unary(const kir_builder *b, kir_op op, kir_val x)
+{
+    switch (op) {
+    case KIR_NOT:
+    case KIR_FNEG:
+        return operand_of(b, x, op);
+    case KIR_FLOAT_TO_BITS:
+        return operand_of(b, x, KIR_BITS_TO_FLOAT);
+    case KIR_BITS_TO_FLOAT:
+        return operand_of(b, x, KIR_FLOAT_TO_BITS);
+    default:
+        return none;
+    }
+}
+
+static kir_val simplify_select(kir_builder *b, kir_val condition, kir_val x, kir_val y)
+{
+    uint32_t holds;
+    if (kir_is_constant(b, condition, &holds))
+        return holds ? x : y;
+    if (x.id == y.id)
+        return x;
+    if (kir_type_of(b, x) != KIR_BOOL)
+        return none;
+    if (kir_is_constant(b, x, &holds))
+        return holds ? kir_op2(b, KIR_OR, condition, y)
+                     : kir_and(b, kir_op1(b, KIR_NOT, condition), y);
+    if (kir_is_constant(b, y, &holds))
+        return holds ? kir_op2(b, KIR_OR, kir_op1(b, KIR_NOT, condition), x)
+                     : kir_and(b, condition, x);
+    return none;
+}
+
+static kir_val simplify(kir_builder *b, kir_op op, kir_type type, kir_val x, kir_val y, kir_val z)
+{
+    if (z.id)
+        return op == KIR_SELECT ? simplify_select(b, x, y, z) : none;
+    uint32_t first, second = 0;
+    if (kir_is_constant(b, x, &first) && (!y.id || kir_is_constant(b, y, &second)))
+        return evaluate(b, op, type, first, second);
+    return y.id ? simplify_binary(b, op, type, x, y) : simplify_unary(b, op, x);
+}
+
+kir_val kir_op3(kir_builder *b, kir_op op, kir_val x, kir_val y, kir_val z)
+{
+    assert(op < KIR_PURE_OP_COUNT);
+    kir_type type = kir_result_type(op, kir_type_of(b, x), kir_type_of(b, y), kir_type_of(b, z));
+    if (type == KIR_VOID) /* kept as written, for the verifier to report */
+        return make(b, op, type, x, y, z);
+    if (kir_describe(op)->commutes && kir_is_constant(b, x, NULL)) {
+        kir_val constant = x;
+        x = y;
+        y = constant;
+    }
+    kir_val simpler = simplify(b, op, type, x, y, z);
+    return simpler.id ? simpler : make(b, op, type, x, y, z);
+}
+
+kir_val kir_op2(kir_builder *b, kir_op op, kir_val x, kir_val y)
+{
+    return kir_op3(b, op, x, y, none);
+}
+
+kir_val kir_op1(kir_builder *b, kir_op op, kir_val x)
+{
+    return kir_op3(b, op, x, none, none);
+}
+
+/* ---- Vectors ---- */
+
+kir_val kir_vector(kir_builder *b, const kir_val *words, int count)
+{
+    if (count == 1)
+        return words[0];
+    kir_inst inst = {KIR_VECTOR, .type = kir_words_type((uint32_t)count)};
+    kir_val whole = operand_of(b, words[0], KIR_EXTRACT);
+    bool is_whole = kir_type_of(b, whole) == inst.type;
+    for (int i = 0; i < count; i++) {
+        inst.args[i] = words[i].id;
+        is_whole = is_whole && operand_of(b, words[i], KIR_EXTRACT).id == whole.id &&
+                   kir_node_of(b, words[i])->inst.subject == (uint32_t)i;
+    }
+    return is_whole ? whole : kir_intern(b, inst, UINT32_MAX);
+}
+
+kir_val kir_extract(kir_builder *b, kir_val vector, int word)
+{
+    const kir_inst *source = &kir_node_of(b, vector)->inst;
+    if (source->type == KIR_WORD && word == 0)
+        return vector;
+    if (source->op == KIR_VECTOR && (uint32_t)word < kir_type_words(source->type))
+        return (kir_val){source->args[word]};
+    kir_inst inst = {KIR_EXTRACT, KIR_WORD, {vector.id}, .subject = (uint32_t)word};
+    return kir_intern(b, inst, UINT32_MAX);
+}

@@ -1,0 +1,191 @@
+/* Finds the mistakes that a generator can make and a driver would not explain: wrong types, values
+ * used outside their blocks, and work that threads must do together where only some may arrive. */
+#include "kir/kernel.h"
+
+/* Among which threads a value, or reaching a block, may differ. */
+typedef enum spread { SAME_IN_WORKGROUP, SAME_IN_SUBGROUP, PER_THREAD } spread;
+
+typedef struct inst_state {
+    uint32_t block;         /* the instruction that began the block which holds this one, or 0 */
+    bool is_closed;         /* of a block */
+    uint8_t value, control; /* spreads; `control` is that of reaching the inside of a block */
+} inst_state;
+
+typedef struct verifier {
+    const kir_kernel *kernel;
+    inst_state *states;
+    uint8_t *local_spreads;
+} verifier;
+
+/* ---- Types ---- */
+
+static bool array_access_fits(const kir_kernel *kernel, const kir_inst *inst, kir_type stored)
+{
+    kir_type element = kir_words_type(kernel->arrays[inst->subject].words);
+    switch (inst->op) {
+    case KIR_SHARED_STORE:
+        return stored == element;
+    case KIR_MATRIX_LOAD_ROWS:
+    case KIR_MATRIX_LOAD_COLUMNS:
+        return element == KIR_WORD4 && kir_is_matrix(inst->type);
+    case KIR_MATRIX_STORE:
+        return element == KIR_WORD4 && stored == KIR_MATRIX_SUM;
+    default:
+        return true;
+    }
+}
+
+static bool types_fit(const kir_kernel *kernel, const kir_inst *inst)
+{
+    kir_type x = kernel->insts[inst->args[0]].type, y = kernel->insts[inst->args[1]].type;
+    kir_type z = kernel->insts[inst->args[2]].type, w = kernel->insts[inst->args[3]].type;
+    if (inst->op < KIR_PURE_OP_COUNT)
+        return kir_result_type(inst->op, x, y, z) != KIR_VOID;
+    if (kir_describe(inst->op)->space == KIR_IN_ARRAY)
+        return x == KIR_WORD && array_access_fits(kernel, inst, y);
+    switch (inst->op) {
+    case KIR_VECTOR:
+        return x == KIR_WORD && y == x && (inst->type == KIR_WORD2 || (z == x && w == x));
+    case KIR_EXTRACT:
+        return inst->subject < kir_type_words(x);
+    case KIR_SET:
+        return x != KIR_VOID && x == kernel->locals[inst->subject];
+    case KIR_BEGIN_IF:
+        return x == KIR_BOOL;
+    case KIR_BEGIN_FOR:
+        return x == KIR_WORD && y == x && z == x;
+    case KIR_LOAD:
+        return x == KIR_WORD;
+    case KIR_STORE:
+        return x == KIR_WORD && kir_type_words(y);
+    case KIR_STORE_NARROW:
+    case KIR_ATOMIC:
+        return x == KIR_WORD && y == x;
+    case KIR_SHUFFLE_XOR:
+        return x == KIR_WORD || x == KIR_FLOAT;
+    case KIR_MATRIX_MUL_ADD:
+        return x == KIR_MATRIX_A && y == KIR_MATRIX_B && z == KIR_MATRIX_SUM;
+    default:
+        return true;
+    }
+}
+
+static const char *check_against_config(const kir_config *config, const kir_inst *inst)
+{
+    if (kir_describe(inst->op)->space == KIR_IN_BINDING && inst->subject >= config->binding_count)
+        return "names a binding that the kernel lacks";
+    if (inst->op == KIR_SHUFFLE_XOR && inst->subject >= config->subgroup_size)
+        return "reaches outside the subgroup";
+    bool has_shape = config->matrix_rows && config->matrix_columns && config->matrix_depth;
+    if (kir_is_matrix(inst->type) && !(config->subgroup_size && has_shape))
+        return "needs a subgroup size and a matrix shape";
+    return NULL;
+}
+
+/* ---- Scopes ---- */
+
+static bool operands_are_in_scope(const verifier *v, uint32_t number)
+{
+    for (int i = 0; i < KIR_MAX_ARGS; i++) {
+        uint32_t operand = v->kernel->insts[number].args[i];
+        const inst_state *state = &v->states[operand];
+        if (operand >= number || state->is_closed || v->states[state->block].is_closed)
+            return false;
+    }
+    return true;
+}
+
+/* Must see the instructions in order, because it follows the blocks as they open and close. */
+static const char *check_form(verifier *v, uint32_t number)
+{
+    const kir_inst *inst = &v->kernel->insts[number], *previous = inst - 1;
+    uint32_t block = v->states[number - 1].block;
+    if (kir_begins_block(previous->op))
+        block = number - 1;
+    else if (previous->op == KIR_END)
+        block = v->states[block].block;
+    v->states[number].block = block;
+    v->states[block].is_closed = inst->op == KIR_END;
+
+    if (!operands_are_in_scope(v, number))
+        return "uses a value outside the block that made it";
+    if (!types_fit(v->kernel, inst))
+        return "has operands of the wrong types";
+    return check_against_config(&v->kernel->config, inst);
+}
+
+/* ---- Uniformity ---- */
+
+static uint8_t wider(uint8_t x, uint8_t y)
+{
+    return x > y ? x : y;
+}
+
+/* Returns whether a local became less uniform, which instructions before it in a loop must learn.
+ */
+static bool propagate_spreads(verifier *v)
+{
+    bool has_changed = false;
+    for (uint32_t number = 1; number <= v->kernel->inst_count; number++) {
+        const kir_inst *inst = &v->kernel->insts[number];
+        inst_state *state = &v->states[number];
+        if (inst->op == KIR_THREAD_INDEX)
+            state->value = PER_THREAD;
+        else if (inst->op == KIR_SUBGROUP_INDEX)
+            state->value = SAME_IN_SUBGROUP;
+        else if (inst->op == KIR_GET)
+            state->value = v->local_spreads[inst->subject];
+        for (int i = 0; i < KIR_MAX_ARGS; i++)
+            state->value = wider(state->value, v->states[inst->args[i]].value);
+        state->control = wider(state->value, v->states[state->block].control);
+        if (inst->op == KIR_SET && state->control > v->local_spreads[inst->subject]) {
+            v->local_spreads[inst->subject] = state->control;
+            has_changed = true;
+        }
+    }
+    return has_changed;
+}
+
+static const char *check_uniformity(verifier *v, uint32_t number)
+{
+    const kir_inst *inst = &v->kernel->insts[number];
+    spread control = v->states[v->states[number].block].control;
+    if (inst->op == KIR_BARRIER && control != SAME_IN_WORKGROUP)
+        return "may be reached by only part of the workgroup";
+    bool is_on_matrices = kir_is_matrix(inst->type) || inst->op == KIR_MATRIX_STORE ||
+                          (inst->op == KIR_SET && kir_is_matrix(v->kernel->locals[inst->subject]));
+    if ((is_on_matrices || inst->op == KIR_SHUFFLE_XOR) && control == PER_THREAD)
+        return "may be reached by only part of a subgroup";
+    if (is_on_matrices && v->states[number].value == PER_THREAD)
+        return "has an address that may differ within a subgroup";
+    return NULL;
+}
+
+static const char *check_each(ig_arena *arena, verifier *v,
+                              const char *(*check)(verifier *, uint32_t))
+{
+    for (uint32_t number = 1; number <= v->kernel->inst_count; number++) {
+        const char *problem = check(v, number);
+        if (problem)
+            return ig_format(arena, "instruction %%%u (%s) %s", number,
+                             kir_describe(v->kernel->insts[number].op)->name, problem);
+    }
+    return NULL;
+}
+
+const char *kir_verify(ig_arena *arena, const kir_kernel *kernel)
+{
+    const kir_config *config = &kernel->config;
+    if (config->threads == 0 || (config->subgroup_size && config->threads % config->subgroup_size))
+        return ig_format(arena, "%u threads do not make whole subgroups of %u", config->threads,
+                         config->subgroup_size);
+    verifier v = {.kernel = kernel};
+    v.states = IG_NEW(arena, inst_state, kernel->inst_count + 1);
+    v.local_spreads = IG_NEW(arena, uint8_t, kernel->local_count);
+    const char *problem = check_each(arena, &v, check_form);
+    if (problem)
+        return problem;
+    while (propagate_spreads(&v))
+        continue;
+    return check_each(arena, &v, check_uniformity);
+}
