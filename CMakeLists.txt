@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(ingot VERSION 0.1.0 LANGUAGES C)
 
-option(INGOT_BUILD_CLI "Build the ingot command and the examples" ON)
+option(INGOT_BUILD_CLI "Build the ingot command and the examples" OFF)
 option(INGOT_BUILD_TESTS "Build the C tests" OFF)
 option(INGOT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(INGOT_WERROR "Treat warnings as errors" OFF)
@@ -41,6 +41,23 @@ foreach(library ingot ingot_static)
   target_include_directories(${library} PUBLIC include)
   target_link_libraries(${library} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
+
+if(INGOT_BUILD_CLI)
+  find_path(CJSON_INCLUDE cJSON.h PATH_SUFFIXES cjson REQUIRED)
+  find_path(STB_INCLUDE stb_image.h PATH_SUFFIXES stb REQUIRED)
+  # Static where the system has them, so that the command can be copied to another machine.
+  find_library(CJSON_LIBRARY NAMES libcjson.a cjson REQUIRED)
+  find_library(STB_LIBRARY NAMES libstb.a stb REQUIRED)
+  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+  add_executable(ingot_cli ${cli_sources})
+  set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
+  target_include_directories(ingot_cli SYSTEM PRIVATE ${CJSON_INCLUDE} ${STB_INCLUDE})
+  target_link_libraries(ingot_cli PRIVATE ingot_static ${CJSON_LIBRARY} ${STB_LIBRARY} m)
+  add_dependencies(ingot_cli ingot)
+
+  add_executable(run_model examples/run_model.c)
+  target_link_libraries(run_model PRIVATE ingot)
+endif()
 
 if(INGOT_BUILD_TESTS)
   enable_testing()

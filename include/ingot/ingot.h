@@ -227,6 +227,8 @@ typedef struct ingot_kernel_info {
     uint64_t bytes;    /* of the tensors that it reads and writes */
     uint64_t flops;
     double microseconds; /* from the last ingot_runner_profile, else 0 */
+    size_t source_count;
+    const size_t *sources; /* the earlier dispatches whose results it reads */
 } ingot_kernel_info;
 
 typedef struct ingot_plan_info {

@@ -1,0 +1,12 @@
+/* One function for each command. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "session.h"
+
+ingot_status command_devices(const options *given, ingot_error *error);
+ingot_status command_run(const options *given, const session *job, ingot_error *error);
+ingot_status command_bench(const options *given, const session *job, ingot_error *error);
+ingot_status command_inspect(const options *given, const session *job, ingot_error *error);
+
+#endif

@@ -1,0 +1,82 @@
+#include "files.h"
+
+#include "text.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static ingot_status fail_to(const char *action, const char *path, ingot_error *error)
+{
+    return FAIL(error, INGOT_IO_ERROR, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+static bool read_stream(FILE *stream, file_contents *file)
+{
+    for (size_t capacity = 1 << 16;; capacity *= 2) {
+        char *grown = realloc(file->data, capacity + 1);
+        if (!grown)
+            return false;
+        file->data = grown;
+        file->size += fread(grown + file->size, 1, capacity - file->size, stream);
+        grown[file->size] = '\0';
+        if (file->size < capacity)
+            return !ferror(stream);
+    }
+}
+
+ingot_status read_file(const char *path, file_contents *file, ingot_error *error)
+{
+    *file = (file_contents){.path = path};
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return fail_to("open", path, error);
+    const ingot_status status = read_stream(stream, file) ? INGOT_OK : fail_to("read", path, error);
+    fclose(stream);
+    return status;
+}
+
+bool file_starts_with(const file_contents *file, const char *prefix)
+{
+    return strncmp(file->data, prefix, strlen(prefix)) == 0;
+}
+
+static bool write_and_close(FILE *stream, const bytes *parts, size_t count)
+{
+    bool written = true;
+    for (size_t i = 0; i < count && written; i++)
+        written = !parts[i].size || fwrite(parts[i].data, parts[i].size, 1, stream) == 1;
+    return fclose(stream) == 0 && written;
+}
+
+ingot_status write_file(const char *path, const bytes *parts, size_t count, ingot_error *error)
+{
+    ingot_status status = INGOT_OK;
+    char *draft = format_text("%s.%ld.part", path, (long)getpid());
+    FILE *stream = fopen(draft, "wb");
+    if (!stream || !write_and_close(stream, parts, count) || rename(draft, path) != 0) {
+        status = fail_to("write", path, error);
+        remove(draft);
+    }
+    free(draft);
+    return status;
+}
+
+ingot_status make_folder(const char *path, ingot_error *error)
+{
+    char *prefix = format_text("%s/", path);
+    bool made = true;
+    for (char *slash = strchr(prefix + 1, '/'); slash && made; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        made = mkdir(prefix, 0777) == 0 || errno == EEXIST;
+        *slash = '/';
+    }
+    /* With its final slash, the path is found only if it is a folder. */
+    made = made && access(prefix, F_OK) == 0;
+    const ingot_status status = made ? INGOT_OK : fail_to("make the folder", path, error);
+    free(prefix);
+    return status;
+}

@@ -1,0 +1,26 @@
+/* Whole files in and out. */
+#ifndef CLI_FILES_H
+#define CLI_FILES_H
+
+#include <ingot/ingot.h>
+
+typedef struct bytes {
+    const void *data;
+    size_t size;
+} bytes;
+
+typedef struct file_contents {
+    const char *path;
+    char *data; /* followed by a zero byte; the caller frees it, after a failure too */
+    size_t size;
+} file_contents;
+
+/* Reads to the end, so a pipe will do. */
+ingot_status read_file(const char *path, file_contents *file, ingot_error *error);
+bool file_starts_with(const file_contents *file, const char *prefix);
+/* The file appears whole or not at all. */
+ingot_status write_file(const char *path, const bytes *parts, size_t count, ingot_error *error);
+/* With its parents. It may exist already. */
+ingot_status make_folder(const char *path, ingot_error *error);
+
+#endif

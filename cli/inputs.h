@@ -1,0 +1,11 @@
+/* From -i and --shape to a tensor for each of the model's inputs. */
+#ifndef CLI_INPUTS_H
+#define CLI_INPUTS_H
+
+#include "options.h"
+
+/* `inputs` has a zeroed array for each input. The caller frees their data, after a failure too. */
+ingot_status gather_inputs(const options *given, const ingot_model *model, array *inputs,
+                           ingot_error *error);
+
+#endif

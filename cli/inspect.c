@@ -1,0 +1,66 @@
+#include "commands.h"
+#include "kernels.h"
+#include "text.h"
+
+typedef const ingot_value_info *(*value_getter)(const ingot_model *model, size_t index);
+
+static void print_values(const char *title, const ingot_model *model, value_getter get)
+{
+    const ingot_value_info *value = NULL;
+    for (size_t i = 0; (value = get(model, i)); i++)
+        print_line("%-8s %s: %s %s", title, value->name, ingot_type_name(value->type),
+                   shape_phrase(value->rank, value->shape, value->shape_names).text);
+}
+
+static cJSON *values_json(const ingot_model *model, value_getter get)
+{
+    cJSON *values = cJSON_CreateArray();
+    const ingot_value_info *value = NULL;
+    for (size_t i = 0; (value = get(model, i)); i++)
+        json_add_value(json_append_object(values), value);
+    return values;
+}
+
+static void print_plan(const options *given, const session *job)
+{
+    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    print_session(given, job);
+    print_values("input", job->model, ingot_model_input);
+    print_values("output", job->model, ingot_model_output);
+    print_line("memory   weights %s, inputs and outputs %s, scratch %s",
+               bytes_phrase(plan->weight_bytes).text, bytes_phrase(plan->io_bytes).text,
+               bytes_phrase(plan->scratch_bytes).text);
+    if (plan->segments > 1)
+        print_line("segments %zu, between which the host reads a value", plan->segments);
+    print_kernels(job->runner, NULL);
+}
+
+static cJSON *plan_json(const options *given, const session *job)
+{
+    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    cJSON *report = session_json(given, job);
+    cJSON_AddItemToObject(report, "inputs", values_json(job->model, ingot_model_input));
+    cJSON_AddItemToObject(report, "outputs", values_json(job->model, ingot_model_output));
+    json_add_count(report, "segments", plan->segments);
+    json_add_count(report, "pipelines", plan->pipelines);
+    json_add_count(report, "weight_bytes", plan->weight_bytes);
+    json_add_count(report, "io_bytes", plan->io_bytes);
+    json_add_count(report, "scratch_bytes", plan->scratch_bytes);
+    cJSON_AddItemToObject(report, "kernels", kernels_json(job->runner, NULL));
+    return report;
+}
+
+ingot_status command_inspect(const options *given, const session *job, ingot_error *error)
+{
+    if (given->dump_folder) {
+        TRY(make_folder(given->dump_folder, error));
+        TRY(ingot_runner_dump(job->runner, given->dump_folder, error));
+    }
+    if (given->dot)
+        print_kernel_graph(job->runner);
+    else if (given->json)
+        json_print(plan_json(given, job));
+    else
+        print_plan(given, job);
+    return INGOT_OK;
+}

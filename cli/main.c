@@ -1,0 +1,64 @@
+#include "commands.h"
+#include "text.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static ingot_status run_model_command(const options *given, ingot_error *error)
+{
+    static ingot_status (*const commands[])(const options *, const session *, ingot_error *) = {
+        [RUN] = command_run, [BENCH] = command_bench, [INSPECT] = command_inspect};
+    session job = {0};
+    ingot_status status = session_open(given, &job, error);
+    if (status == INGOT_OK)
+        status = commands[given->command](given, &job, error);
+    session_close(&job);
+    return status;
+}
+
+static ingot_status obey(const options *given, ingot_error *error)
+{
+    if (given->help)
+        print_help(given->command);
+    else if (given->version)
+        print_line("ingot %s", ingot_version());
+    else if (given->command == DEVICES)
+        TRY(command_devices(given, error));
+    else
+        TRY(run_model_command(given, error));
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return FAIL(error, INGOT_IO_ERROR, "cannot write the report: %s", strerror(errno));
+    return INGOT_OK;
+}
+
+static int exit_status(ingot_status status)
+{
+    switch (status) {
+    case INGOT_OK:
+        return EXIT_SUCCESS;
+    case INGOT_INVALID_ARGUMENT:
+        return EXIT_USAGE;
+    case INGOT_OUT_OF_MEMORY:
+    case INGOT_DEVICE_UNAVAILABLE:
+    case INGOT_DEVICE_ERROR:
+        return EXIT_DEVICE;
+    default:
+        return EXIT_BAD_INPUT;
+    }
+}
+
+int main(int argc, char **argv)
+{
+    options given;
+    ingot_error error = {0};
+    ingot_status status = options_parse(argc, argv, &given, &error);
+    if (status == INGOT_OK)
+        status = obey(&given, &error);
+    if (status != INGOT_OK)
+        print_notice("%s%s", error.message,
+                     status == INGOT_INVALID_ARGUMENT ? " (see 'ingot --help')" : "");
+    options_free(&given);
+    return exit_status(status);
+}

@@ -1,0 +1,45 @@
+/* The command line, parsed. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "picture.h"
+
+typedef enum command { DEVICES, RUN, BENCH, INSPECT, NO_COMMAND } command;
+
+typedef struct text_list {
+    size_t count;
+    const char **items;
+} text_list;
+
+typedef struct options {
+    command command;
+    const char *model;
+    bool help, version, verbose, json;
+
+    text_list inputs, shapes;
+    picture_options picture;
+
+    const char *device, *limits;
+    int threads;
+    ingot_precision precision;
+    bool no_fusion, parametric;
+
+    const char *output_folder, *labels;
+    int top;
+
+    int runs;
+    bool profile;
+
+    const char *dump_folder;
+    bool dot;
+} options;
+
+/* Wrong usage is INGOT_INVALID_ARGUMENT. Call options_free whatever this returns. */
+ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error);
+void options_free(options *parsed);
+void print_help(command topic);
+
+/* "1x3x224x224", or the same with commas. */
+bool parse_extents(const char *text, extents *shape);
+
+#endif

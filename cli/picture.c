@@ -1,0 +1,248 @@
+#include "picture.h"
+
+#include "text.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <stb_image.h>
+#if __has_include(<stb_image_resize2.h>)
+#include <stb_image_resize2.h>
+#else
+#include <stb_image_resize.h>
+#endif
+
+enum { IMAGENET_CROP = 224, IMAGENET_RESIZE = 256, MAX_SIDE = 1 << 15 };
+
+typedef struct area {
+    int height, width;
+} area;
+
+/* One plane of floats after another, with values from 0 to 255. */
+typedef struct planes {
+    area size;
+    int channels;
+    float *data;
+} planes;
+
+/* Which of the input's axes is which; the width's follows the height's. */
+typedef struct layout {
+    int channels;
+    int height_axis;
+    bool is_channels_last;
+} layout;
+
+bool is_picture(const file_contents *file)
+{
+    return file_starts_with(file, "\x89PNG") || file_starts_with(file, "\xff\xd8\xff");
+}
+
+static size_t pixels_in(area size)
+{
+    return (size_t)size.height * (size_t)size.width;
+}
+
+static bool is_channel_count(int64_t extent)
+{
+    return extent == 1 || extent == 3 || extent == 4;
+}
+
+static ingot_status find_layout(const extents *shape, layout *axes, ingot_error *error)
+{
+    const int rank = shape->rank;
+    const int64_t *sizes = shape->sizes;
+    const bool holds_one = rank == 3 || (rank == 4 && (sizes[0] == 1 || sizes[0] < 0));
+    if (holds_one && is_channel_count(sizes[rank - 3]))
+        *axes = (layout){(int)sizes[rank - 3], rank - 2, false};
+    else if (holds_one && is_channel_count(sizes[rank - 1]))
+        *axes = (layout){(int)sizes[rank - 1], rank - 3, true};
+    else
+        return FAIL(error, INGOT_INVALID_INPUT,
+                    "a picture needs an input of shape 1xCxHxW or 1xHxWxC with 1, 3 or 4 channels, "
+                    "and this one is %s; --shape settles free extents",
+                    shape_phrase(rank, sizes, NULL).text);
+    return INGOT_OK;
+}
+
+static ingot_status decode(const file_contents *file, planes *image, ingot_error *error)
+{
+    if (file->size > INT_MAX)
+        return FAIL(error, INGOT_LIMIT_EXCEEDED, "a picture file must be smaller than 2 GiB");
+    /* 8-bit values arrive multiplied by 257. */
+    stbi_us *samples =
+        stbi_load_16_from_memory((const stbi_uc *)file->data, (int)file->size, &image->size.width,
+                                 &image->size.height, NULL, image->channels);
+    if (!samples)
+        return FAIL(error, INGOT_INVALID_INPUT, "the picture is damaged or truncated (%s)",
+                    stbi_failure_reason() ? stbi_failure_reason() : "no reason given");
+    const size_t pixels = pixels_in(image->size), channels = (size_t)image->channels;
+    image->data = allocate_zeroed(pixels * channels, sizeof(float));
+    for (size_t i = 0; i < pixels * channels; i++)
+        image->data[i % channels * pixels + i / channels] = (float)samples[i] / 257;
+    stbi_image_free(samples);
+    return INGOT_OK;
+}
+
+/* Bilinear with antialiasing, as Pillow and torchvision resize. */
+static bool resize_plane(const float *from, area before, float *to, area after)
+{
+#if __has_include(<stb_image_resize2.h>)
+    return stbir_resize(from, before.width, before.height, 0, to, after.width, after.height, 0,
+                        STBIR_1CHANNEL, STBIR_TYPE_FLOAT, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE);
+#else
+    return stbir_resize_float_generic(from, before.width, before.height, 0, to, after.width,
+                                      after.height, 0, 1, STBIR_ALPHA_CHANNEL_NONE, 0,
+                                      STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
+                                      STBIR_COLORSPACE_LINEAR, NULL);
+#endif
+}
+
+/* Where the sizes come from the user or the model, and so can be anything. */
+static ingot_status checked_area(double height, double width, area *size, ingot_error *error)
+{
+    if (height < 1 || width < 1 || height > MAX_SIDE || width > MAX_SIDE)
+        return FAIL(error, INGOT_INVALID_INPUT,
+                    "the picture cannot become %.0fx%.0f: each side must be from 1 to %d", height,
+                    width, MAX_SIDE);
+    *size = (area){(int)height, (int)width};
+    return INGOT_OK;
+}
+
+static ingot_status resize(planes *image, const extents *request, ingot_error *error)
+{
+    const area old = image->size;
+    const double first = (double)request->sizes[0], shorter = fmin(old.height, old.width);
+    area size = {0};
+    if (request->rank == 1)
+        TRY(checked_area(first * old.height / shorter, first * old.width / shorter, &size, error));
+    else
+        TRY(checked_area(first, (double)request->sizes[1], &size, error));
+    float *resized = allocate_zeroed(pixels_in(size) * (size_t)image->channels, sizeof(float));
+    bool is_done = true;
+    for (size_t c = 0; c < (size_t)image->channels && is_done; c++)
+        is_done = resize_plane(image->data + c * pixels_in(old), old, resized + c * pixels_in(size),
+                               size);
+    free(image->data);
+    *image = (planes){size, image->channels, resized};
+    return is_done ? INGOT_OK : FAIL(error, INGOT_OUT_OF_MEMORY, "no memory to resize the picture");
+}
+
+static ingot_status crop(planes *image, const extents *request, ingot_error *error)
+{
+    const area old = image->size;
+    area size = {0};
+    TRY(checked_area((double)request->sizes[0], (double)request->sizes[request->rank - 1], &size,
+                     error));
+    if (size.height > old.height || size.width > old.width)
+        return FAIL(error, INGOT_INVALID_INPUT, "cannot crop %dx%d from a picture of %dx%d",
+                    size.height, size.width, old.height, old.width);
+    /* torchvision rounds an odd margin to even, and classifiers are scored that way. */
+    const size_t top = (size_t)rint((old.height - size.height) / 2.0);
+    const size_t left = (size_t)rint((old.width - size.width) / 2.0);
+    float *to = image->data;
+    for (size_t c = 0; c < (size_t)image->channels; c++) {
+        const float *plane = image->data + c * pixels_in(old);
+        for (size_t y = top; y < top + (size_t)size.height; y++, to += size.width)
+            memmove(to, plane + y * (size_t)old.width + left, (size_t)size.width * sizeof *to);
+    }
+    image->size = size;
+    return INGOT_OK;
+}
+
+static picture_options with_imagenet_steps(picture_options steps, const int64_t *wanted)
+{
+    if (!steps.crop.rank)
+        steps.crop = (extents){
+            2,
+            {wanted[0] < 0 ? IMAGENET_CROP : wanted[0], wanted[1] < 0 ? IMAGENET_CROP : wanted[1]}};
+    const double side = fmax((double)steps.crop.sizes[0], (double)steps.crop.sizes[1]);
+    if (!steps.resize.rank)
+        steps.resize =
+            (extents){1, {(int64_t)fmin(side * IMAGENET_RESIZE / IMAGENET_CROP, INT32_MAX)}};
+    if (!steps.mean.count)
+        steps.mean = (channel_values){3, {0.485, 0.456, 0.406}};
+    if (!steps.std.count)
+        steps.std = (channel_values){3, {0.229, 0.224, 0.225}};
+    return steps;
+}
+
+/* `wanted` is the input's height and width. */
+static ingot_status fit(planes *image, const picture_options *steps, const int64_t *wanted,
+                        ingot_error *error)
+{
+    if (steps->resize.rank)
+        TRY(resize(image, &steps->resize, error));
+    if (steps->crop.rank)
+        TRY(crop(image, &steps->crop, error));
+    const area size = image->size;
+    const extents needed = {
+        2, {wanted[0] < 0 ? size.height : wanted[0], wanted[1] < 0 ? size.width : wanted[1]}};
+    if (needed.sizes[0] == size.height && needed.sizes[1] == size.width)
+        return INGOT_OK;
+    const phrase target = shape_phrase(2, needed.sizes, NULL);
+    if (steps->resize.rank || steps->crop.rank)
+        return FAIL(error, INGOT_INVALID_INPUT,
+                    "--resize and --crop leave the picture %dx%d, and the model takes %s",
+                    size.height, size.width, target.text);
+    TRY(resize(image, &needed, error));
+    print_notice("resized the picture from %dx%d to the model's %s", size.height, size.width,
+                 target.text);
+    return INGOT_OK;
+}
+
+static double channel_value(const channel_values *given, size_t channel, double otherwise)
+{
+    return given->count ? given->values[given->count > 1 ? channel : 0] : otherwise;
+}
+
+static ingot_status normalise(const planes *image, const picture_options *steps, layout axes,
+                              array *values, ingot_error *error)
+{
+    const int counts[] = {steps->mean.count, steps->std.count};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        if (counts[i] > 1 && counts[i] != image->channels)
+            return FAIL(error, INGOT_INVALID_INPUT,
+                        "the %s has %d values, and the model takes %d-channel pictures",
+                        i ? "std" : "mean", counts[i], image->channels);
+    }
+    const ingot_type type = values->type;
+    const bool is_float = is_float_type(type);
+    const double scale = steps->scale ? steps->scale : is_float ? 1.0 / 255 : 1;
+    values->type = INGOT_FLOAT64;
+    TRY(array_allocate(values, error));
+    const size_t pixels = pixels_in(image->size), channels = (size_t)image->channels;
+    for (size_t c = 0; c < channels; c++) {
+        const double mean = channel_value(&steps->mean, c, 0);
+        const double std = channel_value(&steps->std, c, 1);
+        for (size_t i = 0; i < pixels; i++) {
+            const double value = (image->data[c * pixels + i] * scale - mean) / std;
+            array_set(values, axes.is_channels_last ? i * channels + c : c * pixels + i,
+                      is_float ? value : rint(value));
+        }
+    }
+    return array_convert(values, type, error);
+}
+
+ingot_status picture_read(const file_contents *file, const picture_options *options, array *values,
+                          ingot_error *error)
+{
+    layout axes = {0};
+    TRY(find_layout(&values->shape, &axes, error));
+    int64_t *sides = values->shape.sizes + axes.height_axis;
+    const picture_options steps =
+        options->imagenet ? with_imagenet_steps(*options, sides) : *options;
+    planes image = {.channels = axes.channels};
+    TRY(decode(file, &image, error));
+    ingot_status status = fit(&image, &steps, sides, error);
+    if (status == INGOT_OK) {
+        if (values->shape.rank == 4)
+            values->shape.sizes[0] = 1;
+        sides[0] = image.size.height;
+        sides[1] = image.size.width;
+        status = normalise(&image, &steps, axes, values, error);
+    }
+    free(image.data);
+    return status;
+}

@@ -1,0 +1,138 @@
+#include "session.h"
+
+#include "inputs.h"
+#include "text.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+double now_ms(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec * 1e3 + (double)time.tv_nsec / 1e6;
+}
+
+static void log_briefly(void *context, ingot_log_level level, const char *message)
+{
+    (void)context;
+    if (level != INGOT_LOG_TRACE)
+        print_notice("%s%s", level == INGOT_LOG_WARNING ? "warning: " : "", message);
+}
+
+static void log_everything(void *context, ingot_log_level level, const char *message)
+{
+    log_briefly(context, level == INGOT_LOG_TRACE ? INGOT_LOG_NOTICE : level, message);
+}
+
+static ingot_status declare_shapes(const session *job, ingot_error *error)
+{
+    ingot_tensor *tensors = allocate_zeroed(job->input_count, sizeof *tensors);
+    for (size_t i = 0; i < job->input_count; i++)
+        tensors[i] = array_tensor(&job->inputs[i]);
+    const ingot_status status =
+        ingot_program_declare_shapes(job->program, tensors, job->input_count, error);
+    free(tensors);
+    return status;
+}
+
+static ingot_status compile(const options *given, session *job, ingot_error *error)
+{
+    const ingot_compile_options settings = {
+        .size = sizeof settings,
+        .precision = given->precision,
+        .flags = (given->no_fusion ? INGOT_COMPILE_NO_FUSION : 0) |
+                 (given->parametric ? INGOT_COMPILE_PARAMETRIC : 0),
+    };
+    TRY(ingot_compile(job->model, job->device, &settings, &job->program, error));
+    if (!given->parametric)
+        TRY(declare_shapes(job, error));
+    TRY(ingot_runner_create(job->program, &job->runner, error));
+    for (size_t i = 0; i < job->input_count; i++) {
+        const ingot_tensor tensor = array_tensor(&job->inputs[i]);
+        TRY(ingot_runner_set_input(job->runner, i, &tensor, error));
+    }
+    return ingot_runner_prepare(job->runner, error);
+}
+
+ingot_status session_open(const options *given, session *job, ingot_error *error)
+{
+    const ingot_log_fn log = given->verbose ? log_everything : log_briefly;
+    const ingot_load_options loading = {.size = sizeof loading, .log = log};
+    double start = now_ms();
+    TRY(ingot_model_load_file(given->model, &loading, &job->model, error));
+    job->load_ms = now_ms() - start;
+
+    /* A bad input is reported before the slow steps. */
+    job->input_count = ingot_model_input_count(job->model);
+    job->inputs = allocate_zeroed(job->input_count, sizeof *job->inputs);
+    TRY(gather_inputs(given, job->model, job->inputs, error));
+
+    const ingot_device_options opening = {.size = sizeof opening,
+                                          .log = log,
+                                          .threads = (uint32_t)given->threads,
+                                          .limits = given->limits};
+    start = now_ms();
+    TRY(ingot_device_open(given->device, &opening, &job->device, error));
+    job->open_ms = now_ms() - start;
+
+    start = now_ms();
+    TRY(compile(given, job, error));
+    job->compile_ms = now_ms() - start;
+    return INGOT_OK;
+}
+
+void session_close(session *job)
+{
+    ingot_runner_release(job->runner);
+    ingot_program_release(job->program);
+    ingot_device_release(job->device);
+    ingot_model_release(job->model);
+    for (size_t i = 0; i < job->input_count; i++)
+        free(job->inputs[i].data);
+    free(job->inputs);
+}
+
+ingot_status session_run(const session *job, double *milliseconds, ingot_error *error)
+{
+    const double start = now_ms();
+    TRY(ingot_runner_run(job->runner, error));
+    *milliseconds = now_ms() - start;
+    return INGOT_OK;
+}
+
+void print_session(const options *given, const session *job)
+{
+    const ingot_device_info *device = ingot_device_describe(job->device);
+    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    print_line("model    %s%s", given->model,
+               given->precision == INGOT_PRECISION_F16 ? ", in f16" : "");
+    print_line("device   %s (%s)", device->id, device->name);
+    if (plan->split_sums)
+        print_line("kernels  %zu, of which %zu add up split products", plan->dispatches,
+                   plan->split_sums);
+    else
+        print_line("kernels  %zu", plan->dispatches);
+    for (size_t i = 0; i < plan->host_node_count; i++)
+        print_line("on host  %s", plan->host_nodes[i]);
+}
+
+cJSON *session_json(const options *given, const session *job)
+{
+    const ingot_device_info *device = ingot_device_describe(job->device);
+    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    cJSON *report = cJSON_CreateObject();
+    json_add_text(report, "model", given->model);
+    json_add_text(report, "device", device->id);
+    json_add_text(report, "device_name", device->name);
+    json_add_text(report, "precision", given->precision == INGOT_PRECISION_F16 ? "f16" : "model");
+    json_add_count(report, "dispatches", plan->dispatches);
+    json_add_count(report, "split_sums", plan->split_sums);
+    cJSON *host_nodes = cJSON_AddArrayToObject(report, "host_nodes");
+    for (size_t i = 0; i < plan->host_node_count; i++)
+        cJSON_AddItemToArray(host_nodes, json_text(plan->host_nodes[i]));
+    cJSON_AddNumberToObject(report, "load_ms", job->load_ms);
+    cJSON_AddNumberToObject(report, "open_ms", job->open_ms);
+    cJSON_AddNumberToObject(report, "compile_ms", job->compile_ms);
+    return report;
+}
