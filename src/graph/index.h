@@ -25,6 +25,7 @@ typedef struct ig_atom {
     int var;
     const ig_index *of;
     int64_t n;
+    const ig_index *quotient; /* for a MOD, of / n */
     int64_t min, max;
     uint64_t vars;
     ig_key key;

@@ -1,0 +1,344 @@
+#include "graph/graph.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+enum {
+    /* Constants this small are folded as they are built: they are shapes, axes and scalars. */
+    SMALL_COUNT = 64,
+    /* Views compose into one while its index stays this simple. */
+    MAX_COMPOSED_SIZE = 48
+};
+
+ig_graph *ig_graph_create(ig_arena *arena, ig_index_pool *indices)
+{
+    ig_graph *g = IG_NEW(arena, ig_graph, 1);
+    *g = (ig_graph){.arena = arena, .indices = indices, .origin = IG_NO_ORIGIN};
+    if (!indices) {
+        g->indices = IG_NEW(arena, ig_index_pool, 1);
+        g->indices->arena = arena;
+    }
+    return g;
+}
+
+/* ---- Interning ---- */
+
+static ig_key view_key(const ig_view *view, int index_count)
+{
+    ig_key key = IG_KEY(view->index->key.low, view->index->key.high, view->wraps);
+    for (int i = 0; i < view->guard_count; i++) {
+        ig_guard guard = view->guards[i];
+        key = IG_KEY(key.low, key.high, guard.index->key.low, guard.index->key.high,
+                     (uint64_t)guard.limit);
+    }
+    for (int i = 0; i < index_count; i++)
+        key = IG_KEY(key.low, key.high, (uint64_t)view->extents[i]);
+    return key;
+}
+
+/* The key of what the value's union holds. Data comes with its own. */
+static ig_key detail_key(const ig_value *v)
+{
+    switch (v->kind) {
+    case IG_INPUT:
+    case IG_SCORE:
+        return (ig_key){v->slot, 0};
+    case IG_LITERAL:
+        return (ig_key){(uint64_t)v->literal.integer, 0};
+    case IG_IOTA:
+        return v->index->key;
+    case IG_VIEW:
+        return view_key(&v->view, v->arg_count - IG_VIEW_INDICES);
+    case IG_REDUCE:
+    case IG_CONTRACT:
+    case IG_ATTENTION:
+        return ig_key_of(&v->extents, sizeof v->extents);
+    default:
+        return (ig_key){0};
+    }
+}
+
+static ig_value *intern_as(ig_graph *g, const ig_value *model, ig_value *const *args, ig_key key)
+{
+    ig_value *v = ig_table_get(&g->interned, key);
+    if (v) {
+        v->flags |= model->flags;
+        return v;
+    }
+    v = IG_COPY(g->arena, ig_value, model, 1);
+    v->args = IG_COPY(g->arena, ig_value *, args, v->arg_count);
+    v->id = g->values.count;
+    v->origin = g->origin;
+    v->key = key;
+    v->is_constant = v->kind != IG_INPUT && v->kind != IG_SCORE;
+    v->last_anchor = ig_value_is_anchor(v) ? v->id + 1 : 0;
+    for (int i = 0; i < v->arg_count; i++) {
+        v->is_constant &= args[i]->is_constant;
+        v->last_anchor = (size_t)ig_max((int64_t)v->last_anchor, (int64_t)args[i]->last_anchor);
+    }
+    IG_PUSH(g->arena, g->values, v);
+    ig_table_put(g->arena, &g->interned, key, v);
+    return v;
+}
+
+static ig_value *intern_with(ig_graph *g, const ig_value *model, ig_value *const *args,
+                             ig_key detail)
+{
+    /* The other flags are advice, and do not change the elements. */
+    ig_key key = IG_KEY(model->kind, model->type, (uint64_t)model->count, model->op,
+                        model->flags & IG_VALUE_ZERO_NAN_ROWS, detail.low, detail.high);
+    for (int i = 0; i < model->arg_count; i++)
+        key = ig_key_join(key, args[i]->key);
+    return intern_as(g, model, args, key);
+}
+
+static ig_value *intern(ig_graph *g, const ig_value *model, ig_value *const *args)
+{
+    return intern_with(g, model, args, detail_key(model));
+}
+
+ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args)
+{
+    return model->kind == IG_DATA ? intern_as(g, model, args, model->key) : intern(g, model, args);
+}
+
+/* ---- Leaves ---- */
+
+ig_value *ig_value_input(ig_graph *g, ingot_type type, int64_t count, size_t slot)
+{
+    return intern(g, &(ig_value){IG_INPUT, type, count, .slot = slot}, NULL);
+}
+
+ig_value *ig_value_literal(ig_graph *g, ingot_type type, int64_t count, ig_scalar literal)
+{
+    return intern(g, &(ig_value){IG_LITERAL, type, count, .literal = literal}, NULL);
+}
+
+static ig_value *zeros(ig_graph *g, ingot_type type, int64_t count)
+{
+    return ig_value_literal(g, type, count, (ig_scalar){0});
+}
+
+ig_value *ig_value_data(ig_graph *g, ingot_type type, int64_t count, const void *data)
+{
+    size_t size = ingot_type_size(type), bytes = (size_t)count * size;
+    if (count == 0)
+        return zeros(g, type, 0);
+    if (memcmp(data, (const char *)data + size, bytes - size) == 0)
+        return ig_value_literal(g, type, count, ig_scalar_load(type, data, 0));
+    ig_value model = {IG_DATA, type, count, .data = ig_copy(g->arena, data, bytes, 1)};
+    return intern_with(g, &model, NULL, ig_key_of(data, bytes));
+}
+
+ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data)
+{
+    if (count <= 1)
+        return ig_value_data(g, type, count, data);
+    ig_value model = {IG_DATA, type, count, .data = data};
+    return intern_with(g, &model, NULL, (ig_key){(uintptr_t)data, 0});
+}
+
+static ig_scalar integer_as(ingot_type type, int64_t x)
+{
+    return ig_scalar_cast(INGOT_INT64, type, (ig_scalar){.integer = x});
+}
+
+ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_index *index)
+{
+    if (index->count == 0)
+        return ig_value_literal(g, type, count, integer_as(type, index->offset));
+    return intern(g, &(ig_value){IG_IOTA, type, count, .index = index}, NULL);
+}
+
+/* ---- Folding small constants ---- */
+
+bool ig_value_is_known(const ig_value *v)
+{
+    return v->kind == IG_DATA || v->kind == IG_LITERAL || v->kind == IG_IOTA;
+}
+
+ig_scalar ig_value_element(const ig_value *v, int64_t i)
+{
+    assert(ig_value_is_known(v) && i >= 0 && i < v->count);
+    if (v->kind == IG_DATA)
+        return ig_scalar_load(v->type, v->data, i);
+    return v->kind == IG_LITERAL ? v->literal : integer_as(v->type, ig_index_eval(v->index, &i));
+}
+
+static ig_scalar map_element(const ig_value *v, ig_value *const *args, int64_t i)
+{
+    ig_scalar operands[3] = {{0}};
+    for (int a = 0; a < v->arg_count; a++)
+        operands[a] = ig_value_element(args[a], i);
+    ingot_type type = args[v->arg_count - 1]->type;
+    if (v->op == IG_OP_CAST)
+        return ig_scalar_cast(type, v->type, operands[0]);
+    /* A float scalar keeps a kernel's precision, as ig_number promises. */
+    return ig_scalar_apply(v->op, ig_type_is_float(type) ? ig_compute_type(type) : type, operands);
+}
+
+static ig_scalar view_element(ig_graph *g, const ig_value *v, ig_value *const *args, int64_t i)
+{
+    int64_t vars[IG_MAX_VARS] = {i};
+    for (int j = 0; j < v->arg_count - IG_VIEW_INDICES; j++) {
+        const ig_value *indices = args[IG_VIEW_INDICES + j];
+        int64_t index = ig_value_element(indices, i).integer, extent = v->view.extents[j];
+        bool wraps = v->view.wraps && ig_type_is_signed(indices->type);
+        if (index < (wraps ? -extent : 0) || index >= extent)
+            ig_raise(g->arena, INGOT_INVALID_MODEL,
+                     "index %" PRId64 " is out of range for an axis of %" PRId64, index, extent);
+        vars[1 + j] = index < 0 ? index + extent : index;
+    }
+    for (int k = 0; k < v->view.guard_count; k++) {
+        if (!ig_guard_holds(v->view.guards[k], vars))
+            return ig_value_element(args[IG_VIEW_OTHERWISE], i);
+    }
+    return ig_value_element(args[IG_VIEW_SOURCE], ig_index_eval(v->view.index, vars));
+}
+
+/* Interns a map or a view, or its elements if they are few and known. */
+static ig_value *fold_or_intern(ig_graph *g, const ig_value *model, ig_value *const *args)
+{
+    bool is_known = true, is_uniform = model->kind == IG_MAP;
+    for (int i = 0; i < model->arg_count; i++) {
+        is_known &= ig_value_is_known(args[i]);
+        is_uniform &= args[i]->kind == IG_LITERAL;
+    }
+    if (model->count == 0)
+        return zeros(g, model->type, 0);
+    if (is_uniform)
+        return ig_value_literal(g, model->type, model->count, map_element(model, args, 0));
+    if (!is_known || model->count > SMALL_COUNT)
+        return intern(g, model, args);
+    uint64_t data[SMALL_COUNT];
+    for (int64_t i = 0; i < model->count; i++) {
+        ig_scalar x =
+            model->kind == IG_MAP ? map_element(model, args, i) : view_element(g, model, args, i);
+        ig_scalar_store(model->type, data, i, x);
+    }
+    return ig_value_data(g, model->type, model->count, data);
+}
+
+/* ---- Maps ---- */
+
+static bool is_number(const ig_value *v, int number)
+{
+    if (!v || v->kind != IG_LITERAL)
+        return false;
+    return ig_type_is_float(v->type) ? v->literal.real == number : v->literal.integer == number;
+}
+
+/* Identities that hold for every operand, NaNs and infinities too. */
+static ig_value *simplify_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b,
+                              ig_value *c)
+{
+    if (op == IG_OP_WHERE && (a->kind == IG_LITERAL || b == c))
+        return is_number(a, 0) ? c : b;
+    if (op == IG_OP_CAST && a->type == type)
+        return a;
+    if ((op == IG_OP_MUL || op == IG_OP_DIV || op == IG_OP_POW) && is_number(b, 1))
+        return a;
+    if (op == IG_OP_MUL && is_number(a, 1))
+        return b;
+    if (op == IG_OP_POW && is_number(b, 2))
+        return ig_value_map(g, IG_OP_MUL, type, a, a, NULL);
+    if (op == IG_OP_POW && is_number(b, 3) && !a->is_constant)
+        return ig_value_map(g, IG_OP_MUL, type, ig_value_map(g, IG_OP_MUL, type, a, a, NULL), a,
+                            NULL);
+    return NULL;
+}
+
+ig_value *ig_value_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b,
+                       ig_value *c)
+{
+    ig_value *simpler = simplify_map(g, op, type, a, b, c);
+    if (simpler)
+        return simpler;
+    ig_value model = {IG_MAP, type, a->count, .op = op, .arg_count = ig_op_arity(op)};
+    return fold_or_intern(g, &model, (ig_value *[]){a, b, c});
+}
+
+/* ---- Views ---- */
+
+ig_value *ig_value_reindex(ig_graph *g, ig_value *source, int64_t count, const ig_index *index)
+{
+    return ig_value_view(g, source, NULL, count, (ig_view){.index = index}, NULL, 0);
+}
+
+/* Drops the guards that always hold. False if one never does. */
+static bool simplify_guards(ig_graph *g, ig_view *view)
+{
+    ig_guard *kept = IG_NEW(g->arena, ig_guard, view->guard_count);
+    int count = 0;
+    for (int i = 0; i < view->guard_count; i++) {
+        ig_guard guard = ig_guard_make(g->indices, view->guards[i].index, view->guards[i].limit);
+        if (ig_guard_never(guard))
+            return false;
+        if (!ig_guard_always(guard))
+            kept[count++] = guard;
+    }
+    view->guards = kept;
+    view->guard_count = count;
+    return true;
+}
+
+ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int64_t count,
+                        ig_view view, ig_value *const *indices, int index_count)
+{
+    assert(index_count < IG_MAX_VARS);
+    if (count == 0)
+        return zeros(g, source->type, 0);
+    if (!simplify_guards(g, &view))
+        return otherwise ? otherwise : zeros(g, source->type, count);
+    if (ig_value_is_reindex(source) && !(source->flags & IG_VALUE_STORED)) {
+        const ig_index *composed = ig_index_at(g->indices, source->view.index, view.index);
+        if (composed->size <= MAX_COMPOSED_SIZE) {
+            view.index = composed;
+            source = source->args[IG_VIEW_SOURCE];
+        }
+    }
+    if (view.guard_count == 0 && index_count == 0) {
+        if (source->kind == IG_LITERAL)
+            return ig_value_literal(g, source->type, count, source->literal);
+        if (source->kind == IG_IOTA)
+            return ig_value_iota(g, source->type, count,
+                                 ig_index_at(g->indices, source->index, view.index));
+        if (count == source->count && view.index == ig_index_var(g->indices, 0, count))
+            return source;
+    }
+    ig_value *args[IG_VIEW_INDICES + IG_MAX_VARS] = {source, otherwise};
+    if (!otherwise || view.guard_count == 0)
+        args[IG_VIEW_OTHERWISE] = zeros(g, source->type, count);
+    for (int i = 0; i < index_count; i++)
+        args[IG_VIEW_INDICES + i] = indices[i];
+    view.extents = IG_COPY(g->arena, int64_t, view.extents, index_count);
+    ig_value model = {IG_VIEW, source->type, count, .arg_count = IG_VIEW_INDICES + index_count,
+                      .view = view};
+    return fold_or_intern(g, &model, args);
+}
+
+/* ---- Anchors ---- */
+
+ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth)
+{
+    if (rows == 0 || depth == 0)
+        return ig_value_literal(g, source->type, rows, ig_scalar_identity(op, source->type));
+    if (depth == 1)
+        return source;
+    ig_extents extents = {.batch = 1, .rows = rows, .columns = 1, .depth = depth, .keys = 1};
+    ig_value model = {IG_REDUCE, source->type, rows, op, .arg_count = 1, .extents = extents};
+    return intern(g, &model, &source);
+}
+
+ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents)
+{
+    int64_t count = ig_checked_mul(g->arena, extents.batch, extents.rows);
+    count = ig_checked_mul(g->arena, count, extents.columns);
+    if (count == 0 || extents.depth == 0)
+        return zeros(g, a->type, count);
+    extents.keys = 1;
+    ig_value model = {IG_CONTRACT, a->type, count, .arg_count = 2, .extents = extents};
+    return intern(g, &model, (ig_value *[]){a, b});
+}

@@ -1,0 +1,145 @@
+#include "graph/group.h"
+
+#include "base/checked.h"
+
+static void mark_checks(const ig_group *group, const ig_index *index, bool *needed)
+{
+    for (int var = IG_VAR_GATHERED; var < IG_MAX_VARS && index->vars >> var; var++) {
+        if (index->vars & IG_BIT(var))
+            ig_group_mark(group, group->checks[var], needed);
+    }
+}
+
+void ig_group_mark(const ig_group *group, int root, bool *needed)
+{
+    const ig_expr *e = &group->exprs[root];
+    if (needed[root])
+        return;
+    needed[root] = true;
+    for (int i = 0; i < e->arg_count && e->kind != IG_EXPR_REDUCE; i++)
+        ig_group_mark(group, e->args[i], needed);
+    for (int i = 0; i < e->guard_count; i++)
+        mark_checks(group, e->guards[i].index, needed);
+    if (e->index)
+        mark_checks(group, e->index, needed);
+}
+
+char *ig_group_name(ig_arena *arena, const ig_group *group)
+{
+    static const int order[] = {IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_KEY, IG_VAR_COLUMN, IG_VAR_DEPTH};
+    static const char *const kinds[] = {[IG_GROUP_ROWS] = "reduce",
+                                        [IG_GROUP_CONTRACT] = "contract",
+                                        [IG_GROUP_ATTENTION] = "attention"};
+    bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_DEPTH] == 1;
+    ig_text text = {0};
+    ig_append(arena, &text, "%s", is_map ? "map" : kinds[group->kind]);
+    char separator = '_';
+    for (size_t i = 0; i < IG_COUNT(order); i++) {
+        int var = order[i];
+        bool is_side = group->kind != IG_GROUP_ROWS && var != IG_VAR_BATCH && var != IG_VAR_KEY;
+        if (group->extents[var] > 1 || var == IG_VAR_ROW || is_side) {
+            ig_append(arena, &text, "%c%" PRId64, separator, group->extents[var]);
+            separator = 'x';
+        }
+    }
+    return text.chars;
+}
+
+static void print_expr(ig_arena *arena, ig_text *text, const ig_expr *e)
+{
+    static const char *const kinds[] = {"literal", "index",   "inside", "load",  "",
+                                        "check",   "reduce ", "dot",    "result"};
+    ig_append(arena, text, "%s %s", ingot_type_name(e->op == IG_OP_CAST ? e->target : e->type),
+              kinds[e->kind]);
+    if (e->kind == IG_EXPR_MAP || e->kind == IG_EXPR_REDUCE)
+        ig_append(arena, text, "%s", ig_op_name(e->op));
+    for (int i = 0; i < e->arg_count; i++)
+        ig_append(arena, text, " e%d", e->args[i]);
+    if (e->kind == IG_EXPR_LITERAL && ig_type_is_float(e->type))
+        ig_append(arena, text, " %.9g", e->literal.real);
+    else if (e->kind == IG_EXPR_LITERAL)
+        ig_append(arena, text, " %" PRId64, e->literal.integer);
+    else if (e->kind == IG_EXPR_CHECK)
+        ig_append(arena, text, " as v%d < %" PRId64, e->var, e->extent);
+    else if (e->kind == IG_EXPR_LOAD)
+        ig_append(arena, text, " t%d at", e->tensor);
+    if (e->index) {
+        ig_append(arena, text, " ");
+        ig_index_print(arena, text, e->index);
+    }
+    for (int i = 0; i < e->guard_count; i++) {
+        ig_append(arena, text, "%s0 <= ", i ? " and " : " if ");
+        ig_index_print(arena, text, e->guards[i].index);
+        ig_append(arena, text, " < %" PRId64, e->guards[i].limit);
+    }
+}
+
+void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
+{
+    static const char *const vars[] = {"batch", "row", "column", "depth", "key"};
+    ig_append(arena, text, "%s\n", ig_group_name(arena, group));
+    for (int var = 0; var < IG_VAR_GATHERED; var++) {
+        if (group->extents[var] > 1)
+            ig_append(arena, text, "  v%d: %s < %" PRId64 "\n", var, vars[var],
+                      group->extents[var]);
+    }
+    for (int t = 0; t < group->tensor_count; t++)
+        ig_append(arena, text, "  t%d: %s[%" PRId64 "]\n", t,
+                  ingot_type_name(group->tensors[t].type), group->tensors[t].count);
+    for (int i = 0; i < group->expr_count; i++) {
+        ig_append(arena, text, "  e%d = ", i);
+        print_expr(arena, text, &group->exprs[i]);
+        ig_append(arena, text, "\n");
+    }
+    if (group->kind != IG_GROUP_ROWS)
+        ig_append(arena, text, "  a = e%d, b = e%d\n", group->a, group->b);
+    if (group->kind == IG_GROUP_ATTENTION)
+        ig_append(arena, text, "  score = e%d, values = e%d\n", group->score, group->values);
+    for (int i = 0; i < group->store_count; i++) {
+        const ig_store *store = &group->stores[i];
+        ig_append(arena, text, "  store e%d in t%d at ", store->expr, store->tensor);
+        ig_index_print(arena, text, store->index);
+        ig_append(arena, text, "\n");
+    }
+}
+
+/* How often an expression over these variables is evaluated, if nothing is repeated. */
+static double domain(const ig_group *group, uint64_t vars)
+{
+    double count = 1;
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        count *= vars & IG_BIT(var) ? (double)group->extents[var] : 1;
+    return count;
+}
+
+uint64_t ig_group_bytes(const ig_group *group)
+{
+    uint64_t bytes = 0;
+    for (int t = 0; t < group->tensor_count; t++) {
+        const ig_group_tensor *tensor = &group->tensors[t];
+        double touched = tensor->is_written ? (double)tensor->count : 0;
+        for (int i = 0; i < group->expr_count; i++) {
+            if (group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].tensor == t)
+                touched += domain(group, group->exprs[i].vars);
+        }
+        int64_t count = touched < (double)tensor->count ? (int64_t)touched : tensor->count;
+        bytes += (uint64_t)count * ingot_type_size(tensor->type);
+    }
+    return bytes;
+}
+
+uint64_t ig_group_flops(const ig_group *group)
+{
+    const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_ROW) | IG_BIT(IG_VAR_KEY);
+    double depth = (double)group->extents[IG_VAR_DEPTH], flops = 0;
+    double columns = (double)group->extents[IG_VAR_COLUMN];
+    if (group->kind != IG_GROUP_ROWS)
+        flops = 2 * domain(group, rows) *
+                (group->kind == IG_GROUP_CONTRACT ? depth * columns : depth + columns);
+    for (int i = 0; i < group->expr_count && group->kind == IG_GROUP_ROWS; i++) {
+        const ig_expr *e = &group->exprs[i];
+        if (e->kind == IG_EXPR_MAP || e->kind == IG_EXPR_REDUCE)
+            flops += domain(group, e->kind == IG_EXPR_MAP ? e->vars : rows | IG_BIT(IG_VAR_DEPTH));
+    }
+    return flops < 0x1p63 ? (uint64_t)flops : IG_BIT(63);
+}

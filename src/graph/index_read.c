@@ -1,0 +1,107 @@
+/* Questions about index expressions that need no pool. */
+#include "base/checked.h"
+#include "graph/index.h"
+
+static int64_t eval_atom(const ig_atom *atom, const int64_t *vars)
+{
+    if (atom->kind == IG_ATOM_VAR)
+        return vars[atom->var];
+    int64_t of = ig_index_eval(atom->of, vars);
+    return atom->kind == IG_ATOM_DIV ? of / atom->n : atom->kind == IG_ATOM_MOD ? of % atom->n : of;
+}
+
+int64_t ig_index_eval(const ig_index *a, const int64_t *vars)
+{
+    uint64_t total = (uint64_t)a->offset; /* garbage under a failed guard may wrap */
+    for (int i = 0; i < a->count; i++)
+        total += (uint64_t)a->terms[i].scale * (uint64_t)eval_atom(a->terms[i].atom, vars);
+    return (int64_t)total;
+}
+
+bool ig_guard_holds(ig_guard guard, const int64_t *vars)
+{
+    int64_t index = ig_index_eval(guard.index, vars);
+    return index >= 0 && index < guard.limit;
+}
+
+/* Whether all the lanes always lie between the same two multiples of n. */
+static bool share_block(ig_lanes lanes, int64_t n, int64_t width)
+{
+    int64_t block = ig_gcd(lanes.modulus, n);
+    int64_t last = ig_floor_mod(lanes.residue, block) + lanes.stride * (width - 1);
+    return lanes.is_linear && last >= 0 && last < block;
+}
+
+static ig_lanes atom_lanes(const ig_atom *atom, int var, int64_t width)
+{
+    const ig_lanes uniform = {.is_linear = true, .modulus = 1};
+    if (!(atom->vars & IG_BIT(var)))
+        return uniform;
+    if (atom->kind == IG_ATOM_VAR)
+        return (ig_lanes){.is_linear = true, .stride = 1, .modulus = width};
+    ig_lanes of = ig_index_lanes(atom->of, var, width);
+    if (atom->kind == IG_ATOM_WITHIN || !of.is_linear)
+        return of;
+    bool is_div = atom->kind == IG_ATOM_DIV;
+    if (of.stride % atom->n == 0)
+        return (ig_lanes){
+            .is_linear = true, .stride = is_div ? of.stride / atom->n : 0, .modulus = 1};
+    if (!share_block(of, atom->n, width))
+        return (ig_lanes){0};
+    if (is_div)
+        return uniform;
+    of.modulus = ig_gcd(of.modulus, atom->n);
+    of.residue = ig_floor_mod(of.residue, of.modulus);
+    return of;
+}
+
+ig_lanes ig_index_lanes(const ig_index *a, int var, int64_t width)
+{
+    ig_lanes total = {.is_linear = true, .residue = a->offset};
+    for (int i = 0; i < a->count; i++) {
+        ig_lanes lanes = atom_lanes(a->terms[i].atom, var, width);
+        if (!lanes.is_linear)
+            return lanes;
+        total.stride += a->terms[i].scale * lanes.stride;
+        total.residue += a->terms[i].scale * lanes.residue;
+        total.modulus = ig_gcd(total.modulus, a->terms[i].scale * lanes.modulus);
+    }
+    if (total.modulus != 0)
+        total.residue = ig_floor_mod(total.residue, total.modulus);
+    return total;
+}
+
+bool ig_guard_is_uniform(ig_guard guard, int var, int64_t width)
+{
+    return share_block(ig_index_lanes(guard.index, var, width), guard.limit, width);
+}
+
+bool ig_index_is_vector(const ig_index *a, int var, int64_t width, int64_t alignment)
+{
+    ig_lanes lanes = ig_index_lanes(a, var, width);
+    return lanes.is_linear && (width == 1 || lanes.stride == 1) && lanes.modulus % alignment == 0 &&
+           lanes.residue % alignment == 0;
+}
+
+void ig_index_print(ig_arena *arena, ig_text *text, const ig_index *a)
+{
+    static const char *const operators[] = {
+        [IG_ATOM_DIV] = "/", [IG_ATOM_MOD] = "%", [IG_ATOM_WITHIN] = "within"};
+    for (int i = 0; i < a->count; i++) {
+        const ig_atom *atom = a->terms[i].atom;
+        ig_append(arena, text, "%s", i ? " + " : "");
+        if (a->terms[i].scale != 1)
+            ig_append(arena, text, "%" PRId64 "*", a->terms[i].scale);
+        if (atom->kind == IG_ATOM_VAR) {
+            ig_append(arena, text, "v%d", atom->var);
+            continue;
+        }
+        bool is_sum = atom->of->count > 1 || atom->of->offset != 0;
+        ig_append(arena, text, "(%s", is_sum ? "(" : "");
+        ig_index_print(arena, text, atom->of);
+        ig_append(arena, text, "%s %s %" PRId64 ")", is_sum ? ")" : "", operators[atom->kind],
+                  atom->n);
+    }
+    if (a->offset != 0 || a->count == 0)
+        ig_append(arena, text, "%s%" PRId64, a->count ? " + " : "", a->offset);
+}

@@ -1,0 +1,16 @@
+#include "graph/limits.h"
+
+void ig_limits_restrict_to_phone(ig_limits *limits)
+{
+    *limits = (ig_limits){
+        .cores = limits->cores,
+        .panel_columns = limits->panel_columns,
+        .panel_depth = limits->panel_depth,
+        .max_buffer_bytes = 1U << 30,
+        .max_binding_bytes = 128U << 20,
+        .max_bindings = 4,
+        .max_invocations = 128,
+        .max_shared_bytes = 16U << 10,
+        .max_groups = 65535,
+    };
+}

@@ -1,0 +1,144 @@
+/* Making tensors, and element-wise operations. */
+#include <assert.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "graph/tensor_order.h"
+
+int64_t ig_shape_count(ig_graph *g, int rank, const int64_t *shape)
+{
+    /* Zeros are left out of the product, so that any subset of the extents can be multiplied. */
+    int64_t count = 1;
+    bool is_empty = false;
+    for (int axis = 0; axis < rank; axis++) {
+        if (shape[axis] < 0)
+            ig_raise(g->arena, INGOT_INVALID_MODEL, "shape %s has a negative extent",
+                     ig_format_shape(g->arena, rank, shape));
+        is_empty |= shape[axis] == 0;
+        count = ig_checked_mul(g->arena, count, ig_max(shape[axis], 1));
+    }
+    return is_empty ? 0 : count;
+}
+
+void ig_shape_broadcast(ig_graph *g, int *rank, int64_t *shape, const ig_tensor *t)
+{
+    int64_t wider[IG_MAX_AXES];
+    int wider_rank = (int)ig_max(*rank, t->rank);
+    for (int back = 1; back <= wider_rank; back++) {
+        int64_t mine = back <= *rank ? shape[*rank - back] : 1;
+        int64_t theirs = back <= t->rank ? t->shape[t->rank - back] : 1;
+        if (mine != theirs && mine != 1 && theirs != 1)
+            ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s do not broadcast together",
+                     ig_format_shape(g->arena, *rank, shape),
+                     ig_format_shape(g->arena, t->rank, t->shape));
+        wider[wider_rank - back] = mine == 1 ? theirs : mine;
+    }
+    memcpy(shape, wider, (size_t)wider_rank * sizeof *wider);
+    *rank = wider_rank;
+}
+
+const ig_tensor *ig_wrap(ig_graph *g, ig_value *value, int rank, const int64_t *shape,
+                         const uint8_t *order)
+{
+    ig_check_rank(g, rank);
+    assert(value->count == ig_shape_count(g, rank, shape));
+    uint8_t *own_order = IG_NEW(g->arena, uint8_t, rank);
+    for (int i = 0; i < rank; i++)
+        own_order[i] = order ? order[i] : (uint8_t)i;
+    ig_tensor t = {
+        value, value->type, rank, value->count, IG_COPY(g->arena, int64_t, shape, rank), own_order};
+    return IG_COPY(g->arena, ig_tensor, &t, 1);
+}
+
+ig_value *ig_flatten(ig_graph *g, const ig_tensor *t, const uint8_t *order)
+{
+    return ig_order_arrange(g, t, t->rank, t->shape, order);
+}
+
+const ig_tensor *ig_constant(ig_graph *g, ingot_type type, int rank, const int64_t *shape,
+                             const void *data)
+{
+    return ig_wrap(g, ig_value_data(g, type, ig_shape_count(g, rank, shape), data), rank, shape,
+                   NULL);
+}
+
+const ig_tensor *ig_literal(ig_graph *g, ingot_type type, ig_scalar x)
+{
+    return ig_wrap(g, ig_value_literal(g, type, 1, x), 0, NULL, NULL);
+}
+
+const ig_tensor *ig_number(ig_graph *g, ingot_type type, double x)
+{
+    ingot_type held = ig_type_is_float(type) ? ig_compute_type(type) : type;
+    return ig_literal(g, type, ig_scalar_cast(INGOT_FLOAT64, held, (ig_scalar){.real = x}));
+}
+
+const ig_tensor *ig_iota(ig_graph *g, ingot_type type, int64_t count)
+{
+    const ig_index *position = ig_index_var(g->indices, 0, ig_shape_count(g, 1, &count));
+    return ig_wrap(g, ig_value_iota(g, type, count, position), 1, &count, NULL);
+}
+
+static const ig_tensor *map(ig_graph *g, ig_op op, ingot_type type,
+                            const ig_tensor *const *operands)
+{
+    int arity = ig_op_arity(op), rank = 0;
+    int64_t shape[IG_MAX_AXES];
+    for (int i = 0; i < arity; i++)
+        ig_shape_broadcast(g, &rank, shape, operands[i]);
+    uint8_t order[IG_MAX_AXES];
+    ig_order_follow(operands, (size_t)arity, rank, order);
+    ig_value *args[3] = {0};
+    for (int i = 0; i < arity; i++)
+        args[i] = ig_order_arrange(g, operands[i], rank, shape, order);
+    return ig_wrap(g, ig_value_map(g, op, type, args[0], args[1], args[2]), rank, shape, order);
+}
+
+static ingot_type result_type(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
+{
+    if (a->type != b->type)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "the operands' types differ: %s and %s",
+                 ingot_type_name(a->type), ingot_type_name(b->type));
+    if (!ig_op_accepts(op, a->type))
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "%s is not defined on %s", ig_op_name(op),
+                 ingot_type_name(a->type));
+    return ig_op_gives_bool(op) ? INGOT_BOOL : a->type;
+}
+
+const ig_tensor *ig_unary(ig_graph *g, ig_op op, const ig_tensor *a)
+{
+    assert(ig_op_arity(op) == 1 && op != IG_OP_CAST);
+    return map(g, op, result_type(g, op, a, a), &a);
+}
+
+const ig_tensor *ig_binary(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
+{
+    assert(ig_op_arity(op) == 2);
+    return map(g, op, result_type(g, op, a, b), (const ig_tensor *[]){a, b});
+}
+
+const ig_tensor *ig_binary_number(ig_graph *g, ig_op op, const ig_tensor *a, double b)
+{
+    return ig_binary(g, op, a, ig_number(g, a->type, b));
+}
+
+const ig_tensor *ig_where(ig_graph *g, const ig_tensor *condition, const ig_tensor *a,
+                          const ig_tensor *b)
+{
+    if (condition->type != INGOT_BOOL)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "the condition is %s, not bool",
+                 ingot_type_name(condition->type));
+    return map(g, IG_OP_WHERE, result_type(g, IG_OP_WHERE, a, b),
+               (const ig_tensor *[]){condition, a, b});
+}
+
+const ig_tensor *ig_cast(ig_graph *g, const ig_tensor *a, ingot_type type)
+{
+    return map(g, IG_OP_CAST, type, &a);
+}
+
+const ig_tensor *ig_full_precision(const ig_tensor *t)
+{
+    t->value->flags |= IG_VALUE_FULL_PRECISION;
+    return t;
+}

@@ -1,0 +1,193 @@
+/* Reductions and products. Each reads its operand in the order that it has in memory. */
+#include <assert.h>
+
+#include "base/checked.h"
+#include "graph/tensor_order.h"
+
+/* Axes picked from a tensor, in the order of the picking. */
+typedef struct axis_list {
+    uint8_t axes[IG_MAX_AXES];
+    int count;
+} axis_list;
+
+/* Appends the axes in `mask` as they lie in `t`, renumbered by `shift`. Returns their product. */
+static int64_t pick(axis_list *list, const ig_tensor *t, uint64_t mask, int shift)
+{
+    int64_t product = 1;
+    for (int i = 0; i < t->rank; i++) {
+        if (mask & IG_BIT(t->order[i])) {
+            list->axes[list->count++] = (uint8_t)(t->order[i] + shift);
+            product *= t->shape[t->order[i]];
+        }
+    }
+    return product;
+}
+
+static uint64_t axis_range(int first, int count)
+{
+    return (IG_BIT(count) - 1) << first;
+}
+
+const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes, bool keep_axes)
+{
+    if (!ig_op_accepts(op, t->type))
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "%s is not defined on %s", ig_op_name(op),
+                 ingot_type_name(t->type));
+    axis_list read = {0};
+    int64_t rows = pick(&read, t, ~axes, 0), depth = pick(&read, t, axes, 0);
+    ig_value *value = ig_value_reduce(g, op, ig_flatten(g, t, read.axes), rows, depth);
+
+    int64_t shape[IG_MAX_AXES];
+    int places[IG_MAX_AXES], rank = 0;
+    for (int axis = 0; axis < t->rank; axis++) {
+        bool is_reduced = axes & IG_BIT(axis);
+        if (is_reduced && !keep_axes)
+            continue;
+        for (places[rank] = 0; t->order[places[rank]] != axis;)
+            places[rank]++;
+        shape[rank++] = is_reduced ? 1 : t->shape[axis];
+    }
+    uint8_t order[IG_MAX_AXES];
+    ig_order_sort(rank, places, order);
+    return ig_wrap(g, value, rank, shape, order);
+}
+
+/* The products that matrix kernels do not take: integers and float64. */
+static ig_value *sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
+{
+    const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.rows, 1, e.depth}, NULL);
+    const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.columns, e.depth}, NULL);
+    const ig_tensor *products = ig_binary(g, IG_OP_MUL, left, right);
+    return ig_flatten(g, ig_reduce(g, IG_OP_ADD, products, IG_BIT(3), false), NULL);
+}
+
+static void check_contraction(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
+                              int depth_axes)
+{
+    bool fits = true;
+    for (int axis = 0; axis < batch_axes; axis++)
+        fits &= a->shape[axis] == b->shape[axis];
+    for (int back = 1; back <= depth_axes; back++)
+        fits &= a->shape[a->rank - back] == b->shape[b->rank - back];
+    if (!fits)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
+                 ig_format_shape(g->arena, a->rank, a->shape),
+                 ig_format_shape(g->arena, b->rank, b->shape));
+    if (a->type != b->type)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "the operands' types differ: %s and %s",
+                 ingot_type_name(a->type), ingot_type_name(b->type));
+}
+
+const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
+                             int depth_axes)
+{
+    int row_axes = a->rank - batch_axes - depth_axes;
+    int column_axes = b->rank - batch_axes - depth_axes, rank = batch_axes + row_axes + column_axes;
+    assert(row_axes >= 0 && column_axes >= 0);
+    ig_check_rank(g, rank);
+    check_contraction(g, a, b, batch_axes, depth_axes);
+    uint64_t batch = axis_range(0, batch_axes), rows = axis_range(batch_axes, row_axes);
+    uint64_t columns = axis_range(batch_axes, column_axes);
+    uint64_t depth = axis_range(a->rank - depth_axes, depth_axes);
+
+    axis_list left = {0};
+    ig_extents extents = {.batch = pick(&left, a, batch, 0)};
+    axis_list right = left;
+    extents.rows = pick(&left, a, rows, 0);
+    axis_list result = left;
+    extents.columns = pick(&right, b, columns, 0);
+    pick(&result, b, columns, row_axes);
+    extents.depth = pick(&left, a, depth, 0);
+    pick(&right, a, depth, b->rank - a->rank);
+
+    int64_t shape[IG_MAX_AXES];
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = axis < batch_axes + row_axes ? a->shape[axis] : b->shape[axis - row_axes];
+    ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
+    ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
+                          ? ig_value_contract(g, x, y, extents)
+                          : sum_products(g, x, y, extents);
+    return ig_wrap(g, value, rank, shape, result.axes);
+}
+
+/* `t` with leading axes of 1 up to `rank`, and a vector as a row or a column. */
+static const ig_tensor *as_matrices(ig_graph *g, const ig_tensor *t, int rank, bool is_right)
+{
+    int64_t shape[IG_MAX_AXES];
+    int end = rank - (t->rank == 1 && is_right);
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = axis < end - t->rank || axis >= end ? 1 : t->shape[axis - (end - t->rank)];
+    return ig_reshape(g, t, rank, shape);
+}
+
+/* The axes listed, in that order. Those left out must have extent 1. */
+static const ig_tensor *select_axes(ig_graph *g, const ig_tensor *t, const axis_list *list)
+{
+    int permutation[IG_MAX_AXES], count = 0;
+    uint64_t listed = 0;
+    for (; count < list->count; count++)
+        listed |= IG_BIT(permutation[count] = list->axes[count]);
+    for (int axis = 0; axis < t->rank; axis++) {
+        if (!(listed & IG_BIT(axis)))
+            permutation[count++] = axis;
+    }
+    const ig_tensor *moved = ig_transpose(g, t, permutation);
+    return ig_reshape(g, moved, list->count, moved->shape);
+}
+
+static void append_axes(axis_list *list, uint64_t mask)
+{
+    for (int axis = 0; mask >> axis; axis++) {
+        if (mask & IG_BIT(axis))
+            list->axes[list->count++] = (uint8_t)axis;
+    }
+}
+
+/* A batch axis that only one operand has becomes more of its rows or columns, so that a layer's
+ * weights are read once for the whole batch. */
+const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    int rank = (int)ig_max(ig_max(a->rank, b->rank), 2);
+    const ig_tensor *x = as_matrices(g, a, rank, false), *y = as_matrices(g, b, rank, true);
+    uint64_t batch = 0, rows = IG_BIT(rank - 2), columns = IG_BIT(rank - 1);
+    bool fits = a->rank > 0 && b->rank > 0 && x->shape[rank - 1] == y->shape[rank - 2];
+    for (int axis = 0; axis < rank - 2; axis++) {
+        *(y->shape[axis] == 1 ? &rows : x->shape[axis] == 1 ? &columns : &batch) |= IG_BIT(axis);
+        fits &= !(batch & IG_BIT(axis)) || x->shape[axis] == y->shape[axis];
+    }
+    if (!fits)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
+                 ig_format_shape(g->arena, a->rank, a->shape),
+                 ig_format_shape(g->arena, b->rank, b->shape));
+
+    axis_list left = {0}, right, made;
+    append_axes(&left, batch);
+    int batch_axes = left.count;
+    right = left;
+    append_axes(&left, rows);
+    made = left;
+    append_axes(&made, columns);
+    append_axes(&right, columns);
+    append_axes(&left, IG_BIT(rank - 1));
+    append_axes(&right, IG_BIT(rank - 2));
+    const ig_tensor *product =
+        ig_contract(g, select_axes(g, x, &left), select_axes(g, y, &right), batch_axes, 1);
+
+    axis_list wanted = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        if ((axis == rank - 2 && a->rank == 1) || (axis == rank - 1 && b->rank == 1))
+            continue;
+        uint8_t at = 0;
+        while (made.axes[at] != axis)
+            at++;
+        wanted.axes[wanted.count++] = at;
+    }
+    return select_axes(g, product, &wanted);
+}
+
+const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes)
+{
+    const ig_tensor *shifted = ig_binary(g, IG_OP_SUB, t, ig_reduce(g, IG_OP_MAX, t, axes, true));
+    const ig_tensor *weights = ig_unary(g, IG_OP_EXP, shifted);
+    return ig_binary(g, IG_OP_DIV, weights, ig_reduce(g, IG_OP_ADD, weights, axes, true));
+}

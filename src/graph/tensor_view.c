@@ -1,0 +1,280 @@
+/* Views: tensors that rearrange, repeat, select or surround the elements of others. */
+#include <assert.h>
+
+#include "base/checked.h"
+#include "graph/tensor_order.h"
+
+/* For each axis, its place in memory: 0 is the outermost. */
+static void find_places(const ig_tensor *t, int *places)
+{
+    for (int i = 0; i < t->rank; i++)
+        places[t->order[i]] = i;
+}
+
+static const ig_tensor *empty(ig_graph *g, ingot_type type, int rank, const int64_t *shape)
+{
+    return ig_wrap(g, ig_value_literal(g, type, 0, (ig_scalar){0}), rank, shape, NULL);
+}
+
+/* The two shapes fall into runs of axes with equal products. Each run keeps the place of its last
+ * axis, so nothing moves unless axes that are apart in memory are merged. */
+const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int64_t *shape)
+{
+    ig_check_rank(g, rank);
+    if (ig_shape_count(g, rank, shape) != t->count)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "shape %s cannot be reshaped to %s",
+                 ig_format_shape(g->arena, t->rank, t->shape),
+                 ig_format_shape(g->arena, rank, shape));
+    if (t->count == 0)
+        return empty(g, t->type, rank, shape);
+    int old_places[IG_MAX_AXES], new_places[IG_MAX_AXES] = {0};
+    find_places(t, old_places);
+    for (int from = 0, to = 0, place = 0; from < t->rank || to < rank;) {
+        int first_from = from, first_to = to;
+        int64_t had = 1, has = 1;
+        while ((had != has || had == 1) && (from < t->rank || to < rank)) {
+            if (from < t->rank && (had <= has || to == rank)) {
+                place = t->shape[from] > 1 ? old_places[from] : place;
+                had *= t->shape[from++];
+            } else {
+                has *= shape[to++];
+            }
+        }
+        for (int axis = first_from; axis < from; axis++)
+            old_places[axis] = place;
+        for (int axis = first_to; axis < to; axis++)
+            new_places[axis] = place;
+    }
+    uint8_t old_order[IG_MAX_AXES], new_order[IG_MAX_AXES];
+    ig_order_sort(t->rank, old_places, old_order);
+    ig_order_sort(rank, new_places, new_order);
+    return ig_wrap(g, ig_flatten(g, t, old_order), rank, shape, new_order);
+}
+
+const ig_tensor *ig_transpose(ig_graph *g, const ig_tensor *t, const int *permutation)
+{
+    int places[IG_MAX_AXES];
+    int64_t shape[IG_MAX_AXES];
+    uint8_t order[IG_MAX_AXES];
+    find_places(t, places);
+    for (int axis = 0; axis < t->rank; axis++) {
+        shape[axis] = t->shape[permutation[axis]];
+        order[places[permutation[axis]]] = (uint8_t)axis;
+    }
+    return ig_wrap(g, t->value, t->rank, shape, order);
+}
+
+const ig_tensor *ig_broadcast(ig_graph *g, const ig_tensor *t, int rank, const int64_t *shape)
+{
+    uint8_t order[IG_MAX_AXES] = {0};
+    ig_check_rank(g, rank);
+    if (t->rank <= rank)
+        ig_order_follow(&t, 1, rank, order);
+    return ig_wrap(g, ig_order_arrange(g, t, rank, shape, order), rank, shape, order);
+}
+
+/* Each axis of the result takes the place of the innermost source axis that it moves along. */
+static void choose_order(const ig_tensor *t, const ig_reindexing *how, uint8_t *order)
+{
+    int places[IG_MAX_AXES];
+    for (int axis = 0; axis < how->rank; axis++) {
+        places[axis] = axis > 0 ? places[axis - 1] : 0;
+        for (int i = 0; i < t->rank; i++) {
+            const ig_index *index = how->coordinates[t->order[i]].index;
+            if (index && (index->vars & IG_BIT(axis)))
+                places[axis] = i;
+        }
+    }
+    /* A gathered coordinate tells nothing: leave the axes that only it moves along in sequence. */
+    for (int axis = 0; axis < t->rank; axis++) {
+        const ig_tensor *gathered = how->coordinates[axis].gathered;
+        int place = 0;
+        while (t->order[place] != axis)
+            place++;
+        for (int own = 0; gathered && own < gathered->rank; own++) {
+            int result_axis = own + how->rank - gathered->rank;
+            bool is_free = result_axis >= 0 && gathered->shape[own] > 1;
+            for (int other = 0; is_free && other < t->rank; other++) {
+                const ig_index *index = how->coordinates[other].index;
+                is_free = !index || !(index->vars & IG_BIT(result_axis));
+            }
+            if (is_free)
+                places[result_axis] = place;
+        }
+    }
+    ig_order_sort(how->rank, places, order);
+}
+
+static void check_same_type(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    if (a->type != b->type)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "the operands' types differ: %s and %s",
+                 ingot_type_name(a->type), ingot_type_name(b->type));
+}
+
+static void check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent)
+{
+    if (!ig_type_is_integer(indices->type))
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "indices must be integers, not %s",
+                 ingot_type_name(indices->type));
+    if (extent == 0)
+        ig_raise(g->arena, INGOT_INVALID_INPUT, "an index is out of range for an empty axis");
+}
+
+/* Gathered indices as an expression, if they are one and are all in range; else null. */
+static const ig_index *foresee(ig_graph *g, const ig_value *indices, int64_t extent, bool wraps)
+{
+    const ig_index *index = NULL;
+    if (indices->kind == IG_IOTA && ingot_type_size(indices->type) >= sizeof(int32_t))
+        index = indices->index;
+    if (indices->kind == IG_LITERAL) {
+        int64_t x = ig_clamp(indices->literal.integer, -extent - 1, extent);
+        bool counts_back = x < 0 && wraps && ig_type_is_signed(indices->type);
+        index = ig_index_const(g->indices, counts_back ? x + extent : x);
+    }
+    return index && ig_guard_always((ig_guard){index, extent}) ? index : NULL;
+}
+
+static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const ig_reindexing *how,
+                                         const uint8_t *order)
+{
+    ig_index_pool *pool = g->indices;
+    int64_t count = ig_shape_count(g, how->rank, how->shape), extents[IG_MAX_AXES];
+    if (count == 0)
+        return empty(g, t->type, how->rank, how->shape);
+    const ig_index *own[IG_MAX_AXES], *source[IG_MAX_AXES];
+    ig_order_coordinates(g, how->rank, how->shape, order, own);
+
+    ig_value *indices[IG_MAX_AXES], *fill = NULL;
+    int index_count = 0, guard_count = 0;
+    ig_guard *guards = IG_NEW(g->arena, ig_guard, how->guard_count + t->rank);
+    for (int i = 0; i < how->guard_count; i++) {
+        const ig_index *index = ig_index_substitute(pool, how->guards[i].index, own, how->rank);
+        guards[guard_count++] = (ig_guard){index, how->guards[i].limit};
+    }
+    for (int axis = 0; axis < t->rank; axis++) {
+        ig_coordinate from = how->coordinates[axis];
+        if (from.gathered) {
+            check_gather(g, from.gathered, t->shape[axis]);
+            indices[index_count] = ig_order_arrange(g, from.gathered, how->rank, how->shape, order);
+            source[axis] = foresee(g, indices[index_count], t->shape[axis], how->wraps);
+            if (!source[axis]) {
+                extents[index_count++] = t->shape[axis];
+                source[axis] = ig_index_var(pool, index_count, t->shape[axis]);
+            }
+        } else {
+            const ig_index *index = ig_index_substitute(pool, from.index, own, how->rank);
+            guards[guard_count++] = (ig_guard){index, t->shape[axis]};
+            source[axis] = ig_index_within(pool, index, t->shape[axis]);
+        }
+    }
+    if (how->fill) {
+        check_same_type(g, t, how->fill);
+        fill = ig_order_arrange(g, how->fill, how->rank, how->shape, order);
+    }
+    ig_view view = {ig_order_position(g, t, source), guards, guard_count, extents, how->wraps};
+    return ig_wrap(g, ig_value_view(g, t->value, fill, count, view, indices, index_count),
+                   how->rank, how->shape, order);
+}
+
+const ig_tensor *ig_reindex(ig_graph *g, const ig_tensor *t, const ig_reindexing *how)
+{
+    uint8_t order[IG_MAX_AXES];
+    ig_check_rank(g, how->rank);
+    choose_order(t, how, order);
+    return reindex_in_order(g, t, how, order);
+}
+
+/* A view of the same rank as `t`, being described axis by axis. It starts as the identity. */
+typedef struct frame {
+    int64_t shape[IG_MAX_AXES];
+    ig_coordinate coordinates[IG_MAX_AXES];
+} frame;
+
+static void set_axis(ig_graph *g, frame *f, int axis, int64_t start, int64_t step, int64_t count)
+{
+    const ig_index *own = ig_index_var(g->indices, axis, count);
+    f->shape[axis] = count;
+    f->coordinates[axis] = (ig_coordinate){
+        .index = ig_index_affine(g->indices, own, count > 1 ? step : 1, count > 0 ? start : 0)};
+}
+
+static void start_frame(ig_graph *g, frame *f, const ig_tensor *t)
+{
+    for (int axis = 0; axis < t->rank; axis++)
+        set_axis(g, f, axis, 0, 1, t->shape[axis]);
+}
+
+static const ig_tensor *apply_frame(ig_graph *g, const frame *f, const ig_tensor *t,
+                                    const ig_tensor *fill, const uint8_t *order)
+{
+    ig_reindexing how = {t->rank, f->shape, f->coordinates, .fill = fill};
+    return reindex_in_order(g, t, &how, order);
+}
+
+const ig_tensor *ig_slice(ig_graph *g, const ig_tensor *t, int axis, int64_t start, int64_t step,
+                          int64_t count)
+{
+    if (start == 0 && step == 1 && count == t->shape[axis])
+        return t;
+    frame f;
+    start_frame(g, &f, t);
+    set_axis(g, &f, axis, start, step, count);
+    return apply_frame(g, &f, t, NULL, t->order);
+}
+
+const ig_tensor *ig_pad(ig_graph *g, const ig_tensor *t, const int64_t *before,
+                        const int64_t *after, const ig_tensor *fill)
+{
+    frame f;
+    for (int axis = 0; axis < t->rank; axis++) {
+        int64_t padded = ig_checked_add(g->arena, t->shape[axis], before[axis]);
+        set_axis(g, &f, axis, ig_checked_mul(g->arena, before[axis], -1), 1,
+                 ig_checked_add(g->arena, padded, after[axis]));
+    }
+    return apply_frame(g, &f, t, fill, t->order);
+}
+
+/* A few parts make a chain of views, each the fill of the next. Many make a tree of such chains,
+ * so that an element is never tested against all of them. */
+static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *parts, size_t count,
+                                        int axis, const uint8_t *order)
+{
+    enum { CHAIN = 8 };
+    const ig_tensor *links[CHAIN], *result = NULL;
+    size_t link_count = 0, per_link = (count + CHAIN - 1) / CHAIN;
+    int64_t total = 0, start = 0;
+    if (count == 1)
+        return parts[0];
+    for (size_t i = 0; i < count; i += per_link) {
+        size_t taken = count - i < per_link ? count - i : per_link;
+        links[link_count] = concat_in_order(g, parts + i, taken, axis, order);
+        total = ig_checked_add(g->arena, total, links[link_count++]->shape[axis]);
+    }
+    frame f;
+    start_frame(g, &f, parts[0]);
+    for (size_t i = 0; i < link_count; start += links[i++]->shape[axis]) {
+        set_axis(g, &f, axis, -start, 1, total);
+        result = apply_frame(g, &f, links[i], result, order);
+    }
+    return result;
+}
+
+const ig_tensor *ig_concat(ig_graph *g, const ig_tensor *const *parts, size_t count, int axis)
+{
+    assert(count > 0);
+    const ig_tensor *first = parts[0];
+    for (size_t i = 1; i < count; i++) {
+        bool fits = parts[i]->rank == first->rank;
+        for (int other = 0; fits && other < first->rank; other++)
+            fits = other == axis || parts[i]->shape[other] == first->shape[other];
+        if (!fits)
+            ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be joined on axis %d",
+                     ig_format_shape(g->arena, first->rank, first->shape),
+                     ig_format_shape(g->arena, parts[i]->rank, parts[i]->shape), axis);
+        check_same_type(g, first, parts[i]);
+    }
+    uint8_t order[IG_MAX_AXES];
+    ig_order_follow(parts, count, first->rank, order);
+    return concat_in_order(g, parts, count, axis, order);
+}
