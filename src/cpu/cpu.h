@@ -10,6 +10,8 @@ typedef struct ig_cpu_routine ig_cpu_routine;
 
 /* For this processor, with `threads` threads. */
 ig_limits ig_cpu_limits(size_t threads);
+/* The vector instructions that routines use on it, such as "AVX2". */
+const char *ig_cpu_instruction_set(void);
 
 /* The group must outlive the routine. Several threads may run one routine at once. */
 const ig_cpu_routine *ig_cpu_prepare(ig_arena *arena, const ig_group *group, size_t threads);

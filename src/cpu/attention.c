@@ -1,0 +1,129 @@
+/* Attention with an online softmax. A task takes some rows through all the keys, a block at a
+ * time, and scales down what it has summed so far whenever a row meets a larger score. */
+#include <math.h>
+#include <string.h>
+
+#include "cpu/product.h"
+
+enum { MOST_ROWS = 128, MOST_KEYS = 256, MOST_RESULTS = 32 << 10 };
+
+typedef struct softmax_row {
+    float top;   /* the largest score so far */
+    float total; /* of exp(score - top) */
+    float block_top;
+} softmax_row;
+
+typedef struct attention {
+    const ig_group *group;
+    const ig_isa *isa;
+    ig_product dots, weighted_sum;
+    ig_matrix_sweep scores, epilogue;
+    size_t rows_offset;
+    ig_operation multiply, divide;
+} attention;
+
+static void scale_row(const ig_operation *operation, ig_tile row, float factor, int64_t columns)
+{
+    const ig_tile args[2] = {row, {.data = (char *)&factor}};
+    ig_tile_map(operation, row, args, (ig_area){1, columns});
+}
+
+/* Turns a block of scores into weights, relative to the largest score that each row has had. */
+static void weigh_keys(const attention *plan, const ig_frame *frame, const ig_range *ranges)
+{
+    softmax_row *rows = (softmax_row *)(frame->locals + plan->rows_offset);
+    ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
+    ig_tile sums = ig_matrix_tile(&plan->weighted_sum.c, frame);
+    ig_area area = {ranges[IG_VAR_ROW].count, ranges[IG_VAR_KEY].count};
+    plan->isa->fold_max(&(ig_tile){(char *)&rows->block_top, .pitch = sizeof *rows}, &scores, area);
+    for (int64_t i = 0; i < area.lines; i++) {
+        softmax_row *row = &rows[i];
+        if (ranges[IG_VAR_KEY].first == 0) {
+            row->top = row->block_top;
+            row->total = 0;
+        } else if (row->block_top > row->top) {
+            float factor = expf(row->top - row->block_top);
+            scale_row(&plan->multiply, ig_tile_at(sums, i, 0), factor, ranges[IG_VAR_COLUMN].count);
+            row->top = row->block_top;
+            row->total *= factor;
+        }
+        /* Keys that are masked out weigh nothing, even before any other has been seen. A score of
+         * NaN or +inf makes the total NaN. */
+        float top = row->top == -INFINITY ? 0 : row->top;
+        row->total +=
+            plan->isa->exponentiate((float *)ig_tile_at(scores, i, 0).data, area.lanes, top);
+    }
+}
+
+static void normalise(const attention *plan, const ig_frame *frame, const ig_range *ranges)
+{
+    const softmax_row *rows = (const softmax_row *)(frame->locals + plan->rows_offset);
+    int64_t columns = ranges[IG_VAR_COLUMN].count;
+    for (int64_t i = 0; i < ranges[IG_VAR_ROW].count; i++) {
+        ig_tile sums = ig_tile_at(ig_matrix_tile(&plan->weighted_sum.c, frame), i, 0);
+        if (plan->group->zero_nan_rows && !(rows[i].total > 0))
+            memset(sums.data, 0, (size_t)columns * sizeof(float));
+        else
+            scale_row(&plan->divide, sums, rows[i].total, columns);
+    }
+}
+
+static void run_task(const void *context, ig_frame *frame, int64_t task)
+{
+    const attention *plan = context;
+    const int64_t *extents = plan->group->extents;
+    const ig_matrix *scores = &plan->dots.c;
+    int64_t down = ig_ceil_div(extents[IG_VAR_ROW], scores->rows);
+    ig_range ranges[IG_VAR_GATHERED] = {
+        [IG_VAR_BATCH] = {task / down, 1},
+        [IG_VAR_ROW] = ig_block_range(extents[IG_VAR_ROW], scores->rows, task % down),
+        [IG_VAR_COLUMN] = {0, extents[IG_VAR_COLUMN]},
+        [IG_VAR_DEPTH] = {0, extents[IG_VAR_DEPTH]},
+    };
+    for (int64_t i = 0; i * scores->columns < extents[IG_VAR_KEY]; i++) {
+        ranges[IG_VAR_KEY] = ig_block_range(extents[IG_VAR_KEY], scores->columns, i);
+        ig_product_run(&plan->dots, frame, ranges, false);
+        if (plan->scores.sweep)
+            ig_matrix_sweep_run(&plan->scores, frame, ranges);
+        weigh_keys(plan, frame, ranges);
+        ig_product_run(&plan->weighted_sum, frame, ranges, i > 0);
+    }
+    normalise(plan, frame, ranges);
+    ig_matrix_sweep_run(&plan->epilogue, frame, ranges);
+}
+
+static int64_t rows_for_a_task(const ig_cpu_routine *routine)
+{
+    const int64_t *extents = routine->group->extents;
+    int64_t pieces = ig_ceil_div(routine->threads, extents[IG_VAR_BATCH]);
+    int64_t most = ig_min(ig_ceil_div(extents[IG_VAR_ROW], pieces),
+                          ig_clamp(MOST_RESULTS / extents[IG_VAR_COLUMN], 1, MOST_ROWS));
+    return ig_even_block(extents[IG_VAR_ROW], most, routine->isa->tile_rows);
+}
+
+void ig_prepare_attention(ig_cpu_routine *routine)
+{
+    const ig_group *group = routine->group;
+    const int64_t *extents = group->extents;
+    int64_t rows = rows_for_a_task(routine);
+    int64_t keys = ig_even_block(extents[IG_VAR_KEY], MOST_KEYS, routine->isa->panel_columns);
+    ig_matrix scores = ig_matrix_reserve(routine, IG_VAR_ROW, rows, IG_VAR_KEY, keys);
+    ig_matrix sums =
+        ig_matrix_reserve(routine, IG_VAR_ROW, rows, IG_VAR_COLUMN, extents[IG_VAR_COLUMN]);
+
+    attention *plan = IG_NEW(routine->arena, attention, 1);
+    plan->group = group;
+    plan->isa = routine->isa;
+    plan->dots = ig_product_of_exprs(routine, &scores, group->a, group->b, IG_VAR_DEPTH);
+    if (group->exprs[group->score].kind != IG_EXPR_DOT)
+        plan->scores = ig_matrix_assign(routine, &scores, group->score);
+    plan->weighted_sum = ig_product_of_matrix(routine, &sums, &scores, group->values);
+    plan->epilogue = ig_matrix_epilogue(routine, &sums);
+    plan->rows_offset = ig_reserve_local(routine, rows * (int64_t)sizeof(softmax_row));
+    plan->multiply = ig_operation_make(routine->isa, IG_OP_MUL, INGOT_FLOAT32, INGOT_FLOAT32);
+    plan->divide = ig_operation_make(routine->isa, IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32);
+
+    routine->task_count = extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], rows);
+    routine->run_task = run_task;
+    routine->plan = plan;
+}

@@ -1,0 +1,103 @@
+#include "cpu/cpu.h"
+
+#include <assert.h>
+#include <stdatomic.h>
+
+#include "cpu/routine.h"
+
+static const ig_isa *fastest_isa(void)
+{
+    const ig_isa *isas[IG_MAX_ISAS];
+    ig_isa_list(isas);
+    return isas[0];
+}
+
+const char *ig_cpu_instruction_set(void)
+{
+    return fastest_isa()->name;
+}
+
+ig_limits ig_cpu_limits(size_t threads)
+{
+    return (ig_limits){
+        .is_native = true,
+        .cores = (uint32_t)threads,
+        .panel_columns = (uint32_t)fastest_isa()->panel_columns,
+        .panel_depth = 1,
+        .max_buffer_bytes = SIZE_MAX / 4,
+        .max_binding_bytes = SIZE_MAX / 4,
+        .max_bindings = 1024,
+        .has_byte_stores = true,
+        .has_short_stores = true,
+    };
+}
+
+/* The micro-kernel pays for packing its operands and for whole panels of columns. A product that
+ * uses its operands too few times to repay that is faster as plain sums. */
+static bool suits_micro_kernel(const ig_group *group)
+{
+    int64_t rows = group->extents[IG_VAR_ROW], columns = group->extents[IG_VAR_COLUMN];
+    if (group->extents[IG_VAR_BATCH] > 1 && rows * columns <= 512 / group->extents[IG_VAR_DEPTH])
+        return false;
+    return columns > 1 && (group->b_is_packed || rows > 2);
+}
+
+const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group, size_t threads,
+                                         const ig_isa *isa)
+{
+    ig_cpu_routine *routine = IG_NEW(arena, ig_cpu_routine, 1);
+    *routine = (ig_cpu_routine){arena, group, isa, .threads = (int64_t)threads};
+    if (group->kind == IG_GROUP_ATTENTION)
+        ig_prepare_attention(routine);
+    else if (group->kind == IG_GROUP_CONTRACT && suits_micro_kernel(group))
+        ig_prepare_contraction(routine);
+    else
+        ig_prepare_rows(routine);
+    return routine;
+}
+
+const ig_cpu_routine *ig_cpu_prepare(ig_arena *arena, const ig_group *group, size_t threads)
+{
+    return ig_cpu_prepare_for(arena, group, threads, fastest_isa());
+}
+
+static size_t worker_bytes(const ig_cpu_routine *routine)
+{
+    return routine->local_bytes + routine->workspace_bytes;
+}
+
+size_t ig_cpu_scratch_bytes(const ig_cpu_routine *routine)
+{
+    return (size_t)routine->threads * worker_bytes(routine) + IG_CACHE_LINE;
+}
+
+typedef struct run {
+    const ig_cpu_routine *routine;
+    void *const *tensors;
+    char *scratch;
+    _Atomic uint32_t failure;
+} run;
+
+static void run_task(void *context, size_t task, size_t worker)
+{
+    run *r = context;
+    const ig_cpu_routine *routine = r->routine;
+    char *locals = r->scratch + worker * worker_bytes(routine);
+    ig_frame frame = {r->tensors, locals, .workspace = locals + routine->local_bytes};
+    routine->run_task(routine->plan, &frame, (int64_t)task);
+
+    uint32_t known = 0;
+    while (known < frame.failure &&
+           !atomic_compare_exchange_weak(&r->failure, &known, frame.failure))
+        continue;
+}
+
+uint32_t ig_cpu_run(const ig_cpu_routine *routine, void *const *tensors, void *scratch,
+                    ig_pool *pool)
+{
+    assert((int64_t)ig_pool_size(pool) <= routine->threads);
+    size_t padding = (0 - (uintptr_t)scratch) % IG_CACHE_LINE;
+    run r = {routine, tensors, (char *)scratch + padding, .failure = 0};
+    ig_pool_run(pool, (size_t)routine->task_count, run_task, &r);
+    return r.failure;
+}

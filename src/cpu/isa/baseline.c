@@ -1,0 +1,86 @@
+/* What every processor of the architecture has: SSE2, NEON, or else scalar code. */
+#define ISA ig_isa_baseline
+#define TARGET
+#define LANES 4
+#define TILE_ROWS 6
+
+#include "cpu/isa/vector.h"
+
+#if defined(__aarch64__)
+#include <arm_neon.h>
+
+#define ISA_NAME "NEON"
+#define TILE_VECTORS 4
+
+INLINE vfloat mad(vfloat a, vfloat b, vfloat c)
+{
+    return (vfloat)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE vfloat from_half(vushort bits)
+{
+    return (vfloat)vcvt_f32_f16((float16x4_t)bits);
+}
+
+INLINE vushort to_half(vfloat x)
+{
+    return (vushort)vcvt_f16_f32((float32x4_t)x);
+}
+#else
+#if defined(__SSE2__)
+#define ISA_NAME "SSE2"
+#else
+#define ISA_NAME "portable C"
+#endif
+#define TILE_VECTORS 2
+
+INLINE vfloat mad(vfloat a, vfloat b, vfloat c)
+{
+    return a * b + c;
+}
+
+INLINE vfloat from_half(vushort bits)
+{
+    vfloat x = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = ig_half_to_float(bits[lane]);
+    return x;
+}
+
+INLINE vushort to_half(vfloat x)
+{
+    vushort bits = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        bits[lane] = ig_float_to_half(x[lane]);
+    return bits;
+}
+#endif
+
+INLINE vfloat square_root(vfloat x)
+{
+    return (vfloat){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+
+INLINE vfloat greater_or_second(vfloat a, vfloat b)
+{
+    return choose(a > b, a, b);
+}
+
+INLINE vfloat less_or_second(vfloat a, vfloat b)
+{
+    return choose(a < b, a, b);
+}
+
+INLINE vfloat load_part(const void *from, int64_t count)
+{
+    vfloat x = {0};
+    memcpy(&x, from, 4 * (size_t)count);
+    return x;
+}
+
+INLINE void store_part(void *to, vfloat x, int64_t count)
+{
+    memcpy(to, &x, 4 * (size_t)count);
+}
+
+#include "cpu/isa/routines.h"

@@ -1,0 +1,137 @@
+/* Elementary functions of vectors, within 3 units in the last place. The polynomials are minimax
+ * fits of the final relative error. Subnormal results of exp become zero, because arithmetic on
+ * them is slow on many processors. */
+#ifndef IG_CPU_ISA_FUNCTIONS_H
+#define IG_CPU_ISA_FUNCTIONS_H
+
+#include "cpu/isa/vector.h"
+
+/* The first part has so few bits that its product with an exponent is exact. */
+#define LN2_HIGH 0x1.62e4p-1F
+#define LN2_LOW 0x1.7f7d1cp-20F
+#define LEAST_EXPONENT (-87.336F) /* of a normal result */
+
+/* The highest power comes first. */
+INLINE vfloat polynomial(vfloat x, const float *coefficients, size_t count)
+{
+    vfloat sum = splat(coefficients[0]);
+    UNROLL
+    for (size_t i = 1; i < count; i++)
+        sum = mad(sum, x, splat(coefficients[i]));
+    return sum;
+}
+
+INLINE vfloat power_of_two(vint exponent)
+{
+    return (vfloat)(((vuint)exponent + 127) << 23);
+}
+
+/* Returns the m for which exp(x) = (1 + m) * 2^exponent. */
+INLINE vfloat reduced_expm1(vfloat x, vint *exponent)
+{
+    static const float series[] = {0.0013882526F, 0.00836654101F, 0.0416672006F, 0.166665435F,
+                                   0.49999997F};
+    const vfloat rounder = splat(0x1.8p23F); /* a sum with it has an integer in its low bits */
+    vfloat shifted = mad(x, splat(1.44269504F), rounder), whole = shifted - rounder;
+    *exponent = (vint)((vuint)shifted - (vuint)rounder);
+    vfloat r = mad(whole, splat(-LN2_LOW), mad(whole, splat(-LN2_HIGH), x));
+    return mad(polynomial(r, series, IG_COUNT(series)), r * r, r);
+}
+
+INLINE vfloat exp_of_negative(vfloat x)
+{
+    vint exponent;
+    vfloat m = reduced_expm1(greater_or_second(splat(LEAST_EXPONENT), x), &exponent);
+    return choose(x < LEAST_EXPONENT, splat(0), (m + 1) * power_of_two(exponent));
+}
+
+/* For x within +-80. */
+INLINE vfloat expm1_of_moderate(vfloat x)
+{
+    vint exponent;
+    vfloat m = reduced_expm1(x, &exponent), scale = power_of_two(exponent);
+    return mad(m, scale, scale - 1);
+}
+
+INLINE vfloat exponential(vfloat x)
+{
+    vint exponent;
+    vfloat bounded = less_or_second(splat(89), greater_or_second(splat(LEAST_EXPONENT), x));
+    vfloat m = reduced_expm1(bounded, &exponent);
+    /* In two steps, as 2^128 is not a float though some results with that exponent are. */
+    vfloat result = (m + 1) * power_of_two(exponent >> 1) * power_of_two((exponent + 1) >> 1);
+    return choose(x < LEAST_EXPONENT, splat(0), result);
+}
+
+INLINE vfloat exponential_minus_one(vfloat x)
+{
+    vfloat moderate = expm1_of_moderate(greater_or_second(splat(-20), x));
+    return with_sign_of(choose(x > 20, exponential(x), moderate), x);
+}
+
+INLINE vfloat sigmoid(vfloat x)
+{
+    vfloat e = exp_of_negative(-magnitude(x));
+    return choose(x < 0, e, splat(1)) / (e + 1);
+}
+
+INLINE vfloat hyperbolic_tangent(vfloat x)
+{
+    vfloat m = expm1_of_moderate(less_or_second(splat(10), magnitude(x)) * -2);
+    return with_sign_of(m / (m + 2), x);
+}
+
+/* erf(x) = -expm1(log(erfc(x))), which stays accurate near zero with a single polynomial. */
+INLINE vfloat error_function(vfloat x)
+{
+    static const float log_erfc_over_x[] = {-4.07031876e-05F, 0.000380964979F, -0.00125164283F,
+                                            -0.000205864446F, 0.0193218254F,   -0.102814451F,
+                                            -0.636616468F,    -1.12837923F};
+    vfloat t = less_or_second(splat(4), magnitude(x));
+    vfloat log_erfc = t * polynomial(t, log_erfc_over_x, IG_COUNT(log_erfc_over_x));
+    return with_sign_of(expm1_of_moderate(log_erfc), x);
+}
+
+/* With x = m * 2^e and m near 1, log(m) = 2 * atanh((m - 1) / (m + 1)). */
+INLINE vfloat logarithm(vfloat x)
+{
+    static const float series[] = {2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3};
+    const uint32_t root_of_half = 0x3f3504f3;
+    vint is_subnormal = x < 0x1p-126F;
+    vuint bits = (vuint)choose(is_subnormal, x * 0x1p24F, x) - root_of_half;
+    vfloat e = __builtin_convertvector(((vint)bits >> 23) - (is_subnormal & 24), vfloat);
+    vfloat f = (vfloat)((bits & 0x7fffff) + root_of_half) - 1, s = f / (f + 2);
+    vfloat log_m = mad(s, mad(s * s, polynomial(s * s, series, IG_COUNT(series)), -f), f);
+    vfloat result = mad(e, splat(LN2_HIGH), mad(e, splat(LN2_LOW), log_m));
+    vfloat special = choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
+    return choose((x > 0) & (x < INFINITY), result, special);
+}
+
+/* The correction gives back what rounding 1 + x lost. */
+INLINE vfloat logarithm_of_one_plus(vfloat x)
+{
+    vfloat sum = x + 1, correction = (x - (sum - 1)) / sum;
+    correction = choose((sum > 0) & (sum < INFINITY), correction, splat(0));
+    return with_sign_of(logarithm(sum) + correction, x);
+}
+
+INLINE vfloat round_to_even(vfloat x)
+{
+    vfloat size = magnitude(x);
+    return with_sign_of(choose(size < 0x1p23F, size + 0x1p23F - 0x1p23F, size), x);
+}
+
+INLINE vfloat round_down(vfloat x)
+{
+    vfloat nearest = round_to_even(x);
+    return choose(nearest > x, nearest - 1, nearest);
+}
+
+INLINE vint truncate_saturating(vfloat x)
+{
+    vint fits = magnitude(x) < 0x1p31F;
+    vint whole = __builtin_convertvector(choose(fits, x, splat(0)), vint);
+    return whole | (~fits & (((x > 0) & INT32_MAX) | ((x < 0) & INT32_MIN)));
+}
+
+#endif

@@ -1,0 +1,81 @@
+/* The vector routines, which are written once (see routines.h) and compiled for each instruction
+ * set. They know nothing of groups: only tiles of memory, at any alignment. */
+#ifndef IG_CPU_ISA_ISA_H
+#define IG_CPU_ISA_ISA_H
+
+#include "graph/scalar.h"
+
+/* Lines of lanes. A distance of zero repeats one line, or one lane. */
+typedef struct ig_tile {
+    char *data;
+    ptrdiff_t pitch; /* bytes from a line to the next */
+    ptrdiff_t step;  /* bytes from a lane to the next */
+} ig_tile;
+
+typedef struct ig_area {
+    int64_t lines, lanes;
+} ig_area;
+
+/* The lanes of `out` are adjacent, and those of an argument are adjacent or repeated. `out` may be
+ * one of the arguments. A bool takes 32 bits. */
+typedef void (*ig_map_fn)(const ig_tile *out, const ig_tile *args, ig_area area);
+
+/* c (+)= a * b in float32, for one panel of columns. All of the panel's width in `b` is read, and
+ * in `c` may be written. */
+typedef struct ig_panel_product {
+    ig_tile a;     /* rows of `depth` adjacent elements */
+    const char *b; /* [depth][panel_columns] */
+    ig_tile c;
+    int64_t rows, columns, depth;
+    bool adds;
+    const char *upcoming; /* memory to bring into the cache meanwhile */
+    int64_t upcoming_bytes;
+} ig_panel_product;
+
+/* One position in a sliding window. The lanes of both operands are adjacent. */
+typedef struct ig_tap {
+    const char *source, *weights;
+    ptrdiff_t pitch; /* of the source; every line has the same weights */
+} ig_tap;
+
+typedef enum ig_window_kind {
+    IG_WINDOW_WEIGHTED_SUM,
+    IG_WINDOW_SUM,
+    IG_WINDOW_MAX,
+    IG_WINDOW_KINDS
+} ig_window_kind;
+
+typedef void (*ig_window_fn)(const ig_tile *out, const ig_tap *taps, int count, ig_area area);
+
+enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
+
+/* The tables have nulls for what is left to scalar code. */
+typedef struct ig_isa {
+    const char *name;
+    int tile_rows, panel_columns; /* of the block of a product that stays in registers */
+
+    ig_map_fn floats[IG_OP_COUNT];
+    ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
+    ig_map_fn add_and_clamp;         /* args[2] points to the lower and the upper bound */
+    ig_map_fn copy;                  /* of any 32 bits */
+    ig_map_fn int_to_float, float_to_int;
+    /* By narrow type: from it to 32 bits and back, with no repeated lanes. */
+    ig_map_fn widen[IG_TYPE_COUNT], narrow[IG_TYPE_COUNT];
+    ig_map_fn add_to_doubles; /* out += args[1], which is float32 */
+    /* Each line of args[0] becomes one lane of `out`. */
+    ig_map_fn fold_sum, fold_max;
+
+    void (*multiply)(const ig_panel_product *product);
+    ig_window_fn float_windows[IG_WINDOW_KINDS], half_windows[IG_WINDOW_KINDS];
+    /* Replaces each x by exp(x - top), where top is no smaller, and returns their sum. */
+    float (*exponentiate)(float *x, int64_t count, float top);
+} ig_isa;
+
+enum { IG_MAX_ISAS = 3 };
+
+/* Those that this processor supports, the fastest first. Returns how many, at least one. */
+size_t ig_isa_list(const ig_isa *isas[IG_MAX_ISAS]);
+
+extern const ig_isa ig_isa_baseline, ig_isa_avx2, ig_isa_avx512;
+
+#endif

@@ -1,0 +1,243 @@
+/* Element-wise routines, conversions and folds over tiles. */
+#ifndef IG_CPU_ISA_MAPS_H
+#define IG_CPU_ISA_MAPS_H
+
+#include "cpu/isa/functions.h"
+
+/* Reads along a line. A repeated lane is spread into a vector that the reader never leaves, so
+ * that one loop serves every mixture of operands. */
+typedef struct reader {
+    const char *at;
+    ptrdiff_t advance;
+} reader;
+
+INLINE reader start_reading(const ig_tile *tile, int64_t line, vfloat *spread)
+{
+    const char *first = tile->data + line * tile->pitch;
+    if (tile->step != 0)
+        return (reader){first, VECTOR_BYTES};
+    *spread = load_splat(first);
+    return (reader){(const char *)spread, 0};
+}
+
+INLINE vfloat read_next(reader *r)
+{
+    r->at += r->advance;
+    return load(r->at - r->advance);
+}
+
+/* Defines a routine whose result is `formula` of the vectors x, y and z. */
+#define DEFINE_MAP_WITH(name, arity, setup, formula)                                            \
+    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)                    \
+    {                                                                                           \
+        setup;                                                                                  \
+        const ig_tile target = *out, first = args[0], second = args[(arity) > 1],               \
+                      third = args[(arity)-1];                                                  \
+        int64_t rest = area.lanes & (LANES - 1);                                                \
+        for (int64_t line = 0; line < area.lines; line++) {                                     \
+            vfloat spread[3], x, y __attribute__((unused)), z __attribute__((unused));          \
+            reader xs = start_reading(&first, line, &spread[0]);                                \
+            reader ys = (arity) > 1 ? start_reading(&second, line, &spread[1]) : xs;            \
+            reader zs = (arity) > 2 ? start_reading(&third, line, &spread[2]) : xs;             \
+            char *to = target.data + line * target.pitch, *end = to + 4 * (area.lanes - rest);  \
+            for (; to != end; to += VECTOR_BYTES) {                                             \
+                x = read_next(&xs), y = read_next(&ys), z = read_next(&zs);                     \
+                store(to, (vfloat)(formula));                                                   \
+            }                                                                                   \
+            if (rest == 0)                                                                      \
+                continue;                                                                       \
+            x = load_part(xs.at, rest), y = load_part(ys.at, rest), z = load_part(zs.at, rest); \
+            store_part(to, (vfloat)(formula), rest);                                            \
+        }                                                                                       \
+    }
+#define DEFINE_MAP(name, arity, formula) DEFINE_MAP_WITH(name, arity, (void)0, formula)
+
+INLINE vfloat clamp(vfloat x, vfloat low, vfloat high)
+{
+    return less_or_second(high, choose(x <= low, low, x));
+}
+
+DEFINE_MAP(map_copy, 1, x)
+DEFINE_MAP(map_neg, 1, -x)
+DEFINE_MAP(map_abs, 1, magnitude(x))
+DEFINE_MAP(map_floor, 1, round_down(x))
+DEFINE_MAP(map_ceil, 1, -round_down(-x))
+DEFINE_MAP(map_round, 1, round_to_even(x))
+DEFINE_MAP(map_sqrt, 1, square_root(x))
+DEFINE_MAP(map_exp, 1, exponential(x))
+DEFINE_MAP(map_expm1, 1, exponential_minus_one(x))
+DEFINE_MAP(map_log, 1, logarithm(x))
+DEFINE_MAP(map_log1p, 1, logarithm_of_one_plus(x))
+DEFINE_MAP(map_tanh, 1, hyperbolic_tangent(x))
+DEFINE_MAP(map_sigmoid, 1, sigmoid(x))
+DEFINE_MAP(map_erf, 1, error_function(x))
+DEFINE_MAP(map_is_nan, 1, is_nan(x) & 1)
+DEFINE_MAP(map_add, 2, x + y)
+DEFINE_MAP(map_sub, 2, x - y)
+DEFINE_MAP(map_mul, 2, (x * y))
+DEFINE_MAP(map_div, 2, x / y)
+DEFINE_MAP(map_min, 2, minimum(x, y))
+DEFINE_MAP(map_max, 2, maximum(x, y))
+DEFINE_MAP(map_eq, 2, (x == y) & 1)
+DEFINE_MAP(map_lt, 2, (x < y) & 1)
+DEFINE_MAP(map_le, 2, (x <= y) & 1)
+DEFINE_MAP(map_where, 3, choose((vint)x == 0, z, y))
+DEFINE_MAP_WITH(map_add_and_clamp, 2, vfloat low = load_splat(args[2].data);
+                vfloat high = load_splat(args[2].data + 4), clamp(x + y, low, high))
+
+DEFINE_MAP(map_int_to_float, 1, __builtin_convertvector((vint)x, vfloat))
+DEFINE_MAP(map_float_to_int, 1, truncate_saturating(x))
+DEFINE_MAP(map_int_add, 2, (vuint)x + (vuint)y)
+DEFINE_MAP(map_int_sub, 2, (vuint)x - (vuint)y)
+DEFINE_MAP(map_int_mul, 2, ((vuint)x * (vuint)y))
+DEFINE_MAP(map_int_min, 2, choose((vint)x < (vint)y, x, y))
+DEFINE_MAP(map_int_max, 2, choose((vint)x < (vint)y, y, x))
+DEFINE_MAP(map_int_eq, 2, ((vint)x == (vint)y) & 1)
+DEFINE_MAP(map_int_lt, 2, ((vint)x < (vint)y) & 1)
+DEFINE_MAP(map_int_le, 2, ((vint)x <= (vint)y) & 1)
+DEFINE_MAP(map_int_and, 2, ((vint)x & (vint)y))
+DEFINE_MAP(map_int_or, 2, (vint)x | (vint)y)
+DEFINE_MAP(map_int_xor, 2, (vint)x ^ (vint)y)
+
+/* ---- Narrow types in memory ---- */
+
+typedef int8_t vbyte __attribute__((vector_size(LANES)));
+typedef uint8_t vubyte __attribute__((vector_size(LANES)));
+
+/* Defines a routine that turns each vector x of one type into `formula`, of another. */
+#define DEFINE_CONVERSION(name, from_type, to_type, formula)                 \
+    INLINE void name##_part(char *to, const char *from, size_t lanes)        \
+    {                                                                        \
+        from_type x = {0};                                                   \
+        memcpy(&x, from, lanes * sizeof x[0]);                               \
+        to_type y = formula;                                                 \
+        memcpy(to, &y, lanes * sizeof y[0]);                                 \
+    }                                                                        \
+    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area) \
+    {                                                                        \
+        for (int64_t line = 0; line < area.lines; line++) {                  \
+            const char *from = args->data + line * args->pitch;              \
+            char *to = out->data + line * out->pitch;                        \
+            int64_t left = area.lanes;                                       \
+            for (; left >= LANES; left -= LANES) {                           \
+                name##_part(to, from, LANES);                                \
+                from += sizeof(from_type), to += sizeof(to_type);            \
+            }                                                                \
+            if (left > 0)                                                    \
+                name##_part(to, from, (size_t)left);                         \
+        }                                                                    \
+    }
+
+INLINE vushort to_bfloat(vfloat x)
+{
+    vuint bits = (vuint)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    vuint chosen = (vuint)choose(is_nan(x), (vfloat)(bits | 0x400000), (vfloat)rounded);
+    return __builtin_convertvector(chosen >> 16, vushort);
+}
+
+DEFINE_CONVERSION(widen_half, vushort, vfloat, from_half(x))
+DEFINE_CONVERSION(widen_bfloat, vushort, vuint, __builtin_convertvector(x, vuint) << 16)
+DEFINE_CONVERSION(widen_int8, vbyte, vint, __builtin_convertvector(x, vint))
+DEFINE_CONVERSION(widen_uint8, vubyte, vint, __builtin_convertvector(x, vint))
+DEFINE_CONVERSION(widen_bool, vubyte, vint, (__builtin_convertvector(x, vint) != 0) & 1)
+DEFINE_CONVERSION(narrow_half, vfloat, vushort, to_half(x))
+DEFINE_CONVERSION(narrow_bfloat, vfloat, vushort, to_bfloat(x))
+DEFINE_CONVERSION(narrow_byte, vuint, vubyte, __builtin_convertvector(x, vubyte))
+
+/* ---- Reductions ---- */
+
+ROUTINE void add_to_doubles(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    typedef float vfew __attribute__((vector_size(VECTOR_BYTES / 2)));
+    typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
+    const ig_tile terms = args[1];
+    for (int64_t line = 0; line < area.lines; line++) {
+        const char *from = terms.data + line * terms.pitch;
+        double *sums = (double *)(out->data + line * out->pitch);
+        int64_t lane = 0;
+        for (; terms.step != 0 && lane + LANES / 2 <= area.lanes; lane += LANES / 2) {
+            vfew x;
+            memcpy(&x, from + 4 * lane, sizeof x);
+            store(sums + lane,
+                  (vfloat)((vdouble)load(sums + lane) + __builtin_convertvector(x, vdouble)));
+        }
+        for (; lane < area.lanes; lane++)
+            sums[lane] += load_splat(from + lane * terms.step)[0];
+    }
+}
+
+INLINE vfloat combine(bool is_max, vfloat a, vfloat b)
+{
+    return is_max ? maximum(b, a) : a + b;
+}
+
+INLINE float fold_lanes(bool is_max, vfloat x)
+{
+    UNROLL
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        vfloat others = x;
+        UNROLL
+        for (int lane = 0; lane < distance; lane++)
+            others[lane] = x[lane + distance];
+        x = combine(is_max, x, others);
+    }
+    return x[0];
+}
+
+/* Lanes from `count` on are taken from `filler`. */
+INLINE vfloat load_filled(const void *from, int64_t count, vfloat filler)
+{
+    static const float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return choose(load(numbers) < (float)count, load_part(from, count), filler);
+}
+
+INLINE void fold_lines(bool is_max, const ig_tile *out, const ig_tile *source, ig_area area)
+{
+    enum { CHAINS = 4 }; /* independent, to hide the latency of each step */
+    const vfloat identity = splat(is_max ? -INFINITY : 0);
+    for (int64_t line = 0; line < area.lines; line++) {
+        const char *from = source->data + line * source->pitch;
+        vfloat parts[CHAINS] = {identity, identity, identity, identity};
+        int64_t left = area.lanes;
+        for (; left >= (int64_t)CHAINS * LANES; left -= (int64_t)CHAINS * LANES) {
+            UNROLL
+            for (int i = 0; i < CHAINS; i++, from += VECTOR_BYTES)
+                parts[i] = combine(is_max, parts[i], load(from));
+        }
+        for (; left >= LANES; left -= LANES, from += VECTOR_BYTES)
+            parts[0] = combine(is_max, parts[0], load(from));
+        if (left > 0)
+            parts[1] = combine(is_max, parts[1], load_filled(from, left, identity));
+        float total = fold_lanes(is_max, combine(is_max, combine(is_max, parts[0], parts[1]),
+                                                 combine(is_max, parts[2], parts[3])));
+        memcpy(out->data + line * out->pitch, &total, sizeof total);
+    }
+}
+
+ROUTINE void fold_sum(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    fold_lines(false, out, args, area);
+}
+
+ROUTINE void fold_max(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    fold_lines(true, out, args, area);
+}
+
+ROUTINE float exponentiate(float *x, int64_t count, float top)
+{
+    vfloat sums = splat(0);
+    for (; count >= LANES; count -= LANES, x += LANES) {
+        vfloat weights = exp_of_negative(load(x) - top);
+        store(x, weights);
+        sums += weights;
+    }
+    if (count > 0) {
+        vfloat weights = exp_of_negative(load_filled(x, count, splat(-INFINITY)) - top);
+        store_part(x, weights, count);
+        sums += weights;
+    }
+    return fold_lanes(false, sums);
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* Vectors of LANES elements, for functions that are compiled with the attributes in TARGET.
+ *
+ * The file of an instruction set defines those two macros, includes this, defines the primitives
+ * that are declared below, and includes routines.h. */
+#ifndef IG_CPU_ISA_VECTOR_H
+#define IG_CPU_ISA_VECTOR_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "cpu/isa/isa.h"
+
+#define ROUTINE static TARGET
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define UNROLL _Pragma("GCC unroll 8")
+
+enum { VECTOR_BYTES = 4 * LANES };
+
+typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vuint __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t vushort __attribute__((vector_size(2 * LANES)));
+
+/* a * b + c, fused where that is fast. */
+INLINE vfloat mad(vfloat a, vfloat b, vfloat c);
+INLINE vfloat square_root(vfloat x);
+/* These two give `b` if either is NaN, or if they are equal. */
+INLINE vfloat greater_or_second(vfloat a, vfloat b);
+INLINE vfloat less_or_second(vfloat a, vfloat b);
+/* These two touch only the first `count` lanes in memory; the others load as zero. */
+INLINE vfloat load_part(const void *from, int64_t count);
+INLINE void store_part(void *to, vfloat x, int64_t count);
+INLINE vfloat from_half(vushort bits);
+INLINE vushort to_half(vfloat x);
+
+INLINE vfloat splat(float x)
+{
+    return x - (vfloat){0}; /* unlike adding zero, this keeps the sign of a zero */
+}
+
+INLINE vfloat load(const void *from)
+{
+    vfloat x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE vfloat load_splat(const void *from)
+{
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (vfloat)(bits | (vuint){0});
+}
+
+INLINE void store(void *to, vfloat x)
+{
+    memcpy(to, &x, sizeof x);
+}
+
+/* Each lane of `mask` is all ones or all zeros, as comparisons give. */
+INLINE vfloat choose(vint mask, vfloat yes, vfloat no)
+{
+    return (vfloat)((mask & (vint)yes) | (~mask & (vint)no));
+}
+
+INLINE vint is_nan(vfloat x)
+{
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
+/* These two give NaN if either is. */
+INLINE vfloat maximum(vfloat a, vfloat b)
+{
+    return choose(is_nan(a), a, greater_or_second(a, b));
+}
+
+INLINE vfloat minimum(vfloat a, vfloat b)
+{
+    return choose(is_nan(a), a, less_or_second(a, b));
+}
+
+INLINE vfloat magnitude(vfloat x)
+{
+    return (vfloat)((vint)x & INT32_MAX);
+}
+
+INLINE vfloat with_sign_of(vfloat x, vfloat sign)
+{
+    return (vfloat)((vint)magnitude(x) | ((vint)sign & INT32_MIN));
+}
+
+#endif

@@ -1,0 +1,238 @@
+#include "cpu/product.h"
+
+#include <string.h>
+
+enum {
+    /* So much of a panel stays in the first-level cache while the rows stream past it. */
+    DEPTH_BLOCK = 256,
+    /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
+    STREAMING_DEPTH_BLOCK = 1024
+};
+
+/* ---- Matrices ---- */
+
+static ig_matrix reserve(ig_cpu_routine *routine, ig_matrix matrix)
+{
+    matrix.offset = ig_reserve_local(routine, matrix.rows * matrix.stride * (int64_t)sizeof(float));
+    return matrix;
+}
+
+ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
+                            int64_t columns)
+{
+    const int64_t line = IG_CACHE_LINE / sizeof(float);
+    int64_t stride = ig_round_up(columns, routine->isa->panel_columns);
+    if (stride % (8 * line) == 0) /* or a panel's rows would crowd into a few sets of the cache */
+        stride += line;
+    return reserve(routine, (ig_matrix){0, row_var, column_var, rows, columns, stride});
+}
+
+ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
+{
+    return (ig_tile){frame->locals + matrix->offset, matrix->stride * (ptrdiff_t)sizeof(float),
+                     sizeof(float)};
+}
+
+/* Assigns `expr` to the matrix, or does the group's stores if it is negative. */
+static ig_matrix_sweep sweep_matrix(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
+{
+    const ig_group *group = routine->group;
+    bool *needed = IG_NEW(routine->arena, bool, group->expr_count);
+    for (int i = 0; i < (expr < 0 ? group->store_count : 1); i++)
+        ig_group_mark(group, expr < 0 ? group->stores[i].expr : expr, needed);
+    const ig_space *space = ig_space_create(routine->arena, group, needed, expr < 0);
+
+    int64_t strides[IG_VAR_GATHERED] = {0}, spans[IG_VAR_GATHERED] = {0}, sizes[IG_MAX_AXES] = {1};
+    strides[matrix->row_var] = matrix->stride;
+    strides[matrix->column_var] = 1;
+    spans[matrix->row_var] = matrix->rows;
+    spans[matrix->column_var] = matrix->columns;
+    for (int i = 1; i < space->count; i++) {
+        const ig_axis *axis = &space->axes[i];
+        sizes[i] = ig_clamp(spans[axis->var] / axis->place, 1, axis->extent);
+    }
+    ig_local local = {matrix->offset, INGOT_FLOAT32, ig_space_layout(space, strides)};
+
+    ig_sweep_builder *b = ig_sweep_begin(routine, space);
+    for (int i = 0; i < group->expr_count; i++) {
+        if (group->exprs[i].kind == (expr < 0 ? IG_EXPR_RESULT : IG_EXPR_DOT))
+            ig_sweep_bind_local(b, i, &local);
+    }
+    for (int i = 0; expr < 0 && i < group->store_count; i++)
+        ig_sweep_store(b, &group->stores[i]);
+    if (expr >= 0)
+        ig_sweep_store_local(b, ig_sweep_value(b, expr), &local);
+    return (ig_matrix_sweep){ig_sweep_finish(b, sizes), matrix->row_var, matrix->column_var};
+}
+
+ig_matrix_sweep ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
+{
+    return sweep_matrix(routine, matrix, expr);
+}
+
+ig_matrix_sweep ig_matrix_epilogue(ig_cpu_routine *routine, const ig_matrix *matrix)
+{
+    return sweep_matrix(routine, matrix, -1);
+}
+
+void ig_matrix_sweep_run(const ig_matrix_sweep *sweep, ig_frame *frame,
+                         const ig_range ranges[IG_VAR_GATHERED])
+{
+    ig_range used[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++) {
+        bool is_used = var == IG_VAR_BATCH || var == sweep->row_var || var == sweep->column_var;
+        used[var] = is_used ? ranges[var] : (ig_range){0, 1};
+    }
+    ig_sweep_run_ranges(sweep->sweep, frame, used);
+}
+
+/* ---- Preparing a product ---- */
+
+/* Whether it loads float32 rows that are evenly spaced, each adjacent along `depth_var`. */
+static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int depth_var,
+                            int64_t *row_stride)
+{
+    if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 ||
+        group->tensors[load->tensor].type != INGOT_FLOAT32 || load->index->vars >> IG_VAR_GATHERED)
+        return false;
+    int64_t strides[IG_VAR_GATHERED] = {0};
+    for (int i = 0; i < load->index->count; i++) {
+        const ig_term *term = &load->index->terms[i];
+        if (term->atom->kind == IG_ATOM_VAR)
+            strides[term->atom->var] += term->scale;
+        else if (term->atom->vars != IG_BIT(IG_VAR_BATCH))
+            return false;
+    }
+    *row_stride = strides[IG_VAR_ROW];
+    return strides[depth_var] == 1;
+}
+
+ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
+                                int b)
+{
+    const ig_group *group = routine->group;
+    int64_t width = routine->isa->panel_columns;
+    ig_product p = {routine->isa, group, .a = *a, .c = *c};
+    p.b = reserve(routine, (ig_matrix){0, a->column_var, c->column_var, a->columns,
+                                       ig_min(width, c->columns), width});
+    if (group->kind == IG_GROUP_CONTRACT && group->b_is_packed)
+        p.b_load = &group->exprs[b];
+    else
+        p.pack_b = ig_matrix_assign(routine, &p.b, b);
+    return p;
+}
+
+ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
+                               int depth_var)
+{
+    const ig_group *group = routine->group;
+    int64_t most = c->rows <= routine->isa->tile_rows ? STREAMING_DEPTH_BLOCK : DEPTH_BLOCK;
+    int64_t depth = ig_even_block(group->extents[depth_var], most + most / 2, 16), stride = 0;
+    if (depth < group->extents[depth_var])
+        depth = ig_even_block(group->extents[depth_var], most, 16);
+    bool is_plain = is_plain_matrix(group, &group->exprs[a], depth_var, &stride);
+    ig_matrix left =
+        ig_matrix_reserve(routine, IG_VAR_ROW, is_plain ? 0 : c->rows, depth_var, depth);
+    ig_product p = ig_product_of_matrix(routine, c, &left, b);
+    if (is_plain) {
+        p.a_load = &group->exprs[a];
+        p.a_stride = stride;
+    } else {
+        p.pack_a = ig_matrix_assign(routine, &left, a);
+    }
+    return p;
+}
+
+/* ---- Running a product ---- */
+
+/* The element at the start of every range. */
+static char *address_of(const ig_product *p, const ig_frame *frame, const ig_expr *load,
+                        const ig_range *ranges)
+{
+    int64_t vars[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        vars[var] = ranges[var].first;
+    int64_t size = (int64_t)ingot_type_size(p->group->tensors[load->tensor].type);
+    return (char *)frame->tensors[load->tensor] + ig_index_eval(load->index, vars) * size;
+}
+
+static ig_tile left_operand(const ig_product *p, ig_frame *frame, const ig_range *ranges)
+{
+    if (p->a_load)
+        return (ig_tile){address_of(p, frame, p->a_load, ranges),
+                         p->a_stride * (ptrdiff_t)sizeof(float), sizeof(float)};
+    if (p->pack_a.sweep)
+        ig_matrix_sweep_run(&p->pack_a, frame, ranges);
+    return ig_matrix_tile(&p->a, frame);
+}
+
+static const char *pack_panel(const ig_product *p, ig_frame *frame, const ig_range *ranges)
+{
+    ig_tile panel = ig_matrix_tile(&p->b, frame);
+    /* Nobody reads the results of spare columns, but stale subnormals there would be slow. */
+    if (ranges[p->b.column_var].count < p->b.stride)
+        memset(panel.data, 0, (size_t)(ranges[p->b.row_var].count * panel.pitch));
+    ig_matrix_sweep_run(&p->pack_b, frame, ranges);
+    return panel.data;
+}
+
+/* Points the product at a panel of packed weights, which are widened first if they are narrow. */
+static void use_weights(const ig_product *p, const ig_frame *frame, const char *weights,
+                        ig_panel_product *job)
+{
+    ingot_type type = p->group->tensors[p->b_load->tensor].type;
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
+    job->upcoming_bytes = job->depth * p->b.stride * size;
+    job->b = weights;
+    if (type == INGOT_FLOAT32)
+        return;
+    ig_tile panel = ig_matrix_tile(&p->b, frame);
+    ig_tile_copy(p->isa, panel, INGOT_FLOAT32, (ig_tile){(char *)weights, .step = size}, type,
+                 (ig_area){1, job->depth * p->b.stride});
+    job->b = panel.data;
+}
+
+/* Moves on to the next panel, or to the first of the next block of the depth. Fails at the end. */
+static bool next_panel(const ig_product *p, const ig_range *whole, ig_range *part)
+{
+    const int vars[] = {p->b.column_var, p->b.row_var};
+    const int64_t blocks[] = {p->b.stride, p->b.rows};
+    for (size_t i = 0; i < IG_COUNT(vars); i++) {
+        ig_range all = whole[vars[i]], *range = &part[vars[i]];
+        int64_t end = all.first + all.count, first = range->first + range->count;
+        range->first = first < end ? first : all.first;
+        range->count = ig_min(blocks[i], end - range->first);
+        if (first < end)
+            return true;
+    }
+    return false;
+}
+
+void ig_product_run(const ig_product *p, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED],
+                    bool adds)
+{
+    const int column_var = p->b.column_var, depth_var = p->b.row_var;
+    ig_range part[IG_VAR_GATHERED];
+    memcpy(part, ranges, sizeof part);
+    part[column_var].count = ig_min(part[column_var].count, p->b.stride);
+    part[depth_var].count = ig_min(part[depth_var].count, p->b.rows);
+
+    ig_panel_product job = {.rows = ranges[IG_VAR_ROW].count};
+    job.upcoming = p->b_load ? address_of(p, frame, p->b_load, part) : NULL;
+    for (bool has_more = true; has_more;) {
+        int64_t column = part[column_var].first - ranges[column_var].first;
+        if (column == 0)
+            job.a = left_operand(p, frame, part);
+        job.c = ig_tile_at(ig_matrix_tile(&p->c, frame), 0, column);
+        job.columns = part[column_var].count;
+        job.depth = part[depth_var].count;
+        job.adds = adds || part[depth_var].first > ranges[depth_var].first;
+        if (p->b_load)
+            use_weights(p, frame, job.upcoming, &job);
+        else
+            job.b = pack_panel(p, frame, part);
+        has_more = next_panel(p, ranges, part);
+        job.upcoming = p->b_load ? address_of(p, frame, p->b_load, part) : job.b;
+        p->isa->multiply(&job);
+    }
+}

@@ -1,0 +1,62 @@
+/* What the parts of a routine share: while it is prepared, and while one of its tasks runs. */
+#ifndef IG_CPU_ROUTINE_H
+#define IG_CPU_ROUTINE_H
+
+#include "base/checked.h"
+#include "cpu/cpu.h"
+#include "cpu/space.h"
+#include "cpu/tile.h"
+
+enum { IG_CACHE_LINE = 64 };
+
+/* One worker's view of a run. */
+typedef struct ig_frame {
+    void *const *tensors;
+    char *locals;    /* the routine's own buffers: see ig_reserve_local */
+    char *workspace; /* for whichever sweep is running */
+    uint32_t failure;
+} ig_frame;
+
+struct ig_cpu_routine {
+    ig_arena *arena;
+    const ig_group *group;
+    const ig_isa *isa;
+    int64_t threads;
+    size_t local_bytes, workspace_bytes; /* for each worker */
+
+    /* Each output element belongs to one task, so results do not depend on who runs which. */
+    int64_t task_count;
+    void (*run_task)(const void *plan, ig_frame *frame, int64_t task);
+    const void *plan;
+};
+
+/* Returns the buffer's offset from a frame's `locals`. */
+static inline size_t ig_reserve_local(ig_cpu_routine *routine, int64_t bytes)
+{
+    size_t offset = routine->local_bytes;
+    routine->local_bytes += (size_t)ig_round_up(bytes, IG_CACHE_LINE);
+    return offset;
+}
+
+/* The size, a multiple of `unit`, that cuts `extent` evenly into as few pieces as `most` does. */
+static inline int64_t ig_even_block(int64_t extent, int64_t most, int64_t unit)
+{
+    return ig_min(extent, ig_round_up(ig_ceil_div(extent, ig_ceil_div(extent, most)), unit));
+}
+
+static inline ig_range ig_block_range(int64_t extent, int64_t block, int64_t number)
+{
+    return (ig_range){number * block, ig_min(block, extent - number * block)};
+}
+
+/* Each of these fills in the tasks. The first also takes a contraction, as a sum over its rows. */
+void ig_prepare_rows(ig_cpu_routine *routine);
+void ig_prepare_contraction(ig_cpu_routine *routine);
+void ig_prepare_attention(ig_cpu_routine *routine);
+
+/* ig_cpu_prepare for any instruction set that the processor has. Packed weights must be in that
+ * set's panels. */
+const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group, size_t threads,
+                                         const ig_isa *isa);
+
+#endif

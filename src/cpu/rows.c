@@ -1,0 +1,251 @@
+/* Maps and reductions. A task takes a box of rows and sweeps it once for each reduction, which
+ * leaves its totals in a local, and then once for each kind of store. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/sweep.h"
+
+enum {
+    /* A task is worth handing to a thread at the first size, and its set-up no longer shows at the
+     * second. One that passes over its elements several times keeps to the first, for the cache. */
+    SMALL_TASK = 16 << 10,
+    LARGE_TASK = 128 << 10,
+    TASKS_PER_THREAD = 4,
+    MOST_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
+    SHORTEST_RUN = 64,       /* of adjacent elements that a task should touch */
+    LONGEST_FLOAT_SUM = 1024 /* longer ones are added up in float64 */
+};
+
+typedef struct reduction {
+    int expr;
+    ig_local totals;
+    _Alignas(8) char identity[8];
+    const ig_sweep *sweep;
+} reduction;
+
+typedef struct rows_plan {
+    const ig_isa *isa;
+    const ig_space *space;
+    int64_t blocks[IG_MAX_AXES]; /* a task's size along each axis, with all of the depth */
+    int64_t rows_per_task;
+    ig_affine row_layout;
+    IG_LIST(reduction) reductions;
+    const ig_window *window; /* in place of the only reduction */
+    int window_expr;
+    const ig_sweep *row_stores, *element_stores;
+} rows_plan;
+
+static bool is_depth(const ig_space *space, int axis)
+{
+    return space->axes[axis].var == IG_VAR_DEPTH;
+}
+
+static bool is_per_element(const ig_store *store)
+{
+    return store->index->vars & IG_BIT(IG_VAR_DEPTH);
+}
+
+static bool is_reduction(const ig_expr *expr)
+{
+    return expr->kind == IG_EXPR_REDUCE || expr->kind == IG_EXPR_RESULT;
+}
+
+/* ---- The size of a task ---- */
+
+static void note_strides(const ig_space *space, const ig_index *index, int64_t *strides)
+{
+    for (int i = 0; i < index->count; i++) {
+        ig_affine term;
+        if (!ig_space_atom(space, index->terms[i].atom, &term))
+            continue;
+        for (int axis = 1; axis < space->count; axis++) {
+            if (term.scales[axis] != 0)
+                strides[axis] =
+                    ig_min(strides[axis], llabs(term.scales[axis] * index->terms[i].scale));
+        }
+    }
+}
+
+/* For each axis, its smallest stride in a tensor that is large enough to matter. */
+static void find_strides(const ig_group *group, const ig_space *space, int64_t *strides)
+{
+    int64_t largest = 0;
+    for (int i = 0; i < group->tensor_count; i++)
+        largest = ig_max(largest, group->tensors[i].count);
+    for (int axis = 0; axis < space->count; axis++)
+        strides[axis] = INT64_MAX;
+    for (int i = 0; i < group->expr_count; i++) {
+        const ig_expr *expr = &group->exprs[i];
+        if (expr->kind == IG_EXPR_LOAD && group->tensors[expr->tensor].count >= largest / 4)
+            note_strides(space, expr->index, strides);
+    }
+    for (int i = 0; i < group->store_count; i++) {
+        if (group->tensors[group->stores[i].tensor].count >= largest / 4)
+            note_strides(space, group->stores[i].index, strides);
+    }
+}
+
+/* Lists the axes of the rows, the one with the smallest stride first, and returns how many. */
+static int order_axes(const ig_space *space, const int64_t *strides, int *order)
+{
+    int count = 0;
+    for (int axis = space->count - 1; axis > 0; axis--) {
+        if (is_depth(space, axis))
+            continue;
+        int place = count++;
+        for (; place > 0 && strides[order[place - 1]] > strides[axis]; place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+    return count;
+}
+
+static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t wanted_rows)
+{
+    const ig_space *space = plan->space;
+    int64_t strides[IG_MAX_AXES], *blocks = plan->blocks, rows = 1;
+    int order[IG_MAX_AXES];
+    find_strides(routine->group, space, strides);
+    int count = order_axes(space, strides, order);
+    for (int axis = 0; axis < space->count; axis++)
+        blocks[axis] = is_depth(space, axis) ? space->axes[axis].extent : 1;
+    for (int i = 0; i < count && strides[order[i]] == 1 && rows <= SHORTEST_RUN; i++) {
+        blocks[order[i]] = ig_min(space->axes[order[i]].extent, SHORTEST_RUN);
+        rows *= blocks[order[i]];
+    }
+    routine->task_count = plan->rows_per_task = 1;
+    for (int i = 0; i < count; i++) {
+        int axis = order[i];
+        int64_t extent = space->axes[axis].extent, others = rows / blocks[axis];
+        int64_t most = ig_max(blocks[axis], wanted_rows / others);
+        blocks[axis] = ig_even_block(extent, most, most >= SHORTEST_RUN ? 16 : 1);
+        rows = others * blocks[axis];
+        plan->row_layout.scales[axis] = plan->rows_per_task;
+        plan->rows_per_task *= blocks[axis];
+        routine->task_count *= ig_ceil_div(extent, blocks[axis]);
+    }
+}
+
+static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool has_totals)
+{
+    const int64_t *extents = routine->group->extents, depth = extents[IG_VAR_DEPTH];
+    int64_t rows = extents[IG_VAR_BATCH] * extents[IG_VAR_ROW] * extents[IG_VAR_COLUMN];
+    int64_t share = ig_ceil_div(rows, TASKS_PER_THREAD * routine->threads);
+    rows = ig_clamp(share, SMALL_TASK / depth, (passes > 1 ? SMALL_TASK : LARGE_TASK) / depth);
+    return has_totals ? ig_min(rows, MOST_TOTALS) : rows;
+}
+
+/* ---- The sweeps ---- */
+
+static ig_sweep_builder *begin_sweep(ig_cpu_routine *routine, const rows_plan *plan)
+{
+    ig_sweep_builder *b = ig_sweep_begin(routine, plan->space);
+    for (size_t i = 0; i < plan->reductions.count; i++)
+        ig_sweep_bind_local(b, plan->reductions.items[i].expr, &plan->reductions.items[i].totals);
+    if (plan->window)
+        ig_sweep_bind_window(b, plan->window_expr, plan->window);
+    return b;
+}
+
+static void add_reduction(ig_cpu_routine *routine, rows_plan *plan, int place)
+{
+    const ig_group *group = routine->group;
+    const ig_expr *expr = &group->exprs[place];
+    ig_op op = expr->kind == IG_EXPR_RESULT ? IG_OP_ADD : expr->op;
+    bool is_long_sum = op == IG_OP_ADD && expr->type == INGOT_FLOAT32 &&
+                       group->extents[IG_VAR_DEPTH] > LONGEST_FLOAT_SUM;
+    ingot_type type = is_long_sum ? INGOT_FLOAT64 : ig_cell_type(expr->type);
+    size_t offset = ig_reserve_local(routine, plan->rows_per_task * (int64_t)ingot_type_size(type));
+    reduction r = {place, .totals = {offset, type, plan->row_layout}};
+    ig_scalar_store(type, r.identity, 0, ig_scalar_identity(op, expr->type));
+
+    ig_sweep_builder *b = begin_sweep(routine, plan);
+    int term = ig_sweep_value(b, expr->kind == IG_EXPR_RESULT ? group->a : expr->args[0]);
+    if (expr->kind == IG_EXPR_RESULT)
+        term = ig_sweep_multiply(b, term, ig_sweep_value(b, group->b));
+    ig_sweep_reduce(b, op, term, &r.totals);
+    r.sweep = ig_sweep_finish(b, plan->blocks);
+    IG_PUSH(routine->arena, plan->reductions, r);
+}
+
+/* Null if there are no stores of that kind. */
+static const ig_sweep *sweep_stores(ig_cpu_routine *routine, const rows_plan *plan,
+                                    bool per_element)
+{
+    ig_sweep_builder *b = NULL;
+    for (int i = 0; i < routine->group->store_count; i++) {
+        if (is_per_element(&routine->group->stores[i]) != per_element)
+            continue;
+        b = b ? b : begin_sweep(routine, plan);
+        ig_sweep_store(b, &routine->group->stores[i]);
+    }
+    int64_t sizes[IG_MAX_AXES] = {0};
+    for (int axis = 0; axis < plan->space->count; axis++)
+        sizes[axis] = is_depth(plan->space, axis) && !per_element ? 1 : plan->blocks[axis];
+    return b ? ig_sweep_finish(b, sizes) : NULL;
+}
+
+static void run_task(const void *context, ig_frame *frame, int64_t task)
+{
+    const rows_plan *plan = context;
+    const ig_space *space = plan->space;
+    ig_box box = {0};
+    for (int axis = space->count - 1; axis >= 0; axis--) {
+        int64_t extent = space->axes[axis].extent, count = ig_ceil_div(extent, plan->blocks[axis]);
+        ig_range range = ig_block_range(extent, plan->blocks[axis], task % count);
+        box.first[axis] = range.first;
+        box.size[axis] = range.count;
+        task /= count;
+    }
+    for (size_t i = 0; i < plan->reductions.count; i++) {
+        const reduction *r = &plan->reductions.items[i];
+        ingot_type type = r->totals.type;
+        ig_tile totals = {frame->locals + r->totals.offset,
+                          .step = (ptrdiff_t)ingot_type_size(type)};
+        ig_tile_copy(plan->isa, totals, type, (ig_tile){.data = (char *)r->identity}, type,
+                     (ig_area){1, plan->rows_per_task});
+        ig_sweep_run(r->sweep, frame, &box);
+    }
+    if (plan->element_stores)
+        ig_sweep_run(plan->element_stores, frame, &box);
+    for (int axis = 1; axis < space->count; axis++) {
+        if (is_depth(space, axis))
+            box.size[axis] = 1;
+    }
+    if (plan->row_stores)
+        ig_sweep_run(plan->row_stores, frame, &box);
+}
+
+void ig_prepare_rows(ig_cpu_routine *routine)
+{
+    const ig_group *group = routine->group;
+    rows_plan *plan = IG_NEW(routine->arena, rows_plan, 1);
+    bool *everything = IG_NEW(routine->arena, bool, group->expr_count);
+    memset(everything, true, (size_t)group->expr_count);
+    plan->isa = routine->isa;
+    plan->space = ig_space_create(routine->arena, group, everything, true);
+
+    int reductions = 0, last = 0;
+    for (int i = 0; i < group->expr_count; i++) {
+        if (is_reduction(&group->exprs[i]))
+            reductions++, last = i;
+    }
+    bool stores_elements = false;
+    for (int i = 0; i < group->store_count; i++)
+        stores_elements = stores_elements || is_per_element(&group->stores[i]);
+    int passes = reductions + stores_elements;
+    if (passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE) {
+        plan->window = ig_window_match(routine, plan->space, &group->exprs[last]);
+        plan->window_expr = last;
+    }
+    choose_blocks(routine, plan, rows_for_a_task(routine, passes, reductions && !plan->window));
+
+    for (int i = 0; i < group->expr_count && !plan->window; i++) {
+        if (is_reduction(&group->exprs[i]))
+            add_reduction(routine, plan, i);
+    }
+    plan->element_stores = sweep_stores(routine, plan, true);
+    plan->row_stores = sweep_stores(routine, plan, false);
+    routine->run_task = run_task;
+    routine->plan = plan;
+}

@@ -1,0 +1,163 @@
+#include "cpu/space.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+void ig_affine_add(ig_affine *sum, const ig_affine *term, int64_t scale)
+{
+    sum->offset += term->offset * scale;
+    for (int axis = 0; axis < IG_MAX_AXES; axis++)
+        sum->scales[axis] += term->scales[axis] * scale;
+}
+
+ig_affine ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED])
+{
+    ig_affine layout = {0};
+    for (int axis = 1; axis < space->count; axis++)
+        layout.scales[axis] = strides[space->axes[axis].var] * space->axes[axis].place;
+    return layout;
+}
+
+/* Succeeds if the terms that are not multiples of n never carry into the quotient. */
+static bool divide(const ig_space *space, const ig_affine *dividend, int64_t n, ig_affine *quotient)
+{
+    int64_t least = dividend->offset, most = dividend->offset;
+    *quotient = (ig_affine){0};
+    for (int axis = 1; axis < space->count; axis++) {
+        int64_t scale = dividend->scales[axis];
+        if (scale % n == 0)
+            quotient->scales[axis] = scale / n;
+        else
+            *(scale < 0 ? &least : &most) += scale * (space->axes[axis].extent - 1);
+    }
+    quotient->offset = ig_floor_div(least, n);
+    return quotient->offset == ig_floor_div(most, n);
+}
+
+bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_affine *result)
+{
+    if (atom->kind == IG_ATOM_VAR) {
+        if (atom->var >= IG_VAR_GATHERED)
+            return false;
+        int64_t strides[IG_VAR_GATHERED] = {0};
+        strides[atom->var] = 1;
+        *result = ig_space_layout(space, strides);
+        return true;
+    }
+    if (!ig_space_index(space, atom->of, result))
+        return false;
+    if (atom->kind == IG_ATOM_WITHIN)
+        return true;
+    ig_affine quotient;
+    if (!divide(space, result, atom->n, &quotient))
+        return false;
+    if (atom->kind == IG_ATOM_DIV)
+        *result = quotient;
+    else
+        ig_affine_add(result, &quotient, -atom->n);
+    return true;
+}
+
+bool ig_space_index(const ig_space *space, const ig_index *index, ig_affine *result)
+{
+    *result = (ig_affine){.offset = index->offset};
+    for (int i = 0; i < index->count; i++) {
+        ig_affine term;
+        if (!ig_space_atom(space, index->terms[i].atom, &term))
+            return false;
+        ig_affine_add(result, &term, index->terms[i].scale);
+    }
+    return true;
+}
+
+/* Cuts each axis that passes through a multiple of n, if it does so evenly. */
+static void cut_for_division(ig_space *space, const ig_affine *dividend, int64_t n)
+{
+    for (int i = space->count - 1; i > 0 && space->count < IG_MAX_AXES; i--) {
+        ig_axis *axis = &space->axes[i];
+        int64_t scale = llabs(dividend->scales[i]);
+        if (scale == 0 || scale >= n || n % scale != 0)
+            continue;
+        int64_t inner = n / scale;
+        if (inner >= axis->extent || axis->extent % inner != 0)
+            continue;
+        memmove(axis + 1, axis, (size_t)(space->count++ - i) * sizeof *axis);
+        axis[0].extent /= inner;
+        axis[0].place *= inner;
+        axis[1].extent = inner;
+    }
+}
+
+static void cut_for_index(ig_space *space, const ig_index *index)
+{
+    for (int i = 0; i < index->count; i++) {
+        const ig_atom *atom = index->terms[i].atom;
+        if (atom->kind == IG_ATOM_VAR)
+            continue;
+        cut_for_index(space, atom->of);
+        ig_affine dividend;
+        if (atom->kind != IG_ATOM_WITHIN && ig_space_index(space, atom->of, &dividend))
+            cut_for_division(space, &dividend, atom->n);
+    }
+}
+
+const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
+                                bool has_stores)
+{
+    ig_space *space = IG_NEW(arena, ig_space, 1);
+    space->axes[space->count++] = (ig_axis){.var = -1, .extent = 1, .place = 1};
+    for (int var = 0; var < IG_VAR_GATHERED; var++) {
+        if (group->extents[var] > 1)
+            space->axes[space->count++] = (ig_axis){var, group->extents[var], .place = 1};
+    }
+    for (int i = 0; i < group->expr_count; i++) {
+        const ig_expr *expr = &group->exprs[i];
+        if (!needed[i])
+            continue;
+        if (expr->kind == IG_EXPR_LOAD || expr->kind == IG_EXPR_INDEX)
+            cut_for_index(space, expr->index);
+        for (int k = 0; k < expr->guard_count; k++)
+            cut_for_index(space, expr->guards[k].index);
+    }
+    for (int i = 0; has_stores && i < group->store_count; i++)
+        cut_for_index(space, group->stores[i].index);
+    return space;
+}
+
+int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *box)
+{
+    int64_t length = 0, rest = range.first;
+    for (int i = 1; i < space->count; i++) {
+        const ig_axis *axis = &space->axes[i];
+        if (axis->var != var)
+            continue;
+        box->first[i] = rest / axis->place;
+        rest %= axis->place;
+        box->size[i] = length > 0 ? axis->extent : 1;
+        if (length == 0 && rest == 0 && axis->place <= range.count) {
+            box->size[i] = ig_min(range.count / axis->place, axis->extent - box->first[i]);
+            length = box->size[i] * axis->place;
+        }
+    }
+    return ig_max(length, 1);
+}
+
+ig_range ig_range_overlap(ig_range a, ig_range b)
+{
+    int64_t first = ig_max(a.first, b.first), end = ig_min(a.first + a.count, b.first + b.count);
+    return first < end ? (ig_range){first, end - first} : (ig_range){0, 0};
+}
+
+ig_range ig_range_inside(int64_t first, int64_t stride, int64_t limit, int64_t count)
+{
+    if (stride < 0)
+        return ig_range_inside(limit - 1 - first, -stride, limit, count);
+    int64_t last = first + (count - 1) * stride;
+    if (last < 0 || first >= limit)
+        return (ig_range){0, 0};
+    int64_t start = first >= 0 ? 0 : ig_ceil_div(-first, stride);
+    int64_t end = last < limit ? count : ig_ceil_div(limit - first, stride);
+    return (ig_range){start, end - start};
+}

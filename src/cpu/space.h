@@ -1,0 +1,72 @@
+/* The digits of a group's variables.
+ *
+ * Variables are flat, so addresses divide them: ROW / 56 % 56. Cutting each variable where the
+ * addresses do turns it into several axes, and nearly every address into a plain sum of strides. */
+#ifndef IG_CPU_SPACE_H
+#define IG_CPU_SPACE_H
+
+#include "graph/group.h"
+
+/* Axis 0 has an extent of 1 and no variable: it stands in where a loop has nothing to run over. */
+enum { IG_MAX_AXES = 16, IG_NO_AXIS = 0 };
+
+typedef struct ig_axis {
+    int var;
+    int64_t extent, place; /* its value is var / place % extent */
+} ig_axis;
+
+/* In the order of the variables, and within each from the largest place down. */
+typedef struct ig_space {
+    int count;
+    ig_axis axes[IG_MAX_AXES];
+} ig_space;
+
+typedef struct ig_affine {
+    int64_t offset;
+    int64_t scales[IG_MAX_AXES];
+} ig_affine;
+
+/* The condition 0 <= value < limit. */
+typedef struct ig_fence {
+    ig_affine value;
+    int64_t limit;
+} ig_fence;
+
+typedef struct ig_box {
+    int64_t first[IG_MAX_AXES], size[IG_MAX_AXES];
+} ig_box;
+
+typedef struct ig_range {
+    int64_t first, count;
+} ig_range;
+
+/* Cut to suit the expressions that are marked in `needed`, and the stores if `has_stores`. */
+const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
+                                bool has_stores);
+
+/* These two fail where a division remains, or a gathered variable. */
+bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_affine *result);
+bool ig_space_index(const ig_space *space, const ig_index *index, ig_affine *result);
+/* The sum of each variable times its stride. */
+ig_affine ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED]);
+
+/* Sets the axes of `var` in `box` to the longest start of `range` that is a box, and returns its
+ * length. */
+int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *box);
+
+/* sum += term * scale */
+void ig_affine_add(ig_affine *sum, const ig_affine *term, int64_t scale);
+
+static inline int64_t ig_affine_at(const ig_affine *a, const ig_space *space, const int64_t *point)
+{
+    int64_t value = a->offset;
+    for (int axis = 1; axis < space->count; axis++)
+        value += a->scales[axis] * point[axis];
+    return value;
+}
+
+/* The i below `count` for which 0 <= first + i * stride < limit. */
+ig_range ig_range_inside(int64_t first, int64_t stride, int64_t limit, int64_t count);
+ig_range ig_range_overlap(ig_range a, ig_range b);
+
+#endif

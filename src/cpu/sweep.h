@@ -1,0 +1,47 @@
+/* A sweep evaluates some of a group's expressions over a box of its space, and stores or reduces
+ * them. It does so a tile at a time, with one call of a vector routine for each operation, so that
+ * intermediate values stay in the first-level cache and the cost of interpreting is spread thin.
+ *
+ * Maps, reductions, the packing of a product's operands and epilogues are all sweeps. */
+#ifndef IG_CPU_SWEEP_H
+#define IG_CPU_SWEEP_H
+
+#include "cpu/window.h"
+
+typedef struct ig_sweep ig_sweep;
+typedef struct ig_sweep_builder ig_sweep_builder;
+
+/* A buffer of the routine's own, for the part of a value that one task works on. Its addresses
+ * count from the first point of the box, or of the ranges, that a sweep runs over. */
+typedef struct ig_local {
+    size_t offset;   /* from ig_reserve_local */
+    ingot_type type; /* a cell type */
+    ig_affine address;
+} ig_local;
+
+/* ---- Building (sweep_build.c). Values are numbers that only the builder understands. ---- */
+
+ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space);
+/* An IG_EXPR_REDUCE, DOT or RESULT must be given a source before anything uses it. */
+void ig_sweep_bind_local(ig_sweep_builder *b, int expr, const ig_local *local);
+void ig_sweep_bind_window(ig_sweep_builder *b, int expr, const ig_window *window);
+int ig_sweep_value(ig_sweep_builder *b, int expr);
+int ig_sweep_multiply(ig_sweep_builder *b, int x, int y);
+
+void ig_sweep_store(ig_sweep_builder *b, const ig_store *store);
+void ig_sweep_store_local(ig_sweep_builder *b, int value, const ig_local *local);
+/* Combines the value into `local`, over the axes that its address lacks. The local may hold float64
+ * sums of a float32 value. */
+void ig_sweep_reduce(ig_sweep_builder *b, ig_op op, int value, const ig_local *local);
+
+/* Chooses the shape of the tiles, for boxes of about these sizes along each axis. */
+const ig_sweep *ig_sweep_finish(ig_sweep_builder *b, const int64_t sizes[IG_MAX_AXES]);
+
+/* ---- Running (sweep_run.c) ---- */
+
+void ig_sweep_run(const ig_sweep *sweep, ig_frame *frame, const ig_box *box);
+/* Over a range of each variable. */
+void ig_sweep_run_ranges(const ig_sweep *sweep, ig_frame *frame,
+                         const ig_range ranges[IG_VAR_GATHERED]);
+
+#endif

@@ -1,0 +1,450 @@
+/* Executes a sweep. A value is a tile that is as small as it can be: one that is the same along
+ * the lanes or the lines is computed once and repeated, and a load that needs no conversion is
+ * just a pointer into its tensor. */
+#include <string.h>
+
+#include "cpu/sweep_code.h"
+
+typedef struct machine {
+    const ig_sweep *sweep;
+    ig_frame *frame;
+    const int64_t *origin; /* where locals start */
+    ig_tile *values;
+    int64_t point[IG_MAX_AXES]; /* the first of the current tile */
+    ig_area area;
+} machine;
+
+/* Where a result goes, and how much of it there is to compute. */
+typedef struct target {
+    ig_tile tile;
+    ingot_type type;
+    ig_area area;
+} target;
+
+/* An affine value over the current tile. */
+typedef struct plane {
+    int64_t first, per_line, per_lane;
+} plane;
+
+static plane plane_of(const machine *m, const ig_affine *affine)
+{
+    const ig_sweep *sweep = m->sweep;
+    return (plane){ig_affine_at(affine, sweep->space, m->point), affine->scales[sweep->line_axis],
+                   affine->scales[sweep->lane_axis]};
+}
+
+/* The memory from a line and lane of the current tile on, `further` elements ahead. */
+static ig_tile locate(const machine *m, const ig_access *access, int64_t line, int64_t lane,
+                      int64_t further)
+{
+    plane p = plane_of(m, &access->address);
+    int64_t element = p.first + line * p.per_line + lane * p.per_lane + further;
+    char *base;
+    if (access->tensor == IG_NONE) {
+        base = m->frame->locals + access->local;
+        element -= ig_affine_at(&access->address, m->sweep->space, m->origin);
+    } else {
+        base = m->frame->tensors[access->tensor];
+    }
+    return (ig_tile){base + element * access->size, p.per_line * access->size,
+                     p.per_lane * access->size};
+}
+
+static ig_tile repeated(const void *cell)
+{
+    return (ig_tile){.data = (char *)cell};
+}
+
+static target in_slot(const machine *m, const ig_instruction *in, bool has_lines, bool has_lanes)
+{
+    ig_area area = {has_lines ? m->area.lines : 1, has_lanes ? m->area.lanes : 1};
+    ig_tile tile = {m->frame->workspace + (ptrdiff_t)in->slot * IG_SLOT_BYTES,
+                    area.lines > 1 ? area.lanes * in->size : 0, area.lanes > 1 ? in->size : 0};
+    return (target){tile, ig_cell_type(in->type), area};
+}
+
+static target target_of(const machine *m, const ig_instruction *in)
+{
+    if (in->destination)
+        return (target){locate(m, in->destination, 0, 0, 0), in->destination->type, m->area};
+    return in_slot(m, in, in->axes >> m->sweep->line_axis & 1, in->axes >> m->sweep->lane_axis & 1);
+}
+
+static void copy_to(const machine *m, target to, ig_tile from, ingot_type type)
+{
+    ig_tile_copy(m->sweep->isa, to.tile, to.type, from, type, to.area);
+}
+
+static target part_of(target whole, ig_range lines, ig_range lanes)
+{
+    return (target){ig_tile_at(whole.tile, lines.first, lanes.first), whole.type,
+                    (ig_area){lines.count, lanes.count}};
+}
+
+static int64_t int64_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    int64_t x;
+    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
+    return x;
+}
+
+static bool bool_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    uint32_t x;
+    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
+    return x != 0;
+}
+
+/* ---- Loads ---- */
+
+/* Narrows the ranges to where the fences hold. Fails if that may not be a rectangle. */
+static bool find_inside(const machine *m, const ig_instruction *in, ig_range *lines,
+                        ig_range *lanes)
+{
+    for (int i = 0; i < in->fence_count && lines->count > 0 && lanes->count > 0; i++) {
+        plane p = plane_of(m, &in->fences[i].value);
+        int64_t limit = in->fences[i].limit;
+        int64_t first = p.first + lines->first * p.per_line + lanes->first * p.per_lane;
+        int64_t down = (lines->count - 1) * p.per_line, across = (lanes->count - 1) * p.per_lane;
+        if (down == 0 || across == 0) {
+            ig_range *narrowed = down == 0 ? lanes : lines;
+            ig_range inside =
+                ig_range_inside(first, down == 0 ? p.per_lane : p.per_line, limit, narrowed->count);
+            *narrowed = (ig_range){narrowed->first + inside.first, inside.count};
+            continue;
+        }
+        int64_t least = first + ig_min(down, 0) + ig_min(across, 0);
+        int64_t most = first + ig_max(down, 0) + ig_max(across, 0);
+        if (most < 0 || least >= limit)
+            lines->count = 0;
+        else if (least < 0 || most >= limit)
+            return false;
+    }
+    return true;
+}
+
+static ig_tile source_of(const machine *m, const ig_instruction *in, int64_t line, int64_t lane)
+{
+    static const uint32_t truth = 1;
+    return in->access ? locate(m, in->access, line, lane, 0) : repeated(&truth);
+}
+
+static ingot_type source_type(const ig_instruction *in)
+{
+    return in->access ? in->access->type : INGOT_UINT32;
+}
+
+static void fill(const machine *m, const ig_instruction *in, target to, ig_range lines,
+                 ig_range lanes)
+{
+    if (lines.count > 0 && lanes.count > 0)
+        copy_to(m, part_of(to, lines, lanes), repeated(in->literal), ig_cell_type(in->type));
+}
+
+static ig_range before(ig_range whole, ig_range part)
+{
+    return (ig_range){whole.first, part.first - whole.first};
+}
+
+static ig_range after(ig_range whole, ig_range part)
+{
+    int64_t first = part.first + part.count;
+    return (ig_range){first, whole.first + whole.count - first};
+}
+
+/* Halves the lines until the fences leave a rectangle, as they do of a single line. */
+static void load_lines(const machine *m, const ig_instruction *in, target to, ig_range all_lines)
+{
+    ig_range all_lanes = {0, to.area.lanes}, lines = all_lines, lanes = all_lanes;
+    if (!find_inside(m, in, &lines, &lanes)) {
+        ig_range half = {all_lines.first, all_lines.count / 2};
+        load_lines(m, in, to, half);
+        load_lines(m, in, to, after(all_lines, half));
+        return;
+    }
+    if (lines.count == 0 || lanes.count == 0) {
+        fill(m, in, to, all_lines, all_lanes);
+        return;
+    }
+    fill(m, in, to, before(all_lines, lines), all_lanes);
+    fill(m, in, to, lines, before(all_lanes, lanes));
+    copy_to(m, part_of(to, lines, lanes), source_of(m, in, lines.first, lanes.first),
+            source_type(in));
+    fill(m, in, to, lines, after(all_lanes, lanes));
+    fill(m, in, to, after(all_lines, lines), all_lanes);
+}
+
+static ig_tile load(const machine *m, const ig_instruction *in)
+{
+    ig_range lines = {0, m->area.lines}, lanes = {0, m->area.lanes};
+    if (!in->destination && find_inside(m, in, &lines, &lanes)) {
+        if (lines.count == 0 || lanes.count == 0)
+            return repeated(in->literal);
+        if (lines.count == m->area.lines && lanes.count == m->area.lanes &&
+            source_type(in) == ig_cell_type(in->type)) {
+            ig_tile source = source_of(m, in, 0, 0);
+            if (source.step == 0 || source.step == in->size)
+                return source;
+        }
+    }
+    target to = target_of(m, in);
+    load_lines(m, in, to, (ig_range){0, to.area.lines});
+    return to.tile;
+}
+
+/* ---- Computed addresses ---- */
+
+/* Elements that are far apart are converted a few at a time, through this many cells. */
+enum { STAGED = 128 };
+
+static void move_element(char *to, const char *from, ptrdiff_t size)
+{
+    if (size == 4) /* the usual size, without a call */
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, (size_t)size);
+}
+
+static void gather_lanes(const machine *m, const ig_instruction *in, target to, int64_t line,
+                         ig_range lanes)
+{
+    const ig_access *access = in->access;
+    ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
+    const char *tensor = m->frame->tensors[access->tensor];
+    plane p = plane_of(m, &access->address);
+    char staged[STAGED * sizeof(int64_t)] = {0};
+    for (int64_t i = 0, lane = lanes.first; i < lanes.count; i++, lane++) {
+        if (!bool_at(holds, line, lane))
+            continue;
+        int64_t at =
+            p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
+        move_element(staged + i * access->size, tensor + at * access->size, access->size);
+    }
+    copy_to(m, part_of(to, (ig_range){line, 1}, lanes), (ig_tile){staged, .step = access->size},
+            access->type);
+}
+
+static ig_tile gather(const machine *m, const ig_instruction *in)
+{
+    ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
+    target to = target_of(m, in);
+    for (int64_t line = 0; line < to.area.lines; line++) {
+        ig_range one = {line, 1}, all = {0, to.area.lanes};
+        if (offsets.step != 0 || holds.step != 0) {
+            for (int64_t i = 0; i * STAGED < all.count; i++)
+                gather_lanes(m, in, to, line, ig_block_range(all.count, STAGED, i));
+        } else if (bool_at(holds, line, 0)) {
+            copy_to(m, part_of(to, one, all),
+                    locate(m, in->access, line, 0, int64_at(offsets, line, 0)), in->access->type);
+        } else {
+            fill(m, in, to, one, all);
+        }
+    }
+    return to.tile;
+}
+
+static void scatter(const machine *m, const ig_instruction *in)
+{
+    const ig_access *access = in->access;
+    ig_tile values = m->values[in->args[0]], offsets = m->values[in->args[1]];
+    target converted = in_slot(m, in, true, true);
+    converted.type = access->type;
+    copy_to(m, converted, values, ig_cell_type(in->type));
+    char *tensor = m->frame->tensors[access->tensor];
+    plane p = plane_of(m, &access->address);
+    for (int64_t line = 0; line < m->area.lines; line++) {
+        for (int64_t lane = 0; lane < m->area.lanes; lane++) {
+            int64_t at =
+                p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
+            move_element(tensor + at * access->size, ig_tile_at(converted.tile, line, lane).data,
+                         access->size);
+        }
+    }
+}
+
+static ig_tile count_along(const machine *m, const ig_instruction *in)
+{
+    plane p = plane_of(m, &in->access->address);
+    target to = target_of(m, in);
+    for (int64_t line = 0; line < to.area.lines; line++) {
+        void *cells = ig_tile_at(to.tile, line, 0).data;
+        int64_t x = p.first + line * p.per_line;
+        for (int64_t lane = 0; lane < to.area.lanes; lane++, x += p.per_lane) {
+            if (in->type == INGOT_INT32)
+                ((int32_t *)cells)[lane] = (int32_t)x;
+            else
+                ((int64_t *)cells)[lane] = x;
+        }
+    }
+    return to.tile;
+}
+
+static ig_tile check(const machine *m, const ig_instruction *in)
+{
+    const ig_expr *rule = in->check;
+    target to = target_of(m, in);
+    for (int64_t line = 0; line < to.area.lines; line++) {
+        int64_t *cells = (int64_t *)ig_tile_at(to.tile, line, 0).data;
+        for (int64_t lane = 0; lane < to.area.lanes; lane++) {
+            int64_t index = int64_at(m->values[in->args[0]], line, lane);
+            if (index < 0 && rule->wraps)
+                index += rule->extent;
+            bool is_valid = index >= 0 && index < rule->extent;
+            if (!is_valid && bool_at(m->values[in->args[1]], line, lane))
+                m->frame->failure = (uint32_t)ig_max(m->frame->failure, rule->origin + 1);
+            cells[lane] = is_valid ? index : 0;
+        }
+    }
+    return to.tile;
+}
+
+/* ---- Arithmetic ---- */
+
+static bool is_in_slot(const machine *m, ig_tile tile)
+{
+    return (uintptr_t)tile.data - (uintptr_t)m->frame->workspace <
+           (uintptr_t)m->sweep->slot_count * IG_SLOT_BYTES;
+}
+
+static ig_tile map(const machine *m, const ig_instruction *in)
+{
+    ig_tile args[3] = {{0}, {0}, repeated(in->literal)};
+    bool has_lines = false, has_lanes = false;
+    for (int i = 0; i < in->arg_count; i++) {
+        args[i] = m->values[in->args[i]];
+        has_lines = has_lines || args[i].pitch != 0;
+        has_lanes = has_lanes || args[i].step != 0;
+    }
+    /* Most tiles of a concatenation lie in one part. A slot cannot be passed on like this, since it
+     * is reused as soon as its own value is dead. */
+    if (in->operation.op == IG_OP_WHERE && !in->destination && !args[0].pitch && !args[0].step) {
+        ig_tile chosen = args[bool_at(args[0], 0, 0) ? 1 : 2];
+        if (!is_in_slot(m, chosen))
+            return chosen;
+    }
+    target to = in->destination ? target_of(m, in) : in_slot(m, in, has_lines, has_lanes);
+    ig_tile_map(&in->operation, to.tile, args, to.area);
+    return to.tile;
+}
+
+static ig_tile slide_window(const machine *m, const ig_instruction *in)
+{
+    target to = target_of(m, in);
+    ig_window_run(in->window, m->frame, m->point, m->sweep->line_axis, to.tile, to.area);
+    return to.tile;
+}
+
+static void reduce(const machine *m, const ig_instruction *in)
+{
+    ig_tile args[2] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
+    ig_area area = m->area;
+    if (args[0].step == 0 && area.lanes > 1) {
+        target folded = in_slot(m, in, true, false);
+        ig_tile_fold(m->sweep->isa, in->operation.op, in->type, folded.tile, args[1], area);
+        args[1] = folded.tile;
+        area = folded.area;
+        if (args[0].pitch == in->access->size && area.lines > 1) { /* one vector, not many lines */
+            args[0].step = args[0].pitch;
+            args[1].step = args[1].pitch;
+            area = (ig_area){1, area.lines};
+        }
+    }
+    ig_tile_map(&in->operation, args[0], args, area);
+}
+
+/* ---- Loops ---- */
+
+static void run_tile(machine *m)
+{
+    for (int i = 0; i < m->sweep->count; i++) {
+        const ig_instruction *in = &m->sweep->code[i];
+        switch (in->code) {
+        case IG_CODE_LITERAL:
+            m->values[i] = repeated(in->literal);
+            break;
+        case IG_CODE_AFFINE:
+            m->values[i] = count_along(m, in);
+            break;
+        case IG_CODE_LOAD:
+            m->values[i] = load(m, in);
+            break;
+        case IG_CODE_GATHER:
+            m->values[i] = gather(m, in);
+            break;
+        case IG_CODE_WINDOW:
+            m->values[i] = slide_window(m, in);
+            break;
+        case IG_CODE_MAP:
+            m->values[i] = map(m, in);
+            break;
+        case IG_CODE_CHECK:
+            m->values[i] = check(m, in);
+            break;
+        case IG_CODE_STORE:
+            copy_to(m, (target){locate(m, in->access, 0, 0, 0), in->access->type, m->area},
+                    m->values[in->args[0]], ig_cell_type(in->type));
+            break;
+        case IG_CODE_SCATTER:
+            scatter(m, in);
+            break;
+        case IG_CODE_REDUCE:
+            reduce(m, in);
+            break;
+        }
+    }
+}
+
+static void run_box(const ig_sweep *sweep, ig_frame *frame, const ig_box *box,
+                    const int64_t *origin)
+{
+    char *past_slots = frame->workspace + (ptrdiff_t)sweep->slot_count * IG_SLOT_BYTES;
+    machine m = {sweep, frame, origin, .values = (ig_tile *)past_slots};
+    memcpy(m.point, box->first, sizeof m.point);
+    const int lines = sweep->line_axis, lanes = sweep->lane_axis;
+    int axis;
+    do {
+        m.area.lines =
+            ig_min(sweep->tile.lines, box->first[lines] + box->size[lines] - m.point[lines]);
+        m.area.lanes =
+            ig_min(sweep->tile.lanes, box->first[lanes] + box->size[lanes] - m.point[lanes]);
+        run_tile(&m);
+        for (axis = sweep->space->count - 1; axis > 0; axis--) {
+            m.point[axis] += axis == lanes ? m.area.lanes : axis == lines ? m.area.lines : 1;
+            if (m.point[axis] < box->first[axis] + box->size[axis])
+                break;
+            m.point[axis] = box->first[axis];
+        }
+    } while (axis > 0);
+}
+
+void ig_sweep_run(const ig_sweep *sweep, ig_frame *frame, const ig_box *box)
+{
+    run_box(sweep, frame, box, box->first);
+}
+
+/* Covers the ranges of the variables from `var` on with boxes. */
+static void run_boxes(const ig_sweep *sweep, ig_frame *frame, const ig_range *ranges, int var,
+                      ig_box *box, const int64_t *origin)
+{
+    if (var == IG_VAR_GATHERED) {
+        run_box(sweep, frame, box, origin);
+        return;
+    }
+    for (ig_range rest = ranges[var]; rest.count > 0;) {
+        int64_t length = ig_space_cover(sweep->space, var, rest, box);
+        run_boxes(sweep, frame, ranges, var + 1, box, origin);
+        rest = (ig_range){rest.first + length, rest.count - length};
+    }
+}
+
+void ig_sweep_run_ranges(const ig_sweep *sweep, ig_frame *frame,
+                         const ig_range ranges[IG_VAR_GATHERED])
+{
+    ig_box box = {.size[IG_NO_AXIS] = 1};
+    int64_t origin[IG_MAX_AXES];
+    for (int i = 1; i < sweep->space->count; i++) {
+        const ig_axis *axis = &sweep->space->axes[i];
+        origin[i] = ranges[axis->var].first / axis->place % axis->extent;
+    }
+    run_boxes(sweep, frame, ranges, 0, &box, origin);
+}

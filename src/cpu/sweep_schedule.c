@@ -1,0 +1,212 @@
+/* Arranges a sweep's instructions: which two axes make its tiles, and where each value is kept. */
+#include <math.h>
+
+#include "cpu/sweep_code.h"
+
+/* Rough costs, in cycles. */
+#define CYCLES_PER_TILE 40.0 /* for each instruction, as are the next three */
+#define CYCLES_PER_LINE 5.0
+#define CYCLES_PER_VECTOR_LANE 0.125
+#define CYCLES_PER_SCALAR_LANE 3.0
+#define CYCLES_PER_STRIDED_LANE 1.0
+#define CYCLES_PER_FOLD 15.0
+
+/* A transposing tile is this wide, so that it uses whole cache lines in both directions. */
+enum { TRANSPOSING_LANES = 64 };
+
+static bool is_effect(const ig_instruction *in)
+{
+    return in->code >= IG_CODE_STORE;
+}
+
+/* Keeps the effects that `skips` does not mark, and what they need. An instruction with a
+ * destination is an effect too. */
+static void drop_unused(ig_arena *arena, ig_sweep *sweep, const bool *skips)
+{
+    bool *is_used = IG_NEW(arena, bool, sweep->count);
+    for (int i = sweep->count - 1; i >= 0; i--) {
+        const ig_instruction *in = &sweep->code[i];
+        is_used[i] = is_used[i] || in->destination || (is_effect(in) && !(skips && skips[i]));
+        for (int k = 0; is_used[i] && k < in->arg_count; k++)
+            is_used[in->args[k]] = true;
+    }
+    int *places = IG_NEW(arena, int, sweep->count), kept = 0;
+    for (int i = 0; i < sweep->count; i++) {
+        if (!is_used[i])
+            continue;
+        ig_instruction in = sweep->code[i];
+        for (int k = 0; k < in.arg_count; k++)
+            in.args[k] = places[in.args[k]];
+        places[i] = kept;
+        sweep->code[kept++] = in;
+    }
+    sweep->count = kept;
+}
+
+/* ---- The shape of a tile ---- */
+
+static int64_t stride_along(const ig_instruction *in, int axis)
+{
+    return in->access && in->code != IG_CODE_AFFINE ? in->access->address.scales[axis] : 0;
+}
+
+static bool is_strided(const ig_instruction *in, int axis)
+{
+    return stride_along(in, axis) != 0 && stride_along(in, axis) != 1;
+}
+
+static bool varies(const ig_instruction *in, int axis)
+{
+    return in->axes >> axis & 1;
+}
+
+static bool takes_scalar_code(const ig_sweep *sweep, const ig_instruction *in, int axis)
+{
+    switch (in->code) {
+    case IG_CODE_GATHER:
+        return varies(&sweep->code[in->args[0]], axis) || varies(&sweep->code[in->args[1]], axis);
+    case IG_CODE_SCATTER:
+        return varies(&sweep->code[in->args[1]], axis);
+    case IG_CODE_MAP:
+        return !in->operation.routine;
+    case IG_CODE_REDUCE:
+        return is_strided(in, axis);
+    default:
+        return in->code == IG_CODE_AFFINE || in->code == IG_CODE_CHECK;
+    }
+}
+
+/* For each element, with `lanes` of them along `axis`. */
+static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
+{
+    double per_line = 0, per_lane = 0;
+    for (int i = 0; i < sweep->count; i++) {
+        const ig_instruction *in = &sweep->code[i];
+        if (in->window && in->window->lane_axis != axis)
+            return INFINITY;
+        per_line += in->axes ? CYCLES_PER_LINE : 0;
+        if (in->code == IG_CODE_REDUCE && stride_along(in, axis) == 0)
+            per_line += CYCLES_PER_FOLD;
+        if (varies(in, axis))
+            per_lane += takes_scalar_code(sweep, in, axis) ? CYCLES_PER_SCALAR_LANE
+                        : is_strided(in, axis)             ? CYCLES_PER_STRIDED_LANE
+                                                           : CYCLES_PER_VECTOR_LANE;
+    }
+    return per_lane + per_line / (double)lanes;
+}
+
+/* Accesses that jump from lane to lane, but whose lines along `axis` would be neighbours. */
+static int count_transposes(const ig_sweep *sweep, int axis)
+{
+    int count = 0;
+    for (int i = 0; i < sweep->count; i++)
+        count += is_strided(&sweep->code[i], sweep->lane_axis) &&
+                 stride_along(&sweep->code[i], axis) == 1;
+    return count;
+}
+
+static double cost_of_lines(const ig_sweep *sweep, int axis, int64_t elements)
+{
+    return CYCLES_PER_TILE * sweep->count / (double)elements -
+           CYCLES_PER_STRIDED_LANE / 2 * count_transposes(sweep, axis);
+}
+
+/* Of equally good axes the innermost is taken, which keeps to the order of memory. */
+static void choose_tile(ig_sweep *sweep, const int64_t *sizes)
+{
+    int64_t capacity = IG_SLOT_BYTES / 4;
+    for (int i = 0; i < sweep->count; i++) {
+        if (sweep->code[i].code != IG_CODE_LITERAL)
+            capacity = ig_min(capacity, IG_SLOT_BYTES / sweep->code[i].size);
+    }
+    double least = INFINITY;
+    for (int axis = 1; axis < sweep->space->count; axis++) {
+        double cost = cost_of_lanes(sweep, axis, ig_min(sizes[axis], capacity));
+        if (cost <= least)
+            least = cost, sweep->lane_axis = axis;
+    }
+    int64_t lanes = sizes[sweep->lane_axis];
+    least = INFINITY;
+    for (int axis = 1; axis < sweep->space->count; axis++) {
+        double cost = cost_of_lines(sweep, axis, ig_min(lanes * sizes[axis], capacity / 2));
+        if (axis != sweep->lane_axis && sizes[axis] > 1 && cost <= least)
+            least = cost, sweep->line_axis = axis;
+    }
+    int64_t widest = capacity;
+    if (count_transposes(sweep, sweep->line_axis) > 0)
+        widest = ig_max(TRANSPOSING_LANES, capacity / sizes[sweep->line_axis] & ~15);
+    sweep->tile.lanes = ig_even_block(lanes, widest, 16);
+    sweep->tile.lines = ig_even_block(sizes[sweep->line_axis], capacity / sweep->tile.lanes, 1);
+}
+
+/* ---- Where values are kept ---- */
+
+static bool can_compute_into(const ig_sweep *sweep, const ig_instruction *in, const ig_access *to,
+                             int uses)
+{
+    bool is_load = in->code == IG_CODE_LOAD && in->access;
+    if (in->destination || !(is_load || in->code == IG_CODE_MAP || in->code == IG_CODE_GATHER ||
+                             in->code == IG_CODE_WINDOW))
+        return false;
+    if (to->type == ig_cell_type(in->type) && to->address.scales[sweep->lane_axis] == 1)
+        return true;
+    return is_load && uses == 1 && in->access->type == to->type; /* a copy of any layout */
+}
+
+/* A value that is stored as it is computed saves a pass. */
+static void merge_stores(ig_arena *arena, ig_sweep *sweep)
+{
+    int *uses = IG_NEW(arena, int, sweep->count);
+    bool *is_merged = IG_NEW(arena, bool, sweep->count);
+    for (int i = 0; i < sweep->count; i++) {
+        for (int k = 0; k < sweep->code[i].arg_count; k++)
+            uses[sweep->code[i].args[k]]++;
+    }
+    for (int i = 0; i < sweep->count; i++) {
+        const ig_instruction *store = &sweep->code[i];
+        if (store->code != IG_CODE_STORE)
+            continue;
+        ig_instruction *value = &sweep->code[store->args[0]];
+        is_merged[i] = can_compute_into(sweep, value, store->access, uses[store->args[0]]);
+        if (is_merged[i])
+            value->destination = store->access;
+    }
+    drop_unused(arena, sweep, is_merged);
+}
+
+/* A result never shares a slot with its own arguments, whose layout may differ. */
+static void assign_slots(ig_arena *arena, ig_sweep *sweep)
+{
+    int *last_users = IG_NEW(arena, int, sweep->count);
+    int *free_slots = IG_NEW(arena, int, sweep->count), free_count = 0;
+    for (int i = 0; i < sweep->count; i++) {
+        for (int k = 0; k < sweep->code[i].arg_count; k++)
+            last_users[sweep->code[i].args[k]] = i;
+    }
+    for (int i = 0; i < sweep->count; i++) {
+        ig_instruction *in = &sweep->code[i];
+        if (in->code == IG_CODE_LITERAL || in->code == IG_CODE_STORE || in->destination)
+            in->slot = IG_NONE;
+        else
+            in->slot = free_count > 0 ? free_slots[--free_count] : sweep->slot_count++;
+        for (int k = 0; k < in->arg_count; k++) {
+            int arg = in->args[k];
+            if (last_users[arg] == i && sweep->code[arg].slot != IG_NONE)
+                free_slots[free_count++] = sweep->code[arg].slot;
+            if (last_users[arg] == i)
+                last_users[arg] = IG_NONE; /* it may be an argument twice */
+        }
+        if (is_effect(in) && in->slot != IG_NONE)
+            free_slots[free_count++] = in->slot;
+    }
+}
+
+size_t ig_sweep_schedule(ig_arena *arena, ig_sweep *sweep, const int64_t sizes[IG_MAX_AXES])
+{
+    drop_unused(arena, sweep, NULL);
+    choose_tile(sweep, sizes);
+    merge_stores(arena, sweep);
+    assign_slots(arena, sweep);
+    return (size_t)sweep->slot_count * IG_SLOT_BYTES +
+           (size_t)ig_round_up(sweep->count * (int64_t)sizeof(ig_tile), IG_CACHE_LINE);
+}

@@ -1,0 +1,48 @@
+/* Copies and operations on tiles of any type and layout: vector routines where the instruction set
+ * has one that fits, and scalar code (wide.c) for the rest. */
+#ifndef IG_CPU_TILE_H
+#define IG_CPU_TILE_H
+
+#include "cpu/isa/isa.h"
+
+/* What holds a compute type in a tile. A bool is as wide as a float, so that their lanes match. */
+static inline ingot_type ig_cell_type(ingot_type type)
+{
+    return type == INGOT_BOOL ? INGOT_UINT32 : type;
+}
+
+static inline ig_tile ig_tile_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    tile.data += line * tile.pitch + lane * tile.step;
+    return tile;
+}
+
+/* The types are as stored, and both floats or neither. Narrowing rounds or wraps. */
+void ig_tile_copy(const ig_isa *isa, ig_tile to, ingot_type to_type, ig_tile from,
+                  ingot_type from_type, ig_area area);
+
+typedef struct ig_operation {
+    ig_op op;
+    int arity;
+    ingot_type types[3]; /* of the operands: compute types */
+    ingot_type result;   /* a compute type, but for a cast's */
+    int result_bytes;    /* of one cell */
+    ig_map_fn routine;   /* null if it takes scalar code */
+} ig_operation;
+
+/* `type` is the last operand's. */
+ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result);
+/* The lanes of an argument are adjacent or repeated, unless it is `out` itself. Lines are done in
+ * order, so a repeated line of `out` can accumulate. */
+void ig_tile_map(const ig_operation *operation, ig_tile out, const ig_tile *args, ig_area area);
+/* Reduces each line of `source` to the first lane of that line of `out`. */
+void ig_tile_fold(const ig_isa *isa, ig_op op, ingot_type type, ig_tile out, ig_tile source,
+                  ig_area area);
+
+/* ---- The scalar forms of those three, for any layout (wide.c) ---- */
+
+void ig_wide_copy(ig_tile to, ingot_type to_type, ig_tile from, ingot_type from_type, ig_area area);
+void ig_wide_map(const ig_operation *operation, ig_tile out, const ig_tile *args, ig_area area);
+void ig_wide_fold(ig_op op, ingot_type type, ig_tile out, ig_tile source, ig_area area);
+
+#endif

@@ -1,0 +1,190 @@
+#include "cpu/window.h"
+
+enum { MAX_TAPS = 128, MAX_FENCES = 4, LEAST_LANES = 4, PADDING_LANES = 512 };
+
+bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
+{
+    if (expr->kind != IG_EXPR_MAP || expr->op != IG_OP_WHERE)
+        return false;
+    const ig_expr *inside = &exprs[expr->args[0]], *load = &exprs[expr->args[1]];
+    if (inside->kind != IG_EXPR_INSIDE || load->kind != IG_EXPR_LOAD ||
+        exprs[expr->args[2]].kind != IG_EXPR_LITERAL || inside->guard_count != load->guard_count)
+        return false;
+    for (int i = 0; i < load->guard_count; i++) {
+        if (inside->guards[i].index != load->guards[i].index ||
+            inside->guards[i].limit != load->guards[i].limit)
+            return false;
+    }
+    return true;
+}
+
+/* ---- Matching ---- */
+
+static const int64_t *tap_offsets(ig_arena *arena, const ig_window *w, const ig_affine *affine)
+{
+    int64_t *offsets = IG_NEW(arena, int64_t, w->tap_count);
+    for (int i = 1; i < w->space->count; i++) {
+        const ig_axis *axis = &w->space->axes[i];
+        for (int tap = 0; axis->var == IG_VAR_DEPTH && tap < w->tap_count; tap++)
+            offsets[tap] += tap / axis->place % axis->extent * affine->scales[i];
+    }
+    return offsets;
+}
+
+static bool match_operand(ig_arena *arena, const ig_window *w, const ig_expr *load,
+                          ig_window_operand *operand)
+{
+    if (load->kind != IG_EXPR_LOAD || !ig_space_index(w->space, load->index, &operand->address))
+        return false;
+    operand->tensor = load->tensor;
+    operand->offsets = tap_offsets(arena, w, &operand->address);
+    return true;
+}
+
+static bool match_source(ig_arena *arena, ig_window *w, const ig_expr *load)
+{
+    if (!match_operand(arena, w, load, &w->source) || load->guard_count > MAX_FENCES)
+        return false;
+    for (int i = 1; i < w->space->count; i++) {
+        const ig_axis *axis = &w->space->axes[i];
+        if (axis->var != IG_VAR_DEPTH && w->source.address.scales[i] == 1 &&
+            axis->extent >= LEAST_LANES)
+            w->lane_axis = i;
+    }
+    ig_fence *fences = IG_NEW(arena, ig_fence, load->guard_count);
+    w->fences = fences;
+    w->fence_count = load->guard_count;
+    w->fence_offsets = IG_NEW(arena, const int64_t *, load->guard_count);
+    for (int i = 0; i < load->guard_count; i++) {
+        if (!ig_space_index(w->space, load->guards[i].index, &fences[i].value) ||
+            fences[i].value.scales[w->lane_axis] != 0)
+            return false;
+        fences[i].limit = load->guards[i].limit;
+        w->fence_offsets[i] = tap_offsets(arena, w, &fences[i].value);
+    }
+    return w->lane_axis != IG_NO_AXIS;
+}
+
+/* Weights vary with the tap and the lane alone. */
+static bool match_weights(ig_arena *arena, ig_window *w, const ig_expr *load)
+{
+    if (!match_operand(arena, w, load, &w->weights) || load->guard_count > 0)
+        return false;
+    for (int i = 1; i < w->space->count; i++) {
+        if (w->space->axes[i].var != IG_VAR_DEPTH &&
+            w->weights.address.scales[i] != (i == w->lane_axis))
+            return false;
+    }
+    return true;
+}
+
+/* `weights` may be null. */
+static const ig_window *match(const ig_cpu_routine *routine, const ig_space *space,
+                              ig_window_kind kind, const ig_expr *source, const ig_expr *weights)
+{
+    const ig_group *group = routine->group;
+    ig_scalar padding = {.real = 0};
+    if (ig_is_padded_load(group->exprs, source)) {
+        padding = group->exprs[source->args[2]].literal;
+        source = &group->exprs[source->args[1]];
+    }
+    ig_window w = {space, .tap_count = (int)group->extents[IG_VAR_DEPTH]};
+    if (!match_source(routine->arena, &w, source))
+        return NULL;
+    w.has_weights = weights != NULL;
+    w.weights = w.source;
+    if (weights && !match_weights(routine->arena, &w, weights))
+        return NULL;
+
+    ingot_type type = group->tensors[w.source.tensor].type;
+    if ((type != INGOT_FLOAT32 && type != INGOT_FLOAT16) ||
+        type != group->tensors[w.weights.tensor].type ||
+        ig_scalar_cast(INGOT_FLOAT32, type, padding).real != padding.real)
+        return NULL;
+    w.routine =
+        (type == INGOT_FLOAT32 ? routine->isa->float_windows : routine->isa->half_windows)[kind];
+    w.element_size = (ptrdiff_t)ingot_type_size(type);
+    char *line = ig_alloc(routine->arena, PADDING_LANES, (size_t)w.element_size);
+    ig_scalar_store(type, line, 0, padding);
+    ig_tile_copy(routine->isa, (ig_tile){line + w.element_size, .step = w.element_size}, type,
+                 (ig_tile){.data = line}, type, (ig_area){1, PADDING_LANES - 1});
+    w.padding = line;
+    return IG_COPY(routine->arena, ig_window, &w, 1);
+}
+
+const ig_window *ig_window_match(const ig_cpu_routine *routine, const ig_space *space,
+                                 const ig_expr *reduce)
+{
+    const ig_expr *exprs = routine->group->exprs, *term = &exprs[reduce->args[0]];
+    if (routine->group->extents[IG_VAR_DEPTH] > MAX_TAPS)
+        return NULL;
+    if (reduce->op == IG_OP_MAX)
+        return match(routine, space, IG_WINDOW_MAX, term, NULL);
+    if (reduce->op != IG_OP_ADD)
+        return NULL;
+    if (term->kind != IG_EXPR_MAP || term->op != IG_OP_MUL)
+        return match(routine, space, IG_WINDOW_SUM, term, NULL);
+    const ig_expr *x = &exprs[term->args[0]], *y = &exprs[term->args[1]];
+    const ig_window *window = match(routine, space, IG_WINDOW_WEIGHTED_SUM, x, y);
+    return window ? window : match(routine, space, IG_WINDOW_WEIGHTED_SUM, y, x);
+}
+
+/* ---- Running ---- */
+
+/* For each tap, the lines of the tile on which it is inside the fences. */
+static void find_inside(const ig_window *w, const int64_t *point, int line_axis, int64_t lines,
+                        ig_range *inside)
+{
+    for (int tap = 0; tap < w->tap_count; tap++)
+        inside[tap] = (ig_range){0, lines};
+    for (int i = 0; i < w->fence_count; i++) {
+        const ig_fence *fence = &w->fences[i];
+        int64_t first = ig_affine_at(&fence->value, w->space, point);
+        for (int tap = 0; tap < w->tap_count; tap++)
+            inside[tap] = ig_range_overlap(
+                inside[tap], ig_range_inside(first + w->fence_offsets[i][tap],
+                                             fence->value.scales[line_axis], fence->limit, lines));
+    }
+}
+
+/* Takes the lines in runs over which no tap crosses a fence. */
+static void run_lanes(const ig_window *w, const ig_frame *frame, const int64_t *point,
+                      int line_axis, ig_tile out, int64_t lines, ig_range lanes)
+{
+    ig_range inside[MAX_TAPS];
+    ig_tap taps[MAX_TAPS];
+    find_inside(w, point, line_axis, lines, inside);
+    const ptrdiff_t size = w->element_size;
+    const char *source = frame->tensors[w->source.tensor];
+    const char *weights = frame->tensors[w->weights.tensor];
+    int64_t first_source = ig_affine_at(&w->source.address, w->space, point) + lanes.first;
+    int64_t first_weight = ig_affine_at(&w->weights.address, w->space, point) + lanes.first;
+    int64_t per_line = w->source.address.scales[line_axis];
+    for (int64_t line = 0, end; line < lines; line = end) {
+        end = lines;
+        for (int tap = 0; tap < w->tap_count; tap++) {
+            int64_t enters = inside[tap].first, leaves = enters + inside[tap].count;
+            taps[tap] = (ig_tap){.source = w->padding};
+            if (w->has_weights)
+                taps[tap].weights = weights + (first_weight + w->weights.offsets[tap]) * size;
+            if (line < enters) {
+                end = ig_min(end, enters);
+            } else if (line < leaves) {
+                end = ig_min(end, leaves);
+                taps[tap].source =
+                    source + (first_source + w->source.offsets[tap] + line * per_line) * size;
+                taps[tap].pitch = per_line * size;
+            }
+        }
+        ig_tile to = ig_tile_at(out, line, lanes.first);
+        w->routine(&to, taps, w->tap_count, (ig_area){end - line, lanes.count});
+    }
+}
+
+void ig_window_run(const ig_window *window, const ig_frame *frame, const int64_t *point,
+                   int line_axis, ig_tile out, ig_area area)
+{
+    for (int64_t i = 0; i * PADDING_LANES < area.lanes; i++)
+        run_lanes(window, frame, point, line_axis, out, area.lines,
+                  ig_block_range(area.lanes, PADDING_LANES, i));
+}

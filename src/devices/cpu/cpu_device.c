@@ -1,0 +1,277 @@
+/* The CPU device: buffers are host memory, and a submission runs its groups before it returns. */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(_WIN32)
+#include <windows.h>
+#else
+#include <unistd.h>
+#endif
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include "base/checked.h"
+#include "cpu/cpu.h"
+#include "devices/device.h"
+
+typedef struct cpu_device {
+    ig_device base;
+    ig_pool *pool;
+} cpu_device;
+
+/* A created buffer's bytes follow it in the same allocation. */
+typedef struct cpu_buffer {
+    char *data;
+} cpu_buffer;
+
+typedef struct cpu_step {
+    const ig_cpu_routine *routine;
+    void **tensors;
+    double microseconds;
+} cpu_step;
+
+typedef struct cpu_commands {
+    ig_arena arena;
+    cpu_step *steps;
+    size_t count;
+    void *scratch;
+    char *error_word;
+    bool is_timed;
+} cpu_commands;
+
+/* ---- Buffers ---- */
+
+static char *span_data(ig_span span)
+{
+    return ((cpu_buffer *)span.buffer)->data + span.offset;
+}
+
+static ingot_status buffer_create(ig_device *device, uint64_t bytes, ig_memory memory,
+                                  ig_buffer **result, ingot_error *error)
+{
+    (void)memory;
+    cpu_buffer *buffer = NULL;
+    if (bytes <= device->facts.memory_bytes)
+        buffer = malloc(sizeof *buffer + IG_ALIGNMENT + (size_t)bytes);
+    if (!buffer)
+        return ig_fail(error, INGOT_OUT_OF_MEMORY,
+                       "out of host memory: %" PRIu64
+                       " bytes were needed, on a machine with %" PRIu64,
+                       bytes, device->facts.memory_bytes);
+    char *start = (char *)(buffer + 1);
+    buffer->data = start + (0 - (uintptr_t)start) % IG_ALIGNMENT;
+    *result = (ig_buffer *)buffer;
+    return INGOT_OK;
+}
+
+static ingot_status buffer_wrap(ig_device *device, const void *data, uint64_t bytes,
+                                ig_buffer **result, ingot_error *error)
+{
+    (void)device, (void)bytes;
+    cpu_buffer *buffer = malloc(sizeof *buffer);
+    if (!buffer)
+        return ig_out_of_memory(error);
+    buffer->data = (char *)data;
+    *result = (ig_buffer *)buffer;
+    return INGOT_OK;
+}
+
+static void buffer_destroy(ig_device *device, ig_buffer *buffer)
+{
+    (void)device;
+    free(buffer);
+}
+
+static ingot_status write_span(ig_device *device, ig_span to, const void *from, ingot_error *error)
+{
+    (void)device, (void)error;
+    if (to.bytes > 0)
+        memcpy(span_data(to), from, (size_t)to.bytes);
+    return INGOT_OK;
+}
+
+static ingot_status read_span(ig_device *device, ig_span from, void *to, ingot_error *error)
+{
+    (void)device, (void)error;
+    if (from.bytes > 0)
+        memcpy(to, span_data(from), (size_t)from.bytes);
+    return INGOT_OK;
+}
+
+/* ---- Commands ---- */
+
+typedef struct recorder {
+    const ig_recording *recording;
+    size_t threads;
+    cpu_commands *commands;
+} recorder;
+
+static void prepare_steps(void *context)
+{
+    const recorder *r = context;
+    cpu_commands *commands = r->commands;
+    ig_arena *arena = &commands->arena;
+    size_t scratch_bytes = 0;
+    commands->steps = IG_NEW(arena, cpu_step, commands->count);
+    for (size_t i = 0; i < commands->count; i++) {
+        const ig_step *given = &r->recording->steps[i];
+        cpu_step *step = &commands->steps[i];
+        assert(given->binding_count == (uint32_t)given->group->tensor_count);
+        step->routine = ig_cpu_prepare(arena, given->group, r->threads);
+        step->tensors = IG_NEW(arena, void *, given->binding_count);
+        for (uint32_t k = 0; k < given->binding_count; k++)
+            step->tensors[k] = span_data(given->bindings[k]);
+        if (ig_cpu_scratch_bytes(step->routine) > scratch_bytes)
+            scratch_bytes = ig_cpu_scratch_bytes(step->routine);
+    }
+    commands->scratch = ig_alloc(arena, scratch_bytes, 1);
+}
+
+static void commands_destroy(ig_device *device, ig_commands *handle)
+{
+    (void)device;
+    cpu_commands *commands = (cpu_commands *)handle;
+    if (commands)
+        ig_arena_free(&commands->arena);
+    free(commands);
+}
+
+static ingot_status record(ig_device *device, const ig_recording *recording, ig_commands **result,
+                           ingot_error *error)
+{
+    cpu_commands *commands = calloc(1, sizeof *commands);
+    if (!commands)
+        return ig_out_of_memory(error);
+    commands->count = recording->count;
+    commands->is_timed = recording->is_timed;
+    if (recording->error_word.buffer)
+        commands->error_word = span_data(recording->error_word);
+    recorder r = {recording, ig_pool_size(((cpu_device *)device)->pool), commands};
+    ingot_status status = ig_protect(&commands->arena, prepare_steps, &r, error);
+    if (status == INGOT_OK)
+        *result = (ig_commands *)commands;
+    else
+        commands_destroy(device, (ig_commands *)commands);
+    return status;
+}
+
+static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *error)
+{
+    (void)error;
+    cpu_commands *commands = (cpu_commands *)handle;
+    uint32_t failure = 0;
+    /* The steps after a failed check would only see a made-up element, and might fail in turn. */
+    for (size_t i = 0; i < commands->count && failure == 0; i++) {
+        cpu_step *step = &commands->steps[i];
+        uint64_t start = commands->is_timed ? ig_now_ns() : 0;
+        failure = ig_cpu_run(step->routine, step->tensors, commands->scratch,
+                             ((cpu_device *)device)->pool);
+        if (commands->is_timed)
+            step->microseconds = (double)(ig_now_ns() - start) / 1000;
+    }
+    if (failure != 0) {
+        assert(commands->error_word);
+        memcpy(commands->error_word, &failure, sizeof failure);
+    }
+    return INGOT_OK;
+}
+
+static ingot_status wait_for(ig_device *device, ig_commands *commands, ingot_error *error)
+{
+    (void)device, (void)commands, (void)error;
+    return INGOT_OK;
+}
+
+static ingot_status read_times(ig_device *device, ig_commands *handle, double *microseconds,
+                               ingot_error *error)
+{
+    (void)device, (void)error;
+    const cpu_commands *commands = (const cpu_commands *)handle;
+    for (size_t i = 0; i < commands->count; i++)
+        microseconds[i] = commands->steps[i].microseconds;
+    return INGOT_OK;
+}
+
+/* ---- The driver ---- */
+
+static uint64_t physical_memory(void)
+{
+#if defined(_WIN32)
+    MEMORYSTATUSEX status = {.dwLength = sizeof status};
+    GlobalMemoryStatusEx(&status);
+    return status.ullTotalPhys;
+#else
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+#endif
+}
+
+static void name_processor(char *name, size_t size)
+{
+    snprintf(name, size, "CPU");
+#if defined(__x86_64__)
+    unsigned brand[13] = {0}; /* three leaves of text, and an end to it */
+    for (unsigned leaf = 0, *part = brand; leaf < 3; leaf++, part += 4)
+        __get_cpuid(0x80000002 + leaf, &part[0], &part[1], &part[2], &part[3]);
+    const char *text = (const char *)brand + strspn((const char *)brand, " ");
+    size_t length = strlen(text);
+    while (length > 0 && text[length - 1] == ' ')
+        length--;
+    if (length > 0)
+        snprintf(name, size, "%.*s", (int)length, text);
+#endif
+}
+
+static ig_device_facts describe(size_t threads)
+{
+    ig_device_facts facts = {.memory_bytes = physical_memory(), .limits = ig_cpu_limits(threads)};
+    name_processor(facts.name, sizeof facts.name);
+    snprintf(facts.driver, sizeof facts.driver, "native, %s", ig_cpu_instruction_set());
+    return facts;
+}
+
+static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *count,
+                                 ingot_error *error)
+{
+    (void)error;
+    facts[0] = describe(ig_core_count());
+    *count = 1;
+    return INGOT_OK;
+}
+
+static void destroy(ig_device *device)
+{
+    free(device);
+}
+
+static ingot_status open_device(int index, const ig_device_config *config, ig_device **result,
+                                int *opened, ingot_error *error)
+{
+    static const ig_device_ops ops = {
+        .buffer_create = buffer_create,
+        .buffer_wrap = buffer_wrap,
+        .buffer_destroy = buffer_destroy,
+        .write = write_span,
+        .read = read_span,
+        .record = record,
+        .commands_destroy = commands_destroy,
+        .submit = submit,
+        .wait = wait_for,
+        .read_times = read_times,
+        .destroy = destroy,
+    };
+    if (index > 0)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE,
+                       "there is no CPU device %d: one device uses all the cores", index);
+    cpu_device *device = malloc(sizeof *device);
+    if (!device)
+        return ig_out_of_memory(error);
+    *device = (cpu_device){{&ops, describe(ig_pool_size(config->pool))}, config->pool};
+    *result = &device->base;
+    *opened = 0;
+    return INGOT_OK;
+}
+
+const ig_driver ig_cpu_driver = {"cpu", list_devices, open_device};
