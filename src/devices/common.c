@@ -1,0 +1,70 @@
+#include "devices/common.h"
+
+ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *facts, size_t count,
+                              int *index, ingot_error *error)
+{
+    if (*index >= (int)count)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE,
+                       "there is no device %s:%d; the last is %s:%zu", driver_name, *index,
+                       driver_name, count - 1);
+    if (*index >= 0)
+        return INGOT_OK;
+    *index = 0;
+    for (int i = 1; i < (int)count; i++) {
+        if (facts[i].preference > facts[*index].preference)
+            *index = i;
+    }
+    return INGOT_OK;
+}
+
+static ingot_status check_at_most(uint64_t needed, uint64_t limit, const char *what,
+                                  ingot_error *error)
+{
+    if (needed <= limit)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_LIMIT_EXCEEDED,
+                   "a kernel needs %" PRIu64 " %s, and the device allows %" PRIu64, needed, what,
+                   limit);
+}
+
+static const char *missing_feature(const ig_limits *limits, const kir_kernel *kernel)
+{
+    const kir_config *config = &kernel->config;
+    unsigned written_sizes = 0;
+    for (uint32_t i = 0; i < config->binding_count; i++)
+        written_sizes |= kernel->bindings[i].written_sizes;
+    if ((written_sizes & 1) && !limits->has_byte_stores)
+        return "1-byte stores";
+    if ((written_sizes & 2) && !limits->has_short_stores)
+        return "2-byte stores";
+    if (config->subgroup_size && config->subgroup_size != limits->subgroup_size)
+        return "a subgroup size";
+    bool has_shape = config->matrix_rows == limits->matrix_rows &&
+                     config->matrix_columns == limits->matrix_columns &&
+                     config->matrix_depth == limits->matrix_depth;
+    return kir_uses_matrices(kernel) && !has_shape ? "a matrix shape" : NULL;
+}
+
+ingot_status ig_check_kernel(const ig_limits *limits, const kir_kernel *kernel, ingot_error *error)
+{
+    const char *missing = missing_feature(limits, kernel);
+    if (missing)
+        return ig_fail(error, INGOT_LIMIT_EXCEEDED, "a kernel needs %s that the device lacks",
+                       missing);
+    IG_TRY(check_at_most(kernel->config.threads, limits->max_invocations, "threads in a workgroup",
+                         error));
+    IG_TRY(check_at_most(kernel->config.binding_count, limits->max_bindings, "bindings", error));
+    return check_at_most(kernel->shared_bytes, limits->max_shared_bytes, "bytes of shared memory",
+                         error);
+}
+
+ingot_status ig_check_step(const ig_limits *limits, const ig_step *step, ingot_error *error)
+{
+    for (size_t axis = 0; axis < IG_COUNT(step->groups); axis++)
+        IG_TRY(
+            check_at_most(step->groups[axis], limits->max_groups, "workgroups on an axis", error));
+    for (uint32_t i = 0; i < step->binding_count; i++)
+        IG_TRY(check_at_most(step->bindings[i].bytes, limits->max_binding_bytes,
+                             "bytes in one binding", error));
+    return INGOT_OK;
+}

@@ -1,0 +1,125 @@
+/* An open Vulkan device, and what the files of this folder share. */
+#ifndef IG_DEVICES_VULKAN_CONTEXT_H
+#define IG_DEVICES_VULKAN_CONTEXT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "devices/vulkan/facts.h"
+
+/* Buffers and bindings hold a whole number of the widest loads, and at least one. */
+static inline uint64_t vk_padded(uint64_t bytes)
+{
+    return bytes ? (bytes + 15) / 16 * 16 : 16;
+}
+
+typedef struct vk_buffer {
+    VkBuffer handle;
+    VkDeviceMemory memory;
+    uint64_t bytes;
+    char *mapped;              /* where the host reads and writes it directly */
+    bool is_staged;            /* or else it does so through the staging slots */
+    atomic_uint running_users; /* of a mapped one: commands submitted and not yet waited for */
+} vk_buffer;
+
+/* Kernels that have the same bindings share one. */
+typedef struct vk_layout {
+    struct vk_layout *next;
+    uint32_t binding_count;
+    bool has_uniform;
+    VkDescriptorSetLayout set;
+    VkPipelineLayout pipeline;
+} vk_layout;
+
+typedef struct vk_kernel {
+    VkPipeline pipeline;
+    const vk_layout *layout;
+} vk_kernel;
+
+typedef struct vk_device {
+    ig_device base;
+    vk_api vk;
+    vk_profile profile;
+    ig_pool *pool;
+    VkDevice handle;
+    VkQueue queue;
+    struct vk_staging *staging; /* made by the first transfer that needs it */
+    vk_layout *layouts;
+    pthread_mutex_t staging_lock, layouts_lock, queue_lock; /* the queue's is taken last */
+} vk_device;
+
+static inline vk_device *vk_device_of(ig_device *device)
+{
+    return (vk_device *)device;
+}
+
+static inline vk_buffer *vk_buffer_of(ig_buffer *buffer)
+{
+    return (vk_buffer *)buffer;
+}
+
+/* Calls vkCreateKIND. A failed call may leave anything in the handle, so this clears it, and the
+ * owner's cleanup need not know how far its set-up got. */
+#define VK_CREATE(d, kind, info, object, action, error)                             \
+    vk_check_created((d)->vk.Create##kind((d)->handle, info, NULL, object), object, \
+                     sizeof(Vk##kind), action, error)
+
+static inline ingot_status vk_check_created(VkResult result, void *object, size_t size,
+                                            const char *action, ingot_error *error)
+{
+    if (result != VK_SUCCESS)
+        memset(object, 0, size);
+    return vk_check(result, action, error);
+}
+
+/* ---- queue.c ---- */
+
+/* Reading parameters stands apart, so that barriers between steps leave the constant cache be. */
+typedef enum vk_actor { VK_KERNELS = 1, VK_PARAMETERS = 2, VK_COPIES = 4, VK_HOST = 8 } vk_actor;
+
+ingot_status vk_create_command_pool(vk_device *, VkCommandPoolCreateFlags, VkCommandPool *,
+                                    ingot_error *);
+ingot_status vk_allocate_commands(vk_device *, VkCommandPool, VkCommandBuffer *, ingot_error *);
+ingot_status vk_create_fence(vk_device *, VkFence *, ingot_error *);
+/* What `later` do comes after what `earlier` did, and sees it. Both are sets of vk_actor. */
+void vk_barrier(vk_device *, VkCommandBuffer, unsigned earlier, unsigned later);
+/* A submission for each command buffer. On failure none of them is left running. */
+ingot_status vk_enqueue(vk_device *, const VkCommandBuffer *, size_t count, VkFence, ingot_error *);
+/* Waits for the fence, and resets it. */
+ingot_status vk_await(vk_device *, VkFence, ingot_error *);
+ingot_status vk_await_all(vk_device *, ingot_error *);
+
+/* ---- memory.c ---- */
+
+/* `buffer` starts zeroed, and must be freed even if this fails. */
+ingot_status vk_allocate_buffer(vk_device *, uint64_t bytes, ig_memory, vk_buffer *, ingot_error *);
+void vk_free_buffer(vk_device *, vk_buffer *);
+ingot_status vk_buffer_create(ig_device *, uint64_t bytes, ig_memory, ig_buffer **, ingot_error *);
+void vk_buffer_destroy(ig_device *, ig_buffer *);
+
+/* ---- transfer.c ---- */
+
+ingot_status vk_write(ig_device *, ig_span to, const void *from, ingot_error *);
+ingot_status vk_read(ig_device *, ig_span from, void *to, ingot_error *);
+void vk_finish_transfers(vk_device *);
+void vk_destroy_staging(vk_device *);
+
+/* ---- pipelines.c ---- */
+
+ingot_status vk_compile(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
+                        ingot_error *);
+void vk_kernel_destroy(ig_device *, ig_kernel *);
+const void *vk_emit(ig_device *, ig_arena *, const kir_kernel *, size_t *bytes,
+                    const char **extension);
+void vk_destroy_layouts(vk_device *);
+
+/* ---- commands.c ---- */
+
+ingot_status vk_record(ig_device *, const ig_recording *, ig_commands **, ingot_error *);
+void vk_commands_destroy(ig_device *, ig_commands *);
+ingot_status vk_submit(ig_device *, ig_commands *, ingot_error *);
+ingot_status vk_wait(ig_device *, ig_commands *, ingot_error *);
+ingot_status vk_read_times(ig_device *, ig_commands *, double *microseconds, ingot_error *);
+
+#endif

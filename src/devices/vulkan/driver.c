@@ -1,0 +1,103 @@
+/* Listing, opening and closing Vulkan devices. */
+#include <stdlib.h>
+
+#include "devices/common.h"
+#include "devices/vulkan/context.h"
+
+static void destroy(ig_device *device)
+{
+    vk_device *d = vk_device_of(device);
+    if (d->handle) {
+        vk_finish_transfers(d);
+        vk_destroy_staging(d);
+        vk_destroy_layouts(d);
+        d->vk.DestroyDevice(d->handle, NULL);
+    }
+    vk_close_api(&d->vk);
+    pthread_mutex_destroy(&d->staging_lock);
+    pthread_mutex_destroy(&d->layouts_lock);
+    pthread_mutex_destroy(&d->queue_lock);
+    free(d);
+}
+
+static const ig_device_ops ops = {
+    .buffer_create = vk_buffer_create,
+    .buffer_destroy = vk_buffer_destroy,
+    .write = vk_write,
+    .read = vk_read,
+    .compile = vk_compile,
+    .kernel_destroy = vk_kernel_destroy,
+    .emit = vk_emit,
+    .record = vk_record,
+    .commands_destroy = vk_commands_destroy,
+    .submit = vk_submit,
+    .wait = vk_wait,
+    .read_times = vk_read_times,
+    .destroy = destroy,
+};
+
+static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *count,
+                                 ingot_error *error)
+{
+    vk_api vk = {0};
+    vk_profile profiles[IG_MAX_DEVICES];
+    *count = 0;
+    ingot_status status = vk_open_api(&vk, error);
+    if (status == INGOT_OK)
+        status = vk_list_profiles(&vk, profiles, count, error);
+    for (size_t i = 0; i < *count; i++)
+        facts[i] = profiles[i].facts;
+    vk_close_api(&vk);
+    return status;
+}
+
+static ingot_status choose_profile(vk_device *d, int *index, ingot_error *error)
+{
+    vk_profile profiles[IG_MAX_DEVICES];
+    size_t count;
+    IG_TRY(vk_list_profiles(&d->vk, profiles, &count, error));
+    ig_device_facts facts[IG_MAX_DEVICES];
+    for (size_t i = 0; i < count; i++)
+        facts[i] = profiles[i].facts;
+    IG_TRY(ig_choose_device(ig_vulkan_driver.name, facts, count, index, error));
+    d->profile = profiles[*index];
+    return INGOT_OK;
+}
+
+static ingot_status start(vk_device *d, int *index, bool as_phone, ingot_error *error)
+{
+    IG_TRY(vk_open_api(&d->vk, error));
+    IG_TRY(choose_profile(d, index, error));
+    if (as_phone)
+        vk_restrict_to_phone(&d->profile);
+    d->base.facts = d->profile.facts;
+    VkDevice handle;
+    IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));
+    d->handle = handle;
+    vk_load_device_functions(&d->vk, handle);
+    d->vk.GetDeviceQueue(handle, d->profile.queue_family, 0, &d->queue);
+    return INGOT_OK;
+}
+
+static ingot_status open_device(int index, const ig_device_config *config, ig_device **device,
+                                int *opened, ingot_error *error)
+{
+    vk_device *d = calloc(1, sizeof *d);
+    if (!d)
+        return ig_out_of_memory(error);
+    d->base.ops = &ops;
+    d->pool = config->pool;
+    pthread_mutex_init(&d->staging_lock, NULL);
+    pthread_mutex_init(&d->layouts_lock, NULL);
+    pthread_mutex_init(&d->queue_lock, NULL);
+    ingot_status status = start(d, &index, config->as_phone, error);
+    if (status != INGOT_OK) {
+        destroy(&d->base);
+        return status;
+    }
+    *device = &d->base;
+    *opened = index;
+    return INGOT_OK;
+}
+
+const ig_driver ig_vulkan_driver = {.name = "vulkan", .list = list_devices, .open = open_device};

@@ -1,0 +1,370 @@
+/* Everything beyond Vulkan 1.1 is asked for as an extension, which newer drivers still list. */
+#include "devices/vulkan/facts.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+typedef enum extension {
+    STORAGE_8BIT,
+    FLOAT16,
+    FLOAT_CONTROLS,
+    SUBGROUP_SIZE,
+    MEMORY_MODEL,
+    MATRIX,
+    DRIVER_PROPERTIES,
+    NVIDIA_CORES,
+    AMD_CORES,
+    ARM_CORES,
+    EXTENSION_COUNT
+} extension;
+
+static const char *const extension_names[EXTENSION_COUNT] = {
+    [STORAGE_8BIT] = VK_KHR_8BIT_STORAGE_EXTENSION_NAME,
+    [FLOAT16] = VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME,
+    [FLOAT_CONTROLS] = VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME,
+    [SUBGROUP_SIZE] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
+    [MEMORY_MODEL] = VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME,
+    [MATRIX] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
+    [DRIVER_PROPERTIES] = VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME,
+    [NVIDIA_CORES] = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
+    [AMD_CORES] = VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME,
+    [ARM_CORES] = VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME,
+};
+
+typedef struct features {
+    VkPhysicalDeviceFeatures2 core;
+    VkPhysicalDevice16BitStorageFeatures storage_16bit;
+    VkPhysicalDevice8BitStorageFeatures storage_8bit;
+    VkPhysicalDeviceShaderFloat16Int8Features float16;
+    VkPhysicalDeviceSubgroupSizeControlFeatures subgroup_size;
+    VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+} features;
+
+/* What the driver says of a device. The parts that it lacks the extension for stay zero. */
+typedef struct report {
+    bool has[EXTENSION_COUNT];
+    features features;
+    VkPhysicalDeviceProperties2 core;
+    VkPhysicalDeviceMaintenance3Properties allocation;
+    VkPhysicalDeviceSubgroupProperties subgroup;
+    VkPhysicalDeviceSubgroupSizeControlProperties subgroup_size;
+    VkPhysicalDeviceFloatControlsProperties floats;
+    VkPhysicalDeviceDriverProperties driver;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
+    VkPhysicalDeviceShaderCorePropertiesAMD amd;
+    VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm;
+} report;
+
+/* ---- Asking the driver ---- */
+
+static void chain_if(bool is_wanted, void **next, void *structure, VkStructureType type)
+{
+    if (!is_wanted)
+        return;
+    VkBaseOutStructure header = {type, *next};
+    memcpy(structure, &header, sizeof header);
+    *next = structure;
+}
+
+#define CHAIN_IF(is_wanted, owner, member, type)                \
+    chain_if(is_wanted, &(owner)->core.pNext, &(owner)->member, \
+             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type)
+
+static void chain_features(features *f, const bool has[EXTENSION_COUNT])
+{
+    f->core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
+    CHAIN_IF(true, f, storage_16bit, 16BIT_STORAGE_FEATURES);
+    CHAIN_IF(has[STORAGE_8BIT], f, storage_8bit, 8BIT_STORAGE_FEATURES);
+    CHAIN_IF(has[FLOAT16], f, float16, SHADER_FLOAT16_INT8_FEATURES);
+    CHAIN_IF(has[SUBGROUP_SIZE], f, subgroup_size, SUBGROUP_SIZE_CONTROL_FEATURES);
+    CHAIN_IF(has[MEMORY_MODEL], f, memory_model, VULKAN_MEMORY_MODEL_FEATURES);
+    CHAIN_IF(has[MATRIX], f, matrix, COOPERATIVE_MATRIX_FEATURES_KHR);
+}
+
+static ingot_status find_extensions(const vk_api *vk, VkPhysicalDevice physical,
+                                    bool has[EXTENSION_COUNT], ingot_error *error)
+{
+    const char *action = "list a device's extensions";
+    uint32_t count = 0;
+    VK_TRY(vk->EnumerateDeviceExtensionProperties(physical, NULL, &count, NULL), action, error);
+    VkExtensionProperties *listed = calloc(count + 1, sizeof *listed);
+    if (!listed)
+        return ig_out_of_memory(error);
+    VkResult result = vk->EnumerateDeviceExtensionProperties(physical, NULL, &count, listed);
+    for (uint32_t i = 0; i < count; i++) {
+        for (int which = 0; which < EXTENSION_COUNT; which++)
+            has[which] |= strcmp(listed[i].extensionName, extension_names[which]) == 0;
+    }
+    free(listed);
+    return vk_check(result, action, error);
+}
+
+static void ask_driver(const vk_api *vk, VkPhysicalDevice physical, report *r)
+{
+    chain_features(&r->features, r->has);
+    vk->GetPhysicalDeviceFeatures2(physical, &r->features.core);
+    r->core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2;
+    CHAIN_IF(true, r, allocation, MAINTENANCE_3_PROPERTIES);
+    CHAIN_IF(true, r, subgroup, SUBGROUP_PROPERTIES);
+    CHAIN_IF(r->has[SUBGROUP_SIZE], r, subgroup_size, SUBGROUP_SIZE_CONTROL_PROPERTIES);
+    CHAIN_IF(r->has[FLOAT_CONTROLS], r, floats, FLOAT_CONTROLS_PROPERTIES);
+    CHAIN_IF(r->has[DRIVER_PROPERTIES], r, driver, DRIVER_PROPERTIES);
+    CHAIN_IF(r->has[NVIDIA_CORES], r, nvidia, SHADER_SM_BUILTINS_PROPERTIES_NV);
+    CHAIN_IF(r->has[AMD_CORES], r, amd, SHADER_CORE_PROPERTIES_AMD);
+    CHAIN_IF(r->has[ARM_CORES], r, arm, SHADER_CORE_BUILTINS_PROPERTIES_ARM);
+    vk->GetPhysicalDeviceProperties2(physical, &r->core);
+}
+
+static bool find_compute_queue(const vk_api *vk, vk_profile *profile)
+{
+    VkQueueFamilyProperties families[16];
+    uint32_t count = IG_COUNT(families);
+    vk->GetPhysicalDeviceQueueFamilyProperties(profile->physical, &count, families);
+    for (uint32_t i = 0; i < count; i++) {
+        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
+            profile->queue_family = i;
+            profile->timestamp_bits = families[i].timestampValidBits;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* ---- Drawing conclusions ---- */
+
+/* What is assumed of each kind of device. Work is cut so that a slow core of that kind takes a few
+ * tenths of a second over its share, and watchdogs allow about two. */
+typedef struct device_kind {
+    int preference;
+    uint32_t estimated_cores;
+    uint64_t work_per_core;
+} device_kind;
+
+static device_kind kind_of(VkPhysicalDeviceType type)
+{
+    switch (type) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
+        return (device_kind){3, 32, IG_BIT(34)};
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU:
+        return (device_kind){2, 8, IG_BIT(32)};
+    case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU:
+        return (device_kind){1, 8, IG_BIT(32)};
+    default:
+        return (device_kind){0, (uint32_t)ig_core_count(), IG_BIT(33)};
+    }
+}
+
+/* 0 if the driver does not say. */
+static uint32_t reported_cores(const report *r)
+{
+    uint32_t amd = r->amd.shaderEngineCount * r->amd.shaderArraysPerEngineCount *
+                   r->amd.computeUnitsPerShaderArray;
+    return r->nvidia.shaderSMCount + amd + r->arm.shaderCoreCount;
+}
+
+static void describe(vk_profile *profile, const report *r)
+{
+    const VkPhysicalDeviceProperties *core = &r->core.properties;
+    ig_device_facts *facts = &profile->facts;
+    snprintf(facts->name, sizeof facts->name, "%s", core->deviceName);
+    snprintf(facts->driver, sizeof facts->driver, "%.100s%s%.100s%sVulkan %u.%u",
+             r->driver.driverName, *r->driver.driverInfo ? " " : "", r->driver.driverInfo,
+             r->has[DRIVER_PROPERTIES] ? ", " : "", VK_API_VERSION_MAJOR(core->apiVersion),
+             VK_API_VERSION_MINOR(core->apiVersion));
+    for (uint32_t i = 0; i < profile->memory.memoryHeapCount; i++) {
+        const VkMemoryHeap *heap = &profile->memory.memoryHeaps[i];
+        if ((heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) && heap->size > facts->memory_bytes)
+            facts->memory_bytes = heap->size;
+    }
+    device_kind kind = kind_of(core->deviceType);
+    facts->is_gpu = kind.preference > 0;
+    /* Of two GPUs of one kind, the one with more memory is usually the faster. */
+    facts->preference = kind.preference << 24 | (int)(facts->memory_bytes >> 24 & 0xffffff);
+    facts->limits.cores = reported_cores(r) ? reported_cores(r) : kind.estimated_cores;
+    profile->work_per_submission = facts->limits.cores * kind.work_per_core;
+    profile->nanoseconds_per_tick = core->limits.timestampPeriod;
+    profile->shares_host_memory = core->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+}
+
+static void set_limits(ig_limits *limits, const report *r)
+{
+    const VkPhysicalDeviceLimits *own = &r->core.properties.limits;
+    limits->panel_columns = 1;
+    limits->panel_depth = 8;
+    /* Both are rounded down, so that padding a buffer or a binding cannot take it past them. */
+    uint64_t allocation = r->allocation.maxMemoryAllocationSize;
+    limits->max_buffer_bytes = (allocation < UINT32_MAX ? allocation : UINT32_MAX) & -IG_ALIGNMENT;
+    limits->max_binding_bytes =
+        (uint64_t)ig_min(own->maxStorageBufferRange, (int64_t)limits->max_buffer_bytes) &
+        -IG_ALIGNMENT;
+    limits->max_bindings = (uint32_t)ig_min(
+        ig_min(own->maxPerStageDescriptorStorageBuffers, own->maxDescriptorSetStorageBuffers),
+        own->maxPerStageResources - 1); /* one is for the parameters */
+    limits->max_invocations =
+        (uint32_t)ig_min(own->maxComputeWorkGroupInvocations, own->maxComputeWorkGroupSize[0]);
+    limits->max_shared_bytes = own->maxComputeSharedMemorySize;
+    const uint32_t *groups = own->maxComputeWorkGroupCount;
+    limits->max_groups = (uint32_t)ig_min(groups[0], ig_min(groups[1], groups[2]));
+    limits->has_byte_stores = r->features.storage_8bit.storageBuffer8BitAccess;
+    limits->has_short_stores = r->features.storage_16bit.storageBuffer16BitAccess;
+}
+
+static void choose_subgroup_size(vk_profile *profile, const report *r)
+{
+    const VkPhysicalDeviceSubgroupSizeControlProperties *sizes = &r->subgroup_size;
+    bool can_shuffle = (r->subgroup.supportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+                       (r->subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT);
+    bool can_require = r->features.subgroup_size.subgroupSizeControl &&
+                       (sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
+    if (!can_shuffle || !r->features.subgroup_size.computeFullSubgroups ||
+        (!can_require && sizes->minSubgroupSize != sizes->maxSubgroupSize))
+        return;
+    ig_limits *limits = &profile->facts.limits;
+    limits->subgroup_size = (uint32_t)ig_clamp(32, sizes->minSubgroupSize, sizes->maxSubgroupSize);
+    profile->can_require_subgroup_size = can_require;
+    if (can_require)
+        limits->max_invocations =
+            (uint32_t)ig_min(limits->max_invocations,
+                             (int64_t)sizes->maxComputeWorkgroupSubgroups * limits->subgroup_size);
+}
+
+/* A quirk: lavapipe offers matrices at any vector width, and crashes on them unless it is 8. */
+static bool has_broken_matrices(const report *r)
+{
+    return r->driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && r->subgroup.subgroupSize != 8;
+}
+
+/* 16x16x16 is the best, then the largest. 0 for a shape that is of no use. */
+static uint32_t rate_shape(const VkCooperativeMatrixPropertiesKHR *shape)
+{
+    bool has_types = shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                     shape->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                     shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+                     shape->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR;
+    /* Each row of an operand must be whole 16-byte elements. */
+    if (!has_types || shape->scope != VK_SCOPE_SUBGROUP_KHR || shape->saturatingAccumulation ||
+        (shape->MSize | shape->NSize | shape->KSize) % 8 != 0)
+        return 0;
+    if (shape->MSize == 16 && shape->NSize == 16 && shape->KSize == 16)
+        return UINT32_MAX;
+    return shape->MSize * shape->NSize * shape->KSize;
+}
+
+static void choose_matrix_shape(const vk_api *vk, vk_profile *profile, const report *r)
+{
+    ig_limits *limits = &profile->facts.limits;
+    const features *f = &r->features;
+    if (!f->matrix.cooperativeMatrix || !f->memory_model.vulkanMemoryModel ||
+        !f->float16.shaderFloat16 || !limits->subgroup_size || has_broken_matrices(r))
+        return;
+    VkCooperativeMatrixPropertiesKHR shapes[128];
+    uint32_t count = IG_COUNT(shapes), best = 0;
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i] = (VkCooperativeMatrixPropertiesKHR){VK_TYPE(COOPERATIVE_MATRIX_PROPERTIES_KHR)};
+    if (vk->GetPhysicalDeviceCooperativeMatrixPropertiesKHR(profile->physical, &count, shapes) < 0)
+        return;
+    for (uint32_t i = 0; i < count; i++) {
+        if (rate_shape(&shapes[i]) <= best)
+            continue;
+        best = rate_shape(&shapes[i]);
+        limits->matrix_rows = shapes[i].MSize;
+        limits->matrix_columns = shapes[i].NSize;
+        limits->matrix_depth = shapes[i].KSize;
+    }
+}
+
+static void complete_profile(const vk_api *vk, vk_profile *profile, const report *r)
+{
+    vk->GetPhysicalDeviceMemoryProperties(profile->physical, &profile->memory);
+    describe(profile, r);
+    set_limits(&profile->facts.limits, r);
+    choose_subgroup_size(profile, r);
+    choose_matrix_shape(vk, profile, r);
+    profile->spirv = (ig_spirv_target){
+        .has_float16 = r->features.float16.shaderFloat16,
+        .keeps_float32_specials = r->floats.shaderSignedZeroInfNanPreserveFloat32,
+        .keeps_float16_specials = r->floats.shaderSignedZeroInfNanPreserveFloat16,
+        .keeps_float16_subnormals = r->floats.shaderDenormPreserveFloat16,
+        .rounds_float16_to_even = r->floats.shaderRoundingModeRTEFloat16,
+    };
+}
+
+ingot_status vk_list_profiles(const vk_api *vk, vk_profile profiles[IG_MAX_DEVICES], size_t *count,
+                              ingot_error *error)
+{
+    VkPhysicalDevice devices[IG_MAX_DEVICES];
+    uint32_t found = IG_COUNT(devices);
+    /* The loader reports a failure here when its drivers find none of their hardware. */
+    if (vk->EnumeratePhysicalDevices(vk->instance, &found, devices) < 0)
+        found = 0;
+    *count = 0;
+    for (uint32_t i = 0; i < found; i++) {
+        vk_profile profile = {.physical = devices[i]};
+        report r = {0};
+        vk->GetPhysicalDeviceProperties(devices[i], &r.core.properties);
+        if (r.core.properties.apiVersion < VK_API_VERSION_1_1 || !find_compute_queue(vk, &profile))
+            continue;
+        IG_TRY(find_extensions(vk, devices[i], r.has, error));
+        ask_driver(vk, devices[i], &r);
+        complete_profile(vk, &profile, &r);
+        profiles[(*count)++] = profile;
+    }
+    if (*count == 0)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "no device supports Vulkan 1.1");
+    return INGOT_OK;
+}
+
+/* ---- Opening one ---- */
+
+void vk_restrict_to_phone(vk_profile *profile)
+{
+    ig_limits_restrict_to_phone(&profile->facts.limits);
+    profile->spirv = (ig_spirv_target){0};
+    profile->can_require_subgroup_size = false;
+    profile->shares_host_memory = false;
+}
+
+ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile, VkDevice *device,
+                              ingot_error *error)
+{
+    const ig_limits *limits = &profile->facts.limits;
+    const ig_spirv_target *spirv = &profile->spirv;
+    const bool uses[EXTENSION_COUNT] = {
+        [STORAGE_8BIT] = limits->has_byte_stores,
+        [FLOAT16] = spirv->has_float16,
+        [FLOAT_CONTROLS] = spirv->keeps_float32_specials || spirv->keeps_float16_specials ||
+                           spirv->keeps_float16_subnormals || spirv->rounds_float16_to_even,
+        [SUBGROUP_SIZE] = limits->subgroup_size != 0,
+        [MEMORY_MODEL] = limits->matrix_rows != 0,
+        [MATRIX] = limits->matrix_rows != 0,
+    };
+    /* No robust buffer access: kernels stay inside their bindings, and it would slow each load. */
+    features wanted = {
+        .storage_16bit.storageBuffer16BitAccess = limits->has_short_stores,
+        .storage_8bit.storageBuffer8BitAccess = VK_TRUE,
+        .float16.shaderFloat16 = VK_TRUE,
+        .subgroup_size.subgroupSizeControl = profile->can_require_subgroup_size,
+        .subgroup_size.computeFullSubgroups = VK_TRUE,
+        .memory_model.vulkanMemoryModel = VK_TRUE,
+        .matrix.cooperativeMatrix = VK_TRUE,
+    };
+    chain_features(&wanted, uses);
+
+    const char *names[EXTENSION_COUNT];
+    VkDeviceQueueCreateInfo queue = {VK_TYPE(DEVICE_QUEUE_CREATE_INFO),
+                                     .queueFamilyIndex = profile->queue_family, .queueCount = 1,
+                                     .pQueuePriorities = &(const float){0.5F}};
+    VkDeviceCreateInfo info = {VK_TYPE(DEVICE_CREATE_INFO), .pNext = &wanted.core,
+                               .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue,
+                               .ppEnabledExtensionNames = names};
+    for (int which = 0; which < EXTENSION_COUNT; which++) {
+        if (uses[which])
+            names[info.enabledExtensionCount++] = extension_names[which];
+    }
+    return vk_check(vk->CreateDevice(profile->physical, &info, NULL, device), "open the device",
+                    error);
+}

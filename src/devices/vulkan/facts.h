@@ -1,0 +1,30 @@
+/* What each physical device can do, and which of its optional features Ingot turns on. */
+#ifndef IG_DEVICES_VULKAN_FACTS_H
+#define IG_DEVICES_VULKAN_FACTS_H
+
+#include "devices/device.h"
+#include "devices/vulkan/loader.h"
+#include "emit/spirv.h"
+
+typedef struct vk_profile {
+    VkPhysicalDevice physical;
+    ig_device_facts facts;
+    ig_spirv_target spirv;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t queue_family;
+    uint32_t timestamp_bits; /* 0 if the queue has no clock */
+    double nanoseconds_per_tick;
+    uint64_t work_per_submission;
+    bool shares_host_memory;
+    bool can_require_subgroup_size; /* otherwise it has only one */
+} vk_profile;
+
+/* The devices that have Vulkan 1.1 and a compute queue; it fails if there is none. */
+IG_MUST_CHECK ingot_status vk_list_profiles(const vk_api *vk, vk_profile profiles[IG_MAX_DEVICES],
+                                            size_t *count, ingot_error *error);
+void vk_restrict_to_phone(vk_profile *profile);
+/* With the features that the profile claims, and no others. */
+IG_MUST_CHECK ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile,
+                                            VkDevice *device, ingot_error *error);
+
+#endif

@@ -1,0 +1,73 @@
+#include "devices/vulkan/loader.h"
+
+#include <dlfcn.h>
+
+static const char *explain(VkResult result)
+{
+    switch (result) {
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+        return "out of host memory";
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+        return "out of device memory";
+    case VK_ERROR_TOO_MANY_OBJECTS:
+        return "the driver has too many objects of that kind";
+    case VK_ERROR_DEVICE_LOST:
+        return "the device was lost";
+    case VK_ERROR_INCOMPATIBLE_DRIVER:
+        return "no driver for Vulkan 1.1 is installed";
+    case VK_ERROR_INITIALIZATION_FAILED:
+        return "the driver failed to set it up";
+    default:
+        return "the driver reported an error";
+    }
+}
+
+ingot_status vk_check(VkResult result, const char *action, ingot_error *error)
+{
+    if (result >= VK_SUCCESS)
+        return INGOT_OK;
+    bool lacks_memory =
+        result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    return ig_fail(error, lacks_memory ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_ERROR,
+                   "Vulkan could not %s: %s (VkResult %d)", action, explain(result), (int)result);
+}
+
+ingot_status vk_open_api(vk_api *vk, ingot_error *error)
+{
+    vk->library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    PFN_vkGetInstanceProcAddr find =
+        vk->library ? (PFN_vkGetInstanceProcAddr)dlsym(vk->library, "vkGetInstanceProcAddr") : NULL;
+    if (!find)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "the Vulkan loader is not installed (%s)",
+                       dlerror());
+
+    VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pEngineName = "Ingot",
+                                     .apiVersion = VK_API_VERSION_1_1};
+    VkInstanceCreateInfo info = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
+    VkInstance instance;
+    VkResult result =
+        ((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &instance);
+    if (result != VK_SUCCESS)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "Vulkan could not start: %s (VkResult %d)",
+                       explain(result), (int)result);
+    vk->instance = instance;
+#define LOAD(name) vk->name = (PFN_vk##name)find(instance, "vk" #name);
+    VK_INSTANCE_FUNCTIONS(LOAD)
+#undef LOAD
+    return INGOT_OK;
+}
+
+void vk_load_device_functions(vk_api *vk, VkDevice device)
+{
+#define LOAD(name) vk->name = (PFN_vk##name)vk->GetDeviceProcAddr(device, "vk" #name);
+    VK_DEVICE_FUNCTIONS(LOAD)
+#undef LOAD
+}
+
+void vk_close_api(vk_api *vk)
+{
+    if (vk->instance)
+        vk->DestroyInstance(vk->instance, NULL);
+    if (vk->library)
+        dlclose(vk->library);
+}

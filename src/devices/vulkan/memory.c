@@ -1,0 +1,97 @@
+/* Buffers. Each has its own allocation: the planner has already gathered tensors into a few. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "devices/vulkan/context.h"
+
+enum {
+    LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+    MAPPED = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT /* without it, the host reads very slowly */
+};
+
+/* Drivers list the faster of two otherwise equal types first. -1 if there is none. */
+static int find_memory_type(const vk_device *d, uint32_t allowed, VkMemoryPropertyFlags flags)
+{
+    const VkPhysicalDeviceMemoryProperties *memory = &d->profile.memory;
+    for (uint32_t i = 0; i < memory->memoryTypeCount; i++) {
+        if ((allowed >> i & 1) && (memory->memoryTypes[i].propertyFlags & flags) == flags)
+            return (int)i;
+    }
+    return -1;
+}
+
+/* Vulkan promises every buffer one type that is MAPPED, and a device one that is LOCAL. */
+static VkMemoryPropertyFlags choose_flags(const vk_device *d, uint32_t allowed, ig_memory memory)
+{
+    if (memory == IG_MEMORY_HOST)
+        return find_memory_type(d, allowed, MAPPED | CACHED) >= 0 ? MAPPED | CACHED : MAPPED;
+    bool is_unified =
+        d->profile.shares_host_memory && find_memory_type(d, allowed, LOCAL | MAPPED | CACHED) >= 0;
+    return is_unified ? LOCAL | MAPPED | CACHED : LOCAL;
+}
+
+ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, vk_buffer *buffer,
+                                ingot_error *error)
+{
+    if (bytes > d->base.facts.limits.max_buffer_bytes)
+        return ig_fail(error, INGOT_LIMIT_EXCEEDED,
+                       "a buffer of %" PRIu64 " bytes is needed, and the device allows %" PRIu64,
+                       bytes, d->base.facts.limits.max_buffer_bytes);
+    buffer->bytes = vk_padded(bytes);
+    VkBufferCreateInfo info = {
+        VK_TYPE(BUFFER_CREATE_INFO), .size = buffer->bytes,
+        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+                 VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    IG_TRY(VK_CREATE(d, Buffer, &info, &buffer->handle, "create a buffer", error));
+
+    VkMemoryRequirements needs;
+    d->vk.GetBufferMemoryRequirements(d->handle, buffer->handle, &needs);
+    VkMemoryPropertyFlags flags = choose_flags(d, needs.memoryTypeBits, memory);
+    VkMemoryAllocateInfo allocation = {
+        VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs.size,
+        .memoryTypeIndex = (uint32_t)find_memory_type(d, needs.memoryTypeBits, flags)};
+    char action[64];
+    snprintf(action, sizeof action, "allocate %" PRIu64 " bytes", bytes);
+    VkDeviceMemory allocated;
+    VK_TRY(d->vk.AllocateMemory(d->handle, &allocation, NULL, &allocated), action, error);
+    buffer->memory = allocated;
+    VK_TRY(d->vk.BindBufferMemory(d->handle, buffer->handle, allocated, 0), action, error);
+    void *mapped = NULL;
+    if (flags & MAPPED)
+        VK_TRY(d->vk.MapMemory(d->handle, allocated, 0, VK_WHOLE_SIZE, 0, &mapped), "map a buffer",
+               error);
+    buffer->mapped = mapped;
+    buffer->is_staged = !mapped;
+    return INGOT_OK;
+}
+
+void vk_free_buffer(vk_device *d, vk_buffer *buffer)
+{
+    if (buffer->is_staged) /* a write to it may still be under way */
+        vk_finish_transfers(d);
+    d->vk.DestroyBuffer(d->handle, buffer->handle, NULL);
+    d->vk.FreeMemory(d->handle, buffer->memory, NULL);
+}
+
+ingot_status vk_buffer_create(ig_device *device, uint64_t bytes, ig_memory memory,
+                              ig_buffer **result, ingot_error *error)
+{
+    vk_buffer *buffer = calloc(1, sizeof *buffer);
+    if (!buffer)
+        return ig_out_of_memory(error);
+    ingot_status status = vk_allocate_buffer(vk_device_of(device), bytes, memory, buffer, error);
+    if (status == INGOT_OK)
+        *result = (ig_buffer *)buffer;
+    else
+        vk_buffer_destroy(device, (ig_buffer *)buffer);
+    return status;
+}
+
+void vk_buffer_destroy(ig_device *device, ig_buffer *buffer)
+{
+    if (!buffer)
+        return;
+    vk_free_buffer(vk_device_of(device), vk_buffer_of(buffer));
+    free(buffer);
+}

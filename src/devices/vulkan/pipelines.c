@@ -1,0 +1,181 @@
+/* Compiling kernels into pipelines, many at once. */
+#include <stdlib.h>
+
+#include "devices/common.h"
+#include "devices/vulkan/context.h"
+
+/* ---- Layouts ---- */
+
+static void destroy_layout(vk_device *d, vk_layout *layout)
+{
+    d->vk.DestroyPipelineLayout(d->handle, layout->pipeline, NULL);
+    d->vk.DestroyDescriptorSetLayout(d->handle, layout->set, NULL);
+    free(layout);
+}
+
+void vk_destroy_layouts(vk_device *d)
+{
+    for (vk_layout *layout = d->layouts, *next; layout; layout = next) {
+        next = layout->next;
+        destroy_layout(d, layout);
+    }
+}
+
+static ingot_status create_layout(vk_device *d, vk_layout *layout, ingot_error *error)
+{
+    VkDescriptorSetLayoutBinding *bindings = calloc(layout->binding_count + 1, sizeof *bindings);
+    if (!bindings)
+        return ig_out_of_memory(error);
+    for (uint32_t i = 0; i <= layout->binding_count; i++)
+        bindings[i] = (VkDescriptorSetLayoutBinding){i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1,
+                                                     VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+    bindings[layout->binding_count].descriptorType = VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
+    VkDescriptorSetLayoutCreateInfo set = {
+        VK_TYPE(DESCRIPTOR_SET_LAYOUT_CREATE_INFO),
+        .bindingCount = layout->binding_count + layout->has_uniform, .pBindings = bindings};
+    ingot_status status =
+        VK_CREATE(d, DescriptorSetLayout, &set, &layout->set, "lay out a kernel's bindings", error);
+    free(bindings);
+    IG_TRY(status);
+
+    VkPushConstantRange params = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * IG_SPIRV_PUSHED_PARAMS};
+    VkPipelineLayoutCreateInfo info = {VK_TYPE(PIPELINE_LAYOUT_CREATE_INFO), .setLayoutCount = 1,
+                                       .pSetLayouts = &layout->set, .pushConstantRangeCount = 1,
+                                       .pPushConstantRanges = &params};
+    return VK_CREATE(d, PipelineLayout, &info, &layout->pipeline, "lay out a pipeline", error);
+}
+
+/* The caller holds the layouts' lock. */
+static ingot_status find_layout(vk_device *d, const kir_kernel *code, const vk_layout **found,
+                                ingot_error *error)
+{
+    vk_layout wanted = {d->layouts, code->config.binding_count,
+                        .has_uniform = ig_spirv_uniform_bytes(code->param_count) > 0};
+    for (*found = d->layouts; *found; *found = (*found)->next) {
+        if ((*found)->binding_count == wanted.binding_count &&
+            (*found)->has_uniform == wanted.has_uniform)
+            return INGOT_OK;
+    }
+    vk_layout *layout = malloc(sizeof *layout);
+    if (!layout)
+        return ig_out_of_memory(error);
+    *layout = wanted;
+    ingot_status status = create_layout(d, layout, error);
+    if (status == INGOT_OK)
+        *found = d->layouts = layout;
+    else
+        destroy_layout(d, layout);
+    return status;
+}
+
+/* ---- One kernel ---- */
+
+const void *vk_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
+                    const char **extension)
+{
+    *extension = "spv";
+    return ig_spirv_emit(arena, &vk_device_of(device)->profile.spirv, kernel, bytes);
+}
+
+typedef struct translation {
+    const vk_device *device;
+    const kir_kernel *code;
+    ig_arena arena;
+    VkShaderModuleCreateInfo module;
+} translation;
+
+static void translate(void *context)
+{
+    translation *t = context;
+    const char *problem = kir_verify(&t->arena, t->code);
+    if (problem) /* a driver would more likely crash on it than explain */
+        ig_raise(&t->arena, INGOT_DEVICE_ERROR, "a kernel is malformed: %s", problem);
+    t->module.pCode =
+        ig_spirv_emit(&t->arena, &t->device->profile.spirv, t->code, &t->module.codeSize);
+}
+
+static ingot_status create_module(vk_device *d, const kir_kernel *code, VkShaderModule *module,
+                                  ingot_error *error)
+{
+    translation t = {d, code, .module = {VK_TYPE(SHADER_MODULE_CREATE_INFO)}};
+    ingot_status status = ig_protect(&t.arena, translate, &t, error);
+    if (status == INGOT_OK)
+        status = VK_CREATE(d, ShaderModule, &t.module, module, "accept a kernel", error);
+    ig_arena_free(&t.arena);
+    return status;
+}
+
+static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_kernel *kernel,
+                                    ingot_error *error)
+{
+    IG_TRY(ig_check_kernel(&d->base.facts.limits, code, error));
+    pthread_mutex_lock(&d->layouts_lock);
+    ingot_status status = find_layout(d, code, &kernel->layout, error);
+    pthread_mutex_unlock(&d->layouts_lock);
+    IG_TRY(status);
+
+    VkComputePipelineCreateInfo info = {
+        VK_TYPE(COMPUTE_PIPELINE_CREATE_INFO), .layout = kernel->layout->pipeline,
+        .stage = {VK_TYPE(PIPELINE_SHADER_STAGE_CREATE_INFO), .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                  .pName = "main"}};
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
+        VK_TYPE(PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO),
+        .requiredSubgroupSize = code->config.subgroup_size};
+    if (code->config.subgroup_size) {
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+        info.stage.pNext = d->profile.can_require_subgroup_size ? &size : NULL;
+    }
+    IG_TRY(create_module(d, code, &info.stage.module, error));
+    VkResult result =
+        d->vk.CreateComputePipelines(d->handle, VK_NULL_HANDLE, 1, &info, NULL, &kernel->pipeline);
+    d->vk.DestroyShaderModule(d->handle, info.stage.module, NULL);
+    return vk_check(result, "compile a kernel", error);
+}
+
+void vk_kernel_destroy(ig_device *device, ig_kernel *kernel)
+{
+    vk_device *d = vk_device_of(device);
+    if (kernel)
+        d->vk.DestroyPipeline(d->handle, ((vk_kernel *)kernel)->pipeline, NULL);
+    free(kernel);
+}
+
+/* ---- A batch ---- */
+
+typedef struct batch {
+    vk_device *device;
+    const kir_kernel *const *code;
+    ig_kernel **kernels;
+    atomic_bool has_failed;
+    ingot_error error; /* written by the task that fails first */
+} batch;
+
+static void compile_one(void *context, size_t task, size_t worker)
+{
+    (void)worker;
+    batch *b = context;
+    b->kernels[task] = NULL;
+    if (atomic_load(&b->has_failed))
+        return;
+    ingot_error error;
+    vk_kernel *kernel = calloc(1, sizeof *kernel);
+    b->kernels[task] = (ig_kernel *)kernel;
+    ingot_status status = kernel ? create_pipeline(b->device, b->code[task], kernel, &error)
+                                 : ig_out_of_memory(&error);
+    if (status != INGOT_OK && !atomic_exchange(&b->has_failed, true))
+        b->error = error;
+}
+
+ingot_status vk_compile(ig_device *device, const kir_kernel *const *code, size_t count,
+                        ig_kernel **kernels, ingot_error *error)
+{
+    batch b = {vk_device_of(device), code, .kernels = kernels};
+    ig_pool_run(b.device->pool, count, compile_one, &b);
+    if (!atomic_load(&b.has_failed))
+        return INGOT_OK;
+    for (size_t i = 0; i < count; i++) {
+        vk_kernel_destroy(device, kernels[i]);
+        kernels[i] = NULL;
+    }
+    return ig_fail(error, b.error.status, "%s", b.error.message);
+}

@@ -1,0 +1,96 @@
+/* The one queue: what it takes, and waiting for it. */
+#include "devices/vulkan/context.h"
+
+/* Waking a blocked thread takes tens of microseconds, which shows in runs up to about this long. */
+enum { POLL_NANOSECONDS = 5 * 1000 * 1000 };
+
+ingot_status vk_create_command_pool(vk_device *d, VkCommandPoolCreateFlags flags,
+                                    VkCommandPool *pool, ingot_error *error)
+{
+    VkCommandPoolCreateInfo info = {VK_TYPE(COMMAND_POOL_CREATE_INFO), .flags = flags,
+                                    .queueFamilyIndex = d->profile.queue_family};
+    return VK_CREATE(d, CommandPool, &info, pool, "create a command pool", error);
+}
+
+ingot_status vk_allocate_commands(vk_device *d, VkCommandPool pool, VkCommandBuffer *commands,
+                                  ingot_error *error)
+{
+    VkCommandBufferAllocateInfo info = {VK_TYPE(COMMAND_BUFFER_ALLOCATE_INFO), .commandPool = pool,
+                                        .commandBufferCount = 1};
+    return vk_check(d->vk.AllocateCommandBuffers(d->handle, &info, commands),
+                    "allocate a command buffer", error);
+}
+
+ingot_status vk_create_fence(vk_device *d, VkFence *fence, ingot_error *error)
+{
+    VkFenceCreateInfo info = {VK_TYPE(FENCE_CREATE_INFO)};
+    return VK_CREATE(d, Fence, &info, fence, "create a fence", error);
+}
+
+void vk_barrier(vk_device *d, VkCommandBuffer commands, unsigned earlier, unsigned later)
+{
+    static const struct {
+        vk_actor actor;
+        VkPipelineStageFlags stage;
+        VkAccessFlags reads, writes;
+    } actors[] = {
+        {VK_KERNELS, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_READ_BIT,
+         VK_ACCESS_SHADER_WRITE_BIT},
+        {VK_PARAMETERS, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_UNIFORM_READ_BIT, 0},
+        {VK_COPIES, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT,
+         VK_ACCESS_TRANSFER_WRITE_BIT},
+        {VK_HOST, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT, VK_ACCESS_HOST_WRITE_BIT},
+    };
+    VkMemoryBarrier barrier = {VK_TYPE(MEMORY_BARRIER)};
+    VkPipelineStageFlags from = 0, to = 0;
+    for (size_t i = 0; i < IG_COUNT(actors); i++) {
+        if (earlier & actors[i].actor) {
+            from |= actors[i].stage;
+            barrier.srcAccessMask |= actors[i].writes;
+        }
+        if (later & actors[i].actor) {
+            to |= actors[i].stage;
+            barrier.dstAccessMask |= actors[i].reads | actors[i].writes;
+        }
+    }
+    d->vk.CmdPipelineBarrier(commands, from, to, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
+ingot_status vk_enqueue(vk_device *d, const VkCommandBuffer *commands, size_t count, VkFence fence,
+                        ingot_error *error)
+{
+    VkResult result = VK_SUCCESS;
+    pthread_mutex_lock(&d->queue_lock);
+    for (size_t i = 0; i < count && result == VK_SUCCESS; i++) {
+        VkSubmitInfo info = {VK_TYPE(SUBMIT_INFO), .commandBufferCount = 1,
+                             .pCommandBuffers = &commands[i]};
+        result = d->vk.QueueSubmit(d->queue, 1, &info, i + 1 == count ? fence : VK_NULL_HANDLE);
+    }
+    if (result != VK_SUCCESS)
+        d->vk.QueueWaitIdle(d->queue);
+    pthread_mutex_unlock(&d->queue_lock);
+    return vk_check(result, "submit work", error);
+}
+
+ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
+{
+    VkResult result = VK_NOT_READY;
+    if (d->base.facts.is_gpu) { /* a software driver needs the core that polling would take */
+        uint64_t deadline = ig_now_ns() + POLL_NANOSECONDS;
+        do {
+            result = d->vk.GetFenceStatus(d->handle, fence);
+        } while (result == VK_NOT_READY && ig_now_ns() < deadline);
+    }
+    while (result == VK_NOT_READY || result == VK_TIMEOUT)
+        result = d->vk.WaitForFences(d->handle, 1, &fence, VK_TRUE, UINT64_MAX);
+    VK_TRY(result, "finish its work", error);
+    return vk_check(d->vk.ResetFences(d->handle, 1, &fence), "reset a fence", error);
+}
+
+ingot_status vk_await_all(vk_device *d, ingot_error *error)
+{
+    pthread_mutex_lock(&d->queue_lock);
+    VkResult result = d->vk.QueueWaitIdle(d->queue);
+    pthread_mutex_unlock(&d->queue_lock);
+    return vk_check(result, "finish its work", error);
+}

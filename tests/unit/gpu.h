@@ -1,0 +1,163 @@
+/* Runs a list of tests on each GPU driver, with its own limits and with a phone's. The state of
+ * each test is a `gpu`, which frees whatever the helpers here have made. */
+#ifndef TESTS_UNIT_GPU_H
+#define TESTS_UNIT_GPU_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "devices/device.h"
+
+typedef struct gpu {
+    const ig_driver *driver;
+    ig_device_config config;
+    ig_device *device;
+    const ig_device_ops *ops;
+    const ig_limits *limits;
+    ig_arena arena;
+    IG_LIST(ig_buffer *) buffers;
+    IG_LIST(ig_kernel *) kernels;
+    IG_LIST(ig_commands *) commands;
+    ingot_error error;
+} gpu;
+
+/* Calls one of the device's functions, which must succeed. */
+#define GPU_CALL(g, function, ...)                                                 \
+    do {                                                                           \
+        if ((g)->ops->function((g)->device, __VA_ARGS__, &(g)->error) != INGOT_OK) \
+            fail_msg("%s", (g)->error.message);                                    \
+    } while (0)
+
+/* Zeros, if `data` is null. */
+static inline ig_span gpu_buffer_in(gpu *g, ig_memory memory, const void *data, size_t bytes)
+{
+    ig_span span = {.bytes = bytes};
+    GPU_CALL(g, buffer_create, bytes, memory, &span.buffer);
+    IG_PUSH(&g->arena, g->buffers, span.buffer);
+    GPU_CALL(g, write, span, data ? data : ig_alloc(&g->arena, bytes, 1));
+    return span;
+}
+
+static inline ig_span gpu_buffer(gpu *g, const void *data, size_t bytes)
+{
+    return gpu_buffer_in(g, IG_MEMORY_DEVICE, data, bytes);
+}
+
+static inline void *gpu_read(gpu *g, ig_span span)
+{
+    void *data = ig_alloc(&g->arena, span.bytes, 1);
+    GPU_CALL(g, read, span, data);
+    return data;
+}
+
+/* The validator must be as new as the driver, if that has matrices. */
+static inline void gpu_validate(gpu *g, const kir_kernel *code)
+{
+    size_t bytes;
+    const char *extension;
+    const void *emitted = g->ops->emit(g->device, &g->arena, code, &bytes, &extension);
+    if (strcmp(extension, "spv") != 0)
+        return;
+    FILE *validator = popen("spirv-val --target-env vulkan1.1 -", "w");
+    assert_non_null(validator);
+    assert_int_equal(fwrite(emitted, 1, bytes, validator), bytes);
+    assert_int_equal(pclose(validator), 0);
+}
+
+/* A step of one workgroup, whose parameters are `values` looked up by tag. */
+static inline ig_step gpu_step(gpu *g, kir_builder *b, const ig_span *bindings,
+                               const uint32_t *values)
+{
+    const kir_kernel *code = kir_finish(b);
+    uint32_t *params = IG_NEW(&g->arena, uint32_t, code->param_count);
+    for (uint32_t i = 0; values && i < code->param_count; i++)
+        params[i] = values[code->param_tags[i]];
+    ig_step step = {.bindings = IG_COPY(&g->arena, ig_span, bindings, code->config.binding_count),
+                    .binding_count = code->config.binding_count,
+                    .params = params,
+                    .param_count = code->param_count,
+                    .groups = {1, 1, 1},
+                    .waits = true};
+    gpu_validate(g, code);
+    GPU_CALL(g, compile, &code, 1, &step.kernel);
+    IG_PUSH(&g->arena, g->kernels, step.kernel);
+    return step;
+}
+
+static inline ig_commands *gpu_record(gpu *g, const ig_step *steps, size_t count, bool is_timed)
+{
+    ig_recording recording = {steps, count, .is_timed = is_timed};
+    ig_commands *commands = NULL;
+    GPU_CALL(g, record, &recording, &commands);
+    IG_PUSH(&g->arena, g->commands, commands);
+    return commands;
+}
+
+static inline void gpu_replay(gpu *g, ig_commands *commands)
+{
+    GPU_CALL(g, submit, commands);
+    GPU_CALL(g, wait, commands);
+}
+
+static inline void gpu_run(gpu *g, ig_step step)
+{
+    gpu_replay(g, gpu_record(g, &step, 1, false));
+}
+
+static inline int gpu_clean_up(void **state)
+{
+    gpu *g = *state;
+    for (size_t i = 0; i < g->commands.count; i++)
+        g->ops->commands_destroy(g->device, g->commands.items[i]);
+    for (size_t i = 0; i < g->kernels.count; i++)
+        g->ops->kernel_destroy(g->device, g->kernels.items[i]);
+    for (size_t i = 0; i < g->buffers.count; i++)
+        g->ops->buffer_destroy(g->device, g->buffers.items[i]);
+    ig_arena_free(&g->arena);
+    *g = (gpu){g->driver, g->config, g->device, g->ops, .limits = g->limits};
+    return 0;
+}
+
+static inline int gpu_run_group(const ig_driver *driver, ig_device_config config,
+                                struct CMUnitTest *tests, size_t count)
+{
+    gpu g = {driver, .config = config};
+    int index;
+    if (driver->open(-1, &config, &g.device, &index, &g.error) != INGOT_OK) {
+        print_error("%s\n", g.error.message);
+        return 1;
+    }
+    g.ops = g.device->ops;
+    g.limits = &g.device->facts.limits;
+    print_message("%s%s\n", g.device->facts.driver, config.as_phone ? ", as a phone" : "");
+    for (size_t i = 0; i < count; i++) {
+        tests[i].initial_state = &g;
+        tests[i].teardown_func = gpu_clean_up;
+    }
+    int failures = _cmocka_run_group_tests(driver->name, tests, count, NULL, NULL);
+    g.ops->destroy(g.device);
+    return failures;
+}
+
+static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
+{
+    const ig_driver *const drivers[] = {&ig_vulkan_driver};
+    ig_pool *pool;
+    if (ig_pool_create(3, &pool, NULL) != INGOT_OK)
+        return 1;
+    int failures = 0;
+    for (size_t i = 0; i < IG_COUNT(drivers); i++) {
+        for (int as_phone = 0; as_phone < 2; as_phone++)
+            failures += gpu_run_group(drivers[i], (ig_device_config){pool, .as_phone = as_phone},
+                                      tests, count);
+    }
+    ig_pool_destroy(pool);
+    return failures;
+}
+
+#endif
