@@ -1,0 +1,74 @@
+"""Times one model in PyTorch, in float16 on CUDA: torch_peer.py NAME BATCH MODE...
+
+It prints a line when it is ready, reads a number of runs, and prints each mode's median in JSON.
+"""
+
+import contextlib
+import json
+import sys
+import traceback
+from collections.abc import Callable
+
+import models
+import torch
+from peers import TORCH_PEERS, median_ms
+
+Step = Callable[[], object]
+
+
+def load(name: str, batch: int) -> tuple[Callable[[torch.Tensor], object], torch.Tensor]:
+    if name.startswith("product_"):
+        size = int(name.removeprefix("product_"))
+        a, b = torch.rand(2, size, size, device="cuda").half() * 2 - 1
+        return lambda x: x @ b.T, a
+    model = models.build(name).half().cuda().to(memory_format=torch.channels_last)
+    sample = models.sample_input(name, batch).cuda()
+    if sample.is_floating_point():
+        sample = sample.half().to(memory_format=torch.channels_last)
+    return model, sample
+
+
+def captured(step: Step) -> Step:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
+def prepare(mode: str, model: Callable[[torch.Tensor], object], sample: torch.Tensor) -> Step:
+    function = torch.compile(model, mode="reduce-overhead") if mode == "compile" else model
+    step = captured(lambda: function(sample)) if mode == "graph" else lambda: function(sample)
+
+    def step_and_wait() -> None:
+        step()
+        torch.cuda.synchronize()
+
+    for _ in range(3):  # torch.compile records its graphs in the first calls
+        step_and_wait()
+    return step_and_wait
+
+
+@torch.no_grad()
+def main() -> None:
+    name, batch, *modes = sys.argv[1:]
+    torch.set_num_threads(2)
+    torch.backends.cudnn.benchmark = True
+    steps = {}
+    with contextlib.redirect_stdout(sys.stderr):
+        model, sample = load(name, int(batch))
+        for mode in sorted(modes, key=TORCH_PEERS.index):
+            try:
+                steps[mode] = prepare(mode, model, sample)
+            except Exception:  # the other modes are still worth timing
+                traceback.print_exc()
+    print("ready", flush=True)
+    runs = int(input())
+    print(json.dumps({mode: median_ms(step, runs) for mode, step in steps.items()}))
+
+
+if __name__ == "__main__":
+    main()
