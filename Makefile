@@ -1,0 +1,53 @@
+# A front for CMake and the test runners. docs/testing.md describes the targets.
+
+# A Python that already has PyTorch saves a large download: make bench TORCH_PYTHON=python3
+TORCH_PYTHON ?= build/venv-models/bin/python
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERROR=$(WERROR))
+C_FILES = $(shell find cli examples include src tests -name '*.[ch]')
+DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
+
+.PHONY: all demo test test-full test-models bench lint clean build-tests torch
+.NOTPARALLEL:
+
+all:
+	@scripts/setup.sh build
+	$(CONFIGURE) -B build
+	cmake --build build
+
+demo: all
+	build/ingot inspect $(DIGITS)
+	build/ingot run $(DIGITS) --top 3 --labels examples/digits/labels.txt
+
+build-tests: all
+	@scripts/setup.sh test
+	$(CONFIGURE) -B build/sanitize -DINGOT_SANITIZE=ON -DINGOT_BUILD_TESTS=ON
+	cmake --build build/sanitize
+
+test: build-tests
+	scripts/test.sh $(ARGS)
+
+test-full: build-tests
+	INGOT_FULL=1 scripts/test.sh $(ARGS)
+
+torch: all
+	@$(if $(filter build/%,$(TORCH_PYTHON)),scripts/setup.sh models)
+
+test-models: torch
+	$(TORCH_PYTHON) -m pytest tests/models $(ARGS)
+
+bench: torch
+	$(TORCH_PYTHON) bench/run.py $(ARGS)
+
+lint: WERROR = ON
+lint: build-tests
+	@scripts/setup.sh lint
+	@echo clang-format; clang-format --dry-run -Werror $(C_FILES)
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	    xargs -n 8 -P "$$(nproc)" clang-tidy --quiet -p build/sanitize
+	shellcheck scripts/*.sh .ci/run
+	build/venv/bin/ruff check
+	build/venv/bin/ruff format --check
+	build/venv/bin/mypy
+
+clean:
+	rm -rf build

@@ -1,0 +1,84 @@
+#!/bin/bash
+# Installs what a make target needs, and says so. What is there already is left alone.
+# Usage: scripts/setup.sh build|test|lint|models
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+say() { echo "setup: $*" >&2; }
+
+# A failure is not final: the system may have these from elsewhere, and the build will tell.
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "this system has no apt; make sure that it has the likes of: $*"
+        return
+    fi
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    say "installing with apt: ${missing[*]}"
+    "${apt[@]}" update || say "could not refresh apt's lists"
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+        say "could not install them; trying to go on without"
+}
+
+# install_python FOLDER REQUIREMENTS...
+install_python() {
+    local folder=$1 wanted
+    wanted=$(cat "${@:2}")
+    [[ -f $folder/installed && $(<"$folder/installed") == "$wanted" ]] && return
+    install_packages python3 python3-venv
+    say "installing with pip into $folder: ${wanted//$'\n'/ }"
+    python3 -m venv "$folder"
+    echo "$wanted" >"$folder/requirements.txt"
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        say "those versions need Python 3.11; taking the newest that this one can run"
+        sed -i '/^onnx==/!s/==.*//' "$folder/requirements.txt"
+    fi
+    "$folder/bin/pip" install -q --disable-pip-version-check -r "$folder/requirements.txt"
+    echo "$wanted" >"$folder/installed"
+}
+
+# Debian 12's lavapipe, spirv-val and validation layers all predate cooperative matrices.
+install_vulkan_tools() {
+    local wanted=(mesa-lavapipe=26.2 spirv-tools=2026.2 vulkan-validation-layers=1.4.341)
+    [[ -f build/mesa/installed && $(<build/mesa/installed) == "${wanted[*]}" ]] && return
+    if command -v micromamba >/dev/null; then
+        say "installing from conda-forge into build/mesa: ${wanted[*]}"
+        rm -rf build/mesa
+        micromamba create -q -y -p "$PWD/build/mesa" -c conda-forge "${wanted[@]}"
+        echo "${wanted[*]}" >build/mesa/installed
+    elif [[ -n ${CI:-} ]]; then
+        say "CI must test the cooperative-matrix kernels, which needs micromamba on the PATH"
+        exit 1
+    else
+        install_packages spirv-tools vulkan-validationlayers
+    fi
+}
+
+case ${1:-} in
+build)
+    install_packages gcc libc6-dev cmake ninja-build libvulkan-dev spirv-headers \
+        opencl-c-headers libxxhash-dev libcjson-dev libstb-dev
+    ;;
+test)
+    install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \
+        pocl-opencl-icd oclgrind
+    install_python build/venv tests/requirements.txt
+    install_vulkan_tools
+    ;;
+lint)
+    install_packages clang-format clang-tidy shellcheck
+    ;;
+models)
+    install_packages mesa-vulkan-drivers
+    install_python build/venv-models tests/requirements.txt bench/requirements.txt
+    ;;
+*)
+    say "usage: $0 build|test|lint|models"
+    exit 2
+    ;;
+esac
