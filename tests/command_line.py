@@ -1,0 +1,74 @@
+"""Runs the ingot command in a folder of its own, as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+from binding import BUILD
+from support import Net
+
+DIGITS = Path(__file__).parent.parent / "examples" / "digits"
+# The sanitizers' usual exit status, 1, would pass for a clean refusal.
+SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=1:exitcode=99", "UBSAN_OPTIONS": "exitcode=99"}
+
+
+class Shell:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def start(self, *words, status=0, program="ingot", env=None, **options):
+        environment = os.environ | SANITIZERS | (env or {})
+        environment.pop("LD_PRELOAD", None)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        command = [BUILD / program, *map(str, words)]
+        result = subprocess.run(
+            command, cwd=self.folder, env=environment, encoding="utf-8", timeout=120, **options
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    def __call__(self, verb, *words, **options):
+        """On the CPU, unless the words name another device."""
+        return self.start(verb, "-d", "cpu", *words, **options)
+
+    def json(self, *words):
+        return json.loads(self(*words, "--json").stdout)
+
+    def refusal(self, *words, status=1, **options):
+        """The one line that says why."""
+        result = self(*words, status=status, **options)
+        assert result.stdout == ""
+        assert result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+    def save(self, name, content):
+        path = self.folder / name
+        if isinstance(content, np.ndarray):
+            np.save(path, content)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.SerializeToString())
+        return name
+
+    def identity(self, shape, dtype=np.float32, inputs=("x",), outputs=("y",)):
+        """A model that copies its inputs, so that a test can see what the command fed it."""
+        kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        sources = [inputs[i % len(inputs)] for i in range(len(outputs))]
+        nodes = [
+            onnx.helper.make_node("Identity", [source], [result])
+            for source, result in zip(sources, outputs, strict=True)
+        ]
+        values = [
+            [onnx.helper.make_tensor_value_info(name, kind, shape) for name in names]
+            for names in (inputs, outputs)
+        ]
+        graph = onnx.helper.make_graph(nodes, "copy", *values)
+        opsets = [onnx.helper.make_opsetid("", Net().opset)]
+        return self.save("copy.onnx", onnx.helper.make_model(graph, opset_imports=opsets))
+
+    def fed(self, model, *words):
+        """What an identity model received, and what the command said about it."""
+        notices = self("run", model, "-o", "out", *words).stderr
+        return np.load(self.folder / "out" / "y.npy"), notices

@@ -1,0 +1,68 @@
+"""Promises about the project as a whole: a small library, layered sources, a tested driver."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import support
+
+ROOT = Path(__file__).parent.parent
+# Not binding.BUILD: a sanitized library is larger, and links the sanitizers.
+RELEASE_LIBRARY = ROOT / "build" / "libingot.so"
+LAYERS = ["base", "model", "formats", "graph", "cpu", "ops", "plan"]
+LAYERS += ["kir", "kernels", "emit", "devices", "runtime"]
+
+
+def output_of(*words):
+    return subprocess.run(words, check=True, capture_output=True, text=True).stdout
+
+
+def quoted_includes(folder):
+    for path in sorted(folder.rglob("*.[ch]")):
+        for header in re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE):
+            yield path, header
+
+
+def test_stripped_library_is_small(tmp_path):
+    output_of("strip", "-o", tmp_path / "stripped.so", RELEASE_LIBRARY)
+    assert (tmp_path / "stripped.so").stat().st_size < 1_500_000
+
+
+def test_library_links_only_the_c_runtime():
+    needed = re.findall(r"NEEDED\s+(\S+)", output_of("objdump", "-p", RELEASE_LIBRARY))
+    assert "libc.so.6" in needed
+    assert [n for n in needed if not re.match(r"lib(c|m|dl|pthread)\.so|ld-linux", n)] == []
+
+
+def test_library_exports_exactly_the_public_calls():
+    headers = "".join(path.read_text() for path in (ROOT / "include" / "ingot").glob("*.h"))
+    declared = re.findall(r"^INGOT_API [^(]*?(ingot_\w+)\(", headers, re.MULTILINE)
+    symbols = output_of("nm", "--dynamic", "--defined-only", RELEASE_LIBRARY).splitlines()
+    assert sorted(line.split()[-1] for line in symbols) == sorted(declared)
+
+
+def test_includes_point_one_way():
+    source = ROOT / "src"
+    assert {path.name for path in source.iterdir()} <= set(LAYERS)
+    backwards = [
+        f"{path.relative_to(ROOT)} includes {header}"
+        for rank, layer in enumerate(LAYERS)
+        for path, header in quoted_includes(source / layer)
+        if header.split("/")[0] not in ["ingot", *LAYERS[: rank + 1]]
+    ]
+    assert backwards == []
+
+
+def test_command_line_uses_only_the_public_header():
+    assert [header for _, header in quoted_includes(ROOT / "cli") if "/" in header] == []
+
+
+@pytest.mark.skipif(
+    not os.environ.get("INGOT_EXPECT_MATRIX_UNITS"),
+    reason="only `make test` with micromamba provides a lavapipe with cooperative matrices",
+)
+def test_vulkan_driver_has_matrix_units():
+    """Otherwise every test of the cooperative-matrix kernels would pass on other kernels."""
+    assert support.open_device("vulkan").info.has_matrix_units
