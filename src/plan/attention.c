@@ -1,0 +1,163 @@
+/* The one pattern: a product, maps of it, a softmax, and another product. Whatever the maps do to
+ * the scores (scale, mask, cap, bias) is kept as an expression, so none of it needs recognising. */
+#include <math.h>
+
+#include "plan/passes.h"
+
+enum {
+    MAX_HEAD_SIZE = 512, /* past this, computing the scores again for each slice of V costs more */
+    MAX_SCORE_MAPS = 24
+};
+
+static bool is_map(const ig_value *v, ig_op op)
+{
+    return v->kind == IG_MAP && v->op == op;
+}
+
+/* Whether `v` is a reduction of each row of `source`, spread back over the row. */
+static bool is_row_total(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
+                         const ig_value *source, int64_t keys)
+{
+    if (!ig_value_is_reindex(v))
+        return false;
+    ig_index_pool *pool = rewrite->g->indices;
+    const ig_value *total = v->args[IG_VIEW_SOURCE];
+    return total->kind == IG_REDUCE && total->op == op && total->args[0] == source &&
+           total->extents.depth == keys &&
+           v->view.index == ig_index_div(pool, ig_index_var(pool, 0, v->count), keys);
+}
+
+/* If `v` is a softmax over rows of `keys` that nothing else looks into, its operand. */
+static const ig_value *find_softmax(const ig_rewrite *rewrite, const ig_value *v, int64_t keys)
+{
+    if (!is_map(v, IG_OP_DIV) || !is_map(v->args[0], IG_OP_EXP))
+        return NULL;
+    const ig_value *weights = v->args[0], *shifted = weights->args[0];
+    bool matches = is_map(shifted, IG_OP_SUB) && rewrite->old->users[weights->id] == 2 &&
+                   is_row_total(rewrite, v->args[1], IG_OP_ADD, weights, keys) &&
+                   is_row_total(rewrite, shifted->args[1], IG_OP_MAX, shifted->args[0], keys);
+    return matches ? shifted->args[0] : NULL;
+}
+
+/* Whether `v` is where(isnan(p), 0, p). */
+static bool zeroes_nans(const ig_value *v)
+{
+    return is_map(v, IG_OP_WHERE) && is_map(v->args[0], IG_OP_IS_NAN) &&
+           v->args[0]->args[0] == v->args[2] && v->args[1]->kind == IG_LITERAL &&
+           v->args[1]->literal.real == 0;
+}
+
+/* Steps back over float casts and the zeroing of NaNs. Null if something else uses the result. */
+static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v, bool *zero_nans)
+{
+    for (uint32_t users = 1; rewrite->old->users[v->id] == users;) {
+        if (zeroes_nans(v)) {
+            *zero_nans = true;
+            v = v->args[2];
+            users = 2;
+        } else if (is_map(v, IG_OP_CAST) && ig_compute_type(v->args[0]->type) == INGOT_FLOAT32) {
+            v = v->args[0];
+            users = 1;
+        } else {
+            return v;
+        }
+    }
+    return NULL;
+}
+
+typedef struct score_search {
+    ig_rewrite *rewrite;
+    ig_extents outer; /* of the second product */
+    int maps_left;
+    const ig_value *dot; /* the first product, once found */
+    ig_value *q, *k, *scaled_dot;
+} score_search;
+
+/* `v` without a constant factor, which joins `*scale`: there it costs no kernel. */
+static ig_value *strip_scale(ig_graph *g, ig_value *v, double *scale)
+{
+    bool is_view = ig_value_is_reindex(v);
+    ig_value *scaled = is_view ? v->args[IG_VIEW_SOURCE] : v;
+    if (!is_map(scaled, IG_OP_MUL) && !is_map(scaled, IG_OP_DIV))
+        return v;
+    int at = scaled->op == IG_OP_MUL && scaled->args[0]->kind == IG_LITERAL ? 0 : 1;
+    if (scaled->args[at]->kind != IG_LITERAL)
+        return v;
+    double factor = scaled->args[at]->literal.real;
+    factor = scaled->op == IG_OP_DIV ? 1 / factor : factor;
+    if (!(fabs(factor) >= 0x1p-10 && fabs(factor) <= 0x1p10)) /* it may prevent an overflow */
+        return v;
+    *scale *= factor;
+    ig_value *plain = scaled->args[1 - at];
+    return is_view ? ig_value_reindex(g, plain, v->count, v->view.index) : plain;
+}
+
+static void take_dot(score_search *search, const ig_value *dot)
+{
+    ig_graph *g = search->rewrite->g;
+    double scale = 1;
+    search->dot = dot;
+    search->q = strip_scale(g, search->rewrite->moved[dot->args[0]->id], &scale);
+    search->k = strip_scale(g, search->rewrite->moved[dot->args[1]->id], &scale);
+    g->origin = dot->origin;
+    ig_value *score =
+        ig_value_like(g, &(ig_value){IG_SCORE, dot->type, dot->count, .slot = dot->id}, NULL);
+    ig_value *factor =
+        ig_value_literal(g, dot->type, dot->count, (ig_scalar){.real = (float)scale});
+    search->scaled_dot = ig_value_map(g, IG_OP_MUL, dot->type, score, factor, NULL);
+}
+
+/* `v` written over an IG_SCORE, or null if no product of the right size lies behind its maps. */
+static ig_value *rebuild_score(score_search *search, const ig_value *v)
+{
+    ig_rewrite *rewrite = search->rewrite;
+    if (v->is_constant)
+        return NULL;
+    if (!search->dot && v->kind == IG_CONTRACT && v->extents.batch == search->outer.batch &&
+        v->extents.rows == search->outer.rows && v->extents.depth <= MAX_HEAD_SIZE)
+        take_dot(search, v);
+    if (v == search->dot)
+        return search->scaled_dot;
+    if (v->kind != IG_MAP || v->last_anchor == 0 || search->maps_left-- <= 0)
+        return NULL;
+    ig_value *args[3];
+    bool has_dot = false;
+    for (int i = 0; i < v->arg_count; i++) {
+        args[i] = rebuild_score(search, v->args[i]);
+        has_dot |= args[i] != NULL;
+        args[i] = args[i] ? args[i] : rewrite->moved[v->args[i]->id];
+    }
+    rewrite->g->origin = v->origin;
+    return has_dot ? ig_value_like(rewrite->g, v, args) : NULL;
+}
+
+static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
+{
+    if (v->kind != IG_CONTRACT || v->extents.columns > MAX_HEAD_SIZE)
+        return NULL;
+    bool zero_nans = false;
+    const ig_value *weights = find_weights(rewrite, v->args[0], &zero_nans);
+    const ig_value *scores = weights ? find_softmax(rewrite, weights, v->extents.depth) : NULL;
+    if (!scores || ig_compute_type(scores->type) != INGOT_FLOAT32)
+        return NULL;
+    score_search search = {rewrite, v->extents, .maps_left = MAX_SCORE_MAPS};
+    ig_value *score = rebuild_score(&search, scores);
+    rewrite->g->origin = v->origin;
+    if (!score)
+        return NULL;
+    ig_value attention = {IG_ATTENTION,
+                          v->type,
+                          v->count,
+                          .arg_count = 4,
+                          .extents = v->extents,
+                          .flags = zero_nans ? IG_VALUE_ZERO_NAN_ROWS : 0};
+    attention.extents.keys = v->extents.depth;
+    attention.extents.depth = search.dot->extents.depth;
+    ig_value *values = rewrite->moved[v->args[1]->id];
+    return ig_value_like(rewrite->g, &attention, (ig_value *[]){search.q, search.k, values, score});
+}
+
+void ig_match_attention(ig_region *region)
+{
+    ig_region_rewrite(region, match, NULL);
+}

@@ -1,0 +1,219 @@
+#include "plan/express.h"
+
+#include <assert.h>
+
+#include "base/checked.h"
+
+/* The conditions under which an element is wanted at all: those of every view on the way to it. */
+typedef struct conditions {
+    const ig_guard *guards;
+    int count;
+    ig_key key;
+} conditions;
+
+static void check_range(ig_expresser *x, int64_t magnitude)
+{
+    if (magnitude > INT32_MAX)
+        ig_raise(x->arena, INGOT_LIMIT_EXCEEDED,
+                 "an index reaches %" PRId64 ", past the limit of 2^31 - 1", magnitude);
+}
+
+const ig_index *ig_express_index(ig_expresser *x, const ig_index *index)
+{
+    check_range(x, ig_max(ig_max(index->max, -index->min), index->peak));
+    return ig_index_unwrap(x->pool, index);
+}
+
+static uint64_t index_vars(const ig_expresser *x, const ig_index *index)
+{
+    uint64_t vars = index->vars;
+    for (int var = IG_VAR_GATHERED; var < IG_VAR_GATHERED + x->check_count; var++)
+        vars |= index->vars & IG_BIT(var) ? x->exprs.items[x->checks[var]].vars : 0;
+    return vars;
+}
+
+static int *find(const ig_expresser *x, ig_key key)
+{
+    return ig_table_get(&x->known, key);
+}
+
+static int remember(ig_expresser *x, ig_key key, int expr)
+{
+    ig_table_put(x->arena, &x->known, key, IG_COPY(x->arena, int, &expr, 1));
+    return expr;
+}
+
+static int add(ig_expresser *x, ig_expr e, conditions when)
+{
+    ig_key index = e.index ? e.index->key : (ig_key){0};
+    ig_key key =
+        IG_KEY(e.kind, e.type, e.op, e.target, (uint64_t)e.args[0], (uint64_t)e.args[1],
+               (uint64_t)e.args[2], (uint64_t)e.literal.integer, (uint64_t)e.tensor,
+               (uint64_t)e.extent, e.wraps, index.low, index.high, when.key.low, when.key.high);
+    if (find(x, key))
+        return *find(x, key);
+    e.guards = when.guards;
+    e.guard_count = when.count;
+    for (int i = 0; i < e.arg_count && e.kind != IG_EXPR_REDUCE; i++)
+        e.vars |= x->exprs.items[e.args[i]].vars;
+    for (int i = 0; i < e.guard_count; i++)
+        e.vars |= index_vars(x, e.guards[i].index);
+    e.vars |= e.index ? index_vars(x, e.index) : 0;
+    if (e.kind == IG_EXPR_CHECK) {
+        e.var = IG_VAR_GATHERED + x->check_count++;
+        if (e.var == IG_MAX_VARS)
+            ig_raise(x->arena, INGOT_LIMIT_EXCEEDED, "too many indices are gathered at once");
+        x->checks[e.var] = (int)x->exprs.count;
+    }
+    IG_PUSH(x->arena, x->exprs, e);
+    x->key = ig_key_join(x->key, key);
+    return remember(x, key, (int)x->exprs.count - 1);
+}
+
+static int add_plain(ig_expresser *x, ig_expr e)
+{
+    return add(x, e, (conditions){0});
+}
+
+static int add_cast(ig_expresser *x, int operand, ingot_type target)
+{
+    if (x->exprs.items[operand].type == target)
+        return operand;
+    return add_plain(x, (ig_expr){IG_EXPR_MAP, ig_compute_type(target), .op = IG_OP_CAST,
+                                  .target = target, .arg_count = 1, .args = {operand}});
+}
+
+static conditions add_condition(ig_expresser *x, conditions when, ig_guard guard)
+{
+    ig_guard *guards = IG_NEW(x->arena, ig_guard, when.count + 1);
+    for (int i = 0; i < when.count; i++)
+        guards[i] = when.guards[i];
+    guards[when.count] = guard;
+    ig_key index = guard.index->key;
+    return (conditions){
+        guards, when.count + 1,
+        IG_KEY(when.key.low, when.key.high, index.low, index.high, (uint64_t)guard.limit)};
+}
+
+static int express(ig_expresser *x, ig_value *v, const ig_index *position, conditions when);
+
+static int express_map(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+{
+    ig_expr e = {IG_EXPR_MAP, ig_compute_type(v->type), .op = v->op, .arg_count = v->arg_count};
+    for (int i = 0; i < v->arg_count; i++)
+        e.args[i] = express(x, v->args[i], position, when);
+    if (v->op == IG_OP_CAST)
+        return add_cast(x, e.args[0], v->type);
+    int result = add_plain(x, e);
+    bool picks_operand = v->op == IG_OP_WHERE || v->op == IG_OP_MIN || v->op == IG_OP_MAX;
+    return ig_type_is_integer(v->type) && !picks_operand ? add_cast(x, result, v->type) : result;
+}
+
+static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+{
+    const ig_index *vars[IG_MAX_VARS] = {position};
+    int var_count = 1;
+    for (int i = IG_VIEW_INDICES; i < v->arg_count; i++) {
+        ig_expr check = {IG_EXPR_CHECK,
+                         INGOT_UINT32,
+                         .arg_count = 1,
+                         .args = {express(x, v->args[i], position, when)},
+                         .extent = v->view.extents[i - IG_VIEW_INDICES],
+                         .wraps = v->view.wraps && ig_type_is_signed(v->args[i]->type),
+                         .origin = v->origin};
+        int checked = add(x, check, when);
+        vars[var_count++] = ig_index_var(x->pool, x->exprs.items[checked].var, check.extent);
+    }
+    conditions own = {0}, all = when;
+    for (int i = 0; i < v->view.guard_count; i++) {
+        ig_guard guard = v->view.guards[i];
+        guard.index = ig_index_substitute(x->pool, guard.index, vars, var_count);
+        guard = ig_guard_make(x->pool, guard.index, guard.limit);
+        if (ig_guard_never(guard))
+            return express(x, v->args[IG_VIEW_OTHERWISE], position, when);
+        if (ig_guard_always(guard))
+            continue;
+        guard.index = ig_express_index(x, guard.index);
+        own = add_condition(x, own, guard);
+        all = add_condition(x, all, guard);
+    }
+    const ig_index *index = ig_index_substitute(x->pool, v->view.index, vars, var_count);
+    int source = express(x, v->args[IG_VIEW_SOURCE], index, all);
+    ig_value *fill = v->args[IG_VIEW_OTHERWISE];
+    bool fills_zero = fill->kind == IG_LITERAL && fill->literal.integer == 0;
+    if (own.count == 0 || (fills_zero && x->exprs.items[source].kind == IG_EXPR_LOAD))
+        return source;
+    int inside = add(x, (ig_expr){.kind = IG_EXPR_INSIDE, .type = INGOT_BOOL}, own);
+    int otherwise = express(x, fill, position, when);
+    return add_plain(x, (ig_expr){IG_EXPR_MAP, ig_compute_type(v->type), .op = IG_OP_WHERE,
+                                  .arg_count = 3, .args = {inside, source, otherwise}});
+}
+
+/* The variables, among these, that the cluster runs over. */
+static uint64_t live_vars(const ig_expresser *x, uint64_t vars)
+{
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        vars &= x->fusion->clusters[x->cluster].extents[var] > 1 ? UINT64_MAX : ~IG_BIT(var);
+    return vars;
+}
+
+static int express_reduction(ig_expresser *x, ig_value *v, const ig_index *row)
+{
+    const ig_index *depth = ig_index_var(x->pool, IG_VAR_DEPTH, v->extents.depth);
+    int operand = ig_express(x, v->args[0], ig_index_mad(x->pool, row, v->extents.depth, depth));
+    int total = add_plain(x, (ig_expr){IG_EXPR_REDUCE, ig_compute_type(v->type), row->vars, v->op,
+                                       .arg_count = 1, .args = {operand}});
+    return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
+}
+
+static int express_computed(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+{
+    const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_ROW);
+    ingot_type type = ig_compute_type(v->type);
+    assert(!ig_value_is_anchor(v) || x->fusion->position_of[v->id] == position);
+    switch (v->kind) {
+    case IG_LITERAL:
+        return add_plain(x, (ig_expr){IG_EXPR_LITERAL, type, .literal = v->literal});
+    case IG_IOTA: {
+        const ig_index *index = ig_express_index(x, ig_index_at(x->pool, v->index, position));
+        return add_cast(x, add_plain(x, (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = index}),
+                        v->type);
+    }
+    case IG_MAP:
+        return express_map(x, v, position, when);
+    case IG_VIEW:
+        return express_view(x, v, position, when);
+    case IG_REDUCE:
+        return express_reduction(x, v, position);
+    case IG_SCORE:
+        return add_plain(
+            x, (ig_expr){IG_EXPR_DOT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_KEY))});
+    default:
+        assert(v->kind == IG_CONTRACT || v->kind == IG_ATTENTION);
+        return add_plain(
+            x, (ig_expr){IG_EXPR_RESULT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_COLUMN))});
+    }
+}
+
+static int express(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+{
+    ig_key key = IG_KEY(v->id, position->key.low, position->key.high, when.key.low, when.key.high);
+    if (find(x, key))
+        return *find(x, key);
+    int cluster = x->fusion->cluster_of[v->id];
+    if (v->kind == IG_INPUT || x->fusion->is_weight[v->id] ||
+        (cluster != IG_NO_CLUSTER && cluster < x->cluster)) {
+        ig_expr load = {IG_EXPR_LOAD, ig_compute_type(v->type),
+                        .index = ig_express_index(x, position),
+                        .tensor = x->tensor_of(x->context, v)};
+        return remember(x, key, add(x, load, when));
+    }
+    if (!v->is_constant && v->origin != IG_NO_ORIGIN)
+        IG_PUSH(x->arena, x->origins, v->origin);
+    return remember(x, key, express_computed(x, v, position, when));
+}
+
+int ig_express(ig_expresser *x, ig_value *v, const ig_index *position)
+{
+    return express(x, v, position, (conditions){0});
+}

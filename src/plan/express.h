@@ -1,0 +1,29 @@
+/* Writes the values of one cluster as a group's expressions, composing views into addresses. */
+#ifndef IG_PLAN_EXPRESS_H
+#define IG_PLAN_EXPRESS_H
+
+#include "plan/passes.h"
+
+typedef struct ig_expresser {
+    ig_arena *arena;
+    ig_index_pool *pool;
+    const ig_fusion *fusion;
+    int cluster;
+    /* The group's number for the tensor that holds `v`. */
+    int (*tensor_of)(void *context, ig_value *v);
+    void *context;
+
+    IG_LIST(ig_expr) exprs;
+    IG_LIST(uint32_t) origins; /* of the values expressed, with repeats */
+    int checks[IG_MAX_VARS];
+    int check_count;
+    ig_table known;
+    ig_key key; /* of the expressions so far */
+} ig_expresser;
+
+/* The expression for the element of `v` at `position`. */
+int ig_express(ig_expresser *x, ig_value *v, const ig_index *position);
+/* An index as kernels evaluate it. Raises if 32 bits are too few for it. */
+const ig_index *ig_express_index(ig_expresser *x, const ig_index *index);
+
+#endif

@@ -1,0 +1,388 @@
+/* Fusion by rule, in one sweep from inputs to outputs.
+ *
+ * An anchor founds a cluster. A map joins the latest cluster that it depends on, if it reads that
+ * cluster's members exactly where the cluster computes them; since everything else it needs comes
+ * earlier, no cycle can form. A reduction joins a cluster with the same rows by the same test,
+ * which is all that softmax and the norms need. Any other map is computed again by each user if
+ * that is cheap, and otherwise founds a cluster. */
+#include "base/checked.h"
+#include "plan/demand.h"
+
+/* Bounds on what is inlined into one operand, and on a whole cluster. They keep kernels quick to
+ * compile, walks over operands short, and gathered variables within IG_MAX_VARS. */
+enum {
+    MAX_INLINE_SIZE = 96,
+    MAX_INLINE_LOADS = 16,
+    MAX_INLINE_ATOMS = 1 << 14,
+    MAX_CLUSTER_SIZE = 512,
+    MAX_CLUSTER_LOADS = 48
+};
+
+/* In additions: what repeating a map may add for each element, or in all for a small map, which is
+ * cheaper than a dispatch. */
+enum { COSTLY_OP = 8, MAX_REPEATED_COST = 4, MAX_SMALL_COST = 16, MAX_SMALL_TOTAL = 1 << 20 };
+
+/* What it takes to compute a value from stored ones. Shared operands count once for each use. */
+typedef struct recipe {
+    int latest; /* the last cluster that it reads from */
+    int size, loads, cost;
+    int64_t atoms; /* a bound on the size of its addresses, which multiplies from view to view */
+    bool has_score;
+} recipe;
+
+typedef struct cluster_state {
+    int size, loads;
+    /* Where the first reduction's operand lies, for maps that spread its result over a row. */
+    const ig_index *row_elements;
+} cluster_state;
+
+typedef struct fuser {
+    const ig_region *region;
+    ig_index_pool *pool;
+    const ig_demand *demands;
+    const bool *is_weight;
+    int max_loads;
+    IG_LIST(ig_cluster) clusters;
+    IG_LIST(cluster_state) states;
+    recipe *recipes;
+    int *cluster_of;
+    const ig_index **position_of;
+} fuser;
+
+static bool is_stored(const fuser *f, const ig_value *v)
+{
+    return v->kind == IG_INPUT || f->is_weight[v->id] || f->cluster_of[v->id] != IG_NO_CLUSTER;
+}
+
+static int count_bindings(const fuser *f, const ig_value *v)
+{
+    const ig_plan_options *options = f->region->options;
+    if (!options->binds_each_tensor)
+        return 1;
+    uint64_t bytes = (uint64_t)ig_min(v->count, IG_MAX_ELEMENTS) * ingot_type_size(v->type);
+    return (int)ig_ceil_div((int64_t)bytes, (int64_t)options->limits->max_binding_bytes);
+}
+
+/* What it takes for a user to get the value. */
+static recipe access(const fuser *f, const ig_value *v)
+{
+    if (!is_stored(f, v))
+        return f->recipes[v->id];
+    return (recipe){f->cluster_of[v->id], 1, count_bindings(f, v), .atoms = 1};
+}
+
+static int own_cost(const ig_value *v)
+{
+    if (v->kind != IG_MAP)
+        return v->kind == IG_VIEW ? v->view.guard_count > 0 : 0;
+    if (v->op == IG_OP_CAST)
+        return ig_type_is_float(v->type) != ig_type_is_float(v->args[0]->type);
+    return ig_op_is_cheap(v->op) ? 1 : COSTLY_OP;
+}
+
+static recipe write_recipe(const fuser *f, const ig_value *v)
+{
+    recipe r = {IG_NO_CLUSTER, v->kind != IG_LITERAL, 0, own_cost(v), 1, v->kind == IG_SCORE};
+    for (int i = 0; i < v->arg_count; i++) {
+        if (v->kind == IG_MAP && ig_is_repeated_arg(v, i))
+            continue;
+        recipe arg = access(f, v->args[i]);
+        if (v->kind == IG_VIEW && i == IG_VIEW_SOURCE)
+            arg.atoms *= ig_max(v->view.index->size, 1);
+        r.latest = (int)ig_max(r.latest, arg.latest);
+        r.size += arg.size;
+        r.cost += arg.cost + (r.loads > 0 && arg.loads > 0);
+        r.loads += arg.loads + (v->kind == IG_VIEW && i >= IG_VIEW_INDICES); /* the error word */
+        r.atoms = ig_max(r.atoms, arg.atoms);
+        r.has_score |= arg.has_score;
+    }
+    return r;
+}
+
+/* ---- Clusters ---- */
+
+static const ig_index *variable(const fuser *f, const ig_cluster *cluster, int var)
+{
+    return ig_index_var(f->pool, var, cluster->extents[var]);
+}
+
+static const ig_index *row_elements(const fuser *f, int64_t rows, int64_t depth)
+{
+    return ig_index_mad(f->pool, ig_index_var(f->pool, IG_VAR_ROW, rows), depth,
+                        ig_index_var(f->pool, IG_VAR_DEPTH, depth));
+}
+
+static void enter(fuser *f, int id, ig_value *v, const ig_index *position, int reads_of_members)
+{
+    IG_PUSH(f->region->arena, f->clusters.items[id].members, v);
+    f->cluster_of[v->id] = id;
+    f->position_of[v->id] = position;
+    cluster_state *state = &f->states.items[id];
+    state->size += f->recipes[v->id].size - reads_of_members;
+    state->loads += f->recipes[v->id].loads - reads_of_members;
+    if (v->kind == IG_REDUCE && !state->row_elements) {
+        const ig_value *source = v->args[0];
+        state->row_elements = row_elements(f, v->extents.rows, v->extents.depth);
+        if (ig_value_is_reindex(source) &&
+            ig_index_inverse(f->pool, source->view.index, source->count))
+            state->row_elements = ig_index_at(f->pool, source->view.index, state->row_elements);
+    }
+}
+
+static void found_cluster(fuser *f, ig_value *v)
+{
+    ig_extents e = ig_value_is_anchor(v) ? v->extents : (ig_extents){1, v->count, 1, 1, 1};
+    ig_cluster cluster = {.kind = v->kind == IG_CONTRACT    ? IG_GROUP_CONTRACT
+                                  : v->kind == IG_ATTENTION ? IG_GROUP_ATTENTION
+                                                            : IG_GROUP_ROWS,
+                          .extents = {[IG_VAR_BATCH] = e.batch,
+                                      [IG_VAR_ROW] = e.rows,
+                                      [IG_VAR_COLUMN] = e.columns,
+                                      [IG_VAR_DEPTH] = e.depth,
+                                      [IG_VAR_KEY] = e.keys}};
+    const ig_index *position = variable(f, &cluster, IG_VAR_BATCH);
+    for (int var = IG_VAR_ROW; var <= IG_VAR_COLUMN; var++)
+        position =
+            ig_index_mad(f->pool, position, cluster.extents[var], variable(f, &cluster, var));
+    IG_PUSH(f->region->arena, f->clusters, cluster);
+    IG_PUSH(f->region->arena, f->states, (cluster_state){0});
+    enter(f, (int)f->clusters.count - 1, v, position, 0);
+}
+
+/* ---- Joining ---- */
+
+/* Whether computing `v` inside the cluster would read one of its members. A value that was given a
+ * later cluster is computed again. */
+static bool reaches(const fuser *f, const ig_value *v, int id)
+{
+    int own = f->cluster_of[v->id];
+    if (own != IG_NO_CLUSTER && own <= id)
+        return own == id;
+    return v->kind != IG_INPUT && !f->is_weight[v->id] && f->recipes[v->id].latest == id;
+}
+
+/* Whether `v` at this position reads the cluster's members only where they are; counts the reads.
+ */
+static bool agrees(const fuser *f, const ig_value *v, const ig_index *position, int id, int *reads)
+{
+    if (!reaches(f, v, id))
+        return true;
+    if (f->cluster_of[v->id] == id) {
+        ++*reads;
+        bool adds_store = f->region->options->binds_each_tensor && f->region->users[v->id] > 1;
+        return f->position_of[v->id] == position && !adds_store;
+    }
+    for (int i = 0; i < v->arg_count; i++) {
+        const ig_index *at = position;
+        if (!reaches(f, v->args[i], id) || (v->kind == IG_MAP && ig_is_repeated_arg(v, i)))
+            continue;
+        if (v->kind == IG_VIEW && i == IG_VIEW_SOURCE) {
+            if (!ig_value_is_reindex(v))
+                return false;
+            at = ig_index_at(f->pool, v->view.index, position);
+        }
+        if (!agrees(f, v->args[i], at, id, reads))
+            return false;
+    }
+    return true;
+}
+
+/* The position at which `v` meets a member one to one, or null. */
+static const ig_index *locate(const fuser *f, const ig_value *v, int id)
+{
+    if (!reaches(f, v, id))
+        return NULL;
+    if (f->cluster_of[v->id] == id)
+        return f->position_of[v->id];
+    if (ig_value_is_reindex(v) && v->count == v->args[IG_VIEW_SOURCE]->count) {
+        const ig_index *inverse = ig_index_inverse(f->pool, v->view.index, v->count);
+        const ig_index *source = inverse ? locate(f, v->args[IG_VIEW_SOURCE], id) : NULL;
+        return source ? ig_index_at(f->pool, inverse, source) : NULL;
+    }
+    const ig_index *position = NULL;
+    for (int i = v->kind == IG_VIEW ? IG_VIEW_OTHERWISE : 0; i < v->arg_count && !position; i++)
+        position = locate(f, v->args[i], id);
+    return position;
+}
+
+static bool has_room(const fuser *f, int id, const ig_value *v, int reads)
+{
+    const cluster_state *state = &f->states.items[id];
+    return state->size + f->recipes[v->id].size - reads <= MAX_CLUSTER_SIZE &&
+           state->loads + f->recipes[v->id].loads - reads <= f->max_loads - count_bindings(f, v);
+}
+
+static bool join_as_map(fuser *f, ig_value *v)
+{
+    int id = f->recipes[v->id].latest;
+    if (id == IG_NO_CLUSTER || f->region->options->no_fusion)
+        return false;
+    const int64_t *extents = f->clusters.items[id].extents;
+    const ig_index *candidates[3] = {locate(f, v, id)};
+    if (f->states.items[id].row_elements &&
+        v->count == extents[IG_VAR_ROW] * extents[IG_VAR_DEPTH]) {
+        candidates[1] = f->states.items[id].row_elements;
+        candidates[2] = row_elements(f, extents[IG_VAR_ROW], extents[IG_VAR_DEPTH]);
+    }
+    for (size_t i = 0; i < IG_COUNT(candidates); i++) {
+        int reads = 0;
+        if (candidates[i] && agrees(f, v, candidates[i], id, &reads) && has_room(f, id, v, reads)) {
+            enter(f, id, v, candidates[i], reads);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Turns a cluster of maps into one over the reduction's rows, if it computes the operand whole. */
+static bool adopt_rows(fuser *f, int id, const ig_value *reduction)
+{
+    ig_cluster *cluster = &f->clusters.items[id];
+    const ig_value *source = reduction->args[0];
+    const ig_index *position = locate(f, source, id), *vars[IG_VAR_ROW + 1] = {0};
+    int reads = 0;
+    if (!position || !agrees(f, source, position, id, &reads) || !has_room(f, id, reduction, reads))
+        return false;
+    vars[IG_VAR_ROW] = ig_index_var(f->pool, 0, source->count);
+    position = ig_index_substitute(f->pool, position, vars, IG_COUNT(vars));
+    const ig_index *inverse = ig_index_inverse(f->pool, position, source->count);
+    if (!inverse)
+        return false;
+    ig_extents e = reduction->extents;
+    vars[IG_VAR_ROW] = ig_index_at(f->pool, inverse, row_elements(f, e.rows, e.depth));
+    for (size_t i = 0; i < cluster->members.count; i++) {
+        const ig_index **own = &f->position_of[cluster->members.items[i]->id];
+        *own = ig_index_substitute(f->pool, *own, vars, IG_COUNT(vars));
+    }
+    cluster->extents[IG_VAR_ROW] = e.rows;
+    cluster->extents[IG_VAR_DEPTH] = e.depth;
+    return true;
+}
+
+static bool join_as_reduction(fuser *f, ig_value *v, int id)
+{
+    if (id == IG_NO_CLUSTER || f->clusters.items[id].kind != IG_GROUP_ROWS ||
+        f->region->options->no_fusion)
+        return false;
+    ig_extents e = v->extents;
+    const ig_cluster *cluster = &f->clusters.items[id];
+    if (cluster->extents[IG_VAR_DEPTH] == 1 && !adopt_rows(f, id, v))
+        return false;
+    int reads = 0;
+    if (cluster->extents[IG_VAR_ROW] != e.rows || cluster->extents[IG_VAR_DEPTH] != e.depth ||
+        !agrees(f, v->args[0], row_elements(f, e.rows, e.depth), id, &reads) ||
+        !has_room(f, id, v, reads) || (reads == 0 && f->region->options->binds_each_tensor))
+        return false;
+    enter(f, id, v, variable(f, cluster, IG_VAR_ROW), reads);
+    return true;
+}
+
+/* ---- Deciding ---- */
+
+static void store(fuser *f, ig_value *v);
+
+/* Stores operands, the one with the most loads first, until `v` fits a kernel. */
+static void lighten(fuser *f, ig_value *v)
+{
+    while (f->recipes[v->id].loads > f->max_loads - count_bindings(f, v)) {
+        ig_value *heaviest = NULL;
+        for (int i = 0; i < v->arg_count; i++) {
+            ig_value *arg = v->args[i];
+            recipe r = access(f, arg);
+            if (r.loads > count_bindings(f, arg) && !r.has_score &&
+                (!heaviest || r.loads > access(f, heaviest).loads))
+                heaviest = arg;
+        }
+        if (!heaviest)
+            return;
+        store(f, heaviest);
+        f->recipes[v->id] = write_recipe(f, v);
+    }
+}
+
+static void store(fuser *f, ig_value *v)
+{
+    lighten(f, v);
+    int latest = f->recipes[v->id].latest, last = (int)f->clusters.count - 1;
+    if (v->kind == IG_REDUCE &&
+        (join_as_reduction(f, v, latest) || (last != latest && join_as_reduction(f, v, last))))
+        return;
+    found_cluster(f, v);
+}
+
+static bool fits_inline(const fuser *f, const ig_value *v)
+{
+    recipe r = f->recipes[v->id];
+    return r.size <= MAX_INLINE_SIZE && r.atoms <= MAX_INLINE_ATOMS &&
+           r.loads <= ig_min(MAX_INLINE_LOADS, f->max_loads - 1);
+}
+
+static bool is_worth_repeating(const fuser *f, const ig_value *v)
+{
+    const ig_demand *demand = &f->demands[v->id];
+    double cost = f->recipes[v->id].cost, added = cost * (demand->repeats - 1);
+    if (f->region->options->no_fusion || (demand->feeds_product && v->op != IG_OP_CAST))
+        return false;
+    return added <= MAX_REPEATED_COST ||
+           (cost <= MAX_SMALL_COST && added * (double)v->count <= MAX_SMALL_TOTAL);
+}
+
+/* The products inside a sum of products are part of it, even where fusion is off. */
+static bool belongs_to_reduction(const fuser *f, const ig_value *v)
+{
+    bool spreads =
+        v->op == IG_OP_MUL && (v->args[0]->kind == IG_VIEW || v->args[1]->kind == IG_VIEW);
+    return f->demands[v->id].feeds_reduction && (spreads || !f->region->options->no_fusion);
+}
+
+static void decide(fuser *f, ig_value *v)
+{
+    if (ig_value_is_anchor(v)) {
+        store(f, v);
+        return;
+    }
+    if (f->recipes[v->id].has_score)
+        return;
+    bool is_asked_for = (v->flags & IG_VALUE_STORED) && !v->is_constant;
+    bool may_inline = !f->region->is_root[v->id] && !is_asked_for && fits_inline(f, v);
+    if (may_inline && (v->kind != IG_MAP || belongs_to_reduction(f, v)))
+        return;
+    if (join_as_map(f, v) || (may_inline && is_worth_repeating(f, v)))
+        return;
+    store(f, v);
+}
+
+ig_fusion ig_fuse(const ig_region *region)
+{
+    ig_arena *arena = region->arena;
+    ig_value_list values = region->g->values;
+    const ig_plan_options *options = region->options;
+    fuser f = {
+        .region = region,
+        .pool = region->g->indices,
+        .demands = ig_find_demands(region),
+        .is_weight = ig_choose_weights(region),
+        .max_loads = options->binds_each_tensor
+                         ? (int)ig_min(options->limits->max_bindings, MAX_CLUSTER_LOADS)
+                         : MAX_CLUSTER_LOADS,
+        .recipes = IG_NEW(arena, recipe, values.count),
+        .cluster_of = IG_NEW(arena, int, values.count),
+        .position_of = IG_NEW(arena, const ig_index *, values.count),
+    };
+    bool *is_needed = IG_COPY(arena, bool, region->is_root, values.count);
+    for (size_t id = values.count; id-- > 0;) {
+        const ig_value *v = values.items[id];
+        f.cluster_of[id] = IG_NO_CLUSTER;
+        for (int i = 0; i < v->arg_count && is_needed[id] && !f.is_weight[id]; i++)
+            is_needed[v->args[i]->id] = true;
+    }
+    for (size_t id = 0; id < values.count; id++) {
+        ig_value *v = values.items[id];
+        if (!is_needed[id] || is_stored(&f, v) || v->count == 0)
+            continue;
+        f.recipes[id] = write_recipe(&f, v);
+        decide(&f, v);
+    }
+    return (ig_fusion){f.clusters.items, f.clusters.count, f.cluster_of, f.position_of,
+                       f.is_weight};
+}

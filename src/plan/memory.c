@@ -1,0 +1,146 @@
+/* Barriers and memory.
+ *
+ * Groups run in waves: a wave ends where a group reads what the wave wrote. A tensor's memory is
+ * reused only from the wave after its last reader, so reuse never needs a barrier of its own. */
+#include <string.h>
+
+#include "base/checked.h"
+#include "plan/passes.h"
+
+uint64_t ig_plan_buffer_bytes(const ig_limits *limits)
+{
+    uint64_t bytes = limits->max_buffer_bytes < IG_BIT(48) ? limits->max_buffer_bytes : IG_BIT(48);
+    return bytes / IG_ALIGNMENT * IG_ALIGNMENT;
+}
+
+/* Even an empty tensor gets an offset of its own. */
+static uint64_t footprint(uint64_t bytes)
+{
+    return (uint64_t)ig_round_up(ig_max((int64_t)bytes, 1), IG_ALIGNMENT);
+}
+
+uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end, uint64_t bytes)
+{
+    uint64_t buffer = ig_plan_buffer_bytes(limits), offset = *end;
+    if (bytes > buffer)
+        ig_raise(arena, INGOT_LIMIT_EXCEEDED,
+                 "a tensor of %" PRIu64 " bytes is past this device's limit of %" PRIu64, bytes,
+                 buffer);
+    if (offset % buffer + footprint(bytes) > buffer)
+        offset += buffer - offset % buffer;
+    *end = offset + footprint(bytes);
+    return offset;
+}
+
+typedef struct gap {
+    uint64_t start, end;
+} gap;
+
+typedef struct heap {
+    ig_arena *arena;
+    const ig_limits *limits;
+    IG_LIST(gap) gaps; /* ascending; none crosses from one buffer to the next */
+    uint64_t end;
+} heap;
+
+static void remove_gap(heap *h, size_t at)
+{
+    memmove(&h->gaps.items[at], &h->gaps.items[at + 1], (--h->gaps.count - at) * sizeof(gap));
+}
+
+/* The tightest gap that fits, or else the top of the heap. */
+static uint64_t take(heap *h, uint64_t bytes)
+{
+    size_t best = h->gaps.count;
+    uint64_t best_size = UINT64_MAX;
+    for (size_t i = 0; i < h->gaps.count && best_size != footprint(bytes); i++) {
+        uint64_t size = h->gaps.items[i].end - h->gaps.items[i].start;
+        if (size >= bytes && size < best_size) {
+            best = i;
+            best_size = size;
+        }
+    }
+    if (best == h->gaps.count) {
+        if (best > 0 && h->gaps.items[best - 1].end == h->end)
+            h->end = h->gaps.items[--h->gaps.count].start;
+        return ig_plan_append(h->arena, h->limits, &h->end, bytes);
+    }
+    uint64_t offset = h->gaps.items[best].start;
+    h->gaps.items[best].start += footprint(bytes);
+    if (h->gaps.items[best].start == h->gaps.items[best].end)
+        remove_gap(h, best);
+    return offset;
+}
+
+static void join_gaps(heap *h, size_t first)
+{
+    gap *gaps = h->gaps.items;
+    if (first + 1 < h->gaps.count && gaps[first].end == gaps[first + 1].start &&
+        gaps[first].end % ig_plan_buffer_bytes(h->limits) != 0) {
+        gaps[first].end = gaps[first + 1].end;
+        remove_gap(h, first + 1);
+    }
+}
+
+static void give_back(heap *h, const ig_storage *storage)
+{
+    gap freed = {storage->offset, storage->offset + footprint(storage->bytes)};
+    size_t at = h->gaps.count;
+    IG_PUSH(h->arena, h->gaps, freed);
+    for (; at > 0 && h->gaps.items[at - 1].start > freed.start; at--)
+        h->gaps.items[at] = h->gaps.items[at - 1];
+    h->gaps.items[at] = freed;
+    join_gaps(h, at);
+    if (at > 0)
+        join_gaps(h, at - 1);
+}
+
+/* Sets each written tensor's writer and each group's wait. Returns each tensor's last reader. */
+static const size_t *find_waves(ig_arena *arena, const ig_limits *limits, ig_plan *plan)
+{
+    bool *waits = IG_NEW(arena, bool, plan->group_count);
+    size_t *last_reader = IG_NEW(arena, size_t, plan->storage_count), wave_start = 0;
+    for (size_t i = 0; i < plan->group_count; i++) {
+        waits[i] = limits->is_native; /* it runs one group at a time, and so frees memory sooner */
+        for (int t = 0; t < plan->groups[i].tensor_count; t++) {
+            const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
+            ig_storage *storage = &plan->storages[tensor->storage];
+            last_reader[tensor->storage] = i;
+            if (tensor->is_written)
+                storage->writer = i;
+            else if (storage->role == IG_STORAGE_RESULT || storage->role == IG_STORAGE_SCRATCH)
+                waits[i] |= storage->writer >= wave_start;
+        }
+        wave_start = waits[i] ? i : wave_start;
+    }
+    plan->waits = waits;
+    return last_reader;
+}
+
+void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
+{
+    const size_t *last_reader = find_waves(arena, options->limits, plan);
+    heap h = {arena, options->limits, .end = options->first_free};
+    for (size_t s = 0; s < plan->storage_count; s++) {
+        if (plan->storages[s].role == IG_STORAGE_RESULT)
+            plan->storages[s].offset = take(&h, plan->storages[s].bytes);
+    }
+    plan->results_end = h.end;
+
+    IG_LIST(const ig_storage *) finished = {0};
+    for (size_t i = 0; i < plan->group_count; i++) {
+        while (plan->waits[i] && finished.count > 0)
+            give_back(&h, finished.items[--finished.count]);
+        for (int t = 0; t < plan->groups[i].tensor_count; t++) {
+            const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
+            ig_storage *storage = &plan->storages[tensor->storage];
+            if (storage->role != IG_STORAGE_SCRATCH)
+                continue;
+            if (tensor->is_written)
+                storage->offset = take(&h, storage->bytes);
+            if (last_reader[tensor->storage] == i)
+                IG_PUSH(arena, finished, storage);
+        }
+    }
+    plan->scratch_end = h.end;
+}

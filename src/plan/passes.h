@@ -1,0 +1,90 @@
+/* The planner's passes, in the order that plan.c calls them. */
+#ifndef IG_PLAN_PASSES_H
+#define IG_PLAN_PASSES_H
+
+#include "plan/plan.h"
+
+/* The part of a graph that is being planned. */
+typedef struct ig_region {
+    ig_arena *arena;
+    const ig_plan_options *options;
+    ig_graph *g;
+    ig_value **roots;
+    size_t root_count;
+    /* By id: how many live values use it, with one more for a root. Dead values have 0. */
+    uint32_t *users;
+    bool *is_root;
+} ig_region;
+
+/* ---- Rewriting (region.c) ---- */
+
+/* Copies what the roots need into a graph of its own, with given values as its inputs. An input's
+ * slot is its offset in the workspace. */
+ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
+                            size_t root_count, const ig_plan_options *options);
+
+typedef struct ig_rewrite {
+    const ig_region *old;
+    ig_graph *g;      /* the new graph */
+    ig_value **moved; /* by old id: set for all constants, and for all earlier values */
+    void *context;
+} ig_rewrite;
+
+/* Copies the region, asking `rule` for a replacement for each value that is not constant. The rule
+ * returns null to keep one as it is. */
+void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const ig_value *),
+                       void *context);
+
+/* Whether args[i] is also an earlier operand of `v`, which counts as one user. */
+static inline bool ig_is_repeated_arg(const ig_value *v, int i)
+{
+    for (int earlier = 0; earlier < i; earlier++) {
+        if (v->args[earlier] == v->args[i])
+            return true;
+    }
+    return false;
+}
+
+void ig_match_attention(ig_region *region);
+void ig_join_siblings(ig_region *region);
+/* Fits products to the device: splits deep ones, packs weights, turns thin ones into reductions. */
+void ig_shape_products(ig_region *region);
+void ig_split_reductions(ig_region *region);
+
+/* ---- Analyses of the final graph, each indexed by id ---- */
+
+/* The type that each value would be stored in. */
+const ingot_type *ig_choose_types(const ig_region *region);
+/* What a weight holds: `v` in its stored type, with finite values kept finite. */
+ig_value *ig_stored_constant(ig_graph *g, ig_value *v, ingot_type type);
+/* Whether each value is a constant that is evaluated ahead of time, if a kernel reads it. */
+const bool *ig_choose_weights(const ig_region *region);
+
+enum { IG_NO_CLUSTER = -1 };
+
+/* The values that one group computes. */
+typedef struct ig_cluster {
+    ig_group_kind kind;
+    int64_t extents[IG_VAR_GATHERED];
+    ig_value_list members; /* the anchor comes first, except in a rows cluster */
+} ig_cluster;
+
+typedef struct ig_fusion {
+    const ig_cluster *clusters; /* in an order that they can run in */
+    size_t cluster_count;
+    /* A value with no cluster is an input, a weight, or computed again wherever it is used. */
+    const int *cluster_of;
+    const ig_index *const *position_of; /* a member's element, in its group's variables */
+    const bool *is_weight;
+} ig_fusion;
+
+ig_fusion ig_fuse(const ig_region *region);
+
+/* ---- Groups and memory ---- */
+
+/* Fills in the plan's groups, storages and results. */
+void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *plan);
+/* Fills in the rest. */
+void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan);
+
+#endif

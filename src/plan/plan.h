@@ -1,0 +1,65 @@
+/* The planner: from values to compute, to fused groups in order and a place for every tensor. */
+#ifndef IG_PLAN_PLAN_H
+#define IG_PLAN_PLAN_H
+
+#include "graph/group.h"
+#include "graph/limits.h"
+
+typedef struct ig_plan_options {
+    const ig_limits *limits;
+    bool stores_half; /* float32 intermediates and weights become float16 */
+    bool no_fusion;
+    /* No group may touch more tensors than the device has bindings. Otherwise the planner counts on
+     * tensors sharing a binding, as they nearly always can. */
+    bool binds_each_tensor;
+    /* The plan evaluates constants itself, and has no weights but data. */
+    bool is_folding;
+    /* Values that are in the workspace already: from each one's key to its offset, a uint64_t. All
+     * inputs must be among them. */
+    const ig_table *given;
+    uint64_t first_free; /* the workspace is in use below this offset */
+} ig_plan_options;
+
+typedef enum ig_storage_role {
+    IG_STORAGE_GIVEN,
+    IG_STORAGE_WEIGHT,
+    IG_STORAGE_RESULT,
+    IG_STORAGE_SCRATCH
+} ig_storage_role;
+
+/* A tensor that has memory. All but weights lie in the workspace, an address space that is cut into
+ * buffers of the device's largest size. */
+typedef struct ig_storage {
+    ig_storage_role role;
+    ingot_type type;
+    uint64_t bytes;
+    uint64_t offset;
+    ig_value *constant; /* what a weight holds, of the stored type */
+    size_t writer;      /* the group that fills a result or a scratch tensor */
+} ig_storage;
+
+typedef struct ig_plan {
+    const ig_group *groups;
+    const bool *waits; /* for each group: whether all earlier ones must have finished */
+    size_t group_count;
+    ig_storage *storages;
+    size_t storage_count;
+    const size_t *results; /* the storage of each root, which keeps the root's type */
+    uint64_t results_end, scratch_end;
+} ig_plan;
+
+/* Allocates in `arena`, and in the pool of the graph that holds the roots. */
+const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
+                             size_t root_count, const ig_plan_options *options);
+
+/* The roots of a segment that ends at `value`: that value, and then the results on the way to it
+ * that the `live` values will need. */
+ig_value_list ig_plan_segment_roots(ig_arena *arena, const ig_table *given, ig_value *value,
+                                    ig_value *const *live, size_t live_count);
+
+/* Gives `bytes` an offset at or after `*end`, inside one buffer, and moves `*end` past them. */
+uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end, uint64_t bytes);
+/* The size of each buffer of an address space but the last. */
+uint64_t ig_plan_buffer_bytes(const ig_limits *limits);
+
+#endif

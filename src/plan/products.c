@@ -1,0 +1,193 @@
+/* Fits products and reductions to the device, by rewriting them as other primitives. */
+#include "base/checked.h"
+#include "graph/tensor.h"
+#include "plan/passes.h"
+
+enum {
+    /* With this few rows or columns, a GPU's tiles would be mostly padding. */
+    MAX_VECTORS = 2,
+    MAX_TINY_TILE = 16,
+    /* A second dispatch pays only when each part is still this deep. */
+    MIN_SPLIT_DEPTH = 1024,
+    /* The smallest tile that keeps a core busy. */
+    TILE_SIDE = 16,
+    /* An input that is read this many times over is worth a float16 copy. */
+    MIN_REUSE_FOR_COPY = 1024,
+    /* A reduction this deep is split if its rows leave cores idle, and one this deep always. */
+    MIN_SHARED_DEPTH = 1 << 17,
+    MAX_SERIAL_DEPTH = 1 << 20,
+    MIN_PART_DEPTH = 1 << 13
+};
+
+/* Operands as [batch, rows or columns, depth]. */
+static const ig_tensor *as_operand(ig_graph *g, ig_value *v, int64_t batch, int64_t depth)
+{
+    return ig_wrap(g, v, 3, (int64_t[]){batch, v->count / batch / depth, depth}, NULL);
+}
+
+/* Pads the last axis with `fill`, and cuts it into [parts, length]. */
+static const ig_tensor *cut_last_axis(ig_graph *g, const ig_tensor *t, int64_t length,
+                                      const ig_tensor *fill)
+{
+    int last = t->rank - 1;
+    int64_t before[IG_MAX_AXES] = {0}, after[IG_MAX_AXES] = {0}, shape[IG_MAX_AXES];
+    for (int axis = 0; axis < last; axis++)
+        shape[axis] = t->shape[axis];
+    shape[last] = ig_ceil_div(t->shape[last], length);
+    shape[last + 1] = length;
+    after[last] = shape[last] * length - t->shape[last];
+    return ig_reshape(g, ig_pad(g, t, before, after, fill), t->rank + 1, shape);
+}
+
+/* The same operand, read from a copy that is laid out in the device's panels. Null if it is too
+ * small or too plain to be read from memory at all. */
+static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_tensor *b)
+{
+    const ig_tensor *t = cut_last_axis(g, b, limits->panel_depth, NULL);
+    t = cut_last_axis(g, ig_transpose(g, t, (int[]){0, 2, 3, 1}), limits->panel_columns, NULL);
+    /* The axes are now batch, depth panel, depth, column panel, column. */
+    static const uint8_t panel_order[] = {0, 3, 1, 4, 2};
+    ig_value *packed = ig_flatten(g, t, panel_order);
+    if (packed->kind == IG_LITERAL || packed->kind == IG_IOTA || packed->count > IG_MAX_ELEMENTS)
+        return NULL;
+    packed->flags |= IG_VALUE_STORED;
+
+    ig_index_pool *pool = g->indices;
+    const ig_index *column = ig_index_var(pool, 1, b->shape[1]);
+    const ig_index *depth = ig_index_var(pool, 2, b->shape[2]);
+    const ig_coordinate coordinates[] = {{.index = ig_index_var(pool, 0, b->shape[0])},
+                                         {.index = ig_index_div(pool, column, t->shape[4])},
+                                         {.index = ig_index_div(pool, depth, t->shape[2])},
+                                         {.index = ig_index_mod(pool, column, t->shape[4])},
+                                         {.index = ig_index_mod(pool, depth, t->shape[2])}};
+    int64_t shape[] = {t->shape[0], t->shape[3], t->shape[1], t->shape[4], t->shape[2]};
+    ig_reindexing how = {3, b->shape, .coordinates = coordinates};
+    ig_value *unpacked = ig_reindex(g, ig_wrap(g, packed, 5, shape, NULL), &how)->value;
+    bool reads_packed =
+        unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
+    return reads_packed ? unpacked : NULL;
+}
+
+static bool is_thin(const ig_limits *limits, ig_extents e)
+{
+    return !limits->is_native &&
+           (ig_min(e.rows, e.columns) <= MAX_VECTORS || e.rows * e.columns <= MAX_TINY_TILE);
+}
+
+/* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
+static ig_value *reduce_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
+{
+    const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.rows, 1, e.depth}, NULL);
+    const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.columns, e.depth}, NULL);
+    return ig_value_reduce(g, IG_OP_ADD, ig_binary(g, IG_OP_MUL, left, right)->value,
+                           e.batch * e.rows * e.columns, e.depth);
+}
+
+static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
+                          ig_extents e)
+{
+    ig_value *packed =
+        b->is_constant ? pack_weights(g, limits, as_operand(g, b, e.batch, e.depth)) : NULL;
+    b = packed ? packed : b;
+    if (is_thin(limits, e))
+        return reduce_products(g, a, b, e);
+    ig_value *product = ig_value_contract(g, a, b, e);
+    product->flags |= packed ? IG_VALUE_PACKED : 0;
+    return product;
+}
+
+static int64_t count_splits(const ig_limits *limits, ig_extents e)
+{
+    if (limits->is_native || is_thin(limits, e))
+        return 1;
+    int64_t tiles = e.batch * ig_ceil_div(e.rows, TILE_SIDE) * ig_ceil_div(e.columns, TILE_SIDE);
+    int64_t for_idle_cores = ig_min(limits->cores / tiles, e.depth / MIN_SPLIT_DEPTH);
+    return ig_max(for_idle_cores, ig_ceil_div(e.depth, MAX_SERIAL_DEPTH / 8));
+}
+
+/* Split K: the parts of the depth become more batches, and a reduction adds them up. */
+static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_value **operands,
+                                   ig_extents e, int64_t splits)
+{
+    ig_extents part = e;
+    part.depth = ig_round_up(ig_ceil_div(e.depth, splits), 64);
+    splits = ig_ceil_div(e.depth, part.depth);
+    part.batch *= splits;
+    for (int i = 0; i < 2; i++) {
+        const ig_tensor *t = as_operand(g, operands[i], e.batch, e.depth);
+        operands[i] = ig_flatten(g, cut_last_axis(g, t, part.depth, NULL), (uint8_t[]){0, 2, 1, 3});
+    }
+    ig_value *parts = multiply(g, limits, operands[0], operands[1], part);
+    const ig_tensor *t =
+        ig_wrap(g, parts, 3, (int64_t[]){e.batch, splits, e.rows * e.columns}, NULL);
+    ig_value *sum = ig_reduce(g, IG_OP_ADD, ig_full_precision(t), IG_BIT(1), false)->value;
+    sum->flags |= IG_VALUE_SPLIT_SUM;
+    return sum;
+}
+
+/* Inputs keep the model's type, and a large product is bound by how fast it can read them. */
+static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
+{
+    bool is_view = ig_value_is_reindex(operand);
+    ig_value *input = is_view ? operand->args[IG_VIEW_SOURCE] : operand;
+    if (input->kind != IG_INPUT || input->type != INGOT_FLOAT32 || input->count > operand->count)
+        return operand;
+    ig_value model = {IG_MAP,     input->type,     input->count,
+                      IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
+    ig_value *copy = ig_value_like(g, &model, &input);
+    return is_view ? ig_value_reindex(g, copy, operand->count, operand->view.index) : copy;
+}
+
+static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
+{
+    if (v->kind != IG_CONTRACT)
+        return NULL;
+    const ig_plan_options *options = rewrite->old->options;
+    ig_extents e = v->extents;
+    ig_value *operands[] = {rewrite->moved[v->args[0]->id], rewrite->moved[v->args[1]->id]};
+    if (options->stores_half && options->limits->matrix_rows &&
+        ig_min(e.rows, e.columns) >= MIN_REUSE_FOR_COPY && e.depth >= MIN_REUSE_FOR_COPY) {
+        for (int i = 0; i < 2; i++)
+            operands[i] = read_through_copy(rewrite->g, operands[i]);
+    }
+    int64_t splits = count_splits(options->limits, e);
+    return splits > 1 ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)
+                      : multiply(rewrite->g, options->limits, operands[0], operands[1], e);
+}
+
+void ig_shape_products(ig_region *region)
+{
+    ig_region_rewrite(region, shape_product, NULL);
+}
+
+static int64_t count_parts(const ig_limits *limits, const ig_value *v)
+{
+    if (v->kind != IG_REDUCE || v->extents.depth < MIN_SHARED_DEPTH)
+        return 1;
+    int64_t for_idle_cores = 4 * (int64_t)limits->cores / v->extents.rows;
+    return ig_max(ig_min(for_idle_cores, v->extents.depth / MIN_PART_DEPTH),
+                  ig_ceil_div(v->extents.depth, MAX_SERIAL_DEPTH));
+}
+
+static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
+{
+    int64_t parts = count_parts(rewrite->old->options->limits, v);
+    if (parts == 1)
+        return NULL;
+    ig_graph *g = rewrite->g;
+    const ig_tensor *t = as_operand(g, rewrite->moved[v->args[0]->id], 1, v->extents.depth);
+    const ig_tensor *identity = ig_literal(g, v->type, ig_scalar_identity(v->op, v->type));
+    t = cut_last_axis(g, t, ig_round_up(ig_ceil_div(v->extents.depth, parts), 64), identity);
+    t = ig_full_precision(ig_reduce(g, v->op, t, IG_BIT(3), false));
+    return ig_reduce(g, v->op, t, IG_BIT(2), false)->value;
+}
+
+void ig_split_reductions(ig_region *region)
+{
+    for (size_t id = 0; id < region->g->values.count; id++) {
+        if (count_parts(region->options->limits, region->g->values.items[id]) > 1) {
+            ig_region_rewrite(region, split_reduction, NULL);
+            return;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+/* Joins linear layers that read the same input, such as the Q, K and V projections, into one wider
+ * product. Each layer's result becomes a slice of it. */
+#include "graph/tensor.h"
+#include "plan/passes.h"
+
+enum { MAX_SIBLINGS = 8, COLUMN_ALIGNMENT = 8 /* slices must keep their vector loads */ };
+
+typedef struct layer {
+    const ig_value *product;
+    const ig_value *bias; /* one for each column, or a literal, or null */
+    int64_t first_column;
+    struct family *family;
+} layer;
+
+typedef struct family {
+    layer *layers[MAX_SIBLINGS];
+    int count;
+    int64_t columns;
+    const ig_tensor *joined;
+} family;
+
+/* If the constant `v` is the same in every row of `product`, one row of it. */
+static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_value *product)
+{
+    int64_t columns = product->extents.columns;
+    if (!v->is_constant)
+        return NULL;
+    if (v->kind == IG_LITERAL || v->count == columns)
+        return v;
+    bool repeats_row =
+        ig_value_is_reindex(v) && v->args[IG_VIEW_SOURCE]->count == columns &&
+        v->view.index == ig_index_mod(pool, ig_index_var(pool, 0, v->count), columns);
+    return repeats_row ? v->args[IG_VIEW_SOURCE] : NULL;
+}
+
+static bool is_layer(const ig_value *v)
+{
+    return v->kind == IG_CONTRACT && !v->is_constant && v->args[1]->is_constant &&
+           v->extents.batch == 1 && v->extents.columns % COLUMN_ALIGNMENT == 0;
+}
+
+/* For each value: whether its kernel would have more to do with it, which a slice would prevent. */
+static const bool *find_epilogues(const ig_region *region)
+{
+    ig_value_list values = region->g->values;
+    bool *has_epilogue = IG_COPY(region->arena, bool, region->is_root, values.count);
+    for (size_t id = values.count; id-- > 0;) {
+        const ig_value *v = values.items[id];
+        bool passes_on =
+            ig_value_is_reindex(v) && v->count == v->args[0]->count && has_epilogue[id];
+        for (int i = 0; i < v->arg_count && region->users[id]; i++)
+            has_epilogue[v->args[i]->id] |= v->kind == IG_MAP || passes_on;
+    }
+    return has_epilogue;
+}
+
+/* The layer whose result is `v`, if it is one. */
+static layer describe_layer(const ig_region *region, const ig_value *v)
+{
+    if (is_layer(v))
+        return (layer){.product = v};
+    for (int side = 0; side < 2 && v->kind == IG_MAP && v->op == IG_OP_ADD; side++) {
+        const ig_value *product = v->args[side];
+        if (!is_layer(product) || region->users[product->id] != 1)
+            continue;
+        const ig_value *bias = as_bias(region->g->indices, v->args[1 - side], product);
+        return (layer){.product = bias ? product : NULL, .bias = bias};
+    }
+    return (layer){0};
+}
+
+static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
+{
+    ig_graph *g = rewrite->g;
+    const ig_value *first = f->layers[0]->product;
+    const ig_tensor *weights[MAX_SIBLINGS], *biases[MAX_SIBLINGS];
+    bool has_bias = false;
+    for (int i = 0; i < f->count; i++) {
+        const layer *l = f->layers[i];
+        int64_t shape[] = {l->product->extents.columns, first->extents.depth};
+        weights[i] = ig_wrap(g, rewrite->moved[l->product->args[1]->id], 2, shape, NULL);
+        has_bias |= l->bias != NULL;
+        ig_value *bias = l->bias ? rewrite->moved[l->bias->id] : NULL;
+        if (!bias || bias->kind == IG_LITERAL) /* adding -0 changes nothing, not even a zero */
+            bias = ig_value_literal(g, first->type, shape[0],
+                                    bias ? bias->literal : (ig_scalar){.real = -0.0});
+        biases[i] = ig_wrap(g, bias, 1, shape, NULL);
+    }
+    int64_t shape[] = {first->extents.rows, first->extents.depth};
+    const ig_tensor *input = ig_wrap(g, rewrite->moved[first->args[0]->id], 2, shape, NULL);
+    const ig_tensor *product =
+        ig_contract(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
+    if (!has_bias)
+        return product;
+    const ig_tensor *bias = ig_concat(g, biases, (size_t)f->count, 0);
+    bias->value->flags |= IG_VALUE_STORED;
+    return ig_binary(g, IG_OP_ADD, product, bias);
+}
+
+static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
+{
+    const layer *l = ((layer **)rewrite->context)[v->id];
+    if (!l || l->family->count < 2)
+        return NULL;
+    rewrite->g->origin = l->product->origin;
+    if (!l->family->joined)
+        l->family->joined = join(rewrite, l->family);
+    int64_t columns = l->product->extents.columns;
+    return ig_flatten(
+        rewrite->g, ig_slice(rewrite->g, l->family->joined, 1, l->first_column, 1, columns), NULL);
+}
+
+void ig_join_siblings(ig_region *region)
+{
+    ig_arena *arena = region->arena;
+    ig_value_list values = region->g->values;
+    const bool *has_epilogue = find_epilogues(region);
+    layer **layers = IG_NEW(arena, layer *, values.count);
+    ig_table families = {0};
+    bool has_siblings = false;
+    for (size_t id = 0; id < values.count; id++) {
+        layer l = describe_layer(region, values.items[id]);
+        if (!l.product || !region->users[id] || has_epilogue[id])
+            continue;
+        ig_extents e = l.product->extents;
+        ig_key key = IG_KEY(l.product->args[0]->id, (uint64_t)e.rows);
+        l.family = ig_table_get(&families, key);
+        if (!l.family || l.family->count == MAX_SIBLINGS ||
+            l.family->columns + e.columns > IG_MAX_ELEMENTS / (e.rows + e.depth)) {
+            l.family = IG_NEW(arena, family, 1);
+            ig_table_put(arena, &families, key, l.family);
+        }
+        l.first_column = l.family->columns;
+        l.family->columns += e.columns;
+        l.family->layers[l.family->count++] = layers[id] = IG_COPY(arena, layer, &l, 1);
+        has_siblings |= l.family->count > 1;
+    }
+    if (has_siblings)
+        ig_region_rewrite(region, slice_joined, layers);
+}

@@ -1,0 +1,97 @@
+/* How values are stored, if they are: in which type, and which constants ahead of time. */
+#include <math.h>
+
+#include "base/checked.h"
+#include "plan/passes.h"
+
+/* A constant this small is folded even if it is larger than what it is computed from. */
+enum { SMALL_CONSTANT = 1 << 16 };
+
+const bool *ig_choose_weights(const ig_region *region)
+{
+    ig_value_list values = region->g->values;
+    bool *is_weight = IG_NEW(region->arena, bool, values.count);
+    int64_t *held =
+        IG_NEW(region->arena, int64_t, values.count); /* elements that it takes to get */
+    for (size_t id = 0; id < values.count; id++) {
+        const ig_value *v = values.items[id];
+        if (!v->is_constant || v->kind == IG_LITERAL || v->kind == IG_IOTA)
+            continue;
+        for (int i = 0; i < v->arg_count; i++)
+            held[id] = ig_min(held[id] + held[v->args[i]->id], IG_MAX_ELEMENTS);
+        int64_t allowance = v->kind == IG_MAP ? ig_max(held[id], SMALL_CONSTANT) : held[id];
+        bool is_worthwhile = ig_value_is_anchor(v) || (v->flags & IG_VALUE_STORED) ||
+                             (v->count <= allowance && !ig_value_is_reindex(v));
+        is_weight[id] = v->kind == IG_DATA || (is_worthwhile && !region->options->is_folding);
+        held[id] = is_weight[id] ? v->count : held[id];
+    }
+    return is_weight;
+}
+
+/* Floats that decide an integer: rounding them would move an index or a shape by a whole step. */
+static void mark_index_sources(const ig_region *region, bool *is_exact)
+{
+    for (size_t id = region->g->values.count; id-- > 0;) {
+        const ig_value *v = region->g->values.items[id];
+        bool makes_integer = v->kind == IG_MAP && v->op == IG_OP_CAST &&
+                             ig_type_is_integer(v->type) &&
+                             ingot_type_size(v->type) >= sizeof(int32_t);
+        bool passes_on = is_exact[id] && v->kind != IG_CONTRACT && v->kind != IG_ATTENTION;
+        for (int i = 0; i < v->arg_count && region->users[id]; i++)
+            is_exact[v->args[i]->id] |= makes_integer || passes_on;
+    }
+}
+
+/* Masks that are computed from a literal such as -3.4e38, which float16 would make infinite. */
+static const bool *find_masks(const ig_region *region)
+{
+    bool *is_mask = IG_NEW(region->arena, bool, region->g->values.count);
+    for (size_t id = 0; id < region->g->values.count; id++) {
+        const ig_value *v = region->g->values.items[id];
+        if (v->kind == IG_LITERAL && ig_type_is_float(v->type))
+            is_mask[id] = isfinite(v->literal.real) && fabs(v->literal.real) > IG_FLOAT16_MAX;
+        bool keeps_size =
+            v->op == IG_OP_WHERE || v->op == IG_OP_ADD || v->op == IG_OP_SUB || v->op == IG_OP_MUL;
+        for (int i = 0; i < v->arg_count; i++)
+            is_mask[id] |= is_mask[v->args[i]->id] &&
+                           (v->kind == IG_VIEW || (v->kind == IG_MAP && keeps_size));
+    }
+    return is_mask;
+}
+
+const ingot_type *ig_choose_types(const ig_region *region)
+{
+    ig_value_list values = region->g->values;
+    ingot_type *types = IG_NEW(region->arena, ingot_type, values.count);
+    bool *is_exact = IG_NEW(region->arena, bool, values.count);
+    mark_index_sources(region, is_exact);
+    const bool *is_mask = find_masks(region);
+    for (size_t id = 0; id < values.count; id++) {
+        const ig_value *v = values.items[id];
+        types[id] = v->type;
+        if (v->kind == IG_INPUT || region->is_root[id] || !ig_type_is_float(v->type))
+            continue;
+        if (v->flags & IG_VALUE_FULL_PRECISION)
+            types[id] = v->is_constant ? v->type : ig_compute_type(v->type);
+        else if (region->options->stores_half && v->type == INGOT_FLOAT32 && !is_exact[id] &&
+                 (v->is_constant || !is_mask[id]))
+            types[id] = INGOT_FLOAT16;
+    }
+    return types;
+}
+
+ig_value *ig_stored_constant(ig_graph *g, ig_value *v, ingot_type type)
+{
+    if (type == v->type)
+        return v;
+    ig_value *bounds[3];
+    const double numbers[] = {-IG_FLOAT16_MAX, IG_FLOAT16_MAX, INFINITY};
+    for (int i = 0; i < 3; i++)
+        bounds[i] = ig_value_literal(g, v->type, v->count, (ig_scalar){.real = numbers[i]});
+    ig_value *clamped = ig_value_map(g, IG_OP_MAX, v->type, v, bounds[0], NULL);
+    clamped = ig_value_map(g, IG_OP_MIN, v->type, clamped, bounds[1], NULL);
+    ig_value *size = ig_value_map(g, IG_OP_ABS, v->type, v, NULL, NULL);
+    ig_value *is_finite = ig_value_map(g, IG_OP_LT, INGOT_BOOL, size, bounds[2], NULL);
+    ig_value *saturated = ig_value_map(g, IG_OP_WHERE, v->type, is_finite, clamped, v);
+    return ig_value_map(g, IG_OP_CAST, type, saturated, NULL, NULL);
+}
