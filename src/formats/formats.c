@@ -41,7 +41,7 @@ static const struct {
 /* Null if the file is of no kind in the list. */
 static const char *describe_foreign(ig_bytes file)
 {
-    while (file.size > 0 && file.data[0] == '\n' && !(file.size > 8 && file.data[7] == 0)) {
+    while (file.size > 0 && file.data[0] == '\n') {
         file.data++; /* web pages often begin with blank lines */
         file.size--;
     }

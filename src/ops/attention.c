@@ -1,0 +1,83 @@
+#include "ops/attention.h"
+
+#include <math.h>
+
+#include "ops/indexing.h"
+
+static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const ig_tensor *mask)
+{
+    mask = ig_broadcast(g, mask, scores->rank, scores->shape);
+    if (mask->type == INGOT_BOOL)
+        return ig_where_number(g, mask, scores, -INFINITY);
+    return ig_add(g, scores, mask->type == scores->type ? mask : ig_cast(g, mask, scores->type));
+}
+
+ig_attended ig_attend(ig_graph *g, const ig_attention *a)
+{
+    ig_expect_rank(g, a->query, "the query", 4, 4);
+    const int64_t *shape = a->query->shape;
+    ig_expect_shape(g, a->key, "the key", IG_SHAPE(shape[0], -1, -1, shape[3]));
+    int64_t key_heads = a->key->shape[1], keys = a->key->shape[2];
+    ig_expect_shape(g, a->value, "the value", IG_SHAPE(shape[0], key_heads, keys, -1));
+    int64_t sharing = ig_split_evenly(g, shape[1], key_heads, "query heads");
+
+    ig_attended out;
+    const ig_tensor *key = IG_PERMUTE(g, ig_repeat_each(g, a->key, 1, sharing), 0, 1, 3, 2);
+    out.capped = out.scores = ig_times(g, ig_matmul(g, a->query, key), a->scale);
+    if (a->softcap > 0)
+        out.capped = ig_times(g, ig_unary(g, IG_OP_TANH, ig_times(g, out.scores, 1 / a->softcap)),
+                              a->softcap);
+    out.masked = out.capped;
+    for (size_t i = 0; i < IG_COUNT(a->masks); i++)
+        out.masked = a->masks[i] ? apply_mask(g, out.masked, a->masks[i]) : out.masked;
+    if (a->is_causal) {
+        const ig_tensor *ahead = ig_diagonals(g, shape[2], keys);
+        out.masked =
+            apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_places));
+    }
+    const ig_tensor *p = ig_softmax(g, out.masked, IG_BIT(3));
+    if (a->masks[0] || a->masks[1]) {
+        const ig_tensor *is_nan = ig_unary(g, IG_OP_IS_NAN, p);
+        p = ig_where(g, is_nan, ig_number(g, p->type, 0), p);
+    }
+    out.probabilities = p;
+    out.y = ig_matmul(g, p, ig_repeat_each(g, a->value, 1, sharing));
+    return out;
+}
+
+const ig_tensor *ig_split_heads(ig_graph *g, const ig_tensor *x, int64_t heads)
+{
+    ig_expect_rank(g, x, "an input with its heads joined", 3, 3);
+    int64_t width = ig_split_evenly(g, x->shape[2], heads, "features");
+    return IG_PERMUTE(g, ig_replace_axes(g, x, 2, 3, IG_SHAPE(heads, width)), 0, 2, 1, 3);
+}
+
+const ig_tensor *ig_merge_heads(ig_graph *g, const ig_tensor *x)
+{
+    int64_t features = x->shape[1] * x->shape[3];
+    return ig_replace_axes(g, IG_PERMUTE(g, x, 0, 2, 1, 3), 2, 4, IG_SHAPE(features));
+}
+
+const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tensor *cosines,
+                                 const ig_tensor *sines, bool is_interleaved)
+{
+    ig_expect_rank(g, x, "the input", 4, 4);
+    ig_expect_shape(g, cosines, "the table of cosines", IG_SHAPE(-1, x->shape[2], -1));
+    ig_expect_shape(g, sines, "the table of sines", 3, cosines->shape);
+    int64_t pairs = cosines->shape[2], width = x->shape[3];
+    if (2 * pairs > width)
+        ig_invalid(g, "%" PRId64 " pairs do not fit a head of width %" PRId64, pairs, width);
+    int pair_axis = is_interleaved ? 4 : 3;
+    const ig_tensor *turning = ig_slice(g, x, 3, 0, 1, 2 * pairs);
+    turning = ig_replace_axes(g, turning, 3, 4,
+                              IG_SHAPE(is_interleaved ? pairs : 2, is_interleaved ? 2 : pairs));
+    cosines = ig_insert_axis(g, ig_insert_axis(g, cosines, 1), pair_axis);
+    sines = ig_insert_axis(g, ig_insert_axis(g, sines, 1), pair_axis);
+    sines = ig_join(g, ig_unary(g, IG_OP_NEG, sines), sines, pair_axis);
+    const ig_tensor *along = ig_mul(g, turning, ig_broadcast(g, cosines, 5, turning->shape));
+    const ig_tensor *turned = ig_add(g, along, ig_mul(g, ig_flip(g, turning, pair_axis), sines));
+    turned = ig_replace_axes(g, turned, 3, 5, IG_SHAPE(2 * pairs));
+    if (2 * pairs == width)
+        return turned;
+    return ig_join(g, turned, ig_slice(g, x, 3, 2 * pairs, 1, width - 2 * pairs), 3);
+}

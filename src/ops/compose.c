@@ -1,0 +1,293 @@
+#include "ops/compose.h"
+
+const ig_tensor *ig_add(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    return ig_binary(g, IG_OP_ADD, a, b);
+}
+
+const ig_tensor *ig_sub(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    return ig_binary(g, IG_OP_SUB, a, b);
+}
+
+const ig_tensor *ig_mul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    return ig_binary(g, IG_OP_MUL, a, b);
+}
+
+const ig_tensor *ig_div(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    return ig_binary(g, IG_OP_DIV, a, b);
+}
+
+const ig_tensor *ig_plus(ig_graph *g, const ig_tensor *a, double b)
+{
+    return ig_binary_number(g, IG_OP_ADD, a, b);
+}
+
+const ig_tensor *ig_times(ig_graph *g, const ig_tensor *a, double b)
+{
+    return b == 1 ? a : ig_binary_number(g, IG_OP_MUL, a, b);
+}
+
+const ig_tensor *ig_number_binary(ig_graph *g, ig_op op, double a, const ig_tensor *b)
+{
+    return ig_binary(g, op, ig_number(g, b->type, a), b);
+}
+
+const ig_tensor *ig_between(ig_graph *g, const ig_tensor *x, double low, double high)
+{
+    return ig_binary_number(g, IG_OP_MIN, ig_binary_number(g, IG_OP_MAX, x, low), high);
+}
+
+const ig_tensor *ig_where_number(ig_graph *g, const ig_tensor *condition, const ig_tensor *a,
+                                 double b)
+{
+    return ig_where(g, condition, a, ig_number(g, a->type, b));
+}
+
+const ig_tensor *ig_widen(ig_graph *g, const ig_tensor *t)
+{
+    return t->type == ig_compute_type(t->type) ? t : ig_cast(g, t, ig_compute_type(t->type));
+}
+
+/* ---- Axes and checks ---- */
+
+int ig_axis(ig_graph *g, int64_t axis, int rank)
+{
+    if (axis < -rank || axis >= rank)
+        ig_invalid(g, "axis %" PRId64 " does not fit rank %d", axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+uint64_t ig_axes(ig_graph *g, ig_ints axes, int rank, int *resolved)
+{
+    uint64_t mask = 0;
+    for (size_t i = 0; i < axes.count; i++) {
+        int axis = ig_axis(g, axes.items[i], rank);
+        if (mask & IG_BIT(axis))
+            ig_invalid(g, "the axes %s name axis %d twice", ig_ints_text(g, axes), axis);
+        mask |= IG_BIT(axis);
+        if (resolved)
+            resolved[i] = axis;
+    }
+    return mask;
+}
+
+uint64_t ig_axis_range(int first, int end)
+{
+    return IG_BIT(end) - IG_BIT(first);
+}
+
+int64_t ig_count_over(const ig_tensor *t, uint64_t axes)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < t->rank; axis++)
+        count *= axes & IG_BIT(axis) ? t->shape[axis] : 1;
+    return count;
+}
+
+const char *ig_shape_text(ig_graph *g, const ig_tensor *t)
+{
+    return ig_format_shape(g->arena, t->rank, t->shape);
+}
+
+const char *ig_ints_text(ig_graph *g, ig_ints ints)
+{
+    if (ints.count > IG_MAX_AXES)
+        return ig_format(g->arena, "[%" PRId64 " and %zu more]", ints.items[0], ints.count - 1);
+    return ig_format_shape(g->arena, (int)ints.count, ints.items);
+}
+
+void ig_expect_rank(ig_graph *g, const ig_tensor *t, const char *what, int least, int most)
+{
+    if (t->rank >= least && t->rank <= most)
+        return;
+    const char *bound = t->rank < least ? "at least " : "at most ";
+    ig_invalid(g, "%s has shape %s, but its rank must be %s%d", what, ig_shape_text(g, t),
+               least == most ? "" : bound, t->rank < least ? least : most);
+}
+
+void ig_expect_shape(ig_graph *g, const ig_tensor *t, const char *what, int rank,
+                     const int64_t *shape)
+{
+    ig_expect_rank(g, t, what, rank, rank);
+    int64_t expected[IG_MAX_AXES];
+    bool fits = true;
+    for (int axis = 0; axis < rank; axis++) {
+        expected[axis] = shape[axis] < 0 ? t->shape[axis] : shape[axis];
+        fits &= expected[axis] == t->shape[axis];
+    }
+    if (!fits)
+        ig_invalid(g, "%s has shape %s, but must have %s", what, ig_shape_text(g, t),
+                   ig_format_shape(g->arena, rank, expected));
+}
+
+void ig_expect_count(ig_graph *g, const char *what, size_t count, size_t expected)
+{
+    if (count != expected)
+        ig_invalid(g, "%s has %zu values, but must have %zu", what, count, expected);
+}
+
+void ig_expect_float(ig_graph *g, const ig_tensor *t, const char *what)
+{
+    if (!ig_type_is_float(t->type))
+        ig_invalid(g, "%s must hold floats, not %s", what, ingot_type_name(t->type));
+}
+
+void ig_expect_integer(ig_graph *g, const ig_tensor *t, const char *what)
+{
+    if (!ig_type_is_integer(t->type))
+        ig_invalid(g, "%s must hold integers, not %s", what, ingot_type_name(t->type));
+}
+
+void ig_expect_within_limits(ig_graph *g, size_t rank, const int64_t *shape)
+{
+    if (rank > INGOT_MAX_RANK)
+        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED, "a tensor of rank %zu is past the limit of %d",
+                 rank, INGOT_MAX_RANK);
+    int64_t count = 1, largest = 0;
+    for (size_t axis = 0; axis < rank; axis++) {
+        largest = ig_max(largest, shape[axis]);
+        count = ig_min(count * ig_clamp(shape[axis], 0, IG_MAX_ELEMENTS), IG_MAX_ELEMENTS + 1);
+    }
+    if (ig_max(count, largest) > IG_MAX_ELEMENTS)
+        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
+                 "a tensor of shape %s is past the limit of %" PRId64 " elements",
+                 ig_format_shape(g->arena, (int)rank, shape), IG_MAX_ELEMENTS);
+}
+
+const ig_tensor *ig_as_scalar(ig_graph *g, const ig_tensor *t, const char *what)
+{
+    if (t->count != 1)
+        ig_invalid(g, "%s must be a single value, but has shape %s", what, ig_shape_text(g, t));
+    return t->rank ? ig_reshape(g, t, 0, NULL) : t;
+}
+
+int64_t ig_split_evenly(ig_graph *g, int64_t extent, int64_t parts, const char *what)
+{
+    if (parts <= 0 || extent % parts != 0)
+        ig_invalid(g, "%" PRId64 " %s cannot be divided into %" PRId64 " equal parts", extent, what,
+                   parts);
+    return extent / parts;
+}
+
+/* ---- Shapes ---- */
+
+const ig_tensor *ig_replace_axes(ig_graph *g, const ig_tensor *t, int first, int end, int count,
+                                 const int64_t *extents)
+{
+    int64_t shape[2 * IG_MAX_AXES];
+    int rank = 0;
+    for (int axis = 0; axis < first; axis++)
+        shape[rank++] = t->shape[axis];
+    for (int i = 0; i < count; i++)
+        shape[rank++] = extents[i];
+    for (int axis = end; axis < t->rank; axis++)
+        shape[rank++] = t->shape[axis];
+    return ig_reshape(g, t, rank, shape);
+}
+
+const ig_tensor *ig_insert_axis(ig_graph *g, const ig_tensor *t, int axis)
+{
+    return ig_replace_axes(g, t, axis, axis, IG_SHAPE(1));
+}
+
+const ig_tensor *ig_align(ig_graph *g, const ig_tensor *t, int axis, int rank)
+{
+    int64_t shape[IG_MAX_AXES];
+    for (int i = 0; i < rank; i++)
+        shape[i] = i >= axis && i < axis + t->rank ? t->shape[i - axis] : 1;
+    return ig_reshape(g, t, rank, shape);
+}
+
+const ig_tensor *ig_move_axis(ig_graph *g, const ig_tensor *t, int from, int to)
+{
+    int permutation[IG_MAX_AXES];
+    for (int axis = 0, next = 0; axis < t->rank; axis++) {
+        next += next == from;
+        permutation[axis] = axis == to ? from : next++;
+    }
+    return ig_transpose(g, t, permutation);
+}
+
+const ig_tensor *ig_select(ig_graph *g, const ig_tensor *t, int axis, int64_t index)
+{
+    return ig_replace_axes(g, ig_slice(g, t, axis, index, 1, 1), axis, axis + 1, 0, NULL);
+}
+
+const ig_tensor *ig_flip(ig_graph *g, const ig_tensor *t, int axis)
+{
+    return ig_slice(g, t, axis, t->shape[axis] - 1, -1, t->shape[axis]);
+}
+
+const ig_tensor *ig_stack(ig_graph *g, const ig_tensor *const *parts, size_t count, int axis)
+{
+    const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, count);
+    for (size_t i = 0; i < count; i++) {
+        ig_expect_shape(g, parts[i], "one of the stacked tensors", parts[0]->rank, parts[0]->shape);
+        slices[i] = ig_insert_axis(g, parts[i], axis);
+    }
+    return ig_concat(g, slices, count, axis);
+}
+
+const ig_tensor *ig_join(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int axis)
+{
+    return ig_concat(g, (const ig_tensor *[]){a, b}, 2, axis);
+}
+
+const ig_tensor *ig_pad_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t before,
+                             int64_t after, const ig_tensor *fill)
+{
+    int64_t befores[IG_MAX_AXES] = {0}, afters[IG_MAX_AXES] = {0};
+    befores[axis] = before;
+    afters[axis] = after;
+    return before || after ? ig_pad(g, t, befores, afters, fill) : t;
+}
+
+const ig_tensor *ig_filled(ig_graph *g, ingot_type type, double x, int rank, const int64_t *shape)
+{
+    return ig_broadcast(g, ig_number(g, type, x), rank, shape);
+}
+
+const ig_tensor *ig_row_major(ig_graph *g, const ig_tensor *t)
+{
+    return ig_wrap(g, ig_flatten(g, t, NULL), t->rank, t->shape, NULL);
+}
+
+const ig_tensor *ig_positions(ig_graph *g, const ig_tensor *t, uint64_t axes)
+{
+    int64_t shape[IG_MAX_AXES];
+    for (int axis = 0; axis < t->rank; axis++)
+        shape[axis] = axes & IG_BIT(axis) ? t->shape[axis] : 1;
+    return ig_reshape(g, ig_iota(g, INGOT_INT32, ig_count_over(t, axes)), t->rank, shape);
+}
+
+/* ---- General views ---- */
+
+const ig_index *ig_mapping_axis(ig_mapping *m, int64_t extent)
+{
+    if (m->rank == IG_MAX_AXES)
+        ig_raise(m->g->arena, INGOT_LIMIT_EXCEEDED, "a tensor's rank is past the limit of %d",
+                 INGOT_MAX_RANK);
+    m->shape[m->rank] = extent;
+    return ig_index_var(m->g->indices, m->rank++, extent);
+}
+
+void ig_mapping_keep(ig_mapping *m, const ig_tensor *source, int first, int end)
+{
+    for (int axis = first; axis < end; axis++)
+        m->from[axis].index = ig_mapping_axis(m, source->shape[axis]);
+}
+
+const ig_index *ig_mapping_exact_div(ig_mapping *m, const ig_index *index, int64_t divisor)
+{
+    m->guards[m->guard_count++] = (ig_guard){ig_index_mod(m->g->indices, index, divisor), 1};
+    return ig_index_div(m->g->indices, index, divisor);
+}
+
+const ig_tensor *ig_mapping_apply(const ig_mapping *m, const ig_tensor *source)
+{
+    ig_reindexing how = {m->rank, m->shape, m->from, m->guards, m->guard_count, m->fill, m->wraps};
+    return ig_reindex(m->g, source, &how);
+}

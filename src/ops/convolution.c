@@ -1,0 +1,161 @@
+#include "ops/indexing.h"
+#include "ops/window.h"
+
+static const ig_tensor *add_bias(ig_graph *g, const ig_tensor *y, const ig_tensor *bias)
+{
+    if (!bias)
+        return y;
+    ig_expect_shape(g, bias, "the bias", IG_SHAPE(y->shape[1]));
+    return ig_add(g, y, ig_align(g, bias, 1, y->rank));
+}
+
+/* Splits an axis of channels into groups, which become the first axis. */
+static const ig_tensor *groups_first(ig_graph *g, const ig_tensor *t, int axis, int64_t groups)
+{
+    int64_t each = ig_split_evenly(g, t->shape[axis], groups, "channels");
+    return ig_move_axis(g, ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(groups, each)), axis, 0);
+}
+
+/* From [groups, batch, places..., filters] to [batch, groups * filters, places...], with the
+ * channels innermost in memory. */
+static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
+{
+    int last = t->rank - 2;
+    int64_t channels = t->shape[0] * t->shape[last + 1];
+    const ig_tensor *moved = ig_move_axis(g, t, 0, last);
+    return ig_move_axis(g, ig_replace_axes(g, moved, last, last + 2, IG_SHAPE(channels)), last, 1);
+}
+
+/* With one channel to a group there is too little to sum for a matrix product. */
+static const ig_tensor *depthwise(ig_graph *g, const ig_tensor *windows, const ig_convolution *c)
+{
+    const ig_tensor *weights = c->weights;
+    int64_t multiplier = ig_split_evenly(g, weights->shape[0], c->groups, "filters");
+    windows = ig_repeat_each(g, windows, 1, multiplier);
+    for (int axis = 1; axis < c->window.rank; axis++)
+        weights = ig_insert_axis(g, weights, 1);
+    return ig_reduce(g, IG_OP_ADD, ig_mul(g, windows, weights), ig_window_axes(&c->window), false);
+}
+
+const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, const ig_convolution *c)
+{
+    if (c->weights->shape[1] * c->groups != windows->shape[1])
+        ig_invalid(g,
+                   "the input has %" PRId64 " channels, but weights of shape %s in %" PRId64
+                   " group(s) take %" PRId64,
+                   windows->shape[1], ig_shape_text(g, c->weights), c->groups,
+                   c->weights->shape[1] * c->groups);
+    if (c->weights->shape[1] == 1)
+        return add_bias(g, depthwise(g, windows, c), c->bias);
+    int rank = c->window.rank;
+    const ig_tensor *rows = ig_move_axis(g, groups_first(g, windows, 1, c->groups), 2, 2 + rank);
+    const ig_tensor *columns = groups_first(g, c->weights, 0, c->groups);
+    return add_bias(g, merge_groups(g, ig_contract(g, rows, columns, 1, 1 + rank)), c->bias);
+}
+
+const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
+{
+    return ig_convolve_windows(g, ig_windows(g, x, &c->window, NULL), c);
+}
+
+/* ---- Transposed convolution ----
+ *
+ * An output at p (counting what is cropped before it) takes input i through tap k where
+ * p = i * stride + k * dilation. If the stride divides the window, p = q * stride + r takes input
+ * q - j through tap j * stride + r: each phase r is an ordinary convolution, and no product is
+ * spent on the gaps between inputs. Any other axis has one phase, and reads zeros in the gaps. */
+
+typedef struct phased_axis {
+    int64_t phases, taps;
+    int64_t first_step, steps; /* the range of q */
+    int64_t extent;            /* of the result */
+} phased_axis;
+
+static phased_axis find_phases(ig_graph *g, ig_window_axis w, int64_t input_extent)
+{
+    phased_axis a = {.phases = w.dilation == 1 && w.size % w.stride == 0 ? w.stride : 1};
+    a.taps = w.size / a.phases;
+    int64_t full = ig_checked_add(g->arena, (input_extent - 1) * w.stride, ig_window_span(w));
+    a.extent = full - w.before - w.after;
+    if (a.extent <= 0)
+        ig_invalid(g,
+                   "padding of %" PRId64 " and %" PRId64 " leaves nothing of %" PRId64 " outputs",
+                   w.before, w.after, full);
+    ig_expect_within_limits(g, 1, &a.extent);
+    a.first_step = ig_floor_div(w.before, a.phases);
+    a.steps = ig_floor_div(w.before + a.extent - 1, a.phases) - a.first_step + 1;
+    return a;
+}
+
+/* From [groups, batch, channels, spatial...] to [groups, batch, steps..., channels, taps...]. */
+static const ig_tensor *phased_inputs(ig_graph *g, const ig_tensor *x, const ig_window *window,
+                                      const phased_axis *axes)
+{
+    ig_mapping m = {.g = g};
+    const ig_index *steps[INGOT_MAX_RANK];
+    ig_mapping_keep(&m, x, 0, 2);
+    for (int i = 0; i < window->rank; i++)
+        steps[i] =
+            ig_index_affine(g->indices, ig_mapping_axis(&m, axes[i].steps), 1, axes[i].first_step);
+    ig_mapping_keep(&m, x, 2, 3);
+    for (int i = 0; i < window->rank; i++) {
+        ig_window_axis w = window->axes[i];
+        const ig_index *tap = ig_mapping_axis(&m, axes[i].taps);
+        const ig_index *spread = ig_index_mad(g->indices, tap, -w.dilation, steps[i]);
+        m.from[3 + i].index = ig_mapping_exact_div(&m, spread, w.stride / axes[i].phases);
+    }
+    return ig_mapping_apply(&m, x);
+}
+
+/* From [groups, channels, filters, window...] to [groups, phases..., filters, channels, taps...].
+ */
+static const ig_tensor *phased_weights(ig_graph *g, const ig_tensor *weights, int rank,
+                                       const phased_axis *axes)
+{
+    ig_mapping m = {.g = g};
+    const ig_index *phases[INGOT_MAX_RANK];
+    ig_mapping_keep(&m, weights, 0, 1);
+    for (int i = 0; i < rank; i++)
+        phases[i] = ig_mapping_axis(&m, axes[i].phases);
+    ig_mapping_keep(&m, weights, 2, 3);
+    ig_mapping_keep(&m, weights, 1, 2);
+    for (int i = 0; i < rank; i++)
+        m.from[3 + i].index =
+            ig_index_mad(g->indices, ig_mapping_axis(&m, axes[i].taps), axes[i].phases, phases[i]);
+    /* The product's columns follow this order, and the filters belong innermost. */
+    return ig_row_major(g, ig_mapping_apply(&m, weights));
+}
+
+/* From [groups, batch, steps..., phases..., filters] to [groups, batch, spatial..., filters]. */
+static const ig_tensor *interleave_phases(ig_graph *g, const ig_tensor *t, const ig_window *window,
+                                          const phased_axis *axes)
+{
+    ig_mapping m = {.g = g};
+    ig_mapping_keep(&m, t, 0, 2);
+    for (int i = 0; i < window->rank; i++) {
+        int64_t skipped = window->axes[i].before - axes[i].first_step * axes[i].phases;
+        const ig_index *p =
+            ig_index_affine(g->indices, ig_mapping_axis(&m, axes[i].extent), 1, skipped);
+        m.from[2 + i].index = ig_index_div(g->indices, p, axes[i].phases);
+        m.from[2 + window->rank + i].index = ig_index_mod(g->indices, p, axes[i].phases);
+    }
+    ig_mapping_keep(&m, t, t->rank - 1, t->rank);
+    return ig_mapping_apply(&m, t);
+}
+
+const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
+{
+    int rank = c->window.rank;
+    ig_expect_rank(g, x, "the input", rank + 2, rank + 2);
+    if (c->weights->shape[0] != x->shape[1])
+        ig_invalid(g, "the input has %" PRId64 " channels, but weights of shape %s take %" PRId64,
+                   x->shape[1], ig_shape_text(g, c->weights), c->weights->shape[0]);
+    phased_axis axes[INGOT_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        axes[i] = find_phases(g, c->window.axes[i], x->shape[2 + i]);
+    const ig_tensor *rows = phased_inputs(g, groups_first(g, x, 1, c->groups), &c->window, axes);
+    const ig_tensor *columns =
+        phased_weights(g, groups_first(g, c->weights, 0, c->groups), rank, axes);
+    const ig_tensor *product = ig_contract(g, rows, columns, 1, 1 + rank);
+    return add_bias(g, merge_groups(g, interleave_phases(g, product, &c->window, axes)), c->bias);
+}

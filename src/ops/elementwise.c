@@ -1,0 +1,269 @@
+#include "ops/elementwise.h"
+
+#include <math.h>
+
+/* Past this, x * x + 1 equals x * x even in float64. */
+#define LARGE 0x1p28
+
+static const ig_tensor *is_negative(ig_graph *g, const ig_tensor *x)
+{
+    return ig_binary_number(g, IG_OP_LT, x, 0);
+}
+
+static const ig_tensor *with_sign_of(ig_graph *g, const ig_tensor *x, const ig_tensor *magnitude)
+{
+    return ig_where(g, is_negative(g, x), ig_unary(g, IG_OP_NEG, magnitude), magnitude);
+}
+
+/* Zeros and NaN stay as they are. */
+static const ig_tensor *sign(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *is_positive = ig_number_binary(g, IG_OP_LT, 0, x);
+    const ig_tensor *rest = ig_where(g, is_positive, ig_number(g, x->type, 1), x);
+    return ig_where(g, is_negative(g, x), ig_number(g, x->type, -1), rest);
+}
+
+static const ig_tensor *shrink(ig_graph *g, const ig_tensor *x, double threshold, double bias)
+{
+    const ig_tensor *real = ig_type_is_float(x->type) ? x : ig_cast(g, x, INGOT_FLOAT64);
+    const ig_tensor *is_above = ig_number_binary(g, IG_OP_LT, threshold, real);
+    const ig_tensor *is_below = ig_binary_number(g, IG_OP_LT, real, -threshold);
+    const ig_tensor *rest = ig_where_number(g, is_above, ig_plus(g, real, -bias), 0);
+    const ig_tensor *y = ig_where(g, is_below, ig_plus(g, real, bias), rest);
+    return real == x ? y : ig_cast(g, y, x->type);
+}
+
+/* sqrt(1 - x * x), factored so that it stays accurate near 1. */
+static const ig_tensor *other_side(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *less = ig_number_binary(g, IG_OP_SUB, 1, x);
+    return ig_unary(g, IG_OP_SQRT, ig_mul(g, less, ig_plus(g, x, 1)));
+}
+
+/* exp(x) / 2, which is finite a little further than exp(x) is. */
+static const ig_tensor *half_exp(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *root = ig_unary(g, IG_OP_EXP, ig_times(g, x, 0.5));
+    return ig_mul(g, ig_times(g, root, 0.5), root);
+}
+
+static const ig_tensor *hyperbolic_sine(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *size = ig_unary(g, IG_OP_ABS, x), *grown = ig_unary(g, IG_OP_EXPM1, size);
+    const ig_tensor *near =
+        ig_times(g, ig_add(g, grown, ig_div(g, grown, ig_plus(g, grown, 1))), 0.5);
+    const ig_tensor *far = half_exp(g, size);
+    return with_sign_of(g, x, ig_where(g, ig_binary_number(g, IG_OP_LT, size, 20), near, far));
+}
+
+static const ig_tensor *hyperbolic_cosine(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *half = half_exp(g, ig_unary(g, IG_OP_ABS, x));
+    return ig_add(g, half, ig_number_binary(g, IG_OP_DIV, 0.25, half));
+}
+
+/* log(1 + excess), or its limit log(2 x) where x is large. */
+static const ig_tensor *hyperbolic_area(ig_graph *g, const ig_tensor *x, const ig_tensor *excess)
+{
+    const ig_tensor *near = ig_unary(g, IG_OP_LOG1P, excess);
+    const ig_tensor *far = ig_plus(g, ig_unary(g, IG_OP_LOG, x), M_LN2);
+    return ig_where(g, ig_binary_number(g, IG_OP_LT, x, LARGE), near, far);
+}
+
+static const ig_tensor *area_sine(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *size = ig_unary(g, IG_OP_ABS, x), *square = ig_mul(g, x, x);
+    const ig_tensor *root = ig_unary(g, IG_OP_SQRT, ig_plus(g, square, 1));
+    const ig_tensor *excess = ig_add(g, size, ig_div(g, square, ig_plus(g, root, 1)));
+    return with_sign_of(g, x, hyperbolic_area(g, size, excess));
+}
+
+static const ig_tensor *area_cosine(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *less = ig_plus(g, x, -1), *less_root = ig_unary(g, IG_OP_SQRT, less);
+    const ig_tensor *root = ig_mul(g, less_root, ig_unary(g, IG_OP_SQRT, ig_plus(g, x, 1)));
+    return hyperbolic_area(g, x, ig_add(g, less, root));
+}
+
+static const ig_tensor *area_tangent(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *size = ig_unary(g, IG_OP_ABS, x);
+    const ig_tensor *ratio = ig_div(g, size, ig_number_binary(g, IG_OP_SUB, 1, size));
+    return with_sign_of(g, x, ig_times(g, ig_unary(g, IG_OP_LOG1P, ig_times(g, ratio, 2)), 0.5));
+}
+
+static const ig_tensor *softplus(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *decay =
+        ig_unary(g, IG_OP_EXP, ig_unary(g, IG_OP_NEG, ig_unary(g, IG_OP_ABS, x)));
+    const ig_tensor *rest = ig_unary(g, IG_OP_LOG1P, decay);
+    return ig_add(g, ig_binary_number(g, IG_OP_MAX, x, 0), rest);
+}
+
+static const ig_tensor *gelu(ig_graph *g, const ig_tensor *x)
+{
+    const ig_tensor *error = ig_unary(g, IG_OP_ERF, ig_times(g, x, M_SQRT1_2));
+    return ig_mul(g, x, ig_plus(g, ig_times(g, error, 0.5), 0.5));
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u. */
+static const ig_tensor *gelu_tanh(ig_graph *g, const ig_tensor *x)
+{
+    const double scale = 2 * M_2_SQRTPI * M_SQRT1_2;
+    const ig_tensor *factor = ig_plus(g, ig_times(g, ig_mul(g, x, x), scale * 0.044715), scale);
+    return ig_mul(g, x, ig_unary(g, IG_OP_SIGMOID, ig_mul(g, x, factor)));
+}
+
+static const ig_tensor *hard_sigmoid(ig_graph *g, const ig_tensor *x, double alpha, double beta)
+{
+    return ig_between(g, ig_plus(g, ig_times(g, x, alpha), beta), 0, 1);
+}
+
+static const ig_tensor *elu(ig_graph *g, const ig_tensor *x, double alpha, double rate)
+{
+    const ig_tensor *curve = ig_times(g, ig_unary(g, IG_OP_EXPM1, ig_times(g, x, rate)), alpha);
+    return ig_where(g, is_negative(g, x), curve, x);
+}
+
+static const ig_tensor *with_parameters(ig_graph *g, const ig_tensor *x, ig_activation a)
+{
+    switch (a.function) {
+    case IG_FN_SHRINK:
+        return shrink(g, x, a.alpha, a.beta);
+    case IG_FN_AFFINE:
+        return ig_plus(g, ig_times(g, x, a.alpha), a.beta);
+    case IG_FN_SCALED_TANH:
+        return ig_times(g, ig_unary(g, IG_OP_TANH, ig_times(g, x, a.beta)), a.alpha);
+    case IG_FN_HARD_SIGMOID:
+        return hard_sigmoid(g, x, a.alpha, a.beta);
+    case IG_FN_SWISH:
+        return ig_mul(g, x, ig_unary(g, IG_OP_SIGMOID, ig_times(g, x, a.alpha)));
+    case IG_FN_LEAKY_RELU:
+        return ig_prelu(g, x, ig_number(g, x->type, a.alpha));
+    case IG_FN_THRESHOLDED_RELU:
+        return ig_where_number(g, ig_number_binary(g, IG_OP_LT, a.alpha, x), x, 0);
+    case IG_FN_SELU:
+        return ig_times(g, elu(g, x, a.alpha, 1), a.beta);
+    default:
+        return elu(g, x, a.alpha, a.function == IG_FN_CELU ? 1 / a.alpha : 1);
+    }
+}
+
+const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation activation)
+{
+    if (activation.function >= IG_FN_RECIPROCAL || x->type == INGOT_BOOL)
+        ig_expect_float(g, x, "the input");
+    switch (activation.function) {
+    case IG_FN_SIGN:
+        return sign(g, x);
+    case IG_FN_RELU:
+        return ig_binary_number(g, IG_OP_MAX, x, 0);
+    case IG_FN_RECIPROCAL:
+        return ig_number_binary(g, IG_OP_DIV, 1, x);
+    case IG_FN_TAN: {
+        const ig_tensor *sine = ig_unary(g, IG_OP_SIN, x);
+        return ig_div(g, sine, ig_unary(g, IG_OP_COS, x));
+    }
+    case IG_FN_ASIN:
+        return ig_binary(g, IG_OP_ATAN2, x, other_side(g, x));
+    case IG_FN_ACOS:
+        return ig_binary(g, IG_OP_ATAN2, other_side(g, x), x);
+    case IG_FN_ATAN:
+        return ig_binary_number(g, IG_OP_ATAN2, x, 1);
+    case IG_FN_SINH:
+        return hyperbolic_sine(g, x);
+    case IG_FN_COSH:
+        return hyperbolic_cosine(g, x);
+    case IG_FN_TANH:
+        return ig_unary(g, IG_OP_TANH, x);
+    case IG_FN_ASINH:
+        return area_sine(g, x);
+    case IG_FN_ACOSH:
+        return area_cosine(g, x);
+    case IG_FN_ATANH:
+        return area_tangent(g, x);
+    case IG_FN_SIGMOID:
+        return ig_unary(g, IG_OP_SIGMOID, x);
+    case IG_FN_SOFTPLUS:
+        return softplus(g, x);
+    case IG_FN_SOFTSIGN:
+        return ig_div(g, x, ig_plus(g, ig_unary(g, IG_OP_ABS, x), 1));
+    case IG_FN_MISH:
+        return ig_mul(g, x, ig_unary(g, IG_OP_TANH, softplus(g, x)));
+    case IG_FN_GELU:
+        return gelu(g, x);
+    case IG_FN_GELU_TANH:
+        return gelu_tanh(g, x);
+    case IG_FN_HARD_SWISH:
+        return ig_mul(g, x, hard_sigmoid(g, x, 1.0 / 6, 0.5));
+    default:
+        return with_parameters(g, x, activation);
+    }
+}
+
+const ig_tensor *ig_prelu(ig_graph *g, const ig_tensor *x, const ig_tensor *slope)
+{
+    const ig_tensor *scaled = ig_mul(g, x, ig_broadcast(g, slope, x->rank, x->shape));
+    return ig_where(g, is_negative(g, x), scaled, x);
+}
+
+/* Null unless the exponent is the one constant 1, 2 or 3. */
+static const ig_tensor *power_by_products(ig_graph *g, const ig_tensor *base,
+                                          const ig_tensor *exponent)
+{
+    if (exponent->count != 1 || exponent->rank > base->rank || !ig_value_is_known(exponent->value))
+        return NULL;
+    ig_scalar element = ig_value_element(exponent->value, 0);
+    double power = ig_scalar_cast(exponent->type, INGOT_FLOAT64, element).real;
+    if (power == 2)
+        return ig_mul(g, base, base);
+    if (power == 3)
+        return ig_mul(g, ig_mul(g, base, base), base);
+    return power == 1 ? base : NULL;
+}
+
+const ig_tensor *ig_power(ig_graph *g, const ig_tensor *base, const ig_tensor *exponent)
+{
+    const ig_tensor *product = power_by_products(g, base, exponent);
+    if (product)
+        return product;
+    if (base->type == exponent->type)
+        return ig_binary(g, IG_OP_POW, base, exponent);
+    bool is_integer = !ig_type_is_float(base->type);
+    const ig_tensor *whole = NULL, *whole_exponent = NULL;
+    if (is_integer) {
+        whole_exponent = ig_cast(g, exponent, base->type);
+        whole = ig_binary(g, IG_OP_POW, base, whole_exponent);
+        if (!ig_type_is_float(exponent->type))
+            return whole;
+    }
+    ingot_type common = ig_compute_type(is_integer ? exponent->type : base->type);
+    const ig_tensor *real_base = ig_cast(g, base, common);
+    const ig_tensor *real = ig_binary(g, IG_OP_POW, real_base, ig_cast(g, exponent, common));
+    real = ig_cast(g, real, base->type);
+    if (!is_integer)
+        return real;
+    /* A float power may fall just short of the exact integer, and truncation would then lose one.
+     */
+    const ig_tensor *is_whole =
+        ig_binary(g, IG_OP_EQ, ig_cast(g, whole_exponent, exponent->type), exponent);
+    return ig_where(g, is_whole, whole, real);
+}
+
+const ig_tensor *ig_floor_remainder(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    const ig_tensor *rest = ig_binary(g, IG_OP_REM, a, b);
+    if (!ig_type_is_signed(a->type))
+        return rest;
+    const ig_tensor *is_below = is_negative(g, rest);
+    const ig_tensor *is_above = ig_number_binary(g, IG_OP_LT, 0, rest);
+    const ig_tensor *has_wrong_sign = ig_where(g, is_negative(g, b), is_above, is_below);
+    return ig_where(g, has_wrong_sign, ig_add(g, rest, b), rest);
+}
+
+const ig_tensor *ig_round_saturating(ig_graph *g, const ig_tensor *x, ingot_type type)
+{
+    double lowest = ig_scalar_cast(type, INGOT_FLOAT64, ig_scalar_identity(IG_OP_MAX, type)).real;
+    double highest = ig_scalar_cast(type, INGOT_FLOAT64, ig_scalar_identity(IG_OP_MIN, type)).real;
+    return ig_cast(g, ig_between(g, ig_unary(g, IG_OP_ROUND, x), lowest, highest), type);
+}

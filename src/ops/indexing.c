@@ -1,0 +1,206 @@
+#include "ops/indexing.h"
+
+static int64_t wrapped_index(const ig_value *indices, int64_t i, int64_t extent)
+{
+    int64_t index = ig_value_element(indices, i).integer;
+    return index < 0 && ig_type_is_signed(indices->type) ? index + extent : index;
+}
+
+/* Constant indices in even steps select a slice, which needs no index tensor. Null for others. */
+static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                                      int axis)
+{
+    if (indices->count == 0 || !indices->value->is_constant)
+        return NULL;
+    const ig_value *values = ig_flatten(g, indices, NULL);
+    if (!ig_value_is_known(values))
+        return NULL;
+    int64_t extent = x->shape[axis], start = wrapped_index(values, 0, extent), step = 1;
+    for (int64_t i = 0; i < indices->count; i++) {
+        int64_t index = wrapped_index(values, i, extent);
+        if (index < 0 || index >= extent)
+            return NULL;
+        step = i == 1 ? index - start : step;
+        if (index != start + i * step)
+            return NULL;
+    }
+    const ig_tensor *slice = ig_slice(g, x, axis, start, step, indices->count);
+    return ig_replace_axes(g, slice, axis, axis + 1, indices->rank, indices->shape);
+}
+
+const ig_tensor *ig_take(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
+{
+    ig_expect_integer(g, indices, "the indices");
+    const ig_tensor *slice = take_as_slice(g, x, indices, axis);
+    if (slice)
+        return slice;
+    ig_mapping m = {.g = g, .wraps = true};
+    ig_mapping_keep(&m, x, 0, axis);
+    for (int i = 0; i < indices->rank; i++)
+        ig_mapping_axis(&m, indices->shape[i]);
+    ig_mapping_keep(&m, x, axis + 1, x->rank);
+    m.from[axis].gathered = ig_align(g, indices, axis, m.rank);
+    return ig_mapping_apply(&m, x);
+}
+
+const ig_tensor *ig_take_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
+{
+    ig_expect_rank(g, indices, "the index tensor", x->rank, x->rank);
+    for (int i = 0; i < x->rank; i++) {
+        if (i != axis && indices->shape[i] > x->shape[i])
+            ig_invalid(g, "indices of shape %s are larger than data of shape %s on axis %d",
+                       ig_shape_text(g, indices), ig_shape_text(g, x), i);
+    }
+    ig_mapping m = {.g = g, .wraps = true};
+    ig_mapping_keep(&m, indices, 0, indices->rank);
+    m.from[axis] = (ig_coordinate){.gathered = indices};
+    return ig_mapping_apply(&m, x);
+}
+
+const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                                int batch_axes)
+{
+    int last = indices->rank - 1;
+    bool fits = batch_axes <= last && batch_axes + indices->shape[last] <= x->rank;
+    for (int axis = 0; fits && axis < batch_axes; axis++)
+        fits = indices->shape[axis] == x->shape[axis];
+    if (!fits)
+        ig_invalid(g, "indices of shape %s do not fit data of shape %s with %d batch axes",
+                   ig_shape_text(g, indices), ig_shape_text(g, x), batch_axes);
+    int width = (int)indices->shape[last];
+    ig_mapping m = {.g = g, .wraps = true};
+    ig_mapping_keep(&m, x, 0, batch_axes);
+    for (int axis = batch_axes; axis < last; axis++)
+        ig_mapping_axis(&m, indices->shape[axis]);
+    ig_mapping_keep(&m, x, batch_axes + width, x->rank);
+    for (int i = 0; i < width; i++)
+        m.from[batch_axes + i].gathered = ig_align(g, ig_select(g, indices, last, i), 0, m.rank);
+    return ig_mapping_apply(&m, x);
+}
+
+const ig_tensor *ig_checked_places(ig_graph *g, const ig_tensor *places, int64_t limit)
+{
+    ig_mapping m = {.g = g};
+    ig_mapping_keep(&m, places, 0, places->rank);
+    m.from[0] = (ig_coordinate){.gathered = places};
+    return ig_mapping_apply(&m, ig_iota(g, INGOT_INT32, limit));
+}
+
+const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
+                                     int batch_axis, int time_axis)
+{
+    ig_expect_shape(g, lengths, "the list of lengths", IG_SHAPE(x->shape[batch_axis]));
+    lengths = ig_checked_places(g, lengths, x->shape[time_axis] + 1);
+    const ig_tensor *last = ig_align(g, ig_plus(g, lengths, -1), batch_axis, x->rank);
+    const ig_tensor *times = ig_positions(g, x, IG_BIT(time_axis));
+    const ig_tensor *mirrored = ig_sub(g, last, times);
+    times = ig_where(g, ig_binary_number(g, IG_OP_LT, mirrored, 0), times, mirrored);
+    return ig_take_along(g, x, ig_broadcast(g, times, x->rank, x->shape), time_axis);
+}
+
+const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
+                                int64_t end, int64_t step)
+{
+    if (step == 0)
+        ig_invalid(g, "the step along axis %d is 0", axis);
+    int64_t extent = x->shape[axis], lowest = step > 0 ? 0 : -1;
+    start = ig_clamp(start < 0 ? start + extent : start, 0, extent + lowest);
+    end = ig_clamp(end < 0 ? end + extent : end, lowest, extent + lowest);
+    step = ig_clamp(step, -extent - 1, extent + 1);
+    int64_t count = step > 0 ? ig_ceil_div(end - start, step) : ig_ceil_div(start - end, -step);
+    return ig_slice(g, x, axis, start, step, ig_max(count, 0));
+}
+
+void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces)
+{
+    int64_t extent = x->shape[axis], start = 0;
+    size_t done = 0;
+    for (; done < sizes.count; start += sizes.items[done++]) {
+        if (sizes.items[done] < 0 || sizes.items[done] > extent - start)
+            break;
+        pieces[done] = ig_slice(g, x, axis, start, 1, sizes.items[done]);
+    }
+    if (done < sizes.count || start != extent)
+        ig_invalid(g, "axis %d of shape %s cannot be split into the sizes %s", axis,
+                   ig_shape_text(g, x), ig_ints_text(g, sizes));
+}
+
+const ig_tensor *ig_tile(ig_graph *g, const ig_tensor *x, const int64_t *repeats)
+{
+    ig_mapping m = {.g = g};
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (repeats[axis] < 0)
+            ig_invalid(g, "axis %d cannot be repeated %" PRId64 " times", axis, repeats[axis]);
+        int64_t extent = ig_checked_mul(g->arena, x->shape[axis], repeats[axis]);
+        m.from[axis].index =
+            ig_index_mod(g->indices, ig_mapping_axis(&m, extent), ig_max(x->shape[axis], 1));
+    }
+    return ig_mapping_apply(&m, x);
+}
+
+const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64_t count)
+{
+    if (count == 1)
+        return x;
+    ig_mapping m = {.g = g};
+    ig_mapping_keep(&m, x, 0, axis);
+    const ig_index *place = ig_mapping_axis(&m, ig_checked_mul(g->arena, x->shape[axis], count));
+    m.from[axis].index = ig_index_div(g->indices, place, ig_max(count, 1));
+    ig_mapping_keep(&m, x, axis + 1, x->rank);
+    return ig_mapping_apply(&m, x);
+}
+
+const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t before, int64_t after,
+                           ig_border border)
+{
+    x = ig_pad_axis(g, x, axis, ig_min(before, 0), ig_min(after, 0), NULL);
+    before = ig_max(before, 0);
+    after = ig_max(after, 0);
+    if (before == 0 && after == 0)
+        return x;
+    int64_t extent = x->shape[axis];
+    int64_t padded = ig_checked_add(g->arena, ig_checked_add(g->arena, extent, before), after);
+    ig_expect_within_limits(g, 1, &padded);
+    if (extent == 0)
+        ig_invalid(g, "axis %d is empty, so it has no elements to pad with", axis);
+    const ig_tensor *places = ig_plus(g, ig_iota(g, INGOT_INT32, padded), (double)-before);
+    if (border == IG_BORDER_WRAP) /* ig_take wraps the negative remainders */
+        return ig_take(g, x, ig_binary_number(g, IG_OP_REM, places, (double)extent), axis);
+    if (border == IG_BORDER_EDGE || extent == 1)
+        return ig_take(g, x, ig_between(g, places, 0, (double)extent - 1), axis);
+    double last = (double)extent - 1;
+    const ig_tensor *phase =
+        ig_binary_number(g, IG_OP_REM, ig_unary(g, IG_OP_ABS, places), 2 * last);
+    const ig_tensor *from_end = ig_unary(g, IG_OP_ABS, ig_plus(g, phase, -last));
+    return ig_take(g, x, ig_number_binary(g, IG_OP_SUB, last, from_end), axis);
+}
+
+const ig_tensor *ig_diagonals(ig_graph *g, int64_t rows, int64_t columns)
+{
+    const ig_tensor *row = ig_align(g, ig_iota(g, INGOT_INT32, rows), 0, 2);
+    return ig_sub(g, ig_iota(g, INGOT_INT32, columns), row);
+}
+
+const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t block,
+                                   bool channels_outermost)
+{
+    ig_expect_rank(g, x, "the input", 4, 4);
+    int64_t channels = ig_split_evenly(g, x->shape[1], block * block, "channels");
+    const ig_tensor *blocks =
+        channels_outermost
+            ? IG_PERMUTE(g, ig_replace_axes(g, x, 1, 2, IG_SHAPE(channels, block, block)), 0, 1, 4,
+                         2, 5, 3)
+            : IG_PERMUTE(g, ig_replace_axes(g, x, 1, 2, IG_SHAPE(block, block, channels)), 0, 3, 4,
+                         1, 5, 2);
+    return ig_replace_axes(g, blocks, 2, 6, IG_SHAPE(x->shape[2] * block, x->shape[3] * block));
+}
+
+const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block)
+{
+    ig_expect_rank(g, x, "the input", 4, 4);
+    int64_t height = ig_split_evenly(g, x->shape[2], block, "rows");
+    int64_t width = ig_split_evenly(g, x->shape[3], block, "columns");
+    const ig_tensor *blocks = ig_replace_axes(g, x, 2, 4, IG_SHAPE(height, block, width, block));
+    int64_t channels = ig_checked_mul(g->arena, x->shape[1], block * block);
+    return ig_replace_axes(g, IG_PERMUTE(g, blocks, 0, 3, 5, 1, 2, 4), 1, 4, IG_SHAPE(channels));
+}

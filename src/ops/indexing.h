@@ -1,0 +1,44 @@
+/* Operators that select, repeat or surround elements. Negative indices count from the end. */
+#ifndef IG_OPS_INDEXING_H
+#define IG_OPS_INDEXING_H
+
+#include "ops/compose.h"
+
+/* As numpy.take: the axes of `indices` replace `axis`. */
+const ig_tensor *ig_take(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis);
+/* As torch.gather: the result has the shape of `indices`. */
+const ig_tensor *ig_take_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis);
+/* The last axis of `indices` holds coordinates for the axes of `x` after the shared batch axes. */
+const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                                int batch_axes);
+/* The integers as int32. One that is negative or not below `limit` fails the run. */
+const ig_tensor *ig_checked_places(ig_graph *g, const ig_tensor *places, int64_t limit);
+/* Reverses the first lengths[b] places along `time_axis`, for each b along `batch_axis`. */
+const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
+                                     int batch_axis, int time_axis);
+
+/* x[start:end:step] along one axis. Both ends may lie outside it. */
+const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
+                                int64_t end, int64_t step);
+/* Consecutive pieces of these sizes, which must add up to the axis's extent. */
+void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces);
+/* `repeats` has a count for each axis. */
+const ig_tensor *ig_tile(ig_graph *g, const ig_tensor *x, const int64_t *repeats);
+/* As numpy.repeat: each element `count` times in a row. */
+const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64_t count);
+
+typedef enum ig_border { IG_BORDER_EDGE, IG_BORDER_REFLECT, IG_BORDER_WRAP } ig_border;
+
+/* Pads one axis with the tensor's own elements. Negative amounts crop first. */
+const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t before, int64_t after,
+                           ig_border border);
+/* column - row for each element of a matrix, as int32. */
+const ig_tensor *ig_diagonals(ig_graph *g, int64_t rows, int64_t columns);
+
+/* Between [batch, channels * block * block, height, width] and
+ * [batch, channels, height * block, width * block]. */
+const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t block,
+                                   bool channels_outermost);
+const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block);
+
+#endif

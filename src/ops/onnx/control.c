@@ -1,0 +1,193 @@
+/* Control flow. Conditions are read on the host, so only the branch that is taken is lowered, and
+ * loops are unrolled. */
+#include "ops/onnx/table.h"
+
+static const ig_subgraph *subgraph(const ig_call *call, const char *name, size_t inputs,
+                                   size_t outputs)
+{
+    const ig_subgraph *graph = ig_need_attribute(call, name, IG_ATTRIBUTE_GRAPH)->graph;
+    if (graph->inputs.count != inputs || graph->outputs.count != outputs)
+        ig_invalid(call->g, "'%s' has %zu inputs and %zu outputs, but must have %zu and %zu", name,
+                   graph->inputs.count, graph->outputs.count, inputs, outputs);
+    return graph;
+}
+
+static bool holds(const ig_call *call, const ig_tensor *condition)
+{
+    if (condition->type != INGOT_BOOL)
+        ig_invalid(call->g, "the condition is %s, not bool", ingot_type_name(condition->type));
+    return ig_read_scalar(call, condition, "the condition").integer;
+}
+
+static const ig_tensor *lower_if(ig_call *call)
+{
+    const char *name = holds(call, call->inputs[0]) ? "then_branch" : "else_branch";
+    call->surroundings->run(call, subgraph(call, name, 0, call->node->outputs.count), NULL,
+                            call->outputs);
+    return call->outputs[0];
+}
+
+/* A loop in progress. Its body takes the states and then anything else, and gives the next states
+ * and then the slices that are gathered. */
+typedef struct loop {
+    ig_call *call;
+    const ig_subgraph *body;
+    size_t state_count, gathered_count, iterations;
+    const ig_tensor **arguments, **results;
+} loop;
+
+/* The call holds the current states, and then the slices of each iteration so far. */
+static loop start_loop(ig_call *call, const ig_subgraph *body, const ig_tensor *const *states,
+                       size_t state_count)
+{
+    ig_arena *arena = call->g->arena;
+    for (size_t i = 0; i < state_count; i++) {
+        if (!states[i])
+            ig_invalid(call->g, "a state has no initial value");
+        IG_PUSH(arena, call->held, states[i]);
+    }
+    loop l = {call, body, state_count, .gathered_count = body->outputs.count - state_count};
+    l.arguments = IG_NEW(arena, const ig_tensor *, body->inputs.count);
+    l.results = IG_NEW(arena, const ig_tensor *, body->outputs.count);
+    return l;
+}
+
+/* The states go to the arguments from `first_state` on; the others are already in place. */
+static void run_body(loop *l, size_t first_state)
+{
+    for (size_t i = 0; i < l->state_count; i++)
+        l->arguments[first_state + i] = l->call->held.items[i];
+    l->call->surroundings->run(l->call, l->body, l->arguments, l->results);
+    for (size_t i = 0; i < l->gathered_count; i++) {
+        if (ig_as_sequence(l->results[l->state_count + i]))
+            ig_invalid(l->call->g, "scan output %zu is a sequence, but must be a tensor", i);
+    }
+}
+
+static void iterate(loop *l, size_t first_state)
+{
+    run_body(l, first_state);
+    for (size_t i = 0; i < l->state_count; i++)
+        l->call->held.items[i] = l->results[i];
+    for (size_t i = 0; i < l->gathered_count; i++)
+        IG_PUSH(l->call->g->arena, l->call->held, l->results[l->state_count + i]);
+    l->iterations++;
+}
+
+/* After no iterations, the body must have been run once for the shapes of its results. */
+static const ig_tensor *gathered(const loop *l, size_t index, int64_t axis, bool is_reversed)
+{
+    ig_graph *g = l->call->g;
+    const ig_tensor *last = l->results[l->state_count + index];
+    int resolved = ig_axis(g, axis, last->rank + 1);
+    if (l->iterations == 0)
+        return ig_slice(g, ig_insert_axis(g, last, resolved), resolved, 0, 1, 0);
+    const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, l->iterations);
+    for (size_t i = 0; i < l->iterations; i++)
+        slices[is_reversed ? l->iterations - 1 - i : i] =
+            l->call->held.items[l->state_count + i * l->gathered_count + index];
+    return ig_stack(g, slices, l->iterations, resolved);
+}
+
+/* The condition is the first state. */
+static const ig_tensor *lower_loop(ig_call *call)
+{
+    ig_graph *g = call->g;
+    size_t inputs = call->node->inputs.count, outputs = call->node->outputs.count;
+    size_t carried = inputs - 2;
+    if (outputs < carried)
+        ig_invalid(g, "it carries %zu values, but has only %zu outputs", carried, outputs);
+    bool has_condition = call->inputs[1];
+    if (!has_condition)
+        call->inputs[1] = ig_number(g, INGOT_BOOL, 1);
+    int64_t limit = ig_input_int(call, 0, "the trip count", INT64_MAX);
+    loop l = start_loop(call, subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
+                        carried + 1);
+    for (int64_t i = 0;; i++) {
+        l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
+        if (i >= limit || (has_condition && !holds(call, call->held.items[0])))
+            break;
+        iterate(&l, 1);
+    }
+    if (l.iterations == 0 && l.gathered_count > 0)
+        run_body(&l, 1);
+    for (size_t i = 0; i < outputs; i++)
+        call->outputs[i] =
+            i < carried ? call->held.items[1 + i] : gathered(&l, i - carried, 0, false);
+    return call->outputs[0];
+}
+
+/* A list with a value for each of `count` tensors, or zeros. */
+static const int64_t *per_tensor(const ig_call *call, const char *name, size_t count)
+{
+    ig_ints list = ig_ints_attribute(call, name);
+    if (!list.items)
+        return IG_NEW(call->g->arena, int64_t, count);
+    ig_expect_count(call->g, name, list.count, count);
+    return list.items;
+}
+
+/* The inputs that Scan walks along, each with that axis first and in the order of the walk. */
+static const ig_tensor **scanned_inputs(ig_call *call, size_t first, size_t count)
+{
+    ig_graph *g = call->g;
+    const int64_t *axes = per_tensor(call, "scan_input_axes", count);
+    const int64_t *directions = per_tensor(call, "scan_input_directions", count);
+    const ig_tensor **scanned = IG_NEW(g->arena, const ig_tensor *, count);
+    for (size_t i = 0; i < count; i++) {
+        const ig_tensor *x = call->inputs[first + i];
+        x = ig_move_axis(g, x, ig_axis(g, axes[i], x->rank), 0);
+        scanned[i] = directions[i] ? ig_flip(g, x, 0) : x;
+        if (x->shape[0] != scanned[0]->shape[0])
+            ig_invalid(g, "the scanned inputs differ in length: %" PRId64 " and %" PRId64,
+                       scanned[0]->shape[0], x->shape[0]);
+    }
+    return scanned;
+}
+
+static const ig_tensor *lower_scan(ig_call *call)
+{
+    ig_graph *g = call->g;
+    size_t inputs = call->node->inputs.count, outputs = call->node->outputs.count;
+    size_t count = (size_t)ig_size_attribute(call, "num_scan_inputs", 0), states = inputs - count;
+    if (count > inputs || outputs < states)
+        ig_invalid(g, "%zu scanned inputs do not fit its %zu inputs and %zu outputs", count, inputs,
+                   outputs);
+    const ig_tensor **scanned = scanned_inputs(call, states, count);
+    int64_t length = scanned[0]->shape[0];
+    loop l = start_loop(call, subgraph(call, "body", inputs, outputs), call->inputs, states);
+    for (int64_t step = 0; step < ig_max(length, 1); step++) {
+        for (size_t i = 0; i < count; i++)
+            l.arguments[states + i] =
+                ig_select(g, ig_pad_axis(g, scanned[i], 0, 0, length == 0, NULL), 0, step);
+        if (length > 0)
+            iterate(&l, 0);
+        else
+            run_body(&l, 0);
+    }
+    const int64_t *axes = per_tensor(call, "scan_output_axes", l.gathered_count);
+    const int64_t *directions = per_tensor(call, "scan_output_directions", l.gathered_count);
+    for (size_t i = 0; i < outputs; i++)
+        call->outputs[i] = i < states
+                               ? call->held.items[i]
+                               : gathered(&l, i - states, axes[i - states], directions[i - states]);
+    return call->outputs[0];
+}
+
+const ig_operator ig_onnx_control[] = {
+    {"If", 1, lower_if, {1, 1}, IG_MANY, .attributes = "then_branch else_branch"},
+    {"Loop",
+     1,
+     lower_loop,
+     {2, IG_MANY},
+     IG_MANY,
+     "body",
+     .takes = IG_TAKES_OMITTED | IG_TAKES_SEQUENCES},
+    {"Scan",
+     9,
+     lower_scan,
+     {1, IG_MANY},
+     IG_MANY,
+     .attributes = "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+                   "scan_output_directions"},
+    {0}};

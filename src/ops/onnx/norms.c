@@ -1,0 +1,145 @@
+/* Normalisation. Kernels compute narrow floats in float32, so `stash_type` needs no cast. */
+#include "ops/indexing.h"
+#include "ops/onnx/table.h"
+#include "ops/reduction.h"
+
+static double epsilon_of(const ig_call *call)
+{
+    return ig_float_attribute(call, "epsilon", 1e-5F);
+}
+
+/* A statistic of this batch, mixed into the running one. */
+static const ig_tensor *running(ig_call *call, const ig_tensor *old, const ig_tensor *current)
+{
+    double momentum = ig_float_attribute(call, "momentum", 0.9F);
+    const ig_tensor *kept = ig_times(call->g, old, momentum);
+    current = ig_cast(call->g, ig_reshape(call->g, current, old->rank, old->shape), old->type);
+    return ig_add(call->g, kept, ig_times(call->g, current, 1 - momentum));
+}
+
+static const ig_tensor *lower_batch_norm(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *const *in = call->inputs, *x = in[0];
+    ig_batch_norm p = {in[1], in[2], in[3], in[4], epsilon_of(call)};
+    if (ig_flag_attribute(call, "training_mode", false)) {
+        ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
+        ig_normalised n =
+            ig_normalise(g, x, ig_axis_range(0, x->rank) & ~IG_BIT(1), p.epsilon, true);
+        call->outputs[1] = running(call, p.mean, n.mean);
+        call->outputs[2] = running(call, p.variance, n.variance);
+        p.mean = ig_reshape(g, n.mean, IG_SHAPE(x->shape[1]));
+        p.variance = ig_reshape(g, n.variance, IG_SHAPE(x->shape[1]));
+    } else if (ig_wants_output(call, 1) || ig_wants_output(call, 2)) {
+        ig_invalid(g, "running statistics are outputs only in training mode");
+    }
+    return ig_batch_normalise(g, x, p);
+}
+
+static uint64_t trailing_axes(const ig_call *call)
+{
+    int rank = call->inputs[0]->rank;
+    return ig_axis_range(ig_axis_attribute(call, -1, rank), rank);
+}
+
+static const ig_tensor *lower_layer_norm(ig_call *call)
+{
+    ig_graph *g = call->g;
+    ig_normalised n = ig_normalise(g, call->inputs[0], trailing_axes(call), epsilon_of(call), true);
+    if (ig_wants_output(call, 1) || ig_wants_output(call, 2)) {
+        ingot_type type = ig_onnx_type_attribute(call, "stash_type", INGOT_FLOAT32);
+        call->outputs[1] = ig_cast(g, n.mean, type);
+        call->outputs[2] = ig_cast(g, n.inverse_deviation, type);
+    }
+    return ig_scale_and_shift(g, n.y, call->inputs[1], call->inputs[2]);
+}
+
+static const ig_tensor *lower_rms_norm(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *scale = call->inputs[1];
+    const ig_tensor *y =
+        ig_normalise(g, call->inputs[0], trailing_axes(call), epsilon_of(call), false).y;
+    return ig_scale_and_shift(g, y->type == scale->type ? y : ig_cast(g, y, scale->type), scale,
+                              NULL);
+}
+
+/* The scale and the bias have `count` values, which the channels share evenly. */
+static const ig_tensor *group_norm(ig_call *call, int64_t groups, int64_t count)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *y = ig_group_normalise(g, call->inputs[0], groups, epsilon_of(call));
+    const ig_tensor *parameters[2];
+    for (int i = 0; i < 2; i++) {
+        ig_expect_shape(g, call->inputs[1 + i], i ? "the bias" : "the scale", IG_SHAPE(count));
+        int64_t sharing = y->shape[1] / ig_max(count, 1);
+        parameters[i] = ig_align(g, ig_repeat_each(g, call->inputs[1 + i], 0, sharing), 1, y->rank);
+    }
+    return ig_scale_and_shift(g, y, parameters[0], parameters[1]);
+}
+
+static int64_t channels_of(const ig_call *call)
+{
+    ig_expect_rank(call->g, call->inputs[0], "the input", 2, INGOT_MAX_RANK);
+    return call->inputs[0]->shape[1];
+}
+
+static const ig_tensor *lower_group_norm(ig_call *call)
+{
+    int64_t groups = ig_size_attribute(call, "num_groups", 0);
+    return group_norm(call, groups, call->node->type->version < 21 ? groups : channels_of(call));
+}
+
+static const ig_tensor *lower_instance_norm(ig_call *call)
+{
+    int64_t channels = channels_of(call);
+    return group_norm(call, ig_max(channels, 1), channels);
+}
+
+static const ig_tensor *lower_mean_variance_norm(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_ints axes = ig_ints_attribute(call, "axes");
+    ig_ints usual = {(const int64_t[]){0, 2, 3}, 3};
+    ig_normalised n =
+        ig_normalise(g, x, ig_axes(g, axes.items ? axes : usual, x->rank, NULL), 0, true);
+    const ig_tensor *deviation = ig_plus(g, ig_unary(g, IG_OP_SQRT, n.variance), 1e-9);
+    return ig_div(g, ig_sub(g, x, n.mean), deviation);
+}
+
+static const ig_tensor *lower_lp_normalization(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    double p = (double)ig_size_attribute(call, "p", 2);
+    const ig_tensor *norm = ig_lp_norm(g, x, p, IG_BIT(ig_axis_attribute(call, -1, x->rank)), true);
+    const ig_tensor *is_zero = ig_binary_number(g, IG_OP_EQ, norm, 0);
+    return ig_where(g, is_zero, norm, ig_div(g, x, norm));
+}
+
+static const ig_tensor *lower_lrn(ig_call *call)
+{
+    ig_local_response p = {.size = ig_size_attribute(call, "size", 0),
+                           .alpha = ig_float_attribute(call, "alpha", 1e-4F),
+                           .beta = ig_float_attribute(call, "beta", 0.75),
+                           .bias = ig_float_attribute(call, "bias", 1)};
+    return ig_local_response_norm(call->g, call->inputs[0], p);
+}
+
+#define NORM(name, since, lower, fewest, most, results, names)                       \
+    {                                                                                \
+        name, since, lower, {fewest, most}, results, names, .takes = IG_TAKES_FLOATS \
+    }
+
+const ig_operator ig_onnx_norms[] = {
+    NORM("BatchNormalization", 7, lower_batch_norm, 5, 5, 1, "epsilon momentum spatial"),
+    NORM("BatchNormalization", 14, lower_batch_norm, 5, 5, 3, "epsilon momentum training_mode"),
+    NORM("GroupNormalization", 18, lower_group_norm, 3, 3, 1, "epsilon num_groups stash_type"),
+    NORM("InstanceNormalization", 6, lower_instance_norm, 3, 3, 1, "epsilon"),
+    NORM("LayerNormalization", 17, lower_layer_norm, 2, 3, 3, "axis epsilon stash_type"),
+    NORM("LpNormalization", 1, lower_lp_normalization, 1, 1, 1, "axis p"),
+    NORM("LRN", 1, lower_lrn, 1, 1, 1, "alpha beta bias size"),
+    NORM("MeanVarianceNormalization", 9, lower_mean_variance_norm, 1, 1, 1, "axes"),
+    NORM("RMSNormalization", 23, lower_rms_norm, 2, 2, 1, "axis epsilon stash_type"),
+    {0}};

@@ -1,0 +1,240 @@
+/* Operators that rearrange, cut, join or pad tensors. */
+#include "ops/indexing.h"
+#include "ops/onnx/table.h"
+
+static const ig_tensor *lower_reshape(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_ints wanted = ig_input_ints(call, 1, "the shape");
+    ig_expect_within_limits(g, wanted.count, wanted.items);
+    bool copies_zeros = !ig_flag_attribute(call, "allowzero", false), fits = true;
+    int64_t shape[INGOT_MAX_RANK];
+    int rank = (int)wanted.count, inferred = -1;
+    for (int axis = 0; axis < rank; axis++) {
+        shape[axis] = wanted.items[axis];
+        if (shape[axis] == 0 && copies_zeros) {
+            shape[axis] = axis < x->rank ? x->shape[axis] : -1;
+        } else if (shape[axis] == -1 && inferred < 0) {
+            inferred = axis;
+            shape[axis] = 1;
+        }
+        fits &= shape[axis] >= 0;
+    }
+    int64_t known = fits ? ig_shape_count(g, rank, shape) : 0;
+    if (!fits || (inferred < 0 ? known != x->count : known == 0 || x->count % known != 0))
+        ig_invalid(g, "shape %s cannot be reshaped to %s", ig_shape_text(g, x),
+                   ig_ints_text(g, wanted));
+    if (inferred >= 0)
+        shape[inferred] = x->count / known;
+    return ig_reshape(g, x, rank, shape);
+}
+
+static const ig_tensor *lower_flatten(ig_call *call)
+{
+    const ig_tensor *x = call->inputs[0];
+    int64_t axis = ig_int_attribute(call, "axis", 1);
+    uint64_t outer = ig_axis_range(0, axis == x->rank ? x->rank : ig_axis(call->g, axis, x->rank));
+    return ig_reshape(call->g, x, IG_SHAPE(ig_count_over(x, outer), ig_count_over(x, ~outer)));
+}
+
+static const ig_tensor *lower_squeeze(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_ints axes = ig_attribute_or_input(call, "axes", 1);
+    uint64_t named = ig_axes(g, axes, x->rank, NULL);
+    int64_t shape[INGOT_MAX_RANK];
+    int rank = 0;
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (named ? !(named & IG_BIT(axis)) : x->shape[axis] != 1)
+            shape[rank++] = x->shape[axis];
+        else if (x->shape[axis] != 1)
+            ig_invalid(g, "axis %d of shape %s cannot be squeezed", axis, ig_shape_text(g, x));
+    }
+    return ig_reshape(g, x, rank, shape);
+}
+
+static const ig_tensor *lower_unsqueeze(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_ints axes = ig_attribute_or_input(call, "axes", 1);
+    if (!axes.items)
+        ig_invalid(g, "attribute 'axes' is required");
+    int64_t shape[INGOT_MAX_RANK] = {0};
+    ig_expect_within_limits(g, (size_t)x->rank + axes.count, shape);
+    int rank = x->rank + (int)axes.count;
+    uint64_t added = ig_axes(g, axes, rank, NULL);
+    for (int axis = 0, from = 0; axis < rank; axis++)
+        shape[axis] = added & IG_BIT(axis) ? 1 : x->shape[from++];
+    return ig_reshape(g, x, rank, shape);
+}
+
+static const ig_tensor *lower_transpose(ig_call *call)
+{
+    const ig_tensor *x = call->inputs[0];
+    ig_ints given = ig_ints_attribute(call, "perm");
+    int permutation[INGOT_MAX_RANK];
+    for (int axis = 0; axis < x->rank; axis++)
+        permutation[axis] = x->rank - 1 - axis;
+    if (given.items)
+        ig_expect_count(call->g, "attribute 'perm'", given.count, (size_t)x->rank);
+    ig_axes(call->g, given, x->rank, permutation);
+    return ig_transpose(call->g, x, permutation);
+}
+
+static const ig_tensor *lower_concat(ig_call *call)
+{
+    ig_need_attribute(call, "axis", IG_ATTRIBUTE_INT);
+    int axis = ig_axis_attribute(call, 0, call->inputs[0]->rank);
+    return ig_concat(call->g, call->inputs, call->node->inputs.count, axis);
+}
+
+static const ig_tensor *lower_split(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    int axis = ig_axis_attribute(call, 0, x->rank);
+    int64_t extent = x->shape[axis], count = (int64_t)call->node->outputs.count;
+    if (ig_int_attribute(call, "num_outputs", count) != count)
+        ig_invalid(g, "attribute 'num_outputs' differs from its %" PRId64 " outputs", count);
+    ig_ints sizes = ig_attribute_or_input(call, "split", 1);
+    if (sizes.count == 0) {
+        int64_t each = call->node->type->version < 18
+                           ? ig_split_evenly(g, extent, count, "elements")
+                           : ig_ceil_div(extent, count);
+        int64_t *even = IG_NEW(g->arena, int64_t, count);
+        for (int64_t i = 0; i < count; i++)
+            even[i] = ig_clamp(extent - i * each, 0, each);
+        sizes = (ig_ints){even, (size_t)count};
+    }
+    ig_expect_count(g, "the list of sizes", sizes.count, (size_t)count);
+    ig_split(g, x, axis, sizes, call->outputs);
+    return call->outputs[0];
+}
+
+static const ig_tensor *lower_slice(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_ints starts = ig_attribute_or_input(call, "starts", 1);
+    ig_ints ends = ig_attribute_or_input(call, "ends", 2);
+    ig_ints steps = ig_attribute_or_input(call, "steps", 4);
+    if (!starts.items)
+        ig_invalid(g, "attribute 'starts' is required");
+    ig_ints axes = ig_attribute_or_input(call, "axes", 3);
+    int resolved[INGOT_MAX_RANK];
+    ig_axes(g, axes, x->rank, resolved);
+    ig_expect_count(g, "ends", ends.count, starts.count);
+    if (axes.items)
+        ig_expect_count(g, "axes", axes.count, starts.count);
+    if (steps.items)
+        ig_expect_count(g, "steps", steps.count, starts.count);
+    for (size_t i = 0; i < starts.count; i++)
+        x = ig_slice_range(g, x, axes.items ? resolved[i] : ig_axis(g, (int64_t)i, x->rank),
+                           starts.items[i], ends.items[i], steps.items ? steps.items[i] : 1);
+    return x;
+}
+
+static const ig_tensor *lower_expand(ig_call *call)
+{
+    ig_ints wanted = ig_input_ints(call, 1, "the shape");
+    ig_expect_within_limits(call->g, wanted.count, wanted.items);
+    int64_t shape[IG_MAX_AXES];
+    int rank = (int)wanted.count;
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = wanted.items[axis];
+    ig_shape_broadcast(call->g, &rank, shape, call->inputs[0]);
+    return ig_broadcast(call->g, call->inputs[0], rank, shape);
+}
+
+static const ig_tensor *lower_tile(ig_call *call)
+{
+    ig_ints repeats = ig_input_ints(call, 1, "repeats");
+    ig_expect_count(call->g, "repeats", repeats.count, (size_t)call->inputs[0]->rank);
+    return ig_tile(call->g, call->inputs[0], repeats.items);
+}
+
+size_t ig_onnx_axes_or_all(ig_graph *g, ig_ints axes, int rank, int *resolved)
+{
+    for (int axis = 0; axis < rank; axis++)
+        resolved[axis] = axis;
+    ig_axes(g, axes, rank, resolved);
+    return axes.items ? axes.count : (size_t)rank;
+}
+
+static const ig_tensor *lower_pad(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    int axes[INGOT_MAX_RANK];
+    size_t count = ig_onnx_axes_or_all(g, ig_attribute_or_input(call, "axes", 3), x->rank, axes);
+    ig_ints pads = ig_attribute_or_input(call, "pads", 1);
+    ig_expect_count(g, "pads", pads.count, 2 * count);
+    enum { CONSTANT = IG_BORDER_WRAP + 1 };
+    int mode = ig_choice_attribute(call, "mode", "edge reflect wrap constant", CONSTANT);
+    if (mode != CONSTANT) {
+        for (size_t i = 0; i < count; i++)
+            x = ig_extend(g, x, axes[i], pads.items[i], pads.items[count + i], (ig_border)mode);
+        return x;
+    }
+    int64_t before[INGOT_MAX_RANK] = {0}, after[INGOT_MAX_RANK] = {0};
+    for (size_t i = 0; i < count; i++) {
+        before[axes[i]] = pads.items[i];
+        after[axes[i]] = pads.items[count + i];
+    }
+    const ig_tensor *given = call->node->inputs.count > 2 ? call->inputs[2] : NULL;
+    if (given && given->count > 0)
+        return ig_pad(g, x, before, after, ig_as_scalar(g, given, "constant_value"));
+    return ig_pad(g, x, before, after, ig_number(g, x->type, ig_float_attribute(call, "value", 0)));
+}
+
+static const ig_tensor *lower_center_crop_pad(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    int axes[INGOT_MAX_RANK];
+    size_t count = ig_onnx_axes_or_all(g, ig_ints_attribute(call, "axes"), x->rank, axes);
+    ig_ints shape = ig_input_ints(call, 1, "the shape");
+    ig_expect_count(g, "the shape", shape.count, count);
+    ig_shape_count(g, (int)count, shape.items);
+    for (size_t i = 0; i < count; i++) {
+        int64_t growth = shape.items[i] - x->shape[axes[i]];
+        x = ig_pad_axis(g, x, axes[i], growth / 2, growth - growth / 2, NULL);
+    }
+    return x;
+}
+
+static const ig_tensor *lower_depth_to_space(ig_call *call)
+{
+    return ig_depth_to_space(call->g, call->inputs[0], ig_size_attribute(call, "blocksize", 0),
+                             ig_choice_attribute(call, "mode", "DCR CRD", 0));
+}
+
+static const ig_tensor *lower_space_to_depth(ig_call *call)
+{
+    return ig_space_to_depth(call->g, call->inputs[0], ig_size_attribute(call, "blocksize", 0));
+}
+
+const ig_operator ig_onnx_shapes[] = {
+    {"CenterCropPad", 18, lower_center_crop_pad, {2, 2}, .attributes = "axes"},
+    {"Concat", 4, lower_concat, {1, IG_MANY}, .attributes = "axis"},
+    {"DepthToSpace", 1, lower_depth_to_space, {1, 1}, .attributes = "blocksize mode"},
+    {"Expand", 8, lower_expand, .inputs = {2, 2}},
+    {"Flatten", 1, lower_flatten, {1, 1}, .attributes = "axis"},
+    {"Pad", 2, lower_pad, {1, 1}, .attributes = "mode pads value"},
+    {"Pad", 11, lower_pad, {2, 4}, .attributes = "mode"},
+    {"Reshape", 5, lower_reshape, {2, 2}, .attributes = "allowzero"},
+    {"Slice", 1, lower_slice, {1, 1}, .attributes = "axes starts ends"},
+    {"Slice", 10, lower_slice, .inputs = {3, 5}},
+    {"SpaceToDepth", 1, lower_space_to_depth, {1, 1}, .attributes = "blocksize"},
+    {"Split", 2, lower_split, {1, 1}, IG_MANY, .attributes = "axis split"},
+    {"Split", 13, lower_split, {1, 2}, IG_MANY, .attributes = "axis num_outputs"},
+    {"Squeeze", 1, lower_squeeze, {1, 1}, .attributes = "axes"},
+    {"Squeeze", 13, lower_squeeze, .inputs = {1, 2}},
+    {"Tile", 6, lower_tile, .inputs = {2, 2}},
+    {"Transpose", 1, lower_transpose, {1, 1}, .attributes = "perm"},
+    {"Unsqueeze", 1, lower_unsqueeze, {1, 1}, .attributes = "axes"},
+    {"Unsqueeze", 13, lower_unsqueeze, .inputs = {2, 2}},
+    {0}};

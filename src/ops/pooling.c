@@ -1,0 +1,69 @@
+#include "ops/reduction.h"
+#include "ops/window.h"
+
+static const ig_tensor *windows_for_max(ig_graph *g, const ig_tensor *x, const ig_window *window)
+{
+    return ig_windows(g, x, window, ig_literal(g, x->type, ig_scalar_identity(IG_OP_MAX, x->type)));
+}
+
+const ig_tensor *ig_max_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
+{
+    return ig_reduce(g, IG_OP_MAX, windows_for_max(g, x, window), ig_window_axes(window), false);
+}
+
+const ig_tensor *ig_max_pool_positions(ig_graph *g, const ig_tensor *x, const ig_window *window)
+{
+    const ig_tensor *none = ig_number(g, INGOT_INT32, INT32_MAX);
+    const ig_tensor *spread = ig_windows(g, ig_positions(g, x, UINT64_MAX), window, none);
+    const ig_tensor *values = windows_for_max(g, ig_full_precision(x), window);
+    uint64_t axes = ig_window_axes(window);
+    return ig_reduce(g, IG_OP_MIN,
+                     ig_where(g, ig_is_extreme(g, IG_OP_MAX, values, axes), spread, none), axes,
+                     false);
+}
+
+static const ig_tensor *sum_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
+{
+    return ig_reduce(g, IG_OP_ADD, ig_windows(g, x, window, NULL), ig_window_axes(window), false);
+}
+
+/* How many elements each of the windows of `sums` averages. */
+static const ig_tensor *window_counts(ig_graph *g, const ig_tensor *x, const ig_tensor *sums,
+                                      ig_window window, bool counts_padding)
+{
+    int64_t counted[IG_MAX_AXES] = {1, 1};
+    double size = 1;
+    bool overhangs = false;
+    for (int axis = 2; axis < x->rank; axis++) {
+        ig_window_axis *w = &window.axes[axis - 2];
+        int64_t reach = (sums->shape[axis] - 1) * w->stride + ig_window_span(*w);
+        counted[axis] = x->shape[axis] + (counts_padding ? w->before + w->after : 0);
+        w->before = counts_padding ? 0 : w->before;
+        w->after = reach - w->before - counted[axis];
+        overhangs |= w->before > 0 || w->after > 0;
+        size *= (double)w->size;
+    }
+    if (!overhangs || sums->count == 0)
+        return ig_number(g, x->type, size);
+    window.keeps_partial = false;
+    return sum_pool(g, ig_filled(g, x->type, 1, x->rank, counted), &window);
+}
+
+const ig_tensor *ig_average_pool(ig_graph *g, const ig_tensor *x, const ig_window *window,
+                                 bool counts_padding)
+{
+    const ig_tensor *sums = sum_pool(g, x, window);
+    return ig_div(g, sums, window_counts(g, x, sums, *window, counts_padding));
+}
+
+const ig_tensor *ig_local_response_norm(ig_graph *g, const ig_tensor *x, ig_local_response p)
+{
+    ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
+    ig_window window = {.rank = x->rank - 1};
+    window.axes[0] = (ig_window_axis){p.size, 1, 1, (p.size - 1) / 2, p.size / 2};
+    for (int axis = 1; axis < window.rank; axis++)
+        window.axes[axis] = (ig_window_axis){1, 1, 1, 0, 0};
+    const ig_tensor *sums = sum_pool(g, ig_insert_axis(g, ig_mul(g, x, x), 0), &window);
+    const ig_tensor *level = ig_times(g, ig_select(g, sums, 0, 0), p.alpha / (double)p.size);
+    return ig_mul(g, x, ig_binary_number(g, IG_OP_POW, ig_plus(g, level, p.bias), -p.beta));
+}

@@ -1,0 +1,120 @@
+#include "ops/reduction.h"
+
+#include <math.h>
+
+static const ig_tensor *log_sum_exp(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes)
+{
+    /* Subtracting an infinite maximum would make NaNs of a row whose answer is that infinity. */
+    const ig_tensor *top = ig_reduce(g, IG_OP_MAX, x, axes, true);
+    const ig_tensor *is_finite =
+        ig_binary_number(g, IG_OP_LT, ig_unary(g, IG_OP_ABS, top), INFINITY);
+    const ig_tensor *shift = ig_where_number(g, is_finite, top, 0);
+    const ig_tensor *terms = ig_unary(g, IG_OP_EXP, ig_sub(g, x, shift));
+    const ig_tensor *rest = ig_unary(g, IG_OP_LOG, ig_reduce(g, IG_OP_ADD, terms, axes, keep_axes));
+    return ig_add(g, rest, ig_reshape(g, shift, rest->rank, rest->shape));
+}
+
+const ig_tensor *ig_summarise(ig_graph *g, ig_summary summary, const ig_tensor *x, uint64_t axes,
+                              bool keep_axes)
+{
+    if (summary >= IG_SUMMARY_L2 && ig_type_is_integer(x->type)) {
+        const ig_tensor *real = ig_cast(g, x, INGOT_FLOAT64);
+        return ig_cast(g, ig_summarise(g, summary, real, axes, keep_axes), x->type);
+    }
+    switch (summary) {
+    case IG_SUMMARY_PRODUCT:
+        return ig_reduce(g, IG_OP_MUL, x, axes, keep_axes);
+    case IG_SUMMARY_MIN:
+        return ig_reduce(g, IG_OP_MIN, x, axes, keep_axes);
+    case IG_SUMMARY_MAX:
+        return ig_reduce(g, IG_OP_MAX, x, axes, keep_axes);
+    case IG_SUMMARY_MEAN:
+        return ig_binary_number(g, IG_OP_DIV, ig_reduce(g, IG_OP_ADD, x, axes, keep_axes),
+                                (double)ig_count_over(x, axes));
+    case IG_SUMMARY_L1:
+        return ig_reduce(g, IG_OP_ADD, ig_unary(g, IG_OP_ABS, x), axes, keep_axes);
+    case IG_SUMMARY_SUM_SQUARE:
+        return ig_reduce(g, IG_OP_ADD, ig_mul(g, x, x), axes, keep_axes);
+    case IG_SUMMARY_L2:
+        return ig_unary(g, IG_OP_SQRT, ig_summarise(g, IG_SUMMARY_SUM_SQUARE, x, axes, keep_axes));
+    case IG_SUMMARY_LOG_SUM:
+        return ig_unary(g, IG_OP_LOG, ig_reduce(g, IG_OP_ADD, x, axes, keep_axes));
+    case IG_SUMMARY_LOG_SUM_EXP:
+        return log_sum_exp(g, x, axes, keep_axes);
+    default:
+        return ig_reduce(g, IG_OP_ADD, x, axes, keep_axes);
+    }
+}
+
+const ig_tensor *ig_lp_norm(ig_graph *g, const ig_tensor *x, double p, uint64_t axes,
+                            bool keep_axes)
+{
+    if (p == 1 || p == 2)
+        return ig_summarise(g, p == 1 ? IG_SUMMARY_L1 : IG_SUMMARY_L2, x, axes, keep_axes);
+    const ig_tensor *powers = ig_binary_number(g, IG_OP_POW, ig_unary(g, IG_OP_ABS, x), p);
+    return ig_binary_number(g, IG_OP_POW, ig_reduce(g, IG_OP_ADD, powers, axes, keep_axes), 1 / p);
+}
+
+const ig_tensor *ig_is_extreme(ig_graph *g, ig_op op, const ig_tensor *x, uint64_t axes)
+{
+    /* The two must be rounded alike, or no element would equal the extreme. */
+    const ig_tensor *extreme =
+        ig_full_precision(ig_reduce(g, op, ig_full_precision(x), axes, true));
+    const ig_tensor *is_equal = ig_binary(g, IG_OP_EQ, x, extreme);
+    if (!ig_type_is_float(x->type))
+        return is_equal;
+    return ig_binary(g, IG_OP_OR, is_equal, ig_unary(g, IG_OP_IS_NAN, x));
+}
+
+const ig_tensor *ig_extreme_position(ig_graph *g, ig_op op, const ig_tensor *x, uint64_t axes,
+                                     bool takes_last)
+{
+    int64_t count = ig_count_over(x, axes);
+    if (count == 0 && ig_count_over(x, ~axes) > 0)
+        ig_invalid(g, "the input has shape %s, and an empty axis has no extreme",
+                   ig_shape_text(g, x));
+    const ig_tensor *is_extreme = ig_is_extreme(g, op, x, axes);
+    const ig_tensor *candidates = ig_where_number(g, is_extreme, ig_positions(g, x, axes),
+                                                  takes_last ? 0 : (double)count - 1);
+    return ig_reduce(g, takes_last ? IG_OP_MAX : IG_OP_MIN, candidates, axes, true);
+}
+
+const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes)
+{
+    const ig_tensor *shifted = ig_sub(g, x, ig_reduce(g, IG_OP_MAX, x, axes, true));
+    const ig_tensor *total = ig_reduce(g, IG_OP_ADD, ig_unary(g, IG_OP_EXP, shifted), axes, true);
+    return ig_sub(g, shifted, ig_unary(g, IG_OP_LOG, total));
+}
+
+/* Each place reduces the whole axis, with the elements after it masked out. */
+static const ig_tensor *cumulative_by_masking(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
+                                              bool is_exclusive)
+{
+    ig_mapping m = {.g = g, .fill = ig_literal(g, x->type, ig_scalar_identity(op, x->type))};
+    ig_mapping_keep(&m, x, 0, x->rank);
+    const ig_index *last =
+        ig_index_affine(g->indices, m.from[axis].index, 1, is_exclusive ? -1 : 0);
+    ig_mapping_keep(&m, x, axis, axis + 1);
+    const ig_index *distance = ig_index_mad(g->indices, m.from[axis].index, -1, last);
+    m.guards[m.guard_count++] = (ig_guard){distance, x->shape[axis]};
+    return ig_reduce(g, op, ig_mapping_apply(&m, x), IG_BIT(x->rank), false);
+}
+
+/* Masking is quadratic, so a long axis is cut into blocks, and each starts from the running total
+ * of the blocks before it. */
+const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
+                               bool is_exclusive)
+{
+    enum { BLOCK = 32, LONGEST_MASKED = 256 };
+    int64_t extent = x->shape[axis], count = ig_ceil_div(extent, BLOCK);
+    if (extent <= LONGEST_MASKED)
+        return cumulative_by_masking(g, op, x, axis, is_exclusive);
+    const ig_tensor *padded = ig_pad_axis(g, x, axis, 0, count * BLOCK - extent, NULL);
+    const ig_tensor *blocks = ig_replace_axes(g, padded, axis, axis + 1, IG_SHAPE(count, BLOCK));
+    const ig_tensor *totals = ig_reduce(g, op, blocks, IG_BIT(axis + 1), false);
+    const ig_tensor *starts = ig_insert_axis(g, ig_cumulative(g, op, totals, axis, true), axis + 1);
+    const ig_tensor *within = cumulative_by_masking(g, op, blocks, axis + 1, is_exclusive);
+    const ig_tensor *running = ig_binary(g, op, within, starts);
+    running = ig_replace_axes(g, running, axis, axis + 2, IG_SHAPE(count * BLOCK));
+    return ig_slice(g, running, axis, 0, 1, extent);
+}
