@@ -11,9 +11,9 @@ enum {
     SMALL_TASK = 16 << 10,
     LARGE_TASK = 128 << 10,
     TASKS_PER_THREAD = 4,
-    MOST_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
-    SHORTEST_RUN = 64,       /* of adjacent elements that a task should touch */
-    LONGEST_FLOAT_SUM = 1024 /* longer ones are added up in float64 */
+    MOST_TOTALS = 2048,     /* of one reduction in a task, so that they stay in the cache */
+    SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
+    LONGEST_FLOAT_SUM = 256 /* longer ones are added up in float64 */
 };
 
 typedef struct reduction {

@@ -1,0 +1,451 @@
+/* The CPU routines, on every instruction set that this processor has: random groups against an
+ * evaluation by elements, and the vector functions against libm in float64. The tests of the
+ * public API reach only the fastest set. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <float.h>
+#include <stdlib.h>
+
+#include "cpu/routine.h"
+#include "group_reference.h"
+
+enum { THREADS = 2 };
+
+/* Draws a group for an instruction set, and returns the error that its float32 results may have,
+ * relative to the larger of 1 and themselves. Zero asks for equal bits, but for NaNs. */
+typedef double (*draw_fn)(sketch *s, const ig_isa *isa, int seed);
+
+typedef struct trial {
+    draw_fn draw;
+    int seed;
+    const ig_isa *isa;
+    ig_pool *pool;
+    ig_arena arena;
+} trial;
+
+static bool agree(ingot_type type, ig_scalar got, ig_scalar expected, double tolerance)
+{
+    if (got.integer == expected.integer || !ig_type_is_float(type))
+        return got.integer == expected.integer;
+    if (!isfinite(expected.real) || tolerance == 0)
+        return isnan(expected.real) && isnan(got.real);
+    double rounding = type == INGOT_FLOAT16 ? 0x1p-10 : type == INGOT_BFLOAT16 ? 0x1p-7 : 0;
+    return fabs(got.real - expected.real) <= (tolerance + rounding) * fmax(1, fabs(expected.real));
+}
+
+static void run_trial(void *context)
+{
+    trial *t = context;
+    sketch s = {&t->arena, {.arena = &t->arena}, .random = (uint64_t)t->seed * 7919};
+    double tolerance = t->draw(&s, t->isa, t->seed);
+    void *expected[MOST_TENSORS] = {0};
+    for (int i = 0; i < s.group.tensor_count; i++)
+        expected[i] = ig_copy(s.arena, s.data[i], (size_t)s.tensors[i].count,
+                              ingot_type_size(s.tensors[i].type));
+
+    const ig_cpu_routine *routine = ig_cpu_prepare_for(s.arena, &s.group, THREADS, t->isa);
+    void *scratch = ig_alloc(s.arena, ig_cpu_scratch_bytes(routine), 1);
+    memset(scratch, 0xff, ig_cpu_scratch_bytes(routine));
+    assert_int_equal(ig_cpu_run(routine, s.data, scratch, t->pool), evaluate_group(&s, expected));
+
+    for (int i = 0; i < s.group.tensor_count; i++) {
+        ingot_type type = s.tensors[i].type;
+        for (int64_t k = 0; s.tensors[i].is_written && k < s.tensors[i].count; k++) {
+            ig_scalar got = ig_scalar_load(type, s.data[i], k);
+            ig_scalar wanted = ig_scalar_load(type, expected[i], k);
+            if (!agree(type, got, wanted, tolerance))
+                fail_msg("%s, seed %d, %s tensor %d [%" PRId64 "]: %.9g (%" PRId64
+                         "), not %.9g (%" PRId64 ")",
+                         t->isa->name, t->seed, ingot_type_name(type), i, k, got.real, got.integer,
+                         wanted.real, wanted.integer);
+        }
+    }
+}
+
+static void run_trials(ig_pool *pool, draw_fn draw, int count)
+{
+    const ig_isa *isas[IG_MAX_ISAS];
+    size_t isa_count = ig_isa_list(isas);
+    for (size_t i = 0; i < isa_count; i++) {
+        for (int seed = 0; seed < count; seed++) {
+            trial t = {draw, seed, isas[i], .pool = pool};
+            assert_int_equal(ig_protect(&t.arena, run_trial, &t, NULL), INGOT_OK);
+            ig_arena_free(&t.arena);
+        }
+    }
+}
+
+static ingot_type pick_float_type(sketch *s)
+{
+    return pick(s, 0, 2) ? INGOT_FLOAT32 : pick(s, 0, 2) ? INGOT_FLOAT16 : INGOT_BFLOAT16;
+}
+
+/* ---- Element-wise operations ---- */
+
+/* Every pair of some awkward values, the first operand along the lanes. */
+static int add_awkward_operand(sketch *s, ingot_type type, int64_t place)
+{
+    static const double reals[] = {0,    -0.0, 1,       -1,      0.5,     -0.5,     1.5,       2.5,
+                                   -2.5, 3,    1e-20,   44,      88.5,    89,       -110,      1000,
+                                   1e10, 1e38, -3.4e38, 65520.0, -0x1p31, INFINITY, -INFINITY, NAN};
+    static const int64_t integers[IG_COUNT(reals)] = {
+        0,      1,     -1,        2,         -2,         3,         7,        31,
+        32,     63,    64,        127,       128,        -128,      255,      32767,
+        -32768, 65535, INT32_MAX, INT32_MIN, UINT32_MAX, INT64_MAX, INT64_MIN};
+    const int64_t count = IG_COUNT(reals);
+    int load = add_load(s, type, digit(s, IG_VAR_ROW, place, count));
+    for (int64_t i = 0; i < s->tensors[s->exprs[load].tensor].count; i++)
+        ig_scalar_store(type, s->data[s->exprs[load].tensor], i,
+                        ig_type_is_float(type) ? (ig_scalar){.real = reals[i]}
+                                               : (ig_scalar){.integer = integers[i]});
+    return load;
+}
+
+enum { AWKWARD = 24, TYPES = IG_TYPE_COUNT - 1 };
+
+static double draw_operation(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    ig_op op = (ig_op)(seed / TYPES);
+    ingot_type type = (ingot_type)(1 + seed % TYPES);
+    if (op == IG_OP_CAST || !ig_op_accepts(op, type))
+        op = IG_OP_WHERE;
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = (int64_t)AWKWARD * AWKWARD});
+    int x = add_awkward_operand(s, type, 1), y = add_awkward_operand(s, type, AWKWARD);
+    int result = op == IG_OP_WHERE
+                     ? add_map(s, op, add_load(s, INGOT_BOOL, variable(s, IG_VAR_ROW)), x, y)
+                     : add_map(s, op, x, y, 0);
+    add_store(s, result, ig_op_gives_bool(op) ? INGOT_BOOL : type, variable(s, IG_VAR_ROW));
+    return op >= IG_OP_EXP && op <= IG_OP_ERF ? 4 * FLT_EPSILON : 0;
+}
+
+static double draw_cast(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    ingot_type to = (ingot_type)(1 + seed / TYPES);
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = AWKWARD});
+    int x = add_awkward_operand(s, (ingot_type)(1 + seed % TYPES), 1);
+    int cast = add_expr(s, (ig_expr){IG_EXPR_MAP, ig_compute_type(to), .op = IG_OP_CAST,
+                                     .target = to, .arg_count = 1, .args = {x}});
+    add_store(s, cast, ig_compute_type(to), variable(s, IG_VAR_ROW));
+    add_store(s, cast, to, variable(s, IG_VAR_ROW));
+    return 0;
+}
+
+static double draw_clamped_sum(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa, (void)seed;
+    static const double bounds[] = {0, -0.0, 1, -2.5, 6, INFINITY, -INFINITY, NAN};
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = (int64_t)AWKWARD * AWKWARD});
+    int x = add_awkward_operand(s, INGOT_FLOAT32, 1);
+    x = add_map(s, IG_OP_ADD, x, add_awkward_operand(s, INGOT_FLOAT32, AWKWARD), 0);
+    for (int64_t left = pick(s, 1, 3); left > 0; left--) {
+        int bound = add_literal(s, bounds[pick(s, 0, IG_COUNT(bounds) - 1)]);
+        x = add_map(s, pick(s, 0, 1) ? IG_OP_MIN : IG_OP_MAX, x, bound, 0);
+    }
+    add_store(s, x, INGOT_FLOAT32, variable(s, IG_VAR_ROW));
+    return 0;
+}
+
+static void test_operations(void **pool)
+{
+    run_trials(*pool, draw_operation, IG_OP_COUNT * TYPES);
+    run_trials(*pool, draw_cast, TYPES * TYPES);
+    run_trials(*pool, draw_clamped_sum, 300);
+}
+
+/* The largest error in units in the last place, over floats of every exponent. */
+static double worst_error(const ig_isa *isa, ig_op op, uint32_t stride)
+{
+    enum { COUNT = 1021 };
+    double worst = 0;
+    for (uint64_t first = 0; first <= UINT32_MAX; first += (uint64_t)COUNT * stride) {
+        float x[COUNT], y[COUNT];
+        for (uint32_t i = 0; i < COUNT; i++)
+            x[i] = ig_bits_float((uint32_t)first + i * stride);
+        isa->floats[op](&(ig_tile){(char *)y, .step = 4}, &(ig_tile){(char *)x, .step = 4},
+                        (ig_area){1, COUNT});
+        for (int i = 0; i < COUNT; i++) {
+            double exact = ig_scalar_apply(op, INGOT_FLOAT64, &(ig_scalar){.real = x[i]}).real;
+            bool is_flushed = fabs(exact) < 1.001 * FLT_MIN && fabsf(y[i]) < 1.001 * FLT_MIN;
+            if (y[i] == (float)exact || (isnan(y[i]) && isnan(exact)) || is_flushed)
+                continue;
+            if (!isfinite(y[i]) || !isfinite(exact) || exact == 0)
+                return INFINITY;
+            worst = fmax(worst, fabs(y[i] - exact) / ldexp(FLT_EPSILON, ilogb(exact)));
+        }
+    }
+    return worst;
+}
+
+static void test_function_accuracy(void **pool)
+{
+    (void)pool;
+    const ig_isa *isas[IG_MAX_ISAS];
+    size_t count = ig_isa_list(isas);
+    for (size_t i = 0; i < count; i++) {
+        for (ig_op op = IG_OP_NEG; op <= IG_OP_ERF; op++) {
+            double error = isas[i]->floats[op] ? worst_error(isas[i], op, 16411) : 0;
+            if (error > (op < IG_OP_EXP ? 0 : 3))
+                fail_msg("%s: %s is off by %g units", isas[i]->name, ig_op_name(op), error);
+        }
+    }
+}
+
+/* ---- Addresses and reductions ---- */
+
+/* Permutes [0, count) by transposing it as a matrix of a random shape. */
+static const ig_index *shuffle(sketch *s, const ig_index *position, int64_t count)
+{
+    int64_t width = ig_gcd(count, pick(s, 1, 60));
+    return mad(s, ig_index_mod(&s->pool, position, width), count / width,
+               ig_index_div(&s->pool, position, width));
+}
+
+static int add_gather(sketch *s, ingot_type type, const ig_index *position, int64_t count)
+{
+    int64_t width = pick(s, 0, 1) ? 1 : ig_gcd(count, 24), extent = pick(s, 98, 102);
+    int index = add_load(s, pick(s, 0, 1) ? INGOT_INT64 : INGOT_INT8,
+                         ig_index_div(&s->pool, position, width));
+    s->group.checks[IG_VAR_GATHERED] = add_expr(
+        s, (ig_expr){IG_EXPR_CHECK, INGOT_UINT32, .arg_count = 1, .args = {index},
+                     .var = IG_VAR_GATHERED, .extent = extent, .wraps = true, .origin = 6});
+    return add_load(s, type,
+                    mad(s, ig_index_var(&s->pool, IG_VAR_GATHERED, extent), width,
+                        ig_index_mod(&s->pool, position, width)));
+}
+
+/* A load of `count` elements that are shuffled, gathered or partly guarded out. */
+static int add_tangled_load(sketch *s, ingot_type type, const ig_index *position, int64_t count)
+{
+    for (int64_t left = pick(s, 0, 2); left > 0; left--)
+        position = shuffle(s, position, count);
+    if (pick(s, 0, 3) == 0)
+        return add_gather(s, type, position, count);
+    int64_t direction = pick(s, 0, 3) ? 1 : -1, limit = pick(s, 1, count);
+    const ig_index *shifted = ig_index_affine(&s->pool, position, direction,
+                                              (direction < 0) * count - pick(s, 0, count - limit));
+    if (pick(s, 0, 1))
+        return add_load(s, type, position);
+    return add_guarded_load(s, add_tensor(s, type, limit), shifted, &(ig_guard){shifted, limit}, 1);
+}
+
+static double draw_rows(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    static const ig_op ops[] = {IG_OP_ADD, IG_OP_ADD, IG_OP_MAX, IG_OP_MIN};
+    ingot_type type = pick(s, 0, 1) ? INGOT_FLOAT32 : (ingot_type)pick(s, 1, TYPES);
+    int64_t depth = seed % 3 == 0 ? 1 : pick(s, 1, 12) * pick(s, 1, seed % 10 == 1 ? 600 : 12);
+    int64_t rows = pick(s, 1, 12) * pick(s, 1, ig_max(3000 / depth, 1)), count = rows * depth;
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = rows, .depth = depth});
+    const ig_index *position = dense(s, IG_VAR_ROW, IG_VAR_DEPTH);
+    int x = add_tangled_load(s, type, position, count);
+    for (int64_t left = depth > 1 ? pick(s, 1, 2) : 0; left > 0; left--) {
+        int total = add_reduce(s, ops[pick(s, type == INGOT_BOOL ? 2 : 0, 3)], x);
+        add_store(s, total, s->exprs[total].type, shuffle(s, variable(s, IG_VAR_ROW), rows));
+        x = add_map(s, IG_OP_MIN, x, total, 0);
+    }
+    if (depth == 1 || pick(s, 0, 1))
+        add_store(s, x, type, shuffle(s, position, count));
+    return depth == 1 ? 0 : 1e-6;
+}
+
+/* Added one by one in float32, these would be off by a part in a thousand. */
+static double draw_long_sum(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = 4, .depth = 100000});
+    int x = add_load(s, INGOT_FLOAT32,
+                     seed ? variable(s, IG_VAR_ROW) : dense(s, IG_VAR_ROW, IG_VAR_DEPTH));
+    int term = add_map(s, IG_OP_ADD, x, add_literal(s, 3.1F), 0);
+    add_store(s, add_reduce(s, IG_OP_ADD, term), INGOT_FLOAT32, variable(s, IG_VAR_ROW));
+    return 128 * FLT_EPSILON; /* the bound for the 256 terms that are ever added in float32 */
+}
+
+static void test_rows(void **pool)
+{
+    run_trials(*pool, draw_long_sum, 2);
+    run_trials(*pool, draw_rows, 200);
+}
+
+/* ---- Windows and products ---- */
+
+typedef struct window_shape {
+    int64_t size, stride, pad, input, output, channels;
+} window_shape;
+
+static window_shape pick_window(sketch *s, int64_t most_channels)
+{
+    window_shape w = {pick(s, 1, 4), pick(s, 1, 2), pick(s, 0, 2), .input = pick(s, 4, 11)};
+    w.output = (w.input + 2 * w.pad - w.size) / w.stride + 1;
+    w.channels = pick(s, 1, most_channels);
+    return w;
+}
+
+/* A pixel of a square image, for ROW = (y, x, ...) and DEPTH = (..., ky, kx, ...). */
+static int add_window_load(sketch *s, ingot_type type, window_shape w, int64_t tap_place,
+                           const ig_index *channel)
+{
+    int64_t pixel_place = s->group.extents[IG_VAR_ROW] / (w.output * w.output);
+    ig_guard guards[2];
+    for (int i = 0; i < 2; i++) {
+        const ig_index *out = digit(s, IG_VAR_ROW, pixel_place * (i ? 1 : w.output), w.output);
+        const ig_index *tap = digit(s, IG_VAR_DEPTH, tap_place * (i ? 1 : w.size), w.size);
+        guards[i] =
+            (ig_guard){ig_index_affine(&s->pool, mad(s, out, w.stride, tap), 1, -w.pad), w.input};
+    }
+    const ig_index *pixel = mad(s, guards[0].index, w.input, guards[1].index);
+    const ig_index *index = pick(s, 0, 3) ? mad(s, pixel, w.channels, channel)
+                                          : mad(s, channel, w.input * w.input, pixel);
+    return add_guarded_load(s, add_tensor(s, type, w.input * w.input * w.channels), index, guards,
+                            2);
+}
+
+static double draw_window(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    window_shape w = pick_window(s, seed % 10 == 0 ? 700 : 90);
+    ingot_type type = pick_float_type(s);
+    start_group(s, IG_GROUP_ROWS,
+                (ig_extents){.rows = w.output * w.output * w.channels, .depth = w.size * w.size});
+    const ig_index *channel = digit(s, IG_VAR_ROW, 1, w.channels);
+    int term = add_window_load(s, type, w, 1, channel);
+    if (seed % 3 == 0) {
+        int weight = add_load(s, type, mad(s, variable(s, IG_VAR_DEPTH), w.channels, channel));
+        term = add_map(s, IG_OP_MUL, term, weight, 0);
+    } else if (seed % 3 == 1) {
+        int inside = add_expr(s, (ig_expr){IG_EXPR_INSIDE, INGOT_BOOL,
+                                           .guards = s->exprs[term].guards, .guard_count = 2});
+        term = add_map(s, IG_OP_WHERE, inside, term, add_literal(s, -INFINITY));
+    }
+    int total = add_reduce(s, seed % 3 == 1 ? IG_OP_MAX : IG_OP_ADD, term);
+    add_store(s, total, type, variable(s, IG_VAR_ROW));
+    return 1e-5;
+}
+
+static void finish_contraction(sketch *s, const ig_isa *isa)
+{
+    ig_group *g = &s->group;
+    const int64_t columns = g->extents[IG_VAR_COLUMN], width = isa->panel_columns;
+    const ig_index *index = pick(s, 0, 1) ? dense(s, IG_VAR_COLUMN, IG_VAR_DEPTH)
+                                          : dense(s, IG_VAR_DEPTH, IG_VAR_COLUMN);
+    int64_t count = index->max + 1;
+    g->b_is_packed = pick(s, 0, 1);
+    if (g->b_is_packed) {
+        int64_t panels = ig_ceil_div(columns, width), depth = g->extents[IG_VAR_DEPTH];
+        index = mad(s, variable(s, IG_VAR_BATCH), panels, digit(s, IG_VAR_COLUMN, width, panels));
+        index = mad(s, mad(s, index, depth, variable(s, IG_VAR_DEPTH)), width,
+                    digit(s, IG_VAR_COLUMN, 1, width));
+        count = g->extents[IG_VAR_BATCH] * panels * depth * width;
+    }
+    g->b = add_guarded_load(s, add_tensor(s, pick_float_type(s), count), index, NULL, 0);
+    int result = add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_FLOAT32});
+    int bias = add_load(s, INGOT_FLOAT32, variable(s, IG_VAR_COLUMN));
+    int biased = add_map(s, IG_OP_ADD, result, bias, 0);
+    add_store(s, add_map(s, IG_OP_MAX, biased, add_literal(s, 0), 0), pick_float_type(s),
+              dense(s, IG_VAR_ROW, IG_VAR_COLUMN));
+    if (pick(s, 0, 1))
+        add_store(s, biased, INGOT_FLOAT32, dense(s, IG_VAR_COLUMN, IG_VAR_ROW));
+}
+
+static double draw_convolution(sketch *s, const ig_isa *isa, int seed)
+{
+    window_shape w = pick_window(s, seed % 8 == 0 ? 70 : 9);
+    int64_t taps = w.size * w.size;
+    start_group(s, IG_GROUP_CONTRACT,
+                (ig_extents){.rows = w.output * w.output,
+                             .columns = pick(s, 1, seed % 8 == 0 ? 9 : 40),
+                             .depth = taps * w.channels});
+    bool is_last = pick(s, 0, 1);
+    s->group.a = add_window_load(s, pick_float_type(s), w, is_last ? w.channels : 1,
+                                 digit(s, IG_VAR_DEPTH, is_last ? 1 : taps, w.channels));
+    finish_contraction(s, isa);
+    return 1e-6;
+}
+
+static double draw_product(sketch *s, const ig_isa *isa, int seed)
+{
+    static const int64_t most[][4] = {
+        {2, 20, 70, 20}, {1, 2, 40, 2500}, {300, 4, 4, 5}, {1, 600, 300, 2}, {1, 12, 20, 900}};
+    const int64_t *limit = most[seed % (int)IG_COUNT(most)];
+    int64_t e[4];
+    for (int i = 0; i < 4; i++)
+        e[i] = pick(s, 1, limit[i]);
+    start_group(s, IG_GROUP_CONTRACT, (ig_extents){e[0], e[1], e[2], .depth = e[3]});
+    s->group.a = add_tangled_load(s, pick_float_type(s), dense(s, IG_VAR_ROW, IG_VAR_DEPTH),
+                                  e[0] * e[1] * e[3]);
+    finish_contraction(s, isa);
+    return 1e-6;
+}
+
+/* Early rows see no key, and the others only late ones, so whole blocks are masked out. */
+static int add_masked_score(sketch *s, int dot)
+{
+    int64_t keys = s->group.extents[IG_VAR_KEY];
+    const ig_index *reach =
+        mad(s, variable(s, IG_VAR_ROW), pick(s, 1, 40), variable(s, IG_VAR_KEY));
+    int index = add_expr(s, (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = reach});
+    int least = add_expr(s, (ig_expr){IG_EXPR_LITERAL, INGOT_INT32, .literal.integer = keys});
+    int is_seen = add_map(s, IG_OP_LE, least, index, 0);
+    int scaled = add_map(s, IG_OP_MUL, dot, add_literal(s, 2), 0);
+    return add_map(s, IG_OP_WHERE, is_seen, scaled, add_literal(s, -INFINITY));
+}
+
+static double draw_attention(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    ig_extents e = {pick(s, 1, 2), pick(s, 1, seed % 4 ? 12 : 140), pick(s, 1, 35), pick(s, 1, 9),
+                    pick(s, 1, seed % 4 == 1 ? 700 : 30)};
+    start_group(s, IG_GROUP_ATTENTION, e);
+    ig_group *g = &s->group;
+    g->a = add_load(s, pick_float_type(s), dense(s, IG_VAR_ROW, IG_VAR_DEPTH));
+    g->b = add_load(s, pick_float_type(s), dense(s, IG_VAR_KEY, IG_VAR_DEPTH));
+    g->values = add_load(s, pick_float_type(s), dense(s, IG_VAR_KEY, IG_VAR_COLUMN));
+    g->score = add_expr(s, (ig_expr){IG_EXPR_DOT, .type = INGOT_FLOAT32});
+    if (pick(s, 0, 2))
+        g->score = add_masked_score(s, g->score);
+    g->zero_nan_rows = pick(s, 0, 1);
+    add_store(s, add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_FLOAT32}), INGOT_FLOAT32,
+              dense(s, IG_VAR_ROW, IG_VAR_COLUMN));
+    return 1e-5;
+}
+
+static void test_windows(void **pool)
+{
+    run_trials(*pool, draw_window, 60);
+}
+
+static void test_products(void **pool)
+{
+    run_trials(*pool, draw_convolution, 40);
+    run_trials(*pool, draw_product, 50);
+    run_trials(*pool, draw_attention, 30);
+}
+
+static int create_pool(void **state)
+{
+    ig_pool *pool = NULL;
+    ingot_status status = ig_pool_create(THREADS, &pool, NULL);
+    *state = pool;
+    return (int)status;
+}
+
+static int destroy_pool(void **state)
+{
+    ig_pool_destroy(*state);
+    return 0;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_operations), cmocka_unit_test(test_function_accuracy),
+        cmocka_unit_test(test_rows),       cmocka_unit_test(test_windows),
+        cmocka_unit_test(test_products),
+    };
+    return cmocka_run_group_tests(tests, create_pool, destroy_pool);
+}
