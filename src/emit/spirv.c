@@ -204,6 +204,7 @@ static void declare_entry_point(spv_emitter *e)
     spv_module *m = &e->module;
     if (e->has_memory_model) {
         spv_need_capability(m, SpvCapabilityVulkanMemoryModel);
+        spv_need_capability(m, SpvCapabilityVulkanMemoryModelDeviceScope); /* for atomics */
         spv_need_extension(m, "SPV_KHR_vulkan_memory_model");
     }
     uint32_t model = e->has_memory_model ? SpvMemoryModelVulkan : SpvMemoryModelGLSL450;

@@ -170,8 +170,7 @@ static void emit_atomic(spv_emitter *e, kir_op op, uint32_t address, uint32_t va
     uint32_t opcode = op == KIR_AND  ? SpvOpAtomicAnd
                       : op == KIR_OR ? SpvOpAtomicOr
                                      : SpvOpAtomicUMax;
-    /* Under the memory model, device scope is a feature of its own; one queue is all we use. */
-    uint32_t scope = spv_word(e, e->has_memory_model ? SpvScopeQueueFamily : SpvScopeDevice);
+    uint32_t scope = spv_word(e, SpvScopeDevice);
     uint32_t relaxed = spv_word(e, SpvMemorySemanticsMaskNone);
     SPV_VALUE(e, opcode, e->types[KIR_WORD], address, scope, relaxed, value);
 }

@@ -370,6 +370,8 @@ static kir_builder *build_product(gpu *g, bool a_by_columns, bool b_by_columns)
     KIR_FOR (b, i, thread, kir_word(b, HALVES / 8), threads)
         kir_shared_store(b, halves, i, kir_load(b, 0, i, 4));
     kir_barrier(b);
+    /* It changes nothing, but an atomic must be valid beside matrices. */
+    kir_atomic(b, KIR_OR, 0, kir_word(b, 0), kir_word(b, 0));
     kir_var sum = kir_local(b, kir_zero(b, KIR_MATRIX_SUM));
     KIR_FOR (b, i, kir_word(b, 0), kir_word(b, 2), kir_word(b, 1)) {
         kir_val start = kir_opk(b, KIR_MUL, subgroup, SIDE / 8);

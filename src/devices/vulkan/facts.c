@@ -259,7 +259,8 @@ static void choose_matrix_shape(const vk_api *vk, vk_profile *profile, const rep
     ig_limits *limits = &profile->facts.limits;
     const features *f = &r->features;
     if (!f->matrix.cooperativeMatrix || !f->memory_model.vulkanMemoryModel ||
-        !f->float16.shaderFloat16 || !limits->subgroup_size || has_broken_matrices(r))
+        !f->memory_model.vulkanMemoryModelDeviceScope || !f->float16.shaderFloat16 ||
+        !limits->subgroup_size || has_broken_matrices(r))
         return;
     VkCooperativeMatrixPropertiesKHR shapes[128];
     uint32_t count = IG_COUNT(shapes), best = 0;
@@ -350,6 +351,7 @@ ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile, VkDev
         .subgroup_size.subgroupSizeControl = profile->can_require_subgroup_size,
         .subgroup_size.computeFullSubgroups = VK_TRUE,
         .memory_model.vulkanMemoryModel = VK_TRUE,
+        .memory_model.vulkanMemoryModelDeviceScope = VK_TRUE,
         .matrix.cooperativeMatrix = VK_TRUE,
     };
     chain_features(&wanted, uses);
