@@ -144,19 +144,25 @@ static inline int gpu_run_group(const ig_driver *driver, ig_device_config config
     return failures;
 }
 
-static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
+static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tests, size_t count)
 {
-    const ig_driver *const drivers[] = {&ig_vulkan_driver};
     ig_pool *pool;
     if (ig_pool_create(3, &pool, NULL) != INGOT_OK)
         return 1;
     int failures = 0;
-    for (size_t i = 0; i < IG_COUNT(drivers); i++) {
-        for (int as_phone = 0; as_phone < 2; as_phone++)
-            failures += gpu_run_group(drivers[i], (ig_device_config){pool, .as_phone = as_phone},
-                                      tests, count);
-    }
+    for (int as_phone = 0; as_phone < 2; as_phone++)
+        failures +=
+            gpu_run_group(driver, (ig_device_config){pool, .as_phone = as_phone}, tests, count);
     ig_pool_destroy(pool);
+    return failures;
+}
+
+static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
+{
+    const ig_driver *const drivers[] = {&ig_vulkan_driver};
+    int failures = 0;
+    for (size_t i = 0; i < IG_COUNT(drivers); i++)
+        failures += gpu_run_driver(drivers[i], tests, count);
     return failures;
 }
 

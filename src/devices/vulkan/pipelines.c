@@ -15,8 +15,9 @@ static void destroy_layout(vk_device *d, vk_layout *layout)
 
 void vk_destroy_layouts(vk_device *d)
 {
-    for (vk_layout *layout = d->layouts, *next; layout; layout = next) {
-        next = layout->next;
+    while (d->layouts) {
+        vk_layout *layout = d->layouts;
+        d->layouts = layout->next;
         destroy_layout(d, layout);
     }
 }
