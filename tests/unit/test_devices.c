@@ -211,6 +211,32 @@ static void kernels_beyond_the_limits_are_refused(void **state)
     assert_refused(g, b, INGOT_LIMIT_EXCEEDED, "shared memory");
 }
 
+/* Some drivers cut long loops short. */
+static void a_long_loop_finishes_or_is_refused(void **state)
+{
+    gpu *g = *state;
+    for (uint32_t outer = 324; outer <= 325; outer++) {
+        kir_builder *b = kir_create(&g->arena, &(kir_config){1, .binding_count = 1});
+        kir_val zero = kir_word(b, 0), one = kir_word(b, 1);
+        KIR_FOR (b, i, zero, kir_word(b, outer), one) {
+            KIR_FOR (b, j, zero, kir_word(b, 200), one)
+                kir_store(b, 0, zero, kir_add(b, kir_load(b, 0, zero, 1), one));
+        }
+        const kir_kernel *code = kir_finish(b);
+        ig_span count = gpu_buffer(g, NULL, 4);
+        ig_step step = {.bindings = &count, .binding_count = 1, .groups = {1, 1, 1}};
+        ingot_status status = g->ops->compile(g->device, &code, 1, &step.kernel, &g->error);
+        if (status != INGOT_OK && outer * 202 > 65535) {
+            assert_fails(g, status, INGOT_LIMIT_EXCEEDED, "loops");
+            continue;
+        }
+        assert_int_equal(status, INGOT_OK);
+        IG_PUSH(&g->arena, g->kernels, step.kernel);
+        gpu_run(g, step);
+        assert_int_equal(first_word(g, count), outer * 200);
+    }
+}
+
 static void buffers_and_grids_beyond_the_limits_are_refused(void **state)
 {
     gpu *g = *state;
@@ -238,6 +264,7 @@ int main(void)
         cmocka_unit_test(transfers_are_ordered_with_running_commands),
         cmocka_unit_test(threads_share_a_device),
         cmocka_unit_test(kernels_beyond_the_limits_are_refused),
+        cmocka_unit_test(a_long_loop_finishes_or_is_refused),
         cmocka_unit_test(buffers_and_grids_beyond_the_limits_are_refused),
     };
     return gpu_run_tests(tests, IG_COUNT(tests));

@@ -134,6 +134,22 @@ static bool find_compute_queue(const vk_api *vk, vk_profile *profile)
     return false;
 }
 
+/* ---- Quirks ---- */
+
+/* Lavapipe offers matrices at any vector width, and crashes on them unless it is 8. */
+static bool has_broken_matrices(const report *r)
+{
+    return r->driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && r->subgroup.subgroupSize != 8;
+}
+
+/* Older lavapipes guard against hangs by leaving every loop, silently, once a thread has been round
+ * this many times. They give no usable version of their own. */
+static uint32_t max_loop_rounds(const report *r)
+{
+    bool is_older = VK_API_VERSION_MINOR(r->core.properties.apiVersion) < 4;
+    return r->driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && is_older ? 65535 : 0;
+}
+
 /* ---- Drawing conclusions ---- */
 
 /* What is assumed of each kind of device. Work is cut so that a slow core of that kind takes a few
@@ -232,12 +248,6 @@ static void choose_subgroup_size(vk_profile *profile, const report *r)
                              (int64_t)sizes->maxComputeWorkgroupSubgroups * limits->subgroup_size);
 }
 
-/* A quirk: lavapipe offers matrices at any vector width, and crashes on them unless it is 8. */
-static bool has_broken_matrices(const report *r)
-{
-    return r->driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && r->subgroup.subgroupSize != 8;
-}
-
 /* 16x16x16 is the best, then the largest. 0 for a shape that is of no use. */
 static uint32_t rate_shape(const VkCooperativeMatrixPropertiesKHR *shape)
 {
@@ -285,6 +295,7 @@ static void complete_profile(const vk_api *vk, vk_profile *profile, const report
     set_limits(&profile->facts.limits, r);
     choose_subgroup_size(profile, r);
     choose_matrix_shape(vk, profile, r);
+    profile->max_loop_rounds = max_loop_rounds(r);
     profile->spirv = (ig_spirv_target){
         .has_float16 = r->features.float16.shaderFloat16,
         .keeps_float32_specials = r->floats.shaderSignedZeroInfNanPreserveFloat32,

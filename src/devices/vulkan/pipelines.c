@@ -1,4 +1,5 @@
 /* Compiling kernels into pipelines, many at once. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "devices/common.h"
@@ -78,6 +79,42 @@ const void *vk_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel
     return ig_spirv_emit(arena, &vk_device_of(device)->profile.spirv, kernel, bytes);
 }
 
+static double constant_or(const kir_kernel *code, uint32_t number, double otherwise)
+{
+    return code->insts[number].op == KIR_CONSTANT ? code->insts[number].subject : otherwise;
+}
+
+/* How often a thread goes round the loops from `*number` to the end of that block. A loop whose end
+ * is not a constant counts as running once. */
+static double count_loop_rounds(const kir_kernel *code, uint32_t *number)
+{
+    double rounds = 0;
+    while (++*number <= code->inst_count && code->insts[*number].op != KIR_END) {
+        const kir_inst *inst = &code->insts[*number];
+        if (inst->op == KIR_BEGIN_IF) {
+            rounds += count_loop_rounds(code, number);
+        } else if (inst->op == KIR_BEGIN_FOR) {
+            double length =
+                constant_or(code, inst->args[1], 0) - constant_or(code, inst->args[0], 0);
+            double trips = fmax(ceil(length / constant_or(code, inst->args[2], INFINITY)), 1);
+            rounds += 1 + trips * (1 + count_loop_rounds(code, number));
+        }
+    }
+    return rounds;
+}
+
+static ingot_status check_loops(const vk_device *d, const kir_kernel *code, ingot_error *error)
+{
+    uint32_t limit = d->profile.max_loop_rounds, start = 0;
+    double rounds = limit ? count_loop_rounds(code, &start) : 0;
+    if (rounds <= limit)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_LIMIT_EXCEEDED,
+                   "a kernel loops %.0f times in one thread, and this driver (%s) stops after %u; "
+                   "use the cpu device or a newer Mesa",
+                   rounds, d->base.facts.driver, limit);
+}
+
 typedef struct translation {
     const vk_device *device;
     const kir_kernel *code;
@@ -110,6 +147,7 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
                                     ingot_error *error)
 {
     IG_TRY(ig_check_kernel(&d->base.facts.limits, code, error));
+    IG_TRY(check_loops(d, code, error));
     pthread_mutex_lock(&d->layouts_lock);
     ingot_status status = find_layout(d, code, &kernel->layout, error);
     pthread_mutex_unlock(&d->layouts_lock);
