@@ -1,6 +1,7 @@
 /* Executes a sweep. A value is a tile that is as small as it can be: one that is the same along
  * the lanes or the lines is computed once and repeated, and a load that needs no conversion is
  * just a pointer into its tensor. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "cpu/sweep_code.h"
@@ -97,27 +98,31 @@ static bool bool_at(ig_tile tile, int64_t line, int64_t lane)
 
 /* ---- Loads ---- */
 
-/* Narrows the ranges to where the fences hold. Fails if that may not be a rectangle. */
+static ig_range shifted(ig_range range, int64_t distance)
+{
+    return (ig_range){range.first + distance, range.count};
+}
+
+/* Narrows the ranges to where the fences hold. Fails at a fence that crosses the lines at a slant,
+ * leaving in `lines` those on which it holds throughout: usually all but a few. */
 static bool find_inside(const machine *m, const ig_instruction *in, ig_range *lines,
                         ig_range *lanes)
 {
     for (int i = 0; i < in->fence_count && lines->count > 0 && lanes->count > 0; i++) {
         plane p = plane_of(m, &in->fences[i].value);
-        int64_t limit = in->fences[i].limit;
+        int64_t limit = in->fences[i].limit, count = lines->count;
         int64_t first = p.first + lines->first * p.per_line + lanes->first * p.per_lane;
-        int64_t down = (lines->count - 1) * p.per_line, across = (lanes->count - 1) * p.per_lane;
-        if (down == 0 || across == 0) {
-            ig_range *narrowed = down == 0 ? lanes : lines;
-            ig_range inside =
-                ig_range_inside(first, down == 0 ? p.per_lane : p.per_line, limit, narrowed->count);
-            *narrowed = (ig_range){narrowed->first + inside.first, inside.count};
+        if (count == 1 || p.per_line == 0) {
+            *lanes = shifted(ig_range_inside(first, p.per_lane, limit, lanes->count), lanes->first);
             continue;
         }
-        int64_t least = first + ig_min(down, 0) + ig_min(across, 0);
-        int64_t most = first + ig_max(down, 0) + ig_max(across, 0);
-        if (most < 0 || least >= limit)
-            lines->count = 0;
-        else if (least < 0 || most >= limit)
+        int64_t across = (lanes->count - 1) * p.per_lane, spread = llabs(across);
+        int64_t least = first + ig_min(across, 0);
+        ig_range whole = spread < limit ? ig_range_inside(least, p.per_line, limit - spread, count)
+                                        : (ig_range){0, 0};
+        *lines = shifted(whole, lines->first);
+        if (spread > 0 &&
+            ig_range_inside(least + spread, p.per_line, limit + spread, count).count > whole.count)
             return false;
     }
     return true;
@@ -152,14 +157,18 @@ static ig_range after(ig_range whole, ig_range part)
     return (ig_range){first, whole.first + whole.count - first};
 }
 
-/* Halves the lines until the fences leave a rectangle, as they do of a single line. */
+/* Divides the lines until the fences leave a rectangle, as they do of a single line. */
 static void load_lines(const machine *m, const ig_instruction *in, target to, ig_range all_lines)
 {
     ig_range all_lanes = {0, to.area.lanes}, lines = all_lines, lanes = all_lanes;
+    if (all_lines.count == 0)
+        return;
     if (!find_inside(m, in, &lines, &lanes)) {
-        ig_range half = {all_lines.first, all_lines.count / 2};
-        load_lines(m, in, to, half);
-        load_lines(m, in, to, after(all_lines, half));
+        if (lines.count == 0)
+            lines = (ig_range){all_lines.first, all_lines.count / 2};
+        load_lines(m, in, to, before(all_lines, lines));
+        load_lines(m, in, to, lines);
+        load_lines(m, in, to, after(all_lines, lines));
         return;
     }
     if (lines.count == 0 || lanes.count == 0) {

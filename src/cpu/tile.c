@@ -31,6 +31,18 @@ static inline __attribute__((always_inline)) void move_sized(ig_tile to, ig_tile
     }
 }
 
+/* Lines of `piece` to twice that many bytes, each as two pieces that may overlap. */
+static inline __attribute__((always_inline)) void
+move_short(ig_tile to, ig_tile from, int64_t lines, ptrdiff_t bytes, ptrdiff_t piece)
+{
+    for (int64_t line = 0; line < lines; line++) {
+        char *target = ig_tile_at(to, line, 0).data;
+        const char *source = ig_tile_at(from, line, 0).data;
+        memcpy(target, source, (size_t)piece);
+        memcpy(target + bytes - piece, source + bytes - piece, (size_t)piece);
+    }
+}
+
 static void move_each(ig_tile to, ig_tile from, ig_area area, ptrdiff_t size)
 {
     if (to.step == size && from.step == size) {
@@ -104,7 +116,12 @@ static ig_tile turned(ig_tile tile)
 static void move(const ig_isa *isa, ig_tile to, ig_tile from, ig_area area, ptrdiff_t size)
 {
     ig_area turned_area = {.lines = area.lanes, .lanes = area.lines};
-    if (size == 4 && to.step == 4 && (from.step == 4 || from.step == 0) && area.lanes >= 8)
+    ptrdiff_t run = to.step == size && from.step == size ? area.lanes * size : 0;
+    if (run >= 16 && run <= 32)
+        move_short(to, from, area.lines, run, 16);
+    else if (run >= 8 && run < 16)
+        move_short(to, from, area.lines, run, 8);
+    else if (size == 4 && to.step == 4 && (from.step == 4 || from.step == 0) && area.lanes >= 8)
         isa->copy(&to, &from, area);
     else if (size == 4 && to.step == 4 && from.pitch == 4 && area.lanes >= 4)
         transpose(to, from, area);
