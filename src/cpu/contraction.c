@@ -1,5 +1,6 @@
 /* Matrix products and convolutions. A task sums one block of the result over the whole depth, and
  * runs the epilogue on it while it is still in the cache. */
+#include <assert.h>
 #include <math.h>
 
 #include "cpu/product.h"
@@ -64,6 +65,7 @@ static block choose_block(const ig_cpu_routine *routine)
                 least = time, best = b;
         }
     }
+    assert(best.rows > 0 && best.columns > 0);
     return best;
 }
 

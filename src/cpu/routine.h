@@ -41,7 +41,8 @@ static inline size_t ig_reserve_local(ig_cpu_routine *routine, int64_t bytes)
 /* The size, a multiple of `unit`, that cuts `extent` evenly into as few pieces as `most` does. */
 static inline int64_t ig_even_block(int64_t extent, int64_t most, int64_t unit)
 {
-    return ig_min(extent, ig_round_up(ig_ceil_div(extent, ig_ceil_div(extent, most)), unit));
+    int64_t pieces = ig_ceil_div(extent, most);
+    return pieces > 1 ? ig_min(extent, ig_round_up(ig_ceil_div(extent, pieces), unit)) : extent;
 }
 
 static inline ig_range ig_block_range(int64_t extent, int64_t block, int64_t number)

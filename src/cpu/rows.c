@@ -1,5 +1,6 @@
 /* Maps and reductions. A task takes a box of rows and sweeps it once for each reduction, which
  * leaves its totals in a local, and then once for each kind of store. */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,7 +73,7 @@ static void find_strides(const ig_group *group, const ig_space *space, int64_t *
     int64_t largest = 0;
     for (int i = 0; i < group->tensor_count; i++)
         largest = ig_max(largest, group->tensors[i].count);
-    for (int axis = 0; axis < space->count; axis++)
+    for (int axis = 0; axis < IG_MAX_AXES; axis++)
         strides[axis] = INT64_MAX;
     for (int i = 0; i < group->expr_count; i++) {
         const ig_expr *expr = &group->exprs[i];
@@ -89,6 +90,7 @@ static void find_strides(const ig_group *group, const ig_space *space, int64_t *
 static int order_axes(const ig_space *space, const int64_t *strides, int *order)
 {
     int count = 0;
+    assert(space->count <= IG_MAX_AXES);
     for (int axis = space->count - 1; axis > 0; axis--) {
         if (is_depth(space, axis))
             continue;

@@ -317,7 +317,8 @@ static bool is_in_slot(const machine *m, ig_tile tile)
 
 static ig_tile map(const machine *m, const ig_instruction *in)
 {
-    ig_tile args[3] = {{0}, {0}, repeated(in->literal)};
+    const ig_tile bounds = repeated(in->literal); /* for a clamp, which has only two operands */
+    ig_tile args[3] = {bounds, bounds, bounds};
     bool has_lines = false, has_lanes = false;
     for (int i = 0; i < in->arg_count; i++) {
         args[i] = m->values[in->args[i]];

@@ -1,6 +1,7 @@
 /* Scalar code for every type and operation. A stretch of a line is widened to 64 bits, computed on
  * and narrowed again, so that there is one loop for each type and one for each operation, not one
  * for each pair. What is rare goes element by element through graph/scalar.h. */
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -19,6 +20,7 @@ enum { STRETCH = 128 };
 
 static void widen(ig_scalar *to, ig_tile from, ingot_type type, int64_t count)
 {
+    assert(count > 0);
     switch (type) {
     case INGOT_FLOAT32:
         WIDEN(float, real, x);
@@ -175,6 +177,7 @@ void ig_wide_map(const ig_operation *operation, ig_tile out, const ig_tile *args
 {
     ingot_type cell = ig_cell_type(ig_compute_type(operation->result));
     ig_scalar wide[3][STRETCH];
+    assert(operation->arity > 0 && (operation->op != IG_OP_WHERE || operation->arity == 3));
     for (int64_t line = 0; line < area.lines; line++) {
         for (int64_t lane = 0; lane < area.lanes; lane += STRETCH) {
             int64_t count = ig_min(STRETCH, area.lanes - lane);

@@ -12,8 +12,7 @@
 
 #include "cpu/routine.h"
 #include "group_reference.h"
-
-enum { THREADS = 2 };
+#include "pool_fixture.h"
 
 /* Draws a group for an instruction set, and returns the error that its float32 results may have,
  * relative to the larger of 1 and themselves. Zero asks for equal bits, but for NaNs. */
@@ -424,20 +423,6 @@ static void test_products(void **pool)
     run_trials(*pool, draw_convolution, 40);
     run_trials(*pool, draw_product, 50);
     run_trials(*pool, draw_attention, 30);
-}
-
-static int create_pool(void **state)
-{
-    ig_pool *pool = NULL;
-    ingot_status status = ig_pool_create(THREADS, &pool, NULL);
-    *state = pool;
-    return (int)status;
-}
-
-static int destroy_pool(void **state)
-{
-    ig_pool_destroy(*state);
-    return 0;
 }
 
 int main(void)

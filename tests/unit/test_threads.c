@@ -9,9 +9,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/threads.h"
+#include "pool_fixture.h"
 
-enum { THREADS = 4, MOST_TASKS = 37 };
+enum { MOST_TASKS = 37 };
 
 /* Nothing here is atomic, so that ThreadSanitizer reports a broken promise as a race. */
 typedef struct tally {
@@ -98,20 +98,6 @@ static void test_sizes(void **state)
     ingot_error error;
     assert_int_equal(ig_pool_create(1000000, &pool, &error), INGOT_INVALID_ARGUMENT);
     assert_non_null(strstr(error.message, "1000000"));
-}
-
-static int create_pool(void **state)
-{
-    ig_pool *pool = NULL;
-    ingot_status status = ig_pool_create(THREADS, &pool, NULL);
-    *state = pool;
-    return (int)status;
-}
-
-static int destroy_pool(void **state)
-{
-    ig_pool_destroy(*state);
-    return 0;
 }
 
 int main(void)
