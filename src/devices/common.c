@@ -1,5 +1,28 @@
 #include "devices/common.h"
 
+#include "base/checked.h"
+
+void ig_rank_device(ig_device_facts *facts, ig_gpu_kind kind)
+{
+    /* Work is cut so that a slow core of each kind takes a few tenths of a second over its share,
+     * and watchdogs allow about two. */
+    const struct {
+        uint32_t cores;
+        uint64_t work_per_core;
+    } assumed[] = {
+        [IG_SOFTWARE_GPU] = {(uint32_t)ig_core_count(), IG_BIT(33)},
+        [IG_VIRTUAL_GPU] = {8, IG_BIT(32)},
+        [IG_INTEGRATED_GPU] = {8, IG_BIT(32)},
+        [IG_DISCRETE_GPU] = {32, IG_BIT(34)},
+    };
+    facts->is_gpu = kind != IG_SOFTWARE_GPU;
+    /* Of two GPUs of one kind, the one with more memory is usually the faster. */
+    facts->preference = (int)kind << 24 | (int)(facts->memory_bytes >> 24 & 0xffffff);
+    if (facts->limits.cores == 0)
+        facts->limits.cores = assumed[kind].cores;
+    facts->work_per_submission = facts->limits.cores * assumed[kind].work_per_core;
+}
+
 ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *facts, size_t count,
                               int *index, ingot_error *error)
 {
@@ -15,6 +38,15 @@ ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *fa
             *index = i;
     }
     return INGOT_OK;
+}
+
+ingot_status ig_check_buffer(const ig_limits *limits, uint64_t bytes, ingot_error *error)
+{
+    if (bytes <= limits->max_buffer_bytes)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_LIMIT_EXCEEDED,
+                   "a buffer of %" PRIu64 " bytes is needed, and the device allows %" PRIu64, bytes,
+                   limits->max_buffer_bytes);
 }
 
 static ingot_status check_at_most(uint64_t needed, uint64_t limit, const char *what,

@@ -4,13 +4,32 @@
 
 #include "devices/device.h"
 
+/* From the least preferred to the most. */
+typedef enum ig_gpu_kind {
+    IG_SOFTWARE_GPU,
+    IG_VIRTUAL_GPU,
+    IG_INTEGRATED_GPU,
+    IG_DISCRETE_GPU
+} ig_gpu_kind;
+
+/* Fills in is_gpu, preference and work_per_submission, and guesses the cores if they are 0. The
+ * memory must be known. */
+void ig_rank_device(ig_device_facts *, ig_gpu_kind);
+
 /* Checks `*index` as ig_driver's `open` takes it, or chooses one if it is negative. */
 IG_MUST_CHECK ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *facts,
                                             size_t count, int *index, ingot_error *);
 
 /* A driver need not notice work that is beyond its limits, and notices none that is beyond the
- * limits a test has imposed. These two do, and fail with INGOT_LIMIT_EXCEEDED. */
+ * limits a test has imposed. These three do, and fail with INGOT_LIMIT_EXCEEDED. */
+IG_MUST_CHECK ingot_status ig_check_buffer(const ig_limits *, uint64_t bytes, ingot_error *);
 IG_MUST_CHECK ingot_status ig_check_kernel(const ig_limits *, const kir_kernel *, ingot_error *);
 IG_MUST_CHECK ingot_status ig_check_step(const ig_limits *, const ig_step *, ingot_error *);
+
+/* Kernels read whole vectors, and no buffer or binding may be empty. */
+static inline uint64_t ig_padded_bytes(uint64_t bytes)
+{
+    return bytes ? (bytes + 15) / 16 * 16 : 16;
+}
 
 #endif

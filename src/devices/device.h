@@ -84,6 +84,7 @@ typedef struct ig_device_facts {
     bool is_gpu;
     int preference; /* among GPUs, the highest is the best */
     uint64_t memory_bytes;
+    uint64_t work_per_submission; /* in the units of ig_step's `work` */
     ig_limits limits;
 } ig_device_facts;
 

@@ -106,7 +106,7 @@ static void describe_span(vk_device *d, VkDescriptorSet set, uint32_t binding,
 {
     const vk_buffer *buffer = vk_buffer_of(span.buffer);
     VkDescriptorBufferInfo range = {buffer->handle, span.bytes ? span.offset : 0,
-                                    vk_padded(span.bytes)};
+                                    ig_padded_bytes(span.bytes)};
     assert(range.offset % IG_ALIGNMENT == 0 && range.offset + range.range <= buffer->bytes);
     VkWriteDescriptorSet write = {VK_TYPE(WRITE_DESCRIPTOR_SET), .dstSet = set,
                                   .dstBinding = binding,         .descriptorCount = 1,
@@ -189,7 +189,7 @@ static ingot_status record_steps(recorder *r, const ig_recording *recording, ing
     record_timestamp(r, 0);
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
-        if (r->part_work > 0 && r->part_work + step->work > d->profile.work_per_submission) {
+        if (r->part_work > 0 && r->part_work + step->work > d->base.facts.work_per_submission) {
             IG_TRY(end_part(r, error));
             IG_TRY(begin_part(r, error));
         }

@@ -6,13 +6,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "devices/common.h"
 #include "devices/vulkan/facts.h"
-
-/* Buffers and bindings hold a whole number of the widest loads, and at least one. */
-static inline uint64_t vk_padded(uint64_t bytes)
-{
-    return bytes ? (bytes + 15) / 16 * 16 : 16;
-}
 
 typedef struct vk_buffer {
     VkBuffer handle;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "devices/common.h"
 
 typedef enum extension {
     STORAGE_8BIT,
@@ -152,25 +153,17 @@ static uint32_t max_loop_rounds(const report *r)
 
 /* ---- Drawing conclusions ---- */
 
-/* What is assumed of each kind of device. Work is cut so that a slow core of that kind takes a few
- * tenths of a second over its share, and watchdogs allow about two. */
-typedef struct device_kind {
-    int preference;
-    uint32_t estimated_cores;
-    uint64_t work_per_core;
-} device_kind;
-
-static device_kind kind_of(VkPhysicalDeviceType type)
+static ig_gpu_kind kind_of(VkPhysicalDeviceType type)
 {
     switch (type) {
     case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
-        return (device_kind){3, 32, IG_BIT(34)};
+        return IG_DISCRETE_GPU;
     case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU:
-        return (device_kind){2, 8, IG_BIT(32)};
+        return IG_INTEGRATED_GPU;
     case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU:
-        return (device_kind){1, 8, IG_BIT(32)};
+        return IG_VIRTUAL_GPU;
     default:
-        return (device_kind){0, (uint32_t)ig_core_count(), IG_BIT(33)};
+        return IG_SOFTWARE_GPU;
     }
 }
 
@@ -196,12 +189,8 @@ static void describe(vk_profile *profile, const report *r)
         if ((heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) && heap->size > facts->memory_bytes)
             facts->memory_bytes = heap->size;
     }
-    device_kind kind = kind_of(core->deviceType);
-    facts->is_gpu = kind.preference > 0;
-    /* Of two GPUs of one kind, the one with more memory is usually the faster. */
-    facts->preference = kind.preference << 24 | (int)(facts->memory_bytes >> 24 & 0xffffff);
-    facts->limits.cores = reported_cores(r) ? reported_cores(r) : kind.estimated_cores;
-    profile->work_per_submission = facts->limits.cores * kind.work_per_core;
+    facts->limits.cores = reported_cores(r);
+    ig_rank_device(facts, kind_of(core->deviceType));
     profile->nanoseconds_per_tick = core->limits.timestampPeriod;
     profile->shares_host_memory = core->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }

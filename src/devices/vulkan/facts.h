@@ -14,7 +14,6 @@ typedef struct vk_profile {
     uint32_t queue_family;
     uint32_t timestamp_bits; /* 0 if the queue has no clock */
     double nanoseconds_per_tick;
-    uint64_t work_per_submission;
     uint32_t max_loop_rounds; /* for one thread, over all its loops; 0 for no limit */
     bool shares_host_memory;
     bool can_require_subgroup_size; /* otherwise it has only one */

@@ -34,11 +34,8 @@ static VkMemoryPropertyFlags choose_flags(const vk_device *d, uint32_t allowed, 
 ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, vk_buffer *buffer,
                                 ingot_error *error)
 {
-    if (bytes > d->base.facts.limits.max_buffer_bytes)
-        return ig_fail(error, INGOT_LIMIT_EXCEEDED,
-                       "a buffer of %" PRIu64 " bytes is needed, and the device allows %" PRIu64,
-                       bytes, d->base.facts.limits.max_buffer_bytes);
-    buffer->bytes = vk_padded(bytes);
+    IG_TRY(ig_check_buffer(&d->base.facts.limits, bytes, error));
+    buffer->bytes = ig_padded_bytes(bytes);
     VkBufferCreateInfo info = {
         VK_TYPE(BUFFER_CREATE_INFO), .size = buffer->bytes,
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
