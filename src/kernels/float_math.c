@@ -277,28 +277,31 @@ static binade nearest_binade(kir_builder *b, kir_val x, float factor)
                     from_bits(b, kir_opk(b, KIR_SHL, biased, FRACTION_BITS))};
 }
 
+static kir_val after_binades(kir_builder *b, kir_val x, binade n)
+{
+    return scale_add(b, n.exponent, -LN2_LOW, scale_add(b, n.exponent, -LN2_HIGH, x));
+}
+
 /* EXP2 loses two ulp for each unit of its argument, so it gets only what is left of x after a
  * multiple of ln 2. That rest also carries NaN, overflow and underflow. */
 static kir_val exponential(kir_builder *b, kir_val x)
 {
     binade n = nearest_binade(b, x, LOG2_E);
-    kir_val rest = scale_add(b, n.exponent, -LN2_LOW, scale_add(b, n.exponent, -LN2_HIGH, x));
-    return times(b, kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, rest, LOG2_E)), n.scale);
+    kir_val rest = kir_opf(b, KIR_FMUL, after_binades(b, x, n), LOG2_E);
+    return times(b, kir_op1(b, KIR_EXP2, rest), n.scale);
 }
 
 static kir_val exponential_minus_one(kir_builder *b, kir_val x)
 {
-    /* (e^x - 1) / x on [-1, 1] */
-    static const float terms[] = {1,
-                                  0.50000006F,
-                                  0.166667134F,
-                                  0.0416662134F,
-                                  0.00833036285F,
-                                  0.00138962257F,
-                                  0.000203667805F,
-                                  2.4725643e-05F};
-    return kir_select(b, is_within(b, x, 1), times(b, x, POLYNOMIAL(b, x, terms)),
-                      kir_opf(b, KIR_FSUB, exponential(b, x), 1));
+    /* (e^x - 1 - x) / x^2 on [-1, 1] */
+    static const float terms[] = {0.50000006F,    0.166667134F,    0.0416662134F, 0.00833036285F,
+                                  0.00138962257F, 0.000203667805F, 2.4725643e-05F};
+    binade n = nearest_binade(b, x, LOG2_E);
+    kir_val rest = after_binades(b, x, n);
+    kir_val near = mul_add(b, times(b, rest, rest), POLYNOMIAL(b, rest, terms), rest);
+    kir_val result = mul_add(b, near, n.scale, kir_opf(b, KIR_FSUB, n.scale, 1));
+    result = constant_if(b, kir_opf(b, KIR_FLT, x, -20), -1, result);
+    return kir_select(b, is_within(b, x, 0x1p-24F), x, result);
 }
 
 static kir_val sigmoid(kir_builder *b, kir_val x)
@@ -539,6 +542,37 @@ static kir_val arc_tangent(kir_builder *b, kir_val y, kir_val x)
     return flip_sign(b, angle, bits_of(b, y));
 }
 
+static bool is_constant_zero(const kir_builder *b, kir_val x)
+{
+    float value;
+    return get_constant(b, x, &value) && value == 0;
+}
+
+/* Drivers fold x * 0, 0 / x, x + 0, x - x and x / x as if there were no NaN, infinity or negative
+ * zero, so these are spelled out. Gives no value for anything else. */
+static kir_val unfoldable(kir_builder *b, ig_op op, kir_val x, kir_val y)
+{
+    bool starts_with_zero = is_constant_zero(b, x),
+         has_zero = starts_with_zero || is_constant_zero(b, y);
+    kir_val other = starts_with_zero ? y : x, nan = kir_float(b, NAN);
+    if (op == IG_OP_MUL && has_zero)
+        return kir_select(b, is_within(b, other, INFINITY),
+                          flip_sign(b, starts_with_zero ? x : y, bits_of(b, other)), nan);
+    if (op == IG_OP_DIV && starts_with_zero)
+        return kir_select(b, is_positive(b, size_of(b, y)), flip_sign(b, x, bits_of(b, y)), nan);
+    if (op == IG_OP_DIV && x.id == y.id)
+        return constant_if(b, kir_and(b, is_within(b, x, INFINITY), is_positive(b, size_of(b, x))),
+                           1, nan);
+    if (op == IG_OP_SUB && x.id == y.id)
+        return constant_if(b, is_within(b, x, INFINITY), 0, nan);
+    if (op == IG_OP_SUB && has_zero)
+        return unfoldable(b, IG_OP_ADD, x, negated(b, y));
+    if (op == IG_OP_ADD && has_zero)
+        return kir_select(b, kir_opf(b, KIR_FEQ, other, 0),
+                          from_bits(b, kir_and(b, bits_of(b, x), bits_of(b, y))), other);
+    return (kir_val){0};
+}
+
 kir_val ig_gen_float_op(kir_builder *b, ig_op op, kir_val x, kir_val y)
 {
     static const kir_op direct[IG_OP_COUNT] = {
@@ -563,6 +597,9 @@ kir_val ig_gen_float_op(kir_builder *b, ig_op op, kir_val x, kir_val y)
         [IG_OP_POW] = power,
         [IG_OP_ATAN2] = arc_tangent,
     };
+    kir_val special = unfoldable(b, op, x, y);
+    if (special.id)
+        return special;
     if (op == IG_OP_SIN || op == IG_OP_COS)
         return sine_or_cosine(b, op == IG_OP_COS, x);
     if (op == IG_OP_MIN || op == IG_OP_MAX)
