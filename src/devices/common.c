@@ -100,3 +100,10 @@ ingot_status ig_check_step(const ig_limits *limits, const ig_step *step, ingot_e
                              "bytes in one binding", error));
     return INGOT_OK;
 }
+
+void ig_require_well_formed(ig_arena *arena, const kir_kernel *kernel)
+{
+    const char *problem = kir_verify(arena, kernel);
+    if (problem)
+        ig_raise(arena, INGOT_DEVICE_ERROR, "a kernel is malformed: %s", problem);
+}

@@ -25,8 +25,11 @@ IG_MUST_CHECK ingot_status ig_choose_device(const char *driver_name, const ig_de
 IG_MUST_CHECK ingot_status ig_check_buffer(const ig_limits *, uint64_t bytes, ingot_error *);
 IG_MUST_CHECK ingot_status ig_check_kernel(const ig_limits *, const kir_kernel *, ingot_error *);
 IG_MUST_CHECK ingot_status ig_check_step(const ig_limits *, const ig_step *, ingot_error *);
+/* Raises on a kernel that fails kir_verify, which a driver would more likely crash on than explain.
+ */
+void ig_require_well_formed(ig_arena *, const kir_kernel *);
 
-/* Kernels read whole vectors, and no buffer or binding may be empty. */
+/* Buffers and bindings hold a whole number of the widest loads, and at least one. */
 static inline uint64_t ig_padded_bytes(uint64_t bytes)
 {
     return bytes ? (bytes + 15) / 16 * 16 : 16;

@@ -125,9 +125,7 @@ typedef struct translation {
 static void translate(void *context)
 {
     translation *t = context;
-    const char *problem = kir_verify(&t->arena, t->code);
-    if (problem) /* a driver would more likely crash on it than explain */
-        ig_raise(&t->arena, INGOT_DEVICE_ERROR, "a kernel is malformed: %s", problem);
+    ig_require_well_formed(&t->arena, t->code);
     t->module.pCode =
         ig_spirv_emit(&t->arena, &t->device->profile.spirv, t->code, &t->module.codeSize);
 }
