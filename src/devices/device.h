@@ -111,6 +111,6 @@ typedef struct ig_driver {
                          ingot_error *);
 } ig_driver;
 
-extern const ig_driver ig_cpu_driver, ig_vulkan_driver;
+extern const ig_driver ig_cpu_driver, ig_vulkan_driver, ig_opencl_driver;
 
 #endif

@@ -159,7 +159,7 @@ static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tes
 
 static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
 {
-    const ig_driver *const drivers[] = {&ig_vulkan_driver};
+    const ig_driver *const drivers[] = {&ig_vulkan_driver, &ig_opencl_driver};
     int failures = 0;
     for (size_t i = 0; i < IG_COUNT(drivers); i++)
         failures += gpu_run_driver(drivers[i], tests, count);

@@ -1,0 +1,237 @@
+/* Recording and running. OpenCL 1.2 has no command buffers, so each step gets a kernel object of
+ * its own, with its arguments set once, and a run only enqueues them. The queue runs them in order.
+ */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "devices/opencl/opencl.h"
+
+typedef struct launch {
+    cl_kernel kernel;
+    cl_mem param_table;
+    size_t global_size[3], local_size[3];
+    bool starts_submission;
+    cl_event event; /* of the latest run, if it was timed */
+} launch;
+
+typedef struct command_list {
+    bool is_timed;
+    cl_event finished;
+    const ig_cl_buffer **mirrored; /* the buffers in host memory that the launches write */
+    size_t mirrored_count, launch_count;
+    launch launches[];
+} command_list;
+
+static void release_event(const ig_cl_device *d, cl_event *event)
+{
+    if (*event)
+        d->cl.ReleaseEvent(*event);
+    *event = NULL;
+}
+
+/* ---- Recording ---- */
+
+typedef struct argument_list {
+    const ig_cl_api *cl;
+    cl_kernel kernel;
+    cl_uint count;
+    cl_int result; /* the first failure */
+} argument_list;
+
+static void add_argument(argument_list *list, const void *value, size_t size)
+{
+    if (list->result == CL_SUCCESS)
+        list->result = list->cl->SetKernelArg(list->kernel, list->count++, size, value);
+}
+
+static ingot_status set_arguments(const ig_cl_device *d, const ig_step *step, launch *l,
+                                  ingot_error *error)
+{
+    const ig_cl_kernel *kernel = (ig_cl_kernel *)step->kernel;
+    argument_list list = {&d->cl, .kernel = l->kernel};
+    for (uint32_t i = 0; i < step->binding_count; i++) {
+        if (!(kernel->bindings[i].read_sizes | kernel->bindings[i].written_sizes))
+            continue;
+        assert(step->bindings[i].offset % IG_OPENCL_OFFSET_UNIT == 0);
+        cl_uint offset = (cl_uint)(step->bindings[i].offset / IG_OPENCL_OFFSET_UNIT);
+        add_argument(&list, &((ig_cl_buffer *)step->bindings[i].buffer)->memory, sizeof(cl_mem));
+        add_argument(&list, &offset, sizeof offset);
+    }
+    if (step->param_count > IG_MAX_LISTED_PARAMS) {
+        cl_int result;
+        l->param_table = d->cl.CreateBuffer(d->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                            step->param_count * sizeof *step->params,
+                                            (void *)step->params, &result);
+        IG_TRY(ig_cl_check(result, "store a kernel's parameters", error));
+        add_argument(&list, &l->param_table, sizeof(cl_mem));
+    } else {
+        for (uint32_t i = 0; i < step->param_count; i++)
+            add_argument(&list, &step->params[i], sizeof *step->params);
+    }
+    return ig_cl_check(list.result, "set a kernel's arguments", error);
+}
+
+static ingot_status prepare_launch(const ig_cl_device *d, const ig_step *step, launch *l,
+                                   ingot_error *error)
+{
+    const ig_cl_kernel *kernel = (ig_cl_kernel *)step->kernel;
+    for (int axis = 0; axis < 3; axis++) {
+        l->local_size[axis] = axis == 0 ? kernel->threads : 1;
+        l->global_size[axis] = step->groups[axis] * l->local_size[axis];
+    }
+    if (!step->groups[0] || !step->groups[1] || !step->groups[2])
+        return INGOT_OK; /* OpenCL 1.2 refuses an empty range */
+    char name[32];
+    snprintf(name, sizeof name, IG_KERNEL_NAME, kernel->position);
+    cl_int result;
+    l->kernel = d->cl.CreateKernel(kernel->program, name, &result);
+    IG_TRY(ig_cl_check(result, "create a kernel", error));
+    return set_arguments(d, step, l, error);
+}
+
+static ingot_status note_mirrors(command_list *list, const ig_step *step, ingot_error *error)
+{
+    for (uint32_t i = 0; i < step->binding_count; i++) {
+        const ig_cl_buffer *buffer = (ig_cl_buffer *)step->bindings[i].buffer;
+        bool is_new = ((ig_cl_kernel *)step->kernel)->bindings[i].written_sizes && buffer->mirror;
+        for (size_t k = 0; is_new && k < list->mirrored_count; k++)
+            is_new = list->mirrored[k] != buffer;
+        if (!is_new)
+            continue;
+        const ig_cl_buffer **longer =
+            realloc(list->mirrored, (list->mirrored_count + 1) * sizeof(void *));
+        if (!longer)
+            return ig_out_of_memory(error);
+        list->mirrored = longer;
+        longer[list->mirrored_count++] = buffer;
+    }
+    return INGOT_OK;
+}
+
+static ingot_status record_steps(const ig_cl_device *d, const ig_recording *recording,
+                                 command_list *list, ingot_error *error)
+{
+    uint64_t work = 0;
+    for (size_t i = 0; i < recording->count; i++) {
+        const ig_step *step = &recording->steps[i];
+        IG_TRY(ig_check_step(&d->base.facts.limits, step, error));
+        IG_TRY(prepare_launch(d, step, &list->launches[i], error));
+        IG_TRY(note_mirrors(list, step, error));
+        if (work > 0 && work + step->work > d->base.facts.work_per_submission) {
+            list->launches[i].starts_submission = true;
+            work = 0;
+        }
+        work += step->work;
+    }
+    return INGOT_OK;
+}
+
+ingot_status ig_cl_record(ig_device *device, const ig_recording *recording, ig_commands **commands,
+                          ingot_error *error)
+{
+    command_list *list = calloc(1, sizeof *list + recording->count * sizeof(launch));
+    if (!list)
+        return ig_out_of_memory(error);
+    list->is_timed = recording->is_timed;
+    list->launch_count = recording->count;
+    ingot_status status = record_steps((ig_cl_device *)device, recording, list, error);
+    if (status == INGOT_OK)
+        *commands = (ig_commands *)list;
+    else
+        ig_cl_commands_destroy(device, (ig_commands *)list);
+    return status;
+}
+
+void ig_cl_commands_destroy(ig_device *device, ig_commands *commands)
+{
+    const ig_cl_device *d = (ig_cl_device *)device;
+    command_list *list = (command_list *)commands;
+    if (!list)
+        return;
+    for (launch *l = list->launches; l < list->launches + list->launch_count; l++) {
+        release_event(d, &l->event);
+        if (l->kernel)
+            d->cl.ReleaseKernel(l->kernel);
+        if (l->param_table)
+            d->cl.ReleaseMemObject(l->param_table);
+    }
+    release_event(d, &list->finished);
+    free(list->mirrored);
+    free(list);
+}
+
+/* ---- Running ---- */
+
+static ingot_status enqueue(const ig_cl_device *d, cl_command_queue queue, command_list *list,
+                            ingot_error *error)
+{
+    for (launch *l = list->launches; l < list->launches + list->launch_count; l++) {
+        if (l->starts_submission)
+            IG_TRY(ig_cl_check(d->cl.Flush(queue), "submit work", error));
+        if (!l->kernel)
+            continue;
+        release_event(d, &l->event);
+        IG_TRY(ig_cl_check(d->cl.EnqueueNDRangeKernel(queue, l->kernel, 3, NULL, l->global_size,
+                                                      l->local_size, 0, NULL,
+                                                      list->is_timed ? &l->event : NULL),
+                           "launch a kernel", error));
+    }
+    for (size_t i = 0; i < list->mirrored_count; i++) {
+        const ig_cl_buffer *buffer = list->mirrored[i];
+        IG_TRY(ig_cl_check(d->cl.EnqueueReadBuffer(queue, buffer->memory, CL_FALSE, 0,
+                                                   buffer->bytes, buffer->mirror, 0, NULL, NULL),
+                           "read a buffer", error));
+    }
+    IG_TRY(ig_cl_check(d->cl.EnqueueMarkerWithWaitList(queue, 0, NULL, &list->finished),
+                       "submit work", error));
+    return ig_cl_check(d->cl.Flush(queue), "submit work", error);
+}
+
+ingot_status ig_cl_submit(ig_device *device, ig_commands *commands, ingot_error *error)
+{
+    const ig_cl_device *d = (ig_cl_device *)device;
+    command_list *list = (command_list *)commands;
+    cl_command_queue queue = list->is_timed ? d->timed_queue : d->queue;
+    /* A timed run keeps its place in the order by starting and ending on idle queues. */
+    if (list->is_timed)
+        IG_TRY(ig_cl_check(d->cl.Finish(d->queue), "finish earlier work", error));
+    release_event(d, &list->finished);
+    ingot_status status = enqueue(d, queue, list, error);
+    /* No wait follows a failure, and the caller may then free what the earlier launches use. */
+    if (list->is_timed || status != INGOT_OK)
+        d->cl.Finish(queue);
+    return status;
+}
+
+ingot_status ig_cl_wait(ig_device *device, ig_commands *commands, ingot_error *error)
+{
+    const ig_cl_device *d = (ig_cl_device *)device;
+    return ig_cl_check(d->cl.WaitForEvents(1, &((command_list *)commands)->finished),
+                       "run the kernels", error);
+}
+
+static ingot_status read_clock(const ig_cl_device *d, cl_event event, cl_profiling_info moment,
+                               cl_ulong *nanoseconds, ingot_error *error)
+{
+    return ig_cl_check(
+        d->cl.GetEventProfilingInfo(event, moment, sizeof *nanoseconds, nanoseconds, NULL),
+        "time a kernel", error);
+}
+
+ingot_status ig_cl_read_times(ig_device *device, ig_commands *commands, double *microseconds,
+                              ingot_error *error)
+{
+    const ig_cl_device *d = (ig_cl_device *)device;
+    const command_list *list = (command_list *)commands;
+    for (size_t i = 0; i < list->launch_count; i++) {
+        cl_event event = list->launches[i].event;
+        cl_ulong start = 0, end = 0;
+        if (event) {
+            IG_TRY(read_clock(d, event, CL_PROFILING_COMMAND_START, &start, error));
+            IG_TRY(read_clock(d, event, CL_PROFILING_COMMAND_END, &end, error));
+        }
+        microseconds[i] = (double)(end - start) / 1000;
+    }
+    return INGOT_OK;
+}

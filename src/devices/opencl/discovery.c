@@ -1,0 +1,194 @@
+/* Finding devices, and turning what they report into limits. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "devices/opencl/opencl.h"
+
+enum {
+    /* A device reports the workgroup size of its smallest kernels. NVIDIA's compiler fits any
+     * kernel to the size that it declares; others may refuse to launch one that needs many
+     * registers. */
+    MAX_INVOCATIONS = 256,
+    MAX_PTX_INVOCATIONS = 1024,
+    MAX_GROUPS = 65535,
+    MAX_BINDINGS = 32,
+    BINDING_ARGUMENT_BYTES = 16,
+    /* The least that the generators need; the embedded profile promises less. */
+    LEAST_BINDINGS = 4,
+    LEAST_INVOCATIONS = 128,
+    LEAST_SHARED_BYTES = 16 << 10,
+    /* Volta. Every driver for it has the synchronising shuffles. */
+    LEAST_PTX_GENERATION = 7,
+    PTX_WARP = 32
+};
+
+typedef struct probe {
+    const ig_cl_api *cl;
+    cl_device_id id;
+} probe;
+
+/* Any integer property, or 0 if the device does not have it. */
+static uint64_t number(probe p, cl_device_info property)
+{
+    union {
+        cl_uint narrow;
+        cl_ulong wide;
+    } value = {.wide = 0};
+    size_t size = 0;
+    if (p.cl->GetDeviceInfo(p.id, property, sizeof value, &value, &size) != CL_SUCCESS)
+        return 0;
+    return size == sizeof value.narrow ? value.narrow : value.wide;
+}
+
+/* Null if it cannot be had; the caller frees it. */
+static void *query(probe p, cl_device_info property)
+{
+    size_t size = 0;
+    if (p.cl->GetDeviceInfo(p.id, property, 0, NULL, &size) != CL_SUCCESS)
+        return NULL;
+    void *value = calloc(1, size + sizeof(size_t));
+    if (value && p.cl->GetDeviceInfo(p.id, property, size, value, NULL) == CL_SUCCESS)
+        return value;
+    free(value);
+    return NULL;
+}
+
+static void append_text(probe p, cl_device_info property, char *text, size_t size)
+{
+    char *value = query(p, property);
+    size_t length = strlen(text);
+    if (value)
+        snprintf(text + length, size - length, "%s%s", length ? " " : "", value);
+    free(value);
+}
+
+static bool has_extension(probe p, const char *name)
+{
+    char *names = query(p, CL_DEVICE_EXTENSIONS);
+    bool is_found = false;
+    for (const char *c = names; c && *c && !is_found; c += strspn(c, " ")) {
+        size_t length = strcspn(c, " ");
+        is_found = length == strlen(name) && memcmp(c, name, length) == 0;
+        c += length;
+    }
+    free(names);
+    return is_found;
+}
+
+static uint64_t widest_group(probe p)
+{
+    size_t *extents = query(p, CL_DEVICE_MAX_WORK_ITEM_SIZES);
+    uint64_t width = extents ? extents[0] : 0, total = number(p, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+    free(extents);
+    return width < total ? width : total;
+}
+
+static ig_opencl_features features_of(probe p)
+{
+    return (ig_opencl_features){.has_fp16 = has_extension(p, "cl_khr_fp16"),
+                                .has_ptx = has_extension(p, "cl_nv_device_attribute_query") &&
+                                           number(p, CL_DEVICE_WARP_SIZE_NV) == PTX_WARP &&
+                                           number(p, CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >=
+                                               LEAST_PTX_GENERATION};
+}
+
+static uint64_t at_most(uint64_t x, uint64_t limit)
+{
+    return x < limit ? x : limit;
+}
+
+static ig_limits limits_of(probe p, ig_opencl_features features)
+{
+    /* Offsets and indices have 32 bits. Rounding down leaves room for a buffer's padding. */
+    uint64_t largest = at_most(number(p, CL_DEVICE_MAX_MEM_ALLOC_SIZE), UINT32_MAX) & -IG_ALIGNMENT;
+    int64_t argument_bytes = (int64_t)number(p, CL_DEVICE_MAX_PARAMETER_SIZE) -
+                             IG_MAX_LISTED_PARAMS * (int64_t)sizeof(uint32_t);
+    return (ig_limits){
+        .cores = (uint32_t)number(p, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .panel_columns = 1,
+        .panel_depth = 8,
+        .max_buffer_bytes = largest,
+        .max_binding_bytes = largest,
+        .max_bindings =
+            (uint32_t)ig_clamp(argument_bytes / BINDING_ARGUMENT_BYTES, 0, MAX_BINDINGS),
+        .max_invocations = (uint32_t)at_most(widest_group(p), features.has_ptx ? MAX_PTX_INVOCATIONS
+                                                                               : MAX_INVOCATIONS),
+        .max_shared_bytes = (uint32_t)at_most(number(p, CL_DEVICE_LOCAL_MEM_SIZE), 64 << 10),
+        .max_groups = MAX_GROUPS,
+        .subgroup_size = features.has_ptx ? PTX_WARP : 0,
+        .has_byte_stores = true,
+        .has_short_stores = true,
+    };
+}
+
+static ig_gpu_kind kind_of(probe p)
+{
+    uint64_t type = number(p, CL_DEVICE_TYPE);
+    if (!(type & CL_DEVICE_TYPE_GPU) || type & CL_DEVICE_TYPE_CPU) /* a simulator claims both */
+        return IG_SOFTWARE_GPU;
+    return number(p, CL_DEVICE_HOST_UNIFIED_MEMORY) ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU;
+}
+
+/* Null if the device will do. */
+static const char *shortcoming(probe p, const ig_limits *limits)
+{
+    char version[32] = "";
+    append_text(p, CL_DEVICE_OPENCL_C_VERSION, version, sizeof version);
+    if (strcmp(version, "OpenCL C 1.2") < 0)
+        return "predates OpenCL 1.2";
+    if (!number(p, CL_DEVICE_AVAILABLE) || !number(p, CL_DEVICE_COMPILER_AVAILABLE))
+        return "is not available, or has no compiler";
+    if (!number(p, CL_DEVICE_ENDIAN_LITTLE))
+        return "is big-endian";
+    if (limits->max_bindings < LEAST_BINDINGS || limits->max_invocations < LEAST_INVOCATIONS ||
+        limits->max_shared_bytes < LEAST_SHARED_BYTES)
+        return "allows too few arguments, work items or bytes of local memory";
+    return NULL;
+}
+
+/* A device that will not do leaves its reason in `refusal`. */
+static void consider(probe p, cl_platform_id platform, ig_cl_inventory *found, ingot_error *refusal)
+{
+    ig_opencl_features features = features_of(p);
+    ig_device_facts facts = {.memory_bytes = number(p, CL_DEVICE_GLOBAL_MEM_SIZE),
+                             .limits = limits_of(p, features)};
+    ig_rank_device(&facts, kind_of(p));
+    append_text(p, CL_DEVICE_NAME, facts.name, sizeof facts.name);
+    p.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof facts.driver - 1, facts.driver, NULL);
+    append_text(p, CL_DRIVER_VERSION, facts.driver, sizeof facts.driver);
+
+    const char *reason = shortcoming(p, &facts.limits);
+    if (reason) {
+        ig_set_error(refusal, INGOT_DEVICE_UNAVAILABLE, "the OpenCL device '%s' %s", facts.name,
+                     reason);
+        return;
+    }
+    found->platforms[found->count] = platform;
+    found->ids[found->count] = p.id;
+    found->features[found->count] = features;
+    found->facts[found->count++] = facts;
+}
+
+ingot_status ig_cl_discover(const ig_cl_api *cl, ig_cl_inventory *found, ingot_error *error)
+{
+    cl_platform_id platforms[IG_MAX_DEVICES];
+    cl_uint platform_count = 0;
+    if (cl->GetPlatformIDs(IG_MAX_DEVICES, platforms, &platform_count) != CL_SUCCESS)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "no OpenCL driver is installed");
+
+    ingot_error refusal = {.message = "no OpenCL driver reports a device"};
+    found->count = 0;
+    for (size_t i = 0; i < at_most(platform_count, IG_MAX_DEVICES); i++) {
+        cl_device_id ids[IG_MAX_DEVICES];
+        cl_uint count = 0;
+        if (cl->GetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, IG_MAX_DEVICES, ids, &count) !=
+            CL_SUCCESS)
+            continue;
+        for (size_t k = 0; k < at_most(count, IG_MAX_DEVICES) && found->count < IG_MAX_DEVICES; k++)
+            consider((probe){cl, ids[k]}, platforms[i], found, &refusal);
+    }
+    return found->count > 0 ? INGOT_OK
+                            : ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "%s", refusal.message);
+}

@@ -1,0 +1,47 @@
+/* The system's OpenCL loader, opened at run time, and its error codes. */
+#include <dlfcn.h>
+
+#include "devices/opencl/opencl.h"
+
+ingot_status ig_cl_load(ig_cl_api *cl, ingot_error *error)
+{
+    /* It is never closed: OpenCL has no call that stops a driver's threads or frees its memory. */
+    void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "the OpenCL loader is not installed (%s)",
+                       dlerror());
+    const char *missing = NULL;
+#define LOAD(name)                                               \
+    cl->name = (__typeof__(cl->name))dlsym(library, "cl" #name); \
+    missing = cl->name ? missing : #name;
+    IG_CL_FUNCTIONS(LOAD)
+#undef LOAD
+    return missing ? ig_fail(error, INGOT_DEVICE_UNAVAILABLE,
+                             "the OpenCL loader predates version 1.2: it has no cl%s", missing)
+                   : INGOT_OK;
+}
+
+ingot_status ig_cl_check(cl_int result, const char *action, ingot_error *error)
+{
+    static const struct failure {
+        cl_int result;
+        ingot_status status;
+        const char *reason;
+    } failures[] = {
+        {CL_OUT_OF_HOST_MEMORY, INGOT_OUT_OF_MEMORY, "out of host memory"},
+        {CL_MEM_OBJECT_ALLOCATION_FAILURE, INGOT_OUT_OF_MEMORY, "out of device memory"},
+        {CL_OUT_OF_RESOURCES, INGOT_DEVICE_ERROR, "the device ran out of resources, or faulted"},
+        {CL_DEVICE_NOT_AVAILABLE, INGOT_DEVICE_UNAVAILABLE, "the device is not available"},
+        {CL_BUILD_PROGRAM_FAILURE, INGOT_DEVICE_ERROR, "the compiler refused it"},
+        {CL_INVALID_WORK_GROUP_SIZE, INGOT_DEVICE_ERROR, "its workgroup is too large"},
+        {CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, INGOT_DEVICE_ERROR, "one of them failed"},
+        {CL_SUCCESS, INGOT_DEVICE_ERROR, "the driver reported an error"}, /* any other */
+    };
+    if (result == CL_SUCCESS)
+        return INGOT_OK;
+    const struct failure *known = failures;
+    while (known->result != result && known->result != CL_SUCCESS)
+        known++;
+    return ig_fail(error, known->status, "OpenCL could not %s: %s (error %d)", action,
+                   known->reason, (int)result);
+}

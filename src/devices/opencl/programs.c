@@ -1,0 +1,124 @@
+/* Building kernels. A program has a large fixed cost in every driver, so the kernels of one call
+ * share as few programs as keep the threads busy. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "devices/opencl/opencl.h"
+
+/* No option here may loosen the arithmetic. Some drivers print their warnings. */
+static const char build_options[] = "-cl-std=CL1.2 -w";
+
+typedef struct batch {
+    const ig_cl_device *device;
+    const kir_kernel *const *sources;
+    ig_kernel **kernels;
+    size_t count;
+    ig_arena arena;
+    cl_program program;
+    ingot_error error;
+} batch;
+
+static _Noreturn void raise_with_log(batch *job, ingot_error *failure)
+{
+    const ig_cl_device *d = job->device;
+    size_t size = 0;
+    d->cl.GetProgramBuildInfo(job->program, d->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = IG_NEW(&job->arena, char, size + 1);
+    d->cl.GetProgramBuildInfo(job->program, d->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    ig_raise(&job->arena, failure->status, "%s: %s", failure->message, log);
+}
+
+static void build_program(void *context)
+{
+    batch *job = context;
+    const ig_cl_device *d = job->device;
+    for (size_t i = 0; i < job->count; i++)
+        ig_require_well_formed(&job->arena, job->sources[i]);
+    ig_text source = ig_emit_source(&job->arena, &d->dialect, job->sources, job->count);
+    const char *text = source.chars;
+    cl_int result;
+    ingot_error failure;
+    job->program = d->cl.CreateProgramWithSource(d->context, 1, &text, &source.length, &result);
+    if (ig_cl_check(result, "create a program", &failure) != INGOT_OK)
+        ig_raise_error(&job->arena, &failure);
+    result = d->cl.BuildProgram(job->program, 1, &d->id, build_options, NULL, NULL);
+    if (ig_cl_check(result, "build a program", &failure) != INGOT_OK)
+        raise_with_log(job, &failure);
+}
+
+static ingot_status hand_out_kernels(batch *job)
+{
+    for (size_t i = 0; i < job->count; i++) {
+        const kir_kernel *source = job->sources[i];
+        size_t table_bytes = source->config.binding_count * sizeof(kir_binding);
+        ig_cl_kernel *kernel = malloc(sizeof *kernel + table_bytes);
+        if (!kernel)
+            return ig_out_of_memory(&job->error);
+        *kernel = (ig_cl_kernel){job->program, i, source->config.threads};
+        memcpy(kernel->bindings, source->bindings, table_bytes);
+        job->device->cl.RetainProgram(job->program);
+        job->kernels[i] = (ig_kernel *)kernel;
+    }
+    return INGOT_OK;
+}
+
+static void run_batch(void *context, size_t task, size_t worker)
+{
+    (void)worker;
+    batch *job = (batch *)context + task;
+    if (ig_protect(&job->arena, build_program, job, &job->error) == INGOT_OK)
+        job->error.status = hand_out_kernels(job);
+    if (job->program)
+        job->device->cl.ReleaseProgram(job->program);
+    ig_arena_free(&job->arena);
+}
+
+ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, size_t count,
+                           ig_kernel **kernels, ingot_error *error)
+{
+    const ig_cl_device *d = (ig_cl_device *)device;
+    for (size_t i = 0; i < count; i++)
+        IG_TRY(ig_check_kernel(&device->facts.limits, sources[i], error));
+    if (count == 0)
+        return INGOT_OK;
+    size_t batch_count = (size_t)ig_min((int64_t)count, (int64_t)ig_pool_size(d->pool));
+    batch *batches = calloc(batch_count, sizeof *batches);
+    if (!batches)
+        return ig_out_of_memory(error);
+    for (size_t i = 0; i < count; i++)
+        kernels[i] = NULL;
+    for (size_t i = 0; i < batch_count; i++) {
+        size_t first = count * i / batch_count, end = count * (i + 1) / batch_count;
+        batches[i] = (batch){d, sources + first, kernels + first, .count = end - first};
+    }
+    ig_pool_run(d->pool, batch_count, run_batch, batches);
+
+    ingot_status status = INGOT_OK;
+    for (size_t i = 0; i < batch_count && status == INGOT_OK; i++) {
+        if (batches[i].error.status != INGOT_OK)
+            status = ig_fail(error, batches[i].error.status, "%s", batches[i].error.message);
+    }
+    for (size_t i = 0; i < count && status != INGOT_OK; i++) {
+        ig_cl_kernel_destroy(device, kernels[i]);
+        kernels[i] = NULL;
+    }
+    free(batches);
+    return status;
+}
+
+void ig_cl_kernel_destroy(ig_device *device, ig_kernel *kernel)
+{
+    if (kernel)
+        ((ig_cl_device *)device)->cl.ReleaseProgram(((ig_cl_kernel *)kernel)->program);
+    free(kernel);
+}
+
+const void *ig_cl_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
+                       const char **extension)
+{
+    ig_text source = ig_emit_source(arena, &((ig_cl_device *)device)->dialect, &kernel, 1);
+    *bytes = source.length;
+    *extension = "cl";
+    return source.chars;
+}

@@ -1,0 +1,470 @@
+#include "emit/source.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/type.h"
+
+enum {
+    MAX_NESTING = 3,         /* of operations in one statement */
+    MAX_IMMEDIATE = 1 << 24, /* of a constant that is split off an index */
+};
+
+static const char *const plain_c[IG_FORM_COUNT] = {
+    [KIR_ADD] = "$0 + $1",
+    [KIR_SUB] = "$0 - $1",
+    [KIR_MUL] = "$0 * $1",
+    [KIR_UDIV] = "$0 / $1",
+    [KIR_UMOD] = "$0 % $1",
+    [KIR_UMIN] = "min($0, $1)",
+    [KIR_UMAX] = "max($0, $1)",
+    [KIR_SMIN] = "(uint)min((int)$0, (int)$1)",
+    [KIR_SMAX] = "(uint)max((int)$0, (int)$1)",
+    [KIR_SHL] = "$0 << $1",
+    [KIR_USHR] = "$0 >> $1",
+    [KIR_SSHR] = "(uint)((int)$0 >> $1)",
+    [KIR_FIND_MSB] = "31u - clz($0)",
+    [KIR_ULT] = "$0 < $1",
+    [KIR_SLT] = "(int)$0 < (int)$1",
+    [KIR_AND] = "$0 & $1",
+    [KIR_OR] = "$0 | $1",
+    [KIR_XOR] = "$0 ^ $1",
+    [KIR_NOT] = "~$0",
+    [KIR_EQ] = "$0 == $1",
+    [KIR_FADD] = "$0 + $1",
+    [KIR_FSUB] = "$0 - $1",
+    [KIR_FMUL] = "$0 * $1",
+    [KIR_FNEG] = "-$0",
+    [KIR_FABS] = "fabs($0)",
+    [KIR_FMIN] = "fmin($0, $1)",
+    [KIR_FMAX] = "fmax($0, $1)",
+    [KIR_FLOOR] = "floor($0)",
+    [KIR_CEIL] = "ceil($0)",
+    [KIR_ROUND_EVEN] = "rint($0)",
+    [KIR_FEQ] = "$0 == $1",
+    [KIR_FLT] = "$0 < $1",
+    [KIR_FLE] = "$0 <= $1",
+    [KIR_IS_NAN] = "isnan($0)",
+    [KIR_FLOAT_TO_SINT] = "(uint)(int)$0",
+    [KIR_FLOAT_TO_UINT] = "(uint)$0",
+    [KIR_SINT_TO_FLOAT] = "(float)(int)$0",
+    [KIR_UINT_TO_FLOAT] = "(float)$0",
+    [KIR_SELECT] = "$0 ? $1 : $2",
+    [KIR_EXTRACT] = "$0.$1",
+    [KIR_GET] = "$0",
+    [KIR_SET] = "$1 = $0",
+    [KIR_BEGIN_IF] = "if ($0) {",
+    [KIR_BEGIN_FOR] = "for (uint $3 = $0; $3 < $1; $3 += $2) {",
+    [KIR_END] = "}",
+    /* A binding's element stands in place of the index. */
+    [KIR_LOAD] = "$0",
+    [KIR_STORE] = "$0 = $1",
+    [KIR_SHARED_LOAD] = "$1[$0]",
+    [KIR_SHARED_STORE] = "$2[$0] = $1",
+};
+
+static const char *const type_names[] = {
+    [KIR_BOOL] = "bool",   [KIR_WORD] = "uint",   [KIR_FLOAT] = "float",
+    [KIR_WORD2] = "uint2", [KIR_WORD4] = "uint4",
+};
+
+/* A binding has a pointer for each size of access; these are by that size's logarithm. */
+static const struct view {
+    const char *type, *name;
+} views[] = {{"uchar", "bytes"},
+             {"word_half", "halves"},
+             {"uint", "words"},
+             {"uint2", "pairs"},
+             {"uint4", "quads"}};
+
+/* How the result of one instruction reaches its users. */
+typedef struct value {
+    const char *text; /* its name, or the expression if it is written in place */
+    uint32_t block, use_count, user;
+    uint32_t statement, nesting; /* where it is computed, and how deep in that statement */
+} value;
+
+typedef struct printer {
+    ig_arena *arena;
+    const ig_dialect *dialect;
+    IG_LIST(const char *) helpers;
+    ig_text body;
+    int indent;
+    const kir_kernel *kernel;
+    value *values;
+} printer;
+
+/* ---- Forms ---- */
+
+/* Whether an expression can be the operand of any operator as it stands. */
+static bool is_primary(const char *text)
+{
+    int depth = 0;
+    for (const char *c = text; *c; c++) {
+        depth += (*c == '(' || *c == '[') - (*c == ')' || *c == ']');
+        if (*c == ' ' && depth == 0)
+            return false;
+    }
+    return isalnum((unsigned char)text[0]);
+}
+
+/* Whether the operand at `slot` has delimiters on both sides, and so needs no parentheses. */
+static bool is_delimited(const char *form, const char *slot)
+{
+    const char *before = slot > form && slot[-1] == ' ' ? slot - 1 : slot;
+    bool opens = before == form || strchr("([,", before[-1]) ||
+                 (before - form >= 2 && strncmp(before - 2, " =", 2) == 0);
+    return opens && strchr(")],;", slot[2]);
+}
+
+static void require_helper(printer *p, const char *helper)
+{
+    for (size_t i = 0; i < p->helpers.count; i++) {
+        if (p->helpers.items[i] == helper)
+            return;
+    }
+    IG_PUSH(p->arena, p->helpers, helper);
+}
+
+static const char *substitute(printer *p, const char *form, const char *const *operands,
+                              bool is_expression)
+{
+    ig_text text = {0};
+    const char *rest = form;
+    for (const char *slot; (slot = strchr(rest, '$')); rest = slot + 2) {
+        const char *operand = operands[slot[1] - '0'];
+        bool is_bare = !is_expression || is_primary(operand) || is_delimited(form, slot);
+        ig_append(p->arena, &text, is_bare ? "%.*s%s" : "%.*s(%s)", (int)(slot - rest), rest,
+                  operand);
+    }
+    ig_append(p->arena, &text, "%s", rest);
+    return text.chars;
+}
+
+static const char *spell(printer *p, unsigned number, const char *const *operands)
+{
+    const ig_form *form = &p->dialect->forms[number];
+    if (form->helper)
+        require_helper(p, form->helper);
+    assert(form->text || plain_c[number]);
+    return substitute(p, form->text ? form->text : plain_c[number], operands,
+                      number < IG_FORM_KERNEL || number > IG_FORM_ARRAY);
+}
+
+#define SPELL(p, number, ...) spell(p, number, (const char *const[]){__VA_ARGS__})
+
+static const char *numbered(printer *p, const char *stem, uint32_t number)
+{
+    return ig_format(p->arena, "%s%u", stem, number);
+}
+
+static void print_line(printer *p, const char *text, const char *ending)
+{
+    ig_append(p->arena, &p->body, "%*s%s%s\n", 4 * p->indent, "", text, ending);
+}
+
+/* ---- Which results get names ---- */
+
+static bool takes_index(const kir_inst *inst)
+{
+    kir_space space = kir_describe(inst->op)->space;
+    return space == KIR_IN_BINDING || space == KIR_IN_ARRAY;
+}
+
+/* An index is written as a signed base plus a constant, where it has that shape. An unsigned sum
+ * might wrap, so a compiler with 64-bit pointers could not fold the constant into the access. Only
+ * indices of single bytes can pass 2^31. */
+static uint32_t split_index(const kir_kernel *kernel, const kir_inst *access, uint32_t *constant)
+{
+    const kir_inst *index = &kernel->insts[access->args[0]];
+    const kir_inst *term = &kernel->insts[index->args[1]];
+    bool splits = access->op != KIR_STORE_NARROW && index->op == KIR_ADD &&
+                  term->op == KIR_CONSTANT && term->subject < MAX_IMMEDIATE;
+    *constant = splits ? term->subject : 0;
+    return splits ? index->args[0] : access->args[0];
+}
+
+static void note_uses(printer *p, uint32_t number)
+{
+    const kir_inst *inst = &p->kernel->insts[number];
+    for (int i = 0; i < KIR_MAX_ARGS; i++) {
+        uint32_t constant;
+        value *operand =
+            &p->values[i == 0 && takes_index(inst) ? split_index(p->kernel, inst, &constant)
+                                                   : inst->args[i]];
+        operand->use_count++;
+        operand->user = number;
+    }
+}
+
+/* A loop evaluates its bounds again and again, and `?:` would turn work in its arms into branches.
+ */
+static bool accepts_expression(const kir_inst *user, uint32_t operand)
+{
+    return user->op != KIR_BEGIN_FOR && (user->op != KIR_SELECT || user->args[0] == operand);
+}
+
+static bool fits_in_user(const printer *p, uint32_t number, const uint32_t *next_set)
+{
+    const kir_inst *inst = &p->kernel->insts[number];
+    const value *v = &p->values[number], *user = &p->values[v->user];
+    if (v->use_count != 1 || v->block != user->block ||
+        !accepts_expression(&p->kernel->insts[v->user], number))
+        return false;
+    if (inst->op == KIR_GET)
+        return !next_set[inst->subject] || next_set[inst->subject] >= user->statement;
+    bool is_arithmetic = inst->op < KIR_PURE_OP_COUNT || inst->op == KIR_VECTOR;
+    return inst->op == KIR_EXTRACT || (is_arithmetic && user->nesting + 1 < MAX_NESTING);
+}
+
+/* Goes backwards, so that a result's users are settled before it is. */
+static void choose_statements(printer *p)
+{
+    const kir_kernel *kernel = p->kernel;
+    uint32_t *next_set = IG_NEW(p->arena, uint32_t, kernel->local_count), block = 0;
+    for (uint32_t number = kernel->inst_count; number > 0; number--) {
+        const kir_inst *inst = &kernel->insts[number];
+        value *v = &p->values[number];
+        if (kir_begins_block(inst->op))
+            block = v->block;
+        v->block = block;
+        if (inst->op == KIR_END) {
+            p->values[inst->subject].block = block;
+            block = inst->subject;
+        }
+        if (inst->op < KIR_GET && v->use_count == 0)
+            continue; /* an index that only appears split */
+        bool is_nested = fits_in_user(p, number, next_set);
+        v->statement = is_nested ? p->values[v->user].statement : number;
+        v->nesting = is_nested ? p->values[v->user].nesting + 1 : 0;
+        if (inst->op == KIR_SET)
+            next_set[inst->subject] = number;
+        note_uses(p, number);
+    }
+}
+
+/* ---- Expressions ---- */
+
+/* Nine digits identify a float. The decimal mark is replaced, since printf follows the locale. */
+static const char *float_literal(printer *p, uint32_t bits)
+{
+    float x = ig_bits_float(bits);
+    if (isinf(x))
+        return x < 0 ? "-INFINITY" : "INFINITY";
+    if (x != 0 && !isnormal(x))
+        return SPELL(p, KIR_BITS_TO_FLOAT, ig_format(p->arena, "0x%xu", bits));
+    const char *digits = ig_format(p->arena, "%.9g", (double)x);
+    size_t whole = strspn(digits, "-0123456789");
+    const char *rest = digits + whole + strcspn(digits + whole, "0123456789e");
+    return ig_format(p->arena, "%.*s.%s%sf", (int)whole, digits,
+                     isdigit((unsigned char)*rest) ? "" : "0", rest);
+}
+
+static const char *literal(printer *p, const kir_inst *inst)
+{
+    switch (inst->type) {
+    case KIR_BOOL:
+        return inst->subject ? "true" : "false";
+    case KIR_FLOAT:
+        return float_literal(p, inst->subject);
+    case KIR_WORD:
+        return ig_format(p->arena, inst->subject >> 20 ? "0x%xu" : "%uu", inst->subject);
+    default:
+        return SPELL(p, inst->type == KIR_WORD2 ? IG_FORM_PAIR : KIR_VECTOR, "0u", "0u", "0u",
+                     "0u");
+    }
+}
+
+static const char *index_text(printer *p, const kir_inst *access)
+{
+    uint32_t constant;
+    const char *base = p->values[split_index(p->kernel, access, &constant)].text;
+    const char *index =
+        constant
+            ? substitute(p, "(int)$0 + $1", (const char *[]){base, numbered(p, "", constant)}, true)
+            : base;
+    if (kir_describe(access->op)->space != KIR_IN_BINDING)
+        return index;
+    const struct view *view = &views[__builtin_ctz(kir_access_bytes(p->kernel, access))];
+    return ig_format(p->arena, "%s%u[%s]", view->name, access->subject, index);
+}
+
+static const char *subject_text(printer *p, uint32_t number)
+{
+    const kir_inst *inst = &p->kernel->insts[number];
+    kir_space space = kir_describe(inst->op)->space;
+    if (inst->op == KIR_BEGIN_FOR)
+        return p->values[number].text;
+    if (inst->op == KIR_EXTRACT)
+        return ig_format(p->arena, "%c", "xyzw"[inst->subject]);
+    return numbered(p,
+                    space == KIR_IN_LOCAL   ? "local"
+                    : space == KIR_IN_ARRAY ? "shared"
+                                            : "",
+                    inst->subject);
+}
+
+static unsigned form_of(const kir_inst *inst)
+{
+    if (inst->op == KIR_ATOMIC)
+        return inst->detail == KIR_AND  ? IG_FORM_ATOMIC_AND
+               : inst->detail == KIR_OR ? IG_FORM_ATOMIC_OR
+                                        : IG_FORM_ATOMIC_MAX;
+    return inst->op == KIR_VECTOR && inst->type == KIR_WORD2 ? IG_FORM_PAIR : inst->op;
+}
+
+static const char *expression(printer *p, uint32_t number)
+{
+    const kir_inst *inst = &p->kernel->insts[number];
+    const char *operands[KIR_MAX_ARGS + 1];
+    int count = 0;
+    for (; count < KIR_MAX_ARGS && inst->args[count]; count++)
+        operands[count] = count == 0 && takes_index(inst) ? index_text(p, inst)
+                                                          : p->values[inst->args[count]].text;
+    operands[count] = subject_text(p, number);
+
+    if (inst->op == KIR_NOT && inst->type == KIR_BOOL)
+        return substitute(p, "!$0", operands, true);
+    if (inst->op == KIR_SHUFFLE_XOR && inst->type == KIR_FLOAT) {
+        operands[0] = SPELL(p, KIR_FLOAT_TO_BITS, operands[0]);
+        return SPELL(p, KIR_BITS_TO_FLOAT, spell(p, inst->op, operands));
+    }
+    return spell(p, form_of(inst), operands);
+}
+
+/* ---- Statements ---- */
+
+static const char *name_of(printer *p, uint32_t number)
+{
+    const kir_inst *inst = &p->kernel->insts[number];
+    switch (inst->op) {
+    case KIR_PARAM:
+        return ig_format(p->arena,
+                         p->kernel->param_count > IG_MAX_LISTED_PARAMS ? "params[%u]" : "param%u",
+                         inst->subject);
+    case KIR_THREAD_INDEX:
+        return "thread_index";
+    case KIR_SUBGROUP_INDEX:
+        return "subgroup_index";
+    case KIR_GROUP_INDEX:
+        return numbered(p, "group", inst->subject);
+    default:
+        return numbered(p, inst->op == KIR_BEGIN_FOR ? "i" : "v", number);
+    }
+}
+
+static void print_instruction(printer *p, uint32_t number)
+{
+    const kir_inst *inst = &p->kernel->insts[number];
+    value *v = &p->values[number];
+    if (!v->statement)
+        return;
+    v->text = inst->op == KIR_CONSTANT ? literal(p, inst) : name_of(p, number);
+    if (inst->op == KIR_CONSTANT || inst->op == KIR_PARAM)
+        return;
+    const char *text = expression(p, number);
+    if (v->statement != number) {
+        v->text = text;
+    } else if (kir_begins_block(inst->op) || inst->op == KIR_END) {
+        p->indent -= inst->op == KIR_END;
+        print_line(p, text, "");
+        p->indent += inst->op != KIR_END;
+    } else if (inst->type == KIR_VOID) {
+        print_line(p, text, ";");
+    } else {
+        print_line(p, ig_format(p->arena, "%s %s = %s", type_names[inst->type], v->text, text),
+                   ";");
+    }
+}
+
+static const char *qualifier_of(const kir_binding *binding)
+{
+    return binding->written_sizes ? "" : "const ";
+}
+
+static void add_argument(printer *p, ig_text *list, const char *argument)
+{
+    ig_append(p->arena, list, "%s\n    %s", list->length ? "," : "", argument);
+}
+
+static const char *argument_list(printer *p)
+{
+    const kir_kernel *kernel = p->kernel;
+    ig_text list = {0};
+    for (uint32_t i = 0; i < kernel->config.binding_count; i++) {
+        const kir_binding *binding = &kernel->bindings[i];
+        if (binding->read_sizes | binding->written_sizes)
+            add_argument(
+                p, &list,
+                SPELL(p, IG_FORM_BUFFER_ARGUMENT, numbered(p, "", i), qualifier_of(binding)));
+    }
+    if (kernel->param_count > IG_MAX_LISTED_PARAMS) {
+        add_argument(p, &list, SPELL(p, IG_FORM_TABLE_ARGUMENT, "params"));
+    } else {
+        for (uint32_t i = 0; i < kernel->param_count; i++)
+            add_argument(p, &list, SPELL(p, IG_FORM_PARAM_ARGUMENT, numbered(p, "param", i)));
+    }
+    return list.length ? list.chars : "";
+}
+
+static void print_declarations(printer *p)
+{
+    const kir_kernel *kernel = p->kernel;
+    for (uint32_t i = 0; i < kernel->config.binding_count; i++) {
+        const kir_binding *binding = &kernel->bindings[i];
+        for (size_t size = 0; size < IG_COUNT(views); size++) {
+            if (!((binding->read_sizes | binding->written_sizes) >> size & 1))
+                continue;
+            const char *type = ig_format(p->arena, "%s%s", qualifier_of(binding), views[size].type);
+            print_line(p,
+                       SPELL(p, IG_FORM_POINTER, numbered(p, "", i), type,
+                             numbered(p, views[size].name, i)),
+                       ";");
+        }
+    }
+    for (uint32_t i = 0; i < kernel->array_count; i++) {
+        const kir_array *array = &kernel->arrays[i];
+        print_line(p,
+                   SPELL(p, IG_FORM_ARRAY, numbered(p, "shared", i),
+                         type_names[kir_words_type(array->words)], numbered(p, "", array->count)),
+                   ";");
+    }
+    for (uint32_t i = 0; i < kernel->local_count; i++)
+        print_line(p, ig_format(p->arena, "%s local%u", type_names[kernel->locals[i]], i), ";");
+    ig_append(p->arena, &p->body, "\n");
+}
+
+static void print_kernel(printer *p, const kir_kernel *kernel, const char *name)
+{
+    assert(!kir_uses_matrices(kernel));
+    p->kernel = kernel;
+    p->values = IG_NEW(p->arena, value, kernel->inst_count + 1);
+    choose_statements(p);
+    print_line(
+        p,
+        SPELL(p, IG_FORM_KERNEL, name, numbered(p, "", kernel->config.threads), argument_list(p)),
+        "\n{");
+    p->indent++;
+    print_declarations(p);
+    for (uint32_t number = 1; number <= kernel->inst_count; number++)
+        print_instruction(p, number);
+    p->indent--;
+    print_line(p, "}", "");
+}
+
+ig_text ig_emit_source(ig_arena *arena, const ig_dialect *dialect, const kir_kernel *const *kernels,
+                       size_t count)
+{
+    printer p = {.arena = arena, .dialect = dialect};
+    for (size_t i = 0; i < count; i++) {
+        ig_append(arena, &p.body, "%s", i > 0 ? "\n" : "");
+        print_kernel(&p, kernels[i], ig_format(arena, IG_KERNEL_NAME, i));
+    }
+    ig_text source = {0};
+    for (size_t i = 0; i < p.helpers.count; i++)
+        ig_append(arena, &source, "%s\n", p.helpers.items[i]);
+    ig_append(arena, &source, "%s", p.body.chars);
+    return source;
+}
