@@ -548,8 +548,8 @@ static bool is_constant_zero(const kir_builder *b, kir_val x)
     return get_constant(b, x, &value) && value == 0;
 }
 
-/* Drivers fold x * 0, 0 / x, x + 0, x - x and x / x as if there were no NaN, infinity or negative
- * zero, so these are spelled out. Gives no value for anything else. */
+/* Drivers fold x * 0, 0 / x, x / 0, x + 0, x - x and x / x as if there were no NaN, infinity or
+ * negative zero, so these are spelled out. Gives no value for anything else. */
 static kir_val unfoldable(kir_builder *b, ig_op op, kir_val x, kir_val y)
 {
     bool starts_with_zero = is_constant_zero(b, x),
@@ -560,6 +560,8 @@ static kir_val unfoldable(kir_builder *b, ig_op op, kir_val x, kir_val y)
                           flip_sign(b, starts_with_zero ? x : y, bits_of(b, other)), nan);
     if (op == IG_OP_DIV && starts_with_zero)
         return kir_select(b, is_positive(b, size_of(b, y)), flip_sign(b, x, bits_of(b, y)), nan);
+    if (op == IG_OP_DIV && has_zero)
+        return times(b, x, reciprocal(b, y));
     if (op == IG_OP_DIV && x.id == y.id)
         return constant_if(b, kir_and(b, is_within(b, x, INFINITY), is_positive(b, size_of(b, x))),
                            1, nan);
