@@ -10,7 +10,5 @@ kir_val ig_gen_float_op(kir_builder *b, ig_op op, kir_val x, kir_val y);
 /* The nearest float16 or bfloat16, ties to even, as a float. */
 kir_val ig_gen_round_to_half(kir_builder *b, kir_val x);
 kir_val ig_gen_round_to_bfloat(kir_builder *b, kir_val x);
-/* 2^exponent, for a word in [-126, 127]. */
-kir_val ig_gen_power_of_two(kir_builder *b, kir_val exponent);
 
 #endif

@@ -1,4 +1,4 @@
-/* Operations on integers of one word or two, in kernel IR, for scalar.c and float_math.c. */
+/* Operations on integers of one word or two, in kernel IR, for scalar.c and transcendental.c. */
 #ifndef IG_KERNELS_INTEGER_MATH_H
 #define IG_KERNELS_INTEGER_MATH_H
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "kernels/float_math.h"
+#include "kernels/float_shorthand.h"
 #include "kernels/integer_math.h"
 
 static bool is_held_in_registers(ingot_type type)
@@ -114,7 +115,7 @@ static kir_val leading_bits_as_float(kir_builder *b, bool is_signed, ig_reg x, u
     kir_val is_exact = ig_gen_integer_op(b, IG_OP_EQ, false, restored, size).low;
     kir_val odd = kir_select(b, is_exact, kept.low, kir_opk(b, KIR_OR, kept.low, 1));
     kir_val result =
-        kir_op2(b, KIR_FMUL, kir_op1(b, KIR_UINT_TO_FLOAT, odd), ig_gen_power_of_two(b, excess));
+        kir_op2(b, KIR_FMUL, kir_op1(b, KIR_UINT_TO_FLOAT, odd), power_of_two(b, excess));
     return kir_select(b, is_negative, kir_op1(b, KIR_FNEG, result), result);
 }
 

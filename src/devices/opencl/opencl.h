@@ -43,7 +43,7 @@
     X(ReleaseEvent)
 
 typedef struct ig_cl_api {
-#define IG_CL_MEMBER(name) __typeof__(&cl##name)(name);
+#define IG_CL_MEMBER(name) __typeof__ (&cl##name)(name);
     IG_CL_FUNCTIONS(IG_CL_MEMBER)
 #undef IG_CL_MEMBER
 } ig_cl_api;
