@@ -3,11 +3,10 @@
 #include <stdlib.h>
 
 #include "devices/vulkan/context.h"
-#include "gpu.h"
+#include "failures.h"
 
-/* The stand-ins take the driver's own arguments, so they can find these nowhere else. */
+/* The stand-ins take the driver's own arguments, so they can find this nowhere else. */
 static vk_api real;
-static atomic_int calls_before_failure;
 
 /* clang-format off */
 #define FALLIBLE_CALLS(X) \
@@ -36,70 +35,11 @@ static atomic_int calls_before_failure;
 #define DEFINE_STAND_IN(name, parameters, arguments)                \
     static VKAPI_ATTR VkResult VKAPI_CALL failing_##name parameters \
     {                                                               \
-        if (atomic_fetch_sub(&calls_before_failure, 1) == 0)        \
+        if (is_turn_to_fail())                                      \
             return VK_ERROR_OUT_OF_DEVICE_MEMORY;                   \
         return real.name arguments;                                 \
     }
 FALLIBLE_CALLS(DEFINE_STAND_IN)
-
-enum { PARAMS = IG_SPIRV_PUSHED_PARAMS + 1 };
-
-/* Adds its parameters to a word. */
-static const kir_kernel *build_kernel(ig_arena *arena)
-{
-    kir_builder *b = kir_create(arena, &(kir_config){1, .binding_count = 1});
-    kir_val zero = kir_word(b, 0), sum = kir_load(b, 0, zero, 1);
-    for (uint32_t tag = 0; tag < PARAMS; tag++)
-        sum = kir_add(b, sum, kir_param(b, tag));
-    kir_store(b, 0, zero, sum);
-    return kir_finish(b);
-}
-
-typedef struct job {
-    ig_span span;
-    ig_kernel *kernel;
-    ig_commands *commands;
-    uint32_t word;
-} job;
-
-/* Two timed steps, each in a submission of its own. */
-static ingot_status run_job(ig_device *device, const kir_kernel *code, job *j, ingot_error *error)
-{
-    const ig_device_ops *ops = device->ops;
-    IG_TRY(ops->buffer_create(device, j->span.bytes, IG_MEMORY_DEVICE, &j->span.buffer, error));
-    IG_TRY(ops->write(device, j->span, &j->word, error));
-    IG_TRY(ops->compile(device, &code, 1, &j->kernel, error));
-    const uint32_t params[PARAMS] = {1, [PARAMS - 1] = 20};
-    ig_step step = {NULL, j->kernel, &j->span, 1, params, PARAMS, {1, 1, 1}, true, 1ULL << 60};
-    ig_recording recording = {(ig_step[]){step, step}, 2, .is_timed = true};
-    IG_TRY(ops->record(device, &recording, &j->commands, error));
-    IG_TRY(ops->submit(device, j->commands, error));
-    IG_TRY(ops->wait(device, j->commands, error));
-    return ops->read(device, j->span, &j->word, error);
-}
-
-/* Returns whether the job ended before that call. */
-static bool fail_one_call(gpu *g, int call)
-{
-    vk_device *d = vk_device_of(g->device);
-    atomic_store(&calls_before_failure, call);
-    job j = {.span.bytes = sizeof j.word};
-    ingot_status status = run_job(g->device, build_kernel(&g->arena), &j, &g->error);
-    g->ops->commands_destroy(g->device, j.commands);
-    g->ops->kernel_destroy(g->device, j.kernel);
-    g->ops->buffer_destroy(g->device, j.span.buffer);
-    /* What a device makes only once must get its turn to fail too. */
-    vk_destroy_staging(d);
-    vk_destroy_layouts(d);
-    if (atomic_load(&calls_before_failure) >= 0) {
-        assert_int_equal(status, INGOT_OK);
-        assert_int_equal(j.word, 42);
-        return true;
-    }
-    assert_int_equal(status, INGOT_OUT_OF_MEMORY);
-    assert_non_null(strstr(g->error.message, "out of device memory"));
-    return false;
-}
 
 static void each_failure_is_reported_and_survived(void **state)
 {
@@ -110,8 +50,11 @@ static void each_failure_is_reported_and_survived(void **state)
     FALLIBLE_CALLS(INSTALL_STAND_IN)
     g->device->facts.is_gpu = true; /* so that fences are polled, as they are on hardware */
     int call = 0;
-    while (!fail_one_call(g, call))
-        call++;
+    for (; !fail_one_call(g, IG_MEMORY_DEVICE, call); call++) {
+        /* What a device makes only once must get its turn to fail too. */
+        vk_destroy_staging(vk_device_of(g->device));
+        vk_destroy_layouts(vk_device_of(g->device));
+    }
     assert_true(call > 20);
     *vk = real;
 }
