@@ -22,6 +22,19 @@ static const char ptx_shuffle[] =
     "                     : \"=r\"(other) : \"r\"(word), \"r\"(mask));\n"
     "    return other;\n"
     "}\n";
+static const char ptx_unpack[] = "float unpack_half(ushort bits)\n"
+                                 "{\n"
+                                 "    float x;\n"
+                                 "    __asm__(\"cvt.f32.f16 %0, %1;\" : \"=f\"(x) : \"h\"(bits));\n"
+                                 "    return x;\n"
+                                 "}\n";
+static const char ptx_pack[] =
+    "uint pack_half(float x)\n"
+    "{\n"
+    "    ushort bits;\n"
+    "    __asm__(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(x));\n"
+    "    return bits;\n"
+    "}\n";
 /* A store of two bytes changes a word that may also be read whole. */
 static const char aliasing_short[] = "typedef ushort __attribute__((may_alias)) word_half;\n";
 
@@ -69,6 +82,9 @@ void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect)
     }
     if (features.has_ptx) {
         forms[KIR_FMA].text = "fma($0, $1, $2)";
+        forms[KIR_PACK_HALVES] = (ig_form){"pack_half($0) | pack_half($1) << 16", ptx_pack};
+        forms[KIR_LOW_HALF] = (ig_form){"unpack_half((ushort)$0)", ptx_unpack};
+        forms[KIR_HIGH_HALF] = (ig_form){"unpack_half((ushort)($0 >> 16))", ptx_unpack};
         forms[KIR_SUBGROUP_INDEX].text = "get_local_id(0) / 32";
         forms[KIR_SHUFFLE_XOR] = (ig_form){"shuffle_xor($0, $1)", ptx_shuffle};
     }

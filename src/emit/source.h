@@ -42,7 +42,7 @@ ig_text ig_emit_source(ig_arena *arena, const ig_dialect *dialect, const kir_ker
 
 typedef struct ig_opencl_features {
     bool has_fp16; /* cl_khr_fp16 */
-    bool has_ptx;  /* NVIDIA's inline assembly, which gives shuffles in subgroups of 32 */
+    bool has_ptx;  /* NVIDIA's inline assembly, for halves and for shuffles in subgroups of 32 */
 } ig_opencl_features;
 
 /* OpenCL C 1.2. A binding is two arguments: a buffer, and an offset in units of this size. */
