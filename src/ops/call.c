@@ -3,8 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-/* The place of `word` in a list separated by spaces, or -1. */
-static int find_word(const char *list, const char *word)
+int ig_find_word(const char *list, const char *word)
 {
     size_t wanted = strlen(word);
     for (int place = 0; list && *list; place++) {
@@ -38,7 +37,7 @@ void ig_operator_check(ig_arena *arena, const ig_operator *op, const ig_node *no
     for (size_t i = 0; i < node->attribute_count; i++) {
         const char *name = node->attributes[i].name;
         /* Tools keep their own notes in attributes that begin with two underscores. */
-        if (find_word(op->attributes, name) < 0 && strncmp(name, "__", 2) != 0)
+        if (ig_find_word(op->attributes, name) < 0 && strncmp(name, "__", 2) != 0)
             ig_raise(arena, INGOT_INVALID_MODEL, "it takes no attribute '%s' in opset %" PRId64,
                      name, node->type->version);
     }
@@ -156,7 +155,7 @@ ig_ints ig_ints_attribute(const ig_call *call, const char *name)
 int ig_choice_attribute(const ig_call *call, const char *name, const char *choices, int fallback)
 {
     const ig_attribute *attribute = ig_find_attribute(call, name, IG_ATTRIBUTE_STRING);
-    int place = attribute ? find_word(choices, attribute->strings[0]) : fallback;
+    int place = attribute ? ig_find_word(choices, attribute->strings[0]) : fallback;
     if (attribute && place < 0)
         ig_invalid(call->g, "attribute '%s' is '%s', but must be one of: %s", name,
                    attribute->strings[0], choices);

@@ -73,6 +73,8 @@ bool ig_flag_attribute(const ig_call *call, const char *name, bool fallback);
 int ig_axis_attribute(const ig_call *call, int64_t fallback, int rank);
 double ig_float_attribute(const ig_call *call, const char *name, double fallback);
 ig_ints ig_ints_attribute(const ig_call *call, const char *name);
+/* The place of `word` in a list separated by spaces, or -1. */
+int ig_find_word(const char *list, const char *word);
 /* Its place among `choices`, which are separated by spaces. */
 int ig_choice_attribute(const ig_call *call, const char *name, const char *choices, int fallback);
 

@@ -263,6 +263,30 @@ const ig_tensor *ig_positions(ig_graph *g, const ig_tensor *t, uint64_t axes)
     return ig_reshape(g, ig_iota(g, INGOT_INT32, ig_count_over(t, axes)), t->rank, shape);
 }
 
+/* ---- Host tables ---- */
+
+double *ig_host_table(ig_graph *g, int rank, const int64_t *shape)
+{
+    enum { MAX_ENTRIES = 1 << 26 };
+    int64_t count = ig_shape_count(g, rank, shape);
+    if (count > MAX_ENTRIES)
+        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
+                 "it needs a table of shape %s, past the limit of %d entries",
+                 ig_format_shape(g->arena, rank, shape), MAX_ENTRIES);
+    return IG_NEW(g->arena, double, count);
+}
+
+const ig_tensor *ig_table_tensor(ig_graph *g, ingot_type type, int rank, const int64_t *shape,
+                                 const double *entries)
+{
+    int64_t count = ig_shape_count(g, rank, shape);
+    void *data = ig_alloc(g->arena, (size_t)count, ingot_type_size(type));
+    for (int64_t i = 0; i < count; i++)
+        ig_scalar_store(type, data, i,
+                        ig_scalar_cast(INGOT_FLOAT64, type, (ig_scalar){.real = entries[i]}));
+    return ig_constant(g, type, rank, shape, data);
+}
+
 /* ---- General views ---- */
 
 const ig_index *ig_mapping_axis(ig_mapping *m, int64_t extent)

@@ -91,6 +91,14 @@ const ig_tensor *ig_row_major(ig_graph *g, const ig_tensor *t);
 /* Each element's int32 row-major position among these axes of `t`; it broadcasts to `t`. */
 const ig_tensor *ig_positions(ig_graph *g, const ig_tensor *t, uint64_t axes);
 
+/* ---- Tables that are worked out on the host ---- */
+
+/* Zeroed entries. Raises if there would be too many. */
+double *ig_host_table(ig_graph *g, int rank, const int64_t *shape);
+/* The entries, cast to `type`. */
+const ig_tensor *ig_table_tensor(ig_graph *g, ingot_type type, int rank, const int64_t *shape,
+                                 const double *entries);
+
 /* ---- General views, described one axis at a time ---- */
 
 typedef struct ig_mapping {

@@ -261,9 +261,9 @@ const ig_tensor *ig_floor_remainder(ig_graph *g, const ig_tensor *a, const ig_te
     return ig_where(g, has_wrong_sign, ig_add(g, rest, b), rest);
 }
 
-const ig_tensor *ig_round_saturating(ig_graph *g, const ig_tensor *x, ingot_type type)
+const ig_tensor *ig_saturate(ig_graph *g, const ig_tensor *x, ingot_type type)
 {
     double lowest = ig_scalar_cast(type, INGOT_FLOAT64, ig_scalar_identity(IG_OP_MAX, type)).real;
     double highest = ig_scalar_cast(type, INGOT_FLOAT64, ig_scalar_identity(IG_OP_MIN, type)).real;
-    return ig_cast(g, ig_between(g, ig_unary(g, IG_OP_ROUND, x), lowest, highest), type);
+    return ig_cast(g, ig_between(g, x, lowest, highest), type);
 }

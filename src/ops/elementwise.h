@@ -53,7 +53,7 @@ const ig_tensor *ig_prelu(ig_graph *g, const ig_tensor *x, const ig_tensor *slop
 const ig_tensor *ig_power(ig_graph *g, const ig_tensor *base, const ig_tensor *exponent);
 /* The remainder with the sign of the divisor, as Python's %. */
 const ig_tensor *ig_floor_remainder(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
-/* Rounds floats to the nearest value of an integer type, ties to even. */
-const ig_tensor *ig_round_saturating(ig_graph *g, const ig_tensor *x, ingot_type type);
+/* Casts floats to an integer type, stopping at the ends of its range. */
+const ig_tensor *ig_saturate(ig_graph *g, const ig_tensor *x, ingot_type type);
 
 #endif

@@ -111,6 +111,14 @@ const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64
     return ig_slice(g, x, axis, start, step, ig_max(count, 0));
 }
 
+ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count)
+{
+    int64_t *sizes = IG_NEW(g->arena, int64_t, count);
+    for (int64_t i = 0; i < count; i++)
+        sizes[i] = ig_clamp(extent - i * each, 0, each);
+    return (ig_ints){sizes, (size_t)count};
+}
+
 void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces)
 {
     int64_t extent = x->shape[axis], start = 0;

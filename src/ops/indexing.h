@@ -20,6 +20,8 @@ const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_t
 /* x[start:end:step] along one axis. Both ends may lie outside it. */
 const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
                                 int64_t end, int64_t step);
+/* The sizes of `count` pieces that each take `each` elements, for as long as `extent` lasts. */
+ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count);
 /* Consecutive pieces of these sizes, which must add up to the axis's extent. */
 void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces);
 /* `repeats` has a count for each axis. */

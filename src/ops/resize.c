@@ -7,9 +7,6 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 
-/* The tables for one axis may hold this many taps in all. */
-enum { MAX_TAPS = 1 << 26 };
-
 typedef struct axis_resizing {
     const ig_resizing *r;
     ig_resize_axis axis;
@@ -48,9 +45,9 @@ static double source_position(const axis_resizing *a, int64_t output)
     }
 }
 
-static int32_t inside(const axis_resizing *a, double position)
+static double inside(const axis_resizing *a, double position)
 {
-    return (int32_t)fmin(fmax(position, 0), a->from - 1);
+    return fmin(fmax(position, 0), a->from - 1);
 }
 
 static double round_position(const axis_resizing *a, double x)
@@ -73,15 +70,15 @@ static const ig_tensor *take_nearest(ig_graph *g, const ig_tensor *x, int axis,
                                      const axis_resizing *a)
 {
     int64_t count = a->axis.extent, repeats = count / x->shape[axis];
-    int32_t *indices = IG_NEW(g->arena, int32_t, count);
+    double *indices = ig_host_table(g, 1, &count);
     bool only_repeats = count % x->shape[axis] == 0;
     for (int64_t i = 0; i < count; i++) {
         indices[i] = inside(a, round_position(a, source_position(a, i)));
-        only_repeats = only_repeats && indices[i] == i / repeats;
+        only_repeats = only_repeats && (int64_t)indices[i] == i / repeats;
     }
     if (only_repeats)
         return ig_repeat_each(g, x, axis, repeats);
-    return ig_take(g, x, ig_constant(g, INGOT_INT32, 1, &count, indices), axis);
+    return ig_take(g, x, ig_table_tensor(g, INGOT_INT32, 1, &count, indices), axis);
 }
 
 static double filter_weight(const ig_resizing *r, double distance)
@@ -103,30 +100,22 @@ static filter design_filter(ig_graph *g, const axis_resizing *a, ingot_type type
 {
     double squeeze = a->r->antialiases ? fmin(a->scale, 1) : 1;
     double radius = ceil((a->r->interpolation == IG_INTERPOLATE_LINEAR ? 1 : 2) / squeeze);
-    if (2 * radius * a->to > MAX_TAPS)
-        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED, "the filter is past the limit of %d taps",
-                 MAX_TAPS);
-    int64_t taps = 2 * (int64_t)radius, count = a->axis.extent;
-    int32_t *indices = IG_NEW(g->arena, int32_t, taps * count);
-    double *row = IG_NEW(g->arena, double, taps);
-    void *weights = ig_alloc(g->arena, (size_t)(taps * count), ingot_type_size(type));
+    int64_t taps = 2 * (int64_t)fmin(radius, 0x1p40), count = a->axis.extent;
+    double *indices = ig_host_table(g, IG_SHAPE(taps, count));
+    double *weights = ig_host_table(g, IG_SHAPE(taps, count));
     for (int64_t i = 0; i < count; i++) {
         double centre = source_position(a, i), total = 0;
-        for (int64_t tap = 0; tap < taps; tap++) {
+        for (int64_t tap = 0, at = i; tap < taps; tap++, at += count) {
             double position = floor(centre) - radius + 1 + (double)tap;
-            indices[tap * count + i] = inside(a, position);
-            bool is_excluded = a->r->excludes_outside && indices[tap * count + i] != position;
-            total += row[tap] =
-                is_excluded ? 0 : filter_weight(a->r, (position - centre) * squeeze);
+            indices[at] = inside(a, position);
+            if (!a->r->excludes_outside || indices[at] == position)
+                total += weights[at] = filter_weight(a->r, (position - centre) * squeeze);
         }
-        for (int64_t tap = 0; tap < taps; tap++) {
-            ig_scalar weight = {.real = total != 0 ? row[tap] / total : 0};
-            ig_scalar_store(type, weights, tap * count + i,
-                            ig_scalar_cast(INGOT_FLOAT64, type, weight));
-        }
+        for (int64_t tap = 0; tap < taps && total != 0; tap++)
+            weights[tap * count + i] /= total;
     }
-    const ig_tensor *index_table = ig_constant(g, INGOT_INT32, IG_SHAPE(taps, count), indices);
-    return (filter){index_table, ig_constant(g, type, IG_SHAPE(taps, count), weights)};
+    const ig_tensor *index_table = ig_table_tensor(g, INGOT_INT32, IG_SHAPE(taps, count), indices);
+    return (filter){index_table, ig_table_tensor(g, type, IG_SHAPE(taps, count), weights)};
 }
 
 static const ig_tensor *weighted_taps(ig_graph *g, const ig_tensor *x, int axis, filter f)
@@ -194,5 +183,5 @@ const ig_tensor *ig_resize(ig_graph *g, const ig_tensor *x, const ig_resizing *r
         if (r->alignment == IG_ALIGN_CROP)
             y = fill_outside_crop(g, y, axis, &a);
     }
-    return rounds ? ig_round_saturating(g, y, x->type) : y;
+    return rounds ? ig_saturate(g, ig_unary(g, IG_OP_ROUND, y), x->type) : y;
 }

@@ -80,18 +80,13 @@ static const ig_tensor *lower_rotary_embedding(ig_call *call)
     return call->inputs[0]->rank == 3 ? ig_merge_heads(g, y) : y;
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_attention[] = {
-    {"Attention",
-     23,
-     lower_attention,
-     {3, 7},
-     4,
+    {"Attention", 23, lower_attention, {3, 7}, 4,
      "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
      .takes = IG_TAKES_FLOATS},
-    {"RotaryEmbedding",
-     23,
-     lower_rotary_embedding,
-     {3, 4},
-     .attributes = "interleaved num_heads rotary_embedding_dim",
-     .takes = IG_TAKES_FLOATS},
-    {0}};
+    {"RotaryEmbedding", 23, lower_rotary_embedding, {3, 4},
+     .attributes = "interleaved num_heads rotary_embedding_dim", .takes = IG_TAKES_FLOATS},
+    {0}
+};
+/* clang-format on */

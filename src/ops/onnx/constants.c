@@ -19,12 +19,9 @@ static const ig_tensor *lower_constant(ig_call *call)
     case IG_ATTRIBUTE_INTS:
         return ig_constant(g, INGOT_INT64, value->kind == IG_ATTRIBUTE_INTS, &count, value->ints);
     case IG_ATTRIBUTE_FLOAT:
-    case IG_ATTRIBUTE_FLOATS: {
-        float *floats = IG_NEW(g->arena, float, count);
-        for (int64_t i = 0; i < count; i++)
-            floats[i] = (float)value->floats[i];
-        return ig_constant(g, INGOT_FLOAT32, value->kind == IG_ATTRIBUTE_FLOATS, &count, floats);
-    }
+    case IG_ATTRIBUTE_FLOATS:
+        return ig_table_tensor(g, INGOT_FLOAT32, value->kind == IG_ATTRIBUTE_FLOATS, &count,
+                               value->floats);
     default:
         ig_unsupported(g, "attribute '%s' does not hold numbers", value->name);
     }
@@ -112,11 +109,9 @@ static const ig_tensor *lower_eye_like(ig_call *call)
     return ig_cast(g, is_one, ig_onnx_type_attribute(call, "dtype", x->type));
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_constants[] = {
-    {"Constant",
-     1,
-     lower_constant,
-     {0, 0},
+    {"Constant", 1, lower_constant, {0, 0},
      .attributes = "value sparse_value value_float value_floats value_int value_ints value_string "
                    "value_strings"},
     {"ConstantOfShape", 9, lower_constant_of_shape, {1, 1}, .attributes = "value"},
@@ -124,4 +119,6 @@ const ig_operator ig_onnx_constants[] = {
     {"Range", 11, lower_range, {3, 3}, .attributes = "stash_type"},
     {"Shape", 1, lower_shape, {1, 1}, .attributes = "start end"},
     {"Size", 1, lower_size, .inputs = {1, 1}},
-    {0}};
+    {0}
+};
+/* clang-format on */

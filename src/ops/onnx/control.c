@@ -2,8 +2,8 @@
  * loops are unrolled. */
 #include "ops/onnx/table.h"
 
-static const ig_subgraph *subgraph(const ig_call *call, const char *name, size_t inputs,
-                                   size_t outputs)
+const ig_subgraph *ig_onnx_subgraph(const ig_call *call, const char *name, size_t inputs,
+                                    size_t outputs)
 {
     const ig_subgraph *graph = ig_need_attribute(call, name, IG_ATTRIBUTE_GRAPH)->graph;
     if (graph->inputs.count != inputs || graph->outputs.count != outputs)
@@ -22,7 +22,7 @@ static bool holds(const ig_call *call, const ig_tensor *condition)
 static const ig_tensor *lower_if(ig_call *call)
 {
     const char *name = holds(call, call->inputs[0]) ? "then_branch" : "else_branch";
-    call->surroundings->run(call, subgraph(call, name, 0, call->node->outputs.count), NULL,
+    call->surroundings->run(call, ig_onnx_subgraph(call, name, 0, call->node->outputs.count), NULL,
                             call->outputs);
     return call->outputs[0];
 }
@@ -101,7 +101,7 @@ static const ig_tensor *lower_loop(ig_call *call)
     if (!has_condition)
         call->inputs[1] = ig_number(g, INGOT_BOOL, 1);
     int64_t limit = ig_input_int(call, 0, "the trip count", INT64_MAX);
-    loop l = start_loop(call, subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
+    loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
                         carried + 1);
     for (int64_t i = 0;; i++) {
         l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
@@ -155,7 +155,8 @@ static const ig_tensor *lower_scan(ig_call *call)
                    outputs);
     const ig_tensor **scanned = scanned_inputs(call, states, count);
     int64_t length = scanned[0]->shape[0];
-    loop l = start_loop(call, subgraph(call, "body", inputs, outputs), call->inputs, states);
+    loop l =
+        start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs), call->inputs, states);
     for (int64_t step = 0; step < ig_max(length, 1); step++) {
         for (size_t i = 0; i < count; i++)
             l.arguments[states + i] =
@@ -174,20 +175,14 @@ static const ig_tensor *lower_scan(ig_call *call)
     return call->outputs[0];
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_control[] = {
     {"If", 1, lower_if, {1, 1}, IG_MANY, .attributes = "then_branch else_branch"},
-    {"Loop",
-     1,
-     lower_loop,
-     {2, IG_MANY},
-     IG_MANY,
-     "body",
+    {"Loop", 1, lower_loop, {2, IG_MANY}, IG_MANY, "body",
      .takes = IG_TAKES_OMITTED | IG_TAKES_SEQUENCES},
-    {"Scan",
-     9,
-     lower_scan,
-     {1, IG_MANY},
-     IG_MANY,
+    {"Scan", 9, lower_scan, {1, IG_MANY}, IG_MANY,
      .attributes = "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
                    "scan_output_directions"},
-    {0}};
+    {0}
+};
+/* clang-format on */

@@ -154,18 +154,11 @@ static const ig_tensor *lower_dropout(ig_call *call)
     return x;
 }
 
-#define UNARY(name, since, op)                            \
-    {                                                     \
-        name, since, lower_unary, {1, 1}, .variant = (op) \
-    }
-#define BINARY(name, since, lower, op)              \
-    {                                               \
-        name, since, lower, {2, 2}, .variant = (op) \
-    }
-#define FUNCTION(name, since, function, names)                                            \
-    {                                                                                     \
-        name, since, lower_function, {1, 1}, .attributes = (names), .variant = (function) \
-    }
+/* clang-format off */
+#define UNARY(name, since, op) {name, since, lower_unary, {1, 1}, .variant = (op)}
+#define BINARY(name, since, lower, op) {name, since, lower, {2, 2}, .variant = (op)}
+#define FUNCTION(name, since, function, names) \
+    {name, since, lower_function, {1, 1}, .attributes = (names), .variant = (function)}
 
 const ig_operator ig_onnx_elementwise[] = {
     UNARY("Abs", 6, IG_OP_ABS),
@@ -234,11 +227,7 @@ const ig_operator ig_onnx_elementwise[] = {
     {"Dropout", 7, lower_dropout, {1, 1}, .outputs = 2, .attributes = "ratio"},
     {"Dropout", 12, lower_dropout, {1, 3}, .outputs = 2, .attributes = "seed"},
     {"Identity", 1, lower_identity, {1, 1}, .takes = IG_TAKES_SEQUENCES},
-    {"IsInf",
-     10,
-     lower_is_inf,
-     {1, 1},
-     .attributes = "detect_negative detect_positive",
+    {"IsInf", 10, lower_is_inf, {1, 1}, .attributes = "detect_negative detect_positive",
      .takes = IG_TAKES_FLOATS},
     {"Max", 6, lower_binary, {1, IG_MANY}, .variant = IG_OP_MAX},
     {"Mean", 6, lower_mean, {1, IG_MANY}, .variant = IG_OP_ADD, .takes = IG_TAKES_FLOATS},
@@ -249,4 +238,6 @@ const ig_operator ig_onnx_elementwise[] = {
     {"PRelu", 7, lower_prelu, .inputs = {2, 2}},
     {"Sum", 6, lower_binary, {1, IG_MANY}, .variant = IG_OP_ADD},
     {"Where", 9, lower_where, .inputs = {3, 3}},
-    {0}};
+    {0}
+};
+/* clang-format on */

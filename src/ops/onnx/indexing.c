@@ -113,6 +113,7 @@ static const ig_tensor *lower_tensor_scatter(ig_call *call)
     return ig_where(g, ig_binary(g, IG_OP_EQ, rows, nearest), written, cache);
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_indexing[] = {
     {"Gather", 1, lower_gather, {2, 2}, .attributes = "axis"},
     {"GatherElements", 11, lower_gather_elements, {2, 2}, .attributes = "axis"},
@@ -121,4 +122,6 @@ const ig_operator ig_onnx_indexing[] = {
     {"ReverseSequence", 10, lower_reverse_sequence, {2, 2}, .attributes = "batch_axis time_axis"},
     {"TensorScatter", 24, lower_tensor_scatter, {2, 3}, .attributes = "axis mode"},
     {"Trilu", 14, lower_trilu, {1, 2}, .attributes = "upper"},
-    {0}};
+    {0}
+};
+/* clang-format on */

@@ -127,10 +127,9 @@ static const ig_tensor *lower_lrn(ig_call *call)
     return ig_local_response_norm(call->g, call->inputs[0], p);
 }
 
-#define NORM(name, since, lower, fewest, most, results, names)                       \
-    {                                                                                \
-        name, since, lower, {fewest, most}, results, names, .takes = IG_TAKES_FLOATS \
-    }
+/* clang-format off */
+#define NORM(name, since, lower, fewest, most, results, names) \
+    {name, since, lower, {fewest, most}, results, names, .takes = IG_TAKES_FLOATS}
 
 const ig_operator ig_onnx_norms[] = {
     NORM("BatchNormalization", 7, lower_batch_norm, 5, 5, 1, "epsilon momentum spatial"),
@@ -142,4 +141,6 @@ const ig_operator ig_onnx_norms[] = {
     NORM("LRN", 1, lower_lrn, 1, 1, 1, "alpha beta bias size"),
     NORM("MeanVarianceNormalization", 9, lower_mean_variance_norm, 1, 1, 1, "axes"),
     NORM("RMSNormalization", 23, lower_rms_norm, 2, 2, 1, "axis epsilon stash_type"),
-    {0}};
+    {0}
+};
+/* clang-format on */

@@ -37,8 +37,11 @@ static const ig_tensor *lower_einsum(ig_call *call)
     return ig_einsum(call->g, equation, call->inputs, call->node->inputs.count);
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_products[] = {
     {"Einsum", 12, lower_einsum, {1, IG_MANY}, .attributes = "equation"},
     {"Gemm", 7, lower_gemm, {2, 3}, .attributes = "alpha beta transA transB"},
     {"MatMul", 1, lower_matmul, .inputs = {2, 2}},
-    {0}};
+    {0}
+};
+/* clang-format on */

@@ -117,13 +117,12 @@ static const ig_tensor *lower_cross_entropy(ig_call *call)
     return likelihood_loss(call, call->outputs[1]);
 }
 
+/* clang-format off */
 /* The axes were an attribute until `moved`, and have been an input since. */
 #define REDUCE(name, moved, summary)                                                      \
     {name, 1, lower_reduce, {1, 1}, .attributes = "axes keepdims", .variant = (summary)}, \
-    {                                                                                     \
-        name, moved, lower_reduce, {1, 2}, .attributes = "keepdims noop_with_empty_axes", \
-                                           .variant = (summary)                           \
-    }
+    {name, moved, lower_reduce, {1, 2}, .attributes = "keepdims noop_with_empty_axes",    \
+     .variant = (summary)}
 
 const ig_operator ig_onnx_reductions[] = {
     REDUCE("ReduceL1", 18, IG_SUMMARY_L1),
@@ -136,44 +135,21 @@ const ig_operator ig_onnx_reductions[] = {
     REDUCE("ReduceProd", 18, IG_SUMMARY_PRODUCT),
     REDUCE("ReduceSum", 13, IG_SUMMARY_SUM),
     REDUCE("ReduceSumSquare", 18, IG_SUMMARY_SUM_SQUARE),
-    {"ArgMax",
-     1,
-     lower_arg_extreme,
-     {1, 1},
-     .attributes = "axis keepdims select_last_index",
+    {"ArgMax", 1, lower_arg_extreme, {1, 1}, .attributes = "axis keepdims select_last_index",
      .variant = IG_OP_MAX},
-    {"ArgMin",
-     1,
-     lower_arg_extreme,
-     {1, 1},
-     .attributes = "axis keepdims select_last_index",
+    {"ArgMin", 1, lower_arg_extreme, {1, 1}, .attributes = "axis keepdims select_last_index",
      .variant = IG_OP_MIN},
-    {"CumProd",
-     26,
-     lower_cumulative,
-     {2, 2},
-     .attributes = "exclusive reverse",
+    {"CumProd", 26, lower_cumulative, {2, 2}, .attributes = "exclusive reverse",
      .variant = IG_OP_MUL},
-    {"CumSum",
-     11,
-     lower_cumulative,
-     {2, 2},
-     .attributes = "exclusive reverse",
+    {"CumSum", 11, lower_cumulative, {2, 2}, .attributes = "exclusive reverse",
      .variant = IG_OP_ADD},
     {"Hardmax", 1, lower_hardmax, {1, 1}, .attributes = "axis", .takes = IG_TAKES_FLOATS},
     {"LogSoftmax", 1, lower_log_softmax, {1, 1}, .attributes = "axis", .takes = IG_TAKES_FLOATS},
-    {"NegativeLogLikelihoodLoss",
-     12,
-     lower_likelihood_loss,
-     {2, 3},
-     .attributes = "ignore_index reduction",
-     .takes = IG_TAKES_FLOATS},
+    {"NegativeLogLikelihoodLoss", 12, lower_likelihood_loss, {2, 3},
+     .attributes = "ignore_index reduction", .takes = IG_TAKES_FLOATS},
     {"Softmax", 1, lower_softmax, {1, 1}, .attributes = "axis", .takes = IG_TAKES_FLOATS},
-    {"SoftmaxCrossEntropyLoss",
-     12,
-     lower_cross_entropy,
-     {2, 3},
-     2,
-     .attributes = "ignore_index reduction",
-     .takes = IG_TAKES_FLOATS},
-    {0}};
+    {"SoftmaxCrossEntropyLoss", 12, lower_cross_entropy, {2, 3}, 2,
+     .attributes = "ignore_index reduction", .takes = IG_TAKES_FLOATS},
+    {0}
+};
+/* clang-format on */

@@ -108,14 +108,14 @@ static const ig_tensor *lower_resize(ig_call *call)
     return ig_resize(g, call->inputs[0], &r);
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_resizing[] = {
     {"Resize", 10, lower_upsample, {2, 2}, .attributes = "mode"},
-    {"Resize",
-     11,
-     lower_resize,
-     {1, 4},
+    {"Resize", 11, lower_resize, {1, 4},
      .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                    "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
     {"Upsample", 7, lower_upsample, {1, 1}, .attributes = "mode scales"},
     {"Upsample", 9, lower_upsample, {2, 2}, .attributes = "mode"},
-    {0}};
+    {0}
+};
+/* clang-format on */

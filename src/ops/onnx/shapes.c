@@ -104,10 +104,7 @@ static const ig_tensor *lower_split(ig_call *call)
         int64_t each = call->node->type->version < 18
                            ? ig_split_evenly(g, extent, count, "elements")
                            : ig_ceil_div(extent, count);
-        int64_t *even = IG_NEW(g->arena, int64_t, count);
-        for (int64_t i = 0; i < count; i++)
-            even[i] = ig_clamp(extent - i * each, 0, each);
-        sizes = (ig_ints){even, (size_t)count};
+        sizes = ig_piece_sizes(g, extent, each, count);
     }
     ig_expect_count(g, "the list of sizes", sizes.count, (size_t)count);
     ig_split(g, x, axis, sizes, call->outputs);
@@ -217,6 +214,7 @@ static const ig_tensor *lower_space_to_depth(ig_call *call)
     return ig_space_to_depth(call->g, call->inputs[0], ig_size_attribute(call, "blocksize", 0));
 }
 
+/* clang-format off */
 const ig_operator ig_onnx_shapes[] = {
     {"CenterCropPad", 18, lower_center_crop_pad, {2, 2}, .attributes = "axes"},
     {"Concat", 4, lower_concat, {1, IG_MANY}, .attributes = "axis"},
@@ -237,4 +235,6 @@ const ig_operator ig_onnx_shapes[] = {
     {"Transpose", 1, lower_transpose, {1, 1}, .attributes = "perm"},
     {"Unsqueeze", 1, lower_unsqueeze, {1, 1}, .attributes = "axes"},
     {"Unsqueeze", 13, lower_unsqueeze, .inputs = {2, 2}},
-    {0}};
+    {0}
+};
+/* clang-format on */

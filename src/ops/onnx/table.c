@@ -9,7 +9,8 @@ const ig_operator *ig_onnx_operator(const ig_op_type *type)
     static const ig_operator *const families[] = {
         ig_onnx_elementwise, ig_onnx_constants, ig_onnx_shapes,     ig_onnx_indexing,
         ig_onnx_products,    ig_onnx_windows,   ig_onnx_reductions, ig_onnx_norms,
-        ig_onnx_resizing,    ig_onnx_attention, ig_onnx_control};
+        ig_onnx_resizing,    ig_onnx_attention, ig_onnx_control,    ig_onnx_sequences,
+        ig_onnx_recurrent,   ig_onnx_quantized, ig_onnx_sampling,   ig_onnx_spectra};
     const ig_operator *found = NULL;
     for (size_t i = 0; i < IG_COUNT(families) && !found && !type->domain[0]; i++) {
         for (const ig_operator *row = families[i]; row->name; row++) {

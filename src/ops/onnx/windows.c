@@ -1,6 +1,7 @@
 /* Convolution and pooling. */
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
+#include "ops/sampling.h"
 
 enum { PAD_AS_GIVEN, PAD_NONE, PAD_SAME_UPPER, PAD_SAME_LOWER };
 
@@ -101,6 +102,34 @@ static const ig_tensor *lower_conv(ig_call *call)
 {
     ig_convolution c = ig_onnx_convolution(call, call->inputs[0], call->inputs[1], call->inputs[2]);
     return ig_convolve(call->g, call->inputs[0], &c);
+}
+
+static const ig_tensor *lower_deform_conv(ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    ig_convolution c = ig_onnx_convolution(call, in[0], in[1], in[3]);
+    return ig_convolve_deformed(call->g, in[0], &c, in[2], in[4],
+                                ig_size_attribute(call, "offset_group", 1));
+}
+
+/* Depthwise over the last inputs, which the state carries from one run to the next. */
+static const ig_tensor *lower_causal_conv(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0], *weights = call->inputs[1], *past = call->inputs[3];
+    ig_expect_rank(g, x, "the input", 3, 3);
+    ig_expect_shape(g, weights, "the weight tensor", IG_SHAPE(x->shape[1], 1, -1));
+    ig_convolution c = ig_onnx_convolution(call, x, weights, call->inputs[2]);
+    c.groups = x->shape[1];
+    int64_t kept = weights->shape[2] - 1;
+    if (past)
+        ig_expect_shape(g, past, "the state", IG_SHAPE(x->shape[0], x->shape[1], kept));
+    const ig_tensor *history = past ? ig_join(g, past, x, 2) : ig_pad_axis(g, x, 2, kept, 0, NULL);
+    call->outputs[1] = ig_slice(g, history, 2, x->shape[2], 1, kept);
+    const ig_tensor *y = ig_convolve(g, history, &c);
+    if (ig_choice_attribute(call, "activation", "none silu swish", 0) == 0)
+        return y;
+    return ig_activate(g, y, ig_onnx_default_activation(IG_FN_SWISH));
 }
 
 static const ig_tensor *lower_conv_transpose(ig_call *call)
@@ -209,28 +238,25 @@ static const ig_tensor *lower_col2im(ig_call *call)
 
 #define POOL_ATTRIBUTES "auto_pad ceil_mode dilations kernel_shape pads strides"
 
+/* clang-format off */
 const ig_operator ig_onnx_windows[] = {
-    {"AveragePool",
-     1,
-     lower_average_pool,
-     {1, 1},
-     .attributes = POOL_ATTRIBUTES " count_include_pad",
+    {"AveragePool", 1, lower_average_pool, {1, 1},
+     .attributes = POOL_ATTRIBUTES " count_include_pad", .takes = IG_TAKES_FLOATS},
+    {"CausalConvWithState", 27, lower_causal_conv, {2, 4}, 2, "activation",
      .takes = IG_TAKES_FLOATS},
     {"Col2Im", 18, lower_col2im, {3, 3}, .attributes = "dilations pads strides"},
     {"Conv", 1, lower_conv, {2, 3}, .attributes = IG_CONV_ATTRIBUTES},
-    {"ConvTranspose",
-     1,
-     lower_conv_transpose,
-     {2, 3},
+    {"ConvTranspose", 1, lower_conv_transpose, {2, 3},
      .attributes = IG_CONV_ATTRIBUTES " output_padding output_shape"},
+    {"DeformConv", 19, lower_deform_conv, {3, 5},
+     .attributes = "dilations group kernel_shape offset_group pads strides",
+     .takes = IG_TAKES_FLOATS},
     {"GlobalAveragePool", 1, lower_global_pool, {1, 1}, .variant = IG_SUMMARY_MEAN},
     {"GlobalLpPool", 2, lower_global_lp_pool, {1, 1}, .attributes = "p", .takes = IG_TAKES_FLOATS},
     {"GlobalMaxPool", 1, lower_global_pool, {1, 1}, .variant = IG_SUMMARY_MAX},
-    {"LpPool",
-     2,
-     lower_lp_pool,
-     {1, 1},
-     .attributes = POOL_ATTRIBUTES " p",
+    {"LpPool", 2, lower_lp_pool, {1, 1}, .attributes = POOL_ATTRIBUTES " p",
      .takes = IG_TAKES_FLOATS},
     {"MaxPool", 1, lower_max_pool, {1, 1}, 2, .attributes = POOL_ATTRIBUTES " storage_order"},
-    {0}};
+    {0}
+};
+/* clang-format on */

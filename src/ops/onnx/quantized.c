@@ -1,0 +1,141 @@
+/* Quantised tensors, and products of them, which are exact in int32. */
+#include "ops/onnx/table.h"
+#include "ops/quantize.h"
+
+/* A scale or a zero point of input 0, laid out as the attributes say. Null if it is omitted. */
+static const ig_tensor *spread_input(const ig_call *call, size_t index)
+{
+    if (!call->inputs[index])
+        return NULL;
+    return ig_spread_quantization(call->g, call->inputs[index], call->inputs[0],
+                                  ig_int_attribute(call, "axis", 1),
+                                  ig_int_attribute(call, "block_size", 0));
+}
+
+static const ig_tensor *lower_quantize(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *scale = spread_input(call, 1), *zero_point = spread_input(call, 2);
+    ingot_type type =
+        ig_onnx_type_attribute(call, "output_dtype", zero_point ? zero_point->type : INGOT_UINT8);
+    if (zero_point && zero_point->type != type)
+        ig_invalid(g, "output_dtype is %s, but the zero point is %s", ingot_type_name(type),
+                   ingot_type_name(zero_point->type));
+    ingot_type precision = ig_onnx_type_attribute(
+        call, "precision", ig_type_is_float(scale->type) ? scale->type : INGOT_FLOAT32);
+    const ig_tensor *x = ig_cast(g, call->inputs[0], precision);
+    const ig_tensor *scaled = ig_div(g, x, ig_cast(g, scale, precision));
+    return ig_quantize_scaled(g, scaled, zero_point ? zero_point : ig_number(g, type, 0));
+}
+
+static const ig_tensor *lower_dequantize(ig_call *call)
+{
+    ig_graph *g = call->g;
+    ig_expect_float(g, call->inputs[1], "the scale");
+    const ig_tensor *scale = ig_widen(g, spread_input(call, 1));
+    const ig_tensor *steps = ig_without_zero_point(g, call->inputs[0], spread_input(call, 2));
+    const ig_tensor *y = ig_mul(g, ig_cast(g, steps, scale->type), scale);
+    return ig_cast(g, y, ig_onnx_type_attribute(call, "output_dtype", call->inputs[1]->type));
+}
+
+static const ig_tensor *lower_dynamic_quantize(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    uint64_t all = ig_axis_range(0, x->rank);
+    const ig_tensor *low =
+        ig_binary_number(g, IG_OP_MIN, ig_reduce(g, IG_OP_MIN, x, all, false), 0);
+    const ig_tensor *high =
+        ig_binary_number(g, IG_OP_MAX, ig_reduce(g, IG_OP_MAX, x, all, false), 0);
+    const ig_tensor *scale = ig_binary_number(g, IG_OP_DIV, ig_sub(g, high, low), 255);
+    scale = ig_full_precision(ig_where_number(g, ig_binary(g, IG_OP_LT, low, high), scale, 1));
+    const ig_tensor *offset = ig_unary(g, IG_OP_NEG, ig_div(g, low, scale));
+    call->outputs[1] = scale;
+    call->outputs[2] = ig_quantize_scaled(g, offset, ig_number(g, INGOT_UINT8, 0));
+    return ig_quantize_scaled(g, ig_div(g, x, scale), call->outputs[2]);
+}
+
+/* A left operand's list of parameters has one for each row. Null gives null. */
+static const ig_tensor *per_row(ig_graph *g, const ig_tensor *t)
+{
+    if (t && t->count == 1)
+        return ig_as_scalar(g, t, "a parameter");
+    return t && t->rank == 1 ? ig_align(g, t, 0, 2) : t;
+}
+
+static const ig_tensor *integer_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
+                                       const ig_tensor *b, const ig_tensor *b_zero)
+{
+    a = ig_without_zero_point(g, a, per_row(g, a_zero));
+    return ig_matmul(g, a, ig_without_zero_point(g, b, b_zero));
+}
+
+static const ig_tensor *integer_conv(const ig_call *call, const ig_tensor *x,
+                                     const ig_tensor *x_zero, const ig_tensor *w,
+                                     const ig_tensor *w_zero, const ig_tensor *bias)
+{
+    ig_graph *g = call->g;
+    x = ig_without_zero_point(g, x, x_zero ? ig_as_scalar(g, x_zero, "x_zero_point") : NULL);
+    w = ig_without_zero_point(g, w, w_zero ? ig_spread_quantization(g, w_zero, w, 0, 0) : NULL);
+    ig_convolution c = ig_onnx_convolution(call, x, w, bias);
+    return ig_convolve(g, x, &c);
+}
+
+static const ig_tensor *lower_matmul_integer(ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    return integer_matmul(call->g, in[0], in[2], in[1], in[3]);
+}
+
+static const ig_tensor *lower_conv_integer(ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    return integer_conv(call, in[0], in[2], in[1], in[3], NULL);
+}
+
+/* The inputs of the QLinear operators. */
+enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO, BIAS };
+
+static const ig_tensor *requantize(const ig_call *call, const ig_tensor *sums,
+                                   const ig_tensor *a_scale, const ig_tensor *b_scale)
+{
+    ig_graph *g = call->g;
+    ig_expect_float(g, a_scale, "a scale");
+    const ig_tensor *scale = ig_widen(g, a_scale);
+    scale = ig_mul(g, scale, ig_widen(g, b_scale));
+    scale = ig_div(g, scale, ig_widen(g, per_row(g, call->inputs[Y_SCALE])));
+    scale = ig_broadcast(g, ig_full_precision(scale), sums->rank, sums->shape);
+    const ig_tensor *scaled = ig_mul(g, ig_cast(g, sums, scale->type), scale);
+    return ig_quantize_scaled(g, scaled, per_row(g, call->inputs[Y_ZERO]));
+}
+
+static const ig_tensor *lower_qlinear_matmul(ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    const ig_tensor *sums = integer_matmul(call->g, in[A], in[A_ZERO], in[B], in[B_ZERO]);
+    return requantize(call, sums, per_row(call->g, in[A_SCALE]), in[B_SCALE]);
+}
+
+static const ig_tensor *lower_qlinear_conv(ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    const ig_tensor *sums = integer_conv(call, in[A], in[A_ZERO], in[B], in[B_ZERO], in[BIAS]);
+    const ig_tensor *x_scale = ig_as_scalar(call->g, in[A_SCALE], "x_scale");
+    return requantize(call, sums, x_scale,
+                      ig_spread_quantization(call->g, in[B_SCALE], sums, 1, 0));
+}
+
+/* clang-format off */
+const ig_operator ig_onnx_quantized[] = {
+    {"ConvInteger", 10, lower_conv_integer, {2, 4}, .attributes = IG_CONV_ATTRIBUTES},
+    {"DequantizeLinear", 10, lower_dequantize, {2, 3},
+     .attributes = "axis block_size output_dtype"},
+    {"DynamicQuantizeLinear", 11, lower_dynamic_quantize, {1, 1}, 3, .takes = IG_TAKES_FLOATS},
+    {"MatMulInteger", 10, lower_matmul_integer, .inputs = {2, 4}},
+    {"QLinearConv", 10, lower_qlinear_conv, {8, 9}, .attributes = IG_CONV_ATTRIBUTES},
+    {"QLinearMatMul", 10, lower_qlinear_matmul, .inputs = {8, 8}},
+    {"QuantizeLinear", 10, lower_quantize, {2, 3},
+     .attributes = "axis block_size output_dtype precision saturate"},
+    {0}
+};
+/* clang-format on */

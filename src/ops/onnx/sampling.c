@@ -1,0 +1,89 @@
+/* Sampling images at computed positions. */
+#include "ops/sampling.h"
+
+#include <math.h>
+
+#include "ops/onnx/table.h"
+
+static const ig_tensor *lower_grid_sample(ig_call *call)
+{
+    /* Opset 20 dropped the "bi" when it allowed any rank, and exporters still mix the names. */
+    static const ig_interpolation modes[] = {IG_INTERPOLATE_LINEAR, IG_INTERPOLATE_LINEAR,
+                                             IG_INTERPOLATE_CUBIC, IG_INTERPOLATE_CUBIC,
+                                             IG_INTERPOLATE_NEAREST};
+    ig_sampler sampler = {
+        modes[ig_choice_attribute(call, "mode", "linear bilinear cubic bicubic nearest", 0)],
+        (ig_outside)ig_choice_attribute(call, "padding_mode", "zeros border reflection", 0),
+        ig_flag_attribute(call, "align_corners", false)};
+    return ig_grid_sample(call->g, call->inputs[0], call->inputs[1], sampler);
+}
+
+static const ig_tensor *lower_affine_grid(ig_call *call)
+{
+    ig_graph *g = call->g;
+    ig_ints size = ig_input_ints(call, 1, "the size");
+    if (size.count != 4 && size.count != 5)
+        ig_invalid(g, "the size is %s, but must have 4 or 5 values", ig_ints_text(g, size));
+    ig_expect_within_limits(g, size.count - 2, size.items + 2);
+    return ig_affine_grid(g, call->inputs[0], (int)size.count - 2, size.items + 2,
+                          ig_flag_attribute(call, "align_corners", false));
+}
+
+/* Without a sampling ratio, a bin has about a sample for each pixel. */
+static void count_samples(const ig_call *call, ig_regions *r)
+{
+    ig_graph *g = call->g;
+    int64_t ratio = ig_int_attribute(call, "sampling_ratio", 0);
+    const ig_tensor *most[2];
+    for (int axis = 0; axis < 2; axis++) {
+        const ig_tensor *sizes = r->bin_sizes[axis];
+        r->samples[axis] = ratio > 0 ? ig_filled(g, sizes->type, (double)ratio, 1, sizes->shape)
+                                     : ig_unary(g, IG_OP_CEIL, sizes);
+        most[axis] = ig_reduce(g, IG_OP_MAX, r->samples[axis], 1, false);
+    }
+    double largest = (double)ratio;
+    if (ratio <= 0)
+        largest = ig_read_scalar(call, ig_binary(g, IG_OP_MAX, most[0], most[1]), "the count").real;
+    if (!(largest * largest <= (double)IG_MAX_ELEMENTS || largest < 0))
+        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED, "a bin would need %g samples along a side",
+                 largest);
+    r->most_samples[0] = r->most_samples[1] = (int64_t)fmax(largest, 1);
+}
+
+static const ig_tensor *lower_roi_align(ig_call *call)
+{
+    ig_graph *g = call->g;
+    ig_regions r = {.images = call->inputs[2]};
+    ig_expect_rank(g, call->inputs[0], "the input", 4, 4);
+    ig_expect_float(g, call->inputs[1], "the list of boxes");
+    ig_expect_shape(g, call->inputs[1], "the list of boxes", IG_SHAPE(-1, 4));
+    ig_expect_shape(g, r.images, "batch_indices", 1, call->inputs[1]->shape);
+    bool is_half_pixel =
+        ig_choice_attribute(call, "coordinate_transformation_mode", "output_half_pixel half_pixel",
+                            call->node->type->version >= 16);
+    const ig_tensor *boxes = ig_full_precision(ig_widen(g, call->inputs[1]));
+    boxes = ig_times(g, boxes, ig_float_attribute(call, "spatial_scale", 1));
+    boxes = is_half_pixel ? ig_plus(g, boxes, -0.5) : boxes;
+    for (int axis = 0; axis < 2; axis++) {
+        r.bins[axis] = ig_size_attribute(call, axis ? "output_width" : "output_height", 1);
+        r.starts[axis] = ig_select(g, boxes, 1, 1 - axis);
+        const ig_tensor *size = ig_sub(g, ig_select(g, boxes, 1, 3 - axis), r.starts[axis]);
+        size = is_half_pixel ? size : ig_binary_number(g, IG_OP_MAX, size, 1);
+        r.bin_sizes[axis] = ig_binary_number(g, IG_OP_DIV, size, (double)r.bins[axis]);
+    }
+    count_samples(call, &r);
+    return ig_align_regions(g, call->inputs[0], &r,
+                            ig_choice_attribute(call, "mode", "avg max", 0));
+}
+
+/* clang-format off */
+const ig_operator ig_onnx_sampling[] = {
+    {"AffineGrid", 20, lower_affine_grid, {2, 2}, .attributes = "align_corners",
+     .takes = IG_TAKES_FLOATS},
+    {"GridSample", 16, lower_grid_sample, {2, 2}, .attributes = "align_corners mode padding_mode"},
+    {"RoiAlign", 10, lower_roi_align, {3, 3},
+     .attributes = "coordinate_transformation_mode mode output_height output_width sampling_ratio "
+                   "spatial_scale", .takes = IG_TAKES_FLOATS},
+    {0}
+};
+/* clang-format on */

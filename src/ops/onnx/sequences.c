@@ -1,0 +1,165 @@
+/* Sequences of tensors. Their lengths are known while lowering, so they cost nothing in a run. */
+#include "ops/indexing.h"
+#include "ops/onnx/table.h"
+
+static const ig_tensor *make_sequence(ig_graph *g, ingot_type type, ig_tensor_list elements)
+{
+    ig_sequence *sequence = IG_NEW(g->arena, ig_sequence, 1);
+    sequence->header.type = type;
+    sequence->elements = elements;
+    return &sequence->header;
+}
+
+static void append_element(ig_graph *g, ig_tensor_list *list, ingot_type type, const ig_tensor *t)
+{
+    if (ig_as_sequence(t) || t->type != type)
+        ig_invalid(g, "a sequence of %s tensors cannot hold a %s %s", ingot_type_name(type),
+                   ingot_type_name(t->type), ig_as_sequence(t) ? "sequence" : "tensor");
+    IG_PUSH(g->arena, *list, t);
+}
+
+static ig_tensor_list input_elements(const ig_call *call)
+{
+    const ig_sequence *sequence = ig_as_sequence(call->inputs[0]);
+    if (!sequence)
+        ig_invalid(call->g, "input 0 is a tensor, but must be a sequence");
+    return sequence->elements;
+}
+
+/* One of `places`, by default the last. A negative position counts from the sequence's end. */
+static size_t position_input(const ig_call *call, size_t index, size_t places)
+{
+    int64_t length = (int64_t)input_elements(call).count;
+    int64_t given = ig_input_int(call, index, "the position", (int64_t)places - 1);
+    int64_t position = given < 0 ? given + length : given;
+    if (position < 0 || position >= (int64_t)places)
+        ig_invalid(call->g, "position %" PRId64 " is outside a sequence of %" PRId64, given,
+                   length);
+    return (size_t)position;
+}
+
+static const ig_tensor *lower_empty(ig_call *call)
+{
+    return make_sequence(call->g, ig_onnx_type_attribute(call, "dtype", INGOT_FLOAT32),
+                         (ig_tensor_list){0});
+}
+
+static const ig_tensor *lower_construct(ig_call *call)
+{
+    ig_tensor_list elements = {0};
+    for (size_t i = 0; i < call->node->inputs.count; i++)
+        append_element(call->g, &elements, call->inputs[0]->type, call->inputs[i]);
+    return make_sequence(call->g, call->inputs[0]->type, elements);
+}
+
+static const ig_tensor *lower_length(ig_call *call)
+{
+    return ig_number(call->g, INGOT_INT64, (double)input_elements(call).count);
+}
+
+static const ig_tensor *lower_at(ig_call *call)
+{
+    ig_tensor_list elements = input_elements(call);
+    return elements.items[position_input(call, 1, elements.count)];
+}
+
+static const ig_tensor *lower_insert(ig_call *call)
+{
+    ingot_type type = call->inputs[0]->type;
+    ig_tensor_list old = input_elements(call), elements = {0};
+    size_t position = position_input(call, 2, old.count + 1);
+    /* The first sequence to extend another shares its memory, so a loop of appends is linear. */
+    if (position == old.count && old.count < old.capacity && !old.items[old.count])
+        elements = old;
+    for (size_t i = elements.count; i <= old.count; i++)
+        append_element(call->g, &elements, type,
+                       i == position ? call->inputs[1] : old.items[i - (i > position)]);
+    return make_sequence(call->g, type, elements);
+}
+
+static const ig_tensor *lower_erase(ig_call *call)
+{
+    ig_tensor_list old = input_elements(call), elements = {0};
+    size_t position = position_input(call, 1, old.count);
+    for (size_t i = 0; i < old.count; i++) {
+        if (i != position)
+            IG_PUSH(call->g->arena, elements, old.items[i]);
+    }
+    return make_sequence(call->g, call->inputs[0]->type, elements);
+}
+
+static const ig_tensor *lower_split_to_sequence(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0], *split = call->inputs[1];
+    int axis = ig_axis_attribute(call, 0, x->rank);
+    ig_ints sizes = ig_input_ints(call, 1, "split");
+    if (!split || split->rank == 0) {
+        int64_t each = split ? sizes.items[0] : 1;
+        if (each < 1)
+            ig_invalid(g, "pieces cannot have the size %" PRId64, each);
+        ig_check_node_count(g->arena, (uint64_t)(x->shape[axis] / each));
+        sizes = ig_piece_sizes(g, x->shape[axis], each, ig_ceil_div(x->shape[axis], each));
+    }
+    const ig_tensor **pieces = IG_NEW(g->arena, const ig_tensor *, sizes.count);
+    ig_split(g, x, axis, sizes, pieces);
+    bool drops_axis = !split && !ig_flag_attribute(call, "keepdims", true);
+    for (size_t i = 0; drops_axis && i < sizes.count; i++)
+        pieces[i] = ig_select(g, pieces[i], axis, 0);
+    return make_sequence(g, x->type, (ig_tensor_list){pieces, sizes.count, sizes.count});
+}
+
+static const ig_tensor *lower_concat_from_sequence(ig_call *call)
+{
+    ig_tensor_list parts = input_elements(call);
+    if (parts.count == 0)
+        ig_invalid(call->g, "the sequence is empty");
+    ig_need_attribute(call, "axis", IG_ATTRIBUTE_INT);
+    bool stacks = ig_flag_attribute(call, "new_axis", false);
+    int axis = ig_axis_attribute(call, 0, parts.items[0]->rank + stacks);
+    return (stacks ? ig_stack : ig_concat)(call->g, parts.items, parts.count, axis);
+}
+
+static const ig_tensor *lower_map(ig_call *call)
+{
+    ig_graph *g = call->g;
+    size_t inputs = call->node->inputs.count, outputs = call->node->outputs.count;
+    size_t length = input_elements(call).count;
+    const ig_subgraph *body = ig_onnx_subgraph(call, "body", inputs, outputs);
+    const ig_tensor **arguments = IG_NEW(g->arena, const ig_tensor *, inputs);
+    ig_tensor_list *results = IG_NEW(g->arena, ig_tensor_list, outputs);
+    for (size_t step = 0; step < length; step++) {
+        for (size_t i = 0; i < inputs; i++) {
+            const ig_sequence *sequence = ig_as_sequence(call->inputs[i]);
+            if (sequence)
+                ig_expect_count(g, "one of the sequences", sequence->elements.count, length);
+            arguments[i] = sequence ? sequence->elements.items[step] : call->inputs[i];
+        }
+        call->surroundings->run(call, body, arguments, call->outputs);
+        for (size_t i = 0; i < outputs; i++) {
+            const ig_tensor *result = call->outputs[i];
+            append_element(g, &results[i], (step ? results[i].items[0] : result)->type, result);
+            IG_PUSH(g->arena, call->held, result);
+        }
+    }
+    for (size_t i = 0; i < outputs; i++)
+        call->outputs[i] =
+            make_sequence(g, (length ? call->outputs[i] : call->inputs[0])->type, results[i]);
+    return call->outputs[0];
+}
+
+/* clang-format off */
+const ig_operator ig_onnx_sequences[] = {
+    {"ConcatFromSequence", 11, lower_concat_from_sequence, {1, 1}, .attributes = "axis new_axis",
+     .takes = IG_TAKES_SEQUENCES},
+    {"SequenceAt", 11, lower_at, {2, 2}, .takes = IG_TAKES_SEQUENCES},
+    {"SequenceConstruct", 11, lower_construct, .inputs = {1, IG_MANY}},
+    {"SequenceEmpty", 11, lower_empty, {0, 0}, .attributes = "dtype"},
+    {"SequenceErase", 11, lower_erase, {1, 2}, .takes = IG_TAKES_SEQUENCES},
+    {"SequenceInsert", 11, lower_insert, {2, 3}, .takes = IG_TAKES_SEQUENCES},
+    {"SequenceLength", 11, lower_length, {1, 1}, .takes = IG_TAKES_SEQUENCES},
+    {"SequenceMap", 17, lower_map, {1, IG_MANY}, IG_MANY, "body", .takes = IG_TAKES_SEQUENCES},
+    {"SplitToSequence", 11, lower_split_to_sequence, {1, 2}, .attributes = "axis keepdims"},
+    {0}
+};
+/* clang-format on */

@@ -1,0 +1,44 @@
+#include "ops/quantize.h"
+
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+
+const ig_tensor *ig_spread_quantization(ig_graph *g, const ig_tensor *parameter, const ig_tensor *x,
+                                        int64_t axis, int64_t block)
+{
+    const char *what = "a scale or a zero point";
+    if (parameter->count == 1)
+        return ig_as_scalar(g, parameter, what);
+    int along = ig_axis(g, axis, x->rank);
+    if (block <= 0) {
+        ig_expect_shape(g, parameter, what, IG_SHAPE(x->shape[along]));
+        return ig_align(g, parameter, along, x->rank);
+    }
+    int64_t *blocks = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    blocks[along] = ig_ceil_div(x->shape[along], block);
+    ig_expect_shape(g, parameter, what, x->rank, blocks);
+    const ig_tensor *repeated = ig_repeat_each(g, parameter, along, ig_min(block, x->shape[along]));
+    return ig_slice(g, repeated, along, 0, 1, x->shape[along]);
+}
+
+const ig_tensor *ig_without_zero_point(ig_graph *g, const ig_tensor *x, const ig_tensor *zero_point)
+{
+    ig_expect_integer(g, x, "a quantised tensor");
+    const ig_tensor *wide = ig_cast(g, x, INGOT_INT32);
+    if (!zero_point)
+        return wide;
+    if (zero_point->type != x->type)
+        ig_invalid(g, "the zero point is %s, but its tensor is %s",
+                   ingot_type_name(zero_point->type), ingot_type_name(x->type));
+    return ig_sub(g, wide, ig_broadcast(g, ig_cast(g, zero_point, INGOT_INT32), x->rank, x->shape));
+}
+
+const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
+                                    const ig_tensor *zero_point)
+{
+    ig_expect_integer(g, zero_point, "a quantised tensor");
+    /* An odd zero point would turn ties the other way if it were added before rounding. */
+    const ig_tensor *steps = ig_unary(g, IG_OP_ROUND, ig_full_precision(ig_widen(g, scaled)));
+    const ig_tensor *shifted = ig_add(g, steps, ig_cast(g, zero_point, steps->type));
+    return ig_saturate(g, shifted, zero_point->type);
+}
