@@ -31,8 +31,8 @@ typedef struct rows_plan {
     int64_t rows_per_task;
     ig_affine row_layout;
     IG_LIST(reduction) reductions;
-    const ig_window *window; /* in place of the only reduction */
-    int window_expr;
+    const ig_stencil *stencil; /* in place of the only reduction */
+    int stencil_expr;
     const ig_sweep *row_stores, *element_stores;
 } rows_plan;
 
@@ -144,8 +144,8 @@ static ig_sweep_builder *begin_sweep(ig_cpu_routine *routine, const rows_plan *p
     ig_sweep_builder *b = ig_sweep_begin(routine, plan->space);
     for (size_t i = 0; i < plan->reductions.count; i++)
         ig_sweep_bind_local(b, plan->reductions.items[i].expr, &plan->reductions.items[i].totals);
-    if (plan->window)
-        ig_sweep_bind_window(b, plan->window_expr, plan->window);
+    if (plan->stencil)
+        ig_sweep_bind_stencil(b, plan->stencil_expr, plan->stencil);
     return b;
 }
 
@@ -237,12 +237,12 @@ void ig_prepare_rows(ig_cpu_routine *routine)
         stores_elements = stores_elements || is_per_element(&group->stores[i]);
     int passes = reductions + stores_elements;
     if (passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE) {
-        plan->window = ig_window_match(routine, plan->space, &group->exprs[last]);
-        plan->window_expr = last;
+        plan->stencil = ig_stencil_match(routine, plan->space, &group->exprs[last]);
+        plan->stencil_expr = last;
     }
-    choose_blocks(routine, plan, rows_for_a_task(routine, passes, reductions && !plan->window));
+    choose_blocks(routine, plan, rows_for_a_task(routine, passes, reductions && !plan->stencil));
 
-    for (int i = 0; i < group->expr_count && !plan->window; i++) {
+    for (int i = 0; i < group->expr_count && !plan->stencil; i++) {
         if (is_reduction(&group->exprs[i]))
             add_reduction(routine, plan, i);
     }

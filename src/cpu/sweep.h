@@ -6,7 +6,7 @@
 #ifndef IG_CPU_SWEEP_H
 #define IG_CPU_SWEEP_H
 
-#include "cpu/window.h"
+#include "cpu/stencil.h"
 
 typedef struct ig_sweep ig_sweep;
 typedef struct ig_sweep_builder ig_sweep_builder;
@@ -24,7 +24,7 @@ typedef struct ig_local {
 ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space);
 /* An IG_EXPR_REDUCE, DOT or RESULT must be given a source before anything uses it. */
 void ig_sweep_bind_local(ig_sweep_builder *b, int expr, const ig_local *local);
-void ig_sweep_bind_window(ig_sweep_builder *b, int expr, const ig_window *window);
+void ig_sweep_bind_stencil(ig_sweep_builder *b, int expr, const ig_stencil *stencil);
 int ig_sweep_value(ig_sweep_builder *b, int expr);
 int ig_sweep_multiply(ig_sweep_builder *b, int x, int y);
 

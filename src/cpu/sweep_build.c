@@ -284,11 +284,11 @@ void ig_sweep_bind_local(ig_sweep_builder *b, int expr, const ig_local *local)
                                                .access = access_local(b, local)});
 }
 
-void ig_sweep_bind_window(ig_sweep_builder *b, int expr, const ig_window *window)
+void ig_sweep_bind_stencil(ig_sweep_builder *b, int expr, const ig_stencil *stencil)
 {
-    const ig_access *source = access_tensor(b, window->source.tensor, &window->source.address);
+    const ig_access *source = access_tensor(b, stencil->source.tensor, &stencil->source.address);
     b->values[expr] = emit(
-        b, (ig_instruction){IG_CODE_WINDOW, INGOT_FLOAT32, .access = source, .window = window});
+        b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source, .stencil = stencil});
 }
 
 static ig_instruction effect(ig_sweep_builder *b, ig_opcode code, int value, const ig_access *to)

@@ -22,7 +22,7 @@ typedef enum ig_opcode {
      * literal. */
     IG_CODE_LOAD,
     IG_CODE_GATHER, /* where args[1] is true, the element args[0] further on; elsewhere zero */
-    IG_CODE_WINDOW,
+    IG_CODE_STENCIL,
     IG_CODE_MAP,
     IG_CODE_CHECK, /* of the int64 args[0], reported where args[1] is true */
     /* The rest are run for their effect. */
@@ -43,7 +43,7 @@ typedef struct ig_instruction {
     const ig_access *access;
     const ig_fence *fences;
     int fence_count;
-    const ig_window *window;
+    const ig_stencil *stencil;
     const ig_expr *check;
 
     /* Its result is computed straight into `destination`, if it has one, and else into a slot of

@@ -337,10 +337,10 @@ static ig_tile map(const machine *m, const ig_instruction *in)
     return to.tile;
 }
 
-static ig_tile slide_window(const machine *m, const ig_instruction *in)
+static ig_tile slide_stencil(const machine *m, const ig_instruction *in)
 {
     target to = target_of(m, in);
-    ig_window_run(in->window, m->frame, m->point, m->sweep->line_axis, to.tile, to.area);
+    ig_stencil_run(in->stencil, m->frame, m->point, m->sweep->line_axis, to.tile, to.area);
     return to.tile;
 }
 
@@ -381,8 +381,8 @@ static void run_tile(machine *m)
         case IG_CODE_GATHER:
             m->values[i] = gather(m, in);
             break;
-        case IG_CODE_WINDOW:
-            m->values[i] = slide_window(m, in);
+        case IG_CODE_STENCIL:
+            m->values[i] = slide_stencil(m, in);
             break;
         case IG_CODE_MAP:
             m->values[i] = map(m, in);

@@ -82,7 +82,7 @@ static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
     double per_line = 0, per_lane = 0;
     for (int i = 0; i < sweep->count; i++) {
         const ig_instruction *in = &sweep->code[i];
-        if (in->window && in->window->lane_axis != axis)
+        if (in->stencil && in->stencil->lane_axis != axis)
             return INFINITY;
         per_line += in->axes ? CYCLES_PER_LINE : 0;
         if (in->code == IG_CODE_REDUCE && stride_along(in, axis) == 0)
@@ -146,7 +146,7 @@ static bool can_compute_into(const ig_sweep *sweep, const ig_instruction *in, co
 {
     bool is_load = in->code == IG_CODE_LOAD && in->access;
     if (in->destination || !(is_load || in->code == IG_CODE_MAP || in->code == IG_CODE_GATHER ||
-                             in->code == IG_CODE_WINDOW))
+                             in->code == IG_CODE_STENCIL))
         return false;
     if (to->type == ig_cell_type(in->type) && to->address.scales[sweep->lane_axis] == 1)
         return true;

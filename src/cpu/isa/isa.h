@@ -38,14 +38,14 @@ typedef struct ig_tap {
     ptrdiff_t pitch; /* of the source; every line has the same weights */
 } ig_tap;
 
-typedef enum ig_window_kind {
-    IG_WINDOW_WEIGHTED_SUM,
-    IG_WINDOW_SUM,
-    IG_WINDOW_MAX,
-    IG_WINDOW_KINDS
-} ig_window_kind;
+typedef enum ig_stencil_kind {
+    IG_STENCIL_WEIGHTED_SUM,
+    IG_STENCIL_SUM,
+    IG_STENCIL_MAX,
+    IG_STENCIL_KINDS
+} ig_stencil_kind;
 
-typedef void (*ig_window_fn)(const ig_tile *out, const ig_tap *taps, int count, ig_area area);
+typedef void (*ig_stencil_fn)(const ig_tile *out, const ig_tap *taps, int count, ig_area area);
 
 enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 
@@ -66,7 +66,7 @@ typedef struct ig_isa {
     ig_map_fn fold_sum, fold_max;
 
     void (*multiply)(const ig_panel_product *product);
-    ig_window_fn float_windows[IG_WINDOW_KINDS], half_windows[IG_WINDOW_KINDS];
+    ig_stencil_fn float_stencils[IG_STENCIL_KINDS], half_stencils[IG_STENCIL_KINDS];
     /* Replaces each x by exp(x - top), where top is no smaller, and returns their sum. */
     float (*exponentiate)(float *x, int64_t count, float top);
 } ig_isa;

@@ -106,7 +106,7 @@ ROUTINE void multiply(const ig_panel_product *p)
 enum { WINDOW_VECTORS = 4 };
 
 typedef struct window_form {
-    ig_window_kind kind;
+    ig_stencil_kind kind;
     bool is_half;
 } window_form;
 
@@ -126,17 +126,17 @@ INLINE void slide(window_form form, char *to, const ig_tap *taps, const ig_tap *
     vfloat totals[WINDOW_VECTORS];
     UNROLL
     for (int v = 0; v < vectors; v++)
-        totals[v] = splat(form.kind == IG_WINDOW_MAX ? -INFINITY : 0);
+        totals[v] = splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
     for (const ig_tap *tap = taps; tap != end; tap++) {
         const char *source = tap->source + line * tap->pitch;
         UNROLL
         for (int64_t v = 0; v < vectors; v++) {
             vfloat x = load_floats(form.is_half, source, lane + v * LANES, count);
-            if (form.kind == IG_WINDOW_WEIGHTED_SUM)
+            if (form.kind == IG_STENCIL_WEIGHTED_SUM)
                 totals[v] = mad(x, load_floats(form.is_half, tap->weights, lane + v * LANES, count),
                                 totals[v]);
             else
-                totals[v] = form.kind == IG_WINDOW_MAX ? maximum(x, totals[v]) : totals[v] + x;
+                totals[v] = form.kind == IG_STENCIL_MAX ? maximum(x, totals[v]) : totals[v] + x;
         }
     }
     UNROLL
@@ -170,11 +170,11 @@ INLINE void slide_lines(window_form form, const ig_tile *out, const ig_tap *taps
         slide_lines((window_form){kind, is_half}, out, taps, count, area);             \
     }
 
-DEFINE_WINDOW(weigh_floats, IG_WINDOW_WEIGHTED_SUM, false)
-DEFINE_WINDOW(sum_floats, IG_WINDOW_SUM, false)
-DEFINE_WINDOW(max_floats, IG_WINDOW_MAX, false)
-DEFINE_WINDOW(weigh_halves, IG_WINDOW_WEIGHTED_SUM, true)
-DEFINE_WINDOW(sum_halves, IG_WINDOW_SUM, true)
-DEFINE_WINDOW(max_halves, IG_WINDOW_MAX, true)
+DEFINE_WINDOW(weigh_floats, IG_STENCIL_WEIGHTED_SUM, false)
+DEFINE_WINDOW(sum_floats, IG_STENCIL_SUM, false)
+DEFINE_WINDOW(max_floats, IG_STENCIL_MAX, false)
+DEFINE_WINDOW(weigh_halves, IG_STENCIL_WEIGHTED_SUM, true)
+DEFINE_WINDOW(sum_halves, IG_STENCIL_SUM, true)
+DEFINE_WINDOW(max_halves, IG_STENCIL_MAX, true)
 
 #endif

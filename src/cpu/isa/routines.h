@@ -49,8 +49,8 @@ const ig_isa ISA = {
     .fold_sum = fold_sum,
     .fold_max = fold_max,
     .multiply = multiply,
-    .float_windows = {weigh_floats, sum_floats, max_floats},
-    .half_windows = {weigh_halves, sum_halves, max_halves},
+    .float_stencils = {weigh_floats, sum_floats, max_floats},
+    .half_stencils = {weigh_halves, sum_halves, max_halves},
     .exponentiate = exponentiate,
 };
 

@@ -1,4 +1,4 @@
-#include "cpu/window.h"
+#include "cpu/stencil.h"
 
 enum { MAX_TAPS = 128, MAX_FENCES = 4, LEAST_LANES = 4, PADDING_LANES = 512 };
 
@@ -20,7 +20,7 @@ bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 
 /* ---- Matching ---- */
 
-static const int64_t *tap_offsets(ig_arena *arena, const ig_window *w, const ig_affine *affine)
+static const int64_t *tap_offsets(ig_arena *arena, const ig_stencil *w, const ig_affine *affine)
 {
     int64_t *offsets = IG_NEW(arena, int64_t, w->tap_count);
     for (int i = 1; i < w->space->count; i++) {
@@ -31,8 +31,8 @@ static const int64_t *tap_offsets(ig_arena *arena, const ig_window *w, const ig_
     return offsets;
 }
 
-static bool match_operand(ig_arena *arena, const ig_window *w, const ig_expr *load,
-                          ig_window_operand *operand)
+static bool match_operand(ig_arena *arena, const ig_stencil *w, const ig_expr *load,
+                          ig_stencil_operand *operand)
 {
     if (load->kind != IG_EXPR_LOAD || !ig_space_index(w->space, load->index, &operand->address))
         return false;
@@ -41,7 +41,7 @@ static bool match_operand(ig_arena *arena, const ig_window *w, const ig_expr *lo
     return true;
 }
 
-static bool match_source(ig_arena *arena, ig_window *w, const ig_expr *load)
+static bool match_source(ig_arena *arena, ig_stencil *w, const ig_expr *load)
 {
     if (!match_operand(arena, w, load, &w->source) || load->guard_count > MAX_FENCES)
         return false;
@@ -66,7 +66,7 @@ static bool match_source(ig_arena *arena, ig_window *w, const ig_expr *load)
 }
 
 /* Weights vary with the tap and the lane alone. */
-static bool match_weights(ig_arena *arena, ig_window *w, const ig_expr *load)
+static bool match_weights(ig_arena *arena, ig_stencil *w, const ig_expr *load)
 {
     if (!match_operand(arena, w, load, &w->weights) || load->guard_count > 0)
         return false;
@@ -79,8 +79,8 @@ static bool match_weights(ig_arena *arena, ig_window *w, const ig_expr *load)
 }
 
 /* `weights` may be null. */
-static const ig_window *match(const ig_cpu_routine *routine, const ig_space *space,
-                              ig_window_kind kind, const ig_expr *source, const ig_expr *weights)
+static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *space,
+                               ig_stencil_kind kind, const ig_expr *source, const ig_expr *weights)
 {
     const ig_group *group = routine->group;
     ig_scalar padding = {.real = 0};
@@ -88,7 +88,7 @@ static const ig_window *match(const ig_cpu_routine *routine, const ig_space *spa
         padding = group->exprs[source->args[2]].literal;
         source = &group->exprs[source->args[1]];
     }
-    ig_window w = {space, .tap_count = (int)group->extents[IG_VAR_DEPTH]};
+    ig_stencil w = {space, .tap_count = (int)group->extents[IG_VAR_DEPTH]};
     if (!match_source(routine->arena, &w, source))
         return NULL;
     w.has_weights = weights != NULL;
@@ -102,37 +102,37 @@ static const ig_window *match(const ig_cpu_routine *routine, const ig_space *spa
         ig_scalar_cast(INGOT_FLOAT32, type, padding).real != padding.real)
         return NULL;
     w.routine =
-        (type == INGOT_FLOAT32 ? routine->isa->float_windows : routine->isa->half_windows)[kind];
+        (type == INGOT_FLOAT32 ? routine->isa->float_stencils : routine->isa->half_stencils)[kind];
     w.element_size = (ptrdiff_t)ingot_type_size(type);
     char *line = ig_alloc(routine->arena, PADDING_LANES, (size_t)w.element_size);
     ig_scalar_store(type, line, 0, padding);
     ig_tile_copy(routine->isa, (ig_tile){line + w.element_size, .step = w.element_size}, type,
                  (ig_tile){.data = line}, type, (ig_area){1, PADDING_LANES - 1});
     w.padding = line;
-    return IG_COPY(routine->arena, ig_window, &w, 1);
+    return IG_COPY(routine->arena, ig_stencil, &w, 1);
 }
 
-const ig_window *ig_window_match(const ig_cpu_routine *routine, const ig_space *space,
-                                 const ig_expr *reduce)
+const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
+                                   const ig_expr *reduce)
 {
     const ig_expr *exprs = routine->group->exprs, *term = &exprs[reduce->args[0]];
     if (routine->group->extents[IG_VAR_DEPTH] > MAX_TAPS)
         return NULL;
     if (reduce->op == IG_OP_MAX)
-        return match(routine, space, IG_WINDOW_MAX, term, NULL);
+        return match(routine, space, IG_STENCIL_MAX, term, NULL);
     if (reduce->op != IG_OP_ADD)
         return NULL;
     if (term->kind != IG_EXPR_MAP || term->op != IG_OP_MUL)
-        return match(routine, space, IG_WINDOW_SUM, term, NULL);
+        return match(routine, space, IG_STENCIL_SUM, term, NULL);
     const ig_expr *x = &exprs[term->args[0]], *y = &exprs[term->args[1]];
-    const ig_window *window = match(routine, space, IG_WINDOW_WEIGHTED_SUM, x, y);
-    return window ? window : match(routine, space, IG_WINDOW_WEIGHTED_SUM, y, x);
+    const ig_stencil *stencil = match(routine, space, IG_STENCIL_WEIGHTED_SUM, x, y);
+    return stencil ? stencil : match(routine, space, IG_STENCIL_WEIGHTED_SUM, y, x);
 }
 
 /* ---- Running ---- */
 
 /* For each tap, the lines of the tile on which it is inside the fences. */
-static void find_inside(const ig_window *w, const int64_t *point, int line_axis, int64_t lines,
+static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis, int64_t lines,
                         ig_range *inside)
 {
     for (int tap = 0; tap < w->tap_count; tap++)
@@ -148,7 +148,7 @@ static void find_inside(const ig_window *w, const int64_t *point, int line_axis,
 }
 
 /* Takes the lines in runs over which no tap crosses a fence. */
-static void run_lanes(const ig_window *w, const ig_frame *frame, const int64_t *point,
+static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t *point,
                       int line_axis, ig_tile out, int64_t lines, ig_range lanes)
 {
     ig_range inside[MAX_TAPS];
@@ -181,10 +181,10 @@ static void run_lanes(const ig_window *w, const ig_frame *frame, const int64_t *
     }
 }
 
-void ig_window_run(const ig_window *window, const ig_frame *frame, const int64_t *point,
-                   int line_axis, ig_tile out, ig_area area)
+void ig_stencil_run(const ig_stencil *stencil, const ig_frame *frame, const int64_t *point,
+                    int line_axis, ig_tile out, ig_area area)
 {
     for (int64_t i = 0; i * PADDING_LANES < area.lanes; i++)
-        run_lanes(window, frame, point, line_axis, out, area.lines,
+        run_lanes(stencil, frame, point, line_axis, out, area.lines,
                   ig_block_range(area.lanes, PADDING_LANES, i));
 }

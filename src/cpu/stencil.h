@@ -1,36 +1,37 @@
-/* Reductions over a small window whose lanes are adjacent in memory: depthwise convolution and
- * pooling with the channels last. Their totals stay in registers, and padding costs no copy. */
-#ifndef IG_CPU_WINDOW_H
-#define IG_CPU_WINDOW_H
+/* Stencils: reductions over a small window whose lanes are adjacent in memory: depthwise
+ * convolution and pooling with the channels last. Their totals stay in registers, and padding costs
+ * no copy. */
+#ifndef IG_CPU_STENCIL_H
+#define IG_CPU_STENCIL_H
 
 #include "cpu/routine.h"
 
 /* The affine parts are for the window's first tap; `offsets` has what each tap adds. */
-typedef struct ig_window_operand {
+typedef struct ig_stencil_operand {
     int tensor;
     ig_affine address;
     const int64_t *offsets;
-} ig_window_operand;
+} ig_stencil_operand;
 
-typedef struct ig_window {
+typedef struct ig_stencil {
     const ig_space *space;
-    ig_window_fn routine;
+    ig_stencil_fn routine;
     int tap_count, lane_axis;
     ptrdiff_t element_size;
     bool has_weights; /* if not, `weights` repeats `source` */
-    ig_window_operand source, weights;
+    ig_stencil_operand source, weights;
     const ig_fence *fences;
     const int64_t **fence_offsets;
     int fence_count;
     const char *padding; /* a line of what the source holds outside the fences */
-} ig_window;
+} ig_stencil;
 
 /* Null if the IG_EXPR_REDUCE is not such a window. */
-const ig_window *ig_window_match(const ig_cpu_routine *routine, const ig_space *space,
-                                 const ig_expr *reduce);
+const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
+                                   const ig_expr *reduce);
 /* Computes the tile that starts at `point`. */
-void ig_window_run(const ig_window *window, const ig_frame *frame, const int64_t *point,
-                   int line_axis, ig_tile out, ig_area area);
+void ig_stencil_run(const ig_stencil *stencil, const ig_frame *frame, const int64_t *point,
+                    int line_axis, ig_tile out, ig_area area);
 
 /* Whether it is WHERE(INSIDE, LOAD, LITERAL), with the same guards in both. */
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr);
