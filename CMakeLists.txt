@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(ingot VERSION 0.1.0 LANGUAGES C)
 
-option(INGOT_BUILD_CLI "Build the ingot command and the examples" OFF)
+option(INGOT_BUILD_CLI "Build the ingot command and the examples" ON)
 option(INGOT_BUILD_TESTS "Build the C tests" OFF)
 option(INGOT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(INGOT_WERROR "Treat warnings as errors" OFF)

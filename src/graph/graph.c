@@ -136,7 +136,7 @@ ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const vo
 {
     if (count <= 1)
         return ig_value_data(g, type, count, data);
-    ig_value model = {IG_DATA, type, count, .data = data};
+    ig_value model = {IG_DATA, type, count, .flags = IG_VALUE_MAPPED, .data = data};
     return intern_with(g, &model, NULL, (ig_key){(uintptr_t)data, 0});
 }
 

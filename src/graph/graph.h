@@ -47,7 +47,8 @@ enum {
     IG_VALUE_SPLIT_SUM = 2,      /* a reduction that adds up the parts of a contraction */
     IG_VALUE_PACKED = 4,         /* a contraction whose args[1] is laid out as the device asks */
     IG_VALUE_ZERO_NAN_ROWS = 8,  /* an attention that takes a softmax row of NaNs as zeros */
-    IG_VALUE_STORED = 16         /* given memory of its own, even where it could be recomputed */
+    IG_VALUE_MAPPED = 16,        /* data that lives as long as the model */
+    IG_VALUE_STORED = 32         /* given memory of its own, even where it could be recomputed */
 };
 
 #define IG_NO_ORIGIN UINT32_MAX

@@ -1,0 +1,134 @@
+/* Every tiling that fits the device is priced by a model of one core, and the cheapest is taken. No
+ * single tile serves: a small product wants one workgroup for each core and all its loads in flight
+ * at once, and a large one wants the most arithmetic for each byte. */
+#include "kernels/contract_schedule.h"
+
+#include <math.h>
+
+enum {
+    MIN_THREADS = 32,
+    MAX_THREADS = 512,
+    MAX_STAGES = 4,
+    MAX_REGISTERS = 200,
+    CORE_REGISTERS = 1 << 16
+};
+
+static int count_registers(const ig_contract_schedule *s)
+{
+    const ig_tiling *t = &s->tiling;
+    int threads = ig_tiling_threads(t);
+    int sums = ig_tiling_rows(t) * ig_tiling_columns(t) * t->splits / threads;
+    int operands =
+        (t->units_down + 1) * t->unit.rows * t->unit.depth * 4 / t->unit.lanes / t->unit.threads;
+    return sums + operands +
+           s->stages * 4 * (ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads));
+}
+
+/* In cycles. */
+static double estimate(const ig_gen *gen, const ig_contract_schedule *s)
+{
+    const ig_tiling *t = &s->tiling;
+    const int64_t *extents = gen->group->extents;
+    double rows = ig_tiling_rows(t), columns = ig_tiling_columns(t), threads = ig_tiling_threads(t);
+    double tiles = (double)extents[IG_VAR_BATCH] * ceil((double)extents[IG_VAR_ROW] / rows) *
+                   ceil((double)extents[IG_VAR_COLUMN] / columns);
+    double steps = ceil((double)extents[IG_VAR_DEPTH] / t->depth),
+           each = ceil(tiles / gen->limits->cores);
+    double bytes = 16.0 / t->unit.lanes;
+    double resident =
+        fmin(each, fmax(1, fmin(floor(CORE_REGISTERS / (threads * (count_registers(s) + 32))),
+                                floor(200000.0 / (16 * s->shared_size)))));
+    double busy = fmin(1, resident * threads / 128);
+    double math = rows * columns * t->depth / (t->unit.is_matrix ? 1024 : 128) / busy;
+    double staged = (rows + columns) * t->depth * bytes;
+    double read =
+        (rows * t->across + columns * t->down) * t->depth * bytes / (t->unit.is_matrix ? 1 : 4);
+    double step = math + (staged + read) / 128 + staged / 96;
+    double latency = 700 * ceil(steps / s->stages) + 80 * steps + 200 * s->bands;
+    double epilogue = rows * columns * (t->splits * 8.0 / 128 + 0.05);
+    return each * (steps * step + epilogue) + ceil(each / resident) * latency;
+}
+
+/* Fills in what follows from the tiling. False if the device cannot hold it. */
+static bool complete(const ig_gen *gen, ig_contract_schedule *s)
+{
+    const ig_tiling *t = &s->tiling;
+    int room = (int)gen->limits->max_shared_bytes / IG_VECTOR_BYTES;
+    s->shared_size = ig_product_lay_out(t, &s->a, &s->b);
+    for (s->bands = 1; s->bands < t->units_down &&
+                       (t->units_down % s->bands != 0 || ig_spill_size(t, s->bands) > room);)
+        s->bands++;
+    s->shared_size = (int)ig_max(s->shared_size, ig_spill_size(t, s->bands));
+    return s->shared_size <= room &&
+           count_registers(s) <= ig_min(MAX_REGISTERS, CORE_REGISTERS / ig_tiling_threads(t) - 32);
+}
+
+typedef struct search {
+    const ig_gen *gen;
+    ig_contract_schedule best;
+    double best_cost;
+} search;
+
+static void try_depths(search *found, ig_contract_schedule s)
+{
+    const ig_gen *gen = found->gen;
+    int least = s.tiling.unit.depth * s.tiling.splits;
+    int64_t extent = gen->group->extents[IG_VAR_DEPTH];
+    for (int depth = least; depth <= 256 && (depth == least || depth < 2 * extent); depth *= 2) {
+        s.tiling.depth = depth;
+        for (s.stages = 1;
+             s.stages <= ig_min(MAX_STAGES, ig_ceil_div(extent, depth)) && complete(gen, &s);
+             s.stages++) {
+            double cost = estimate(gen, &s);
+            if (cost < found->best_cost) {
+                found->best = s;
+                found->best_cost = cost;
+            }
+        }
+    }
+}
+
+/* The ways to cover one side: workers, and units for each. */
+typedef struct cover {
+    int workers, units;
+} cover;
+
+static int list_covers(ig_unit unit, int unit_extent, int64_t extent, cover *covers)
+{
+    int count = 0;
+    for (int workers = unit.is_matrix ? 1 : 4; workers <= (unit.is_matrix ? 4 : 16); workers *= 2) {
+        for (int units = 1; units <= (unit.is_matrix ? IG_MAX_UNITS : 2); units++) {
+            if (count == 0 || workers * units * unit_extent < 2 * extent)
+                covers[count++] = (cover){workers, units};
+        }
+    }
+    return count;
+}
+
+ig_contract_schedule ig_schedule_contract(const ig_gen *gen)
+{
+    const ig_group *group = gen->group;
+    ig_unit unit = ig_choose_unit(gen);
+    ig_contract_schedule s = {
+        .a = ig_operand_describe(gen, unit, group->a, IG_VAR_ROW, IG_VAR_DEPTH),
+        .b = ig_operand_describe(gen, unit, group->b, IG_VAR_COLUMN, IG_VAR_DEPTH)};
+    cover downs[3 * IG_MAX_UNITS], acrosses[3 * IG_MAX_UNITS];
+    int down_count = list_covers(unit, unit.rows, group->extents[IG_VAR_ROW], downs);
+    int across_count = list_covers(unit, unit.columns, group->extents[IG_VAR_COLUMN], acrosses);
+    search found = {gen, .best_cost = INFINITY};
+    for (int i = 0; i < down_count * across_count; i++) {
+        cover down = downs[i / across_count], across = acrosses[i % across_count];
+        s.tiling = (ig_tiling){unit,       down.workers, across.workers, 1,
+                               down.units, across.units, .depth = 0};
+        for (; ig_tiling_threads(&s.tiling) <= ig_min(MAX_THREADS, gen->limits->max_invocations) &&
+               s.tiling.splits <= 16;
+             s.tiling.splits *= 2) {
+            if (ig_tiling_threads(&s.tiling) >= MIN_THREADS)
+                try_depths(&found, s);
+        }
+    }
+    if (found.best_cost == INFINITY)
+        ig_raise(gen->arena, INGOT_UNSUPPORTED,
+                 "no tile of a matrix product fits this device's limits");
+    return found.best;
+}

@@ -1,0 +1,142 @@
+#include "kernels/gen.h"
+
+#include <assert.h>
+
+#include "kir/kernel.h"
+
+void ig_gen_start(ig_gen *gen, kir_config config)
+{
+    config.binding_count = gen->layout->binding_count;
+    gen->config = config;
+    gen->b = kir_create(gen->arena, &config);
+}
+
+static kir_val tagged_param(ig_gen *gen, ig_key key, ig_param param)
+{
+    const uint32_t *tag = ig_table_get(&gen->tags, key);
+    if (!tag) {
+        tag = IG_COPY(gen->arena, uint32_t, &(uint32_t){(uint32_t)gen->params.count}, 1);
+        ig_table_put(gen->arena, &gen->tags, key, tag);
+        IG_PUSH(gen->arena, gen->params, param);
+    }
+    return kir_param(gen->b, *tag);
+}
+
+kir_val ig_gen_param(ig_gen *gen, ig_param_kind kind, uint32_t value)
+{
+    return tagged_param(gen, IG_KEY(kind, value), (ig_param){kind, value});
+}
+
+kir_val ig_gen_number(ig_gen *gen, const void *site, int part, int64_t value)
+{
+    if (!gen->is_parametric)
+        return kir_word(gen->b, (uint32_t)value);
+    return tagged_param(gen, IG_KEY((uintptr_t)site, (uint64_t)part, (uint64_t)value),
+                        (ig_param){IG_PARAM_NUMBER, (uint32_t)value});
+}
+
+kir_val ig_gen_extent(ig_gen *gen, int var)
+{
+    return ig_gen_number(gen, gen->group, var, gen->group->extents[var]);
+}
+
+bool ig_gen_is_ragged(const ig_gen *gen, int var, int64_t tile)
+{
+    return tile > 1 && (gen->is_parametric || gen->group->extents[var] % tile != 0);
+}
+
+kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
+{
+    if (!ig_gen_is_ragged(gen, var, tile))
+        return kir_bool(gen->b, true);
+    return kir_op2(gen->b, KIR_ULT, value, ig_gen_extent(gen, var));
+}
+
+void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts)
+{
+    kir_builder *b = gen->b;
+    int64_t total = 1, limit = gen->limits->max_groups;
+    for (int i = 0; i < count; i++)
+        total *= ig_ceil_div(gen->group->extents[vars[i]], tiles[i]);
+    /* A grid that is too long for one axis is folded into two, and may then have spare groups. */
+    int64_t height = ig_ceil_div(total, limit), width = ig_ceil_div(total, height);
+    uint32_t *groups = gen->launch->groups;
+    groups[0] = (uint32_t)width;
+    groups[1] = (uint32_t)height;
+    groups[2] = 1;
+    kir_val id = kir_group_index(b, 0), is_wanted = kir_bool(b, true);
+    if (gen->is_parametric || height > 1) {
+        kir_val before =
+            kir_op2(b, KIR_MUL, kir_group_index(b, 1), ig_gen_number(gen, groups, 0, width));
+        id = kir_add(b, before, id);
+        is_wanted = kir_op2(b, KIR_ULT, id, ig_gen_number(gen, groups, 1, total));
+    }
+    kir_if(b, is_wanted);
+    for (int i = 0; i < count; i++) {
+        int64_t along = ig_ceil_div(gen->group->extents[vars[i]], tiles[i]);
+        kir_val radix = ig_gen_number(gen, groups, 2 + i, along);
+        bool is_outermost =
+            gen->is_parametric ? i == count - 1 : (total /= along) == 1 && along > 1;
+        kir_val tile = is_outermost ? id : kir_op2(b, KIR_UMOD, id, radix);
+        firsts[vars[i]] = kir_opk(b, KIR_MUL, tile, (uint32_t)tiles[i]);
+        id = kir_op2(b, KIR_UDIV, id, radix);
+    }
+}
+
+void ig_gen_finish(ig_gen *gen)
+{
+    kir_end(gen->b);
+    const kir_kernel *kernel = kir_finish(gen->b);
+    assert(kernel->shared_bytes <= gen->limits->max_shared_bytes);
+    ig_param *params = IG_NEW(gen->arena, ig_param, kernel->param_count);
+    for (uint32_t i = 0; i < kernel->param_count; i++)
+        params[i] = gen->params.items[kernel->param_tags[i]];
+    gen->launch->kernel = kernel;
+    gen->launch->params = params;
+}
+
+/* Drivers turn a literal divisor into a multiplication; for a parameter we must. With
+ * 2^(s-1) < n <= 2^s, the multiplier 2^(31+s) / n + 1 is exact for every dividend below 2^31. */
+static kir_val divide(ig_gen *gen, kir_val x, const ig_atom *atom)
+{
+    if (!gen->is_parametric)
+        return kir_opk(gen->b, KIR_UDIV, x, (uint32_t)atom->n);
+    int s = __builtin_ctzll((uint64_t)ig_ceil_pow2(atom->n));
+    int64_t multiplier = (int64_t)(IG_BIT(31 + s) / (uint64_t)atom->n + 1);
+    kir_val high = kir_op2(gen->b, KIR_MUL_HIGH, x, ig_gen_number(gen, atom->of, -1, multiplier));
+    return kir_op2(gen->b, KIR_USHR, high, ig_gen_number(gen, atom->of, -2, s - 1));
+}
+
+static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, int inner_var)
+{
+    if (atom->kind == IG_ATOM_VAR)
+        return vars[atom->var];
+    kir_builder *b = gen->b;
+    kir_val x = ig_gen_index(gen, atom->of, vars, inner_var);
+    if (atom->kind == IG_ATOM_WITHIN)
+        return x;
+    if (atom->kind == IG_ATOM_DIV)
+        return divide(gen, x, atom);
+    if (!gen->is_parametric)
+        return kir_opk(b, KIR_UMOD, x, (uint32_t)atom->n);
+    kir_val whole =
+        kir_op2(b, KIR_MUL, divide(gen, x, atom), ig_gen_number(gen, atom->of, -3, atom->n));
+    return kir_op2(b, KIR_SUB, x, whole);
+}
+
+kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, int inner_var)
+{
+    kir_builder *b = gen->b;
+    kir_val sums[2] = {kir_word(b, 0), kir_word(b, 0)};
+    for (int i = 0; i < index->count; i++) {
+        ig_term term = index->terms[i];
+        kir_val x = gen_atom(gen, term.atom, vars, inner_var);
+        if (term.scale != 1)
+            x = kir_op2(b, KIR_MUL, x, ig_gen_number(gen, index, 1 + i, term.scale));
+        kir_val *sum = &sums[(term.atom->vars & IG_BIT(inner_var)) != 0];
+        *sum = kir_add(b, *sum, x);
+    }
+    if (index->offset != 0)
+        sums[0] = kir_add(b, sums[0], ig_gen_number(gen, index, 0, index->offset));
+    return kir_add(b, sums[0], sums[1]);
+}

@@ -1,0 +1,78 @@
+/* What every generator shares: the kernel being built, its parameters, addresses and grid. */
+#ifndef IG_KERNELS_GEN_H
+#define IG_KERNELS_GEN_H
+
+#include "base/checked.h"
+#include "kernels/generate.h"
+#include "kernels/scalar.h"
+
+typedef struct ig_gen {
+    ig_arena *arena;
+    const ig_group *group;
+    const ig_layout *layout;
+    const ig_limits *limits;
+    bool is_parametric;
+
+    kir_builder *b;
+    kir_config config;
+    IG_LIST(ig_param) params; /* by tag */
+    ig_table tags;
+    kir_shared exchange; /* for ig_gen_combine */
+    ig_launch *launch;
+} ig_gen;
+
+/* ---- The kernel's frame (gen.c) ---- */
+
+/* `config` need not count the bindings. */
+void ig_gen_start(ig_gen *gen, kir_config config);
+/* Launches a workgroup for each tile of each of `count` variables, the first varying fastest, and
+ * sets firsts[var] to the tile's first value of each. The kernel's body follows, and then
+ * ig_gen_finish. */
+void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts);
+void ig_gen_finish(ig_gen *gen);
+
+kir_val ig_gen_param(ig_gen *gen, ig_param_kind kind, uint32_t value);
+/* A literal, or a parameter. `site` and `part` say which number this is, whatever its value, so
+ * that two shapes get the same kernel even where one of them has equal extents by chance. */
+kir_val ig_gen_number(ig_gen *gen, const void *site, int part, int64_t value);
+kir_val ig_gen_extent(ig_gen *gen, int var);
+/* Whether tiles of this size can overhang the variable's extent. */
+bool ig_gen_is_ragged(const ig_gen *gen, int var, int64_t tile);
+/* Whether `value` is within the variable's extent; constant true if such tiles cannot overhang. */
+kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile);
+
+/* `vars` holds the value of each variable. Terms with `inner_var` are added last, so that the rest
+ * can leave a loop over it. */
+kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, int inner_var);
+
+/* ---- Tensors (access.c) ---- */
+
+enum { IG_MAX_LANES = 8, IG_VECTOR_BYTES = 16 };
+
+/* `count` adjacent elements, from a multiple of `count`, that take at most IG_VECTOR_BYTES. Where
+ * `active` is false there is no access, and a load gives zeros. */
+void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
+                 ig_reg *elements);
+void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
+                  const ig_reg *elements);
+
+/* ---- Working together (combine.c) ---- */
+
+/* A set of `count` threads whose indices are `stride` apart; both are powers of two. */
+typedef struct ig_team {
+    int stride, count;
+} ig_team;
+
+/* The most shared memory that ig_gen_combine takes. */
+uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_team team);
+/* Replaces each of `count` values by `op` of it over the team. Every thread must reach this. */
+void ig_gen_combine(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
+                    int count);
+
+/* ---- The generators ---- */
+
+void ig_gen_rows(ig_gen *gen);
+void ig_gen_contract(ig_gen *gen);
+void ig_gen_attention(ig_gen *gen);
+
+#endif

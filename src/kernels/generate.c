@@ -1,0 +1,34 @@
+#include "kernels/gen.h"
+
+uint64_t ig_piece_bytes(const ig_limits *limits)
+{
+    /* A power of two, so that an address splits by a shift, and small enough for 32-bit bytes. */
+    uint64_t range =
+        limits->max_binding_bytes < IG_BIT(31) ? limits->max_binding_bytes : IG_BIT(31);
+    return (uint64_t)ig_ceil_pow2((int64_t)range + 1) / 2;
+}
+
+bool ig_can_generate(const ig_group *group)
+{
+    for (int i = 0; i < group->expr_count; i++) {
+        if (group->exprs[i].type == INGOT_FLOAT64)
+            return false;
+    }
+    return true;
+}
+
+const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
+                             const ig_target *target)
+{
+    static void (*const generators[])(ig_gen *) = {[IG_GROUP_ROWS] = ig_gen_rows,
+                                                   [IG_GROUP_CONTRACT] = ig_gen_contract,
+                                                   [IG_GROUP_ATTENTION] = ig_gen_attention};
+    ig_gen gen = {arena,
+                  group,
+                  layout,
+                  target->limits,
+                  target->is_parametric,
+                  .launch = IG_NEW(arena, ig_launch, 1)};
+    generators[group->kind](&gen);
+    return gen.launch;
+}

@@ -1,0 +1,53 @@
+/* From a fused group to a kernel and the way to launch it. */
+#ifndef IG_KERNELS_GENERATE_H
+#define IG_KERNELS_GENERATE_H
+
+#include "graph/group.h"
+#include "graph/limits.h"
+#include "kir/kir.h"
+
+/* A tensor is bound as one piece, or, past the device's range, as several of ig_piece_bytes. */
+typedef struct ig_piece {
+    uint32_t binding;
+    bool has_offset; /* it shares its binding, and its offset there is a parameter */
+} ig_piece;
+
+typedef struct ig_layout {
+    const ig_piece *pieces;
+    const int *first_piece; /* for each of the group's tensors, and then the count of pieces */
+    uint32_t binding_count;
+    uint32_t error_binding; /* of the word that a failed check raises to 1 + its origin */
+} ig_layout;
+
+typedef enum ig_param_kind {
+    IG_PARAM_NUMBER,
+    IG_PARAM_OFFSET, /* of the piece numbered `value` in its binding, in units of 16 bytes */
+    IG_PARAM_ERROR   /* 1 + the origin of the check numbered `value` among the expressions */
+} ig_param_kind;
+
+typedef struct ig_param {
+    ig_param_kind kind;
+    uint32_t value;
+} ig_param;
+
+/* It serves every group with the same key and the same layout. */
+typedef struct ig_launch {
+    const kir_kernel *kernel;
+    const ig_param *params; /* one for each of the kernel's */
+    uint32_t groups[3];
+    const char *schedule;
+} ig_launch;
+
+typedef struct ig_target {
+    const ig_limits *limits;
+    /* Extents, strides and literals are parameters, so that other shapes can share the kernel. */
+    bool is_parametric;
+} ig_target;
+
+uint64_t ig_piece_bytes(const ig_limits *limits);
+/* False if the group needs float64, which kernels do not have. */
+bool ig_can_generate(const ig_group *group);
+const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
+                             const ig_target *target);
+
+#endif

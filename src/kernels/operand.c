@@ -1,0 +1,127 @@
+/* Moves an operand's tile from its expression to shared memory, by way of registers. */
+#include "kernels/tile.h"
+
+ig_operand ig_operand_describe(const ig_gen *gen, ig_unit unit, int expr, int outer_var,
+                               int depth_var)
+{
+    ig_access along = {0}, across = {0};
+    ig_survey_expr(gen, expr, depth_var, 0, &along);
+    ig_survey_expr(gen, expr, outer_var, 0, &across);
+    bool is_packed = gen->group->b_is_packed && expr == gen->group->b && outer_var == IG_VAR_COLUMN;
+    bool is_along = along.width != across.width ? along.width > across.width
+                                                : along.adjacent_bytes >= across.adjacent_bytes;
+    return (ig_operand){expr,
+                        outer_var,
+                        depth_var,
+                        is_along || is_packed,
+                        is_packed && gen->limits->panel_depth % (uint32_t)unit.lanes == 0,
+                        .unit = unit};
+}
+
+static int count_lines(const ig_operand *o)
+{
+    return o->is_along_depth ? o->outer : o->depth;
+}
+
+static int line_vectors(const ig_operand *o)
+{
+    return (o->is_along_depth ? o->depth : o->outer) / o->unit.lanes;
+}
+
+int ig_operand_pitch(const ig_operand *o)
+{
+    return line_vectors(o) | 1;
+}
+
+int ig_operand_size(const ig_operand *o)
+{
+    return count_lines(o) * ig_operand_pitch(o);
+}
+
+int ig_operand_share(const ig_operand *o, int threads)
+{
+    return (int)ig_ceil_div((int64_t)count_lines(o) * line_vectors(o), threads);
+}
+
+kir_val ig_operand_slot(kir_builder *b, const ig_operand *o, kir_val line, kir_val vector)
+{
+    /* Neighbouring threads read lines that are four apart, so those are stored side by side. */
+    if (!o->unit.is_matrix && o->is_along_depth)
+        line = kir_mad(b, kir_opk(b, KIR_UMOD, line, 4), (uint32_t)o->outer / 4,
+                       kir_opk(b, KIR_UDIV, line, 4));
+    kir_val slot = kir_mad(b, line, (uint32_t)ig_operand_pitch(o), vector);
+    return kir_opk(b, KIR_ADD, slot, (uint32_t)o->start);
+}
+
+kir_val ig_operand_pack(kir_builder *b, const ig_operand *o, const kir_val *lanes)
+{
+    kir_val words[4];
+    for (size_t w = 0; w < 4; w++)
+        words[w] = o->unit.is_matrix ? kir_op2(b, KIR_PACK_HALVES, lanes[2 * w], lanes[2 * w + 1])
+                                     : kir_op1(b, KIR_FLOAT_TO_BITS, lanes[w]);
+    return kir_vector(b, words, 4);
+}
+
+/* Vector `i` of this thread's share. */
+typedef struct spot {
+    kir_val line, vector, exists;
+} spot;
+
+static spot find_spot(const ig_gen *gen, const ig_operand *o, int i)
+{
+    kir_builder *b = gen->b;
+    uint32_t threads = gen->config.threads, length = (uint32_t)line_vectors(o),
+             skipped = (uint32_t)i * threads;
+    /* Whole lines are added apart, so that a thread's vectors share their arithmetic. */
+    kir_val at = kir_opk(b, KIR_ADD, kir_thread_index(b), skipped % length);
+    spot s = {kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, at, length), skipped / length),
+              kir_opk(b, KIR_UMOD, at, length), kir_bool(b, true)};
+    if (skipped + threads > (uint32_t)count_lines(o) * length)
+        s.exists = kir_opk(b, KIR_ULT, s.line, (uint32_t)count_lines(o));
+    return s;
+}
+
+static kir_val fetch_vector(ig_gen *gen, const ig_operand *o, const kir_val *firsts, spot s)
+{
+    kir_builder *b = gen->b;
+    ig_point *p = ig_point_create(gen, o->is_along_depth ? o->depth_var : o->outer_var,
+                                  o->unit.lanes, o->depth_var);
+    kir_val along = kir_opk(b, KIR_MUL, s.vector, (uint32_t)o->unit.lanes);
+    p->vars[IG_VAR_BATCH] = firsts[IG_VAR_BATCH];
+    p->vars[o->depth_var] = kir_add(b, firsts[o->depth_var], o->is_along_depth ? along : s.line);
+    ig_point_clamp(p, o->outer_var,
+                   kir_add(b, firsts[o->outer_var], o->is_along_depth ? s.line : along), o->outer);
+    p->active =
+        kir_and(b, s.exists, ig_gen_in_range(gen, o->depth_var, p->vars[o->depth_var], o->depth));
+    const ig_expr *e = &gen->group->exprs[o->expr];
+    bool moves = e->vars & IG_BIT(o->depth_var);
+    if (o->is_padded && moves)
+        p->lane_extent = ig_round_up(p->lane_extent, o->unit.lanes);
+
+    /* Past the depth there must be zeros, which a load gives by itself. */
+    const ig_reg *values = ig_point_eval(p, o->expr);
+    kir_val lanes[IG_MAX_LANES];
+    for (int lane = 0; lane < o->unit.lanes; lane++) {
+        kir_val exists = ig_point_lane_exists(p, o->is_along_depth ? lane : 0);
+        lanes[lane] = e->kind == IG_EXPR_LOAD && moves
+                          ? values[lane].low
+                          : kir_select(b, exists, values[lane].low, kir_float(b, 0));
+    }
+    return ig_operand_pack(b, o, lanes);
+}
+
+void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors)
+{
+    for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++)
+        vectors[i] = fetch_vector(gen, o, firsts, find_spot(gen, o, i));
+}
+
+void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors)
+{
+    for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++) {
+        spot s = find_spot(gen, o, i);
+        KIR_IF (gen->b, s.exists)
+            kir_shared_store(gen->b, array, ig_operand_slot(gen->b, o, s.line, s.vector),
+                             vectors[i]);
+    }
+}

@@ -1,0 +1,317 @@
+#include "kernels/point.h"
+
+#include <assert.h>
+
+ig_point *ig_point_create(ig_gen *gen, int lane_var, int width, int inner_var)
+{
+    ig_point *p = IG_NEW(gen->arena, ig_point, 1);
+    *p = (ig_point){gen,
+                    .lane_var = lane_var,
+                    .width = width,
+                    .lane_extent = gen->group->extents[lane_var],
+                    .active = kir_bool(gen->b, true),
+                    .inner_var = inner_var,
+                    .values = IG_NEW(gen->arena, const ig_reg *, gen->group->expr_count)};
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        p->vars[var] = kir_word(gen->b, 0);
+    return p;
+}
+
+ig_point *ig_point_within(ig_point *outer, int lane_var, int width, kir_val inner, kir_val active)
+{
+    ig_point *p = ig_point_create(outer->gen, lane_var, width, outer->inner_var);
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        p->vars[var] = var == outer->inner_var ? inner : outer->vars[var];
+    p->active = kir_and(p->gen->b, outer->active, active);
+    p->outer = outer;
+    return p;
+}
+
+kir_val ig_point_clamp(ig_point *p, int var, kir_val value, int64_t tile)
+{
+    ig_gen *gen = p->gen;
+    p->vars[var] = value;
+    if (ig_gen_is_ragged(gen, var, tile)) {
+        int64_t step = var == p->lane_var ? p->width : 1;
+        int64_t last = (gen->group->extents[var] - 1) / step * step;
+        p->vars[var] = kir_op2(gen->b, KIR_UMIN, value, ig_gen_number(gen, gen, var, last));
+    }
+    return ig_gen_in_range(gen, var, value, tile);
+}
+
+kir_val ig_point_lane_exists(const ig_point *p, int lane)
+{
+    kir_builder *b = p->gen->b;
+    if (lane < ig_gcd(p->lane_extent, p->width))
+        return p->active;
+    kir_val extent = ig_gen_number(p->gen, p->gen->group, p->lane_var, p->lane_extent);
+    kir_val own = kir_opk(b, KIR_ADD, p->vars[p->lane_var], (uint32_t)lane);
+    return kir_and(b, p->active, kir_op2(b, KIR_ULT, own, extent));
+}
+
+/* ---- Which lanes can go together ---- */
+
+static bool varies_by_gather(const ig_group *group, const ig_index *index, int var)
+{
+    for (int gathered = IG_VAR_GATHERED; gathered < IG_MAX_VARS && index->vars >> gathered;
+         gathered++) {
+        if ((index->vars & IG_BIT(gathered)) &&
+            (group->exprs[group->checks[gathered]].vars & IG_BIT(var)))
+            return true;
+    }
+    return false;
+}
+
+static bool share_guards(const ig_group *group, const ig_expr *e, int var, int count)
+{
+    for (int i = 0; i < e->guard_count; i++) {
+        if (varies_by_gather(group, e->guards[i].index, var) ||
+            !ig_guard_is_uniform(e->guards[i], var, count))
+            return false;
+    }
+    return true;
+}
+
+/* A run of lanes that one access serves: adjacent elements, or one element repeated. */
+typedef struct run {
+    int count;
+    bool repeats;
+} run;
+
+static run longest_run(const ig_group *group, const ig_expr *load, int var, int limit)
+{
+    int widest = IG_VECTOR_BYTES / (int)ingot_type_size(group->tensors[load->tensor].type);
+    for (int count = limit; count > 1 && !varies_by_gather(group, load->index, var); count /= 2) {
+        ig_lanes lanes = ig_index_lanes(load->index, var, count);
+        bool repeats = lanes.is_linear && lanes.stride == 0;
+        if ((repeats || (count <= widest && ig_index_is_vector(load->index, var, count, count))) &&
+            share_guards(group, load, var, count))
+            return (run){count, repeats};
+    }
+    return (run){1, false};
+}
+
+static ig_expr as_load(const ig_store *store)
+{
+    return (ig_expr){IG_EXPR_LOAD, .index = store->index, .tensor = store->tensor};
+}
+
+static void survey(const ig_group *group, const ig_expr *load, int var, ig_access *access)
+{
+    run r = longest_run(group, load, var, (int)ig_gcd(group->extents[var], IG_MAX_LANES));
+    if (!r.repeats)
+        access->width = (int)ig_max(access->width, r.count);
+    int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
+    vars[var] = 1;
+    if (ig_index_eval(load->index, vars) == first + 1)
+        access->adjacent_bytes += (int64_t)ingot_type_size(group->tensors[load->tensor].type);
+}
+
+static const bool *mark(const ig_gen *gen, int root)
+{
+    bool *needed = IG_NEW(gen->arena, bool, gen->group->expr_count);
+    ig_group_mark(gen->group, root, needed);
+    return needed;
+}
+
+void ig_survey_expr(const ig_gen *gen, int root, int var, uint64_t needed_vars, ig_access *access)
+{
+    const bool *needed = mark(gen, root);
+    for (int i = 0; i <= root; i++) {
+        const ig_expr *e = &gen->group->exprs[i];
+        if (needed[i] && e->kind == IG_EXPR_LOAD && (e->vars & needed_vars) == needed_vars)
+            survey(gen->group, e, var, access);
+    }
+}
+
+void ig_survey_store(const ig_gen *gen, const ig_store *store, int var, ig_access *access)
+{
+    ig_expr load = as_load(store);
+    survey(gen->group, &load, var, access);
+}
+
+/* ---- Evaluation ---- */
+
+static kir_val index_at(ig_point *p, const ig_index *index, int lane)
+{
+    kir_val vars[IG_MAX_VARS];
+    for (int var = 0; var < IG_MAX_VARS && index->vars >> var; var++) {
+        if (var < IG_VAR_GATHERED)
+            vars[var] =
+                kir_opk(p->gen->b, KIR_ADD, p->vars[var], var == p->lane_var ? (uint32_t)lane : 0);
+        else if (index->vars & IG_BIT(var))
+            vars[var] = ig_point_eval(p, p->gen->group->checks[var])[lane].low;
+    }
+    return ig_gen_index(p->gen, index, vars, p->inner_var);
+}
+
+static kir_val guards_hold(ig_point *p, const ig_expr *e, int lane)
+{
+    kir_builder *b = p->gen->b;
+    kir_val all = kir_bool(b, true);
+    for (int i = 0; i < e->guard_count; i++) {
+        kir_val index = index_at(p, e->guards[i].index, lane);
+        kir_val limit = ig_gen_number(p->gen, e->guards[i].index, -4, e->guards[i].limit);
+        all = kir_and(b, all, kir_op2(b, KIR_ULT, index, limit));
+    }
+    return all;
+}
+
+static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
+{
+    kir_val inside = guards_hold(p, e, lane);
+    return kir_and(p->gen->b, ig_point_lane_exists(p, lane), inside);
+}
+
+static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
+{
+    run r = longest_run(p->gen->group, e, p->lane_var, (int)ig_gcd(p->lane_extent, width));
+    for (int lane = 0; lane < width; lane += r.count) {
+        kir_val index = index_at(p, e->index, lane);
+        ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, lane),
+                    lanes + lane);
+        for (int i = 1; r.repeats && i < r.count; i++)
+            lanes[lane + i] = lanes[lane];
+    }
+}
+
+static ig_reg eval_check(ig_point *p, int expr, int lane)
+{
+    ig_gen *gen = p->gen;
+    kir_builder *b = gen->b;
+    const ig_expr *e = &gen->group->exprs[expr];
+    ig_reg x = ig_point_eval(p, e->args[0])[lane];
+    kir_val extent = ig_gen_number(gen, e, 0, e->extent), index = x.low, sign = kir_word(b, 0);
+    if (e->wraps) {
+        sign = kir_opk(b, KIR_SSHR, x.low, 31);
+        index = kir_add(b, x.low, kir_and(b, sign, extent));
+    }
+    kir_val is_valid = kir_op2(b, KIR_ULT, index, extent);
+    if (x.high.id)
+        is_valid = kir_and(b, is_valid, kir_op2(b, KIR_EQ, x.high, sign));
+    kir_val matters = is_wanted(p, e, lane);
+    KIR_IF (b, kir_and(b, matters, kir_op1(b, KIR_NOT, is_valid)))
+        kir_atomic(b, KIR_UMAX, gen->layout->error_binding, kir_word(b, 0),
+                   ig_gen_param(gen, IG_PARAM_ERROR, (uint32_t)expr));
+    return (ig_reg){.low = kir_select(b, is_valid, index, kir_word(b, 0))};
+}
+
+/* A literal may come from a shape, as a mean's divisor does. Those below 2 hardly ever do, and
+ * knowing them simplifies the most code. */
+static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
+{
+    kir_builder *b = gen->b;
+    ig_reg x = ig_gen_literal(b, e->type, e->literal);
+    bool is_float = e->type == INGOT_FLOAT32;
+    double number = is_float ? e->literal.real : (double)e->literal.integer;
+    uint32_t bits;
+    if (!gen->is_parametric || !(number >= 2 && number <= INT32_MAX) || number != (int32_t)number ||
+        !kir_is_constant(b, x.low, &bits))
+        return x;
+    kir_val word = ig_gen_number(gen, e, 0, bits);
+    x.low = is_float ? kir_op1(b, KIR_BITS_TO_FLOAT, word) : word;
+    return x;
+}
+
+static ig_reg eval_map(ig_point *p, const ig_expr *e, int lane)
+{
+    ig_reg args[3] = {0};
+    for (int i = 0; i < e->arg_count; i++)
+        args[i] = ig_point_eval(p, e->args[i])[lane];
+    ingot_type type = p->gen->group->exprs[e->args[e->arg_count - 1]].type;
+    if (e->op == IG_OP_CAST)
+        return ig_gen_cast(p->gen->b, type, e->target, args[0]);
+    return ig_gen_op(p->gen->b, e->op, type, args);
+}
+
+static ig_reg eval_lane(ig_point *p, int expr, int lane)
+{
+    const ig_expr *e = &p->gen->group->exprs[expr];
+    switch (e->kind) {
+    case IG_EXPR_LITERAL:
+        return eval_literal(p->gen, e);
+    case IG_EXPR_INDEX:
+        return (ig_reg){.low = index_at(p, e->index, lane)};
+    case IG_EXPR_INSIDE:
+        lane = share_guards(p->gen->group, e, p->lane_var, p->width) ? 0 : lane;
+        return (ig_reg){.low = guards_hold(p, e, lane)};
+    case IG_EXPR_CHECK:
+        return eval_check(p, expr, lane);
+    default:
+        assert(e->kind == IG_EXPR_MAP);
+        return eval_map(p, e, lane);
+    }
+}
+
+/* Every array of lanes is full, so that a point of one lane can serve a wider one. */
+static const ig_reg *keep(ig_point *p, int expr, const ig_reg *lanes, int width)
+{
+    ig_reg *kept = IG_NEW(p->gen->arena, ig_reg, IG_MAX_LANES);
+    for (int lane = 0; lane < IG_MAX_LANES; lane++)
+        kept[lane] = lanes[lane % width];
+    return p->values[expr] = kept;
+}
+
+const ig_reg *ig_point_eval(ig_point *p, int expr)
+{
+    const ig_expr *e = &p->gen->group->exprs[expr];
+    if (p->values[expr])
+        return p->values[expr];
+    if (p->outer && !(e->vars & IG_BIT(p->inner_var)))
+        return ig_point_eval(p->outer, expr);
+    ig_reg lanes[IG_MAX_LANES];
+    int width = e->vars & IG_BIT(p->lane_var) ? p->width : 1;
+    if (e->kind == IG_EXPR_LOAD)
+        eval_load(p, e, width, lanes);
+    for (int lane = 0; lane < width && e->kind != IG_EXPR_LOAD; lane++)
+        lanes[lane] = eval_lane(p, expr, lane);
+    return keep(p, expr, lanes, width);
+}
+
+void ig_point_set(ig_point *p, int expr, const ig_reg *lanes)
+{
+    keep(p, expr, lanes, p->width);
+}
+
+void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *lanes)
+{
+    ig_reg regs[IG_MAX_LANES] = {0};
+    for (int lane = 0; lane < p->width; lane++)
+        regs[lane].low = lanes[lane];
+    for (int i = 0; i < p->gen->group->expr_count; i++) {
+        if (p->gen->group->exprs[i].kind == kind)
+            ig_point_set(p, i, regs);
+    }
+}
+
+void ig_point_preload(ig_point *p, int root)
+{
+    const bool *needed = mark(p->gen, root);
+    for (int i = 0; i <= root; i++) {
+        const ig_expr *e = &p->gen->group->exprs[i];
+        if (needed[i] && e->kind == IG_EXPR_LOAD && e->vars >> IG_VAR_GATHERED == 0)
+            ig_point_eval(p, i);
+    }
+}
+
+void ig_point_hoist(ig_point *p, int root)
+{
+    const bool *needed = mark(p->gen, root);
+    for (int i = 0; i <= root; i++) {
+        if (needed[i] && !(p->gen->group->exprs[i].vars & IG_BIT(p->inner_var)))
+            ig_point_eval(p, i);
+    }
+}
+
+void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
+{
+    const ig_reg *lanes = ig_point_eval(p, store->expr);
+    ig_expr load = as_load(store);
+    int count =
+        longest_run(p->gen->group, &load, p->lane_var, (int)ig_gcd(p->lane_extent, p->width)).count;
+    for (int lane = 0; lane < p->width; lane += count) {
+        kir_val exists = kir_and(p->gen->b, wanted, ig_point_lane_exists(p, lane));
+        ig_gen_store(p->gen, store->tensor, index_at(p, store->index, lane), count, exists,
+                     lanes + lane);
+    }
+}

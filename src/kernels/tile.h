@@ -1,0 +1,104 @@
+/* A workgroup's product of two tiles in shared memory, for contractions and for attention.
+ *
+ * The work is cut into units and shared among workers. With matrix units a worker is a subgroup, a
+ * unit is one of its matrices, and tiles hold float16. Without them a worker is a thread, a unit is
+ * 4x4 registers, and tiles hold float32. Shared memory is counted in vectors of 16 bytes. */
+#ifndef IG_KERNELS_TILE_H
+#define IG_KERNELS_TILE_H
+
+#include "kernels/point.h"
+
+typedef struct ig_unit {
+    bool is_matrix;
+    int rows, columns, depth;
+    int threads; /* in a worker */
+    int lanes;   /* elements in a vector of a tile */
+} ig_unit;
+
+typedef struct ig_tiling {
+    ig_unit unit;
+    int down, across, splits;     /* workers along the rows, the columns and the depth */
+    int units_down, units_across; /* for each worker */
+    int depth;
+} ig_tiling;
+
+enum { IG_MAX_UNITS = 4 }; /* along either side, for one worker */
+
+static inline int ig_tiling_rows(const ig_tiling *t)
+{
+    return t->down * t->units_down * t->unit.rows;
+}
+
+static inline int ig_tiling_columns(const ig_tiling *t)
+{
+    return t->across * t->units_across * t->unit.columns;
+}
+
+static inline int ig_tiling_threads(const ig_tiling *t)
+{
+    return t->down * t->across * t->splits * t->unit.threads;
+}
+
+/* The matrix unit if the group may use the device's, else the register unit. */
+ig_unit ig_choose_unit(const ig_gen *gen);
+kir_config ig_tiling_config(const ig_tiling *t);
+
+/* ---- Operands (operand.c) ---- */
+
+/* One side of a product: an expression, and the tile that it is staged in. The tile's lines run
+ * along whichever variable the tensor is adjacent in. */
+typedef struct ig_operand {
+    int expr;
+    int outer_var, depth_var;
+    bool is_along_depth;
+    bool is_padded; /* with zeros, to whole vectors along the depth */
+    ig_unit unit;
+    int outer, depth; /* the tile's extents */
+    int start;        /* in shared memory */
+} ig_operand;
+
+ig_operand ig_operand_describe(const ig_gen *gen, ig_unit unit, int expr, int outer_var,
+                               int depth_var);
+/* An odd pitch spreads the lines over the banks. */
+int ig_operand_pitch(const ig_operand *o);
+int ig_operand_size(const ig_operand *o);
+/* The vectors that each thread moves. */
+int ig_operand_share(const ig_operand *o, int threads);
+/* Where a vector of a line is stored. */
+kir_val ig_operand_slot(kir_builder *b, const ig_operand *o, kir_val line, kir_val vector);
+kir_val ig_operand_pack(kir_builder *b, const ig_operand *o, const kir_val *lanes);
+
+/* Loads this thread's share of the tile that starts at `firsts`, which is indexed by variable. */
+void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors);
+void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors);
+
+/* ---- Products (product.c) ---- */
+
+typedef struct ig_product {
+    ig_gen *gen;
+    ig_tiling tiling;
+    kir_shared array;
+    ig_operand a, b;
+    kir_val worker_row, worker_column, worker_split;
+    kir_var *sums;
+} ig_product;
+
+/* Sizes the two tiles, and lays them out from the start of shared memory. Returns their size. */
+int ig_product_lay_out(const ig_tiling *tiling, ig_operand *a, ig_operand *b);
+/* With sums of zero. */
+ig_product ig_product_start(ig_gen *gen, const ig_tiling *tiling, kir_shared array, ig_operand a,
+                            ig_operand b);
+/* Adds the product of the tiles that are in shared memory. */
+void ig_product_add_tiles(const ig_product *p);
+/* Adds the product over the whole depth, with `stages` tiles loaded ahead in registers. Ends with a
+ * barrier. */
+void ig_product_add_all(const ig_product *p, const kir_val *firsts, int stages);
+
+/* The sums reach their epilogue through shared memory, as one of `bands` of the tile's rows. */
+int ig_spill_size(const ig_tiling *tiling, int bands);
+void ig_product_spill(const ig_product *p, int band, int bands);
+/* `width` sums (1, or a multiple of 4) of a row of the band. */
+void ig_product_read(const ig_product *p, int bands, kir_val row, kir_val column, int width,
+                     kir_val *sums);
+
+#endif

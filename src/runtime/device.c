@@ -1,0 +1,146 @@
+/* The public calls on devices: listing them, and choosing one. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/objects.h"
+
+/* In the order that "auto" tries them. */
+static const ig_driver *const drivers[] = {&ig_vulkan_driver, &ig_cpu_driver};
+
+static ingot_device_info describe(const ig_driver *driver, size_t index,
+                                  const ig_device_facts *facts, char *id, size_t id_size)
+{
+    const ig_limits *limits = &facts->limits;
+    if (limits->is_native)
+        snprintf(id, id_size, "%s", driver->name);
+    else
+        snprintf(id, id_size, "%s:%zu", driver->name, index);
+    return (ingot_device_info){.id = id,
+                               .name = facts->name,
+                               .driver = facts->driver,
+                               .is_gpu = facts->is_gpu,
+                               .has_matrix_units = limits->matrix_rows != 0,
+                               .cores = limits->cores,
+                               .subgroup_size = limits->subgroup_size,
+                               .max_invocations = limits->max_invocations,
+                               .max_bindings = limits->max_bindings,
+                               .max_shared_bytes = limits->max_shared_bytes,
+                               .max_binding_bytes = limits->max_binding_bytes,
+                               .memory_bytes = facts->memory_bytes};
+}
+
+ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *), void *context,
+                               ingot_error *error)
+{
+    IG_REQUIRE(visit, error);
+    for (size_t d = 0; d < IG_COUNT(drivers); d++) {
+        ig_device_facts facts[IG_MAX_DEVICES];
+        size_t count = 0;
+        if (drivers[d]->list(facts, &count, error) == INGOT_OUT_OF_MEMORY)
+            return INGOT_OUT_OF_MEMORY;
+        for (size_t i = 0; i < count; i++) {
+            char id[32];
+            ingot_device_info info = describe(drivers[d], i, &facts[i], id, sizeof id);
+            visit(context, &info);
+        }
+    }
+    return INGOT_OK;
+}
+
+static ingot_status open_with(ingot_device *device, const ig_driver *driver, int index,
+                              const ig_device_config *config, ingot_error *error)
+{
+    IG_TRY(driver->open(index, config, &device->device, &index, error));
+    device->info =
+        describe(driver, (size_t)index, &device->device->facts, device->id, sizeof device->id);
+    return INGOT_OK;
+}
+
+/* A software GPU driver is far slower than the CPU device, so only a real GPU comes before that. */
+static ingot_status open_best(ingot_device *device, const ig_device_config *config,
+                              ingot_error *error)
+{
+    for (size_t d = 0; drivers[d] != &ig_cpu_driver; d++) {
+        ingot_error reason;
+        ingot_status status = open_with(device, drivers[d], -1, config, &reason);
+        if (status == INGOT_OK && device->info.is_gpu)
+            return INGOT_OK;
+        if (status == INGOT_OK)
+            device->device->ops->destroy(device->device);
+        else
+            ig_log(&device->logger,
+                   status == INGOT_DEVICE_UNAVAILABLE ? INGOT_LOG_TRACE : INGOT_LOG_WARNING,
+                   "passing over %s: %s", drivers[d]->name, reason.message);
+        device->device = NULL;
+    }
+    return open_with(device, &ig_cpu_driver, 0, config, error);
+}
+
+static ingot_status open_named(ingot_device *device, const char *id, const ig_device_config *config,
+                               ingot_error *error)
+{
+    if (!id || strcmp(id, "auto") == 0) {
+        IG_TRY(open_best(device, config, error));
+        ig_log(&device->logger, INGOT_LOG_NOTICE, "using %s (%s)", device->id, device->info.name);
+        return INGOT_OK;
+    }
+    size_t length = strcspn(id, ":");
+    const char *number = id[length] ? id + length + 1 : NULL;
+    bool is_well_formed =
+        !number || (*number && strlen(number) < 6 && !number[strspn(number, "0123456789")]);
+    char known[64] = "auto";
+    for (size_t d = 0; d < IG_COUNT(drivers); d++) {
+        const char *name = drivers[d]->name;
+        if (is_well_formed && strlen(name) == length && strncmp(id, name, length) == 0)
+            return open_with(device, drivers[d], number ? (int)strtol(number, NULL, 10) : -1,
+                             config, error);
+        snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", name);
+    }
+    return ig_fail(
+        error, INGOT_DEVICE_UNAVAILABLE,
+        "there is no device '%s'; the kinds are %s, and a GPU may be numbered, as in vulkan:1", id,
+        known);
+}
+
+ingot_status ingot_device_open(const char *id, const ingot_device_options *options,
+                               ingot_device **device, ingot_error *error)
+{
+    IG_REQUIRE(device, error);
+    *device = NULL;
+    ingot_device_options own;
+    IG_TRY(ig_read_options(&own, sizeof own, options, error));
+    if (own.limits && strcmp(own.limits, "phone") != 0)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "there are no limits named '%s'; the only ones are 'phone'", own.limits);
+    ingot_device *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return ig_out_of_memory(error);
+    atomic_init(&opened->references, 1);
+    opened->logger = (ig_logger){own.log, own.log_context};
+    ingot_status status = ig_pool_create(own.threads, &opened->pool, error);
+    ig_device_config config = {opened->pool, &opened->logger, .as_phone = own.limits != NULL};
+    if (status == INGOT_OK)
+        status = open_named(opened, id, &config, error);
+    if (status == INGOT_OK)
+        *device = opened;
+    else
+        ingot_device_release(opened);
+    return status;
+}
+
+const ingot_device_info *ingot_device_describe(const ingot_device *device)
+{
+    return device ? &device->info : NULL;
+}
+
+void ingot_device_release(ingot_device *device)
+{
+    if (!device || !ig_release(&device->references))
+        return;
+    if (device->device)
+        device->device->ops->destroy(device->device);
+    if (device->pool)
+        ig_pool_destroy(device->pool);
+    free(device);
+}

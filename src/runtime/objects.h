@@ -1,0 +1,66 @@
+/* What the public handles point to. */
+#ifndef IG_RUNTIME_OBJECTS_H
+#define IG_RUNTIME_OBJECTS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "devices/device.h"
+#include "model/model.h"
+
+struct ingot_model {
+    atomic_size_t references;
+    ig_model *model;
+};
+
+struct ingot_device {
+    atomic_size_t references;
+    ig_device *device;
+    ig_pool *pool;
+    ig_logger logger;
+    ingot_device_info info;
+    char id[32];
+};
+
+struct ingot_program {
+    atomic_size_t references;
+    ingot_model *model;
+    ingot_device *device;
+    ingot_compile_options options;
+
+    pthread_mutex_t lock;        /* guards all below, and all that is in the variants */
+    struct ig_variant *variants; /* the most recently used first */
+    ig_arena arena;
+    ig_table kernels_by_key;
+    IG_LIST(ig_kernel *) kernels;
+};
+
+static inline void ig_retain(atomic_size_t *references)
+{
+    atomic_fetch_add(references, 1);
+}
+
+/* Whether that was the last one. */
+static inline bool ig_release(atomic_size_t *references)
+{
+    return atomic_fetch_sub(references, 1) == 1;
+}
+
+/* Fails if a public function was passed null. */
+#define IG_REQUIRE(argument, error)                                                     \
+    do {                                                                                \
+        if (!(argument))                                                                \
+            return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s: `%s` is null", __func__, \
+                           #argument);                                                  \
+    } while (0)
+
+/* Copies an option struct of any version, or null, into this version's. */
+IG_MUST_CHECK ingot_status ig_read_options(void *options, size_t size, const void *given,
+                                           ingot_error *error);
+
+/* Checks a tensor's type and shape against the model's input, and gives its size. */
+IG_MUST_CHECK ingot_status ig_check_input(const ig_model *model, size_t index,
+                                          const ingot_tensor *tensor, size_t *bytes,
+                                          ingot_error *error);
+
+#endif

@@ -1,0 +1,227 @@
+/* The public calls on programs, and their cache of variants. */
+#include <stdlib.h>
+
+#include "runtime/variant.h"
+
+enum { MAX_UNDECLARED_VARIANTS = 16, MAX_VARIANT_BYTES = 256 << 20 };
+
+void ig_variant_release(ig_variant *variant)
+{
+    if (!variant || !ig_release(&variant->references))
+        return;
+    for (size_t i = 0; i < variant->weight_buffers.count; i++)
+        ig_weight_buffer_release(variant->program->device->device,
+                                 variant->weight_buffers.items[i]);
+    ig_arena_free(&variant->arena);
+    free(variant);
+}
+
+bool ig_variant_is_overgrown(const ig_variant *variant)
+{
+    const ig_segment *segment = variant->first;
+    while (segment && !segment->next_sibling)
+        segment = segment->first_child;
+    return segment && variant->arena.bytes > MAX_VARIANT_BYTES;
+}
+
+static ig_key shapes_key(const ig_model *model, const ingot_tensor *inputs)
+{
+    ig_key key = {0};
+    for (size_t i = 0; i < model->input_count; i++) {
+        size_t bytes = (size_t)inputs[i].rank * sizeof *inputs[i].shape;
+        key = ig_key_join(key, ig_key_of(inputs[i].shape, bytes));
+    }
+    return key;
+}
+
+/* Replaces the borrowed inputs by copies, and gives each a place at the workspace's start. */
+static void adopt_inputs(void *context)
+{
+    ig_variant *variant = context;
+    ig_arena *arena = &variant->arena;
+    size_t count = variant->program->model->model->input_count;
+    ingot_tensor *inputs = IG_COPY(arena, ingot_tensor, variant->inputs, count);
+    ig_place *places = IG_NEW(arena, ig_place, count);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i].shape = IG_COPY(arena, int64_t, inputs[i].shape, inputs[i].rank);
+        inputs[i].data = NULL;
+        places[i].bytes = ingot_type_size(inputs[i].type);
+        for (int axis = 0; axis < inputs[i].rank; axis++)
+            places[i].bytes *= (uint64_t)inputs[i].shape[axis];
+        places[i].offset = ig_plan_append(arena, ig_program_limits(variant->program),
+                                          &variant->inputs_end, places[i].bytes);
+    }
+    variant->inputs = inputs;
+    variant->input_places = places;
+}
+
+static ingot_status create_variant(ingot_program *program, const ingot_tensor *inputs,
+                                   ig_key shapes, ig_variant **result, ingot_error *error)
+{
+    ig_variant *variant = calloc(1, sizeof *variant);
+    if (!variant)
+        return ig_out_of_memory(error);
+    atomic_init(&variant->references, 1);
+    variant->program = program;
+    variant->shapes = shapes;
+    variant->inputs = inputs;
+    ingot_status status = ig_protect(&variant->arena, adopt_inputs, variant, error);
+    if (status == INGOT_OK)
+        *result = variant;
+    else
+        ig_variant_release(variant);
+    return status;
+}
+
+/* The newest variant that has a plan stays, whatever it is: it holds the weights for the next. */
+static void evict(ingot_program *program)
+{
+    size_t undeclared = 0;
+    bool holds_weights = false;
+    for (ig_variant **link = &program->variants; *link;) {
+        ig_variant *variant = *link;
+        bool is_spare = ig_variant_is_overgrown(variant) ||
+                        (!variant->is_declared && ++undeclared > MAX_UNDECLARED_VARIANTS);
+        if (is_spare && (holds_weights || !variant->first)) {
+            *link = variant->next;
+            ig_variant_release(variant);
+        } else {
+            holds_weights |= variant->first != NULL;
+            link = &variant->next;
+        }
+    }
+}
+
+static ingot_status find_or_add(ingot_program *program, const ingot_tensor *inputs, bool declares,
+                                ig_variant **result, ingot_error *error)
+{
+    ig_key shapes = shapes_key(program->model->model, inputs);
+    ig_variant **link = &program->variants;
+    while (*link && !ig_key_equal((*link)->shapes, shapes))
+        link = &(*link)->next;
+    ig_variant *variant = *link;
+    declares |= variant && variant->is_declared;
+    if (variant && variant->is_declared == declares && !ig_variant_is_overgrown(variant)) {
+        *link = variant->next;
+    } else {
+        IG_TRY(create_variant(program, inputs, shapes, &variant, error));
+        variant->is_declared = declares;
+    }
+    variant->next = program->variants;
+    program->variants = variant;
+    ig_retain(&variant->references);
+    evict(program);
+    *result = variant;
+    return INGOT_OK;
+}
+
+static ingot_status acquire(ingot_program *program, const ingot_tensor *inputs, bool declares,
+                            ig_variant **variant, ingot_error *error)
+{
+    pthread_mutex_lock(&program->lock);
+    ingot_status status = find_or_add(program, inputs, declares, variant, error);
+    pthread_mutex_unlock(&program->lock);
+    return status;
+}
+
+ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
+                                ig_variant **variant, ingot_error *error)
+{
+    return acquire(program, inputs, false, variant, error);
+}
+
+ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_tensor *inputs,
+                                          size_t count, ingot_error *error)
+{
+    IG_REQUIRE(program, error);
+    const ig_model *model = program->model->model;
+    if (count != model->input_count)
+        return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, not %zu", model->source,
+                       model->input_count, count);
+    for (size_t i = 0, bytes; i < count; i++) {
+        IG_REQUIRE(inputs, error);
+        IG_TRY(ig_check_input(model, i, &inputs[i], &bytes, error));
+    }
+    ig_variant *variant;
+    const ig_segment *last;
+    IG_TRY(acquire(program, inputs, true, &variant, error));
+    ingot_status status = ig_variant_next(variant, NULL, NULL)
+                              ? INGOT_OK
+                              : ig_variant_trace(variant, NULL, NULL, &last, error);
+    ig_variant_release(variant);
+    return status;
+}
+
+static ingot_status declare_fixed_shapes(ingot_program *program, ingot_error *error)
+{
+    const ig_model *model = program->model->model;
+    ingot_tensor *inputs = calloc(model->input_count + 1, sizeof *inputs);
+    if (!inputs)
+        return ig_out_of_memory(error);
+    bool is_fixed = true;
+    for (size_t i = 0; i < model->input_count; i++) {
+        const ingot_value_info *input = &model->inputs[i];
+        inputs[i] = (ingot_tensor){input->type, input->rank, .shape = input->shape};
+        is_fixed &= input->rank >= 0;
+        for (int axis = 0; axis < input->rank; axis++)
+            is_fixed &= input->shape[axis] >= 0;
+    }
+    ingot_status status =
+        is_fixed ? ingot_program_declare_shapes(program, inputs, model->input_count, error)
+                 : INGOT_OK;
+    free(inputs);
+    return status;
+}
+
+ingot_status ingot_compile(ingot_model *model, ingot_device *device,
+                           const ingot_compile_options *options, ingot_program **program,
+                           ingot_error *error)
+{
+    const uint32_t flags =
+        INGOT_COMPILE_NO_FUSION | INGOT_COMPILE_PARAMETRIC | INGOT_COMPILE_POISON;
+    IG_REQUIRE(program, error);
+    *program = NULL;
+    IG_REQUIRE(model, error);
+    IG_REQUIRE(device, error);
+    ingot_compile_options own;
+    IG_TRY(ig_read_options(&own, sizeof own, options, error));
+    if ((unsigned)own.precision > INGOT_PRECISION_F16 || (own.flags & ~flags))
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "unknown compile options: precision %d, flags %#" PRIx32, (int)own.precision,
+                       own.flags);
+    ingot_program *made = calloc(1, sizeof *made);
+    if (!made || pthread_mutex_init(&made->lock, NULL) != 0) {
+        free(made);
+        return ig_out_of_memory(error);
+    }
+    atomic_init(&made->references, 1);
+    made->model = model;
+    made->device = device;
+    made->options = own;
+    ig_retain(&model->references);
+    ig_retain(&device->references);
+    ingot_status status = declare_fixed_shapes(made, error);
+    if (status == INGOT_OK)
+        *program = made;
+    else
+        ingot_program_release(made);
+    return status;
+}
+
+void ingot_program_release(ingot_program *program)
+{
+    if (!program || !ig_release(&program->references))
+        return;
+    for (ig_variant *variant = program->variants, *next; variant; variant = next) {
+        next = variant->next;
+        ig_variant_release(variant);
+    }
+    ig_device *device = program->device->device;
+    for (size_t i = 0; i < program->kernels.count; i++)
+        device->ops->kernel_destroy(device, program->kernels.items[i]);
+    ig_arena_free(&program->arena);
+    pthread_mutex_destroy(&program->lock);
+    ingot_device_release(program->device);
+    ingot_model_release(program->model);
+    free(program);
+}

@@ -1,0 +1,196 @@
+/* The public calls that describe a runner's plan. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/runner.h"
+
+typedef struct ig_report {
+    ingot_plan_info plan;
+    ingot_kernel_info *kernels;
+} ig_report;
+
+/* The earlier dispatches of its segment whose results a group reads. */
+static void find_sources(ig_arena *arena, const ig_plan *plan, const ig_group *group, size_t first,
+                         ingot_kernel_info *info)
+{
+    size_t *sources = IG_NEW(arena, size_t, group->tensor_count);
+    for (int t = 0; t < group->tensor_count; t++) {
+        const ig_storage *storage = &plan->storages[group->tensors[t].storage];
+        if (group->tensors[t].is_written || storage->role == IG_STORAGE_GIVEN ||
+            storage->role == IG_STORAGE_WEIGHT)
+            continue;
+        size_t at = 0;
+        while (at < info->source_count && sources[at] != first + storage->writer)
+            at++;
+        sources[at] = first + storage->writer;
+        info->source_count += at == info->source_count;
+    }
+    info->sources = sources;
+}
+
+static ingot_kernel_info describe(ig_arena *arena, const ig_model *model,
+                                  const ig_dispatch *dispatch)
+{
+    const ig_group *group = dispatch->step.group;
+    const char **names = IG_NEW(arena, const char *, group->origin_count);
+    const char **ops = IG_NEW(arena, const char *, group->origin_count);
+    for (size_t i = 0; i < group->origin_count; i++) {
+        names[i] = ig_model_node_name(model, group->origins[i]);
+        ops[i] = ig_model_node_op(model, group->origins[i]);
+    }
+    const char *native = dispatch->routine ? "on the host" : "native";
+    return (ingot_kernel_info){.name = ig_group_name(arena, group),
+                               .schedule = dispatch->launch ? dispatch->launch->schedule : native,
+                               .node_count = group->origin_count,
+                               .node_names = names,
+                               .node_ops = ops,
+                               .is_split_sum = group->is_split_sum,
+                               .bytes = ig_group_bytes(group),
+                               .flops = ig_group_flops(group)};
+}
+
+static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan_info *info)
+{
+    ig_table seen = {0};
+    uint64_t end = 0;
+    for (size_t depth = 0; depth < runner->depth; depth++) {
+        const ig_plan *plan = ig_runner_segment(runner, depth)->plan;
+        end = plan->scratch_end > end ? plan->scratch_end : end;
+        for (size_t s = 0; s < plan->storage_count; s++) {
+            const ig_storage *storage = &plan->storages[s];
+            if (storage->role != IG_STORAGE_WEIGHT || ig_table_get(&seen, storage->constant->key))
+                continue;
+            ig_table_put(arena, &seen, storage->constant->key, storage);
+            info->weight_bytes += storage->bytes;
+        }
+    }
+    const ig_segment *last = ig_runner_segment(runner, runner->depth - 1);
+    info->io_bytes = runner->variant->inputs_end + last->plan->results_end - last->first_free;
+    info->scratch_bytes = end - info->io_bytes;
+}
+
+static void write_report(void *context)
+{
+    ingot_runner *runner = context;
+    ig_arena *arena = &runner->report_arena;
+    ig_report *report = IG_NEW(arena, ig_report, 1);
+    IG_LIST(const char *) host_nodes = {0};
+    report->kernels = IG_NEW(arena, ingot_kernel_info, runner->dispatch_count);
+    for (size_t depth = 0, first = 0; depth < runner->depth; depth++) {
+        const ig_segment *segment = ig_runner_segment(runner, depth);
+        for (size_t i = 0; i < segment->plan->group_count; i++) {
+            const ig_dispatch *dispatch = &segment->dispatches[i];
+            ingot_kernel_info *info = &report->kernels[first + i];
+            *info = describe(arena, runner->program->model->model, dispatch);
+            find_sources(arena, segment->plan, dispatch->step.group, first, info);
+            info->microseconds =
+                runner->is_timed ? ((const double *)runner->times.data)[first + i] : 0;
+            report->plan.split_sums += info->is_split_sum;
+            for (size_t n = 0; dispatch->routine && n < info->node_count; n++)
+                IG_PUSH(arena, host_nodes, info->node_names[n]);
+        }
+        first += segment->plan->group_count;
+    }
+    report->plan.dispatches = runner->dispatch_count;
+    report->plan.segments = runner->depth;
+    report->plan.host_node_count = host_nodes.count;
+    report->plan.host_nodes = host_nodes.items;
+    count_memory(arena, runner, &report->plan);
+    pthread_mutex_lock(&runner->program->lock);
+    report->plan.pipelines = runner->program->kernels.count;
+    pthread_mutex_unlock(&runner->program->lock);
+    runner->report = report;
+}
+
+static const ig_report *report_of(ingot_runner *runner)
+{
+    if (!runner || !runner->is_planned)
+        return NULL;
+    if (runner->report)
+        return runner->report;
+    ig_arena_free(&runner->report_arena);
+    return ig_protect(&runner->report_arena, write_report, runner, NULL) == INGOT_OK
+               ? runner->report
+               : NULL;
+}
+
+const ingot_plan_info *ingot_runner_plan(ingot_runner *runner)
+{
+    const ig_report *report = report_of(runner);
+    return report ? &report->plan : NULL;
+}
+
+const ingot_kernel_info *ingot_runner_kernel(ingot_runner *runner, size_t index)
+{
+    const ig_report *report = report_of(runner);
+    return report && index < report->plan.dispatches ? &report->kernels[index] : NULL;
+}
+
+typedef struct dump {
+    ig_arena arena;
+    const char *folder;
+    ig_device *device;
+    const ig_dispatch *dispatch;
+    const ingot_kernel_info *info;
+    size_t index;
+} dump;
+
+static void save(dump *d, const char *extension, const void *bytes, size_t size)
+{
+    enum { MAX_NAMED_OPS = 4 };
+    ig_text path = {0};
+    ig_append(&d->arena, &path, "%s/%03zu_%s", d->folder, d->index, d->info->name);
+    for (size_t i = 0; i < d->info->node_count && i < MAX_NAMED_OPS; i++)
+        ig_append(&d->arena, &path, "_%.*s",
+                  (int)strspn(d->info->node_ops[i],
+                              "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"),
+                  d->info->node_ops[i]);
+    ig_append(&d->arena, &path, ".%s", extension);
+    FILE *file = fopen(path.chars, "wb");
+    bool is_written = file && fwrite(bytes, 1, size, file) == size;
+    if (!file || fclose(file) != 0 || !is_written)
+        ig_raise(&d->arena, INGOT_IO_ERROR, "cannot write %s: %s", path.chars, strerror(errno));
+}
+
+static void dump_dispatch(void *context)
+{
+    dump *d = context;
+    const ig_launch *launch = d->dispatch->launch;
+    ig_text text = {0};
+    ig_group_print(&d->arena, &text, d->dispatch->step.group);
+    if (launch) {
+        ig_append(&d->arena, &text, "\n%s\n\n", launch->schedule);
+        kir_print(&d->arena, &text, launch->kernel);
+        size_t size;
+        const char *extension;
+        const void *code =
+            d->device->ops->emit(d->device, &d->arena, launch->kernel, &size, &extension);
+        save(d, extension, code, size);
+    }
+    save(d, "ir", text.chars, text.length);
+}
+
+ingot_status ingot_runner_dump(ingot_runner *runner, const char *folder, ingot_error *error)
+{
+    IG_REQUIRE(runner, error);
+    IG_REQUIRE(folder, error);
+    if (!runner->is_planned)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "there is no plan until a run or a prepare succeeds");
+    const ig_report *report = report_of(runner);
+    if (!report)
+        return ig_out_of_memory(error);
+    dump d = {.folder = folder, .device = runner->program->device->device};
+    for (size_t depth = 0; depth < runner->depth; depth++) {
+        const ig_segment *segment = ig_runner_segment(runner, depth);
+        for (size_t i = 0; i < segment->plan->group_count; i++, d.index++) {
+            d.dispatch = &segment->dispatches[i];
+            d.info = &report->kernels[d.index];
+            ingot_status status = ig_protect(&d.arena, dump_dispatch, &d, error);
+            ig_arena_free(&d.arena);
+            IG_TRY(status);
+        }
+    }
+    return INGOT_OK;
+}

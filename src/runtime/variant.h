@@ -1,0 +1,100 @@
+/* A variant: a program planned for one set of input shapes.
+ *
+ * Its plan is a tree of segments. A segment ends where lowering needs a value that depends on the
+ * inputs, such as a run-time shape or a condition, and has a child for each answer seen so far.
+ * Most models have a single segment. */
+#ifndef IG_RUNTIME_VARIANT_H
+#define IG_RUNTIME_VARIANT_H
+
+#include "graph/tensor.h"
+#include "kernels/generate.h"
+#include "plan/plan.h"
+#include "runtime/objects.h"
+
+/* A range of a weight buffer, or, with no buffer, of whichever runner's workspace. */
+typedef ig_span ig_place;
+
+/* A group, ready for the device but for the workspace's buffers. */
+typedef struct ig_dispatch {
+    ig_step step;                         /* its bindings are places */
+    const ig_launch *launch;              /* null on the host */
+    const struct ig_cpu_routine *routine; /* set if it leaves a GPU, to run on the host */
+} ig_dispatch;
+
+typedef struct ig_segment {
+    const ig_plan *plan;
+    const ig_place *places; /* of each of the plan's storages */
+    ig_dispatch *dispatches;
+    uint64_t first_free; /* the workspace below this is not the segment's to write */
+    bool has_checks;
+
+    /* The last segment's roots are the outputs. Another's first root is the value to read back. */
+    ig_value_list roots;
+    const ig_tensor *const *outputs;
+    ig_key answer; /* of the segment before, that leads to this one */
+    struct ig_segment *first_child, *next_sibling;
+} ig_segment;
+
+typedef struct ig_variant {
+    atomic_size_t references;
+    struct ig_variant *next;
+    ingot_program *program;
+    ig_key shapes;
+    bool is_declared;
+    ig_arena arena;
+    const ingot_tensor *inputs; /* types and shapes alone */
+    const ig_place *input_places;
+    uint64_t inputs_end;
+    ig_segment *first;
+    ig_table weights; /* from a constant's key to its ig_weight */
+    IG_LIST(struct ig_weight_buffer *) weight_buffers;
+} ig_variant;
+
+/* A binding's offset that stands for the runner's error word. */
+#define IG_ERROR_WORD UINT64_MAX
+
+static inline const ig_limits *ig_program_limits(const ingot_program *program)
+{
+    return &program->device->device->facts.limits;
+}
+
+/* ---- The program's cache of variants (program.c) ---- */
+
+/* Finds or adds the variant for these checked inputs, and gives the caller a reference to it. */
+IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
+                                              ig_variant **variant, ingot_error *error);
+void ig_variant_release(ig_variant *variant);
+/* Whether it has met so many different answers that it should give way to a fresh one. */
+bool ig_variant_is_overgrown(const ig_variant *variant);
+
+/* ---- Tracing (trace.c) ---- */
+
+/* Runs a segment that is not the last, and gives the value that it was to read back. */
+typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_segment *segment,
+                                          const void **answer, ingot_error *error);
+
+/* The segment after `parent` (null for the first), if it has been planned. Takes the lock. */
+const ig_segment *ig_variant_next(ig_variant *variant, const ig_segment *parent,
+                                  const void *answer);
+/* Lowers the model, planning the segments that are missing on the way, and gives the last one. With
+ * no `run`, it stops after the first and may give null. Takes the lock. */
+IG_MUST_CHECK ingot_status ig_variant_trace(ig_variant *variant, ig_segment_runner run,
+                                            void *context, const ig_segment **last,
+                                            ingot_error *error);
+
+static inline ig_place ig_segment_result(const ig_segment *segment, size_t index)
+{
+    return segment->places[segment->plan->results[index]];
+}
+
+/* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
+
+/* Evaluates a constant into `result`, which is aligned (fold.c). */
+void ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_value *value, void *result);
+/* Places the plan's storages, uploading the weights that no variant has yet (weights.c). */
+const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan);
+void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
+/* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
+bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric);
+
+#endif
