@@ -31,8 +31,11 @@ static void print_device(void *context, const ingot_device_info *device)
         print_line("  memory     %s", bytes_phrase(device->memory_bytes).text);
     if (!has_workgroups)
         return;
-    print_line("  workgroup  %u invocations in subgroups of %u; %s shared", device->max_invocations,
-               device->subgroup_size, bytes_phrase(device->max_shared_bytes).text);
+    char subgroups[32] = "";
+    if (device->subgroup_size)
+        snprintf(subgroups, sizeof subgroups, " in subgroups of %u", device->subgroup_size);
+    print_line("  workgroup  %u invocations%s; %s shared", device->max_invocations, subgroups,
+               bytes_phrase(device->max_shared_bytes).text);
     print_line("  bindings   %u, of up to %s each", device->max_bindings,
                bytes_phrase(device->max_binding_bytes).text);
 }

@@ -156,7 +156,7 @@ static const option_row rows[] = {
     {"dot", 0, NULL, &flag, AT(dot), FOR(INSPECT), "print the kernels as a Graphviz graph"},
     {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT), "write each kernel's IR and code"},
     {"device", 'd', "DEVICE", &text, AT(device), FOR_MODELS,
-     "auto (the default), cpu, vulkan, or an id from 'ingot devices'"},
+     "auto (the default), cpu, vulkan, opencl, or an id from 'ingot devices'"},
     {"precision", 0, "f16", &precision, AT(precision), FOR_MODELS,
      "store floats as float16 and use matrix units"},
     {"threads", 0, "N", &count, AT(threads), FOR_MODELS, "CPU threads; by default, every core"},

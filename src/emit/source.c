@@ -94,6 +94,7 @@ typedef struct printer {
     int indent;
     const kir_kernel *kernel;
     value *values;
+    uint32_t *next_set; /* for each local; once all statements are chosen, its first */
 } printer;
 
 /* ---- Forms ---- */
@@ -206,7 +207,7 @@ static bool accepts_expression(const kir_inst *user, uint32_t operand)
     return user->op != KIR_BEGIN_FOR && (user->op != KIR_SELECT || user->args[0] == operand);
 }
 
-static bool fits_in_user(const printer *p, uint32_t number, const uint32_t *next_set)
+static bool fits_in_user(const printer *p, uint32_t number)
 {
     const kir_inst *inst = &p->kernel->insts[number];
     const value *v = &p->values[number], *user = &p->values[v->user];
@@ -214,7 +215,7 @@ static bool fits_in_user(const printer *p, uint32_t number, const uint32_t *next
         !accepts_expression(&p->kernel->insts[v->user], number))
         return false;
     if (inst->op == KIR_GET)
-        return !next_set[inst->subject] || next_set[inst->subject] >= user->statement;
+        return !p->next_set[inst->subject] || p->next_set[inst->subject] >= user->statement;
     bool is_arithmetic = inst->op < KIR_PURE_OP_COUNT || inst->op == KIR_VECTOR;
     return inst->op == KIR_EXTRACT || (is_arithmetic && user->nesting + 1 < MAX_NESTING);
 }
@@ -223,7 +224,7 @@ static bool fits_in_user(const printer *p, uint32_t number, const uint32_t *next
 static void choose_statements(printer *p)
 {
     const kir_kernel *kernel = p->kernel;
-    uint32_t *next_set = IG_NEW(p->arena, uint32_t, kernel->local_count), block = 0;
+    uint32_t block = 0;
     for (uint32_t number = kernel->inst_count; number > 0; number--) {
         const kir_inst *inst = &kernel->insts[number];
         value *v = &p->values[number];
@@ -236,11 +237,11 @@ static void choose_statements(printer *p)
         }
         if (inst->op < KIR_GET && v->use_count == 0)
             continue; /* an index that only appears split */
-        bool is_nested = fits_in_user(p, number, next_set);
+        bool is_nested = fits_in_user(p, number);
         v->statement = is_nested ? p->values[v->user].statement : number;
         v->nesting = is_nested ? p->values[v->user].nesting + 1 : 0;
         if (inst->op == KIR_SET)
-            next_set[inst->subject] = number;
+            p->next_set[inst->subject] = number;
         note_uses(p, number);
     }
 }
@@ -355,6 +356,17 @@ static const char *name_of(printer *p, uint32_t number)
     }
 }
 
+/* A local is declared where it is first set, unless that is inside a block. */
+static bool is_declared_late(const printer *p, uint32_t local)
+{
+    return p->values[p->next_set[local]].block == 0;
+}
+
+static void print_declaration(printer *p, kir_type type, const char *text)
+{
+    print_line(p, ig_format(p->arena, "%s %s", type_names[type], text), ";");
+}
+
 static void print_instruction(printer *p, uint32_t number)
 {
     const kir_inst *inst = &p->kernel->insts[number];
@@ -371,11 +383,13 @@ static void print_instruction(printer *p, uint32_t number)
         p->indent -= inst->op == KIR_END;
         print_line(p, text, "");
         p->indent += inst->op != KIR_END;
+    } else if (inst->op == KIR_SET && p->next_set[inst->subject] == number &&
+               is_declared_late(p, inst->subject)) {
+        print_declaration(p, p->kernel->locals[inst->subject], text);
     } else if (inst->type == KIR_VOID) {
         print_line(p, text, ";");
     } else {
-        print_line(p, ig_format(p->arena, "%s %s = %s", type_names[inst->type], v->text, text),
-                   ";");
+        print_declaration(p, inst->type, ig_format(p->arena, "%s = %s", v->text, text));
     }
 }
 
@@ -431,8 +445,10 @@ static void print_declarations(printer *p)
                          type_names[kir_words_type(array->words)], numbered(p, "", array->count)),
                    ";");
     }
-    for (uint32_t i = 0; i < kernel->local_count; i++)
-        print_line(p, ig_format(p->arena, "%s local%u", type_names[kernel->locals[i]], i), ";");
+    for (uint32_t i = 0; i < kernel->local_count; i++) {
+        if (!is_declared_late(p, i))
+            print_declaration(p, kernel->locals[i], numbered(p, "local", i));
+    }
     ig_append(p->arena, &p->body, "\n");
 }
 
@@ -441,6 +457,7 @@ static void print_kernel(printer *p, const kir_kernel *kernel, const char *name)
     assert(!kir_uses_matrices(kernel));
     p->kernel = kernel;
     p->values = IG_NEW(p->arena, value, kernel->inst_count + 1);
+    p->next_set = IG_NEW(p->arena, uint32_t, kernel->local_count);
     choose_statements(p);
     print_line(
         p,
