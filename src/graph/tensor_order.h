@@ -1,4 +1,4 @@
-/* Helpers for the memory order of tensors, shared by the files that implement tensor.h. */
+/* The memory order of tensors: what tensor.h is built on. */
 #ifndef IG_GRAPH_TENSOR_ORDER_H
 #define IG_GRAPH_TENSOR_ORDER_H
 

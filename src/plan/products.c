@@ -1,6 +1,6 @@
 /* Fits products and reductions to the device, by rewriting them as other primitives. */
 #include "base/checked.h"
-#include "graph/tensor.h"
+#include "graph/tensor_order.h"
 #include "plan/passes.h"
 
 enum {
@@ -53,16 +53,16 @@ static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_ten
     packed->flags |= IG_VALUE_STORED;
 
     ig_index_pool *pool = g->indices;
-    const ig_index *column = ig_index_var(pool, 1, b->shape[1]);
-    const ig_index *depth = ig_index_var(pool, 2, b->shape[2]);
-    const ig_coordinate coordinates[] = {{.index = ig_index_var(pool, 0, b->shape[0])},
-                                         {.index = ig_index_div(pool, column, t->shape[4])},
-                                         {.index = ig_index_div(pool, depth, t->shape[2])},
-                                         {.index = ig_index_mod(pool, column, t->shape[4])},
-                                         {.index = ig_index_mod(pool, depth, t->shape[2])}};
-    int64_t shape[] = {t->shape[0], t->shape[3], t->shape[1], t->shape[4], t->shape[2]};
-    ig_reindexing how = {3, b->shape, .coordinates = coordinates};
-    ig_value *unpacked = ig_reindex(g, ig_wrap(g, packed, 5, shape, NULL), &how)->value;
+    const ig_index *from[3], *digits[5];
+    ig_order_coordinates(g, 3, b->shape, NULL, from);
+    digits[0] = from[0];
+    digits[1] = ig_index_div(pool, from[2], limits->panel_depth);
+    digits[2] = ig_index_mod(pool, from[2], limits->panel_depth);
+    digits[3] = ig_index_div(pool, from[1], limits->panel_columns);
+    digits[4] = ig_index_mod(pool, from[1], limits->panel_columns);
+    const ig_index *index =
+        ig_order_position(g, ig_wrap(g, packed, 5, t->shape, panel_order), digits);
+    ig_value *unpacked = ig_value_reindex(g, packed, b->count, index);
     bool reads_packed =
         unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
     return reads_packed ? unpacked : NULL;
