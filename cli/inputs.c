@@ -45,6 +45,7 @@ static ingot_status assign(const ingot_model *model, const text_list *arguments,
             if (value && assigned[index])
                 return FAIL(error, INGOT_INVALID_ARGUMENT, "input '%s' is given twice",
                             ingot_model_input(model, index)->name);
+            index = value ? index : 0;
             while (index < count && assigned[index])
                 index++;
             if (index == count)

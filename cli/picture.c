@@ -8,11 +8,6 @@
 #include <string.h>
 
 #include <stb_image.h>
-#if __has_include(<stb_image_resize2.h>)
-#include <stb_image_resize2.h>
-#else
-#include <stb_image_resize.h>
-#endif
 
 enum { IMAGENET_CROP = 224, IMAGENET_RESIZE = 256, MAX_SIDE = 1 << 15 };
 
@@ -85,18 +80,37 @@ static ingot_status decode(const file_contents *file, planes *image, ingot_error
     return INGOT_OK;
 }
 
-/* Bilinear with antialiasing, as Pillow and torchvision resize. */
-static bool resize_plane(const float *from, area before, float *to, area after)
+/* One value of a row that is stretched by 1 / step. The weights are a triangle that widens when
+ * the row shrinks: Pillow's and torchvision's bilinear filter. stb's resizer has this filter too,
+ * but fails an assertion with it at some ratios. */
+static float resample(const float *row, int length, double step, int position)
 {
-#if __has_include(<stb_image_resize2.h>)
-    return stbir_resize(from, before.width, before.height, 0, to, after.width, after.height, 0,
-                        STBIR_1CHANNEL, STBIR_TYPE_FLOAT, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE);
-#else
-    return stbir_resize_float_generic(from, before.width, before.height, 0, to, after.width,
-                                      after.height, 0, 1, STBIR_ALPHA_CHANNEL_NONE, 0,
-                                      STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
-                                      STBIR_COLORSPACE_LINEAR, NULL);
-#endif
+    const double centre = (position + 0.5) * step - 0.5, radius = fmax(step, 1);
+    double sum = 0, weights = 0;
+    for (int i = (int)fmax(ceil(centre - radius), 0); i < length && i < centre + radius; i++) {
+        const double weight = radius - fabs(i - centre);
+        sum += weight * row[i];
+        weights += weight;
+    }
+    return (float)(sum / weights);
+}
+
+/* Doing this twice resizes both ways, and leaves the picture upright. */
+static void resize_rows_and_transpose(planes *image, int length)
+{
+    const area old = image->size, size = {length, old.height};
+    const double step = (double)old.width / length;
+    float *resized = allocate_zeroed(pixels_in(size) * (size_t)image->channels, sizeof(float));
+    const float *row = image->data;
+    for (size_t c = 0; c < (size_t)image->channels; c++) {
+        float *plane = resized + c * pixels_in(size);
+        for (int y = 0; y < old.height; y++, row += old.width) {
+            for (int x = 0; x < length; x++)
+                plane[(size_t)x * old.height + y] = resample(row, old.width, step, x);
+        }
+    }
+    free(image->data);
+    *image = (planes){size, image->channels, resized};
 }
 
 /* Where the sizes come from the user or the model, and so can be anything. */
@@ -119,14 +133,9 @@ static ingot_status resize(planes *image, const extents *request, ingot_error *e
         TRY(checked_area(first * old.height / shorter, first * old.width / shorter, &size, error));
     else
         TRY(checked_area(first, (double)request->sizes[1], &size, error));
-    float *resized = allocate_zeroed(pixels_in(size) * (size_t)image->channels, sizeof(float));
-    bool is_done = true;
-    for (size_t c = 0; c < (size_t)image->channels && is_done; c++)
-        is_done = resize_plane(image->data + c * pixels_in(old), old, resized + c * pixels_in(size),
-                               size);
-    free(image->data);
-    *image = (planes){size, image->channels, resized};
-    return is_done ? INGOT_OK : FAIL(error, INGOT_OUT_OF_MEMORY, "no memory to resize the picture");
+    resize_rows_and_transpose(image, size.width);
+    resize_rows_and_transpose(image, size.height);
+    return INGOT_OK;
 }
 
 static ingot_status crop(planes *image, const extents *request, ingot_error *error)

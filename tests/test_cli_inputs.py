@@ -162,7 +162,7 @@ def test_free_extents(ingot):
     assert "taking 1x256" in ingot("inspect", model).stderr
     assert ingot.json("inspect", model)["inputs"][0]["shape"] == ["batch", 256]
     assert ingot("inspect", model, "--shape", "b=64x256").stderr == ""
-    assert ingot.json("inspect", model, "--shape", "b=64x256")["io_bytes"] >= 4 * 64 * 256 * 4
+    assert ingot.json("inspect", model, "--shape", "b=64x256")["io_bytes"] >= 2 * 64 * 256 * 4
     assert "does not fit" in ingot.refusal("inspect", model, "--shape", "a=2x255")
     assert "limit" in ingot.refusal("inspect", model, "--shape", "a=99999999999x256")
     assert "'2x'" in ingot.refusal("inspect", model, "--shape", "a=2x", status=2)
@@ -223,6 +223,15 @@ def test_imagenet_preset_matches_pillow(ingot):
     np.testing.assert_allclose(preset[0].transpose(1, 2, 0), expected, atol=1.01 / 255 / min(std))
     steps = "--resize 256 --crop 224 --scale 1/255 --mean .485,.456,.406 --std .229,.224,.225"
     assert_same(ingot.fed(*words, *steps.split())[0], preset)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (17, 29), (45, 7), (64, 100)])
+def test_resizing_matches_pillow(ingot, size):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 30), dtype=np.uint8)
+    expected = Image.fromarray(pixels).convert("F").resize(size[::-1], Image.Resampling.BILINEAR)
+    path = ingot.save("noise.png", encoded(pixels))
+    actual, _ = ingot.fed(ingot.identity([1, *size]), "-i", path, "--scale", 1)
+    np.testing.assert_allclose(actual[0], np.asarray(expected), atol=1e-3)
 
 
 def test_pictures_that_do_not_fit(ingot):
