@@ -80,7 +80,7 @@ void *ig_alloc(ig_arena *arena, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
         ig_raise(arena, INGOT_OUT_OF_MEMORY, "out of host memory: %zu items were needed", count);
-    if (bytes >= LARGEST_BLOCK / 4)
+    if ((int64_t)bytes >= LARGEST_BLOCK / 4)
         return add_block(arena, bytes);
     bytes = (bytes + 15) & ~(size_t)15;
     if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
