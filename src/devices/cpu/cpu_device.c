@@ -7,6 +7,7 @@
 #if defined(_WIN32)
 #include <windows.h>
 #else
+#include <sys/mman.h>
 #include <unistd.h>
 #endif
 #if defined(__x86_64__)
@@ -49,6 +50,19 @@ static char *span_data(ig_span span)
     return ((cpu_buffer *)span.buffer)->data + span.offset;
 }
 
+/* Products stream through weights that span thousands of small pages. It is only advice, so a
+ * refusal does not matter. */
+static void ask_for_huge_pages(char *data, size_t bytes)
+{
+#if defined(MADV_HUGEPAGE)
+    const size_t huge_page = 2 << 20, before = (0 - (uintptr_t)data) % huge_page;
+    if (bytes >= before + huge_page)
+        madvise(data + before, (bytes - before) / huge_page * huge_page, MADV_HUGEPAGE);
+#else
+    (void)data, (void)bytes;
+#endif
+}
+
 static ingot_status buffer_create(ig_device *device, uint64_t bytes, ig_memory memory,
                                   ig_buffer **result, ingot_error *error)
 {
@@ -63,6 +77,7 @@ static ingot_status buffer_create(ig_device *device, uint64_t bytes, ig_memory m
                        bytes, device->facts.memory_bytes);
     char *start = (char *)(buffer + 1);
     buffer->data = start + (0 - (uintptr_t)start) % IG_ALIGNMENT;
+    ask_for_huge_pages(buffer->data, (size_t)bytes);
     *result = (ig_buffer *)buffer;
     return INGOT_OK;
 }
