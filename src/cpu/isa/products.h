@@ -5,7 +5,9 @@
 #include "cpu/isa/vector.h"
 
 enum { PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES };
-enum { DEPTH_UNROLL = 4, CACHE_LINE = 64 };
+enum { CACHE_LINE = 64 };
+/* Unrolled further, the loop runs out of registers and loses a tenth of its speed. */
+enum { DEPTH_UNROLL = 2 };
 
 /* The state of a product between its tiles of rows. */
 typedef struct row_tile {
@@ -23,10 +25,11 @@ INLINE void add_outer_product(vfloat sums[TILE_ROWS][TILE_VECTORS], int rows, in
         columns[v] = load(b + v * VECTOR_BYTES);
     UNROLL
     for (int row = 0; row < rows; row++) {
-        vfloat factor = load_splat(a + row * a_pitch);
+        float factor;
+        memcpy(&factor, a + row * a_pitch, sizeof factor);
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = mad(factor, columns[v], sums[row][v]);
+            sums[row][v] = mad(splat(factor), columns[v], sums[row][v]);
     }
 }
 
