@@ -37,7 +37,7 @@ validated() {
     local reader=$!
     printf 'khronos_validation.%s\n' "report_flags = $1" "log_filename = /proc/$$/fd/7" \
         "debug_action = VK_DBG_LAYER_ACTION_LOG_MSG" >"$VK_LAYER_SETTINGS_PATH"
-    "${@:2}" 7>&- || status=$?
+    "${@:2}" || status=$?
     exec 7>&-
     wait "$reader"
     return "$status"
