@@ -25,7 +25,7 @@ typedef struct attention {
 static void scale_row(const ig_operation *operation, ig_tile row, float factor, int64_t columns)
 {
     const ig_tile args[2] = {row, {.data = (char *)&factor}};
-    ig_tile_map(operation, row, args, (ig_area){1, columns});
+    ig_tile_map(operation, &row, args, (ig_area){1, columns});
 }
 
 /* Turns a block of scores into weights, relative to the largest score that each row has had. */

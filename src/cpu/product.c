@@ -187,7 +187,7 @@ static void use_weights(const ig_product *p, const ig_frame *frame, const char *
     if (type == INGOT_FLOAT32)
         return;
     ig_tile panel = ig_matrix_tile(&p->b, frame);
-    ig_tile_copy(p->isa, panel, INGOT_FLOAT32, (ig_tile){(char *)weights, .step = size}, type,
+    ig_tile_copy(p->isa, &panel, INGOT_FLOAT32, &(ig_tile){(char *)weights, .step = size}, type,
                  (ig_area){1, job->depth * p->b.stride});
     job->b = panel.data;
 }

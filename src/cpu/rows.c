@@ -204,7 +204,7 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
         ingot_type type = r->totals.type;
         ig_tile totals = {frame->locals + r->totals.offset,
                           .step = (ptrdiff_t)ingot_type_size(type)};
-        ig_tile_copy(plan->isa, totals, type, (ig_tile){.data = (char *)r->identity}, type,
+        ig_tile_copy(plan->isa, &totals, type, &(ig_tile){.data = (char *)r->identity}, type,
                      (ig_area){1, plan->rows_per_task});
         ig_sweep_run(r->sweep, frame, &box);
     }

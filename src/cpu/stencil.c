@@ -106,8 +106,8 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
     w.element_size = (ptrdiff_t)ingot_type_size(type);
     char *line = ig_alloc(routine->arena, PADDING_LANES, (size_t)w.element_size);
     ig_scalar_store(type, line, 0, padding);
-    ig_tile_copy(routine->isa, (ig_tile){line + w.element_size, .step = w.element_size}, type,
-                 (ig_tile){.data = line}, type, (ig_area){1, PADDING_LANES - 1});
+    ig_tile_copy(routine->isa, &(ig_tile){line + w.element_size, .step = w.element_size}, type,
+                 &(ig_tile){.data = line}, type, (ig_area){1, PADDING_LANES - 1});
     w.padding = line;
     return IG_COPY(routine->arena, ig_stencil, &w, 1);
 }

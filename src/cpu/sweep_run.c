@@ -35,8 +35,8 @@ static plane plane_of(const machine *m, const ig_affine *affine)
 }
 
 /* The memory from a line and lane of the current tile on, `further` elements ahead. */
-static ig_tile locate(const machine *m, const ig_access *access, int64_t line, int64_t lane,
-                      int64_t further)
+static inline ig_tile locate(const machine *m, const ig_access *access, int64_t line, int64_t lane,
+                             int64_t further)
 {
     plane p = plane_of(m, &access->address);
     int64_t element = p.first + line * p.per_line + lane * p.per_lane + further;
@@ -64,22 +64,24 @@ static target in_slot(const machine *m, const ig_instruction *in, bool has_lines
     return (target){tile, ig_cell_type(in->type), area};
 }
 
-static target target_of(const machine *m, const ig_instruction *in)
+static inline target target_of(const machine *m, const ig_instruction *in)
 {
     if (in->destination)
         return (target){locate(m, in->destination, 0, 0, 0), in->destination->type, m->area};
     return in_slot(m, in, in->axes >> m->sweep->line_axis & 1, in->axes >> m->sweep->lane_axis & 1);
 }
 
-static void copy_to(const machine *m, target to, ig_tile from, ingot_type type)
+static inline void copy_to(const machine *m, const target *to, ig_range lines, ig_range lanes,
+                           ig_tile from, ingot_type type)
 {
-    ig_tile_copy(m->sweep->isa, to.tile, to.type, from, type, to.area);
+    ig_tile part = ig_tile_at(to->tile, lines.first, lanes.first);
+    ig_tile_copy(m->sweep->isa, &part, to->type, &from, type, (ig_area){lines.count, lanes.count});
 }
 
-static target part_of(target whole, ig_range lines, ig_range lanes)
+static void copy_all(const machine *m, const target *to, const ig_instruction *in)
 {
-    return (target){ig_tile_at(whole.tile, lines.first, lanes.first), whole.type,
-                    (ig_area){lines.count, lanes.count}};
+    ig_tile_copy(m->sweep->isa, &to->tile, to->type, &m->values[in->args[0]],
+                 ig_cell_type(in->type), to->area);
 }
 
 static int64_t int64_at(ig_tile tile, int64_t line, int64_t lane)
@@ -139,11 +141,11 @@ static ingot_type source_type(const ig_instruction *in)
     return in->access ? in->access->type : INGOT_UINT32;
 }
 
-static void fill(const machine *m, const ig_instruction *in, target to, ig_range lines,
-                 ig_range lanes)
+static inline void fill(const machine *m, const ig_instruction *in, const target *to,
+                        ig_range lines, ig_range lanes)
 {
     if (lines.count > 0 && lanes.count > 0)
-        copy_to(m, part_of(to, lines, lanes), repeated(in->literal), ig_cell_type(in->type));
+        copy_to(m, to, lines, lanes, repeated(in->literal), ig_cell_type(in->type));
 }
 
 static ig_range before(ig_range whole, ig_range part)
@@ -158,9 +160,10 @@ static ig_range after(ig_range whole, ig_range part)
 }
 
 /* Divides the lines until the fences leave a rectangle, as they do of a single line. */
-static void load_lines(const machine *m, const ig_instruction *in, target to, ig_range all_lines)
+static void load_lines(const machine *m, const ig_instruction *in, const target *to,
+                       ig_range all_lines)
 {
-    ig_range all_lanes = {0, to.area.lanes}, lines = all_lines, lanes = all_lanes;
+    ig_range all_lanes = {0, to->area.lanes}, lines = all_lines, lanes = all_lanes;
     if (all_lines.count == 0)
         return;
     if (!find_inside(m, in, &lines, &lanes)) {
@@ -177,8 +180,7 @@ static void load_lines(const machine *m, const ig_instruction *in, target to, ig
     }
     fill(m, in, to, before(all_lines, lines), all_lanes);
     fill(m, in, to, lines, before(all_lanes, lanes));
-    copy_to(m, part_of(to, lines, lanes), source_of(m, in, lines.first, lanes.first),
-            source_type(in));
+    copy_to(m, to, lines, lanes, source_of(m, in, lines.first, lanes.first), source_type(in));
     fill(m, in, to, lines, after(all_lanes, lanes));
     fill(m, in, to, after(all_lines, lines), all_lanes);
 }
@@ -197,7 +199,7 @@ static ig_tile load(const machine *m, const ig_instruction *in)
         }
     }
     target to = target_of(m, in);
-    load_lines(m, in, to, (ig_range){0, to.area.lines});
+    load_lines(m, in, &to, (ig_range){0, to.area.lines});
     return to.tile;
 }
 
@@ -214,7 +216,7 @@ static void move_element(char *to, const char *from, ptrdiff_t size)
         memcpy(to, from, (size_t)size);
 }
 
-static void gather_lanes(const machine *m, const ig_instruction *in, target to, int64_t line,
+static void gather_lanes(const machine *m, const ig_instruction *in, const target *to, int64_t line,
                          ig_range lanes)
 {
     const ig_access *access = in->access;
@@ -229,7 +231,7 @@ static void gather_lanes(const machine *m, const ig_instruction *in, target to, 
             p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
         move_element(staged + i * access->size, tensor + at * access->size, access->size);
     }
-    copy_to(m, part_of(to, (ig_range){line, 1}, lanes), (ig_tile){staged, .step = access->size},
+    copy_to(m, to, (ig_range){line, 1}, lanes, (ig_tile){staged, .step = access->size},
             access->type);
 }
 
@@ -241,12 +243,12 @@ static ig_tile gather(const machine *m, const ig_instruction *in)
         ig_range one = {line, 1}, all = {0, to.area.lanes};
         if (offsets.step != 0 || holds.step != 0) {
             for (int64_t i = 0; i * STAGED < all.count; i++)
-                gather_lanes(m, in, to, line, ig_block_range(all.count, STAGED, i));
+                gather_lanes(m, in, &to, line, ig_block_range(all.count, STAGED, i));
         } else if (bool_at(holds, line, 0)) {
-            copy_to(m, part_of(to, one, all),
-                    locate(m, in->access, line, 0, int64_at(offsets, line, 0)), in->access->type);
+            copy_to(m, &to, one, all, locate(m, in->access, line, 0, int64_at(offsets, line, 0)),
+                    in->access->type);
         } else {
-            fill(m, in, to, one, all);
+            fill(m, in, &to, one, all);
         }
     }
     return to.tile;
@@ -255,10 +257,10 @@ static ig_tile gather(const machine *m, const ig_instruction *in)
 static void scatter(const machine *m, const ig_instruction *in)
 {
     const ig_access *access = in->access;
-    ig_tile values = m->values[in->args[0]], offsets = m->values[in->args[1]];
+    ig_tile offsets = m->values[in->args[1]];
     target converted = in_slot(m, in, true, true);
     converted.type = access->type;
-    copy_to(m, converted, values, ig_cell_type(in->type));
+    copy_all(m, &converted, in);
     char *tensor = m->frame->tensors[access->tensor];
     plane p = plane_of(m, &access->address);
     for (int64_t line = 0; line < m->area.lines; line++) {
@@ -333,7 +335,7 @@ static ig_tile map(const machine *m, const ig_instruction *in)
             return chosen;
     }
     target to = in->destination ? target_of(m, in) : in_slot(m, in, has_lines, has_lanes);
-    ig_tile_map(&in->operation, to.tile, args, to.area);
+    ig_tile_map(&in->operation, &to.tile, args, to.area);
     return to.tile;
 }
 
@@ -359,7 +361,7 @@ static void reduce(const machine *m, const ig_instruction *in)
             area = (ig_area){1, area.lines};
         }
     }
-    ig_tile_map(&in->operation, args[0], args, area);
+    ig_tile_map(&in->operation, &args[0], args, area);
 }
 
 /* ---- Loops ---- */
@@ -391,8 +393,7 @@ static void run_tile(machine *m)
             m->values[i] = check(m, in);
             break;
         case IG_CODE_STORE:
-            copy_to(m, (target){locate(m, in->access, 0, 0, 0), in->access->type, m->area},
-                    m->values[in->args[0]], ig_cell_type(in->type));
+            copy_all(m, &(target){locate(m, in->access, 0, 0, 0), in->access->type, m->area}, in);
             break;
         case IG_CODE_SCATTER:
             scatter(m, in);

@@ -3,9 +3,10 @@
 
 #include "cpu/sweep_code.h"
 
-/* Rough costs, in cycles. */
-#define CYCLES_PER_TILE 40.0 /* for each instruction, as are the next three */
+/* Rough costs of one instruction. */
+#define CYCLES_PER_TILE 40.0
 #define CYCLES_PER_LINE 5.0
+#define CYCLES_PER_COPIED_LINE 2.0
 #define CYCLES_PER_VECTOR_LANE 0.125
 #define CYCLES_PER_SCALAR_LANE 3.0
 #define CYCLES_PER_STRIDED_LANE 1.0
@@ -84,7 +85,10 @@ static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
         const ig_instruction *in = &sweep->code[i];
         if (in->stencil && in->stencil->lane_axis != axis)
             return INFINITY;
-        per_line += in->axes ? CYCLES_PER_LINE : 0;
+        if (in->axes)
+            per_line += in->code == IG_CODE_LOAD || in->code == IG_CODE_STORE
+                            ? CYCLES_PER_COPIED_LINE
+                            : CYCLES_PER_LINE;
         if (in->code == IG_CODE_REDUCE && stride_along(in, axis) == 0)
             per_line += CYCLES_PER_FOLD;
         if (varies(in, axis))

@@ -4,17 +4,17 @@
 
 #include "base/checked.h"
 
-static bool is_one_line(ig_tile tile, ig_area area)
+static bool is_one_line(const ig_tile *tile, ig_area area)
 {
-    return tile.pitch == tile.step * area.lanes;
+    return tile->pitch == tile->step * area.lanes;
 }
 
 /* Lines that follow each other in every operand are one long line, which has a single tail. */
-static ig_area join_lines(ig_tile out, const ig_tile *args, int count, ig_area area)
+static ig_area join_lines(const ig_tile *out, const ig_tile *args, int count, ig_area area)
 {
-    bool joins = out.step != 0 && is_one_line(out, area);
+    bool joins = out->step != 0 && is_one_line(out, area);
     for (int i = 0; i < count; i++)
-        joins = joins && is_one_line(args[i], area);
+        joins = joins && is_one_line(&args[i], area);
     return joins ? (ig_area){1, area.lines * area.lanes} : area;
 }
 
@@ -113,31 +113,32 @@ static ig_tile turned(ig_tile tile)
     return (ig_tile){tile.data, .pitch = tile.step, .step = tile.pitch};
 }
 
-static void move(const ig_isa *isa, ig_tile to, ig_tile from, ig_area area, ptrdiff_t size)
+static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_area area,
+                 ptrdiff_t size)
 {
     ig_area turned_area = {.lines = area.lanes, .lanes = area.lines};
-    ptrdiff_t run = to.step == size && from.step == size ? area.lanes * size : 0;
+    ptrdiff_t run = to->step == size && from->step == size ? area.lanes * size : 0;
     if (run >= 16 && run <= 32)
-        move_short(to, from, area.lines, run, 16);
+        move_short(*to, *from, area.lines, run, 16);
     else if (run >= 8 && run < 16)
-        move_short(to, from, area.lines, run, 8);
-    else if (size == 4 && to.step == 4 && (from.step == 4 || from.step == 0) && area.lanes >= 8)
-        isa->copy(&to, &from, area);
-    else if (size == 4 && to.step == 4 && from.pitch == 4 && area.lanes >= 4)
-        transpose(to, from, area);
-    else if (size == 4 && to.pitch == 4 && from.step == 4 && area.lanes >= 4)
-        transpose(turned(to), turned(from), turned_area);
+        move_short(*to, *from, area.lines, run, 8);
+    else if (size == 4 && to->step == 4 && (from->step == 4 || from->step == 0) && area.lanes >= 8)
+        isa->copy(to, from, area);
+    else if (size == 4 && to->step == 4 && from->pitch == 4 && area.lanes >= 4)
+        transpose(*to, *from, area);
+    else if (size == 4 && to->pitch == 4 && from->step == 4 && area.lanes >= 4)
+        transpose(turned(*to), turned(*from), turned_area);
     else if (area.lanes < 8 && area.lines > area.lanes)
-        move_each(turned(to), turned(from), turned_area, size);
+        move_each(turned(*to), turned(*from), turned_area, size);
     else
-        move_each(to, from, area, size);
+        move_each(*to, *from, area, size);
 }
 
-void ig_tile_copy(const ig_isa *isa, ig_tile to, ingot_type to_type, ig_tile from,
+void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area)
 {
     ptrdiff_t to_size = (ptrdiff_t)ingot_type_size(to_type);
-    area = join_lines(to, &from, 1, area);
+    area = join_lines(to, from, 1, area);
     if (to_type == from_type) {
         move(isa, to, from, area, to_size);
         return;
@@ -146,10 +147,10 @@ void ig_tile_copy(const ig_isa *isa, ig_tile to, ingot_type to_type, ig_tile fro
     ig_map_fn convert = to_size == 4     ? isa->widen[from_type]
                         : from_size == 4 ? isa->narrow[to_type]
                                          : NULL;
-    if (convert && to.step == to_size && from.step == from_size)
-        convert(&to, &from, area);
+    if (convert && to->step == to_size && from->step == from_size)
+        convert(to, from, area);
     else
-        ig_wide_copy(to, to_type, from, from_type, area);
+        ig_wide_copy(*to, to_type, *from, from_type, area);
 }
 
 /* ---- Operations ---- */
@@ -183,13 +184,14 @@ ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ing
     };
 }
 
-void ig_tile_map(const ig_operation *operation, ig_tile out, const ig_tile *args, ig_area area)
+void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile *args,
+                 ig_area area)
 {
     area = join_lines(out, args, operation->arity, area);
-    if (operation->routine && (out.step == operation->result_bytes || area.lanes == 1))
-        operation->routine(&out, args, area);
+    if (operation->routine && (out->step == operation->result_bytes || area.lanes == 1))
+        operation->routine(out, args, area);
     else
-        ig_wide_map(operation, out, args, area);
+        ig_wide_map(operation, *out, args, area);
 }
 
 void ig_tile_fold(const ig_isa *isa, ig_op op, ingot_type type, ig_tile out, ig_tile source,
