@@ -1,15 +1,20 @@
 """A test that takes `target` runs on every target; one that takes `gpu`, on all but the CPU.
 
-INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone.
+INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL takes seconds to compile a kernel, so
+`opencl` gets a fixed sample of each file, unless INGOT_TARGETS names it or INGOT_FULL is set.
 """
 
+import collections
 import os
+import zlib
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import TARGETS  # noqa: E402
+from support import FULL, TARGETS  # noqa: E402
+
+OPENCL_TESTS_PER_FILE = 3
 
 
 def pytest_generate_tests(metafunc):
@@ -17,3 +22,20 @@ def pytest_generate_tests(metafunc):
     for fixture, chosen in ("target", names), ("gpu", [name for name in names if name != "cpu"]):
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, [TARGETS[name] for name in chosen], ids=chosen)
+
+
+def runs_on_opencl(item):
+    arguments = item.callspec.params if hasattr(item, "callspec") else {}
+    return any(arguments.get(fixture) is TARGETS["opencl"] for fixture in ("target", "gpu"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if FULL or "INGOT_TARGETS" in os.environ:
+        return
+    taken, dropped = collections.Counter(), set()
+    for item in sorted(filter(runs_on_opencl, items), key=lambda x: zlib.crc32(x.name.encode())):
+        taken[item.path] += 1
+        if taken[item.path] > OPENCL_TESTS_PER_FILE:
+            dropped.add(item)
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]

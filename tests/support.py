@@ -48,6 +48,7 @@ TARGETS = {
     "vulkan": Target("vulkan"),
     "phone": Target("vulkan", limits="phone"),
     "parametric": Target("vulkan", flags=binding.PARAMETRIC),
+    "opencl": Target("opencl"),
 }
 
 

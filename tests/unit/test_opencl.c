@@ -62,6 +62,7 @@ static void a_failed_build_quotes_the_log_and_leaves_no_kernel(void **state)
 {
     gpu *g = *state;
     ig_form *sum = &((ig_cl_device *)g->device)->dialect.forms[KIR_ADD], kept = *sum;
+    g->device->facts.is_gpu = true; /* so that each kernel gets a program, and one is built */
     sum->text = "misspelled + $0";
     kir_builder *empty = kir_create(&g->arena, &(kir_config){.threads = 1});
     const kir_kernel *sources[] = {kir_finish(empty), build_kernel(&g->arena)};

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/checked.h"
 #include "devices/opencl/opencl.h"
 
 /* No option here may loosen the arithmetic. Some drivers print their warnings. */
@@ -82,7 +81,9 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
         IG_TRY(ig_check_kernel(&device->facts.limits, sources[i], error));
     if (count == 0)
         return INGOT_OK;
-    size_t batch_count = (size_t)ig_min((int64_t)count, (int64_t)ig_pool_size(d->pool));
+    /* Software drivers compile one program at a time: PoCL under a lock, and Oclgrind without. */
+    size_t threads = device->facts.is_gpu ? ig_pool_size(d->pool) : 1;
+    size_t batch_count = count < threads ? count : threads;
     batch *batches = calloc(batch_count, sizeof *batches);
     if (!batches)
         return ig_out_of_memory(error);

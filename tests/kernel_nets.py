@@ -1,0 +1,57 @@
+"""Small networks that together use every kernel generator. Each writes itself into a Net."""
+
+import numpy as np
+from onnx import TensorProto
+
+
+def floats(*shape):
+    return np.random.default_rng(len(shape)).standard_normal(shape).astype(np.float32)
+
+
+def integers(*values):
+    return np.array(values, np.int64)
+
+
+def convolutions(net):
+    x = net.Relu(net.Conv(net.input(floats(1, 3, 20, 20)), floats(32, 3, 3, 3), pads=[1] * 4))
+    y = net.Conv(x, floats(32, 1, 3, 3), floats(32), group=32, pads=[1] * 4)
+    x = net.MaxPool(net.Add(x, net.Conv(y, floats(32, 32, 1, 1))), kernel_shape=[2, 2])
+    return [net.Gemm(net.Flatten(net.GlobalAveragePool(x)), floats(10, 32), transB=1)]
+
+
+def encoder_layer(net):
+    x = net.Gather(floats(50, 64), net.input(np.arange(24).reshape(1, 24)))
+    q, k, v = (
+        net.Transpose(
+            net.Reshape(net.MatMul(x, floats(64, 64) + i), integers(1, 24, 2, 32)), perm=p
+        )
+        for i, p in enumerate([(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)])
+    )
+    scores = net.Add(net.MatMul(q, k), net.input(floats(1, 1, 1, 24)))
+    heads = net.Transpose(net.MatMul(net.Softmax(scores), v), perm=(0, 2, 1, 3))
+    x = net.Add(x, net.Reshape(heads, integers(1, 24, 64)))
+    return [net.Gelu(net.LayerNormalization(x, floats(64), floats(64)))]
+
+
+def products(net):
+    shapes = [(33, 17, 9), (1, 512, 40), (16, 4096, 16)]
+    return [net.MatMul(net.input(floats(m, k)), net.input(floats(k, n))) for m, k, n in shapes]
+
+
+def reductions(net):
+    x = net.input(floats(5, 700))
+    return [net.ArgMax(x, axis=1), net.ReduceMax(x, integers(0)), net.LogSoftmax(x)]
+
+
+def other_types(net):
+    x, n = net.input(floats(7, 3)), net.input(integers(3, -5, 2**40))
+    kinds = [TensorProto.FLOAT16, TensorProto.INT8, TensorProto.INT16, TensorProto.BOOL]
+    casts = [net.Cast(x, to=kind) for kind in kinds]
+    return [*casts, net.Div(net.Mul(n, n), n), net.Pow(net.Sin(x), x)]
+
+
+def many_inputs(net):
+    return [net.Concat(*(net.input(floats(2, i + 1)) for i in range(40)), axis=1)]
+
+
+NETS = [convolutions, encoder_layer, products, reductions, other_types, many_inputs]
