@@ -82,7 +82,7 @@ def test_wrong_usage(ingot, words, cause):
 
 def test_devices(ingot):
     devices = json.loads(ingot.start("devices", "--json").stdout)["devices"]
-    assert {"cpu", "vulkan:0"} <= {device["id"] for device in devices}
+    assert {"cpu", "vulkan:0", "opencl:0"} <= {device["id"] for device in devices}
     text = ingot.start("devices").stdout
     assert all(device["name"] in text for device in devices)
 
@@ -99,6 +99,9 @@ def test_absent_device_is_refused_not_replaced(ingot):
     assert "99" in ingot.refusal("inspect", MODEL, "-d", "vulkan:99", status=3)
     no_driver = dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], "absent.json")
     assert "ulkan" in ingot.refusal("inspect", MODEL, "-d", "vulkan", status=3, env=no_driver)
+    assert "99" in ingot.refusal("inspect", MODEL, "-d", "opencl:99", status=3)
+    no_driver = {"OCL_ICD_VENDORS": "absent.icd"}
+    assert "OpenCL" in ingot.refusal("inspect", MODEL, "-d", "opencl", status=3, env=no_driver)
 
 
 @pytest.mark.parametrize(
