@@ -287,8 +287,10 @@ void ig_sweep_bind_local(ig_sweep_builder *b, int expr, const ig_local *local)
 void ig_sweep_bind_stencil(ig_sweep_builder *b, int expr, const ig_stencil *stencil)
 {
     const ig_access *source = access_tensor(b, stencil->source.tensor, &stencil->source.address);
-    b->values[expr] = emit(
-        b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source, .stencil = stencil});
+    b->values[expr] =
+        emit(b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source,
+                                 .fences = stencil->fences, .fence_count = stencil->fence_count,
+                                 .stencil = stencil});
 }
 
 static ig_instruction effect(ig_sweep_builder *b, ig_opcode code, int value, const ig_access *to)

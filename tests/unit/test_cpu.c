@@ -413,8 +413,23 @@ static double draw_attention(sketch *s, const ig_isa *isa, int seed)
     return 1e-5;
 }
 
+/* The address stays the same along an axis on which the guard changes. */
+static double draw_diagonal_window(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    int64_t size = 4 + seed;
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = size * size, .depth = size});
+    const ig_index *depth = variable(s, IG_VAR_DEPTH);
+    ig_guard guard = {mad(s, depth, -1, digit(s, IG_VAR_ROW, 1, size)), 1};
+    int term = add_guarded_load(s, add_tensor(s, INGOT_FLOAT32, size * size),
+                                mad(s, depth, size, digit(s, IG_VAR_ROW, size, size)), &guard, 1);
+    add_store(s, add_reduce(s, IG_OP_ADD, term), INGOT_FLOAT32, variable(s, IG_VAR_ROW));
+    return 1e-6;
+}
+
 static void test_windows(void **pool)
 {
+    run_trials(*pool, draw_diagonal_window, 8);
     run_trials(*pool, draw_window, 60);
 }
 
