@@ -69,15 +69,15 @@ release_python() {
 
 # The loader silently skips a layer that fails to load. One that loads lists its checks.
 require_layers() {
-    if ! PYTHONPATH=tests validated info "$1" -c 'import binding; binding.Device("vulkan")' ||
-        ! grep -qi synchronization "$messages"; then
+    if ! PYTHONPATH=tests validated info "$1" -c 'import binding; binding.Device("vulkan")' \
+        >/dev/null || ! grep -qi synchronization "$messages"; then
         echo "Vulkan does not open with synchronisation validation under $1" >&2
         exit 1
     fi
 }
 
 # Capturing file descriptors would swallow a sanitizer's report along with the process.
-pytest=(-m pytest -q -n 2 --capture=sys -rfEs "$@")
+pytest=(-m pytest -q -n 2 --capture=sys --tb=short -rfEs "$@")
 unset VK_DRIVER_FILES
 require_layers sanitized_python
 require_layers release_python

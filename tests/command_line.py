@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from support import Net
 DIGITS = Path(__file__).parent.parent / "examples" / "digits"
 # The sanitizers' usual exit status, 1, would pass for a clean refusal.
 SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=1:exitcode=99", "UBSAN_OPTIONS": "exitcode=99"}
+# Vulkan's validation layer announces its log file on standard output.
+LAYER_GREETING = re.compile(r"^Validation Layer Info - Logging .*\n", re.MULTILINE)
 
 
 class Shell:
@@ -28,6 +31,7 @@ class Shell:
             command, cwd=self.folder, env=environment, encoding="utf-8", timeout=120, **options
         )
         assert result.returncode == status, result.stderr
+        result.stdout = result.stdout and LAYER_GREETING.sub("", result.stdout)
         return result
 
     def __call__(self, verb, *words, **options):
