@@ -60,7 +60,8 @@ static kir_val divide(kir_builder *b, kir_val x, kir_val y)
         return divide_by_constant(b, x, value);
     if (get_constant(b, x, &value) && fabsf(value) == 1)
         return kir_op2(b, KIR_FDIV, x, y);
-    kir_val scale = divisor_scale(b, y);
+    /* A driver multiplies by the reciprocal, which is lost for divisors above 2^126. */
+    kir_val scale = constant_if(b, is_within(b, y, 0x1p126F), 1, kir_float(b, 0.25F));
     x = times(b, x, scale);
     y = times(b, y, scale);
     kir_val guess = kir_op2(b, KIR_FDIV, x, y);

@@ -102,12 +102,6 @@ static inline kir_val power_of_two(kir_builder *b, kir_val exponent)
         b, kir_opk(b, KIR_SHL, kir_opk(b, KIR_ADD, exponent, EXPONENT_BIAS), FRACTION_BITS));
 }
 
-/* A driver's division multiplies by a reciprocal, which is lost for divisors above 2^126. */
-static inline kir_val divisor_scale(kir_builder *b, kir_val y)
-{
-    return constant_if(b, is_within(b, y, 0x1p126F), 1, kir_float(b, 0.25F));
-}
-
 /* |x| = significand * 2^(field - 150), for subnormals too. */
 typedef struct float_parts {
     kir_val significand, field;

@@ -107,9 +107,10 @@ static kir_val hyperbolic_tangent(kir_builder *b, kir_val x)
 {
     /* on [0, 0.625] */
     static const float terms[] = {-0.333323419F, 0.133081838F, -0.0519482531F, 0.0151958037F};
-    kir_val growth = kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, x, 2 * LOG2_E));
+    kir_val growth = kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, size_of(b, x), 2 * LOG2_E));
     kir_val far = scale_add(b, reciprocal(b, kir_opf(b, KIR_FADD, growth, 1)), -2, kir_float(b, 1));
-    return kir_select(b, is_within(b, x, 0.625F), odd_series(b, x, terms, IG_COUNT(terms)), far);
+    return kir_select(b, is_within(b, x, 0.625F), odd_series(b, x, terms, IG_COUNT(terms)),
+                      flip_sign(b, far, bits_of(b, x)));
 }
 
 static kir_val error_function(kir_builder *b, kir_val x)
@@ -326,7 +327,8 @@ static kir_val arc_tangent(kir_builder *b, kir_val y, kir_val x)
     kir_val rise = size_of(b, y), run = size_of(b, x), is_steep = kir_op2(b, KIR_FLT, run, rise);
     kir_val smaller = kir_select(b, is_steep, run, rise),
             larger = kir_select(b, is_steep, rise, run);
-    kir_val scale = divisor_scale(b, larger);
+    /* The divisor and its reciprocal must both be normal. */
+    kir_val scale = constant_if(b, is_within(b, larger, 0x1p64F), 0x1p24F, kir_float(b, 0.25F));
     kir_val slope =
         constant_if(b, kir_op2(b, KIR_FEQ, rise, run), 1,
                     kir_op2(b, KIR_FDIV, times(b, smaller, scale), times(b, larger, scale)));
