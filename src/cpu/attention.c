@@ -24,7 +24,7 @@ typedef struct attention {
 
 static void scale_row(const ig_operation *operation, ig_tile row, float factor, int64_t columns)
 {
-    const ig_tile args[2] = {row, {.data = (char *)&factor}};
+    const ig_tile args[3] = {row, {.data = (char *)&factor}};
     ig_tile_map(operation, &row, args, (ig_area){1, columns});
 }
 

@@ -37,7 +37,7 @@ ig_limits ig_cpu_limits(size_t threads)
 static bool suits_micro_kernel(const ig_group *group)
 {
     int64_t rows = group->extents[IG_VAR_ROW], columns = group->extents[IG_VAR_COLUMN];
-    if (group->extents[IG_VAR_BATCH] > 1 && rows * columns <= 512 / group->extents[IG_VAR_DEPTH])
+    if (group->extents[IG_VAR_BATCH] > 1 && rows * columns <= 256 / group->extents[IG_VAR_DEPTH])
         return false;
     return columns > 1 && (group->b_is_packed || rows > 2);
 }

@@ -9,22 +9,36 @@ enum {
     STREAMING_DEPTH_BLOCK = 1024
 };
 
+/* What reading the left operand transposed costs the micro-kernel, for each multiply-add. */
+#define TRANSPOSED_CYCLES 0.003
+
 /* ---- Matrices ---- */
+
+static int64_t bytes_of(const ig_matrix *matrix)
+{
+    return matrix->rows * matrix->stride * (int64_t)sizeof(float);
+}
 
 static ig_matrix reserve(ig_cpu_routine *routine, ig_matrix matrix)
 {
-    matrix.offset = ig_reserve_local(routine, matrix.rows * matrix.stride * (int64_t)sizeof(float));
+    matrix.offset = ig_reserve_local(routine, bytes_of(&matrix));
     return matrix;
 }
 
-ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
-                            int64_t columns)
+static ig_matrix shape_matrix(const ig_cpu_routine *routine, int row_var, int64_t rows,
+                              int column_var, int64_t columns)
 {
     const int64_t line = IG_CACHE_LINE / sizeof(float);
     int64_t stride = ig_round_up(columns, routine->isa->panel_columns);
     if (stride % (8 * line) == 0) /* or a panel's rows would crowd into a few sets of the cache */
         stride += line;
-    return reserve(routine, (ig_matrix){0, row_var, column_var, rows, columns, stride});
+    return (ig_matrix){0, row_var, column_var, rows, columns, stride};
+}
+
+ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
+                            int64_t columns)
+{
+    return reserve(routine, shape_matrix(routine, row_var, rows, column_var, columns));
 }
 
 ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
@@ -122,24 +136,36 @@ ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, con
     return p;
 }
 
+/* An operand that runs along its rows in memory, as an image with its channels first does, is
+ * packed faster that way round. */
+static void choose_packing(ig_cpu_routine *routine, ig_product *p, int a)
+{
+    ig_matrix turned = shape_matrix(routine, p->a.column_var, p->a.columns, IG_VAR_ROW, p->a.rows);
+    turned.offset = p->a.offset =
+        ig_reserve_local(routine, ig_max(bytes_of(&turned), bytes_of(&p->a)));
+    p->pack_a = ig_matrix_assign(routine, &p->a, a);
+    ig_matrix_sweep other = ig_matrix_assign(routine, &turned, a);
+    if (ig_sweep_cost(other.sweep) + TRANSPOSED_CYCLES * (double)p->c.columns <
+        ig_sweep_cost(p->pack_a.sweep)) {
+        p->a = turned;
+        p->pack_a = other;
+    }
+}
+
 ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
                                int depth_var)
 {
     const ig_group *group = routine->group;
     int64_t most = c->rows <= routine->isa->tile_rows ? STREAMING_DEPTH_BLOCK : DEPTH_BLOCK;
-    int64_t depth = ig_even_block(group->extents[depth_var], most + most / 2, 16), stride = 0;
+    int64_t depth = ig_even_block(group->extents[depth_var], most + most / 2, 16);
     if (depth < group->extents[depth_var])
         depth = ig_even_block(group->extents[depth_var], most, 16);
-    bool is_plain = is_plain_matrix(group, &group->exprs[a], depth_var, &stride);
-    ig_matrix left =
-        ig_matrix_reserve(routine, IG_VAR_ROW, is_plain ? 0 : c->rows, depth_var, depth);
+    ig_matrix left = shape_matrix(routine, IG_VAR_ROW, c->rows, depth_var, depth);
     ig_product p = ig_product_of_matrix(routine, c, &left, b);
-    if (is_plain) {
+    if (is_plain_matrix(group, &group->exprs[a], depth_var, &p.a_stride))
         p.a_load = &group->exprs[a];
-        p.a_stride = stride;
-    } else {
-        p.pack_a = ig_matrix_assign(routine, &left, a);
-    }
+    else
+        choose_packing(routine, &p, a);
     return p;
 }
 
@@ -163,7 +189,8 @@ static ig_tile left_operand(const ig_product *p, ig_frame *frame, const ig_range
                          p->a_stride * (ptrdiff_t)sizeof(float), sizeof(float)};
     if (p->pack_a.sweep)
         ig_matrix_sweep_run(&p->pack_a, frame, ranges);
-    return ig_matrix_tile(&p->a, frame);
+    ig_tile packed = ig_matrix_tile(&p->a, frame);
+    return p->a.row_var == IG_VAR_ROW ? packed : ig_tile_turned(packed);
 }
 
 static const char *pack_panel(const ig_product *p, ig_frame *frame, const ig_range *ranges)

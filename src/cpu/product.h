@@ -22,7 +22,7 @@ typedef struct ig_matrix_sweep {
 typedef struct ig_product {
     const ig_isa *isa;
     const ig_group *group;
-    ig_matrix a, b, c; /* `b` is one panel */
+    ig_matrix a, b, c; /* `a` may be transposed, and `b` is one panel */
     /* An operand is read where it lies, if it has a load; else it is packed by a sweep, if it has
      * one; else it is there already. */
     const ig_expr *a_load, *b_load;

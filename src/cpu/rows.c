@@ -21,6 +21,8 @@ typedef struct reduction {
     int expr;
     ig_local totals;
     _Alignas(8) char identity[8];
+    int kept_expr; /* its term, if that is kept for later sweeps; else negative */
+    ig_local kept;
     const ig_sweep *sweep;
 } reduction;
 
@@ -30,6 +32,7 @@ typedef struct rows_plan {
     int64_t blocks[IG_MAX_AXES]; /* a task's size along each axis, with all of the depth */
     int64_t rows_per_task;
     ig_affine row_layout;
+    bool rows_are_adjacent; /* in memory, rather than the elements of each */
     IG_LIST(reduction) reductions;
     const ig_stencil *stencil; /* in place of the only reduction */
     int stencil_expr;
@@ -115,6 +118,7 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t want
         blocks[order[i]] = ig_min(space->axes[order[i]].extent, SHORTEST_RUN);
         rows *= blocks[order[i]];
     }
+    plan->rows_are_adjacent = rows > 1;
     routine->task_count = plan->rows_per_task = 1;
     for (int i = 0; i < count; i++) {
         int axis = order[i];
@@ -142,11 +146,43 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool h
 static ig_sweep_builder *begin_sweep(ig_cpu_routine *routine, const rows_plan *plan)
 {
     ig_sweep_builder *b = ig_sweep_begin(routine, plan->space);
-    for (size_t i = 0; i < plan->reductions.count; i++)
-        ig_sweep_bind_local(b, plan->reductions.items[i].expr, &plan->reductions.items[i].totals);
+    for (size_t i = 0; i < plan->reductions.count; i++) {
+        const reduction *r = &plan->reductions.items[i];
+        ig_sweep_bind_local(b, r->expr, &r->totals);
+        if (r->kept_expr >= 0)
+            ig_sweep_bind_local(b, r->kept_expr, &r->kept);
+    }
     if (plan->stencil)
         ig_sweep_bind_stencil(b, plan->stencil_expr, plan->stencil);
     return b;
+}
+
+/* Whether the stores would have to compute the term again, as a softmax's do its exponentials. */
+static bool is_worth_keeping(const ig_cpu_routine *routine, const rows_plan *plan, int term)
+{
+    const ig_group *group = routine->group;
+    const ig_expr *expr = &group->exprs[term];
+    if (expr->kind != IG_EXPR_MAP || ig_op_is_cheap(expr->op) ||
+        !(expr->vars & IG_BIT(IG_VAR_DEPTH)) ||
+        plan->rows_per_task * group->extents[IG_VAR_DEPTH] > LARGE_TASK)
+        return false;
+    bool *needed = IG_NEW(routine->arena, bool, group->expr_count);
+    for (int i = 0; i < group->store_count; i++)
+        ig_group_mark(group, group->stores[i].expr, needed);
+    return needed[term];
+}
+
+/* For a value at each element of a task, in the order in which they lie in memory. */
+static ig_local reserve_elements(ig_cpu_routine *routine, const rows_plan *plan, ingot_type type)
+{
+    const int64_t depth = routine->group->extents[IG_VAR_DEPTH];
+    int64_t strides[IG_VAR_GATHERED] = {[IG_VAR_DEPTH] =
+                                            plan->rows_are_adjacent ? plan->rows_per_task : 1};
+    ig_local local = {
+        ig_reserve_local(routine, plan->rows_per_task * depth * (int64_t)ingot_type_size(type)),
+        type, ig_space_layout(plan->space, strides)};
+    ig_affine_add(&local.address, &plan->row_layout, plan->rows_are_adjacent ? 1 : depth);
+    return local;
 }
 
 static void add_reduction(ig_cpu_routine *routine, rows_plan *plan, int place)
@@ -158,13 +194,18 @@ static void add_reduction(ig_cpu_routine *routine, rows_plan *plan, int place)
                        group->extents[IG_VAR_DEPTH] > LONGEST_FLOAT_SUM;
     ingot_type type = is_long_sum ? INGOT_FLOAT64 : ig_cell_type(expr->type);
     size_t offset = ig_reserve_local(routine, plan->rows_per_task * (int64_t)ingot_type_size(type));
-    reduction r = {place, .totals = {offset, type, plan->row_layout}};
+    reduction r = {place, .totals = {offset, type, plan->row_layout}, .kept_expr = -1};
     ig_scalar_store(type, r.identity, 0, ig_scalar_identity(op, expr->type));
 
     ig_sweep_builder *b = begin_sweep(routine, plan);
     int term = ig_sweep_value(b, expr->kind == IG_EXPR_RESULT ? group->a : expr->args[0]);
-    if (expr->kind == IG_EXPR_RESULT)
+    if (expr->kind == IG_EXPR_RESULT) {
         term = ig_sweep_multiply(b, term, ig_sweep_value(b, group->b));
+    } else if (is_worth_keeping(routine, plan, expr->args[0])) {
+        r.kept_expr = expr->args[0];
+        r.kept = reserve_elements(routine, plan, ig_cell_type(expr->type));
+        ig_sweep_store_local(b, term, &r.kept);
+    }
     ig_sweep_reduce(b, op, term, &r.totals);
     r.sweep = ig_sweep_finish(b, plan->blocks);
     IG_PUSH(routine->arena, plan->reductions, r);

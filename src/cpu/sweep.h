@@ -37,6 +37,9 @@ void ig_sweep_reduce(ig_sweep_builder *b, ig_op op, int value, const ig_local *l
 /* Chooses the shape of the tiles, for boxes of about these sizes along each axis. */
 const ig_sweep *ig_sweep_finish(ig_sweep_builder *b, const int64_t sizes[IG_MAX_AXES]);
 
+/* A rough count of cycles for each element. */
+double ig_sweep_cost(const ig_sweep *sweep);
+
 /* ---- Running (sweep_run.c) ---- */
 
 void ig_sweep_run(const ig_sweep *sweep, ig_frame *frame, const ig_box *box);

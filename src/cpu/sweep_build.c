@@ -239,6 +239,10 @@ static int emit_operation(ig_sweep_builder *b, const ig_expr *expr)
         memcpy(load.literal, b->code.items[args[2]].literal, sizeof load.literal);
         return emit(b, load);
     }
+    if (expr->op == IG_OP_NOT) {
+        ig_scalar ones = ig_scalar_apply(IG_OP_NOT, expr->type, &(ig_scalar){.integer = 0});
+        return emit_binary(b, IG_OP_XOR, args[0], emit_literal(b, expr->type, ones));
+    }
     bool bounds = expr->op == IG_OP_MIN || expr->op == IG_OP_MAX;
     int clamped = bounds ? emit_clamp(b, expr->op, args[0], args[1]) : IG_NONE;
     if (clamped != IG_NONE)

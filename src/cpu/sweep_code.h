@@ -59,6 +59,7 @@ struct ig_sweep {
     int count, slot_count;
     int line_axis, lane_axis;
     ig_area tile; /* the largest */
+    double cost;
 };
 
 /* Drops unused instructions, chooses the tiles and assigns slots. Returns the workspace's bytes. */

@@ -348,18 +348,13 @@ static ig_tile slide_stencil(const machine *m, const ig_instruction *in)
 
 static void reduce(const machine *m, const ig_instruction *in)
 {
-    ig_tile args[2] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
+    ig_tile args[3] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
     ig_area area = m->area;
     if (args[0].step == 0 && area.lanes > 1) {
         target folded = in_slot(m, in, true, false);
-        ig_tile_fold(m->sweep->isa, in->operation.op, in->type, folded.tile, args[1], area);
+        ig_tile_fold(m->sweep->isa, &in->operation, folded.tile, args[1], area);
         args[1] = folded.tile;
         area = folded.area;
-        if (args[0].pitch == in->access->size && area.lines > 1) { /* one vector, not many lines */
-            args[0].step = args[0].pitch;
-            args[1].step = args[1].pitch;
-            area = (ig_area){1, area.lines};
-        }
     }
     ig_tile_map(&in->operation, &args[0], args, area);
 }

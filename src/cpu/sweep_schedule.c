@@ -9,6 +9,7 @@
 #define CYCLES_PER_COPIED_LINE 2.0
 #define CYCLES_PER_VECTOR_LANE 0.125
 #define CYCLES_PER_SCALAR_LANE 3.0
+#define CYCLES_PER_OTHER_LANE 0.6 /* when every other element is taken */
 #define CYCLES_PER_STRIDED_LANE 1.0
 #define CYCLES_PER_FOLD 15.0
 
@@ -93,8 +94,10 @@ static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
             per_line += CYCLES_PER_FOLD;
         if (varies(in, axis))
             per_lane += takes_scalar_code(sweep, in, axis) ? CYCLES_PER_SCALAR_LANE
-                        : is_strided(in, axis)             ? CYCLES_PER_STRIDED_LANE
-                                                           : CYCLES_PER_VECTOR_LANE;
+                        : in->code == IG_CODE_LOAD && stride_along(in, axis) == 2
+                            ? CYCLES_PER_OTHER_LANE
+                        : is_strided(in, axis) ? CYCLES_PER_STRIDED_LANE
+                                               : CYCLES_PER_VECTOR_LANE;
     }
     return per_lane + per_line / (double)lanes;
 }
@@ -129,6 +132,7 @@ static void choose_tile(ig_sweep *sweep, const int64_t *sizes)
         if (cost <= least)
             least = cost, sweep->lane_axis = axis;
     }
+    sweep->cost = least;
     int64_t lanes = sizes[sweep->lane_axis];
     least = INFINITY;
     for (int axis = 1; axis < sweep->space->count; axis++) {
@@ -213,4 +217,9 @@ size_t ig_sweep_schedule(ig_arena *arena, ig_sweep *sweep, const int64_t sizes[I
     assign_slots(arena, sweep);
     return (size_t)sweep->slot_count * IG_SLOT_BYTES +
            (size_t)ig_round_up(sweep->count * (int64_t)sizeof(ig_tile), IG_CACHE_LINE);
+}
+
+double ig_sweep_cost(const ig_sweep *sweep)
+{
+    return sweep->cost;
 }

@@ -4,6 +4,8 @@
 
 #include "base/checked.h"
 
+enum { LEAST_HALVED_LANES = 32 };
+
 static bool is_one_line(const ig_tile *tile, ig_area area)
 {
     return tile->pitch == tile->step * area.lanes;
@@ -62,6 +64,13 @@ static void move_each(ig_tile to, ig_tile from, ig_area area, ptrdiff_t size)
 
 typedef uint32_t quad __attribute__((vector_size(16)));
 
+/* Lanes 0 to 3 are a's, and 4 to 7 are b's. */
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad){__VA_ARGS__})
+#endif
+
 static quad load_quad(const char *from)
 {
     quad x;
@@ -76,12 +85,12 @@ static void store_quad(char *to, quad x)
 
 static quad zip_low(quad a, quad b)
 {
-    return (quad){a[0], b[0], a[1], b[1]};
+    return SHUFFLE(a, b, 0, 4, 1, 5);
 }
 
 static quad zip_high(quad a, quad b)
 {
-    return (quad){a[2], b[2], a[3], b[3]};
+    return SHUFFLE(a, b, 2, 6, 3, 7);
 }
 
 /* Of 32-bit elements that are adjacent along the lanes of `to` and along the lines of `from`. */
@@ -108,9 +117,19 @@ static void transpose(ig_tile to, ig_tile from, ig_area area)
                   (ig_area){area.lines - whole.lines, area.lanes}, 4);
 }
 
-static ig_tile turned(ig_tile tile)
+/* Of 32-bit elements, as a convolution with a stride of two reads them. The second load starts
+ * early, so that it ends at the last element that is wanted. */
+static void move_every_other(ig_tile to, ig_tile from, ig_area area)
 {
-    return (ig_tile){tile.data, .pitch = tile.step, .step = tile.pitch};
+    for (int64_t line = 0; line < area.lines; line++) {
+        const char *source = ig_tile_at(from, line, 0).data;
+        char *target = ig_tile_at(to, line, 0).data;
+        for (int64_t next = 0; next < area.lanes; next += 4) {
+            int64_t lane = ig_min(next, area.lanes - 4);
+            quad a = load_quad(source + 8 * lane), b = load_quad(source + 8 * lane + 12);
+            store_quad(target + 4 * lane, SHUFFLE(a, b, 0, 2, 5, 7));
+        }
+    }
 }
 
 static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_area area,
@@ -124,12 +143,14 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
         move_short(*to, *from, area.lines, run, 8);
     else if (size == 4 && to->step == 4 && (from->step == 4 || from->step == 0) && area.lanes >= 8)
         isa->copy(to, from, area);
+    else if (size == 4 && to->step == 4 && from->step == 8 && area.lanes >= 4)
+        move_every_other(*to, *from, area);
     else if (size == 4 && to->step == 4 && from->pitch == 4 && area.lanes >= 4)
         transpose(*to, *from, area);
     else if (size == 4 && to->pitch == 4 && from->step == 4 && area.lanes >= 4)
-        transpose(turned(*to), turned(*from), turned_area);
+        transpose(ig_tile_turned(*to), ig_tile_turned(*from), turned_area);
     else if (area.lanes < 8 && area.lines > area.lanes)
-        move_each(turned(*to), turned(*from), turned_area, size);
+        move_each(ig_tile_turned(*to), ig_tile_turned(*from), turned_area, size);
     else
         move_each(*to, *from, area, size);
 }
@@ -157,9 +178,11 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
 
 static ig_map_fn find_cast(const ig_isa *isa, ingot_type from, ingot_type to)
 {
-    if (to == INGOT_FLOAT32 && (from == INGOT_INT32 || from == INGOT_BOOL))
-        return isa->int_to_float;
-    return from == INGOT_FLOAT32 && to == INGOT_INT32 ? isa->float_to_int : NULL;
+    if (from == INGOT_FLOAT32)
+        return isa->float_casts[to];
+    if (from == INGOT_UINT32 && to == INGOT_FLOAT32)
+        return isa->unsigned_to_float;
+    return ingot_type_size(ig_cell_type(from)) == 4 ? isa->integer_casts[to] : NULL;
 }
 
 static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
@@ -167,9 +190,11 @@ static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
     bool orders = op == IG_OP_MIN || op == IG_OP_MAX || op == IG_OP_LT || op == IG_OP_LE;
     if (type == INGOT_FLOAT32)
         return isa->floats[op];
-    if (type == INGOT_INT32 || type == INGOT_BOOL || (type == INGOT_UINT32 && !orders))
-        return isa->integers[op];
-    return NULL;
+    if (type == INGOT_FLOAT64)
+        return isa->doubles[op];
+    if (type == INGOT_INT64 || type == INGOT_UINT64)
+        return isa->longs[op];
+    return type == INGOT_UINT32 && orders ? NULL : isa->integers[op];
 }
 
 ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result)
@@ -184,9 +209,29 @@ ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ing
     };
 }
 
-void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile *args,
+/* Lines of one lane are better taken as one line, if their elements are adjacent. */
+static bool turn_column(const ig_operation *operation, const ig_tile *args, ig_tile *turned_args)
+{
+    for (int i = 0; i < 3; i++) {
+        ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[i]));
+        if (args[i].pitch != 0 && args[i].pitch != size)
+            return false;
+        turned_args[i] = ig_tile_turned(args[i]);
+    }
+    return true;
+}
+
+void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile args[3],
                  ig_area area)
 {
+    ig_tile row, rows[3];
+    if (area.lanes == 1 && out->pitch == operation->result_bytes &&
+        turn_column(operation, args, rows)) {
+        row = ig_tile_turned(*out);
+        out = &row;
+        args = rows;
+        area = (ig_area){1, area.lines};
+    }
     area = join_lines(out, args, operation->arity, area);
     if (operation->routine && (out->step == operation->result_bytes || area.lanes == 1))
         operation->routine(out, args, area);
@@ -194,11 +239,32 @@ void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_til
         ig_wide_map(operation, *out, args, area);
 }
 
-void ig_tile_fold(const ig_isa *isa, ig_op op, ingot_type type, ig_tile out, ig_tile source,
+/* Combines the two halves of each line, in `room`, for as long as they fill vectors. */
+static ig_tile halve_lines(const ig_isa *isa, const ig_operation *operation, char *room,
+                           ig_tile source, ig_area *area)
+{
+    ingot_type cell = ig_cell_type(operation->result);
+    int64_t kept = area->lanes - area->lanes / 2;
+    ig_tile halves = {room, kept * source.step, source.step};
+    ig_tile_copy(isa, &halves, cell, &source, cell, (ig_area){area->lines, kept});
+    for (; area->lanes >= LEAST_HALVED_LANES; area->lanes = kept, source = halves) {
+        kept = area->lanes - area->lanes / 2;
+        const ig_tile args[3] = {halves, ig_tile_at(source, 0, kept)};
+        ig_tile_map(operation, &halves, args, (ig_area){area->lines, area->lanes / 2});
+    }
+    return halves;
+}
+
+void ig_tile_fold(const ig_isa *isa, const ig_operation *operation, ig_tile out, ig_tile source,
                   ig_area area)
 {
-    if (type == INGOT_FLOAT32 && source.step != 0 && (op == IG_OP_ADD || op == IG_OP_MAX))
+    ig_op op = operation->op;
+    ingot_type type = operation->types[1];
+    if (type == INGOT_FLOAT32 && source.step != 0 && (op == IG_OP_ADD || op == IG_OP_MAX)) {
         (op == IG_OP_ADD ? isa->fold_sum : isa->fold_max)(&out, &source, area);
-    else
-        ig_wide_fold(op, type, out, source, area);
+        return;
+    }
+    if (operation->routine && source.step != 0 && area.lanes >= LEAST_HALVED_LANES)
+        source = halve_lines(isa, operation, out.data, source, &area);
+    ig_wide_fold(op, type, out, source, area);
 }

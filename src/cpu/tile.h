@@ -17,6 +17,12 @@ static inline ig_tile ig_tile_at(ig_tile tile, int64_t line, int64_t lane)
     return tile;
 }
 
+/* With its lines as lanes, and its lanes as lines. */
+static inline ig_tile ig_tile_turned(ig_tile tile)
+{
+    return (ig_tile){tile.data, .pitch = tile.step, .step = tile.pitch};
+}
+
 /* The types are as stored, and both floats or neither. Narrowing rounds or wraps. */
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area);
@@ -34,10 +40,11 @@ typedef struct ig_operation {
 ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result);
 /* The lanes of an argument are adjacent or repeated, unless it is `out` itself. Lines are done in
  * order, so a repeated line of `out` can accumulate. */
-void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile *args,
+void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile args[3],
                  ig_area area);
-/* Reduces each line of `source` to the first lane of that line of `out`. */
-void ig_tile_fold(const ig_isa *isa, ig_op op, ingot_type type, ig_tile out, ig_tile source,
+/* Reduces each line of `source`, which has the type of the operation's second operand, to one cell
+ * of `out`. Those cells are adjacent, at the start of room for the whole area. */
+void ig_tile_fold(const ig_isa *isa, const ig_operation *operation, ig_tile out, ig_tile source,
                   ig_area area);
 
 /* ---- The scalar forms of those three, for any layout (wide.c) ---- */

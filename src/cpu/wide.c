@@ -144,8 +144,16 @@ static bool cast_simply(ingot_type from, ingot_type to, ig_scalar *x, int64_t co
         return false;
     if (ig_type_is_float(from) == ig_type_is_float(to))
         return true; /* narrowing does it */
+    if (ig_type_is_float(from) && to == INGOT_INT64) {
+        EACH(double, real, integer,
+             fabs(a) < 0x1p63 ? (int64_t)a
+             : a > 0          ? INT64_MAX
+             : a < 0          ? INT64_MIN
+                              : 0);
+    }
     if (ig_type_is_float(from))
         return false;
+
     EACH(int64_t, integer, real, to == INGOT_FLOAT32 ? (double)(float)a : (double)a);
 }
 

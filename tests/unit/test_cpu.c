@@ -265,8 +265,21 @@ static double draw_long_sum(sketch *s, const ig_isa *isa, int seed)
     return 128 * FLT_EPSILON; /* the bound for the 256 terms that are ever added in float32 */
 }
 
+static double draw_softmax(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = pick(s, 1, 200), .depth = pick(s, 2, 300)});
+    const ig_index *position =
+        seed % 2 ? dense(s, IG_VAR_ROW, IG_VAR_DEPTH) : dense(s, IG_VAR_DEPTH, IG_VAR_ROW);
+    int x = add_load(s, pick_float_type(s), position);
+    x = add_map(s, IG_OP_EXP, add_map(s, IG_OP_SUB, x, add_reduce(s, IG_OP_MAX, x), 0), 0, 0);
+    add_store(s, add_map(s, IG_OP_DIV, x, add_reduce(s, IG_OP_ADD, x), 0), INGOT_FLOAT32, position);
+    return 1e-6;
+}
+
 static void test_rows(void **pool)
 {
+    run_trials(*pool, draw_softmax, 10);
     run_trials(*pool, draw_long_sum, 2);
     run_trials(*pool, draw_rows, 200);
 }

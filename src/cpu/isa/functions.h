@@ -134,4 +134,11 @@ INLINE vint truncate_saturating(vfloat x)
     return whole | (~fits & (((x > 0) & INT32_MAX) | ((x < 0) & INT32_MIN)));
 }
 
+INLINE vuint truncate_unsigned(vfloat x)
+{
+    vint is_large = x >= 0x1p31F;
+    vint low = truncate_saturating(choose(is_large, x - 0x1p31F, choose(x > 0, x, splat(0))));
+    return (vuint)(low | (is_large & INT32_MIN));
+}
+
 #endif

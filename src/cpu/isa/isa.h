@@ -23,7 +23,7 @@ typedef void (*ig_map_fn)(const ig_tile *out, const ig_tile *args, ig_area area)
 /* c (+)= a * b in float32, for one panel of columns. All of the panel's width in `b` is read, and
  * in `c` may be written. */
 typedef struct ig_panel_product {
-    ig_tile a;     /* rows of `depth` adjacent elements */
+    ig_tile a;     /* a line for each row, and a lane for each step of the depth */
     const char *b; /* [depth][panel_columns] */
     ig_tile c;
     int64_t rows, columns, depth;
@@ -56,9 +56,11 @@ typedef struct ig_isa {
 
     ig_map_fn floats[IG_OP_COUNT];
     ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
-    ig_map_fn add_and_clamp;         /* args[2] points to the lower and the upper bound */
-    ig_map_fn copy;                  /* of any 32 bits */
-    ig_map_fn int_to_float, float_to_int;
+    ig_map_fn doubles[IG_OP_COUNT], longs[IG_OP_COUNT];
+    ig_map_fn add_and_clamp; /* args[2] points to the lower and the upper bound */
+    ig_map_fn copy;          /* of any 32 bits */
+    /* By target type, from float32 and from int32. */
+    ig_map_fn float_casts[IG_TYPE_COUNT], integer_casts[IG_TYPE_COUNT], unsigned_to_float;
     /* By narrow type: from it to 32 bits and back, with no repeated lanes. */
     ig_map_fn widen[IG_TYPE_COUNT], narrow[IG_TYPE_COUNT];
     ig_map_fn add_to_doubles; /* out += args[1], which is float32 */

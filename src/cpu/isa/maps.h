@@ -11,12 +11,12 @@ typedef struct reader {
     ptrdiff_t advance;
 } reader;
 
-INLINE reader start_reading(const ig_tile *tile, int64_t line, vfloat *spread)
+INLINE reader start_reading(const ig_tile *tile, int64_t line, int words, vfloat *spread)
 {
     const char *first = tile->data + line * tile->pitch;
     if (tile->step != 0)
         return (reader){first, VECTOR_BYTES};
-    *spread = load_splat(first);
+    *spread = words == 1 ? load_splat(first) : load_wide_splat(first);
     return (reader){(const char *)spread, 0};
 }
 
@@ -26,20 +26,21 @@ INLINE vfloat read_next(reader *r)
     return load(r->at - r->advance);
 }
 
-/* Defines a routine whose result is `formula` of the vectors x, y and z. */
-#define DEFINE_MAP_WITH(name, arity, setup, formula)                                            \
+/* Defines a routine whose result is `formula` of the vectors x, y and z. An element takes
+ * `words` of their lanes. */
+#define DEFINE_MAP_WITH(name, arity, words, setup, formula)                                     \
     ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)                    \
     {                                                                                           \
         setup;                                                                                  \
         const ig_tile target = *out, first = args[0], second = args[(arity) > 1],               \
                       third = args[(arity)-1];                                                  \
-        int64_t rest = area.lanes & (LANES - 1);                                                \
+        int64_t count = area.lanes * (words), rest = count & (LANES - 1);                       \
         for (int64_t line = 0; line < area.lines; line++) {                                     \
             vfloat spread[3], x, y __attribute__((unused)), z __attribute__((unused));          \
-            reader xs = start_reading(&first, line, &spread[0]);                                \
-            reader ys = (arity) > 1 ? start_reading(&second, line, &spread[1]) : xs;            \
-            reader zs = (arity) > 2 ? start_reading(&third, line, &spread[2]) : xs;             \
-            char *to = target.data + line * target.pitch, *end = to + 4 * (area.lanes - rest);  \
+            reader xs = start_reading(&first, line, words, &spread[0]);                         \
+            reader ys = (arity) > 1 ? start_reading(&second, line, words, &spread[1]) : xs;     \
+            reader zs = (arity) > 2 ? start_reading(&third, line, words, &spread[2]) : xs;      \
+            char *to = target.data + line * target.pitch, *end = to + 4 * (count - rest);       \
             for (; to != end; to += VECTOR_BYTES) {                                             \
                 x = read_next(&xs), y = read_next(&ys), z = read_next(&zs);                     \
                 store(to, (vfloat)(formula));                                                   \
@@ -50,7 +51,8 @@ INLINE vfloat read_next(reader *r)
             store_part(to, (vfloat)(formula), rest);                                            \
         }                                                                                       \
     }
-#define DEFINE_MAP(name, arity, formula) DEFINE_MAP_WITH(name, arity, (void)0, formula)
+#define DEFINE_MAP(name, arity, formula) DEFINE_MAP_WITH(name, arity, 1, (void)0, formula)
+#define DEFINE_WIDE_MAP(name, formula) DEFINE_MAP_WITH(name, 2, 2, (void)0, formula)
 
 INLINE vfloat clamp(vfloat x, vfloat low, vfloat high)
 {
@@ -82,11 +84,9 @@ DEFINE_MAP(map_eq, 2, (x == y) & 1)
 DEFINE_MAP(map_lt, 2, (x < y) & 1)
 DEFINE_MAP(map_le, 2, (x <= y) & 1)
 DEFINE_MAP(map_where, 3, choose((vint)x == 0, z, y))
-DEFINE_MAP_WITH(map_add_and_clamp, 2, vfloat low = load_splat(args[2].data);
+DEFINE_MAP_WITH(map_add_and_clamp, 2, 1, vfloat low = load_splat(args[2].data);
                 vfloat high = load_splat(args[2].data + 4), clamp(x + y, low, high))
 
-DEFINE_MAP(map_int_to_float, 1, __builtin_convertvector((vint)x, vfloat))
-DEFINE_MAP(map_float_to_int, 1, truncate_saturating(x))
 DEFINE_MAP(map_int_add, 2, (vuint)x + (vuint)y)
 DEFINE_MAP(map_int_sub, 2, (vuint)x - (vuint)y)
 DEFINE_MAP(map_int_mul, 2, ((vuint)x * (vuint)y))
@@ -98,6 +98,41 @@ DEFINE_MAP(map_int_le, 2, ((vint)x <= (vint)y) & 1)
 DEFINE_MAP(map_int_and, 2, ((vint)x & (vint)y))
 DEFINE_MAP(map_int_or, 2, (vint)x | (vint)y)
 DEFINE_MAP(map_int_xor, 2, (vint)x ^ (vint)y)
+
+DEFINE_WIDE_MAP(map_double_add, (vdouble)x + (vdouble)y)
+DEFINE_WIDE_MAP(map_double_sub, (vdouble)x - (vdouble)y)
+DEFINE_WIDE_MAP(map_double_mul, ((vdouble)x * (vdouble)y))
+DEFINE_WIDE_MAP(map_double_div, (vdouble)x / (vdouble)y)
+DEFINE_WIDE_MAP(map_long_add, (vulong)x + (vulong)y)
+DEFINE_WIDE_MAP(map_long_sub, (vulong)x - (vulong)y)
+DEFINE_WIDE_MAP(map_long_mul, ((vulong)x * (vulong)y))
+
+/* ---- Casts ---- */
+
+/* The result is in the low half of each lane. */
+INLINE vuint to_bfloat(vfloat x)
+{
+    vuint bits = (vuint)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (vuint)choose(is_nan(x), (vfloat)(bits | 0x400000), (vfloat)rounded) >> 16;
+}
+
+INLINE vint wrap_to_int8(vint x)
+{
+    return (vint)((vuint)x << 24) >> 24;
+}
+
+DEFINE_MAP(float_to_half, 1, from_half(to_half(x)))
+DEFINE_MAP(float_to_bfloat, 1, to_bfloat(x) << 16)
+DEFINE_MAP(float_to_bool, 1, (x != 0) & 1)
+DEFINE_MAP(float_to_int, 1, truncate_saturating(x))
+DEFINE_MAP(float_to_uint, 1, truncate_unsigned(x))
+DEFINE_MAP(float_to_int8, 1, wrap_to_int8(truncate_saturating(x)))
+DEFINE_MAP(float_to_uint8, 1, truncate_unsigned(x) & 0xff)
+DEFINE_MAP(int_to_float, 1, __builtin_convertvector((vint)x, vfloat))
+DEFINE_MAP(uint_to_float, 1, __builtin_convertvector((vuint)x, vfloat))
+DEFINE_MAP(int_to_bool, 1, ((vint)x != 0) & 1)
+DEFINE_MAP(int_to_int8, 1, wrap_to_int8((vint)x))
+DEFINE_MAP(int_to_uint8, 1, (vint)x & 0xff)
 
 /* ---- Narrow types in memory ---- */
 
@@ -128,38 +163,33 @@ typedef uint8_t vubyte __attribute__((vector_size(LANES)));
         }                                                                    \
     }
 
-INLINE vushort to_bfloat(vfloat x)
-{
-    vuint bits = (vuint)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    vuint chosen = (vuint)choose(is_nan(x), (vfloat)(bits | 0x400000), (vfloat)rounded);
-    return __builtin_convertvector(chosen >> 16, vushort);
-}
-
 DEFINE_CONVERSION(widen_half, vushort, vfloat, from_half(x))
 DEFINE_CONVERSION(widen_bfloat, vushort, vuint, __builtin_convertvector(x, vuint) << 16)
 DEFINE_CONVERSION(widen_int8, vbyte, vint, __builtin_convertvector(x, vint))
 DEFINE_CONVERSION(widen_uint8, vubyte, vint, __builtin_convertvector(x, vint))
 DEFINE_CONVERSION(widen_bool, vubyte, vint, (__builtin_convertvector(x, vint) != 0) & 1)
 DEFINE_CONVERSION(narrow_half, vfloat, vushort, to_half(x))
-DEFINE_CONVERSION(narrow_bfloat, vfloat, vushort, to_bfloat(x))
+DEFINE_CONVERSION(narrow_bfloat, vfloat, vushort, __builtin_convertvector(to_bfloat(x), vushort))
 DEFINE_CONVERSION(narrow_byte, vuint, vubyte, __builtin_convertvector(x, vubyte))
 
 /* ---- Reductions ---- */
 
 ROUTINE void add_to_doubles(const ig_tile *out, const ig_tile *args, ig_area area)
 {
-    typedef float vfew __attribute__((vector_size(VECTOR_BYTES / 2)));
-    typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
+    typedef double vdoubles __attribute__((vector_size(2 * VECTOR_BYTES)));
     const ig_tile terms = args[1];
     for (int64_t line = 0; line < area.lines; line++) {
         const char *from = terms.data + line * terms.pitch;
         double *sums = (double *)(out->data + line * out->pitch);
         int64_t lane = 0;
-        for (; terms.step != 0 && lane + LANES / 2 <= area.lanes; lane += LANES / 2) {
-            vfew x;
-            memcpy(&x, from + 4 * lane, sizeof x);
-            store(sums + lane,
-                  (vfloat)((vdouble)load(sums + lane) + __builtin_convertvector(x, vdouble)));
+        for (; terms.step != 0 && lane + LANES <= area.lanes; lane += LANES) {
+            union {
+                vdoubles both;
+                vdouble halves[2];
+            } x = {__builtin_convertvector(load(from + 4 * lane), vdoubles)};
+            double *low = sums + lane, *high = low + LANES / 2;
+            store(low, (vfloat)((vdouble)load(low) + x.halves[0]));
+            store(high, (vfloat)((vdouble)load(high) + x.halves[1]));
         }
         for (; lane < area.lanes; lane++)
             sums[lane] += load_splat(from + lane * terms.step)[0];

@@ -45,16 +45,16 @@ INLINE void multiply_tile(const ig_panel_product *p, row_tile *tile, int rows, i
             sums[row][v] = splat(0);
     }
     const char *a = tile->a, *b = p->b;
-    const ptrdiff_t a_pitch = p->a.pitch, c_pitch = p->c.pitch;
+    const ptrdiff_t a_pitch = p->a.pitch, a_step = p->a.step, c_pitch = p->c.pitch;
     uintptr_t upcoming = tile->upcoming, upcoming_step = tile->upcoming_step;
     int64_t left = p->depth;
     for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL, upcoming += upcoming_step) {
         __builtin_prefetch((const void *)upcoming, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
         UNROLL
-        for (int i = 0; i < DEPTH_UNROLL; i++, a += sizeof(float), b += PANEL_BYTES)
+        for (int i = 0; i < DEPTH_UNROLL; i++, a += a_step, b += PANEL_BYTES)
             add_outer_product(sums, rows, vectors, a, a_pitch, b);
     }
-    for (; left > 0; left--, a += sizeof(float), b += PANEL_BYTES)
+    for (; left > 0; left--, a += a_step, b += PANEL_BYTES)
         add_outer_product(sums, rows, vectors, a, a_pitch, b);
 
     char *c = tile->c;

@@ -26,6 +26,8 @@ enum { VECTOR_BYTES = 4 * LANES };
 typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vuint __attribute__((vector_size(VECTOR_BYTES)));
+typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vulong __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vushort __attribute__((vector_size(2 * LANES)));
 
 /* a * b + c, fused where that is fast. */
@@ -57,6 +59,13 @@ INLINE vfloat load_splat(const void *from)
     uint32_t bits;
     memcpy(&bits, from, sizeof bits);
     return (vfloat)(bits | (vuint){0});
+}
+
+INLINE vfloat load_wide_splat(const void *from)
+{
+    uint64_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (vfloat)(bits | (vulong){0});
 }
 
 INLINE void store(void *to, vfloat x)
