@@ -21,7 +21,22 @@ TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in binding.TYP
 OPERATORS = listed_operators()
 SAMPLE = 30
 
-KNOWN_FAILURES = {}
+RANDOM = "Dropout in training mode draws random numbers"
+NOISE = "the expected output has rounding noise of 2e-7 where the answer is 0, and 1e-7 is allowed"
+FRACTIONAL = (
+    "the expected output aligns with a fractional length; the specification's formula, ONNX"
+    " Runtime and PyTorch use the whole number"
+)
+KNOWN_FAILURES = {
+    "test_dft_inverse": NOISE,
+    "test_dft_inverse_opset19": NOISE,
+    "test_resize_downsample_scales_cubic_align_corners": FRACTIONAL,
+    "test_resize_downsample_scales_linear_align_corners": FRACTIONAL,
+    "test_training_dropout": RANDOM,
+    "test_training_dropout_default": RANDOM,
+    "test_training_dropout_default_mask": RANDOM,
+    "test_training_dropout_mask": RANDOM,
+}
 
 
 def nodes_of(graph):

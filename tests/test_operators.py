@@ -282,8 +282,8 @@ def test_shape_arithmetic_costs_no_kernel_and_no_segment():
     x = net.input(CUBE, ["batch", 3, 4])
     batch = net.Unsqueeze(net.Gather(net.Shape(x), i64(0)), i64([0]))
     shape = net.Concat(net.Div(net.Mul(batch, i64(6)), i64(2)), i64([-1]), axis=0)
-    plan = check(CPU, net, net.Relu(net.Reshape(x, shape))).plan
-    assert (plan.dispatches, plan.segments) == (1, 1)
+    runner = check(CPU, net, net.Relu(net.Reshape(x, shape)))
+    assert (runner.plan.dispatches, runner.plan.segments) == (1, 1)
 
 
 WRONG_NODES = {
@@ -321,5 +321,5 @@ def test_a_wrong_node_is_named_with_its_values(words):
     opset, op, operands, attributes = WRONG_NODES[words].values
     net, *outputs = one_node(opset, op, operands, attributes)
     with pytest.raises(binding.IngotError) as caught:
-        CPU.run(net.model(*outputs), net.feeds)
+        CPU.run(net.model(net.Size(outputs[0])), net.feeds)
     assert f"{op} '{op.lower()}0': " in str(caught.value) and words in str(caught.value)

@@ -9,7 +9,7 @@ static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const i
     mask = ig_broadcast(g, mask, scores->rank, scores->shape);
     if (mask->type == INGOT_BOOL)
         return ig_where_number(g, mask, scores, -INFINITY);
-    return ig_add(g, scores, mask->type == scores->type ? mask : ig_cast(g, mask, scores->type));
+    return ig_add(g, scores, ig_cast(g, mask, scores->type));
 }
 
 ig_attended ig_attend(ig_graph *g, const ig_attention *a)
@@ -36,10 +36,8 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
             apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_places));
     }
     const ig_tensor *p = ig_softmax(g, out.masked, IG_BIT(3));
-    if (a->masks[0] || a->masks[1]) {
-        const ig_tensor *is_nan = ig_unary(g, IG_OP_IS_NAN, p);
-        p = ig_where(g, is_nan, ig_number(g, p->type, 0), p);
-    }
+    if (a->masks[0] || a->masks[1])
+        p = ig_number_where(g, ig_unary(g, IG_OP_IS_NAN, p), 0, p);
     out.probabilities = p;
     out.y = ig_matmul(g, p, ig_repeat_each(g, a->value, 1, sharing));
     return out;

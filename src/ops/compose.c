@@ -27,7 +27,7 @@ const ig_tensor *ig_plus(ig_graph *g, const ig_tensor *a, double b)
 
 const ig_tensor *ig_times(ig_graph *g, const ig_tensor *a, double b)
 {
-    return b == 1 ? a : ig_binary_number(g, IG_OP_MUL, a, b);
+    return ig_binary_number(g, IG_OP_MUL, a, b);
 }
 
 const ig_tensor *ig_number_binary(ig_graph *g, ig_op op, double a, const ig_tensor *b)
@@ -40,6 +40,12 @@ const ig_tensor *ig_between(ig_graph *g, const ig_tensor *x, double low, double 
     return ig_binary_number(g, IG_OP_MIN, ig_binary_number(g, IG_OP_MAX, x, low), high);
 }
 
+const ig_tensor *ig_number_where(ig_graph *g, const ig_tensor *condition, double a,
+                                 const ig_tensor *b)
+{
+    return ig_where(g, condition, ig_number(g, b->type, a), b);
+}
+
 const ig_tensor *ig_where_number(ig_graph *g, const ig_tensor *condition, const ig_tensor *a,
                                  double b)
 {
@@ -48,7 +54,7 @@ const ig_tensor *ig_where_number(ig_graph *g, const ig_tensor *condition, const 
 
 const ig_tensor *ig_widen(ig_graph *g, const ig_tensor *t)
 {
-    return t->type == ig_compute_type(t->type) ? t : ig_cast(g, t, ig_compute_type(t->type));
+    return ig_cast(g, t, ig_compute_type(t->type));
 }
 
 /* ---- Axes and checks ---- */

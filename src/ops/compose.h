@@ -1,4 +1,7 @@
-/* Shorthands and checks that all operators are written with. */
+/* Shorthands and checks that all operators are written with.
+ *
+ * Values are numbered as they are built, and C leaves the order of arguments open. So that every
+ * compiler makes the same graph, only one argument of a call may build anything. */
 #ifndef IG_OPS_COMPOSE_H
 #define IG_OPS_COMPOSE_H
 
@@ -23,13 +26,14 @@ const ig_tensor *ig_sub(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 const ig_tensor *ig_mul(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 const ig_tensor *ig_div(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 const ig_tensor *ig_plus(ig_graph *g, const ig_tensor *a, double b);
-/* A factor of 1 adds nothing to the graph. */
 const ig_tensor *ig_times(ig_graph *g, const ig_tensor *a, double b);
 /* op(ig_number(a), b) */
 const ig_tensor *ig_number_binary(ig_graph *g, ig_op op, double a, const ig_tensor *b);
 /* min(max(x, low), high) */
 const ig_tensor *ig_between(ig_graph *g, const ig_tensor *x, double low, double high);
-/* condition ? a : ig_number(b) */
+/* ig_where, with ig_number for one side. */
+const ig_tensor *ig_number_where(ig_graph *g, const ig_tensor *condition, double a,
+                                 const ig_tensor *b);
 const ig_tensor *ig_where_number(ig_graph *g, const ig_tensor *condition, const ig_tensor *a,
                                  double b);
 /* Cast to the type that it computes in. */

@@ -12,15 +12,16 @@ static const ig_tensor *is_negative(ig_graph *g, const ig_tensor *x)
 
 static const ig_tensor *with_sign_of(ig_graph *g, const ig_tensor *x, const ig_tensor *magnitude)
 {
-    return ig_where(g, is_negative(g, x), ig_unary(g, IG_OP_NEG, magnitude), magnitude);
+    const ig_tensor *negated = ig_unary(g, IG_OP_NEG, magnitude);
+    return ig_where(g, is_negative(g, x), negated, magnitude);
 }
 
 /* Zeros and NaN stay as they are. */
 static const ig_tensor *sign(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *is_positive = ig_number_binary(g, IG_OP_LT, 0, x);
-    const ig_tensor *rest = ig_where(g, is_positive, ig_number(g, x->type, 1), x);
-    return ig_where(g, is_negative(g, x), ig_number(g, x->type, -1), rest);
+    const ig_tensor *rest = ig_number_where(g, is_positive, 1, x);
+    return ig_number_where(g, is_negative(g, x), -1, rest);
 }
 
 static const ig_tensor *shrink(ig_graph *g, const ig_tensor *x, double threshold, double bias)
@@ -30,7 +31,7 @@ static const ig_tensor *shrink(ig_graph *g, const ig_tensor *x, double threshold
     const ig_tensor *is_below = ig_binary_number(g, IG_OP_LT, real, -threshold);
     const ig_tensor *rest = ig_where_number(g, is_above, ig_plus(g, real, -bias), 0);
     const ig_tensor *y = ig_where(g, is_below, ig_plus(g, real, bias), rest);
-    return real == x ? y : ig_cast(g, y, x->type);
+    return ig_cast(g, y, x->type);
 }
 
 /* sqrt(1 - x * x), factored so that it stays accurate near 1. */
@@ -207,26 +208,8 @@ const ig_tensor *ig_prelu(ig_graph *g, const ig_tensor *x, const ig_tensor *slop
     return ig_where(g, is_negative(g, x), scaled, x);
 }
 
-/* Null unless the exponent is the one constant 1, 2 or 3. */
-static const ig_tensor *power_by_products(ig_graph *g, const ig_tensor *base,
-                                          const ig_tensor *exponent)
-{
-    if (exponent->count != 1 || exponent->rank > base->rank || !ig_value_is_known(exponent->value))
-        return NULL;
-    ig_scalar element = ig_value_element(exponent->value, 0);
-    double power = ig_scalar_cast(exponent->type, INGOT_FLOAT64, element).real;
-    if (power == 2)
-        return ig_mul(g, base, base);
-    if (power == 3)
-        return ig_mul(g, ig_mul(g, base, base), base);
-    return power == 1 ? base : NULL;
-}
-
 const ig_tensor *ig_power(ig_graph *g, const ig_tensor *base, const ig_tensor *exponent)
 {
-    const ig_tensor *product = power_by_products(g, base, exponent);
-    if (product)
-        return product;
     if (base->type == exponent->type)
         return ig_binary(g, IG_OP_POW, base, exponent);
     bool is_integer = !ig_type_is_float(base->type);

@@ -50,8 +50,7 @@ static const ig_tensor *lower_attention(ig_call *call)
         const ig_tensor *keys = ig_iota(g, INGOT_INT64, a.key->shape[2]);
         a.masks[1] = ig_binary(g, IG_OP_LT, keys, ig_align(g, lengths, 0, 4));
     }
-    if (a.value->type != a.query->type)
-        a.value = ig_cast(g, a.value, a.query->type);
+    a.value = ig_cast(g, a.value, a.query->type);
 
     ig_attended out = ig_attend(g, &a);
     const ig_tensor *stages[] = {out.scores, out.capped, out.masked, out.probabilities};

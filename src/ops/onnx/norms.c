@@ -60,8 +60,7 @@ static const ig_tensor *lower_rms_norm(ig_call *call)
     const ig_tensor *scale = call->inputs[1];
     const ig_tensor *y =
         ig_normalise(g, call->inputs[0], trailing_axes(call), epsilon_of(call), false).y;
-    return ig_scale_and_shift(g, y->type == scale->type ? y : ig_cast(g, y, scale->type), scale,
-                              NULL);
+    return ig_scale_and_shift(g, ig_cast(g, y, scale->type), scale, NULL);
 }
 
 /* The scale and the bias have `count` values, which the channels share evenly. */

@@ -77,9 +77,10 @@ static const ig_tensor *likelihood_loss(ig_call *call, const ig_tensor *log_prob
     ig_expect_shape(g, labels, "the target", classes_first->rank - 1, classes_first->shape + 1);
     const ig_tensor *is_ignored = ig_filled(g, INGOT_BOOL, 0, labels->rank, labels->shape);
     const ig_attribute *ignored = ig_find_attribute(call, "ignore_index", IG_ATTRIBUTE_INT);
-    if (ignored)
-        is_ignored = ig_binary(g, IG_OP_EQ, ig_cast(g, labels, INGOT_INT64),
-                               ig_constant(g, INGOT_INT64, 0, NULL, ignored->ints));
+    if (ignored) {
+        const ig_tensor *label = ig_constant(g, INGOT_INT64, 0, NULL, ignored->ints);
+        is_ignored = ig_binary(g, IG_OP_EQ, ig_cast(g, labels, INGOT_INT64), label);
+    }
     const ig_tensor *is_counted = ig_unary(g, IG_OP_NOT, is_ignored);
     labels =
         ig_checked_places(g, ig_where_number(g, is_counted, labels, 0), classes_first->shape[0]);
