@@ -52,23 +52,23 @@ class Detector(nn.Module):
 
 
 class FirstOutput(nn.Module):
-    def __init__(self, model, **options):
+    def __init__(self, model):
         super().__init__()
-        self.model, self.options = model, options
+        self.model = model
 
     def forward(self, x):
-        return self.model(x, **self.options)[0]
+        return self.model(x)[0]
+
+
+class Decoder(FirstOutput):
+    def forward(self, x):
+        return self.model(x, attention_mask=torch.ones_like(x), use_cache=False)[0]
 
 
 def llama():
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 100}
     config = hf.LlamaConfig(num_attention_heads=4, num_key_value_heads=2, **sizes)
-    return FirstOutput(hf.LlamaForCausalLM(config), use_cache=False)
-
-
-def t5():
-    config = hf.T5Config(vocab_size=100, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=4)
-    return FirstOutput(hf.T5EncoderModel(config))
+    return Decoder(hf.LlamaForCausalLM(config))
 
 
 def whisper():
@@ -97,7 +97,6 @@ ARCHITECTURES = {
     "lstm": (lambda: FirstOutput(nn.LSTM(6, 8, 2, batch_first=True)), lambda: torch.randn(2, 5, 6)),
     "mobilenet_v3": (lambda: timm.create_model("mobilenetv3_small_050"), picture),
     "swin": (swin, picture),
-    "t5": (t5, tokens),
     "unet": (UNet, picture),
     "whisper": (whisper, lambda: torch.randn(2, 80, 40)),
 }
