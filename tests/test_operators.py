@@ -38,6 +38,7 @@ MEANINGS = [
     case(11, "LogSoftmax", CUBE),
     case(11, "Hardmax", CUBE),
     case(7, "Clip", f32([-np.inf, -1, 2]), max=0.5),
+    case(13, "Clip", f32([-np.inf, np.inf, 2]), None, f32(0.5)),
     case(7, "Pad", CUBE, pads=[0, 1, -1, 0, 2, 1], value=1.5),
     case(7, "Pad", CUBE, pads=[0, 2, 1, 0, 0, 3], mode="reflect"),
     case(18, "Pad", CUBE, i64([2, -1, 1, 3]), None, i64([-1, 1]), mode="edge"),
@@ -289,6 +290,7 @@ def test_shape_arithmetic_costs_no_kernel_and_no_segment():
 WRONG_NODES = {
     "axis 3 does not fit rank 3": case(21, "Softmax", CUBE, axis=3),
     "'axis' is a float, but must be an integer": case(21, "Softmax", CUBE, axis=1.0),
+    "'keepdims' is 2, but must be 0 or 1": case(21, "ArgMax", CUBE, keepdims=2),
     "must hold floats, not int64": case(21, "Softplus", i64([1])),
     "[2, 3, 4] and [5] do not broadcast": case(21, "Add", CUBE, normal(5)),
     "float32 and int64": case(21, "Add", CUBE, i64(1)),

@@ -132,7 +132,10 @@ int64_t ig_size_attribute(const ig_call *call, const char *name, int64_t fallbac
 
 bool ig_flag_attribute(const ig_call *call, const char *name, bool fallback)
 {
-    return ig_int_attribute(call, name, fallback) != 0;
+    int64_t flag = ig_int_attribute(call, name, fallback);
+    if (flag != 0 && flag != 1)
+        ig_invalid(call->g, "attribute '%s' is %" PRId64 ", but must be 0 or 1", name, flag);
+    return flag;
 }
 
 int ig_axis_attribute(const ig_call *call, int64_t fallback, int rank)

@@ -108,14 +108,23 @@ static const ig_tensor *lower_clip_attributes(ig_call *call)
                       ig_float_attribute(call, "max", FLT_MAX));
 }
 
+/* A bound that is omitted is the end of the type's finite range, which stops an infinity. */
 static const ig_tensor *lower_clip(ig_call *call)
 {
+    static const double largest[] = {[INGOT_FLOAT32] = FLT_MAX,
+                                     [INGOT_FLOAT16] = IG_FLOAT16_MAX,
+                                     [INGOT_BFLOAT16] = 0x1.fep127,
+                                     [INGOT_FLOAT64] = DBL_MAX};
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
-    if (call->inputs[1])
-        x = ig_binary(g, IG_OP_MAX, x, ig_as_scalar(g, call->inputs[1], "min"));
-    if (call->inputs[2])
-        x = ig_binary(g, IG_OP_MIN, x, ig_as_scalar(g, call->inputs[2], "max"));
+    for (int is_max = 0; is_max < 2; is_max++) {
+        ig_op op = is_max ? IG_OP_MIN : IG_OP_MAX;
+        const ig_tensor *bound = call->inputs[1 + is_max];
+        if (bound)
+            x = ig_binary(g, op, x, ig_as_scalar(g, bound, is_max ? "max" : "min"));
+        else if (ig_type_is_float(x->type))
+            x = ig_binary_number(g, op, x, is_max ? largest[x->type] : -largest[x->type]);
+    }
     return x;
 }
 
