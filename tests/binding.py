@@ -35,7 +35,7 @@ DeviceOptions = struct(
     size=Size, log=c.c_void_p, log_context=c.c_void_p, threads=c.c_uint32, limits=Text
 )
 DeviceInfo = struct(id=Text, name=Text, driver=Text, is_gpu=c.c_bool, has_matrix_units=c.c_bool)
-CompileOptions = struct(size=Size, precision=c.c_int, flags=c.c_uint32)
+CompileOptions = struct(size=Size, precision=c.c_int, flags=c.c_uint32, schedule_rank=c.c_uint32)
 KernelInfo = struct(name=Text, schedule=Text, node_count=Size, node_names=Texts, node_ops=Texts)
 PlanInfo = struct(
     dispatches=Size,
@@ -120,9 +120,9 @@ class Model(Handle):
 class Program(Handle):
     kind = "program"
 
-    def __init__(self, model, device, f16=False, flags=POISON):
+    def __init__(self, model, device, f16=False, flags=POISON, schedule_rank=0):
         self.model = model if isinstance(model, Model) else Model(model)
-        options = CompileOptions(c.sizeof(CompileOptions), int(f16), flags)
+        options = CompileOptions(c.sizeof(CompileOptions), int(f16), flags, schedule_rank)
         self.create("compile", self.model.handle, device.handle, c.byref(options))
 
     def declare_shapes(self, arrays):

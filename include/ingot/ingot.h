@@ -185,6 +185,8 @@ typedef struct ingot_compile_options {
     size_t size;
     ingot_precision precision;
     uint32_t flags; /* INGOT_COMPILE_* */
+    /* 0 gives each GPU kernel the schedule that looks fastest, and n its n-th runner-up. */
+    uint32_t schedule_rank;
 } ingot_compile_options;
 
 /* Kernels are generated when shapes are known: here if the model's are all fixed, else in

@@ -92,31 +92,22 @@ static schedule choose_schedule(const ig_gen *gen)
 {
     const ig_group *group = gen->group;
     ig_unit unit = ig_choose_unit(gen);
-    schedule best = {0},
-             s = {.q = ig_operand_describe(gen, unit, group->a, IG_VAR_ROW, IG_VAR_DEPTH),
+    schedule s = {.q = ig_operand_describe(gen, unit, group->a, IG_VAR_ROW, IG_VAR_DEPTH),
                   .k = ig_operand_describe(gen, unit, group->b, IG_VAR_KEY, IG_VAR_DEPTH),
                   .weights = {.is_along_depth = true, .unit = unit},
                   .v = ig_operand_describe(gen, unit, group->values, IG_VAR_COLUMN, IG_VAR_KEY)};
-    double best_cost = INFINITY;
-    /* Each digit of `choice` picks one size among four powers of two. */
-    for (int choice = 0; choice < 1 << 10; choice++) {
-        s.threads = 32 << (choice & 3);
-        s.rows = 8 << (choice >> 2 & 3);
-        s.keys = 32 << (choice >> 4 & 3);
-        s.columns = 16 << (choice >> 6 & 3);
-        if ((uint32_t)s.threads > gen->limits->max_invocations ||
-            !complete(gen, &s, 16 << (choice >> 8)))
-            continue;
-        double cost = estimate(gen, &s);
-        if (cost < best_cost) {
-            best = s;
-            best_cost = cost;
-        }
+    ig_choice choice = {0};
+    /* Each pair of bits picks one size among four powers of two. */
+    for (int bits = 0; bits < 1 << 10; bits++) {
+        s.threads = 64 << (bits & 3);
+        s.rows = 8 << (bits >> 2 & 3);
+        s.keys = 32 << (bits >> 4 & 3);
+        s.columns = 16 << (bits >> 6 & 3);
+        if ((uint32_t)s.threads <= gen->limits->max_invocations &&
+            complete(gen, &s, 16 << (bits >> 8)))
+            ig_gen_offer(gen, &choice, &s, sizeof s, estimate(gen, &s));
     }
-    if (best_cost == INFINITY)
-        ig_raise(gen->arena, INGOT_UNSUPPORTED,
-                 "no tile of an attention fits this device's limits");
-    return best;
+    return *(const schedule *)ig_gen_choose(gen, &choice);
 }
 
 /* What one thread holds of its query's row. */
@@ -273,9 +264,9 @@ void ig_gen_attention(ig_gen *gen)
     kir_config config = ig_tiling_config(&s.scores);
     config.subgroup_size = choose_subgroup(gen, &s);
     ig_gen_start(gen, config);
-    gen->launch->schedule = ig_format(gen->arena, "%s %dx%dx%d, %d threads",
+    gen->launch->schedule = ig_format(gen->arena, "%s %dx%dx%dx%d, %d threads",
                                       s.q.unit.is_matrix ? "matrices" : "registers", s.rows, s.keys,
-                                      s.columns, s.threads);
+                                      s.columns, s.scores.depth, s.threads);
     kir_builder *b = gen->b;
     int team = find_team(&s).count;
     row_state r = {gen,

@@ -63,28 +63,16 @@ static bool complete(const ig_gen *gen, ig_contract_schedule *s)
            count_registers(s) <= ig_min(MAX_REGISTERS, CORE_REGISTERS / ig_tiling_threads(t) - 32);
 }
 
-typedef struct search {
-    const ig_gen *gen;
-    ig_contract_schedule best;
-    double best_cost;
-} search;
-
-static void try_depths(search *found, ig_contract_schedule s)
+static void try_depths(const ig_gen *gen, ig_choice *choice, ig_contract_schedule s)
 {
-    const ig_gen *gen = found->gen;
     int least = s.tiling.unit.depth * s.tiling.splits;
     int64_t extent = gen->group->extents[IG_VAR_DEPTH];
     for (int depth = least; depth <= 256 && (depth == least || depth < 2 * extent); depth *= 2) {
         s.tiling.depth = depth;
         for (s.stages = 1;
              s.stages <= ig_min(MAX_STAGES, ig_ceil_div(extent, depth)) && complete(gen, &s);
-             s.stages++) {
-            double cost = estimate(gen, &s);
-            if (cost < found->best_cost) {
-                found->best = s;
-                found->best_cost = cost;
-            }
-        }
+             s.stages++)
+            ig_gen_offer(gen, choice, &s, sizeof s, estimate(gen, &s));
     }
 }
 
@@ -115,7 +103,7 @@ ig_contract_schedule ig_schedule_contract(const ig_gen *gen)
     cover downs[3 * IG_MAX_UNITS], acrosses[3 * IG_MAX_UNITS];
     int down_count = list_covers(unit, unit.rows, group->extents[IG_VAR_ROW], downs);
     int across_count = list_covers(unit, unit.columns, group->extents[IG_VAR_COLUMN], acrosses);
-    search found = {gen, .best_cost = INFINITY};
+    ig_choice choice = {0};
     for (int i = 0; i < down_count * across_count; i++) {
         cover down = downs[i / across_count], across = acrosses[i % across_count];
         s.tiling = (ig_tiling){unit,       down.workers, across.workers, 1,
@@ -124,11 +112,8 @@ ig_contract_schedule ig_schedule_contract(const ig_gen *gen)
                s.tiling.splits <= 16;
              s.tiling.splits *= 2) {
             if (ig_tiling_threads(&s.tiling) >= MIN_THREADS)
-                try_depths(&found, s);
+                try_depths(gen, &choice, s);
         }
     }
-    if (found.best_cost == INFINITY)
-        ig_raise(gen->arena, INGOT_UNSUPPORTED,
-                 "no tile of a matrix product fits this device's limits");
-    return found.best;
+    return *(const ig_contract_schedule *)ig_gen_choose(gen, &choice);
 }

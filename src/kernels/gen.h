@@ -12,6 +12,7 @@ typedef struct ig_gen {
     const ig_layout *layout;
     const ig_limits *limits;
     bool is_parametric;
+    uint32_t schedule_rank;
 
     kir_builder *b;
     kir_config config;
@@ -20,6 +21,22 @@ typedef struct ig_gen {
     kir_shared exchange; /* for ig_gen_combine */
     ig_launch *launch;
 } ig_gen;
+
+/* ---- Choosing a schedule (choice.c) ---- */
+
+typedef struct ig_offer {
+    void *schedule;
+    double cost;
+    size_t order;
+} ig_offer;
+
+/* A zeroed one is empty. */
+typedef IG_LIST(ig_offer) ig_choice;
+
+void ig_gen_offer(const ig_gen *gen, ig_choice *choice, const void *schedule, size_t size,
+                  double cost);
+/* The offer of the rank that was asked for. Raises if there was none at all. */
+const void *ig_gen_choose(const ig_gen *gen, ig_choice *choice);
 
 /* ---- The kernel's frame (gen.c) ---- */
 

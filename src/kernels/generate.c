@@ -28,6 +28,7 @@ const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_la
                   layout,
                   target->limits,
                   target->is_parametric,
+                  target->schedule_rank,
                   .launch = IG_NEW(arena, ig_launch, 1)};
     generators[group->kind](&gen);
     return gen.launch;
