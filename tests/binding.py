@@ -14,7 +14,7 @@ TYPES = [None, np.float32, np.float16, ml_dtypes.bfloat16, np.float64, np.bool_]
 TYPES += [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 STATUSES = ["ok", "invalid_argument", "invalid_model", "invalid_input", "unsupported"]
 STATUSES += ["limit_exceeded", "io_error", "out_of_memory", "device_unavailable", "device_error"]
-NO_FUSION, PARAMETRIC, POISON = 1, 2, 4
+NO_FUSION, PARAMETRIC, POISON, NO_SHARED_TILES = 1, 2, 4, 8
 
 
 class IngotError(Exception):

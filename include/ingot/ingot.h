@@ -178,7 +178,9 @@ typedef enum ingot_precision {
 enum {
     INGOT_COMPILE_NO_FUSION = 1,  /* a kernel for each primitive, for comparison */
     INGOT_COMPILE_PARAMETRIC = 2, /* extents are kernel parameters even where shapes are fixed */
-    INGOT_COMPILE_POISON = 4      /* fill scratch memory with NaNs before each run, for tests */
+    INGOT_COMPILE_POISON = 4,     /* fill scratch memory with NaNs before each run, for tests */
+    /* Products and convolutions use no shared memory, as suits Mali-class GPUs. */
+    INGOT_COMPILE_NO_SHARED_TILES = 8
 };
 
 typedef struct ingot_compile_options {

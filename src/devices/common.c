@@ -16,6 +16,7 @@ void ig_rank_device(ig_device_facts *facts, ig_gpu_kind kind)
         [IG_DISCRETE_GPU] = {32, IG_BIT(34)},
     };
     facts->is_gpu = kind != IG_SOFTWARE_GPU;
+    facts->limits.compiles_slowly = !facts->is_gpu;
     /* Of two GPUs of one kind, the one with more memory is usually the faster. */
     facts->preference = (int)kind << 24 | (int)(facts->memory_bytes >> 24 & 0xffffff);
     if (facts->limits.cores == 0)

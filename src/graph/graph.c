@@ -54,7 +54,8 @@ static ig_key detail_key(const ig_value *v)
     case IG_REDUCE:
     case IG_CONTRACT:
     case IG_ATTENTION:
-        return ig_key_of(&v->extents, sizeof v->extents);
+        return ig_key_join(ig_key_of(&v->extents, sizeof v->extents),
+                           ig_key_of(&v->block, sizeof v->block));
     default:
         return (ig_key){0};
     }
@@ -332,13 +333,15 @@ ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows,
     return intern(g, &model, &source);
 }
 
-ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents)
+ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
+                            ig_work_block block)
 {
     int64_t count = ig_checked_mul(g->arena, extents.batch, extents.rows);
     count = ig_checked_mul(g->arena, count, extents.columns);
     if (count == 0 || extents.depth == 0)
         return zeros(g, a->type, count);
     extents.keys = 1;
-    ig_value model = {IG_CONTRACT, a->type, count, .arg_count = 2, .extents = extents};
+    ig_value model = {IG_CONTRACT,        a->type,       count, .arg_count = 2,
+                      .extents = extents, .block = block};
     return intern(g, &model, (ig_value *[]){a, b});
 }

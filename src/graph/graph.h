@@ -42,6 +42,19 @@ typedef struct ig_extents {
     int64_t batch, rows, columns, depth, keys;
 } ig_extents;
 
+enum { IG_MAX_BLOCK_SIDE = 16 };
+
+/* The part of a product that one GPU thread is asked to compute, and its step along the depth. A
+ * side of 0 is left to the generator; with all three 0, so is the whole schedule. */
+typedef struct ig_work_block {
+    int rows, columns, depth;
+} ig_work_block;
+
+static inline bool ig_block_is_set(ig_work_block block)
+{
+    return block.rows || block.columns || block.depth;
+}
+
 enum {
     IG_VALUE_FULL_PRECISION = 1, /* never stored as float16 by the precision option */
     IG_VALUE_SPLIT_SUM = 2,      /* a reduction that adds up the parts of a contraction */
@@ -70,6 +83,7 @@ struct ig_value {
         ig_view view;          /* view */
         ig_extents extents;    /* reduce, contract, attention */
     };
+    ig_work_block block; /* of a contraction */
     /* The constructors fill in the rest. */
     size_t id;          /* its place in the graph's list */
     size_t last_anchor; /* 1 + the id of the latest reduction or product it depends on, else 0 */
@@ -109,7 +123,8 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
 /* `op` is ADD, MUL, MIN or MAX. */
 ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth);
 /* Of floats that compute in float32. */
-ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents);
+ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
+                            ig_work_block block);
 /* A value like `model`, which may be of another graph or of none, with other operands. */
 ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args);
 

@@ -98,6 +98,7 @@ typedef struct ig_group {
     /* A row of scores whose softmax is NaN (all -inf, or any NaN or +inf) has weights of zero. */
     bool zero_nan_rows;
     bool is_split_sum;
+    ig_work_block block;
 
     const uint32_t *origins; /* the model nodes that it fused, ascending */
     size_t origin_count;

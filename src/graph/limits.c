@@ -4,6 +4,7 @@ void ig_limits_restrict_to_phone(ig_limits *limits)
 {
     *limits = (ig_limits){
         .cores = limits->cores,
+        .compiles_slowly = limits->compiles_slowly,
         .panel_columns = limits->panel_columns,
         .panel_depth = limits->panel_depth,
         .max_buffer_bytes = 1U << 30,

@@ -24,6 +24,8 @@ typedef struct ig_limits {
     /* Subgroup matrices of float16 with float32 sums; 0 without them. */
     uint32_t matrix_rows, matrix_columns, matrix_depth;
     bool has_byte_stores, has_short_stores;
+    /* As software drivers do: each unrolled access costs them milliseconds, and gains nothing. */
+    bool compiles_slowly;
 } ig_limits;
 
 /* Every tensor starts at a multiple of this in its buffer, which suits any device's bindings. */

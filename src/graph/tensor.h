@@ -105,6 +105,9 @@ const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b
                              int depth_axes);
 /* As numpy.matmul. */
 const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
+/* The same, with each GPU thread computing one block. No side is above IG_MAX_BLOCK_SIDE. */
+const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
+                                     ig_work_block block);
 /* exp(t - max) / sum over `axes`, in the form that the planner recognises inside attention. */
 const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes);
 

@@ -78,8 +78,8 @@ static void check_contraction(ig_graph *g, const ig_tensor *a, const ig_tensor *
                  ingot_type_name(a->type), ingot_type_name(b->type));
 }
 
-const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
-                             int depth_axes)
+static const ig_tensor *contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
+                                 int batch_axes, int depth_axes, ig_work_block block)
 {
     int row_axes = a->rank - batch_axes - depth_axes;
     int column_axes = b->rank - batch_axes - depth_axes, rank = batch_axes + row_axes + column_axes;
@@ -105,9 +105,15 @@ const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b
         shape[axis] = axis < batch_axes + row_axes ? a->shape[axis] : b->shape[axis - row_axes];
     ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
     ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
-                          ? ig_value_contract(g, x, y, extents)
+                          ? ig_value_contract(g, x, y, extents, block)
                           : sum_products(g, x, y, extents);
     return ig_wrap(g, value, rank, shape, result.axes);
+}
+
+const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
+                             int depth_axes)
+{
+    return contract(g, a, b, batch_axes, depth_axes, (ig_work_block){0});
 }
 
 /* `t` with leading axes of 1 up to `rank`, and a vector as a row or a column. */
@@ -145,7 +151,8 @@ static void append_axes(axis_list *list, uint64_t mask)
 
 /* A batch axis that only one operand has becomes more of its rows or columns, so that a layer's
  * weights are read once for the whole batch. */
-const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
+                                     ig_work_block block)
 {
     int rank = (int)ig_max(ig_max(a->rank, b->rank), 2);
     const ig_tensor *x = as_matrices(g, a, rank, false), *y = as_matrices(g, b, rank, true);
@@ -171,7 +178,7 @@ const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
     append_axes(&left, IG_BIT(rank - 1));
     append_axes(&right, IG_BIT(rank - 2));
     const ig_tensor *product =
-        ig_contract(g, select_axes(g, x, &left), select_axes(g, y, &right), batch_axes, 1);
+        contract(g, select_axes(g, x, &left), select_axes(g, y, &right), batch_axes, 1, block);
 
     axis_list wanted = {0};
     for (int axis = 0; axis < rank; axis++) {
@@ -183,6 +190,11 @@ const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
         wanted.axes[wanted.count++] = at;
     }
     return select_axes(g, product, &wanted);
+}
+
+const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    return ig_matmul_in_blocks(g, a, b, (ig_work_block){0});
 }
 
 const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes)

@@ -105,7 +105,9 @@ static schedule choose_schedule(const ig_gen *gen)
         s.columns = 16 << (bits >> 6 & 3);
         if ((uint32_t)s.threads <= gen->limits->max_invocations &&
             complete(gen, &s, 16 << (bits >> 8)))
-            ig_gen_offer(gen, &choice, &s, sizeof s, estimate(gen, &s));
+            ig_gen_offer(gen, &choice, &s, sizeof s, estimate(gen, &s),
+                         ig_product_code_size(&s.scores, &s.q, &s.k) +
+                             ig_product_code_size(&s.mix, &s.weights, &s.v));
     }
     return *(const schedule *)ig_gen_choose(gen, &choice);
 }
@@ -248,13 +250,9 @@ static void store_results(const row_state *r, kir_val has_row)
         kir_val lanes[4];
         for (int lane = 0; lane < 4; lane++)
             lanes[lane] = normalise(r, kir_get(b, r->results[4 * i + lane]), total.low);
-        ig_point_set_floats(p, IG_EXPR_RESULT, lanes);
-        KIR_IF (b, kir_and(b, has_row,
-                           ig_gen_in_range(gen, IG_VAR_COLUMN, p->vars[IG_VAR_COLUMN],
-                                           r->s->columns))) {
-            for (int s = 0; s < gen->group->store_count; s++)
-                ig_point_store(p, &gen->group->stores[s], p->active);
-        }
+        kir_val has_column =
+            ig_gen_in_range(gen, IG_VAR_COLUMN, p->vars[IG_VAR_COLUMN], r->s->columns);
+        ig_point_finish(p, lanes, kir_and(b, has_row, has_column));
     }
 }
 

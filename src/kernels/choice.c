@@ -1,12 +1,16 @@
 /* Ranks a generator's schedules by their estimated cost. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/gen.h"
 
 void ig_gen_offer(const ig_gen *gen, ig_choice *choice, const void *schedule, size_t size,
-                  double cost)
+                  double cycles, int code_size)
 {
+    /* Where compiling is slow, one more access must save this share of the running time. */
+    const double worth_of_access = 0.05;
+    double cost = gen->limits->compiles_slowly ? log(cycles) + worth_of_access * code_size : cycles;
     if (gen->schedule_rank != 0 || choice->count == 0) {
         ig_offer offer = {ig_copy(gen->arena, schedule, 1, size), cost, choice->count};
         IG_PUSH(gen->arena, *choice, offer);

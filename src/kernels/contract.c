@@ -59,17 +59,11 @@ static outlet open_outlet(const epilogue *e, kir_val band, kir_val at)
     return o;
 }
 
-/* An overhanging point would pair one element's sum with another's loads, so it does nothing. */
 static void drain(const epilogue *e, outlet o)
 {
-    const ig_group *group = e->product->gen->group;
-    KIR_IF (e->product->gen->b, o.is_real) {
-        kir_val sums[IG_MAX_LANES];
-        ig_product_read(e->product, e->bands, o.row, o.column, e->width, sums);
-        ig_point_set_floats(o.point, IG_EXPR_RESULT, sums);
-        for (int i = 0; i < group->store_count; i++)
-            ig_point_store(o.point, &group->stores[i], o.point->active);
-    }
+    kir_val sums[IG_MAX_LANES];
+    ig_product_read(e->product, e->bands, o.row, o.column, e->width, sums);
+    ig_point_finish(o.point, sums, o.is_real);
 }
 
 static void multiply_with_early_loads(const epilogue *e, int points, int stages)
@@ -138,7 +132,7 @@ void ig_gen_contract(ig_gen *gen)
     e.product = &product;
     e.firsts = firsts;
     int points = (int)ig_ceil_div(e.count, ig_tiling_threads(t));
-    if (s.bands == 1 && points <= MAX_EARLY_POINTS &&
+    if (s.bands == 1 && points <= (gen->limits->compiles_slowly ? 1 : MAX_EARLY_POINTS) &&
         points * e.width * gen->group->expr_count <= MAX_EARLY_EXPRS)
         multiply_with_early_loads(&e, points, s.stages);
     else

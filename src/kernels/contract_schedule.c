@@ -72,7 +72,8 @@ static void try_depths(const ig_gen *gen, ig_choice *choice, ig_contract_schedul
         for (s.stages = 1;
              s.stages <= ig_min(MAX_STAGES, ig_ceil_div(extent, depth)) && complete(gen, &s);
              s.stages++)
-            ig_gen_offer(gen, choice, &s, sizeof s, estimate(gen, &s));
+            ig_gen_offer(gen, choice, &s, sizeof s, estimate(gen, &s),
+                         s.stages * ig_product_code_size(&s.tiling, &s.a, &s.b));
     }
 }
 

@@ -33,8 +33,9 @@ typedef struct ig_offer {
 /* A zeroed one is empty. */
 typedef IG_LIST(ig_offer) ig_choice;
 
+/* `code_size` counts the vector accesses that the kernel would spell out. */
 void ig_gen_offer(const ig_gen *gen, ig_choice *choice, const void *schedule, size_t size,
-                  double cost);
+                  double cycles, int code_size);
 /* The offer of the rank that was asked for. Raises if there was none at all. */
 const void *ig_gen_choose(const ig_gen *gen, ig_choice *choice);
 
@@ -90,6 +91,7 @@ void ig_gen_combine(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg
 
 void ig_gen_rows(ig_gen *gen);
 void ig_gen_contract(ig_gen *gen);
+void ig_gen_blocks(ig_gen *gen);
 void ig_gen_attention(ig_gen *gen);
 
 #endif

@@ -30,6 +30,8 @@ const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_la
                   target->is_parametric,
                   target->schedule_rank,
                   .launch = IG_NEW(arena, ig_launch, 1)};
-    generators[group->kind](&gen);
+    bool takes_blocks = group->kind == IG_GROUP_CONTRACT &&
+                        (target->no_shared_tiles || ig_block_is_set(group->block));
+    (takes_blocks ? ig_gen_blocks : generators[group->kind])(&gen);
     return gen.launch;
 }

@@ -81,39 +81,44 @@ static spot find_spot(const ig_gen *gen, const ig_operand *o, int i)
     return s;
 }
 
-static kir_val fetch_vector(ig_gen *gen, const ig_operand *o, const kir_val *firsts, spot s)
+void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int width,
+                     kir_val is_wanted, kir_val *lanes)
 {
     kir_builder *b = gen->b;
-    ig_point *p = ig_point_create(gen, o->is_along_depth ? o->depth_var : o->outer_var,
-                                  o->unit.lanes, o->depth_var);
-    kir_val along = kir_opk(b, KIR_MUL, s.vector, (uint32_t)o->unit.lanes);
-    p->vars[IG_VAR_BATCH] = firsts[IG_VAR_BATCH];
-    p->vars[o->depth_var] = kir_add(b, firsts[o->depth_var], o->is_along_depth ? along : s.line);
-    ig_point_clamp(p, o->outer_var,
-                   kir_add(b, firsts[o->outer_var], o->is_along_depth ? s.line : along), o->outer);
+    ig_point *p =
+        ig_point_create(gen, o->is_along_depth ? o->depth_var : o->outer_var, width, o->depth_var);
+    p->vars[IG_VAR_BATCH] = at[IG_VAR_BATCH];
+    p->vars[o->depth_var] = at[o->depth_var];
+    ig_point_clamp(p, o->outer_var, at[o->outer_var], o->outer);
     p->active =
-        kir_and(b, s.exists, ig_gen_in_range(gen, o->depth_var, p->vars[o->depth_var], o->depth));
+        kir_and(b, is_wanted, ig_gen_in_range(gen, o->depth_var, at[o->depth_var], o->depth));
     const ig_expr *e = &gen->group->exprs[o->expr];
     bool moves = e->vars & IG_BIT(o->depth_var);
     if (o->is_padded && moves)
-        p->lane_extent = ig_round_up(p->lane_extent, o->unit.lanes);
+        p->lane_extent = ig_round_up(p->lane_extent, width);
 
     /* Past the depth there must be zeros, which a load gives by itself. */
     const ig_reg *values = ig_point_eval(p, o->expr);
-    kir_val lanes[IG_MAX_LANES];
-    for (int lane = 0; lane < o->unit.lanes; lane++) {
+    for (int lane = 0; lane < width; lane++) {
         kir_val exists = ig_point_lane_exists(p, o->is_along_depth ? lane : 0);
         lanes[lane] = e->kind == IG_EXPR_LOAD && moves
                           ? values[lane].low
                           : kir_select(b, exists, values[lane].low, kir_float(b, 0));
     }
-    return ig_operand_pack(b, o, lanes);
 }
 
 void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors)
 {
-    for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++)
-        vectors[i] = fetch_vector(gen, o, firsts, find_spot(gen, o, i));
+    kir_builder *b = gen->b;
+    for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++) {
+        spot s = find_spot(gen, o, i);
+        kir_val along = kir_opk(b, KIR_MUL, s.vector, (uint32_t)o->unit.lanes);
+        kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = firsts[IG_VAR_BATCH]}, lanes[IG_MAX_LANES];
+        at[o->depth_var] = kir_add(b, firsts[o->depth_var], o->is_along_depth ? along : s.line);
+        at[o->outer_var] = kir_add(b, firsts[o->outer_var], o->is_along_depth ? s.line : along);
+        ig_operand_load(gen, o, at, o->unit.lanes, s.exists, lanes);
+        vectors[i] = ig_operand_pack(b, o, lanes);
+    }
 }
 
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors)

@@ -315,3 +315,12 @@ void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
                      lanes + lane);
     }
 }
+
+void ig_point_finish(ig_point *p, const kir_val *results, kir_val is_real)
+{
+    ig_point_set_floats(p, IG_EXPR_RESULT, results);
+    KIR_IF (p->gen->b, is_real) {
+        for (int i = 0; i < p->gen->group->store_count; i++)
+            ig_point_store(p, &p->gen->group->stores[i], p->active);
+    }
+}

@@ -45,6 +45,9 @@ void ig_point_preload(ig_point *p, int root);
 void ig_point_hoist(ig_point *p, int root);
 void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted);
 
+/* Where `is_real`: takes a product's results through the epilogue to every store. */
+void ig_point_finish(ig_point *p, const kir_val *results, kir_val is_real);
+
 /* How the tensors behind an expression or a store lie along a variable. */
 typedef struct ig_access {
     int64_t adjacent_bytes; /* for each element, in the accesses that move one element at a time */

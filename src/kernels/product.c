@@ -38,6 +38,13 @@ int ig_product_lay_out(const ig_tiling *tiling, ig_operand *a, ig_operand *b)
     return b->start + ig_operand_size(b);
 }
 
+int ig_product_code_size(const ig_tiling *tiling, const ig_operand *a, const ig_operand *b)
+{
+    int threads = ig_tiling_threads(tiling), units = tiling->units_down * tiling->units_across;
+    int staging = 3 * (ig_operand_share(a, threads) + ig_operand_share(b, threads));
+    return staging + QUAD * (tiling->units_down + tiling->units_across + units) + tiling->splits;
+}
+
 static kir_var *unit_sums(const ig_product *p, int down, int across)
 {
     size_t each = p->tiling.unit.is_matrix ? 1 : QUAD_SUMS;
@@ -161,14 +168,16 @@ void ig_product_add_tiles(const ig_product *p)
     side left = find_side(p, &p->a, p->worker_row, t->down, t->unit.rows);
     side right = find_side(p, &p->b, p->worker_column, t->across, t->unit.columns);
     int steps = t->depth / t->unit.depth / t->splits;
-    if (!t->unit.is_matrix && steps * t->units_down * t->units_across > MAX_UNROLLED_QUADS) {
+    void (*multiply)(const ig_product *, side, side, kir_val) =
+        t->unit.is_matrix ? multiply_matrices : multiply_quads;
+    if (p->gen->limits->compiles_slowly ||
+        (!t->unit.is_matrix && steps * t->units_down * t->units_across > MAX_UNROLLED_QUADS)) {
         KIR_FOR (b, step, kir_word(b, 0), kir_word(b, (uint32_t)steps), kir_word(b, 1))
-            multiply_quads(p, left, right, step);
+            multiply(p, left, right, step);
         return;
     }
     for (int step = 0; step < steps; step++)
-        (t->unit.is_matrix ? multiply_matrices : multiply_quads)(p, left, right,
-                                                                 kir_word(b, (uint32_t)step));
+        multiply(p, left, right, kir_word(b, (uint32_t)step));
 }
 
 /* ---- The loop along the depth ---- */

@@ -94,7 +94,9 @@ static schedule choose_schedule(const ig_gen *gen)
     s.threads = (int)ig_min(ig_max(s.team * (is_along ? 1 : 8), GROUP_THREADS), most);
 
     int64_t each = ig_ceil_div(vectors, s.team);
-    int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->group->expr_count * s.width), 1);
+    int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
+                                    (gen->group->expr_count * s.width),
+                                1);
     s.loops = each > ig_min(MAX_KEPT_VECTORS, affordable);
     s.vectors = (int)(s.loops ? ig_min(LOOP_VECTORS, affordable) : each);
     return s;

@@ -68,6 +68,9 @@ int ig_operand_share(const ig_operand *o, int threads);
 kir_val ig_operand_slot(kir_builder *b, const ig_operand *o, kir_val line, kir_val vector);
 kir_val ig_operand_pack(kir_builder *b, const ig_operand *o, const kir_val *lanes);
 
+/* `width` elements from `at`, which is indexed by variable; zeros past the depth. */
+void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int width,
+                     kir_val is_wanted, kir_val *lanes);
 /* Loads this thread's share of the tile that starts at `firsts`, which is indexed by variable. */
 void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors);
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors);
@@ -85,6 +88,8 @@ typedef struct ig_product {
 
 /* Sizes the two tiles, and lays them out from the start of shared memory. Returns their size. */
 int ig_product_lay_out(const ig_tiling *tiling, ig_operand *a, ig_operand *b);
+/* The vector accesses in the code for one pair of tiles, when its steps are a loop. */
+int ig_product_code_size(const ig_tiling *tiling, const ig_operand *a, const ig_operand *b);
 /* With sums of zero. */
 ig_product ig_product_start(ig_gen *gen, const ig_tiling *tiling, kir_shared array, ig_operand a,
                             ig_operand b);

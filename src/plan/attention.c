@@ -113,8 +113,9 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
     ig_rewrite *rewrite = search->rewrite;
     if (v->is_constant)
         return NULL;
-    if (!search->dot && v->kind == IG_CONTRACT && v->extents.batch == search->outer.batch &&
-        v->extents.rows == search->outer.rows && v->extents.depth <= MAX_HEAD_SIZE)
+    if (!search->dot && v->kind == IG_CONTRACT && !ig_block_is_set(v->block) &&
+        v->extents.batch == search->outer.batch && v->extents.rows == search->outer.rows &&
+        v->extents.depth <= MAX_HEAD_SIZE)
         take_dot(search, v);
     if (v == search->dot)
         return search->scaled_dot;
@@ -133,7 +134,7 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
 
 static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
 {
-    if (v->kind != IG_CONTRACT || v->extents.columns > MAX_HEAD_SIZE)
+    if (v->kind != IG_CONTRACT || ig_block_is_set(v->block) || v->extents.columns > MAX_HEAD_SIZE)
         return NULL;
     bool zero_nans = false;
     const ig_value *weights = find_weights(rewrite, v->args[0], &zero_nans);

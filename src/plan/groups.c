@@ -72,6 +72,7 @@ static void express_anchor(const grouper *gr, ig_expresser *x, ig_group *group, 
     }
     group->b_is_packed =
         (anchor->flags & IG_VALUE_PACKED) && x->exprs.items[group->b].kind == IG_EXPR_LOAD;
+    group->block = anchor->block;
     group->zero_nan_rows = anchor->flags & IG_VALUE_ZERO_NAN_ROWS;
     ingot_type type = anchor->args[0]->type;
     group->allows_half =
@@ -99,7 +100,8 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
 {
     ig_key key = IG_KEY(exprs.low, exprs.high, group->kind, (uint64_t)group->a, (uint64_t)group->b,
                         (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
-                        group->allows_half, group->zero_nan_rows);
+                        group->allows_half, group->zero_nan_rows, (uint64_t)group->block.rows,
+                        (uint64_t)group->block.columns, (uint64_t)group->block.depth);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
     for (int i = 0; i < group->store_count; i++) {
         const ig_store *store = &group->stores[i];

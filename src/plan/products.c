@@ -84,14 +84,14 @@ static ig_value *reduce_products(ig_graph *g, ig_value *a, ig_value *b, ig_exten
 }
 
 static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
-                          ig_extents e)
+                          ig_extents e, ig_work_block block)
 {
     ig_value *packed =
         b->is_constant ? pack_weights(g, limits, as_operand(g, b, e.batch, e.depth)) : NULL;
     b = packed ? packed : b;
-    if (is_thin(limits, e))
+    if (is_thin(limits, e) && !ig_block_is_set(block))
         return reduce_products(g, a, b, e);
-    ig_value *product = ig_value_contract(g, a, b, e);
+    ig_value *product = ig_value_contract(g, a, b, e, block);
     product->flags |= packed ? IG_VALUE_PACKED : 0;
     return product;
 }
@@ -117,7 +117,7 @@ static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_valu
         const ig_tensor *t = as_operand(g, operands[i], e.batch, e.depth);
         operands[i] = ig_flatten(g, cut_last_axis(g, t, part.depth, NULL), (uint8_t[]){0, 2, 1, 3});
     }
-    ig_value *parts = multiply(g, limits, operands[0], operands[1], part);
+    ig_value *parts = multiply(g, limits, operands[0], operands[1], part, (ig_work_block){0});
     const ig_tensor *t =
         ig_wrap(g, parts, 3, (int64_t[]){e.batch, splits, e.rows * e.columns}, NULL);
     ig_value *sum = ig_reduce(g, IG_OP_ADD, ig_full_precision(t), IG_BIT(1), false)->value;
@@ -150,9 +150,10 @@ static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
         for (int i = 0; i < 2; i++)
             operands[i] = read_through_copy(rewrite->g, operands[i]);
     }
-    int64_t splits = count_splits(options->limits, e);
-    return splits > 1 ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)
-                      : multiply(rewrite->g, options->limits, operands[0], operands[1], e);
+    int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options->limits, e);
+    return splits > 1
+               ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)
+               : multiply(rewrite->g, options->limits, operands[0], operands[1], e, v->block);
 }
 
 void ig_shape_products(ig_region *region)

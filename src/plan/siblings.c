@@ -36,7 +36,8 @@ static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_
 static bool is_layer(const ig_value *v)
 {
     return v->kind == IG_CONTRACT && !v->is_constant && v->args[1]->is_constant &&
-           v->extents.batch == 1 && v->extents.columns % COLUMN_ALIGNMENT == 0;
+           !ig_block_is_set(v->block) && v->extents.batch == 1 &&
+           v->extents.columns % COLUMN_ALIGNMENT == 0;
 }
 
 /* For each value: whether its kernel would have more to do with it, which a slice would prevent. */

@@ -95,7 +95,9 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
 {
     ig_arena *arena = &variant->arena;
     const ig_plan *plan = segment->plan;
-    ig_target target = {ig_program_limits(variant->program), is_parametric, variant->program->options.schedule_rank};
+    const ingot_compile_options *options = &variant->program->options;
+    ig_target target = {ig_program_limits(variant->program), is_parametric,
+                        options->flags & INGOT_COMPILE_NO_SHARED_TILES, options->schedule_rank};
     ig_table launches = {0};
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);

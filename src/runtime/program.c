@@ -177,8 +177,8 @@ ingot_status ingot_compile(ingot_model *model, ingot_device *device,
                            const ingot_compile_options *options, ingot_program **program,
                            ingot_error *error)
 {
-    const uint32_t flags =
-        INGOT_COMPILE_NO_FUSION | INGOT_COMPILE_PARAMETRIC | INGOT_COMPILE_POISON;
+    const uint32_t flags = INGOT_COMPILE_NO_FUSION | INGOT_COMPILE_PARAMETRIC |
+                           INGOT_COMPILE_POISON | INGOT_COMPILE_NO_SHARED_TILES;
     IG_REQUIRE(program, error);
     *program = NULL;
     IG_REQUIRE(model, error);
