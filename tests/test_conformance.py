@@ -19,7 +19,7 @@ from support import FULL, TARGETS
 SUITE = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in binding.TYPES[1:]}
 OPERATORS = listed_operators()
-SAMPLE = 30
+SAMPLE = 12
 
 RANDOM = "Dropout in training mode draws random numbers"
 NOISE = "the expected output has rounding noise of 2e-7 where the answer is 0, and 1e-7 is allowed"

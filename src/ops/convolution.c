@@ -61,20 +61,24 @@ const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convoluti
 /* ---- Transposed convolution ----
  *
  * An output at p (counting what is cropped before it) takes input i through tap k where
- * p = i * stride + k * dilation. If the stride divides the window, p = q * stride + r takes input
- * q - j through tap j * stride + r: each phase r is an ordinary convolution, and no product is
- * spent on the gaps between inputs. Any other axis has one phase, and reads zeros in the gaps. */
+ * p = i * stride + k * dilation. Without dilation, p = q * stride + r takes input q - j through tap
+ * j * stride + r: each phase r is an ordinary convolution, and no product is spent on the gaps
+ * between inputs. Any other axis has one phase, and reads zeros in the gaps. */
+
+/* An axis whose phases differ in their number of taps doubles the number of products. */
+enum { MAX_UNEVEN_AXES = 3 };
 
 typedef struct phased_axis {
-    int64_t phases, taps;
-    int64_t first_step, steps; /* the range of q */
-    int64_t extent;            /* of the result */
+    int64_t phases;
+    int64_t first_step, steps;              /* the range of q */
+    int64_t extent;                         /* of the result */
+    int64_t first_phase, phase_count, taps; /* of the product at hand */
 } phased_axis;
 
-static phased_axis find_phases(ig_graph *g, ig_window_axis w, int64_t input_extent)
+static phased_axis find_phases(ig_graph *g, ig_window_axis w, int64_t input_extent, int rank)
 {
-    phased_axis a = {.phases = w.dilation == 1 && w.size % w.stride == 0 ? w.stride : 1};
-    a.taps = w.size / a.phases;
+    bool has_phases = w.dilation == 1 && (w.size % w.stride == 0 || rank <= MAX_UNEVEN_AXES);
+    phased_axis a = {.phases = has_phases ? w.stride : 1};
     int64_t full = ig_checked_add(g->arena, (input_extent - 1) * w.stride, ig_window_span(w));
     a.extent = full - w.before - w.after;
     if (a.extent <= 0)
@@ -116,7 +120,8 @@ static const ig_tensor *phased_weights(ig_graph *g, const ig_tensor *weights, in
     const ig_index *phases[INGOT_MAX_RANK];
     ig_mapping_keep(&m, weights, 0, 1);
     for (int i = 0; i < rank; i++)
-        phases[i] = ig_mapping_axis(&m, axes[i].phases);
+        phases[i] = ig_index_affine(g->indices, ig_mapping_axis(&m, axes[i].phase_count), 1,
+                                    axes[i].first_phase);
     ig_mapping_keep(&m, weights, 2, 3);
     ig_mapping_keep(&m, weights, 1, 2);
     for (int i = 0; i < rank; i++)
@@ -124,6 +129,31 @@ static const ig_tensor *phased_weights(ig_graph *g, const ig_tensor *weights, in
             ig_index_mad(g->indices, ig_mapping_axis(&m, axes[i].taps), axes[i].phases, phases[i]);
     /* The product's columns follow this order, and the filters belong innermost. */
     return ig_row_major(g, ig_mapping_apply(&m, weights));
+}
+
+/* Gives [groups, batch, steps..., phases..., filters], with all the phases of the axes from `axis`
+ * on. Where the stride does not divide the window, the first phases have one tap more. They get a
+ * product of their own, since padding the others with zeros would turn an infinity into NaN. */
+static const ig_tensor *phased_product(ig_graph *g, const ig_tensor *x, const ig_tensor *weights,
+                                       const ig_window *window, phased_axis *axes, int axis)
+{
+    int rank = window->rank;
+    if (axis == rank) {
+        const ig_tensor *rows = phased_inputs(g, x, window, axes);
+        return ig_contract(g, rows, phased_weights(g, weights, rank, axes), 1, 1 + rank);
+    }
+    phased_axis *a = &axes[axis];
+    int64_t size = window->axes[axis].size, longer = size % a->phases;
+    a->first_phase = longer;
+    a->phase_count = a->phases - longer;
+    a->taps = size / a->phases;
+    const ig_tensor *last = phased_product(g, x, weights, window, axes, axis + 1);
+    if (longer == 0)
+        return last;
+    a->first_phase = 0;
+    a->phase_count = longer;
+    a->taps++;
+    return ig_join(g, phased_product(g, x, weights, window, axes, axis + 1), last, 2 + rank + axis);
 }
 
 /* From [groups, batch, steps..., phases..., filters] to [groups, batch, spatial..., filters]. */
@@ -150,12 +180,11 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
     if (c->weights->shape[0] != x->shape[1])
         ig_invalid(g, "the input has %" PRId64 " channels, but weights of shape %s take %" PRId64,
                    x->shape[1], ig_shape_text(g, c->weights), c->weights->shape[0]);
-    phased_axis axes[INGOT_MAX_RANK];
+    phased_axis axes[INGOT_MAX_RANK] = {0};
     for (int i = 0; i < rank; i++)
-        axes[i] = find_phases(g, c->window.axes[i], x->shape[2 + i]);
-    const ig_tensor *rows = phased_inputs(g, groups_first(g, x, 1, c->groups), &c->window, axes);
-    const ig_tensor *columns =
-        phased_weights(g, groups_first(g, c->weights, 0, c->groups), rank, axes);
-    const ig_tensor *product = ig_contract(g, rows, columns, 1, 1 + rank);
+        axes[i] = find_phases(g, c->window.axes[i], x->shape[2 + i], rank);
+    x = groups_first(g, x, 1, c->groups);
+    const ig_tensor *weights = groups_first(g, c->weights, 0, c->groups);
+    const ig_tensor *product = phased_product(g, x, weights, &c->window, axes, 0);
     return add_bias(g, merge_groups(g, interleave_phases(g, product, &c->window, axes)), c->bias);
 }

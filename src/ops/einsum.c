@@ -108,7 +108,7 @@ static term read_result(equation *e)
 static term arrange(equation *e, const term *t, term wanted)
 {
     ig_mapping m = {.g = e->g};
-    const ig_index *coordinates[LABEL_COUNT];
+    const ig_index *coordinates[LABEL_COUNT] = {0};
     for (int axis = 0; axis < wanted.rank; axis++)
         coordinates[axis] = ig_mapping_axis(&m, e->extents[(int)wanted.labels[axis]]);
     for (int axis = 0; axis < t->rank; axis++)
