@@ -7,8 +7,8 @@
 #include "cpu/sweep.h"
 
 enum {
-    /* A task is worth handing to a thread at the first size, and its set-up no longer shows at the
-     * second. One that passes over its elements several times keeps to the first, for the cache. */
+    /* In elements. A small task is just worth handing to a thread, and fits the cache if it takes
+     * several passes; in a large one the set-up no longer shows. */
     SMALL_TASK = 16 << 10,
     LARGE_TASK = 128 << 10,
     TASKS_PER_THREAD = 4,

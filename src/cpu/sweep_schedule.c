@@ -78,6 +78,17 @@ static bool takes_scalar_code(const ig_sweep *sweep, const ig_instruction *in, i
     }
 }
 
+static double cost_of_lane(const ig_sweep *sweep, const ig_instruction *in, int axis)
+{
+    if (!varies(in, axis))
+        return 0;
+    if (takes_scalar_code(sweep, in, axis))
+        return CYCLES_PER_SCALAR_LANE;
+    if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
+        return CYCLES_PER_OTHER_LANE;
+    return is_strided(in, axis) ? CYCLES_PER_STRIDED_LANE : CYCLES_PER_VECTOR_LANE;
+}
+
 /* For each element, with `lanes` of them along `axis`. */
 static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
 {
@@ -92,12 +103,7 @@ static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
                             : CYCLES_PER_LINE;
         if (in->code == IG_CODE_REDUCE && stride_along(in, axis) == 0)
             per_line += CYCLES_PER_FOLD;
-        if (varies(in, axis))
-            per_lane += takes_scalar_code(sweep, in, axis) ? CYCLES_PER_SCALAR_LANE
-                        : in->code == IG_CODE_LOAD && stride_along(in, axis) == 2
-                            ? CYCLES_PER_OTHER_LANE
-                        : is_strided(in, axis) ? CYCLES_PER_STRIDED_LANE
-                                               : CYCLES_PER_VECTOR_LANE;
+        per_lane += cost_of_lane(sweep, in, axis);
     }
     return per_lane + per_line / (double)lanes;
 }
