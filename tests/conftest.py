@@ -39,3 +39,8 @@ def pytest_collection_modifyitems(config, items):
             dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture
+def cpu():
+    return TARGETS["cpu"]

@@ -31,13 +31,15 @@ class Target:
     device: str
     limits: str | None = None
     flags: int = 0
+    schedule_rank: int = 0
 
     def but(self, flags):
         return dataclasses.replace(self, flags=self.flags | flags)
 
     def runner(self, model, f16=False):
         device = open_device(self.device, self.limits)
-        return binding.Runner(binding.Program(model, device, f16, self.flags | binding.POISON))
+        flags = self.flags | binding.POISON
+        return binding.Runner(binding.Program(model, device, f16, flags, self.schedule_rank))
 
     def run(self, model, inputs, f16=False):
         return self.runner(model, f16).run(inputs)

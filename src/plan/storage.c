@@ -50,11 +50,11 @@ static const bool *find_masks(const ig_region *region)
         const ig_value *v = region->g->values.items[id];
         if (v->kind == IG_LITERAL && ig_type_is_float(v->type))
             is_mask[id] = isfinite(v->literal.real) && fabs(v->literal.real) > IG_FLOAT16_MAX;
-        bool keeps_size =
-            v->op == IG_OP_WHERE || v->op == IG_OP_ADD || v->op == IG_OP_SUB || v->op == IG_OP_MUL;
+        bool keeps_size = v->kind == IG_VIEW || v->kind == IG_REDUCE ||
+                          (v->kind == IG_MAP && (v->op == IG_OP_WHERE || v->op == IG_OP_ADD ||
+                                                 v->op == IG_OP_SUB || v->op == IG_OP_MUL));
         for (int i = 0; i < v->arg_count; i++)
-            is_mask[id] |= is_mask[v->args[i]->id] &&
-                           (v->kind == IG_VIEW || (v->kind == IG_MAP && keeps_size));
+            is_mask[id] |= is_mask[v->args[i]->id] && keeps_size;
     }
     return is_mask;
 }

@@ -1,0 +1,133 @@
+"""What fuses into one kernel, and that fusion never changes an answer."""
+
+import binding
+import numpy as np
+import pytest
+from random_graph import RandomGraph
+from support import Net, check, seeds
+
+
+@pytest.fixture
+def normal():
+    rng = np.random.default_rng(0)
+    return lambda *shape: rng.standard_normal(shape, dtype=np.float32)
+
+
+def kinds(runner):
+    return [kernel.name.decode().split("_")[0] for kernel in runner.kernels]
+
+
+@pytest.mark.parametrize("seed", seeds(10, 200))
+def test_random_graphs(target, seed):
+    graph = RandomGraph(seed, steps=3 + seed % 10)
+    check(target, graph.net, *graph.outputs, f16=seed % 3 == 2)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 30))
+def test_random_graphs_with_fusion_off(target, seed):
+    graph = RandomGraph(1000 + seed, steps=5)
+    check(target.but(binding.NO_FUSION), graph.net, *graph.outputs)
+
+
+@pytest.mark.parametrize("batch", seeds(4, 40))
+def test_many_random_graphs_where_they_are_quick(cpu, batch):
+    for seed in range(2000 + 100 * batch, 2100 + 100 * batch):
+        graph = RandomGraph(seed, steps=3 + seed % 25)
+        check(cpu, graph.net, *graph.outputs)
+
+
+def test_linear_layer_with_bias_gate_and_residual(target, normal):
+    net = Net()
+    x = net.input(normal(2, 20, 48))
+    y = net.Add(net.MatMul(x, normal(48, 48) / 7), normal(48))
+    gated = net.Add(net.Mul(y, net.Sigmoid(y)), x)
+    assert kinds(check(target, net, gated)) == ["contract"]
+    assert len(kinds(check(target.but(binding.NO_FUSION), net, gated))) == 5
+
+
+def test_spelled_out_layer_norm(target, normal):
+    net, last = Net(), np.array([-1])
+    x = net.Add(net.input(normal(3, 10, 96)), net.input(normal(3, 10, 96)))
+    centred = net.Sub(x, net.ReduceMean(x, last))
+    variance = net.ReduceMean(net.Pow(centred, np.float32(2)), last)
+    unit = net.Div(centred, net.Sqrt(net.Add(variance, np.float32(1e-5))))
+    assert kinds(check(target, net, net.Add(net.Mul(unit, normal(96)), normal(96)))) == ["reduce"]
+
+
+def test_projections_join_and_attention_absorbs_its_views(target, normal):
+    net, scale = Net(), np.float32(0.5)
+    x = net.input(normal(2, 12, 32))
+
+    def heads(order):
+        projected = net.Add(net.MatMul(x, normal(32, 32) / 6), normal(32))
+        return net.Transpose(net.Reshape(projected, np.array([2, 12, 2, 16])), perm=order)
+
+    scores = net.MatMul(net.Mul(heads([0, 2, 1, 3]), scale), net.Mul(heads([0, 2, 3, 1]), scale))
+    p = net.Softmax(net.Add(scores, net.input(normal(2, 1, 1, 12))))
+    mixed = net.MatMul(net.Where(net.IsNaN(p), np.float32(0), p), heads([0, 2, 1, 3]))
+    merged = net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), np.array([2, 12, 32]))
+    assert kinds(check(target, net, merged)) == ["contract", "attention"]
+
+
+def test_softmax_that_is_also_an_output_is_not_hidden_in_attention(target, normal):
+    net = Net()
+    p = net.Softmax(net.MatMul(net.input(normal(9, 8)), net.input(normal(8, 12))))
+    assert "attention" not in kinds(check(target, net, p, net.MatMul(p, net.input(normal(12, 8)))))
+
+
+def test_convolutions_absorb_batch_norm_and_concatenation(target, normal):
+    net = Net()
+    x = net.input(normal(1, 4, 9, 9))
+    first = net.Conv(x, normal(8, 4, 3, 3), pads=[1] * 4)
+    norm = net.BatchNormalization(first, normal(8), normal(8), normal(8), normal(8) ** 2 + 1)
+    low, high = net.Split(net.Relu(norm), axis=1, num_outputs=2, outputs=2)
+    joined = net.Concat(high, net.Conv(low, normal(8, 4, 1, 1)), x, axis=1)
+    assert kinds(check(target, net, net.Conv(joined, normal(5, 16, 3, 3)))) == ["contract"] * 3
+
+
+def test_one_kernel_stores_several_results_in_different_orders(target, normal):
+    net = Net()
+    y = net.MatMul(net.input(normal(24, 16)), normal(16, 40))
+    flipped = net.Add(net.Transpose(net.Relu(y)), net.input(normal(40, 24)))
+    assert kinds(check(target, net, y, flipped, net.Cast(y, to=10))) == ["contract"]
+
+
+def test_a_value_read_in_two_orders_is_stored_first(target, normal):
+    net = Net()
+    y = net.MatMul(net.input(normal(16, 16)), normal(16, 16))
+    assert kinds(check(target, net, net.Add(y, net.Transpose(y)))) == ["contract", "map"]
+
+
+def test_a_long_chain_is_cut_into_few_kernels(cpu, normal):
+    net = Net()
+    x = net.input(normal(50))
+    for step in range(5000):
+        x = net.Add(x, np.float32(0.25)) if step % 2 else net.Mul(x, np.float32(0.5))
+    assert check(cpu, net, x).plan.dispatches <= 12
+
+
+def test_scratch_memory_is_reused(target, normal):
+    net = Net()
+    x = net.input(normal(64, 32))
+    for _ in range(10):
+        x = net.Tanh(net.MatMul(x, normal(32, 32) / 6))
+    assert check(target, net, x).plan.scratch_bytes == 2 * 64 * 32 * 4
+
+
+def test_half_precision_keeps_masks_finite(target, normal):
+    net, lowest = Net(), np.finfo(np.float32).min
+    keep = net.input(np.array([[1, 0, 1, 1] * 30, [0] * 120], np.float32))
+    computed = net.Mul(net.Sub(np.float32(1), keep), lowest)
+    stored = np.where(np.arange(120) % 3, lowest, normal(2, 120))
+    stored[1] = lowest
+    results = net.Softmax(computed), net.Softmax(net.Add(net.Mul(keep, keep), stored))
+    check(target.but(binding.NO_FUSION), net, *results, f16=True)
+
+
+def test_half_precision_keeps_floats_that_become_indices(target):
+    net = Net()
+    places = net.Add(
+        net.Mul(net.input(np.arange(100, dtype=np.float32)), np.float32(41)), np.float32(2)
+    )
+    picked = net.Gather(net.input(np.arange(5000)), net.Cast(places, to=7))
+    check(target.but(binding.NO_FUSION), net, picked, f16=True)

@@ -1,0 +1,188 @@
+"""Programs and runners: shapes, segments, large tensors, threads and misuse."""
+
+import ctypes as c
+from concurrent.futures import ThreadPoolExecutor
+
+import binding
+import numpy as np
+import pytest
+from support import FULL, TARGETS, Net, assert_agrees, check, open_device
+
+
+def refusal(status, action, *args):
+    with pytest.raises(binding.IngotError) as caught:
+        action(*args)
+    assert caught.value.status == status
+    return str(caught.value)
+
+
+@pytest.fixture
+def layer():
+    """tanh(x @ w) for any number of rows, as a model and in NumPy."""
+    rng, net = np.random.default_rng(0), Net()
+    w = rng.standard_normal((16, 24), dtype=np.float32) / 4
+    model = net.model(net.Tanh(net.MatMul(net.input(w[:, :16], ["rows", 16]), w)))
+    return model, lambda x: np.tanh(x @ w)
+
+
+def rows(count):
+    return np.random.default_rng(count).standard_normal((count, 16), dtype=np.float32)
+
+
+def test_changing_shapes_share_kernels_and_come_back(target, layer):
+    model, answer = layer
+    runner = target.runner(model)
+    for count in [*range(33, 60), 33, 0, 59]:
+        assert_agrees(runner.run([rows(count)])[0], answer(rows(count)))
+    assert runner.plan.pipelines <= 3
+
+
+def test_declared_shapes_get_kernels_of_their_own(layer):
+    model, answer = layer
+    runner = TARGETS["vulkan"].runner(model)
+    runner.run([rows(40)])
+    runner.program.declare_shapes([rows(41)])
+    assert_agrees(runner.run([rows(41)])[0], answer(rows(41)))
+    assert runner.plan.pipelines == 2
+
+
+def test_inputs_stay_until_they_are_set_again(target):
+    net = Net()
+    total = net.Add(net.input(np.float32([0]), ["n"]), net.input(np.float32([0])))
+    runner = target.runner(net.model(total))
+    assert runner.run([np.float32([1, 2]), np.float32([10])])[0].tolist() == [11, 12]
+    assert runner.run()[0].tolist() == [11, 12]
+    assert runner.run({"x0": np.ones(5000, np.float32)})[0].tolist() == [11] * 5000
+
+
+def test_outputs_that_no_kernel_makes(target):
+    net = Net()
+    x, constant = net.input(np.float32([1, 2])), np.arange(100, dtype=np.float32)
+    outputs = net.Identity(x), net.Identity(x), net.Neg(constant), net.Shape(x)
+    check(target, net, *outputs, f16=True)
+
+
+def test_a_shape_that_depends_on_data_makes_segments(target):
+    net = Net()
+    x, limit = net.input(np.zeros(3000, np.float32)), net.input(np.float32(0))
+    doubled = net.Add(x, x)
+    count = net.ReduceSum(net.Cast(net.Less(doubled, limit), to=7))
+    head = net.Slice(doubled, np.array([0]), count)
+    table = net.Mul(net.Unsqueeze(head, np.array([1])), doubled)
+    runner, data = target.runner(net.model(table)), np.arange(3000, dtype=np.float32)
+    for kept in 2, 300, 2, 0, 5:
+        (actual,) = runner.run([data, np.float32(2 * kept)])
+        assert_agrees(actual, np.outer(2 * data[:kept], 2 * data))
+        assert runner.plan.segments == 2
+
+
+def test_a_bad_index_names_its_node_and_the_runner_recovers(target):
+    net = Net()
+    table = np.arange(400, dtype=np.float32).reshape(50, 8)
+    runner = target.runner(net.model(net.Relu(net.Gather(table, net.input(np.array([0, 0]))))))
+    for bad in 50, -51, 2**32, -(2**63):
+        message = refusal("invalid_input", runner.run, [np.array([1, bad])])
+        assert "Gather 'gather0': an index is out of range" in message
+        assert "no outputs" in refusal("invalid_argument", runner.output, 0)
+    assert_agrees(runner.run([np.array([-50, 49])])[0], table[[0, 49]])
+
+
+def test_float64_runs_on_the_host_and_is_reported(gpu):
+    net = Net()
+    x = net.Softmax(net.input(np.float32([[1, 2], [4, 3]])))
+    precise = net.Sqrt(net.Cast(net.Tile(x, np.array([2, 1])), to=11))
+    runner = check(gpu, net, net.MatMul(net.Cast(precise, to=1), np.float32([[1, 2], [3, 4]])))
+    assert b"sqrt3" in runner.plan.host_nodes[: runner.plan.host_node_count]
+
+
+def test_phone_reads_a_table_past_its_binding_range():
+    net, count = Net(), (128 << 20) // 256 + 100
+    table = np.arange(count, dtype=np.float32)[:, None] + np.arange(64, dtype=np.float32)
+    indices = np.array([0, count - 101, count - 100, -1])
+    picked = net.Add(net.Gather(table, net.input(indices)), net.input(table[:4]))
+    (actual,) = TARGETS["phone"].run(net.model(picked), net.feeds)
+    np.testing.assert_array_equal(actual, table[indices] + table[:4])
+
+
+@pytest.mark.skipif(not FULL, reason="it moves 2 GB; make test-full runs it")
+def test_phone_fuses_less_when_tensors_cannot_share_bindings():
+    net, x = Net(), np.arange(18 << 20, dtype=np.int32)
+    total = net.input(x)
+    for step in range(1, 5):
+        total = net.Add(total, net.input(x * step))
+    runner = TARGETS["phone"].runner(net.model(total))
+    np.testing.assert_array_equal(runner.run(net.feeds)[0], x * 11)
+    assert runner.plan.dispatches == 2
+
+
+def test_runners_on_many_threads_share_a_program(target, layer):
+    model, answer = layer
+    program = target.runner(model).program
+
+    def work(first):
+        runner = binding.Runner(program)
+        for count in range(first, first + 20):
+            assert_agrees(runner.run([rows(count)])[0], answer(rows(count)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [33, 36, 40, 33]))
+
+
+def test_a_runner_outlives_the_handles_it_came_from(layer):
+    model, answer = layer
+    device = binding.Device("cpu")
+    runner = binding.Runner(binding.Program(model, device))
+    for owner in device, runner.program, runner.model:
+        owner.release(owner.handle)
+        owner.handle = None
+    runner.set_inputs([rows(3)])
+    binding.call("runner_run", runner.handle)
+    assert_agrees(runner.output(0), answer(rows(3)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ({}, "input 'x0' has not been set"),
+        ({"y": rows(2)}, "no input named 'y'; it has 'x0'"),
+        ({1: rows(2)}, "has 1 inputs, so none is numbered 1"),
+        ([rows(2).astype(np.float64)], "input 'x0' is float64, but the model takes float32"),
+        ([rows(2)[:, :5]], "has shape [2, 5], but the model takes [rows, 16]"),
+        ([rows(2)[0]], "has shape [16], but the model takes [rows, 16]"),
+    ],
+)
+def test_wrong_inputs_are_named_and_lose_nothing(cpu, layer, inputs, words):
+    model, answer = layer
+    runner = cpu.runner(model)
+    assert words in refusal("invalid_input", runner.run, inputs)
+    assert_agrees(runner.run([rows(2)])[0], answer(rows(2)))
+
+
+def test_a_buffer_of_the_wrong_size_is_refused(cpu, layer):
+    runner, tensor = cpu.runner(layer[0]), binding.as_tensor(data := rows(2))
+    tensor.bytes = data.nbytes - 4
+    arguments = "runner_set_input", runner.handle, c.c_size_t(0), c.byref(tensor)
+    assert "has 124 bytes" in refusal("invalid_input", binding.call, *arguments)
+
+
+def test_null_handles_are_errors():
+    assert "`runner` is null" in refusal("invalid_argument", binding.call, "runner_run", None)
+    arguments = "compile", None, open_device("cpu").handle, None, c.byref(c.c_void_p())
+    assert "`model` is null" in refusal("invalid_argument", binding.call, *arguments)
+
+
+def test_option_structs_of_other_versions():
+    def open_with(*words):
+        handle = c.c_void_p()
+        binding.call("device_open", b"cpu", (c.c_size_t * 8)(*words), c.byref(handle))
+        binding.library().ingot_device_release(handle)
+
+    open_with(8, 1, 1, 1, 1)  # an older caller: what follows its struct is not ours to read
+    open_with(64)
+    assert "does not have" in refusal("unsupported", open_with, 64, 0, 0, 0, 0, 0, 0, 1)
+    assert "`size` is 0" in refusal("invalid_argument", open_with, 0)
+
+
+@pytest.mark.parametrize("name", ["cuda", "vulkan:99", "vulkan:", "vulkan:-1", "cpu:1", ""])
+def test_absent_devices_are_refused(name):
+    refusal("device_unavailable", binding.Device, name)
