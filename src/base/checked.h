@@ -2,6 +2,8 @@
 #ifndef IG_BASE_CHECKED_H
 #define IG_BASE_CHECKED_H
 
+#include <assert.h>
+
 #include "base/arena.h"
 
 #define IG_BIT(n) ((uint64_t)1 << (n))
@@ -29,11 +31,13 @@ static inline int64_t ig_floor_div(int64_t a, int64_t divisor)
 
 static inline int64_t ig_floor_mod(int64_t a, int64_t divisor)
 {
+    assert(divisor != 0);
     return a % divisor + (a % divisor < 0 ? divisor : 0);
 }
 
 static inline int64_t ig_ceil_div(int64_t a, int64_t divisor)
 {
+    assert(divisor != 0);
     return a / divisor + (a % divisor > 0);
 }
 

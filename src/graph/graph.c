@@ -75,7 +75,7 @@ static ig_value *intern_as(ig_graph *g, const ig_value *model, ig_value *const *
     v->key = key;
     v->is_constant = v->kind != IG_INPUT && v->kind != IG_SCORE;
     v->last_anchor = ig_value_is_anchor(v) ? v->id + 1 : 0;
-    for (int i = 0; i < v->arg_count; i++) {
+    for (int i = 0; i < model->arg_count; i++) {
         v->is_constant &= args[i]->is_constant;
         v->last_anchor = (size_t)ig_max((int64_t)v->last_anchor, (int64_t)args[i]->last_anchor);
     }
@@ -157,6 +157,7 @@ ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_in
 
 bool ig_value_is_known(const ig_value *v)
 {
+    assert(v);
     return v->kind == IG_DATA || v->kind == IG_LITERAL || v->kind == IG_IOTA;
 }
 
@@ -254,6 +255,7 @@ static ig_value *simplify_map(ig_graph *g, ig_op op, ingot_type type, ig_value *
 ig_value *ig_value_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b,
                        ig_value *c)
 {
+    assert(a);
     ig_value *simpler = simplify_map(g, op, type, a, b, c);
     if (simpler)
         return simpler;

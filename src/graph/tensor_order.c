@@ -60,7 +60,7 @@ static ig_value *view_in_order(ig_graph *g, const ig_tensor *t, int rank, const 
 /* A constant is moved once, ahead of time, into the order that it will be read in. */
 static const ig_tensor *repack(ig_graph *g, const ig_tensor *t, int rank, const uint8_t *order)
 {
-    uint8_t own_order[IG_MAX_AXES];
+    uint8_t own_order[IG_MAX_AXES] = {0};
     for (int i = 0, count = 0; i < rank; i++) {
         int axis = (order ? order[i] : i) - (rank - t->rank);
         if (axis >= 0)

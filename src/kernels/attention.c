@@ -197,7 +197,7 @@ static void attend_to_block(const row_state *r)
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
     const schedule *s = r->s;
-    kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_LANES];
+    kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_LANES] = {{0}};
     ig_operand_fetch(gen, &s->v, r->firsts, values);
     find_scores(r, weights);
     kir_val factor = weigh(r, weights);

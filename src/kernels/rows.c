@@ -173,7 +173,7 @@ static void accumulate(row_walker *w, const ig_expr *e, ig_reg identity, ig_reg 
 static void accumulate_trips(row_walker *w, const ig_expr *e, ig_reg identity, ig_reg *totals)
 {
     kir_builder *b = w->gen->b;
-    kir_var low[IG_MAX_LANES], high[IG_MAX_LANES];
+    kir_var low[IG_MAX_LANES] = {{0}}, high[IG_MAX_LANES] = {{0}};
     for (int lane = 0; lane < w->row->width; lane++) {
         low[lane] = kir_local(b, identity.low);
         high[lane] = kir_local(b, identity.high.id ? identity.high : kir_word(b, 0));

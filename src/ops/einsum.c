@@ -111,10 +111,12 @@ static term arrange(equation *e, const term *t, term wanted)
     const ig_index *coordinates[LABEL_COUNT] = {0};
     for (int axis = 0; axis < wanted.rank; axis++)
         coordinates[axis] = ig_mapping_axis(&m, e->extents[(int)wanted.labels[axis]]);
-    for (int axis = 0; axis < t->rank; axis++)
-        m.from[axis].index = t->tensor->shape[axis] == 1
-                                 ? ig_index_const(e->g->indices, 0)
-                                 : coordinates[axis_of(&wanted, t->labels[axis])];
+    for (int axis = 0; axis < t->rank; axis++) {
+        int place = axis_of(&wanted, t->labels[axis]);
+        bool is_single = t->tensor->shape[axis] == 1;
+        assert(is_single || place >= 0);
+        m.from[axis].index = is_single ? ig_index_const(e->g->indices, 0) : coordinates[place];
+    }
     wanted.tensor = ig_mapping_apply(&m, t->tensor);
     return wanted;
 }

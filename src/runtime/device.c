@@ -61,7 +61,7 @@ static ingot_status open_with(ingot_device *device, const ig_driver *driver, int
 static ingot_status open_best(ingot_device *device, const ig_device_config *config,
                               ingot_error *error)
 {
-    for (size_t d = 0; drivers[d] != &ig_cpu_driver; d++) {
+    for (size_t d = 0; d + 1 < sizeof drivers / sizeof *drivers; d++) {
         ingot_error reason;
         ingot_status status = open_with(device, drivers[d], -1, config, &reason);
         if (status == INGOT_OK && device->info.is_gpu)
