@@ -138,7 +138,7 @@ static const ig_tensor *phased_product(ig_graph *g, const ig_tensor *x, const ig
                                        const ig_window *window, phased_axis *axes, int axis)
 {
     int rank = window->rank;
-    if (axis == rank) {
+    if (axis >= rank) {
         const ig_tensor *rows = phased_inputs(g, x, window, axes);
         return ig_contract(g, rows, phased_weights(g, weights, rank, axes), 1, 1 + rank);
     }
