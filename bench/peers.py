@@ -12,7 +12,7 @@ import numpy as np
 from command import CommandError
 
 TORCH_PEERS = ("eager", "compile", "graph")
-PEERS = (*TORCH_PEERS, "onnxruntime")
+PEERS = (*TORCH_PEERS, "onnxruntime", "clblast")
 WARM_UP_SECONDS = 0.2  # as in `ingot bench`
 
 

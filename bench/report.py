@@ -52,6 +52,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "in a CUDA graph": lambda row: peer_cell(row, "graph"),
     "torch.compile": lambda row: peer_cell(row, "compile"),
     "ONNX Runtime": lambda row: peer_cell(row, "onnxruntime"),
+    "CLBlast": lambda row: peer_cell(row, "clblast"),
 }
 
 

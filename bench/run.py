@@ -17,9 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from clblast_peer import CLBlastProduct
 from command import TOLERANCE, CommandError, Ingot, list_devices
 from layout import EXPORTERS, MODELS
-from peers import PEERS, TORCH_PEERS, TorchPeer, time_onnxruntime
+from peers import PEERS, TORCH_PEERS, TorchPeer, median_ms, time_onnxruntime
 from report import Row, profile_table, results_table
 from workloads import Network, Product, Workload
 
@@ -70,7 +71,7 @@ class Benchmark:
         self.options, self.start = options, time.monotonic()
         self.present = list_devices(options.ingot, options.timeout)
         gpus = [device["id"] for device in self.present if device["is_gpu"]]
-        self.gpus = {*gpus, *(gpu.removesuffix(":0") for gpu in gpus)}
+        self.gpus = {*gpus, *(gpu.partition(":")[0] for gpu in gpus)}
         self.workloads: list[Workload] = [
             Network(options.work, name, exporter, options.batch)
             for name in options.models
@@ -154,6 +155,19 @@ class Benchmark:
             ms = time_onnxruntime(workload.model, workload.input, options.threads, self.runs(row))
             row.peers_ms["onnxruntime"] = ms
             self.say(f"{row.name} ONNX Runtime: {ms:.3f} ms")
+        suits_clblast = row.bench and row.device.startswith("opencl") and row.precision == "fp32"
+        if "clblast" in options.peers and suits_clblast and isinstance(workload, Product):
+            self.time_clblast(row, workload)
+
+    def time_clblast(self, row: Row, product: Product) -> None:
+        with self.step([row], "CLBlast"):
+            name = next(d["name"] for d in self.present if d["id"] == row.bench["device"])
+            peer = CLBlastProduct(name, *product.operands())
+            peer.run()
+            if not (error := product.error([peer.read()])) <= TOLERANCE[row.precision]:
+                raise CommandError(f"the error is {error:.2e}")
+            row.peers_ms["clblast"] = median_ms(peer.run, self.runs(row))
+            self.say(f"{row.name} CLBlast: {row.peers_ms['clblast']:.3f} ms")
 
     def rows_against_torch(self) -> list[Row]:
         return [row for row in self.rows if row.device in self.gpus and row.precision == "f16"]

@@ -5,7 +5,7 @@ from support import Net
 
 
 class RandomGraph:
-    """Values stay positive and near 1, so that no output is a difference of nearly equal numbers."""
+    """Values stay positive and near 1, so that no output is a difference of near equals."""
 
     def __init__(self, seed, steps):
         self.rng, self.net = np.random.default_rng(seed), Net()
