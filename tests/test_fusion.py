@@ -66,7 +66,10 @@ def test_projections_join_and_attention_absorbs_its_views(target, normal):
     p = net.Softmax(net.Add(scores, net.input(normal(2, 1, 1, 12))))
     mixed = net.MatMul(net.Where(net.IsNaN(p), np.float32(0), p), heads([0, 2, 1, 3]))
     merged = net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), np.array([2, 12, 32]))
-    assert kinds(check(target, net, merged)) == ["contract", "attention"]
+    runner = check(target, net, merged)
+    assert kinds(runner) == ["contract", "attention"]
+    joined = runner.kernels[0]
+    assert joined.node_ops[: joined.node_count] == [b"MatMul", b"Add"] * 3
 
 
 def test_softmax_that_is_also_an_output_is_not_hidden_in_attention(target, normal):
@@ -90,6 +93,19 @@ def test_one_kernel_stores_several_results_in_different_orders(target, normal):
     y = net.MatMul(net.input(normal(24, 16)), normal(16, 40))
     flipped = net.Add(net.Transpose(net.Relu(y)), net.input(normal(40, 24)))
     assert kinds(check(target, net, y, flipped, net.Cast(y, to=10))) == ["contract"]
+
+
+def test_producers_write_the_slices_of_a_concatenated_output(target, normal):
+    net = Net()
+    x = net.Conv(net.input(normal(2, 4, 6, 5)), normal(8, 4, 1, 1))
+    parts = net.Relu(net.Conv(x, normal(3, 8, 3, 3), pads=[1] * 4)), x, net.Softmax(x, axis=1)
+    assert kinds(check(target, net, net.Concat(*parts, axis=1))) == ["contract"] * 2 + ["reduce"]
+
+
+def test_the_parts_of_a_split_share_a_kernel(target, normal):
+    net = Net()
+    parts = net.Split(net.input(normal(5, 24)), axis=1, num_outputs=3, outputs=3)
+    assert kinds(check(target, net, *parts)) == ["map"]
 
 
 def test_a_value_read_in_two_orders_is_stored_first(target, normal):

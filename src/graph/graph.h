@@ -35,6 +35,9 @@ typedef struct ig_view {
     int guard_count;
     const int64_t *extents;
     bool wraps; /* a negative gathered index counts from the end */
+    /* Set on a part of a concatenation: where each element of the source lands. The parts that it
+     * falls back on land elsewhere. */
+    const ig_index *embedding;
 } ig_view;
 
 /* Of a reduction (rows, depth), a contraction (all but keys) or an attention. */
@@ -84,6 +87,9 @@ struct ig_value {
         ig_extents extents;    /* reduce, contract, attention */
     };
     ig_work_block block; /* of a contraction */
+    /* The nodes that it stands for besides its origin, if a pass made it from several. */
+    const uint32_t *more_origins;
+    int more_origin_count;
     /* The constructors fill in the rest. */
     size_t id;          /* its place in the graph's list */
     size_t last_anchor; /* 1 + the id of the latest reduction or product it depends on, else 0 */

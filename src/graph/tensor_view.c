@@ -172,7 +172,8 @@ static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const 
         check_same_type(g, t, how->fill);
         fill = ig_order_arrange(g, how->fill, how->rank, how->shape, order);
     }
-    ig_view view = {ig_order_position(g, t, source), guards, guard_count, extents, how->wraps};
+    ig_view view = {ig_order_position(g, t, source), guards, guard_count, extents,
+                    .wraps = how->wraps};
     return ig_wrap(g, ig_value_view(g, t->value, fill, count, view, indices, index_count),
                    how->rank, how->shape, order);
 }
@@ -235,6 +236,18 @@ const ig_tensor *ig_pad(ig_graph *g, const ig_tensor *t, const int64_t *before,
     return apply_frame(g, &f, t, fill, t->order);
 }
 
+static void note_embedding(ig_graph *g, const ig_tensor *part, const ig_tensor *whole, int axis,
+                           int64_t start)
+{
+    ig_value *v = whole->value;
+    if (v->kind != IG_VIEW || v->args[IG_VIEW_SOURCE] != part->value || v->view.guard_count == 0)
+        return;
+    const ig_index *coordinates[IG_MAX_AXES];
+    ig_order_coordinates(g, part->rank, part->shape, part->order, coordinates);
+    coordinates[axis] = ig_index_affine(g->indices, coordinates[axis], 1, start);
+    v->view.embedding = ig_order_position(g, whole, coordinates);
+}
+
 /* A few parts make a chain of views, each the fill of the next. Many make a tree of such chains,
  * so that an element is never tested against all of them. */
 static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *parts, size_t count,
@@ -256,6 +269,7 @@ static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *par
     for (size_t i = 0; i < link_count; start += links[i++]->shape[axis]) {
         set_axis(g, &f, axis, -start, 1, total);
         result = apply_frame(g, &f, links[i], result, order);
+        note_embedding(g, links[i], result, axis, start);
     }
     return result;
 }

@@ -208,8 +208,10 @@ static int express(ig_expresser *x, ig_value *v, const ig_index *position, condi
                         .tensor = x->tensor_of(x->context, v)};
         return remember(x, key, add(x, load, when));
     }
-    if (!v->is_constant && v->origin != IG_NO_ORIGIN)
+    if (!v->is_constant)
         IG_PUSH(x->arena, x->origins, v->origin);
+    for (int i = 0; i < v->more_origin_count; i++)
+        IG_PUSH(x->arena, x->origins, v->more_origins[i]);
     return remember(x, key, express_computed(x, v, position, when));
 }
 

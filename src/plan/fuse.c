@@ -212,26 +212,40 @@ static bool has_room(const fuser *f, int id, const ig_value *v, int reads)
            state->loads + f->recipes[v->id].loads - reads <= f->max_loads - count_bindings(f, v);
 }
 
+static bool join_at(fuser *f, ig_value *v, int id, const ig_index *position)
+{
+    int reads = 0;
+    if (!position || !agrees(f, v, position, id, &reads) || !has_room(f, id, v, reads) ||
+        (reads == 0 && f->region->options->binds_each_tensor))
+        return false;
+    enter(f, id, v, position, reads);
+    return true;
+}
+
 static bool join_as_map(fuser *f, ig_value *v)
 {
     int id = f->recipes[v->id].latest;
     if (id == IG_NO_CLUSTER || f->region->options->no_fusion)
         return false;
     const int64_t *extents = f->clusters.items[id].extents;
-    const ig_index *candidates[3] = {locate(f, v, id)};
-    if (f->states.items[id].row_elements &&
-        v->count == extents[IG_VAR_ROW] * extents[IG_VAR_DEPTH]) {
-        candidates[1] = f->states.items[id].row_elements;
-        candidates[2] = row_elements(f, extents[IG_VAR_ROW], extents[IG_VAR_DEPTH]);
-    }
-    for (size_t i = 0; i < IG_COUNT(candidates); i++) {
-        int reads = 0;
-        if (candidates[i] && agrees(f, v, candidates[i], id, &reads) && has_room(f, id, v, reads)) {
-            enter(f, id, v, candidates[i], reads);
-            return true;
-        }
-    }
-    return false;
+    const ig_index *spread = f->states.items[id].row_elements;
+    if (join_at(f, v, id, locate(f, v, id)))
+        return true;
+    return spread && v->count == extents[IG_VAR_ROW] * extents[IG_VAR_DEPTH] &&
+           (join_at(f, v, id, spread) ||
+            join_at(f, v, id, row_elements(f, extents[IG_VAR_ROW], extents[IG_VAR_DEPTH])));
+}
+
+/* Maps of one size share a kernel even if they have nothing in common, as the parts of a split do.
+ */
+static bool join_as_neighbour(fuser *f, ig_value *v, int id)
+{
+    if (id == IG_NO_CLUSTER || f->region->options->no_fusion)
+        return false;
+    const ig_cluster *cluster = &f->clusters.items[id];
+    return cluster->kind == IG_GROUP_ROWS && cluster->extents[IG_VAR_DEPTH] == 1 &&
+           cluster->extents[IG_VAR_ROW] == v->count &&
+           join_at(f, v, id, variable(f, cluster, IG_VAR_ROW));
 }
 
 /* Turns a cluster of maps into one over the reduction's rows, if it computes the operand whole. */
@@ -307,7 +321,8 @@ static void store(fuser *f, ig_value *v)
     if (v->kind == IG_REDUCE &&
         (join_as_reduction(f, v, latest) || (last != latest && join_as_reduction(f, v, last))))
         return;
-    found_cluster(f, v);
+    if (ig_value_is_anchor(v) || !join_as_neighbour(f, v, last))
+        found_cluster(f, v);
 }
 
 static bool fits_inline(const fuser *f, const ig_value *v)
@@ -333,6 +348,26 @@ static bool belongs_to_reduction(const fuser *f, const ig_value *v)
     bool spreads =
         v->op == IG_OP_MUL && (v->args[0]->kind == IG_VIEW || v->args[1]->kind == IG_VIEW);
     return f->demands[v->id].feeds_reduction && (spreads || !f->region->options->no_fusion);
+}
+
+static ig_fusion summarise(const fuser *f)
+{
+    return (ig_fusion){f->clusters.items, f->clusters.count, f->cluster_of, f->position_of,
+                       f->is_weight};
+}
+
+static bool join_as_slices(fuser *f, ig_value *v)
+{
+    const ig_region *region = f->region;
+    if (region->options->no_fusion || region->options->binds_each_tensor)
+        return false;
+    ig_fusion so_far = summarise(f);
+    ig_output_list slices = ig_find_slices(region, &so_far, v);
+    for (size_t i = 0; i < slices.count; i++) {
+        ig_cluster *cluster = &f->clusters.items[f->cluster_of[slices.items[i].member->id]];
+        IG_PUSH(region->arena, cluster->slices, slices.items[i]);
+    }
+    return slices.count > 0;
 }
 
 static void decide(fuser *f, ig_value *v)
@@ -376,13 +411,21 @@ ig_fusion ig_fuse(const ig_region *region)
         for (int i = 0; i < v->arg_count && is_needed[id] && !f.is_weight[id]; i++)
             is_needed[v->args[i]->id] = true;
     }
+    /* Outputs that are only views wait for the end, when their sources' positions are final. */
+    ig_value_list views = {0};
     for (size_t id = 0; id < values.count; id++) {
         ig_value *v = values.items[id];
         if (!is_needed[id] || is_stored(&f, v) || v->count == 0)
             continue;
         f.recipes[id] = write_recipe(&f, v);
-        decide(&f, v);
+        if (v->kind == IG_VIEW && region->is_root[id] && region->users[id] == 1)
+            IG_PUSH(arena, views, v);
+        else
+            decide(&f, v);
     }
-    return (ig_fusion){f.clusters.items, f.clusters.count, f.cluster_of, f.position_of,
-                       f.is_weight};
+    for (size_t i = 0; i < views.count; i++) {
+        if (!join_as_slices(&f, views.items[i]))
+            decide(&f, views.items[i]);
+    }
+    return summarise(&f);
 }

@@ -90,7 +90,7 @@ static void list_origins(ig_group *group, uint32_t *origins, size_t count)
     if (count > 0)
         qsort(origins, count, sizeof *origins, compare_origins);
     for (size_t i = 0; i < count; i++) {
-        if (i == 0 || origins[i] != origins[i - 1])
+        if (origins[i] != IG_NO_ORIGIN && (i == 0 || origins[i] != origins[i - 1]))
             origins[group->origin_count++] = origins[i];
     }
     group->origins = origins;
@@ -118,13 +118,13 @@ static bool build_group(grouper *gr, int id, ig_group *group)
 {
     ig_arena *arena = gr->region->arena;
     const ig_cluster *cluster = &gr->fusion->clusters[id];
-    ig_value_list stored = {0};
+    ig_output_list stored = cluster->slices;
     *group = (ig_group){.kind = cluster->kind};
     for (size_t i = 0; i < cluster->members.count; i++) {
         ig_value *v = cluster->members.items[i];
         group->is_split_sum |= (v->flags & IG_VALUE_SPLIT_SUM) != 0;
         if (gr->storage_of[v->id])
-            IG_PUSH(arena, stored, v);
+            IG_PUSH(arena, stored, (ig_output){v, v, gr->fusion->position_of[v->id]});
     }
     if (stored.count == 0)
         return false;
@@ -138,10 +138,11 @@ static bool build_group(grouper *gr, int id, ig_group *group)
         express_anchor(gr, &x, group, cluster->members.items[0]);
     ig_store *stores = IG_NEW(arena, ig_store, stored.count);
     for (size_t i = 0; i < stored.count; i++) {
-        const ig_index *position = gr->fusion->position_of[stored.items[i]->id];
-        stores[i].expr = ig_express(&x, stored.items[i], position);
-        stores[i].index = ig_express_index(&x, position);
-        stores[i].tensor = tensor_of(gr, stored.items[i]);
+        ig_output output = stored.items[i];
+        stores[i].expr = ig_express(&x, output.member, gr->fusion->position_of[output.member->id]);
+        stores[i].index = ig_express_index(&x, output.index);
+        stores[i].tensor = tensor_of(gr, output.target);
+        IG_PUSH(arena, x.origins, output.target->origin);
         gr->tensors.items[stores[i].tensor].is_written = true;
     }
     group->exprs = x.exprs.items;

@@ -62,11 +62,20 @@ const bool *ig_choose_weights(const ig_region *region);
 
 enum { IG_NO_CLUSTER = -1 };
 
+/* A member that is written to the memory of `target`, which is the member itself or a whole that it
+ * is a slice of. */
+typedef struct ig_output {
+    ig_value *member, *target;
+    const ig_index *index;
+} ig_output;
+typedef IG_LIST(ig_output) ig_output_list;
+
 /* The values that one group computes. */
 typedef struct ig_cluster {
     ig_group_kind kind;
     int64_t extents[IG_VAR_GATHERED];
     ig_value_list members; /* the anchor comes first, except in a rows cluster */
+    ig_output_list slices;
 } ig_cluster;
 
 typedef struct ig_fusion {
@@ -79,6 +88,8 @@ typedef struct ig_fusion {
 } ig_fusion;
 
 ig_fusion ig_fuse(const ig_region *region);
+/* The members that together make up the view `v`; none if they do not (slices.c). */
+ig_output_list ig_find_slices(const ig_region *region, const ig_fusion *fusion, ig_value *v);
 
 /* ---- Groups and memory ---- */
 

@@ -118,6 +118,10 @@ static void move_value(ig_rewrite *rewrite, const ig_value *v,
         moved = ig_value_like(rewrite->g, v, args);
     }
     moved->flags |= v->flags & IG_VALUE_FULL_PRECISION;
+    if (v->more_origins) {
+        moved->more_origins = v->more_origins;
+        moved->more_origin_count = v->more_origin_count;
+    }
     rewrite->moved[v->id] = moved;
 }
 

@@ -8,6 +8,7 @@ enum { MAX_SIBLINGS = 8, COLUMN_ALIGNMENT = 8 /* slices must keep their vector l
 typedef struct layer {
     const ig_value *product;
     const ig_value *bias; /* one for each column, or a literal, or null */
+    uint32_t origin;      /* of its result */
     int64_t first_column;
     struct family *family;
 } layer;
@@ -75,12 +76,15 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
     ig_graph *g = rewrite->g;
     const ig_value *first = f->layers[0]->product;
     const ig_tensor *weights[MAX_SIBLINGS], *biases[MAX_SIBLINGS];
+    uint32_t *origins = IG_NEW(g->arena, uint32_t, 2 * f->count), *origin = origins;
     bool has_bias = false;
     for (int i = 0; i < f->count; i++) {
         const layer *l = f->layers[i];
         int64_t shape[] = {l->product->extents.columns, first->extents.depth};
         weights[i] = ig_wrap(g, rewrite->moved[l->product->args[1]->id], 2, shape, NULL);
         has_bias |= l->bias != NULL;
+        *origin++ = l->product->origin;
+        *origin++ = l->origin;
         ig_value *bias = l->bias ? rewrite->moved[l->bias->id] : NULL;
         if (!bias || bias->kind == IG_LITERAL) /* adding -0 changes nothing, not even a zero */
             bias = ig_value_literal(g, first->type, shape[0],
@@ -91,6 +95,8 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
     const ig_tensor *input = ig_wrap(g, rewrite->moved[first->args[0]->id], 2, shape, NULL);
     const ig_tensor *product =
         ig_contract(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
+    product->value->more_origins = origins;
+    product->value->more_origin_count = 2 * f->count;
     if (!has_bias)
         return product;
     const ig_tensor *bias = ig_concat(g, biases, (size_t)f->count, 0);
@@ -106,6 +112,7 @@ static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
     rewrite->g->origin = l->product->origin;
     if (!l->family->joined)
         l->family->joined = join(rewrite, l->family);
+    rewrite->g->origin = IG_NO_ORIGIN;
     int64_t columns = l->product->extents.columns;
     return ig_flatten(
         rewrite->g, ig_slice(rewrite->g, l->family->joined, 1, l->first_column, 1, columns), NULL);
@@ -131,6 +138,7 @@ void ig_join_siblings(ig_region *region)
             l.family = IG_NEW(arena, family, 1);
             ig_table_put(arena, &families, key, l.family);
         }
+        l.origin = values.items[id]->origin;
         l.first_column = l.family->columns;
         l.family->columns += e.columns;
         l.family->layers[l.family->count++] = layers[id] = IG_COPY(arena, layer, &l, 1);
