@@ -14,6 +14,7 @@ TYPES = [None, np.float32, np.float16, ml_dtypes.bfloat16, np.float64, np.bool_]
 TYPES += [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 STATUSES = ["ok", "invalid_argument", "invalid_model", "invalid_input", "unsupported"]
 STATUSES += ["limit_exceeded", "io_error", "out_of_memory", "device_unavailable", "device_error"]
+STATUSES += ["not_fused"]
 NO_FUSION, PARAMETRIC, POISON, NO_SHARED_TILES = 1, 2, 4, 8
 
 
@@ -86,6 +87,11 @@ class Handle:
         handle = c.c_void_p()
         call(name, *args, c.byref(handle))
         self.handle, self.release = handle, getattr(library(), f"ingot_{self.kind}_release")
+
+    def lend(self, struct):
+        """For a struct in the handle's memory, which must not be released before it."""
+        struct.owner = self
+        return struct
 
     def __del__(self):
         if self.handle:
@@ -168,8 +174,8 @@ class Runner(Handle):
 
     @property
     def plan(self):
-        return library().ingot_runner_plan(self.handle).contents
+        return self.lend(library().ingot_runner_plan(self.handle).contents)
 
     @property
     def kernels(self):
-        return listed("runner_kernel", self.handle)
+        return [self.lend(kernel) for kernel in listed("runner_kernel", self.handle)]

@@ -43,7 +43,8 @@ typedef enum ingot_status {
     INGOT_IO_ERROR = 6,
     INGOT_OUT_OF_MEMORY = 7,
     INGOT_DEVICE_UNAVAILABLE = 8,
-    INGOT_DEVICE_ERROR = 9
+    INGOT_DEVICE_ERROR = 9,
+    INGOT_NOT_FUSED = 10 /* it would take another kernel (see graph.h) */
 } ingot_status;
 
 /* Filled in when a call fails. Every `error` argument may be null. */
@@ -180,7 +181,9 @@ enum {
     INGOT_COMPILE_PARAMETRIC = 2, /* extents are kernel parameters even where shapes are fixed */
     INGOT_COMPILE_POISON = 4,     /* fill scratch memory with NaNs before each run, for tests */
     /* Products and convolutions use no shared memory, as suits Mali-class GPUs. */
-    INGOT_COMPILE_NO_SHARED_TILES = 8
+    INGOT_COMPILE_NO_SHARED_TILES = 8,
+    /* A deep sum is not split over two kernels just to give idle cores work. */
+    INGOT_COMPILE_NO_SPLIT_SUMS = 16
 };
 
 typedef struct ingot_compile_options {

@@ -102,7 +102,8 @@ typedef struct ig_group {
 
     const uint32_t *origins; /* the model nodes that it fused, ascending */
     size_t origin_count;
-    ig_key key; /* equal for groups that differ only in storage and origins */
+    const char *reason; /* why it is a kernel of its own, to follow "because" */
+    ig_key key;         /* equal for groups that differ only in storage and origins */
 } ig_group;
 
 /* Marks `root` and all that it needs in needed[0..expr_count), leaving other entries alone. It

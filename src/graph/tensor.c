@@ -55,6 +55,12 @@ ig_value *ig_flatten(ig_graph *g, const ig_tensor *t, const uint8_t *order)
     return ig_order_arrange(g, t, t->rank, t->shape, order);
 }
 
+const ig_tensor *ig_input(ig_graph *g, ingot_type type, int rank, const int64_t *shape, size_t slot)
+{
+    return ig_wrap(g, ig_value_input(g, type, ig_shape_count(g, rank, shape), slot), rank, shape,
+                   NULL);
+}
+
 const ig_tensor *ig_constant(ig_graph *g, ingot_type type, int rank, const int64_t *shape,
                              const void *data)
 {

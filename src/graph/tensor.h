@@ -36,6 +36,9 @@ const ig_tensor *ig_wrap(ig_graph *g, ig_value *value, int rank, const int64_t *
 /* The elements with the axes in this order; null means row-major. */
 ig_value *ig_flatten(ig_graph *g, const ig_tensor *t, const uint8_t *order);
 
+/* Row-major; `slot` tells it from the other inputs. */
+const ig_tensor *ig_input(ig_graph *g, ingot_type type, int rank, const int64_t *shape,
+                          size_t slot);
 /* Copies row-major data. */
 const ig_tensor *ig_constant(ig_graph *g, ingot_type type, int rank, const int64_t *shape,
                              const void *data);

@@ -129,7 +129,7 @@ static void enter(fuser *f, int id, ig_value *v, const ig_index *position, int r
     }
 }
 
-static void found_cluster(fuser *f, ig_value *v)
+static void found_cluster(fuser *f, ig_value *v, const char *reason)
 {
     ig_extents e = ig_value_is_anchor(v) ? v->extents : (ig_extents){1, v->count, 1, 1, 1};
     ig_cluster cluster = {.kind = v->kind == IG_CONTRACT    ? IG_GROUP_CONTRACT
@@ -139,7 +139,8 @@ static void found_cluster(fuser *f, ig_value *v)
                                       [IG_VAR_ROW] = e.rows,
                                       [IG_VAR_COLUMN] = e.columns,
                                       [IG_VAR_DEPTH] = e.depth,
-                                      [IG_VAR_KEY] = e.keys}};
+                                      [IG_VAR_KEY] = e.keys},
+                          .reason = reason};
     const ig_index *position = variable(f, &cluster, IG_VAR_BATCH);
     for (int var = IG_VAR_ROW; var <= IG_VAR_COLUMN; var++)
         position =
@@ -314,6 +315,25 @@ static void lighten(fuser *f, ig_value *v)
     }
 }
 
+/* For a value that has joined no cluster. */
+static const char *reason_to_found(const fuser *f, const ig_value *v)
+{
+    int latest = f->recipes[v->id].latest;
+    if (f->region->options->no_fusion)
+        return "fusion is turned off";
+    if (v->kind == IG_CONTRACT || v->kind == IG_ATTENTION)
+        return "a product starts a kernel, and takes in only views and casts of its operands";
+    if (v->flags & IG_VALUE_SPLIT_SUM)
+        return "it adds up a deep product that was split to fill the device";
+    if (latest == IG_NO_CLUSTER)
+        return "it reads no other kernel's results";
+    if (!has_room(f, latest, v, 0))
+        return "the kernel before it can take no more operations or tensors";
+    if (v->kind == IG_REDUCE)
+        return "a reduction joins only a kernel that has no product and runs over the same rows";
+    return "it does not use the elements of the kernel before it one to one, as they are computed";
+}
+
 static void store(fuser *f, ig_value *v)
 {
     lighten(f, v);
@@ -322,7 +342,7 @@ static void store(fuser *f, ig_value *v)
         (join_as_reduction(f, v, latest) || (last != latest && join_as_reduction(f, v, last))))
         return;
     if (ig_value_is_anchor(v) || !join_as_neighbour(f, v, last))
-        found_cluster(f, v);
+        found_cluster(f, v, reason_to_found(f, v));
 }
 
 static bool fits_inline(const fuser *f, const ig_value *v)

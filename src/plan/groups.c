@@ -119,7 +119,7 @@ static bool build_group(grouper *gr, int id, ig_group *group)
     ig_arena *arena = gr->region->arena;
     const ig_cluster *cluster = &gr->fusion->clusters[id];
     ig_output_list stored = cluster->slices;
-    *group = (ig_group){.kind = cluster->kind};
+    *group = (ig_group){.kind = cluster->kind, .reason = cluster->reason};
     for (size_t i = 0; i < cluster->members.count; i++) {
         ig_value *v = cluster->members.items[i];
         group->is_split_sum |= (v->flags & IG_VALUE_SPLIT_SUM) != 0;

@@ -76,6 +76,7 @@ typedef struct ig_cluster {
     int64_t extents[IG_VAR_GATHERED];
     ig_value_list members; /* the anchor comes first, except in a rows cluster */
     ig_output_list slices;
+    const char *reason; /* why its first member joined no other */
 } ig_cluster;
 
 typedef struct ig_fusion {

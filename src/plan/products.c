@@ -96,12 +96,17 @@ static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_
     return product;
 }
 
-static int64_t count_splits(const ig_limits *limits, ig_extents e)
+static int64_t cores_to_fill(const ig_plan_options *options)
 {
-    if (limits->is_native || is_thin(limits, e))
+    return options->no_split_sums ? 0 : options->limits->cores;
+}
+
+static int64_t count_splits(const ig_plan_options *options, ig_extents e)
+{
+    if (options->limits->is_native || is_thin(options->limits, e))
         return 1;
     int64_t tiles = e.batch * ig_ceil_div(e.rows, TILE_SIDE) * ig_ceil_div(e.columns, TILE_SIDE);
-    int64_t for_idle_cores = ig_min(limits->cores / tiles, e.depth / MIN_SPLIT_DEPTH);
+    int64_t for_idle_cores = ig_min(cores_to_fill(options) / tiles, e.depth / MIN_SPLIT_DEPTH);
     return ig_max(for_idle_cores, ig_ceil_div(e.depth, MAX_SERIAL_DEPTH / 8));
 }
 
@@ -150,7 +155,7 @@ static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
         for (int i = 0; i < 2; i++)
             operands[i] = read_through_copy(rewrite->g, operands[i]);
     }
-    int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options->limits, e);
+    int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
     return splits > 1
                ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)
                : multiply(rewrite->g, options->limits, operands[0], operands[1], e, v->block);
@@ -161,18 +166,18 @@ void ig_shape_products(ig_region *region)
     ig_region_rewrite(region, shape_product, NULL);
 }
 
-static int64_t count_parts(const ig_limits *limits, const ig_value *v)
+static int64_t count_parts(const ig_plan_options *options, const ig_value *v)
 {
     if (v->kind != IG_REDUCE || v->extents.depth < MIN_SHARED_DEPTH)
         return 1;
-    int64_t for_idle_cores = 4 * (int64_t)limits->cores / v->extents.rows;
+    int64_t for_idle_cores = 4 * cores_to_fill(options) / v->extents.rows;
     return ig_max(ig_min(for_idle_cores, v->extents.depth / MIN_PART_DEPTH),
                   ig_ceil_div(v->extents.depth, MAX_SERIAL_DEPTH));
 }
 
 static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
 {
-    int64_t parts = count_parts(rewrite->old->options->limits, v);
+    int64_t parts = count_parts(rewrite->old->options, v);
     if (parts == 1)
         return NULL;
     ig_graph *g = rewrite->g;
@@ -186,7 +191,7 @@ static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
 void ig_split_reductions(ig_region *region)
 {
     for (size_t id = 0; id < region->g->values.count; id++) {
-        if (count_parts(region->options->limits, region->g->values.items[id]) > 1) {
+        if (count_parts(region->options, region->g->values.items[id]) > 1) {
             ig_region_rewrite(region, split_reduction, NULL);
             return;
         }

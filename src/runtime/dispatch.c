@@ -125,6 +125,7 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
         dispatch->step.waits |= bindings.spans_others || follows_wide_binding;
         follows_wide_binding = bindings.spans_others;
     }
-    attach_kernels(variant, segment);
+    if (!variant->program->is_rehearsal)
+        attach_kernels(variant, segment);
     return true;
 }

@@ -52,3 +52,10 @@ void ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_value *v
     if (status != INGOT_OK)
         ig_raise_error(arena, &error);
 }
+
+const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_value *value)
+{
+    void *elements = ig_alloc(g->arena, (size_t)value->count, ingot_type_size(value->type));
+    ig_fold(g->arena, g->indices, pool, value, elements);
+    return elements;
+}

@@ -49,11 +49,29 @@ ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
     return load(NULL, bytes, size, options, model, error);
 }
 
+ingot_status ig_create_empty_model(ingot_model *lender, ingot_model **model, ingot_error *error)
+{
+    ingot_model *made = calloc(1, sizeof *made);
+    if (made)
+        made->model = calloc(1, sizeof *made->model);
+    if (!made || !made->model) {
+        free(made);
+        return ig_out_of_memory(error);
+    }
+    atomic_init(&made->references, 1);
+    made->lender = lender;
+    if (lender)
+        ig_retain(&lender->references);
+    *model = made;
+    return INGOT_OK;
+}
+
 void ingot_model_release(ingot_model *model)
 {
     if (!model || !ig_release(&model->references))
         return;
     ig_model_destroy(model->model);
+    ingot_model_release(model->lender);
     free(model);
 }
 

@@ -11,6 +11,7 @@
 struct ingot_model {
     atomic_size_t references;
     ig_model *model;
+    ingot_model *lender; /* another, whose memory this one points into; or null */
 };
 
 struct ingot_device {
@@ -27,6 +28,7 @@ struct ingot_program {
     ingot_model *model;
     ingot_device *device;
     ingot_compile_options options;
+    bool is_rehearsal; /* see ig_rehearse */
 
     pthread_mutex_t lock;        /* guards all below, and all that is in the variants */
     struct ig_variant *variants; /* the most recently used first */
@@ -57,6 +59,20 @@ static inline bool ig_release(atomic_size_t *references)
 /* Copies an option struct of any version, or null, into this version's. */
 IG_MUST_CHECK ingot_status ig_read_options(void *options, size_t size, const void *given,
                                            ingot_error *error);
+
+IG_MUST_CHECK ingot_status ig_read_compile_options(ingot_compile_options *options,
+                                                   const ingot_compile_options *given,
+                                                   ingot_error *error);
+
+/* A model with nothing in it yet. It keeps `lender` alive, if there is one. */
+IG_MUST_CHECK ingot_status ig_create_empty_model(ingot_model *lender, ingot_model **model,
+                                                 ingot_error *error);
+
+/* Does all that ingot_compile does but touch the device: no weights are uploaded, and the kernels
+ * are generated but not compiled. The program has its plans, and cannot run. */
+IG_MUST_CHECK ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
+                                       const ingot_compile_options *options,
+                                       ingot_program **program, ingot_error *error);
 
 /* Checks a tensor's type and shape against the model's input, and gives its size. */
 IG_MUST_CHECK ingot_status ig_check_input(const ig_model *model, size_t index,

@@ -173,22 +173,27 @@ static ingot_status declare_fixed_shapes(ingot_program *program, ingot_error *er
     return status;
 }
 
-ingot_status ingot_compile(ingot_model *model, ingot_device *device,
-                           const ingot_compile_options *options, ingot_program **program,
-                           ingot_error *error)
+ingot_status ig_read_compile_options(ingot_compile_options *options,
+                                     const ingot_compile_options *given, ingot_error *error)
 {
     const uint32_t flags = INGOT_COMPILE_NO_FUSION | INGOT_COMPILE_PARAMETRIC |
-                           INGOT_COMPILE_POISON | INGOT_COMPILE_NO_SHARED_TILES;
-    IG_REQUIRE(program, error);
-    *program = NULL;
-    IG_REQUIRE(model, error);
-    IG_REQUIRE(device, error);
-    ingot_compile_options own;
-    IG_TRY(ig_read_options(&own, sizeof own, options, error));
-    if ((unsigned)own.precision > INGOT_PRECISION_F16 || (own.flags & ~flags))
+                           INGOT_COMPILE_POISON | INGOT_COMPILE_NO_SHARED_TILES |
+                           INGOT_COMPILE_NO_SPLIT_SUMS;
+    IG_TRY(ig_read_options(options, sizeof *options, given, error));
+    options->size = sizeof *options;
+    if ((unsigned)options->precision > INGOT_PRECISION_F16 || (options->flags & ~flags))
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "unknown compile options: precision %d, flags %#" PRIx32, (int)own.precision,
-                       own.flags);
+                       "unknown compile options: precision %d, flags %#" PRIx32,
+                       (int)options->precision, options->flags);
+    return INGOT_OK;
+}
+
+static ingot_status compile(ingot_model *model, ingot_device *device,
+                            const ingot_compile_options *options, bool is_rehearsal,
+                            ingot_program **program, ingot_error *error)
+{
+    ingot_compile_options own;
+    IG_TRY(ig_read_compile_options(&own, options, error));
     ingot_program *made = calloc(1, sizeof *made);
     if (!made || pthread_mutex_init(&made->lock, NULL) != 0) {
         free(made);
@@ -198,6 +203,7 @@ ingot_status ingot_compile(ingot_model *model, ingot_device *device,
     made->model = model;
     made->device = device;
     made->options = own;
+    made->is_rehearsal = is_rehearsal;
     ig_retain(&model->references);
     ig_retain(&device->references);
     ingot_status status = declare_fixed_shapes(made, error);
@@ -206,6 +212,24 @@ ingot_status ingot_compile(ingot_model *model, ingot_device *device,
     else
         ingot_program_release(made);
     return status;
+}
+
+ingot_status ingot_compile(ingot_model *model, ingot_device *device,
+                           const ingot_compile_options *options, ingot_program **program,
+                           ingot_error *error)
+{
+    IG_REQUIRE(program, error);
+    *program = NULL;
+    IG_REQUIRE(model, error);
+    IG_REQUIRE(device, error);
+    return compile(model, device, options, false, program, error);
+}
+
+ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
+                         const ingot_compile_options *options, ingot_program **program,
+                         ingot_error *error)
+{
+    return compile(model, device, options, true, program, error);
 }
 
 void ingot_program_release(ingot_program *program)

@@ -53,6 +53,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
     ig_plan_options options = {.limits = ig_program_limits(variant->program),
                                .stores_half = chosen->precision == INGOT_PRECISION_F16,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
+                               .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
                                .binds_each_tensor = binds_each_tensor,
                                .given = &t->given,
                                .first_free = segment->first_free};
@@ -89,17 +90,10 @@ static ig_segment *add_segment(tracer *t, ig_value_list roots, const ig_tensor *
     return *siblings = segment;
 }
 
-static void *allocate_elements(ig_arena *arena, const ig_value *value)
-{
-    return ig_alloc(arena, (size_t)value->count, ingot_type_size(value->type));
-}
-
 static const void *fold(ig_host *host, ig_value *value)
 {
     tracer *t = (tracer *)host;
-    void *elements = allocate_elements(t->g->arena, value);
-    ig_fold(t->g->arena, t->g->indices, t->variant->program->device->pool, value, elements);
-    return elements;
+    return ig_fold_new(t->g, t->variant->program->device->pool, value);
 }
 
 static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t live_count)
@@ -136,10 +130,8 @@ static void trace(void *context)
     const ig_tensor **outputs = IG_NEW(arena, const ig_tensor *, model->output_count);
     for (size_t i = 0; i < model->input_count; i++) {
         ingot_tensor input = variant->inputs[i];
-        ig_value *value =
-            ig_value_input(g, input.type, ig_shape_count(g, input.rank, input.shape), i);
-        ig_table_put(arena, &t->given, value->key, &variant->input_places[i].offset);
-        inputs[i] = ig_wrap(g, value, input.rank, input.shape, NULL);
+        inputs[i] = ig_input(g, input.type, input.rank, input.shape, i);
+        ig_table_put(arena, &t->given, inputs[i]->value->key, &variant->input_places[i].offset);
     }
     uint64_t start = ig_now_ns();
     ig_lower(g, model, inputs, outputs, &t->host);

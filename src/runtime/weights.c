@@ -105,7 +105,6 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
     ig_span span = {weight.owner->buffer, weight.offset, storage->bytes};
     if (u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
         ig_raise_error(arena, &error);
-    remember(u->variant, constant->key, weight);
 }
 
 static void upload_missing(void *context)
@@ -118,12 +117,17 @@ static void upload_missing(void *context)
             end++;
         uint64_t bytes = u->offsets.items[end - 1] % size + u->missing.items[end - 1]->bytes;
         struct ig_weight_buffer *owner = add_buffer(u->variant);
+        bool is_real = !u->variant->program->is_rehearsal;
         ingot_error error;
-        if (u->device->ops->buffer_create(u->device, bytes, IG_MEMORY_DEVICE, &owner->buffer,
-                                          &error) != INGOT_OK)
+        if (is_real && u->device->ops->buffer_create(u->device, bytes, IG_MEMORY_DEVICE,
+                                                     &owner->buffer, &error) != INGOT_OK)
             ig_raise_error(&u->variant->arena, &error);
-        for (size_t i = first; i < end; i++)
-            upload_one(u, u->missing.items[i], (ig_weight){owner, u->offsets.items[i] % size});
+        for (size_t i = first; i < end; i++) {
+            ig_weight weight = {owner, u->offsets.items[i] % size};
+            if (is_real)
+                upload_one(u, u->missing.items[i], weight);
+            remember(u->variant, u->missing.items[i]->constant->key, weight);
+        }
     }
 }
 
@@ -165,7 +169,10 @@ const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, c
         places[s] = (ig_place){NULL, storage->offset, storage->bytes};
         if (storage->role == IG_STORAGE_WEIGHT) {
             const ig_weight *weight = ig_table_get(&variant->weights, storage->constant->key);
-            places[s] = (ig_place){weight->owner->buffer, weight->offset, storage->bytes};
+            /* A rehearsal has no buffers, and needs only to tell them apart. */
+            ig_buffer *buffer =
+                variant->program->is_rehearsal ? (ig_buffer *)weight->owner : weight->owner->buffer;
+            places[s] = (ig_place){buffer, weight->offset, storage->bytes};
         }
     }
     return places;
