@@ -58,8 +58,10 @@ if(INGOT_BUILD_CLI)
   target_link_libraries(ingot_cli PRIVATE ingot_static ${CJSON_LIBRARY} ${STB_LIBRARY} m)
   add_dependencies(ingot_cli ingot)
 
-  add_executable(run_model examples/run_model.c)
-  target_link_libraries(run_model PRIVATE ingot)
+  foreach(example run_model fused_matmul)
+    add_executable(${example} examples/${example}.c)
+    target_link_libraries(${example} PRIVATE ingot)
+  endforeach()
 endif()
 
 if(INGOT_BUILD_TESTS)

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 # Not binding.BUILD: a sanitized library is larger, and links the sanitizers.
 RELEASE_LIBRARY = ROOT / "build" / "libingot.so"
 LAYERS = ["base", "model", "formats", "graph", "cpu", "ops", "plan"]
-LAYERS += ["kir", "kernels", "emit", "devices", "runtime"]
+LAYERS += ["kir", "kernels", "emit", "devices", "runtime", "builder"]
 
 
 def output_of(*words):

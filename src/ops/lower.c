@@ -1,5 +1,6 @@
 #include "ops/lower.h"
 
+#include "ops/extension.h"
 #include "ops/onnx/table.h"
 
 /* ---- Checking a model ---- */
@@ -14,8 +15,10 @@ typedef struct checking {
 static const ig_operator **find_operators(ig_arena *arena, const ig_model *model)
 {
     const ig_operator **rows = IG_NEW(arena, const ig_operator *, model->op_types.count);
-    for (size_t i = 0; i < model->op_types.count; i++)
-        rows[i] = ig_onnx_operator(model->op_types.items[i]);
+    for (size_t i = 0; i < model->op_types.count; i++) {
+        const ig_op_type *type = model->op_types.items[i];
+        rows[i] = type->domain[0] ? ig_extension_operator(type) : ig_onnx_operator(type);
+    }
     return rows;
 }
 

@@ -1,0 +1,293 @@
+/* Build a model by calls, and ask how it will fuse.
+ *
+ *     device -> graph -> inputs, constants, operators, outputs -> program -> runner (ingot.h)
+ *
+ * An ingot_op_ call describes an operator. The description can then be put to three questions:
+ * ingot_graph_check_support, ingot_graph_check_fusion and ingot_graph_add. Each returns INGOT_OK
+ * for yes; a no says why in `error`. No call that fails changes the graph.
+ *
+ * A graph belongs to one thread at a time. Option structs follow the rules of ingot.h. */
+#ifndef INGOT_GRAPH_H
+#define INGOT_GRAPH_H
+
+#include "ingot.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ingot_graph ingot_graph;
+
+/* A tensor of one graph, which has a type and a shape but gets memory only if a plan needs it. It
+ * is checked on every use: one from another graph, even a released one, is refused. */
+typedef struct ingot_value {
+    uint64_t id;
+} ingot_value;
+
+/* For an operand that is left out. It is a zeroed ingot_value. */
+#ifdef __cplusplus
+#define INGOT_NO_VALUE (ingot_value())
+#else
+#define INGOT_NO_VALUE ((ingot_value){0})
+#endif
+
+/* An operator with its operands and settings. It owns nothing, and borrows the pointers that it was
+ * made from; nothing is checked until a graph is asked about it. */
+typedef struct ingot_op {
+    uint64_t opaque[16];
+} ingot_op;
+
+/* ---- Graphs ---- */
+
+typedef struct ingot_graph_options {
+    size_t size;
+    const ingot_compile_options *compile; /* copied; every answer holds for these */
+    /* Promises a program of at most one kernel: an operator or an output that would need a second
+     * is refused with INGOT_NOT_FUSED. It implies INGOT_COMPILE_NO_SPLIT_SUMS. */
+    bool one_kernel;
+} ingot_graph_options;
+
+INGOT_API ingot_status ingot_graph_create(ingot_device *device, const ingot_graph_options *options,
+                                          ingot_graph **graph, ingot_error *error);
+/* Its models and programs stay valid. */
+INGOT_API void ingot_graph_release(ingot_graph *graph);
+
+/* Inputs are numbered in the order of these calls. A null name means "input_0" and so on. */
+INGOT_API ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type type,
+                                         int rank, const int64_t *shape, ingot_value *value,
+                                         ingot_error *error);
+/* Copies the tensor. */
+INGOT_API ingot_status ingot_graph_constant(ingot_graph *graph, const ingot_tensor *tensor,
+                                            ingot_value *value, ingot_error *error);
+/* Outputs are numbered in the order of these calls. A null name means "output_0" and so on. */
+INGOT_API ingot_status ingot_graph_output(ingot_graph *graph, const char *name, ingot_value value,
+                                          ingot_error *error);
+/* A value's type and shape, valid as long as the graph; null if it is not the graph's. A result
+ * has the name of its operator, as ingot_kernel_info lists it. A sequence has a rank of -1. */
+INGOT_API const ingot_value_info *ingot_graph_describe(const ingot_graph *graph, ingot_value value);
+
+/* Can the graph's device run this operator, with these types, shapes and settings? The operator is
+ * planned alone, so the time does not grow with the graph. One that a GPU would leave to the host
+ * is not supported, nor is one whose result's shape depends on the inputs' values. */
+INGOT_API ingot_status ingot_graph_check_support(const ingot_graph *graph, ingot_op op,
+                                                 ingot_error *error);
+/* Is it supported, and would it fuse into a kernel that produces one of its operands?
+ *
+ * Two programs are planned, each with the outputs marked so far. One also has as outputs the
+ * operator's computed operands: those that are neither inputs nor constants. The other has its
+ * results instead. It fuses if it has such an operand, and the second program takes no more
+ * dispatches than the first; otherwise the status is INGOT_NOT_FUSED. Operators and outputs that
+ * are added later can change a plan. The time grows with the graph. */
+INGOT_API ingot_status ingot_graph_check_fusion(const ingot_graph *graph, ingot_op op,
+                                                ingot_error *error);
+/* Adds it if it is supported, whether or not it fuses. Under `one_kernel`, its results and the
+ * outputs marked so far must also take one dispatch at most. `results` receives one value, or as
+ * many as ingot_onnx_options asks for; a failure leaves them alone. */
+INGOT_API ingot_status ingot_graph_add(ingot_graph *graph, ingot_op op, ingot_value *results,
+                                       ingot_error *error);
+
+/* Compiles what the outputs need, as it stands; the graph can go on growing. */
+INGOT_API ingot_status ingot_graph_compile(const ingot_graph *graph, ingot_program **program,
+                                           ingot_error *error);
+/* The same as a model, for ingot_compile with any device and options. */
+INGOT_API ingot_status ingot_graph_to_model(const ingot_graph *graph, ingot_model **model,
+                                            ingot_error *error);
+
+/* ---- Products ---- */
+
+typedef struct ingot_matmul_options {
+    size_t size;
+    bool adj_lhs, adj_rhs; /* the operand's last two axes are swapped first */
+    /* On a GPU, one work item computes m0 by n0 results in steps of k0, without shared memory. m0
+     * is from 1 to 16; n0 and k0 are 1, 2, 3, 4, 8 or 16; 0 is automatic. */
+    int m0, n0, k0;
+} ingot_matmul_options;
+
+/* As numpy.matmul: [..., M, K] by [..., K, N], with the batch axes broadcast. */
+INGOT_API ingot_op ingot_op_matmul(ingot_value lhs, ingot_value rhs,
+                                   const ingot_matmul_options *options);
+
+typedef struct ingot_attention_options {
+    size_t size;
+    double scale;   /* of the scores; 0 means 1 / sqrt(width) */
+    double softcap; /* unless 0, a score s becomes softcap * tanh(s / softcap) */
+    bool is_causal; /* query i sees keys 0 to i */
+} ingot_attention_options;
+
+/* Over [batch, heads, length, width]; keys and values may have fewer heads, which are shared. The
+ * optional mask is bool, true where a key is seen, or is added to the scores. A query that sees no
+ * key gives zeros. */
+INGOT_API ingot_op ingot_op_attention(ingot_value query, ingot_value key, ingot_value value,
+                                      ingot_value mask, const ingot_attention_options *options);
+
+/* ---- Images. Pairs are {height, width}, and padding is {top, left, bottom, right}. ---- */
+
+typedef enum ingot_layout { INGOT_NCHW = 0, INGOT_NHWC = 1 } ingot_layout;
+
+typedef struct ingot_conv_options {
+    size_t size;
+    ingot_layout layout;
+    int strides[2], dilations[2]; /* 0 means 1 */
+    int padding[4];
+    int groups; /* 0 means 1; for a depthwise convolution it must be 0 */
+} ingot_conv_options;
+
+/* The weights are [filters, C / groups, H, W], or [filters, H, W, C / groups] for NHWC. The
+ * optional bias has a value for each filter. */
+INGOT_API ingot_op ingot_op_conv2d(ingot_value x, ingot_value weights, ingot_value bias,
+                                   const ingot_conv_options *options);
+/* The weights are [C * M, 1, H, W], or [1, H, W, C * M] for NHWC. Channel c gives the M results
+ * from c * M on. */
+INGOT_API ingot_op ingot_op_depthwise_conv2d(ingot_value x, ingot_value weights, ingot_value bias,
+                                             const ingot_conv_options *options);
+
+typedef enum ingot_pooling { INGOT_POOL_MAX = 1, INGOT_POOL_AVERAGE = 2 } ingot_pooling;
+
+typedef struct ingot_pool_options {
+    size_t size;
+    ingot_layout layout;
+    int window[2];                /* 0 means the whole axis */
+    int strides[2], dilations[2]; /* 0 means 1 */
+    int padding[4];
+    bool ceil_mode;      /* a last window that overhangs the padding is kept */
+    bool counts_padding; /* an average divides by the padding's places too */
+} ingot_pool_options;
+
+INGOT_API ingot_op ingot_op_pool2d(ingot_pooling pooling, ingot_value x,
+                                   const ingot_pool_options *options);
+
+typedef enum ingot_interpolation {
+    INGOT_RESIZE_NEAREST = 0,
+    INGOT_RESIZE_LINEAR = 1,
+    INGOT_RESIZE_CUBIC = 2
+} ingot_interpolation;
+
+/* Where result i of `out` samples an axis of `in`, and how the nearest element is chosen. */
+typedef enum ingot_sampling {
+    INGOT_SAMPLE_CENTERS = 0,  /* (i + 0.5) * in / out - 0.5; halves round up */
+    INGOT_SAMPLE_TOP_LEFT = 1, /* i * in / out; rounds down */
+    INGOT_SAMPLE_CORNERS = 2   /* i * (in - 1) / (out - 1); halves round up */
+} ingot_sampling;
+
+typedef struct ingot_resize_options {
+    size_t size;
+    ingot_layout layout;
+    ingot_interpolation interpolation;
+    ingot_sampling sampling;
+} ingot_resize_options;
+
+INGOT_API ingot_op ingot_op_resize2d(ingot_value x, int64_t height, int64_t width,
+                                     const ingot_resize_options *options);
+
+/* ---- Softmax and norms. A negative axis counts from the end, here and below. ---- */
+
+typedef struct ingot_softmax_options {
+    size_t size;
+    double beta; /* multiplies x first; 0 means 1 */
+    bool is_log;
+} ingot_softmax_options;
+
+INGOT_API ingot_op ingot_op_softmax(ingot_value x, int axis, const ingot_softmax_options *options);
+
+typedef struct ingot_norm_options {
+    size_t size;
+    double epsilon;      /* 0 means 1e-5 */
+    ingot_layout layout; /* NHWC puts the channels of a group or batch norm last, at any rank */
+} ingot_norm_options;
+
+/* In all four, `scale` and `bias` are optional. These two work over the axes from `axis` on. */
+INGOT_API ingot_op ingot_op_layer_norm(ingot_value x, ingot_value scale, ingot_value bias, int axis,
+                                       const ingot_norm_options *options);
+INGOT_API ingot_op ingot_op_rms_norm(ingot_value x, ingot_value scale, int axis,
+                                     const ingot_norm_options *options);
+/* These two take a value for each channel. 0 groups means one a channel: an instance norm. */
+INGOT_API ingot_op ingot_op_group_norm(ingot_value x, ingot_value scale, ingot_value bias,
+                                       int groups, const ingot_norm_options *options);
+INGOT_API ingot_op ingot_op_batch_norm(ingot_value x, ingot_value scale, ingot_value bias,
+                                       ingot_value mean, ingot_value variance,
+                                       const ingot_norm_options *options);
+
+/* ---- Element-wise ---- */
+
+typedef enum ingot_arithmetic {
+    INGOT_ADD = 1,
+    INGOT_SUB = 2,
+    INGOT_MUL = 3,
+    INGOT_DIV = 4,
+    INGOT_POW = 5,
+    INGOT_MIN = 6,
+    INGOT_MAX = 7
+} ingot_arithmetic;
+
+/* With NumPy's broadcasting. The types must be equal, but for an exponent's. */
+INGOT_API ingot_op ingot_op_binary(ingot_arithmetic arithmetic, ingot_value a, ingot_value b);
+
+typedef enum ingot_activation {
+    INGOT_RELU = 1,
+    INGOT_LEAKY_RELU = 2,
+    INGOT_ELU = 3,
+    INGOT_SIGMOID = 4,
+    INGOT_TANH = 5,
+    INGOT_GELU = 6,
+    INGOT_GELU_TANH = 7,
+    INGOT_SILU = 8,
+    INGOT_HARD_SWISH = 9,
+    INGOT_SOFTPLUS = 10,
+    INGOT_MISH = 11
+} ingot_activation;
+
+typedef struct ingot_activation_options {
+    size_t size;
+    double alpha; /* for LEAKY_RELU, where 0 means 0.01, and ELU, where 0 means 1 */
+} ingot_activation_options;
+
+INGOT_API ingot_op ingot_op_activation(ingot_activation activation, ingot_value x,
+                                       const ingot_activation_options *options);
+/* Either bound may be infinite. */
+INGOT_API ingot_op ingot_op_clamp(ingot_value x, double low, double high);
+INGOT_API ingot_op ingot_op_cast(ingot_value x, ingot_type type);
+
+/* ---- Moving elements ---- */
+
+/* One extent may be -1, for whatever is left. */
+INGOT_API ingot_op ingot_op_reshape(ingot_value x, int rank, const int64_t *shape);
+/* Axis i of the result is axis permutation[i] of x. */
+INGOT_API ingot_op ingot_op_transpose(ingot_value x, int rank, const int *permutation);
+/* As numpy.take. A negative index counts from the end; one out of range fails the run. */
+INGOT_API ingot_op ingot_op_gather(ingot_value x, ingot_value indices, int axis);
+
+/* ---- Any ONNX operator ---- */
+
+typedef enum ingot_attribute_kind {
+    INGOT_ATTRIBUTE_INTS = 1,    /* `count` of int64_t */
+    INGOT_ATTRIBUTE_FLOATS = 2,  /* `count` of double */
+    INGOT_ATTRIBUTE_STRINGS = 3, /* `count` of const char * */
+    INGOT_ATTRIBUTE_INT = 4,     /* one int64_t */
+    INGOT_ATTRIBUTE_FLOAT = 5,   /* one double */
+    INGOT_ATTRIBUTE_STRING = 6,  /* the characters themselves, terminated */
+    INGOT_ATTRIBUTE_TENSOR = 7   /* one ingot_tensor */
+} ingot_attribute_kind;
+
+typedef struct ingot_attribute {
+    const char *name;
+    ingot_attribute_kind kind;
+    const void *data;
+    size_t count; /* read for lists only */
+} ingot_attribute;
+
+typedef struct ingot_onnx_options {
+    size_t size;
+    const ingot_attribute *attributes;
+    size_t attribute_count;
+    size_t result_count; /* 0 means 1 */
+    int opset;           /* 0 means 27, in every release */
+} ingot_onnx_options;
+
+/* By its name in ONNX's own domain, such as "Erf". INGOT_NO_VALUE leaves an operand out. */
+INGOT_API ingot_op ingot_op_onnx(const char *name, const ingot_value *operands, size_t count,
+                                 const ingot_onnx_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

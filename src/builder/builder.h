@@ -1,0 +1,86 @@
+/* A graph that is built by calls. It keeps each operator as the model nodes that it stands for, and
+ * answers questions by assembling ordinary models from them. */
+#ifndef IG_BUILDER_BUILDER_H
+#define IG_BUILDER_BUILDER_H
+
+#include "ingot/graph.h"
+#include "runtime/objects.h"
+
+/* What an ingot_value refers to. */
+typedef struct ig_slot {
+    ingot_value_info info;
+    const struct ig_operation *producer; /* null for an input or a declared constant */
+    const ig_weights *weights;           /* of a declared constant, or of a small computed one */
+    bool is_constant;
+} ig_slot;
+
+static inline bool ig_slot_is_sequence(const ig_slot *slot)
+{
+    return slot->info.rank < 0;
+}
+
+/* A value as the nodes of one operation number it. With neither field, one of them computes it. */
+typedef struct ig_local {
+    const ig_slot *operand;
+    const ig_weights *weights;
+} ig_local;
+
+typedef struct ig_operation {
+    const char *name; /* which all its nodes share */
+    size_t number;    /* its place in the graph */
+    IG_LIST(ig_local) locals;
+    IG_LIST(ig_node) nodes; /* over locals, and with types that belong to no model */
+    ig_slot *results;       /* the outputs of the last node */
+    size_t result_count;
+} ig_operation;
+
+/* A value that is marked as an output. */
+typedef struct ig_mark {
+    const char *name;
+    const ig_slot *slot;
+} ig_mark;
+
+typedef IG_LIST(ig_mark) ig_mark_list;
+typedef IG_LIST(const ig_slot *) ig_slot_list;
+
+struct ingot_graph {
+    /* An empty model, whose arena holds all below and which the assembled models keep alive. */
+    ingot_model *store;
+    ingot_device *device;
+    ingot_compile_options options;
+    bool one_kernel;
+    uint64_t first_id; /* far from every other graph's, so that their values are told apart */
+    ig_slot_list slots, inputs;
+    ig_mark_list outputs;
+    ig_table input_names, output_names;
+    size_t operation_count, node_count;
+};
+
+/* ---- Checking what the caller gives (arguments.c). These raise, and speak of it as `what`. ----
+ */
+
+const ig_slot *ig_find_slot(ig_arena *arena, const ingot_graph *graph, ingot_value value,
+                            const char *what);
+void ig_check_type(ig_arena *arena, ingot_type type, const char *what);
+/* A checked copy of a type and a shape, with no data. */
+ig_weights ig_copy_form(ig_arena *arena, ingot_type type, int rank, const int64_t *shape,
+                        const char *what);
+const ig_weights *ig_copy_tensor(ig_arena *arena, const ingot_tensor *tensor, const char *what);
+/* Of a value with fixed extents; it borrows the name and the shape. */
+ingot_value_info ig_fixed_info(const char *name, ingot_type type, int rank, const int64_t *shape);
+
+/* ---- From a description to nodes (draft.c) ---- */
+
+/* Copies all that it keeps, and raises. The results have no types or shapes yet. */
+ig_operation *ig_draft_operation(ig_arena *arena, const ingot_graph *graph, const ingot_op *op);
+
+/* ---- From operations to a model (assemble.c) ---- */
+
+/* The model borrows the outputs' operations. It has all that they need, and the graph's inputs; or,
+ * if `alone` is given, just that operation, with its operands as inputs and constants. Sequences
+ * among the outputs are computed but not declared. */
+IG_MUST_CHECK ingot_status ig_assemble(const ingot_graph *graph, ig_mark_list outputs,
+                                       const ig_operation *alone, ingot_model **model,
+                                       ingot_error *error);
+
+#endif

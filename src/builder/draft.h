@@ -1,0 +1,75 @@
+/* Writing an operator as model nodes. Each ingot_op_ call stores its arguments in a request, and
+ * has a function beside it that later drafts the nodes. Drafting raises in the draft's arena. */
+#ifndef IG_BUILDER_DRAFT_H
+#define IG_BUILDER_DRAFT_H
+
+#include "builder/builder.h"
+
+/* The operator set that typed calls are written in, and the general call's default. */
+enum { IG_DRAFT_OPSET = 27 };
+
+typedef struct ig_draft ig_draft;
+
+/* What an ingot_op holds. */
+typedef struct ig_request {
+    void (*write)(ig_draft *draft);
+    const char *name;
+    ingot_value operands[5];
+    const void *options, *list;
+    int64_t integers[2];
+    double reals[2];
+} ig_request;
+
+struct ig_draft {
+    ig_arena *arena;
+    const ingot_graph *graph;
+    ig_request request;
+    ig_operation *operation;
+    IG_LIST(ig_attribute) attributes; /* of the next node */
+};
+
+ingot_op ig_seal(ig_request request);
+
+#define ig_refuse(draft, ...) ig_raise((draft)->arena, INGOT_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* Fills in the request's option struct, as this version has it. */
+void ig_draft_options(ig_draft *draft, void *options, size_t size);
+/* Gives `choice`, if it is within the range of its enumeration. */
+int ig_draft_choice(ig_draft *draft, const char *what, int64_t choice, int first, int last);
+bool ig_draft_is_nhwc(ig_draft *draft, ingot_layout layout);
+
+/* ---- Values, which are numbered within the operation ---- */
+
+/* Any value of the graph; a null one gives IG_NO_VALUE. */
+ig_id ig_draft_value(ig_draft *draft, ingot_value value, const char *what);
+/* The request's operands, which must be tensors. */
+ig_id ig_draft_operand(ig_draft *draft, int index, const char *what);
+ig_id ig_draft_optional(ig_draft *draft, int index, const char *what);
+/* With a rank from `least` to `most`. */
+ig_id ig_draft_ranked(ig_draft *draft, int index, const char *what, int least, int most);
+const ingot_value_info *ig_draft_info(const ig_draft *draft, ig_id operand);
+
+/* A constant of rank 0, or of rank 1 if there is an extent, with `x` in every place. */
+ig_id ig_draft_filled(ig_draft *draft, ingot_type type, const int64_t *extent, double x);
+ig_id ig_draft_list(ig_draft *draft, const int64_t *items, int count);
+
+/* ---- Attributes for the next node. Names and strings are borrowed, and numbers copied. ---- */
+
+void ig_draft_int(ig_draft *draft, const char *name, int64_t x);
+void ig_draft_ints(ig_draft *draft, const char *name, const int *items, int count);
+void ig_draft_float(ig_draft *draft, const char *name, double x);
+void ig_draft_string(ig_draft *draft, const char *name, const char *text);
+
+/* ---- Nodes. Each gives its first output, and the last one's outputs are the results. ---- */
+
+ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t output_count);
+
+#define IG_IDS(...) \
+    ((ig_ids){(const ig_id[]){__VA_ARGS__}, IG_COUNT(((const ig_id[]){__VA_ARGS__}))})
+#define IG_DRAFT_ONNX(draft, op, ...) \
+    ig_draft_node(draft, (ig_op_type){"", op, .version = IG_DRAFT_OPSET}, IG_IDS(__VA_ARGS__), 1)
+
+/* Transposes a tensor of this rank so that axis `from` becomes axis `to`. */
+ig_id ig_draft_move_axis(ig_draft *draft, ig_id x, int rank, int from, int to);
+
+#endif

@@ -1,0 +1,277 @@
+/* The public calls on graphs. Each is tried out in memory of its own, and only then kept. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "builder/trial.h"
+
+ingot_status ingot_graph_create(ingot_device *device, const ingot_graph_options *options,
+                                ingot_graph **graph, ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    *graph = NULL;
+    IG_REQUIRE(device, error);
+    ingot_graph_options own;
+    IG_TRY(ig_read_options(&own, sizeof own, options, error));
+    ingot_graph fresh = {.device = device, .one_kernel = own.one_kernel};
+    IG_TRY(ig_read_compile_options(&fresh.options, own.compile, error));
+    fresh.options.flags |= own.one_kernel ? INGOT_COMPILE_NO_SPLIT_SUMS : 0;
+    IG_TRY(ig_create_empty_model(NULL, &fresh.store, error));
+    *graph = malloc(sizeof **graph);
+    if (!*graph) {
+        ingot_model_release(fresh.store);
+        return ig_out_of_memory(error);
+    }
+    /* The address sets it apart from living graphs, and the time from released ones. It stays clear
+     * of both ends of the range, so that no value's id is 0. */
+    fresh.first_id = (IG_KEY((uintptr_t)*graph, ig_now_ns()).low >> 1) + 1;
+    ig_retain(&device->references);
+    **graph = fresh;
+    return INGOT_OK;
+}
+
+void ingot_graph_release(ingot_graph *graph)
+{
+    if (!graph)
+        return;
+    ingot_model_release(graph->store);
+    ingot_device_release(graph->device);
+    free(graph);
+}
+
+/* One public call, with those of the arguments that it has. */
+typedef struct call {
+    ig_trial trial;
+    ingot_graph *graph;
+    const char *name;
+    const ingot_tensor *tensor;
+    ingot_value value;
+    ingot_op op;
+    const ig_operation *operation; /* as it was tried */
+} call;
+
+/* `check` raises in the trial's arena, and `keep` in the graph's. Either may be null. */
+static ingot_status perform(call *c, void (*check)(void *), void (*keep)(void *),
+                            ingot_error *error)
+{
+    ingot_status status = check ? ig_protect(&c->trial.arena, check, c, error) : INGOT_OK;
+    if (status == INGOT_OK && keep) {
+        /* Lists only grow, and a table's entry comes last, so the old counts undo a failure. */
+        ingot_graph before = *c->graph;
+        status = ig_protect(&before.store->model->arena, keep, c, error);
+        if (status != INGOT_OK)
+            *c->graph = before;
+    }
+    ig_trial_end(&c->trial);
+    return status;
+}
+
+static ig_arena *arena_of(const ingot_graph *graph)
+{
+    return &graph->store->model->arena;
+}
+
+/* Gives the caller the newest `count` values. */
+static void hand_out(const ingot_graph *graph, ingot_value *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i].id = graph->first_id + graph->slots.count - count + i;
+}
+
+/* ---- Inputs, constants and outputs ---- */
+
+static ig_key name_key(const char *name)
+{
+    return ig_key_of(name, strlen(name));
+}
+
+static void settle_name(call *c, const ig_table *taken, const char *kind)
+{
+    if (!c->name)
+        c->name = ig_format(&c->trial.arena, "%s_%zu", kind, taken->count);
+    if (ig_table_get(taken, name_key(c->name)))
+        ig_raise(&c->trial.arena, INGOT_INVALID_ARGUMENT, "there is an %s named '%s' already", kind,
+                 c->name);
+}
+
+static void check_input(void *context)
+{
+    call *c = context;
+    settle_name(c, &c->graph->input_names, "input");
+}
+
+static const ig_slot *keep_leaf(ingot_graph *graph, const char *name, const ig_weights *form)
+{
+    ig_slot *slot = IG_NEW(arena_of(graph), ig_slot, 1);
+    slot->info = ig_fixed_info(name, form->type, form->rank, form->shape);
+    slot->is_constant = form->data != NULL;
+    slot->weights = slot->is_constant ? form : NULL;
+    IG_PUSH(arena_of(graph), graph->slots, slot);
+    return slot;
+}
+
+static void keep_input(void *context)
+{
+    const call *c = context;
+    ig_arena *arena = arena_of(c->graph);
+    const ingot_tensor *t = c->tensor;
+    ig_weights form = ig_copy_form(arena, t->type, t->rank, t->shape, "the input");
+    const ig_slot *slot = keep_leaf(c->graph, ig_format(arena, "%s", c->name), &form);
+    IG_PUSH(arena, c->graph->inputs, slot);
+    ig_table_put(arena, &c->graph->input_names, name_key(c->name), slot);
+}
+
+ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type type, int rank,
+                               const int64_t *shape, ingot_value *value, ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    IG_REQUIRE(value, error);
+    call c = {.graph = graph, .name = name, .tensor = &(ingot_tensor){type, rank, .shape = shape}};
+    IG_TRY(perform(&c, check_input, keep_input, error));
+    hand_out(graph, value, 1);
+    return INGOT_OK;
+}
+
+static void keep_constant(void *context)
+{
+    const call *c = context;
+    keep_leaf(c->graph, "constant", ig_copy_tensor(arena_of(c->graph), c->tensor, "the constant"));
+}
+
+ingot_status ingot_graph_constant(ingot_graph *graph, const ingot_tensor *tensor,
+                                  ingot_value *value, ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    IG_REQUIRE(tensor, error);
+    IG_REQUIRE(value, error);
+    IG_TRY(perform(&(call){.graph = graph, .tensor = tensor}, NULL, keep_constant, error));
+    hand_out(graph, value, 1);
+    return INGOT_OK;
+}
+
+static void check_output(void *context)
+{
+    call *c = context;
+    const ig_slot *slot = ig_find_slot(&c->trial.arena, c->graph, c->value, "the output");
+    if (ig_slot_is_sequence(slot))
+        ig_raise(&c->trial.arena, INGOT_UNSUPPORTED, "the output is a sequence, not a tensor");
+    settle_name(c, &c->graph->output_names, "output");
+    if (c->graph->one_kernel)
+        ig_try_one_kernel(&c->trial, slot, 1, c->name);
+}
+
+static void keep_output(void *context)
+{
+    const call *c = context;
+    ig_arena *arena = arena_of(c->graph);
+    const ig_slot *slot = ig_find_slot(arena, c->graph, c->value, "the output");
+    IG_PUSH(arena, c->graph->outputs, (ig_mark){ig_format(arena, "%s", c->name), slot});
+    ig_table_put(arena, &c->graph->output_names, name_key(c->name), slot);
+}
+
+ingot_status ingot_graph_output(ingot_graph *graph, const char *name, ingot_value value,
+                                ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    call c = {.trial.graph = graph, .graph = graph, .name = name, .value = value};
+    return perform(&c, check_output, keep_output, error);
+}
+
+/* ---- Operators ---- */
+
+static void check_support(void *context)
+{
+    call *c = context;
+    c->operation = ig_try_support(&c->trial, &c->op);
+}
+
+ingot_status ingot_graph_check_support(const ingot_graph *graph, ingot_op op, ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    return perform(&(call){.trial.graph = graph, .op = op}, check_support, NULL, error);
+}
+
+static void check_fusion(void *context)
+{
+    call *c = context;
+    ig_try_fusion(&c->trial, ig_try_support(&c->trial, &c->op));
+}
+
+ingot_status ingot_graph_check_fusion(const ingot_graph *graph, ingot_op op, ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    return perform(&(call){.trial.graph = graph, .op = op}, check_fusion, NULL, error);
+}
+
+static void check_addition(void *context)
+{
+    call *c = context;
+    const ig_operation *tried = c->operation = ig_try_support(&c->trial, &c->op);
+    if (c->graph->one_kernel)
+        ig_try_one_kernel(&c->trial, tried->results, tried->result_count, tried->name);
+}
+
+static void keep_result(ig_arena *arena, ig_slot *slot, const ig_slot *tried)
+{
+    ingot_value_info info = tried->info;
+    const int64_t *shape =
+        ig_slot_is_sequence(tried) ? NULL : IG_COPY(arena, int64_t, info.shape, info.rank);
+    slot->info = ig_fixed_info(slot->info.name, info.type, info.rank, shape);
+    slot->is_constant = tried->is_constant;
+    if (!tried->weights)
+        return;
+    ingot_tensor elements = {info.type, info.rank, shape, tried->weights->data,
+                             (size_t)tried->weights->count * ingot_type_size(info.type)};
+    slot->weights = ig_copy_tensor(arena, &elements, info.name);
+}
+
+static void keep_operation(void *context)
+{
+    const call *c = context;
+    ingot_graph *graph = c->graph;
+    ig_arena *arena = arena_of(graph);
+    ig_operation *operation = ig_draft_operation(arena, graph, &c->op);
+    for (size_t i = 0; i < operation->result_count; i++) {
+        keep_result(arena, &operation->results[i], &c->operation->results[i]);
+        IG_PUSH(arena, graph->slots, &operation->results[i]);
+    }
+    graph->operation_count++;
+    graph->node_count += operation->nodes.count;
+}
+
+ingot_status ingot_graph_add(ingot_graph *graph, ingot_op op, ingot_value *results,
+                             ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    IG_REQUIRE(results, error);
+    size_t before = graph->slots.count;
+    call c = {.trial.graph = graph, .graph = graph, .op = op};
+    IG_TRY(perform(&c, check_addition, keep_operation, error));
+    hand_out(graph, results, graph->slots.count - before);
+    return INGOT_OK;
+}
+
+/* ---- Compiling ---- */
+
+ingot_status ingot_graph_to_model(const ingot_graph *graph, ingot_model **model, ingot_error *error)
+{
+    IG_REQUIRE(model, error);
+    *model = NULL;
+    IG_REQUIRE(graph, error);
+    if (graph->outputs.count == 0)
+        return ig_fail(error, INGOT_INVALID_MODEL,
+                       "the graph has no output; mark one with ingot_graph_output");
+    return ig_assemble(graph, graph->outputs, NULL, model, error);
+}
+
+ingot_status ingot_graph_compile(const ingot_graph *graph, ingot_program **program,
+                                 ingot_error *error)
+{
+    IG_REQUIRE(program, error);
+    *program = NULL;
+    IG_REQUIRE(graph, error);
+    ingot_model *model;
+    IG_TRY(ingot_graph_to_model(graph, &model, error));
+    ingot_status status = ingot_compile(model, graph->device, &graph->options, program, error);
+    ingot_model_release(model);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* The questions that a graph answers, each by lowering and planning a model that it assembles. */
+#ifndef IG_BUILDER_TRIAL_H
+#define IG_BUILDER_TRIAL_H
+
+#include "builder/builder.h"
+
+/* All that one call to a graph makes for itself. The questions raise their refusals in its arena.
+ */
+typedef struct ig_trial {
+    ig_arena arena;
+    const ingot_graph *graph;
+    ingot_model *model; /* the latest that it assembled */
+    ingot_program *rehearsal;
+} ig_trial;
+
+void ig_trial_end(ig_trial *trial);
+
+/* Drafts the operator in the trial's arena, infers its results, and plans it alone. */
+const ig_operation *ig_try_support(ig_trial *trial, const ingot_op *op);
+void ig_try_fusion(ig_trial *trial, const ig_operation *operation);
+/* For the marked outputs together with these, which `what` names. */
+void ig_try_one_kernel(ig_trial *trial, const ig_slot *slots, size_t count, const char *what);
+
+#endif

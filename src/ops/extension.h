@@ -1,0 +1,12 @@
+/* Ingot's own operators, for what the graph API can say and ONNX cannot. */
+#ifndef IG_OPS_EXTENSION_H
+#define IG_OPS_EXTENSION_H
+
+#include "ops/call.h"
+
+#define IG_EXTENSION_DOMAIN "ingot"
+
+/* Null if it is not one of them. */
+const ig_operator *ig_extension_operator(const ig_op_type *type);
+
+#endif
