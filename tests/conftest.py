@@ -14,7 +14,9 @@ pytest.register_assert_rewrite("support")
 
 from support import FULL, TARGETS  # noqa: E402
 
-OPENCL_TESTS_PER_FILE = 3
+OPENCL_TESTS_PER_FILE = 12
+# PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
+os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 
 
 def pytest_generate_tests(metafunc):
