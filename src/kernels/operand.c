@@ -113,7 +113,8 @@ void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, k
     for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++) {
         spot s = find_spot(gen, o, i);
         kir_val along = kir_opk(b, KIR_MUL, s.vector, (uint32_t)o->unit.lanes);
-        kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = firsts[IG_VAR_BATCH]}, lanes[IG_MAX_LANES];
+        kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = firsts[IG_VAR_BATCH]};
+        kir_val lanes[IG_MAX_LANES] = {{0}};
         at[o->depth_var] = kir_add(b, firsts[o->depth_var], o->is_along_depth ? along : s.line);
         at[o->outer_var] = kir_add(b, firsts[o->outer_var], o->is_along_depth ? s.line : along);
         ig_operand_load(gen, o, at, o->unit.lanes, s.exists, lanes);

@@ -143,6 +143,7 @@ static const ig_tensor *phased_product(ig_graph *g, const ig_tensor *x, const ig
         return ig_contract(g, rows, phased_weights(g, weights, rank, axes), 1, 1 + rank);
     }
     phased_axis *a = &axes[axis];
+    assert(a->phases > 0);
     int64_t size = window->axes[axis].size, longer = size % a->phases;
     a->first_phase = longer;
     a->phase_count = a->phases - longer;
