@@ -9,7 +9,8 @@ from command import CommandError
 
 ALL_DEVICES, DEVICE_NAME, COPY_HOST_MEMORY = 0xFFFFFFFF, 0x102B, 1 << 5
 ROW_MAJOR, AS_STORED = 101, 111
-Handle, Size = c.c_void_p, c.c_size_t
+Handle = c.c_void_p
+Size = c.c_size_t
 
 
 def check(status: int, what: str) -> None:
