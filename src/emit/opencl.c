@@ -38,41 +38,45 @@ static const char ptx_pack[] =
 /* A store of two bytes changes a word that may also be read whole. */
 static const char aliasing_short[] = "typedef ushort __attribute__((may_alias)) word_half;\n";
 
-static const ig_dialect core = {{
-    [IG_FORM_KERNEL] = {"kernel __attribute__((reqd_work_group_size($1, 1, 1)))\nvoid $0($2)"},
-    [IG_FORM_BUFFER_ARGUMENT] = {"global $1uint4 *restrict buffer$0, uint offset$0"},
-    [IG_FORM_PARAM_ARGUMENT] = {"uint $0"},
-    [IG_FORM_TABLE_ARGUMENT] = {"global const uint *restrict $0"},
-    [IG_FORM_POINTER] = {"global $1 *$2 = (global $1 *)(buffer$0 + offset$0)"},
-    [IG_FORM_ARRAY] = {"local $1 $0[$2]"},
-    [IG_FORM_PAIR] = {"(uint2)($0, $1)"},
-    [IG_FORM_ATOMIC_AND] = {"atomic_and(&$0, $1)"},
-    [IG_FORM_ATOMIC_OR] = {"atomic_or(&$0, $1)"},
-    [IG_FORM_ATOMIC_MAX] = {"atomic_max(&$0, $1)"},
-    [KIR_VECTOR] = {"(uint4)($0, $1, $2, $3)"},
-    [KIR_MUL_HIGH] = {"mul_hi($0, $1)"},
-    /* fma() must round once, which some devices emulate at great cost; a sum contracts if it can.
-     */
-    [KIR_FMA] = {"$0 * $1 + $2"},
-    [KIR_FDIV] = {"native_divide($0, $1)"},
-    [KIR_SQRT] = {"native_sqrt($0)"},
-    [KIR_EXP2] = {"native_exp2($0)"},
-    [KIR_LOG2] = {"native_log2($0)"},
-    [KIR_FLOAT_TO_BITS] = {"as_uint($0)"},
-    [KIR_BITS_TO_FLOAT] = {"as_float($0)"},
-    [KIR_PACK_HALVES] = {"pack_halves($0, $1)", pack_through_memory},
-    [KIR_LOW_HALF] = {"unpack_half($0, 0)", unpack_through_memory},
-    [KIR_HIGH_HALF] = {"unpack_half($0, 1)", unpack_through_memory},
-    [KIR_THREAD_INDEX] = {"get_local_id(0)"},
-    [KIR_GROUP_INDEX] = {"get_group_id($0)"},
-    [KIR_STORE_NARROW] = {"$0 = $1", aliasing_short},
-    [KIR_SHARED_LOAD_WORD] = {"((local uint *)$1)[$0]"},
-    [KIR_BARRIER] = {"barrier(CLK_LOCAL_MEM_FENCE)"},
-}};
+static const ig_dialect core = {
+    .forms = {
+        [IG_FORM_KERNEL] = {"kernel __attribute__((reqd_work_group_size($1, 1, 1)))\nvoid $0($2)"},
+        [IG_FORM_BUFFER_ARGUMENT] = {"global $1uint4 *restrict buffer$0, uint offset$0"},
+        [IG_FORM_PARAM_ARGUMENT] = {"uint $0"},
+        [IG_FORM_TABLE_ARGUMENT] = {"global const uint *restrict $0"},
+        [IG_FORM_POINTER] = {"global $1 *$2 = (global $1 *)(buffer$0 + offset$0)"},
+        [IG_FORM_ARRAY] = {"local $1 $0[$2]"},
+        [IG_FORM_PAIR] = {"(uint2)($0, $1)"},
+        [IG_FORM_ATOMIC_AND] = {"atomic_and(&$0, $1)"},
+        [IG_FORM_ATOMIC_OR] = {"atomic_or(&$0, $1)"},
+        [IG_FORM_ATOMIC_MAX] = {"atomic_max(&$0, $1)"},
+        [KIR_VECTOR] = {"(uint4)($0, $1, $2, $3)"},
+        [KIR_MUL_HIGH] = {"mul_hi($0, $1)"},
+        /* fma() must round once, which some devices emulate at great cost; a sum contracts if it
+         * can.
+         */
+        [KIR_FMA] = {"$0 * $1 + $2"},
+        [KIR_FDIV] = {"native_divide($0, $1)"},
+        [KIR_SQRT] = {"native_sqrt($0)"},
+        [KIR_EXP2] = {"native_exp2($0)"},
+        [KIR_LOG2] = {"native_log2($0)"},
+        [KIR_FLOAT_TO_BITS] = {"as_uint($0)"},
+        [KIR_BITS_TO_FLOAT] = {"as_float($0)"},
+        [KIR_PACK_HALVES] = {"pack_halves($0, $1)", pack_through_memory},
+        [KIR_LOW_HALF] = {"unpack_half($0, 0)", unpack_through_memory},
+        [KIR_HIGH_HALF] = {"unpack_half($0, 1)", unpack_through_memory},
+        [KIR_THREAD_INDEX] = {"get_local_id(0)"},
+        [KIR_GROUP_INDEX] = {"get_group_id($0)"},
+        [KIR_STORE_NARROW] = {"$0 = $1", aliasing_short},
+        [KIR_SHARED_LOAD_WORD] = {"((local uint *)$1)[$0]"},
+        [KIR_BARRIER] = {"barrier(CLK_LOCAL_MEM_FENCE)"},
+    }};
 
 void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect)
 {
     *dialect = core;
+    /* Otherwise PoCL may send every work item down the first one's path after the last barrier. */
+    dialect->rejoins = features.is_software;
     ig_form *forms = dialect->forms;
     if (features.has_fp16) {
         forms[KIR_PACK_HALVES] =

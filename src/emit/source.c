@@ -452,6 +452,20 @@ static void print_declarations(printer *p)
     ig_append(p->arena, &p->body, "\n");
 }
 
+static void print_body(printer *p)
+{
+    const kir_inst *insts = p->kernel->insts;
+    for (uint32_t number = 1, last_barrier = 0; number <= p->kernel->inst_count; number++) {
+        const kir_inst *inst = &insts[number];
+        if (inst->op == KIR_BARRIER)
+            last_barrier = number;
+        if (p->dialect->rejoins && inst->op == KIR_END && insts[inst->subject].op == KIR_BEGIN_IF &&
+            last_barrier > inst->subject)
+            print_line(p, SPELL(p, KIR_BARRIER, ""), ";");
+        print_instruction(p, number);
+    }
+}
+
 static void print_kernel(printer *p, const kir_kernel *kernel, const char *name)
 {
     assert(!kir_uses_matrices(kernel));
@@ -465,8 +479,7 @@ static void print_kernel(printer *p, const kir_kernel *kernel, const char *name)
         "\n{");
     p->indent++;
     print_declarations(p);
-    for (uint32_t number = 1; number <= kernel->inst_count; number++)
-        print_instruction(p, number);
+    print_body(p);
     p->indent--;
     print_line(p, "}", "");
 }

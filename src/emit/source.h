@@ -30,6 +30,7 @@ typedef struct ig_form {
 /* A form that is missing here is spelled as in plain C. */
 typedef struct ig_dialect {
     ig_form forms[IG_FORM_COUNT];
+    bool rejoins; /* a branch that holds a barrier also ends with one */
 } ig_dialect;
 
 enum { IG_MAX_LISTED_PARAMS = 64 };
@@ -43,6 +44,7 @@ ig_text ig_emit_source(ig_arena *arena, const ig_dialect *dialect, const kir_ker
 typedef struct ig_opencl_features {
     bool has_fp16; /* cl_khr_fp16 */
     bool has_ptx;  /* NVIDIA's inline assembly, for halves and for shuffles in subgroups of 32 */
+    bool is_software;
 } ig_opencl_features;
 
 /* OpenCL C 1.2. A binding is two arguments: a buffer, and an offset in units of this size. */

@@ -80,8 +80,10 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     *d = (ig_cl_device){{&ops, found.facts[index]}, cl, config->pool, .id = found.ids[index]};
     if (config->as_phone)
         ig_limits_restrict_to_phone(&d->base.facts.limits);
-    ig_opencl_dialect(config->as_phone ? (ig_opencl_features){0} : found.features[index],
-                      &d->dialect);
+    ig_opencl_features features =
+        config->as_phone ? (ig_opencl_features){0} : found.features[index];
+    features.is_software = !d->base.facts.is_gpu;
+    ig_opencl_dialect(features, &d->dialect);
     ingot_status status = start_queues(d, found.platforms[index], error);
     if (status != INGOT_OK) {
         close_device(&d->base);
