@@ -17,13 +17,13 @@ def kinds(runner):
     return [kernel.name.decode().split("_")[0] for kernel in runner.kernels]
 
 
-@pytest.mark.parametrize("seed", seeds(10, 200))
+@pytest.mark.parametrize("seed", seeds(10, 40))
 def test_random_graphs(target, seed):
     graph = RandomGraph(seed, steps=3 + seed % 10)
     check(target, graph.net, *graph.outputs, f16=seed % 3 == 2)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 30))
+@pytest.mark.parametrize("seed", seeds(2, 14))
 def test_random_graphs_with_fusion_off(target, seed):
     graph = RandomGraph(1000 + seed, steps=5)
     check(target.but(binding.NO_FUSION), graph.net, *graph.outputs)

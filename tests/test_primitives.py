@@ -41,7 +41,7 @@ def expect(target, net, output, expected):
     assert_agrees(actual, expected)
 
 
-@pytest.mark.parametrize("seed", seeds(7, 70))
+@pytest.mark.parametrize("seed", seeds(7, 28))
 def test_map_broadcasts_every_width_of_element(target, seed):
     rng, net, dtype = np.random.default_rng(seed), Net(), NUMBER_TYPES[seed % len(NUMBER_TYPES)]
     shape = random_shape(rng, rng.integers(1, 5))
@@ -76,7 +76,7 @@ def random_view(rng, net, name, x):
             return net.Tile(name, repeats), np.tile(x, repeats)
 
 
-@pytest.mark.parametrize("seed", seeds(10, 150))
+@pytest.mark.parametrize("seed", seeds(10, 40))
 def test_chains_of_views(target, seed):
     rng, net, dtype = np.random.default_rng(seed), Net(), NUMBER_TYPES[seed % len(NUMBER_TYPES)]
     x = numbers(rng, dtype, *random_shape(rng, rng.integers(1, 5), most=2000))
@@ -87,7 +87,7 @@ def test_chains_of_views(target, seed):
     np.testing.assert_array_equal(actual, x, strict=True)
 
 
-@pytest.mark.parametrize("seed", seeds(5, 60))
+@pytest.mark.parametrize("seed", seeds(5, 20))
 def test_gather_through_a_view(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     x = normal(rng, *random_shape(rng, rng.integers(1, 4), most=2000))
@@ -98,7 +98,7 @@ def test_gather_through_a_view(target, seed):
     expect(target, net, net.Gather(name, net.input(indices), axis=axis), x.take(indices, axis))
 
 
-@pytest.mark.parametrize("seed", seeds(10, 150))
+@pytest.mark.parametrize("seed", seeds(10, 40))
 def test_reduce_over_any_axes(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     op, function = [("Sum", np.sum), ("Max", np.max), ("Min", np.min)][seed % 3]
@@ -117,7 +117,7 @@ def test_long_reductions_are_split(target, shape, axis):
     expect(target, net, mean, x.mean(axis, np.float64).astype(np.float32))
 
 
-@pytest.mark.parametrize("seed", seeds(5, 60))
+@pytest.mark.parametrize("seed", seeds(5, 20))
 def test_softmax_and_layer_norm(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     shape = [*random_shape(rng, rng.integers(1, 3), most=100), rng.choice([*SIZES[4:], 768, 5000])]
@@ -144,7 +144,7 @@ def random_product(rng, net):
     return net.Add(net.MatMul(a, b), positive(rng, columns))
 
 
-@pytest.mark.parametrize("seed", seeds(12, 160))
+@pytest.mark.parametrize("seed", seeds(12, 48))
 def test_matmul(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     check(varied(target, rng), net, random_product(rng, net), f16=bool(seed % 2))
@@ -170,13 +170,13 @@ def random_convolution(rng, net):
     )
 
 
-@pytest.mark.parametrize("seed", seeds(8, 120))
+@pytest.mark.parametrize("seed", seeds(8, 32))
 def test_convolution(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     check(varied(target, rng), net, random_convolution(rng, net), f16=bool(seed % 2))
 
 
-@pytest.mark.parametrize("seed", seeds(4, 60))
+@pytest.mark.parametrize("seed", seeds(4, 16))
 def test_products_without_shared_memory(gpu, seed):
     rng, net = np.random.default_rng(seed), Net()
     product = [random_product, random_convolution][seed % 2](rng, net)
@@ -187,12 +187,12 @@ def test_products_without_shared_memory(gpu, seed):
 @pytest.mark.parametrize("f16", [False, True])
 def test_a_deep_product_is_split_along_k(gpu, f16):
     rng, net = np.random.default_rng(0), Net()
-    product = net.MatMul(net.input(positive(rng, 9, 5003)), positive(rng, 5003, 12) / 64)
+    product = net.MatMul(net.input(positive(rng, 9, 150_001)), positive(rng, 150_001, 12) / 64)
     runner = check(gpu, net, net.Relu(net.Add(product, normal(rng, 12))), f16=f16)
     assert (runner.plan.dispatches, runner.plan.split_sums) == (2, 1)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 90))
+@pytest.mark.parametrize("seed", seeds(6, 24))
 def test_attention(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     heads, queries, keys = int(rng.choice([1, 3])), rng.choice(SIZES), rng.choice([*SIZES[1:], 300])

@@ -35,6 +35,15 @@ static const char ptx_pack[] =
     "    __asm__(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(x));\n"
     "    return bits;\n"
     "}\n";
+/* NVIDIA's front end can crash on the quotient and remainder of a number that it knows to be small.
+ * Its assembler still turns these into multiplications when the divisor is a constant. */
+#define PTX_DIVISION(name)                                                          \
+    "uint ptx_" name "(uint x, uint y)\n"                                           \
+    "{\n"                                                                           \
+    "    __asm__(\"" name ".u32 %0, %1, %2;\" : \"=r\"(x) : \"r\"(x), \"r\"(y));\n" \
+    "    return x;\n"                                                               \
+    "}\n"
+static const char ptx_division[] = PTX_DIVISION("div") PTX_DIVISION("rem");
 /* A store of two bytes changes a word that may also be read whole. */
 static const char aliasing_short[] = "typedef ushort __attribute__((may_alias)) word_half;\n";
 
@@ -89,6 +98,8 @@ void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect)
         forms[KIR_PACK_HALVES] = (ig_form){"pack_half($0) | pack_half($1) << 16", ptx_pack};
         forms[KIR_LOW_HALF] = (ig_form){"unpack_half((ushort)$0)", ptx_unpack};
         forms[KIR_HIGH_HALF] = (ig_form){"unpack_half((ushort)($0 >> 16))", ptx_unpack};
+        forms[KIR_UDIV] = (ig_form){"ptx_div($0, $1)", ptx_division};
+        forms[KIR_UMOD] = (ig_form){"ptx_rem($0, $1)", ptx_division};
         forms[KIR_SUBGROUP_INDEX].text = "get_local_id(0) / 32";
         forms[KIR_SHUFFLE_XOR] = (ig_form){"shuffle_xor($0, $1)", ptx_shuffle};
     }

@@ -79,11 +79,13 @@ static double estimate(const ig_gen *gen, const schedule *s)
            blocks = (double)ig_ceil_div(extents[IG_VAR_KEY], s->keys);
     double steps = (double)ig_ceil_div(extents[IG_VAR_DEPTH], s->scores.depth),
            depth = steps * s->scores.depth;
-    double scores = (double)s->rows * s->keys, resident = fmin(each, 512.0 / s->threads);
+    double scores = (double)s->rows * s->keys,
+           resident = fmin(each, floor((double)gen->limits->max_shared_bytes /
+                                       (IG_VECTOR_BYTES * s->shared_size)));
     double math = scores * ((depth + s->columns) / (s->q.unit.is_matrix ? 512 : 64) + 0.3);
     double bytes = (s->rows * depth + s->keys * (depth + s->columns)) * 16 / s->q.unit.lanes;
     double spills = (scores * s->scores.splits + (double)s->rows * s->columns * s->mix.splits) / 16;
-    double busy = fmin(1, resident * s->threads / 256);
+    double busy = fmin(1, resident * s->threads / (s->q.unit.is_matrix ? 128 : 256));
     return blocks * (each * (math / busy + bytes / 40 + spills) +
                      ceil(each / resident) * (600 + 600 * steps));
 }

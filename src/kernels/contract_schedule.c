@@ -10,6 +10,7 @@ enum {
     MAX_THREADS = 512,
     MAX_STAGES = 4,
     MAX_REGISTERS = 200,
+    SPARE_REGISTERS = 32, /* for addresses */
     CORE_REGISTERS = 1 << 16
 };
 
@@ -24,29 +25,55 @@ static int count_registers(const ig_contract_schedule *s)
            s->stages * 4 * (ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads));
 }
 
+/* One core, in cycles and bytes. These were fitted to the times of a few thousand schedules on an
+ * H100; only their proportions matter. */
+static const struct {
+    double matrix_rate, scalar_rate; /* multiply-adds in a cycle */
+    double shared_rate, global_rate; /* bytes in a cycle */
+    double busy_threads;             /* that it takes to reach those */
+    double memory_latency, step_latency, load_issue, band_latency;
+    double result_cost, spill_cost; /* for each element of a tile */
+    double instruction_fetch;       /* a kernel's code is cold, so each instruction costs once */
+} core = {4096, 140, 200, 200, 100, 420, 250, 6, 200, 0.25, 0.1, 4.6};
+
+/* The workgroups that share a core at once. */
+static double count_resident(const ig_gen *gen, const ig_contract_schedule *s)
+{
+    int by_registers =
+        CORE_REGISTERS / (ig_tiling_threads(&s->tiling) * (count_registers(s) + SPARE_REGISTERS));
+    int by_memory = (int)gen->limits->max_shared_bytes / (IG_VECTOR_BYTES * s->shared_size);
+    return (double)ig_max(ig_min(by_registers, by_memory), 1);
+}
+
 /* In cycles. */
 static double estimate(const ig_gen *gen, const ig_contract_schedule *s)
 {
     const ig_tiling *t = &s->tiling;
     const int64_t *extents = gen->group->extents;
-    double rows = ig_tiling_rows(t), columns = ig_tiling_columns(t), threads = ig_tiling_threads(t);
-    double tiles = (double)extents[IG_VAR_BATCH] * ceil((double)extents[IG_VAR_ROW] / rows) *
-                   ceil((double)extents[IG_VAR_COLUMN] / columns);
-    double steps = ceil((double)extents[IG_VAR_DEPTH] / t->depth),
-           each = ceil(tiles / gen->limits->cores);
-    double bytes = 16.0 / t->unit.lanes;
-    double resident =
-        fmin(each, fmax(1, fmin(floor(CORE_REGISTERS / (threads * (count_registers(s) + 32))),
-                                floor(200000.0 / (16 * s->shared_size)))));
-    double busy = fmin(1, resident * threads / 128);
-    double math = rows * columns * t->depth / (t->unit.is_matrix ? 1024 : 128) / busy;
-    double staged = (rows + columns) * t->depth * bytes;
-    double read =
-        (rows * t->across + columns * t->down) * t->depth * bytes / (t->unit.is_matrix ? 1 : 4);
-    double step = math + (staged + read) / 128 + staged / 96;
-    double latency = 700 * ceil(steps / s->stages) + 80 * steps + 200 * s->bands;
-    double epilogue = rows * columns * (t->splits * 8.0 / 128 + 0.05);
-    return each * (steps * step + epilogue) + ceil(each / resident) * latency;
+    int threads = ig_tiling_threads(t);
+    double rows = s->a.outer, columns = s->b.outer, products = rows * columns * t->depth;
+    double tiles = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], s->a.outer) *
+                            ig_ceil_div(extents[IG_VAR_COLUMN], s->b.outer));
+    double each = ceil(tiles / gen->limits->cores), resident = fmin(each, count_resident(gen, s));
+    double steps = (double)ig_ceil_div(extents[IG_VAR_DEPTH], t->depth);
+    double busy = fmin(1, resident * threads / core.busy_threads);
+
+    /* Threads that read one vector of shared memory together pay for it once. */
+    double line = (double)t->depth * IG_VECTOR_BYTES / t->unit.lanes,
+           staged = (rows + columns) * line;
+    double read = (rows * t->across + columns * t->down) * line / (t->unit.is_matrix ? 1 : 4);
+    double math = products / (t->unit.is_matrix ? core.matrix_rate : core.scalar_rate);
+    double step = (math + (staged + read) / core.shared_rate) / busy + staged / core.global_rate;
+    double epilogue = rows * columns * (core.result_cost + t->splits * core.spill_cost) / busy;
+
+    double loads = ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads);
+    double latency = core.memory_latency * ceil(steps / s->stages) +
+                     (core.step_latency + core.load_issue * loads) * steps +
+                     core.band_latency * s->bands;
+    double instructions =
+        s->stages * fmin(10 * loads + products / threads / (t->unit.is_matrix ? 64 : 1), 4000);
+    return each * (steps * step + epilogue) + ceil(each / resident) * latency +
+           instructions * core.instruction_fetch;
 }
 
 /* Fills in what follows from the tiling. False if the device cannot hold it. */
@@ -60,7 +87,8 @@ static bool complete(const ig_gen *gen, ig_contract_schedule *s)
         s->bands++;
     s->shared_size = (int)ig_max(s->shared_size, ig_spill_size(t, s->bands));
     return s->shared_size <= room &&
-           count_registers(s) <= ig_min(MAX_REGISTERS, CORE_REGISTERS / ig_tiling_threads(t) - 32);
+           count_registers(s) <=
+               ig_min(MAX_REGISTERS, CORE_REGISTERS / ig_tiling_threads(t) - SPARE_REGISTERS);
 }
 
 static void try_depths(const ig_gen *gen, ig_choice *choice, ig_contract_schedule s)

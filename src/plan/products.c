@@ -7,10 +7,11 @@ enum {
     /* With this few rows or columns, a GPU's tiles would be mostly padding. */
     MAX_VECTORS = 2,
     MAX_TINY_TILE = 16,
-    /* A second dispatch pays only when each part is still this deep. */
+    /* A second dispatch pays only for this many parts, each still this deep. */
+    MIN_SPLITS = 3,
     MIN_SPLIT_DEPTH = 1024,
     /* The smallest tile that keeps a core busy. */
-    TILE_SIDE = 16,
+    TILE_SIDE = 32,
     /* An input that is read this many times over is worth a float16 copy. */
     MIN_REUSE_FOR_COPY = 1024,
     /* A reduction this deep is split if its rows leave cores idle, and one this deep always. */
@@ -107,7 +108,8 @@ static int64_t count_splits(const ig_plan_options *options, ig_extents e)
         return 1;
     int64_t tiles = e.batch * ig_ceil_div(e.rows, TILE_SIDE) * ig_ceil_div(e.columns, TILE_SIDE);
     int64_t for_idle_cores = ig_min(cores_to_fill(options) / tiles, e.depth / MIN_SPLIT_DEPTH);
-    return ig_max(for_idle_cores, ig_ceil_div(e.depth, MAX_SERIAL_DEPTH / 8));
+    return ig_max(for_idle_cores >= MIN_SPLITS ? for_idle_cores : 1,
+                  ig_ceil_div(e.depth, MAX_SERIAL_DEPTH / 8));
 }
 
 /* Split K: the parts of the depth become more batches, and a reduction adds them up. */
