@@ -13,7 +13,7 @@ enum {
     /* The smallest tile that keeps a core busy. */
     TILE_SIDE = 32,
     /* An input that is read this many times over is worth a float16 copy. */
-    MIN_REUSE_FOR_COPY = 1024,
+    MIN_REUSE_FOR_COPY = 2048,
     /* A reduction this deep is split if its rows leave cores idle, and one this deep always. */
     MIN_SHARED_DEPTH = 1 << 17,
     MAX_SERIAL_DEPTH = 1 << 20,
