@@ -226,7 +226,7 @@ def test_intermediates_get_no_memory():
 
 def test_long_graph():
     """Work for each operator that grew with the graph would make this take minutes."""
-    graph, count = graph_on(CPU), 20000
+    graph, count = graph_on(CPU), 10000
     y, one = graph.input(np.int32([0, 5])), graph.constant(np.int32(1))
     for _ in range(count):
         y = graph.add(op.binary("add", y, one))

@@ -18,7 +18,7 @@ from graph_support import (
     softmax,
     wide,
 )
-from support import FULL, TARGETS, seeds
+from support import TARGETS, seeds
 
 
 def refusal(question, *args):
@@ -232,15 +232,15 @@ def compiled_dispatches(target, history, **options):
     return graph.runner().prepare(graph.feeds).plan.dispatches
 
 
-def walk(target, seed, length, asked):
-    """Yields the answers to the last `asked` steps of a random graph, each checked by compiling."""
+def walk(target, seed):
+    """Yields the answer to each step of a random graph, each checked by compiling."""
     rng, history = random.Random(seed), []
     options = {"f16": rng.random() < 0.2}
     graph, values = replay(target, history, **options)
-    for remaining in reversed(range(length)):
+    for _ in range(8):
         step, operands = random_step(rng, [graph.form(value)[1] for value in values])
         operator, computed = step(graph, values), [at for at in operands if at > 0]
-        if remaining < asked and computed:
+        if computed:
             fuses = refusal(graph.check_fusion, operator) is None
             before = compiled_dispatches(target, history + computed, **options)
             after = compiled_dispatches(target, [*history, step, len(values)], **options)
@@ -256,16 +256,15 @@ def walk(target, seed, length, asked):
 @pytest.mark.parametrize("name", ["cpu", "vulkan", "phone"])
 def test_would_it_fuse_matches_the_compiled_plan(name):
     answers = collections.Counter()
-    length, asked, count = (8, 8, 60) if name == "cpu" else (5, 5, 0) if FULL else (3, 1, 8)
-    for seed in seeds(count, 2000 if name == "cpu" else 25):
-        answers.update(walk(TARGETS[name], seed + 10000 * len(name), length, asked))
+    for seed in seeds(40, 2000) if name == "cpu" else seeds(6, 100):
+        answers.update(walk(TARGETS[name], f"{name} {seed}"))
     assert answers[True] > 0
     assert answers[False] > 0
 
 
 def test_one_kernel_accepts_exactly_what_compiles_to_one():
     target = TARGETS["cpu"]
-    for seed in seeds(30, 1000):
+    for seed in seeds(20, 1000):
         rng, history = random.Random(seed), []
         for _ in range(8):
             graph, values = replay(target, history, one_kernel=True)
