@@ -57,9 +57,11 @@ stage() {
 
 # Python is not instrumented, so the sanitizer's runtime must be loaded first, and libstdc++ with it
 # for its hook on exceptions. Python's own leaks would drown ours: the C tests and the tests of the
-# command line look for those.
+# command line look for those. Recording where each block came from would slow the drivers'
+# compilers by a third.
 sanitized_python() {
-    VK_ICD_FILENAMES=$newest_lavapipe INGOT_BUILD=$PWD/build/sanitize ASAN_OPTIONS=detect_leaks=0 \
+    VK_ICD_FILENAMES=$newest_lavapipe INGOT_BUILD=$PWD/build/sanitize \
+        ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32 \
         LD_PRELOAD="$(cc -print-file-name=libasan.so) libstdc++.so.6" "$python" "$@"
 }
 

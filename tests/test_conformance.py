@@ -95,11 +95,20 @@ def test_on_the_cpu(name):
     run_case(TARGETS["cpu"], name)
 
 
-@pytest.mark.parametrize(
-    "name", list(marked(cases() if FULL else sorted(random.Random(0).sample(cases(), SAMPLE))))
-)
-def test_on_a_gpu(gpu, name):
+SAMPLED = sorted(random.Random(0).sample(cases(), 10 * SAMPLE if FULL else SAMPLE))
+REST = sorted(set(cases()) - set(SAMPLED))
+
+
+@pytest.mark.parametrize("name", list(marked(SAMPLED)))
+def test_a_sample_on_each_gpu_target(gpu, name):
     run_case(gpu, name)
+
+
+@pytest.mark.skipif(not FULL, reason="make test-full runs them")
+@pytest.mark.parametrize("name", list(marked(REST)) if FULL else ["all"])
+@pytest.mark.parametrize("device", ["vulkan", "opencl"])
+def test_the_rest_on_each_kind_of_gpu(device, name):
+    run_case(TARGETS[device], name)
 
 
 def test_the_known_failures_are_tests_that_run():

@@ -2,6 +2,7 @@
 #include "ops/indexing.h"
 
 #include "ops/onnx/table.h"
+#include "ops/scatter.h"
 
 static const ig_tensor *lower_gather(ig_call *call)
 {
@@ -22,6 +23,40 @@ static const ig_tensor *lower_gather_nd(ig_call *call)
         ig_invalid(call->g, "batch_dims is %" PRId64 ", but the data has shape %s", batch_axes,
                    ig_shape_text(call->g, call->inputs[0]));
     return ig_take_points(call->g, call->inputs[0], call->inputs[1], (int)batch_axes);
+}
+
+static ig_op scatter_reduction(const ig_call *call)
+{
+    static const ig_op ops[] = {IG_OVERWRITE, IG_OP_ADD, IG_OP_MUL, IG_OP_MAX, IG_OP_MIN};
+    return ops[ig_choice_attribute(call, "reduction", "none add mul max min", 0)];
+}
+
+static const ig_tensor *lower_scatter_elements(ig_call *call)
+{
+    const ig_tensor *x = call->inputs[0], *indices = call->inputs[1], *updates = call->inputs[2];
+    int axis = ig_axis_attribute(call, 0, x->rank);
+    ig_expect_shape(call->g, updates, "the update", indices->rank, indices->shape);
+    ig_ints places = ig_input_ints(call, 1, "the index tensor");
+    return ig_put_along(call->g, x, places.items, updates, axis, scatter_reduction(call));
+}
+
+static const ig_tensor *lower_scatter_nd(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0], *indices = call->inputs[1];
+    ig_expect_rank(g, indices, "the index tensor", 1, INGOT_MAX_RANK);
+    int last = indices->rank - 1;
+    if (indices->shape[last] < 1 || indices->shape[last] > x->rank)
+        ig_invalid(g, "indices of shape %s do not fit data of shape %s", ig_shape_text(g, indices),
+                   ig_shape_text(g, x));
+    int width = (int)indices->shape[last], rank = last + x->rank - width;
+    int64_t expected[IG_MAX_AXES];
+    for (int axis = 0; axis < rank; axis++)
+        expected[axis] = axis < last ? indices->shape[axis] : x->shape[axis - last + width];
+    ig_expect_shape(g, call->inputs[2], "the update", rank, expected);
+    ig_ints points = ig_input_ints(call, 1, "the index tensor");
+    return ig_put_points(g, x, points.items, indices->count / width, width, call->inputs[2],
+                         scatter_reduction(call));
 }
 
 /* Places along an axis are compared as int32, which every device has; so a number that is larger
@@ -120,6 +155,9 @@ const ig_operator ig_onnx_indexing[] = {
     {"GatherND", 11, lower_gather_nd, {2, 2}, .attributes = "batch_dims"},
     {"OneHot", 9, lower_one_hot, {3, 3}, .attributes = "axis"},
     {"ReverseSequence", 10, lower_reverse_sequence, {2, 2}, .attributes = "batch_axis time_axis"},
+    {"Scatter", 9, lower_scatter_elements, {3, 3}, .attributes = "axis"},
+    {"ScatterElements", 11, lower_scatter_elements, {3, 3}, .attributes = "axis reduction"},
+    {"ScatterND", 11, lower_scatter_nd, {3, 3}, .attributes = "reduction"},
     {"TensorScatter", 24, lower_tensor_scatter, {2, 3}, .attributes = "axis mode"},
     {"Trilu", 14, lower_trilu, {1, 2}, .attributes = "upper"},
     {0}
