@@ -61,14 +61,12 @@ static const ig_dialect core = {
         [IG_FORM_ATOMIC_MAX] = {"atomic_max(&$0, $1)"},
         [KIR_VECTOR] = {"(uint4)($0, $1, $2, $3)"},
         [KIR_MUL_HIGH] = {"mul_hi($0, $1)"},
-        /* fma() must round once, which some devices emulate at great cost; a sum contracts if it
-         * can.
-         */
+        /* Some devices emulate fma() at great cost; a sum contracts where it can. */
         [KIR_FMA] = {"$0 * $1 + $2"},
-        [KIR_FDIV] = {"native_divide($0, $1)"},
-        [KIR_SQRT] = {"native_sqrt($0)"},
-        [KIR_EXP2] = {"native_exp2($0)"},
-        [KIR_LOG2] = {"native_log2($0)"},
+        [KIR_FDIV] = {"$0 / $1"},
+        [KIR_SQRT] = {"sqrt($0)"},
+        [KIR_EXP2] = {"exp2($0)"},
+        [KIR_LOG2] = {"log2($0)"},
         [KIR_FLOAT_TO_BITS] = {"as_uint($0)"},
         [KIR_BITS_TO_FLOAT] = {"as_float($0)"},
         [KIR_PACK_HALVES] = {"pack_halves($0, $1)", pack_through_memory},
@@ -94,6 +92,11 @@ void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect)
         forms[KIR_HIGH_HALF] = (ig_form){"convert_float(as_half2($0).y)", enable_fp16};
     }
     if (features.has_ptx) {
+        /* The native functions promise no accuracy, but here they are the ones that Vulkan uses. */
+        forms[KIR_FDIV].text = "native_divide($0, $1)";
+        forms[KIR_SQRT].text = "native_sqrt($0)";
+        forms[KIR_EXP2].text = "native_exp2($0)";
+        forms[KIR_LOG2].text = "native_log2($0)";
         forms[KIR_FMA].text = "fma($0, $1, $2)";
         forms[KIR_PACK_HALVES] = (ig_form){"pack_half($0) | pack_half($1) << 16", ptx_pack};
         forms[KIR_LOW_HALF] = (ig_form){"unpack_half((ushort)$0)", ptx_unpack};

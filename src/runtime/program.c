@@ -18,10 +18,8 @@ void ig_variant_release(ig_variant *variant)
 
 bool ig_variant_is_overgrown(const ig_variant *variant)
 {
-    const ig_segment *segment = variant->first;
-    while (segment && !segment->next_sibling)
-        segment = segment->first_child;
-    return segment && variant->arena.bytes > MAX_VARIANT_BYTES;
+    /* Declaring the shapes and the first run may each trace it once, however large the plan is. */
+    return variant->trace_count > 2 && variant->arena.bytes > MAX_VARIANT_BYTES;
 }
 
 static ig_key shapes_key(const ig_model *model, const ingot_tensor *inputs)

@@ -152,6 +152,7 @@ ingot_status ig_variant_trace(ig_variant *variant, ig_segment_runner run, void *
     tracer t = {{fold, fetch}, variant, run, .context = context};
     ingot_error raised;
     pthread_mutex_lock(&variant->program->lock);
+    variant->trace_count++;
     ingot_status status = ig_protect(&variant->arena, trace, &t, &raised);
     pthread_mutex_unlock(&variant->program->lock);
     *last = t.current;

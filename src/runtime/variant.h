@@ -46,6 +46,7 @@ typedef struct ig_variant {
     const ig_place *input_places;
     uint64_t inputs_end;
     ig_segment *first;
+    size_t trace_count;
     ig_table weights; /* from a constant's key to its ig_weight */
     IG_LIST(struct ig_weight_buffer *) weight_buffers;
 } ig_variant;
@@ -64,7 +65,7 @@ static inline const ig_limits *ig_program_limits(const ingot_program *program)
 IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
                                               ig_variant **variant, ingot_error *error);
 void ig_variant_release(ig_variant *variant);
-/* Whether it has met so many different answers that it should give way to a fresh one. */
+/* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
 bool ig_variant_is_overgrown(const ig_variant *variant);
 
 /* ---- Tracing (trace.c) ---- */
