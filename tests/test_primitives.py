@@ -87,6 +87,12 @@ def test_chains_of_views(target, seed):
     np.testing.assert_array_equal(actual, x, strict=True)
 
 
+@pytest.mark.parametrize(("shape", "order"), [((40, 96), (1, 0)), ((3, 24, 5, 6), (0, 3, 2, 1))])
+def test_transposes_that_move_in_patches(target, shape, order):
+    x, net = normal(np.random.default_rng(0), *shape), Net()
+    expect(target, net, net.Transpose(net.input(x), perm=order), x.transpose(order))
+
+
 @pytest.mark.parametrize("seed", seeds(5, 20))
 def test_gather_through_a_view(target, seed):
     rng, net = np.random.default_rng(seed), Net()

@@ -8,13 +8,16 @@ ig_operand ig_operand_describe(const ig_gen *gen, ig_unit unit, int expr, int ou
     ig_survey_expr(gen, expr, depth_var, 0, &along);
     ig_survey_expr(gen, expr, outer_var, 0, &across);
     bool is_packed = gen->group->b_is_packed && expr == gen->group->b && outer_var == IG_VAR_COLUMN;
-    bool is_along = along.width != across.width ? along.width > across.width
-                                                : along.adjacent_bytes >= across.adjacent_bytes;
+    bool lies_across =
+        !is_packed && (along.width != across.width ? across.width > along.width
+                                                   : across.adjacent_bytes > along.adjacent_bytes);
     return (ig_operand){expr,
                         outer_var,
                         depth_var,
-                        is_along || is_packed,
-                        is_packed && gen->limits->panel_depth % (uint32_t)unit.lanes == 0,
+                        .is_along_depth = !lies_across || across.width <= 1,
+                        .is_read_across = lies_across && across.width <= 1,
+                        .is_padded =
+                            is_packed && gen->limits->panel_depth % (uint32_t)unit.lanes == 0,
                         .unit = unit};
 }
 
@@ -70,15 +73,16 @@ typedef struct spot {
 static spot find_spot(const ig_gen *gen, const ig_operand *o, int i)
 {
     kir_builder *b = gen->b;
-    uint32_t threads = gen->config.threads, length = (uint32_t)line_vectors(o),
-             skipped = (uint32_t)i * threads;
-    /* Whole lines are added apart, so that a thread's vectors share their arithmetic. */
-    kir_val at = kir_opk(b, KIR_ADD, kir_thread_index(b), skipped % length);
-    spot s = {kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, at, length), skipped / length),
-              kir_opk(b, KIR_UMOD, at, length), kir_bool(b, true)};
-    if (skipped + threads > (uint32_t)count_lines(o) * length)
-        s.exists = kir_opk(b, KIR_ULT, s.line, (uint32_t)count_lines(o));
-    return s;
+    uint32_t lines = (uint32_t)count_lines(o), vectors = (uint32_t)line_vectors(o);
+    uint32_t fast = o->is_read_across ? lines : vectors, slow = o->is_read_across ? vectors : lines;
+    uint32_t threads = gen->config.threads, skipped = (uint32_t)i * threads;
+    /* Whole rounds are added apart, so that a thread's vectors share their arithmetic. */
+    kir_val at = kir_opk(b, KIR_ADD, kir_thread_index(b), skipped % fast);
+    kir_val high = kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, at, fast), skipped / fast);
+    kir_val low = kir_opk(b, KIR_UMOD, at, fast);
+    kir_val exists =
+        skipped + threads > fast * slow ? kir_opk(b, KIR_ULT, high, slow) : kir_bool(b, true);
+    return o->is_read_across ? (spot){low, high, exists} : (spot){high, low, exists};
 }
 
 void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int width,

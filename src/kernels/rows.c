@@ -55,7 +55,7 @@ static int team_along_depth(const ig_gen *gen, int64_t vectors)
             rows = gen->group->extents[IG_VAR_ROW];
     int64_t team =
         ig_min(ig_ceil_pow2(vectors), gen->limits->subgroup_size ? gen->limits->subgroup_size : 16);
-    while (vectors > team * (rows * team < busy ? LOOP_VECTORS : MAX_KEPT_VECTORS) &&
+    while (vectors > team * LOOP_VECTORS &&
            team < (rows * team < busy ? MAX_TEAM : 2 * GROUP_THREADS))
         team *= 2;
     return (int)team;
@@ -247,6 +247,43 @@ static void preload(row_walker *w)
     }
 }
 
+/* The step in rows that moves the first transposed load to its next element; 0 if there is none. */
+static int64_t find_transposed_step(const ig_group *group)
+{
+    for (int i = 0; i < group->expr_count; i++) {
+        const ig_expr *e = &group->exprs[i];
+        if (e->kind != IG_EXPR_LOAD || e->index->count < 2)
+            continue;
+        ig_term last = e->index->terms[e->index->count - 1];
+        const ig_atom *digit =
+            last.atom->kind == IG_ATOM_MOD ? last.atom->of->terms[0].atom : last.atom;
+        if (last.scale == 1 && digit->kind == IG_ATOM_DIV &&
+            group->extents[IG_VAR_ROW] % digit->n == 0)
+            return digit->n;
+    }
+    return 0;
+}
+
+/* A map that transposes gives its threads patches of the result instead of runs, so that its reads
+ * are adjacent as well as its writes. */
+static kir_val in_patches(ig_gen *gen, kir_val row, int width)
+{
+    enum { PATCH_VECTORS = 4, PATCH_LINES = 32 };
+    kir_builder *b = gen->b;
+    int64_t step = gen->group->extents[IG_VAR_DEPTH] == 1 ? find_transposed_step(gen->group) : 0;
+    if (step == 0 || step % width != 0)
+        return row;
+    uint32_t run = (uint32_t)ig_gcd(step, (int64_t)width * PATCH_VECTORS);
+    uint32_t lines = (uint32_t)ig_gcd(gen->group->extents[IG_VAR_ROW] / step, PATCH_LINES);
+    kir_val patch = kir_opk(b, KIR_UDIV, row, run * lines),
+            across = ig_gen_number(gen, &gen->config, 0, step / run);
+    kir_val line = kir_mad(b, kir_op2(b, KIR_UDIV, patch, across), lines,
+                           kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, row, run), lines));
+    kir_val runs =
+        kir_add(b, kir_op2(b, KIR_MUL, line, across), kir_op2(b, KIR_UMOD, patch, across));
+    return kir_mad(b, runs, run, kir_opk(b, KIR_UMOD, row, run));
+}
+
 void ig_gen_rows(ig_gen *gen)
 {
     schedule s = choose_schedule(gen);
@@ -270,8 +307,9 @@ void ig_gen_rows(ig_gen *gen)
         kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, (uint32_t)team.stride), (uint32_t)s.team);
     kir_val own = s.lane_var == IG_VAR_ROW ? kir_opk(b, KIR_UMOD, thread, (uint32_t)team.stride)
                                            : kir_opk(b, KIR_UDIV, thread, (uint32_t)s.team);
-    kir_val is_real = ig_point_clamp(
-        w.row, IG_VAR_ROW, kir_mad(b, own, (uint32_t)row_width, firsts[IG_VAR_ROW]), tile);
+    kir_val row =
+        in_patches(gen, kir_mad(b, own, (uint32_t)row_width, firsts[IG_VAR_ROW]), row_width);
+    kir_val is_real = ig_point_clamp(w.row, IG_VAR_ROW, row, tile);
     if (!s.loops) {
         make_points(&w, kir_word(b, 0));
         preload(&w);

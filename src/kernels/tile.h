@@ -51,6 +51,9 @@ typedef struct ig_operand {
     int expr;
     int outer_var, depth_var;
     bool is_along_depth;
+    /* Neighbouring threads take neighbouring lines, which are adjacent but cannot be read as
+     * vectors. */
+    bool is_read_across;
     bool is_padded; /* with zeros, to whole vectors along the depth */
     ig_unit unit;
     int outer, depth; /* the tile's extents */
