@@ -79,7 +79,7 @@ require_layers() {
 }
 
 # Capturing file descriptors would swallow a sanitizer's report along with the process.
-pytest=(-m pytest -q -n 2 --capture=sys --tb=short -rfEs "$@")
+pytest=(-m pytest -q -n 2 --dist worksteal --capture=sys --tb=short -rfEs "$@")
 unset VK_DRIVER_FILES
 require_layers sanitized_python
 require_layers release_python

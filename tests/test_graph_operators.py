@@ -27,6 +27,7 @@ from support import FULL, TARGETS
 
 CPU = TARGETS["cpu"]
 BOTH = [False, True]
+PARTS = 7 if FULL else 1  # of the longest sweep, for pytest's workers to share
 
 # As batch axes, M, K, N.
 FUSION_PRODUCTS = [((), 1, 1, 1), ((), 2, 1, 2), ((), 6, 9, 5), ((), 37, 32, 17)]
@@ -51,12 +52,13 @@ def test_matmul(target):
         check(graph, product(graph, *case))
 
 
-def test_matmul_blocks(target):
+@pytest.mark.parametrize("part", range(PARTS))
+def test_matmul_blocks(target, part):
     """Every block meets every shape; the types and transposes take turns."""
     blocks = [*itertools.product([1, 2, 3, 4], *[[1, 2, 3, 4, 8]] * 2), (5, 1, 2), (16, 16, 16)]
     forms = itertools.cycle([*itertools.product(FLOATS, BOTH, BOTH), (np.float32, False, True)])
     cases = zip(itertools.product(blocks, FUSION_PRODUCTS), forms, strict=False)
-    for ((m0, n0, k0), shape), form in sample(target, cases, 4, on_cpu=20):
+    for ((m0, n0, k0), shape), form in sample(target, list(cases)[part::PARTS], 4, on_cpu=20):
         graph = graph_on(target)
         check(graph, product(graph, shape, *form, m0=m0, n0=n0, k0=k0))
 

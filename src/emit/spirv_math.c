@@ -145,12 +145,34 @@ static uint32_t unpack_half(spv_emitter *e, uint32_t word, uint32_t which)
     return SPV_VALUE(e, SpvOpCompositeExtract, e->types[KIR_FLOAT], pair, which);
 }
 
+/* A driver that has not promised to keep NaNs may assume that there are none, and NVIDIA's then
+ * turns a comparison and a choice into a maximum. So there the bits decide what is a number. */
+static uint32_t compare_by_bits(spv_emitter *e, const kir_inst *inst)
+{
+    uint32_t truth = e->types[KIR_BOOL], word = e->types[KIR_WORD],
+             infinity = spv_word(e, 0x7f800000);
+    uint32_t sizes[2] = {0};
+    for (int i = 0; i < kir_describe(inst->op)->arity; i++)
+        sizes[i] = spv_opk(e, SpvOpBitwiseAnd,
+                           SPV_VALUE(e, SpvOpBitcast, word, spv_arg(e, inst, i)), 0x7fffffff);
+    if (inst->op == KIR_IS_NAN)
+        return SPV_VALUE(e, SpvOpULessThan, truth, infinity, sizes[0]);
+    uint32_t larger = SPV_VALUE(e, SpvOpExtInst, word, e->glsl, GLSLstd450UMax, sizes[0], sizes[1]);
+    uint32_t are_numbers = SPV_VALUE(e, SpvOpULessThanEqual, truth, larger, infinity);
+    return SPV_VALUE(e, SpvOpLogicalAnd, truth, emit_spelled(e, inst), are_numbers);
+}
+
 uint32_t spv_emit_math(spv_emitter *e, const kir_inst *inst)
 {
     uint32_t x = spv_arg(e, inst, 0), y = spv_arg(e, inst, 1);
     switch (inst->op) {
     case KIR_MUL_HIGH:
         return multiply_high(e, x, y);
+    case KIR_FEQ:
+    case KIR_FLT:
+    case KIR_FLE:
+    case KIR_IS_NAN:
+        return e->target->keeps_float32_specials ? emit_spelled(e, inst) : compare_by_bits(e, inst);
     case KIR_PACK_HALVES:
         return pack_halves(e, x, y);
     case KIR_LOW_HALF:
