@@ -6,9 +6,10 @@ import pytest
 import torch
 from command import relative_error
 from layout import EXPORTERS, MODELS, Export
-from support import TARGETS, TOLERANCE, assert_agrees
+from support import FULL, TARGETS, TOLERANCE, assert_agrees, open_device
 
 MAX_DISPATCHES = {"resnet50": 60, "mobilenet_v2": 58, "bert_base": 95}
+LARGE = {"vit_b_16", "bert_base", "gpt2"}
 
 
 @pytest.fixture(params=EXPORTERS)
@@ -21,6 +22,9 @@ def export(request, name, folder):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_agrees_with_pytorch(export, device, f16):
+    is_emulated = device.device != "cpu" and not open_device(device.device).info.is_gpu
+    if is_emulated and export.name in LARGE and not FULL:
+        pytest.skip("it takes minutes on a software driver; INGOT_FULL=1 runs it")
     outputs = device.run(export.model, [np.load(export.input)], f16)
     for actual, expected in zip(outputs, export.expected.values(), strict=True):
         assert_agrees(actual, np.load(expected), f16)
