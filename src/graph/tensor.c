@@ -100,7 +100,7 @@ static const ig_tensor *map(ig_graph *g, ig_op op, ingot_type type,
     return ig_wrap(g, ig_value_map(g, op, type, args[0], args[1], args[2]), rank, shape, order);
 }
 
-static ingot_type result_type(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
+void ig_check_operands(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
 {
     if (a->type != b->type)
         ig_raise(g->arena, INGOT_INVALID_MODEL, "the operands' types differ: %s and %s",
@@ -108,6 +108,11 @@ static ingot_type result_type(ig_graph *g, ig_op op, const ig_tensor *a, const i
     if (!ig_op_accepts(op, a->type))
         ig_raise(g->arena, INGOT_INVALID_MODEL, "%s is not defined on %s", ig_op_name(op),
                  ingot_type_name(a->type));
+}
+
+static ingot_type result_type(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
+{
+    ig_check_operands(g, op, a, b);
     return ig_op_gives_bool(op) ? INGOT_BOOL : a->type;
 }
 

@@ -52,6 +52,8 @@ const ig_tensor *ig_iota(ig_graph *g, ingot_type type, int64_t count);
 
 /* ---- Element-wise, with NumPy's broadcasting (tensor.c) ---- */
 
+/* Raises unless both have one type, which `op` takes. */
+void ig_check_operands(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b);
 const ig_tensor *ig_unary(ig_graph *g, ig_op op, const ig_tensor *a);
 const ig_tensor *ig_binary(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b);
 /* op(a, ig_number(b)) */
@@ -106,6 +108,8 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
  * The columns are innermost in the result, so a convolution passes its windows as `a`. */
 const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
                              int depth_axes);
+/* What ig_value_contract computes, as a reduction. */
+ig_value *ig_sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e);
 /* As numpy.matmul. */
 const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 /* The same, with each GPU thread computing one block. No side is above IG_MAX_BLOCK_SIDE. */

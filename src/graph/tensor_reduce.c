@@ -30,9 +30,7 @@ static uint64_t axis_range(int first, int count)
 
 const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes, bool keep_axes)
 {
-    if (!ig_op_accepts(op, t->type))
-        ig_raise(g->arena, INGOT_INVALID_MODEL, "%s is not defined on %s", ig_op_name(op),
-                 ingot_type_name(t->type));
+    ig_check_operands(g, op, t, t);
     axis_list read = {0};
     int64_t rows = pick(&read, t, ~axes, 0), depth = pick(&read, t, axes, 0);
     ig_value *value = ig_value_reduce(g, op, ig_flatten(g, t, read.axes), rows, depth);
@@ -52,8 +50,7 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
     return ig_wrap(g, value, rank, shape, order);
 }
 
-/* The products that matrix kernels do not take: integers and float64. */
-static ig_value *sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
+ig_value *ig_sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
 {
     const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.rows, 1, e.depth}, NULL);
     const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.columns, e.depth}, NULL);
@@ -73,9 +70,7 @@ static void check_contraction(ig_graph *g, const ig_tensor *a, const ig_tensor *
         ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
                  ig_format_shape(g->arena, a->rank, a->shape),
                  ig_format_shape(g->arena, b->rank, b->shape));
-    if (a->type != b->type)
-        ig_raise(g->arena, INGOT_INVALID_MODEL, "the operands' types differ: %s and %s",
-                 ingot_type_name(a->type), ingot_type_name(b->type));
+    ig_check_operands(g, IG_OP_MUL, a, b);
 }
 
 static const ig_tensor *contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
@@ -104,9 +99,10 @@ static const ig_tensor *contract(ig_graph *g, const ig_tensor *a, const ig_tenso
     for (int axis = 0; axis < rank; axis++)
         shape[axis] = axis < batch_axes + row_axes ? a->shape[axis] : b->shape[axis - row_axes];
     ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
+    /* Matrix kernels do not take integers or float64. */
     ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
                           ? ig_value_contract(g, x, y, extents, block)
-                          : sum_products(g, x, y, extents);
+                          : ig_sum_products(g, x, y, extents);
     return ig_wrap(g, value, rank, shape, result.axes);
 }
 

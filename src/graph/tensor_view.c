@@ -105,13 +105,6 @@ static void choose_order(const ig_tensor *t, const ig_reindexing *how, uint8_t *
     ig_order_sort(how->rank, places, order);
 }
 
-static void check_same_type(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
-{
-    if (a->type != b->type)
-        ig_raise(g->arena, INGOT_INVALID_MODEL, "the operands' types differ: %s and %s",
-                 ingot_type_name(a->type), ingot_type_name(b->type));
-}
-
 static void check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent)
 {
     if (!ig_type_is_integer(indices->type))
@@ -169,7 +162,7 @@ static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const 
         }
     }
     if (how->fill) {
-        check_same_type(g, t, how->fill);
+        ig_check_operands(g, IG_OP_WHERE, t, how->fill);
         fill = ig_order_arrange(g, how->fill, how->rank, how->shape, order);
     }
     ig_view view = {ig_order_position(g, t, source), guards, guard_count, extents,
@@ -286,7 +279,7 @@ const ig_tensor *ig_concat(ig_graph *g, const ig_tensor *const *parts, size_t co
             ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be joined on axis %d",
                      ig_format_shape(g->arena, first->rank, first->shape),
                      ig_format_shape(g->arena, parts[i]->rank, parts[i]->shape), axis);
-        check_same_type(g, first, parts[i]);
+        ig_check_operands(g, IG_OP_WHERE, first, parts[i]);
     }
     uint8_t order[IG_MAX_AXES];
     ig_order_follow(parts, count, first->rank, order);

@@ -75,23 +75,15 @@ static bool is_thin(const ig_limits *limits, ig_extents e)
            (ig_min(e.rows, e.columns) <= MAX_VECTORS || e.rows * e.columns <= MAX_TINY_TILE);
 }
 
-/* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
-static ig_value *reduce_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
-{
-    const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.rows, 1, e.depth}, NULL);
-    const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.columns, e.depth}, NULL);
-    return ig_value_reduce(g, IG_OP_ADD, ig_binary(g, IG_OP_MUL, left, right)->value,
-                           e.batch * e.rows * e.columns, e.depth);
-}
-
 static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
                           ig_extents e, ig_work_block block)
 {
     ig_value *packed =
         b->is_constant ? pack_weights(g, limits, as_operand(g, b, e.batch, e.depth)) : NULL;
     b = packed ? packed : b;
+    /* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
     if (is_thin(limits, e) && !ig_block_is_set(block))
-        return reduce_products(g, a, b, e);
+        return ig_sum_products(g, a, b, e);
     ig_value *product = ig_value_contract(g, a, b, e, block);
     product->flags |= packed ? IG_VALUE_PACKED : 0;
     return product;
