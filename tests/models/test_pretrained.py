@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from sklearn.datasets import load_sample_images
 from support import assert_agrees, reference
+from torchvision.models import ResNet18_Weights
 
 SENTENCES = [
     "A compiler fuses operators so that their results never leave the registers.",
@@ -54,7 +55,9 @@ def test_resnet18(resnet18, device, f16):
 
 
 def test_resnet18_from_a_jpeg_on_the_command_line(resnet18, tmp_path):
-    path, sample, picture = resnet18
+    """--imagenet is torchvision's preparation, which crops and filters differently from timm's."""
+    path, _, picture = resnet18
+    sample = ResNet18_Weights.IMAGENET1K_V1.transforms()(Image.open(picture))[None].numpy()
     report = Shell(tmp_path).json("run", path, "-i", picture, "--imagenet", "--top", 1)
     assert report["top"][0][0]["index"] == reference(path, {"x": sample})[0].argmax()
 
