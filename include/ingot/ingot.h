@@ -130,6 +130,10 @@ INGOT_API const ingot_value_info *ingot_model_output(const ingot_model *model, s
 INGOT_API ingot_status ingot_model_find_input(const ingot_model *model, const char *name,
                                               size_t *index, ingot_error *error);
 
+/* States are the tensors that a model keeps between runs, such as a .pte file's mutable buffers. */
+INGOT_API size_t ingot_model_state_count(const ingot_model *model);
+INGOT_API const ingot_value_info *ingot_model_state(const ingot_model *model, size_t index);
+
 /* ---- Devices ---- */
 
 typedef struct ingot_device ingot_device;
@@ -223,6 +227,41 @@ INGOT_API ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error
 INGOT_API ingot_status ingot_runner_get_output(ingot_runner *runner, size_t index,
                                                ingot_tensor *tensor, ingot_error *error);
 
+/* ---- What a runner keeps between runs: states and linked inputs ---- */
+
+/* A state's value now. Its memory is the runner's, valid until the next call that changes it. */
+INGOT_API ingot_status ingot_runner_get_state(ingot_runner *runner, size_t index,
+                                              ingot_tensor *tensor, ingot_error *error);
+/* Copies the tensor, which has the state's type and shape. */
+INGOT_API ingot_status ingot_runner_set_state(ingot_runner *runner, size_t index,
+                                              const ingot_tensor *tensor, ingot_error *error);
+
+/* After each successful run, the output becomes the input's value without leaving the device. An
+ * output that extends the input, as a decoder's cache does, is appended in place.
+ *
+ * Setting a linked input starts it over from that tensor. One that was never set starts as zeros.
+ * Its free extents are then those of the same name in other inputs; of the rest, one that the
+ * output does not share is 0. */
+INGOT_API ingot_status ingot_runner_link(ingot_runner *runner, size_t output, size_t input,
+                                         ingot_error *error);
+
+typedef struct ingot_cache_options {
+    size_t size;
+    /* The positions to make room for at first. A cache that outgrows its room gets more, at the
+     * cost of a plan. 0 means 256. */
+    uint32_t capacity;
+} ingot_cache_options;
+
+/* Links each output named "present..." to the input "past..." or "past_key_values..." whose name
+ * ends alike. `count`, unless null, gets the number of pairs; none at all is an error. */
+INGOT_API ingot_status ingot_runner_link_cache(ingot_runner *runner,
+                                               const ingot_cache_options *options, size_t *count,
+                                               ingot_error *error);
+
+/* Gives each state its initial value, and each linked input the value that it started from. Links
+ * and plans stay. */
+INGOT_API ingot_status ingot_runner_reset(ingot_runner *runner, ingot_error *error);
+
 /* ---- Looking inside ---- */
 
 typedef struct ingot_kernel_info {
@@ -249,6 +288,9 @@ typedef struct ingot_plan_info {
     uint64_t weight_bytes;
     uint64_t io_bytes;
     uint64_t scratch_bytes;
+    size_t plans;         /* times that the program has planned, for all shapes and runners */
+    uint64_t state_bytes; /* the room that states and linked inputs have on the device */
+    uint64_t state_copied_bytes; /* of those, what one run copies and does not update in place */
 } ingot_plan_info;
 
 /* Plans and compiles for the current inputs, running only what later shapes depend on. */

@@ -90,11 +90,22 @@ typedef struct ig_model_value {
     uint32_t last_use; /* the origin of its last user in its own graph, or one of the two above */
 } ig_model_value;
 
+/* A tensor that each runner keeps from one run to the next, such as a mutable buffer. The graph
+ * never mutates it: it takes the old value as an input, and gives the new one as an output. */
+typedef struct ig_state {
+    ingot_value_info info;     /* with a fixed shape */
+    const ig_weights *initial; /* of that type and shape; null for zeros */
+} ig_state;
+
 typedef struct ig_model {
     ig_arena arena;
     const char *source; /* the path, or "the model", for messages */
     const ingot_value_info *inputs, *outputs;
     size_t input_count, output_count;
+    const ig_state *states;
+    size_t state_count;
+    /* Its inputs are the model's and then each state's old value. Its outputs are the model's and
+     * then each state's new value. */
     const ig_subgraph *graph;
     ig_node_list nodes; /* of every subgraph */
     IG_LIST(ig_model_value) values;

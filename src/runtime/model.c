@@ -95,6 +95,16 @@ const ingot_value_info *ingot_model_output(const ingot_model *model, size_t inde
     return index < ingot_model_output_count(model) ? &model->model->outputs[index] : NULL;
 }
 
+size_t ingot_model_state_count(const ingot_model *model)
+{
+    return model ? model->model->state_count : 0;
+}
+
+const ingot_value_info *ingot_model_state(const ingot_model *model, size_t index)
+{
+    return index < ingot_model_state_count(model) ? &model->model->states[index].info : NULL;
+}
+
 /* A complaint about an input. It is composed in an arena, and raised from there. */
 typedef struct complaint {
     ig_arena arena;
