@@ -64,7 +64,9 @@ enum {
     IG_VALUE_PACKED = 4,         /* a contraction whose args[1] is laid out as the device asks */
     IG_VALUE_ZERO_NAN_ROWS = 8,  /* an attention that takes a softmax row of NaNs as zeros */
     IG_VALUE_MAPPED = 16,        /* data that lives as long as the model */
-    IG_VALUE_STORED = 32         /* given memory of its own, even where it could be recomputed */
+    IG_VALUE_STORED = 32,        /* given memory of its own, even where it could be recomputed */
+    IG_VALUE_NIBBLES = 1 << 16,  /* every element is from 0 to 15 */
+    IG_VALUE_EXPANDED = 1 << 17  /* a constant that is computed where it is used, to save memory */
 };
 
 #define IG_NO_ORIGIN UINT32_MAX

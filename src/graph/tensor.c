@@ -153,3 +153,39 @@ const ig_tensor *ig_full_precision(const ig_tensor *t)
     t->value->flags |= IG_VALUE_FULL_PRECISION;
     return t;
 }
+
+ig_value *ig_value_nibbles(ig_graph *g, ig_value *words, int64_t count)
+{
+    ig_index_pool *pool = g->indices;
+    ingot_type type = words->type;
+    int64_t each = 2 * (int64_t)ingot_type_size(type);
+    const ig_index *at = ig_index_var(pool, 0, count);
+    const ig_index *shift = ig_index_affine(pool, ig_index_mod(pool, at, each), 4, 0);
+    ig_value *spread = ig_value_reindex(g, words, count, ig_index_div(pool, at, each));
+    ig_value *lowered =
+        ig_value_map(g, IG_OP_SHR, type, spread, ig_value_iota(g, type, count, shift), NULL);
+    ig_value *mask = ig_value_literal(g, type, count, (ig_scalar){.integer = 15});
+    ig_value *nibbles = ig_value_map(g, IG_OP_AND, type, lowered, mask, NULL);
+    nibbles->flags |= IG_VALUE_NIBBLES;
+    return nibbles;
+}
+
+const ig_tensor *ig_unpack_nibbles(ig_graph *g, const ig_tensor *bytes, int rank,
+                                   const int64_t *shape, bool is_signed)
+{
+    int64_t count = ig_shape_count(g, rank, shape);
+    if (bytes->type != INGOT_UINT8 || bytes->count < ig_ceil_div(count, 2))
+        ig_raise(g->arena, INGOT_INVALID_MODEL,
+                 "%" PRId64 " elements of %s do not hold 4-bit integers of shape %s", bytes->count,
+                 ingot_type_name(bytes->type), ig_format_shape(g->arena, rank, shape));
+    if (count == 0)
+        return ig_broadcast(g, ig_number(g, is_signed ? INGOT_INT8 : INGOT_UINT8, 0), rank, shape);
+    const ig_tensor *t =
+        ig_wrap(g, ig_value_nibbles(g, ig_flatten(g, bytes, NULL), count), rank, shape, NULL);
+    if (!is_signed)
+        return t;
+    /* With its top bit flipped a nibble is the number plus 8, which is the form that is stored. */
+    t = ig_binary_number(g, IG_OP_XOR, t, 8);
+    t->value->flags |= IG_VALUE_NIBBLES;
+    return ig_binary_number(g, IG_OP_SUB, ig_cast(g, t, INGOT_INT8), 8);
+}

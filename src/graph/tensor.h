@@ -64,6 +64,13 @@ const ig_tensor *ig_cast(ig_graph *g, const ig_tensor *a, ingot_type type);
 /* Keeps `t` out of float16 storage under the precision option, and returns it. */
 const ig_tensor *ig_full_precision(const ig_tensor *t);
 
+/* The 4-bit integers in the uint8 `bytes`, in row-major order with the low half of a byte first, as
+ * int8 or uint8 of this shape. Weights that come from here stay packed on the device. */
+const ig_tensor *ig_unpack_nibbles(ig_graph *g, const ig_tensor *bytes, int rank,
+                                   const int64_t *shape, bool is_signed);
+/* The same for `count` elements of words of any unsigned type, as that type. */
+ig_value *ig_value_nibbles(ig_graph *g, ig_value *words, int64_t count);
+
 /* ---- Views (tensor_view.c) ---- */
 
 const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int64_t *shape);
