@@ -125,4 +125,25 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
 /* exp(t - max) / sum over `axes`, in the form that the planner recognises inside attention. */
 const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes);
 
+/* ---- Scatters (tensor_scatter.c) ---- */
+
+/* In place of ADD, MUL, MIN or MAX: the last update for a place replaces what it held. */
+#define IG_OVERWRITE IG_OP_COUNT
+
+/* `t`, with each element of `updates` combined into the place that ig_reindex(g, t, how) reads it
+ * from. The updates broadcast to that shape, and "last" goes by its row-major order. `how` has no
+ * guards and no fill, and its index coordinates stay in range. `is_distinct` promises that no two
+ * updates have the same place. */
+const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing *how,
+                            const ig_tensor *updates, ig_op combine, bool is_distinct);
+
+/* ---- Scans and sorts (tensor_scan.c, tensor_sort.c) ---- */
+
+/* The running ADD, MUL, MIN or MAX, each place's own element included. */
+const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis);
+/* The int32 places along `axis` of the first `count` elements in sorted order. Equal elements keep
+ * their order, in both directions. NaN is larger than any number, and -0 equals 0. */
+const ig_tensor *ig_argsort(ig_graph *g, const ig_tensor *t, int axis, bool is_descending,
+                            int64_t count);
+
 #endif

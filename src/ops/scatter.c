@@ -1,4 +1,4 @@
-#include "ops/scatter.h"
+#include "ops/scatter_known.h"
 
 #include "ops/indexing.h"
 
@@ -60,7 +60,7 @@ static const ig_tensor *put_rows(ig_graph *g, const ig_tensor *x, int64_t places
     return ig_reshape(g, ig_binary(g, combine, rows, total), x->rank, x->shape);
 }
 
-const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const int64_t *indices,
+const ig_tensor *ig_known_along(ig_graph *g, const ig_tensor *x, const int64_t *indices,
                               const ig_tensor *updates, int axis, ig_op combine)
 {
     ig_expect_rank(g, updates, "the update", x->rank, x->rank);
@@ -82,7 +82,7 @@ const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const int64_t *in
     return put_rows(g, x, x->count, targets, updates->count, updates, combine);
 }
 
-const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const int64_t *points,
+const ig_tensor *ig_known_points(ig_graph *g, const ig_tensor *x, const int64_t *points,
                                int64_t count, int width, const ig_tensor *updates, ig_op combine)
 {
     int64_t *targets = IG_NEW(g->arena, int64_t, count);

@@ -1,18 +1,31 @@
-/* Scatters whose places the host knows, as exporters write for an assignment to a slice. Each place
- * gathers the updates that are aimed at it, so the result fuses like any other view. */
+/* Operators that write into a tensor, each the reverse of one in indexing.h. Indices are of any
+ * integer type, and negative ones count from the end. `combine` is IG_OVERWRITE, ADD, MUL, MIN or
+ * MAX. The updates have the type of `x`. */
 #ifndef IG_OPS_SCATTER_H
 #define IG_OPS_SCATTER_H
 
 #include "ops/compose.h"
 
-/* In place of ADD, MUL, MIN or MAX: the last update for a place replaces what it held. */
-#define IG_OVERWRITE IG_OP_COUNT
-
-/* As torch.scatter. `indices` are row-major, in the shape of `updates`. */
-const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const int64_t *indices,
+/* As torch.index_copy and index_add. The updates broadcast to the shape that ig_take gives. */
+const ig_tensor *ig_put(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                        const ig_tensor *updates, int axis, ig_op combine);
+/* As torch.scatter: the updates have rank 0, or are at least as large as the indices. */
+const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                               const ig_tensor *updates, int axis, ig_op combine);
-/* Each of the `count` points is `width` coordinates, for the first axes of `x`. */
-const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const int64_t *points,
-                               int64_t count, int width, const ig_tensor *updates, ig_op combine);
+/* The last axis of `indices` holds coordinates for the first axes of `x`. */
+const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                               const ig_tensor *updates, ig_op combine);
+
+/* As torch.slice_scatter: x[start:end:step] = updates along one axis. */
+const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
+                              int64_t start, int64_t end, int64_t step);
+/* As torch.select_scatter: the updates lack `axis`. */
+const ig_tensor *ig_put_select(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
+                               int64_t index);
+/* A cache update: x[start:start + n] = updates along one axis, where the updates have n places.
+ * `start` has one element, or one for each place along axis 0. Rows that pass the end go on from
+ * the beginning if `is_circular`; otherwise they fail the run, as a negative start does. */
+const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *start,
+                             const ig_tensor *updates, int axis, bool is_circular);
 
 #endif

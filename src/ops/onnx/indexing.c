@@ -2,7 +2,7 @@
 #include "ops/indexing.h"
 
 #include "ops/onnx/table.h"
-#include "ops/scatter.h"
+#include "ops/scatter_known.h"
 
 static const ig_tensor *lower_gather(ig_call *call)
 {
@@ -37,7 +37,7 @@ static const ig_tensor *lower_scatter_elements(ig_call *call)
     int axis = ig_axis_attribute(call, 0, x->rank);
     ig_expect_shape(call->g, updates, "the update", indices->rank, indices->shape);
     ig_ints places = ig_input_ints(call, 1, "the index tensor");
-    return ig_put_along(call->g, x, places.items, updates, axis, scatter_reduction(call));
+    return ig_known_along(call->g, x, places.items, updates, axis, scatter_reduction(call));
 }
 
 static const ig_tensor *lower_scatter_nd(ig_call *call)
@@ -55,7 +55,7 @@ static const ig_tensor *lower_scatter_nd(ig_call *call)
         expected[axis] = axis < last ? indices->shape[axis] : x->shape[axis - last + width];
     ig_expect_shape(g, call->inputs[2], "the update", rank, expected);
     ig_ints points = ig_input_ints(call, 1, "the index tensor");
-    return ig_put_points(g, x, points.items, indices->count / width, width, call->inputs[2],
+    return ig_known_points(g, x, points.items, indices->count / width, width, call->inputs[2],
                          scatter_reduction(call));
 }
 
