@@ -1,0 +1,55 @@
+/* A reader of the FlatBuffers wire format. It never reads outside the buffer, needs no alignment,
+ * and raises INGOT_INVALID_MODEL on anything malformed.
+ *
+ * A field is named by its slot: its place in the schema's table, where a union takes two. An absent
+ * number is 0, an absent string or vector is empty, and an absent table has no fields. */
+#ifndef IG_FORMATS_FLATBUFFER_H
+#define IG_FORMATS_FLATBUFFER_H
+
+#include "base/arena.h"
+#include "base/file.h"
+
+typedef struct ig_flat_table {
+    struct ig_flat_buffer *buffer;
+    size_t at; /* 0 if it is absent */
+    size_t slots_at, slot_count;
+} ig_flat_table;
+
+typedef struct ig_flat_vector {
+    struct ig_flat_buffer *buffer;
+    size_t at, count, width;
+} ig_flat_vector;
+
+/* The `size` bytes at `offset`, or an error that reads "WHAT (N bytes at M) lies outside...". */
+ig_bytes ig_bytes_within(ig_arena *arena, ig_bytes whole, uint64_t offset, uint64_t size,
+                         const char *what);
+/* Whether these four characters are at `offset`. A buffer's identifier is at 4. */
+bool ig_bytes_have_tag(ig_bytes bytes, size_t offset, const char *tag);
+/* The little-endian unsigned number in `width` bytes, which the caller has checked. */
+uint64_t ig_little_endian(const uint8_t *bytes, size_t width);
+
+/* `what` names the buffer in messages, as in "the program". */
+ig_flat_table ig_flat_root(ig_arena *arena, ig_bytes bytes, const char *what);
+
+bool ig_flat_has(ig_flat_table table, int slot);
+/* `width` is the field's size in bytes. */
+uint64_t ig_flat_uint(ig_flat_table table, int slot, size_t width);
+int64_t ig_flat_int(ig_flat_table table, int slot, size_t width);
+double ig_flat_float(ig_flat_table table, int slot, size_t width);
+ig_flat_table ig_flat_child(ig_flat_table table, int slot);
+/* These two point into the buffer. */
+const char *ig_flat_string(ig_flat_table table, int slot);
+ig_bytes ig_flat_bytes(ig_flat_table table, int slot);
+
+/* `width` is an element's size: 4 for tables and strings. */
+ig_flat_vector ig_flat_list(ig_flat_table table, int slot, size_t width);
+/* In all of these, an index past the end is an error. */
+uint64_t ig_flat_uint_at(ig_flat_vector vector, uint64_t index);
+int64_t ig_flat_int_at(ig_flat_vector vector, uint64_t index);
+double ig_flat_float_at(ig_flat_vector vector, uint64_t index);
+ig_flat_table ig_flat_child_at(ig_flat_vector vector, uint64_t index);
+const char *ig_flat_string_at(ig_flat_vector vector, uint64_t index);
+/* A copy of all the signed integers. */
+int64_t *ig_flat_ints(ig_flat_vector vector);
+
+#endif
