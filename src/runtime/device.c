@@ -6,7 +6,14 @@
 #include "runtime/objects.h"
 
 /* In the order that "auto" tries them. */
-static const ig_driver *const drivers[] = {&ig_vulkan_driver, &ig_opencl_driver, &ig_cpu_driver};
+static const ig_driver *const drivers[] = {
+#if IG_WITH_VULKAN
+    &ig_vulkan_driver,
+#endif
+#if IG_WITH_OPENCL
+    &ig_opencl_driver,
+#endif
+    &ig_cpu_driver};
 
 static ingot_device_info describe(const ig_driver *driver, size_t index,
                                   const ig_device_facts *facts, char *id, size_t id_size)

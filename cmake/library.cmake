@@ -1,0 +1,72 @@
+# The library, compiled once for its shared and static forms: ingot::ingot and ingot::static.
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
+file(GLOB public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} include/ingot/*.h)
+
+# A device owns the files that have one of these words in their paths. Other files ask for it with
+# `#if IG_WITH_VULKAN` and the like.
+set(VULKAN_words "vulkan|spirv")
+set(OPENCL_words "opencl")
+set(METAL_words "devices/metal|ingot/metal|runtime/[a-z_/]*metal")
+foreach(device VULKAN OPENCL METAL)
+  list(APPEND device_switches IG_WITH_${device}=$<BOOL:${INGOT_${device}}>)
+  if(NOT INGOT_${device})
+    list(FILTER sources EXCLUDE REGEX ${${device}_words})
+    list(FILTER public_headers EXCLUDE REGEX ${${device}_words})
+  endif()
+endforeach()
+
+add_library(ingot_objects OBJECT ${sources})
+target_include_directories(ingot_objects PRIVATE include src)
+target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
+target_compile_options(ingot_objects PRIVATE -fno-math-errno)
+
+ingot_require(ingot_objects HEADER xxhash.h APT libxxhash-dev DNF xxhash-devel BREW xxhash)
+if(INGOT_VULKAN)
+  ingot_require(ingot_objects HEADER vulkan/vulkan_core.h ALSO vk_video UNLESS INGOT_VULKAN
+                APT libvulkan-dev DNF vulkan-headers BREW vulkan-headers)
+  ingot_require(ingot_objects HEADER spirv/unified1/spirv.h UNLESS INGOT_VULKAN
+                APT spirv-headers DNF spirv-headers-devel BREW spirv-headers)
+endif()
+if(INGOT_OPENCL)
+  ingot_require(ingot_objects HEADER CL/cl.h UNLESS INGOT_OPENCL
+                APT opencl-c-headers DNF opencl-headers BREW opencl-headers)
+endif()
+
+# Plain flags, so that the installed package has no dependency to find.
+set(system_libraries m ${CMAKE_DL_LIBS} -pthread)
+
+add_library(ingot SHARED $<TARGET_OBJECTS:ingot_objects>)
+# For tests, which call the library's inner functions.
+add_library(ingot_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ingot_objects>)
+target_include_directories(ingot_internal INTERFACE src
+                           $<TARGET_PROPERTY:ingot_objects,INCLUDE_DIRECTORIES>)
+target_compile_definitions(ingot_internal INTERFACE ${device_switches})
+
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND NOT CMAKE_C_FLAGS MATCHES "-flto")
+  # One object in which only the public names are global, so that no other clashes with a program's.
+  set_target_properties(ingot_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
+  set(sealed ${PROJECT_BINARY_DIR}/ingot.o)
+  add_custom_command(
+    OUTPUT ${sealed}
+    COMMAND ${CMAKE_LINKER} -r -o ${sealed} $<TARGET_OBJECTS:ingot_objects>
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${sealed}
+    DEPENDS ingot_objects $<TARGET_OBJECTS:ingot_objects>
+    COMMAND_EXPAND_LISTS VERBATIM)
+  add_library(ingot_static STATIC ${sealed})
+else()
+  add_library(ingot_static STATIC $<TARGET_OBJECTS:ingot_objects>)
+endif()
+set_target_properties(ingot_static PROPERTIES OUTPUT_NAME ingot EXPORT_NAME static
+                                              LINKER_LANGUAGE C)
+
+foreach(library ingot ingot_static ingot_internal)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE ${system_libraries})
+  if(INGOT_SANITIZE)
+    target_sources(${library}
+                   INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tests/keep_libraries.c>)
+  endif()
+endforeach()
+add_library(ingot::ingot ALIAS ingot)
+add_library(ingot::static ALIAS ingot_static)
