@@ -24,6 +24,7 @@ typedef struct ig_weights {
     const int64_t *shape;
     int64_t count;
     const void *data; /* not always aligned */
+    int packed_bits;  /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
 } ig_weights;
 
 typedef enum ig_attribute_kind {

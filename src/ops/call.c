@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "ops/quantize.h"
+
 int ig_find_word(const char *list, const char *word)
 {
     size_t wanted = strlen(word);
@@ -77,6 +79,12 @@ bool ig_wants_output(const ig_call *call, size_t index)
 
 const ig_tensor *ig_weights_tensor(ig_graph *g, const ig_weights *weights)
 {
+    if (weights->packed_bits) {
+        int64_t bytes = ig_ceil_div(weights->count * weights->packed_bits, 8);
+        ig_value *packed = ig_value_weights(g, INGOT_UINT8, bytes, weights->data);
+        return ig_unpack_bits(g, ig_wrap(g, packed, 1, &bytes, NULL), weights->packed_bits,
+                              weights->type, weights->rank, weights->shape);
+    }
     ig_value *value = ig_value_weights(g, weights->type, weights->count, weights->data);
     return ig_wrap(g, value, weights->rank, weights->shape, NULL);
 }

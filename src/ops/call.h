@@ -37,6 +37,7 @@ typedef struct ig_surroundings {
     /* Lowers one of the node's subgraphs, with a tensor for each of its inputs and outputs. */
     void (*run)(const ig_call *call, const ig_subgraph *graph, const ig_tensor *const *inputs,
                 const ig_tensor **outputs);
+    const ig_model *model;
 } ig_surroundings;
 
 struct ig_call {
@@ -47,6 +48,7 @@ struct ig_call {
     /* Both have at least as many places as the row allows. Omitted inputs are null. */
     const ig_tensor **inputs, **outputs;
     ig_tensor_list held; /* what a loop has computed so far and will still use */
+    uint32_t visit;      /* how often a loop has lowered this node before */
 };
 
 /* Raises unless the node's inputs, outputs and attribute names suit the row. */

@@ -17,7 +17,8 @@ static const ig_operator **find_operators(ig_arena *arena, const ig_model *model
     const ig_operator **rows = IG_NEW(arena, const ig_operator *, model->op_types.count);
     for (size_t i = 0; i < model->op_types.count; i++) {
         const ig_op_type *type = model->op_types.items[i];
-        rows[i] = type->domain[0] ? ig_extension_operator(type) : ig_onnx_operator(type);
+        rows[i] = ig_onnx_operator(type);
+        rows[i] = rows[i] ? rows[i] : ig_extension_operator(type);
     }
     return rows;
 }
@@ -89,6 +90,7 @@ typedef struct lowering {
     const ig_tensor *const *inputs;
     const ig_tensor **outputs;
     const ig_operator **rows;
+    uint32_t *visits;    /* for each of the model's nodes */
     binding *bindings;   /* for each of the model's values */
     IG_LIST(ig_id) live; /* those that are computed at run time and have a use to come */
     ig_table evaluated;  /* from a value's key to its elements */
@@ -175,6 +177,7 @@ static void lower_node(lowering *l, const ig_node *node)
     l->g->origin = node->origin;
     ig_check_node_count(l->g->arena, ++l->work);
     ig_call call = ig_call_prepare(l->g, node, l->rows[node->type->number], &l->surroundings);
+    call.visit = l->visits[node->origin]++;
     look_up(l, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
     ig_call_run(&call);
@@ -214,6 +217,7 @@ static void lower_model(void *context)
     lowering *l = context;
     const ig_model *model = l->model;
     l->rows = find_operators(l->g->arena, model);
+    l->visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
     l->bindings = IG_NEW(l->g->arena, binding, model->values.count);
     for (size_t i = 0; i < model->input_count; i++)
         ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, l->inputs[i]->shape);
@@ -233,7 +237,8 @@ static void lower_model(void *context)
 void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs,
               const ig_tensor **outputs, ig_host *host)
 {
-    lowering l = {{evaluate, run_subgraph}, g, model, host, .inputs = inputs, .outputs = outputs};
+    lowering l = {
+        {evaluate, run_subgraph, model}, g, model, host, .inputs = inputs, .outputs = outputs};
     ingot_error error;
     if (ig_protect(g->arena, lower_model, &l, &error) != INGOT_OK) {
         name_node(&error, l.blamed);

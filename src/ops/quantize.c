@@ -42,3 +42,19 @@ const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
     const ig_tensor *shifted = ig_add(g, steps, ig_cast(g, zero_point, steps->type));
     return ig_saturate(g, shifted, zero_point->type);
 }
+
+const ig_tensor *ig_unpack_bits(ig_graph *g, const ig_tensor *bytes, int bits, ingot_type type,
+                                int rank, const int64_t *shape)
+{
+    if (bits == 4)
+        return ig_unpack_nibbles(g, bytes, rank, shape, type == INGOT_INT8);
+    if (bits == 8)
+        return ig_cast(g, ig_reshape(g, bytes, rank, shape), type);
+    const ig_tensor *shifts = ig_constant(g, INGOT_UINT8, IG_SHAPE(4), (uint8_t[]){0, 2, 4, 6});
+    const ig_tensor *t = ig_reshape(g, bytes, IG_SHAPE(bytes->count, 1));
+    t = ig_binary_number(g, IG_OP_AND, ig_binary(g, IG_OP_SHR, t, shifts), 3);
+    if (type == INGOT_INT8)
+        t = ig_plus(g, ig_cast(g, ig_binary_number(g, IG_OP_XOR, t, 2), type), -2);
+    t = ig_slice(g, ig_reshape(g, t, 1, &t->count), 0, 0, 1, ig_shape_count(g, rank, shape));
+    return ig_reshape(g, t, rank, shape);
+}

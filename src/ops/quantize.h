@@ -14,5 +14,8 @@ const ig_tensor *ig_without_zero_point(ig_graph *g, const ig_tensor *x,
 /* Rounds floats that are already divided by the scale, and saturates to the zero point's type. */
 const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
                                     const ig_tensor *zero_point);
+/* The integers of 2, 4 or 8 bits in the uint8 `bytes`, from the low bits up, as int8 or uint8. */
+const ig_tensor *ig_unpack_bits(ig_graph *g, const ig_tensor *bytes, int bits, ingot_type type,
+                                int rank, const int64_t *shape);
 
 #endif
