@@ -44,10 +44,9 @@ static const char ptx_pack[] =
     "    return x;\n"                                                               \
     "}\n"
 static const char ptx_division[] = PTX_DIVISION("div") PTX_DIVISION("rem");
-/* A store of two bytes changes a word that may also be read whole. */
-static const char aliasing_short[] = "typedef ushort __attribute__((may_alias)) word_half;\n";
 
 static const ig_dialect core = {
+    .max_listed_params = IG_MAX_LISTED_PARAMS,
     .forms = {
         [IG_FORM_KERNEL] = {"kernel __attribute__((reqd_work_group_size($1, 1, 1)))\nvoid $0($2)"},
         [IG_FORM_BUFFER_ARGUMENT] = {"global $1uint4 *restrict buffer$0, uint offset$0"},
@@ -69,12 +68,12 @@ static const ig_dialect core = {
         [KIR_LOG2] = {"log2($0)"},
         [KIR_FLOAT_TO_BITS] = {"as_uint($0)"},
         [KIR_BITS_TO_FLOAT] = {"as_float($0)"},
-        [KIR_PACK_HALVES] = {"pack_halves($0, $1)", pack_through_memory},
-        [KIR_LOW_HALF] = {"unpack_half($0, 0)", unpack_through_memory},
-        [KIR_HIGH_HALF] = {"unpack_half($0, 1)", unpack_through_memory},
+        [KIR_PACK_HALVES] = {"pack_halves($0, $1)", .helper = pack_through_memory},
+        [KIR_LOW_HALF] = {"unpack_half($0, 0)", .helper = unpack_through_memory},
+        [KIR_HIGH_HALF] = {"unpack_half($0, 1)", .helper = unpack_through_memory},
         [KIR_THREAD_INDEX] = {"get_local_id(0)"},
         [KIR_GROUP_INDEX] = {"get_group_id($0)"},
-        [KIR_STORE_NARROW] = {"$0 = $1", aliasing_short},
+        [KIR_STORE_NARROW] = {"$0 = $1", .helper = IG_ALIASING_SHORT},
         [KIR_SHARED_LOAD_WORD] = {"((local uint *)$1)[$0]"},
         [KIR_BARRIER] = {"barrier(CLK_LOCAL_MEM_FENCE)"},
     }};
@@ -87,9 +86,9 @@ void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect)
     ig_form *forms = dialect->forms;
     if (features.has_fp16) {
         forms[KIR_PACK_HALVES] =
-            (ig_form){"as_uint(convert_half2_rte((float2)($0, $1)))", enable_fp16};
-        forms[KIR_LOW_HALF] = (ig_form){"convert_float(as_half2($0).x)", enable_fp16};
-        forms[KIR_HIGH_HALF] = (ig_form){"convert_float(as_half2($0).y)", enable_fp16};
+            (ig_form){"as_uint(convert_half2_rte((float2)($0, $1)))", .helper = enable_fp16};
+        forms[KIR_LOW_HALF] = (ig_form){"convert_float(as_half2($0).x)", .helper = enable_fp16};
+        forms[KIR_HIGH_HALF] = (ig_form){"convert_float(as_half2($0).y)", .helper = enable_fp16};
     }
     if (features.has_ptx) {
         /* The native functions promise no accuracy, but here they are the ones that Vulkan uses. */
@@ -98,12 +97,13 @@ void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect)
         forms[KIR_EXP2].text = "native_exp2($0)";
         forms[KIR_LOG2].text = "native_log2($0)";
         forms[KIR_FMA].text = "fma($0, $1, $2)";
-        forms[KIR_PACK_HALVES] = (ig_form){"pack_half($0) | pack_half($1) << 16", ptx_pack};
-        forms[KIR_LOW_HALF] = (ig_form){"unpack_half((ushort)$0)", ptx_unpack};
-        forms[KIR_HIGH_HALF] = (ig_form){"unpack_half((ushort)($0 >> 16))", ptx_unpack};
-        forms[KIR_UDIV] = (ig_form){"ptx_div($0, $1)", ptx_division};
-        forms[KIR_UMOD] = (ig_form){"ptx_rem($0, $1)", ptx_division};
+        forms[KIR_PACK_HALVES] =
+            (ig_form){"pack_half($0) | pack_half($1) << 16", .helper = ptx_pack};
+        forms[KIR_LOW_HALF] = (ig_form){"unpack_half((ushort)$0)", .helper = ptx_unpack};
+        forms[KIR_HIGH_HALF] = (ig_form){"unpack_half((ushort)($0 >> 16))", .helper = ptx_unpack};
+        forms[KIR_UDIV] = (ig_form){"ptx_div($0, $1)", .helper = ptx_division};
+        forms[KIR_UMOD] = (ig_form){"ptx_rem($0, $1)", .helper = ptx_division};
         forms[KIR_SUBGROUP_INDEX].text = "get_local_id(0) / 32";
-        forms[KIR_SHUFFLE_XOR] = (ig_form){"shuffle_xor($0, $1)", ptx_shuffle};
+        forms[KIR_SHUFFLE_XOR] = (ig_form){"shuffle_xor($0, $1)", .helper = ptx_shuffle};
     }
 }

@@ -272,6 +272,8 @@ static const char *literal(printer *p, const kir_inst *inst)
         return float_literal(p, inst->subject);
     case KIR_WORD:
         return ig_format(p->arena, inst->subject >> 20 ? "0x%xu" : "%uu", inst->subject);
+    case KIR_MATRIX_SUM:
+        return SPELL(p, IG_FORM_ZERO_SUM, "");
     default:
         return SPELL(p, inst->type == KIR_WORD2 ? IG_FORM_PAIR : KIR_VECTOR, "0u", "0u", "0u",
                      "0u");
@@ -319,12 +321,15 @@ static unsigned form_of(const kir_inst *inst)
 static const char *expression(printer *p, uint32_t number)
 {
     const kir_inst *inst = &p->kernel->insts[number];
-    const char *operands[KIR_MAX_ARGS + 1];
+    const char *operands[KIR_MAX_ARGS + 2];
     int count = 0;
     for (; count < KIR_MAX_ARGS && inst->args[count]; count++)
         operands[count] = count == 0 && takes_index(inst) ? index_text(p, inst)
                                                           : p->values[inst->args[count]].text;
-    operands[count] = subject_text(p, number);
+    operands[count++] = subject_text(p, number);
+    if (inst->op >= KIR_MATRIX_LOAD_ROWS && inst->op <= KIR_MATRIX_STORE)
+        operands[count++] = numbered(p, "", inst->detail);
+    operands[count] = p->values[number].text;
 
     if (inst->op == KIR_NOT && inst->type == KIR_BOOL)
         return substitute(p, "!$0", operands, true);
@@ -337,14 +342,17 @@ static const char *expression(printer *p, uint32_t number)
 
 /* ---- Statements ---- */
 
+static bool has_param_table(const printer *p)
+{
+    return p->kernel->param_count > p->dialect->max_listed_params;
+}
+
 static const char *name_of(printer *p, uint32_t number)
 {
     const kir_inst *inst = &p->kernel->insts[number];
     switch (inst->op) {
     case KIR_PARAM:
-        return ig_format(p->arena,
-                         p->kernel->param_count > IG_MAX_LISTED_PARAMS ? "params[%u]" : "param%u",
-                         inst->subject);
+        return ig_format(p->arena, has_param_table(p) ? "params[%u]" : "param%u", inst->subject);
     case KIR_THREAD_INDEX:
         return "thread_index";
     case KIR_SUBGROUP_INDEX:
@@ -364,7 +372,10 @@ static bool is_declared_late(const printer *p, uint32_t local)
 
 static void print_declaration(printer *p, kir_type type, const char *text)
 {
-    print_line(p, ig_format(p->arena, "%s %s", type_names[type], text), ";");
+    const char *name = type == KIR_MATRIX_SUM ? p->dialect->sum_matrix
+                       : kir_is_matrix(type)  ? p->dialect->operand_matrix
+                                              : type_names[type];
+    print_line(p, ig_format(p->arena, "%s %s", name, text), ";");
 }
 
 static void print_instruction(printer *p, uint32_t number)
@@ -373,10 +384,12 @@ static void print_instruction(printer *p, uint32_t number)
     value *v = &p->values[number];
     if (!v->statement)
         return;
-    v->text = inst->op == KIR_CONSTANT ? literal(p, inst) : name_of(p, number);
-    if (inst->op == KIR_CONSTANT || inst->op == KIR_PARAM)
+    /* A matrix is passed by reference, so even a constant one needs a name. */
+    bool is_literal = inst->op == KIR_CONSTANT && !kir_is_matrix(inst->type);
+    v->text = is_literal ? literal(p, inst) : name_of(p, number);
+    if (is_literal || inst->op == KIR_PARAM)
         return;
-    const char *text = expression(p, number);
+    const char *text = inst->op == KIR_CONSTANT ? literal(p, inst) : expression(p, number);
     if (v->statement != number) {
         v->text = text;
     } else if (kir_begins_block(inst->op) || inst->op == KIR_END) {
@@ -387,6 +400,9 @@ static void print_instruction(printer *p, uint32_t number)
                is_declared_late(p, inst->subject)) {
         print_declaration(p, p->kernel->locals[inst->subject], text);
     } else if (inst->type == KIR_VOID) {
+        print_line(p, text, ";");
+    } else if (kir_is_matrix(inst->type) && inst->op >= KIR_MATRIX_LOAD_ROWS) {
+        print_declaration(p, inst->type, v->text);
         print_line(p, text, ";");
     } else {
         print_declaration(p, inst->type, ig_format(p->arena, "%s = %s", v->text, text));
@@ -414,11 +430,18 @@ static const char *argument_list(printer *p)
                 p, &list,
                 SPELL(p, IG_FORM_BUFFER_ARGUMENT, numbered(p, "", i), qualifier_of(binding)));
     }
-    if (kernel->param_count > IG_MAX_LISTED_PARAMS) {
+    if (has_param_table(p)) {
         add_argument(p, &list, SPELL(p, IG_FORM_TABLE_ARGUMENT, "params"));
     } else {
         for (uint32_t i = 0; i < kernel->param_count; i++)
             add_argument(p, &list, SPELL(p, IG_FORM_PARAM_ARGUMENT, numbered(p, "param", i)));
+    }
+    bool is_added[KIR_OP_COUNT] = {0};
+    for (uint32_t number = 1; number <= kernel->inst_count; number++) {
+        unsigned op = kernel->insts[number].op;
+        if (p->dialect->forms[op].argument && !is_added[op])
+            add_argument(p, &list, p->dialect->forms[op].argument);
+        is_added[op] = true;
     }
     return list.length ? list.chars : "";
 }
@@ -468,7 +491,7 @@ static void print_body(printer *p)
 
 static void print_kernel(printer *p, const kir_kernel *kernel, const char *name)
 {
-    assert(!kir_uses_matrices(kernel));
+    assert(p->dialect->sum_matrix || !kir_uses_matrices(kernel));
     p->kernel = kernel;
     p->values = IG_NEW(p->arena, value, kernel->inst_count + 1);
     p->next_set = IG_NEW(p->arena, uint32_t, kernel->local_count);
@@ -493,6 +516,8 @@ ig_text ig_emit_source(ig_arena *arena, const ig_dialect *dialect, const kir_ker
         print_kernel(&p, kernels[i], ig_format(arena, IG_KERNEL_NAME, i));
     }
     ig_text source = {0};
+    if (dialect->prologue)
+        ig_append(arena, &source, "%s\n", dialect->prologue);
     for (size_t i = 0; i < p.helpers.count; i++)
         ig_append(arena, &source, "%s\n", p.helpers.items[i]);
     ig_append(arena, &source, "%s", p.body.chars);

@@ -18,22 +18,30 @@ enum {
     IG_FORM_ATOMIC_AND,            /* (element, word) */
     IG_FORM_ATOMIC_OR,
     IG_FORM_ATOMIC_MAX,
+    IG_FORM_ZERO_SUM, /* KIR_CONSTANT of a matrix */
     IG_FORM_COUNT
 };
 
-/* In `text`, $0 to $3 stand for the operands; an instruction's subject follows its own operands.
- * `helper` is put at the top of any source that uses the form, once however many forms share it. */
+/* In `text`, $0 to $4 stand for the operands; an instruction's subject follows its own operands.
+ * The matrix instructions are statements. Those that access an array get its pitch next, and those
+ * that have a result get the variable to put it in last.
+ * `helper` is put at the top of any source that uses the form, once however many forms share it.
+ * `argument` is added to any kernel that has the instruction. */
 typedef struct ig_form {
-    const char *text, *helper;
+    const char *text, *helper, *argument;
 } ig_form;
 
 /* A form that is missing here is spelled as in plain C. */
 typedef struct ig_dialect {
     ig_form forms[IG_FORM_COUNT];
-    bool rejoins; /* a branch that holds a barrier also ends with one */
+    const char *prologue;
+    const char *operand_matrix, *sum_matrix; /* the names of the types */
+    uint32_t max_listed_params;              /* more than these come as one table */
+    bool rejoins;                            /* a branch that holds a barrier also ends with one */
 } ig_dialect;
 
-enum { IG_MAX_LISTED_PARAMS = 64 };
+/* A store of two bytes changes a word that may also be read whole. */
+#define IG_ALIASING_SHORT "typedef ushort __attribute__((may_alias)) word_half;\n"
 
 /* One source that holds all the kernels, named by IG_KERNEL_NAME and their position. Each takes
  * the bindings that it uses, in order, and then its parameters. Raises. */
@@ -48,7 +56,7 @@ typedef struct ig_opencl_features {
 } ig_opencl_features;
 
 /* OpenCL C 1.2. A binding is two arguments: a buffer, and an offset in units of this size. */
-enum { IG_OPENCL_OFFSET_UNIT = 16 };
+enum { IG_OPENCL_OFFSET_UNIT = 16, IG_MAX_LISTED_PARAMS = 64 };
 void ig_opencl_dialect(ig_opencl_features features, ig_dialect *dialect);
 
 #endif
