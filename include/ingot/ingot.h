@@ -7,7 +7,7 @@
  *
  * Option structs start with their own size and treat zero as the default; a null pointer means all
  * defaults. Structs that the library returns by pointer belong to it, and may gain fields at the
- * end. */
+ * end. Names and paths are UTF-8. */
 #ifndef INGOT_INGOT_H
 #define INGOT_INGOT_H
 
@@ -15,7 +15,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(INGOT_BUILDING)
+#define INGOT_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define INGOT_API __attribute__((visibility("default")))
 #else
 #define INGOT_API
@@ -120,6 +122,11 @@ INGOT_API ingot_status ingot_model_load_file(const char *path, const ingot_load_
 INGOT_API ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
                                               const ingot_load_options *options,
                                               ingot_model **model, ingot_error *error);
+/* Maps `size` bytes of an open file from any `offset`, as an Android asset is given; a size of 0
+ * means the rest of the file. It reads no other file, and the descriptor may be closed at once. */
+INGOT_API ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                                   const ingot_load_options *options,
+                                                   ingot_model **model, ingot_error *error);
 INGOT_API void ingot_model_release(ingot_model *model);
 
 INGOT_API size_t ingot_model_input_count(const ingot_model *model);

@@ -2,12 +2,103 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static ingot_status map_descriptor(int descriptor, ig_bytes *contents, ingot_error *error)
+#if defined(_WIN32)
+#include <io.h>
+#include <windows.h>
+
+wchar_t *ig_widen(const char *text)
+{
+    int length = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, NULL, 0);
+    wchar_t *wide = length ? calloc((size_t)length, sizeof *wide) : NULL;
+    if (wide)
+        MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, length);
+    else
+        errno = length ? ENOMEM : EILSEQ;
+    return wide;
+}
+
+FILE *ig_file_open(const char *path, const char *mode)
+{
+    wchar_t *wide_path = ig_widen(path), *wide_mode = ig_widen(mode);
+    FILE *file = wide_path && wide_mode ? _wfopen(wide_path, wide_mode) : NULL;
+    free(wide_path);
+    free(wide_mode);
+    return file;
+}
+
+static int open_to_read(const char *path)
+{
+    wchar_t *wide = ig_widen(path);
+    int descriptor = wide ? _wopen(wide, O_RDONLY | O_BINARY | O_NOINHERIT) : -1;
+    free(wide);
+    return descriptor;
+}
+
+static size_t mapping_alignment(void)
+{
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    return system.dwAllocationGranularity;
+}
+
+static void *map(int descriptor, uint64_t offset, size_t size)
+{
+    HANDLE file = (HANDLE)_get_osfhandle(descriptor);
+    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
+    void *start = NULL;
+    if (mapping) {
+        start = MapViewOfFile(mapping, FILE_MAP_READ, (DWORD)(offset >> 32), (DWORD)offset, size);
+        CloseHandle(mapping);
+    }
+    if (!start)
+        errno = mapping ? ENOMEM : EACCES;
+    return start;
+}
+
+static void unmap(const void *start, size_t size)
+{
+    (void)size;
+    UnmapViewOfFile(start);
+}
+
+#else
+#include <sys/mman.h>
+
+FILE *ig_file_open(const char *path, const char *mode)
+{
+    return fopen(path, mode);
+}
+
+static int open_to_read(const char *path)
+{
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+static size_t mapping_alignment(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void *map(int descriptor, uint64_t offset, size_t size)
+{
+    void *start = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, (off_t)offset);
+    return start == MAP_FAILED ? NULL : start;
+}
+
+static void unmap(const void *start, size_t size)
+{
+    munmap((void *)start, size);
+}
+#endif
+
+ingot_status ig_file_map_part(int descriptor, uint64_t offset, uint64_t size, ig_bytes *contents,
+                              ingot_error *error)
 {
     struct stat facts;
     if (fstat(descriptor, &facts) != 0)
@@ -15,29 +106,39 @@ static ingot_status map_descriptor(int descriptor, ig_bytes *contents, ingot_err
     if (!S_ISREG(facts.st_mode))
         return ig_fail(error, INGOT_IO_ERROR, "this is %s, not a file",
                        S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
-    if ((uint64_t)facts.st_size > SIZE_MAX / 2)
+    uint64_t length = (uint64_t)facts.st_size;
+    if (offset > length || size > length - offset)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "%" PRIu64 " bytes from offset %" PRIu64 " do not fit a file of %" PRIu64,
+                       size, offset, length);
+    if (size == 0)
+        size = length - offset;
+    if (size > SIZE_MAX / 2)
         return ig_fail(error, INGOT_LIMIT_EXCEEDED, "the file is too large for this address space");
-    size_t size = (size_t)facts.st_size;
-    void *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
-    if (data == MAP_FAILED)
+    *contents = (ig_bytes){0};
+    if (size == 0)
+        return INGOT_OK;
+    size_t before = (size_t)(offset % mapping_alignment());
+    const uint8_t *start = map(descriptor, offset - before, before + (size_t)size);
+    if (!start)
         return ig_fail(error, INGOT_IO_ERROR, "cannot map the file: %s", strerror(errno));
-    *contents = (ig_bytes){data, size};
+    *contents = (ig_bytes){start + before, (size_t)size};
     return INGOT_OK;
 }
 
 ingot_status ig_file_map(const char *path, ig_bytes *contents, ingot_error *error)
 {
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int descriptor = open_to_read(path);
     if (descriptor < 0)
         return ig_fail(error, INGOT_IO_ERROR, "cannot open the file: %s", strerror(errno));
-    ingot_status status = map_descriptor(descriptor, contents, error);
+    ingot_status status = ig_file_map_part(descriptor, 0, 0, contents, error);
     close(descriptor);
     return status;
 }
 
 void ig_file_unmap(ig_bytes contents)
 {
+    size_t before = (uintptr_t)contents.data % mapping_alignment();
     if (contents.data)
-        munmap((void *)contents.data, contents.size);
+        unmap(contents.data - before, before + contents.size);
 }

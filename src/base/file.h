@@ -1,6 +1,8 @@
-/* Files mapped into memory, for reading. */
+/* Files, by their UTF-8 paths on every system. */
 #ifndef IG_BASE_FILE_H
 #define IG_BASE_FILE_H
+
+#include <stdio.h>
 
 #include "base/status.h"
 
@@ -11,6 +13,17 @@ typedef struct ig_bytes {
 
 /* An empty file gives null data. Messages leave it to the caller to name the file. */
 IG_MUST_CHECK ingot_status ig_file_map(const char *path, ig_bytes *contents, ingot_error *error);
+/* A size of 0 means the rest of the file. The mapping outlives the descriptor. */
+IG_MUST_CHECK ingot_status ig_file_map_part(int descriptor, uint64_t offset, uint64_t size,
+                                            ig_bytes *contents, ingot_error *error);
 void ig_file_unmap(ig_bytes contents);
+
+/* As fopen. */
+FILE *ig_file_open(const char *path, const char *mode);
+
+#if defined(_WIN32)
+/* The text as Windows' wide calls take it, for the caller to free; or null, with errno set. */
+wchar_t *ig_widen(const char *text);
+#endif
 
 #endif

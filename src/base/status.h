@@ -8,7 +8,12 @@
 
 #include "ingot/ingot.h"
 
+#if defined(__MINGW32__) && !defined(__clang__)
+/* To this compiler, "printf" means Microsoft's, but the one that is linked is standard. */
+#define IG_PRINTF(string, first) __attribute__((format(gnu_printf, string, first)))
+#else
 #define IG_PRINTF(string, first) __attribute__((format(printf, string, first)))
+#endif
 #define IG_MUST_CHECK __attribute__((warn_unused_result))
 #define IG_COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -25,7 +25,7 @@ static void save(dump *d, const char *extension, const void *bytes, size_t size)
                               "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"),
                   d->info->node_ops[i]);
     ig_append(&d->arena, &path, ".%s", extension);
-    FILE *file = fopen(path.chars, "wb");
+    FILE *file = ig_file_open(path.chars, "wb");
     bool is_written = file && fwrite(bytes, 1, size, file) == size;
     if (!file || fclose(file) != 0 || !is_written)
         ig_raise(&d->arena, INGOT_IO_ERROR, "cannot write %s: %s", path.chars, strerror(errno));

@@ -49,6 +49,25 @@ ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
     return load(NULL, bytes, size, options, model, error);
 }
 
+ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                         const ingot_load_options *options, ingot_model **model,
+                                         ingot_error *error)
+{
+    IG_REQUIRE(model, error);
+    *model = NULL;
+    ig_bytes mapping;
+    IG_TRY(ig_file_map_part(descriptor, offset, size, &mapping, error));
+    ingot_status status =
+        mapping.size ? ingot_model_load_bytes(mapping.data, mapping.size, options, model, error)
+                     : ig_fail(error, INGOT_INVALID_MODEL,
+                               "the file has nothing from byte %" PRIu64 " on", offset);
+    if (status == INGOT_OK)
+        (*model)->mapping = mapping;
+    else
+        ig_file_unmap(mapping);
+    return status;
+}
+
 ingot_status ig_create_empty_model(ingot_model *lender, ingot_model **model, ingot_error *error)
 {
     ingot_model *made = calloc(1, sizeof *made);
@@ -71,6 +90,7 @@ void ingot_model_release(ingot_model *model)
     if (!model || !ig_release(&model->references))
         return;
     ig_model_destroy(model->model);
+    ig_file_unmap(model->mapping);
     ingot_model_release(model->lender);
     free(model);
 }

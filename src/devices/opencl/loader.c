@@ -1,18 +1,25 @@
 /* The system's OpenCL loader, opened at run time, and its error codes. */
-#include <dlfcn.h>
-
+#include "base/library.h"
 #include "devices/opencl/opencl.h"
+
+#if defined(_WIN32)
+#define LOADER_NAME "OpenCL.dll"
+#elif defined(__APPLE__)
+#define LOADER_NAME "/System/Library/Frameworks/OpenCL.framework/OpenCL"
+#elif defined(__ANDROID__)
+#define LOADER_NAME "libOpenCL.so"
+#else
+#define LOADER_NAME "libOpenCL.so.1"
+#endif
 
 ingot_status ig_cl_load(ig_cl_api *cl, ingot_error *error)
 {
     /* It is never closed: OpenCL has no call that stops a driver's threads or frees its memory. */
-    void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "the OpenCL loader is not installed (%s)",
-                       dlerror());
+    void *library;
+    IG_TRY(ig_library_open(LOADER_NAME, "the OpenCL loader", &library, error));
     const char *missing = NULL;
-#define LOAD(name)                                               \
-    cl->name = (__typeof__(cl->name))dlsym(library, "cl" #name); \
+#define LOAD(name)                                                         \
+    cl->name = (__typeof__(cl->name))ig_library_find(library, "cl" #name); \
     missing = cl->name ? missing : #name;
     IG_CL_FUNCTIONS(LOAD)
 #undef LOAD

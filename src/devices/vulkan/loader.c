@@ -1,6 +1,16 @@
 #include "devices/vulkan/loader.h"
 
-#include <dlfcn.h>
+#include "base/library.h"
+
+#if defined(_WIN32)
+#define LOADER_NAME "vulkan-1.dll"
+#elif defined(__APPLE__)
+#define LOADER_NAME "libvulkan.1.dylib"
+#elif defined(__ANDROID__)
+#define LOADER_NAME "libvulkan.so"
+#else
+#define LOADER_NAME "libvulkan.so.1"
+#endif
 
 static const char *explain(VkResult result)
 {
@@ -34,12 +44,11 @@ ingot_status vk_check(VkResult result, const char *action, ingot_error *error)
 
 ingot_status vk_open_api(vk_api *vk, ingot_error *error)
 {
-    vk->library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    IG_TRY(ig_library_open(LOADER_NAME, "the Vulkan loader", &vk->library, error));
     PFN_vkGetInstanceProcAddr find =
-        vk->library ? (PFN_vkGetInstanceProcAddr)dlsym(vk->library, "vkGetInstanceProcAddr") : NULL;
+        (PFN_vkGetInstanceProcAddr)ig_library_find(vk->library, "vkGetInstanceProcAddr");
     if (!find)
-        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "the Vulkan loader is not installed (%s)",
-                       dlerror());
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, LOADER_NAME " is not a Vulkan loader");
 
     VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pEngineName = "Ingot",
                                      .apiVersion = VK_API_VERSION_1_1};
@@ -69,5 +78,5 @@ void vk_close_api(vk_api *vk)
     if (vk->instance)
         vk->DestroyInstance(vk->instance, NULL);
     if (vk->library)
-        dlclose(vk->library);
+        ig_library_close(vk->library);
 }
