@@ -8,10 +8,12 @@
 #include "base/threads.h"
 #include "graph/group.h"
 #include "graph/limits.h"
+#include "ingot/image.h"
 #include "kir/kernel.h"
 
 typedef struct ig_device ig_device;
 typedef struct ig_buffer ig_buffer;
+typedef struct ig_image ig_image;
 typedef struct ig_kernel ig_kernel;
 typedef struct ig_commands ig_commands;
 
@@ -39,11 +41,28 @@ typedef struct ig_step {
     uint64_t work; /* roughly, its arithmetic operations: for keeping submissions short */
 } ig_step;
 
+/* A copy on the device, of at least one byte, between spans of one size that do not overlap. They
+ * may start at any multiple of their elements' size. A whole image may stand in for one of them,
+ * which then has no buffer; the other holds its texels as [layers][height][width][4], and starts at
+ * a multiple of 16. */
+typedef struct ig_transfer {
+    ig_span from, to;
+    ig_image *from_image, *to_image;
+} ig_transfer;
+
+typedef struct ig_transfers {
+    const ig_transfer *items;
+    size_t count;
+} ig_transfers;
+
+/* It has at least one step or transfer. */
 typedef struct ig_recording {
-    const ig_step *steps; /* at least one; only their groups need outlive the call */
+    const ig_step *steps; /* only their groups need outlive the call */
     size_t count;
     ig_span error_word; /* where a native device puts a non-zero result of ig_cpu_run */
     bool is_timed;
+    /* In the same submission as the steps. Each transfer sees all that came before it. */
+    ig_transfers before, after;
 } ig_recording;
 
 typedef struct ig_device_ops {
@@ -72,8 +91,33 @@ typedef struct ig_device_ops {
     /* Each submit is followed by a wait before the next of the same commands. Neither allocates. */
     ingot_status (*submit)(ig_device *, ig_commands *, ingot_error *);
     ingot_status (*wait)(ig_device *, ig_commands *, ingot_error *);
+    /* Between a submit and its wait: whether that would return at once, if only with a failure. */
+    bool (*has_finished)(ig_device *, ig_commands *);
     /* After the wait for timed commands: the microseconds of each step. */
     ingot_status (*read_times)(ig_device *, ig_commands *, double *microseconds, ingot_error *);
+
+    /* These three are a native device's alone. Its commands look up a buffer's memory each time
+     * they run, so a wrapped one may be pointed elsewhere, and written if it is aligned to 16. */
+    void *(*buffer_memory)(ig_buffer *);
+    void (*buffer_repoint)(ig_buffer *, void *data);
+    uint64_t (*commands_bytes)(const ig_commands *);
+
+    /* The rest are null on a native device. A handle is the API's own: a VkBuffer or VkImage, a
+     * cl_mem, an MTLBuffer or MTLTexture. The destroy calls also let go of what was adopted.
+     * Commands may outlive their buffers and images, as long as they are not running or run again.
+     *
+     * `*bytes` comes in as the buffer's size if the API cannot tell it, and goes out as that. */
+    ingot_status (*buffer_adopt)(ig_device *, uint64_t handle, uint64_t *bytes, ig_buffer **,
+                                 ingot_error *);
+    uint64_t (*buffer_handle)(const ig_buffer *);
+    /* The format is known, and no extent is 0; the device checks its own limits. */
+    ingot_status (*image_create)(ig_device *, const ingot_image_shape *, ig_image **,
+                                 ingot_error *);
+    /* The shape comes in and goes out as `*bytes` does. `layout` is Vulkan's. */
+    ingot_status (*image_adopt)(ig_device *, uint64_t handle, int layout, ingot_image_shape *,
+                                ig_image **, ingot_error *);
+    uint64_t (*image_handle)(const ig_image *);
+    void (*image_destroy)(ig_device *, ig_image *);
 
     void (*destroy)(ig_device *);
 } ig_device_ops;
@@ -109,6 +153,10 @@ typedef struct ig_driver {
      * tells which that was. */
     ingot_status (*open)(int index, const ig_device_config *, ig_device **, int *opened,
                          ingot_error *);
+    /* Opens the application's device: `own` is an ingot_vulkan_device, a cl_command_queue or an
+     * MTLCommandQueue. `*opened` is its place among the listed devices, or 0 if it has none. */
+    ingot_status (*adopt)(void *own, const ig_device_config *, ig_device **, int *opened,
+                          ingot_error *);
 } ig_driver;
 
 extern const ig_driver ig_cpu_driver, ig_vulkan_driver, ig_opencl_driver;

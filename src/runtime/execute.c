@@ -49,7 +49,7 @@ static void record(void *context)
         steps[i].bindings = spans;
     }
     ig_device *device = e->w->device->device;
-    ig_recording recording = {steps, e->count, e->w->error_word, e->passage->is_timed};
+    ig_recording recording = {steps, e->count, e->w->error_word, .is_timed = e->passage->is_timed};
     ingot_error error;
     if (device->ops->record(device, &recording, &e->passage->commands, &error) != INGOT_OK)
         ig_raise_error(&e->arena, &error);

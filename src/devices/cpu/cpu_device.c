@@ -30,6 +30,8 @@ typedef struct cpu_buffer {
 
 typedef struct cpu_step {
     const ig_cpu_routine *routine;
+    const ig_span *spans;
+    int span_count;
     void **tensors;
     double microseconds;
 } cpu_step;
@@ -38,6 +40,7 @@ typedef struct cpu_commands {
     ig_arena arena;
     cpu_step *steps;
     size_t count;
+    ig_transfers before, after;
     void *scratch;
     char *error_word;
     bool is_timed;
@@ -94,6 +97,16 @@ static ingot_status buffer_wrap(ig_device *device, const void *data, uint64_t by
     return INGOT_OK;
 }
 
+static void *buffer_memory(ig_buffer *buffer)
+{
+    return ((cpu_buffer *)buffer)->data;
+}
+
+static void buffer_repoint(ig_buffer *buffer, void *data)
+{
+    ((cpu_buffer *)buffer)->data = data;
+}
+
 static void buffer_destroy(ig_device *device, ig_buffer *buffer)
 {
     (void)device;
@@ -124,6 +137,11 @@ typedef struct recorder {
     cpu_commands *commands;
 } recorder;
 
+static ig_transfers keep_transfers(ig_arena *arena, ig_transfers given)
+{
+    return (ig_transfers){IG_COPY(arena, ig_transfer, given.items, given.count), given.count};
+}
+
 static void prepare_steps(void *context)
 {
     const recorder *r = context;
@@ -137,12 +155,19 @@ static void prepare_steps(void *context)
         assert(given->binding_count == (uint32_t)given->group->tensor_count);
         step->routine = ig_cpu_prepare(arena, given->group, r->threads);
         step->tensors = IG_NEW(arena, void *, given->binding_count);
-        for (uint32_t k = 0; k < given->binding_count; k++)
-            step->tensors[k] = span_data(given->bindings[k]);
+        step->spans = IG_COPY(arena, ig_span, given->bindings, given->binding_count);
+        step->span_count = given->group->tensor_count;
         if (ig_cpu_scratch_bytes(step->routine) > scratch_bytes)
             scratch_bytes = ig_cpu_scratch_bytes(step->routine);
     }
     commands->scratch = ig_alloc(arena, scratch_bytes, 1);
+    commands->before = keep_transfers(arena, r->recording->before);
+    commands->after = keep_transfers(arena, r->recording->after);
+}
+
+static uint64_t commands_bytes(const ig_commands *commands)
+{
+    return ((const cpu_commands *)commands)->arena.bytes;
 }
 
 static void commands_destroy(ig_device *device, ig_commands *handle)
@@ -173,14 +198,26 @@ static ingot_status record(ig_device *device, const ig_recording *recording, ig_
     return status;
 }
 
+/* Two wrapped buffers may be views of one memory. */
+static void run_transfers(ig_transfers transfers)
+{
+    for (size_t i = 0; i < transfers.count; i++) {
+        const ig_transfer *t = &transfers.items[i];
+        memmove(span_data(t->to), span_data(t->from), (size_t)t->from.bytes);
+    }
+}
+
 static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *error)
 {
     (void)error;
     cpu_commands *commands = (cpu_commands *)handle;
     uint32_t failure = 0;
+    run_transfers(commands->before);
     /* The steps after a failed check would only see a made-up element, and might fail in turn. */
     for (size_t i = 0; i < commands->count && failure == 0; i++) {
         cpu_step *step = &commands->steps[i];
+        for (int k = 0; k < step->span_count; k++)
+            step->tensors[k] = span_data(step->spans[k]);
         uint64_t start = commands->is_timed ? ig_now_ns() : 0;
         failure = ig_cpu_run(step->routine, step->tensors, commands->scratch,
                              ((cpu_device *)device)->pool);
@@ -190,6 +227,8 @@ static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *
     if (failure != 0) {
         assert(commands->error_word);
         memcpy(commands->error_word, &failure, sizeof failure);
+    } else {
+        run_transfers(commands->after);
     }
     return INGOT_OK;
 }
@@ -198,6 +237,12 @@ static ingot_status wait_for(ig_device *device, ig_commands *commands, ingot_err
 {
     (void)device, (void)commands, (void)error;
     return INGOT_OK;
+}
+
+static bool has_finished(ig_device *device, ig_commands *commands)
+{
+    (void)device, (void)commands;
+    return true;
 }
 
 static ingot_status read_times(ig_device *device, ig_commands *handle, double *microseconds,
@@ -274,7 +319,11 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
         .commands_destroy = commands_destroy,
         .submit = submit,
         .wait = wait_for,
+        .has_finished = has_finished,
         .read_times = read_times,
+        .buffer_memory = buffer_memory,
+        .buffer_repoint = buffer_repoint,
+        .commands_bytes = commands_bytes,
         .destroy = destroy,
     };
     if (index > 0)
@@ -289,4 +338,4 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     return INGOT_OK;
 }
 
-const ig_driver ig_cpu_driver = {"cpu", list_devices, open_device};
+const ig_driver ig_cpu_driver = {.name = "cpu", .list = list_devices, .open = open_device};

@@ -1,0 +1,136 @@
+/* Tensors that stay on a device, runs that do not block, and a runner's memory.
+ *
+ * All work on one device happens in the order that it was submitted. So one runner's output may be
+ * the next one's input with no wait between them, and a read sees every run submitted before it.
+ *
+ * A call on a runner that is inside a call on another thread fails with INGOT_INVALID_ARGUMENT, and
+ * changes nothing. */
+#ifndef INGOT_RESIDENT_H
+#define INGOT_RESIDENT_H
+
+#include "ingot/ingot.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Device tensors ---- */
+
+/* A dense, row-major tensor in a device's memory. Any runner on that device may bind it, and any
+ * thread may use or release it. Its memory lasts until the runs that use it have finished. */
+typedef struct ingot_device_tensor ingot_device_tensor;
+
+typedef struct ingot_device_tensor_info {
+    ingot_tensor tensor; /* `data` is its memory on the cpu device, and null on the others */
+    ingot_device *device;
+    bool is_read_only;
+} ingot_device_tensor_info;
+
+typedef enum ingot_lifetime {
+    INGOT_PERSISTENT = 0, /* its memory returns to the pool when it is released */
+    /* Its memory returns to the pool as soon as a run that reads it has finished. From then on the
+     * handle can only be released. It belongs to one thread at a time. */
+    INGOT_TEMPORARY = 1
+} ingot_lifetime;
+
+/* Of the type and shape of `like`, and a copy of its data. With null data, the contents are
+ * unspecified. */
+INGOT_API ingot_status ingot_device_tensor_create(ingot_device *device, const ingot_tensor *like,
+                                                  ingot_device_tensor **tensor, ingot_error *error);
+/* The same, from the runner's pool. It counts against the runner's cap, and may outlive it. */
+INGOT_API ingot_status ingot_runner_create_tensor(ingot_runner *runner, const ingot_tensor *like,
+                                                  ingot_lifetime lifetime,
+                                                  ingot_device_tensor **tensor, ingot_error *error);
+INGOT_API void ingot_device_tensor_release(ingot_device_tensor *tensor);
+INGOT_API const ingot_device_tensor_info *
+ingot_device_tensor_describe(const ingot_device_tensor *tensor);
+
+/* `from` must have the tensor's type and shape. */
+INGOT_API ingot_status ingot_device_tensor_write(ingot_device_tensor *tensor,
+                                                 const ingot_tensor *from, ingot_error *error);
+/* `capacity` is the number of bytes at `to`. */
+INGOT_API ingot_status ingot_device_tensor_read(ingot_device_tensor *tensor, void *to,
+                                                size_t capacity, ingot_error *error);
+/* Between tensors of one type and shape, on their device. Returns when it has finished. */
+INGOT_API ingot_status ingot_device_tensor_copy(ingot_device_tensor *to, ingot_device_tensor *from,
+                                                ingot_error *error);
+
+/* ---- Inputs and outputs without copies ---- */
+
+/* Later runs read the tensor as it is then, until the input is set or bound again. Null unsets the
+ * input. */
+INGOT_API ingot_status ingot_runner_bind_input(ingot_runner *runner, size_t index,
+                                               ingot_device_tensor *tensor, ingot_error *error);
+/* Later runs write the output to the tensor, and fail if their shapes differ. It may be one of the
+ * inputs too. Null gives the output back to the runner. */
+INGOT_API ingot_status ingot_runner_bind_output(ingot_runner *runner, size_t index,
+                                                ingot_device_tensor *tensor, ingot_error *error);
+/* As ingot_runner_set_input, but with no copy, and for one run only: the data must stay as it is
+ * until the next run, submit or profile returns, or the input is set again. */
+INGOT_API ingot_status ingot_runner_lend_input(ingot_runner *runner, size_t index,
+                                               const ingot_tensor *tensor, ingot_error *error);
+
+/* The type, shape and size of an output of the last run, submit or prepare, with null data. It does
+ * not wait. The shape is valid until the next of them. */
+INGOT_API ingot_status ingot_runner_describe_output(ingot_runner *runner, size_t index,
+                                                    ingot_tensor *tensor, ingot_error *error);
+/* Copies an output of the last run straight to the caller's memory. */
+INGOT_API ingot_status ingot_runner_read_output(ingot_runner *runner, size_t index, void *to,
+                                                size_t capacity, ingot_error *error);
+/* An output of the last run or submit, as a tensor of the runner's pool that the caller releases,
+ * and that later runs leave alone; or the tensor bound to it. The first time, it waits and copies
+ * on the device. After that it does neither, as runs then write that output into the pool. */
+INGOT_API ingot_status ingot_runner_take_output(ingot_runner *runner, size_t index,
+                                                ingot_device_tensor **tensor, ingot_error *error);
+
+/* ---- Runs that do not block ---- */
+
+/* Starts a run. A runner has one in flight: this call, and any other that needs its results or its
+ * memory, first waits for it and reports its failure. Work that needs the host, which is all work
+ * on the cpu device, is done before this returns. */
+INGOT_API ingot_status ingot_runner_submit(ingot_runner *runner, ingot_error *error);
+/* Does not block. Once the run has finished, it does what ingot_runner_wait does. */
+INGOT_API ingot_status ingot_runner_poll(ingot_runner *runner, bool *has_finished,
+                                         ingot_error *error);
+/* Gives the outcome of the run in flight; INGOT_OK if there is none. */
+INGOT_API ingot_status ingot_runner_wait(ingot_runner *runner, ingot_error *error);
+
+/* ---- Memory ---- */
+
+/* In bytes, on the host and the device together: scratch memory, state, copies of inputs and
+ * outputs, and the pool's tensors and images. Weights and kernels are the program's. */
+typedef struct ingot_memory_info {
+    uint64_t current, peak;
+    uint64_t idle; /* the part of `current` that waits in the pool to be used again */
+    uint64_t cap;
+    uint64_t allocations; /* how often `current` has grown */
+} ingot_memory_info;
+
+/* A call that would take the runner past the cap fails with INGOT_LIMIT_EXCEEDED, and the runner
+ * stays usable. So does this one, if more than `bytes` is in use. 0 means no cap. */
+INGOT_API ingot_status ingot_runner_set_memory_cap(ingot_runner *runner, uint64_t bytes,
+                                                   ingot_error *error);
+/* The report is valid until this is next called on the runner. */
+INGOT_API ingot_status ingot_runner_memory(ingot_runner *runner, const ingot_memory_info **info,
+                                           ingot_error *error);
+/* Frees the pool's idle memory, scratch memory, recorded commands and the last run's outputs.
+ * Inputs, bindings and state stay. */
+INGOT_API ingot_status ingot_runner_trim(ingot_runner *runner, ingot_error *error);
+
+/* ---- Types ---- */
+
+typedef struct ingot_type_support {
+    ingot_type stored;   /* between kernels; inputs and outputs always keep their own type */
+    ingot_type computed; /* inside a kernel */
+    bool is_on_host;     /* a GPU leaves kernels that use it to the CPU */
+} ingot_type_support;
+
+/* How a device stores and computes a type, in programs of this precision. */
+INGOT_API ingot_status ingot_device_type_support(const ingot_device *device, ingot_type type,
+                                                 ingot_precision precision,
+                                                 ingot_type_support *support, ingot_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
