@@ -65,7 +65,7 @@ enum {
     IG_VALUE_ZERO_NAN_ROWS = 8,  /* an attention that takes a softmax row of NaNs as zeros */
     IG_VALUE_MAPPED = 16,        /* data that lives as long as the model */
     IG_VALUE_STORED = 32,        /* given memory of its own, even where it could be recomputed */
-    IG_VALUE_NIBBLES = 1 << 16,  /* every element is from 0 to 15 */
+    IG_VALUE_NIBBLES = 1 << 16,  /* every element fits 4 bits, with a sign if its type has one */
     IG_VALUE_EXPANDED = 1 << 17  /* a constant that is computed where it is used, to save memory */
 };
 

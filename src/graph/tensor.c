@@ -184,8 +184,8 @@ const ig_tensor *ig_unpack_nibbles(ig_graph *g, const ig_tensor *bytes, int rank
         ig_wrap(g, ig_value_nibbles(g, ig_flatten(g, bytes, NULL), count), rank, shape, NULL);
     if (!is_signed)
         return t;
-    /* With its top bit flipped a nibble is the number plus 8, which is the form that is stored. */
-    t = ig_binary_number(g, IG_OP_XOR, t, 8);
+    t = ig_cast(g, ig_binary_number(g, IG_OP_XOR, t, 8), INGOT_INT8);
+    t = ig_binary_number(g, IG_OP_SUB, t, 8);
     t->value->flags |= IG_VALUE_NIBBLES;
-    return ig_binary_number(g, IG_OP_SUB, ig_cast(g, t, INGOT_INT8), 8);
+    return t;
 }

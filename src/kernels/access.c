@@ -61,7 +61,10 @@ static ig_reg decode(kir_builder *b, ingot_type type, kir_val words, int i)
     if (ig_type_is_float(type))
         return (ig_reg){
             .low = kir_op1(b, KIR_BITS_TO_FLOAT, kir_opk(b, KIR_AND, top, ~0U << (32 - bits)))};
-    kir_val x = kir_opk(b, ig_type_is_signed(type) ? KIR_SSHR : KIR_USHR, top, 32 - bits);
+    kir_val x =
+        ig_type_is_signed(type)
+            ? kir_opk(b, KIR_SSHR, top, 32 - bits)
+            : kir_opk(b, KIR_AND, kir_opk(b, KIR_USHR, word, start % 32), ~0U >> (32 - bits));
     return (ig_reg){.low = type == INGOT_BOOL ? kir_op1(b, KIR_NOT, kir_opk(b, KIR_EQ, x, 0)) : x};
 }
 

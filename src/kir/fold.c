@@ -234,8 +234,39 @@ static kir_val shift_right(kir_builder *b, kir_val x, uint32_t count)
     return count ? make_with_constant(b, KIR_USHR, x, count) : x;
 }
 
+/* How many of a word's lowest bits are known to be 0. */
+static int trailing_zeros(const kir_builder *b, kir_val x, int depth)
+{
+    const kir_inst *inst = &kir_node_of(b, x)->inst;
+    if (inst->op == KIR_CONSTANT)
+        return inst->subject ? __builtin_ctz(inst->subject) : 32;
+    if (depth == 0)
+        return 0;
+    uint32_t count;
+    kir_val left = {inst->args[0]}, right = {inst->args[1]};
+    switch (inst->op) {
+    case KIR_BEGIN_FOR:
+        right.id = inst->args[2];
+        /* fall through */
+    case KIR_ADD:
+    case KIR_UMIN:
+        return (int)ig_min(trailing_zeros(b, left, depth - 1), trailing_zeros(b, right, depth - 1));
+    case KIR_MUL:
+        return (int)ig_min(trailing_zeros(b, left, depth - 1) + trailing_zeros(b, right, depth - 1),
+                           32);
+    case KIR_SHL:
+        return kir_is_constant(b, right, &count) ? (int)count : 0;
+    default:
+        return 0;
+    }
+}
+
 static kir_val mask_with_constant(kir_builder *b, kir_val x, uint32_t mask)
 {
+    kir_val base = x;
+    uint32_t term = peel(b, &base, KIR_ADD, 0);
+    if ((uint64_t)mask >> trailing_zeros(b, base, 6) == 0)
+        return kir_word(b, term & mask);
     if (!(fill_low_bits(bound_of(b, x)) & ~mask))
         return x;
     mask &= peel(b, &x, KIR_AND, UINT32_MAX);
@@ -341,9 +372,48 @@ static kir_val simplify_binary(kir_builder *b, kir_op op, kir_type type, kir_val
     return x.id == y.id ? simplify_equal_operands(b, op, type, x) : none;
 }
 
-static kir_val simplify_unary(const kir_builder *b, kir_op op, kir_val x)
+/* The bits of `x` from `place` up, as a float with `*bias` added. Or-ing it into a float's mantissa
+ * costs less than a conversion, and a field of a word need not even be shifted down. */
+static kir_val biased_float(kir_builder *b, kir_val x, int place, float *bias)
+{
+    *bias = ldexpf(1, 23 - place);
+    return kir_op1(b, KIR_BITS_TO_FLOAT, kir_opk(b, KIR_OR, x, ig_float_bits(*bias)));
+}
+
+static kir_val field_as_float(kir_builder *b, kir_val x, float *bias)
+{
+    kir_val word = x;
+    uint32_t mask = peel(b, &word, KIR_AND, bound_of(b, x)), shift = peel(b, &word, KIR_USHR, 0);
+    if (mask > UINT8_MAX || fill_low_bits(mask) != mask || shift % 16 > 12)
+        return biased_float(b, x, 0, bias);
+    kir_val field = kir_opk(b, KIR_AND, kir_opk(b, KIR_USHR, word, shift & 16), mask << shift % 16);
+    return biased_float(b, field, (int)(shift % 16), bias);
+}
+
+/* Small words and their differences, as quantised weights are. Every step is exact. */
+static kir_val convert_difference(kir_builder *b, kir_val x)
+{
+    enum { SMALL = 1 << 10 };
+    uint32_t term = peel(b, &x, KIR_ADD, 0);
+    kir_val left = operand_of(b, x, KIR_SUB), right = kir_word(b, 0);
+    if (left.id)
+        right.id = kir_node_of(b, x)->inst.args[1];
+    left = left.id ? left : x;
+    term += peel(b, &left, KIR_ADD, 0) - peel(b, &right, KIR_ADD, 0);
+    if (bound_of(b, left) >= SMALL || bound_of(b, right) >= SMALL || term + SMALL >= 2 * SMALL)
+        return none;
+    float bias;
+    kir_val biased = field_as_float(b, left, &bias);
+    kir_val excess =
+        kir_opf(b, KIR_FADD, kir_op1(b, KIR_UINT_TO_FLOAT, right), bias - (float)(int32_t)term);
+    return kir_op2(b, KIR_FSUB, biased, excess);
+}
+
+static kir_val simplify_unary(kir_builder *b, kir_op op, kir_val x)
 {
     switch (op) {
+    case KIR_SINT_TO_FLOAT:
+        return convert_difference(b, x);
     case KIR_NOT:
     case KIR_FNEG:
         return operand_of(b, x, op);

@@ -7,6 +7,7 @@
  * that is cheap, and otherwise founds a cluster. */
 #include "base/checked.h"
 #include "plan/demand.h"
+#include "plan/quantized.h"
 
 /* Bounds on what is inlined into one operand, and on a whole cluster. They keep kernels quick to
  * compile, walks over operands short, and gathered variables within IG_MAX_VARS. */
@@ -400,7 +401,7 @@ static void decide(fuser *f, ig_value *v)
         return;
     bool is_asked_for = (v->flags & IG_VALUE_STORED) && !v->is_constant;
     bool may_inline = !f->region->is_root[v->id] && !is_asked_for && fits_inline(f, v);
-    if (may_inline && (v->kind != IG_MAP || belongs_to_reduction(f, v)))
+    if (may_inline && (v->kind != IG_MAP || ig_is_expanded(v) || belongs_to_reduction(f, v)))
         return;
     if (join_as_map(f, v) || (may_inline && is_worth_repeating(f, v)))
         return;

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "graph/tensor_order.h"
 #include "plan/passes.h"
+#include "plan/quantized.h"
 
 enum {
     /* With this few rows or columns, a GPU's tiles would be mostly padding. */
@@ -78,8 +79,9 @@ static bool is_thin(const ig_limits *limits, ig_extents e)
 static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
                           ig_extents e, ig_work_block block)
 {
-    ig_value *packed =
-        b->is_constant ? pack_weights(g, limits, as_operand(g, b, e.batch, e.depth)) : NULL;
+    ig_value *packed = b->is_constant && !ig_is_expanded(b)
+                           ? pack_weights(g, limits, as_operand(g, b, e.batch, e.depth))
+                           : NULL;
     b = packed ? packed : b;
     /* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
     if (is_thin(limits, e) && !ig_block_is_set(block))
@@ -137,13 +139,30 @@ static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
     return is_view ? ig_value_reindex(g, copy, operand->count, operand->view.index) : copy;
 }
 
+/* An embedding from a quantised table expands only the rows that it takes. */
+static ig_value *gather_quantized(ig_rewrite *rewrite, const ig_value *v)
+{
+    if (v->arg_count == IG_VIEW_INDICES || !ig_is_quantized(v->args[IG_VIEW_SOURCE]))
+        return NULL;
+    ig_value *args[IG_VIEW_INDICES + IG_MAX_VARS],
+        *table = rewrite->moved[v->args[IG_VIEW_SOURCE]->id];
+    args[IG_VIEW_SOURCE] = ig_expand_quantized(rewrite->g, table, table->count);
+    for (int i = IG_VIEW_OTHERWISE; i < v->arg_count; i++)
+        args[i] = rewrite->moved[v->args[i]->id];
+    return ig_value_like(rewrite->g, v, args);
+}
+
 static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
 {
     if (v->kind != IG_CONTRACT)
-        return NULL;
+        return v->kind == IG_VIEW ? gather_quantized(rewrite, v) : NULL;
     const ig_plan_options *options = rewrite->old->options;
     ig_extents e = v->extents;
     ig_value *operands[] = {rewrite->moved[v->args[0]->id], rewrite->moved[v->args[1]->id]};
+    for (int i = 0; i < 2; i++) {
+        if (ig_is_quantized(operands[i]))
+            operands[i] = ig_expand_quantized(rewrite->g, operands[i], e.depth);
+    }
     if (options->stores_half && options->limits->matrix_rows &&
         ig_min(e.rows, e.columns) >= MIN_REUSE_FOR_COPY && e.depth >= MIN_REUSE_FOR_COPY) {
         for (int i = 0; i < 2; i++)

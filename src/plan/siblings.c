@@ -2,6 +2,7 @@
  * product. Each layer's result becomes a slice of it. */
 #include "graph/tensor.h"
 #include "plan/passes.h"
+#include "plan/quantized.h"
 
 enum { MAX_SIBLINGS = 8, COLUMN_ALIGNMENT = 8 /* slices must keep their vector loads */ };
 
@@ -37,7 +38,7 @@ static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_
 static bool is_layer(const ig_value *v)
 {
     return v->kind == IG_CONTRACT && !v->is_constant && v->args[1]->is_constant &&
-           !ig_block_is_set(v->block) && v->extents.batch == 1 &&
+           !ig_is_quantized(v->args[1]) && !ig_block_is_set(v->block) && v->extents.batch == 1 &&
            v->extents.columns % COLUMN_ALIGNMENT == 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "plan/passes.h"
+#include "plan/quantized.h"
 
 /* A constant this small is folded even if it is larger than what it is computed from. */
 enum { SMALL_CONSTANT = 1 << 16 };
@@ -20,8 +21,9 @@ const bool *ig_choose_weights(const ig_region *region)
         for (int i = 0; i < v->arg_count; i++)
             held[id] = ig_min(held[id] + held[v->args[i]->id], IG_MAX_ELEMENTS);
         int64_t allowance = v->kind == IG_MAP ? ig_max(held[id], SMALL_CONSTANT) : held[id];
-        bool is_worthwhile = ig_value_is_anchor(v) || (v->flags & IG_VALUE_STORED) ||
-                             (v->count <= allowance && !ig_value_is_reindex(v));
+        bool is_worthwhile =
+            ig_value_is_anchor(v) || (v->flags & IG_VALUE_STORED) ||
+            (v->count <= allowance && !ig_value_is_reindex(v) && !ig_is_expanded(v));
         is_weight[id] = v->kind == IG_DATA || (is_worthwhile && !region->options->is_folding);
         held[id] = is_weight[id] ? v->count : held[id];
     }

@@ -1,0 +1,15 @@
+/* Quantised weights stay integers in device memory. The maps that make floats of them are computed
+ * by the kernel that reads them, and are marked IG_VALUE_EXPANDED so that nothing folds them. */
+#ifndef IG_PLAN_QUANTIZED_H
+#define IG_PLAN_QUANTIZED_H
+
+#include "graph/graph.h"
+
+/* Whether it is a constant that maps make from as many integers of 4 or 8 bits. */
+bool ig_is_quantized(const ig_value *v);
+/* Such a constant, from a copy of its integers in which each run of `line` starts a word. */
+ig_value *ig_expand_quantized(ig_graph *g, ig_value *v, int64_t line);
+/* Whether it is one of those maps, or a view of one. */
+bool ig_is_expanded(const ig_value *v);
+
+#endif

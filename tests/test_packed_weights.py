@@ -1,0 +1,73 @@
+"""Quantised weights stay packed on the device, and give what their floats would."""
+
+import numpy as np
+import onnx
+import pytest
+from support import Net, assert_agrees
+
+KINDS = {
+    "int4": (onnx.TensorProto.INT4, -8, 8),
+    "uint4": (onnx.TensorProto.UINT4, 0, 16),
+    "int8": (onnx.TensorProto.INT8, -128, 128),
+    "uint8": (onnx.TensorProto.UINT8, 0, 256),
+}
+
+
+def dequantized(net, kind, shape, axis, block=0, has_zero_point=True):
+    """The node's output, and its value by NumPy."""
+    rng = np.random.default_rng(0)
+    code, low, high = KINDS[kind]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+    spread = [1] * len(shape) if not block else list(shape)
+    spread[axis] = -(-shape[axis] // (block or 1))
+    integers, zero = (rng.integers(low, high, size) for size in (shape, spread))
+    scale = rng.uniform(0.5, 1, spread).astype(np.float32) / (high - low)
+    given = [x if block else x.ravel() for x in (scale, zero.astype(dtype))]
+    name = net.DequantizeLinear(
+        integers.astype(dtype), *given[: 1 + has_zero_point], axis=axis, block_size=block
+    )
+    scale, zero = (
+        np.repeat(x, block or 1, axis).take(range(shape[axis]), axis) for x in (scale, zero)
+    )
+    return name, (integers - zero * has_zero_point) * scale
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "depth", "block", "has_zero_point", "f16"),
+    [
+        ("uint4", 1, 256, 32, True, False),
+        ("int4", 20, 256, 32, False, True),
+        ("int4", 2, 100, 16, True, False),
+        ("int8", 1, 256, 0, True, True),
+        ("uint8", 9, 203, 0, True, False),
+    ],
+)
+def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zero_point, f16):
+    net, columns = Net(), 72
+    x = np.random.default_rng(1).standard_normal((rows, depth), np.float32)
+    name, weights = dequantized(net, kind, (depth, columns), int(not block), block, has_zero_point)
+    runner = target.runner(net.model(net.MatMul(net.input(x), name)), f16)
+    assert_agrees(runner.run(net.feeds)[0], (x @ weights).astype(np.float32), f16)
+    assert runner.plan.dispatches == 1
+    share_of_f16 = runner.plan.weight_bytes / (2 * weights.size)
+    assert share_of_f16 < (0.35 if block == 32 else 0.6)
+
+
+def test_a_convolution_expands_its_weights(target):
+    net = Net()
+    x = np.random.default_rng(1).standard_normal((1, 16, 6, 6), np.float32)
+    name, weights = dequantized(net, "int8", (24, 16, 3, 3), 0, has_zero_point=False)
+    runner = target.runner(net.model(net.Conv(net.input(x), name)))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    expected = np.einsum("nchwij,ocij->nohw", windows, weights).astype(np.float32)
+    assert_agrees(runner.run(net.feeds)[0], expected)
+    assert runner.plan.weight_bytes < 1.1 * weights.size
+
+
+def test_an_embedding_expands_only_its_rows(target):
+    net, ids = Net(), np.array([[5, 0, 299], [5, -1, 17]])
+    name, table = dequantized(net, "int4", (300, 64), 1, 32)
+    runner = target.runner(net.model(net.Gather(name, net.input(ids))))
+    assert_agrees(runner.run(net.feeds)[0], table[ids].astype(np.float32))
+    assert runner.plan.dispatches == 1
+    assert runner.plan.weight_bytes < 0.7 * table.size
