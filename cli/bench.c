@@ -2,6 +2,7 @@
 #include "kernels.h"
 #include "text.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,6 +92,10 @@ static void print_timings(const options *given, const session *job, const timing
     print_session(given, job);
     print_line("start    load %.1f ms, open the device %.1f, compile %.1f, first run %.3f",
                job->load_ms, job->open_ms, job->compile_ms, measured->first_ms);
+    uint64_t hits = 0, misses = 0;
+    ingot_device_cache_counts(job->device, &hits, &misses);
+    if (hits + misses)
+        print_line("cache    %" PRIu64 " hits, %" PRIu64 " misses", hits, misses);
     print_line("time     %.3f ms, the median of %zu runs from %.3f to %.3f", measured->median_ms,
                measured->runs, measured->sorted_ms[0], measured->sorted_ms[measured->runs - 1]);
     if (measured->kernel_microseconds)
@@ -101,6 +106,10 @@ static cJSON *timings_json(const options *given, const session *job, const timin
 {
     cJSON *report = session_json(given, job);
     cJSON_AddNumberToObject(report, "first_run_ms", measured->first_ms);
+    uint64_t hits = 0, misses = 0;
+    ingot_device_cache_counts(job->device, &hits, &misses);
+    json_add_count(report, "cache_hits", hits);
+    json_add_count(report, "cache_misses", misses);
     json_add_count(report, "runs", measured->runs);
     cJSON_AddNumberToObject(report, "median_ms", measured->median_ms);
     cJSON_AddNumberToObject(report, "min_ms", measured->sorted_ms[0]);

@@ -20,6 +20,8 @@ typedef struct options {
     picture_options picture;
 
     const char *device, *limits;
+    const char *cache_folder;
+    bool no_cache;
     int threads;
     ingot_precision precision;
     bool no_fusion, parametric;

@@ -3,6 +3,7 @@
 #include "inputs.h"
 #include "text.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -68,10 +69,14 @@ ingot_status session_open(const options *given, session *job, ingot_error *error
     job->inputs = allocate_zeroed(job->input_count, sizeof *job->inputs);
     TRY(gather_inputs(given, job->model, job->inputs, error));
 
+    char user_cache[FILENAME_MAX];
+    ingot_user_cache_folder(user_cache, sizeof user_cache);
+    const char *cache = given->cache_folder ? given->cache_folder : user_cache;
     const ingot_device_options opening = {.size = sizeof opening,
                                           .log = log,
                                           .threads = (uint32_t)given->threads,
-                                          .limits = given->limits};
+                                          .limits = given->limits,
+                                          .cache_folder = given->no_cache ? NULL : cache};
     start = now_ms();
     TRY(ingot_device_open(given->device, &opening, &job->device, error));
     job->open_ms = now_ms() - start;

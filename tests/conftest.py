@@ -17,6 +17,8 @@ from support import FULL, TARGETS  # noqa: E402
 OPENCL_TESTS_PER_FILE = 12
 # PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+# No test may touch the user's own cache. Those that want one name a folder.
+os.environ["INGOT_CACHE_DIR"] = ""
 
 
 def pytest_generate_tests(metafunc):

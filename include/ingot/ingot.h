@@ -113,6 +113,8 @@ typedef struct ingot_load_options {
     size_t size;
     ingot_log_fn log;
     void *log_context;
+    /* Of a package's weights, only 512 MiB are compared with their checksums unless this is set. */
+    bool checks_all_weights;
 } ingot_load_options;
 
 /* Maps the file and its external data, which must not change while the model lives. */
@@ -166,6 +168,10 @@ typedef struct ingot_device_options {
     void *log_context;
     uint32_t threads;   /* for the CPU device and for compiling; 0 means every core */
     const char *limits; /* "phone" holds a GPU to a low-end phone's limits; null means its own */
+    /* Where a GPU keeps compiled kernels between processes; null or "" means nowhere. A cache that
+     * is damaged or cannot be written costs only time. */
+    const char *cache_folder;
+    uint64_t cache_bytes; /* past this, the kernels used least recently go; 0 means 256 MiB */
 } ingot_device_options;
 
 /* Calls `visit` for each device on this machine. The info is valid during that call only. */
@@ -177,6 +183,13 @@ INGOT_API ingot_status ingot_device_open(const char *id, const ingot_device_opti
                                          ingot_device **device, ingot_error *error);
 INGOT_API const ingot_device_info *ingot_device_describe(const ingot_device *device);
 INGOT_API void ingot_device_release(ingot_device *device);
+
+/* The cache folder that the ingot command uses: $INGOT_CACHE_DIR if that is set, else "ingot" among
+ * the user's caches. False, with "" in `folder`, if there is none or it does not fit. */
+INGOT_API bool ingot_user_cache_folder(char *folder, size_t size);
+/* The kernels that the device has found in its cache so far, and those that it has not. */
+INGOT_API void ingot_device_cache_counts(const ingot_device *device, uint64_t *hits,
+                                         uint64_t *misses);
 
 /* ---- Programs: a model compiled for a device ---- */
 
@@ -298,6 +311,7 @@ typedef struct ingot_plan_info {
     size_t plans;         /* times that the program has planned, for all shapes and runners */
     uint64_t state_bytes; /* the room that states and linked inputs have on the device */
     uint64_t state_copied_bytes; /* of those, what one run copies and does not update in place */
+    size_t stored_pipelines;     /* of the pipelines, those whose code came from a package */
 } ingot_plan_info;
 
 /* Plans and compiles for the current inputs, running only what later shapes depend on. */

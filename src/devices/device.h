@@ -6,6 +6,8 @@
 #define IG_DEVICES_DEVICE_H
 
 #include "base/threads.h"
+#include "devices/cache.h"
+#include "emit/code.h"
 #include "graph/group.h"
 #include "graph/limits.h"
 #include "ingot/image.h"
@@ -130,6 +132,7 @@ typedef struct ig_device_facts {
     uint64_t memory_bytes;
     uint64_t work_per_submission; /* in the units of ig_step's `work` */
     ig_limits limits;
+    ig_code_target code; /* of an open GPU */
 } ig_device_facts;
 
 struct ig_device {
@@ -140,7 +143,8 @@ struct ig_device {
 typedef struct ig_device_config {
     ig_pool *pool; /* these two outlive the device */
     const ig_logger *logger;
-    bool as_phone; /* report ig_limits_restrict_to_phone, and enable no optional feature */
+    bool as_phone;   /* report ig_limits_restrict_to_phone, and enable no optional feature */
+    ig_cache *cache; /* null for none; it outlives the device too */
 } ig_device_config;
 
 enum { IG_MAX_DEVICES = 16 };

@@ -4,6 +4,7 @@
 #ifndef IG_KIR_KERNEL_H
 #define IG_KIR_KERNEL_H
 
+#include "base/file.h"
 #include "kir/kir.h"
 
 /* The instructions other than kir_op's, whose numbers they continue. Comments give the operands,
@@ -58,6 +59,13 @@ typedef struct kir_binding {
     uint8_t read_sizes, written_sizes;
 } kir_binding;
 
+/* Device code that was made ahead of time. Kernels may share one `code`, or one `binary`. */
+typedef struct kir_stored_code {
+    ig_bytes code;   /* SPIR-V, at any alignment; or source, followed by a zero byte; or empty */
+    ig_bytes binary; /* a metallib, or empty */
+    const char *entry_point;
+} kir_stored_code;
+
 struct kir_kernel {
     kir_config config;
     const kir_inst *insts; /* numbered from 1 to inst_count; insts[0] is a void placeholder */
@@ -70,8 +78,9 @@ struct kir_kernel {
     const uint32_t *param_tags;  /* a dispatch supplies one word for each, in this order */
     uint32_t param_count;
     uint32_t shared_bytes;
-    uint32_t used_types; /* bit t is set if an instruction yields kir_type t */
-    ig_key key;          /* of all but the tags: equal keys give equal code */
+    uint32_t used_types;           /* bit t is set if an instruction yields kir_type t */
+    ig_key key;                    /* of all but the tags: equal keys give equal code */
+    const kir_stored_code *stored; /* for a device to use instead of emitting; usually null */
 };
 
 /* What an instruction's `subject` numbers, where that is a place in memory. */

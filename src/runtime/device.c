@@ -5,6 +5,8 @@
 
 #include "runtime/objects.h"
 
+enum { DEFAULT_CACHE_BYTES = 256 << 20 };
+
 /* In the order that "auto" tries them. */
 static const ig_driver *const drivers[] = {
 #if IG_WITH_VULKAN
@@ -126,7 +128,11 @@ ingot_status ingot_device_open(const char *id, const ingot_device_options *optio
     atomic_init(&opened->references, 1);
     opened->logger = (ig_logger){own.log, own.log_context};
     ingot_status status = ig_pool_create(own.threads, &opened->pool, error);
-    ig_device_config config = {opened->pool, &opened->logger, .as_phone = own.limits != NULL};
+    opened->cache.logger = &opened->logger;
+    opened->cache.store =
+        ig_store_open(own.cache_folder, own.cache_bytes ? own.cache_bytes : DEFAULT_CACHE_BYTES);
+    ig_device_config config = {opened->pool, &opened->logger, .as_phone = own.limits != NULL,
+                               .cache = &opened->cache};
     if (status == INGOT_OK)
         status = open_named(opened, id, &config, error);
     if (status == INGOT_OK)
@@ -149,5 +155,6 @@ void ingot_device_release(ingot_device *device)
         device->device->ops->destroy(device->device);
     if (device->pool)
         ig_pool_destroy(device->pool);
+    ig_store_close(device->cache.store);
     free(device);
 }

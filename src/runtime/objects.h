@@ -20,6 +20,7 @@ struct ingot_device {
     ig_device *device;
     ig_pool *pool;
     ig_logger logger;
+    ig_cache cache;
     ingot_device_info info;
     char id[32];
 };

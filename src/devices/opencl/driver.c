@@ -84,6 +84,8 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
         config->as_phone ? (ig_opencl_features){0} : found.features[index];
     features.is_software = !d->base.facts.is_gpu;
     ig_opencl_dialect(features, &d->dialect);
+    d->base.facts.code = ig_code_of_opencl(features);
+    d->cache = config->cache;
     ingot_status status = start_queues(d, found.platforms[index], error);
     if (status != INGOT_OK) {
         close_device(&d->base);

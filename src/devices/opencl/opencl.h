@@ -27,6 +27,8 @@
     X(EnqueueMapBuffer)          \
     X(EnqueueUnmapMemObject)     \
     X(CreateProgramWithSource)   \
+    X(CreateProgramWithBinary)   \
+    X(GetProgramInfo)            \
     X(BuildProgram)              \
     X(GetProgramBuildInfo)       \
     X(RetainProgram)             \
@@ -77,6 +79,7 @@ typedef struct ig_cl_device {
     /* The first orders all work. Profiling may slow every launch, so timed runs have their own. */
     cl_command_queue queue, timed_queue;
     ig_dialect dialect;
+    ig_cache *cache;
 } ig_cl_device;
 
 /* ---- buffers.c ---- */

@@ -1,5 +1,6 @@
 /* Building kernels. A program has a large fixed cost in every driver, so the kernels of one call
- * share as few programs as keep the threads busy. */
+ * share as few programs as keep the threads busy. But a kernel that is cached, or that comes from a
+ * package, has one to itself. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,22 +29,68 @@ static _Noreturn void raise_with_log(batch *job, ingot_error *failure)
     ig_raise(&job->arena, failure->status, "%s: %s", failure->message, log);
 }
 
+static void build_from_source(batch *job, ig_bytes source)
+{
+    const ig_cl_device *d = job->device;
+    const char *text = (const char *)source.data;
+    cl_int result;
+    ingot_error failure;
+    job->program = d->cl.CreateProgramWithSource(d->context, 1, &text, &source.size, &result);
+    if (ig_cl_check(result, "create a program", &failure) != INGOT_OK)
+        ig_raise_error(&job->arena, &failure);
+    result = d->cl.BuildProgram(job->program, 1, &d->id, build_options, NULL, NULL);
+    if (ig_cl_check(result, "build a program", &failure) != INGOT_OK)
+        raise_with_log(job, &failure);
+}
+
+/* Null if there is no such entry, or the driver refuses it. */
+static cl_program build_from_cache(const ig_cl_device *d, ig_key key)
+{
+    size_t size;
+    unsigned char *entry = ig_store_get(ig_cache_store(d->cache), key, &size);
+    const unsigned char *binary = entry;
+    cl_program program =
+        entry ? d->cl.CreateProgramWithBinary(d->context, 1, &d->id, &size, &binary, NULL, NULL)
+              : NULL;
+    free(entry);
+    if (!program || d->cl.BuildProgram(program, 1, &d->id, build_options, NULL, NULL) == CL_SUCCESS)
+        return program;
+    d->cl.ReleaseProgram(program);
+    return NULL;
+}
+
+static void save_binary(const ig_cl_device *d, ig_key key, cl_program program)
+{
+    size_t size = 0;
+    d->cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL);
+    void *binary = size ? malloc(size) : NULL;
+    if (binary && d->cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, (void *)&binary,
+                                       NULL) == CL_SUCCESS)
+        ig_store_put(ig_cache_store(d->cache), key, binary, size);
+    free(binary);
+}
+
 static void build_program(void *context)
 {
     batch *job = context;
     const ig_cl_device *d = job->device;
     for (size_t i = 0; i < job->count; i++)
         ig_require_well_formed(&job->arena, job->sources[i]);
-    ig_text source = ig_emit_source(&job->arena, &d->dialect, job->sources, job->count);
-    const char *text = source.chars;
-    cl_int result;
-    ingot_error failure;
-    job->program = d->cl.CreateProgramWithSource(d->context, 1, &text, &source.length, &result);
-    if (ig_cl_check(result, "create a program", &failure) != INGOT_OK)
-        ig_raise_error(&job->arena, &failure);
-    result = d->cl.BuildProgram(job->program, 1, &d->id, build_options, NULL, NULL);
-    if (ig_cl_check(result, "build a program", &failure) != INGOT_OK)
-        raise_with_log(job, &failure);
+    const kir_stored_code *stored = job->sources[0]->stored;
+    ig_bytes source =
+        stored ? stored->code
+               : ig_text_bytes(ig_emit_source(&job->arena, &d->dialect, job->sources, job->count));
+    const char *compiler = ig_format(&job->arena, "%s\n%s\n%s", d->base.facts.name,
+                                     d->base.facts.driver, build_options);
+    ig_key key =
+        ig_key_join(ig_key_of(compiler, strlen(compiler)), ig_key_of(source.data, source.size));
+    job->program = build_from_cache(d, key);
+    ig_cache_count(d->cache, job->program != NULL);
+    if (job->program)
+        return;
+    build_from_source(job, source);
+    if (ig_cache_store(d->cache))
+        save_binary(d, key, job->program);
 }
 
 static ingot_status hand_out_kernels(batch *job)
@@ -73,6 +120,15 @@ static void run_batch(void *context, size_t task, size_t worker)
     ig_arena_free(&job->arena);
 }
 
+static size_t count_batches(const ig_cl_device *d, const kir_kernel *const *sources, size_t count)
+{
+    bool stand_alone = ig_cache_store(d->cache) != NULL;
+    for (size_t i = 0; i < count; i++)
+        stand_alone |= sources[i]->stored != NULL;
+    size_t threads = d->base.facts.is_gpu ? ig_pool_size(d->pool) : 1;
+    return stand_alone || count < threads ? count : threads;
+}
+
 ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, size_t count,
                            ig_kernel **kernels, ingot_error *error)
 {
@@ -81,9 +137,7 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
         IG_TRY(ig_check_kernel(&device->facts.limits, sources[i], error));
     if (count == 0)
         return INGOT_OK;
-    /* Software drivers compile one program at a time: PoCL under a lock, and Oclgrind without. */
-    size_t threads = device->facts.is_gpu ? ig_pool_size(d->pool) : 1;
-    size_t batch_count = count < threads ? count : threads;
+    size_t batch_count = count_batches(d, sources, count);
     batch *batches = calloc(batch_count, sizeof *batches);
     if (!batches)
         return ig_out_of_memory(error);
@@ -93,7 +147,12 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
         size_t first = count * i / batch_count, end = count * (i + 1) / batch_count;
         batches[i] = (batch){d, sources + first, kernels + first, .count = end - first};
     }
-    ig_pool_run(d->pool, batch_count, run_batch, batches);
+    /* Software drivers compile one program at a time: PoCL under a lock, and Oclgrind without. */
+    if (device->facts.is_gpu)
+        ig_pool_run(d->pool, batch_count, run_batch, batches);
+    for (size_t i = 0; i < batch_count && !device->facts.is_gpu; i++)
+        run_batch(batches, i, 0);
+    ig_cache_tidy(d->cache);
 
     ingot_status status = INGOT_OK;
     for (size_t i = 0; i < batch_count && status == INGOT_OK; i++) {

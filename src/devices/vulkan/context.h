@@ -37,6 +37,7 @@ typedef struct vk_device {
     vk_api vk;
     vk_profile profile;
     ig_pool *pool;
+    ig_cache *cache;
     VkDevice handle;
     VkQueue queue;
     struct vk_staging *staging; /* made by the first transfer that needs it */

@@ -71,6 +71,7 @@ static ingot_status start(vk_device *d, int *index, bool as_phone, ingot_error *
     if (as_phone)
         vk_restrict_to_phone(&d->profile);
     d->base.facts = d->profile.facts;
+    d->base.facts.code = ig_code_of_vulkan(d->profile.spirv);
     VkDevice handle;
     IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));
     d->handle = handle;
@@ -87,6 +88,7 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
         return ig_out_of_memory(error);
     d->base.ops = &ops;
     d->pool = config->pool;
+    d->cache = config->cache;
     pthread_mutex_init(&d->staging_lock, NULL);
     pthread_mutex_init(&d->layouts_lock, NULL);
     pthread_mutex_init(&d->queue_lock, NULL);

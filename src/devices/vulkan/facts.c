@@ -189,6 +189,10 @@ static void describe(vk_profile *profile, const report *r)
         if ((heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) && heap->size > facts->memory_bytes)
             facts->memory_bytes = heap->size;
     }
+    ig_key names = ig_key_join(ig_key_of(core->pipelineCacheUUID, VK_UUID_SIZE),
+                               ig_key_of(facts->driver, strlen(facts->driver)));
+    profile->compiler =
+        IG_KEY(names.low, names.high, core->vendorID, core->deviceID, core->driverVersion);
     facts->limits.cores = reported_cores(r);
     ig_rank_device(facts, kind_of(core->deviceType));
     profile->nanoseconds_per_tick = core->limits.timestampPeriod;

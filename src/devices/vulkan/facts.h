@@ -11,6 +11,7 @@ typedef struct vk_profile {
     ig_device_facts facts;
     ig_spirv_target spirv;
     VkPhysicalDeviceMemoryProperties memory;
+    ig_key compiler; /* devices that share it can share compiled pipelines */
     uint32_t queue_family;
     uint32_t timestamp_bits; /* 0 if the queue has no clock */
     double nanoseconds_per_tick;

@@ -125,20 +125,59 @@ typedef struct translation {
 static void translate(void *context)
 {
     translation *t = context;
+    const kir_stored_code *stored = t->code->stored;
+    if (stored) {
+        t->module.pCode = ig_copy(&t->arena, stored->code.data, stored->code.size, 1);
+        t->module.codeSize = stored->code.size;
+        return;
+    }
     ig_require_well_formed(&t->arena, t->code);
     t->module.pCode =
         ig_spirv_emit(&t->arena, &t->device->profile.spirv, t->code, &t->module.codeSize);
 }
 
-static ingot_status create_module(vk_device *d, const kir_kernel *code, VkShaderModule *module,
-                                  ingot_error *error)
+/* Each kernel has a VkPipelineCache to itself, so that it can be an entry of its own on disk. Null
+ * if there is no disk cache, or the driver will not make one. */
+static VkPipelineCache open_cache(vk_device *d, ig_key key, bool *is_hit)
 {
-    translation t = {d, code, .module = {VK_TYPE(SHADER_MODULE_CREATE_INFO)}};
-    ingot_status status = ig_protect(&t.arena, translate, &t, error);
-    if (status == INGOT_OK)
-        status = VK_CREATE(d, ShaderModule, &t.module, module, "accept a kernel", error);
-    ig_arena_free(&t.arena);
-    return status;
+    VkPipelineCache cache = VK_NULL_HANDLE;
+    VkPipelineCacheCreateInfo info = {VK_TYPE(PIPELINE_CACHE_CREATE_INFO)};
+    void *entry = ig_store_get(ig_cache_store(d->cache), key, &info.initialDataSize);
+    info.pInitialData = entry;
+    *is_hit = ig_cache_store(d->cache) &&
+              VK_CREATE(d, PipelineCache, &info, &cache, "read its cache", NULL) == INGOT_OK &&
+              entry;
+    free(entry);
+    return cache;
+}
+
+static void save_cache(vk_device *d, ig_key key, VkPipelineCache cache)
+{
+    size_t size = 0;
+    if (d->vk.GetPipelineCacheData(d->handle, cache, &size, NULL) != VK_SUCCESS || size == 0)
+        return;
+    void *entry = malloc(size);
+    if (entry && d->vk.GetPipelineCacheData(d->handle, cache, &size, entry) == VK_SUCCESS)
+        ig_store_put(ig_cache_store(d->cache), key, entry, size);
+    free(entry);
+}
+
+static ingot_status compile_module(vk_device *d, const translation *t,
+                                   VkComputePipelineCreateInfo info, VkPipeline *pipeline,
+                                   ingot_error *error)
+{
+    IG_TRY(VK_CREATE(d, ShaderModule, &t->module, &info.stage.module, "accept a kernel", error));
+    ig_key code = ig_key_join(t->code->key, ig_key_of(t->module.pCode, t->module.codeSize));
+    ig_key key = ig_key_join(d->profile.compiler, code);
+    bool is_hit;
+    VkPipelineCache cache = open_cache(d, key, &is_hit);
+    VkResult result = d->vk.CreateComputePipelines(d->handle, cache, 1, &info, NULL, pipeline);
+    ig_cache_count(d->cache, is_hit);
+    if (cache && !is_hit && result == VK_SUCCESS)
+        save_cache(d, key, cache);
+    d->vk.DestroyPipelineCache(d->handle, cache, NULL);
+    d->vk.DestroyShaderModule(d->handle, info.stage.module, NULL);
+    return vk_check(result, "compile a kernel", error);
 }
 
 static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_kernel *kernel,
@@ -162,11 +201,12 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
         info.stage.pNext = d->profile.can_require_subgroup_size ? &size : NULL;
     }
-    IG_TRY(create_module(d, code, &info.stage.module, error));
-    VkResult result =
-        d->vk.CreateComputePipelines(d->handle, VK_NULL_HANDLE, 1, &info, NULL, &kernel->pipeline);
-    d->vk.DestroyShaderModule(d->handle, info.stage.module, NULL);
-    return vk_check(result, "compile a kernel", error);
+    translation t = {d, code, .module = {VK_TYPE(SHADER_MODULE_CREATE_INFO)}};
+    status = ig_protect(&t.arena, translate, &t, error);
+    if (status == INGOT_OK)
+        status = compile_module(d, &t, info, &kernel->pipeline, error);
+    ig_arena_free(&t.arena);
+    return status;
 }
 
 void vk_kernel_destroy(ig_device *device, ig_kernel *kernel)
@@ -208,6 +248,7 @@ ingot_status vk_compile(ig_device *device, const kir_kernel *const *code, size_t
 {
     batch b = {vk_device_of(device), code, .kernels = kernels};
     ig_pool_run(b.device->pool, count, compile_one, &b);
+    ig_cache_tidy(b.device->cache);
     if (!atomic_load(&b.has_failed))
         return INGOT_OK;
     for (size_t i = 0; i < count; i++) {

@@ -1,0 +1,81 @@
+#include "base/output.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <utime.h>
+
+#include "base/threads.h"
+
+ig_file_facts ig_file_describe(const char *path)
+{
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return (ig_file_facts){0};
+    return (ig_file_facts){true, S_ISREG(facts.st_mode), (uint64_t)facts.st_size, facts.st_mtime};
+}
+
+void ig_file_touch(const char *path)
+{
+    utime(path, NULL);
+}
+
+void ig_file_remove(const char *path)
+{
+    remove(path);
+}
+
+void ig_folder_make_private(const char *path)
+{
+    mkdir(path, 0700);
+}
+
+void ig_folder_list(const char *path, void (*visit)(void *, const char *), void *context)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return;
+    for (const struct dirent *found; (found = readdir(folder));)
+        visit(context, found->d_name);
+    closedir(folder);
+}
+
+static bool fill_and_close(FILE *stream, ig_fill_fn fill, void *context, bool is_durable)
+{
+    fill(context, stream);
+    bool is_written =
+        !ferror(stream) && fflush(stream) == 0 && (!is_durable || fsync(fileno(stream)) == 0);
+    int cause = errno;
+    if (fclose(stream) != 0)
+        return false;
+    errno = cause;
+    return is_written;
+}
+
+ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, bool is_durable,
+                             ingot_error *error)
+{
+    /* A rename would put the file in the place of a device such as /dev/null. */
+    ig_file_facts old = ig_file_describe(path);
+    if (old.exists && !old.is_regular)
+        return ig_fail(error, INGOT_IO_ERROR, "cannot write %s: it is a folder, a pipe or a device",
+                       path);
+    size_t size = strlen(path) + 64;
+    char *draft = malloc(size);
+    if (!draft)
+        return ig_out_of_memory(error);
+    /* The address tells threads apart, and the clock processes that share a number. */
+    snprintf(draft, size, "%s.%ld-%" PRIx64 ".part", path, (long)getpid(),
+             ig_now_ns() ^ (uint64_t)(uintptr_t)draft << 16);
+    ingot_status status = INGOT_OK;
+    FILE *stream = ig_file_open(draft, "wbx");
+    if (!stream || !fill_and_close(stream, fill, context, is_durable) || rename(draft, path) != 0)
+        status = ig_fail(error, INGOT_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
+    if (stream && status != INGOT_OK)
+        ig_file_remove(draft);
+    free(draft);
+    return status;
+}

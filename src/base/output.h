@@ -1,0 +1,30 @@
+/* Changing files and folders. */
+#ifndef IG_BASE_OUTPUT_H
+#define IG_BASE_OUTPUT_H
+
+#include "base/file.h"
+
+/* Writes a file's contents. It need not check each write: the stream remembers a failure. */
+typedef void (*ig_fill_fn)(void *context, FILE *stream);
+
+/* Fills a draft beside `path`, named "PATH.NUMBERS.part", and renames it. A failure leaves the old
+ * file. A durable file is on the disk before it takes the old one's place. */
+IG_MUST_CHECK ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context,
+                                           bool is_durable, ingot_error *error);
+
+typedef struct ig_file_facts {
+    bool exists, is_regular;
+    uint64_t bytes;
+    int64_t modified; /* in seconds */
+} ig_file_facts;
+
+/* None of these reports a failure. */
+ig_file_facts ig_file_describe(const char *path);
+void ig_file_touch(const char *path);
+void ig_file_remove(const char *path);
+/* Only its owner may use it. */
+void ig_folder_make_private(const char *path);
+void ig_folder_list(const char *path, void (*visit)(void *context, const char *name),
+                    void *context);
+
+#endif

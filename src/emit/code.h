@@ -1,0 +1,43 @@
+/* Device code in any language, for kernels that are written without their device. Packages store
+ * the numbers of both enumerations, so none may change. */
+#ifndef IG_EMIT_CODE_H
+#define IG_EMIT_CODE_H
+
+#include "emit/source.h"
+#include "emit/spirv.h"
+
+typedef enum ig_language { IG_NO_LANGUAGE, IG_SPIRV, IG_OPENCL_C, IG_MSL } ig_language;
+
+/* What code may take for granted. It runs on any device that has all the features it assumes. */
+enum {
+    IG_CODE_FLOAT16 = 1,
+    IG_CODE_KEEPS_FLOAT32_SPECIALS = 2,
+    IG_CODE_KEEPS_FLOAT16_SPECIALS = 4,
+    IG_CODE_KEEPS_FLOAT16_SUBNORMALS = 8,
+    IG_CODE_ROUNDS_FLOAT16_TO_EVEN = 16,
+    IG_CODE_PTX = 32,
+    IG_CODE_BRANCHES_REJOIN = 64 /* by themselves, as on all but software OpenCL drivers */
+};
+
+typedef struct ig_code_target {
+    ig_language language;
+    uint32_t features;
+} ig_code_target;
+
+ig_code_target ig_code_of_vulkan(ig_spirv_target target);
+ig_code_target ig_code_of_opencl(ig_opencl_features features);
+
+static inline ig_bytes ig_text_bytes(ig_text text)
+{
+    return (ig_bytes){(const uint8_t *)text.chars, text.length};
+}
+
+/* SPIR-V takes one kernel. Source is followed by a zero byte. Raises. */
+ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *const *kernels,
+                      size_t count);
+const char *ig_code_extension(ig_language language);
+
+/* Code made by a release with another one of these cannot stand in for a kernel of the same key. */
+ig_key ig_code_convention(void);
+
+#endif
