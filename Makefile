@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERRO
 C_FILES = $(shell find cli examples include src tests -name '*.[ch]')
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
-.PHONY: all demo test test-full test-models bench lint clean build-tests torch
+.PHONY: all demo test test-full test-models test-ports bench lint clean build-tests torch
 .NOTPARALLEL:
 
 all:
@@ -34,6 +34,10 @@ torch: all
 
 test-models: torch
 	$(TORCH_PYTHON) -m pytest tests/models $(ARGS)
+
+test-ports:
+	@scripts/setup.sh build
+	scripts/ports.sh $(ARGS)
 
 bench: torch
 	$(TORCH_PYTHON) bench/run.py $(ARGS)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs what a make target needs, and says so. What is there already is left alone.
-# Usage: scripts/setup.sh build|test|lint|models
+# Usage: scripts/setup.sh build|test|lint|models|PORT, for a port of scripts/ports.sh
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -77,8 +77,18 @@ models)
     install_packages mesa-vulkan-drivers
     install_python build/venv-models tests/requirements.txt bench/requirements.txt
     ;;
+aarch64)
+    install_packages dpkg-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+    ;;
+windows)
+    install_packages dpkg-dev gcc-mingw-w64-x86-64-posix wine wine64
+    ;;
+macos)
+    install_python build/venv-zig <(echo ziglang==0.15.2)
+    ;;
+android) ;;
 *)
-    say "usage: $0 build|test|lint|models"
+    say "usage: $0 build|test|lint|models|aarch64|windows|macos|android"
     exit 2
     ;;
 esac

@@ -11,7 +11,7 @@
 #include <io.h>
 #include <windows.h>
 
-wchar_t *ig_widen(const char *text)
+wchar_t *ig_wide_text(const char *text)
 {
     int length = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, NULL, 0);
     wchar_t *wide = length ? calloc((size_t)length, sizeof *wide) : NULL;
@@ -24,16 +24,26 @@ wchar_t *ig_widen(const char *text)
 
 FILE *ig_file_open(const char *path, const char *mode)
 {
-    wchar_t *wide_path = ig_widen(path), *wide_mode = ig_widen(mode);
+    wchar_t *wide_path = ig_wide_text(path), *wide_mode = ig_wide_text(mode);
     FILE *file = wide_path && wide_mode ? _wfopen(wide_path, wide_mode) : NULL;
     free(wide_path);
     free(wide_mode);
     return file;
 }
 
+bool ig_read_variable(const char *name, char *value, size_t size)
+{
+    wchar_t *wide_name = ig_wide_text(name);
+    const wchar_t *found = wide_name ? _wgetenv(wide_name) : NULL;
+    free(wide_name);
+    if (!found || !WideCharToMultiByte(CP_UTF8, 0, found, -1, value, (int)size, NULL, NULL))
+        *value = '\0';
+    return found;
+}
+
 static int open_to_read(const char *path)
 {
-    wchar_t *wide = ig_widen(path);
+    wchar_t *wide = ig_wide_text(path);
     int descriptor = wide ? _wopen(wide, O_RDONLY | O_BINARY | O_NOINHERIT) : -1;
     free(wide);
     return descriptor;
@@ -72,6 +82,14 @@ static void unmap(const void *start, size_t size)
 FILE *ig_file_open(const char *path, const char *mode)
 {
     return fopen(path, mode);
+}
+
+bool ig_read_variable(const char *name, char *value, size_t size)
+{
+    const char *found = getenv(name);
+    if (!found || (size_t)snprintf(value, size, "%s", found) >= size)
+        *value = '\0';
+    return found;
 }
 
 static int open_to_read(const char *path)

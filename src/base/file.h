@@ -21,9 +21,12 @@ void ig_file_unmap(ig_bytes contents);
 /* As fopen. */
 FILE *ig_file_open(const char *path, const char *mode);
 
+/* Copies an environment variable's value. False if it is not set; "" if it does not fit. */
+bool ig_read_variable(const char *name, char *value, size_t size);
+
 #if defined(_WIN32)
 /* The text as Windows' wide calls take it, for the caller to free; or null, with errno set. */
-wchar_t *ig_widen(const char *text);
+wchar_t *ig_wide_text(const char *text);
 #endif
 
 #endif

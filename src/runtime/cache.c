@@ -1,6 +1,5 @@
 /* The public calls on the disk cache. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "runtime/objects.h"
 
@@ -22,14 +21,16 @@ bool ingot_user_cache_folder(char *folder, size_t size)
 {
     if (!folder || size == 0)
         return false;
-    const char *home = getenv("INGOT_CACHE_DIR"), *below = "";
-    for (size_t i = 0; !home && i < IG_COUNT(cache_homes); i++) {
-        const char *value = getenv(cache_homes[i].variable);
-        home = value && *value ? value : NULL;
-        below = cache_homes[i].below;
+    if (ig_read_variable("INGOT_CACHE_DIR", folder, size))
+        return *folder;
+    for (size_t i = 0; i < IG_COUNT(cache_homes); i++) {
+        char home[4096];
+        if (!ig_read_variable(cache_homes[i].variable, home, sizeof home) || !*home)
+            continue;
+        if ((size_t)snprintf(folder, size, "%s%s", home, cache_homes[i].below) >= size)
+            *folder = '\0';
+        break;
     }
-    if (!home || (size_t)snprintf(folder, size, "%s%s", home, below) >= size)
-        *folder = '\0';
     return *folder;
 }
 
