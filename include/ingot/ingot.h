@@ -115,6 +115,13 @@ typedef struct ingot_load_options {
     void *log_context;
     /* Of a package's weights, only 512 MiB are compared with their checksums unless this is set. */
     bool checks_all_weights;
+    /* The method of an ExecuTorch program; null means "forward", or its only one. */
+    const char *method;
+    /* Its .ptd data files, which are mapped however the program is loaded. If there are none, a
+     * program NAME.pte that needs one takes NAME.ptd or _default_external_constant.ptd beside it.
+     */
+    const char *const *data_paths;
+    size_t data_path_count;
 } ingot_load_options;
 
 /* Maps the file and its external data, which must not change while the model lives. */

@@ -100,7 +100,9 @@ typedef struct ig_state {
 
 typedef struct ig_model {
     ig_arena arena;
-    const char *source; /* the path, or "the model", for messages */
+    const char *source;         /* the path, or "the model", for messages */
+    const char *const *methods; /* all that its file has, if the format has any */
+    size_t method_count;
     const ingot_value_info *inputs, *outputs;
     size_t input_count, output_count;
     const ig_state *states;
