@@ -1,304 +1,72 @@
-/* The generator for attention. A workgroup takes a block of queries through the keys a block at a
- * time, with an online softmax, so the scores never leave the chip.
- *
- * Both products use the tile machinery, and all their tiles take turns in one array. Between the
- * products a team of threads owns each query's row: its weights, its running maximum and total, and
- * its part of the result. */
+#include "kernels/attention.h"
+
 #include <math.h>
 
-#include "kernels/tile.h"
-
-enum { MAX_KEY_VECTORS = 8, MAX_RESULT_VECTORS = 8, MAX_VALUE_SHARE = 16 }; /* for each thread */
-
-typedef struct schedule {
-    int rows, keys, columns, threads;
-    ig_tiling scores, mix;
-    ig_operand q, k, weights, v;
-    int shared_size;
-} schedule;
-
-/* Shares a tile among the threads, as evenly on both sides as it can be. False if it cannot. */
-static bool share_tile(ig_unit unit, int rows, int columns, int depth, int threads, ig_tiling *t)
+ig_key ig_heads_key(const ig_heads *heads)
 {
-    *t = (ig_tiling){unit, 1, 1, 1, rows / unit.rows, columns / unit.columns, depth};
-    while (ig_tiling_threads(t) < threads) {
-        if (t->units_across > 1 && t->units_across >= t->units_down) {
-            t->units_across /= 2;
-            t->across *= 2;
-        } else if (t->units_down > 1) {
-            t->units_down /= 2;
-            t->down *= 2;
-        } else {
-            t->splits *= 2;
-        }
-    }
-    int most = unit.is_matrix ? IG_MAX_UNITS : 2;
-    return ig_tiling_threads(t) == threads && ig_tiling_rows(t) == rows && rows >= unit.rows &&
-           columns >= unit.columns && t->units_down <= most && t->units_across <= most &&
-           depth >= unit.depth * t->splits;
+    ig_key key = ig_key_join(ig_operand_key(&heads->q), ig_operand_key(&heads->k));
+    return ig_key_join(key, ig_operand_key(&heads->v));
 }
 
-static ig_team find_team(const schedule *s)
+/* Only its absolute error matters, so the driver's built-in serves. */
+kir_val ig_softmax_weight(kir_builder *b, kir_val x, kir_val maximum)
 {
-    return (ig_team){1, s->threads / s->rows};
-}
-
-static uint32_t choose_subgroup(const ig_gen *gen, const schedule *s)
-{
-    return gen->limits->subgroup_size <= (uint32_t)s->threads ? gen->limits->subgroup_size : 0;
-}
-
-/* Fills in the tiles for the schedule's sizes. False if the device cannot hold them. */
-static bool complete(const ig_gen *gen, schedule *s, int depth)
-{
-    ig_unit unit = s->q.unit;
-    int team = s->threads / s->rows;
-    if (team < 1 || s->keys < team * unit.lanes || s->keys > team * unit.lanes * MAX_KEY_VECTORS ||
-        s->columns < team * 4 || s->columns > team * 4 * MAX_RESULT_VECTORS ||
-        !share_tile(unit, s->rows, s->keys, depth, s->threads, &s->scores) ||
-        !share_tile(unit, s->rows, s->columns, s->keys, s->threads, &s->mix))
-        return false;
-    int64_t tiles = ig_max(ig_product_lay_out(&s->scores, &s->q, &s->k),
-                           ig_product_lay_out(&s->mix, &s->weights, &s->v));
-    s->shared_size =
-        (int)ig_max(tiles, ig_max(ig_spill_size(&s->scores, 1), ig_spill_size(&s->mix, 1)));
-    uint32_t bytes = (uint32_t)s->shared_size * IG_VECTOR_BYTES +
-                     ig_combine_bytes((uint32_t)s->threads, choose_subgroup(gen, s), find_team(s));
-    return bytes <= gen->limits->max_shared_bytes &&
-           ig_operand_share(&s->v, s->threads) <= MAX_VALUE_SHARE &&
-           ig_operand_share(&s->k, s->threads) <= MAX_VALUE_SHARE;
-}
-
-/* In cycles, by the same reasoning as a contraction's. */
-static double estimate(const ig_gen *gen, const schedule *s)
-{
-    const int64_t *extents = gen->group->extents;
-    double groups = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], s->rows) *
-                             ig_ceil_div(extents[IG_VAR_COLUMN], s->columns));
-    double each = ceil(groups / gen->limits->cores),
-           blocks = (double)ig_ceil_div(extents[IG_VAR_KEY], s->keys);
-    double steps = (double)ig_ceil_div(extents[IG_VAR_DEPTH], s->scores.depth),
-           depth = steps * s->scores.depth;
-    double scores = (double)s->rows * s->keys,
-           resident = fmin(each, floor((double)gen->limits->max_shared_bytes /
-                                       (IG_VECTOR_BYTES * s->shared_size)));
-    double math = scores * ((depth + s->columns) / (s->q.unit.is_matrix ? 512 : 64) + 0.3);
-    double bytes = (s->rows * depth + s->keys * (depth + s->columns)) * 16 / s->q.unit.lanes;
-    double spills = (scores * s->scores.splits + (double)s->rows * s->columns * s->mix.splits) / 16;
-    double busy = fmin(1, resident * s->threads / (s->q.unit.is_matrix ? 128 : 256));
-    return blocks * (each * (math / busy + bytes / 40 + spills) +
-                     ceil(each / resident) * (600 + 600 * steps));
-}
-
-static schedule choose_schedule(const ig_gen *gen)
-{
-    const ig_group *group = gen->group;
-    ig_unit unit = ig_choose_unit(gen);
-    schedule s = {.q = ig_operand_describe(gen, unit, group->a, IG_VAR_ROW, IG_VAR_DEPTH),
-                  .k = ig_operand_describe(gen, unit, group->b, IG_VAR_KEY, IG_VAR_DEPTH),
-                  .weights = {.is_along_depth = true, .unit = unit},
-                  .v = ig_operand_describe(gen, unit, group->values, IG_VAR_COLUMN, IG_VAR_KEY)};
-    ig_choice choice = {0};
-    /* Each pair of bits picks one size among four powers of two. */
-    for (int bits = 0; bits < 1 << 10; bits++) {
-        s.threads = 64 << (bits & 3);
-        s.rows = 8 << (bits >> 2 & 3);
-        s.keys = 32 << (bits >> 4 & 3);
-        s.columns = 16 << (bits >> 6 & 3);
-        if ((uint32_t)s.threads <= gen->limits->max_invocations &&
-            complete(gen, &s, 16 << (bits >> 8)))
-            ig_gen_offer(gen, &choice, &s, sizeof s, estimate(gen, &s),
-                         ig_product_code_size(&s.scores, &s.q, &s.k) +
-                             ig_product_code_size(&s.mix, &s.weights, &s.v));
-    }
-    return *(const schedule *)ig_gen_choose(gen, &choice);
-}
-
-/* What one thread holds of its query's row. */
-typedef struct row_state {
-    ig_gen *gen;
-    const schedule *s;
-    kir_shared array;
-    kir_val firsts[IG_VAR_GATHERED];
-    kir_val row, member; /* in the block, and in the row's team */
-    ig_point *query;
-    kir_var maximum, total; /* the total is of this thread's weights alone */
-    kir_var results[MAX_RESULT_VECTORS * 4];
-    int key_vectors, result_vectors;
-} row_state;
-
-/* The place in the row of this thread's vector `i`. */
-static kir_val vector_start(const row_state *r, int i, int lanes)
-{
-    kir_builder *b = r->gen->b;
-    return kir_opk(b, KIR_MUL,
-                   kir_opk(b, KIR_ADD, r->member, (uint32_t)(i * find_team(r->s).count)),
-                   (uint32_t)lanes);
-}
-
-/* exp(x - shift). Only its absolute error matters here, so the driver's built-in serves. */
-static kir_val exp_below(kir_builder *b, kir_val x, kir_val shift)
-{
+    kir_val shift =
+        kir_select(b, kir_opf(b, KIR_FEQ, maximum, -INFINITY), kir_float(b, 0), maximum);
     return kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, kir_op2(b, KIR_FSUB, x, shift), 1.44269504F));
 }
 
-/* Multiplies the queries by a block of keys, and gives this thread's scores; -inf past the end. */
-static void find_scores(const row_state *r, kir_val *scores)
+kir_val ig_gen_maximum(ig_gen *gen, ig_team team, kir_val first, const kir_val *others, int count)
 {
-    ig_gen *gen = r->gen;
-    kir_builder *b = gen->b;
-    int lanes = r->s->q.unit.lanes;
-    ig_point *points[MAX_KEY_VECTORS];
-    for (int i = 0; i < r->key_vectors; i++) {
-        kir_val key = kir_add(b, r->firsts[IG_VAR_KEY], vector_start(r, i, lanes));
-        points[i] = ig_point_within(r->query, IG_VAR_KEY, lanes, key,
-                                    ig_gen_in_range(gen, IG_VAR_KEY, key, r->s->keys));
-        ig_point_preload(points[i], gen->group->score);
-    }
-    ig_product product = ig_product_start(gen, &r->s->scores, r->array, r->s->q, r->s->k);
-    ig_product_add_all(&product, r->firsts, 1);
-    ig_product_spill(&product, 0, 1);
-    kir_barrier(b);
-    for (int i = 0; i < r->key_vectors; i++) {
-        kir_val dots[IG_MAX_LANES];
-        ig_product_read(&product, 1, r->row, vector_start(r, i, lanes), lanes, dots);
-        ig_point_set_floats(points[i], IG_EXPR_DOT, dots);
-        const ig_reg *values = ig_point_eval(points[i], gen->group->score);
-        for (int lane = 0; lane < lanes; lane++)
-            *scores++ = kir_select(b, ig_point_lane_exists(points[i], lane), values[lane].low,
-                                   kir_float(b, -INFINITY));
-    }
-}
-
-/* Turns the scores into weights, and gives the factor that brings earlier blocks to their scale. A
- * NaN or +inf among them reaches the total through its weight, whatever it does to the maximum. */
-static kir_val weigh(const row_state *r, kir_val *scores)
-{
-    kir_builder *b = r->gen->b;
-    int count = r->key_vectors * r->s->q.unit.lanes;
-    kir_val before = kir_get(b, r->maximum);
-    ig_reg maximum = {.low = before};
+    ig_reg maximum = {.low = first};
     for (int i = 0; i < count; i++)
-        maximum.low = kir_op2(b, KIR_FMAX, maximum.low, scores[i]);
-    ig_gen_combine(r->gen, find_team(r->s), IG_OP_MAX, INGOT_FLOAT32, &maximum, 1);
-    kir_set(b, r->maximum, maximum.low);
-    kir_val is_empty = kir_opf(b, KIR_FEQ, maximum.low, -INFINITY);
-    kir_val shift = kir_select(b, is_empty, kir_float(b, 0), maximum.low);
-    kir_val factor = exp_below(b, before, shift);
-    kir_val total = kir_op2(b, KIR_FMUL, kir_get(b, r->total), factor);
-    for (int i = 0; i < count; i++) {
-        scores[i] = exp_below(b, scores[i], shift);
-        total = kir_op2(b, KIR_FADD, total, scores[i]);
-    }
-    kir_set(b, r->total, total);
-    return factor;
+        maximum.low = kir_op2(gen->b, KIR_FMAX, maximum.low, others[i]);
+    ig_gen_combine(gen, team, IG_OP_MAX, INGOT_FLOAT32, &maximum, 1);
+    return maximum.low;
 }
 
-static void attend_to_block(const row_state *r)
+void ig_gen_scores(ig_point *point, const kir_val *dots, kir_val *scores)
 {
-    ig_gen *gen = r->gen;
+    kir_builder *b = point->gen->b;
+    ig_point_set_floats(point, IG_EXPR_DOT, dots);
+    const ig_reg *values = ig_point_eval(point, point->gen->group->score);
+    for (int lane = 0; lane < point->width; lane++)
+        scores[lane] = kir_select(b, ig_point_lane_exists(point, lane), values[lane].low,
+                                  kir_float(b, -INFINITY));
+}
+
+/* A total of zero is a row of -inf. With weights of zero its result is what the sum holds. */
+static kir_val normalise(const ig_gen *gen, kir_val sum, kir_val total)
+{
     kir_builder *b = gen->b;
-    const schedule *s = r->s;
-    kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_LANES] = {{0}};
-    ig_operand_fetch(gen, &s->v, r->firsts, values);
-    find_scores(r, weights);
-    kir_val factor = weigh(r, weights);
-
-    kir_barrier(b);
-    for (int i = 0; i < r->key_vectors; i++)
-        kir_shared_store(
-            b, r->array, ig_operand_slot(b, &s->weights, r->row, vector_start(r, i, 1)),
-            ig_operand_pack(b, &s->weights, &weights[(size_t)i * (size_t)s->q.unit.lanes]));
-    ig_operand_commit(gen, &s->v, r->array, values);
-    kir_barrier(b);
-    ig_product product = ig_product_start(gen, &s->mix, r->array, s->weights, s->v);
-    ig_product_add_tiles(&product);
-    kir_barrier(b);
-    ig_product_spill(&product, 0, 1);
-    kir_barrier(b);
-    for (int i = 0; i < r->result_vectors; i++) {
-        kir_val sums[4];
-        ig_product_read(&product, 1, r->row, vector_start(r, i, 4), 4, sums);
-        for (int lane = 0; lane < 4; lane++) {
-            kir_var result = r->results[4 * i + lane];
-            kir_set(b, result, kir_op3(b, KIR_FMA, kir_get(b, result), factor, sums[lane]));
-        }
-    }
-}
-
-/* A total of zero is a row of -inf. With weights of zero its result is what the sum holds already.
- */
-static kir_val normalise(const row_state *r, kir_val sum, kir_val total)
-{
-    kir_builder *b = r->gen->b;
     kir_val zero = kir_float(b, 0), otherwise = kir_float(b, NAN);
-    if (r->gen->group->zero_nan_rows)
+    if (gen->group->zero_nan_rows)
         otherwise = kir_select(b, kir_op2(b, KIR_FEQ, total, zero), sum, zero);
     kir_val mean = kir_op2(b, KIR_FMUL, sum, kir_op2(b, KIR_FDIV, kir_float(b, 1), total));
     return kir_select(b, kir_op2(b, KIR_FLT, zero, total), mean, otherwise);
 }
 
-static void store_results(const row_state *r, kir_val has_row)
+void ig_finish_attention(const ig_point *query, kir_val column, int width, const kir_val *sums,
+                         kir_val total, kir_val is_real)
 {
-    ig_gen *gen = r->gen;
-    kir_builder *b = gen->b;
-    ig_reg total = {.low = kir_get(b, r->total)};
-    ig_gen_combine(gen, find_team(r->s), IG_OP_ADD, INGOT_FLOAT32, &total, 1);
-    for (int i = 0; i < r->result_vectors; i++) {
-        ig_point *p = ig_point_create(gen, IG_VAR_COLUMN, 4, IG_VAR_COLUMN);
-        p->vars[IG_VAR_BATCH] = r->query->vars[IG_VAR_BATCH];
-        p->vars[IG_VAR_ROW] = r->query->vars[IG_VAR_ROW];
-        p->vars[IG_VAR_COLUMN] = kir_add(b, r->firsts[IG_VAR_COLUMN], vector_start(r, i, 4));
-        kir_val lanes[4];
-        for (int lane = 0; lane < 4; lane++)
-            lanes[lane] = normalise(r, kir_get(b, r->results[4 * i + lane]), total.low);
-        kir_val has_column =
-            ig_gen_in_range(gen, IG_VAR_COLUMN, p->vars[IG_VAR_COLUMN], r->s->columns);
-        ig_point_finish(p, lanes, kir_and(b, has_row, has_column));
-    }
+    ig_point *p = ig_point_create(query->gen, IG_VAR_COLUMN, width, IG_VAR_COLUMN);
+    p->vars[IG_VAR_BATCH] = query->vars[IG_VAR_BATCH];
+    p->vars[IG_VAR_ROW] = query->vars[IG_VAR_ROW];
+    p->vars[IG_VAR_COLUMN] = column;
+    kir_val lanes[IG_MAX_LANES];
+    for (int lane = 0; lane < width; lane++)
+        lanes[lane] = normalise(p->gen, sums[lane], total);
+    kir_val has_column = kir_op2(p->gen->b, KIR_ULT, column, ig_gen_extent(p->gen, IG_VAR_COLUMN));
+    ig_point_finish(p, lanes, kir_and(p->gen->b, is_real, has_column));
 }
 
 void ig_gen_attention(ig_gen *gen)
 {
-    schedule s = choose_schedule(gen);
-    kir_config config = ig_tiling_config(&s.scores);
-    config.subgroup_size = choose_subgroup(gen, &s);
-    ig_gen_start(gen, config);
-    gen->launch->schedule = ig_format(gen->arena, "%s %dx%dx%dx%d, %d threads",
-                                      s.q.unit.is_matrix ? "matrices" : "registers", s.rows, s.keys,
-                                      s.columns, s.scores.depth, s.threads);
-    kir_builder *b = gen->b;
-    int team = find_team(&s).count;
-    row_state r = {gen,
-                   &s,
-                   kir_shared_array(b, 4, (uint32_t)s.shared_size),
-                   .row = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)team),
-                   .member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)team),
-                   .query = ig_point_create(gen, IG_VAR_ROW, 1, IG_VAR_KEY),
-                   .key_vectors = s.keys / team / s.q.unit.lanes,
-                   .result_vectors = s.columns / team / 4};
-    ig_gen_grid(gen, 3, (int[]){IG_VAR_COLUMN, IG_VAR_ROW, IG_VAR_BATCH},
-                (int64_t[]){s.columns, s.rows, 1}, r.firsts);
-    r.query->vars[IG_VAR_BATCH] = r.firsts[IG_VAR_BATCH];
-    kir_val has_row =
-        ig_point_clamp(r.query, IG_VAR_ROW, kir_add(b, r.firsts[IG_VAR_ROW], r.row), s.rows);
-    ig_point_hoist(r.query, gen->group->score);
-    r.maximum = kir_local(b, kir_float(b, -INFINITY));
-    r.total = kir_local(b, kir_float(b, 0));
-    for (int i = 0; i < 4 * r.result_vectors; i++)
-        r.results[i] = kir_local(b, kir_float(b, 0));
-
-    r.firsts[IG_VAR_KEY] = kir_word(b, 0);
-    if (!gen->is_parametric && gen->group->extents[IG_VAR_KEY] <= s.keys) {
-        attend_to_block(&r);
-    } else {
-        KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY),
-                 kir_word(b, (uint32_t)s.keys)) {
-            r.firsts[IG_VAR_KEY] = key;
-            attend_to_block(&r);
-            kir_barrier(b);
-        }
-    }
-    store_results(&r, has_row);
-    ig_gen_finish(gen);
+    const ig_group *group = gen->group;
+    ig_unit unit = ig_choose_unit(gen);
+    ig_heads heads = {ig_operand_describe(gen, unit, group->a, IG_VAR_ROW, IG_VAR_DEPTH),
+                      ig_operand_describe(gen, unit, group->b, IG_VAR_KEY, IG_VAR_DEPTH),
+                      ig_operand_describe(gen, unit, group->values, IG_VAR_COLUMN, IG_VAR_KEY)};
+    if (!ig_gen_attention_by_rows(gen, &heads) && !ig_gen_attention_in_matrices(gen, &heads))
+        ig_gen_attention_in_tiles(gen, &heads);
 }

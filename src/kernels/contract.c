@@ -119,7 +119,7 @@ void ig_gen_contract(ig_gen *gen)
                   ig_tiling_columns(t), t->depth, t->down, t->across, t->splits, s.stages);
 
     /* The shorter side varies fastest, so that the workgroups running together share the most. */
-    bool is_tall = gen->group->extents[IG_VAR_ROW] > gen->group->extents[IG_VAR_COLUMN];
+    bool is_tall = gen->nominal[IG_VAR_ROW] > gen->nominal[IG_VAR_COLUMN];
     const int vars[] = {is_tall ? IG_VAR_COLUMN : IG_VAR_ROW, is_tall ? IG_VAR_ROW : IG_VAR_COLUMN,
                         IG_VAR_BATCH};
     const int64_t tiles[] = {is_tall ? s.b.outer : s.a.outer, is_tall ? s.a.outer : s.b.outer, 1};

@@ -49,7 +49,7 @@ static double count_resident(const ig_gen *gen, const ig_contract_schedule *s)
 static double estimate(const ig_gen *gen, const ig_contract_schedule *s)
 {
     const ig_tiling *t = &s->tiling;
-    const int64_t *extents = gen->group->extents;
+    const int64_t *extents = gen->nominal;
     int threads = ig_tiling_threads(t);
     double rows = s->a.outer, columns = s->b.outer, products = rows * columns * t->depth;
     double tiles = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], s->a.outer) *
@@ -94,14 +94,14 @@ static bool complete(const ig_gen *gen, ig_contract_schedule *s)
 static void try_depths(const ig_gen *gen, ig_choice *choice, ig_contract_schedule s)
 {
     int least = s.tiling.unit.depth * s.tiling.splits;
-    int64_t extent = gen->group->extents[IG_VAR_DEPTH];
+    int64_t extent = gen->nominal[IG_VAR_DEPTH];
     for (int depth = least; depth <= 256 && (depth == least || depth < 2 * extent); depth *= 2) {
         s.tiling.depth = depth;
         for (s.stages = 1;
              s.stages <= ig_min(MAX_STAGES, ig_ceil_div(extent, depth)) && complete(gen, &s);
              s.stages++)
-            ig_gen_offer(gen, choice, &s, sizeof s, estimate(gen, &s),
-                         s.stages * ig_product_code_size(&s.tiling, &s.a, &s.b));
+            ig_offer(choice, &s, estimate(gen, &s),
+                     s.stages * ig_product_code_size(&s.tiling, &s.a, &s.b));
     }
 }
 
@@ -122,17 +122,14 @@ static int list_covers(ig_unit unit, int unit_extent, int64_t extent, cover *cov
     return count;
 }
 
-ig_contract_schedule ig_schedule_contract(const ig_gen *gen)
+static void list_tilings(const ig_gen *gen, ig_choice *choice, const void *common)
 {
-    const ig_group *group = gen->group;
-    ig_unit unit = ig_choose_unit(gen);
-    ig_contract_schedule s = {
-        .a = ig_operand_describe(gen, unit, group->a, IG_VAR_ROW, IG_VAR_DEPTH),
-        .b = ig_operand_describe(gen, unit, group->b, IG_VAR_COLUMN, IG_VAR_DEPTH)};
+    ig_contract_schedule s = *(const ig_contract_schedule *)common;
+    ig_unit unit = s.a.unit;
     cover downs[3 * IG_MAX_UNITS], acrosses[3 * IG_MAX_UNITS];
-    int down_count = list_covers(unit, unit.rows, group->extents[IG_VAR_ROW], downs);
-    int across_count = list_covers(unit, unit.columns, group->extents[IG_VAR_COLUMN], acrosses);
-    ig_choice choice = {0};
+    int down_count = list_covers(unit, unit.rows, gen->nominal[IG_VAR_ROW], downs);
+    int across_count = list_covers(unit, unit.columns, gen->nominal[IG_VAR_COLUMN], acrosses);
+
     for (int i = 0; i < down_count * across_count; i++) {
         cover down = downs[i / across_count], across = acrosses[i % across_count];
         s.tiling = (ig_tiling){unit,       down.workers, across.workers, 1,
@@ -141,8 +138,18 @@ ig_contract_schedule ig_schedule_contract(const ig_gen *gen)
                s.tiling.splits <= 16;
              s.tiling.splits *= 2) {
             if (ig_tiling_threads(&s.tiling) >= MIN_THREADS)
-                try_depths(gen, &choice, s);
+                try_depths(gen, choice, s);
         }
     }
-    return *(const ig_contract_schedule *)ig_gen_choose(gen, &choice);
+}
+
+ig_contract_schedule ig_schedule_contract(ig_gen *gen)
+{
+    ig_unit unit = ig_choose_unit(gen);
+    ig_contract_schedule s = {
+        .a = ig_operand_describe(gen, unit, gen->group->a, IG_VAR_ROW, IG_VAR_DEPTH),
+        .b = ig_operand_describe(gen, unit, gen->group->b, IG_VAR_COLUMN, IG_VAR_DEPTH)};
+    ig_gen_choose(gen, list_tilings, ig_key_join(ig_operand_key(&s.a), ig_operand_key(&s.b)), &s,
+                  sizeof s);
+    return s;
 }

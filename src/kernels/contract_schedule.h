@@ -12,6 +12,6 @@ typedef struct ig_contract_schedule {
     int shared_size; /* in vectors */
 } ig_contract_schedule;
 
-ig_contract_schedule ig_schedule_contract(const ig_gen *gen);
+ig_contract_schedule ig_schedule_contract(ig_gen *gen);
 
 #endif

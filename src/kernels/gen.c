@@ -95,48 +95,8 @@ void ig_gen_finish(ig_gen *gen)
     gen->launch->params = params;
 }
 
-/* Drivers turn a literal divisor into a multiplication; for a parameter we must. With
- * 2^(s-1) < n <= 2^s, the multiplier 2^(31+s) / n + 1 is exact for every dividend below 2^31. */
-static kir_val divide(ig_gen *gen, kir_val x, const ig_atom *atom)
+int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width)
 {
-    if (!gen->is_parametric)
-        return kir_opk(gen->b, KIR_UDIV, x, (uint32_t)atom->n);
-    int s = __builtin_ctzll((uint64_t)ig_ceil_pow2(atom->n));
-    int64_t multiplier = (int64_t)(IG_BIT(31 + s) / (uint64_t)atom->n + 1);
-    kir_val high = kir_op2(gen->b, KIR_MUL_HIGH, x, ig_gen_number(gen, atom->of, -1, multiplier));
-    return kir_op2(gen->b, KIR_USHR, high, ig_gen_number(gen, atom->of, -2, s - 1));
-}
-
-static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, int inner_var)
-{
-    if (atom->kind == IG_ATOM_VAR)
-        return vars[atom->var];
-    kir_builder *b = gen->b;
-    kir_val x = ig_gen_index(gen, atom->of, vars, inner_var);
-    if (atom->kind == IG_ATOM_WITHIN)
-        return x;
-    if (atom->kind == IG_ATOM_DIV)
-        return divide(gen, x, atom);
-    if (!gen->is_parametric)
-        return kir_opk(b, KIR_UMOD, x, (uint32_t)atom->n);
-    kir_val whole =
-        kir_op2(b, KIR_MUL, divide(gen, x, atom), ig_gen_number(gen, atom->of, -3, atom->n));
-    return kir_op2(b, KIR_SUB, x, whole);
-}
-
-kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, int inner_var)
-{
-    kir_builder *b = gen->b;
-    kir_val sums[2] = {kir_word(b, 0), kir_word(b, 0)};
-    for (int i = 0; i < index->count; i++) {
-        ig_term term = index->terms[i];
-        kir_val x = gen_atom(gen, term.atom, vars, inner_var);
-        if (term.scale != 1)
-            x = kir_op2(b, KIR_MUL, x, ig_gen_number(gen, index, 1 + i, term.scale));
-        kir_val *sum = &sums[(term.atom->vars & IG_BIT(inner_var)) != 0];
-        *sum = kir_add(b, *sum, x);
-    }
-    if (index->offset != 0)
-        sums[0] = kir_add(b, sums[0], ig_gen_number(gen, index, 0, index->offset));
-    return kir_add(b, sums[0], sums[1]);
+    /* The number of keys changes with every shape, and decides only how a mask is read. */
+    return gen->is_parametric && var == IG_VAR_KEY ? 1 : (int)ig_gcd(extent, width);
 }

@@ -13,6 +13,9 @@ typedef struct ig_gen {
     const ig_limits *limits;
     bool is_parametric;
     uint32_t schedule_rank;
+    ig_schedule_memo *memo;
+    int64_t nominal[IG_VAR_GATHERED]; /* the extents that the schedule is chosen for */
+    int64_t batch_radix;              /* see address.c; 0 if there is none */
 
     kir_builder *b;
     kir_config config;
@@ -24,20 +27,18 @@ typedef struct ig_gen {
 
 /* ---- Choosing a schedule (choice.c) ---- */
 
-typedef struct ig_offer {
-    void *schedule;
-    double cost;
-    size_t order;
-} ig_offer;
+/* A parametric kernel is scheduled for one of a few sizes, so that few kernels serve all shapes. */
+void ig_gen_find_nominal(ig_gen *gen);
 
-/* A zeroed one is empty. */
-typedef IG_LIST(ig_offer) ig_choice;
+typedef struct ig_choice ig_choice;
+/* Offers each schedule that fits the device. It is given what they have in common. */
+typedef void ig_lister(const ig_gen *gen, ig_choice *choice, const void *common);
 
 /* `code_size` counts the vector accesses that the kernel would spell out. */
-void ig_gen_offer(const ig_gen *gen, ig_choice *choice, const void *schedule, size_t size,
-                  double cycles, int code_size);
-/* The offer of the rank that was asked for. Raises if there was none at all. */
-const void *ig_gen_choose(const ig_gen *gen, ig_choice *choice);
+void ig_offer(ig_choice *choice, const void *schedule, double cycles, int code_size);
+/* Replaces `schedule` by the offer of the rank that was asked for, and raises if there is none.
+ * `key` covers all that the offers depend on but the nominal extents. */
+void ig_gen_choose(ig_gen *gen, ig_lister *list, ig_key key, void *schedule, size_t size);
 
 /* ---- The kernel's frame (gen.c) ---- */
 
@@ -59,6 +60,12 @@ bool ig_gen_is_ragged(const ig_gen *gen, int var, int64_t tile);
 /* Whether `value` is within the variable's extent; constant true if such tiles cannot overhang. */
 kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile);
 
+/* The largest part of `width` that the extent is taken to be a multiple of. */
+int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width);
+
+/* ---- Addresses (address.c) ---- */
+
+void ig_gen_find_batch_radix(ig_gen *gen);
 /* `vars` holds the value of each variable. Terms with `inner_var` are added last, so that the rest
  * can leave a loop over it. */
 kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, int inner_var);

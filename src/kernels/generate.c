@@ -29,7 +29,10 @@ const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_la
                   target->limits,
                   target->is_parametric,
                   target->schedule_rank,
+                  target->memo,
                   .launch = IG_NEW(arena, ig_launch, 1)};
+    ig_gen_find_nominal(&gen);
+    ig_gen_find_batch_radix(&gen);
     bool takes_blocks = group->kind == IG_GROUP_CONTRACT &&
                         (target->no_shared_tiles || ig_block_is_set(group->block));
     (takes_blocks ? ig_gen_blocks : generators[group->kind])(&gen);

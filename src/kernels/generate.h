@@ -36,7 +36,20 @@ typedef struct ig_launch {
     const ig_param *params; /* one for each of the kernel's */
     uint32_t groups[3];
     const char *schedule;
+    uint32_t schedule_count; /* that it was chosen from; 0 if there was no choice */
 } ig_launch;
+
+typedef struct ig_remembered_schedule {
+    ig_key key;
+    uint32_t count;
+    char bytes[364];
+} ig_remembered_schedule;
+
+/* Recent choices for one device, since a search takes longer than writing the kernel. A zeroed one
+ * is empty. */
+typedef struct ig_schedule_memo {
+    ig_remembered_schedule slots[127];
+} ig_schedule_memo;
 
 typedef struct ig_target {
     const ig_limits *limits;
@@ -44,6 +57,7 @@ typedef struct ig_target {
     bool is_parametric;
     bool no_shared_tiles;
     uint32_t schedule_rank; /* 0 is the one that looks cheapest */
+    ig_schedule_memo *memo;
 } ig_target;
 
 uint64_t ig_piece_bytes(const ig_limits *limits);

@@ -21,6 +21,12 @@ ig_operand ig_operand_describe(const ig_gen *gen, ig_unit unit, int expr, int ou
                         .unit = unit};
 }
 
+ig_key ig_operand_key(const ig_operand *o)
+{
+    return IG_KEY((uint64_t)o->expr, o->is_along_depth, o->is_read_across, o->is_padded,
+                  o->unit.is_matrix);
+}
+
 static int count_lines(const ig_operand *o)
 {
     return o->is_along_depth ? o->outer : o->depth;

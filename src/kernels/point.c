@@ -42,7 +42,7 @@ kir_val ig_point_clamp(ig_point *p, int var, kir_val value, int64_t tile)
 kir_val ig_point_lane_exists(const ig_point *p, int lane)
 {
     kir_builder *b = p->gen->b;
-    if (lane < ig_gcd(p->lane_extent, p->width))
+    if (lane < ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
         return p->active;
     kir_val extent = ig_gen_number(p->gen, p->gen->group, p->lane_var, p->lane_extent);
     kir_val own = kir_opk(b, KIR_ADD, p->vars[p->lane_var], (uint32_t)lane);
@@ -96,13 +96,17 @@ static ig_expr as_load(const ig_store *store)
     return (ig_expr){IG_EXPR_LOAD, .index = store->index, .tensor = store->tensor};
 }
 
-static void survey(const ig_group *group, const ig_expr *load, int var, ig_access *access)
+static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *access)
 {
-    run r = longest_run(group, load, var, (int)ig_gcd(group->extents[var], IG_MAX_LANES));
-    if (!r.repeats)
+    const ig_group *group = gen->group;
+    run r =
+        longest_run(group, load, var, ig_gen_multiple(gen, var, group->extents[var], IG_MAX_LANES));
+    /* A word of nibbles is one element repeated, and the next lanes take the next word. */
+    if (!r.repeats ||
+        (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
         access->width = (int)ig_max(access->width, r.count);
     int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
-    vars[var] = 1;
+    vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
     if (ig_index_eval(load->index, vars) == first + 1)
         access->adjacent_bytes += (int64_t)ingot_type_size(group->tensors[load->tensor].type);
 }
@@ -120,14 +124,14 @@ void ig_survey_expr(const ig_gen *gen, int root, int var, uint64_t needed_vars, 
     for (int i = 0; i <= root; i++) {
         const ig_expr *e = &gen->group->exprs[i];
         if (needed[i] && e->kind == IG_EXPR_LOAD && (e->vars & needed_vars) == needed_vars)
-            survey(gen->group, e, var, access);
+            survey(gen, e, var, access);
     }
 }
 
 void ig_survey_store(const ig_gen *gen, const ig_store *store, int var, ig_access *access)
 {
     ig_expr load = as_load(store);
-    survey(gen->group, &load, var, access);
+    survey(gen, &load, var, access);
 }
 
 /* ---- Evaluation ---- */
@@ -165,7 +169,8 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
 
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
 {
-    run r = longest_run(p->gen->group, e, p->lane_var, (int)ig_gcd(p->lane_extent, width));
+    run r = longest_run(p->gen->group, e, p->lane_var,
+                        ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
     for (int lane = 0; lane < width; lane += r.count) {
         kir_val index = index_at(p, e->index, lane);
         ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, lane),
@@ -196,8 +201,8 @@ static ig_reg eval_check(ig_point *p, int expr, int lane)
     return (ig_reg){.low = kir_select(b, is_valid, index, kir_word(b, 0))};
 }
 
-/* A literal may come from a shape, as a mean's divisor does. Those below 2 hardly ever do, and
- * knowing them simplifies the most code. */
+/* A literal may come from a shape, as a mean's divisor does. Those below 2 hardly ever do, nor does
+ * a uint32, and knowing them simplifies the most code. */
 static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
 {
     kir_builder *b = gen->b;
@@ -205,8 +210,8 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
     bool is_float = e->type == INGOT_FLOAT32;
     double number = is_float ? e->literal.real : (double)e->literal.integer;
     uint32_t bits;
-    if (!gen->is_parametric || !(number >= 2 && number <= INT32_MAX) || number != (int32_t)number ||
-        !kir_is_constant(b, x.low, &bits))
+    if (!gen->is_parametric || e->type == INGOT_UINT32 || !(number >= 2 && number <= INT32_MAX) ||
+        number != (int32_t)number || !kir_is_constant(b, x.low, &bits))
         return x;
     kir_val word = ig_gen_number(gen, e, 0, bits);
     x.low = is_float ? kir_op1(b, KIR_BITS_TO_FLOAT, word) : word;
@@ -259,6 +264,8 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
         return p->values[expr];
     if (p->outer && !(e->vars & IG_BIT(p->inner_var)))
         return ig_point_eval(p->outer, expr);
+    if (p->twin && !(e->vars & IG_BIT(IG_VAR_ROW)))
+        return ig_point_eval(p->twin, expr);
     ig_reg lanes[IG_MAX_LANES];
     int width = e->vars & IG_BIT(p->lane_var) ? p->width : 1;
     if (e->kind == IG_EXPR_LOAD)
@@ -307,8 +314,9 @@ void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
 {
     const ig_reg *lanes = ig_point_eval(p, store->expr);
     ig_expr load = as_load(store);
-    int count =
-        longest_run(p->gen->group, &load, p->lane_var, (int)ig_gcd(p->lane_extent, p->width)).count;
+    int count = longest_run(p->gen->group, &load, p->lane_var,
+                            ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
+                    .count;
     for (int lane = 0; lane < p->width; lane += count) {
         kir_val exists = kir_and(p->gen->b, wanted, ig_point_lane_exists(p, lane));
         ig_gen_store(p->gen, store->tensor, index_at(p, store->index, lane), count, exists,

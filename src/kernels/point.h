@@ -18,6 +18,8 @@ typedef struct ig_point {
     int inner_var;  /* the variable of the innermost loop */
     /* Evaluates whatever does not depend on `inner_var`, if set. Its lanes match, or it has one. */
     struct ig_point *outer;
+    /* Evaluates whatever does not depend on the row, if set. It differs in nothing else. */
+    struct ig_point *twin;
     const ig_reg **values; /* by expression */
 } ig_point;
 

@@ -29,6 +29,21 @@ kir_config ig_tiling_config(const ig_tiling *t)
     return config;
 }
 
+void ig_load_quad(kir_builder *b, kir_shared array, kir_val slot, kir_val *floats)
+{
+    kir_val vector = kir_shared_load(b, array, slot);
+    for (int lane = 0; lane < QUAD; lane++)
+        floats[lane] = kir_op1(b, KIR_BITS_TO_FLOAT, kir_extract(b, vector, lane));
+}
+
+void ig_store_quad(kir_builder *b, kir_shared array, kir_val slot, const kir_val *floats)
+{
+    kir_val words[QUAD];
+    for (int lane = 0; lane < QUAD; lane++)
+        words[lane] = kir_op1(b, KIR_FLOAT_TO_BITS, floats[lane]);
+    kir_shared_store(b, array, slot, kir_vector(b, words, QUAD));
+}
+
 int ig_product_lay_out(const ig_tiling *tiling, ig_operand *a, ig_operand *b)
 {
     a->outer = ig_tiling_rows(tiling);
@@ -133,10 +148,10 @@ static quad load_quad(const ig_product *p, side s, int unit, kir_val step)
     for (int line = 0; line < QUAD; line++) {
         kir_val slot =
             kir_opk(b, KIR_ADD, unit_start(b, s, unit, step), (uint32_t)line * next_line);
-        kir_val vector = kir_shared_load(b, p->array, slot);
+        kir_val floats[QUAD];
+        ig_load_quad(b, p->array, slot, floats);
         for (int lane = 0; lane < QUAD; lane++)
-            *(s.o->is_along_depth ? &q.at[line][lane] : &q.at[lane][line]) =
-                kir_op1(b, KIR_BITS_TO_FLOAT, kir_extract(b, vector, lane));
+            *(s.o->is_along_depth ? &q.at[line][lane] : &q.at[lane][line]) = floats[lane];
     }
     return q;
 }
@@ -273,11 +288,10 @@ static void spill_unit(const ig_product *p, const kir_var *sums, kir_val slot)
         return;
     }
     for (uint32_t row = 0; row < QUAD; row++) {
-        kir_val words[QUAD];
+        kir_val floats[QUAD];
         for (uint32_t column = 0; column < QUAD; column++)
-            words[column] = kir_op1(b, KIR_FLOAT_TO_BITS, kir_get(b, sums[row * QUAD + column]));
-        kir_shared_store(b, p->array, kir_opk(b, KIR_ADD, slot, row * pitch),
-                         kir_vector(b, words, QUAD));
+            floats[column] = kir_get(b, sums[row * QUAD + column]);
+        ig_store_quad(b, p->array, kir_opk(b, KIR_ADD, slot, row * pitch), floats);
     }
 }
 

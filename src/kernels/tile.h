@@ -62,6 +62,8 @@ typedef struct ig_operand {
 
 ig_operand ig_operand_describe(const ig_gen *gen, ig_unit unit, int expr, int outer_var,
                                int depth_var);
+/* Of what ig_operand_describe has filled in. */
+ig_key ig_operand_key(const ig_operand *o);
 /* An odd pitch spreads the lines over the banks. */
 int ig_operand_pitch(const ig_operand *o);
 int ig_operand_size(const ig_operand *o);
@@ -79,6 +81,10 @@ void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, k
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors);
 
 /* ---- Products (product.c) ---- */
+
+/* Four floats, as one vector of shared memory. */
+void ig_load_quad(kir_builder *b, kir_shared array, kir_val slot, kir_val *floats);
+void ig_store_quad(kir_builder *b, kir_shared array, kir_val slot, const kir_val *floats);
 
 typedef struct ig_product {
     ig_gen *gen;

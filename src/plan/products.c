@@ -1,7 +1,7 @@
 /* Fits products and reductions to the device, by rewriting them as other primitives. */
 #include "base/checked.h"
 #include "graph/tensor_order.h"
-#include "plan/passes.h"
+#include "plan/norms.h"
 #include "plan/quantized.h"
 
 enum {
@@ -76,19 +76,38 @@ static bool is_thin(const ig_limits *limits, ig_extents e)
            (ig_min(e.rows, e.columns) <= MAX_VECTORS || e.rows * e.columns <= MAX_TINY_TILE);
 }
 
+/* The right operand as the device reads it best. False if that is as it stands. */
+static bool lay_out(ig_graph *g, const ig_limits *limits, ig_value **b, ig_extents e)
+{
+    if (ig_is_expanded(*b))
+        return true;
+    ig_value *packed =
+        (*b)->is_constant ? pack_weights(g, limits, as_operand(g, *b, e.batch, e.depth)) : NULL;
+    *b = packed ? packed : *b;
+    return packed != NULL;
+}
+
 static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
                           ig_extents e, ig_work_block block)
 {
-    ig_value *packed = b->is_constant && !ig_is_expanded(b)
-                           ? pack_weights(g, limits, as_operand(g, b, e.batch, e.depth))
-                           : NULL;
-    b = packed ? packed : b;
-    /* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
-    if (is_thin(limits, e) && !ig_block_is_set(block))
-        return ig_sum_products(g, a, b, e);
+    bool is_packed = lay_out(g, limits, &b, e);
     ig_value *product = ig_value_contract(g, a, b, e, block);
-    product->flags |= packed ? IG_VALUE_PACKED : 0;
+    product->flags |= is_packed ? IG_VALUE_PACKED : 0;
     return product;
+}
+
+/* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
+static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value *a, ig_value *b)
+{
+    ig_graph *g = rewrite->g;
+    ig_extents e = v->extents;
+    lay_out(g, rewrite->old->options->limits, &b, e);
+    ig_value *normed =
+        e.batch * e.rows == 1 ? ig_repeat_with_norm(rewrite, v->args[0], e.columns) : NULL;
+    if (!normed)
+        return ig_sum_products(g, a, b, e);
+    ig_value *products = ig_value_map(g, IG_OP_MUL, v->type, normed, b, NULL);
+    return ig_value_reduce(g, IG_OP_ADD, products, e.columns, e.depth);
 }
 
 static int64_t cores_to_fill(const ig_plan_options *options)
@@ -98,7 +117,7 @@ static int64_t cores_to_fill(const ig_plan_options *options)
 
 static int64_t count_splits(const ig_plan_options *options, ig_extents e)
 {
-    if (options->limits->is_native || is_thin(options->limits, e))
+    if (options->limits->is_native)
         return 1;
     int64_t tiles = e.batch * ig_ceil_div(e.rows, TILE_SIDE) * ig_ceil_div(e.columns, TILE_SIDE);
     int64_t for_idle_cores = ig_min(cores_to_fill(options) / tiles, e.depth / MIN_SPLIT_DEPTH);
@@ -168,6 +187,8 @@ static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
         for (int i = 0; i < 2; i++)
             operands[i] = read_through_copy(rewrite->g, operands[i]);
     }
+    if (is_thin(options->limits, e) && !ig_block_is_set(v->block))
+        return multiply_thin(rewrite, v, operands[0], operands[1]);
     int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
     return splits > 1
                ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)

@@ -1,0 +1,267 @@
+/* The form of attention that suits any device and any head.
+ *
+ * Both products use the tile machinery, and all their tiles take turns in one array. Between the
+ * products a team of threads owns each query's row: its weights, its running maximum and total, and
+ * its part of the result. */
+#include <math.h>
+
+#include "kernels/attention.h"
+
+enum { MAX_KEY_VECTORS = 8, MAX_RESULT_VECTORS = 8, MAX_VALUE_SHARE = 16 }; /* for each thread */
+
+typedef struct schedule {
+    int rows, keys, columns, threads;
+    ig_tiling scores, mix;
+    ig_operand q, k, weights, v;
+    int shared_size;
+} schedule;
+
+/* Shares a tile among the threads, as evenly on both sides as it can be. False if it cannot. */
+static bool share_tile(ig_unit unit, int rows, int columns, int depth, int threads, ig_tiling *t)
+{
+    *t = (ig_tiling){unit, 1, 1, 1, rows / unit.rows, columns / unit.columns, depth};
+    while (ig_tiling_threads(t) < threads) {
+        if (t->units_across > 1 && t->units_across >= t->units_down) {
+            t->units_across /= 2;
+            t->across *= 2;
+        } else if (t->units_down > 1) {
+            t->units_down /= 2;
+            t->down *= 2;
+        } else {
+            t->splits *= 2;
+        }
+    }
+    int most = unit.is_matrix ? IG_MAX_UNITS : 2;
+    return ig_tiling_threads(t) == threads && ig_tiling_rows(t) == rows && rows >= unit.rows &&
+           columns >= unit.columns && t->units_down <= most && t->units_across <= most &&
+           depth >= unit.depth * t->splits;
+}
+
+static ig_team find_team(const schedule *s)
+{
+    return (ig_team){1, s->threads / s->rows};
+}
+
+static uint32_t choose_subgroup(const ig_gen *gen, const schedule *s)
+{
+    return gen->limits->subgroup_size <= (uint32_t)s->threads ? gen->limits->subgroup_size : 0;
+}
+
+/* Fills in the tiles for the schedule's sizes. False if the device cannot hold them. */
+static bool complete(const ig_gen *gen, schedule *s, int depth)
+{
+    ig_unit unit = s->q.unit;
+    int team = s->threads / s->rows;
+    if (team < 1 || s->keys < team * unit.lanes || s->keys > team * unit.lanes * MAX_KEY_VECTORS ||
+        s->columns < team * 4 || s->columns > team * 4 * MAX_RESULT_VECTORS ||
+        !share_tile(unit, s->rows, s->keys, depth, s->threads, &s->scores) ||
+        !share_tile(unit, s->rows, s->columns, s->keys, s->threads, &s->mix))
+        return false;
+    int64_t tiles = ig_max(ig_product_lay_out(&s->scores, &s->q, &s->k),
+                           ig_product_lay_out(&s->mix, &s->weights, &s->v));
+    s->shared_size =
+        (int)ig_max(tiles, ig_max(ig_spill_size(&s->scores, 1), ig_spill_size(&s->mix, 1)));
+    uint32_t bytes = (uint32_t)s->shared_size * IG_VECTOR_BYTES +
+                     ig_combine_bytes((uint32_t)s->threads, choose_subgroup(gen, s), find_team(s));
+    return bytes <= gen->limits->max_shared_bytes &&
+           ig_operand_share(&s->v, s->threads) <= MAX_VALUE_SHARE &&
+           ig_operand_share(&s->k, s->threads) <= MAX_VALUE_SHARE;
+}
+
+/* In cycles, by the same reasoning as a contraction's. */
+static double estimate(const ig_gen *gen, const schedule *s)
+{
+    const int64_t *extents = gen->nominal;
+    double groups = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], s->rows) *
+                             ig_ceil_div(extents[IG_VAR_COLUMN], s->columns));
+    double each = ceil(groups / gen->limits->cores),
+           blocks = (double)ig_ceil_div(extents[IG_VAR_KEY], s->keys);
+    double steps = (double)ig_ceil_div(extents[IG_VAR_DEPTH], s->scores.depth),
+           depth = steps * s->scores.depth;
+    double scores = (double)s->rows * s->keys,
+           resident = fmin(each, floor((double)gen->limits->max_shared_bytes /
+                                       (IG_VECTOR_BYTES * s->shared_size)));
+    double math = scores * ((depth + s->columns) / (s->q.unit.is_matrix ? 512 : 64) + 0.3);
+    double bytes = (s->rows * depth + s->keys * (depth + s->columns)) * 16 / s->q.unit.lanes;
+    double spills = (scores * s->scores.splits + (double)s->rows * s->columns * s->mix.splits) / 16;
+    double busy = fmin(1, resident * s->threads / (s->q.unit.is_matrix ? 128 : 256));
+    return blocks * (each * (math / busy + bytes / 40 + spills) +
+                     ceil(each / resident) * (600 + 600 * steps));
+}
+
+static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
+{
+    schedule s = *(const schedule *)common;
+    /* Each pair of bits picks one size among four powers of two. */
+    for (int bits = 0; bits < 1 << 10; bits++) {
+        s.threads = 64 << (bits & 3);
+        s.rows = 8 << (bits >> 2 & 3);
+        s.keys = 32 << (bits >> 4 & 3);
+        s.columns = 16 << (bits >> 6 & 3);
+        if ((uint32_t)s.threads <= gen->limits->max_invocations &&
+            complete(gen, &s, 16 << (bits >> 8)))
+            ig_offer(choice, &s, estimate(gen, &s),
+                     ig_product_code_size(&s.scores, &s.q, &s.k) +
+                         ig_product_code_size(&s.mix, &s.weights, &s.v));
+    }
+}
+
+/* What one thread holds of its query's row. */
+typedef struct row_state {
+    ig_gen *gen;
+    const schedule *s;
+    kir_shared array;
+    kir_val firsts[IG_VAR_GATHERED];
+    kir_val row, member; /* in the block, and in the row's team */
+    ig_point *query;
+    kir_var maximum, total; /* the total is of this thread's weights alone */
+    kir_var results[MAX_RESULT_VECTORS * 4];
+    int key_vectors, result_vectors;
+} row_state;
+
+/* The place in the row of this thread's vector `i`. */
+static kir_val vector_start(const row_state *r, int i, int lanes)
+{
+    kir_builder *b = r->gen->b;
+    return kir_opk(b, KIR_MUL,
+                   kir_opk(b, KIR_ADD, r->member, (uint32_t)(i * find_team(r->s).count)),
+                   (uint32_t)lanes);
+}
+
+/* Multiplies the queries by a block of keys, and gives this thread's scores; -inf past the end. */
+static void find_scores(const row_state *r, kir_val *scores)
+{
+    ig_gen *gen = r->gen;
+    kir_builder *b = gen->b;
+    int lanes = r->s->q.unit.lanes;
+    ig_point *points[MAX_KEY_VECTORS];
+    for (int i = 0; i < r->key_vectors; i++) {
+        kir_val key = kir_add(b, r->firsts[IG_VAR_KEY], vector_start(r, i, lanes));
+        points[i] = ig_point_within(r->query, IG_VAR_KEY, lanes, key,
+                                    ig_gen_in_range(gen, IG_VAR_KEY, key, r->s->keys));
+        ig_point_preload(points[i], gen->group->score);
+    }
+    ig_product product = ig_product_start(gen, &r->s->scores, r->array, r->s->q, r->s->k);
+    ig_product_add_all(&product, r->firsts, 1);
+    ig_product_spill(&product, 0, 1);
+    kir_barrier(b);
+    for (int i = 0; i < r->key_vectors; i++) {
+        kir_val dots[IG_MAX_LANES];
+        ig_product_read(&product, 1, r->row, vector_start(r, i, lanes), lanes, dots);
+        ig_gen_scores(points[i], dots, &scores[(size_t)i * (size_t)lanes]);
+    }
+}
+
+/* Turns the scores into weights, and gives the factor that brings earlier blocks to their scale. */
+static kir_val weigh(const row_state *r, kir_val *scores)
+{
+    kir_builder *b = r->gen->b;
+    int count = r->key_vectors * r->s->q.unit.lanes;
+    kir_val before = kir_get(b, r->maximum);
+    kir_val maximum = ig_gen_maximum(r->gen, find_team(r->s), before, scores, count);
+    kir_set(b, r->maximum, maximum);
+    kir_val factor = ig_softmax_weight(b, before, maximum);
+    kir_val total = kir_op2(b, KIR_FMUL, kir_get(b, r->total), factor);
+    for (int i = 0; i < count; i++) {
+        scores[i] = ig_softmax_weight(b, scores[i], maximum);
+        total = kir_op2(b, KIR_FADD, total, scores[i]);
+    }
+    kir_set(b, r->total, total);
+    return factor;
+}
+
+static void attend_to_block(const row_state *r)
+{
+    ig_gen *gen = r->gen;
+    kir_builder *b = gen->b;
+    const schedule *s = r->s;
+    kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_LANES] = {{0}};
+    ig_operand_fetch(gen, &s->v, r->firsts, values);
+    find_scores(r, weights);
+    kir_val factor = weigh(r, weights);
+
+    kir_barrier(b);
+    for (int i = 0; i < r->key_vectors; i++)
+        kir_shared_store(
+            b, r->array, ig_operand_slot(b, &s->weights, r->row, vector_start(r, i, 1)),
+            ig_operand_pack(b, &s->weights, &weights[(size_t)i * (size_t)s->q.unit.lanes]));
+    ig_operand_commit(gen, &s->v, r->array, values);
+    kir_barrier(b);
+    ig_product product = ig_product_start(gen, &s->mix, r->array, s->weights, s->v);
+    ig_product_add_tiles(&product);
+    kir_barrier(b);
+    ig_product_spill(&product, 0, 1);
+    kir_barrier(b);
+    for (int i = 0; i < r->result_vectors; i++) {
+        kir_val sums[4];
+        ig_product_read(&product, 1, r->row, vector_start(r, i, 4), 4, sums);
+        for (int lane = 0; lane < 4; lane++) {
+            kir_var result = r->results[4 * i + lane];
+            kir_set(b, result, kir_op3(b, KIR_FMA, kir_get(b, result), factor, sums[lane]));
+        }
+    }
+}
+
+static void store_results(const row_state *r, kir_val has_row)
+{
+    ig_gen *gen = r->gen;
+    kir_builder *b = gen->b;
+    ig_reg total = {.low = kir_get(b, r->total)};
+    ig_gen_combine(gen, find_team(r->s), IG_OP_ADD, INGOT_FLOAT32, &total, 1);
+    for (int i = 0; i < r->result_vectors; i++) {
+        kir_val sums[4];
+        for (int lane = 0; lane < 4; lane++)
+            sums[lane] = kir_get(b, r->results[4 * i + lane]);
+        ig_finish_attention(r->query, kir_add(b, r->firsts[IG_VAR_COLUMN], vector_start(r, i, 4)),
+                            4, sums, total.low, has_row);
+    }
+}
+
+void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
+{
+    schedule s = {.q = heads->q,
+                  .k = heads->k,
+                  .v = heads->v,
+                  .weights = {.is_along_depth = true, .unit = heads->q.unit}};
+    ig_gen_choose(gen, list_schedules, ig_heads_key(heads), &s, sizeof s);
+    kir_config config = ig_tiling_config(&s.scores);
+    config.subgroup_size = choose_subgroup(gen, &s);
+    ig_gen_start(gen, config);
+    gen->launch->schedule = ig_format(gen->arena, "%s %dx%dx%dx%d, %d threads",
+                                      s.q.unit.is_matrix ? "matrices" : "registers", s.rows, s.keys,
+                                      s.columns, s.scores.depth, s.threads);
+    kir_builder *b = gen->b;
+    int team = find_team(&s).count;
+    row_state r = {gen,
+                   &s,
+                   kir_shared_array(b, 4, (uint32_t)s.shared_size),
+                   .row = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)team),
+                   .member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)team),
+                   .query = ig_point_create(gen, IG_VAR_ROW, 1, IG_VAR_KEY),
+                   .key_vectors = s.keys / team / s.q.unit.lanes,
+                   .result_vectors = s.columns / team / 4};
+    ig_gen_grid(gen, 3, (int[]){IG_VAR_COLUMN, IG_VAR_ROW, IG_VAR_BATCH},
+                (int64_t[]){s.columns, s.rows, 1}, r.firsts);
+    r.query->vars[IG_VAR_BATCH] = r.firsts[IG_VAR_BATCH];
+    kir_val has_row =
+        ig_point_clamp(r.query, IG_VAR_ROW, kir_add(b, r.firsts[IG_VAR_ROW], r.row), s.rows);
+    ig_point_hoist(r.query, gen->group->score);
+    r.maximum = kir_local(b, kir_float(b, -INFINITY));
+    r.total = kir_local(b, kir_float(b, 0));
+    for (int i = 0; i < 4 * r.result_vectors; i++)
+        r.results[i] = kir_local(b, kir_float(b, 0));
+
+    r.firsts[IG_VAR_KEY] = kir_word(b, 0);
+    if (!gen->is_parametric && gen->group->extents[IG_VAR_KEY] <= s.keys) {
+        attend_to_block(&r);
+    } else {
+        KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY),
+                 kir_word(b, (uint32_t)s.keys)) {
+            r.firsts[IG_VAR_KEY] = key;
+            attend_to_block(&r);
+            kir_barrier(b);
+        }
+    }
+    store_results(&r, has_row);
+    ig_gen_finish(gen);
+}

@@ -1,0 +1,148 @@
+/* Rules give the first choice. The runners-up are its neighbours, for the tuner. */
+#include "kernels/rows_schedule.h"
+
+#include <stdlib.h>
+
+enum {
+    GROUP_THREADS = 128,
+    MAX_TEAM = 1024,
+    MAX_UNROLLED_EXPRS = 2048,
+    BUSY_THREADS = 256 /* on each core, to hide the latency of memory */
+};
+
+/* Of the accesses that happen for every element, not just once a row. */
+static ig_access survey(const ig_gen *gen, int var)
+{
+    const ig_group *group = gen->group;
+    bool is_map = group->extents[IG_VAR_DEPTH] == 1;
+    uint64_t needed =
+        is_map ? 0
+               : IG_BIT(IG_VAR_DEPTH) | (group->extents[IG_VAR_ROW] > 1 ? IG_BIT(IG_VAR_ROW) : 0);
+    ig_access access = {.width = 1};
+    for (int i = 0; i < group->expr_count; i++) {
+        if (group->exprs[i].kind == IG_EXPR_REDUCE)
+            ig_survey_expr(gen, group->exprs[i].args[0], var, needed, &access);
+    }
+    for (int i = 0; i < group->store_count; i++) {
+        if (is_map || ig_store_is_wide(&group->stores[i])) {
+            ig_survey_expr(gen, group->stores[i].expr, var, needed, &access);
+            ig_survey_store(gen, &group->stores[i], var, &access);
+        }
+    }
+    return access;
+}
+
+/* Whether it is like a matrix times a vector: one value comes of each row, and all the rows read
+ * one more tensor alike. */
+static bool shares_vector(const ig_group *group)
+{
+    bool shares = false;
+    for (int i = 0; i < group->expr_count; i++)
+        shares |=
+            group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars == IG_BIT(IG_VAR_DEPTH);
+    for (int i = 0; i < group->store_count; i++)
+        shares &= !ig_store_is_wide(&group->stores[i]);
+    return shares;
+}
+
+static int64_t busy_threads(const ig_gen *gen)
+{
+    return (int64_t)gen->limits->cores * BUSY_THREADS;
+}
+
+/* Rows lie along the depth: a subgroup reads each, or more threads if there are few rows or if
+ * that keeps a row in registers between its passes. */
+static void share_along_depth(const ig_gen *gen, ig_rows_schedule *s)
+{
+    int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_ROW];
+    int64_t vectors = ig_ceil_div(gen->nominal[IG_VAR_DEPTH], s->width);
+    int64_t team =
+        ig_min(ig_ceil_pow2(vectors), gen->limits->subgroup_size ? gen->limits->subgroup_size : 16);
+    bool is_product = shares_vector(gen->group);
+    while (is_product && s->rows < IG_MAX_TEAM_ROWS && rows * team >= 2 * s->rows * busy &&
+           !gen->limits->compiles_slowly)
+        s->rows *= 2;
+    while (vectors > team * IG_LOOP_VECTORS && team < MAX_TEAM &&
+           (!is_product || rows * team < 2 * s->rows * busy))
+        team *= 2;
+    s->team = (int)team;
+}
+
+/* Rows lie side by side: one thread reads each vector of them, or more if there are few. */
+static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
+{
+    int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_ROW];
+    int64_t depth = gen->nominal[IG_VAR_DEPTH];
+    /* With one lane, a small kernel serves every length, whatever divides it. */
+    while (s->width > (gen->is_parametric ? 1 : 2) && rows / s->width < busy / 4)
+        s->width /= 2;
+    int64_t columns = ig_ceil_div(rows, s->width);
+    while (depth > (int64_t)s->team * IG_MAX_KEPT_VECTORS && s->team < MAX_TEAM / 8 &&
+           (columns * s->team < busy || depth > (int64_t)s->team * 4096))
+        s->team *= 2;
+}
+
+/* Holds the schedule to the device's limits, and fills in the trips. */
+static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int threads)
+{
+    bool is_along = s.lane_var == IG_VAR_DEPTH;
+    /* The exchange between subgroups takes 16 bytes a thread. */
+    int64_t most = ig_min(gen->limits->max_invocations, gen->limits->max_shared_bytes / 16);
+    most = ig_ceil_pow2(most + 1) / 2;
+    s.team = (int)ig_min(s.team, most);
+    s.threads = (int)ig_min(ig_max((int64_t)s.team * (is_along ? 1 : 8), threads), most);
+    int64_t each =
+        ig_ceil_div(gen->nominal[IG_VAR_DEPTH], (int64_t)s.team * (is_along ? s.width : 1));
+    int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
+                                    (gen->group->expr_count * s.width),
+                                1);
+    s.loops = each > ig_min(IG_MAX_KEPT_VECTORS / (s.rows > 1 ? 2 : 1), affordable);
+    s.vectors = (int)(s.loops ? ig_min(IG_LOOP_VECTORS, affordable) : each);
+    return s;
+}
+
+static int64_t scaled(int64_t x, int doublings)
+{
+    return doublings < 0 ? x >> -doublings : x << doublings;
+}
+
+static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *first)
+{
+    enum { STEPS = 5, KNOBS = 3 };
+    const ig_rows_schedule *rule = first;
+    bool is_along = rule->lane_var == IG_VAR_DEPTH,
+         has_rows = is_along && shares_vector(gen->group);
+    for (int digits = 0; digits < STEPS * STEPS * KNOBS; digits++) {
+        int team = digits % STEPS - 2, other = digits / STEPS % STEPS - 2;
+        int threads = digits / STEPS / STEPS - 1;
+        ig_rows_schedule s = *rule;
+        s.team = (int)scaled(s.team, team);
+        if (has_rows)
+            s.rows = (int)scaled(s.rows, other);
+        else
+            s.width = (int)scaled(s.width, other);
+        bool is_possible = s.team >= 1 && s.rows >= 1 && s.rows <= IG_MAX_TEAM_ROWS &&
+                           s.width >= 1 && s.width <= IG_MAX_LANES;
+        if (!is_possible || (team > 0 && s.team > gen->nominal[IG_VAR_DEPTH]))
+            continue;
+        s = complete(gen, s, (int)scaled(GROUP_THREADS, threads));
+        if (threads == 0 || s.threads != complete(gen, s, GROUP_THREADS).threads)
+            ig_offer(choice, &s, 1 + abs(team) + abs(other) + abs(threads), 0);
+    }
+}
+
+ig_rows_schedule ig_schedule_rows(ig_gen *gen)
+{
+    const int64_t *extents = gen->group->extents;
+    ig_access across = survey(gen, IG_VAR_ROW), along = survey(gen, IG_VAR_DEPTH);
+    bool is_along = extents[IG_VAR_DEPTH] > 1 &&
+                    (extents[IG_VAR_ROW] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
+                    (extents[IG_VAR_DEPTH] > IG_MAX_KEPT_VECTORS || along.width > 1);
+    ig_rows_schedule s = {is_along ? IG_VAR_DEPTH : IG_VAR_ROW,
+                          is_along ? along.width : across.width, .team = 1, .rows = 1};
+    (is_along ? share_along_depth : share_across_rows)(gen, &s);
+    ig_key key = IG_KEY((uint64_t)s.lane_var, (uint64_t)s.width, (uint64_t)s.team, (uint64_t)s.rows,
+                        (uint64_t)gen->group->expr_count, shares_vector(gen->group));
+    ig_gen_choose(gen, list_neighbours, key, &s, sizeof s);
+    return s;
+}

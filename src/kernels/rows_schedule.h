@@ -1,0 +1,25 @@
+/* Shares the rows of a map or a reduction among threads. */
+#ifndef IG_KERNELS_ROWS_SCHEDULE_H
+#define IG_KERNELS_ROWS_SCHEDULE_H
+
+#include "kernels/point.h"
+
+enum { IG_MAX_KEPT_VECTORS = 9 /* a 3x3 window */, IG_MAX_TEAM_ROWS = 4, IG_LOOP_VECTORS = 4 };
+
+typedef struct ig_rows_schedule {
+    int lane_var, width;
+    int team, threads;
+    int rows;    /* for each team, which then reads what they have in common once */
+    int vectors; /* along the depth, for each thread in each trip */
+    bool loops;
+} ig_rows_schedule;
+
+/* Whether it happens for each element, and not just once a row. */
+static inline bool ig_store_is_wide(const ig_store *store)
+{
+    return store->index->vars & IG_BIT(IG_VAR_DEPTH);
+}
+
+ig_rows_schedule ig_schedule_rows(ig_gen *gen);
+
+#endif

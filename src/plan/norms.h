@@ -1,0 +1,13 @@
+/* A norm in front of a matrix-vector product costs a dispatch, and next to no arithmetic. So each
+ * row of the product computes it again, and the fuser merges the reductions as it does any others
+ * over the same rows. */
+#ifndef IG_PLAN_NORMS_H
+#define IG_PLAN_NORMS_H
+
+#include "plan/passes.h"
+
+/* `vector`, a value of the old graph, repeated `rows` times with its norm computed for each. Null
+ * if it has no norm, or if that would not pay. */
+ig_value *ig_repeat_with_norm(ig_rewrite *rewrite, const ig_value *vector, int64_t rows);
+
+#endif
