@@ -1,5 +1,13 @@
 # Finds what the build needs from the system, and names all that is missing in one message.
 
+# Takes the keywords of ingot_require.
+function(ingot_note_missing)
+  cmake_parse_arguments(arg "" "HEADER;APT;DNF;BREW;UNLESS" "" ${ARGN})
+  foreach(key HEADER APT DNF BREW UNLESS)
+    set_property(GLOBAL APPEND PROPERTY ingot_missing_${key} ${arg_${key}})
+  endforeach()
+endfunction()
+
 # ingot_require(TARGET HEADER file [SUFFIX folder] [ALSO folders...] [LIBRARY name]
 #               APT package DNF package BREW package [UNLESS option])
 # ALSO lists the folders beside the header's that it includes from. UNLESS is the option that, when
@@ -19,9 +27,7 @@ function(ingot_require target)
   endif()
 
   if(NOT ${name}_DIR OR (arg_LIBRARY AND NOT ${name}_LIBRARY))
-    foreach(key HEADER APT DNF BREW UNLESS)
-      set_property(GLOBAL APPEND PROPERTY ingot_missing_${key} ${arg_${key}})
-    endforeach()
+    ingot_note_missing(${ARGN})
     return()
   endif()
 

@@ -11,6 +11,7 @@
 #include "base/threads.h"
 
 #if defined(_WIN32)
+#include <direct.h>
 #include <io.h>
 #include <windows.h>
 
