@@ -19,7 +19,11 @@ MODELS = {
     "vit_b_16": CLASSIFIER,
     "bert_base": ENCODER,
     "gpt2": Signature("input_ids", ("logits",)),
+    "efficientnet_b0": CLASSIFIER,
+    "convnext_tiny": CLASSIFIER,
+    "whisper_tiny_encoder": Signature("input_features", ("last_hidden_state",)),
 }
+MAIN_MODELS = list(MODELS)[:6]
 EXPORTERS = ("dynamo", "script")
 
 

@@ -1,4 +1,4 @@
-"""The six benchmark models, with seeded random weights, and their export to ONNX.
+"""The benchmark models, with seeded random weights, and their export to ONNX.
 
 PyTorch's own initialisation makes a poor test: activations fade or grow from layer to layer, all
 biases are equal, and the output hardly depends on the early layers. Here every parameter is drawn
@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from layout import EXPORTERS, MODELS, Export
+from layout import EXPORTERS, MAIN_MODELS, MODELS, Export
 from torch import Tensor, nn
 
 IMAGE_SIZE = 224
 TOKENS = 128
+SPECTROGRAM = (80, 3000)
 FITTING_BATCH = 4
 
 # A batch norm that centres its input on the kink of a ReLU magnifies any error by a fifth. Fifty of
@@ -45,6 +46,11 @@ class TextModel(nn.Module):
         return tuple(self.model(input_ids=input_ids, attention_mask=mask).to_tuple())
 
 
+class SpeechEncoder(TextModel):
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        return (self.model(features).last_hidden_state,)
+
+
 def architecture(name: str) -> nn.Module:
     # Each library takes seconds to import, and a model needs only one.
     if MODELS[name].input == "image":
@@ -57,6 +63,8 @@ def architecture(name: str) -> nn.Module:
 
     if name == "gpt2":
         return TextModel(hf.GPT2LMHeadModel(hf.GPT2Config(use_cache=False)))
+    if name == "whisper_tiny_encoder":
+        return SpeechEncoder(hf.models.whisper.modeling_whisper.WhisperEncoder(hf.WhisperConfig()))
     config = hf.BertConfig(use_cache=False)
     if name == "minilm_l6":
         config.update({"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536})
@@ -67,6 +75,8 @@ def sample_input(name: str, batch: int, seed: int = 1) -> Tensor:
     generator = torch.Generator().manual_seed(seed)
     if MODELS[name].input == "input_ids":
         return torch.randint(1000, 20000, (batch, TOKENS), generator=generator)
+    if MODELS[name].input == "input_features":
+        return torch.randn(batch, *SPECTROGRAM, generator=generator)
     # Detail at every scale, as in a photograph: pooling would average plain noise away.
     scales = [torch.randn(batch, 3, n, n, generator=generator) for n in (2, 7, 28, IMAGE_SIZE)]
     return torch.stack([nn.functional.interpolate(x, IMAGE_SIZE) for x in scales]).sum(0) / 2
@@ -103,7 +113,7 @@ def linear_fitter(size: float) -> Callable[[nn.Module, tuple[Tensor], Tensor], T
         weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
         product = output - bias
         # With one row for each input there are too few to tell the signal from the mean.
-        mean = product.mean((0, 1)) if product.ndim == 3 else product.mean(0) * 0.75
+        mean = product.flatten(0, -2).mean(0) if product.ndim > 2 else product.mean(0) * 0.75
         scale = size / (product - mean).std()
         weight *= scale
         bias -= mean * scale
@@ -165,7 +175,7 @@ def export(model: nn.Module, target: Export) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Export the benchmark models to ONNX.")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    parser.add_argument("names", nargs="*", default=MAIN_MODELS, help=", ".join(MODELS))
     parser.add_argument("--exporters", default=",".join(EXPORTERS))
     parser.add_argument("--batch", type=int, default=1)
     options = parser.parse_args()

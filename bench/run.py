@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from clblast_peer import CLBlastProduct
 from command import TOLERANCE, CommandError, Ingot, list_devices
-from layout import EXPORTERS, MODELS
+from layout import EXPORTERS, MAIN_MODELS, MODELS
 from peers import PEERS, TORCH_PEERS, TorchPeer, median_ms, time_onnxruntime
 from report import Row, profile_table, results_table
 from workloads import Network, Product, Workload
@@ -46,7 +46,7 @@ def sizes(text: str) -> list[int]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Lists take commas, or 'none'.")
     add = parser.add_argument
-    add("--models", type=list_of(MODELS), default=list(MODELS), help=", ".join(MODELS))
+    add("--models", type=list_of(MODELS), default=MAIN_MODELS, help=", ".join(MODELS))
     add("--products", type=sizes, default=[1024, 4096], help="sizes of square products")
     add("--exporters", type=list_of(EXPORTERS), default=EXPORTERS, help="the first is timed")
     add("--devices", type=list_of(None), help="by default, the CPU and every real GPU")

@@ -24,7 +24,9 @@ def load(name: str, batch: int) -> tuple[Callable[[torch.Tensor], object], torch
     model = models.build(name).half().cuda().to(memory_format=torch.channels_last)
     sample = models.sample_input(name, batch).cuda()
     if sample.is_floating_point():
-        sample = sample.half().to(memory_format=torch.channels_last)
+        sample = sample.half()
+    if sample.ndim == 4:
+        sample = sample.to(memory_format=torch.channels_last)
     return model, sample
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from command import relative_error
-from layout import EXPORTERS, MODELS, Export
+from layout import EXPORTERS, MAIN_MODELS, Export
 from support import FULL, TARGETS, TOLERANCE, assert_agrees, open_device
 
 MAX_DISPATCHES = {"resnet50": 60, "mobilenet_v2": 58, "bert_base": 95}
@@ -20,7 +20,7 @@ def export(request, name, folder):
     return export
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MAIN_MODELS)
 def test_agrees_with_pytorch(export, device, f16):
     is_emulated = device.device != "cpu" and not open_device(device.device).info.is_gpu
     if is_emulated and export.name in LARGE and not FULL:
@@ -37,7 +37,7 @@ def test_dispatches(export, f16):
     assert runner.plan.host_node_count == 0
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MAIN_MODELS)
 @torch.no_grad()
 def test_a_wrong_layer_would_show(name):
     """Shifts the bias of an early, a middle and a late layer by one channel."""
