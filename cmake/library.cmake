@@ -22,6 +22,7 @@ target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switche
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
 
 ingot_require(ingot_objects HEADER xxhash.h APT libxxhash-dev DNF xxhash-devel BREW xxhash)
+ingot_require(ingot_objects HEADER dlpack/dlpack.h APT libdlpack-dev DNF dlpack-devel BREW dlpack)
 if(INGOT_VULKAN)
   ingot_require(ingot_objects HEADER vulkan/vulkan_core.h ALSO vk_video UNLESS INGOT_VULKAN
                 APT libvulkan-dev DNF vulkan-headers BREW vulkan-headers)

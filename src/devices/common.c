@@ -102,9 +102,50 @@ ingot_status ig_check_step(const ig_limits *limits, const ig_step *step, ingot_e
     return INGOT_OK;
 }
 
+ingot_status ig_check_image(const ingot_image_shape *shape, uint64_t max_width, uint64_t max_height,
+                            uint64_t max_layers, ingot_error *error)
+{
+    if (shape->width <= max_width && shape->height <= max_height && shape->layers <= max_layers)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_LIMIT_EXCEEDED,
+                   "an image of %" PRIu32 " by %" PRIu32 " with %" PRIu32
+                   " layers is needed, and the device allows %" PRIu64 " by %" PRIu64
+                   " with %" PRIu64,
+                   shape->width, shape->height, shape->layers, max_width, max_height, max_layers);
+}
+
 void ig_require_well_formed(ig_arena *arena, const kir_kernel *kernel)
 {
     const char *problem = kir_verify(arena, kernel);
     if (problem)
         ig_raise(arena, INGOT_DEVICE_ERROR, "a kernel is malformed: %s", problem);
+}
+
+ingot_status ig_device_copy(ig_device *device, ig_transfer transfer, ingot_error *error)
+{
+    if (transfer.from.bytes == 0 && transfer.to.bytes == 0)
+        return INGOT_OK;
+    ig_commands *commands;
+    IG_TRY(
+        device->ops->record(device, &(ig_recording){.before = {&transfer, 1}}, &commands, error));
+    ingot_status status = device->ops->submit(device, commands, error);
+    if (status == INGOT_OK)
+        status = device->ops->wait(device, commands, error);
+    device->ops->commands_destroy(device, commands);
+    return status;
+}
+
+bool ig_spans_overlap(const ig_device *device, ig_span first, ig_span second)
+{
+    const ig_device_ops *ops = device->ops;
+    if (!first.buffer || !second.buffer)
+        return false;
+    if (device->facts.limits.is_native) {
+        first.offset += (uintptr_t)ops->buffer_memory(first.buffer);
+        second.offset += (uintptr_t)ops->buffer_memory(second.buffer);
+    } else if (ops->buffer_handle(first.buffer) != ops->buffer_handle(second.buffer)) {
+        return false;
+    }
+    return first.offset < second.offset + second.bytes &&
+           second.offset < first.offset + first.bytes;
 }

@@ -1,4 +1,4 @@
-/* What the GPU drivers have in common. */
+/* What the drivers have in common. */
 #ifndef IG_DEVICES_COMMON_H
 #define IG_DEVICES_COMMON_H
 
@@ -21,13 +21,20 @@ IG_MUST_CHECK ingot_status ig_choose_device(const char *driver_name, const ig_de
                                             size_t count, int *index, ingot_error *);
 
 /* A driver need not notice work that is beyond its limits, and notices none that is beyond the
- * limits a test has imposed. These three do, and fail with INGOT_LIMIT_EXCEEDED. */
+ * limits a test has imposed. These four do, and fail with INGOT_LIMIT_EXCEEDED. */
 IG_MUST_CHECK ingot_status ig_check_buffer(const ig_limits *, uint64_t bytes, ingot_error *);
 IG_MUST_CHECK ingot_status ig_check_kernel(const ig_limits *, const kir_kernel *, ingot_error *);
 IG_MUST_CHECK ingot_status ig_check_step(const ig_limits *, const ig_step *, ingot_error *);
+IG_MUST_CHECK ingot_status ig_check_image(const ingot_image_shape *, uint64_t max_width,
+                                          uint64_t max_height, uint64_t max_layers, ingot_error *);
 /* Raises on a kernel that fails kir_verify, which a driver would more likely crash on than explain.
  */
 void ig_require_well_formed(ig_arena *, const kir_kernel *);
+
+/* Makes one transfer, unless it is empty, and waits for it. */
+IG_MUST_CHECK ingot_status ig_device_copy(ig_device *, ig_transfer, ingot_error *);
+/* Also where two buffers stand for the same memory of the application's. */
+bool ig_spans_overlap(const ig_device *, ig_span, ig_span);
 
 /* Buffers and bindings hold a whole number of the widest loads, and at least one. */
 static inline uint64_t ig_padded_bytes(uint64_t bytes)

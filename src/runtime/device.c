@@ -112,11 +112,25 @@ static ingot_status open_named(ingot_device *device, const char *id, const ig_de
         known);
 }
 
-ingot_status ingot_device_open(const char *id, const ingot_device_options *options,
-                               ingot_device **device, ingot_error *error)
+static ingot_status adopt(ingot_device *device, const char *api, void *borrowed,
+                          const ig_device_config *config, ingot_error *error)
 {
-    IG_REQUIRE(device, error);
-    *device = NULL;
+    for (size_t d = 0; d < IG_COUNT(drivers); d++) {
+        if (strcmp(drivers[d]->name, api) != 0)
+            continue;
+        int index;
+        IG_TRY(drivers[d]->adopt(borrowed, config, &device->device, &index, error));
+        device->info = describe(drivers[d], (size_t)index, &device->device->facts, device->id,
+                                sizeof device->id);
+        return INGOT_OK;
+    }
+    return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this build of Ingot has no %s device", api);
+}
+
+/* With `borrowed`, the id is a driver's name. */
+static ingot_status create(const char *id, void *borrowed, const ingot_device_options *options,
+                           ingot_device **device, ingot_error *error)
+{
     ingot_device_options own;
     IG_TRY(ig_read_options(&own, sizeof own, options, error));
     if (own.limits && strcmp(own.limits, "phone") != 0)
@@ -134,12 +148,31 @@ ingot_status ingot_device_open(const char *id, const ingot_device_options *optio
     ig_device_config config = {opened->pool, &opened->logger, .as_phone = own.limits != NULL,
                                .cache = &opened->cache};
     if (status == INGOT_OK)
-        status = open_named(opened, id, &config, error);
+        status = borrowed ? adopt(opened, id, borrowed, &config, error)
+                          : open_named(opened, id, &config, error);
     if (status == INGOT_OK)
         *device = opened;
     else
         ingot_device_release(opened);
     return status;
+}
+
+ingot_status ingot_device_open(const char *id, const ingot_device_options *options,
+                               ingot_device **device, ingot_error *error)
+{
+    IG_REQUIRE(device, error);
+    *device = NULL;
+    return create(id, NULL, options, device, error);
+}
+
+ingot_status ig_adopt_device(const char *api, void *own, const ingot_device_options *options,
+                             ingot_device **device, ingot_error *error)
+{
+    IG_REQUIRE(device, error);
+    *device = NULL;
+    if (!own)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT, "the %s queue to wrap is null", api);
+    return create(api, own, options, device, error);
 }
 
 const ingot_device_info *ingot_device_describe(const ingot_device *device)

@@ -49,25 +49,29 @@ static void dump_dispatch(void *context)
     save(d, "ir", text.chars, text.length);
 }
 
-ingot_status ingot_runner_dump(ingot_runner *runner, const char *folder, ingot_error *error)
+static ingot_status dump_all(ingot_runner *runner, const char *folder, ingot_error *error)
 {
-    IG_REQUIRE(runner, error);
-    IG_REQUIRE(folder, error);
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "there is no plan until a run or a prepare succeeds");
-    if (!ingot_runner_plan(runner))
-        return ig_out_of_memory(error);
     dump d = {.folder = folder, .device = runner->program->device->device};
     for (size_t depth = 0; depth < runner->depth; depth++) {
         const ig_segment *segment = ig_runner_segment(runner, depth);
         for (size_t i = 0; i < segment->plan->group_count; i++, d.index++) {
             d.dispatch = &segment->dispatches[i];
-            d.info = ingot_runner_kernel(runner, d.index);
+            d.info = ig_runner_kernel(runner, d.index);
+            if (!d.info)
+                return ig_out_of_memory(error);
             ingot_status status = ig_protect(&d.arena, dump_dispatch, &d, error);
             ig_arena_free(&d.arena);
             IG_TRY(status);
         }
     }
     return INGOT_OK;
+}
+
+ingot_status ingot_runner_dump(ingot_runner *runner, const char *folder, ingot_error *error)
+{
+    IG_REQUIRE(folder, error);
+    IG_RETURN_EXCLUSIVELY(runner, dump_all(runner, folder, error), error);
 }

@@ -180,39 +180,46 @@ static void wrong_shape(void *context)
              c->model->source, wanted.chars ? wanted.chars : "");
 }
 
-static ingot_status count_elements(const char *name, const ingot_tensor *tensor, size_t *count,
-                                   ingot_error *error)
+ingot_status ig_count_elements(const char *kind, const char *name, const ingot_tensor *tensor,
+                               size_t *count, ingot_error *error)
 {
     if (tensor->rank > INGOT_MAX_RANK)
-        return ig_fail(error, INGOT_LIMIT_EXCEEDED, "input '%s' has rank %d, past the limit of %d",
-                       name, tensor->rank, INGOT_MAX_RANK);
+        return ig_fail(error, INGOT_LIMIT_EXCEEDED, "%s '%s' has rank %d, past the limit of %d",
+                       kind, name, tensor->rank, INGOT_MAX_RANK);
     if (tensor->rank < 0 || (tensor->rank > 0 && !tensor->shape))
-        return ig_fail(error, INGOT_INVALID_ARGUMENT, "input '%s' has no shape", name);
+        return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s '%s' has no shape", kind, name);
     double product = 1;
     for (int axis = 0; axis < tensor->rank; axis++) {
         if (tensor->shape[axis] < 0)
-            return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' has an extent of %" PRId64, name,
-                           tensor->shape[axis]);
+            return ig_fail(error, INGOT_INVALID_INPUT, "%s '%s' has an extent of %" PRId64, kind,
+                           name, tensor->shape[axis]);
         product *= (double)tensor->shape[axis];
     }
     if (product > (double)IG_MAX_ELEMENTS)
         return ig_fail(error, INGOT_LIMIT_EXCEEDED,
-                       "input '%s' has %.0f elements, past the limit of 2^31 - 1", name, product);
+                       "%s '%s' has %.0f elements, past the limit of 2^31 - 1", kind, name,
+                       product);
     *count = (size_t)product;
     return INGOT_OK;
+}
+
+ingot_status ig_check_input_index(const ig_model *model, size_t index, ingot_error *error)
+{
+    if (index < model->input_count)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, so none is numbered %zu",
+                   model->source, model->input_count, index);
 }
 
 ingot_status ig_check_input(const ig_model *model, size_t index, const ingot_tensor *tensor,
                             size_t *bytes, ingot_error *error)
 {
-    if (index >= model->input_count)
-        return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, so none is numbered %zu",
-                       model->source, model->input_count, index);
+    IG_TRY(ig_check_input_index(model, index, error));
     const ingot_value_info *input = &model->inputs[index];
     if (tensor->type != input->type)
         return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' is %s, but %s takes %s", input->name,
                        ingot_type_name(tensor->type), model->source, ingot_type_name(input->type));
-    IG_TRY(count_elements(input->name, tensor, bytes, error));
+    IG_TRY(ig_count_elements("input", input->name, tensor, bytes, error));
     *bytes *= ingot_type_size(tensor->type);
     bool fits = input->rank < 0 || input->rank == tensor->rank;
     for (int axis = 0; fits && axis < input->rank; axis++)

@@ -23,6 +23,7 @@ struct ingot_device {
     ig_cache cache;
     ingot_device_info info;
     char id[32];
+    atomic_uint_least64_t allocation_count;
 };
 
 struct ingot_program {
@@ -76,6 +77,17 @@ IG_MUST_CHECK ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
                                        const ingot_compile_options *options,
                                        ingot_program **program, ingot_error *error);
 
+/* Opens the application's own device through the named driver's `adopt`. */
+IG_MUST_CHECK ingot_status ig_adopt_device(const char *api, void *own,
+                                           const ingot_device_options *options,
+                                           ingot_device **device, ingot_error *error);
+
+/* Checks a shape against the limits. A message calls the tensor "KIND 'NAME'". */
+IG_MUST_CHECK ingot_status ig_count_elements(const char *kind, const char *name,
+                                             const ingot_tensor *tensor, size_t *count,
+                                             ingot_error *error);
+IG_MUST_CHECK ingot_status ig_check_input_index(const ig_model *model, size_t index,
+                                                ingot_error *error);
 /* Checks a tensor's type and shape against the model's input, and gives its size. */
 IG_MUST_CHECK ingot_status ig_check_input(const ig_model *model, size_t index,
                                           const ingot_tensor *tensor, size_t *bytes,

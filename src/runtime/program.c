@@ -32,20 +32,37 @@ static ig_key shapes_key(const ig_model *model, const ingot_tensor *inputs)
     return key;
 }
 
+/* Zero if no input or output is an image. */
+static ig_key images_key(const ig_model *model, const ig_texel_map *maps)
+{
+    size_t count = model->input_count + model->output_count;
+    for (size_t i = 0; maps && i < count; i++) {
+        if (maps[i].image.format)
+            return ig_key_of(maps, count * sizeof *maps);
+    }
+    return (ig_key){0};
+}
+
 /* Replaces the borrowed inputs by copies, and gives each a place at the workspace's start. */
 static void adopt_inputs(void *context)
 {
     ig_variant *variant = context;
     ig_arena *arena = &variant->arena;
-    size_t count = variant->program->model->model->input_count;
+    const ig_model *model = variant->program->model->model;
+    size_t count = model->input_count;
+    if (variant->texel_maps)
+        variant->texel_maps =
+            IG_COPY(arena, ig_texel_map, variant->texel_maps, count + model->output_count);
     ingot_tensor *inputs = IG_COPY(arena, ingot_tensor, variant->inputs, count);
     ig_place *places = IG_NEW(arena, ig_place, count);
     for (size_t i = 0; i < count; i++) {
         inputs[i].shape = IG_COPY(arena, int64_t, inputs[i].shape, inputs[i].rank);
         inputs[i].data = NULL;
-        places[i].bytes = ingot_type_size(inputs[i].type);
-        for (int axis = 0; axis < inputs[i].rank; axis++)
-            places[i].bytes *= (uint64_t)inputs[i].shape[axis];
+        int64_t extents[4];
+        ingot_tensor stored = ig_variant_stored_input(variant, i, extents);
+        places[i].bytes = ingot_type_size(stored.type);
+        for (int axis = 0; axis < stored.rank; axis++)
+            places[i].bytes *= (uint64_t)stored.shape[axis];
         places[i].offset = ig_plan_append(arena, ig_program_limits(variant->program),
                                           &variant->inputs_end, places[i].bytes);
     }
@@ -54,14 +71,17 @@ static void adopt_inputs(void *context)
 }
 
 static ingot_status create_variant(ingot_program *program, const ingot_tensor *inputs,
-                                   ig_key shapes, ig_variant **result, ingot_error *error)
+                                   const ig_texel_map *maps, ig_variant **result,
+                                   ingot_error *error)
 {
     ig_variant *variant = calloc(1, sizeof *variant);
     if (!variant)
         return ig_out_of_memory(error);
     atomic_init(&variant->references, 1);
     variant->program = program;
-    variant->shapes = shapes;
+    variant->shapes = shapes_key(program->model->model, inputs);
+    variant->images = images_key(program->model->model, maps);
+    variant->texel_maps = ig_key_equal(variant->images, (ig_key){0}) ? NULL : maps;
     variant->inputs = inputs;
     ingot_status status = ig_protect(&variant->arena, adopt_inputs, variant, error);
     if (status == INGOT_OK)
@@ -78,8 +98,9 @@ static void evict(ingot_program *program)
     bool holds_weights = false;
     for (ig_variant **link = &program->variants; *link;) {
         ig_variant *variant = *link;
+        bool was_asked_for = variant->is_declared && !variant->texel_maps;
         bool is_spare = ig_variant_is_overgrown(variant) ||
-                        (!variant->is_declared && ++undeclared > MAX_UNDECLARED_VARIANTS);
+                        (!was_asked_for && ++undeclared > MAX_UNDECLARED_VARIANTS);
         if (is_spare && (holds_weights || !variant->first)) {
             *link = variant->next;
             ig_variant_release(variant);
@@ -90,19 +111,24 @@ static void evict(ingot_program *program)
     }
 }
 
-static ingot_status find_or_add(ingot_program *program, const ingot_tensor *inputs, bool declares,
-                                ig_variant **result, ingot_error *error)
+static ingot_status find_or_add(ingot_program *program, const ingot_tensor *inputs,
+                                const ig_texel_map *maps, bool declares, ig_variant **result,
+                                ingot_error *error)
 {
     ig_key shapes = shapes_key(program->model->model, inputs);
+    ig_key images = images_key(program->model->model, maps);
+    /* Shapes that were declared count as that with any images. */
+    for (const ig_variant *other = program->variants; other; other = other->next)
+        declares |= other->is_declared && ig_key_equal(other->shapes, shapes);
     ig_variant **link = &program->variants;
-    while (*link && !ig_key_equal((*link)->shapes, shapes))
+    while (*link &&
+           !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->images, images)))
         link = &(*link)->next;
     ig_variant *variant = *link;
-    declares |= variant && variant->is_declared;
     if (variant && variant->is_declared == declares && !ig_variant_is_overgrown(variant)) {
         *link = variant->next;
     } else {
-        IG_TRY(create_variant(program, inputs, shapes, &variant, error));
+        IG_TRY(create_variant(program, inputs, maps, &variant, error));
         variant->is_declared = declares;
     }
     variant->next = program->variants;
@@ -113,19 +139,21 @@ static ingot_status find_or_add(ingot_program *program, const ingot_tensor *inpu
     return INGOT_OK;
 }
 
-static ingot_status acquire(ingot_program *program, const ingot_tensor *inputs, bool declares,
-                            ig_variant **variant, ingot_error *error)
+static ingot_status acquire(ingot_program *program, const ingot_tensor *inputs,
+                            const ig_texel_map *maps, bool declares, ig_variant **variant,
+                            ingot_error *error)
 {
     pthread_mutex_lock(&program->lock);
-    ingot_status status = find_or_add(program, inputs, declares, variant, error);
+    ingot_status status = find_or_add(program, inputs, maps, declares, variant, error);
     pthread_mutex_unlock(&program->lock);
     return status;
 }
 
 ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
-                                ig_variant **variant, ingot_error *error)
+                                const ig_texel_map *texel_maps, ig_variant **variant,
+                                ingot_error *error)
 {
-    return acquire(program, inputs, false, variant, error);
+    return acquire(program, inputs, texel_maps, false, variant, error);
 }
 
 ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_tensor *inputs,
@@ -142,7 +170,7 @@ ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_te
     }
     ig_variant *variant;
     const ig_segment *last;
-    IG_TRY(acquire(program, inputs, true, &variant, error));
+    IG_TRY(acquire(program, inputs, NULL, true, &variant, error));
     ingot_status status = ig_variant_next(variant, NULL, NULL)
                               ? INGOT_OK
                               : ig_variant_trace(variant, NULL, NULL, &last, error);

@@ -101,7 +101,7 @@ static void write_report(void *context)
 
 static const ig_report *report_of(ingot_runner *runner)
 {
-    if (!runner || !runner->is_planned)
+    if (!runner->is_planned)
         return NULL;
     if (runner->report)
         return runner->report;
@@ -111,14 +111,32 @@ static const ig_report *report_of(ingot_runner *runner)
                : NULL;
 }
 
+static const ig_report *report_exclusively(ingot_runner *runner)
+{
+    if (!runner || ig_runner_enter(runner, NULL) != INGOT_OK)
+        return NULL;
+    const ig_report *report = report_of(runner);
+    ig_runner_leave(runner, INGOT_OK);
+    return report;
+}
+
+static const ingot_kernel_info *kernel_of(const ig_report *report, size_t index)
+{
+    return report && index < report->plan.dispatches ? &report->kernels[index] : NULL;
+}
+
 const ingot_plan_info *ingot_runner_plan(ingot_runner *runner)
 {
-    const ig_report *report = report_of(runner);
+    const ig_report *report = report_exclusively(runner);
     return report ? &report->plan : NULL;
 }
 
 const ingot_kernel_info *ingot_runner_kernel(ingot_runner *runner, size_t index)
 {
-    const ig_report *report = report_of(runner);
-    return report && index < report->plan.dispatches ? &report->kernels[index] : NULL;
+    return kernel_of(report_exclusively(runner), index);
+}
+
+const ingot_kernel_info *ig_runner_kernel(ingot_runner *runner, size_t index)
+{
+    return kernel_of(report_of(runner), index);
 }

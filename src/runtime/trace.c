@@ -129,9 +129,13 @@ static void trace(void *context)
     const ig_tensor **inputs = IG_NEW(arena, const ig_tensor *, model->input_count);
     const ig_tensor **outputs = IG_NEW(arena, const ig_tensor *, model->output_count);
     for (size_t i = 0; i < model->input_count; i++) {
-        ingot_tensor input = variant->inputs[i];
+        int64_t extents[4];
+        ingot_tensor input = ig_variant_stored_input(variant, i, extents);
         inputs[i] = ig_input(g, input.type, input.rank, input.shape, i);
         ig_table_put(arena, &t->given, inputs[i]->value->key, &variant->input_places[i].offset);
+        const ig_texel_map *map = ig_variant_texel_map(variant, i);
+        if (map)
+            inputs[i] = ig_from_texels(g, inputs[i], map, &variant->inputs[i]);
     }
     uint64_t start = ig_now_ns();
     ig_lower(g, model, inputs, outputs, &t->host);
@@ -140,6 +144,9 @@ static void trace(void *context)
     ig_value_list roots = {0};
     for (size_t i = 0; i < model->output_count; i++) {
         g->origin = outputs[i]->value->origin;
+        const ig_texel_map *map = ig_variant_texel_map(variant, model->input_count + i);
+        if (map)
+            outputs[i] = ig_to_texels(g, outputs[i], map, model->outputs[i].name);
         IG_PUSH(arena, roots, ig_flatten(g, outputs[i], NULL));
     }
     ig_segment *last = find_child(variant, t->current, t->answer);

@@ -8,6 +8,7 @@
 
 #include "graph/tensor.h"
 #include "kernels/generate.h"
+#include "ops/texels.h"
 #include "plan/plan.h"
 #include "runtime/objects.h"
 
@@ -39,10 +40,12 @@ typedef struct ig_variant {
     atomic_size_t references;
     struct ig_variant *next;
     ingot_program *program;
-    ig_key shapes;
+    ig_key shapes, images;
     bool is_declared;
     ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */
+    /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
+    const ig_texel_map *texel_maps;
     const ig_place *input_places;
     uint64_t inputs_end;
     ig_segment *first;
@@ -59,11 +62,27 @@ static inline const ig_limits *ig_program_limits(const ingot_program *program)
     return &program->device->device->facts.limits;
 }
 
+/* Null unless that input or output, counted as in `texel_maps`, is an image. */
+static inline const ig_texel_map *ig_variant_texel_map(const ig_variant *variant, size_t number)
+{
+    const ig_texel_map *map = variant->texel_maps ? &variant->texel_maps[number] : NULL;
+    return map && map->image.format ? map : NULL;
+}
+
+/* The type and shape of what an input's place holds. The result may borrow `extents`. */
+static inline ingot_tensor ig_variant_stored_input(const ig_variant *variant, size_t index,
+                                                   int64_t extents[4])
+{
+    const ig_texel_map *map = ig_variant_texel_map(variant, index);
+    return map ? ig_texels_of(&map->image, extents) : variant->inputs[index];
+}
+
 /* ---- The program's cache of variants (program.c) ---- */
 
 /* Finds or adds the variant for these checked inputs, and gives the caller a reference to it. */
 IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
-                                              ig_variant **variant, ingot_error *error);
+                                              const ig_texel_map *texel_maps, ig_variant **variant,
+                                              ingot_error *error);
 void ig_variant_release(ig_variant *variant);
 /* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
 bool ig_variant_is_overgrown(const ig_variant *variant);

@@ -5,17 +5,19 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "devices/common.h"
 
 static uint64_t buffer_bytes(const ig_workspace *w)
 {
     return ig_plan_buffer_bytes(&w->device->device->facts.limits);
 }
 
-ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device, ingot_error *error)
+ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device, ig_memory_pool *pool,
+                                 ingot_error *error)
 {
     const uint32_t no_error = 0;
     ig_device *d = device->device;
-    *w = (ig_workspace){device, .error_word.bytes = sizeof no_error};
+    *w = (ig_workspace){device, pool, .error_word.bytes = sizeof no_error};
     IG_TRY(d->ops->buffer_create(d, sizeof no_error, IG_MEMORY_HOST, &w->error_word.buffer, error));
     return d->ops->write(d, w->error_word, &no_error, error);
 }
@@ -29,35 +31,75 @@ static void destroy_buffer(ig_workspace *w, ig_buffer *buffer)
 void ig_workspace_destroy(ig_workspace *w)
 {
     ig_workspace_forget(w, 0);
-    for (size_t i = 0; i < w->buffer_count; i++)
+    for (size_t i = 0; i < w->buffer_count; i++) {
         destroy_buffer(w, w->buffers[i].buffer);
+        ig_refund(w->pool, w->buffers[i].bytes);
+    }
     destroy_buffer(w, w->error_word.buffer);
     free(w->buffers);
 }
 
-/* Growth is rare, so what must survive it goes by way of the host. */
-static ingot_status enlarge(ig_workspace *w, ig_span *span, uint64_t bytes, uint64_t kept,
-                            ingot_error *error)
+/* Replaces a buffer, which no commands refer to, by one of `bytes` that starts with `kept` of it.
+ */
+static ingot_status resize(ig_workspace *w, ig_span *span, int64_t bytes, int64_t kept,
+                           ingot_error *error)
 {
     ig_device *d = w->device->device;
-    void *saved = malloc(kept + 1);
-    if (!saved)
-        return ig_out_of_memory(error);
-    ig_span larger = {.bytes = bytes};
-    ingot_status status = d->ops->buffer_create(d, bytes, IG_MEMORY_DEVICE, &larger.buffer, error);
-    if (status == INGOT_OK && kept > 0)
-        status = d->ops->read(d, (ig_span){span->buffer, 0, kept}, saved, error);
-    if (status == INGOT_OK && kept > 0)
-        status = d->ops->write(d, (ig_span){larger.buffer, 0, kept}, saved, error);
-    free(saved);
+    ig_span made = {.bytes = (uint64_t)bytes};
+    /* Shrinking gives back more than it takes, so no cap stands in its way. */
+    uint64_t charged = made.bytes > span->bytes ? made.bytes : 0;
+    if (charged > 0)
+        IG_TRY(ig_charge(w->pool, charged, error));
+    ingot_status status = INGOT_OK;
+    if (bytes > 0)
+        status = d->ops->buffer_create(d, made.bytes, IG_MEMORY_DEVICE, &made.buffer, error);
+    if (status == INGOT_OK) {
+        ig_transfer transfer = {{span->buffer, 0, (uint64_t)kept},
+                                .to = {made.buffer, 0, (uint64_t)kept}};
+        status = ig_device_copy(d, transfer, error);
+    }
     if (status != INGOT_OK) {
-        destroy_buffer(w, larger.buffer);
+        destroy_buffer(w, made.buffer);
+        ig_refund(w->pool, charged);
         return status;
     }
-    ig_workspace_forget(w, 0);
     destroy_buffer(w, span->buffer);
-    *span = larger;
+    ig_refund(w->pool, span->bytes + charged - made.bytes);
+    *span = made;
     return INGOT_OK;
+}
+
+/* How much of a buffer lies below `end`. */
+static int64_t part_below(const ig_workspace *w, size_t index, uint64_t end)
+{
+    int64_t start = (int64_t)(index * buffer_bytes(w));
+    return ig_clamp((int64_t)end - start, 0, (int64_t)w->buffers[index].bytes);
+}
+
+ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *error)
+{
+    ig_workspace_forget(w, 0);
+    for (size_t i = 0; i < w->buffer_count; i++) {
+        int64_t part = part_below(w, i, kept);
+        if (part < (int64_t)w->buffers[i].bytes)
+            IG_TRY(resize(w, &w->buffers[i], part, part, error));
+    }
+    return INGOT_OK;
+}
+
+/* With no cap it grows by half, so that shapes that creep up do not make it grow on every run.
+ * Under one, it takes the least memory that it can, even for a moment. */
+static ingot_status enlarge(ig_workspace *w, ig_span *span, int64_t needed, int64_t kept,
+                            ingot_error *error)
+{
+    int64_t held = (int64_t)span->bytes;
+    int64_t ample = ig_clamp(held + held / 2, needed, (int64_t)buffer_bytes(w));
+    ig_workspace_forget(w, 0);
+    if (ig_memory_pool_report(w->pool).cap == 0)
+        return resize(w, span, ample, kept, error);
+    if (kept < held)
+        IG_TRY(resize(w, span, kept, kept, error));
+    return resize(w, span, needed, kept, error);
 }
 
 ingot_status ig_workspace_reserve(ig_workspace *w, uint64_t end, uint64_t kept, ingot_error *error)
@@ -73,11 +115,9 @@ ingot_status ig_workspace_reserve(ig_workspace *w, uint64_t end, uint64_t kept, 
         w->buffer_count = count;
     }
     for (size_t i = 0; i < count; i++) {
-        int64_t start = (int64_t)i * size, held = (int64_t)w->buffers[i].bytes;
-        int64_t needed = ig_min((int64_t)end - start, size);
-        if (needed > held)
-            IG_TRY(enlarge(w, &w->buffers[i], (uint64_t)ig_clamp(held + held / 2, needed, size),
-                           (uint64_t)ig_clamp((int64_t)kept - start, 0, held), error));
+        int64_t needed = ig_min((int64_t)end - (int64_t)i * size, size);
+        if (needed > (int64_t)w->buffers[i].bytes)
+            IG_TRY(enlarge(w, &w->buffers[i], needed, part_below(w, i, kept), error));
     }
     return INGOT_OK;
 }

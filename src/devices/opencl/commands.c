@@ -19,7 +19,8 @@ typedef struct command_list {
     bool is_timed;
     cl_event finished;
     const ig_cl_buffer **mirrored; /* the buffers in host memory that the launches write */
-    size_t mirrored_count, launch_count;
+    ig_transfer *transfers;        /* those before the launches, and then those after */
+    size_t mirrored_count, before_count, after_count, launch_count;
     launch launches[];
 } command_list;
 
@@ -112,6 +113,15 @@ static ingot_status note_mirrors(command_list *list, const ig_step *step, ingot_
 static ingot_status record_steps(const ig_cl_device *d, const ig_recording *recording,
                                  command_list *list, ingot_error *error)
 {
+    list->transfers =
+        calloc(recording->before.count + recording->after.count + 1, sizeof(ig_transfer));
+    if (!list->transfers)
+        return ig_out_of_memory(error);
+    for (; list->before_count < recording->before.count; list->before_count++)
+        list->transfers[list->before_count] = recording->before.items[list->before_count];
+    for (; list->after_count < recording->after.count; list->after_count++)
+        list->transfers[list->before_count + list->after_count] =
+            recording->after.items[list->after_count];
     uint64_t work = 0;
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
@@ -158,6 +168,7 @@ void ig_cl_commands_destroy(ig_device *device, ig_commands *commands)
     }
     release_event(d, &list->finished);
     free(list->mirrored);
+    free(list->transfers);
     free(list);
 }
 
@@ -166,6 +177,7 @@ void ig_cl_commands_destroy(ig_device *device, ig_commands *commands)
 static ingot_status enqueue(const ig_cl_device *d, cl_command_queue queue, command_list *list,
                             ingot_error *error)
 {
+    IG_TRY(ig_cl_enqueue_transfers(d, queue, list->transfers, list->before_count, error));
     for (launch *l = list->launches; l < list->launches + list->launch_count; l++) {
         if (l->starts_submission)
             IG_TRY(ig_cl_check(d->cl.Flush(queue), "submit work", error));
@@ -177,6 +189,8 @@ static ingot_status enqueue(const ig_cl_device *d, cl_command_queue queue, comma
                                                       list->is_timed ? &l->event : NULL),
                            "launch a kernel", error));
     }
+    IG_TRY(ig_cl_enqueue_transfers(d, queue, list->transfers + list->before_count,
+                                   list->after_count, error));
     for (size_t i = 0; i < list->mirrored_count; i++) {
         const ig_cl_buffer *buffer = list->mirrored[i];
         IG_TRY(ig_cl_check(d->cl.EnqueueReadBuffer(queue, buffer->memory, CL_FALSE, 0,
@@ -209,6 +223,15 @@ ingot_status ig_cl_wait(ig_device *device, ig_commands *commands, ingot_error *e
     const ig_cl_device *d = (ig_cl_device *)device;
     return ig_cl_check(d->cl.WaitForEvents(1, &((command_list *)commands)->finished),
                        "run the kernels", error);
+}
+
+bool ig_cl_has_finished(ig_device *device, ig_commands *commands)
+{
+    cl_int progress = CL_COMPLETE; /* a failure is below that */
+    ((ig_cl_device *)device)
+        ->cl.GetEventInfo(((command_list *)commands)->finished, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                          sizeof progress, &progress, NULL);
+    return progress <= CL_COMPLETE;
 }
 
 static ingot_status read_clock(const ig_cl_device *d, cl_event event, cl_profiling_info moment,

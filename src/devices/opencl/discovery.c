@@ -192,3 +192,13 @@ ingot_status ig_cl_discover(const ig_cl_api *cl, ig_cl_inventory *found, ingot_e
     return found->count > 0 ? INGOT_OK
                             : ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "%s", refusal.message);
 }
+
+ingot_status ig_cl_examine(const ig_cl_api *cl, cl_device_id id, ig_cl_inventory *found,
+                           ingot_error *error)
+{
+    cl_platform_id platform = NULL;
+    cl->GetDeviceInfo(id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    found->count = 0;
+    consider((probe){cl, id}, platform, found, error);
+    return found->count > 0 ? INGOT_OK : INGOT_DEVICE_UNAVAILABLE;
+}

@@ -35,6 +35,13 @@ static const ig_device_ops ops = {
     .submit = ig_cl_submit,
     .wait = ig_cl_wait,
     .read_times = ig_cl_read_times,
+    .has_finished = ig_cl_has_finished,
+    .buffer_adopt = ig_cl_buffer_adopt,
+    .buffer_handle = ig_cl_buffer_handle,
+    .image_create = ig_cl_image_create,
+    .image_adopt = ig_cl_image_adopt,
+    .image_handle = ig_cl_image_handle,
+    .image_destroy = ig_cl_image_destroy,
     .destroy = close_device,
 };
 
@@ -51,7 +58,7 @@ static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *
     return INGOT_OK;
 }
 
-static ingot_status start_queues(ig_cl_device *d, cl_platform_id platform, ingot_error *error)
+static cl_int create_queue(ig_cl_device *d, cl_platform_id platform)
 {
     const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
                                                 (cl_context_properties)platform, 0};
@@ -59,10 +66,54 @@ static ingot_status start_queues(ig_cl_device *d, cl_platform_id platform, ingot
     d->context = d->cl.CreateContext(properties, 1, &d->id, NULL, NULL, &result);
     if (result == CL_SUCCESS)
         d->queue = d->cl.CreateCommandQueue(d->context, d->id, 0, &result);
+    return result;
+}
+
+static cl_int borrow_queue(ig_cl_device *d, cl_command_queue queue)
+{
+    cl_context context;
+    cl_int result =
+        d->cl.GetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL);
+    if (result == CL_SUCCESS) {
+        d->cl.RetainContext(d->context = context);
+        d->cl.RetainCommandQueue(d->queue = queue);
+    }
+    return result;
+}
+
+static ingot_status start_queues(ig_cl_device *d, cl_platform_id platform,
+                                 cl_command_queue borrowed, ingot_error *error)
+{
+    cl_int result = borrowed ? borrow_queue(d, borrowed) : create_queue(d, platform);
     if (result == CL_SUCCESS)
         d->timed_queue =
             d->cl.CreateCommandQueue(d->context, d->id, CL_QUEUE_PROFILING_ENABLE, &result);
     return ig_cl_check(result, "open the device", error);
+}
+
+static ingot_status create(const ig_cl_api *cl, const ig_cl_inventory *found, int index,
+                           cl_command_queue borrowed, const ig_device_config *config,
+                           ig_device **device, ingot_error *error)
+{
+    ig_cl_device *d = malloc(sizeof *d);
+    if (!d)
+        return ig_out_of_memory(error);
+    *d = (ig_cl_device){{&ops, found->facts[index]}, *cl, config->pool, .id = found->ids[index]};
+    if (config->as_phone)
+        ig_limits_restrict_to_phone(&d->base.facts.limits);
+    ig_opencl_features features =
+        config->as_phone ? (ig_opencl_features){0} : found->features[index];
+    features.is_software = !d->base.facts.is_gpu;
+    ig_opencl_dialect(features, &d->dialect);
+    d->base.facts.code = ig_code_of_opencl(features);
+    d->cache = config->cache;
+    ingot_status status = start_queues(d, found->platforms[index], borrowed, error);
+    if (status != INGOT_OK) {
+        close_device(&d->base);
+        return status;
+    }
+    *device = &d->base;
+    return INGOT_OK;
 }
 
 static ingot_status open_device(int index, const ig_device_config *config, ig_device **device,
@@ -73,27 +124,31 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     IG_TRY(ig_cl_load(&cl, error));
     IG_TRY(ig_cl_discover(&cl, &found, error));
     IG_TRY(ig_choose_device(ig_opencl_driver.name, found.facts, found.count, &index, error));
-
-    ig_cl_device *d = malloc(sizeof *d);
-    if (!d)
-        return ig_out_of_memory(error);
-    *d = (ig_cl_device){{&ops, found.facts[index]}, cl, config->pool, .id = found.ids[index]};
-    if (config->as_phone)
-        ig_limits_restrict_to_phone(&d->base.facts.limits);
-    ig_opencl_features features =
-        config->as_phone ? (ig_opencl_features){0} : found.features[index];
-    features.is_software = !d->base.facts.is_gpu;
-    ig_opencl_dialect(features, &d->dialect);
-    d->base.facts.code = ig_code_of_opencl(features);
-    d->cache = config->cache;
-    ingot_status status = start_queues(d, found.platforms[index], error);
-    if (status != INGOT_OK) {
-        close_device(&d->base);
-        return status;
-    }
-    *device = &d->base;
     *opened = index;
-    return INGOT_OK;
+    return create(&cl, &found, index, NULL, config, device, error);
 }
 
-const ig_driver ig_opencl_driver = {.name = "opencl", .list = list_devices, .open = open_device};
+static ingot_status adopt(void *own, const ig_device_config *config, ig_device **device,
+                          int *opened, ingot_error *error)
+{
+    ig_cl_api cl;
+    cl_device_id id;
+    cl_command_queue_properties properties;
+    IG_TRY(ig_cl_load(&cl, error));
+    cl_int result = cl.GetCommandQueueInfo(own, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL);
+    if (result == CL_SUCCESS)
+        result =
+            cl.GetCommandQueueInfo(own, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
+    IG_TRY(ig_cl_check(result, "examine the queue", error));
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
+        return ig_fail(error, INGOT_UNSUPPORTED, "the OpenCL queue must run its commands in order");
+    ig_cl_inventory found;
+    IG_TRY(ig_cl_discover(&cl, &found, error));
+    for (*opened = (int)found.count - 1; *opened > 0 && found.ids[*opened] != id;)
+        --*opened;
+    IG_TRY(ig_cl_examine(&cl, id, &found, error));
+    return create(&cl, &found, 0, own, config, device, error);
+}
+
+const ig_driver ig_opencl_driver = {
+    .name = "opencl", .list = list_devices, .open = open_device, .adopt = adopt};

@@ -20,6 +20,17 @@
     X(ReleaseContext)            \
     X(CreateCommandQueue)        \
     X(ReleaseCommandQueue)       \
+    X(RetainContext)             \
+    X(RetainCommandQueue)        \
+    X(GetCommandQueueInfo)       \
+    X(CreateImage)               \
+    X(GetImageInfo)              \
+    X(GetMemObjectInfo)          \
+    X(RetainMemObject)           \
+    X(EnqueueCopyBuffer)         \
+    X(EnqueueCopyBufferToImage)  \
+    X(EnqueueCopyImageToBuffer)  \
+    X(GetEventInfo)              \
     X(CreateBuffer)              \
     X(ReleaseMemObject)          \
     X(EnqueueWriteBuffer)        \
@@ -68,6 +79,10 @@ typedef struct ig_cl_inventory {
 IG_MUST_CHECK ingot_status ig_cl_discover(const ig_cl_api *cl, ig_cl_inventory *found,
                                           ingot_error *error);
 
+/* The application's device alone, which may be part of one of those. */
+IG_MUST_CHECK ingot_status ig_cl_examine(const ig_cl_api *cl, cl_device_id id,
+                                         ig_cl_inventory *found, ingot_error *error);
+
 /* ---- driver.c ---- */
 
 typedef struct ig_cl_device {
@@ -98,6 +113,21 @@ void ig_cl_buffer_destroy(ig_device *device, ig_buffer *handle);
 ingot_status ig_cl_write(ig_device *device, ig_span to, const void *from, ingot_error *error);
 ingot_status ig_cl_read(ig_device *device, ig_span from, void *to, ingot_error *error);
 
+/* ---- images.c ---- */
+
+ingot_status ig_cl_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *bytes,
+                                ig_buffer **result, ingot_error *error);
+uint64_t ig_cl_buffer_handle(const ig_buffer *buffer);
+ingot_status ig_cl_image_create(ig_device *device, const ingot_image_shape *shape, ig_image **image,
+                                ingot_error *error);
+ingot_status ig_cl_image_adopt(ig_device *device, uint64_t handle, int layout,
+                               ingot_image_shape *shape, ig_image **image, ingot_error *error);
+uint64_t ig_cl_image_handle(const ig_image *image);
+void ig_cl_image_destroy(ig_device *device, ig_image *image);
+ingot_status ig_cl_enqueue_transfers(const ig_cl_device *d, cl_command_queue queue,
+                                     const ig_transfer *transfers, size_t count,
+                                     ingot_error *error);
+
 /* ---- programs.c ---- */
 
 typedef struct ig_cl_kernel {
@@ -119,6 +149,7 @@ ingot_status ig_cl_record(ig_device *device, const ig_recording *recording, ig_c
 void ig_cl_commands_destroy(ig_device *device, ig_commands *commands);
 ingot_status ig_cl_submit(ig_device *device, ig_commands *commands, ingot_error *error);
 ingot_status ig_cl_wait(ig_device *device, ig_commands *commands, ingot_error *error);
+bool ig_cl_has_finished(ig_device *device, ig_commands *commands);
 ingot_status ig_cl_read_times(ig_device *device, ig_commands *commands, double *microseconds,
                               ingot_error *error);
 

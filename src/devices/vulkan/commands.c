@@ -43,14 +43,27 @@ static int compare_addresses(const void *first, const void *second)
     return (x > y) - (x < y);
 }
 
+static size_t add_if_mapped(vk_commands *c, size_t count, ig_span span)
+{
+    if (span.buffer && vk_buffer_of(span.buffer)->mapped)
+        c->mapped[count++] = vk_buffer_of(span.buffer);
+    return count;
+}
+
+static size_t add_transfers(vk_commands *c, size_t count, ig_transfers transfers)
+{
+    for (size_t i = 0; i < transfers.count; i++)
+        count = add_if_mapped(c, add_if_mapped(c, count, transfers.items[i].from),
+                              transfers.items[i].to);
+    return count;
+}
+
 static void list_mapped_buffers(vk_commands *c, const ig_recording *recording)
 {
-    size_t count = 0;
-    for (const ig_step *step = recording->steps; step < recording->steps + c->step_count; step++) {
-        for (uint32_t i = 0; i < step->binding_count; i++) {
-            if (vk_buffer_of(step->bindings[i].buffer)->mapped)
-                c->mapped[count++] = vk_buffer_of(step->bindings[i].buffer);
-        }
+    size_t count = add_transfers(c, add_transfers(c, 0, recording->before), recording->after);
+    for (size_t s = 0; s < recording->count; s++) {
+        for (uint32_t i = 0; i < recording->steps[s].binding_count; i++)
+            count = add_if_mapped(c, count, recording->steps[s].bindings[i]);
     }
     qsort(c->mapped, count, sizeof(vk_buffer *), compare_addresses);
     for (size_t i = 0; i < count; i++) {
@@ -74,14 +87,16 @@ static ingot_status create_resources(vk_device *d, vk_commands *c, const ig_reco
 {
     uint32_t step_count = (uint32_t)recording->count, binding_count = 1; /* 0 is not allowed */
     uint64_t uniform_bytes = 0;
-    for (const ig_step *step = recording->steps; step < recording->steps + step_count; step++) {
+    for (uint32_t i = 0; i < step_count; i++) {
+        const ig_step *step = &recording->steps[i];
         IG_TRY(ig_check_step(&d->base.facts.limits, step, error));
         binding_count += step->binding_count;
         uniform_bytes += uniform_room(step);
     }
     c->step_count = step_count;
-    c->parts = calloc(step_count, sizeof(VkCommandBuffer));
-    c->mapped = calloc(binding_count, sizeof(vk_buffer *));
+    c->parts = calloc(step_count + 1, sizeof(VkCommandBuffer));
+    c->mapped = calloc(binding_count + 2 * (recording->before.count + recording->after.count),
+                       sizeof(vk_buffer *));
     if (!c->parts || !c->mapped)
         return ig_out_of_memory(error);
     list_mapped_buffers(c, recording);
@@ -90,7 +105,8 @@ static ingot_status create_resources(vk_device *d, vk_commands *c, const ig_reco
                                           {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, step_count}};
     VkDescriptorPoolCreateInfo info = {VK_TYPE(DESCRIPTOR_POOL_CREATE_INFO), .maxSets = step_count,
                                        .poolSizeCount = IG_COUNT(sizes), .pPoolSizes = sizes};
-    IG_TRY(VK_CREATE(d, DescriptorPool, &info, &c->descriptors, "create descriptors", error));
+    if (step_count > 0)
+        IG_TRY(VK_CREATE(d, DescriptorPool, &info, &c->descriptors, "create descriptors", error));
     if (uniform_bytes > 0) /* every thread reads them, so they belong on the device */
         IG_TRY(vk_allocate_buffer(d, uniform_bytes, IG_MEMORY_DEVICE, &c->uniforms, error));
     if (recording->is_timed)
@@ -186,6 +202,7 @@ static ingot_status record_steps(recorder *r, const ig_recording *recording, ing
     if (recording->is_timed)
         d->vk.CmdResetQueryPool(r->part, r->commands->timestamps, 0,
                                 (uint32_t)recording->count + 1);
+    vk_record_transfers(d, r->part, recording->before);
     record_timestamp(r, 0);
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
@@ -195,18 +212,19 @@ static ingot_status record_steps(recorder *r, const ig_recording *recording, ing
         }
         /* The first step follows whatever was submitted before, and timed ones run alone. */
         if (i == 0 || step->waits || recording->is_timed)
-            vk_barrier(d, r->part, VK_KERNELS, VK_KERNELS);
+            vk_barrier(d, r->part, i == 0 ? VK_KERNELS | VK_APPLICATION : VK_KERNELS, VK_KERNELS);
         IG_TRY(record_dispatch(r, step, error));
         record_timestamp(r, i + 1);
     }
-    vk_barrier(d, r->part, VK_KERNELS, VK_HOST);
+    vk_barrier(d, r->part, VK_KERNELS, VK_HOST | VK_APPLICATION);
+    vk_record_transfers(d, r->part, recording->after);
     return end_part(r, error);
 }
 
 ingot_status vk_record(ig_device *device, const ig_recording *recording, ig_commands **commands,
                        ingot_error *error)
 {
-    assert(recording->count > 0);
+    assert(recording->count + recording->before.count + recording->after.count > 0);
     recorder r = {vk_device_of(device), .commands = calloc(1, sizeof(vk_commands))};
     if (!r.commands)
         return ig_out_of_memory(error);
@@ -263,6 +281,12 @@ ingot_status vk_wait(ig_device *device, ig_commands *commands, ingot_error *erro
     ingot_status status = vk_await(vk_device_of(device), c->fence, error);
     set_running(c, false);
     return status;
+}
+
+bool vk_has_finished(ig_device *device, ig_commands *commands)
+{
+    vk_device *d = vk_device_of(device);
+    return d->vk.GetFenceStatus(d->handle, ((vk_commands *)commands)->fence) != VK_NOT_READY;
 }
 
 ingot_status vk_read_times(ig_device *device, ig_commands *commands, double *microseconds,

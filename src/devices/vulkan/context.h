@@ -13,8 +13,9 @@ typedef struct vk_buffer {
     VkBuffer handle;
     VkDeviceMemory memory;
     uint64_t bytes;
-    char *mapped;              /* where the host reads and writes it directly */
-    bool is_staged;            /* or else it does so through the staging slots */
+    char *mapped;   /* where the host reads and writes it directly */
+    bool is_staged; /* or else it does so through the staging slots */
+    bool is_borrowed;
     atomic_uint running_users; /* of a mapped one: commands submitted and not yet waited for */
 } vk_buffer;
 
@@ -40,6 +41,7 @@ typedef struct vk_device {
     ig_cache *cache;
     VkDevice handle;
     VkQueue queue;
+    ingot_vulkan_device lender; /* zeroed unless the device is the application's */
     struct vk_staging *staging; /* made by the first transfer that needs it */
     vk_layout *layouts;
     pthread_mutex_t staging_lock, layouts_lock, queue_lock; /* the queue's is taken last */
@@ -72,7 +74,13 @@ static inline ingot_status vk_check_created(VkResult result, void *object, size_
 /* ---- queue.c ---- */
 
 /* Reading parameters stands apart, so that barriers between steps leave the constant cache be. */
-typedef enum vk_actor { VK_KERNELS = 1, VK_PARAMETERS = 2, VK_COPIES = 4, VK_HOST = 8 } vk_actor;
+typedef enum vk_actor {
+    VK_KERNELS = 1,
+    VK_PARAMETERS = 2,
+    VK_COPIES = 4,
+    VK_HOST = 8,
+    VK_APPLICATION = 16 /* whatever else it does on its own device; nothing on Ingot's */
+} vk_actor;
 
 ingot_status vk_create_command_pool(vk_device *, VkCommandPoolCreateFlags, VkCommandPool *,
                                     ingot_error *);
@@ -82,17 +90,35 @@ ingot_status vk_create_fence(vk_device *, VkFence *, ingot_error *);
 void vk_barrier(vk_device *, VkCommandBuffer, unsigned earlier, unsigned later);
 /* A submission for each command buffer. On failure none of them is left running. */
 ingot_status vk_enqueue(vk_device *, const VkCommandBuffer *, size_t count, VkFence, ingot_error *);
+/* Later work waits for the semaphore, or earlier work signals it. `value` is 0 for a binary one. */
+ingot_status vk_enqueue_semaphore(vk_device *, VkSemaphore, uint64_t value, bool signals,
+                                  ingot_error *);
 /* Waits for the fence, and resets it. */
 ingot_status vk_await(vk_device *, VkFence, ingot_error *);
 ingot_status vk_await_all(vk_device *, ingot_error *);
 
 /* ---- memory.c ---- */
 
+ingot_status vk_allocate_memory(vk_device *, const VkMemoryRequirements *,
+                                VkMemoryPropertyFlags flags, VkDeviceMemory *, ingot_error *);
 /* `buffer` starts zeroed, and must be freed even if this fails. */
 ingot_status vk_allocate_buffer(vk_device *, uint64_t bytes, ig_memory, vk_buffer *, ingot_error *);
 void vk_free_buffer(vk_device *, vk_buffer *);
 ingot_status vk_buffer_create(ig_device *, uint64_t bytes, ig_memory, ig_buffer **, ingot_error *);
 void vk_buffer_destroy(ig_device *, ig_buffer *);
+ingot_status vk_buffer_adopt(ig_device *, uint64_t handle, uint64_t *bytes, ig_buffer **,
+                             ingot_error *);
+uint64_t vk_buffer_handle(const ig_buffer *);
+
+/* ---- images.c ---- */
+
+ingot_status vk_image_create(ig_device *, const ingot_image_shape *, ig_image **, ingot_error *);
+ingot_status vk_image_adopt(ig_device *, uint64_t handle, int layout, ingot_image_shape *,
+                            ig_image **, ingot_error *);
+uint64_t vk_image_handle(const ig_image *);
+void vk_image_destroy(ig_device *, ig_image *);
+/* With the barriers that set them apart from all other work. */
+void vk_record_transfers(vk_device *, VkCommandBuffer, ig_transfers);
 
 /* ---- transfer.c ---- */
 
@@ -116,6 +142,7 @@ ingot_status vk_record(ig_device *, const ig_recording *, ig_commands **, ingot_
 void vk_commands_destroy(ig_device *, ig_commands *);
 ingot_status vk_submit(ig_device *, ig_commands *, ingot_error *);
 ingot_status vk_wait(ig_device *, ig_commands *, ingot_error *);
+bool vk_has_finished(ig_device *, ig_commands *);
 ingot_status vk_read_times(ig_device *, ig_commands *, double *microseconds, ingot_error *);
 
 #endif

@@ -11,7 +11,8 @@ static void destroy(ig_device *device)
         vk_finish_transfers(d);
         vk_destroy_staging(d);
         vk_destroy_layouts(d);
-        d->vk.DestroyDevice(d->handle, NULL);
+        if (!d->lender.device)
+            d->vk.DestroyDevice(d->handle, NULL);
     }
     vk_close_api(&d->vk);
     pthread_mutex_destroy(&d->staging_lock);
@@ -33,6 +34,13 @@ static const ig_device_ops ops = {
     .submit = vk_submit,
     .wait = vk_wait,
     .read_times = vk_read_times,
+    .has_finished = vk_has_finished,
+    .buffer_adopt = vk_buffer_adopt,
+    .buffer_handle = vk_buffer_handle,
+    .image_create = vk_image_create,
+    .image_adopt = vk_image_adopt,
+    .image_handle = vk_image_handle,
+    .image_destroy = vk_image_destroy,
     .destroy = destroy,
 };
 
@@ -64,29 +72,51 @@ static ingot_status choose_profile(vk_device *d, int *index, ingot_error *error)
     return INGOT_OK;
 }
 
+static ingot_status borrow_profile(vk_device *d, int *index, ingot_error *error)
+{
+    const ingot_vulkan_device *own = &d->lender;
+    const VkDeviceCreateInfo nothing = {VK_TYPE(DEVICE_CREATE_INFO)};
+    IG_TRY(vk_find_profile(&d->vk, own->physical, own->created_with ? own->created_with : &nothing,
+                           &d->profile, index, error));
+    if (!vk_use_queue_family(&d->vk, &d->profile, own->queue_family))
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "%s has no queue family %" PRIu32 " that can compute", d->profile.facts.name,
+                       own->queue_family);
+    /* Only the queue knows of the application's work on a buffer, so the host must go through it.
+     */
+    d->profile.shares_host_memory = false;
+    return INGOT_OK;
+}
+
 static ingot_status start(vk_device *d, int *index, bool as_phone, ingot_error *error)
 {
     IG_TRY(vk_open_api(&d->vk, error));
-    IG_TRY(choose_profile(d, index, error));
+    IG_TRY((d->lender.device ? borrow_profile : choose_profile)(d, index, error));
     if (as_phone)
         vk_restrict_to_phone(&d->profile);
     d->base.facts = d->profile.facts;
     d->base.facts.code = ig_code_of_vulkan(d->profile.spirv);
-    VkDevice handle;
-    IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));
+    VkDevice handle = d->lender.device;
+    if (!handle)
+        IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));
     d->handle = handle;
     vk_load_device_functions(&d->vk, handle);
-    d->vk.GetDeviceQueue(handle, d->profile.queue_family, 0, &d->queue);
+    d->queue = d->lender.queue;
+    if (!d->queue)
+        d->vk.GetDeviceQueue(handle, d->profile.queue_family, 0, &d->queue);
     return INGOT_OK;
 }
 
-static ingot_status open_device(int index, const ig_device_config *config, ig_device **device,
-                                int *opened, ingot_error *error)
+static ingot_status create(ingot_vulkan_device lender, int index, const ig_device_config *config,
+                           ig_device **device, int *opened, ingot_error *error)
 {
     vk_device *d = calloc(1, sizeof *d);
     if (!d)
         return ig_out_of_memory(error);
     d->base.ops = &ops;
+    d->lender = lender;
+    d->vk.find = lender.get_address;
+    d->vk.instance = lender.instance;
     d->pool = config->pool;
     d->cache = config->cache;
     pthread_mutex_init(&d->staging_lock, NULL);
@@ -102,4 +132,17 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     return INGOT_OK;
 }
 
-const ig_driver ig_vulkan_driver = {.name = "vulkan", .list = list_devices, .open = open_device};
+static ingot_status open_device(int index, const ig_device_config *config, ig_device **device,
+                                int *opened, ingot_error *error)
+{
+    return create((ingot_vulkan_device){0}, index, config, device, opened, error);
+}
+
+static ingot_status adopt(void *own, const ig_device_config *config, ig_device **device,
+                          int *opened, ingot_error *error)
+{
+    return create(*(ingot_vulkan_device *)own, 0, config, device, opened, error);
+}
+
+const ig_driver ig_vulkan_driver = {
+    .name = "vulkan", .list = list_devices, .open = open_device, .adopt = adopt};

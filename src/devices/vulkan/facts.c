@@ -120,19 +120,77 @@ static void ask_driver(const vk_api *vk, VkPhysicalDevice physical, report *r)
     vk->GetPhysicalDeviceProperties2(physical, &r->core);
 }
 
-static bool find_compute_queue(const vk_api *vk, vk_profile *profile)
+enum { MAX_QUEUE_FAMILIES = 16 };
+
+bool vk_use_queue_family(const vk_api *vk, vk_profile *profile, uint32_t family)
 {
-    VkQueueFamilyProperties families[16];
+    VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
     uint32_t count = IG_COUNT(families);
     vk->GetPhysicalDeviceQueueFamilyProperties(profile->physical, &count, families);
-    for (uint32_t i = 0; i < count; i++) {
-        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
-            profile->queue_family = i;
-            profile->timestamp_bits = families[i].timestampValidBits;
+    if (family >= count || !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT))
+        return false;
+    profile->queue_family = family;
+    profile->timestamp_bits = families[family].timestampValidBits;
+    return true;
+}
+
+static bool find_compute_queue(const vk_api *vk, vk_profile *profile)
+{
+    for (uint32_t family = 0; family < MAX_QUEUE_FAMILIES; family++) {
+        if (vk_use_queue_family(vk, profile, family))
             return true;
-        }
     }
     return false;
+}
+
+/* ---- What the application has enabled ---- */
+
+static const void *find_in_chain(const VkDeviceCreateInfo *info, VkStructureType type)
+{
+    const VkBaseInStructure *link = info->pNext;
+    while (link && link->sType != type)
+        link = link->pNext;
+    return link;
+}
+
+/* A feature may be asked for in its own structure, or in that of the version that took it in. */
+#define IS_ENABLED(info, kind, type, field)                                                    \
+    (find_in_chain(info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type) &&                          \
+     ((const VkPhysicalDevice##kind *)find_in_chain(info,                                      \
+                                                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##type)) \
+         ->field)
+#define KEEP_IF_ENABLED(info, own, kind, type, minor, field) \
+    ((own).field &=                                          \
+     IS_ENABLED(info, kind, type, field) ||                  \
+     IS_ENABLED(info, Vulkan1##minor##Features, VULKAN_1_##minor##_FEATURES, field))
+
+static void keep_enabled(report *r, const VkDeviceCreateInfo *info)
+{
+    features *f = &r->features;
+    KEEP_IF_ENABLED(info, f->storage_16bit, 16BitStorageFeatures, 16BIT_STORAGE_FEATURES, 1,
+                    storageBuffer16BitAccess);
+    KEEP_IF_ENABLED(info, f->storage_8bit, 8BitStorageFeatures, 8BIT_STORAGE_FEATURES, 2,
+                    storageBuffer8BitAccess);
+    KEEP_IF_ENABLED(info, f->float16, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES, 2,
+                    shaderFloat16);
+    KEEP_IF_ENABLED(info, f->memory_model, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES,
+                    2, vulkanMemoryModel);
+    KEEP_IF_ENABLED(info, f->memory_model, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES,
+                    2, vulkanMemoryModelDeviceScope);
+    KEEP_IF_ENABLED(info, f->subgroup_size, SubgroupSizeControlFeatures,
+                    SUBGROUP_SIZE_CONTROL_FEATURES, 3, subgroupSizeControl);
+    KEEP_IF_ENABLED(info, f->subgroup_size, SubgroupSizeControlFeatures,
+                    SUBGROUP_SIZE_CONTROL_FEATURES, 3, computeFullSubgroups);
+    f->matrix.cooperativeMatrix &= IS_ENABLED(info, CooperativeMatrixFeaturesKHR,
+                                              COOPERATIVE_MATRIX_FEATURES_KHR, cooperativeMatrix);
+
+    bool has_float_controls =
+        find_in_chain(info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+    for (uint32_t i = 0; i < info->enabledExtensionCount; i++)
+        has_float_controls |=
+            strcmp(info->ppEnabledExtensionNames[i], extension_names[FLOAT_CONTROLS]) == 0;
+    if (!has_float_controls)
+        r->floats = (VkPhysicalDeviceFloatControlsProperties){0};
 }
 
 /* ---- Quirks ---- */
@@ -298,8 +356,9 @@ static void complete_profile(const vk_api *vk, vk_profile *profile, const report
     };
 }
 
-ingot_status vk_list_profiles(const vk_api *vk, vk_profile profiles[IG_MAX_DEVICES], size_t *count,
-                              ingot_error *error)
+static ingot_status list_profiles(const vk_api *vk, const VkDeviceCreateInfo *enabled,
+                                  vk_profile profiles[IG_MAX_DEVICES], size_t *count,
+                                  ingot_error *error)
 {
     VkPhysicalDevice devices[IG_MAX_DEVICES];
     uint32_t found = IG_COUNT(devices);
@@ -315,12 +374,37 @@ ingot_status vk_list_profiles(const vk_api *vk, vk_profile profiles[IG_MAX_DEVIC
             continue;
         IG_TRY(find_extensions(vk, devices[i], r.has, error));
         ask_driver(vk, devices[i], &r);
+        if (enabled)
+            keep_enabled(&r, enabled);
         complete_profile(vk, &profile, &r);
         profiles[(*count)++] = profile;
     }
     if (*count == 0)
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "no device supports Vulkan 1.1");
     return INGOT_OK;
+}
+
+ingot_status vk_list_profiles(const vk_api *vk, vk_profile profiles[IG_MAX_DEVICES], size_t *count,
+                              ingot_error *error)
+{
+    return list_profiles(vk, NULL, profiles, count, error);
+}
+
+ingot_status vk_find_profile(const vk_api *vk, VkPhysicalDevice physical,
+                             const VkDeviceCreateInfo *enabled, vk_profile *profile, int *index,
+                             ingot_error *error)
+{
+    vk_profile profiles[IG_MAX_DEVICES];
+    size_t count;
+    IG_TRY(list_profiles(vk, enabled, profiles, &count, error));
+    for (*index = 0; *index < (int)count; ++*index) {
+        *profile = profiles[*index];
+        if (profile->physical == physical)
+            return INGOT_OK;
+    }
+    return ig_fail(error, INGOT_DEVICE_UNAVAILABLE,
+                   "the physical device is not one of the instance's that have Vulkan 1.1 and a "
+                   "compute queue");
 }
 
 /* ---- Opening one ---- */
@@ -333,8 +417,13 @@ void vk_restrict_to_phone(vk_profile *profile)
     profile->shares_host_memory = false;
 }
 
-ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile, VkDevice *device,
-                              ingot_error *error)
+typedef struct wishes {
+    ingot_vulkan_features list; /* it points to the two below */
+    features features;
+    const char *names[EXTENSION_COUNT];
+} wishes;
+
+static void fill_wishes(const vk_profile *profile, wishes *w)
 {
     const ig_limits *limits = &profile->facts.limits;
     const ig_spirv_target *spirv = &profile->spirv;
@@ -348,7 +437,7 @@ ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile, VkDev
         [MATRIX] = limits->matrix_rows != 0,
     };
     /* No robust buffer access: kernels stay inside their bindings, and it would slow each load. */
-    features wanted = {
+    w->features = (features){
         .storage_16bit.storageBuffer16BitAccess = limits->has_short_stores,
         .storage_8bit.storageBuffer8BitAccess = VK_TRUE,
         .float16.shaderFloat16 = VK_TRUE,
@@ -358,19 +447,39 @@ ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile, VkDev
         .memory_model.vulkanMemoryModelDeviceScope = VK_TRUE,
         .matrix.cooperativeMatrix = VK_TRUE,
     };
-    chain_features(&wanted, uses);
+    chain_features(&w->features, uses);
+    w->list = (ingot_vulkan_features){.extensions = w->names, .chain = w->features.core.pNext};
+    for (int which = 0; which < EXTENSION_COUNT; which++) {
+        if (uses[which])
+            w->names[w->list.extension_count++] = extension_names[which];
+    }
+}
 
-    const char *names[EXTENSION_COUNT];
+ingot_status vk_list_wishes(const vk_profile *profile, ingot_vulkan_features **list,
+                            ingot_error *error)
+{
+    wishes *w = malloc(sizeof *w);
+    if (!w)
+        return ig_out_of_memory(error);
+    fill_wishes(profile, w);
+    *list = &w->list;
+    return INGOT_OK;
+}
+
+ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile, VkDevice *device,
+                              ingot_error *error)
+{
+    wishes w;
+    fill_wishes(profile, &w);
     VkDeviceQueueCreateInfo queue = {VK_TYPE(DEVICE_QUEUE_CREATE_INFO),
                                      .queueFamilyIndex = profile->queue_family, .queueCount = 1,
                                      .pQueuePriorities = &(const float){0.5F}};
-    VkDeviceCreateInfo info = {VK_TYPE(DEVICE_CREATE_INFO), .pNext = &wanted.core,
-                               .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue,
-                               .ppEnabledExtensionNames = names};
-    for (int which = 0; which < EXTENSION_COUNT; which++) {
-        if (uses[which])
-            names[info.enabledExtensionCount++] = extension_names[which];
-    }
+    VkDeviceCreateInfo info = {VK_TYPE(DEVICE_CREATE_INFO),
+                               .pNext = &w.features.core,
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queue,
+                               .enabledExtensionCount = w.list.extension_count,
+                               .ppEnabledExtensionNames = w.names};
     return vk_check(vk->CreateDevice(profile->physical, &info, NULL, device), "open the device",
                     error);
 }

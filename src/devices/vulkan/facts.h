@@ -5,6 +5,7 @@
 #include "devices/device.h"
 #include "devices/vulkan/loader.h"
 #include "emit/spirv.h"
+#include "ingot/vulkan.h"
 
 typedef struct vk_profile {
     VkPhysicalDevice physical;
@@ -23,6 +24,16 @@ typedef struct vk_profile {
 /* The devices that have Vulkan 1.1 and a compute queue; it fails if there is none. */
 IG_MUST_CHECK ingot_status vk_list_profiles(const vk_api *vk, vk_profile profiles[IG_MAX_DEVICES],
                                             size_t *count, ingot_error *error);
+/* That of the application's device, and its place among those. Unless `enabled` is null, it claims
+ * only the features that a device made with it has. */
+IG_MUST_CHECK ingot_status vk_find_profile(const vk_api *vk, VkPhysicalDevice physical,
+                                           const VkDeviceCreateInfo *enabled, vk_profile *profile,
+                                           int *index, ingot_error *error);
+/* False if there is no such family, or it cannot compute. */
+bool vk_use_queue_family(const vk_api *vk, vk_profile *profile, uint32_t family);
+/* The features that the profile claims. The caller frees the list. */
+IG_MUST_CHECK ingot_status vk_list_wishes(const vk_profile *profile, ingot_vulkan_features **list,
+                                          ingot_error *error);
 void vk_restrict_to_phone(vk_profile *profile);
 /* With the features that the profile claims, and no others. */
 IG_MUST_CHECK ingot_status vk_create_device(const vk_api *vk, const vk_profile *profile,

@@ -42,27 +42,42 @@ ingot_status vk_check(VkResult result, const char *action, ingot_error *error)
                    "Vulkan could not %s: %s (VkResult %d)", action, explain(result), (int)result);
 }
 
-ingot_status vk_open_api(vk_api *vk, ingot_error *error)
+static ingot_status open_loader(vk_api *vk, ingot_error *error)
 {
     IG_TRY(ig_library_open(LOADER_NAME, "the Vulkan loader", &vk->library, error));
-    PFN_vkGetInstanceProcAddr find =
-        (PFN_vkGetInstanceProcAddr)ig_library_find(vk->library, "vkGetInstanceProcAddr");
-    if (!find)
+    vk->find = (PFN_vkGetInstanceProcAddr)ig_library_find(vk->library, "vkGetInstanceProcAddr");
+    if (!vk->find)
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, LOADER_NAME " is not a Vulkan loader");
+    return INGOT_OK;
+}
 
+static ingot_status create_instance(vk_api *vk, ingot_error *error)
+{
     VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pEngineName = "Ingot",
                                      .apiVersion = VK_API_VERSION_1_1};
     VkInstanceCreateInfo info = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
     VkInstance instance;
     VkResult result =
-        ((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &instance);
+        ((PFN_vkCreateInstance)vk->find(NULL, "vkCreateInstance"))(&info, NULL, &instance);
     if (result != VK_SUCCESS)
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "Vulkan could not start: %s (VkResult %d)",
                        explain(result), (int)result);
     vk->instance = instance;
-#define LOAD(name) vk->name = (PFN_vk##name)find(instance, "vk" #name);
+    vk->owns_instance = true;
+    return INGOT_OK;
+}
+
+ingot_status vk_open_api(vk_api *vk, ingot_error *error)
+{
+    if (!vk->find)
+        IG_TRY(open_loader(vk, error));
+    if (!vk->instance)
+        IG_TRY(create_instance(vk, error));
+#define LOAD(name) vk->name = (PFN_vk##name)vk->find(vk->instance, "vk" #name);
     VK_INSTANCE_FUNCTIONS(LOAD)
 #undef LOAD
+    if (!vk->GetPhysicalDeviceFeatures2)
+        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "the instance predates Vulkan 1.1");
     return INGOT_OK;
 }
 
@@ -75,7 +90,7 @@ void vk_load_device_functions(vk_api *vk, VkDevice device)
 
 void vk_close_api(vk_api *vk)
 {
-    if (vk->instance)
+    if (vk->owns_instance)
         vk->DestroyInstance(vk->instance, NULL);
     if (vk->library)
         ig_library_close(vk->library);

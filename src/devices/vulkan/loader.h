@@ -10,12 +10,15 @@
     X(DestroyInstance) X(EnumeratePhysicalDevices) X(EnumerateDeviceExtensionProperties) \
     X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceFeatures2) \
     X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceQueueFamilyProperties) \
+    X(GetPhysicalDeviceImageFormatProperties) \
     X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(CreateDevice) X(GetDeviceProcAddr)
 
 #define VK_DEVICE_FUNCTIONS(X) \
     X(DestroyDevice) X(GetDeviceQueue) X(QueueSubmit) X(QueueWaitIdle) \
     X(CreateFence) X(DestroyFence) X(ResetFences) X(GetFenceStatus) X(WaitForFences) \
     X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(BindBufferMemory) \
+    X(CreateImage) X(DestroyImage) X(GetImageMemoryRequirements) X(BindImageMemory) \
+    X(CmdCopyBufferToImage) X(CmdCopyImageToBuffer) \
     X(AllocateMemory) X(FreeMemory) X(MapMemory) \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline) \
     X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
@@ -35,12 +38,15 @@
 /* An instance, and the functions of it and of its one device. */
 typedef struct vk_api {
     void *library;
+    PFN_vkGetInstanceProcAddr find;
     VkInstance instance;
+    bool owns_instance;
     VK_INSTANCE_FUNCTIONS(VK_DECLARE_FUNCTION)
     VK_DEVICE_FUNCTIONS(VK_DECLARE_FUNCTION)
 } vk_api;
 
-/* `vk` starts zeroed, and must be closed even if opening fails. */
+/* `vk` starts zeroed, but for the application's `instance` and `find` if it has them. It must be
+ * closed even if opening fails. */
 IG_MUST_CHECK ingot_status vk_open_api(vk_api *vk, ingot_error *error);
 void vk_load_device_functions(vk_api *vk, VkDevice device);
 void vk_close_api(vk_api *vk);

@@ -31,6 +31,19 @@ static VkMemoryPropertyFlags choose_flags(const vk_device *d, uint32_t allowed, 
     return is_unified ? LOCAL | MAPPED | CACHED : LOCAL;
 }
 
+ingot_status vk_allocate_memory(vk_device *d, const VkMemoryRequirements *needs,
+                                VkMemoryPropertyFlags flags, VkDeviceMemory *memory,
+                                ingot_error *error)
+{
+    VkMemoryAllocateInfo info = {VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs->size,
+                                 .memoryTypeIndex =
+                                     (uint32_t)find_memory_type(d, needs->memoryTypeBits, flags)};
+    char action[64];
+    snprintf(action, sizeof action, "allocate %" PRIu64 " bytes", (uint64_t)needs->size);
+    return vk_check_created(d->vk.AllocateMemory(d->handle, &info, NULL, memory), memory,
+                            sizeof(VkDeviceMemory), action, error);
+}
+
 ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, vk_buffer *buffer,
                                 ingot_error *error)
 {
@@ -45,19 +58,13 @@ ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, 
     VkMemoryRequirements needs;
     d->vk.GetBufferMemoryRequirements(d->handle, buffer->handle, &needs);
     VkMemoryPropertyFlags flags = choose_flags(d, needs.memoryTypeBits, memory);
-    VkMemoryAllocateInfo allocation = {
-        VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs.size,
-        .memoryTypeIndex = (uint32_t)find_memory_type(d, needs.memoryTypeBits, flags)};
-    char action[64];
-    snprintf(action, sizeof action, "allocate %" PRIu64 " bytes", bytes);
-    VkDeviceMemory allocated;
-    VK_TRY(d->vk.AllocateMemory(d->handle, &allocation, NULL, &allocated), action, error);
-    buffer->memory = allocated;
-    VK_TRY(d->vk.BindBufferMemory(d->handle, buffer->handle, allocated, 0), action, error);
+    IG_TRY(vk_allocate_memory(d, &needs, flags, &buffer->memory, error));
+    VK_TRY(d->vk.BindBufferMemory(d->handle, buffer->handle, buffer->memory, 0), "create a buffer",
+           error);
     void *mapped = NULL;
     if (flags & MAPPED)
-        VK_TRY(d->vk.MapMemory(d->handle, allocated, 0, VK_WHOLE_SIZE, 0, &mapped), "map a buffer",
-               error);
+        VK_TRY(d->vk.MapMemory(d->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, &mapped),
+               "map a buffer", error);
     buffer->mapped = mapped;
     buffer->is_staged = !mapped;
     return INGOT_OK;
@@ -67,6 +74,8 @@ void vk_free_buffer(vk_device *d, vk_buffer *buffer)
 {
     if (buffer->is_staged) /* a write to it may still be under way */
         vk_finish_transfers(d);
+    if (buffer->is_borrowed)
+        return;
     d->vk.DestroyBuffer(d->handle, buffer->handle, NULL);
     d->vk.FreeMemory(d->handle, buffer->memory, NULL);
 }
@@ -91,4 +100,24 @@ void vk_buffer_destroy(ig_device *device, ig_buffer *buffer)
         return;
     vk_free_buffer(vk_device_of(device), vk_buffer_of(buffer));
     free(buffer);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): other APIs can tell the size */
+ingot_status vk_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *bytes,
+                             ig_buffer **result, ingot_error *error)
+{
+    (void)device;
+    vk_buffer *buffer = calloc(1, sizeof *buffer);
+    if (!buffer)
+        return ig_out_of_memory(error);
+    memcpy(&buffer->handle, &handle, sizeof handle);
+    buffer->bytes = *bytes;
+    buffer->is_staged = buffer->is_borrowed = true;
+    *result = (ig_buffer *)buffer;
+    return INGOT_OK;
+}
+
+uint64_t vk_buffer_handle(const ig_buffer *buffer)
+{
+    return (uint64_t)((const vk_buffer *)buffer)->handle;
 }

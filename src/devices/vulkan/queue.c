@@ -40,10 +40,14 @@ void vk_barrier(vk_device *d, VkCommandBuffer commands, unsigned earlier, unsign
         {VK_COPIES, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT,
          VK_ACCESS_TRANSFER_WRITE_BIT},
         {VK_HOST, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT, VK_ACCESS_HOST_WRITE_BIT},
+        {VK_APPLICATION, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_ACCESS_MEMORY_READ_BIT,
+         VK_ACCESS_MEMORY_WRITE_BIT},
     };
     VkMemoryBarrier barrier = {VK_TYPE(MEMORY_BARRIER)};
     VkPipelineStageFlags from = 0, to = 0;
     for (size_t i = 0; i < IG_COUNT(actors); i++) {
+        if (actors[i].actor == VK_APPLICATION && !d->lender.device)
+            continue;
         if (earlier & actors[i].actor) {
             from |= actors[i].stage;
             barrier.srcAccessMask |= actors[i].writes;
@@ -56,11 +60,25 @@ void vk_barrier(vk_device *d, VkCommandBuffer commands, unsigned earlier, unsign
     d->vk.CmdPipelineBarrier(commands, from, to, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
+static void lock_queue(vk_device *d)
+{
+    pthread_mutex_lock(&d->queue_lock);
+    if (d->lender.lock_queue)
+        d->lender.lock_queue(d->lender.lock_context);
+}
+
+static void unlock_queue(vk_device *d)
+{
+    if (d->lender.unlock_queue)
+        d->lender.unlock_queue(d->lender.lock_context);
+    pthread_mutex_unlock(&d->queue_lock);
+}
+
 ingot_status vk_enqueue(vk_device *d, const VkCommandBuffer *commands, size_t count, VkFence fence,
                         ingot_error *error)
 {
     VkResult result = VK_SUCCESS;
-    pthread_mutex_lock(&d->queue_lock);
+    lock_queue(d);
     for (size_t i = 0; i < count && result == VK_SUCCESS; i++) {
         VkSubmitInfo info = {VK_TYPE(SUBMIT_INFO), .commandBufferCount = 1,
                              .pCommandBuffers = &commands[i]};
@@ -68,8 +86,27 @@ ingot_status vk_enqueue(vk_device *d, const VkCommandBuffer *commands, size_t co
     }
     if (result != VK_SUCCESS)
         d->vk.QueueWaitIdle(d->queue);
-    pthread_mutex_unlock(&d->queue_lock);
+    unlock_queue(d);
     return vk_check(result, "submit work", error);
+}
+
+/* A submission with no commands will do: a wait covers all later ones, and a signal all earlier. */
+ingot_status vk_enqueue_semaphore(vk_device *d, VkSemaphore semaphore, uint64_t value, bool signals,
+                                  ingot_error *error)
+{
+    const VkPipelineStageFlags stage = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    VkTimelineSemaphoreSubmitInfo timeline = {
+        VK_TYPE(TIMELINE_SEMAPHORE_SUBMIT_INFO), .waitSemaphoreValueCount = !signals,
+        .pWaitSemaphoreValues = &value, .signalSemaphoreValueCount = signals,
+        .pSignalSemaphoreValues = &value};
+    VkSubmitInfo info = {VK_TYPE(SUBMIT_INFO),           .pNext = value ? &timeline : NULL,
+                         .waitSemaphoreCount = !signals, .pWaitSemaphores = &semaphore,
+                         .pWaitDstStageMask = &stage,    .signalSemaphoreCount = signals,
+                         .pSignalSemaphores = &semaphore};
+    lock_queue(d);
+    VkResult result = d->vk.QueueSubmit(d->queue, 1, &info, VK_NULL_HANDLE);
+    unlock_queue(d);
+    return vk_check(result, "submit a semaphore", error);
 }
 
 ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
@@ -89,8 +126,8 @@ ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
 
 ingot_status vk_await_all(vk_device *d, ingot_error *error)
 {
-    pthread_mutex_lock(&d->queue_lock);
+    lock_queue(d);
     VkResult result = d->vk.QueueWaitIdle(d->queue);
-    pthread_mutex_unlock(&d->queue_lock);
+    unlock_queue(d);
     return vk_check(result, "finish its work", error);
 }

@@ -83,15 +83,13 @@ static ingot_status finish_slots(vk_device *d, ingot_error *error)
     return status;
 }
 
-static ingot_status record_copy(vk_device *d, VkCommandBuffer commands, VkBuffer from, VkBuffer to,
-                                VkBufferCopy region, ingot_error *error)
+static ingot_status record_copy(vk_device *d, VkCommandBuffer commands, ig_span from, ig_span to,
+                                ingot_error *error)
 {
     VkCommandBufferBeginInfo begin = {VK_TYPE(COMMAND_BUFFER_BEGIN_INFO),
                                       .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
     VK_TRY(d->vk.BeginCommandBuffer(commands, &begin), "record a copy", error);
-    vk_barrier(d, commands, VK_KERNELS | VK_COPIES, VK_COPIES);
-    d->vk.CmdCopyBuffer(commands, from, to, 1, &region);
-    vk_barrier(d, commands, VK_COPIES, VK_KERNELS | VK_PARAMETERS | VK_HOST);
+    vk_record_transfers(d, commands, (ig_transfers){&(ig_transfer){from, .to = to}, 1});
     return vk_check(d->vk.EndCommandBuffer(commands), "record a copy", error);
 }
 
@@ -104,14 +102,12 @@ static ingot_status start_piece(vk_device *d, const transfer *t, uint64_t done, 
     IG_TRY(finish_slot(d, index, error));
     s->bytes = (size_t)ig_min((int64_t)(t->bytes - done), SLOT_BYTES);
     s->destination = t->to ? t->to + done : NULL;
-    if (t->from) {
+    if (t->from)
         memcpy(staging->buffer.mapped + start, t->from + done, s->bytes);
-        IG_TRY(record_copy(d, s->commands, staging->buffer.handle, t->buffer->handle,
-                           (VkBufferCopy){start, t->offset + done, s->bytes}, error));
-    } else {
-        IG_TRY(record_copy(d, s->commands, t->buffer->handle, staging->buffer.handle,
-                           (VkBufferCopy){t->offset + done, start, s->bytes}, error));
-    }
+    ig_span staged = {(ig_buffer *)&staging->buffer, start, s->bytes};
+    ig_span remote = {(ig_buffer *)t->buffer, t->offset + done, s->bytes};
+    IG_TRY(
+        record_copy(d, s->commands, t->from ? staged : remote, t->from ? remote : staged, error));
     IG_TRY(vk_enqueue(d, &s->commands, 1, s->fence, error));
     s->is_busy = true;
     staging->oldest = (index + 1) % SLOT_COUNT;
