@@ -15,6 +15,7 @@ Attribute = struct(name=Text, kind=Int, data=c.c_void_p, count=Size)
 NCHW, NHWC = 0, 1
 POOLINGS = ["max", "average"]
 ARITHMETIC = ["add", "sub", "mul", "div", "pow", "min", "max"]
+COMBININGS = ["none", "add", "mul", "min", "max"]
 ACTIVATIONS = ["relu", "leaky_relu", "elu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu"]
 ACTIVATIONS += ["hard_swish", "softplus", "mish"]
 
@@ -29,6 +30,9 @@ ResizeOptions = struct(size=Size, layout=Int, interpolation=Int, sampling=Int)
 SoftmaxOptions = struct(size=Size, beta=Double, is_log=Bool)
 NormOptions = struct(size=Size, epsilon=Double, layout=Int)
 ActivationOptions = struct(size=Size, alpha=Double)
+EmbeddingOptions = struct(size=Size, zeroes_padding=Bool, padding_idx=c.c_int64)
+PutOptions = struct(size=Size, combining=Int)
+SortOptions = struct(size=Size, is_descending=Bool, count=c.c_int64)
 OnnxOptions = struct(
     size=Size, attributes=c.POINTER(Attribute), attribute_count=Size, result_count=Size, opset=Int
 )
@@ -116,6 +120,64 @@ def gather(x, indices, axis):
     return make_op("gather", x, indices, axis)
 
 
+def index_select(x, indices, axis):
+    return make_op("index_select", x, indices, axis)
+
+
+def gather_elements(x, indices, axis):
+    return make_op("gather_elements", x, indices, axis)
+
+
+def embedding(table, indices, **fields):
+    return make_op("embedding", table, indices, options=EmbeddingOptions, **fields)
+
+
+def value_list(values):
+    return (Value * len(values))(*(value or Value() for value in values)), Size(len(values))
+
+
+def index(x, indices):
+    return make_op("index", x, *value_list(indices))
+
+
+def index_put(x, indices, values, combining="none"):
+    fields = {"options": PutOptions, "combining": COMBININGS.index(combining)}
+    return make_op("index_put", x, *value_list(indices), values, **fields)
+
+
+def scatter(x, indices, updates, axis):
+    return make_op("scatter", x, indices, updates, axis, options=PutOptions)
+
+
+def scatter_add(x, indices, updates, axis):
+    return make_op("scatter_add", x, indices, updates, axis)
+
+
+def slice_scatter(x, updates, axis, *steps):
+    return make_op("slice_scatter", x, updates, axis, *map(c.c_int64, steps))
+
+
+def select_scatter(x, updates, axis, place):
+    return make_op("select_scatter", x, updates, axis, c.c_int64(place))
+
+
+def cumsum(x, axis):
+    return make_op("cumsum", x, axis)
+
+
+def with_two_results(op):
+    op.result_count = 2
+    return op
+
+
+def sort(x, axis, **fields):
+    return with_two_results(make_op("sort", x, axis, options=SortOptions, **fields))
+
+
+def nonzero(x, capacity):
+    return with_two_results(make_op("nonzero", x, c.c_int64(capacity)))
+
+
 def as_attribute(name, value):
     if isinstance(value, np.ndarray):
         kind, count, data = 7, 0, c.pointer(as_tensor(value))
@@ -134,10 +196,9 @@ def as_attribute(name, value):
 
 def onnx(name, *operands, result_count=1, opset=0, **attributes):
     given = [as_attribute(*item) for item in attributes.items()]
-    values = (Value * len(operands))(*(operand or Value() for operand in operands))
     fields = {"attributes": (Attribute * len(given))(*given), "attribute_count": len(given)}
     fields |= {"result_count": result_count, "opset": opset}
-    op = make_op("onnx", name.encode(), values, Size(len(operands)), options=OnnxOptions, **fields)
+    op = make_op("onnx", name.encode(), *value_list(operands), options=OnnxOptions, **fields)
     op.borrowed.append(given)
     return op
 

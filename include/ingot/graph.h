@@ -81,8 +81,8 @@ INGOT_API ingot_status ingot_graph_check_support(const ingot_graph *graph, ingot
 INGOT_API ingot_status ingot_graph_check_fusion(const ingot_graph *graph, ingot_op op,
                                                 ingot_error *error);
 /* Adds it if it is supported, whether or not it fuses. Under `one_kernel`, its results and the
- * outputs marked so far must also take one dispatch at most. `results` receives one value, or as
- * many as ingot_onnx_options asks for; a failure leaves them alone. */
+ * outputs marked so far must also take one dispatch at most. `results` receives one value, or two
+ * for sort and nonzero, or as many as ingot_onnx_options asks for; a failure leaves them alone. */
 INGOT_API ingot_status ingot_graph_add(ingot_graph *graph, ingot_op op, ingot_value *results,
                                        ingot_error *error);
 
@@ -255,6 +255,78 @@ INGOT_API ingot_op ingot_op_reshape(ingot_value x, int rank, const int64_t *shap
 INGOT_API ingot_op ingot_op_transpose(ingot_value x, int rank, const int *permutation);
 /* As numpy.take. A negative index counts from the end; one out of range fails the run. */
 INGOT_API ingot_op ingot_op_gather(ingot_value x, ingot_value indices, int axis);
+
+/* ---- Indexing, as PyTorch's operators of these names. Indices are of any integer type. A negative
+ * one counts from the end, and one out of range fails the run. ---- */
+
+/* The indices have rank 1. */
+INGOT_API ingot_op ingot_op_index_select(ingot_value x, ingot_value indices, int axis);
+/* As torch.gather: the result has the shape of the indices. */
+INGOT_API ingot_op ingot_op_gather_elements(ingot_value x, ingot_value indices, int axis);
+
+typedef struct ingot_embedding_options {
+    size_t size;
+    /* ATen gives the stored row at padding_idx, as at any other. With `zeroes_padding` it gives
+     * zeros, as the MPS delegate does, unless padding_idx is -1. */
+    bool zeroes_padding;
+    int64_t padding_idx;
+} ingot_embedding_options;
+
+/* The table is [rows, width]. */
+INGOT_API ingot_op ingot_op_embedding(ingot_value table, ingot_value indices,
+                                      const ingot_embedding_options *options);
+/* x[indices[0], indices[1], ...], where INGOT_NO_VALUE takes an axis whole. A bool index is a mask
+ * over as many axes as it has, and must be a constant since it decides a shape. */
+INGOT_API ingot_op ingot_op_index(ingot_value x, const ingot_value *indices, size_t count);
+
+/* How an update meets what its place holds. Updates with one place apply in row-major order. */
+typedef enum ingot_combining {
+    INGOT_COMBINE_OVERWRITE = 0,
+    INGOT_COMBINE_ADD = 1, /* PyTorch's `accumulate` */
+    INGOT_COMBINE_MUL = 2,
+    INGOT_COMBINE_MIN = 3,
+    INGOT_COMBINE_MAX = 4
+} ingot_combining;
+
+typedef struct ingot_put_options {
+    size_t size;
+    ingot_combining combining;
+} ingot_put_options;
+
+/* The result is x with x[indices[0], indices[1], ...] = values, which broadcast. A mask need not be
+ * a constant if it is the only index and the values are the same for all its places. */
+INGOT_API ingot_op ingot_op_index_put(ingot_value x, const ingot_value *indices, size_t count,
+                                      ingot_value values, const ingot_put_options *options);
+/* The reverse of gather_elements. The updates have rank 0, or are at least as large as the indices.
+ */
+INGOT_API ingot_op ingot_op_scatter(ingot_value x, ingot_value indices, ingot_value updates,
+                                    int axis, const ingot_put_options *options);
+INGOT_API ingot_op ingot_op_scatter_add(ingot_value x, ingot_value indices, ingot_value updates,
+                                        int axis);
+/* x[start:end:step] = updates along one axis. Both ends may lie outside it. */
+INGOT_API ingot_op ingot_op_slice_scatter(ingot_value x, ingot_value updates, int axis,
+                                          int64_t start, int64_t end, int64_t step);
+/* The updates lack the axis. */
+INGOT_API ingot_op ingot_op_select_scatter(ingot_value x, ingot_value updates, int axis,
+                                           int64_t index);
+
+/* ---- Scans and sorts ---- */
+
+/* The result keeps the type of x. */
+INGOT_API ingot_op ingot_op_cumsum(ingot_value x, int axis);
+
+typedef struct ingot_sort_options {
+    size_t size;
+    bool is_descending;
+    int64_t count; /* keeps only the first, as top-k does; 0 means all */
+} ingot_sort_options;
+
+/* Two results: the sorted values, and their int64 places along the axis. Equal elements keep their
+ * order, and NaN is larger than any number. */
+INGOT_API ingot_op ingot_op_sort(ingot_value x, int axis, const ingot_sort_options *options);
+/* Two int64 results: the coordinates of the first elements that are not zero, as [capacity, rank]
+ * with -1 in the rows that are left over; and how many such elements there are in all. */
+INGOT_API ingot_op ingot_op_nonzero(ingot_value x, int64_t capacity);
 
 /* ---- Any ONNX operator ---- */
 

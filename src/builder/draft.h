@@ -16,7 +16,7 @@ typedef struct ig_request {
     const char *name;
     ingot_value operands[5];
     const void *options, *list;
-    int64_t integers[2];
+    int64_t integers[4];
     double reals[2];
 } ig_request;
 

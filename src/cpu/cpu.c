@@ -47,12 +47,12 @@ const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group,
 {
     ig_cpu_routine *routine = IG_NEW(arena, ig_cpu_routine, 1);
     *routine = (ig_cpu_routine){arena, group, isa, .threads = (int64_t)threads};
-    if (group->kind == IG_GROUP_ATTENTION)
-        ig_prepare_attention(routine);
-    else if (group->kind == IG_GROUP_CONTRACT && suits_micro_kernel(group))
-        ig_prepare_contraction(routine);
-    else
-        ig_prepare_rows(routine);
+    static void (*const preparers[])(ig_cpu_routine *) = {
+        [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_CONTRACT] = ig_prepare_contraction,
+        [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
+        [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort};
+    bool takes_sums = group->kind == IG_GROUP_CONTRACT && !suits_micro_kernel(group);
+    preparers[takes_sums ? IG_GROUP_ROWS : group->kind](routine);
     return routine;
 }
 
@@ -68,7 +68,8 @@ static size_t worker_bytes(const ig_cpu_routine *routine)
 
 size_t ig_cpu_scratch_bytes(const ig_cpu_routine *routine)
 {
-    return (size_t)routine->threads * worker_bytes(routine) + IG_CACHE_LINE;
+    return (size_t)ig_min(routine->threads, routine->task_count) * worker_bytes(routine) +
+           IG_CACHE_LINE;
 }
 
 typedef struct run {
@@ -82,7 +83,9 @@ static void run_task(void *context, size_t task, size_t worker)
 {
     run *r = context;
     const ig_cpu_routine *routine = r->routine;
-    char *locals = r->scratch + worker * worker_bytes(routine);
+    /* A few large tasks, such as one long sort, need no memory for the idle workers. */
+    size_t slot = routine->task_count < routine->threads ? task : worker;
+    char *locals = r->scratch + slot * worker_bytes(routine);
     ig_frame frame = {r->tensors, locals, .workspace = locals + routine->local_bytes};
     routine->run_task(routine->plan, &frame, (int64_t)task);
 

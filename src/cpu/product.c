@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cpu/block.h"
+
 enum {
     /* So much of a panel stays in the first-level cache while the rows stream past it. */
     DEPTH_BLOCK = 256,
@@ -47,36 +49,15 @@ ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
                      sizeof(float)};
 }
 
-/* Assigns `expr` to the matrix, or does the group's stores if it is negative. */
 static ig_matrix_sweep sweep_matrix(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
 {
-    const ig_group *group = routine->group;
-    bool *needed = IG_NEW(routine->arena, bool, group->expr_count);
-    for (int i = 0; i < (expr < 0 ? group->store_count : 1); i++)
-        ig_group_mark(group, expr < 0 ? group->stores[i].expr : expr, needed);
-    const ig_space *space = ig_space_create(routine->arena, group, needed, expr < 0);
-
-    int64_t strides[IG_VAR_GATHERED] = {0}, spans[IG_VAR_GATHERED] = {0}, sizes[IG_MAX_AXES] = {1};
-    strides[matrix->row_var] = matrix->stride;
-    strides[matrix->column_var] = 1;
-    spans[matrix->row_var] = matrix->rows;
-    spans[matrix->column_var] = matrix->columns;
-    for (int i = 1; i < space->count; i++) {
-        const ig_axis *axis = &space->axes[i];
-        sizes[i] = ig_clamp(spans[axis->var] / axis->place, 1, axis->extent);
-    }
-    ig_local local = {matrix->offset, INGOT_FLOAT32, ig_space_layout(space, strides)};
-
-    ig_sweep_builder *b = ig_sweep_begin(routine, space);
-    for (int i = 0; i < group->expr_count; i++) {
-        if (group->exprs[i].kind == (expr < 0 ? IG_EXPR_RESULT : IG_EXPR_DOT))
-            ig_sweep_bind_local(b, i, &local);
-    }
-    for (int i = 0; expr < 0 && i < group->store_count; i++)
-        ig_sweep_store(b, &group->stores[i]);
-    if (expr >= 0)
-        ig_sweep_store_local(b, ig_sweep_value(b, expr), &local);
-    return (ig_matrix_sweep){ig_sweep_finish(b, sizes), matrix->row_var, matrix->column_var};
+    ig_block block = {matrix->offset, .type = INGOT_FLOAT32};
+    block.strides[matrix->row_var] = matrix->stride;
+    block.strides[matrix->column_var] = 1;
+    block.spans[matrix->row_var] = matrix->rows;
+    block.spans[matrix->column_var] = matrix->columns;
+    return (ig_matrix_sweep){ig_block_sweep(routine, &block, expr), matrix->row_var,
+                             matrix->column_var};
 }
 
 ig_matrix_sweep ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
@@ -86,7 +67,7 @@ ig_matrix_sweep ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matri
 
 ig_matrix_sweep ig_matrix_epilogue(ig_cpu_routine *routine, const ig_matrix *matrix)
 {
-    return sweep_matrix(routine, matrix, -1);
+    return sweep_matrix(routine, matrix, IG_EPILOGUE);
 }
 
 void ig_matrix_sweep_run(const ig_matrix_sweep *sweep, ig_frame *frame,

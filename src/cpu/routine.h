@@ -54,6 +54,9 @@ static inline ig_range ig_block_range(int64_t extent, int64_t block, int64_t num
 void ig_prepare_rows(ig_cpu_routine *routine);
 void ig_prepare_contraction(ig_cpu_routine *routine);
 void ig_prepare_attention(ig_cpu_routine *routine);
+void ig_prepare_scatter(ig_cpu_routine *routine);
+void ig_prepare_scan(ig_cpu_routine *routine);
+void ig_prepare_sort(ig_cpu_routine *routine);
 
 /* ig_cpu_prepare for any instruction set that the processor has. Packed weights must be in that
  * set's panels. */

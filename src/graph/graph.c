@@ -38,6 +38,14 @@ static ig_key view_key(const ig_view *view, int index_count)
     return key;
 }
 
+static ig_key placing_key(const ig_placing *placing, int index_count)
+{
+    ig_view view = {placing->address, .extents = placing->extents, .wraps = placing->wraps};
+    ig_key key = view_key(&view, index_count);
+    return ig_key_join(IG_KEY(key.low, key.high, placing->is_distinct),
+                       ig_key_of(placing->sizes, sizeof placing->sizes));
+}
+
 /* The key of what the value's union holds. Data comes with its own. */
 static ig_key detail_key(const ig_value *v)
 {
@@ -51,6 +59,10 @@ static ig_key detail_key(const ig_value *v)
         return v->index->key;
     case IG_VIEW:
         return view_key(&v->view, v->arg_count - IG_VIEW_INDICES);
+    case IG_SCATTER:
+        return placing_key(&v->placing, v->arg_count - IG_SCATTER_INDICES);
+    case IG_SCAN:
+    case IG_SORT:
     case IG_REDUCE:
     case IG_CONTRACT:
     case IG_ATTENTION:
@@ -169,6 +181,14 @@ ig_scalar ig_value_element(const ig_value *v, int64_t i)
     return v->kind == IG_LITERAL ? v->literal : integer_as(v->type, ig_index_eval(v->index, &i));
 }
 
+int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t extent, bool wraps)
+{
+    if (index < (wraps && ig_type_is_signed(type) ? -extent : 0) || index >= extent)
+        ig_raise(g->arena, INGOT_INVALID_MODEL,
+                 "index %" PRId64 " is out of range for an axis of %" PRId64, index, extent);
+    return index < 0 ? index + extent : index;
+}
+
 static ig_scalar map_element(const ig_value *v, ig_value *const *args, int64_t i)
 {
     ig_scalar operands[3] = {{0}};
@@ -186,12 +206,8 @@ static ig_scalar view_element(ig_graph *g, const ig_value *v, ig_value *const *a
     int64_t vars[IG_MAX_VARS] = {i};
     for (int j = 0; j < v->arg_count - IG_VIEW_INDICES; j++) {
         const ig_value *indices = args[IG_VIEW_INDICES + j];
-        int64_t index = ig_value_element(indices, i).integer, extent = v->view.extents[j];
-        bool wraps = v->view.wraps && ig_type_is_signed(indices->type);
-        if (index < (wraps ? -extent : 0) || index >= extent)
-            ig_raise(g->arena, INGOT_INVALID_MODEL,
-                     "index %" PRId64 " is out of range for an axis of %" PRId64, index, extent);
-        vars[1 + j] = index < 0 ? index + extent : index;
+        vars[1 + j] = ig_resolve_index(g, indices->type, ig_value_element(indices, i).integer,
+                                       v->view.extents[j], v->view.wraps);
     }
     for (int k = 0; k < v->view.guard_count; k++) {
         if (!ig_guard_holds(v->view.guards[k], vars))
@@ -332,6 +348,36 @@ ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows,
         return source;
     ig_extents extents = {.batch = 1, .rows = rows, .columns = 1, .depth = depth, .keys = 1};
     ig_value model = {IG_REDUCE, source->type, rows, op, .arg_count = 1, .extents = extents};
+    return intern(g, &model, &source);
+}
+
+ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg_count,
+                           ig_placing placing)
+{
+    const ig_value *base = args[IG_SCATTER_BASE];
+    placing.extents = IG_COPY(g->arena, int64_t, placing.extents, arg_count - IG_SCATTER_INDICES);
+    ig_value model = {IG_SCATTER,        base->type, base->count, op, .arg_count = arg_count,
+                      .placing = placing};
+    return intern(g, &model, args);
+}
+
+ig_value *ig_value_scan(ig_graph *g, ig_op op, ig_value *source, ig_value *keys, ig_extents e)
+{
+    if (source->count == 0 || e.depth == 1)
+        return source;
+    e.batch = e.keys = 1;
+    ig_value model = {IG_SCAN, source->type, source->count, op, .arg_count = 2, .extents = e};
+    return intern(g, &model,
+                  (ig_value *[]){source, keys ? keys : zeros(g, INGOT_INT32, e.rows * e.depth)});
+}
+
+ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e)
+{
+    int64_t count = e.rows * e.columns;
+    if (count == 0 || e.depth == 1)
+        return zeros(g, INGOT_INT32, count);
+    e.batch = e.keys = 1;
+    ig_value model = {IG_SORT, INGOT_INT32, count, op, .arg_count = 1, .extents = e};
     return intern(g, &model, &source);
 }
 

@@ -23,6 +23,15 @@ typedef enum ig_kind {
     /* out[b, r, c] = sum over k of softmax(args[3][b, r, :])[k] * args[2][b, c, k], where args[3]
      * is computed by maps from an IG_SCORE. */
     IG_ATTENTION,
+    /* args[0], except that where the mask[r] holds, out[address] = op(out[address], updates[b, r,
+     * c]) for each r in turn. Index j is read at r, and checked against extents[j]. */
+    IG_SCATTER,
+    /* out[r, d, c] = op over e <= d of args[0][r, e, c], where the int32 keys args[1][r, e] and
+     * args[1][r, d] are equal. Equal keys are adjacent. */
+    IG_SCAN,
+    /* out[r, c] = the d that comes c-th when args[0][r, d] is stably sorted with its op, MIN or
+     * MAX, first. */
+    IG_SORT,
     IG_SCORE /* in its attention: out[b, r, k] = sum over d of args[0][b, r, d] * args[1][b, k, d]
               */
 } ig_kind;
@@ -40,7 +49,27 @@ typedef struct ig_view {
     const ig_index *embedding;
 } ig_view;
 
-/* Of a reduction (rows, depth), a contraction (all but keys) or an attention. */
+/* In place of a scatter's ADD, MUL, MIN or MAX: the last update for a place replaces what it held.
+ */
+#define IG_OVERWRITE IG_OP_COUNT
+
+enum { IG_SCATTER_BASE, IG_SCATTER_UPDATES, IG_SCATTER_MASK, IG_SCATTER_INDICES };
+/* The first variables of a scatter's address. Each index has the variable of its operand's number.
+ */
+enum { IG_PLACING_BATCH, IG_PLACING_ROW, IG_PLACING_COLUMN };
+
+typedef struct ig_placing {
+    int64_t sizes[3]; /* of the updates, along those variables */
+    /* A part that follows the row and its indices, plus one that follows the batch and the column.
+     * Two updates meet only if they differ in the row alone. */
+    const ig_index *address;
+    const int64_t *extents;
+    bool wraps;
+    bool is_distinct; /* no two rows that the mask lets through meet */
+} ig_placing;
+
+/* Of a reduction (rows, depth), a scan or a sort (and columns), a contraction (and batch) or an
+ * attention. */
 typedef struct ig_extents {
     int64_t batch, rows, columns, depth, keys;
 } ig_extents;
@@ -65,6 +94,7 @@ enum {
     IG_VALUE_ZERO_NAN_ROWS = 8,  /* an attention that takes a softmax row of NaNs as zeros */
     IG_VALUE_MAPPED = 16,        /* data that lives as long as the model */
     IG_VALUE_STORED = 32,        /* given memory of its own, even where it could be recomputed */
+    IG_VALUE_MERGES = 1 << 8,    /* a sort of rows whose halves are in order already */
     IG_VALUE_NIBBLES = 1 << 16,  /* every element fits 4 bits, with a sign if its type has one */
     IG_VALUE_EXPANDED = 1 << 17  /* a constant that is computed where it is used, to save memory */
 };
@@ -76,7 +106,7 @@ struct ig_value {
     ig_kind kind;
     ingot_type type;
     int64_t count;
-    ig_op op; /* of a map or a reduction */
+    ig_op op; /* of a map, a reduction, a scatter, a scan or a sort */
     uint32_t flags;
     int arg_count;
     ig_value **args;
@@ -86,7 +116,8 @@ struct ig_value {
         ig_scalar literal;     /* literal */
         const ig_index *index; /* iota */
         ig_view view;          /* view */
-        ig_extents extents;    /* reduce, contract, attention */
+        ig_placing placing;    /* scatter */
+        ig_extents extents;    /* the other anchors */
     };
     ig_work_block block; /* of a contraction */
     /* The nodes that it stands for besides its origin, if a pass made it from several. */
@@ -133,12 +164,18 @@ ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows,
 /* Of floats that compute in float32. */
 ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
                             ig_work_block block);
+ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg_count,
+                           ig_placing placing);
+/* Null `keys` are all equal. */
+ig_value *ig_value_scan(ig_graph *g, ig_op op, ig_value *source, ig_value *keys, ig_extents e);
+ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e);
 /* A value like `model`, which may be of another graph or of none, with other operands. */
 ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args);
 
 static inline bool ig_value_is_anchor(const ig_value *v)
 {
-    return v->kind == IG_REDUCE || v->kind == IG_CONTRACT || v->kind == IG_ATTENTION;
+    return v->kind == IG_REDUCE || v->kind == IG_CONTRACT || v->kind == IG_ATTENTION ||
+           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT;
 }
 
 /* A view with no guards and no gathered indices. */
@@ -150,5 +187,7 @@ static inline bool ig_value_is_reindex(const ig_value *v)
 /* Whether ig_value_element can read it: data, a literal or an iota. */
 bool ig_value_is_known(const ig_value *v);
 ig_scalar ig_value_element(const ig_value *v, int64_t i);
+/* The place that an integer of this type means along an axis. Raises if there is none. */
+int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t extent, bool wraps);
 
 #endif

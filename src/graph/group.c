@@ -27,16 +27,17 @@ void ig_group_mark(const ig_group *group, int root, bool *needed)
 char *ig_group_name(ig_arena *arena, const ig_group *group)
 {
     static const int order[] = {IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_KEY, IG_VAR_COLUMN, IG_VAR_DEPTH};
-    static const char *const kinds[] = {[IG_GROUP_ROWS] = "reduce",
-                                        [IG_GROUP_CONTRACT] = "contract",
-                                        [IG_GROUP_ATTENTION] = "attention"};
+    static const char *const kinds[] = {
+        [IG_GROUP_ROWS] = "reduce",         [IG_GROUP_CONTRACT] = "contract",
+        [IG_GROUP_ATTENTION] = "attention", [IG_GROUP_SCATTER] = "scatter",
+        [IG_GROUP_SCAN] = "scan",           [IG_GROUP_SORT] = "sort"};
     bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_DEPTH] == 1;
     ig_text text = {0};
     ig_append(arena, &text, "%s", is_map ? "map" : kinds[group->kind]);
     char separator = '_';
     for (size_t i = 0; i < IG_COUNT(order); i++) {
         int var = order[i];
-        bool is_side = group->kind != IG_GROUP_ROWS && var != IG_VAR_BATCH && var != IG_VAR_KEY;
+        bool is_side = ig_group_is_product(group) && var != IG_VAR_BATCH && var != IG_VAR_KEY;
         if (group->extents[var] > 1 || var == IG_VAR_ROW || is_side) {
             ig_append(arena, &text, "%c%" PRId64, separator, group->extents[var]);
             separator = 'x';
@@ -91,8 +92,13 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
         print_expr(arena, text, &group->exprs[i]);
         ig_append(arena, text, "\n");
     }
-    if (group->kind != IG_GROUP_ROWS)
+    if (group->kind == IG_GROUP_SORT)
+        ig_append(arena, text, "  a = e%d\n", group->a);
+    else if (group->kind != IG_GROUP_ROWS)
         ig_append(arena, text, "  a = e%d, b = e%d\n", group->a, group->b);
+    if (group->kind != IG_GROUP_ROWS && !ig_group_is_product(group))
+        ig_append(arena, text, "  by %s\n",
+                  group->op == IG_OVERWRITE ? "overwriting" : ig_op_name(group->op));
     if (group->kind == IG_GROUP_ATTENTION)
         ig_append(arena, text, "  score = e%d, values = e%d\n", group->score, group->values);
     for (int i = 0; i < group->store_count; i++) {
@@ -118,6 +124,8 @@ uint64_t ig_group_bytes(const ig_group *group)
     for (int t = 0; t < group->tensor_count; t++) {
         const ig_group_tensor *tensor = &group->tensors[t];
         double touched = tensor->is_written ? (double)tensor->count : 0;
+        if (tensor->is_written && group->kind == IG_GROUP_SCATTER)
+            touched = domain(group, UINT64_MAX);
         for (int i = 0; i < group->expr_count; i++) {
             if (group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].tensor == t)
                 touched += domain(group, group->exprs[i].vars);
@@ -133,9 +141,13 @@ uint64_t ig_group_flops(const ig_group *group)
     const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_ROW) | IG_BIT(IG_VAR_KEY);
     double depth = (double)group->extents[IG_VAR_DEPTH], flops = 0;
     double columns = (double)group->extents[IG_VAR_COLUMN];
-    if (group->kind != IG_GROUP_ROWS)
+    if (ig_group_is_product(group))
         flops = 2 * domain(group, rows) *
                 (group->kind == IG_GROUP_CONTRACT ? depth * columns : depth + columns);
+    else if (group->kind == IG_GROUP_SORT)
+        flops = domain(group, rows) * depth * (64 - __builtin_clzll((uint64_t)depth));
+    else if (group->kind != IG_GROUP_ROWS)
+        flops = domain(group, UINT64_MAX);
     for (int i = 0; i < group->expr_count && group->kind == IG_GROUP_ROWS; i++) {
         const ig_expr *e = &group->exprs[i];
         if (e->kind == IG_EXPR_MAP || e->kind == IG_EXPR_REDUCE)

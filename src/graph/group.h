@@ -2,8 +2,8 @@
  * kernel generators.
  *
  * A group is an anchor, expressions for the anchor's operands, and stores. Views are gone: they
- * have become the addresses of loads, written in the group's variables. No group reads a tensor
- * that it writes, and every address is in range wherever its guards hold. */
+ * have become the addresses of loads, written in the group's variables. No expression loads a
+ * tensor that its group writes, and every address is in range wherever its guards hold. */
 #ifndef IG_GRAPH_GROUP_H
 #define IG_GRAPH_GROUP_H
 
@@ -19,7 +19,15 @@ typedef enum ig_group_kind {
     /* dot(BATCH, ROW, KEY) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, KEY, DEPTH)
      * result(BATCH, ROW, COLUMN) = sum over KEY of softmax(score)(BATCH, ROW, KEY)
      *                                              * values(BATCH, KEY, COLUMN) */
-    IG_GROUP_ATTENTION
+    IG_GROUP_ATTENTION,
+    /* Where the mask b(ROW) holds, the only store combines a(BATCH, ROW, COLUMN) into its element
+     * by `op`, for each ROW in turn. Kernels need distinct rows, except for the MAX of uint32. */
+    IG_GROUP_SCATTER,
+    /* result(ROW, DEPTH, COLUMN) = `op` of a(ROW, DEPTH, COLUMN) and of those before it along DEPTH
+     * that have the same key b(ROW, DEPTH) */
+    IG_GROUP_SCAN,
+    /* result(ROW, COLUMN) = the DEPTH of the COLUMN-th a(ROW, DEPTH), as IG_SORT orders them */
+    IG_GROUP_SORT
 } ig_group_kind;
 
 /* A variable of extent 1 appears in no expression. Those from IG_VAR_GATHERED on are each set by
@@ -38,7 +46,7 @@ typedef enum ig_expr_kind {
     IG_EXPR_CHECK,
     IG_EXPR_REDUCE, /* `op` (ADD, MUL, MIN or MAX) of args[0] over DEPTH */
     IG_EXPR_DOT,    /* an attention's dot */
-    IG_EXPR_RESULT  /* a contraction's or an attention's result */
+    IG_EXPR_RESULT  /* of a contraction, an attention, a scan or a sort */
 } ig_expr_kind;
 
 /* Expressions refer to earlier ones by their place in the group's list. */
@@ -64,7 +72,7 @@ typedef struct ig_expr {
 } ig_expr;
 
 /* In a rows group a store happens once for each row, or, if `index` has DEPTH, for each element.
- * In the others it happens for each BATCH, ROW and COLUMN. No two write the same element. */
+ * In the others it happens for each element of the result. No two write the same element. */
 typedef struct ig_store {
     int expr; /* rounded to the tensor's type, whose compute type it has */
     int tensor;
@@ -75,7 +83,8 @@ typedef struct ig_group_tensor {
     ingot_type type; /* as stored */
     int64_t count;
     bool is_written;
-    size_t storage; /* which of the plan's tensors it is */
+    size_t storage;  /* which of the plan's tensors it is */
+    bool is_updated; /* it is written over what it held, which may have to survive in part */
 } ig_group_tensor;
 
 typedef struct ig_group {
@@ -89,7 +98,7 @@ typedef struct ig_group {
     int tensor_count;
     int checks[IG_MAX_VARS]; /* for each gathered variable, the expression that sets it */
 
-    /* The anchor's operands, all float32. Only `score` may depend on IG_EXPR_DOT. */
+    /* The anchor's operands, all float32 in a product. Only `score` may depend on IG_EXPR_DOT. */
     int a, b, values, score;
     /* `b` is a plain load of weights that are laid out as the device's limits ask. */
     bool b_is_packed;
@@ -99,12 +108,21 @@ typedef struct ig_group {
     bool zero_nan_rows;
     bool is_split_sum;
     ig_work_block block;
+    ig_op op;
+    int address;      /* a scatter's store's index, as an expression */
+    bool is_distinct; /* no two rows of a scatter meet */
+    bool merges;      /* each half of a sort's depth is in order already */
 
     const uint32_t *origins; /* the model nodes that it fused, ascending */
     size_t origin_count;
     const char *reason; /* why it is a kernel of its own, to follow "because" */
     ig_key key;         /* equal for groups that differ only in storage and origins */
 } ig_group;
+
+static inline bool ig_group_is_product(const ig_group *group)
+{
+    return group->kind == IG_GROUP_CONTRACT || group->kind == IG_GROUP_ATTENTION;
+}
 
 /* Marks `root` and all that it needs in needed[0..expr_count), leaving other entries alone. It
  * follows gathered variables to their checks, and does not go beneath an IG_EXPR_REDUCE. */

@@ -127,17 +127,20 @@ const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes);
 
 /* ---- Scatters (tensor_scatter.c) ---- */
 
-/* In place of ADD, MUL, MIN or MAX: the last update for a place replaces what it held. */
-#define IG_OVERWRITE IG_OP_COUNT
+typedef struct ig_updates {
+    const ig_tensor *values;
+    ig_op combine;         /* IG_OVERWRITE, ADD, MUL, MIN or MAX */
+    const ig_tensor *mask; /* the values that take part; null means all */
+    bool is_distinct;      /* a promise that no two of those have the same place */
+} ig_updates;
 
-/* `t`, with each element of `updates` combined into the place that ig_reindex(g, t, how) reads it
- * from. The updates broadcast to that shape, and "last" goes by its row-major order. `how` has no
- * guards and no fill, and its index coordinates stay in range. `is_distinct` promises that no two
- * updates have the same place. */
+/* `t`, with each of the updates combined into the place that ig_reindex(g, t, how) reads it from.
+ * They broadcast to that shape, and "last" goes by its row-major order. `how` has no guards and no
+ * fill, and each index coordinate stays in range and follows one axis at most. */
 const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing *how,
-                            const ig_tensor *updates, ig_op combine, bool is_distinct);
+                            ig_updates updates);
 
-/* ---- Scans and sorts (tensor_scan.c, tensor_sort.c) ---- */
+/* ---- Scans and sorts (tensor_scan.c) ---- */
 
 /* The running ADD, MUL, MIN or MAX, each place's own element included. */
 const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis);

@@ -20,4 +20,11 @@ void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, u
 /* The axes sorted by `places`, ties in their own order. */
 void ig_order_sort(int rank, const int *places, uint8_t *order);
 
+/* ---- Shared by views and scatters (tensor_view.c) ---- */
+
+/* Each axis of the result takes the place of the innermost source axis that it moves along. */
+void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *order);
+/* Raises unless these could be places along an axis of this extent. */
+void ig_check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent);
+
 #endif

@@ -73,8 +73,7 @@ const ig_tensor *ig_broadcast(ig_graph *g, const ig_tensor *t, int rank, const i
     return ig_wrap(g, ig_order_arrange(g, t, rank, shape, order), rank, shape, order);
 }
 
-/* Each axis of the result takes the place of the innermost source axis that it moves along. */
-static void choose_order(const ig_tensor *t, const ig_reindexing *how, uint8_t *order)
+void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *order)
 {
     int places[IG_MAX_AXES];
     for (int axis = 0; axis < how->rank; axis++) {
@@ -105,7 +104,7 @@ static void choose_order(const ig_tensor *t, const ig_reindexing *how, uint8_t *
     ig_order_sort(how->rank, places, order);
 }
 
-static void check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent)
+void ig_check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent)
 {
     if (!ig_type_is_integer(indices->type))
         ig_raise(g->arena, INGOT_INVALID_MODEL, "indices must be integers, not %s",
@@ -148,7 +147,7 @@ static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const 
     for (int axis = 0; axis < t->rank; axis++) {
         ig_coordinate from = how->coordinates[axis];
         if (from.gathered) {
-            check_gather(g, from.gathered, t->shape[axis]);
+            ig_check_gather(g, from.gathered, t->shape[axis]);
             indices[index_count] = ig_order_arrange(g, from.gathered, how->rank, how->shape, order);
             source[axis] = foresee(g, indices[index_count], t->shape[axis], how->wraps);
             if (!source[axis]) {
@@ -175,7 +174,7 @@ const ig_tensor *ig_reindex(ig_graph *g, const ig_tensor *t, const ig_reindexing
 {
     uint8_t order[IG_MAX_AXES];
     ig_check_rank(g, how->rank);
-    choose_order(t, how, order);
+    ig_order_of_view(t, how, order);
     return reindex_in_order(g, t, how, order);
 }
 

@@ -154,3 +154,12 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
         }
     }
 }
+
+void ig_gen_raise(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
+{
+    for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {
+        target t = aim(gen, tensor, piece, index, 4);
+        KIR_IF (gen->b, kir_and(gen->b, active, t.is_here))
+            kir_atomic(gen->b, KIR_UMAX, t.binding, t.index, word);
+    }
+}

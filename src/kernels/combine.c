@@ -13,23 +13,10 @@ uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_team team
     return is_in_subgroup ? 0 : threads * EXCHANGE_WORDS * 4;
 }
 
-static kir_val to_word(kir_builder *b, kir_val x)
-{
-    if (kir_type_of(b, x) == KIR_BOOL)
-        return kir_select(b, x, kir_word(b, 1), kir_word(b, 0));
-    return kir_type_of(b, x) == KIR_FLOAT ? kir_op1(b, KIR_FLOAT_TO_BITS, x) : x;
-}
-
-static kir_val from_word(kir_builder *b, ingot_type type, kir_val word)
-{
-    if (type == INGOT_BOOL)
-        return kir_opk(b, KIR_EQ, word, 1);
-    return type == INGOT_FLOAT32 ? kir_op1(b, KIR_BITS_TO_FLOAT, word) : word;
-}
-
 static ig_reg shuffle(kir_builder *b, ingot_type type, ig_reg x, uint32_t mask)
 {
-    ig_reg other = {.low = from_word(b, type, kir_shuffle_xor(b, to_word(b, x.low), mask))};
+    ig_reg other = {
+        .low = ig_gen_from_word(b, type, kir_shuffle_xor(b, ig_gen_to_word(b, x.low), mask))};
     if (x.high.id)
         other.high = kir_shuffle_xor(b, x.high, mask);
     return other;
@@ -47,7 +34,7 @@ static void exchange(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_re
     kir_barrier(b);
     for (int i = 0; i < count; i++) {
         kir_val slot = kir_opk(b, KIR_ADD, thread, (uint32_t)i * words * threads);
-        kir_shared_store(b, gen->exchange, slot, to_word(b, values[i].low));
+        kir_shared_store(b, gen->exchange, slot, ig_gen_to_word(b, values[i].low));
         if (words == 2)
             kir_shared_store(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads), values[i].high);
     }
@@ -58,7 +45,7 @@ static void exchange(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_re
             kir_val slot =
                 kir_opk(b, KIR_ADD, leader,
                         (uint32_t)i * words * threads + (uint32_t)(member * team.stride));
-            ig_reg x = {.low = from_word(b, type, kir_shared_load(b, gen->exchange, slot))};
+            ig_reg x = {.low = ig_gen_from_word(b, type, kir_shared_load(b, gen->exchange, slot))};
             if (words == 2)
                 x.high = kir_shared_load(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads));
             values[i] = member == 0 ? x : ig_gen_op(b, op, type, (ig_reg[]){values[i], x});

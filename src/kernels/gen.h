@@ -80,6 +80,8 @@ void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val acti
                  ig_reg *elements);
 void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
                   const ig_reg *elements);
+/* Atomically raises an element of a uint32 tensor to at least `word`. */
+void ig_gen_raise(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
 
 /* ---- Working together (combine.c) ---- */
 
@@ -100,5 +102,8 @@ void ig_gen_rows(ig_gen *gen);
 void ig_gen_contract(ig_gen *gen);
 void ig_gen_blocks(ig_gen *gen);
 void ig_gen_attention(ig_gen *gen);
+void ig_gen_scatter(ig_gen *gen);
+void ig_gen_scan(ig_gen *gen);
+void ig_gen_sort(ig_gen *gen);
 
 #endif

@@ -20,9 +20,10 @@ bool ig_can_generate(const ig_group *group)
 const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
                              const ig_target *target)
 {
-    static void (*const generators[])(ig_gen *) = {[IG_GROUP_ROWS] = ig_gen_rows,
-                                                   [IG_GROUP_CONTRACT] = ig_gen_contract,
-                                                   [IG_GROUP_ATTENTION] = ig_gen_attention};
+    static void (*const generators[])(ig_gen *) = {
+        [IG_GROUP_ROWS] = ig_gen_rows,           [IG_GROUP_CONTRACT] = ig_gen_contract,
+        [IG_GROUP_ATTENTION] = ig_gen_attention, [IG_GROUP_SCATTER] = ig_gen_scatter,
+        [IG_GROUP_SCAN] = ig_gen_scan,           [IG_GROUP_SORT] = ig_gen_sort};
     ig_gen gen = {arena,
                   group,
                   layout,

@@ -152,3 +152,17 @@ ig_reg ig_gen_cast(kir_builder *b, ingot_type from, ingot_type to, ig_reg x)
             to == INGOT_FLOAT16 ? ig_gen_round_to_half(b, real) : ig_gen_round_to_bfloat(b, real);
     return (ig_reg){.low = real};
 }
+
+kir_val ig_gen_to_word(kir_builder *b, kir_val x)
+{
+    if (kir_type_of(b, x) == KIR_BOOL)
+        return kir_select(b, x, kir_word(b, 1), kir_word(b, 0));
+    return kir_type_of(b, x) == KIR_FLOAT ? kir_op1(b, KIR_FLOAT_TO_BITS, x) : x;
+}
+
+kir_val ig_gen_from_word(kir_builder *b, ingot_type type, kir_val word)
+{
+    if (type == INGOT_BOOL)
+        return kir_opk(b, KIR_EQ, word, 1);
+    return type == INGOT_FLOAT32 ? kir_op1(b, KIR_BITS_TO_FLOAT, word) : word;
+}

@@ -17,5 +17,8 @@ ig_reg ig_gen_literal(kir_builder *b, ingot_type type, ig_scalar x);
 ig_reg ig_gen_op(kir_builder *b, ig_op op, ingot_type type, const ig_reg *args);
 /* From a compute type to any type; the result is held in that type's compute type. */
 ig_reg ig_gen_cast(kir_builder *b, ingot_type from, ingot_type to, ig_reg x);
+/* The `low` of an element as a word, for memory and shuffles; and the reverse. */
+kir_val ig_gen_to_word(kir_builder *b, kir_val x);
+kir_val ig_gen_from_word(kir_builder *b, ingot_type type, kir_val word);
 
 #endif

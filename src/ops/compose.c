@@ -321,3 +321,9 @@ const ig_tensor *ig_mapping_apply(const ig_mapping *m, const ig_tensor *source)
     ig_reindexing how = {m->rank, m->shape, m->from, m->guards, m->guard_count, m->fill, m->wraps};
     return ig_reindex(m->g, source, &how);
 }
+
+const ig_tensor *ig_mapping_put(const ig_mapping *m, const ig_tensor *target, ig_updates updates)
+{
+    ig_reindexing how = {m->rank, m->shape, m->from, .wraps = m->wraps};
+    return ig_scatter(m->g, target, &how, updates);
+}

@@ -123,5 +123,7 @@ void ig_mapping_keep(ig_mapping *m, const ig_tensor *source, int first, int end)
 /* Gives index / divisor, and the fill wherever that is not exact. */
 const ig_index *ig_mapping_exact_div(ig_mapping *m, const ig_index *index, int64_t divisor);
 const ig_tensor *ig_mapping_apply(const ig_mapping *m, const ig_tensor *source);
+/* The reverse: writes the updates where that would read. See ig_scatter. */
+const ig_tensor *ig_mapping_put(const ig_mapping *m, const ig_tensor *target, ig_updates updates);
 
 #endif

@@ -28,22 +28,26 @@ static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_
     return ig_replace_axes(g, slice, axis, axis + 1, indices->rank, indices->shape);
 }
 
-const ig_tensor *ig_take(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
+ig_mapping ig_taking(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
 {
     ig_expect_integer(g, indices, "the indices");
-    const ig_tensor *slice = take_as_slice(g, x, indices, axis);
-    if (slice)
-        return slice;
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, x, 0, axis);
     for (int i = 0; i < indices->rank; i++)
         ig_mapping_axis(&m, indices->shape[i]);
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     m.from[axis].gathered = ig_align(g, indices, axis, m.rank);
-    return ig_mapping_apply(&m, x);
+    return m;
 }
 
-const ig_tensor *ig_take_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
+const ig_tensor *ig_take(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
+{
+    ig_mapping m = ig_taking(g, x, indices, axis);
+    const ig_tensor *slice = take_as_slice(g, x, indices, axis);
+    return slice ? slice : ig_mapping_apply(&m, x);
+}
+
+ig_mapping ig_taking_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
 {
     ig_expect_rank(g, indices, "the index tensor", x->rank, x->rank);
     for (int i = 0; i < x->rank; i++) {
@@ -54,11 +58,17 @@ const ig_tensor *ig_take_along(ig_graph *g, const ig_tensor *x, const ig_tensor 
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, indices, 0, indices->rank);
     m.from[axis] = (ig_coordinate){.gathered = indices};
+    return m;
+}
+
+const ig_tensor *ig_take_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
+{
+    ig_mapping m = ig_taking_along(g, x, indices, axis);
     return ig_mapping_apply(&m, x);
 }
 
-const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
-                                int batch_axes)
+ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                            int batch_axes)
 {
     int last = indices->rank - 1;
     bool fits = batch_axes <= last && batch_axes + indices->shape[last] <= x->rank;
@@ -75,6 +85,13 @@ const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor
     ig_mapping_keep(&m, x, batch_axes + width, x->rank);
     for (int i = 0; i < width; i++)
         m.from[batch_axes + i].gathered = ig_align(g, ig_select(g, indices, last, i), 0, m.rank);
+    return m;
+}
+
+const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                                int batch_axes)
+{
+    ig_mapping m = ig_taking_points(g, x, indices, batch_axes);
     return ig_mapping_apply(&m, x);
 }
 
@@ -98,8 +115,8 @@ const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_t
     return ig_take_along(g, x, ig_broadcast(g, times, x->rank, x->shape), time_axis);
 }
 
-const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
-                                int64_t end, int64_t step)
+ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start, int64_t end,
+                          int64_t step)
 {
     if (step == 0)
         ig_invalid(g, "the step along axis %d is 0", axis);
@@ -108,7 +125,14 @@ const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64
     end = ig_clamp(end < 0 ? end + extent : end, lowest, extent + lowest);
     step = ig_clamp(step, -extent - 1, extent + 1);
     int64_t count = step > 0 ? ig_ceil_div(end - start, step) : ig_ceil_div(start - end, -step);
-    return ig_slice(g, x, axis, start, step, ig_max(count, 0));
+    return (ig_steps){start, step, ig_max(count, 0)};
+}
+
+const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
+                                int64_t end, int64_t step)
+{
+    ig_steps steps = ig_resolve_range(g, x, axis, start, end, step);
+    return ig_slice(g, x, axis, steps.start, steps.step, steps.count);
 }
 
 ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count)

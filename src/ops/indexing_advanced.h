@@ -9,8 +9,8 @@
  * many axes as it has, and any other holds integers: cast a uint8 to bool where it means a mask. */
 const ig_tensor *ig_take_indexed(const ig_call *call, const ig_tensor *x,
                                  const ig_tensor *const *indices, size_t count);
-/* x[indices[0], indices[1], ...] = values, which broadcast to that shape. `combine` is IG_OVERWRITE,
- * ADD, MUL, MIN or MAX. */
+/* x[indices[0], indices[1], ...] = values, which broadcast to that shape. `combine` is
+ * IG_OVERWRITE, ADD, MUL, MIN or MAX. */
 const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
                                 const ig_tensor *const *indices, size_t count,
                                 const ig_tensor *values, ig_op combine);
@@ -18,10 +18,14 @@ const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
 const ig_tensor *ig_embedding(ig_graph *g, const ig_tensor *table, const ig_tensor *indices,
                               int64_t zeroed_row);
 
-/* The int32 row-major positions of the elements that are not zero, of rank 1. */
+/* How many elements are not zero, as an int32 of rank 0. */
+const ig_tensor *ig_count_nonzero(ig_graph *g, const ig_tensor *x);
+/* Their int32 row-major positions, of rank 1. */
 const ig_tensor *ig_nonzero_positions(const ig_call *call, const ig_tensor *x);
 /* As torch.nonzero: their int64 coordinates, of shape [count, rank]. */
 const ig_tensor *ig_nonzero(const ig_call *call, const ig_tensor *x);
+/* As torch.nonzero_static: the first `count` of those, and then rows of -1. */
+const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, int64_t count);
 /* As numpy.compress. The condition has rank 1, and may be shorter than the axis. */
 const ig_tensor *ig_compress(const ig_call *call, const ig_tensor *x, const ig_tensor *condition,
                              int axis);

@@ -86,35 +86,10 @@ const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes)
     return ig_sub(g, shifted, ig_unary(g, IG_OP_LOG, total));
 }
 
-/* Each place reduces the whole axis, with the elements after it masked out. */
-static const ig_tensor *cumulative_by_masking(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
-                                              bool is_exclusive)
-{
-    ig_mapping m = {.g = g, .fill = ig_literal(g, x->type, ig_scalar_identity(op, x->type))};
-    ig_mapping_keep(&m, x, 0, x->rank);
-    const ig_index *last =
-        ig_index_affine(g->indices, m.from[axis].index, 1, is_exclusive ? -1 : 0);
-    ig_mapping_keep(&m, x, axis, axis + 1);
-    const ig_index *distance = ig_index_mad(g->indices, m.from[axis].index, -1, last);
-    m.guards[m.guard_count++] = (ig_guard){distance, x->shape[axis]};
-    return ig_reduce(g, op, ig_mapping_apply(&m, x), IG_BIT(x->rank), false);
-}
-
-/* Masking is quadratic, so a long axis is cut into blocks, and each starts from the running total
- * of the blocks before it. */
 const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
                                bool is_exclusive)
 {
-    enum { BLOCK = 32, LONGEST_MASKED = 256 };
-    int64_t extent = x->shape[axis], count = ig_ceil_div(extent, BLOCK);
-    if (extent <= LONGEST_MASKED)
-        return cumulative_by_masking(g, op, x, axis, is_exclusive);
-    const ig_tensor *padded = ig_pad_axis(g, x, axis, 0, count * BLOCK - extent, NULL);
-    const ig_tensor *blocks = ig_replace_axes(g, padded, axis, axis + 1, IG_SHAPE(count, BLOCK));
-    const ig_tensor *totals = ig_reduce(g, op, blocks, IG_BIT(axis + 1), false);
-    const ig_tensor *starts = ig_insert_axis(g, ig_cumulative(g, op, totals, axis, true), axis + 1);
-    const ig_tensor *within = cumulative_by_masking(g, op, blocks, axis + 1, is_exclusive);
-    const ig_tensor *running = ig_binary(g, op, within, starts);
-    running = ig_replace_axes(g, running, axis, axis + 2, IG_SHAPE(count * BLOCK));
-    return ig_slice(g, running, axis, 0, 1, extent);
+    if (is_exclusive && x->count > 0)
+        x = ig_pad_axis(g, x, axis, 1, -1, ig_literal(g, x->type, ig_scalar_identity(op, x->type)));
+    return ig_scan(g, op, x, axis);
 }

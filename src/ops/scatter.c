@@ -1,94 +1,117 @@
-#include "ops/scatter_known.h"
+#include "ops/scatter.h"
 
+#include "ops/elementwise.h"
 #include "ops/indexing.h"
 
-enum { MAX_TABLE = 1 << 26 };
-
-static int64_t checked_index(ig_graph *g, int64_t index, int64_t extent)
+ig_op ig_reduction_attribute(const ig_call *call)
 {
-    if (index < -extent || index >= extent)
-        ig_raise(g->arena, INGOT_INVALID_INPUT,
-                 "index %" PRId64 " is out of range for an axis of %" PRId64, index, extent);
-    return index < 0 ? index + extent : index;
+    static const ig_op ops[] = {IG_OVERWRITE, IG_OP_ADD, IG_OP_MUL, IG_OP_MAX, IG_OP_MIN};
+    return ops[ig_choice_attribute(call, "reduction", "none add mul max min", 0)];
 }
 
-static int32_t *make_table(ig_graph *g, int64_t places, int64_t each)
+const ig_tensor *ig_put(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                        const ig_tensor *updates, int axis, ig_op combine)
 {
-    if (places * each > MAX_TABLE)
-        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
-                 "%" PRId64 " places with up to %" PRId64
-                 " updates each are past the limit of 2^26",
-                 places, each);
-    return IG_NEW(g->arena, int32_t, places * each);
+    ig_mapping m = ig_taking(g, x, indices, axis);
+    return ig_mapping_put(&m, x, (ig_updates){updates, .combine = combine});
 }
 
-/* [places, the most updates that count at one]: 1 + the number of each, and then zeros. */
-static const ig_tensor *invert(ig_graph *g, const int64_t *targets, int64_t count, int64_t places,
-                               bool keeps_last)
-{
-    int32_t *seen = make_table(g, places, 1);
-    int64_t most = 1;
-    for (int64_t i = 0; i < count && !keeps_last; i++)
-        most = ig_max(most, ++seen[targets[i]]);
-    int32_t *table = make_table(g, places, most);
-    for (int64_t i = count - 1; i >= 0; i--) {
-        int32_t *entry = &table[targets[i] * most + (keeps_last ? 0 : --seen[targets[i]])];
-        *entry = *entry ? *entry : (int32_t)i + 1;
-    }
-    return ig_constant(g, INGOT_INT32, IG_SHAPE(places, most), table);
-}
-
-/* With `x` and `updates` as rows, row i of the updates goes to row targets[i]. */
-static const ig_tensor *put_rows(ig_graph *g, const ig_tensor *x, int64_t places,
-                                 const int64_t *targets, int64_t count, const ig_tensor *updates,
-                                 ig_op combine)
-{
-    if (updates->count == 0)
-        return x;
-    int64_t length = x->count / places;
-    const ig_tensor *table = invert(g, targets, count, places, combine == IG_OVERWRITE);
-    const ig_tensor *is_unused = ig_insert_axis(g, ig_binary_number(g, IG_OP_EQ, table, 0), 2);
-    const ig_tensor *numbers = ig_binary_number(g, IG_OP_MAX, ig_plus(g, table, -1), 0);
-    const ig_tensor *aimed =
-        ig_take(g, ig_reshape(g, updates, IG_SHAPE(count, length)), numbers, 0);
-    const ig_tensor *rows = ig_reshape(g, x, IG_SHAPE(places, 1, length));
-    if (combine == IG_OVERWRITE)
-        return ig_reshape(g, ig_where(g, is_unused, rows, aimed), x->rank, x->shape);
-    const ig_tensor *identity = ig_literal(g, x->type, ig_scalar_identity(combine, x->type));
-    const ig_tensor *total =
-        ig_reduce(g, combine, ig_where(g, is_unused, identity, aimed), IG_BIT(1), true);
-    return ig_reshape(g, ig_binary(g, combine, rows, total), x->rank, x->shape);
-}
-
-const ig_tensor *ig_known_along(ig_graph *g, const ig_tensor *x, const int64_t *indices,
+const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                               const ig_tensor *updates, int axis, ig_op combine)
 {
-    ig_expect_rank(g, updates, "the update", x->rank, x->rank);
-    for (int i = 0; i < x->rank; i++) {
-        if (i != axis && updates->shape[i] > x->shape[i])
-            ig_invalid(g, "updates of shape %s are larger than data of shape %s on axis %d",
-                       ig_shape_text(g, updates), ig_shape_text(g, x), i);
+    ig_mapping m = ig_taking_along(g, x, indices, axis);
+    if (updates->rank > 0)
+        ig_expect_rank(g, updates, "the update", x->rank, x->rank);
+    const ig_tensor *used = updates;
+    for (int i = 0; i < updates->rank; i++) {
+        if (updates->shape[i] < indices->shape[i])
+            ig_invalid(g, "indices of shape %s are larger than updates of shape %s on axis %d",
+                       ig_shape_text(g, indices), ig_shape_text(g, updates), i);
+        used = ig_slice(g, used, i, 0, 1, indices->shape[i]);
     }
-    int64_t *targets = IG_NEW(g->arena, int64_t, updates->count);
-    for (int64_t i = 0; i < updates->count; i++) {
-        int64_t rest = i, stride = 1;
-        for (int own = x->rank - 1; own >= 0; own--) {
-            targets[i] += stride * (own == axis ? checked_index(g, indices[i], x->shape[own])
-                                                : rest % updates->shape[own]);
-            rest /= updates->shape[own];
-            stride *= x->shape[own];
-        }
-    }
-    return put_rows(g, x, x->count, targets, updates->count, updates, combine);
+    bool is_distinct = indices->shape[axis] == 1;
+    return ig_mapping_put(&m, x, (ig_updates){used, combine, .is_distinct = is_distinct});
 }
 
-const ig_tensor *ig_known_points(ig_graph *g, const ig_tensor *x, const int64_t *points,
-                               int64_t count, int width, const ig_tensor *updates, ig_op combine)
+const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
+                               const ig_tensor *updates, ig_op combine)
 {
-    int64_t *targets = IG_NEW(g->arena, int64_t, count);
-    for (int64_t i = 0; i < count; i++) {
-        for (int axis = 0; axis < width; axis++)
-            targets[i] = targets[i] * x->shape[axis] + checked_index(g, *points++, x->shape[axis]);
+    ig_mapping m = ig_taking_points(g, x, indices, 0);
+    ig_expect_shape(g, updates, "the update", m.rank, m.shape);
+    return ig_mapping_put(&m, x, (ig_updates){updates, .combine = combine});
+}
+
+/* Past this size, and for a small enough slice, writing in place beats a view that fuses. */
+static bool is_worth_writing_in_place(const ig_tensor *x, const ig_tensor *updates)
+{
+    return x->count > 1 << 16 && x->count > 4 * updates->count;
+}
+
+const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
+                              int64_t start, int64_t end, int64_t step)
+{
+    ig_steps steps = ig_resolve_range(g, x, axis, start, end, step);
+    int64_t *shape = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    shape[axis] = steps.count;
+    ig_check_operands(g, IG_OP_WHERE, x, updates);
+    updates = ig_broadcast(g, updates, x->rank, shape);
+    if (updates->count == 0)
+        return x;
+    ig_mapping m = {.g = g};
+    if (is_worth_writing_in_place(x, updates)) {
+        ig_mapping_keep(&m, updates, 0, x->rank);
+        m.from[axis].index =
+            ig_index_affine(g->indices, m.from[axis].index, steps.step, steps.start);
+        return ig_mapping_put(&m, x, (ig_updates){updates, IG_OVERWRITE, .is_distinct = true});
     }
-    return put_rows(g, x, ig_shape_count(g, width, x->shape), targets, count, updates, combine);
+    m.fill = x;
+    ig_mapping_keep(&m, x, 0, x->rank);
+    int64_t sign = steps.step > 0 ? 1 : -1;
+    const ig_index *distance =
+        ig_index_affine(g->indices, m.from[axis].index, sign, -sign * steps.start);
+    m.from[axis].index = ig_mapping_exact_div(&m, distance, sign * steps.step);
+    return ig_mapping_apply(&m, updates);
+}
+
+const ig_tensor *ig_put_select(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
+                               int64_t index)
+{
+    index = ig_resolve_index(g, INGOT_INT64, index, x->shape[axis], true);
+    const ig_tensor *old = ig_select(g, x, axis, index);
+    updates = ig_insert_axis(g, ig_broadcast(g, updates, old->rank, old->shape), axis);
+    return ig_put_slice(g, x, updates, axis, index, index + 1, 1);
+}
+
+const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *start,
+                             const ig_tensor *updates, int axis, bool is_circular)
+{
+    int64_t capacity = x->shape[axis], *expected = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    expected[axis] = -1;
+    ig_expect_shape(g, updates, "the update", x->rank, expected);
+    ig_expect_integer(g, start, "the start");
+    int64_t count = updates->shape[axis];
+    if (count > capacity || (start->count != 1 && (axis == 0 || start->count != x->shape[0])))
+        ig_invalid(g,
+                   "an update of shape %s from %" PRId64 " starts does not fit axis %d of shape %s",
+                   ig_shape_text(g, updates), start->count, axis, ig_shape_text(g, x));
+    if (updates->count == 0)
+        return x;
+    start = ig_align(g, ig_reshape(g, start, 1, &start->count), 0, x->rank);
+    start = ig_cast(g, start, ingot_type_size(start->type) == 8 ? INGOT_INT64 : INGOT_INT32);
+    if (is_circular)
+        start = ig_floor_remainder(g, start, ig_number(g, start->type, (double)capacity));
+    const ig_tensor *places = start;
+    if (count > 1) {
+        places = ig_cast(g, ig_positions(g, updates, IG_BIT(axis)), start->type);
+        places = ig_add(g, start, places);
+        /* If the rows do not all fit, none may be written. */
+        const ig_tensor *nearest = ig_between(g, start, 0, (double)(capacity - count));
+        places = is_circular
+                     ? ig_binary_number(g, IG_OP_REM, places, (double)capacity)
+                     : ig_where_number(g, ig_binary(g, IG_OP_EQ, start, nearest), places, -1);
+    }
+    ig_mapping m = {.g = g};
+    ig_mapping_keep(&m, updates, 0, x->rank);
+    m.from[axis] = (ig_coordinate){.gathered = places};
+    return ig_mapping_put(&m, x, (ig_updates){updates, IG_OVERWRITE, .is_distinct = true});
 }

@@ -4,7 +4,10 @@
 #ifndef IG_OPS_SCATTER_H
 #define IG_OPS_SCATTER_H
 
-#include "ops/compose.h"
+#include "ops/call.h"
+
+/* The `combine` that a node names as ONNX does: none, add, mul, max or min. */
+ig_op ig_reduction_attribute(const ig_call *call);
 
 /* As torch.index_copy and index_add. The updates broadcast to the shape that ig_take gives. */
 const ig_tensor *ig_put(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,

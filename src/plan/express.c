@@ -109,21 +109,31 @@ static int express_map(ig_expresser *x, ig_value *v, const ig_index *position, c
     return ig_type_is_integer(v->type) && !picks_operand ? add_cast(x, result, v->type) : result;
 }
 
+/* The variable that holds an operand of a view or a scatter, once it has been checked. */
+static const ig_index *express_check(ig_expresser *x, const ig_value *user, int arg,
+                                     const ig_index *position, conditions when)
+{
+    bool is_view = user->kind == IG_VIEW;
+    ig_value *index = user->args[arg];
+    ig_expr check = {IG_EXPR_CHECK,
+                     INGOT_UINT32,
+                     .arg_count = 1,
+                     .args = {express(x, index, position, when)},
+                     .extent = is_view ? user->view.extents[arg - IG_VIEW_INDICES]
+                                       : user->placing.extents[arg - IG_SCATTER_INDICES],
+                     .wraps = (is_view ? user->view.wraps : user->placing.wraps) &&
+                              ig_type_is_signed(index->type),
+                     .origin = user->origin};
+    int checked = add(x, check, when);
+    return ig_index_var(x->pool, x->exprs.items[checked].var, check.extent);
+}
+
 static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
 {
     const ig_index *vars[IG_MAX_VARS] = {position};
     int var_count = 1;
-    for (int i = IG_VIEW_INDICES; i < v->arg_count; i++) {
-        ig_expr check = {IG_EXPR_CHECK,
-                         INGOT_UINT32,
-                         .arg_count = 1,
-                         .args = {express(x, v->args[i], position, when)},
-                         .extent = v->view.extents[i - IG_VIEW_INDICES],
-                         .wraps = v->view.wraps && ig_type_is_signed(v->args[i]->type),
-                         .origin = v->origin};
-        int checked = add(x, check, when);
-        vars[var_count++] = ig_index_var(x->pool, x->exprs.items[checked].var, check.extent);
-    }
+    for (int i = IG_VIEW_INDICES; i < v->arg_count; i++)
+        vars[var_count++] = express_check(x, v, i, position, when);
     conditions own = {0}, all = when;
     for (int i = 0; i < v->view.guard_count; i++) {
         ig_guard guard = v->view.guards[i];
@@ -188,8 +198,12 @@ static int express_computed(ig_expresser *x, ig_value *v, const ig_index *positi
     case IG_SCORE:
         return add_plain(
             x, (ig_expr){IG_EXPR_DOT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_KEY))});
+    case IG_SCAN: {
+        int total = add_plain(x, (ig_expr){IG_EXPR_RESULT, type, .vars = position->vars});
+        return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
+    }
     default:
-        assert(v->kind == IG_CONTRACT || v->kind == IG_ATTENTION);
+        assert(v->kind == IG_CONTRACT || v->kind == IG_ATTENTION || v->kind == IG_SORT);
         return add_plain(
             x, (ig_expr){IG_EXPR_RESULT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_COLUMN))});
     }
@@ -218,4 +232,19 @@ static int express(ig_expresser *x, ig_value *v, const ig_index *position, condi
 int ig_express(ig_expresser *x, ig_value *v, const ig_index *position)
 {
     return express(x, v, position, (conditions){0});
+}
+
+int ig_express_address(ig_expresser *x, const ig_value *scatter)
+{
+    const int64_t *sizes = scatter->placing.sizes;
+    const ig_index *vars[IG_MAX_VARS] = {
+        [IG_PLACING_BATCH] = ig_index_var(x->pool, IG_VAR_BATCH, sizes[IG_PLACING_BATCH]),
+        [IG_PLACING_ROW] = ig_index_var(x->pool, IG_VAR_ROW, sizes[IG_PLACING_ROW]),
+        [IG_PLACING_COLUMN] = ig_index_var(x->pool, IG_VAR_COLUMN, sizes[IG_PLACING_COLUMN])};
+    for (int i = IG_SCATTER_INDICES; i < scatter->arg_count; i++)
+        vars[i] = express_check(x, scatter, i, vars[IG_PLACING_ROW], (conditions){0});
+    const ig_index *address =
+        ig_index_substitute(x->pool, scatter->placing.address, vars, scatter->arg_count);
+    return add_plain(x,
+                     (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = ig_express_index(x, address)});
 }

@@ -81,11 +81,23 @@ static int own_cost(const ig_value *v)
     return ig_op_is_cheap(v->op) ? 1 : COSTLY_OP;
 }
 
+/* A scatter's own kernel does not read it. */
+static bool is_scatter_base(const ig_value *v, int arg)
+{
+    return v->kind == IG_SCATTER && arg == IG_SCATTER_BASE;
+}
+
+static bool is_checked(const ig_value *v, int arg)
+{
+    return v->kind == IG_SCATTER ? arg >= IG_SCATTER_INDICES
+                                 : v->kind == IG_VIEW && arg >= IG_VIEW_INDICES;
+}
+
 static recipe write_recipe(const fuser *f, const ig_value *v)
 {
     recipe r = {IG_NO_CLUSTER, v->kind != IG_LITERAL, 0, own_cost(v), 1, v->kind == IG_SCORE};
     for (int i = 0; i < v->arg_count; i++) {
-        if (v->kind == IG_MAP && ig_is_repeated_arg(v, i))
+        if ((v->kind == IG_MAP && ig_is_repeated_arg(v, i)) || is_scatter_base(v, i))
             continue;
         recipe arg = access(f, v->args[i]);
         if (v->kind == IG_VIEW && i == IG_VIEW_SOURCE)
@@ -93,7 +105,7 @@ static recipe write_recipe(const fuser *f, const ig_value *v)
         r.latest = (int)ig_max(r.latest, arg.latest);
         r.size += arg.size;
         r.cost += arg.cost + (r.loads > 0 && arg.loads > 0);
-        r.loads += arg.loads + (v->kind == IG_VIEW && i >= IG_VIEW_INDICES); /* the error word */
+        r.loads += arg.loads + is_checked(v, i); /* the error word */
         r.atoms = ig_max(r.atoms, arg.atoms);
         r.has_score |= arg.has_score;
     }
@@ -130,25 +142,42 @@ static void enter(fuser *f, int id, ig_value *v, const ig_index *position, int r
     }
 }
 
+static int add_cluster(fuser *f, ig_cluster cluster)
+{
+    IG_PUSH(f->region->arena, f->clusters, cluster);
+    IG_PUSH(f->region->arena, f->states, (cluster_state){0});
+    return (int)f->clusters.count - 1;
+}
+
+static ig_extents extents_of(const ig_value *v)
+{
+    const int64_t *sizes = v->placing.sizes;
+    if (v->kind == IG_SCATTER)
+        return (ig_extents){sizes[IG_PLACING_BATCH], sizes[IG_PLACING_ROW],
+                            sizes[IG_PLACING_COLUMN], 1, 1};
+    return ig_value_is_anchor(v) ? v->extents : (ig_extents){1, v->count, 1, 1, 1};
+}
+
 static void found_cluster(fuser *f, ig_value *v, const char *reason)
 {
-    ig_extents e = ig_value_is_anchor(v) ? v->extents : (ig_extents){1, v->count, 1, 1, 1};
-    ig_cluster cluster = {.kind = v->kind == IG_CONTRACT    ? IG_GROUP_CONTRACT
-                                  : v->kind == IG_ATTENTION ? IG_GROUP_ATTENTION
-                                                            : IG_GROUP_ROWS,
+    static const ig_group_kind kinds[] = {[IG_CONTRACT] = IG_GROUP_CONTRACT,
+                                          [IG_ATTENTION] = IG_GROUP_ATTENTION,
+                                          [IG_SCATTER] = IG_GROUP_SCATTER,
+                                          [IG_SCAN] = IG_GROUP_SCAN,
+                                          [IG_SORT] = IG_GROUP_SORT};
+    ig_extents e = extents_of(v);
+    ig_cluster cluster = {.kind = ig_value_is_anchor(v) ? kinds[v->kind] : IG_GROUP_ROWS,
                           .extents = {[IG_VAR_BATCH] = e.batch,
                                       [IG_VAR_ROW] = e.rows,
                                       [IG_VAR_COLUMN] = e.columns,
                                       [IG_VAR_DEPTH] = e.depth,
                                       [IG_VAR_KEY] = e.keys},
                           .reason = reason};
-    const ig_index *position = variable(f, &cluster, IG_VAR_BATCH);
-    for (int var = IG_VAR_ROW; var <= IG_VAR_COLUMN; var++)
-        position =
-            ig_index_mad(f->pool, position, cluster.extents[var], variable(f, &cluster, var));
-    IG_PUSH(f->region->arena, f->clusters, cluster);
-    IG_PUSH(f->region->arena, f->states, (cluster_state){0});
-    enter(f, (int)f->clusters.count - 1, v, position, 0);
+    const ig_index *position =
+        v->kind == IG_SCAN
+            ? ig_position(f->pool, cluster.extents, IG_VAR_ROW, IG_VAR_DEPTH, IG_VAR_COLUMN)
+            : ig_position(f->pool, cluster.extents, IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN);
+    enter(f, add_cluster(f, cluster), v, v->kind == IG_SCATTER ? NULL : position, 0);
 }
 
 /* ---- Joining ---- */
@@ -305,7 +334,7 @@ static void lighten(fuser *f, ig_value *v)
         for (int i = 0; i < v->arg_count; i++) {
             ig_value *arg = v->args[i];
             recipe r = access(f, arg);
-            if (r.loads > count_bindings(f, arg) && !r.has_score &&
+            if (r.loads > count_bindings(f, arg) && !r.has_score && !is_scatter_base(v, i) &&
                 (!heaviest || r.loads > access(f, heaviest).loads))
                 heaviest = arg;
         }
@@ -324,10 +353,14 @@ static const char *reason_to_found(const fuser *f, const ig_value *v)
         return "fusion is turned off";
     if (v->kind == IG_CONTRACT || v->kind == IG_ATTENTION)
         return "a product starts a kernel, and takes in only views and casts of its operands";
+    if (ig_value_is_anchor(v) && v->kind != IG_REDUCE)
+        return "a scatter, a scan or a sort starts a kernel";
     if (v->flags & IG_VALUE_SPLIT_SUM)
         return "it adds up a deep product that was split to fill the device";
     if (latest == IG_NO_CLUSTER)
         return "it reads no other kernel's results";
+    if (f->clusters.items[latest].kind == IG_GROUP_SCATTER)
+        return "it reads the result of a scatter, which has no epilogue";
     if (!has_room(f, latest, v, 0))
         return "the kernel before it can take no more operations or tensors";
     if (v->kind == IG_REDUCE)
@@ -391,8 +424,40 @@ static bool join_as_slices(fuser *f, ig_value *v)
     return slices.count > 0;
 }
 
+/* Whether computing `v` from stored values would load `stored`. */
+static bool loads(const fuser *f, const ig_value *v, const ig_value *stored)
+{
+    bool found = v == stored;
+    for (int i = 0; i < v->arg_count && !found && !is_stored(f, v); i++)
+        found = loads(f, v->args[i], stored);
+    return found;
+}
+
+/* The cluster that gives a scatter its base is dropped later if the scatter can work in place. That
+ * it cannot while it reads the base, so operands that do are stored first. */
+static void store_scatter(fuser *f, ig_value *v)
+{
+    ig_value *base = v->args[IG_SCATTER_BASE];
+    for (int i = IG_SCATTER_UPDATES; i < v->arg_count && is_stored(f, base); i++) {
+        if (!is_stored(f, v->args[i]) && loads(f, v->args[i], base))
+            store(f, v->args[i]);
+    }
+    f->recipes[v->id] = write_recipe(f, v);
+    lighten(f, v);
+    add_cluster(f,
+                (ig_cluster){IG_GROUP_ROWS,
+                             {1, v->count, 1, 1, 1},
+                             .prepares = v,
+                             .reason = "a scatter cannot write into the tensor that it is given"});
+    found_cluster(f, v, reason_to_found(f, v));
+}
+
 static void decide(fuser *f, ig_value *v)
 {
+    if (v->kind == IG_SCATTER) {
+        store_scatter(f, v);
+        return;
+    }
     if (ig_value_is_anchor(v)) {
         store(f, v);
         return;

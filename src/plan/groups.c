@@ -35,32 +35,42 @@ static size_t storage_of(grouper *gr, ig_value *v)
     return gr->storages.count - 1;
 }
 
-static int tensor_of(void *context, ig_value *v)
+static int tensor_in(grouper *gr, size_t storage, int64_t count)
 {
-    grouper *gr = context;
-    size_t storage = storage_of(gr, v), at = 0;
+    size_t at = 0;
     while (at < gr->tensors.count && gr->tensors.items[at].storage != storage)
         at++;
     if (at == gr->tensors.count)
         IG_PUSH(gr->region->arena, gr->tensors,
-                (ig_group_tensor){gr->types[v->id], v->count, .storage = storage});
+                (ig_group_tensor){gr->storages.items[storage].type, count, .storage = storage});
     return (int)at;
+}
+
+static int tensor_of(void *context, ig_value *v)
+{
+    return tensor_in(context, storage_of(context, v), v->count);
 }
 
 /* An operand of the anchor, which is laid out as [batch, outer, inner]. */
 static int express_operand(ig_expresser *x, const ig_group *group, ig_value *v, int outer,
                            int inner)
 {
-    const ig_index *position = ig_index_const(x->pool, 0);
-    const int vars[] = {IG_VAR_BATCH, outer, inner};
-    for (size_t i = 0; i < IG_COUNT(vars); i++) {
-        int64_t extent = group->extents[vars[i]];
-        position = ig_index_mad(x->pool, position, extent, ig_index_var(x->pool, vars[i], extent));
-    }
-    return ig_express(x, v, position);
+    return ig_express(x, v, ig_position(x->pool, group->extents, IG_VAR_BATCH, outer, inner));
 }
 
-static void express_anchor(const grouper *gr, ig_expresser *x, ig_group *group, ig_value *anchor)
+static void express_scan_or_sort(ig_expresser *x, ig_group *group, ig_value *anchor)
+{
+    group->op = anchor->op;
+    group->merges = anchor->flags & IG_VALUE_MERGES;
+    if (anchor->kind == IG_SORT) {
+        group->a = express_operand(x, group, anchor->args[0], IG_VAR_ROW, IG_VAR_DEPTH);
+        return;
+    }
+    group->a = ig_express(x, anchor->args[0], x->fusion->position_of[anchor->id]);
+    group->b = express_operand(x, group, anchor->args[1], IG_VAR_ROW, IG_VAR_DEPTH);
+}
+
+static void express_product(const grouper *gr, ig_expresser *x, ig_group *group, ig_value *anchor)
 {
     bool is_attention = group->kind == IG_GROUP_ATTENTION;
     group->a = express_operand(x, group, anchor->args[0], IG_VAR_ROW, IG_VAR_DEPTH);
@@ -102,6 +112,8 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                         (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
                         group->allows_half, group->zero_nan_rows, (uint64_t)group->block.rows,
                         (uint64_t)group->block.columns, (uint64_t)group->block.depth);
+    key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
+                 group->merges);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
     for (int i = 0; i < group->store_count; i++) {
         const ig_store *store = &group->stores[i];
@@ -113,64 +125,177 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
     return key;
 }
 
-/* False if nothing needs the cluster: its users have computed it again for themselves. */
-static bool build_group(grouper *gr, int id, ig_group *group)
+static ig_expresser start_group(grouper *gr, int id)
 {
-    ig_arena *arena = gr->region->arena;
-    const ig_cluster *cluster = &gr->fusion->clusters[id];
-    ig_output_list stored = cluster->slices;
-    *group = (ig_group){.kind = cluster->kind, .reason = cluster->reason};
-    for (size_t i = 0; i < cluster->members.count; i++) {
-        ig_value *v = cluster->members.items[i];
-        group->is_split_sum |= (v->flags & IG_VALUE_SPLIT_SUM) != 0;
-        if (gr->storage_of[v->id])
-            IG_PUSH(arena, stored, (ig_output){v, v, gr->fusion->position_of[v->id]});
-    }
-    if (stored.count == 0)
-        return false;
-    for (int var = 0; var < IG_VAR_GATHERED; var++)
-        group->extents[var] = cluster->extents[var];
-
-    ig_expresser x = {arena, gr->region->g->indices, gr->fusion, id, tensor_of, .context = gr};
     gr->tensors.items = NULL;
     gr->tensors.count = 0;
-    if (group->kind != IG_GROUP_ROWS)
-        express_anchor(gr, &x, group, cluster->members.items[0]);
-    ig_store *stores = IG_NEW(arena, ig_store, stored.count);
+    return (ig_expresser){gr->region->arena, gr->region->g->indices, gr->fusion, id,
+                          tensor_of,         .context = gr};
+}
+
+static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
+                         const ig_store *stores, size_t store_count)
+{
+    for (size_t i = 0; i < store_count; i++)
+        gr->tensors.items[stores[i].tensor].is_written = true;
+    group->exprs = x->exprs.items;
+    group->expr_count = (int)x->exprs.count;
+    group->stores = IG_COPY(x->arena, ig_store, stores, store_count);
+    group->store_count = (int)store_count;
+    group->tensors = gr->tensors.items;
+    group->tensor_count = (int)gr->tensors.count;
+    for (int var = 0; var < IG_MAX_VARS; var++)
+        group->checks[var] = x->checks[var];
+    list_origins(group, x->origins.items, x->origins.count);
+    group->key = group_key(group, x->key);
+}
+
+/* ---- Writing in place ---- */
+
+static void build_scatter(grouper *gr, int id, ig_group *group, ig_value *v)
+{
+    ig_expresser x = start_group(gr, id);
+    group->op = v->op;
+    group->is_distinct = v->placing.is_distinct;
+    group->a = express_operand(&x, group, v->args[IG_SCATTER_UPDATES], IG_VAR_ROW, IG_VAR_COLUMN);
+    group->b = ig_express(&x, v->args[IG_SCATTER_MASK],
+                          ig_index_var(x.pool, IG_VAR_ROW, group->extents[IG_VAR_ROW]));
+    group->address = ig_express_address(&x, v);
+    ig_store store = {group->a, tensor_of(gr, v), x.exprs.items[group->address].index};
+    gr->tensors.items[store.tensor].is_updated = true;
+    IG_PUSH(x.arena, x.origins, v->origin);
+    finish_group(gr, &x, group, &store, 1);
+}
+
+/* Writes all of `v` to a storage. */
+static void build_copy(grouper *gr, int id, ig_group *group, ig_value *v, size_t storage,
+                       uint32_t origin)
+{
+    ig_expresser x = start_group(gr, id);
+    const ig_index *position = ig_index_var(x.pool, IG_VAR_ROW, v->count);
+    ig_store store = {ig_express(&x, v, position), .index = position};
+    store.tensor = tensor_in(gr, storage, v->count);
+    gr->tensors.items[store.tensor].is_updated = id == (int)gr->fusion->cluster_count;
+    IG_PUSH(x.arena, x.origins, origin);
+    finish_group(gr, &x, group, &store, 1);
+}
+
+static bool is_home_of(const grouper *gr, uint64_t offset, size_t storage)
+{
+    const ig_region *region = gr->region;
+    for (size_t i = 0; region->options->homes && i < region->root_count; i++) {
+        if (region->options->homes[i] == offset &&
+            gr->storage_of[region->roots[i]->id] == storage + 1)
+            return true;
+    }
+    return false;
+}
+
+/* Lets the base of a scatter live in the scatter's memory, if it may. Since groups are built from
+ * the last, it has a later reader exactly if something has asked for its storage already. */
+static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
+{
+    ig_storage *storage = &gr->storages.items[shared];
+    if (gr->storage_of[base->id])
+        return false;
+    if (base->kind == IG_INPUT && is_home_of(gr, base->slot, shared)) {
+        storage->role = IG_STORAGE_GIVEN;
+        storage->offset = base->slot;
+    } else if (gr->fusion->cluster_of[base->id] == IG_NO_CLUSTER ||
+               ingot_type_size(gr->types[base->id]) > ingot_type_size(storage->type)) {
+        return false;
+    }
+    gr->storage_of[base->id] = shared + 1;
+    return true;
+}
+
+/* False if the root is there already. */
+static bool build_homecoming(grouper *gr, ig_value *root, uint64_t home, ig_group *group)
+{
+    size_t own = storage_of(gr, root), at = 0;
+    while (at < gr->storages.count && (gr->storages.items[at].role != IG_STORAGE_GIVEN ||
+                                       gr->storages.items[at].offset != home))
+        at++;
+    if (at == own || root->count == 0)
+        return false;
+    ig_storage fresh = {IG_STORAGE_GIVEN, root->type, gr->storages.items[own].bytes,
+                        .offset = home};
+    if (at == gr->storages.count)
+        IG_PUSH(gr->region->arena, gr->storages, fresh);
+    *group = (ig_group){IG_GROUP_ROWS,
+                        {1, root->count, 1, 1, 1},
+                        .reason = "a new state replaces the old one only after its last reader"};
+    build_copy(gr, (int)gr->fusion->cluster_count, group, root, at, root->origin);
+    return true;
+}
+
+/* ---- From clusters to groups ---- */
+
+static void build_members(grouper *gr, int id, ig_group *group, ig_output_list stored)
+{
+    ig_value *anchor = gr->fusion->clusters[id].members.items[0];
+    ig_expresser x = start_group(gr, id);
+    if (ig_group_is_product(group))
+        express_product(gr, &x, group, anchor);
+    else if (group->kind != IG_GROUP_ROWS)
+        express_scan_or_sort(&x, group, anchor);
+    ig_store *stores = IG_NEW(x.arena, ig_store, stored.count);
     for (size_t i = 0; i < stored.count; i++) {
         ig_output output = stored.items[i];
         stores[i].expr = ig_express(&x, output.member, gr->fusion->position_of[output.member->id]);
         stores[i].index = ig_express_index(&x, output.index);
         stores[i].tensor = tensor_of(gr, output.target);
-        IG_PUSH(arena, x.origins, output.target->origin);
-        gr->tensors.items[stores[i].tensor].is_written = true;
+        IG_PUSH(x.arena, x.origins, output.target->origin);
     }
-    group->exprs = x.exprs.items;
-    group->expr_count = (int)x.exprs.count;
-    group->stores = stores;
-    group->store_count = (int)stored.count;
-    group->tensors = gr->tensors.items;
-    group->tensor_count = (int)gr->tensors.count;
-    for (int var = 0; var < IG_MAX_VARS; var++)
-        group->checks[var] = x.checks[var];
-    list_origins(group, x.origins.items, x.origins.count);
-    group->key = group_key(group, x.key);
-    return true;
+    finish_group(gr, &x, group, stores, stored.count);
+}
+
+/* False if nothing needs the cluster: its users have computed it again for themselves. */
+static bool build_group(grouper *gr, int id, ig_group *group)
+{
+    const ig_cluster *cluster = &gr->fusion->clusters[id];
+    *group = (ig_group){.kind = cluster->kind, .reason = cluster->reason};
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        group->extents[var] = cluster->extents[var];
+    if (cluster->prepares) {
+        ig_value *base = cluster->prepares->args[IG_SCATTER_BASE];
+        size_t known = gr->storage_of[cluster->prepares->id];
+        if (!known || share_storage(gr, base, known - 1))
+            return false;
+        build_copy(gr, id, group, base, known - 1, cluster->prepares->origin);
+        return true;
+    }
+    ig_output_list stored = cluster->slices;
+    for (size_t i = 0; i < cluster->members.count; i++) {
+        ig_value *v = cluster->members.items[i];
+        group->is_split_sum |= (v->flags & IG_VALUE_SPLIT_SUM) != 0;
+        if (gr->storage_of[v->id])
+            IG_PUSH(gr->region->arena, stored, (ig_output){v, v, gr->fusion->position_of[v->id]});
+    }
+    if (stored.count > 0 && group->kind == IG_GROUP_SCATTER)
+        build_scatter(gr, id, group, cluster->members.items[0]);
+    else if (stored.count > 0)
+        build_members(gr, id, group, stored);
+    return stored.count > 0;
 }
 
 void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *plan)
 {
     ig_arena *arena = region->arena;
+    const uint64_t *homes = region->options->homes;
     grouper gr = {region, fusion, ig_choose_types(region),
                   .storage_of = IG_NEW(arena, size_t, region->g->values.count)};
     size_t *results = IG_NEW(arena, size_t, region->root_count);
     for (size_t i = 0; i < region->root_count; i++)
         results[i] = storage_of(&gr, region->roots[i]);
 
-    ig_group *end = IG_NEW(arena, ig_group, fusion->cluster_count) + fusion->cluster_count;
+    size_t room = fusion->cluster_count + (homes ? region->root_count : 0);
+    ig_group *end = IG_NEW(arena, ig_group, room) + fusion->cluster_count;
     ig_group *first = end;
     for (size_t id = fusion->cluster_count; id-- > 0;)
         first -= build_group(&gr, (int)id, first - 1);
+    for (size_t i = 0; homes && i < region->root_count; i++)
+        end += homes[i] != IG_NO_HOME && build_homecoming(&gr, region->roots[i], homes[i], end);
     *plan = (ig_plan){.groups = first,
                       .group_count = (size_t)(end - first),
                       .storages = gr.storages.items,

@@ -1,7 +1,8 @@
 /* Barriers and memory.
  *
- * Groups run in waves: a wave ends where a group reads what the wave wrote. A tensor's memory is
- * reused only from the wave after its last reader, so reuse never needs a barrier of its own. */
+ * Groups run in waves: a wave ends where a group reads what the wave wrote, or updates in place
+ * what the wave used. A tensor's memory is reused only from the wave after its last reader, so
+ * reuse never needs a barrier of its own. */
 #include <string.h>
 
 #include "base/checked.h"
@@ -95,26 +96,35 @@ static void give_back(heap *h, const ig_storage *storage)
         join_gaps(h, at - 1);
 }
 
-/* Sets each written tensor's writer and each group's wait. Returns each tensor's last reader. */
+/* Sets each written tensor's writer and each group's wait. Returns each tensor's last user. */
 static const size_t *find_waves(ig_arena *arena, const ig_limits *limits, ig_plan *plan)
 {
     bool *waits = IG_NEW(arena, bool, plan->group_count);
-    size_t *last_reader = IG_NEW(arena, size_t, plan->storage_count), wave_start = 0;
+    size_t *last_user = IG_NEW(arena, size_t, plan->storage_count);
+    /* Waves count from 1. */
+    size_t *used_in = IG_NEW(arena, size_t, plan->storage_count), wave = 1;
+    size_t *written_in = IG_NEW(arena, size_t, plan->storage_count);
     for (size_t i = 0; i < plan->group_count; i++) {
+        const ig_group_tensor *tensors = plan->groups[i].tensors;
         waits[i] = limits->is_native; /* it runs one group at a time, and so frees memory sooner */
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
-            const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
-            ig_storage *storage = &plan->storages[tensor->storage];
-            last_reader[tensor->storage] = i;
-            if (tensor->is_written)
-                storage->writer = i;
-            else if (storage->role == IG_STORAGE_RESULT || storage->role == IG_STORAGE_SCRATCH)
-                waits[i] |= storage->writer >= wave_start;
+            size_t s = tensors[t].storage;
+            waits[i] |= tensors[t].is_updated ? used_in[s] == wave
+                                              : !tensors[t].is_written && written_in[s] == wave;
         }
-        wave_start = waits[i] ? i : wave_start;
+        wave += waits[i];
+        for (int t = 0; t < plan->groups[i].tensor_count; t++) {
+            size_t s = tensors[t].storage;
+            last_user[s] = i;
+            used_in[s] = wave;
+            if (tensors[t].is_written) {
+                written_in[s] = wave;
+                plan->storages[s].writer = i;
+            }
+        }
     }
     plan->waits = waits;
-    return last_reader;
+    return last_user;
 }
 
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
@@ -136,7 +146,7 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
             ig_storage *storage = &plan->storages[tensor->storage];
             if (storage->role != IG_STORAGE_SCRATCH)
                 continue;
-            if (tensor->is_written)
+            if (tensor->is_written && !tensor->is_updated)
                 storage->offset = take(&h, storage->bytes);
             if (last_reader[tensor->storage] == i)
                 IG_PUSH(arena, finished, storage);

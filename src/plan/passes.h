@@ -49,6 +49,8 @@ void ig_match_attention(ig_region *region);
 void ig_join_siblings(ig_region *region);
 /* Fits products to the device: splits deep ones, packs weights, turns thin ones into reductions. */
 void ig_shape_products(ig_region *region);
+/* Leaves only the scatters, scans and sorts that one kernel can do. */
+void ig_cut_into_stages(ig_region *region);
 void ig_split_reductions(ig_region *region);
 
 /* ---- Analyses of the final graph, each indexed by id ---- */
@@ -76,6 +78,8 @@ typedef struct ig_cluster {
     int64_t extents[IG_VAR_GATHERED];
     ig_value_list members; /* the anchor comes first, except in a rows cluster */
     ig_output_list slices;
+    /* Of the scatter after it, whose base it writes to the scatter's memory. It has no members. */
+    ig_value *prepares;
     const char *reason; /* why its first member joined no other */
 } ig_cluster;
 
@@ -84,9 +88,20 @@ typedef struct ig_fusion {
     size_t cluster_count;
     /* A value with no cluster is an input, a weight, or computed again wherever it is used. */
     const int *cluster_of;
-    const ig_index *const *position_of; /* a member's element, in its group's variables */
+    const ig_index *const
+        *position_of; /* a member's element, in its group's variables; null for a scatter */
     const bool *is_weight;
 } ig_fusion;
+
+/* The row-major position at three of a cluster's variables. */
+static inline const ig_index *ig_position(ig_index_pool *pool, const int64_t *extents, int outer,
+                                          int middle, int inner)
+{
+    const ig_index *position = ig_index_var(pool, outer, extents[outer]);
+    position =
+        ig_index_mad(pool, position, extents[middle], ig_index_var(pool, middle, extents[middle]));
+    return ig_index_mad(pool, position, extents[inner], ig_index_var(pool, inner, extents[inner]));
+}
 
 ig_fusion ig_fuse(const ig_region *region);
 /* The members that together make up the view `v`; none if they do not (slices.c). */

@@ -5,6 +5,8 @@
 #include "graph/group.h"
 #include "graph/limits.h"
 
+#define IG_NO_HOME UINT64_MAX
+
 typedef struct ig_plan_options {
     const ig_limits *limits;
     bool stores_half; /* float32 intermediates and weights become float16 */
@@ -18,6 +20,10 @@ typedef struct ig_plan_options {
     /* Values that are in the workspace already: from each one's key to its offset, a uint64_t. All
      * inputs must be among them. */
     const ig_table *given;
+    /* Null, or for each root an offset at which it must end up, or IG_NO_HOME. The given value
+     * there is overwritten once nothing needs it: in place by a chain of scatters, else by a last
+     * copy. */
+    const uint64_t *homes;
     uint64_t first_free; /* the workspace is in use below this offset */
 } ig_plan_options;
 
@@ -36,7 +42,7 @@ typedef struct ig_storage {
     uint64_t bytes;
     uint64_t offset;
     ig_value *constant; /* what a weight holds, of the stored type */
-    size_t writer;      /* the group that fills a result or a scratch tensor */
+    size_t writer;      /* the last group that writes it */
 } ig_storage;
 
 typedef struct ig_plan {

@@ -80,6 +80,21 @@ static int compare_ids(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+/* A root that is the old value of another's home needs a copy, from before that is overwritten. */
+static ig_value *protect_root(const ig_region *region, size_t root)
+{
+    const uint64_t *homes = region->options->homes;
+    ig_value *v = region->roots[root];
+    for (size_t i = 0; homes && v->kind == IG_INPUT && i < region->root_count; i++) {
+        if (homes[i] == v->slot && homes[root] != v->slot) {
+            ig_value copy = {IG_MAP,     v->type,         v->count,
+                             IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
+            return ig_value_like(region->g, &copy, &v);
+        }
+    }
+    return v;
+}
+
 ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                             size_t root_count, const ig_plan_options *options)
 {
@@ -100,8 +115,11 @@ ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *c
                      offset ? ig_value_input(region.g, v->type, v->count, *offset)
                             : ig_value_like(region.g, v, args));
     }
-    for (size_t i = 0; i < root_count; i++)
+    region.g->origin = IG_NO_ORIGIN;
+    for (size_t i = 0; i < root_count; i++) {
         region.roots[i] = ig_table_get(&w.seen, roots[i]->key);
+        region.roots[i] = protect_root(&region, i);
+    }
     count_users(&region);
     return region;
 }

@@ -38,6 +38,7 @@ static void mark_index_sources(const ig_region *region, bool *is_exact)
         bool makes_integer = v->kind == IG_MAP && v->op == IG_OP_CAST &&
                              ig_type_is_integer(v->type) &&
                              ingot_type_size(v->type) >= sizeof(int32_t);
+        makes_integer |= v->kind == IG_SORT;
         bool passes_on = is_exact[id] && v->kind != IG_CONTRACT && v->kind != IG_ATTENTION;
         for (int i = 0; i < v->arg_count && region->users[id]; i++)
             is_exact[v->args[i]->id] |= makes_integer || passes_on;
@@ -52,7 +53,7 @@ static const bool *find_masks(const ig_region *region)
         const ig_value *v = region->g->values.items[id];
         if (v->kind == IG_LITERAL && ig_type_is_float(v->type))
             is_mask[id] = isfinite(v->literal.real) && fabs(v->literal.real) > IG_FLOAT16_MAX;
-        bool keeps_size = v->kind == IG_VIEW || v->kind == IG_REDUCE ||
+        bool keeps_size = v->kind == IG_VIEW || v->kind == IG_REDUCE || v->kind == IG_SCATTER ||
                           (v->kind == IG_MAP && (v->op == IG_OP_WHERE || v->op == IG_OP_ADD ||
                                                  v->op == IG_OP_SUB || v->op == IG_OP_MUL));
         for (int i = 0; i < v->arg_count; i++)

@@ -1,8 +1,10 @@
 /* Operators that pick or place elements by the values of other tensors. */
 #include "ops/indexing.h"
 
+#include "ops/indexing_advanced.h"
 #include "ops/onnx/table.h"
-#include "ops/scatter_known.h"
+#include "ops/scatter.h"
+#include "ops/sorting.h"
 
 static const ig_tensor *lower_gather(ig_call *call)
 {
@@ -25,38 +27,18 @@ static const ig_tensor *lower_gather_nd(ig_call *call)
     return ig_take_points(call->g, call->inputs[0], call->inputs[1], (int)batch_axes);
 }
 
-static ig_op scatter_reduction(const ig_call *call)
-{
-    static const ig_op ops[] = {IG_OVERWRITE, IG_OP_ADD, IG_OP_MUL, IG_OP_MAX, IG_OP_MIN};
-    return ops[ig_choice_attribute(call, "reduction", "none add mul max min", 0)];
-}
-
 static const ig_tensor *lower_scatter_elements(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0], *indices = call->inputs[1], *updates = call->inputs[2];
     int axis = ig_axis_attribute(call, 0, x->rank);
     ig_expect_shape(call->g, updates, "the update", indices->rank, indices->shape);
-    ig_ints places = ig_input_ints(call, 1, "the index tensor");
-    return ig_known_along(call->g, x, places.items, updates, axis, scatter_reduction(call));
+    return ig_put_along(call->g, x, indices, updates, axis, ig_reduction_attribute(call));
 }
 
 static const ig_tensor *lower_scatter_nd(ig_call *call)
 {
-    ig_graph *g = call->g;
-    const ig_tensor *x = call->inputs[0], *indices = call->inputs[1];
-    ig_expect_rank(g, indices, "the index tensor", 1, INGOT_MAX_RANK);
-    int last = indices->rank - 1;
-    if (indices->shape[last] < 1 || indices->shape[last] > x->rank)
-        ig_invalid(g, "indices of shape %s do not fit data of shape %s", ig_shape_text(g, indices),
-                   ig_shape_text(g, x));
-    int width = (int)indices->shape[last], rank = last + x->rank - width;
-    int64_t expected[IG_MAX_AXES];
-    for (int axis = 0; axis < rank; axis++)
-        expected[axis] = axis < last ? indices->shape[axis] : x->shape[axis - last + width];
-    ig_expect_shape(g, call->inputs[2], "the update", rank, expected);
-    ig_ints points = ig_input_ints(call, 1, "the index tensor");
-    return ig_known_points(g, x, points.items, indices->count / width, width, call->inputs[2],
-                         scatter_reduction(call));
+    return ig_put_points(call->g, call->inputs[0], call->inputs[1], call->inputs[2],
+                         ig_reduction_attribute(call));
 }
 
 /* Places along an axis are compared as int32, which every device has; so a number that is larger
@@ -116,49 +98,59 @@ static const ig_tensor *lower_reverse_sequence(ig_call *call)
     return ig_reverse_prefixes(g, x, call->inputs[1], axes[0], axes[1]);
 }
 
-/* Each place of the cache either keeps its row or reads one of the update, so this is a gather. */
 static const ig_tensor *lower_tensor_scatter(ig_call *call)
 {
     ig_graph *g = call->g;
-    const ig_tensor *cache = call->inputs[0], *update = call->inputs[1];
+    const ig_tensor *cache = call->inputs[0], *starts = call->inputs[2];
     int axis = ig_axis_attribute(call, -2, cache->rank);
-    int64_t capacity = cache->shape[axis],
-            *expected = IG_COPY(g->arena, int64_t, cache->shape, cache->rank);
-    expected[axis] = -1;
-    ig_expect_shape(g, update, "the update", cache->rank, expected);
-    if (axis == 0 || update->shape[axis] > capacity)
-        ig_invalid(g, "an update of shape %s cannot be written along axis %d of shape %s",
-                   ig_shape_text(g, update), axis, ig_shape_text(g, cache));
-    if (update->count == 0)
-        return cache;
-    const ig_tensor *rows = ig_positions(g, cache, IG_BIT(axis));
-    bool is_circular = ig_choice_attribute(call, "mode", "linear circular", 0);
-    if (call->inputs[2]) {
-        ig_expect_shape(g, call->inputs[2], "write_indices", IG_SHAPE(cache->shape[0]));
-        const ig_tensor *starts =
-            is_circular ? ig_binary_number(g, IG_OP_REM, call->inputs[2], (double)capacity)
-                        : ig_checked_places(g, call->inputs[2], capacity - update->shape[axis] + 1);
-        rows = ig_sub(g, rows, ig_align(g, ig_cast(g, starts, INGOT_INT32), 0, cache->rank));
-    }
-    if (is_circular)
-        rows = ig_floor_remainder(g, rows, ig_number(g, INGOT_INT32, (double)capacity));
-    const ig_tensor *nearest = ig_between(g, rows, 0, (double)update->shape[axis] - 1);
-    const ig_tensor *written =
-        ig_take_along(g, update, ig_broadcast(g, nearest, cache->rank, cache->shape), axis);
-    return ig_where(g, ig_binary(g, IG_OP_EQ, rows, nearest), written, cache);
+    if (axis == 0)
+        ig_invalid(g, "an update cannot be written along axis 0, which is the batch");
+    if (starts)
+        ig_expect_shape(g, starts, "write_indices", IG_SHAPE(cache->shape[0]));
+    return ig_put_from(g, cache, starts ? starts : ig_number(g, INGOT_INT32, 0), call->inputs[1],
+                       axis, ig_choice_attribute(call, "mode", "linear circular", 0));
+}
+
+static const ig_tensor *lower_top_k(ig_call *call)
+{
+    const ig_tensor *x = call->inputs[0];
+    int64_t k = call->op->since < 10 ? ig_need_attribute(call, "k", IG_ATTRIBUTE_INT)->ints[0]
+                                     : ig_input_int(call, 1, "k", 0);
+    ig_sorted top = ig_top_k(call->g, x, ig_axis_attribute(call, -1, x->rank), k,
+                             ig_flag_attribute(call, "largest", true));
+    call->outputs[1] = top.indices;
+    return top.values;
+}
+
+static const ig_tensor *lower_non_zero(ig_call *call)
+{
+    return IG_PERMUTE(call->g, ig_nonzero(call, call->inputs[0]), 1, 0);
+}
+
+static const ig_tensor *lower_compress(ig_call *call)
+{
+    const ig_tensor *x = call->inputs[0];
+    if (!ig_find_attribute(call, "axis", IG_ATTRIBUTE_INT))
+        x = ig_reshape(call->g, x, 1, &x->count);
+    return ig_compress(call, x, call->inputs[1], ig_axis_attribute(call, 0, x->rank));
 }
 
 /* clang-format off */
 const ig_operator ig_onnx_indexing[] = {
+    {"Compress", 9, lower_compress, {2, 2}, .attributes = "axis"},
     {"Gather", 1, lower_gather, {2, 2}, .attributes = "axis"},
     {"GatherElements", 11, lower_gather_elements, {2, 2}, .attributes = "axis"},
     {"GatherND", 11, lower_gather_nd, {2, 2}, .attributes = "batch_dims"},
+    {"NonZero", 9, lower_non_zero, .inputs = {1, 1}},
     {"OneHot", 9, lower_one_hot, {3, 3}, .attributes = "axis"},
     {"ReverseSequence", 10, lower_reverse_sequence, {2, 2}, .attributes = "batch_axis time_axis"},
     {"Scatter", 9, lower_scatter_elements, {3, 3}, .attributes = "axis"},
     {"ScatterElements", 11, lower_scatter_elements, {3, 3}, .attributes = "axis reduction"},
     {"ScatterND", 11, lower_scatter_nd, {3, 3}, .attributes = "reduction"},
     {"TensorScatter", 24, lower_tensor_scatter, {2, 3}, .attributes = "axis mode"},
+    {"TopK", 1, lower_top_k, {1, 1}, 2, .attributes = "axis k"},
+    {"TopK", 10, lower_top_k, {2, 2}, 2, .attributes = "axis"},
+    {"TopK", 11, lower_top_k, {2, 2}, 2, .attributes = "axis largest sorted"},
     {"Trilu", 14, lower_trilu, {1, 2}, .attributes = "upper"},
     {0}
 };

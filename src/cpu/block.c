@@ -1,0 +1,81 @@
+#include "cpu/block.h"
+
+const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, int expr)
+{
+    const ig_group *group = routine->group;
+    bool stores = expr == IG_EPILOGUE, *needed = IG_NEW(routine->arena, bool, group->expr_count);
+    for (int i = 0; i < (stores ? group->store_count : 1); i++)
+        ig_group_mark(group, stores ? group->stores[i].expr : expr, needed);
+    const ig_space *space = ig_space_create(routine->arena, group, needed, stores);
+    int64_t sizes[IG_MAX_AXES] = {1};
+    for (int i = 1; i < space->count; i++) {
+        const ig_axis *axis = &space->axes[i];
+        sizes[i] = ig_clamp(block->spans[axis->var] / axis->place, 1, axis->extent);
+    }
+    ig_local local = {block->offset, block->type, ig_space_layout(space, block->strides)};
+
+    ig_sweep_builder *b = ig_sweep_begin(routine, space);
+    for (int i = 0; i < group->expr_count; i++) {
+        if (group->exprs[i].kind == (stores ? IG_EXPR_RESULT : IG_EXPR_DOT))
+            ig_sweep_bind_local(b, i, &local);
+    }
+    for (int i = 0; stores && i < group->store_count; i++)
+        ig_sweep_store(b, &group->stores[i]);
+    if (!stores)
+        ig_sweep_store_local(b, ig_sweep_value(b, expr), &local);
+    return ig_sweep_finish(b, sizes);
+}
+
+ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
+                       const int64_t spans[IG_VAR_GATHERED])
+{
+    static const int inner_first[] = {IG_VAR_COLUMN, IG_VAR_DEPTH, IG_VAR_ROW, IG_VAR_BATCH};
+    ig_block block = {.type = type};
+    int64_t count = 1;
+    for (size_t i = 0; i < IG_COUNT(inner_first); i++) {
+        int var = inner_first[i];
+        block.spans[var] = spans[var];
+        block.strides[var] = spans[var] ? count : 0;
+        count *= ig_max(spans[var], 1);
+    }
+    block.offset = ig_reserve_local(routine, count * (int64_t)ingot_type_size(type));
+    block.sweep = ig_block_sweep(routine, &block, expr);
+    return block;
+}
+
+void *ig_block_run(const ig_block *block, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED])
+{
+    ig_range used[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        used[var] = (ig_range){ranges[var].first, block->spans[var] ? ranges[var].count : 1};
+    ig_sweep_run_ranges(block->sweep, frame, used);
+    return frame->locals + block->offset;
+}
+
+void ig_block_spans(const ig_group *group, const int vars[3], int64_t elements,
+                    int64_t spans[IG_VAR_GATHERED])
+{
+    for (int i = 2; i >= 0; i--) {
+        spans[vars[i]] = ig_even_block(group->extents[vars[i]], ig_max(elements, 1), 1);
+        elements /= spans[vars[i]];
+    }
+}
+
+int64_t ig_count_tasks(const ig_group *group, const int64_t *spans, uint64_t shared)
+{
+    int64_t count = 1;
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        count *= shared & IG_BIT(var) ? ig_ceil_div(group->extents[var], spans[var]) : 1;
+    return count;
+}
+
+void ig_task_ranges(const ig_group *group, const int64_t *spans, uint64_t shared, int64_t task,
+                    ig_range ranges[IG_VAR_GATHERED])
+{
+    for (int var = IG_VAR_GATHERED - 1; var >= 0; var--) {
+        int64_t extent = group->extents[var], span = shared & IG_BIT(var) ? spans[var] : extent;
+        int64_t count = ig_ceil_div(extent, span);
+        ranges[var] = ig_block_range(extent, span, task % count);
+        task /= count;
+    }
+}

@@ -1,0 +1,42 @@
+/* A block: the value of one expression over a range of each variable, in a routine's own memory. */
+#ifndef IG_CPU_BLOCK_H
+#define IG_CPU_BLOCK_H
+
+#include "cpu/sweep.h"
+
+typedef struct ig_block {
+    size_t offset;   /* from ig_reserve_local */
+    ingot_type type; /* a cell type */
+    /* The longest range of each variable; 0 for one that the block does not run over. */
+    int64_t spans[IG_VAR_GATHERED];
+    int64_t strides[IG_VAR_GATHERED];
+    const ig_sweep *sweep;
+} ig_block;
+
+/* Holds the elements of any compute type as ig_scalar does. */
+static inline ingot_type ig_scalar_type(ingot_type type)
+{
+    return ig_type_is_float(type) ? INGOT_FLOAT64 : type == INGOT_UINT64 ? type : INGOT_INT64;
+}
+
+/* In place of an expression: the group's stores, with the block as its IG_EXPR_RESULT. */
+enum { IG_EPILOGUE = -1 };
+
+/* The sweep that assigns `expr` to the block, whose old contents are any IG_EXPR_DOT in it. */
+const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, int expr);
+/* A new block with that sweep, laid out in the order of the variables. */
+ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
+                       const int64_t spans[IG_VAR_GATHERED]);
+/* Runs the block's sweep, and gives its elements. */
+void *ig_block_run(const ig_block *block, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED]);
+
+/* Spans of about `elements` in all, filled from the last of the three variables to the first. */
+void ig_block_spans(const ig_group *group, const int vars[3], int64_t elements,
+                    int64_t spans[IG_VAR_GATHERED]);
+/* One task for each block of the variables in `shared`. */
+int64_t ig_count_tasks(const ig_group *group, const int64_t *spans, uint64_t shared);
+/* A task's range of each variable: all of one that is not shared. */
+void ig_task_ranges(const ig_group *group, const int64_t *spans, uint64_t shared, int64_t task,
+                    ig_range ranges[IG_VAR_GATHERED]);
+
+#endif

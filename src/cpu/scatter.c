@@ -1,0 +1,107 @@
+/* Scatters. Rows that may meet all belong to one task, which applies them in order. */
+#include "cpu/block.h"
+
+enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 64 };
+
+typedef struct scatter_plan {
+    const ig_group *group;
+    const ig_isa *isa;
+    uint64_t shared;
+    /* Where a row's columns are adjacent, `addresses` has only the first of each. */
+    ig_block updates, mask, addresses;
+    ig_operation combine;
+    size_t old_cells;
+} scatter_plan;
+
+static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig_tile updates,
+                  int64_t count)
+{
+    int tensor = plan->group->stores[0].tensor;
+    ingot_type stored = plan->group->tensors[tensor].type, cell = plan->updates.type;
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(stored);
+    ig_tile target = {(char *)frame->tensors[tensor] + address * size, .step = size};
+    ig_area area = {1, count};
+    if (plan->group->op == IG_OVERWRITE) {
+        ig_tile_copy(plan->isa, &target, stored, &updates, cell, area);
+    } else if (stored == cell) {
+        ig_tile_map(&plan->combine, &target, (ig_tile[3]){target, updates}, area);
+    } else {
+        ig_tile old = {frame->locals + plan->old_cells, .step = updates.step};
+        ig_tile_copy(plan->isa, &old, cell, &target, stored, area);
+        ig_tile_map(&plan->combine, &old, (ig_tile[3]){old, updates}, area);
+        ig_tile_copy(plan->isa, &target, stored, &old, cell, area);
+    }
+}
+
+static void scatter_block(const scatter_plan *plan, ig_frame *frame, const ig_range *ranges)
+{
+    char *updates = ig_block_run(&plan->updates, frame, ranges);
+    const uint32_t *mask = ig_block_run(&plan->mask, frame, ranges);
+    const int32_t *addresses = ig_block_run(&plan->addresses, frame, ranges);
+    const int64_t *from = plan->updates.strides, *at = plan->addresses.strides;
+    int64_t columns = ranges[IG_VAR_COLUMN].count, run = at[IG_VAR_COLUMN] ? 1 : columns;
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(plan->updates.type);
+    for (int64_t batch = 0; batch < ranges[IG_VAR_BATCH].count; batch++) {
+        for (int64_t row = 0; row < ranges[IG_VAR_ROW].count; row++) {
+            const int32_t *own = addresses + batch * at[IG_VAR_BATCH] + row * at[IG_VAR_ROW];
+            char *line = updates + (batch * from[IG_VAR_BATCH] + row * from[IG_VAR_ROW]) * size;
+            for (int64_t column = 0; mask[row] && column < columns; column += run)
+                apply(plan, frame, own[column], (ig_tile){line + column * size, .step = size}, run);
+        }
+    }
+}
+
+static void run_task(const void *context, ig_frame *frame, int64_t task)
+{
+    const scatter_plan *plan = context;
+    ig_range ranges[IG_VAR_GATHERED];
+    ig_task_ranges(plan->group, plan->updates.spans, plan->shared, task, ranges);
+    ig_range rows = ranges[IG_VAR_ROW];
+    for (int64_t done = 0, span = plan->updates.spans[IG_VAR_ROW]; done < rows.count;
+         done += span) {
+        ranges[IG_VAR_ROW] = (ig_range){rows.first + done, ig_min(span, rows.count - done)};
+        scatter_block(plan, frame, ranges);
+    }
+}
+
+static bool has_adjacent_columns(const ig_index *address)
+{
+    int adjacent = 0, others = 0;
+    for (int i = 0; i < address->count; i++) {
+        ig_term term = address->terms[i];
+        if (term.atom->vars & IG_BIT(IG_VAR_COLUMN))
+            *(term.atom->kind == IG_ATOM_VAR && term.scale == 1 ? &adjacent : &others) += 1;
+    }
+    return adjacent == 1 && others == 0;
+}
+
+void ig_prepare_scatter(ig_cpu_routine *routine)
+{
+    const ig_group *group = routine->group;
+    ingot_type type = group->exprs[group->a].type;
+    scatter_plan *plan = IG_NEW(routine->arena, scatter_plan, 1);
+    *plan =
+        (scatter_plan){group, routine->isa, .shared = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_COLUMN)};
+    int64_t spans[IG_VAR_GATHERED] = {0};
+    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN}, TASK_ELEMENTS, spans);
+    if (group->is_distinct)
+        plan->shared |= IG_BIT(IG_VAR_ROW);
+    else if (spans[IG_VAR_ROW] < group->extents[IG_VAR_ROW])
+        spans[IG_VAR_COLUMN] =
+            ig_even_block(spans[IG_VAR_COLUMN], ig_ceil_div(spans[IG_VAR_COLUMN], routine->threads),
+                          SHORTEST_SHARED_RUN);
+    plan->updates = ig_block_make(routine, group->a, ig_cell_type(type), spans);
+    plan->mask = ig_block_make(routine, group->b, ig_cell_type(INGOT_BOOL),
+                               (int64_t[IG_VAR_GATHERED]){[IG_VAR_ROW] = spans[IG_VAR_ROW]});
+    if (group->op != IG_OVERWRITE) {
+        plan->combine = ig_operation_make(routine->isa, group->op, type, type);
+        plan->old_cells =
+            ig_reserve_local(routine, spans[IG_VAR_COLUMN] * plan->combine.result_bytes);
+    }
+    routine->task_count = ig_count_tasks(group, spans, plan->shared);
+    if (has_adjacent_columns(group->stores[0].index))
+        spans[IG_VAR_COLUMN] = 0;
+    plan->addresses = ig_block_make(routine, group->address, INGOT_INT32, spans);
+    routine->run_task = run_task;
+    routine->plan = plan;
+}

@@ -1,0 +1,33 @@
+/* Scans and sorts. */
+#include "graph/tensor_order.h"
+
+const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis)
+{
+    ig_check_operands(g, op, t, t);
+    ig_extents e = {.rows = 1, .columns = 1, .depth = t->shape[axis]};
+    int64_t *part = &e.rows;
+    for (int i = 0; i < t->rank; i++) {
+        if (t->order[i] == axis)
+            part = &e.columns;
+        else
+            *part *= t->shape[t->order[i]];
+    }
+    return ig_wrap(g, ig_value_scan(g, op, t->value, NULL, e), t->rank, t->shape, t->order);
+}
+
+const ig_tensor *ig_argsort(ig_graph *g, const ig_tensor *t, int axis, bool is_descending,
+                            int64_t count)
+{
+    uint8_t order[IG_MAX_AXES];
+    int64_t shape[IG_MAX_AXES];
+    ig_extents e = {.rows = 1, .columns = count, .depth = t->shape[axis]};
+    for (int i = 0, placed = 0; i < t->rank; i++) {
+        shape[i] = i == axis ? count : t->shape[i];
+        e.rows *= i == axis ? 1 : t->shape[i];
+        if (t->order[i] != axis)
+            order[placed++] = t->order[i];
+    }
+    order[t->rank - 1] = (uint8_t)axis;
+    ig_op first = is_descending ? IG_OP_MAX : IG_OP_MIN;
+    return ig_wrap(g, ig_value_sort(g, first, ig_flatten(g, t, order), e), t->rank, shape, order);
+}

@@ -1,0 +1,26 @@
+/* Dealing threads out over variables, for the generators whose threads need no particular tile. */
+#ifndef IG_KERNELS_SPREAD_H
+#define IG_KERNELS_SPREAD_H
+
+#include "kernels/point.h"
+
+typedef struct ig_spread {
+    int count, vars[3]; /* the first varies fastest */
+    /* Along the first, each team has `vectors` runs of `width` values, `step` apart. */
+    int width, vectors;
+    int team; /* adjacent threads that share their values */
+
+    /* Filled in by ig_gen_spread. */
+    int64_t step;
+    kir_val firsts[IG_VAR_GATHERED], member;
+    kir_val is_real; /* whether the team's first values are all within their extents */
+} ig_spread;
+
+/* Starts a kernel of this many threads and lays out its grid. All the counts are powers of two. */
+void ig_gen_spread(ig_gen *gen, int threads, ig_spread *spread);
+/* A point at the team's first values, which is active if they are real. */
+ig_point *ig_spread_point(ig_gen *gen, const ig_spread *spread, int lane_var, int width);
+/* Gives the lanes to the point as the group's IG_EXPR_RESULT, and does every store. */
+void ig_point_store_results(ig_point *p, const ig_reg *lanes);
+
+#endif

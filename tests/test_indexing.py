@@ -1,0 +1,231 @@
+"""Indexing and assignment against NumPy, through graph.h and through models with run-time masks."""
+
+import graph_binding as ops
+import numpy as np
+import pytest
+from binding import IngotError
+from graph_support import check, graph_on, noise, sample
+from onnx import helper
+from support import Net, assert_agrees, seeds
+
+TYPES = [np.float32, np.float16, np.int64, np.int32, np.int16, np.uint8, np.bool_]
+INDEX_TYPES = [np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint32, np.uint64]
+UFUNCS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
+
+def elements(rng, shape, dtype):
+    """Small whole numbers, so that sums are exact in any order, with high words for int64."""
+    x = rng.integers(0 if np.dtype(dtype).kind in "ub" else -2, 2, shape).astype(dtype)
+    return np.asarray(x * (2**33 + 1) if dtype is np.int64 else x)
+
+
+def broadcasting_to(rng, shape):
+    shape = [extent if rng.random() < 0.75 else 1 for extent in shape]
+    return shape[rng.integers(len(shape) + 1) :] if rng.random() < 0.4 else shape
+
+
+def random_subscript(rng, shape):
+    """Integer tensors that broadcast together, whole axes (None), and at most one mask."""
+    common, mask, first = list(rng.integers(1, 5, rng.integers(3))), None, rng.integers(len(shape))
+    if rng.random() < 0.35:
+        mask = np.asarray(rng.random(shape[first : first + rng.integers(1, 3)]) < 0.6)
+        common = [*common[:1], int(mask.sum())]
+    indices, axis = [], 0
+    while axis < len(shape) and (axis <= first or rng.random() < 0.8):
+        if axis == first and mask is not None:
+            indices.append(mask)
+        elif axis == first or rng.random() < 0.5:
+            dtype = INDEX_TYPES[rng.integers(len(INDEX_TYPES))]
+            least = -shape[axis] if np.dtype(dtype).kind == "i" else 0
+            indices.append(rng.integers(least, shape[axis], broadcasting_to(rng, common), dtype))
+        else:
+            indices.append(None)
+        axis += mask.ndim if indices[-1] is mask is not None else 1
+    return indices
+
+
+def as_key(indices):
+    return tuple(slice(None) if index is None else index for index in indices)
+
+
+def assigned(x, key, values, combining="none"):
+    """NumPy does not promise which of repeated indices wins, so this assigns them in turn."""
+    places = np.arange(x.size).reshape(x.shape)[key]
+    values, flat = np.broadcast_to(values, np.shape(places)).ravel(), x.flatten()
+    if combining != "none":
+        UFUNCS[combining].at(flat, np.ravel(places), values)
+        return flat.reshape(x.shape)
+    unique, last = np.unique(np.ravel(places)[::-1], return_index=True)
+    flat[unique] = values[::-1][last]
+    return flat.reshape(x.shape)
+
+
+def run_own(target, net, *outputs):
+    """Runs a net of Ingot's own operators, whose results' types ONNX cannot infer."""
+    model = net.model()
+    model.opset_import.append(helper.make_opsetid("ingot", 1))
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    for node in model.graph.node:
+        node.domain = "ingot"
+    return target.run(model, net.feeds)
+
+
+def test_advanced_indexing_and_assignment(target):
+    for seed in sample(target, seeds(400, 400), on_gpu=8):
+        rng, net = np.random.default_rng(seed), Net()
+        shape = [int(rng.choice([1, 2, 3, 5, 8])) for _ in range(rng.integers(1, 5))]
+        x = elements(rng, shape, TYPES[rng.integers(len(TYPES))])
+        indices = random_subscript(rng, shape)
+        taken = x[as_key(indices)]
+        values = elements(rng, broadcasting_to(rng, np.shape(taken)), x.dtype.type)
+        combining = str(rng.choice(["none", "none", "add", "add", "mul", "min", "max"]))
+        given = net.input if rng.random() < 0.75 else net.operand
+        names = [None if index is None else given(index) for index in indices]
+        data = net.input(x)
+        put = net.IndexPut(data, net.input(values), *names, reduction=combining)
+        actual = run_own(target, net, net.Index(data, *names), put)
+        np.testing.assert_array_equal(actual[0], taken, f"seed {seed}", strict=True)
+        expected = assigned(x, as_key(indices), values, combining)
+        np.testing.assert_array_equal(actual[1], expected, f"seed {seed}", strict=True)
+
+
+@pytest.mark.parametrize(
+    ("places", "count", "width", "dtype", "combining"),
+    [
+        (300, 500, 256, np.float32, "none"),
+        (50, 70000, 1, np.uint8, "none"),
+        (5_000_000, 300, 1, np.uint8, "none"),
+        (7, 70001, 1, np.int64, "add"),
+        (40, 300, 24, np.float16, "add"),
+        (40, 3000, 3, np.int32, "max"),
+    ],
+)
+def test_many_repeated_rows(target, places, count, width, dtype, combining):
+    rng, graph = np.random.default_rng(count), graph_on(target)
+    x, values = elements(rng, (places, width), dtype), elements(rng, (count, width), dtype)
+    rows = rng.choice(rng.integers(-places, places, 200), count)
+    put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(values), combining)
+    (actual,) = graph.runner(graph.add(put)).run(graph.feeds)
+    np.testing.assert_array_equal(actual, assigned(x, rows, values, combining))
+
+
+def test_float_sums_repeat_their_bits(target):
+    graph, x, updates = graph_on(target), noise(3, 5), noise(3, 4000)
+    indices = np.random.default_rng(0).integers(0, 5, updates.shape)
+    total = graph.add(ops.scatter_add(*map(graph.input, (x, indices, updates)), 1))
+    key = np.arange(3)[:, None], indices
+    runner = check(graph, (total, assigned(x.astype(np.float64), key, updates, "add")))
+    assert len({runner.run(graph.feeds)[0].tobytes() for _ in range(3)}) == 1
+
+
+def test_pytorch_operators(target):
+    graph, x, updates = graph_on(target), noise(4, 6), noise(5, 6)
+    along, rows = np.array([[3, 0, -1], [0, 0, 1]]), np.array([2, -3, 1, 0], np.int8)
+    data, key = graph.input(x), (along, np.arange(3))
+    places, picks, source = graph.input(along), graph.input(rows), graph.input(updates)
+    zeroed = np.where((rows % 4 == 1)[:, None], 0, x[rows])
+    pairs = [
+        (ops.index_select(data, picks, 1), x[:, rows]),
+        (ops.gather_elements(data, places, 0), x[key]),
+        (ops.embedding(data, picks, padding_idx=1), x[rows]),
+        (ops.embedding(data, picks, padding_idx=1, zeroes_padding=True), zeroed),
+        (ops.index(data, [None, places]), x[:, along]),
+        (ops.scatter(data, places, source, 0), assigned(x, key, updates[:2, :3])),
+        (ops.scatter(data, places, graph.constant(np.float32(7)), 0), assigned(x, key, 7)),
+    ]
+    check(graph, *((graph.add(op), expected) for op, expected in pairs))
+
+
+@pytest.mark.parametrize("shape", [(9, 4), (900, 80)], ids=["as a view", "in place"])
+def test_slice_and_select_scatter(target, shape):
+    graph, x, pairs = graph_on(target), noise(*shape), []
+    data = graph.input(x)
+    for start, end, step in (1, 6, 2), (-2, 2**62, 1), (7, -(2**62), -3), (5, 2, 1):
+        updates = -x[start:end:step]
+        op = ops.slice_scatter(data, graph.input(updates), 0, start, end, step)
+        pairs.append((graph.add(op), assigned(x, slice(start, end, step), updates)))
+    op = ops.select_scatter(data, graph.input(-x[:, 0]), 1, -2)
+    check(graph, *pairs, (graph.add(op), assigned(x, (slice(None), -2), -x[:, 0])))
+
+
+def test_an_expanded_index_moves_whole_rows(target):
+    graph, x, updates = graph_on(target), noise(6, 16), noise(9, 16)
+    rows = np.arange(9)[:, None] * 5 % 6
+    expanded = graph.add(ops.onnx("Expand", graph.input(rows), graph.constant([9, 16])))
+    total = graph.add(ops.scatter_add(graph.input(x), expanded, graph.input(updates), 0))
+    runner = check(graph, (total, assigned(x, rows[:, 0], updates, "add")))
+    assert runner.kernels[-1].name == b"scatter_9x16"
+
+
+def kinds(runner):
+    return [kernel.name.decode().split("_")[0] for kernel in runner.kernels]
+
+
+@pytest.mark.parametrize("f16", [False, True])
+def test_a_scatter_writes_in_place_after_earlier_readers(target, f16):
+    graph, x, row = graph_on(target, f16=f16), noise(40, 64), noise(64)
+    cache, update = graph.add(ops.softmax(graph.input(x), 0)), graph.input(row)
+    before = graph.add(ops.onnx("ReduceMax", cache, graph.constant([1])))
+    expected = np.exp(x) / np.exp(x).sum(0)
+    largest = expected.max(1, keepdims=True)
+    for place in 3, -1:
+        cache = graph.add(ops.index_put(cache, [graph.input(np.array(place))], update))
+        expected[place] = row
+    runner = check(graph, (before, largest), (cache, expected), f16=f16)
+    assert kinds(runner) == ["reduce", "reduce", "scatter", "scatter"]
+
+
+def test_a_later_reader_sees_the_old_value(target):
+    graph, x, row = graph_on(target), noise(40, 64), noise(64)
+    old = graph.add(ops.activation("tanh", graph.input(x)))
+    new = graph.add(ops.index_put(old, [graph.input(np.array(5))], graph.input(row)))
+    change = graph.add(ops.binary("sub", new, old))
+    check(graph, (change, assigned(np.tanh(x), 5, row) - np.tanh(x)))
+
+
+def test_rows_move_within_one_tensor(target):
+    graph, x, rows = graph_on(target), noise(6, 8), np.arange(6)
+    data = graph.add(ops.activation("tanh", graph.input(x)))
+    moved = graph.add(ops.index(data, [graph.input(rows[::-1].copy())]))
+    check(graph, (graph.add(ops.index_put(data, [graph.input(rows)], moved)), np.tanh(x)[::-1]))
+
+
+def test_gathers_and_constant_scatters_fuse(target):
+    graph, x, values, rows = graph_on(target), noise(8, 16), noise(3, 16), np.array([5, 0, 5])
+    put = graph.add(ops.index_put(graph.input(x), [graph.constant(rows)], graph.input(values)))
+    taken = graph.add(ops.embedding(put, graph.input(rows)))
+    result = graph.add(ops.activation("tanh", taken))
+    assert kinds(check(graph, (result, np.tanh(assigned(x, rows, values)[rows])))) == ["map"]
+
+
+@pytest.mark.parametrize("combining", ["none", "add"])
+def test_a_bad_index_names_its_node(target, combining):
+    graph, x, rows = graph_on(target), noise(4, 8), np.array([1, 2])
+    put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(x[:2]), combining)
+    runner = graph.runner(graph.add(put))
+    for bad in 4, -5, 2**32 + 1:
+        with pytest.raises(IngotError, match=r"'index_put_0'.*out of range"):
+            runner.run([x, np.array([1, bad]), x[:2]])
+    assert_agrees(runner.run(graph.feeds)[0], assigned(x, rows, x[:2], combining))
+
+
+def test_refusals(cpu):
+    graph = graph_on(cpu)
+    x, rows = graph.input(noise(4, 8)), graph.input(np.array([1, 2]))
+    for op, message in [
+        (ops.index(x, []), "the number of indices"),
+        (ops.index(x, [rows] * 3), "too many indices"),
+        (ops.index(x, [x]), "must hold integers"),
+        (ops.index(x, [rows, graph.input(np.arange(3))]), "do not broadcast"),
+        (ops.index(x, [graph.constant(np.ones(3, bool))]), "the mask has shape"),
+        (ops.index(x, [graph.input(np.ones(4, bool))]), "a shape would depend"),
+        (ops.index_put(x, [rows], x), "does not broadcast"),
+        (ops.index_put(x, [rows], rows), "types differ"),
+        (ops.index_put(x, [graph.constant([0, 4])], graph.constant(noise(8))), "index 4 is out"),
+        (ops.select_scatter(x, graph.input(noise(8)), 0, 4), "index 4 is out"),
+        (ops.slice_scatter(x, x, 0, 0, 4, 0), "step along axis 0 is 0"),
+        (ops.sort(x, 0, count=5), "k is 5"),
+        (ops.nonzero(x, -1), "negative"),
+    ]:
+        with pytest.raises(IngotError, match=message):
+            graph.add(op)
