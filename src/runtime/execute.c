@@ -194,7 +194,7 @@ static void compute_on_host(void *context)
     ingot_error error;
     for (int t = 0; t < group->tensor_count; t++) {
         tensors[t] = ig_alloc(&e->arena, places[t].bytes, 1);
-        if (!group->tensors[t].is_written &&
+        if ((!group->tensors[t].is_written || group->tensors[t].is_updated) &&
             ig_workspace_read(e->w, places[t], tensors[t], &error) != INGOT_OK)
             ig_raise_error(&e->arena, &error);
     }

@@ -6,20 +6,21 @@ typedef struct ig_report {
     ingot_kernel_info *kernels;
 } ig_report;
 
-/* The earlier dispatches of its segment whose results a group reads. */
-static void find_sources(ig_arena *arena, const ig_plan *plan, const ig_group *group, size_t first,
+/* The earlier dispatches of its segment whose results a group reads. `writers` has, for each
+ * storage, 1 + the dispatch that has written it last so far. */
+static void find_sources(ig_arena *arena, const ig_group *group, size_t number, size_t *writers,
                          ingot_kernel_info *info)
 {
     size_t *sources = IG_NEW(arena, size_t, group->tensor_count);
     for (int t = 0; t < group->tensor_count; t++) {
-        const ig_storage *storage = &plan->storages[group->tensors[t].storage];
-        if (group->tensors[t].is_written || storage->role == IG_STORAGE_GIVEN ||
-            storage->role == IG_STORAGE_WEIGHT)
+        const ig_group_tensor *tensor = &group->tensors[t];
+        size_t writer = writers[tensor->storage], at = 0;
+        writers[tensor->storage] = tensor->is_written ? number + 1 : writer;
+        if (writer == 0 || (tensor->is_written && !tensor->is_updated))
             continue;
-        size_t at = 0;
-        while (at < info->source_count && sources[at] != first + storage->writer)
+        while (at < info->source_count && sources[at] != writer - 1)
             at++;
-        sources[at] = first + storage->writer;
+        sources[at] = writer - 1;
         info->source_count += at == info->source_count;
     }
     info->sources = sources;
@@ -75,11 +76,12 @@ static void write_report(void *context)
     report->kernels = IG_NEW(arena, ingot_kernel_info, runner->dispatch_count);
     for (size_t depth = 0, first = 0; depth < runner->depth; depth++) {
         const ig_segment *segment = ig_runner_segment(runner, depth);
+        size_t *writers = IG_NEW(arena, size_t, segment->plan->storage_count);
         for (size_t i = 0; i < segment->plan->group_count; i++) {
             const ig_dispatch *dispatch = &segment->dispatches[i];
             ingot_kernel_info *info = &report->kernels[first + i];
             *info = describe(arena, runner->program->model->model, dispatch);
-            find_sources(arena, segment->plan, dispatch->step.group, first, info);
+            find_sources(arena, dispatch->step.group, first + i, writers, info);
             info->microseconds =
                 runner->is_timed ? ((const double *)runner->times.data)[first + i] : 0;
             report->plan.split_sums += info->is_split_sum;
