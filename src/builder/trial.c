@@ -85,7 +85,7 @@ static void record_result(inference *i, ig_slot *slot, const ig_tensor *t, bool 
     if (is_sequence || !t->value->is_constant || t->count > MAX_EVALUATED)
         return;
     ig_weights weights = {t->type, t->rank, t->shape, t->count,
-                          fold(&i->host, ig_flatten(i->g, t, NULL))};
+                          .data = fold(&i->host, ig_flatten(i->g, t, NULL))};
     slot->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
 }
 

@@ -1,7 +1,7 @@
 #include "ops/indexing.h"
 #include "ops/window.h"
 
-static const ig_tensor *add_bias(ig_graph *g, const ig_tensor *y, const ig_tensor *bias)
+const ig_tensor *ig_add_channel_bias(ig_graph *g, const ig_tensor *y, const ig_tensor *bias)
 {
     if (!bias)
         return y;
@@ -46,11 +46,12 @@ const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, cons
                    windows->shape[1], ig_shape_text(g, c->weights), c->groups,
                    c->weights->shape[1] * c->groups);
     if (c->weights->shape[1] == 1)
-        return add_bias(g, depthwise(g, windows, c), c->bias);
+        return ig_add_channel_bias(g, depthwise(g, windows, c), c->bias);
     int rank = c->window.rank;
     const ig_tensor *rows = ig_move_axis(g, groups_first(g, windows, 1, c->groups), 2, 2 + rank);
     const ig_tensor *columns = groups_first(g, c->weights, 0, c->groups);
-    return add_bias(g, merge_groups(g, ig_contract(g, rows, columns, 1, 1 + rank)), c->bias);
+    return ig_add_channel_bias(g, merge_groups(g, ig_contract(g, rows, columns, 1, 1 + rank)),
+                               c->bias);
 }
 
 const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
@@ -187,5 +188,6 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
     x = groups_first(g, x, 1, c->groups);
     const ig_tensor *weights = groups_first(g, c->weights, 0, c->groups);
     const ig_tensor *product = phased_product(g, x, weights, &c->window, axes, 0);
-    return add_bias(g, merge_groups(g, interleave_phases(g, product, &c->window, axes)), c->bias);
+    return ig_add_channel_bias(g, merge_groups(g, interleave_phases(g, product, &c->window, axes)),
+                               c->bias);
 }

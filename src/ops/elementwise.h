@@ -47,6 +47,8 @@ typedef struct ig_activation {
 } ig_activation;
 
 const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation activation);
+/* The bias has a value for each place along the last axis. Null adds nothing. */
+const ig_tensor *ig_add_row_bias(ig_graph *g, const ig_tensor *x, const ig_tensor *bias);
 /* x, times `slope` where it is negative. */
 const ig_tensor *ig_prelu(ig_graph *g, const ig_tensor *x, const ig_tensor *slope);
 /* Of the base's type; the exponent may have another. */

@@ -33,6 +33,15 @@ const ig_tensor *ig_without_zero_point(ig_graph *g, const ig_tensor *x, const ig
     return ig_sub(g, wide, ig_broadcast(g, ig_cast(g, zero_point, INGOT_INT32), x->rank, x->shape));
 }
 
+const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor *scale,
+                               const ig_tensor *zero_point)
+{
+    ig_expect_float(g, scale, "the scale");
+    const ig_tensor *steps = ig_without_zero_point(g, x, zero_point), *wide = ig_widen(g, scale);
+    steps = ig_cast(g, steps, wide->type);
+    return ig_cast(g, ig_mul(g, steps, ig_broadcast(g, wide, x->rank, x->shape)), scale->type);
+}
+
 const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
                                     const ig_tensor *zero_point)
 {

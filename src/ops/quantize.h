@@ -11,6 +11,9 @@ const ig_tensor *ig_spread_quantization(ig_graph *g, const ig_tensor *parameter,
 /* x - zero_point, as int32. The zero point may be null. */
 const ig_tensor *ig_without_zero_point(ig_graph *g, const ig_tensor *x,
                                        const ig_tensor *zero_point);
+/* Of the scale's type. Both parameters broadcast to `x`, and the zero point may be null. */
+const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor *scale,
+                               const ig_tensor *zero_point);
 /* Rounds floats that are already divided by the scale, and saturates to the zero point's type. */
 const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
                                     const ig_tensor *zero_point);

@@ -71,3 +71,15 @@ const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_
     }
     return ig_reduce(g, IG_OP_ADD, ig_mapping_apply(&m, source), ig_window_axes(window), false);
 }
+
+const ig_tensor *ig_channels_first(ig_graph *g, const ig_tensor *x)
+{
+    ig_expect_rank(g, x, "an image", 3, INGOT_MAX_RANK);
+    return ig_move_axis(g, x, x->rank - 1, 1);
+}
+
+const ig_tensor *ig_channels_last(ig_graph *g, const ig_tensor *x)
+{
+    ig_expect_rank(g, x, "an image", 3, INGOT_MAX_RANK);
+    return ig_move_axis(g, x, 1, x->rank - 1);
+}

@@ -29,6 +29,10 @@ const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *wi
 const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_window *window,
                                 const int64_t *extents);
 
+/* Between [batch, channels, spatial axes...] and [batch, spatial axes..., channels]. */
+const ig_tensor *ig_channels_first(ig_graph *g, const ig_tensor *x);
+const ig_tensor *ig_channels_last(ig_graph *g, const ig_tensor *x);
+
 /* ---- Convolution (convolution.c) ---- */
 
 typedef struct ig_convolution {
@@ -38,6 +42,8 @@ typedef struct ig_convolution {
     ig_window window; /* of the weights' size */
 } ig_convolution;
 
+/* A null bias adds nothing. */
+const ig_tensor *ig_add_channel_bias(ig_graph *g, const ig_tensor *y, const ig_tensor *bias);
 const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convolution *c);
 /* The second half of that, given the result of ig_windows or one of its shape. */
 const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows,

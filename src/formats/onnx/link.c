@@ -1,4 +1,6 @@
 /* Turns names into numbered values, and inlines the model's functions. */
+#include <string.h>
+
 #include "formats/onnx/syntax.h"
 
 /* The names that are visible in one graph, or in one call of a function. */
@@ -97,12 +99,18 @@ static argument resolve_attribute(const scope *s, const onnx_attribute *attribut
     return given ? *given : (argument){0};
 }
 
+/* Before opset 6, a node could say which inputs it was free to overwrite. */
+static bool is_memory_hint(const ig_node *node, const onnx_attribute *attribute)
+{
+    return node->type->version < 6 && !strcmp(attribute->value.name, "consumed_inputs");
+}
+
 static void link_attributes(const scope *s, onnx_attributes attributes, ig_node *node, int depth)
 {
     ig_attribute *linked = IG_NEW(s->file->arena, ig_attribute, attributes.count);
     for (size_t i = 0; i < attributes.count; i++) {
         argument given = resolve_attribute(s, &attributes.items[i]);
-        if (!given.attribute)
+        if (!given.attribute || is_memory_hint(node, &attributes.items[i]))
             continue;
         ig_attribute *next = &linked[node->attribute_count++];
         *next = given.attribute->value;

@@ -58,6 +58,15 @@ ingot_type ig_onnx_type(ig_arena *arena, int64_t code, const char *kind, const c
              code);
 }
 
+int ig_onnx_packed_type(int64_t code, ingot_type *wide)
+{
+    enum { UINT4 = 21, INT4 = 22, UINT2 = 25, INT2 = 26 };
+    int bits = code == UINT4 || code == INT4 ? 4 : code == UINT2 || code == INT2 ? 2 : 0;
+    if (bits)
+        *wide = code == INT4 || code == INT2 ? INGOT_INT8 : INGOT_UINT8;
+    return bits;
+}
+
 void ig_onnx_check_rank(ig_arena *arena, size_t rank, const char *kind, const char *name)
 {
     if (rank > INGOT_MAX_RANK)
@@ -90,6 +99,8 @@ static ig_weights *read_shape(ig_proto message, uint64_t field, ingot_type type,
 
 static uint64_t byte_count(const ig_weights *weights)
 {
+    if (weights->packed_bits)
+        return (uint64_t)ig_ceil_div(weights->count * weights->packed_bits, 8);
     return (uint64_t)weights->count * ingot_type_size(weights->type);
 }
 
@@ -98,8 +109,8 @@ static void check_stored(ig_arena *arena, const ig_weights *weights, const char 
 {
     if (bytes != byte_count(weights))
         ig_raise(arena, INGOT_INVALID_MODEL,
-                 "tensor '%s' is %s %s, which takes %" PRIu64 " bytes, but it holds %" PRIu64, name,
-                 ingot_type_name(weights->type),
+                 "tensor '%s' is %s%s %s, which takes %" PRIu64 " bytes, but it holds %" PRIu64,
+                 name, weights->packed_bits ? "packed " : "", ingot_type_name(weights->type),
                  ig_format_shape(arena, weights->rank, weights->shape), byte_count(weights), bytes);
 }
 
@@ -117,7 +128,7 @@ static ig_proto_numbers typed_field(ig_proto message, ingot_type type)
     case INGOT_UINT32:
     case INGOT_UINT64:
         return ig_proto_repeated(message, TENSOR_UINT64S, IG_WIRE_VARINT);
-    default: /* 16-bit floats too, as their bits */
+    default: /* 16-bit floats too, as their bits, and packed integers a byte at a time */
         return ig_proto_repeated(message, TENSOR_INT32S, IG_WIRE_VARINT);
     }
 }
@@ -135,7 +146,7 @@ static const void *typed_data(ig_proto message, const ig_weights *weights, const
     }
     size_t size = ingot_type_size(weights->type);
     check_stored(message.arena, weights, name, (uint64_t)ig_proto_count(numbers) * size);
-    char *data = ig_alloc(message.arena, (size_t)weights->count, size), *next = data;
+    char *data = ig_alloc(message.arena, (size_t)byte_count(weights), 1), *next = data;
     for (uint64_t bits; ig_proto_next_number(&numbers, &bits); next += size)
         memcpy(next, &bits, size);
     return data;
@@ -258,8 +269,11 @@ onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message)
         else if (p.field == TENSOR_SEGMENT)
             ig_raise(file->arena, INGOT_UNSUPPORTED, "tensors in segments are not supported");
     }
-    ingot_type type = ig_onnx_type(file->arena, code, "tensor", name);
+    ingot_type type = 0;
+    int packed_bits = ig_onnx_packed_type(code, &type);
+    type = packed_bits ? type : ig_onnx_type(file->arena, code, "tensor", name);
     ig_weights *weights = read_shape(message, TENSOR_DIMS, type, name);
+    weights->packed_bits = packed_bits;
     if (location == LOCATION_EXTERNAL) {
         weights->data = external_data(file, message, weights, name);
     } else if (raw.size > 0) {
@@ -297,6 +311,10 @@ onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message)
     if (!ig_proto_find(&values_field, SPARSE_VALUES))
         ig_raise(arena, INGOT_INVALID_MODEL, "a sparse tensor has no values");
     onnx_initializer values = ig_onnx_read_tensor(file, ig_proto_message(&values_field));
+    if (values.weights->packed_bits)
+        ig_raise(arena, INGOT_UNSUPPORTED,
+                 "sparse tensor '%s' has %d-bit values, which are supported only in dense tensors",
+                 values.name, values.weights->packed_bits);
     ig_weights *dense = read_shape(message, SPARSE_DIMS, values.weights->type, values.name);
     int64_t count = values.weights->count;
     const ig_weights *indices = NULL;

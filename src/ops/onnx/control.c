@@ -34,9 +34,12 @@ typedef struct loop {
     const ig_subgraph *body;
     size_t state_count, gathered_count, iterations;
     const ig_tensor **arguments, **results;
+    ig_tensor_list slices; /* of each iteration so far */
 } loop;
 
-/* The call holds the current states, and then the slices of each iteration so far. */
+/* The call holds the results of the latest iteration, states first. Holding every slice would make
+ * each read of a condition walk them all, and the read after each was made has kept what it needs.
+ */
 static loop start_loop(ig_call *call, const ig_subgraph *body, const ig_tensor *const *states,
                        size_t state_count)
 {
@@ -67,10 +70,12 @@ static void run_body(loop *l, size_t first_state)
 static void iterate(loop *l, size_t first_state)
 {
     run_body(l, first_state);
-    for (size_t i = 0; i < l->state_count; i++)
-        l->call->held.items[i] = l->results[i];
-    for (size_t i = 0; i < l->gathered_count; i++)
-        IG_PUSH(l->call->g->arena, l->call->held, l->results[l->state_count + i]);
+    l->call->held.count = 0;
+    for (size_t i = 0; i < l->body->outputs.count; i++) {
+        IG_PUSH(l->call->g->arena, l->call->held, l->results[i]);
+        if (i >= l->state_count)
+            IG_PUSH(l->call->g->arena, l->slices, l->results[i]);
+    }
     l->iterations++;
 }
 
@@ -85,7 +90,7 @@ static const ig_tensor *gathered(const loop *l, size_t index, int64_t axis, bool
     const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, l->iterations);
     for (size_t i = 0; i < l->iterations; i++)
         slices[is_reversed ? l->iterations - 1 - i : i] =
-            l->call->held.items[l->state_count + i * l->gathered_count + index];
+            l->slices.items[i * l->gathered_count + index];
     return ig_stack(g, slices, l->iterations, resolved);
 }
 
@@ -128,15 +133,15 @@ static const int64_t *per_tensor(const ig_call *call, const char *name, size_t c
 }
 
 /* The inputs that Scan walks along, each with that axis first and in the order of the walk. */
-static const ig_tensor **scanned_inputs(ig_call *call, size_t first, size_t count)
+static const ig_tensor **scanned_inputs(ig_call *call, const ig_tensor *const *inputs, size_t count)
 {
     ig_graph *g = call->g;
     const int64_t *axes = per_tensor(call, "scan_input_axes", count);
-    const int64_t *directions = per_tensor(call, "scan_input_directions", count);
+    const int64_t *directions = per_tensor(
+        call, call->node->type->version < 9 ? "directions" : "scan_input_directions", count);
     const ig_tensor **scanned = IG_NEW(g->arena, const ig_tensor *, count);
     for (size_t i = 0; i < count; i++) {
-        const ig_tensor *x = call->inputs[first + i];
-        x = ig_move_axis(g, x, ig_axis(g, axes[i], x->rank), 0);
+        const ig_tensor *x = ig_move_axis(g, inputs[i], ig_axis(g, axes[i], inputs[i]->rank), 0);
         scanned[i] = directions[i] ? ig_flip(g, x, 0) : x;
         if (x->shape[0] != scanned[0]->shape[0])
             ig_invalid(g, "the scanned inputs differ in length: %" PRId64 " and %" PRId64,
@@ -145,20 +150,26 @@ static const ig_tensor **scanned_inputs(ig_call *call, size_t first, size_t coun
     return scanned;
 }
 
-static const ig_tensor *lower_scan(ig_call *call)
+static size_t count_scan_states(const ig_call *call, size_t inputs)
+{
+    size_t count = (size_t)ig_size_attribute(call, "num_scan_inputs", 0);
+    size_t outputs = call->node->outputs.count;
+    if (count > inputs || outputs < inputs - count)
+        ig_invalid(call->g, "%zu scanned inputs do not fit its %zu inputs and %zu outputs", count,
+                   inputs, outputs);
+    return inputs - count;
+}
+
+/* Fills in the call's outputs. */
+static void scan(ig_call *call, const ig_tensor *const *tensors, size_t inputs)
 {
     ig_graph *g = call->g;
-    size_t inputs = call->node->inputs.count, outputs = call->node->outputs.count;
-    size_t count = (size_t)ig_size_attribute(call, "num_scan_inputs", 0), states = inputs - count;
-    if (count > inputs || outputs < states)
-        ig_invalid(g, "%zu scanned inputs do not fit its %zu inputs and %zu outputs", count, inputs,
-                   outputs);
-    const ig_tensor **scanned = scanned_inputs(call, states, count);
+    size_t states = count_scan_states(call, inputs), outputs = call->node->outputs.count;
+    const ig_tensor **scanned = scanned_inputs(call, tensors + states, inputs - states);
     int64_t length = scanned[0]->shape[0];
-    loop l =
-        start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs), call->inputs, states);
+    loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs), tensors, states);
     for (int64_t step = 0; step < ig_max(length, 1); step++) {
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; i < inputs - states; i++)
             l.arguments[states + i] =
                 ig_select(g, ig_pad_axis(g, scanned[i], 0, 0, length == 0, NULL), 0, step);
         if (length > 0)
@@ -172,6 +183,57 @@ static const ig_tensor *lower_scan(ig_call *call)
         call->outputs[i] = i < states
                                ? call->held.items[i]
                                : gathered(&l, i - states, axes[i - states], directions[i - states]);
+}
+
+static const ig_tensor *lower_scan(ig_call *call)
+{
+    scan(call, call->inputs, call->node->inputs.count);
+    return call->outputs[0];
+}
+
+/* In opset 8 every tensor has a batch axis, and each entry of the batch its own length. */
+static const ig_tensor *lower_batched_scan(ig_call *call)
+{
+    ig_graph *g = call->g;
+    size_t inputs = call->node->inputs.count - 1, outputs = call->node->outputs.count;
+    size_t states = count_scan_states(call, inputs);
+    const ig_tensor *last = ig_onnx_need_input(call, inputs);
+    ig_expect_rank(g, last, "a scanned input", 2, INGOT_MAX_RANK);
+    int64_t batch = last->shape[0], longest = last->shape[1];
+    if (batch == 0)
+        ig_unsupported(g, "a batch with no entries is not supported");
+    ig_check_node_count(g->arena, (uint64_t)batch * outputs);
+    ig_ints lengths = ig_input_ints(call, 0, "sequence_lens");
+    if (lengths.items)
+        ig_expect_count(g, "sequence_lens", lengths.count, (size_t)batch);
+    const ig_tensor **entry = IG_NEW(g->arena, const ig_tensor *, inputs);
+    const ig_tensor **results = IG_NEW(g->arena, const ig_tensor *, outputs *(size_t)batch);
+    for (int64_t b = 0; b < batch; b++) {
+        int64_t length = lengths.items ? lengths.items[b] : longest;
+        if (length < 0 || length > longest)
+            ig_invalid(g, "the length %" PRId64 " does not fit sequences of %" PRId64, length,
+                       longest);
+        for (size_t i = 0; i < inputs; i++) {
+            const ig_tensor *x = ig_onnx_need_input(call, 1 + i);
+            int shared = i < states ? 1 : 2;
+            ig_expect_rank(g, x, "an input", shared, INGOT_MAX_RANK);
+            if (x->shape[0] != batch || (i >= states && x->shape[1] != longest))
+                ig_invalid(g, "inputs of shapes %s and %s differ in their batch or length",
+                           ig_shape_text(g, x), ig_shape_text(g, last));
+            x = ig_select(g, x, 0, b);
+            entry[i] = i < states ? x : ig_slice(g, x, 0, 0, 1, length);
+        }
+        call->held.count = 0;
+        scan(call, entry, inputs);
+        for (size_t i = 0; i < outputs; i++) {
+            if (ig_as_sequence(call->outputs[i]))
+                ig_invalid(g, "state %zu is a sequence, but must be a tensor", i);
+            results[i * (size_t)batch + (size_t)b] =
+                ig_pad_axis(g, call->outputs[i], 0, 0, i < states ? 0 : longest - length, NULL);
+        }
+    }
+    for (size_t i = 0; i < outputs; i++)
+        call->outputs[i] = ig_stack(g, results + i * (size_t)batch, (size_t)batch, 0);
     return call->outputs[0];
 }
 
@@ -180,6 +242,8 @@ const ig_operator ig_onnx_control[] = {
     {"If", 1, lower_if, {1, 1}, IG_MANY, .attributes = "then_branch else_branch"},
     {"Loop", 1, lower_loop, {2, IG_MANY}, IG_MANY, "body",
      .takes = IG_TAKES_OMITTED | IG_TAKES_SEQUENCES},
+    {"Scan", 8, lower_batched_scan, {2, IG_MANY}, IG_MANY, "body directions num_scan_inputs",
+     .takes = IG_TAKES_OMITTED},
     {"Scan", 9, lower_scan, {1, IG_MANY}, IG_MANY,
      .attributes = "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
                    "scan_output_directions"},

@@ -43,6 +43,8 @@ static const ig_tensor *lower_function(ig_call *call)
     ig_activation a = ig_onnx_default_activation((ig_function)call->op->variant);
     bool is_shrink = a.function == IG_FN_SHRINK;
     const char *second = a.function == IG_FN_SELU ? "gamma" : "beta";
+    if (a.function == IG_FN_SELU && call->node->type->version < 6)
+        a = (ig_activation){IG_FN_SELU, 1.6732F, 1.0507F};
     a.alpha = ig_float_attribute(call, is_shrink ? "lambd" : "alpha", a.alpha);
     a.beta = ig_float_attribute(call, is_shrink ? "bias" : second, a.beta);
     if (ig_choice_attribute(call, "approximate", "none tanh", 0) == 1)
@@ -137,6 +139,9 @@ static const ig_tensor *lower_where(ig_call *call)
 static const ig_tensor *lower_cast(ig_call *call)
 {
     bool is_like = call->node->inputs.count == 2;
+    if (is_like && ig_onnx_packed_bits(call, 1))
+        ig_unsupported(call->g, "casts to integers of %d bits are not supported",
+                       ig_onnx_packed_bits(call, 1));
     ingot_type type = is_like ? call->inputs[1]->type : ig_onnx_type_attribute(call, "to", 0);
     return ig_cast(call->g, call->inputs[0], type);
 }
@@ -146,23 +151,6 @@ static const ig_tensor *lower_identity(ig_call *call)
     return call->inputs[0];
 }
 
-static const ig_tensor *lower_dropout(ig_call *call)
-{
-    ig_graph *g = call->g;
-    const ig_tensor *x = call->inputs[0];
-    if (call->node->inputs.count == 3 && call->inputs[2] &&
-        ig_read_scalar(call, call->inputs[2], "training_mode").integer) {
-        ig_floats ratio = ig_input_floats(call, 1, "the ratio");
-        if (ratio.count != 1 || ratio.items[0] != 0)
-            ig_unsupported(g,
-                           "dropping at random is not supported; export the model for inference");
-    }
-    ingot_type mask_type = call->node->type->version < 10 ? x->type : INGOT_BOOL;
-    if (ig_wants_output(call, 1))
-        call->outputs[1] = ig_filled(g, mask_type, 1, x->rank, x->shape);
-    return x;
-}
-
 /* clang-format off */
 #define UNARY(name, since, op) {name, since, lower_unary, {1, 1}, .variant = (op)}
 #define BINARY(name, since, lower, op) {name, since, lower, {2, 2}, .variant = (op)}
@@ -170,21 +158,21 @@ static const ig_tensor *lower_dropout(ig_call *call)
     {name, since, lower_function, {1, 1}, .attributes = (names), .variant = (function)}
 
 const ig_operator ig_onnx_elementwise[] = {
-    UNARY("Abs", 6, IG_OP_ABS),
+    UNARY("Abs", 1, IG_OP_ABS),
     UNARY("BitwiseNot", 18, IG_OP_NOT),
-    UNARY("Ceil", 6, IG_OP_CEIL),
+    UNARY("Ceil", 1, IG_OP_CEIL),
     UNARY("Cos", 7, IG_OP_COS),
     UNARY("Erf", 9, IG_OP_ERF),
-    UNARY("Exp", 6, IG_OP_EXP),
-    UNARY("Floor", 6, IG_OP_FLOOR),
+    UNARY("Exp", 1, IG_OP_EXP),
+    UNARY("Floor", 1, IG_OP_FLOOR),
     UNARY("IsNaN", 9, IG_OP_IS_NAN),
-    UNARY("Log", 6, IG_OP_LOG),
-    UNARY("Neg", 6, IG_OP_NEG),
+    UNARY("Log", 1, IG_OP_LOG),
+    UNARY("Neg", 1, IG_OP_NEG),
     UNARY("Round", 11, IG_OP_ROUND),
-    UNARY("Sigmoid", 6, IG_OP_SIGMOID),
+    UNARY("Sigmoid", 1, IG_OP_SIGMOID),
     UNARY("Sin", 7, IG_OP_SIN),
-    UNARY("Sqrt", 6, IG_OP_SQRT),
-    UNARY("Tanh", 6, IG_OP_TANH),
+    UNARY("Sqrt", 1, IG_OP_SQRT),
+    UNARY("Tanh", 1, IG_OP_TANH),
 
     BINARY("Add", 7, lower_binary, IG_OP_ADD),
     BINARY("And", 7, lower_logical, IG_OP_AND),
@@ -204,21 +192,23 @@ const ig_operator ig_onnx_elementwise[] = {
 
     FUNCTION("Acos", 7, IG_FN_ACOS, ""),
     FUNCTION("Acosh", 9, IG_FN_ACOSH, ""),
+    FUNCTION("Affine", 1, IG_FN_AFFINE, "alpha beta"),
     FUNCTION("Asin", 7, IG_FN_ASIN, ""),
     FUNCTION("Asinh", 9, IG_FN_ASINH, ""),
     FUNCTION("Atan", 7, IG_FN_ATAN, ""),
     FUNCTION("Atanh", 9, IG_FN_ATANH, ""),
     FUNCTION("Celu", 12, IG_FN_CELU, "alpha"),
     FUNCTION("Cosh", 9, IG_FN_COSH, ""),
-    FUNCTION("Elu", 6, IG_FN_ELU, "alpha"),
+    FUNCTION("Elu", 1, IG_FN_ELU, "alpha"),
     FUNCTION("Gelu", 20, IG_FN_GELU, "approximate"),
-    FUNCTION("HardSigmoid", 6, IG_FN_HARD_SIGMOID, "alpha beta"),
+    FUNCTION("HardSigmoid", 1, IG_FN_HARD_SIGMOID, "alpha beta"),
     FUNCTION("HardSwish", 14, IG_FN_HARD_SWISH, ""),
-    FUNCTION("LeakyRelu", 6, IG_FN_LEAKY_RELU, "alpha"),
+    FUNCTION("LeakyRelu", 1, IG_FN_LEAKY_RELU, "alpha"),
     FUNCTION("Mish", 18, IG_FN_MISH, ""),
-    FUNCTION("Reciprocal", 6, IG_FN_RECIPROCAL, ""),
-    FUNCTION("Relu", 6, IG_FN_RELU, ""),
-    FUNCTION("Selu", 6, IG_FN_SELU, "alpha gamma"),
+    FUNCTION("Reciprocal", 1, IG_FN_RECIPROCAL, ""),
+    FUNCTION("Relu", 1, IG_FN_RELU, ""),
+    FUNCTION("ScaledTanh", 1, IG_FN_SCALED_TANH, "alpha beta"),
+    FUNCTION("Selu", 1, IG_FN_SELU, "alpha gamma"),
     FUNCTION("Shrink", 9, IG_FN_SHRINK, "bias lambd"),
     FUNCTION("Sign", 9, IG_FN_SIGN, ""),
     FUNCTION("Sinh", 9, IG_FN_SINH, ""),
@@ -226,26 +216,24 @@ const ig_operator ig_onnx_elementwise[] = {
     FUNCTION("Softsign", 1, IG_FN_SOFTSIGN, ""),
     FUNCTION("Swish", 24, IG_FN_SWISH, "alpha"),
     FUNCTION("Tan", 7, IG_FN_TAN, ""),
-    FUNCTION("ThresholdedRelu", 10, IG_FN_THRESHOLDED_RELU, "alpha"),
+    FUNCTION("ThresholdedRelu", 1, IG_FN_THRESHOLDED_RELU, "alpha"),
 
     {"BitShift", 11, lower_bit_shift, {2, 2}, .attributes = "direction"},
     {"Cast", 6, lower_cast, {1, 1}, .attributes = "to saturate round_mode"},
     {"CastLike", 15, lower_cast, {2, 2}, .attributes = "saturate round_mode"},
-    {"Clip", 6, lower_clip_attributes, {1, 1}, .attributes = "min max"},
+    {"Clip", 1, lower_clip_attributes, {1, 1}, .attributes = "min max"},
     {"Clip", 11, lower_clip, .inputs = {1, 3}},
-    {"Dropout", 7, lower_dropout, {1, 1}, .outputs = 2, .attributes = "ratio"},
-    {"Dropout", 12, lower_dropout, {1, 3}, .outputs = 2, .attributes = "seed"},
     {"Identity", 1, lower_identity, {1, 1}, .takes = IG_TAKES_SEQUENCES},
     {"IsInf", 10, lower_is_inf, {1, 1}, .attributes = "detect_negative detect_positive",
      .takes = IG_TAKES_FLOATS},
-    {"Max", 6, lower_binary, {1, IG_MANY}, .variant = IG_OP_MAX},
-    {"Mean", 6, lower_mean, {1, IG_MANY}, .variant = IG_OP_ADD, .takes = IG_TAKES_FLOATS},
-    {"Min", 6, lower_binary, {1, IG_MANY}, .variant = IG_OP_MIN},
+    {"Max", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_MAX},
+    {"Mean", 1, lower_mean, {1, IG_MANY}, .variant = IG_OP_ADD, .takes = IG_TAKES_FLOATS},
+    {"Min", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_MIN},
     {"Mod", 10, lower_mod, {2, 2}, .attributes = "fmod", .variant = IG_OP_REM},
     {"Not", 1, lower_logical, {1, 1}, .variant = IG_OP_NOT},
     {"Pow", 7, lower_pow, .inputs = {2, 2}},
     {"PRelu", 7, lower_prelu, .inputs = {2, 2}},
-    {"Sum", 6, lower_binary, {1, IG_MANY}, .variant = IG_OP_ADD},
+    {"Sum", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_ADD},
     {"Where", 9, lower_where, .inputs = {3, 3}},
     {0}
 };

@@ -17,21 +17,39 @@ static const ig_tensor *running(ig_call *call, const ig_tensor *old, const ig_te
     return ig_add(call->g, kept, ig_times(call->g, current, 1 - momentum));
 }
 
+static bool is_training(const ig_call *call)
+{
+    bool wants_statistics = false;
+    for (size_t i = 1; i < call->node->outputs.count; i++)
+        wants_statistics |= ig_wants_output(call, i);
+    int64_t opset = call->node->type->version;
+    bool trains = opset < 7    ? ig_int_attribute(call, "is_test", 0) == 0
+                  : opset < 14 ? wants_statistics
+                               : ig_flag_attribute(call, "training_mode", false);
+    if (wants_statistics && !trains)
+        ig_invalid(call->g, "running statistics are outputs only in training mode");
+    return trains;
+}
+
 static const ig_tensor *lower_batch_norm(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *const *in = call->inputs, *x = in[0];
     ig_batch_norm p = {in[1], in[2], in[3], in[4], epsilon_of(call)};
-    if (ig_flag_attribute(call, "training_mode", false)) {
-        ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
-        ig_normalised n =
-            ig_normalise(g, x, ig_axis_range(0, x->rank) & ~IG_BIT(1), p.epsilon, true);
-        call->outputs[1] = running(call, p.mean, n.mean);
-        call->outputs[2] = running(call, p.variance, n.variance);
-        p.mean = ig_reshape(g, n.mean, IG_SHAPE(x->shape[1]));
-        p.variance = ig_reshape(g, n.variance, IG_SHAPE(x->shape[1]));
-    } else if (ig_wants_output(call, 1) || ig_wants_output(call, 2)) {
-        ig_invalid(g, "running statistics are outputs only in training mode");
+    if (!is_training(call))
+        return ig_batch_normalise(g, x, p);
+    ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
+    ig_expect_rank(g, p.scale, "the scale", 1, x->rank - 1);
+    int rank = p.scale->rank;
+    uint64_t axes = ig_axis_range(0, x->rank) & ~ig_axis_range(1, 1 + rank);
+    ig_normalised n = ig_normalise(g, x, axes, p.epsilon, true);
+    call->outputs[1] = running(call, p.mean, n.mean);
+    call->outputs[2] = running(call, p.variance, n.variance);
+    p.mean = ig_reshape(g, n.mean, rank, x->shape + 1);
+    p.variance = ig_reshape(g, n.variance, rank, x->shape + 1);
+    if (call->op->outputs == 5) {
+        call->outputs[3] = p.mean;
+        call->outputs[4] = p.variance;
     }
     return ig_batch_normalise(g, x, p);
 }
@@ -58,9 +76,12 @@ static const ig_tensor *lower_rms_norm(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *scale = call->inputs[1];
-    const ig_tensor *y =
-        ig_normalise(g, call->inputs[0], trailing_axes(call), epsilon_of(call), false).y;
-    return ig_scale_and_shift(g, ig_cast(g, y, scale->type), scale, NULL);
+    ig_normalised n =
+        ig_normalise(g, call->inputs[0], trailing_axes(call), epsilon_of(call), false);
+    if (ig_wants_output(call, 1))
+        call->outputs[1] = ig_cast(g, n.inverse_deviation,
+                                   ig_onnx_type_attribute(call, "stash_type", INGOT_FLOAT32));
+    return ig_scale_and_shift(g, ig_cast(g, n.y, scale->type), scale, NULL);
 }
 
 /* The scale and the bias have `count` values, which the channels share evenly. */
@@ -131,15 +152,18 @@ static const ig_tensor *lower_lrn(ig_call *call)
     {name, since, lower, {fewest, most}, results, names, .takes = IG_TAKES_FLOATS}
 
 const ig_operator ig_onnx_norms[] = {
-    NORM("BatchNormalization", 7, lower_batch_norm, 5, 5, 1, "epsilon momentum spatial"),
+    NORM("BatchNormalization", 1, lower_batch_norm, 5, 5, 5, "epsilon is_test momentum spatial"),
+    NORM("BatchNormalization", 7, lower_batch_norm, 5, 5, 5, "epsilon momentum spatial"),
     NORM("BatchNormalization", 14, lower_batch_norm, 5, 5, 3, "epsilon momentum training_mode"),
     NORM("GroupNormalization", 18, lower_group_norm, 3, 3, 1, "epsilon num_groups stash_type"),
-    NORM("InstanceNormalization", 6, lower_instance_norm, 3, 3, 1, "epsilon"),
-    NORM("LayerNormalization", 17, lower_layer_norm, 2, 3, 3, "axis epsilon stash_type"),
+    NORM("InstanceNormalization", 1, lower_instance_norm, 3, 3, 1, "epsilon"),
+    /* ONNX Runtime's optimiser writes this one into older opsets too, and the simplified one. */
+    NORM("LayerNormalization", 1, lower_layer_norm, 2, 3, 3, "axis epsilon stash_type"),
     NORM("LpNormalization", 1, lower_lp_normalization, 1, 1, 1, "axis p"),
     NORM("LRN", 1, lower_lrn, 1, 1, 1, "alpha beta bias size"),
     NORM("MeanVarianceNormalization", 9, lower_mean_variance_norm, 1, 1, 1, "axes"),
     NORM("RMSNormalization", 23, lower_rms_norm, 2, 2, 1, "axis epsilon stash_type"),
+    NORM("SimplifiedLayerNormalization", 1, lower_rms_norm, 2, 2, 2, "axis epsilon stash_type"),
     {0}
 };
 /* clang-format on */

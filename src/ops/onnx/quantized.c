@@ -1,4 +1,6 @@
 /* Quantised tensors, and products of them, which are exact in int32. */
+#include "formats/onnx/onnx.h"
+#include "ops/integer_product.h"
 #include "ops/onnx/table.h"
 #include "ops/quantize.h"
 
@@ -16,8 +18,12 @@ static const ig_tensor *lower_quantize(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *scale = spread_input(call, 1), *zero_point = spread_input(call, 2);
-    ingot_type type =
-        ig_onnx_type_attribute(call, "output_dtype", zero_point ? zero_point->type : INGOT_UINT8);
+    ingot_type type = zero_point ? zero_point->type : INGOT_UINT8;
+    int bits = ig_onnx_packed_type(ig_int_attribute(call, "output_dtype", 0), &type);
+    if (!bits) {
+        type = ig_onnx_type_attribute(call, "output_dtype", type);
+        bits = ig_onnx_packed_bits(call, 2);
+    }
     if (zero_point && zero_point->type != type)
         ig_invalid(g, "output_dtype is %s, but the zero point is %s", ingot_type_name(type),
                    ingot_type_name(zero_point->type));
@@ -25,7 +31,12 @@ static const ig_tensor *lower_quantize(ig_call *call)
         call, "precision", ig_type_is_float(scale->type) ? scale->type : INGOT_FLOAT32);
     const ig_tensor *x = ig_cast(g, call->inputs[0], precision);
     const ig_tensor *scaled = ig_div(g, x, ig_cast(g, scale, precision));
-    return ig_quantize_scaled(g, scaled, zero_point ? zero_point : ig_number(g, type, 0));
+    const ig_tensor *y =
+        ig_quantize_scaled(g, scaled, zero_point ? zero_point : ig_number(g, type, 0));
+    if (!bits)
+        return y;
+    double lowest = type == INGOT_INT8 ? -(double)IG_BIT(bits - 1) : 0;
+    return ig_between(g, y, lowest, lowest + (double)IG_BIT(bits) - 1);
 }
 
 static const ig_tensor *lower_dequantize(ig_call *call)
@@ -33,8 +44,7 @@ static const ig_tensor *lower_dequantize(ig_call *call)
     ig_graph *g = call->g;
     ig_expect_float(g, call->inputs[1], "the scale");
     const ig_tensor *scale = ig_widen(g, spread_input(call, 1));
-    const ig_tensor *steps = ig_without_zero_point(g, call->inputs[0], spread_input(call, 2));
-    const ig_tensor *y = ig_mul(g, ig_cast(g, steps, scale->type), scale);
+    const ig_tensor *y = ig_dequantize(g, call->inputs[0], scale, spread_input(call, 2));
     return ig_cast(g, y, ig_onnx_type_attribute(call, "output_dtype", call->inputs[1]->type));
 }
 
@@ -66,8 +76,7 @@ static const ig_tensor *per_row(ig_graph *g, const ig_tensor *t)
 static const ig_tensor *integer_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
                                        const ig_tensor *b, const ig_tensor *b_zero)
 {
-    a = ig_without_zero_point(g, a, per_row(g, a_zero));
-    return ig_matmul(g, a, ig_without_zero_point(g, b, b_zero));
+    return ig_integer_matmul(g, a, per_row(g, a_zero), b, b_zero);
 }
 
 static const ig_tensor *integer_conv(const ig_call *call, const ig_tensor *x,
@@ -75,10 +84,10 @@ static const ig_tensor *integer_conv(const ig_call *call, const ig_tensor *x,
                                      const ig_tensor *w_zero, const ig_tensor *bias)
 {
     ig_graph *g = call->g;
-    x = ig_without_zero_point(g, x, x_zero ? ig_as_scalar(g, x_zero, "x_zero_point") : NULL);
-    w = ig_without_zero_point(g, w, w_zero ? ig_spread_quantization(g, w_zero, w, 0, 0) : NULL);
     ig_convolution c = ig_onnx_convolution(call, x, w, bias);
-    return ig_convolve(g, x, &c);
+    x_zero = x_zero ? ig_as_scalar(g, x_zero, "x_zero_point") : NULL;
+    return ig_integer_convolve(g, x, x_zero, &c,
+                               w_zero ? ig_spread_quantization(g, w_zero, w, 0, 0) : NULL);
 }
 
 static const ig_tensor *lower_matmul_integer(ig_call *call)

@@ -165,17 +165,23 @@ static const ig_tensor *lower_linear_attention(ig_call *call)
     return ig_cast(g, ig_merge_heads(g, y), type);
 }
 
-#define RECURRENT_ATTRIBUTES \
-    "activation_alpha activation_beta activations clip direction hidden_size layout"
+#define RECURRENT_ATTRIBUTES IG_RECURRENT_ATTRIBUTES " layout"
 
 /* clang-format off */
 const ig_operator ig_onnx_recurrent[] = {
+    {"GRU", 1, lower_recurrent, {3, 6}, 2,
+     RECURRENT_ATTRIBUTES " linear_before_reset output_sequence",
+     .variant = IG_CELL_GRU, .takes = IG_TAKES_FLOATS},
     {"GRU", 7, lower_recurrent, {3, 6}, 2, RECURRENT_ATTRIBUTES " linear_before_reset",
      .variant = IG_CELL_GRU, .takes = IG_TAKES_FLOATS},
     {"LinearAttention", 27, lower_linear_attention, {3, 6}, 2,
      "chunk_size kv_num_heads q_num_heads scale update_rule", .takes = IG_TAKES_FLOATS},
+    {"LSTM", 1, lower_recurrent, {3, 8}, 3, RECURRENT_ATTRIBUTES " input_forget output_sequence",
+     .variant = IG_CELL_LSTM, .takes = IG_TAKES_FLOATS},
     {"LSTM", 7, lower_recurrent, {3, 8}, 3, RECURRENT_ATTRIBUTES " input_forget",
      .variant = IG_CELL_LSTM, .takes = IG_TAKES_FLOATS},
+    {"RNN", 1, lower_recurrent, {3, 6}, 2, RECURRENT_ATTRIBUTES " output_sequence",
+     .variant = IG_CELL_PLAIN, .takes = IG_TAKES_FLOATS},
     {"RNN", 7, lower_recurrent, {3, 6}, 2, RECURRENT_ATTRIBUTES, .variant = IG_CELL_PLAIN,
      .takes = IG_TAKES_FLOATS},
     {0}

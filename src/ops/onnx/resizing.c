@@ -8,8 +8,9 @@
 static ig_resizing start_resizing(const ig_call *call)
 {
     const ig_tensor *x = call->inputs[0];
+    const char *modes = call->node->type->version < 7 ? "nearest bilinear" : "nearest linear cubic";
     ig_resizing r = {.interpolation = (ig_interpolation)ig_choice_attribute(
-                         call, "mode", "nearest linear cubic", IG_INTERPOLATE_NEAREST)};
+                         call, "mode", modes, IG_INTERPOLATE_NEAREST)};
     for (int axis = 0; axis < x->rank; axis++)
         r.axes[axis] = (ig_resize_axis){.extent = x->shape[axis], .end = 1};
     return r;
@@ -62,6 +63,12 @@ static const ig_tensor *lower_upsample(ig_call *call)
     size_t count = ig_onnx_axes_or_all(call->g, (ig_ints){0}, call->inputs[0]->rank, axes);
     if (call->node->inputs.count == 2) {
         apply_scales(call->g, &r, axes, count, ig_input_floats(call, 1, "scales"));
+    } else if (call->node->type->version < 7) {
+        double scales[] = {
+            1, 1, ig_need_attribute(call, "height_scale", IG_ATTRIBUTE_FLOAT)->floats[0], 0};
+        scales[3] = ig_need_attribute(call, "width_scale", IG_ATTRIBUTE_FLOAT)->floats[0];
+        ig_expect_rank(call->g, call->inputs[0], "the input", 4, 4);
+        apply_scales(call->g, &r, axes, count, (ig_floats){scales, 4});
     } else {
         const ig_attribute *scales = ig_need_attribute(call, "scales", IG_ATTRIBUTE_FLOATS);
         apply_scales(call->g, &r, axes, count, (ig_floats){scales->floats, scales->count});
@@ -114,6 +121,7 @@ const ig_operator ig_onnx_resizing[] = {
     {"Resize", 11, lower_resize, {1, 4},
      .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                    "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
+    {"Upsample", 1, lower_upsample, {1, 1}, .attributes = "height_scale mode width_scale"},
     {"Upsample", 7, lower_upsample, {1, 1}, .attributes = "mode scales"},
     {"Upsample", 9, lower_upsample, {2, 2}, .attributes = "mode"},
     {0}

@@ -76,11 +76,76 @@ static const ig_tensor *lower_roi_align(ig_call *call)
                             ig_choice_attribute(call, "mode", "avg max", 0));
 }
 
+/* One coordinate of each box, as a whole number of pixels with ties away from zero. */
+static const ig_tensor *box_corner(const ig_call *call, const ig_tensor *boxes, int column)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *at =
+        ig_times(g, ig_select(g, boxes, 1, column), ig_float_attribute(call, "spatial_scale", 1));
+    const ig_tensor *size = ig_unary(g, IG_OP_FLOOR, ig_plus(g, ig_unary(g, IG_OP_ABS, at), 0.5));
+    const ig_tensor *sign = ig_activate(g, at, ig_onnx_default_activation(IG_FN_SIGN));
+    return ig_align(g, ig_mul(g, size, sign), 0, 6);
+}
+
+/* The pixels are [boxes, channels, bins, bins, rows, columns], with as many rows and columns as the
+ * largest bin has. A smaller bin reads its last pixel again. */
+static const ig_tensor *lower_max_roi_pool(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_expect_rank(g, x, "the input", 4, 4);
+    ig_expect_float(g, call->inputs[1], "the list of boxes");
+    ig_expect_shape(g, call->inputs[1], "the list of boxes", IG_SHAPE(-1, 5));
+    ig_ints bins = ig_ints_attribute(call, "pooled_shape");
+    if (bins.count != 2 || bins.items[0] < 1 || bins.items[1] < 1)
+        ig_invalid(g, "pooled_shape is %s, but must be two positive numbers",
+                   ig_ints_text(g, bins));
+    const ig_tensor *boxes = ig_full_precision(ig_widen(g, call->inputs[1]));
+    const int64_t shape[] = {boxes->shape[0], x->shape[1], bins.items[0], bins.items[1]};
+    ig_expect_within_limits(g, 4, shape);
+    if (x->count == 0 || boxes->count == 0)
+        return ig_filled(g, x->type, 0, 4, shape);
+    ig_mapping m = {.g = g};
+    ig_mapping_axis(&m, shape[0]);
+    ig_mapping_keep(&m, x, 1, 2);
+    ig_mapping_axis(&m, shape[2]);
+    ig_mapping_axis(&m, shape[3]);
+    m.from[0].gathered = ig_align(g, ig_cast(g, ig_select(g, boxes, 1, 0), INGOT_INT32), 0, 6);
+    const ig_tensor *has_pixels = ig_number(g, INGOT_BOOL, 1);
+    for (int axis = 0; axis < 2; axis++) {
+        const ig_tensor *start = box_corner(call, boxes, 2 - axis), *edges[2];
+        const ig_tensor *size = ig_plus(g, ig_sub(g, box_corner(call, boxes, 4 - axis), start), 1);
+        size = ig_binary_number(g, IG_OP_DIV, ig_binary_number(g, IG_OP_MAX, size, 1),
+                                (double)bins.items[axis]);
+        const ig_tensor *bin = ig_align(g, ig_iota(g, boxes->type, bins.items[axis]), 2 + axis, 6);
+        for (int is_end = 0; is_end < 2; is_end++) {
+            const ig_tensor *edge = ig_mul(g, ig_plus(g, bin, is_end), size);
+            edge = ig_add(g, ig_unary(g, is_end ? IG_OP_CEIL : IG_OP_FLOOR, edge), start);
+            edges[is_end] =
+                ig_cast(g, ig_between(g, edge, 0, (double)x->shape[2 + axis]), INGOT_INT32);
+        }
+        const ig_tensor *lengths = ig_sub(g, edges[1], edges[0]);
+        const ig_tensor *longest = ig_reduce(g, IG_OP_MAX, lengths, ig_axis_range(0, 6), false);
+        int64_t steps = ig_max(ig_read_scalar(call, longest, "the count").integer, 1);
+        ig_mapping_axis(&m, steps);
+        const ig_tensor *at =
+            ig_add(g, edges[0], ig_align(g, ig_iota(g, INGOT_INT32, steps), 4 + axis, 6));
+        at = ig_binary(g, IG_OP_MIN, at, ig_plus(g, edges[1], -1));
+        m.from[2 + axis].gathered = ig_binary_number(g, IG_OP_MAX, at, 0);
+        has_pixels = ig_binary(g, IG_OP_AND, has_pixels, ig_number_binary(g, IG_OP_LT, 0, lengths));
+    }
+    const ig_tensor *y =
+        ig_reduce(g, IG_OP_MAX, ig_mapping_apply(&m, x), ig_axis_range(4, 6), true);
+    return ig_reshape(g, ig_where_number(g, has_pixels, y, 0), 4, shape);
+}
+
 /* clang-format off */
 const ig_operator ig_onnx_sampling[] = {
     {"AffineGrid", 20, lower_affine_grid, {2, 2}, .attributes = "align_corners",
      .takes = IG_TAKES_FLOATS},
     {"GridSample", 16, lower_grid_sample, {2, 2}, .attributes = "align_corners mode padding_mode"},
+    {"MaxRoiPool", 1, lower_max_roi_pool, {2, 2}, .attributes = "pooled_shape spatial_scale",
+     .takes = IG_TAKES_FLOATS},
     {"RoiAlign", 10, lower_roi_align, {3, 3},
      .attributes = "coordinate_transformation_mode mode output_height output_width sampling_ratio "
                    "spatial_scale", .takes = IG_TAKES_FLOATS},

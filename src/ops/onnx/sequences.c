@@ -1,4 +1,5 @@
-/* Sequences of tensors. Their lengths are known while lowering, so they cost nothing in a run. */
+/* Sequences of tensors, and optional values. What they hold is known while lowering, so they cost
+ * nothing in a run. An optional is its element, or, if it is empty, a sequence of no type. */
 #include "ops/indexing.h"
 #include "ops/onnx/table.h"
 
@@ -21,8 +22,9 @@ static void append_element(ig_graph *g, ig_tensor_list *list, ingot_type type, c
 static ig_tensor_list input_elements(const ig_call *call)
 {
     const ig_sequence *sequence = ig_as_sequence(call->inputs[0]);
-    if (!sequence)
-        ig_invalid(call->g, "input 0 is a tensor, but must be a sequence");
+    if (!sequence || !sequence->header.type)
+        ig_invalid(call->g, "input 0 is %s, but must be a sequence",
+                   sequence ? "an empty optional" : "a tensor");
     return sequence->elements;
 }
 
@@ -148,10 +150,30 @@ static const ig_tensor *lower_map(ig_call *call)
     return call->outputs[0];
 }
 
+static const ig_tensor *lower_optional(ig_call *call)
+{
+    return call->inputs[0] ? call->inputs[0] : make_sequence(call->g, 0, (ig_tensor_list){0});
+}
+
+static const ig_tensor *lower_has_element(ig_call *call)
+{
+    return ig_number(call->g, INGOT_BOOL, call->inputs[0] && call->inputs[0]->type);
+}
+
+static const ig_tensor *lower_get_element(ig_call *call)
+{
+    if (!call->inputs[0]->type)
+        ig_invalid(call->g, "the optional is empty");
+    return call->inputs[0];
+}
+
 /* clang-format off */
 const ig_operator ig_onnx_sequences[] = {
     {"ConcatFromSequence", 11, lower_concat_from_sequence, {1, 1}, .attributes = "axis new_axis",
      .takes = IG_TAKES_SEQUENCES},
+    {"Optional", 15, lower_optional, {0, 1}, .attributes = "type", .takes = IG_TAKES_SEQUENCES},
+    {"OptionalGetElement", 15, lower_get_element, {1, 1}, .takes = IG_TAKES_SEQUENCES},
+    {"OptionalHasElement", 15, lower_has_element, {0, 1}, .takes = IG_TAKES_SEQUENCES},
     {"SequenceAt", 11, lower_at, {2, 2}, .takes = IG_TAKES_SEQUENCES},
     {"SequenceConstruct", 11, lower_construct, .inputs = {1, IG_MANY}},
     {"SequenceEmpty", 11, lower_empty, {0, 0}, .attributes = "dtype"},

@@ -86,8 +86,9 @@ static const ig_tensor *lower_transpose(ig_call *call)
 
 static const ig_tensor *lower_concat(ig_call *call)
 {
-    ig_need_attribute(call, "axis", IG_ATTRIBUTE_INT);
-    int axis = ig_axis_attribute(call, 0, call->inputs[0]->rank);
+    if (call->node->type->version >= 4)
+        ig_need_attribute(call, "axis", IG_ATTRIBUTE_INT);
+    int axis = ig_axis_attribute(call, 1, call->inputs[0]->rank);
     return ig_concat(call->g, call->inputs, call->node->inputs.count, axis);
 }
 
@@ -217,8 +218,9 @@ static const ig_tensor *lower_space_to_depth(ig_call *call)
 /* clang-format off */
 const ig_operator ig_onnx_shapes[] = {
     {"CenterCropPad", 18, lower_center_crop_pad, {2, 2}, .attributes = "axes"},
-    {"Concat", 4, lower_concat, {1, IG_MANY}, .attributes = "axis"},
+    {"Concat", 1, lower_concat, {1, IG_MANY}, .attributes = "axis"},
     {"DepthToSpace", 1, lower_depth_to_space, {1, 1}, .attributes = "blocksize mode"},
+    {"DynamicSlice", 1, lower_slice, .inputs = {3, 4}},
     {"Expand", 8, lower_expand, .inputs = {2, 2}},
     {"Flatten", 1, lower_flatten, {1, 1}, .attributes = "axis"},
     {"Pad", 2, lower_pad, {1, 1}, .attributes = "mode pads value"},

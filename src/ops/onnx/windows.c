@@ -2,6 +2,7 @@
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
 #include "ops/sampling.h"
+#include "ops/scatter.h"
 
 enum { PAD_AS_GIVEN, PAD_NONE, PAD_SAME_UPPER, PAD_SAME_LOWER };
 
@@ -200,10 +201,45 @@ static const ig_tensor *lower_average_pool(ig_call *call)
                            ig_flag_attribute(call, "count_include_pad", false));
 }
 
+/* The indices count in the shape that the window implies. A larger output is padded at its end. */
+static const ig_tensor *lower_max_unpool(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *x = call->inputs[0];
+    ig_window window = pool_window(call);
+    ig_expect_shape(g, call->inputs[1], "the index tensor", x->rank, x->shape);
+    int64_t *shape = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    ig_ints wanted = ig_input_ints(call, 2, "output_shape");
+    for (int i = 0; i < window.rank; i++) {
+        ig_window_axis w = window.axes[i];
+        shape[2 + i] =
+            (shape[2 + i] - 1) * w.stride + w.size - (wanted.items ? 0 : w.before + w.after);
+    }
+    ig_expect_within_limits(g, (size_t)x->rank, shape);
+    const ig_tensor *y = ig_filled(g, x->type, 0, IG_SHAPE(ig_shape_count(g, x->rank, shape)));
+    y = ig_reshape(g, ig_put(g, y, call->inputs[1], x, 0, IG_OVERWRITE), x->rank, shape);
+    if (wanted.items)
+        check_sizes(g, "output_shape", wanted, x->rank, 0);
+    for (int axis = 0; wanted.items && axis < x->rank; axis++)
+        y = ig_pad_axis(g, y, axis, 0, wanted.items[axis] - shape[axis], NULL);
+    return y;
+}
+
+/* It was a float in opset 1. */
+static double norm_order(const ig_call *call)
+{
+    if (call->node->type->version > 1)
+        return (double)ig_size_attribute(call, "p", 2);
+    double p = ig_float_attribute(call, "p", 2);
+    if (!(p > 0))
+        ig_invalid(call->g, "attribute 'p' is %g, but must be positive", p);
+    return p;
+}
+
 static const ig_tensor *lower_lp_pool(ig_call *call)
 {
     ig_window window = pool_window(call);
-    double p = (double)ig_size_attribute(call, "p", 2);
+    double p = norm_order(call);
     const ig_tensor *windows = ig_windows(call->g, call->inputs[0], &window, NULL);
     return ig_lp_norm(call->g, windows, p, ig_window_axes(&window), false);
 }
@@ -222,7 +258,7 @@ static const ig_tensor *lower_global_pool(ig_call *call)
 
 static const ig_tensor *lower_global_lp_pool(ig_call *call)
 {
-    double p = (double)ig_size_attribute(call, "p", 2);
+    double p = norm_order(call);
     return ig_lp_norm(call->g, call->inputs[0], p, spatial_axes(call), true);
 }
 
@@ -236,12 +272,10 @@ static const ig_tensor *lower_col2im(ig_call *call)
     return ig_overlap_add(call->g, call->inputs[0], &window, image.items);
 }
 
-#define POOL_ATTRIBUTES "auto_pad ceil_mode dilations kernel_shape pads strides"
-
 /* clang-format off */
 const ig_operator ig_onnx_windows[] = {
     {"AveragePool", 1, lower_average_pool, {1, 1},
-     .attributes = POOL_ATTRIBUTES " count_include_pad", .takes = IG_TAKES_FLOATS},
+     .attributes = IG_POOL_ATTRIBUTES " count_include_pad", .takes = IG_TAKES_FLOATS},
     {"CausalConvWithState", 27, lower_causal_conv, {2, 4}, 2, "activation",
      .takes = IG_TAKES_FLOATS},
     {"Col2Im", 18, lower_col2im, {3, 3}, .attributes = "dilations pads strides"},
@@ -252,11 +286,13 @@ const ig_operator ig_onnx_windows[] = {
      .attributes = "dilations group kernel_shape offset_group pads strides",
      .takes = IG_TAKES_FLOATS},
     {"GlobalAveragePool", 1, lower_global_pool, {1, 1}, .variant = IG_SUMMARY_MEAN},
-    {"GlobalLpPool", 2, lower_global_lp_pool, {1, 1}, .attributes = "p", .takes = IG_TAKES_FLOATS},
+    {"GlobalLpPool", 1, lower_global_lp_pool, {1, 1}, .attributes = "p", .takes = IG_TAKES_FLOATS},
     {"GlobalMaxPool", 1, lower_global_pool, {1, 1}, .variant = IG_SUMMARY_MAX},
-    {"LpPool", 2, lower_lp_pool, {1, 1}, .attributes = POOL_ATTRIBUTES " p",
+    {"LpPool", 1, lower_lp_pool, {1, 1}, .attributes = IG_POOL_ATTRIBUTES " p",
      .takes = IG_TAKES_FLOATS},
-    {"MaxPool", 1, lower_max_pool, {1, 1}, 2, .attributes = POOL_ATTRIBUTES " storage_order"},
+    {"MaxPool", 1, lower_max_pool, {1, 1}, 2,
+     .attributes = IG_POOL_ATTRIBUTES " storage_order"},
+    {"MaxUnpool", 9, lower_max_unpool, {2, 3}, .attributes = "kernel_shape pads strides"},
     {0}
 };
 /* clang-format on */

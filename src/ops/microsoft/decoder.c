@@ -1,0 +1,264 @@
+/* The attention of recent decoders: grouped queries, rotary positions, and a cache in which each
+ * entry of the batch has its own length. */
+#include <math.h>
+
+#include "ops/attention.h"
+#include "ops/indexing.h"
+#include "ops/onnx/table.h"
+#include "ops/reduction.h"
+
+/* Rotates [batch, heads, places, width] by the tables' rows at the [batch, places] positions. */
+static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor *positions,
+                               const ig_tensor *const tables[2], int64_t pairs, bool is_interleaved)
+{
+    const ig_tensor *rows[2];
+    for (int i = 0; i < 2; i++) {
+        ig_expect_rank(g, tables[i], "a cache of angles", 2, 2);
+        const ig_tensor *table =
+            pairs > 0 ? ig_slice_range(g, tables[i], 1, 0, pairs, 1) : tables[i];
+        ig_expect_shape(g, table, "a cache of angles", IG_SHAPE(-1, pairs > 0 ? pairs : -1));
+        rows[i] = ig_take(g, table, ig_checked_places(g, positions, table->shape[0]), 0);
+    }
+    return ig_rotate_pairs(g, x, rows[0], rows[1], is_interleaved);
+}
+
+/* [1, places], counting up from the first element of `start`. */
+static const ig_tensor *positions_from(ig_graph *g, const ig_tensor *start, int64_t places)
+{
+    start = ig_slice_range(g, ig_reshape(g, start, 1, &start->count), 0, 0, 1, 1);
+    start = ig_as_scalar(g, start, "the first position");
+    return ig_align(g, ig_add(g, ig_iota(g, start->type, places), start), 1, 2);
+}
+
+static const ig_tensor *lower_rotary_embedding(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *const *in = call->inputs, *x = in[0], *positions = in[1];
+    ig_onnx_refuse_flags(call, "is_packed_batching");
+    if (ig_float_attribute(call, "scale", 1) != 1)
+        ig_unsupported(g, "a scale other than 1 is not supported");
+    ig_expect_rank(g, x, "the input", 3, 4);
+    ig_expect_rank(g, in[2], "a cache of angles", 2, 2);
+    ig_expect_integer(g, positions, "the positions");
+    int64_t heads = ig_int_attribute(call, "num_heads", 0);
+    int64_t pairs = ig_split_evenly(g, ig_int_attribute(call, "rotary_embedding_dim", 0), 2,
+                                    "rotated features");
+    if (x->rank == 3)
+        x = ig_split_heads(
+            g, x,
+            pairs > 0 ? heads : ig_split_evenly(g, x->shape[2], 2 * in[2]->shape[1], "features"));
+    if (positions->rank < 2)
+        positions =
+            positions_from(g, ig_as_scalar(g, positions, "a list of positions"), x->shape[2]);
+    ig_expect_shape(g, positions, "the tensor of positions", IG_SHAPE(-1, x->shape[2]));
+    x = rotate(g, x, positions, in + 2, pairs, ig_flag_attribute(call, "interleaved", false));
+    return in[0]->rank == 3 ? ig_merge_heads(g, x) : x;
+}
+
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    PAST_KEY,
+    PAST_VALUE,
+    LAST_PLACES,
+    TOTAL,
+    COSINES,
+    SINES,
+    POSITIONS,
+    SCORE_BIAS,
+    SINKS,
+    KEY_SCALE,
+    VALUE_SCALE,
+    QUERY_NORM,
+    KEY_NORM,
+    QUERY_LENGTHS,
+    INPUT_COUNT
+};
+
+/* Where this step's places lie in the cache. */
+typedef struct step {
+    int64_t places, total; /* new ones, and the most that an entry has with them */
+    bool is_first;
+    bool appends;                   /* every entry's new places follow the whole of the past */
+    const ig_tensor *starts, *ends; /* int32 [batch]: of the new places, and of those in use */
+} step;
+
+static step find_step(const ig_call *call, const ig_tensor *query)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *past = call->inputs[PAST_KEY], *lasts = ig_onnx_need_input(call, LAST_PLACES);
+    ig_onnx_need_input(call, TOTAL);
+    step s = {query->shape[2], .total = ig_input_int(call, TOTAL, "total_sequence_length", 0)};
+    if (past)
+        ig_expect_rank(g, past, "the cache", 4, 4);
+    int64_t batch = query->shape[0], before = past ? past->shape[2] : 0;
+    if (s.total < s.places || s.total > before + s.places)
+        ig_invalid(g,
+                   "total_sequence_length is %" PRId64 ", but there are %" PRId64
+                   " new places and %" PRId64 " in the cache",
+                   s.total, s.places, before);
+    ig_expect_count(g, "seqlens_k", (size_t)lasts->count, (size_t)batch);
+    ig_expect_integer(g, lasts, "seqlens_k");
+    lasts = ig_reshape(g, lasts, 1, &batch);
+    s.is_first = s.total == s.places;
+    /* The total is the longest entry's length, so the only entry has that length. */
+    s.appends = s.total == before + s.places && (batch == 1 || s.is_first);
+    if (s.is_first) {
+        s.starts = ig_filled(g, INGOT_INT32, 0, 1, &batch);
+        s.ends = ig_plus(g, ig_checked_places(g, lasts, s.total), 1);
+        return s;
+    }
+    int64_t lowest = s.appends ? before : 0;
+    s.starts = ig_plus(g, lasts, (double)(1 - s.places - lowest));
+    s.starts =
+        ig_plus(g, ig_checked_places(g, s.starts, s.total - s.places - lowest + 1), (double)lowest);
+    s.ends = ig_plus(g, s.starts, (double)s.places);
+    return s;
+}
+
+/* The cache with the new places written at each entry's start, and zeros after them. */
+static const ig_tensor *present(ig_graph *g, const step *s, const ig_tensor *past,
+                                const ig_tensor *current)
+{
+    if (s->appends)
+        return past ? ig_join(g, past, current, 2) : current;
+    ig_expect_shape(g, past, "the cache",
+                    IG_SHAPE(current->shape[0], current->shape[1], -1, current->shape[3]));
+    past = ig_pad_axis(g, past, 2, 0, ig_max(s->total - past->shape[2], 0), NULL);
+    const ig_tensor *rows = ig_positions(g, past, IG_BIT(2));
+    rows = ig_sub(g, rows, ig_align(g, s->starts, 0, 4));
+    const ig_tensor *nearest = ig_between(g, rows, 0, (double)s->places - 1);
+    const ig_tensor *written =
+        ig_take_along(g, current, ig_broadcast(g, nearest, 4, past->shape), 2);
+    written = ig_where_number(g, ig_binary(g, IG_OP_EQ, rows, nearest), written, 0);
+    return ig_where(g, ig_binary_number(g, IG_OP_LT, rows, 0), past, written);
+}
+
+/* The query, the key and the value, by heads. */
+static void split_inputs(const ig_call *call, const ig_tensor *parts[3])
+{
+    ig_graph *g = call->g;
+    int64_t heads[3] = {ig_size_attribute(call, "num_heads", 0)};
+    heads[KEY] = heads[VALUE] = ig_size_attribute(call, "kv_num_heads", 0);
+    if (!call->inputs[KEY] && !call->inputs[VALUE]) {
+        const ig_tensor *all =
+            ig_split_heads(g, call->inputs[QUERY], heads[QUERY] + 2 * heads[KEY]);
+        ig_split(g, all, 1, (ig_ints){heads, 3}, parts);
+        return;
+    }
+    for (size_t i = 0; i < 3; i++) {
+        parts[i] = ig_split_heads(g, ig_onnx_need_input(call, i), heads[i]);
+        ig_expect_shape(g, parts[i], "an input, by heads,",
+                        IG_SHAPE(parts[QUERY]->shape[0], -1, parts[QUERY]->shape[2], -1));
+    }
+}
+
+/* Normalises and rotates the query or the key, as far as the node asks. */
+static const ig_tensor *with_position(const ig_call *call, int which, const ig_tensor *x,
+                                      const step *s, const ig_tensor *places)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *scale = call->inputs[QUERY_NORM + which], *given = call->inputs[POSITIONS];
+    if (scale) {
+        double epsilon =
+            ig_float_attribute(call, which == KEY ? "k_norm_epsilon" : "q_norm_epsilon",
+                               ig_float_attribute(call, "qk_norm_epsilon", 1e-6F));
+        ig_expect_shape(g, scale, "the weight of a head's norm", 1, &x->shape[3]);
+        x = ig_mul(g, ig_normalise(g, x, IG_BIT(3), epsilon, false).y, scale);
+    }
+    if (!ig_flag_attribute(call, "do_rotary", false))
+        return x;
+    if (given)
+        places = s->is_first ? positions_from(g, given, s->places) : given;
+    ig_expect_shape(g, places, "the tensor of positions", IG_SHAPE(-1, s->places));
+    const ig_tensor *tables[] = {ig_onnx_need_input(call, COSINES),
+                                 ig_onnx_need_input(call, SINES)};
+    return rotate(g, x, places, tables, 0, ig_flag_attribute(call, "rotary_interleaved", false));
+}
+
+/* [batch, 1, queries, keys], for queries at these [batch, queries] places. */
+static const ig_tensor *visible_keys(const ig_call *call, const step *s, const ig_tensor *places)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *keys = ig_iota(g, INGOT_INT32, s->total);
+    const ig_tensor *last = ig_align(g, ig_plus(g, s->ends, -1), 0, 4);
+    places = ig_insert_axis(g, ig_insert_axis(g, places, 2), 1);
+    if (ig_flag_attribute(call, "causal", true))
+        last = ig_binary(g, IG_OP_MIN, last, places);
+    const ig_tensor *is_seen = ig_binary(g, IG_OP_LE, keys, last);
+    int64_t window = ig_int_attribute(call, "local_window_size", -1);
+    if (window < 0 || window >= s->total)
+        return is_seen;
+    const ig_tensor *is_near = ig_binary(g, IG_OP_LT, ig_plus(g, places, (double)-window), keys);
+    return ig_binary(g, IG_OP_AND, is_seen, is_near);
+}
+
+/* A sink is one more score in each softmax, whose value is zero. This is the share of the rest. */
+static const ig_tensor *share_beside_sinks(const ig_call *call, const ig_tensor *scores)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *level = ig_summarise(g, IG_SUMMARY_LOG_SUM_EXP, scores, IG_BIT(3), true);
+    if (call->inputs[SINKS]) {
+        ig_expect_shape(g, call->inputs[SINKS], "head_sink", 1, &scores->shape[1]);
+        level = ig_sub(g, level, ig_align(g, call->inputs[SINKS], 1, 4));
+    }
+    return ig_unary(g, IG_OP_SIGMOID, level);
+}
+
+static void refuse_other_caches(const ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    ig_onnx_refuse_flags(call, "qk_output sliding_window_cache");
+    const char *kinds = "NONE PER_TENSOR PER_CHANNEL";
+    if (in[KEY_SCALE] || in[VALUE_SCALE] || ig_choice_attribute(call, "k_quant_type", kinds, 0) ||
+        ig_choice_attribute(call, "v_quant_type", kinds, 0))
+        ig_unsupported(call->g, "a quantised cache is not supported");
+    if (in[QUERY_LENGTHS])
+        ig_unsupported(call->g, "the input query_seqlens is not supported");
+    if (!in[PAST_KEY] != !in[PAST_VALUE])
+        ig_invalid(call->g, "the past must have both keys and values");
+}
+
+static const ig_tensor *lower_group_query(ig_call *call)
+{
+    ig_graph *g = call->g;
+    const ig_tensor *const *in = call->inputs, *parts[3];
+    refuse_other_caches(call);
+    split_inputs(call, parts);
+    step s = find_step(call, parts[QUERY]);
+    const ig_tensor *places = ig_iota(g, INGOT_INT32, s.places);
+    places = ig_add(g, ig_insert_axis(g, s.starts, 1), places);
+    ig_attention a = {.query = with_position(call, QUERY, parts[QUERY], &s, places)};
+    call->outputs[1] =
+        present(g, &s, in[PAST_KEY], with_position(call, KEY, parts[KEY], &s, places));
+    call->outputs[2] = present(g, &s, in[PAST_VALUE], parts[VALUE]);
+    a.key = ig_slice_range(g, call->outputs[1], 2, 0, s.total, 1);
+    a.value = ig_slice_range(g, call->outputs[2], 2, 0, s.total, 1);
+    a.scale = ig_float_attribute(call, "scale", 0);
+    a.scale = a.scale != 0 ? a.scale : 1 / sqrt((double)a.query->shape[3]);
+    a.softcap = ig_float_attribute(call, "softcap", 0);
+    if (in[SCORE_BIAS]) {
+        ig_expect_float(g, in[SCORE_BIAS], "the attention bias");
+        ig_expect_rank(g, in[SCORE_BIAS], "the attention bias", 4, 4);
+        a.masks[0] = ig_slice_range(g, in[SCORE_BIAS], 3, 0, s.total, 1);
+    }
+    a.masks[1] = visible_keys(call, &s, places);
+    ig_attended out = ig_attend(g, &a);
+    if (in[SINKS] || ig_int_attribute(call, "smooth_softmax", 0) == 1)
+        out.y = ig_mul(g, out.y, share_beside_sinks(call, out.masked));
+    return ig_merge_heads(g, out.y);
+}
+
+/* clang-format off */
+const ig_operator ig_microsoft_decoder[] = {
+    {"GroupQueryAttention", 1, lower_group_query, {1, INPUT_COUNT}, 3,
+     "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "
+     "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved "
+     "scale sliding_window_cache smooth_softmax softcap v_quant_type", .takes = IG_TAKES_FLOATS},
+    {"RotaryEmbedding", 1, lower_rotary_embedding, {4, 4}, 1,
+     "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+     .takes = IG_TAKES_FLOATS},
+    {0}
+};
+/* clang-format on */
