@@ -51,25 +51,62 @@ kir_val ig_point_lane_exists(const ig_point *p, int lane)
 
 /* ---- Which lanes can go together ---- */
 
-static bool varies_by_gather(const ig_group *group, const ig_index *index, int var)
+/* A vector of `count` lanes along `var`, and which expressions differ between them. */
+typedef struct vector {
+    const ig_group *group;
+    int var, count;
+    bool *varies; /* by expression, as far as the last check */
+} vector;
+
+static bool varies_by_gather(const vector *v, const ig_index *index)
 {
     for (int gathered = IG_VAR_GATHERED; gathered < IG_MAX_VARS && index->vars >> gathered;
          gathered++) {
-        if ((index->vars & IG_BIT(gathered)) &&
-            (group->exprs[group->checks[gathered]].vars & IG_BIT(var)))
+        if ((index->vars & IG_BIT(gathered)) && v->varies[v->group->checks[gathered]])
             return true;
     }
     return false;
 }
 
-static bool share_guards(const ig_group *group, const ig_expr *e, int var, int count)
+static bool share_guards(const vector *v, const ig_expr *e)
 {
     for (int i = 0; i < e->guard_count; i++) {
-        if (varies_by_gather(group, e->guards[i].index, var) ||
-            !ig_guard_is_uniform(e->guards[i], var, count))
+        if (varies_by_gather(v, e->guards[i].index) ||
+            !ig_guard_is_uniform(e->guards[i], v->var, v->count))
             return false;
     }
     return true;
+}
+
+static bool share_index(const vector *v, const ig_index *index)
+{
+    ig_lanes lanes = ig_index_lanes(index, v->var, v->count);
+    return lanes.is_linear && lanes.stride == 0 && !varies_by_gather(v, index);
+}
+
+/* An embedding's index follows the variable, yet is the same along a whole row. That is worked out
+ * only if `user` has a gathered variable, and only for the expressions that a check could need. */
+static vector examine_vector(const ig_gen *gen, const ig_expr *user, int var, int count)
+{
+    const ig_group *group = gen->group;
+    vector v = {group, var, .count = count};
+    uint64_t vars = user->vars | (user->index ? user->index->vars : 0);
+    if (user->kind != IG_EXPR_CHECK && vars >> IG_VAR_GATHERED == 0)
+        return v;
+    int last = 0;
+    for (int gathered = IG_VAR_GATHERED; gathered < IG_MAX_VARS; gathered++)
+        last = (int)ig_max(last, group->checks[gathered]);
+    v.varies = IG_NEW(gen->arena, bool, last + 1);
+    for (int i = 0; i <= last; i++) {
+        const ig_expr *e = &group->exprs[i];
+        if (!(e->vars & IG_BIT(var)))
+            continue;
+        v.varies[i] = e->kind >= IG_EXPR_REDUCE || (e->index && !share_index(&v, e->index)) ||
+                      !share_guards(&v, e);
+        for (int a = 0; a < e->arg_count; a++)
+            v.varies[i] |= v.varies[e->args[a]];
+    }
+    return v;
 }
 
 /* A run of lanes that one access serves: adjacent elements, or one element repeated. */
@@ -78,14 +115,15 @@ typedef struct run {
     bool repeats;
 } run;
 
-static run longest_run(const ig_group *group, const ig_expr *load, int var, int limit)
+static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limit)
 {
-    int widest = IG_VECTOR_BYTES / (int)ingot_type_size(group->tensors[load->tensor].type);
-    for (int count = limit; count > 1 && !varies_by_gather(group, load->index, var); count /= 2) {
-        ig_lanes lanes = ig_index_lanes(load->index, var, count);
-        bool repeats = lanes.is_linear && lanes.stride == 0;
-        if ((repeats || (count <= widest && ig_index_is_vector(load->index, var, count, count))) &&
-            share_guards(group, load, var, count))
+    int widest = IG_VECTOR_BYTES / (int)ingot_type_size(gen->group->tensors[load->tensor].type);
+    for (int count = limit; count > 1; count /= 2) {
+        vector v = examine_vector(gen, load, var, count);
+        bool repeats = share_index(&v, load->index);
+        bool is_adjacent = !repeats && count <= widest && !varies_by_gather(&v, load->index) &&
+                           ig_index_is_vector(load->index, var, count, count);
+        if ((repeats || is_adjacent) && share_guards(&v, load))
             return (run){count, repeats};
     }
     return (run){1, false};
@@ -100,7 +138,7 @@ static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *a
 {
     const ig_group *group = gen->group;
     run r =
-        longest_run(group, load, var, ig_gen_multiple(gen, var, group->extents[var], IG_MAX_LANES));
+        longest_run(gen, load, var, ig_gen_multiple(gen, var, group->extents[var], IG_MAX_LANES));
     /* A word of nibbles is one element repeated, and the next lanes take the next word. */
     if (!r.repeats ||
         (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
@@ -169,7 +207,7 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
 
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
 {
-    run r = longest_run(p->gen->group, e, p->lane_var,
+    run r = longest_run(p->gen, e, p->lane_var,
                         ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
     for (int lane = 0; lane < width; lane += r.count) {
         kir_val index = index_at(p, e->index, lane);
@@ -238,7 +276,6 @@ static ig_reg eval_lane(ig_point *p, int expr, int lane)
     case IG_EXPR_INDEX:
         return (ig_reg){.low = index_at(p, e->index, lane)};
     case IG_EXPR_INSIDE:
-        lane = share_guards(p->gen->group, e, p->lane_var, p->width) ? 0 : lane;
         return (ig_reg){.low = guards_hold(p, e, lane)};
     case IG_EXPR_CHECK:
         return eval_check(p, expr, lane);
@@ -257,6 +294,17 @@ static const ig_reg *keep(ig_point *p, int expr, const ig_reg *lanes, int width)
     return p->values[expr] = kept;
 }
 
+static bool is_same_in_all_lanes(const ig_point *p, int expr)
+{
+    const ig_expr *e = &p->gen->group->exprs[expr];
+    if (!(e->vars & IG_BIT(p->lane_var)))
+        return true;
+    if (e->kind != IG_EXPR_INSIDE && e->kind != IG_EXPR_CHECK)
+        return false;
+    vector v = examine_vector(p->gen, e, p->lane_var, p->width);
+    return e->kind == IG_EXPR_CHECK ? !v.varies[expr] : share_guards(&v, e);
+}
+
 const ig_reg *ig_point_eval(ig_point *p, int expr)
 {
     const ig_expr *e = &p->gen->group->exprs[expr];
@@ -267,7 +315,7 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
     if (p->twin && !(e->vars & IG_BIT(IG_VAR_ROW)))
         return ig_point_eval(p->twin, expr);
     ig_reg lanes[IG_MAX_LANES];
-    int width = e->vars & IG_BIT(p->lane_var) ? p->width : 1;
+    int width = is_same_in_all_lanes(p, expr) ? 1 : p->width;
     if (e->kind == IG_EXPR_LOAD)
         eval_load(p, e, width, lanes);
     for (int lane = 0; lane < width && e->kind != IG_EXPR_LOAD; lane++)
@@ -314,7 +362,7 @@ void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
 {
     const ig_reg *lanes = ig_point_eval(p, store->expr);
     ig_expr load = as_load(store);
-    int count = longest_run(p->gen->group, &load, p->lane_var,
+    int count = longest_run(p->gen, &load, p->lane_var,
                             ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
                     .count;
     for (int lane = 0; lane < p->width; lane += count) {
