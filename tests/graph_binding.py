@@ -221,9 +221,9 @@ class Graph(binding.Handle):
 
     kind = "graph"
 
-    def __init__(self, device, flags=0, f16=False, one_kernel=False):
+    def __init__(self, device, flags=0, f16=False, one_kernel=False, poisons=True):
         settings = binding.CompileOptions(c.sizeof(binding.CompileOptions), int(f16))
-        settings.flags = flags | binding.POISON
+        settings.flags = flags | (binding.POISON if poisons else 0)
         options = GraphOptions(c.sizeof(GraphOptions), c.pointer(settings), one_kernel)
         self.create("graph_create", device.handle, c.byref(options))
         self.feeds = []

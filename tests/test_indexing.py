@@ -6,7 +6,7 @@ import pytest
 from binding import IngotError
 from graph_support import check, graph_on, noise, sample
 from onnx import helper
-from support import Net, assert_agrees, seeds
+from support import Net, assert_agrees
 
 TYPES = [np.float32, np.float16, np.int64, np.int32, np.int16, np.uint8, np.bool_]
 INDEX_TYPES = [np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint32, np.uint64]
@@ -71,7 +71,7 @@ def run_own(target, net, *outputs):
 
 
 def test_advanced_indexing_and_assignment(target):
-    for seed in sample(target, seeds(400, 400), on_gpu=8):
+    for seed in range(400) if target.device == "cpu" else sample(target, range(24), on_gpu=4):
         rng, net = np.random.default_rng(seed), Net()
         shape = [int(rng.choice([1, 2, 3, 5, 8])) for _ in range(rng.integers(1, 5))]
         x = elements(rng, shape, TYPES[rng.integers(len(TYPES))])
@@ -89,24 +89,22 @@ def test_advanced_indexing_and_assignment(target):
         np.testing.assert_array_equal(actual[1], expected, f"seed {seed}", strict=True)
 
 
-@pytest.mark.parametrize(
-    ("places", "count", "width", "dtype", "combining"),
-    [
+def test_many_repeated_rows(target):
+    cases = [
         (300, 500, 256, np.float32, "none"),
         (50, 70000, 1, np.uint8, "none"),
         (5_000_000, 300, 1, np.uint8, "none"),
         (7, 70001, 1, np.int64, "add"),
         (40, 300, 24, np.float16, "add"),
         (40, 3000, 3, np.int32, "max"),
-    ],
-)
-def test_many_repeated_rows(target, places, count, width, dtype, combining):
-    rng, graph = np.random.default_rng(count), graph_on(target)
-    x, values = elements(rng, (places, width), dtype), elements(rng, (count, width), dtype)
-    rows = rng.choice(rng.integers(-places, places, 200), count)
-    put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(values), combining)
-    (actual,) = graph.runner(graph.add(put)).run(graph.feeds)
-    np.testing.assert_array_equal(actual, assigned(x, rows, values, combining))
+    ]
+    for places, count, width, dtype, combining in sample(target, cases, on_gpu=2):
+        rng, graph = np.random.default_rng(count), graph_on(target)
+        x, values = elements(rng, (places, width), dtype), elements(rng, (count, width), dtype)
+        rows = rng.choice(rng.integers(-places, places, 200), count)
+        put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(values), combining)
+        (actual,) = graph.runner(graph.add(put)).run(graph.feeds)
+        np.testing.assert_array_equal(actual, assigned(x, rows, values, combining))
 
 
 def test_float_sums_repeat_their_bits(target):

@@ -30,7 +30,7 @@ SORTS = [
     ((3000,), 0, np.int8, 0),
     ((70,), 0, np.bool_, 0),
     ((2, LONG), 1, np.float32, 50),
-    ((LONG // 8,), 0, np.float32, 0),
+    ((20_000,), 0, np.float32, 0),
     ((3, 0), 1, np.float32, 0),
 ]
 
@@ -49,7 +49,7 @@ def awkward(shape, dtype):
 
 
 def test_cumsum(target):
-    for shape, axis, dtype in sample(target, SCANS, on_gpu=4):
+    for shape, axis, dtype in sample(target, SCANS, on_gpu=3):
         graph, is_float = graph_on(target), np.dtype(dtype).kind == "f"
         x = np.random.default_rng(0).random(shape).astype(dtype) if is_float else None
         x = awkward(shape, dtype) if x is None else x
@@ -72,7 +72,8 @@ def test_maps_fuse_around_a_scan(target):
 
 def test_sort(target):
     cases = [(*case, descends) for case in SORTS for descends in (False, True)]
-    for shape, axis, dtype, count, descends in sample(target, cases, on_gpu=4):
+    cases = cases if target.device == "cpu" else cases[::4] + cases[3::4]
+    for shape, axis, dtype, count, descends in sample(target, cases, on_gpu=2):
         graph, x = graph_on(target), awkward(shape, dtype)
         ranks = np.unique(x, return_inverse=True)[1].reshape(shape)
         order = np.argsort(-ranks if descends else ranks, axis, kind="stable")

@@ -1,0 +1,112 @@
+"""Times an embedding lookup and a row-wise index_put on a GPU, beside PyTorch in a CUDA graph.
+
+Both sides keep their tensors on the device, and each time runs from one submission to the end of
+its wait. Ingot checks every index and lets the last of repeated rows win; PyTorch lets any win.
+"""
+
+import argparse
+import dataclasses
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from peers import median_ms
+from torch_peer import captured
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+import binding
+import graph_binding as ops
+
+WARM_UP_SECONDS = 0.3
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    table: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray | None = None  # without them it is a lookup
+    in_place: bool = False
+
+    def expected(self) -> np.ndarray:
+        if self.values is None:
+            return self.table[self.rows]
+        result = self.table.copy()
+        unique, from_end = np.unique(self.rows[::-1], return_index=True)
+        result[unique] = self.values[len(self.rows) - 1 - from_end]
+        return result
+
+
+def cases(megabytes: int, width: int, dtype: str) -> Iterator[Case]:
+    rng = np.random.default_rng(0)
+    count = (megabytes << 20) // (width * np.dtype(dtype).itemsize)
+    table = np.resize(rng.random(1_000_003).astype(dtype), (count, width))
+    values = -table[: count // 4]
+    yield Case("embedding, as many rows as the table", table, rng.integers(0, count, count))
+    yield Case("embedding, 8,192 rows", table, rng.integers(0, count, 8192))
+    distinct, repeated = rng.permutation(count)[: len(values)], rng.integers(0, count, len(values))
+    yield Case("index_put_, in place, distinct rows", table, distinct, values, in_place=True)
+    yield Case("index_put_, in place, repeated rows", table, repeated, values, in_place=True)
+    yield Case("index_put, copying, distinct rows", table, distinct, values)
+
+
+def warm_median_ms(step: Callable[[], object], runs: int) -> float:
+    step()
+    warm = time.perf_counter() + WARM_UP_SECONDS
+    while time.perf_counter() < warm:
+        step()
+    return median_ms(step, runs)
+
+
+def time_ingot(case: Case, device: binding.Device, runs: int) -> tuple[float, np.ndarray]:
+    graph = ops.Graph(device, poisons=False)
+    table, rows = graph.input(case.table), graph.input(case.rows)
+    if case.values is None:
+        runner = graph.runner(graph.add(ops.embedding(table, rows)))
+    else:
+        runner = graph.runner(graph.add(ops.index_put(table, [rows], graph.input(case.values))))
+    if case.in_place:
+        binding.call("runner_link", runner.handle, binding.Size(0), binding.Size(0))
+    runner.set_inputs(graph.feeds)
+    ms = warm_median_ms(lambda: binding.call("runner_run", runner.handle), runs)
+    return ms, runner.output(0)
+
+
+def time_torch(case: Case, runs: int) -> float:
+    table, rows = torch.from_numpy(case.table).cuda(), torch.from_numpy(case.rows).cuda()
+    if case.values is None:
+        replay = captured(lambda: torch.nn.functional.embedding(rows, table))
+    else:
+        values = torch.from_numpy(case.values).cuda()
+        put = table.index_put_ if case.in_place else table.index_put
+        replay = captured(lambda: put((rows,), values))
+    return warm_median_ms(lambda: (replay(), torch.cuda.synchronize()), runs)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="vulkan")
+    parser.add_argument("--megabytes", type=int, default=1024, help="of the table")
+    parser.add_argument("--width", type=int, default=1024, help="elements in a row")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "float16"])
+    parser.add_argument("--runs", type=int, default=50)
+    options = parser.parse_args()
+    device, failures = binding.Device(options.device), 0
+    print(f"{device.info.name.decode()}: {options.megabytes} MiB of {options.dtype} rows\n")
+    print("| Case | Ingot, ms | PyTorch, ms | Ingot's speed |\n|---|---|---|---|")
+    for case in cases(options.megabytes, options.width, options.dtype):
+        ms, result = time_ingot(case, device, options.runs)
+        peer = time_torch(case, options.runs) if torch.cuda.is_available() else float("nan")
+        is_right = np.array_equal(result.view(np.uint32), case.expected().view(np.uint32))
+        failures += not is_right
+        verdict = f"{peer / ms:.2f}" if is_right else "WRONG"
+        print(f"| {case.name} | {ms:.3f} | {peer:.3f} | {verdict} |", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
