@@ -138,6 +138,9 @@ INGOT_API ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offs
                                                    ingot_model **model, ingot_error *error);
 INGOT_API void ingot_model_release(ingot_model *model);
 
+/* The name of each method in an ExecuTorch program; null past the last one. */
+INGOT_API const char *ingot_model_method(const ingot_model *model, size_t index);
+
 INGOT_API size_t ingot_model_input_count(const ingot_model *model);
 INGOT_API size_t ingot_model_output_count(const ingot_model *model);
 /* Null past the last one. */

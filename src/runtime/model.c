@@ -13,6 +13,8 @@ static ingot_status load(const char *path, const void *bytes, size_t size,
     ingot_load_options options;
     *result = NULL;
     IG_TRY(ig_read_options(&options, sizeof options, given, error));
+    for (size_t i = 0; i < options.data_path_count; i++)
+        IG_REQUIRE(options.data_paths && options.data_paths[i], error);
     ig_logger logger = {options.log, options.log_context};
     ingot_model *model = calloc(1, sizeof *model);
     if (!model)
@@ -93,6 +95,11 @@ void ingot_model_release(ingot_model *model)
     ig_file_unmap(model->mapping);
     ingot_model_release(model->lender);
     free(model);
+}
+
+const char *ingot_model_method(const ingot_model *model, size_t index)
+{
+    return model && index < model->model->method_count ? model->model->methods[index] : NULL;
 }
 
 size_t ingot_model_input_count(const ingot_model *model)

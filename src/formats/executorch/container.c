@@ -1,0 +1,299 @@
+/* The layout of .pte and .ptd files: headers, segments, and where a tensor's bytes are. */
+#include <string.h>
+
+#include "formats/executorch/executorch.h"
+#include "formats/executorch/program.h"
+
+/* Slots of the schemas' tables. */
+enum {
+    PROGRAM_VERSION,
+    PROGRAM_METHODS,
+    PROGRAM_BUFFERS,
+    PROGRAM_BLOBS,
+    PROGRAM_SEGMENTS,
+    PROGRAM_CONSTANTS,
+    PROGRAM_MUTABLE_DATA
+};
+enum { SEGMENT_OFFSET, SEGMENT_SIZE };
+enum { PARTS_SEGMENT, PARTS_OFFSETS };
+enum { EXTRA_MUTABLE_DATA, EXTRA_NAME, EXTRA_IS_EXTERNAL };
+enum { DELEGATE_ID, DELEGATE_BLOB };
+enum { BLOB_IS_SEGMENT, BLOB_INDEX };
+enum { DATA_SEGMENTS = 1, DATA_ENTRIES, OLD_DATA_SEGMENTS };
+enum { ENTRY_NAME, ENTRY_SEGMENT, ENTRY_LAYOUT };
+
+/* Whether the bytes at `offset` are these two letters and a version of two digits. */
+static bool has_family(ig_bytes bytes, size_t offset, const char *letters)
+{
+    if (bytes.size < offset + 4)
+        return false;
+    const uint8_t *tag = bytes.data + offset;
+    return !memcmp(tag, letters, 2) && tag[2] - (unsigned)'0' < 10 && tag[3] - (unsigned)'0' < 10;
+}
+
+bool ig_is_executorch(ig_bytes contents)
+{
+    /* No ONNX model begins with a zero, so a damaged blob can be known by its second identifier. */
+    bool has_graph = has_family(contents, 28, "MP") && contents.data[0] == 0;
+    return has_family(contents, 4, "ET") || has_family(contents, 4, "MP") || has_graph;
+}
+
+ingot_type ig_pte_type(ig_model *model, int64_t code)
+{
+    static const uint8_t types[] = {
+        INGOT_UINT8,   INGOT_INT8,    INGOT_INT16,    INGOT_INT32,         INGOT_INT64,
+        INGOT_FLOAT16, INGOT_FLOAT32, INGOT_FLOAT64,  [11] = INGOT_BOOL,   INGOT_INT8,
+        INGOT_UINT8,   INGOT_INT32,   INGOT_BFLOAT16, [22] = INGOT_UINT16, [27] = INGOT_UINT16,
+        INGOT_UINT32,  INGOT_UINT64};
+    if (code < 0 || code >= (int64_t)IG_COUNT(types))
+        ig_damaged(model, "the scalar type %" PRId64 " is unknown", code);
+    if (!types[code])
+        ig_raise(&model->arena, INGOT_UNSUPPORTED,
+                 "%s tensors (scalar type %" PRId64 ") are not supported",
+                 code < 11   ? "complex"
+                 : code < 22 ? "bit-packed"
+                             : "8-bit float",
+                 code);
+    return (ingot_type)types[code];
+}
+
+static ig_bytes segment_of(ig_arena *arena, ig_flat_vector segments, ig_bytes area, uint64_t index)
+{
+    ig_flat_table segment = ig_flat_child_at(segments, index);
+    uint64_t size = ig_flat_uint(segment, SEGMENT_SIZE, 8);
+    return ig_bytes_within(arena, area, size ? ig_flat_uint(segment, SEGMENT_OFFSET, 8) : 0, size,
+                           ig_format(arena, "segment %" PRIu64, index));
+}
+
+static ig_bytes program_segment(const ig_pte *pte, uint64_t index)
+{
+    return segment_of(&pte->model->arena, ig_flat_list(pte->root, PROGRAM_SEGMENTS, 4),
+                      pte->segments, index);
+}
+
+static ig_bytes rest_from(ig_arena *arena, ig_bytes bytes, uint64_t offset, const char *what)
+{
+    return ig_bytes_within(arena, bytes, offset, offset < bytes.size ? bytes.size - offset : 0,
+                           what);
+}
+
+/* ---- External data ---- */
+
+typedef struct data_entry {
+    const char *file;
+    ig_bytes bytes;
+    ig_flat_table layout;
+} data_entry;
+
+static ig_key name_key(const char *name)
+{
+    return ig_key_of(name, strlen(name));
+}
+
+static void read_data_file(ig_pte *pte, const char *path)
+{
+    enum { HEADER_END = 48 };
+    ig_arena *arena = &pte->model->arena;
+    const char *label = ig_format(arena, "the data file %s", path);
+    ig_bytes file = ig_model_map_file(pte->model, path, label);
+    if (!ig_bytes_have_tag(file, 4, "FT01") || !ig_bytes_have_tag(file, 8, "FH01"))
+        ig_damaged(pte->model, "%s is not a .ptd file: it lacks the identifiers 'FT01' and 'FH01'",
+                   label);
+    const uint8_t *header = ig_bytes_within(arena, file, 0, HEADER_END, label).data;
+    ig_bytes area = ig_bytes_within(arena, file, ig_little_endian(header + 32, 8),
+                                    ig_little_endian(header + 40, 8), label);
+    ig_flat_table root = ig_flat_root(arena, file, label);
+    if (ig_flat_has(root, OLD_DATA_SEGMENTS))
+        ig_raise(
+            arena, INGOT_UNSUPPORTED,
+            "%s has the layout of ExecuTorch 0.6 and older; export it again with a later release",
+            label);
+    ig_flat_vector entries = ig_flat_list(root, DATA_ENTRIES, 4);
+    for (size_t i = 0; i < entries.count; i++) {
+        ig_flat_table table = ig_flat_child_at(entries, i);
+        data_entry entry = {label, .layout = ig_flat_child(table, ENTRY_LAYOUT)};
+        entry.bytes = segment_of(arena, ig_flat_list(root, DATA_SEGMENTS, 4), area,
+                                 ig_flat_uint(table, ENTRY_SEGMENT, 4));
+        ig_table_put(arena, &pte->external, name_key(ig_flat_string(table, ENTRY_NAME)),
+                     IG_COPY(arena, data_entry, &entry, 1));
+    }
+}
+
+/* NAME.ptd for NAME.pte, or else the name that the exporter gives it. */
+static const char *data_file_beside(ig_arena *arena, const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *dot = strrchr(name, '.'), *end = dot ? dot : name + strlen(name);
+    const char *names[] = {
+        ig_format(arena, "%.*s.ptd", (int)(end - path), path),
+        ig_format(arena, "%.*s_default_external_constant.ptd", (int)(name - path), path)};
+    for (size_t i = 0; i < IG_COUNT(names); i++) {
+        FILE *file = ig_file_open(names[i], "rb");
+        if (file) {
+            fclose(file);
+            return names[i];
+        }
+    }
+    return NULL;
+}
+
+static void read_data_files(ig_pte *pte, const char *wanted)
+{
+    const ingot_load_options *options = pte->options;
+    pte->has_read_data = true;
+    for (size_t i = 0; i < options->data_path_count; i++)
+        read_data_file(pte, options->data_paths[i]);
+    if (options->data_path_count > 0)
+        return;
+    const char *path = pte->path ? data_file_beside(&pte->model->arena, pte->path) : NULL;
+    if (!path)
+        ig_raise(&pte->model->arena, INGOT_IO_ERROR,
+                 "tensor '%s' is kept in a .ptd data file, but none was given%s", wanted,
+                 pte->path ? " or found beside the program" : "");
+    read_data_file(pte, path);
+}
+
+static ig_bytes external_contents(ig_pte *pte, const char *name, ig_declared declared)
+{
+    ig_model *model = pte->model;
+    if (!pte->has_read_data)
+        read_data_files(pte, name);
+    const data_entry *entry = ig_table_get(&pte->external, name_key(name));
+    if (!entry)
+        ig_damaged(model, "no .ptd data file holds the tensor '%s'", name);
+    if (!entry->layout.at)
+        return entry->bytes;
+    ig_declared stored = ig_declare(model, ig_pte_type(model, ig_flat_int(entry->layout, 0, 1)),
+                                    ig_flat_list(entry->layout, 1, 4), 0);
+    if (stored.type != declared.type || stored.count != declared.count)
+        ig_damaged(model, "tensor '%s' is %s %s in the program, but %s %s in %s", name,
+                   ingot_type_name(declared.type),
+                   ig_format_shape(&model->arena, declared.rank, declared.shape),
+                   ingot_type_name(stored.type),
+                   ig_format_shape(&model->arena, stored.rank, stored.shape), entry->file);
+    return entry->bytes;
+}
+
+/* ---- Tensors and blobs ---- */
+
+const char *ig_pte_tensor_name(ig_flat_table tensor)
+{
+    return ig_flat_string(ig_flat_child(tensor, IG_TENSOR_EXTRA), EXTRA_NAME);
+}
+
+static bool is_external(ig_flat_table tensor)
+{
+    return ig_flat_uint(ig_flat_child(tensor, IG_TENSOR_EXTRA), EXTRA_IS_EXTERNAL, 1) != 0;
+}
+
+bool ig_pte_has_contents(ig_flat_table tensor)
+{
+    return ig_flat_uint(tensor, IG_TENSOR_BUFFER, 4) > 0 || is_external(tensor);
+}
+
+ig_bytes ig_pte_contents(ig_pte *pte, ig_flat_table tensor, ig_declared declared)
+{
+    if (is_external(tensor))
+        return external_contents(pte, ig_pte_tensor_name(tensor), declared);
+    uint64_t index = ig_flat_uint(tensor, IG_TENSOR_BUFFER, 4);
+    ig_flat_table parts = ig_flat_child(pte->root, PROGRAM_CONSTANTS);
+    if (ig_flat_has(tensor, IG_TENSOR_ALLOCATION))
+        parts = ig_flat_child_at(
+            ig_flat_list(pte->root, PROGRAM_MUTABLE_DATA, 4),
+            ig_flat_uint(ig_flat_child(tensor, IG_TENSOR_EXTRA), EXTRA_MUTABLE_DATA, 8));
+    ig_flat_vector offsets = ig_flat_list(parts, PARTS_OFFSETS, 8);
+    if (offsets.count == 0) /* older releases keep constants in the FlatBuffer itself */
+        return ig_flat_bytes(ig_flat_child_at(ig_flat_list(pte->root, PROGRAM_BUFFERS, 4), index),
+                             0);
+    ig_bytes segment = program_segment(pte, ig_flat_uint(parts, PARTS_SEGMENT, 4));
+    return rest_from(&pte->model->arena, segment, ig_flat_uint_at(offsets, index), "a constant");
+}
+
+ig_mps_blob ig_pte_delegate(const ig_pte *pte, ig_flat_table delegate)
+{
+    const char *id = ig_flat_string(delegate, DELEGATE_ID);
+    if (strcmp(id, "MPSBackend") != 0)
+        ig_raise(&pte->model->arena, INGOT_UNSUPPORTED,
+                 "it was lowered for the delegate '%s', and only 'MPSBackend' is supported; export "
+                 "it again with no partitioner: to_edge(torch.export.export(model, "
+                 "inputs)).to_executorch()",
+                 id);
+    ig_flat_table reference = ig_flat_child(delegate, DELEGATE_BLOB);
+    uint64_t index = ig_flat_uint(reference, BLOB_INDEX, 4);
+    ig_flat_vector inline_blobs = ig_flat_list(pte->root, PROGRAM_BLOBS, 4);
+    return ig_mps_open(pte->model, ig_flat_uint(reference, BLOB_IS_SEGMENT, 1)
+                                       ? program_segment(pte, index)
+                                       : ig_flat_bytes(ig_flat_child_at(inline_blobs, index), 0));
+}
+
+/* ---- The program ---- */
+
+static void read_header(ig_pte *pte, ig_bytes file)
+{
+    enum { HEADER_AT = 8, SHORT_HEADER = 24, LONG_HEADER = 32 };
+    ig_arena *arena = &pte->model->arena;
+    if (!ig_bytes_have_tag(file, 4, "ET12"))
+        ig_raise(arena, INGOT_UNSUPPORTED,
+                 "the program's format has the version '%.4s', but only 'ET12' is supported",
+                 (const char *)file.data + 4);
+    if (has_family(file, HEADER_AT, "eh")) {
+        const uint8_t *header =
+            ig_bytes_within(arena, file, HEADER_AT, SHORT_HEADER, "the header").data;
+        uint64_t length = ig_little_endian(header + 4, 4);
+        if (!ig_bytes_have_tag(file, HEADER_AT, "eh00") || length < SHORT_HEADER)
+            ig_damaged(pte->model, "the header, '%.4s' of %" PRIu64 " bytes, is of no known kind",
+                       (const char *)header, length);
+        ig_bytes_within(arena, file, HEADER_AT, length, "the header");
+        ig_bytes program =
+            ig_bytes_within(arena, file, 0, ig_little_endian(header + 8, 8), "the program");
+        uint64_t base = ig_little_endian(header + 16, 8);
+        uint64_t size = length >= LONG_HEADER ? ig_little_endian(header + 24, 8) : 0;
+        if (size > 0)
+            ig_bytes_within(arena, file, base, size, "the segments' data");
+        pte->segments = rest_from(arena, file, base < file.size ? base : file.size, "");
+        file = program;
+    }
+    pte->root = ig_flat_root(arena, file, "the program");
+    if (ig_flat_uint(pte->root, PROGRAM_VERSION, 4) != 0)
+        ig_raise(arena, INGOT_UNSUPPORTED,
+                 "the program's schema has version %" PRIu64 ", but only 0 is supported",
+                 ig_flat_uint(pte->root, PROGRAM_VERSION, 4));
+}
+
+/* Also lists all the methods in the model. */
+static ig_flat_table choose_method(const ig_pte *pte)
+{
+    ig_model *model = pte->model;
+    ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
+    if (plans.count == 0)
+        ig_damaged(model, "the program has no methods");
+    const char **names = IG_NEW(&model->arena, const char *, plans.count);
+    for (size_t i = 0; i < plans.count; i++)
+        names[i] = ig_flat_string(ig_flat_child_at(plans, i), 0);
+    model->methods = names;
+    model->method_count = plans.count;
+    const char *wanted = pte->options->method;
+    wanted = wanted ? wanted : plans.count == 1 ? names[0] : "forward";
+    ig_text all = {0};
+    for (size_t i = 0; i < plans.count; i++) {
+        if (!strcmp(names[i], wanted))
+            return ig_flat_child_at(plans, i);
+        if (all.length < sizeof(ingot_error))
+            ig_append(&model->arena, &all, "%s'%.100s'", i ? ", " : "", names[i]);
+    }
+    ig_raise(&model->arena, INGOT_INVALID_INPUT, "it has no method '%s'; choose one of %s", wanted,
+             all.chars);
+}
+
+void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
+                        const ingot_load_options *options)
+{
+    if (!has_family(contents, 4, "ET")) {
+        ig_mps_read(model, contents);
+        return;
+    }
+    ig_pte pte = {.model = model, .path = path, .options = options};
+    read_header(&pte, contents);
+    ig_method method = ig_method_read(&pte, choose_method(&pte));
+    ig_method_translate(&method);
+}

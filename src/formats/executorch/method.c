@@ -1,0 +1,347 @@
+/* Decodes a method. Its instructions work on memory, so this also follows the addresses that the
+ * exporter planned, to learn which tensors are views of others and which outlast a run. */
+#include <string.h>
+
+#include "formats/executorch/program.h"
+
+/* Slots of the schema's tables. Every value and instruction is a tag and then a table. */
+enum { PLAN_VALUES = 2, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_CHAINS, PLAN_OPERATORS, PLAN_DELEGATES };
+enum { CHAIN_INSTRUCTIONS = 2 };
+enum { UNION_TAG, UNION_TABLE };
+enum { CALL_TARGET, CALL_ARGUMENTS };
+
+enum {
+    MAX_NAME_LENGTH = 256,
+    MAX_BLOB_BYTES = 1 << 27 /* of all delegate calls' graphs together, since they may share one */
+};
+
+typedef struct decoding {
+    ig_method *method;
+    ig_model *model;
+    ig_flat_table plan;
+    ig_table first_at,
+        latest_at; /* from an address to the first slot there, and to its owner now */
+    size_t blob_bytes;
+} decoding;
+
+/* ---- Values ---- */
+
+bool ig_slot_is_number(const ig_slot *slot)
+{
+    return slot->kind == IG_SLOT_INT || slot->kind == IG_SLOT_BOOL || slot->kind == IG_SLOT_DOUBLE;
+}
+
+static ig_slot *slot_at(const ig_method *method, int64_t index)
+{
+    if (index < 0 || (uint64_t)index >= method->slot_count)
+        ig_damaged(method->pte->model, "the method refers to value %" PRId64 ", but has %zu values",
+                   index, method->slot_count);
+    return &method->slots[index];
+}
+
+static ig_slot_list slots_of(const ig_method *method, ig_flat_vector indices, bool allows_none)
+{
+    const int64_t *items = ig_flat_ints(indices);
+    ig_slot_list list = {IG_NEW(&method->pte->model->arena, ig_slot *, indices.count),
+                         indices.count, indices.count};
+    for (size_t i = 0; i < indices.count; i++) {
+        ig_slot *slot = allows_none && items[i] == -1 ? NULL : slot_at(method, items[i]);
+        list.items[i] = allows_none && slot && slot->kind == IG_SLOT_NULL ? NULL : slot;
+    }
+    return list;
+}
+
+ig_slot_list ig_method_items(const ig_method *method, const ig_slot *list)
+{
+    bool has_integers = list->kind == IG_SLOT_INTS;
+    ig_slot_list items = slots_of(method, ig_flat_list(list->table, 0, has_integers ? 8 : 4),
+                                  list->kind == IG_SLOT_OPTIONAL_TENSORS);
+    for (size_t i = 0; i < items.count; i++) {
+        const ig_slot *item = items.items[i];
+        if (item && item->kind != (has_integers ? IG_SLOT_INT : IG_SLOT_TENSOR))
+            ig_damaged(method->pte->model, "the list %zu holds value %zu, which is no %s",
+                       list->index, item->index, has_integers ? "integer" : "tensor");
+    }
+    return items;
+}
+
+/* Empty tensors take no memory, so their addresses mean nothing. */
+static bool find_address(const ig_slot *slot, ig_key *address)
+{
+    if (slot->kind != IG_SLOT_TENSOR || slot->declared.count == 0)
+        return false;
+    ig_flat_table place = ig_flat_child(slot->table, IG_TENSOR_ALLOCATION);
+    *address =
+        IG_KEY(ig_flat_uint(place, 0, 4), ig_flat_uint(place, 1, 4), ig_flat_uint(place, 2, 4));
+    return place.at != 0;
+}
+
+static void read_order(ig_model *model, ig_slot *slot)
+{
+    ig_flat_vector order = ig_flat_list(slot->table, IG_TENSOR_DIM_ORDER, 1);
+    uint32_t seen = 0;
+    bool is_row_major = true;
+    for (size_t i = 0; i < order.count && i < INGOT_MAX_RANK; i++) {
+        uint64_t axis = ig_flat_uint_at(order, i);
+        seen |= axis < INGOT_MAX_RANK ? 1U << axis : 0;
+        is_row_major &= axis == i;
+    }
+    if (is_row_major)
+        return;
+    if (order.count != (size_t)slot->declared.rank || seen != (1U << order.count) - 1)
+        ig_damaged(model, "the order of value %zu does not list each of its %d axes once",
+                   slot->index, slot->declared.rank);
+    slot->order = ig_flat_ints(order);
+}
+
+static void read_tensor(decoding *d, ig_slot *slot)
+{
+    ig_flat_table table = slot->table;
+    slot->declared =
+        ig_declare(d->model, ig_pte_type(d->model, ig_flat_int(table, IG_TENSOR_TYPE, 1)),
+                   ig_flat_list(table, IG_TENSOR_SIZES, 4), slot->index);
+    slot->declared.is_static = ig_flat_uint(table, IG_TENSOR_DYNAMISM, 1) == 0;
+    if (ig_flat_int(table, IG_TENSOR_STORAGE_OFFSET, 4) != 0)
+        ig_damaged(d->model, "value %zu has a storage offset, which must be 0", slot->index);
+    read_order(d->model, slot);
+    ig_key address;
+    if (find_address(slot, &address) && !ig_table_get(&d->first_at, address))
+        ig_table_put(&d->model->arena, &d->first_at, address, slot);
+}
+
+static void read_values(decoding *d)
+{
+    ig_flat_vector values = ig_flat_list(d->plan, PLAN_VALUES, 4);
+    d->method->slots = IG_NEW(&d->model->arena, ig_slot, values.count);
+    d->method->slot_count = values.count;
+    for (size_t i = 0; i < values.count; i++) {
+        ig_flat_table value = ig_flat_child_at(values, i);
+        uint64_t tag = ig_flat_uint(value, UNION_TAG, 1);
+        if (tag < IG_SLOT_NULL || tag > IG_SLOT_OPTIONAL_TENSORS)
+            ig_damaged(d->model, "value %zu is of the unknown kind %" PRIu64, i, tag);
+        ig_slot *slot = &d->method->slots[i];
+        *slot = (ig_slot){(ig_slot_kind)tag, i, ig_flat_child(value, UNION_TABLE), .base = slot,
+                          .id = IG_NO_VALUE};
+        if (tag == IG_SLOT_TENSOR)
+            read_tensor(d, slot);
+    }
+}
+
+/* ---- Memory ---- */
+
+static bool is_known(const ig_slot *slot)
+{
+    return slot->is_written || slot->is_old || slot->base != slot;
+}
+
+/* A tensor that nothing has written is a view of whatever was last written at its address. If
+ * nothing was, then it is, or is a view of, a buffer that was there before the run. */
+static void note_read(decoding *d, ig_slot *slot)
+{
+    if (slot && slot->kind >= IG_SLOT_TENSORS) {
+        ig_slot_list items = ig_method_items(d->method, slot);
+        for (size_t i = 0; i < items.count; i++)
+            note_read(d, items.items[i]);
+    }
+    if (!slot || slot->kind != IG_SLOT_TENSOR || is_known(slot))
+        return;
+    ig_key address;
+    if (find_address(slot, &address)) {
+        ig_slot *owner = ig_table_get(&d->latest_at, address);
+        slot->base = owner ? owner : ((ig_slot *)ig_table_get(&d->first_at, address))->base;
+        ig_table_put(&d->model->arena, &d->latest_at, address, slot->base);
+    }
+    slot->base->is_old |= !slot->base->is_written;
+}
+
+static void note_write(decoding *d, ig_slot *slot)
+{
+    if (slot->kind != IG_SLOT_TENSOR && !ig_slot_is_number(slot))
+        ig_damaged(d->model, "value %zu is written, but is no tensor and no number", slot->index);
+    ig_key address;
+    if (!is_known(slot) && find_address(slot, &address)) {
+        ig_slot *owner = ig_table_get(&d->latest_at, address);
+        if (owner && owner->is_old)
+            slot->base = owner;
+        else
+            ig_table_put(&d->model->arena, &d->latest_at, address, slot);
+    }
+    slot->base->is_written = true;
+}
+
+/* ---- Instructions ---- */
+
+/* "aten::add" and "out" give the domain "aten" and the name "add.out". */
+static void read_operator(const decoding *d, ig_step *step, uint64_t index)
+{
+    ig_flat_table op = ig_flat_child_at(ig_flat_list(d->plan, PLAN_OPERATORS, 4), index);
+    const char *overload = ig_flat_string(op, 1);
+    char *whole = ig_format(&d->model->arena, "%.*s%s%.*s", MAX_NAME_LENGTH, ig_flat_string(op, 0),
+                            overload[0] ? "." : "", MAX_NAME_LENGTH, overload);
+    char *colons = strstr(whole, "::");
+    if (!colons || colons == whole)
+        ig_damaged(d->model, "the operator '%s' has no namespace", whole);
+    *colons = '\0';
+    step->domain = whole;
+    step->name = colons + 2;
+}
+
+/* A bit for each argument that a kernel changes, besides its results. */
+static unsigned mutated_arguments(const ig_step *step)
+{
+    if (strcmp(step->domain, "llama") != 0)
+        return 0;
+    if (!strncmp(step->name, "update_cache", strlen("update_cache")))
+        return 1U << 1;
+    return !strcmp(step->name, "sdpa_with_kv_cache.out") ? 1U << 3 | 1U << 4 : 0;
+}
+
+/* The result of a call such as copy_ is its first argument, under a second name. */
+static void decode_in_place(decoding *d, ig_step *step, ig_slot *result)
+{
+    ig_slot *self = step->reads.items[0];
+    if (self->kind != IG_SLOT_TENSOR || result->kind != IG_SLOT_TENSOR)
+        ig_damaged(d->model, "%s changes value %zu, which is no tensor", step->name, self->index);
+    bool is_buffer = ig_pte_has_contents(self->table) || ig_pte_tensor_name(self->table)[0];
+    if (!strcmp(step->name, "copy_") && !is_known(self) && !is_buffer) {
+        step->reads.items[0] = NULL; /* this is what first fills it */
+        note_write(d, self);
+    }
+    note_read(d, self);
+    if (!is_known(result))
+        result->base = self->base;
+    IG_PUSH(&d->model->arena, step->writes, self);
+}
+
+/* The arguments are those of the operator's out variant, and then its result once more. */
+static void decode_kernel(decoding *d, ig_step *step)
+{
+    ig_arena *arena = &d->model->arena;
+    ig_slot_list *reads = &step->reads;
+    if (reads->count < 2)
+        ig_damaged(d->model, "a call of %s has only %zu arguments", step->name, reads->count);
+    if (!strcmp(step->name, "et_copy_index.tensor")) {
+        note_write(d, reads->items[0]);
+        reads->items[0]->is_gathered = true;
+        IG_PUSH(arena, step->writes, reads->items[0]);
+        return;
+    }
+    ig_slot *result = reads->items[--reads->count], *last = reads->items[reads->count - 1];
+    size_t length = strcspn(step->name, ".");
+    if (length > 0 && step->name[length - 1] == '_') {
+        decode_in_place(d, step, result);
+    } else if (result->kind == IG_SLOT_TENSORS) {
+        step->writes = ig_method_items(d->method, result);
+        size_t outs = last->kind == IG_SLOT_TENSORS ? 1 : step->writes.count;
+        reads->count -= outs < reads->count ? outs : reads->count;
+    } else {
+        IG_PUSH(arena, step->writes, result);
+        reads->count -= last == result && result->kind == IG_SLOT_TENSOR;
+    }
+    for (unsigned i = 0, mutated = mutated_arguments(step); mutated >> i && i < reads->count; i++) {
+        if (mutated >> i & 1 && reads->items[i])
+            IG_PUSH(arena, step->writes, reads->items[i]);
+    }
+}
+
+static void decode_delegate(decoding *d, ig_step *step, uint64_t index)
+{
+    ig_arena *arena = &d->model->arena;
+    ig_mps_blob blob = ig_pte_delegate(
+        d->method->pte, ig_flat_child_at(ig_flat_list(d->plan, PLAN_DELEGATES, 4), index));
+    d->blob_bytes += blob.graph_size;
+    if (d->blob_bytes > MAX_BLOB_BYTES)
+        ig_raise(arena, INGOT_LIMIT_EXCEEDED,
+                 "the MPS graphs that it calls are past the limit of %d bytes", MAX_BLOB_BYTES);
+    if (step->reads.count != blob.inputs.count + blob.outputs.count)
+        ig_damaged(d->model,
+                   "delegate %" PRIu64
+                   " is called with %zu arguments, but has %zu inputs and %zu outputs",
+                   index, step->reads.count, blob.inputs.count, blob.outputs.count);
+    step->blob = IG_COPY(arena, ig_mps_blob, &blob, 1);
+    step->reads.count = blob.inputs.count;
+    for (size_t i = 0; i < blob.outputs.count; i++)
+        IG_PUSH(arena, step->writes, step->reads.items[blob.inputs.count + i]);
+}
+
+static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_start)
+{
+    ig_arena *arena = &d->model->arena;
+    ig_method *method = d->method;
+    uint64_t tag = ig_flat_uint(instruction, UNION_TAG, 1);
+    if (tag < IG_STEP_KERNEL || tag > IG_STEP_FREE)
+        ig_damaged(d->model, "instruction %zu is of the unknown kind %" PRIu64, method->steps.count,
+                   tag);
+    ig_flat_table fields = ig_flat_child(instruction, UNION_TABLE);
+    ig_step step = {.kind = (ig_step_kind)tag};
+    if (tag == IG_STEP_KERNEL || tag == IG_STEP_DELEGATE)
+        step.reads = slots_of(method, ig_flat_list(fields, CALL_ARGUMENTS, 4), false);
+    else if (tag != IG_STEP_FREE)
+        IG_PUSH(arena, step.reads, slot_at(method, ig_flat_int(fields, 0, 4)));
+    if (tag == IG_STEP_KERNEL) {
+        read_operator(d, &step, ig_flat_uint(fields, CALL_TARGET, 4));
+        decode_kernel(d, &step);
+    } else if (tag == IG_STEP_DELEGATE) {
+        decode_delegate(d, &step, ig_flat_uint(fields, CALL_TARGET, 4));
+    } else if (tag == IG_STEP_MOVE) {
+        IG_PUSH(arena, step.writes, slot_at(method, ig_flat_int(fields, 1, 4)));
+    } else if (tag == IG_STEP_JUMP_IF_FALSE) {
+        step.destination = chain_start + (size_t)ig_flat_uint(fields, 1, 4);
+        if (step.destination < method->steps.count)
+            method->steps.items[step.destination].loop_end = method->steps.count + 1;
+    }
+    for (size_t i = 0; i < step.reads.count; i++)
+        note_read(d, step.reads.items[i]);
+    for (size_t i = 0; i < step.writes.count; i++)
+        note_write(d, step.writes.items[i]);
+    ig_check_node_count(arena, method->steps.count + 1);
+    IG_PUSH(arena, method->steps, step);
+}
+
+/* ---- The method ---- */
+
+/* None has no place among a model's inputs and outputs, and nor has a string that is passed in. */
+static ig_slot_list interface_slots(const decoding *d, int field)
+{
+    ig_slot_list all = slots_of(d->method, ig_flat_list(d->plan, field, 4), false), kept = {0};
+    for (size_t i = 0; i < all.count; i++) {
+        ig_slot_kind kind = all.items[i]->kind;
+        if (kind != IG_SLOT_NULL && (kind != IG_SLOT_STRING || field == PLAN_OUTPUTS))
+            IG_PUSH(&d->model->arena, kept, all.items[i]);
+    }
+    return kept;
+}
+
+/* A buffer that this method only reads has a name when another method writes it. */
+static bool is_state(const ig_slot *slot)
+{
+    if (!slot->is_old || slot->is_written)
+        return slot->is_old;
+    bool is_planned = ig_flat_has(slot->table, IG_TENSOR_ALLOCATION);
+    return ig_pte_tensor_name(slot->table)[0] && (is_planned || !ig_pte_has_contents(slot->table));
+}
+
+ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
+{
+    ig_method method = {.pte = pte};
+    decoding d = {.method = &method, .model = pte->model, .plan = plan};
+    read_values(&d);
+    method.inputs = interface_slots(&d, PLAN_INPUTS);
+    for (size_t i = 0; i < method.inputs.count; i++)
+        note_write(&d, method.inputs.items[i]);
+    ig_flat_vector chains = ig_flat_list(plan, PLAN_CHAINS, 4);
+    for (size_t i = 0; i < chains.count; i++) {
+        ig_flat_vector instructions =
+            ig_flat_list(ig_flat_child_at(chains, i), CHAIN_INSTRUCTIONS, 4);
+        for (size_t place = 0, start = method.steps.count; place < instructions.count; place++)
+            decode_step(&d, ig_flat_child_at(instructions, place), start);
+    }
+    method.outputs = interface_slots(&d, PLAN_OUTPUTS);
+    for (size_t i = 0; i < method.outputs.count; i++)
+        note_read(&d, method.outputs.items[i]);
+    for (size_t i = 0; i < method.slot_count; i++) {
+        if (is_state(&method.slots[i]))
+            IG_PUSH(&pte->model->arena, method.states, &method.slots[i]);
+    }
+    return method;
+}

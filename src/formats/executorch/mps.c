@@ -1,0 +1,342 @@
+#include "formats/executorch/mps.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Slots of the schema's tables, and the values of its enums that need telling apart. */
+enum { GRAPH_NODES = 1, GRAPH_VALUES, GRAPH_INPUTS, GRAPH_OUTPUTS, GRAPH_CONSTANTS, GRAPH_TYPE };
+enum { NODE_TAG, NODE_FIELDS, NODE_BOUNDS };
+enum { TENSOR_TYPE, TENSOR_DIMS = 2, TENSOR_SIZE, TENSOR_OFFSET = 5 };
+enum { CAST_INPUT, CAST_OUTPUT, CAST_TYPE };
+enum { TYPE_INT4 = 5, TYPE_UINT4 = 10, METAL_KERNEL = 1 };
+
+enum { HEADER_SIZE = 24 };
+
+/* ---- The header ---- */
+
+static void check_identifier(ig_model *model, ig_bytes bytes, size_t offset, const char *part)
+{
+    const uint8_t *tag = ig_bytes_within(&model->arena, bytes, offset, 4, part).data;
+    if (!memcmp(tag, "MP00", 4))
+        return;
+    if (!memcmp(tag, "MP", 2) && tag[2] - (unsigned)'0' < 10 && tag[3] - (unsigned)'0' < 10)
+        ig_raise(&model->arena, INGOT_UNSUPPORTED,
+                 "%s is '%.4s', a version of the format that is not supported; only 'MP00' is, as "
+                 "ExecuTorch 0.4 to 1.4 write it",
+                 part, (const char *)tag);
+    ig_damaged(model, "%s is corrupt: its bytes are %02x %02x %02x %02x, not 'MP00'", part, tag[0],
+               tag[1], tag[2], tag[3]);
+}
+
+ig_mps_blob ig_mps_open(ig_model *model, ig_bytes bytes)
+{
+    ig_arena *arena = &model->arena;
+    check_identifier(model, bytes, 4, "the MPS blob's identifier");
+    if (ig_little_endian(bytes.data, 4) != 0) {
+        /* Before there was a header, the graph began at once, with the offset of its root. */
+        if (ig_bytes_have_tag(bytes, HEADER_SIZE + 4, "MP00"))
+            ig_damaged(model, "the MPS blob's header is corrupt: it must begin with four zeros");
+        ig_raise(arena, INGOT_UNSUPPORTED,
+                 "the MPS blob has no header, so it is from ExecuTorch 0.3 or older, which is not "
+                 "supported; export it again with a release from 0.4 to 1.4");
+    }
+    const uint8_t *header = ig_bytes_within(arena, bytes, 0, HEADER_SIZE, "the MPS header").data;
+    check_identifier(model, bytes, HEADER_SIZE + 4, "the MPS graph's identifier");
+    uint64_t start = ig_little_endian(header + 8, 8), size = ig_little_endian(header + 16, 8);
+    ig_mps_blob blob = {
+        .constants = ig_bytes_within(arena, bytes, start, size, "the MPS blob's constant data")};
+    if (start < HEADER_SIZE + 8)
+        ig_damaged(model, "the MPS header is corrupt: the constants begin at byte %" PRIu64, start);
+    blob.graph_size = (size_t)start - HEADER_SIZE;
+    ig_flat_table root =
+        ig_flat_root(arena, (ig_bytes){header + HEADER_SIZE, blob.graph_size}, "the MPS graph");
+    /* A "Metal kernel" holds no shader: it is a list of nodes like any other. */
+    if (ig_flat_uint(root, GRAPH_TYPE, 2) > METAL_KERNEL)
+        ig_damaged(model,
+                   "the MPS graph type %" PRId64
+                   " is unknown; it must be mps_graph (0) or metal_kernel (1)",
+                   ig_flat_int(root, GRAPH_TYPE, 2));
+    blob.nodes = ig_flat_list(root, GRAPH_NODES, 4);
+    blob.values = ig_flat_list(root, GRAPH_VALUES, 4);
+    blob.inputs = ig_flat_list(root, GRAPH_INPUTS, 4);
+    blob.outputs = ig_flat_list(root, GRAPH_OUTPUTS, 4);
+    blob.constant_ids = ig_flat_list(root, GRAPH_CONSTANTS, 4);
+    return blob;
+}
+
+/* ---- Values ---- */
+
+typedef struct inlining {
+    ig_model *model;
+    ig_subgraph *graph;
+    const ig_mps_blob *blob;
+    ig_id *ids; /* what each of the blob's values stands for now; a node may bind it anew */
+    bool is_half;
+} inlining;
+
+static ingot_type type_of(ig_model *model, uint64_t code)
+{
+    static const uint8_t types[] = {0,
+                                    INGOT_FLOAT16,
+                                    INGOT_FLOAT32,
+                                    INGOT_FLOAT64,
+                                    INGOT_BFLOAT16,
+                                    [TYPE_INT4] = INGOT_INT8,
+                                    INGOT_INT8,
+                                    INGOT_INT16,
+                                    INGOT_INT32,
+                                    INGOT_INT64,
+                                    [TYPE_UINT4] = INGOT_UINT8,
+                                    INGOT_UINT8,
+                                    INGOT_UINT16,
+                                    INGOT_UINT32,
+                                    INGOT_UINT64,
+                                    INGOT_BOOL};
+    if (code == IG_COUNT(types) || code == IG_COUNT(types) + 1)
+        ig_raise(&model->arena, INGOT_UNSUPPORTED, "complex MPS tensors are not supported");
+    if (code == 0 || code > IG_COUNT(types))
+        ig_damaged(model, "the MPS data type %" PRIu64 " is unknown", code);
+    return (ingot_type)types[code];
+}
+
+static size_t checked_index(ig_model *model, const ig_mps_blob *blob, int64_t index,
+                            const char *user)
+{
+    if (index < 0 || (uint64_t)index >= blob->values.count)
+        ig_damaged(model, "%s has the id %" PRId64 ", but the MPS graph has %zu values", user,
+                   index, blob->values.count);
+    return (size_t)index;
+}
+
+static ig_declared declared_value(ig_model *model, const ig_mps_blob *blob, int64_t index,
+                                  const char *user)
+{
+    ig_flat_table tensor = ig_flat_child_at(blob->values, checked_index(model, blob, index, user));
+    return ig_declare(model, type_of(model, ig_flat_uint(tensor, TENSOR_TYPE, 2)),
+                      ig_flat_list(tensor, TENSOR_DIMS, 4), (size_t)index);
+}
+
+/* The exporter labels a Python number with the type of the other operand, and float64 as float32.
+ * In both cases the size tells what the bytes are. */
+static ig_declared as_stored(ig_declared label, size_t size)
+{
+    bool is_mislabelled = size != ingot_type_size(label.type);
+    if (label.type == INGOT_FLOAT32 && size == (uint64_t)label.count * sizeof(double)) {
+        label.type = INGOT_FLOAT64;
+    } else if (label.rank == 1 && label.count == 1 && is_mislabelled &&
+               (size == 1 || size == 4 || size == 8)) {
+        label.type = size == 8 ? INGOT_INT64 : size == 4 ? INGOT_FLOAT32 : INGOT_BOOL;
+        label.rank = 0;
+    }
+    return label;
+}
+
+static void bind_constant(inlining *in, int64_t index)
+{
+    ig_model *model = in->model;
+    ig_declared declared = declared_value(model, in->blob, index, "a constant");
+    ig_flat_table tensor = ig_flat_child_at(in->blob->values, (uint64_t)index);
+    ig_bytes bytes =
+        ig_bytes_within(&model->arena, in->blob->constants, ig_flat_uint(tensor, TENSOR_OFFSET, 8),
+                        ig_flat_uint(tensor, TENSOR_SIZE, 8),
+                        ig_format(&model->arena, "MPS constant %" PRId64, index));
+    uint64_t code = ig_flat_uint(tensor, TENSOR_TYPE, 2);
+    int packed_bits = code == TYPE_INT4 || code == TYPE_UINT4 ? 4 : 0;
+    declared = packed_bits ? declared : as_stored(declared, bytes.size);
+    in->ids[index] = ig_model_add_value(
+        model, ig_declared_weights(model, declared, packed_bits, bytes, (size_t)index));
+}
+
+/* ---- Nodes ---- */
+
+typedef struct node_reading {
+    ig_flat_table node, fields;
+    const char *label;
+    ig_torch_call call;
+    IG_LIST(int64_t) results;
+} node_reading;
+
+static ig_id operand(const inlining *in, const node_reading *n, int64_t index)
+{
+    if (index == -1)
+        return IG_NO_VALUE;
+    if (index < 0 || (uint64_t)index >= in->blob->values.count || in->ids[index] == IG_NO_VALUE)
+        ig_damaged(in->model,
+                   "%s reads id %" PRId64 ", which is no input, constant or earlier result among "
+                   "the graph's %zu values; ExecuTorch's exporter writes such an id when two "
+                   "partitions use the same scalar",
+                   n->label, index, in->blob->values.count);
+    return in->ids[index];
+}
+
+static int slot_of(char digit)
+{
+    return digit <= '9' ? digit - '0' : digit - 'a' + 10;
+}
+
+static ig_id joined_integers(ig_model *model, ig_flat_table fields, const char *slots)
+{
+    size_t count = strcspn(slots, " ");
+    int64_t *items = IG_NEW(&model->arena, int64_t, count);
+    for (size_t i = 0; i < count; i++)
+        items[i] = ig_flat_int(fields, slot_of(slots[i]), 4);
+    return ig_add_list(model, INGOT_INT64, items, count);
+}
+
+static ig_id read_argument(const inlining *in, node_reading *n, const char *field)
+{
+    ig_model *model = in->model;
+    int slot = slot_of(field[1]);
+    switch (field[0]) {
+    case 't':
+        return operand(in, n, ig_flat_int(n->fields, slot, 4));
+    case 'i':
+    case 'l':
+        return ig_add_integer(model, ig_flat_int(n->fields, slot, field[0] == 'i' ? 4 : 8));
+    case 'f':
+        return ig_add_real(model, ig_flat_float(n->fields, slot, 4));
+    case 'b':
+        return ig_add_flag(model, ig_flat_uint(n->fields, slot, 1) != 0);
+    case 'p':
+        return joined_integers(model, n->fields, field + 1);
+    case 'm': {
+        double bound = ig_flat_float(ig_flat_child(n->node, NODE_BOUNDS), slot, 4);
+        bool is_open = !ig_flat_has(n->node, NODE_BOUNDS) || bound == (slot ? INFINITY : -INFINITY);
+        return is_open ? IG_NO_VALUE : ig_add_real(model, bound);
+    }
+    case 's': {
+        const char *text = ig_flat_string(n->fields, slot);
+        n->call.text = text[0] ? text : NULL;
+        return IG_NO_VALUE;
+    }
+    default:
+        break;
+    }
+    ig_flat_vector list = ig_flat_list(n->fields, slot, 4);
+    const int64_t *items = ig_flat_ints(list);
+    if (field[0] == 'v')
+        return ig_add_list(model, INGOT_INT64, items, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        IG_PUSH(&model->arena, n->call.items, operand(in, n, items[i]));
+    return IG_NO_VALUE;
+}
+
+static void read_field(const inlining *in, node_reading *n, const char *field)
+{
+    ig_arena *arena = &in->model->arena;
+    if (field[0] == 'o') {
+        IG_PUSH(arena, n->results, ig_flat_int(n->fields, slot_of(field[1]), 4));
+    } else if (field[0] == 'O') {
+        ig_flat_vector list = ig_flat_list(n->fields, slot_of(field[1]), 4);
+        n->results.items = ig_flat_ints(list);
+        n->results.count = n->results.capacity = list.count;
+    } else {
+        IG_PUSH(arena, n->call.arguments, read_argument(in, n, field));
+    }
+}
+
+static void add_node(inlining *in, size_t place)
+{
+    ig_model *model = in->model;
+    node_reading n = {.node = ig_flat_child_at(in->blob->nodes, place)};
+    uint64_t tag = ig_flat_uint(n.node, NODE_TAG, 1);
+    const ig_mps_kind *kind = ig_mps_kind_of(tag);
+    if (!kind)
+        ig_damaged(model, "MPS node %zu has the unknown node type %" PRIu64, place, tag);
+    n.label = ig_format(&model->arena, "MPS node %zu (%s)", place, kind->name);
+    if (!ig_flat_has(n.node, NODE_FIELDS))
+        ig_damaged(model, "%s has no fields", n.label);
+    n.fields = ig_flat_child(n.node, NODE_FIELDS);
+    n.call = (ig_torch_call){"mps", kind->name, .is_half = in->is_half && tag != IG_MPS_CAST};
+    for (const char *field = kind->fields; field; field = strchr(field, ' '))
+        read_field(in, &n, field += *field == ' ');
+
+    const char *user = ig_format(&model->arena, "a result of %s", n.label);
+    ig_declared *results = IG_NEW(&model->arena, ig_declared, n.results.count);
+    for (size_t i = 0; i < n.results.count; i++) {
+        if (i == 0 || n.results.items[i] != -1)
+            results[i] = declared_value(model, in->blob, n.results.items[i], user);
+    }
+    if (tag == IG_MPS_CAST)
+        results->type = type_of(model, ig_flat_uint(n.fields, CAST_TYPE, 2));
+    const ig_id *ids = ig_add_call(model, in->graph, &n.call, results, n.results.count);
+    for (size_t i = 0; i < n.results.count; i++) {
+        if (n.results.items[i] != -1)
+            in->ids[n.results.items[i]] = ids[i];
+    }
+}
+
+/* Only fp16 mode casts a value onto itself. */
+static bool is_in_fp16_mode(const ig_mps_blob *blob)
+{
+    for (size_t i = 0; i < blob->nodes.count; i++) {
+        ig_flat_table node = ig_flat_child_at(blob->nodes, i);
+        if (ig_flat_uint(node, NODE_TAG, 1) != IG_MPS_CAST)
+            continue;
+        ig_flat_table cast = ig_flat_child(node, NODE_FIELDS);
+        if (ig_flat_int(cast, CAST_INPUT, 4) == ig_flat_int(cast, CAST_OUTPUT, 4))
+            return true;
+    }
+    return false;
+}
+
+/* ---- Graphs ---- */
+
+const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
+                           const ig_id *inputs, const ig_declared *outputs)
+{
+    inlining in = {model, graph, blob, IG_NEW(&model->arena, ig_id, blob->values.count),
+                   is_in_fp16_mode(blob)};
+    for (size_t i = 0; i < blob->values.count; i++)
+        in.ids[i] = IG_NO_VALUE;
+    for (size_t i = 0; i < blob->inputs.count; i++) {
+        int64_t index = ig_flat_int_at(blob->inputs, i);
+        ig_declared declared = declared_value(model, blob, index, "an input");
+        in.ids[index] = ig_add_simple_call(model, graph, "mps", "Input", inputs[i], NULL, declared);
+    }
+    for (size_t i = 0; i < blob->constant_ids.count; i++)
+        bind_constant(&in, ig_flat_int_at(blob->constant_ids, i));
+    for (size_t i = 0; i < blob->nodes.count; i++)
+        add_node(&in, i);
+    ig_id *results = IG_NEW(&model->arena, ig_id, blob->outputs.count);
+    for (size_t i = 0; i < blob->outputs.count; i++) {
+        size_t index = checked_index(model, blob, ig_flat_int_at(blob->outputs, i), "an output");
+        if (in.ids[index] == IG_NO_VALUE)
+            ig_damaged(model, "no node produces output %zu of the MPS graph, which has the id %zu",
+                       i, index);
+        /* This restores a conversion at the end, which the exporter drops. */
+        results[i] =
+            ig_add_simple_call(model, graph, "mps", "Cast", in.ids[index], NULL, outputs[i]);
+    }
+    return results;
+}
+
+void ig_mps_read(ig_model *model, ig_bytes bytes)
+{
+    ig_arena *arena = &model->arena;
+    ig_mps_blob blob = ig_mps_open(model, bytes);
+    size_t input_count = blob.inputs.count, output_count = blob.outputs.count;
+    if (output_count == 0)
+        ig_damaged(model, "the MPS graph has no outputs");
+    ingot_value_info *infos = IG_NEW(arena, ingot_value_info, input_count + output_count);
+    ig_id *inputs = IG_NEW(arena, ig_id, input_count);
+    ig_declared *outputs = IG_NEW(arena, ig_declared, output_count);
+    for (size_t i = 0; i < input_count; i++) {
+        ig_declared input =
+            declared_value(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
+        infos[i] = ig_declared_info(model, input, "input", i);
+        inputs[i] = ig_model_add_value(model, NULL);
+    }
+    for (size_t i = 0; i < output_count; i++) {
+        outputs[i] = declared_value(model, &blob, ig_flat_int_at(blob.outputs, i), "an output");
+        infos[input_count + i] = ig_declared_info(model, outputs[i], "output", i);
+    }
+    model->inputs = infos;
+    model->input_count = input_count;
+    model->outputs = infos + input_count;
+    model->output_count = output_count;
+    ig_subgraph *graph = IG_NEW(arena, ig_subgraph, 1);
+    graph->inputs = (ig_ids){inputs, input_count};
+    graph->outputs = (ig_ids){ig_mps_inline(model, graph, &blob, inputs, outputs), output_count};
+    ig_finish_main_graph(model, graph);
+}

@@ -1,0 +1,157 @@
+#include "formats/executorch/nodes.h"
+
+#include "base/checked.h"
+#include "base/type.h"
+
+ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, size_t index)
+{
+    if (sizes.count > INGOT_MAX_RANK)
+        ig_raise(&model->arena, INGOT_LIMIT_EXCEEDED,
+                 "value %zu has rank %zu, past the limit of %d", index, sizes.count,
+                 INGOT_MAX_RANK);
+    ig_declared declared = {type, (int)sizes.count, ig_flat_ints(sizes), 1, true};
+    for (int axis = 0; axis < declared.rank; axis++) {
+        if (declared.shape[axis] < 0)
+            ig_damaged(model, "value %zu has the shape %s, with a negative extent", index,
+                       ig_format_shape(&model->arena, declared.rank, declared.shape));
+        declared.count = ig_min(declared.count * declared.shape[axis], IG_MAX_ELEMENTS + 1);
+    }
+    return declared;
+}
+
+ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const char *prefix,
+                                  size_t index)
+{
+    ig_arena *arena = &model->arena;
+    int64_t *shape = IG_NEW(arena, int64_t, declared.rank);
+    const char **names = IG_NEW(arena, const char *, declared.rank);
+    for (int axis = 0; axis < declared.rank; axis++) {
+        /* The file does not say which extents vary, but PyTorch fixes those of 1. */
+        shape[axis] = declared.is_static || declared.shape[axis] <= 1 ? declared.shape[axis] : -1;
+        names[axis] = "";
+    }
+    return (ingot_value_info){ig_format(arena, "%s_%zu", prefix, index), declared.type,
+                              declared.rank, shape, names};
+}
+
+const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int packed_bits,
+                                      ig_bytes bytes, size_t index)
+{
+    ig_arena *arena = &model->arena;
+    if (declared.count > IG_MAX_ELEMENTS)
+        ig_raise(arena, INGOT_LIMIT_EXCEEDED,
+                 "constant %zu has the shape %s, past the limit of %" PRId64 " elements", index,
+                 ig_format_shape(arena, declared.rank, declared.shape), IG_MAX_ELEMENTS);
+    uint64_t size = (uint64_t)declared.count * ingot_type_size(declared.type);
+    size = packed_bits ? (size * (uint64_t)packed_bits + 7) / 8 : size;
+    if (size > bytes.size)
+        ig_damaged(model, "constant %zu, of %s %s, needs %" PRIu64 " bytes but has %zu", index,
+                   ingot_type_name(declared.type),
+                   ig_format_shape(arena, declared.rank, declared.shape), size, bytes.size);
+    ig_weights weights = {declared.type,  declared.rank, declared.shape,
+                          declared.count, bytes.data,    packed_bits};
+    return IG_COPY(arena, ig_weights, &weights, 1);
+}
+
+static ig_id add_number(ig_model *model, ingot_type type, const void *number)
+{
+    ig_weights *weights = IG_NEW(&model->arena, ig_weights, 1);
+    *weights = (ig_weights){type, 0, &weights->count, 1,
+                            .data = ig_copy(&model->arena, number, 1, ingot_type_size(type))};
+    return ig_model_add_value(model, weights);
+}
+
+ig_id ig_add_integer(ig_model *model, int64_t number)
+{
+    return add_number(model, INGOT_INT64, &number);
+}
+
+ig_id ig_add_real(ig_model *model, double number)
+{
+    return add_number(model, INGOT_FLOAT64, &number);
+}
+
+ig_id ig_add_flag(ig_model *model, bool flag)
+{
+    return add_number(model, INGOT_BOOL, &flag);
+}
+
+ig_id ig_add_list(ig_model *model, ingot_type type, const void *items, size_t count)
+{
+    ig_weights *weights = IG_NEW(&model->arena, ig_weights, 1);
+    *weights = (ig_weights){type, 1, &weights->count, (int64_t)count, .data = items};
+    return ig_model_add_value(model, weights);
+}
+
+static ig_attribute one_integer(ig_arena *arena, const char *name, int64_t number)
+{
+    return (ig_attribute){name, IG_ATTRIBUTE_INT, 1, .ints = IG_COPY(arena, int64_t, &number, 1)};
+}
+
+static void add_attributes(ig_arena *arena, ig_node *node, const ig_torch_call *call,
+                           const ig_declared *results)
+{
+    int64_t *types = IG_NEW(arena, int64_t, node->outputs.count);
+    for (size_t i = 0; i < node->outputs.count; i++)
+        types[i] = results[i].type;
+    ig_attribute all[6] = {{"types", IG_ATTRIBUTE_INTS, node->outputs.count, .ints = types}};
+    size_t count = 1;
+    if (node->outputs.count > 0 && results->is_static)
+        all[count++] = (ig_attribute){"shape", IG_ATTRIBUTE_INTS, (size_t)results->rank,
+                                      .ints = results->shape};
+    if (call->items.count > 0)
+        all[count++] = one_integer(arena, "items", (int64_t)call->items.count);
+    if (call->text)
+        all[count++] = (ig_attribute){"text", IG_ATTRIBUTE_STRING, 1,
+                                      .strings = IG_COPY(arena, const char *, &call->text, 1)};
+    if (call->order)
+        all[count++] = (ig_attribute){"order", IG_ATTRIBUTE_INTS, (size_t)call->order_count,
+                                      .ints = call->order};
+    if (call->is_half)
+        all[count++] = one_integer(arena, "half", 1);
+    node->attributes = IG_COPY(arena, ig_attribute, all, count);
+    node->attribute_count = count;
+}
+
+const ig_id *ig_add_call(ig_model *model, ig_subgraph *graph, const ig_torch_call *call,
+                         const ig_declared *results, size_t count)
+{
+    ig_arena *arena = &model->arena;
+    ig_id_list inputs = call->arguments;
+    for (size_t i = 0; i < call->items.count; i++)
+        IG_PUSH(arena, inputs, call->items.items[i]);
+    ig_id *outputs = IG_NEW(arena, ig_id, count);
+    for (size_t i = 0; i < count; i++)
+        outputs[i] = ig_model_add_value(model, NULL);
+    ig_node node = {"", ig_model_op_type(model, call->domain, call->name, 1),
+                    .inputs = {inputs.items, inputs.count}, .outputs = {outputs, count}};
+    add_attributes(arena, &node, call, results);
+    ig_model_add_node(model, graph, &node);
+    return outputs;
+}
+
+ig_id ig_add_simple_call(ig_model *model, ig_subgraph *graph, const char *domain, const char *name,
+                         ig_id x, const int64_t *list, ig_declared result)
+{
+    ig_torch_call call = {.domain = domain, .name = name};
+    IG_PUSH(&model->arena, call.arguments, x);
+    if (list)
+        IG_PUSH(&model->arena, call.arguments,
+                ig_add_list(model, INGOT_INT64, list, (size_t)result.rank));
+    return ig_add_call(model, graph, &call, &result, 1)[0];
+}
+
+void ig_finish_main_graph(ig_model *model, ig_subgraph *graph)
+{
+    ig_subgraph_finish(model, graph);
+    model->graph = graph;
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        ig_ids *outputs = &model->nodes.items[i]->outputs;
+        ig_id *ids = IG_COPY(&model->arena, ig_id, outputs->items, outputs->count);
+        for (size_t place = 1; place < outputs->count; place++) {
+            if (model->values.items[ids[place]].last_use == IG_NEVER_USED)
+                ids[place] = IG_NO_VALUE;
+        }
+        outputs->items = ids;
+    }
+}

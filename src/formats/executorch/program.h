@@ -1,0 +1,114 @@
+/* A .pte file, read in three steps: the container (container.c), one method's values and
+ * instructions (method.c), and the graph that they stand for (translate.c). */
+#ifndef IG_FORMATS_EXECUTORCH_PROGRAM_H
+#define IG_FORMATS_EXECUTORCH_PROGRAM_H
+
+#include "formats/executorch/mps.h"
+
+/* ---- The container ---- */
+
+typedef struct ig_pte {
+    ig_model *model;
+    const char *path;
+    const ingot_load_options *options;
+    ig_flat_table root;
+    ig_bytes segments; /* everything from the first of them on */
+    bool has_read_data;
+    ig_table external; /* from a name to its entry in a .ptd file */
+} ig_pte;
+
+/* Raises unless ExecuTorch's scalar type is supported. */
+ingot_type ig_pte_type(ig_model *model, int64_t code);
+/* These two take a Tensor table. The contents may run on past the tensor's end. */
+bool ig_pte_has_contents(ig_flat_table tensor);
+ig_bytes ig_pte_contents(ig_pte *pte, ig_flat_table tensor, ig_declared declared);
+/* The name of a buffer or of an external tensor, else "". */
+const char *ig_pte_tensor_name(ig_flat_table tensor);
+/* Opens a BackendDelegate's blob, or refuses it by name. */
+ig_mps_blob ig_pte_delegate(const ig_pte *pte, ig_flat_table delegate);
+
+/* Slots of the Tensor table. */
+enum {
+    IG_TENSOR_TYPE,
+    IG_TENSOR_STORAGE_OFFSET,
+    IG_TENSOR_SIZES,
+    IG_TENSOR_DIM_ORDER,
+    IG_TENSOR_BUFFER = 5,
+    IG_TENSOR_ALLOCATION,
+    IG_TENSOR_DYNAMISM = 8,
+    IG_TENSOR_EXTRA
+};
+
+/* ---- A method ---- */
+
+/* The schema's own tags. */
+typedef enum ig_slot_kind {
+    IG_SLOT_NULL = 1,
+    IG_SLOT_INT,
+    IG_SLOT_BOOL,
+    IG_SLOT_DOUBLE,
+    IG_SLOT_TENSOR,
+    IG_SLOT_STRING,
+    IG_SLOT_INTS,
+    IG_SLOT_DOUBLES,
+    IG_SLOT_BOOLS,
+    IG_SLOT_TENSORS,
+    IG_SLOT_OPTIONAL_TENSORS
+} ig_slot_kind;
+
+/* One of a method's values. Instructions may write it any number of times. */
+typedef struct ig_slot {
+    ig_slot_kind kind;
+    size_t index;
+    ig_flat_table table;
+    ig_declared declared;
+    const int64_t *order; /* a tensor's axes in memory, unless it is row-major */
+    /* The slot whose memory it names, which is itself unless it is a view. The exporter writes no
+     * instruction for a static view: it only gives it its base's address. */
+    struct ig_slot *base;
+    bool is_written;  /* it is an input, or an instruction writes it */
+    bool is_old;      /* it is read before that, so it is a constant or a state */
+    bool is_gathered; /* a loop appends its results to it */
+    /* For the translation. */
+    ig_id id, branch_ids[2];
+    size_t stamp;
+} ig_slot;
+
+typedef IG_LIST(ig_slot *) ig_slot_list;
+
+typedef enum ig_step_kind {
+    IG_STEP_KERNEL = 1,
+    IG_STEP_DELEGATE,
+    IG_STEP_MOVE,
+    IG_STEP_JUMP_IF_FALSE,
+    IG_STEP_FREE
+} ig_step_kind;
+
+typedef struct ig_step {
+    ig_step_kind kind;
+    const char *domain, *name; /* of a kernel */
+    const ig_mps_blob *blob;   /* of a delegate */
+    /* A read may be null. The writes are the results, and then the arguments that are mutated. */
+    ig_slot_list reads, writes;
+    size_t destination; /* of a jump */
+    size_t loop_end;    /* 1 + the place of the jump that comes back here, else 0 */
+} ig_step;
+
+typedef struct ig_method {
+    ig_pte *pte;
+    ig_slot *slots;
+    size_t slot_count;
+    ig_slot_list inputs, outputs, states;
+    IG_LIST(ig_step) steps;
+} ig_method;
+
+/* Decodes an ExecutionPlan, and finds its views and its states. */
+ig_method ig_method_read(ig_pte *pte, ig_flat_table plan);
+/* The slots that a list of integers or of tensors refers to; null for None. */
+ig_slot_list ig_method_items(const ig_method *method, const ig_slot *list);
+bool ig_slot_is_number(const ig_slot *slot);
+
+/* Fills in the model's graph, inputs, outputs and states. */
+void ig_method_translate(const ig_method *method);
+
+#endif

@@ -1,0 +1,137 @@
+/* Attention: the end of PyTorch's decomposition of it, and the operators of ExecuTorch's `llama`
+ * namespace, whose tensors are [batch, places, heads, width]. */
+#include "ops/attention.h"
+
+#include <math.h>
+
+#include "ops/aten/table.h"
+#include "ops/indexing.h"
+#include "ops/indexing_advanced.h"
+#include "ops/scatter.h"
+
+/* ---- The safe softmax ---- */
+
+/* The first operand of `v`, past any casts between floats, if `v` is of this kind; else null. */
+static const ig_value *operand_of(const ig_value *v, ig_kind kind, ig_op op)
+{
+    if (!v || v->kind != kind || v->op != op)
+        return NULL;
+    v = v->args[0];
+    while (v->kind == IG_MAP && v->op == IG_OP_CAST && ig_type_is_float(v->type) &&
+           ig_type_is_float(v->args[0]->type))
+        v = v->args[0];
+    return v;
+}
+
+/* The scores, if `v` is "all of the row is -inf", spread over rows as `spread` is. */
+static const ig_value *find_hidden_rows(const ig_value *v, const ig_value *spread)
+{
+    if (!ig_value_is_reindex(v) || !ig_value_is_reindex(spread) ||
+        v->view.index != spread->view.index)
+        return NULL;
+    const ig_value *any = operand_of(v->args[IG_VIEW_SOURCE], IG_MAP, IG_OP_NOT);
+    const ig_value *is_hidden =
+        operand_of(operand_of(any, IG_REDUCE, IG_OP_MAX), IG_MAP, IG_OP_NOT);
+    const ig_value *scores = operand_of(is_hidden, IG_MAP, IG_OP_EQ);
+    if (!scores || !ig_type_is_float(scores->type) || is_hidden->args[1]->kind != IG_LITERAL)
+        return NULL;
+    return is_hidden->args[1]->literal.real == -INFINITY ? scores : NULL;
+}
+
+/* PyTorch zeroes the rows whose scores are all -inf, by looking at the scores again, which would
+ * need them in memory. Those are the rows where the softmax gives NaN, which needs nothing. */
+const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y)
+{
+    const ig_value *v = y->value;
+    if (!operand_of(v, IG_MAP, IG_OP_WHERE) || !ig_type_is_float(v->type) ||
+        v->args[1]->kind != IG_LITERAL || v->args[1]->literal.real != 0)
+        return y;
+    ig_value *weights = v->args[2];
+    const ig_value *cast = operand_of(weights, IG_MAP, IG_OP_CAST);
+    const ig_value *shifted =
+        operand_of(operand_of(cast ? cast : weights, IG_MAP, IG_OP_DIV), IG_MAP, IG_OP_EXP);
+    const ig_value *scores = operand_of(shifted, IG_MAP, IG_OP_SUB);
+    if (!scores || find_hidden_rows(v->args[0], shifted->args[1]) != scores)
+        return y;
+    const ig_tensor *p = ig_wrap(g, weights, y->rank, y->shape, y->order);
+    return ig_number_where(g, ig_unary(g, IG_OP_IS_NAN, p), 0, p);
+}
+
+/* ---- Caches ---- */
+
+/* The result means nothing; it is there to keep the call in the graph. */
+static const ig_tensor *lower_update_cache(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *cache = a->in[1], *places = a->in[3];
+    ig_expect_rank(g, cache, "the cache", 4, 4);
+    if (places) {
+        const ig_tensor *batch = ig_align(g, ig_iota(g, INGOT_INT32, cache->shape[0]), 0, 2);
+        a->out[1] = ig_put_indexed(a->call, cache, (const ig_tensor *[]){batch, places}, 2,
+                                   a->in[0], IG_OVERWRITE);
+    } else {
+        a->out[1] = ig_put_from(g, cache, a->in[2], a->in[0], 1, false);
+    }
+    return ig_filled(g, a->type, 0, (int)a->shape.count, a->shape.items);
+}
+
+static const ig_tensor *heads_first(ig_graph *g, const ig_tensor *t)
+{
+    ig_expect_rank(g, t, "a query, key or value", 4, 4);
+    return IG_PERMUTE(g, t, 0, 2, 1, 3);
+}
+
+/* Which keys each query sees. The rest of the cache is masked and not cut off, so that the shapes
+ * are the same at every position. */
+static const ig_tensor *visible_keys(ig_graph *g, const ig_attention *at, const ig_tensor *start,
+                                     bool is_causal)
+{
+    int64_t queries = at->query->shape[2], keys = at->key->shape[2];
+    start = ig_cast(
+        g, ig_between(g, ig_as_scalar(g, start, "the position"), -(double)queries, (double)keys),
+        INGOT_INT32);
+    const ig_tensor *ahead = is_causal
+                                 ? ig_diagonals(g, queries, keys)
+                                 : ig_plus(g, ig_iota(g, INGOT_INT32, keys), 1 - (double)queries);
+    return ig_binary(g, IG_OP_LE, ahead, start);
+}
+
+/* From `first` on the arguments are the mask, the dropout, the causal flag and the scale. */
+static const ig_tensor *attend(const ig_aten *a, const ig_tensor *keys, const ig_tensor *values,
+                               const ig_tensor *start, int first)
+{
+    ig_graph *g = a->g;
+    if (ig_aten_real(a, first + 1, 0) != 0)
+        ig_unsupported(g, "dropping at random is not supported; export the model in eval mode");
+    ig_attention at = {.query = heads_first(g, a->in[0]), .masks = {a->in[first]}};
+    at.key = heads_first(g, keys);
+    at.value = heads_first(g, values);
+    at.scale = ig_aten_real(a, first + 3, 1 / sqrt((double)at.query->shape[3]));
+    bool is_causal = ig_aten_int(a, first + 2, false);
+    if (!at.masks[0] || is_causal)
+        at.masks[1] = visible_keys(g, &at, start, is_causal);
+    return heads_first(g, ig_attend(g, &at).y);
+}
+
+static const ig_tensor *lower_custom_sdpa(ig_aten *a)
+{
+    return attend(a, a->in[1], a->in[2], a->in[3], 4);
+}
+
+static const ig_tensor *lower_sdpa_with_cache(ig_aten *a)
+{
+    for (int i = 1; i <= 2; i++) {
+        ig_expect_rank(a->g, a->in[2 + i], "a cache", 4, 4);
+        a->out[i] = ig_put_from(a->g, a->in[2 + i], a->in[5], a->in[i], 1, false);
+    }
+    return attend(a, a->out[1], a->out[2], a->in[5], 7);
+}
+
+/* clang-format off */
+const ig_aten_row ig_aten_attention[] = {
+    {"llama::update_cache.out llama::update_cache_with_indices.out", lower_update_cache, "XXKx", 0},
+    {"llama::custom_sdpa.out", lower_custom_sdpa, "TTTKxxxx", 0},
+    {"llama::sdpa_with_kv_cache.out", lower_sdpa_with_cache, "TXXXXK_xxxx", 0},
+    {0}
+};
+/* clang-format on */

@@ -1,0 +1,197 @@
+/* Reductions, scans, sorts and norms. */
+#include "ops/aten/table.h"
+#include "ops/reduction.h"
+#include "ops/sorting.h"
+
+/* The second argument is an axis or a list of them. None and the empty list mean all. */
+static uint64_t reduced_axes(const ig_aten *a)
+{
+    int rank = a->in[0]->rank;
+    uint64_t named = ig_axes(a->g, ig_aten_ints(a, 1), (int)ig_max(rank, 1), NULL);
+    return (named ? named : UINT64_MAX) & ig_axis_range(0, rank);
+}
+
+static const ig_tensor *lower_summary(ig_aten *a)
+{
+    uint64_t axes = reduced_axes(a);
+    return ig_summarise(a->g, (ig_summary)a->variant, a->in[0], axes, ig_aten_int(a, 2, false));
+}
+
+static const ig_tensor *lower_total(ig_aten *a)
+{
+    a->in[1] = NULL;
+    return lower_summary(a);
+}
+
+/* Here the empty list means no axis. */
+static const ig_tensor *lower_any(ig_aten *a)
+{
+    a->in[0] = ig_cast(a->g, a->in[0], INGOT_BOOL);
+    return a->in[1] && a->in[1]->count == 0 ? a->in[0] : lower_summary(a);
+}
+
+static const ig_tensor *lower_extreme_place(ig_aten *a)
+{
+    const ig_tensor *x = a->in[0];
+    uint64_t axes = reduced_axes(a);
+    const ig_tensor *places = ig_extreme_position(a->g, (ig_op)a->variant, x, axes, false);
+    for (int axis = ig_aten_int(a, 2, false) ? -1 : x->rank - 1; axis >= 0; axis--)
+        places = axes & IG_BIT(axis) ? ig_select(a->g, places, axis, 0) : places;
+    return places;
+}
+
+static const ig_tensor *lower_extreme(ig_aten *a)
+{
+    if (ig_wants_output(a->call, 1))
+        a->out[1] = lower_extreme_place(a);
+    uint64_t axes = reduced_axes(a);
+    return ig_reduce(a->g, (ig_op)a->variant, a->in[0], axes, ig_aten_int(a, 2, false));
+}
+
+/* The flag `unbiased` of one overload is the same number as the `correction` of the others. */
+static const ig_tensor *lower_variance(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *x = a->in[0];
+    uint64_t axes = reduced_axes(a);
+    double freedom = (double)ig_count_over(x, axes) - ig_aten_real(a, 2, 1);
+    bool keeps_axes = ig_aten_int(a, 3, false);
+    const ig_tensor *mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
+    const ig_tensor *squares =
+        ig_summarise(g, IG_SUMMARY_SUM_SQUARE, ig_sub(g, x, mean), axes, keeps_axes);
+    a->out[1] = ig_reshape(g, mean, squares->rank, squares->shape);
+    return ig_binary_number(g, IG_OP_DIV, squares, freedom > 0 ? freedom : 0);
+}
+
+static const ig_tensor *lower_softmax(ig_aten *a)
+{
+    uint64_t axes = IG_BIT(ig_aten_axis(a, 1, 0));
+    return (a->variant ? ig_log_softmax : ig_softmax)(a->g, a->in[0], axes);
+}
+
+static const ig_tensor *lower_cumulative(ig_aten *a)
+{
+    int axis = ig_aten_axis(a, 1, 0);
+    return ig_cumulative(a->g, (ig_op)a->variant, a->in[0], axis, false);
+}
+
+static const ig_tensor *with_places(ig_aten *a, ig_sorted sorted)
+{
+    a->out[1] = sorted.indices;
+    return sorted.values;
+}
+
+static const ig_tensor *lower_top_k(ig_aten *a)
+{
+    int axis = ig_aten_axis(a, 2, -1);
+    int64_t k = ig_aten_int(a, 1, 0);
+    return with_places(a, ig_top_k(a->g, a->in[0], axis, k, ig_aten_int(a, 3, true)));
+}
+
+/* The variant is the place of the axis among the arguments. */
+static const ig_tensor *lower_sort(ig_aten *a)
+{
+    int axis = ig_aten_axis(a, a->variant, -1);
+    return with_places(a, ig_sort(a->g, a->in[0], axis, ig_aten_int(a, a->variant + 1, false)));
+}
+
+/* ---- Norms ---- */
+
+static const ig_tensor *lower_layer_norm(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *x = a->in[0];
+    int count = (int)ig_aten_sizes(a, 1).count;
+    ig_expect_rank(g, x, "the input", count, INGOT_MAX_RANK);
+    ig_normalised n =
+        ig_normalise(g, x, ig_axis_range(x->rank - count, x->rank), ig_aten_real(a, 4, 0), true);
+    a->out[1] = n.mean;
+    a->out[2] = n.inverse_deviation;
+    return ig_scale_and_shift(g, n.y, a->in[2], a->in[3]);
+}
+
+/* The second and third arguments are a scale and a bias for each channel, or None. */
+static const ig_tensor *scale_channels(ig_aten *a, const ig_tensor *y)
+{
+    for (int i = 1; i <= 2; i++) {
+        if (!a->in[i])
+            continue;
+        ig_expect_shape(a->g, a->in[i], i == 1 ? "the scale" : "the bias", IG_SHAPE(y->shape[1]));
+        a->in[i] = ig_align(a->g, a->in[i], 1, y->rank);
+    }
+    return ig_scale_and_shift(a->g, y, a->in[1], a->in[2]);
+}
+
+/* Gives the statistics in this shape. */
+static const ig_tensor *normalise(ig_aten *a, const ig_tensor *x, uint64_t axes, double epsilon,
+                                  int rank, const int64_t *shape)
+{
+    ig_normalised n = ig_normalise(a->g, x, axes, epsilon, true);
+    a->out[1] = ig_reshape(a->g, n.mean, rank, shape);
+    a->out[2] = ig_reshape(a->g, n.inverse_deviation, rank, shape);
+    return scale_channels(a, ig_reshape(a->g, n.y, a->in[0]->rank, a->in[0]->shape));
+}
+
+static const ig_tensor *lower_group_norm(ig_aten *a)
+{
+    const ig_tensor *x = a->in[0];
+    ig_expect_rank(a->g, x, "the input", 2, INGOT_MAX_RANK);
+    int64_t groups = ig_aten_int(a, 6, 1),
+            each = ig_split_evenly(a->g, x->shape[1], groups, "channels");
+    x = ig_replace_axes(a->g, x, 1, 2, IG_SHAPE(groups, each));
+    return normalise(a, x, ig_axis_range(2, x->rank), ig_aten_real(a, 7, 0), 2, x->shape);
+}
+
+/* With the batch's own statistics, which is how an instance norm is exported. */
+static const ig_tensor *lower_batch_statistics_norm(ig_aten *a)
+{
+    const ig_tensor *x = a->in[0];
+    ig_expect_rank(a->g, x, "the input", 2, INGOT_MAX_RANK);
+    return normalise(a, x, ig_axis_range(0, x->rank) & ~IG_BIT(1), ig_aten_real(a, 5, 0), 1,
+                     x->shape + 1);
+}
+
+/* The variant is 1 for the overload that has a flag for training before the momentum. */
+static const ig_tensor *lower_batch_norm(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *const *in = a->in;
+    if (a->variant && ig_aten_int(a, 5, false))
+        ig_unsupported(g, "training is not supported; export the model in eval mode");
+    ig_batch_norm p = {in[1], in[2], in[3], in[4], ig_aten_real(a, 6 + a->variant, 0)};
+    p.scale = p.scale ? p.scale : ig_filled(g, a->type, 1, p.mean->rank, p.mean->shape);
+    p.bias = p.bias ? p.bias : ig_filled(g, a->type, 0, p.mean->rank, p.mean->shape);
+    a->out[1] = a->out[2] = ig_filled(g, a->type, 0, IG_SHAPE(0));
+    return ig_batch_normalise(g, in[0], p);
+}
+
+/* clang-format off */
+const ig_aten_row ig_aten_reductions[] = {
+    {"sum.IntList_out", lower_summary, "Txx_", IG_SUMMARY_SUM},
+    {"mean.out", lower_summary, "Txx_", IG_SUMMARY_MEAN},
+    {"prod.int_out", lower_summary, "Txx_", IG_SUMMARY_PRODUCT},
+    {"amax.out max.unary_out", lower_summary, "Txx", IG_SUMMARY_MAX},
+    {"amin.out min.unary_out", lower_summary, "Txx", IG_SUMMARY_MIN},
+    {"mean.dtype_out", lower_total, "T_", IG_SUMMARY_MEAN},
+    {"prod.out", lower_total, "T_", IG_SUMMARY_PRODUCT},
+    {"any.out any.dims_out any.all_out", lower_any, "Xxx", IG_SUMMARY_MAX},
+    {"argmax.out", lower_extreme_place, "Xxx", IG_OP_MAX},
+    {"argmin.out", lower_extreme_place, "Xxx", IG_OP_MIN},
+    {"max.dim_max", lower_extreme, "TXx", IG_OP_MAX},
+    {"min.dim_min", lower_extreme, "TXx", IG_OP_MIN},
+    {"var.out var.correction_out var_mean.correction_out", lower_variance, "Txxx", 0},
+    {"_softmax.out", lower_softmax, "TX_", false},
+    {"_log_softmax.out", lower_softmax, "TX_", true},
+    {"cumsum.out", lower_cumulative, "TX_", IG_OP_ADD},
+    {"cumprod.out", lower_cumulative, "TX_", IG_OP_MUL},
+    {"topk.values", lower_top_k, "TXxx_", 0},
+    {"sort.values", lower_sort, "Txx", 1},
+    {"sort.values_stable", lower_sort, "T_xx", 2},
+    {"native_layer_norm.out", lower_layer_norm, "TXttX", 0},
+    {"native_group_norm.out", lower_group_norm, "Ttt___XX", 0},
+    {"_native_batch_norm_legit_no_training.out", lower_batch_norm, "TxxXX_X", 0},
+    {"_native_batch_norm_legit.out", lower_batch_norm, "TxxXXX_X", 1},
+    {"_native_batch_norm_legit.no_stats_out", lower_batch_statistics_norm, "Ttt__X", 0},
+    {0}
+};
+/* clang-format on */
