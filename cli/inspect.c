@@ -25,6 +25,8 @@ static void print_plan(const options *given, const session *job)
 {
     const ingot_plan_info *plan = ingot_runner_plan(job->runner);
     print_session(given, job);
+    for (size_t i = 0; ingot_model_method(job->model, i); i++)
+        print_line("method   %s", ingot_model_method(job->model, i));
     print_values("input", job->model, ingot_model_input);
     print_values("output", job->model, ingot_model_output);
     print_line("memory   weights %s, inputs and outputs %s, scratch %s",
@@ -39,6 +41,9 @@ static cJSON *plan_json(const options *given, const session *job)
 {
     const ingot_plan_info *plan = ingot_runner_plan(job->runner);
     cJSON *report = session_json(given, job);
+    cJSON *methods = cJSON_AddArrayToObject(report, "methods");
+    for (size_t i = 0; ingot_model_method(job->model, i); i++)
+        cJSON_AddItemToArray(methods, json_text(ingot_model_method(job->model, i)));
     cJSON_AddItemToObject(report, "inputs", values_json(job->model, ingot_model_input));
     cJSON_AddItemToObject(report, "outputs", values_json(job->model, ingot_model_output));
     json_add_count(report, "segments", plan->segments);

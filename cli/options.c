@@ -148,6 +148,10 @@ static const option_row rows[] = {
      "an input (.npy, ONNX .pb, PNG, JPEG), by name or in order"},
     {"shape", 0, "[NAME=]1x3x8x8", &listed, AT(shapes), FOR_MODELS,
      "a free shape, where no file gives it"},
+    {"method", 0, "NAME", &text, AT(method), FOR_MODELS,
+     "a .pte program's method; by default, forward"},
+    {"data", 0, "FILE.ptd", &listed, AT(data_files), FOR_MODELS,
+     "a .pte program's weights, where they are not beside it"},
     {"output", 'o', "DIR", &text, AT(output_folder), FOR(RUN), "write each output to DIR/NAME.npy"},
     {"top", 0, "K", &count, AT(top), FOR(RUN), "print the first output's K best classes"},
     {"labels", 0, "FILE", &text, AT(labels), FOR(RUN), "the classes' names, one on each line"},
@@ -271,6 +275,7 @@ static ingot_status check_combination(const options *parsed, const bool *is_give
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error)
 {
     *parsed = (options){.command = NO_COMMAND,
+                        .data_files.items = allocate_zeroed((size_t)argc, sizeof(char *)),
                         .inputs.items = allocate_zeroed((size_t)argc, sizeof(char *)),
                         .shapes.items = allocate_zeroed((size_t)argc, sizeof(char *))};
     const getopt_tables tables = make_getopt_tables();
@@ -294,6 +299,7 @@ ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *
 
 void options_free(options *parsed)
 {
+    free(parsed->data_files.items);
     free(parsed->inputs.items);
     free(parsed->shapes.items);
 }

@@ -16,7 +16,8 @@ typedef struct options {
     const char *model;
     bool help, version, verbose, json;
 
-    text_list inputs, shapes;
+    const char *method;
+    text_list data_files, inputs, shapes;
     picture_options picture;
 
     const char *device, *limits;

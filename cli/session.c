@@ -59,7 +59,11 @@ static ingot_status compile(const options *given, session *job, ingot_error *err
 ingot_status session_open(const options *given, session *job, ingot_error *error)
 {
     const ingot_log_fn log = given->verbose ? log_everything : log_briefly;
-    const ingot_load_options loading = {.size = sizeof loading, .log = log};
+    const ingot_load_options loading = {.size = sizeof loading,
+                                        .log = log,
+                                        .method = given->method,
+                                        .data_paths = given->data_files.items,
+                                        .data_path_count = given->data_files.count};
     double start = now_ms();
     TRY(ingot_model_load_file(given->model, &loading, &job->model, error));
     job->load_ms = now_ms() - start;
