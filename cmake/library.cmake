@@ -15,6 +15,9 @@ foreach(device VULKAN OPENCL METAL)
     list(FILTER public_headers EXCLUDE REGEX ${${device}_words})
   endif()
 endforeach()
+# Packages are compiled for Metal without the device.
+list(APPEND sources src/devices/metal/profiles.c)
+list(REMOVE_DUPLICATES sources)
 
 add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)

@@ -163,6 +163,6 @@ typedef struct ig_driver {
                           ingot_error *);
 } ig_driver;
 
-extern const ig_driver ig_cpu_driver, ig_vulkan_driver, ig_opencl_driver;
+extern const ig_driver ig_cpu_driver, ig_vulkan_driver, ig_opencl_driver, ig_metal_driver;
 
 #endif

@@ -9,6 +9,9 @@ enum { DEFAULT_CACHE_BYTES = 256 << 20 };
 
 /* In the order that "auto" tries them. */
 static const ig_driver *const drivers[] = {
+#if IG_WITH_METAL
+    &ig_metal_driver,
+#endif
 #if IG_WITH_VULKAN
     &ig_vulkan_driver,
 #endif

@@ -1,0 +1,227 @@
+/* Encoding, committing and waiting. Metal tracks every resource, and so orders encoders and command
+ * buffers by itself. Only inside a concurrent encoder does it leave the barriers to us. */
+#include "devices/metal/metal.h"
+#include "emit/msl.h"
+
+/* ---- Encoding ---- */
+
+static ig_id memory_of(ig_buffer *buffer)
+{
+    return ((ig_mtl_buffer *)buffer)->memory;
+}
+
+static void encode_dispatch(const ig_mtl_api *mtl, ig_id encoder, const ig_mtl_command *command,
+                            ig_buffer *params)
+{
+    const ig_step *step = &command->step;
+    const ig_mtl_kernel *kernel = (ig_mtl_kernel *)step->kernel;
+    if (!step->groups[0] || !step->groups[1] || !step->groups[2])
+        return; /* Metal refuses an empty grid */
+    IG_SEND(mtl, encoder, set_pipeline, kernel->pipeline);
+    for (uint32_t i = 0; i < step->binding_count; i++) {
+        if (kernel->used_bindings >> i & 1)
+            IG_SEND(mtl, encoder, set_buffer, memory_of(step->bindings[i].buffer),
+                    step->bindings[i].offset, i);
+    }
+    if (step->param_count > 0)
+        IG_SEND(mtl, encoder, set_buffer, memory_of(params), command->params_offset,
+                IG_MSL_PARAMS_SLOT);
+    MTLSize groups = {step->groups[0], step->groups[1], step->groups[2]};
+    MTLSize threads = {kernel->threads, 1, 1};
+    IG_SEND(mtl, encoder, dispatch, groups, threads);
+}
+
+static void encode_blit(const ig_mtl_api *mtl, ig_id encoder, const ig_transfer *t)
+{
+    if (t->from_image || t->to_image)
+        ig_mtl_blit_image(mtl, encoder, t);
+    else
+        IG_SEND(mtl, encoder, copy_buffer, memory_of(t->from.buffer), t->from.offset,
+                memory_of(t->to.buffer), t->to.offset, t->from.bytes);
+}
+
+/* Fills one encoder, with a blit or with a batch's next dispatches. Returns the number of the first
+ * command that is left, or 0 if Metal gave no encoder. */
+static size_t fill_encoder(const ig_mtl_api *mtl, const ig_mtl_commands *c, size_t first)
+{
+    const ig_mtl_command *list = c->list.items;
+    ig_id batch = c->batches[list[first].batch];
+    bool computes = list[first].step.kernel != NULL;
+    ig_id encoder = computes ? IG_SEND(mtl, batch, compute_encoder, MTLDispatchTypeConcurrent)
+                             : IG_SEND(mtl, batch, blit_encoder);
+    if (!encoder)
+        return 0;
+    size_t next = first;
+    if (!computes)
+        encode_blit(mtl, encoder, &list[next++].blit);
+    for (; computes && next < c->list.count && list[next].step.kernel &&
+           list[next].batch == list[first].batch;
+         next++) {
+        if (next > first && list[next].step.waits)
+            IG_SEND(mtl, encoder, barrier, MTLBarrierScopeBuffers);
+        encode_dispatch(mtl, encoder, &list[next], c->params);
+    }
+    IG_SEND(mtl, encoder, end_encoding);
+    return next;
+}
+
+/* ---- Submitting ---- */
+
+static void note_use(ig_span span, uint64_t submission)
+{
+    if (span.buffer)
+        ((ig_mtl_buffer *)span.buffer)->last_submission = submission;
+}
+
+/* Under the lock, so that the numbers follow the order of the queue. */
+static void commit_last_batch(ig_mtl_device *d, ig_mtl_commands *c)
+{
+    const ig_mtl_api *mtl = &d->mtl;
+    ig_id last = c->batches[c->batch_count - 1];
+    pthread_mutex_lock(&d->lock);
+    IG_SEND(mtl, last, commit);
+    mtl->release(d->latest);
+    d->latest = mtl->retain(last);
+    c->submission = ++d->submitted;
+    for (size_t i = 0; i < c->list.count; i++) {
+        const ig_mtl_command *command = &c->list.items[i];
+        for (uint32_t k = 0; k < command->step.binding_count; k++)
+            note_use(command->step.bindings[k], c->submission);
+        note_use(command->blit.from, c->submission);
+        note_use(command->blit.to, c->submission);
+    }
+    pthread_mutex_unlock(&d->lock);
+}
+
+/* Each batch is committed before the next is asked for: a queue blocks once it has lent out 64. */
+static ingot_status commit_batches(ig_mtl_device *d, ig_mtl_commands *c, ingot_error *error)
+{
+    const ig_mtl_api *mtl = &d->mtl;
+    for (size_t batch = 0, next = 0; batch < c->batch_count; batch++) {
+        mtl->release(c->batches[batch]);
+        c->batches[batch] = mtl->retain(IG_SEND(mtl, d->queue, command_buffer));
+        do {
+            next = fill_encoder(mtl, c, next);
+        } while (next > 0 && next < c->list.count && c->list.items[next].batch == batch);
+        if (next == 0) {
+            /* No wait follows a failure, and the caller may then reuse what earlier batches use. */
+            if (batch > 0)
+                IG_SEND(mtl, c->batches[batch - 1], wait_until_completed);
+            return ig_fail(error, INGOT_OUT_OF_MEMORY,
+                           "Metal could not encode commands: out of device memory");
+        }
+        if (batch + 1 < c->batch_count)
+            IG_SEND(mtl, c->batches[batch], commit);
+    }
+    commit_last_batch(d, c);
+    return INGOT_OK;
+}
+
+ingot_status ig_mtl_submit(ig_device *device, ig_commands *commands, ingot_error *error)
+{
+    ig_mtl_device *d = (ig_mtl_device *)device;
+    void *pool = d->mtl.push_pool();
+    ingot_status status = commit_batches(d, (ig_mtl_commands *)commands, error);
+    d->mtl.pop_pool(pool);
+    return status;
+}
+
+/* ---- Waiting ---- */
+
+static void note_finished(ig_mtl_device *d, uint64_t submission)
+{
+    pthread_mutex_lock(&d->lock);
+    if (submission > d->finished)
+        d->finished = submission;
+    if (submission == d->submitted) {
+        d->mtl.release(d->latest);
+        d->latest = NULL;
+    }
+    pthread_mutex_unlock(&d->lock);
+}
+
+static ingot_status check_batch(const ig_mtl_api *mtl, ig_id batch, ingot_error *error)
+{
+    if (IG_SEND(mtl, batch, status) == MTLCommandBufferStatusCompleted)
+        return INGOT_OK;
+    ig_id failure = IG_SEND(mtl, batch, failure);
+    if (IG_SEND(mtl, failure, code) == MTLCommandBufferErrorOutOfMemory)
+        return ig_fail(error, INGOT_OUT_OF_MEMORY,
+                       "Metal could not run the kernels: out of device memory");
+    return ig_mtl_fail(mtl, failure, INGOT_DEVICE_ERROR, "run the kernels", error);
+}
+
+ingot_status ig_mtl_wait(ig_device *device, ig_commands *commands, ingot_error *error)
+{
+    ig_mtl_device *d = (ig_mtl_device *)device;
+    const ig_mtl_api *mtl = &d->mtl;
+    const ig_mtl_commands *c = (ig_mtl_commands *)commands;
+    ingot_status status = INGOT_OK;
+    void *pool = mtl->push_pool();
+    for (size_t i = 0; i < c->batch_count; i++) {
+        IG_SEND(mtl, c->batches[i], wait_until_completed);
+        if (status == INGOT_OK)
+            status = check_batch(mtl, c->batches[i], error);
+    }
+    note_finished(d, c->submission);
+    mtl->pop_pool(pool);
+    return status;
+}
+
+bool ig_mtl_has_finished(ig_device *device, ig_commands *commands)
+{
+    const ig_mtl_api *mtl = &((ig_mtl_device *)device)->mtl;
+    const ig_mtl_commands *c = (ig_mtl_commands *)commands;
+    void *pool = mtl->push_pool();
+    uint64_t status = IG_SEND(mtl, c->batches[c->batch_count - 1], status);
+    mtl->pop_pool(pool);
+    return status == MTLCommandBufferStatusCompleted || status == MTLCommandBufferStatusError;
+}
+
+ingot_status ig_mtl_read_times(ig_device *device, ig_commands *commands, double *microseconds,
+                               ingot_error *error)
+{
+    (void)error;
+    const ig_mtl_api *mtl = &((ig_mtl_device *)device)->mtl;
+    const ig_mtl_commands *c = (ig_mtl_commands *)commands;
+    void *pool = mtl->push_pool();
+    for (size_t i = 0; i < c->step_count; i++) {
+        ig_id batch = c->batches[c->list.items[c->first_step + i].batch];
+        microseconds[i] = 1e6 * (IG_SEND(mtl, batch, end_time) - IG_SEND(mtl, batch, start_time));
+    }
+    mtl->pop_pool(pool);
+    return INGOT_OK;
+}
+
+/* An empty command buffer completes after all that the queue holds. */
+static ingot_status drain_queue(const ig_mtl_device *d, ingot_error *error)
+{
+    const ig_mtl_api *mtl = &d->mtl;
+    void *pool = mtl->push_pool();
+    ig_id marker = IG_SEND(mtl, d->queue, command_buffer);
+    IG_SEND(mtl, marker, commit);
+    IG_SEND(mtl, marker, wait_until_completed);
+    ingot_status status = check_batch(mtl, marker, error);
+    mtl->pop_pool(pool);
+    return status;
+}
+
+/* A failure of the work that this waits for is reported by that work's own wait. */
+ingot_status ig_mtl_settle(ig_mtl_device *d, const ig_mtl_buffer *buffer, ingot_error *error)
+{
+    const ig_mtl_api *mtl = &d->mtl;
+    if (d->shares_queue && !buffer->is_internal)
+        return drain_queue(d, error);
+    pthread_mutex_lock(&d->lock);
+    ig_id latest = buffer->last_submission > d->finished ? mtl->retain(d->latest) : NULL;
+    uint64_t submission = d->submitted;
+    pthread_mutex_unlock(&d->lock);
+    if (!latest)
+        return INGOT_OK;
+    void *pool = mtl->push_pool();
+    IG_SEND(mtl, latest, wait_until_completed);
+    mtl->release(latest);
+    note_finished(d, submission);
+    mtl->pop_pool(pool);
+    return INGOT_OK;
+}

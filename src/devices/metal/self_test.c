@@ -1,0 +1,128 @@
+/* A check of the things that differ between Metal's GPUs and compilers, and would otherwise give
+ * wrong answers in silence: barriers, float16, infinities, and how threads fall into SIMD-groups.
+ */
+#include <math.h>
+
+#include "base/type.h"
+#include "devices/metal/metal.h"
+#include "emit/msl.h"
+
+enum {
+    THREADS = 64,
+    SIDE = IG_MSL_MATRIX_SIDE,
+    ROW_SUMS = SIDE / 4, /* the vectors in a row of a product */
+    CHECKS = 4
+};
+
+static const char *const subjects[CHECKS] = {"shared memory", "special floats", "shuffles",
+                                             "matrices"};
+
+typedef struct trial {
+    ig_device *device;
+    ig_arena arena;
+    const kir_kernel *code;
+    ig_span memory;
+    ig_kernel *kernel;
+    ig_commands *commands;
+} trial;
+
+/* The input is a matrix of float16 with a row for each thread. */
+static float entry(uint32_t row, uint32_t column)
+{
+    return (float)((row * 5 + column * 3) % 17);
+}
+
+/* Subgroup s multiplies rows 8s to 8s + 7 by the transpose of the first eight. Thread t gets sum
+ * number 2t. */
+static kir_val build_product(kir_builder *b, kir_shared rows)
+{
+    kir_val subgroup = kir_subgroup_index(b);
+    kir_shared sums = kir_shared_array(b, 4, THREADS / IG_MSL_SIMD_WIDTH * SIDE * ROW_SUMS);
+    kir_val x =
+        kir_matrix_load(b, KIR_MATRIX_A, rows, kir_opk(b, KIR_MUL, subgroup, SIDE), 1, false);
+    kir_val y = kir_matrix_load(b, KIR_MATRIX_B, rows, kir_word(b, 0), 1, true);
+    kir_val product = kir_matrix_mul_add(b, x, y, kir_zero(b, KIR_MATRIX_SUM));
+    kir_matrix_store(b, sums, kir_opk(b, KIR_MUL, subgroup, SIDE * ROW_SUMS), ROW_SUMS, product);
+    kir_barrier(b);
+    return kir_shared_load_word(b, sums, kir_opk(b, KIR_MUL, kir_thread_index(b), 2));
+}
+
+/* Each thread replaces its row with one answer for each subject. */
+static void build_kernel(void *context)
+{
+    trial *t = context;
+    const ig_limits *l = &t->device->facts.limits;
+    kir_builder *b = kir_create(&t->arena, &(kir_config){THREADS, l->subgroup_size, l->matrix_rows,
+                                                         l->matrix_columns, l->matrix_depth, 1});
+    kir_val thread = kir_thread_index(b), answers[CHECKS];
+    kir_shared rows = kir_shared_array(b, 4, THREADS);
+    kir_shared_store(b, rows, thread, kir_load(b, 0, thread, 4));
+    kir_barrier(b);
+    kir_val mirror = kir_shared_load(b, rows, kir_opk(b, KIR_XOR, thread, THREADS - 1));
+    answers[0] =
+        kir_op1(b, KIR_FLOAT_TO_BITS, kir_op1(b, KIR_HIGH_HALF, kir_extract(b, mirror, 0)));
+    kir_val infinity = kir_op1(b, KIR_BITS_TO_FLOAT, kir_param(b, 0));
+    kir_val is_nan = kir_op1(b, KIR_IS_NAN, kir_op2(b, KIR_FSUB, infinity, infinity));
+    answers[1] = kir_select(b, is_nan, kir_word(b, 1), kir_word(b, 0));
+    answers[2] = l->subgroup_size ? kir_shuffle_xor(b, thread, l->subgroup_size - 1) : thread;
+    answers[3] = l->matrix_rows ? build_product(b, rows) : kir_word(b, 0);
+    kir_store(b, 0, thread, kir_vector(b, answers, CHECKS));
+    t->code = kir_finish(b);
+}
+
+static ingot_status check_answers(const ig_limits *limits, uint32_t thread, const uint32_t *answers,
+                                  ingot_error *error)
+{
+    float sum = 0;
+    for (uint32_t k = 0; k < limits->matrix_depth; k++)
+        sum += entry(2 * thread / SIDE, k) * entry(2 * thread % SIDE, k);
+    const uint32_t expected[CHECKS] = {
+        ig_float_bits(entry(THREADS - 1 - thread, 1)), 1,
+        limits->subgroup_size ? thread ^ (limits->subgroup_size - 1) : thread, ig_float_bits(sum)};
+    for (int i = 0; i < CHECKS; i++) {
+        if (answers[i] != expected[i])
+            return ig_fail(error, INGOT_DEVICE_ERROR, "%s gave %#x in thread %u, not %#x",
+                           subjects[i], answers[i], thread, expected[i]);
+    }
+    return INGOT_OK;
+}
+
+static ingot_status run_trial(trial *t, ingot_error *error)
+{
+    ig_device *device = t->device;
+    uint16_t halves[THREADS][SIDE];
+    uint32_t answers[THREADS][CHECKS], infinity = ig_float_bits(INFINITY);
+    for (uint32_t i = 0; i < THREADS * SIDE; i++)
+        halves[i / SIDE][i % SIDE] = ig_float_to_half(entry(i / SIDE, i % SIDE));
+    t->memory.bytes = sizeof halves;
+    IG_TRY(ig_protect(&t->arena, build_kernel, t, error));
+    IG_TRY(ig_mtl_compile(device, &t->code, 1, &t->kernel, error));
+    IG_TRY(ig_mtl_buffer_create(device, t->memory.bytes, IG_MEMORY_HOST, &t->memory.buffer, error));
+    IG_TRY(ig_mtl_write(device, t->memory, halves, error));
+    ig_step step = {.kernel = t->kernel,
+                    .bindings = &t->memory,
+                    .binding_count = 1,
+                    .params = &infinity,
+                    .param_count = 1,
+                    .groups = {1, 1, 1}};
+    IG_TRY(ig_mtl_record(device, &(ig_recording){.steps = &step, .count = 1}, &t->commands, error));
+    IG_TRY(ig_mtl_submit(device, t->commands, error));
+    IG_TRY(ig_mtl_wait(device, t->commands, error));
+    IG_TRY(ig_mtl_read(device, t->memory, answers, error));
+    for (uint32_t thread = 0; thread < THREADS; thread++)
+        IG_TRY(check_answers(&device->facts.limits, thread, answers[thread], error));
+    return INGOT_OK;
+}
+
+ingot_status ig_mtl_self_test(ig_device *device, ingot_error *error)
+{
+    trial t = {.device = device};
+    ingot_status status = run_trial(&t, error);
+    ig_mtl_commands_destroy(device, t.commands);
+    ig_mtl_buffer_destroy(device, t.memory.buffer);
+    ig_mtl_kernel_destroy(device, t.kernel);
+    ig_arena_free(&t.arena);
+    if (status != INGOT_OK)
+        ig_error_context(error, "%s failed its self-test", device->facts.name);
+    return status;
+}
