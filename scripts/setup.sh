@@ -66,7 +66,7 @@ build)
     ;;
 test)
     install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \
-        pocl-opencl-icd oclgrind
+        pocl-opencl-icd oclgrind clang spirv-cross
     install_python build/venv tests/requirements.txt
     install_vulkan_tools
     ;;

@@ -1,10 +1,11 @@
 """A test that takes `target` runs on every target; one that takes `gpu`, on all but the CPU.
 
-INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL takes seconds to compile a kernel, so
-`opencl` gets a fixed sample of each file, unless INGOT_TARGETS names it or INGOT_FULL is set.
+INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL and the Metal stand-in compile slowly, so
+`opencl` and `metal` get a fixed sample of each file, unless INGOT_TARGETS names them.
 """
 
 import collections
+import math
 import os
 import zlib
 
@@ -12,13 +13,15 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+import metal_stand_in  # noqa: E402
 from support import FULL, TARGETS  # noqa: E402
 
-OPENCL_TESTS_PER_FILE = 12
+TESTS_PER_FILE = {"opencl": math.inf if FULL else 12, "metal": 100 if FULL else 8}
 # PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 # No test may touch the user's own cache. Those that want one name a folder.
 os.environ["INGOT_CACHE_DIR"] = ""
+metal_stand_in.install()
 
 
 def pytest_generate_tests(metafunc):
@@ -28,21 +31,28 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(fixture, [TARGETS[name] for name in chosen], ids=chosen)
 
 
-def runs_on_opencl(item):
+def device_of(item):
     arguments = item.callspec.params if hasattr(item, "callspec") else {}
-    return any(arguments.get(fixture) is TARGETS["opencl"] for fixture in ("target", "gpu"))
+    return getattr(arguments.get("target", arguments.get("gpu")), "device", None)
 
 
 def pytest_collection_modifyitems(config, items):
-    if FULL or "INGOT_TARGETS" in os.environ:
+    if "INGOT_TARGETS" in os.environ:
         return
     taken, dropped = collections.Counter(), set()
-    for item in sorted(filter(runs_on_opencl, items), key=lambda x: zlib.crc32(x.name.encode())):
-        taken[item.path] += 1
-        if taken[item.path] > OPENCL_TESTS_PER_FILE:
+    for item in sorted(items, key=lambda x: zlib.crc32(x.name.encode())):
+        device = device_of(item)
+        taken[item.path, device] += 1
+        if taken[item.path, device] > TESTS_PER_FILE.get(device, math.inf):
             dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(autouse=True)
+def metal_gpu(request, monkeypatch):
+    if device_of(request.node) == "metal" and not metal_stand_in.IS_REAL:
+        metal_stand_in.plug_in(monkeypatch)
 
 
 @pytest.fixture

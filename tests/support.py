@@ -51,6 +51,7 @@ TARGETS = {
     "phone": Target("vulkan", limits="phone"),
     "parametric": Target("vulkan", flags=binding.PARAMETRIC),
     "opencl": Target("opencl"),
+    "metal": Target("metal"),
 }
 
 

@@ -7,11 +7,18 @@
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
 #include "devices/device.h"
+
+#ifdef METAL_STAND_IN
+#include <dlfcn.h>
+
+#include "spirv_cross.h"
+#endif
 
 typedef struct gpu {
     const ig_driver *driver;
@@ -144,8 +151,12 @@ static inline int gpu_run_group(const ig_driver *driver, ig_device_config config
     return failures;
 }
 
+/* INGOT_TARGETS narrows the drivers, as it does for the Python tests. */
 static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tests, size_t count)
 {
+    const char *wanted = getenv("INGOT_TARGETS");
+    if (wanted && !strstr(wanted, driver->name))
+        return 0;
     ig_pool *pool;
     if (ig_pool_create(3, &pool, NULL) != INGOT_OK)
         return 1;
@@ -157,13 +168,53 @@ static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tes
     return failures;
 }
 
+#ifdef METAL_STAND_IN
+/* The phone's limits go with a discrete GPU, whose buffers the host cannot reach. */
+static inline ingot_status gpu_open_stand_in(int index, const ig_device_config *config,
+                                             ig_device **device, int *opened, ingot_error *error)
+{
+    setenv("METAL_STAND_IN_GPUS", config->as_phone ? "amd" : "apple7", 1);
+    return ig_metal_driver.open(index, config, device, opened, error);
+}
+
+static inline ingot_status gpu_open_crossed(int index, const ig_device_config *config,
+                                            ig_device **device, int *opened, ingot_error *error)
+{
+    IG_TRY(gpu_open_stand_in(index, config, device, opened, error));
+    cross_kernels(*device);
+    return INGOT_OK;
+}
+#endif
+
+static inline int gpu_run_metal(struct CMUnitTest *tests, size_t count)
+{
+#if defined(METAL_STAND_IN)
+    /* Once it is loaded, a search for its name finds it. */
+    if (!dlopen(METAL_STAND_IN, RTLD_NOW))
+        return 1;
+    ig_driver plain = ig_metal_driver, crossed = ig_metal_driver;
+    plain.open = gpu_open_stand_in;
+    crossed.name = "crossed";
+    crossed.open = gpu_open_crossed;
+    return gpu_run_driver(&plain, tests, count) + gpu_run_driver(&crossed, tests, count);
+#elif defined(__APPLE__) && IG_WITH_METAL
+    return gpu_run_driver(&ig_metal_driver, tests, count);
+#else
+    print_message("skipped: %zu tests on Metal, from %s on\n", count, tests->name);
+    return 0;
+#endif
+}
+
 static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
 {
-    const ig_driver *const drivers[] = {&ig_vulkan_driver, &ig_opencl_driver};
     int failures = 0;
-    for (size_t i = 0; i < IG_COUNT(drivers); i++)
-        failures += gpu_run_driver(drivers[i], tests, count);
-    return failures;
+#if IG_WITH_VULKAN
+    failures += gpu_run_driver(&ig_vulkan_driver, tests, count);
+#endif
+#if IG_WITH_OPENCL
+    failures += gpu_run_driver(&ig_opencl_driver, tests, count);
+#endif
+    return failures + gpu_run_metal(tests, count);
 }
 
 #endif
