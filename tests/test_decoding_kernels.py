@@ -16,7 +16,9 @@ def with_any_schedule(target, rng):
 
 
 def attention(net, rng, heads, queries, keys, depth, width, bias):
-    q, k = (net.input(normal(rng, heads, n, depth) * float(depth) ** -0.25) for n in (queries, keys))
+    q, k = (
+        net.input(normal(rng, heads, n, depth) * float(depth) ** -0.25) for n in (queries, keys)
+    )
     scores = net.Add(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1])), net.input(bias))
     return net.MatMul(net.Softmax(scores), net.input(1 + normal(rng, heads, keys, width) / 2))
 
@@ -56,3 +58,11 @@ def test_every_schedule_of_a_matrix_vector_product(gpu, seed):
     depth, columns = rng.choice([24, 203, 576, 4096]), rng.choice([7, 64, 301])
     product = net.MatMul(net.input(normal(rng, 1, depth)), normal(rng, depth, columns))
     check(dataclasses.replace(gpu, schedule_rank=1 + 3 * seed), net, net.Abs(product))
+
+
+@pytest.mark.parametrize(("keys", "width", "f16"), [(2048, 64, True), (2500, 24, False)])
+def test_attention_splits_a_long_cache(gpu, keys, width, f16):
+    rng, net = np.random.default_rng(0), Net()
+    bias = np.where(np.arange(keys) < 700, -np.inf, np.arange(keys) / 500).astype(np.float32)
+    runner = check(gpu, net, attention(net, rng, 1, 1, keys, 16, width, bias), f16=f16)
+    assert (runner.plan.dispatches, runner.plan.split_sums) == (2, 1)

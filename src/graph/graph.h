@@ -74,7 +74,7 @@ typedef struct ig_extents {
     int64_t batch, rows, columns, depth, keys;
 } ig_extents;
 
-enum { IG_MAX_BLOCK_SIDE = 16 };
+enum { IG_MAX_BLOCK_SIDE = 16, IG_PARTIAL_COLUMNS = 8 };
 
 /* The part of a product that one GPU thread is asked to compute, and its step along the depth. A
  * side of 0 is left to the generator; with all three 0, so is the whole schedule. */
@@ -95,8 +95,11 @@ enum {
     IG_VALUE_MAPPED = 16,        /* data that lives as long as the model */
     IG_VALUE_STORED = 32,        /* given memory of its own, even where it could be recomputed */
     IG_VALUE_MERGES = 1 << 8,    /* a sort of rows whose halves are in order already */
-    IG_VALUE_NIBBLES = 1 << 16,  /* every element fits 4 bits, with a sign if its type has one */
-    IG_VALUE_EXPANDED = 1 << 17  /* a constant that is computed where it is used, to save memory */
+    /* An attention that leaves its sums undivided. Its last IG_PARTIAL_COLUMNS have no values, and
+     * start with the row's maximum and its total. */
+    IG_VALUE_PARTIAL = 1 << 9,
+    IG_VALUE_NIBBLES = 1 << 16, /* every element fits 4 bits, with a sign if its type has one */
+    IG_VALUE_EXPANDED = 1 << 17 /* a constant that is computed where it is used, to save memory */
 };
 
 #define IG_NO_ORIGIN UINT32_MAX

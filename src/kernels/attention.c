@@ -47,7 +47,7 @@ static kir_val normalise(const ig_gen *gen, kir_val sum, kir_val total)
 }
 
 void ig_finish_attention(const ig_point *query, kir_val column, int width, const kir_val *sums,
-                         kir_val total, kir_val is_real)
+                         ig_softmax_state softmax, kir_val is_real)
 {
     ig_point *p = ig_point_create(query->gen, IG_VAR_COLUMN, width, IG_VAR_COLUMN);
     p->vars[IG_VAR_BATCH] = query->vars[IG_VAR_BATCH];
@@ -55,7 +55,15 @@ void ig_finish_attention(const ig_point *query, kir_val column, int width, const
     p->vars[IG_VAR_COLUMN] = column;
     kir_val lanes[IG_MAX_LANES];
     for (int lane = 0; lane < width; lane++)
-        lanes[lane] = normalise(p->gen, sums[lane], total);
+        lanes[lane] =
+            p->gen->group->is_partial ? sums[lane] : normalise(p->gen, sums[lane], softmax.total);
+    if (p->gen->group->is_partial) {
+        kir_builder *b = p->gen->b;
+        kir_val is_tail = kir_op2(b, KIR_EQ, kir_opk(b, KIR_ADD, column, IG_PARTIAL_COLUMNS),
+                                  ig_gen_extent(p->gen, IG_VAR_COLUMN));
+        lanes[0] = kir_select(b, is_tail, softmax.maximum, lanes[0]);
+        lanes[1] = kir_select(b, is_tail, softmax.total, lanes[1]);
+    }
     kir_val has_column = kir_op2(p->gen->b, KIR_ULT, column, ig_gen_extent(p->gen, IG_VAR_COLUMN));
     ig_point_finish(p, lanes, kir_and(p->gen->b, is_real, has_column));
 }

@@ -18,9 +18,14 @@ kir_val ig_softmax_weight(kir_builder *b, kir_val x, kir_val maximum);
 kir_val ig_gen_maximum(ig_gen *gen, ig_team team, kir_val first, const kir_val *others, int count);
 /* The score of each lane of `point`, or -inf past the last key. */
 void ig_gen_scores(ig_point *point, const kir_val *dots, kir_val *scores);
+
+typedef struct ig_softmax_state {
+    kir_val maximum, total;
+} ig_softmax_state;
+
 /* Divides `width` sums of the query's row by its total, and takes them through the epilogue. */
 void ig_finish_attention(const ig_point *query, kir_val column, int width, const kir_val *sums,
-                         kir_val total, kir_val is_real);
+                         ig_softmax_state softmax, kir_val is_real);
 
 /* These two do nothing and give false where the group or the device does not suit them. */
 bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads);

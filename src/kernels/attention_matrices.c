@@ -426,7 +426,8 @@ static void store_results(const attender *a, kir_val has_row)
         kir_val sums[IG_MAX_LANES];
         for (int lane = 0; lane < IG_MAX_LANES; lane++)
             sums[lane] = kir_get(b, a->results[i + lane]);
-        ig_finish_attention(a->query, held_place(a, i), IG_MAX_LANES, sums, total.low, has_row);
+        ig_finish_attention(a->query, held_place(a, i), IG_MAX_LANES, sums,
+                            (ig_softmax_state){kir_get(b, a->maximum), total.low}, has_row);
     }
 }
 

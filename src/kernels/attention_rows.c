@@ -30,7 +30,8 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
     schedule s = *(const schedule *)common;
     const ig_limits *limits = gen->limits;
     double groups = (double)(gen->nominal[IG_VAR_BATCH] * gen->nominal[IG_VAR_ROW]);
-    for (s.threads = 64; (uint32_t)s.threads <= limits->max_invocations; s.threads *= 2) {
+    for (s.threads = (int)ig_max(64, (int64_t)4 * s.team);
+         (uint32_t)s.threads <= limits->max_invocations; s.threads *= 2) {
         int teams = s.threads / s.team, slots = teams / count_neighbours(gen, &s);
         uint32_t bytes =
             (uint32_t)(slots * slot_vectors(&s) * IG_VECTOR_BYTES) +
@@ -158,8 +159,8 @@ static void merge(const reader *r, kir_shared array, int slots)
         for (int lane = 0; lane < 4; lane++)
             sums[lane] = kir_op3(b, KIR_FMA, part[lane], factor, sums[lane]);
     }
-    ig_finish_attention(r->query, kir_opk(b, KIR_MUL, thread, 4), 4, sums, total,
-                        kir_bool(b, true));
+    ig_finish_attention(r->query, kir_opk(b, KIR_MUL, thread, 4), 4, sums,
+                        (ig_softmax_state){maximum, total}, kir_bool(b, true));
 }
 
 static void start(reader *r)
@@ -188,13 +189,16 @@ static void start(reader *r)
 
 bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads)
 {
-    int64_t head = ig_max(gen->nominal[IG_VAR_DEPTH], gen->nominal[IG_VAR_COLUMN]);
+    const int64_t *extents = gen->group->extents;
+    int64_t head =
+        ig_max(extents[IG_VAR_DEPTH],
+               extents[IG_VAR_COLUMN] - (gen->group->is_partial ? IG_PARTIAL_COLUMNS : 0));
     if (gen->nominal[IG_VAR_ROW] > MAX_QUERIES || head > (int64_t)MAX_TEAM * LANES ||
         gen->limits->subgroup_size > 64 || !heads->k.is_along_depth || heads->k.is_read_across ||
         heads->v.is_along_depth)
         return false;
     reader r = {gen, {.team = (int)ig_ceil_pow2(ig_ceil_div(head, LANES))}, .heads = *heads};
-    ig_gen_choose(gen, list_schedules, (ig_key){0}, &r.s, sizeof r.s);
+    ig_gen_choose(gen, list_schedules, IG_KEY((uint64_t)r.s.team), &r.s, sizeof r.s);
     ig_gen_start(gen,
                  (kir_config){(uint32_t)r.s.threads, .subgroup_size = gen->limits->subgroup_size});
     gen->launch->schedule = ig_format(gen->arena, "%d threads a query, %d a key, %d keys ahead",
@@ -208,7 +212,7 @@ bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads)
     kir_shared array = kir_shared_array(b, 4, (uint32_t)(slots * slot_vectors(&r.s)));
     publish(&r, array);
     kir_barrier(b);
-    KIR_IF (b, kir_opk(b, KIR_ULT, kir_thread_index(b), (uint32_t)slot_vectors(&r.s) - 1))
+    KIR_IF (b, kir_opk(b, KIR_ULT, kir_thread_index(b), (uint32_t)slot_vectors(&r.s)))
         merge(&r, array, slots);
     ig_gen_finish(gen);
     return true;

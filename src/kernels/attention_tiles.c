@@ -213,7 +213,8 @@ static void store_results(const row_state *r, kir_val has_row)
         for (int lane = 0; lane < 4; lane++)
             sums[lane] = kir_get(b, r->results[4 * i + lane]);
         ig_finish_attention(r->query, kir_add(b, r->firsts[IG_VAR_COLUMN], vector_start(r, i, 4)),
-                            4, sums, total.low, has_row);
+                            4, sums, (ig_softmax_state){kir_get(b, r->maximum), total.low},
+                            has_row);
     }
 }
 

@@ -2,7 +2,7 @@
  * the scores (scale, mask, cap, bias) is kept as an expression, so none of it needs recognising. */
 #include <math.h>
 
-#include "plan/passes.h"
+#include "plan/attention_parts.h"
 
 enum {
     MAX_HEAD_SIZE = 512, /* past this, computing the scores again for each slice of V costs more */
@@ -155,7 +155,8 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
     attention.extents.keys = v->extents.depth;
     attention.extents.depth = search.dot->extents.depth;
     ig_value *values = rewrite->moved[v->args[1]->id];
-    return ig_value_like(rewrite->g, &attention, (ig_value *[]){search.q, search.k, values, score});
+    return ig_build_attention(rewrite->g, rewrite->old->options, &attention,
+                              (ig_value *[]){search.q, search.k, values, score});
 }
 
 void ig_match_attention(ig_region *region)
