@@ -5,6 +5,8 @@
 #include "onnx_tensor.h"
 #include "text.h"
 
+#include <ingot/package.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -160,6 +162,12 @@ static ingot_status make_up(const ingot_model *model, array *inputs, size_t inde
 {
     const ingot_value_info *input = ingot_model_input(model, index);
     extents *shape = &inputs[index].shape;
+    /* A package has kernels for some shapes, so those are the best guess. */
+    const ingot_package_info *package = ingot_model_package(model);
+    const ingot_tensor *stored =
+        package && package->input_set_count ? &package->input_sets[index] : NULL;
+    if (stored && shape->rank < 0)
+        *shape = extents_of(stored->rank, stored->shape);
     if (shape->rank < 0)
         return FAIL(error, INGOT_INVALID_INPUT,
                     "the model gives input '%s' no shape; set one with --shape", input->name);
@@ -169,7 +177,8 @@ static ingot_status make_up(const ingot_model *model, array *inputs, size_t inde
             continue;
         const int64_t known = size_by_name(model, inputs, input->shape_names[axis]);
         is_guessed |= known < 0;
-        shape->sizes[axis] = known < 0 ? 1 : known;
+        const int64_t guess = stored && stored->rank == shape->rank ? stored->shape[axis] : 1;
+        shape->sizes[axis] = known < 0 ? guess : known;
     }
     if (is_guessed)
         print_notice("input '%s' is %s; taking %s (--shape sets another)", input->name,

@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "kernels.h"
+#include "package.h"
 #include "text.h"
 
 typedef const ingot_value_info *(*value_getter)(const ingot_model *model, size_t index);
@@ -27,6 +28,7 @@ static void print_plan(const options *given, const session *job)
     print_session(given, job);
     for (size_t i = 0; ingot_model_method(job->model, i); i++)
         print_line("method   %s", ingot_model_method(job->model, i));
+    print_package(job->model);
     print_values("input", job->model, ingot_model_input);
     print_values("output", job->model, ingot_model_output);
     print_line("memory   weights %s, inputs and outputs %s, scratch %s",
@@ -44,10 +46,10 @@ static cJSON *plan_json(const options *given, const session *job)
     cJSON *methods = cJSON_AddArrayToObject(report, "methods");
     for (size_t i = 0; ingot_model_method(job->model, i); i++)
         cJSON_AddItemToArray(methods, json_text(ingot_model_method(job->model, i)));
+    json_add_package(report, job->model);
     cJSON_AddItemToObject(report, "inputs", values_json(job->model, ingot_model_input));
     cJSON_AddItemToObject(report, "outputs", values_json(job->model, ingot_model_output));
     json_add_count(report, "segments", plan->segments);
-    json_add_count(report, "pipelines", plan->pipelines);
     json_add_count(report, "weight_bytes", plan->weight_bytes);
     json_add_count(report, "io_bytes", plan->io_bytes);
     json_add_count(report, "scratch_bytes", plan->scratch_bytes);

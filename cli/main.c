@@ -1,7 +1,9 @@
 #include "commands.h"
+#include "executable.h"
 #include "text.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +20,17 @@ static ingot_status run_model_command(const options *given, ingot_error *error)
     return status;
 }
 
+static ingot_status pack_for_metal(const options *given, ingot_error *error)
+{
+#if defined(WITH_METAL_PACK)
+    return command_metal_pack(given, error);
+#else
+    (void)given;
+    return FAIL(error, INGOT_UNSUPPORTED,
+                "this ingot was built without SPIRV-Cross's C library, which metal-pack needs");
+#endif
+}
+
 static ingot_status obey(const options *given, ingot_error *error)
 {
     if (given->help)
@@ -26,6 +39,12 @@ static ingot_status obey(const options *given, ingot_error *error)
         print_line("ingot %s", ingot_version());
     else if (given->command == DEVICES)
         TRY(command_devices(given, error));
+    else if (given->command == COMPILE)
+        TRY(command_compile(given, error));
+    else if (given->command == METAL_PACK)
+        TRY(pack_for_metal(given, error));
+    else if (given->command == INSPECT && !given->dot && is_metal_executable(given->model))
+        TRY(report_executable(given->model, given->json, given->dump_folder, error));
     else
         TRY(run_model_command(given, error));
     if (fflush(stdout) != 0 || ferror(stdout))
@@ -51,6 +70,9 @@ static int exit_status(ingot_status status)
 
 int main(int argc, char **argv)
 {
+#if defined(SIGXFSZ)
+    signal(SIGXFSZ, SIG_IGN); /* so that a write past the limit fails, and its draft is removed */
+#endif
     options given;
     ingot_error error = {0};
     ingot_status status = options_parse(argc, argv, &given, &error);

@@ -2,6 +2,8 @@
 
 #include "text.h"
 
+#include <ingot/package.h>
+
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -11,9 +13,11 @@
 #include <string.h>
 
 #define FOR(command) (1U << (command))
-#define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(INSPECT))
-#define FOR_ALL (FOR_MODELS | FOR(DEVICES) | FOR(NO_COMMAND))
+#define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(INSPECT) | FOR(COMPILE))
+#define FOR_PACKING (FOR(COMPILE) | FOR(METAL_PACK))
+#define FOR_ALL (FOR_MODELS | FOR(METAL_PACK) | FOR(DEVICES) | FOR(NO_COMMAND))
 #define MAX_COUNT 1000000
+#define DEFAULT_DEBUG_LEVEL 2
 
 static const struct {
     const char *name, *operand, *summary;
@@ -22,6 +26,8 @@ static const struct {
     [RUN] = {"run", "MODEL", "run a model once, and summarise or save its outputs"},
     [BENCH] = {"bench", "MODEL", "time a model"},
     [INSPECT] = {"inspect", "MODEL", "show a model's inputs, outputs, kernels and memory"},
+    [COMPILE] = {"compile", "MODEL", "write a model and its kernels into one .ingot package"},
+    [METAL_PACK] = {"metal-pack", "SPV...", "turn SPIR-V modules into IREE's Metal executable"},
 };
 
 /* How an option's argument becomes a field. A parser returns false if the text will not do. */
@@ -122,6 +128,27 @@ static bool parse_precision(const char *text, void *field)
     return is_f16 || strcmp(text, "model") == 0;
 }
 
+const char *metal_platform_name(metal_platform platform)
+{
+    return platform == MACOS ? "macos" : platform == IOS ? "ios" : "ios-simulator";
+}
+
+static bool parse_platform(const char *text, void *field)
+{
+    metal_platform *platform = field;
+    for (*platform = MACOS; *platform < IOS_SIMULATOR; ++*platform) {
+        if (strcmp(text, metal_platform_name(*platform)) == 0)
+            break;
+    }
+    return strcmp(text, metal_platform_name(*platform)) == 0;
+}
+
+static bool parse_level(const char *text, void *field)
+{
+    *(int *)field = text[0] - '0';
+    return text[0] >= '0' && text[0] <= '3' && !text[1];
+}
+
 static const value_kind flag = {parse_flag, "nothing"};
 static const value_kind text = {parse_text, "a name"};
 static const value_kind listed = {parse_listed, "a value"};
@@ -131,6 +158,8 @@ static const value_kind scale = {parse_scale, "a number other than 0, such as 1/
 static const value_kind channels = {parse_channels, "one to four numbers, with commas between"};
 static const value_kind divisors = {parse_divisors, "one to four numbers other than 0"};
 static const value_kind precision = {parse_precision, "'f16', or 'model' for the model's types"};
+static const value_kind platform = {parse_platform, "macos, ios or ios-simulator"};
+static const value_kind level = {parse_level, "0, 1, 2 or 3"};
 
 typedef struct option_row {
     const char *name;
@@ -152,13 +181,27 @@ static const option_row rows[] = {
      "a .pte program's method; by default, forward"},
     {"data", 0, "FILE.ptd", &listed, AT(data_files), FOR_MODELS,
      "a .pte program's weights, where they are not beside it"},
-    {"output", 'o', "DIR", &text, AT(output_folder), FOR(RUN), "write each output to DIR/NAME.npy"},
+    {"output", 'o', "PATH", &text, AT(output), FOR(RUN) | FOR_PACKING,
+     "the file to write; for 'run', a folder for each output's NAME.npy"},
     {"top", 0, "K", &count, AT(top), FOR(RUN), "print the first output's K best classes"},
     {"labels", 0, "FILE", &text, AT(labels), FOR(RUN), "the classes' names, one on each line"},
     {"runs", 0, "N", &count, AT(runs), FOR(BENCH), "runs to time; by default, two seconds' worth"},
     {"profile", 0, NULL, &flag, AT(profile), FOR(BENCH), "also time each kernel"},
     {"dot", 0, NULL, &flag, AT(dot), FOR(INSPECT), "print the kernels as a Graphviz graph"},
-    {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT), "write each kernel's IR and code"},
+    {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT) | FOR_PACKING,
+     "write each kernel's IR and code"},
+    {"target", 0, "LIST", &listed, AT(targets), FOR(COMPILE),
+     "vulkan,opencl,metal (the default), or profiles; -d adds a device here"},
+    {"metal-platform", 0, "OS", &platform, AT(metal_platform), FOR_PACKING,
+     "macos (the default), ios or ios-simulator"},
+    {"metallib", 0, NULL, &flag, AT(metallib), FOR_PACKING,
+     "compile MSL with xcrun; the default if that is on the PATH"},
+    {"no-metallib", 0, NULL, &flag, AT(no_metallib), FOR_PACKING, "embed MSL source instead"},
+    {"debug-level", 0, "0..3", &level, AT(debug_level), FOR_PACKING,
+     "1 keeps names, 2 (the default) source beside a metallib, 3 everything"},
+    {"layout", 0, "FILE.json", &text, AT(layout), FOR(METAL_PACK),
+     "constant counts and read-only flags, instead of reflection's"},
+    {"source", 0, "FILE", &listed, AT(sources), FOR(METAL_PACK), "embed this source file"},
     {"device", 'd', "DEVICE", &text, AT(device), FOR_MODELS,
      "auto (the default), cpu, vulkan, opencl, or an id from 'ingot devices'"},
     {"precision", 0, "f16", &precision, AT(precision), FOR_MODELS,
@@ -232,8 +275,10 @@ static ingot_status take_operand(const char *operand, options *parsed, ingot_err
         }
         if (parsed->command == NO_COMMAND)
             return FAIL(error, INGOT_INVALID_ARGUMENT, "there is no command '%s'", operand);
-    } else if (*commands[parsed->command].operand && !parsed->model) {
-        parsed->model = operand;
+    } else if (parsed->command == METAL_PACK ||
+               (*commands[parsed->command].operand && !parsed->model)) {
+        parsed->operands.items[parsed->operands.count++] = operand;
+        parsed->model = parsed->operands.items[0];
     } else {
         return FAIL(error, INGOT_INVALID_ARGUMENT, "unexpected argument '%s'%s", operand,
                     parsed->model ? "; an input goes after -i" : "");
@@ -266,18 +311,32 @@ static ingot_status check_combination(const options *parsed, const bool *is_give
                         rows[row].name);
     }
     if (*commands[parsed->command].operand && !parsed->model)
-        return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs a model file", name);
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs a %s file", name,
+                    parsed->command == METAL_PACK ? "SPIR-V" : "model");
+    if ((FOR(parsed->command) & FOR_PACKING) && !parsed->output)
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs -o and the file to write", name);
+    if (parsed->metallib && parsed->no_metallib)
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "choose one of --metallib and --no-metallib");
+    if (parsed->command == COMPILE && parsed->limits && !parsed->device)
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "--limits needs -d; a profile has its own");
     if (parsed->dot && parsed->json)
         return FAIL(error, INGOT_INVALID_ARGUMENT, "choose one of --dot and --json");
     return INGOT_OK;
 }
 
+static text_list *list_of(options *parsed, const option_row *row)
+{
+    return (void *)((char *)parsed + row->offset);
+}
+
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error)
 {
-    *parsed = (options){.command = NO_COMMAND,
-                        .data_files.items = allocate_zeroed((size_t)argc, sizeof(char *)),
-                        .inputs.items = allocate_zeroed((size_t)argc, sizeof(char *)),
-                        .shapes.items = allocate_zeroed((size_t)argc, sizeof(char *))};
+    *parsed = (options){.command = NO_COMMAND, .debug_level = DEFAULT_DEBUG_LEVEL};
+    parsed->operands.items = allocate_zeroed((size_t)argc, sizeof(char *));
+    for (const option_row *row = rows; row < rows + COUNT_OF(rows); row++) {
+        if (row->kind == &listed)
+            list_of(parsed, row)->items = allocate_zeroed((size_t)argc, sizeof(char *));
+    }
     const getopt_tables tables = make_getopt_tables();
     bool is_given[COUNT_OF(rows)] = {false};
     for (int code; (code = getopt_long(argc, argv, tables.letters, tables.names, NULL)) != -1;) {
@@ -299,9 +358,19 @@ ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *
 
 void options_free(options *parsed)
 {
-    free(parsed->data_files.items);
-    free(parsed->inputs.items);
-    free(parsed->shapes.items);
+    free(parsed->operands.items);
+    for (const option_row *row = rows; row < rows + COUNT_OF(rows); row++) {
+        if (row->kind == &listed)
+            free(list_of(parsed, row)->items);
+    }
+}
+
+static void print_profiles(void)
+{
+    puts("\nProfiles; the first of each kind is what the kind's name means:");
+    const ingot_profile_info *profile = NULL;
+    for (size_t i = 0; (profile = ingot_package_profile(i)); i++)
+        printf("  %-13s %-7s %s\n", profile->name, profile->kind, profile->description);
 }
 
 void print_help(command topic)
@@ -309,7 +378,7 @@ void print_help(command topic)
     if (topic == NO_COMMAND) {
         puts("Usage: ingot COMMAND [OPTION]...\nRuns neural networks on a GPU or the CPU.\n");
         for (size_t i = 0; i < COUNT_OF(commands); i++)
-            printf("  %-7s %-6s %s\n", commands[i].name, commands[i].operand, commands[i].summary);
+            printf("  %-10s %-6s %s\n", commands[i].name, commands[i].operand, commands[i].summary);
         puts("\n'ingot COMMAND --help' lists a command's options. All of them take:\n");
     } else {
         printf("Usage: ingot %s [OPTION]... %s\n  %s\n\n", commands[topic].name,
@@ -322,5 +391,7 @@ void print_help(command topic)
         printf("  %3s --%s %-*s %s\n", row->letter ? letter : "", row->name,
                20 - (int)strlen(row->name), row->argument ? row->argument : "", row->help);
     }
+    if (topic == COMPILE)
+        print_profiles();
     puts("\nExit status: 0 success; 1 a bad model or input; 2 wrong usage; 3 a device failure.");
 }

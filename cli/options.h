@@ -4,7 +4,9 @@
 
 #include "picture.h"
 
-typedef enum command { DEVICES, RUN, BENCH, INSPECT, NO_COMMAND } command;
+typedef enum command { DEVICES, RUN, BENCH, INSPECT, COMPILE, METAL_PACK, NO_COMMAND } command;
+
+typedef enum metal_platform { MACOS, IOS, IOS_SIMULATOR } metal_platform;
 
 typedef struct text_list {
     size_t count;
@@ -13,7 +15,8 @@ typedef struct text_list {
 
 typedef struct options {
     command command;
-    const char *model;
+    text_list operands;
+    const char *model; /* the first of them */
     bool help, version, verbose, json;
 
     const char *method;
@@ -27,7 +30,7 @@ typedef struct options {
     ingot_precision precision;
     bool no_fusion, parametric;
 
-    const char *output_folder, *labels;
+    const char *output, *labels;
     int top;
 
     int runs;
@@ -35,12 +38,19 @@ typedef struct options {
 
     const char *dump_folder;
     bool dot;
+
+    text_list targets, sources;
+    const char *layout;
+    metal_platform metal_platform;
+    bool metallib, no_metallib;
+    int debug_level;
 } options;
 
 /* Wrong usage is INGOT_INVALID_ARGUMENT. Call options_free whatever this returns. */
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error);
 void options_free(options *parsed);
 void print_help(command topic);
+const char *metal_platform_name(metal_platform platform);
 
 /* "1x3x224x224", or the same with commas. */
 bool parse_extents(const char *text, extents *shape);

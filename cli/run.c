@@ -104,7 +104,7 @@ static ingot_status compute(const options *given, const session *job, results *a
     if (all->count && (given->top || given->labels))
         TRY(rank_classes(&all->outputs[0].tensor, (size_t)(given->top ? given->top : DEFAULT_TOP),
                          given->labels, &all->classes, error));
-    return given->output_folder ? save_outputs(given->output_folder, all, error) : INGOT_OK;
+    return given->output ? save_outputs(given->output, all, error) : INGOT_OK;
 }
 
 static void print_output(const output *each)

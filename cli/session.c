@@ -3,6 +3,8 @@
 #include "inputs.h"
 #include "text.h"
 
+#include <ingot/package.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -37,14 +39,48 @@ static ingot_status declare_shapes(const session *job, ingot_error *error)
     return status;
 }
 
-static ingot_status compile(const options *given, session *job, ingot_error *error)
+ingot_log_fn choose_log(const options *given)
 {
-    const ingot_compile_options settings = {
-        .size = sizeof settings,
+    return given->verbose ? log_everything : log_briefly;
+}
+
+ingot_compile_options compile_options(const options *given)
+{
+    return (ingot_compile_options){
+        .size = sizeof(ingot_compile_options),
         .precision = given->precision,
         .flags = (given->no_fusion ? INGOT_COMPILE_NO_FUSION : 0) |
                  (given->parametric ? INGOT_COMPILE_PARAMETRIC : 0),
     };
+}
+
+ingot_status load_model(const options *given, ingot_model **model, ingot_error *error)
+{
+    const ingot_load_options loading = {.size = sizeof loading,
+                                        .log = choose_log(given),
+                                        .method = given->method,
+                                        .data_paths = given->data_files.items,
+                                        .data_path_count = given->data_files.count,
+                                        .checks_all_weights = given->command == INSPECT};
+    return ingot_model_load_file(given->model, &loading, model, error);
+}
+
+ingot_status open_device(const options *given, ingot_device **device, ingot_error *error)
+{
+    char user_cache[FILENAME_MAX];
+    ingot_user_cache_folder(user_cache, sizeof user_cache);
+    const char *cache = given->cache_folder ? given->cache_folder : user_cache;
+    const ingot_device_options opening = {.size = sizeof opening,
+                                          .log = choose_log(given),
+                                          .threads = (uint32_t)given->threads,
+                                          .limits = given->limits,
+                                          .cache_folder = given->no_cache ? NULL : cache};
+    return ingot_device_open(given->device, &opening, device, error);
+}
+
+static ingot_status compile(const options *given, session *job, ingot_error *error)
+{
+    const ingot_compile_options settings = compile_options(given);
     TRY(ingot_compile(job->model, job->device, &settings, &job->program, error));
     if (!given->parametric)
         TRY(declare_shapes(job, error));
@@ -58,14 +94,8 @@ static ingot_status compile(const options *given, session *job, ingot_error *err
 
 ingot_status session_open(const options *given, session *job, ingot_error *error)
 {
-    const ingot_log_fn log = given->verbose ? log_everything : log_briefly;
-    const ingot_load_options loading = {.size = sizeof loading,
-                                        .log = log,
-                                        .method = given->method,
-                                        .data_paths = given->data_files.items,
-                                        .data_path_count = given->data_files.count};
     double start = now_ms();
-    TRY(ingot_model_load_file(given->model, &loading, &job->model, error));
+    TRY(load_model(given, &job->model, error));
     job->load_ms = now_ms() - start;
 
     /* A bad input is reported before the slow steps. */
@@ -73,16 +103,8 @@ ingot_status session_open(const options *given, session *job, ingot_error *error
     job->inputs = allocate_zeroed(job->input_count, sizeof *job->inputs);
     TRY(gather_inputs(given, job->model, job->inputs, error));
 
-    char user_cache[FILENAME_MAX];
-    ingot_user_cache_folder(user_cache, sizeof user_cache);
-    const char *cache = given->cache_folder ? given->cache_folder : user_cache;
-    const ingot_device_options opening = {.size = sizeof opening,
-                                          .log = log,
-                                          .threads = (uint32_t)given->threads,
-                                          .limits = given->limits,
-                                          .cache_folder = given->no_cache ? NULL : cache};
     start = now_ms();
-    TRY(ingot_device_open(given->device, &opening, &job->device, error));
+    TRY(open_device(given, &job->device, error));
     job->open_ms = now_ms() - start;
 
     start = now_ms();
@@ -110,18 +132,27 @@ ingot_status session_run(const session *job, double *milliseconds, ingot_error *
     return INGOT_OK;
 }
 
+static bool is_in_f16(const options *given, const session *job)
+{
+    const ingot_package_info *package = ingot_model_package(job->model);
+    return given->precision == INGOT_PRECISION_F16 ||
+           (package && package->precision == INGOT_PRECISION_F16);
+}
+
 void print_session(const options *given, const session *job)
 {
     const ingot_device_info *device = ingot_device_describe(job->device);
     const ingot_plan_info *plan = ingot_runner_plan(job->runner);
-    print_line("model    %s%s", given->model,
-               given->precision == INGOT_PRECISION_F16 ? ", in f16" : "");
+    print_line("model    %s%s", given->model, is_in_f16(given, job) ? ", in f16" : "");
     print_line("device   %s (%s)", device->id, device->name);
     if (plan->split_sums)
         print_line("kernels  %zu, of which %zu add up split products", plan->dispatches,
                    plan->split_sums);
     else
         print_line("kernels  %zu", plan->dispatches);
+    if (ingot_model_package(job->model) && plan->pipelines)
+        print_line("stored   %zu of %zu pipelines came from the package", plan->stored_pipelines,
+                   plan->pipelines);
     for (size_t i = 0; i < plan->host_node_count; i++)
         print_line("on host  %s", plan->host_nodes[i]);
 }
@@ -134,9 +165,11 @@ cJSON *session_json(const options *given, const session *job)
     json_add_text(report, "model", given->model);
     json_add_text(report, "device", device->id);
     json_add_text(report, "device_name", device->name);
-    json_add_text(report, "precision", given->precision == INGOT_PRECISION_F16 ? "f16" : "model");
+    json_add_text(report, "precision", is_in_f16(given, job) ? "f16" : "model");
     json_add_count(report, "dispatches", plan->dispatches);
     json_add_count(report, "split_sums", plan->split_sums);
+    json_add_count(report, "pipelines", plan->pipelines);
+    json_add_count(report, "stored_pipelines", plan->stored_pipelines);
     cJSON *host_nodes = cJSON_AddArrayToObject(report, "host_nodes");
     for (size_t i = 0; i < plan->host_node_count; i++)
         cJSON_AddItemToArray(host_nodes, json_text(plan->host_nodes[i]));

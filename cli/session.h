@@ -16,6 +16,12 @@ typedef struct session {
     double load_ms, open_ms, compile_ms;
 } session;
 
+/* What the options ask of the library. */
+ingot_log_fn choose_log(const options *given);
+ingot_compile_options compile_options(const options *given);
+ingot_status load_model(const options *given, ingot_model **model, ingot_error *error);
+ingot_status open_device(const options *given, ingot_device **device, ingot_error *error);
+
 /* Loads, compiles and sets the inputs. Call session_close whatever this returns. */
 ingot_status session_open(const options *given, session *job, ingot_error *error);
 void session_close(session *job);

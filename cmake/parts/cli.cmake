@@ -14,6 +14,21 @@ ingot_require(ingot_cli HEADER stb_image.h SUFFIX stb LIBRARY stb UNLESS INGOT_B
 target_link_libraries(ingot_cli PRIVATE m)
 add_dependencies(ingot_cli ingot)
 
+# metal-pack opens SPIRV-Cross at run time, so that no other command needs it.
+find_path(INGOT_SPIRV_CROSS_DIR spirv_cross_c.h PATH_SUFFIXES spirv_cross)
+find_library(INGOT_SPIRV_CROSS_LIBRARY spirv-cross-c-shared)
+if(UNIX AND INGOT_SPIRV_CROSS_DIR AND INGOT_SPIRV_CROSS_LIBRARY)
+  file(GLOB pack_sources CONFIGURE_DEPENDS cli/pack/*.c)
+  target_sources(ingot_cli PRIVATE ${pack_sources})
+  target_include_directories(ingot_cli PRIVATE cli)
+  target_include_directories(ingot_cli SYSTEM PRIVATE ${INGOT_SPIRV_CROSS_DIR})
+  target_compile_definitions(ingot_cli PRIVATE WITH_METAL_PACK
+                                               SPIRV_CROSS_PATH="${INGOT_SPIRV_CROSS_LIBRARY}")
+  target_link_libraries(ingot_cli PRIVATE ${CMAKE_DL_LIBS})
+else()
+  message(NOTICE "Leaving out metal-pack, which needs SPIRV-Cross's shared C library")
+endif()
+
 if(INGOT_INSTALL)
   install(TARGETS ingot_cli)
 endif()

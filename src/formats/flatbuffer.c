@@ -161,6 +161,12 @@ ig_bytes ig_flat_bytes(ig_flat_table table, int slot)
     return (ig_bytes){table.buffer->bytes.data + list.at, list.count};
 }
 
+const void *ig_flat_struct(ig_flat_table table, int slot, size_t size)
+{
+    uint64_t at = field_at(table, slot);
+    return at ? place(table.buffer, at, size, "a struct") : NULL;
+}
+
 ig_flat_vector ig_flat_list(ig_flat_table table, int slot, size_t width)
 {
     uint64_t at = field_at(table, slot);

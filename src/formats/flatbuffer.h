@@ -40,6 +40,8 @@ ig_flat_table ig_flat_child(ig_flat_table table, int slot);
 /* These two point into the buffer. */
 const char *ig_flat_string(ig_flat_table table, int slot);
 ig_bytes ig_flat_bytes(ig_flat_table table, int slot);
+/* A struct's bytes in the buffer, at any alignment; null if it is absent. */
+const void *ig_flat_struct(ig_flat_table table, int slot, size_t size);
 
 /* `width` is an element's size: 4 for tables and strings. */
 ig_flat_vector ig_flat_list(ig_flat_table table, int slot, size_t width);

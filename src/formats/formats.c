@@ -4,9 +4,11 @@
 #include <string.h>
 
 #include "formats/onnx/onnx.h"
+#include "formats/package/package.h"
 
 #define EXPORT_IT "; export the model to ONNX"
 #define UNPACK_IT "; unpack it first"
+#define METAL_EXECUTABLE "one of IREE's Metal executables, which only 'ingot inspect' reads"
 #define WEB_PAGE "a web page; download the raw file, not the page that shows it"
 
 /* What users pass in place of a model, and what they should do about it. */
@@ -25,6 +27,9 @@ static const struct {
     {SIGNATURE(4, "TFL3"), "a TFLite model; convert it to ONNX"},
     {SIGNATURE(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it came from"},
     {SIGNATURE(4, "ET12"), "an ExecuTorch program" EXPORT_IT},
+    {SIGNATURE(0, "MTL1"), METAL_EXECUTABLE},
+    {SIGNATURE(4, "MTL1"), METAL_EXECUTABLE},
+    {SIGNATURE(0, "\3\2\x23\7"), "a SPIR-V module, which 'ingot metal-pack' takes"},
     {SIGNATURE(0, "\x89HDF"), "an HDF5 file, such as a Keras model" EXPORT_IT},
     {SIGNATURE(0, "\x93NUMPY"), "a NumPy array"},
     {SIGNATURE(0, "\x89PNG"), "a PNG picture"},
@@ -69,7 +74,10 @@ static void read_contents(void *context)
     }
     if (r->contents.size == 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "the file is empty");
-    ig_onnx_read(r->model, r->contents, r->path);
+    if (ig_is_package(r->contents))
+        ig_package_read(r->model, r->contents);
+    else
+        ig_onnx_read(r->model, r->contents, r->path);
 }
 
 static ingot_status read_model(reading r, const ig_logger *logger, ig_model **model,
@@ -83,7 +91,7 @@ static ingot_status read_model(reading r, const ig_logger *logger, ig_model **mo
     if (status != INGOT_OK) {
         /* ONNX has no signature, and a model may hold another format's by chance. So the list is
          * only consulted to explain a failure. */
-        const char *foreign = describe_foreign(r.contents);
+        const char *foreign = ig_is_package(r.contents) ? NULL : describe_foreign(r.contents);
         if (foreign)
             status = ig_fail(error, INGOT_INVALID_MODEL, "not an ONNX model: this is %s", foreign);
         ig_error_context(error, "%s", source);

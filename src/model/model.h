@@ -25,6 +25,7 @@ typedef struct ig_weights {
     int64_t count;
     const void *data; /* not always aligned */
     int packed_bits;  /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
+    bool is_halved;   /* float32 elements are held as float16 */
 } ig_weights;
 
 typedef enum ig_attribute_kind {
@@ -115,6 +116,7 @@ typedef struct ig_model {
     IG_LIST(ig_op_type *) op_types;
     ig_table op_types_by_name;
     IG_LIST(ig_bytes) mappings;
+    const struct ig_package *package; /* what else its file holds, if that is a package */
 } ig_model;
 
 void ig_model_destroy(ig_model *model);

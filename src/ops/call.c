@@ -85,7 +85,10 @@ const ig_tensor *ig_weights_tensor(ig_graph *g, const ig_weights *weights)
         return ig_unpack_bits(g, ig_wrap(g, packed, 1, &bytes, NULL), weights->packed_bits,
                               weights->type, weights->rank, weights->shape);
     }
-    ig_value *value = ig_value_weights(g, weights->type, weights->count, weights->data);
+    ingot_type held = weights->is_halved ? INGOT_FLOAT16 : weights->type;
+    ig_value *value = ig_value_weights(g, held, weights->count, weights->data);
+    if (weights->is_halved)
+        value = ig_value_map(g, IG_OP_CAST, weights->type, value, NULL, NULL);
     return ig_wrap(g, value, weights->rank, weights->shape, NULL);
 }
 

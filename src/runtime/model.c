@@ -4,6 +4,7 @@
 
 #include "base/type.h"
 #include "formats/formats.h"
+#include "formats/package/package.h"
 #include "ops/lower.h"
 #include "runtime/objects.h"
 
@@ -27,6 +28,8 @@ static ingot_status load(const char *path, const void *bytes, size_t size,
     }
     atomic_init(&model->references, 1);
     status = ig_check_operators(model->model, error);
+    if (status == INGOT_OK)
+        status = ig_package_check_weights(model->model, options.checks_all_weights, error);
     if (status == INGOT_OK)
         *result = model;
     else
@@ -130,6 +133,17 @@ size_t ingot_model_state_count(const ingot_model *model)
 const ingot_value_info *ingot_model_state(const ingot_model *model, size_t index)
 {
     return index < ingot_model_state_count(model) ? &model->model->states[index].info : NULL;
+}
+
+const ingot_package_info *ingot_model_package(const ingot_model *model)
+{
+    return model && model->model->package ? &model->model->package->info : NULL;
+}
+
+const ingot_target_info *ingot_model_package_target(const ingot_model *model, size_t index)
+{
+    const ig_package *package = model ? model->model->package : NULL;
+    return package && index < package->targets.count ? &package->targets.items[index].info : NULL;
 }
 
 /* A complaint about an input. It is composed in an arena, and raised from there. */

@@ -49,7 +49,7 @@ const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int
                    ingot_type_name(declared.type),
                    ig_format_shape(arena, declared.rank, declared.shape), size, bytes.size);
     ig_weights weights = {declared.type,  declared.rank, declared.shape,
-                          declared.count, bytes.data,    packed_bits};
+                          declared.count, bytes.data,    .packed_bits = packed_bits};
     return IG_COPY(arena, ig_weights, &weights, 1);
 }
 

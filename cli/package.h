@@ -1,0 +1,11 @@
+/* What reports say about a package. Neither says anything about another kind of model. */
+#ifndef CLI_PACKAGE_H
+#define CLI_PACKAGE_H
+
+#include <cJSON.h>
+#include <ingot/package.h>
+
+void print_package(const ingot_model *model);
+void json_add_package(cJSON *report, const ingot_model *model);
+
+#endif

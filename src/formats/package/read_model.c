@@ -1,0 +1,260 @@
+/* Reads the model in a package. A checksum finds accidents only, so all is checked here too. */
+#include "base/checked.h"
+#include "base/type.h"
+#include "formats/package/schema.h"
+
+typedef struct reader {
+    ig_model *model;
+    ig_arena *arena;
+    ig_bytes weights;
+    ig_flat_vector operators;
+    IG_LIST(ig_id) in_view; /* by the numbers that the package gives them */
+    /* Tables may share their parts, so a small file could stand for a huge model. One that Ingot
+     * wrote has a byte or more for each item. */
+    uint64_t items_left;
+} reader;
+
+void ig_package_malformed(ig_arena *arena, const char *what)
+{
+    ig_raise(arena, INGOT_INVALID_MODEL, "the package is malformed: %s", what);
+}
+
+static void require(const reader *r, bool holds, const char *what)
+{
+    if (!holds)
+        ig_package_malformed(r->arena, what);
+}
+
+static void spend(reader *r, uint64_t items)
+{
+    require(r, items <= r->items_left, "it describes more than its size allows");
+    r->items_left -= items;
+}
+
+static ig_flat_vector read_list(reader *r, ig_flat_table table, int slot, size_t width)
+{
+    ig_flat_vector list = ig_flat_list(table, slot, width);
+    spend(r, list.count);
+    return list;
+}
+
+static const char *const *read_strings(reader *r, ig_flat_table table, int slot, size_t *count)
+{
+    ig_flat_vector list = read_list(r, table, slot, 4);
+    const char **strings = IG_NEW(r->arena, const char *, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        strings[i] = ig_flat_string_at(list, i);
+    *count = list.count;
+    return strings;
+}
+
+/* ---- Tensors ---- */
+
+const int64_t *ig_package_read_shape(ig_arena *arena, ig_flat_table table, int slot, int64_t least,
+                                     int *rank)
+{
+    ig_flat_vector list = ig_flat_list(table, slot, sizeof(int64_t));
+    if (list.count > INGOT_MAX_RANK)
+        ig_package_malformed(arena, "a shape has too many axes");
+    const int64_t *shape = ig_flat_ints(list);
+    for (size_t axis = 0; axis < list.count; axis++) {
+        if (shape[axis] < least || (least == 0 && shape[axis] > IG_MAX_ELEMENTS))
+            ig_package_malformed(arena, "an extent is out of range");
+    }
+    *rank = (int)list.count;
+    return shape;
+}
+
+static int64_t count_elements(const reader *r, int rank, const int64_t *shape)
+{
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count = ig_min(count * shape[axis], IG_MAX_ELEMENTS + 1);
+    require(r, count <= IG_MAX_ELEMENTS, "a tensor has too many elements");
+    return count;
+}
+
+static const ig_weights *read_tensor(reader *r, ig_flat_table table)
+{
+    ig_weights *t = IG_NEW(r->arena, ig_weights, 1);
+    t->type = (ingot_type)ig_flat_uint(table, TENSOR_TYPE, 1);
+    t->packed_bits = (int)ig_flat_uint(table, TENSOR_PACKED_BITS, 1);
+    t->is_halved = ig_flat_uint(table, TENSOR_IS_HALVED, 1);
+    bool can_pack = (t->type == INGOT_INT8 || t->type == INGOT_UINT8) &&
+                    (t->packed_bits == 2 || t->packed_bits == 4);
+    require(r,
+            ingot_type_size(t->type) && (!t->packed_bits || can_pack) &&
+                (!t->is_halved || t->type == INGOT_FLOAT32),
+            "a tensor has an unknown type");
+    t->shape = ig_package_read_shape(r->arena, table, TENSOR_SHAPE, 0, &t->rank);
+    t->count = count_elements(r, t->rank, t->shape);
+    ig_bytes data = ig_bytes_within(r->arena, r->weights, ig_flat_uint(table, TENSOR_OFFSET, 8),
+                                    stored_bytes(t), "a tensor");
+    for (size_t i = 0; t->type == INGOT_BOOL && i < data.size; i++)
+        require(r, data.data[i] <= 1, "a bool is neither 0 nor 1");
+    t->data = data.data;
+    return t;
+}
+
+/* ---- Graphs ---- */
+
+static const ig_subgraph *read_graph(reader *r, ig_flat_table table, int depth);
+
+static ig_attribute read_attribute(reader *r, ig_flat_table table, int depth)
+{
+    ig_attribute a = {.name = ig_flat_string(table, ATTRIBUTE_NAME),
+                      .kind = (ig_attribute_kind)ig_flat_uint(table, ATTRIBUTE_KIND, 1),
+                      .count = 1};
+    if (a.kind == IG_ATTRIBUTE_INT || a.kind == IG_ATTRIBUTE_INTS) {
+        ig_flat_vector list = read_list(r, table, ATTRIBUTE_INTS, sizeof *a.ints);
+        a.ints = ig_flat_ints(list);
+        a.count = list.count;
+    } else if (a.kind == IG_ATTRIBUTE_FLOAT || a.kind == IG_ATTRIBUTE_FLOATS) {
+        a.count = read_list(r, table, ATTRIBUTE_FLOATS, sizeof *a.floats).count;
+        a.floats = IG_COPY(r->arena, double, ig_flat_bytes(table, ATTRIBUTE_FLOATS).data, a.count);
+    } else if (a.kind == IG_ATTRIBUTE_STRING || a.kind == IG_ATTRIBUTE_STRINGS) {
+        a.strings = read_strings(r, table, ATTRIBUTE_STRINGS, &a.count);
+    } else if (a.kind == IG_ATTRIBUTE_TENSOR) {
+        a.tensor = read_tensor(r, ig_flat_child(table, ATTRIBUTE_TENSOR));
+    } else if (a.kind == IG_ATTRIBUTE_GRAPH) {
+        a.graph = read_graph(r, ig_flat_child(table, ATTRIBUTE_GRAPH), depth + 1);
+    }
+    bool is_single =
+        a.kind == IG_ATTRIBUTE_INT || a.kind == IG_ATTRIBUTE_FLOAT || a.kind == IG_ATTRIBUTE_STRING;
+    require(r, a.kind <= IG_ATTRIBUTE_GRAPH && (!is_single || a.count == 1),
+            "an attribute does not hold what its kind says");
+    return a;
+}
+
+static ig_id define_value(reader *r, const ig_weights *weights)
+{
+    ig_id id = ig_model_add_value(r->model, weights);
+    IG_PUSH(r->arena, r->in_view, id);
+    return id;
+}
+
+static ig_ids read_uses(reader *r, ig_flat_table table, int slot, bool may_omit)
+{
+    ig_flat_vector numbers = read_list(r, table, slot, sizeof(uint32_t));
+    ig_id *ids = IG_NEW(r->arena, ig_id, numbers.count);
+    for (size_t i = 0; i < numbers.count; i++) {
+        uint64_t number = ig_flat_uint_at(numbers, i);
+        require(r, number < r->in_view.count || (may_omit && number == IG_NO_VALUE),
+                "a value is used that nothing defines");
+        ids[i] = number == IG_NO_VALUE ? IG_NO_VALUE : r->in_view.items[number];
+    }
+    return (ig_ids){ids, numbers.count};
+}
+
+static void read_node(reader *r, ig_flat_table table, ig_subgraph *graph, int depth)
+{
+    ig_flat_table op = ig_flat_child_at(r->operators, ig_flat_uint(table, NODE_OP, 4));
+    ig_node node = {.name = ig_flat_string(table, NODE_NAME)};
+    node.type =
+        ig_model_op_type(r->model, ig_flat_string(op, OPERATOR_DOMAIN),
+                         ig_flat_string(op, OPERATOR_NAME), ig_flat_int(op, OPERATOR_VERSION, 8));
+    node.inputs = read_uses(r, table, NODE_INPUTS, true);
+
+    ig_flat_vector list = read_list(r, table, NODE_ATTRIBUTES, 4);
+    ig_attribute *attributes = IG_NEW(r->arena, ig_attribute, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        attributes[i] = read_attribute(r, ig_flat_child_at(list, i), depth);
+    node.attributes = attributes;
+    node.attribute_count = list.count;
+
+    list = read_list(r, table, NODE_OUTPUTS, 1);
+    ig_id *outputs = IG_NEW(r->arena, ig_id, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        outputs[i] = ig_flat_uint_at(list, i) ? define_value(r, NULL) : IG_NO_VALUE;
+    node.outputs = (ig_ids){outputs, list.count};
+    ig_model_add_node(r->model, graph, &node);
+}
+
+static const ig_subgraph *read_graph(reader *r, ig_flat_table table, int depth)
+{
+    ig_check_nesting(r->arena, depth);
+    size_t outer_values = r->in_view.count;
+    ig_subgraph *graph = IG_NEW(r->arena, ig_subgraph, 1);
+    /* The constants are the main graph's own. */
+    graph->first_value = depth ? (ig_id)r->model->values.count : 0;
+    size_t input_count = (size_t)ig_flat_uint(table, GRAPH_INPUT_COUNT, 4);
+    spend(r, input_count);
+    ig_id *inputs = IG_NEW(r->arena, ig_id, input_count);
+    for (size_t i = 0; i < input_count; i++)
+        inputs[i] = define_value(r, NULL);
+    graph->inputs = (ig_ids){inputs, input_count};
+    ig_flat_vector nodes = read_list(r, table, GRAPH_NODES, 4);
+    for (size_t i = 0; i < nodes.count; i++)
+        read_node(r, ig_flat_child_at(nodes, i), graph, depth);
+    graph->outputs = read_uses(r, table, GRAPH_OUTPUTS, false);
+    ig_subgraph_finish(r->model, graph);
+    r->in_view.count = outer_values;
+    return graph;
+}
+
+/* ---- Inputs, outputs and states ---- */
+
+static ingot_value_info read_value(reader *r, ig_flat_table table, int slot)
+{
+    ingot_value_info info = {.name = ig_flat_string(table, VALUE_NAME),
+                             .type = (ingot_type)ig_flat_uint(table, VALUE_TYPE, 1)};
+    require(r, ingot_type_size(info.type) || (slot == MODEL_OUTPUTS && !info.type),
+            "an input, an output or a state has an unknown type");
+    size_t name_count;
+    info.shape = ig_package_read_shape(r->arena, table, VALUE_SHAPE, slot == MODEL_STATES ? 0 : -1,
+                                       &info.rank);
+    info.shape_names = read_strings(r, table, VALUE_SHAPE_NAMES, &name_count);
+    require(r, name_count == (size_t)info.rank, "a shape lacks the names of its extents");
+    if (!ig_flat_uint(table, VALUE_HAS_SHAPE, 1))
+        info.rank = -1;
+    return info;
+}
+
+static const ingot_value_info *read_values(reader *r, ig_flat_table model, int slot, size_t *count)
+{
+    ig_flat_vector list = read_list(r, model, slot, 4);
+    ingot_value_info *infos = IG_NEW(r->arena, ingot_value_info, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        infos[i] = read_value(r, ig_flat_child_at(list, i), slot);
+    *count = list.count;
+    return infos;
+}
+
+static ig_state read_state(reader *r, ig_flat_table table)
+{
+    ig_state state = {.info = read_value(r, table, MODEL_STATES)};
+    if (ig_flat_has(table, VALUE_INITIAL))
+        state.initial = read_tensor(r, ig_flat_child(table, VALUE_INITIAL));
+    const ig_weights *initial = state.initial;
+    int64_t count = count_elements(r, state.info.rank, state.info.shape);
+    require(r,
+            state.info.rank >= 0 &&
+                (!initial || (initial->type == state.info.type && initial->count == count &&
+                              !initial->packed_bits && !initial->is_halved)),
+            "a state does not match its initial value");
+    return state;
+}
+
+void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
+                           size_t description_bytes)
+{
+    reader r = {model, &model->arena, weights, ig_flat_list(table, MODEL_OPERATORS, 4),
+                .items_left = description_bytes + IG_MAX_NODES};
+    model->inputs = read_values(&r, table, MODEL_INPUTS, &model->input_count);
+    model->outputs = read_values(&r, table, MODEL_OUTPUTS, &model->output_count);
+    ig_flat_vector list = read_list(&r, table, MODEL_STATES, 4);
+    ig_state *states = IG_NEW(r.arena, ig_state, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        states[i] = read_state(&r, ig_flat_child_at(list, i));
+    model->states = states;
+    model->state_count = list.count;
+
+    list = read_list(&r, table, MODEL_CONSTANTS, 4);
+    for (size_t i = 0; i < list.count; i++)
+        define_value(&r, read_tensor(&r, ig_flat_child_at(list, i)));
+    model->graph = read_graph(&r, ig_flat_child(table, MODEL_GRAPH), 0);
+    require(&r,
+            model->graph->inputs.count == model->input_count + model->state_count &&
+                model->graph->outputs.count == model->output_count + model->state_count,
+            "its graph does not have the inputs and outputs that it declares");
+}
