@@ -31,18 +31,18 @@ build() {
     cmake --build --preset "$1" -- -k 0
 }
 
-# build_and_test PORT TOOLCHAIN
+# build_and_test PORT TOOLCHAIN CMOCKA_OPTIONS...
 build_and_test() {
     local cmocka=$work/cmocka-$1
     if [[ ! -d $cmocka/include ]]; then
         fetch_cmocka
         cmake -S "$work/cmocka" -B "$cmocka/build" -G Ninja --install-prefix "$cmocka" \
-            --toolchain "$PWD/cmake/toolchains/$2.cmake" -DBUILD_SHARED_LIBS=OFF \
-            -DWITH_EXAMPLES=OFF -Wno-dev >/dev/null
+            --toolchain "$PWD/cmake/toolchains/$2.cmake" -DWITH_EXAMPLES=OFF \
+            "${@:3}" -Wno-dev >/dev/null
         cmake --build "$cmocka/build" --target install >/dev/null
     fi
     build "$1" -DINGOT_BUILD_TESTS=ON -DINGOT_TEST_GPUS=OFF -DCMAKE_PREFIX_PATH="$cmocka"
-    ctest --test-dir "build/$1" --output-on-failure --no-tests=error
+    WINEPATH=$cmocka/bin ctest --test-dir "build/$1" --output-on-failure --no-tests=error
 }
 
 (($#)) || set -- aarch64 windows macos android
@@ -51,7 +51,7 @@ for port; do
     scripts/setup.sh "$port"
     case $port in
     aarch64) build_and_test aarch64 aarch64 ;;
-    windows) build_and_test windows mingw ;;
+    windows) build_and_test windows mingw -DCMAKE_SHARED_LINKER_FLAGS=-static ;;
     macos) build macos ;;
     android)
         if [[ -n ${ANDROID_NDK_HOME:-} ]]; then
