@@ -3,10 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/executorch/executorch.h"
 #include "formats/onnx/onnx.h"
 #include "formats/package/package.h"
 
-#define EXPORT_IT "; export the model to ONNX"
+#define EXPORT_IT "; export the model to ONNX or ExecuTorch"
 #define UNPACK_IT "; unpack it first"
 #define METAL_EXECUTABLE "one of IREE's Metal executables, which only 'ingot inspect' reads"
 #define WEB_PAGE "a web page; download the raw file, not the page that shows it"
@@ -26,7 +27,7 @@ static const struct {
     {SIGNATURE(0, "GGUF"), "a GGUF file" EXPORT_IT},
     {SIGNATURE(4, "TFL3"), "a TFLite model; convert it to ONNX"},
     {SIGNATURE(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it came from"},
-    {SIGNATURE(4, "ET12"), "an ExecuTorch program" EXPORT_IT},
+    {SIGNATURE(4, "FT01"), "an ExecuTorch data file; give the .pte program that it belongs to"},
     {SIGNATURE(0, "MTL1"), METAL_EXECUTABLE},
     {SIGNATURE(4, "MTL1"), METAL_EXECUTABLE},
     {SIGNATURE(0, "\3\2\x23\7"), "a SPIR-V module, which 'ingot metal-pack' takes"},
@@ -62,6 +63,7 @@ typedef struct reading {
     ig_model *model;
     const char *path; /* null for a model given as bytes */
     ig_bytes contents;
+    const ingot_load_options *options;
 } reading;
 
 static void read_contents(void *context)
@@ -76,12 +78,17 @@ static void read_contents(void *context)
         ig_raise(arena, INGOT_INVALID_MODEL, "the file is empty");
     if (ig_is_package(r->contents))
         ig_package_read(r->model, r->contents);
+    else if (ig_is_executorch(r->contents))
+        ig_executorch_read(r->model, r->contents, r->path, r->options);
     else
         ig_onnx_read(r->model, r->contents, r->path);
+    const char *method = r->options->method;
+    if (method && r->model->method_count == 0 && strcmp(method, "forward") != 0)
+        ig_raise(arena, INGOT_INVALID_INPUT,
+                 "it has no method '%s': only a .pte program has several", method);
 }
 
-static ingot_status read_model(reading r, const ig_logger *logger, ig_model **model,
-                               ingot_error *error)
+static ingot_status read_model(reading r, ig_model **model, ingot_error *error)
 {
     r.model = calloc(1, sizeof *r.model);
     if (!r.model)
@@ -91,27 +98,29 @@ static ingot_status read_model(reading r, const ig_logger *logger, ig_model **mo
     if (status != INGOT_OK) {
         /* ONNX has no signature, and a model may hold another format's by chance. So the list is
          * only consulted to explain a failure. */
-        const char *foreign = ig_is_package(r.contents) ? NULL : describe_foreign(r.contents);
+        bool is_known = ig_is_package(r.contents) || ig_is_executorch(r.contents);
+        const char *foreign = is_known ? NULL : describe_foreign(r.contents);
         if (foreign)
             status = ig_fail(error, INGOT_INVALID_MODEL, "not an ONNX model: this is %s", foreign);
         ig_error_context(error, "%s", source);
         ig_model_destroy(r.model);
         return status;
     }
-    ig_log(logger, INGOT_LOG_TRACE, "%s: read %zu nodes of %zu operators", source,
+    ig_logger logger = {r.options->log, r.options->log_context};
+    ig_log(&logger, INGOT_LOG_TRACE, "%s: read %zu nodes of %zu operators", source,
            r.model->nodes.count, r.model->op_types.count);
     *model = r.model;
     return INGOT_OK;
 }
 
-ingot_status ig_model_read_file(const char *path, const ig_logger *logger, ig_model **model,
-                                ingot_error *error)
+ingot_status ig_model_read_file(const char *path, const ingot_load_options *options,
+                                ig_model **model, ingot_error *error)
 {
-    return read_model((reading){.path = path}, logger, model, error);
+    return read_model((reading){.path = path, .options = options}, model, error);
 }
 
-ingot_status ig_model_read_bytes(const void *bytes, size_t size, const ig_logger *logger,
+ingot_status ig_model_read_bytes(const void *bytes, size_t size, const ingot_load_options *options,
                                  ig_model **model, ingot_error *error)
 {
-    return read_model((reading){.contents = {bytes, size}}, logger, model, error);
+    return read_model((reading){.contents = {bytes, size}, .options = options}, model, error);
 }

@@ -4,11 +4,11 @@
 
 #include "model/model.h"
 
-IG_MUST_CHECK ingot_status ig_model_read_file(const char *path, const ig_logger *logger,
+IG_MUST_CHECK ingot_status ig_model_read_file(const char *path, const ingot_load_options *options,
                                               ig_model **model, ingot_error *error);
-/* Borrows the bytes, and opens no file. */
+/* Borrows the bytes, and opens no file but the data files that the options name. */
 IG_MUST_CHECK ingot_status ig_model_read_bytes(const void *bytes, size_t size,
-                                               const ig_logger *logger, ig_model **model,
+                                               const ingot_load_options *options, ig_model **model,
                                                ingot_error *error);
 
 #endif

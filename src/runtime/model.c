@@ -16,12 +16,11 @@ static ingot_status load(const char *path, const void *bytes, size_t size,
     IG_TRY(ig_read_options(&options, sizeof options, given, error));
     for (size_t i = 0; i < options.data_path_count; i++)
         IG_REQUIRE(options.data_paths && options.data_paths[i], error);
-    ig_logger logger = {options.log, options.log_context};
     ingot_model *model = calloc(1, sizeof *model);
     if (!model)
         return ig_out_of_memory(error);
-    ingot_status status = path ? ig_model_read_file(path, &logger, &model->model, error)
-                               : ig_model_read_bytes(bytes, size, &logger, &model->model, error);
+    ingot_status status = path ? ig_model_read_file(path, &options, &model->model, error)
+                               : ig_model_read_bytes(bytes, size, &options, &model->model, error);
     if (status != INGOT_OK) {
         free(model);
         return status;
