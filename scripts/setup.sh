@@ -62,7 +62,8 @@ install_vulkan_tools() {
 case ${1:-} in
 build)
     install_packages gcc libc6-dev cmake ninja-build libvulkan-dev spirv-headers \
-        opencl-c-headers libxxhash-dev libdlpack-dev libcjson-dev libstb-dev
+        opencl-c-headers libxxhash-dev libdlpack-dev libcjson-dev libstb-dev \
+        libspirv-cross-c-shared-dev
     ;;
 test)
     install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \

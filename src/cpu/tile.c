@@ -155,6 +155,23 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
         move_each(*to, *from, area, size);
 }
 
+/* Narrow elements that lie apart, as a transpose reads them, are first gathered into lines. */
+static void gather_and_widen(ig_map_fn widen, ig_tile to, ig_tile from, ig_area area,
+                             ptrdiff_t size)
+{
+    enum { SIDE = 32 };
+    uint32_t room[SIDE * SIDE];
+    const ig_tile gathered = {(char *)room, SIDE * size, size};
+    for (int64_t lane = 0; lane < area.lanes; lane += SIDE) {
+        for (int64_t line = 0; line < area.lines; line += SIDE) {
+            ig_area block = {ig_min(SIDE, area.lines - line), ig_min(SIDE, area.lanes - lane)};
+            ig_tile target = ig_tile_at(to, line, lane);
+            move_each(gathered, ig_tile_at(from, line, lane), block, size);
+            widen(&target, &gathered, block);
+        }
+    }
+}
+
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area)
 {
@@ -170,6 +187,8 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
                                          : NULL;
     if (convert && to->step == to_size && from->step == from_size)
         convert(to, from, area);
+    else if (convert && to->step == to_size && from_size < to_size)
+        gather_and_widen(convert, *to, *from, area, from_size);
     else
         ig_wide_copy(*to, to_type, *from, from_type, area);
 }
