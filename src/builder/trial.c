@@ -97,7 +97,8 @@ static void infer_results(ig_trial *trial, ig_operation *operation, ig_mark_list
     ingot_error error;
     require(trial, ig_check_operators(model, &error), &error);
 
-    inference i = {{fold, refuse_fetch}, ig_graph_create(arena, NULL), trial->graph->device->pool};
+    inference i = {
+        {fold, .fetch = refuse_fetch}, ig_graph_create(arena, NULL), trial->graph->device->pool};
     const ig_tensor **inputs = IG_NEW(arena, const ig_tensor *, model->input_count);
     const ig_tensor **outputs = IG_NEW(arena, const ig_tensor *, results.count);
     for (size_t k = 0; k < model->input_count; k++) {

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ops/growth/growth.h"
 #include "ops/indexing.h"
 
 static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const ig_tensor *mask)
@@ -32,8 +33,14 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
         out.masked = a->masks[i] ? apply_mask(g, out.masked, a->masks[i]) : out.masked;
     if (a->is_causal) {
         const ig_tensor *ahead = ig_diagonals(g, shape[2], keys);
+        if (a->unused_keys && a->past_places > 0)
+            ahead = ig_add(g, ahead, a->unused_keys);
         out.masked =
             apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_places));
+    }
+    if (a->unused_keys) {
+        const ig_tensor *places = ig_add(g, ig_iota(g, INGOT_INT32, keys), a->unused_keys);
+        out.masked = apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LT, places, (double)keys));
     }
     const ig_tensor *p = ig_softmax(g, out.masked, IG_BIT(3));
     if (a->masks[0] || a->masks[1])
@@ -41,6 +48,19 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
     out.probabilities = p;
     out.y = ig_matmul(g, p, ig_repeat_each(g, a->value, 1, sharing));
     return out;
+}
+
+const ig_tensor *ig_after_past(const ig_call *call, const ig_tensor *past, const ig_tensor *current)
+{
+    if (!past)
+        return current;
+    ig_expect_rank(call->g, past, "the cache", 4, 4);
+    return ig_growth_append(call, past, current, 2);
+}
+
+const ig_tensor *ig_unused_keys(const ig_call *call, const ig_tensor *key)
+{
+    return ig_growth_unused(call, key, 2);
 }
 
 const ig_tensor *ig_split_heads(ig_graph *g, const ig_tensor *x, int64_t heads)

@@ -2,7 +2,7 @@
 #ifndef IG_OPS_ATTENTION_H
 #define IG_OPS_ATTENTION_H
 
-#include "ops/compose.h"
+#include "ops/call.h"
 
 typedef struct ig_attention {
     /* [batch, heads, places, width]. Several query heads may share one of keys and values. */
@@ -14,6 +14,8 @@ typedef struct ig_attention {
     double softcap; /* 0 for none */
     bool is_causal; /* query i sees the keys up to i + past_places */
     int64_t past_places;
+    /* From ig_unused_keys. That many keys at the end are padding, as are those of any past. */
+    const ig_tensor *unused_keys;
 } ig_attention;
 
 /* The stages are [batch, heads, queries, keys]. */
@@ -23,6 +25,12 @@ typedef struct ig_attended {
 } ig_attended;
 
 ig_attended ig_attend(ig_graph *g, const ig_attention *a);
+
+/* A cache and what is added to it, both [batch, heads, places, width]. `past` may be null. */
+const ig_tensor *ig_after_past(const ig_call *call, const ig_tensor *past,
+                               const ig_tensor *current);
+/* Null, unless the keys are a cache that is lowered with room to grow. */
+const ig_tensor *ig_unused_keys(const ig_call *call, const ig_tensor *key);
 
 /* Between [batch, places, heads * width] and [batch, heads, places, width]. */
 const ig_tensor *ig_split_heads(ig_graph *g, const ig_tensor *x, int64_t heads);

@@ -38,6 +38,7 @@ typedef struct ig_surroundings {
     void (*run)(const ig_call *call, const ig_subgraph *graph, const ig_tensor *const *inputs,
                 const ig_tensor **outputs);
     const ig_model *model;
+    struct ig_growth *growth; /* null unless a cache is linked */
 } ig_surroundings;
 
 struct ig_call {

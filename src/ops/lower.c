@@ -1,6 +1,7 @@
 #include "ops/lower.h"
 
 #include "ops/extension.h"
+#include "ops/growth/growth.h"
 #include "ops/onnx/table.h"
 
 /* ---- Checking a model ---- */
@@ -164,6 +165,8 @@ static const void *evaluate(const ig_call *call, ig_value *value)
     const void *data = ig_table_get(&l->evaluated, value->key);
     if (data)
         return data;
+    if (!value->is_constant)
+        ig_growth_check_fetch(l->host->growth, value);
     l->blamed = NULL; /* the host runs earlier nodes, and names the one that fails */
     data = value->is_constant ? l->host->fold(l->host, value) : fetch(l, value);
     l->blamed = call->node;
@@ -180,7 +183,7 @@ static void lower_node(lowering *l, const ig_node *node)
     call.visit = l->visits[node->origin]++;
     look_up(l, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
-    ig_call_run(&call);
+    ig_growth_run(l->host->growth, &call);
     l->open_calls[--l->depth] = NULL;
     for (size_t i = 0; i < node->uses.count; i++) {
         if (l->model->values.items[node->uses.items[i]].last_use == node->origin)
@@ -210,6 +213,7 @@ static void run_subgraph(const ig_call *call, const ig_subgraph *graph,
     lower_graph(l, graph, inputs, outputs);
     l->blamed = call->node;
     l->g->origin = call->node->origin;
+    ig_growth_check_results(l->host->growth, call, outputs, graph->outputs.count);
 }
 
 static void lower_model(void *context)
@@ -222,8 +226,10 @@ static void lower_model(void *context)
     for (size_t i = 0; i < model->input_count; i++)
         ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, l->inputs[i]->shape);
     lower_graph(l, model->graph, l->inputs, l->outputs);
-    for (size_t i = 0; i < model->output_count; i++) {
-        const ingot_value_info *declared = &model->outputs[i];
+    for (size_t i = 0; i < model->output_count + model->state_count; i++) {
+        bool is_state = i >= model->output_count;
+        const ingot_value_info *declared =
+            is_state ? &model->states[i - model->output_count].info : &model->outputs[i];
         l->blamed = model->values.items[model->graph->outputs.items[i]].producer;
         if (ig_as_sequence(l->outputs[i]))
             ig_unsupported(l->g, "output '%s' is a sequence; only tensors are supported as outputs",
@@ -231,14 +237,20 @@ static void lower_model(void *context)
         if (declared->type && declared->type != l->outputs[i]->type)
             ig_invalid(l->g, "output '%s' is declared as %s, but is %s", declared->name,
                        ingot_type_name(declared->type), ingot_type_name(l->outputs[i]->type));
+        if (is_state)
+            ig_expect_shape(l->g, l->outputs[i], declared->name, declared->rank, declared->shape);
     }
 }
 
 void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs,
               const ig_tensor **outputs, ig_host *host)
 {
-    lowering l = {
-        {evaluate, run_subgraph, model}, g, model, host, .inputs = inputs, .outputs = outputs};
+    lowering l = {{evaluate, run_subgraph, model, host->growth},
+                  g,
+                  model,
+                  host,
+                  .inputs = inputs,
+                  .outputs = outputs};
     ingot_error error;
     if (ig_protect(g->arena, lower_model, &l, &error) != INGOT_OK) {
         name_node(&error, l.blamed);

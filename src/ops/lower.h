@@ -14,14 +14,16 @@ typedef struct ig_host {
      * that later nodes will use; any other is computed again if it turns out to be needed. */
     const void *(*fetch)(struct ig_host *host, ig_value *value, ig_value *const *live,
                          size_t live_count);
+    struct ig_growth *growth; /* if it has marked any of the inputs; else null */
 } ig_host;
 
 /* Fails with INGOT_UNSUPPORTED, listing every operator that cannot be lowered with its count. */
 IG_MUST_CHECK ingot_status ig_check_operators(const ig_model *model, ingot_error *error);
 
-/* Takes a tensor for each of the model's inputs and gives one for each output, of the declared
- * type. What it raises names the node. Equal inputs and equal answers from `host` make equal calls
- * to `host` and an equal graph. Several threads may lower one model at once. */
+/* Takes a tensor for each of the model's inputs and states, and gives one for each output and
+ * state, of the declared type. What it raises names the node. Equal inputs and equal answers from
+ * `host` make equal calls to `host` and an equal graph. Several threads may lower one model at
+ * once. */
 void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs,
               const ig_tensor **outputs, ig_host *host);
 

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "ops/growth/growth.h"
 #include "ops/indexing.h"
 #include "ops/integer_product.h"
 #include "ops/onnx/table.h"
@@ -35,24 +36,17 @@ static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, int64_
 }
 
 typedef struct context {
-    const ig_tensor *mask, *bias, *past_key, *past_value; /* any may be null */
+    const ig_tensor *mask, *bias; /* either may be null */
 } context;
 
-/* Leaves the keys and values, with their past, in `a`. */
+/* `a` has the query, and the keys and values with their past. */
 static ig_attended attend(const ig_call *call, ig_attention *a, context c)
 {
     ig_graph *g = call->g;
-    if (!c.past_key != !c.past_value)
-        ig_invalid(g, "the past must have both keys and values");
-    if (c.past_key) {
-        a->key = ig_join(g, c.past_key, a->key, 2);
-        a->value = ig_join(g, c.past_value, a->value, 2);
-    }
     const int64_t *shape = a->query->shape;
     a->scale = ig_float_attribute(call, "scale", 0);
     a->scale = a->scale != 0 ? a->scale : 1 / sqrt((double)shape[3]);
     a->is_causal = ig_flag_attribute(call, "unidirectional", false) && shape[2] > 1;
-    a->past_places = c.past_key ? c.past_key->shape[2] : 0;
     if (c.bias)
         ig_expect_float(g, c.bias, "the attention bias");
     a->masks[0] = c.bias;
@@ -81,15 +75,18 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
     ig_split(g, projected, 2, sizes, parts);
     for (int i = 0; i < 3; i++)
         parts[i] = ig_split_heads(g, parts[i], ig_size_attribute(call, "num_heads", 0));
+    ig_attention a = {.query = parts[0], .key = parts[1], .value = parts[2]};
+    if (past || ig_wants_output(call, 1))
+        call->outputs[1] = ig_stack(g, parts + 1, 2, 0);
     if (past) {
         ig_expect_shape(g, past, "the past", IG_SHAPE(2, -1, -1, -1, -1));
-        c.past_key = ig_select(g, past, 0, 0);
-        c.past_value = ig_select(g, past, 0, 1);
+        call->outputs[1] = ig_growth_append(call, past, call->outputs[1], 3);
+        a.key = ig_select(g, call->outputs[1], 0, 0);
+        a.value = ig_select(g, call->outputs[1], 0, 1);
+        a.past_places = past->shape[3];
+        a.unused_keys = ig_growth_unused(call, past, 3);
     }
-    ig_attention a = {.query = parts[0], .key = parts[1], .value = parts[2]};
     const ig_tensor *y = attend(call, &a, c).y;
-    if (ig_wants_output(call, 1))
-        call->outputs[1] = ig_stack(g, (const ig_tensor *[]){a.key, a.value}, 2, 0);
     return ig_merge_heads(g, y);
 }
 
@@ -159,11 +156,14 @@ static const ig_tensor *lower_multi_head(ig_call *call)
         ig_unsupported(call->g,
                        "the inputs past_sequence_length and cache_indirection are not supported");
     unpack_heads(call, parts);
-    ig_attention a = {.query = parts[0], .key = parts[1], .value = parts[2]};
-    ig_attended out =
-        attend(call, &a, (context){in[MASK], in[SCORE_BIAS], in[PAST_KEY], in[PAST_VALUE]});
-    call->outputs[1] = a.key;
-    call->outputs[2] = a.value;
+    if (!in[PAST_KEY] != !in[PAST_VALUE])
+        ig_invalid(call->g, "the past must have both keys and values");
+    ig_attention a = {.query = parts[0]};
+    a.key = call->outputs[1] = ig_after_past(call, in[PAST_KEY], parts[1]);
+    a.value = call->outputs[2] = ig_after_past(call, in[PAST_VALUE], parts[2]);
+    a.past_places = in[PAST_KEY] ? in[PAST_KEY]->shape[2] : 0;
+    a.unused_keys = ig_unused_keys(call, a.key);
+    ig_attended out = attend(call, &a, (context){in[MASK], in[SCORE_BIAS]});
     call->outputs[3] = out.masked;
     return ig_merge_heads(call->g, out.y);
 }

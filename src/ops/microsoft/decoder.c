@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/attention.h"
+#include "ops/growth/growth.h"
 #include "ops/indexing.h"
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
@@ -110,21 +111,34 @@ static step find_step(const ig_call *call, const ig_tensor *query)
         return s;
     }
     int64_t lowest = s.appends ? before : 0;
-    s.starts = ig_plus(g, lasts, (double)(1 - s.places - lowest));
+    s.starts = ig_plus(g, ig_cast(g, lasts, INGOT_INT32), (double)(1 - s.places - lowest));
+    /* With room to grow, the bounds are those of the greatest length. */
+    const ig_tensor *unused = ig_unused_keys(call, past);
+    s.starts = unused ? ig_add(g, s.starts, unused) : s.starts;
     s.starts =
         ig_plus(g, ig_checked_places(g, s.starts, s.total - s.places - lowest + 1), (double)lowest);
+    if (unused) {
+        s.starts = ig_checked_places(g, ig_sub(g, s.starts, unused), s.total);
+        s.appends = false;
+    }
     s.ends = ig_plus(g, s.starts, (double)s.places);
     return s;
 }
 
-/* The cache with the new places written at each entry's start, and zeros after them. */
-static const ig_tensor *present(ig_graph *g, const step *s, const ig_tensor *past,
+/* The cache with the new places written at each entry's start, and zeros after them unless it is
+ * written in place. */
+static const ig_tensor *present(const ig_call *call, const step *s, const ig_tensor *past,
                                 const ig_tensor *current)
 {
+    ig_graph *g = call->g;
     if (s->appends)
-        return past ? ig_join(g, past, current, 2) : current;
+        return ig_after_past(call, past, current);
     ig_expect_shape(g, past, "the cache",
                     IG_SHAPE(current->shape[0], current->shape[1], -1, current->shape[3]));
+    const ig_tensor *in_place =
+        ig_growth_write(call, past, s->starts, current, 2, ig_max(s->total, past->shape[2]));
+    if (in_place)
+        return in_place;
     past = ig_pad_axis(g, past, 2, 0, ig_max(s->total - past->shape[2], 0), NULL);
     const ig_tensor *rows = ig_positions(g, past, IG_BIT(2));
     rows = ig_sub(g, rows, ig_align(g, s->starts, 0, 4));
@@ -231,8 +245,8 @@ static const ig_tensor *lower_group_query(ig_call *call)
     places = ig_add(g, ig_insert_axis(g, s.starts, 1), places);
     ig_attention a = {.query = with_position(call, QUERY, parts[QUERY], &s, places)};
     call->outputs[1] =
-        present(g, &s, in[PAST_KEY], with_position(call, KEY, parts[KEY], &s, places));
-    call->outputs[2] = present(g, &s, in[PAST_VALUE], parts[VALUE]);
+        present(call, &s, in[PAST_KEY], with_position(call, KEY, parts[KEY], &s, places));
+    call->outputs[2] = present(call, &s, in[PAST_VALUE], parts[VALUE]);
     a.key = ig_slice_range(g, call->outputs[1], 2, 0, s.total, 1);
     a.value = ig_slice_range(g, call->outputs[2], 2, 0, s.total, 1);
     a.scale = ig_float_attribute(call, "scale", 0);

@@ -14,14 +14,6 @@ static const ig_tensor *with_heads(const ig_call *call, size_t index, const char
     return x->rank == 4 ? x : ig_split_heads(call->g, x, ig_size_attribute(call, attribute, 0));
 }
 
-static const ig_tensor *after_past(ig_graph *g, const ig_tensor *past, const ig_tensor *current)
-{
-    if (!past)
-        return current;
-    ig_expect_rank(g, past, "the cache", 4, 4);
-    return ig_join(g, past, current, 2);
-}
-
 /* The keys that a short mask leaves out are masked. */
 static const ig_tensor *padded_mask(ig_graph *g, const ig_tensor *mask, int64_t keys)
 {
@@ -37,13 +29,14 @@ static const ig_tensor *lower_attention(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *past = call->inputs[4], *lengths = call->inputs[6];
     ig_attention a = {.query = with_heads(call, 0, "q_num_heads")};
-    a.key = call->outputs[1] = after_past(g, past, with_heads(call, 1, "kv_num_heads"));
+    a.key = call->outputs[1] = ig_after_past(call, past, with_heads(call, 1, "kv_num_heads"));
     a.value = call->outputs[2] =
-        after_past(g, call->inputs[5], with_heads(call, 2, "kv_num_heads"));
+        ig_after_past(call, call->inputs[5], with_heads(call, 2, "kv_num_heads"));
     a.scale = ig_float_attribute(call, "scale", 1 / sqrt((double)a.query->shape[3]));
     a.softcap = ig_float_attribute(call, "softcap", 0);
     a.is_causal = ig_flag_attribute(call, "is_causal", false);
     a.past_places = past ? past->shape[2] : 0;
+    a.unused_keys = ig_unused_keys(call, a.key);
     a.masks[0] = padded_mask(g, call->inputs[3], a.key->shape[2]);
     if (lengths) {
         ig_expect_shape(g, lengths, "nonpad_kv_seqlen", 1, a.query->shape);
