@@ -37,7 +37,18 @@ DeviceOptions = struct(
 )
 DeviceInfo = struct(id=Text, name=Text, driver=Text, is_gpu=c.c_bool, has_matrix_units=c.c_bool)
 CompileOptions = struct(size=Size, precision=c.c_int, flags=c.c_uint32, schedule_rank=c.c_uint32)
-KernelInfo = struct(name=Text, schedule=Text, node_count=Size, node_names=Texts, node_ops=Texts)
+CacheOptions = struct(size=Size, capacity=c.c_uint32)
+KernelInfo = struct(
+    name=Text,
+    schedule=Text,
+    node_count=Size,
+    node_names=Texts,
+    node_ops=Texts,
+    is_split_sum=c.c_bool,
+    bytes=c.c_uint64,
+    flops=c.c_uint64,
+    microseconds=c.c_double,
+)
 PlanInfo = struct(
     dispatches=Size,
     split_sums=Size,
@@ -48,6 +59,9 @@ PlanInfo = struct(
     weight_bytes=c.c_uint64,
     io_bytes=c.c_uint64,
     scratch_bytes=c.c_uint64,
+    plans=Size,
+    state_bytes=c.c_uint64,
+    state_copied_bytes=c.c_uint64,
 )
 
 
@@ -55,6 +69,7 @@ PlanInfo = struct(
 def library():
     lib = c.CDLL(str(BUILD / "libingot.so"))
     lib.ingot_model_input.restype = lib.ingot_model_output.restype = c.POINTER(ValueInfo)
+    lib.ingot_model_state.restype = c.POINTER(ValueInfo)
     lib.ingot_device_describe.restype = c.POINTER(DeviceInfo)
     lib.ingot_runner_plan.restype = c.POINTER(PlanInfo)
     lib.ingot_runner_kernel.restype = c.POINTER(KernelInfo)
@@ -101,8 +116,9 @@ class Handle:
 class Device(Handle):
     kind = "device"
 
-    def __init__(self, name, limits=None, threads=0):
+    def __init__(self, name, limits=None, threads=0, log=None):
         options = DeviceOptions(c.sizeof(DeviceOptions), threads=threads)
+        options.log, self.log = c.cast(log, c.c_void_p), log
         options.limits = limits and limits.encode()
         self.create("device_open", name.encode(), c.byref(options))
         self.info = library().ingot_device_describe(self.handle).contents
@@ -121,6 +137,7 @@ class Model(Handle):
             self.create("model_load_bytes", self.data, Size(len(self.data)), None)
         self.inputs = listed("model_input", self.handle)
         self.outputs = listed("model_output", self.handle)
+        self.states = listed("model_state", self.handle)
 
 
 class Program(Handle):
@@ -153,15 +170,39 @@ class Runner(Handle):
             array = np.asarray(value, order="C")
             call("runner_set_input", self.handle, index, c.byref(as_tensor(array)))
 
-    def output(self, index):
+    def fetch(self, kind, index):
         tensor = Tensor()
-        call("runner_get_output", self.handle, Size(index), c.byref(tensor))
+        call(f"runner_get_{kind}", self.handle, Size(index), c.byref(tensor))
         data = c.string_at(tensor.data, tensor.bytes)
         return np.frombuffer(data, TYPES[tensor.type]).reshape(tensor.shape[: tensor.rank])
 
-    def run(self, inputs=()):
+    def output(self, index):
+        return self.fetch("output", index)
+
+    def state(self, index):
+        return self.fetch("state", index)
+
+    def set_state(self, index, array):
+        call("runner_set_state", self.handle, Size(index), c.byref(as_tensor(array)))
+
+    def link(self, output, source):
+        call("runner_link", self.handle, Size(output), Size(source))
+
+    def link_cache(self, capacity=0):
+        options, count = CacheOptions(c.sizeof(CacheOptions), capacity), Size()
+        call("runner_link_cache", self.handle, c.byref(options), c.byref(count))
+        return count.value
+
+    def reset(self):
+        call("runner_reset", self.handle)
+
+    def execute(self, inputs=()):
+        """Runs, and leaves the outputs on the device."""
         self.set_inputs(inputs)
         call("runner_run", self.handle)
+
+    def run(self, inputs=()):
+        self.execute(inputs)
         return [self.output(i) for i in range(len(self.model.outputs))]
 
     def prepare(self, inputs=()):

@@ -38,6 +38,7 @@ struct ingot_program {
     ig_arena arena;
     ig_table kernels_by_key;
     IG_LIST(ig_kernel *) kernels;
+    size_t plan_count;
 };
 
 static inline void ig_retain(atomic_size_t *references)
@@ -88,6 +89,8 @@ IG_MUST_CHECK ingot_status ig_count_elements(const char *kind, const char *name,
                                              ingot_error *error);
 IG_MUST_CHECK ingot_status ig_check_input_index(const ig_model *model, size_t index,
                                                 ingot_error *error);
+IG_MUST_CHECK ingot_status ig_check_output_index(const ig_model *model, size_t index,
+                                                 ingot_error *error);
 /* Checks a tensor's type and shape against the model's input, and gives its size. */
 IG_MUST_CHECK ingot_status ig_check_input(const ig_model *model, size_t index,
                                           const ingot_tensor *tensor, size_t *bytes,

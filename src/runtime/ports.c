@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "devices/common.h"
-#include "runtime/runner.h"
+#include "runtime/keeper.h"
 
 /* `number` counts the inputs, and then the outputs. */
 static void bind_port(ingot_runner *runner, ig_port *port, size_t number,
@@ -32,6 +32,7 @@ static void replace_input(ingot_runner *runner, size_t index, const ingot_tensor
     }
     *own = (ingot_tensor){tensor->type, tensor->rank, input->shape, data, bytes};
     input->is_on_device = input->is_lent = false;
+    input->is_new = true;
 }
 
 static ingot_status set_input(ingot_runner *runner, size_t index, const ingot_tensor *tensor,
@@ -97,7 +98,7 @@ ingot_status ingot_runner_bind_input(ingot_runner *runner, size_t index,
 
 /* ---- Outputs ---- */
 
-static ingot_status check_output_index(const ig_model *model, size_t index, ingot_error *error)
+ingot_status ig_check_output_index(const ig_model *model, size_t index, ingot_error *error)
 {
     if (index < model->output_count)
         return INGOT_OK;
@@ -109,7 +110,7 @@ ingot_status ig_runner_bind_output(ingot_runner *runner, size_t index, ingot_dev
                                    const ig_texel_map *map, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
-    IG_TRY(check_output_index(model, index, error));
+    IG_TRY(ig_check_output_index(model, index, error));
     const ingot_value_info *declared = &model->outputs[index];
     if (bound)
         IG_TRY(ig_check_access(bound, runner->program->device, true, error));
@@ -138,12 +139,13 @@ static ig_place place_of_output(const ingot_runner *runner, size_t index)
 static ingot_status describe_output(const ingot_runner *runner, size_t index, ingot_tensor *tensor,
                                     ingot_error *error)
 {
-    IG_TRY(check_output_index(ig_runner_model(runner), index, error));
+    IG_TRY(ig_check_output_index(ig_runner_model(runner), index, error));
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no outputs until a run succeeds");
     const ig_tensor *t = ig_runner_segment(runner, runner->depth - 1)->outputs[index];
     *tensor =
         (ingot_tensor){t->type, t->rank, t->shape, NULL, place_of_output(runner, index).bytes};
+    ig_keeper_describe(runner, index, tensor);
     return INGOT_OK;
 }
 
@@ -180,7 +182,8 @@ static ingot_status read_output(ingot_runner *runner, size_t index, void *to, si
         return ingot_device_tensor_read(output->port.bound, to, capacity, error);
     ig_place place = output->home == IG_OUTPUT_IN_POOL ? ig_span_of(output->pooled, like.bytes)
                                                        : place_of_output(runner, index);
-    return ig_workspace_read(&runner->workspace, place, to, error);
+    const int64_t *room = ig_runner_segment(runner, runner->depth - 1)->outcomes[index].room;
+    return ig_read_unpadded(runner, place, room, &like, to, error);
 }
 
 ingot_status ingot_runner_read_output(ingot_runner *runner, size_t index, void *to, size_t capacity,
@@ -244,6 +247,7 @@ static ingot_status take_output(ingot_runner *runner, size_t index, ingot_device
         ig_retain(&(*tensor)->references);
         return INGOT_OK;
     }
+    IG_TRY(ig_keeper_check_dense(runner, index, error));
     if (output->home == IG_OUTPUT_IN_WORKSPACE)
         IG_TRY(move_to_pool(runner, index, error));
     ig_retain(&output->pooled->references);

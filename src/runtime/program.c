@@ -1,7 +1,7 @@
 /* The public calls on programs, and their cache of variants. */
 #include <stdlib.h>
 
-#include "runtime/variant.h"
+#include "runtime/carry.h"
 
 enum { MAX_UNDECLARED_VARIANTS = 16, MAX_VARIANT_BYTES = 256 << 20 };
 
@@ -43,7 +43,35 @@ static ig_key images_key(const ig_model *model, const ig_texel_map *maps)
     return (ig_key){0};
 }
 
-/* Replaces the borrowed inputs by copies, and gives each a place at the workspace's start. */
+static ig_key manner_key(const ig_model *model, const ig_request *request)
+{
+    ig_key images = images_key(model, request->texel_maps);
+    return request->carry ? ig_key_join(images, ig_carry_key(model, request->carry)) : images;
+}
+
+/* Homes come first, so that they stay where they are when other inputs change their shapes. */
+static void place_inputs(ig_variant *variant)
+{
+    size_t count = ig_slot_count(variant);
+    ig_place *places = IG_NEW(&variant->arena, ig_place, count);
+    for (int homes = 1; homes >= 0; homes--) {
+        for (size_t i = 0; i < count; i++) {
+            if ((ig_carry_source(variant, i) != 0) != homes)
+                continue;
+            int64_t extents[4];
+            ingot_tensor stored = ig_slot_tensor(variant, i, extents);
+            places[i].bytes = ingot_type_size(stored.type);
+            for (int axis = 0; axis < stored.rank; axis++)
+                places[i].bytes = (uint64_t)ig_checked_mul(
+                    &variant->arena, (int64_t)places[i].bytes, stored.shape[axis]);
+            places[i].offset = ig_plan_append(&variant->arena, ig_program_limits(variant->program),
+                                              &variant->inputs_end, places[i].bytes);
+        }
+    }
+    variant->input_places = places;
+}
+
+/* Replaces what is borrowed from the request by copies, and places the inputs in the workspace. */
 static void adopt_inputs(void *context)
 {
     ig_variant *variant = context;
@@ -54,35 +82,34 @@ static void adopt_inputs(void *context)
         variant->texel_maps =
             IG_COPY(arena, ig_texel_map, variant->texel_maps, count + model->output_count);
     ingot_tensor *inputs = IG_COPY(arena, ingot_tensor, variant->inputs, count);
-    ig_place *places = IG_NEW(arena, ig_place, count);
     for (size_t i = 0; i < count; i++) {
         inputs[i].shape = IG_COPY(arena, int64_t, inputs[i].shape, inputs[i].rank);
         inputs[i].data = NULL;
-        int64_t extents[4];
-        ingot_tensor stored = ig_variant_stored_input(variant, i, extents);
-        places[i].bytes = ingot_type_size(stored.type);
-        for (int axis = 0; axis < stored.rank; axis++)
-            places[i].bytes *= (uint64_t)stored.shape[axis];
-        places[i].offset = ig_plan_append(arena, ig_program_limits(variant->program),
-                                          &variant->inputs_end, places[i].bytes);
     }
     variant->inputs = inputs;
-    variant->input_places = places;
+    if (variant->carry) {
+        ig_carry *carry = IG_COPY(arena, ig_carry, variant->carry, 1);
+        carry->inputs = IG_COPY(arena, ig_carried, carry->inputs, count);
+        variant->carry = carry;
+    }
+    place_inputs(variant);
 }
 
-static ingot_status create_variant(ingot_program *program, const ingot_tensor *inputs,
-                                   const ig_texel_map *maps, ig_variant **result,
-                                   ingot_error *error)
+static ingot_status create_variant(ingot_program *program, const ig_request *request,
+                                   ig_variant **result, ingot_error *error)
 {
     ig_variant *variant = calloc(1, sizeof *variant);
     if (!variant)
         return ig_out_of_memory(error);
     atomic_init(&variant->references, 1);
     variant->program = program;
-    variant->shapes = shapes_key(program->model->model, inputs);
-    variant->images = images_key(program->model->model, maps);
-    variant->texel_maps = ig_key_equal(variant->images, (ig_key){0}) ? NULL : maps;
-    variant->inputs = inputs;
+    const ig_model *model = program->model->model;
+    variant->shapes = shapes_key(model, request->inputs);
+    variant->manner = manner_key(model, request);
+    if (!ig_key_equal(images_key(model, request->texel_maps), (ig_key){0}))
+        variant->texel_maps = request->texel_maps;
+    variant->carry = request->carry;
+    variant->inputs = request->inputs;
     ingot_status status = ig_protect(&variant->arena, adopt_inputs, variant, error);
     if (status == INGOT_OK)
         *result = variant;
@@ -98,7 +125,7 @@ static void evict(ingot_program *program)
     bool holds_weights = false;
     for (ig_variant **link = &program->variants; *link;) {
         ig_variant *variant = *link;
-        bool was_asked_for = variant->is_declared && !variant->texel_maps;
+        bool was_asked_for = variant->is_declared && !variant->texel_maps && !variant->carry;
         bool is_spare = ig_variant_is_overgrown(variant) ||
                         (!was_asked_for && ++undeclared > MAX_UNDECLARED_VARIANTS);
         if (is_spare && (holds_weights || !variant->first)) {
@@ -111,24 +138,23 @@ static void evict(ingot_program *program)
     }
 }
 
-static ingot_status find_or_add(ingot_program *program, const ingot_tensor *inputs,
-                                const ig_texel_map *maps, bool declares, ig_variant **result,
-                                ingot_error *error)
+static ingot_status find_or_add(ingot_program *program, const ig_request *request, bool declares,
+                                ig_variant **result, ingot_error *error)
 {
-    ig_key shapes = shapes_key(program->model->model, inputs);
-    ig_key images = images_key(program->model->model, maps);
-    /* Shapes that were declared count as that with any images. */
+    ig_key shapes = shapes_key(program->model->model, request->inputs);
+    ig_key manner = manner_key(program->model->model, request);
+    /* Shapes that were declared count as that with any images or links. */
     for (const ig_variant *other = program->variants; other; other = other->next)
         declares |= other->is_declared && ig_key_equal(other->shapes, shapes);
     ig_variant **link = &program->variants;
     while (*link &&
-           !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->images, images)))
+           !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->manner, manner)))
         link = &(*link)->next;
     ig_variant *variant = *link;
     if (variant && variant->is_declared == declares && !ig_variant_is_overgrown(variant)) {
         *link = variant->next;
     } else {
-        IG_TRY(create_variant(program, inputs, maps, &variant, error));
+        IG_TRY(create_variant(program, request, &variant, error));
         variant->is_declared = declares;
     }
     variant->next = program->variants;
@@ -139,21 +165,19 @@ static ingot_status find_or_add(ingot_program *program, const ingot_tensor *inpu
     return INGOT_OK;
 }
 
-static ingot_status acquire(ingot_program *program, const ingot_tensor *inputs,
-                            const ig_texel_map *maps, bool declares, ig_variant **variant,
-                            ingot_error *error)
+static ingot_status acquire(ingot_program *program, const ig_request *request, bool declares,
+                            ig_variant **variant, ingot_error *error)
 {
     pthread_mutex_lock(&program->lock);
-    ingot_status status = find_or_add(program, inputs, maps, declares, variant, error);
+    ingot_status status = find_or_add(program, request, declares, variant, error);
     pthread_mutex_unlock(&program->lock);
     return status;
 }
 
-ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
-                                const ig_texel_map *texel_maps, ig_variant **variant,
-                                ingot_error *error)
+ingot_status ig_variant_acquire(ingot_program *program, const ig_request *request,
+                                ig_variant **variant, ingot_error *error)
 {
-    return acquire(program, inputs, texel_maps, false, variant, error);
+    return acquire(program, request, false, variant, error);
 }
 
 ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_tensor *inputs,
@@ -170,10 +194,10 @@ ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_te
     }
     ig_variant *variant;
     const ig_segment *last;
-    IG_TRY(acquire(program, inputs, NULL, true, &variant, error));
+    IG_TRY(acquire(program, &(ig_request){.inputs = inputs}, true, &variant, error));
     ingot_status status = ig_variant_next(variant, NULL, NULL)
                               ? INGOT_OK
-                              : ig_variant_trace(variant, NULL, NULL, &last, error);
+                              : ig_variant_trace(variant, NULL, NULL, NULL, &last, error);
     ig_variant_release(variant);
     return status;
 }

@@ -1,5 +1,5 @@
 /* The public calls that describe a runner's plan. */
-#include "runtime/runner.h"
+#include "runtime/keeper.h"
 
 typedef struct ig_report {
     ingot_plan_info plan;
@@ -65,6 +65,12 @@ static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan
     const ig_segment *last = ig_runner_segment(runner, runner->depth - 1);
     info->io_bytes = runner->variant->inputs_end + last->plan->results_end - last->first_free;
     info->scratch_bytes = end - info->io_bytes;
+    for (size_t slot = 0; slot < ig_slot_count(runner->variant); slot++) {
+        if (ig_carry_source(runner->variant, slot))
+            info->state_bytes += runner->variant->input_places[slot].bytes;
+    }
+    info->io_bytes -= info->state_bytes;
+    info->state_copied_bytes = last->copied_bytes;
 }
 
 static void write_report(void *context)
@@ -97,6 +103,7 @@ static void write_report(void *context)
     count_memory(arena, runner, &report->plan);
     pthread_mutex_lock(&runner->program->lock);
     report->plan.pipelines = runner->program->kernels.count;
+    report->plan.plans = runner->program->plan_count;
     pthread_mutex_unlock(&runner->program->lock);
     runner->report = report;
 }

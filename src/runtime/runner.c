@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/keeper.h"
+
 static ingot_status equip(ingot_runner *runner, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
@@ -16,7 +18,8 @@ static ingot_status equip(ingot_runner *runner, ingot_error *error)
         !runner->exchanges.items)
         return ig_out_of_memory(error);
     IG_TRY(ig_memory_pool_create(&runner->pool, error));
-    return ig_workspace_create(&runner->workspace, runner->program->device, runner->pool, error);
+    IG_TRY(ig_workspace_create(&runner->workspace, runner->program->device, runner->pool, error));
+    return model->state_count > 0 ? ig_keeper_create(runner, error) : INGOT_OK;
 }
 
 ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner, ingot_error *error)
@@ -55,6 +58,7 @@ static void empty(ingot_runner *runner)
     (void)outcome;
     ig_workspace_destroy(&runner->workspace);
     ig_variant_release(runner->variant);
+    ig_keeper_destroy(runner);
     ig_runner_forget_outputs(runner);
     for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
         close_port(runner, &runner->inputs[i].port);
@@ -97,19 +101,20 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
 }
 
 /* A variant of several segments may have been replaced, so it is looked up every time. */
-static ingot_status choose_variant(ingot_runner *runner, ingot_error *error)
+static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     for (size_t i = 0; i < model->input_count; i++) {
-        if (!runner->tensors[i].type)
+        if (!runner->tensors[i].type && !ig_keeper_holds(runner, i))
             return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' has not been set",
                            model->inputs[i].name);
     }
-    if (!runner->has_new_shapes && runner->depth == 1)
+    ig_request request = {runner->tensors, .texel_maps = runner->texel_maps};
+    IG_TRY(ig_keeper_propose(runner, is_revised, &request, error));
+    if (!runner->has_new_shapes && runner->depth == 1 && !request.carry)
         return INGOT_OK;
     ig_variant *variant;
-    IG_TRY(
-        ig_variant_acquire(runner->program, runner->tensors, runner->texel_maps, &variant, error));
+    IG_TRY(ig_variant_acquire(runner->program, &request, &variant, error));
     for (size_t i = 0; i < model->input_count && variant != runner->variant; i++)
         runner->inputs[i].is_on_device = false;
     ig_variant_release(runner->variant);
@@ -133,6 +138,7 @@ static ingot_status advance(ingot_runner *runner, const ig_segment *segment, boo
     if (!executes)
         return INGOT_OK;
     IG_TRY(ig_workspace_reserve(w, segment->plan->scratch_end, segment->first_free, error));
+    IG_TRY(ig_keeper_connect(runner, segment, error));
     IG_TRY(ig_runner_connect(runner, error));
     if (runner->program->options.flags & INGOT_COMPILE_POISON)
         IG_TRY(ig_workspace_poison(w, segment->first_free, segment->plan->scratch_end, error));
@@ -156,6 +162,20 @@ static ingot_status ask(void *context, size_t depth, const ig_segment *segment, 
     return ig_workspace_read(&runner->workspace, place, runner->answer.data, error);
 }
 
+/* Runs the segments before the last, planning what is missing. */
+static ingot_status reach_last(ingot_runner *runner, const ig_segment **last, ingot_error *error)
+{
+    runner->depth = runner->dispatch_count = 0;
+    *last = ig_variant_next(runner->variant, NULL, NULL);
+    while (*last && !(*last)->outputs) {
+        const void *answer;
+        IG_TRY(ask(runner, runner->depth, *last, &answer, error));
+        *last = ig_variant_next(runner->variant, *last, answer);
+    }
+    ig_revision *revision = runner->keeper ? &runner->keeper->revision : NULL;
+    return *last ? INGOT_OK : ig_variant_trace(runner->variant, ask, runner, revision, last, error);
+}
+
 typedef enum purpose { PREPARE, SUBMIT, RUN, PROFILE } purpose;
 
 /* Goes through the segments, and leaves the last one running. */
@@ -165,17 +185,18 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
     runner->is_planned = false;
     runner->is_timed = why == PROFILE;
     runner->report = NULL;
-    IG_TRY(choose_variant(runner, error));
-    runner->depth = runner->dispatch_count = 0;
-
-    const ig_segment *segment = ig_variant_next(runner->variant, NULL, NULL);
-    while (segment && !segment->outputs) {
-        const void *answer;
-        IG_TRY(ask(runner, runner->depth, segment, &answer, error));
-        segment = ig_variant_next(runner->variant, segment, answer);
+    const ig_segment *segment;
+    for (bool is_revised = false;; is_revised = true) {
+        ingot_error failure;
+        IG_TRY(choose_variant(runner, is_revised, error));
+        IG_TRY(ig_keeper_vacate(runner, error));
+        ingot_status status = reach_last(runner, &segment, &failure);
+        if (status == INGOT_OK)
+            break;
+        if (!ig_keeper_revise(runner, &failure))
+            return ig_fail(error, status, "%s", failure.message);
+        ig_runner_disconnect(runner);
     }
-    if (!segment)
-        IG_TRY(ig_variant_trace(runner->variant, ask, runner, &segment, error));
     IG_TRY(advance(runner, segment, why != PREPARE, error));
     runner->is_planned = true;
     runner->has_run = runner->is_in_flight = why != PREPARE;
@@ -187,6 +208,8 @@ ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
     if (!runner->is_in_flight)
         return INGOT_OK;
     ingot_status status = ig_workspace_finish(&runner->workspace, error);
+    if (status == INGOT_OK)
+        status = ig_keeper_advance(runner, error);
     ig_runner_disconnect(runner);
     runner->is_in_flight = false;
     runner->is_planned = runner->has_run = status == INGOT_OK;

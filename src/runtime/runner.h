@@ -19,6 +19,7 @@ typedef struct ig_runner_input {
     ig_port port;
     int64_t shape[INGOT_MAX_RANK];
     bool is_lent, is_on_device;
+    bool is_new; /* set since a link last started from it */
 } ig_runner_input;
 
 /* Where the last run left an output. */
@@ -48,6 +49,7 @@ struct ingot_runner {
     ig_runner_output *outputs;
     ig_texel_map *texel_maps; /* of the inputs, and then the outputs */
     ig_exchanges exchanges;   /* with room for all of them */
+    struct ig_keeper *keeper; /* null with no states and no links */
     bool has_new_shapes;
     ig_host_buffer answer;
 

@@ -1,6 +1,6 @@
 /* How a run's inputs and outputs reach its plan: by upload, or as exchanges. */
 #include "devices/common.h"
-#include "runtime/runner.h"
+#include "runtime/keeper.h"
 
 static ig_device *device_of(const ingot_runner *runner)
 {
@@ -57,7 +57,10 @@ static ingot_status connect_input(ingot_runner *runner, size_t index, ingot_erro
 {
     ig_runner_input *input = &runner->inputs[index];
     ig_exchange exchange = {.place = runner->variant->input_places[index]};
-    const void *data = runner->tensors[index].data;
+    const void *data;
+    if (ig_keeper_holds(runner, index))
+        return INGOT_OK;
+    IG_TRY(ig_keeper_stage(runner, index, &data, error));
     if (input->port.bound)
         return connect_bound(runner, &input->port, exchange,
                              ig_runner_model(runner)->inputs[index].name, error);
@@ -74,6 +77,8 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
 {
     ig_runner_output *output = &runner->outputs[index];
     ig_exchange exchange = {.place = ig_segment_result(segment, index), .is_output = true};
+    if (output->port.bound || output->is_taken)
+        IG_TRY(ig_keeper_check_dense(runner, index, error));
     if (output->port.bound) {
         const char *name = ig_runner_model(runner)->outputs[index].name;
         const ig_tensor *t = segment->outputs[index];

@@ -12,6 +12,8 @@
 #include "plan/plan.h"
 #include "runtime/objects.h"
 
+struct ig_revision;
+
 /* A range of a weight buffer, or, with no buffer, of whichever runner's workspace. */
 typedef ig_span ig_place;
 
@@ -29,10 +31,15 @@ typedef struct ig_segment {
     uint64_t first_free; /* the workspace below this is not the segment's to write */
     bool has_checks;
 
-    /* The last segment's roots are the outputs. Another's first root is the value to read back. */
+    /* The last segment's roots are the outputs and the states' new values. Another's first root is
+     * the value to read back. */
     ig_value_list roots;
     const ig_tensor *const *outputs;
-    ig_key answer; /* of the segment before, that leads to this one */
+    const struct ig_outcome *outcomes; /* of each output */
+    const uint64_t *homes;             /* as the planner takes them */
+    struct ig_segment *commit;         /* see carry.h; it may be null */
+    uint64_t copied_bytes;             /* of the homes that a run writes whole */
+    ig_key answer;                     /* of the segment before, that leads to this one */
     struct ig_segment *first_child, *next_sibling;
 } ig_segment;
 
@@ -40,12 +47,13 @@ typedef struct ig_variant {
     atomic_size_t references;
     struct ig_variant *next;
     ingot_program *program;
-    ig_key shapes, images;
+    ig_key shapes, manner; /* the second is of its images and its carry */
     bool is_declared;
     ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */
     /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
     const ig_texel_map *texel_maps;
+    const struct ig_carry *carry; /* null with no links */
     const ig_place *input_places;
     uint64_t inputs_end;
     ig_segment *first;
@@ -69,20 +77,18 @@ static inline const ig_texel_map *ig_variant_texel_map(const ig_variant *variant
     return map && map->image.format ? map : NULL;
 }
 
-/* The type and shape of what an input's place holds. The result may borrow `extents`. */
-static inline ingot_tensor ig_variant_stored_input(const ig_variant *variant, size_t index,
-                                                   int64_t extents[4])
-{
-    const ig_texel_map *map = ig_variant_texel_map(variant, index);
-    return map ? ig_texels_of(&map->image, extents) : variant->inputs[index];
-}
-
 /* ---- The program's cache of variants (program.c) ---- */
 
-/* Finds or adds the variant for these checked inputs, and gives the caller a reference to it. */
-IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ingot_tensor *inputs,
-                                              const ig_texel_map *texel_maps, ig_variant **variant,
-                                              ingot_error *error);
+/* What tells variants apart. All but the inputs, which have been checked, may be null. */
+typedef struct ig_request {
+    const ingot_tensor *inputs;
+    const ig_texel_map *texel_maps;
+    const struct ig_carry *carry;
+} ig_request;
+
+/* Finds or adds a variant, and gives the caller a reference to it. */
+IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ig_request *request,
+                                              ig_variant **variant, ingot_error *error);
 void ig_variant_release(ig_variant *variant);
 /* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
 bool ig_variant_is_overgrown(const ig_variant *variant);
@@ -97,10 +103,11 @@ typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_
 const ig_segment *ig_variant_next(ig_variant *variant, const ig_segment *parent,
                                   const void *answer);
 /* Lowers the model, planning the segments that are missing on the way, and gives the last one. With
- * no `run`, it stops after the first and may give null. Takes the lock. */
+ * no `run`, it stops after the first and may give null. A variant with a carry needs a `revision`.
+ * Takes the lock. */
 IG_MUST_CHECK ingot_status ig_variant_trace(ig_variant *variant, ig_segment_runner run,
-                                            void *context, const ig_segment **last,
-                                            ingot_error *error);
+                                            void *context, struct ig_revision *revision,
+                                            const ig_segment **last, ingot_error *error);
 
 static inline ig_place ig_segment_result(const ig_segment *segment, size_t index)
 {

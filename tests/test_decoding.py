@@ -1,0 +1,233 @@
+"""Outputs that are linked to inputs, against ONNX Runtime with the cache passed by hand."""
+
+import ctypes as c
+
+import binding
+import decoder_nets as nets
+import numpy as np
+import pytest
+from binding import IngotError
+from support import FULL, Net, assert_agrees, reference
+
+
+class Conversation:
+    """Feeds tokens to a runner and to ONNX Runtime, and compares."""
+
+    def __init__(self, runner, net, batch=1, capacity=8, f16=False):
+        self.runner, self.net, self.batch, self.f16 = runner, net, batch, f16
+        self.model, self.random = net.model(), np.random.default_rng(2)
+        self.names = [output.name for output in self.model.graph.output]
+        runner.link_cache(capacity)
+        self.forget()
+
+    def forget(self):
+        self.length, self.past = 0, {}
+        for value in self.model.graph.input:
+            if value.name.startswith("past"):
+                free = {"batch": self.batch}
+                dims = value.type.tensor_type.shape.dim
+                shape = [d.dim_value or free.get(d.dim_param, 0) for d in dims]
+                self.past[value.name] = np.zeros(shape, np.float32)
+
+    def feeds(self, new):
+        mask = np.ones((self.batch, self.length + new), np.int64)
+        mask[1:, 1:2] = not self.net.has_padding
+        tokens = self.random.integers(nets.VOCABULARY, size=(self.batch, new))
+        extra = self.net.extra_feeds(self.length, new, self.batch)
+        return {"input_ids": tokens, "attention_mask": mask} | extra
+
+    def say(self, *counts):
+        for new in counts:
+            feeds = self.feeds(new)
+            expected = reference(self.model, feeds | self.past)
+            for name, actual, wanted in zip(
+                self.names, self.runner.run(feeds), expected, strict=True
+            ):
+                source = name.replace("present", "past_key_values")
+                if source in self.past:
+                    wanted = self.past[source] = wanted if wanted.size else self.past[source]
+                assert_agrees(actual, wanted, self.f16)
+            self.length += new
+        return self.runner.plan
+
+
+def start(target, net, f16=False, **options):
+    return Conversation(target.runner(net.model(), f16), net, f16=f16, **options)
+
+
+def listen(net):
+    """A conversation on the CPU, and the list that its notices go to."""
+    notices = []
+    log = c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)(
+        lambda _, level, text: notices.append(text.decode()) if level == 1 else None
+    )
+    device = binding.Device("cpu", log=log)
+    notices.clear()
+    program = binding.Program(net.model(), device)
+    program.device = device  # it holds the callback
+    return Conversation(binding.Runner(program), net), notices
+
+
+FORMS = [nets.Decoder, nets.Dynamo, nets.TorchScript, nets.SlicedTable, nets.Triangles]
+FORMS += [nets.SpelledOut, nets.AttentionNode, nets.AttentionAfterConcat]
+FORMS += [nets.MultiHead, nets.StackedPast, nets.GroupQuery]
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_plan_serves_every_length_up_to_its_capacity(cpu, form, batch):
+    plan = start(cpu, form(), batch=batch).say(3, *[1] * 15)
+    assert (plan.plans, plan.segments, plan.state_copied_bytes) == (4, 1, 0)  # prompt, 8, 16, 32
+
+
+@pytest.mark.parametrize(
+    ("form", "f16"), [(nets.TorchScript, False)] + FULL * [(form, True) for form in FORMS[1::3]]
+)
+def test_attention_over_a_cache_is_one_kernel(target, form, f16):
+    conversation = start(target, form(), f16, batch=2, capacity=16)
+    plan = conversation.say(1, 1, 1, 1)
+    assert (plan.plans, plan.state_copied_bytes) == (2, 0)
+    if not target.limits:
+        assert sum(k.name.startswith(b"attention") for k in conversation.runner.kernels) == 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_several_tokens_at_a_time(cpu, form):
+    conversation = start(cpu, form(), batch=2 if form.has_padding else 1, capacity=64)
+    plans = conversation.say(1, 1, 3, 1, 3, 1).plans
+    assert conversation.say(3, 1, 1, 3).plans == plans
+    assert conversation.say(20, 1).state_copied_bytes == 0
+
+
+@pytest.mark.parametrize("form", [nets.Window, nets.SlicedTable])
+def test_a_bound_that_turns_inside_the_capacity_splits_it(form):
+    conversation, notices = listen(form())
+    assert conversation.say(2, *[1] * (nets.POSITIONS - 2)).plans <= 7
+    assert not notices
+
+
+def test_a_total_length_that_is_an_input_is_only_compared(cpu):
+    plan = start(cpu, nets.GivenTotal(), capacity=16).say(2, *[1] * 6)
+    assert (plan.plans, plan.segments, plan.state_copied_bytes) == (2, 2, 0)
+
+
+def test_a_merged_decoder_keeps_its_second_cache(cpu):
+    plan = start(cpu, nets.Merged(), capacity=16).say(2, 1, 1, 1, 1)
+    assert (plan.plans, plan.state_copied_bytes) == (3, 0)
+
+
+def test_what_cannot_be_proved_is_planned_for_each_length_and_named():
+    conversation, notices = listen(nets.Unprovable())
+    plan = conversation.say(2, 1, 1, 1)
+    assert (plan.plans, plan.state_copied_bytes) == (4, 0)
+    assert len(notices) == 1
+    assert "GlobalAveragePool 'globalaveragepool" in notices[0]
+
+
+def test_a_cache_that_changes_as_a_whole_is_copied_on_the_device(cpu):
+    plan = start(cpu, nets.Forgetful()).say(2, *[1] * 10)
+    assert plan.plans == 3
+    assert plan.state_copied_bytes == plan.state_bytes > 0
+
+
+def test_reset_starts_over_with_the_same_plans(cpu):
+    conversation = start(cpu, nets.Decoder())
+    conversation.say(3, 1, 1, 1)
+    conversation.runner.reset()
+    conversation.forget()
+    assert conversation.say(3, 1, 1).plans == 2
+    conversation.runner.reset()
+    conversation.batch = 3
+    conversation.forget()
+    conversation.say(19, 1, 1)
+
+
+def test_setting_the_past_rewinds_and_reset_returns_there(cpu):
+    conversation = start(cpu, nets.Decoder())
+    conversation.say(3, 1)
+    saved = dict(conversation.past)
+    conversation.say(*[1] * 6)
+    for rewind in lambda: conversation.runner.set_inputs(saved), conversation.runner.reset:
+        rewind()
+        conversation.length, conversation.past = 4, dict(saved)
+        assert conversation.say(1, 1, 1).state_copied_bytes == 0
+
+
+def test_failures_and_prepare_leave_the_cache_as_it_was(cpu):
+    conversation = start(cpu, nets.Decoder(), capacity=16)
+    runner, feeds = conversation.runner, conversation.feeds
+    conversation.say(3, 1)
+    runner.prepare(feeds(1))
+    with pytest.raises(IngotError, match="out of range"):
+        runner.run(feeds(1) | {"input_ids": [[nets.VOCABULARY]]})
+    with pytest.raises(IngotError, match="broadcast"):
+        runner.run(feeds(1) | {"attention_mask": np.ones((1, 3), np.int64)})
+    with pytest.raises(IngotError, match="has shape"):
+        runner.set_inputs({"past_key_values.0.key": np.zeros((1, 1, 1, 1), np.float32)})
+    assert conversation.say(1, 1).plans == 2
+
+
+def test_runners_of_one_program_share_plans_but_not_caches(cpu):
+    first = start(cpu, nets.Decoder())
+    second = Conversation(binding.Runner(first.runner.program), first.net)
+    second.random = np.random.default_rng(3)
+    first.say(3, 1, 1)
+    second.say(3, 1)
+    assert first.say(1).plans == second.say(1).plans == 2
+
+
+def test_an_index_past_the_true_length_is_an_error(cpu):
+    net = Net()
+    past = net.input(np.zeros(0, np.float32), ["past"])
+    present = net.Concat(past, net.input(np.ones(1, np.float32)), axis=0)
+    runner = cpu.runner(net.model(present, net.Gather(present, net.input(np.int64(0)))))
+    runner.link(0, 0)
+    runner.run({1: np.float32([1]), 2: 0})
+    for length in range(2, 6):
+        for index in length, -length - 1:
+            with pytest.raises(IngotError, match="out of range"):
+                runner.run({1: np.float32([length]), 2: index})
+        assert runner.run({2: -length})[1] == 1
+
+
+def test_links_of_a_fixed_shape_swap_and_survive_a_failed_run(target):
+    net = Net()
+    a, b = net.input(np.zeros(3, np.float32)), net.input(np.zeros(3, np.float32))
+    step = net.Gather(np.float32([1, 10]), net.input(np.int64(0)))
+    runner = target.runner(net.model(net.Identity(b), net.Add(net.Add(a, b), step)))
+    runner.link(0, 0)
+    runner.link(1, 1)
+    old = new = np.zeros(3, np.float32)
+    for index in 0, 1, 1, 0:
+        with pytest.raises(IngotError, match="out of range"):
+            runner.run({2: 2})
+        old, new = new, old + new + np.float32(10**index)
+        np.testing.assert_array_equal(runner.run({2: index}), [old, new])
+
+
+def test_a_static_cache_is_updated_in_place(target):
+    net, cache = Net(opset=24), np.zeros((1, 2, 6, 4), np.float32)
+    rows = np.ones((1, 2, 1, 4), np.float32)
+    updated = net.TensorScatter(net.input(cache), net.input(rows), net.input(np.int64([0])))
+    runner = target.runner(net.model(updated, net.ReduceSum(updated, keepdims=0)))
+    runner.link(0, 0)
+    for place in 0, 4, 2:
+        cache[:, :, place] = place + 1
+        assert runner.run({1: rows * (place + 1), 2: [place]})[1] == cache.sum()
+    np.testing.assert_array_equal(runner.output(0), cache)
+    assert (runner.plan.state_bytes, runner.plan.state_copied_bytes) == (cache.nbytes, 0)
+
+
+def test_bad_links_are_refused(cpu):
+    net = Net()
+    x, _ = net.input(np.zeros(2, np.float32)), net.input(np.zeros(2, np.int32))
+    runner = cpu.runner(net.model(net.Concat(x, x, axis=0)))
+    for output, source, words in (1, 0, "1 outputs"), (0, 2, "2 inputs"), (0, 1, "int32"):
+        with pytest.raises(IngotError, match=words):
+            runner.link(output, source)
+    with pytest.raises(IngotError, match="no output named present"):
+        runner.link_cache()
+    runner.link(0, 0)
+    runner.run({1: np.zeros(2, np.int32)})
+    with pytest.raises(IngotError, match=r"has shape \[4\]"):
+        runner.run()
