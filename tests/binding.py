@@ -32,6 +32,15 @@ Size, Text, Texts, Shape = c.c_size_t, c.c_char_p, c.POINTER(c.c_char_p), c.POIN
 Error = struct(status=c.c_int, message=c.c_char * 2044)
 Tensor = struct(type=c.c_int, rank=c.c_int, shape=Shape, data=c.c_void_p, bytes=Size)
 ValueInfo = struct(name=Text, type=c.c_int, rank=c.c_int, shape=Shape, shape_names=Texts)
+LoadOptions = struct(
+    size=Size,
+    log=c.c_void_p,
+    log_context=c.c_void_p,
+    checks_all_weights=c.c_bool,
+    method=Text,
+    data_paths=Texts,
+    data_path_count=Size,
+)
 DeviceOptions = struct(
     size=Size, log=c.c_void_p, log_context=c.c_void_p, threads=c.c_uint32, limits=Text
 )
@@ -70,6 +79,7 @@ def library():
     lib = c.CDLL(str(BUILD / "libingot.so"))
     lib.ingot_model_input.restype = lib.ingot_model_output.restype = c.POINTER(ValueInfo)
     lib.ingot_model_state.restype = c.POINTER(ValueInfo)
+    lib.ingot_model_method.restype = Text
     lib.ingot_device_describe.restype = c.POINTER(DeviceInfo)
     lib.ingot_runner_plan.restype = c.POINTER(PlanInfo)
     lib.ingot_runner_kernel.restype = c.POINTER(KernelInfo)
@@ -129,15 +139,25 @@ class Model(Handle):
 
     kind = "model"
 
-    def __init__(self, source):
+    def __init__(self, source, method=None, data=()):
+        options = LoadOptions(c.sizeof(LoadOptions), method=method and method.encode())
+        options.data_paths = (Text * len(data))(*map(os.fsencode, data))
+        options.data_path_count = len(data)
         if isinstance(source, (str, Path)):
-            self.create("model_load_file", os.fsencode(source), None)
+            self.create("model_load_file", os.fsencode(source), c.byref(options))
         else:
             self.data = source if isinstance(source, bytes) else source.SerializeToString()
-            self.create("model_load_bytes", self.data, Size(len(self.data)), None)
+            self.create("model_load_bytes", self.data, Size(len(self.data)), c.byref(options))
         self.inputs = listed("model_input", self.handle)
         self.outputs = listed("model_output", self.handle)
         self.states = listed("model_state", self.handle)
+
+    @property
+    def methods(self):
+        names = []
+        while name := library().ingot_model_method(self.handle, Size(len(names))):
+            names.append(name.decode())
+        return names
 
 
 class Program(Handle):

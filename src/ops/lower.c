@@ -1,7 +1,9 @@
 #include "ops/lower.h"
 
+#include "ops/aten/table.h"
 #include "ops/extension.h"
 #include "ops/growth/growth.h"
+#include "ops/mps/table.h"
 #include "ops/onnx/table.h"
 
 /* ---- Checking a model ---- */
@@ -20,6 +22,8 @@ static const ig_operator **find_operators(ig_arena *arena, const ig_model *model
         const ig_op_type *type = model->op_types.items[i];
         rows[i] = ig_onnx_operator(type);
         rows[i] = rows[i] ? rows[i] : ig_extension_operator(type);
+        rows[i] = rows[i] ? rows[i] : ig_mps_operator(arena, type);
+        rows[i] = rows[i] ? rows[i] : ig_aten_operator(arena, type);
     }
     return rows;
 }
