@@ -109,9 +109,9 @@ static int express_map(ig_expresser *x, ig_value *v, const ig_index *position, c
     return ig_type_is_integer(v->type) && !picks_operand ? add_cast(x, result, v->type) : result;
 }
 
-/* The variable that holds an operand of a view or a scatter, once it has been checked. */
-static const ig_index *express_check(ig_expresser *x, const ig_value *user, int arg,
-                                     const ig_index *position, conditions when)
+/* The check of an operand of a view or a scatter. */
+static int express_check(ig_expresser *x, const ig_value *user, int arg, const ig_index *position,
+                         conditions when)
 {
     bool is_view = user->kind == IG_VIEW;
     ig_value *index = user->args[arg];
@@ -124,16 +124,31 @@ static const ig_index *express_check(ig_expresser *x, const ig_value *user, int 
                      .wraps = (is_view ? user->view.wraps : user->placing.wraps) &&
                               ig_type_is_signed(index->type),
                      .origin = user->origin};
-    int checked = add(x, check, when);
-    return ig_index_var(x->pool, x->exprs.items[checked].var, check.extent);
+    return add(x, check, when);
 }
 
-static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+static const ig_index *checked_var(const ig_expresser *x, int check)
 {
-    const ig_index *vars[IG_MAX_VARS] = {position};
-    int var_count = 1;
-    for (int i = IG_VIEW_INDICES; i < v->arg_count; i++)
-        vars[var_count++] = express_check(x, v, i, position, when);
+    return ig_index_var(x->pool, x->exprs.items[check].var, x->exprs.items[check].extent);
+}
+
+/* A check runs only if something needs it, and no address does along an axis of one element or of
+ * one repeated. So where `used` lacks its variable, it chooses between `result` and itself. */
+static int keep_check(ig_expresser *x, int check, uint64_t used, int result)
+{
+    if (used & IG_BIT(x->exprs.items[check].var))
+        return result;
+    int choice = add_cast(x, check, INGOT_BOOL);
+    return add_plain(x, (ig_expr){IG_EXPR_MAP, x->exprs.items[result].type, .op = IG_OP_WHERE,
+                                  .arg_count = 3, .args = {choice, result, result}});
+}
+
+/* `vars` has the position, and then the variable of each check. */
+static int express_checked_view(ig_expresser *x, ig_value *v, const ig_index *const *vars,
+                                conditions when)
+{
+    const ig_index *position = vars[0];
+    int var_count = 1 + v->arg_count - IG_VIEW_INDICES;
     conditions own = {0}, all = when;
     for (int i = 0; i < v->view.guard_count; i++) {
         ig_guard guard = v->view.guards[i];
@@ -157,6 +172,20 @@ static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, 
     int otherwise = express(x, fill, position, when);
     return add_plain(x, (ig_expr){IG_EXPR_MAP, ig_compute_type(v->type), .op = IG_OP_WHERE,
                                   .arg_count = 3, .args = {inside, source, otherwise}});
+}
+
+static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+{
+    const ig_index *vars[IG_MAX_VARS] = {position};
+    int checks[IG_MAX_VARS], count = v->arg_count - IG_VIEW_INDICES;
+    for (int i = 0; i < count; i++) {
+        checks[i] = express_check(x, v, IG_VIEW_INDICES + i, position, when);
+        vars[1 + i] = checked_var(x, checks[i]);
+    }
+    int result = express_checked_view(x, v, vars, when);
+    for (int i = 0; i < count; i++)
+        result = keep_check(x, checks[i], x->exprs.items[result].vars, result);
+    return result;
 }
 
 /* The variables, among these, that the cluster runs over. */
@@ -234,15 +263,18 @@ int ig_express(ig_expresser *x, ig_value *v, const ig_index *position)
     return express(x, v, position, (conditions){0});
 }
 
-int ig_express_address(ig_expresser *x, const ig_value *scatter)
+int ig_express_address(ig_expresser *x, const ig_value *scatter, int *mask)
 {
     const int64_t *sizes = scatter->placing.sizes;
     const ig_index *vars[IG_MAX_VARS] = {
         [IG_PLACING_BATCH] = ig_index_var(x->pool, IG_VAR_BATCH, sizes[IG_PLACING_BATCH]),
         [IG_PLACING_ROW] = ig_index_var(x->pool, IG_VAR_ROW, sizes[IG_PLACING_ROW]),
         [IG_PLACING_COLUMN] = ig_index_var(x->pool, IG_VAR_COLUMN, sizes[IG_PLACING_COLUMN])};
-    for (int i = IG_SCATTER_INDICES; i < scatter->arg_count; i++)
-        vars[i] = express_check(x, scatter, i, vars[IG_PLACING_ROW], (conditions){0});
+    for (int i = IG_SCATTER_INDICES; i < scatter->arg_count; i++) {
+        int check = express_check(x, scatter, i, vars[IG_PLACING_ROW], (conditions){0});
+        vars[i] = checked_var(x, check);
+        *mask = keep_check(x, check, vars[i]->vars, *mask);
+    }
     const ig_index *address =
         ig_index_substitute(x->pool, scatter->placing.address, vars, scatter->arg_count);
     return add_plain(x,

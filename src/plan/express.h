@@ -23,8 +23,9 @@ typedef struct ig_expresser {
 
 /* The expression for the element of `v` at `position`. */
 int ig_express(ig_expresser *x, ig_value *v, const ig_index *position);
-/* The IG_EXPR_INDEX at which the cluster's scatter puts each update. */
-int ig_express_address(ig_expresser *x, const ig_value *scatter);
+/* The IG_EXPR_INDEX at which the cluster's scatter puts each update. The mask's
+ * expression takes on any check that the address does not need. */
+int ig_express_address(ig_expresser *x, const ig_value *scatter, int *mask);
 /* An index as kernels evaluate it. Raises if 32 bits are too few for it. */
 const ig_index *ig_express_index(ig_expresser *x, const ig_index *index);
 

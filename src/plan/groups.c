@@ -162,7 +162,7 @@ static void build_scatter(grouper *gr, int id, ig_group *group, ig_value *v)
     group->a = express_operand(&x, group, v->args[IG_SCATTER_UPDATES], IG_VAR_ROW, IG_VAR_COLUMN);
     group->b = ig_express(&x, v->args[IG_SCATTER_MASK],
                           ig_index_var(x.pool, IG_VAR_ROW, group->extents[IG_VAR_ROW]));
-    group->address = ig_express_address(&x, v);
+    group->address = ig_express_address(&x, v, &group->b);
     ig_store store = {group->a, tensor_of(gr, v), x.exprs.items[group->address].index};
     gr->tensors.items[store.tensor].is_updated = true;
     IG_PUSH(x.arena, x.origins, v->origin);
