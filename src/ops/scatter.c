@@ -1,6 +1,5 @@
 #include "ops/scatter.h"
 
-#include "ops/elementwise.h"
 #include "ops/indexing.h"
 
 ig_op ig_reduction_attribute(const ig_call *call)
@@ -97,20 +96,19 @@ const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *s
     if (updates->count == 0)
         return x;
     start = ig_align(g, ig_reshape(g, start, 1, &start->count), 0, x->rank);
-    start = ig_cast(g, start, ingot_type_size(start->type) == 8 ? INGOT_INT64 : INGOT_INT32);
-    if (is_circular)
-        start = ig_floor_remainder(g, start, ig_number(g, start->type, (double)capacity));
+    bool is_wide = is_circular || ingot_type_size(start->type) == sizeof(int64_t);
+    start = ig_cast(g, start, is_wide ? INGOT_INT64 : INGOT_INT32);
     const ig_tensor *places = start;
-    if (count > 1) {
-        places = ig_cast(g, ig_positions(g, updates, IG_BIT(axis)), start->type);
-        places = ig_add(g, start, places);
+    if (count > 1)
+        places = ig_add(g, start, ig_cast(g, ig_positions(g, updates, IG_BIT(axis)), start->type));
+    if (is_circular) {
+        places = ig_binary_number(g, IG_OP_REM, places, (double)capacity);
+    } else if (count > 1) {
         /* If the rows do not all fit, none may be written. */
         const ig_tensor *nearest = ig_between(g, start, 0, (double)(capacity - count));
-        places = is_circular
-                     ? ig_binary_number(g, IG_OP_REM, places, (double)capacity)
-                     : ig_where_number(g, ig_binary(g, IG_OP_EQ, start, nearest), places, -1);
+        places = ig_where_number(g, ig_binary(g, IG_OP_EQ, start, nearest), places, -1);
     }
-    ig_mapping m = {.g = g};
+    ig_mapping m = {.g = g, .wraps = is_circular};
     ig_mapping_keep(&m, updates, 0, x->rank);
     m.from[axis] = (ig_coordinate){.gathered = places};
     return ig_mapping_put(&m, x, (ig_updates){updates, IG_OVERWRITE, .is_distinct = true});
