@@ -54,4 +54,17 @@ def many_inputs(net):
     return [net.Concat(*(net.input(floats(2, i + 1)) for i in range(40)), axis=1)]
 
 
+def scatters(net):
+    x, rows = net.input(floats(9, 6)), net.input(np.arange(140).reshape(-1, 1) % 7)
+    updates = net.input(floats(140, 6))
+    x = net.ScatterND(net.Tanh(x), rows, updates)
+    return [net.ScatterND(x, rows, updates, reduction="add")]
+
+
+def scans_and_sorts(net):
+    x = net.input(np.random.default_rng(0).integers(-(2**40), 2**40, (2, 90)))
+    return [*(net.CumSum(x, np.int64(i)) for i in range(2)), *net.TopK(x, integers(60), outputs=2)]
+
+
 NETS = [convolutions, encoder_layer, products, reductions, other_types, many_inputs]
+NETS += [scatters, scans_and_sorts]

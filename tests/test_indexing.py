@@ -207,6 +207,18 @@ def test_a_bad_index_names_its_node(target, combining):
     assert_agrees(runner.run(graph.feeds)[0], assigned(x, rows, x[:2], combining))
 
 
+@pytest.mark.parametrize("rows", [[1], [0, 1]])
+def test_an_index_is_checked_where_every_place_is_alike(target, rows):
+    for case in range(3):
+        graph = graph_on(target)
+        x, index = graph.input(noise(1)), [graph.input(np.array(rows))]
+        ones = graph.constant(np.ones(1, np.float32))
+        choices = ops.index(x, index), ops.index(ones, index), ops.index_put(x, index, x)
+        runner = graph.runner(graph.add(choices[case]))
+        with pytest.raises(IngotError, match="out of range"):
+            runner.run(graph.feeds)
+
+
 def test_refusals(cpu):
     graph = graph_on(cpu)
     x, rows = graph.input(noise(4, 8)), graph.input(np.array([1, 2]))
@@ -227,3 +239,50 @@ def test_refusals(cpu):
     ]:
         with pytest.raises(IngotError, match=message):
             graph.add(op)
+
+
+def test_a_cache_update_is_one_scatter(target):
+    for count, mode, starts in (
+        (1, "linear", [4, 0]),
+        (3, "linear", [2, 5]),
+        (3, "circular", [7, -1]),
+    ):
+        net, cache, rows = Net(24), noise(2, 3, 8, 16), noise(2, 3, count, 16)
+        operands = map(net.input, (cache, rows, np.array(starts)))
+        runner = target.runner(net.model(net.TensorScatter(*operands, mode=mode)))
+        (actual,) = runner.run(net.feeds)
+        for batch, start in enumerate(starts):
+            cache[batch][:, (start + np.arange(count)) % 8] = rows[batch]
+        np.testing.assert_array_equal(actual, cache)
+        assert kinds(runner) == ["map", "scatter"]
+
+
+def grow(rng, graph, a, b):
+    """One more (value, expected) pair of shape [6, 6], from two others."""
+    rows = rng.integers(-6, 6, 6)
+    index = (graph.input if rng.random() < 0.8 else graph.constant)(rows)
+    axis, combining = int(rng.integers(2)), str(rng.choice(["none", "none", "add", "max"]))
+    indices = [None] * axis + [index]
+    key = (slice(None),) * axis + (rows,)
+    choices = [
+        (ops.index_put(a[0], indices, b[0], combining), assigned(a[1], key, b[1], combining)),
+        (ops.index(a[0], indices), a[1][key]),
+        (ops.binary("sub", a[0], b[0]), a[1] - b[1]),
+        (ops.transpose(a[0], 1, 0), a[1].T),
+        (ops.cumsum(a[0], axis), a[1].cumsum(axis)),
+        (ops.sort(a[0], axis), np.sort(a[1], axis)),
+    ]
+    op, expected = choices[rng.choice([0, 0, 0, 1, 2, 2, 3, 4, 5])]
+    added = graph.add(op)
+    return added[0] if op.result_count > 1 else added, expected
+
+
+def test_random_chains_never_lose_a_value_that_is_still_needed(target):
+    for seed in range(150) if target.device == "cpu" else sample(target, range(6), on_gpu=1):
+        rng, graph = np.random.default_rng(seed), graph_on(target)
+        arrays = rng.integers(-9, 9, (2, 6, 6), np.int32)
+        pairs = [(graph.input(array), array) for array in arrays]
+        for _ in range(9):
+            a, b = pairs[-rng.integers(1, 3)], pairs[rng.integers(len(pairs))]
+            pairs.append(grow(rng, graph, a, b))
+        check(graph, pairs[-1], *(pair for pair in pairs[:-1] if rng.random() < 0.2))
