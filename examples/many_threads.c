@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { THREADS = 8, ROWS = 16, WIDTH = 64, WARM_UP = 8 };
+enum { THREADS = 8, ROWS = 4, WIDTH = 32, WARM_UP = 8 };
 
 static const int64_t input_shape[] = {ROWS, WIDTH};
 

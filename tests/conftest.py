@@ -14,7 +14,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import metal_stand_in  # noqa: E402
-from support import FULL, TARGETS  # noqa: E402
+from support import FULL, TARGETS, open_device  # noqa: E402
 
 TESTS_PER_FILE = {"opencl": math.inf if FULL else 12, "metal": 100 if FULL else 8}
 # PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
@@ -26,6 +26,8 @@ metal_stand_in.install()
 
 def pytest_generate_tests(metafunc):
     names = os.environ.get("INGOT_TARGETS", ",".join(TARGETS)).split(",")
+    if "opened" in metafunc.fixturenames:  # a device is the same whatever the flags
+        names = [name for name in names if not TARGETS[name].flags]
     for fixture, chosen in ("target", names), ("gpu", [name for name in names if name != "cpu"]):
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, [TARGETS[name] for name in chosen], ids=chosen)
@@ -58,3 +60,9 @@ def metal_gpu(request, monkeypatch):
 @pytest.fixture
 def cpu():
     return TARGETS["cpu"]
+
+
+@pytest.fixture
+def opened(target):
+    """The target's device."""
+    return open_device(target.device, target.limits)

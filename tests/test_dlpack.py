@@ -44,11 +44,6 @@ new_capsule = c.PYFUNCTYPE(c.py_object, Pointer, c.c_char_p, Pointer)(
 )
 
 
-@pytest.fixture
-def device(target):
-    return open_device(target.device, target.limits)
-
-
 def from_numpy(device, array, legacy=False):
     capsule = array.__dlpack__(max_version=None if legacy else (1, 0))
     managed = Pointer(capsule_pointer(capsule, NAMES[legacy]))
@@ -97,13 +92,13 @@ def negation(device):
 
 
 @pytest.mark.parametrize("legacy", [False, True])
-def test_every_type_and_layout_makes_the_round_trip(device, legacy):
+def test_every_type_and_layout_makes_the_round_trip(opened, legacy):
     block = np.arange(120).reshape(4, 5, 6)
     for kind in [kind for kind in binding.TYPES[1:] if kind.__module__ == "numpy"]:
         x = block.astype(kind)
         broadcast = np.lib.stride_tricks.as_strided(x, (3, 6), (0, x.itemsize))
         for view in x, x.T, x[::-1, 1::2, ::-2], x[1:3, :1], x[1, 1, 1, ...], x[:0], broadcast:
-            assert_agrees(to_numpy(from_numpy(device, view, legacy), legacy=legacy), view)
+            assert_agrees(to_numpy(from_numpy(opened, view, legacy), legacy=legacy), view)
 
 
 def test_bfloat16_has_its_own_code():
@@ -145,16 +140,16 @@ def test_read_only_memory_stays_so():
     assert_agrees(negation(cpu).bind_all([tensor]).run()[0], -x)
 
 
-def test_byte_offset_and_null_strides_and_one_deletion(device):
+def test_byte_offset_and_null_strides_and_one_deletion(opened):
     x = np.arange(8, dtype=np.float32)
     shifted = np.concatenate([np.uint8([0] * 5), x.view(np.uint8)])
     producer = Producer(shifted.ctypes.data, [8], byte_offset=5)
-    runner = negation(device).bind_all([producer.to(device)]).do("submit")
-    assert producer.deletions == (device.info.id != b"cpu")
+    runner = negation(opened).bind_all([producer.to(opened)]).do("submit")
+    assert producer.deletions == (opened.info.id != b"cpu")
     assert_agrees(runner.bind_all([None]).output(0), -x)
     assert producer.deletions == 1
     producer.managed.deleter = Deleter()
-    assert_agrees(producer.to(device).read(), x)
+    assert_agrees(producer.to(opened).read(), x)
 
 
 @pytest.mark.parametrize(

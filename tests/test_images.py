@@ -21,11 +21,6 @@ from support import Net, assert_agrees, open_device, reference
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
-@pytest.fixture
-def device(target):
-    return open_device(target.device, target.limits)
-
-
 def frame(height, width, layers=1, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (layers, height, width, 4), np.uint8)
 
@@ -46,29 +41,29 @@ def assert_bytes_agree(actual, exact, slack=1e-3):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_texels_survive(device, format):
+def test_texels_survive(opened, format):
     texels = frame(3, 5, layers=2).astype(TEXEL_TYPES[FORMATS[format]])
-    assert_agrees(Image.of(device, format, texels).read(), texels)
+    assert_agrees(Image.of(opened, format, texels).read(), texels)
 
 
 @pytest.mark.parametrize("channels, format", [(1, "rgba32f"), (3, "rgba16f"), (9, "rgba32f")])
 @pytest.mark.parametrize("is_channels_last", [False, True])
-def test_any_channel_count_goes_four_to_a_texel(device, channels, format, is_channels_last):
+def test_any_channel_count_goes_four_to_a_texel(opened, channels, format, is_channels_last):
     pictures = np.random.default_rng(1).integers(-99, 99, (2, channels, 3, 5)).astype(np.float32)
     array = pictures.transpose(0, 2, 3, 1).copy() if is_channels_last else pictures
     texels = pack(pictures).astype(TEXEL_TYPES[FORMATS[format]])
-    copier, image = Copier(device), Image.of(device, format, texels + 7)
-    copier.copy(image, DeviceTensor.of(device, array), is_channels_last=is_channels_last)
+    copier, image = Copier(opened), Image.of(opened, format, texels + 7)
+    copier.copy(image, DeviceTensor.of(opened, array), is_channels_last=is_channels_last)
     assert_agrees(image.read(), texels)
-    back = DeviceTensor.of(device, np.zeros_like(array))
+    back = DeviceTensor.of(opened, np.zeros_like(array))
     assert_agrees(copier.copy(back, image, is_channels_last=is_channels_last).read(), array)
 
 
-def test_bytes_are_exact_both_ways_and_clamp(device):
+def test_bytes_are_exact_both_ways_and_clamp(opened):
     texels = np.arange(256, dtype=np.uint8).reshape(1, 8, 8, 4)
-    copier, image = Copier(device), Image.of(device, "rgba8", texels)
+    copier, image = Copier(opened), Image.of(opened, "rgba8", texels)
     for kind, unit in (np.uint8, 1), (np.int32, 1), (np.float32, 255):
-        tensor = DeviceTensor.of(device, np.zeros((8, 8, 4), kind))
+        tensor = DeviceTensor.of(opened, np.zeros((8, 8, 4), kind))
         copier.copy(tensor, image, is_channels_last=True)
         assert_agrees(tensor.read(), (texels[0] / unit).astype(kind))
         copier.copy(image.write(texels * 0), tensor, is_channels_last=True)
@@ -78,7 +73,7 @@ def test_bytes_are_exact_both_ways_and_clamp(device):
 
 
 @pytest.mark.parametrize("format, is_bgr", [("rgba8", False), ("bgra8", False), ("bgra8", True)])
-def test_a_model_between_two_frames(device, format, is_bgr):
+def test_a_model_between_two_frames(opened, format, is_bgr):
     net, texels = Net(), frame(6, 7)
     order = [2, 1, 0] if (format == "bgra8") != is_bgr else [0, 1, 2]
     x = ((texels[..., order] / np.float32(255) - MEAN) / DEVIATION).transpose(0, 3, 1, 2)
@@ -87,9 +82,9 @@ def test_a_model_between_two_frames(device, format, is_bgr):
     expected = reference(model, net.feeds)[0]
 
     how = {"mean": MEAN, "deviation": DEVIATION, "is_bgr": is_bgr}
-    runner = Runner.on(device, model).bind("input", 0, Image.of(device, format, texels), **how)
+    runner = Runner.on(opened, model).bind("input", 0, Image.of(opened, format, texels), **how)
     assert_agrees(runner.run()[0], expected)
-    result = Image.of(device, format, texels)
+    result = Image.of(opened, format, texels)
     assert_agrees(runner.bind("output", 0, result, **how).run()[0], result.read())
     exact = 255 * (expected.transpose(0, 2, 3, 1) * DEVIATION + MEAN)
     assert_bytes_agree(result.read()[..., order], exact)
@@ -98,18 +93,18 @@ def test_a_model_between_two_frames(device, format, is_bgr):
 
 
 @pytest.mark.parametrize("f16", [False, True])
-def test_conversion_fuses_and_may_work_in_place(device, f16):
+def test_conversion_fuses_and_may_work_in_place(opened, f16):
     net, texels = Net(), frame(4, 9)
     model = net.model(net.Sqrt(net.input(np.float32(0), ["n", 4, "height", "width"])))
-    image = Image.of(device, "rgba8", texels)
-    runner = Runner.on(device, model, f16).bind_all([image], [image]).do("run")
+    image = Image.of(opened, "rgba8", texels)
+    runner = Runner.on(opened, model, f16).bind_all([image], [image]).do("run")
     assert_bytes_agree(image.read(), 255 * np.sqrt(texels / 255))
     assert runner.plan.dispatches == 1
 
 
-def test_temporary_images_are_recycled(device):
+def test_temporary_images_are_recycled(opened):
     net = Net()
-    runner = Runner.on(device, net.model(net.Neg(net.input(np.float32(0), [1, "c", 2, 3]))))
+    runner = Runner.on(opened, net.model(net.Neg(net.input(np.float32(0), [1, "c", 2, 3]))))
     shape = c.byref(ImageShape(FORMATS["rgba8"], 3, 2))
     for seed in range(3):
         texels = frame(2, 3, seed=seed)
@@ -122,13 +117,13 @@ def test_temporary_images_are_recycled(device):
     assert "used it up" in refusal("invalid_input", image.read)
 
 
-def test_images_that_do_not_suit_are_refused(device):
+def test_images_that_do_not_suit_are_refused(opened):
     net = Net()
     x, flat = np.ones((1, 6, 2, 3), np.float32), np.ones(4, np.float32)
-    runner = Runner.on(device, net.model(net.Neg(net.input(x)), net.Neg(net.input(flat))))
+    runner = Runner.on(opened, net.model(net.Neg(net.input(x)), net.Neg(net.input(flat))))
     runner.set_inputs(net.feeds)
     single, wide, good = (
-        Image.of(device, "rgba8", frame(*size)) for size in [(2, 3), (2, 4, 2), (2, 3, 2)]
+        Image.of(opened, "rgba8", frame(*size)) for size in [(2, 3), (2, 4, 2), (2, 3, 2)]
     )
     assert "take 2 layers" in refusal("invalid_input", runner.bind, "input", 0, single)
     assert "[1, 6, 2, 4]" in refusal("invalid_input", runner.bind, "input", 0, wide)
@@ -138,10 +133,10 @@ def test_images_that_do_not_suit_are_refused(device):
     refusal("invalid_argument", runner.bind("output", 0, good).do("run").take, 0)
     assert "24 bytes" in refusal("invalid_input", single.write, frame(2, 2))
     refusal("invalid_argument", single.read, capacity=23)
-    refusal("invalid_input", Copier(device).copy, wide, DeviceTensor.of(device, x))
-    refusal("invalid_input", Copier(device).copy, DeviceTensor.of(device, x), wide)
+    refusal("invalid_input", Copier(opened).copy, wide, DeviceTensor.of(opened, x))
+    refusal("invalid_input", Copier(opened).copy, DeviceTensor.of(opened, x), wide)
     for shape in ImageShape(9, 1, 1), ImageShape(1, 0, 1):
-        refusal("invalid_argument", Image, "image_create", device.handle, c.byref(shape))
+        refusal("invalid_argument", Image, "image_create", opened.handle, c.byref(shape))
     assert_agrees(runner.bind("output", 0, None).run()[0], -x)
 
 

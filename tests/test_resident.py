@@ -16,11 +16,6 @@ from support import FULL, Net, assert_agrees, open_device, reference
 W = np.random.default_rng(0).standard_normal((16, 16), dtype=np.float32) / 4
 
 
-@pytest.fixture
-def device(target):
-    return open_device(target.device, target.limits)
-
-
 def layer_model():
     net = Net()
     return net.model(net.Tanh(net.MatMul(net.input(W, ["rows", 16]), W)))
@@ -35,8 +30,8 @@ def rows(count, seed=0):
 
 
 @pytest.fixture
-def runner(device):
-    return Runner.on(device, layer_model())
+def runner(opened):
+    return Runner.on(opened, layer_model())
 
 
 def check_bound(device, net, *outputs):
@@ -54,18 +49,18 @@ def check_bound(device, net, *outputs):
         assert_agrees(tensor.read(), array)
 
 
-def test_tensors_of_every_type_keep_their_bytes(device):
+def test_tensors_of_every_type_keep_their_bytes(opened):
     for kind, shape in zip(binding.TYPES[1:], itertools.cycle([(3, 7), (), (0, 2), (1,)])):
         array = np.random.default_rng(0).integers(0, 100, shape).astype(kind)
-        copy = DeviceTensor.of(device, np.zeros_like(array))
-        source = DeviceTensor.of(device, array)
+        copy = DeviceTensor.of(opened, np.zeros_like(array))
+        source = DeviceTensor.of(opened, array)
         call("device_tensor_copy", copy.handle, source.handle)
         call("device_tensor_copy", copy.handle, copy.handle)
         assert_agrees(copy.read(), array)
 
 
-def test_alternating_tensors_neither_plan_nor_allocate(device, runner):
-    pairs = [[DeviceTensor.of(device, rows(9)) for _ in "xy"] for _ in range(3)]
+def test_alternating_tensors_neither_plan_nor_allocate(opened, runner):
+    pairs = [[DeviceTensor.of(opened, rows(9)) for _ in "xy"] for _ in range(3)]
     for step in range(12):
         x, y = pairs[step % 3]
         x.write(rows(9, step))
@@ -76,14 +71,14 @@ def test_alternating_tensors_neither_plan_nor_allocate(device, runner):
         assert (runner.memory.allocations, runner.plan.pipelines) == first
 
 
-def test_more_tensors_than_commands_are_kept_for(device, runner):
-    tensors = [DeviceTensor.of(device, rows(2, seed)) for seed in range(60)]
+def test_more_tensors_than_commands_are_kept_for(opened, runner):
+    tensors = [DeviceTensor.of(opened, rows(2, seed)) for seed in range(60)]
     for seed in [*range(60), 0, 59]:
         assert_agrees(runner.bind_all([tensors[seed]]).run()[0], layer(rows(2, seed)))
 
 
-def test_models_chain_without_waits(device, runner):
-    second, x = Runner.on(device, layer_model()), DeviceTensor.of(device, rows(5))
+def test_models_chain_without_waits(opened, runner):
+    second, x = Runner.on(opened, layer_model()), DeviceTensor.of(opened, rows(5))
     for _ in range(3):
         between = runner.bind_all([x]).do("submit").take(0)
         expected = layer(layer(x.read()))
@@ -91,66 +86,101 @@ def test_models_chain_without_waits(device, runner):
         assert_agrees(x.read(), expected)
 
 
-def test_an_output_may_be_the_input(device):
+def test_an_output_may_be_the_input(opened):
     net = Net()
     start = np.arange(4096, dtype=np.float32).reshape(64, 64)
-    runner = Runner.on(device, net.model(net.Neg(net.Transpose(net.input(start)))))
-    x = DeviceTensor.of(device, start)
+    runner = Runner.on(opened, net.model(net.Neg(net.Transpose(net.input(start)))))
+    x = DeviceTensor.of(opened, start)
     runner.bind_all([x], [x]).do("run")
     assert_agrees(x.read(), -start.T)
 
 
-def test_bound_outputs_that_no_kernel_makes_or_that_repeat(device):
+def test_bound_outputs_that_no_kernel_makes_or_that_repeat(opened):
     net = Net()
     x = net.input(rows(3))
     y = net.Neg(x)
     empty = net.Neg(net.input(rows(0)))
-    check_bound(device, net, net.Identity(x), net.Identity(W), y, net.Identity(y), empty)
+    check_bound(opened, net, net.Identity(x), net.Identity(W), y, net.Identity(y), empty)
 
 
-def test_bound_tensors_with_no_kernel_at_all(device):
+def test_bound_tensors_with_no_kernel_at_all(opened):
     net = Net()
-    check_bound(device, net, net.Identity(net.input(rows(3))))
+    check_bound(opened, net, net.Identity(net.input(rows(3))))
 
 
-def test_more_bound_tensors_than_bindings(device):
+def test_more_bound_tensors_than_bindings(opened):
     net = Net()
     inputs = [net.input(rows(3, seed)) for seed in range(7)]
     total = net.Sum(*inputs)
-    check_bound(device, net, total, net.Mul(total, inputs[0]), net.Exp(inputs[3]))
+    check_bound(opened, net, total, net.Mul(total, inputs[0]), net.Exp(inputs[3]))
 
 
-def test_bound_bytes_that_end_inside_a_word(device):
+def test_bound_bytes_that_end_inside_a_word(opened):
     net = Net()
     x = net.input(np.arange(7, dtype=np.int8))
-    check_bound(device, net, net.Neg(x), net.Greater(net.Cast(x, to=6), np.int32(2)))
+    check_bound(opened, net, net.Neg(x), net.Greater(net.Cast(x, to=6), np.int32(2)))
 
 
-def test_bound_tensors_around_work_on_the_host(device):
+def test_bound_tensors_around_work_on_the_host(opened):
     net = Net()
     x = net.input(rows(3).astype(np.float64))
-    check_bound(device, net, net.Cast(net.Relu(net.Cast(net.Neg(x), to=1)), to=11))
+    check_bound(opened, net, net.Cast(net.Relu(net.Cast(net.Neg(x), to=1)), to=11))
 
 
-def test_bound_tensors_across_segments(device):
+def test_bound_tensors_across_segments(opened):
     net = Net()
     x = net.input(rows(3))
-    check_bound(device, net, net.Reshape(net.Neg(x), net.input(np.int64([6, 8]))))
+    check_bound(opened, net, net.Reshape(net.Neg(x), net.input(np.int64([6, 8]))))
+
+
+def test_a_run_sees_what_was_submitted_before_it(opened, runner):
+    second = Runner.on(opened, layer_model())
+    x, y = (DeviceTensor.of(opened, rows(2000)) for _ in "xy")
+    second.bind_all([y]).do("prepare")
+    for seed in range(3):
+        x.write(rows(2000, seed))
+        runner.bind_all([x], [y]).do("submit")
+        assert_agrees(second.run()[0], layer(layer(rows(2000, seed))))
+        runner.do("submit")
+        x.write(rows(2000, 9))
+        assert_agrees(y.read(), layer(rows(2000, seed)))
+
+
+def test_a_gpu_s_own_buffer_can_be_wrapped_in_parts(target, opened, runner):
+    if target.device == "cpu":
+        pytest.skip("the cpu device's memory is shared through DLPack")
+    expected, handle = rows(16), U64()
+    whole = DeviceTensor.of(opened, expected)
+    call(f"{target.device}_buffer_of", whole.handle, c.byref(handle), None)
+    size = [U64(expected.nbytes)] if target.device == "vulkan" else []
+    for source, destination in (4, 8), (1, 13):
+        x, y = (
+            DeviceTensor(
+                f"{target.device}_wrap_buffer",
+                *[opened.handle, handle, *size, U64(64 * row), c.byref(as_tensor(rows(2)))],
+            )
+            for row in (source, destination)
+        )
+        runner.bind_all([x], [y]).do("run").bind_all([None], [None])
+        expected[destination:][:2] = layer(expected[source:][:2])
+        del x, y
+    assert_agrees(whole.read(), expected)
 
 
 def test_polling_ends_with_the_answer(runner):
     assert runner.poll()
-    runner.set_inputs([rows(300)])
-    runner.do("submit").set_inputs([rows(7)])
+    x = rows(300)
+    runner.lend_input(0, x).do("submit").set_inputs([rows(7)])
+    x[:] = 0
     while not runner.poll():
         time.sleep(0.001)
     assert_agrees(runner.output(0), layer(rows(300)))
     assert_agrees(runner.do("submit").do("submit").output(0), layer(rows(7)))
 
 
-def test_waiting_reports_the_run_s_failure_once(device):
+def test_waiting_reports_the_run_s_failure_once(opened):
     net = Net()
-    runner = Runner.on(device, net.model(net.Gather(W, net.input(np.int64([0])))))
+    runner = Runner.on(opened, net.model(net.Gather(W, net.input(np.int64([0])))))
     runner.set_inputs([np.int64([99])])
     assert "out of range" in refusal("invalid_input", runner.do("submit").do, "wait")
     refusal("invalid_argument", runner.do("wait").output, 0)
@@ -234,14 +264,14 @@ def test_trimming_keeps_the_inputs_alone(runner):
     assert_agrees(runner.run()[0], layer(x))
 
 
-def test_wrong_tensors_are_refused_and_change_nothing(device, runner):
-    good = DeviceTensor.of(device, rows(3))
+def test_wrong_tensors_are_refused_and_change_nothing(opened, runner):
+    good = DeviceTensor.of(opened, rows(3))
     runner.bind_all([good])
     for side, array, place, words in [
-        ("input", rows(3).astype(np.int32), device, "is int32"),
-        ("input", rows(3).T.copy(), device, "[16, 3]"),
+        ("input", rows(3).astype(np.int32), opened, "is int32"),
+        ("input", rows(3).T.copy(), opened, "[16, 3]"),
         ("input", rows(3), binding.Device("cpu", threads=1), "cpu, but is used on"),
-        ("output", rows(3).astype(np.int32), device, "is int32"),
+        ("output", rows(3).astype(np.int32), opened, "is int32"),
     ]:
         tensor = DeviceTensor.of(place, array)
         assert words in refusal("invalid_input", runner.bind, side, 0, tensor)
@@ -250,9 +280,9 @@ def test_wrong_tensors_are_refused_and_change_nothing(device, runner):
     assert "192 bytes" in refusal("invalid_argument", good.read, capacity=191)
     assert "float32 [4, 16]" in refusal("invalid_input", good.write, rows(4))
 
-    runner.bind("output", 0, DeviceTensor.of(device, rows(2)))
+    runner.bind("output", 0, DeviceTensor.of(opened, rows(2)))
     assert "is float32 [3, 16], but the tensor bound" in refusal("invalid_input", runner.run)
-    runner.bind("output", 0, DeviceTensor.of(device, rows(3))).do("run").bind("output", 0, None)
+    runner.bind("output", 0, DeviceTensor.of(opened, rows(3))).do("run").bind("output", 0, None)
     assert "no longer bound" in refusal("invalid_argument", runner.output, 0)
     assert_agrees(runner.run()[0], layer(rows(3)))
     assert "has not been set" in refusal("invalid_input", runner.bind("input", 0, None).run)
@@ -307,24 +337,24 @@ def test_a_runner_refuses_a_second_thread():
     runners.clear()
 
 
-def test_eight_threads_share_a_program(target, tmp_path):
-    if target.limits or target.flags:
-        pytest.skip("the example takes a device as it is")
+def test_eight_threads_share_a_program(target, opened, tmp_path):
+    if target.limits:
+        pytest.skip("the example takes a device with its own limits")
     runs = 1000 if FULL or target.device == "cpu" else 50
-    report = Shell(tmp_path).start(target.device, runs, program="many_threads").stdout
+    report = Shell(tmp_path).start(opened.info.id.decode(), runs, program="many_threads").stdout
     assert f"8 threads made {runs} runs each: 0 wrong, 0 late allocations" in report
 
 
-def test_type_support_is_what_runs_do(target, device):
+def test_type_support_is_what_runs_do(opened):
     Support = binding.struct(stored=c.c_int, computed=c.c_int, is_on_host=c.c_bool)
 
     def ask(kind, f16=False):
         found = Support()
-        call("device_type_support", device.handle, binding.TYPES.index(kind), f16, c.byref(found))
+        call("device_type_support", opened.handle, binding.TYPES.index(kind), f16, c.byref(found))
         return binding.TYPES[found.stored], binding.TYPES[found.computed], found.is_on_host
 
     assert ask(np.float32, f16=True) == (np.float16, np.float32, False)
     assert ask(np.int8) == (np.int8, np.int32, False)
     net = Net()
-    runner = Runner.on(device, net.model(net.Neg(net.input(np.float64([1])))))
+    runner = Runner.on(opened, net.model(net.Neg(net.input(np.float64([1])))))
     assert ask(np.float64)[2] == bool(runner.prepare(net.feeds).plan.host_node_count)

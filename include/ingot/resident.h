@@ -21,7 +21,9 @@ extern "C" {
 typedef struct ingot_device_tensor ingot_device_tensor;
 
 typedef struct ingot_device_tensor_info {
-    ingot_tensor tensor; /* `data` is its memory on the cpu device, and null on the others */
+    /* `data` is null on a GPU. On the cpu device it is the memory itself, which a submitted run may
+     * use until that has been waited for. */
+    ingot_tensor tensor;
     ingot_device *device;
     bool is_read_only;
 } ingot_device_tensor_info;
@@ -86,8 +88,8 @@ INGOT_API ingot_status ingot_runner_take_output(ingot_runner *runner, size_t ind
 /* ---- Runs that do not block ---- */
 
 /* Starts a run. A runner has one in flight: this call, and any other that needs its results or its
- * memory, first waits for it and reports its failure. Work that needs the host, which is all work
- * on the cpu device, is done before this returns. */
+ * memory, first waits for it and reports its failure. Planning, uploads and a plan's steps on
+ * the host are done before this returns. */
 INGOT_API ingot_status ingot_runner_submit(ingot_runner *runner, ingot_error *error);
 /* Does not block. Once the run has finished, it does what ingot_runner_wait does. */
 INGOT_API ingot_status ingot_runner_poll(ingot_runner *runner, bool *has_finished,

@@ -31,6 +31,13 @@ IG_MUST_CHECK ingot_status ig_check_image(const ingot_image_shape *, uint64_t ma
  */
 void ig_require_well_formed(ig_arena *, const kir_kernel *);
 
+/* Puts what follows in order with all earlier submissions, as it always is on a GPU. */
+static inline void ig_device_catch_up(ig_device *device)
+{
+    if (device->ops->catch_up)
+        device->ops->catch_up(device);
+}
+
 /* Makes one transfer, unless it is empty, and waits for it. */
 IG_MUST_CHECK ingot_status ig_device_copy(ig_device *, ig_transfer, ingot_error *);
 /* Also where two buffers stand for the same memory of the application's. */

@@ -98,11 +98,15 @@ typedef struct ig_device_ops {
     /* After the wait for timed commands: the microseconds of each step. */
     ingot_status (*read_times)(ig_device *, ig_commands *, double *microseconds, ingot_error *);
 
-    /* These three are a native device's alone. Its commands look up a buffer's memory each time
+    /* These five are a native device's alone. Its commands look up a buffer's memory each time
      * they run, so a wrapped one may be pointed elsewhere, and written if it is aligned to 16. */
     void *(*buffer_memory)(ig_buffer *);
     void (*buffer_repoint)(ig_buffer *, void *data);
     uint64_t (*commands_bytes)(const ig_commands *);
+    /* Its `submit` does the work at once, and this one on another thread. Such submissions are in
+     * order with one another, but with other calls only by their wait or by `catch_up`. */
+    ingot_status (*submit_in_background)(ig_device *, ig_commands *, ingot_error *);
+    void (*catch_up)(ig_device *);
 
     /* The rest are null on a native device. A handle is the API's own: a VkBuffer or VkImage, a
      * cl_mem, an MTLBuffer or MTLTexture. The destroy calls also let go of what was adopted.

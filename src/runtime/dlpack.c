@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/common.h"
 #include "runtime/dlpack_names.h"
 #include "runtime/resident.h"
 
@@ -133,9 +134,10 @@ static ingot_status share(ingot_device_tensor *tensor, parcel *p, ingot_error *e
     ig_retain(&p->allocation->references);
     t->device = locate(tensor->info.device);
     t->data = (void *)tensor->info.tensor.data;
+    ig_device *d = tensor->info.device->device;
+    ig_device_catch_up(d);
     if (t->device.device_type == kDLCPU)
         return INGOT_OK;
-    ig_device *d = tensor->info.device->device;
     t->data = ig_handle_as_pointer(d->ops->buffer_handle(p->allocation->span.buffer));
     t->byte_offset = p->allocation->span.offset;
     /* DLPack carries no fence. A read waits for the runs before it. */

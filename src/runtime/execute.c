@@ -166,7 +166,9 @@ static ingot_status start_on_device(errand *e, double *microseconds, ingot_error
     IG_TRY(find_or_record(e, microseconds && e->count > 0, error));
     if (!e->passage->commands)
         return INGOT_OK;
-    IG_TRY(device->ops->submit(device, e->passage->commands, error));
+    const ig_device_ops *ops = device->ops;
+    IG_TRY((e->w->runs_in_background ? ops->submit_in_background
+                                     : ops->submit)(device, e->passage->commands, error));
     e->w->flight.commands = e->passage->commands;
     e->w->flight.microseconds = e->passage->is_timed ? microseconds : NULL;
     return INGOT_OK;

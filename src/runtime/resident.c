@@ -127,7 +127,10 @@ ingot_status ig_device_tensor_create(ingot_device *device, ig_memory_pool *pool,
     IG_TRY(ig_allocate(device, pool, measured.bytes, image, &allocation, error));
     IG_TRY(ig_device_tensor_over(allocation, &measured, &made, error));
     made->is_temporary = lifetime == INGOT_TEMPORARY;
-    ingot_status status = like->data ? ingot_device_tensor_write(made, like, error) : INGOT_OK;
+    /* No run uses new memory, so this need not wait for any. */
+    ig_device *d = device->device;
+    ig_span span = ig_span_of(allocation, measured.bytes);
+    ingot_status status = like->data ? d->ops->write(d, span, like->data, error) : INGOT_OK;
     if (status == INGOT_OK)
         *tensor = made;
     else
@@ -205,6 +208,7 @@ ingot_status ingot_device_tensor_write(ingot_device_tensor *tensor, const ingot_
     IG_TRY(ig_check_alike("the data", from, "the tensor", &tensor->info.tensor, error));
     IG_TRY(check_data(from, measured.bytes, error));
     ig_device *d = tensor->info.device->device;
+    ig_device_catch_up(d);
     return tensor->allocation->image ? visit_image(tensor, from->data, NULL, error)
                                      : d->ops->write(d, span_of(tensor), from->data, error);
 }
@@ -216,6 +220,7 @@ ingot_status ingot_device_tensor_read(ingot_device_tensor *tensor, void *to, siz
     IG_TRY(ig_check_access(tensor, tensor->info.device, false, error));
     IG_TRY(ig_check_capacity(tensor->info.tensor.bytes, to, capacity, error));
     ig_device *d = tensor->info.device->device;
+    ig_device_catch_up(d);
     return tensor->allocation->image ? visit_image(tensor, NULL, to, error)
                                      : d->ops->read(d, span_of(tensor), to, error);
 }
@@ -230,6 +235,7 @@ ingot_status ingot_device_tensor_copy(ingot_device_tensor *to, ingot_device_tens
     IG_TRY(ig_check_alike("the source", &from->info.tensor, "the destination", &to->info.tensor,
                           error));
     ig_device *d = to->info.device->device;
+    ig_device_catch_up(d);
     ig_transfer transfer = {span_of(from), .to = span_of(to)};
     if (!ig_spans_overlap(d, transfer.from, transfer.to))
         return ig_device_copy(d, transfer, error);

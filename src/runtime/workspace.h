@@ -34,6 +34,7 @@ typedef struct ig_workspace {
     ig_span error_word;
     ig_passage *passages; /* the most recently used first */
     ig_flight flight;
+    bool runs_in_background; /* the next segment does, on a native device */
 } ig_workspace;
 
 IG_MUST_CHECK ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device,

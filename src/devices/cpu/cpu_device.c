@@ -1,4 +1,5 @@
-/* The CPU device: buffers are host memory, and a submission runs its groups before it returns. */
+/* The CPU device: buffers are host memory, and a submission runs its groups with native routines.
+ */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +17,13 @@
 
 #include "base/checked.h"
 #include "cpu/cpu.h"
+#include "devices/cpu/backlog.h"
 #include "devices/device.h"
 
 typedef struct cpu_device {
     ig_device base;
     ig_pool *pool;
+    ig_backlog backlog;
 } cpu_device;
 
 /* A created buffer's bytes follow it in the same allocation. */
@@ -38,12 +41,14 @@ typedef struct cpu_step {
 
 typedef struct cpu_commands {
     ig_arena arena;
+    ig_pool *pool;
+    ig_job job;
     cpu_step *steps;
     size_t count;
     ig_transfers before, after;
     void *scratch;
     char *error_word;
-    bool is_timed;
+    bool is_timed, is_in_background;
 } cpu_commands;
 
 /* ---- Buffers ---- */
@@ -185,11 +190,12 @@ static ingot_status record(ig_device *device, const ig_recording *recording, ig_
     cpu_commands *commands = calloc(1, sizeof *commands);
     if (!commands)
         return ig_out_of_memory(error);
+    commands->pool = ((cpu_device *)device)->pool;
     commands->count = recording->count;
     commands->is_timed = recording->is_timed;
     if (recording->error_word.buffer)
         commands->error_word = span_data(recording->error_word);
-    recorder r = {recording, ig_pool_size(((cpu_device *)device)->pool), commands};
+    recorder r = {recording, ig_pool_size(commands->pool), commands};
     ingot_status status = ig_protect(&commands->arena, prepare_steps, &r, error);
     if (status == INGOT_OK)
         *result = (ig_commands *)commands;
@@ -207,10 +213,9 @@ static void run_transfers(ig_transfers transfers)
     }
 }
 
-static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *error)
+static void run_commands(void *context)
 {
-    (void)error;
-    cpu_commands *commands = (cpu_commands *)handle;
+    cpu_commands *commands = context;
     uint32_t failure = 0;
     run_transfers(commands->before);
     /* The steps after a failed check would only see a made-up element, and might fail in turn. */
@@ -219,8 +224,7 @@ static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *
         for (int k = 0; k < step->span_count; k++)
             step->tensors[k] = span_data(step->spans[k]);
         uint64_t start = commands->is_timed ? ig_now_ns() : 0;
-        failure = ig_cpu_run(step->routine, step->tensors, commands->scratch,
-                             ((cpu_device *)device)->pool);
+        failure = ig_cpu_run(step->routine, step->tensors, commands->scratch, commands->pool);
         if (commands->is_timed)
             step->microseconds = (double)(ig_now_ns() - start) / 1000;
     }
@@ -230,19 +234,48 @@ static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *
     } else {
         run_transfers(commands->after);
     }
+}
+
+static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *error)
+{
+    (void)device, (void)error;
+    ((cpu_commands *)handle)->is_in_background = false;
+    run_commands(handle);
     return INGOT_OK;
 }
 
-static ingot_status wait_for(ig_device *device, ig_commands *commands, ingot_error *error)
+static ig_backlog *backlog_of(ig_device *device)
 {
-    (void)device, (void)commands, (void)error;
+    return &((cpu_device *)device)->backlog;
+}
+
+static ingot_status submit_in_background(ig_device *device, ig_commands *handle, ingot_error *error)
+{
+    cpu_commands *commands = (cpu_commands *)handle;
+    commands->is_in_background = true;
+    commands->job = (ig_job){.run = run_commands, .context = commands};
+    return ig_backlog_add(backlog_of(device), &commands->job, error);
+}
+
+static ingot_status wait_for(ig_device *device, ig_commands *handle, ingot_error *error)
+{
+    (void)error;
+    const cpu_commands *commands = (const cpu_commands *)handle;
+    if (commands->is_in_background)
+        ig_backlog_wait(backlog_of(device), &commands->job);
     return INGOT_OK;
 }
 
-static bool has_finished(ig_device *device, ig_commands *commands)
+static bool has_finished(ig_device *device, ig_commands *handle)
 {
-    (void)device, (void)commands;
-    return true;
+    const cpu_commands *commands = (const cpu_commands *)handle;
+    return !commands->is_in_background ||
+           ig_backlog_has_finished(backlog_of(device), &commands->job);
+}
+
+static void catch_up(ig_device *device)
+{
+    ig_backlog_wait(backlog_of(device), NULL);
 }
 
 static ingot_status read_times(ig_device *device, ig_commands *handle, double *microseconds,
@@ -303,6 +336,7 @@ static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *
 
 static void destroy(ig_device *device)
 {
+    ig_backlog_close(backlog_of(device));
     free(device);
 }
 
@@ -324,6 +358,8 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
         .buffer_memory = buffer_memory,
         .buffer_repoint = buffer_repoint,
         .commands_bytes = commands_bytes,
+        .submit_in_background = submit_in_background,
+        .catch_up = catch_up,
         .destroy = destroy,
     };
     if (index > 0)
@@ -332,7 +368,8 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     cpu_device *device = malloc(sizeof *device);
     if (!device)
         return ig_out_of_memory(error);
-    *device = (cpu_device){{&ops, describe(ig_pool_size(config->pool))}, config->pool};
+    *device =
+        (cpu_device){{&ops, describe(ig_pool_size(config->pool))}, config->pool, IG_EMPTY_BACKLOG};
     *result = &device->base;
     *opened = 0;
     return INGOT_OK;
