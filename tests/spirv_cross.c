@@ -24,7 +24,7 @@ static const char *run_translator(ig_arena *arena, const kir_kernel *kernel)
         ig_raise(arena, INGOT_IO_ERROR, "cannot write %s", path);
     FILE *output = popen(ig_format(arena,
                                    "unset LD_PRELOAD; spirv-cross %s --msl --msl-version 30100 "
-                                   "--msl-decoration-binding %s",
+                                   "--msl-decoration-binding --msl-force-native-arrays %s",
                                    path, kir_uses_matrices(kernel) ? "2>/dev/null" : ""),
                          "r");
     ig_text text = {0};

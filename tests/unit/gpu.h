@@ -192,11 +192,9 @@ static inline int gpu_run_metal(struct CMUnitTest *tests, size_t count)
     /* Once it is loaded, a search for its name finds it. */
     if (!dlopen(METAL_STAND_IN, RTLD_NOW))
         return 1;
-    ig_driver plain = ig_metal_driver, crossed = ig_metal_driver;
-    plain.open = gpu_open_stand_in;
-    crossed.name = "crossed";
-    crossed.open = gpu_open_crossed;
-    return gpu_run_driver(&plain, tests, count) + gpu_run_driver(&crossed, tests, count);
+    ig_driver driver = ig_metal_driver;
+    driver.open = gpu_open_stand_in;
+    return gpu_run_driver(&driver, tests, count);
 #elif defined(__APPLE__) && IG_WITH_METAL
     return gpu_run_driver(&ig_metal_driver, tests, count);
 #else
@@ -214,7 +212,12 @@ static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
 #if IG_WITH_OPENCL
     failures += gpu_run_driver(&ig_opencl_driver, tests, count);
 #endif
-    return failures + gpu_run_metal(tests, count);
+    failures += gpu_run_metal(tests, count);
+#ifdef METAL_STAND_IN
+    const ig_driver crossed = {"crossed", ig_metal_driver.list, .open = gpu_open_crossed};
+    failures += gpu_run_driver(&crossed, tests, count);
+#endif
+    return failures;
 }
 
 #endif

@@ -50,7 +50,7 @@ static ingot_status check_pipeline(const ig_mtl_api *mtl, ig_id pipeline, const 
     uint64_t most = IG_SEND(mtl, pipeline, max_threads);
     uint64_t width = IG_SEND(mtl, pipeline, execution_width);
     if (most < config->threads)
-        return ig_fail(error, INGOT_LIMIT_EXCEEDED,
+        return ig_fail(error, INGOT_DEVICE_ERROR,
                        "a kernel needs %u threads in a workgroup, and Metal allows it %" PRIu64,
                        config->threads, most);
     if (config->subgroup_size && width != config->subgroup_size)

@@ -1,5 +1,5 @@
 /* All that Ingot takes from Apple's headers. Every message is sent through the prototype given
- * here, and tests/test_metal_metadata.py compares this file with a description of those headers. */
+ * here, and scripts/check_metal.py compares this file with a description of those headers. */
 #ifndef IG_DEVICES_METAL_SELECTORS_H
 #define IG_DEVICES_METAL_SELECTORS_H
 

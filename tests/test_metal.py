@@ -1,0 +1,128 @@
+"""Each kind of Metal GPU, the self-test, and a second translator; all on the stand-in."""
+
+import ctypes
+import functools
+import json
+
+import binding
+import metal_stand_in
+import pytest
+from command_line import DIGITS, Shell
+from kernel_nets import NETS
+from random_graph import RandomGraph
+from support import FULL, Net, assert_agrees, reference, seeds
+
+MODEL = DIGITS / "digits.onnx"
+GPUS = ["apple7", "apple6", "simulator", "intel", "amd"]
+# By default each network takes one GPU, in turn. All of them take the M1 in float16.
+CASES = [
+    pytest.param(write, gpus, f16, id=f"{write.__name__}-{gpus}-{'f16' if f16 else 'fp32'}")
+    for i, write in enumerate(NETS)
+    for k, gpus in enumerate(GPUS)
+    for f16 in (False, True)
+    if FULL or (gpus == "apple7" if f16 else k == i % len(GPUS))
+]
+
+
+@pytest.fixture
+def plug_in(monkeypatch):
+    return functools.partial(metal_stand_in.plug_in, monkeypatch)
+
+
+@pytest.fixture
+def translator(plug_in):
+    plug_in()
+    return ctypes.CDLL(str(binding.BUILD / "libspirv_cross.so"))
+
+
+def run_and_check(device, net, outputs, f16):
+    model = net.model(*outputs)
+    results = binding.Runner(binding.Program(model, device, f16)).run(net.feeds)
+    for actual, expected in zip(results, reference(model, net.feeds), strict=True):
+        assert_agrees(actual, expected, f16)
+    return results
+
+
+@pytest.mark.parametrize(("write", "gpus", "f16"), CASES)
+def test_every_generator_on_every_gpu(plug_in, write, gpus, f16):
+    plug_in(gpus)
+    device, net = binding.Device("metal", threads=1), Net()
+    assert device.info.has_matrix_units == (gpus == "apple7")
+    run_and_check(device, net, write(net), f16)
+
+
+def compare_translators(translator, net, outputs, f16):
+    own, crossed = (binding.Device("metal", threads=1) for _ in range(2))
+    translator.cross_kernels_of(crossed.handle)
+    before = translator.crossed_count()
+    results = [run_and_check(device, net, outputs, f16) for device in (own, crossed)]
+    for actual, expected in zip(*results, strict=True):
+        assert_agrees(actual, expected, f16)
+    return translator.crossed_count() - before
+
+
+@pytest.mark.parametrize("f16", [False, True] if FULL else [False])
+@pytest.mark.parametrize("write", NETS)
+def test_spirv_cross_gives_the_same_results(translator, write, f16):
+    net = Net()
+    assert compare_translators(translator, net, write(net), f16) > 0
+
+
+@pytest.mark.parametrize("seed", seeds(3, 40))
+def test_spirv_cross_on_random_graphs(translator, seed):
+    graph = RandomGraph(seed, steps=3 + seed % 10)
+    compare_translators(translator, graph.net, graph.outputs, f16=seed % 3 == 2)
+
+
+def test_products_and_attention_use_matrices_and_reductions_shuffle(plug_in, tmp_path):
+    plug_in()
+    device = binding.Device("metal", threads=1)
+    for write in NETS[:2]:
+        net = Net()
+        program = binding.Program(net.model(*write(net)), device, f16=True)
+        binding.Runner(program).prepare(net.feeds).dump(tmp_path)
+    for files, call in [
+        ("*contract*Conv*", "simdgroup_multiply_accumulate"),
+        ("*contract*MatMul*", "simdgroup_multiply_accumulate"),
+        ("*attention*", "simdgroup_multiply_accumulate"),
+        ("*LayerNormalization*", "simd_shuffle_xor"),
+    ]:
+        sources = [path.read_text() for path in tmp_path.glob(f"{files}.metal")]
+        assert sources
+        assert all(call in source for source in sources)
+
+
+def inspect(folder, *words, quirks="", status=0):
+    env = {"METAL_STAND_IN_QUIRKS": quirks}
+    return Shell(folder).start("inspect", MODEL, "--json", *words, env=env, status=status)
+
+
+@pytest.mark.parametrize("quirks", ["", "old-system"])
+def test_auto_takes_metal_first(plug_in, tmp_path, quirks):
+    plug_in()
+    assert json.loads(inspect(tmp_path, quirks=quirks).stdout)["device"] == "metal:0"
+
+
+@pytest.mark.parametrize(
+    ("quirk", "reason"),
+    [
+        ("always-fast-math", "special floats gave 0"),
+        ("few-threads", "needs 64 threads in a workgroup, and Metal allows it 32"),
+        ("narrow-simd", "SIMD-groups of 32 threads, and Metal gives it 16"),
+    ],
+)
+def test_auto_says_why_it_passes_over_a_failed_self_test(plug_in, tmp_path, quirk, reason):
+    plug_in()
+    result = inspect(tmp_path, quirks=quirk)
+    assert not json.loads(result.stdout)["device"].startswith("metal")
+    assert "passing over metal: Stand-in for an M1 failed its self-test" in result.stderr
+    assert reason in result.stderr
+    assert reason in inspect(tmp_path, "-d", "metal", quirks=quirk, status=3).stderr
+
+
+def test_absent_metal_is_refused_not_replaced(plug_in, tmp_path):
+    plug_in("none")
+    ingot = Shell(tmp_path)
+    assert "Metal reports no device" in ingot.refusal("inspect", MODEL, "-d", "metal", status=3)
+    without = {"LD_LIBRARY_PATH": ""}
+    assert "not installed" in ingot.refusal("inspect", MODEL, "-d", "metal", status=3, env=without)
