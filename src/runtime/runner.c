@@ -137,6 +137,7 @@ static ingot_status advance(ingot_runner *runner, const ig_segment *segment, boo
     runner->dispatch_count += count;
     if (!executes)
         return INGOT_OK;
+    ig_runner_take_turn(runner, runner->is_submitted && segment->outputs);
     IG_TRY(ig_workspace_reserve(w, segment->plan->scratch_end, segment->first_free, error));
     IG_TRY(ig_keeper_connect(runner, segment, error));
     IG_TRY(ig_runner_connect(runner, error));
@@ -184,6 +185,7 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
     ig_runner_forget_outputs(runner);
     runner->is_planned = false;
     runner->is_timed = why == PROFILE;
+    runner->is_submitted = why == SUBMIT;
     runner->report = NULL;
     const ig_segment *segment;
     for (bool is_revised = false;; is_revised = true) {

@@ -57,7 +57,7 @@ struct ingot_runner {
     ig_variant *variant;
     ig_host_buffer path, times;
     size_t depth, dispatch_count;
-    bool is_planned, has_run, is_timed, is_in_flight;
+    bool is_planned, has_run, is_timed, is_submitted, is_in_flight;
 
     ig_arena report_arena;
     const struct ig_report *report; /* made when it is first asked for */
@@ -109,6 +109,9 @@ IG_MUST_CHECK ingot_status ig_runner_bind_output(ingot_runner *runner, size_t in
 
 /* ---- traffic.c: how a run's inputs and outputs reach its plan ---- */
 
+/* On a native device: chooses whether the next segment runs in the background, and waits for the
+ * submitted runs of others if it could otherwise overtake them. */
+void ig_runner_take_turn(ingot_runner *runner, bool leaves_it_running);
 /* Uploads the inputs that need it, and lists the exchanges of the latest segment of the path. */
 IG_MUST_CHECK ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error);
 /* Once a run has been submitted, or has failed: ends the loans, and uses up the temporaries. */

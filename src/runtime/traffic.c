@@ -7,6 +7,19 @@ static ig_device *device_of(const ingot_runner *runner)
     return runner->program->device->device;
 }
 
+void ig_runner_take_turn(ingot_runner *runner, bool leaves_it_running)
+{
+    ig_device *d = device_of(runner);
+    bool has_bound_tensors = false;
+    runner->workspace.runs_in_background = leaves_it_running && d->facts.limits.is_native;
+    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
+        has_bound_tensors |= runner->inputs[i].port.bound != NULL;
+    for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
+        has_bound_tensors |= runner->outputs[i].port.bound != NULL;
+    if (has_bound_tensors && !runner->workspace.runs_in_background)
+        ig_device_catch_up(d);
+}
+
 /* Lists an exchange with an allocation, or if there is none with `data` on a native device. There,
  * commands go through the port's window and so serve any memory; on a GPU they serve only this. */
 static ingot_status add_exchange(ingot_runner *runner, ig_port *port, ig_exchange exchange,
@@ -64,7 +77,7 @@ static ingot_status connect_input(ingot_runner *runner, size_t index, ingot_erro
     if (input->port.bound)
         return connect_bound(runner, &input->port, exchange,
                              ig_runner_model(runner)->inputs[index].name, error);
-    if (device_of(runner)->facts.limits.is_native)
+    if (device_of(runner)->facts.limits.is_native && !runner->workspace.runs_in_background)
         return add_exchange(runner, &input->port, exchange, NULL, data, error);
     if (!input->is_on_device)
         IG_TRY(ig_workspace_write(&runner->workspace, exchange.place, data, error));
