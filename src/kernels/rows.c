@@ -67,17 +67,49 @@ static void end_trips(row_walker *w)
         kir_end(w->gen->b);
 }
 
+static const ig_expr *as_product(const ig_group *group, int expr)
+{
+    const ig_expr *e = &group->exprs[expr];
+    return e->kind == IG_EXPR_MAP && e->op == IG_OP_MUL && e->type == INGOT_FLOAT32 ? e : NULL;
+}
+
 /* `total` with one more element. A product joins a sum in one step. */
 static ig_reg add_element(ig_point *p, const ig_expr *e, int lane, ig_reg total)
 {
     kir_builder *b = p->gen->b;
-    const ig_expr *term = &p->gen->group->exprs[e->args[0]];
-    if (total.low.id && e->op == IG_OP_ADD && e->type == INGOT_FLOAT32 &&
-        term->kind == IG_EXPR_MAP && term->op == IG_OP_MUL)
+    const ig_expr *term = as_product(p->gen->group, e->args[0]);
+    if (total.low.id && e->op == IG_OP_ADD && term)
         return (ig_reg){.low = kir_op3(b, KIR_FMA, ig_point_eval(p, term->args[0])[lane].low,
                                        ig_point_eval(p, term->args[1])[lane].low, total.low)};
     ig_reg x = ig_point_eval(p, e->args[0])[lane];
     return total.low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){total, x}) : x;
+}
+
+/* For a sum of x * (integer * scale), where one scale serves a whole vector: adds the vector with
+ * one multiplication by it. False for any other reduction. */
+static bool add_scaled_vector(ig_point *p, const ig_expr *e, ig_reg *total)
+{
+    kir_builder *b = p->gen->b;
+    const ig_group *group = p->gen->group;
+    const ig_expr *term = e->op == IG_OP_ADD ? as_product(group, e->args[0]) : NULL;
+    const ig_expr *weight = term ? as_product(group, term->args[1]) : NULL;
+    const ig_expr *cast = weight ? &group->exprs[weight->args[0]] : NULL;
+    if (!cast || cast->kind != IG_EXPR_MAP || cast->op != IG_OP_CAST ||
+        p->lane_var != IG_VAR_DEPTH || group->exprs[cast->args[0]].type != INGOT_INT32)
+        return false;
+    const ig_reg *x = ig_point_eval(p, term->args[0]),
+                 *integers = ig_point_eval(p, weight->args[0]);
+    const ig_reg *scales = ig_point_eval(p, weight->args[1]);
+    kir_val sum = kir_op2(b, KIR_FMUL, x[0].low, integers[0].low);
+    for (int lane = 1; lane < p->width; lane++) {
+        if (scales[lane].low.id != scales[0].low.id ||
+            ig_point_lane_exists(p, lane).id != p->active.id)
+            return false;
+        sum = kir_op3(b, KIR_FMA, x[lane].low, integers[lane].low, sum);
+    }
+    kir_val before = total->low.id ? total->low : kir_float(b, 0);
+    total->low = kir_select(b, p->active, kir_op3(b, KIR_FMA, sum, scales[0].low, before), before);
+    return true;
 }
 
 /* Adds the current trip's elements to the totals, which start empty. */
@@ -87,6 +119,8 @@ static void accumulate(row_walker *w, const ig_expr *e, ig_reg identity, ig_reg 
         ig_point_eval(w->rows[i % w->s.rows].vectors[i / w->s.rows], e->args[0]);
     for (int i = 0; i < w->s.vectors * w->s.rows; i++) {
         ig_point *p = w->rows[i % w->s.rows].vectors[i / w->s.rows];
+        if (add_scaled_vector(p, e, &totals[i % w->s.rows]))
+            continue;
         for (int lane = 0; lane < w->s.width; lane++) {
             ig_reg exists = {.low = ig_point_lane_exists(p, row_width(w) > 1 ? 0 : lane)};
             ig_reg *total = &totals[i % w->s.rows + lane % row_width(w)];

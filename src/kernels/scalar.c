@@ -147,7 +147,8 @@ ig_reg ig_gen_cast(kir_builder *b, ingot_type from, ingot_type to, ig_reg x)
         return resize_integer(b, from, to,
                               from_float ? saturate_float(b, ig_compute_type(to), x.low) : x);
     kir_val real = from_float ? x.low : integer_to_float(b, ig_type_is_signed(from), to, x);
-    if (to != INGOT_FLOAT32)
+    bool is_exact = to == INGOT_FLOAT16 && from == INGOT_INT32 && kir_is_small(b, x.low);
+    if (to != INGOT_FLOAT32 && !is_exact)
         real =
             to == INGOT_FLOAT16 ? ig_gen_round_to_half(b, real) : ig_gen_round_to_bfloat(b, real);
     return (ig_reg){.low = real};

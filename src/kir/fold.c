@@ -390,8 +390,13 @@ static kir_val field_as_float(kir_builder *b, kir_val x, float *bias)
     return biased_float(b, field, (int)(shift % 16), bias);
 }
 
-/* Small words and their differences, as quantised weights are. Every step is exact. */
-static kir_val convert_difference(kir_builder *b, kir_val x)
+/* left - right + term, each below 2^10 in size. */
+typedef struct difference {
+    kir_val left, right;
+    int32_t term;
+} difference;
+
+static bool as_small_difference(kir_builder *b, kir_val x, difference *d)
 {
     enum { SMALL = 1 << 10 };
     uint32_t term = peel(b, &x, KIR_ADD, 0);
@@ -400,12 +405,25 @@ static kir_val convert_difference(kir_builder *b, kir_val x)
         right.id = kir_node_of(b, x)->inst.args[1];
     left = left.id ? left : x;
     term += peel(b, &left, KIR_ADD, 0) - peel(b, &right, KIR_ADD, 0);
-    if (bound_of(b, left) >= SMALL || bound_of(b, right) >= SMALL || term + SMALL >= 2 * SMALL)
+    *d = (difference){left, right, (int32_t)term};
+    return bound_of(b, left) < SMALL && bound_of(b, right) < SMALL && term + SMALL < 2 * SMALL;
+}
+
+bool kir_is_small(kir_builder *b, kir_val x)
+{
+    return as_small_difference(b, x, &(difference){0});
+}
+
+/* Quantised weights are such differences. Every step is exact. */
+static kir_val convert_difference(kir_builder *b, kir_val x)
+{
+    difference d;
+    if (!as_small_difference(b, x, &d))
         return none;
     float bias;
-    kir_val biased = field_as_float(b, left, &bias);
+    kir_val biased = field_as_float(b, d.left, &bias);
     kir_val excess =
-        kir_opf(b, KIR_FADD, kir_op1(b, KIR_UINT_TO_FLOAT, right), bias - (float)(int32_t)term);
+        kir_opf(b, KIR_FADD, kir_op1(b, KIR_UINT_TO_FLOAT, d.right), bias - (float)d.term);
     return kir_op2(b, KIR_FSUB, biased, excess);
 }
 

@@ -138,6 +138,9 @@ kir_type kir_type_of(const kir_builder *b, kir_val x);
 /* Whether it has folded to a constant bool, word or float; `bits` may be null. */
 bool kir_is_constant(const kir_builder *b, kir_val x, uint32_t *bits);
 
+/* Whether a signed word is known to lie within 2^11 of 0. */
+bool kir_is_small(kir_builder *b, kir_val x);
+
 /* ---- Locals and control flow ---- */
 
 kir_var kir_local(kir_builder *b, kir_val initial);

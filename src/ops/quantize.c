@@ -37,7 +37,9 @@ const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor 
                                const ig_tensor *zero_point)
 {
     ig_expect_float(g, scale, "the scale");
-    const ig_tensor *steps = ig_without_zero_point(g, x, zero_point), *wide = ig_widen(g, scale);
+    /* Every float type holds the difference of two bytes exactly. */
+    const ig_tensor *steps = ig_without_zero_point(g, x, zero_point),
+                    *wide = ingot_type_size(x->type) == 1 ? scale : ig_widen(g, scale);
     steps = ig_cast(g, steps, wide->type);
     return ig_cast(g, ig_mul(g, steps, ig_broadcast(g, wide, x->rank, x->shape)), scale->type);
 }

@@ -12,6 +12,7 @@ typedef struct ig_plan_options {
     bool stores_half; /* float32 intermediates and weights become float16 */
     bool no_fusion;
     bool no_split_sums; /* but for those too deep for one kernel */
+    bool is_parametric; /* the kernels should serve other shapes too */
     /* No group may touch more tensors than the device has bindings. Otherwise the planner counts on
      * tensors sharing a binding, as they nearly always can. */
     bool binds_each_tensor;

@@ -70,10 +70,11 @@ static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_ten
     return reads_packed ? unpacked : NULL;
 }
 
-static bool is_thin(const ig_limits *limits, ig_extents e)
+static bool is_thin(const ig_plan_options *options, ig_extents e)
 {
-    return !limits->is_native &&
-           (ig_min(e.rows, e.columns) <= MAX_VECTORS || e.rows * e.columns <= MAX_TINY_TILE);
+    return !options->limits->is_native &&
+           (ig_min(e.rows, e.columns) <= (options->is_parametric ? 1 : MAX_VECTORS) ||
+            e.rows * e.columns <= MAX_TINY_TILE);
 }
 
 /* The right operand as the device reads it best. False if that is as it stands. */
@@ -187,7 +188,7 @@ static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
         for (int i = 0; i < 2; i++)
             operands[i] = read_through_copy(rewrite->g, operands[i]);
     }
-    if (is_thin(options->limits, e) && !ig_block_is_set(v->block))
+    if (is_thin(options, e) && !ig_block_is_set(v->block))
         return multiply_thin(rewrite, v, operands[0], operands[1]);
     int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
     return splits > 1

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "devices/device.h"
+#include "kernels/generate.h"
 #include "model/model.h"
 
 struct ingot_model {
@@ -39,6 +40,7 @@ struct ingot_program {
     ig_table kernels_by_key;
     IG_LIST(ig_kernel *) kernels;
     size_t plan_count;
+    ig_schedule_memo schedules;
 };
 
 static inline void ig_retain(atomic_size_t *references)

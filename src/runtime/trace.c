@@ -68,6 +68,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
                                .stores_half = chosen->precision == INGOT_PRECISION_F16,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
+                               .is_parametric = takes_parameters(t),
                                .binds_each_tensor = binds_each_tensor,
                                .given = &t->given,
                                .homes = segment->homes,
@@ -78,7 +79,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
     times[1] = ig_now_ns();
     segment->places = ig_place_storages(variant, t->g->indices, segment->plan);
     times[2] = ig_now_ns();
-    bool fits = ig_prepare_dispatches(variant, segment, takes_parameters(t));
+    bool fits = ig_prepare_dispatches(variant, segment, options.is_parametric);
     times[3] = ig_now_ns();
     log_segment(variant, segment, times);
     return fits;
