@@ -63,11 +63,11 @@ case ${1:-} in
 build)
     install_packages gcc libc6-dev cmake ninja-build libvulkan-dev spirv-headers \
         opencl-c-headers libxxhash-dev libdlpack-dev libcjson-dev libstb-dev \
-        libspirv-cross-c-shared-dev
+        libspirv-cross-c-shared-dev python3-dev
     ;;
 test)
     install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \
-        pocl-opencl-icd oclgrind clang spirv-cross
+        pocl-opencl-icd oclgrind clang spirv-cross g++ git pkgconf
     install_python build/venv tests/requirements.txt
     install_vulkan_tools
     ;;

@@ -1,4 +1,5 @@
 """A test that takes `target` runs on every target; one that takes `gpu`, on all but the CPU.
+One that takes `device_id` gets the name of each kind of device.
 
 INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL and the Metal stand-in compile slowly, so
 `opencl` and `metal` get a fixed sample of each file, unless INGOT_TARGETS names them.
@@ -7,6 +8,7 @@ INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL and the Metal stand-in
 import collections
 import math
 import os
+import sys
 import zlib
 
 import pytest
@@ -14,7 +16,10 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import metal_stand_in  # noqa: E402
+from binding import BUILD  # noqa: E402
 from support import FULL, TARGETS, open_device  # noqa: E402
+
+sys.path.insert(0, str(BUILD / "python"))
 
 TESTS_PER_FILE = {"opencl": math.inf if FULL else 12, "metal": 100 if FULL else 8}
 # PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
@@ -31,11 +36,14 @@ def pytest_generate_tests(metafunc):
     for fixture, chosen in ("target", names), ("gpu", [name for name in names if name != "cpu"]):
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, [TARGETS[name] for name in chosen], ids=chosen)
+    if "device_id" in metafunc.fixturenames:
+        metafunc.parametrize("device_id", [name for name in names if TARGETS[name].device == name])
 
 
 def device_of(item):
     arguments = item.callspec.params if hasattr(item, "callspec") else {}
-    return getattr(arguments.get("target", arguments.get("gpu")), "device", None)
+    target = arguments.get("target", arguments.get("gpu"))
+    return getattr(target, "device", arguments.get("device_id"))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,0 +1,50 @@
+"""Loads a neural network, compiles it for the GPU or the CPU, and runs it.
+
+model = ingot.load("model.onnx")
+y = model(x)
+"""
+
+from . import _core
+from ._device import Device, DeviceInfo, TypeSupport, devices
+from ._errors import (
+    DeviceError,
+    DeviceUnavailableError,
+    Error,
+    FileError,
+    InputError,
+    LimitError,
+    MissingFileError,
+    ModelError,
+    NotFusedError,
+    OutOfMemoryError,
+    UnsupportedError,
+    UsageError,
+)
+from ._graph import Answer, Graph
+from ._model import Model, load
+from ._operators import Operators
+from ._runner import Kernel, Memory, Plan, Runner
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    NodeArg,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
+from ._signature import Outputs, ValueInfo
+from ._tensor import Tensor, from_dlpack, tensor
+from ._value import Value
+
+__version__: str = _core.version
+__all__ = [
+    "Answer", "Device", "DeviceError", "DeviceInfo", "DeviceUnavailableError", "Error",
+    "ExecutionMode", "FileError", "Graph", "GraphOptimizationLevel", "InferenceSession",
+    "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model", "ModelError",
+    "NodeArg", "NotFusedError", "Operators", "OutOfMemoryError", "Outputs", "Plan", "RunOptions",
+    "Runner", "SessionOptions", "Tensor", "TypeSupport", "UnsupportedError", "UsageError", "Value",
+    "ValueInfo", "devices", "from_dlpack", "get_available_providers", "get_device", "load",
+    "tensor",
+]  # fmt: skip

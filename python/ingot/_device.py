@@ -1,0 +1,103 @@
+"""Devices."""
+
+import dataclasses
+import os
+import weakref
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _core
+from ._arrays import dtype_of, type_code
+from ._errors import choose
+
+Precision = Literal["model", "f16"]
+FilePath = str | os.PathLike[str]
+
+
+def precision_code(precision: Precision) -> int:
+    return choose("precision", precision, ("model", "f16"))
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceInfo:
+    id: str
+    name: str
+    driver: str
+    is_gpu: bool
+    has_matrix_units: bool
+    cores: int
+    memory_bytes: int
+
+
+class TypeSupport(NamedTuple):
+    stored: np.dtype[Any]
+    computed: np.dtype[Any]
+    is_on_host: bool
+
+
+def devices() -> list[DeviceInfo]:
+    """What this machine has."""
+    return [DeviceInfo(**fields) for fields in _core.device_list()]
+
+
+class Device:
+    """An open device: "auto", "cpu", "vulkan", "metal", "opencl", or a GPU such as "vulkan:1".
+
+    Asking again for a device with the same settings gives the same object, so models share its
+    threads and can pass tensors to each other.
+
+    `threads` is for the CPU device and for compiling; 0 means every core. `cache` is the folder for
+    compiled kernels: True for the `ingot` command's, or False for none.
+    """
+
+    _open: ClassVar["weakref.WeakValueDictionary[object, Device]"] = weakref.WeakValueDictionary()
+    _handle: _core.Handle
+    _settings: dict[str, Any]
+    info: DeviceInfo
+
+    def __new__(
+        cls, id: str = "auto", *, threads: int = 0, cache: bool | FilePath = True
+    ) -> "Device":
+        if isinstance(cache, bool):
+            folder = _core.user_cache_folder() if cache else b""
+        else:
+            folder = os.fsencode(os.path.abspath(cache))
+        key = os.getpid(), threads, folder
+        device = cls._open.get((id, key))
+        if device is None:
+            device = super().__new__(cls)
+            device._settings = {"threads": threads, "cache": cache}
+            device._handle, fields = _core.device_open(
+                id, {"threads": threads, "cache_folder": folder}
+            )
+            device.info = DeviceInfo(**fields)
+            # "auto" or "vulkan" may turn out to be a device that is open under its full name.
+            device = cls._open[id, key] = cls._open.setdefault((device.id, key), device)
+        return device
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    def type_support(self, dtype: DTypeLike, precision: Precision = "model") -> TypeSupport:
+        """How the device stores a type between kernels, and computes it inside them."""
+        stored, computed, is_on_host = _core.device_type_support(
+            self._handle, type_code(dtype), precision_code(precision)
+        )
+        return TypeSupport(dtype_of(stored), dtype_of(computed), is_on_host)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopen, (self.id, self._settings)
+
+    def __repr__(self) -> str:
+        return f"<ingot.Device {self.id}: {self.info.name}>"
+
+
+def reopen(id: str, settings: dict[str, Any]) -> Device:
+    return Device(id, **settings)
+
+
+def as_device(device: Device | str) -> Device:
+    return device if isinstance(device, Device) else Device(device)

@@ -1,0 +1,168 @@
+"""Loading, compiling and calling models."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _core
+from ._arrays import type_code
+from ._device import Device, FilePath, Precision, as_device, precision_code
+from ._errors import FileError, InputError, MissingFileError, UsageError
+from ._runner import Action, Runner
+from ._signature import Runnable, Values
+
+Source = FilePath | bytes | bytearray | memoryview
+
+
+_NO_SPLIT_SUMS = 16  # INGOT_COMPILE_NO_SPLIT_SUMS
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """As they were asked for, so that "auto" chooses again wherever the model is unpickled."""
+
+    device: Device | str
+    precision: Precision
+    splits_sums: bool = True
+
+    def options(self) -> dict[str, int]:
+        flags = 0 if self.splits_sums else _NO_SPLIT_SUMS
+        return {"precision": precision_code(self.precision), "flags": flags}
+
+
+class Model(Runnable):
+    """A model compiled for a device. `ingot.load` and `Graph.compile` make one.
+
+    Any number of threads may call it at once, each run taking a runner from its pool. A model with
+    states has one runner, so that each call sees the last one's state, and calls take turns.
+    """
+
+    def __init__(self, handle: _core.Handle, settings: Settings) -> None:
+        self._handle, self._settings = handle, settings
+        self._inputs, self._outputs, self._states = (
+            Values(handle, kind) for kind in ("input", "output", "state")
+        )
+        self.inputs, self.outputs = self._inputs.infos, self._outputs.infos
+        self.states = self._states.infos
+        self.methods = tuple(_core.model_methods(handle))
+        self._declared: list[list[tuple[int, tuple[int, ...]]]] = []
+        self._compile(as_device(settings.device))
+
+    def _compile(self, device: Device) -> None:
+        self.device = device
+        self._program = _core.program_create(self._handle, device._handle, self._settings.options())
+        for forms in self._declared:
+            _core.program_declare_shapes(self._program, forms)
+        self._convert = functools.partial(self._inputs.operand, device, True)
+        self._idle: list[_core.Handle] = []
+        self._turn = threading.Lock() if self.states else contextlib.nullcontext()
+        self._process = os.getpid()
+
+    def _survive_fork(self) -> None:
+        """A forked child cannot use its parent's program, but for the CPU it can make another."""
+        if self._process == os.getpid():
+            return
+        if self.device.id != "cpu":
+            raise UsageError(
+                f"a model on {self.device.id} cannot be used after a fork; use multiprocessing's "
+                "'spawn' method, which pickles it"
+            )
+        self._compile(Device("cpu", **self.device._settings))
+
+    def _run(self, inputs: tuple[Any, ...], outputs: tuple[int, ...], resident: bool) -> list[Any]:
+        self._survive_fork()
+        with self._turn:
+            try:
+                runner = self._idle.pop()
+            except IndexError:
+                runner = _core.runner_create(self._program)
+            try:
+                return _core.runner_act(
+                    runner, Action.RUN_ONCE, inputs, self._convert, outputs, resident
+                )
+            finally:
+                self._idle.append(runner)
+
+    def runner(self) -> Runner:
+        """A runner of its own state and memory, which shares the model's weights and kernels."""
+        self._survive_fork()
+        handle = _core.runner_create(self._program)
+        return Runner(handle, self.device, self._inputs, self._outputs, self._states)
+
+    def reset(self) -> None:
+        """Frees the memory that calls have used, and so gives the states their initial values."""
+        self._survive_fork()
+        with self._turn:
+            self._idle.clear()
+
+    def declare_shapes(self, /, *shapes: Any, **named: Sequence[int]) -> None:
+        """Compiles kernels for exactly these input shapes, which beat those for free extents."""
+        self._survive_fork()
+        arranged = self._merge(shapes, named)
+        for label, shape in zip(self._inputs.labels, arranged, strict=True):
+            if shape is None:
+                raise InputError(f"{label} has no shape")
+        forms = [
+            (type_code(info.dtype), tuple(shape))
+            for info, shape in zip(self.inputs, arranged, strict=True)
+        ]
+        _core.program_declare_shapes(self._program, forms)
+        self._declared.append(forms)
+
+    def save(self, path: FilePath, targets: Sequence[str] = ()) -> None:
+        """Writes an .ingot package, with kernels for the `targets` that `ingot compile` knows."""
+        names = targets if isinstance(targets, str) else ",".join(targets)
+        _core.model_save(self._handle, os.fsencode(path), self._settings.options(), names or None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A package holds the weights too, so the pickle needs no file where it arrives."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.ingot")
+            _core.model_save(self._handle, os.fsencode(path), {}, None)
+            return _unpickle, (path.read_bytes(), self._settings, self._declared)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self._inputs.names), ", ".join(self._outputs.names)
+        return f"<ingot.Model ({inputs}) -> ({outputs}) on {self.device.id}>"
+
+
+def _unpickle(
+    package: bytes, settings: Settings, declared: list[list[tuple[int, tuple[int, ...]]]]
+) -> Model:
+    model = Model(_core.model_load(package, False, None, ()), settings)
+    for forms in declared:
+        model.declare_shapes(*(shape for _, shape in forms))
+    return model
+
+
+def load(
+    source: Source,
+    device: Device | str = "auto",
+    *,
+    precision: Precision = "model",
+    method: str | None = None,
+    data: FilePath | Sequence[FilePath] = (),
+) -> Model:
+    """Loads an .onnx, .pte or .ingot model from a path or from bytes, and compiles it.
+
+    With the "f16" precision, floats are stored as float16 and products use matrix units. Inputs and
+    outputs keep the model's types. `method` picks one of a .pte file's, and `data` names its .ptd
+    files.
+    """
+    paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
+    if isinstance(source, bytes | bytearray | memoryview):
+        handle = _core.model_load(bytes(source), False, method, paths)
+    else:
+        try:
+            handle = _core.model_load(os.fsencode(source), True, method, paths)
+        except FileError as error:
+            if os.path.exists(source):
+                raise
+            raise MissingFileError(str(error)) from None
+    return Model(handle, Settings(device, precision))

@@ -1,0 +1,193 @@
+"""Runners: state, runs that do not block, memory and plans."""
+
+import dataclasses
+import enum
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from . import _core
+from ._arrays import Array
+from ._device import Device
+from ._errors import UsageError
+from ._signature import Inputs, Key, Outputs, Runnable, Values
+from ._tensor import Tensor, as_array
+
+
+class Action(enum.IntEnum):
+    """What `_core.runner_act` does once it has set the inputs."""
+
+    ONLY_SET = 0
+    RUN = 1
+    SUBMIT = 2
+    PREPARE = 3
+    PROFILE = 4
+    WAIT = 5
+    RUN_ONCE = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """A runner's bytes, on the host and the device together. Weights are the model's."""
+
+    current: int
+    peak: int
+    idle: int
+    cap: int
+    allocations: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    node_names: list[str]
+    node_ops: list[str]
+    name: str
+    schedule: str
+    bytes: int
+    flops: int
+    microseconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How a run is carried out. The fields are those of `ingot_plan_info`."""
+
+    kernels: list[Kernel] = dataclasses.field(repr=False)
+    host_nodes: list[str]
+    dispatches: int
+    split_sums: int
+    segments: int
+    pipelines: int
+    plans: int
+    weight_bytes: int
+    io_bytes: int
+    scratch_bytes: int
+    state_bytes: int
+    state_copied_bytes: int
+
+
+class _Turn:
+    """Lends a runner's handle to one thread, and refuses a second."""
+
+    def __init__(self, handle: _core.Handle) -> None:
+        self._handle, self._lock = handle, threading.Lock()
+
+    def __enter__(self) -> _core.Handle:
+        if not self._lock.acquire(blocking=False):
+            raise UsageError(
+                "another thread is using this runner; give each thread its own, or call the model"
+            )
+        return self._handle
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+
+class Runner(Runnable):
+    """One line of runs, with its own inputs, state and memory. `Model.runner` makes one.
+
+    An input keeps its value, on the device, and may then be left out. An array is copied when it is
+    given, and a `Tensor` is read by each run. A runner belongs to one thread at a time.
+    """
+
+    def __init__(self, handle: _core.Handle, device: Device, *values: Values) -> None:
+        self._turn = _Turn(handle)
+        self._inputs, self._outputs, self._states = values
+        self.device = device
+        self._convert = functools.partial(self._inputs.operand, device, False)
+
+    def _act(self, runner: _core.Handle, inputs: Inputs, action: Action) -> None:
+        _core.runner_act(runner, action, self._inputs.arrange(inputs), self._convert, (), False)
+
+    def _run(self, inputs: tuple[Any, ...], outputs: tuple[int, ...], resident: bool) -> list[Any]:
+        with self._turn as runner:
+            return _core.runner_act(runner, Action.RUN, inputs, self._convert, outputs, resident)
+
+    def set_inputs(self, inputs: Inputs) -> None:
+        with self._turn as runner:
+            self._act(runner, inputs, Action.ONLY_SET)
+
+    def bind_output(self, output: Key, tensor: Tensor | None) -> None:
+        """Later runs write the output into the tensor. None undoes that."""
+        handle = None if tensor is None else tensor._handle
+        with self._turn as runner:
+            _core.runner_bind_output(runner, self._outputs.index(output), handle)
+
+    # ---- Runs that do not block ----
+
+    def submit(self, inputs: Inputs = ()) -> None:
+        """Starts a run. On a GPU it returns at once."""
+        with self._turn as runner:
+            self._act(runner, inputs, Action.SUBMIT)
+
+    def poll(self) -> bool:
+        """Whether the submitted run has finished. If it failed, this raises."""
+        with self._turn as runner:
+            return _core.runner_poll(runner)
+
+    def wait(self, outputs: Sequence[Key] | None = None, *, resident: bool = False) -> Outputs:
+        """Waits for the latest run, and returns its outputs."""
+        indices = self._outputs.select(outputs)
+        with self._turn as runner:
+            results = _core.runner_act(runner, Action.WAIT, (), self._convert, indices, resident)
+        return self._name(results, indices, resident)
+
+    # ---- State ----
+
+    def get_state(self, state: Key) -> Array:
+        with self._turn as runner:
+            return _core.runner_get_state(runner, self._states.index(state))
+
+    def set_state(self, state: Key, value: Any) -> None:
+        index = self._states.index(state)
+        array = as_array(value, self._states.infos[index].dtype, self._states.labels[index])
+        with self._turn as runner:
+            _core.runner_set_state(runner, index, array)
+
+    def link(self, output: Key, input: Key) -> None:
+        """After each run, the output becomes the input's value without leaving the device."""
+        with self._turn as runner:
+            _core.runner_link(runner, self._outputs.index(output), self._inputs.index(input))
+
+    def link_cache(self, capacity: int = 0) -> int:
+        """Links a decoder's `present` outputs to its `past` inputs, and returns how many.
+
+        `capacity` is the number of positions to make room for at first.
+        """
+        with self._turn as runner:
+            return _core.runner_link_cache(runner, {"capacity": capacity})
+
+    def reset(self) -> None:
+        """Gives states and linked inputs the values that they started with."""
+        with self._turn as runner:
+            _core.runner_reset(runner)
+
+    # ---- Memory and plans ----
+
+    @property
+    def memory(self) -> Memory:
+        with self._turn as runner:
+            return Memory(**_core.runner_memory(runner))
+
+    def set_memory_cap(self, bytes: int) -> None:
+        """A call that would take the runner past it raises `LimitError`. 0 means no cap."""
+        with self._turn as runner:
+            _core.runner_set_memory_cap(runner, bytes)
+
+    def trim(self) -> None:
+        """Frees scratch and idle memory. Inputs and state stay."""
+        with self._turn as runner:
+            _core.runner_trim(runner)
+
+    def plan(self, inputs: Inputs = (), *, profile: bool = False) -> Plan:
+        """Plans and compiles for the inputs. `profile` also runs once, timing each kernel."""
+        with self._turn as runner:
+            self._act(runner, inputs, Action.PROFILE if profile else Action.PREPARE)
+            fields, host_nodes, kernels = _core.runner_plan(runner)
+        return Plan(
+            [Kernel(names, ops, **rest) for rest, names, ops in kernels], host_nodes, **fields
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a runner cannot be pickled; pickle its model")

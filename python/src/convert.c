@@ -1,0 +1,212 @@
+/* Between Python's values and the library's. Arrays go through the buffer protocol, so one build
+ * serves every version of NumPy. */
+#include "core.h"
+
+/* Asking for the format too would fail for bfloat16, which has no letter. */
+static bool view_array(PyObject *array, Py_buffer *view)
+{
+    return PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS) == 0;
+}
+
+bool borrow_array(PyObject *module, PyObject *array, host_tensor *host)
+{
+    const core_state *state = state_of(module);
+    PyObject *dtype = PyObject_GetAttr(array, state->dtype_name);
+    PyObject *code = dtype ? PyObject_GetItem(state->types, dtype) : NULL;
+    long type = code ? PyLong_AsLong(code) : -1;
+    Py_XDECREF(dtype);
+    Py_XDECREF(code);
+    if (type < 0 || !view_array(array, &host->view))
+        return false;
+    /* The library refuses a rank past its limit before it reads the shape. */
+    for (int axis = 0; axis < host->view.ndim && axis < INGOT_MAX_RANK; axis++)
+        host->shape[axis] = host->view.shape[axis];
+    host->tensor = (ingot_tensor){(ingot_type)type, host->view.ndim, host->shape, host->view.buf,
+                                  (size_t)host->view.len};
+    return true;
+}
+
+bool borrow_if_dense(PyObject *module, PyObject *object, host_tensor *host)
+{
+    if ((PyObject *)Py_TYPE(object) != state_of(module)->array_type)
+        return false;
+    if (!borrow_array(module, object, host)) {
+        PyErr_Clear();
+        return false;
+    }
+    if ((uintptr_t)host->view.buf % ingot_type_size(host->tensor.type) == 0)
+        return true;
+    PyBuffer_Release(&host->view);
+    return false;
+}
+
+PyObject *create_array(PyObject *module, const ingot_tensor *like, Py_buffer *view)
+{
+    const core_state *state = state_of(module);
+    PyObject *code = PyLong_FromLong(like->type);
+    PyObject *dtype = code ? PyObject_GetItem(state->dtypes, code) : NULL;
+    PyObject *shape = dtype ? from_shape(like->rank, like->shape) : NULL;
+    PyObject *array =
+        shape ? PyObject_CallFunctionObjArgs(state->array_type, shape, dtype, NULL) : NULL;
+    Py_XDECREF(code);
+    Py_XDECREF(dtype);
+    Py_XDECREF(shape);
+    if (array && !view_array(array, view))
+        Py_CLEAR(array);
+    return array;
+}
+
+int parse_extents(PyObject *sequence, void *result)
+{
+    extents *list = result;
+    Py_ssize_t count = PySequence_Size(sequence);
+    if (count > INGOT_MAX_RANK)
+        PyErr_Format(PyExc_ValueError, "a rank of %zd is past the limit of %d", count,
+                     INGOT_MAX_RANK);
+    for (list->count = 0; list->count < count && !PyErr_Occurred(); list->count++) {
+        PyObject *item = PySequence_GetItem(sequence, list->count);
+        list->items[list->count] = item ? PyLong_AsLongLong(item) : 0;
+        Py_XDECREF(item);
+    }
+    return !PyErr_Occurred();
+}
+
+/* A model's names need not be UTF-8, and a message may have been cut inside a character. */
+PyObject *from_text(const char *text)
+{
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+}
+
+void append(PyObject **list, PyObject *item)
+{
+    if (*list && (!item || PyList_Append(*list, item)))
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+PyObject *from_texts(const char *const *texts, size_t count)
+{
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        append(&list, from_text(texts[i]));
+    return list;
+}
+
+PyObject *from_shape(int rank, const int64_t *shape)
+{
+    PyObject *list = PyList_New(0);
+    for (int axis = 0; list && axis < rank; axis++)
+        append(&list, PyLong_FromLongLong(shape[axis]));
+    return list;
+}
+
+PyObject *from_value_info(const ingot_value_info *info)
+{
+    if (info->rank < 0)
+        return Py_BuildValue("NiO()", from_text(info->name), info->type, Py_None);
+    return Py_BuildValue("NiNN", from_text(info->name), info->type,
+                         from_shape(info->rank, info->shape),
+                         from_texts(info->shape_names, (size_t)info->rank));
+}
+
+/* ---- Structs and dicts ---- */
+
+static PyObject *read_field(const void *place, char code)
+{
+    switch (code) {
+    case '?':
+        return PyBool_FromLong(*(const bool *)place);
+    case 'I':
+        return PyLong_FromUnsignedLong(*(const uint32_t *)place);
+    case 'Q':
+        return PyLong_FromUnsignedLongLong(*(const uint64_t *)place);
+    case 'd':
+        return PyFloat_FromDouble(*(const double *)place);
+    default:
+        assert(code == 's');
+        return from_text(*(const char *const *)place);
+    }
+}
+
+PyObject *read_fields(const void *source, const field *fields)
+{
+    PyObject *dict = PyDict_New();
+    for (const field *f = fields; dict && f->name; f++) {
+        PyObject *value = read_field((const char *)source + f->offset, f->code);
+        if (!value || PyDict_SetItemString(dict, f->name, value))
+            Py_CLEAR(dict);
+        Py_XDECREF(value);
+    }
+    return dict;
+}
+
+static bool write_count(void *place, const field *f, PyObject *value)
+{
+    long long count;
+    if (!PyArg_Parse(value, "L", &count))
+        return false;
+    if (count < 0 || (f->code == 'I' && count > UINT32_MAX)) {
+        PyErr_Format(PyExc_ValueError, "%s cannot be %lld", f->name, count);
+        return false;
+    }
+    if (f->code == 'I')
+        *(uint32_t *)place = (uint32_t)count;
+    else
+        *(uint64_t *)place = (uint64_t)count;
+    return true;
+}
+
+static bool write_integers(int *place, const field *f, PyObject *value)
+{
+    if (f->size == sizeof *place)
+        return PyArg_Parse(value, "i", place);
+    Py_ssize_t count = (Py_ssize_t)(f->size / sizeof *place);
+    if (!PyTuple_Check(value) || PyTuple_Size(value) != count) {
+        PyErr_Format(PyExc_ValueError, "%s takes %zd integers, not %R", f->name, count, value);
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(value, i), "i", &place[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool write_field(void *place, const field *f, PyObject *value)
+{
+    int truth;
+    switch (f->code) {
+    case '?':
+        truth = PyObject_IsTrue(value);
+        *(bool *)place = truth > 0;
+        return truth >= 0;
+    case 'i':
+        return write_integers(place, f, value);
+    case 'q':
+        return PyArg_Parse(value, "L", place);
+    case 'd':
+        return PyArg_Parse(value, "d", place);
+    case 's':
+        return PyArg_Parse(value, PyBytes_Check(value) ? "y" : "z", place);
+    default:
+        return write_count(place, f, value);
+    }
+}
+
+bool write_fields(void *target, const field *fields, PyObject *dict)
+{
+    for (const field *f = fields; f->name; f++) {
+        PyObject *value = PyDict_GetItemString(dict, f->name);
+        if (value && !write_field((char *)target + f->offset, f, value))
+            return false;
+    }
+    return true;
+}
+
+bool parse_compile_options(PyObject *dict, ingot_compile_options *options)
+{
+    static const field fields[] = {
+        FIELD(ingot_compile_options, precision), FIELD(ingot_compile_options, flags), {0}};
+    *options = (ingot_compile_options){.size = sizeof *options};
+    return write_fields(options, fields, dict);
+}

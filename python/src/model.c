@@ -1,0 +1,192 @@
+/* Devices, models and programs. */
+#include "core.h"
+
+#include <ingot/package.h>
+
+/* ---- Devices ---- */
+
+static PyObject *from_device_info(const ingot_device_info *info)
+{
+#define F(name) FIELD(ingot_device_info, name)
+    static const field fields[] = {
+        F(id), F(name), F(driver), F(is_gpu), F(has_matrix_units), F(cores), F(memory_bytes), {0}};
+#undef F
+    return read_fields(info, fields);
+}
+
+static void list_device(void *list, const ingot_device_info *info)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    if (!PyErr_Occurred())
+        append(list, from_device_info(info));
+    PyGILState_Release(gil);
+}
+
+static PyObject *device_list(PyObject *module, PyObject *nothing)
+{
+    (void)nothing;
+    PyObject *list = PyList_New(0);
+    if (list && !CALL(module, ingot_device_list, list_device, &list))
+        Py_CLEAR(list);
+    return list;
+}
+
+static PyObject *device_open(PyObject *module, PyObject *args)
+{
+    static const field fields[] = {
+        FIELD(ingot_device_options, threads), FIELD(ingot_device_options, cache_folder), {0}};
+    const char *id;
+    PyObject *settings;
+    ingot_device_options options = {sizeof options, .log = hold_message};
+    ingot_device *device;
+    if (!PyArg_ParseTuple(args, "sO", &id, &settings) ||
+        !write_fields(&options, fields, settings) ||
+        !CALL(module, ingot_device_open, id, &options, &device))
+        return NULL;
+    PyObject *handle = wrap(module, DEVICE, device, NULL);
+    return handle ? Py_BuildValue("NN", handle, from_device_info(ingot_device_describe(device)))
+                  : NULL;
+}
+
+static PyObject *device_type_support(PyObject *module, PyObject *args)
+{
+    handle_argument device = {module, .kind = DEVICE};
+    int type, precision;
+    ingot_type_support support;
+    if (!PyArg_ParseTuple(args, "O&ii", parse_handle, &device, &type, &precision) ||
+        !CALL(module, ingot_device_type_support, device.pointer, type, precision, &support))
+        return NULL;
+    return Py_BuildValue("iiN", support.stored, support.computed,
+                         PyBool_FromLong(support.is_on_host));
+}
+
+static PyObject *user_cache_folder(PyObject *module, PyObject *nothing)
+{
+    (void)module, (void)nothing;
+    char folder[4096];
+    ingot_user_cache_folder(folder, sizeof folder);
+    return PyBytes_FromString(folder);
+}
+
+/* ---- Models ---- */
+
+static PyObject *load(PyObject *module, PyObject *source, bool is_path,
+                      const ingot_load_options *options)
+{
+    char *bytes;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(source, &bytes, is_path ? NULL : &size))
+        return NULL;
+    ingot_model *model;
+    bool is_loaded =
+        is_path ? CALL(module, ingot_model_load_file, bytes, options, &model)
+                : CALL(module, ingot_model_load_bytes, bytes, (size_t)size, options, &model);
+    return is_loaded ? wrap(module, MODEL, model, source) : NULL;
+}
+
+/* `source` is a bytes object: the model's path, or with `is_path` false the model itself. */
+static PyObject *model_load(PyObject *module, PyObject *args)
+{
+    PyObject *source, *data;
+    int is_path;
+    ingot_load_options options = {sizeof options, .log = hold_message};
+    if (!PyArg_ParseTuple(args, "SpzO!", &source, &is_path, &options.method, &PyTuple_Type, &data))
+        return NULL;
+    options.data_path_count = (size_t)PyTuple_Size(data);
+    const char **paths = PyMem_Calloc(options.data_path_count, sizeof *paths);
+    options.data_paths = paths;
+    bool is_ok = paths || PyErr_NoMemory();
+    for (size_t i = 0; i < options.data_path_count && is_ok; i++)
+        is_ok = PyArg_Parse(PyTuple_GetItem(data, (Py_ssize_t)i), "y", &paths[i]);
+    PyObject *model = is_ok ? load(module, source, is_path, &options) : NULL;
+    PyMem_Free(paths);
+    return model;
+}
+
+static PyObject *model_methods(PyObject *module, PyObject *handle)
+{
+    const ingot_model *model = unwrap(module, MODEL, handle);
+    PyObject *list = model ? PyList_New(0) : NULL;
+    for (size_t i = 0; list && ingot_model_method(model, i); i++)
+        append(&list, from_text(ingot_model_method(model, i)));
+    return list;
+}
+
+static PyObject *model_save(PyObject *module, PyObject *args)
+{
+    handle_argument model = {module, .kind = MODEL};
+    const char *path;
+    PyObject *settings;
+    ingot_compile_options compile;
+    ingot_package_options options = {sizeof options, .log = hold_message, .compile = &compile};
+    return none_if(
+        PyArg_ParseTuple(args, "O&yOz", parse_handle, &model, &path, &settings, &options.targets) &&
+        parse_compile_options(settings, &compile) &&
+        CALL(module, ingot_model_save_package, model.pointer, path, &options));
+}
+
+static PyObject *model_values(PyObject *module, PyObject *args)
+{
+    handle_argument model = {module, .kind = MODEL};
+    const char *kind;
+    if (!PyArg_ParseTuple(args, "O&s", parse_handle, &model, &kind))
+        return NULL;
+    const ingot_value_info *(*get)(const ingot_model *, size_t) =
+        strcmp(kind, "input") == 0    ? ingot_model_input
+        : strcmp(kind, "output") == 0 ? ingot_model_output
+                                      : ingot_model_state;
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && get(model.pointer, i); i++)
+        append(&list, from_value_info(get(model.pointer, i)));
+    return list;
+}
+
+/* ---- Programs ---- */
+
+static PyObject *program_create(PyObject *module, PyObject *args)
+{
+    handle_argument model = {module, .kind = MODEL}, device = {module, .kind = DEVICE};
+    PyObject *settings;
+    ingot_compile_options options;
+    ingot_program *program;
+    if (!PyArg_ParseTuple(args, "O&O&O", parse_handle, &model, parse_handle, &device, &settings) ||
+        !parse_compile_options(settings, &options) ||
+        !CALL(module, ingot_compile, model.pointer, device.pointer, &options, &program))
+        return NULL;
+    return wrap(module, PROGRAM, program, model.object);
+}
+
+/* The list has a pair for each input: its type and its shape. */
+static PyObject *program_declare_shapes(PyObject *module, PyObject *args)
+{
+    handle_argument program = {module, .kind = PROGRAM};
+    PyObject *list;
+    if (!PyArg_ParseTuple(args, "O&O!", parse_handle, &program, &PyList_Type, &list))
+        return NULL;
+    size_t count = (size_t)PyList_Size(list);
+    ingot_tensor *inputs = PyMem_Calloc(count, sizeof *inputs);
+    extents *shapes = PyMem_Calloc(count, sizeof *shapes);
+    bool is_ok = (inputs && shapes) || PyErr_NoMemory();
+    for (size_t i = 0; i < count && is_ok; i++) {
+        is_ok = PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)i), "iO&", &inputs[i].type,
+                                 parse_extents, &shapes[i]);
+        inputs[i].rank = shapes[i].count;
+        inputs[i].shape = shapes[i].items;
+    }
+    is_ok = is_ok && CALL(module, ingot_program_declare_shapes, program.pointer, inputs, count);
+    PyMem_Free(inputs);
+    PyMem_Free(shapes);
+    return none_if(is_ok);
+}
+
+PyMethodDef model_functions[] = {FUNCTION(device_list, METH_NOARGS),
+                                 FUNCTION(device_open, METH_VARARGS),
+                                 FUNCTION(device_type_support, METH_VARARGS),
+                                 FUNCTION(user_cache_folder, METH_NOARGS),
+                                 FUNCTION(model_load, METH_VARARGS),
+                                 FUNCTION(model_methods, METH_O),
+                                 FUNCTION(model_save, METH_VARARGS),
+                                 FUNCTION(model_values, METH_VARARGS),
+                                 FUNCTION(program_create, METH_VARARGS),
+                                 FUNCTION(program_declare_shapes, METH_VARARGS),
+                                 {0}};

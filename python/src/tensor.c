@@ -1,0 +1,134 @@
+/* Tensors on a device, and DLPack's capsules. */
+#include "core.h"
+
+#include <ingot/dlpack.h>
+
+static PyObject *tensor_from_array(PyObject *module, PyObject *args)
+{
+    handle_argument device = {module, .kind = DEVICE};
+    PyObject *array;
+    host_tensor host;
+    if (!PyArg_ParseTuple(args, "O&O", parse_handle, &device, &array) ||
+        !borrow_array(module, array, &host))
+        return NULL;
+    ingot_device_tensor *tensor;
+    bool is_made = CALL(module, ingot_device_tensor_create, device.pointer, &host.tensor, &tensor);
+    PyBuffer_Release(&host.view);
+    return is_made ? wrap(module, TENSOR, tensor, NULL) : NULL;
+}
+
+static PyObject *tensor_describe(PyObject *module, PyObject *handle)
+{
+    const ingot_device_tensor *tensor = unwrap(module, TENSOR, handle);
+    if (!tensor)
+        return NULL;
+    const ingot_tensor *form = &ingot_device_tensor_describe(tensor)->tensor;
+    return Py_BuildValue("iN", form->type, from_shape(form->rank, form->shape));
+}
+
+static PyObject *tensor_read(PyObject *module, PyObject *handle)
+{
+    ingot_device_tensor *tensor = unwrap(module, TENSOR, handle);
+    Py_buffer view;
+    PyObject *array =
+        tensor ? create_array(module, &ingot_device_tensor_describe(tensor)->tensor, &view) : NULL;
+    if (!array)
+        return NULL;
+    if (!CALL(module, ingot_device_tensor_read, tensor, view.buf, (size_t)view.len))
+        Py_CLEAR(array);
+    PyBuffer_Release(&view);
+    return array;
+}
+
+static PyObject *tensor_write(PyObject *module, PyObject *args)
+{
+    handle_argument tensor = {module, .kind = TENSOR};
+    PyObject *source;
+    if (!PyArg_ParseTuple(args, "O&O", parse_handle, &tensor, &source))
+        return NULL;
+    if (!PyObject_CheckBuffer(source)) {
+        ingot_device_tensor *from = unwrap(module, TENSOR, source);
+        return none_if(from && CALL(module, ingot_device_tensor_copy, tensor.pointer, from));
+    }
+    host_tensor host;
+    if (!borrow_array(module, source, &host))
+        return NULL;
+    bool is_written = CALL(module, ingot_device_tensor_write, tensor.pointer, &host.tensor);
+    PyBuffer_Release(&host.view);
+    return none_if(is_written);
+}
+
+/* ---- DLPack. A consumer takes a capsule's tensor over by renaming the capsule. ---- */
+
+#define LEGACY "dltensor"
+#define VERSIONED "dltensor_versioned"
+
+static PyObject *tensor_from_capsule(PyObject *module, PyObject *args)
+{
+    handle_argument device = {module, .kind = DEVICE};
+    PyObject *capsule;
+    if (!PyArg_ParseTuple(args, "O&O", parse_handle, &device, &capsule))
+        return NULL;
+    bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    void *managed = PyCapsule_GetPointer(capsule, is_versioned ? VERSIONED : LEGACY);
+    if (!managed || PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" LEGACY))
+        return NULL;
+    ingot_device_tensor *tensor;
+    bool is_made = is_versioned
+                       ? CALL(module, ingot_dlpack_import, device.pointer, managed, &tensor)
+                       : CALL(module, ingot_dlpack_import_legacy, device.pointer, managed, &tensor);
+    return is_made ? wrap(module, TENSOR, tensor, NULL) : NULL;
+}
+
+/* An import with no device fails, and calls the deleter as every import does. That spares this
+ * module the layouts of DLPack's structs. */
+static void discard(void *managed, bool is_versioned)
+{
+    ingot_device_tensor *never_made;
+    WITHOUT_GIL(is_versioned ? ingot_dlpack_import(NULL, managed, &never_made, NULL)
+                             : ingot_dlpack_import_legacy(NULL, managed, &never_made, NULL));
+}
+
+static void destroy_capsule(PyObject *capsule)
+{
+    bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    if (is_versioned || PyCapsule_IsValid(capsule, LEGACY))
+        discard(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)), is_versioned);
+}
+
+static PyObject *tensor_to_capsule(PyObject *module, PyObject *args)
+{
+    handle_argument tensor = {module, .kind = TENSOR};
+    int is_versioned, to_host, copies;
+    if (!PyArg_ParseTuple(args, "O&ppp", parse_handle, &tensor, &is_versioned, &to_host, &copies))
+        return NULL;
+    uint32_t flags = (to_host ? INGOT_DLPACK_HOST : 0) | (copies ? INGOT_DLPACK_COPY : 0);
+    struct DLManagedTensorVersioned *versioned = NULL;
+    struct DLManagedTensor *legacy = NULL;
+    if (!(is_versioned ? CALL(module, ingot_dlpack_export, tensor.pointer, flags, &versioned)
+                       : CALL(module, ingot_dlpack_export_legacy, tensor.pointer, flags, &legacy)))
+        return NULL;
+    void *managed = is_versioned ? (void *)versioned : legacy;
+    PyObject *capsule = PyCapsule_New(managed, is_versioned ? VERSIONED : LEGACY, destroy_capsule);
+    if (!capsule)
+        discard(managed, is_versioned);
+    return capsule;
+}
+
+static PyObject *dlpack_device(PyObject *module, PyObject *handle)
+{
+    const ingot_device *device = unwrap(module, DEVICE, handle);
+    int32_t type, id;
+    if (!device || !CALL(module, ingot_device_to_dlpack, device, &type, &id))
+        return NULL;
+    return Py_BuildValue("ii", type, id);
+}
+
+PyMethodDef tensor_functions[] = {FUNCTION(tensor_from_array, METH_VARARGS),
+                                  FUNCTION(tensor_describe, METH_O),
+                                  FUNCTION(tensor_read, METH_O),
+                                  FUNCTION(tensor_write, METH_VARARGS),
+                                  FUNCTION(tensor_from_capsule, METH_VARARGS),
+                                  FUNCTION(tensor_to_capsule, METH_VARARGS),
+                                  FUNCTION(dlpack_device, METH_O),
+                                  {0}};

@@ -1,0 +1,136 @@
+"""Using Ingot from outside the checkout: installed, as a subdirectory, and through pip."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from command_line import DIGITS
+from support import FULL
+
+ROOT = Path(__file__).parent.parent
+EXAMPLE, MODEL = ROOT / "examples" / "run_model.c", DIGITS / "digits.onnx"
+# What a user's shell would have: none of the sanitizers' settings, or the tests' paths.
+CLEAN = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "PYTHONPATH")}
+compiles_the_library = pytest.mark.skipif(
+    not FULL, reason="it compiles the library again, so only `make test-full` runs it"
+)
+
+
+def call(*words, status=0, cwd=None, **variables):
+    environment = CLEAN | {"INGOT_CACHE_DIR": ""} | {k: str(v) for k, v in variables.items()}
+    result = subprocess.run(
+        list(map(str, words)),
+        cwd=cwd,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert result.returncode == status, result.stdout
+    return result.stdout
+
+
+def assert_sees_a_one(program, **variables):
+    lines = [line for line in call(program, MODEL, **variables).splitlines() if line[0].isdigit()]
+    assert max(lines, key=lambda line: float(line.split()[1])).startswith("1:")
+
+
+def build_project(folder, way_in, *options):
+    (folder / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.18)
+        project(app C)
+        {way_in}
+        add_executable(with_shared {EXAMPLE})
+        target_link_libraries(with_shared ingot::ingot)
+        add_executable(with_static {EXAMPLE})
+        target_link_libraries(with_static ingot::static)
+    """)
+    call("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", *options)
+    call("cmake", "--build", folder / "build")
+    assert_sees_a_one(folder / "build" / "with_shared")
+    assert_sees_a_one(folder / "build" / "with_static")
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """The release build, installed and then moved."""
+    folder = tmp_path_factory.mktemp("installed")
+    call("cmake", "--install", ROOT / "build", "--prefix", folder / "before")
+    return (folder / "before").rename(folder / "after")
+
+
+def test_cmake_package(prefix, tmp_path):
+    build_project(tmp_path, "find_package(ingot 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert "cpu" in call(prefix / "bin" / "ingot", "devices")
+
+
+@pytest.mark.parametrize("is_static", [False, True], ids=["shared", "static"])
+def test_pkg_config(prefix, is_static, tmp_path):
+    folder = next(prefix.rglob("pkgconfig"))
+    words = ["pkg-config", "--cflags", "--libs", *["--static"] * is_static, "ingot"]
+    flags = call(*words, PKG_CONFIG_PATH=folder)
+    flags = flags.replace("-lingot", "-l:libingot.a") if is_static else flags
+    call("cc", EXAMPLE, *flags.split(), "-o", tmp_path / "app")
+    assert_sees_a_one(tmp_path / "app", LD_LIBRARY_PATH="" if is_static else folder.parent)
+
+
+def test_static_library_defines_only_public_names(prefix):
+    symbols = call("nm", "-g", "--defined-only", "-j", next(prefix.rglob("libingot.a"))).split()
+    assert "ingot_compile" in symbols
+    assert [name for name in symbols if not name.startswith("ingot_")] == []
+
+
+@pytest.mark.parametrize(("language", "standard"), [("c", "c99"), ("c++", "c++11")])
+def test_each_header_compiles_alone(prefix, language, standard):
+    headers = sorted((prefix / "include" / "ingot").iterdir())
+    assert [h.name for h in headers] == sorted(os.listdir(ROOT / "include" / "ingot"))
+    strict = [f"-std={standard}", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+    call("cc", "-x", language, *strict, f"-I{prefix}/include", *headers)
+
+
+def test_missing_headers_are_named_with_their_packages(tmp_path):
+    hidden = "-DCMAKE_IGNORE_PATH=/usr/include;/usr/local/include;/include"
+    message = call(
+        "cmake", "-S", ROOT, "-B", tmp_path, hidden, "-DINGOT_BUILD_PYTHON=OFF", status=1
+    )
+    advice = next(line for line in message.splitlines() if "apt install" in line).split()
+    assert {"libxxhash-dev", "libvulkan-dev", "spirv-headers", "opencl-c-headers"} <= set(advice)
+    assert "-DINGOT_VULKAN=OFF" in message
+
+
+@compiles_the_library
+def test_subdirectory_with_the_cpu_device_alone(tmp_path):
+    options = [f"-DINGOT_{kind}=OFF" for kind in ("VULKAN", "OPENCL", "METAL")]
+    build_project(tmp_path, f"add_subdirectory({ROOT} ingot)", "-DCMAKE_BUILD_TYPE=None", *options)
+
+
+@compiles_the_library
+def test_wheel_from_git(tmp_path):
+    """pip builds the same wheel from a git address that it would for `pip install`."""
+    source, python = tmp_path / "source", tmp_path / "venv" / "bin" / "python"
+    files = call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in filter(lambda name: (ROOT / name).is_file(), files.splitlines()):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in ["init"], ["add", "."], [*author, "commit", "-m", "test"]:
+        call("git", *words, cwd=source)
+
+    call(sys.executable, "-m", "venv", tmp_path / "venv")
+    call(python, "-m", "pip", "wheel", "--no-deps", f"git+file://{source}", cwd=tmp_path)
+    shutil.rmtree(source)
+    call(python, "-m", "pip", "install", *tmp_path.glob("ingot_gpu-*.whl"))
+    script = f"""if True:
+        import ingot, numpy, os
+        x = numpy.zeros((1, 1, 8, 8), "float32")
+        x[..., 3:5] = 1
+        assert ingot.load({str(MODEL)!r})(x).argmax() == 1
+        assert {{"py.typed", "_core.pyi"}} < set(os.listdir(ingot.__path__[0]))
+    """
+    call(python, "-c", script, cwd=tmp_path)
+    picture, labels = DIGITS / "seven.png", DIGITS / "labels.txt"
+    words = ["run", MODEL, "-i", picture, "--top", 1, "--labels", labels]
+    assert "seven" in call(python.parent / "ingot", *words, cwd=tmp_path)
