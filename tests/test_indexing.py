@@ -173,6 +173,17 @@ def test_a_scatter_writes_in_place_after_earlier_readers(target, f16):
     assert kinds(runner) == ["reduce", "reduce", "scatter", "scatter"]
 
 
+def test_a_linked_input_is_updated_in_place(target):
+    graph, x, values, rows = graph_on(target), noise(40, 64), noise(3, 64), np.array([7, -1, 7])
+    put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(values), "add")
+    runner = graph.runner(graph.add(put))
+    runner.link(0, 0)
+    runner.run(graph.feeds)
+    assert_agrees(runner.run()[0], assigned(x, rows, 2 * values, "add"))
+    assert kinds(runner)[-1] == "scatter"
+    assert b"map_2560" not in [kernel.name for kernel in runner.kernels]
+
+
 def test_a_later_reader_sees_the_old_value(target):
     graph, x, row = graph_on(target), noise(40, 64), noise(64)
     old = graph.add(ops.activation("tanh", graph.input(x)))
@@ -217,6 +228,13 @@ def test_an_index_is_checked_where_every_place_is_alike(target, rows):
         runner = graph.runner(graph.add(choices[case]))
         with pytest.raises(IngotError, match="out of range"):
             runner.run(graph.feeds)
+
+
+def test_a_bad_constant_index_names_its_node(cpu):
+    net, points = Net(), np.stack([np.arange(100), np.arange(100) % 9], 1)
+    model = net.model(net.ScatterND(net.input(noise(100, 8)), points, net.input(noise(100))))
+    with pytest.raises(IngotError, match=r"ScatterND 'scatternd0'.*out of range"):
+        cpu.run(model, net.feeds)
 
 
 def test_refusals(cpu):

@@ -55,13 +55,13 @@ kir_val ig_point_lane_exists(const ig_point *p, int lane)
 typedef struct vector {
     const ig_group *group;
     int var, count;
-    bool *varies; /* by expression, as far as the last check */
+    bool *varies; /* by expression, as far as the last check; null where none matters */
 } vector;
 
 static bool varies_by_gather(const vector *v, const ig_index *index)
 {
-    for (int gathered = IG_VAR_GATHERED; gathered < IG_MAX_VARS && index->vars >> gathered;
-         gathered++) {
+    for (int gathered = IG_VAR_GATHERED;
+         v->varies && gathered < IG_MAX_VARS && index->vars >> gathered; gathered++) {
         if ((index->vars & IG_BIT(gathered)) && v->varies[v->group->checks[gathered]])
             return true;
     }

@@ -4,7 +4,7 @@ void ig_gen_spread(ig_gen *gen, int threads, ig_spread *s)
 {
     ig_gen_start(gen, (kir_config){.threads = (uint32_t)threads});
     kir_builder *b = gen->b;
-    int64_t along[3], tiles[3], left = threads / s->team;
+    int64_t along[3] = {0}, tiles[3] = {0}, left = threads / s->team;
     for (int i = 0; i < s->count; i++) {
         int64_t each = i == 0 ? (int64_t)s->width * s->vectors : 1;
         int64_t needed = ig_ceil_pow2(ig_ceil_div(gen->group->extents[s->vars[i]], each));

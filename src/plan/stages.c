@@ -143,9 +143,10 @@ static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *
     const ig_index *zero = ig_index_const(pool, 0), *vars[IG_MAX_VARS] = {zero, NULL, zero};
     const ig_index *own = ig_index_substitute(pool, placing->address, vars, IG_SCATTER_INDICES);
     own = ig_index_affine(pool, own, 1, -own->min);
-    destinations d = {ig_index_mad(pool, own, -1, placing->address), .step = own->count ? 0 : 1};
+    destinations d = {ig_index_mad(pool, own, -1, placing->address), .step = 0};
     for (int i = 0; i < own->count; i++)
         d.step = ig_gcd(d.step, own->terms[i].scale);
+    d.step = ig_max(d.step, 1);
     d.count = own->max / d.step + 1;
 
     int index_count = v->arg_count - IG_SCATTER_INDICES;

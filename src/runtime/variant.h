@@ -116,9 +116,10 @@ static inline ig_place ig_segment_result(const ig_segment *segment, size_t index
 
 /* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
 
-/* Evaluates a constant into `result`, which is aligned (fold.c). */
-void ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_value *value, void *result);
-/* The same, into the graph's arena. */
+/* Evaluates a constant into `result`, which is aligned. Returns as ig_cpu_run does (fold.c). */
+uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_value *value,
+                 void *result);
+/* The same, into the graph's arena; it raises for a bad index. */
 const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_value *value);
 /* Places the plan's storages, uploading the weights that no variant has yet (weights.c). */
 const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan);

@@ -99,8 +99,14 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
     ig_arena *arena = &u->variant->arena;
     ig_value *constant = storage->constant;
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
-    if (constant->kind != IG_DATA)
-        ig_fold(arena, u->indices, u->variant->program->device->pool, constant, u->staging);
+    const ingot_program *program = u->variant->program;
+    uint32_t failure = constant->kind == IG_DATA ? 0
+                                                 : ig_fold(arena, u->indices, program->device->pool,
+                                                           constant, u->staging);
+    if (failure != 0)
+        ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': a constant index is out of range",
+                 ig_model_node_op(program->model->model, failure - 1),
+                 ig_model_node_name(program->model->model, failure - 1));
     ingot_error error;
     ig_span span = {weight.owner->buffer, weight.offset, storage->bytes};
     if (u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
