@@ -1,6 +1,7 @@
 /* Turns a segment's groups into dispatches: bindings, kernels and parameters. */
 #include "cpu/cpu.h"
 #include "runtime/bindings.h"
+#include "runtime/stored.h"
 
 static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *step)
 {
@@ -77,7 +78,8 @@ static void attach_kernels(ig_variant *variant, ig_segment *segment)
             ig_table_get(&seen, launch->kernel->key))
             continue;
         ig_table_put(&variant->arena, &seen, launch->kernel->key, launch);
-        IG_PUSH(&variant->arena, c.sources, launch->kernel);
+        IG_PUSH(&variant->arena, c.sources,
+                ig_with_stored_code(program, &variant->arena, launch->kernel));
     }
     ingot_error error;
     if (c.sources.count > 0 &&

@@ -33,12 +33,15 @@ struct ingot_program {
     ingot_device *device;
     ingot_compile_options options;
     bool is_rehearsal; /* see ig_rehearse */
+    ig_limits limits;  /* the device's, or those of the profile whose stored kernels it uses */
+    const struct ig_package_target *stored; /* in its model's package; or null */
 
     pthread_mutex_t lock;        /* guards all below, and all that is in the variants */
     struct ig_variant *variants; /* the most recently used first */
     ig_arena arena;
     ig_table kernels_by_key;
     IG_LIST(ig_kernel *) kernels;
+    size_t stored_kernel_count;
     size_t plan_count;
     ig_schedule_memo schedules;
 };

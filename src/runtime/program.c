@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/carry.h"
+#include "runtime/stored.h"
 
 enum { MAX_UNDECLARED_VARIANTS = 16, MAX_VARIANT_BYTES = 256 << 20 };
 
@@ -146,6 +147,7 @@ static ingot_status find_or_add(ingot_program *program, const ig_request *reques
     /* Shapes that were declared count as that with any images or links. */
     for (const ig_variant *other = program->variants; other; other = other->next)
         declares |= other->is_declared && ig_key_equal(other->shapes, shapes);
+    declares |= ig_package_declares(program->model->model, request->inputs);
     ig_variant **link = &program->variants;
     while (*link &&
            !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->manner, manner)))
@@ -254,6 +256,7 @@ static ingot_status compile(ingot_model *model, ingot_device *device,
     made->device = device;
     made->options = own;
     made->is_rehearsal = is_rehearsal;
+    ig_choose_stored_target(made);
     ig_retain(&model->references);
     ig_retain(&device->references);
     ingot_status status = declare_fixed_shapes(made, error);

@@ -103,6 +103,7 @@ static void write_report(void *context)
     count_memory(arena, runner, &report->plan);
     pthread_mutex_lock(&runner->program->lock);
     report->plan.pipelines = runner->program->kernels.count;
+    report->plan.stored_pipelines = runner->program->stored_kernel_count;
     report->plan.plans = runner->program->plan_count;
     pthread_mutex_unlock(&runner->program->lock);
     runner->report = report;

@@ -67,7 +67,7 @@ typedef struct ig_variant {
 
 static inline const ig_limits *ig_program_limits(const ingot_program *program)
 {
-    return &program->device->device->facts.limits;
+    return &program->limits;
 }
 
 /* Null unless that input or output, counted as in `texel_maps`, is an image. */
