@@ -67,7 +67,8 @@ build)
     ;;
 test)
     install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \
-        pocl-opencl-icd oclgrind clang spirv-cross g++ git pkgconf
+        pocl-opencl-icd oclgrind clang spirv-cross g++ git pkgconf flatbuffers-compiler \
+        glslang-tools
     install_python build/venv tests/requirements.txt
     install_vulkan_tools
     ;;

@@ -30,7 +30,7 @@ class Shell:
         result = subprocess.run(
             command, cwd=self.folder, env=environment, encoding="utf-8", timeout=120, **options
         )
-        assert result.returncode == status, result.stderr
+        assert result.returncode in np.ravel(status), result.stderr
         result.stdout = result.stdout and LAYER_GREETING.sub("", result.stdout)
         return result
 
