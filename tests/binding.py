@@ -3,6 +3,7 @@
 import ctypes as c
 import functools
 import os
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -76,7 +77,7 @@ PlanInfo = struct(
 
 @functools.cache
 def library():
-    lib = c.CDLL(str(BUILD / "libingot.so"))
+    lib = c.CDLL(str(BUILD / ("libingot.dylib" if sys.platform == "darwin" else "libingot.so")))
     lib.ingot_model_input.restype = lib.ingot_model_output.restype = c.POINTER(ValueInfo)
     lib.ingot_model_state.restype = c.POINTER(ValueInfo)
     lib.ingot_model_method.restype = Text
