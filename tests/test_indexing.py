@@ -6,7 +6,7 @@ import pytest
 from binding import IngotError
 from graph_support import check, graph_on, noise, sample
 from onnx import helper
-from support import Net, assert_agrees
+from support import Net, assert_agrees, seeds
 
 TYPES = [np.float32, np.float16, np.int64, np.int32, np.int16, np.uint8, np.bool_]
 INDEX_TYPES = [np.int64, np.int32, np.int16, np.int8, np.uint8, np.uint32, np.uint64]
@@ -71,7 +71,7 @@ def run_own(target, net, *outputs):
 
 
 def test_advanced_indexing_and_assignment(target):
-    for seed in range(400) if target.device == "cpu" else sample(target, range(24), on_gpu=4):
+    for seed in seeds(120, 1000) if target.device == "cpu" else sample(target, range(24), on_gpu=4):
         rng, net = np.random.default_rng(seed), Net()
         shape = [int(rng.choice([1, 2, 3, 5, 8])) for _ in range(rng.integers(1, 5))]
         x = elements(rng, shape, TYPES[rng.integers(len(TYPES))])
@@ -296,7 +296,7 @@ def grow(rng, graph, a, b):
 
 
 def test_random_chains_never_lose_a_value_that_is_still_needed(target):
-    for seed in range(150) if target.device == "cpu" else sample(target, range(6), on_gpu=1):
+    for seed in seeds(30, 300) if target.device == "cpu" else sample(target, range(6), on_gpu=1):
         rng, graph = np.random.default_rng(seed), graph_on(target)
         arrays = rng.integers(-9, 9, (2, 6, 6), np.int32)
         pairs = [(graph.input(array), array) for array in arrays]
