@@ -1,4 +1,6 @@
 /* Scatters. Rows that may meet all belong to one task, which applies them in order. */
+#include <string.h>
+
 #include "cpu/block.h"
 
 enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 64 };
@@ -13,6 +15,24 @@ typedef struct scatter_plan {
     size_t old_cells;
 } scatter_plan;
 
+/* The commonest updates of a single element, for which a vector routine is mostly overhead. False
+ * for any other. */
+static bool apply_one(ig_op op, ingot_type type, void *target, const void *update)
+{
+    bool is_long = type == INGOT_INT64 || type == INGOT_UINT64;
+    if (op == IG_OVERWRITE)
+        memcpy(target, update, is_long || type == INGOT_FLOAT64 ? 8 : 4);
+    else if (op != IG_OP_ADD || type == INGOT_FLOAT64)
+        return false;
+    else if (type == INGOT_FLOAT32)
+        *(float *)target += *(const float *)update;
+    else if (is_long)
+        *(uint64_t *)target += *(const uint64_t *)update;
+    else
+        *(uint32_t *)target += *(const uint32_t *)update;
+    return true;
+}
+
 static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig_tile updates,
                   int64_t count)
 {
@@ -21,6 +41,8 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(stored);
     ig_tile target = {(char *)frame->tensors[tensor] + address * size, .step = size};
     ig_area area = {1, count};
+    if (count == 1 && stored == cell && apply_one(plan->group->op, cell, target.data, updates.data))
+        return;
     if (plan->group->op == IG_OVERWRITE) {
         ig_tile_copy(plan->isa, &target, stored, &updates, cell, area);
     } else if (stored == cell) {
