@@ -43,7 +43,13 @@ LoadOptions = struct(
     data_path_count=Size,
 )
 DeviceOptions = struct(
-    size=Size, log=c.c_void_p, log_context=c.c_void_p, threads=c.c_uint32, limits=Text
+    size=Size,
+    log=c.c_void_p,
+    log_context=c.c_void_p,
+    threads=c.c_uint32,
+    limits=Text,
+    cache_folder=Text,
+    cache_bytes=c.c_uint64,
 )
 DeviceInfo = struct(id=Text, name=Text, driver=Text, is_gpu=c.c_bool, has_matrix_units=c.c_bool)
 CompileOptions = struct(size=Size, precision=c.c_int, flags=c.c_uint32, schedule_rank=c.c_uint32)
@@ -72,6 +78,7 @@ PlanInfo = struct(
     plans=Size,
     state_bytes=c.c_uint64,
     state_copied_bytes=c.c_uint64,
+    stored_pipelines=Size,
 )
 
 
@@ -127,12 +134,19 @@ class Handle:
 class Device(Handle):
     kind = "device"
 
-    def __init__(self, name, limits=None, threads=0, log=None):
+    def __init__(self, name, limits=None, threads=0, log=None, cache="", cache_bytes=0):
         options = DeviceOptions(c.sizeof(DeviceOptions), threads=threads)
         options.log, self.log = c.cast(log, c.c_void_p), log
         options.limits = limits and limits.encode()
+        options.cache_folder, options.cache_bytes = os.fsencode(cache), cache_bytes
         self.create("device_open", name.encode(), c.byref(options))
         self.info = library().ingot_device_describe(self.handle).contents
+
+    @property
+    def cache_counts(self):
+        hits, misses = c.c_uint64(), c.c_uint64()
+        library().ingot_device_cache_counts(self.handle, c.byref(hits), c.byref(misses))
+        return hits.value, misses.value
 
 
 class Model(Handle):
