@@ -326,6 +326,19 @@ class Unprovable(Decoder):
         return self.Add(super().attend(query, key, value), self.GlobalAveragePool(value))
 
 
+class Sliding(Decoder):
+    """Its cache stops growing at five places."""
+
+    def positions(self):
+        return self.count(0, self.new)
+
+    def masked(self, scores):
+        return scores
+
+    def append(self, past, new):
+        return self.Slice(self.Concat(past, new, axis=2), ints(-5), ints(END), ints(2))
+
+
 class Forgetful(Decoder):
     """Its cache is changed as a whole, not only extended."""
 

@@ -130,6 +130,31 @@ def test_a_cache_that_changes_as_a_whole_is_copied_on_the_device(cpu):
     assert plan.state_copied_bytes == plan.state_bytes > 0
 
 
+def test_a_cache_may_stop_growing(cpu):
+    start(cpu, nets.Sliding()).say(2, *[1] * 6, 3)
+
+
+def test_a_cache_survives_trimming_and_runs_that_do_not_block(cpu):
+    conversation = start(cpu, nets.Decoder())
+    runner = conversation.runner
+
+    def submit(feeds):
+        runner.set_inputs(feeds)
+        binding.call("runner_trim", runner.handle)
+        binding.call("runner_submit", runner.handle)
+
+    runner.execute = submit
+    assert conversation.say(3, *[1] * 7).plans == 3
+
+
+def test_a_linked_output_is_no_device_tensor(cpu):
+    conversation = start(cpu, nets.Decoder())
+    conversation.say(2)
+    with pytest.raises(IngotError, match=r"present\.0\.key' is linked"):
+        tensor = c.byref(c.c_void_p())
+        binding.call("runner_take_output", conversation.runner.handle, c.c_size_t(1), tensor)
+
+
 def test_reset_starts_over_with_the_same_plans(cpu):
     conversation = start(cpu, nets.Decoder())
     conversation.say(3, 1, 1, 1)

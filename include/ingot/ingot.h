@@ -270,8 +270,9 @@ INGOT_API ingot_status ingot_runner_set_state(ingot_runner *runner, size_t index
  * output that extends the input, as a decoder's cache does, is appended in place.
  *
  * Setting a linked input starts it over from that tensor. One that was never set starts as zeros.
- * Its free extents are then those of the same name in other inputs; of the rest, one that the
- * output does not share is 0. */
+ * Its free extents are then those of the same name in other inputs. Failing that, the last is 0
+ * unless the output has the same name for it, and the others are 1. An output that is empty leaves
+ * the input as it was. */
 INGOT_API ingot_status ingot_runner_link(ingot_runner *runner, size_t output, size_t input,
                                          ingot_error *error);
 
@@ -320,7 +321,7 @@ typedef struct ingot_plan_info {
     uint64_t scratch_bytes;
     size_t plans;         /* times that the program has planned, for all shapes and runners */
     uint64_t state_bytes; /* the room that states and linked inputs have on the device */
-    uint64_t state_copied_bytes; /* of those, what one run copies and does not update in place */
+    uint64_t state_copied_bytes; /* of those, what the run writes whole, and not in place */
     size_t stored_pipelines;     /* of the pipelines, those whose code came from a package */
 } ingot_plan_info;
 
