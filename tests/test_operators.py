@@ -314,7 +314,7 @@ WRONG_NODES = {
         21, "InstanceNormalization", IMAGE, *normal(2, 3)
     ),
     "gives 2 axes to an operand of shape [2, 3, 4]": case(21, "Einsum", CUBE, equation="ij->j"),
-    "dropping at random": case(21, "Dropout", CUBE, f32(0.5), np.bool_(True)),
+    "the ratio is 1.5": case(21, "Dropout", CUBE, f32(1.5), np.bool_(True)),
 }
 
 

@@ -50,7 +50,8 @@ const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group,
     static void (*const preparers[])(ig_cpu_routine *) = {
         [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_CONTRACT] = ig_prepare_contraction,
         [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
-        [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort};
+        [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort,
+        [IG_GROUP_HOST] = ig_prepare_host_step};
     bool takes_sums = group->kind == IG_GROUP_CONTRACT && !suits_micro_kernel(group);
     preparers[takes_sums ? IG_GROUP_ROWS : group->kind](routine);
     return routine;

@@ -57,6 +57,7 @@ void ig_prepare_attention(ig_cpu_routine *routine);
 void ig_prepare_scatter(ig_cpu_routine *routine);
 void ig_prepare_scan(ig_cpu_routine *routine);
 void ig_prepare_sort(ig_cpu_routine *routine);
+void ig_prepare_host_step(ig_cpu_routine *routine);
 
 /* ig_cpu_prepare for any instruction set that the processor has. Packed weights must be in that
  * set's panels. */

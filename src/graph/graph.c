@@ -61,6 +61,9 @@ static ig_key detail_key(const ig_value *v)
         return view_key(&v->view, v->arg_count - IG_VIEW_INDICES);
     case IG_SCATTER:
         return placing_key(&v->placing, v->arg_count - IG_SCATTER_INDICES);
+    case IG_HOST:
+        return ig_key_join(ig_key_of(v->step->name, strlen(v->step->name)),
+                           ig_key_of(v->step->sizes, sizeof v->step->sizes));
     case IG_SCAN:
     case IG_SORT:
     case IG_REDUCE:
@@ -380,6 +383,14 @@ ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e)
     e.batch = e.keys = 1;
     ig_value model = {IG_SORT, INGOT_INT32, count, op, .arg_count = 1, .extents = e};
     return intern(g, &model, &source);
+}
+
+ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, int64_t count,
+                        ig_value *const *args, int arg_count)
+{
+    ig_value model = {IG_HOST, type, count, .arg_count = arg_count,
+                      .step = IG_COPY(g->arena, ig_host_step, step, 1)};
+    return intern(g, &model, args);
 }
 
 ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,

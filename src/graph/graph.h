@@ -6,6 +6,7 @@
 #ifndef IG_GRAPH_GRAPH_H
 #define IG_GRAPH_GRAPH_H
 
+#include "graph/host_step.h"
 #include "graph/index.h"
 #include "graph/scalar.h"
 
@@ -32,6 +33,7 @@ typedef enum ig_kind {
     /* out[r, c] = the d that comes c-th when args[0][r, d] is stably sorted with its op, MIN or
      * MAX, first. */
     IG_SORT,
+    IG_HOST, /* out = step(args...) */
     IG_SCORE /* in its attention: out[b, r, k] = sum over d of args[0][b, r, d] * args[1][b, k, d]
               */
 } ig_kind;
@@ -114,13 +116,14 @@ struct ig_value {
     int arg_count;
     ig_value **args;
     union {
-        size_t slot;           /* input; for a score, a number that tells it from others */
-        const void *data;      /* not always aligned */
-        ig_scalar literal;     /* literal */
-        const ig_index *index; /* iota */
-        ig_view view;          /* view */
-        ig_placing placing;    /* scatter */
-        ig_extents extents;    /* the other anchors */
+        size_t slot;              /* input; for a score, a number that tells it from others */
+        const void *data;         /* not always aligned */
+        ig_scalar literal;        /* literal */
+        const ig_index *index;    /* iota */
+        ig_view view;             /* view */
+        ig_placing placing;       /* scatter */
+        const ig_host_step *step; /* host */
+        ig_extents extents;       /* the other anchors */
     };
     ig_work_block block; /* of a contraction */
     /* The nodes that it stands for besides its origin, if a pass made it from several. */
@@ -172,13 +175,16 @@ ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg
 /* Null `keys` are all equal. */
 ig_value *ig_value_scan(ig_graph *g, ig_op op, ig_value *source, ig_value *keys, ig_extents e);
 ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e);
+/* Copies the step. No operand is empty. */
+ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, int64_t count,
+                        ig_value *const *args, int arg_count);
 /* A value like `model`, which may be of another graph or of none, with other operands. */
 ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args);
 
 static inline bool ig_value_is_anchor(const ig_value *v)
 {
     return v->kind == IG_REDUCE || v->kind == IG_CONTRACT || v->kind == IG_ATTENTION ||
-           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT;
+           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT || v->kind == IG_HOST;
 }
 
 /* A view with no guards and no gathered indices. */

@@ -33,7 +33,10 @@ char *ig_group_name(ig_arena *arena, const ig_group *group)
         [IG_GROUP_SCAN] = "scan",           [IG_GROUP_SORT] = "sort"};
     bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_DEPTH] == 1;
     ig_text text = {0};
-    ig_append(arena, &text, "%s", is_map ? "map" : kinds[group->kind]);
+    ig_append(arena, &text, "%s",
+              group->host_step ? group->host_step->name
+              : is_map         ? "map"
+                               : kinds[group->kind]);
     char separator = '_';
     for (size_t i = 0; i < IG_COUNT(order); i++) {
         int var = order[i];
@@ -92,6 +95,8 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
         print_expr(arena, text, &group->exprs[i]);
         ig_append(arena, text, "\n");
     }
+    if (group->host_step)
+        return;
     if (group->kind == IG_GROUP_SORT)
         ig_append(arena, text, "  a = e%d\n", group->a);
     else if (group->kind != IG_GROUP_ROWS)
@@ -123,7 +128,7 @@ uint64_t ig_group_bytes(const ig_group *group)
     uint64_t bytes = 0;
     for (int t = 0; t < group->tensor_count; t++) {
         const ig_group_tensor *tensor = &group->tensors[t];
-        double touched = tensor->is_written ? (double)tensor->count : 0;
+        double touched = tensor->is_written || group->host_step ? (double)tensor->count : 0;
         if (tensor->is_written && group->kind == IG_GROUP_SCATTER)
             touched = domain(group, UINT64_MAX);
         for (int i = 0; i < group->expr_count; i++) {

@@ -27,7 +27,9 @@ typedef enum ig_group_kind {
      * that have the same key b(ROW, DEPTH) */
     IG_GROUP_SCAN,
     /* result(ROW, COLUMN) = the DEPTH of the COLUMN-th a(ROW, DEPTH), as IG_SORT orders them */
-    IG_GROUP_SORT
+    IG_GROUP_SORT,
+    /* No expressions or stores: `host_step` computes the last tensor from the others. */
+    IG_GROUP_HOST
 } ig_group_kind;
 
 /* A variable of extent 1 appears in no expression. Those from IG_VAR_GATHERED on are each set by
@@ -109,6 +111,7 @@ typedef struct ig_group {
     bool is_partial; /* see IG_VALUE_PARTIAL; only on GPUs */
     bool is_split_sum;
     ig_work_block block;
+    const ig_host_step *host_step;
     ig_op op;
     int address;      /* a scatter's store's index, as an expression */
     bool is_distinct; /* no two rows of a scatter meet */

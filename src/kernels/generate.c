@@ -14,7 +14,7 @@ bool ig_can_generate(const ig_group *group)
         if (group->exprs[i].type == INGOT_FLOAT64)
             return false;
     }
-    return true;
+    return group->kind != IG_GROUP_HOST;
 }
 
 const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,

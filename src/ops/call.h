@@ -48,7 +48,7 @@ struct ig_call {
     ig_surroundings *surroundings;
     /* Both have at least as many places as the row allows. Omitted inputs are null. */
     const ig_tensor **inputs, **outputs;
-    ig_tensor_list held; /* what a loop has computed so far and will still use */
+    ig_tensor_list held; /* what it has computed, and will use after reading a value back */
     uint32_t visit;      /* how often a loop has lowered this node before */
 };
 

@@ -42,7 +42,7 @@ static ranking rank_rows(ig_graph *g, const ig_tensor *rows)
     return r;
 }
 
-ig_distinct ig_unique(const ig_call *call, const ig_tensor *x, int axis, bool is_sorted)
+ig_distinct ig_unique(ig_call *call, const ig_tensor *x, int axis, bool is_sorted)
 {
     ig_graph *g = call->g;
     int64_t count = x->shape[axis];
@@ -53,6 +53,8 @@ ig_distinct ig_unique(const ig_call *call, const ig_tensor *x, int axis, bool is
     const ig_tensor *rows = ig_move_axis(g, ig_full_precision(x), axis, 0);
     rows = ig_reshape(g, rows, IG_SHAPE(count, x->count / count));
     ranking r = rank_rows(g, ig_pad_axis(g, rows, 1, 0, x->count == 0, NULL));
+    IG_PUSH(g->arena, call->held, r.order);
+    IG_PUSH(g->arena, call->held, r.is_new);
     const ig_tensor *starts = ig_nonzero_positions(call, r.is_new);
     const ig_tensor *ends =
         ig_pad_axis(g, starts, 0, -1, 1, ig_number(g, INGOT_INT32, (double)count));

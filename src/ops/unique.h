@@ -12,6 +12,6 @@ typedef struct ig_distinct {
 } ig_distinct;
 
 /* Ascending, or else in the order of their first occurrences. As in NumPy, all NaNs are one. */
-ig_distinct ig_unique(const ig_call *call, const ig_tensor *x, int axis, bool is_sorted);
+ig_distinct ig_unique(ig_call *call, const ig_tensor *x, int axis, bool is_sorted);
 
 #endif

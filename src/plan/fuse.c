@@ -155,16 +155,16 @@ static ig_extents extents_of(const ig_value *v)
     if (v->kind == IG_SCATTER)
         return (ig_extents){sizes[IG_PLACING_BATCH], sizes[IG_PLACING_ROW],
                             sizes[IG_PLACING_COLUMN], 1, 1};
-    return ig_value_is_anchor(v) ? v->extents : (ig_extents){1, v->count, 1, 1, 1};
+    return ig_value_is_anchor(v) && v->kind != IG_HOST ? v->extents
+                                                       : (ig_extents){1, v->count, 1, 1, 1};
 }
 
 static void found_cluster(fuser *f, ig_value *v, const char *reason)
 {
-    static const ig_group_kind kinds[] = {[IG_CONTRACT] = IG_GROUP_CONTRACT,
-                                          [IG_ATTENTION] = IG_GROUP_ATTENTION,
-                                          [IG_SCATTER] = IG_GROUP_SCATTER,
-                                          [IG_SCAN] = IG_GROUP_SCAN,
-                                          [IG_SORT] = IG_GROUP_SORT};
+    static const ig_group_kind kinds[] = {
+        [IG_CONTRACT] = IG_GROUP_CONTRACT, [IG_ATTENTION] = IG_GROUP_ATTENTION,
+        [IG_SCATTER] = IG_GROUP_SCATTER,   [IG_SCAN] = IG_GROUP_SCAN,
+        [IG_SORT] = IG_GROUP_SORT,         [IG_HOST] = IG_GROUP_HOST};
     ig_extents e = extents_of(v);
     ig_cluster cluster = {.kind = ig_value_is_anchor(v) ? kinds[v->kind] : IG_GROUP_ROWS,
                           .extents = {[IG_VAR_BATCH] = e.batch,
@@ -177,7 +177,8 @@ static void found_cluster(fuser *f, ig_value *v, const char *reason)
         v->kind == IG_SCAN
             ? ig_position(f->pool, cluster.extents, IG_VAR_ROW, IG_VAR_DEPTH, IG_VAR_COLUMN)
             : ig_position(f->pool, cluster.extents, IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN);
-    enter(f, add_cluster(f, cluster), v, v->kind == IG_SCATTER ? NULL : position, 0);
+    enter(f, add_cluster(f, cluster), v,
+          v->kind == IG_SCATTER || v->kind == IG_HOST ? NULL : position, 0);
 }
 
 /* ---- Joining ---- */
@@ -361,6 +362,8 @@ static const char *reason_to_found(const fuser *f, const ig_value *v)
         return "it reads no other kernel's results";
     if (f->clusters.items[latest].kind == IG_GROUP_SCATTER)
         return "it reads the result of a scatter, which has no epilogue";
+    if (f->clusters.items[latest].kind == IG_GROUP_HOST)
+        return "it reads the result of a step on the host";
     if (!has_room(f, latest, v, 0))
         return "the kernel before it can take no more operations or tensors";
     if (v->kind == IG_REDUCE)
@@ -452,8 +455,21 @@ static void store_scatter(fuser *f, ig_value *v)
     found_cluster(f, v, reason_to_found(f, v));
 }
 
+static void store_host_step(fuser *f, ig_value *v)
+{
+    for (int i = 0; i < v->arg_count; i++) {
+        if (!is_stored(f, v->args[i]))
+            store(f, v->args[i]);
+    }
+    found_cluster(f, v, "it is a function that runs on the host");
+}
+
 static void decide(fuser *f, ig_value *v)
 {
+    if (v->kind == IG_HOST) {
+        store_host_step(f, v);
+        return;
+    }
     if (v->kind == IG_SCATTER) {
         store_scatter(f, v);
         return;

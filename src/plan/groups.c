@@ -203,7 +203,7 @@ static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
     if (base->kind == IG_INPUT && is_home_of(gr, base->slot, shared)) {
         storage->role = IG_STORAGE_GIVEN;
         storage->offset = base->slot;
-    } else if (gr->fusion->cluster_of[base->id] == IG_NO_CLUSTER ||
+    } else if (gr->fusion->cluster_of[base->id] == IG_NO_CLUSTER || base->kind == IG_HOST ||
                ingot_type_size(gr->types[base->id]) > ingot_type_size(storage->type)) {
         return false;
     }
@@ -232,6 +232,20 @@ static bool build_homecoming(grouper *gr, ig_value *root, uint64_t home, ig_grou
 }
 
 /* ---- From clusters to groups ---- */
+
+/* Each operand has a tensor of its own, even one that is given twice. */
+static void build_host_step(grouper *gr, int id, ig_group *group, ig_value *v)
+{
+    ig_expresser x = start_group(gr, id);
+    for (int i = 0; i <= v->arg_count; i++) {
+        ig_value *own = i < v->arg_count ? v->args[i] : v;
+        ig_group_tensor tensor = {own->type, own->count, own == v, .storage = storage_of(gr, own)};
+        IG_PUSH(x.arena, gr->tensors, tensor);
+    }
+    group->host_step = v->step;
+    IG_PUSH(x.arena, x.origins, v->origin);
+    finish_group(gr, &x, group, NULL, 0);
+}
 
 static void build_members(grouper *gr, int id, ig_group *group, ig_output_list stored)
 {
@@ -276,6 +290,8 @@ static bool build_group(grouper *gr, int id, ig_group *group)
     }
     if (stored.count > 0 && group->kind == IG_GROUP_SCATTER)
         build_scatter(gr, id, group, cluster->members.items[0]);
+    else if (stored.count > 0 && group->kind == IG_GROUP_HOST)
+        build_host_step(gr, id, group, cluster->members.items[0]);
     else if (stored.count > 0)
         build_members(gr, id, group, stored);
     return stored.count > 0;

@@ -19,7 +19,7 @@ static bool find_parts(search *s, ig_value *v, const ig_index *place, int64_t wa
     ig_index_pool *pool = s->region->g->indices;
     if (wanted == 0)
         return true;
-    if (v->kind == IG_SCATTER)
+    if (v->kind == IG_SCATTER || v->kind == IG_HOST)
         return false;
     if (s->fusion->cluster_of[v->id] != IG_NO_CLUSTER) {
         const ig_index *index = ig_index_at(pool, place, s->fusion->position_of[v->id]);

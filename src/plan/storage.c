@@ -38,7 +38,7 @@ static void mark_index_sources(const ig_region *region, bool *is_exact)
         bool makes_integer = v->kind == IG_MAP && v->op == IG_OP_CAST &&
                              ig_type_is_integer(v->type) &&
                              ingot_type_size(v->type) >= sizeof(int32_t);
-        makes_integer |= v->kind == IG_SORT;
+        makes_integer |= v->kind == IG_SORT || v->kind == IG_HOST;
         bool passes_on = is_exact[id] && v->kind != IG_CONTRACT && v->kind != IG_ATTENTION;
         for (int i = 0; i < v->arg_count && region->users[id]; i++)
             is_exact[v->args[i]->id] |= makes_integer || passes_on;
@@ -72,7 +72,10 @@ const ingot_type *ig_choose_types(const ig_region *region)
     for (size_t id = 0; id < values.count; id++) {
         const ig_value *v = values.items[id];
         types[id] = v->type;
-        if (v->kind == IG_INPUT || region->is_root[id] || !ig_type_is_float(v->type))
+        for (int i = 0; v->kind == IG_HOST && i < v->arg_count; i++)
+            types[v->args[i]->id] = v->args[i]->type;
+        if (v->kind == IG_INPUT || v->kind == IG_HOST || region->is_root[id] ||
+            !ig_type_is_float(v->type))
             continue;
         if (v->flags & IG_VALUE_FULL_PRECISION)
             types[id] = v->is_constant ? v->type : ig_compute_type(v->type);

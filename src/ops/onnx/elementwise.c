@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ops/onnx/table.h"
+#include "ops/serial.h"
 
 static const ig_tensor *lower_unary(ig_call *call)
 {
@@ -146,6 +147,11 @@ static const ig_tensor *lower_cast(ig_call *call)
     return ig_cast(call->g, call->inputs[0], type);
 }
 
+static const ig_tensor *lower_bit_cast(ig_call *call)
+{
+    return ig_reinterpret(call->g, call->inputs[0], ig_onnx_type_attribute(call, "to", 0));
+}
+
 static const ig_tensor *lower_identity(ig_call *call)
 {
     return call->inputs[0];
@@ -218,6 +224,7 @@ const ig_operator ig_onnx_elementwise[] = {
     FUNCTION("Tan", 7, IG_FN_TAN, ""),
     FUNCTION("ThresholdedRelu", 1, IG_FN_THRESHOLDED_RELU, "alpha"),
 
+    {"BitCast", 26, lower_bit_cast, {1, 1}, .attributes = "to"},
     {"BitShift", 11, lower_bit_shift, {2, 2}, .attributes = "direction"},
     {"Cast", 6, lower_cast, {1, 1}, .attributes = "to saturate round_mode"},
     {"CastLike", 15, lower_cast, {2, 2}, .attributes = "saturate round_mode"},

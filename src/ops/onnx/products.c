@@ -1,8 +1,9 @@
-/* Matrix products. */
+/* Matrix products, and determinants. */
 #include <math.h>
 
 #include "ops/einsum.h"
 #include "ops/onnx/table.h"
+#include "ops/serial.h"
 
 static const ig_tensor *lower_matmul(ig_call *call)
 {
@@ -37,8 +38,14 @@ static const ig_tensor *lower_einsum(ig_call *call)
     return ig_einsum(call->g, equation, call->inputs, call->node->inputs.count);
 }
 
+static const ig_tensor *lower_det(ig_call *call)
+{
+    return ig_determinant(call->g, call->inputs[0]);
+}
+
 /* clang-format off */
 const ig_operator ig_onnx_products[] = {
+    {"Det", 11, lower_det, {1, 1}, .takes = IG_TAKES_FLOATS},
     {"Einsum", 12, lower_einsum, {1, IG_MANY}, .attributes = "equation"},
     {"Gemm", 7, lower_gemm, {2, 3}, .attributes = "alpha beta transA transB"},
     {"MatMul", 1, lower_matmul, .inputs = {2, 2}},

@@ -1,6 +1,7 @@
 /* Operators that compare a tensor's elements with each other, or with a vocabulary. */
 #include "ops/onnx/table.h"
 #include "ops/scatter.h"
+#include "ops/serial.h"
 #include "ops/unique.h"
 
 static const ig_tensor *lower_unique(ig_call *call)
@@ -15,6 +16,32 @@ static const ig_tensor *lower_unique(ig_call *call)
     call->outputs[2] = ig_cast(g, d.inverse, INGOT_INT64);
     call->outputs[3] = ig_cast(g, d.counts, INGOT_INT64);
     return d.values;
+}
+
+/* 0 if it is omitted. */
+static const ig_tensor *bound_input(const ig_call *call, size_t index, const char *what,
+                                    ingot_type type)
+{
+    if (!call->inputs[index])
+        return ig_number(call->g, type, 0);
+    (ig_type_is_float(type) ? ig_expect_float : ig_expect_integer)(call->g, call->inputs[index],
+                                                                   what);
+    return ig_cast(call->g, ig_as_scalar(call->g, call->inputs[index], what), type);
+}
+
+static const ig_tensor *lower_suppression(ig_call *call)
+{
+    ig_graph *g = call->g;
+    ig_suppression s = {call->inputs[0], .scores = call->inputs[1]};
+    ig_expect_shape(g, s.boxes, "the tensor of boxes", IG_SHAPE(-1, -1, 4));
+    ig_expect_shape(g, s.scores, "the tensor of scores",
+                    IG_SHAPE(s.boxes->shape[0], -1, s.boxes->shape[1]));
+    ig_expect_float(g, s.scores, "the tensor of scores");
+    s.most_kept = bound_input(call, 2, "max_output_boxes_per_class", INGOT_INT64);
+    s.most_overlap = bound_input(call, 3, "iou_threshold", INGOT_FLOAT32);
+    s.low_score = call->inputs[4] ? bound_input(call, 4, "score_threshold", s.scores->type) : NULL;
+    s.is_centred = ig_flag_attribute(call, "center_point_box", false);
+    return ig_suppress_boxes(call, &s);
 }
 
 /* How often each of the [grams, length] occurs in each of the [rows, 1, tokens], with any number of
@@ -88,21 +115,25 @@ static const ig_tensor *lower_tf_idf(ig_call *call)
         width = ig_max(width, places.items[i] + 1);
     }
     const ig_tensor *indices = ig_constant(g, INGOT_INT64, 1, &counts->shape[1], places.items);
-    const ig_tensor *y = ig_filled(g, INGOT_INT32, 0, IG_SHAPE(rows, width));
-    y = ig_cast(g, ig_put(g, y, indices, counts, 1, IG_OP_ADD), INGOT_FLOAT32);
     ig_need_attribute(call, "mode", IG_ATTRIBUTE_STRING);
     int mode = ig_choice_attribute(call, "mode", "TF IDF TFIDF", TF);
-    y = mode == IDF ? ig_binary_number(g, IG_OP_MIN, y, 1) : y;
+    counts =
+        ig_cast(g, mode == IDF ? ig_binary_number(g, IG_OP_MIN, counts, 1) : counts, INGOT_FLOAT32);
     const ig_attribute *weights = ig_find_attribute(call, "weights", IG_ATTRIBUTE_FLOATS);
     if (mode != TF && weights) {
-        ig_expect_count(g, "weights", weights->count, (size_t)width);
-        y = ig_mul(g, y, ig_table_tensor(g, INGOT_FLOAT32, 1, &width, weights->floats));
+        ig_expect_count(g, "weights", weights->count, places.count);
+        counts = ig_mul(g, counts,
+                        ig_table_tensor(g, INGOT_FLOAT32, 1, indices->shape, weights->floats));
     }
+    const ig_tensor *y = ig_filled(g, INGOT_FLOAT32, 0, IG_SHAPE(rows, width));
+    y = ig_put(g, y, indices, counts, 1, IG_OP_ADD);
     return x->rank == 2 ? y : ig_select(g, y, 0, 0);
 }
 
 /* clang-format off */
 const ig_operator ig_onnx_selection[] = {
+    {"NonMaxSuppression", 10, lower_suppression, {2, 5}, .attributes = "center_point_box",
+     .takes = IG_TAKES_FLOATS},
     {"TfIdfVectorizer", 9, lower_tf_idf, {1, 1},
      .attributes = "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes "
                    "pool_int64s pool_strings weights"},

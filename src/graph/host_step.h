@@ -1,0 +1,26 @@
+/* A step that no primitive can express, because each of its choices depends on the one before: a C
+ * function over whole tensors. On a GPU it runs between two dispatches, with its tensors copied
+ * both ways, and its node is reported. It does not end a segment, since it decides no shape. */
+#ifndef IG_GRAPH_HOST_STEP_H
+#define IG_GRAPH_HOST_STEP_H
+
+#include <stdint.h>
+
+typedef struct ig_host_task {
+    int64_t number;
+    const int64_t *sizes;
+    /* Each has its value's own type, whatever the precision. The operands may not be aligned. */
+    const void *const *operands;
+    void *result;
+    void *scratch;
+} ig_host_task;
+
+typedef struct ig_host_step {
+    const char *name; /* of `run`, which no other function may share */
+    /* Tasks run in parallel, and between them write each element of the result once. */
+    void (*run)(const ig_host_task *task);
+    int64_t task_count, scratch_bytes;
+    int64_t sizes[3]; /* anything else that `run` must know */
+} ig_host_step;
+
+#endif
