@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERRO
 C_FILES = $(shell find cli examples include src tests -name '*.[ch]')
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
-.PHONY: all demo test test-full test-models test-ports bench lint clean build-tests torch
+.PHONY: all demo test test-full test-models test-ports conformance bench lint clean build-tests torch
 .NOTPARALLEL:
 
 all:
@@ -28,6 +28,10 @@ test: build-tests
 
 test-full: build-tests
 	INGOT_FULL=1 scripts/test.sh $(ARGS)
+
+conformance: all
+	@scripts/setup.sh test
+	build/venv/bin/python tests/conformance.py $(or $(ARGS),--manual docs/onnx-operators.md)
 
 torch: all
 	@$(if $(filter build/%,$(TORCH_PYTHON)),scripts/setup.sh models)

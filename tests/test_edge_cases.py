@@ -1,5 +1,7 @@
 """Small inputs that runtimes have got wrong, with their answers worked out in advance."""
 
+import functools
+
 import binding
 import numpy as np
 import pytest
@@ -150,6 +152,18 @@ def test_a_float16_norm_that_is_spelled_out(target):
     centred = net.Sub(x, net.ReduceMean(x))
     deviation = net.Sqrt(net.Add(net.ReduceMean(net.Pow(centred, f16(2))), f16(1e-5)))
     assert_right(target, net, net.Div(centred, deviation), f16([1.414, -1.414, 0, 0]))
+
+
+def test_ties_in_top_k_go_to_the_first(target):
+    net = Net()
+    _, indices = net.TopK(net.input(f32([3, 1, 3, 3])), i64([2]), outputs=2)
+    assert_right(target, net, indices, i64([0, 2]))
+
+
+def test_a_chain_with_more_inputs_than_bindings(target):
+    net = Net()
+    total = functools.reduce(net.Add, [net.input(f32([i])) for i in range(32)])
+    assert_right(target, net, total, f32([496]))
 
 
 def test_more_elements_than_one_row_of_workgroups(target):
