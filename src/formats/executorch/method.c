@@ -21,6 +21,7 @@ typedef struct decoding {
     ig_flat_table plan;
     ig_table first_at,
         latest_at; /* from an address to the first slot there, and to its owner now */
+    IG_LIST(ig_mps_blob *) blobs;
     size_t blob_bytes;
 } decoding;
 
@@ -228,7 +229,7 @@ static void decode_kernel(decoding *d, ig_step *step)
     }
     ig_slot *result = reads->items[--reads->count], *last = reads->items[reads->count - 1];
     size_t length = strcspn(step->name, ".");
-    if (length > 0 && step->name[length - 1] == '_') {
+    if (length > 1 && step->name[length - 1] == '_' && step->name[length - 2] != '_') {
         decode_in_place(d, step, result);
     } else if (result->kind == IG_SLOT_TENSORS) {
         step->writes = ig_method_items(d->method, result);
@@ -258,7 +259,8 @@ static void decode_delegate(decoding *d, ig_step *step, uint64_t index)
                    "delegate %" PRIu64
                    " is called with %zu arguments, but has %zu inputs and %zu outputs",
                    index, step->reads.count, blob.inputs.count, blob.outputs.count);
-    step->blob = IG_COPY(arena, ig_mps_blob, &blob, 1);
+    IG_PUSH(arena, d->blobs, IG_COPY(arena, ig_mps_blob, &blob, 1));
+    step->blob = d->blobs.items[d->blobs.count - 1];
     step->reads.count = blob.inputs.count;
     for (size_t i = 0; i < blob.outputs.count; i++)
         IG_PUSH(arena, step->writes, step->reads.items[blob.inputs.count + i]);
@@ -343,5 +345,8 @@ ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
         if (is_state(&method.slots[i]))
             IG_PUSH(&pte->model->arena, method.states, &method.slots[i]);
     }
+    ig_logger logger = {pte->options->log, pte->options->log_context};
+    if (d.blobs.count > 1)
+        ig_mps_find_lenders(pte->model, d.blobs.items, d.blobs.count, &logger);
     return method;
 }

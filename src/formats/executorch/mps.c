@@ -5,7 +5,6 @@
 
 /* Slots of the schema's tables, and the values of its enums that need telling apart. */
 enum { GRAPH_NODES = 1, GRAPH_VALUES, GRAPH_INPUTS, GRAPH_OUTPUTS, GRAPH_CONSTANTS, GRAPH_TYPE };
-enum { NODE_TAG, NODE_FIELDS, NODE_BOUNDS };
 enum { TENSOR_TYPE, TENSOR_DIMS = 2, TENSOR_SIZE, TENSOR_OFFSET = 5 };
 enum { CAST_INPUT, CAST_OUTPUT, CAST_TYPE };
 enum { TYPE_INT4 = 5, TYPE_UINT4 = 10, METAL_KERNEL = 1 };
@@ -108,8 +107,8 @@ static size_t checked_index(ig_model *model, const ig_mps_blob *blob, int64_t in
     return (size_t)index;
 }
 
-static ig_declared declared_value(ig_model *model, const ig_mps_blob *blob, int64_t index,
-                                  const char *user)
+ig_declared ig_mps_declared(ig_model *model, const ig_mps_blob *blob, int64_t index,
+                            const char *user)
 {
     ig_flat_table tensor = ig_flat_child_at(blob->values, checked_index(model, blob, index, user));
     return ig_declare(model, type_of(model, ig_flat_uint(tensor, TENSOR_TYPE, 2)),
@@ -131,47 +130,47 @@ static ig_declared as_stored(ig_declared label, size_t size)
     return label;
 }
 
-static void bind_constant(inlining *in, int64_t index)
+ig_bytes ig_mps_bytes(ig_model *model, const ig_mps_blob *blob, int64_t index)
 {
-    ig_model *model = in->model;
-    ig_declared declared = declared_value(model, in->blob, index, "a constant");
-    ig_flat_table tensor = ig_flat_child_at(in->blob->values, (uint64_t)index);
-    ig_bytes bytes =
-        ig_bytes_within(&model->arena, in->blob->constants, ig_flat_uint(tensor, TENSOR_OFFSET, 8),
-                        ig_flat_uint(tensor, TENSOR_SIZE, 8),
-                        ig_format(&model->arena, "MPS constant %" PRId64, index));
-    uint64_t code = ig_flat_uint(tensor, TENSOR_TYPE, 2);
+    ig_flat_table tensor = ig_flat_child_at(blob->values, (uint64_t)index);
+    return ig_bytes_within(&model->arena, blob->constants, ig_flat_uint(tensor, TENSOR_OFFSET, 8),
+                           ig_flat_uint(tensor, TENSOR_SIZE, 8),
+                           ig_format(&model->arena, "MPS constant %" PRId64, index));
+}
+
+static ig_id add_constant(ig_model *model, const ig_mps_blob *blob, int64_t index)
+{
+    ig_declared declared = ig_mps_declared(model, blob, index, "a constant");
+    ig_bytes bytes = ig_mps_bytes(model, blob, index);
+    uint64_t code = ig_flat_uint(ig_flat_child_at(blob->values, (uint64_t)index), TENSOR_TYPE, 2);
     int packed_bits = code == TYPE_INT4 || code == TYPE_UINT4 ? 4 : 0;
     declared = packed_bits ? declared : as_stored(declared, bytes.size);
-    in->ids[index] = ig_model_add_value(
+    return ig_model_add_value(
         model, ig_declared_weights(model, declared, packed_bits, bytes, (size_t)index));
 }
 
 /* ---- Nodes ---- */
 
 typedef struct node_reading {
-    ig_flat_table node, fields;
+    ig_mps_node node;
+    const ig_mps_blob *lender;
     const char *label;
     ig_torch_call call;
-    IG_LIST(int64_t) results;
 } node_reading;
 
 static ig_id operand(const inlining *in, const node_reading *n, int64_t index)
 {
+    if (n->lender && n->call.arguments.count == 1)
+        return add_constant(in->model, n->lender, index);
     if (index == -1)
         return IG_NO_VALUE;
     if (index < 0 || (uint64_t)index >= in->blob->values.count || in->ids[index] == IG_NO_VALUE)
         ig_damaged(in->model,
                    "%s reads id %" PRId64 ", which is no input, constant or earlier result among "
-                   "the graph's %zu values; ExecuTorch's exporter writes such an id when two "
-                   "partitions use the same scalar",
+                   "the graph's %zu values; if one process exported several models, export each in "
+                   "its own",
                    n->label, index, in->blob->values.count);
     return in->ids[index];
-}
-
-static int slot_of(char digit)
-{
-    return digit <= '9' ? digit - '0' : digit - 'a' + 10;
 }
 
 static ig_id joined_integers(ig_model *model, ig_flat_table fields, const char *slots)
@@ -179,40 +178,40 @@ static ig_id joined_integers(ig_model *model, ig_flat_table fields, const char *
     size_t count = strcspn(slots, " ");
     int64_t *items = IG_NEW(&model->arena, int64_t, count);
     for (size_t i = 0; i < count; i++)
-        items[i] = ig_flat_int(fields, slot_of(slots[i]), 4);
+        items[i] = ig_flat_int(fields, ig_mps_slot(slots[i]), 4);
     return ig_add_list(model, INGOT_INT64, items, count);
 }
 
 static ig_id read_argument(const inlining *in, node_reading *n, const char *field)
 {
     ig_model *model = in->model;
-    int slot = slot_of(field[1]);
+    int slot = ig_mps_slot(field[1]);
     switch (field[0]) {
     case 't':
-        return operand(in, n, ig_flat_int(n->fields, slot, 4));
+        return operand(in, n, ig_flat_int(n->node.fields, slot, 4));
     case 'i':
     case 'l':
-        return ig_add_integer(model, ig_flat_int(n->fields, slot, field[0] == 'i' ? 4 : 8));
+        return ig_add_integer(model, ig_flat_int(n->node.fields, slot, field[0] == 'i' ? 4 : 8));
     case 'f':
-        return ig_add_real(model, ig_flat_float(n->fields, slot, 4));
+        return ig_add_real(model, ig_flat_float(n->node.fields, slot, 4));
     case 'b':
-        return ig_add_flag(model, ig_flat_uint(n->fields, slot, 1) != 0);
+        return ig_add_flag(model, ig_flat_uint(n->node.fields, slot, 1) != 0);
     case 'p':
-        return joined_integers(model, n->fields, field + 1);
+        return joined_integers(model, n->node.fields, field + 1);
     case 'm': {
-        double bound = ig_flat_float(ig_flat_child(n->node, NODE_BOUNDS), slot, 4);
-        bool is_open = !ig_flat_has(n->node, NODE_BOUNDS) || bound == (slot ? INFINITY : -INFINITY);
+        double bound = ig_flat_float(n->node.bounds, slot, 4);
+        bool is_open = !n->node.bounds.at || bound == (slot ? INFINITY : -INFINITY);
         return is_open ? IG_NO_VALUE : ig_add_real(model, bound);
     }
     case 's': {
-        const char *text = ig_flat_string(n->fields, slot);
+        const char *text = ig_flat_string(n->node.fields, slot);
         n->call.text = text[0] ? text : NULL;
         return IG_NO_VALUE;
     }
     default:
         break;
     }
-    ig_flat_vector list = ig_flat_list(n->fields, slot, 4);
+    ig_flat_vector list = ig_flat_list(n->node.fields, slot, 4);
     const int64_t *items = ig_flat_ints(list);
     if (field[0] == 'v')
         return ig_add_list(model, INGOT_INT64, items, list.count);
@@ -221,60 +220,52 @@ static ig_id read_argument(const inlining *in, node_reading *n, const char *fiel
     return IG_NO_VALUE;
 }
 
-static void read_field(const inlining *in, node_reading *n, const char *field)
+static void bind_results(inlining *in, const node_reading *n)
 {
-    ig_arena *arena = &in->model->arena;
-    if (field[0] == 'o') {
-        IG_PUSH(arena, n->results, ig_flat_int(n->fields, slot_of(field[1]), 4));
-    } else if (field[0] == 'O') {
-        ig_flat_vector list = ig_flat_list(n->fields, slot_of(field[1]), 4);
-        n->results.items = ig_flat_ints(list);
-        n->results.count = n->results.capacity = list.count;
-    } else {
-        IG_PUSH(arena, n->call.arguments, read_argument(in, n, field));
+    ig_model *model = in->model;
+    ig_mps_ids ids = {0};
+    ig_mps_list_ids(&model->arena, n->node, "oO", &ids);
+    const char *user = ig_format(&model->arena, "a result of %s", n->label);
+    ig_declared *results = IG_NEW(&model->arena, ig_declared, ids.count);
+    for (size_t i = 0; i < ids.count; i++) {
+        if (i == 0 || ids.items[i] != -1)
+            results[i] = ig_mps_declared(model, in->blob, ids.items[i], user);
+    }
+    if (n->node.tag == IG_MPS_CAST)
+        results->type = type_of(model, ig_flat_uint(n->node.fields, CAST_TYPE, 2));
+    const ig_id *made = ig_add_call(model, in->graph, &n->call, results, ids.count);
+    for (size_t i = 0; i < ids.count; i++) {
+        if (ids.items[i] != -1)
+            in->ids[ids.items[i]] = made[i];
     }
 }
 
 static void add_node(inlining *in, size_t place)
 {
     ig_model *model = in->model;
-    node_reading n = {.node = ig_flat_child_at(in->blob->nodes, place)};
-    uint64_t tag = ig_flat_uint(n.node, NODE_TAG, 1);
-    const ig_mps_kind *kind = ig_mps_kind_of(tag);
+    node_reading n = {ig_mps_node_at(in->blob, place),
+                      .lender = in->blob->lenders ? in->blob->lenders[place] : NULL};
+    const ig_mps_kind *kind = n.node.kind;
     if (!kind)
-        ig_damaged(model, "MPS node %zu has the unknown node type %" PRIu64, place, tag);
+        ig_damaged(model, "MPS node %zu has the unknown node type %" PRIu64, place, n.node.tag);
     n.label = ig_format(&model->arena, "MPS node %zu (%s)", place, kind->name);
-    if (!ig_flat_has(n.node, NODE_FIELDS))
+    if (!n.node.fields.at)
         ig_damaged(model, "%s has no fields", n.label);
-    n.fields = ig_flat_child(n.node, NODE_FIELDS);
-    n.call = (ig_torch_call){"mps", kind->name, .is_half = in->is_half && tag != IG_MPS_CAST};
-    for (const char *field = kind->fields; field; field = strchr(field, ' '))
-        read_field(in, &n, field += *field == ' ');
-
-    const char *user = ig_format(&model->arena, "a result of %s", n.label);
-    ig_declared *results = IG_NEW(&model->arena, ig_declared, n.results.count);
-    for (size_t i = 0; i < n.results.count; i++) {
-        if (i == 0 || n.results.items[i] != -1)
-            results[i] = declared_value(model, in->blob, n.results.items[i], user);
-    }
-    if (tag == IG_MPS_CAST)
-        results->type = type_of(model, ig_flat_uint(n.fields, CAST_TYPE, 2));
-    const ig_id *ids = ig_add_call(model, in->graph, &n.call, results, n.results.count);
-    for (size_t i = 0; i < n.results.count; i++) {
-        if (n.results.items[i] != -1)
-            in->ids[n.results.items[i]] = ids[i];
-    }
+    n.call =
+        (ig_torch_call){"mps", kind->name, .is_half = in->is_half && n.node.tag != IG_MPS_CAST};
+    for (const char *field = kind->fields; !strchr("oO", field[0]);
+         field = ig_mps_next_field(field))
+        IG_PUSH(&model->arena, n.call.arguments, read_argument(in, &n, field));
+    bind_results(in, &n);
 }
 
 /* Only fp16 mode casts a value onto itself. */
 static bool is_in_fp16_mode(const ig_mps_blob *blob)
 {
     for (size_t i = 0; i < blob->nodes.count; i++) {
-        ig_flat_table node = ig_flat_child_at(blob->nodes, i);
-        if (ig_flat_uint(node, NODE_TAG, 1) != IG_MPS_CAST)
-            continue;
-        ig_flat_table cast = ig_flat_child(node, NODE_FIELDS);
-        if (ig_flat_int(cast, CAST_INPUT, 4) == ig_flat_int(cast, CAST_OUTPUT, 4))
+        ig_mps_node node = ig_mps_node_at(blob, i);
+        if (node.tag == IG_MPS_CAST &&
+            ig_flat_int(node.fields, CAST_INPUT, 4) == ig_flat_int(node.fields, CAST_OUTPUT, 4))
             return true;
     }
     return false;
@@ -291,11 +282,14 @@ const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blo
         in.ids[i] = IG_NO_VALUE;
     for (size_t i = 0; i < blob->inputs.count; i++) {
         int64_t index = ig_flat_int_at(blob->inputs, i);
-        ig_declared declared = declared_value(model, blob, index, "an input");
+        ig_declared declared = ig_mps_declared(model, blob, index, "an input");
         in.ids[index] = ig_add_simple_call(model, graph, "mps", "Input", inputs[i], NULL, declared);
     }
-    for (size_t i = 0; i < blob->constant_ids.count; i++)
-        bind_constant(&in, ig_flat_int_at(blob->constant_ids, i));
+    for (size_t i = 0; i < blob->constant_ids.count; i++) {
+        int64_t index = ig_flat_int_at(blob->constant_ids, i);
+        ig_id id = add_constant(model, blob, index);
+        in.ids[index] = id;
+    }
     for (size_t i = 0; i < blob->nodes.count; i++)
         add_node(&in, i);
     ig_id *results = IG_NEW(&model->arena, ig_id, blob->outputs.count);
@@ -323,12 +317,12 @@ void ig_mps_read(ig_model *model, ig_bytes bytes)
     ig_declared *outputs = IG_NEW(arena, ig_declared, output_count);
     for (size_t i = 0; i < input_count; i++) {
         ig_declared input =
-            declared_value(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
+            ig_mps_declared(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
         infos[i] = ig_declared_info(model, input, "input", i);
         inputs[i] = ig_model_add_value(model, NULL);
     }
     for (size_t i = 0; i < output_count; i++) {
-        outputs[i] = declared_value(model, &blob, ig_flat_int_at(blob.outputs, i), "an output");
+        outputs[i] = ig_mps_declared(model, &blob, ig_flat_int_at(blob.outputs, i), "an output");
         infos[input_count + i] = ig_declared_info(model, outputs[i], "output", i);
     }
     model->inputs = infos;

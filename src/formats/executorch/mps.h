@@ -8,6 +8,8 @@ typedef struct ig_mps_blob {
     size_t graph_size;
     ig_bytes constants;
     ig_flat_vector nodes, values, inputs, outputs, constant_ids;
+    /* Null, or for each node the blob whose constant its second operand means, if not its own. */
+    const struct ig_mps_blob **lenders;
 } ig_mps_blob;
 
 /* Checks the header and the identifiers. */
@@ -19,9 +21,19 @@ const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blo
 /* Fills in an empty model from a blob alone. */
 void ig_mps_read(ig_model *model, ig_bytes bytes);
 
-/* ---- The kinds of node (mps_schema.c) ---- */
+/* A value's type and shape. `user` is what the message blames for an id that does not exist. */
+ig_declared ig_mps_declared(ig_model *model, const ig_mps_blob *blob, int64_t index,
+                            const char *user);
+/* Empty unless it is a constant. */
+ig_bytes ig_mps_bytes(ig_model *model, const ig_mps_blob *blob, int64_t index);
 
-enum { IG_MPS_CAST = 75 };
+/* Sets the lenders of a program's blobs, and warns if there are any (mps_scalars.c). */
+void ig_mps_find_lenders(ig_model *model, ig_mps_blob *const *blobs, size_t count,
+                         const ig_logger *logger);
+
+/* ---- Nodes (mps_schema.c) ---- */
+
+enum { IG_MPS_ADD = 7, IG_MPS_MINIMUM = 20, IG_MPS_CAST = 75, IG_MPS_EQ = 78, IG_MPS_LT = 83 };
 
 /* `fields` lists the arguments of the matching ATen operator and then the results. Each is a
  * letter, followed by slots in hexadecimal:
@@ -33,7 +45,19 @@ typedef struct ig_mps_kind {
     char name[26], fields[30];
 } ig_mps_kind;
 
-/* Null for an unknown tag. */
-const ig_mps_kind *ig_mps_kind_of(uint64_t tag);
+typedef struct ig_mps_node {
+    uint64_t tag;
+    const ig_mps_kind *kind; /* null if the tag is unknown */
+    ig_flat_table fields, bounds;
+} ig_mps_node;
+
+typedef IG_LIST(int64_t) ig_mps_ids;
+
+ig_mps_node ig_mps_node_at(const ig_mps_blob *blob, size_t place);
+/* The field after `field`, or null. */
+const char *ig_mps_next_field(const char *field);
+int ig_mps_slot(char digit);
+/* Appends the ids in the fields with these two letters: for one id, and for a list. */
+void ig_mps_list_ids(ig_arena *arena, ig_mps_node node, const char *letters, ig_mps_ids *ids);
 
 #endif

@@ -1,4 +1,6 @@
 /* The members of the MPS schema's union of nodes, by tag. */
+#include <string.h>
+
 #include "formats/executorch/mps.h"
 
 #define UNARY "t0 o1"
@@ -13,7 +15,7 @@ static const ig_mps_kind kinds[] = {
     [4] = {"LeakyReLU", "t0 f2 o1"},
     [5] = {"Softmax", "t0 i2 o1"},
     [6] = {"LogSoftmax", "t0 i2 o1"},
-    [7] = {"Add", "t0 t1 f3 o2"},
+    [IG_MPS_ADD] = {"Add", "t0 t1 f3 o2"},
     [8] = {"Sub", "t0 t1 f3 o2"},
     [9] = {"Mul", BINARY},
     [10] = {"Div", "t0 t1 s3 o2"},
@@ -26,7 +28,7 @@ static const ig_mps_kind kinds[] = {
     [17] = {"BitwiseAnd", BINARY},
     [18] = {"BitwiseOr", BINARY},
     [19] = {"BitwiseXor", BINARY},
-    [20] = {"Minimum", BINARY},
+    [IG_MPS_MINIMUM] = {"Minimum", BINARY},
     [21] = {"Exp", UNARY},
     [22] = {"Exp2", UNARY},
     [23] = {"Reciprocal", UNARY},
@@ -84,12 +86,12 @@ static const ig_mps_kind kinds[] = {
     [IG_MPS_CAST] = {"Cast", UNARY},
     [76] = {"Conv2D", CONVOLUTION},
     [77] = {"DepthwiseConv2D", CONVOLUTION},
-    [78] = {"Eq", BINARY},
+    [IG_MPS_EQ] = {"Eq", BINARY},
     [79] = {"Ne", BINARY},
     [80] = {"Ge", BINARY},
     [81] = {"Gt", BINARY},
     [82] = {"Le", BINARY},
-    [83] = {"Lt", BINARY},
+    [IG_MPS_LT] = {"Lt", BINARY},
     [84] = {"BatchNorm", "t0 t3 t4 t1 t2 f5 f6 o8 o7 o9"},
     [85] = {"LayerNorm", "t0 v1 t2 t3 f4 o6 o5 o7"},
     [86] = {"MaxPool2DWithIndices", "t0 p12 p34 p7586 p9a bb oe of"},
@@ -100,7 +102,37 @@ static const ig_mps_kind kinds[] = {
 };
 /* clang-format on */
 
-const ig_mps_kind *ig_mps_kind_of(uint64_t tag)
+ig_mps_node ig_mps_node_at(const ig_mps_blob *blob, size_t place)
 {
-    return tag > 0 && tag < IG_COUNT(kinds) ? &kinds[tag] : NULL;
+    enum { NODE_TAG, NODE_FIELDS, NODE_BOUNDS };
+    ig_flat_table node = ig_flat_child_at(blob->nodes, place);
+    uint64_t tag = ig_flat_uint(node, NODE_TAG, 1);
+    return (ig_mps_node){tag, tag > 0 && tag < IG_COUNT(kinds) ? &kinds[tag] : NULL,
+                         ig_flat_child(node, NODE_FIELDS), ig_flat_child(node, NODE_BOUNDS)};
+}
+
+const char *ig_mps_next_field(const char *field)
+{
+    const char *space = strchr(field, ' ');
+    return space ? space + 1 : NULL;
+}
+
+int ig_mps_slot(char digit)
+{
+    return digit <= '9' ? digit - '0' : digit - 'a' + 10;
+}
+
+void ig_mps_list_ids(ig_arena *arena, ig_mps_node node, const char *letters, ig_mps_ids *ids)
+{
+    for (const char *field = node.kind ? node.kind->fields : NULL; field;
+         field = ig_mps_next_field(field)) {
+        if (field[0] == letters[0])
+            IG_PUSH(arena, *ids, ig_flat_int(node.fields, ig_mps_slot(field[1]), 4));
+        if (field[0] != letters[1])
+            continue;
+        ig_flat_vector list = ig_flat_list(node.fields, ig_mps_slot(field[1]), 4);
+        const int64_t *items = ig_flat_ints(list);
+        for (size_t i = 0; i < list.count; i++)
+            IG_PUSH(arena, *ids, items[i]);
+    }
 }

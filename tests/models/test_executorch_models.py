@@ -1,0 +1,56 @@
+"""MobileNetV2 and BERT encoders as ExecuTorch programs, portable and lowered for MPS.
+
+ExecuTorch needs its own version of PyTorch, so the exports run in another environment: the one
+that EXECUTORCH_PYTHON names, or else build/venv-executorch.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from layout import Export
+from pte_support import check_program, recorded_runs
+from support import FULL, TARGETS
+
+ROOT = Path(__file__).parents[2]
+NAMES = ["mobilenet_v2", "minilm_l6"] + ["bert_base"] * FULL
+ROUTES = ["portable", "mps", "mps_fp16"]
+
+
+def executorch_python():
+    if python := os.environ.get("EXECUTORCH_PYTHON"):
+        return Path(python)
+    subprocess.run([ROOT / "scripts" / "setup.sh", "executorch"], check=True)
+    return ROOT / "build" / "venv-executorch" / "bin" / "python"
+
+
+@pytest.fixture(params=ROUTES)
+def program(request, name, folder):
+    """The answers are written last, so an interrupted export does not count."""
+    wanted = [f"{name}.{route}" for route in ROUTES]
+    if missing := [stem for stem in wanted if not (folder / f"{stem}.npz").exists()]:
+        command = [executorch_python(), ROOT / "tests/pte/export_models.py", folder, *missing]
+        subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(ROOT / "bench")})
+    return folder / f"{name}.{request.param}.pte"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_agrees_with_pytorch(program, device, f16):
+    check_program(device, program, f16)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_dispatches_are_within_a_tenth_of_onnx(name, program, folder, f16):
+    onnx = Export(folder, name, "dynamo")
+    if not onnx.exists():
+        models.export(models.build(name), onnx)
+    # An fp16 program is held to what float16 does for the ONNX form.
+    theirs = TARGETS["vulkan"].runner(onnx.model, f16 or "fp16" in program.name)
+    theirs.prepare([np.load(onnx.input)])
+    ours = TARGETS["vulkan"].runner(program, f16).prepare(recorded_runs(program)[0][0])
+    print(f"{program.name}: {ours.plan.dispatches} dispatches; ONNX {theirs.plan.dispatches}")
+    assert ours.plan.dispatches <= 1.1 * theirs.plan.dispatches
+    assert (ours.plan.segments, ours.plan.host_node_count) == (1, 0)

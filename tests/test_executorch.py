@@ -1,0 +1,192 @@
+"""Programs from ExecuTorch's exporter, against eager PyTorch. pte/export_files.py writes them."""
+
+import shutil
+
+import numpy as np
+import pytest
+from binding import IngotError, Model
+from command_line import Shell
+from pte_support import (
+    FILES,
+    built,
+    call,
+    check_program,
+    check_run,
+    number,
+    program,
+    recorded_runs,
+    tensor,
+)
+from support import assert_agrees
+
+ROUTES = ("portable", "mps", "mps_fp16")
+PROGRAMS = [
+    f"{route}_{family}" for route in ROUTES for family in ("elements", "layers", "indexing")
+]
+PROGRAMS += ["more_elements", "more_layers", "more_indexing", "reductions", "quantized"]
+PROGRAMS += ["channels_last", "external", "dynamic", "control", "positions", "undecomposed"]
+DECODERS = ["llama_aten", "llama_mps", "llama_custom_sdpa", "llama_sdpa_with_kv_cache"]
+
+
+def refusal(action, status):
+    with pytest.raises(IngotError) as caught:
+        action()
+    assert caught.value.status == status, caught.value
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_agrees_with_pytorch(target, name):
+    check_program(target, program(name))
+
+
+@pytest.mark.parametrize("route", [*ROUTES, "mps_stale_ids"])
+def test_attention_fuses_across_partitions(target, route):
+    """One query sees no key, and gets zeros."""
+    runner = check_program(target, program(f"{route}_attention"))
+    assert [kernel.name.split(b"_")[0] for kernel in runner.kernels].count(b"attention") == 2
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_decoder_compiles_nothing_after_its_first_step(target, name):
+    runner, plans = target.runner(program(name)), []
+    for inputs, expected in recorded_runs(program(name)):
+        check_run(runner, inputs, expected)
+        if inputs[0].size == 1:
+            plans.append((runner.plan.plans, runner.plan.pipelines))
+    assert plans == plans[:1] * 32
+    assert (runner.plan.segments, runner.plan.host_node_count) == (1, 0)
+    assert runner.plan.state_copied_bytes == 0
+
+
+def test_position_past_the_cache_is_an_error(target):
+    runner = target.runner(program("llama_sdpa_with_kv_cache"))
+    message = refusal(lambda: runner.run([np.array([[1]]), np.array([40])]), "invalid_input")
+    assert "out of range" in message
+
+
+def test_buffers_persist_and_reset(target):
+    runner = check_program(target, program("buffers"))
+    assert {state.name for state in runner.model.states} == {b"total", b"seeded"}
+    runner.reset()
+    check_run(runner, *recorded_runs(program("buffers"))[0])
+
+
+@pytest.mark.parametrize("route", ["portable", "mps"])
+def test_index_out_of_range_names_its_node(target, route):
+    path = program(f"{route}_indexing")
+    inputs, _ = recorded_runs(path)[0]
+    inputs[3][1, 2, 0] = 4
+    message = refusal(lambda: target.run(path, inputs), "invalid_input")
+    assert "embedding" in message.lower()
+
+
+def test_quantised_activations_stay_on_the_gpu(gpu):
+    inputs, _ = recorded_runs(program("quantized"))[0]
+    assert gpu.runner(program("quantized")).prepare(inputs).plan.host_node_count == 0
+
+
+def test_dynamic_shapes_are_free_up_to_their_bounds(cpu):
+    runner = cpu.runner(program("dynamic"))
+    assert runner.model.inputs[0].shape[:4] == [1, -1, -1, -1]
+    message = refusal(lambda: runner.run([np.zeros((1, 7, 8, 3), np.float32)]), "invalid_input")
+    assert "[1, 7, 8, 3]" in message
+    assert "at most [1, 6, 8, 3]" in message
+
+
+def test_methods(cpu):
+    path, x = program("methods"), np.float32([1, 2, 3])
+    assert sorted(Model(path).methods) == ["forward", "get_size", "get_table", "negate"]
+    for method, inputs, expected in [
+        (None, [x], x + 1),
+        ("negate", [x], -x),
+        ("get_size", [], np.int64(7)),
+        ("get_table", [], x - 1),
+    ]:
+        assert_agrees(cpu.run(Model(path, method=method), inputs)[0], expected)
+    message = refusal(lambda: Model(path, method="decode"), "invalid_input")
+    assert "no method 'decode'" in message
+    assert "'negate'" in message
+
+
+def test_data_files(cpu, tmp_path):
+    path, data = shutil.copy(program("external"), tmp_path / "moved.pte"), FILES / "external.ptd"
+    run = recorded_runs(program("external"))[0]
+    assert ".ptd" in refusal(lambda: Model(path), "io_error")
+    check_run(cpu.runner(Model(path, data=[data])), *run)
+    check_run(cpu.runner(Model(path.read_bytes(), data=[data])), *run)
+    shutil.copy(data, tmp_path / "_default_external_constant.ptd")
+    check_run(cpu.runner(path), *run)
+
+    assert "is not a .ptd file" in refusal(lambda: Model(path, data=[path]), "invalid_model")
+    other = tmp_path / "other.ptd"
+    other.write_bytes(data.read_bytes().replace(b"4.bias", b"5.bias"))
+    assert "holds the tensor '4.bias'" in refusal(
+        lambda: Model(path, data=[other]), "invalid_model"
+    )
+
+
+def test_command_line(tmp_path):
+    shell, x = Shell(tmp_path), np.float32([1, 2, 3])
+    shell("run", program("methods"), "--method", "negate", "-i", shell.save("x.npy", x), "-o", ".")
+    assert_agrees(np.load(tmp_path / "output_0.npy"), -x)
+    assert "get_size" in shell.json("inspect", program("methods"))["methods"]
+    assert "choose one of" in shell.refusal("inspect", program("methods"), "--method", "other")
+    moved = shell.save("moved.pte", program("external").read_bytes())
+    shell("inspect", moved, "--data", FILES / "external.ptd")
+
+
+def test_other_delegates_are_refused_by_name():
+    data = program("mps_layers").read_bytes().replace(b"MPSBackend", b"QnnBackend")
+    message = refusal(lambda: Model(data), "unsupported")
+    assert "'QnnBackend'" in message
+    assert "no partitioner" in message
+
+
+def test_unknown_operators_are_listed():
+    data = program("portable_elements").read_bytes().replace(b"aten::erf", b"mine::erf")
+    assert "mine.erf.out (1 node)" in refusal(lambda: Model(data), "unsupported")
+
+
+def test_a_transposed_convolution_in_mps_is_refused(cpu):
+    assert "transposed" in refusal(
+        lambda: cpu.runner(program("refused_transposed")), "invalid_model"
+    )
+
+
+def test_scalars_with_stale_ids_give_a_warning(tmp_path):
+    shell = Shell(tmp_path)
+    assert "other partitions" in shell("inspect", program("mps_stale_ids_attention")).stderr
+    assert "other partitions" not in shell("inspect", program("mps_attention")).stderr
+
+
+# ---- Built programs ----
+
+
+def test_constants_inside_the_flatbuffer(cpu):
+    """Older releases keep them there."""
+    x = np.float32([1, 2, 3])
+    buffers = np.uint8([]), x.view(np.uint8)
+    data = built([tensor(16), tensor(buffer=1)], [call(0, 2, 1, 1)], buffers=buffers)
+    check_run(cpu.runner(data), [x], {"y": x * x})
+
+
+def test_quantised_sum(target):
+    """PyTorch has no eager form of this operator or of the next two."""
+    x, arguments = np.float32([-70, 3, 120]), [0.03, 2, 0, 0, 0.05, -9, 0, 0, 0.073, 1, -128, 127]
+    values = [tensor(16, kind=1), *map(number, arguments)]
+    step = call(0, 2, 3, 4, 5, 0, *range(6, 14), 1, 1)
+    data = built(values, [step], operator="quantized_decomposed::add")
+    total = ((x - 2) * 0.03 + (x + 9) * 0.05) / 0.073
+    check_run(target.runner(data), [x], {"y": np.clip(total.round() + 1, -128, 127).astype("i1")})
+
+
+@pytest.mark.parametrize("name", ["mixed_mm", "mixed_linear"])
+def test_products_with_quantised_weights(target, name):
+    x, scales = np.float32([1, -2, 3]), np.float32([0.5, 0.25, 2])
+    steps = np.arange(-4, 5, dtype=np.int8).reshape(3, 3)
+    values = [tensor(16), tensor(None, (3, 3), 1, kind=1), tensor(buffer=2), (np.uint8(1), {})]
+    buffers = np.uint8([]), steps.ravel().view(np.uint8), scales.view(np.uint8)
+    data = built(values, [call(0, 2, 3, 4, 1, 1)], 1, buffers, f"quantized_decomposed::{name}")
+    weights = steps * scales[:, None]
+    check_run(target.runner(data), [x], {"y": x @ (weights if name == "mixed_mm" else weights.T)})

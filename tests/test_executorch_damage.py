@@ -1,0 +1,83 @@
+"""Damaged and unusual .pte and .ptd files give errors, never crashes."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+from binding import IngotError, Model
+from pte_support import FILES, built, call, jump, program, recorded_runs, tensor
+from support import seeds
+
+SMALL = ["buffers", "channels_last", "control", "dynamic", "mps_fp16_attention", "mps_indexing"]
+LARGE = ["llama_custom_sdpa", "more_indexing", "more_layers", "mps_layers", "quantized"]
+LARGE += ["reductions", "more_elements"]
+
+
+def damaged(data, seed):
+    """Most of a FlatBuffer is padding and high bytes, so this aims at what is not zero."""
+    generator, data = random.Random(seed), bytearray(data)
+    for _ in range(generator.choice([1, 1, 2, 4])):
+        place = generator.randrange(len(data))
+        while data[place] == 0 and generator.random() < 0.9:
+            place = generator.randrange(len(data))
+        nearby = (data[place] + generator.choice([-4, -2, -1, 1, 2, 4])) % 256
+        data[place] = generator.choice([0, 1, 0x7F, 0x80, 0xFF, nearby, nearby, nearby])
+    return bytes(data)
+
+
+@pytest.mark.parametrize("name", ["channels_last", "mps_indexing"])
+def test_every_truncation_is_refused(name):
+    data = program(name).read_bytes()
+    for length in range(8, len(data)):
+        with pytest.raises(IngotError, match="truncated"):
+            Model(data[:length])
+
+
+@pytest.mark.parametrize("name", SMALL + LARGE)
+def test_changed_bytes(cpu, name):
+    data, (inputs, _) = program(name).read_bytes(), recorded_runs(program(name))[0]
+    for seed in seeds(*((120, 1500) if name in SMALL else (40, 500))):
+        with contextlib.suppress(IngotError):
+            cpu.run(damaged(data, seed), inputs)
+
+
+def test_damaged_data_file(tmp_path):
+    data, path = (FILES / "external.ptd").read_bytes(), tmp_path / "damaged.ptd"
+    for length in range(0, len(data), 7):
+        path.write_bytes(data[:length])
+        with pytest.raises(IngotError):
+            Model(program("external"), data=[path])
+    for seed in seeds(200, 2000):
+        path.write_bytes(damaged(data, seed))
+        with contextlib.suppress(IngotError):
+            Model(program("external"), data=[path])
+
+
+# ---- Built programs ----
+
+
+FALSE, SQUARE = (np.uint8(3), {}), call(0, 0, 1, 1)
+REFUSALS = {
+    "version": (built([tensor(16)], [SQUARE]).replace(b"ET12", b"ET13"), "version 'ET13'"),
+    "unproduced": (built([tensor(16)], []), "value 1 is read, but no instruction"),
+    "false_view": (built([tensor(0, [4])], []), "no instruction produces value 1"),
+    "value_index": (built([tensor(16)], [call(0, 7, 1, 1)]), "value 7, but has 2 values"),
+    "instruction": (built([tensor(16)], [(np.uint8(9), {})]), "unknown kind 9"),
+    "value_kind": (built([(np.uint8(12), {})], []), "unknown kind 12"),
+    "float8": (built([tensor(16, kind=24)], [SQUARE]), "8-bit float"),
+    "rank": (built([tensor(16, [1] * 17)], [SQUARE]), "rank 17, past the limit"),
+    "extent": (built([tensor(16, [-2])], [SQUARE]), "negative extent"),
+    "shape": (built([tensor(16, [4])], [SQUARE]), r"shape \[3\], but the file declares \[4\]"),
+    "buffer": (built([tensor(buffer=5)], []), "entry 5 of a list of 0"),
+    "stray_jump": (built([tensor(16), FALSE], [jump(2, 9), SQUARE]), "jumps to 9"),
+    "endless_loop": (built([tensor(16), FALSE], [SQUARE, jump(2, 1)]), "jumps to 1"),
+    "arguments": (built([tensor(16)], [call(*[0] * 40, 1, 1)]), "40 arguments"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_refusal(cpu, case):
+    data, words = REFUSALS[case]
+    with pytest.raises(IngotError, match=words):
+        cpu.runner(data)

@@ -1,0 +1,169 @@
+"""MPS blobs alone: cut from exported programs, or built where no exporter here can write them."""
+
+import numpy as np
+import pytest
+from binding import IngotError, Model
+from pte_support import (
+    FILES,
+    Blob,
+    check_run,
+    ints,
+    mps_blobs,
+    mps_node_tags,
+    program,
+    recorded_runs,
+)
+
+MUL, MIN, MAX, ATAN2, NEG, MATMUL, EMBEDDING, INDEX, INDEX_PUT = 9, 13, 14, 16, 25, 53, 60, 61, 62
+PERMUTE, CAST, CONV, DEQUANTIZE = 65, 75, 76, 90
+METAL_KERNEL = 1
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def test_the_exported_files_have_every_node_that_linux_can_write():
+    blobs = [blob for path in FILES.glob("mps_*.pte") for blob in mps_blobs(path)]
+    tags = {tag for blob in blobs for tag in mps_node_tags(blob)}
+    assert set(range(1, 91)) - tags == {MIN, MAX, ATAN2, DEQUANTIZE}
+
+
+@pytest.mark.parametrize("name", ["mps_network", "mps_fp16_network"])
+def test_an_exported_blob_runs_alone(target, name):
+    (blob,) = mps_blobs(program(name))
+    check_run(target.runner(blob), *recorded_runs(program(name))[0], "fp16" in name)
+
+
+def test_nodes_that_upstream_never_implemented(target, random):
+    blob, (a, b) = Blob(), random.standard_normal((2, 5), np.float32)
+    operands, results = (blob.input(a), blob.input(b)), [blob.value([5]) for _ in range(3)]
+    for tag, result in zip((MIN, MAX, ATAN2), results, strict=True):
+        blob.node(tag, *operands, result)
+    expected = {"min": np.minimum(a, b), "max": np.maximum(a, b), "atan2": np.arctan2(a, b)}
+    check_run(target.runner(blob.file(*results)), blob.feeds, expected)
+
+
+@pytest.mark.parametrize("is_fp16", [False, True])
+def test_int4_weights_stay_packed(target, random, is_fp16):
+    rows, columns, group = 64, 256, 32
+    steps = random.integers(-8, 8, (rows, columns))
+    scales = random.uniform(0.01, 0.1, (rows, columns // group))
+    scales = scales.astype(np.float16 if is_fp16 else np.float32)
+    x, blob = random.standard_normal((3, columns), np.float32), Blob()
+    source = blob.input(x)
+    blob.constant(np.int8([1]))  # leaves the constants after it misaligned
+    packed = (steps[:, ::2] & 15 | (steps[:, 1::2] & 15) << 4).astype(np.uint8)
+    operands = blob.constant(packed, steps.shape, "int4"), blob.constant(scales)
+    weights, turned, y = (blob.value(s) for s in (steps.shape, steps.T.shape, (3, rows)))
+    if is_fp16:
+        blob.node(CAST, source, source, np.int16(1))
+    blob.node(DEQUANTIZE, operands[0], weights, operands[1], -1, -8, 7, np.int16(6), group)
+    blob.node(PERMUTE, weights, turned, 2, ints(1, 0))
+    blob.node(MATMUL, source, turned, y)
+    if is_fp16:
+        blob.node(CAST, y, y, np.int16(2))
+    runner = target.runner(blob.file(y))
+    expected = x @ (steps * scales.repeat(group, 1)).T
+    check_run(runner, [x], {"y": expected.astype(np.float32)}, is_fp16)
+    if target.device != "cpu":
+        assert runner.plan.weight_bytes < steps.size
+
+
+@pytest.mark.parametrize("padding", [-1, 0, 2])
+def test_embedding_gives_zeros_at_its_padding_index(target, random, padding):
+    table, rows, blob = random.standard_normal((4, 3), np.float32), ints(2, 0, 3, 2), Blob()
+    y = blob.value([4, 3])
+    blob.node(EMBEDDING, blob.constant(table), blob.input(rows), y, padding)
+    expected = table[rows] * (rows != padding)[:, None]
+    check_run(target.runner(blob.file(y)), blob.feeds, {"y": expected})
+
+
+def test_metal_kernel_graph_with_a_mask_of_bytes(target, random):
+    x, blob = random.standard_normal((3, 4, 5), np.float32), Blob(METAL_KERNEL)
+    mask, places = np.uint8([1, 0, 1]), np.int16([-1, 2])
+    source, indices = blob.input(x), ints(blob.input(mask), -1, blob.constant(places))
+    taken, put = blob.value([2, 4]), blob.value(x.shape)
+    blob.node(INDEX, source, indices, taken)
+    blob.node(INDEX_PUT, source, indices, ints(), blob.constant(x[0, :, 0].copy()), put)
+    where, changed = np.s_[mask == 1, :, places], x.copy()
+    changed[where] = x[0, :, 0]
+    check_run(target.runner(blob.file(taken, put)), blob.feeds, {"taken": x[where], "put": changed})
+
+
+def test_uneven_padding(cpu, random):
+    x, blob = random.standard_normal((1, 1, 2, 3), np.float32), Blob()
+    y, weights = blob.value([1, 1, 5, 4]), blob.constant(np.ones((1, 1, 1, 1), np.float32))
+    blob.node(CONV, blob.input(x), weights, -1, y, 1, 1, 1, 1, 1, 1, 0, 1, 2)
+    check_run(cpu.runner(blob.file(y)), [x], {"y": np.pad(x, [(0, 0), (0, 0), (1, 2), (1, 0)])})
+
+
+@pytest.mark.parametrize(
+    ("label", "number"), [("int32", np.int64(-3)), ("float16", np.float32(2.5))]
+)
+def test_a_scalar_whose_bytes_differ_from_its_label(cpu, label, number):
+    x, blob = np.arange(4).astype(label), Blob()
+    y = blob.value([4], label)
+    blob.node(MUL, blob.input(x), blob.constant(number.reshape(1), kind=label), y)
+    check_run(cpu.runner(blob.file(y)), [x], {"y": (x * number).astype(label)})
+
+
+# ---- Refusals ----
+
+
+def one_node(*node, graph_type=0, output=1):
+    blob = Blob(graph_type)
+    blob.input(np.zeros(3, np.float32))
+    blob.value([3])
+    blob.value([3])
+    blob.node(*node or (NEG, 0, 1))
+    return blob, output
+
+
+def file_of(*node, **options):
+    blob, output = one_node(*node, **options)
+    return blob.file(output)
+
+
+def changed(offset, replacement):
+    data = file_of()
+    return data[:offset] + replacement + data[offset + len(replacement) :]
+
+
+def short_constant():
+    blob, _ = one_node(NEG, 3, 1)
+    blob.constant(np.zeros(2, np.float32), [3])
+    return blob.file(1)
+
+
+REFUSALS = {
+    "version": (changed(4, b"MP01"), "unsupported", "'MP01', a version"),
+    "graph_version": (changed(28, b"MP07"), "unsupported", "'MP07', a version"),
+    "identifier": (changed(4, b"M\xff00"), "invalid_model", "blob's identifier is corrupt"),
+    "graph_identifier": (changed(28, b"\0\0\0\0"), "invalid_model", "identifier is corrupt"),
+    "leading_zeros": (changed(1, b"\7"), "invalid_model", "header is corrupt"),
+    "old_release": (one_node()[0].graph(1), "unsupported", "ExecuTorch 0.3 or older"),
+    "constants_start": (changed(8, b"\xff" * 8), "invalid_model", "constant data"),
+    "constants_size": (changed(16, b"\1"), "invalid_model", "constant data"),
+    "short_constant": (short_constant(), "invalid_model", "needs 12 bytes but has 8"),
+    "truncated": (file_of()[:20], "invalid_model", "truncated"),
+    "graph_type": (file_of(graph_type=2), "invalid_model", "graph type 2 is unknown"),
+    "node_type": (file_of(91, 0, 1), "invalid_model", "unknown node type 91"),
+    "no_node_type": (file_of(0, 0, 1), "invalid_model", "unknown node type 0"),
+    "no_index": (file_of(INDEX, 0, ints(), 1), "invalid_model", "no index"),
+    "skipped_index": (file_of(INDEX_PUT, 0, ints(-1), ints(), 0, 1), "invalid_model", "no index"),
+    "unproduced": (file_of(output=2), "invalid_model", "no node produces output 0"),
+    "output_id": (file_of(output=9), "invalid_model", "an output has the id 9"),
+    "result_id": (file_of(NEG, 0, -5), "invalid_model", r"\(Neg\) has the id -5"),
+    "unbound_operand": (file_of(NEG, 2, 1), "invalid_model", r"\(Neg\) reads id 2"),
+    "no_operand": (file_of(NEG, -1, 1), "invalid_model", "argument 0 is required"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_refusal(cpu, case):
+    data, status, words = REFUSALS[case]
+    with pytest.raises(IngotError, match=words) as caught:
+        cpu.runner(Model(data))
+    assert caught.value.status == status
