@@ -100,7 +100,7 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
     const ingot_compile_options *options = &variant->program->options;
     ig_target target = {ig_program_limits(variant->program), is_parametric,
                         options->flags & INGOT_COMPILE_NO_SHARED_TILES, options->schedule_rank,
-                        IG_NEW(arena, ig_schedule_memo, 1)};
+                        &variant->program->schedules};
     ig_table launches = {0};
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
