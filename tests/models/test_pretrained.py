@@ -2,12 +2,15 @@
 
 import models
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
 import transformers
 from command_line import Shell
 from huggingface_hub import hf_hub_download
+from onnxruntime import quantization
+from onnxruntime.transformers import optimizer
 from PIL import Image
 from sklearn.datasets import load_sample_images
 from support import assert_agrees, reference
@@ -62,13 +65,81 @@ def test_resnet18_from_a_jpeg_on_the_command_line(resnet18, tmp_path):
     assert report["top"][0][0]["index"] == reference(path, {"x": sample})[0].argmax()
 
 
-def test_minilm_as_published_with_a_padded_batch(device, f16):
+def operators_of(path):
+    return {node.op_type for node in onnx.load(path, load_external_data=False).graph.node}
+
+
+def check_quantized(device, path, float_path, feeds, f16):
+    """Rounding an activation the other way changes all that follows it. So the measure is the error
+    against the float model, which may be a quarter more than ONNX Runtime's."""
+    exact, theirs = reference(float_path, feeds)[0], reference(path, feeds)[0]
+    ours = device.run(path, feeds, f16)[0]
+    assert ours.shape == exact.shape
+    assert np.linalg.norm(ours - exact) <= 1.25 * np.linalg.norm(theirs - exact)
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, samples):
+        self.samples = iter(samples)
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
+@pytest.mark.parametrize(
+    ("form", "operator"), [("QDQ", "DequantizeLinear"), ("QOperator", "QLinearConv")]
+)
+def test_resnet18_in_static_int8(resnet18, folder, device, f16, form, operator):
+    float_path, sample, _ = resnet18
+    path = folder / f"resnet18_{form}.onnx"
+    if not path.exists():
+        samples = Calibration({"x": x} for x in (sample, sample[..., ::-1].copy()))
+        quantization.quantize_static(
+            float_path, path, samples, quantization.QuantFormat[form], per_channel=True
+        )
+    assert operator in operators_of(path)
+    check_quantized(device, path, float_path, {"x": sample}, f16)
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    """As it is published, with a padded batch."""
     name = "Xenova/all-MiniLM-L6-v2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokens = tokenizer(SENTENCES, padding=True, return_token_type_ids=True)
     feeds = {key: np.array(value, np.int64) for key, value in tokens.items()}
     assert not feeds["attention_mask"].all()
-    check(device, hf_hub_download(name, "onnx/model.onnx"), feeds, f16)
+    return hf_hub_download(name, "onnx/model.onnx"), feeds
+
+
+@pytest.fixture(scope="module")
+def optimized_minilm(minilm, folder):
+    path = folder / "minilm_optimized.onnx"
+    if not path.exists():
+        optimizer.optimize_model(minilm[0], "bert", 12, 384).save_model_to_file(str(path))
+    return path
+
+
+def test_minilm_as_published(minilm, device, f16):
+    check(device, *minilm, f16)
+
+
+def test_minilm_after_the_transformer_optimizer(minilm, optimized_minilm, device, f16):
+    assert {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"} <= operators_of(
+        optimized_minilm
+    )
+    check(device, optimized_minilm, minilm[1], f16)
+
+
+@pytest.mark.parametrize("operator", ["MatMulInteger", "QAttention"])
+def test_minilm_after_dynamic_quantization(minilm, optimized_minilm, folder, device, f16, operator):
+    (float_path, feeds), path = minilm, folder / f"minilm_{operator}.onnx"
+    if not path.exists():
+        source = optimized_minilm if operator == "QAttention" else float_path
+        options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+        quantization.quantize_dynamic(onnx.load(source), path, extra_options=options)
+    assert operator in operators_of(path)
+    check_quantized(device, path, float_path, feeds, f16)
 
 
 def test_distilgpt2(distilgpt2, device, f16):
