@@ -89,7 +89,9 @@ def test_modules_go_into_one_executable_by_irees_convention(ingot):
 
 def test_each_entry_point_has_its_own_layout(ingot):
     for name, text in ("abs", SCALE), ("fill", FILL):
-        ingot.shader(name, text, "-e", name, "--source-entrypoint", "main", "--target-env", "spirv1.6")
+        ingot.shader(
+            name, text, "-e", name, "--source-entrypoint", "main", "--target-env", "spirv1.6"
+        )
     link = ["spirv-link", "abs.spv", "fill.spv", "-o", "both.spv", "--target-env", "spv1.6"]
     subprocess.run(link, cwd=ingot.folder, check=True)
     executable = ingot.pack("both.spv")

@@ -90,6 +90,8 @@ ig_value *ig_stored_constant(ig_graph *g, ig_value *v, ingot_type type)
 {
     if (type == v->type)
         return v;
+    if (v->kind == IG_MAP && v->op == IG_OP_CAST && v->args[0]->type == type)
+        return v->args[0]; /* as a package holds it, and so needs no copy */
     ig_value *bounds[3];
     const double numbers[] = {-IG_FLOAT16_MAX, IG_FLOAT16_MAX, INFINITY};
     for (int i = 0; i < 3; i++)

@@ -32,7 +32,7 @@ static ig_limits nvidia_limits(int cores)
                        .panel_depth = 8,
                        .max_buffer_bytes = largest,
                        .max_binding_bytes = largest,
-                       .max_bindings = 1 << 20,
+                       .max_bindings = 1024,
                        .max_invocations = 1024,
                        .max_shared_bytes = 48 << 10,
                        .max_groups = 65535,

@@ -24,16 +24,20 @@ static bool can_run(const ig_limits *device, const ig_limits *profile)
            device->has_short_stores >= profile->has_short_stores;
 }
 
-/* Whether the device has means to speed that the profile's kernels would leave idle. A software
- * driver has none. */
-static bool is_wasted_on(const ig_device_facts *device, const ig_limits *profile, bool is_f16)
+/* Whether the device would be faster with kernels of its own. A GPU may have means that the
+ * profile's leave idle. A software driver's time goes on compiling, where a GPU's unrolled code
+ * costs it several times what its own does; that matters unless there is little of it. */
+static bool does_better_alone(const ig_device_facts *device, const ig_limits *profile,
+                              uint64_t code_bytes, bool is_f16)
 {
+    enum { LITTLE_CODE = 128 << 10 };
     const ig_limits *own = &device->limits;
+    if (own->compiles_slowly)
+        return code_bytes > LITTLE_CODE;
     bool loses_halves =
         !has_same_matrices(own, profile) || own->has_short_stores != profile->has_short_stores;
-    return device->is_gpu &&
-           (own->subgroup_size != profile->subgroup_size || (is_f16 && loses_halves) ||
-            2 * own->cores > 3 * profile->cores || 2 * own->cores < profile->cores);
+    return own->subgroup_size != profile->subgroup_size || (is_f16 && loses_halves) ||
+           2 * own->cores > 3 * profile->cores || 2 * own->cores < profile->cores;
 }
 
 /* From the least fitting to the most. */
@@ -55,7 +59,8 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
         program->options.precision == info->precision &&
         (program->options.flags & IG_PACKAGE_FLAGS) == info->flags &&
         can_run(&device->limits, &profile.limits) &&
-        !is_wasted_on(device, &profile.limits, info->precision == INGOT_PRECISION_F16)) {
+        !does_better_alone(device, &profile.limits, target->info.code_bytes,
+                           info->precision == INGOT_PRECISION_F16)) {
         *limits = profile.limits;
         return WITHIN_PROFILE;
     }
