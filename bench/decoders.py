@@ -1,5 +1,6 @@
 """Exports a transformers decoder with its cache as inputs and outputs, under Optimum's names."""
 
+import argparse
 import logging
 import warnings
 from pathlib import Path
@@ -115,3 +116,16 @@ def export_whisper(model: Any, path: Path, exporter: str = "dynamo") -> Path:
     outputs = ["logits", *cache_names("present", config.decoder_layers, parts)]
     write(CachedWhisperDecoder(model), inputs, outputs, path, exporter)
     return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Exports a decoder from Hugging Face to ONNX.")
+    parser.add_argument("repository", help="such as distilbert/distilgpt2")
+    parser.add_argument("path", type=Path)
+    args = parser.parse_args()
+    model = transformers.AutoModelForCausalLM.from_pretrained(args.repository, dtype=torch.float32)
+    export(model, args.path)
+
+
+if __name__ == "__main__":
+    main()

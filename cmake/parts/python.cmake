@@ -48,6 +48,11 @@ endforeach()
 if(SKBUILD)
   install(TARGETS ingot_python DESTINATION ingot)
   if(INGOT_BUILD_CLI)
-    install(TARGETS ingot_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+    # Some systems have the command's libraries only in shared form. Those travel in the wheel.
+    set_target_properties(ingot_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib/ingot-gpu)
+    install(TARGETS ingot_cli
+            RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES cjson stb PRE_EXCLUDE_REGEXES .
+            RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR}
+            LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib/ingot-gpu)
   endif()
 endif()

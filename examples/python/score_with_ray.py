@@ -20,8 +20,8 @@ import numpy as np
 
 
 class Scorer:
-    def __init__(self, model: ingot.Model) -> None:
-        self.model = model
+    def __init__(self, model: ingot.Model, batch: int) -> None:
+        self.model, self.batch = model, batch
 
     def score(self, rows: np.ndarray) -> np.ndarray:
         """A model with a fixed batch size gets full batches, the last one padded."""
@@ -32,14 +32,14 @@ class Scorer:
         batches = np.split(padded, len(padded) // size)
         return np.concatenate([self.model.run([batch])[0] for batch in batches])[: len(rows)]
 
-    def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {"file": batch["file"], "row": batch["row"], "scores": self.score(batch["data"])}
-
-
-def read_rows(file: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    (path,) = file["item"]
-    data = np.load(path)
-    return {"file": np.full(len(data), Path(path).name), "row": np.arange(len(data)), "data": data}
+    def __call__(self, files: dict[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        """A worker reads its own files, a batch at a time, so that only scores are sent around."""
+        for path in map(Path, files["item"]):
+            data = np.load(path, mmap_mode="r")
+            for start in range(0, len(data), self.batch):
+                scores = self.score(data[start : start + self.batch])
+                rows = np.arange(start, start + len(scores))
+                yield {"file": np.full(len(rows), path.name), "row": rows, "scores": scores}
 
 
 @contextlib.contextmanager
@@ -69,15 +69,14 @@ def score_files(args: argparse.Namespace) -> None:
     if args.address:
         ray.init(args.address)
     else:
-        # One slot more than the workers take, for reading and writing.
+        # One slot more than the workers take, for writing.
         ray.init("local", num_cpus=args.workers + 1, include_dashboard=False)
     try:
         files = [str(path.resolve()) for path in sorted(args.inputs.glob("*.npy"))]
-        rows = ray.data.from_items(files).map_batches(read_rows, batch_size=1)
-        scores = rows.map_batches(
+        scores = ray.data.from_items(files, override_num_blocks=len(files)).map_batches(
             Scorer,
-            fn_constructor_args=(ingot.load(args.model, args.device),),
-            batch_size=args.batch,
+            fn_constructor_args=(ingot.load(args.model, args.device), args.batch),
+            batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=args.workers),
             num_cpus=1,
         )
