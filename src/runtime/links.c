@@ -66,7 +66,9 @@ static ingot_status reset(ingot_runner *runner, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     IG_TRY(ig_runner_settle(runner, error));
-    for (size_t i = 0; i < model->input_count && runner->keeper; i++)
+    if (!runner->keeper)
+        return INGOT_OK;
+    for (size_t i = 0; i < model->input_count; i++)
         runner->keeper->kept[i].restarts = true;
     for (size_t i = 0; i < model->state_count; i++) {
         const ig_weights *initial = model->states[i].initial;

@@ -35,7 +35,7 @@ const ig_affine *ig_growth_read(const ig_growth *growth, const ig_call *call, co
                                 size_t index)
 {
     const ig_tensor *t = index < call->node->inputs.count ? call->inputs[index] : NULL;
-    const ig_affine *known = ig_growth_facts(growth, t)->elements;
+    const ig_affine *known = t ? ig_growth_facts(growth, t)->elements : NULL;
     ig_ints fixed = known ? (ig_ints){0} : ig_attribute_or_input(call, name, index);
     size_t count = known ? (size_t)t->count : fixed.count;
     ig_affine *elements = IG_NEW(call->g->arena, ig_affine, count);

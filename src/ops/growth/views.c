@@ -71,7 +71,7 @@ void ig_grow_reshape(ig_growth *growth, ig_call *call, uint64_t shaping)
     const ig_tensor *x = call->inputs[0];
     const ig_tensor *shape = call->node->inputs.count > 1 ? call->inputs[1] : NULL;
     const ig_affine *wanted = ig_growth_facts(growth, shape)->elements;
-    for (int64_t i = 0; wanted && i < shape->count; i++) {
+    for (int64_t i = 0; shape && wanted && i < shape->count; i++) {
         if (wanted[i].slope && !ig_growth_decide(growth, ig_affine_plus(wanted[i], -1)))
             ig_growth_refuse(growth, "an extent that follows the cache's length is not positive");
     }
