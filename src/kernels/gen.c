@@ -72,6 +72,8 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
         is_wanted = kir_op2(b, KIR_ULT, id, ig_gen_number(gen, groups, 1, total));
     }
     kir_if(b, is_wanted);
+    /* This changes nothing, but with a known bound the addresses simplify. */
+    id = gen->is_parametric ? id : kir_opk(b, KIR_UMIN, id, (uint32_t)total - 1);
     for (int i = 0; i < count; i++) {
         int64_t along = ig_ceil_div(gen->group->extents[vars[i]], tiles[i]);
         kir_val radix = ig_gen_number(gen, groups, 2 + i, along);

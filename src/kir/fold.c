@@ -231,6 +231,10 @@ static kir_val shift_right(kir_builder *b, kir_val x, uint32_t count)
     count += peel(b, &x, KIR_USHR, 0);
     if (count > 31)
         return kir_word(b, 0);
+    kir_val base = x;
+    uint32_t term = peel(b, &base, KIR_ADD, 0);
+    if (term != 0 && term % (1U << count) == 0 && (uint64_t)bound_of(b, base) + term <= UINT32_MAX)
+        return add_constant(b, shift_right(b, base, count), term >> count);
     return count ? make_with_constant(b, KIR_USHR, x, count) : x;
 }
 
@@ -267,6 +271,7 @@ static kir_val mask_with_constant(kir_builder *b, kir_val x, uint32_t mask)
     uint32_t term = peel(b, &base, KIR_ADD, 0);
     if ((uint64_t)mask >> trailing_zeros(b, base, 6) == 0)
         return kir_word(b, term & mask);
+    x = term & fill_low_bits(mask) ? x : base;
     if (!(fill_low_bits(bound_of(b, x)) & ~mask))
         return x;
     mask &= peel(b, &x, KIR_AND, UINT32_MAX);

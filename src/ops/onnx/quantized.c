@@ -43,9 +43,10 @@ static const ig_tensor *lower_dequantize(ig_call *call)
 {
     ig_graph *g = call->g;
     ig_expect_float(g, call->inputs[1], "the scale");
-    const ig_tensor *scale = ig_widen(g, spread_input(call, 1));
-    const ig_tensor *y = ig_dequantize(g, call->inputs[0], scale, spread_input(call, 2));
-    return ig_cast(g, y, ig_onnx_type_attribute(call, "output_dtype", call->inputs[1]->type));
+    const ig_tensor *scale = spread_input(call, 1);
+    ingot_type type = ig_onnx_type_attribute(call, "output_dtype", scale->type);
+    scale = type == scale->type ? scale : ig_widen(g, scale);
+    return ig_cast(g, ig_dequantize(g, call->inputs[0], scale, spread_input(call, 2)), type);
 }
 
 static const ig_tensor *lower_dynamic_quantize(ig_call *call)
