@@ -133,7 +133,7 @@ static ingot_status adopt(void *own, const ig_device_config *config, ig_device *
 {
     ig_cl_api cl;
     cl_device_id id;
-    cl_command_queue_properties properties;
+    cl_command_queue_properties properties = 0;
     IG_TRY(ig_cl_load(&cl, error));
     cl_int result = cl.GetCommandQueueInfo(own, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL);
     if (result == CL_SUCCESS)
