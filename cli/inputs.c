@@ -157,6 +157,13 @@ static int64_t size_by_name(const ingot_model *model, const array *inputs, const
     return -1;
 }
 
+/* A .pte program names a free extent for its bound, as in "<=8". */
+static int64_t usual_size(const char *name)
+{
+    extents bound;
+    return strncmp(name, "<=", 2) == 0 && parse_extents(name + 2, &bound) ? bound.sizes[0] : 1;
+}
+
 static ingot_status make_up(const ingot_model *model, array *inputs, size_t index,
                             ingot_error *error)
 {
@@ -177,7 +184,9 @@ static ingot_status make_up(const ingot_model *model, array *inputs, size_t inde
             continue;
         const int64_t known = size_by_name(model, inputs, input->shape_names[axis]);
         is_guessed |= known < 0;
-        const int64_t guess = stored && stored->rank == shape->rank ? stored->shape[axis] : 1;
+        const int64_t guess = stored && stored->rank == shape->rank
+                                  ? stored->shape[axis]
+                                  : usual_size(input->shape_names[axis]);
         shape->sizes[axis] = known < 0 ? guess : known;
     }
     if (is_guessed)

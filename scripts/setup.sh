@@ -79,6 +79,9 @@ models)
     install_packages mesa-vulkan-drivers
     install_python build/venv-models tests/requirements.txt bench/requirements.txt
     ;;
+executorch)
+    install_python build/venv-executorch tests/pte/requirements.txt
+    ;;
 aarch64)
     install_packages dpkg-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
     ;;
@@ -90,7 +93,7 @@ macos)
     ;;
 android) ;;
 *)
-    say "usage: $0 build|test|lint|models|aarch64|windows|macos|android"
+    say "usage: $0 build|test|lint|models|executorch|aarch64|windows|macos|android"
     exit 2
     ;;
 esac

@@ -2,7 +2,8 @@
 One that takes `device_id` gets the name of each kind of device.
 
 INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL and the Metal stand-in compile slowly, so
-`opencl` and `metal` get a fixed sample of each file, unless INGOT_TARGETS names them.
+`opencl` and `metal` get a fixed sample of each file, unless INGOT_TARGETS names them. A file of
+large tests sets smaller samples in its TESTS_PER_DEVICE.
 """
 
 import collections
@@ -53,7 +54,8 @@ def pytest_collection_modifyitems(config, items):
     for item in sorted(items, key=lambda x: zlib.crc32(x.name.encode())):
         device = device_of(item)
         taken[item.path, device] += 1
-        if taken[item.path, device] > TESTS_PER_FILE.get(device, math.inf):
+        limits = TESTS_PER_FILE | getattr(item.module, "TESTS_PER_DEVICE", {})
+        if taken[item.path, device] > limits.get(device, math.inf):
             dropped.add(item)
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]

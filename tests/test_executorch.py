@@ -17,7 +17,10 @@ from pte_support import (
     recorded_runs,
     tensor,
 )
-from support import assert_agrees
+from support import FULL, assert_agrees
+
+# Each program is dozens of kernels, which software drivers are slow to compile.
+TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 14, "opencl": 1, "metal": 2}
 
 ROUTES = ("portable", "mps", "mps_fp16")
 PROGRAMS = [
@@ -89,6 +92,7 @@ def test_quantised_activations_stay_on_the_gpu(gpu):
 def test_dynamic_shapes_are_free_up_to_their_bounds(cpu):
     runner = cpu.runner(program("dynamic"))
     assert runner.model.inputs[0].shape[:4] == [1, -1, -1, -1]
+    assert runner.model.inputs[0].shape_names[:4] == [b"", b"<=6", b"<=8", b"<=3"]
     message = refusal(lambda: runner.run([np.zeros((1, 7, 8, 3), np.float32)]), "invalid_input")
     assert "[1, 7, 8, 3]" in message
     assert "at most [1, 6, 8, 3]" in message
@@ -132,6 +136,7 @@ def test_command_line(tmp_path):
     assert_agrees(np.load(tmp_path / "output_0.npy"), -x)
     assert "get_size" in shell.json("inspect", program("methods"))["methods"]
     assert "choose one of" in shell.refusal("inspect", program("methods"), "--method", "other")
+    assert shell.json("inspect", program("dynamic"))["dispatches"] > 0  # at its bounds
     moved = shell.save("moved.pte", program("external").read_bytes())
     shell("inspect", moved, "--data", FILES / "external.ptd")
 

@@ -13,10 +13,12 @@ from pte_support import (
     program,
     recorded_runs,
 )
+from support import FULL
 
 MUL, MIN, MAX, ATAN2, NEG, MATMUL, EMBEDDING, INDEX, INDEX_PUT = 9, 13, 14, 16, 25, 53, 60, 61, 62
-PERMUTE, CAST, CONV, DEQUANTIZE = 65, 75, 76, 90
+ADDMM, PERMUTE, CAST, CONV, GT, DEQUANTIZE = 54, 65, 75, 76, 81, 90
 METAL_KERNEL = 1
+TESTS_PER_DEVICE = {} if FULL else {"opencl": 4, "metal": 4}
 
 
 @pytest.fixture
@@ -90,6 +92,24 @@ def test_metal_kernel_graph_with_a_mask_of_bytes(target, random):
     where, changed = np.s_[mask == 1, :, places], x.copy()
     changed[where] = x[0, :, 0]
     check_run(target.runner(blob.file(taken, put)), blob.feeds, {"taken": x[where], "put": changed})
+
+
+def test_product_of_mixed_precision(target):
+    blob = Blob()
+    y, x = blob.value([1, 2]), blob.input(np.ones((1, 2), np.float32))
+    bias, weights = blob.constant(np.float16([0.5, 1])), blob.constant(np.ones((2, 2), np.float16))
+    blob.node(ADDMM, bias, x, weights, y, np.float32(1), np.float32(1))
+    check_run(target.runner(blob.file(y)), blob.feeds, {"y": np.float32([[2.5, 3]])})
+
+
+def test_negative_indices_and_a_computed_mask(target):
+    blob, rows, x = Blob(), np.float32([[1, 2], [3, 4]]), np.float32([1, 2, 3])
+    mask, taken, kept = blob.value([3], "bool"), blob.value([3, 2]), blob.value([2])
+    blob.node(INDEX, blob.input(rows), ints(blob.input(np.int64([-1, 0, -2]))), taken)
+    blob.node(GT, blob.input(np.float32([0.9, 0.1, 0.7])), blob.constant(np.float32([0.5])), mask)
+    blob.node(INDEX, blob.input(x), ints(mask), kept)
+    expected = {"taken": np.float32([[3, 4], [1, 2], [1, 2]]), "kept": np.float32([1, 3])}
+    check_run(target.runner(blob.file(taken, kept)), blob.feeds, expected)
 
 
 def test_uneven_padding(cpu, random):

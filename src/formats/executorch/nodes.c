@@ -28,7 +28,7 @@ ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const c
     for (int axis = 0; axis < declared.rank; axis++) {
         /* The file does not say which extents vary, but PyTorch fixes those of 1. */
         shape[axis] = declared.is_static || declared.shape[axis] <= 1 ? declared.shape[axis] : -1;
-        names[axis] = "";
+        names[axis] = shape[axis] < 0 ? ig_format(arena, "<=%" PRId64, declared.shape[axis]) : "";
     }
     return (ingot_value_info){ig_format(arena, "%s_%zu", prefix, index), declared.type,
                               declared.rank, shape, names};

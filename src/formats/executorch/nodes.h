@@ -21,7 +21,7 @@ typedef struct ig_declared {
 
 /* A static tensor of these sizes. `index` numbers it in messages. */
 ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, size_t index);
-/* Named PREFIX_INDEX. Extents that may vary are free. */
+/* Named PREFIX_INDEX. An extent that may vary is free, and named for its bound, as in "<=8". */
 ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const char *prefix,
                                   size_t index);
 

@@ -7,14 +7,10 @@
 
 enum { PER_TENSOR, PER_CHANNEL, PER_TOKEN };
 
-/* PyTorch passes scales as float64, which would leave a GPU. One that was chosen during the run
- * was float32 just before. */
+/* Arithmetic in float64, as PyTorch's scales have, would leave a GPU. */
 static const ig_tensor *as_float(ig_graph *g, const ig_tensor *t)
 {
-    const ig_value *v = t->value;
-    if (v->kind == IG_MAP && v->op == IG_OP_CAST && v->type == INGOT_FLOAT64)
-        t = ig_wrap(g, v->args[0], t->rank, t->shape, t->order);
-    return ig_cast(g, t, INGOT_FLOAT32);
+    return ig_aten_cast(g, t, INGOT_FLOAT32);
 }
 
 /* A scale or a zero point, made to broadcast to the first argument. */

@@ -49,13 +49,24 @@ int ig_aten_axis(ig_aten *a, int index, int64_t fallback)
     return ig_axis(a->g, ig_aten_int(a, index, fallback), a->in[0]->rank);
 }
 
-/* A Python number keeps float32's precision beside narrower floats, as in PyTorch's kernels. */
-const ig_tensor *ig_aten_convert(ig_graph *g, const ig_tensor *t, ingot_type type)
+const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type)
 {
-    if (!t || t->type == type)
-        return t;
+    const ig_value *v = t->value;
+    bool was_widened = v->kind == IG_MAP && v->op == IG_OP_CAST && v->args[0]->type == type &&
+                       ig_type_is_float(type) && ig_type_is_float(t->type) &&
+                       ingot_type_size(t->type) > ingot_type_size(type);
+    if (was_widened)
+        return ig_wrap(g, v->args[0], t->rank, t->shape, t->order);
+    return t->type == type ? t : ig_cast(g, t, type);
+}
+
+/* A Python number keeps float32's precision beside narrower floats, as in PyTorch's kernels. */
+static const ig_tensor *convert(ig_graph *g, const ig_tensor *t, ingot_type type)
+{
+    if (!t)
+        return NULL;
     bool is_number = t->rank == 0 && t->value->kind == IG_LITERAL && t->type == INGOT_FLOAT64;
-    return is_number ? ig_number(g, type, t->value->literal.real) : ig_cast(g, t, type);
+    return is_number ? ig_number(g, type, t->value->literal.real) : ig_aten_cast(g, t, type);
 }
 
 bool ig_aten_is_computed(const ig_tensor *number)
@@ -153,12 +164,12 @@ static void convert_arguments(ig_aten *a, const char *signature)
 {
     for (size_t i = 0; signature[i]; i++) {
         if (is_converted(signature[i]))
-            a->in[i] = ig_aten_convert(a->g, a->in[i], a->type);
+            a->in[i] = convert(a->g, a->in[i], a->type);
         /* Other indices are those whose conversion the MPS exporter dropped. */
         if (signature[i] == 'K' && !ig_type_is_integer(a->in[i]->type))
             a->in[i] = ig_cast(a->g, a->in[i], INGOT_INT64);
         for (size_t item = 0; signature[i] == 'L' && item < a->items.count; item++)
-            a->items.items[item] = ig_aten_convert(a->g, a->items.items[item], a->type);
+            a->items.items[item] = convert(a->g, a->items.items[item], a->type);
     }
 }
 
@@ -223,8 +234,7 @@ static const ig_tensor *run_row(ig_call *call)
         if (!a.out[i])
             ig_invalid(g, "it has %zu results, but gives %zu", types.count, i);
         ingot_type type = types.items[i] == types.items[0] ? a.type : (ingot_type)types.items[i];
-        call->outputs[i] =
-            types.items[i] && a.out[i]->type != type ? ig_cast(g, a.out[i], type) : a.out[i];
+        call->outputs[i] = types.items[i] ? ig_aten_cast(g, a.out[i], type) : a.out[i];
     }
     return call->outputs[0];
 }
