@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 from binding import BUILD
 from support import Net
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(BUILD / "python")}
+PTE = Path(__file__).parent / "pte" / "files"
 
 
 def normal(*shape, seed=0):
@@ -55,10 +56,15 @@ class LegacyForeign(Foreign):
         self.__dlpack__ = lambda stream=None: tensor.__dlpack__()
 
 
-def run_script(script, *arguments, env=None):
+def environment(**variables):
+    return os.environ | {"PYTHONPATH": str(BUILD / "python")} | variables
+
+
+def run_script(script, *arguments, **variables):
     """In a process of its own, which must end cleanly."""
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
-    environment = ENVIRONMENT | {"INGOT_CACHE_DIR": ""} | (env or {})
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert (result.returncode, result.stderr) == (0, "")
+    result = subprocess.run(
+        command, env=environment(**variables), capture_output=True, text=True, timeout=120
+    )
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout

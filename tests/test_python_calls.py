@@ -13,6 +13,7 @@ import pytest
 from binding import TYPES
 from command_line import DIGITS
 from python_support import (
+    PTE,
     Foreign,
     LegacyForeign,
     identity,
@@ -164,7 +165,7 @@ def test_a_device_is_shared_by_its_settings():
 
 def test_the_disk_cache_is_the_commands(tmp_path):
     script = "import ingot, sys; ingot.load(sys.argv[1], 'vulkan')"
-    run_script(script, DIGITS / "digits.onnx", env={"INGOT_CACHE_DIR": str(tmp_path)})
+    run_script(script, DIGITS / "digits.onnx", INGOT_CACHE_DIR=str(tmp_path))
     assert any(path.is_file() for path in tmp_path.rglob("*"))
 
 
@@ -174,6 +175,16 @@ def test_declared_shapes_are_planned_once():
     assert model.runner().plan([normal(6, 4)]).plans == 1
     with pytest.raises(ingot.InputError, match="has shape"):
         model.declare_shapes((6, 5))
+
+
+def test_methods_and_data_of_an_executorch_file():
+    model = ingot.load(PTE / "methods.pte", "cpu", method="negate")
+    assert model.methods == ("forward", "negate", "get_size", "get_table")
+    assert pickle.loads(pickle.dumps(model))([1, 2, 3]).tolist() == [-1, -2, -3]
+    assert ingot.load(PTE / "methods.pte", "cpu", method="get_size")() == 7
+    model = ingot.load((PTE / "external.pte").read_bytes(), "cpu", data=PTE / "external.ptd")
+    with np.load(PTE / "external.npz") as eager:
+        assert_agrees(model(eager["0/in/0"]), eager["0/out/0"])
 
 
 # ---- Pickles and packages ----

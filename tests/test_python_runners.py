@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 from python_support import (
+    PTE,
     Foreign,
     LegacyForeign,
     identity,
@@ -111,6 +112,28 @@ def test_a_linked_output_feeds_the_next_run(device_id):
     assert [runner()[0].tolist() for _ in range(3)] == [[1, 2, 3], [2, 4, 6], [3, 6, 9]]
     runner.reset()
     assert runner()[0].tolist() == [1, 2, 3]
+
+
+def test_states_last_from_call_to_call(device_id):
+    model, eager = ingot.load(PTE / "buffers.pte", device_id), dict(np.load(PTE / "buffers.npz"))
+    runner = model.runner()
+
+    def check(runnable, *steps):
+        for step in steps:
+            assert_agrees(runnable(eager[f"{step}/in/0"]), eager[f"{step}/out/0"])
+
+    check(model, 0, 1)
+    check(runner, 0)
+    saved = {state.name: runner.get_state(state.name) for state in model.states}
+    assert saved["seeded"].tolist() == [2, 4, 6]
+    check(model, 2)
+    check(pickle.loads(pickle.dumps(model)), 0)
+    model.reset()
+    check(model, 0)
+    runner.reset()
+    for name, value in saved.items():
+        runner.set_state(name, value)
+    check(runner, 1, 2)
 
 
 def test_a_cache_grows():

@@ -12,7 +12,7 @@ import pytest
 import torch
 import transformers
 from command_line import DIGITS
-from python_support import ENVIRONMENT, identity, layer, layer_of
+from python_support import environment, identity, layer, layer_of
 from sklearn.datasets import load_digits
 from support import assert_agrees, reference
 
@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parent.parent.parent / "examples" / "python"
 
 def run_example(name, *words):
     command = [sys.executable, EXAMPLES / name, *map(str, words)]
-    result = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=900)
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
