@@ -134,6 +134,8 @@ static ingot_status save(compilation *c, ingot_error *error)
 {
     const options *given = c->given;
     TRY(load_model(given, &c->model, error));
+    if (!ingot_model_package(c->model))
+        TRY(refuse_same_file(given->model, given->output, error));
     TRY(gather_sets(c, error));
     list_targets(c);
     if (given->device) {

@@ -65,6 +65,17 @@ ingot_status write_file(const char *path, const bytes *parts, size_t count, ingo
     return status;
 }
 
+ingot_status refuse_same_file(const char *input, const char *output, ingot_error *error)
+{
+    struct stat from, to;
+    /* Windows numbers every file 0. */
+    const bool is_same = stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_ino &&
+                         from.st_ino == to.st_ino && from.st_dev == to.st_dev;
+    if (is_same || strcmp(input, output) == 0)
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "-o %s would replace its own input", output);
+    return INGOT_OK;
+}
+
 ingot_status make_folder(const char *path, ingot_error *error)
 {
     char *prefix = format_text("%s/", path);

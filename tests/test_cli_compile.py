@@ -155,6 +155,11 @@ def test_wrong_usage(ingot, words):
     assert list(ingot.folder.iterdir()) == []
 
 
+def test_the_source_model_is_never_replaced(ingot):
+    name = ingot.save("digits.onnx", MODEL.read_bytes())
+    assert "its own input" in ingot.refusal("compile", name, "-o", f"./{name}", status=2)
+
+
 # ---- The disk cache ----
 
 
