@@ -66,8 +66,8 @@ static void show_messages(const char *path)
 
 static ingot_status spawn(const char *const *words, const scratch *files, ingot_error *error)
 {
-    char *arguments[MAX_WORDS + 1] = {NULL};
-    for (size_t i = 0; i < MAX_WORDS && words[i]; i++)
+    char *arguments[MAX_WORDS + 1] = {(char *)words[0]};
+    for (size_t i = 1; i < MAX_WORDS && words[i]; i++)
         arguments[i] = strcmp(words[i], INPUT_FILE) == 0    ? files->input
                        : strcmp(words[i], OUTPUT_FILE) == 0 ? files->output
                                                             : (char *)words[i];

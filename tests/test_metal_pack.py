@@ -101,6 +101,14 @@ def test_each_entry_point_has_its_own_layout(ingot):
     assert f"kernel void {first[0]}(" in executable["libraries"][0]["source"]["code"]
 
 
+def test_variables_that_share_a_binding_share_its_slot_and_its_flag(ingot):
+    text = FILL.replace("void", "layout(binding = 0) readonly buffer In { vec4 x[]; };\nvoid")
+    executable = ingot.pack(ingot.shader("alias", text.replace("= 7", "= uint(x[0].y)")))
+    assert executable["pipelines"][0]["binding_flags"] == [0]
+    code = executable["libraries"][0]["source"]["code"]
+    assert len(re.findall(r"^ +[^/ ].*\[\[id\(0\)\]\]", code, re.MULTILINE)) == 1
+
+
 def test_it_packs_ingots_own_kernels(ingot):
     ingot.start("compile", DIGITS / "digits.onnx", "-o", "m", "--target", "vulkan", "--dump", "d")
     modules = sorted((ingot.folder / "d").glob("*.spv"))

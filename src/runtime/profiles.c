@@ -89,9 +89,16 @@ static const struct profile {
 #endif
 };
 
+/* A build without a device has no emitter for it, but can still plan for its profiles. */
 const ingot_profile_info *ingot_package_profile(size_t index)
 {
-    return index < IG_COUNT(profiles) ? &profiles[index].info : NULL;
+    const bool can_emit[] = {
+        [IG_SPIRV] = IG_WITH_VULKAN, [IG_OPENCL_C] = IG_WITH_OPENCL, [IG_MSL] = true};
+    for (size_t i = 0; i < IG_COUNT(profiles); i++) {
+        if (can_emit[profiles[i].code.language] && index-- == 0)
+            return &profiles[i].info;
+    }
+    return NULL;
 }
 
 bool ig_profile_facts(const char *name, ig_device_facts *facts)

@@ -107,6 +107,7 @@ typedef struct weight_layout {
     uint64_t bytes;
 } weight_layout;
 
-ig_flat_ref ig_package_put_model(ig_flat_writer *w, const ig_model *model, weight_layout *weights);
+ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
+                                 weight_layout *weights);
 
 #endif
