@@ -36,6 +36,7 @@ def dequantized(net, kind, shape, axis, block=0, has_zero_point=True):
     ("kind", "rows", "depth", "block", "has_zero_point", "f16"),
     [
         ("uint4", 1, 256, 32, True, False),
+        ("int4", 1, 1056, 32, True, True),
         ("int4", 20, 256, 32, False, True),
         ("int4", 2, 100, 16, True, False),
         ("int8", 1, 256, 0, True, True),

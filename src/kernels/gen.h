@@ -17,6 +17,8 @@ typedef struct ig_gen {
     int64_t nominal[IG_VAR_GATHERED]; /* the extents that the schedule is chosen for */
     int64_t batch_radix;              /* see address.c; 0 if there is none */
 
+    int widest_point; /* if that is more than IG_MAX_LANES */
+
     kir_builder *b;
     kir_config config;
     IG_LIST(ig_param) params; /* by tag */
@@ -72,7 +74,7 @@ kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, in
 
 /* ---- Tensors (access.c) ---- */
 
-enum { IG_MAX_LANES = 8, IG_VECTOR_BYTES = 16 };
+enum { IG_MAX_LANES = 8, IG_VECTOR_BYTES = 16, IG_NIBBLE_LANES = 2 * IG_VECTOR_BYTES };
 
 /* `count` adjacent elements, from a multiple of `count`, that take at most IG_VECTOR_BYTES. Where
  * `active` is false there is no access, and a load gives zeros. */

@@ -129,6 +129,26 @@ static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limi
     return (run){1, false};
 }
 
+/* Whether each word serves IG_MAX_LANES lanes, and a vector of words all IG_NIBBLE_LANES. */
+static bool reads_nibbles(const ig_gen *gen, const ig_expr *load, int var)
+{
+    const ig_index *index = load->index;
+    int words = IG_NIBBLE_LANES / IG_MAX_LANES, found = 0;
+    bool fits = gen->group->tensors[load->tensor].type == INGOT_UINT32 && load->guard_count == 0 &&
+                index->vars >> IG_VAR_GATHERED == 0 && index->offset % words == 0 &&
+                gen->group->extents[var] % IG_NIBBLE_LANES == 0;
+    for (int i = 0; i < index->count && fits; i++) {
+        const ig_atom *atom = index->terms[i].atom;
+        bool moves = atom->vars & IG_BIT(var);
+        found += moves;
+        fits = moves ? index->terms[i].scale == 1 && atom->kind == IG_ATOM_DIV &&
+                           atom->n == IG_MAX_LANES &&
+                           ig_index_is_vector(atom->of, var, IG_NIBBLE_LANES, IG_NIBBLE_LANES)
+                     : index->terms[i].scale % words == 0;
+    }
+    return fits && found == 1;
+}
+
 static ig_expr as_load(const ig_store *store)
 {
     return (ig_expr){IG_EXPR_LOAD, .index = store->index, .tensor = store->tensor};
@@ -143,6 +163,7 @@ static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *a
     if (!r.repeats ||
         (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
         access->width = (int)ig_max(access->width, r.count);
+    access->has_nibbles |= reads_nibbles(gen, load, var);
     int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
     vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
     if (ig_index_eval(load->index, vars) == first + 1)
@@ -207,6 +228,13 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
 
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
 {
+    if (width == IG_NIBBLE_LANES && reads_nibbles(p->gen, e, p->lane_var)) {
+        ig_gen_load(p->gen, e->tensor, index_at(p, e->index, 0), width / IG_MAX_LANES, p->active,
+                    lanes);
+        for (int lane = width; lane-- > 0;)
+            lanes[lane] = lanes[lane / IG_MAX_LANES];
+        return;
+    }
     run r = longest_run(p->gen, e, p->lane_var,
                         ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
     for (int lane = 0; lane < width; lane += r.count) {
@@ -288,8 +316,9 @@ static ig_reg eval_lane(ig_point *p, int expr, int lane)
 /* Every array of lanes is full, so that a point of one lane can serve a wider one. */
 static const ig_reg *keep(ig_point *p, int expr, const ig_reg *lanes, int width)
 {
-    ig_reg *kept = IG_NEW(p->gen->arena, ig_reg, IG_MAX_LANES);
-    for (int lane = 0; lane < IG_MAX_LANES; lane++)
+    int count = (int)ig_max(IG_MAX_LANES, p->gen->widest_point);
+    ig_reg *kept = IG_NEW(p->gen->arena, ig_reg, count);
+    for (int lane = 0; lane < count; lane++)
         kept[lane] = lanes[lane % width];
     return p->values[expr] = kept;
 }
@@ -314,7 +343,7 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
         return ig_point_eval(p->outer, expr);
     if (p->twin && !(e->vars & IG_BIT(IG_VAR_ROW)))
         return ig_point_eval(p->twin, expr);
-    ig_reg lanes[IG_MAX_LANES];
+    ig_reg lanes[IG_NIBBLE_LANES];
     int width = is_same_in_all_lanes(p, expr) ? 1 : p->width;
     if (e->kind == IG_EXPR_LOAD)
         eval_load(p, e, width, lanes);

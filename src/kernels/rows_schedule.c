@@ -7,7 +7,8 @@ enum {
     GROUP_THREADS = 128,
     MAX_TEAM = 1024,
     MAX_UNROLLED_EXPRS = 2048,
-    BUSY_THREADS = 256 /* on each core, to hide the latency of memory */
+    MIN_NIBBLE_DEPTH = 32 * IG_NIBBLE_LANES, /* a vector for each thread of a subgroup */
+    BUSY_THREADS = 256                       /* on each core, to hide the latency of memory */
 };
 
 /* Of the accesses that happen for every element, not just once a row. */
@@ -96,8 +97,11 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
-    s.loops = each > ig_min(IG_MAX_KEPT_VECTORS / (s.rows > 1 ? 2 : 1), affordable);
-    s.vectors = (int)(s.loops ? ig_min(IG_LOOP_VECTORS, affordable) : each);
+    s.loops =
+        each > ig_min(IG_MAX_KEPT_VECTORS / (s.rows > 1 ? 2 : 1) / (s.width > IG_MAX_LANES ? 2 : 1),
+                      affordable);
+    s.vectors =
+        (int)(s.loops ? ig_min(s.width > IG_MAX_LANES ? 2 : IG_LOOP_VECTORS, affordable) : each);
     return s;
 }
 
@@ -122,7 +126,7 @@ static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *fi
         else
             s.width = (int)scaled(s.width, other);
         bool is_possible = s.team >= 1 && s.rows >= 1 && s.rows <= IG_MAX_TEAM_ROWS &&
-                           s.width >= 1 && s.width <= IG_MAX_LANES;
+                           s.width >= 1 && s.width <= ig_max(IG_MAX_LANES, rule->width);
         if (!is_possible || (team > 0 && s.team > gen->nominal[IG_VAR_DEPTH]))
             continue;
         s = complete(gen, s, (int)scaled(GROUP_THREADS, threads));
@@ -140,6 +144,9 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
                     (extents[IG_VAR_DEPTH] > IG_MAX_KEPT_VECTORS || along.width > 1);
     ig_rows_schedule s = {is_along ? IG_VAR_DEPTH : IG_VAR_ROW,
                           is_along ? along.width : across.width, .team = 1, .rows = 1};
+    if (is_along && along.has_nibbles && extents[IG_VAR_DEPTH] >= MIN_NIBBLE_DEPTH &&
+        shares_vector(gen->group))
+        s.width = IG_NIBBLE_LANES;
     (is_along ? share_along_depth : share_across_rows)(gen, &s);
     ig_key key = IG_KEY((uint64_t)s.lane_var, (uint64_t)s.width, (uint64_t)s.team, (uint64_t)s.rows,
                         (uint64_t)gen->group->expr_count, shares_vector(gen->group));

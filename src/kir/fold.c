@@ -377,22 +377,18 @@ static kir_val simplify_binary(kir_builder *b, kir_op op, kir_type type, kir_val
     return x.id == y.id ? simplify_equal_operands(b, op, type, x) : none;
 }
 
-/* The bits of `x` from `place` up, as a float with `*bias` added. Or-ing it into a float's mantissa
- * costs less than a conversion, and a field of a word need not even be shifted down. */
-static kir_val biased_float(kir_builder *b, kir_val x, int place, float *bias)
+/* A small word as the float 2^23 + x * *unit. Putting it in a float's mantissa costs less than a
+ * conversion, and a field of a word needs no shift of its own: just one mask. */
+static kir_val field_as_float(kir_builder *b, kir_val x, float *unit)
 {
-    *bias = ldexpf(1, 23 - place);
-    return kir_op1(b, KIR_BITS_TO_FLOAT, kir_opk(b, KIR_OR, x, ig_float_bits(*bias)));
-}
-
-static kir_val field_as_float(kir_builder *b, kir_val x, float *bias)
-{
+    const uint32_t exponent = ig_float_bits(0x1p23F);
     kir_val word = x;
     uint32_t mask = peel(b, &word, KIR_AND, bound_of(b, x)), shift = peel(b, &word, KIR_USHR, 0);
-    if (mask > UINT8_MAX || fill_low_bits(mask) != mask || shift % 16 > 12)
-        return biased_float(b, x, 0, bias);
-    kir_val field = kir_opk(b, KIR_AND, kir_opk(b, KIR_USHR, word, shift & 16), mask << shift % 16);
-    return biased_float(b, field, (int)(shift % 16), bias);
+    bool is_field = mask <= UINT8_MAX && fill_low_bits(mask) == mask && shift % 16 <= 12;
+    word = kir_opk(b, KIR_OR, is_field ? kir_opk(b, KIR_USHR, word, shift & 16) : x, exponent);
+    *unit = is_field ? (float)(1U << shift % 16) : 1;
+    return kir_op1(b, KIR_BITS_TO_FLOAT,
+                   is_field ? kir_opk(b, KIR_AND, word, exponent | mask << shift % 16) : word);
 }
 
 /* left - right + term, each below 2^10 in size. */
@@ -425,11 +421,11 @@ static kir_val convert_difference(kir_builder *b, kir_val x)
     difference d;
     if (!as_small_difference(b, x, &d))
         return none;
-    float bias;
-    kir_val biased = field_as_float(b, d.left, &bias);
-    kir_val excess =
-        kir_opf(b, KIR_FADD, kir_op1(b, KIR_UINT_TO_FLOAT, d.right), bias - (float)d.term);
-    return kir_op2(b, KIR_FSUB, biased, excess);
+    float unit;
+    kir_val biased = field_as_float(b, d.left, &unit);
+    kir_val excess = kir_op2(b, KIR_FSUB, kir_float(b, (float)d.term - 0x1p23F / unit),
+                             kir_op1(b, KIR_UINT_TO_FLOAT, d.right));
+    return kir_op3(b, KIR_FMA, biased, kir_float(b, 1 / unit), excess);
 }
 
 static kir_val simplify_unary(kir_builder *b, kir_op op, kir_val x)
