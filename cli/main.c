@@ -10,8 +10,11 @@
 
 static ingot_status run_model_command(const options *given, ingot_error *error)
 {
-    static ingot_status (*const commands[])(const options *, const session *, ingot_error *) = {
-        [RUN] = command_run, [BENCH] = command_bench, [INSPECT] = command_inspect};
+    static ingot_status (*const commands[])(const options *, const session *,
+                                            ingot_error *) = {[RUN] = command_run,
+                                                              [BENCH] = command_bench,
+                                                              [TUNE] = command_tune,
+                                                              [INSPECT] = command_inspect};
     session job = {0};
     ingot_status status = session_open(given, &job, error);
     if (status == INGOT_OK)

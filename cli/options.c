@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define FOR(command) (1U << (command))
-#define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(INSPECT) | FOR(COMPILE))
+#define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(TUNE) | FOR(INSPECT) | FOR(COMPILE))
 #define FOR_PACKING (FOR(COMPILE) | FOR(METAL_PACK))
 #define FOR_ALL (FOR_MODELS | FOR(METAL_PACK) | FOR(DEVICES) | FOR(NO_COMMAND))
 #define MAX_COUNT 1000000
@@ -25,6 +25,7 @@ static const struct {
     [DEVICES] = {"devices", "", "list the devices here, with their limits and features"},
     [RUN] = {"run", "MODEL", "run a model once, and summarise or save its outputs"},
     [BENCH] = {"bench", "MODEL", "time a model"},
+    [TUNE] = {"tune", "MODEL", "search for a model's fastest kernels on a GPU, and keep them"},
     [INSPECT] = {"inspect", "MODEL", "show a model's inputs, outputs, kernels and memory"},
     [COMPILE] = {"compile", "MODEL", "write a model and its kernels into one .ingot package"},
     [METAL_PACK] = {"metal-pack", "SPV...", "turn SPIR-V modules into IREE's Metal executable"},
@@ -101,6 +102,11 @@ static bool parse_scale(const char *text, void *field)
     return rest && !*rest && *(double *)field != 0;
 }
 
+static bool parse_duration(const char *text, void *field)
+{
+    return parse_scale(text, field) && *(double *)field > 0;
+}
+
 static bool parse_channels(const char *text, void *field)
 {
     channel_values *list = field;
@@ -155,6 +161,7 @@ static const value_kind listed = {parse_listed, "a value"};
 static const value_kind count = {parse_count, "a whole number from 1 to a million"};
 static const value_kind size = {parse_size, "a size such as 256 or 480x640"};
 static const value_kind scale = {parse_scale, "a number other than 0, such as 1/255"};
+static const value_kind duration = {parse_duration, "a number above 0"};
 static const value_kind channels = {parse_channels, "one to four numbers, with commas between"};
 static const value_kind divisors = {parse_divisors, "one to four numbers other than 0"};
 static const value_kind precision = {parse_precision, "'f16', or 'model' for the model's types"};
@@ -187,6 +194,7 @@ static const option_row rows[] = {
     {"labels", 0, "FILE", &text, AT(labels), FOR(RUN), "the classes' names, one on each line"},
     {"runs", 0, "N", &count, AT(runs), FOR(BENCH), "runs to time; by default, two seconds' worth"},
     {"profile", 0, NULL, &flag, AT(profile), FOR(BENCH), "also time each kernel"},
+    {"seconds", 0, "N", &duration, AT(seconds), FOR(TUNE), "how long to search; by default, 60"},
     {"dot", 0, NULL, &flag, AT(dot), FOR(INSPECT), "print the kernels as a Graphviz graph"},
     {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT) | FOR_PACKING,
      "write each kernel's IR and code"},

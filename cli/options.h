@@ -4,7 +4,16 @@
 
 #include "picture.h"
 
-typedef enum command { DEVICES, RUN, BENCH, INSPECT, COMPILE, METAL_PACK, NO_COMMAND } command;
+typedef enum command {
+    DEVICES,
+    RUN,
+    BENCH,
+    TUNE,
+    INSPECT,
+    COMPILE,
+    METAL_PACK,
+    NO_COMMAND
+} command;
 
 typedef enum metal_platform { MACOS, IOS, IOS_SIMULATOR } metal_platform;
 
@@ -35,6 +44,7 @@ typedef struct options {
 
     int runs;
     bool profile;
+    double seconds;
 
     const char *dump_folder;
     bool dot;

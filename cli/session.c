@@ -150,6 +150,8 @@ void print_session(const options *given, const session *job)
                    plan->split_sums);
     else
         print_line("kernels  %zu", plan->dispatches);
+    if (plan->tuned_dispatches)
+        print_line("tuned    %zu of them", plan->tuned_dispatches);
     if (ingot_model_package(job->model) && plan->pipelines)
         print_line("stored   %zu of %zu pipelines came from the package", plan->stored_pipelines,
                    plan->pipelines);
@@ -168,6 +170,7 @@ cJSON *session_json(const options *given, const session *job)
     json_add_text(report, "precision", is_in_f16(given, job) ? "f16" : "model");
     json_add_count(report, "dispatches", plan->dispatches);
     json_add_count(report, "split_sums", plan->split_sums);
+    json_add_count(report, "tuned_dispatches", plan->tuned_dispatches);
     json_add_count(report, "pipelines", plan->pipelines);
     json_add_count(report, "stored_pipelines", plan->stored_pipelines);
     cJSON *host_nodes = cJSON_AddArrayToObject(report, "host_nodes");

@@ -79,6 +79,8 @@ PlanInfo = struct(
     state_bytes=c.c_uint64,
     state_copied_bytes=c.c_uint64,
     stored_pipelines=Size,
+    tuned_dispatches=Size,
+    live_scratch_bytes=c.c_uint64,
 )
 
 

@@ -224,7 +224,8 @@ typedef struct ingot_compile_options {
     size_t size;
     ingot_precision precision;
     uint32_t flags; /* INGOT_COMPILE_* */
-    /* 0 gives each GPU kernel the schedule that looks fastest, and n its n-th runner-up. */
+    /* 0 gives each GPU kernel the schedule that looks fastest, or the one that tuning found, and
+     * n the n-th runner-up by looks. */
     uint32_t schedule_rank;
 } ingot_compile_options;
 
@@ -323,6 +324,10 @@ typedef struct ingot_plan_info {
     uint64_t state_bytes; /* the room that states and linked inputs have on the device */
     uint64_t state_copied_bytes; /* of those, what the run writes whole, and not in place */
     size_t stored_pipelines;     /* of the pipelines, those whose code came from a package */
+    size_t tuned_dispatches;     /* those with a schedule that tuning chose (see tune.h) */
+    /* The least that scratch_bytes could be: the peak of the scratch tensors that are live at once.
+     */
+    uint64_t live_scratch_bytes;
 } ingot_plan_info;
 
 /* Plans and compiles for the current inputs, running only what later shapes depend on. */

@@ -134,6 +134,11 @@ void ig_store_put(ig_store *store, ig_key key, const void *data, size_t size)
     atomic_store(status == INGOT_OK ? &store->has_grown : &store->has_failed, true);
 }
 
+bool ig_store_is_working(ig_store *store)
+{
+    return store && !atomic_load(&store->has_failed);
+}
+
 /* ---- Keeping within the bound ---- */
 
 typedef struct listed_file {

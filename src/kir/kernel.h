@@ -81,6 +81,7 @@ struct kir_kernel {
     uint32_t used_types;           /* bit t is set if an instruction yields kir_type t */
     ig_key key;                    /* of all but the tags: equal keys give equal code */
     const kir_stored_code *stored; /* for a device to use instead of emitting; usually null */
+    bool is_transient;             /* it is on trial, and not worth a place in the disk cache */
 };
 
 /* What an instruction's `subject` numbers, where that is a place in memory. */

@@ -127,6 +127,24 @@ static const size_t *find_waves(ig_arena *arena, const ig_limits *limits, ig_pla
     return last_user;
 }
 
+static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
+{
+    uint64_t live = 0, peak = 0;
+    for (size_t i = 0; i < plan->group_count; i++) {
+        uint64_t dying = 0;
+        for (int t = 0; t < plan->groups[i].tensor_count; t++) {
+            const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
+            const ig_storage *storage = &plan->storages[tensor->storage];
+            uint64_t bytes = storage->role == IG_STORAGE_SCRATCH ? footprint(storage->bytes) : 0;
+            live += tensor->is_written && !tensor->is_updated ? bytes : 0;
+            dying += last_reader[tensor->storage] == i ? bytes : 0;
+        }
+        peak = live > peak ? live : peak;
+        live -= dying;
+    }
+    return peak;
+}
+
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
 {
     const size_t *last_reader = find_waves(arena, options->limits, plan);
@@ -136,6 +154,7 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
             plan->storages[s].offset = take(&h, plan->storages[s].bytes);
     }
     plan->results_end = h.end;
+    plan->live_end = h.end + find_live_peak(plan, last_reader);
 
     IG_LIST(const ig_storage *) finished = {0};
     for (size_t i = 0; i < plan->group_count; i++) {

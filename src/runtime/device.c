@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/objects.h"
+#include "runtime/tuned.h"
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20 };
 
@@ -192,5 +192,6 @@ void ingot_device_release(ingot_device *device)
     if (device->pool)
         ig_pool_destroy(device->pool);
     ig_store_close(device->cache.store);
+    ig_findings_free(atomic_load(&device->findings));
     free(device);
 }

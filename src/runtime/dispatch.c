@@ -19,9 +19,11 @@ static const ig_cpu_routine *leave_gpu(ig_variant *variant, const ig_group *grou
     return ig_cpu_prepare(&variant->arena, own, ig_pool_size(variant->program->device->pool));
 }
 
-static void fill_step(ig_arena *arena, const ig_launch *launch, const ig_binding_plan *bindings,
-                      ig_step *step)
+void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
+                        const ig_binding_plan *bindings)
 {
+    ig_step *step = &dispatch->step;
+    dispatch->launch = launch;
     uint32_t *params = IG_NEW(arena, uint32_t, launch->kernel->param_count);
     for (uint32_t i = 0; i < launch->kernel->param_count; i++) {
         ig_param param = launch->params[i];
@@ -93,15 +95,34 @@ static void attach_kernels(ig_variant *variant, ig_segment *segment)
     }
 }
 
+ig_target ig_program_target(ingot_program *program, bool is_parametric)
+{
+    return (ig_target){ig_program_limits(program), is_parametric,
+                       program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
+                       program->options.schedule_rank, &program->schedules};
+}
+
+/* Null unless tuning chose a schedule, and its rank still names the same one. */
+static const ig_launch *generate_tuned(ig_variant *variant, const ig_group *group, ig_target target,
+                                       ig_site *site)
+{
+    ig_pick pick = ig_tuning_find(variant->program, site->key).chosen;
+    if (pick.rank == 0)
+        return NULL;
+    target.schedule_rank = pick.rank;
+    const ig_launch *launch = ig_generate(&variant->arena, group, &site->bindings->layout, &target);
+    if (pick.rank >= launch->schedule_count || pick.mark != ig_schedule_mark(launch))
+        return NULL;
+    site->pick = pick;
+    return launch;
+}
+
 bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric)
 {
     ig_arena *arena = &variant->arena;
     const ig_plan *plan = segment->plan;
-    const ingot_compile_options *options = &variant->program->options;
-    ig_target target = {ig_program_limits(variant->program), is_parametric,
-                        options->flags & INGOT_COMPILE_NO_SHARED_TILES, options->schedule_rank,
-                        &variant->program->schedules};
-    ig_table launches = {0};
+    ig_target target = ig_program_target(variant->program, is_parametric);
+    ig_table twins = {0};
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
     for (size_t i = 0; i < plan->group_count; i++) {
@@ -114,19 +135,27 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
             dispatch->routine = target.limits->is_native ? NULL : leave_gpu(variant, group);
             continue;
         }
-        ig_binding_plan bindings;
-        if (!ig_plan_bindings(arena, target.limits, group, segment->places, &bindings))
+        ig_binding_plan *bindings = IG_NEW(arena, ig_binding_plan, 1);
+        if (!ig_plan_bindings(arena, target.limits, group, segment->places, bindings))
             return false;
-        ig_key key = ig_key_join(group->key, bindings.key);
-        dispatch->launch = ig_table_get(&launches, key);
-        if (!dispatch->launch) {
-            dispatch->launch = ig_generate(arena, group, &bindings.layout, &target);
-            ig_table_put(arena, &launches, key, dispatch->launch);
+        ig_key key = ig_key_join(group->key, bindings->key);
+        const ig_dispatch *twin = ig_table_get(&twins, key);
+        ig_site site = twin && twin->site ? *twin->site : (ig_site){.storages = segment->places};
+        site.bindings = bindings;
+        bool is_tunable = !is_parametric && target.schedule_rank == 0;
+        const ig_launch *launch = twin ? twin->launch : NULL;
+        if (!twin && is_tunable) {
+            site.key = ig_tuning_key(variant->program, key);
+            launch = generate_tuned(variant, group, target, &site);
         }
-        fill_step(arena, dispatch->launch, &bindings, &dispatch->step);
+        if (!launch)
+            launch = ig_generate(arena, group, &bindings->layout, &target);
+        ig_table_put(arena, &twins, key, dispatch);
+        dispatch->site = is_tunable ? IG_COPY(arena, ig_site, &site, 1) : NULL;
+        ig_dispatch_launch(arena, dispatch, launch, bindings);
         /* To a driver, a kernel may touch all of a binding, so such a one overlaps no other. */
-        dispatch->step.waits |= bindings.spans_others || follows_wide_binding;
-        follows_wide_binding = bindings.spans_others;
+        dispatch->step.waits |= bindings->spans_others || follows_wide_binding;
+        follows_wide_binding = bindings->spans_others;
     }
     if (!variant->program->is_rehearsal)
         attach_kernels(variant, segment);

@@ -25,6 +25,7 @@ struct ingot_device {
     ingot_device_info info;
     char id[32];
     atomic_uint_least64_t allocation_count;
+    _Atomic(struct ig_findings *) findings; /* of tuning, the newest first */
 };
 
 struct ingot_program {

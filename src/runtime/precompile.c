@@ -86,6 +86,17 @@ static void add_kernel(precompiler *p, const ig_dispatch *dispatch)
                      : (ig_package_library){.source = (const char *)code.data});
 }
 
+static void add_schedule(precompiler *p, ig_table *seen, const ig_site *site)
+{
+    if (!site || site->pick.rank == 0 || ig_table_get(seen, site->key))
+        return;
+    ig_table_put(p->arena, seen, site->key, site);
+    const int32_t choices[] = {(int32_t)site->pick.rank, (int32_t)site->pick.mark};
+    ig_package_schedule schedule = {
+        site->key, IG_COPY(p->arena, int32_t, choices, IG_COUNT(choices)), IG_COUNT(choices)};
+    IG_PUSH(p->arena, p->target.schedules, schedule);
+}
+
 static void add_metal_library(precompiler *p)
 {
     const ingot_package_options *options = p->options;
@@ -123,6 +134,7 @@ ig_package_target ig_precompile(ig_arena *arena, const ingot_program *program,
         const ig_segment *segment = variant->first;
         for (size_t i = 0; segment && i < segment->plan->group_count; i++) {
             const ig_launch *launch = segment->dispatches[i].launch;
+            add_schedule(&p, &seen, segment->dispatches[i].site);
             if (!launch || ig_table_get(&seen, launch->kernel->key))
                 continue;
             ig_table_put(arena, &seen, launch->kernel->key, launch);

@@ -23,6 +23,14 @@ bool ig_variant_is_overgrown(const ig_variant *variant)
     return variant->trace_count > 2 && variant->arena.bytes > MAX_VARIANT_BYTES;
 }
 
+void ig_program_outdate(ingot_program *program)
+{
+    pthread_mutex_lock(&program->lock);
+    for (ig_variant *variant = program->variants; variant; variant = variant->next)
+        atomic_store(&variant->is_outdated, true);
+    pthread_mutex_unlock(&program->lock);
+}
+
 static ig_key shapes_key(const ig_model *model, const ingot_tensor *inputs)
 {
     ig_key key = {0};
@@ -127,7 +135,7 @@ static void evict(ingot_program *program)
     for (ig_variant **link = &program->variants; *link;) {
         ig_variant *variant = *link;
         bool was_asked_for = variant->is_declared && !variant->texel_maps && !variant->carry;
-        bool is_spare = ig_variant_is_overgrown(variant) ||
+        bool is_spare = variant->is_replaced || ig_variant_is_overgrown(variant) ||
                         (!was_asked_for && ++undeclared > MAX_UNDECLARED_VARIANTS);
         if (is_spare && (holds_weights || !variant->first)) {
             *link = variant->next;
@@ -153,10 +161,13 @@ static ingot_status find_or_add(ingot_program *program, const ig_request *reques
            !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->manner, manner)))
         link = &(*link)->next;
     ig_variant *variant = *link;
-    if (variant && variant->is_declared == declares && !ig_variant_is_overgrown(variant)) {
+    if (variant && variant->is_declared == declares && !ig_variant_is_overgrown(variant) &&
+        !atomic_load(&variant->is_outdated)) {
         *link = variant->next;
     } else {
         IG_TRY(create_variant(program, request, &variant, error));
+        if (*link)
+            (*link)->is_replaced = true;
         variant->is_declared = declares;
     }
     variant->next = program->variants;

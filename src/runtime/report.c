@@ -50,10 +50,11 @@ static ingot_kernel_info describe(ig_arena *arena, const ig_model *model,
 static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan_info *info)
 {
     ig_table seen = {0};
-    uint64_t end = 0;
+    uint64_t end = 0, live_end = 0;
     for (size_t depth = 0; depth < runner->depth; depth++) {
         const ig_plan *plan = ig_runner_segment(runner, depth)->plan;
         end = plan->scratch_end > end ? plan->scratch_end : end;
+        live_end = plan->live_end > live_end ? plan->live_end : live_end;
         for (size_t s = 0; s < plan->storage_count; s++) {
             const ig_storage *storage = &plan->storages[s];
             if (storage->role != IG_STORAGE_WEIGHT || ig_table_get(&seen, storage->constant->key))
@@ -65,6 +66,7 @@ static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan
     const ig_segment *last = ig_runner_segment(runner, runner->depth - 1);
     info->io_bytes = runner->variant->inputs_end + last->plan->results_end - last->first_free;
     info->scratch_bytes = end - info->io_bytes;
+    info->live_scratch_bytes = live_end - info->io_bytes;
     for (size_t slot = 0; slot < ig_slot_count(runner->variant); slot++) {
         if (ig_carry_source(runner->variant, slot))
             info->state_bytes += runner->variant->input_places[slot].bytes;
@@ -91,6 +93,7 @@ static void write_report(void *context)
             info->microseconds =
                 runner->is_timed ? ((const double *)runner->times.data)[first + i] : 0;
             report->plan.split_sums += info->is_split_sum;
+            report->plan.tuned_dispatches += dispatch->site && dispatch->site->pick.rank;
             for (size_t n = 0; dispatch->routine && n < info->node_count; n++)
                 IG_PUSH(arena, host_nodes, info->node_names[n]);
         }

@@ -68,6 +68,7 @@ static void empty(ingot_runner *runner)
     ig_host_buffer_free(runner->pool, &runner->path);
     ig_host_buffer_free(runner->pool, &runner->times);
     ig_arena_free(&runner->report_arena);
+    ig_arena_free(&runner->tuning_arena);
     ig_memory_pool_close(runner->pool);
 }
 
@@ -111,7 +112,8 @@ static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_
     }
     ig_request request = {runner->tensors, .texel_maps = runner->texel_maps};
     IG_TRY(ig_keeper_propose(runner, is_revised, &request, error));
-    if (!runner->has_new_shapes && runner->depth == 1 && !request.carry)
+    if (!runner->has_new_shapes && runner->depth == 1 && !request.carry &&
+        !atomic_load(&runner->variant->is_outdated))
         return INGOT_OK;
     ig_variant *variant;
     IG_TRY(ig_variant_acquire(runner->program, &request, &variant, error));
@@ -235,9 +237,14 @@ ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error)
     IG_RETURN_EXCLUSIVELY(runner, go(runner, RUN, error), error);
 }
 
+ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error)
+{
+    return go(runner, PREPARE, error);
+}
+
 ingot_status ingot_runner_prepare(ingot_runner *runner, ingot_error *error)
 {
-    IG_RETURN_EXCLUSIVELY(runner, go(runner, PREPARE, error), error);
+    IG_RETURN_EXCLUSIVELY(runner, ig_runner_prepare(runner, error), error);
 }
 
 ingot_status ingot_runner_profile(ingot_runner *runner, ingot_error *error)

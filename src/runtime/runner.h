@@ -61,6 +61,7 @@ struct ingot_runner {
 
     ig_arena report_arena;
     const struct ig_report *report; /* made when it is first asked for */
+    ig_arena tuning_arena;          /* holds the report of the last search */
 };
 
 static inline const ig_model *ig_runner_model(const ingot_runner *runner)
@@ -88,6 +89,8 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status);
         return ig_runner_leave(runner, call);      \
     } while (0)
 
+/* As ingot_runner_prepare, from inside a call on the runner. */
+IG_MUST_CHECK ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error);
 /* Waits for the run in flight, if there is one, and gives its outcome. */
 IG_MUST_CHECK ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error);
 

@@ -10,18 +10,28 @@
 #include "kernels/generate.h"
 #include "ops/texels.h"
 #include "plan/plan.h"
-#include "runtime/objects.h"
+#include "runtime/tuned.h"
 
+struct ig_binding_plan;
 struct ig_revision;
 
 /* A range of a weight buffer, or, with no buffer, of whichever runner's workspace. */
 typedef ig_span ig_place;
+
+/* What it takes to give a dispatch another schedule. */
+typedef struct ig_site {
+    ig_key key; /* as ig_tuning_key's */
+    ig_pick pick;
+    const struct ig_binding_plan *bindings;
+    const ig_place *storages; /* the segment's places */
+} ig_site;
 
 /* A group, ready for the device but for the workspace's buffers. */
 typedef struct ig_dispatch {
     ig_step step;                         /* its bindings are places */
     const ig_launch *launch;              /* null on the host */
     const struct ig_cpu_routine *routine; /* set if it leaves a GPU, to run on the host */
+    const ig_site *site;                  /* null unless tuning may choose its schedule */
 } ig_dispatch;
 
 typedef struct ig_segment {
@@ -49,6 +59,8 @@ typedef struct ig_variant {
     ingot_program *program;
     ig_key shapes, manner; /* the second is of its images and its carry */
     bool is_declared;
+    atomic_bool is_outdated; /* tuning has changed schedules since it was made */
+    bool is_replaced;
     ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */
     /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
@@ -92,6 +104,8 @@ IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ig_r
 void ig_variant_release(ig_variant *variant);
 /* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
 bool ig_variant_is_overgrown(const ig_variant *variant);
+/* Has each variant planned again when it is next used. Takes the lock. */
+void ig_program_outdate(ingot_program *program);
 
 /* ---- Tracing (trace.c) ---- */
 
@@ -126,5 +140,9 @@ const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, c
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
 /* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
 bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric);
+ig_target ig_program_target(ingot_program *program, bool is_parametric);
+/* Gives a dispatch that has its group all that a launch decides, but for the compiled kernel. */
+void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
+                        const struct ig_binding_plan *bindings);
 
 #endif

@@ -89,7 +89,7 @@ static void build_program(void *context)
     if (job->program)
         return;
     build_from_source(job, source);
-    if (ig_cache_store(d->cache))
+    if (ig_cache_store(d->cache) && !job->sources[0]->is_transient)
         save_binary(d, key, job->program);
 }
 

@@ -173,7 +173,7 @@ static ingot_status compile_module(vk_device *d, const translation *t,
     VkPipelineCache cache = open_cache(d, key, &is_hit);
     VkResult result = d->vk.CreateComputePipelines(d->handle, cache, 1, &info, NULL, pipeline);
     ig_cache_count(d->cache, is_hit);
-    if (cache && !is_hit && result == VK_SUCCESS)
+    if (cache && !is_hit && result == VK_SUCCESS && !t->code->is_transient)
         save_cache(d, key, cache);
     d->vk.DestroyPipelineCache(d->handle, cache, NULL);
     d->vk.DestroyShaderModule(d->handle, info.stage.module, NULL);
