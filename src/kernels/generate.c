@@ -1,4 +1,5 @@
 #include "kernels/gen.h"
+#include "kir/kernel.h"
 
 uint64_t ig_piece_bytes(const ig_limits *limits)
 {
@@ -17,25 +18,58 @@ bool ig_can_generate(const ig_group *group)
     return group->kind != IG_GROUP_HOST;
 }
 
-const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
-                             const ig_target *target)
+typedef struct generation {
+    ig_gen gen;
+    ig_arena *keeper;
+    bool no_shared_tiles;
+} generation;
+
+static void generate(void *context)
 {
     static void (*const generators[])(ig_gen *) = {
         [IG_GROUP_ROWS] = ig_gen_rows,           [IG_GROUP_CONTRACT] = ig_gen_contract,
         [IG_GROUP_ATTENTION] = ig_gen_attention, [IG_GROUP_SCATTER] = ig_gen_scatter,
         [IG_GROUP_SCAN] = ig_gen_scan,           [IG_GROUP_SORT] = ig_gen_sort};
-    ig_gen gen = {arena,
-                  group,
-                  layout,
-                  target->limits,
-                  target->is_parametric,
-                  target->schedule_rank,
-                  target->memo,
-                  .launch = IG_NEW(arena, ig_launch, 1)};
-    ig_gen_find_nominal(&gen);
-    ig_gen_find_batch_radix(&gen);
-    bool takes_blocks = group->kind == IG_GROUP_CONTRACT &&
-                        (target->no_shared_tiles || ig_block_is_set(group->block));
-    (takes_blocks ? ig_gen_blocks : generators[group->kind])(&gen);
-    return gen.launch;
+    generation *job = context;
+    ig_gen *gen = &job->gen;
+    ig_gen_find_nominal(gen);
+    ig_gen_find_batch_radix(gen);
+    bool takes_blocks = gen->group->kind == IG_GROUP_CONTRACT &&
+                        (job->no_shared_tiles || ig_block_is_set(gen->group->block));
+    (takes_blocks ? ig_gen_blocks : generators[gen->group->kind])(gen);
+}
+
+static void keep_launch(void *context)
+{
+    generation *job = context;
+    ig_arena *arena = job->keeper;
+    ig_launch *launch = job->gen.launch;
+    kir_kernel *kernel = IG_COPY(arena, kir_kernel, launch->kernel, 1);
+    kernel->insts = IG_COPY(arena, kir_inst, kernel->insts, kernel->inst_count + 1);
+    kernel->locals = IG_COPY(arena, kir_type, kernel->locals, kernel->local_count);
+    kernel->arrays = IG_COPY(arena, kir_array, kernel->arrays, kernel->array_count);
+    kernel->bindings = IG_COPY(arena, kir_binding, kernel->bindings, kernel->config.binding_count);
+    kernel->param_tags = IG_COPY(arena, uint32_t, kernel->param_tags, kernel->param_count);
+    launch->kernel = kernel;
+    launch->params = IG_COPY(arena, ig_param, launch->params, kernel->param_count);
+    launch->schedule = ig_format(arena, "%s", launch->schedule);
+}
+
+/* Writing a kernel takes ten times the memory of the result, which its plan need not keep. */
+const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
+                             const ig_target *target)
+{
+    ig_arena scratch = {0};
+    generation job = {{&scratch, group, layout, target->limits, target->is_parametric,
+                       target->schedule_rank, target->memo, .launch = IG_NEW(arena, ig_launch, 1)},
+                      arena,
+                      target->no_shared_tiles};
+    ingot_error error;
+    ingot_status status = ig_protect(&scratch, generate, &job, &error);
+    if (status == INGOT_OK)
+        status = ig_protect(arena, keep_launch, &job, &error);
+    ig_arena_free(&scratch);
+    if (status != INGOT_OK)
+        ig_raise_error(arena, &error);
+    return job.gen.launch;
 }

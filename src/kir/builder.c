@@ -40,7 +40,7 @@ static uint32_t *find_slot(const kir_builder *b, const kir_inst *inst)
 
 static void grow_interned(kir_builder *b)
 {
-    b->interned_capacity = b->nodes.count < 32 ? 256 : b->nodes.capacity * 4;
+    b->interned_capacity = b->interned ? 4 * b->interned_capacity : 1 << 12;
     b->interned = IG_NEW(b->arena, uint32_t, b->interned_capacity);
     for (uint32_t id = 1; id < b->nodes.count; id++) {
         if (kir_is_pure(b->nodes.items[id].inst.op))
@@ -50,7 +50,7 @@ static void grow_interned(kir_builder *b)
 
 kir_val kir_intern(kir_builder *b, kir_inst inst, uint32_t bound)
 {
-    if (b->nodes.count * 2 >= b->interned_capacity)
+    while (b->nodes.count * 2 >= b->interned_capacity)
         grow_interned(b);
     uint32_t *slot = find_slot(b, &inst);
     if (!*slot) {
@@ -76,7 +76,11 @@ kir_val kir_bool(kir_builder *b, bool x)
 
 kir_val kir_word(kir_builder *b, uint32_t x)
 {
-    return kir_constant(b, KIR_WORD, x);
+    if (x >= IG_COUNT(b->small_words))
+        return kir_constant(b, KIR_WORD, x);
+    if (!b->small_words[x])
+        b->small_words[x] = kir_constant(b, KIR_WORD, x).id;
+    return (kir_val){b->small_words[x]};
 }
 
 kir_val kir_float(kir_builder *b, float x)

@@ -37,6 +37,7 @@ struct kir_builder {
     IG_LIST(kir_scope) outer_scopes;
     uint32_t *interned; /* an open hash table of the pure nodes */
     size_t interned_capacity;
+    uint32_t small_words[64]; /* the nodes of the commonest constants, once they exist */
 };
 
 static inline bool kir_is_pure(unsigned op)
