@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import Net, check, seeds
+from support import Net, assert_agrees, check, reference, seeds
 
 
 def normal(rng, *shape):
@@ -66,3 +66,18 @@ def test_attention_splits_a_long_cache(gpu, keys, width, f16):
     bias = np.where(np.arange(keys) < 700, -np.inf, np.arange(keys) / 500).astype(np.float32)
     runner = check(gpu, net, attention(net, rng, 1, 1, keys, 16, width, bias), f16=f16)
     assert (runner.plan.dispatches, runner.plan.split_sums) == (2, 1)
+
+
+def test_a_layer_has_the_same_pipelines_at_any_batch_and_length(gpu):
+    rng, net = np.random.default_rng(0), Net()
+    x = net.input(normal(rng, 2, 5, 32), ["batch", "length", 32])
+    heads = net.Reshape(net.MatMul(x, normal(rng, 32, 48) / 6), np.array([0, 0, 3, 16]))
+    q, k = (net.Transpose(heads, perm=order) for order in ([0, 2, 1, 3], [0, 2, 3, 1]))
+    mixed = net.Transpose(net.MatMul(net.Softmax(net.MatMul(q, k)), q), perm=[0, 2, 1, 3])
+    y = net.MatMul(net.Reshape(mixed, np.array([0, 0, 48])), normal(rng, 48, 32) / 7)
+    model = net.model(net.LayerNormalization(net.Add(x, y), normal(rng, 32)))
+    runner = gpu.runner(model)
+    for shape in (2, 5), (1, 7), (3, 8), (1, 33), (5, 20):
+        feeds = {"x0": normal(rng, *shape, 32)}
+        assert_agrees(runner.run(feeds)[0], reference(model, feeds)[0])
+        assert runner.plan.pipelines == 4

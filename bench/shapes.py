@@ -1,0 +1,118 @@
+"""Runs MiniLM at many batch sizes and lengths: the pipelines, the planning time and the memory.
+
+Every result is checked against ONNX Runtime, whose memory is followed in the same way.
+
+    python bench/shapes.py [-d vulkan] [--precision f16] [--shapes 200]
+"""
+
+import argparse
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import models
+import numpy as np
+import onnxruntime
+import torch
+from command import TOLERANCE, relative_error
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import binding
+
+LARGEST = (16, 128)
+Feeds = dict[str, np.ndarray]
+
+
+class MaskedEncoder(models.TextModel):
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return (self.model(*inputs).last_hidden_state,)
+
+
+def export(path: Path) -> None:
+    ids, names = models.sample_input("minilm_l6", 2), ["input_ids", "attention_mask"]
+    mask = torch.ones_like(ids)
+    mask[0, -1] = 0  # or the mask would be left out
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            MaskedEncoder(models.build("minilm_l6").model).eval(),
+            (ids, mask),
+            path,
+            input_names=names,
+            dynamic_axes={name: {0: "batch", 1: "length"} for name in names},
+            dynamo=False,
+        )
+
+
+def draw_inputs(count: int) -> list[Feeds]:
+    """The largest shape comes first, so that later growth is not a larger workspace."""
+    rng = np.random.default_rng(0)
+    places = [np.prod(LARGEST) - 1, *rng.choice(np.prod(LARGEST) - 1, count - 1, replace=False)]
+    feeds = []
+    for shape in np.transpose(np.unravel_index(places, LARGEST)) + 1:
+        mask = np.arange(shape[1]) <= rng.integers(shape[1], size=(shape[0], 1))
+        ids = rng.integers(1000, 20000, shape)
+        feeds.append({"input_ids": ids, "attention_mask": mask.astype(np.int64)})
+    return feeds
+
+
+def resident_mib() -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) / 1024
+
+
+def follow_memory(name: str, run: Callable[[int], object], count: int) -> None:
+    sizes = []
+    for number in range(count):
+        run(number)
+        sizes.append(resident_mib())
+    growth = sizes[-1] - sizes[count // 2]
+    print(f"{name}: host memory grew by {growth:.1f} MiB over the second half of the shapes")
+
+
+def milliseconds(step: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    step()
+    return (time.perf_counter() - start) * 1e3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run MiniLM at many shapes.")
+    parser.add_argument("-d", "--device", default="auto")
+    parser.add_argument("--precision", choices=list(TOLERANCE), default="f16")
+    parser.add_argument("--shapes", type=int, default=200)
+    parser.add_argument("--model", type=Path, default=binding.BUILD / "models/minilm_free.onnx")
+    options = parser.parse_args()
+    if not options.model.exists():
+        options.model.parent.mkdir(parents=True, exist_ok=True)
+        export(options.model)
+    feeds, device = draw_inputs(options.shapes), binding.Device(options.device)
+    runner = binding.Runner(binding.Program(options.model, device, options.precision == "f16", 0))
+    pipelines, planning, first_runs, later_runs = [], [], [], []
+
+    def run_ingot(number: int) -> None:
+        runner.set_inputs(feeds[number])
+        planning.append(milliseconds(runner.prepare))
+        first_runs.append(milliseconds(runner.execute))
+        later_runs.append(milliseconds(runner.execute))
+        pipelines.append(runner.plan.pipelines)
+
+    follow_memory(f"Ingot on {device.info.name.decode()}", run_ingot, len(feeds))
+    peer = onnxruntime.InferenceSession(options.model, providers=["CPUExecutionProvider"])
+    follow_memory("ONNX Runtime", lambda number: peer.run(None, feeds[number]), len(feeds))
+    error = np.max([relative_error(runner.run(x)[0], peer.run(None, x)[0]) for x in feeds])
+    plans = [ms for ms, new in zip(planning[1:], np.diff(pipelines), strict=True) if not new]
+    print(f"Pipelines: {pipelines[0]} for one shape, {pipelines[-1]} for {len(feeds)}")
+    print(f"Planning: median {statistics.median(plans):.2f} ms, longest {max(plans):.2f} ms")
+    first, later = statistics.median(first_runs), statistics.median(later_runs)
+    print(f"Runs: median {first:.2f} ms for a shape's first, {later:.2f} ms for its second")
+    print(f"Largest error: {error:.1e}")
+    if not error <= TOLERANCE[options.precision]:
+        sys.exit("Ingot's results are wrong")
+
+
+if __name__ == "__main__":
+    main()
