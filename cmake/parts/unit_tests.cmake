@@ -27,6 +27,9 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-if(INGOT_BUILD_EXAMPLES)
-  add_test(NAME example_fused_matmul COMMAND fused_matmul cpu)
+# The Python tests run the examples, but not on another platform.
+if(INGOT_BUILD_EXAMPLES AND CMAKE_CROSSCOMPILING)
+  add_test(NAME fused_matmul COMMAND fused_matmul cpu)
+  add_test(NAME many_threads COMMAND many_threads cpu 100)
+  add_test(NAME run_model COMMAND run_model ${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx)
 endif()

@@ -94,8 +94,10 @@ static PyObject *model_load(PyObject *module, PyObject *args)
         return NULL;
     options.data_path_count = (size_t)PyTuple_Size(data);
     const char **paths = PyMem_Calloc(options.data_path_count, sizeof *paths);
+    if (!paths)
+        return PyErr_NoMemory();
     options.data_paths = paths;
-    bool is_ok = paths || PyErr_NoMemory();
+    bool is_ok = true;
     for (size_t i = 0; i < options.data_path_count && is_ok; i++)
         is_ok = PyArg_Parse(PyTuple_GetItem(data, (Py_ssize_t)i), "y", &paths[i]);
     PyObject *model = is_ok ? load(module, source, is_path, &options) : NULL;
@@ -166,7 +168,9 @@ static PyObject *program_declare_shapes(PyObject *module, PyObject *args)
     size_t count = (size_t)PyList_Size(list);
     ingot_tensor *inputs = PyMem_Calloc(count, sizeof *inputs);
     extents *shapes = PyMem_Calloc(count, sizeof *shapes);
-    bool is_ok = (inputs && shapes) || PyErr_NoMemory();
+    bool is_ok = inputs && shapes;
+    if (!is_ok)
+        PyErr_NoMemory();
     for (size_t i = 0; i < count && is_ok; i++) {
         is_ok = PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)i), "iO&", &inputs[i].type,
                                  parse_extents, &shapes[i]);
