@@ -78,8 +78,7 @@ typedef struct pipeline {
 
 extern const class_info options_class, pipeline_class;
 
-void *new_library_from_source(device *self, selector sel, text *source, void *options,
-                              void **error);
+void *new_library_from_source(device *self, selector sel, text *source, void *given, void **error);
 void *new_library_from_data(device *self, selector sel, text *data, void **error);
 pipeline *new_pipeline(device *self, selector sel, void *function, void **error);
 

@@ -79,10 +79,10 @@ void *make_array(void *const *items, size_t count);
     {                                     \
         return self->field;               \
     }
-#define SETTER(name, type, argument, field)                    \
-    static void name(type *self, selector sel, argument value) \
-    {                                                          \
-        self->field = value;                                   \
+#define SETTER(name, type, argument, field)                           \
+    static void name(struct type *self, selector sel, argument value) \
+    {                                                                 \
+        self->field = value;                                          \
     }
 
 #endif

@@ -190,8 +190,9 @@ static void run_on_a_frame(uint64_t buffer_options, uint64_t offset)
     float result[3][TEXELS];
     CHECK(ingot_device_tensor_read(output, result, sizeof result, &error));
     for (int i = 0; i < 3 * TEXELS; i++) {
-        float expected = 2 * (float)frame[i % TEXELS][2 - i / TEXELS] / 255;
-        assert_float_equal(result[i / TEXELS][i % TEXELS], expected, 1e-6);
+        int channel = i / TEXELS, texel = i % TEXELS;
+        float expected = 2 * (float)frame[texel][2 - channel] / 255;
+        assert_float_equal(result[channel][texel], expected, 1e-6);
     }
     void *behind;
     uint64_t offset_behind;

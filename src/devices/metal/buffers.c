@@ -1,4 +1,5 @@
 /* Buffers, and copies to and from them. Where the GPU shares the host's memory, so do they. */
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -98,6 +99,7 @@ static ingot_status stage(ig_device *device, ig_span span, const char *from, cha
     ig_span staged = {.bytes = span.bytes < STAGING_BYTES ? span.bytes : STAGING_BYTES};
     IG_TRY(ig_mtl_buffer_create(device, staged.bytes, IG_MEMORY_HOST, &staged.buffer, error));
     char *contents = ((ig_mtl_buffer *)staged.buffer)->contents;
+    assert(contents);
     ingot_status status = INGOT_OK;
     for (uint64_t done = 0; done < span.bytes && status == INGOT_OK; done += staged.bytes) {
         if (staged.bytes > span.bytes - done)

@@ -31,7 +31,7 @@ ingot_status ig_mtl_load(ig_mtl_api *mtl, ingot_error *error)
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this system's Metal has no %s", missing);
     mtl->copy_all_devices = (ig_id(*)(void))ig_library_find(library, "MTLCopyAllDevices");
 
-#define SELECTOR(receiver, name, selector, ...) selector,
+#define SELECTOR(receiver, name, selector, ...) (selector),
     static const char *const names[] = {IG_MTL_METHODS(SELECTOR)};
 #undef SELECTOR
     for (size_t i = 0; i < IG_SEL_COUNT; i++)

@@ -116,13 +116,13 @@ typedef struct compilation {
 static void share_out(void *context)
 {
     compilation *c = context;
-    size_t turn = 0, threads = ig_pool_size(c->device->pool);
+    size_t threads = ig_pool_size(c->device->pool);
     ig_table by_key = {0};
     c->kernels = IG_NEW(&c->arena, kernel_job, c->count);
     for (size_t i = 0; i < c->count; i++) {
         const kir_stored_code *stored = c->sources[i]->stored;
         ig_key key = stored ? IG_KEY((uintptr_t)stored->code.data, (uintptr_t)stored->binary.data)
-                            : IG_KEY(turn++ % threads);
+                            : IG_KEY(i % threads);
         library_job *job = ig_table_get(&by_key, key);
         if (!job) {
             job = IG_NEW(&c->arena, library_job, 1);
