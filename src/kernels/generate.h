@@ -61,7 +61,7 @@ typedef struct ig_target {
 } ig_target;
 
 uint64_t ig_piece_bytes(const ig_limits *limits);
-/* False if the group needs float64, which kernels do not have. */
+/* False if the group is a host step, or needs float64, which kernels do not have. */
 bool ig_can_generate(const ig_group *group);
 const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
                              const ig_target *target);

@@ -1,5 +1,6 @@
 /* Turns clusters into groups, from the last to the first: what the later ones load is what the
  * earlier ones must store. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "plan/express.h"
@@ -215,6 +216,7 @@ static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
 static bool build_homecoming(grouper *gr, ig_value *root, uint64_t home, ig_group *group)
 {
     size_t own = storage_of(gr, root), at = 0;
+    assert(gr->storages.items);
     while (at < gr->storages.count && (gr->storages.items[at].role != IG_STORAGE_GIVEN ||
                                        gr->storages.items[at].offset != home))
         at++;

@@ -117,12 +117,22 @@ static const ig_launch *generate_tuned(ig_variant *variant, const ig_group *grou
     return launch;
 }
 
+/* Counts one more kernel for the group's first node. The steps of an unrolled loop differ in their
+ * offsets, so with literals each would be a pipeline of its own. */
+static bool is_unrolled(uint32_t *kernels_of_node, const ig_group *group)
+{
+    enum { MOST_LITERAL_KERNELS = 16 };
+    return group->origin_count > 0 && ++kernels_of_node[group->origins[0]] > MOST_LITERAL_KERNELS;
+}
+
 bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric)
 {
     ig_arena *arena = &variant->arena;
     const ig_plan *plan = segment->plan;
     ig_target target = ig_program_target(variant->program, is_parametric);
     ig_table twins = {0};
+    uint32_t *kernels_of_node =
+        is_parametric ? NULL : IG_NEW(arena, uint32_t, variant->program->model->model->nodes.count);
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
     for (size_t i = 0; i < plan->group_count; i++) {
@@ -142,7 +152,9 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
         const ig_dispatch *twin = ig_table_get(&twins, key);
         ig_site site = twin && twin->site ? *twin->site : (ig_site){.storages = segment->places};
         site.bindings = bindings;
-        bool is_tunable = !is_parametric && target.schedule_rank == 0;
+        target.is_parametric = is_parametric || (!twin && is_unrolled(kernels_of_node, group));
+        bool is_tunable =
+            twin ? twin->site != NULL : !target.is_parametric && target.schedule_rank == 0;
         const ig_launch *launch = twin ? twin->launch : NULL;
         if (!twin && is_tunable) {
             site.key = ig_tuning_key(variant->program, key);
