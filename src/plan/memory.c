@@ -2,7 +2,11 @@
  *
  * Groups run in waves: a wave ends where a group reads what the wave wrote, or updates in place
  * what the wave used. A tensor's memory is reused only from the wave after its last reader, so
- * reuse never needs a barrier of its own. */
+ * reuse never needs a barrier of its own.
+ *
+ * Tensors are first placed as they are written, each in the tightest gap. If that wastes memory,
+ * they are placed again, the largest first, and the best placement is kept. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -127,6 +131,116 @@ static const size_t *find_waves(ig_arena *arena, const ig_limits *limits, ig_pla
     return last_user;
 }
 
+/* ---- The largest first ---- */
+
+typedef struct life {
+    ig_storage *storage;
+    size_t first_wave, last_wave;
+    struct life **neighbours; /* those that are live in one of its waves */
+    size_t neighbour_count;
+    uint64_t claim; /* to an early turn; at first, its size */
+    gap place;      /* empty until it is placed */
+} life;
+
+/* `lives` are in the order of their first waves, so the later ones that meet each come next. */
+static bool meets(const life *lives, size_t count, size_t earlier, size_t later)
+{
+    return later < count && lives[later].first_wave <= lives[earlier].last_wave;
+}
+
+/* False if so many are live together that the work would grow with the square of the plan. */
+static bool find_neighbours(ig_arena *arena, life *lives, size_t count)
+{
+    size_t pairs_left = (1 << 16) + 32 * count;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = i + 1; meets(lives, count, i, j); j++) {
+            if (pairs_left-- == 0)
+                return false;
+            lives[i].neighbour_count++;
+            lives[j].neighbour_count++;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        lives[i].neighbours = IG_NEW(arena, life *, lives[i].neighbour_count);
+        lives[i].neighbour_count = 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = i + 1; meets(lives, count, i, j); j++) {
+            lives[i].neighbours[lives[i].neighbour_count++] = &lives[j];
+            lives[j].neighbours[lives[j].neighbour_count++] = &lives[i];
+        }
+    }
+    return true;
+}
+
+static int compare_claims(const void *a, const void *b)
+{
+    const life *first = *(life *const *)a, *second = *(life *const *)b;
+    if (first->claim != second->claim)
+        return first->claim > second->claim ? -1 : 1;
+    return (first > second) - (first < second);
+}
+
+static int compare_places(const void *a, const void *b)
+{
+    uint64_t first = (*(life *const *)a)->place.start, second = (*(life *const *)b)->place.start;
+    return (first > second) - (first < second);
+}
+
+/* The lowest place from `floor` on that no neighbour has. */
+static gap lowest_place(const heap *h, life *l, uint64_t floor)
+{
+    qsort((void *)l->neighbours, l->neighbour_count, sizeof(life *), compare_places);
+    gap place = {.end = floor};
+    place.start = ig_plan_append(h->arena, h->limits, &place.end, l->storage->bytes);
+    for (size_t i = 0; i < l->neighbour_count && l->neighbours[i]->place.start < place.end; i++) {
+        if (l->neighbours[i]->place.end <= place.start)
+            continue;
+        place.end = l->neighbours[i]->place.end;
+        place.start = ig_plan_append(h->arena, h->limits, &place.end, l->storage->bytes);
+    }
+    return place;
+}
+
+/* Keeps the places if they are the best so far. */
+static void place_in_order(const heap *h, ig_plan *plan, life **order, size_t count)
+{
+    qsort((void *)order, count, sizeof(life *), compare_claims);
+    for (size_t i = 0; i < count; i++)
+        order[i]->place = (gap){0};
+    uint64_t end = plan->results_end;
+    for (size_t i = 0; i < count; i++) {
+        order[i]->place = lowest_place(h, order[i], plan->results_end);
+        end = order[i]->place.end > end ? order[i]->place.end : end;
+    }
+    if (end >= plan->scratch_end)
+        return;
+    plan->scratch_end = end;
+    for (size_t i = 0; i < count; i++)
+        order[i]->storage->offset = order[i]->place.start;
+}
+
+/* A tensor that ends up too high gets an earlier turn in the next attempt. */
+static void place_largest_first(const heap *h, ig_plan *plan, life *lives, size_t count)
+{
+    enum { MAX_ATTEMPTS = 12 };
+    uint64_t goal = plan->live_end + (plan->live_end - plan->results_end) / 16;
+    if (plan->scratch_end <= goal || !find_neighbours(h->arena, lives, count))
+        return;
+    life **order = IG_NEW(h->arena, life *, count);
+    for (size_t i = 0; i < count; i++) {
+        order[i] = &lives[i];
+        lives[i].claim = footprint(lives[i].storage->bytes);
+    }
+    for (int attempt = 0; attempt < MAX_ATTEMPTS && plan->scratch_end > goal; attempt++) {
+        place_in_order(h, plan, order, count);
+        for (size_t i = 0; i < count; i++)
+            lives[i].claim += lives[i].place.end > goal ? lives[i].claim / 2 : 0;
+    }
+}
+
+/* ---- The pass ---- */
+
 static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
 {
     uint64_t live = 0, peak = 0;
@@ -157,7 +271,10 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
     plan->live_end = h.end + find_live_peak(plan, last_reader);
 
     IG_LIST(const ig_storage *) finished = {0};
-    for (size_t i = 0; i < plan->group_count; i++) {
+    life *lives = IG_NEW(arena, life, plan->storage_count);
+    size_t *life_of = IG_NEW(arena, size_t, plan->storage_count), life_count = 0;
+    for (size_t i = 0, wave = 0; i < plan->group_count; i++) {
+        wave += plan->waits[i];
         while (plan->waits[i] && finished.count > 0)
             give_back(&h, finished.items[--finished.count]);
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
@@ -165,11 +282,16 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
             ig_storage *storage = &plan->storages[tensor->storage];
             if (storage->role != IG_STORAGE_SCRATCH)
                 continue;
-            if (tensor->is_written && !tensor->is_updated)
+            if (tensor->is_written && !tensor->is_updated) {
                 storage->offset = take(&h, storage->bytes);
+                life_of[tensor->storage] = life_count;
+                lives[life_count++] = (life){storage, .first_wave = wave};
+            }
+            lives[life_of[tensor->storage]].last_wave = wave;
             if (last_reader[tensor->storage] == i)
                 IG_PUSH(arena, finished, storage);
         }
     }
     plan->scratch_end = h.end;
+    place_largest_first(&h, plan, lives, life_count);
 }
