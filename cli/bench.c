@@ -22,7 +22,8 @@ typedef struct timings {
     size_t runs;
     double *sorted_ms;
     double median_ms;
-    double *kernel_microseconds; /* null without --profile */
+    uint64_t cache_hits, cache_misses; /* of the model's kernels alone */
+    profile kernels;                   /* it has no times without --profile */
 } timings;
 
 static int compare_numbers(const void *first, const void *second)
@@ -80,11 +81,19 @@ static ingot_status time_kernels(const session *job, timings *measured, ingot_er
         for (size_t i = 0; i < kernels && status == INGOT_OK; i++)
             samples[i * runs + run] = ingot_runner_kernel(job->runner, i)->microseconds;
     }
-    measured->kernel_microseconds = allocate_zeroed(kernels, sizeof(double));
+    measured->kernels.microseconds = allocate_zeroed(kernels, sizeof(double));
     for (size_t i = 0; i < kernels; i++)
-        measured->kernel_microseconds[i] = sort_for_median(samples + i * runs, runs);
+        measured->kernels.microseconds[i] = sort_for_median(samples + i * runs, runs);
     free(samples);
     return status;
+}
+
+static ingot_status profile_kernels(const options *given, const session *job, timings *measured,
+                                    ingot_error *error)
+{
+    TRY(time_kernels(job, measured, error));
+    TRY(measure_ceilings(given, job, &measured->kernels.limits, error));
+    return given->trace ? write_trace(given->trace, job, &measured->kernels, error) : INGOT_OK;
 }
 
 static void print_timings(const options *given, const session *job, const timings *measured)
@@ -92,31 +101,37 @@ static void print_timings(const options *given, const session *job, const timing
     print_session(given, job);
     print_line("start    load %.1f ms, open the device %.1f, compile %.1f, first run %.3f",
                job->load_ms, job->open_ms, job->compile_ms, measured->first_ms);
-    uint64_t hits = 0, misses = 0;
-    ingot_device_cache_counts(job->device, &hits, &misses);
-    if (hits + misses)
-        print_line("cache    %" PRIu64 " hits, %" PRIu64 " misses", hits, misses);
+    if (measured->cache_hits + measured->cache_misses)
+        print_line("cache    %" PRIu64 " hits, %" PRIu64 " misses", measured->cache_hits,
+                   measured->cache_misses);
     print_line("time     %.3f ms, the median of %zu runs from %.3f to %.3f", measured->median_ms,
                measured->runs, measured->sorted_ms[0], measured->sorted_ms[measured->runs - 1]);
-    if (measured->kernel_microseconds)
-        print_kernels(job->runner, measured->kernel_microseconds);
+    if (!measured->kernels.microseconds)
+        return;
+    const ceilings *limits = &measured->kernels.limits;
+    print_line("limits   %.4g GB/s in a copy, %.4g TFLOP/s in a %s product",
+               limits->gigabytes_per_second, limits->teraflops,
+               ingot_type_name(limits->product_type));
+    print_kernels(job->runner, &measured->kernels);
 }
 
 static cJSON *timings_json(const options *given, const session *job, const timings *measured)
 {
     cJSON *report = session_json(given, job);
     cJSON_AddNumberToObject(report, "first_run_ms", measured->first_ms);
-    uint64_t hits = 0, misses = 0;
-    ingot_device_cache_counts(job->device, &hits, &misses);
-    json_add_count(report, "cache_hits", hits);
-    json_add_count(report, "cache_misses", misses);
+    json_add_count(report, "cache_hits", measured->cache_hits);
+    json_add_count(report, "cache_misses", measured->cache_misses);
     json_add_count(report, "runs", measured->runs);
     cJSON_AddNumberToObject(report, "median_ms", measured->median_ms);
     cJSON_AddNumberToObject(report, "min_ms", measured->sorted_ms[0]);
     cJSON_AddNumberToObject(report, "max_ms", measured->sorted_ms[measured->runs - 1]);
-    if (measured->kernel_microseconds)
-        cJSON_AddItemToObject(report, "kernels",
-                              kernels_json(job->runner, measured->kernel_microseconds));
+    if (!measured->kernels.microseconds)
+        return report;
+    const ceilings *limits = &measured->kernels.limits;
+    cJSON_AddNumberToObject(report, "copy_gb_per_s", limits->gigabytes_per_second);
+    cJSON_AddNumberToObject(report, "product_tflop_per_s", limits->teraflops);
+    json_add_text(report, "product_type", ingot_type_name(limits->product_type));
+    cJSON_AddItemToObject(report, "kernels", kernels_json(job->runner, &measured->kernels));
     return report;
 }
 
@@ -124,14 +139,15 @@ ingot_status command_bench(const options *given, const session *job, ingot_error
 {
     timings measured = {0};
     TRY(warm_up(given, job, &measured, error));
+    ingot_device_cache_counts(job->device, &measured.cache_hits, &measured.cache_misses);
     ingot_status status = time_runs(job, &measured, error);
-    if (status == INGOT_OK && given->profile)
-        status = time_kernels(job, &measured, error);
+    if (status == INGOT_OK && (given->profile || given->trace))
+        status = profile_kernels(given, job, &measured, error);
     if (status == INGOT_OK && given->json)
         json_print(timings_json(given, job, &measured));
     else if (status == INGOT_OK)
         print_timings(given, job, &measured);
     free(measured.sorted_ms);
-    free(measured.kernel_microseconds);
+    free(measured.kernels.microseconds);
     return status;
 }

@@ -1,13 +1,20 @@
-/* The kernels of a runner's plan, as a table, as JSON and as a graph. */
+/* The kernels of a runner's plan, as a table, as JSON, as a trace and as a graph. */
 #ifndef CLI_KERNELS_H
 #define CLI_KERNELS_H
 
-#include <cJSON.h>
-#include <ingot/ingot.h>
+#include "ceilings.h"
 
-/* `microseconds` has a time for each kernel, or is null. */
-void print_kernels(ingot_runner *runner, const double *microseconds);
-cJSON *kernels_json(ingot_runner *runner, const double *microseconds);
+typedef struct profile {
+    double *microseconds; /* of each kernel */
+    ceilings limits;
+} profile;
+
+/* `times` may be null in these two. */
+void print_kernels(ingot_runner *runner, const profile *times);
+cJSON *kernels_json(ingot_runner *runner, const profile *times);
+/* In Chrome's trace event format. */
+ingot_status write_trace(const char *path, const session *job, const profile *times,
+                         ingot_error *error);
 void print_kernel_graph(ingot_runner *runner);
 
 #endif

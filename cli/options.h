@@ -44,6 +44,7 @@ typedef struct options {
 
     int runs;
     bool profile;
+    const char *trace;
     double seconds;
 
     const char *dump_folder;

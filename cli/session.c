@@ -132,7 +132,7 @@ ingot_status session_run(const session *job, double *milliseconds, ingot_error *
     return INGOT_OK;
 }
 
-static bool is_in_f16(const options *given, const session *job)
+bool is_in_f16(const options *given, const session *job)
 {
     const ingot_package_info *package = ingot_model_package(job->model);
     return given->precision == INGOT_PRECISION_F16 ||

@@ -26,6 +26,7 @@ ingot_status open_device(const options *given, ingot_device **device, ingot_erro
 ingot_status session_open(const options *given, session *job, ingot_error *error);
 void session_close(session *job);
 
+bool is_in_f16(const options *given, const session *job);
 double now_ms(void);
 ingot_status session_run(const session *job, double *milliseconds, ingot_error *error);
 
