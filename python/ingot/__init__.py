@@ -36,6 +36,7 @@ from ._session import (
 )
 from ._signature import Outputs, ValueInfo
 from ._tensor import Tensor, from_dlpack, tensor
+from ._tuning import TunedKernel, Tuning
 from ._value import Value
 
 __version__: str = _core.version
@@ -44,7 +45,7 @@ __all__ = [
     "ExecutionMode", "FileError", "Graph", "GraphOptimizationLevel", "InferenceSession",
     "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model", "ModelError",
     "NodeArg", "NotFusedError", "Operators", "OutOfMemoryError", "Outputs", "Plan", "RunOptions",
-    "Runner", "SessionOptions", "Tensor", "TypeSupport", "UnsupportedError", "UsageError", "Value",
-    "ValueInfo", "devices", "from_dlpack", "get_available_providers", "get_device", "load",
-    "tensor",
+    "Runner", "SessionOptions", "Tensor", "TunedKernel", "Tuning", "TypeSupport",
+    "UnsupportedError", "UsageError", "Value", "ValueInfo", "devices", "from_dlpack",
+    "get_available_providers", "get_device", "load", "tensor",
 ]  # fmt: skip

@@ -15,7 +15,8 @@ from ._arrays import type_code
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, UsageError
 from ._runner import Action, Runner
-from ._signature import Runnable, Values
+from ._signature import Inputs, Runnable, Values
+from ._tuning import Progress, Tuning
 
 Source = FilePath | bytes | bytearray | memoryview
 
@@ -95,6 +96,12 @@ class Model(Runnable):
         handle = _core.runner_create(self._program)
         return Runner(handle, self.device, self._inputs, self._outputs, self._states)
 
+    def tune(
+        self, inputs: Inputs, *, seconds: float = 60, progress: Progress | None = None
+    ) -> Tuning:
+        """As `Runner.tune`, on a runner of its own."""
+        return self.runner().tune(inputs, seconds=seconds, progress=progress)
+
     def reset(self) -> None:
         """Frees the memory that calls have used, and so gives the states their initial values."""
         self._survive_fork()
@@ -115,10 +122,18 @@ class Model(Runnable):
         _core.program_declare_shapes(self._program, forms)
         self._declared.append(forms)
 
-    def save(self, path: FilePath, targets: Sequence[str] = ()) -> None:
-        """Writes an .ingot package, with kernels for the `targets` that `ingot compile` knows."""
+    def save(
+        self, path: FilePath, targets: Sequence[str] = (), *, for_device: bool = False
+    ) -> None:
+        """Writes an .ingot package, with kernels for the `targets` that `ingot compile` knows.
+
+        `for_device` adds the kernels of the model's own device, as tuned.
+        """
         names = targets if isinstance(targets, str) else ",".join(targets)
-        _core.model_save(self._handle, os.fsencode(path), self._settings.options(), names or None)
+        devices = [self.device._handle] if for_device else []
+        _core.model_save(
+            self._handle, os.fsencode(path), self._settings.options(), names or None, *devices
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A package holds the weights too, so the pickle needs no file where it arrives."""

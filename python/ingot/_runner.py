@@ -13,6 +13,7 @@ from ._device import Device
 from ._errors import UsageError
 from ._signature import Inputs, Key, Outputs, Runnable, Values
 from ._tensor import Tensor, as_array
+from ._tuning import Progress, Tuning, as_tuning
 
 
 class Action(enum.IntEnum):
@@ -65,6 +66,8 @@ class Plan:
     scratch_bytes: int
     state_bytes: int
     state_copied_bytes: int
+    tuned_dispatches: int
+    live_scratch_bytes: int
 
 
 class _Turn:
@@ -188,6 +191,21 @@ class Runner(Runnable):
         return Plan(
             [Kernel(names, ops, **rest) for rest, names, ops in kernels], host_nodes, **fields
         )
+
+    def tune(
+        self, inputs: Inputs = (), *, seconds: float = 60, progress: Progress | None = None
+    ) -> Tuning:
+        """Searches for the fastest GPU kernels for the inputs' shapes. The model then uses them.
+
+        `progress` is called before each round, and ends the search if it returns False.
+        """
+        with self._turn as runner:
+            self._act(runner, inputs, Action.ONLY_SET)
+            return as_tuning(
+                _core.runner_tune(
+                    runner, seconds, lambda now: progress and progress(as_tuning(now))
+                )
+            )
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a runner cannot be pickled; pickle its model")

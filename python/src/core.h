@@ -135,6 +135,8 @@ bool parse_compile_options(PyObject *dict, ingot_compile_options *options);
 #define FUNCTION(name, convention) {#name, name, convention, NULL}
 /* clang-format on */
 
+PyObject *runner_tune(PyObject *module, PyObject *args);
+
 extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[];
 
 #endif

@@ -118,13 +118,16 @@ static PyObject *model_save(PyObject *module, PyObject *args)
 {
     handle_argument model = {module, .kind = MODEL};
     const char *path;
+    handle_argument device = {module, .kind = DEVICE};
     PyObject *settings;
     ingot_compile_options compile;
     ingot_package_options options = {sizeof options, .log = hold_message, .compile = &compile};
-    return none_if(
-        PyArg_ParseTuple(args, "O&yOz", parse_handle, &model, &path, &settings, &options.targets) &&
-        parse_compile_options(settings, &compile) &&
-        CALL(module, ingot_model_save_package, model.pointer, path, &options));
+    if (!PyArg_ParseTuple(args, "O&yOz|O&", parse_handle, &model, &path, &settings,
+                          &options.targets, parse_handle, &device))
+        return NULL;
+    options.device = device.pointer;
+    return none_if(parse_compile_options(settings, &compile) &&
+                   CALL(module, ingot_model_save_package, model.pointer, path, &options));
 }
 
 static PyObject *model_values(PyObject *module, PyObject *args)

@@ -258,10 +258,19 @@ static PyObject *describe_kernels(ingot_runner *runner, size_t count)
 static PyObject *runner_plan(PyObject *module, PyObject *handle)
 {
 #define F(name) FIELD(ingot_plan_info, name)
-    static const field fields[] = {
-        F(dispatches),  F(split_sums),         F(segments), F(pipelines),
-        F(plans),       F(weight_bytes),       F(io_bytes), F(scratch_bytes),
-        F(state_bytes), F(state_copied_bytes), {0}};
+    static const field fields[] = {F(dispatches),
+                                   F(split_sums),
+                                   F(segments),
+                                   F(pipelines),
+                                   F(plans),
+                                   F(weight_bytes),
+                                   F(io_bytes),
+                                   F(scratch_bytes),
+                                   F(state_bytes),
+                                   F(state_copied_bytes),
+                                   F(tuned_dispatches),
+                                   F(live_scratch_bytes),
+                                   {0}};
 #undef F
     ingot_runner *runner = unwrap(module, RUNNER, handle);
     const ingot_plan_info *plan = runner ? WITHOUT_GIL(ingot_runner_plan(runner)) : NULL;
@@ -285,4 +294,5 @@ PyMethodDef runner_functions[] = {FUNCTION(runner_create, METH_O),
                                   FUNCTION(runner_set_memory_cap, METH_VARARGS),
                                   FUNCTION(runner_memory, METH_O),
                                   FUNCTION(runner_plan, METH_O),
+                                  FUNCTION(runner_tune, METH_VARARGS),
                                   {0}};
