@@ -222,9 +222,9 @@ static void decode_kernel(decoding *d, ig_step *step)
     if (reads->count < 2)
         ig_damaged(d->model, "a call of %s has only %zu arguments", step->name, reads->count);
     if (!strcmp(step->name, "et_copy_index.tensor")) {
-        note_write(d, reads->items[0]);
-        reads->items[0]->is_gathered = true;
+        step->kind = IG_STEP_GATHER;
         IG_PUSH(arena, step->writes, reads->items[0]);
+        *reads = (ig_slot_list){reads->items + 1, 1, 1};
         return;
     }
     ig_slot *result = reads->items[--reads->count], *last = reads->items[reads->count - 1];

@@ -66,9 +66,8 @@ typedef struct ig_slot {
     /* The slot whose memory it names, which is itself unless it is a view. The exporter writes no
      * instruction for a static view: it only gives it its base's address. */
     struct ig_slot *base;
-    bool is_written;  /* it is an input, or an instruction writes it */
-    bool is_old;      /* it is read before that, so it is a constant or a state */
-    bool is_gathered; /* a loop appends its results to it */
+    bool is_written; /* it is an input, or an instruction writes it */
+    bool is_old;     /* it is read before that, so it is a constant or a state */
     /* For the translation. */
     ig_id id, branch_ids[2];
     size_t stamp;
@@ -81,7 +80,9 @@ typedef enum ig_step_kind {
     IG_STEP_DELEGATE,
     IG_STEP_MOVE,
     IG_STEP_JUMP_IF_FALSE,
-    IG_STEP_FREE
+    IG_STEP_FREE,
+    /* Not the schema's: the call of et_copy_index, which keeps one iteration's result. */
+    IG_STEP_GATHER
 } ig_step_kind;
 
 typedef struct ig_step {

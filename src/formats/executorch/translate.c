@@ -64,8 +64,6 @@ static ig_id current_id(const translation *t, ig_slot *slot)
         slot->id = ig_add_real(t->model, ig_flat_float(slot->table, 0, 8));
     else if (slot->kind == IG_SLOT_BOOL)
         slot->id = ig_add_flag(t->model, ig_flat_uint(slot->table, 0, 1) != 0);
-    else if (slot->is_gathered)
-        slot->id = ig_add_list(t->model, slot->declared.type, "", 0);
     return slot->id;
 }
 
@@ -182,7 +180,8 @@ static void translate_call(translation *t, const ig_step *step)
 
 /* ---- Control flow ---- */
 
-static void translate_steps(translation *t, size_t begin, size_t end, bool is_loop_body);
+/* `gathered` is null unless the steps are the body of a loop. */
+static void translate_steps(translation *t, size_t begin, size_t end, change_list *gathered);
 
 typedef struct block {
     ig_subgraph *graph, *outer;
@@ -280,7 +279,7 @@ static size_t translate_cond(translation *t, size_t place, size_t limit)
     block branches[2];
     for (int side = 0; side < 2; side++) {
         branches[side] = open_block(t);
-        translate_steps(t, side ? middle : place + 1, side ? skip->destination : middle - 1, false);
+        translate_steps(t, side ? middle : place + 1, side ? skip->destination : middle - 1, NULL);
         close_block(t, &branches[side]);
     }
     ig_slot_list changed = changed_slots(t, branches), results = {0};
@@ -333,24 +332,29 @@ static void translate_loop(translation *t, size_t begin, size_t jump)
     body.graph->inputs = (ig_ids){arguments.items, arguments.count};
     for (size_t i = 0; i < carried.count; i++)
         bind(t, carried.items[i], arguments.items[2 + i]);
-    translate_steps(t, begin, jump, true);
+    change_list gathered = {0};
+    translate_steps(t, begin, jump, &gathered);
     ig_id is_done = read_slot(t, t->method->steps.items[jump].reads.items[0]);
     IG_PUSH(arena, outputs,
             ig_add_simple_call(model, t->graph, "executorch_prim", "sym_not.Scalar", is_done, NULL,
                                (ig_declared){0}));
     for (size_t i = 0; i < carried.count; i++)
         IG_PUSH(arena, outputs, carried.items[i]->id);
+    for (size_t i = 0; i < gathered.count; i++) {
+        IG_PUSH(arena, outputs, gathered.items[i].id);
+        IG_PUSH(arena, carried, gathered.items[i].slot);
+    }
     close_block(t, &body);
     ig_attribute graph = finish_block(t, &body, "body", outputs);
     add_control_node(t, "Loop", inputs, &graph, 1, carried);
 }
 
-static void translate_steps(translation *t, size_t begin, size_t end, bool is_loop_body)
+static void translate_steps(translation *t, size_t begin, size_t end, change_list *gathered)
 {
     for (size_t place = begin, next; place < end; place = next) {
         const ig_step *step = &t->method->steps.items[place];
         next = place + 1;
-        if (step->loop_end && !(is_loop_body && place == begin)) {
+        if (step->loop_end && !(gathered && place == begin)) {
             next = step->loop_end;
             if (next > end)
                 refuse_jump(t, next - 1);
@@ -359,6 +363,12 @@ static void translate_steps(translation *t, size_t begin, size_t end, bool is_lo
             next = translate_cond(t, place, end);
         } else if (step->kind == IG_STEP_MOVE) {
             write_slots(t, step->writes, (ig_id[]){read_slot(t, step->reads.items[0])});
+        } else if (step->kind == IG_STEP_GATHER) {
+            if (!gathered)
+                ig_damaged(t->model, "instruction %zu keeps a loop's result, but is in no loop",
+                           place);
+            IG_PUSH(&t->model->arena, *gathered,
+                    (change){step->writes.items[0]->base, read_slot(t, step->reads.items[0])});
         } else if (step->kind != IG_STEP_FREE) {
             translate_call(t, step);
         }
@@ -468,7 +478,7 @@ void ig_method_translate(const ig_method *method)
     if (method->outputs.count + method->states.count == 0)
         ig_damaged(model, "the method has no outputs");
     translate_inputs(&t);
-    translate_steps(&t, 0, method->steps.count, false);
+    translate_steps(&t, 0, method->steps.count, NULL);
     translate_outputs(&t);
     ig_finish_main_graph(model, t.graph);
 }

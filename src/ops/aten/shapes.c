@@ -166,17 +166,6 @@ static const ig_tensor *lower_unbind(ig_aten *a)
     return a->out[0];
 }
 
-/* What a loop has gathered, with one more result at the place that the last argument gives. */
-static const ig_tensor *lower_append(ig_aten *a)
-{
-    const ig_tensor *earlier = a->in[0], *latest = ig_insert_axis(a->g, a->in[1], 0);
-    int64_t place = ig_aten_int(a, 2, 0);
-    if (place == 0)
-        return latest;
-    ig_expect_rank(a->g, earlier, "what is gathered", latest->rank, latest->rank);
-    return ig_join(a->g, ig_slice_range(a->g, earlier, 0, 0, place, 1), latest, 0);
-}
-
 /* ---- Padding: the amounts come in pairs, from the last axis back ---- */
 
 static ig_ints pad_amounts(const ig_aten *a)
@@ -309,7 +298,6 @@ const ig_aten_row ig_aten_shapes[] = {
     {"stack.out", lower_stack, "Lx", 0},
     {"split_copy.Tensor_out split_with_sizes_copy.out", lower_split, "TXx", 0},
     {"unbind_copy.int_out", lower_unbind, "Tx", 0},
-    {"executorch_prim::et_copy_index.tensor", lower_append, "TTX", 0},
     {"constant_pad_nd.out", lower_constant_pad, "TXt", 0},
     {PADS("reflection"), lower_border_pad, "TX", IG_BORDER_REFLECT},
     {PADS("replication"), lower_border_pad, "TX", IG_BORDER_EDGE},
