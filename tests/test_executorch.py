@@ -28,6 +28,7 @@ PROGRAMS = [
 ]
 PROGRAMS += ["more_elements", "more_layers", "more_indexing", "reductions", "quantized"]
 PROGRAMS += ["channels_last", "external", "dynamic", "control", "positions", "undecomposed"]
+PROGRAMS += ["mps_dynamic", "mps_mask"]
 DECODERS = ["llama_aten", "llama_mps", "llama_custom_sdpa", "llama_sdpa_with_kv_cache"]
 
 
@@ -98,6 +99,14 @@ def test_dynamic_shapes_are_free_up_to_their_bounds(cpu):
     assert "at most [1, 6, 8, 3]" in message
 
 
+def test_an_mps_slice_along_a_dynamic_axis_needs_the_bound(cpu):
+    """The exporter has turned x[-1:] into x[2:3]."""
+    inputs = [np.zeros((2, 2, 4, 5), np.float32)]
+    assert "exported for 3" in refusal(
+        lambda: cpu.run(program("mps_dynamic"), inputs), "invalid_input"
+    )
+
+
 def test_methods(cpu):
     path, x = program("methods"), np.float32([1, 2, 3])
     assert sorted(Model(path).methods) == ["forward", "get_size", "get_table", "negate"]
@@ -139,6 +148,14 @@ def test_command_line(tmp_path):
     assert shell.json("inspect", program("dynamic"))["dispatches"] > 0  # at its bounds
     moved = shell.save("moved.pte", program("external").read_bytes())
     shell("inspect", moved, "--data", FILES / "external.ptd")
+
+
+@pytest.mark.parametrize("name", ["control", "buffers", "mps_fp16_layers", "external"])
+def test_a_package_of_a_program_agrees(cpu, tmp_path, name):
+    Shell(tmp_path).start("compile", program(name), "-o", "model.ingot")
+    runner = cpu.runner(tmp_path / "model.ingot")
+    for run in recorded_runs(program(name)):
+        check_run(runner, *run, "fp16" in name)
 
 
 def test_other_delegates_are_refused_by_name():

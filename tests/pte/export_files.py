@@ -75,6 +75,20 @@ def dynamic() -> Case:
     return Case(Function(body, linear=nn.Linear(3, 2)), runs, dynamic=shapes)
 
 
+def mps_dynamic() -> Case:
+    def body(m: nn.Module, x: Tensor) -> ops.Results:
+        return {"features": m.conv(x).relu()[:, 1:3].cumsum(1).mean(-1), "last": x[-1:] * 2}
+
+    shapes = ({0: Dim("batch", min=2, max=3), 3: Dim("width", min=4, max=7)},)
+    runs = [(torch.randn(3, 2, 4, width),) for width in (5, 7, 4)]
+    return Case(Function(body, conv=nn.Conv2d(2, 4, 3)), runs, "mps", shapes)
+
+
+def mps_mask() -> Case:
+    module = Function(lambda _, x, y: (x[y > 0.5] * 2).tanh())
+    return Case(module, [(torch.randn(6, 3), torch.rand(6)) for _ in range(3)], "mps")
+
+
 def positions() -> Case:
     """Places that are read from a tensor. Only the last result's shape depends on them."""
 
@@ -209,6 +223,7 @@ CASES: dict[str, Callable[[], Case]] = {
     ),
     **{case.__name__: case for case in (channels_last, external, methods, dynamic, control)},
     **{case.__name__: case for case in (buffers, quantized, undecomposed, positions)},
+    **{case.__name__: case for case in (mps_dynamic, mps_mask)},
     "mps_network": partial(one_partition, "mps"),
     "mps_fp16_network": partial(one_partition, "mps_fp16"),
     "llama_aten": partial(llama, "aten"),

@@ -69,7 +69,8 @@ typedef struct inlining {
     ig_model *model;
     ig_subgraph *graph;
     const ig_mps_blob *blob;
-    ig_id *ids; /* what each of the blob's values stands for now; a node may bind it anew */
+    ig_id *ids;       /* what each of the blob's values stands for now; a node may bind it anew */
+    bool *is_bounded; /* its declared shape is only an upper bound */
     bool is_half;
 } inlining;
 
@@ -220,7 +221,39 @@ static ig_id read_argument(const inlining *in, node_reading *n, const char *fiel
     return IG_NO_VALUE;
 }
 
-static void bind_results(inlining *in, const node_reading *n)
+/* A shape varies if an operand's does, or if a mask selects it. */
+static bool has_varying_shape(const inlining *in, const node_reading *n)
+{
+    ig_mps_ids ids = {0};
+    ig_mps_list_ids(&in->model->arena, n->node, "tT", &ids);
+    for (size_t i = 0; i < ids.count; i++) {
+        if (ids.items[i] == -1 || (n->lender && i == 1))
+            continue;
+        if (in->is_bounded[ids.items[i]])
+            return true;
+        ingot_type type = n->node.tag == IG_MPS_INDEX && i > 0
+                              ? ig_mps_declared(in->model, in->blob, ids.items[i], n->label).type
+                              : 0;
+        if (type == INGOT_BOOL || type == INGOT_UINT8)
+            return true;
+    }
+    return false;
+}
+
+/* These nodes can be checked only against their declared shapes, so they get them as arguments. */
+static void add_bounds(const inlining *in, node_reading *n, ig_declared result)
+{
+    if (n->node.tag != IG_MPS_SLICE && n->node.tag != IG_MPS_CONV &&
+        n->node.tag != IG_MPS_DEPTHWISE)
+        return;
+    ig_declared both[] = {
+        ig_mps_declared(in->model, in->blob, ig_flat_int(n->node.fields, 0, 4), n->label), result};
+    for (size_t i = 0; i < IG_COUNT(both); i++)
+        IG_PUSH(&in->model->arena, n->call.arguments,
+                ig_add_list(in->model, INGOT_INT64, both[i].shape, (size_t)both[i].rank));
+}
+
+static void bind_results(inlining *in, node_reading *n)
 {
     ig_model *model = in->model;
     ig_mps_ids ids = {0};
@@ -233,10 +266,17 @@ static void bind_results(inlining *in, const node_reading *n)
     }
     if (n->node.tag == IG_MPS_CAST)
         results->type = type_of(model, ig_flat_uint(n->node.fields, CAST_TYPE, 2));
+    bool is_bounded = ids.count > 0 && results->rank > 0 && has_varying_shape(in, n);
+    if (is_bounded) {
+        results->is_static = false;
+        add_bounds(in, n, *results);
+    }
     const ig_id *made = ig_add_call(model, in->graph, &n->call, results, ids.count);
     for (size_t i = 0; i < ids.count; i++) {
-        if (ids.items[i] != -1)
-            in->ids[ids.items[i]] = made[i];
+        if (ids.items[i] == -1)
+            continue;
+        in->ids[ids.items[i]] = made[i];
+        in->is_bounded[ids.items[i]] = is_bounded;
     }
 }
 
@@ -273,17 +313,21 @@ static bool is_in_fp16_mode(const ig_mps_blob *blob)
 
 /* ---- Graphs ---- */
 
-const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
-                           const ig_id *inputs, const ig_declared *outputs)
+/* `given` is what the caller says of the inputs. */
+static inlining add_nodes(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
+                          const ig_id *inputs, const ig_declared *given)
 {
     inlining in = {model, graph, blob, IG_NEW(&model->arena, ig_id, blob->values.count),
-                   is_in_fp16_mode(blob)};
+                   .is_half = is_in_fp16_mode(blob)};
+    in.is_bounded = IG_NEW(&model->arena, bool, blob->values.count);
     for (size_t i = 0; i < blob->values.count; i++)
         in.ids[i] = IG_NO_VALUE;
     for (size_t i = 0; i < blob->inputs.count; i++) {
         int64_t index = ig_flat_int_at(blob->inputs, i);
         ig_declared declared = ig_mps_declared(model, blob, index, "an input");
-        in.ids[index] = ig_add_simple_call(model, graph, "mps", "Input", inputs[i], NULL, declared);
+        declared.is_static = given[i].is_static;
+        in.is_bounded[index] = !declared.is_static;
+        in.ids[index] = ig_add_simple_call(model, graph, "mps", "Cast", inputs[i], NULL, declared);
     }
     for (size_t i = 0; i < blob->constant_ids.count; i++) {
         int64_t index = ig_flat_int_at(blob->constant_ids, i);
@@ -292,17 +336,34 @@ const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blo
     }
     for (size_t i = 0; i < blob->nodes.count; i++)
         add_node(&in, i);
-    ig_id *results = IG_NEW(&model->arena, ig_id, blob->outputs.count);
-    for (size_t i = 0; i < blob->outputs.count; i++) {
-        size_t index = checked_index(model, blob, ig_flat_int_at(blob->outputs, i), "an output");
-        if (in.ids[index] == IG_NO_VALUE)
-            ig_damaged(model, "no node produces output %zu of the MPS graph, which has the id %zu",
-                       i, index);
-        /* This restores a conversion at the end, which the exporter drops. */
-        results[i] =
-            ig_add_simple_call(model, graph, "mps", "Cast", in.ids[index], NULL, outputs[i]);
-    }
-    return results;
+    return in;
+}
+
+static size_t output_index(const inlining *in, size_t place)
+{
+    size_t index =
+        checked_index(in->model, in->blob, ig_flat_int_at(in->blob->outputs, place), "an output");
+    if (in->ids[index] == IG_NO_VALUE)
+        ig_damaged(in->model, "no node produces output %zu of the MPS graph, which has the id %zu",
+                   place, index);
+    return index;
+}
+
+/* The casts restore any conversion at the end, which the exporter drops. */
+static const ig_id *add_outputs(const inlining *in, const ig_declared *outputs)
+{
+    ig_id *ids = IG_NEW(&in->model->arena, ig_id, in->blob->outputs.count);
+    for (size_t i = 0; i < in->blob->outputs.count; i++)
+        ids[i] = ig_add_simple_call(in->model, in->graph, "mps", "Cast",
+                                    in->ids[output_index(in, i)], NULL, outputs[i]);
+    return ids;
+}
+
+const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
+                           const ig_id *inputs, const ig_declared *ends)
+{
+    inlining in = add_nodes(model, graph, blob, inputs, ends);
+    return add_outputs(&in, ends + blob->inputs.count);
 }
 
 void ig_mps_read(ig_model *model, ig_bytes bytes)
@@ -313,24 +374,27 @@ void ig_mps_read(ig_model *model, ig_bytes bytes)
     if (output_count == 0)
         ig_damaged(model, "the MPS graph has no outputs");
     ingot_value_info *infos = IG_NEW(arena, ingot_value_info, input_count + output_count);
+    ig_declared *ends = IG_NEW(arena, ig_declared, input_count + output_count),
+                *outputs = ends + input_count;
     ig_id *inputs = IG_NEW(arena, ig_id, input_count);
-    ig_declared *outputs = IG_NEW(arena, ig_declared, output_count);
     for (size_t i = 0; i < input_count; i++) {
-        ig_declared input =
-            ig_mps_declared(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
-        infos[i] = ig_declared_info(model, input, "input", i);
+        ends[i] = ig_mps_declared(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
+        infos[i] = ig_declared_info(model, ends[i], "input", i);
         inputs[i] = ig_model_add_value(model, NULL);
     }
+    ig_subgraph *graph = IG_NEW(arena, ig_subgraph, 1);
+    inlining in = add_nodes(model, graph, &blob, inputs, ends);
     for (size_t i = 0; i < output_count; i++) {
-        outputs[i] = ig_mps_declared(model, &blob, ig_flat_int_at(blob.outputs, i), "an output");
+        size_t index = output_index(&in, i);
+        outputs[i] = ig_mps_declared(model, &blob, (int64_t)index, "an output");
+        outputs[i].is_static = !in.is_bounded[index];
         infos[input_count + i] = ig_declared_info(model, outputs[i], "output", i);
     }
     model->inputs = infos;
     model->input_count = input_count;
     model->outputs = infos + input_count;
     model->output_count = output_count;
-    ig_subgraph *graph = IG_NEW(arena, ig_subgraph, 1);
     graph->inputs = (ig_ids){inputs, input_count};
-    graph->outputs = (ig_ids){ig_mps_inline(model, graph, &blob, inputs, outputs), output_count};
+    graph->outputs = (ig_ids){add_outputs(&in, outputs), output_count};
     ig_finish_main_graph(model, graph);
 }

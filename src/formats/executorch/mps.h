@@ -14,10 +14,10 @@ typedef struct ig_mps_blob {
 
 /* Checks the header and the identifiers. */
 ig_mps_blob ig_mps_open(ig_model *model, ig_bytes bytes);
-/* Adds the blob's nodes to a graph. There is an id for each of its inputs, and a declaration for
- * each of its outputs, whose ids are returned. */
+/* Adds the blob's nodes to a graph. There is an id for each of its inputs. `ends` has the caller's
+ * declarations of those and then of the outputs, whose ids are returned. */
 const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
-                           const ig_id *inputs, const ig_declared *outputs);
+                           const ig_id *inputs, const ig_declared *ends);
 /* Fills in an empty model from a blob alone. */
 void ig_mps_read(ig_model *model, ig_bytes bytes);
 
@@ -33,7 +33,17 @@ void ig_mps_find_lenders(ig_model *model, ig_mps_blob *const *blobs, size_t coun
 
 /* ---- Nodes (mps_schema.c) ---- */
 
-enum { IG_MPS_ADD = 7, IG_MPS_MINIMUM = 20, IG_MPS_CAST = 75, IG_MPS_EQ = 78, IG_MPS_LT = 83 };
+enum {
+    IG_MPS_ADD = 7,
+    IG_MPS_MINIMUM = 20,
+    IG_MPS_INDEX = 61,
+    IG_MPS_SLICE = 72,
+    IG_MPS_CAST = 75,
+    IG_MPS_CONV,
+    IG_MPS_DEPTHWISE,
+    IG_MPS_EQ,
+    IG_MPS_LT = 83
+};
 
 /* `fields` lists the arguments of the matching ATen operator and then the results. Each is a
  * letter, followed by slots in hexadecimal:

@@ -169,13 +169,13 @@ static void translate_call(translation *t, const ig_step *step)
             call.order_count = slot->declared.rank;
         }
     }
-    ig_declared *results = IG_NEW(&model->arena, ig_declared, step->writes.count);
-    for (size_t i = 0; i < step->writes.count; i++)
-        results[i] = step->writes.items[i]->declared;
+    size_t reads = step->reads.count, writes = step->writes.count;
+    ig_declared *ends = IG_NEW(&model->arena, ig_declared, reads + writes);
+    for (size_t i = step->blob ? 0 : reads; i < reads + writes; i++)
+        ends[i] = (i < reads ? step->reads.items[i] : step->writes.items[i - reads])->declared;
     write_slots(t, step->writes,
-                step->blob
-                    ? ig_mps_inline(model, t->graph, step->blob, call.arguments.items, results)
-                    : ig_add_call(model, t->graph, &call, results, step->writes.count));
+                step->blob ? ig_mps_inline(model, t->graph, step->blob, call.arguments.items, ends)
+                           : ig_add_call(model, t->graph, &call, ends + reads, writes));
 }
 
 /* ---- Control flow ---- */

@@ -27,7 +27,7 @@ static int64_t slice_step(const ig_aten *a, int index)
     return ig_min(step, IG_MAX_ELEMENTS);
 }
 
-static const ig_tensor *lower_slice(ig_aten *a)
+const ig_tensor *ig_aten_slice(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 1, 0);
     int64_t step = slice_step(a, 4), distance = ig_aten_distance(a->in[2], a->in[3]);
@@ -204,7 +204,7 @@ static const ig_tensor *lower_repeat_interleave(ig_aten *a)
 
 /* clang-format off */
 const ig_aten_row ig_aten_indexing[] = {
-    {"slice_copy.Tensor_out", lower_slice, "Txxxx", 0},
+    {"slice_copy.Tensor_out", ig_aten_slice, "Txxxx", 0},
     {"narrow_copy.out", lower_narrow, "TXXX", 0},
     {"select_copy.int_out", lower_select, "TXK", 0},
     {"slice_scatter.out", lower_slice_scatter, "TTxxxx", 0},

@@ -113,7 +113,7 @@ static ig_tensor_list gather_arguments(ig_aten *a, const char *signature, bool *
         ig_invalid(g, "it has %zu arguments, but takes at most %zu", count, most);
     count -= (size_t)item_count;
     a->items = (ig_tensor_list){a->call->inputs + count, (size_t)item_count, (size_t)item_count};
-    a->in = IG_NEW(g->arena, const ig_tensor *, sizeof((ig_aten_row *)0)->signature);
+    a->in = IG_NEW(g->arena, const ig_tensor *, IG_ATEN_MAX_ARGUMENTS);
     ig_tensor_list converted = {0};
     for (size_t i = 0; i < most; i++) {
         const ig_tensor *t = a->in[i] = i < count ? a->call->inputs[i] : NULL;
@@ -184,7 +184,7 @@ static ig_ints declared_types(const ig_call *call)
     return types;
 }
 
-static const ig_tensor *with_declared_shape(const ig_aten *a, const ig_tensor *y)
+const ig_tensor *ig_aten_as_declared(const ig_aten *a, const ig_tensor *y)
 {
     ig_graph *g = a->g;
     int rank = (int)a->shape.count;
@@ -227,7 +227,7 @@ static const ig_tensor *run_row(ig_call *call)
     convert_arguments(&a, row->signature);
 
     const ig_tensor *first = row->lower(&a);
-    a.out[0] = shape ? with_declared_shape(&a, first) : first;
+    a.out[0] = shape ? ig_aten_as_declared(&a, first) : first;
     for (size_t i = 0; i < types.count; i++) {
         if (i > 0 && !ig_wants_output(call, i))
             continue;

@@ -19,6 +19,8 @@
 
 #include "ops/call.h"
 
+enum { IG_ATEN_MAX_ARGUMENTS = 20 };
+
 /* A call, with its arguments checked and converted as its row's signature says. */
 typedef struct ig_aten {
     ig_graph *g;
@@ -41,7 +43,7 @@ typedef struct ig_aten_row {
     /* Returns the first result, and puts any others in `out`. They need not have their types yet.
      */
     const ig_tensor *(*lower)(ig_aten *a);
-    char signature[20];
+    char signature[IG_ATEN_MAX_ARGUMENTS];
     int variant;
 } ig_aten_row;
 
@@ -81,6 +83,9 @@ const ig_tensor *ig_aten_sequence(ig_graph *g, const ig_tensor *start, const ig_
 /* The result of a `where`, in the form that attention absorbs if it ends PyTorch's safe softmax. */
 const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y);
 const ig_tensor *ig_aten_convolution(ig_aten *a);
+const ig_tensor *ig_aten_slice(ig_aten *a);
+/* Raises unless `y` has the shape that the file declares, or both have one element. */
+const ig_tensor *ig_aten_as_declared(const ig_aten *a, const ig_tensor *y);
 /* (x - zero point) * scale, with parameters of shape [rows] or [rows, groups along the last axis].
  * The zero points may be null. */
 const ig_tensor *ig_aten_dequantize_rows(ig_graph *g, const ig_tensor *x, const ig_tensor *scales,

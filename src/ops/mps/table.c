@@ -5,17 +5,38 @@
 #include "ops/aten/table.h"
 #include "ops/indexing_advanced.h"
 
-/* A partition takes one shape, even in a program whose shapes are dynamic. */
-static const ig_tensor *lower_input(ig_aten *a)
+/* Where a node's shapes vary, two more arguments from `first` on hold the bounds of its operand and
+ * of its result. Lowering it for those shows whether the exporter has lost something. */
+static ig_ints check_at_bounds(ig_aten *a, int first, const ig_tensor *(*lower)(ig_aten *a))
 {
+    ig_ints bounds = ig_aten_sizes(a, first);
+    if (!bounds.items)
+        return bounds;
     const ig_tensor *x = a->in[0];
-    if (x->count != ig_shape_count(a->g, (int)a->shape.count, a->shape.items))
-        ig_raise(
-            a->g->arena, INGOT_INVALID_INPUT,
-            "an MPS partition is given shape %s, but takes only %s; for dynamic shapes, export "
-            "the model without the MPS partitioner",
-            ig_shape_text(a->g, x), ig_ints_text(a->g, a->shape));
-    return x;
+    a->shape = ig_aten_sizes(a, first + 1);
+    a->in[first] = a->in[first + 1] = NULL;
+    ig_aten trial = *a;
+    trial.in = IG_COPY(a->g->arena, const ig_tensor *, a->in, IG_ATEN_MAX_ARGUMENTS);
+    trial.in[0] = ig_filled(a->g, x->type, 0, (int)bounds.count, bounds.items);
+    trial.call->inputs = trial.in;
+    ig_aten_as_declared(&trial, lower(&trial));
+    a->call->inputs = a->in;
+    a->shape = (ig_ints){0};
+    return bounds;
+}
+
+/* The exporter has counted any negative start or end from the axis's bound. */
+static const ig_tensor *lower_slice(ig_aten *a)
+{
+    ig_ints bounds = check_at_bounds(a, 5, ig_aten_slice);
+    int axis = ig_aten_axis(a, 1, 0);
+    int64_t extent = a->in[0]->shape[axis];
+    if ((size_t)axis < bounds.count && extent != bounds.items[axis])
+        ig_raise(a->g->arena, INGOT_INVALID_INPUT,
+                 "axis %d has %" PRId64 " elements, but its slice was exported for %" PRId64
+                 "; export the model without the MPS partitioner",
+                 axis, extent, bounds.items[axis]);
+    return ig_aten_slice(a);
 }
 
 /* Unlike PyTorch, MPS's runtime gives zeros at `padding_idx`. */
@@ -25,7 +46,7 @@ static const ig_tensor *lower_embedding(ig_aten *a)
 }
 
 /* The sizes are for two axes. A 1-D convolution has its own as the second of each pair. */
-static const ig_tensor *lower_convolution(ig_aten *a)
+static const ig_tensor *convolve(ig_aten *a)
 {
     ig_graph *g = a->g;
     const ig_tensor *x = a->in[0], *weights = a->in[1];
@@ -49,6 +70,12 @@ static const ig_tensor *lower_convolution(ig_aten *a)
     return ig_aten_convolution(a);
 }
 
+static const ig_tensor *lower_convolution(ig_aten *a)
+{
+    check_at_bounds(a, 7, convolve);
+    return convolve(a);
+}
+
 static const ig_tensor *lower_dequantize(ig_aten *a)
 {
     return ig_aten_dequantize_rows(a->g, a->in[0], a->in[1], a->in[2], a->type);
@@ -56,9 +83,9 @@ static const ig_tensor *lower_dequantize(ig_aten *a)
 
 /* clang-format off */
 static const ig_aten_row own_rows[] = {
-    {"Input", lower_input, "X", 0},
+    {"Slice", lower_slice, "TXXXXxx", 0},
     {"Embedding", lower_embedding, "TKX", 0},
-    {"Conv2D DepthwiseConv2D", lower_convolution, "PPtXXXX", 0},
+    {"Conv2D DepthwiseConv2D", lower_convolution, "PPtXXXXxx", 0},
     {"DequantizePerChannelGroup", lower_dequantize, "XTx", 0},
 };
 
@@ -141,7 +168,6 @@ static const struct {
     {"Sign", "sign.out"},
     {"Sin", "sin.out"},
     {"Sinh", "sinh.out"},
-    {"Slice", "slice_copy.Tensor_out"},
     {"Softmax", "_softmax.out"},
     {"SplitWithSizes", "split_with_sizes_copy.out"},
     {"Sqrt", "sqrt.out"},
