@@ -214,7 +214,7 @@ static const option_row rows[] = {
      "constant counts and read-only flags, instead of reflection's"},
     {"source", 0, "FILE", &listed, AT(sources), FOR(METAL_PACK), "embed this source file"},
     {"device", 'd', "DEVICE", &text, AT(device), FOR_MODELS,
-     "auto (the default), cpu, vulkan, opencl, or an id from 'ingot devices'"},
+     "auto (the default), cpu, metal, vulkan, opencl, or an id from 'ingot devices'"},
     {"precision", 0, "f16", &precision, AT(precision), FOR_MODELS,
      "store floats as float16 and use matrix units"},
     {"threads", 0, "N", &count, AT(threads), FOR_MODELS, "CPU threads; by default, every core"},
