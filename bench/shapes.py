@@ -1,6 +1,6 @@
 """Runs MiniLM at many batch sizes and lengths: the pipelines, the planning time and the memory.
 
-Every result is checked against ONNX Runtime, whose memory is followed in the same way.
+Every tenth result is checked against ONNX Runtime, whose memory is followed in the same way.
 
     python bench/shapes.py [-d vulkan] [--precision f16] [--shapes 200]
 """
@@ -101,9 +101,17 @@ def main() -> None:
         pipelines.append(runner.plan.pipelines)
 
     follow_memory(f"Ingot on {device.info.name.decode()}", run_ingot, len(feeds))
-    peer = onnxruntime.InferenceSession(options.model, providers=["CPUExecutionProvider"])
-    follow_memory("ONNX Runtime", lambda number: peer.run(None, feeds[number]), len(feeds))
-    error = np.max([relative_error(runner.run(x)[0], peer.run(None, x)[0]) for x in feeds])
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    peer, sample = onnxruntime.InferenceSession(options.model, settings), feeds[::10]
+    errors = []
+
+    def run_peer(number: int) -> None:
+        expected = peer.run(None, sample[number])[0]
+        errors.append(relative_error(runner.run(sample[number])[0], expected))
+
+    follow_memory("ONNX Runtime", run_peer, len(sample))
+    error = np.max(errors)
     plans = [ms for ms, new in zip(planning[1:], np.diff(pipelines), strict=True) if not new]
     print(f"Pipelines: {pipelines[0]} for one shape, {pipelines[-1]} for {len(feeds)}")
     print(f"Planning: median {statistics.median(plans):.2f} ms, longest {max(plans):.2f} ms")

@@ -282,6 +282,9 @@ void ig_gen_rows(ig_gen *gen)
         ig_format(gen->arena, "%d threads, %d %s, %d lanes %s", s.threads, s.team,
                   s.rows > 1 ? ig_format(gen->arena, "for %d rows", s.rows) : "a row", s.width,
                   s.lane_var == IG_VAR_DEPTH ? "along it" : "across rows");
+    if (s.loops)
+        gen->launch->schedule =
+            ig_format(gen->arena, "%s, %d a trip", gen->launch->schedule, s.vectors);
     gen->widest_point = s.width;
     row_walker w = {gen, .s = s};
     find_rows(&w);

@@ -66,6 +66,11 @@ static void share_along_depth(const ig_gen *gen, ig_rows_schedule *s)
     while (vectors > team * IG_LOOP_VECTORS && team < MAX_TEAM &&
            (!is_product || rows * team < 2 * s->rows * busy))
         team *= 2;
+    /* A small norm is bound by one thread's latency, so idle cores get a share of it. */
+    if (!is_product && s->width == IG_MAX_LANES && vectors > team && 2 * rows * team <= busy) {
+        s->width /= 2;
+        team *= 2;
+    }
     s->team = (int)team;
 }
 
@@ -79,7 +84,7 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
         s->width /= 2;
     int64_t columns = ig_ceil_div(rows, s->width);
     while (depth > (int64_t)s->team * IG_MAX_KEPT_VECTORS && s->team < MAX_TEAM / 8 &&
-           (columns * s->team < busy || depth > (int64_t)s->team * 4096))
+           (columns * s->team < 4 * busy || depth > (int64_t)s->team * 4096))
         s->team *= 2;
 }
 
@@ -130,8 +135,13 @@ static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *fi
         if (!is_possible || (team > 0 && s.team > gen->nominal[IG_VAR_DEPTH]))
             continue;
         s = complete(gen, s, (int)scaled(GROUP_THREADS, threads));
-        if (threads == 0 || s.threads != complete(gen, s, GROUP_THREADS).threads)
-            ig_offer(choice, &s, 1 + abs(team) + abs(other) + abs(threads), 0);
+        if (threads != 0 && s.threads == complete(gen, s, GROUP_THREADS).threads)
+            continue;
+        int distance = 1 + abs(team) + abs(other) + abs(threads);
+        ig_offer(choice, &s, distance, 0);
+        s.vectors /= 2;
+        if (s.loops && s.vectors > 0)
+            ig_offer(choice, &s, distance + 1, 0);
     }
 }
 
