@@ -20,7 +20,7 @@ from pte_support import (
 from support import FULL, assert_agrees
 
 # Each program is dozens of kernels, which software drivers are slow to compile.
-TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 14, "opencl": 1, "metal": 2}
+TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 8, "opencl": 1, "metal": 1}
 
 ROUTES = ("portable", "mps", "mps_fp16")
 PROGRAMS = [

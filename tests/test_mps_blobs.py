@@ -18,7 +18,7 @@ from support import FULL
 MUL, MIN, MAX, ATAN2, NEG, MATMUL, EMBEDDING, INDEX, INDEX_PUT = 9, 13, 14, 16, 25, 53, 60, 61, 62
 ADDMM, PERMUTE, CAST, CONV, GT, DEQUANTIZE = 54, 65, 75, 76, 81, 90
 METAL_KERNEL = 1
-TESTS_PER_DEVICE = {} if FULL else {"opencl": 4, "metal": 4}
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 12, "opencl": 2, "metal": 2}
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 #include "formats/flatbuffer.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/type.h"
@@ -60,6 +61,7 @@ static uint64_t number_at(const flat_buffer *b, uint64_t at, size_t width, const
 
 static int64_t as_signed(uint64_t bits, size_t width)
 {
+    assert(width > 0 && width <= sizeof bits);
     uint64_t sign = (uint64_t)1 << (8 * width - 1);
     return (int64_t)((bits ^ sign) - sign);
 }

@@ -96,10 +96,9 @@ static void bind(translation *t, ig_slot *base, ig_id id)
     base->id = id;
 }
 
-static void write_slots(translation *t, ig_slot_list slots, const ig_id *ids)
+static void write_slot(translation *t, ig_slot *slot, ig_id id)
 {
-    for (size_t i = 0; i < slots.count; i++)
-        bind(t, slots.items[i]->base, viewed(t, ids[i], slots.items[i], slots.items[i]->base));
+    bind(t, slot->base, viewed(t, id, slot, slot->base));
 }
 
 /* ---- Calls ---- */
@@ -173,9 +172,11 @@ static void translate_call(translation *t, const ig_step *step)
     ig_declared *ends = IG_NEW(&model->arena, ig_declared, reads + writes);
     for (size_t i = step->blob ? 0 : reads; i < reads + writes; i++)
         ends[i] = (i < reads ? step->reads.items[i] : step->writes.items[i - reads])->declared;
-    write_slots(t, step->writes,
-                step->blob ? ig_mps_inline(model, t->graph, step->blob, call.arguments.items, ends)
-                           : ig_add_call(model, t->graph, &call, ends + reads, writes));
+    const ig_id *ids = step->blob
+                           ? ig_mps_inline(model, t->graph, step->blob, call.arguments.items, ends)
+                           : ig_add_call(model, t->graph, &call, ends + reads, writes);
+    for (size_t i = 0; i < writes; i++)
+        write_slot(t, step->writes.items[i], ids[i]);
 }
 
 /* ---- Control flow ---- */
@@ -362,7 +363,7 @@ static void translate_steps(translation *t, size_t begin, size_t end, change_lis
         } else if (step->kind == IG_STEP_JUMP_IF_FALSE) {
             next = translate_cond(t, place, end);
         } else if (step->kind == IG_STEP_MOVE) {
-            write_slots(t, step->writes, (ig_id[]){read_slot(t, step->reads.items[0])});
+            write_slot(t, step->writes.items[0], read_slot(t, step->reads.items[0]));
         } else if (step->kind == IG_STEP_GATHER) {
             if (!gathered)
                 ig_damaged(t->model, "instruction %zu keeps a loop's result, but is in no loop",

@@ -133,16 +133,18 @@ static const ig_tensor *unpack_row(ig_graph *g, const ig_tensor *bytes, int bits
     return ig_replace_axes(g, ig_plus(g, t, -(1 << (bits - 1))), t->rank - 2, t->rank, 1, &width);
 }
 
+static const ig_tensor *take_rows(const ig_aten *a, int index)
+{
+    ig_expect_rank(a->g, a->in[index], "a table", index == 0 ? 2 : 1, 2);
+    return ig_take(a->g, a->in[index], a->in[5], 0);
+}
+
 /* The rows are taken first, so the table is never expanded. The variant is the number of bits. */
 static const ig_tensor *lower_embedding(ig_aten *a)
 {
-    const ig_tensor *rows[3] = {0};
-    for (int i = 0; i < 3 && a->in[i]; i++) {
-        ig_expect_rank(a->g, a->in[i], "a table", i == 0 ? 2 : 1, 2);
-        rows[i] = ig_take(a->g, a->in[i], a->in[5], 0);
-    }
-    rows[0] = a->variant < 8 ? unpack_row(a->g, rows[0], a->variant) : rows[0];
-    return ig_aten_dequantize_rows(a->g, rows[0], rows[1], rows[2], a->type);
+    const ig_tensor *steps = take_rows(a, 0), *scales = take_rows(a, 1);
+    steps = a->variant < 8 ? unpack_row(a->g, steps, a->variant) : steps;
+    return ig_aten_dequantize_rows(a->g, steps, scales, a->in[2] ? take_rows(a, 2) : NULL, a->type);
 }
 
 /* The variant says whether the weights are transposed, as a linear layer's are. */

@@ -35,9 +35,15 @@ static const ig_tensor *lower_extreme_place(ig_aten *a)
     const ig_tensor *x = a->in[0];
     uint64_t axes = reduced_axes(a);
     const ig_tensor *places = ig_extreme_position(a->g, (ig_op)a->variant, x, axes, false);
-    for (int axis = ig_aten_int(a, 2, false) ? -1 : x->rank - 1; axis >= 0; axis--)
-        places = axes & IG_BIT(axis) ? ig_select(a->g, places, axis, 0) : places;
-    return places;
+    if (ig_aten_int(a, 2, false))
+        return places;
+    int64_t shape[INGOT_MAX_RANK];
+    int rank = 0;
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (!(axes & IG_BIT(axis)))
+            shape[rank++] = x->shape[axis];
+    }
+    return ig_reshape(a->g, places, rank, shape);
 }
 
 static const ig_tensor *lower_extreme(ig_aten *a)

@@ -126,7 +126,7 @@ static ig_tensor_list gather_arguments(ig_aten *a, const char *signature, bool *
         }
         if (t && is_converted(signature[i]))
             IG_PUSH(g->arena, converted, t);
-        *has_half_factor |= signature[i] == 'P' && t->type == INGOT_FLOAT16;
+        *has_half_factor |= t && signature[i] == 'P' && t->type == INGOT_FLOAT16;
     }
     a->call->inputs = a->in;
     return converted;
