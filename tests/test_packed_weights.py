@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import Net, assert_agrees
+from support import TARGETS, Net, assert_agrees
 
 KINDS = {
     "int4": (onnx.TensorProto.INT4, -8, 8),
@@ -44,7 +44,7 @@ def dequantized(net, kind, shape, axis, block=0, has_zero_point=True):
     ],
 )
 def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zero_point, f16):
-    net, columns = Net(), 72
+    net, columns = Net(), 248
     x = np.random.default_rng(1).standard_normal((rows, depth), np.float32)
     name, weights = dequantized(net, kind, (depth, columns), int(not block), block, has_zero_point)
     runner = target.runner(net.model(net.MatMul(net.input(x), name)), f16)
@@ -54,10 +54,43 @@ def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zer
     assert share_of_f16 < (0.35 if block == 32 else 0.6)
 
 
+@pytest.mark.parametrize("rows", [1, 2, 7])
+@pytest.mark.parametrize(
+    ("kind", "depth", "columns", "block", "has_zero_point"),
+    [
+        ("uint4", 1600, 37, 64, True),
+        ("int4", 1603, 5, 0, True),
+        ("int4", 500, 33, 24, False),
+        ("uint4", 40, 20, 4, True),
+        ("int8", 4100, 18, 2048, True),
+        ("uint8", 1601, 70, 32, False),
+        ("int8", 3, 40, 0, False),
+    ],
+)
+def test_the_cpu_reads_partial_words_blocks_and_panels(
+    kind, rows, depth, columns, block, has_zero_point
+):
+    net = Net()
+    x = np.random.default_rng(1).standard_normal((rows, 2, depth), np.float32)
+    across, weights = dequantized(
+        net, kind, (depth, columns), int(not block), block, has_zero_point
+    )
+    along, turned = dequantized(
+        net, kind, (2, columns, depth), 2 if block else 1, block, has_zero_point
+    )
+    model = net.model(
+        net.MatMul(net.input(x[:, 0]), across),
+        net.MatMul(net.input(x.swapaxes(0, 1)), net.Transpose(along, perm=[0, 2, 1])),
+    )
+    first, second = TARGETS["cpu"].run(model, net.feeds)
+    assert_agrees(first, (x[:, 0] @ weights).astype(np.float32))
+    assert_agrees(second, (x.swapaxes(0, 1) @ turned.swapaxes(1, 2)).astype(np.float32))
+
+
 def test_a_convolution_expands_its_weights(target):
     net = Net()
     x = np.random.default_rng(1).standard_normal((1, 16, 6, 6), np.float32)
-    name, weights = dequantized(net, "int8", (24, 16, 3, 3), 0, has_zero_point=False)
+    name, weights = dequantized(net, "int8", (64, 16, 3, 3), 0, has_zero_point=False)
     runner = target.runner(net.model(net.Conv(net.input(x), name)))
     windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
     expected = np.einsum("nchwij,ocij->nohw", windows, weights).astype(np.float32)

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdatomic.h>
 
-#include "cpu/routine.h"
+#include "cpu/integers.h"
 
 static const ig_isa *fastest_isa(void)
 {
@@ -34,12 +34,14 @@ ig_limits ig_cpu_limits(size_t threads)
 
 /* The micro-kernel pays for packing its operands and for whole panels of columns. A product that
  * uses its operands too few times to repay that is faster as plain sums. */
-static bool suits_micro_kernel(const ig_group *group)
+static bool suits_micro_kernel(const ig_isa *isa, const ig_group *group)
 {
     int64_t rows = group->extents[IG_VAR_ROW], columns = group->extents[IG_VAR_COLUMN];
     if (group->extents[IG_VAR_BATCH] > 1 && rows * columns <= 256 / group->extents[IG_VAR_DEPTH])
         return false;
-    return columns > 1 && (group->b_is_packed || rows > 2);
+    ig_integers integers;
+    return columns > 1 &&
+           (group->b_is_packed || rows > 2 || ig_integers_match(isa, group, &integers));
 }
 
 const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group, size_t threads,
@@ -52,7 +54,7 @@ const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group,
         [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
         [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort,
         [IG_GROUP_HOST] = ig_prepare_host_step};
-    bool takes_sums = group->kind == IG_GROUP_CONTRACT && !suits_micro_kernel(group);
+    bool takes_sums = group->kind == IG_GROUP_CONTRACT && !suits_micro_kernel(isa, group);
     preparers[takes_sums ? IG_GROUP_ROWS : group->kind](routine);
     return routine;
 }

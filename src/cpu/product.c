@@ -7,8 +7,11 @@
 enum {
     /* So much of a panel stays in the first-level cache while the rows stream past it. */
     DEPTH_BLOCK = 256,
+    DEPTH_UNIT = 16,
     /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
-    STREAMING_DEPTH_BLOCK = 1024
+    STREAMING_DEPTH_BLOCK = 1024,
+    /* For so few rows, converting narrow weights for each is faster than storing them widened. */
+    MOST_CONVERTING_ROWS = 2
 };
 
 /* What reading the left operand transposed costs the micro-kernel, for each multiply-add. */
@@ -19,12 +22,6 @@ enum {
 static int64_t bytes_of(const ig_matrix *matrix)
 {
     return matrix->rows * matrix->stride * (int64_t)sizeof(float);
-}
-
-static ig_matrix reserve(ig_cpu_routine *routine, ig_matrix matrix)
-{
-    matrix.offset = ig_reserve_local(routine, bytes_of(&matrix));
-    return matrix;
 }
 
 static ig_matrix shape_matrix(const ig_cpu_routine *routine, int row_var, int64_t rows,
@@ -40,7 +37,9 @@ static ig_matrix shape_matrix(const ig_cpu_routine *routine, int row_var, int64_
 ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
                             int64_t columns)
 {
-    return reserve(routine, shape_matrix(routine, row_var, rows, column_var, columns));
+    ig_matrix matrix = shape_matrix(routine, row_var, rows, column_var, columns);
+    matrix.offset = ig_reserve_local(routine, bytes_of(&matrix));
+    return matrix;
 }
 
 ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
@@ -102,19 +101,27 @@ static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int dept
     return strides[depth_var] == 1;
 }
 
-ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
-                                int b)
+static ig_product start_product(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
+                                int b, const ig_integers *integers)
 {
     const ig_group *group = routine->group;
     int64_t width = routine->isa->panel_columns;
-    ig_product p = {routine->isa, group, .a = *a, .c = *c};
-    p.b = reserve(routine, (ig_matrix){0, a->column_var, c->column_var, a->columns,
-                                       ig_min(width, c->columns), width});
+    ig_product p = {routine->isa, group, .a = *a, .c = *c, .b_integers = integers};
+    p.b =
+        (ig_matrix){0, a->column_var, c->column_var, a->columns, ig_min(width, c->columns), width};
+    p.b.offset = ig_reserve_local(routine, ig_round_up(p.b.rows, DEPTH_UNIT) * width *
+                                               (int64_t)sizeof(float));
     if (group->kind == IG_GROUP_CONTRACT && group->b_is_packed)
         p.b_load = &group->exprs[b];
-    else
+    else if (!integers)
         p.pack_b = ig_matrix_assign(routine, &p.b, b);
     return p;
+}
+
+ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
+                                int b)
+{
+    return start_product(routine, c, a, b, NULL);
 }
 
 /* An operand that runs along its rows in memory, as an image with its channels first does, is
@@ -137,12 +144,19 @@ ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int 
                                int depth_var)
 {
     const ig_group *group = routine->group;
-    int64_t most = c->rows <= routine->isa->tile_rows ? STREAMING_DEPTH_BLOCK : DEPTH_BLOCK;
-    int64_t depth = ig_even_block(group->extents[depth_var], most + most / 2, 16);
-    if (depth < group->extents[depth_var])
-        depth = ig_even_block(group->extents[depth_var], most, 16);
+    ig_integers found, *integers = NULL;
+    if (ig_integers_match(routine->isa, group, &found))
+        integers = IG_COPY(routine->arena, ig_integers, &found, 1);
+    bool widens = integers || (group->b_is_packed &&
+                               group->tensors[group->exprs[b].tensor].type != INGOT_FLOAT32);
+    bool streams = c->rows <= (widens ? MOST_CONVERTING_ROWS : routine->isa->tile_rows);
+    int64_t most = streams ? STREAMING_DEPTH_BLOCK : DEPTH_BLOCK, whole = group->extents[depth_var];
+    int64_t unit = integers && found.block < whole ? found.block : DEPTH_UNIT;
+    int64_t depth = whole <= most + most / 2 ? whole : ig_even_block(whole, most, unit);
+    if (integers)
+        ig_integers_reserve(routine, integers, depth);
     ig_matrix left = shape_matrix(routine, IG_VAR_ROW, c->rows, depth_var, depth);
-    ig_product p = ig_product_of_matrix(routine, c, &left, b);
+    ig_product p = start_product(routine, c, &left, b, integers);
     if (is_plain_matrix(group, &group->exprs[a], depth_var, &p.a_stride))
         p.a_load = &group->exprs[a];
     else
@@ -184,20 +198,46 @@ static const char *pack_panel(const ig_product *p, ig_frame *frame, const ig_ran
     return panel.data;
 }
 
-/* Points the product at a panel of packed weights, which are widened first if they are narrow. */
-static void use_weights(const ig_product *p, const ig_frame *frame, const char *weights,
-                        ig_panel_product *job)
+/* Null if the right operand is not packed ahead of time. */
+static const char *locate_weights(const ig_product *p, const ig_frame *frame,
+                                  const ig_range *ranges)
+{
+    if (p->b_integers)
+        return ig_integers_words(p->b_integers, frame, ranges);
+    return p->b_load ? address_of(p, frame, p->b_load, ranges) : NULL;
+}
+
+static void multiply_weights(const ig_product *p, const ig_frame *frame, ig_panel_product *job)
 {
     ingot_type type = p->group->tensors[p->b_load->tensor].type;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
     job->upcoming_bytes = job->depth * p->b.stride * size;
-    job->b = weights;
-    if (type == INGOT_FLOAT32)
+    if (type == INGOT_FLOAT16 && job->rows <= MOST_CONVERTING_ROWS) {
+        p->isa->multiply_halves(job);
         return;
-    ig_tile panel = ig_matrix_tile(&p->b, frame);
-    ig_tile_copy(p->isa, &panel, INGOT_FLOAT32, &(ig_tile){(char *)weights, .step = size}, type,
-                 (ig_area){1, job->depth * p->b.stride});
-    job->b = panel.data;
+    }
+    if (type != INGOT_FLOAT32) {
+        ig_tile panel = ig_matrix_tile(&p->b, frame);
+        ig_tile_copy(p->isa, &panel, INGOT_FLOAT32, &(ig_tile){(char *)job->b, .step = size}, type,
+                     (ig_area){1, job->depth * p->b.stride});
+        job->b = panel.data;
+    }
+    p->isa->multiply(job);
+}
+
+static void multiply_integers(const ig_product *p, const ig_frame *frame, const ig_range *ranges,
+                              ig_panel_product *job)
+{
+    ig_integer_panel b = ig_integers_panel(p->b_integers, frame, ranges, job->b);
+    if (job->rows <= MOST_CONVERTING_ROWS && job->depth * b.bits % 32 == 0) {
+        p->isa->multiply_integers(job, &b);
+        return;
+    }
+    char *panel = ig_matrix_tile(&p->b, frame).data;
+    p->isa->expand_integers(panel, &b, job->depth);
+    job->b = panel;
+    job->upcoming_bytes = job->depth * p->b.stride * b.bits / 8;
+    p->isa->multiply(job);
 }
 
 /* Moves on to the next panel, or to the first of the next block of the depth. Fails at the end. */
@@ -226,7 +266,7 @@ void ig_product_run(const ig_product *p, ig_frame *frame, const ig_range ranges[
     part[depth_var].count = ig_min(part[depth_var].count, p->b.rows);
 
     ig_panel_product job = {.rows = ranges[IG_VAR_ROW].count};
-    job.upcoming = p->b_load ? address_of(p, frame, p->b_load, part) : NULL;
+    job.upcoming = locate_weights(p, frame, part);
     for (bool has_more = true; has_more;) {
         int64_t column = part[column_var].first - ranges[column_var].first;
         if (column == 0)
@@ -235,12 +275,18 @@ void ig_product_run(const ig_product *p, ig_frame *frame, const ig_range ranges[
         job.columns = part[column_var].count;
         job.depth = part[depth_var].count;
         job.adds = adds || part[depth_var].first > ranges[depth_var].first;
-        if (p->b_load)
-            use_weights(p, frame, job.upcoming, &job);
-        else
-            job.b = pack_panel(p, frame, part);
+        ig_range current[IG_VAR_GATHERED];
+        memcpy(current, part, sizeof current);
         has_more = next_panel(p, ranges, part);
-        job.upcoming = p->b_load ? address_of(p, frame, p->b_load, part) : job.b;
-        p->isa->multiply(&job);
+        job.b = job.upcoming;
+        job.upcoming = locate_weights(p, frame, part);
+        if (p->b_integers) {
+            multiply_integers(p, frame, current, &job);
+        } else if (p->b_load) {
+            multiply_weights(p, frame, &job);
+        } else {
+            job.b = job.upcoming = pack_panel(p, frame, current);
+            p->isa->multiply(&job);
+        }
     }
 }

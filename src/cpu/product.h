@@ -3,6 +3,7 @@
 #ifndef IG_CPU_PRODUCT_H
 #define IG_CPU_PRODUCT_H
 
+#include "cpu/integers.h"
 #include "cpu/sweep.h"
 
 /* A float32 matrix among the locals, over the part of two variables that one task works on. */
@@ -28,6 +29,7 @@ typedef struct ig_product {
     const ig_expr *a_load, *b_load;
     ig_matrix_sweep pack_a, pack_b;
     int64_t a_stride;
+    const ig_integers *b_integers; /* in place of both, for quantised weights */
 } ig_product;
 
 /* Its rows have room for whole panels. */

@@ -213,6 +213,8 @@ static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
         return isa->doubles[op];
     if (type == INGOT_INT64 || type == INGOT_UINT64)
         return isa->longs[op];
+    if (type == INGOT_UINT32 && op == IG_OP_SHR)
+        return isa->unsigned_shift_right;
     return type == INGOT_UINT32 && orders ? NULL : isa->integers[op];
 }
 

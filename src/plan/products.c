@@ -1,7 +1,7 @@
 /* Fits products and reductions to the device, by rewriting them as other primitives. */
 #include "base/checked.h"
-#include "graph/tensor_order.h"
 #include "plan/norms.h"
+#include "plan/panels.h"
 #include "plan/quantized.h"
 
 enum {
@@ -27,44 +27,15 @@ static const ig_tensor *as_operand(ig_graph *g, ig_value *v, int64_t batch, int6
     return ig_wrap(g, v, 3, (int64_t[]){batch, v->count / batch / depth, depth}, NULL);
 }
 
-/* Pads the last axis with `fill`, and cuts it into [parts, length]. */
-static const ig_tensor *cut_last_axis(ig_graph *g, const ig_tensor *t, int64_t length,
-                                      const ig_tensor *fill)
-{
-    int last = t->rank - 1;
-    int64_t before[IG_MAX_AXES] = {0}, after[IG_MAX_AXES] = {0}, shape[IG_MAX_AXES];
-    for (int axis = 0; axis < last; axis++)
-        shape[axis] = t->shape[axis];
-    shape[last] = ig_ceil_div(t->shape[last], length);
-    shape[last + 1] = length;
-    after[last] = shape[last] * length - t->shape[last];
-    return ig_reshape(g, ig_pad(g, t, before, after, fill), t->rank + 1, shape);
-}
-
 /* The same operand, read from a copy that is laid out in the device's panels. Null if it is too
  * small or too plain to be read from memory at all. */
 static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_tensor *b)
 {
-    const ig_tensor *t = cut_last_axis(g, b, limits->panel_depth, NULL);
-    t = cut_last_axis(g, ig_transpose(g, t, (int[]){0, 2, 3, 1}), limits->panel_columns, NULL);
-    /* The axes are now batch, depth panel, depth, column panel, column. */
-    static const uint8_t panel_order[] = {0, 3, 1, 4, 2};
-    ig_value *packed = ig_flatten(g, t, panel_order);
-    if (packed->kind == IG_LITERAL || packed->kind == IG_IOTA || packed->count > IG_MAX_ELEMENTS)
+    const ig_index *place;
+    ig_value *packed = ig_store_in_panels(g, limits, b, &place);
+    if (!packed)
         return NULL;
-    packed->flags |= IG_VALUE_STORED;
-
-    ig_index_pool *pool = g->indices;
-    const ig_index *from[3], *digits[5];
-    ig_order_coordinates(g, 3, b->shape, NULL, from);
-    digits[0] = from[0];
-    digits[1] = ig_index_div(pool, from[2], limits->panel_depth);
-    digits[2] = ig_index_mod(pool, from[2], limits->panel_depth);
-    digits[3] = ig_index_div(pool, from[1], limits->panel_columns);
-    digits[4] = ig_index_mod(pool, from[1], limits->panel_columns);
-    const ig_index *index =
-        ig_order_position(g, ig_wrap(g, packed, 5, t->shape, panel_order), digits);
-    ig_value *unpacked = ig_value_reindex(g, packed, b->count, index);
+    ig_value *unpacked = ig_value_reindex(g, packed, b->count, place);
     bool reads_packed =
         unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
     return reads_packed ? unpacked : NULL;
@@ -136,7 +107,8 @@ static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_valu
     part.batch *= splits;
     for (int i = 0; i < 2; i++) {
         const ig_tensor *t = as_operand(g, operands[i], e.batch, e.depth);
-        operands[i] = ig_flatten(g, cut_last_axis(g, t, part.depth, NULL), (uint8_t[]){0, 2, 1, 3});
+        operands[i] =
+            ig_flatten(g, ig_cut_last_axis(g, t, part.depth, NULL), (uint8_t[]){0, 2, 1, 3});
     }
     ig_value *parts = multiply(g, limits, operands[0], operands[1], part, (ig_work_block){0});
     const ig_tensor *t =
@@ -180,8 +152,13 @@ static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
     ig_extents e = v->extents;
     ig_value *operands[] = {rewrite->moved[v->args[0]->id], rewrite->moved[v->args[1]->id]};
     for (int i = 0; i < 2; i++) {
-        if (ig_is_quantized(operands[i]))
-            operands[i] = ig_expand_quantized(rewrite->g, operands[i], e.depth);
+        if (!ig_is_quantized(operands[i]))
+            continue;
+        ig_value *in_panels =
+            i == 1 && options->limits->is_native
+                ? ig_expand_from_panels(rewrite->g, options->limits, operands[i], e)
+                : NULL;
+        operands[i] = in_panels ? in_panels : ig_expand_quantized(rewrite->g, operands[i], e.depth);
     }
     if (options->stores_half && options->limits->matrix_rows &&
         ig_min(e.rows, e.columns) >= MIN_REUSE_FOR_COPY && e.depth >= MIN_REUSE_FOR_COPY) {
@@ -218,7 +195,7 @@ static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
     ig_graph *g = rewrite->g;
     const ig_tensor *t = as_operand(g, rewrite->moved[v->args[0]->id], 1, v->extents.depth);
     const ig_tensor *identity = ig_literal(g, v->type, ig_scalar_identity(v->op, v->type));
-    t = cut_last_axis(g, t, ig_round_up(ig_ceil_div(v->extents.depth, parts), 64), identity);
+    t = ig_cut_last_axis(g, t, ig_round_up(ig_ceil_div(v->extents.depth, parts), 64), identity);
     t = ig_full_precision(ig_reduce(g, v->op, t, IG_BIT(3), false));
     return ig_reduce(g, v->op, t, IG_BIT(2), false)->value;
 }

@@ -32,6 +32,15 @@ typedef struct ig_panel_product {
     int64_t upcoming_bytes;
 } ig_panel_product;
 
+/* A panel of weights that are (integer - zero) * scale. */
+typedef struct ig_integer_panel {
+    /* [depth * bits / 32][panel_columns] uint32, each with steps of the depth from its low end. */
+    const char *words;
+    int bits;              /* 4 or 8 */
+    ig_tile zeros, scales; /* a line of float32 for each block */
+    int64_t block;         /* steps of the depth, in whole words */
+} ig_integer_panel;
+
 /* One position in a sliding window. The lanes of both operands are adjacent. */
 typedef struct ig_tap {
     const char *source, *weights;
@@ -56,6 +65,7 @@ typedef struct ig_isa {
 
     ig_map_fn floats[IG_OP_COUNT];
     ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
+    ig_map_fn unsigned_shift_right;
     ig_map_fn doubles[IG_OP_COUNT], longs[IG_OP_COUNT];
     ig_map_fn add_and_clamp; /* args[2] points to the lower and the upper bound */
     ig_map_fn copy;          /* of any 32 bits */
@@ -68,6 +78,12 @@ typedef struct ig_isa {
     ig_map_fn fold_sum, fold_max;
 
     void (*multiply)(const ig_panel_product *product);
+    /* These two take a row at a time, and convert the weights in registers. In the first, `b` is
+     * float16; the second does not use `b`, and its depth is whole words. */
+    void (*multiply_halves)(const ig_panel_product *product);
+    void (*multiply_integers)(const ig_panel_product *product, const ig_integer_panel *b);
+    /* Writes a float32 panel, to the end of the last word. */
+    void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t depth);
     ig_stencil_fn float_stencils[IG_STENCIL_KINDS], half_stencils[IG_STENCIL_KINDS];
     /* Replaces each x by exp(x - top), where top is no smaller, and returns their sum. */
     float (*exponentiate)(float *x, int64_t count, float top);

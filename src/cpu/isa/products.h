@@ -16,6 +16,19 @@ typedef struct row_tile {
     uintptr_t upcoming, upcoming_step;
 } row_tile;
 
+/* The address may lie past the end of a tensor. */
+INLINE void prefetch(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE vfloat factor_at(const char *a)
+{
+    float factor;
+    memcpy(&factor, a, sizeof factor);
+    return splat(factor);
+}
+
 INLINE void add_outer_product(vfloat sums[TILE_ROWS][TILE_VECTORS], int rows, int vectors,
                               const char *a, ptrdiff_t a_pitch, const char *b)
 {
@@ -25,11 +38,10 @@ INLINE void add_outer_product(vfloat sums[TILE_ROWS][TILE_VECTORS], int rows, in
         columns[v] = load(b + v * VECTOR_BYTES);
     UNROLL
     for (int row = 0; row < rows; row++) {
-        float factor;
-        memcpy(&factor, a + row * a_pitch, sizeof factor);
+        vfloat factor = factor_at(a + row * a_pitch);
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = mad(splat(factor), columns[v], sums[row][v]);
+            sums[row][v] = mad(factor, columns[v], sums[row][v]);
     }
 }
 
@@ -49,7 +61,7 @@ INLINE void multiply_tile(const ig_panel_product *p, row_tile *tile, int rows, i
     uintptr_t upcoming = tile->upcoming, upcoming_step = tile->upcoming_step;
     int64_t left = p->depth;
     for (; left >= DEPTH_UNROLL; left -= DEPTH_UNROLL, upcoming += upcoming_step) {
-        __builtin_prefetch((const void *)upcoming, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+        prefetch(upcoming);
         UNROLL
         for (int i = 0; i < DEPTH_UNROLL; i++, a += a_step, b += PANEL_BYTES)
             add_outer_product(sums, rows, vectors, a, a_pitch, b);

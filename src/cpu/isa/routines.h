@@ -4,7 +4,7 @@
 #define IG_CPU_ISA_ROUTINES_H
 
 #include "cpu/isa/maps.h"
-#include "cpu/isa/products.h"
+#include "cpu/isa/narrow_weights.h"
 
 const ig_isa ISA = {
     .name = ISA_NAME,
@@ -30,7 +30,10 @@ const ig_isa ISA = {
                  [IG_OP_AND] = map_int_and,
                  [IG_OP_OR] = map_int_or,
                  [IG_OP_XOR] = map_int_xor,
+                 [IG_OP_SHL] = map_int_shl,
+                 [IG_OP_SHR] = map_int_shr,
                  [IG_OP_WHERE] = map_where},
+    .unsigned_shift_right = map_uint_shr,
     .doubles = {[IG_OP_ADD] = map_double_add,
                 [IG_OP_SUB] = map_double_sub,
                 [IG_OP_MUL] = map_double_mul,
@@ -66,6 +69,9 @@ const ig_isa ISA = {
     .fold_sum = fold_sum,
     .fold_max = fold_max,
     .multiply = multiply,
+    .multiply_halves = multiply_halves,
+    .multiply_integers = multiply_integers,
+    .expand_integers = expand_integers,
     .float_stencils = {weigh_floats, sum_floats, max_floats},
     .half_stencils = {weigh_halves, sum_halves, max_halves},
     .exponentiate = exponentiate,
