@@ -17,7 +17,7 @@ from pte_support import (
     recorded_runs,
     tensor,
 )
-from support import FULL, assert_agrees
+from support import FULL, Net, assert_agrees
 
 # Each program is dozens of kernels, which software drivers are slow to compile.
 TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 8, "opencl": 1, "metal": 1}
@@ -163,6 +163,14 @@ def test_other_delegates_are_refused_by_name():
     message = refusal(lambda: Model(data), "unsupported")
     assert "'QnnBackend'" in message
     assert "no partitioner" in message
+
+
+def test_an_onnx_model_may_hold_the_identifier_by_chance():
+    net = Net()
+    model = net.model(net.Neg(net.input(np.float32([1]))))
+    model.producer_name = "ET12"
+    assert model.SerializeToString()[4:8] == b"ET12"
+    assert Model(model).inputs[0].name == b"x0"
 
 
 def test_unknown_operators_are_listed():

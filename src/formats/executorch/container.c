@@ -33,6 +33,9 @@ static bool has_family(ig_bytes bytes, size_t offset, const char *letters)
 
 bool ig_is_executorch(ig_bytes contents)
 {
+    /* An ONNX model's version and the tag of its producer's name, which may be any text. */
+    if (contents.size > 2 && contents.data[0] == 0x08 && contents.data[2] == 0x12)
+        return false;
     /* No ONNX model begins with a zero, so a damaged blob can be known by its second identifier. */
     bool has_graph = has_family(contents, 28, "MP") && contents.data[0] == 0;
     return has_family(contents, 4, "ET") || has_family(contents, 4, "MP") || has_graph;
