@@ -52,11 +52,12 @@ class Ingot:
     precision: str
     threads: int
     timeout: float
+    cache: Path
 
     def report(self, verb: str, model: Path, sample: Path, *options: Any) -> dict[str, Any]:
         precision = "f16" if self.precision == "f16" else "model"
         words = [self.binary, verb, model, "-i", sample, "-d", self.device, "--json", *options]
-        words += ["--precision", precision, "--threads", self.threads]
+        words += ["--precision", precision, "--threads", self.threads, "--cache", self.cache]
         return json.loads(call(words, self.timeout))
 
 

@@ -1,27 +1,31 @@
 """Exports the benchmark models, checks Ingot against PyTorch, and times Ingot and its peers.
 
-Exports, checks and PyTorch's compilations run side by side. Each timing then runs alone.
+Exports, checks and the peers' preparations run side by side. Each timing then runs alone.
 """
 
 import argparse
 import contextlib
-import dataclasses
-import json
+import itertools
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from clblast_peer import CLBlastProduct
 from command import TOLERANCE, CommandError, Ingot, list_devices
+from contest import Contest, is_right
 from layout import EXPORTERS, MAIN_MODELS, MODELS
-from peers import PEERS, TORCH_PEERS, TorchPeer, median_ms, time_onnxruntime
-from report import Row, profile_table, results_table
+from peers import PEERS, PORTABLE_PEERS, TORCH_PEERS, PeerProcess, median_ms, time_onnxruntime
+from portable import Job
+from report import Results, Row, profile_table
 from workloads import Network, Product, Workload
 
 BUILD = Path(__file__).parent.parent / "build"
@@ -51,14 +55,17 @@ def parse_options() -> argparse.Namespace:
     add("--exporters", type=list_of(EXPORTERS), default=EXPORTERS, help="the first is timed")
     add("--devices", type=list_of(None), help="by default, the CPU and every real GPU")
     add("--precisions", type=list_of(TOLERANCE), default=list(TOLERANCE), help="fp32, f16")
-    peers = "eager,graph,onnxruntime" if shutil.which("nvidia-smi") else "onnxruntime"
+    peers = f"{'eager,graph,' if shutil.which('nvidia-smi') else ''}ncnn,webgpu,onnxruntime"
     add("--peers", type=list_of(PEERS), default=peers, help=f"{', '.join(PEERS)}; here, {peers}")
+    add("--allow-software", action="store_true", help="run portable peers on a software driver too")
+    add("--tune", type=float, metavar="SECONDS", help="tune each GPU row, and time it again")
     add("--batch", type=int, default=1)
     add("--threads", type=int, default=CORES, help="for Ingot and ONNX Runtime alike")
     add("--runs", type=int, help=f"by default {GPU_RUNS} on a GPU, and {CPU_RUNS} elsewhere")
     add("--no-timing", action="store_true", help="only check the outputs")
     add("--jobs", type=int, default=CORES, help="exports and checks at a time")
-    add("--timeout", type=float, default=600, help="seconds for each export or ingot command")
+    add("--timeout", type=float, default=600, help="seconds for each export or command")
+    add("--peer-timeout", type=float, default=600, help="and for each step of a portable peer")
     add("--ingot", type=Path, default=BUILD / "ingot", help="the command to measure")
     add("--work", type=Path, default=BUILD / "models", help="keeps the exports between runs")
     add("--json", type=Path, help="write the results here too")
@@ -67,8 +74,9 @@ def parse_options() -> argparse.Namespace:
 
 
 class Benchmark:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.start = options, time.monotonic()
+    def __init__(self, options: argparse.Namespace, cache: Path) -> None:
+        """The cache starts empty, so that no earlier tuning reaches the untuned times."""
+        self.options, self.cache, self.start = options, cache, time.monotonic()
         self.present = list_devices(options.ingot, options.timeout)
         gpus = [device["id"] for device in self.present if device["is_gpu"]]
         self.gpus = {*gpus, *(gpu.partition(":")[0] for gpu in gpus)}
@@ -83,11 +91,12 @@ class Benchmark:
             for precision in options.precisions
         ]
         self.rows = [
-            Row(name, device, precision, flops)
+            Row(name, device, precision, flops, options.batch)
             for device in options.devices or [*gpus, "cpu"]
             for precision in options.precisions
             for name, flops in {each.name: each.flops for each in self.workloads}.items()
         ]
+        self.contests: list[tuple[Row, Contest]] = []
 
     def say(self, text: str) -> None:
         sys.stdout.write(f"[{time.monotonic() - self.start:5.1f} s] {text}\n")
@@ -105,51 +114,86 @@ class Benchmark:
 
     def ingot(self, row: Row) -> Ingot:
         options = self.options
-        return Ingot(options.ingot, row.device, row.precision, options.threads, options.timeout)
+        timeout = options.timeout + (options.tune or 0)
+        return Ingot(options.ingot, row.device, row.precision, options.threads, timeout, self.cache)
 
     def rows_of(self, workload: Workload) -> list[Row]:
         return [r for r in self.rows if r.name == workload.name and workload.suits(r.precision)]
 
-    def check(self, workload: Workload, row: Row) -> None:
-        with self.step([row], workload.variant), tempfile.TemporaryDirectory() as folder:
+    def timed_workload(self, row: Row) -> Workload:
+        return next(each for each in self.workloads if row in self.rows_of(each))
+
+    def check(self, workload: Workload, row: Row, label: str) -> None:
+        with self.step([row], label), tempfile.TemporaryDirectory() as folder:
             report = self.ingot(row).report("run", workload.model, workload.input, "-o", folder)
             error = workload.error([np.load(output["file"]) for output in report["outputs"]])
             sums = report["split_sums"]
             dispatches = f"{report['dispatches'] - sums}{f'+{sums}' if sums else ''}"
-            row.dispatches[workload.variant] = dispatches
+            row.dispatches[label] = dispatches
             if not error <= TOLERANCE[row.precision]:
                 raise CommandError(f"the error is {error:.2e}")
-            row.errors[workload.variant] = error
-            self.say(f"{row.title}, {workload.variant}: error {error:.1e}, {dispatches} dispatches")
+            row.errors[label] = error
+            self.say(f"{row.title}, {label}: error {error:.1e}, {dispatches} dispatches")
+
+    def contest(self, peer: str, row: Row) -> Contest | None:
+        """Portable peers meet Ingot on its own Vulkan device, in f16."""
+        network = self.timed_workload(row)
+        found = [d for d in self.present if row.device in (d["id"], d["id"].partition(":")[0])]
+        devices = [d for d in found if d["is_gpu"] or self.options.allow_software]
+        suits = row.device.startswith("vulkan") and row.precision == "f16" and devices
+        if not suits or not isinstance(network, Network):
+            return None
+        device = max(devices, key=lambda each: each["is_gpu"])
+        folder = self.cache if peer == "ingot" else network.path(peer)
+        job = Job(peer, network, folder, device["id"], device["name"], device["is_gpu"])
+        environment = {"INGOT_BUILD": str(self.options.ingot.parent.resolve())}
+        environment["OMP_NUM_THREADS"] = str(max(1, CORES // len(self.options.models)))
+        return Contest(job, self.options.peer_timeout, environment)
+
+    def prepare(self, contest: Contest) -> None:
+        contest.prepare()
+        errors = [f"{result['setting']}: {result['error']:.1e}" for result, _ in contest.waiting]
+        errors += [f"{setting}: {why}" for setting, why in contest.failures.items()]
+        self.say(f"{contest.job.export.name} {contest.job.peer}, {'; '.join(errors)}")
 
     def export_and_check(self) -> None:
-        jobs = self.options.jobs
-        threads = max(1, CORES // max(1, min(jobs, len(self.workloads))))
+        options = self.options
+        threads = max(1, CORES // max(1, min(options.jobs, len(self.workloads))))
+        peers = [peer for peer in options.peers if peer in PORTABLE_PEERS]
 
-        def export(workload: Workload) -> list[Callable[[], None]]:
-            with self.step(self.rows_of(workload), f"{workload.variant} export"):
+        def export(workload: Workload) -> list[Future[None]]:
+            rows = self.rows_of(workload)
+            with self.step(rows, f"{workload.variant} export"):
                 if not workload.exists():
-                    workload.write(self.options.timeout, threads)
+                    workload.write(options.timeout, threads)
                     self.say(f"wrote {workload.model}")
-                return [pool.submit(self.check, workload, r).result for r in self.rows_of(workload)]
+                started = [pool.submit(self.check, workload, r, workload.variant) for r in rows]
+                for row, peer in itertools.product(rows, peers):
+                    if workload is self.timed_workload(row) and (one := self.contest(peer, row)):
+                        self.contests.append((row, one))
+                        started.append(pool.submit(self.prepare, one))
+                return started
             return []
 
-        with ThreadPoolExecutor(jobs) as pool:
-            for checks in pool.map(export, self.workloads):
-                for wait in checks:
-                    wait()
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for started in pool.map(export, self.workloads):
+                for future in started:
+                    future.result()
 
     def runs(self, row: Row) -> int:
         return self.options.runs or (GPU_RUNS if row.device in self.gpus else CPU_RUNS)
 
+    def bench(self, row: Row) -> dict[str, Any]:
+        workload = self.timed_workload(row)
+        words = ["--runs", self.runs(row), *(["--profile"] if self.options.profiles else [])]
+        return self.ingot(row).report("bench", workload.model, workload.input, *words)
+
     def time(self, row: Row) -> None:
-        options = self.options
-        workload = next(each for each in self.workloads if row in self.rows_of(each))
-        if workload.variant not in row.dispatches:  # it did not even run
+        options, workload = self.options, self.timed_workload(row)
+        if workload.variant not in row.errors:  # a wrong answer has no time
             return
         with self.step([row], "timing"):
-            words = ["--runs", self.runs(row), *(["--profile"] if options.profiles else [])]
-            row.bench = self.ingot(row).report("bench", workload.model, workload.input, *words)
+            row.bench = self.bench(row)
             self.say(f"{row.title}: {row.bench['median_ms']:.3f} ms")
         if "onnxruntime" in options.peers and (row.device, row.precision) == ("cpu", "fp32"):
             ms = time_onnxruntime(workload.model, workload.input, options.threads, self.runs(row))
@@ -172,58 +216,106 @@ class Benchmark:
     def rows_against_torch(self) -> list[Row]:
         return [row for row in self.rows if row.device in self.gpus and row.precision == "f16"]
 
-    def time_torch(self, name: str, peer: TorchPeer, modes: list[str]) -> None:
+    def time_torch(self, name: str, peer: PeerProcess, modes: list[str]) -> None:
         rows = [row for row in self.rows_against_torch() if row.name == name]
         with self.step(rows, "PyTorch"):
-            times = peer.measure(self.runs(rows[0]))
+            times = peer.measure(self.runs(rows[0]), self.options.timeout)
             for row in rows:
                 row.peers_ms |= times
             self.say(f"{name} PyTorch: " + ", ".join(f"{k} {v:.3f} ms" for k, v in times.items()))
             if len(times) < len(modes):
                 raise CommandError(f"a mode failed; see {peer.log}")
 
+    def time_portable(self, row: Row, contest: Contest) -> None:
+        """A peer that cannot run a model is a finding, not a failure."""
+        peer = contest.job.peer
+        try:
+            best = row.portable[peer] = contest.measure(self.runs(row))
+            times = [f"{result['setting']}: {result['ms']:.3f} ms" for result in best["tried"]]
+            self.say(f"{row.name} {peer}, {'; '.join(times)}")
+        except CommandError as error:
+            row.absent[peer] = str(error)
+
+    def time_with_copies(self) -> None:
+        rows = [r for r in self.rows if any(p["counts_copies"] for p in r.portable.values())]
+        contests = [(row, one) for row in rows if (one := self.contest("ingot", row))]
+        with ThreadPoolExecutor(self.options.jobs) as pool:
+            list(pool.map(lambda pair: pair[1].check(["f16"]), contests))
+        for row, contest in contests:
+            with self.step([row], "with copies"):
+                result = contest.measure(self.runs(row))
+                if not is_right(result):
+                    raise CommandError(f"the error is {result['error']:.2e}")
+                row.with_copies_ms["tuned" if row.tuned else "untuned"] = result["ms"]
+                self.say(f"{row.title}, with copies: {result['ms']:.3f} ms")
+            self.save()
+
+    def tune(self, row: Row) -> None:
+        workload = self.timed_workload(row)
+        with self.step([row], "tuning"):
+            words = [workload.model, workload.input, "--seconds", self.options.tune]
+            search = self.ingot(row).report("tune", *words)
+            self.check(workload, row, "tuned")
+            if "tuned" in row.errors:
+                row.tuned = self.bench(row) | {"search": search}
+                self.say(f"{row.title}, tuned: {row.tuned['median_ms']:.3f} ms")
+
+    def start_torch(self, name: str, modes: list[str]) -> PeerProcess:
+        words = [name, str(self.options.batch), *modes]
+        return PeerProcess("torch_peer.py", words, self.options.work / f"{name}.log")
+
     def run(self) -> None:
         options = self.options
         options.work.mkdir(parents=True, exist_ok=True)
         modes = [peer for peer in options.peers if peer in TORCH_PEERS and not options.no_timing]
         names = dict.fromkeys(row.name for row in self.rows_against_torch() if modes)
-        peers = {n: TorchPeer(n, options.batch, modes, options.work / f"{n}.log") for n in names}
+        started = {name: self.start_torch(name, modes) for name in names}
         self.export_and_check()
-        for peer in peers.values():
-            peer.wait_until_ready()
-        for row in [] if options.no_timing else self.rows:
-            self.time(row)
+        if options.no_timing:
+            return
+        ready = {}
+        for name, peer in started.items():
+            with self.step([r for r in self.rows_against_torch() if r.name == name], "PyTorch"):
+                peer.read(options.timeout)
+                ready[name] = peer
+        timings = [partial(self.time, row) for row in self.rows]
+        timings += [partial(self.time_torch, name, peer, modes) for name, peer in ready.items()]
+        timings += [partial(self.time_portable, *pair) for pair in self.contests]
+        # Models share kernels, so nothing is tuned until every untuned time is taken.
+        tunable = [row for row in self.rows if options.tune and row.device != "cpu"]
+        timings += [partial(self.tune, row) for row in tunable if row.errors]
+        for timing in timings:
+            timing()
             self.save()
-        for name, peer in peers.items():
-            self.time_torch(name, peer, modes)
+        self.time_with_copies()
+
+    @property
+    def results(self) -> Results:
+        return Results(self.present, self.options.threads, self.rows)
 
     def save(self) -> None:
         """Also called on the way, so that a run that is cut short leaves what it measured."""
         options = self.options
         if options.json:
-            rows = [dataclasses.asdict(row) for row in self.rows]
-            results = {"devices": self.present, "batch": options.batch, "threads": options.threads}
-            options.json.write_text(json.dumps(results | {"rows": rows}, indent=1))
+            self.results.write(options.json)
         if options.profiles:
-            timed = [row for row in self.rows if row.bench]
-            tables = [f"## {r.title}\n\n{profile_table(r.bench['kernels'])}\n\n" for r in timed]
+            timed = {row.title: row.tuned or row.bench for row in self.rows if row.bench}
+            tables = [f"## {t}\n\n{profile_table(b['kernels'])}\n\n" for t, b in timed.items()]
             options.profiles.write_text("".join(tables))
 
 
 def main() -> int:
-    try:
-        benchmark = Benchmark(parse_options())
-    except CommandError as error:
-        sys.exit(f"cannot run ingot: {error}")
-    benchmark.run()
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the peers' processes end with us
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            benchmark = Benchmark(options, Path(cache))
+        except CommandError as error:
+            sys.exit(f"cannot run ingot: {error}")
+        benchmark.run()
     benchmark.save()
-    print(f"\n{results_table(benchmark.rows)}")
-    for device in benchmark.present:
-        print(f"{device['id']}: {device['name']}, {device['driver']}")
-    print(f"Batch {benchmark.options.batch}, {benchmark.options.threads} CPU threads.")
-    failures = [f"FAILED {row.title}, {text}" for row in benchmark.rows for text in row.failures]
-    print("\n".join(failures))
-    return 1 if failures else 0
+    print(f"\n{benchmark.results.text()}")
+    return 1 if any(row.failures for row in benchmark.rows) else 0
 
 
 if __name__ == "__main__":

@@ -67,9 +67,9 @@ def main() -> None:
                 steps[mode] = prepare(mode, model, sample)
             except Exception:  # the other modes are still worth timing
                 traceback.print_exc()
-    print("ready", flush=True)
+    print(json.dumps({"modes": list(steps)}), flush=True)
     runs = int(input())
-    print(json.dumps({mode: median_ms(step, runs) for mode, step in steps.items()}))
+    print(json.dumps({mode: median_ms(step, runs) for mode, step in steps.items()}), flush=True)
 
 
 if __name__ == "__main__":
