@@ -18,11 +18,16 @@ static const ig_tensor *lower_unique(ig_call *call)
     return d.values;
 }
 
-/* 0 if it is omitted. */
+static bool is_given(const ig_call *call, size_t index)
+{
+    return call->inputs[index] && call->inputs[index]->count > 0;
+}
+
+/* 0 if it is omitted or empty. */
 static const ig_tensor *bound_input(const ig_call *call, size_t index, const char *what,
                                     ingot_type type)
 {
-    if (!call->inputs[index])
+    if (!is_given(call, index))
         return ig_number(call->g, type, 0);
     (ig_type_is_float(type) ? ig_expect_float : ig_expect_integer)(call->g, call->inputs[index],
                                                                    what);
@@ -39,7 +44,8 @@ static const ig_tensor *lower_suppression(ig_call *call)
     ig_expect_float(g, s.scores, "the tensor of scores");
     s.most_kept = bound_input(call, 2, "max_output_boxes_per_class", INGOT_INT64);
     s.most_overlap = bound_input(call, 3, "iou_threshold", INGOT_FLOAT32);
-    s.low_score = call->inputs[4] ? bound_input(call, 4, "score_threshold", s.scores->type) : NULL;
+    s.low_score =
+        is_given(call, 4) ? bound_input(call, 4, "score_threshold", s.scores->type) : NULL;
     s.is_centred = ig_flag_attribute(call, "center_point_box", false);
     return ig_suppress_boxes(call, &s);
 }
