@@ -114,6 +114,10 @@ static void replace(ig_heat *heat, ig_dispatch *dispatch, const ig_entry *entry)
 
 static void check_entry(ig_heat *heat, ig_entry *entry)
 {
+    if (heat->deadline_ns > 0 && (double)ig_now_ns() > heat->deadline_ns) {
+        entry->verdict = IG_POSTPONED;
+        return;
+    }
     ig_dispatch dispatch = *default_of(heat, entry);
     replace(heat, &dispatch, entry);
     ingot_error error;

@@ -19,7 +19,7 @@ typedef struct ig_subject {
     size_t lanes; /* that it has entries in */
 } ig_subject;
 
-typedef enum ig_verdict { IG_SOUND, IG_FAILED, IG_WRONG } ig_verdict;
+typedef enum ig_verdict { IG_SOUND, IG_FAILED, IG_WRONG, IG_POSTPONED } ig_verdict;
 
 typedef struct ig_entry {
     ig_subject *subject;
@@ -37,6 +37,9 @@ typedef struct ig_heat {
     ig_trial *trial;
     ig_schedule_memo *memo;
     const ig_dispatch *defaults;
+    /* Unless 0, entries that have not been checked by then are postponed. Software drivers compile
+     * at a kernel's first run, and a large one takes them seconds. */
+    double deadline_ns;
     IG_LIST(ig_entry) entries;
     ig_host_buffer expected, actual;
 } ig_heat;

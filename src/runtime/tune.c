@@ -236,11 +236,16 @@ static void run_round(void *context)
     for (ig_subject *subject; (heat->entries.count < batch || heat->entries.count == 0) &&
                               (subject = most_promising(t));)
         ig_heat_enter(heat, subject, subject->tuning.tried++);
+    if (t->report->rounds > 0)
+        heat->deadline_ns = (double)t->start + t->options.seconds * 1e9;
     /* If a candidate brings down the driver, the next search starts after it. */
     save_entrants(t);
     run_heat(t, round_timing_seconds);
     for (ig_entry *e = heat->entries.items; e < heat->entries.items + heat->entries.count; e++) {
         ig_tuning *tuning = &e->subject->tuning;
+        if (e->verdict == IG_POSTPONED && e->rank < tuning->tried)
+            tuning->tried = e->rank;
+        t->report->tried += e->verdict != IG_POSTPONED;
         t->report->failed += e->verdict == IG_FAILED;
         t->report->wrong += e->verdict == IG_WRONG;
         if (tuning->leaders[0].pick.rank == e->rank &&
@@ -250,7 +255,6 @@ static void run_round(void *context)
         }
     }
     save_entrants(t);
-    t->report->tried += heat->entries.count;
     t->report->rounds++;
     t->seconds_a_try = ig_seconds_since(start) / (double)heat->entries.count;
 }
