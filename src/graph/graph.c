@@ -252,12 +252,25 @@ static bool is_number(const ig_value *v, int number)
     return ig_type_is_float(v->type) ? v->literal.real == number : v->literal.integer == number;
 }
 
+/* The least and the greatest element of a literal or an iota of int64. False for other values. */
+static bool find_range(const ig_value *v, int64_t range[2])
+{
+    if (v->type != INGOT_INT64 || (v->kind != IG_LITERAL && v->kind != IG_IOTA))
+        return false;
+    range[0] = v->kind == IG_IOTA ? v->index->min : v->literal.integer;
+    range[1] = v->kind == IG_IOTA ? v->index->max : v->literal.integer;
+    return true;
+}
+
 /* Identities that hold for every operand, NaNs and infinities too. */
 static ig_value *simplify_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b,
                               ig_value *c)
 {
     if (op == IG_OP_WHERE && (a->kind == IG_LITERAL || b == c))
         return is_number(a, 0) ? c : b;
+    int64_t left[2], right[2];
+    if (op == IG_OP_LE && find_range(a, left) && find_range(b, right) && left[1] <= right[0])
+        return ig_value_literal(g, type, a->count, (ig_scalar){.integer = 1});
     if (op == IG_OP_CAST && a->type == type)
         return a;
     if ((op == IG_OP_MUL || op == IG_OP_DIV || op == IG_OP_POW) && is_number(b, 1))

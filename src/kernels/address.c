@@ -18,8 +18,8 @@ static kir_val divide(ig_gen *gen, kir_val x, const void *site, int64_t n)
 {
     int s = __builtin_ctzll((uint64_t)ig_ceil_pow2(n));
     int64_t multiplier = (int64_t)(IG_BIT(31 + s) / (uint64_t)n + 1);
-    kir_val high = kir_op2(gen->b, KIR_MUL_HIGH, x, ig_gen_number(gen, site, -1, multiplier));
-    return kir_op2(gen->b, KIR_USHR, high, ig_gen_number(gen, site, -2, s - 1));
+    kir_val high = kir_op2(gen->b, KIR_MUL_HIGH, x, ig_gen_number(gen, site, (int)-n, multiplier));
+    return kir_op2(gen->b, KIR_USHR, high, ig_gen_number(gen, site, (int)-n, s - 1));
 }
 
 static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, int inner_var)
@@ -27,7 +27,7 @@ static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, i
     if (atom->kind == IG_ATOM_VAR)
         return vars[atom->var];
     kir_builder *b = gen->b;
-    kir_val x = ig_gen_index(gen, atom->of, vars, inner_var);
+    kir_val x = ig_gen_index(gen, atom, atom->of, vars, inner_var);
     if (atom->kind == IG_ATOM_WITHIN)
         return x;
     if (has_literal_divisor(gen, atom))
@@ -82,7 +82,7 @@ static bool is_batch_term(const ig_gen *gen, const ig_atom *atom)
 }
 
 /* All those terms, as x * a + x / radix * b. */
-static kir_val gen_batch_terms(ig_gen *gen, const ig_index *index, kir_val x)
+static kir_val gen_batch_terms(ig_gen *gen, const void *site, const ig_index *index, kir_val x)
 {
     kir_builder *b = gen->b;
     int64_t whole = 0, top = 0;
@@ -96,46 +96,50 @@ static kir_val gen_batch_terms(ig_gen *gen, const ig_index *index, kir_val x)
                                                 : 0;
     }
     kir_val quotient = divide(gen, x, &gen->batch_radix, gen->batch_radix);
-    kir_val first = kir_op2(b, KIR_MUL, x, ig_gen_number(gen, index, -5, whole));
-    return kir_add(b, first, kir_op2(b, KIR_MUL, quotient, ig_gen_number(gen, index, -6, top)));
+    kir_val first = kir_op2(b, KIR_MUL, x, ig_gen_number(gen, site, -5, whole));
+    return kir_add(b, first, kir_op2(b, KIR_MUL, quotient, ig_gen_number(gen, site, -6, top)));
 }
 
 /* ---- Sums ---- */
 
-/* The terms whose lowest variable is `var`, added to the outer and the inner sum. */
-static void add_terms(ig_gen *gen, const ig_index *index, int var, const kir_val *vars,
-                      int inner_var, kir_val sums[2])
+static kir_val gen_term(ig_gen *gen, const ig_index *index, int i, kir_val atom)
 {
-    kir_builder *b = gen->b;
-    bool has_batch = false;
-    for (int i = 0; i < index->count; i++) {
-        ig_term term = index->terms[i];
-        if (__builtin_ctzll(term.atom->vars) != var)
-            continue;
-        bool is_batch = is_batch_term(gen, term.atom);
-        if (is_batch && has_batch)
-            continue;
-        has_batch |= is_batch;
-        kir_val x = is_batch ? gen_batch_terms(gen, index, vars[var])
-                             : gen_atom(gen, term.atom, vars, inner_var);
-        /* The place of a nibble in its word then folds to a constant. */
-        bool is_fixed = index->count == 1 && term.atom->kind == IG_ATOM_MOD &&
-                        has_literal_divisor(gen, term.atom);
-        if (!is_batch && term.scale != 1)
-            x = kir_op2(b, KIR_MUL, x,
-                        is_fixed ? kir_word(b, (uint32_t)term.scale)
-                                 : ig_gen_number(gen, index, 1 + i, term.scale));
-        kir_val *sum = &sums[(term.atom->vars & IG_BIT(inner_var)) != 0];
-        *sum = kir_add(b, *sum, x);
-    }
+    ig_term term = index->terms[i];
+    /* The place of a nibble in its word then folds to a constant. */
+    if (term.scale == 1 || (index->count == 1 && term.atom->kind == IG_ATOM_MOD &&
+                            has_literal_divisor(gen, term.atom)))
+        return kir_opk(gen->b, KIR_MUL, atom, (uint32_t)term.scale);
+    return kir_op2(gen->b, KIR_MUL, atom, ig_gen_number(gen, index, 1 + i, term.scale));
 }
 
-kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, int inner_var)
+/* A mask that every head shares has no batch in its address, until the batch is larger than one. */
+static bool has_batch_terms(const ig_gen *gen, const ig_index *index)
+{
+    bool found = gen->batch_radix && gen->group->kind == IG_GROUP_ATTENTION &&
+                 index->vars & IG_BIT(IG_VAR_KEY);
+    for (int i = 0; i < index->count; i++)
+        found |= is_batch_term(gen, index->terms[i].atom);
+    return found;
+}
+
+kir_val ig_gen_index(ig_gen *gen, const void *site, const ig_index *index, const kir_val *vars,
+                     int inner_var)
 {
     kir_builder *b = gen->b;
     kir_val sums[2] = {kir_word(b, 0), kir_word(b, 0)};
-    for (uint64_t left = index->vars; left; left &= left - 1)
-        add_terms(gen, index, __builtin_ctzll(left), vars, inner_var, sums);
+    if (has_batch_terms(gen, index)) {
+        int var = batched_var(gen->group);
+        sums[var == inner_var] = gen_batch_terms(gen, site, index, vars[var]);
+    }
+    for (uint64_t left = index->vars; left; left &= left - 1) {
+        for (int i = 0; i < index->count; i++) {
+            const ig_atom *atom = index->terms[i].atom;
+            if (__builtin_ctzll(atom->vars) != __builtin_ctzll(left) || is_batch_term(gen, atom))
+                continue;
+            kir_val *sum = &sums[(atom->vars & IG_BIT(inner_var)) != 0];
+            *sum = kir_add(b, *sum, gen_term(gen, index, i, gen_atom(gen, atom, vars, inner_var)));
+        }
+    }
     if (index->offset != 0)
         sums[0] = kir_add(b, sums[0], ig_gen_number(gen, index, 0, index->offset));
     return kir_add(b, sums[0], sums[1]);

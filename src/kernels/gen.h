@@ -69,8 +69,10 @@ int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width);
 
 void ig_gen_find_batch_radix(ig_gen *gen);
 /* `vars` holds the value of each variable. Terms with `inner_var` are added last, so that the rest
- * can leave a loop over it. */
-kir_val ig_gen_index(ig_gen *gen, const ig_index *index, const kir_val *vars, int inner_var);
+ * can leave a loop over it. `site` tells the access from others that have the same index by chance.
+ */
+kir_val ig_gen_index(ig_gen *gen, const void *site, const ig_index *index, const kir_val *vars,
+                     int inner_var);
 
 /* ---- Tensors (access.c) ---- */
 

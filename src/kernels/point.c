@@ -163,6 +163,10 @@ static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *a
     if (!r.repeats ||
         (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
         access->width = (int)ig_max(access->width, r.count);
+    bool is_whole =
+        r.count == IG_MAX_LANES ||
+        r.count * (int)ingot_type_size(group->tensors[load->tensor].type) == IG_VECTOR_BYTES;
+    access->has_short_runs |= !is_whole;
     access->has_nibbles |= reads_nibbles(gen, load, var);
     int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
     vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
@@ -195,7 +199,7 @@ void ig_survey_store(const ig_gen *gen, const ig_store *store, int var, ig_acces
 
 /* ---- Evaluation ---- */
 
-static kir_val index_at(ig_point *p, const ig_index *index, int lane)
+static kir_val index_at(ig_point *p, const void *site, const ig_index *index, int lane)
 {
     kir_val vars[IG_MAX_VARS];
     for (int var = 0; var < IG_MAX_VARS && index->vars >> var; var++) {
@@ -205,7 +209,7 @@ static kir_val index_at(ig_point *p, const ig_index *index, int lane)
         else if (index->vars & IG_BIT(var))
             vars[var] = ig_point_eval(p, p->gen->group->checks[var])[lane].low;
     }
-    return ig_gen_index(p->gen, index, vars, p->inner_var);
+    return ig_gen_index(p->gen, site, index, vars, p->inner_var);
 }
 
 static kir_val guards_hold(ig_point *p, const ig_expr *e, int lane)
@@ -213,7 +217,7 @@ static kir_val guards_hold(ig_point *p, const ig_expr *e, int lane)
     kir_builder *b = p->gen->b;
     kir_val all = kir_bool(b, true);
     for (int i = 0; i < e->guard_count; i++) {
-        kir_val index = index_at(p, e->guards[i].index, lane);
+        kir_val index = index_at(p, e->guards[i].index, e->guards[i].index, lane);
         kir_val limit = ig_gen_number(p->gen, e->guards[i].index, -4, e->guards[i].limit);
         all = kir_and(b, all, kir_op2(b, KIR_ULT, index, limit));
     }
@@ -229,7 +233,7 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
 {
     if (width == IG_NIBBLE_LANES && reads_nibbles(p->gen, e, p->lane_var)) {
-        ig_gen_load(p->gen, e->tensor, index_at(p, e->index, 0), width / IG_MAX_LANES, p->active,
+        ig_gen_load(p->gen, e->tensor, index_at(p, e, e->index, 0), width / IG_MAX_LANES, p->active,
                     lanes);
         for (int lane = width; lane-- > 0;)
             lanes[lane] = lanes[lane / IG_MAX_LANES];
@@ -238,7 +242,7 @@ static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
     run r = longest_run(p->gen, e, p->lane_var,
                         ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
     for (int lane = 0; lane < width; lane += r.count) {
-        kir_val index = index_at(p, e->index, lane);
+        kir_val index = index_at(p, e, e->index, lane);
         ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, lane),
                     lanes + lane);
         for (int i = 1; r.repeats && i < r.count; i++)
@@ -302,7 +306,7 @@ static ig_reg eval_lane(ig_point *p, int expr, int lane)
     case IG_EXPR_LITERAL:
         return eval_literal(p->gen, e);
     case IG_EXPR_INDEX:
-        return (ig_reg){.low = index_at(p, e->index, lane)};
+        return (ig_reg){.low = index_at(p, e, e->index, lane)};
     case IG_EXPR_INSIDE:
         return (ig_reg){.low = guards_hold(p, e, lane)};
     case IG_EXPR_CHECK:
@@ -396,7 +400,7 @@ void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
                     .count;
     for (int lane = 0; lane < p->width; lane += count) {
         kir_val exists = kir_and(p->gen->b, wanted, ig_point_lane_exists(p, lane));
-        ig_gen_store(p->gen, store->tensor, index_at(p, store->index, lane), count, exists,
+        ig_gen_store(p->gen, store->tensor, index_at(p, store, store->index, lane), count, exists,
                      lanes + lane);
     }
 }

@@ -54,6 +54,7 @@ void ig_point_finish(ig_point *p, const kir_val *results, kir_val is_real);
 typedef struct ig_access {
     int64_t adjacent_bytes; /* for each element, in the accesses that move one element at a time */
     int width;              /* the most lanes that any of them covers at once */
+    bool has_short_runs;    /* one of them covers less than a whole vector */
     bool has_nibbles;       /* one of them would cover IG_NIBBLE_LANES */
 } ig_access;
 

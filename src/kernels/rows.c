@@ -234,13 +234,14 @@ static kir_val in_patches(ig_gen *gen, kir_val place, int width)
 {
     enum { PATCH_VECTORS = 4, PATCH_LINES = 32 };
     kir_builder *b = gen->b;
-    int64_t step = gen->group->extents[IG_VAR_DEPTH] == 1 ? find_transposed_step(gen->group) : 0;
+    bool is_fixed_map = gen->group->extents[IG_VAR_DEPTH] == 1 && !gen->is_parametric;
+    int64_t step = is_fixed_map ? find_transposed_step(gen->group) : 0;
     if (step == 0 || step % width != 0)
         return place;
     uint32_t run = (uint32_t)ig_gcd(step, (int64_t)width * PATCH_VECTORS);
     uint32_t lines = (uint32_t)ig_gcd(gen->group->extents[IG_VAR_ROW] / step, PATCH_LINES);
     kir_val patch = kir_opk(b, KIR_UDIV, place, run * lines),
-            across = ig_gen_number(gen, &gen->config, 0, step / run);
+            across = kir_word(b, (uint32_t)(step / run));
     kir_val line = kir_mad(b, kir_op2(b, KIR_UDIV, patch, across), lines,
                            kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, place, run), lines));
     kir_val runs =

@@ -60,8 +60,9 @@ static void share_along_depth(const ig_gen *gen, ig_rows_schedule *s)
     int64_t team =
         ig_min(ig_ceil_pow2(vectors), gen->limits->subgroup_size ? gen->limits->subgroup_size : 16);
     bool is_product = shares_vector(gen->group);
-    while (is_product && s->rows < IG_MAX_TEAM_ROWS && rows * team >= 2 * s->rows * busy &&
-           !gen->limits->compiles_slowly)
+    /* Wide vectors take many registers, and more rows would leave too few threads on a core. */
+    while (is_product && s->rows < (s->width > IG_MAX_LANES ? 2 : IG_MAX_TEAM_ROWS) &&
+           rows * team >= 2 * s->rows * busy && !gen->limits->compiles_slowly)
         s->rows *= 2;
     while (vectors > team * IG_LOOP_VECTORS && team < MAX_TEAM &&
            (!is_product || rows * team < 2 * s->rows * busy))
@@ -139,8 +140,9 @@ static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *fi
             continue;
         int distance = 1 + abs(team) + abs(other) + abs(threads);
         ig_offer(choice, &s, distance, 0);
-        s.vectors /= 2;
-        if (s.loops && s.vectors > 0)
+        int usual = s.vectors;
+        for (s.vectors = usual / 2; s.loops && s.vectors > 0 && s.vectors <= 2 * usual;
+             s.vectors *= 4)
             ig_offer(choice, &s, distance + 1, 0);
     }
 }
@@ -157,6 +159,9 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
     if (is_along && along.has_nibbles && extents[IG_VAR_DEPTH] >= MIN_NIBBLE_DEPTH &&
         shares_vector(gen->group))
         s.width = IG_NIBBLE_LANES;
+    /* A shared map has two forms, and not one for each way that its extents may divide. */
+    if (gen->is_parametric && extents[IG_VAR_DEPTH] == 1 && across.has_short_runs)
+        s.width = 1;
     (is_along ? share_along_depth : share_across_rows)(gen, &s);
     ig_key key = IG_KEY((uint64_t)s.lane_var, (uint64_t)s.width, (uint64_t)s.team, (uint64_t)s.rows,
                         (uint64_t)gen->group->expr_count, shares_vector(gen->group));
