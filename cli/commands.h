@@ -11,6 +11,8 @@ ingot_status command_metal_pack(const options *given, ingot_error *error);
 ingot_status command_run(const options *given, const session *job, ingot_error *error);
 ingot_status command_bench(const options *given, const session *job, ingot_error *error);
 ingot_status command_tune(const options *given, const session *job, ingot_error *error);
+ingot_status command_verify(const options *given, const session *job, ingot_error *error);
+ingot_status command_self_test(const options *given, ingot_error *error);
 ingot_status command_inspect(const options *given, const session *job, ingot_error *error);
 
 #endif

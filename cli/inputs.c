@@ -16,15 +16,39 @@ static phrase declared_shape(const ingot_value_info *input)
     return shape_phrase(input->rank, input->shape, input->shape_names);
 }
 
+/* The inputs or the outputs. */
+typedef struct side {
+    const char *noun;
+    size_t (*count)(const ingot_model *);
+    const ingot_value_info *(*get)(const ingot_model *, size_t);
+    ingot_status (*find)(const ingot_model *, const char *, size_t *, ingot_error *);
+} side;
+
+static ingot_status find_output(const ingot_model *model, const char *name, size_t *index,
+                                ingot_error *error)
+{
+    for (*index = 0; *index < ingot_model_output_count(model); ++*index) {
+        if (strcmp(ingot_model_output(model, *index)->name, name) == 0)
+            return INGOT_OK;
+    }
+    return FAIL(error, INGOT_INVALID_INPUT,
+                "the model has no output named '%s'; --fetch makes any tensor one", name);
+}
+
+static const side input_side = {"input", ingot_model_input_count, ingot_model_input,
+                                ingot_model_find_input};
+static const side output_side = {"output", ingot_model_output_count, ingot_model_output,
+                                 find_output};
+
 /* Splits NAME=VALUE. Names and paths may both hold '=', so each split is tried against the model.
- * `*value` stays null if the argument names no input. */
-static ingot_status split_argument(const ingot_model *model, const char *argument, size_t *index,
-                                   const char **value, ingot_error *error)
+ * `*value` stays null if the argument names none. */
+static ingot_status split_argument(const ingot_model *model, const side *of, const char *argument,
+                                   size_t *index, const char **value, ingot_error *error)
 {
     ingot_status status = INGOT_OK;
     for (const char *sign = strchr(argument, '='); sign && !*value; sign = strchr(sign + 1, '=')) {
         char *name = format_text("%.*s", (int)(sign - argument), argument);
-        status = ingot_model_find_input(model, name, index, error);
+        status = of->find(model, name, index, error);
         free(name);
         if (status == INGOT_OK)
             *value = sign + 1;
@@ -32,27 +56,27 @@ static ingot_status split_argument(const ingot_model *model, const char *argumen
     return access(argument, F_OK) == 0 ? INGOT_OK : status;
 }
 
-/* Gives each argument to its input: the named ones first, then the others to what is left. */
-static ingot_status assign(const ingot_model *model, const text_list *arguments,
+/* Gives each argument to its tensor: the named ones first, then the others to what is left. */
+static ingot_status assign(const ingot_model *model, const side *of, const text_list *arguments,
                            const char **assigned, ingot_error *error)
 {
-    const size_t count = ingot_model_input_count(model);
+    const size_t count = of->count(model);
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < arguments->count; i++) {
             const char *argument = arguments->items[i], *value = NULL;
             size_t index = 0;
-            TRY(split_argument(model, argument, &index, &value, error));
+            TRY(split_argument(model, of, argument, &index, &value, error));
             if (value ? pass != 0 : pass != 1)
                 continue;
             if (value && assigned[index])
-                return FAIL(error, INGOT_INVALID_ARGUMENT, "input '%s' is given twice",
-                            ingot_model_input(model, index)->name);
+                return FAIL(error, INGOT_INVALID_ARGUMENT, "%s '%s' is given twice", of->noun,
+                            of->get(model, index)->name);
             index = value ? index : 0;
             while (index < count && assigned[index])
                 index++;
             if (index == count)
-                return FAIL(error, INGOT_INVALID_INPUT,
-                            "no input is left for '%s': the model has %zu", argument, count);
+                return FAIL(error, INGOT_INVALID_INPUT, "no %s is left for '%s': the model has %zu",
+                            of->noun, argument, count);
             assigned[index] = value ? value : argument;
         }
     }
@@ -103,13 +127,9 @@ static ingot_status match_type(const char *path, array *values, ingot_type type,
     return INGOT_OK;
 }
 
-static ingot_status decode(const file_contents *file, const options *given,
-                           const ingot_value_info *input, array *values, ingot_error *error)
+static ingot_status decode_array(const file_contents *file, array *values, ingot_error *error)
 {
-    const extents expected = values->shape;
     const char *extension = strrchr(file->path, '.');
-    if (is_picture(file))
-        return picture_read(file, &given->picture, values, error);
     if (is_npy(file))
         TRY(npy_read(file, values, error));
     else if (file_starts_with(file, "version https://git-lfs"))
@@ -122,7 +142,16 @@ static ingot_status decode(const file_contents *file, const options *given,
     else
         return FAIL(error, INGOT_INVALID_INPUT, "it is %s",
                     file->size ? "not a .npy, ONNX .pb, PNG or JPEG file" : "empty");
+    return INGOT_OK;
+}
 
+static ingot_status decode(const file_contents *file, const options *given,
+                           const ingot_value_info *input, array *values, ingot_error *error)
+{
+    const extents expected = values->shape;
+    if (is_picture(file))
+        return picture_read(file, &given->picture, values, error);
+    TRY(decode_array(file, values, error));
     if (!shape_fits(&values->shape, &expected))
         return FAIL(error, INGOT_INVALID_INPUT, "its shape is %s, and should be %s",
                     shape_phrase(values->shape.rank, values->shape.sizes, NULL).text,
@@ -202,8 +231,8 @@ static ingot_status fill_inputs(const options *given, const ingot_model *model, 
                                 const char **shapes, array *inputs, ingot_error *error)
 {
     const size_t count = ingot_model_input_count(model);
-    TRY(assign(model, &given->inputs, paths, error));
-    TRY(assign(model, &given->shapes, shapes, error));
+    TRY(assign(model, &input_side, &given->inputs, paths, error));
+    TRY(assign(model, &input_side, &given->shapes, shapes, error));
     for (size_t i = 0; i < count; i++) {
         const ingot_value_info *input = ingot_model_input(model, i);
         TRY(declare(input, shapes[i], &inputs[i], error));
@@ -230,5 +259,32 @@ ingot_status gather_inputs(const options *given, const ingot_model *model, array
     const ingot_status status = fill_inputs(given, model, paths, shapes, inputs, error);
     free(paths);
     free(shapes);
+    return status;
+}
+
+static ingot_status read_expected(const char *path, array *values, ingot_error *error)
+{
+    file_contents file;
+    ingot_status status = read_file(path, &file, error);
+    if (status == INGOT_OK) {
+        status = is_picture(&file)
+                     ? FAIL(error, INGOT_INVALID_INPUT, "it is a picture, not an array")
+                     : decode_array(&file, values, error);
+        if (status != INGOT_OK)
+            set_error(error, status, "%s, for --expect: %s", path, error->message);
+    }
+    free(file.data);
+    return status;
+}
+
+ingot_status gather_expected(const options *given, const ingot_model *model, array *expected,
+                             ingot_error *error)
+{
+    const size_t count = ingot_model_output_count(model);
+    const char **paths = allocate_zeroed(count, sizeof *paths);
+    ingot_status status = assign(model, &output_side, &given->expected, paths, error);
+    for (size_t i = 0; status == INGOT_OK && i < count; i++)
+        status = paths[i] ? read_expected(paths[i], &expected[i], error) : INGOT_OK;
+    free(paths);
     return status;
 }

@@ -14,6 +14,7 @@ static ingot_status run_model_command(const options *given, ingot_error *error)
                                             ingot_error *) = {[RUN] = command_run,
                                                               [BENCH] = command_bench,
                                                               [TUNE] = command_tune,
+                                                              [VERIFY] = command_verify,
                                                               [INSPECT] = command_inspect};
     session job = {0};
     ingot_status status = session_open(given, &job, error);
@@ -42,6 +43,8 @@ static ingot_status obey(const options *given, ingot_error *error)
         print_line("ingot %s", ingot_version());
     else if (given->command == DEVICES)
         TRY(command_devices(given, error));
+    else if (given->command == VERIFY && !given->model)
+        TRY(command_self_test(given, error));
     else if (given->command == COMPILE)
         TRY(command_compile(given, error));
     else if (given->command == METAL_PACK)

@@ -13,7 +13,7 @@
 #include <string.h>
 
 #define FOR(command) (1U << (command))
-#define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(TUNE) | FOR(INSPECT) | FOR(COMPILE))
+#define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(TUNE) | FOR(INSPECT) | FOR(VERIFY) | FOR(COMPILE))
 #define FOR_PACKING (FOR(COMPILE) | FOR(METAL_PACK))
 #define FOR_ALL (FOR_MODELS | FOR(METAL_PACK) | FOR(DEVICES) | FOR(NO_COMMAND))
 #define MAX_COUNT 1000000
@@ -27,6 +27,8 @@ static const struct {
     [BENCH] = {"bench", "MODEL", "time a model"},
     [TUNE] = {"tune", "MODEL", "search for a model's fastest kernels on a GPU, and keep them"},
     [INSPECT] = {"inspect", "MODEL", "show a model's inputs, outputs, kernels and memory"},
+    [VERIFY] = {"verify", "[MODEL]",
+                "check a device against the CPU, on a model or by a self-test"},
     [COMPILE] = {"compile", "MODEL", "write a model and its kernels into one .ingot package"},
     [METAL_PACK] = {"metal-pack", "SPV...", "turn SPIR-V modules into IREE's Metal executable"},
 };
@@ -102,7 +104,7 @@ static bool parse_scale(const char *text, void *field)
     return rest && !*rest && *(double *)field != 0;
 }
 
-static bool parse_duration(const char *text, void *field)
+static bool parse_positive(const char *text, void *field)
 {
     return parse_scale(text, field) && *(double *)field > 0;
 }
@@ -161,7 +163,7 @@ static const value_kind listed = {parse_listed, "a value"};
 static const value_kind count = {parse_count, "a whole number from 1 to a million"};
 static const value_kind size = {parse_size, "a size such as 256 or 480x640"};
 static const value_kind scale = {parse_scale, "a number other than 0, such as 1/255"};
-static const value_kind duration = {parse_duration, "a number above 0"};
+static const value_kind positive = {parse_positive, "a number above 0"};
 static const value_kind channels = {parse_channels, "one to four numbers, with commas between"};
 static const value_kind divisors = {parse_divisors, "one to four numbers other than 0"};
 static const value_kind precision = {parse_precision, "'f16', or 'model' for the model's types"};
@@ -188,16 +190,23 @@ static const option_row rows[] = {
      "a .pte program's method; by default, forward"},
     {"data", 0, "FILE.ptd", &listed, AT(data_files), FOR_MODELS,
      "a .pte program's weights, where they are not beside it"},
-    {"output", 'o', "PATH", &text, AT(output), FOR(RUN) | FOR_PACKING,
-     "the file to write; for 'run', a folder for each output's NAME.npy"},
+    {"output", 'o', "PATH", &text, AT(output), FOR(RUN) | FOR(VERIFY) | FOR_PACKING,
+     "the file to write, or else a folder for each output's NAME.npy"},
+    {"fetch", 0, "NAME", &listed, AT(fetched), FOR(RUN) | FOR(VERIFY),
+     "make this tensor, or this node's result, an output too"},
+    {"expect", 0, "[NAME=]FILE", &listed, AT(expected), FOR(VERIFY),
+     "what an output should be (.npy, ONNX .pb), by name or in order"},
+    {"tolerance", 0, "X", &positive, AT(tolerance), FOR(VERIFY),
+     "the relative error to allow; by default 1e-4, or 1e-2 in f16"},
     {"top", 0, "K", &count, AT(top), FOR(RUN), "print the first output's K best classes"},
     {"labels", 0, "FILE", &text, AT(labels), FOR(RUN), "the classes' names, one on each line"},
-    {"runs", 0, "N", &count, AT(runs), FOR(BENCH), "runs to time; by default, two seconds' worth"},
+    {"runs", 0, "N", &count, AT(runs), FOR(BENCH) | FOR(VERIFY),
+     "runs to compare, or to time (by default, two seconds' worth)"},
     {"profile", 0, NULL, &flag, AT(profile), FOR(BENCH),
      "also time each kernel, against the device's limits"},
     {"trace", 0, "FILE.json", &text, AT(trace), FOR(BENCH),
      "profile, and write a trace that Perfetto opens"},
-    {"seconds", 0, "N", &duration, AT(seconds), FOR(TUNE), "how long to search; by default, 60"},
+    {"seconds", 0, "N", &positive, AT(seconds), FOR(TUNE), "how long to search; by default, 60"},
     {"dot", 0, NULL, &flag, AT(dot), FOR(INSPECT), "print the kernels as a Graphviz graph"},
     {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT) | FOR_PACKING,
      "write each kernel's IR and code"},
@@ -217,6 +226,8 @@ static const option_row rows[] = {
      "auto (the default), cpu, metal, vulkan, opencl, or an id from 'ingot devices'"},
     {"precision", 0, "f16", &precision, AT(precision), FOR_MODELS,
      "store floats as float16 and use matrix units"},
+    {"fp32", 0, "NODE", &listed, AT(fp32_nodes), FOR_MODELS,
+     "but keep this node, or each of this operator, in float32"},
     {"threads", 0, "N", &count, AT(threads), FOR_MODELS, "CPU threads; by default, every core"},
     {"limits", 0, "phone", &text, AT(limits), FOR_MODELS, "hold a GPU to a low-end phone's limits"},
     {"cache", 0, "DIR", &text, AT(cache_folder), FOR_MODELS,
@@ -321,7 +332,10 @@ static ingot_status check_combination(const options *parsed, const bool *is_give
             return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' has no option --%s", name,
                         rows[row].name);
     }
-    if (*commands[parsed->command].operand && !parsed->model)
+    const bool wants_model = parsed->command != VERIFY || parsed->inputs.count ||
+                             parsed->shapes.count || parsed->fetched.count ||
+                             parsed->expected.count || parsed->fp32_nodes.count;
+    if (*commands[parsed->command].operand && wants_model && !parsed->model)
         return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs a %s file", name,
                     parsed->command == METAL_PACK ? "SPIR-V" : "model");
     if ((FOR(parsed->command) & FOR_PACKING) && !parsed->output)
@@ -389,7 +403,7 @@ void print_help(command topic)
     if (topic == NO_COMMAND) {
         puts("Usage: ingot COMMAND [OPTION]...\nRuns neural networks on a GPU or the CPU.\n");
         for (size_t i = 0; i < COUNT_OF(commands); i++)
-            printf("  %-10s %-6s %s\n", commands[i].name, commands[i].operand, commands[i].summary);
+            printf("  %-10s %-7s %s\n", commands[i].name, commands[i].operand, commands[i].summary);
         puts("\n'ingot COMMAND --help' lists a command's options. All of them take:\n");
     } else {
         printf("Usage: ingot %s [OPTION]... %s\n  %s\n\n", commands[topic].name,
@@ -404,5 +418,7 @@ void print_help(command topic)
     }
     if (topic == COMPILE)
         print_profiles();
-    puts("\nExit status: 0 success; 1 a bad model or input; 2 wrong usage; 3 a device failure.");
+    puts(
+        "\nExit status: 0 success; 1 a bad model or input, or a failed comparison; 2 wrong usage;\n"
+        "3 a device failure.");
 }

@@ -10,6 +10,7 @@ typedef enum command {
     BENCH,
     TUNE,
     INSPECT,
+    VERIFY,
     COMPILE,
     METAL_PACK,
     NO_COMMAND
@@ -37,6 +38,7 @@ typedef struct options {
     bool no_cache;
     int threads;
     ingot_precision precision;
+    text_list fp32_nodes;
     bool no_fusion, parametric;
 
     const char *output, *labels;
@@ -46,6 +48,9 @@ typedef struct options {
     bool profile;
     const char *trace;
     double seconds;
+
+    text_list fetched, expected;
+    double tolerance;
 
     const char *dump_folder;
     bool dot;

@@ -4,6 +4,7 @@
 #include "text.h"
 
 #include <ingot/package.h>
+#include <ingot/verify.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,6 +52,8 @@ ingot_compile_options compile_options(const options *given)
         .precision = given->precision,
         .flags = (given->no_fusion ? INGOT_COMPILE_NO_FUSION : 0) |
                  (given->parametric ? INGOT_COMPILE_PARAMETRIC : 0),
+        .fp32_nodes = given->fp32_nodes.items,
+        .fp32_node_count = given->fp32_nodes.count,
     };
 }
 
@@ -62,7 +65,14 @@ ingot_status load_model(const options *given, ingot_model **model, ingot_error *
                                         .data_paths = given->data_files.items,
                                         .data_path_count = given->data_files.count,
                                         .checks_all_weights = given->command == INSPECT};
-    return ingot_model_load_file(given->model, &loading, model, error);
+    TRY(ingot_model_load_file(given->model, &loading, model, error));
+    if (given->command != RUN || given->fetched.count == 0)
+        return INGOT_OK;
+    ingot_model *whole = *model;
+    const ingot_status status =
+        ingot_model_expose(whole, given->fetched.items, given->fetched.count, model, error);
+    ingot_model_release(whole);
+    return status;
 }
 
 ingot_status open_device(const options *given, ingot_device **device, ingot_error *error)

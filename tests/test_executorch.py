@@ -128,6 +128,12 @@ def test_data_files(cpu, tmp_path):
     assert ".ptd" in refusal(lambda: Model(path), "io_error")
     check_run(cpu.runner(Model(path, data=[data])), *run)
     check_run(cpu.runner(Model(path.read_bytes(), data=[data])), *run)
+    (tmp_path / "moved.ptd").symlink_to(data)
+    assert "outside the program's folder" in refusal(lambda: Model(path), "invalid_model")
+    Model(path, data=[tmp_path / "moved.ptd"])
+    (tmp_path / "linked.pte").symlink_to(program("external"))  # both links, as in a download cache
+    (tmp_path / "moved.ptd").rename(tmp_path / "linked.ptd")
+    Model(tmp_path / "linked.pte")
     shutil.copy(data, tmp_path / "_default_external_constant.ptd")
     check_run(cpu.runner(path), *run)
 

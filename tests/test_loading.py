@@ -214,6 +214,26 @@ def test_external_data_stays_in_the_folder(tmp_path, location):
     assert "outside the model's folder" in refusal(path)
 
 
+@pytest.mark.parametrize("location", ["w.bin", "up/w.bin", "sibling/w.bin"])
+def test_links_do_not_lead_external_data_out_of_the_folder(tmp_path, location):
+    path = external(tmp_path / "model", location=location)
+    (tmp_path / "model2").mkdir()
+    for folder in tmp_path, tmp_path / "model2":
+        (folder / "w.bin").write_bytes(WEIGHTS.tobytes())
+    for name, target in ("w.bin", "../w.bin"), ("up", ".."), ("sibling", "../model2"):
+        (path.parent / name).symlink_to(target)
+    assert "outside the model's folder" in refusal(path)
+
+
+def test_links_within_the_folder_and_to_it(tmp_path):
+    path = external(tmp_path / "model", location="w.bin")
+    (path.parent / "data").mkdir()
+    (path.parent / "data" / "real.bin").write_bytes(WEIGHTS.tobytes())
+    (path.parent / "w.bin").symlink_to("data/real.bin")
+    (tmp_path / "alias").symlink_to("model")
+    assert_gives(tmp_path / "alias" / path.name, WEIGHTS)
+
+
 def test_a_model_given_as_bytes_reads_no_file(tmp_path, monkeypatch):
     (tmp_path / "w.bin").write_bytes(WEIGHTS.tobytes())
     monkeypatch.chdir(tmp_path)

@@ -227,6 +227,10 @@ typedef struct ingot_compile_options {
     /* 0 gives each GPU kernel the schedule that looks fastest, or the one that tuning found, and
      * n the n-th runner-up by looks. */
     uint32_t schedule_rank;
+    /* Nodes, by their names or their operators', that float16 must not touch: their operands and
+     * results are stored as float32, and their kernels use no matrix units. */
+    const char *const *fp32_nodes;
+    size_t fp32_node_count;
 } ingot_compile_options;
 
 /* Kernels are generated when shapes are known: here if the model's are all fixed, else in

@@ -25,7 +25,7 @@ typedef struct ingot_package_options {
     size_t size;
     ingot_log_fn log;
     void *log_context;
-    /* The precision and the flags stay with the package, and apply wherever it is compiled. */
+    /* The precision, the flags and the fp32 nodes stay with the package, wherever it goes. */
     const ingot_compile_options *compile;
 
     /* Profiles to make kernels for, with commas between; "vulkan", "opencl" and "metal" stand for
@@ -74,6 +74,8 @@ typedef struct ingot_package_info {
     /* As they were given, without data. A program counts these shapes as declared. */
     const ingot_tensor *input_sets;
     size_t input_set_count;
+    const char *const *fp32_nodes;
+    size_t fp32_node_count;
 } ingot_package_info;
 
 typedef struct ingot_target_info {

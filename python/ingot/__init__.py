@@ -38,14 +38,15 @@ from ._signature import Outputs, ValueInfo
 from ._tensor import Tensor, from_dlpack, tensor
 from ._tuning import TunedKernel, Tuning
 from ._value import Value
+from ._verification import Difference, Finding, Verification, VerifiedOutput
 
 __version__: str = _core.version
 __all__ = [
-    "Answer", "Device", "DeviceError", "DeviceInfo", "DeviceUnavailableError", "Error",
-    "ExecutionMode", "FileError", "Graph", "GraphOptimizationLevel", "InferenceSession",
-    "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model", "ModelError",
-    "NodeArg", "NotFusedError", "Operators", "OutOfMemoryError", "Outputs", "Plan", "RunOptions",
-    "Runner", "SessionOptions", "Tensor", "TunedKernel", "Tuning", "TypeSupport",
-    "UnsupportedError", "UsageError", "Value", "ValueInfo", "devices", "from_dlpack",
-    "get_available_providers", "get_device", "load", "tensor",
+    "Answer", "Device", "DeviceError", "DeviceInfo", "DeviceUnavailableError", "Difference",
+    "Error", "ExecutionMode", "FileError", "Finding", "Graph", "GraphOptimizationLevel",
+    "InferenceSession", "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model",
+    "ModelError", "NodeArg", "NotFusedError", "Operators", "OutOfMemoryError", "Outputs", "Plan",
+    "RunOptions", "Runner", "SessionOptions", "Tensor", "TunedKernel", "Tuning", "TypeSupport",
+    "UnsupportedError", "UsageError", "Value", "ValueInfo", "Verification", "VerifiedOutput",
+    "devices", "from_dlpack", "get_available_providers", "get_device", "load", "tensor",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._arrays import dtype_of, type_code
 from ._errors import choose
+from ._verification import Verification, as_verification, check_runs
 
 Precision = Literal["model", "f16"]
 FilePath = str | os.PathLike[str]
@@ -87,6 +88,10 @@ class Device:
             self._handle, type_code(dtype), precision_code(precision)
         )
         return TypeSupport(dtype_of(stored), dtype_of(computed), is_on_host)
+
+    def self_test(self, *, runs: int = 1) -> Verification:
+        """Checks a kernel of each kind against the CPU, in seconds."""
+        return as_verification(_core.device_self_test(self._handle, check_runs(runs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, (self.id, self._settings)

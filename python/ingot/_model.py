@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
-from ._arrays import type_code
+from ._arrays import from_numbers, type_code
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, UsageError
 from ._runner import Action, Runner
 from ._signature import Inputs, Runnable, Values
+from ._tensor import as_array
 from ._tuning import Progress, Tuning
+from ._verification import Verification, as_verification, check_runs
 
 Source = FilePath | bytes | bytearray | memoryview
 
@@ -31,6 +33,7 @@ class Settings:
     device: Device | str
     precision: Precision
     splits_sums: bool = True
+    fp32_nodes: tuple[str, ...] = ()
 
     def options(self) -> dict[str, int]:
         flags = 0 if self.splits_sums else _NO_SPLIT_SUMS
@@ -57,7 +60,9 @@ class Model(Runnable):
 
     def _compile(self, device: Device) -> None:
         self.device = device
-        self._program = _core.program_create(self._handle, device._handle, self._settings.options())
+        self._program = _core.program_create(
+            self._handle, device._handle, self._settings.options(), self._settings.fp32_nodes
+        )
         for forms in self._declared:
             _core.program_declare_shapes(self._program, forms)
         self._convert = functools.partial(self._inputs.operand, device, True)
@@ -102,6 +107,33 @@ class Model(Runnable):
         """As `Runner.tune`, on a runner of its own."""
         return self.runner().tune(inputs, seconds=seconds, progress=progress)
 
+    def verify(
+        self, inputs: Inputs, *, expected: Inputs = (), runs: int = 1, tolerance: float = 0
+    ) -> Verification:
+        """Checks each kernel and each output against the CPU, and against any `expected` outputs.
+
+        With several `runs` it also looks for changes between them. A `tolerance` of 0 means 1e-4,
+        or 1e-2 where results are rounded to float16.
+        """
+        self._survive_fork()
+        given = zip(self._inputs.arrange(inputs), self.inputs, self._inputs.labels, strict=True)
+        arrays: list[Any] = []
+        for value, info, label in given:
+            if value is None:
+                raise InputError(f"{label} is missing")
+            arrays.append(as_array(value, info.dtype, label))
+        for value, label in zip(self._outputs.arrange(expected), self._outputs.labels, strict=True):
+            arrays.append(None if value is None else from_numbers(value, None, label))
+        return as_verification(
+            _core.program_verify(
+                self._program, tuple(arrays), len(self.inputs), check_runs(runs), tolerance
+            )
+        )
+
+    def expose(self, *names: str) -> "Model":
+        """The same model, with these tensors or these nodes' results as further outputs."""
+        return Model(_core.model_expose(self._handle, names), self._settings)
+
     def reset(self) -> None:
         """Frees the memory that calls have used, and so gives the states their initial values."""
         self._survive_fork()
@@ -132,14 +164,19 @@ class Model(Runnable):
         names = targets if isinstance(targets, str) else ",".join(targets)
         devices = [self.device._handle] if for_device else []
         _core.model_save(
-            self._handle, os.fsencode(path), self._settings.options(), names or None, *devices
+            self._handle,
+            os.fsencode(path),
+            self._settings.options(),
+            self._settings.fp32_nodes,
+            names or None,
+            *devices,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A package holds the weights too, so the pickle needs no file where it arrives."""
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.ingot")
-            _core.model_save(self._handle, os.fsencode(path), {}, None)
+            _core.model_save(self._handle, os.fsencode(path), {}, (), None)
             return _unpickle, (path.read_bytes(), self._settings, self._declared)
 
     def __repr__(self) -> str:
@@ -161,14 +198,15 @@ def load(
     device: Device | str = "auto",
     *,
     precision: Precision = "model",
+    fp32_nodes: str | Sequence[str] = (),
     method: str | None = None,
     data: FilePath | Sequence[FilePath] = (),
 ) -> Model:
     """Loads an .onnx, .pte or .ingot model from a path or from bytes, and compiles it.
 
     With the "f16" precision, floats are stored as float16 and products use matrix units. Inputs and
-    outputs keep the model's types. `method` picks one of a .pte file's, and `data` names its .ptd
-    files.
+    outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`
+    picks one of a .pte file's, and `data` names its .ptd files.
     """
     paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -180,4 +218,5 @@ def load(
             if os.path.exists(source):
                 raise
             raise MissingFileError(str(error)) from None
-    return Model(handle, Settings(device, precision))
+    kept = (fp32_nodes,) if isinstance(fp32_nodes, str) else tuple(fp32_nodes)
+    return Model(handle, Settings(device, precision, fp32_nodes=kept))

@@ -203,6 +203,20 @@ bool write_fields(void *target, const field *fields, PyObject *dict)
     return true;
 }
 
+int parse_texts(PyObject *tuple, void *result)
+{
+    text_list *list = result;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    list->items = count < 0 ? NULL : PyMem_Calloc((size_t)count, sizeof *list->items);
+    if (count >= 0 && !list->items)
+        PyErr_NoMemory();
+    bool is_ok = list->items;
+    for (; is_ok && list->count < (size_t)count; list->count++)
+        is_ok = PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)list->count), "s",
+                            &list->items[list->count]);
+    return is_ok;
+}
+
 bool parse_compile_options(PyObject *dict, ingot_compile_options *options)
 {
     static const field fields[] = {

@@ -102,6 +102,13 @@ typedef struct extents {
 } extents;
 int parse_extents(PyObject *sequence, void *result);
 
+/* For "O&": a tuple of strings, which are borrowed. The caller gives `items` to PyMem_Free. */
+typedef struct text_list {
+    const char **items;
+    size_t count;
+} text_list;
+int parse_texts(PyObject *tuple, void *result);
+
 PyObject *from_text(const char *text);
 PyObject *from_texts(const char *const *texts, size_t count);
 PyObject *from_shape(int rank, const int64_t *shape);
@@ -137,6 +144,7 @@ bool parse_compile_options(PyObject *dict, ingot_compile_options *options);
 
 PyObject *runner_tune(PyObject *module, PyObject *args);
 
-extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[];
+extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[],
+    verify_functions[];
 
 #endif

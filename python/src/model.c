@@ -122,12 +122,16 @@ static PyObject *model_save(PyObject *module, PyObject *args)
     PyObject *settings;
     ingot_compile_options compile;
     ingot_package_options options = {sizeof options, .log = hold_message, .compile = &compile};
-    if (!PyArg_ParseTuple(args, "O&yOz|O&", parse_handle, &model, &path, &settings,
-                          &options.targets, parse_handle, &device))
-        return NULL;
+    text_list kept = {0};
+    bool is_ok = PyArg_ParseTuple(args, "O&yOO&z|O&", parse_handle, &model, &path, &settings,
+                                  parse_texts, &kept, &options.targets, parse_handle, &device) &&
+                 parse_compile_options(settings, &compile);
     options.device = device.pointer;
-    return none_if(parse_compile_options(settings, &compile) &&
-                   CALL(module, ingot_model_save_package, model.pointer, path, &options));
+    compile.fp32_nodes = kept.items;
+    compile.fp32_node_count = kept.count;
+    is_ok = is_ok && CALL(module, ingot_model_save_package, model.pointer, path, &options);
+    PyMem_Free(kept.items);
+    return none_if(is_ok);
 }
 
 static PyObject *model_values(PyObject *module, PyObject *args)
@@ -154,11 +158,15 @@ static PyObject *program_create(PyObject *module, PyObject *args)
     PyObject *settings;
     ingot_compile_options options;
     ingot_program *program;
-    if (!PyArg_ParseTuple(args, "O&O&O", parse_handle, &model, parse_handle, &device, &settings) ||
-        !parse_compile_options(settings, &options) ||
-        !CALL(module, ingot_compile, model.pointer, device.pointer, &options, &program))
-        return NULL;
-    return wrap(module, PROGRAM, program, model.object);
+    text_list kept = {0};
+    bool is_ok = PyArg_ParseTuple(args, "O&O&OO&", parse_handle, &model, parse_handle, &device,
+                                  &settings, parse_texts, &kept) &&
+                 parse_compile_options(settings, &options);
+    options.fp32_nodes = kept.items;
+    options.fp32_node_count = kept.count;
+    is_ok = is_ok && CALL(module, ingot_compile, model.pointer, device.pointer, &options, &program);
+    PyMem_Free(kept.items);
+    return is_ok ? wrap(module, PROGRAM, program, model.object) : NULL;
 }
 
 /* The list has a pair for each input: its type and its shape. */

@@ -11,6 +11,8 @@
 #include <io.h>
 #include <windows.h>
 
+#define SEPARATORS "/\\"
+
 wchar_t *ig_wide_text(const char *text)
 {
     int length = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, NULL, 0);
@@ -49,6 +51,29 @@ static int open_to_read(const char *path)
     return descriptor;
 }
 
+static char *resolve(const char *path)
+{
+    enum { MOST_UNITS = 32768, MOST_BYTES = 3 * MOST_UNITS };
+    wchar_t *wide = ig_wide_text(path), *final = calloc(MOST_UNITS, sizeof *final);
+    char *result = malloc(MOST_BYTES);
+    HANDLE file = wide ? CreateFileW(wide, 0, FILE_SHARE_READ | FILE_SHARE_WRITE, NULL,
+                                     OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL)
+                       : INVALID_HANDLE_VALUE;
+    bool is_open = file != INVALID_HANDLE_VALUE;
+    bool is_found = is_open && final && result &&
+                    GetFinalPathNameByHandleW(file, final, MOST_UNITS, VOLUME_NAME_NT) &&
+                    WideCharToMultiByte(CP_UTF8, 0, final, -1, result, MOST_BYTES, NULL, NULL);
+    if (is_open)
+        CloseHandle(file);
+    free(wide);
+    free(final);
+    if (is_found)
+        return result;
+    free(result);
+    errno = is_open ? EIO : ENOENT;
+    return NULL;
+}
+
 static size_t mapping_alignment(void)
 {
     SYSTEM_INFO system;
@@ -79,6 +104,8 @@ static void unmap(const void *start, size_t size)
 #else
 #include <sys/mman.h>
 
+#define SEPARATORS "/"
+
 FILE *ig_file_open(const char *path, const char *mode)
 {
     return fopen(path, mode);
@@ -98,6 +125,11 @@ static int open_to_read(const char *path)
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
+static char *resolve(const char *path)
+{
+    return realpath(path, NULL);
+}
+
 static size_t mapping_alignment(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -114,6 +146,41 @@ static void unmap(const void *start, size_t size)
     munmap((void *)start, size);
 }
 #endif
+
+size_t ig_folder_length(const char *path)
+{
+    size_t length = strlen(path);
+    while (length > 0 && !strchr(SEPARATORS, path[length - 1]))
+        length--;
+    return length;
+}
+
+static bool is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return strncmp(path, folder, length) == 0 &&
+           (ig_folder_length(folder) == length || strchr(SEPARATORS, path[length]));
+}
+
+bool ig_file_leaves_folder(const char *path, const char *model_path)
+{
+    char *file = resolve(path);
+    if (!file)
+        return errno != ENOENT && errno != ENOTDIR && errno != EACCES; /* opening reports these */
+    size_t length = ig_folder_length(model_path);
+    char *spelled = malloc(length + 2);
+    if (spelled)
+        snprintf(spelled, length + 2, "%.*s.", (int)length, model_path);
+    char *folder = spelled ? resolve(spelled) : NULL, *model = resolve(model_path);
+    length = ig_folder_length(file);
+    bool stays = (folder && is_within(file, folder)) ||
+                 (model && ig_folder_length(model) == length && memcmp(file, model, length) == 0);
+    free(file);
+    free(spelled);
+    free(folder);
+    free(model);
+    return !stays;
+}
 
 ingot_status ig_file_map_part(int descriptor, uint64_t offset, uint64_t size, ig_bytes *contents,
                               ingot_error *error)

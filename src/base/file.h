@@ -18,6 +18,12 @@ IG_MUST_CHECK ingot_status ig_file_map_part(int descriptor, uint64_t offset, uin
                                             ig_bytes *contents, ingot_error *error);
 void ig_file_unmap(ig_bytes contents);
 
+/* Of the path up to and with its last separator. */
+size_t ig_folder_length(const char *path);
+/* Whether symbolic links lead a file out of the folder of the model that names it. One that ends up
+ * right beside the model's own contents has not left: download caches link both into one store. */
+bool ig_file_leaves_folder(const char *path, const char *model_path);
+
 /* As fopen. */
 FILE *ig_file_open(const char *path, const char *mode);
 

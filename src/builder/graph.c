@@ -14,6 +14,10 @@ ingot_status ingot_graph_create(ingot_device *device, const ingot_graph_options 
     IG_TRY(ig_read_options(&own, sizeof own, options, error));
     ingot_graph fresh = {.device = device, .one_kernel = own.one_kernel};
     IG_TRY(ig_read_compile_options(&fresh.options, own.compile, error));
+    if (fresh.options.fp32_node_count > 0)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "a new graph has no nodes to keep in fp32; name them when you compile the "
+                       "model from ingot_graph_to_model");
     fresh.options.flags |= own.one_kernel ? INGOT_COMPILE_NO_SPLIT_SUMS : 0;
     IG_TRY(ig_create_empty_model(NULL, &fresh.store, error));
     *graph = malloc(sizeof **graph);

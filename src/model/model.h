@@ -89,6 +89,7 @@ typedef struct ig_subgraph {
 typedef struct ig_model_value {
     const ig_weights *weights; /* null unless it is a constant */
     const ig_node *producer;   /* null for inputs and constants */
+    const char *name;          /* null if the file gives none */
     uint32_t last_use; /* the origin of its last user in its own graph, or one of the two above */
 } ig_model_value;
 

@@ -22,7 +22,7 @@ static size_t storage_of(grouper *gr, ig_value *v)
         ig_raise(gr->region->arena, INGOT_LIMIT_EXCEEDED,
                  "a tensor of %" PRId64 " elements is past the limit of 2^31 - 1", v->count);
     ig_storage storage = {gr->region->is_root[v->id] ? IG_STORAGE_RESULT : IG_STORAGE_SCRATCH,
-                          .type = gr->types[v->id]};
+                          .type = gr->types[v->id], .origin = v->origin};
     storage.bytes = (uint64_t)v->count * ingot_type_size(storage.type);
     if (v->kind == IG_INPUT) {
         storage.role = IG_STORAGE_GIVEN;
@@ -150,6 +150,8 @@ static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
     for (int var = 0; var < IG_MAX_VARS; var++)
         group->checks[var] = x->checks[var];
     list_origins(group, x->origins.items, x->origins.count);
+    for (size_t i = 0; i < group->origin_count; i++)
+        group->allows_half &= !ig_keeps_fp32(gr->region->options, group->origins[i]);
     group->key = group_key(group, x->key);
 }
 

@@ -55,6 +55,11 @@ void ig_split_reductions(ig_region *region);
 
 /* ---- Analyses of the final graph, each indexed by id ---- */
 
+static inline bool ig_keeps_fp32(const ig_plan_options *options, uint32_t origin)
+{
+    return options->keeps_fp32 && origin != IG_NO_ORIGIN && options->keeps_fp32[origin];
+}
+
 /* The type that each value would be stored in. */
 const ingot_type *ig_choose_types(const ig_region *region);
 /* What a weight holds: `v` in its stored type, with finite values kept finite. */

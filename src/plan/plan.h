@@ -9,7 +9,8 @@
 
 typedef struct ig_plan_options {
     const ig_limits *limits;
-    bool stores_half; /* float32 intermediates and weights become float16 */
+    bool stores_half;       /* float32 intermediates and weights become float16 */
+    const bool *keeps_fp32; /* null, or for each origin whether float16 must not touch it */
     bool no_fusion;
     bool no_split_sums; /* but for those too deep for one kernel */
     bool is_parametric; /* the kernels should serve other shapes too */
@@ -43,6 +44,7 @@ typedef struct ig_storage {
     uint64_t bytes;
     uint64_t offset;
     ig_value *constant; /* what a weight holds, of the stored type */
+    uint32_t origin;    /* of the value that it holds last */
     size_t writer;      /* the last group that writes it */
 } ig_storage;
 

@@ -62,12 +62,31 @@ static const bool *find_masks(const ig_region *region)
     return is_mask;
 }
 
+/* Earlier passes remake values but keep their origins, so the caller's nodes are marked only now.
+ * An operand is followed back through views and constants, to whatever is stored. */
+static void mark_kept_nodes(const ig_region *region)
+{
+    bool *is_operand = IG_NEW(region->arena, bool, region->g->values.count);
+    for (size_t id = region->g->values.count; id-- > 0;) {
+        ig_value *v = region->g->values.items[id];
+        bool is_kept = ig_keeps_fp32(region->options, v->origin);
+        for (int i = 0; i < v->more_origin_count; i++)
+            is_kept |= ig_keeps_fp32(region->options, v->more_origins[i]);
+        v->flags |= is_kept || is_operand[id] ? IG_VALUE_FULL_PRECISION : 0;
+        is_kept |= is_operand[id] && (v->kind == IG_VIEW || v->is_constant);
+        for (int i = 0; i < v->arg_count && is_kept && region->users[id]; i++)
+            is_operand[v->args[i]->id] = true;
+    }
+}
+
 const ingot_type *ig_choose_types(const ig_region *region)
 {
     ig_value_list values = region->g->values;
     ingot_type *types = IG_NEW(region->arena, ingot_type, values.count);
     bool *is_exact = IG_NEW(region->arena, bool, values.count);
     mark_index_sources(region, is_exact);
+    if (region->options->keeps_fp32)
+        mark_kept_nodes(region);
     const bool *is_mask = find_masks(region);
     for (size_t id = 0; id < values.count; id++) {
         const ig_value *v = values.items[id];

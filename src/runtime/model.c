@@ -223,6 +223,17 @@ ingot_status ig_count_elements(const char *kind, const char *name, const ingot_t
     return INGOT_OK;
 }
 
+ingot_status ig_check_input_count(const ig_model *model, const ingot_tensor *inputs, size_t count,
+                                  ingot_error *error)
+{
+    if (count != model->input_count)
+        return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, not %zu", model->source,
+                       model->input_count, count);
+    if (count > 0 && !inputs)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT, "`inputs` is null");
+    return INGOT_OK;
+}
+
 ingot_status ig_check_input_index(const ig_model *model, size_t index, ingot_error *error)
 {
     if (index < model->input_count)

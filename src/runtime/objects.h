@@ -33,8 +33,9 @@ struct ingot_program {
     ingot_model *model;
     ingot_device *device;
     ingot_compile_options options;
-    bool is_rehearsal; /* see ig_rehearse */
-    ig_limits limits;  /* the device's, or those of the profile whose stored kernels it uses */
+    const bool *keeps_fp32; /* for each node, or null; the options' names do not last */
+    bool is_rehearsal;      /* see ig_rehearse */
+    ig_limits limits;       /* the device's, or those of the profile whose stored kernels it uses */
     const struct ig_package_target *stored; /* in its model's package; or null */
 
     pthread_mutex_t lock;        /* guards all below, and all that is in the variants */
@@ -93,6 +94,8 @@ IG_MUST_CHECK ingot_status ig_adopt_device(const char *api, void *own,
 IG_MUST_CHECK ingot_status ig_count_elements(const char *kind, const char *name,
                                              const ingot_tensor *tensor, size_t *count,
                                              ingot_error *error);
+IG_MUST_CHECK ingot_status ig_check_input_count(const ig_model *model, const ingot_tensor *inputs,
+                                                size_t count, ingot_error *error);
 IG_MUST_CHECK ingot_status ig_check_input_index(const ig_model *model, size_t index,
                                                 ingot_error *error);
 IG_MUST_CHECK ingot_status ig_check_output_index(const ig_model *model, size_t index,

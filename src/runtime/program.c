@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/carry.h"
+#include "runtime/named.h"
 #include "runtime/stored.h"
 
 enum { MAX_UNDECLARED_VARIANTS = 16, MAX_VARIANT_BYTES = 256 << 20 };
@@ -198,13 +199,9 @@ ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_te
 {
     IG_REQUIRE(program, error);
     const ig_model *model = program->model->model;
-    if (count != model->input_count)
-        return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, not %zu", model->source,
-                       model->input_count, count);
-    for (size_t i = 0, bytes; i < count; i++) {
-        IG_REQUIRE(inputs, error);
+    IG_TRY(ig_check_input_count(model, inputs, count, error));
+    for (size_t i = 0, bytes; i < count; i++)
         IG_TRY(ig_check_input(model, i, &inputs[i], &bytes, error));
-    }
     ig_variant *variant;
     const ig_segment *last;
     IG_TRY(acquire(program, &(ig_request){.inputs = inputs}, true, &variant, error));
@@ -244,6 +241,8 @@ ingot_status ig_read_compile_options(ingot_compile_options *options,
                            INGOT_COMPILE_NO_SPLIT_SUMS;
     IG_TRY(ig_read_options(options, sizeof *options, given, error));
     options->size = sizeof *options;
+    for (size_t i = 0; i < options->fp32_node_count; i++)
+        IG_REQUIRE(options->fp32_nodes && options->fp32_nodes[i], error);
     if ((unsigned)options->precision > INGOT_PRECISION_F16 || (options->flags & ~flags))
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "unknown compile options: precision %d, flags %#" PRIx32,
@@ -270,7 +269,9 @@ static ingot_status compile(ingot_model *model, ingot_device *device,
     ig_choose_stored_target(made);
     ig_retain(&model->references);
     ig_retain(&device->references);
-    ingot_status status = declare_fixed_shapes(made, error);
+    ingot_status status = ig_choose_fp32_nodes(made, error);
+    if (status == INGOT_OK)
+        status = declare_fixed_shapes(made, error);
     if (status == INGOT_OK)
         *program = made;
     else

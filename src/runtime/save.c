@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "runtime/halving.h"
+#include "runtime/named.h"
 #include "runtime/precompile.h"
 #include "runtime/profiles.h"
 
@@ -210,6 +211,20 @@ static void add_targets(saving *s)
     }
 }
 
+static void list_fp32_nodes(saving *s, const ig_package *source)
+{
+    IG_LIST(const char *) names = {0};
+    for (size_t i = 0; source && i < source->info.fp32_node_count; i++)
+        IG_PUSH(&s->arena, names, source->info.fp32_nodes[i]);
+    for (size_t i = 0; i < s->compile.fp32_node_count; i++)
+        IG_PUSH(&s->arena, names, s->compile.fp32_nodes[i]);
+    /* An unknown name would make a package that can never be compiled. */
+    ig_find_nodes(&s->arena, s->model->model, names.items, names.count,
+                  IG_NEW(&s->arena, bool, s->model->model->nodes.count));
+    s->package.info.fp32_nodes = names.items;
+    s->package.info.fp32_node_count = names.count;
+}
+
 static void save(void *context)
 {
     saving *s = context;
@@ -222,6 +237,7 @@ static void save(void *context)
         s->package.info.precision |= source->info.precision;
         s->package.info.flags |= source->info.flags;
     }
+    list_fp32_nodes(s, source);
     s->can_plan = choose_shapes(s, source ? &source->info : NULL);
     add_targets(s);
     s->halving.arena = &s->arena;

@@ -66,6 +66,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
     const ingot_compile_options *chosen = &variant->program->options;
     ig_plan_options options = {.limits = ig_program_limits(variant->program),
                                .stores_half = chosen->precision == INGOT_PRECISION_F16,
+                               .keeps_fp32 = variant->program->keeps_fp32,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
                                .is_parametric = takes_parameters(t),

@@ -1,12 +1,11 @@
 #include "runtime/trial.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/type.h"
 #include "devices/common.h"
+#include "runtime/compare.h"
 #include "runtime/keeper.h"
 
 enum { MIN_SAMPLES = 4, MAX_SAMPLES = 200 };
@@ -132,50 +131,13 @@ ingot_status ig_trial_sample(ig_trial *trial, const ig_dispatch *dispatch, ig_ho
     return INGOT_OK;
 }
 
-/* For the relative L2 error. Quantised bytes may round the other way, and other integers may not.
- */
-static double tolerance_for(const ig_group *group, ingot_type type)
-{
-    if (type == INGOT_BFLOAT16 || type == INGOT_INT8 || type == INGOT_UINT8)
-        return 1e-2;
-    if (!ig_type_is_float(type))
-        return 0;
-    return type == INGOT_FLOAT16 || group->allows_half ? 2e-3 : 5e-5;
-}
-
-static double number_at(ingot_type type, const void *data, int64_t index)
-{
-    ig_scalar x = ig_scalar_load(type, data, index);
-    return ig_type_is_float(type) ? x.real : (double)x.integer;
-}
-
-/* A sum of squares would hide one bad element among millions, so the worst is bounded too. */
-static bool is_close(const ig_group_tensor *tensor, const void *expected, const void *actual,
-                     double tolerance)
-{
-    double squares = 0, wrong_squares = 0, largest = 0, worst = 0;
-    for (int64_t i = 0; i < tensor->count; i++) {
-        double a = number_at(tensor->type, expected, i), b = number_at(tensor->type, actual, i);
-        if (a != b && !(isnan(a) && isnan(b)) && !isfinite(a - b))
-            return false;
-        if (!isfinite(a))
-            continue;
-        squares += a * a;
-        wrong_squares += (a - b) * (a - b);
-        largest = fabs(a) > largest ? fabs(a) : largest;
-        worst = fabs(a - b) > worst ? fabs(a - b) : worst;
-    }
-    return wrong_squares <= tolerance * tolerance * squares && worst <= 4 * tolerance * largest;
-}
-
 bool ig_samples_agree(const ig_group *group, const void *expected, const void *actual)
 {
     size_t at = 0;
     for (const ig_group_tensor *t = group->tensors; t < group->tensors + group->tensor_count; t++) {
-        const char *a = (const char *)expected + at, *b = (const char *)actual + at;
-        double tolerance = tolerance_for(group, t->type);
-        if (memcmp(a, b, written_bytes(t)) != 0 &&
-            (tolerance == 0 || !is_close(t, a, b, tolerance)))
+        ig_elements a = {t->type, (const char *)expected + at},
+                    b = {t->type, (const char *)actual + at};
+        if (t->is_written && !ig_compare(a, b, t->count, ig_group_tolerance(group, t->type)).agrees)
             return false;
         at += written_bytes(t);
     }

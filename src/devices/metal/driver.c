@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "devices/metal/metal.h"
 #include "devices/metal/profiles.h"
+#include "devices/probe.h"
 
 /* ---- What is there ---- */
 
@@ -150,7 +151,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_id gpu, ig_id queue,
     if (config->as_phone)
         ig_limits_restrict_to_phone(&d->base.facts.limits);
     ingot_status status =
-        d->queue ? ig_mtl_self_test(&d->base, error)
+        d->queue ? ig_device_probe(&d->base, error)
                  : ig_mtl_fail(mtl, NULL, INGOT_DEVICE_ERROR, "create a command queue", error);
     if (status == INGOT_OK)
         *device = &d->base;

@@ -26,11 +26,6 @@ typedef struct ig_mtl_device {
     ig_kernel *byte_copier; /* null until a copy needs it */
 } ig_mtl_device;
 
-/* ---- self_test.c ---- */
-
-/* Runs one kernel that uses all that the device's limits promise, and checks its answers. */
-IG_MUST_CHECK ingot_status ig_mtl_self_test(ig_device *device, ingot_error *error);
-
 /* ---- buffers.c ---- */
 
 typedef struct ig_mtl_buffer {

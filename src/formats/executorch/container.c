@@ -1,6 +1,7 @@
 /* The layout of .pte and .ptd files: headers, segments, and where a tensor's bytes are. */
 #include <string.h>
 
+#include "base/output.h"
 #include "formats/executorch/executorch.h"
 #include "formats/executorch/program.h"
 
@@ -125,17 +126,20 @@ static void read_data_file(ig_pte *pte, const char *path)
 /* NAME.ptd for NAME.pte, or else the name that the exporter gives it. */
 static const char *data_file_beside(ig_arena *arena, const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = path + ig_folder_length(path);
     const char *dot = strrchr(name, '.'), *end = dot ? dot : name + strlen(name);
     const char *names[] = {
         ig_format(arena, "%.*s.ptd", (int)(end - path), path),
         ig_format(arena, "%.*s_default_external_constant.ptd", (int)(name - path), path)};
     for (size_t i = 0; i < IG_COUNT(names); i++) {
-        FILE *file = ig_file_open(names[i], "rb");
-        if (file) {
-            fclose(file);
-            return names[i];
-        }
+        if (!ig_file_describe(names[i]).exists)
+            continue;
+        if (ig_file_leaves_folder(names[i], path))
+            ig_raise(
+                arena, INGOT_INVALID_MODEL,
+                "a link leads %s outside the program's folder; to use it, name it as a data file",
+                names[i]);
+        return names[i];
     }
     return NULL;
 }

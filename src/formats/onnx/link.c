@@ -10,7 +10,7 @@ typedef struct scope {
     ig_table values;           /* from a name to its id */
     const ig_table *opsets;
     const ig_table *arguments; /* from a function's attribute to its argument */
-    const char *prefix;        /* for the names of nodes */
+    const char *prefix;        /* for the names of nodes and values */
 } scope;
 
 typedef struct argument {
@@ -55,8 +55,12 @@ static ig_ids define_values(scope *s, onnx_names names)
     ig_id *ids = IG_NEW(s->file->arena, ig_id, names.count);
     for (size_t i = 0; i < names.count; i++) {
         ids[i] = names.items[i][0] ? ig_model_add_value(s->file->model, NULL) : IG_NO_VALUE;
-        if (ids[i] != IG_NO_VALUE)
-            bind(s, names.items[i], ids[i]);
+        if (ids[i] == IG_NO_VALUE)
+            continue;
+        bind(s, names.items[i], ids[i]);
+        s->file->model->values.items[ids[i]].name =
+            s->prefix ? ig_format(s->file->arena, "%s%s", s->prefix, names.items[i])
+                      : names.items[i];
     }
     return (ig_ids){ids, names.count};
 }

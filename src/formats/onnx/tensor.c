@@ -181,8 +181,7 @@ static uint64_t external_number(ig_proto message, const char *key, uint64_t fall
     return number;
 }
 
-/* Judged by the name alone, since download caches keep a model's files as links to elsewhere.
- * Windows's separators and drive letters count on every system. */
+/* Judged by the name alone. Windows's separators and drive letters count on every system. */
 static bool stays_in_folder(const char *location)
 {
     if (location[0] == '/' || location[0] == '\\' || (location[0] && location[1] == ':'))
@@ -210,9 +209,11 @@ static ig_bytes external_file(onnx_file *file, const char *location, const char 
                  label);
     if (!stays_in_folder(location))
         ig_raise(arena, INGOT_INVALID_MODEL, "%s, which is outside the model's folder", label);
-    const char *slash = strrchr(file->path, '/');
-    int folder_length = slash ? (int)(slash - file->path) + 1 : 0;
+    int folder_length = (int)ig_folder_length(file->path);
     const char *path = ig_format(arena, "%.*s%s", folder_length, file->path, location);
+    if (ig_file_leaves_folder(path, file->path))
+        ig_raise(arena, INGOT_INVALID_MODEL,
+                 "%s, which a link leads outside the model's folder; copy it there", label);
     ig_bytes contents = ig_model_map_file(file->model, path, label);
     ig_table_put(arena, &file->external_files, key, IG_COPY(arena, ig_bytes, &contents, 1));
     return contents;

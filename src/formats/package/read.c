@@ -160,6 +160,12 @@ void ig_package_read(ig_model *model, ig_bytes contents)
         ig_package_malformed(arena,
                              "its precision is unknown, or it has too many targets or shapes");
     read_input_shapes(model, sets, &package->info);
+    ig_flat_vector kept = ig_flat_list(root, PACKAGE_FP32_NODES, 4);
+    const char **names = IG_NEW(arena, const char *, kept.count);
+    for (size_t i = 0; i < kept.count; i++)
+        names[i] = ig_flat_string_at(kept, i);
+    package->info.fp32_nodes = names;
+    package->info.fp32_node_count = kept.count;
     for (size_t i = 0; i < targets.count; i++)
         IG_PUSH(arena, package->targets, read_target(arena, ig_flat_child_at(targets, i)));
     model->package = package;

@@ -167,6 +167,12 @@ static void read_node(reader *r, ig_flat_table table, ig_subgraph *graph, int de
     for (size_t i = 0; i < list.count; i++)
         outputs[i] = ig_flat_uint_at(list, i) ? define_value(r, NULL) : IG_NO_VALUE;
     node.outputs = (ig_ids){outputs, list.count};
+    list = read_list(r, table, NODE_OUTPUT_NAMES, 4);
+    for (size_t i = 0; i < list.count && i < node.outputs.count; i++) {
+        const char *name = ig_flat_string_at(list, i);
+        if (outputs[i] != IG_NO_VALUE && *name)
+            r->model->values.items[outputs[i]].name = name;
+    }
     ig_model_add_node(r->model, graph, &node);
 }
 

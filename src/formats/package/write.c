@@ -84,7 +84,7 @@ static ig_flat_ref put_package(ig_flat_writer *w, const ig_model *model, const i
                                weight_layout *weights)
 {
     const ingot_package_info *info = &package->info;
-    ig_flat_field fields[PACKAGE_TARGETS + 1] = {
+    ig_flat_field fields[PACKAGE_FP32_NODES + 1] = {
         [PACKAGE_PRECISION] = IG_FLAT_NUMBER(uint8_t, info->precision),
         [PACKAGE_FLAGS] = IG_FLAT_NUMBER(uint32_t, info->flags & IG_PACKAGE_FLAGS)};
     ig_flat_ref *refs =
@@ -95,6 +95,9 @@ static ig_flat_ref put_package(ig_flat_writer *w, const ig_model *model, const i
     for (size_t i = 0; i < info->input_set_count; i++)
         refs[i] = put_input_set(w, info->input_sets, i * model->input_count, model->input_count);
     fields[PACKAGE_INPUT_SHAPES] = IG_FLAT_REF(ig_flat_put_refs(w, refs, info->input_set_count));
+    if (info->fp32_node_count > 0)
+        fields[PACKAGE_FP32_NODES] =
+            IG_FLAT_REF(ig_flat_put_strings(w, info->fp32_nodes, info->fp32_node_count));
     fields[PACKAGE_MODEL] = IG_FLAT_REF(ig_package_put_model(w, model, weights));
     fields[PACKAGE_PRODUCER] = IG_FLAT_REF(ig_flat_put_string(w, "Ingot " INGOT_VERSION));
     return ig_flat_put_table(w, fields, IG_COUNT(fields));

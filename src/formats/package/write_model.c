@@ -83,6 +83,19 @@ static ig_flat_ref put_uses(writer *w, ig_ids ids)
     return ig_flat_put_numbers(w->flat, numbers, ids.count, sizeof *numbers);
 }
 
+static ig_flat_ref put_names(writer *w, ig_ids ids)
+{
+    const char **names = IG_NEW(w->arena, const char *, ids.count);
+    bool has_any = false;
+    for (size_t i = 0; i < ids.count; i++) {
+        const char *name =
+            ids.items[i] == IG_NO_VALUE ? NULL : w->model->values.items[ids.items[i]].name;
+        names[i] = name ? name : "";
+        has_any |= name != NULL;
+    }
+    return has_any ? ig_flat_put_strings(w->flat, names, ids.count) : 0;
+}
+
 static ig_flat_ref put_node(writer *w, const ig_node *node)
 {
     ig_flat_ref name = ig_flat_put_string(w->flat, node->name);
@@ -98,10 +111,12 @@ static ig_flat_ref put_node(writer *w, const ig_node *node)
             w->numbers[node->outputs.items[i]] = w->in_view++;
     }
     ig_flat_ref outputs = ig_flat_put_numbers(w->flat, is_present, node->outputs.count, 1);
-    return IG_FLAT_TABLE(w->flat, [NODE_NAME] = IG_FLAT_REF(name),
-                         [NODE_OP] = IG_FLAT_NUMBER(uint32_t, node->type->number),
-                         [NODE_INPUTS] = IG_FLAT_REF(inputs), [NODE_OUTPUTS] = IG_FLAT_REF(outputs),
-                         [NODE_ATTRIBUTES] = IG_FLAT_REF(attributes));
+    ig_flat_ref names = put_names(w, node->outputs);
+    return IG_FLAT_TABLE(
+        w->flat, [NODE_NAME] = IG_FLAT_REF(name),
+        [NODE_OP] = IG_FLAT_NUMBER(uint32_t, node->type->number),
+        [NODE_INPUTS] = IG_FLAT_REF(inputs), [NODE_OUTPUTS] = IG_FLAT_REF(outputs),
+        [NODE_ATTRIBUTES] = IG_FLAT_REF(attributes), [NODE_OUTPUT_NAMES] = IG_FLAT_REF(names));
 }
 
 static ig_flat_ref put_graph(writer *w, const ig_subgraph *graph)

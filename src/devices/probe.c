@@ -1,10 +1,10 @@
-/* A check of the things that differ between Metal's GPUs and compilers, and would otherwise give
- * wrong answers in silence: barriers, float16, infinities, and how threads fall into SIMD-groups.
- */
+/* A check of the things that differ between GPUs and compilers, and would otherwise give
+ * wrong answers in silence: barriers, float16, infinities, and how threads fall into subgroups. */
+#include "devices/probe.h"
+
 #include <math.h>
 
 #include "base/type.h"
-#include "devices/metal/metal.h"
 #include "emit/msl.h"
 
 enum {
@@ -30,6 +30,18 @@ typedef struct trial {
 static float entry(uint32_t row, uint32_t column)
 {
     return (float)((row * 5 + column * 3) % 17);
+}
+
+/* Other shapes of matrices are left to the rest of the self-test. */
+static bool tests_matrices(const ig_limits *l)
+{
+    return l->matrix_rows == SIDE && l->matrix_columns == SIDE && l->matrix_depth == SIDE &&
+           l->subgroup_size == IG_MSL_SIMD_WIDTH;
+}
+
+static bool tests_shuffles(const ig_limits *l)
+{
+    return l->subgroup_size > 0 && l->subgroup_size <= THREADS;
 }
 
 /* Subgroup s multiplies rows 8s to 8s + 7 by the transpose of the first eight. Thread t gets sum
@@ -64,8 +76,8 @@ static void build_kernel(void *context)
     kir_val infinity = kir_op1(b, KIR_BITS_TO_FLOAT, kir_param(b, 0));
     kir_val is_nan = kir_op1(b, KIR_IS_NAN, kir_op2(b, KIR_FSUB, infinity, infinity));
     answers[1] = kir_select(b, is_nan, kir_word(b, 1), kir_word(b, 0));
-    answers[2] = l->subgroup_size ? kir_shuffle_xor(b, thread, l->subgroup_size - 1) : thread;
-    answers[3] = l->matrix_rows ? build_product(b, rows) : kir_word(b, 0);
+    answers[2] = tests_shuffles(l) ? kir_shuffle_xor(b, thread, l->subgroup_size - 1) : thread;
+    answers[3] = tests_matrices(l) ? build_product(b, rows) : kir_word(b, 0);
     kir_store(b, 0, thread, kir_vector(b, answers, CHECKS));
     t->code = kir_finish(b);
 }
@@ -74,11 +86,11 @@ static ingot_status check_answers(const ig_limits *limits, uint32_t thread, cons
                                   ingot_error *error)
 {
     float sum = 0;
-    for (uint32_t k = 0; k < limits->matrix_depth; k++)
+    for (uint32_t k = 0; tests_matrices(limits) && k < SIDE; k++)
         sum += entry(2 * thread / SIDE, k) * entry(2 * thread % SIDE, k);
     const uint32_t expected[CHECKS] = {
         ig_float_bits(entry(THREADS - 1 - thread, 1)), 1,
-        limits->subgroup_size ? thread ^ (limits->subgroup_size - 1) : thread, ig_float_bits(sum)};
+        tests_shuffles(limits) ? thread ^ (limits->subgroup_size - 1) : thread, ig_float_bits(sum)};
     for (int i = 0; i < CHECKS; i++) {
         if (answers[i] != expected[i])
             return ig_fail(error, INGOT_DEVICE_ERROR, "%s gave %#x in thread %u, not %#x",
@@ -96,31 +108,36 @@ static ingot_status run_trial(trial *t, ingot_error *error)
         halves[i / SIDE][i % SIDE] = ig_float_to_half(entry(i / SIDE, i % SIDE));
     t->memory.bytes = sizeof halves;
     IG_TRY(ig_protect(&t->arena, build_kernel, t, error));
-    IG_TRY(ig_mtl_compile(device, &t->code, 1, &t->kernel, error));
-    IG_TRY(ig_mtl_buffer_create(device, t->memory.bytes, IG_MEMORY_HOST, &t->memory.buffer, error));
-    IG_TRY(ig_mtl_write(device, t->memory, halves, error));
+    IG_TRY(device->ops->compile(device, &t->code, 1, &t->kernel, error));
+    IG_TRY(device->ops->buffer_create(device, t->memory.bytes, IG_MEMORY_HOST, &t->memory.buffer,
+                                      error));
+    IG_TRY(device->ops->write(device, t->memory, halves, error));
     ig_step step = {.kernel = t->kernel,
                     .bindings = &t->memory,
                     .binding_count = 1,
                     .params = &infinity,
                     .param_count = 1,
                     .groups = {1, 1, 1}};
-    IG_TRY(ig_mtl_record(device, &(ig_recording){.steps = &step, .count = 1}, &t->commands, error));
-    IG_TRY(ig_mtl_submit(device, t->commands, error));
-    IG_TRY(ig_mtl_wait(device, t->commands, error));
-    IG_TRY(ig_mtl_read(device, t->memory, answers, error));
+    IG_TRY(device->ops->record(device, &(ig_recording){.steps = &step, .count = 1}, &t->commands,
+                               error));
+    IG_TRY(device->ops->submit(device, t->commands, error));
+    IG_TRY(device->ops->wait(device, t->commands, error));
+    IG_TRY(device->ops->read(device, t->memory, answers, error));
     for (uint32_t thread = 0; thread < THREADS; thread++)
         IG_TRY(check_answers(&device->facts.limits, thread, answers[thread], error));
     return INGOT_OK;
 }
 
-ingot_status ig_mtl_self_test(ig_device *device, ingot_error *error)
+ingot_status ig_device_probe(ig_device *device, ingot_error *error)
 {
     trial t = {.device = device};
     ingot_status status = run_trial(&t, error);
-    ig_mtl_commands_destroy(device, t.commands);
-    ig_mtl_buffer_destroy(device, t.memory.buffer);
-    ig_mtl_kernel_destroy(device, t.kernel);
+    if (t.commands)
+        device->ops->commands_destroy(device, t.commands);
+    if (t.memory.buffer)
+        device->ops->buffer_destroy(device, t.memory.buffer);
+    if (t.kernel)
+        device->ops->kernel_destroy(device, t.kernel);
     ig_arena_free(&t.arena);
     if (status != INGOT_OK)
         ig_error_context(error, "%s failed its self-test", device->facts.name);

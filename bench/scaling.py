@@ -1,0 +1,90 @@
+"""How the CPU time to load and compile grows with the number of nodes.
+
+PYTHONPATH=build/python python bench/scaling.py [--device vulkan]
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import ingot
+import numpy as np
+import onnx
+
+MOST_RATIO = 15  # for ten times the nodes
+WIDTH = 8
+Step = tuple[str, list[str]]  # an operator and its inputs; step i gives the tensor "v{i + 1}"
+
+
+def chain(count: int) -> Iterator[Step]:
+    for i in range(count):
+        yield ("Softmax" if i % 8 == 7 else "Tanh"), [f"v{i}"]
+
+
+def constants(count: int) -> Iterator[Step]:
+    for i in range(count):
+        yield ("Mul" if i % 2 else "Add"), [f"v{i}", f"w{i}"]
+
+
+def fan_out(count: int) -> Iterator[Step]:
+    """Branches from one tensor, all alive at once, and then summed in pairs."""
+    branches = count // 3
+    for i in range(branches):
+        yield "Add", ["v0", f"w{i}"]
+    for i in range(branches):
+        yield "Softmax", [f"v{i + 1}"]
+    for i in range(branches - 1):
+        yield "Add", [f"v{branches + 2 * i + 1}", f"v{branches + 2 * i + 2}"]
+
+
+SHAPES: dict[str, Callable[[int], Iterator[Step]]] = {
+    shape.__name__: shape for shape in (chain, constants, fan_out)
+}
+
+
+def write_model(steps: Iterator[Step]) -> bytes:
+    model = onnx.ModelProto(ir_version=10, opset_import=[onnx.helper.make_opsetid("", 21)])
+    graph, kind, rng = model.graph, onnx.TensorProto.FLOAT, np.random.default_rng(0)
+    for i, (op, inputs) in enumerate(steps):
+        graph.node.add(op_type=op, input=inputs, output=[f"v{i + 1}"])
+        if inputs[-1].startswith("w"):
+            data = rng.random(WIDTH, np.float32).tobytes()
+            graph.initializer.add(name=inputs[-1], data_type=kind, dims=[WIDTH], raw_data=data)
+    graph.input.append(onnx.helper.make_tensor_value_info("v0", kind, [WIDTH]))
+    graph.output.append(onnx.helper.make_tensor_value_info(f"v{len(graph.node)}", kind, [WIDTH]))
+    return bytes(model.SerializeToString())
+
+
+def compile_seconds(model: bytes, device: ingot.Device, runs: int) -> float:
+    """The least of some runs, up to a runner that is ready."""
+    times = []
+    for _ in range(runs):
+        start = time.process_time()
+        runner = ingot.load(model, device).runner()
+        runner.submit([np.zeros(WIDTH, np.float32)])
+        times.append(time.process_time() - start)
+        del runner
+    return min(times)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--nodes", type=int, default=10_000, help="of the smaller graph")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    given = parser.parse_args()
+    device, worst = ingot.Device(given.device, threads=1, cache=False), 0.0
+    for name in given.shapes:
+        small, large = (
+            compile_seconds(write_model(SHAPES[name](count)), device, given.runs)
+            for count in (given.nodes, 10 * given.nodes)
+        )
+        print(f"{name:10} {small:7.3f} s {large:7.3f} s {large / small:5.1f} times", flush=True)
+        worst = max(worst, large / small)
+    return int(worst > MOST_RATIO)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,10 @@
+/* The first step of the self-test: one kernel, quick enough to run whenever a device is opened. */
+#ifndef IG_DEVICES_PROBE_H
+#define IG_DEVICES_PROBE_H
+
+#include "devices/device.h"
+
+/* For a device that takes kernels. */
+IG_MUST_CHECK ingot_status ig_device_probe(ig_device *device, ingot_error *error);
+
+#endif

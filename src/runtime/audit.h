@@ -1,0 +1,15 @@
+/* Steps through a runner's plan, and has the CPU repeat each kernel on the device's own operands.
+ */
+#ifndef IG_RUNTIME_AUDIT_H
+#define IG_RUNTIME_AUDIT_H
+
+#include "ingot/verify.h"
+#include "runtime/runner.h"
+
+/* Fills in what the report says of kernels, allocating in `arena`. `is_rounded` tells whether any
+ * kernel rounds to fewer bits than float32 has. */
+IG_MUST_CHECK ingot_status ig_audit(ingot_runner *runner, const ingot_verify_options *options,
+                                    ig_arena *arena, ingot_verify_report *report, bool *is_rounded,
+                                    ingot_error *error);
+
+#endif
