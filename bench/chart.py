@@ -21,7 +21,7 @@ RIVAL_TITLES = PEER_TITLES | {"eager": "eager", "graph": "CUDA graph"}
 
 # An image cannot know its page's theme, so every colour is a middle tone that suits both.
 INK, WIN, LOSS = "#768390", "#d9822b", "#768390"
-WIDTH, NAMES_WIDTH, TIMES_WIDTH, LABEL_WIDTH = 820, 96, 84, 142
+WIDTH, NAMES_WIDTH, TIMES_WIDTH, LABEL_WIDTH = 820, 96, 84, 150
 TOP, ROW_HEIGHT, BAR_HEIGHT = 62, 27, 15
 
 

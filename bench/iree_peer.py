@@ -9,7 +9,7 @@ import numpy as np
 from portable import Job, Loaded, write_simplified_models
 
 GPU_TARGET = "ampere"  # the newest NVIDIA target that IREE's Vulkan back end knows
-SOFTWARE_TARGET = "vp_android_baseline_2022"
+SOFTWARE_TARGET = "valhall4"  # float16, and no matrix units
 
 
 def convert(job: Job) -> None:
@@ -24,6 +24,23 @@ def convert(job: Job) -> None:
     program = str(model.with_suffix(".vmfb"))
     compile_file(str(model.with_suffix(".mlir")), output_file=program, extra_args=flags)
     model.with_suffix(".mlir").unlink()
+
+
+def download(device: Any, array: Any) -> np.ndarray:
+    """DeviceArray.to_host fails on Vulkan: it imports host memory that is not aligned to a page."""
+    from iree.runtime import BufferUsage, HalFence, MemoryType
+
+    source = array._buffer_view.get_buffer()
+    staging = device.allocator.allocate_buffer(
+        memory_type=MemoryType.HOST_LOCAL | MemoryType.DEVICE_VISIBLE,
+        allowed_usage=BufferUsage.TRANSFER_TARGET | BufferUsage.MAPPING_SCOPED,
+        allocation_size=source.byte_length(),
+    )
+    semaphore = device.create_semaphore(0)
+    before, after = (HalFence.create_at(semaphore, value) for value in (0, 1))
+    device.queue_copy(source, staging, wait_semaphores=before, signal_semaphores=after)
+    after.wait()
+    return np.array(staging.map().asarray(array.shape, array.dtype))
 
 
 def load(job: Job) -> Loaded:
@@ -45,4 +62,4 @@ def load(job: Job) -> Loaded:
         results = function(sample)  # this entry point waits for the device
         outputs[:] = results if isinstance(results, tuple | list) else [results]
 
-    return Loaded(step, lambda: [output.to_host() for output in outputs], False, Counter())
+    return Loaded(step, lambda: [download(device, each) for each in outputs], False, Counter())

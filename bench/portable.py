@@ -20,7 +20,7 @@ SETTINGS = {
     ],
     "webgpu": [
         ["fp16, captured", "fp16, captured, NCHW", "fp16, bound"],
-        ["fp16, with copies", "fp32, captured", "fp32, with copies"],
+        ["fp16, with copies", "fp32, captured", "fp32, captured, NCHW", "fp32, with copies"],
     ],
     "iree": [["fp16"]],
 }
@@ -51,9 +51,10 @@ class Job:
         return self.folder / ("fp32.onnx" if self.setting.startswith("fp32") else "fp16.onnx")
 
     def find_device(self, names: list[str]) -> int:
-        if self.device_name not in names:
-            raise CommandError(f"it finds {names or 'no device'}, and not {self.device_name}")
-        return names.index(self.device_name)
+        for index, name in enumerate(names):
+            if name.startswith(self.device_name):  # IREE adds the driver's name
+                return index
+        raise CommandError(f"it finds {names or 'no device'}, and not {self.device_name}")
 
 
 @dataclasses.dataclass(frozen=True)

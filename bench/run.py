@@ -253,8 +253,8 @@ class Benchmark:
     def tune(self, row: Row) -> None:
         workload = self.timed_workload(row)
         with self.step([row], "tuning"):
-            words = [workload.model, workload.input, "--seconds", self.options.tune]
-            search = self.ingot(row).report("tune", *words)
+            budget = ["--seconds", self.options.tune]
+            search = self.ingot(row).report("tune", workload.model, workload.input, *budget)
             self.check(workload, row, "tuned")
             if "tuned" in row.errors:
                 row.tuned = self.bench(row) | {"search": search}
