@@ -14,12 +14,14 @@ typedef struct scan_plan {
 static void combine(ig_op op, ingot_type type, ig_scalar *own, const ig_scalar *before,
                     int64_t count)
 {
-    for (int64_t i = 0; i < count; i++) {
-        if (op != IG_OP_ADD)
+    if (op != IG_OP_ADD) {
+        for (int64_t i = 0; i < count; i++)
             own[i] = ig_scalar_apply(op, type, (ig_scalar[]){before[i], own[i]});
-        else if (type == INGOT_FLOAT64)
+    } else if (type == INGOT_FLOAT64) {
+        for (int64_t i = 0; i < count; i++)
             own[i].real += before[i].real;
-        else
+    } else {
+        for (int64_t i = 0; i < count; i++)
             own[i].integer = (int64_t)((uint64_t)own[i].integer + (uint64_t)before[i].integer);
     }
 }

@@ -62,7 +62,8 @@ static bool varies(const ig_instruction *in, int axis)
     return in->axes >> axis & 1;
 }
 
-static bool takes_scalar_code(const ig_sweep *sweep, const ig_instruction *in, int axis)
+static bool takes_scalar_code(const ig_sweep *sweep, const ig_instruction *in, int axis,
+                              int64_t lanes)
 {
     switch (in->code) {
     case IG_CODE_GATHER:
@@ -72,17 +73,18 @@ static bool takes_scalar_code(const ig_sweep *sweep, const ig_instruction *in, i
     case IG_CODE_MAP:
         return !in->operation.routine;
     case IG_CODE_REDUCE:
-        return is_strided(in, axis);
+        return is_strided(in, axis) ||
+               (stride_along(in, axis) == 0 && ig_folds_are_scalar(&in->operation, lanes));
     default:
         return in->code == IG_CODE_AFFINE || in->code == IG_CODE_CHECK;
     }
 }
 
-static double cost_of_lane(const ig_sweep *sweep, const ig_instruction *in, int axis)
+static double cost_of_lane(const ig_sweep *sweep, const ig_instruction *in, int axis, int64_t lanes)
 {
     if (!varies(in, axis))
         return 0;
-    if (takes_scalar_code(sweep, in, axis))
+    if (takes_scalar_code(sweep, in, axis, lanes))
         return CYCLES_PER_SCALAR_LANE;
     if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
         return CYCLES_PER_OTHER_LANE;
@@ -103,7 +105,7 @@ static double cost_of_lanes(const ig_sweep *sweep, int axis, int64_t lanes)
                             : CYCLES_PER_LINE;
         if (in->code == IG_CODE_REDUCE && stride_along(in, axis) == 0)
             per_line += CYCLES_PER_FOLD;
-        per_lane += cost_of_lane(sweep, in, axis);
+        per_lane += cost_of_lane(sweep, in, axis, lanes);
     }
     return per_lane + per_line / (double)lanes;
 }

@@ -172,6 +172,17 @@ static void gather_and_widen(ig_map_fn widen, ig_tile to, ig_tile from, ig_area 
     }
 }
 
+static ig_map_fn find_conversion(const ig_isa *isa, ingot_type from, ingot_type to)
+{
+    if (from == INGOT_FLOAT32 && to == INGOT_FLOAT64)
+        return isa->widen_float;
+    if (from == INGOT_FLOAT64 && to == INGOT_FLOAT32)
+        return isa->narrow_double;
+    if (ingot_type_size(to) == 4)
+        return isa->widen[from];
+    return ingot_type_size(from) == 4 ? isa->narrow[to] : NULL;
+}
+
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area)
 {
@@ -182,9 +193,7 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
         return;
     }
     ptrdiff_t from_size = (ptrdiff_t)ingot_type_size(from_type);
-    ig_map_fn convert = to_size == 4     ? isa->widen[from_type]
-                        : from_size == 4 ? isa->narrow[to_type]
-                                         : NULL;
+    ig_map_fn convert = find_conversion(isa, from_type, to_type);
     if (convert && to->step == to_size && from->step == from_size)
         convert(to, from, area);
     else if (convert && to->step == to_size && from_size < to_size)
@@ -276,16 +285,27 @@ static ig_tile halve_lines(const ig_isa *isa, const ig_operation *operation, cha
     return halves;
 }
 
+static bool has_own_fold(const ig_operation *operation)
+{
+    return operation->types[1] == INGOT_FLOAT32 &&
+           (operation->op == IG_OP_ADD || operation->op == IG_OP_MAX);
+}
+
+bool ig_folds_are_scalar(const ig_operation *operation, int64_t lanes)
+{
+    return !has_own_fold(operation) && (!operation->routine || lanes < LEAST_HALVED_LANES);
+}
+
 void ig_tile_fold(const ig_isa *isa, const ig_operation *operation, ig_tile out, ig_tile source,
                   ig_area area)
 {
     ig_op op = operation->op;
     ingot_type type = operation->types[1];
-    if (type == INGOT_FLOAT32 && source.step != 0 && (op == IG_OP_ADD || op == IG_OP_MAX)) {
+    if (source.step != 0 && has_own_fold(operation)) {
         (op == IG_OP_ADD ? isa->fold_sum : isa->fold_max)(&out, &source, area);
         return;
     }
-    if (operation->routine && source.step != 0 && area.lanes >= LEAST_HALVED_LANES)
+    if (source.step != 0 && !ig_folds_are_scalar(operation, area.lanes))
         source = halve_lines(isa, operation, out.data, source, &area);
     ig_wide_fold(op, type, out, source, area);
 }

@@ -46,6 +46,8 @@ void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_til
  * of `out`. Those cells are adjacent, at the start of room for the whole area. */
 void ig_tile_fold(const ig_isa *isa, const ig_operation *operation, ig_tile out, ig_tile source,
                   ig_area area);
+/* Whether that takes scalar code, for lines of this length. */
+bool ig_folds_are_scalar(const ig_operation *operation, int64_t lanes);
 
 /* ---- The scalar forms of those three, for any layout (wide.c) ---- */
 

@@ -21,6 +21,10 @@ enum { STRETCH = 128 };
 static void widen(ig_scalar *to, ig_tile from, ingot_type type, int64_t count)
 {
     assert(count > 0);
+    if (from.step == sizeof *to && ingot_type_size(type) == sizeof *to) {
+        memcpy(to, from.data, (size_t)count * sizeof *to);
+        return;
+    }
     switch (type) {
     case INGOT_FLOAT32:
         WIDEN(float, real, x);
@@ -57,6 +61,10 @@ static void widen(ig_scalar *to, ig_tile from, ingot_type type, int64_t count)
 /* The 16-bit floats are only ever given values that a float32 holds. */
 static void narrow(ig_tile to, ingot_type type, const ig_scalar *from, int64_t count)
 {
+    if (to.step == sizeof *from && ingot_type_size(type) == sizeof *from) {
+        memcpy(to.data, from, (size_t)count * sizeof *from);
+        return;
+    }
     switch (type) {
     case INGOT_FLOAT32:
         NARROW(float, from[i].real);
@@ -99,6 +107,10 @@ static bool apply_to_reals(ig_op op, ig_scalar *x, const ig_scalar *y, int64_t c
         EACH(double, real, real, (a * b));
     case IG_OP_DIV:
         EACH(double, real, real, a / b);
+    case IG_OP_POW:
+        EACH(double, real, real, pow(a, b));
+    case IG_OP_ATAN2:
+        EACH(double, real, real, atan2(a, b));
     case IG_OP_MIN:
         EACH(double, real, real, a < b || isnan(a) ? a : b);
     case IG_OP_MAX:

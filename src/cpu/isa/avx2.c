@@ -57,5 +57,18 @@ INLINE vushort to_half(vfloat x)
     return (vushort)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE vint from_bytes(vubyte x)
+{
+    return (vint)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)x));
+}
+
+INLINE vubyte to_bytes(vuint x)
+{
+    __m256i low = (__m256i)(x & 0xff);
+    __m128i shorts =
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    return (vubyte)_mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts));
+}
+
 #include "cpu/isa/routines.h"
 #endif

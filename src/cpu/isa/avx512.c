@@ -52,5 +52,15 @@ INLINE vushort to_half(vfloat x)
     return (vushort)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+INLINE vint from_bytes(vubyte x)
+{
+    return (vint)_mm512_cvtepu8_epi32((__m128i)x);
+}
+
+INLINE vubyte to_bytes(vuint x)
+{
+    return (vubyte)_mm512_cvtepi32_epi8((__m512i)x);
+}
+
 #include "cpu/isa/routines.h"
 #endif

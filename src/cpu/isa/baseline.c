@@ -83,4 +83,14 @@ INLINE void store_part(void *to, vfloat x, int64_t count)
     memcpy(to, &x, 4 * (size_t)count);
 }
 
+INLINE vint from_bytes(vubyte x)
+{
+    return __builtin_convertvector(__builtin_convertvector(x, vushort), vint);
+}
+
+INLINE vubyte to_bytes(vuint x)
+{
+    return __builtin_convertvector(__builtin_convertvector(x, vushort), vubyte);
+}
+
 #include "cpu/isa/routines.h"

@@ -115,6 +115,31 @@ INLINE vfloat logarithm_of_one_plus(vfloat x)
     return with_sign_of(logarithm(sum) + correction, x);
 }
 
+/* Both functions are +-sin(r), where r is the distance to their nearest zero. Float64 keeps that
+ * exact for angles up to a million; the C library takes the others. */
+SHARED vfloat sine(vfloat x, bool is_cosine)
+{
+    static const double series[] = {-1 / 39916800.0, 1 / 362880.0, -1 / 5040.0,
+                                    1 / 120.0,       -1 / 6.0,     1};
+    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33, rounder = 0x1.8p52;
+    const double phase = is_cosine ? 0.5 : 0;
+    vint is_moderate = magnitude(x) < 0x1p20F;
+    vdoubles angle = __builtin_convertvector(choose(is_moderate, x, splat(0)), vdoubles);
+    vdoubles turns = angle * (1 / pi_high) + phase + rounder - rounder;
+    vdoubles r = angle - (turns - phase) * pi_high - (turns - phase) * pi_low;
+    vdoubles sum = 1 / 6227020800.0 - (vdoubles){0};
+    UNROLL
+    for (size_t i = 0; i < IG_COUNT(series); i++)
+        sum = sum * (r * r) + series[i];
+    vuint sign = (vuint) __builtin_convertvector(turns, vint) << 31;
+    vfloat y = (vfloat)((vuint) __builtin_convertvector(sum * r, vfloat) ^ sign);
+    for (int lane = 0; lane < LANES; lane++) {
+        if (!is_moderate[lane])
+            y[lane] = is_cosine ? cosf(x[lane]) : sinf(x[lane]);
+    }
+    return y;
+}
+
 INLINE vfloat round_to_even(vfloat x)
 {
     vfloat size = magnitude(x);

@@ -73,6 +73,7 @@ typedef struct ig_isa {
     ig_map_fn float_casts[IG_TYPE_COUNT], integer_casts[IG_TYPE_COUNT], unsigned_to_float;
     /* By narrow type: from it to 32 bits and back, with no repeated lanes. */
     ig_map_fn widen[IG_TYPE_COUNT], narrow[IG_TYPE_COUNT];
+    ig_map_fn widen_float, narrow_double;
     ig_map_fn add_to_doubles; /* out += args[1], which is float32 */
     /* Each line of args[0] becomes one lane of `out`. */
     ig_map_fn fold_sum, fold_max;

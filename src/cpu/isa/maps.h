@@ -26,40 +26,82 @@ INLINE vfloat read_next(reader *r)
     return load(r->at - r->advance);
 }
 
-/* Defines a routine whose result is `formula` of the vectors x, y and z. An element takes
- * `words` of their lanes. */
-#define DEFINE_MAP_WITH(name, arity, words, setup, formula)                                     \
-    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)                    \
-    {                                                                                           \
-        setup;                                                                                  \
-        const ig_tile target = *out, first = args[0], second = args[(arity) > 1],               \
-                      third = args[(arity)-1];                                                  \
-        int64_t count = area.lanes * (words), rest = count & (LANES - 1);                       \
-        for (int64_t line = 0; line < area.lines; line++) {                                     \
-            vfloat spread[3], x, y __attribute__((unused)), z __attribute__((unused));          \
-            reader xs = start_reading(&first, line, words, &spread[0]);                         \
-            reader ys = (arity) > 1 ? start_reading(&second, line, words, &spread[1]) : xs;     \
-            reader zs = (arity) > 2 ? start_reading(&third, line, words, &spread[2]) : xs;      \
-            char *to = target.data + line * target.pitch, *end = to + 4 * (count - rest);       \
-            for (; to != end; to += VECTOR_BYTES) {                                             \
-                x = read_next(&xs), y = read_next(&ys), z = read_next(&zs);                     \
-                store(to, (vfloat)(formula));                                                   \
-            }                                                                                   \
-            if (rest == 0)                                                                      \
-                continue;                                                                       \
-            x = load_part(xs.at, rest), y = load_part(ys.at, rest), z = load_part(zs.at, rest); \
-            store_part(to, (vfloat)(formula), rest);                                            \
-        }                                                                                       \
+/* Computes whole vectors, up to `end`. */
+typedef void (*vectors_fn)(char *to, const char *end, reader xs, reader ys, reader zs);
+
+typedef struct map_form {
+    int arity;
+    int words;       /* lanes that an element takes */
+    bool has_bounds; /* `zs` is args[2] as it lies */
+} map_form;
+
+INLINE reader read_rest(reader r, int64_t vectors, int64_t rest, vfloat *room)
+{
+    *room = load_part(r.at + vectors * r.advance, rest);
+    return (reader){(const char *)room, 0};
+}
+
+INLINE void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vectors_fn compute,
+                      map_form form)
+{
+    const int arity = form.arity, words = form.words;
+    const ig_tile target = *out, first = args[0], second = args[arity > 1], third = args[arity - 1];
+    const reader bounds = {form.has_bounds ? args[2].data : NULL, 0};
+    int64_t count = area.lanes * words, rest = count & (LANES - 1), vectors = count / LANES;
+    for (int64_t line = 0; line < area.lines; line++) {
+        vfloat spread[3], last[4];
+        reader xs = start_reading(&first, line, words, &spread[0]);
+        reader ys = arity > 1 ? start_reading(&second, line, words, &spread[1]) : xs;
+        reader zs = arity > 2 ? start_reading(&third, line, words, &spread[2]) : bounds;
+        char *to = target.data + line * target.pitch, *end = to + vectors * VECTOR_BYTES;
+        compute(to, end, xs, ys, zs);
+        if (rest == 0)
+            continue;
+        xs = read_rest(xs, vectors, rest, &last[0]);
+        ys = arity > 1 ? read_rest(ys, vectors, rest, &last[1]) : xs;
+        zs = arity > 2 ? read_rest(zs, vectors, rest, &last[2]) : zs;
+        compute((char *)&last[3], (char *)(&last[3] + 1), xs, ys, zs);
+        store_part(end, last[3], rest);
     }
-#define DEFINE_MAP(name, arity, formula) DEFINE_MAP_WITH(name, arity, 1, (void)0, formula)
-#define DEFINE_WIDE_MAP(name, formula) DEFINE_MAP_WITH(name, 2, 2, (void)0, formula)
+}
+
+SHARED void map_lines_by_call(const ig_tile *out, const ig_tile *args, ig_area area,
+                              vectors_fn compute, map_form form)
+{
+    map_lines(out, args, area, compute, form);
+}
+
+/* Defines a routine whose result is `formula` of the vectors x, y and z. */
+#define DEFINE_MAP_WITH(name, walk, arity, words, has_bounds, formula)                        \
+    static inline TARGET void name##_vectors(char *to, const char *end, reader xs, reader ys, \
+                                             reader zs)                                       \
+    {                                                                                         \
+        for (; to != end; to += VECTOR_BYTES) {                                               \
+            vfloat x = read_next(&xs),                                                        \
+                   y __attribute__((unused)) = (arity) > 1 ? read_next(&ys) : x,              \
+                   z __attribute__((unused)) = (arity) > 2 ? read_next(&zs) : x;              \
+            store(to, (vfloat)(formula));                                                     \
+        }                                                                                     \
+    }                                                                                         \
+    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)                  \
+    {                                                                                         \
+        walk(out, args, area, name##_vectors, (map_form){arity, words, has_bounds});          \
+    }
+/* Most routines share one walk over the lines, which makes them a third of the size. The commonest
+ * have their own, since a call for each short line would show. */
+#define DEFINE_MAP(name, arity, formula) \
+    DEFINE_MAP_WITH(name, map_lines_by_call, arity, 1, false, formula)
+#define DEFINE_COMMON_MAP(name, arity, formula) \
+    DEFINE_MAP_WITH(name, map_lines, arity, 1, false, formula)
+#define DEFINE_WIDE_MAP(name, formula) \
+    DEFINE_MAP_WITH(name, map_lines_by_call, 2, 2, false, formula)
 
 INLINE vfloat clamp(vfloat x, vfloat low, vfloat high)
 {
     return less_or_second(high, choose(x <= low, low, x));
 }
 
-DEFINE_MAP(map_copy, 1, x)
+DEFINE_COMMON_MAP(map_copy, 1, x)
 DEFINE_MAP(map_neg, 1, -x)
 DEFINE_MAP(map_abs, 1, magnitude(x))
 DEFINE_MAP(map_floor, 1, round_down(x))
@@ -70,22 +112,24 @@ DEFINE_MAP(map_exp, 1, exponential(x))
 DEFINE_MAP(map_expm1, 1, exponential_minus_one(x))
 DEFINE_MAP(map_log, 1, logarithm(x))
 DEFINE_MAP(map_log1p, 1, logarithm_of_one_plus(x))
+DEFINE_MAP(map_sin, 1, sine(x, false))
+DEFINE_MAP(map_cos, 1, sine(x, true))
 DEFINE_MAP(map_tanh, 1, hyperbolic_tangent(x))
 DEFINE_MAP(map_sigmoid, 1, sigmoid(x))
 DEFINE_MAP(map_erf, 1, error_function(x))
 DEFINE_MAP(map_is_nan, 1, is_nan(x) & 1)
-DEFINE_MAP(map_add, 2, x + y)
-DEFINE_MAP(map_sub, 2, x - y)
-DEFINE_MAP(map_mul, 2, (x * y))
+DEFINE_COMMON_MAP(map_add, 2, x + y)
+DEFINE_COMMON_MAP(map_sub, 2, x - y)
+DEFINE_COMMON_MAP(map_mul, 2, (x * y))
 DEFINE_MAP(map_div, 2, x / y)
 DEFINE_MAP(map_min, 2, minimum(x, y))
-DEFINE_MAP(map_max, 2, maximum(x, y))
+DEFINE_COMMON_MAP(map_max, 2, maximum(x, y))
 DEFINE_MAP(map_eq, 2, (x == y) & 1)
 DEFINE_MAP(map_lt, 2, (x < y) & 1)
 DEFINE_MAP(map_le, 2, (x <= y) & 1)
 DEFINE_MAP(map_where, 3, choose((vint)x == 0, z, y))
-DEFINE_MAP_WITH(map_add_and_clamp, 2, 1, vfloat low = load_splat(args[2].data);
-                vfloat high = load_splat(args[2].data + 4), clamp(x + y, low, high))
+DEFINE_MAP_WITH(map_add_and_clamp, map_lines, 2, 1, true,
+                clamp(x + y, load_splat(zs.at), load_splat(zs.at + 4)))
 
 DEFINE_MAP(map_int_add, 2, (vuint)x + (vuint)y)
 DEFINE_MAP(map_int_sub, 2, (vuint)x - (vuint)y)
@@ -139,47 +183,57 @@ DEFINE_MAP(int_to_uint8, 1, (vint)x & 0xff)
 
 /* ---- Narrow types in memory ---- */
 
-typedef int8_t vbyte __attribute__((vector_size(LANES)));
-typedef uint8_t vubyte __attribute__((vector_size(LANES)));
+typedef void (*conversion_fn)(char *to, const char *from, int64_t vectors);
+
+SHARED void convert_lines(const ig_tile *out, const ig_tile *source, ig_area area,
+                          conversion_fn convert, int to_size, int from_size)
+{
+    int64_t rest = area.lanes & (LANES - 1), whole = area.lanes - rest;
+    vdoubles given = {0}, converted;
+    for (int64_t line = 0; line < area.lines; line++) {
+        const char *from = source->data + line * source->pitch;
+        char *to = out->data + line * out->pitch;
+        convert(to, from, whole / LANES);
+        if (rest == 0)
+            continue;
+        memcpy(&given, from + whole * from_size, (size_t)(rest * from_size));
+        convert((char *)&converted, (char *)&given, 1);
+        memcpy(to + whole * to_size, &converted, (size_t)(rest * to_size));
+    }
+}
 
 /* Defines a routine that turns each vector x of one type into `formula`, of another. */
-#define DEFINE_CONVERSION(name, from_type, to_type, formula)                 \
-    INLINE void name##_part(char *to, const char *from, size_t lanes)        \
-    {                                                                        \
-        from_type x = {0};                                                   \
-        memcpy(&x, from, lanes * sizeof x[0]);                               \
-        to_type y = formula;                                                 \
-        memcpy(to, &y, lanes * sizeof y[0]);                                 \
-    }                                                                        \
-    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area) \
-    {                                                                        \
-        for (int64_t line = 0; line < area.lines; line++) {                  \
-            const char *from = args->data + line * args->pitch;              \
-            char *to = out->data + line * out->pitch;                        \
-            int64_t left = area.lanes;                                       \
-            for (; left >= LANES; left -= LANES) {                           \
-                name##_part(to, from, LANES);                                \
-                from += sizeof(from_type), to += sizeof(to_type);            \
-            }                                                                \
-            if (left > 0)                                                    \
-                name##_part(to, from, (size_t)left);                         \
-        }                                                                    \
+#define DEFINE_CONVERSION(name, from_type, to_type, formula)                               \
+    ROUTINE void name##_vectors(char *to, const char *from, int64_t vectors)               \
+    {                                                                                      \
+        for (; vectors > 0; vectors--, from += sizeof(from_type), to += sizeof(to_type)) { \
+            from_type x;                                                                   \
+            memcpy(&x, from, sizeof x);                                                    \
+            to_type y = formula;                                                           \
+            memcpy(to, &y, sizeof y);                                                      \
+        }                                                                                  \
+    }                                                                                      \
+    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)               \
+    {                                                                                      \
+        convert_lines(out, args, area, name##_vectors, sizeof(to_type) / LANES,            \
+                      sizeof(from_type) / LANES);                                          \
     }
 
 DEFINE_CONVERSION(widen_half, vushort, vfloat, from_half(x))
 DEFINE_CONVERSION(widen_bfloat, vushort, vuint, __builtin_convertvector(x, vuint) << 16)
-DEFINE_CONVERSION(widen_int8, vbyte, vint, __builtin_convertvector(x, vint))
-DEFINE_CONVERSION(widen_uint8, vubyte, vint, __builtin_convertvector(x, vint))
-DEFINE_CONVERSION(widen_bool, vubyte, vint, (__builtin_convertvector(x, vint) != 0) & 1)
+DEFINE_CONVERSION(widen_int8, vubyte, vint, wrap_to_int8(from_bytes(x)))
+DEFINE_CONVERSION(widen_uint8, vubyte, vint, from_bytes(x))
+DEFINE_CONVERSION(widen_bool, vubyte, vint, (from_bytes(x) != 0) & 1)
 DEFINE_CONVERSION(narrow_half, vfloat, vushort, to_half(x))
 DEFINE_CONVERSION(narrow_bfloat, vfloat, vushort, __builtin_convertvector(to_bfloat(x), vushort))
-DEFINE_CONVERSION(narrow_byte, vuint, vubyte, __builtin_convertvector(x, vubyte))
+DEFINE_CONVERSION(narrow_byte, vuint, vubyte, to_bytes(x))
+DEFINE_CONVERSION(widen_float, vfloat, vdoubles, __builtin_convertvector(x, vdoubles))
+DEFINE_CONVERSION(narrow_double, vdoubles, vfloat, __builtin_convertvector(x, vfloat))
 
 /* ---- Reductions ---- */
 
 ROUTINE void add_to_doubles(const ig_tile *out, const ig_tile *args, ig_area area)
 {
-    typedef double vdoubles __attribute__((vector_size(2 * VECTOR_BYTES)));
     const ig_tile terms = args[1];
     for (int64_t line = 0; line < area.lines; line++) {
         const char *from = terms.data + line * terms.pitch;

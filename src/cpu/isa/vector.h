@@ -12,6 +12,7 @@
 #include "cpu/isa/isa.h"
 
 #define ROUTINE static TARGET
+#define SHARED static __attribute__((noinline)) TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
 /* For a loop of at most 8 turns, whose count is a constant once it is inlined. Clang takes GCC's
  * form to mean eight at a time, and does that too early to keep arrays in registers. */
@@ -29,6 +30,8 @@ typedef uint32_t vuint __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t vulong __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vushort __attribute__((vector_size(2 * LANES)));
+typedef uint8_t vubyte __attribute__((vector_size(LANES)));
+typedef double vdoubles __attribute__((vector_size(2 * VECTOR_BYTES))); /* one for each lane */
 
 /* a * b + c, fused where that is fast. */
 INLINE vfloat mad(vfloat a, vfloat b, vfloat c);
@@ -41,6 +44,9 @@ INLINE vfloat load_part(const void *from, int64_t count);
 INLINE void store_part(void *to, vfloat x, int64_t count);
 INLINE vfloat from_half(vushort bits);
 INLINE vushort to_half(vfloat x);
+/* GCC converts between bytes and words a lane at a time. */
+INLINE vint from_bytes(vubyte x);
+INLINE vubyte to_bytes(vuint x);
 
 INLINE vfloat splat(float x)
 {
