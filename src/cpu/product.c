@@ -10,8 +10,8 @@ enum {
     DEPTH_UNIT = 16,
     /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
     STREAMING_DEPTH_BLOCK = 1024,
-    /* For so few rows, converting narrow weights for each is faster than storing them widened. */
-    MOST_CONVERTING_ROWS = 2
+    /* So few rows are faster one by one, each reading the right operand as it lies. */
+    MOST_SEPARATE_ROWS = 2
 };
 
 /* What reading the left operand transposed costs the micro-kernel, for each multiply-add. */
@@ -82,14 +82,11 @@ void ig_matrix_sweep_run(const ig_matrix_sweep *sweep, ig_frame *frame,
 
 /* ---- Preparing a product ---- */
 
-/* Whether it loads float32 rows that are evenly spaced, each adjacent along `depth_var`. */
-static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int depth_var,
-                            int64_t *row_stride)
+/* Whether it is a load that each batch reads at a sum of strides. */
+static bool find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
 {
-    if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 ||
-        group->tensors[load->tensor].type != INGOT_FLOAT32 || load->index->vars >> IG_VAR_GATHERED)
+    if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->vars >> IG_VAR_GATHERED)
         return false;
-    int64_t strides[IG_VAR_GATHERED] = {0};
     for (int i = 0; i < load->index->count; i++) {
         const ig_term *term = &load->index->terms[i];
         if (term->atom->kind == IG_ATOM_VAR)
@@ -97,31 +94,70 @@ static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int dept
         else if (term->atom->vars != IG_BIT(IG_VAR_BATCH))
             return false;
     }
+    return true;
+}
+
+/* Whether it loads float32 rows that are evenly spaced, each adjacent along `depth_var`. */
+static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int depth_var,
+                            int64_t *row_stride)
+{
+    int64_t strides[IG_VAR_GATHERED] = {0};
+    if (!find_strides(load, strides) || group->tensors[load->tensor].type != INGOT_FLOAT32)
+        return false;
     *row_stride = strides[IG_VAR_ROW];
     return strides[depth_var] == 1;
 }
 
-static ig_product start_product(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
-                                int b, const ig_integers *integers)
+/* A few rows would not repay packing or widening the right operand, such as a decoder's cache. */
+static void choose_row_product(ig_product *p, const ig_expr *load, bool is_packed)
+{
+    const int64_t *extents = p->group->extents, width = p->b.stride;
+    const int depth_var = p->b.row_var, column_var = p->b.column_var;
+    int64_t strides[IG_VAR_GATHERED] = {0};
+    if (p->c.rows > MOST_SEPARATE_ROWS || (!is_packed && !find_strides(load, strides)))
+        return;
+    ingot_type type = p->group->tensors[load->tensor].type;
+    bool is_half = type == INGOT_FLOAT16, has_plain_rows = p->a.row_var == IG_VAR_ROW;
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
+    if (!is_half && (type != INGOT_FLOAT32 || is_packed))
+        return;
+    if (is_packed || (strides[column_var] == 1 && extents[column_var] % width == 0)) {
+        p->by_rows = p->isa->weigh_lines[is_half];
+        p->b_pitch = (is_packed ? width : strides[depth_var]) * size;
+    } else if (strides[depth_var] == 1 && has_plain_rows && extents[depth_var] % width == 0 &&
+               p->b.rows % width == 0) {
+        p->by_rows = p->isa->dot_lines[is_half];
+        p->b_pitch = strides[column_var] * size;
+    }
+}
+
+static void prepare_right(ig_cpu_routine *routine, ig_product *p, int b)
 {
     const ig_group *group = routine->group;
-    int64_t width = routine->isa->panel_columns;
-    ig_product p = {routine->isa, group, .a = *a, .c = *c, .b_integers = integers};
-    p.b =
-        (ig_matrix){0, a->column_var, c->column_var, a->columns, ig_min(width, c->columns), width};
-    p.b.offset = ig_reserve_local(routine, ig_round_up(p.b.rows, DEPTH_UNIT) * width *
-                                               (int64_t)sizeof(float));
-    if (group->kind == IG_GROUP_CONTRACT && group->b_is_packed)
-        p.b_load = &group->exprs[b];
-    else if (!integers)
-        p.pack_b = ig_matrix_assign(routine, &p.b, b);
-    return p;
+    const int64_t width = routine->isa->panel_columns;
+    bool is_turned = p->a.row_var != IG_VAR_ROW;
+    p->b = (ig_matrix){0,
+                       is_turned ? p->a.row_var : p->a.column_var,
+                       p->c.column_var,
+                       is_turned ? p->a.rows : p->a.columns,
+                       ig_min(width, p->c.columns),
+                       width};
+    p->b.offset = ig_reserve_local(routine, ig_round_up(p->b.rows, DEPTH_UNIT) * width *
+                                                (int64_t)sizeof(float));
+    bool is_packed = group->kind == IG_GROUP_CONTRACT && group->b_is_packed;
+    choose_row_product(p, &group->exprs[b], is_packed);
+    if (is_packed || p->by_rows)
+        p->b_load = &group->exprs[b];
+    else if (!p->b_integers)
+        p->pack_b = ig_matrix_assign(routine, &p->b, b);
 }
 
 ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
                                 int b)
 {
-    return start_product(routine, c, a, b, NULL);
+    ig_product p = {routine->isa, routine->group, .a = *a, .c = *c};
+    prepare_right(routine, &p, b);
+    return p;
 }
 
 /* An operand that runs along its rows in memory, as an image with its channels first does, is
@@ -149,18 +185,19 @@ ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int 
         integers = IG_COPY(routine->arena, ig_integers, &found, 1);
     bool widens = integers || (group->b_is_packed &&
                                group->tensors[group->exprs[b].tensor].type != INGOT_FLOAT32);
-    bool streams = c->rows <= (widens ? MOST_CONVERTING_ROWS : routine->isa->tile_rows);
+    bool streams = c->rows <= (widens ? MOST_SEPARATE_ROWS : routine->isa->tile_rows);
     int64_t most = streams ? STREAMING_DEPTH_BLOCK : DEPTH_BLOCK, whole = group->extents[depth_var];
     int64_t unit = integers && found.block < whole ? found.block : DEPTH_UNIT;
     int64_t depth = whole <= most + most / 2 ? whole : ig_even_block(whole, most, unit);
     if (integers)
         ig_integers_reserve(routine, integers, depth);
     ig_matrix left = shape_matrix(routine, IG_VAR_ROW, c->rows, depth_var, depth);
-    ig_product p = start_product(routine, c, &left, b, integers);
+    ig_product p = {routine->isa, group, .a = left, .c = *c, .b_integers = integers};
     if (is_plain_matrix(group, &group->exprs[a], depth_var, &p.a_stride))
         p.a_load = &group->exprs[a];
     else
         choose_packing(routine, &p, a);
+    prepare_right(routine, &p, b);
     return p;
 }
 
@@ -198,7 +235,7 @@ static const char *pack_panel(const ig_product *p, ig_frame *frame, const ig_ran
     return panel.data;
 }
 
-/* Null if the right operand is not packed ahead of time. */
+/* Null if the right operand is packed by a sweep. */
 static const char *locate_weights(const ig_product *p, const ig_frame *frame,
                                   const ig_range *ranges)
 {
@@ -212,10 +249,6 @@ static void multiply_weights(const ig_product *p, const ig_frame *frame, ig_pane
     ingot_type type = p->group->tensors[p->b_load->tensor].type;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
     job->upcoming_bytes = job->depth * p->b.stride * size;
-    if (type == INGOT_FLOAT16 && job->rows <= MOST_CONVERTING_ROWS) {
-        p->isa->multiply_halves(job);
-        return;
-    }
     if (type != INGOT_FLOAT32) {
         ig_tile panel = ig_matrix_tile(&p->b, frame);
         ig_tile_copy(p->isa, &panel, INGOT_FLOAT32, &(ig_tile){(char *)job->b, .step = size}, type,
@@ -229,7 +262,7 @@ static void multiply_integers(const ig_product *p, const ig_frame *frame, const 
                               ig_panel_product *job)
 {
     ig_integer_panel b = ig_integers_panel(p->b_integers, frame, ranges, job->b);
-    if (job->rows <= MOST_CONVERTING_ROWS && job->depth * b.bits % 32 == 0) {
+    if (job->rows <= MOST_SEPARATE_ROWS && job->depth * b.bits % 32 == 0) {
         p->isa->multiply_integers(job, &b);
         return;
     }
@@ -282,6 +315,8 @@ void ig_product_run(const ig_product *p, ig_frame *frame, const ig_range ranges[
         job.upcoming = locate_weights(p, frame, part);
         if (p->b_integers) {
             multiply_integers(p, frame, current, &job);
+        } else if (p->by_rows) {
+            p->by_rows(&job, p->b_pitch);
         } else if (p->b_load) {
             multiply_weights(p, frame, &job);
         } else {

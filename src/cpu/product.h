@@ -29,6 +29,8 @@ typedef struct ig_product {
     const ig_expr *a_load, *b_load;
     ig_matrix_sweep pack_a, pack_b;
     int64_t a_stride;
+    ig_row_product_fn by_rows; /* if set, it reads `b_load` in place of the micro-kernel */
+    ptrdiff_t b_pitch;
     const ig_integers *b_integers; /* in place of both, for quantised weights */
 } ig_product;
 

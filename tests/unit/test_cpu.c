@@ -409,9 +409,13 @@ static int add_masked_score(sketch *s, int dot)
 
 static double draw_attention(sketch *s, const ig_isa *isa, int seed)
 {
-    (void)isa;
     ig_extents e = {pick(s, 1, 2), pick(s, 1, seed % 4 ? 12 : 140), pick(s, 1, 35), pick(s, 1, 9),
                     pick(s, 1, seed % 4 == 1 ? 700 : 30)};
+    if (seed % 3 == 2) { /* as a decoder's step, which reads its cache in place */
+        e.rows = pick(s, 1, 2);
+        e.columns = pick(s, 1, 2) * isa->panel_columns;
+        e.depth = pick(s, 1, 2) * isa->panel_columns;
+    }
     start_group(s, IG_GROUP_ATTENTION, e);
     ig_group *g = &s->group;
     g->a = add_load(s, pick_float_type(s), dense(s, IG_VAR_ROW, IG_VAR_DEPTH));
@@ -450,7 +454,7 @@ static void test_products(void **pool)
 {
     run_trials(*pool, draw_convolution, 40);
     run_trials(*pool, draw_product, 50);
-    run_trials(*pool, draw_attention, 30);
+    run_trials(*pool, draw_attention, 45);
 }
 
 int main(void)

@@ -32,6 +32,9 @@ typedef struct ig_panel_product {
     int64_t upcoming_bytes;
 } ig_panel_product;
 
+/* Such a product, a row at a time, where the lines of `b` are `pitch` bytes apart. */
+typedef void (*ig_row_product_fn)(const ig_panel_product *product, ptrdiff_t pitch);
+
 /* A panel of weights that are (integer - zero) * scale. */
 typedef struct ig_integer_panel {
     /* [depth * bits / 32][panel_columns] uint32, each with steps of the depth from its low end. */
@@ -79,9 +82,10 @@ typedef struct ig_isa {
     ig_map_fn fold_sum, fold_max;
 
     void (*multiply)(const ig_panel_product *product);
-    /* These two take a row at a time, and convert the weights in registers. In the first, `b` is
-     * float16; the second does not use `b`, and its depth is whole words. */
-    void (*multiply_halves)(const ig_panel_product *product);
+    /* For float32 and for float16. The first have a line of `b` for each step of the depth. The
+     * second have one for each column, and need a depth of whole panel widths, adjacent in `a`. */
+    ig_row_product_fn weigh_lines[2], dot_lines[2];
+    /* A row at a time too. The product's `b` is unused, and its depth is whole words. */
     void (*multiply_integers)(const ig_panel_product *product, const ig_integer_panel *b);
     /* Writes a float32 panel, to the end of the last word. */
     void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t depth);

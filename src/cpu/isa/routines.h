@@ -3,8 +3,7 @@
 #ifndef IG_CPU_ISA_ROUTINES_H
 #define IG_CPU_ISA_ROUTINES_H
 
-#include "cpu/isa/maps.h"
-#include "cpu/isa/narrow_weights.h"
+#include "cpu/isa/row_products.h"
 
 const ig_isa ISA = {
     .name = ISA_NAME,
@@ -72,7 +71,8 @@ const ig_isa ISA = {
     .fold_sum = fold_sum,
     .fold_max = fold_max,
     .multiply = multiply,
-    .multiply_halves = multiply_halves,
+    .weigh_lines = {weigh_float_lines, weigh_half_lines},
+    .dot_lines = {dot_float_lines, dot_half_lines},
     .multiply_integers = multiply_integers,
     .expand_integers = expand_integers,
     .float_stencils = {weigh_floats, sum_floats, max_floats},

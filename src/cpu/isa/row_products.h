@@ -1,7 +1,9 @@
-/* Products with weights of fewer than 32 bits. */
-#ifndef IG_CPU_ISA_NARROW_WEIGHTS_H
-#define IG_CPU_ISA_NARROW_WEIGHTS_H
+/* Products that take a row at a time, and read their right operand as it lies, whatever its type;
+ * and the expansion of integers into a panel, for more rows. */
+#ifndef IG_CPU_ISA_ROW_PRODUCTS_H
+#define IG_CPU_ISA_ROW_PRODUCTS_H
 
+#include "cpu/isa/maps.h"
 #include "cpu/isa/products.h"
 
 /* A single row takes the steps of the depth in turns between this many sums for each vector of
@@ -17,35 +19,61 @@ INLINE void finish_row(const ig_panel_product *p, int64_t row, const vfloat tota
     }
 }
 
-INLINE void add_halves(vfloat sums[TILE_VECTORS], const ig_panel_product *p, const char *a,
-                       int64_t step)
+INLINE void add_line(vfloat sums[TILE_VECTORS], const char *a, const char *b, bool is_half)
 {
     UNROLL
-    for (int64_t v = 0; v < TILE_VECTORS; v++) {
-        vfloat weights = load_floats(true, p->b, step * PANEL_COLUMNS + v * LANES, LANES);
-        sums[v] = mad(factor_at(a + step * p->a.step), weights, sums[v]);
-    }
+    for (int64_t v = 0; v < TILE_VECTORS; v++)
+        sums[v] = mad(factor_at(a), load_floats(is_half, b, v * LANES, LANES), sums[v]);
 }
 
-ROUTINE void multiply_halves(const ig_panel_product *p)
+INLINE void weigh_lines(const ig_panel_product *p, ptrdiff_t pitch, bool is_half)
 {
     for (int64_t row = 0; row < p->rows; row++) {
         const char *a = p->a.data + row * p->a.pitch;
         vfloat sums[ROW_CHAINS][TILE_VECTORS] = {0};
         int64_t step = 0;
         for (; step + ROW_CHAINS <= p->depth; step += ROW_CHAINS) {
-            prefetch((uintptr_t)p->upcoming + (uintptr_t)step * PANEL_BYTES / 2);
-            add_halves(sums[0], p, a, step);
-            add_halves(sums[1], p, a, step + 1);
+            prefetch((uintptr_t)p->upcoming + (uintptr_t)(step * pitch));
+            UNROLL
+            for (int i = 0; i < ROW_CHAINS; i++)
+                add_line(sums[i], a + (step + i) * p->a.step, p->b + (step + i) * pitch, is_half);
         }
         if (step < p->depth)
-            add_halves(sums[0], p, a, step);
+            add_line(sums[0], a + step * p->a.step, p->b + step * pitch, is_half);
         UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
             sums[0][v] += sums[1][v];
         finish_row(p, row, sums[0]);
     }
 }
+
+INLINE void dot_lines(const ig_panel_product *p, ptrdiff_t pitch, bool is_half)
+{
+    for (int64_t row = 0; row < p->rows; row++) {
+        const char *a = p->a.data + row * p->a.pitch;
+        float *c = (float *)(p->c.data + row * p->c.pitch);
+        for (int64_t column = 0; column < p->columns; column++) {
+            const char *b = p->b + column * pitch;
+            vfloat sums = splat(0);
+            for (int64_t step = 0; step < p->depth; step += LANES)
+                sums = mad(load(a + 4 * step), load_floats(is_half, b, step, LANES), sums);
+            c[column] = fold_lanes(false, sums) + (p->adds ? c[column] : 0);
+        }
+    }
+}
+
+#define DEFINE_ROW_PRODUCT(name, method, is_half)                 \
+    ROUTINE void name(const ig_panel_product *p, ptrdiff_t pitch) \
+    {                                                             \
+        method(p, pitch, is_half);                                \
+    }
+
+DEFINE_ROW_PRODUCT(weigh_float_lines, weigh_lines, false)
+DEFINE_ROW_PRODUCT(weigh_half_lines, weigh_lines, true)
+DEFINE_ROW_PRODUCT(dot_float_lines, dot_lines, false)
+DEFINE_ROW_PRODUCT(dot_half_lines, dot_lines, true)
+
+/* ---- Integers ---- */
 
 /* Field `i` of each word, less the zero point. The multiply-add that subtracts also stands in for
  * a shift, and is exact. */
