@@ -5,7 +5,6 @@ PYTHONPATH=build/python python bench/python_overhead.py [--device vulkan]
 
 import argparse
 import json
-import statistics
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -23,7 +22,8 @@ CALLS, REPEATS = 500, 21
 
 
 def microseconds(function: Callable[[], object]) -> float:
-    return statistics.median(timeit.repeat(function, number=CALLS, repeat=REPEATS)) / CALLS * 1e6
+    """The mean in the quickest batch, which other processes have disturbed least."""
+    return min(timeit.repeat(function, number=CALLS, repeat=REPEATS)) / CALLS * 1e6
 
 
 def main() -> None:
