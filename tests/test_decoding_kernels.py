@@ -81,3 +81,15 @@ def test_a_layer_has_the_same_pipelines_at_any_batch_and_length(gpu):
         feeds = {"x0": normal(rng, *shape, 32)}
         assert_agrees(runner.run(feeds)[0], reference(model, feeds)[0])
         assert runner.plan.pipelines == 4
+
+
+@pytest.mark.parametrize("keys", [1, 20, 2048])
+def test_masked_attention_zeroes_a_hidden_row_and_keeps_a_nan(target, keys):
+    """As PyTorch's scaled_dot_product_attention does."""
+    rng, net = np.random.default_rng(0), Net(23)
+    q, k, v = (normal(rng, 1, 1, count, 8) for count in (2, keys, keys))
+    q[0, 0, 1, 3] = np.nan
+    mask = np.array([[False], [True]]).repeat(keys, 1)
+    model = net.model(net.Attention(*map(net.input, (q, k, v, mask))))
+    expected = np.array([[0], [np.nan]], np.float32).repeat(8, 1)
+    np.testing.assert_array_equal(target.run(model, net.feeds)[0][0, 0], expected)

@@ -63,7 +63,7 @@ static void normalise(const attention *plan, const ig_frame *frame, const ig_ran
         ig_tile sums = ig_tile_at(ig_matrix_tile(&plan->weighted_sum.c, frame), i, 0);
         if (plan->group->zero_nan_rows && !(rows[i].total > 0))
             memset(sums.data, 0, (size_t)columns * sizeof(float));
-        else
+        else if (!plan->group->zero_hidden_rows || rows[i].total != 0)
             scale_row(&plan->divide, sums, rows[i].total, columns);
     }
 }

@@ -103,9 +103,10 @@ static ig_value *intern_with(ig_graph *g, const ig_value *model, ig_value *const
                              ig_key detail)
 {
     /* The other flags are advice, and do not change the elements. */
-    ig_key key =
-        IG_KEY(model->kind, model->type, (uint64_t)model->count, model->op,
-               model->flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_PARTIAL), detail.low, detail.high);
+    ig_key key = IG_KEY(model->kind, model->type, (uint64_t)model->count, model->op,
+                        model->flags &
+                            (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS | IG_VALUE_PARTIAL),
+                        detail.low, detail.high);
     for (int i = 0; i < model->arg_count; i++)
         key = ig_key_join(key, args[i]->key);
     return intern_as(g, model, args, key);

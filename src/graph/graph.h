@@ -100,6 +100,7 @@ enum {
     /* An attention that leaves its sums undivided. Its last IG_PARTIAL_COLUMNS have no values, and
      * start with the row's maximum and its total. */
     IG_VALUE_PARTIAL = 1 << 9,
+    IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 10, /* an attention that takes a row of -inf as zeros */
     IG_VALUE_NIBBLES = 1 << 16, /* every element fits 4 bits, with a sign if its type has one */
     IG_VALUE_EXPANDED = 1 << 17 /* a constant that is computed where it is used, to save memory */
 };

@@ -108,7 +108,8 @@ typedef struct ig_group {
     bool allows_half;
     /* A row of scores whose softmax is NaN (all -inf, or any NaN or +inf) has weights of zero. */
     bool zero_nan_rows;
-    bool is_partial; /* see IG_VALUE_PARTIAL; only on GPUs */
+    bool zero_hidden_rows; /* the same, but only if they are all -inf */
+    bool is_partial;       /* see IG_VALUE_PARTIAL; only on GPUs */
     bool is_split_sum;
     ig_work_block block;
     const ig_host_step *host_step;

@@ -124,6 +124,8 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
                                      ig_work_block block);
 /* exp(t - max) / sum over `axes`, in the form that the planner recognises inside attention. */
 const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes);
+/* What ig_softmax gave, or a cast of it, with zeros in place of the rows that were all -inf. */
+const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights);
 
 /* ---- Scatters (tensor_scatter.c) ---- */
 

@@ -1,4 +1,6 @@
 /* Reductions and products. Each reads its operand in the order that it has in memory. */
+#include <math.h>
+
 #include <assert.h>
 
 #include "base/checked.h"
@@ -198,4 +200,17 @@ const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes)
     const ig_tensor *shifted = ig_binary(g, IG_OP_SUB, t, ig_reduce(g, IG_OP_MAX, t, axes, true));
     const ig_tensor *weights = ig_unary(g, IG_OP_EXP, shifted);
     return ig_binary(g, IG_OP_DIV, weights, ig_reduce(g, IG_OP_ADD, weights, axes, true));
+}
+
+const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights)
+{
+    const ig_value *v = weights->value;
+    while (v->kind == IG_MAP && v->op != IG_OP_SUB)
+        v = v->args[0];
+    if (v->kind != IG_MAP) /* it was folded as it was built */
+        return ig_where(g, ig_unary(g, IG_OP_IS_NAN, weights), ig_number(g, weights->type, 0),
+                        weights);
+    const ig_tensor *top = ig_wrap(g, v->args[1], weights->rank, weights->shape, weights->order);
+    return ig_where(g, ig_binary_number(g, IG_OP_EQ, top, -INFINITY),
+                    ig_number(g, weights->type, 0), weights);
 }

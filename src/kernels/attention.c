@@ -40,8 +40,9 @@ static kir_val normalise(const ig_gen *gen, kir_val sum, kir_val total)
 {
     kir_builder *b = gen->b;
     kir_val zero = kir_float(b, 0), otherwise = kir_float(b, NAN);
-    if (gen->group->zero_nan_rows)
-        otherwise = kir_select(b, kir_op2(b, KIR_FEQ, total, zero), sum, zero);
+    if (gen->group->zero_nan_rows || gen->group->zero_hidden_rows)
+        otherwise = kir_select(b, kir_op2(b, KIR_FEQ, total, zero), sum,
+                               gen->group->zero_nan_rows ? zero : otherwise);
     kir_val mean = kir_op2(b, KIR_FMUL, sum, kir_op2(b, KIR_FDIV, kir_float(b, 1), total));
     return kir_select(b, kir_op2(b, KIR_FLT, zero, total), mean, otherwise);
 }

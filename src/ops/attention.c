@@ -44,7 +44,7 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
     }
     const ig_tensor *p = ig_softmax(g, out.masked, IG_BIT(3));
     if (a->masks[0] || a->masks[1])
-        p = ig_number_where(g, ig_unary(g, IG_OP_IS_NAN, p), 0, p);
+        p = ig_zero_hidden_rows(g, p);
     out.probabilities = p;
     out.y = ig_matmul(g, p, ig_repeat_each(g, a->value, 1, sharing));
     return out;

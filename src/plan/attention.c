@@ -39,25 +39,37 @@ static const ig_value *find_softmax(const ig_rewrite *rewrite, const ig_value *v
     return matches ? shifted->args[0] : NULL;
 }
 
-/* Whether `v` is where(isnan(p), 0, p). */
-static bool zeroes_nans(const ig_value *v)
+/* The condition of `v`, if it is where(condition, 0, p) and the condition is this map. */
+static const ig_value *zeroing_test(const ig_value *v, ig_op op)
 {
-    return is_map(v, IG_OP_WHERE) && is_map(v->args[0], IG_OP_IS_NAN) &&
-           v->args[0]->args[0] == v->args[2] && v->args[1]->kind == IG_LITERAL &&
-           v->args[1]->literal.real == 0;
+    bool zeroes =
+        is_map(v, IG_OP_WHERE) && v->args[1]->kind == IG_LITERAL && v->args[1]->literal.real == 0;
+    return zeroes && is_map(v->args[0], op) ? v->args[0] : NULL;
 }
 
-/* Steps back over float casts and the zeroing of NaNs. Null if something else uses the result. */
-static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v, bool *zero_nans)
+/* What stands between a softmax and its product. */
+typedef struct zeroing {
+    bool of_nans;
+    const ig_value *hidden_top; /* the weights are 0 where this is -inf */
+} zeroing;
+
+/* Steps back over float casts and zeroings. Null if something else uses the result. */
+static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v, zeroing *found)
 {
     for (uint32_t users = 1; rewrite->old->users[v->id] == users;) {
-        if (zeroes_nans(v)) {
-            *zero_nans = true;
+        const ig_value *is_nan = zeroing_test(v, IG_OP_IS_NAN), *equal = zeroing_test(v, IG_OP_EQ);
+        users = 1;
+        if (is_nan && is_nan->args[0] == v->args[2]) {
+            found->of_nans = true;
             v = v->args[2];
             users = 2;
+        } else if (equal && !found->hidden_top && equal->args[1]->kind == IG_LITERAL &&
+                   ig_type_is_float(equal->args[1]->type) &&
+                   equal->args[1]->literal.real == -INFINITY) {
+            found->hidden_top = equal->args[0];
+            v = v->args[2];
         } else if (is_map(v, IG_OP_CAST) && ig_compute_type(v->args[0]->type) == INGOT_FLOAT32) {
             v = v->args[0];
-            users = 1;
         } else {
             return v;
         }
@@ -136,10 +148,13 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
 {
     if (v->kind != IG_CONTRACT || ig_block_is_set(v->block) || v->extents.columns > MAX_HEAD_SIZE)
         return NULL;
-    bool zero_nans = false;
-    const ig_value *weights = find_weights(rewrite, v->args[0], &zero_nans);
+    zeroing zeros = {0};
+    const ig_value *weights = find_weights(rewrite, v->args[0], &zeros);
     const ig_value *scores = weights ? find_softmax(rewrite, weights, v->extents.depth) : NULL;
     if (!scores || ig_compute_type(scores->type) != INGOT_FLOAT32)
+        return NULL;
+    if (zeros.hidden_top &&
+        !is_row_total(rewrite, zeros.hidden_top, IG_OP_MAX, scores, v->extents.depth))
         return NULL;
     score_search search = {rewrite, v->extents, .maps_left = MAX_SCORE_MAPS};
     ig_value *score = rebuild_score(&search, scores);
@@ -151,7 +166,9 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
                           v->count,
                           .arg_count = 4,
                           .extents = v->extents,
-                          .flags = zero_nans ? IG_VALUE_ZERO_NAN_ROWS : 0};
+                          .flags = zeros.of_nans      ? IG_VALUE_ZERO_NAN_ROWS
+                                   : zeros.hidden_top ? IG_VALUE_ZERO_HIDDEN_ROWS
+                                                      : 0};
     attention.extents.keys = v->extents.depth;
     attention.extents.depth = search.dot->extents.depth;
     ig_value *values = rewrite->moved[v->args[1]->id];

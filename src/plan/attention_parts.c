@@ -76,7 +76,7 @@ static ig_value *score_in_parts(splitter *s, ig_value *score)
 }
 
 /* `parts` is [batch, row, column, part]. Every reduction has the same rows, so they fuse. */
-static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t columns, bool zero_nans)
+static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t columns, uint32_t flags)
 {
     const ig_tensor *sums = ig_slice(g, parts, 2, 0, 1, columns),
                     *zero = ig_number(g, parts->type, 0);
@@ -94,10 +94,11 @@ static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t colum
     const ig_tensor *total =
         ig_reduce(g, IG_OP_ADD, ig_binary(g, IG_OP_MUL, weights, totals), IG_BIT(3), false);
     const ig_tensor *mean = ig_binary(g, IG_OP_DIV, sum, total);
-    if (!zero_nans)
-        return mean;
-    return ig_where(g, ig_binary(g, IG_OP_LT, zero, total), mean,
-                    ig_where(g, ig_binary(g, IG_OP_EQ, total, zero), sum, zero));
+    if (flags & IG_VALUE_ZERO_NAN_ROWS)
+        mean = ig_where(g, ig_binary(g, IG_OP_LT, zero, total), mean, zero);
+    if (flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS))
+        mean = ig_where(g, ig_binary(g, IG_OP_EQ, total, zero), sum, mean);
+    return mean;
 }
 
 static ig_value *attend_in_parts(splitter *s, const ig_value *model, ig_value *const *args)
@@ -120,8 +121,8 @@ static ig_value *attend_in_parts(splitter *s, const ig_value *model, ig_value *c
                         .flags = IG_VALUE_PARTIAL | IG_VALUE_FULL_PRECISION,
                         .extents = {e.batch * s->parts, e.rows, shape[3], e.depth, s->length}};
     const ig_tensor *parts = ig_wrap(g, ig_value_like(g, &partial, cut), 4, shape, NULL);
-    const ig_tensor *merged = merge(g, ig_transpose(g, parts, (int[]){0, 2, 3, 1}), e.columns,
-                                    model->flags & IG_VALUE_ZERO_NAN_ROWS);
+    const ig_tensor *merged =
+        merge(g, ig_transpose(g, parts, (int[]){0, 2, 3, 1}), e.columns, model->flags);
     return ig_flatten(g, ig_cast(g, merged, model->type), NULL);
 }
 

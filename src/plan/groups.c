@@ -85,6 +85,7 @@ static void express_product(const grouper *gr, ig_expresser *x, ig_group *group,
         (anchor->flags & IG_VALUE_PACKED) && x->exprs.items[group->b].kind == IG_EXPR_LOAD;
     group->block = anchor->block;
     group->is_partial = anchor->flags & IG_VALUE_PARTIAL;
+    group->zero_hidden_rows = anchor->flags & IG_VALUE_ZERO_HIDDEN_ROWS;
     group->zero_nan_rows = anchor->flags & IG_VALUE_ZERO_NAN_ROWS;
     ingot_type type = anchor->args[0]->type;
     group->allows_half =
@@ -112,9 +113,9 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
 {
     ig_key key = IG_KEY(exprs.low, exprs.high, group->kind, (uint64_t)group->a, (uint64_t)group->b,
                         (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
-                        group->allows_half, group->zero_nan_rows, group->is_partial,
-                        (uint64_t)group->block.rows, (uint64_t)group->block.columns,
-                        (uint64_t)group->block.depth);
+                        group->allows_half, group->zero_nan_rows, group->zero_hidden_rows,
+                        group->is_partial, (uint64_t)group->block.rows,
+                        (uint64_t)group->block.columns, (uint64_t)group->block.depth);
     key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
                  group->merges);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));

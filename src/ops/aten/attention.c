@@ -53,8 +53,7 @@ const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y)
     const ig_value *scores = operand_of(shifted, IG_MAP, IG_OP_SUB);
     if (!scores || find_hidden_rows(v->args[0], shifted->args[1]) != scores)
         return y;
-    const ig_tensor *p = ig_wrap(g, weights, y->rank, y->shape, y->order);
-    return ig_number_where(g, ig_unary(g, IG_OP_IS_NAN, p), 0, p);
+    return ig_zero_hidden_rows(g, ig_wrap(g, weights, y->rank, y->shape, y->order));
 }
 
 /* ---- Caches ---- */
