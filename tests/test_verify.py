@@ -56,6 +56,19 @@ def test_an_overflow_is_named_and_cured(ingot, device_id):
     assert (report["overflow"], report["nan"]) == (None, None)
 
 
+def test_an_overflow_in_a_package(ingot):
+    ingot("compile", ingot.save("m.onnx", layers(1e4)), "--precision", "f16", "-o", "m.ingot")
+    assert verify(ingot, "m.ingot", "-i", "x.npy", status=1)["overflow"]["node"] == "mul3"
+
+
+def test_a_weight_that_saturates_is_named(ingot):
+    net = Net()
+    model = net.model(net.Neg(net.MatMul(net.MatMul(net.input(X), W), W * 1e5)))
+    words = [ingot.save("m.onnx", model), "-i", "x.npy", "--precision", "f16"]
+    assert verify(ingot, *words, status=1)["overflow"]["node"] == "matmul1"
+    assert verify(ingot, *words, "--fp32", "matmul1")["passed"]
+
+
 def test_fp32_nodes_and_tensor_names_survive_in_packages(ingot):
     model = ingot.save("m.onnx", layers(1e4))
     ingot("compile", model, "--precision", "f16", "--fp32", "matmul4", "-o", "a.ingot")
@@ -114,6 +127,14 @@ def test_plans_of_several_segments_and_with_states(ingot, device_id):
     model = ingot.save("m.onnx", net.model(net.Add(places, places)))
     assert verify(ingot, model, "-i", "x.npy", "-d", device_id, "--runs", 2)["passed"]
     assert verify(ingot, PTE / "buffers.pte", "-d", device_id, "--runs", 3)["passed"]
+
+
+def test_an_attention_that_is_split_over_its_keys(ingot, device_id):
+    net = Net()
+    scores = net.MatMul(net.input(normal(1, 16)), net.input(normal(16, 2048)))
+    model = net.model(net.MatMul(net.Softmax(scores), net.input(normal(2048, 16))))
+    report = verify(ingot, ingot.save("m.onnx", model), "-d", device_id)
+    assert (report["passed"], report["unchecked_count"]) == (True, 0)
 
 
 def test_from_python():

@@ -1,6 +1,7 @@
 #include "base/table.h"
 
 #include <assert.h>
+#include <string.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -39,9 +40,13 @@ void ig_table_put(ig_arena *arena, ig_table *table, ig_key key, const void *valu
 {
     assert(value);
     if (table->count * 2 >= table->capacity) {
+        /* Small tables are spared moves, and large ones memory. */
+        size_t growth = table->capacity < 1 << 15 ? 4 : 2;
         ig_table larger = {.count = table->count};
-        larger.capacity = table->capacity ? table->capacity * 4 : 32;
+        larger.capacity = table->capacity ? table->capacity * growth : 32;
         larger.entries = IG_NEW(arena, struct ig_table_entry, larger.capacity);
+        /* A fresh page that a probe reads before it is written would fault twice. */
+        memset(larger.entries, 0, larger.capacity * sizeof *larger.entries);
         for (size_t i = 0; i < table->capacity; i++) {
             if (table->entries[i].value)
                 *probe(&larger, table->entries[i].key) = table->entries[i];

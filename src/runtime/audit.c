@@ -13,7 +13,7 @@ typedef struct audit {
     const ingot_verify_options *options;
     ig_arena *report_arena;
     ingot_verify_report *report;
-    bool is_rounded;
+    ig_audit_notes *notes;
     ig_trial trial;
 
     /* The kernel at hand. Its steps raise in this arena, which is emptied after each run. */
@@ -29,7 +29,7 @@ typedef struct audit {
         bool is_raised;
         int tensor;
         ingot_difference difference;
-    } wrong, overflow, nan, change;
+    } wrong, overflow, nan, change, saturation;
 } audit;
 
 static void check(audit *a, ingot_status status)
@@ -171,17 +171,38 @@ static bool examine_specials(audit *a, int t, ig_elements expected, ig_elements 
     return are_operands_rounded;
 }
 
+static void find_saturation(audit *a)
+{
+    for (int t = 0; !a->notes->saturation && t < a->group->tensor_count; t++) {
+        const ig_group_tensor *own = &a->group->tensors[t];
+        if (own->type != INGOT_FLOAT16 ||
+            a->segment->plan->storages[own->storage].role != IG_STORAGE_WEIGHT)
+            continue;
+        for (int64_t i = 0; i < own->count; i++) {
+            double weight = ig_element_at((ig_elements){own->type, a->before[t]}, i);
+            if (fabs(weight) == IG_FLOAT16_MAX)
+                suspect(
+                    &a->saturation, t,
+                    (ingot_difference){.index = (uint64_t)i, .expected = NAN, .actual = weight});
+        }
+    }
+}
+
+/* The CPU also has its own ways to compute functions, which two schedules would share. */
+static double tolerance_for(audit *a, int tensor)
+{
+    double usual = 2 * ig_group_tolerance(a->group, a->group->tensors[tensor].type);
+    a->notes->is_rounded |= usual > 1e-3;
+    return usual > 0 && a->options->tolerance > 0 ? a->options->tolerance : usual;
+}
+
 static void compare_with_cpu(audit *a, const ig_elements *actual)
 {
     const ig_elements *expected = run_on_cpu(a, *a->group);
     for (int t = 0; t < a->group->tensor_count; t++) {
         if (!actual[t].data)
             continue;
-        /* The CPU also has its own ways to compute functions, which two schedules share. */
-        double tolerance = 2 * ig_group_tolerance(a->group, actual[t].type);
-        a->is_rounded |= tolerance > 1e-3;
-        if (tolerance > 0 && a->options->tolerance > 0)
-            tolerance = a->options->tolerance;
+        double tolerance = tolerance_for(a, t);
         if (!examine_specials(a, t, expected[t], actual[t]))
             suspect(&a->wrong, t,
                     ig_compare(expected[t], actual[t], a->group->tensors[t].count, tolerance));
@@ -199,14 +220,42 @@ static void run_again(void *context)
     }
 }
 
-/* The CPU has no routine for a part of an attention, whose sums are left undivided. */
+static bool can_check(const ig_group *group)
+{
+    return !group->is_partial ||
+           (group->store_count == 1 && group->exprs[group->stores[0].expr].kind == IG_EXPR_RESULT);
+}
+
+/* The CPU has no routine for a part of an attention, so the device's sums are divided for it. */
+static void compare_part(audit *a)
+{
+    ig_group whole = *a->group;
+    whole.is_partial = false;
+    whole.zero_nan_rows = true;
+    int t = whole.stores[0].tensor;
+    int64_t count = whole.tensors[t].count, width = whole.extents[IG_VAR_COLUMN];
+    int64_t columns = width - IG_PARTIAL_COLUMNS;
+    double *means = IG_NEW(&a->arena, double, count);
+    for (int64_t row = 0; row < count; row += width) {
+        double total = ig_element_at(a->first[t], row + columns + 1);
+        for (int64_t i = row; total > 0 && i < row + columns; i++)
+            means[i] = ig_element_at(a->first[t], i) / total;
+    }
+    suspect(&a->wrong, t,
+            ig_compare(run_on_cpu(a, whole)[t], (ig_elements){INGOT_FLOAT64, means}, count,
+                       tolerance_for(a, t)));
+}
+
 static void run_first(void *context)
 {
     audit *a = context;
     read_operands(a);
+    find_saturation(a);
     a->first = run_on_device(a);
     if (!a->group->is_partial)
         compare_with_cpu(a, a->first);
+    else if (can_check(a->group))
+        compare_part(a);
 }
 
 static ingot_status examine_kernel(audit *a, ingot_error *error)
@@ -255,10 +304,11 @@ static void report_kernel(void *context)
     audit *a = context;
     ingot_verify_report *report = a->report;
     report->kernel_count++;
-    report->unchecked_count += a->group->is_partial;
+    report->unchecked_count += !can_check(a->group);
     report->wrong_count += a->wrong.is_raised;
     describe(a, &a->wrong, &report->wrong);
     describe(a, &a->overflow, &report->overflow);
+    describe(a, &a->saturation, &a->notes->saturation);
     describe(a, &a->nan, &report->nan);
     describe(a, &a->change, &report->change);
 }
@@ -269,7 +319,7 @@ static ingot_status walk(audit *a, ingot_error *error)
         a->segment = ig_runner_segment(a->runner, depth);
         for (size_t i = 0; i < a->segment->plan->group_count; i++, a->number++) {
             a->group = &a->segment->plan->groups[i];
-            a->wrong = a->overflow = a->nan = a->change = (struct suspicion){0};
+            a->wrong = a->overflow = a->nan = a->change = a->saturation = (struct suspicion){0};
             IG_TRY(examine_kernel(a, error));
             IG_TRY(ig_protect(a->report_arena, report_kernel, a, error));
         }
@@ -278,10 +328,10 @@ static ingot_status walk(audit *a, ingot_error *error)
 }
 
 ingot_status ig_audit(ingot_runner *runner, const ingot_verify_options *options, ig_arena *arena,
-                      ingot_verify_report *report, bool *is_rounded, ingot_error *error)
+                      ingot_verify_report *report, ig_audit_notes *notes, ingot_error *error)
 {
     IG_TRY(ig_runner_prepare(runner, error));
-    audit a = {runner, options, arena, .report = report};
+    audit a = {runner, options, arena, report, .notes = notes};
     ig_dispatch *planned = calloc(runner->dispatch_count + 1, sizeof *planned);
     ingot_status status =
         planned ? ig_trial_open(&a.trial, runner, planned, error) : ig_out_of_memory(error);
@@ -289,6 +339,5 @@ ingot_status ig_audit(ingot_runner *runner, const ingot_verify_options *options,
         status = walk(&a, error);
     ig_trial_close(&a.trial);
     free(planned);
-    *is_rounded = a.is_rounded;
     return status;
 }

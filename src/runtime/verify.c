@@ -18,10 +18,11 @@ typedef struct verifier {
     ingot_verify_options options;
     owned_report *owned;
     ingot_verified_output *outputs;
-    bool is_rounded;
+    ig_audit_notes notes;
 
     ingot_runner *runner;
     ingot_device *cpu;
+    ingot_model *plain; /* the model without its package, whose precision would apply */
     ingot_program *reference;
     ingot_error error;
 } verifier;
@@ -95,7 +96,9 @@ static void run_reference(verifier *v)
     ingot_compile_options compiling = {
         sizeof compiling, .flags = v->program->limits.is_native ? INGOT_COMPILE_NO_FUSION : 0};
     check(v, ingot_device_open("cpu", &opening, &v->cpu, &v->error));
-    check(v, ingot_compile(v->program->model, v->cpu, &compiling, &v->reference, &v->error));
+    check(v, ingot_model_expose(v->program->model, NULL, 0, &v->plain, &v->error));
+    v->plain->model->package = NULL;
+    check(v, ingot_compile(v->plain, v->cpu, &compiling, &v->reference, &v->error));
     use_program(v, v->reference);
     run(v);
 }
@@ -107,7 +110,8 @@ static double tolerance_for(const verifier *v, ingot_type type)
         return 0;
     if (v->options.tolerance > 0)
         return v->options.tolerance;
-    return v->is_rounded || v->program->options.precision == INGOT_PRECISION_F16 ? 1e-2 : 1e-4;
+    return v->notes.is_rounded || v->program->options.precision == INGOT_PRECISION_F16 ? 1e-2
+                                                                                       : 1e-4;
 }
 
 static void verify(void *context)
@@ -124,7 +128,7 @@ static void verify(void *context)
             v->outputs[i].changes |= !compare(v->outputs[i].tensor, output(v, i), 0).agrees;
     }
     reset(v);
-    check(v, ig_audit(v->runner, &v->options, &v->owned->arena, report, &v->is_rounded, &v->error));
+    check(v, ig_audit(v->runner, &v->options, &v->owned->arena, report, &v->notes, &v->error));
 
     run_reference(v);
     report->passed = !report->wrong && !report->change;
@@ -135,6 +139,8 @@ static void verify(void *context)
         own->from_cpu = compare(output(v, i), own->tensor, tolerance);
         own->from_expected =
             compare(is_expected ? v->options.expected[i] : own->tensor, own->tensor, tolerance);
+        if (!own->from_cpu.agrees && !report->wrong && !report->overflow)
+            report->overflow = v->notes.saturation;
         report->passed &= own->from_cpu.agrees && own->from_expected.agrees && !own->changes;
     }
 }
@@ -179,6 +185,7 @@ ingot_status ingot_verify(ingot_program *program, const ingot_tensor *inputs, si
     ingot_status status = ig_protect(&v.owned->arena, verify, &v, error);
     ingot_runner_release(v.runner);
     ingot_program_release(v.reference);
+    ingot_model_release(v.plain);
     ingot_device_release(v.cpu);
     if (status == INGOT_OK)
         *report = &v.owned->report;
