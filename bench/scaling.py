@@ -4,8 +4,8 @@ PYTHONPATH=build/python python bench/scaling.py [--device vulkan]
 """
 
 import argparse
+import resource
 import sys
-import time
 from collections.abc import Callable, Iterator
 
 import ingot
@@ -56,16 +56,22 @@ def write_model(steps: Iterator[Step]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def compile_seconds(model: bytes, device: ingot.Device, runs: int) -> float:
+def cpu_seconds() -> np.ndarray:
+    """In the process itself, and with the system's time, which goes on fresh pages."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return np.array([usage.ru_utime, usage.ru_utime + usage.ru_stime])
+
+
+def compile_seconds(model: bytes, device: ingot.Device, runs: int) -> np.ndarray:
     """The least of some runs, up to a runner that is ready."""
     times = []
     for _ in range(runs):
-        start = time.process_time()
+        start = cpu_seconds()
         runner = ingot.load(model, device).runner()
         runner.submit([np.zeros(WIDTH, np.float32)])
-        times.append(time.process_time() - start)
+        times.append(cpu_seconds() - start)
         del runner
-    return min(times)
+    return np.min(times, axis=0)
 
 
 def main() -> int:
@@ -81,8 +87,9 @@ def main() -> int:
             compile_seconds(write_model(SHAPES[name](count)), device, given.runs)
             for count in (given.nodes, 10 * given.nodes)
         )
-        print(f"{name:10} {small:7.3f} s {large:7.3f} s {large / small:5.1f} times", flush=True)
-        worst = max(worst, large / small)
+        for label, few, many in zip(("user", "all"), small, large, strict=True):
+            print(f"{name:10} {label:5} {few:7.3f} s {many:7.3f} s {many / few:5.1f} times")
+        worst = max(worst, large[0] / small[0])
     return int(worst > MOST_RATIO)
 
 
