@@ -71,7 +71,7 @@ def compile_seconds(model: bytes, device: ingot.Device, runs: int) -> np.ndarray
         runner.submit([np.zeros(WIDTH, np.float32)])
         times.append(cpu_seconds() - start)
         del runner
-    return np.min(times, axis=0)
+    return np.asarray(np.min(times, axis=0))
 
 
 def main() -> int:

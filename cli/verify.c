@@ -153,8 +153,7 @@ static ingot_verify_options settings_of(const options *given)
 }
 
 static ingot_status verify_program(const options *given, const session *job, ingot_program *program,
-                                   const verdict *v, ingot_verify_report **report,
-                                   ingot_error *error)
+                                   verdict *v, ingot_verify_report **report, ingot_error *error)
 {
     ingot_tensor *tensors = allocate_zeroed(job->input_count + v->count, sizeof *tensors);
     for (size_t i = 0; i < job->input_count; i++)
