@@ -89,6 +89,13 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
         s->team *= 2;
 }
 
+/* In one thread's part of a row. */
+static int64_t count_vectors(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    return ig_ceil_div(gen->nominal[IG_VAR_DEPTH],
+                       (int64_t)s->team * (s->lane_var == IG_VAR_DEPTH ? s->width : 1));
+}
+
 /* Holds the schedule to the device's limits, and fills in the trips. */
 static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int threads)
 {
@@ -98,8 +105,7 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
     most = ig_ceil_pow2(most + 1) / 2;
     s.team = (int)ig_min(s.team, most);
     s.threads = (int)ig_min(ig_max((int64_t)s.team * (is_along ? 1 : 8), threads), most);
-    int64_t each =
-        ig_ceil_div(gen->nominal[IG_VAR_DEPTH], (int64_t)s.team * (is_along ? s.width : 1));
+    int64_t each = count_vectors(gen, &s);
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
@@ -114,6 +120,18 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
 static int64_t scaled(int64_t x, int doublings)
 {
     return doublings < 0 ? x >> -doublings : x << doublings;
+}
+
+/* The same threads, in loops with other numbers of vectors in each trip. */
+static void offer_trips(const ig_gen *gen, ig_choice *choice, ig_rows_schedule s, int distance)
+{
+    int usual = s.loops ? s.vectors : 0;
+    int64_t each = count_vectors(gen, &s);
+    s.loops = true;
+    for (s.vectors = 1; s.vectors < each && s.vectors <= IG_LOOP_VECTORS; s.vectors *= 2) {
+        if (s.vectors != usual)
+            ig_offer(choice, &s, distance, 0);
+    }
 }
 
 static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *first)
@@ -140,10 +158,7 @@ static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *fi
             continue;
         int distance = 1 + abs(team) + abs(other) + abs(threads);
         ig_offer(choice, &s, distance, 0);
-        int usual = s.vectors;
-        for (s.vectors = usual / 2; s.loops && s.vectors > 0 && s.vectors <= 2 * usual;
-             s.vectors *= 4)
-            ig_offer(choice, &s, distance + 1, 0);
+        offer_trips(gen, choice, s, distance + 1);
     }
 }
 
