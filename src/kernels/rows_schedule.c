@@ -64,7 +64,9 @@ static void share_along_depth(const ig_gen *gen, ig_rows_schedule *s)
     while (is_product && s->rows < (s->width > IG_MAX_LANES ? 2 : IG_MAX_TEAM_ROWS) &&
            rows * team >= 2 * s->rows * busy && !gen->limits->compiles_slowly)
         s->rows *= 2;
-    while (vectors > team * IG_LOOP_VECTORS && team < MAX_TEAM &&
+    /* The largest team has too few registers for each thread, and pays only to fill idle cores. */
+    int64_t most = rows < gen->limits->cores ? MAX_TEAM : MAX_TEAM / 2;
+    while (vectors > team * IG_LOOP_VECTORS && team < most &&
            (!is_product || rows * team < 2 * s->rows * busy))
         team *= 2;
     /* A small norm is bound by one thread's latency, so idle cores get a share of it. */
