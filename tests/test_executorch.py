@@ -176,7 +176,8 @@ def test_an_onnx_model_may_hold_the_identifier_by_chance():
     model = net.model(net.Neg(net.input(np.float32([1]))))
     model.producer_name = "ET12"
     assert model.SerializeToString()[4:8] == b"ET12"
-    assert Model(model).inputs[0].name == b"x0"
+    loaded = Model(model)
+    assert loaded.inputs[0].name == b"x0"
 
 
 def test_unknown_operators_are_listed():
