@@ -1,9 +1,9 @@
 """A test that takes `target` runs on every target; one that takes `gpu`, on all but the CPU.
 One that takes `device_id` gets the name of each kind of device.
 
-INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. PoCL and the Metal stand-in compile slowly, so
-`opencl` and `metal` get a fixed sample of each file, unless INGOT_TARGETS names them. A file of
-large tests sets smaller samples in its TESTS_PER_DEVICE.
+INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. Software drivers compile slowly, so each gets a
+fixed sample of each file, unless INGOT_TARGETS names its targets. A file of large tests sets smaller
+samples in its TESTS_PER_DEVICE.
 """
 
 import collections
@@ -22,7 +22,7 @@ from support import FULL, TARGETS, open_device  # noqa: E402
 
 sys.path.insert(0, str(BUILD / "python"))
 
-TESTS_PER_FILE = {"opencl": math.inf if FULL else 12, "metal": 100 if FULL else 8}
+TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 14, "opencl": 3, "metal": 3}
 # PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 # No test may touch the user's own cache. Those that want one name a folder.

@@ -74,7 +74,9 @@ def test_pkg_config(prefix, is_static, tmp_path):
     flags = call(*words, PKG_CONFIG_PATH=folder)
     flags = flags.replace("-lingot", "-l:libingot.a") if is_static else flags
     call("cc", EXAMPLE, *flags.split(), "-o", tmp_path / "app")
-    assert_sees_a_one(tmp_path / "app", LD_LIBRARY_PATH="" if is_static else folder.parent)
+    # The path that is set already finds the validation layers.
+    paths = [None if is_static else str(folder.parent), os.environ.get("LD_LIBRARY_PATH")]
+    assert_sees_a_one(tmp_path / "app", LD_LIBRARY_PATH=os.pathsep.join(filter(None, paths)))
 
 
 def test_static_library_defines_only_public_names(prefix):
