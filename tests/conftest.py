@@ -2,8 +2,8 @@
 One that takes `device_id` gets the name of each kind of device.
 
 INGOT_TARGETS narrows them: INGOT_TARGETS=cpu,phone. Software drivers compile slowly, so each gets a
-fixed sample of each file, unless INGOT_TARGETS names its targets. A file of large tests sets smaller
-samples in its TESTS_PER_DEVICE.
+fixed sample of each file, unless INGOT_TARGETS names its targets. A file of large tests sets
+smaller samples in its TESTS_PER_DEVICE.
 """
 
 import collections
