@@ -90,19 +90,19 @@ static inline bool ig_block_is_set(ig_work_block block)
 }
 
 enum {
-    IG_VALUE_FULL_PRECISION = 1, /* never stored as float16 by the precision option */
-    IG_VALUE_SPLIT_SUM = 2,      /* a reduction that adds up the parts of a contraction */
-    IG_VALUE_PACKED = 4,         /* a contraction whose args[1] is laid out as the device asks */
-    IG_VALUE_ZERO_NAN_ROWS = 8,  /* an attention that takes a softmax row of NaNs as zeros */
-    IG_VALUE_MAPPED = 16,        /* data that lives as long as the model */
-    IG_VALUE_STORED = 32,        /* given memory of its own, even where it could be recomputed */
-    IG_VALUE_MERGES = 1 << 8,    /* a sort of rows whose halves are in order already */
+    IG_VALUE_FULL_PRECISION = 1 << 0, /* never stored as float16 by the precision option */
+    IG_VALUE_SPLIT_SUM = 1 << 1,      /* a reduction that adds up the parts of a product */
+    IG_VALUE_PACKED = 1 << 2,   /* a contraction whose args[1] is laid out as the device asks */
+    IG_VALUE_MAPPED = 1 << 3,   /* data that lives as long as the model */
+    IG_VALUE_STORED = 1 << 4,   /* given memory of its own, even where it could be recomputed */
+    IG_VALUE_MERGES = 1 << 5,   /* a sort of rows whose halves are in order already */
+    IG_VALUE_NIBBLES = 1 << 6,  /* every element fits 4 bits, with a sign if its type has one */
+    IG_VALUE_EXPANDED = 1 << 7, /* a constant that is computed where it is used */
+    IG_VALUE_ZERO_NAN_ROWS = 1 << 8,    /* an attention that takes a softmax row of NaNs as zeros */
+    IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 9, /* the same, for a row of -inf alone */
     /* An attention that leaves its sums undivided. Its last IG_PARTIAL_COLUMNS have no values, and
      * start with the row's maximum and its total. */
-    IG_VALUE_PARTIAL = 1 << 9,
-    IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 10, /* an attention that takes a row of -inf as zeros */
-    IG_VALUE_NIBBLES = 1 << 16, /* every element fits 4 bits, with a sign if its type has one */
-    IG_VALUE_EXPANDED = 1 << 17 /* a constant that is computed where it is used, to save memory */
+    IG_VALUE_PARTIAL = 1 << 10
 };
 
 #define IG_NO_ORIGIN UINT32_MAX

@@ -86,9 +86,10 @@ const ig_tensor *ig_iota(ig_graph *g, ingot_type type, int64_t count)
 }
 
 static const ig_tensor *map(ig_graph *g, ig_op op, ingot_type type,
-                            const ig_tensor *const *operands)
+                            const ig_tensor *const *operands, int arity)
 {
-    int arity = ig_op_arity(op), rank = 0;
+    int rank = 0;
+
     int64_t shape[IG_MAX_AXES];
     for (int i = 0; i < arity; i++)
         ig_shape_broadcast(g, &rank, shape, operands[i]);
@@ -119,13 +120,13 @@ static ingot_type result_type(ig_graph *g, ig_op op, const ig_tensor *a, const i
 const ig_tensor *ig_unary(ig_graph *g, ig_op op, const ig_tensor *a)
 {
     assert(ig_op_arity(op) == 1 && op != IG_OP_CAST);
-    return map(g, op, result_type(g, op, a, a), &a);
+    return map(g, op, result_type(g, op, a, a), &a, 1);
 }
 
 const ig_tensor *ig_binary(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
 {
     assert(ig_op_arity(op) == 2);
-    return map(g, op, result_type(g, op, a, b), (const ig_tensor *[]){a, b});
+    return map(g, op, result_type(g, op, a, b), (const ig_tensor *[]){a, b}, 2);
 }
 
 const ig_tensor *ig_binary_number(ig_graph *g, ig_op op, const ig_tensor *a, double b)
@@ -140,12 +141,12 @@ const ig_tensor *ig_where(ig_graph *g, const ig_tensor *condition, const ig_tens
         ig_raise(g->arena, INGOT_INVALID_MODEL, "the condition is %s, not bool",
                  ingot_type_name(condition->type));
     return map(g, IG_OP_WHERE, result_type(g, IG_OP_WHERE, a, b),
-               (const ig_tensor *[]){condition, a, b});
+               (const ig_tensor *[]){condition, a, b}, 3);
 }
 
 const ig_tensor *ig_cast(ig_graph *g, const ig_tensor *a, ingot_type type)
 {
-    return map(g, IG_OP_CAST, type, &a);
+    return map(g, IG_OP_CAST, type, &a, 1);
 }
 
 const ig_tensor *ig_full_precision(const ig_tensor *t)

@@ -54,7 +54,7 @@ void ig_finish_attention(const ig_point *query, kir_val column, int width, const
     p->vars[IG_VAR_BATCH] = query->vars[IG_VAR_BATCH];
     p->vars[IG_VAR_ROW] = query->vars[IG_VAR_ROW];
     p->vars[IG_VAR_COLUMN] = column;
-    kir_val lanes[IG_MAX_LANES];
+    kir_val lanes[IG_MAX_LANES] = {{0}};
     for (int lane = 0; lane < width; lane++)
         lanes[lane] =
             p->gen->group->is_partial ? sums[lane] : normalise(p->gen, sums[lane], softmax.total);

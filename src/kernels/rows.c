@@ -3,6 +3,8 @@
  *
  * A team of threads shares each row, or each vector of adjacent rows. The reductions run one after
  * another. If a thread's part of the row is short, it is loaded once and kept in registers. */
+#include <assert.h>
+
 #include "kernels/rows_schedule.h"
 
 typedef struct row {
@@ -286,6 +288,7 @@ void ig_gen_rows(ig_gen *gen)
     if (s.loops)
         gen->launch->schedule =
             ig_format(gen->arena, "%s, %d a trip", gen->launch->schedule, s.vectors);
+    assert(s.rows > 0 && s.vectors > 0);
     gen->widest_point = s.width;
     row_walker w = {gen, .s = s};
     find_rows(&w);
