@@ -12,7 +12,7 @@ import ingot
 import numpy as np
 import onnx
 import pytest
-from python_support import (
+from python_support import WEIGHTS, (
     PTE,
     Foreign,
     LegacyForeign,
@@ -174,7 +174,8 @@ def test_many_threads_call_one_model(device_id):
     model = ingot.load(layer(), device_id)
 
     def work(seed):
-        x = normal(1 + seed % 2, 4, seed=seed)
+        # The last row's result cannot cancel to nearly nothing, where no relative error holds.
+        x = np.vstack([normal(1 + seed % 2, 4, seed=seed), WEIGHTS[:, 0]])
         assert_agrees(model(x), layer_of(x))
 
     with ThreadPoolExecutor(8) as pool:
