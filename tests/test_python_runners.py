@@ -12,8 +12,9 @@ import ingot
 import numpy as np
 import onnx
 import pytest
-from python_support import WEIGHTS, (
+from python_support import (
     PTE,
+    WEIGHTS,
     Foreign,
     LegacyForeign,
     identity,
