@@ -127,7 +127,7 @@ EXEMPT = {
     "DynamicQuantizeLinear": {"infinities", "nans"},
     "MelWeightMatrix": {"repeated_indices"},
     "NegativeLogLikelihoodLoss": {"negative_indices"},
-    "OneHot": {"nans"},
+    "OneHot": {"nans", "int64"},  # and a depth of billions, which ONNX Runtime tries to allocate
     "Pow": {"int64"},
     "QuantizeLinear": {"nans"},
     "SoftmaxCrossEntropyLoss": {"negative_indices"},

@@ -396,7 +396,7 @@ static bool is_worth_repeating(const fuser *f, const ig_value *v)
     if (f->region->options->no_fusion || (demand->feeds_product && v->op != IG_OP_CAST))
         return false;
     /* A shared kernel should not change its form with the size, so there only indices count. */
-    bool is_small = f->region->options->is_parametric ? ig_type_is_integer(v->type)
+    bool is_small = f->region->options->is_parametric ? !ig_type_is_float(v->type)
                                                       : added * (double)v->count <= MAX_SMALL_TOTAL;
     return added <= MAX_REPEATED_COST || (cost <= MAX_SMALL_COST && is_small);
 }
