@@ -2,7 +2,7 @@
 
 #include "ops/call.h"
 #include "ops/lower.h"
-#include "runtime/variant.h"
+#include "runtime/program/variant.h"
 
 /* A computed constant this small is evaluated when it is added, since it may decide a shape. */
 enum { MAX_EVALUATED = 1024 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/tuned.h"
+#include "runtime/program/tuned.h"
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20 };
 

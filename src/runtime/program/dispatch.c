@@ -1,0 +1,175 @@
+/* Turns a segment's groups into dispatches: bindings, kernels and parameters. */
+#include "cpu/cpu.h"
+#include "runtime/program/bindings.h"
+#include "runtime/program/stored.h"
+
+static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *step)
+{
+    ig_place *places = IG_NEW(arena, ig_place, step->group->tensor_count);
+    for (int t = 0; t < step->group->tensor_count; t++)
+        places[t] = segment->places[step->group->tensors[t].storage];
+    step->bindings = places;
+    step->binding_count = (uint32_t)step->group->tensor_count;
+}
+
+static const ig_cpu_routine *leave_gpu(ig_variant *variant, const ig_group *group)
+{
+    ig_group *own = IG_COPY(&variant->arena, ig_group, group, 1);
+    own->b_is_packed = false; /* it is, but in the GPU's panels */
+    return ig_cpu_prepare(&variant->arena, own, ig_pool_size(variant->program->device->pool));
+}
+
+void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
+                        const ig_binding_plan *bindings)
+{
+    ig_step *step = &dispatch->step;
+    dispatch->launch = launch;
+    uint32_t *params = IG_NEW(arena, uint32_t, launch->kernel->param_count);
+    for (uint32_t i = 0; i < launch->kernel->param_count; i++) {
+        ig_param param = launch->params[i];
+        params[i] = param.kind == IG_PARAM_OFFSET  ? (uint32_t)(bindings->offsets[param.value] / 16)
+                    : param.kind == IG_PARAM_ERROR ? step->group->exprs[param.value].origin + 1
+                                                   : param.value;
+    }
+    step->params = params;
+    step->param_count = launch->kernel->param_count;
+    step->bindings = bindings->places;
+    step->binding_count = bindings->layout.binding_count;
+    for (int axis = 0; axis < 3; axis++)
+        step->groups[axis] = launch->groups[axis];
+}
+
+typedef struct compilation {
+    ingot_program *program;
+    IG_LIST(const kir_kernel *) sources;
+} compilation;
+
+/* Room is made first, so that no failure can lose a kernel. */
+static void compile_and_keep(void *context)
+{
+    const compilation *c = context;
+    ingot_program *program = c->program;
+    size_t first = program->kernels.count;
+    ig_kernel **all = program->kernels.items;
+    if (first + c->sources.count > program->kernels.capacity) {
+        all = IG_NEW(&program->arena, ig_kernel *, 2 * first + c->sources.count);
+        for (size_t i = 0; i < first; i++)
+            all[i] = program->kernels.items[i];
+        program->kernels.items = all;
+        program->kernels.capacity = 2 * first + c->sources.count;
+    }
+    ig_device *device = program->device->device;
+    ingot_error error;
+    if (device->ops->compile(device, c->sources.items, c->sources.count, all + first, &error) !=
+        INGOT_OK)
+        ig_raise_error(&program->arena, &error);
+    program->kernels.count += c->sources.count;
+    for (size_t i = 0; i < c->sources.count; i++)
+        ig_table_put(&program->arena, &program->kernels_by_key, c->sources.items[i]->key,
+                     all[first + i]);
+}
+
+static void attach_kernels(ig_variant *variant, ig_segment *segment)
+{
+    ingot_program *program = variant->program;
+    compilation c = {.program = program};
+    ig_table seen = {0};
+    for (size_t i = 0; i < segment->plan->group_count; i++) {
+        const ig_launch *launch = segment->dispatches[i].launch;
+        if (!launch || ig_table_get(&program->kernels_by_key, launch->kernel->key) ||
+            ig_table_get(&seen, launch->kernel->key))
+            continue;
+        ig_table_put(&variant->arena, &seen, launch->kernel->key, launch);
+        IG_PUSH(&variant->arena, c.sources,
+                ig_with_stored_code(program, &variant->arena, launch->kernel));
+    }
+    ingot_error error;
+    if (c.sources.count > 0 &&
+        ig_protect(&program->arena, compile_and_keep, &c, &error) != INGOT_OK)
+        ig_raise_error(&variant->arena, &error);
+    for (size_t i = 0; i < segment->plan->group_count; i++) {
+        ig_dispatch *dispatch = &segment->dispatches[i];
+        if (dispatch->launch)
+            dispatch->step.kernel =
+                ig_table_get(&program->kernels_by_key, dispatch->launch->kernel->key);
+    }
+}
+
+ig_target ig_program_target(ingot_program *program, bool is_parametric)
+{
+    return (ig_target){ig_program_limits(program), is_parametric,
+                       program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
+                       program->options.schedule_rank, &program->schedules};
+}
+
+/* Null unless tuning chose a schedule, and its rank still names the same one. */
+static const ig_launch *generate_tuned(ig_variant *variant, const ig_group *group, ig_target target,
+                                       ig_site *site)
+{
+    ig_pick pick = ig_tuning_find(variant->program, site->key).chosen;
+    if (pick.rank == 0)
+        return NULL;
+    target.schedule_rank = pick.rank;
+    const ig_launch *launch = ig_generate(&variant->arena, group, &site->bindings->layout, &target);
+    if (pick.rank >= launch->schedule_count || pick.mark != ig_schedule_mark(launch))
+        return NULL;
+    site->pick = pick;
+    return launch;
+}
+
+/* Counts one more kernel for the group's first node. The steps of an unrolled loop differ in their
+ * offsets, so with literals each would be a pipeline of its own. */
+static bool is_unrolled(uint32_t *kernels_of_node, const ig_group *group)
+{
+    enum { MOST_LITERAL_KERNELS = 16 };
+    return group->origin_count > 0 && ++kernels_of_node[group->origins[0]] > MOST_LITERAL_KERNELS;
+}
+
+bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric)
+{
+    ig_arena *arena = &variant->arena;
+    const ig_plan *plan = segment->plan;
+    ig_target target = ig_program_target(variant->program, is_parametric);
+    ig_table twins = {0};
+    uint32_t *kernels_of_node =
+        is_parametric ? NULL : IG_NEW(arena, uint32_t, variant->program->model->model->nodes.count);
+    bool follows_wide_binding = false;
+    segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const ig_group *group = &plan->groups[i];
+        ig_dispatch *dispatch = &segment->dispatches[i];
+        dispatch->step = (ig_step){group, .waits = plan->waits[i], .work = ig_group_flops(group)};
+        segment->has_checks |= ig_group_has_checks(group);
+        if (target.limits->is_native || !ig_can_generate(group)) {
+            bind_for_host(arena, segment, &dispatch->step);
+            dispatch->routine = target.limits->is_native ? NULL : leave_gpu(variant, group);
+            continue;
+        }
+        ig_binding_plan *bindings = IG_NEW(arena, ig_binding_plan, 1);
+        if (!ig_plan_bindings(arena, target.limits, group, segment->places, bindings))
+            return false;
+        ig_key key = ig_key_join(group->key, bindings->key);
+        const ig_dispatch *twin = ig_table_get(&twins, key);
+        ig_site site = twin && twin->site ? *twin->site : (ig_site){.storages = segment->places};
+        site.bindings = bindings;
+        target.is_parametric = is_parametric || (!twin && is_unrolled(kernels_of_node, group));
+        bool is_tunable =
+            twin ? twin->site != NULL : !target.is_parametric && target.schedule_rank == 0;
+        const ig_launch *launch = twin ? twin->launch : NULL;
+        if (!twin && is_tunable) {
+            site.key = ig_tuning_key(variant->program, key);
+            launch = generate_tuned(variant, group, target, &site);
+        }
+        if (!launch)
+            launch = ig_generate(arena, group, &bindings->layout, &target);
+        ig_table_put(arena, &twins, key, dispatch);
+        dispatch->site = is_tunable ? IG_COPY(arena, ig_site, &site, 1) : NULL;
+        ig_dispatch_launch(arena, dispatch, launch, bindings);
+        /* To a driver, a kernel may touch all of a binding, so such a one overlaps no other. */
+        dispatch->step.waits |= bindings->spans_others || follows_wide_binding;
+        follows_wide_binding = bindings->spans_others;
+    }
+    if (!variant->program->is_rehearsal)
+        attach_kernels(variant, segment);
+    return true;
+}

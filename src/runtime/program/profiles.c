@@ -1,0 +1,155 @@
+#include "runtime/program/profiles.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "devices/metal/profiles.h"
+
+static ig_limits phone_limits(int unused)
+{
+    (void)unused;
+    ig_limits limits = {.cores = 8, .panel_columns = 1, .panel_depth = 8};
+    ig_limits_restrict_to_phone(&limits);
+    return limits;
+}
+
+/* What the full profile of OpenCL 1.2 promises a GPU, but for the workgroups that Ingot requires.
+ */
+static ig_limits opencl_limits(int unused)
+{
+    ig_limits limits = phone_limits(unused);
+    limits.max_bindings = 32;
+    limits.has_byte_stores = limits.has_short_stores = true;
+    return limits;
+}
+
+static ig_limits nvidia_limits(int cores)
+{
+    const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
+    return (ig_limits){.cores = (uint32_t)cores,
+                       .panel_columns = 1,
+                       .panel_depth = 8,
+                       .max_buffer_bytes = largest,
+                       .max_binding_bytes = largest,
+                       .max_bindings = 1024,
+                       .max_invocations = 1024,
+                       .max_shared_bytes = 48 << 10,
+                       .max_groups = 65535,
+                       .subgroup_size = 32,
+                       .matrix_rows = 16,
+                       .matrix_columns = 16,
+                       .matrix_depth = 16,
+                       .has_byte_stores = true,
+                       .has_short_stores = true};
+}
+
+#if IG_WITH_METAL
+static ig_limits metal_limits(int profile)
+{
+    return ig_metal_limits((ig_metal_profile)profile);
+}
+#endif
+
+enum {
+    FLOAT_CONTROLS = IG_CODE_FLOAT16 | IG_CODE_KEEPS_FLOAT32_SPECIALS |
+                     IG_CODE_KEEPS_FLOAT16_SPECIALS | IG_CODE_KEEPS_FLOAT16_SUBNORMALS |
+                     IG_CODE_ROUNDS_FLOAT16_TO_EVEN
+};
+
+/* The first of each kind also answers to the kind's name. */
+static const struct profile {
+    ingot_profile_info info;
+    ig_limits (*limits)(int argument);
+    ig_code_target code;
+    int argument;
+} profiles[] = {
+    {{"vulkan-1.1", "vulkan", "any Vulkan 1.1 GPU, down to a low-end phone's"},
+     phone_limits,
+     {IG_SPIRV, 0},
+     0},
+    {{"nvidia-h100", "vulkan", "an NVIDIA GPU with about 132 cores and 16x16x16 matrix units"},
+     nvidia_limits,
+     {IG_SPIRV, FLOAT_CONTROLS},
+     132},
+    {{"opencl-1.2", "opencl", "any OpenCL 1.2 device of the full profile"},
+     opencl_limits,
+     {IG_OPENCL_C, 0},
+     0},
+#if IG_WITH_METAL
+    {{"apple7", "metal", "M1, A14 and later, with SIMD-group matrices"},
+     metal_limits,
+     {IG_MSL, 0},
+     IG_METAL_APPLE7},
+    {{"apple6", "metal", "A13"}, metal_limits, {IG_MSL, 0}, IG_METAL_APPLE6},
+    {{"metal-common", "metal", "any Metal GPU, and the iOS simulator"},
+     metal_limits,
+     {IG_MSL, 0},
+     IG_METAL_COMMON},
+#endif
+};
+
+/* A build without a device has no emitter for it, but can still plan for its profiles. */
+const ingot_profile_info *ingot_package_profile(size_t index)
+{
+    const bool can_emit[] = {
+        [IG_SPIRV] = IG_WITH_VULKAN, [IG_OPENCL_C] = IG_WITH_OPENCL, [IG_MSL] = true};
+    for (size_t i = 0; i < IG_COUNT(profiles); i++) {
+        if (can_emit[profiles[i].code.language] && index-- == 0)
+            return &profiles[i].info;
+    }
+    return NULL;
+}
+
+bool ig_profile_facts(const char *name, ig_device_facts *facts)
+{
+    for (const struct profile *p = profiles; p < profiles + IG_COUNT(profiles); p++) {
+        if (strcmp(name, p->info.name) != 0 && strcmp(name, p->info.kind) != 0)
+            continue;
+        *facts = (ig_device_facts){.limits = p->limits(p->argument), .code = p->code};
+        snprintf(facts->name, sizeof facts->name, "%s", p->info.name);
+        return true;
+    }
+    return false;
+}
+
+static ingot_status refuse_name(const char *name, ingot_error *error)
+{
+    char known[256] = "";
+    for (size_t i = 0; i < IG_COUNT(profiles); i++)
+        snprintf(known + strlen(known), sizeof known - strlen(known), ", %s",
+                 profiles[i].info.name);
+    return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                   "there is no target '%s'; the targets are cpu, vulkan, opencl, metal%s", name,
+                   known);
+}
+
+static void destroy(ig_device *device)
+{
+    free(device);
+}
+
+ingot_status ig_profile_open(const char *name, const ig_logger *logger, ingot_device **device,
+                             ingot_error *error)
+{
+    static const ig_device_ops ops = {.destroy = destroy};
+    ig_device absent = {.ops = &ops};
+    if (!ig_profile_facts(name, &absent.facts))
+        return refuse_name(name, error);
+    ingot_device *made = calloc(1, sizeof *made);
+    if (!made)
+        return ig_out_of_memory(error);
+    atomic_init(&made->references, 1);
+    made->logger = *logger;
+    made->device = malloc(sizeof absent);
+    if (made->device)
+        *made->device = absent;
+    /* One thread folds what little a rehearsal needs, the same way on every machine. */
+    ingot_status status =
+        made->device ? ig_pool_create(1, &made->pool, error) : ig_out_of_memory(error);
+    if (status == INGOT_OK)
+        *device = made;
+    else
+        ingot_device_release(made);
+    return status;
+}

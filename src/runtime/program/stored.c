@@ -1,0 +1,142 @@
+#include "runtime/program/stored.h"
+
+#include <string.h>
+
+#include "runtime/program/profiles.h"
+
+/* ---- Choosing a target ---- */
+
+static bool has_same_matrices(const ig_limits *a, const ig_limits *b)
+{
+    return a->matrix_rows == b->matrix_rows && a->matrix_columns == b->matrix_columns &&
+           a->matrix_depth == b->matrix_depth;
+}
+
+static bool can_run(const ig_limits *device, const ig_limits *profile)
+{
+    return device->max_bindings >= profile->max_bindings &&
+           device->max_invocations >= profile->max_invocations &&
+           device->max_shared_bytes >= profile->max_shared_bytes &&
+           device->max_groups >= profile->max_groups &&
+           (!profile->subgroup_size || device->subgroup_size == profile->subgroup_size) &&
+           (!profile->matrix_rows || has_same_matrices(device, profile)) &&
+           device->has_byte_stores >= profile->has_byte_stores &&
+           device->has_short_stores >= profile->has_short_stores;
+}
+
+/* Whether the device would be faster with kernels of its own. A GPU may have means that the
+ * profile's leave idle. A software driver's time goes on compiling, where a GPU's unrolled code
+ * costs it several times what its own does; that matters unless there is little of it. */
+static bool does_better_alone(const ig_device_facts *device, const ig_limits *profile,
+                              uint64_t code_bytes, bool is_f16)
+{
+    enum { LITTLE_CODE = 128 << 10 };
+    const ig_limits *own = &device->limits;
+    if (own->compiles_slowly)
+        return code_bytes > LITTLE_CODE;
+    bool loses_halves =
+        !has_same_matrices(own, profile) || own->has_short_stores != profile->has_short_stores;
+    return own->subgroup_size != profile->subgroup_size || (is_f16 && loses_halves) ||
+           2 * own->cores > 3 * profile->cores || 2 * own->cores < profile->cores;
+}
+
+/* From the least fitting to the most. */
+typedef enum fit { UNUSABLE, SAME_FEATURES, WITHIN_PROFILE, SAME_DEVICE } fit;
+
+/* Gives the profile's limits too, if the answer is WITHIN_PROFILE. */
+static fit rate(const ingot_program *program, const ig_package_target *target, ig_limits *limits)
+{
+    const ig_device_facts *device = &program->device->device->facts;
+    const ingot_package_info *info = &program->model->model->package->info;
+    if (target->language != device->code.language || (target->features & ~device->code.features) ||
+        target->convention != ig_code_convention().low)
+        return UNUSABLE;
+    bool has_same_features = target->features == device->code.features;
+    if (has_same_features && strcmp(target->info.profile, device->name) == 0)
+        return SAME_DEVICE;
+    ig_device_facts profile;
+    if (target->kernels.count > 0 && ig_profile_facts(target->info.profile, &profile) &&
+        program->options.precision == info->precision &&
+        (program->options.flags & IG_PACKAGE_FLAGS) == info->flags &&
+        can_run(&device->limits, &profile.limits) &&
+        !does_better_alone(device, &profile.limits, target->info.code_bytes,
+                           info->precision == INGOT_PRECISION_F16)) {
+        *limits = profile.limits;
+        return WITHIN_PROFILE;
+    }
+    return has_same_features ? SAME_FEATURES : UNUSABLE;
+}
+
+void ig_choose_stored_target(ingot_program *program)
+{
+    const ig_package *package = program->model->model->package;
+    const ig_limits *own = &program->device->device->facts.limits;
+    program->limits = *own;
+    if (!package)
+        return;
+    if (package->info.precision == INGOT_PRECISION_F16)
+        program->options.precision = INGOT_PRECISION_F16;
+    program->options.flags |= package->info.flags;
+    fit best = UNUSABLE;
+    for (size_t i = 0; i < package->targets.count && !program->is_rehearsal; i++) {
+        ig_limits limits = *own;
+        fit rating = rate(program, &package->targets.items[i], &limits);
+        /* Of two profiles that both fit, the one with wider subgroups or matrices is the faster. */
+        bool is_abler = limits.subgroup_size + limits.matrix_rows >
+                        program->limits.subgroup_size + program->limits.matrix_rows;
+        if (rating < best || (rating == best && !(rating == WITHIN_PROFILE && is_abler)))
+            continue;
+        best = rating;
+        program->stored = &package->targets.items[i];
+        program->limits = limits;
+    }
+    /* The sizes of buffers shape few kernels, and a model that the device can hold must run. */
+    program->limits.max_buffer_bytes = own->max_buffer_bytes;
+    program->limits.max_binding_bytes = own->max_binding_bytes;
+    if (!own->is_native)
+        ig_log(&program->device->logger, INGOT_LOG_TRACE,
+               "the package's kernels for this device: %s",
+               program->stored ? program->stored->info.profile : "none");
+}
+
+/* ---- Shapes and kernels ---- */
+
+static bool has_same_shape(const ingot_tensor *a, const ingot_tensor *b)
+{
+    return a->rank == b->rank &&
+           (a->rank == 0 || !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape));
+}
+
+bool ig_package_declares(const ig_model *model, const ingot_tensor *inputs)
+{
+    const ingot_package_info *info = model->package ? &model->package->info : NULL;
+    for (size_t set = 0; info && set < info->input_set_count; set++) {
+        size_t i = 0;
+        while (i < model->input_count &&
+               has_same_shape(&inputs[i], &info->input_sets[set * model->input_count + i]))
+            i++;
+        if (i == model->input_count)
+            return true;
+    }
+    return false;
+}
+
+const kir_kernel *ig_with_stored_code(ingot_program *program, ig_arena *arena,
+                                      const kir_kernel *kernel)
+{
+    const ig_package_target *target = program->stored;
+    const ig_package_kernel *found =
+        target ? ig_table_get(&target->kernels_by_key, kernel->key) : NULL;
+    if (!found)
+        return kernel;
+    const ig_package_library *library = &target->libraries.items[found->library];
+    kir_stored_code code = {library->spirv, library->metallib, found->entry_point};
+    if (target->language != IG_SPIRV)
+        code.code = (ig_bytes){(const uint8_t *)library->source, strlen(library->source)};
+    if (code.code.size == 0 && (code.binary.size == 0 || target->language != IG_MSL))
+        return kernel;
+    kir_kernel *copy = IG_COPY(arena, kir_kernel, kernel, 1);
+    copy->stored = IG_COPY(arena, kir_stored_code, &code, 1);
+    program->stored_kernel_count++;
+    return copy;
+}

@@ -1,0 +1,148 @@
+/* A variant: a program planned for one set of input shapes.
+ *
+ * Its plan is a tree of segments. A segment ends where lowering needs a value that depends on the
+ * inputs, such as a run-time shape or a condition, and has a child for each answer seen so far.
+ * Most models have a single segment. */
+#ifndef IG_RUNTIME_PROGRAM_VARIANT_H
+#define IG_RUNTIME_PROGRAM_VARIANT_H
+
+#include "graph/tensor.h"
+#include "kernels/generate.h"
+#include "ops/texels.h"
+#include "plan/plan.h"
+#include "runtime/program/tuned.h"
+
+struct ig_binding_plan;
+struct ig_revision;
+
+/* A range of a weight buffer, or, with no buffer, of whichever runner's workspace. */
+typedef ig_span ig_place;
+
+/* What it takes to give a dispatch another schedule. */
+typedef struct ig_site {
+    ig_key key; /* as ig_tuning_key's */
+    ig_pick pick;
+    const struct ig_binding_plan *bindings;
+    const ig_place *storages; /* the segment's places */
+} ig_site;
+
+/* A group, ready for the device but for the workspace's buffers. */
+typedef struct ig_dispatch {
+    ig_step step;                         /* its bindings are places */
+    const ig_launch *launch;              /* null on the host */
+    const struct ig_cpu_routine *routine; /* set if it leaves a GPU, to run on the host */
+    const ig_site *site;                  /* null unless tuning may choose its schedule */
+} ig_dispatch;
+
+typedef struct ig_segment {
+    const ig_plan *plan;
+    const ig_place *places; /* of each of the plan's storages */
+    ig_dispatch *dispatches;
+    uint64_t first_free; /* the workspace below this is not the segment's to write */
+    bool has_checks;
+
+    /* The last segment's roots are the outputs and the states' new values. Another's first root is
+     * the value to read back. */
+    ig_value_list roots;
+    const ig_tensor *const *outputs;
+    const struct ig_outcome *outcomes; /* of each output */
+    const uint64_t *homes;             /* as the planner takes them */
+    struct ig_segment *commit;         /* see carry.h; it may be null */
+    uint64_t copied_bytes;             /* of the homes that a run writes whole */
+    ig_key answer;                     /* of the segment before, that leads to this one */
+    struct ig_segment *first_child, *next_sibling;
+} ig_segment;
+
+typedef struct ig_variant {
+    atomic_size_t references;
+    struct ig_variant *next;
+    ingot_program *program;
+    ig_key shapes, manner; /* the second is of its images and its carry */
+    bool is_declared;
+    atomic_bool is_outdated; /* tuning has changed schedules since it was made */
+    bool is_replaced;
+    ig_arena arena;
+    const ingot_tensor *inputs; /* types and shapes alone */
+    /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
+    const ig_texel_map *texel_maps;
+    const struct ig_carry *carry; /* null with no links */
+    const ig_place *input_places;
+    uint64_t inputs_end;
+    ig_segment *first;
+    size_t trace_count;
+    ig_table weights; /* from a constant's key to its ig_weight */
+    IG_LIST(struct ig_weight_buffer *) weight_buffers;
+} ig_variant;
+
+/* A binding's offset that stands for the runner's error word. */
+#define IG_ERROR_WORD UINT64_MAX
+
+static inline const ig_limits *ig_program_limits(const ingot_program *program)
+{
+    return &program->limits;
+}
+
+/* Null unless that input or output, counted as in `texel_maps`, is an image. */
+static inline const ig_texel_map *ig_variant_texel_map(const ig_variant *variant, size_t number)
+{
+    const ig_texel_map *map = variant->texel_maps ? &variant->texel_maps[number] : NULL;
+    return map && map->image.format ? map : NULL;
+}
+
+/* ---- The program's cache of variants (program.c) ---- */
+
+/* What tells variants apart. All but the inputs, which have been checked, may be null. */
+typedef struct ig_request {
+    const ingot_tensor *inputs;
+    const ig_texel_map *texel_maps;
+    const struct ig_carry *carry;
+} ig_request;
+
+/* Finds or adds a variant, and gives the caller a reference to it. */
+IG_MUST_CHECK ingot_status ig_variant_acquire(ingot_program *program, const ig_request *request,
+                                              ig_variant **variant, ingot_error *error);
+void ig_variant_release(ig_variant *variant);
+/* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
+bool ig_variant_is_overgrown(const ig_variant *variant);
+/* Has each variant planned again when it is next used. Takes the lock. */
+void ig_program_outdate(ingot_program *program);
+
+/* ---- Tracing (trace.c) ---- */
+
+/* Runs a segment that is not the last, and gives the value that it was to read back. */
+typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_segment *segment,
+                                          const void **answer, ingot_error *error);
+
+/* The segment after `parent` (null for the first), if it has been planned. Takes the lock. */
+const ig_segment *ig_variant_next(ig_variant *variant, const ig_segment *parent,
+                                  const void *answer);
+/* Lowers the model, planning the segments that are missing on the way, and gives the last one. With
+ * no `run`, it stops after the first and may give null. A variant with a carry needs a `revision`.
+ * Takes the lock. */
+IG_MUST_CHECK ingot_status ig_variant_trace(ig_variant *variant, ig_segment_runner run,
+                                            void *context, struct ig_revision *revision,
+                                            const ig_segment **last, ingot_error *error);
+
+static inline ig_place ig_segment_result(const ig_segment *segment, size_t index)
+{
+    return segment->places[segment->plan->results[index]];
+}
+
+/* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
+
+/* Evaluates a constant into `result`, which is aligned. Returns as ig_cpu_run does (fold.c). */
+uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_value *value,
+                 void *result);
+/* The same, into the graph's arena; it raises for a bad index. */
+const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_value *value);
+/* Places the plan's storages, uploading the weights that no variant has yet (weights.c). */
+const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan);
+void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
+/* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
+bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric);
+ig_target ig_program_target(ingot_program *program, bool is_parametric);
+/* Gives a dispatch that has its group all that a launch decides, but for the compiled kernel. */
+void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
+                        const struct ig_binding_plan *bindings);
+
+#endif

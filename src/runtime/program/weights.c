@@ -1,0 +1,185 @@
+/* Weights on the device. Variants share them by key, and a buffer lives while any variant uses it.
+ */
+#include <stdlib.h>
+
+#include "runtime/program/variant.h"
+
+struct ig_weight_buffer {
+    atomic_size_t references;
+    ig_buffer *buffer;
+};
+
+typedef struct ig_weight {
+    struct ig_weight_buffer *owner;
+    uint64_t offset;
+} ig_weight;
+
+typedef struct uploader {
+    ig_variant *variant;
+    ig_device *device;
+    ig_index_pool *indices;
+    IG_LIST(const ig_storage *) missing; /* in the order of first use */
+    IG_LIST(uint64_t) offsets;           /* of those, in an address space of their own */
+    void *staging;
+} uploader;
+
+void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer)
+{
+    if (!buffer || !ig_release(&buffer->references))
+        return;
+    if (buffer->buffer)
+        device->ops->buffer_destroy(device, buffer->buffer);
+    free(buffer);
+}
+
+/* The variant holds it before it exists, so that no failure can lose it. */
+static struct ig_weight_buffer *add_buffer(ig_variant *variant)
+{
+    IG_PUSH(&variant->arena, variant->weight_buffers, NULL);
+    struct ig_weight_buffer *buffer = calloc(1, sizeof *buffer);
+    if (!buffer)
+        ig_raise(&variant->arena, INGOT_OUT_OF_MEMORY, "out of host memory");
+    atomic_init(&buffer->references, 1);
+    return variant->weight_buffers.items[variant->weight_buffers.count - 1] = buffer;
+}
+
+static void remember(ig_variant *variant, ig_key key, ig_weight weight)
+{
+    ig_table_put(&variant->arena, &variant->weights, key,
+                 IG_COPY(&variant->arena, ig_weight, &weight, 1));
+}
+
+static bool borrow(ig_variant *variant, ig_key key)
+{
+    const ig_weight *weight = ig_table_get(&variant->weights, key);
+    if (weight)
+        return true;
+    for (ig_variant *other = variant->program->variants; other && !weight; other = other->next)
+        weight = ig_table_get(&other->weights, key);
+    if (!weight)
+        return false;
+    size_t count = variant->weight_buffers.count;
+    if (count == 0 || variant->weight_buffers.items[count - 1] != weight->owner) {
+        IG_PUSH(&variant->arena, variant->weight_buffers, weight->owner);
+        ig_retain(&weight->owner->references);
+    }
+    remember(variant, key, *weight);
+    return true;
+}
+
+/* Weights that the model holds as they are needed stay where they are, if the device can read them
+ * there. */
+static bool wrap(const uploader *u, const ig_storage *storage)
+{
+    if (!u->device->ops->buffer_wrap || !(storage->constant->flags & IG_VALUE_MAPPED))
+        return false;
+    struct ig_weight_buffer *owner = add_buffer(u->variant);
+    ingot_error error;
+    if (u->device->ops->buffer_wrap(u->device, storage->constant->data, storage->bytes,
+                                    &owner->buffer, &error) != INGOT_OK)
+        ig_raise_error(&u->variant->arena, &error);
+    remember(u->variant, storage->constant->key, (ig_weight){owner, 0});
+    return true;
+}
+
+static void find_missing(uploader *u, const ig_storage *storage, ig_table *seen, uint64_t *end)
+{
+    ig_arena *arena = &u->variant->arena;
+    if (storage->role != IG_STORAGE_WEIGHT || ig_table_get(seen, storage->constant->key) ||
+        borrow(u->variant, storage->constant->key) || wrap(u, storage))
+        return;
+    ig_table_put(arena, seen, storage->constant->key, storage);
+    IG_PUSH(arena, u->missing, storage);
+    IG_PUSH(arena, u->offsets,
+            ig_plan_append(arena, &u->device->facts.limits, end, storage->bytes));
+}
+
+static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
+{
+    ig_arena *arena = &u->variant->arena;
+    ig_value *constant = storage->constant;
+    const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
+    const ingot_program *program = u->variant->program;
+    uint32_t failure = constant->kind == IG_DATA ? 0
+                                                 : ig_fold(arena, u->indices, program->device->pool,
+                                                           constant, u->staging);
+    if (failure != 0)
+        ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': a constant index is out of range",
+                 ig_model_node_op(program->model->model, failure - 1),
+                 ig_model_node_name(program->model->model, failure - 1));
+    ingot_error error;
+    ig_span span = {weight.owner->buffer, weight.offset, storage->bytes};
+    if (u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
+        ig_raise_error(arena, &error);
+}
+
+static void upload_missing(void *context)
+{
+    uploader *u = context;
+    uint64_t size = ig_plan_buffer_bytes(&u->device->facts.limits);
+    for (size_t first = 0, end = 0; first < u->missing.count; first = end) {
+        while (end < u->missing.count &&
+               u->offsets.items[end] / size == u->offsets.items[first] / size)
+            end++;
+        uint64_t bytes = u->offsets.items[end - 1] % size + u->missing.items[end - 1]->bytes;
+        struct ig_weight_buffer *owner = add_buffer(u->variant);
+        bool is_real = !u->variant->program->is_rehearsal;
+        ingot_error error;
+        if (is_real && u->device->ops->buffer_create(u->device, bytes, IG_MEMORY_DEVICE,
+                                                     &owner->buffer, &error) != INGOT_OK)
+            ig_raise_error(&u->variant->arena, &error);
+        for (size_t i = first; i < end; i++) {
+            ig_weight weight = {owner, u->offsets.items[i] % size};
+            if (is_real)
+                upload_one(u, u->missing.items[i], weight);
+            remember(u->variant, u->missing.items[i]->constant->key, weight);
+        }
+    }
+}
+
+/* One weight at a time passes through host memory. */
+static void upload(uploader *u)
+{
+    ig_arena *arena = &u->variant->arena;
+    uint64_t largest = 1;
+    for (size_t i = 0; i < u->missing.count; i++) {
+        if (u->missing.items[i]->constant->kind != IG_DATA && u->missing.items[i]->bytes > largest)
+            largest = u->missing.items[i]->bytes;
+    }
+    ingot_error error;
+    u->staging = malloc(largest);
+    ingot_status status =
+        u->staging ? ig_protect(arena, upload_missing, u, &error) : ig_out_of_memory(&error);
+    free(u->staging);
+    if (status != INGOT_OK)
+        ig_raise_error(arena, &error);
+}
+
+const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan)
+{
+    uploader u = {variant, variant->program->device->device, .indices = indices};
+    ig_table seen = {0};
+    uint64_t end = 0;
+    /* A kernel's weights lie side by side, so that they can share a binding. */
+    for (size_t i = 0; i < plan->group_count; i++) {
+        for (int t = 0; t < plan->groups[i].tensor_count; t++)
+            find_missing(&u, &plan->storages[plan->groups[i].tensors[t].storage], &seen, &end);
+    }
+    for (size_t s = 0; s < plan->storage_count; s++)
+        find_missing(&u, &plan->storages[s], &seen, &end);
+    upload(&u);
+
+    ig_place *places = IG_NEW(&variant->arena, ig_place, plan->storage_count);
+    for (size_t s = 0; s < plan->storage_count; s++) {
+        const ig_storage *storage = &plan->storages[s];
+        places[s] = (ig_place){NULL, storage->offset, storage->bytes};
+        if (storage->role == IG_STORAGE_WEIGHT) {
+            const ig_weight *weight = ig_table_get(&variant->weights, storage->constant->key);
+            /* A rehearsal has no buffers, and needs only to tell them apart. */
+            ig_buffer *buffer =
+                variant->program->is_rehearsal ? (ig_buffer *)weight->owner : weight->owner->buffer;
+            places[s] = (ig_place){buffer, weight->offset, storage->bytes};
+        }
+    }
+    return places;
+}

@@ -1,0 +1,77 @@
+/* Writes a plan's kernels to files, for people to read. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/runner/runner.h"
+
+typedef struct dump {
+    ig_arena arena;
+    const char *folder;
+    ig_device *device;
+    const ig_dispatch *dispatch;
+    const ingot_kernel_info *info;
+    size_t index;
+} dump;
+
+static void save(dump *d, const char *extension, const void *bytes, size_t size)
+{
+    enum { MAX_NAMED_OPS = 4 };
+    ig_text path = {0};
+    ig_append(&d->arena, &path, "%s/%03zu_%s", d->folder, d->index, d->info->name);
+    for (size_t i = 0; i < d->info->node_count && i < MAX_NAMED_OPS; i++)
+        ig_append(&d->arena, &path, "_%.*s",
+                  (int)strspn(d->info->node_ops[i],
+                              "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"),
+                  d->info->node_ops[i]);
+    ig_append(&d->arena, &path, ".%s", extension);
+    FILE *file = ig_file_open(path.chars, "wb");
+    bool is_written = file && fwrite(bytes, 1, size, file) == size;
+    if (!file || fclose(file) != 0 || !is_written)
+        ig_raise(&d->arena, INGOT_IO_ERROR, "cannot write %s: %s", path.chars, strerror(errno));
+}
+
+static void dump_dispatch(void *context)
+{
+    dump *d = context;
+    const ig_launch *launch = d->dispatch->launch;
+    ig_text text = {0};
+    ig_group_print(&d->arena, &text, d->dispatch->step.group);
+    if (launch) {
+        ig_append(&d->arena, &text, "\n%s\n\n", launch->schedule);
+        kir_print(&d->arena, &text, launch->kernel);
+        size_t size;
+        const char *extension;
+        const void *code =
+            d->device->ops->emit(d->device, &d->arena, launch->kernel, &size, &extension);
+        save(d, extension, code, size);
+    }
+    save(d, "ir", text.chars, text.length);
+}
+
+static ingot_status dump_all(ingot_runner *runner, const char *folder, ingot_error *error)
+{
+    if (!runner->is_planned)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "there is no plan until a run or a prepare succeeds");
+    dump d = {.folder = folder, .device = runner->program->device->device};
+    for (size_t depth = 0; depth < runner->depth; depth++) {
+        const ig_segment *segment = ig_runner_segment(runner, depth);
+        for (size_t i = 0; i < segment->plan->group_count; i++, d.index++) {
+            d.dispatch = &segment->dispatches[i];
+            d.info = ig_runner_kernel(runner, d.index);
+            if (!d.info)
+                return ig_out_of_memory(error);
+            ingot_status status = ig_protect(&d.arena, dump_dispatch, &d, error);
+            ig_arena_free(&d.arena);
+            IG_TRY(status);
+        }
+    }
+    return INGOT_OK;
+}
+
+ingot_status ingot_runner_dump(ingot_runner *runner, const char *folder, ingot_error *error)
+{
+    IG_REQUIRE(folder, error);
+    IG_RETURN_EXCLUSIVELY(runner, dump_all(runner, folder, error), error);
+}

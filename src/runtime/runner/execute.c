@@ -1,0 +1,276 @@
+/* Runs a segment in a workspace: records its dispatches once, and replays them from then on. */
+#include <stdlib.h>
+
+#include "cpu/cpu.h"
+#include "runtime/runner/workspace.h"
+
+/* Passages for the caller's tensors may never be used again, and so count for more. */
+enum { MAX_PASSAGES = 16, MAX_PASSAGES_OF_ONE_VARIANT = 256, WEIGHT_OF_EXCHANGES = 8 };
+
+void ig_workspace_forget(ig_workspace *w, size_t kept)
+{
+    ig_passage **link = &w->passages;
+    for (; *link && kept > 0; kept--)
+        link = &(*link)->next;
+    while (*link) {
+        ig_passage *passage = *link;
+        *link = passage->next;
+        if (passage->commands)
+            w->device->device->ops->commands_destroy(w->device->device, passage->commands);
+        ig_refund(w->pool, passage->bytes);
+        ig_variant_release(passage->variant);
+        free(passage);
+    }
+}
+
+/* Work on a run of dispatches, with an arena for its duration. */
+typedef struct errand {
+    ig_arena arena;
+    ig_workspace *w;
+    ig_variant *variant;
+    const ig_segment *segment;
+    const ig_exchanges *exchanges;
+    const ig_dispatch *first;
+    size_t count;
+    ig_passage *passage;
+} errand;
+
+static bool opens_segment(const errand *e)
+{
+    return e->first == e->segment->dispatches;
+}
+
+static bool closes_segment(const errand *e)
+{
+    return e->first + e->count == e->segment->dispatches + e->segment->plan->group_count;
+}
+
+static ingot_status run_errand(errand *e, void (*body)(void *), ingot_error *error)
+{
+    ingot_status status = ig_protect(&e->arena, body, e, error);
+    ig_arena_free(&e->arena);
+    return status;
+}
+
+/* The copies for the inputs, or the outputs, that kernels do not use where they are. */
+static ig_transfers list_transfers(errand *e, const ig_exchanges *fitted, bool of_outputs)
+{
+    ig_transfer *items = IG_NEW(&e->arena, ig_transfer, fitted->count);
+    size_t count = 0;
+    bool is_due = of_outputs ? closes_segment(e) : opens_segment(e);
+    for (const ig_exchange *x = fitted->items; is_due && x < fitted->items + fitted->count; x++) {
+        if (x->is_bound || x->is_output != of_outputs)
+            continue;
+        ig_span inside = ig_workspace_resolve(e->w, x->place);
+        items[count++] = of_outputs ? (ig_transfer){inside, x->span, .to_image = x->image}
+                                    : (ig_transfer){x->span, inside, .from_image = x->image};
+    }
+    return (ig_transfers){items, count};
+}
+
+static void record(void *context)
+{
+    errand *e = context;
+    ig_exchanges fitted = ig_fit_exchanges(&e->arena, e->exchanges, e->segment,
+                                           opens_segment(e) && closes_segment(e));
+    ig_step *steps = IG_NEW(&e->arena, ig_step, e->count);
+    for (size_t i = 0; i < e->count; i++) {
+        steps[i] = e->first[i].step;
+        ig_span *spans = IG_NEW(&e->arena, ig_span, steps[i].binding_count);
+        for (uint32_t b = 0; b < steps[i].binding_count; b++)
+            spans[b] = ig_workspace_resolve(e->w, ig_exchanged(&fitted, steps[i].bindings[b]));
+        steps[i].bindings = spans;
+    }
+    ig_device *device = e->w->device->device;
+    ig_recording recording = {steps,
+                              e->count,
+                              e->w->error_word,
+                              e->passage->is_timed,
+                              list_transfers(e, &fitted, false),
+                              list_transfers(e, &fitted, true)};
+    if (recording.count + recording.before.count + recording.after.count == 0)
+        return;
+    ingot_error error;
+    if (device->ops->record(device, &recording, &e->passage->commands, &error) != INGOT_OK)
+        ig_raise_error(&e->arena, &error);
+}
+
+/* Other passages give way if the cap has no room for this one. */
+static ingot_status charge_for(ig_workspace *w, ig_passage *passage, ingot_error *error)
+{
+    ig_device *device = w->device->device;
+    if (!passage->commands || !device->ops->commands_bytes)
+        return INGOT_OK;
+    passage->bytes = device->ops->commands_bytes(passage->commands);
+    if (!ig_can_charge(w->pool, passage->bytes))
+        ig_workspace_forget(w, 0);
+    ingot_status status = ig_charge(w->pool, passage->bytes, error);
+    if (status != INGOT_OK)
+        device->ops->commands_destroy(device, passage->commands);
+    return status;
+}
+
+/* A run through many segments needs a passage for each, so those of the variant in use stay longer.
+ */
+static void limit_passages(ig_workspace *w)
+{
+    size_t own = 0, weight = 0;
+    for (const ig_passage *p = w->passages;
+         p && p->variant == w->passages->variant && weight < MAX_PASSAGES_OF_ONE_VARIANT;
+         p = p->next) {
+        own++;
+        weight += ig_key_equal(p->exchanges, (ig_key){0}) ? 1 : WEIGHT_OF_EXCHANGES;
+    }
+    ig_workspace_forget(w, own + MAX_PASSAGES);
+}
+
+/* Makes these dispatches the first of the workspace's passages. */
+static ingot_status find_or_record(errand *e, bool is_timed, ingot_error *error)
+{
+    ig_passage **link = &e->w->passages;
+    while (*link &&
+           ((*link)->segment != e->segment || (*link)->first != e->first ||
+            (*link)->is_timed != is_timed || !ig_key_equal((*link)->exchanges, e->exchanges->key)))
+        link = &(*link)->next;
+    bool is_new = !*link;
+    e->passage = is_new ? malloc(sizeof *e->passage) : *link;
+    if (!e->passage)
+        return ig_out_of_memory(error);
+    if (is_new) {
+        *e->passage = (ig_passage){.variant = e->variant,
+                                   .segment = e->segment,
+                                   .first = e->first,
+                                   .exchanges = e->exchanges->key,
+                                   .is_timed = is_timed};
+        ingot_status status = run_errand(e, record, error);
+        if (status == INGOT_OK)
+            status = charge_for(e->w, e->passage, error);
+        if (status != INGOT_OK) {
+            free(e->passage);
+            return status;
+        }
+        ig_retain(&e->variant->references);
+    } else {
+        *link = e->passage->next;
+    }
+    e->passage->next = e->w->passages;
+    e->w->passages = e->passage;
+    if (is_new)
+        limit_passages(e->w);
+    return INGOT_OK;
+}
+
+static ingot_status start_on_device(errand *e, double *microseconds, ingot_error *error)
+{
+    ig_device *device = e->w->device->device;
+    IG_TRY(find_or_record(e, microseconds && e->count > 0, error));
+    if (!e->passage->commands)
+        return INGOT_OK;
+    const ig_device_ops *ops = device->ops;
+    IG_TRY((e->w->runs_in_background ? ops->submit_in_background
+                                     : ops->submit)(device, e->passage->commands, error));
+    e->w->flight.commands = e->passage->commands;
+    e->w->flight.microseconds = e->passage->is_timed ? microseconds : NULL;
+    return INGOT_OK;
+}
+
+static ingot_status await_device(ig_workspace *w, ingot_error *error)
+{
+    ig_device *device = w->device->device;
+    ig_commands *commands = w->flight.commands;
+    if (!commands)
+        return INGOT_OK;
+    w->flight.commands = NULL;
+    IG_TRY(device->ops->wait(device, commands, error));
+    double *microseconds = w->flight.microseconds;
+    return microseconds ? device->ops->read_times(device, commands, microseconds, error) : INGOT_OK;
+}
+
+/* A group that the GPU cannot compute visits the host, with all of its tensors. */
+static void compute_on_host(void *context)
+{
+    errand *e = context;
+    const ig_group *group = e->first->step.group;
+    const ig_place *places = e->first->step.bindings;
+    void **tensors = IG_NEW(&e->arena, void *, group->tensor_count);
+    ingot_error error;
+    for (int t = 0; t < group->tensor_count; t++) {
+        tensors[t] = ig_alloc(&e->arena, places[t].bytes, 1);
+        if ((!group->tensors[t].is_written || group->tensors[t].is_updated) &&
+            ig_workspace_read(e->w, places[t], tensors[t], &error) != INGOT_OK)
+            ig_raise_error(&e->arena, &error);
+    }
+    void *scratch = ig_alloc(&e->arena, ig_cpu_scratch_bytes(e->first->routine), 1);
+    uint32_t failure = ig_cpu_run(e->first->routine, tensors, scratch, e->w->device->pool);
+    if (failure != 0)
+        e->w->flight.host_failure = failure;
+    for (int t = 0; t < group->tensor_count; t++) {
+        if (group->tensors[t].is_written &&
+            ig_workspace_write(e->w, places[t], tensors[t], &error) != INGOT_OK)
+            ig_raise_error(&e->arena, &error);
+    }
+}
+
+static ingot_status run_on_host(errand *e, double *microseconds, ingot_error *error)
+{
+    uint64_t bytes = ig_cpu_scratch_bytes(e->first->routine);
+    for (uint32_t i = 0; i < e->first->step.binding_count; i++)
+        bytes += e->first->step.bindings[i].bytes;
+    IG_TRY(await_device(e->w, error));
+    IG_TRY(ig_charge(e->w->pool, bytes, error));
+    uint64_t start = ig_now_ns();
+    ingot_status status = run_errand(e, compute_on_host, error);
+    if (microseconds)
+        *microseconds = (double)(ig_now_ns() - start) / 1e3;
+    ig_refund(e->w->pool, bytes);
+    return status;
+}
+
+static ingot_status report_bad_index(ig_workspace *w, const ig_model *model, uint32_t on_host,
+                                     ingot_error *error)
+{
+    uint32_t failure = 0;
+    IG_TRY(ig_workspace_read(w, w->error_word, &failure, error));
+    if (failure != 0)
+        IG_TRY(ig_workspace_write(w, w->error_word, &(uint32_t){0}, error));
+    failure = failure ? failure : on_host;
+    if (failure == 0)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_INPUT, "%s: %s '%s': an index is out of range",
+                   model->source, ig_model_node_op(model, failure - 1),
+                   ig_model_node_name(model, failure - 1));
+}
+
+ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_segment *segment,
+                                const ig_exchanges *exchanges, double *microseconds,
+                                ingot_error *error)
+{
+    errand e = {.w = w, .variant = variant, .segment = segment, .exchanges = exchanges};
+    w->flight = (ig_flight){.checked = segment->has_checks ? variant->program->model->model : NULL};
+    size_t total = segment->plan->group_count;
+    for (size_t at = 0;; at++) {
+        e.first = segment->dispatches + at;
+        for (e.count = 0; at + e.count < total && !e.first[e.count].routine;)
+            e.count++;
+        if (e.count > 0 || (exchanges->count > 0 && (opens_segment(&e) || closes_segment(&e))))
+            IG_TRY(start_on_device(&e, microseconds ? microseconds + at : NULL, error));
+        at += e.count;
+        if (at == total)
+            return INGOT_OK;
+        e.first = segment->dispatches + at;
+        IG_TRY(run_on_host(&e, microseconds ? microseconds + at : NULL, error));
+    }
+}
+
+bool ig_workspace_has_finished(const ig_workspace *w)
+{
+    ig_device *device = w->device->device;
+    return !w->flight.commands || device->ops->has_finished(device, w->flight.commands);
+}
+
+ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error)
+{
+    IG_TRY(await_device(w, error));
+    return w->flight.checked ? report_bad_index(w, w->flight.checked, w->flight.host_failure, error)
+                             : INGOT_OK;
+}

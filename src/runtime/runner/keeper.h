@@ -1,0 +1,108 @@
+/* What a runner keeps between runs: its states, and the inputs that outputs are linked to. */
+#ifndef IG_RUNTIME_RUNNER_KEEPER_H
+#define IG_RUNTIME_RUNNER_KEEPER_H
+
+#include "runtime/program/carry.h"
+#include "runtime/runner/runner.h"
+
+/* An input or a state. Only `shape`, `axis` and `copy` mean anything for an input with no link. */
+typedef struct ig_kept {
+    size_t output; /* 1 + the root that feeds it, or 0 */
+    ingot_type type;
+    int rank;
+    int64_t shape[INGOT_MAX_RANK]; /* now; for an input with no link, in the last run */
+    int64_t room[INGOT_MAX_RANK];  /* that the next run is to have */
+    int axis;                      /* along which the last run lengthened it */
+    int64_t growth;                /* and by how much */
+    bool restarts;
+
+    /* It is in either place or in both. With neither, it is zeros. */
+    const void *value; /* dense, on the host */
+    ig_host_buffer copy;
+    bool is_on_device;
+    ig_place place;
+    int64_t stored[INGOT_MAX_RANK]; /* the room that it has there */
+} ig_kept;
+
+enum { IG_MAX_CAPACITY = 1 << 24, IG_MAX_CUTS = 8, IG_MAX_LESSONS = 8 };
+
+/* What traces have taught about runs whose shapes differ only by the cache's length. */
+typedef struct ig_lesson {
+    ig_key shapes;
+    int64_t step;
+    int64_t cuts[IG_MAX_CUTS]; /* lengths that need another plan than those before them */
+    int cut_count;
+    int64_t unproved[2]; /* lengths from the first to the second get a plan each */
+} ig_lesson;
+
+typedef struct ig_keeper {
+    ig_kept *kept; /* for each input, and then each state */
+    size_t link_count;
+    int64_t capacity;
+    bool is_unsettled; /* a run that writes homes has started, and has not succeeded */
+
+    /* The run that is being planned. */
+    ig_carry carry;
+    ig_carried *carried;
+    ingot_tensor *tensors; /* the inputs, with the shapes that the variant has for them */
+    int64_t length, longest;
+    int32_t slack;
+    ig_revision revision;
+    int revision_count;
+
+    ig_lesson lessons[IG_MAX_LESSONS], *lesson;
+    size_t lesson_count;
+    ingot_error excuse; /* for planning each length, until a run shows that it was needed */
+    bool has_explained;
+    int64_t (*output_shapes)[INGOT_MAX_RANK];
+} ig_keeper;
+
+/* ---- keeper.c: where the values are. A runner without a keeper passes through all of these. ----
+ */
+
+/* Unless the runner has one. */
+IG_MUST_CHECK ingot_status ig_keeper_create(ingot_runner *runner, ingot_error *error);
+void ig_keeper_destroy(ingot_runner *runner);
+/* Whether an input is fed by a link. */
+bool ig_keeper_holds(const ingot_runner *runner, size_t input);
+/* The end of the homes in the workspace. */
+uint64_t ig_keeper_end(const ingot_runner *runner);
+
+/* Gives a kept tensor this value, which is copied unless `is_borrowed`; null means zeros. */
+IG_MUST_CHECK ingot_status ig_kept_assign(ingot_runner *runner, ig_kept *kept, const void *value,
+                                          bool is_borrowed, ingot_error *error);
+/* Makes sure of its `value`. */
+IG_MUST_CHECK ingot_status ig_kept_fetch(ingot_runner *runner, ig_kept *kept, ingot_error *error);
+ingot_tensor ig_kept_tensor(const ig_kept *kept);
+
+/* Once the variant is chosen: takes to the host whatever lies where the variant does not have it.
+ */
+IG_MUST_CHECK ingot_status ig_keeper_vacate(ingot_runner *runner, ingot_error *error);
+/* Before each segment. */
+IG_MUST_CHECK ingot_status ig_keeper_connect(ingot_runner *runner, const ig_segment *segment,
+                                             ingot_error *error);
+/* The elements of an input with no link, padded as its place is. */
+IG_MUST_CHECK ingot_status ig_keeper_stage(ingot_runner *runner, size_t input, const void **data,
+                                           ingot_error *error);
+/* After a run has succeeded: the new values take the place of the old. */
+IG_MUST_CHECK ingot_status ig_keeper_advance(ingot_runner *runner, ingot_error *error);
+
+/* Gives an output of the last plan its true shape and size. */
+void ig_keeper_describe(const ingot_runner *runner, size_t output, ingot_tensor *tensor);
+/* Fails if the output has no dense memory of its own, which the caller could bind or take. */
+IG_MUST_CHECK ingot_status ig_keeper_check_dense(const ingot_runner *runner, size_t output,
+                                                 ingot_error *error);
+/* Reads the elements of `like` out of a place that holds the shape `room`. */
+IG_MUST_CHECK ingot_status ig_read_unpadded(ingot_runner *runner, ig_place place,
+                                            const int64_t *room, const ingot_tensor *like, void *to,
+                                            ingot_error *error);
+
+/* ---- lengths.c: which lengths a plan is to serve ---- */
+
+/* Gives the request for the next run's variant its shapes and its carry, if there are links. */
+IG_MUST_CHECK ingot_status ig_keeper_propose(ingot_runner *runner, bool is_revised,
+                                             ig_request *request, ingot_error *error);
+/* After a trace has failed: whether another proposal is worth trying. */
+bool ig_keeper_revise(ingot_runner *runner, const ingot_error *failure);
+
+#endif

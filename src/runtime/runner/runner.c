@@ -1,0 +1,276 @@
+/* The public calls that run a model. */
+#include "runtime/runner/runner.h"
+
+#include <stdlib.h>
+
+#include "runtime/runner/keeper.h"
+
+static ingot_status equip(ingot_runner *runner, ingot_error *error)
+{
+    const ig_model *model = ig_runner_model(runner);
+    size_t port_count = model->input_count + model->output_count;
+    runner->tensors = calloc(model->input_count + 1, sizeof *runner->tensors);
+    runner->inputs = calloc(model->input_count + 1, sizeof *runner->inputs);
+    runner->outputs = calloc(model->output_count + 1, sizeof *runner->outputs);
+    runner->texel_maps = calloc(port_count + 1, sizeof *runner->texel_maps);
+    runner->exchanges.items = calloc(port_count + 1, sizeof *runner->exchanges.items);
+    if (!runner->tensors || !runner->inputs || !runner->outputs || !runner->texel_maps ||
+        !runner->exchanges.items)
+        return ig_out_of_memory(error);
+    IG_TRY(ig_memory_pool_create(&runner->pool, error));
+    IG_TRY(ig_workspace_create(&runner->workspace, runner->program->device, runner->pool, error));
+    return model->state_count > 0 ? ig_keeper_create(runner, error) : INGOT_OK;
+}
+
+ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner, ingot_error *error)
+{
+    IG_REQUIRE(runner, error);
+    *runner = NULL;
+    IG_REQUIRE(program, error);
+    ingot_runner *made = calloc(1, sizeof *made);
+    if (!made)
+        return ig_out_of_memory(error);
+    ig_retain(&program->references);
+    made->program = program;
+    made->has_new_shapes = true;
+    ingot_status status = equip(made, error);
+    if (status == INGOT_OK)
+        *runner = made;
+    else
+        ingot_runner_release(made);
+    return status;
+}
+
+static void close_port(ingot_runner *runner, ig_port *port)
+{
+    ig_device *d = runner->program->device->device;
+    if (port->window)
+        d->ops->buffer_destroy(d, port->window);
+    ingot_device_tensor_release(port->bound);
+    ig_host_buffer_free(runner->pool, &port->copy);
+}
+
+/* Frees what a runner that has a pool may have come by. */
+static void empty(ingot_runner *runner)
+{
+    /* Nobody is left to hear how a run in flight went. */
+    ingot_status outcome = ig_runner_settle(runner, NULL);
+    (void)outcome;
+    ig_workspace_destroy(&runner->workspace);
+    ig_variant_release(runner->variant);
+    ig_keeper_destroy(runner);
+    ig_runner_forget_outputs(runner);
+    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
+        close_port(runner, &runner->inputs[i].port);
+    for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
+        close_port(runner, &runner->outputs[i].port);
+    ig_host_buffer_free(runner->pool, &runner->answer);
+    ig_host_buffer_free(runner->pool, &runner->path);
+    ig_host_buffer_free(runner->pool, &runner->times);
+    ig_arena_free(&runner->report_arena);
+    ig_arena_free(&runner->tuning_arena);
+    ig_memory_pool_close(runner->pool);
+}
+
+void ingot_runner_release(ingot_runner *runner)
+{
+    if (!runner)
+        return;
+    if (runner->pool)
+        empty(runner);
+    free(runner->tensors);
+    free(runner->inputs);
+    free(runner->outputs);
+    free(runner->texel_maps);
+    free(runner->exchanges.items);
+    ingot_program_release(runner->program);
+    free(runner);
+}
+
+ingot_status ig_runner_enter(ingot_runner *runner, ingot_error *error)
+{
+    if (!atomic_exchange_explicit(&runner->is_in_call, true, memory_order_acquire))
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                   "the runner is in use by another thread; give each thread a runner of its own");
+}
+
+ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
+{
+    atomic_store_explicit(&runner->is_in_call, false, memory_order_release);
+    return status;
+}
+
+/* A variant of several segments may have been replaced, so it is looked up every time. */
+static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_error *error)
+{
+    const ig_model *model = ig_runner_model(runner);
+    for (size_t i = 0; i < model->input_count; i++) {
+        if (!runner->tensors[i].type && !ig_keeper_holds(runner, i))
+            return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' has not been set",
+                           model->inputs[i].name);
+    }
+    ig_request request = {runner->tensors, .texel_maps = runner->texel_maps};
+    IG_TRY(ig_keeper_propose(runner, is_revised, &request, error));
+    if (!runner->has_new_shapes && runner->depth == 1 && !request.carry &&
+        !atomic_load(&runner->variant->is_outdated))
+        return INGOT_OK;
+    ig_variant *variant;
+    IG_TRY(ig_variant_acquire(runner->program, &request, &variant, error));
+    for (size_t i = 0; i < model->input_count && variant != runner->variant; i++)
+        runner->inputs[i].is_on_device = false;
+    ig_variant_release(runner->variant);
+    runner->variant = variant;
+    runner->has_new_shapes = false;
+    return INGOT_OK;
+}
+
+/* Adds a segment to the path, and starts it unless only its plan is wanted. */
+static ingot_status advance(ingot_runner *runner, const ig_segment *segment, bool executes,
+                            ingot_error *error)
+{
+    ig_workspace *w = &runner->workspace;
+    size_t first = runner->dispatch_count, count = segment->plan->group_count;
+    IG_TRY(ig_host_buffer_reserve(runner->pool, &runner->path,
+                                  (runner->depth + 1) * sizeof(const ig_segment *), error));
+    IG_TRY(ig_host_buffer_reserve(runner->pool, &runner->times, (first + count) * sizeof(double),
+                                  error));
+    ((const ig_segment **)runner->path.data)[runner->depth++] = segment;
+    runner->dispatch_count += count;
+    if (!executes)
+        return INGOT_OK;
+    ig_runner_take_turn(runner, runner->is_submitted && segment->outputs);
+    IG_TRY(ig_workspace_reserve(w, segment->plan->scratch_end, segment->first_free, error));
+    IG_TRY(ig_keeper_connect(runner, segment, error));
+    IG_TRY(ig_runner_connect(runner, error));
+    if (runner->program->options.flags & INGOT_COMPILE_POISON)
+        IG_TRY(ig_workspace_poison(w, segment->first_free, segment->plan->scratch_end, error));
+    double *times = runner->is_timed ? (double *)runner->times.data + first : NULL;
+    return ig_workspace_start(w, runner->variant, segment, &runner->exchanges, times, error);
+}
+
+/* A trace starts from the first segment, though the run may be past it: the answer is still there.
+ */
+static ingot_status ask(void *context, size_t depth, const ig_segment *segment, const void **answer,
+                        ingot_error *error)
+{
+    ingot_runner *runner = context;
+    if (depth == runner->depth) {
+        IG_TRY(advance(runner, segment, true, error));
+        IG_TRY(ig_workspace_finish(&runner->workspace, error));
+    }
+    ig_place place = ig_segment_result(segment, 0);
+    IG_TRY(ig_host_buffer_reserve(runner->pool, &runner->answer, place.bytes, error));
+    *answer = runner->answer.data;
+    return ig_workspace_read(&runner->workspace, place, runner->answer.data, error);
+}
+
+/* Runs the segments before the last, planning what is missing. */
+static ingot_status reach_last(ingot_runner *runner, const ig_segment **last, ingot_error *error)
+{
+    runner->depth = runner->dispatch_count = 0;
+    *last = ig_variant_next(runner->variant, NULL, NULL);
+    while (*last && !(*last)->outputs) {
+        const void *answer;
+        IG_TRY(ask(runner, runner->depth, *last, &answer, error));
+        *last = ig_variant_next(runner->variant, *last, answer);
+    }
+    ig_revision *revision = runner->keeper ? &runner->keeper->revision : NULL;
+    return *last ? INGOT_OK : ig_variant_trace(runner->variant, ask, runner, revision, last, error);
+}
+
+typedef enum purpose { PREPARE, SUBMIT, RUN, PROFILE } purpose;
+
+/* Goes through the segments, and leaves the last one running. */
+static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
+{
+    ig_runner_forget_outputs(runner);
+    runner->is_planned = false;
+    runner->is_timed = why == PROFILE;
+    runner->is_submitted = why == SUBMIT;
+    runner->report = NULL;
+    const ig_segment *segment;
+    for (bool is_revised = false;; is_revised = true) {
+        ingot_error failure;
+        IG_TRY(choose_variant(runner, is_revised, error));
+        IG_TRY(ig_keeper_vacate(runner, error));
+        ingot_status status = reach_last(runner, &segment, &failure);
+        if (status == INGOT_OK)
+            break;
+        if (!ig_keeper_revise(runner, &failure))
+            return ig_fail(error, status, "%s", failure.message);
+        ig_runner_disconnect(runner);
+    }
+    IG_TRY(advance(runner, segment, why != PREPARE, error));
+    runner->is_planned = true;
+    runner->has_run = runner->is_in_flight = why != PREPARE;
+    return INGOT_OK;
+}
+
+ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
+{
+    if (!runner->is_in_flight)
+        return INGOT_OK;
+    ingot_status status = ig_workspace_finish(&runner->workspace, error);
+    if (status == INGOT_OK)
+        status = ig_keeper_advance(runner, error);
+    ig_runner_disconnect(runner);
+    runner->is_in_flight = false;
+    runner->is_planned = runner->has_run = status == INGOT_OK;
+    return status;
+}
+
+static ingot_status go(ingot_runner *runner, purpose why, ingot_error *error)
+{
+    ingot_status status = ig_runner_settle(runner, error);
+    if (status == INGOT_OK)
+        status = start(runner, why, error);
+    if (why != PREPARE)
+        ig_runner_consume_inputs(runner, status == INGOT_OK);
+    if (!runner->is_in_flight)
+        ig_runner_disconnect(runner);
+    return status != INGOT_OK || why == SUBMIT ? status : ig_runner_settle(runner, error);
+}
+
+ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error)
+{
+    IG_RETURN_EXCLUSIVELY(runner, go(runner, RUN, error), error);
+}
+
+ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error)
+{
+    return go(runner, PREPARE, error);
+}
+
+ingot_status ingot_runner_prepare(ingot_runner *runner, ingot_error *error)
+{
+    IG_RETURN_EXCLUSIVELY(runner, ig_runner_prepare(runner, error), error);
+}
+
+ingot_status ingot_runner_profile(ingot_runner *runner, ingot_error *error)
+{
+    IG_RETURN_EXCLUSIVELY(runner, go(runner, PROFILE, error), error);
+}
+
+ingot_status ingot_runner_submit(ingot_runner *runner, ingot_error *error)
+{
+    IG_RETURN_EXCLUSIVELY(runner, go(runner, SUBMIT, error), error);
+}
+
+ingot_status ingot_runner_wait(ingot_runner *runner, ingot_error *error)
+{
+    IG_RETURN_EXCLUSIVELY(runner, ig_runner_settle(runner, error), error);
+}
+
+static ingot_status look_in(ingot_runner *runner, bool *has_finished, ingot_error *error)
+{
+    *has_finished = ig_workspace_has_finished(&runner->workspace);
+    return *has_finished ? ig_runner_settle(runner, error) : INGOT_OK;
+}
+
+ingot_status ingot_runner_poll(ingot_runner *runner, bool *has_finished, ingot_error *error)
+{
+    IG_REQUIRE(has_finished, error);
+    *has_finished = false;
+    IG_RETURN_EXCLUSIVELY(runner, look_in(runner, has_finished, error), error);
+}

@@ -1,0 +1,127 @@
+/* A runner, as its own calls and the reports see it. */
+#ifndef IG_RUNTIME_RUNNER_RUNNER_H
+#define IG_RUNTIME_RUNNER_RUNNER_H
+
+#include "runtime/runner/workspace.h"
+#include "runtime/tensors/resident.h"
+
+/* What an input and an output have in common. */
+typedef struct ig_port {
+    ig_host_buffer copy;
+    ingot_device_tensor *bound; /* the caller's tensor, or an image's texels */
+    ig_allocation *in_use;      /* the bound tensor's, for as long as a run uses it */
+    /* On a native device, what commands are recorded against. It is pointed at each run's memory.
+     */
+    ig_buffer *window;
+} ig_port;
+
+typedef struct ig_runner_input {
+    ig_port port;
+    int64_t shape[INGOT_MAX_RANK];
+    bool is_lent, is_on_device;
+    bool is_new; /* set since a link last started from it */
+} ig_runner_input;
+
+/* Where the last run left an output. */
+typedef enum ig_output_home {
+    IG_OUTPUT_IN_WORKSPACE,
+    IG_OUTPUT_IN_POOL,
+    IG_OUTPUT_IN_BOUND,
+    IG_OUTPUT_UNBOUND /* in a tensor that is no longer bound */
+} ig_output_home;
+
+typedef struct ig_runner_output {
+    ig_port port;
+    ig_output_home home;
+    ig_allocation *pooled;
+    bool is_on_host;
+    bool is_taken; /* the caller takes it as a device tensor, so runs write it into the pool */
+} ig_runner_output;
+
+struct ingot_runner {
+    ingot_program *program;
+    atomic_bool is_in_call;
+    ig_memory_pool *pool;
+    ingot_memory_info memory;
+    ig_workspace workspace;
+    ingot_tensor *tensors; /* the inputs; one that has not been set has no type */
+    ig_runner_input *inputs;
+    ig_runner_output *outputs;
+    ig_texel_map *texel_maps; /* of the inputs, and then the outputs */
+    ig_exchanges exchanges;   /* with room for all of them */
+    struct ig_keeper *keeper; /* null with no states and no links */
+    bool has_new_shapes;
+    ig_host_buffer answer;
+
+    /* The last run: the segments that it went through, and each dispatch's time if it was timed. */
+    ig_variant *variant;
+    ig_host_buffer path, times;
+    size_t depth, dispatch_count;
+    bool is_planned, has_run, is_timed, is_submitted, is_in_flight;
+
+    ig_arena report_arena;
+    const struct ig_report *report; /* made when it is first asked for */
+    ig_arena tuning_arena;          /* holds the report of the last search */
+};
+
+static inline const ig_model *ig_runner_model(const ingot_runner *runner)
+{
+    return runner->program->model->model;
+}
+
+static inline const ig_segment *ig_runner_segment(const ingot_runner *runner, size_t depth)
+{
+    return ((const ig_segment *const *)runner->path.data)[depth];
+}
+
+/* ---- runner.c ---- */
+
+/* Fails if the runner is inside another call. */
+IG_MUST_CHECK ingot_status ig_runner_enter(ingot_runner *runner, ingot_error *error);
+/* Gives back `status`. */
+ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status);
+
+/* The body of a public call on a runner: returns the status of `call`, which it makes alone. */
+#define IG_RETURN_EXCLUSIVELY(runner, call, error) \
+    do {                                           \
+        IG_REQUIRE(runner, error);                 \
+        IG_TRY(ig_runner_enter(runner, error));    \
+        return ig_runner_leave(runner, call);      \
+    } while (0)
+
+/* As ingot_runner_prepare, from inside a call on the runner. */
+IG_MUST_CHECK ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error);
+/* Waits for the run in flight, if there is one, and gives its outcome. */
+IG_MUST_CHECK ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error);
+
+/* ---- report.c ---- */
+
+/* As ingot_runner_kernel, from inside a call on the runner. */
+const ingot_kernel_info *ig_runner_kernel(ingot_runner *runner, size_t index);
+
+/* ---- ports.c: what the caller sets, binds and reads ---- */
+
+/* `tensor` is what the model sees, and `map` is null unless `bound` is an image's texels. */
+IG_MUST_CHECK ingot_status ig_runner_bind_input(ingot_runner *runner, size_t index,
+                                                const ingot_tensor *tensor,
+                                                ingot_device_tensor *bound, const ig_texel_map *map,
+                                                ingot_error *error);
+IG_MUST_CHECK ingot_status ig_runner_bind_output(ingot_runner *runner, size_t index,
+                                                 ingot_device_tensor *bound,
+                                                 const ig_texel_map *map, ingot_error *error);
+
+/* ---- traffic.c: how a run's inputs and outputs reach its plan ---- */
+
+/* On a native device: chooses whether the next segment runs in the background, and waits for the
+ * submitted runs of others if it could otherwise overtake them. */
+void ig_runner_take_turn(ingot_runner *runner, bool leaves_it_running);
+/* Uploads the inputs that need it, and lists the exchanges of the latest segment of the path. */
+IG_MUST_CHECK ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error);
+/* Once a run has been submitted, or has failed: ends the loans, and uses up the temporaries. */
+void ig_runner_consume_inputs(ingot_runner *runner, bool has_started);
+/* Once the device has finished: lets go of the bound tensors' memory. */
+void ig_runner_disconnect(ingot_runner *runner);
+/* Lets go of the last run's outputs. */
+void ig_runner_forget_outputs(ingot_runner *runner);
+
+#endif

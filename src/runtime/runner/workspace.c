@@ -1,0 +1,162 @@
+/* The workspace's memory. */
+#include "runtime/runner/workspace.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "devices/common.h"
+
+static uint64_t buffer_bytes(const ig_workspace *w)
+{
+    return ig_plan_buffer_bytes(&w->device->device->facts.limits);
+}
+
+ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device, ig_memory_pool *pool,
+                                 ingot_error *error)
+{
+    const uint32_t no_error = 0;
+    ig_device *d = device->device;
+    *w = (ig_workspace){device, pool, .error_word.bytes = sizeof no_error};
+    IG_TRY(d->ops->buffer_create(d, sizeof no_error, IG_MEMORY_HOST, &w->error_word.buffer, error));
+    return d->ops->write(d, w->error_word, &no_error, error);
+}
+
+static void destroy_buffer(ig_workspace *w, ig_buffer *buffer)
+{
+    if (buffer)
+        w->device->device->ops->buffer_destroy(w->device->device, buffer);
+}
+
+void ig_workspace_destroy(ig_workspace *w)
+{
+    ig_workspace_forget(w, 0);
+    for (size_t i = 0; i < w->buffer_count; i++) {
+        destroy_buffer(w, w->buffers[i].buffer);
+        ig_refund(w->pool, w->buffers[i].bytes);
+    }
+    destroy_buffer(w, w->error_word.buffer);
+    free(w->buffers);
+}
+
+/* Replaces a buffer, which no commands refer to, by one of `bytes` that starts with `kept` of it.
+ */
+static ingot_status resize(ig_workspace *w, ig_span *span, int64_t bytes, int64_t kept,
+                           ingot_error *error)
+{
+    ig_device *d = w->device->device;
+    ig_span made = {.bytes = (uint64_t)bytes};
+    /* Shrinking gives back more than it takes, so no cap stands in its way. */
+    uint64_t charged = made.bytes > span->bytes ? made.bytes : 0;
+    if (charged > 0)
+        IG_TRY(ig_charge(w->pool, charged, error));
+    ingot_status status = INGOT_OK;
+    if (bytes > 0)
+        status = d->ops->buffer_create(d, made.bytes, IG_MEMORY_DEVICE, &made.buffer, error);
+    if (status == INGOT_OK) {
+        ig_transfer transfer = {{span->buffer, 0, (uint64_t)kept},
+                                .to = {made.buffer, 0, (uint64_t)kept}};
+        status = ig_device_copy(d, transfer, error);
+    }
+    if (status != INGOT_OK) {
+        destroy_buffer(w, made.buffer);
+        ig_refund(w->pool, charged);
+        return status;
+    }
+    destroy_buffer(w, span->buffer);
+    ig_refund(w->pool, span->bytes + charged - made.bytes);
+    *span = made;
+    return INGOT_OK;
+}
+
+/* How much of a buffer lies below `end`. */
+static int64_t part_below(const ig_workspace *w, size_t index, uint64_t end)
+{
+    int64_t start = (int64_t)(index * buffer_bytes(w));
+    return ig_clamp((int64_t)end - start, 0, (int64_t)w->buffers[index].bytes);
+}
+
+ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *error)
+{
+    ig_workspace_forget(w, 0);
+    for (size_t i = 0; i < w->buffer_count; i++) {
+        int64_t part = part_below(w, i, kept);
+        if (part < (int64_t)w->buffers[i].bytes)
+            IG_TRY(resize(w, &w->buffers[i], part, part, error));
+    }
+    return INGOT_OK;
+}
+
+/* With no cap it grows by half, so that shapes that creep up do not make it grow on every run.
+ * Under one, it takes the least memory that it can, even for a moment. */
+static ingot_status enlarge(ig_workspace *w, ig_span *span, int64_t needed, int64_t kept,
+                            ingot_error *error)
+{
+    int64_t held = (int64_t)span->bytes;
+    int64_t ample = ig_clamp(held + held / 2, needed, (int64_t)buffer_bytes(w));
+    ig_workspace_forget(w, 0);
+    if (ig_memory_pool_report(w->pool).cap == 0)
+        return resize(w, span, ample, kept, error);
+    if (kept < held)
+        IG_TRY(resize(w, span, kept, kept, error));
+    return resize(w, span, needed, kept, error);
+}
+
+ingot_status ig_workspace_reserve(ig_workspace *w, uint64_t end, uint64_t kept, ingot_error *error)
+{
+    int64_t size = (int64_t)buffer_bytes(w);
+    size_t count = (size_t)ig_ceil_div((int64_t)end, size);
+    if (count > w->buffer_count) {
+        ig_span *buffers = realloc(w->buffers, count * sizeof *buffers);
+        if (!buffers)
+            return ig_out_of_memory(error);
+        memset(buffers + w->buffer_count, 0, (count - w->buffer_count) * sizeof *buffers);
+        w->buffers = buffers;
+        w->buffer_count = count;
+    }
+    for (size_t i = 0; i < count; i++) {
+        int64_t needed = ig_min((int64_t)end - (int64_t)i * size, size);
+        if (needed > (int64_t)w->buffers[i].bytes)
+            IG_TRY(enlarge(w, &w->buffers[i], needed, part_below(w, i, kept), error));
+    }
+    return INGOT_OK;
+}
+
+ig_span ig_workspace_resolve(const ig_workspace *w, ig_place place)
+{
+    if (place.buffer)
+        return place;
+    if (place.offset == IG_ERROR_WORD)
+        return w->error_word;
+    uint64_t size = buffer_bytes(w);
+    return (ig_span){w->buffers[place.offset / size].buffer, place.offset % size, place.bytes};
+}
+
+ingot_status ig_workspace_write(ig_workspace *w, ig_place to, const void *from, ingot_error *error)
+{
+    ig_device *d = w->device->device;
+    return to.bytes ? d->ops->write(d, ig_workspace_resolve(w, to), from, error) : INGOT_OK;
+}
+
+ingot_status ig_workspace_read(ig_workspace *w, ig_place from, void *to, ingot_error *error)
+{
+    ig_device *d = w->device->device;
+    return from.bytes ? d->ops->read(d, ig_workspace_resolve(w, from), to, error) : INGOT_OK;
+}
+
+ingot_status ig_workspace_poison(ig_workspace *w, uint64_t start, uint64_t end, ingot_error *error)
+{
+    int64_t size = (int64_t)buffer_bytes(w), step = ig_min((int64_t)(end - start), 4 << 20);
+    void *poison = malloc((size_t)step + 1);
+    if (!poison)
+        return ig_out_of_memory(error);
+    memset(poison, 0xff, (size_t)step);
+    ingot_status status = INGOT_OK;
+    for (int64_t at = (int64_t)start, bytes; at < (int64_t)end && status == INGOT_OK; at += bytes) {
+        bytes = ig_min(ig_min(step, (int64_t)end - at), size - at % size);
+        status =
+            ig_workspace_write(w, (ig_place){NULL, (uint64_t)at, (uint64_t)bytes}, poison, error);
+    }
+    free(poison);
+    return status;
+}

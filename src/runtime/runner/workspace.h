@@ -1,0 +1,71 @@
+/* A runner's device memory, and the commands that it has recorded against that memory. */
+#ifndef IG_RUNTIME_RUNNER_WORKSPACE_H
+#define IG_RUNTIME_RUNNER_WORKSPACE_H
+
+#include "runtime/runner/exchange.h"
+#include "runtime/tensors/memory_pool.h"
+
+/* Consecutive dispatches of a segment, recorded together. The segment's first passage also copies
+ * its inputs in, and its last copies its outputs out; either may have no dispatches. */
+typedef struct ig_passage {
+    struct ig_passage *next;
+    ig_variant *variant; /* it holds a reference */
+    const ig_segment *segment;
+    const ig_dispatch *first;
+    ig_key exchanges;
+    bool is_timed;
+    ig_commands *commands; /* null if there was nothing to record */
+    uint64_t bytes;        /* that the commands hold, as far as the device tells */
+} ig_passage;
+
+/* What is left to do for a segment that has been started. */
+typedef struct ig_flight {
+    ig_commands *commands; /* null once they have been waited for */
+    double *microseconds;
+    const ig_model *checked; /* null if the segment checks no index */
+    uint32_t host_failure;   /* as the error word */
+} ig_flight;
+
+typedef struct ig_workspace {
+    ingot_device *device;
+    ig_memory_pool *pool; /* it is charged for the buffers and the commands */
+    ig_span *buffers;
+    size_t buffer_count;
+    ig_span error_word;
+    ig_passage *passages; /* the most recently used first */
+    ig_flight flight;
+    bool runs_in_background; /* the next segment does, on a native device */
+} ig_workspace;
+
+IG_MUST_CHECK ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device,
+                                               ig_memory_pool *pool, ingot_error *error);
+void ig_workspace_destroy(ig_workspace *w);
+/* Makes it reach `end`, keeping what it holds below `kept`. */
+IG_MUST_CHECK ingot_status ig_workspace_reserve(ig_workspace *w, uint64_t end, uint64_t kept,
+                                                ingot_error *error);
+/* Frees the commands, and all memory from `kept` on. */
+IG_MUST_CHECK ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *error);
+/* Fills a range with bytes that are NaN in every float type. */
+IG_MUST_CHECK ingot_status ig_workspace_poison(ig_workspace *w, uint64_t start, uint64_t end,
+                                               ingot_error *error);
+
+ig_span ig_workspace_resolve(const ig_workspace *w, ig_place place);
+IG_MUST_CHECK ingot_status ig_workspace_write(ig_workspace *w, ig_place to, const void *from,
+                                              ingot_error *error);
+IG_MUST_CHECK ingot_status ig_workspace_read(ig_workspace *w, ig_place from, void *to,
+                                             ingot_error *error);
+
+/* ---- Running (execute.c) ---- */
+
+/* Starts a segment. If that succeeds, it must be finished before the workspace is used again.
+ * `microseconds`, unless null, has each dispatch's time by then. */
+IG_MUST_CHECK ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant,
+                                              const ig_segment *segment,
+                                              const ig_exchanges *exchanges, double *microseconds,
+                                              ingot_error *error);
+bool ig_workspace_has_finished(const ig_workspace *w);
+IG_MUST_CHECK ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error);
+/* Drops all but the `kept` most recent passages. */
+void ig_workspace_forget(ig_workspace *w, size_t kept);
+
+#endif

@@ -1,0 +1,269 @@
+/* The public calls on device tensors. */
+#include "runtime/tensors/resident.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/type.h"
+#include "devices/common.h"
+
+/* ---- Checks ---- */
+
+ig_tensor_label ig_label_tensor(const ingot_tensor *tensor)
+{
+    ig_tensor_label label;
+    char *at = label.text, *end = label.text + sizeof label.text;
+    at += snprintf(at, (size_t)(end - at), "%s [", ingot_type_name(tensor->type));
+    for (int axis = 0; axis < tensor->rank; axis++)
+        at += snprintf(at, (size_t)(end - at), "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
+    snprintf(at, (size_t)(end - at), "]");
+    return label;
+}
+
+static ingot_status check_type(ingot_type type, ingot_error *error)
+{
+    if (ingot_type_size(type) == 0)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT, "there is no type numbered %d", (int)type);
+    return INGOT_OK;
+}
+
+ingot_status ig_measure_tensor(const ingot_tensor *like, ingot_tensor *measured, ingot_error *error)
+{
+    size_t count;
+    IG_TRY(check_type(like->type, error));
+    IG_TRY(ig_count_elements("a tensor of", ingot_type_name(like->type), like, &count, error));
+    if (count > SIZE_MAX / ingot_type_size(like->type))
+        return ig_out_of_memory(error);
+    *measured = (ingot_tensor){like->type, like->rank, like->shape,
+                               .bytes = count * ingot_type_size(like->type)};
+    return INGOT_OK;
+}
+
+ingot_status ig_check_alike(const char *first_name, const ingot_tensor *first,
+                            const char *second_name, const ingot_tensor *second, ingot_error *error)
+{
+    bool is_alike = first->type == second->type && first->rank == second->rank;
+    for (int axis = 0; is_alike && axis < first->rank; axis++)
+        is_alike = first->shape[axis] == second->shape[axis];
+    if (is_alike)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_INPUT, "%s is %s, but %s is %s", first_name,
+                   ig_label_tensor(first).text, second_name, ig_label_tensor(second).text);
+}
+
+ingot_status ig_check_capacity(uint64_t bytes, const void *to, size_t capacity, ingot_error *error)
+{
+    if (bytes <= (to ? capacity : 0))
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                   "%" PRIu64 " bytes are needed, but the memory for them has %zu", bytes,
+                   to ? capacity : 0);
+}
+
+ingot_status ig_check_access(const ingot_device_tensor *tensor, const ingot_device *device,
+                             bool writes, ingot_error *error)
+{
+    const char *kind = tensor->image.format ? "image" : "tensor";
+    const ingot_device *own = tensor->info.device;
+    if (own != device)
+        return ig_fail(error, INGOT_INVALID_INPUT, "the %s is on %s%s, but is used on %s", kind,
+                       strcmp(own->id, device->id) == 0 ? "another opening of " : "", own->id,
+                       device->id);
+    if (!tensor->allocation)
+        return ig_fail(error, INGOT_INVALID_INPUT, "the %s was temporary, and a run has used it up",
+                       kind);
+    if (writes && tensor->info.is_read_only)
+        return ig_fail(error, INGOT_INVALID_INPUT, "the %s is read-only", kind);
+    return INGOT_OK;
+}
+
+static ingot_status check_data(const ingot_tensor *given, size_t bytes, ingot_error *error)
+{
+    if (given->bytes == bytes && (given->data || bytes == 0))
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_INPUT, "%s takes %zu bytes, but %zu were given",
+                   ig_label_tensor(given).text, bytes, given->data ? given->bytes : 0);
+}
+
+/* ---- Making and releasing ---- */
+
+ingot_status ig_device_tensor_over(ig_allocation *allocation, const ingot_tensor *like,
+                                   ingot_device_tensor **tensor, ingot_error *error)
+{
+    ingot_device_tensor *made = calloc(1, sizeof *made);
+    if (!made) {
+        ig_allocation_release(allocation);
+        return ig_out_of_memory(error);
+    }
+    const ig_device *d = allocation->device->device;
+    void *data = d->facts.limits.is_native ? d->ops->buffer_memory(allocation->span.buffer) : NULL;
+    for (int axis = 0; axis < like->rank; axis++)
+        made->shape[axis] = like->shape[axis];
+    made->info.tensor = (ingot_tensor){like->type, like->rank, made->shape, data, like->bytes};
+    made->info.device = allocation->device;
+    made->image = allocation->image_shape;
+    made->allocation = allocation;
+    atomic_init(&made->references, 1);
+    ig_retain(&allocation->device->references);
+    *tensor = made;
+    return INGOT_OK;
+}
+
+ingot_status ig_device_tensor_create(ingot_device *device, ig_memory_pool *pool,
+                                     const ingot_tensor *like, const ingot_image_shape *image,
+                                     ingot_lifetime lifetime, ingot_device_tensor **tensor,
+                                     ingot_error *error)
+{
+    if (lifetime != INGOT_PERSISTENT && lifetime != INGOT_TEMPORARY)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT, "there is no lifetime numbered %d",
+                       (int)lifetime);
+    ingot_tensor measured;
+    IG_TRY(ig_measure_tensor(like, &measured, error));
+    if (like->data)
+        IG_TRY(check_data(like, measured.bytes, error));
+    ig_allocation *allocation;
+    ingot_device_tensor *made;
+    IG_TRY(ig_allocate(device, pool, measured.bytes, image, &allocation, error));
+    IG_TRY(ig_device_tensor_over(allocation, &measured, &made, error));
+    made->is_temporary = lifetime == INGOT_TEMPORARY;
+    /* No run uses new memory, so this need not wait for any. */
+    ig_device *d = device->device;
+    ig_span span = ig_span_of(allocation, measured.bytes);
+    ingot_status status = like->data ? d->ops->write(d, span, like->data, error) : INGOT_OK;
+    if (status == INGOT_OK)
+        *tensor = made;
+    else
+        ingot_device_tensor_release(made);
+    return status;
+}
+
+ingot_status ingot_device_tensor_create(ingot_device *device, const ingot_tensor *like,
+                                        ingot_device_tensor **tensor, ingot_error *error)
+{
+    IG_REQUIRE(tensor, error);
+    *tensor = NULL;
+    IG_REQUIRE(device, error);
+    IG_REQUIRE(like, error);
+    return ig_device_tensor_create(device, NULL, like, NULL, INGOT_PERSISTENT, tensor, error);
+}
+
+void ig_device_tensor_expire(ingot_device_tensor *tensor)
+{
+    if (!tensor->is_temporary)
+        return;
+    ig_allocation_release(tensor->allocation);
+    tensor->allocation = NULL;
+    tensor->info.tensor.data = NULL;
+}
+
+void ingot_device_tensor_release(ingot_device_tensor *tensor)
+{
+    if (!tensor || !ig_release(&tensor->references))
+        return;
+    ig_allocation_release(tensor->allocation);
+    ingot_device_release(tensor->info.device);
+    free(tensor);
+}
+
+const ingot_device_tensor_info *ingot_device_tensor_describe(const ingot_device_tensor *tensor)
+{
+    return tensor ? &tensor->info : NULL;
+}
+
+/* ---- Copies ---- */
+
+static ig_span span_of(const ingot_device_tensor *tensor)
+{
+    return ig_span_of(tensor->allocation, tensor->info.tensor.bytes);
+}
+
+/* The host reaches a GPU's image by way of a buffer. One of `from` and `to` is null. */
+static ingot_status visit_image(const ingot_device_tensor *texels, const void *from, void *to,
+                                ingot_error *error)
+{
+    ig_device *d = texels->info.device->device;
+    ig_image *image = texels->allocation->image;
+    ig_allocation *between;
+    IG_TRY(
+        ig_allocate(texels->info.device, NULL, texels->info.tensor.bytes, NULL, &between, error));
+    ig_transfer in = {between->span, .to_image = image},
+                out = {.to = between->span, .from_image = image};
+    ingot_status status =
+        from ? d->ops->write(d, between->span, from, error) : ig_device_copy(d, out, error);
+    if (status == INGOT_OK)
+        status = from ? ig_device_copy(d, in, error) : d->ops->read(d, between->span, to, error);
+    ig_allocation_release(between);
+    return status;
+}
+
+ingot_status ingot_device_tensor_write(ingot_device_tensor *tensor, const ingot_tensor *from,
+                                       ingot_error *error)
+{
+    IG_REQUIRE(tensor, error);
+    IG_REQUIRE(from, error);
+    ingot_tensor measured;
+    IG_TRY(ig_check_access(tensor, tensor->info.device, true, error));
+    IG_TRY(ig_measure_tensor(from, &measured, error));
+    IG_TRY(ig_check_alike("the data", from, "the tensor", &tensor->info.tensor, error));
+    IG_TRY(check_data(from, measured.bytes, error));
+    ig_device *d = tensor->info.device->device;
+    ig_device_catch_up(d);
+    return tensor->allocation->image ? visit_image(tensor, from->data, NULL, error)
+                                     : d->ops->write(d, span_of(tensor), from->data, error);
+}
+
+ingot_status ingot_device_tensor_read(ingot_device_tensor *tensor, void *to, size_t capacity,
+                                      ingot_error *error)
+{
+    IG_REQUIRE(tensor, error);
+    IG_TRY(ig_check_access(tensor, tensor->info.device, false, error));
+    IG_TRY(ig_check_capacity(tensor->info.tensor.bytes, to, capacity, error));
+    ig_device *d = tensor->info.device->device;
+    ig_device_catch_up(d);
+    return tensor->allocation->image ? visit_image(tensor, NULL, to, error)
+                                     : d->ops->read(d, span_of(tensor), to, error);
+}
+
+ingot_status ingot_device_tensor_copy(ingot_device_tensor *to, ingot_device_tensor *from,
+                                      ingot_error *error)
+{
+    IG_REQUIRE(to, error);
+    IG_REQUIRE(from, error);
+    IG_TRY(ig_check_access(to, to->info.device, true, error));
+    IG_TRY(ig_check_access(from, to->info.device, false, error));
+    IG_TRY(ig_check_alike("the source", &from->info.tensor, "the destination", &to->info.tensor,
+                          error));
+    ig_device *d = to->info.device->device;
+    ig_device_catch_up(d);
+    ig_transfer transfer = {span_of(from), .to = span_of(to)};
+    if (!ig_spans_overlap(d, transfer.from, transfer.to))
+        return ig_device_copy(d, transfer, error);
+    ig_allocation *between;
+    IG_TRY(ig_allocate(to->info.device, NULL, transfer.to.bytes, NULL, &between, error));
+    ingot_status status =
+        ig_device_copy(d, (ig_transfer){transfer.from, .to = between->span}, error);
+    if (status == INGOT_OK)
+        status = ig_device_copy(d, (ig_transfer){between->span, .to = transfer.to}, error);
+    ig_allocation_release(between);
+    return status;
+}
+
+/* ---- Types ---- */
+
+ingot_status ingot_device_type_support(const ingot_device *device, ingot_type type,
+                                       ingot_precision precision, ingot_type_support *support,
+                                       ingot_error *error)
+{
+    IG_REQUIRE(device, error);
+    IG_REQUIRE(support, error);
+    IG_TRY(check_type(type, error));
+    ingot_compile_options options = {sizeof options, .precision = precision}, checked;
+    IG_TRY(ig_read_compile_options(&checked, &options, error));
+    bool is_halved = precision == INGOT_PRECISION_F16 && type == INGOT_FLOAT32;
+    *support = (ingot_type_support){.stored = is_halved ? INGOT_FLOAT16 : type,
+                                    .computed = ig_compute_type(type),
+                                    .is_on_host = type == INGOT_FLOAT64 &&
+                                                  !device->device->facts.limits.is_native};
+    return INGOT_OK;
+}
