@@ -84,9 +84,10 @@ int main(int argc, char **argv)
     ingot_status status = options_parse(argc, argv, &given, &error);
     if (status == INGOT_OK)
         status = obey(&given, &error);
-    if (status != INGOT_OK)
-        print_notice("%s%s", error.message,
-                     status == INGOT_INVALID_ARGUMENT ? " (see 'ingot --help')" : "");
+    if (status == INGOT_INVALID_ARGUMENT)
+        print_usage_error(given.command, error.message);
+    else if (status != INGOT_OK)
+        print_notice("%s", error.message);
     options_free(&given);
     return exit_status(status);
 }

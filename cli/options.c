@@ -201,7 +201,7 @@ static const option_row rows[] = {
     {"top", 0, "K", &count, AT(top), FOR(RUN), "print the first output's K best classes"},
     {"labels", 0, "FILE", &text, AT(labels), FOR(RUN), "the classes' names, one on each line"},
     {"runs", 0, "N", &count, AT(runs), FOR(BENCH) | FOR(VERIFY),
-     "runs to compare, or to time (by default, two seconds' worth)"},
+     "runs to time (by default, two seconds' worth) or to compare (1)"},
     {"profile", 0, NULL, &flag, AT(profile), FOR(BENCH),
      "also time each kernel, against the device's limits"},
     {"trace", 0, "FILE.json", &text, AT(trace), FOR(BENCH),
@@ -290,7 +290,9 @@ static getopt_tables make_getopt_tables(void)
 
 static ingot_status take_operand(const char *operand, options *parsed, ingot_error *error)
 {
-    if (parsed->command == NO_COMMAND) {
+    if (parsed->command == NO_COMMAND && strcmp(operand, "help") == 0) {
+        parsed->help = true;
+    } else if (parsed->command == NO_COMMAND) {
         for (command each = 0; each < NO_COMMAND; each++) {
             if (strcmp(operand, commands[each].name) == 0)
                 parsed->command = each;
@@ -388,6 +390,14 @@ void options_free(options *parsed)
         if (row->kind == &listed)
             free(list_of(parsed, row)->items);
     }
+}
+
+void print_usage_error(command topic, const char *message)
+{
+    if (topic == NO_COMMAND)
+        print_notice("%s (see 'ingot --help')", message);
+    else
+        print_notice("%s (see 'ingot %s --help')", message, commands[topic].name);
 }
 
 static void print_profiles(void)

@@ -66,6 +66,7 @@ typedef struct options {
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error);
 void options_free(options *parsed);
 void print_help(command topic);
+void print_usage_error(command topic, const char *message);
 const char *metal_platform_name(metal_platform platform);
 
 /* "1x3x224x224", or the same with commas. */

@@ -53,6 +53,13 @@ def test_help_and_version(ingot):
     bench_help = ingot.start("bench", "-h").stdout
     assert "--runs" in bench_help
     assert "--labels" not in bench_help
+    assert ingot.start("help", "bench").stdout == bench_help
+    assert ingot.start("help").stdout == ingot.start("--help").stdout
+
+
+def test_wrong_usage_points_to_the_help_that_has_the_options(ingot):
+    assert "'ingot bench --help'" in ingot.refusal("bench", MODEL, "--rnus", status=2)
+    assert "'ingot --help'" in ingot.start("bnech", status=2).stderr
 
 
 @pytest.mark.parametrize(
