@@ -17,6 +17,7 @@ option(INGOT_WERROR "Treat warnings as errors" OFF)
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
+include(cmake/notices.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
 

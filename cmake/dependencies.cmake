@@ -2,18 +2,19 @@
 
 # Takes the keywords of ingot_require.
 function(ingot_note_missing)
-  cmake_parse_arguments(arg "" "HEADER;APT;DNF;BREW;UNLESS" "" ${ARGN})
+  cmake_parse_arguments(arg "" "HEADER;APT;DNF;BREW;UNLESS;NOTICE" "" ${ARGN})
   foreach(key HEADER APT DNF BREW UNLESS)
     set_property(GLOBAL APPEND PROPERTY ingot_missing_${key} ${arg_${key}})
   endforeach()
 endfunction()
 
 # ingot_require(TARGET HEADER file [SUFFIX folder] [ALSO folders...] [LIBRARY name]
-#               APT package DNF package BREW package [UNLESS option])
+#               APT package DNF package BREW package [UNLESS option] [NOTICE title])
 # ALSO lists the folders beside the header's that it includes from. UNLESS is the option that, when
-# off, makes the dependency needless.
+# off, makes the dependency needless. NOTICE is for one whose code, and not only its declarations,
+# ends up in the target.
 function(ingot_require target)
-  cmake_parse_arguments(arg "" "HEADER;SUFFIX;LIBRARY;APT;DNF;BREW;UNLESS" "ALSO" ${ARGN})
+  cmake_parse_arguments(arg "" "HEADER;SUFFIX;LIBRARY;APT;DNF;BREW;UNLESS;NOTICE" "ALSO" ${ARGN})
   string(MAKE_C_IDENTIFIER "INGOT_${arg_HEADER}" name)
   string(TOUPPER ${name} name)
   # Headers with no library behind them suit every platform, so a cross build takes the host's.
@@ -32,6 +33,9 @@ function(ingot_require target)
   endif()
 
   set(folder ${${name}_DIR})
+  if(arg_NOTICE)
+    ingot_add_notice("${arg_NOTICE}" ${folder}/${arg_HEADER})
+  endif()
   if(arg_LIBRARY)
     target_link_libraries(${target} PRIVATE ${${name}_LIBRARY})
   elseif(CMAKE_CROSSCOMPILING)

@@ -24,7 +24,8 @@ target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
 
-ingot_require(ingot_objects HEADER xxhash.h APT libxxhash-dev DNF xxhash-devel BREW xxhash)
+ingot_require(ingot_objects HEADER xxhash.h NOTICE "xxHash, in the library and all that links it"
+              APT libxxhash-dev DNF xxhash-devel BREW xxhash)
 ingot_require(ingot_objects HEADER dlpack/dlpack.h APT libdlpack-dev DNF dlpack-devel BREW dlpack)
 if(INGOT_VULKAN)
   ingot_require(ingot_objects HEADER vulkan/vulkan_core.h ALSO vk_video UNLESS INGOT_VULKAN

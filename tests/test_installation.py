@@ -1,6 +1,7 @@
 """Using Ingot from outside the checkout: installed, as a subdirectory, and through pip."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,16 @@ def assert_sees_a_one(program, **variables):
     assert max(lines, key=lambda line: float(line.split()[1])).startswith("1:")
 
 
+def assert_has_licences(folder):
+    """Ours, and those of the code that the binaries hold, each whole."""
+    notices = next(folder.rglob("NOTICES"))
+    assert (notices.parent / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
+    xxhash, cjson, stb = (" ".join(x.split()) for x in notices.read_text().split("\n==== ")[1:])
+    assert re.search("Copyright .* Yann Collet .* binary form .* OF SUCH DAMAGE", xxhash)
+    assert re.search("Copyright .* Dave Gamble .* Permission .* DEALINGS IN THE SOFTWARE", cjson)
+    assert re.search("Copyright .* Sean Barrett .*Permission .* DEALINGS IN THE SOFTWARE", stb)
+
+
 def build_project(folder, way_in, *options):
     (folder / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.18)
@@ -65,6 +76,10 @@ def prefix(tmp_path_factory):
 def test_cmake_package(prefix, tmp_path):
     build_project(tmp_path, "find_package(ingot 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}")
     assert "cpu" in call(prefix / "bin" / "ingot", "devices")
+
+
+def test_licences_are_installed(prefix):
+    assert_has_licences(prefix)
 
 
 @pytest.mark.parametrize("is_static", [False, True], ids=["shared", "static"])
@@ -125,6 +140,7 @@ def test_wheel_from_git(tmp_path):
     call(python, "-m", "pip", "wheel", "--no-deps", f"git+file://{source}", cwd=tmp_path)
     shutil.rmtree(source)
     call(python, "-m", "pip", "install", *tmp_path.glob("ingot_gpu-*.whl"))
+    assert_has_licences(next((tmp_path / "venv").rglob("ingot_gpu-*.dist-info")))
     script = f"""if True:
         import ingot, numpy, os
         x = numpy.zeros((1, 1, 8, 8), "float32")

@@ -1,4 +1,4 @@
-# Installs the libraries and headers, a CMake package and a pkg-config file.
+# Installs the libraries, headers and licences, a CMake package and a pkg-config file.
 if(NOT INGOT_INSTALL)
   return()
 endif()
@@ -7,6 +7,7 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ingot)
 install(TARGETS ingot ingot_static EXPORT ingot INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ${public_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ingot)
+install(FILES LICENSE ${notices} TYPE DOC)
 install(EXPORT ingot NAMESPACE ingot:: FILE ingotConfig.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(ingotConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/ingotConfigVersion.cmake DESTINATION ${package_folder})
