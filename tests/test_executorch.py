@@ -171,11 +171,12 @@ def test_other_delegates_are_refused_by_name():
     assert "no partitioner" in message
 
 
-def test_an_onnx_model_may_hold_the_identifier_by_chance():
+@pytest.mark.parametrize("identifier", ["ET12", "MP00", "INGT"])
+def test_an_onnx_model_may_hold_the_identifier_by_chance(identifier):
     net = Net()
     model = net.model(net.Neg(net.input(np.float32([1]))))
-    model.producer_name = "ET12"
-    assert model.SerializeToString()[4:8] == b"ET12"
+    model.producer_name = identifier
+    assert model.SerializeToString()[4:8] == identifier.encode()
     loaded = Model(model)
     assert loaded.inputs[0].name == b"x0"
 

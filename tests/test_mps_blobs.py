@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from binding import IngotError, Model
+from package_support import save
 from pte_support import (
     FILES,
     Blob,
@@ -17,7 +18,7 @@ from support import FULL
 
 MUL, MIN, MAX, ATAN2, NEG, MATMUL, EMBEDDING, INDEX, INDEX_PUT = 9, 13, 14, 16, 25, 53, 60, 61, 62
 ADDMM, PERMUTE, CAST, CONV, GT, DEQUANTIZE = 54, 65, 75, 76, 81, 90
-METAL_KERNEL = 1
+BITWISE_AND, METAL_KERNEL = 17, 1
 TESTS_PER_DEVICE = {} if FULL else {"vulkan": 12, "opencl": 2, "metal": 2}
 
 
@@ -187,3 +188,12 @@ def test_refusal(cpu, case):
     with pytest.raises(IngotError, match=words) as caught:
         cpu.runner(Model(data))
     assert caught.value.status == status
+
+
+def test_any_byte_but_zero_is_true_in_a_package_too(cpu, tmp_path):
+    blob, stored = Blob(), np.arange(100, dtype=np.uint8) % 5
+    flags, result = blob.constant(stored, kind="bool"), blob.value([100], "bool")
+    blob.node(BITWISE_AND, blob.input(np.ones(100, bool)), flags, result)
+    save(blob.file(result), tmp_path / "p.ingot", "vulkan")
+    (y,) = cpu.run(tmp_path / "p.ingot", blob.feeds)
+    assert y.tobytes() == (stored != 0).tobytes()

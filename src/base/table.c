@@ -17,6 +17,11 @@ ig_key ig_key_of(const void *bytes, size_t size)
     return (ig_key){hash.low64, hash.high64};
 }
 
+ig_key ig_key_of_text(const char *text)
+{
+    return ig_key_of(text, strlen(text));
+}
+
 ig_key ig_key_join(ig_key first, ig_key second)
 {
     return IG_KEY(first.low, first.high, second.low, second.high);

@@ -11,6 +11,7 @@ typedef struct ig_key {
 } ig_key;
 
 ig_key ig_key_of(const void *bytes, size_t size);
+ig_key ig_key_of_text(const char *text);
 /* The key of `first` followed by more content. */
 ig_key ig_key_join(ig_key first, ig_key second);
 /* The key of a list of integers: IG_KEY(kind, count, other.low, other.high). */

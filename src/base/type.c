@@ -1,6 +1,17 @@
 #include "base/type.h"
 
-#include "base/status.h"
+#include "base/checked.h"
+
+int64_t ig_capped_count(size_t rank, const int64_t *shape)
+{
+    int64_t count = 1;
+    for (size_t axis = 0; axis < rank; axis++) {
+        if (shape[axis] > IG_MAX_ELEMENTS)
+            return IG_MAX_ELEMENTS + 1;
+        count = ig_min(count * ig_max(shape[axis], 0), IG_MAX_ELEMENTS + 1);
+    }
+    return count;
+}
 
 typedef struct type_facts {
     const char *name;

@@ -1,4 +1,4 @@
-/* Element types, and the 16-bit float formats. */
+/* Element types, their limits, and the 16-bit float formats. */
 #ifndef IG_BASE_TYPE_H
 #define IG_BASE_TYPE_H
 
@@ -6,6 +6,10 @@
 
 #define IG_MAX_ELEMENTS ((int64_t)INT32_MAX)
 #define IG_FLOAT16_MAX 65504.0
+
+/* The elements in a shape, or IG_MAX_ELEMENTS + 1 if they or one extent are past that limit. A
+ * negative extent counts as 0. */
+int64_t ig_capped_count(size_t rank, const int64_t *shape);
 
 bool ig_type_is_float(ingot_type type);
 /* True for signed integers and for floats. */

@@ -46,16 +46,14 @@ ig_weights ig_copy_form(ig_arena *arena, ingot_type type, int rank, const int64_
 const ig_weights *ig_copy_tensor(ig_arena *arena, const ingot_tensor *tensor, const char *what)
 {
     ig_weights weights = ig_copy_form(arena, tensor->type, tensor->rank, tensor->shape, what);
-    uint64_t bytes = (uint64_t)weights.count * ingot_type_size(weights.type);
+    uint64_t bytes = ig_weights_bytes(&weights);
     if (tensor->bytes != bytes || (bytes > 0 && !tensor->data))
         ig_raise(arena, INGOT_INVALID_ARGUMENT,
                  "%s has %zu bytes of data, but %s %s takes %" PRIu64, what,
                  tensor->data ? tensor->bytes : 0, ingot_type_name(weights.type),
                  ig_format_shape(arena, weights.rank, weights.shape), bytes);
-    uint8_t *data = ig_copy(arena, tensor->data, tensor->bytes, 1);
-    for (size_t i = 0; weights.type == INGOT_BOOL && i < tensor->bytes; i++)
-        data[i] = data[i] != 0;
-    weights.data = data;
+    weights.data = ig_copy(arena, tensor->data, tensor->bytes, 1);
+    ig_weights_normalise(arena, &weights);
     return IG_COPY(arena, ig_weights, &weights, 1);
 }
 

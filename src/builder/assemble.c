@@ -11,7 +11,7 @@ typedef struct assembly {
     ig_subgraph *main;
     IG_LIST(const ig_operation *) operations;
     ig_table seen, ids; /* by the address of an operation, and of a slot */
-    IG_LIST(ig_id) input_ids;
+    ig_id_list input_ids;
     IG_LIST(ingot_value_info) input_infos;
 } assembly;
 

@@ -146,9 +146,7 @@ ig_id ig_draft_list(ig_draft *draft, const int64_t *items, int count)
 
 void ig_draft_int(ig_draft *draft, const char *name, int64_t x)
 {
-    const int64_t *copy = IG_COPY(draft->arena, int64_t, &x, 1);
-    IG_PUSH(draft->arena, draft->attributes,
-            (ig_attribute){name, IG_ATTRIBUTE_INT, 1, .ints = copy});
+    IG_PUSH(draft->arena, draft->attributes, ig_attribute_of_int(draft->arena, name, x));
 }
 
 void ig_draft_ints(ig_draft *draft, const char *name, const int *items, int count)
@@ -162,16 +160,12 @@ void ig_draft_ints(ig_draft *draft, const char *name, const int *items, int coun
 
 void ig_draft_float(ig_draft *draft, const char *name, double x)
 {
-    const double *copy = IG_COPY(draft->arena, double, &x, 1);
-    IG_PUSH(draft->arena, draft->attributes,
-            (ig_attribute){name, IG_ATTRIBUTE_FLOAT, 1, .floats = copy});
+    IG_PUSH(draft->arena, draft->attributes, ig_attribute_of_float(draft->arena, name, x));
 }
 
 void ig_draft_string(ig_draft *draft, const char *name, const char *text)
 {
-    const char *const *list = IG_COPY(draft->arena, const char *, &text, 1);
-    IG_PUSH(draft->arena, draft->attributes,
-            (ig_attribute){name, IG_ATTRIBUTE_STRING, 1, .strings = list});
+    IG_PUSH(draft->arena, draft->attributes, ig_attribute_of_string(draft->arena, name, text));
 }
 
 /* ---- Nodes ---- */

@@ -1,6 +1,5 @@
 /* The public calls on graphs. Each is tried out in memory of its own, and only then kept. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "builder/trial.h"
 
@@ -83,16 +82,11 @@ static void hand_out(const ingot_graph *graph, ingot_value *values, size_t count
 
 /* ---- Inputs, constants and outputs ---- */
 
-static ig_key name_key(const char *name)
-{
-    return ig_key_of(name, strlen(name));
-}
-
 static void settle_name(call *c, const ig_table *taken, const char *kind)
 {
     if (!c->name)
         c->name = ig_format(&c->trial.arena, "%s_%zu", kind, taken->count);
-    if (ig_table_get(taken, name_key(c->name)))
+    if (ig_table_get(taken, ig_key_of_text(c->name)))
         ig_raise(&c->trial.arena, INGOT_INVALID_ARGUMENT, "there is an %s named '%s' already", kind,
                  c->name);
 }
@@ -121,7 +115,7 @@ static void keep_input(void *context)
     ig_weights form = ig_copy_form(arena, t->type, t->rank, t->shape, "the input");
     const ig_slot *slot = keep_leaf(c->graph, ig_format(arena, "%s", c->name), &form);
     IG_PUSH(arena, c->graph->inputs, slot);
-    ig_table_put(arena, &c->graph->input_names, name_key(c->name), slot);
+    ig_table_put(arena, &c->graph->input_names, ig_key_of_text(c->name), slot);
 }
 
 ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type type, int rank,
@@ -169,7 +163,7 @@ static void keep_output(void *context)
     ig_arena *arena = arena_of(c->graph);
     const ig_slot *slot = ig_find_slot(arena, c->graph, c->value, "the output");
     IG_PUSH(arena, c->graph->outputs, (ig_mark){ig_format(arena, "%s", c->name), slot});
-    ig_table_put(arena, &c->graph->output_names, name_key(c->name), slot);
+    ig_table_put(arena, &c->graph->output_names, ig_key_of_text(c->name), slot);
 }
 
 ingot_status ingot_graph_output(ingot_graph *graph, const char *name, ingot_value value,

@@ -16,30 +16,6 @@ typedef struct ig_flat_buffer {
     uint64_t copied;
 } flat_buffer;
 
-ig_bytes ig_bytes_within(ig_arena *arena, ig_bytes whole, uint64_t offset, uint64_t size,
-                         const char *what)
-{
-    if (offset > whole.size || size > whole.size - offset)
-        ig_raise(arena, INGOT_INVALID_MODEL,
-                 "%s (%" PRIu64 " bytes at %" PRIu64 ") lies outside the %zu bytes that should "
-                 "hold it; the file is truncated or damaged",
-                 what, size, offset, whole.size);
-    return (ig_bytes){offset ? whole.data + offset : whole.data, (size_t)size};
-}
-
-bool ig_bytes_have_tag(ig_bytes bytes, size_t offset, const char *tag)
-{
-    return bytes.size >= offset + 4 && !memcmp(bytes.data + offset, tag, 4);
-}
-
-uint64_t ig_little_endian(const uint8_t *bytes, size_t width)
-{
-    uint64_t number = 0;
-    while (width > 0)
-        number = number << 8 | bytes[--width];
-    return number;
-}
-
 static _Noreturn void damaged(const flat_buffer *b, const char *part, uint64_t at)
 {
     ig_raise(b->arena, INGOT_INVALID_MODEL,
@@ -64,13 +40,6 @@ static int64_t as_signed(uint64_t bits, size_t width)
     assert(width > 0 && width <= sizeof bits);
     uint64_t sign = (uint64_t)1 << (8 * width - 1);
     return (int64_t)((bits ^ sign) - sign);
-}
-
-static double as_float(uint64_t bits, size_t width)
-{
-    double wide;
-    memcpy(&wide, &bits, sizeof wide);
-    return width == sizeof wide ? wide : ig_bits_float((uint32_t)bits);
 }
 
 /* Where the offset that is stored at `at` leads. */
@@ -141,7 +110,10 @@ int64_t ig_flat_int(ig_flat_table table, int slot, size_t width)
 
 double ig_flat_float(ig_flat_table table, int slot, size_t width)
 {
-    return as_float(ig_flat_uint(table, slot, width), width);
+    uint64_t bits = ig_flat_uint(table, slot, width);
+    double wide;
+    memcpy(&wide, &bits, sizeof wide);
+    return width == sizeof wide ? wide : ig_bits_float((uint32_t)bits);
 }
 
 ig_flat_table ig_flat_child(ig_flat_table table, int slot)
@@ -159,8 +131,7 @@ const char *ig_flat_string(ig_flat_table table, int slot)
 
 ig_bytes ig_flat_bytes(ig_flat_table table, int slot)
 {
-    ig_flat_vector list = ig_flat_list(table, slot, 1);
-    return (ig_bytes){table.buffer->bytes.data + list.at, list.count};
+    return ig_flat_elements(ig_flat_list(table, slot, 1));
 }
 
 const void *ig_flat_struct(ig_flat_table table, int slot, size_t size)
@@ -195,11 +166,6 @@ int64_t ig_flat_int_at(ig_flat_vector vector, uint64_t index)
     return as_signed(ig_flat_uint_at(vector, index), vector.width);
 }
 
-double ig_flat_float_at(ig_flat_vector vector, uint64_t index)
-{
-    return as_float(ig_flat_uint_at(vector, index), vector.width);
-}
-
 ig_flat_table ig_flat_child_at(ig_flat_vector vector, uint64_t index)
 {
     return table_at(vector.buffer, follow(vector.buffer, element_at(vector, index)));
@@ -210,7 +176,13 @@ const char *ig_flat_string_at(ig_flat_vector vector, uint64_t index)
     return string_at(vector.buffer, follow(vector.buffer, element_at(vector, index)));
 }
 
-int64_t *ig_flat_ints(ig_flat_vector vector)
+ig_bytes ig_flat_elements(ig_flat_vector vector)
+{
+    return (ig_bytes){vector.buffer->bytes.data + vector.at, vector.count * vector.width};
+}
+
+/* Room for a copy of the vector, with elements of this size. */
+static void *allocate_copy(ig_flat_vector vector, size_t size)
 {
     flat_buffer *b = vector.buffer;
     b->copied += vector.count;
@@ -218,8 +190,21 @@ int64_t *ig_flat_ints(ig_flat_vector vector)
         ig_raise(b->arena, INGOT_LIMIT_EXCEEDED,
                  "%s reuses its lists until they hold over %d numbers for each of its %zu bytes",
                  b->what, COPIES_PER_BYTE, b->bytes.size);
-    int64_t *items = IG_NEW(b->arena, int64_t, vector.count);
+    return ig_alloc(b->arena, vector.count, size);
+}
+
+int64_t *ig_flat_ints(ig_flat_vector vector)
+{
+    int64_t *items = allocate_copy(vector, sizeof *items);
     for (size_t i = 0; i < vector.count; i++)
         items[i] = ig_flat_int_at(vector, i);
+    return items;
+}
+
+const char **ig_flat_strings(ig_flat_vector vector)
+{
+    const char **items = allocate_copy(vector, sizeof *items);
+    for (size_t i = 0; i < vector.count; i++)
+        items[i] = ig_flat_string_at(vector, i);
     return items;
 }

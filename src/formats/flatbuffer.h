@@ -6,8 +6,7 @@
 #ifndef IG_FORMATS_FLATBUFFER_H
 #define IG_FORMATS_FLATBUFFER_H
 
-#include "base/arena.h"
-#include "base/file.h"
+#include "formats/bytes.h"
 
 typedef struct ig_flat_table {
     struct ig_flat_buffer *buffer;
@@ -19,14 +18,6 @@ typedef struct ig_flat_vector {
     struct ig_flat_buffer *buffer;
     size_t at, count, width;
 } ig_flat_vector;
-
-/* The `size` bytes at `offset`, or an error that reads "WHAT (N bytes at M) lies outside...". */
-ig_bytes ig_bytes_within(ig_arena *arena, ig_bytes whole, uint64_t offset, uint64_t size,
-                         const char *what);
-/* Whether these four characters are at `offset`. A buffer's identifier is at 4. */
-bool ig_bytes_have_tag(ig_bytes bytes, size_t offset, const char *tag);
-/* The little-endian unsigned number in `width` bytes, which the caller has checked. */
-uint64_t ig_little_endian(const uint8_t *bytes, size_t width);
 
 /* `what` names the buffer in messages, as in "the program". */
 ig_flat_table ig_flat_root(ig_arena *arena, ig_bytes bytes, const char *what);
@@ -48,10 +39,12 @@ ig_flat_vector ig_flat_list(ig_flat_table table, int slot, size_t width);
 /* In all of these, an index past the end is an error. */
 uint64_t ig_flat_uint_at(ig_flat_vector vector, uint64_t index);
 int64_t ig_flat_int_at(ig_flat_vector vector, uint64_t index);
-double ig_flat_float_at(ig_flat_vector vector, uint64_t index);
 ig_flat_table ig_flat_child_at(ig_flat_vector vector, uint64_t index);
 const char *ig_flat_string_at(ig_flat_vector vector, uint64_t index);
-/* A copy of all the signed integers. */
+/* All the elements as they lie in the buffer, at any alignment. */
+ig_bytes ig_flat_elements(ig_flat_vector vector);
+/* Copies of a whole list of signed integers, and of the addresses of a list of strings. */
 int64_t *ig_flat_ints(ig_flat_vector vector);
+const char **ig_flat_strings(ig_flat_vector vector);
 
 #endif

@@ -59,6 +59,20 @@ static const char *describe_foreign(ig_bytes file)
     return NULL;
 }
 
+typedef enum format { ONNX, PACKAGE, EXECUTORCH } format;
+
+/* ONNX has no signature, so it is what remains. */
+static format format_of(ig_bytes file)
+{
+    /* Most ONNX models begin with a version and the tag of their producer's name, which may be any
+     * text and lies where the others have their identifiers. */
+    if (file.size > 2 && file.data[0] == 0x08 && file.data[2] == 0x12)
+        return ONNX;
+    if (ig_is_package(file))
+        return PACKAGE;
+    return ig_is_executorch(file) ? EXECUTORCH : ONNX;
+}
+
 typedef struct reading {
     ig_model *model;
     const char *path; /* null for a model given as bytes */
@@ -76,9 +90,10 @@ static void read_contents(void *context)
     }
     if (r->contents.size == 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "the file is empty");
-    if (ig_is_package(r->contents))
+    format kind = format_of(r->contents);
+    if (kind == PACKAGE)
         ig_package_read(r->model, r->contents);
-    else if (ig_is_executorch(r->contents))
+    else if (kind == EXECUTORCH)
         ig_executorch_read(r->model, r->contents, r->path, r->options);
     else
         ig_onnx_read(r->model, r->contents, r->path);
@@ -96,10 +111,8 @@ static ingot_status read_model(reading r, ig_model **model, ingot_error *error)
     const char *source = r.model->source = r.path ? r.path : "the model";
     ingot_status status = ig_protect(&r.model->arena, read_contents, &r, error);
     if (status != INGOT_OK) {
-        /* ONNX has no signature, and a model may hold another format's by chance. So the list is
-         * only consulted to explain a failure. */
-        bool is_known = ig_is_package(r.contents) || ig_is_executorch(r.contents);
-        const char *foreign = is_known ? NULL : describe_foreign(r.contents);
+        /* A model may hold a foreign signature by chance, so they only explain a failure. */
+        const char *foreign = format_of(r.contents) == ONNX ? describe_foreign(r.contents) : NULL;
         if (foreign)
             status = ig_fail(error, INGOT_INVALID_MODEL, "not an ONNX model: this is %s", foreign);
         ig_error_context(error, "%s", source);

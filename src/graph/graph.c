@@ -62,7 +62,7 @@ static ig_key detail_key(const ig_value *v)
     case IG_SCATTER:
         return placing_key(&v->placing, v->arg_count - IG_SCATTER_INDICES);
     case IG_HOST:
-        return ig_key_join(ig_key_of(v->step->name, strlen(v->step->name)),
+        return ig_key_join(ig_key_of_text(v->step->name),
                            ig_key_of(v->step->sizes, sizeof v->step->sizes));
     case IG_SCAN:
     case IG_SORT:

@@ -1,9 +1,46 @@
 #include "model/model.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-typedef IG_LIST(ig_id) id_list;
+uint64_t ig_weights_bytes(const ig_weights *weights)
+{
+    uint64_t bits = 8 * ingot_type_size(weights->is_halved ? INGOT_FLOAT16 : weights->type);
+    if (weights->packed_bits)
+        bits = (uint64_t)weights->packed_bits;
+    return ((uint64_t)weights->count * bits + 7) / 8;
+}
+
+void ig_weights_normalise(ig_arena *arena, ig_weights *weights)
+{
+    if (weights->type != INGOT_BOOL)
+        return;
+    const uint8_t *bytes = weights->data;
+    uint8_t all_bits = 0;
+    for (int64_t i = 0; i < weights->count; i++)
+        all_bits |= bytes[i];
+    if (all_bits <= 1)
+        return;
+    uint8_t *bools = IG_NEW(arena, uint8_t, weights->count);
+    for (int64_t i = 0; i < weights->count; i++)
+        bools[i] = bytes[i] != 0;
+    weights->data = bools;
+}
+
+ig_attribute ig_attribute_of_int(ig_arena *arena, const char *name, int64_t x)
+{
+    return (ig_attribute){name, IG_ATTRIBUTE_INT, 1, .ints = IG_COPY(arena, int64_t, &x, 1)};
+}
+
+ig_attribute ig_attribute_of_float(ig_arena *arena, const char *name, double x)
+{
+    return (ig_attribute){name, IG_ATTRIBUTE_FLOAT, 1, .floats = IG_COPY(arena, double, &x, 1)};
+}
+
+ig_attribute ig_attribute_of_string(ig_arena *arena, const char *name, const char *text)
+{
+    const char *const *list = IG_COPY(arena, const char *, &text, 1);
+    return (ig_attribute){name, IG_ATTRIBUTE_STRING, 1, .strings = list};
+}
 
 void ig_model_destroy(ig_model *model)
 {
@@ -66,7 +103,7 @@ ig_id ig_model_add_value(ig_model *model, const ig_weights *weights)
 const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const char *name,
                                    int64_t version)
 {
-    ig_key names = ig_key_join(ig_key_of(domain, strlen(domain)), ig_key_of(name, strlen(name)));
+    ig_key names = ig_key_join(ig_key_of_text(domain), ig_key_of_text(name));
     ig_key key = IG_KEY(names.low, names.high, (uint64_t)version);
     ig_op_type *type = ig_table_get(&model->op_types_by_name, key);
     if (!type) {
@@ -79,12 +116,23 @@ const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const ch
 }
 
 /* Appends those of `ids` that are below `limit`. */
-static void append_ids(ig_arena *arena, id_list *list, ig_ids ids, ig_id limit)
+static void append_ids(ig_arena *arena, ig_id_list *list, ig_ids ids, ig_id limit)
 {
     for (size_t i = 0; i < ids.count; i++) {
         if (ids.items[i] < limit)
             IG_PUSH(arena, *list, ids.items[i]);
     }
+}
+
+static ig_ids list_uses(ig_arena *arena, const ig_node *node)
+{
+    ig_id_list uses = {0};
+    append_ids(arena, &uses, node->inputs, IG_NO_VALUE);
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        if (node->attributes[i].kind == IG_ATTRIBUTE_GRAPH)
+            append_ids(arena, &uses, node->attributes[i].graph->captures, IG_NO_VALUE);
+    }
+    return (ig_ids){uses.items, uses.count};
 }
 
 void ig_model_add_node(ig_model *model, ig_subgraph *graph, const ig_node *node)
@@ -94,16 +142,9 @@ void ig_model_add_node(ig_model *model, ig_subgraph *graph, const ig_node *node)
     ig_node *added = IG_COPY(arena, ig_node, node, 1);
     added->origin = (uint32_t)model->nodes.count;
     if (!node->name[0])
-        added->name = ig_format(arena, "%s_%" PRIu32, node->type->name, added->origin);
+        added->name = ig_format(arena, "%.100s_%" PRIu32, node->type->name, added->origin);
     model->op_types.items[node->type->number]->uses++;
-
-    id_list uses = {0};
-    append_ids(arena, &uses, node->inputs, IG_NO_VALUE);
-    for (size_t i = 0; i < node->attribute_count; i++) {
-        if (node->attributes[i].kind == IG_ATTRIBUTE_GRAPH)
-            append_ids(arena, &uses, node->attributes[i].graph->captures, IG_NO_VALUE);
-    }
-    added->uses = (ig_ids){uses.items, uses.count};
+    added->uses = list_uses(arena, node);
     for (size_t i = 0; i < node->outputs.count; i++) {
         if (node->outputs.items[i] != IG_NO_VALUE)
             model->values.items[node->outputs.items[i]].producer = added;
@@ -164,7 +205,7 @@ void ig_subgraph_finish(ig_model *model, ig_subgraph *graph)
 {
     if (graph->nodes.count > 0)
         sort_nodes(model, graph);
-    id_list captures = {0};
+    ig_id_list captures = {0};
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const ig_node *node = graph->nodes.items[i];
         note_uses(model, graph, node->uses, node->origin);

@@ -17,6 +17,8 @@ typedef struct ig_ids {
     size_t count;
 } ig_ids;
 
+typedef IG_LIST(ig_id) ig_id_list;
+
 /* A dense, row-major constant. */
 typedef struct ig_weights {
     ingot_type type;
@@ -27,6 +29,11 @@ typedef struct ig_weights {
     int packed_bits;  /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
     bool is_halved;   /* float32 elements are held as float16 */
 } ig_weights;
+
+/* The size of the data, as it is held. */
+uint64_t ig_weights_bytes(const ig_weights *weights);
+/* Kernels rely on a bool being 0 or 1, so this replaces any other bools with a copy that is. */
+void ig_weights_normalise(ig_arena *arena, ig_weights *weights);
 
 typedef enum ig_attribute_kind {
     IG_ATTRIBUTE_OPAQUE, /* of a kind that no supported operator takes */
@@ -53,6 +60,11 @@ typedef struct ig_attribute {
         const struct ig_subgraph *graph;
     };
 } ig_attribute;
+
+/* These borrow the name and the text. */
+ig_attribute ig_attribute_of_int(ig_arena *arena, const char *name, int64_t x);
+ig_attribute ig_attribute_of_float(ig_arena *arena, const char *name, double x);
+ig_attribute ig_attribute_of_string(ig_arena *arena, const char *name, const char *text);
 
 /* An operator as nodes refer to it. A model has one of these for all the nodes that share it. */
 typedef struct ig_op_type {
@@ -122,7 +134,7 @@ typedef struct ig_model {
 
 void ig_model_destroy(ig_model *model);
 
-/* `origin` numbers a node, as ig_graph's field does. An unnamed node is given a name. */
+/* `origin` numbers a node, as ig_graph's field does. These give "" if there is no such node. */
 const char *ig_model_node_name(const ig_model *model, uint32_t origin);
 const char *ig_model_node_op(const ig_model *model, uint32_t origin);
 
@@ -134,7 +146,8 @@ ig_bytes ig_model_map_file(ig_model *model, const char *path, const char *label)
 ig_id ig_model_add_value(ig_model *model, const ig_weights *weights);
 const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const char *name,
                                    int64_t version);
-/* Copies a node whose `origin` and `uses` are unset. Its subgraphs must be finished. */
+/* Copies a node whose `origin` and `uses` are unset, and names it if it has no name. Its subgraphs
+ * must be finished. */
 void ig_model_add_node(ig_model *model, ig_subgraph *graph, const ig_node *node);
 /* Puts each node after those that it uses, and fills in captures and last uses. */
 void ig_subgraph_finish(ig_model *model, ig_subgraph *graph);

@@ -22,43 +22,48 @@ enum { DELEGATE_ID, DELEGATE_BLOB };
 enum { BLOB_IS_SEGMENT, BLOB_INDEX };
 enum { DATA_SEGMENTS = 1, DATA_ENTRIES, OLD_DATA_SEGMENTS };
 enum { ENTRY_NAME, ENTRY_SEGMENT, ENTRY_LAYOUT };
-
-/* Whether the bytes at `offset` are these two letters and a version of two digits. */
-static bool has_family(ig_bytes bytes, size_t offset, const char *letters)
-{
-    if (bytes.size < offset + 4)
-        return false;
-    const uint8_t *tag = bytes.data + offset;
-    return !memcmp(tag, letters, 2) && tag[2] - (unsigned)'0' < 10 && tag[3] - (unsigned)'0' < 10;
-}
+enum { LAYOUT_TYPE, LAYOUT_SIZES };
+enum { PLAN_NAME };
+enum { BUFFER_BYTES };
 
 bool ig_is_executorch(ig_bytes contents)
 {
-    /* An ONNX model's version and the tag of its producer's name, which may be any text. */
-    if (contents.size > 2 && contents.data[0] == 0x08 && contents.data[2] == 0x12)
-        return false;
     /* No ONNX model begins with a zero, so a damaged blob can be known by its second identifier. */
-    bool has_graph = has_family(contents, 28, "MP") && contents.data[0] == 0;
-    return has_family(contents, 4, "ET") || has_family(contents, 4, "MP") || has_graph;
+    bool has_graph = ig_bytes_have_family(contents, 28, "MP") && contents.data[0] == 0;
+    return ig_bytes_have_family(contents, 4, "ET") || ig_bytes_have_family(contents, 4, "MP") ||
+           has_graph;
 }
 
 ingot_type ig_pte_type(ig_model *model, int64_t code)
 {
-    static const uint8_t types[] = {
-        INGOT_UINT8,   INGOT_INT8,    INGOT_INT16,    INGOT_INT32,         INGOT_INT64,
-        INGOT_FLOAT16, INGOT_FLOAT32, INGOT_FLOAT64,  [11] = INGOT_BOOL,   INGOT_INT8,
-        INGOT_UINT8,   INGOT_INT32,   INGOT_BFLOAT16, [22] = INGOT_UINT16, [27] = INGOT_UINT16,
-        INGOT_UINT32,  INGOT_UINT64};
+    enum { FIRST_BIT_PACKED = 16, FIRST_FLOAT8 = 23 };
+    static const ingot_type types[] = {
+        [0] = INGOT_UINT8,
+        [1] = INGOT_INT8,
+        [2] = INGOT_INT16,
+        [3] = INGOT_INT32,
+        [4] = INGOT_INT64,
+        [5] = INGOT_FLOAT16,
+        [6] = INGOT_FLOAT32,
+        [7] = INGOT_FLOAT64,
+        [11] = INGOT_BOOL,
+        [15] = INGOT_BFLOAT16,
+        [27] = INGOT_UINT16,
+        [28] = INGOT_UINT32,
+        [29] = INGOT_UINT64,
+        /* Quantised integers and plain bits are read as the integers that hold them. */
+        [12] = INGOT_INT8,
+        [13] = INGOT_UINT8,
+        [14] = INGOT_INT32,
+        [22] = INGOT_UINT16};
     if (code < 0 || code >= (int64_t)IG_COUNT(types))
         ig_damaged(model, "the scalar type %" PRId64 " is unknown", code);
-    if (!types[code])
-        ig_raise(&model->arena, INGOT_UNSUPPORTED,
-                 "%s tensors (scalar type %" PRId64 ") are not supported",
-                 code < 11   ? "complex"
-                 : code < 22 ? "bit-packed"
-                             : "8-bit float",
-                 code);
-    return (ingot_type)types[code];
+    if (types[code])
+        return types[code];
+    const char *family = code >= FIRST_FLOAT8 ? "8-bit float" : "bit-packed";
+    ig_raise(&model->arena, INGOT_UNSUPPORTED,
+             "%s tensors (scalar type %" PRId64 ") are not supported",
+             code < FIRST_BIT_PACKED ? "complex" : family, code);
 }
 
 static ig_bytes segment_of(ig_arena *arena, ig_flat_vector segments, ig_bytes area, uint64_t index)
@@ -75,6 +80,12 @@ static ig_bytes program_segment(const ig_pte *pte, uint64_t index)
                       pte->segments, index);
 }
 
+/* From one of the program's lists of bytes that lie in the FlatBuffer itself. */
+static ig_bytes inline_buffer(const ig_pte *pte, int list, uint64_t index)
+{
+    return ig_flat_bytes(ig_flat_child_at(ig_flat_list(pte->root, list, 4), index), BUFFER_BYTES);
+}
+
 static ig_bytes rest_from(ig_arena *arena, ig_bytes bytes, uint64_t offset, const char *what)
 {
     return ig_bytes_within(arena, bytes, offset, offset < bytes.size ? bytes.size - offset : 0,
@@ -89,14 +100,9 @@ typedef struct data_entry {
     ig_flat_table layout;
 } data_entry;
 
-static ig_key name_key(const char *name)
-{
-    return ig_key_of(name, strlen(name));
-}
-
 static void read_data_file(ig_pte *pte, const char *path)
 {
-    enum { HEADER_END = 48 };
+    enum { SEGMENTS_AT = 32, SEGMENTS_SIZE_AT = 40, HEADER_END = 48 };
     ig_arena *arena = &pte->model->arena;
     const char *label = ig_format(arena, "the data file %s", path);
     ig_bytes file = ig_model_map_file(pte->model, path, label);
@@ -104,8 +110,8 @@ static void read_data_file(ig_pte *pte, const char *path)
         ig_damaged(pte->model, "%s is not a .ptd file: it lacks the identifiers 'FT01' and 'FH01'",
                    label);
     const uint8_t *header = ig_bytes_within(arena, file, 0, HEADER_END, label).data;
-    ig_bytes area = ig_bytes_within(arena, file, ig_little_endian(header + 32, 8),
-                                    ig_little_endian(header + 40, 8), label);
+    ig_bytes area = ig_bytes_within(arena, file, ig_little_endian(header + SEGMENTS_AT, 8),
+                                    ig_little_endian(header + SEGMENTS_SIZE_AT, 8), label);
     ig_flat_table root = ig_flat_root(arena, file, label);
     if (ig_flat_has(root, OLD_DATA_SEGMENTS))
         ig_raise(
@@ -118,7 +124,7 @@ static void read_data_file(ig_pte *pte, const char *path)
         data_entry entry = {label, .layout = ig_flat_child(table, ENTRY_LAYOUT)};
         entry.bytes = segment_of(arena, ig_flat_list(root, DATA_SEGMENTS, 4), area,
                                  ig_flat_uint(table, ENTRY_SEGMENT, 4));
-        ig_table_put(arena, &pte->external, name_key(ig_flat_string(table, ENTRY_NAME)),
+        ig_table_put(arena, &pte->external, ig_key_of_text(ig_flat_string(table, ENTRY_NAME)),
                      IG_COPY(arena, data_entry, &entry, 1));
     }
 }
@@ -165,13 +171,14 @@ static ig_bytes external_contents(ig_pte *pte, const char *name, ig_declared dec
     ig_model *model = pte->model;
     if (!pte->has_read_data)
         read_data_files(pte, name);
-    const data_entry *entry = ig_table_get(&pte->external, name_key(name));
+    const data_entry *entry = ig_table_get(&pte->external, ig_key_of_text(name));
     if (!entry)
         ig_damaged(model, "no .ptd data file holds the tensor '%s'", name);
     if (!entry->layout.at)
         return entry->bytes;
-    ig_declared stored = ig_declare(model, ig_pte_type(model, ig_flat_int(entry->layout, 0, 1)),
-                                    ig_flat_list(entry->layout, 1, 4), 0);
+    ig_declared stored =
+        ig_declare(model, ig_pte_type(model, ig_flat_int(entry->layout, LAYOUT_TYPE, 1)),
+                   ig_flat_list(entry->layout, LAYOUT_SIZES, 4), 0);
     if (stored.type != declared.type || stored.count != declared.count)
         ig_damaged(model, "tensor '%s' is %s %s in the program, but %s %s in %s", name,
                    ingot_type_name(declared.type),
@@ -210,8 +217,7 @@ ig_bytes ig_pte_contents(ig_pte *pte, ig_flat_table tensor, ig_declared declared
             ig_flat_uint(ig_flat_child(tensor, IG_TENSOR_EXTRA), EXTRA_MUTABLE_DATA, 8));
     ig_flat_vector offsets = ig_flat_list(parts, PARTS_OFFSETS, 8);
     if (offsets.count == 0) /* older releases keep constants in the FlatBuffer itself */
-        return ig_flat_bytes(ig_flat_child_at(ig_flat_list(pte->root, PROGRAM_BUFFERS, 4), index),
-                             0);
+        return inline_buffer(pte, PROGRAM_BUFFERS, index);
     ig_bytes segment = program_segment(pte, ig_flat_uint(parts, PARTS_SEGMENT, 4));
     return rest_from(&pte->model->arena, segment, ig_flat_uint_at(offsets, index), "a constant");
 }
@@ -227,39 +233,47 @@ ig_mps_blob ig_pte_delegate(const ig_pte *pte, ig_flat_table delegate)
                  id);
     ig_flat_table reference = ig_flat_child(delegate, DELEGATE_BLOB);
     uint64_t index = ig_flat_uint(reference, BLOB_INDEX, 4);
-    ig_flat_vector inline_blobs = ig_flat_list(pte->root, PROGRAM_BLOBS, 4);
-    return ig_mps_open(pte->model, ig_flat_uint(reference, BLOB_IS_SEGMENT, 1)
-                                       ? program_segment(pte, index)
-                                       : ig_flat_bytes(ig_flat_child_at(inline_blobs, index), 0));
+    bool is_segment = ig_flat_uint(reference, BLOB_IS_SEGMENT, 1);
+    return ig_mps_open(pte->model, is_segment ? program_segment(pte, index)
+                                              : inline_buffer(pte, PROGRAM_BLOBS, index));
 }
 
 /* ---- The program ---- */
 
-static void read_header(ig_pte *pte, ig_bytes file)
+enum { HEADER_AT = 8 };
+
+/* Finds the segments, and returns the FlatBuffer before them. */
+static ig_bytes read_extended_header(ig_pte *pte, ig_bytes file)
 {
-    enum { HEADER_AT = 8, SHORT_HEADER = 24, LONG_HEADER = 32 };
+    enum { LENGTH_AT = 4, PROGRAM_SIZE_AT = 8, SEGMENTS_AT = 16, SEGMENTS_SIZE_AT = 24 };
+    enum { SHORT_HEADER = 24, LONG_HEADER = 32 };
+    ig_arena *arena = &pte->model->arena;
+    const uint8_t *header =
+        ig_bytes_within(arena, file, HEADER_AT, SHORT_HEADER, "the header").data;
+    uint64_t length = ig_little_endian(header + LENGTH_AT, 4);
+    if (!ig_bytes_have_tag(file, HEADER_AT, "eh00") || length < SHORT_HEADER)
+        ig_damaged(pte->model, "the header, '%.4s' of %" PRIu64 " bytes, is of no known kind",
+                   (const char *)header, length);
+    ig_bytes_within(arena, file, HEADER_AT, length, "the header");
+    ig_bytes program = ig_bytes_within(
+        arena, file, 0, ig_little_endian(header + PROGRAM_SIZE_AT, 8), "the program");
+    uint64_t base = ig_little_endian(header + SEGMENTS_AT, 8);
+    uint64_t size = length >= LONG_HEADER ? ig_little_endian(header + SEGMENTS_SIZE_AT, 8) : 0;
+    if (size > 0)
+        ig_bytes_within(arena, file, base, size, "the segments' data");
+    pte->segments = rest_from(arena, file, base < file.size ? base : file.size, "");
+    return program;
+}
+
+static void open_program(ig_pte *pte, ig_bytes file)
+{
     ig_arena *arena = &pte->model->arena;
     if (!ig_bytes_have_tag(file, 4, "ET12"))
         ig_raise(arena, INGOT_UNSUPPORTED,
                  "the program's format has the version '%.4s', but only 'ET12' is supported",
                  (const char *)file.data + 4);
-    if (has_family(file, HEADER_AT, "eh")) {
-        const uint8_t *header =
-            ig_bytes_within(arena, file, HEADER_AT, SHORT_HEADER, "the header").data;
-        uint64_t length = ig_little_endian(header + 4, 4);
-        if (!ig_bytes_have_tag(file, HEADER_AT, "eh00") || length < SHORT_HEADER)
-            ig_damaged(pte->model, "the header, '%.4s' of %" PRIu64 " bytes, is of no known kind",
-                       (const char *)header, length);
-        ig_bytes_within(arena, file, HEADER_AT, length, "the header");
-        ig_bytes program =
-            ig_bytes_within(arena, file, 0, ig_little_endian(header + 8, 8), "the program");
-        uint64_t base = ig_little_endian(header + 16, 8);
-        uint64_t size = length >= LONG_HEADER ? ig_little_endian(header + 24, 8) : 0;
-        if (size > 0)
-            ig_bytes_within(arena, file, base, size, "the segments' data");
-        pte->segments = rest_from(arena, file, base < file.size ? base : file.size, "");
-        file = program;
-    }
+    if (ig_bytes_have_family(file, HEADER_AT, "eh"))
+        file = read_extended_header(pte, file);
     pte->root = ig_flat_root(arena, file, "the program");
     if (ig_flat_uint(pte->root, PROGRAM_VERSION, 4) != 0)
         ig_raise(arena, INGOT_UNSUPPORTED,
@@ -276,11 +290,12 @@ static ig_flat_table choose_method(const ig_pte *pte)
         ig_damaged(model, "the program has no methods");
     const char **names = IG_NEW(&model->arena, const char *, plans.count);
     for (size_t i = 0; i < plans.count; i++)
-        names[i] = ig_flat_string(ig_flat_child_at(plans, i), 0);
+        names[i] = ig_flat_string(ig_flat_child_at(plans, i), PLAN_NAME);
     model->methods = names;
     model->method_count = plans.count;
     const char *wanted = pte->options->method;
-    wanted = wanted ? wanted : plans.count == 1 ? names[0] : "forward";
+    if (!wanted)
+        wanted = plans.count == 1 ? names[0] : "forward";
     ig_text all = {0};
     for (size_t i = 0; i < plans.count; i++) {
         if (!strcmp(names[i], wanted))
@@ -295,12 +310,12 @@ static ig_flat_table choose_method(const ig_pte *pte)
 void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
                         const ingot_load_options *options)
 {
-    if (!has_family(contents, 4, "ET")) {
+    if (!ig_bytes_have_family(contents, 4, "ET")) {
         ig_mps_read(model, contents);
         return;
     }
     ig_pte pte = {.model = model, .path = path, .options = options};
-    read_header(&pte, contents);
+    open_program(&pte, contents);
     ig_method method = ig_method_read(&pte, choose_method(&pte));
     ig_method_translate(&method);
 }

@@ -9,6 +9,9 @@ enum { PLAN_VALUES = 2, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_CHAINS, PLAN_OPERATORS, 
 enum { CHAIN_INSTRUCTIONS = 2 };
 enum { UNION_TAG, UNION_TABLE };
 enum { CALL_TARGET, CALL_ARGUMENTS };
+enum { STEP_OPERAND, STEP_DESTINATION }; /* of a move or a jump */
+enum { OPERATOR_NAME, OPERATOR_OVERLOAD };
+enum { PLACE_MEMORY, PLACE_OFFSET_LOW, PLACE_OFFSET_HIGH };
 
 enum {
     MAX_NAME_LENGTH = 256,
@@ -19,20 +22,20 @@ typedef struct decoding {
     ig_method *method;
     ig_model *model;
     ig_flat_table plan;
-    ig_table first_at,
-        latest_at; /* from an address to the first slot there, and to its owner now */
+    ig_table first_at;  /* from an address to the first slot there */
+    ig_table latest_at; /* and to the slot that owns it now */
     IG_LIST(ig_mps_blob *) blobs;
     size_t blob_bytes;
 } decoding;
 
 /* ---- Values ---- */
 
-bool ig_slot_is_number(const ig_slot *slot)
+bool ig_slot_is_number(const pte_slot *slot)
 {
     return slot->kind == IG_SLOT_INT || slot->kind == IG_SLOT_BOOL || slot->kind == IG_SLOT_DOUBLE;
 }
 
-static ig_slot *slot_at(const ig_method *method, int64_t index)
+static pte_slot *slot_at(const ig_method *method, int64_t index)
 {
     if (index < 0 || (uint64_t)index >= method->slot_count)
         ig_damaged(method->pte->model, "the method refers to value %" PRId64 ", but has %zu values",
@@ -40,25 +43,25 @@ static ig_slot *slot_at(const ig_method *method, int64_t index)
     return &method->slots[index];
 }
 
-static ig_slot_list slots_of(const ig_method *method, ig_flat_vector indices, bool allows_none)
+static pte_slot_list slots_of(const ig_method *method, ig_flat_vector indices, bool allows_none)
 {
     const int64_t *items = ig_flat_ints(indices);
-    ig_slot_list list = {IG_NEW(&method->pte->model->arena, ig_slot *, indices.count),
-                         indices.count, indices.count};
+    pte_slot_list list = {IG_NEW(&method->pte->model->arena, pte_slot *, indices.count),
+                          indices.count, indices.count};
     for (size_t i = 0; i < indices.count; i++) {
-        ig_slot *slot = allows_none && items[i] == -1 ? NULL : slot_at(method, items[i]);
+        pte_slot *slot = allows_none && items[i] == -1 ? NULL : slot_at(method, items[i]);
         list.items[i] = allows_none && slot && slot->kind == IG_SLOT_NULL ? NULL : slot;
     }
     return list;
 }
 
-ig_slot_list ig_method_items(const ig_method *method, const ig_slot *list)
+pte_slot_list ig_method_items(const ig_method *method, const pte_slot *list)
 {
     bool has_integers = list->kind == IG_SLOT_INTS;
-    ig_slot_list items = slots_of(method, ig_flat_list(list->table, 0, has_integers ? 8 : 4),
-                                  list->kind == IG_SLOT_OPTIONAL_TENSORS);
+    pte_slot_list items = slots_of(method, ig_flat_list(list->table, 0, has_integers ? 8 : 4),
+                                   list->kind == IG_SLOT_OPTIONAL_TENSORS);
     for (size_t i = 0; i < items.count; i++) {
-        const ig_slot *item = items.items[i];
+        const pte_slot *item = items.items[i];
         if (item && item->kind != (has_integers ? IG_SLOT_INT : IG_SLOT_TENSOR))
             ig_damaged(method->pte->model, "the list %zu holds value %zu, which is no %s",
                        list->index, item->index, has_integers ? "integer" : "tensor");
@@ -67,17 +70,18 @@ ig_slot_list ig_method_items(const ig_method *method, const ig_slot *list)
 }
 
 /* Empty tensors take no memory, so their addresses mean nothing. */
-static bool find_address(const ig_slot *slot, ig_key *address)
+static bool find_address(const pte_slot *slot, ig_key *address)
 {
     if (slot->kind != IG_SLOT_TENSOR || slot->declared.count == 0)
         return false;
     ig_flat_table place = ig_flat_child(slot->table, IG_TENSOR_ALLOCATION);
     *address =
-        IG_KEY(ig_flat_uint(place, 0, 4), ig_flat_uint(place, 1, 4), ig_flat_uint(place, 2, 4));
+        IG_KEY(ig_flat_uint(place, PLACE_MEMORY, 4), ig_flat_uint(place, PLACE_OFFSET_LOW, 4),
+               ig_flat_uint(place, PLACE_OFFSET_HIGH, 4));
     return place.at != 0;
 }
 
-static void read_order(ig_model *model, ig_slot *slot)
+static void read_order(ig_model *model, pte_slot *slot)
 {
     ig_flat_vector order = ig_flat_list(slot->table, IG_TENSOR_DIM_ORDER, 1);
     uint32_t seen = 0;
@@ -95,7 +99,7 @@ static void read_order(ig_model *model, ig_slot *slot)
     slot->order = ig_flat_ints(order);
 }
 
-static void read_tensor(decoding *d, ig_slot *slot)
+static void read_tensor(decoding *d, pte_slot *slot)
 {
     ig_flat_table table = slot->table;
     slot->declared =
@@ -113,16 +117,16 @@ static void read_tensor(decoding *d, ig_slot *slot)
 static void read_values(decoding *d)
 {
     ig_flat_vector values = ig_flat_list(d->plan, PLAN_VALUES, 4);
-    d->method->slots = IG_NEW(&d->model->arena, ig_slot, values.count);
+    d->method->slots = IG_NEW(&d->model->arena, pte_slot, values.count);
     d->method->slot_count = values.count;
     for (size_t i = 0; i < values.count; i++) {
         ig_flat_table value = ig_flat_child_at(values, i);
         uint64_t tag = ig_flat_uint(value, UNION_TAG, 1);
         if (tag < IG_SLOT_NULL || tag > IG_SLOT_OPTIONAL_TENSORS)
             ig_damaged(d->model, "value %zu is of the unknown kind %" PRIu64, i, tag);
-        ig_slot *slot = &d->method->slots[i];
-        *slot = (ig_slot){(ig_slot_kind)tag, i, ig_flat_child(value, UNION_TABLE), .base = slot,
-                          .id = IG_NO_VALUE};
+        pte_slot *slot = &d->method->slots[i];
+        *slot = (pte_slot){(pte_slot_kind)tag, i, ig_flat_child(value, UNION_TABLE), .base = slot,
+                           .id = IG_NO_VALUE};
         if (tag == IG_SLOT_TENSOR)
             read_tensor(d, slot);
     }
@@ -130,17 +134,17 @@ static void read_values(decoding *d)
 
 /* ---- Memory ---- */
 
-static bool is_known(const ig_slot *slot)
+static bool is_known(const pte_slot *slot)
 {
     return slot->is_written || slot->is_old || slot->base != slot;
 }
 
 /* A tensor that nothing has written is a view of whatever was last written at its address. If
  * nothing was, then it is, or is a view of, a buffer that was there before the run. */
-static void note_read(decoding *d, ig_slot *slot)
+static void note_read(decoding *d, pte_slot *slot)
 {
     if (slot && slot->kind >= IG_SLOT_TENSORS) {
-        ig_slot_list items = ig_method_items(d->method, slot);
+        pte_slot_list items = ig_method_items(d->method, slot);
         for (size_t i = 0; i < items.count; i++)
             note_read(d, items.items[i]);
     }
@@ -148,20 +152,20 @@ static void note_read(decoding *d, ig_slot *slot)
         return;
     ig_key address;
     if (find_address(slot, &address)) {
-        ig_slot *owner = ig_table_get(&d->latest_at, address);
-        slot->base = owner ? owner : ((ig_slot *)ig_table_get(&d->first_at, address))->base;
+        pte_slot *owner = ig_table_get(&d->latest_at, address);
+        slot->base = owner ? owner : ((pte_slot *)ig_table_get(&d->first_at, address))->base;
         ig_table_put(&d->model->arena, &d->latest_at, address, slot->base);
     }
     slot->base->is_old |= !slot->base->is_written;
 }
 
-static void note_write(decoding *d, ig_slot *slot)
+static void note_write(decoding *d, pte_slot *slot)
 {
     if (slot->kind != IG_SLOT_TENSOR && !ig_slot_is_number(slot))
         ig_damaged(d->model, "value %zu is written, but is no tensor and no number", slot->index);
     ig_key address;
     if (!is_known(slot) && find_address(slot, &address)) {
-        ig_slot *owner = ig_table_get(&d->latest_at, address);
+        pte_slot *owner = ig_table_get(&d->latest_at, address);
         if (owner && owner->is_old)
             slot->base = owner;
         else
@@ -173,12 +177,13 @@ static void note_write(decoding *d, ig_slot *slot)
 /* ---- Instructions ---- */
 
 /* "aten::add" and "out" give the domain "aten" and the name "add.out". */
-static void read_operator(const decoding *d, ig_step *step, uint64_t index)
+static void read_operator(const decoding *d, pte_step *step, uint64_t index)
 {
     ig_flat_table op = ig_flat_child_at(ig_flat_list(d->plan, PLAN_OPERATORS, 4), index);
-    const char *overload = ig_flat_string(op, 1);
-    char *whole = ig_format(&d->model->arena, "%.*s%s%.*s", MAX_NAME_LENGTH, ig_flat_string(op, 0),
-                            overload[0] ? "." : "", MAX_NAME_LENGTH, overload);
+    const char *overload = ig_flat_string(op, OPERATOR_OVERLOAD);
+    char *whole = ig_format(&d->model->arena, "%.*s%s%.*s", MAX_NAME_LENGTH,
+                            ig_flat_string(op, OPERATOR_NAME), overload[0] ? "." : "",
+                            MAX_NAME_LENGTH, overload);
     char *colons = strstr(whole, "::");
     if (!colons || colons == whole)
         ig_damaged(d->model, "the operator '%s' has no namespace", whole);
@@ -188,7 +193,7 @@ static void read_operator(const decoding *d, ig_step *step, uint64_t index)
 }
 
 /* A bit for each argument that a kernel changes, besides its results. */
-static unsigned mutated_arguments(const ig_step *step)
+static unsigned mutated_arguments(const pte_step *step)
 {
     if (strcmp(step->domain, "llama") != 0)
         return 0;
@@ -198,9 +203,9 @@ static unsigned mutated_arguments(const ig_step *step)
 }
 
 /* The result of a call such as copy_ is its first argument, under a second name. */
-static void decode_in_place(decoding *d, ig_step *step, ig_slot *result)
+static void decode_in_place(decoding *d, pte_step *step, pte_slot *result)
 {
-    ig_slot *self = step->reads.items[0];
+    pte_slot *self = step->reads.items[0];
     if (self->kind != IG_SLOT_TENSOR || result->kind != IG_SLOT_TENSOR)
         ig_damaged(d->model, "%s changes value %zu, which is no tensor", step->name, self->index);
     bool is_buffer = ig_pte_has_contents(self->table) || ig_pte_tensor_name(self->table)[0];
@@ -215,19 +220,19 @@ static void decode_in_place(decoding *d, ig_step *step, ig_slot *result)
 }
 
 /* The arguments are those of the operator's out variant, and then its result once more. */
-static void decode_kernel(decoding *d, ig_step *step)
+static void decode_kernel(decoding *d, pte_step *step)
 {
     ig_arena *arena = &d->model->arena;
-    ig_slot_list *reads = &step->reads;
+    pte_slot_list *reads = &step->reads;
     if (reads->count < 2)
         ig_damaged(d->model, "a call of %s has only %zu arguments", step->name, reads->count);
     if (!strcmp(step->name, "et_copy_index.tensor")) {
         step->kind = IG_STEP_GATHER;
         IG_PUSH(arena, step->writes, reads->items[0]);
-        *reads = (ig_slot_list){reads->items + 1, 1, 1};
+        *reads = (pte_slot_list){reads->items + 1, 1, 1};
         return;
     }
-    ig_slot *result = reads->items[--reads->count], *last = reads->items[reads->count - 1];
+    pte_slot *result = reads->items[--reads->count], *last = reads->items[reads->count - 1];
     size_t length = strcspn(step->name, ".");
     if (length > 1 && step->name[length - 1] == '_' && step->name[length - 2] != '_') {
         decode_in_place(d, step, result);
@@ -245,7 +250,7 @@ static void decode_kernel(decoding *d, ig_step *step)
     }
 }
 
-static void decode_delegate(decoding *d, ig_step *step, uint64_t index)
+static void decode_delegate(decoding *d, pte_step *step, uint64_t index)
 {
     ig_arena *arena = &d->model->arena;
     ig_mps_blob blob = ig_pte_delegate(
@@ -259,8 +264,9 @@ static void decode_delegate(decoding *d, ig_step *step, uint64_t index)
                    "delegate %" PRIu64
                    " is called with %zu arguments, but has %zu inputs and %zu outputs",
                    index, step->reads.count, blob.inputs.count, blob.outputs.count);
-    IG_PUSH(arena, d->blobs, IG_COPY(arena, ig_mps_blob, &blob, 1));
-    step->blob = d->blobs.items[d->blobs.count - 1];
+    ig_mps_blob *kept = IG_COPY(arena, ig_mps_blob, &blob, 1);
+    IG_PUSH(arena, d->blobs, kept);
+    step->blob = kept;
     step->reads.count = blob.inputs.count;
     for (size_t i = 0; i < blob.outputs.count; i++)
         IG_PUSH(arena, step->writes, step->reads.items[blob.inputs.count + i]);
@@ -275,20 +281,20 @@ static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_sta
         ig_damaged(d->model, "instruction %zu is of the unknown kind %" PRIu64, method->steps.count,
                    tag);
     ig_flat_table fields = ig_flat_child(instruction, UNION_TABLE);
-    ig_step step = {.kind = (ig_step_kind)tag};
+    pte_step step = {.kind = (pte_step_kind)tag};
     if (tag == IG_STEP_KERNEL || tag == IG_STEP_DELEGATE)
         step.reads = slots_of(method, ig_flat_list(fields, CALL_ARGUMENTS, 4), false);
     else if (tag != IG_STEP_FREE)
-        IG_PUSH(arena, step.reads, slot_at(method, ig_flat_int(fields, 0, 4)));
+        IG_PUSH(arena, step.reads, slot_at(method, ig_flat_int(fields, STEP_OPERAND, 4)));
     if (tag == IG_STEP_KERNEL) {
         read_operator(d, &step, ig_flat_uint(fields, CALL_TARGET, 4));
         decode_kernel(d, &step);
     } else if (tag == IG_STEP_DELEGATE) {
         decode_delegate(d, &step, ig_flat_uint(fields, CALL_TARGET, 4));
     } else if (tag == IG_STEP_MOVE) {
-        IG_PUSH(arena, step.writes, slot_at(method, ig_flat_int(fields, 1, 4)));
+        IG_PUSH(arena, step.writes, slot_at(method, ig_flat_int(fields, STEP_DESTINATION, 4)));
     } else if (tag == IG_STEP_JUMP_IF_FALSE) {
-        step.destination = chain_start + (size_t)ig_flat_uint(fields, 1, 4);
+        step.destination = chain_start + (size_t)ig_flat_uint(fields, STEP_DESTINATION, 4);
         if (step.destination < method->steps.count)
             method->steps.items[step.destination].loop_end = method->steps.count + 1;
     }
@@ -303,11 +309,11 @@ static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_sta
 /* ---- The method ---- */
 
 /* None has no place among a model's inputs and outputs, and nor has a string that is passed in. */
-static ig_slot_list interface_slots(const decoding *d, int field)
+static pte_slot_list interface_slots(const decoding *d, int field)
 {
-    ig_slot_list all = slots_of(d->method, ig_flat_list(d->plan, field, 4), false), kept = {0};
+    pte_slot_list all = slots_of(d->method, ig_flat_list(d->plan, field, 4), false), kept = {0};
     for (size_t i = 0; i < all.count; i++) {
-        ig_slot_kind kind = all.items[i]->kind;
+        pte_slot_kind kind = all.items[i]->kind;
         if (kind != IG_SLOT_NULL && (kind != IG_SLOT_STRING || field == PLAN_OUTPUTS))
             IG_PUSH(&d->model->arena, kept, all.items[i]);
     }
@@ -315,7 +321,7 @@ static ig_slot_list interface_slots(const decoding *d, int field)
 }
 
 /* A buffer that this method only reads has a name when another method writes it. */
-static bool is_state(const ig_slot *slot)
+static bool is_state(const pte_slot *slot)
 {
     if (!slot->is_old || slot->is_written)
         return slot->is_old;

@@ -18,7 +18,7 @@ static void check_identifier(ig_model *model, ig_bytes bytes, size_t offset, con
     const uint8_t *tag = ig_bytes_within(&model->arena, bytes, offset, 4, part).data;
     if (!memcmp(tag, "MP00", 4))
         return;
-    if (!memcmp(tag, "MP", 2) && tag[2] - (unsigned)'0' < 10 && tag[3] - (unsigned)'0' < 10)
+    if (ig_bytes_have_family(bytes, offset, "MP"))
         ig_raise(&model->arena, INGOT_UNSUPPORTED,
                  "%s is '%.4s', a version of the format that is not supported; only 'MP00' is, as "
                  "ExecuTorch 0.4 to 1.4 write it",
@@ -76,27 +76,18 @@ typedef struct inlining {
 
 static ingot_type type_of(ig_model *model, uint64_t code)
 {
-    static const uint8_t types[] = {0,
-                                    INGOT_FLOAT16,
-                                    INGOT_FLOAT32,
-                                    INGOT_FLOAT64,
-                                    INGOT_BFLOAT16,
-                                    [TYPE_INT4] = INGOT_INT8,
-                                    INGOT_INT8,
-                                    INGOT_INT16,
-                                    INGOT_INT32,
-                                    INGOT_INT64,
-                                    [TYPE_UINT4] = INGOT_UINT8,
-                                    INGOT_UINT8,
-                                    INGOT_UINT16,
-                                    INGOT_UINT32,
-                                    INGOT_UINT64,
-                                    INGOT_BOOL};
-    if (code == IG_COUNT(types) || code == IG_COUNT(types) + 1)
+    enum { COMPLEX_FLOAT16 = 16, COMPLEX_FLOAT32 };
+    static const ingot_type types[] = {
+        [1] = INGOT_FLOAT16,        [2] = INGOT_FLOAT32,      [3] = INGOT_FLOAT64,
+        [4] = INGOT_BFLOAT16,       [TYPE_INT4] = INGOT_INT8, [6] = INGOT_INT8,
+        [7] = INGOT_INT16,          [8] = INGOT_INT32,        [9] = INGOT_INT64,
+        [TYPE_UINT4] = INGOT_UINT8, [11] = INGOT_UINT8,       [12] = INGOT_UINT16,
+        [13] = INGOT_UINT32,        [14] = INGOT_UINT64,      [15] = INGOT_BOOL};
+    if (code == COMPLEX_FLOAT16 || code == COMPLEX_FLOAT32)
         ig_raise(&model->arena, INGOT_UNSUPPORTED, "complex MPS tensors are not supported");
-    if (code == 0 || code > IG_COUNT(types))
+    if (code == 0 || code >= IG_COUNT(types))
         ig_damaged(model, "the MPS data type %" PRIu64 " is unknown", code);
-    return (ingot_type)types[code];
+    return types[code];
 }
 
 static size_t checked_index(ig_model *model, const ig_mps_blob *blob, int64_t index,
@@ -183,6 +174,17 @@ static ig_id joined_integers(ig_model *model, ig_flat_table fields, const char *
     return ig_add_list(model, INGOT_INT64, items, count);
 }
 
+/* Tensors become the call's items, and leave their argument empty. */
+static ig_id read_list(const inlining *in, node_reading *n, ig_flat_vector list, bool has_tensors)
+{
+    const int64_t *items = ig_flat_ints(list);
+    if (!has_tensors)
+        return ig_add_list(in->model, INGOT_INT64, items, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        IG_PUSH(&in->model->arena, n->call.items, operand(in, n, items[i]));
+    return IG_NO_VALUE;
+}
+
 static ig_id read_argument(const inlining *in, node_reading *n, const char *field)
 {
     ig_model *model = in->model;
@@ -210,15 +212,8 @@ static ig_id read_argument(const inlining *in, node_reading *n, const char *fiel
         return IG_NO_VALUE;
     }
     default:
-        break;
+        return read_list(in, n, ig_flat_list(n->node.fields, slot, 4), field[0] == 'T');
     }
-    ig_flat_vector list = ig_flat_list(n->node.fields, slot, 4);
-    const int64_t *items = ig_flat_ints(list);
-    if (field[0] == 'v')
-        return ig_add_list(model, INGOT_INT64, items, list.count);
-    for (size_t i = 0; i < list.count; i++)
-        IG_PUSH(&model->arena, n->call.items, operand(in, n, items[i]));
-    return IG_NO_VALUE;
 }
 
 /* A shape varies if an operand's does, or if a mask selects it. */
@@ -331,7 +326,7 @@ static inlining add_nodes(ig_model *model, ig_subgraph *graph, const ig_mps_blob
     }
     for (size_t i = 0; i < blob->constant_ids.count; i++) {
         int64_t index = ig_flat_int_at(blob->constant_ids, i);
-        ig_id id = add_constant(model, blob, index);
+        ig_id id = add_constant(model, blob, index); /* which checks the index first */
         in.ids[index] = id;
     }
     for (size_t i = 0; i < blob->nodes.count; i++)
@@ -360,10 +355,10 @@ static const ig_id *add_outputs(const inlining *in, const ig_declared *outputs)
 }
 
 const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
-                           const ig_id *inputs, const ig_declared *ends)
+                           const ig_id *inputs, const ig_declared *given, const ig_declared *wanted)
 {
-    inlining in = add_nodes(model, graph, blob, inputs, ends);
-    return add_outputs(&in, ends + blob->inputs.count);
+    inlining in = add_nodes(model, graph, blob, inputs, given);
+    return add_outputs(&in, wanted);
 }
 
 void ig_mps_read(ig_model *model, ig_bytes bytes)
@@ -374,16 +369,16 @@ void ig_mps_read(ig_model *model, ig_bytes bytes)
     if (output_count == 0)
         ig_damaged(model, "the MPS graph has no outputs");
     ingot_value_info *infos = IG_NEW(arena, ingot_value_info, input_count + output_count);
-    ig_declared *ends = IG_NEW(arena, ig_declared, input_count + output_count),
-                *outputs = ends + input_count;
+    ig_declared *given = IG_NEW(arena, ig_declared, input_count);
+    ig_declared *outputs = IG_NEW(arena, ig_declared, output_count);
     ig_id *inputs = IG_NEW(arena, ig_id, input_count);
     for (size_t i = 0; i < input_count; i++) {
-        ends[i] = ig_mps_declared(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
-        infos[i] = ig_declared_info(model, ends[i], "input", i);
+        given[i] = ig_mps_declared(model, &blob, ig_flat_int_at(blob.inputs, i), "an input");
+        infos[i] = ig_declared_info(model, given[i], "input", i);
         inputs[i] = ig_model_add_value(model, NULL);
     }
     ig_subgraph *graph = IG_NEW(arena, ig_subgraph, 1);
-    inlining in = add_nodes(model, graph, &blob, inputs, ends);
+    inlining in = add_nodes(model, graph, &blob, inputs, given);
     for (size_t i = 0; i < output_count; i++) {
         size_t index = output_index(&in, i);
         outputs[i] = ig_mps_declared(model, &blob, (int64_t)index, "an output");

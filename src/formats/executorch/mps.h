@@ -14,10 +14,11 @@ typedef struct ig_mps_blob {
 
 /* Checks the header and the identifiers. */
 ig_mps_blob ig_mps_open(ig_model *model, ig_bytes bytes);
-/* Adds the blob's nodes to a graph. There is an id for each of its inputs. `ends` has the caller's
- * declarations of those and then of the outputs, whose ids are returned. */
+/* Adds the blob's nodes to a graph, and returns the ids of its outputs. The caller gives an id for
+ * each input, and its own declarations of the inputs and of the outputs. */
 const ig_id *ig_mps_inline(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
-                           const ig_id *inputs, const ig_declared *ends);
+                           const ig_id *inputs, const ig_declared *given,
+                           const ig_declared *wanted);
 /* Fills in an empty model from a blob alone. */
 void ig_mps_read(ig_model *model, ig_bytes bytes);
 

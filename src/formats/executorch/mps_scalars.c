@@ -158,10 +158,11 @@ void ig_mps_find_lenders(ig_model *model, ig_mps_blob *const *blobs, size_t coun
     for (size_t i = 0; i < count; i++)
         find_lenders(&s, blobs[i]);
     /* Without one operand that is plainly wrong, the others match by chance. */
-    for (size_t i = 0; i < count && s.certain == 0; i++)
-        blobs[i]->lenders = NULL;
-    if (s.certain == 0)
+    if (s.certain == 0) {
+        for (size_t i = 0; i < count; i++)
+            blobs[i]->lenders = NULL;
         return;
+    }
     if (s.doubtful > 0)
         ig_damaged(model,
                    "its MPS partitions use the same scalars, which the exporter has given the "
@@ -170,8 +171,7 @@ void ig_mps_find_lenders(ig_model *model, ig_mps_blob *const *blobs, size_t coun
                    s.doubtful);
     ig_log(logger, INGOT_LOG_WARNING,
            "%s: the MPS exporter gave %zu scalars the ids that they have in other partitions, and "
-           "they "
-           "were taken from there (%zu by their likeness to a node there); check the results, or "
-           "export the model without the MPS partitioner",
+           "they were taken from there (%zu by their likeness to a node there); check the results, "
+           "or export the model without the MPS partitioner",
            model->source, s.certain + s.likely, s.likely);
 }

@@ -1,6 +1,5 @@
 #include "formats/executorch/nodes.h"
 
-#include "base/checked.h"
 #include "base/type.h"
 
 ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, size_t index)
@@ -9,13 +8,13 @@ ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, s
         ig_raise(&model->arena, INGOT_LIMIT_EXCEEDED,
                  "value %zu has rank %zu, past the limit of %d", index, sizes.count,
                  INGOT_MAX_RANK);
-    ig_declared declared = {type, (int)sizes.count, ig_flat_ints(sizes), 1, true};
+    ig_declared declared = {type, (int)sizes.count, ig_flat_ints(sizes), .is_static = true};
     for (int axis = 0; axis < declared.rank; axis++) {
         if (declared.shape[axis] < 0)
             ig_damaged(model, "value %zu has the shape %s, with a negative extent", index,
                        ig_format_shape(&model->arena, declared.rank, declared.shape));
-        declared.count = ig_min(declared.count * declared.shape[axis], IG_MAX_ELEMENTS + 1);
     }
+    declared.count = ig_capped_count(sizes.count, declared.shape);
     return declared;
 }
 
@@ -42,14 +41,14 @@ const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int
         ig_raise(arena, INGOT_LIMIT_EXCEEDED,
                  "constant %zu has the shape %s, past the limit of %" PRId64 " elements", index,
                  ig_format_shape(arena, declared.rank, declared.shape), IG_MAX_ELEMENTS);
-    uint64_t size = (uint64_t)declared.count * ingot_type_size(declared.type);
-    size = packed_bits ? (size * (uint64_t)packed_bits + 7) / 8 : size;
+    ig_weights weights = {declared.type,  declared.rank, declared.shape,
+                          declared.count, bytes.data,    .packed_bits = packed_bits};
+    uint64_t size = ig_weights_bytes(&weights);
     if (size > bytes.size)
         ig_damaged(model, "constant %zu, of %s %s, needs %" PRIu64 " bytes but has %zu", index,
                    ingot_type_name(declared.type),
                    ig_format_shape(arena, declared.rank, declared.shape), size, bytes.size);
-    ig_weights weights = {declared.type,  declared.rank, declared.shape,
-                          declared.count, bytes.data,    .packed_bits = packed_bits};
+    ig_weights_normalise(arena, &weights);
     return IG_COPY(arena, ig_weights, &weights, 1);
 }
 
@@ -80,12 +79,8 @@ ig_id ig_add_list(ig_model *model, ingot_type type, const void *items, size_t co
 {
     ig_weights *weights = IG_NEW(&model->arena, ig_weights, 1);
     *weights = (ig_weights){type, 1, &weights->count, (int64_t)count, .data = items};
+    ig_weights_normalise(&model->arena, weights);
     return ig_model_add_value(model, weights);
-}
-
-static ig_attribute one_integer(ig_arena *arena, const char *name, int64_t number)
-{
-    return (ig_attribute){name, IG_ATTRIBUTE_INT, 1, .ints = IG_COPY(arena, int64_t, &number, 1)};
 }
 
 static void add_attributes(ig_arena *arena, ig_node *node, const ig_torch_call *call,
@@ -100,15 +95,14 @@ static void add_attributes(ig_arena *arena, ig_node *node, const ig_torch_call *
         all[count++] = (ig_attribute){"shape", IG_ATTRIBUTE_INTS, (size_t)results->rank,
                                       .ints = results->shape};
     if (call->items.count > 0)
-        all[count++] = one_integer(arena, "items", (int64_t)call->items.count);
+        all[count++] = ig_attribute_of_int(arena, "items", (int64_t)call->items.count);
     if (call->text)
-        all[count++] = (ig_attribute){"text", IG_ATTRIBUTE_STRING, 1,
-                                      .strings = IG_COPY(arena, const char *, &call->text, 1)};
+        all[count++] = ig_attribute_of_string(arena, "text", call->text);
     if (call->order)
         all[count++] = (ig_attribute){"order", IG_ATTRIBUTE_INTS, (size_t)call->order_count,
                                       .ints = call->order};
     if (call->is_half)
-        all[count++] = one_integer(arena, "half", 1);
+        all[count++] = ig_attribute_of_int(arena, "half", 1);
     node->attributes = IG_COPY(arena, ig_attribute, all, count);
     node->attribute_count = count;
 }

@@ -8,8 +8,6 @@
 
 #define ig_damaged(model, ...) ig_raise(&(model)->arena, INGOT_INVALID_MODEL, __VA_ARGS__)
 
-typedef IG_LIST(ig_id) ig_id_list;
-
 /* What a file says of a tensor. A number has no type, and is not static. */
 typedef struct ig_declared {
     ingot_type type;

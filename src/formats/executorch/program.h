@@ -42,7 +42,7 @@ enum {
 /* ---- A method ---- */
 
 /* The schema's own tags. */
-typedef enum ig_slot_kind {
+typedef enum pte_slot_kind {
     IG_SLOT_NULL = 1,
     IG_SLOT_INT,
     IG_SLOT_BOOL,
@@ -54,28 +54,28 @@ typedef enum ig_slot_kind {
     IG_SLOT_BOOLS,
     IG_SLOT_TENSORS,
     IG_SLOT_OPTIONAL_TENSORS
-} ig_slot_kind;
+} pte_slot_kind;
 
 /* One of a method's values. Instructions may write it any number of times. */
-typedef struct ig_slot {
-    ig_slot_kind kind;
+typedef struct pte_slot {
+    pte_slot_kind kind;
     size_t index;
     ig_flat_table table;
     ig_declared declared;
     const int64_t *order; /* a tensor's axes in memory, unless it is row-major */
     /* The slot whose memory it names, which is itself unless it is a view. The exporter writes no
      * instruction for a static view: it only gives it its base's address. */
-    struct ig_slot *base;
+    struct pte_slot *base;
     bool is_written; /* it is an input, or an instruction writes it */
     bool is_old;     /* it is read before that, so it is a constant or a state */
     /* For the translation. */
     ig_id id, branch_ids[2];
     size_t stamp;
-} ig_slot;
+} pte_slot;
 
-typedef IG_LIST(ig_slot *) ig_slot_list;
+typedef IG_LIST(pte_slot *) pte_slot_list;
 
-typedef enum ig_step_kind {
+typedef enum pte_step_kind {
     IG_STEP_KERNEL = 1,
     IG_STEP_DELEGATE,
     IG_STEP_MOVE,
@@ -83,31 +83,31 @@ typedef enum ig_step_kind {
     IG_STEP_FREE,
     /* Not the schema's: the call of et_copy_index, which keeps one iteration's result. */
     IG_STEP_GATHER
-} ig_step_kind;
+} pte_step_kind;
 
-typedef struct ig_step {
-    ig_step_kind kind;
+typedef struct pte_step {
+    pte_step_kind kind;
     const char *domain, *name; /* of a kernel */
     const ig_mps_blob *blob;   /* of a delegate */
     /* A read may be null. The writes are the results, and then the arguments that are mutated. */
-    ig_slot_list reads, writes;
+    pte_slot_list reads, writes;
     size_t destination; /* of a jump */
     size_t loop_end;    /* 1 + the place of the jump that comes back here, else 0 */
-} ig_step;
+} pte_step;
 
 typedef struct ig_method {
     ig_pte *pte;
-    ig_slot *slots;
+    pte_slot *slots;
     size_t slot_count;
-    ig_slot_list inputs, outputs, states;
-    IG_LIST(ig_step) steps;
+    pte_slot_list inputs, outputs, states;
+    IG_LIST(pte_step) steps;
 } ig_method;
 
 /* Decodes an ExecutionPlan, and finds its views and its states. */
 ig_method ig_method_read(ig_pte *pte, ig_flat_table plan);
 /* The slots that a list of integers or of tensors refers to; null for None. */
-ig_slot_list ig_method_items(const ig_method *method, const ig_slot *list);
-bool ig_slot_is_number(const ig_slot *slot);
+pte_slot_list ig_method_items(const ig_method *method, const pte_slot *list);
+bool ig_slot_is_number(const pte_slot *slot);
 
 /* Fills in the model's graph, inputs, outputs and states. */
 void ig_method_translate(const ig_method *method);

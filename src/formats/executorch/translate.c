@@ -7,7 +7,7 @@
 enum { CONTROL_FLOW_OPSET = 21 };
 
 typedef struct change {
-    ig_slot *slot;
+    pte_slot *slot;
     ig_id id;
 } change;
 
@@ -25,7 +25,7 @@ typedef struct translation {
 /* ---- Reading and writing slots ---- */
 
 /* With the shape that the bytes have, which is another if the tensor is channels-last. */
-static const ig_weights *stored_weights(const translation *t, const ig_slot *slot)
+static const ig_weights *stored_weights(const translation *t, const pte_slot *slot)
 {
     ig_declared stored = slot->declared;
     ig_bytes bytes = stored.count ? ig_pte_contents(t->method->pte, slot->table, stored)
@@ -37,7 +37,7 @@ static const ig_weights *stored_weights(const translation *t, const ig_slot *slo
     return ig_declared_weights(t->model, stored, 0, bytes, slot->index);
 }
 
-static ig_id read_constant(translation *t, ig_slot *slot)
+static ig_id read_constant(translation *t, pte_slot *slot)
 {
     ig_model *model = t->model;
     if (slot->declared.count > 0 && !ig_pte_has_contents(slot->table))
@@ -54,7 +54,7 @@ static ig_id read_constant(translation *t, ig_slot *slot)
 }
 
 /* What a slot holds now, which for a number begins as the file gives it. Else IG_NO_VALUE. */
-static ig_id current_id(const translation *t, ig_slot *slot)
+static ig_id current_id(const translation *t, pte_slot *slot)
 {
     if (slot->id != IG_NO_VALUE)
         return slot->id;
@@ -68,7 +68,7 @@ static ig_id current_id(const translation *t, ig_slot *slot)
 }
 
 /* The contents of `from`, as the tensor `to` at the same address sees them. */
-static ig_id viewed(const translation *t, ig_id id, const ig_slot *from, const ig_slot *to)
+static ig_id viewed(const translation *t, ig_id id, const pte_slot *from, const pte_slot *to)
 {
     ig_declared had = from->declared, has = to->declared;
     if (had.type != has.type || had.count != has.count)
@@ -82,7 +82,7 @@ static ig_id viewed(const translation *t, ig_id id, const ig_slot *from, const i
     return ig_add_simple_call(t->model, t->graph, "aten", "view_copy.out", id, has.shape, has);
 }
 
-static ig_id read_slot(translation *t, ig_slot *slot)
+static ig_id read_slot(translation *t, pte_slot *slot)
 {
     if (slot->kind != IG_SLOT_TENSOR && !ig_slot_is_number(slot))
         ig_damaged(t->model, "value %zu must be a tensor or a number", slot->index);
@@ -90,13 +90,13 @@ static ig_id read_slot(translation *t, ig_slot *slot)
     return viewed(t, id != IG_NO_VALUE ? id : read_constant(t, slot->base), slot->base, slot);
 }
 
-static void bind(translation *t, ig_slot *base, ig_id id)
+static void bind(translation *t, pte_slot *base, ig_id id)
 {
     IG_PUSH(&t->model->arena, t->journal, (change){base, base->id});
     base->id = id;
 }
 
-static void write_slot(translation *t, ig_slot *slot, ig_id id)
+static void write_slot(translation *t, pte_slot *slot, ig_id id)
 {
     bind(t, slot->base, viewed(t, id, slot, slot->base));
 }
@@ -104,10 +104,10 @@ static void write_slot(translation *t, ig_slot *slot, ig_id id)
 /* ---- Calls ---- */
 
 /* A constant, unless some of the integers are computed. */
-static ig_id read_integers(translation *t, const ig_slot *list)
+static ig_id read_integers(translation *t, const pte_slot *list)
 {
     ig_arena *arena = &t->model->arena;
-    ig_slot_list items = ig_method_items(t->method, list);
+    pte_slot_list items = ig_method_items(t->method, list);
     int64_t *numbers = IG_NEW(arena, int64_t, items.count);
     bool is_computed = false;
     for (size_t i = 0; i < items.count; i++) {
@@ -124,7 +124,7 @@ static ig_id read_integers(translation *t, const ig_slot *list)
 }
 
 /* For a slot that is no list of tensors. */
-static ig_id read_value(translation *t, ig_slot *slot)
+static ig_id read_value(translation *t, pte_slot *slot)
 {
     static const uint8_t types[] = {[IG_SLOT_STRING] = INGOT_UINT8,
                                     [IG_SLOT_DOUBLES] = INGOT_FLOAT64,
@@ -134,11 +134,11 @@ static ig_id read_value(translation *t, ig_slot *slot)
     if (slot->kind >= IG_COUNT(types) || !types[slot->kind])
         return read_slot(t, slot);
     ingot_type type = (ingot_type)types[slot->kind];
-    size_t count = ig_flat_list(slot->table, 0, ingot_type_size(type)).count;
-    return ig_add_list(t->model, type, ig_flat_bytes(slot->table, 0).data, count);
+    ig_flat_vector list = ig_flat_list(slot->table, 0, ingot_type_size(type));
+    return ig_add_list(t->model, type, ig_flat_elements(list).data, list.count);
 }
 
-static ig_id read_argument(translation *t, ig_torch_call *call, ig_slot *slot)
+static ig_id read_argument(translation *t, ig_torch_call *call, pte_slot *slot)
 {
     if (!slot || slot->kind == IG_SLOT_NULL)
         return IG_NO_VALUE;
@@ -148,34 +148,49 @@ static ig_id read_argument(translation *t, ig_torch_call *call, ig_slot *slot)
     }
     if (slot->kind < IG_SLOT_TENSORS)
         return read_value(t, slot);
-    ig_slot_list items = ig_method_items(t->method, slot);
+    pte_slot_list items = ig_method_items(t->method, slot);
     for (size_t i = 0; i < items.count; i++)
         IG_PUSH(&t->model->arena, call->items,
                 items.items[i] ? read_slot(t, items.items[i]) : IG_NO_VALUE);
     return IG_NO_VALUE;
 }
 
-static void translate_call(translation *t, const ig_step *step)
+static const ig_declared *declarations(const translation *t, pte_slot_list slots)
 {
-    ig_model *model = t->model;
+    ig_declared *all = IG_NEW(&t->model->arena, ig_declared, slots.count);
+    for (size_t i = 0; i < slots.count; i++)
+        all[i] = slots.items[i]->declared;
+    return all;
+}
+
+/* These two return an id for each of the step's writes. */
+static const ig_id *call_kernel(translation *t, const pte_step *step)
+{
     ig_torch_call call = {.domain = step->domain, .name = step->name};
-    for (size_t i = 0; i < step->reads.count; i++) {
-        ig_slot *slot = step->reads.items[i];
-        IG_PUSH(&model->arena, call.arguments,
-                step->blob ? read_slot(t, slot) : read_argument(t, &call, slot));
-        if (i == 0 && slot) {
-            call.order = slot->order;
-            call.order_count = slot->declared.rank;
-        }
+    for (size_t i = 0; i < step->reads.count; i++)
+        IG_PUSH(&t->model->arena, call.arguments, read_argument(t, &call, step->reads.items[i]));
+    const pte_slot *first = step->reads.count > 0 ? step->reads.items[0] : NULL;
+    if (first) {
+        call.order = first->order;
+        call.order_count = first->declared.rank;
     }
-    size_t reads = step->reads.count, writes = step->writes.count;
-    ig_declared *ends = IG_NEW(&model->arena, ig_declared, reads + writes);
-    for (size_t i = step->blob ? 0 : reads; i < reads + writes; i++)
-        ends[i] = (i < reads ? step->reads.items[i] : step->writes.items[i - reads])->declared;
-    const ig_id *ids = step->blob
-                           ? ig_mps_inline(model, t->graph, step->blob, call.arguments.items, ends)
-                           : ig_add_call(model, t->graph, &call, ends + reads, writes);
-    for (size_t i = 0; i < writes; i++)
+    return ig_add_call(t->model, t->graph, &call, declarations(t, step->writes),
+                       step->writes.count);
+}
+
+static const ig_id *call_delegate(translation *t, const pte_step *step)
+{
+    ig_id *inputs = IG_NEW(&t->model->arena, ig_id, step->reads.count);
+    for (size_t i = 0; i < step->reads.count; i++)
+        inputs[i] = read_slot(t, step->reads.items[i]);
+    return ig_mps_inline(t->model, t->graph, step->blob, inputs, declarations(t, step->reads),
+                         declarations(t, step->writes));
+}
+
+static void translate_call(translation *t, const pte_step *step)
+{
+    const ig_id *ids = step->blob ? call_delegate(t, step) : call_kernel(t, step);
+    for (size_t i = 0; i < step->writes.count; i++)
         write_slot(t, step->writes.items[i], ids[i]);
 }
 
@@ -202,7 +217,7 @@ static block open_block(translation *t)
 static void close_block(translation *t, block *b)
 {
     for (size_t i = b->journal_start; i < t->journal.count; i++) {
-        ig_slot *slot = t->journal.items[i].slot;
+        pte_slot *slot = t->journal.items[i].slot;
         IG_PUSH(&t->model->arena, b->changes, (change){slot, slot->id});
     }
     while (t->journal.count > b->journal_start) {
@@ -222,12 +237,14 @@ static ig_attribute finish_block(const translation *t, const block *b, const cha
 }
 
 static void add_control_node(translation *t, const char *name, ig_id_list inputs,
-                             const ig_attribute *blocks, size_t block_count, ig_slot_list results)
+                             const ig_attribute *blocks, size_t block_count, pte_slot_list results)
 {
     ig_model *model = t->model;
     ig_id *outputs = IG_NEW(&model->arena, ig_id, results.count);
-    for (size_t i = 0; i < results.count; i++)
-        bind(t, results.items[i], outputs[i] = ig_model_add_value(model, NULL));
+    for (size_t i = 0; i < results.count; i++) {
+        outputs[i] = ig_model_add_value(model, NULL);
+        bind(t, results.items[i], outputs[i]);
+    }
     ig_node node = {"",
                     ig_model_op_type(model, "", name, CONTROL_FLOW_OPSET),
                     .inputs = {inputs.items, inputs.count},
@@ -238,9 +255,9 @@ static void add_control_node(translation *t, const char *name, ig_id_list inputs
 }
 
 /* Sets `branch_ids` of each slot that either branch changed, and lists those. */
-static ig_slot_list changed_slots(translation *t, const block *branches)
+static pte_slot_list changed_slots(translation *t, const block *branches)
 {
-    ig_slot_list changed = {0};
+    pte_slot_list changed = {0};
     t->stamp++;
     for (int side = 0; side < 2; side++) {
         for (size_t i = 0; i < branches[side].changes.count; i++) {
@@ -266,13 +283,13 @@ static _Noreturn void refuse_jump(const translation *t, size_t place)
 static size_t translate_cond(translation *t, size_t place, size_t limit)
 {
     ig_arena *arena = &t->model->arena;
-    const ig_step *steps = t->method->steps.items;
+    const pte_step *steps = t->method->steps.items;
     size_t middle = steps[place].destination;
-    const ig_step *skip = middle > place + 1 && middle <= limit ? &steps[middle - 1] : NULL;
+    const pte_step *skip = middle > place + 1 && middle <= limit ? &steps[middle - 1] : NULL;
     if (!skip || skip->kind != IG_STEP_JUMP_IF_FALSE || skip->destination < middle ||
         skip->destination > limit)
         refuse_jump(t, place);
-    const ig_slot *never = skip->reads.items[0];
+    const pte_slot *never = skip->reads.items[0];
     if (never->kind != IG_SLOT_BOOL || never->is_written || ig_flat_uint(never->table, 0, 1))
         refuse_jump(t, place);
     ig_id_list inputs = {0}, outputs[2] = {{0}};
@@ -283,7 +300,7 @@ static size_t translate_cond(translation *t, size_t place, size_t limit)
         translate_steps(t, side ? middle : place + 1, side ? skip->destination : middle - 1, NULL);
         close_block(t, &branches[side]);
     }
-    ig_slot_list changed = changed_slots(t, branches), results = {0};
+    pte_slot_list changed = changed_slots(t, branches), results = {0};
     for (size_t i = 0; i < changed.count; i++) {
         const ig_id *ids = changed.items[i]->branch_ids;
         if (ids[0] == IG_NO_VALUE || ids[1] == IG_NO_VALUE)
@@ -301,13 +318,14 @@ static size_t translate_cond(translation *t, size_t place, size_t limit)
 }
 
 /* The slots that hold something before a loop, and that it writes. */
-static ig_slot_list carried_slots(translation *t, size_t begin, size_t end)
+static pte_slot_list carried_slots(translation *t, size_t begin, size_t end)
 {
-    ig_slot_list carried = {0};
+    pte_slot_list carried = {0};
     t->stamp++;
-    for (const ig_step *step = t->method->steps.items + begin; begin < end; begin++, step++) {
+    for (size_t place = begin; place < end; place++) {
+        const pte_step *step = &t->method->steps.items[place];
         for (size_t i = 0; i < step->writes.count; i++) {
-            ig_slot *slot = step->writes.items[i]->base;
+            pte_slot *slot = step->writes.items[i]->base;
             if (slot->stamp != t->stamp && current_id(t, slot) != IG_NO_VALUE)
                 IG_PUSH(&t->model->arena, carried, slot);
             slot->stamp = t->stamp;
@@ -321,7 +339,7 @@ static void translate_loop(translation *t, size_t begin, size_t jump)
 {
     ig_model *model = t->model;
     ig_arena *arena = &model->arena;
-    ig_slot_list carried = carried_slots(t, begin, jump);
+    pte_slot_list carried = carried_slots(t, begin, jump);
     ig_id_list inputs = {0}, arguments = {0}, outputs = {0};
     IG_PUSH(arena, inputs, IG_NO_VALUE);
     IG_PUSH(arena, inputs, ig_add_flag(model, true));
@@ -353,7 +371,7 @@ static void translate_loop(translation *t, size_t begin, size_t jump)
 static void translate_steps(translation *t, size_t begin, size_t end, change_list *gathered)
 {
     for (size_t place = begin, next; place < end; place = next) {
-        const ig_step *step = &t->method->steps.items[place];
+        const pte_step *step = &t->method->steps.items[place];
         next = place + 1;
         if (step->loop_end && !(gathered && place == begin)) {
             next = step->loop_end;
@@ -378,7 +396,7 @@ static void translate_steps(translation *t, size_t begin, size_t end, change_lis
 
 /* ---- Inputs, outputs and states ---- */
 
-static ingot_value_info describe(const translation *t, const ig_slot *slot, const char *prefix,
+static ingot_value_info describe(const translation *t, const pte_slot *slot, const char *prefix,
                                  size_t place)
 {
     static const uint8_t types[] = {
@@ -391,18 +409,22 @@ static ingot_value_info describe(const translation *t, const ig_slot *slot, cons
     return info;
 }
 
-static const ig_weights *row_major_copy(ig_arena *arena, const ig_slot *slot,
+static const ig_weights *row_major_copy(ig_arena *arena, const pte_slot *slot,
                                         const ig_weights *stored)
 {
     size_t size = ingot_type_size(stored->type);
     int64_t strides[INGOT_MAX_RANK], stride = 1;
-    for (int axis = stored->rank - 1; axis >= 0; stride *= slot->declared.shape[axis--])
+    for (int axis = stored->rank - 1; axis >= 0; axis--) {
         strides[axis] = stride;
+        stride *= slot->declared.shape[axis];
+    }
     char *data = ig_alloc(arena, (size_t)stored->count, size);
     for (int64_t from = 0; from < stored->count; from++) {
         int64_t to = 0, rest = from;
-        for (int i = stored->rank - 1; i >= 0; rest /= stored->shape[i--])
+        for (int i = stored->rank - 1; i >= 0; i--) {
             to += rest % stored->shape[i] * strides[slot->order[i]];
+            rest /= stored->shape[i];
+        }
         memcpy(data + (size_t)to * size, (const char *)stored->data + (size_t)from * size, size);
     }
     ig_weights copy = {stored->type, stored->rank, slot->declared.shape, stored->count,
@@ -410,7 +432,7 @@ static const ig_weights *row_major_copy(ig_arena *arena, const ig_slot *slot,
     return IG_COPY(arena, ig_weights, &copy, 1);
 }
 
-static ig_state describe_state(const translation *t, ig_slot *slot, size_t place)
+static ig_state describe_state(const translation *t, pte_slot *slot, size_t place)
 {
     slot->declared.is_static = true;
     ig_state state = {describe(t, slot, "state", place), NULL};
@@ -426,14 +448,14 @@ static ig_state describe_state(const translation *t, ig_slot *slot, size_t place
 static void translate_inputs(translation *t)
 {
     ig_model *model = t->model;
-    ig_slot_list inputs = t->method->inputs, states = t->method->states;
+    pte_slot_list inputs = t->method->inputs, states = t->method->states;
     ingot_value_info *infos = IG_NEW(&model->arena, ingot_value_info, inputs.count);
     ig_state *described = IG_NEW(&model->arena, ig_state, states.count);
     ig_id *ids = IG_NEW(&model->arena, ig_id, inputs.count + states.count);
     for (size_t i = 0; i < inputs.count + states.count; i++)
         ids[i] = ig_model_add_value(model, NULL);
     for (size_t i = 0; i < inputs.count; i++) {
-        ig_slot *slot = inputs.items[i];
+        pte_slot *slot = inputs.items[i];
         infos[i] = describe(t, slot, "input", i);
         slot->id = ids[i];
         if (slot->kind == IG_SLOT_TENSOR && !slot->declared.is_static)
@@ -454,11 +476,11 @@ static void translate_inputs(translation *t)
 static void translate_outputs(translation *t)
 {
     ig_model *model = t->model;
-    ig_slot_list outputs = t->method->outputs, states = t->method->states;
+    pte_slot_list outputs = t->method->outputs, states = t->method->states;
     ingot_value_info *infos = IG_NEW(&model->arena, ingot_value_info, outputs.count);
     ig_id *ids = IG_NEW(&model->arena, ig_id, outputs.count + states.count);
     for (size_t i = 0; i < outputs.count; i++) {
-        ig_slot *slot = outputs.items[i];
+        pte_slot *slot = outputs.items[i];
         infos[i] = describe(t, slot, "output", i);
         if (slot->kind != IG_SLOT_TENSOR && slot->is_written)
             infos[i].type = 0; /* the file calls most computed numbers integers */

@@ -118,19 +118,24 @@ static void read_executable(void *context)
 
     ig_flat_vector list = ig_flat_list(root, EXECUTABLE_PIPELINES, 4);
     ingot_mtl1_pipeline *pipelines = IG_NEW(&r->arena, ingot_mtl1_pipeline, list.count);
-    for (e->pipelines = pipelines; e->pipeline_count < list.count; e->pipeline_count++)
-        pipelines[e->pipeline_count] = read_pipeline(r, ig_flat_child_at(list, e->pipeline_count));
+    for (size_t i = 0; i < list.count; i++)
+        pipelines[i] = read_pipeline(r, ig_flat_child_at(list, i));
+    e->pipelines = pipelines;
+    e->pipeline_count = list.count;
 
     list = ig_flat_list(root, EXECUTABLE_LIBRARIES, 4);
     ingot_mtl1_library *libraries = IG_NEW(&r->arena, ingot_mtl1_library, list.count);
-    for (e->libraries = libraries; e->library_count < list.count; e->library_count++)
-        libraries[e->library_count] = read_library(ig_flat_child_at(list, e->library_count));
+    for (size_t i = 0; i < list.count; i++)
+        libraries[i] = read_library(ig_flat_child_at(list, i));
+    e->libraries = libraries;
+    e->library_count = list.count;
 
     list = ig_flat_list(root, EXECUTABLE_SOURCE_FILES, 4);
     ingot_mtl1_file *files = IG_NEW(&r->arena, ingot_mtl1_file, list.count);
-    for (e->source_files = files; e->source_file_count < list.count; e->source_file_count++)
-        files[e->source_file_count] =
-            read_source_file(ig_flat_child_at(list, e->source_file_count));
+    for (size_t i = 0; i < list.count; i++)
+        files[i] = read_source_file(ig_flat_child_at(list, i));
+    e->source_files = files;
+    e->source_file_count = list.count;
     ig_mtl1_check(&r->arena, e);
 }
 

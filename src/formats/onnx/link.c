@@ -44,7 +44,7 @@ static uint64_t count_inlined(onnx_file *file, const onnx_graph *graph, int dept
 static void bind(scope *s, const char *name, ig_id id)
 {
     ig_arena *arena = s->file->arena;
-    ig_key key = ig_onnx_name_key(name);
+    ig_key key = ig_key_of_text(name);
     if (ig_table_get(&s->values, key))
         ig_raise(arena, INGOT_INVALID_MODEL, "the value '%s' is defined twice", name);
     ig_table_put(arena, &s->values, key, IG_COPY(arena, ig_id, &id, 1));
@@ -71,7 +71,7 @@ static ig_id find_value(const scope *s, const char *name, const onnx_node *user)
     if (user && !name[0])
         return IG_NO_VALUE;
     ig_arena *arena = s->file->arena;
-    ig_key key = ig_onnx_name_key(name);
+    ig_key key = ig_key_of_text(name);
     const ig_id *id = NULL;
     for (; s && !id; s = s->outer)
         id = ig_table_get(&s->values, key);
@@ -99,7 +99,7 @@ static argument resolve_attribute(const scope *s, const onnx_attribute *attribut
         ig_raise(s->file->arena, INGOT_INVALID_MODEL,
                  "attribute '%s' refers to '%s' outside a function", attribute->value.name,
                  attribute->reference);
-    const argument *given = ig_table_get(s->arguments, ig_onnx_name_key(attribute->reference));
+    const argument *given = ig_table_get(s->arguments, ig_key_of_text(attribute->reference));
     return given ? *given : (argument){0};
 }
 
@@ -127,7 +127,7 @@ static void link_attributes(const scope *s, onnx_attributes attributes, ig_node 
 
 static const ig_op_type *find_op_type(const scope *s, const char *domain, const char *op)
 {
-    ig_key key = ig_onnx_name_key(domain);
+    ig_key key = ig_key_of_text(domain);
     const int64_t *version = ig_table_get(s->opsets, key);
     version = version ? version : ig_table_get(&s->file->opsets, key);
     if (!version && !domain[0])
@@ -141,7 +141,7 @@ static void add_arguments(const scope *s, onnx_attributes attributes, ig_table *
 {
     for (size_t i = 0; i < attributes.count; i++) {
         argument given = resolve_attribute(s, &attributes.items[i]);
-        ig_key key = ig_onnx_name_key(attributes.items[i].value.name);
+        ig_key key = ig_key_of_text(attributes.items[i].value.name);
         if (given.attribute)
             ig_table_put(s->file->arena, arguments, key,
                          IG_COPY(s->file->arena, argument, &given, 1));

@@ -54,11 +54,6 @@ enum { EXTENT_VALUE = 1, EXTENT_NAME = 2 };
 
 static const onnx_graph *read_graph(onnx_file *file, ig_proto message, int depth);
 
-ig_key ig_onnx_name_key(const char *name)
-{
-    return ig_key_of(name, strlen(name));
-}
-
 /* These three give protobuf's defaults for a field that is absent. */
 static const char *string_field(ig_proto message, uint64_t field)
 {
@@ -90,8 +85,8 @@ static onnx_names names_field(ig_proto message, uint64_t field)
 
 static ig_key callee_key(const char *domain, const char *op, const char *overload)
 {
-    return ig_key_join(ig_key_join(ig_onnx_name_key(domain), ig_onnx_name_key(op)),
-                       ig_onnx_name_key(overload));
+    return ig_key_join(ig_key_join(ig_key_of_text(domain), ig_key_of_text(op)),
+                       ig_key_of_text(overload));
 }
 
 /* ---- Nodes ---- */
@@ -118,6 +113,7 @@ static ig_attribute read_floats(ig_proto message, uint64_t field)
 {
     ig_proto_numbers numbers = ig_proto_repeated(message, field, IG_WIRE_FIXED32);
     size_t count = ig_proto_count(numbers);
+    /* One spare, for the zero that an absent single float stands for. */
     double *floats = IG_NEW(message.arena, double, count + 1), *next = floats;
     for (uint64_t bits; ig_proto_next_number(&numbers, &bits);)
         *next++ = ig_bits_float((uint32_t)bits);
@@ -126,42 +122,40 @@ static ig_attribute read_floats(ig_proto message, uint64_t field)
     return (ig_attribute){.kind = IG_ATTRIBUTE_FLOATS, .count = count, .floats = floats};
 }
 
+/* A graph is left to the caller. */
 static ig_attribute read_attribute_value(onnx_file *file, ig_proto message, uint64_t field)
 {
-    ig_attribute value = {.count = 1};
+    ig_attribute value = {.kind = IG_ATTRIBUTE_OPAQUE, .count = 1};
     switch (field) {
     case ATTRIBUTE_FLOAT:
     case ATTRIBUTE_FLOATS:
         return read_floats(message, field);
     case ATTRIBUTE_INT:
-        value.kind = IG_ATTRIBUTE_INT;
-        value.ints = IG_COPY(file->arena, int64_t, &(int64_t){int_field(message, field)}, 1);
-        break;
+        return ig_attribute_of_int(file->arena, NULL, int_field(message, field));
+    case ATTRIBUTE_STRING:
+        return ig_attribute_of_string(file->arena, NULL, string_field(message, field));
     case ATTRIBUTE_INTS:
         value.kind = IG_ATTRIBUTE_INTS;
         value.ints = ig_proto_ints(message, field, &value.count);
-        break;
-    case ATTRIBUTE_STRING:
-        value.kind = IG_ATTRIBUTE_STRING;
-        value.strings =
-            IG_COPY(file->arena, const char *, &(const char *){string_field(message, field)}, 1);
-        break;
+        return value;
     case ATTRIBUTE_STRINGS:
         value.kind = IG_ATTRIBUTE_STRINGS;
         value.strings = ig_proto_strings(message, field, &value.count);
-        break;
+        return value;
     case ATTRIBUTE_TENSOR:
         value.kind = IG_ATTRIBUTE_TENSOR;
         value.tensor = ig_onnx_read_tensor(file, message_field(message, field)).weights;
-        break;
+        return value;
     case ATTRIBUTE_SPARSE_TENSOR:
         value.kind = IG_ATTRIBUTE_TENSOR;
         value.tensor = ig_onnx_read_sparse_tensor(file, message_field(message, field)).weights;
-        break;
+        return value;
+    case ATTRIBUTE_GRAPH:
+        value.kind = IG_ATTRIBUTE_GRAPH;
+        return value;
     default:
-        value.kind = field == ATTRIBUTE_GRAPH ? IG_ATTRIBUTE_GRAPH : IG_ATTRIBUTE_OPAQUE;
+        return value;
     }
-    return value;
 }
 
 static onnx_attributes read_attributes(onnx_file *file, ig_proto owner, uint64_t list, int depth)
@@ -185,6 +179,7 @@ static void read_nodes(onnx_file *file, ig_proto owner, uint64_t list, onnx_grap
     size_t count = 0;
     for (ig_proto p = owner; ig_proto_find(&p, list);)
         ig_check_node_count(file->arena, ++count);
+    graph->nodes.items = IG_NEW(file->arena, onnx_node, count);
     while (ig_proto_find(&owner, list)) {
         ig_proto message = ig_proto_message(&owner);
         onnx_node node = {.name = string_field(message, NODE_NAME)};
@@ -194,7 +189,7 @@ static void read_nodes(onnx_file *file, ig_proto owner, uint64_t list, onnx_grap
         node.inputs = names_field(message, NODE_INPUT);
         node.outputs = names_field(message, NODE_OUTPUT);
         node.attributes = read_attributes(file, message, NODE_ATTRIBUTE, depth);
-        IG_PUSH(file->arena, graph->nodes, node);
+        graph->nodes.items[graph->nodes.count++] = node;
     }
 }
 
@@ -206,7 +201,7 @@ static onnx_names read_value_names(ig_proto graph, uint64_t list, const ig_table
     IG_LIST(const char *) names = {0};
     while (ig_proto_find(&graph, list)) {
         const char *name = string_field(ig_proto_message(&graph), VALUE_NAME);
-        if (!ig_table_get(skipped, ig_onnx_name_key(name)))
+        if (!ig_table_get(skipped, ig_key_of_text(name)))
             IG_PUSH(graph.arena, names, name);
     }
     return (onnx_names){names.items, names.count};
@@ -225,7 +220,7 @@ static const onnx_graph *read_graph(onnx_file *file, ig_proto message, int depth
                                         ? ig_onnx_read_tensor(file, ig_proto_message(&p))
                                         : ig_onnx_read_sparse_tensor(file, ig_proto_message(&p));
         IG_PUSH(file->arena, graph->initializers, constant);
-        ig_table_put(file->arena, &constants, ig_onnx_name_key(constant.name), constant.weights);
+        ig_table_put(file->arena, &constants, ig_key_of_text(constant.name), constant.weights);
     }
     /* Older exporters list every initializer as an input too. */
     graph->inputs = read_value_names(message, GRAPH_INPUT, &constants);
@@ -239,7 +234,7 @@ static ig_table read_opsets(ig_proto owner, uint64_t list)
     while (ig_proto_find(&owner, list)) {
         ig_proto opset = ig_proto_message(&owner);
         int64_t version = int_field(opset, OPSET_VERSION);
-        ig_key domain = ig_onnx_name_key(domain_field(opset, OPSET_DOMAIN));
+        ig_key domain = ig_key_of_text(domain_field(opset, OPSET_DOMAIN));
         ig_table_put(owner.arena, &opsets, domain, IG_COPY(owner.arena, int64_t, &version, 1));
     }
     return opsets;

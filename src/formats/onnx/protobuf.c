@@ -41,11 +41,7 @@ static uint64_t read_number(ig_proto *p, ig_wire wire)
     if (wire != IG_WIRE_FIXED32 && wire != IG_WIRE_FIXED64)
         damaged(p, "a field has an unknown wire type");
     size_t size = wire == IG_WIRE_FIXED32 ? 4 : 8;
-    const uint8_t *bytes = take(p, size);
-    uint64_t bits = 0;
-    for (size_t i = 0; i < size; i++)
-        bits |= (uint64_t)bytes[i] << 8 * i;
-    return bits;
+    return ig_little_endian(take(p, size), size);
 }
 
 ig_proto ig_proto_open(ig_arena *arena, ig_bytes file)
@@ -151,9 +147,11 @@ int64_t *ig_proto_ints(ig_proto message, uint64_t field, size_t *count)
 
 const char **ig_proto_strings(ig_proto message, uint64_t field, size_t *count)
 {
-    IG_LIST(const char *) strings = {0};
+    *count = 0;
+    for (ig_proto p = message; ig_proto_find(&p, field);)
+        ++*count;
+    const char **strings = IG_NEW(message.arena, const char *, *count), **next = strings;
     while (ig_proto_find(&message, field))
-        IG_PUSH(message.arena, strings, ig_proto_string(&message));
-    *count = strings.count;
-    return strings.items;
+        *next++ = ig_proto_string(&message);
+    return strings;
 }

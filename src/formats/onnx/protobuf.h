@@ -3,8 +3,7 @@
 #ifndef IG_FORMATS_ONNX_PROTOBUF_H
 #define IG_FORMATS_ONNX_PROTOBUF_H
 
-#include "base/arena.h"
-#include "base/file.h"
+#include "formats/bytes.h"
 
 typedef enum ig_wire {
     IG_WIRE_VARINT = 0,

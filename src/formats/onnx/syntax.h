@@ -57,7 +57,6 @@ typedef struct onnx_file {
     const onnx_graph *graph;
 } onnx_file;
 
-ig_key ig_onnx_name_key(const char *name);
 /* Raises if a tensor of this rank is past the limit. `kind` and `name` are for the message. */
 void ig_onnx_check_rank(ig_arena *arena, size_t rank, const char *kind, const char *name);
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/checked.h"
 #include "base/type.h"
 #include "formats/onnx/syntax.h"
 
@@ -81,15 +80,13 @@ static ig_weights *read_shape(ig_proto message, uint64_t field, ingot_type type,
     size_t rank;
     const int64_t *shape = ig_proto_ints(message, field, &rank);
     ig_onnx_check_rank(arena, rank, "tensor", name);
-    int64_t count = 1, largest = 0;
     for (size_t axis = 0; axis < rank; axis++) {
         if (shape[axis] < 0)
             ig_raise(arena, INGOT_INVALID_MODEL, "tensor '%s' has a negative extent in %s", name,
                      ig_format_shape(arena, (int)rank, shape));
-        largest = ig_max(largest, shape[axis]);
-        count = ig_min(count * ig_min(shape[axis], IG_MAX_ELEMENTS), IG_MAX_ELEMENTS + 1);
     }
-    if (ig_max(count, largest) > IG_MAX_ELEMENTS)
+    int64_t count = ig_capped_count(rank, shape);
+    if (count > IG_MAX_ELEMENTS)
         ig_raise(arena, INGOT_LIMIT_EXCEEDED,
                  "tensor '%s' of shape %s is past the limit of %" PRId64 " elements", name,
                  ig_format_shape(arena, (int)rank, shape), IG_MAX_ELEMENTS);
@@ -97,21 +94,15 @@ static ig_weights *read_shape(ig_proto message, uint64_t field, ingot_type type,
     return IG_COPY(arena, ig_weights, &weights, 1);
 }
 
-static uint64_t byte_count(const ig_weights *weights)
-{
-    if (weights->packed_bits)
-        return (uint64_t)ig_ceil_div(weights->count * weights->packed_bits, 8);
-    return (uint64_t)weights->count * ingot_type_size(weights->type);
-}
-
 static void check_stored(ig_arena *arena, const ig_weights *weights, const char *name,
                          uint64_t bytes)
 {
-    if (bytes != byte_count(weights))
+    if (bytes != ig_weights_bytes(weights))
         ig_raise(arena, INGOT_INVALID_MODEL,
                  "tensor '%s' is %s%s %s, which takes %" PRIu64 " bytes, but it holds %" PRIu64,
                  name, weights->packed_bits ? "packed " : "", ingot_type_name(weights->type),
-                 ig_format_shape(arena, weights->rank, weights->shape), byte_count(weights), bytes);
+                 ig_format_shape(arena, weights->rank, weights->shape), ig_weights_bytes(weights),
+                 bytes);
 }
 
 /* ---- Typed fields ---- */
@@ -139,14 +130,14 @@ static const void *typed_data(ig_proto message, const ig_weights *weights, const
     /* Floats that are packed in one piece look just as raw data does. */
     ig_proto first = message;
     if (numbers.wire != IG_WIRE_VARINT && ig_proto_find(&first, numbers.field) &&
-        first.wire == IG_WIRE_BYTES && first.bits == byte_count(weights)) {
+        first.wire == IG_WIRE_BYTES && first.bits == ig_weights_bytes(weights)) {
         const void *data = ig_proto_bytes(&first).data;
         if (!ig_proto_find(&first, numbers.field))
             return data;
     }
     size_t size = ingot_type_size(weights->type);
     check_stored(message.arena, weights, name, (uint64_t)ig_proto_count(numbers) * size);
-    char *data = ig_alloc(message.arena, (size_t)byte_count(weights), 1), *next = data;
+    char *data = ig_alloc(message.arena, (size_t)ig_weights_bytes(weights), 1), *next = data;
     for (uint64_t bits; ig_proto_next_number(&numbers, &bits); next += size)
         memcpy(next, &bits, size);
     return data;
@@ -198,7 +189,7 @@ static bool stays_in_folder(const char *location)
 static ig_bytes external_file(onnx_file *file, const char *location, const char *name)
 {
     ig_arena *arena = file->arena;
-    ig_key key = ig_onnx_name_key(location);
+    ig_key key = ig_key_of_text(location);
     const ig_bytes *known = ig_table_get(&file->external_files, key);
     if (known)
         return *known;
@@ -228,30 +219,17 @@ static const void *external_data(onnx_file *file, ig_proto message, const ig_wei
                  name);
     ig_bytes contents = external_file(file, location, name);
     uint64_t offset = external_number(message, "offset", 0, name);
-    uint64_t length = external_number(message, "length", byte_count(weights), name);
+    uint64_t length = external_number(message, "length", ig_weights_bytes(weights), name);
     check_stored(file->arena, weights, name, length);
     if (offset > contents.size || length > contents.size - offset)
         ig_raise(file->arena, INGOT_INVALID_MODEL,
                  "tensor '%s' needs %" PRIu64 " bytes at offset %" PRIu64
                  " of '%s', which has only %zu bytes: it is truncated, or a Git LFS pointer",
                  name, length, offset, location, contents.size);
-    return length ? contents.data + offset : (const void *)"";
+    return length ? contents.data + offset : (const void *)""; /* an empty file has no data */
 }
 
 /* ---- Tensors ---- */
-
-/* Kernels rely on a bool being 0 or 1. */
-static const void *normalised_bools(ig_arena *arena, const uint8_t *bytes, int64_t count)
-{
-    uint8_t *bools = NULL;
-    for (int64_t i = 0; i < count; i++) {
-        if (bytes[i] > 1) {
-            bools = bools ? bools : IG_COPY(arena, uint8_t, bytes, count);
-            bools[i] = 1;
-        }
-    }
-    return bools ? bools : bytes;
-}
 
 onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message)
 {
@@ -283,8 +261,7 @@ onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message)
     } else {
         weights->data = typed_data(message, weights, name);
     }
-    if (type == INGOT_BOOL)
-        weights->data = normalised_bools(file->arena, weights->data, weights->count);
+    ig_weights_normalise(file->arena, weights);
     return (onnx_initializer){name, weights};
 }
 

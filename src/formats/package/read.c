@@ -49,10 +49,9 @@ static ig_key read_key(ig_flat_table table)
 
 static ig_package_library read_library(ig_flat_table table, ingot_target_info *info)
 {
-    ig_package_library library = {ig_flat_bytes(table, LIBRARY_SPIRV),
+    ig_package_library library = {ig_flat_elements(ig_flat_list(table, LIBRARY_SPIRV, 4)),
                                   ig_flat_string(table, LIBRARY_SOURCE),
                                   ig_flat_bytes(table, LIBRARY_METALLIB)};
-    library.spirv.size = 4 * ig_flat_list(table, LIBRARY_SPIRV, 4).count;
     size_t source_bytes = ig_flat_bytes(table, LIBRARY_SOURCE).size;
     info->code_bytes += library.spirv.size + source_bytes + library.metallib.size;
     info->has_source |= source_bytes > 0;
@@ -85,12 +84,11 @@ static void read_schedules(ig_arena *arena, ig_flat_vector list, ig_package_targ
     target->info.schedule_count = target->schedules.count = list.count;
     for (size_t i = 0; i < list.count; i++) {
         ig_flat_table table = ig_flat_child_at(list, i);
-        size_t count = ig_flat_list(table, SCHEDULE_CHOICES, sizeof(int32_t)).count;
-        if (count > MAX_CHOICES)
+        ig_flat_vector stored = ig_flat_list(table, SCHEDULE_CHOICES, sizeof(int32_t));
+        if (stored.count > MAX_CHOICES)
             ig_package_malformed(arena, "a schedule is too long");
-        const void *choices = ig_flat_bytes(table, SCHEDULE_CHOICES).data;
-        schedules[i] =
-            (ig_package_schedule){read_key(table), IG_COPY(arena, int32_t, choices, count), count};
+        int32_t *choices = IG_COPY(arena, int32_t, ig_flat_elements(stored).data, stored.count);
+        schedules[i] = (ig_package_schedule){read_key(table), choices, stored.count};
         ig_table_put(arena, &target->schedules_by_key, schedules[i].key, &schedules[i]);
     }
 }
@@ -161,10 +159,7 @@ void ig_package_read(ig_model *model, ig_bytes contents)
                              "its precision is unknown, or it has too many targets or shapes");
     read_input_shapes(model, sets, &package->info);
     ig_flat_vector kept = ig_flat_list(root, PACKAGE_FP32_NODES, 4);
-    const char **names = IG_NEW(arena, const char *, kept.count);
-    for (size_t i = 0; i < kept.count; i++)
-        names[i] = ig_flat_string_at(kept, i);
-    package->info.fp32_nodes = names;
+    package->info.fp32_nodes = ig_flat_strings(kept);
     package->info.fp32_node_count = kept.count;
     for (size_t i = 0; i < targets.count; i++)
         IG_PUSH(arena, package->targets, read_target(arena, ig_flat_child_at(targets, i)));

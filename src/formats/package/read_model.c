@@ -1,5 +1,6 @@
 /* Reads the model in a package. A checksum finds accidents only, so all is checked here too. */
-#include "base/checked.h"
+#include <string.h>
+
 #include "base/type.h"
 #include "formats/package/schema.h"
 
@@ -7,8 +8,8 @@ typedef struct reader {
     ig_model *model;
     ig_arena *arena;
     ig_bytes weights;
-    ig_flat_vector operators;
-    IG_LIST(ig_id) in_view; /* by the numbers that the package gives them */
+    IG_LIST(const ig_op_type *) operators;
+    ig_id_list in_view; /* by the numbers that the package gives them */
     /* Tables may share their parts, so a small file could stand for a huge model. One that Ingot
      * wrote has a byte or more for each item. */
     uint64_t items_left;
@@ -41,11 +42,8 @@ static ig_flat_vector read_list(reader *r, ig_flat_table table, int slot, size_t
 static const char *const *read_strings(reader *r, ig_flat_table table, int slot, size_t *count)
 {
     ig_flat_vector list = read_list(r, table, slot, 4);
-    const char **strings = IG_NEW(r->arena, const char *, list.count);
-    for (size_t i = 0; i < list.count; i++)
-        strings[i] = ig_flat_string_at(list, i);
     *count = list.count;
-    return strings;
+    return ig_flat_strings(list);
 }
 
 /* ---- Tensors ---- */
@@ -67,9 +65,7 @@ const int64_t *ig_package_read_shape(ig_arena *arena, ig_flat_table table, int s
 
 static int64_t count_elements(const reader *r, int rank, const int64_t *shape)
 {
-    int64_t count = 1;
-    for (int axis = 0; axis < rank; axis++)
-        count = ig_min(count * shape[axis], IG_MAX_ELEMENTS + 1);
+    int64_t count = ig_capped_count((size_t)rank, shape);
     require(r, count <= IG_MAX_ELEMENTS, "a tensor has too many elements");
     return count;
 }
@@ -89,7 +85,7 @@ static const ig_weights *read_tensor(reader *r, ig_flat_table table)
     t->shape = ig_package_read_shape(r->arena, table, TENSOR_SHAPE, 0, &t->rank);
     t->count = count_elements(r, t->rank, t->shape);
     ig_bytes data = ig_bytes_within(r->arena, r->weights, ig_flat_uint(table, TENSOR_OFFSET, 8),
-                                    stored_bytes(t), "a tensor");
+                                    ig_weights_bytes(t), "a tensor");
     for (size_t i = 0; t->type == INGOT_BOOL && i < data.size; i++)
         require(r, data.data[i] <= 1, "a bool is neither 0 nor 1");
     t->data = data.data;
@@ -110,8 +106,9 @@ static ig_attribute read_attribute(reader *r, ig_flat_table table, int depth)
         a.ints = ig_flat_ints(list);
         a.count = list.count;
     } else if (a.kind == IG_ATTRIBUTE_FLOAT || a.kind == IG_ATTRIBUTE_FLOATS) {
-        a.count = read_list(r, table, ATTRIBUTE_FLOATS, sizeof *a.floats).count;
-        a.floats = IG_COPY(r->arena, double, ig_flat_bytes(table, ATTRIBUTE_FLOATS).data, a.count);
+        ig_flat_vector list = read_list(r, table, ATTRIBUTE_FLOATS, sizeof *a.floats);
+        a.floats = IG_COPY(r->arena, double, ig_flat_elements(list).data, list.count);
+        a.count = list.count;
     } else if (a.kind == IG_ATTRIBUTE_STRING || a.kind == IG_ATTRIBUTE_STRINGS) {
         a.strings = read_strings(r, table, ATTRIBUTE_STRINGS, &a.count);
     } else if (a.kind == IG_ATTRIBUTE_TENSOR) {
@@ -146,34 +143,47 @@ static ig_ids read_uses(reader *r, ig_flat_table table, int slot, bool may_omit)
     return (ig_ids){ids, numbers.count};
 }
 
+static ig_ids read_outputs(reader *r, ig_flat_table node)
+{
+    ig_flat_vector is_present = read_list(r, node, NODE_OUTPUTS, 1);
+    ig_flat_vector names = read_list(r, node, NODE_OUTPUT_NAMES, 4);
+    ig_id *ids = IG_NEW(r->arena, ig_id, is_present.count);
+    for (size_t i = 0; i < is_present.count; i++) {
+        ids[i] = ig_flat_uint_at(is_present, i) ? define_value(r, NULL) : IG_NO_VALUE;
+        const char *name = i < names.count ? ig_flat_string_at(names, i) : "";
+        if (ids[i] != IG_NO_VALUE && *name)
+            r->model->values.items[ids[i]].name = name;
+    }
+    return (ig_ids){ids, is_present.count};
+}
+
 static void read_node(reader *r, ig_flat_table table, ig_subgraph *graph, int depth)
 {
-    ig_flat_table op = ig_flat_child_at(r->operators, ig_flat_uint(table, NODE_OP, 4));
-    ig_node node = {.name = ig_flat_string(table, NODE_NAME)};
-    node.type =
-        ig_model_op_type(r->model, ig_flat_string(op, OPERATOR_DOMAIN),
-                         ig_flat_string(op, OPERATOR_NAME), ig_flat_int(op, OPERATOR_VERSION, 8));
+    uint64_t op = ig_flat_uint(table, NODE_OP, 4);
+    require(r, op < r->operators.count, "a node's operator is missing");
+    ig_node node = {.name = ig_flat_string(table, NODE_NAME), .type = r->operators.items[op]};
     node.inputs = read_uses(r, table, NODE_INPUTS, true);
-
     ig_flat_vector list = read_list(r, table, NODE_ATTRIBUTES, 4);
     ig_attribute *attributes = IG_NEW(r->arena, ig_attribute, list.count);
     for (size_t i = 0; i < list.count; i++)
         attributes[i] = read_attribute(r, ig_flat_child_at(list, i), depth);
     node.attributes = attributes;
     node.attribute_count = list.count;
-
-    list = read_list(r, table, NODE_OUTPUTS, 1);
-    ig_id *outputs = IG_NEW(r->arena, ig_id, list.count);
-    for (size_t i = 0; i < list.count; i++)
-        outputs[i] = ig_flat_uint_at(list, i) ? define_value(r, NULL) : IG_NO_VALUE;
-    node.outputs = (ig_ids){outputs, list.count};
-    list = read_list(r, table, NODE_OUTPUT_NAMES, 4);
-    for (size_t i = 0; i < list.count && i < node.outputs.count; i++) {
-        const char *name = ig_flat_string_at(list, i);
-        if (outputs[i] != IG_NO_VALUE && *name)
-            r->model->values.items[outputs[i]].name = name;
-    }
+    node.outputs = read_outputs(r, table);
     ig_model_add_node(r->model, graph, &node);
+}
+
+static void read_operators(reader *r, ig_flat_table model)
+{
+    ig_flat_vector list = read_list(r, model, MODEL_OPERATORS, 4);
+    for (size_t i = 0; i < list.count; i++) {
+        ig_flat_table op = ig_flat_child_at(list, i);
+        const char *domain = ig_flat_string(op, OPERATOR_DOMAIN);
+        const char *name = ig_flat_string(op, OPERATOR_NAME);
+        spend(r, strlen(domain) + strlen(name));
+        IG_PUSH(r->arena, r->operators,
+                ig_model_op_type(r->model, domain, name, ig_flat_int(op, OPERATOR_VERSION, 8)));
+    }
 }
 
 static const ig_subgraph *read_graph(reader *r, ig_flat_table table, int depth)
@@ -232,11 +242,11 @@ static ig_state read_state(reader *r, ig_flat_table table)
     if (ig_flat_has(table, VALUE_INITIAL))
         state.initial = read_tensor(r, ig_flat_child(table, VALUE_INITIAL));
     const ig_weights *initial = state.initial;
+    require(r, state.info.rank >= 0, "a state has no shape");
     int64_t count = count_elements(r, state.info.rank, state.info.shape);
     require(r,
-            state.info.rank >= 0 &&
-                (!initial || (initial->type == state.info.type && initial->count == count &&
-                              !initial->packed_bits && !initial->is_halved)),
+            !initial || (initial->type == state.info.type && initial->count == count &&
+                         !initial->packed_bits && !initial->is_halved),
             "a state does not match its initial value");
     return state;
 }
@@ -244,8 +254,7 @@ static ig_state read_state(reader *r, ig_flat_table table)
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
                            size_t description_bytes)
 {
-    reader r = {model, &model->arena, weights, ig_flat_list(table, MODEL_OPERATORS, 4),
-                .items_left = description_bytes + IG_MAX_NODES};
+    reader r = {model, &model->arena, weights, .items_left = description_bytes + IG_MAX_NODES};
     model->inputs = read_values(&r, table, MODEL_INPUTS, &model->input_count);
     model->outputs = read_values(&r, table, MODEL_OUTPUTS, &model->output_count);
     ig_flat_vector list = read_list(&r, table, MODEL_STATES, 4);
@@ -255,6 +264,7 @@ void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weight
     model->states = states;
     model->state_count = list.count;
 
+    read_operators(&r, table);
     list = read_list(&r, table, MODEL_CONSTANTS, 4);
     for (size_t i = 0; i < list.count; i++)
         define_value(&r, read_tensor(&r, ig_flat_child_at(list, i)));

@@ -76,14 +76,6 @@ static inline uint64_t description_checksum(const uint8_t *file, size_t weights_
     return ig_key_of(file + first, weights_offset - first).low;
 }
 
-static inline uint64_t stored_bytes(const ig_weights *weights)
-{
-    uint64_t bits = weights->packed_bits ? (uint64_t)weights->packed_bits
-                    : weights->is_halved ? 16
-                                         : 8 * ingot_type_size(weights->type);
-    return ((uint64_t)weights->count * bits + 7) / 8;
-}
-
 /* ---- read_model.c ---- */
 
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
