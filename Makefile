@@ -6,7 +6,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERRO
 C_FILES = $(shell find cli examples include python src tests -name '*.[ch]')
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
-.PHONY: all demo test test-full test-models test-ports conformance bench lint clean build-tests torch
+.PHONY: all demo test test-full test-random test-models test-ports conformance bench lint clean build-tests torch
 .NOTPARALLEL:
 
 all:
@@ -28,6 +28,10 @@ test: build-tests
 
 test-full: build-tests
 	INGOT_FULL=1 scripts/test.sh $(ARGS)
+
+test-random: all
+	@scripts/setup.sh test
+	build/venv/bin/python tests/compare_graphs.py $(ARGS)
 
 conformance: all
 	@scripts/setup.sh test

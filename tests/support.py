@@ -101,13 +101,17 @@ class Net:
         return onnx.shape_inference.infer_shapes(model)
 
 
-def reference(model, feeds):
-    """ONNX Runtime's answer, with its own rewrites off."""
+def reference_session(model):
+    """ONNX Runtime, with its own rewrites off."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def reference(model, feeds):
+    return reference_session(model).run(None, feeds)
 
 
 def assert_agrees(actual, expected, f16=False):

@@ -1,0 +1,98 @@
+"""From a seed to a case: draws the kind of graph, then takes moves until it is long enough."""
+
+import contextlib
+import math
+import random
+
+import binding
+import numpy as np
+
+from . import attention, control, indexing, quantized  # noqa: F401 (they add to MOVES)
+from .case import Case
+from .draws import INTEGERS, MOVES, data, new_shape, number, varying
+from .graph import LARGEST, Graph
+from .values import Unfit, replaced, require
+
+# Past these, products split their depth, caches are cut into parts, and sorts, scans and
+# reductions take several stages.
+LONG = [513, 1025, 2049, 2304, 3072, 4099, 8192, 8193, 12_289, 131_072, 140_001]
+SMALL_ROOM, MIDDLE_ROOM, LARGE_ROOM = 3000, 30_000, 150_000
+LARGEST_OFFERED = 100  # so that float16 holds a product of two
+
+
+def first_shape(g):
+    if g.room == LARGE_ROOM:
+        length = g.choice(*LONG)
+        shape = new_shape(g, g.between(0, 2), min(g.room // length, g.choice(4, 64)))
+        axis = g.choice(len(shape), g.between(0, len(shape)))
+        return (*shape[:axis], varying(g, length), *shape[axis:])
+    shape = new_shape(g, g.choice(1, 2, 2, 3, 3, 3, 4, 4, 4, 5), g.room // 2)
+    return replaced(shape, g.between(0, 4), 0) if g.chance(0.03) else shape
+
+
+def offer(g, x):
+    """Brings a float near unit size, by a power of two, and lets later steps take it."""
+    require(x.is_sound(g.is_half))
+    if x.is_float:
+        typical = x.typical
+        if typical > 6 or 0 < typical < 0.05:
+            factor = 2.0 ** -round(math.log2(typical))
+            require(1 / LARGEST < factor < LARGEST)
+            x = g.Mul(x, number(x, factor))
+        require(x.peak <= LARGEST_OFFERED)
+    return x
+
+
+def take_step(g):
+    """Mostly from a recent value, which makes chains with forks and joins."""
+    weights = [m.weight * (4 if m.heavy and g.room == LARGE_ROOM else 1) for m in MOVES]
+    (move,) = g.random.choices(MOVES, weights)
+    takers = [x for x in g.offered if move.takes(x)]
+    require(takers)
+    x = takers[-1 - int(g.random.expovariate(1.1)) % len(takers)]
+    made = move.write(g, x)
+    g.offered += [offer(g, y) for y in (made if isinstance(made, list) else [made])]
+
+
+def write_graph(g, steps):
+    shape = first_shape(g)
+    if g.chance(0.2):
+        g.offered.append(data(g, shape, g.choice(*INTEGERS, np.bool_), constant=0))
+    if g.chance(0.15):
+        g.offered.append(data(g, shape, g.float, constant=0.7))
+    g.offered.append(data(g, shape, g.float, constant=0))
+    while steps:
+        first = len(g.nodes)
+        with contextlib.suppress(Unfit):
+            take_step(g)
+            steps -= 1
+            continue
+        del g.nodes[first:]
+
+
+def choose_outputs(g):
+    """Whatever nothing reads, and now and then something that is read as well."""
+    read = {name for node in g.nodes for name in node.input}
+    made = {name for node in g.nodes for name in node.output}
+    offered = [x for x in dict.fromkeys(g.offered) if x.name in made]
+    return [x for x in offered if x.name not in read or x is offered[-1] or g.chance(0.1)]
+
+
+@np.errstate(all="ignore")
+def generate(seed, steps=None):
+    plan = random.Random(f"kind {seed}")
+    room = plan.choices([SMALL_ROOM, MIDDLE_ROOM, LARGE_ROOM], [85, 10, 5])[0]
+    f16, has_halves = plan.choices([(False, False), (True, False), (False, True)], [6, 3, 1])[0]
+    runs, has_free_shapes = plan.choices([(1, False), (2, False), (2, True)], [65, 10, 25])[0]
+    g = Graph(seed, runs, f16 or has_halves, room)
+    g.float, g.has_free_shapes = np.dtype(np.float16 if has_halves else np.float32), has_free_shapes
+    write_graph(g, steps or plan.randint(2, {SMALL_ROOM: 12, MIDDLE_ROOM: 7, LARGE_ROOM: 3}[room]))
+    return Case(
+        g.model(choose_outputs(g)),
+        [{x.name: x.arrays[run] for x in g.inputs} for run in range(runs)],
+        f16=f16,
+        is_half=g.is_half,
+        flags=plan.choices([0, binding.PARAMETRIC, binding.NO_SHARED_TILES], [8, 1, 1])[0],
+        schedule_rank=plan.choice([0, 0, plan.randint(1, 12)]),
+        sound=[x.name for x in g.offered],
+    ).pruned()
