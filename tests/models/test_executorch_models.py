@@ -12,8 +12,9 @@ import models
 import numpy as np
 import pytest
 from layout import Export
+from manual import examples
 from pte_support import check_program, recorded_runs
-from support import FULL, TARGETS
+from support import FULL, TARGETS, assert_agrees
 
 ROOT = Path(__file__).parents[2]
 NAMES = ["mobilenet_v2", "minilm_l6"] + ["bert_base"] * FULL
@@ -54,3 +55,19 @@ def test_dispatches_are_within_a_tenth_of_onnx(name, program, folder, f16):
     print(f"{program.name}: {ours.plan.dispatches} dispatches; ONNX {theirs.plan.dispatches}")
     assert ours.plan.dispatches <= 1.1 * theirs.plan.dispatches
     assert (ours.plan.segments, ours.plan.host_node_count) == (1, 0)
+
+
+AROUND_AN_EXAMPLE = """
+import numpy, torch
+torch.manual_seed(0)
+model, example_inputs = torch.nn.Linear(4, 3), (torch.randn(2, 4),)
+numpy.savez("run.npz", x=example_inputs[0], y=model(*example_inputs).detach())
+"""
+EXPORTS = [x.code for x in examples(ROOT / "docs" / "executorch.md") if x.language == "python"]
+
+
+@pytest.mark.parametrize("code", EXPORTS, ids=["portable", "mps"])
+def test_the_manuals_exports(code, tmp_path):
+    subprocess.run([executorch_python(), "-c", AROUND_AN_EXAMPLE + code], cwd=tmp_path, check=True)
+    run = np.load(tmp_path / "run.npz")
+    assert_agrees(TARGETS["cpu"].run(tmp_path / "model.pte", [run["x"]])[0], run["y"])
