@@ -27,12 +27,10 @@ typedef struct side {
 static ingot_status find_output(const ingot_model *model, const char *name, size_t *index,
                                 ingot_error *error)
 {
-    for (*index = 0; *index < ingot_model_output_count(model); ++*index) {
-        if (strcmp(ingot_model_output(model, *index)->name, name) == 0)
-            return INGOT_OK;
-    }
-    return FAIL(error, INGOT_INVALID_INPUT,
-                "the model has no output named '%s'; --fetch makes any tensor one", name);
+    const ingot_status status = ingot_model_find_output(model, name, index, error);
+    if (status != INGOT_OK)
+        set_error(error, status, "%s (--fetch makes any tensor an output)", error->message);
+    return status;
 }
 
 static const side input_side = {"input", ingot_model_input_count, ingot_model_input,

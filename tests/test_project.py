@@ -55,6 +55,17 @@ def test_includes_point_one_way():
     assert backwards == []
 
 
+def test_includes_point_one_way_inside_the_runtime():
+    parts = ["program", "tensors", "runner", "trials", "save"]
+    backwards = [
+        f"{path.relative_to(ROOT)} includes {header}"
+        for rank, part in enumerate(parts)
+        for path, header in quoted_includes(ROOT / "src" / "runtime" / part)
+        if header.startswith(tuple(f"runtime/{later}/" for later in parts[rank + 1 :]))
+    ]
+    assert backwards == []
+
+
 def test_command_line_uses_only_the_public_header():
     assert [header for _, header in quoted_includes(ROOT / "cli") if "/" in header] == []
 

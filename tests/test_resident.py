@@ -216,6 +216,19 @@ def test_taken_outputs_outlast_later_runs_and_are_recycled(runner):
     assert_agrees(latest.read(), layer(rows(6, 3)))
 
 
+@pytest.mark.parametrize("taken", [0, 1], ids=["linked", "growing"])
+def test_an_output_that_can_no_longer_be_taken_is_still_read(opened, taken):
+    net, row = Net(), np.ones((1, 2), np.float32)
+    longer = net.Concat(net.input(row, ["n", 2]), net.input(row), axis=0)
+    runner = Runner.on(opened, net.model(longer, net.Neg(longer)))
+    runner.execute([row, row])
+    runner.take(taken)
+    runner.link(0, 0)
+    for length in 2, 3, 4:
+        assert [y.tolist() for y in runner.run()] == [[[1, 1]] * length, [[-1, -1]] * length]
+    assert "cannot be a device tensor" in refusal("unsupported", runner.take, taken)
+
+
 def test_a_temporary_is_recycled_when_its_run_has_finished(runner):
     for seed in range(4):
         x = runner.tensor(rows(8, seed), TEMPORARY)

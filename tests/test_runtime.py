@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import binding
 import numpy as np
 import pytest
+from python_support import sum_and_difference
 from support import FULL, TARGETS, Net, assert_agrees, check, open_device
 
 
@@ -46,6 +47,17 @@ def test_declared_shapes_get_kernels_of_their_own(layer):
     assert runner.plan.pipelines == 2
 
 
+def test_a_runner_takes_up_shapes_that_are_declared_after_its_run(layer, tmp_path):
+    def kernels_of(runner):
+        runner.prepare([rows(3)]).dump(tmp_path)
+        return [path.read_bytes() for path in sorted(tmp_path.glob("*.spv"))]
+
+    runner = TARGETS["vulkan"].runner(layer[0])
+    shared = kernels_of(runner)
+    runner.program.declare_shapes([rows(3)])
+    assert shared != kernels_of(runner) == kernels_of(binding.Runner(runner.program))
+
+
 def test_inputs_stay_until_they_are_set_again(target):
     net = Net()
     total = net.Add(net.input(np.float32([0]), ["n"]), net.input(np.float32([0])))
@@ -74,6 +86,25 @@ def test_a_shape_that_depends_on_data_makes_segments(target):
         (actual,) = runner.run([data, np.float32(2 * kept)])
         assert_agrees(actual, np.outer(2 * data[:kept], 2 * data))
         assert runner.plan.segments == 2
+
+
+def test_runs_that_fail_past_the_first_segment_do_not_pile_up():
+    """Each leaves its lowering in the plan's memory, until the plan is made afresh."""
+    net, plans = Net(), []
+    x = net.input(rows(1))
+    for _ in range(2000):
+        x = net.Neg(x)
+    model = net.model(net.Reshape(x, net.input(np.int64([4, 4]))))
+    log = c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)(
+        lambda _, level, text: plans.extend([text] * text.startswith(b"planned"))
+    )
+    runner = binding.Runner(binding.Program(model, binding.Device("cpu", log=log)))
+    for _ in range(1000):
+        refusal("invalid_model", runner.run, [rows(1), np.int64([5, 5])])
+        if len(plans) > 1:
+            break
+    assert len(plans) > 1
+    assert_agrees(runner.run([rows(1), np.int64([4, 4])])[0], rows(1).reshape(4, 4))
 
 
 def test_a_bad_index_names_its_node_and_the_runner_recovers(target):
@@ -169,6 +200,19 @@ def test_null_handles_are_errors():
     assert "`runner` is null" in refusal("invalid_argument", binding.call, "runner_run", None)
     arguments = "compile", None, open_device("cpu").handle, None, c.byref(c.c_void_p())
     assert "`model` is null" in refusal("invalid_argument", binding.call, *arguments)
+
+
+def test_outputs_and_states_are_found_by_name():
+    def find(model, kind, name):
+        index = c.c_size_t()
+        binding.call(f"model_find_{kind}", model.handle, name, c.byref(index))
+        return index.value
+
+    model = binding.Model(sum_and_difference())
+    assert find(model, "output", b"sub1_0") == 1
+    words = "no output named 'x0'; it has 'add0_0', 'sub1_0'"
+    assert words in refusal("invalid_input", find, model, "output", b"x0")
+    assert "it has none" in refusal("invalid_input", find, model, "state", b"x0")
 
 
 def test_option_structs_of_other_versions():

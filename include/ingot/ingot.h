@@ -61,7 +61,8 @@ typedef enum ingot_log_level {
     INGOT_LOG_TRACE = 2
 } ingot_log_level;
 
-/* Called on the thread that called the library. The message has no trailing newline. */
+/* Called on the thread that called the library, and must not call the library itself. The message
+ * has no trailing newline. */
 typedef void (*ingot_log_fn)(void *context, ingot_log_level level, const char *message);
 
 /* ---- Tensors ---- */
@@ -148,10 +149,14 @@ INGOT_API const ingot_value_info *ingot_model_input(const ingot_model *model, si
 INGOT_API const ingot_value_info *ingot_model_output(const ingot_model *model, size_t index);
 INGOT_API ingot_status ingot_model_find_input(const ingot_model *model, const char *name,
                                               size_t *index, ingot_error *error);
+INGOT_API ingot_status ingot_model_find_output(const ingot_model *model, const char *name,
+                                               size_t *index, ingot_error *error);
 
 /* States are the tensors that a model keeps between runs, such as a .pte file's mutable buffers. */
 INGOT_API size_t ingot_model_state_count(const ingot_model *model);
 INGOT_API const ingot_value_info *ingot_model_state(const ingot_model *model, size_t index);
+INGOT_API ingot_status ingot_model_find_state(const ingot_model *model, const char *name,
+                                              size_t *index, ingot_error *error);
 
 /* ---- Devices ---- */
 

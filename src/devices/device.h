@@ -79,14 +79,11 @@ typedef struct ig_device_ops {
     ingot_status (*write)(ig_device *, ig_span to, const void *from, ingot_error *);
     ingot_status (*read)(ig_device *, ig_span from, void *to, ingot_error *);
 
-    /* Batched, so that they compile in parallel; on failure no kernel is left. These three are null
+    /* Batched, so that they compile in parallel; on failure no kernel is left. These two are null
      * on a native device. */
     ingot_status (*compile)(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
                             ingot_error *);
     void (*kernel_destroy)(ig_device *, ig_kernel *);
-    /* The code that the driver would be given, and its file extension. Raises. */
-    const void *(*emit)(ig_device *, ig_arena *, const kir_kernel *, size_t *bytes,
-                        const char **extension);
 
     ingot_status (*record)(ig_device *, const ig_recording *, ig_commands **, ingot_error *);
     void (*commands_destroy)(ig_device *, ig_commands *);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/checks.h"
 #include "runtime/program/tuned.h"
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20 };
@@ -49,8 +50,9 @@ ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *),
     for (size_t d = 0; d < IG_COUNT(drivers); d++) {
         ig_device_facts facts[IG_MAX_DEVICES];
         size_t count = 0;
-        if (drivers[d]->list(facts, &count, error) == INGOT_OUT_OF_MEMORY)
-            return INGOT_OUT_OF_MEMORY;
+        ingot_error reason; /* a driver that is absent is no failure of the call */
+        if (drivers[d]->list(facts, &count, &reason) == INGOT_OUT_OF_MEMORY)
+            return ig_fail(error, INGOT_OUT_OF_MEMORY, "%s", reason.message);
         for (size_t i = 0; i < count; i++) {
             char id[32];
             ingot_device_info info = describe(drivers[d], i, &facts[i], id, sizeof id);
@@ -60,12 +62,17 @@ ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *),
     return INGOT_OK;
 }
 
+static void describe_opened(ingot_device *device, const ig_driver *driver, int index)
+{
+    device->info =
+        describe(driver, (size_t)index, &device->device->facts, device->id, sizeof device->id);
+}
+
 static ingot_status open_with(ingot_device *device, const ig_driver *driver, int index,
                               const ig_device_config *config, ingot_error *error)
 {
     IG_TRY(driver->open(index, config, &device->device, &index, error));
-    device->info =
-        describe(driver, (size_t)index, &device->device->facts, device->id, sizeof device->id);
+    describe_opened(device, driver, index);
     return INGOT_OK;
 }
 
@@ -73,7 +80,7 @@ static ingot_status open_with(ingot_device *device, const ig_driver *driver, int
 static ingot_status open_best(ingot_device *device, const ig_device_config *config,
                               ingot_error *error)
 {
-    for (size_t d = 0; d + 1 < sizeof drivers / sizeof *drivers; d++) {
+    for (size_t d = 0; drivers[d] != &ig_cpu_driver; d++) {
         ingot_error reason;
         ingot_status status = open_with(device, drivers[d], -1, config, &reason);
         if (status == INGOT_OK && device->info.is_gpu)
@@ -89,6 +96,13 @@ static ingot_status open_best(ingot_device *device, const ig_device_config *conf
     return open_with(device, &ig_cpu_driver, 0, config, error);
 }
 
+static bool is_small_number(const char *text)
+{
+    enum { MAX_DIGITS = 5 };
+    size_t digits = strspn(text, "0123456789");
+    return digits > 0 && digits <= MAX_DIGITS && text[digits] == '\0';
+}
+
 static ingot_status open_named(ingot_device *device, const char *id, const ig_device_config *config,
                                ingot_error *error)
 {
@@ -99,15 +113,14 @@ static ingot_status open_named(ingot_device *device, const char *id, const ig_de
     }
     size_t length = strcspn(id, ":");
     const char *number = id[length] ? id + length + 1 : NULL;
-    bool is_well_formed =
-        !number || (*number && strlen(number) < 6 && !number[strspn(number, "0123456789")]);
+    bool is_well_formed = !number || is_small_number(number);
     char known[64] = "auto";
     for (size_t d = 0; d < IG_COUNT(drivers); d++) {
         const char *name = drivers[d]->name;
         if (is_well_formed && strlen(name) == length && strncmp(id, name, length) == 0)
             return open_with(device, drivers[d], number ? (int)strtol(number, NULL, 10) : -1,
                              config, error);
-        snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", name);
+        ig_extend_text(known, sizeof known, ", %s", name);
     }
     return ig_fail(
         error, INGOT_DEVICE_UNAVAILABLE,
@@ -123,8 +136,7 @@ static ingot_status adopt(ingot_device *device, const char *api, void *borrowed,
             continue;
         int index;
         IG_TRY(drivers[d]->adopt(borrowed, config, &device->device, &index, error));
-        device->info = describe(drivers[d], (size_t)index, &device->device->facts, device->id,
-                                sizeof device->id);
+        describe_opened(device, drivers[d], index);
         return INGOT_OK;
     }
     return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this build of Ingot has no %s device", api);

@@ -2,17 +2,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/type.h"
 #include "formats/formats.h"
 #include "formats/package/package.h"
 #include "ops/lower.h"
-#include "runtime/objects.h"
+#include "runtime/checks.h"
 
 static ingot_status load(const char *path, const void *bytes, size_t size,
                          const ingot_load_options *given, ingot_model **result, ingot_error *error)
 {
     ingot_load_options options;
-    *result = NULL;
     IG_TRY(ig_read_options(&options, sizeof options, given, error));
     for (size_t i = 0; i < options.data_path_count; i++)
         IG_REQUIRE(options.data_paths && options.data_paths[i], error);
@@ -39,8 +37,9 @@ static ingot_status load(const char *path, const void *bytes, size_t size,
 ingot_status ingot_model_load_file(const char *path, const ingot_load_options *options,
                                    ingot_model **model, ingot_error *error)
 {
-    IG_REQUIRE(path, error);
     IG_REQUIRE(model, error);
+    *model = NULL;
+    IG_REQUIRE(path, error);
     return load(path, NULL, 0, options, model, error);
 }
 
@@ -48,8 +47,9 @@ ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
                                     const ingot_load_options *options, ingot_model **model,
                                     ingot_error *error)
 {
-    IG_REQUIRE(bytes, error);
     IG_REQUIRE(model, error);
+    *model = NULL;
+    IG_REQUIRE(bytes, error);
     return load(NULL, bytes, size, options, model, error);
 }
 
@@ -145,118 +145,39 @@ const ingot_target_info *ingot_model_package_target(const ingot_model *model, si
     return package && index < package->targets.count ? &package->targets.items[index].info : NULL;
 }
 
-/* A complaint about an input. It is composed in an arena, and raised from there. */
-typedef struct complaint {
-    ig_arena arena;
-    const ig_model *model;
-    const char *name;
-    const ingot_value_info *input;
-    const ingot_tensor *tensor;
-} complaint;
+typedef const ingot_value_info *(*value_getter)(const ingot_model *, size_t index);
 
-static ingot_status complain(complaint *c, void (*compose)(void *), ingot_error *error)
+static ingot_status find_value(const ingot_model *model, const char *kind, value_getter get,
+                               const char *name, size_t *index, ingot_error *error)
 {
-    ingot_status status = ig_protect(&c->arena, compose, c, error);
-    ig_arena_free(&c->arena);
-    return status;
-}
-
-static void unknown_name(void *context)
-{
-    complaint *c = context;
-    ig_text names = {0};
-    for (size_t i = 0; i < c->model->input_count; i++)
-        ig_append(&c->arena, &names, "%s'%s'", i ? ", " : "", c->model->inputs[i].name);
-    ig_raise(&c->arena, INGOT_INVALID_INPUT, "%s has no input named '%s'; it has %s",
-             c->model->source, c->name, names.chars ? names.chars : "none");
+    IG_REQUIRE(model, error);
+    IG_REQUIRE(name, error);
+    IG_REQUIRE(index, error);
+    for (*index = 0; get(model, *index); ++*index) {
+        if (strcmp(get(model, *index)->name, name) == 0)
+            return INGOT_OK;
+    }
+    char known[sizeof error->message / 2] = "";
+    for (size_t i = 0; get(model, i); i++)
+        ig_extend_text(known, sizeof known, "%s'%s'", i ? ", " : "", get(model, i)->name);
+    return ig_fail(error, INGOT_INVALID_INPUT, "%s has no %s named '%s'; it has %s",
+                   model->model->source, kind, name, *known ? known : "none");
 }
 
 ingot_status ingot_model_find_input(const ingot_model *model, const char *name, size_t *index,
                                     ingot_error *error)
 {
-    IG_REQUIRE(model, error);
-    IG_REQUIRE(name, error);
-    IG_REQUIRE(index, error);
-    for (*index = 0; *index < model->model->input_count; ++*index) {
-        if (strcmp(model->model->inputs[*index].name, name) == 0)
-            return INGOT_OK;
-    }
-    return complain(&(complaint){.model = model->model, .name = name}, unknown_name, error);
+    return find_value(model, "input", ingot_model_input, name, index, error);
 }
 
-static void wrong_shape(void *context)
+ingot_status ingot_model_find_output(const ingot_model *model, const char *name, size_t *index,
+                                     ingot_error *error)
 {
-    complaint *c = context;
-    ig_text wanted = {0};
-    for (int axis = 0; axis < c->input->rank; axis++) {
-        const char *name = c->input->shape_names[axis], *comma = axis ? ", " : "";
-        if (c->input->shape[axis] >= 0)
-            ig_append(&c->arena, &wanted, "%s%" PRId64, comma, c->input->shape[axis]);
-        else
-            ig_append(&c->arena, &wanted, "%s%s", comma, *name ? name : "?");
-    }
-    ig_raise(&c->arena, INGOT_INVALID_INPUT, "input '%s' has shape %s, but %s takes [%s]",
-             c->input->name, ig_format_shape(&c->arena, c->tensor->rank, c->tensor->shape),
-             c->model->source, wanted.chars ? wanted.chars : "");
+    return find_value(model, "output", ingot_model_output, name, index, error);
 }
 
-ingot_status ig_count_elements(const char *kind, const char *name, const ingot_tensor *tensor,
-                               size_t *count, ingot_error *error)
+ingot_status ingot_model_find_state(const ingot_model *model, const char *name, size_t *index,
+                                    ingot_error *error)
 {
-    if (tensor->rank > INGOT_MAX_RANK)
-        return ig_fail(error, INGOT_LIMIT_EXCEEDED, "%s '%s' has rank %d, past the limit of %d",
-                       kind, name, tensor->rank, INGOT_MAX_RANK);
-    if (tensor->rank < 0 || (tensor->rank > 0 && !tensor->shape))
-        return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s '%s' has no shape", kind, name);
-    double product = 1;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        if (tensor->shape[axis] < 0)
-            return ig_fail(error, INGOT_INVALID_INPUT, "%s '%s' has an extent of %" PRId64, kind,
-                           name, tensor->shape[axis]);
-        product *= (double)tensor->shape[axis];
-    }
-    if (product > (double)IG_MAX_ELEMENTS)
-        return ig_fail(error, INGOT_LIMIT_EXCEEDED,
-                       "%s '%s' has %.0f elements, past the limit of 2^31 - 1", kind, name,
-                       product);
-    *count = (size_t)product;
-    return INGOT_OK;
-}
-
-ingot_status ig_check_input_count(const ig_model *model, const ingot_tensor *inputs, size_t count,
-                                  ingot_error *error)
-{
-    if (count != model->input_count)
-        return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, not %zu", model->source,
-                       model->input_count, count);
-    if (count > 0 && !inputs)
-        return ig_fail(error, INGOT_INVALID_ARGUMENT, "`inputs` is null");
-    return INGOT_OK;
-}
-
-ingot_status ig_check_input_index(const ig_model *model, size_t index, ingot_error *error)
-{
-    if (index < model->input_count)
-        return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_INPUT, "%s has %zu inputs, so none is numbered %zu",
-                   model->source, model->input_count, index);
-}
-
-ingot_status ig_check_input(const ig_model *model, size_t index, const ingot_tensor *tensor,
-                            size_t *bytes, ingot_error *error)
-{
-    IG_TRY(ig_check_input_index(model, index, error));
-    const ingot_value_info *input = &model->inputs[index];
-    if (tensor->type != input->type)
-        return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' is %s, but %s takes %s", input->name,
-                       ingot_type_name(tensor->type), model->source, ingot_type_name(input->type));
-    IG_TRY(ig_count_elements("input", input->name, tensor, bytes, error));
-    *bytes *= ingot_type_size(tensor->type);
-    bool fits = input->rank < 0 || input->rank == tensor->rank;
-    for (int axis = 0; fits && axis < input->rank; axis++)
-        fits = input->shape[axis] < 0 || input->shape[axis] == tensor->shape[axis];
-    if (fits)
-        return INGOT_OK;
-    return complain(&(complaint){.model = model, .input = input, .tensor = tensor}, wrong_shape,
-                    error);
+    return find_value(model, "state", ingot_model_state, name, index, error);
 }

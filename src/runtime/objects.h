@@ -28,6 +28,8 @@ struct ingot_device {
     _Atomic(struct ig_findings *) findings; /* of tuning, the newest first */
 };
 
+typedef IG_LIST(ig_kernel *) ig_kernel_list;
+
 struct ingot_program {
     atomic_size_t references;
     ingot_model *model;
@@ -42,7 +44,7 @@ struct ingot_program {
     struct ig_variant *variants; /* the most recently used first */
     ig_arena arena;
     ig_table kernels_by_key;
-    IG_LIST(ig_kernel *) kernels;
+    ig_kernel_list kernels;
     size_t stored_kernel_count;
     size_t plan_count;
     ig_schedule_memo schedules;
@@ -89,20 +91,5 @@ IG_MUST_CHECK ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
 IG_MUST_CHECK ingot_status ig_adopt_device(const char *api, void *own,
                                            const ingot_device_options *options,
                                            ingot_device **device, ingot_error *error);
-
-/* Checks a shape against the limits. A message calls the tensor "KIND 'NAME'". */
-IG_MUST_CHECK ingot_status ig_count_elements(const char *kind, const char *name,
-                                             const ingot_tensor *tensor, size_t *count,
-                                             ingot_error *error);
-IG_MUST_CHECK ingot_status ig_check_input_count(const ig_model *model, const ingot_tensor *inputs,
-                                                size_t count, ingot_error *error);
-IG_MUST_CHECK ingot_status ig_check_input_index(const ig_model *model, size_t index,
-                                                ingot_error *error);
-IG_MUST_CHECK ingot_status ig_check_output_index(const ig_model *model, size_t index,
-                                                 ingot_error *error);
-/* Checks a tensor's type and shape against the model's input, and gives its size. */
-IG_MUST_CHECK ingot_status ig_check_input(const ig_model *model, size_t index,
-                                          const ingot_tensor *tensor, size_t *bytes,
-                                          ingot_error *error);
 
 #endif

@@ -65,14 +65,12 @@ static inline void *gpu_read(gpu *g, ig_span span)
 /* The validator must be as new as the driver, if that has matrices. */
 static inline void gpu_validate(gpu *g, const kir_kernel *code)
 {
-    size_t bytes;
-    const char *extension;
-    const void *emitted = g->ops->emit(g->device, &g->arena, code, &bytes, &extension);
-    if (strcmp(extension, "spv") != 0)
+    if (g->device->facts.code.language != IG_SPIRV)
         return;
+    ig_bytes module = ig_emit_code(&g->arena, g->device->facts.code, &code, 1);
     FILE *validator = popen("spirv-val --target-env vulkan1.1 -", "w");
     assert_non_null(validator);
-    assert_int_equal(fwrite(emitted, 1, bytes, validator), bytes);
+    assert_int_equal(fwrite(module.data, 1, module.size, validator), module.size);
     assert_int_equal(pclose(validator), 0);
 }
 

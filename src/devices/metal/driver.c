@@ -113,7 +113,6 @@ static const ig_device_ops ops = {
     .read = ig_mtl_read,
     .compile = ig_mtl_compile,
     .kernel_destroy = ig_mtl_kernel_destroy,
-    .emit = ig_mtl_emit,
     .record = ig_mtl_record,
     .commands_destroy = ig_mtl_commands_destroy,
     .submit = ig_mtl_submit,

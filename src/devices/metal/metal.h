@@ -80,8 +80,6 @@ typedef struct ig_mtl_kernel {
 ingot_status ig_mtl_compile(ig_device *device, const kir_kernel *const *sources, size_t count,
                             ig_kernel **kernels, ingot_error *error);
 void ig_mtl_kernel_destroy(ig_device *device, ig_kernel *kernel);
-const void *ig_mtl_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
-                        const char **extension);
 
 /* The device's kernel that copies bytes from binding 0 to binding 1, with any number of workgroups.
  * Its parameters are the two offsets and the count. */

@@ -237,16 +237,6 @@ void ig_mtl_kernel_destroy(ig_device *device, ig_kernel *kernel)
     free(kernel);
 }
 
-const void *ig_mtl_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
-                        const char **extension)
-{
-    (void)device;
-    ig_text source = ig_emit_msl(arena, &kernel, 1);
-    *bytes = source.length;
-    *extension = ig_code_extension(IG_MSL);
-    return source.chars;
-}
-
 /* The kernel IR reads whole words, which may pass the end of an application's buffer. */
 static const char byte_copier_source[] =
     "#include <metal_stdlib>\n"

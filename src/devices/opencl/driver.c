@@ -29,7 +29,6 @@ static const ig_device_ops ops = {
     .read = ig_cl_read,
     .compile = ig_cl_compile,
     .kernel_destroy = ig_cl_kernel_destroy,
-    .emit = ig_cl_emit,
     .record = ig_cl_record,
     .commands_destroy = ig_cl_commands_destroy,
     .submit = ig_cl_submit,

@@ -139,8 +139,6 @@ typedef struct ig_cl_kernel {
 ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, size_t count,
                            ig_kernel **kernels, ingot_error *error);
 void ig_cl_kernel_destroy(ig_device *device, ig_kernel *kernel);
-const void *ig_cl_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
-                       const char **extension);
 
 /* ---- commands.c ---- */
 

@@ -82,8 +82,7 @@ static void build_program(void *context)
                : ig_text_bytes(ig_emit_source(&job->arena, &d->dialect, job->sources, job->count));
     const char *compiler = ig_format(&job->arena, "%s\n%s\n%s", d->base.facts.name,
                                      d->base.facts.driver, build_options);
-    ig_key key =
-        ig_key_join(ig_key_of(compiler, strlen(compiler)), ig_key_of(source.data, source.size));
+    ig_key key = ig_key_join(ig_key_of_text(compiler), ig_key_of(source.data, source.size));
     job->program = build_from_cache(d, key);
     ig_cache_count(d->cache, job->program != NULL);
     if (job->program)
@@ -172,13 +171,4 @@ void ig_cl_kernel_destroy(ig_device *device, ig_kernel *kernel)
     if (kernel)
         ((ig_cl_device *)device)->cl.ReleaseProgram(((ig_cl_kernel *)kernel)->program);
     free(kernel);
-}
-
-const void *ig_cl_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
-                       const char **extension)
-{
-    ig_text source = ig_emit_source(arena, &((ig_cl_device *)device)->dialect, &kernel, 1);
-    *bytes = source.length;
-    *extension = "cl";
-    return source.chars;
 }

@@ -132,8 +132,6 @@ void vk_destroy_staging(vk_device *);
 ingot_status vk_compile(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
                         ingot_error *);
 void vk_kernel_destroy(ig_device *, ig_kernel *);
-const void *vk_emit(ig_device *, ig_arena *, const kir_kernel *, size_t *bytes,
-                    const char **extension);
 void vk_destroy_layouts(vk_device *);
 
 /* ---- commands.c ---- */

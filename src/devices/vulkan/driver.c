@@ -28,7 +28,6 @@ static const ig_device_ops ops = {
     .read = vk_read,
     .compile = vk_compile,
     .kernel_destroy = vk_kernel_destroy,
-    .emit = vk_emit,
     .record = vk_record,
     .commands_destroy = vk_commands_destroy,
     .submit = vk_submit,

@@ -248,7 +248,7 @@ static void describe(vk_profile *profile, const report *r)
             facts->memory_bytes = heap->size;
     }
     ig_key names = ig_key_join(ig_key_of(core->pipelineCacheUUID, VK_UUID_SIZE),
-                               ig_key_of(facts->driver, strlen(facts->driver)));
+                               ig_key_of_text(facts->driver));
     profile->compiler =
         IG_KEY(names.low, names.high, core->vendorID, core->deviceID, core->driverVersion);
     facts->limits.cores = reported_cores(r);

@@ -72,13 +72,6 @@ static ingot_status find_layout(vk_device *d, const kir_kernel *code, const vk_l
 
 /* ---- One kernel ---- */
 
-const void *vk_emit(ig_device *device, ig_arena *arena, const kir_kernel *kernel, size_t *bytes,
-                    const char **extension)
-{
-    *extension = "spv";
-    return ig_spirv_emit(arena, &vk_device_of(device)->profile.spirv, kernel, bytes);
-}
-
 static double constant_or(const kir_kernel *code, uint32_t number, double otherwise)
 {
     return code->insts[number].op == KIR_CONSTANT ? code->insts[number].subject : otherwise;

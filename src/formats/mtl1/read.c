@@ -142,9 +142,10 @@ static void read_executable(void *context)
 ingot_status ingot_mtl1_read(const void *bytes, size_t size, ingot_mtl1 **executable,
                              ingot_error *error)
 {
+    if (executable)
+        *executable = NULL;
     if (!bytes || !executable)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s: an argument is null", __func__);
-    *executable = NULL;
     reading *r = calloc(1, sizeof *r);
     if (!r)
         return ig_out_of_memory(error);

@@ -50,23 +50,19 @@ static void compile_and_keep(void *context)
     const compilation *c = context;
     ingot_program *program = c->program;
     size_t first = program->kernels.count;
-    ig_kernel **all = program->kernels.items;
-    if (first + c->sources.count > program->kernels.capacity) {
-        all = IG_NEW(&program->arena, ig_kernel *, 2 * first + c->sources.count);
-        for (size_t i = 0; i < first; i++)
-            all[i] = program->kernels.items[i];
-        program->kernels.items = all;
-        program->kernels.capacity = 2 * first + c->sources.count;
-    }
+    ig_kernel_list longer = program->kernels;
+    for (size_t i = 0; i < c->sources.count; i++)
+        IG_PUSH(&program->arena, longer, NULL);
     ig_device *device = program->device->device;
+    ig_kernel **compiled = longer.items + first;
     ingot_error error;
-    if (device->ops->compile(device, c->sources.items, c->sources.count, all + first, &error) !=
+    if (device->ops->compile(device, c->sources.items, c->sources.count, compiled, &error) !=
         INGOT_OK)
         ig_raise_error(&program->arena, &error);
-    program->kernels.count += c->sources.count;
+    program->kernels = longer;
     for (size_t i = 0; i < c->sources.count; i++)
         ig_table_put(&program->arena, &program->kernels_by_key, c->sources.items[i]->key,
-                     all[first + i]);
+                     compiled[i]);
 }
 
 static void attach_kernels(ig_variant *variant, ig_segment *segment)
@@ -117,22 +113,62 @@ static const ig_launch *generate_tuned(ig_variant *variant, const ig_group *grou
     return launch;
 }
 
+typedef struct dispatcher {
+    ig_variant *variant;
+    const ig_segment *segment;
+    bool is_parametric;
+    uint32_t *kernels_of_node; /* counted only if it is not */
+    ig_table twins;            /* the first dispatch with each group and layout */
+} dispatcher;
+
 /* Counts one more kernel for the group's first node. The steps of an unrolled loop differ in their
  * offsets, so with literals each would be a pipeline of its own. */
-static bool is_unrolled(uint32_t *kernels_of_node, const ig_group *group)
+static bool is_unrolled(dispatcher *d, const ig_group *group)
 {
     enum { MOST_LITERAL_KERNELS = 16 };
-    return group->origin_count > 0 && ++kernels_of_node[group->origins[0]] > MOST_LITERAL_KERNELS;
+    return group->origin_count > 0 &&
+           ++d->kernels_of_node[group->origins[0]] > MOST_LITERAL_KERNELS;
+}
+
+static void launch_anew(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
+                        ig_key key)
+{
+    ig_arena *arena = &d->variant->arena;
+    ingot_program *program = d->variant->program;
+    const ig_group *group = dispatch->step.group;
+    ig_target target = ig_program_target(program, d->is_parametric || is_unrolled(d, group));
+    const ig_launch *launch = NULL;
+    if (!target.is_parametric && target.schedule_rank == 0) {
+        ig_site site = {ig_tuning_key(program, key), .bindings = bindings,
+                        .storages = d->segment->places};
+        launch = generate_tuned(d->variant, group, target, &site);
+        dispatch->site = IG_COPY(arena, ig_site, &site, 1);
+    }
+    if (!launch)
+        launch = ig_generate(arena, group, &bindings->layout, &target);
+    ig_dispatch_launch(arena, dispatch, launch, bindings);
+    ig_table_put(arena, &d->twins, key, dispatch);
+}
+
+static void launch_like(ig_arena *arena, ig_dispatch *dispatch, const ig_binding_plan *bindings,
+                        const ig_dispatch *twin)
+{
+    if (twin->site) {
+        ig_site *site = IG_COPY(arena, ig_site, twin->site, 1);
+        site->bindings = bindings;
+        dispatch->site = site;
+    }
+    ig_dispatch_launch(arena, dispatch, twin->launch, bindings);
 }
 
 bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric)
 {
     ig_arena *arena = &variant->arena;
     const ig_plan *plan = segment->plan;
-    ig_target target = ig_program_target(variant->program, is_parametric);
-    ig_table twins = {0};
-    uint32_t *kernels_of_node =
-        is_parametric ? NULL : IG_NEW(arena, uint32_t, variant->program->model->model->nodes.count);
+    const ig_limits *limits = ig_program_limits(variant->program);
+    dispatcher d = {variant, segment, .is_parametric = is_parametric};
+    if (!is_parametric)
+        d.kernels_of_node = IG_NEW(arena, uint32_t, variant->program->model->model->nodes.count);
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
     for (size_t i = 0; i < plan->group_count; i++) {
@@ -140,31 +176,20 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
         ig_dispatch *dispatch = &segment->dispatches[i];
         dispatch->step = (ig_step){group, .waits = plan->waits[i], .work = ig_group_flops(group)};
         segment->has_checks |= ig_group_has_checks(group);
-        if (target.limits->is_native || !ig_can_generate(group)) {
+        if (limits->is_native || !ig_can_generate(group)) {
             bind_for_host(arena, segment, &dispatch->step);
-            dispatch->routine = target.limits->is_native ? NULL : leave_gpu(variant, group);
+            dispatch->routine = limits->is_native ? NULL : leave_gpu(variant, group);
             continue;
         }
         ig_binding_plan *bindings = IG_NEW(arena, ig_binding_plan, 1);
-        if (!ig_plan_bindings(arena, target.limits, group, segment->places, bindings))
+        if (!ig_plan_bindings(arena, limits, group, segment->places, bindings))
             return false;
         ig_key key = ig_key_join(group->key, bindings->key);
-        const ig_dispatch *twin = ig_table_get(&twins, key);
-        ig_site site = twin && twin->site ? *twin->site : (ig_site){.storages = segment->places};
-        site.bindings = bindings;
-        target.is_parametric = is_parametric || (!twin && is_unrolled(kernels_of_node, group));
-        bool is_tunable =
-            twin ? twin->site != NULL : !target.is_parametric && target.schedule_rank == 0;
-        const ig_launch *launch = twin ? twin->launch : NULL;
-        if (!twin && is_tunable) {
-            site.key = ig_tuning_key(variant->program, key);
-            launch = generate_tuned(variant, group, target, &site);
-        }
-        if (!launch)
-            launch = ig_generate(arena, group, &bindings->layout, &target);
-        ig_table_put(arena, &twins, key, dispatch);
-        dispatch->site = is_tunable ? IG_COPY(arena, ig_site, &site, 1) : NULL;
-        ig_dispatch_launch(arena, dispatch, launch, bindings);
+        const ig_dispatch *twin = ig_table_get(&d.twins, key);
+        if (twin)
+            launch_like(arena, dispatch, bindings, twin);
+        else
+            launch_anew(&d, dispatch, bindings, key);
         /* To a driver, a kernel may touch all of a binding, so such a one overlaps no other. */
         dispatch->step.waits |= bindings->spans_others || follows_wide_binding;
         follows_wide_binding = bindings->spans_others;

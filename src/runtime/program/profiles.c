@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "devices/metal/profiles.h"
+#include "runtime/checks.h"
 
-static ig_limits phone_limits(int unused)
+static ig_limits phone_limits(void)
 {
-    (void)unused;
     ig_limits limits = {.cores = 8, .panel_columns = 1, .panel_depth = 8};
     ig_limits_restrict_to_phone(&limits);
     return limits;
@@ -16,18 +16,18 @@ static ig_limits phone_limits(int unused)
 
 /* What the full profile of OpenCL 1.2 promises a GPU, but for the workgroups that Ingot requires.
  */
-static ig_limits opencl_limits(int unused)
+static ig_limits opencl_limits(void)
 {
-    ig_limits limits = phone_limits(unused);
+    ig_limits limits = phone_limits();
     limits.max_bindings = 32;
     limits.has_byte_stores = limits.has_short_stores = true;
     return limits;
 }
 
-static ig_limits nvidia_limits(int cores)
+static ig_limits h100_limits(void)
 {
     const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
-    return (ig_limits){.cores = (uint32_t)cores,
+    return (ig_limits){.cores = 132,
                        .panel_columns = 1,
                        .panel_depth = 8,
                        .max_buffer_bytes = largest,
@@ -44,12 +44,20 @@ static ig_limits nvidia_limits(int cores)
                        .has_short_stores = true};
 }
 
-#if IG_WITH_METAL
-static ig_limits metal_limits(int profile)
+static ig_limits apple7_limits(void)
 {
-    return ig_metal_limits((ig_metal_profile)profile);
+    return ig_metal_limits(IG_METAL_APPLE7);
 }
-#endif
+
+static ig_limits apple6_limits(void)
+{
+    return ig_metal_limits(IG_METAL_APPLE6);
+}
+
+static ig_limits common_metal_limits(void)
+{
+    return ig_metal_limits(IG_METAL_COMMON);
+}
 
 enum {
     FLOAT_CONTROLS = IG_CODE_FLOAT16 | IG_CODE_KEEPS_FLOAT32_SPECIALS |
@@ -60,36 +68,28 @@ enum {
 /* The first of each kind also answers to the kind's name. */
 static const struct profile {
     ingot_profile_info info;
-    ig_limits (*limits)(int argument);
+    ig_limits (*limits)(void);
     ig_code_target code;
-    int argument;
 } profiles[] = {
     {{"vulkan-1.1", "vulkan", "any Vulkan 1.1 GPU, down to a low-end phone's"},
      phone_limits,
-     {IG_SPIRV, 0},
-     0},
+     {IG_SPIRV, 0}},
     {{"nvidia-h100", "vulkan", "an NVIDIA GPU with about 132 cores and 16x16x16 matrix units"},
-     nvidia_limits,
-     {IG_SPIRV, FLOAT_CONTROLS},
-     132},
+     h100_limits,
+     {IG_SPIRV, FLOAT_CONTROLS}},
     {{"opencl-1.2", "opencl", "any OpenCL 1.2 device of the full profile"},
      opencl_limits,
-     {IG_OPENCL_C, 0},
-     0},
-#if IG_WITH_METAL
+     {IG_OPENCL_C, 0}},
     {{"apple7", "metal", "M1, A14 and later, with SIMD-group matrices"},
-     metal_limits,
-     {IG_MSL, 0},
-     IG_METAL_APPLE7},
-    {{"apple6", "metal", "A13"}, metal_limits, {IG_MSL, 0}, IG_METAL_APPLE6},
+     apple7_limits,
+     {IG_MSL, 0}},
+    {{"apple6", "metal", "A13"}, apple6_limits, {IG_MSL, 0}},
     {{"metal-common", "metal", "any Metal GPU, and the iOS simulator"},
-     metal_limits,
-     {IG_MSL, 0},
-     IG_METAL_COMMON},
-#endif
+     common_metal_limits,
+     {IG_MSL, 0}},
 };
 
-/* A build without a device has no emitter for it, but can still plan for its profiles. */
+/* A build without Vulkan or OpenCL has no emitter for it, but can still plan for its profiles. */
 const ingot_profile_info *ingot_package_profile(size_t index)
 {
     const bool can_emit[] = {
@@ -106,7 +106,7 @@ bool ig_profile_facts(const char *name, ig_device_facts *facts)
     for (const struct profile *p = profiles; p < profiles + IG_COUNT(profiles); p++) {
         if (strcmp(name, p->info.name) != 0 && strcmp(name, p->info.kind) != 0)
             continue;
-        *facts = (ig_device_facts){.limits = p->limits(p->argument), .code = p->code};
+        *facts = (ig_device_facts){.limits = p->limits(), .code = p->code};
         snprintf(facts->name, sizeof facts->name, "%s", p->info.name);
         return true;
     }
@@ -117,8 +117,7 @@ static ingot_status refuse_name(const char *name, ingot_error *error)
 {
     char known[256] = "";
     for (size_t i = 0; i < IG_COUNT(profiles); i++)
-        snprintf(known + strlen(known), sizeof known - strlen(known), ", %s",
-                 profiles[i].info.name);
+        ig_extend_text(known, sizeof known, ", %s", profiles[i].info.name);
     return ig_fail(error, INGOT_INVALID_ARGUMENT,
                    "there is no target '%s'; the targets are cpu, vulkan, opencl, metal%s", name,
                    known);

@@ -5,7 +5,7 @@
 #include "ingot/package.h"
 #include "runtime/objects.h"
 
-/* Fills in the name, the limits and the code. False if there is no such profile in this build. */
+/* Fills in the name, the limits and the code. False if there is no such profile. */
 bool ig_profile_facts(const char *name, ig_device_facts *facts);
 /* A device that can only be rehearsed on. Release it as any other. */
 IG_MUST_CHECK ingot_status ig_profile_open(const char *name, const ig_logger *logger,

@@ -1,8 +1,9 @@
 /* The public calls on programs, and their cache of variants. */
 #include <stdlib.h>
 
-#include "runtime/named.h"
+#include "runtime/checks.h"
 #include "runtime/program/carry.h"
+#include "runtime/program/fp32_nodes.h"
 #include "runtime/program/stored.h"
 
 enum { MAX_UNDECLARED_VARIANTS = 16, MAX_VARIANT_BYTES = 256 << 20 };
@@ -59,24 +60,30 @@ static ig_key manner_key(const ig_model *model, const ig_request *request)
     return request->carry ? ig_key_join(images, ig_carry_key(model, request->carry)) : images;
 }
 
+static ig_place place_slot(ig_variant *variant, size_t slot)
+{
+    int64_t extents[4];
+    ingot_tensor stored = ig_slot_tensor(variant, slot, extents);
+    int64_t bytes = (int64_t)ingot_type_size(stored.type);
+    for (int axis = 0; axis < stored.rank; axis++)
+        bytes = ig_checked_mul(&variant->arena, bytes, stored.shape[axis]);
+    uint64_t offset = ig_plan_append(&variant->arena, ig_program_limits(variant->program),
+                                     &variant->inputs_end, (uint64_t)bytes);
+    return (ig_place){NULL, offset, (uint64_t)bytes};
+}
+
 /* Homes come first, so that they stay where they are when other inputs change their shapes. */
 static void place_inputs(ig_variant *variant)
 {
     size_t count = ig_slot_count(variant);
     ig_place *places = IG_NEW(&variant->arena, ig_place, count);
-    for (int homes = 1; homes >= 0; homes--) {
-        for (size_t i = 0; i < count; i++) {
-            if ((ig_carry_source(variant, i) != 0) != homes)
-                continue;
-            int64_t extents[4];
-            ingot_tensor stored = ig_slot_tensor(variant, i, extents);
-            places[i].bytes = ingot_type_size(stored.type);
-            for (int axis = 0; axis < stored.rank; axis++)
-                places[i].bytes = (uint64_t)ig_checked_mul(
-                    &variant->arena, (int64_t)places[i].bytes, stored.shape[axis]);
-            places[i].offset = ig_plan_append(&variant->arena, ig_program_limits(variant->program),
-                                              &variant->inputs_end, places[i].bytes);
-        }
+    for (size_t slot = 0; slot < count; slot++) {
+        if (ig_carry_source(variant, slot))
+            places[slot] = place_slot(variant, slot);
+    }
+    for (size_t slot = 0; slot < count; slot++) {
+        if (!ig_carry_source(variant, slot))
+            places[slot] = place_slot(variant, slot);
     }
     variant->input_places = places;
 }
@@ -148,15 +155,33 @@ static void evict(ingot_program *program)
     }
 }
 
+/* Shapes that were declared count as that with any images or links. */
+static bool are_declared(const ingot_program *program, const ingot_tensor *inputs, ig_key shapes)
+{
+    for (const ig_variant *variant = program->variants; variant; variant = variant->next) {
+        if (variant->is_declared && ig_key_equal(variant->shapes, shapes))
+            return true;
+    }
+    return ig_package_declares(program->model->model, inputs);
+}
+
+/* A runner that has met these shapes would otherwise stay with the shared kernels. */
+static void outdate_undeclared(ingot_program *program, ig_key shapes)
+{
+    for (ig_variant *variant = program->variants; variant; variant = variant->next) {
+        if (!variant->is_declared && ig_key_equal(variant->shapes, shapes))
+            atomic_store(&variant->is_outdated, true);
+    }
+}
+
 static ingot_status find_or_add(ingot_program *program, const ig_request *request, bool declares,
                                 ig_variant **result, ingot_error *error)
 {
     ig_key shapes = shapes_key(program->model->model, request->inputs);
     ig_key manner = manner_key(program->model->model, request);
-    /* Shapes that were declared count as that with any images or links. */
-    for (const ig_variant *other = program->variants; other; other = other->next)
-        declares |= other->is_declared && ig_key_equal(other->shapes, shapes);
-    declares |= ig_package_declares(program->model->model, request->inputs);
+    if (declares)
+        outdate_undeclared(program, shapes);
+    declares = declares || are_declared(program, request->inputs, shapes);
     ig_variant **link = &program->variants;
     while (*link &&
            !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->manner, manner)))
@@ -231,23 +256,6 @@ static ingot_status declare_fixed_shapes(ingot_program *program, ingot_error *er
                  : INGOT_OK;
     free(inputs);
     return status;
-}
-
-ingot_status ig_read_compile_options(ingot_compile_options *options,
-                                     const ingot_compile_options *given, ingot_error *error)
-{
-    const uint32_t flags = INGOT_COMPILE_NO_FUSION | INGOT_COMPILE_PARAMETRIC |
-                           INGOT_COMPILE_POISON | INGOT_COMPILE_NO_SHARED_TILES |
-                           INGOT_COMPILE_NO_SPLIT_SUMS;
-    IG_TRY(ig_read_options(options, sizeof *options, given, error));
-    options->size = sizeof *options;
-    for (size_t i = 0; i < options->fp32_node_count; i++)
-        IG_REQUIRE(options->fp32_nodes && options->fp32_nodes[i], error);
-    if ((unsigned)options->precision > INGOT_PRECISION_F16 || (options->flags & ~flags))
-        return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "unknown compile options: precision %d, flags %#" PRIx32,
-                       (int)options->precision, options->flags);
-    return INGOT_OK;
 }
 
 static ingot_status compile(ingot_model *model, ingot_device *device,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/checks.h"
 #include "runtime/program/profiles.h"
 
 /* ---- Choosing a target ---- */
@@ -101,19 +102,13 @@ void ig_choose_stored_target(ingot_program *program)
 
 /* ---- Shapes and kernels ---- */
 
-static bool has_same_shape(const ingot_tensor *a, const ingot_tensor *b)
-{
-    return a->rank == b->rank &&
-           (a->rank == 0 || !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape));
-}
-
 bool ig_package_declares(const ig_model *model, const ingot_tensor *inputs)
 {
     const ingot_package_info *info = model->package ? &model->package->info : NULL;
     for (size_t set = 0; info && set < info->input_set_count; set++) {
         size_t i = 0;
         while (i < model->input_count &&
-               has_same_shape(&inputs[i], &info->input_sets[set * model->input_count + i]))
+               ig_have_same_shape(&inputs[i], &info->input_sets[set * model->input_count + i]))
             i++;
         if (i == model->input_count)
             return true;

@@ -5,11 +5,6 @@
 
 #include "formats/package/package.h"
 
-static ig_key text_key(const char *text)
-{
-    return ig_key_of(text, strlen(text));
-}
-
 ig_key ig_tuning_key(const ingot_program *program, ig_key launch)
 {
     const ig_limits *l = &program->limits;
@@ -19,18 +14,19 @@ ig_key ig_tuning_key(const ingot_program *program, ig_key launch)
                         l->has_short_stores, l->compiles_slowly, program->options.precision,
                         program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
                         program->device->device->facts.code.language);
-    return ig_key_join(key, text_key(INGOT_VERSION));
+    return ig_key_join(key, ig_key_of_text(INGOT_VERSION));
 }
 
 uint32_t ig_schedule_mark(const ig_launch *launch)
 {
-    return (uint32_t)text_key(launch->schedule).low + launch->schedule_count;
+    return (uint32_t)ig_key_of_text(launch->schedule).low + launch->schedule_count;
 }
 
 static ig_key entry_key(const ingot_device *device, ig_key key)
 {
     const ig_device_facts *facts = &device->device->facts;
-    return ig_key_join(key, ig_key_join(text_key(facts->name), text_key(facts->driver)));
+    return ig_key_join(key,
+                       ig_key_join(ig_key_of_text(facts->name), ig_key_of_text(facts->driver)));
 }
 
 static bool read_entry(const ingot_device *device, ig_key key, ig_tuning *tuning)

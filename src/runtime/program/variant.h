@@ -59,7 +59,7 @@ typedef struct ig_variant {
     ingot_program *program;
     ig_key shapes, manner; /* the second is of its images and its carry */
     bool is_declared;
-    atomic_bool is_outdated; /* tuning has changed schedules since it was made */
+    atomic_bool is_outdated; /* its shapes have been declared, or tuned, since it was made */
     bool is_replaced;
     ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */

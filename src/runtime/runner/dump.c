@@ -8,7 +8,7 @@
 typedef struct dump {
     ig_arena arena;
     const char *folder;
-    ig_device *device;
+    ig_code_target code;
     const ig_dispatch *dispatch;
     const ingot_kernel_info *info;
     size_t index;
@@ -40,11 +40,8 @@ static void dump_dispatch(void *context)
     if (launch) {
         ig_append(&d->arena, &text, "\n%s\n\n", launch->schedule);
         kir_print(&d->arena, &text, launch->kernel);
-        size_t size;
-        const char *extension;
-        const void *code =
-            d->device->ops->emit(d->device, &d->arena, launch->kernel, &size, &extension);
-        save(d, extension, code, size);
+        ig_bytes code = ig_emit_code(&d->arena, d->code, &launch->kernel, 1);
+        save(d, ig_code_extension(d->code.language), code.data, code.size);
     }
     save(d, "ir", text.chars, text.length);
 }
@@ -54,7 +51,7 @@ static ingot_status dump_all(ingot_runner *runner, const char *folder, ingot_err
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "there is no plan until a run or a prepare succeeds");
-    dump d = {.folder = folder, .device = runner->program->device->device};
+    dump d = {.folder = folder, .code = runner->program->device->device->facts.code};
     for (size_t depth = 0; depth < runner->depth; depth++) {
         const ig_segment *segment = ig_runner_segment(runner, depth);
         for (size_t i = 0; i < segment->plan->group_count; i++, d.index++) {

@@ -236,14 +236,9 @@ ingot_status ig_keeper_connect(ingot_runner *runner, const ig_segment *segment, 
     return ig_workspace_write(&runner->workspace, places[slot_count(runner)], &k->slack, error);
 }
 
-static const ig_segment *last_segment(const ingot_runner *runner)
-{
-    return ig_runner_segment(runner, runner->depth - 1);
-}
-
 static void find_true_shape(const ingot_runner *runner, size_t root, int64_t *shape)
 {
-    const ig_segment *last = last_segment(runner);
+    const ig_segment *last = ig_runner_last_segment(runner);
     for (int axis = 0; axis < last->outputs[root]->rank; axis++)
         shape[axis] = last->outputs[root]->shape[axis] -
                       last->outcomes[root].slopes[axis] * runner->keeper->slack;
@@ -277,7 +272,7 @@ ingot_status ig_keeper_advance(ingot_runner *runner, ingot_error *error)
     ig_keeper *k = runner->keeper;
     if (!k)
         return INGOT_OK;
-    const ig_segment *commit = last_segment(runner)->commit;
+    const ig_segment *commit = ig_runner_last_segment(runner)->commit;
     if (commit) {
         ig_workspace *w = &runner->workspace;
         IG_TRY(ig_workspace_reserve(w, commit->plan->scratch_end, commit->first_free, error));
@@ -312,13 +307,18 @@ void ig_keeper_describe(const ingot_runner *runner, size_t output, ingot_tensor 
     tensor->bytes = bytes_of(tensor->type, tensor->rank, tensor->shape);
 }
 
-ingot_status ig_keeper_check_dense(const ingot_runner *runner, size_t output, ingot_error *error)
+bool ig_keeper_is_dense(const ingot_runner *runner, size_t output)
 {
-    const ig_segment *last = last_segment(runner);
+    const ig_segment *last = ig_runner_last_segment(runner);
     bool is_dense = !last->outcomes[output].is_kept;
     for (int axis = 0; axis < last->outputs[output]->rank; axis++)
         is_dense &= last->outcomes[output].slopes[axis] == 0;
-    if (is_dense)
+    return is_dense;
+}
+
+ingot_status ig_keeper_check_dense(const ingot_runner *runner, size_t output, ingot_error *error)
+{
+    if (ig_keeper_is_dense(runner, output))
         return INGOT_OK;
     return ig_fail(
         error, INGOT_UNSUPPORTED,

@@ -57,8 +57,7 @@ typedef struct ig_keeper {
     int64_t (*output_shapes)[INGOT_MAX_RANK];
 } ig_keeper;
 
-/* ---- keeper.c: where the values are. A runner without a keeper passes through all of these. ----
- */
+/* ---- keeper.c: where the values are. A runner without a keeper passes through these. ---- */
 
 /* Unless the runner has one. */
 IG_MUST_CHECK ingot_status ig_keeper_create(ingot_runner *runner, ingot_error *error);
@@ -89,7 +88,8 @@ IG_MUST_CHECK ingot_status ig_keeper_advance(ingot_runner *runner, ingot_error *
 
 /* Gives an output of the last plan its true shape and size. */
 void ig_keeper_describe(const ingot_runner *runner, size_t output, ingot_tensor *tensor);
-/* Fails if the output has no dense memory of its own, which the caller could bind or take. */
+/* Whether the output has dense memory of its own, which the caller could bind or take. */
+bool ig_keeper_is_dense(const ingot_runner *runner, size_t output);
 IG_MUST_CHECK ingot_status ig_keeper_check_dense(const ingot_runner *runner, size_t output,
                                                  ingot_error *error);
 /* Reads the elements of `like` out of a place that holds the shape `room`. */

@@ -46,9 +46,8 @@ static ingot_status set_state(ingot_runner *runner, size_t index, const ingot_te
     ingot_tensor own = ig_kept_tensor(kept);
     IG_TRY(ig_count_elements("state", name, tensor, &count, error));
     ingot_status status = ig_check_alike("it", &own, "the tensor for it", tensor, error);
-    if (status == INGOT_OK && (tensor->bytes != own.bytes || (count > 0 && !tensor->data)))
-        status = ig_fail(error, INGOT_INVALID_INPUT, "it takes %zu bytes, but the tensor has %zu",
-                         own.bytes, tensor->data ? tensor->bytes : 0);
+    if (status == INGOT_OK)
+        status = ig_check_data(tensor, own.bytes, error);
     if (status == INGOT_OK)
         return ig_kept_assign(runner, kept, tensor->data, false, error);
     ig_error_context(error, "state '%s'", name);

@@ -10,7 +10,7 @@ static void bind_port(ingot_runner *runner, ig_port *port, size_t number,
 {
     const ig_texel_map map = given ? *given : (ig_texel_map){0};
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): as hashed */
-    runner->has_new_shapes |= memcmp(&runner->texel_maps[number], &map, sizeof map) != 0;
+    runner->keeps_variant &= memcmp(&runner->texel_maps[number], &map, sizeof map) == 0;
     runner->texel_maps[number] = map;
     if (bound)
         ig_retain(&bound->references);
@@ -25,11 +25,9 @@ static void replace_input(ingot_runner *runner, size_t index, const ingot_tensor
 {
     ig_runner_input *input = &runner->inputs[index];
     ingot_tensor *own = &runner->tensors[index];
-    runner->has_new_shapes |= own->rank != tensor->rank;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        runner->has_new_shapes |= input->shape[axis] != tensor->shape[axis];
+    runner->keeps_variant &= ig_have_same_shape(own, tensor);
+    for (int axis = 0; axis < tensor->rank; axis++)
         input->shape[axis] = tensor->shape[axis];
-    }
     *own = (ingot_tensor){tensor->type, tensor->rank, input->shape, data, bytes};
     input->is_on_device = input->is_lent = false;
     input->is_new = true;
@@ -41,10 +39,11 @@ static ingot_status set_input(ingot_runner *runner, size_t index, const ingot_te
     const ig_model *model = ig_runner_model(runner);
     size_t bytes;
     IG_TRY(ig_check_input(model, index, tensor, &bytes, error));
-    if (tensor->bytes != bytes || (bytes > 0 && !tensor->data))
-        return ig_fail(error, INGOT_INVALID_INPUT,
-                       "input '%s' has %zu bytes, but its type and shape take %zu",
-                       model->inputs[index].name, tensor->data ? tensor->bytes : 0, bytes);
+    ingot_status status = ig_check_data(tensor, bytes, error);
+    if (status != INGOT_OK) {
+        ig_error_context(error, "input '%s'", model->inputs[index].name);
+        return status;
+    }
     ig_runner_input *input = &runner->inputs[index];
     if (!is_lent) {
         IG_TRY(ig_host_buffer_reserve(runner->pool, &input->port.copy, bytes, error));
@@ -98,14 +97,6 @@ ingot_status ingot_runner_bind_input(ingot_runner *runner, size_t index,
 
 /* ---- Outputs ---- */
 
-ingot_status ig_check_output_index(const ig_model *model, size_t index, ingot_error *error)
-{
-    if (index < model->output_count)
-        return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s has %zu outputs, so none is numbered %zu",
-                   model->source, model->output_count, index);
-}
-
 ingot_status ig_runner_bind_output(ingot_runner *runner, size_t index, ingot_device_tensor *bound,
                                    const ig_texel_map *map, ingot_error *error)
 {
@@ -133,7 +124,7 @@ ingot_status ingot_runner_bind_output(ingot_runner *runner, size_t index,
 
 static ig_place place_of_output(const ingot_runner *runner, size_t index)
 {
-    return ig_segment_result(ig_runner_segment(runner, runner->depth - 1), index);
+    return ig_segment_result(ig_runner_last_segment(runner), index);
 }
 
 static ingot_status describe_output(const ingot_runner *runner, size_t index, ingot_tensor *tensor,
@@ -142,7 +133,7 @@ static ingot_status describe_output(const ingot_runner *runner, size_t index, in
     IG_TRY(ig_check_output_index(ig_runner_model(runner), index, error));
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no outputs until a run succeeds");
-    const ig_tensor *t = ig_runner_segment(runner, runner->depth - 1)->outputs[index];
+    const ig_tensor *t = ig_runner_last_segment(runner)->outputs[index];
     *tensor =
         (ingot_tensor){t->type, t->rank, t->shape, NULL, place_of_output(runner, index).bytes};
     ig_keeper_describe(runner, index, tensor);
@@ -182,7 +173,7 @@ static ingot_status read_output(ingot_runner *runner, size_t index, void *to, si
         return ingot_device_tensor_read(output->port.bound, to, capacity, error);
     ig_place place = output->home == IG_OUTPUT_IN_POOL ? ig_span_of(output->pooled, like.bytes)
                                                        : place_of_output(runner, index);
-    const int64_t *room = ig_runner_segment(runner, runner->depth - 1)->outcomes[index].room;
+    const int64_t *room = ig_runner_last_segment(runner)->outcomes[index].room;
     return ig_read_unpadded(runner, place, room, &like, to, error);
 }
 

@@ -63,7 +63,7 @@ static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan
             info->weight_bytes += storage->bytes;
         }
     }
-    const ig_segment *last = ig_runner_segment(runner, runner->depth - 1);
+    const ig_segment *last = ig_runner_last_segment(runner);
     info->io_bytes = runner->variant->inputs_end + last->plan->results_end - last->first_free;
     info->scratch_bytes = end - info->io_bytes;
     info->live_scratch_bytes = live_end - info->io_bytes;

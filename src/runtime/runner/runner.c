@@ -32,7 +32,6 @@ ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner, 
         return ig_out_of_memory(error);
     ig_retain(&program->references);
     made->program = program;
-    made->has_new_shapes = true;
     ingot_status status = equip(made, error);
     if (status == INGOT_OK)
         *runner = made;
@@ -101,7 +100,8 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
     return status;
 }
 
-/* A variant of several segments may have been replaced, so it is looked up every time. */
+/* A variant that may still be traced can grow until it is replaced, so it is looked up each time.
+ */
 static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
@@ -112,8 +112,7 @@ static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_
     }
     ig_request request = {runner->tensors, .texel_maps = runner->texel_maps};
     IG_TRY(ig_keeper_propose(runner, is_revised, &request, error));
-    if (!runner->has_new_shapes && runner->depth == 1 && !request.carry &&
-        !atomic_load(&runner->variant->is_outdated))
+    if (runner->keeps_variant && !request.carry && !atomic_load(&runner->variant->is_outdated))
         return INGOT_OK;
     ig_variant *variant;
     IG_TRY(ig_variant_acquire(runner->program, &request, &variant, error));
@@ -121,7 +120,7 @@ static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_
         runner->inputs[i].is_on_device = false;
     ig_variant_release(runner->variant);
     runner->variant = variant;
-    runner->has_new_shapes = false;
+    runner->keeps_variant = false;
     return INGOT_OK;
 }
 
@@ -202,6 +201,7 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
         ig_runner_disconnect(runner);
     }
     IG_TRY(advance(runner, segment, why != PREPARE, error));
+    runner->keeps_variant = runner->depth == 1;
     runner->is_planned = true;
     runner->has_run = runner->is_in_flight = why != PREPARE;
     return INGOT_OK;

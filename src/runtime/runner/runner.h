@@ -50,7 +50,7 @@ struct ingot_runner {
     ig_texel_map *texel_maps; /* of the inputs, and then the outputs */
     ig_exchanges exchanges;   /* with room for all of them */
     struct ig_keeper *keeper; /* null with no states and no links */
-    bool has_new_shapes;
+    bool keeps_variant;       /* its plan is one segment, and no shape has changed since */
     ig_host_buffer answer;
 
     /* The last run: the segments that it went through, and each dispatch's time if it was timed. */
@@ -72,6 +72,12 @@ static inline const ig_model *ig_runner_model(const ingot_runner *runner)
 static inline const ig_segment *ig_runner_segment(const ingot_runner *runner, size_t depth)
 {
     return ((const ig_segment *const *)runner->path.data)[depth];
+}
+
+/* The latest of the path: once a plan is whole, the one that has the outputs. */
+static inline const ig_segment *ig_runner_last_segment(const ingot_runner *runner)
+{
+    return ig_runner_segment(runner, runner->depth - 1);
 }
 
 /* ---- runner.c ---- */
@@ -109,6 +115,15 @@ IG_MUST_CHECK ingot_status ig_runner_bind_input(ingot_runner *runner, size_t ind
 IG_MUST_CHECK ingot_status ig_runner_bind_output(ingot_runner *runner, size_t index,
                                                  ingot_device_tensor *bound,
                                                  const ig_texel_map *map, ingot_error *error);
+
+/* ---- image_ports.c ---- */
+
+/* Binds an input. `wanted` has the tensor's type, and what is known of its shape. */
+IG_MUST_CHECK ingot_status ig_runner_bind_image_as(ingot_runner *runner, size_t index,
+                                                   ingot_image *image,
+                                                   const ingot_image_conversion *conversion,
+                                                   const ingot_value_info *wanted,
+                                                   ingot_error *error);
 
 /* ---- traffic.c: how a run's inputs and outputs reach its plan ---- */
 

@@ -90,9 +90,8 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
 {
     ig_runner_output *output = &runner->outputs[index];
     ig_exchange exchange = {.place = ig_segment_result(segment, index), .is_output = true};
-    if (output->port.bound || output->is_taken)
-        IG_TRY(ig_keeper_check_dense(runner, index, error));
     if (output->port.bound) {
+        IG_TRY(ig_keeper_check_dense(runner, index, error));
         const char *name = ig_runner_model(runner)->outputs[index].name;
         const ig_tensor *t = segment->outputs[index];
         ingot_status status =
@@ -105,7 +104,8 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
         output->home = IG_OUTPUT_IN_BOUND;
         return connect_bound(runner, &output->port, exchange, name, error);
     }
-    if (!output->is_taken)
+    /* One that was taken before it was linked, or began to grow, can still be read. */
+    if (!output->is_taken || !ig_keeper_is_dense(runner, index))
         return INGOT_OK;
     IG_TRY(ig_allocate(runner->program->device, runner->pool, exchange.place.bytes, NULL,
                        &output->pooled, error));
@@ -116,7 +116,7 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
 ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
-    const ig_segment *segment = ig_runner_segment(runner, runner->depth - 1);
+    const ig_segment *segment = ig_runner_last_segment(runner);
     runner->exchanges = (ig_exchanges){.items = runner->exchanges.items};
     for (size_t i = 0; i < model->input_count && runner->depth == 1; i++)
         IG_TRY(connect_input(runner, i, error));

@@ -1,7 +1,8 @@
 /* The public call that saves a package. */
 #include <string.h>
 
-#include "runtime/named.h"
+#include "runtime/checks.h"
+#include "runtime/program/fp32_nodes.h"
 #include "runtime/program/profiles.h"
 #include "runtime/save/halving.h"
 #include "runtime/save/precompile.h"

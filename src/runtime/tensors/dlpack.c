@@ -10,7 +10,7 @@
 
 /* ---- Types and devices ---- */
 
-/* The number of bits is the type's size. */
+/* Every type has a row. The number of bits is its size. */
 static const struct {
     ingot_type type;
     uint8_t code;
@@ -43,14 +43,13 @@ ingot_status ingot_type_to_dlpack(ingot_type type, uint8_t *code, uint8_t *bits,
 {
     IG_REQUIRE(code, error);
     IG_REQUIRE(bits, error);
-    for (size_t i = 0; i < IG_COUNT(type_codes); i++) {
-        if (type_codes[i].type == type) {
-            *code = type_codes[i].code;
-            *bits = (uint8_t)(8 * ingot_type_size(type));
-            return INGOT_OK;
-        }
-    }
-    return ig_fail(error, INGOT_INVALID_ARGUMENT, "there is no type numbered %d", (int)type);
+    IG_TRY(ig_check_known_type(type, error));
+    size_t row = 0;
+    while (type_codes[row].type != type)
+        row++;
+    *code = type_codes[row].code;
+    *bits = (uint8_t)(8 * ingot_type_size(type));
+    return INGOT_OK;
 }
 
 static const struct gpu_api {
@@ -224,7 +223,7 @@ ingot_status ingot_dlpack_export_legacy(ingot_device_tensor *tensor, uint32_t fl
 
 /* ---- Import ---- */
 
-typedef struct import {
+typedef struct intake {
     ingot_device *device;
     const DLTensor *from;
     ig_allocation *exported; /* its memory, if it came from Ingot */
@@ -232,17 +231,17 @@ typedef struct import {
     bool is_dense;
     int64_t lowest, highest; /* the furthest elements from the first, in bytes */
     bool borrows;            /* the tensor that was made uses the producer's memory */
-} import;
+} intake;
 
-static ingot_status survey_strides(import *im, ingot_error *error)
+static ingot_status survey_strides(intake *in, ingot_error *error)
 {
-    const DLTensor *t = im->from;
-    int64_t dense = 1, size = (int64_t)ingot_type_size(im->like.type);
-    im->is_dense = true;
+    const DLTensor *t = in->from;
+    int64_t dense = 1, size = (int64_t)ingot_type_size(in->like.type);
+    in->is_dense = true;
     for (int axis = t->ndim; t->strides && axis-- > 0; dense *= t->shape[axis]) {
         int64_t reach;
-        im->is_dense &= t->shape[axis] == 1 || t->strides[axis] == dense;
-        int64_t *end = t->strides[axis] < 0 ? &im->lowest : &im->highest;
+        in->is_dense &= t->shape[axis] == 1 || t->strides[axis] == dense;
+        int64_t *end = t->strides[axis] < 0 ? &in->lowest : &in->highest;
         if (__builtin_mul_overflow(t->strides[axis], (t->shape[axis] - 1) * size, &reach) ||
             __builtin_add_overflow(*end, reach, end) || *end < -(INT64_MAX / 4) ||
             *end > INT64_MAX / 4)
@@ -267,35 +266,35 @@ static char *gather(const DLTensor *t, int axis, const char *from, char *to)
     return to;
 }
 
-static ingot_status import_strided(const import *im, const char *first,
+static ingot_status import_strided(const intake *in, const char *first,
                                    ingot_device_tensor **tensor, ingot_error *error)
 {
-    ingot_tensor dense = im->like;
-    if (!api_of(im->device)) {
-        IG_TRY(ingot_device_tensor_create(im->device, &dense, tensor, error));
-        gather(im->from, 0, first, (char *)(*tensor)->info.tensor.data);
+    ingot_tensor dense = in->like;
+    if (!api_of(in->device)) {
+        IG_TRY(ingot_device_tensor_create(in->device, &dense, tensor, error));
+        gather(in->from, 0, first, (char *)(*tensor)->info.tensor.data);
         return INGOT_OK;
     }
     char *elements = malloc(dense.bytes);
     if (!elements)
         return ig_out_of_memory(error);
-    gather(im->from, 0, first, elements);
+    gather(in->from, 0, first, elements);
     dense.data = elements;
-    ingot_status status = ingot_device_tensor_create(im->device, &dense, tensor, error);
+    ingot_status status = ingot_device_tensor_create(in->device, &dense, tensor, error);
     free(elements);
     return status;
 }
 
-static ingot_status import_from_host(import *im, ingot_device_tensor **tensor, ingot_error *error)
+static ingot_status import_from_host(intake *in, ingot_device_tensor **tensor, ingot_error *error)
 {
-    ingot_tensor whole = im->like;
-    whole.data = (const char *)im->from->data + im->from->byte_offset;
-    if (!im->is_dense)
-        return import_strided(im, whole.data, tensor, error);
-    if (api_of(im->device))
-        return ingot_device_tensor_create(im->device, &whole, tensor, error);
-    ig_device *d = im->device->device;
-    ig_allocation *allocation = ig_allocation_new(im->device);
+    ingot_tensor whole = in->like;
+    whole.data = (const char *)in->from->data + in->from->byte_offset;
+    if (!in->is_dense)
+        return import_strided(in, whole.data, tensor, error);
+    if (api_of(in->device))
+        return ingot_device_tensor_create(in->device, &whole, tensor, error);
+    ig_device *d = in->device->device;
+    ig_allocation *allocation = ig_allocation_new(in->device);
     if (!allocation)
         return ig_out_of_memory(error);
     allocation->span.bytes = whole.bytes;
@@ -305,83 +304,83 @@ static ingot_status import_from_host(import *im, ingot_device_tensor **tensor, i
         ig_allocation_release(allocation);
         return status;
     }
-    im->borrows = true;
+    in->borrows = true;
     return ig_device_tensor_over(allocation, &whole, tensor, error);
 }
 
 /* The elements that it spans visit the host, to be gathered there. */
-static ingot_status import_strided_from_gpu(const import *im, const char *api,
+static ingot_status import_strided_from_gpu(const intake *in, const char *api,
                                             ingot_device_tensor **tensor, ingot_error *error)
 {
-    int64_t size = (int64_t)ingot_type_size(im->like.type);
-    int64_t count = (im->highest - im->lowest) / size + 1;
+    int64_t size = (int64_t)ingot_type_size(in->like.type);
+    int64_t count = (in->highest - in->lowest) / size + 1;
     ingot_device_tensor *spanned;
-    IG_TRY(ig_borrow_buffer(api, im->device, (uintptr_t)im->from->data, 0,
-                            im->from->byte_offset + (uint64_t)im->lowest,
-                            &(ingot_tensor){im->like.type, 1, .shape = &count}, &spanned, error));
+    IG_TRY(ig_borrow_buffer(api, in->device, (uintptr_t)in->from->data, 0,
+                            in->from->byte_offset + (uint64_t)in->lowest,
+                            &(ingot_tensor){in->like.type, 1, .shape = &count}, &spanned, error));
     size_t bytes = spanned->info.tensor.bytes;
     char *elements = malloc(bytes);
     ingot_status status = elements ? ingot_device_tensor_read(spanned, elements, bytes, error)
                                    : ig_out_of_memory(error);
     if (status == INGOT_OK)
-        status = import_strided(im, elements - im->lowest, tensor, error);
+        status = import_strided(in, elements - in->lowest, tensor, error);
     free(elements);
     ingot_device_tensor_release(spanned);
     return status;
 }
 
-static ingot_status import_from_gpu(import *im, ingot_device_tensor **tensor, ingot_error *error)
+static ingot_status import_from_gpu(intake *in, ingot_device_tensor **tensor, ingot_error *error)
 {
-    const DLTensor *t = im->from;
-    const struct gpu_api *api = api_of(im->device);
+    const DLTensor *t = in->from;
+    const struct gpu_api *api = api_of(in->device);
     if (!api || api->type != t->device.device_type ||
-        (im->exported && im->exported->device != im->device))
+        (in->exported && in->exported->device != in->device))
         return ig_fail(error, INGOT_INVALID_INPUT,
                        "the DLPack tensor is on another device (type %d, number %d) than %s; "
                        "copy it to the host first",
-                       (int)t->device.device_type, t->device.device_id, im->device->id);
-    if (im->exported && im->is_dense && t->byte_offset == im->exported->span.offset &&
-        im->like.bytes <= im->exported->span.bytes) {
-        ig_retain(&im->exported->references);
-        return ig_device_tensor_over(im->exported, &im->like, tensor, error);
+                       (int)t->device.device_type, t->device.device_id, in->device->id);
+    if (in->exported && in->is_dense && t->byte_offset == in->exported->span.offset &&
+        in->like.bytes <= in->exported->span.bytes) {
+        ig_retain(&in->exported->references);
+        return ig_device_tensor_over(in->exported, &in->like, tensor, error);
     }
     if (api->type == kDLVulkan)
         return ig_fail(error, INGOT_UNSUPPORTED,
                        "DLPack does not say what a Vulkan tensor's data is; wrap its VkBuffer");
-    if (!im->is_dense)
-        return import_strided_from_gpu(im, api->name, tensor, error);
-    im->borrows = true;
-    return ig_borrow_buffer(api->name, im->device, (uintptr_t)t->data, 0, t->byte_offset, &im->like,
+    if (!in->is_dense)
+        return import_strided_from_gpu(in, api->name, tensor, error);
+    in->borrows = true;
+    return ig_borrow_buffer(api->name, in->device, (uintptr_t)t->data, 0, t->byte_offset, &in->like,
                             tensor, error);
 }
 
-static ingot_status import_tensor(import *im, ingot_device_tensor **tensor, ingot_error *error)
+static ingot_status import_tensor(intake *in, ingot_device_tensor **tensor, ingot_error *error)
 {
-    ingot_device *device = im->device;
-    const DLTensor *t = im->from;
+    ingot_device *device = in->device;
+    const DLTensor *t = in->from;
     IG_REQUIRE(tensor, error);
     IG_REQUIRE(device, error);
     ingot_tensor given = {.rank = t->ndim, .shape = t->shape};
     IG_TRY(
         ingot_type_from_dlpack(t->dtype.code, t->dtype.bits, t->dtype.lanes, &given.type, error));
-    IG_TRY(ig_measure_tensor(&given, &im->like, error));
-    if (im->like.bytes == 0)
-        return ingot_device_tensor_create(device, &im->like, tensor, error);
+    IG_TRY(ig_measure_tensor(&given, &in->like, error));
+    if (in->like.bytes == 0)
+        return ingot_device_tensor_create(device, &in->like, tensor, error);
     if (!t->data)
         return ig_fail(error, INGOT_INVALID_INPUT, "the DLPack tensor is %s, but has no data",
                        ig_label_tensor(&given).text);
-    IG_TRY(survey_strides(im, error));
+    IG_TRY(survey_strides(in, error));
     DLDeviceType place = t->device.device_type;
     bool is_on_host = place == kDLCPU || place == kDLCUDAHost || place == kDLROCMHost;
-    return (is_on_host ? import_from_host : import_from_gpu)(im, tensor, error);
+    return (is_on_host ? import_from_host : import_from_gpu)(in, tensor, error);
 }
 
 /* The tensor lets go of the producer's struct if it shares its memory; otherwise this does. */
-static ingot_status take_over(import im, void (*let_go)(void *), void *managed,
+static ingot_status take_over(intake in, void (*let_go)(void *), void *managed,
                               ingot_device_tensor **tensor, ingot_error *error)
 {
-    ingot_status status = import_tensor(&im, tensor, error);
-    if (status == INGOT_OK && im.borrows) {
+    ingot_status status = import_tensor(&in, tensor, error);
+    if (status == INGOT_OK && in.borrows) {
         (*tensor)->allocation->release_owner = let_go;
         (*tensor)->allocation->owner = managed;
     } else {
@@ -419,8 +418,8 @@ ingot_status ingot_dlpack_import(ingot_device *device, struct DLManagedTensorVer
     }
     const parcel *own = managed->deleter == delete_versioned ? managed->manager_ctx : NULL;
     bool is_read_only = managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
-import im = {device, & managed->dl_tensor, .exported = own ? own->allocation:NULL };
-    IG_TRY(take_over(im, let_go_versioned, managed, tensor, error));
+    intake in = {device, &managed->dl_tensor, .exported = own ? own->allocation : NULL};
+    IG_TRY(take_over(in, let_go_versioned, managed, tensor, error));
     (*tensor)->info.is_read_only = is_read_only;
     return INGOT_OK;
 }
@@ -432,6 +431,6 @@ ingot_status ingot_dlpack_import_legacy(ingot_device *device, struct DLManagedTe
         *tensor = NULL;
     IG_REQUIRE(managed, error);
     const parcel *own = managed->deleter == delete_legacy ? managed->manager_ctx : NULL;
-import im = {device, & managed->dl_tensor, .exported = own ? own->allocation:NULL };
-    return take_over(im, let_go_legacy, managed, tensor, error);
+    intake in = {device, &managed->dl_tensor, .exported = own ? own->allocation : NULL};
+    return take_over(in, let_go_legacy, managed, tensor, error);
 }

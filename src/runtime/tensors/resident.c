@@ -1,65 +1,11 @@
 /* The public calls on device tensors. */
 #include "runtime/tensors/resident.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/type.h"
 #include "devices/common.h"
-
-/* ---- Checks ---- */
-
-ig_tensor_label ig_label_tensor(const ingot_tensor *tensor)
-{
-    ig_tensor_label label;
-    char *at = label.text, *end = label.text + sizeof label.text;
-    at += snprintf(at, (size_t)(end - at), "%s [", ingot_type_name(tensor->type));
-    for (int axis = 0; axis < tensor->rank; axis++)
-        at += snprintf(at, (size_t)(end - at), "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
-    snprintf(at, (size_t)(end - at), "]");
-    return label;
-}
-
-static ingot_status check_type(ingot_type type, ingot_error *error)
-{
-    if (ingot_type_size(type) == 0)
-        return ig_fail(error, INGOT_INVALID_ARGUMENT, "there is no type numbered %d", (int)type);
-    return INGOT_OK;
-}
-
-ingot_status ig_measure_tensor(const ingot_tensor *like, ingot_tensor *measured, ingot_error *error)
-{
-    size_t count;
-    IG_TRY(check_type(like->type, error));
-    IG_TRY(ig_count_elements("a tensor of", ingot_type_name(like->type), like, &count, error));
-    if (count > SIZE_MAX / ingot_type_size(like->type))
-        return ig_out_of_memory(error);
-    *measured = (ingot_tensor){like->type, like->rank, like->shape,
-                               .bytes = count * ingot_type_size(like->type)};
-    return INGOT_OK;
-}
-
-ingot_status ig_check_alike(const char *first_name, const ingot_tensor *first,
-                            const char *second_name, const ingot_tensor *second, ingot_error *error)
-{
-    bool is_alike = first->type == second->type && first->rank == second->rank;
-    for (int axis = 0; is_alike && axis < first->rank; axis++)
-        is_alike = first->shape[axis] == second->shape[axis];
-    if (is_alike)
-        return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_INPUT, "%s is %s, but %s is %s", first_name,
-                   ig_label_tensor(first).text, second_name, ig_label_tensor(second).text);
-}
-
-ingot_status ig_check_capacity(uint64_t bytes, const void *to, size_t capacity, ingot_error *error)
-{
-    if (bytes <= (to ? capacity : 0))
-        return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                   "%" PRIu64 " bytes are needed, but the memory for them has %zu", bytes,
-                   to ? capacity : 0);
-}
 
 ingot_status ig_check_access(const ingot_device_tensor *tensor, const ingot_device *device,
                              bool writes, ingot_error *error)
@@ -76,14 +22,6 @@ ingot_status ig_check_access(const ingot_device_tensor *tensor, const ingot_devi
     if (writes && tensor->info.is_read_only)
         return ig_fail(error, INGOT_INVALID_INPUT, "the %s is read-only", kind);
     return INGOT_OK;
-}
-
-static ingot_status check_data(const ingot_tensor *given, size_t bytes, ingot_error *error)
-{
-    if (given->bytes == bytes && (given->data || bytes == 0))
-        return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_INPUT, "%s takes %zu bytes, but %zu were given",
-                   ig_label_tensor(given).text, bytes, given->data ? given->bytes : 0);
 }
 
 /* ---- Making and releasing ---- */
@@ -121,7 +59,7 @@ ingot_status ig_device_tensor_create(ingot_device *device, ig_memory_pool *pool,
     ingot_tensor measured;
     IG_TRY(ig_measure_tensor(like, &measured, error));
     if (like->data)
-        IG_TRY(check_data(like, measured.bytes, error));
+        IG_TRY(ig_check_data(like, measured.bytes, error));
     ig_allocation *allocation;
     ingot_device_tensor *made;
     IG_TRY(ig_allocate(device, pool, measured.bytes, image, &allocation, error));
@@ -206,7 +144,7 @@ ingot_status ingot_device_tensor_write(ingot_device_tensor *tensor, const ingot_
     IG_TRY(ig_check_access(tensor, tensor->info.device, true, error));
     IG_TRY(ig_measure_tensor(from, &measured, error));
     IG_TRY(ig_check_alike("the data", from, "the tensor", &tensor->info.tensor, error));
-    IG_TRY(check_data(from, measured.bytes, error));
+    IG_TRY(ig_check_data(from, measured.bytes, error));
     ig_device *d = tensor->info.device->device;
     ig_device_catch_up(d);
     return tensor->allocation->image ? visit_image(tensor, from->data, NULL, error)
@@ -257,7 +195,7 @@ ingot_status ingot_device_type_support(const ingot_device *device, ingot_type ty
 {
     IG_REQUIRE(device, error);
     IG_REQUIRE(support, error);
-    IG_TRY(check_type(type, error));
+    IG_TRY(ig_check_known_type(type, error));
     ingot_compile_options options = {sizeof options, .precision = precision}, checked;
     IG_TRY(ig_read_compile_options(&checked, &options, error));
     bool is_halved = precision == INGOT_PRECISION_F16 && type == INGOT_FLOAT32;

@@ -2,6 +2,7 @@
 #ifndef IG_RUNTIME_TENSORS_RESIDENT_H
 #define IG_RUNTIME_TENSORS_RESIDENT_H
 
+#include "runtime/checks.h"
 #include "runtime/tensors/memory_pool.h"
 
 struct ingot_device_tensor {
@@ -17,22 +18,6 @@ struct ingot_image {
     ingot_device_tensor texels;
 };
 
-/* Such as "float32 [1, 3]", for messages. */
-typedef struct ig_tensor_label {
-    char text[24 * INGOT_MAX_RANK + 16];
-} ig_tensor_label;
-
-ig_tensor_label ig_label_tensor(const ingot_tensor *tensor);
-
-/* Checks a type and a shape from the caller, and gives them back with their size. */
-IG_MUST_CHECK ingot_status ig_measure_tensor(const ingot_tensor *like, ingot_tensor *measured,
-                                             ingot_error *error);
-/* Fails unless the types and shapes are equal. The names are for the message. */
-IG_MUST_CHECK ingot_status ig_check_alike(const char *first_name, const ingot_tensor *first,
-                                          const char *second_name, const ingot_tensor *second,
-                                          ingot_error *error);
-IG_MUST_CHECK ingot_status ig_check_capacity(uint64_t bytes, const void *to, size_t capacity,
-                                             ingot_error *error);
 /* Whether `device` may read the tensor, or write it. */
 IG_MUST_CHECK ingot_status ig_check_access(const ingot_device_tensor *tensor,
                                            const ingot_device *device, bool writes,
@@ -62,6 +47,10 @@ static inline ig_span ig_span_of(const ig_allocation *allocation, uint64_t bytes
 /* Checks a shape from the caller, and makes its 0 layers 1. `texels` borrows `extents`. */
 IG_MUST_CHECK ingot_status ig_measure_image(ingot_image_shape *shape, int64_t extents[4],
                                             ingot_tensor *texels, ingot_error *error);
+/* `pool` may be null. */
+IG_MUST_CHECK ingot_status ig_image_create(ingot_device *device, ig_memory_pool *pool,
+                                           ingot_image_shape shape, ingot_lifetime lifetime,
+                                           ingot_image **image, ingot_error *error);
 
 /* ---- The application's objects (borrowed.c). `api` is a driver's name. ---- */
 

@@ -60,6 +60,8 @@ ingot_status ingot_vulkan_wrap_image(ingot_device *device, VkImage own,
                                      const ingot_image_shape *shape, VkImageLayout layout,
                                      ingot_image **image, ingot_error *error)
 {
+    IG_REQUIRE(image, error);
+    *image = NULL;
     IG_REQUIRE(shape, error);
     return ig_borrow_image("vulkan", device, (uint64_t)own, *shape, (int)layout, image, error);
 }

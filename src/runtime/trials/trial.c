@@ -56,7 +56,7 @@ ingot_status ig_trial_open(ig_trial *trial, ingot_runner *runner, ig_dispatch *p
                            ingot_error *error)
 {
     *trial = (ig_trial){runner, planned, .count = runner->dispatch_count};
-    const ig_segment *last = ig_runner_segment(runner, runner->depth - 1);
+    const ig_segment *last = ig_runner_last_segment(runner);
     uint64_t end = 0;
     for (size_t depth = 0; depth < runner->depth; depth++) {
         const ig_segment *segment = ig_runner_segment(runner, depth);

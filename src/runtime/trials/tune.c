@@ -204,6 +204,16 @@ static ig_subject *most_promising(const tuner *t)
     return best;
 }
 
+static size_t count_leaders(const tuner *t)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < t->subjects.count; i++) {
+        for (size_t place = 0; place < IG_CONTENDERS; place++)
+            count += t->subjects.items[i]->tuning.leaders[place].pick.rank > 0;
+    }
+    return count;
+}
+
 /* How many candidates the time that is left allows, once the leaders' final is provided for. */
 static size_t affordable_batch(const tuner *t)
 {
@@ -211,10 +221,7 @@ static size_t affordable_batch(const tuner *t)
     if (t->report->rounds == 0)
         return (size_t)ig_clamp(threads, 2, MAX_BATCH);
     double left = t->options.seconds - ig_seconds_since(t->start) - 2 * final_timing_seconds;
-    double tries = left / t->seconds_a_try;
-    for (size_t i = 0; i < t->subjects.count * IG_CONTENDERS; i++)
-        tries -=
-            t->subjects.items[i / IG_CONTENDERS]->tuning.leaders[i % IG_CONTENDERS].pick.rank > 0;
+    double tries = left / t->seconds_a_try - (double)count_leaders(t);
     /* Half, since any of them may become one more leader. */
     return (size_t)fmax(0, fmin(tries / 2, (double)ig_clamp(4 * threads, IG_LANES, MAX_BATCH)));
 }
@@ -403,7 +410,7 @@ static ingot_status declare_shapes(ingot_runner *runner, ingot_error *error)
         if (!runner->tensors[i].type || ig_keeper_holds(runner, i))
             return INGOT_OK;
     }
-    runner->has_new_shapes = true;
+    runner->keeps_variant = false;
     return ingot_program_declare_shapes(runner->program, runner->tensors, count, error);
 }
 

@@ -60,10 +60,7 @@ static ingot_tensor output(verifier *v, size_t index)
 
 static ingot_difference compare(ingot_tensor expected, ingot_tensor actual, double tolerance)
 {
-    bool has_same_shape = expected.rank == actual.rank;
-    for (int axis = 0; has_same_shape && axis < actual.rank; axis++)
-        has_same_shape = expected.shape[axis] == actual.shape[axis];
-    if (!has_same_shape)
+    if (!ig_have_same_shape(&expected, &actual))
         return (ingot_difference){.tolerance = tolerance, .relative_error = INFINITY};
     return ig_compare((ig_elements){expected.type, expected.data},
                       (ig_elements){actual.type, actual.data},

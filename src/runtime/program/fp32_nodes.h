@@ -1,6 +1,6 @@
-/* Nodes and tensors that the caller picks by name. */
-#ifndef IG_RUNTIME_NAMED_H
-#define IG_RUNTIME_NAMED_H
+/* The nodes that the caller names to keep float16 away from. */
+#ifndef IG_RUNTIME_PROGRAM_FP32_NODES_H
+#define IG_RUNTIME_PROGRAM_FP32_NODES_H
 
 #include "runtime/objects.h"
 

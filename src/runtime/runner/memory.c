@@ -14,6 +14,19 @@ ingot_status ingot_runner_create_tensor(ingot_runner *runner, const ingot_tensor
                           error);
 }
 
+ingot_status ingot_runner_create_image(ingot_runner *runner, const ingot_image_shape *shape,
+                                       ingot_lifetime lifetime, ingot_image **image,
+                                       ingot_error *error)
+{
+    IG_REQUIRE(image, error);
+    *image = NULL;
+    IG_REQUIRE(shape, error);
+    IG_RETURN_EXCLUSIVELY(
+        runner,
+        ig_image_create(runner->program->device, runner->pool, *shape, lifetime, image, error),
+        error);
+}
+
 ingot_status ingot_runner_set_memory_cap(ingot_runner *runner, uint64_t bytes, ingot_error *error)
 {
     IG_RETURN_EXCLUSIVELY(runner, ig_memory_pool_set_cap(runner->pool, bytes, error), error);
@@ -30,6 +43,7 @@ ingot_status ingot_runner_memory(ingot_runner *runner, const ingot_memory_info *
                                  ingot_error *error)
 {
     IG_REQUIRE(info, error);
+    *info = NULL;
     IG_RETURN_EXCLUSIVELY(runner, report_memory(runner, info), error);
 }
 

@@ -1,0 +1,46 @@
+#include "runtime/program/fp32_nodes.h"
+
+#include "formats/package/package.h"
+
+void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *names, size_t count,
+                   bool *keeps)
+{
+    bool *is_found = IG_NEW(arena, bool, count);
+    ig_table wanted = {0};
+    for (size_t i = 0; i < count; i++)
+        ig_table_put(arena, &wanted, ig_key_of_text(names[i]), &is_found[i]);
+    for (size_t n = 0; count > 0 && n < model->nodes.count; n++) {
+        const char *aliases[] = {model->nodes.items[n]->name, model->nodes.items[n]->type->name};
+        for (size_t i = 0; i < IG_COUNT(aliases); i++) {
+            bool *entry = ig_table_get(&wanted, ig_key_of_text(aliases[i]));
+            if (entry)
+                keeps[n] = *entry = true;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!*(bool *)ig_table_get(&wanted, ig_key_of_text(names[i])))
+            ig_raise(arena, INGOT_INVALID_INPUT,
+                     "%s has no node or operator named '%s' to keep in fp32", model->source,
+                     names[i]);
+    }
+}
+
+static void choose_nodes(void *context)
+{
+    ingot_program *program = context;
+    const ig_model *model = program->model->model;
+    const ingot_package_info *stored = model->package ? &model->package->info : NULL;
+    if (program->options.fp32_node_count == 0 && (!stored || stored->fp32_node_count == 0))
+        return;
+    bool *keeps = IG_NEW(&program->arena, bool, model->nodes.count);
+    ig_find_nodes(&program->arena, model, program->options.fp32_nodes,
+                  program->options.fp32_node_count, keeps);
+    if (stored)
+        ig_find_nodes(&program->arena, model, stored->fp32_nodes, stored->fp32_node_count, keeps);
+    program->keeps_fp32 = keeps;
+}
+
+ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error)
+{
+    return ig_protect(&program->arena, choose_nodes, program, error);
+}
