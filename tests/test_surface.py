@@ -1,0 +1,118 @@
+"""What has been released keeps working, and every public call survives a null argument."""
+
+import ctypes as c
+from pathlib import Path
+
+import binding
+import numpy as np
+import pytest
+import surface
+from resident_binding import Copier, DeviceTensor, Image, Runner
+from support import Net, open_device
+
+FUNCTIONS = surface.functions()
+# These would go on to use an object of the application's, which the test cannot make up.
+TAKE_FOREIGN_OBJECTS = ("_wrap_queue", "_wrap_device", "_features_create")
+
+
+def assert_still_offered(kinds, offered):
+    offered, missing = dict(offered), []
+    for line in (Path(__file__).parent / "released.txt").read_text().splitlines():
+        subject, _, facts = line.partition(":")
+        if subject.split()[0] in kinds:
+            lost = set(filter(None, facts.strip().split("; "))) - set(offered.get(subject, ()))
+            missing += [(subject, lost)] if lost or subject not in offered else []
+    assert missing == []
+
+
+def test_the_c_interface_has_only_grown():
+    assert_still_offered({"call", "callback", "struct", "constant"}, surface.c_facts())
+
+
+def test_the_flags_and_json_have_only_grown(tmp_path):
+    assert_still_offered({"flags", "json"}, surface.command_facts(tmp_path))
+
+
+def test_the_python_package_has_only_grown():
+    assert_still_offered({"python"}, surface.python_facts())
+
+
+class Arguments:
+    """Something harmless of each type: a live object, default options, or zeroed memory."""
+
+    def __init__(self):
+        net, x, device = Net(), np.zeros((1, 4, 2, 2), np.float32), open_device("cpu")
+        self.runner = Runner.on(device, net.model(net.Neg(net.input(x))))
+        self.runner.run([x])
+        self.tensor, self.x = binding.as_tensor(x), x
+        graph = binding.Handle()
+        graph.kind = "graph"
+        graph.create("graph_create", device.handle, None)
+        self.objects = {
+            "ingot_model *": self.runner.model,
+            "ingot_device *": device,
+            "ingot_program *": self.runner.program,
+            "ingot_runner *": self.runner,
+            "ingot_graph *": graph,
+            "ingot_device_tensor *": DeviceTensor.of(device, x),
+            "ingot_image *": Image.of(device, "rgba8", np.zeros((1, 2, 2, 4), np.uint8)),
+            "ingot_image_copier *": Copier(device),
+        }
+
+    def of(self, kind):
+        kind = kind.removeprefix("const ")
+        if kind in self.objects:
+            return self.objects[kind].handle
+        if kind == "ingot_tensor *":
+            return c.pointer(self.tensor)
+        if kind == "ingot_op":
+            return binding.struct(opaque=c.c_uint64 * 16)()
+        if kind.endswith(("_options *", "_conversion *")) or "(*" in kind:
+            return None
+        return (c.c_uint64 * 512)() if kind.endswith("*") else c.c_uint64()
+
+
+def is_result_handle(kind):
+    return kind.startswith(("ingot_", "struct ")) and kind.endswith("**")
+
+
+def release(kind, handle):
+    """Of the results, only a DLPack tensor has no call for that: an import always lets go of it."""
+    if kind.startswith("ingot_"):
+        getattr(binding.library(), kind.removesuffix(" **") + "_release")(handle)
+    else:
+        name = "ingot_dlpack_import" + "_legacy" * ("Versioned" not in kind)
+        getattr(binding.library(), name)(None, handle, None, None)
+
+
+def call_with_null(name, is_null):
+    result, parameters = FUNCTIONS[name]
+    source = Arguments()
+    arguments = [None if is_null(i) else source.of(kind) for i, (kind, _) in enumerate(parameters)]
+    handles = [
+        (kind, place)
+        for (kind, _), place in zip(parameters, arguments, strict=True)
+        if is_result_handle(kind) and place
+    ]
+    for _, place in handles:
+        place[0] = 0xBAD
+    status = getattr(binding.library(), name)(*arguments)
+    for kind, place in handles:
+        if status == 0:
+            release(kind, c.c_void_p(place[0]))
+        else:
+            assert place[0] == 0 or "_of" in name, "a failure leaves null for the caller to release"
+    if result == "ingot_status" and status != 0 and arguments[-1]:
+        error = binding.Error.from_buffer(arguments[-1])
+        assert (error.status, bool(error.message)) == (status, True)
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if FUNCTIONS[name][0] != "ingot_op"])
+def test_null_arguments_are_survived(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pointers = [i for i, (kind, _) in enumerate(FUNCTIONS[name][1]) if "*" in kind]
+    call_with_null(name, lambda i: i in pointers)
+    if name.endswith(("_release", *TAKE_FOREIGN_OBJECTS)):
+        return
+    for chosen in pointers:
+        call_with_null(name, chosen.__eq__)
