@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 from binding import TYPES
-from command_line import DIGITS
+from command_line import DIGITS, Shell
 from python_support import (
     PTE,
     Foreign,
@@ -175,6 +175,31 @@ def test_declared_shapes_are_planned_once():
     assert model.runner().plan([normal(6, 4)]).plans == 1
     with pytest.raises(ingot.InputError, match="has shape"):
         model.declare_shapes((6, 5))
+
+
+@pytest.mark.parametrize("how", ["declare_shapes", "tune"])
+def test_a_saved_package_has_kernels_for_the_declared_shapes(how, tmp_path):
+    model = ingot.load(layer(), "cpu")
+    for rows in 5, 9, 5:
+        getattr(model, how)((rows, 4) if how == "declare_shapes" else normal(rows, 4))
+    model.save(tmp_path / "layer.ingot", "opencl")
+    package = Shell(tmp_path).json("inspect", "layer.ingot")["package"]
+    assert [inputs[0]["shape"] for inputs in package["input_sets"]] == [[5, 4], [9, 4]]
+    assert package["targets"][0]["kernels"] == 2
+
+
+def test_an_output_of_no_declared_type_has_no_dtype():
+    model = ingot.load(layer(), "cpu").expose("matmul0_0")
+    assert model.outputs[1] == ingot.ValueInfo("matmul0_0", None, None)
+    assert model.run([normal(2, 4)], [np.int64(1)])[0].dtype == np.float32
+
+
+def test_a_gpu_takes_a_phone_s_limits():
+    device = ingot.Device("vulkan", limits="phone")
+    assert (device.info.max_bindings, device.info.max_invocations) == (4, 128)
+    assert pickle.loads(pickle.dumps(device)) is device is not ingot.Device("vulkan")
+    with pytest.raises(ingot.UsageError, match="no limits named 'watch'"):
+        ingot.Device("cpu", limits="watch")
 
 
 def test_methods_and_data_of_an_executorch_file():

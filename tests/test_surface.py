@@ -1,9 +1,12 @@
 """What has been released keeps working, and every public call survives a null argument."""
 
 import ctypes as c
+import dataclasses
+import re
 from pathlib import Path
 
 import binding
+import ingot
 import numpy as np
 import pytest
 import surface
@@ -35,6 +38,20 @@ def test_the_flags_and_json_have_only_grown(tmp_path):
 
 def test_the_python_package_has_only_grown():
     assert_still_offered({"python"}, surface.python_facts())
+
+
+MIRRORED = {"DeviceInfo": "device_info", "Kernel": "kernel_info", "Plan": "plan_info"}
+MIRRORED |= {"Memory": "memory_info", "Tuning": "tune_report", "TunedKernel": "tuned_kernel"}
+MIRRORED |= {"Difference": "difference", "Finding": "finding", "Verification": "verify_report"}
+LENGTHS_OF_LISTS = {"node_count", "source_count", "host_node_count", "kernel_count", "output_count"}
+
+
+@pytest.mark.parametrize("name", MIRRORED)
+def test_python_s_reports_have_the_fields_of_c_s(name):
+    declared = " ".join(f"{x};" for x in dict(surface.c_facts())[f"struct ingot_{MIRRORED[name]}"])
+    in_c = set(re.findall(r"(\w+)[,;]", declared)) - {"end"}
+    in_python = {field.name for field in dataclasses.fields(getattr(ingot, name))}
+    assert in_c - in_python <= LENGTHS_OF_LISTS
 
 
 class Arguments:

@@ -23,6 +23,8 @@ def precision_code(precision: Precision) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class DeviceInfo:
+    """The fields are those of `ingot_device_info`."""
+
     id: str
     name: str
     driver: str
@@ -30,6 +32,11 @@ class DeviceInfo:
     has_matrix_units: bool
     cores: int
     memory_bytes: int
+    subgroup_size: int = 0
+    max_invocations: int = 0
+    max_bindings: int = 0
+    max_shared_bytes: int = 0
+    max_binding_bytes: int = 0
 
 
 class TypeSupport(NamedTuple):
@@ -50,7 +57,8 @@ class Device:
     threads and can pass tensors to each other.
 
     `threads` is for the CPU device and for compiling; 0 means every core. `cache` is the folder for
-    compiled kernels: True for the `ingot` command's, or False for none.
+    compiled kernels: True for the `ingot` command's, or False for none. `limits="phone"` holds a
+    GPU to a low-end phone's limits.
     """
 
     _open: ClassVar["weakref.WeakValueDictionary[object, Device]"] = weakref.WeakValueDictionary()
@@ -59,19 +67,24 @@ class Device:
     info: DeviceInfo
 
     def __new__(
-        cls, id: str = "auto", *, threads: int = 0, cache: bool | FilePath = True
+        cls,
+        id: str = "auto",
+        *,
+        threads: int = 0,
+        cache: bool | FilePath = True,
+        limits: Literal["phone"] | None = None,
     ) -> "Device":
         if isinstance(cache, bool):
             folder = _core.user_cache_folder() if cache else b""
         else:
             folder = os.fsencode(os.path.abspath(cache))
-        key = os.getpid(), threads, folder
+        key = os.getpid(), threads, folder, limits
         device = cls._open.get((id, key))
         if device is None:
             device = super().__new__(cls)
-            device._settings = {"threads": threads, "cache": cache}
+            device._settings = {"threads": threads, "cache": cache, "limits": limits}
             device._handle, fields = _core.device_open(
-                id, {"threads": threads, "cache_folder": folder}
+                id, {"threads": threads, "cache_folder": folder, "limits": limits}
             )
             device.info = DeviceInfo(**fields)
             # "auto" or "vulkan" may turn out to be a device that is open under its full name.

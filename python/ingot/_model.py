@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _core
-from ._arrays import from_numbers, type_code
+from ._arrays import Array, from_numbers
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, UsageError
 from ._runner import Action, Runner
@@ -21,7 +21,7 @@ from ._tuning import Progress, Tuning
 from ._verification import Verification, as_verification, check_runs
 
 Source = FilePath | bytes | bytearray | memoryview
-
+Forms = list[tuple[int, tuple[int, ...]]]  # each input's type code and shape
 
 _NO_SPLIT_SUMS = 16  # INGOT_COMPILE_NO_SPLIT_SUMS
 
@@ -35,9 +35,12 @@ class Settings:
     splits_sums: bool = True
     fp32_nodes: tuple[str, ...] = ()
 
-    def options(self) -> dict[str, int]:
-        flags = 0 if self.splits_sums else _NO_SPLIT_SUMS
-        return {"precision": precision_code(self.precision), "flags": flags}
+    def options(self) -> dict[str, Any]:
+        return {
+            "precision": precision_code(self.precision),
+            "flags": 0 if self.splits_sums else _NO_SPLIT_SUMS,
+            "fp32_nodes": self.fp32_nodes,
+        }
 
 
 class Model(Runnable):
@@ -55,14 +58,12 @@ class Model(Runnable):
         self.inputs, self.outputs = self._inputs.infos, self._outputs.infos
         self.states = self._states.infos
         self.methods = tuple(_core.model_methods(handle))
-        self._declared: list[list[tuple[int, tuple[int, ...]]]] = []
+        self._declared: list[Forms] = []
         self._compile(as_device(settings.device))
 
     def _compile(self, device: Device) -> None:
         self.device = device
-        self._program = _core.program_create(
-            self._handle, device._handle, self._settings.options(), self._settings.fp32_nodes
-        )
+        self._program = _core.program_create(self._handle, device._handle, self._settings.options())
         for forms in self._declared:
             _core.program_declare_shapes(self._program, forms)
         self._convert = functools.partial(self._inputs.operand, device, True)
@@ -104,8 +105,19 @@ class Model(Runnable):
     def tune(
         self, inputs: Inputs, *, seconds: float = 60, progress: Progress | None = None
     ) -> Tuning:
-        """As `Runner.tune`, on a runner of its own."""
-        return self.runner().tune(inputs, seconds=seconds, progress=progress)
+        """As `Runner.tune`, on a runner of its own. The inputs' shapes become declared."""
+        arrays = self._as_arrays(inputs)
+        self.declare_shapes(*(array.shape for array in arrays))
+        return self.runner().tune(arrays, seconds=seconds, progress=progress)
+
+    def _as_arrays(self, inputs: Inputs) -> list[Array]:
+        given = zip(self._inputs.arrange(inputs), self.inputs, self._inputs.labels, strict=True)
+        arrays = []
+        for value, info, label in given:
+            if value is None:
+                raise InputError(f"{label} is missing")
+            arrays.append(as_array(value, info.dtype, label))
+        return arrays
 
     def verify(
         self, inputs: Inputs, *, expected: Inputs = (), runs: int = 1, tolerance: float = 0
@@ -116,12 +128,7 @@ class Model(Runnable):
         or 1e-2 where results are rounded to float16.
         """
         self._survive_fork()
-        given = zip(self._inputs.arrange(inputs), self.inputs, self._inputs.labels, strict=True)
-        arrays: list[Any] = []
-        for value, info, label in given:
-            if value is None:
-                raise InputError(f"{label} is missing")
-            arrays.append(as_array(value, info.dtype, label))
+        arrays: list[Any] = self._as_arrays(inputs)
         for value, label in zip(self._outputs.arrange(expected), self._outputs.labels, strict=True):
             arrays.append(None if value is None else from_numbers(value, None, label))
         return as_verification(
@@ -148,18 +155,20 @@ class Model(Runnable):
             if shape is None:
                 raise InputError(f"{label} has no shape")
         forms = [
-            (type_code(info.dtype), tuple(shape))
-            for info, shape in zip(self.inputs, arranged, strict=True)
+            (code, tuple(shape))
+            for code, shape in zip(self._inputs.type_codes, arranged, strict=True)
         ]
         _core.program_declare_shapes(self._program, forms)
-        self._declared.append(forms)
+        if forms not in self._declared:
+            self._declared.append(forms)
 
     def save(
         self, path: FilePath, targets: Sequence[str] = (), *, for_device: bool = False
     ) -> None:
         """Writes an .ingot package, with kernels for the `targets` that `ingot compile` knows.
 
-        `for_device` adds the kernels of the model's own device, as tuned.
+        They are for the declared shapes, if there are any. `for_device` adds the kernels of the
+        model's own device, as tuned.
         """
         names = targets if isinstance(targets, str) else ",".join(targets)
         devices = [self.device._handle] if for_device else []
@@ -167,7 +176,7 @@ class Model(Runnable):
             self._handle,
             os.fsencode(path),
             self._settings.options(),
-            self._settings.fp32_nodes,
+            [form for forms in self._declared for form in forms],
             names or None,
             *devices,
         )
@@ -176,7 +185,7 @@ class Model(Runnable):
         """A package holds the weights too, so the pickle needs no file where it arrives."""
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.ingot")
-            _core.model_save(self._handle, os.fsencode(path), {}, (), None)
+            _core.model_save(self._handle, os.fsencode(path), {}, [], None)
             return _unpickle, (path.read_bytes(), self._settings, self._declared)
 
     def __repr__(self) -> str:
@@ -184,9 +193,7 @@ class Model(Runnable):
         return f"<ingot.Model ({inputs}) -> ({outputs}) on {self.device.id}>"
 
 
-def _unpickle(
-    package: bytes, settings: Settings, declared: list[list[tuple[int, tuple[int, ...]]]]
-) -> Model:
+def _unpickle(package: bytes, settings: Settings, declared: list[Forms]) -> Model:
     model = Model(_core.model_load(package, False, None, ()), settings)
     for forms in declared:
         model.declare_shapes(*(shape for _, shape in forms))

@@ -23,6 +23,10 @@ Layout = Literal["nchw", "nhwc"]
 Activation = Literal["relu", "leaky_relu", "elu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu",
                      "hard_swish", "softplus", "mish"]  # fmt: skip
 
+# In the order of ingot_arithmetic and of ingot_attribute_kind, from 1.
+_ARITHMETIC = ("add", "sub", "mul", "div", "pow", "min", "max")
+_INTS, _FLOATS, _STRINGS, _INT, _FLOAT, _STRING, _TENSOR = range(1, 8)
+
 
 @dataclasses.dataclass(frozen=True)
 class Use:
@@ -45,8 +49,8 @@ class Request:
 
 def _repeat(setting: Pair, count: int) -> tuple[int, ...]:
     """One number serves every side, and a pair serves both ends of each axis."""
-    numbers = tuple(np.ravel(setting).tolist())
-    return numbers * (count // len(numbers)) if len(numbers) in (1, 2) else numbers
+    given = tuple(np.ravel(setting).tolist())
+    return given * (count // len(given)) if len(given) in (1, 2) else given
 
 
 def _layout(layout: Layout) -> int:
@@ -84,12 +88,13 @@ def _is_integers(operand: Operand) -> bool:
 
 
 def _attribute(name: str, value: Any) -> tuple[str, int, tuple[Any, ...]]:
-    """With its kind, numbered as in ingot_attribute_kind."""
+    """As its name, its kind and its items."""
     if hasattr(value, "__dlpack__"):
-        return name, 7, (as_array(value, None, f"attribute {name!r}"),)
+        return name, _TENSOR, (as_array(value, None, f"attribute {name!r}"),)
     is_list = isinstance(value, list | tuple)
     items = tuple(value) if is_list else (value,)
-    for kind, accepted in enumerate((numbers.Integral, numbers.Real, str), 1 if is_list else 4):
+    kinds = (_INTS, _FLOATS, _STRINGS) if is_list else (_INT, _FLOAT, _STRING)
+    for kind, accepted in zip(kinds, (numbers.Integral, numbers.Real, str), strict=True):
         if all(isinstance(item, accepted) for item in items):
             return name, kind, items
     raise UsageError(f"attribute {name!r} is {value!r}, but must be numbers, text or an array")
@@ -272,29 +277,31 @@ class Operators(abc.ABC, Generic[Result, Results]):
 
     # ---- Element-wise, with NumPy's broadcasting ----
 
-    def _binary(self, arithmetic: int, a: Operand, b: Operand) -> Result:
-        return self._op("binary", arithmetic, Use(a), Use(b))
+    def _binary(self, arithmetic: str, a: Operand, b: Operand) -> Result:
+        return self._op(
+            "binary", choose("the arithmetic", arithmetic, _ARITHMETIC, 1), Use(a), Use(b)
+        )
 
     def add(self, a: Operand, b: Operand) -> Result:
-        return self._binary(1, a, b)
+        return self._binary("add", a, b)
 
     def sub(self, a: Operand, b: Operand) -> Result:
-        return self._binary(2, a, b)
+        return self._binary("sub", a, b)
 
     def mul(self, a: Operand, b: Operand) -> Result:
-        return self._binary(3, a, b)
+        return self._binary("mul", a, b)
 
     def div(self, a: Operand, b: Operand) -> Result:
-        return self._binary(4, a, b)
+        return self._binary("div", a, b)
 
     def pow(self, a: Operand, b: Operand) -> Result:
-        return self._binary(5, a, b)
+        return self._binary("pow", a, b)
 
     def minimum(self, a: Operand, b: Operand) -> Result:
-        return self._binary(6, a, b)
+        return self._binary("min", a, b)
 
     def maximum(self, a: Operand, b: Operand) -> Result:
-        return self._binary(7, a, b)
+        return self._binary("max", a, b)
 
     def activation(self, kind: Activation, x: Operand, *, alpha: float | None = None) -> Result:
         """`alpha` is for "leaky_relu", where it defaults to 0.01, and "elu", where to 1."""

@@ -41,6 +41,8 @@ class Memory:
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
+    """One dispatch. The fields are those of `ingot_kernel_info`."""
+
     node_names: list[str]
     node_ops: list[str]
     name: str
@@ -48,6 +50,8 @@ class Kernel:
     bytes: int
     flops: int
     microseconds: float
+    is_split_sum: bool = False
+    sources: list[int] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Plan:
     state_copied_bytes: int
     tuned_dispatches: int
     live_scratch_bytes: int
+    stored_pipelines: int = 0
 
 
 class _Turn:
@@ -188,9 +193,10 @@ class Runner(Runnable):
         with self._turn as runner:
             self._act(runner, inputs, Action.PROFILE if profile else Action.PREPARE)
             fields, host_nodes, kernels = _core.runner_plan(runner)
-        return Plan(
-            [Kernel(names, ops, **rest) for rest, names, ops in kernels], host_nodes, **fields
-        )
+        described = [
+            Kernel(names, ops, sources=sources, **rest) for rest, names, ops, sources in kernels
+        ]
+        return Plan(described, host_nodes, **fields)
 
     def tune(
         self, inputs: Inputs = (), *, seconds: float = 60, progress: Progress | None = None

@@ -61,7 +61,8 @@ class NodeArg:
 
 
 def _node_arg(info: ValueInfo) -> NodeArg:
-    element = _ONNX_TYPE_NAMES.get(info.dtype.name, info.dtype.name)
+    name = "undefined" if info.dtype is None else info.dtype.name
+    element = _ONNX_TYPE_NAMES.get(name, name)
     return NodeArg(info.name, f"tensor({element})", list(info.shape or ()))
 
 

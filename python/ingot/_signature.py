@@ -26,18 +26,20 @@ def _is_mapping(value: object) -> TypeGuard[Mapping[str, Any]]:
 
 @dataclasses.dataclass(frozen=True)
 class ValueInfo:
-    """An input, output or state. A free extent is its name or None; so is an unknown rank."""
+    """An input, output or state. A free extent is its name or None. The shape is None if the rank
+    is not declared, as is an output's dtype if that is not."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
 
 
 def value_info(name: str, code: int, extents: list[int] | None, names: Sequence[str]) -> ValueInfo:
+    dtype = dtype_of(code) if code else None
     if extents is None:
-        return ValueInfo(name, dtype_of(code), None)
+        return ValueInfo(name, dtype, None)
     shape = (n if n >= 0 else label or None for n, label in zip(extents, names, strict=True))
-    return ValueInfo(name, dtype_of(code), tuple(shape))
+    return ValueInfo(name, dtype, tuple(shape))
 
 
 class Outputs(tuple[Any, ...]):
@@ -62,7 +64,9 @@ class Values:
 
     def __init__(self, model: _core.Handle, kind: str) -> None:
         self.kind = kind
-        self.infos = tuple(value_info(*fields) for fields in _core.model_values(model, kind))
+        values = _core.model_values(model, kind)
+        self.infos = tuple(value_info(*fields) for fields in values)
+        self.type_codes = tuple(code for _, code, _, _ in values)
         self.names = tuple(info.name for info in self.infos)
         self.labels = tuple(f"{kind} {name!r}" for name in self.names)
         self.all = tuple(range(len(self.infos)))
@@ -73,8 +77,8 @@ class Values:
         raise InputError(f"the model has no {self.kind} {key!r}; it has {known}")
 
     def index(self, key: Key) -> int:
-        if isinstance(key, int) and 0 <= key < len(self.infos):
-            return key
+        if isinstance(key, int | np.integer) and 0 <= key < len(self.infos):
+            return int(key)
         return self._indices[key] if key in self._indices else self.refuse(key)
 
     def select(self, keys: Sequence[Key] | None) -> tuple[int, ...]:

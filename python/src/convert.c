@@ -217,10 +217,36 @@ int parse_texts(PyObject *tuple, void *result)
     return is_ok;
 }
 
-bool parse_compile_options(PyObject *dict, ingot_compile_options *options)
+int parse_forms(PyObject *list, void *result)
+{
+    form_list *forms = result;
+    Py_ssize_t count = PyList_Size(list);
+    if (count < 0)
+        return false;
+    forms->tensors = PyMem_Calloc((size_t)count, sizeof(ingot_tensor) + sizeof(extents));
+    if (!forms->tensors)
+        return PyErr_NoMemory() != NULL;
+    extents *shapes = (extents *)(forms->tensors + count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        int type;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "iO&", &type, parse_extents, &shapes[i]))
+            return false;
+        forms->tensors[forms->count++] =
+            (ingot_tensor){(ingot_type)type, shapes[i].count, .shape = shapes[i].items};
+    }
+    return true;
+}
+
+int parse_compile_options(PyObject *dict, void *result)
 {
     static const field fields[] = {
         FIELD(ingot_compile_options, precision), FIELD(ingot_compile_options, flags), {0}};
-    *options = (ingot_compile_options){.size = sizeof *options};
-    return write_fields(options, fields, dict);
+    ingot_compile_options *options = result;
+    PyObject *names = PyDict_GetItemString(dict, "fp32_nodes");
+    text_list kept = {0};
+    bool is_parsed = write_fields(options, fields, dict) && (!names || parse_texts(names, &kept));
+    options->size = sizeof *options;
+    options->fp32_nodes = kept.items;
+    options->fp32_node_count = kept.count;
+    return is_parsed;
 }

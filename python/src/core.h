@@ -109,6 +109,13 @@ typedef struct text_list {
 } text_list;
 int parse_texts(PyObject *tuple, void *result);
 
+/* For "O&": a list of (type, shape). The caller gives `tensors` to PyMem_Free. */
+typedef struct form_list {
+    ingot_tensor *tensors; /* with no data */
+    size_t count;
+} form_list;
+int parse_forms(PyObject *list, void *result);
+
 PyObject *from_text(const char *text);
 PyObject *from_texts(const char *const *texts, size_t count);
 PyObject *from_shape(int rank, const int64_t *shape);
@@ -127,14 +134,15 @@ typedef struct field {
 #define FIELD(type, name)                                                                          \
     {#name,                                                                                        \
      _Generic(((type *)0)->name, bool: '?', int: 'i', int *: 'i', uint32_t: 'I', double: 'd',      \
-              int64_t: 'q', const char *: 's', default: sizeof ((type *)0)->name == 8 ? 'Q' : 'I'),              \
+              int64_t: 'q', const char *: 's', default: sizeof ((type *)0)->name == 8 ? 'Q' : 'I'), \
      offsetof(type, name), sizeof ((type *)0)->name}
 /* clang-format on */
 
 PyObject *read_fields(const void *source, const field *fields);
 /* Writes the fields that the dict names. Strings are borrowed from it. */
 bool write_fields(void *target, const field *fields, PyObject *dict);
-bool parse_compile_options(PyObject *dict, ingot_compile_options *options);
+/* For "O&". The caller gives `fp32_nodes` to PyMem_Free. */
+int parse_compile_options(PyObject *dict, void *result);
 
 /* ---- The functions, by the file that has them ---- */
 
@@ -142,9 +150,7 @@ bool parse_compile_options(PyObject *dict, ingot_compile_options *options);
 #define FUNCTION(name, convention) {#name, name, convention, NULL}
 /* clang-format on */
 
-PyObject *runner_tune(PyObject *module, PyObject *args);
-
 extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[],
-    verify_functions[];
+    tune_functions[], verify_functions[];
 
 #endif

@@ -255,17 +255,15 @@ static PyObject *graph_ask(PyObject *module, PyObject *args)
 static PyObject *graph_create(PyObject *module, PyObject *args)
 {
     handle_argument device = {module, .kind = DEVICE};
-    PyObject *settings;
-    int one_kernel;
-    ingot_compile_options compile;
-    if (!PyArg_ParseTuple(args, "O&Op", parse_handle, &device, &settings, &one_kernel) ||
-        !parse_compile_options(settings, &compile))
-        return NULL;
+    int one_kernel = false;
+    ingot_compile_options compile = {0};
+    bool is_ok = PyArg_ParseTuple(args, "O&O&p", parse_handle, &device, parse_compile_options,
+                                  &compile, &one_kernel);
     const ingot_graph_options options = {sizeof options, &compile, .one_kernel = one_kernel};
     ingot_graph *graph;
-    if (!CALL(module, ingot_graph_create, device.pointer, &options, &graph))
-        return NULL;
-    return wrap(module, GRAPH, graph, NULL);
+    is_ok = is_ok && CALL(module, ingot_graph_create, device.pointer, &options, &graph);
+    PyMem_Free((void *)compile.fp32_nodes);
+    return is_ok ? wrap(module, GRAPH, graph, NULL) : NULL;
 }
 
 static PyObject *graph_input(PyObject *module, PyObject *args)

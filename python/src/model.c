@@ -8,8 +8,19 @@
 static PyObject *from_device_info(const ingot_device_info *info)
 {
 #define F(name) FIELD(ingot_device_info, name)
-    static const field fields[] = {
-        F(id), F(name), F(driver), F(is_gpu), F(has_matrix_units), F(cores), F(memory_bytes), {0}};
+    static const field fields[] = {F(id),
+                                   F(name),
+                                   F(driver),
+                                   F(is_gpu),
+                                   F(has_matrix_units),
+                                   F(cores),
+                                   F(memory_bytes),
+                                   F(subgroup_size),
+                                   F(max_invocations),
+                                   F(max_bindings),
+                                   F(max_shared_bytes),
+                                   F(max_binding_bytes),
+                                   {0}};
 #undef F
     return read_fields(info, fields);
 }
@@ -33,8 +44,10 @@ static PyObject *device_list(PyObject *module, PyObject *nothing)
 
 static PyObject *device_open(PyObject *module, PyObject *args)
 {
-    static const field fields[] = {
-        FIELD(ingot_device_options, threads), FIELD(ingot_device_options, cache_folder), {0}};
+    static const field fields[] = {FIELD(ingot_device_options, threads),
+                                   FIELD(ingot_device_options, limits),
+                                   FIELD(ingot_device_options, cache_folder),
+                                   {0}};
     const char *id;
     PyObject *settings;
     ingot_device_options options = {sizeof options, .log = hold_message};
@@ -116,21 +129,21 @@ static PyObject *model_methods(PyObject *module, PyObject *handle)
 
 static PyObject *model_save(PyObject *module, PyObject *args)
 {
-    handle_argument model = {module, .kind = MODEL};
+    handle_argument model = {module, .kind = MODEL}, device = {module, .kind = DEVICE};
     const char *path;
-    handle_argument device = {module, .kind = DEVICE};
-    PyObject *settings;
-    ingot_compile_options compile;
+    ingot_compile_options compile = {0};
+    form_list inputs = {0};
     ingot_package_options options = {sizeof options, .log = hold_message, .compile = &compile};
-    text_list kept = {0};
-    bool is_ok = PyArg_ParseTuple(args, "O&yOO&z|O&", parse_handle, &model, &path, &settings,
-                                  parse_texts, &kept, &options.targets, parse_handle, &device) &&
-                 parse_compile_options(settings, &compile);
+    bool is_ok =
+        PyArg_ParseTuple(args, "O&yO&O&z|O&", parse_handle, &model, &path, parse_compile_options,
+                         &compile, parse_forms, &inputs, &options.targets, parse_handle, &device);
     options.device = device.pointer;
-    compile.fp32_nodes = kept.items;
-    compile.fp32_node_count = kept.count;
+    options.input_sets = inputs.tensors;
+    if (is_ok && inputs.count > 0)
+        options.input_set_count = inputs.count / ingot_model_input_count(model.pointer);
     is_ok = is_ok && CALL(module, ingot_model_save_package, model.pointer, path, &options);
-    PyMem_Free(kept.items);
+    PyMem_Free((void *)compile.fp32_nodes);
+    PyMem_Free(inputs.tensors);
     return none_if(is_ok);
 }
 
@@ -155,42 +168,23 @@ static PyObject *model_values(PyObject *module, PyObject *args)
 static PyObject *program_create(PyObject *module, PyObject *args)
 {
     handle_argument model = {module, .kind = MODEL}, device = {module, .kind = DEVICE};
-    PyObject *settings;
-    ingot_compile_options options;
+    ingot_compile_options options = {0};
     ingot_program *program;
-    text_list kept = {0};
-    bool is_ok = PyArg_ParseTuple(args, "O&O&OO&", parse_handle, &model, parse_handle, &device,
-                                  &settings, parse_texts, &kept) &&
-                 parse_compile_options(settings, &options);
-    options.fp32_nodes = kept.items;
-    options.fp32_node_count = kept.count;
-    is_ok = is_ok && CALL(module, ingot_compile, model.pointer, device.pointer, &options, &program);
-    PyMem_Free(kept.items);
+    bool is_ok = PyArg_ParseTuple(args, "O&O&O&", parse_handle, &model, parse_handle, &device,
+                                  parse_compile_options, &options) &&
+                 CALL(module, ingot_compile, model.pointer, device.pointer, &options, &program);
+    PyMem_Free((void *)options.fp32_nodes);
     return is_ok ? wrap(module, PROGRAM, program, model.object) : NULL;
 }
 
-/* The list has a pair for each input: its type and its shape. */
 static PyObject *program_declare_shapes(PyObject *module, PyObject *args)
 {
     handle_argument program = {module, .kind = PROGRAM};
-    PyObject *list;
-    if (!PyArg_ParseTuple(args, "O&O!", parse_handle, &program, &PyList_Type, &list))
-        return NULL;
-    size_t count = (size_t)PyList_Size(list);
-    ingot_tensor *inputs = PyMem_Calloc(count, sizeof *inputs);
-    extents *shapes = PyMem_Calloc(count, sizeof *shapes);
-    bool is_ok = inputs && shapes;
-    if (!is_ok)
-        PyErr_NoMemory();
-    for (size_t i = 0; i < count && is_ok; i++) {
-        is_ok = PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)i), "iO&", &inputs[i].type,
-                                 parse_extents, &shapes[i]);
-        inputs[i].rank = shapes[i].count;
-        inputs[i].shape = shapes[i].items;
-    }
-    is_ok = is_ok && CALL(module, ingot_program_declare_shapes, program.pointer, inputs, count);
-    PyMem_Free(inputs);
-    PyMem_Free(shapes);
+    form_list inputs = {0};
+    bool is_ok =
+        PyArg_ParseTuple(args, "O&O&", parse_handle, &program, parse_forms, &inputs) &&
+        CALL(module, ingot_program_declare_shapes, program.pointer, inputs.tensors, inputs.count);
+    PyMem_Free(inputs.tensors);
     return none_if(is_ok);
 }
 

@@ -238,23 +238,29 @@ static PyObject *runner_memory(PyObject *module, PyObject *handle)
     return read_fields(info, fields);
 }
 
-static PyObject *describe_kernels(ingot_runner *runner, size_t count)
+static PyObject *describe_kernel(const ingot_kernel_info *kernel)
 {
 #define F(name) FIELD(ingot_kernel_info, name)
-    static const field fields[] = {F(name), F(schedule), F(bytes), F(flops), F(microseconds), {0}};
+    static const field fields[] = {F(name),         F(schedule),     F(bytes), F(flops),
+                                   F(microseconds), F(is_split_sum), {0}};
 #undef F
+    PyObject *sources = PyList_New(0);
+    for (size_t i = 0; sources && i < kernel->source_count; i++)
+        append(&sources, PyLong_FromSize_t(kernel->sources[i]));
+    return Py_BuildValue("NNNN", read_fields(kernel, fields),
+                         from_texts(kernel->node_names, kernel->node_count),
+                         from_texts(kernel->node_ops, kernel->node_count), sources);
+}
+
+static PyObject *describe_kernels(ingot_runner *runner, size_t count)
+{
     PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < count; i++) {
-        const ingot_kernel_info *kernel = WITHOUT_GIL(ingot_runner_kernel(runner, i));
-        if (!kernel)
-            break;
-        append(&list, Py_BuildValue("NNN", read_fields(kernel, fields),
-                                    from_texts(kernel->node_names, kernel->node_count),
-                                    from_texts(kernel->node_ops, kernel->node_count)));
-    }
+    for (size_t i = 0; list && i < count; i++)
+        append(&list, describe_kernel(WITHOUT_GIL(ingot_runner_kernel(runner, i))));
     return list;
 }
 
+/* For a runner that has a plan: only describing it can fail. */
 static PyObject *runner_plan(PyObject *module, PyObject *handle)
 {
 #define F(name) FIELD(ingot_plan_info, name)
@@ -270,12 +276,13 @@ static PyObject *runner_plan(PyObject *module, PyObject *handle)
                                    F(state_copied_bytes),
                                    F(tuned_dispatches),
                                    F(live_scratch_bytes),
+                                   F(stored_pipelines),
                                    {0}};
 #undef F
     ingot_runner *runner = unwrap(module, RUNNER, handle);
     const ingot_plan_info *plan = runner ? WITHOUT_GIL(ingot_runner_plan(runner)) : NULL;
     if (!plan)
-        return none_if(runner != NULL);
+        return runner ? PyErr_NoMemory() : NULL;
     return Py_BuildValue("NNN", read_fields(plan, fields),
                          from_texts(plan->host_nodes, plan->host_node_count),
                          describe_kernels(runner, plan->dispatches));
@@ -294,5 +301,4 @@ PyMethodDef runner_functions[] = {FUNCTION(runner_create, METH_O),
                                   FUNCTION(runner_set_memory_cap, METH_VARARGS),
                                   FUNCTION(runner_memory, METH_O),
                                   FUNCTION(runner_plan, METH_O),
-                                  FUNCTION(runner_tune, METH_VARARGS),
                                   {0}};

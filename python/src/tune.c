@@ -36,7 +36,7 @@ static bool goes_on(void *progress, const ingot_tune_report *report)
     return wants_more;
 }
 
-PyObject *runner_tune(PyObject *module, PyObject *args)
+static PyObject *runner_tune(PyObject *module, PyObject *args)
 {
     handle_argument runner = {module, .kind = RUNNER};
     ingot_tune_options options = {sizeof options, .progress = goes_on};
@@ -55,3 +55,5 @@ PyObject *runner_tune(PyObject *module, PyObject *args)
     PyErr_Restore(type, value, traceback);
     return NULL;
 }
+
+PyMethodDef tune_functions[] = {FUNCTION(runner_tune, METH_VARARGS), {0}};
