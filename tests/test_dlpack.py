@@ -271,6 +271,9 @@ def test_the_application_s_opencl_images_and_mistakes():
     device, buffer = app.device(), app.buffer(texels)
     own = app.image(texels, cl_rgba, cl_unorm_int8)
     assert_agrees(Image("opencl_wrap_image", device.handle, own).read()[0], texels)
+    wrapped, behind = Image("opencl_wrap_image", device.handle, own), Pointer()
+    call("opencl_image_of", wrapped.handle, c.byref(behind))
+    assert behind.value == own.value
 
     grey, x = app.image(texels, cl_r, cl_unorm_int8), np.zeros(4, np.float32)
     refusal("unsupported", Image, "opencl_wrap_image", device.handle, grey)

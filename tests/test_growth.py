@@ -109,6 +109,18 @@ def test_one_plan_serves_all_but_the_first_run(cpu, name):
     assert count_plans(cpu, PROVED[name]) == 2
 
 
+def test_a_step_that_no_mask_foretells_is_learnt(cpu):
+    net, rows = Net(), np.arange(6, dtype=F).reshape(3, 2)
+    longer = net.Concat(net.input(rows, ["length", 2]), net.input(rows), axis=0)
+    runner = cpu.runner(net.model(longer, net.ReduceSum(longer, ints(0))))
+    runner.link(0, 0)
+    for count in range(1, 6):
+        cache, total = runner.run({1: rows})
+        assert_agrees(cache, np.tile(rows, (count, 1)))
+        assert_agrees(total, count * rows.sum(0, keepdims=True))
+    assert runner.plan.plans == 2
+
+
 @pytest.mark.parametrize("name", CUT)
 def test_a_few_plans_serve(cpu, name):
     assert 2 < count_plans(cpu, CUT[name]) <= 7

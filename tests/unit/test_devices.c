@@ -1,5 +1,6 @@
 /* What devices/device.h promises, of each GPU driver. */
 #include <pthread.h>
+#include <sched.h>
 
 #include "gpu.h"
 #include "words.h"
@@ -110,6 +111,19 @@ static void steps_run_in_order_however_they_are_submitted(void **state)
             assert_int_equal(first_word(g, words), expected);
         }
     }
+}
+
+static void polling_alone_sees_a_submission_finish(void **state)
+{
+    gpu *g = *state;
+    ig_span words = gpu_buffer(g, (const char[WORD_BYTES]){0}, WORD_BYTES);
+    ig_step step = update_step(g, words, 7);
+    ig_commands *commands = gpu_record(g, &step, 1, false);
+    GPU_CALL(g, submit, commands);
+    while (!g->ops->has_finished(g->device, commands))
+        sched_yield();
+    GPU_CALL(g, wait, commands);
+    assert_int_equal(first_word(g, words), 7);
 }
 
 static void each_timed_step_gets_a_time(void **state)
@@ -260,6 +274,7 @@ int main(void)
         cmocka_unit_test(transfers_take_any_offset_and_size),
         cmocka_unit_test(a_wide_load_may_cover_a_bindings_last_bytes),
         cmocka_unit_test(steps_run_in_order_however_they_are_submitted),
+        cmocka_unit_test(polling_alone_sees_a_submission_finish),
         cmocka_unit_test(each_timed_step_gets_a_time),
         cmocka_unit_test(transfers_are_ordered_with_running_commands),
         cmocka_unit_test(threads_share_a_device),
