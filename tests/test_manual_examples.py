@@ -38,6 +38,7 @@ class User:
                 path for path in libraries if path != str(metal_stand_in.LIBRARY.parent)
             ),
             "METAL_STAND_IN_GPUS": "apple7",
+            "VK_INSTANCE_LAYERS": "",  # their greeting would go down an example's pipe
             "MAKEFLAGS": "",
         }
 
