@@ -76,7 +76,7 @@ lint)
     install_packages clang-format clang-tidy shellcheck
     ;;
 models)
-    install_packages mesa-vulkan-drivers
+    install_packages mesa-vulkan-drivers flatbuffers-compiler
     install_python build/venv-models tests/requirements.txt bench/requirements.txt
     ;;
 executorch)
