@@ -26,7 +26,14 @@ static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
     return ig_move_axis(g, ig_replace_axes(g, moved, last, last + 2, IG_SHAPE(channels)), last, 1);
 }
 
-/* With one channel to a group there is too little to sum for a matrix product. */
+/* With one channel to a group, a matrix product pays only if many filters read each window, as in
+ * the first layer for sound or a grey picture. */
+static bool is_depthwise(const ig_convolution *c)
+{
+    enum { MANY_FILTERS = 8 };
+    return c->weights->shape[1] == 1 && c->weights->shape[0] < MANY_FILTERS * c->groups;
+}
+
 static const ig_tensor *depthwise(ig_graph *g, const ig_tensor *windows, const ig_convolution *c)
 {
     const ig_tensor *weights = c->weights;
@@ -45,7 +52,7 @@ const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, cons
                    " group(s) take %" PRId64,
                    windows->shape[1], ig_shape_text(g, c->weights), c->groups,
                    c->weights->shape[1] * c->groups);
-    if (c->weights->shape[1] == 1)
+    if (is_depthwise(c))
         return ig_add_channel_bias(g, depthwise(g, windows, c), c->bias);
     int rank = c->window.rank;
     const ig_tensor *rows = ig_move_axis(g, groups_first(g, windows, 1, c->groups), 2, 2 + rank);
