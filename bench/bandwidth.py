@@ -144,7 +144,9 @@ def serve_ingot(case: Case, device: binding.Device) -> None:
         binding.call("runner_profile", runner.handle)
         return float(sum(kernel.microseconds for kernel in runner.kernels)) / 1e3
 
-    wall = median_ms(lambda: binding.call("runner_run", runner.handle), int(input()))
+    # Bound once: looking the function up would add a microsecond to each time.
+    run = partial(binding.library().ingot_runner_run, runner.handle, None)
+    wall = median_ms(run, int(input()))
     kernel = statistics.median(kernel_ms() for _ in range(PROFILE_RUNS))
     print(json.dumps({"wall_ms": wall, "kernel_ms": kernel}), flush=True)
 
