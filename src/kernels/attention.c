@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "kernels/transcendental.h"
+
 ig_key ig_heads_key(const ig_heads *heads)
 {
     ig_key key = ig_key_join(ig_operand_key(&heads->q), ig_operand_key(&heads->k));
@@ -13,7 +15,7 @@ kir_val ig_softmax_weight(kir_builder *b, kir_val x, kir_val maximum)
 {
     kir_val shift =
         kir_select(b, kir_opf(b, KIR_FEQ, maximum, -INFINITY), kir_float(b, 0), maximum);
-    return kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, kir_op2(b, KIR_FSUB, x, shift), 1.44269504F));
+    return ig_gen_rough_exp(b, kir_op2(b, KIR_FSUB, x, shift));
 }
 
 kir_val ig_gen_maximum(ig_gen *gen, ig_team team, kir_val first, const kir_val *others, int count)

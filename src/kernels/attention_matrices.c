@@ -62,7 +62,7 @@ static bool complete(const ig_gen *gen, schedule *s)
            ig_operand_share(&h->q, s->threads) <= MAX_QUERY_SHARE &&
            ig_operand_share(&h->k, s->threads) <= MAX_SHARE &&
            ig_operand_share(&h->v, s->threads) <= MAX_SHARE &&
-           count_registers(s) <= ig_min(240, (1 << 16) / s->threads) &&
+           count_registers(s) <= ig_min(240, IG_CORE_REGISTERS / s->threads) &&
            (uint32_t)s->threads <= gen->limits->max_invocations &&
            (uint32_t)s->shared_size * IG_VECTOR_BYTES <= gen->limits->max_shared_bytes;
 }
@@ -76,7 +76,7 @@ static double estimate(const ig_gen *gen, const schedule *s)
     double blocks = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], s->keys) + 1;
     double resident = fmin(fmin(each, floor((double)gen->limits->max_shared_bytes /
                                             (IG_VECTOR_BYTES * s->shared_size))),
-                           floor((double)(1 << 16) / (s->threads * count_registers(s))));
+                           floor((double)IG_CORE_REGISTERS / (s->threads * count_registers(s))));
     double bytes = s->keys * (2 * head * (s->down + 2) + s->rows * (14.0 + 2 * s->across));
     double serial = 400 + 16.0 * s->keys / s->team + head * s->keys * s->row_units / s->across / 32;
     return blocks * (each * bytes / 128 + ceil(each / resident) * serial);

@@ -83,22 +83,38 @@ static bool has_fixed_weights(const ig_group *group)
     return group->b_is_packed || group->exprs[group->b].kind == IG_EXPR_MAP;
 }
 
+static int64_t nominal_in_attention(const ig_group *group, int var)
+{
+    int64_t extent = group->extents[var];
+    if (var == IG_VAR_BATCH)
+        return 32;
+    if (var == IG_VAR_COLUMN || var == IG_VAR_DEPTH) /* the width of a head */
+        return ig_ceil_pow2(extent);
+    if (var == IG_VAR_KEY && group->extents[IG_VAR_ROW] == 1) /* a decoder's cache */
+        return 1024;
+    return extent == 1 ? 1 : 256;
+}
+
+static int64_t nominal_in_product(const ig_group *group, int var)
+{
+    int64_t extent = group->extents[var];
+    if (!has_fixed_weights(group))
+        return extent <= 32 ? 16 : nominal_side(extent);
+    return var == IG_VAR_ROW ? nominal_side(extent) : extent;
+}
+
 static int64_t nominal_extent(const ig_group *group, int var)
 {
     int64_t extent = group->extents[var];
     if (group->kind == IG_GROUP_ATTENTION)
-        return var == IG_VAR_BATCH                                    ? 32
-               : var == IG_VAR_COLUMN || var == IG_VAR_DEPTH          ? ig_ceil_pow2(extent)
-               : var == IG_VAR_KEY && group->extents[IG_VAR_ROW] == 1 ? 1024
-               : extent == 1                                          ? 1
-                                                                      : 256;
+        return nominal_in_attention(group, var);
     if (extent == 1)
         return 1;
-    if (group->kind != IG_GROUP_CONTRACT)
-        return var != IG_VAR_ROW ? nominal_row_length(extent) : extent <= 1 << 14 ? 1024 : 1 << 20;
-    if (!has_fixed_weights(group))
-        return extent <= 32 ? 16 : nominal_side(extent);
-    return var == IG_VAR_ROW ? nominal_side(extent) : extent; /* the weights' shape is fixed */
+    if (group->kind == IG_GROUP_CONTRACT)
+        return nominal_in_product(group, var);
+    if (var == IG_VAR_ROW)
+        return extent <= 1 << 14 ? 1024 : 1 << 20;
+    return nominal_row_length(extent);
 }
 
 void ig_gen_find_nominal(ig_gen *gen)

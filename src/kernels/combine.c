@@ -3,8 +3,9 @@
 #include "kernels/gen.h"
 
 enum {
-    EXCHANGE_WORDS = 4, /* for each thread */
-    MAX_FAN_IN = 16     /* values that a thread reads in one round */
+    EXCHANGE_WORDS = 4,           /* for each thread */
+    MAX_FAN_IN = 16,              /* values that a thread reads in one round */
+    MAX_READS_BESIDE_SHUFFLES = 8 /* which are slower, since each waits for the last */
 };
 
 uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_team team)
@@ -22,9 +23,18 @@ static ig_reg shuffle(kir_builder *b, ingot_type type, ig_reg x, uint32_t mask)
     return other;
 }
 
-/* One round for as many values as fit the exchange array. */
-static void exchange(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
-                     int count)
+static void combine_by_shuffles(kir_builder *b, ig_team team, ig_op op, ingot_type type,
+                                ig_reg *values, int count)
+{
+    for (int step = 1; step < team.count; step *= 2) {
+        for (int i = 0; i < count; i++) {
+            ig_reg other = shuffle(b, type, values[i], (uint32_t)(step * team.stride));
+            values[i] = ig_gen_op(b, op, type, (ig_reg[]){values[i], other});
+        }
+    }
+}
+
+static void publish(ig_gen *gen, const ig_reg *values, int count)
 {
     kir_builder *b = gen->b;
     uint32_t threads = gen->config.threads, words = values[0].high.id ? 2 : 1;
@@ -39,34 +49,68 @@ static void exchange(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_re
             kir_shared_store(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads), values[i].high);
     }
     kir_barrier(b);
-    kir_val leader = kir_opk(b, KIR_AND, thread, ~(uint32_t)((team.count - 1) * team.stride));
+}
+
+/* What `thread` published as its value number `i`. `like` is any value of that type. */
+static ig_reg read_published(ig_gen *gen, ingot_type type, ig_reg like, kir_val thread, int i)
+{
+    kir_builder *b = gen->b;
+    uint32_t threads = gen->config.threads;
+    kir_val slot = kir_opk(b, KIR_ADD, thread, (uint32_t)i * (like.high.id ? 2 : 1) * threads);
+    ig_reg x = {.low = ig_gen_from_word(b, type, kir_shared_load(b, gen->exchange, slot))};
+    if (like.high.id)
+        x.high = kir_shared_load(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads));
+    return x;
+}
+
+static kir_val find_leader(kir_builder *b, ig_team team)
+{
+    return kir_opk(b, KIR_AND, kir_thread_index(b), ~(uint32_t)((team.count - 1) * team.stride));
+}
+
+/* Each thread reads the value of every member. */
+static void combine_by_reading(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
+                               int count)
+{
+    kir_builder *b = gen->b;
+    publish(gen, values, count);
     for (int i = 0; i < count; i++) {
         for (int member = 0; member < team.count; member++) {
-            kir_val slot =
-                kir_opk(b, KIR_ADD, leader,
-                        (uint32_t)i * words * threads + (uint32_t)(member * team.stride));
-            ig_reg x = {.low = ig_gen_from_word(b, type, kir_shared_load(b, gen->exchange, slot))};
-            if (words == 2)
-                x.high = kir_shared_load(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads));
+            kir_val thread =
+                kir_opk(b, KIR_ADD, find_leader(b, team), (uint32_t)(member * team.stride));
+            ig_reg x = read_published(gen, type, values[i], thread, i);
             values[i] = member == 0 ? x : ig_gen_op(b, op, type, (ig_reg[]){values[i], x});
         }
     }
 }
 
+/* For members that are whole subgroups, each with one value in all its threads. A thread reads one
+ * member's, from a bank of its own, and its subgroup combines them. */
+static void combine_subgroups(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
+                              int count)
+{
+    kir_builder *b = gen->b;
+    publish(gen, values, count);
+    kir_val member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)team.count);
+    kir_val thread = kir_mad(b, member, (uint32_t)team.stride, find_leader(b, team));
+    for (int i = 0; i < count; i++)
+        values[i] = read_published(gen, type, values[i], thread, i);
+    combine_by_shuffles(b, (ig_team){1, team.count}, op, type, values, count);
+}
+
 void ig_gen_combine(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values, int count)
 {
-    for (; team.count > 1 && (uint32_t)team.stride < gen->config.subgroup_size;
-         team.stride *= 2, team.count /= 2) {
-        for (int i = 0; i < count; i++) {
-            ig_reg other = shuffle(gen->b, type, values[i], (uint32_t)team.stride);
-            values[i] = ig_gen_op(gen->b, op, type, (ig_reg[]){values[i], other});
-        }
-    }
+    int subgroup = (int)gen->config.subgroup_size;
+    ig_team near = {team.stride, (int)ig_min(team.count, ig_max(subgroup / team.stride, 1))};
+    combine_by_shuffles(gen->b, near, op, type, values, count);
+    team = (ig_team){team.stride * near.count, team.count / near.count};
     int batch = values[0].high.id ? EXCHANGE_WORDS / 2 : EXCHANGE_WORDS;
     while (team.count > 1) {
-        ig_team round = {team.stride, (int)ig_min(team.count, MAX_FAN_IN)};
+        bool shuffles = near.count == subgroup && team.count > MAX_READS_BESIDE_SHUFFLES;
+        ig_team round = {team.stride, (int)ig_min(team.count, shuffles ? subgroup : MAX_FAN_IN)};
         for (int i = 0; i < count; i += batch)
-            exchange(gen, round, op, type, values + i, (int)ig_min(batch, count - i));
+            (shuffles ? combine_subgroups : combine_by_reading)(gen, round, op, type, values + i,
+                                                                (int)ig_min(batch, count - i));
         team = (ig_team){team.stride * round.count, team.count / round.count};
     }
 }

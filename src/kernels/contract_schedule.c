@@ -10,8 +10,7 @@ enum {
     MAX_THREADS = 512,
     MAX_STAGES = 4,
     MAX_REGISTERS = 200,
-    SPARE_REGISTERS = 32, /* for addresses */
-    CORE_REGISTERS = 1 << 16
+    SPARE_REGISTERS = 32 /* for addresses */
 };
 
 static int count_registers(const ig_contract_schedule *s)
@@ -39,8 +38,8 @@ static const struct {
 /* The workgroups that share a core at once. */
 static double count_resident(const ig_gen *gen, const ig_contract_schedule *s)
 {
-    int by_registers =
-        CORE_REGISTERS / (ig_tiling_threads(&s->tiling) * (count_registers(s) + SPARE_REGISTERS));
+    int by_registers = IG_CORE_REGISTERS /
+                       (ig_tiling_threads(&s->tiling) * (count_registers(s) + SPARE_REGISTERS));
     int by_memory = (int)gen->limits->max_shared_bytes / (IG_VECTOR_BYTES * s->shared_size);
     return (double)ig_max(ig_min(by_registers, by_memory), 1);
 }
@@ -88,7 +87,7 @@ static bool complete(const ig_gen *gen, ig_contract_schedule *s)
     s->shared_size = (int)ig_max(s->shared_size, ig_spill_size(t, s->bands));
     return s->shared_size <= room &&
            count_registers(s) <=
-               ig_min(MAX_REGISTERS, CORE_REGISTERS / ig_tiling_threads(t) - SPARE_REGISTERS);
+               ig_min(MAX_REGISTERS, IG_CORE_REGISTERS / ig_tiling_threads(t) - SPARE_REGISTERS);
 }
 
 static void try_depths(const ig_gen *gen, ig_choice *choice, ig_contract_schedule s)

@@ -51,6 +51,18 @@ static kir_val divide_by_constant(kir_builder *b, kir_val x, float divisor)
     return scale_add(b, x, head, kir_opf(b, KIR_FMUL, x, (float)(inverse - head)));
 }
 
+/* A driver multiplies by the reciprocal, which is lost for divisors above 2^126. */
+static kir_val scale_for_divisor(kir_builder *b, kir_val y)
+{
+    return constant_if(b, is_within(b, y, 0x1p126F), 1, kir_float(b, 0.25F));
+}
+
+kir_val ig_gen_rough_quotient(kir_builder *b, kir_val x, kir_val y)
+{
+    kir_val scale = scale_for_divisor(b, y);
+    return kir_op2(b, KIR_FDIV, times(b, x, scale), times(b, y, scale));
+}
+
 /* A quotient that a float can hold comes out exact, since a floor or a cast may follow: a driver
  * alone may give 0.99999994 for 41 / 41. */
 static kir_val divide(kir_builder *b, kir_val x, kir_val y)
@@ -60,10 +72,10 @@ static kir_val divide(kir_builder *b, kir_val x, kir_val y)
         return divide_by_constant(b, x, value);
     if (get_constant(b, x, &value) && fabsf(value) == 1)
         return kir_op2(b, KIR_FDIV, x, y);
-    /* A driver multiplies by the reciprocal, which is lost for divisors above 2^126. */
-    kir_val scale = constant_if(b, is_within(b, y, 0x1p126F), 1, kir_float(b, 0.25F));
+    kir_val scale = scale_for_divisor(b, y);
     x = times(b, x, scale);
     y = times(b, y, scale);
+
     kir_val guess = kir_op2(b, KIR_FDIV, x, y);
     kir_val fix = kir_op2(b, KIR_FDIV, mul_add(b, negated(b, guess), y, x), y);
     kir_val is_sound = kir_op2(b, KIR_FLT, size_of(b, fix), size_of(b, guess));

@@ -17,7 +17,8 @@ typedef struct ig_gen {
     int64_t nominal[IG_VAR_GATHERED]; /* the extents that the schedule is chosen for */
     int64_t batch_radix;              /* see address.c; 0 if there is none */
 
-    int widest_point; /* if that is more than IG_MAX_LANES */
+    bool stores_halves; /* and nothing else, so their rounding hides the last bits of a float32 */
+    int widest_point;   /* if that is more than IG_MAX_LANES */
 
     kir_builder *b;
     kir_config config;
@@ -76,7 +77,12 @@ kir_val ig_gen_index(ig_gen *gen, const void *site, const ig_index *index, const
 
 /* ---- Tensors (access.c) ---- */
 
-enum { IG_MAX_LANES = 8, IG_VECTOR_BYTES = 16, IG_NIBBLE_LANES = 2 * IG_VECTOR_BYTES };
+enum {
+    IG_MAX_LANES = 8,
+    IG_VECTOR_BYTES = 16, /* Of 4-bit weights. With more, neighbouring threads' parts of the other
+                           * operand would lie too far apart for the cache's banks. */
+    IG_NIBBLE_LANES = 2 * IG_MAX_LANES
+};
 
 /* `count` adjacent elements, from a multiple of `count`, that take at most IG_VECTOR_BYTES. Where
  * `active` is false there is no access, and a load gives zeros. */

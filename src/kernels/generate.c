@@ -1,3 +1,4 @@
+
 #include "kernels/gen.h"
 #include "kir/kernel.h"
 
@@ -18,6 +19,15 @@ bool ig_can_generate(const ig_group *group)
     return group->kind != IG_GROUP_HOST;
 }
 
+static bool stores_only_halves(const ig_group *group)
+{
+    for (int i = 0; i < group->store_count; i++) {
+        if (group->tensors[group->stores[i].tensor].type != INGOT_FLOAT16)
+            return false;
+    }
+    return true;
+}
+
 typedef struct generation {
     ig_gen gen;
     ig_arena *keeper;
@@ -34,6 +44,7 @@ static void generate(void *context)
     ig_gen *gen = &job->gen;
     ig_gen_find_nominal(gen);
     ig_gen_find_batch_radix(gen);
+    gen->stores_halves = stores_only_halves(gen->group);
     bool takes_blocks = gen->group->kind == IG_GROUP_CONTRACT &&
                         (job->no_shared_tiles || ig_block_is_set(gen->group->block));
     (takes_blocks ? ig_gen_blocks : generators[gen->group->kind])(gen);

@@ -2,6 +2,9 @@
 
 #include <assert.h>
 
+#include "kernels/float_math.h"
+#include "kernels/transcendental.h"
+
 ig_point *ig_point_create(ig_gen *gen, int lane_var, int width, int inner_var)
 {
     ig_point *p = IG_NEW(gen->arena, ig_point, 1);
@@ -288,6 +291,20 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
     return x;
 }
 
+/* A cheaper form of a map, if its error would be lost in another: in the rounding to float16, or
+ * in that of the exponential which a softmax divides. Otherwise none. */
+static kir_val eval_roughly(const ig_gen *gen, const ig_expr *e, kir_val x, kir_val y)
+{
+    const ig_expr *first = &gen->group->exprs[e->args[0]];
+    if (e->op == IG_OP_DIV && first->kind == IG_EXPR_MAP && first->op == IG_OP_EXP)
+        return ig_gen_rough_quotient(gen->b, x, y);
+    if (e->op == IG_OP_EXP && gen->stores_halves)
+        return ig_gen_rough_exp(gen->b, x);
+    if (e->op == IG_OP_SIGMOID && gen->stores_halves)
+        return ig_gen_rough_sigmoid(gen->b, x);
+    return (kir_val){0};
+}
+
 static ig_reg eval_map(ig_point *p, const ig_expr *e, int lane)
 {
     ig_reg args[3] = {0};
@@ -296,7 +313,8 @@ static ig_reg eval_map(ig_point *p, const ig_expr *e, int lane)
     ingot_type type = p->gen->group->exprs[e->args[e->arg_count - 1]].type;
     if (e->op == IG_OP_CAST)
         return ig_gen_cast(p->gen->b, type, e->target, args[0]);
-    return ig_gen_op(p->gen->b, e->op, type, args);
+    kir_val rough = eval_roughly(p->gen, e, args[0].low, args[1].low);
+    return rough.id ? (ig_reg){.low = rough} : ig_gen_op(p->gen->b, e->op, type, args);
 }
 
 static ig_reg eval_lane(ig_point *p, int expr, int lane)

@@ -4,6 +4,7 @@
  * A team of threads shares each row, or each vector of adjacent rows. The reductions run one after
  * another. If a thread's part of the row is short, it is loaded once and kept in registers. */
 #include <assert.h>
+#include <math.h>
 
 #include "kernels/rows_schedule.h"
 
@@ -114,6 +115,27 @@ static bool add_scaled_vector(ig_point *p, const ig_expr *e, ig_reg *total)
     return true;
 }
 
+/* The least or greatest of a vector of floats takes one test for NaN, not one in each comparison.
+ * False for any other reduction. */
+static bool add_extreme_vector(ig_point *p, const ig_expr *e, ig_reg identity, ig_reg *total)
+{
+    kir_builder *b = p->gen->b;
+    if (e->type != INGOT_FLOAT32 || (e->op != IG_OP_MAX && e->op != IG_OP_MIN) ||
+        p->lane_var != IG_VAR_DEPTH || p->width == 1 ||
+        ig_point_lane_exists(p, p->width - 1).id != p->active.id)
+        return false;
+    const ig_reg *x = ig_point_eval(p, e->args[0]);
+    kir_val best = x[0].low, has_nan = kir_op1(b, KIR_IS_NAN, best);
+    for (int lane = 1; lane < p->width; lane++) {
+        best = kir_op2(b, e->op == IG_OP_MAX ? KIR_FMAX : KIR_FMIN, best, x[lane].low);
+        has_nan = kir_op2(b, KIR_OR, has_nan, kir_op1(b, KIR_IS_NAN, x[lane].low));
+    }
+    best = kir_select(b, has_nan, kir_float(b, NAN), best);
+    ig_reg part = {.low = kir_select(b, p->active, best, identity.low)};
+    *total = total->low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){*total, part}) : part;
+    return true;
+}
+
 /* Adds the current trip's elements to the totals, which start empty. */
 static void accumulate(row_walker *w, const ig_expr *e, ig_reg identity, ig_reg *totals)
 {
@@ -121,7 +143,8 @@ static void accumulate(row_walker *w, const ig_expr *e, ig_reg identity, ig_reg 
         ig_point_eval(w->rows[i % w->s.rows].vectors[i / w->s.rows], e->args[0]);
     for (int i = 0; i < w->s.vectors * w->s.rows; i++) {
         ig_point *p = w->rows[i % w->s.rows].vectors[i / w->s.rows];
-        if (add_scaled_vector(p, e, &totals[i % w->s.rows]))
+        if (add_scaled_vector(p, e, &totals[i % w->s.rows]) ||
+            add_extreme_vector(p, e, identity, &totals[i % w->s.rows]))
             continue;
         for (int lane = 0; lane < w->s.width; lane++) {
             ig_reg exists = {.low = ig_point_lane_exists(p, row_width(w) > 1 ? 0 : lane)};

@@ -7,6 +7,9 @@ enum {
     GROUP_THREADS = 128,
     MAX_TEAM = 1024,
     MAX_UNROLLED_EXPRS = 2048,
+    WINDOW_VECTORS = 9, /* those of a 3x3 window stay in registers, however wide they are */
+    KEPT_ELEMENTS =
+        32, /* of a row, in the registers of a thread that leaves room for many others */
     MIN_NIBBLE_DEPTH = 32 * IG_NIBBLE_LANES, /* a vector for each thread of a subgroup */
     BUSY_THREADS = 256                       /* on each core, to hide the latency of memory */
 };
@@ -51,30 +54,62 @@ static int64_t busy_threads(const ig_gen *gen)
     return (int64_t)gen->limits->cores * BUSY_THREADS;
 }
 
-/* Rows lie along the depth: a subgroup reads each, or more threads if there are few rows or if
- * that keeps a row in registers between its passes. */
+/* In one thread's part of a row. */
+static int64_t count_vectors(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    return ig_ceil_div(gen->nominal[IG_VAR_DEPTH],
+                       (int64_t)s->team * (s->lane_var == IG_VAR_DEPTH ? s->width : 1));
+}
+
+static int64_t count_threads(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    return gen->nominal[IG_VAR_ROW] / s->rows * s->team;
+}
+
+/* A team reads the vector once for two rows, if that still leaves work for every core. */
+static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
+{
+    int64_t busy = busy_threads(gen);
+    if (count_threads(gen, s) >= 2 * busy && !gen->limits->compiles_slowly)
+        s->rows = 2;
+    while (count_vectors(gen, s) > IG_LOOP_VECTORS && s->team < MAX_TEAM &&
+           count_threads(gen, s) < 2 * s->rows * busy)
+        s->team *= 2;
+}
+
+/* Whether a row that is read several times, as a norm's is, is better off with twice the team. */
+static bool wants_more_threads(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    int64_t vectors = count_vectors(gen, s), elements = vectors * s->width;
+    if (gen->nominal[IG_VAR_ROW] < gen->limits->cores)
+        return vectors > IG_LOOP_VECTORS;
+    /* A large team waits long at its barriers, so its threads would rather hold twice as much. */
+    if (s->team >= MAX_TEAM / 4)
+        return elements > 2 * KEPT_ELEMENTS || vectors > IG_MAX_KEPT_VECTORS;
+    bool fills_cores = !gen->is_parametric && count_threads(gen, s) >= 2 * busy_threads(gen);
+    return fills_cores ? elements > KEPT_ELEMENTS : vectors > IG_LOOP_VECTORS;
+}
+
+/* A row that no team can hold gets the largest, so that few are under way and the cache has them.
+ */
+static void share_long_rows(const ig_gen *gen, ig_rows_schedule *s)
+{
+    while (s->team < MAX_TEAM && wants_more_threads(gen, s))
+        s->team *= 2;
+    /* A small norm is bound by one thread's latency, so idle cores get a share of it. */
+    if (s->width == IG_MAX_LANES && count_vectors(gen, s) > 1 &&
+        2 * count_threads(gen, s) <= busy_threads(gen)) {
+        s->width /= 2;
+        s->team *= 2;
+    }
+}
+
+/* Rows lie along the depth: a subgroup reads each, or more threads. */
 static void share_along_depth(const ig_gen *gen, ig_rows_schedule *s)
 {
-    int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_ROW];
-    int64_t vectors = ig_ceil_div(gen->nominal[IG_VAR_DEPTH], s->width);
-    int64_t team =
-        ig_min(ig_ceil_pow2(vectors), gen->limits->subgroup_size ? gen->limits->subgroup_size : 16);
-    bool is_product = shares_vector(gen->group);
-    /* Wide vectors take many registers, and more rows would leave too few threads on a core. */
-    while (is_product && s->rows < (s->width > IG_MAX_LANES ? 2 : IG_MAX_TEAM_ROWS) &&
-           rows * team >= 2 * s->rows * busy && !gen->limits->compiles_slowly)
-        s->rows *= 2;
-    /* The largest team has too few registers for each thread, and pays only to fill idle cores. */
-    int64_t most = rows < gen->limits->cores ? MAX_TEAM : MAX_TEAM / 2;
-    while (vectors > team * IG_LOOP_VECTORS && team < most &&
-           (!is_product || rows * team < 2 * s->rows * busy))
-        team *= 2;
-    /* A small norm is bound by one thread's latency, so idle cores get a share of it. */
-    if (!is_product && s->width == IG_MAX_LANES && vectors > team && 2 * rows * team <= busy) {
-        s->width /= 2;
-        team *= 2;
-    }
-    s->team = (int)team;
+    uint32_t subgroup = gen->limits->subgroup_size ? gen->limits->subgroup_size : 16;
+    s->team = (int)ig_min(ig_ceil_pow2(count_vectors(gen, s)), subgroup);
+    (shares_vector(gen->group) ? share_matrix : share_long_rows)(gen, s);
 }
 
 /* Rows lie side by side: one thread reads each vector of them, or more if there are few. */
@@ -86,16 +121,19 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
     while (s->width > (gen->is_parametric ? 1 : 2) && rows / s->width < busy / 4)
         s->width /= 2;
     int64_t columns = ig_ceil_div(rows, s->width);
-    while (depth > (int64_t)s->team * IG_MAX_KEPT_VECTORS && s->team < MAX_TEAM / 8 &&
+    while (depth > (int64_t)s->team * WINDOW_VECTORS && s->team < MAX_TEAM / 8 &&
            (columns * s->team < 4 * busy || depth > (int64_t)s->team * 4096))
         s->team *= 2;
 }
 
-/* In one thread's part of a row. */
-static int64_t count_vectors(const ig_gen *gen, const ig_rows_schedule *s)
+/* The most vectors of a row that a thread keeps in registers. */
+static int64_t count_kept(const ig_rows_schedule *s)
 {
-    return ig_ceil_div(gen->nominal[IG_VAR_DEPTH],
-                       (int64_t)s->team * (s->lane_var == IG_VAR_DEPTH ? s->width : 1));
+    if (s->rows > 1 || s->width > IG_MAX_LANES || s->threads == MAX_TEAM)
+        return IG_LOOP_VECTORS;
+    return s->lane_var == IG_VAR_DEPTH
+               ? ig_clamp(2 * KEPT_ELEMENTS / s->width, WINDOW_VECTORS, IG_MAX_KEPT_VECTORS)
+               : WINDOW_VECTORS;
 }
 
 /* Holds the schedule to the device's limits, and fills in the trips. */
@@ -111,11 +149,11 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
-    s.loops =
-        each > ig_min(IG_MAX_KEPT_VECTORS / (s.rows > 1 ? 2 : 1) / (s.width > IG_MAX_LANES ? 2 : 1),
-                      affordable);
-    s.vectors =
-        (int)(s.loops ? ig_min(s.width > IG_MAX_LANES ? 2 : IG_LOOP_VECTORS, affordable) : each);
+    s.loops = each > ig_min(count_kept(&s), affordable);
+    /* Single elements need more loads under way to keep the memory busy. */
+    int64_t trip = is_along && s.width == 1 && each > 2 * IG_LOOP_VECTORS ? 2 * IG_LOOP_VECTORS
+                                                                          : IG_LOOP_VECTORS;
+    s.vectors = (int)(s.loops ? ig_min(trip, affordable) : each);
     return s;
 }
 
@@ -170,7 +208,7 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
     ig_access across = survey(gen, IG_VAR_ROW), along = survey(gen, IG_VAR_DEPTH);
     bool is_along = extents[IG_VAR_DEPTH] > 1 &&
                     (extents[IG_VAR_ROW] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
-                    (extents[IG_VAR_DEPTH] > IG_MAX_KEPT_VECTORS || along.width > 1);
+                    (extents[IG_VAR_DEPTH] > WINDOW_VECTORS || along.width > 1);
     ig_rows_schedule s = {is_along ? IG_VAR_DEPTH : IG_VAR_ROW,
                           is_along ? along.width : across.width, .team = 1, .rows = 1};
     if (is_along && along.has_nibbles && extents[IG_VAR_DEPTH] >= MIN_NIBBLE_DEPTH &&

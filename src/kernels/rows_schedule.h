@@ -4,7 +4,7 @@
 
 #include "kernels/point.h"
 
-enum { IG_MAX_KEPT_VECTORS = 9 /* a 3x3 window */, IG_MAX_TEAM_ROWS = 4, IG_LOOP_VECTORS = 4 };
+enum { IG_MAX_KEPT_VECTORS = 32, IG_MAX_TEAM_ROWS = 4, IG_LOOP_VECTORS = 4 };
 
 typedef struct ig_rows_schedule {
     int lane_var, width;

@@ -22,7 +22,10 @@ typedef struct ig_tiling {
     int depth;
 } ig_tiling;
 
-enum { IG_MAX_UNITS = 4 }; /* along either side, for one worker */
+enum {
+    IG_MAX_UNITS = 4,           /* along either side, for one worker */
+    IG_CORE_REGISTERS = 1 << 16 /* which no API reports; most desktop GPUs have this many */
+};
 
 static inline int ig_tiling_rows(const ig_tiling *t)
 {

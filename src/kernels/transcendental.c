@@ -84,6 +84,16 @@ static kir_val exponential(kir_builder *b, kir_val x)
     return times(b, kir_op1(b, KIR_EXP2, rest), n.scale);
 }
 
+kir_val ig_gen_rough_exp(kir_builder *b, kir_val x)
+{
+    return kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, x, LOG2_E));
+}
+
+kir_val ig_gen_rough_sigmoid(kir_builder *b, kir_val x)
+{
+    return reciprocal(b, kir_opf(b, KIR_FADD, ig_gen_rough_exp(b, negated(b, x)), 1));
+}
+
 static kir_val exponential_minus_one(kir_builder *b, kir_val x)
 {
     /* (e^x - 1 - x) / x^2 on [-1, 1] */
