@@ -216,17 +216,32 @@ def test_taken_outputs_outlast_later_runs_and_are_recycled(runner):
     assert_agrees(latest.read(), layer(rows(6, 3)))
 
 
-@pytest.mark.parametrize("taken", [0, 1], ids=["linked", "growing"])
-def test_an_output_that_can_no_longer_be_taken_is_still_read(opened, taken):
+def appending(device):
+    """Gives its first input with a row more, and the negation of that."""
     net, row = Net(), np.ones((1, 2), np.float32)
     longer = net.Concat(net.input(row, ["n", 2]), net.input(row), axis=0)
-    runner = Runner.on(opened, net.model(longer, net.Neg(longer)))
-    runner.execute([row, row])
-    runner.take(taken)
+    runner = Runner.on(device, net.model(longer, net.Neg(longer)))
+    runner.set_inputs([row, row])
+    return runner
+
+
+def test_an_output_that_was_taken_can_be_linked(opened):
+    runner = appending(opened).do("run")
+    runner.take(0)
     runner.link(0, 0)
     for length in 2, 3, 4:
-        assert [y.tolist() for y in runner.run()] == [[[1, 1]] * length, [[-1, -1]] * length]
-    assert "cannot be a device tensor" in refusal("unsupported", runner.take, taken)
+        assert runner.run()[0].tolist() == [[1, 1]] * length
+    assert "cannot be a device tensor" in refusal("unsupported", runner.take, 0)
+
+
+@pytest.mark.parametrize("how", ["taken", "bound"])
+def test_an_output_that_grows_with_a_link_can_be_a_device_tensor(opened, how):
+    runner = appending(opened)
+    runner.link(0, 0)
+    for length in 2, 3, 4, 5:
+        if how == "bound":
+            runner.bind("output", 1, DeviceTensor.of(opened, np.zeros((length, 2), np.float32)))
+        assert runner.do("submit").take(1).read().tolist() == [[-1, -1]] * length
 
 
 def test_a_temporary_is_recycled_when_its_run_has_finished(runner):

@@ -307,22 +307,32 @@ void ig_keeper_describe(const ingot_runner *runner, size_t output, ingot_tensor 
     tensor->bytes = bytes_of(tensor->type, tensor->rank, tensor->shape);
 }
 
-bool ig_keeper_is_dense(const ingot_runner *runner, size_t output)
+bool ig_output_grows(const ig_segment *last, size_t output)
 {
-    const ig_segment *last = ig_runner_last_segment(runner);
-    bool is_dense = !last->outcomes[output].is_kept;
-    for (int axis = 0; axis < last->outputs[output]->rank; axis++)
-        is_dense &= last->outcomes[output].slopes[axis] == 0;
-    return is_dense;
+    for (int axis = 0; axis < last->outputs[output]->rank; axis++) {
+        if (last->outcomes[output].slopes[axis] != 0)
+            return true;
+    }
+    return false;
 }
 
-ingot_status ig_keeper_check_dense(const ingot_runner *runner, size_t output, ingot_error *error)
+ingot_status ig_keeper_check_unlinked(const ingot_runner *runner, size_t output, ingot_error *error)
 {
-    if (ig_keeper_is_dense(runner, output))
+    if (!ig_runner_last_segment(runner)->outcomes[output].is_kept)
         return INGOT_OK;
-    return ig_fail(
-        error, INGOT_UNSUPPORTED,
-        "output '%s' is linked, or grows with the cache, so it can be read but cannot be "
-        "a device tensor",
-        ig_runner_model(runner)->outputs[output].name);
+    return ig_fail(error, INGOT_UNSUPPORTED,
+                   "output '%s' is linked, so it can be read but cannot be a device tensor",
+                   ig_runner_model(runner)->outputs[output].name);
+}
+
+ingot_status ig_keeper_check_bound(const ingot_runner *runner, const ig_segment *last,
+                                   ingot_error *error)
+{
+    const ig_model *model = ig_runner_model(runner);
+    for (size_t i = 0; runner->keeper && i < model->output_count; i++) {
+        if (runner->outputs[i].port.bound && !last->outcomes[i].is_kept && ig_output_grows(last, i))
+            return ig_fail(error, INGOT_UNSUPPORTED, "output '%s' grows, and is bound to a tensor",
+                           model->outputs[i].name);
+    }
+    return INGOT_OK;
 }

@@ -88,9 +88,13 @@ IG_MUST_CHECK ingot_status ig_keeper_advance(ingot_runner *runner, ingot_error *
 
 /* Gives an output of the last plan its true shape and size. */
 void ig_keeper_describe(const ingot_runner *runner, size_t output, ingot_tensor *tensor);
-/* Whether the output has dense memory of its own, which the caller could bind or take. */
-bool ig_keeper_is_dense(const ingot_runner *runner, size_t output);
-IG_MUST_CHECK ingot_status ig_keeper_check_dense(const ingot_runner *runner, size_t output,
+/* Whether the plan pads the output, to serve many lengths. A wrong forecast can do that to any. */
+bool ig_output_grows(const ig_segment *last, size_t output);
+/* Fails if the output feeds a link, and so is not the caller's to bind or take. */
+IG_MUST_CHECK ingot_status ig_keeper_check_unlinked(const ingot_runner *runner, size_t output,
+                                                    ingot_error *error);
+/* Fails if the plan pads a bound output, so that a revision plans for this length alone. */
+IG_MUST_CHECK ingot_status ig_keeper_check_bound(const ingot_runner *runner, const ig_segment *last,
                                                  ingot_error *error);
 /* Reads the elements of `like` out of a place that holds the shape `room`. */
 IG_MUST_CHECK ingot_status ig_read_unpadded(ingot_runner *runner, ig_place place,

@@ -206,19 +206,29 @@ ingot_status ingot_runner_get_output(ingot_runner *runner, size_t index, ingot_t
     IG_RETURN_EXCLUSIVELY(runner, get_output(runner, index, tensor, error), error);
 }
 
-static ingot_status move_to_pool(ingot_runner *runner, size_t index, ingot_error *error)
+static ingot_status copy_output(ingot_runner *runner, size_t index, ig_span to, ingot_error *error)
+{
+    ig_device *d = runner->program->device->device;
+    if (!ig_output_grows(ig_runner_last_segment(runner), index)) {
+        ig_span from = ig_workspace_resolve(&runner->workspace, place_of_output(runner, index));
+        return ig_device_copy(d, (ig_transfer){from, .to = to}, error);
+    }
+    /* Its padding comes off on the host. */
+    ingot_tensor dense;
+    IG_TRY(get_output(runner, index, &dense, error));
+    return d->ops->write(d, to, dense.data, error);
+}
+
+static ingot_status move_to_pool(ingot_runner *runner, size_t index, size_t bytes,
+                                 ingot_error *error)
 {
     ingot_device *device = runner->program->device;
     ig_runner_output *output = &runner->outputs[index];
-    ig_place place = place_of_output(runner, index);
     IG_TRY(ig_runner_settle(runner, error));
     if (!output->pooled)
-        IG_TRY(ig_allocate(device, runner->pool, place.bytes, NULL, &output->pooled, error));
-    if (place.bytes > 0) {
-        ig_transfer transfer = {ig_workspace_resolve(&runner->workspace, place),
-                                .to = ig_span_of(output->pooled, place.bytes)};
-        IG_TRY(ig_device_copy(device->device, transfer, error));
-    }
+        IG_TRY(ig_allocate(device, runner->pool, bytes, NULL, &output->pooled, error));
+    if (bytes > 0)
+        IG_TRY(copy_output(runner, index, ig_span_of(output->pooled, bytes), error));
     output->home = IG_OUTPUT_IN_POOL;
     output->is_taken = true;
     return INGOT_OK;
@@ -238,9 +248,9 @@ static ingot_status take_output(ingot_runner *runner, size_t index, ingot_device
         ig_retain(&(*tensor)->references);
         return INGOT_OK;
     }
-    IG_TRY(ig_keeper_check_dense(runner, index, error));
+    IG_TRY(ig_keeper_check_unlinked(runner, index, error));
     if (output->home == IG_OUTPUT_IN_WORKSPACE)
-        IG_TRY(move_to_pool(runner, index, error));
+        IG_TRY(move_to_pool(runner, index, like.bytes, error));
     ig_retain(&output->pooled->references);
     return ig_device_tensor_over(output->pooled, &like, tensor, error);
 }

@@ -195,6 +195,8 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
         IG_TRY(ig_keeper_vacate(runner, error));
         ingot_status status = reach_last(runner, &segment, &failure);
         if (status == INGOT_OK)
+            status = ig_keeper_check_bound(runner, segment, &failure);
+        if (status == INGOT_OK)
             break;
         if (!ig_keeper_revise(runner, &failure))
             return ig_fail(error, status, "%s", failure.message);

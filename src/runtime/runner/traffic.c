@@ -91,7 +91,7 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
     ig_runner_output *output = &runner->outputs[index];
     ig_exchange exchange = {.place = ig_segment_result(segment, index), .is_output = true};
     if (output->port.bound) {
-        IG_TRY(ig_keeper_check_dense(runner, index, error));
+        IG_TRY(ig_keeper_check_unlinked(runner, index, error));
         const char *name = ig_runner_model(runner)->outputs[index].name;
         const ig_tensor *t = segment->outputs[index];
         ingot_status status =
@@ -104,8 +104,8 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
         output->home = IG_OUTPUT_IN_BOUND;
         return connect_bound(runner, &output->port, exchange, name, error);
     }
-    /* One that was taken before it was linked, or began to grow, can still be read. */
-    if (!output->is_taken || !ig_keeper_is_dense(runner, index))
+    /* Taking it once does not commit later runs, in which it may be linked or padded. */
+    if (!output->is_taken || segment->outcomes[index].is_kept || ig_output_grows(segment, index))
         return INGOT_OK;
     IG_TRY(ig_allocate(runner->program->device, runner->pool, exchange.place.bytes, NULL,
                        &output->pooled, error));
