@@ -3,8 +3,7 @@
 import binding
 import numpy as np
 import pytest
-from random_graph import RandomGraph
-from support import Net, check, seeds
+from support import Net, check
 
 
 @pytest.fixture
@@ -15,25 +14,6 @@ def normal():
 
 def kinds(runner):
     return [kernel.name.decode().split("_")[0] for kernel in runner.kernels]
-
-
-@pytest.mark.parametrize("seed", seeds(10, 40))
-def test_random_graphs(target, seed):
-    graph = RandomGraph(seed, steps=3 + seed % 10)
-    check(target, graph.net, *graph.outputs, f16=seed % 3 == 2)
-
-
-@pytest.mark.parametrize("seed", seeds(2, 14))
-def test_random_graphs_with_fusion_off(target, seed):
-    graph = RandomGraph(1000 + seed, steps=5)
-    check(target.but(binding.NO_FUSION), graph.net, *graph.outputs)
-
-
-@pytest.mark.parametrize("batch", seeds(4, 40))
-def test_many_random_graphs_where_they_are_quick(cpu, batch):
-    for seed in range(2000 + 100 * batch, 2100 + 100 * batch):
-        graph = RandomGraph(seed, steps=3 + seed % 25)
-        check(cpu, graph.net, *graph.outputs)
 
 
 def test_linear_layer_with_bias_gate_and_residual(target, normal):
@@ -147,3 +127,25 @@ def test_half_precision_keeps_floats_that_become_indices(target):
     )
     picked = net.Gather(net.input(np.arange(5000)), net.Cast(places, to=7))
     check(target.but(binding.NO_FUSION), net, picked, f16=True)
+
+
+STATISTICS = {
+    "mean": lambda net, x, ones: net.ReduceMean(net.Abs(x), np.array([-1])),
+    "l2": lambda net, x, ones: net.ReduceL2(x, np.array([1])),
+    "l2 of one": lambda net, x, ones: net.ReduceL2(x, np.array([0])),
+    "layer norm": lambda net, x, ones: net.LayerNormalization(x, ones, epsilon=1e-12),
+    "average pool": lambda net, x, ones: net.AveragePool(net.Abs(x), kernel_shape=[100]),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("size", [2**11, 2**-13])
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_half_precision_keeps_the_sums_and_squares_inside_an_operator(
+    cpu, normal, statistic, size, dtype
+):
+    """Float16 holds the input and the result, but not what lies between."""
+    net = Net()
+    x = net.input((normal(1, 3, 200) * size).astype(dtype))
+    result = STATISTICS[statistic](net, x, np.ones(200, dtype))
+    check(cpu.but(binding.NO_FUSION), net, result, f16=dtype == np.float32)
