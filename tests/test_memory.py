@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from random_graph import RandomGraph
+from random_graphs.generate import generate
 from support import Net, check, seeds
 
 ROWS = 8  # makes each tensor a multiple of the 256 bytes that tensors are aligned to
@@ -38,8 +38,10 @@ def test_residual_blocks(target, seed):
 
 @pytest.mark.parametrize("seed", seeds(10, 150))
 def test_random_graphs(cpu, seed):
-    graph = RandomGraph(seed, 60)
-    plan = check(cpu, graph.net, *graph.outputs).plan
+    case = generate(seed, steps=40)
+    runner = cpu.runner(case.model)
+    case.assert_agree([runner.run(feeds) for feeds in case.feeds], case.expected(), "fused")
+    plan = runner.plan
     assert plan.live_scratch_bytes <= plan.scratch_bytes <= 1.25 * plan.live_scratch_bytes
 
 

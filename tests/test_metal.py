@@ -9,7 +9,7 @@ import metal_stand_in
 import pytest
 from command_line import DIGITS, Shell
 from kernel_nets import NETS
-from random_graph import RandomGraph
+from random_graphs.generate import generate
 from support import FULL, Net, assert_agrees, reference, seeds
 
 MODEL = DIGITS / "digits.onnx"
@@ -35,10 +35,9 @@ def translator(plug_in):
     return ctypes.CDLL(str(binding.BUILD / "libspirv_cross.so"))
 
 
-def run_and_check(device, net, outputs, f16):
-    model = net.model(*outputs)
-    results = binding.Runner(binding.Program(model, device, f16)).run(net.feeds)
-    for actual, expected in zip(results, reference(model, net.feeds), strict=True):
+def run_and_check(device, model, feeds, f16):
+    results = binding.Runner(binding.Program(model, device, f16)).run(feeds)
+    for actual, expected in zip(results, reference(model, feeds), strict=True):
         assert_agrees(actual, expected, f16)
     return results
 
@@ -48,14 +47,14 @@ def test_every_generator_on_every_gpu(plug_in, write, gpus, f16):
     plug_in(gpus)
     device, net = binding.Device("metal", threads=1), Net()
     assert device.info.has_matrix_units == (gpus == "apple7")
-    run_and_check(device, net, write(net), f16)
+    run_and_check(device, net.model(*write(net)), net.feeds, f16)
 
 
-def compare_translators(translator, net, outputs, f16):
+def compare_translators(translator, model, feeds, f16):
     own, crossed = (binding.Device("metal", threads=1) for _ in range(2))
     translator.cross_kernels_of(crossed.handle)
     before = translator.crossed_count()
-    results = [run_and_check(device, net, outputs, f16) for device in (own, crossed)]
+    results = [run_and_check(device, model, feeds, f16) for device in (own, crossed)]
     for actual, expected in zip(*results, strict=True):
         assert_agrees(actual, expected, f16)
     return translator.crossed_count() - before
@@ -65,13 +64,13 @@ def compare_translators(translator, net, outputs, f16):
 @pytest.mark.parametrize("write", NETS)
 def test_spirv_cross_gives_the_same_results(translator, write, f16):
     net = Net()
-    assert compare_translators(translator, net, write(net), f16) > 0
+    assert compare_translators(translator, net.model(*write(net)), net.feeds, f16) > 0
 
 
 @pytest.mark.parametrize("seed", seeds(3, 40))
 def test_spirv_cross_on_random_graphs(translator, seed):
-    graph = RandomGraph(seed, steps=3 + seed % 10)
-    compare_translators(translator, graph.net, graph.outputs, f16=seed % 3 == 2)
+    case = generate(seed, steps=2 + seed % 5)
+    compare_translators(translator, case.model, case.feeds[0], f16=case.is_half)
 
 
 def test_products_and_attention_use_matrices_and_reductions_shuffle(plug_in, tmp_path):

@@ -42,13 +42,13 @@ class Case:
         session = reference_session(self.model)
         return [session.run(None, feeds) for feeds in self.feeds]
 
-    def runner(self, target):
-        target = dataclasses.replace(target.but(self.flags), schedule_rank=self.schedule_rank)
-        return target.runner(self.model, self.f16)
-
     def answers(self, target):
-        runner = self.runner(target)
-        return [runner.run(feeds) for feeds in self.feeds]
+        target = dataclasses.replace(target.but(self.flags), schedule_rank=self.schedule_rank)
+        runner = target.runner(self.model, self.f16)
+        answers = [runner.run(feeds) for feeds in self.feeds]
+        for first, again in zip(answers[0], runner.run(self.feeds[0]), strict=True):
+            assert first.tobytes() == again.tobytes(), "the same inputs gave other bits"
+        return answers
 
     def assert_agree(self, actual, expected, what):
         for run, pair in enumerate(zip(actual, expected, strict=True)):

@@ -48,12 +48,13 @@ def move(weight, **needs):
 
 def extent(g, limit):
     options = EDGES if g.chance(0.4 if g.room < 20_000 else 0.75) else SMALL
+    options = g.style.extents if g.style.extents and g.chance(0.9) else options
     return g.choice(*[n for n in options if n <= limit] or [1])
 
 
 def varying(g, n):
     """With several runs, now and then an extent that is `n` in only one of them."""
-    if g.runs == 1 or not g.has_free_shapes or g.chance(0.5):
+    if not g.style.has_free_shapes or g.chance(0.5):
         return n
     sizes = [n] + [g.choice(1, n + 1, max(n - 1, 1), g.between(1, n + 3))] * (g.runs - 1)
     g.random.shuffle(sizes)
@@ -157,6 +158,9 @@ def partner(g, x, dtype=None, exact=False):
         return spreads and y.dtype == dtype and y.is_exact >= exact and (y is not x or is_own)
 
     is_own = g.chance(0.1)
+    if x.size and g.chance(0.1):  # each spreads over the other
+        shape = [extent(g, g.room // x.size) if n == 1 else 1 for n in x.shape]
+        return data(g, tuple(shape), dtype, quarters=1 if exact else 0.35)
     found = g.chance(0.7) and earlier(g, fits)
     return found or data(g, thinned(g, x.shape), dtype, quarters=1 if exact else 0.35)
 

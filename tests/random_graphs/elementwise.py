@@ -10,7 +10,7 @@ from .values import require
 ANYWHERE = [
     "Abs", "Asinh", "Atan", "Celu", "Cos", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish",
     "Identity", "LeakyRelu", "Mish", "Neg", "Relu", "Relu", "Selu", "Sigmoid", "Sin", "Softplus",
-    "Softsign", "Tanh",
+    "Softsign", "Swish", "Tanh",
 ]
 # fmt: on
 COMPARISONS = ["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"]
@@ -95,7 +95,9 @@ def where(g, x):
 def logic(g, x):
     op = g.choice("And", "Or", "Xor", "Equal", "Not", "Where", "Where")
     if op == "Where":
-        return g.Where(x, partner(g, x, g.float), data(g, thinned(g, x.shape), g.float))
+        return g.Where(
+            x, partner(g, x, g.style.floats), data(g, thinned(g, x.shape), g.style.floats)
+        )
     return g.Not(x) if op == "Not" else g.node(op, x, partner(g, x))
 
 
@@ -132,7 +134,7 @@ def to_float(g, x):
     if x.dtype.kind in "iu" and x.peak > 100:
         x = g.Mod(x, number(x, 13))
     others = [np.float32, np.float16] if g.is_half else [np.float32] * 3 + [np.float64]
-    dtype = g.choice(*others) if x.is_float else g.float
+    dtype = g.choice(*others) if x.is_float else g.style.floats
     if g.chance(0.2):
         return g.CastLike(x, data(g, (1,), dtype))
     return g.Cast(x, to=onnx_type(dtype))
@@ -144,3 +146,11 @@ def to_integer(g, x):
     dtype = np.dtype(g.choice(*INTEGERS, np.bool_))
     require(dtype != x.dtype)
     return cast(g, g.Abs(x) if x.is_float and dtype.kind == "u" else x, dtype)
+
+
+@move(1, rank=1)
+def fused_activation(g, x):
+    """As ONNX Runtime's optimiser writes them."""
+    op = g.choice("BiasGelu", "FastGelu", "QuickGelu")
+    biases = [] if op == "QuickGelu" else [data(g, x.shape[-1:], x.dtype)]
+    return g.node(op, x, *biases, domain="com.microsoft")

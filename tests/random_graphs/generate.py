@@ -9,8 +9,8 @@ import numpy as np
 
 from . import attention, control, indexing, quantized  # noqa: F401 (they add to MOVES)
 from .case import Case
-from .draws import INTEGERS, MOVES, data, new_shape, number, varying
-from .graph import LARGEST, Graph
+from .draws import EDGES, INTEGERS, MOVES, SMALL, data, new_shape, number, varying
+from .graph import LARGEST, Graph, Style
 from .values import Unfit, replaced, require
 
 # Past these, products split their depth, caches are cut into parts, and sorts, scans and
@@ -21,7 +21,7 @@ LARGEST_OFFERED = 100  # so that float16 holds a product of two
 
 
 def first_shape(g):
-    if g.room == LARGE_ROOM:
+    if g.room == LARGE_ROOM and g.chance(0.7):
         length = g.choice(*LONG)
         shape = new_shape(g, g.between(0, 2), min(g.room // length, g.choice(4, 64)))
         axis = g.choice(len(shape), g.between(0, len(shape)))
@@ -43,9 +43,8 @@ def offer(g, x):
     return x
 
 
-def take_step(g):
+def take_step(g, weights):
     """Mostly from a recent value, which makes chains with forks and joins."""
-    weights = [m.weight * (4 if m.heavy and g.room == LARGE_ROOM else 1) for m in MOVES]
     (move,) = g.random.choices(MOVES, weights)
     takers = [x for x in g.offered if move.takes(x)]
     require(takers)
@@ -54,17 +53,17 @@ def take_step(g):
     g.offered += [offer(g, y) for y in (made if isinstance(made, list) else [made])]
 
 
-def write_graph(g, steps):
+def write_graph(g, weights, steps):
     shape = first_shape(g)
-    if g.chance(0.2):
+    if g.chance(0.3):
         g.offered.append(data(g, shape, g.choice(*INTEGERS, np.bool_), constant=0))
     if g.chance(0.15):
-        g.offered.append(data(g, shape, g.float, constant=0.7))
-    g.offered.append(data(g, shape, g.float, constant=0))
+        g.offered.append(data(g, shape, g.style.floats, constant=0.7))
+    g.offered.append(data(g, shape, g.style.floats, constant=0))
     while steps:
         first = len(g.nodes)
         with contextlib.suppress(Unfit):
-            take_step(g)
+            take_step(g, weights)
             steps -= 1
             continue
         del g.nodes[first:]
@@ -78,21 +77,40 @@ def choose_outputs(g):
     return [x for x in offered if x.name not in read or x is offered[-1] or g.chance(0.1)]
 
 
+def draw_style(dice):
+    def weighted(*pairs):
+        return dice.choices(*zip(*pairs, strict=True))[0]
+
+    room = weighted((SMALL_ROOM, 85), (MIDDLE_ROOM, 10), (LARGE_ROOM, 5))
+    runs = weighted(((1, False), 65), ((2, False), 10), ((2, True), 25))
+    floats = weighted(((False, np.float32), 6), ((True, np.float32), 3), ((False, np.float16), 1))
+    extents = dice.sample(SMALL + EDGES[:14], weighted((0, 6), (1, 2), (2, 2)))
+    return Style(room, *runs, *floats, extents)
+
+
+def draw_weights(dice, style):
+    """Most graphs keep to a few moves, which then meet far more often than they otherwise would."""
+    share = dice.choice([1, 0.3, 0.1])
+    favours_heavy = 3 * (style.room == LARGE_ROOM)
+    return [
+        (1 + favours_heavy * m.heavy) * (m.weight**0.5 if dice.random() < share else m.weight / 100)
+        for m in MOVES
+    ]
+
+
 @np.errstate(all="ignore")
 def generate(seed, steps=None):
-    plan = random.Random(f"kind {seed}")
-    room = plan.choices([SMALL_ROOM, MIDDLE_ROOM, LARGE_ROOM], [85, 10, 5])[0]
-    f16, has_halves = plan.choices([(False, False), (True, False), (False, True)], [6, 3, 1])[0]
-    runs, has_free_shapes = plan.choices([(1, False), (2, False), (2, True)], [65, 10, 25])[0]
-    g = Graph(seed, runs, f16 or has_halves, room)
-    g.float, g.has_free_shapes = np.dtype(np.float16 if has_halves else np.float32), has_free_shapes
-    write_graph(g, steps or plan.randint(2, {SMALL_ROOM: 12, MIDDLE_ROOM: 7, LARGE_ROOM: 3}[room]))
+    dice = random.Random(f"style {seed}")
+    style = draw_style(dice)
+    g = Graph(seed, style)
+    longest = {SMALL_ROOM: 40 if dice.random() < 0.04 else 12, MIDDLE_ROOM: 7, LARGE_ROOM: 3}
+    write_graph(g, draw_weights(dice, style), steps or dice.randint(2, longest[style.room]))
     return Case(
         g.model(choose_outputs(g)),
-        [{x.name: x.arrays[run] for x in g.inputs} for run in range(runs)],
-        f16=f16,
+        [{x.name: x.arrays[run] for x in g.inputs} for run in range(style.runs)],
+        f16=style.f16,
         is_half=g.is_half,
-        flags=plan.choices([0, binding.PARAMETRIC, binding.NO_SHARED_TILES], [8, 1, 1])[0],
-        schedule_rank=plan.choice([0, 0, plan.randint(1, 12)]),
+        flags=dice.choices([0, binding.PARAMETRIC, binding.NO_SHARED_TILES], [8, 1, 1])[0],
+        schedule_rank=dice.choice([0, 0, dice.randint(1, 12)]),
         sound=[x.name for x in g.offered],
     ).pruned()

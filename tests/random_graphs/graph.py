@@ -1,5 +1,6 @@
 """Writes a graph node by node, and has ONNX Runtime evaluate each node as it is added."""
 
+import dataclasses
 import functools
 import itertools
 import random
@@ -19,11 +20,11 @@ LARGEST = 30_000  # float16 ends at 65,504
 # fmt: off
 KEEP_BITS = {
     "Abs", "Ceil", "CenterCropPad", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace",
-    "Expand", "Flatten", "Floor", "Gather", "GatherElements", "GatherND", "GlobalMaxPool",
-    "Hardmax", "Identity", "Max", "MaxPool", "Min", "Mod", "Neg", "OneHot", "Pad", "ReduceMax",
-    "ReduceMin", "Relu", "Reshape", "ReverseSequence", "Round", "ScatterElements", "ScatterND",
-    "Sign", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter", "ThresholdedRelu", "Tile",
-    "TopK", "Transpose", "Trilu", "Unique", "Unsqueeze", "Where",
+    "Expand", "EyeLike", "Flatten", "Floor", "Gather", "GatherElements", "GatherND",
+    "GlobalMaxPool", "Hardmax", "Identity", "Max", "MaxPool", "Min", "Mod", "Neg", "OneHot", "Pad",
+    "ReduceMax", "ReduceMin", "Relu", "Reshape", "ReverseSequence", "Round", "ScatterElements",
+    "ScatterND", "Sign", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter",
+    "ThresholdedRelu", "Tile", "TopK", "Transpose", "Trilu", "Unique", "Unsqueeze", "Where",
 }
 # These do not round small multiples of a quarter, in whatever order they add.
 KEEP_QUARTERS = {
@@ -71,13 +72,25 @@ def node_session(serialized, types):
         return None
 
 
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """What holds for a whole graph."""
+
+    room: int  # about the most elements in a tensor
+    runs: int
+    has_free_shapes: bool
+    f16: bool  # the precision that it will be compiled with
+    floats: type  # of its inputs
+    extents: list  # if not empty, nearly all come from here, so that shapes coincide
+
+
 class Graph:
     """`g.Add(x, y)` adds a node and returns its Value. An array as an operand is a setting."""
 
-    def __init__(self, seed, runs, is_half, room):
+    def __init__(self, seed, style):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
-        self.runs, self.is_half = runs, is_half
-        self.room = room  # the most elements in a tensor
+        self.style, self.runs, self.room = style, style.runs, style.room
+        self.is_half = style.f16 or style.floats == np.float16
         self.nodes, self.inputs, self.constants, self.values = [], [], [], {}
         self.offered = []  # the values that later steps may take
         self.numbers = itertools.count()

@@ -5,6 +5,7 @@ import numpy as np
 from .draws import (
     ANY,
     axis_of,
+    cast,
     data,
     drawn,
     earlier,
@@ -15,6 +16,7 @@ from .draws import (
     places,
     shaped,
     signed,
+    spreads_to,
     whole,
 )
 from .values import count, least, replaced, require
@@ -114,7 +116,7 @@ def top(g, x):
     values, indices = g.TopK(x, k, axis=signed(g, x, axis), largest=g.between(0, 1), outputs=2)
     if not x.is_exact:
         return values
-    other = g.GatherElements(shaped(g, x.shape, g.float), indices, axis=axis)
+    other = g.GatherElements(shaped(g, x.shape, g.style.floats), indices, axis=axis)
     return g.choice(values, indices, [values, indices], [values, other])
 
 
@@ -122,7 +124,7 @@ def top(g, x):
 def one_hot(g, x):
     depth = extent(g, min(g.room // x.size, 100))
     indices = g.Mod(x, np.array(depth + 1, x.dtype))  # one past the end sets nothing
-    levels = np.array([-0.5, 2], g.float)
+    levels = np.array([-0.5, 2], g.style.floats)
     return g.OneHot(indices, np.array(depth, x.dtype), levels, axis=g.between(-1, x.rank))
 
 
@@ -136,7 +138,7 @@ def compress(g, x):
 def select_by_mask(g, x):
     """x[mask], and x[mask] = y, as PyTorch exports them."""
     mask = partner(g, x, np.bool_)
-    require(mask.size <= x.size and mask.rank <= x.rank)
+    require(spreads_to(mask.shape, x.shape))
     found = g.NonZero(g.Expand(mask, g.Shape(x)))
     indices = g.Transpose(found)
     require(not indices.is_empty)
@@ -150,3 +152,14 @@ def unique(g, x):
     require(x.size <= 20_000)
     results = g.Unique(x, sorted=g.between(0, 1), outputs=4)
     return g.random.sample(results, 2)
+
+
+@move(2, kinds="iu")
+def look_up(g, x):
+    """Computed integers as indices."""
+    rows = extent(g, 100)
+    table = earlier(g, lambda y: y.rank and not y.is_empty) if g.chance(0.5) else None
+    table = table or data(g, (rows, extent(g, g.room // x.size)), g.style.floats)
+    require(x.size * count(table.shape[1:]) <= g.room)
+    indices = g.Mod(cast(g, x, np.int64), np.int64(least(table.shape[0])))
+    return g.Gather(table, indices)

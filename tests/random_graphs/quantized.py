@@ -99,4 +99,4 @@ def integer_product(g, x):
         shape = x.shape[-1], width(g, x, x.shape[-1])
         require(count(shape[:1]) < 2**15)
         sums = g.MatMulInteger(integers, codes(g, shape, np.uint8, 0.8), *zeros)
-    return sums if g.chance(0.5) else cast(g, g.Mod(sums, np.int32(7)), g.float)
+    return sums if g.chance(0.5) else cast(g, g.Mod(sums, np.int32(7)), g.style.floats)

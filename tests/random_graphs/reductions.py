@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .draws import axis_of, data, move, number, positive, signed, some_axes, with_rank
+from .draws import axis_of, data, move, number, positive, shaped, signed, some_axes, with_rank
 from .values import count, is_free, require
 
 # fmt: off
@@ -11,6 +11,11 @@ OF_FLOATS = [
     "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp", "ReduceLogSum", "ReduceProd",
 ]
 # fmt: on
+
+
+def far_from_one(g, x):
+    """Now and then so large or small that float16 holds x, but not its squares or its sums."""
+    return g.Mul(x, number(x, g.choice(2**8, 2**11, 2**-11))) if g.chance(0.15) else x
 
 
 def reduced(g, op, x, axes):
@@ -29,6 +34,8 @@ def reduce(g, x):
     if op == "ReduceProd":
         require(depth <= 64)
         x = g.Add(g.Mul(g.Tanh(x), number(x, 0.25)), number(x, 1))
+    if op in ("ReduceMean", "ReduceL2", "ReduceLogSum"):
+        x = far_from_one(g, x)
     return reduced(g, op, x, axes)
 
 
@@ -84,16 +91,20 @@ def spelled_out_norm(g, x):
 def layer_norm(g, x):
     axis = g.choice(x.rank - 1, x.rank - 1, g.between(0, x.rank - 1))
     require(count(x.shape[axis:]) > 2)
+    x = far_from_one(g, x)
     scale, bias = (data(g, x.shape[axis:], x.dtype, 0.8) for _ in range(2))
     options = {"axis": signed(g, x, axis), "epsilon": g.choice(1e-5, 0.01)}
     if g.chance(0.4):
         return g.RMSNormalization(x, scale, **options)
+    if axis == 2 == x.rank - 1 and g.chance(0.5):
+        skip = shaped(g, x.shape, x.dtype)
+        return g.SkipLayerNormalization(x, skip, scale, bias, epsilon=0.01, domain="com.microsoft")
     return g.LayerNormalization(x, scale, g.choice(bias, bias, None), **options)
 
 
 @move(3, rank=2)
 def channel_norm(g, x):
-    x = with_rank(g, x, max(x.rank, 3))
+    x = far_from_one(g, with_rank(g, x, max(x.rank, 3)))
     channels = x.shape[1]
     require(not is_free(channels))
     scale, bias, mean = (data(g, (channels,), x.dtype, 0.9) for _ in range(3))

@@ -188,3 +188,51 @@ def from_shape(g, x):
         made = g.Mod(positions(g, x, axis), np.int64(g.choice(2, 3, 7)))
         made = cast(g, g.Reshape(made, np.array([-1] + [1] * (x.rank - 1 - axis))), x.dtype)
     return g.Sub(x, made) if x.is_float and g.chance(0.7) else g.Max(x, made)
+
+
+def rearranged(g, x):
+    """The same elements in the same shape, but in other places."""
+    axis, order = axis_of(g, x), g.random.sample(range(x.rank), x.rank)
+    if g.chance(0.25):
+        return g.Slice(x, *(np.array([n]) for n in (-1, -FAR, axis, -1)))
+    if g.chance(0.25):
+        shift = g.between(0, least(x.shape[axis]) - 1)
+        return g.Pad(
+            x, np.array(g.choice([shift, -shift], [-shift, shift])), None, np.array([axis])
+        )
+    if g.chance(0.25):
+        return rotate(g, x)
+    if g.chance(0.5):
+        return g.Reshape(transpose(g, with_rank(g, reshape(g, x), g.between(2, 4))), g.Shape(x))
+    return g.Reshape(g.Transpose(x, perm=order), g.Shape(x))
+
+
+@move(3)
+def meet_itself(g, x):
+    """A kernel may take both only if it reads each element where it computes it."""
+    other = rearranged(g, g.Tanh(x) if g.chance(0.3) else x)
+    return g.node(g.choice("Add", "Mul", "Max"), *g.random.sample([x, other], 2))
+
+
+@move(1.5, rank=2)
+def meet_own_totals(g, x):
+    """They spread along the axis that they came from, or along any that happens to fit."""
+    axis = axis_of(g, x)
+    totals = g.node(g.choice("ReduceMean", "ReduceMax"), x, np.array([axis]), keepdims=0)
+    rest = replaced(x.shape, axis)
+    fitting = [other for other in range(x.rank) if replaced(x.shape, other) == rest]
+    totals = rearranged(g, totals) if g.chance(0.3) else totals
+    return g.node(g.choice("Add", "Mul"), x, g.Unsqueeze(totals, np.array([g.choice(*fitting)])))
+
+
+@move(0.5, kinds=ANY)
+def crop_or_pad(g, x):
+    axes = some_axes(g, x)
+    sizes = [max(most(x.shape[axis]) + g.between(-3, 3), 1) for axis in axes]
+    return g.CenterCropPad(x, g.integers(*sizes), axes=axes)
+
+
+@move(0.3, rank=2)
+def add_diagonal(g, x):
+    x = with_rank(g, x, 2)
+    return g.Add(x, g.EyeLike(x, k=g.between(-2, 2)))

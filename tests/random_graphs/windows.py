@@ -6,6 +6,7 @@ import numpy as np
 
 from .draws import data, extent, move, weights, with_rank
 from .products import MOST_WORK
+from .reductions import far_from_one
 from .values import count, is_free, least, require
 
 
@@ -78,6 +79,7 @@ def convolve_transposed(g, x):
 @move(4)
 def pool(g, x):
     x, op = picture(g, x), g.choice("MaxPool", "MaxPool", "AveragePool", "AveragePool", "LpPool")
+    x = far_from_one(g, x)
     if g.chance(0.15):
         return g.node(g.choice("GlobalAveragePool", "GlobalAveragePool", "GlobalMaxPool"), x)
     attributes = window(g, x) | {"ceil_mode": int(g.chance(0.25))}
@@ -104,6 +106,7 @@ def resize(g, x):
     elif g.chance(0.5):
         sizes = [g.between(2, 2 * least(n) + 1) for n in x.shape[2:]]
         options["coordinate_transformation_mode"] = g.choice(*transforms, "align_corners")
+        options["exclude_outside"] = int(mode == "cubic" and g.chance(0.3))
         return g.Resize(x, None, None, g.integers(*sizes), axes=range(2, x.rank), **options)
     scales = [g.choice(1, 2, 2, 4, 0.5 if least(n) > 3 else 1) for n in x.shape[2:]]
     require(x.size * math.prod(scales) <= 2 * g.room)
@@ -119,3 +122,15 @@ def sample(g, x):
     grid = data(g, (x.shape[0], side, extent(g, side), 2), x.dtype, scale=0.7, quarters=0)
     padding = g.choice("zeros", "border", "reflection")
     return g.GridSample(x, grid, padding_mode=padding, align_corners=g.between(0, 1))
+
+
+@move(0.5)
+def fold_columns(g, x):
+    """Col2Im, with a row of windows."""
+    x = with_rank(g, x, 3)
+    require(not any(map(is_free, x.shape[1:])))
+    side = g.choice(*(n for n in range(1, 5) if x.shape[1] % n == 0))
+    stride, dilation = g.between(1, 3), g.between(1, 2)
+    length = (x.shape[2] - 1) * stride + (side - 1) * dilation + 1
+    shapes = np.array([1, length]), np.array([1, side])
+    return g.Col2Im(x, *shapes, strides=[1, stride], dilations=[1, dilation])
