@@ -6,11 +6,7 @@
 #include <string.h>
 
 #include "base/type.h"
-
-enum {
-    MAX_NESTING = 3,         /* of operations in one statement */
-    MAX_IMMEDIATE = 1 << 24, /* of a constant that is split off an index */
-};
+#include "emit/statements.h"
 
 static const char *const plain_c[IG_FORM_COUNT] = {
     [KIR_ADD] = "$0 + $1",
@@ -79,13 +75,6 @@ static const struct view {
              {"uint2", "pairs"},
              {"uint4", "quads"}};
 
-/* How the result of one instruction reaches its users. */
-typedef struct value {
-    const char *text; /* its name, or the expression if it is written in place */
-    uint32_t block, use_count, user;
-    uint32_t statement, nesting; /* where it is computed, and how deep in that statement */
-} value;
-
 typedef struct printer {
     ig_arena *arena;
     const ig_dialect *dialect;
@@ -93,8 +82,8 @@ typedef struct printer {
     ig_text body;
     int indent;
     const kir_kernel *kernel;
-    value *values;
-    uint32_t *next_set; /* for each local; once all statements are chosen, its first */
+    ig_statements chosen;
+    const char **texts; /* each result's name, or its expression if it is written in place */
 } printer;
 
 /* ---- Forms ---- */
@@ -166,86 +155,6 @@ static void print_line(printer *p, const char *text, const char *ending)
     ig_append(p->arena, &p->body, "%*s%s%s\n", 4 * p->indent, "", text, ending);
 }
 
-/* ---- Which results get names ---- */
-
-static bool takes_index(const kir_inst *inst)
-{
-    kir_space space = kir_describe(inst->op)->space;
-    return space == KIR_IN_BINDING || space == KIR_IN_ARRAY;
-}
-
-/* An index is written as a signed base plus a constant, where it has that shape. An unsigned sum
- * might wrap, so a compiler with 64-bit pointers could not fold the constant into the access. Only
- * indices of single bytes can pass 2^31. */
-static uint32_t split_index(const kir_kernel *kernel, const kir_inst *access, uint32_t *constant)
-{
-    const kir_inst *index = &kernel->insts[access->args[0]];
-    const kir_inst *term = &kernel->insts[index->args[1]];
-    bool splits = access->op != KIR_STORE_NARROW && index->op == KIR_ADD &&
-                  term->op == KIR_CONSTANT && term->subject < MAX_IMMEDIATE;
-    *constant = splits ? term->subject : 0;
-    return splits ? index->args[0] : access->args[0];
-}
-
-static void note_uses(printer *p, uint32_t number)
-{
-    const kir_inst *inst = &p->kernel->insts[number];
-    for (int i = 0; i < KIR_MAX_ARGS; i++) {
-        uint32_t constant;
-        value *operand =
-            &p->values[i == 0 && takes_index(inst) ? split_index(p->kernel, inst, &constant)
-                                                   : inst->args[i]];
-        operand->use_count++;
-        operand->user = number;
-    }
-}
-
-/* A loop evaluates its bounds again and again, and `?:` would turn work in its arms into branches.
- */
-static bool accepts_expression(const kir_inst *user, uint32_t operand)
-{
-    return user->op != KIR_BEGIN_FOR && (user->op != KIR_SELECT || user->args[0] == operand);
-}
-
-static bool fits_in_user(const printer *p, uint32_t number)
-{
-    const kir_inst *inst = &p->kernel->insts[number];
-    const value *v = &p->values[number], *user = &p->values[v->user];
-    if (v->use_count != 1 || v->block != user->block ||
-        !accepts_expression(&p->kernel->insts[v->user], number))
-        return false;
-    if (inst->op == KIR_GET)
-        return !p->next_set[inst->subject] || p->next_set[inst->subject] >= user->statement;
-    bool is_arithmetic = inst->op < KIR_PURE_OP_COUNT || inst->op == KIR_VECTOR;
-    return inst->op == KIR_EXTRACT || (is_arithmetic && user->nesting + 1 < MAX_NESTING);
-}
-
-/* Goes backwards, so that a result's users are settled before it is. */
-static void choose_statements(printer *p)
-{
-    const kir_kernel *kernel = p->kernel;
-    uint32_t block = 0;
-    for (uint32_t number = kernel->inst_count; number > 0; number--) {
-        const kir_inst *inst = &kernel->insts[number];
-        value *v = &p->values[number];
-        if (kir_begins_block(inst->op))
-            block = v->block;
-        v->block = block;
-        if (inst->op == KIR_END) {
-            p->values[inst->subject].block = block;
-            block = inst->subject;
-        }
-        if (inst->op < KIR_GET && v->use_count == 0)
-            continue; /* an index that only appears split */
-        bool is_nested = fits_in_user(p, number);
-        v->statement = is_nested ? p->values[v->user].statement : number;
-        v->nesting = is_nested ? p->values[v->user].nesting + 1 : 0;
-        if (inst->op == KIR_SET)
-            p->next_set[inst->subject] = number;
-        note_uses(p, number);
-    }
-}
-
 /* ---- Expressions ---- */
 
 /* Nine digits identify a float. The decimal mark is replaced, since printf follows the locale. */
@@ -272,18 +181,16 @@ static const char *literal(printer *p, const kir_inst *inst)
         return float_literal(p, inst->subject);
     case KIR_WORD:
         return ig_format(p->arena, inst->subject >> 20 ? "0x%xu" : "%uu", inst->subject);
-    case KIR_MATRIX_SUM:
-        return SPELL(p, IG_FORM_ZERO_SUM, "");
     default:
-        return SPELL(p, inst->type == KIR_WORD2 ? IG_FORM_PAIR : KIR_VECTOR, "0u", "0u", "0u",
-                     "0u");
+        assert(inst->type == KIR_MATRIX_SUM); /* a vector of zeros is a KIR_VECTOR */
+        return SPELL(p, IG_FORM_ZERO_SUM, "");
     }
 }
 
 static const char *index_text(printer *p, const kir_inst *access)
 {
     uint32_t constant;
-    const char *base = p->values[split_index(p->kernel, access, &constant)].text;
+    const char *base = p->texts[ig_split_index(p->kernel, access, &constant)];
     const char *index =
         constant
             ? substitute(p, "(int)$0 + $1", (const char *[]){base, numbered(p, "", constant)}, true)
@@ -299,7 +206,7 @@ static const char *subject_text(printer *p, uint32_t number)
     const kir_inst *inst = &p->kernel->insts[number];
     kir_space space = kir_describe(inst->op)->space;
     if (inst->op == KIR_BEGIN_FOR)
-        return p->values[number].text;
+        return p->texts[number];
     if (inst->op == KIR_EXTRACT)
         return ig_format(p->arena, "%c", "xyzw"[inst->subject]);
     return numbered(p,
@@ -324,12 +231,12 @@ static const char *expression(printer *p, uint32_t number)
     const char *operands[KIR_MAX_ARGS + 2];
     int count = 0;
     for (; count < KIR_MAX_ARGS && inst->args[count]; count++)
-        operands[count] = count == 0 && takes_index(inst) ? index_text(p, inst)
-                                                          : p->values[inst->args[count]].text;
+        operands[count] =
+            count == 0 && ig_takes_index(inst) ? index_text(p, inst) : p->texts[inst->args[count]];
     operands[count++] = subject_text(p, number);
     if (inst->op >= KIR_MATRIX_LOAD_ROWS && inst->op <= KIR_MATRIX_STORE)
         operands[count++] = numbered(p, "", inst->detail);
-    operands[count] = p->values[number].text;
+    operands[count] = p->texts[number];
 
     if (inst->op == KIR_NOT && inst->type == KIR_BOOL)
         return substitute(p, "!$0", operands, true);
@@ -367,7 +274,7 @@ static const char *name_of(printer *p, uint32_t number)
 /* A local is declared where it is first set, unless that is inside a block. */
 static bool is_declared_late(const printer *p, uint32_t local)
 {
-    return p->values[p->next_set[local]].block == 0;
+    return p->chosen.results[p->chosen.first_set[local]].block == 0;
 }
 
 static void print_declaration(printer *p, kir_type type, const char *text)
@@ -381,31 +288,31 @@ static void print_declaration(printer *p, kir_type type, const char *text)
 static void print_instruction(printer *p, uint32_t number)
 {
     const kir_inst *inst = &p->kernel->insts[number];
-    value *v = &p->values[number];
-    if (!v->statement)
+    uint32_t statement = p->chosen.results[number].statement;
+    if (!statement)
         return;
     /* A matrix is passed by reference, so even a constant one needs a name. */
     bool is_literal = inst->op == KIR_CONSTANT && !kir_is_matrix(inst->type);
-    v->text = is_literal ? literal(p, inst) : name_of(p, number);
+    p->texts[number] = is_literal ? literal(p, inst) : name_of(p, number);
     if (is_literal || inst->op == KIR_PARAM)
         return;
     const char *text = inst->op == KIR_CONSTANT ? literal(p, inst) : expression(p, number);
-    if (v->statement != number) {
-        v->text = text;
+    if (statement != number) {
+        p->texts[number] = text;
     } else if (kir_begins_block(inst->op) || inst->op == KIR_END) {
         p->indent -= inst->op == KIR_END;
         print_line(p, text, "");
         p->indent += inst->op != KIR_END;
-    } else if (inst->op == KIR_SET && p->next_set[inst->subject] == number &&
+    } else if (inst->op == KIR_SET && p->chosen.first_set[inst->subject] == number &&
                is_declared_late(p, inst->subject)) {
         print_declaration(p, p->kernel->locals[inst->subject], text);
     } else if (inst->type == KIR_VOID) {
         print_line(p, text, ";");
     } else if (kir_is_matrix(inst->type) && inst->op >= KIR_MATRIX_LOAD_ROWS) {
-        print_declaration(p, inst->type, v->text);
+        print_declaration(p, inst->type, p->texts[number]);
         print_line(p, text, ";");
     } else {
-        print_declaration(p, inst->type, ig_format(p->arena, "%s = %s", v->text, text));
+        print_declaration(p, inst->type, ig_format(p->arena, "%s = %s", p->texts[number], text));
     }
 }
 
@@ -493,9 +400,8 @@ static void print_kernel(printer *p, const kir_kernel *kernel, const char *name)
 {
     assert(p->dialect->sum_matrix || !kir_uses_matrices(kernel));
     p->kernel = kernel;
-    p->values = IG_NEW(p->arena, value, kernel->inst_count + 1);
-    p->next_set = IG_NEW(p->arena, uint32_t, kernel->local_count);
-    choose_statements(p);
+    p->chosen = ig_choose_statements(p->arena, kernel);
+    p->texts = IG_NEW(p->arena, const char *, kernel->inst_count + 1);
     print_line(
         p,
         SPELL(p, IG_FORM_KERNEL, name, numbered(p, "", kernel->config.threads), argument_list(p)),

@@ -54,5 +54,7 @@ static inline const kir_node *kir_node_of(const kir_builder *b, kir_val x)
 /* The one node for a pure instruction, as it stands. `bound` matters only for a word. */
 kir_val kir_intern(kir_builder *b, kir_inst inst, uint32_t bound);
 kir_val kir_constant(kir_builder *b, kir_type type, uint32_t bits);
+/* `op` of constants with these bits, which yields `type`. None if it is left to the device. */
+kir_val kir_evaluate(kir_builder *b, kir_op op, kir_type type, uint32_t x, uint32_t y);
 
 #endif
