@@ -43,6 +43,8 @@ PROVED |= {
     "product over": lambda n, x, t: n.MatMul(n.Transpose(n.Exp(x), perm=[0, 2, 1]), n.Cos(x)),
     "two growing axes": lambda n, x, t: n.MatMul(n.Softmax(n.Trilu(n.square(x), ints(-1))), x),
     "reshape two axes": lambda n, x, t: n.Reshape(n.square(x), n.row(2, 1, t, t, 1)),
+    "slice beside": lambda n, x, t: n.cut(x, 2, -9, axis=2, step=-1),
+    "squeeze beside": lambda n, x, t: n.Squeeze(n.Unsqueeze(n.Cast(x, to=FLOAT), ints(1)), ints(1)),
     "merge inwards": lambda n, x, t: n.Flatten(x),
     "merge outwards": lambda n, x, t: n.Reshape(x, ints(-1, 3)),
     "regroup": lambda n, x, t: n.Reshape(x, n.row(3, t, 2)),

@@ -335,6 +335,40 @@ def test_quantized_results(cpu, op, operands, attributes):
     assert differences.max() <= 1 and differences.mean() <= 0.1
 
 
+def assert_same_result(target, ours, theirs):
+    """For a form that ONNX Runtime's CPU lacks, beside an equal one that it has."""
+    made = [
+        one_node(op, operands, **attributes)
+        for op, operands, attributes in (ours.values, theirs.values)
+    ]
+    assert_agrees(target.run(*made[0])[0], reference(*made[1])[0])
+
+
+@pytest.mark.parametrize("first_packed", [0, 1])
+def test_packed_heads_mean_what_separate_ones_do(cpu, first_packed):
+    parts = [fed(2, 3, 16) for _ in range(3)]
+    packed = Fed(np.stack([x.array.reshape(2, 3, 2, 8) for x in parts[first_packed:]], 3))
+    ours = case("MultiHeadAttention", *parts[:first_packed], packed, num_heads=2)
+    assert_same_result(cpu, ours, case("MultiHeadAttention", *parts, num_heads=2))
+
+
+def test_a_mask_for_the_longest_sequence_is_cut_to_size(cpu):
+    mask, operands = i32([[np.tri(5)], [np.eye(5)]]), (fed(2, 3, 16), floats(16, 48), floats(48))
+    forms = (case("Attention", *operands, Fed(x), num_heads=2) for x in (mask, mask[:, 0, :3, :3]))
+    assert_same_result(cpu, *forms)
+
+
+def test_grouped_queries_normalise_each_head(cpu):
+    op, operands, attributes = group_query(3, None, [3]).values
+    weights, normed = floats(2, 16), list(operands)
+    for i in range(2):
+        x = operands[i].array.reshape(1, 3, -1, 16)
+        x = x / np.sqrt((x * x).mean(3, keepdims=True) + f32(1e-6)) * weights[i]
+        normed[i] = Fed(x.reshape(1, 3, -1))
+    ours = case(op, *operands, *[None] * 7, *weights, **attributes)
+    assert_same_result(cpu, ours, case(op, *normed, **attributes))
+
+
 def test_a_padded_prompt_agrees_where_it_has_tokens(cpu):
     op, operands, attributes = group_query(5, 0, [5, 2], *angles(9, 8), do_rotary=1).values
     model, feeds = one_node(op, operands, **attributes)

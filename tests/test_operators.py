@@ -69,6 +69,7 @@ MEANINGS = [
     case(13, "Resize", normal(1, 1, 10, 10), None, f32([1, 1, 0.7, 1.1]), nearest_mode="floor"),
     case(7, "BatchNormalization", CUBE, *np.abs(normal(4, 3, 4)), spatial=0),
     case(9, "BatchNormalization", CUBE, *np.abs(normal(4, 3))),
+    case(15, "BatchNormalization", normal(5), *np.abs(normal(4, 1))),
     case(21, "GroupNormalization", IMAGE, *normal(2, 4), num_groups=2),
     case(7, "LRN", IMAGE, size=3, alpha=0.5),
     case(7, "GlobalLpPool", IMAGE, p=3),
@@ -92,6 +93,9 @@ MEANINGS = [
         alpha=0.5,
         beta=2.0,
     ),
+    case(9, "TopK", CUBE, k=2, axis=1, outputs=2),
+    case(20, "IsInf", f32([np.inf, 1]), detect_negative=0, detect_positive=0),
+    case(13, "Resize", np.uint8([[0, 40], [80, 200]]), None, f32([1, 2]), mode="linear"),
     case(17, "DFT", normal(2, 5, 3, 2), i64(8), inverse=1),
     case(17, "STFT", normal(2, 40, 1), i64(6), normal(9)),
 ]
@@ -109,6 +113,68 @@ def test_group_normalization_scaled_whole_groups_in_opset_18():
     ) * scale + bias
     net, y = one_node(18, "GroupNormalization", [IMAGE, scale[:, 0], bias[:, 0]], {"num_groups": 2})
     assert_agrees(CPU.run(net.model(y), net.feeds)[0], expected.reshape(IMAGE.shape))
+
+
+def test_batch_normalization_trains_on_a_list_as_on_one_channel():
+    x, (scale, bias, mean, variance) = normal(7), np.abs(normal(4, 1))
+    net, *outputs = one_node(
+        15,
+        "BatchNormalization",
+        [x, scale, bias, mean, variance],
+        {"training_mode": 1, "outputs": 3},
+    )
+    y, new_mean, _ = CPU.run(net.model(*outputs), net.feeds)
+    assert_agrees(y, (x - x.mean()) / np.sqrt(x.var() + f32(1e-5)) * scale + bias)
+    assert_agrees(new_mean, f32(0.9) * mean + f32(0.1) * x.mean())
+
+
+HALVED = {
+    "far mean": (
+        "BatchNormalization",
+        [[[1000, 1001, 1002] * 20] * 2],
+        [[1, 2], [0, 1], [1001, 1000], [0.7, 0.3]],
+        {},
+    ),
+    "huge shift": (
+        "BatchNormalization",
+        [[[8000, 8004, 8008] * 20] * 2],
+        [[1, 2], [0, 1], [8004, 8000], [0.01, 0.02]],
+        {},
+    ),
+    "huge count": (
+        "AveragePool",
+        np.ones((1, 1, 270, 270)),
+        [],
+        {"kernel_shape": [260, 260], "pads": [1] * 4, "strides": [6, 6]},
+    ),
+    "huge sum": ("GlobalAveragePool", np.full((1, 2, 64, 64), 100), [], {}),
+    "huge squares": ("LayerNormalization", [[800, -800, 0, 0]], [[1, 2, 3, 4]], {}),
+}
+
+
+@pytest.mark.parametrize("flags", [0, binding.NO_FUSION], ids=["fused", "unfused"])
+@pytest.mark.parametrize("dtype", [np.float16, f32])
+@pytest.mark.parametrize("name", HALVED)
+def test_statistics_stay_out_of_float16(name, dtype, flags):
+    """Whether float16 is the model's type or the precision that is asked for."""
+    op, x, constants, attributes = HALVED[name]
+    net, y = one_node(21, op, [np.array(t, dtype) for t in (x, *constants)], attributes)
+    check(CPU.but(flags), net, y, f16=True)
+
+
+def test_a_crop_is_surrounded_by_an_infinite_value():
+    operands = [f32([[1, 2], [3, 4]]), f32([0, 0, 2, 1]), None, i64([3, 3])]
+    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": np.inf}
+    check(CPU, *one_node(21, "Resize", operands, {"mode": "linear", **crop}))
+
+
+@pytest.mark.parametrize(("opset", "keys_seen"), [(23, 3), (24, 1)])
+def test_an_attention_mask_of_one_key_broadcasts_until_opset_24(opset, keys_seen):
+    zeros, values = np.zeros((1, 1, 3, 2), f32), normal(1, 1, 3, 2)
+    mask = np.array([[True], [False], [True]])
+    net, y = one_node(opset, "Attention", [zeros, zeros, values, mask], {})
+    expected = mask * values[:, :, :keys_seen].mean(2, keepdims=True)
+    assert_agrees(CPU.run(net.model(y), net.feeds)[0], expected)
 
 
 def random_window(rng):
@@ -175,6 +241,7 @@ def test_random_resizes(seed):
         ("...ij, ...jk -> ...ik", [(2, 1, 3, 4), (5, 4, 2)]),
         ("iij,k->kj", [(3, 3, 2), (4,)]),
         ("bA", [(2, 3)]),
+        ("i...,i", [(2, 3, 4), (2,)]),
         (",i->", [(), (3,)]),
         ("ij,jk", [(2, 0), (0, 3)]),
     ],
@@ -192,6 +259,7 @@ def test_einsum(equation, shapes):
         ("RNN", 1, ["LeakyRelu"], {"activation_alpha": [0.3, 0.6]}),
         ("GRU", 3, ["Sigmoid", "Softsign"], {"linear_before_reset": 1, "clip": 1.5}),
         ("GRU", 3, ["Sigmoid", "Tanh"], {}),
+        ("RNN", 1, ["ScaledTanh"], {"activation_alpha": [2.0, 0.6], "activation_beta": [0.4, 1.5]}),
         ("LSTM", 4, ["Sigmoid", "Tanh", "Softsign"], {"clip": 2.0}),
         ("LSTM", 4, ["Sigmoid", "Tanh", "Tanh"], {"input_forget": 1}),
     ],
@@ -210,6 +278,26 @@ def test_recurrent_layers(op, gates, activations, attributes, direction):
     check(
         CPU, *one_node(14, op, operands, {"activations": activations * count} | common | attributes)
     )
+
+
+def test_a_batch_first_layer_takes_its_initial_state_batch_first():
+    x, state, weights = normal(4, 3, 2), normal(1, 3, 5), (normal(1, 5, 2), normal(1, 5, 5))
+    results = []
+    for layout in 0, 1:
+        operands = [x.swapaxes(0, layout), *weights, None, None, state.swapaxes(0, layout)]
+        net, _, last = one_node(14, "RNN", operands, {"layout": layout, "outputs": 2})
+        results.append(CPU.run(net.model(last), net.feeds)[0].swapaxes(0, layout))
+    assert_agrees(*results)
+
+
+def test_an_integer_product_with_a_zero_point_for_each_row():
+    a, zeros, b = (
+        np.uint8([[9, 200, 3], [0, 7, 255]]),
+        np.uint8([8, 100]),
+        np.int8([[1], [-2], [3]]),
+    )
+    net, y = one_node(21, "MatMulInteger", [a, b, zeros], {})
+    assert_agrees(CPU.run(net.model(y), net.feeds)[0], (np.int32(a) - zeros[:, None]) @ b)
 
 
 def body(inputs, outputs, *nodes):
@@ -266,6 +354,40 @@ def test_scan_along_other_axes_and_backwards():
     check(CPU, net, *net.Scan(normal(2, 3), net.input(CUBE), body=summing, **inputs, **outputs))
 
 
+def test_a_scan_of_nothing_gives_its_state_and_no_slices():
+    net, state = Net(), normal(3)
+    nodes = ("Add", "total", "item", "next"), ("Neg", "next", "shown")
+    summing = body(dict.fromkeys(["total", "item"], TensorProto.FLOAT), ["next", "shown"], *nodes)
+    outputs = net.Scan(state, net.input(normal(0, 3)), body=summing, num_scan_inputs=1, outputs=2)
+    last, slices = CPU.run(net.model(*outputs), net.feeds)
+    assert_agrees(last, state)
+    assert slices.shape == (0, 3)
+
+
+def test_a_sequence_outlives_a_shape_that_is_read_back():
+    net = Net()
+    pieces = net.SplitToSequence(net.Abs(net.input(normal(7))), i64(3))
+    check(CPU, net, net.SequenceAt(pieces, net.input(i64(-1))), net.SequenceAt(pieces, i64(1)))
+
+
+WRONG_SEQUENCES = {
+    "input 0 is a sequence, but must be a tensor": lambda net, x: net.Neg(x),
+    "cannot hold a int64 tensor": lambda net, x: net.SequenceLength(net.SequenceInsert(x, i64(1))),
+    "position 2 is outside a sequence of 2": lambda net, x: net.SequenceAt(x, i64(2)),
+    "the position is a sequence": lambda net, x: net.SequenceAt(x, net.SequenceConstruct(i64(0))),
+    "is a tensor, but must be a sequence": lambda net, x: net.SequenceLength(CUBE),
+    "the sequence is empty": lambda net, x: net.ConcatFromSequence(net.SequenceEmpty(), axis=0),
+}
+
+
+@pytest.mark.parametrize("words", WRONG_SEQUENCES)
+def test_a_wrong_use_of_a_sequence_is_refused(words):
+    net = Net()
+    y = WRONG_SEQUENCES[words](net, net.SplitToSequence(net.input(CUBE)))
+    with pytest.raises(binding.IngotError, match=words):
+        CPU.run(net.model(net.Size(y)), net.feeds)
+
+
 def test_sequences():
     net = Net()
     pieces = net.SplitToSequence(net.input(CUBE), axis=1, keepdims=0)
@@ -276,6 +398,14 @@ def test_sequences():
     joined = net.ConcatFromSequence(net.SequenceMap(first, body=squaring), axis=0)
     stacked = net.ConcatFromSequence(second, axis=-1, new_axis=1)
     check(CPU, net, joined, stacked, net.SequenceLength(second))
+
+
+def test_sequences_that_lose_an_end_stay_apart():
+    net = Net()
+    whole = net.SplitToSequence(net.input(normal(5)))
+    shorter = [net.SequenceErase(whole, *place) for place in ([], [i64(0)], [i64(2)])]
+    longer = [net.SequenceInsert(x, f32([i])) for i, x in enumerate(shorter)]
+    check(CPU, net, *(net.ConcatFromSequence(x, axis=0) for x in (*longer, *shorter, whole)))
 
 
 def test_shape_arithmetic_costs_no_kernel_and_no_segment():
@@ -314,6 +444,17 @@ WRONG_NODES = {
         21, "InstanceNormalization", IMAGE, *normal(2, 3)
     ),
     "gives 2 axes to an operand of shape [2, 3, 4]": case(21, "Einsum", CUBE, equation="ij->j"),
+    "new or repeated index 'x'": case(21, "Einsum", CUBE, equation="ijk->x"),
+    "too few terms for 2 operands": case(21, "Einsum", CUBE, CUBE, equation="ijk"),
+    "cannot be repeated -1 times": case(21, "Tile", CUBE, i64([1, -1, 1])),
+    "no elements to pad with": case(21, "Pad", EMPTY, i64([1, 1]), mode="edge"),
+    "the step is 0": case(21, "Range", *i64([0, 5, 0])),
+    "larger than data of shape [2, 3, 4]": case(21, "GatherElements", CUBE, i64([[[0] * 5]])),
+    "leaves nothing of 5 outputs": case(
+        21, "ConvTranspose", IMAGE, normal(4, 1, 1, 1), pads=[3] * 4
+    ),
+    "exactly one of scales and sizes": case(21, "Resize", IMAGE),
+    "past the limit of 67108864 entries": case(17, "DFT", normal(1, 9000, 1)),
     "the ratio is 1.5": case(21, "Dropout", CUBE, f32(1.5), np.bool_(True)),
 }
 

@@ -50,6 +50,17 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
     return out;
 }
 
+double ig_usual_scale(const ig_tensor *query)
+{
+    return 1 / sqrt((double)query->shape[3]);
+}
+
+double ig_scale_attribute(const ig_call *call, const ig_tensor *query)
+{
+    double scale = ig_float_attribute(call, "scale", 0);
+    return scale != 0 ? scale : ig_usual_scale(query);
+}
+
 const ig_tensor *ig_after_past(const ig_call *call, const ig_tensor *past, const ig_tensor *current)
 {
     if (!past)

@@ -25,6 +25,10 @@ typedef struct ig_attended {
 } ig_attended;
 
 ig_attended ig_attend(ig_graph *g, const ig_attention *a);
+/* 1 / sqrt(width), for a query of rank 4. */
+double ig_usual_scale(const ig_tensor *query);
+/* For the operators in which a `scale` of 0 asks for that too. */
+double ig_scale_attribute(const ig_call *call, const ig_tensor *query);
 
 /* A cache and what is added to it, both [batch, heads, places, width]. `past` may be null. */
 const ig_tensor *ig_after_past(const ig_call *call, const ig_tensor *past,

@@ -52,6 +52,11 @@ const ig_tensor *ig_where_number(ig_graph *g, const ig_tensor *condition, const 
     return ig_where(g, condition, a, ig_number(g, a->type, b));
 }
 
+const ig_tensor *ig_identity(ig_graph *g, ig_op op, ingot_type type)
+{
+    return ig_literal(g, type, ig_scalar_identity(op, type));
+}
+
 const ig_tensor *ig_widen(ig_graph *g, const ig_tensor *t)
 {
     return ig_cast(g, t, ig_compute_type(t->type));
@@ -249,6 +254,14 @@ const ig_tensor *ig_pad_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t 
     befores[axis] = before;
     afters[axis] = after;
     return before || after ? ig_pad(g, t, befores, afters, fill) : t;
+}
+
+const ig_tensor *ig_cut_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t length,
+                             const ig_tensor *fill)
+{
+    int64_t parts = ig_ceil_div(t->shape[axis], length);
+    t = ig_pad_axis(g, t, axis, 0, parts * length - t->shape[axis], fill);
+    return ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(parts, length));
 }
 
 const ig_tensor *ig_filled(ig_graph *g, ingot_type type, double x, int rank, const int64_t *shape)

@@ -36,6 +36,8 @@ const ig_tensor *ig_number_where(ig_graph *g, const ig_tensor *condition, double
                                  const ig_tensor *b);
 const ig_tensor *ig_where_number(ig_graph *g, const ig_tensor *condition, const ig_tensor *a,
                                  double b);
+/* Of rank 0: what a reduction by `op` starts from. */
+const ig_tensor *ig_identity(ig_graph *g, ig_op op, ingot_type type);
 /* Cast to the type that it computes in. */
 const ig_tensor *ig_widen(ig_graph *g, const ig_tensor *t);
 
@@ -89,6 +91,9 @@ const ig_tensor *ig_join(ig_graph *g, const ig_tensor *a, const ig_tensor *b, in
 /* ig_pad along one axis. */
 const ig_tensor *ig_pad_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t before,
                              int64_t after, const ig_tensor *fill);
+/* Pads an axis with `fill`, and cuts it into [parts, length]. */
+const ig_tensor *ig_cut_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t length,
+                             const ig_tensor *fill);
 const ig_tensor *ig_filled(ig_graph *g, ingot_type type, double x, int rank, const int64_t *shape);
 /* The same tensor, with its axes in row-major order in memory. */
 const ig_tensor *ig_row_major(ig_graph *g, const ig_tensor *t);

@@ -120,7 +120,7 @@ static const ig_tensor *hard_sigmoid(ig_graph *g, const ig_tensor *x, double alp
     return ig_between(g, ig_plus(g, ig_times(g, x, alpha), beta), 0, 1);
 }
 
-static const ig_tensor *elu(ig_graph *g, const ig_tensor *x, double alpha, double rate)
+const ig_tensor *ig_elu(ig_graph *g, const ig_tensor *x, double alpha, double rate)
 {
     const ig_tensor *curve = ig_times(g, ig_unary(g, IG_OP_EXPM1, ig_times(g, x, rate)), alpha);
     return ig_where(g, is_negative(g, x), curve, x);
@@ -144,9 +144,9 @@ static const ig_tensor *with_parameters(ig_graph *g, const ig_tensor *x, ig_acti
     case IG_FN_THRESHOLDED_RELU:
         return ig_where_number(g, ig_number_binary(g, IG_OP_LT, a.alpha, x), x, 0);
     case IG_FN_SELU:
-        return ig_times(g, elu(g, x, a.alpha, 1), a.beta);
+        return ig_times(g, ig_elu(g, x, a.alpha, 1), a.beta);
     default:
-        return elu(g, x, a.alpha, a.function == IG_FN_CELU ? 1 / a.alpha : 1);
+        return ig_elu(g, x, a.alpha, a.function == IG_FN_CELU ? 1 / a.alpha : 1);
     }
 }
 
@@ -242,15 +242,33 @@ const ig_tensor *ig_power(ig_graph *g, const ig_tensor *base, const ig_tensor *e
     return ig_where(g, is_whole, whole, real);
 }
 
+/* Whether the quotient that left this remainder was rounded up, as a negative one is by DIV. */
+static const ig_tensor *was_rounded_up(ig_graph *g, const ig_tensor *rest, const ig_tensor *divisor)
+{
+    const ig_tensor *is_below = is_negative(g, rest);
+    const ig_tensor *is_above = ig_number_binary(g, IG_OP_LT, 0, rest);
+    return ig_where(g, is_negative(g, divisor), is_above, is_below);
+}
+
 const ig_tensor *ig_floor_remainder(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
 {
     const ig_tensor *rest = ig_binary(g, IG_OP_REM, a, b);
     if (!ig_type_is_signed(a->type))
         return rest;
-    const ig_tensor *is_below = is_negative(g, rest);
-    const ig_tensor *is_above = ig_number_binary(g, IG_OP_LT, 0, rest);
-    const ig_tensor *has_wrong_sign = ig_where(g, is_negative(g, b), is_above, is_below);
+    const ig_tensor *has_wrong_sign = was_rounded_up(g, rest, b);
     return ig_where(g, has_wrong_sign, ig_add(g, rest, b), rest);
+}
+
+/* For floats floor(a / b) would not do: 1 / 0.1 rounds up to 10. */
+const ig_tensor *ig_floor_quotient(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    const ig_tensor *plain = ig_div(g, a, b), *rest = ig_binary(g, IG_OP_REM, a, b);
+    const ig_tensor *excess = ig_cast(g, was_rounded_up(g, rest, b), a->type);
+    if (!ig_type_is_float(a->type))
+        return ig_sub(g, plain, excess);
+    const ig_tensor *whole = ig_unary(g, IG_OP_ROUND, ig_div(g, ig_sub(g, a, rest), b));
+    whole = ig_sub(g, whole, excess);
+    return ig_where(g, ig_binary_number(g, IG_OP_EQ, b, 0), plain, whole);
 }
 
 const ig_tensor *ig_saturate(ig_graph *g, const ig_tensor *x, ingot_type type)

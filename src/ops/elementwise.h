@@ -49,11 +49,14 @@ typedef struct ig_activation {
 const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation activation);
 /* The bias has a value for each place along the last axis. Null adds nothing. */
 const ig_tensor *ig_add_row_bias(ig_graph *g, const ig_tensor *x, const ig_tensor *bias);
+/* alpha (exp(rate x) - 1) below zero. */
+const ig_tensor *ig_elu(ig_graph *g, const ig_tensor *x, double alpha, double rate);
 /* x, times `slope` where it is negative. */
 const ig_tensor *ig_prelu(ig_graph *g, const ig_tensor *x, const ig_tensor *slope);
 /* Of the base's type; the exponent may have another. */
 const ig_tensor *ig_power(ig_graph *g, const ig_tensor *base, const ig_tensor *exponent);
-/* The remainder with the sign of the divisor, as Python's %. */
+/* As Python's // and %: the quotient rounds down, and the remainder has the divisor's sign. */
+const ig_tensor *ig_floor_quotient(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 const ig_tensor *ig_floor_remainder(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 /* Casts floats to an integer type, stopping at the ends of its range. */
 const ig_tensor *ig_saturate(ig_graph *g, const ig_tensor *x, ingot_type type);

@@ -16,7 +16,9 @@ static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_
     if (!ig_value_is_known(values))
         return NULL;
     int64_t extent = x->shape[axis], start = wrapped_index(values, 0, extent), step = 1;
-    for (int64_t i = 0; i < indices->count; i++) {
+    /* Two elements show what a literal does, and it may have billions. */
+    int64_t telling = values->kind == IG_LITERAL ? ig_min(values->count, 2) : values->count;
+    for (int64_t i = 0; i < telling; i++) {
         int64_t index = wrapped_index(values, i, extent);
         if (index < 0 || index >= extent)
             return NULL;
@@ -182,6 +184,18 @@ const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64
     return ig_mapping_apply(&m, x);
 }
 
+const ig_tensor *ig_take_listed(ig_graph *g, const ig_tensor *x, int axis, const double *indices,
+                                int64_t count)
+{
+    int64_t repeats = count / ig_max(x->shape[axis], 1);
+    bool only_repeats = count == repeats * x->shape[axis];
+    for (int64_t i = 0; i < count && only_repeats; i++)
+        only_repeats = (int64_t)indices[i] == i / repeats;
+    if (only_repeats)
+        return ig_repeat_each(g, x, axis, repeats);
+    return ig_take(g, x, ig_table_tensor(g, INGOT_INT32, 1, &count, indices), axis);
+}
+
 const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t before, int64_t after,
                            ig_border border)
 {
@@ -213,6 +227,16 @@ const ig_tensor *ig_diagonals(ig_graph *g, int64_t rows, int64_t columns)
     return ig_sub(g, ig_iota(g, INGOT_INT32, columns), row);
 }
 
+const ig_tensor *ig_triangle(ig_graph *g, const ig_tensor *x, const ig_tensor *diagonal,
+                             bool is_upper)
+{
+    ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
+    const ig_tensor *own = ig_diagonals(g, x->shape[x->rank - 2], x->shape[x->rank - 1]);
+    const ig_tensor *is_kept =
+        is_upper ? ig_binary(g, IG_OP_LE, diagonal, own) : ig_binary(g, IG_OP_LE, own, diagonal);
+    return ig_where_number(g, is_kept, x, 0);
+}
+
 const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t block,
                                    bool channels_outermost)
 {
@@ -227,12 +251,15 @@ const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t bloc
     return ig_replace_axes(g, blocks, 2, 6, IG_SHAPE(x->shape[2] * block, x->shape[3] * block));
 }
 
-const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block)
+const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block,
+                                   bool channels_outermost)
 {
     ig_expect_rank(g, x, "the input", 4, 4);
     int64_t height = ig_split_evenly(g, x->shape[2], block, "rows");
     int64_t width = ig_split_evenly(g, x->shape[3], block, "columns");
     const ig_tensor *blocks = ig_replace_axes(g, x, 2, 4, IG_SHAPE(height, block, width, block));
     int64_t channels = ig_checked_mul(g->arena, x->shape[1], block * block);
-    return ig_replace_axes(g, IG_PERMUTE(g, blocks, 0, 3, 5, 1, 2, 4), 1, 4, IG_SHAPE(channels));
+    blocks = channels_outermost ? IG_PERMUTE(g, blocks, 0, 1, 3, 5, 2, 4)
+                                : IG_PERMUTE(g, blocks, 0, 3, 5, 1, 2, 4);
+    return ig_replace_axes(g, blocks, 1, 4, IG_SHAPE(channels));
 }

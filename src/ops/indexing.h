@@ -41,6 +41,10 @@ const ig_tensor *ig_tile(ig_graph *g, const ig_tensor *x, const int64_t *repeats
 /* As numpy.repeat: each element `count` times in a row. */
 const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64_t count);
 
+/* ig_take, by a host table. One that only repeats each element needs no index tensor. */
+const ig_tensor *ig_take_listed(ig_graph *g, const ig_tensor *x, int axis, const double *indices,
+                                int64_t count);
+
 typedef enum ig_border { IG_BORDER_EDGE, IG_BORDER_REFLECT, IG_BORDER_WRAP } ig_border;
 
 /* Pads one axis with the tensor's own elements. Negative amounts crop first. */
@@ -48,11 +52,15 @@ const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t be
                            ig_border border);
 /* column - row for each element of a matrix, as int32. */
 const ig_tensor *ig_diagonals(ig_graph *g, int64_t rows, int64_t columns);
+/* Zeroes what lies below one of those int32 diagonals, or above it, in the last two axes. */
+const ig_tensor *ig_triangle(ig_graph *g, const ig_tensor *x, const ig_tensor *diagonal,
+                             bool is_upper);
 
 /* Between [batch, channels * block * block, height, width] and
  * [batch, channels, height * block, width * block]. */
 const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t block,
                                    bool channels_outermost);
-const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block);
+const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block,
+                                   bool channels_outermost);
 
 #endif

@@ -166,16 +166,19 @@ static subscript expand_masks(const ig_call *call, const ig_tensor *x,
  * and otherwise come first. */
 static ig_mapping map_subscript(ig_graph *g, const subscript *s)
 {
-    int rank = 0, first = -1, indexed = 0;
+    int rank = 0, first = 0;
+    bool has_index = false;
     int64_t shape[IG_MAX_AXES];
     for (int axis = 0; axis < s->count; axis++) {
         if (!s->indices[axis])
             continue;
         ig_shape_broadcast(g, &rank, shape, s->indices[axis]);
-        first = indexed == 0 ? axis : s->indices[axis - 1] ? first : 0;
-        indexed++;
+        if (!has_index)
+            first = axis;
+        else if (!s->indices[axis - 1])
+            first = 0;
+        has_index = true;
     }
-    first = (int)ig_max(first, 0);
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, s->x, 0, first);
     for (int axis = 0; axis < rank; axis++)

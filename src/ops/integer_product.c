@@ -14,7 +14,9 @@ static int64_t largest_difference(const ig_tensor *x, const ig_tensor *zero_poin
     if (!ig_value_is_known(zero_point->value))
         return UINT8_MAX;
     int64_t largest = 1;
-    for (int64_t i = 0; i < zero_point->count; i++) {
+    int64_t count =
+        zero_point->value->kind == IG_LITERAL ? ig_min(zero_point->count, 1) : zero_point->count;
+    for (int64_t i = 0; i < count; i++) {
         int64_t zero = ig_value_element(zero_point->value, i).integer;
         largest = ig_max(largest, ig_max(zero - lowest, highest - zero));
     }

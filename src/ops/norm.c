@@ -1,3 +1,5 @@
+#include "ops/norm.h"
+
 #include "ops/reduction.h"
 
 ig_normalised ig_normalise(ig_graph *g, const ig_tensor *x, uint64_t axes, double epsilon,
@@ -8,20 +10,21 @@ ig_normalised ig_normalise(ig_graph *g, const ig_tensor *x, uint64_t axes, doubl
         n.mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
         x = ig_sub(g, x, n.mean);
     }
-    n.variance = ig_summarise(g, IG_SUMMARY_MEAN, ig_mul(g, x, x), axes, true);
+    n.variance = ig_full_precision(ig_summarise(g, IG_SUMMARY_MEAN, ig_mul(g, x, x), axes, true));
     const ig_tensor *deviation = ig_unary(g, IG_OP_SQRT, ig_plus(g, n.variance, epsilon));
     n.inverse_deviation = ig_number_binary(g, IG_OP_DIV, 1, deviation);
     n.y = ig_mul(g, x, n.inverse_deviation);
     return n;
 }
 
-const ig_tensor *ig_group_normalise(ig_graph *g, const ig_tensor *x, int64_t groups, double epsilon)
+ig_normalised ig_group_normalise(ig_graph *g, const ig_tensor *x, int64_t groups, double epsilon)
 {
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
     int64_t each = ig_split_evenly(g, x->shape[1], groups, "channels");
     const ig_tensor *grouped = ig_replace_axes(g, x, 1, 2, IG_SHAPE(groups, each));
     ig_normalised n = ig_normalise(g, grouped, ig_axis_range(2, grouped->rank), epsilon, true);
-    return ig_reshape(g, n.y, x->rank, x->shape);
+    n.y = ig_reshape(g, n.y, x->rank, x->shape);
+    return n;
 }
 
 const ig_tensor *ig_scale_and_shift(ig_graph *g, const ig_tensor *x, const ig_tensor *scale,
@@ -35,6 +38,8 @@ const ig_tensor *ig_scale_and_shift(ig_graph *g, const ig_tensor *x, const ig_te
 
 const ig_tensor *ig_batch_normalise(ig_graph *g, const ig_tensor *x, ig_batch_norm p)
 {
+    if (x->rank == 1)
+        return ig_select(g, ig_batch_normalise(g, ig_insert_axis(g, x, 1), p), 1, 0);
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
     ig_expect_rank(g, p.scale, "the scale", 1, x->rank - 1);
     const ig_tensor **parameters[] = {&p.scale, &p.bias, &p.mean, &p.variance};
@@ -46,6 +51,8 @@ const ig_tensor *ig_batch_normalise(ig_graph *g, const ig_tensor *x, ig_batch_no
     const ig_tensor *scale =
         ig_div(g, p.scale, ig_unary(g, IG_OP_SQRT, ig_plus(g, p.variance, p.epsilon)));
     const ig_tensor *shift = ig_sub(g, p.bias, ig_mul(g, p.mean, scale));
-    scale = ig_align(g, ig_cast(g, scale, x->type), 1, x->rank);
-    return ig_scale_and_shift(g, x, scale, ig_align(g, ig_cast(g, shift, x->type), 1, x->rank));
+    /* Where the mean is large the two terms nearly cancel, so neither may be rounded to float16. */
+    scale = ig_align(g, ig_full_precision(scale), 1, x->rank);
+    shift = ig_align(g, ig_full_precision(shift), 1, x->rank);
+    return ig_cast(g, ig_scale_and_shift(g, ig_widen(g, x), scale, shift), x->type);
 }

@@ -3,7 +3,7 @@
 
 static const ig_tensor *windows_for_max(ig_graph *g, const ig_tensor *x, const ig_window *window)
 {
-    return ig_windows(g, x, window, ig_literal(g, x->type, ig_scalar_identity(IG_OP_MAX, x->type)));
+    return ig_windows(g, x, window, ig_identity(g, IG_OP_MAX, x->type));
 }
 
 const ig_tensor *ig_max_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
@@ -22,15 +22,16 @@ const ig_tensor *ig_max_pool_positions(ig_graph *g, const ig_tensor *x, const ig
                      false);
 }
 
-static const ig_tensor *sum_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
+const ig_tensor *ig_sum_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
 {
-    return ig_reduce(g, IG_OP_ADD, ig_windows(g, x, window, NULL), ig_window_axes(window), false);
+    return ig_inner_sum(g, ig_windows(g, x, window, NULL), ig_window_axes(window), false);
 }
 
-/* How many elements each of the windows of `sums` averages. */
+/* How many elements each of the windows of `sums` averages, in the compute type. */
 static const ig_tensor *window_counts(ig_graph *g, const ig_tensor *x, const ig_tensor *sums,
                                       ig_window window, bool counts_padding)
 {
+    ingot_type type = ig_compute_type(x->type);
     int64_t counted[IG_MAX_AXES] = {1, 1};
     double size = 1;
     bool overhangs = false;
@@ -44,16 +45,17 @@ static const ig_tensor *window_counts(ig_graph *g, const ig_tensor *x, const ig_
         size *= (double)w->size;
     }
     if (!overhangs || sums->count == 0)
-        return ig_number(g, x->type, size);
+        return ig_number(g, type, size);
     window.keeps_partial = false;
-    return sum_pool(g, ig_filled(g, x->type, 1, x->rank, counted), &window);
+    return ig_sum_pool(g, ig_filled(g, type, 1, x->rank, counted), &window);
 }
 
 const ig_tensor *ig_average_pool(ig_graph *g, const ig_tensor *x, const ig_window *window,
                                  bool counts_padding)
 {
-    const ig_tensor *sums = sum_pool(g, x, window);
-    return ig_div(g, sums, window_counts(g, x, sums, *window, counts_padding));
+    ig_expect_float(g, x, "the input");
+    const ig_tensor *sums = ig_sum_pool(g, x, window);
+    return ig_mean_of_sums(g, sums, window_counts(g, x, sums, *window, counts_padding));
 }
 
 const ig_tensor *ig_local_response_norm(ig_graph *g, const ig_tensor *x, ig_local_response p)
@@ -63,7 +65,7 @@ const ig_tensor *ig_local_response_norm(ig_graph *g, const ig_tensor *x, ig_loca
     window.axes[0] = (ig_window_axis){p.size, 1, 1, (p.size - 1) / 2, p.size / 2};
     for (int axis = 1; axis < window.rank; axis++)
         window.axes[axis] = (ig_window_axis){1, 1, 1, 0, 0};
-    const ig_tensor *sums = sum_pool(g, ig_insert_axis(g, ig_mul(g, x, x), 0), &window);
+    const ig_tensor *sums = ig_sum_pool(g, ig_insert_axis(g, ig_mul(g, x, x), 0), &window);
     const ig_tensor *level = ig_times(g, ig_select(g, sums, 0, 0), p.alpha / (double)p.size);
     return ig_mul(g, x, ig_binary_number(g, IG_OP_POW, ig_plus(g, level, p.bias), -p.beta));
 }

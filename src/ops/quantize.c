@@ -37,9 +37,9 @@ const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor 
                                const ig_tensor *zero_point)
 {
     ig_expect_float(g, scale, "the scale");
+    const ig_tensor *steps = ig_without_zero_point(g, x, zero_point);
     /* Every float type holds the difference of two bytes exactly. */
-    const ig_tensor *steps = ig_without_zero_point(g, x, zero_point),
-                    *wide = ingot_type_size(x->type) == 1 ? scale : ig_widen(g, scale);
+    const ig_tensor *wide = ingot_type_size(x->type) == 1 ? scale : ig_widen(g, scale);
     steps = ig_cast(g, steps, wide->type);
     return ig_cast(g, ig_mul(g, steps, ig_broadcast(g, wide, x->rank, x->shape)), scale->type);
 }
@@ -52,6 +52,14 @@ const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
     const ig_tensor *steps = ig_unary(g, IG_OP_ROUND, ig_full_precision(ig_widen(g, scaled)));
     const ig_tensor *shifted = ig_add(g, steps, ig_cast(g, zero_point, steps->type));
     return ig_saturate(g, shifted, zero_point->type);
+}
+
+ig_covered_range ig_range_with_zero(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes)
+{
+    ig_covered_range range;
+    range.low = ig_binary_number(g, IG_OP_MIN, ig_reduce(g, IG_OP_MIN, x, axes, keep_axes), 0);
+    range.high = ig_binary_number(g, IG_OP_MAX, ig_reduce(g, IG_OP_MAX, x, axes, keep_axes), 0);
+    return range;
 }
 
 const ig_tensor *ig_unpack_bits(ig_graph *g, const ig_tensor *bytes, int bits, ingot_type type,

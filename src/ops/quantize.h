@@ -17,6 +17,14 @@ const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor 
 /* Rounds floats that are already divided by the scale, and saturates to the zero point's type. */
 const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
                                     const ig_tensor *zero_point);
+
+typedef struct ig_covered_range {
+    const ig_tensor *low, *high;
+} ig_covered_range;
+
+/* What a scale that is chosen for `x` must cover: its elements along these axes, and zero. */
+ig_covered_range ig_range_with_zero(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes);
+
 /* The integers of 2, 4 or 8 bits in the uint8 `bytes`, from the low bits up, as int8 or uint8. */
 const ig_tensor *ig_unpack_bits(ig_graph *g, const ig_tensor *bytes, int bits, ingot_type type,
                                 int rank, const int64_t *shape);

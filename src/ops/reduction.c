@@ -2,6 +2,19 @@
 
 #include <math.h>
 
+const ig_tensor *ig_inner_sum(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes)
+{
+    return ig_full_precision(ig_reduce(g, IG_OP_ADD, x, axes, keep_axes));
+}
+
+const ig_tensor *ig_mean_of_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *counts)
+{
+    if (counts->value->kind ==
+        IG_LITERAL) /* as a literal of any float type, it keeps its precision */
+        return ig_binary_number(g, IG_OP_DIV, sums, counts->value->literal.real);
+    return ig_cast(g, ig_div(g, ig_widen(g, sums), counts), sums->type);
+}
+
 static const ig_tensor *log_sum_exp(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes)
 {
     /* Subtracting an infinite maximum would make NaNs of a row whose answer is that infinity. */
@@ -10,7 +23,7 @@ static const ig_tensor *log_sum_exp(ig_graph *g, const ig_tensor *x, uint64_t ax
         ig_binary_number(g, IG_OP_LT, ig_unary(g, IG_OP_ABS, top), INFINITY);
     const ig_tensor *shift = ig_where_number(g, is_finite, top, 0);
     const ig_tensor *terms = ig_unary(g, IG_OP_EXP, ig_sub(g, x, shift));
-    const ig_tensor *rest = ig_unary(g, IG_OP_LOG, ig_reduce(g, IG_OP_ADD, terms, axes, keep_axes));
+    const ig_tensor *rest = ig_unary(g, IG_OP_LOG, ig_inner_sum(g, terms, axes, keep_axes));
     return ig_add(g, rest, ig_reshape(g, shift, rest->rank, rest->shape));
 }
 
@@ -29,16 +42,16 @@ const ig_tensor *ig_summarise(ig_graph *g, ig_summary summary, const ig_tensor *
     case IG_SUMMARY_MAX:
         return ig_reduce(g, IG_OP_MAX, x, axes, keep_axes);
     case IG_SUMMARY_MEAN:
-        return ig_binary_number(g, IG_OP_DIV, ig_reduce(g, IG_OP_ADD, x, axes, keep_axes),
+        return ig_binary_number(g, IG_OP_DIV, ig_inner_sum(g, x, axes, keep_axes),
                                 (double)ig_count_over(x, axes));
     case IG_SUMMARY_L1:
         return ig_reduce(g, IG_OP_ADD, ig_unary(g, IG_OP_ABS, x), axes, keep_axes);
     case IG_SUMMARY_SUM_SQUARE:
         return ig_reduce(g, IG_OP_ADD, ig_mul(g, x, x), axes, keep_axes);
     case IG_SUMMARY_L2:
-        return ig_unary(g, IG_OP_SQRT, ig_summarise(g, IG_SUMMARY_SUM_SQUARE, x, axes, keep_axes));
+        return ig_unary(g, IG_OP_SQRT, ig_inner_sum(g, ig_mul(g, x, x), axes, keep_axes));
     case IG_SUMMARY_LOG_SUM:
-        return ig_unary(g, IG_OP_LOG, ig_reduce(g, IG_OP_ADD, x, axes, keep_axes));
+        return ig_unary(g, IG_OP_LOG, ig_inner_sum(g, x, axes, keep_axes));
     case IG_SUMMARY_LOG_SUM_EXP:
         return log_sum_exp(g, x, axes, keep_axes);
     default:
@@ -52,7 +65,7 @@ const ig_tensor *ig_lp_norm(ig_graph *g, const ig_tensor *x, double p, uint64_t 
     if (p == 1 || p == 2)
         return ig_summarise(g, p == 1 ? IG_SUMMARY_L1 : IG_SUMMARY_L2, x, axes, keep_axes);
     const ig_tensor *powers = ig_binary_number(g, IG_OP_POW, ig_unary(g, IG_OP_ABS, x), p);
-    return ig_binary_number(g, IG_OP_POW, ig_reduce(g, IG_OP_ADD, powers, axes, keep_axes), 1 / p);
+    return ig_binary_number(g, IG_OP_POW, ig_inner_sum(g, powers, axes, keep_axes), 1 / p);
 }
 
 const ig_tensor *ig_is_extreme(ig_graph *g, ig_op op, const ig_tensor *x, uint64_t axes)
@@ -82,7 +95,7 @@ const ig_tensor *ig_extreme_position(ig_graph *g, ig_op op, const ig_tensor *x, 
 const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes)
 {
     const ig_tensor *shifted = ig_sub(g, x, ig_reduce(g, IG_OP_MAX, x, axes, true));
-    const ig_tensor *total = ig_reduce(g, IG_OP_ADD, ig_unary(g, IG_OP_EXP, shifted), axes, true);
+    const ig_tensor *total = ig_inner_sum(g, ig_unary(g, IG_OP_EXP, shifted), axes, true);
     return ig_sub(g, shifted, ig_unary(g, IG_OP_LOG, total));
 }
 
@@ -90,6 +103,6 @@ const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int ax
                                bool is_exclusive)
 {
     if (is_exclusive && x->count > 0)
-        x = ig_pad_axis(g, x, axis, 1, -1, ig_literal(g, x->type, ig_scalar_identity(op, x->type)));
+        x = ig_pad_axis(g, x, axis, 1, -1, ig_identity(g, op, x->type));
     return ig_scan(g, op, x, axis);
 }

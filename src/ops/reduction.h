@@ -1,8 +1,15 @@
-/* Operators that summarise or normalise a tensor over some of its axes, each given by a bit. */
+/* Operators that summarise a tensor over some of its axes, each given by a bit. */
 #ifndef IG_OPS_REDUCTION_H
 #define IG_OPS_REDUCTION_H
 
 #include "ops/compose.h"
+
+/* A sum on the way to an operator's result. It can pass float16's range where that result does not,
+ * so it is never stored in it. */
+const ig_tensor *ig_inner_sum(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes);
+
+/* Of the sums' float type. The counts broadcast to them, and have their compute type. */
+const ig_tensor *ig_mean_of_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *counts);
 
 typedef enum ig_summary {
     IG_SUMMARY_SUM,
@@ -33,30 +40,5 @@ const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes);
 /* The running ADD or MUL. An exclusive one leaves out each place's own element. */
 const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
                                bool is_exclusive);
-
-/* ---- Norms (norm.c) ---- */
-
-/* The statistics keep the reduced axes. */
-typedef struct ig_normalised {
-    const ig_tensor *y, *mean, *variance, *inverse_deviation;
-} ig_normalised;
-
-/* Without centring this is the RMS norm, and has no mean. */
-ig_normalised ig_normalise(ig_graph *g, const ig_tensor *x, uint64_t axes, double epsilon,
-                           bool centres);
-/* Normalises [batch, channels, ...] over each group of channels. */
-const ig_tensor *ig_group_normalise(ig_graph *g, const ig_tensor *x, int64_t groups,
-                                    double epsilon);
-/* x * scale + shift. Both broadcast to `x`, and either may be null. */
-const ig_tensor *ig_scale_and_shift(ig_graph *g, const ig_tensor *x, const ig_tensor *scale,
-                                    const ig_tensor *shift);
-
-/* The tensors have one shape, which lines up with the input's from its second axis on. */
-typedef struct ig_batch_norm {
-    const ig_tensor *scale, *bias, *mean, *variance;
-    double epsilon;
-} ig_batch_norm;
-
-const ig_tensor *ig_batch_normalise(ig_graph *g, const ig_tensor *x, ig_batch_norm p);
 
 #endif

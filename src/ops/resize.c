@@ -69,16 +69,10 @@ static double round_position(const axis_resizing *a, double x)
 static const ig_tensor *take_nearest(ig_graph *g, const ig_tensor *x, int axis,
                                      const axis_resizing *a)
 {
-    int64_t count = a->axis.extent, repeats = count / x->shape[axis];
-    double *indices = ig_host_table(g, 1, &count);
-    bool only_repeats = count % x->shape[axis] == 0;
-    for (int64_t i = 0; i < count; i++) {
+    double *indices = ig_host_table(g, 1, &a->axis.extent);
+    for (int64_t i = 0; i < a->axis.extent; i++)
         indices[i] = inside(a, round_position(a, source_position(a, i)));
-        only_repeats = only_repeats && (int64_t)indices[i] == i / repeats;
-    }
-    if (only_repeats)
-        return ig_repeat_each(g, x, axis, repeats);
-    return ig_take(g, x, ig_table_tensor(g, INGOT_INT32, 1, &count, indices), axis);
+    return ig_take_listed(g, x, axis, indices, a->axis.extent);
 }
 
 static double filter_weight(const ig_resizing *r, double distance)
@@ -154,6 +148,13 @@ static const ig_tensor *fill_outside_crop(ig_graph *g, const ig_tensor *y, int a
     return ig_where_number(g, ig_align(g, mask, axis, y->rank), y, a->r->outside_crop);
 }
 
+static axis_resizing describe_axis(const ig_resizing *r, const ig_tensor *x, int axis)
+{
+    ig_resize_axis own = r->axes[axis];
+    double from = (double)x->shape[axis], to = (double)own.extent;
+    return (axis_resizing){r, own, from, to, own.scale != 0 ? own.scale : to / from};
+}
+
 static bool is_unchanged(const axis_resizing *a)
 {
     return a->from == a->to && a->scale == 1 &&
@@ -175,12 +176,14 @@ const ig_tensor *ig_resize(ig_graph *g, const ig_tensor *x, const ig_resizing *r
     bool rounds = !is_nearest && !ig_type_is_float(x->type);
     const ig_tensor *y = rounds ? ig_cast(g, x, INGOT_FLOAT32) : x;
     for (int axis = 0; axis < x->rank; axis++) {
-        axis_resizing a = {r, r->axes[axis], (double)x->shape[axis], (double)shape[axis], 0};
-        a.scale = a.axis.scale != 0 ? a.axis.scale : a.to / a.from;
-        if (is_unchanged(&a))
-            continue;
-        y = is_nearest ? take_nearest(g, y, axis, &a) : interpolate(g, y, axis, &a);
-        if (r->alignment == IG_ALIGN_CROP)
+        axis_resizing a = describe_axis(r, x, axis);
+        if (!is_unchanged(&a))
+            y = is_nearest ? take_nearest(g, y, axis, &a) : interpolate(g, y, axis, &a);
+    }
+    /* Only now, since an infinite fill would become NaN under a weight of 0. */
+    for (int axis = 0; axis < x->rank && r->alignment == IG_ALIGN_CROP; axis++) {
+        axis_resizing a = describe_axis(r, x, axis);
+        if (!is_unchanged(&a))
             y = fill_outside_crop(g, y, axis, &a);
     }
     return rounds ? ig_saturate(g, ig_unary(g, IG_OP_ROUND, y), x->type) : y;

@@ -2,11 +2,6 @@
 
 #include "ops/indexing.h"
 
-ig_sorted ig_sort(ig_graph *g, const ig_tensor *x, int axis, bool is_descending)
-{
-    return ig_top_k(g, x, axis, x->shape[axis], is_descending);
-}
-
 ig_sorted ig_top_k(ig_graph *g, const ig_tensor *x, int axis, int64_t k, bool takes_largest)
 {
     if (k < 0 || k > x->shape[axis])

@@ -8,7 +8,6 @@ typedef struct ig_sorted {
     const ig_tensor *values, *indices; /* the indices are int64 */
 } ig_sorted;
 
-ig_sorted ig_sort(ig_graph *g, const ig_tensor *x, int axis, bool is_descending);
 /* The k largest or smallest, the most extreme first. Raises unless the axis has that many. */
 ig_sorted ig_top_k(ig_graph *g, const ig_tensor *x, int axis, int64_t k, bool takes_largest);
 

@@ -1,8 +1,6 @@
 #include "ops/texels.h"
 
-#include <math.h>
-
-#include "base/checked.h"
+#include "ops/elementwise.h"
 
 ingot_type ig_texel_type(ingot_image_format format)
 {
@@ -32,9 +30,8 @@ static double texel_unit(const ig_texel_map *map, ingot_type type)
 static const ig_tensor *swap_red_and_blue(ig_graph *g, const ig_tensor *t)
 {
     int axis = t->rank - 1;
-    const ig_tensor *parts[] = {ig_slice(g, t, axis, 2, -1, 3),
-                                ig_slice(g, t, axis, 3, 1, t->shape[axis] - 3)};
-    return ig_concat(g, parts, 2, axis);
+    const ig_tensor *colours = ig_slice(g, t, axis, 2, -1, 3);
+    return ig_join(g, colours, ig_slice(g, t, axis, 3, 1, t->shape[axis] - 3), axis);
 }
 
 /* op(t, values[channel % 4]), unless that would change nothing. */
@@ -63,13 +60,8 @@ static const ig_tensor *scale_and_shift(ig_graph *g, const ig_tensor *t, const d
 /* A cast would truncate, and wrap around in a narrow integer. */
 static const ig_tensor *round_to(ig_graph *g, const ig_tensor *t, ingot_type type)
 {
-    if (ig_type_is_integer(type)) {
-        bool is_signed = ig_type_is_signed(type);
-        double count = ldexp(1, 8 * (int)ingot_type_size(type) - is_signed);
-        t = ig_binary_number(g, IG_OP_MAX, ig_unary(g, IG_OP_ROUND, t), is_signed ? -count : 0);
-        t = ig_binary_number(g, IG_OP_MIN, t, count - 1);
-    }
-    return ig_cast(g, t, type);
+    return ig_type_is_integer(type) ? ig_saturate(g, ig_unary(g, IG_OP_ROUND, t), type)
+                                    : ig_cast(g, t, type);
 }
 
 const ig_tensor *ig_from_texels(ig_graph *g, const ig_tensor *texels, const ig_texel_map *map,
@@ -79,9 +71,9 @@ const ig_tensor *ig_from_texels(ig_graph *g, const ig_tensor *texels, const ig_t
     int64_t slices = ig_ceil_div(channels, 4), pictures = map->image.layers / slices;
     int64_t height = map->image.height, width = map->image.width;
     const ig_tensor *t = map->image.format == INGOT_BGRA8 ? swap_red_and_blue(g, texels) : texels;
-    t = ig_reshape(g, t, 5, (int64_t[]){pictures, slices, height, width, 4});
-    t = ig_transpose(g, t, (int[]){0, 2, 3, 1, 4});
-    t = ig_reshape(g, t, 4, (int64_t[]){pictures, height, width, 4 * slices});
+    t = ig_reshape(g, t, IG_SHAPE(pictures, slices, height, width, 4));
+    t = IG_PERMUTE(g, t, 0, 2, 3, 1, 4);
+    t = ig_reshape(g, t, IG_SHAPE(pictures, height, width, 4 * slices));
     t = ig_slice(g, map->is_bgr ? swap_red_and_blue(g, t) : t, 3, 0, 1, channels);
 
     double scale[4], shift[4];
@@ -90,7 +82,7 @@ const ig_tensor *ig_from_texels(ig_graph *g, const ig_tensor *texels, const ig_t
         shift[c] = -(double)map->mean[c] / map->deviation[c];
     }
     t = round_to(g, scale_and_shift(g, t, scale, shift), like->type);
-    t = map->is_channels_last ? t : ig_transpose(g, t, (int[]){0, 3, 1, 2});
+    t = map->is_channels_last ? t : IG_PERMUTE(g, t, 0, 3, 1, 2);
     return like->rank == 4 ? t : ig_reshape(g, t, like->rank, like->shape);
 }
 
@@ -101,9 +93,9 @@ static const ig_tensor *as_pictures(ig_graph *g, const ig_tensor *given, const i
     const ingot_image_shape *image = &map->image;
     const ig_tensor *t = given;
     if (t->rank == 3)
-        t = ig_reshape(g, t, 4, (int64_t[]){1, t->shape[0], t->shape[1], t->shape[2]});
+        t = ig_insert_axis(g, t, 0);
     if (t->rank == 4 && !map->is_channels_last)
-        t = ig_transpose(g, t, (int[]){0, 2, 3, 1});
+        t = IG_PERMUTE(g, t, 0, 2, 3, 1);
     if (t->rank == 4 && t->shape[1] == image->height && t->shape[2] == image->width &&
         t->shape[0] * ig_ceil_div(t->shape[3], 4) == image->layers)
         return t;
@@ -127,15 +119,14 @@ const ig_tensor *ig_to_texels(ig_graph *g, const ig_tensor *t, const ig_texel_ma
 
     int64_t channels = t->shape[3], slices = ig_ceil_div(channels, 4), extents[4];
     if (channels < 4) {
-        t = ig_pad(g, t, (int64_t[4]){0}, (int64_t[]){0, 0, 0, 3 - channels}, NULL);
-        t = ig_pad(g, t, (int64_t[4]){0}, (int64_t[]){0, 0, 0, 1},
-                   ig_number(g, INGOT_FLOAT32, texel_unit(map, INGOT_FLOAT32)));
+        t = ig_pad_axis(g, t, 3, 0, 3 - channels, NULL);
+        t = ig_pad_axis(g, t, 3, 0, 1, ig_number(g, INGOT_FLOAT32, texel_unit(map, INGOT_FLOAT32)));
     } else {
-        t = ig_pad(g, t, (int64_t[4]){0}, (int64_t[]){0, 0, 0, 4 * slices - channels}, NULL);
+        t = ig_pad_axis(g, t, 3, 0, 4 * slices - channels, NULL);
     }
     t = map->is_bgr ? swap_red_and_blue(g, t) : t;
-    t = ig_reshape(g, t, 5, (int64_t[]){t->shape[0], t->shape[1], t->shape[2], slices, 4});
+    t = ig_reshape(g, t, IG_SHAPE(t->shape[0], t->shape[1], t->shape[2], slices, 4));
     ingot_tensor texels = ig_texels_of(&map->image, extents);
-    t = ig_reshape(g, ig_transpose(g, t, (int[]){0, 3, 1, 2, 4}), 4, texels.shape);
+    t = ig_reshape(g, IG_PERMUTE(g, t, 0, 3, 1, 2, 4), 4, texels.shape);
     return round_to(g, map->image.format == INGOT_BGRA8 ? swap_red_and_blue(g, t) : t, texels.type);
 }

@@ -25,7 +25,10 @@ static inline int64_t ig_window_span(ig_window_axis axis)
 /* [batch, channels, places..., window...], with `fill` (null for zero) in the padding. */
 const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *window,
                             const ig_tensor *fill);
-/* The reverse: adds [batch, channels * window, places] into an image with these spatial extents. */
+/* The axes of ig_windows's result that run within a window. */
+uint64_t ig_window_axes(const ig_window *window);
+/* The reverse of ig_windows: adds [batch, channels * window, places] into an image with these
+ * spatial extents. */
 const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_window *window,
                                 const int64_t *extents);
 
@@ -53,11 +56,10 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
 
 /* ---- Pooling (pooling.c) ---- */
 
-/* The axes of ig_windows's result that run within a window. */
-uint64_t ig_window_axes(const ig_window *window);
 const ig_tensor *ig_max_pool(ig_graph *g, const ig_tensor *x, const ig_window *window);
 /* For each window, the int32 row-major position in `x` of its first maximum. */
 const ig_tensor *ig_max_pool_positions(ig_graph *g, const ig_tensor *x, const ig_window *window);
+const ig_tensor *ig_sum_pool(ig_graph *g, const ig_tensor *x, const ig_window *window);
 const ig_tensor *ig_average_pool(ig_graph *g, const ig_tensor *x, const ig_window *window,
                                  bool counts_padding);
 

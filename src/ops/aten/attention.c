@@ -105,7 +105,7 @@ static const ig_tensor *attend(const ig_aten *a, const ig_tensor *keys, const ig
     ig_attention at = {.query = heads_first(g, a->in[0]), .masks = {a->in[first]}};
     at.key = heads_first(g, keys);
     at.value = heads_first(g, values);
-    at.scale = ig_aten_real(a, first + 3, 1 / sqrt((double)at.query->shape[3]));
+    at.scale = ig_aten_real(a, first + 3, ig_usual_scale(at.query));
     bool is_causal = ig_aten_int(a, first + 2, false);
     if (!at.masks[0] || is_causal)
         at.masks[1] = visible_keys(g, &at, start, is_causal);

@@ -95,12 +95,8 @@ static const ig_tensor *lower_logit(ig_aten *a)
 
 static const ig_tensor *lower_elu(ig_aten *a)
 {
-    ig_graph *g = a->g;
-    const ig_tensor *x = a->in[0];
-    const ig_tensor *curve = ig_unary(g, IG_OP_EXPM1, ig_times(g, x, ig_aten_real(a, 3, 1)));
-    curve = ig_times(g, curve, ig_aten_real(a, 1, 1));
-    const ig_tensor *y = ig_where(g, ig_binary_number(g, IG_OP_LT, x, 0), curve, x);
-    return ig_times(g, y, ig_aten_real(a, 2, 1));
+    double alpha = ig_aten_real(a, 1, 1), scale = ig_aten_real(a, 2, 1);
+    return ig_times(a->g, ig_elu(a->g, a->in[0], alpha, ig_aten_real(a, 3, 1)), scale);
 }
 
 static const ig_tensor *lower_glu(ig_aten *a)
@@ -154,21 +150,6 @@ static const ig_tensor *lower_reversed(ig_aten *a)
     return lower_binary(a);
 }
 
-/* As Python's //. For floats floor(x / y) would not do: 1 / 0.1 rounds up to 10. */
-static const ig_tensor *floor_quotient(ig_graph *g, const ig_tensor *x, const ig_tensor *y)
-{
-    const ig_tensor *plain = ig_div(g, x, y), *rest = ig_binary(g, IG_OP_REM, x, y);
-    const ig_tensor *is_below = ig_binary_number(g, IG_OP_LT, rest, 0);
-    const ig_tensor *is_above = ig_number_binary(g, IG_OP_LT, 0, rest);
-    const ig_tensor *is_over = ig_where(g, ig_binary_number(g, IG_OP_LT, y, 0), is_above, is_below);
-    const ig_tensor *excess = ig_cast(g, is_over, x->type);
-    if (!ig_type_is_float(x->type))
-        return ig_sub(g, plain, excess);
-    const ig_tensor *whole = ig_unary(g, IG_OP_ROUND, ig_div(g, ig_sub(g, x, rest), y));
-    whole = ig_sub(g, whole, excess);
-    return ig_where(g, ig_binary_number(g, IG_OP_EQ, y, 0), plain, whole);
-}
-
 enum { TRUNCATE, FLOOR, EXACT };
 
 static int rounding_mode(const ig_aten *a)
@@ -182,7 +163,7 @@ static const ig_tensor *lower_divide(ig_aten *a)
     int mode = rounding_mode(a);
     bool is_real = ig_type_is_float(a->type);
     if (mode == FLOOR || (mode == EXACT && !is_real))
-        return floor_quotient(a->g, a->in[0], a->in[1]);
+        return ig_floor_quotient(a->g, a->in[0], a->in[1]);
     const ig_tensor *quotient = ig_div(a->g, a->in[0], a->in[1]);
     return mode == TRUNCATE && is_real ? truncated(a->g, quotient) : quotient;
 }

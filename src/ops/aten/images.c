@@ -3,6 +3,7 @@
 
 #include "ops/aten/table.h"
 #include "ops/indexing.h"
+#include "ops/reduction.h"
 #include "ops/sampling.h"
 
 /* ---- Windows ---- */
@@ -95,12 +96,10 @@ static const ig_tensor *lower_average_pool(ig_aten *a)
     ig_window window =
         read_window(a, a->variant, ig_aten_ints(a, 1), 2, (ig_ints){0}, is_ceil_mode);
     double divisor = ig_aten_real(a, 6, 0);
-    if (divisor == 0)
-        return drop_batch(g, ig_average_pool(g, a->in[0], &window, ig_aten_int(a, 5, true)),
-                          is_single);
-    const ig_tensor *sums = ig_reduce(g, IG_OP_ADD, ig_windows(g, a->in[0], &window, NULL),
-                                      ig_window_axes(&window), false);
-    return drop_batch(g, ig_binary_number(g, IG_OP_DIV, sums, divisor), is_single);
+    const ig_tensor *y =
+        divisor == 0 ? ig_average_pool(g, a->in[0], &window, ig_aten_int(a, 5, true))
+                     : ig_binary_number(g, IG_OP_DIV, ig_sum_pool(g, a->in[0], &window), divisor);
+    return drop_batch(g, y, is_single);
 }
 
 /* Along each of the last axes, bin i runs from floor(i * extent / bins) to ceil((i + 1) * ...). */
@@ -123,7 +122,7 @@ static const ig_tensor *sum_bins(ig_graph *g, const ig_tensor *x, ig_ints bins)
         m.guards[m.guard_count++] =
             (ig_guard){ig_index_mad(pool, m.from[axis].index, -1, last), widest};
     }
-    return ig_reduce(g, IG_OP_ADD, ig_mapping_apply(&m, x), ig_axis_range(x->rank, m.rank), false);
+    return ig_inner_sum(g, ig_mapping_apply(&m, x), ig_axis_range(x->rank, m.rank), false);
 }
 
 static const ig_tensor *lower_adaptive_pool(ig_aten *a)
@@ -133,13 +132,15 @@ static const ig_tensor *lower_adaptive_pool(ig_aten *a)
     ig_ints bins = ig_aten_sizes(a, 1);
     int rank = a->variant;
     ig_expect_rank(g, x, "the input", rank, INGOT_MAX_RANK);
+    ig_expect_float(g, x, "the input");
     ig_expect_count(g, "the output's size", bins.count, (size_t)rank);
     const int64_t *extents = x->shape + x->rank - rank;
     if (ig_shape_count(g, rank, bins.items) == 0 || ig_shape_count(g, rank, extents) == 0)
         ig_invalid(g, "shape %s cannot be pooled to %s", ig_shape_text(g, x),
                    ig_ints_text(g, bins));
-    const ig_tensor *counts = sum_bins(g, ig_filled(g, x->type, 1, rank, extents), bins);
-    return ig_div(g, sum_bins(g, x, bins), counts);
+    const ig_tensor *counts =
+        sum_bins(g, ig_filled(g, ig_compute_type(x->type), 1, rank, extents), bins);
+    return ig_mean_of_sums(g, sum_bins(g, x, bins), counts);
 }
 
 static const ig_tensor *lower_col2im(ig_aten *a)
@@ -163,14 +164,7 @@ static const ig_tensor *lower_pixel_shuffle(ig_aten *a)
     int batch = x->rank - 3;
     const ig_tensor *y =
         ig_replace_axes(g, x, 0, batch, IG_SHAPE(ig_count_over(x, ig_axis_range(0, batch))));
-    if (a->variant) {
-        int64_t channels = y->shape[1];
-        y = ig_replace_axes(g, ig_space_to_depth(g, y, block), 1, 2,
-                            IG_SHAPE(block * block, channels));
-        y = ig_replace_axes(g, ig_move_axis(g, y, 2, 1), 1, 3, IG_SHAPE(block * block * channels));
-    } else {
-        y = ig_depth_to_space(g, y, block, true);
-    }
+    y = (a->variant ? ig_space_to_depth : ig_depth_to_space)(g, y, block, true);
     return ig_replace_axes(g, y, 0, 1, batch, x->shape);
 }
 
@@ -204,16 +198,12 @@ static const ig_tensor *lower_nearest(ig_aten *a)
     ig_resizing r = read_resizing(a, ig_input_floats(a->call, 2, "the scales"));
     const ig_tensor *x = a->in[0];
     for (int axis = 2; axis < x->rank; axis++) {
-        int64_t from = x->shape[axis], to = r.axes[axis].extent, repeats = to / ig_max(from, 1);
+        int64_t from = x->shape[axis], to = r.axes[axis].extent;
         double *sources = ig_host_table(g, 1, &to), scale = r.axes[axis].scale;
         float step = scale > 0 && to != 2 * from ? (float)(1 / scale) : (float)from / (float)to;
-        bool only_repeats = to == repeats * from;
-        for (int64_t i = 0; i < to; i++) {
+        for (int64_t i = 0; i < to; i++)
             sources[i] = fmin(floorf((float)i * step), (double)from - 1);
-            only_repeats = only_repeats && (int64_t)sources[i] == i / repeats;
-        }
-        x = only_repeats ? ig_repeat_each(g, x, axis, repeats)
-                         : ig_take(g, x, ig_table_tensor(g, INGOT_INT32, 1, &to, sources), axis);
+        x = ig_take_listed(g, x, axis, sources, to);
     }
     return x;
 }

@@ -128,9 +128,7 @@ static const ig_tensor *lower_scatter_reduce(ig_aten *a)
     bool includes_self = ig_aten_int(a, 5, true);
     const ig_tensor *x = a->in[0];
     if (!includes_self)
-        x = scatter_into(a, x,
-                         ig_literal(g, x->type, ig_scalar_identity(operations[kind], x->type)),
-                         IG_OVERWRITE);
+        x = scatter_into(a, x, ig_identity(g, operations[kind], x->type), IG_OVERWRITE);
     x = scatter_into(a, x, a->in[3], operations[kind]);
     if (kind != MEAN)
         return x;

@@ -66,37 +66,46 @@ static const ig_tensor *lower_add(ig_aten *a)
     return quantize(a, ig_add(a->g, left, dequantize(a, 5)), 10);
 }
 
-/* The scale and the zero point that cover the input's range and zero. */
-static const ig_tensor *lower_choose(ig_aten *a)
+/* The scale that spreads the range over `steps`, unless that is below the fourth argument. */
+static const ig_tensor *choose_scale(const ig_aten *a, ig_covered_range range, double steps)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *scale =
+        ig_binary_number(g, IG_OP_DIV, ig_sub(g, range.high, range.low), steps);
+    return ig_full_precision(
+        ig_binary_number(g, IG_OP_MAX, scale, ig_aten_real(a, 3, FLT_EPSILON)));
+}
+
+static const ig_tensor *lower_choose_per_tensor(ig_aten *a)
 {
     ig_graph *g = a->g;
     const ig_tensor *x = as_float(g, a->in[0]);
-    bool is_per_token = a->variant == PER_TOKEN;
-    ig_expect_rank(g, x, "the input", is_per_token, INGOT_MAX_RANK);
-    uint64_t axes = ig_axis_range(is_per_token ? x->rank - 1 : 0, x->rank);
-    double least = is_per_token ? INT8_MIN : ig_aten_real(a, 1, 0),
-           most = ig_aten_real(a, 2, INT8_MAX);
-    const ig_tensor *low =
-        ig_binary_number(g, IG_OP_MIN, ig_reduce(g, IG_OP_MIN, x, axes, is_per_token), 0);
-    const ig_tensor *high =
-        ig_binary_number(g, IG_OP_MAX, ig_reduce(g, IG_OP_MAX, x, axes, is_per_token), 0);
-    const ig_tensor *scale = ig_binary_number(g, IG_OP_DIV, ig_sub(g, high, low), most - least);
-    scale =
-        ig_full_precision(ig_binary_number(g, IG_OP_MAX, scale, ig_aten_real(a, 3, FLT_EPSILON)));
-    low = ig_div(g, low, scale);
-    if (!is_per_token)
-        low = ig_unary(g, IG_OP_ROUND, low);
-    const ig_tensor *zero = ig_number_binary(g, IG_OP_SUB, least, low);
-    if (is_per_token) {
-        high = ig_div(g, high, scale);
-        const ig_tensor *from_high = ig_number_binary(g, IG_OP_SUB, most, high);
-        const ig_tensor *prefers_low =
-            ig_number_binary(g, IG_OP_LT, -least - most, ig_add(g, low, high));
-        zero = ig_where(g, prefers_low, zero, from_high);
-    }
-    zero = ig_unary(g, IG_OP_ROUND, ig_between(g, zero, least, most));
-    a->out[1] = is_per_token ? zero : ig_insert_axis(g, zero, 0);
-    return is_per_token ? scale : ig_insert_axis(g, scale, 0);
+    double least = ig_aten_real(a, 1, 0), most = ig_aten_real(a, 2, 0);
+    ig_covered_range range = ig_range_with_zero(g, x, ig_axis_range(0, x->rank), false);
+    const ig_tensor *scale = choose_scale(a, range, most - least);
+    const ig_tensor *low = ig_unary(g, IG_OP_ROUND, ig_div(g, range.low, scale));
+    const ig_tensor *zero = ig_between(g, ig_number_binary(g, IG_OP_SUB, least, low), least, most);
+    a->out[1] = ig_insert_axis(g, zero, 0);
+    return ig_insert_axis(g, scale, 0);
+}
+
+/* For int8. The zero point comes from whichever end of the range PyTorch takes it from. */
+static const ig_tensor *lower_choose_per_token(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *x = as_float(g, a->in[0]);
+    ig_expect_rank(g, x, "the input", 1, INGOT_MAX_RANK);
+    ig_covered_range range = ig_range_with_zero(g, x, IG_BIT(x->rank - 1), true);
+    const ig_tensor *scale = choose_scale(a, range, INT8_MAX - INT8_MIN);
+    const ig_tensor *low = ig_div(g, range.low, scale);
+    const ig_tensor *from_low = ig_number_binary(g, IG_OP_SUB, INT8_MIN, low);
+    const ig_tensor *high = ig_div(g, range.high, scale);
+    const ig_tensor *from_high = ig_number_binary(g, IG_OP_SUB, INT8_MAX, high);
+    const ig_tensor *prefers_low =
+        ig_number_binary(g, IG_OP_LT, -INT8_MIN - INT8_MAX, ig_add(g, low, high));
+    const ig_tensor *zero = ig_where(g, prefers_low, from_low, from_high);
+    a->out[1] = ig_unary(g, IG_OP_ROUND, ig_between(g, zero, INT8_MIN, INT8_MAX));
+    return scale;
 }
 
 /* ---- Weights that are quantised row by row ---- */
@@ -168,8 +177,8 @@ const ig_aten_row ig_aten_quantized[] = {
      "XXX____", PER_TENSOR},
     {Q("dequantize_per_channel.out"), lower_dequantize, "XXxX____", PER_CHANNEL},
     {Q("dequantize_per_token.out"), lower_dequantize, "XXX____", PER_TOKEN},
-    {Q("choose_qparams.Tensor_out"), lower_choose, "XXXX_", PER_TENSOR},
-    {Q("choose_qparams_per_token_asymmetric.out"), lower_choose, "X_", PER_TOKEN},
+    {Q("choose_qparams.Tensor_out"), lower_choose_per_tensor, "XXXX_", 0},
+    {Q("choose_qparams_per_token_asymmetric.out"), lower_choose_per_token, "X_", 0},
     {Q("add.out"), lower_add, "XXX__XXX__XXXX", PER_TENSOR},
     EMBEDDING("embedding_byte", 8),
     EMBEDDING("embedding_4bit", 4),

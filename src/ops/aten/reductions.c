@@ -1,5 +1,6 @@
 /* Reductions, scans, sorts and norms. */
 #include "ops/aten/table.h"
+#include "ops/norm.h"
 #include "ops/reduction.h"
 #include "ops/sorting.h"
 
@@ -63,8 +64,8 @@ static const ig_tensor *lower_variance(ig_aten *a)
     double freedom = (double)ig_count_over(x, axes) - ig_aten_real(a, 2, 1);
     bool keeps_axes = ig_aten_int(a, 3, false);
     const ig_tensor *mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
-    const ig_tensor *squares =
-        ig_summarise(g, IG_SUMMARY_SUM_SQUARE, ig_sub(g, x, mean), axes, keeps_axes);
+    const ig_tensor *centred = ig_sub(g, x, mean);
+    const ig_tensor *squares = ig_inner_sum(g, ig_mul(g, centred, centred), axes, keeps_axes);
     a->out[1] = ig_reshape(g, mean, squares->rank, squares->shape);
     return ig_binary_number(g, IG_OP_DIV, squares, freedom > 0 ? freedom : 0);
 }
@@ -98,7 +99,8 @@ static const ig_tensor *lower_top_k(ig_aten *a)
 static const ig_tensor *lower_sort(ig_aten *a)
 {
     int axis = ig_aten_axis(a, a->variant, -1);
-    return with_places(a, ig_sort(a->g, a->in[0], axis, ig_aten_int(a, a->variant + 1, false)));
+    bool is_descending = ig_aten_int(a, a->variant + 1, false);
+    return with_places(a, ig_top_k(a->g, a->in[0], axis, a->in[0]->shape[axis], is_descending));
 }
 
 /* ---- Norms ---- */
@@ -129,23 +131,18 @@ static const ig_tensor *scale_channels(ig_aten *a, const ig_tensor *y)
 }
 
 /* Gives the statistics in this shape. */
-static const ig_tensor *normalise(ig_aten *a, const ig_tensor *x, uint64_t axes, double epsilon,
-                                  int rank, const int64_t *shape)
+static const ig_tensor *with_statistics(ig_aten *a, ig_normalised n, int rank, const int64_t *shape)
 {
-    ig_normalised n = ig_normalise(a->g, x, axes, epsilon, true);
     a->out[1] = ig_reshape(a->g, n.mean, rank, shape);
     a->out[2] = ig_reshape(a->g, n.inverse_deviation, rank, shape);
-    return scale_channels(a, ig_reshape(a->g, n.y, a->in[0]->rank, a->in[0]->shape));
+    return scale_channels(a, n.y);
 }
 
 static const ig_tensor *lower_group_norm(ig_aten *a)
 {
-    const ig_tensor *x = a->in[0];
-    ig_expect_rank(a->g, x, "the input", 2, INGOT_MAX_RANK);
-    int64_t groups = ig_aten_int(a, 6, 1),
-            each = ig_split_evenly(a->g, x->shape[1], groups, "channels");
-    x = ig_replace_axes(a->g, x, 1, 2, IG_SHAPE(groups, each));
-    return normalise(a, x, ig_axis_range(2, x->rank), ig_aten_real(a, 7, 0), 2, x->shape);
+    int64_t groups = ig_aten_int(a, 6, 1);
+    ig_normalised n = ig_group_normalise(a->g, a->in[0], groups, ig_aten_real(a, 7, 0));
+    return with_statistics(a, n, 2, n.mean->shape);
 }
 
 /* With the batch's own statistics, which is how an instance norm is exported. */
@@ -153,8 +150,9 @@ static const ig_tensor *lower_batch_statistics_norm(ig_aten *a)
 {
     const ig_tensor *x = a->in[0];
     ig_expect_rank(a->g, x, "the input", 2, INGOT_MAX_RANK);
-    return normalise(a, x, ig_axis_range(0, x->rank) & ~IG_BIT(1), ig_aten_real(a, 5, 0), 1,
-                     x->shape + 1);
+    uint64_t axes = ig_axis_range(0, x->rank) & ~IG_BIT(1);
+    return with_statistics(a, ig_normalise(a->g, x, axes, ig_aten_real(a, 5, 0), true), 1,
+                           x->shape + 1);
 }
 
 /* The variant is 1 for the overload that has a flag for training before the momentum. */

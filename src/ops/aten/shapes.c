@@ -204,14 +204,8 @@ static const ig_tensor *lower_border_pad(ig_aten *a)
 
 static const ig_tensor *lower_triangle(ig_aten *a)
 {
-    ig_graph *g = a->g;
-    const ig_tensor *x = a->in[0];
-    ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
-    double edge = (double)ig_clamp(ig_aten_int(a, 1, 0), INT32_MIN, INT32_MAX);
-    const ig_tensor *diagonals = ig_diagonals(g, x->shape[x->rank - 2], x->shape[x->rank - 1]);
-    const ig_tensor *is_kept = a->variant ? ig_number_binary(g, IG_OP_LE, edge, diagonals)
-                                          : ig_binary_number(g, IG_OP_LE, diagonals, edge);
-    return ig_where_number(g, is_kept, x, 0);
+    double diagonal = (double)ig_aten_int(a, 1, 0);
+    return ig_triangle(a->g, a->in[0], ig_number(a->g, INGOT_INT32, diagonal), a->variant);
 }
 
 static const ig_tensor *lower_diagonal(ig_aten *a)

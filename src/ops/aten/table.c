@@ -8,94 +8,6 @@ typedef struct aten_operator {
     const ig_aten_row *row;
 } aten_operator;
 
-/* ---- Arguments ---- */
-
-static const ig_tensor *widened_number(const ig_aten *a, int index, ingot_type type)
-{
-    return ig_cast(a->g, ig_as_scalar(a->g, a->in[index], "a number"), type);
-}
-
-int64_t ig_aten_int(const ig_aten *a, int index, int64_t fallback)
-{
-    if (!a->in[index])
-        return fallback;
-    return ig_read_scalar(a->call, widened_number(a, index, INGOT_INT64), "a number").integer;
-}
-
-double ig_aten_real(const ig_aten *a, int index, double fallback)
-{
-    if (!a->in[index])
-        return fallback;
-    ig_scalar x = ig_read_scalar(a->call, a->in[index], "a number");
-    return ig_scalar_cast(a->in[index]->type, INGOT_FLOAT64, x).real;
-}
-
-ig_ints ig_aten_ints(const ig_aten *a, int index)
-{
-    return ig_input_ints(a->call, (size_t)index, "a list of integers");
-}
-
-ig_ints ig_aten_sizes(const ig_aten *a, int index)
-{
-    ig_ints sizes = ig_aten_ints(a, index);
-    ig_expect_within_limits(a->g, sizes.count, sizes.items);
-    return sizes;
-}
-
-int ig_aten_axis(ig_aten *a, int index, int64_t fallback)
-{
-    if (a->in[0]->rank == 0)
-        a->in[0] = ig_insert_axis(a->g, a->in[0], 0);
-    return ig_axis(a->g, ig_aten_int(a, index, fallback), a->in[0]->rank);
-}
-
-const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type)
-{
-    const ig_value *v = t->value;
-    bool was_widened = v->kind == IG_MAP && v->op == IG_OP_CAST && v->args[0]->type == type &&
-                       ig_type_is_float(type) && ig_type_is_float(t->type) &&
-                       ingot_type_size(t->type) > ingot_type_size(type);
-    if (was_widened)
-        return ig_wrap(g, v->args[0], t->rank, t->shape, t->order);
-    return t->type == type ? t : ig_cast(g, t, type);
-}
-
-/* A Python number keeps float32's precision beside narrower floats, as in PyTorch's kernels. */
-static const ig_tensor *convert(ig_graph *g, const ig_tensor *t, ingot_type type)
-{
-    if (!t)
-        return NULL;
-    bool is_number = t->rank == 0 && t->value->kind == IG_LITERAL && t->type == INGOT_FLOAT64;
-    return is_number ? ig_number(g, type, t->value->literal.real) : ig_aten_cast(g, t, type);
-}
-
-bool ig_aten_is_computed(const ig_tensor *number)
-{
-    return number && !number->value->is_constant;
-}
-
-int64_t ig_aten_distance(const ig_tensor *start, const ig_tensor *end)
-{
-    const ig_value *sum = start && end ? end->value : NULL;
-    if (!sum || sum->kind != IG_MAP || sum->op != IG_OP_ADD || sum->type != INGOT_INT64)
-        return -1;
-    for (int side = 0; side < 2; side++) {
-        if (sum->args[side] == start->value && sum->args[!side]->kind == IG_LITERAL)
-            return ig_clamp(sum->args[!side]->literal.integer, 0, IG_MAX_ELEMENTS + 1);
-    }
-    return -1;
-}
-
-const ig_tensor *ig_aten_sequence(ig_graph *g, const ig_tensor *start, const ig_tensor *step,
-                                  int64_t count)
-{
-    ig_expect_within_limits(g, 1, &count);
-    const ig_tensor *steps = ig_iota(g, start->type, count);
-    steps = ig_mul(g, steps, ig_as_scalar(g, step, "the step"));
-    bool is_from_zero = start->value->kind == IG_LITERAL && start->value->literal.integer == 0;
-    return is_from_zero ? steps : ig_add(g, steps, ig_as_scalar(g, start, "the start"));
-}
-
 /* ---- Running a row ---- */
 
 static bool is_converted(char letter)
@@ -158,6 +70,15 @@ static bool stays_half(ig_tensor_list operands)
         has_half |= v->type == INGOT_FLOAT16;
     }
     return has_half;
+}
+
+/* A Python number keeps float32's precision beside narrower floats, as in PyTorch's kernels. */
+static const ig_tensor *convert(ig_graph *g, const ig_tensor *t, ingot_type type)
+{
+    if (!t)
+        return NULL;
+    bool is_number = t->rank == 0 && t->value->kind == IG_LITERAL && t->type == INGOT_FLOAT64;
+    return is_number ? ig_number(g, type, t->value->literal.real) : ig_aten_cast(g, t, type);
 }
 
 static void convert_arguments(ig_aten *a, const char *signature)

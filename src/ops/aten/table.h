@@ -75,7 +75,7 @@ int ig_aten_axis(ig_aten *a, int index, int64_t fallback);
 const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type);
 /* Whether a number is only known during a run, as one that comes from item() is. */
 bool ig_aten_is_computed(const ig_tensor *number);
-/* end - start, where `end` was made by adding a constant to the computed `start`; else -1. */
+/* end - start, where `end` was made by adding a count to the computed `start`; else -1. */
 int64_t ig_aten_distance(const ig_tensor *start, const ig_tensor *end);
 /* start + step * [0, count), of the type of `start`. */
 const ig_tensor *ig_aten_sequence(ig_graph *g, const ig_tensor *start, const ig_tensor *step,

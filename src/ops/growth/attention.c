@@ -34,9 +34,8 @@ void ig_grow_attention(ig_growth *growth, ig_call *call, uint64_t shaping)
                     *key = call->inputs[KEY];
     if (mask && mask->rank > 0) {
         /* A short mask leaves keys out, and so must its padding. */
-        ig_scalar hidden = ig_scalar_identity(IG_OP_MAX, mask->type);
-        call->inputs[MASK] =
-            ig_growth_fill(growth, mask, UINT64_MAX, ig_literal(call->g, mask->type, hidden));
+        const ig_tensor *hidden = ig_identity(call->g, IG_OP_MAX, mask->type);
+        call->inputs[MASK] = ig_growth_fill(growth, mask, UINT64_MAX, hidden);
     }
     lower_attention(growth, call, shaping, find_caches(growth, call, PAST), IG_BIT(MASK));
     if (!mask || mask->rank == 0)

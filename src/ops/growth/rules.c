@@ -134,8 +134,7 @@ static void grow_reduction(ig_growth *growth, ig_call *call, uint64_t shaping)
                : ig_find_word("ReduceMin", name) >= 0                                  ? IG_OP_MIN
                                                                                        : IG_OP_ADD;
     const ig_tensor *x = call->inputs[0];
-    const ig_tensor *identity = ig_literal(call->g, x->type, ig_scalar_identity(op, x->type));
-    call->inputs[0] = ig_growth_fill(growth, x, UINT64_MAX, identity);
+    call->inputs[0] = ig_growth_fill(growth, x, UINT64_MAX, ig_identity(call->g, op, x->type));
     ig_growth_lower(growth, call, shaping);
 }
 

@@ -1,8 +1,6 @@
 /* The attention of BERT, GPT-2 and Whisper as ONNX Runtime's optimiser writes it. */
 #include "ops/attention.h"
 
-#include <math.h>
-
 #include "ops/growth/growth.h"
 #include "ops/indexing.h"
 #include "ops/integer_product.h"
@@ -44,8 +42,7 @@ static ig_attended attend(const ig_call *call, ig_attention *a, context c)
 {
     ig_graph *g = call->g;
     const int64_t *shape = a->query->shape;
-    a->scale = ig_float_attribute(call, "scale", 0);
-    a->scale = a->scale != 0 ? a->scale : 1 / sqrt((double)shape[3]);
+    a->scale = ig_scale_attribute(call, a->query);
     a->is_causal = ig_flag_attribute(call, "unidirectional", false) && shape[2] > 1;
     if (c.bias)
         ig_expect_float(g, c.bias, "the attention bias");
@@ -113,6 +110,16 @@ static const ig_tensor *lower_quantized_attention(ig_call *call)
     return attend_projected(call, projected, in[PAST], (context){.mask = in[MASK]});
 }
 
+/* The input that holds itself and the later ones of query, key and value; 3 if none does. */
+static int find_packed_input(const ig_call *call)
+{
+    for (int i = 0; i < 2; i++) {
+        if (call->inputs[i] && call->inputs[i]->rank == 5)
+            return i;
+    }
+    return 3;
+}
+
 /* The query, the key and the value, by heads. Several may be packed along the fourth of five axes,
  * and keys and values of rank 4 have their heads apart and their bias in them already. */
 static void unpack_heads(const ig_call *call, const ig_tensor *parts[3])
@@ -120,9 +127,7 @@ static void unpack_heads(const ig_call *call, const ig_tensor *parts[3])
     ig_graph *g = call->g;
     const ig_tensor *bias = call->inputs[3];
     int64_t heads = ig_size_attribute(call, "num_heads", 0), features = 0;
-    int packed = call->inputs[0]->rank == 5                      ? 0
-                 : call->inputs[1] && call->inputs[1]->rank == 5 ? 1
-                                                                 : 3;
+    int packed = find_packed_input(call);
     for (int i = 0; i < 3; i++) {
         const ig_tensor *t = ig_onnx_need_input(call, (size_t)ig_min(i, packed));
         bool is_ready = i > 0 && t->rank == 4;

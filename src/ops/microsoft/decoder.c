@@ -1,10 +1,9 @@
 /* The attention of recent decoders: grouped queries, rotary positions, and a cache in which each
  * entry of the batch has its own length. */
-#include <math.h>
-
 #include "ops/attention.h"
 #include "ops/growth/growth.h"
 #include "ops/indexing.h"
+#include "ops/norm.h"
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
 
@@ -249,8 +248,7 @@ static const ig_tensor *lower_group_query(ig_call *call)
     call->outputs[2] = present(call, &s, in[PAST_VALUE], parts[VALUE]);
     a.key = ig_slice_range(g, call->outputs[1], 2, 0, s.total, 1);
     a.value = ig_slice_range(g, call->outputs[2], 2, 0, s.total, 1);
-    a.scale = ig_float_attribute(call, "scale", 0);
-    a.scale = a.scale != 0 ? a.scale : 1 / sqrt((double)a.query->shape[3]);
+    a.scale = ig_scale_attribute(call, a.query);
     a.softcap = ig_float_attribute(call, "softcap", 0);
     if (in[SCORE_BIAS]) {
         ig_expect_float(g, in[SCORE_BIAS], "the attention bias");

@@ -1,8 +1,8 @@
 /* Norms, with the sums and look-ups that lead up to them. */
 #include "ops/indexing.h"
+#include "ops/norm.h"
 #include "ops/onnx/table.h"
 #include "ops/quantize.h"
-#include "ops/reduction.h"
 
 /* Null gives null. */
 static const ig_tensor *per_feature(ig_graph *g, const ig_tensor *t, const char *what,
@@ -128,9 +128,9 @@ static const ig_tensor *lower_group_norm(ig_call *call)
     ig_graph *g = call->g;
     bool is_channels_last = ig_flag_attribute(call, "channels_last", true);
     const ig_tensor *x = group_norm_input(call, is_channels_last);
-    const ig_tensor *y =
-        ig_group_normalise(g, ig_channels_first(g, x), ig_size_attribute(call, "groups", 0),
-                           ig_float_attribute(call, "epsilon", 1e-5F));
+    int64_t groups = ig_size_attribute(call, "groups", 0);
+    double epsilon = ig_float_attribute(call, "epsilon", 1e-5F);
+    const ig_tensor *y = ig_group_normalise(g, ig_channels_first(g, x), groups, epsilon).y;
     const ig_tensor *scale = per_feature(g, call->inputs[1], "gamma", x);
     const ig_tensor *shift = per_feature(g, call->inputs[2], "beta", x);
     y = ig_scale_and_shift(g, ig_channels_last(g, y), scale, shift);

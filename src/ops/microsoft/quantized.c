@@ -23,8 +23,8 @@ static const ig_tensor *quantized(const ig_call *call, const ig_tensor *x, size_
                                   ingot_type type)
 {
     ig_onnx_need_input(call, index);
-    const ig_tensor *scaled = ig_div(call->g, x, single(call, index)),
-                    *zero = single(call, index + 1);
+    const ig_tensor *scaled = ig_div(call->g, x, single(call, index));
+    const ig_tensor *zero = single(call, index + 1);
     return ig_quantize_scaled(call->g, scaled, zero ? zero : ig_number(call->g, type, 0));
 }
 
@@ -86,11 +86,9 @@ static const ig_tensor *lower_gemm(ig_call *call)
 {
     enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, C, Y_SCALE, Y_ZERO };
     ig_graph *g = call->g;
-    const ig_tensor *const *in = call->inputs, *a = in[A], *b = in[B];
-    ig_expect_rank(g, a, "A", 2, 2);
-    ig_expect_rank(g, b, "B", 2, 2);
-    a = ig_flag_attribute(call, "transA", false) ? IG_PERMUTE(g, a, 1, 0) : a;
-    b = ig_flag_attribute(call, "transB", false) ? IG_PERMUTE(g, b, 1, 0) : b;
+    const ig_tensor *const *in = call->inputs;
+    const ig_tensor *a = ig_onnx_gemm_operand(call, A, "A", "transA");
+    const ig_tensor *b = ig_onnx_gemm_operand(call, B, "B", "transB");
     const ig_tensor *sums = ig_integer_matmul(g, a, single(call, A_ZERO), b, in[B_ZERO]);
     sums = in[C] ? ig_add(g, sums, ig_broadcast(g, in[C], 2, sums->shape)) : sums;
     const ig_tensor *scale =

@@ -1,8 +1,6 @@
 /* Attention and its companions. */
 #include "ops/attention.h"
 
-#include <math.h>
-
 #include "ops/indexing.h"
 #include "ops/onnx/table.h"
 
@@ -14,14 +12,17 @@ static const ig_tensor *with_heads(const ig_call *call, size_t index, const char
     return x->rank == 4 ? x : ig_split_heads(call->g, x, ig_size_attribute(call, attribute, 0));
 }
 
-/* The keys that a short mask leaves out are masked. */
-static const ig_tensor *padded_mask(ig_graph *g, const ig_tensor *mask, int64_t keys)
+/* The keys that a short mask leaves out are masked. Before opset 24, a mask for one broadcasts. */
+static const ig_tensor *padded_mask(const ig_call *call, const ig_tensor *mask, int64_t keys)
 {
-    if (!mask || mask->rank == 0 || mask->shape[mask->rank - 1] >= keys)
+    if (!mask || mask->rank == 0)
         return mask;
     int last = mask->rank - 1;
-    const ig_tensor *fill = ig_literal(g, mask->type, ig_scalar_identity(IG_OP_MAX, mask->type));
-    return ig_pad_axis(g, mask, last, 0, keys - mask->shape[last], fill);
+    int64_t given = mask->shape[last];
+    if (given >= keys || (given == 1 && call->node->type->version < 24))
+        return mask;
+    return ig_pad_axis(call->g, mask, last, 0, keys - given,
+                       ig_identity(call->g, IG_OP_MAX, mask->type));
 }
 
 static const ig_tensor *lower_attention(ig_call *call)
@@ -32,12 +33,12 @@ static const ig_tensor *lower_attention(ig_call *call)
     a.key = call->outputs[1] = ig_after_past(call, past, with_heads(call, 1, "kv_num_heads"));
     a.value = call->outputs[2] =
         ig_after_past(call, call->inputs[5], with_heads(call, 2, "kv_num_heads"));
-    a.scale = ig_float_attribute(call, "scale", 1 / sqrt((double)a.query->shape[3]));
+    a.scale = ig_float_attribute(call, "scale", ig_usual_scale(a.query));
     a.softcap = ig_float_attribute(call, "softcap", 0);
     a.is_causal = ig_flag_attribute(call, "is_causal", false);
     a.past_places = past ? past->shape[2] : 0;
     a.unused_keys = ig_unused_keys(call, a.key);
-    a.masks[0] = padded_mask(g, call->inputs[3], a.key->shape[2]);
+    a.masks[0] = padded_mask(call, call->inputs[3], a.key->shape[2]);
     if (lengths) {
         ig_expect_shape(g, lengths, "nonpad_kv_seqlen", 1, a.query->shape);
         const ig_tensor *keys = ig_iota(g, INGOT_INT64, a.key->shape[2]);

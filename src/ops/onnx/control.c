@@ -2,18 +2,7 @@
  * loops are unrolled. */
 #include <string.h>
 
-#include "base/checked.h"
 #include "ops/onnx/table.h"
-
-const ig_subgraph *ig_onnx_subgraph(const ig_call *call, const char *name, size_t inputs,
-                                    size_t outputs)
-{
-    const ig_subgraph *graph = ig_need_attribute(call, name, IG_ATTRIBUTE_GRAPH)->graph;
-    if (graph->inputs.count != inputs || graph->outputs.count != outputs)
-        ig_invalid(call->g, "'%s' has %zu inputs and %zu outputs, but must have %zu and %zu", name,
-                   graph->inputs.count, graph->outputs.count, inputs, outputs);
-    return graph;
-}
 
 static bool holds(const ig_call *call, const ig_tensor *condition)
 {
@@ -212,6 +201,20 @@ static const ig_tensor *lower_scan(ig_call *call)
     return call->outputs[0];
 }
 
+/* One entry of an input of opset 8. `scanned` is an input that gives the batch and the longest
+ * length, and `length` is the entry's own, or -1 for a state. */
+static const ig_tensor *batch_entry(ig_graph *g, const ig_tensor *x, const ig_tensor *scanned,
+                                    int64_t entry, int64_t length)
+{
+    bool is_state = length < 0;
+    ig_expect_rank(g, x, "an input", is_state ? 1 : 2, INGOT_MAX_RANK);
+    if (x->shape[0] != scanned->shape[0] || (!is_state && x->shape[1] != scanned->shape[1]))
+        ig_invalid(g, "inputs of shapes %s and %s differ in their batch or length",
+                   ig_shape_text(g, x), ig_shape_text(g, scanned));
+    x = ig_select(g, x, 0, entry);
+    return is_state ? x : ig_slice(g, x, 0, 0, 1, length);
+}
+
 /* In opset 8 every tensor has a batch axis, and each entry of the batch its own length. */
 static const ig_tensor *lower_batched_scan(ig_call *call)
 {
@@ -234,16 +237,9 @@ static const ig_tensor *lower_batched_scan(ig_call *call)
         if (length < 0 || length > longest)
             ig_invalid(g, "the length %" PRId64 " does not fit sequences of %" PRId64, length,
                        longest);
-        for (size_t i = 0; i < inputs; i++) {
-            const ig_tensor *x = ig_onnx_need_input(call, 1 + i);
-            int shared = i < states ? 1 : 2;
-            ig_expect_rank(g, x, "an input", shared, INGOT_MAX_RANK);
-            if (x->shape[0] != batch || (i >= states && x->shape[1] != longest))
-                ig_invalid(g, "inputs of shapes %s and %s differ in their batch or length",
-                           ig_shape_text(g, x), ig_shape_text(g, last));
-            x = ig_select(g, x, 0, b);
-            entry[i] = i < states ? x : ig_slice(g, x, 0, 0, 1, length);
-        }
+        for (size_t i = 0; i < inputs; i++)
+            entry[i] =
+                batch_entry(g, ig_onnx_need_input(call, 1 + i), last, b, i < states ? -1 : length);
         call->held.count = 0;
         scan(call, entry, inputs);
         for (size_t i = 0; i < outputs; i++) {

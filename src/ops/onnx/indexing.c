@@ -53,15 +53,9 @@ static const ig_tensor *as_place(ig_graph *g, const ig_tensor *t)
 static const ig_tensor *lower_trilu(ig_call *call)
 {
     ig_graph *g = call->g;
-    const ig_tensor *x = call->inputs[0], *k = ig_number(g, INGOT_INT32, 0);
-    ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
-    if (call->inputs[1])
-        k = as_place(g, ig_as_scalar(g, call->inputs[1], "k"));
-    const ig_tensor *diagonals = ig_diagonals(g, x->shape[x->rank - 2], x->shape[x->rank - 1]);
-    const ig_tensor *is_kept = ig_flag_attribute(call, "upper", true)
-                                   ? ig_binary(g, IG_OP_LE, k, diagonals)
-                                   : ig_binary(g, IG_OP_LE, diagonals, k);
-    return ig_where_number(g, is_kept, x, 0);
+    const ig_tensor *k = call->inputs[1] ? as_place(g, ig_as_scalar(g, call->inputs[1], "k"))
+                                         : ig_number(g, INGOT_INT32, 0);
+    return ig_triangle(g, call->inputs[0], k, ig_flag_attribute(call, "upper", true));
 }
 
 static const ig_tensor *lower_one_hot(ig_call *call)

@@ -1,5 +1,6 @@
 /* Normalisation. Kernels compute narrow floats in float32, so `stash_type` needs no cast. */
 #include "ops/indexing.h"
+#include "ops/norm.h"
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
 
@@ -31,13 +32,12 @@ static bool is_training(const ig_call *call)
     return trains;
 }
 
-static const ig_tensor *lower_batch_norm(ig_call *call)
+/* Normalises by the batch's own statistics, and gives those too. */
+static const ig_tensor *train_batch_norm(ig_call *call, const ig_tensor *x, ig_batch_norm p)
 {
     ig_graph *g = call->g;
-    const ig_tensor *const *in = call->inputs, *x = in[0];
-    ig_batch_norm p = {in[1], in[2], in[3], in[4], epsilon_of(call)};
-    if (!is_training(call))
-        return ig_batch_normalise(g, x, p);
+    if (x->rank == 1)
+        return ig_select(g, train_batch_norm(call, ig_insert_axis(g, x, 1), p), 1, 0);
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
     ig_expect_rank(g, p.scale, "the scale", 1, x->rank - 1);
     int rank = p.scale->rank;
@@ -52,6 +52,14 @@ static const ig_tensor *lower_batch_norm(ig_call *call)
         call->outputs[4] = p.variance;
     }
     return ig_batch_normalise(g, x, p);
+}
+
+static const ig_tensor *lower_batch_norm(ig_call *call)
+{
+    const ig_tensor *const *in = call->inputs;
+    ig_batch_norm p = {in[1], in[2], in[3], in[4], epsilon_of(call)};
+    return is_training(call) ? train_batch_norm(call, in[0], p)
+                             : ig_batch_normalise(call->g, in[0], p);
 }
 
 static uint64_t trailing_axes(const ig_call *call)
@@ -88,7 +96,7 @@ static const ig_tensor *lower_rms_norm(ig_call *call)
 static const ig_tensor *group_norm(ig_call *call, int64_t groups, int64_t count)
 {
     ig_graph *g = call->g;
-    const ig_tensor *y = ig_group_normalise(g, call->inputs[0], groups, epsilon_of(call));
+    const ig_tensor *y = ig_group_normalise(g, call->inputs[0], groups, epsilon_of(call)).y;
     const ig_tensor *parameters[2];
     for (int i = 0; i < 2; i++) {
         ig_expect_shape(g, call->inputs[1 + i], i ? "the bias" : "the scale", IG_SHAPE(count));

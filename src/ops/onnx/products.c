@@ -10,7 +10,8 @@ static const ig_tensor *lower_matmul(ig_call *call)
     return ig_matmul(call->g, call->inputs[0], call->inputs[1]);
 }
 
-static const ig_tensor *gemm_operand(ig_call *call, int index, const char *name, const char *flag)
+const ig_tensor *ig_onnx_gemm_operand(const ig_call *call, size_t index, const char *name,
+                                      const char *flag)
 {
     const ig_tensor *t = call->inputs[index];
     ig_expect_rank(call->g, t, name, 2, 2);
@@ -20,8 +21,8 @@ static const ig_tensor *gemm_operand(ig_call *call, int index, const char *name,
 static const ig_tensor *lower_gemm(ig_call *call)
 {
     ig_graph *g = call->g;
-    const ig_tensor *a = gemm_operand(call, 0, "A", "transA");
-    const ig_tensor *b = gemm_operand(call, 1, "B", "transB"), *c = call->inputs[2];
+    const ig_tensor *a = ig_onnx_gemm_operand(call, 0, "A", "transA");
+    const ig_tensor *b = ig_onnx_gemm_operand(call, 1, "B", "transB"), *c = call->inputs[2];
     double alpha = ig_float_attribute(call, "alpha", 1), beta = ig_float_attribute(call, "beta", 1);
     if (!ig_type_is_float(a->type) && (alpha != floor(alpha) || beta != floor(beta)))
         ig_unsupported(g, "integers cannot be scaled by an alpha of %g and a beta of %g", alpha,

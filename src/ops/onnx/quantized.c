@@ -53,11 +53,8 @@ static const ig_tensor *lower_dynamic_quantize(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
-    uint64_t all = ig_axis_range(0, x->rank);
-    const ig_tensor *low =
-        ig_binary_number(g, IG_OP_MIN, ig_reduce(g, IG_OP_MIN, x, all, false), 0);
-    const ig_tensor *high =
-        ig_binary_number(g, IG_OP_MAX, ig_reduce(g, IG_OP_MAX, x, all, false), 0);
+    ig_covered_range range = ig_range_with_zero(g, x, ig_axis_range(0, x->rank), false);
+    const ig_tensor *low = range.low, *high = range.high;
     const ig_tensor *scale = ig_binary_number(g, IG_OP_DIV, ig_sub(g, high, low), 255);
     scale = ig_full_precision(ig_where_number(g, ig_binary(g, IG_OP_LT, low, high), scale, 1));
     const ig_tensor *offset = ig_unary(g, IG_OP_NEG, ig_div(g, low, scale));

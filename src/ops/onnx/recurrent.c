@@ -1,8 +1,6 @@
 /* Recurrent layers. */
 #include "ops/recurrent.h"
 
-#include <math.h>
-
 #include "ops/attention.h"
 #include "ops/onnx/table.h"
 
@@ -142,7 +140,7 @@ static const ig_tensor *lower_linear_attention(ig_call *call)
     int rule =
         ig_choice_attribute(call, "update_rule", "linear gated delta gated_delta", GATED | DELTA);
     int64_t heads = ig_size_attribute(call, "kv_num_heads", 0);
-    ig_linear_attention a = {.scale = ig_float_attribute(call, "scale", 0)};
+    ig_linear_attention a = {0};
     a.query = per_head(call, 0, "the query", ig_size_attribute(call, "q_num_heads", 0));
     a.key = per_head(call, 1, "the key", heads);
     a.value = per_head(call, 2, "the value", heads);
@@ -153,7 +151,7 @@ static const ig_tensor *lower_linear_attention(ig_call *call)
         a.decay = ig_broadcast(g, a.decay, 4, a.key->shape);
     if (a.rate)
         ig_expect_shape(g, a.rate, "beta, by heads,", IG_SHAPE(-1, -1, -1, 1));
-    a.scale = a.scale != 0 ? a.scale : 1 / sqrt((double)a.query->shape[3]);
+    a.scale = ig_scale_attribute(call, a.query);
 
     const int64_t shape[] = {a.key->shape[0], heads, a.key->shape[3], a.value->shape[3]};
     ingot_type type = call->inputs[0]->type;

@@ -87,6 +87,29 @@ static const ig_tensor *box_corner(const ig_call *call, const ig_tensor *boxes, 
     return ig_align(g, ig_mul(g, size, sign), 0, 6);
 }
 
+/* Both are int32, and broadcast to [boxes, 1, bins, bins, 1, 1]. */
+typedef struct pixel_run {
+    const ig_tensor *start, *end;
+} pixel_run;
+
+/* The pixels of each bin along the rows (0) or the columns (1), cut to the image. */
+static pixel_run find_bin_pixels(const ig_call *call, const ig_tensor *boxes, int axis,
+                                 int64_t bins)
+{
+    ig_graph *g = call->g;
+    double extent = (double)call->inputs[0]->shape[2 + axis];
+    const ig_tensor *start = box_corner(call, boxes, 2 - axis), *edges[2];
+    const ig_tensor *size = ig_plus(g, ig_sub(g, box_corner(call, boxes, 4 - axis), start), 1);
+    size = ig_binary_number(g, IG_OP_DIV, ig_binary_number(g, IG_OP_MAX, size, 1), (double)bins);
+    const ig_tensor *bin = ig_align(g, ig_iota(g, boxes->type, bins), 2 + axis, 6);
+    for (int is_end = 0; is_end < 2; is_end++) {
+        const ig_tensor *edge = ig_mul(g, ig_plus(g, bin, is_end), size);
+        edge = ig_add(g, ig_unary(g, is_end ? IG_OP_CEIL : IG_OP_FLOOR, edge), start);
+        edges[is_end] = ig_cast(g, ig_between(g, edge, 0, extent), INGOT_INT32);
+    }
+    return (pixel_run){edges[0], edges[1]};
+}
+
 /* The pixels are [boxes, channels, bins, bins, rows, columns], with as many rows and columns as the
  * largest bin has. A smaller bin reads its last pixel again. */
 static const ig_tensor *lower_max_roi_pool(ig_call *call)
@@ -113,24 +136,14 @@ static const ig_tensor *lower_max_roi_pool(ig_call *call)
     m.from[0].gathered = ig_align(g, ig_cast(g, ig_select(g, boxes, 1, 0), INGOT_INT32), 0, 6);
     const ig_tensor *has_pixels = ig_number(g, INGOT_BOOL, 1);
     for (int axis = 0; axis < 2; axis++) {
-        const ig_tensor *start = box_corner(call, boxes, 2 - axis), *edges[2];
-        const ig_tensor *size = ig_plus(g, ig_sub(g, box_corner(call, boxes, 4 - axis), start), 1);
-        size = ig_binary_number(g, IG_OP_DIV, ig_binary_number(g, IG_OP_MAX, size, 1),
-                                (double)bins.items[axis]);
-        const ig_tensor *bin = ig_align(g, ig_iota(g, boxes->type, bins.items[axis]), 2 + axis, 6);
-        for (int is_end = 0; is_end < 2; is_end++) {
-            const ig_tensor *edge = ig_mul(g, ig_plus(g, bin, is_end), size);
-            edge = ig_add(g, ig_unary(g, is_end ? IG_OP_CEIL : IG_OP_FLOOR, edge), start);
-            edges[is_end] =
-                ig_cast(g, ig_between(g, edge, 0, (double)x->shape[2 + axis]), INGOT_INT32);
-        }
-        const ig_tensor *lengths = ig_sub(g, edges[1], edges[0]);
+        pixel_run run = find_bin_pixels(call, boxes, axis, bins.items[axis]);
+        const ig_tensor *lengths = ig_sub(g, run.end, run.start);
         const ig_tensor *longest = ig_reduce(g, IG_OP_MAX, lengths, ig_axis_range(0, 6), false);
         int64_t steps = ig_max(ig_read_scalar(call, longest, "the count").integer, 1);
         ig_mapping_axis(&m, steps);
         const ig_tensor *at =
-            ig_add(g, edges[0], ig_align(g, ig_iota(g, INGOT_INT32, steps), 4 + axis, 6));
-        at = ig_binary(g, IG_OP_MIN, at, ig_plus(g, edges[1], -1));
+            ig_add(g, run.start, ig_align(g, ig_iota(g, INGOT_INT32, steps), 4 + axis, 6));
+        at = ig_binary(g, IG_OP_MIN, at, ig_plus(g, run.end, -1));
         m.from[2 + axis].gathered = ig_binary_number(g, IG_OP_MAX, at, 0);
         has_pixels = ig_binary(g, IG_OP_AND, has_pixels, ig_number_binary(g, IG_OP_LT, 0, lengths));
     }

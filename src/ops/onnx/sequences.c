@@ -82,7 +82,11 @@ static const ig_tensor *lower_insert(ig_call *call)
 static const ig_tensor *lower_erase(ig_call *call)
 {
     ig_tensor_list old = input_elements(call), elements = {0};
-    size_t position = position_input(call, 1, old.count);
+    size_t position = position_input(call, 1, old.count), left = old.count - 1;
+    /* Without its first or its last it shares memory, so a loop that empties it is linear. */
+    if (position == 0 || position == left)
+        return make_sequence(call->g, call->inputs[0]->type,
+                             (ig_tensor_list){old.items + (position == 0), left, left});
     for (size_t i = 0; i < old.count; i++) {
         if (i != position)
             IG_PUSH(call->g->arena, elements, old.items[i]);

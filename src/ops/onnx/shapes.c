@@ -154,14 +154,6 @@ static const ig_tensor *lower_tile(ig_call *call)
     return ig_tile(call->g, call->inputs[0], repeats.items);
 }
 
-size_t ig_onnx_axes_or_all(ig_graph *g, ig_ints axes, int rank, int *resolved)
-{
-    for (int axis = 0; axis < rank; axis++)
-        resolved[axis] = axis;
-    ig_axes(g, axes, rank, resolved);
-    return axes.items ? axes.count : (size_t)rank;
-}
-
 static const ig_tensor *lower_pad(ig_call *call)
 {
     ig_graph *g = call->g;
@@ -212,7 +204,8 @@ static const ig_tensor *lower_depth_to_space(ig_call *call)
 
 static const ig_tensor *lower_space_to_depth(ig_call *call)
 {
-    return ig_space_to_depth(call->g, call->inputs[0], ig_size_attribute(call, "blocksize", 0));
+    return ig_space_to_depth(call->g, call->inputs[0], ig_size_attribute(call, "blocksize", 0),
+                             false);
 }
 
 /* clang-format off */

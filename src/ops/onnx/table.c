@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "formats/onnx/onnx.h"
-
 static const ig_operator *newest_row(const ig_operator *const *families, size_t count,
                                      const ig_op_type *type)
 {
@@ -25,7 +23,7 @@ const ig_operator *ig_onnx_operator(const ig_op_type *type)
         ig_onnx_products,    ig_onnx_windows,   ig_onnx_reductions, ig_onnx_norms,
         ig_onnx_resizing,    ig_onnx_attention, ig_onnx_control,    ig_onnx_sequences,
         ig_onnx_recurrent,   ig_onnx_quantized, ig_onnx_sampling,   ig_onnx_spectra,
-        ig_onnx_legacy,      ig_onnx_random,    ig_onnx_selection};
+        ig_onnx_legacy,      ig_onnx_random,    ig_onnx_selection,  ig_onnx_ngrams};
     static const ig_operator *const microsoft[] = {ig_microsoft_attention, ig_microsoft_blocked,
                                                    ig_microsoft_decoder,   ig_microsoft_norms,
                                                    ig_microsoft_fused,     ig_microsoft_quantized};
@@ -34,67 +32,4 @@ const ig_operator *ig_onnx_operator(const ig_op_type *type)
     if (!strcmp(type->domain, "com.microsoft"))
         return newest_row(microsoft, IG_COUNT(microsoft), type);
     return NULL;
-}
-
-const ig_tensor *const *ig_onnx_as(const ig_call *call, const char *name, int opset, size_t count,
-                                   const ig_tensor *const *inputs)
-{
-    ig_arena *arena = call->g->arena;
-    /* The copy keeps the node's names, for messages. */
-    ig_op_type *type = IG_COPY(arena, ig_op_type, call->node->type, 1);
-    ig_node *node = IG_COPY(arena, ig_node, call->node, 1);
-    type->version = opset;
-    node->type = type;
-    bool are_its_own = inputs == call->inputs && count <= node->inputs.count;
-    node->inputs = (ig_ids){are_its_own ? node->inputs.items : NULL, count};
-    const ig_operator *op = ig_onnx_operator(&(ig_op_type){"", name, .version = opset});
-    ig_call other = ig_call_prepare(call->g, node, op, call->surroundings);
-    for (size_t i = 0; i < count; i++)
-        other.inputs[i] = inputs[i];
-    ig_call_run(&other);
-    return other.outputs;
-}
-
-const ig_tensor *ig_onnx_need_input(const ig_call *call, size_t index)
-{
-    if (!call->inputs[index])
-        ig_invalid(call->g, "input %zu is required, but is omitted", index);
-    return call->inputs[index];
-}
-
-void ig_onnx_refuse_flags(const ig_call *call, const char *names)
-{
-    for (size_t i = 0; i < call->node->attribute_count; i++) {
-        const char *name = call->node->attributes[i].name;
-        if (ig_find_word(names, name) >= 0 && ig_int_attribute(call, name, 0) != 0)
-            ig_unsupported(call->g, "attribute '%s' is supported only as 0", name);
-    }
-}
-
-int ig_onnx_packed_bits(const ig_call *call, size_t index)
-{
-    static const char keep_type[] = "Flatten Identity Pad Reshape Squeeze Transpose Unsqueeze";
-    for (const ig_node *node = call->node; node->inputs.items && index < node->inputs.count;
-         index = 0) {
-        ig_id id = node->inputs.items[index];
-        if (id == IG_NO_VALUE)
-            break;
-        ig_model_value value = call->surroundings->model->values.items[id];
-        node = value.producer;
-        if (!node)
-            return value.weights ? value.weights->packed_bits : 0;
-        if (node->attribute_count == 1 && node->attributes[0].kind == IG_ATTRIBUTE_TENSOR)
-            return node->attributes[0].tensor->packed_bits;
-        if (ig_find_word(keep_type, node->type->name) < 0)
-            break;
-    }
-    return 0;
-}
-
-ingot_type ig_onnx_type_attribute(const ig_call *call, const char *name, ingot_type fallback)
-{
-    if (fallback && ig_int_attribute(call, name, 0) == 0)
-        return fallback;
-    int64_t code = ig_need_attribute(call, name, IG_ATTRIBUTE_INT)->ints[0];
-    return ig_onnx_type(call->g->arena, code, "attribute", name);
 }

@@ -16,7 +16,7 @@ extern const ig_operator ig_onnx_elementwise[], ig_onnx_constants[], ig_onnx_sha
     ig_onnx_indexing[], ig_onnx_products[], ig_onnx_windows[], ig_onnx_reductions[],
     ig_onnx_norms[], ig_onnx_resizing[], ig_onnx_attention[], ig_onnx_control[],
     ig_onnx_sequences[], ig_onnx_recurrent[], ig_onnx_quantized[], ig_onnx_sampling[],
-    ig_onnx_spectra[], ig_onnx_legacy[], ig_onnx_random[], ig_onnx_selection[];
+    ig_onnx_spectra[], ig_onnx_legacy[], ig_onnx_random[], ig_onnx_selection[], ig_onnx_ngrams[];
 /* ONNX Runtime's own, in ops/microsoft. */
 extern const ig_operator ig_microsoft_attention[], ig_microsoft_blocked[], ig_microsoft_decoder[],
     ig_microsoft_norms[], ig_microsoft_fused[], ig_microsoft_quantized[];
@@ -46,6 +46,9 @@ const ig_subgraph *ig_onnx_subgraph(const ig_call *call, const char *name, size_
                                     size_t outputs);
 /* Resolves `axes`, or lists every axis if it was not given. Returns their number. */
 size_t ig_onnx_axes_or_all(ig_graph *g, ig_ints axes, int rank, int *resolved);
+/* A matrix, transposed if the attribute `flag` says so. */
+const ig_tensor *ig_onnx_gemm_operand(const ig_call *call, size_t index, const char *name,
+                                      const char *flag);
 ig_activation ig_onnx_default_activation(ig_function function);
 
 #define IG_RECURRENT_ATTRIBUTES \

@@ -1,0 +1,84 @@
+/* Reading a node's inputs and attributes, in the ways that several families share. */
+#include "formats/onnx/onnx.h"
+#include "ops/onnx/table.h"
+
+const ig_tensor *const *ig_onnx_as(const ig_call *call, const char *name, int opset, size_t count,
+                                   const ig_tensor *const *inputs)
+{
+    ig_arena *arena = call->g->arena;
+    /* The copy keeps the node's names, for messages. */
+    ig_op_type *type = IG_COPY(arena, ig_op_type, call->node->type, 1);
+    ig_node *node = IG_COPY(arena, ig_node, call->node, 1);
+    type->version = opset;
+    node->type = type;
+    bool are_its_own = inputs == call->inputs && count <= node->inputs.count;
+    node->inputs = (ig_ids){are_its_own ? node->inputs.items : NULL, count};
+    const ig_operator *op = ig_onnx_operator(&(ig_op_type){"", name, .version = opset});
+    ig_call other = ig_call_prepare(call->g, node, op, call->surroundings);
+    for (size_t i = 0; i < count; i++)
+        other.inputs[i] = inputs[i];
+    ig_call_run(&other);
+    return other.outputs;
+}
+
+const ig_tensor *ig_onnx_need_input(const ig_call *call, size_t index)
+{
+    if (!call->inputs[index])
+        ig_invalid(call->g, "input %zu is required, but is omitted", index);
+    return call->inputs[index];
+}
+
+void ig_onnx_refuse_flags(const ig_call *call, const char *names)
+{
+    for (size_t i = 0; i < call->node->attribute_count; i++) {
+        const char *name = call->node->attributes[i].name;
+        if (ig_find_word(names, name) >= 0 && ig_int_attribute(call, name, 0) != 0)
+            ig_unsupported(call->g, "attribute '%s' is supported only as 0", name);
+    }
+}
+
+int ig_onnx_packed_bits(const ig_call *call, size_t index)
+{
+    static const char keep_type[] = "Flatten Identity Pad Reshape Squeeze Transpose Unsqueeze";
+    for (const ig_node *node = call->node; node->inputs.items && index < node->inputs.count;
+         index = 0) {
+        ig_id id = node->inputs.items[index];
+        if (id == IG_NO_VALUE)
+            break;
+        ig_model_value value = call->surroundings->model->values.items[id];
+        node = value.producer;
+        if (!node)
+            return value.weights ? value.weights->packed_bits : 0;
+        if (node->attribute_count == 1 && node->attributes[0].kind == IG_ATTRIBUTE_TENSOR)
+            return node->attributes[0].tensor->packed_bits;
+        if (ig_find_word(keep_type, node->type->name) < 0)
+            break;
+    }
+    return 0;
+}
+
+ingot_type ig_onnx_type_attribute(const ig_call *call, const char *name, ingot_type fallback)
+{
+    if (fallback && ig_int_attribute(call, name, 0) == 0)
+        return fallback;
+    int64_t code = ig_need_attribute(call, name, IG_ATTRIBUTE_INT)->ints[0];
+    return ig_onnx_type(call->g->arena, code, "attribute", name);
+}
+
+const ig_subgraph *ig_onnx_subgraph(const ig_call *call, const char *name, size_t inputs,
+                                    size_t outputs)
+{
+    const ig_subgraph *graph = ig_need_attribute(call, name, IG_ATTRIBUTE_GRAPH)->graph;
+    if (graph->inputs.count != inputs || graph->outputs.count != outputs)
+        ig_invalid(call->g, "'%s' has %zu inputs and %zu outputs, but must have %zu and %zu", name,
+                   graph->inputs.count, graph->outputs.count, inputs, outputs);
+    return graph;
+}
+
+size_t ig_onnx_axes_or_all(ig_graph *g, ig_ints axes, int rank, int *resolved)
+{
+    for (int axis = 0; axis < rank; axis++)
+        resolved[axis] = axis;
+    ig_axes(g, axes, rank, resolved);
+    return axes.items ? axes.count : (size_t)rank;
+}
