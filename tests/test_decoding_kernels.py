@@ -68,6 +68,15 @@ def test_attention_splits_a_long_cache(gpu, keys, width, f16):
     assert (runner.plan.dispatches, runner.plan.split_sums) == (2, 1)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(1, 2500), (2, 4096)])
+def test_two_attentions_split_the_same_scores(gpu, queries, keys):
+    rng, net = np.random.default_rng(0), Net()
+    scores = net.MatMul(net.input(normal(rng, 1, queries, 8)), net.input(normal(rng, 1, 8, keys)))
+    values = net.input(normal(rng, 1, keys, 8))
+    masked = [net.Add(scores, net.input(normal(rng, queries, keys))) for _ in range(2)]
+    check(gpu, net, *(net.MatMul(net.Softmax(x), values) for x in masked))
+
+
 def test_a_layer_has_the_same_pipelines_at_any_batch_and_length(gpu):
     rng, net = np.random.default_rng(0), Net()
     x = net.input(normal(rng, 2, 5, 32), ["batch", "length", 32])
@@ -93,3 +102,18 @@ def test_masked_attention_zeroes_a_hidden_row_and_keeps_a_nan(target, keys):
     model = net.model(net.Attention(*map(net.input, (q, k, v, mask))))
     expected = np.array([[0], [np.nan]], np.float32).repeat(8, 1)
     np.testing.assert_array_equal(target.run(model, net.feeds)[0][0, 0], expected)
+
+
+@pytest.mark.parametrize("opset", [21, 23], ids=["spelled out", "one node"])
+def test_a_split_cache_that_is_all_hidden_gives_zeros(gpu, opset):
+    rng, net = np.random.default_rng(0), Net(opset)
+    q, k, v = (net.input(normal(rng, 1, 1, count, 8)) for count in (1, 2048, 2048))
+    bias = net.input(np.full((1, 2048), -np.inf, np.float32))
+    if opset == 23:
+        y = net.Attention(q, k, v, bias)
+    else:
+        p = net.Softmax(net.Add(net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2])), bias))
+        y = net.MatMul(net.Where(net.IsNaN(p), np.float32(0), p), v)
+    runner = gpu.runner(net.model(y))
+    np.testing.assert_array_equal(runner.run(net.feeds)[0], 0)
+    assert runner.plan.split_sums == 1

@@ -120,7 +120,7 @@ CHANGES = {
 
 EXEMPT = {
     # docs/onnx.md lists these as differences.
-    "Attention": {"infinities", "nans"},
+    "Attention": {"infinities"},
     "MaxPool": {"nans"},
     # The specification gives these no meaning.
     "DFT": {"infinities"},
@@ -186,7 +186,8 @@ def test_unusual_values_on_a_gpu(gpu, op):
 
 
 @pytest.mark.parametrize("op", sorted(USES))
-def test_float16_does_not_overflow_inside(cpu, op):
+@pytest.mark.parametrize("flags", [0, binding.NO_FUSION], ids=["fused", "unfused"])
+def test_float16_does_not_overflow_inside(cpu, op, flags):
     """The squares and the sums of these inputs pass 65504. Results that do not must be right."""
     model, inputs = load(chosen(op, 1)[0])
     if not inputs or inputs[0].dtype != f32 or inputs[0].size < 2:
@@ -195,7 +196,8 @@ def test_float16_does_not_overflow_inside(cpu, op):
     narrow = [f16(x) if x.dtype == f32 else x for x in inputs]
     wide = declare(model, [f32(x) if x.dtype == f16 else x for x in narrow])
     if answers := agreed_answers(model, wide):
-        for actual, expected in zip(cpu.run(model, declare(model, narrow)), answers, strict=True):
+        results = cpu.but(flags).run(model, declare(model, narrow))
+        for actual, expected in zip(results, answers, strict=True):
             with np.errstate(over="ignore"):
                 assert are_close(actual, expected.astype(actual.dtype), 4e-3), (
                     f"{actual} {expected}"

@@ -9,11 +9,6 @@ enum {
     MAX_SCORE_MAPS = 24
 };
 
-static bool is_map(const ig_value *v, ig_op op)
-{
-    return v->kind == IG_MAP && v->op == op;
-}
-
 /* Whether `v` is a reduction of each row of `source`, spread back over the row. */
 static bool is_row_total(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
                          const ig_value *source, int64_t keys)
@@ -30,10 +25,10 @@ static bool is_row_total(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
 /* If `v` is a softmax over rows of `keys` that nothing else looks into, its operand. */
 static const ig_value *find_softmax(const ig_rewrite *rewrite, const ig_value *v, int64_t keys)
 {
-    if (!is_map(v, IG_OP_DIV) || !is_map(v->args[0], IG_OP_EXP))
+    if (!ig_is_map(v, IG_OP_DIV) || !ig_is_map(v->args[0], IG_OP_EXP))
         return NULL;
     const ig_value *weights = v->args[0], *shifted = weights->args[0];
-    bool matches = is_map(shifted, IG_OP_SUB) && rewrite->old->users[weights->id] == 2 &&
+    bool matches = ig_is_map(shifted, IG_OP_SUB) && rewrite->old->users[weights->id] == 2 &&
                    is_row_total(rewrite, v->args[1], IG_OP_ADD, weights, keys) &&
                    is_row_total(rewrite, shifted->args[1], IG_OP_MAX, shifted->args[0], keys);
     return matches ? shifted->args[0] : NULL;
@@ -42,9 +37,9 @@ static const ig_value *find_softmax(const ig_rewrite *rewrite, const ig_value *v
 /* The condition of `v`, if it is where(condition, 0, p) and the condition is this map. */
 static const ig_value *zeroing_test(const ig_value *v, ig_op op)
 {
-    bool zeroes =
-        is_map(v, IG_OP_WHERE) && v->args[1]->kind == IG_LITERAL && v->args[1]->literal.real == 0;
-    return zeroes && is_map(v->args[0], op) ? v->args[0] : NULL;
+    bool zeroes = ig_is_map(v, IG_OP_WHERE) && v->args[1]->kind == IG_LITERAL &&
+                  v->args[1]->literal.real == 0;
+    return zeroes && ig_is_map(v->args[0], op) ? v->args[0] : NULL;
 }
 
 /* What stands between a softmax and its product. */
@@ -68,7 +63,7 @@ static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v
                    equal->args[1]->literal.real == -INFINITY) {
             found->hidden_top = equal->args[0];
             v = v->args[2];
-        } else if (is_map(v, IG_OP_CAST) && ig_compute_type(v->args[0]->type) == INGOT_FLOAT32) {
+        } else if (ig_is_map(v, IG_OP_CAST) && ig_compute_type(v->args[0]->type) == INGOT_FLOAT32) {
             v = v->args[0];
         } else {
             return v;
@@ -83,6 +78,7 @@ typedef struct score_search {
     int maps_left;
     const ig_value *dot; /* the first product, once found */
     ig_value *q, *k, *scaled_dot;
+    ig_value_list steps; /* the IG_SCORE, and the maps of it that have been rebuilt */
 } score_search;
 
 /* `v` without a constant factor, which joins `*scale`: there it costs no kernel. */
@@ -90,7 +86,7 @@ static ig_value *strip_scale(ig_graph *g, ig_value *v, double *scale)
 {
     bool is_view = ig_value_is_reindex(v);
     ig_value *scaled = is_view ? v->args[IG_VIEW_SOURCE] : v;
-    if (!is_map(scaled, IG_OP_MUL) && !is_map(scaled, IG_OP_DIV))
+    if (!ig_is_map(scaled, IG_OP_MUL) && !ig_is_map(scaled, IG_OP_DIV))
         return v;
     int at = scaled->op == IG_OP_MUL && scaled->args[0]->kind == IG_LITERAL ? 0 : 1;
     if (scaled->args[at]->kind != IG_LITERAL)
@@ -117,6 +113,8 @@ static void take_dot(score_search *search, const ig_value *dot)
     ig_value *factor =
         ig_value_literal(g, dot->type, dot->count, (ig_scalar){.real = (float)scale});
     search->scaled_dot = ig_value_map(g, IG_OP_MUL, dot->type, score, factor, NULL);
+    IG_PUSH(g->arena, search->steps, score);
+    IG_PUSH(g->arena, search->steps, search->scaled_dot);
 }
 
 /* `v` written over an IG_SCORE, or null if no product of the right size lies behind its maps. */
@@ -140,8 +138,12 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
         has_dot |= args[i] != NULL;
         args[i] = args[i] ? args[i] : rewrite->moved[v->args[i]->id];
     }
+    if (!has_dot)
+        return NULL;
     rewrite->g->origin = v->origin;
-    return has_dot ? ig_value_like(rewrite->g, v, args) : NULL;
+    ig_value *rebuilt = ig_value_like(rewrite->g, v, args);
+    IG_PUSH(rewrite->g->arena, search->steps, rebuilt);
+    return rebuilt;
 }
 
 static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
@@ -171,9 +173,10 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
                                                       : 0};
     attention.extents.keys = v->extents.depth;
     attention.extents.depth = search.dot->extents.depth;
-    ig_value *values = rewrite->moved[v->args[1]->id];
-    return ig_build_attention(rewrite->g, rewrite->old->options, &attention,
-                              (ig_value *[]){search.q, search.k, values, score});
+    ig_value *args[] = {search.q, search.k, rewrite->moved[v->args[1]->id], score};
+    ig_value *merged =
+        ig_split_attention(rewrite->g, rewrite->old->options, &attention, args, search.steps);
+    return merged ? merged : ig_value_like(rewrite->g, &attention, args);
 }
 
 void ig_match_attention(ig_region *region)

@@ -2,31 +2,26 @@
 
 #include <math.h>
 
-#include "base/checked.h"
-#include "graph/tensor.h"
+#include "ops/compose.h"
 
-enum { MAX_QUERIES = 2, MIN_PART_KEYS = 512, MIN_PARTS = 4 };
+enum { MAX_QUERIES = 2, MIN_PART_KEYS = 512, MIN_PARTS = 4, PARTS_PER_CORE = 2 };
 
 typedef struct splitter {
     ig_graph *g;
     ig_extents e;
     int64_t parts, length;
-    ig_table scores; /* from a key to the value in parts, or to itself if it has no score in it */
+    ig_value_list steps;
 } splitter;
 
 /* [batch, outer, keys] as [batch, part, outer, key], with zeros past the last key. */
 static const ig_tensor *cut_keys(const splitter *s, const ig_tensor *t)
 {
-    ig_graph *g = s->g;
-    t = ig_pad(g, t, (int64_t[]){0, 0, 0}, (int64_t[]){0, 0, s->parts * s->length - s->e.keys},
-               NULL);
-    t = ig_reshape(g, t, 4, (int64_t[]){s->e.batch, t->shape[1], s->parts, s->length});
-    return ig_transpose(g, t, (int[]){0, 2, 1, 3});
+    return IG_PERMUTE(s->g, ig_cut_axis(s->g, t, 2, s->length, NULL), 0, 2, 1, 3);
 }
 
 static const ig_tensor *as_matrices(const splitter *s, ig_value *v, int64_t inner)
 {
-    return ig_wrap(s->g, v, 3, (int64_t[]){s->e.batch, v->count / s->e.batch / inner, inner}, NULL);
+    return ig_wrap(s->g, v, IG_SHAPE(s->e.batch, v->count / s->e.batch / inner, inner), NULL);
 }
 
 static ig_value *cut_like_scores(const splitter *s, ig_value *v)
@@ -34,41 +29,32 @@ static ig_value *cut_like_scores(const splitter *s, ig_value *v)
     return ig_flatten(s->g, cut_keys(s, as_matrices(s, v, s->e.keys)), NULL);
 }
 
-/* The maps of the score, over the parts. Gives `v` itself if no score is among its operands. */
-static ig_value *cut_score(splitter *s, ig_value *v, size_t first_id)
+/* The steps again, over the parts. Gives the last. */
+static ig_value *cut_steps(const splitter *s)
 {
-    ig_value *cut = ig_table_get(&s->scores, v->key), *args[3] = {0};
-    if (cut || v->id < first_id || (v->kind != IG_MAP && v->kind != IG_SCORE))
-        return cut ? cut : v;
-    bool has_score = v->kind == IG_SCORE;
-    for (int i = 0; i < v->arg_count; i++)
-        has_score |= (args[i] = cut_score(s, v->args[i], first_id)) != v->args[i];
-    for (int i = 0; i < v->arg_count && has_score; i++)
-        args[i] = args[i] == v->args[i] ? cut_like_scores(s, args[i]) : args[i];
-    ig_value model = *v;
-    model.count = s->e.batch * s->parts * s->e.rows * s->length;
-    model.slot = v->kind == IG_SCORE ? ~v->slot : 0;
-    s->g->origin = v->origin;
-    cut = has_score ? ig_value_like(s->g, &model, args) : v;
-    ig_table_put(s->g->arena, &s->scores, v->key, cut);
+    ig_table done = {0};
+    ig_value *cut = NULL;
+    for (size_t i = 0; i < s->steps.count; i++) {
+        ig_value step = *s->steps.items[i], *args[3] = {0};
+        for (int a = 0; a < step.arg_count; a++) {
+            args[a] = ig_table_get(&done, step.args[a]->key);
+            args[a] = args[a] ? args[a] : cut_like_scores(s, step.args[a]);
+        }
+        step.count = s->e.batch * s->parts * s->e.rows * s->length;
+        if (step.kind == IG_SCORE)
+            step.slot = ~step.slot; /* it must differ from the whole, even with the same count */
+        s->g->origin = step.origin;
+        cut = ig_value_like(s->g, &step, args);
+        ig_table_put(s->g->arena, &done, step.key, cut);
+    }
     return cut;
 }
 
-/* The id of the IG_SCORE beneath `v`. It is newer than every operand of the maps that lead to it.
- */
-static size_t find_score(const ig_graph *g, const ig_value *v)
-{
-    size_t id = v->id;
-    while (g->values.items[id]->kind != IG_SCORE)
-        id--;
-    return id;
-}
-
-static ig_value *score_in_parts(splitter *s, ig_value *score)
+static ig_value *score_in_parts(const splitter *s, const ig_value *score)
 {
     ig_graph *g = s->g;
     uint32_t origin = g->origin;
-    ig_value *cut = cut_score(s, score, find_score(g, score));
+    ig_value *cut = cut_steps(s);
     g->origin = origin;
     ig_value *exists = ig_value_literal(g, INGOT_BOOL, score->count, (ig_scalar){.integer = 1});
     ig_value *none = ig_value_literal(g, cut->type, cut->count, (ig_scalar){.real = -INFINITY});
@@ -83,17 +69,15 @@ static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t colum
     const ig_tensor *maxima = ig_broadcast(g, ig_slice(g, parts, 2, columns, 1, 1), 4, sums->shape);
     const ig_tensor *totals =
         ig_broadcast(g, ig_slice(g, parts, 2, columns + 1, 1, 1), 4, sums->shape);
-    sums = ig_wrap(g, ig_flatten(g, sums, NULL), 4, sums->shape, NULL);
-    maxima = ig_wrap(g, ig_flatten(g, maxima, NULL), 4, sums->shape, NULL);
+    sums = ig_row_major(g, sums);
+    maxima = ig_row_major(g, maxima);
     const ig_tensor *top = ig_reduce(g, IG_OP_MAX, maxima, IG_BIT(3), true);
     top->value->flags |= IG_VALUE_SPLIT_SUM;
     top = ig_where(g, ig_binary_number(g, IG_OP_EQ, top, -INFINITY), zero, top);
-    const ig_tensor *weights = ig_unary(g, IG_OP_EXP, ig_binary(g, IG_OP_SUB, maxima, top));
-    const ig_tensor *sum =
-        ig_reduce(g, IG_OP_ADD, ig_binary(g, IG_OP_MUL, weights, sums), IG_BIT(3), false);
-    const ig_tensor *total =
-        ig_reduce(g, IG_OP_ADD, ig_binary(g, IG_OP_MUL, weights, totals), IG_BIT(3), false);
-    const ig_tensor *mean = ig_binary(g, IG_OP_DIV, sum, total);
+    const ig_tensor *weights = ig_unary(g, IG_OP_EXP, ig_sub(g, maxima, top));
+    const ig_tensor *sum = ig_reduce(g, IG_OP_ADD, ig_mul(g, weights, sums), IG_BIT(3), false);
+    const ig_tensor *total = ig_reduce(g, IG_OP_ADD, ig_mul(g, weights, totals), IG_BIT(3), false);
+    const ig_tensor *mean = ig_div(g, sum, total);
     if (flags & IG_VALUE_ZERO_NAN_ROWS)
         mean = ig_where(g, ig_binary(g, IG_OP_LT, zero, total), mean, zero);
     if (flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS))
@@ -101,16 +85,15 @@ static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t colum
     return mean;
 }
 
-static ig_value *attend_in_parts(splitter *s, const ig_value *model, ig_value *const *args)
+static ig_value *attend_in_parts(const splitter *s, const ig_value *model, ig_value *const *args)
 {
     ig_graph *g = s->g;
     ig_extents e = s->e;
-    const ig_tensor *q = ig_wrap(g, args[0], 3, (int64_t[]){e.batch, 1, e.rows * e.depth}, NULL);
-    q = ig_broadcast(g, q, 3, (int64_t[]){e.batch, s->parts, e.rows * e.depth});
-    const ig_tensor *k =
-        cut_keys(s, ig_transpose(g, as_matrices(s, args[1], e.depth), (int[]){0, 2, 1}));
-    const ig_tensor *v = ig_pad(g, as_matrices(s, args[2], e.keys), (int64_t[]){0, 0, 0},
-                                (int64_t[]){0, IG_PARTIAL_COLUMNS, 0}, NULL);
+    const ig_tensor *q = ig_wrap(g, args[0], IG_SHAPE(e.batch, 1, e.rows * e.depth), NULL);
+    q = ig_broadcast(g, q, IG_SHAPE(e.batch, s->parts, e.rows * e.depth));
+    const ig_tensor *k = cut_keys(s, IG_PERMUTE(g, as_matrices(s, args[1], e.depth), 0, 2, 1));
+    const ig_tensor *v =
+        ig_pad_axis(g, as_matrices(s, args[2], e.keys), 1, 0, IG_PARTIAL_COLUMNS, NULL);
     ig_value *cut[] = {ig_flatten(g, q, NULL), ig_flatten(g, k, (uint8_t[]){0, 1, 3, 2}),
                        ig_flatten(g, cut_keys(s, v), NULL), score_in_parts(s, args[3])};
     const int64_t shape[] = {e.batch, s->parts, e.rows, e.columns + IG_PARTIAL_COLUMNS};
@@ -121,21 +104,20 @@ static ig_value *attend_in_parts(splitter *s, const ig_value *model, ig_value *c
                         .flags = IG_VALUE_PARTIAL | IG_VALUE_FULL_PRECISION,
                         .extents = {e.batch * s->parts, e.rows, shape[3], e.depth, s->length}};
     const ig_tensor *parts = ig_wrap(g, ig_value_like(g, &partial, cut), 4, shape, NULL);
-    const ig_tensor *merged =
-        merge(g, ig_transpose(g, parts, (int[]){0, 2, 3, 1}), e.columns, model->flags);
+    const ig_tensor *merged = merge(g, IG_PERMUTE(g, parts, 0, 2, 3, 1), e.columns, model->flags);
     return ig_flatten(g, ig_cast(g, merged, model->type), NULL);
 }
 
-ig_value *ig_build_attention(ig_graph *g, const ig_plan_options *options, const ig_value *model,
-                             ig_value *const *args)
+ig_value *ig_split_attention(ig_graph *g, const ig_plan_options *options, const ig_value *model,
+                             ig_value *const *args, ig_value_list steps)
 {
     ig_extents e = model->extents;
-    int64_t parts =
-        ig_min(e.keys / MIN_PART_KEYS, 2 * (int64_t)options->limits->cores / (e.batch * e.rows));
-    if (options->limits->is_native || options->no_split_sums || e.rows > MAX_QUERIES ||
-        e.columns % IG_PARTIAL_COLUMNS != 0 || parts < MIN_PARTS)
-        return ig_value_like(g, model, args);
-    splitter s = {g, e, .length = ig_round_up(ig_ceil_div(e.keys, parts), MIN_PART_KEYS / 2)};
-    s.parts = ig_ceil_div(e.keys, s.length);
+    int64_t parts = ig_min(e.keys / MIN_PART_KEYS,
+                           PARTS_PER_CORE * ig_cores_to_fill(options) / (e.batch * e.rows));
+    if (options->limits->is_native || e.rows > MAX_QUERIES || e.columns % IG_PARTIAL_COLUMNS != 0 ||
+        parts < MIN_PARTS)
+        return NULL;
+    int64_t length = ig_round_up(ig_ceil_div(e.keys, parts), MIN_PART_KEYS / 2);
+    splitter s = {g, e, ig_ceil_div(e.keys, length), length, steps};
     return attend_in_parts(&s, model, args);
 }

@@ -5,8 +5,9 @@
 
 #include "plan/passes.h"
 
-/* The attention `model` of these operands, whole or in parts. */
-ig_value *ig_build_attention(ig_graph *g, const ig_plan_options *options, const ig_value *model,
-                             ig_value *const *args);
+/* The attention `model` of these operands, in parts; null if that would not pay. `steps` are the
+ * IG_SCORE and each map on the way from it to args[3], with operands before their users. */
+ig_value *ig_split_attention(ig_graph *g, const ig_plan_options *options, const ig_value *model,
+                             ig_value *const *args, ig_value_list steps);
 
 #endif

@@ -8,7 +8,7 @@ static void pass_demand(const ig_region *region, ig_demand *demands, const ig_va
     const ig_value *v = user->args[arg];
     ig_demand *demand = &demands[v->id];
     bool is_view = user->kind == IG_VIEW, is_stored = user->flags & IG_VALUE_STORED;
-    bool is_cast = user->kind == IG_MAP && user->op == IG_OP_CAST;
+    bool is_cast = ig_is_map(user, IG_OP_CAST);
     bool is_product = user->kind == IG_CONTRACT || (user->kind == IG_ATTENTION && arg < 3);
 
     /* A map that is repeated answers for its operands' cost, so here it counts once. */

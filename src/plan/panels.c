@@ -1,26 +1,13 @@
 #include "plan/panels.h"
 
-#include "base/checked.h"
 #include "graph/tensor_order.h"
-
-const ig_tensor *ig_cut_last_axis(ig_graph *g, const ig_tensor *t, int64_t length,
-                                  const ig_tensor *fill)
-{
-    int last = t->rank - 1;
-    int64_t before[IG_MAX_AXES] = {0}, after[IG_MAX_AXES] = {0}, shape[IG_MAX_AXES];
-    for (int axis = 0; axis < last; axis++)
-        shape[axis] = t->shape[axis];
-    shape[last] = ig_ceil_div(t->shape[last], length);
-    shape[last + 1] = length;
-    after[last] = shape[last] * length - t->shape[last];
-    return ig_reshape(g, ig_pad(g, t, before, after, fill), t->rank + 1, shape);
-}
+#include "ops/compose.h"
 
 ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tensor *b,
                              const ig_index **place)
 {
-    const ig_tensor *t = ig_cut_last_axis(g, b, limits->panel_depth, NULL);
-    t = ig_cut_last_axis(g, ig_transpose(g, t, (int[]){0, 2, 3, 1}), limits->panel_columns, NULL);
+    const ig_tensor *t = ig_cut_axis(g, b, 2, limits->panel_depth, NULL);
+    t = ig_cut_axis(g, IG_PERMUTE(g, t, 0, 2, 3, 1), 3, limits->panel_columns, NULL);
     /* The axes are now batch, depth panel, depth, column panel, column. */
     static const uint8_t panel_order[] = {0, 3, 1, 4, 2};
     ig_value *packed = ig_flatten(g, t, panel_order);

@@ -5,9 +5,6 @@
 #include "graph/limits.h"
 #include "graph/tensor.h"
 
-/* Pads the last axis with `fill`, and cuts it into [parts, length]. */
-const ig_tensor *ig_cut_last_axis(ig_graph *g, const ig_tensor *t, int64_t length,
-                                  const ig_tensor *fill);
 /* A stored copy of the [batch, columns, depth] tensor in panels. `place` is set to where each of
  * the tensor's elements lies in it. Null if it is too plain or too large to be read from memory. */
 ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tensor *b,

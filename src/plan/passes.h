@@ -35,6 +35,14 @@ typedef struct ig_rewrite {
 void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const ig_value *),
                        void *context);
 
+/* A copy of `v` that has memory of its own. */
+ig_value *ig_stored_copy(ig_graph *g, ig_value *v);
+
+static inline bool ig_is_map(const ig_value *v, ig_op op)
+{
+    return v->kind == IG_MAP && v->op == op;
+}
+
 /* Whether args[i] is also an earlier operand of `v`, which counts as one user. */
 static inline bool ig_is_repeated_arg(const ig_value *v, int i)
 {
@@ -51,7 +59,14 @@ void ig_join_siblings(ig_region *region);
 void ig_shape_products(ig_region *region);
 /* Leaves only the scatters, scans and sorts that one kernel can do. */
 void ig_cut_into_stages(ig_region *region);
+/* Cuts a very deep reduction into two stages. */
 void ig_split_reductions(ig_region *region);
+
+/* How many cores a sum may be split to keep busy. */
+static inline int64_t ig_cores_to_fill(const ig_plan_options *options)
+{
+    return options->no_split_sums ? 0 : options->limits->cores;
+}
 
 /* ---- Analyses of the final graph, each indexed by id ---- */
 
@@ -93,8 +108,8 @@ typedef struct ig_fusion {
     size_t cluster_count;
     /* A value with no cluster is an input, a weight, or computed again wherever it is used. */
     const int *cluster_of;
-    const ig_index *const
-        *position_of; /* a member's element, in its group's variables; null for a scatter */
+    /* A member's element, in its group's variables; null for a scatter. */
+    const ig_index *const *position_of;
     const bool *is_weight;
 } ig_fusion;
 

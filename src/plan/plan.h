@@ -56,8 +56,8 @@ typedef struct ig_plan {
     size_t storage_count;
     const size_t *results; /* the storage of each root, which keeps the root's type */
     uint64_t results_end, scratch_end;
-    uint64_t
-        live_end; /* where scratch would end if the live tensors never had a gap between them */
+    /* Where scratch would end if the live tensors never had a gap between them. */
+    uint64_t live_end;
 } ig_plan;
 
 /* Allocates in `arena`, and in the pool of the graph that holds the roots. */

@@ -1,5 +1,5 @@
-/* Fits products and reductions to the device, by rewriting them as other primitives. */
-#include "base/checked.h"
+/* Fits products to the device, by rewriting them as other primitives. */
+#include "ops/compose.h"
 #include "plan/norms.h"
 #include "plan/panels.h"
 #include "plan/quantized.h"
@@ -11,20 +11,19 @@ enum {
     /* A second dispatch pays only for this many parts, each still this deep. */
     MIN_SPLITS = 3,
     MIN_SPLIT_DEPTH = 1024,
+    /* A product deeper than this is always split. */
+    MAX_SERIAL_DEPTH = 1 << 17,
+    PART_ALIGNMENT = 64,
     /* The smallest tile that keeps a core busy. */
     TILE_SIDE = 32,
     /* An input that is read this many times over is worth a float16 copy. */
-    MIN_REUSE_FOR_COPY = 2048,
-    /* A reduction this deep is split if its rows leave cores idle, and one this deep always. */
-    MIN_SHARED_DEPTH = 1 << 17,
-    MAX_SERIAL_DEPTH = 1 << 20,
-    MIN_PART_DEPTH = 1 << 13
+    MIN_REUSE_FOR_COPY = 2048
 };
 
 /* Operands as [batch, rows or columns, depth]. */
 static const ig_tensor *as_operand(ig_graph *g, ig_value *v, int64_t batch, int64_t depth)
 {
-    return ig_wrap(g, v, 3, (int64_t[]){batch, v->count / batch / depth, depth}, NULL);
+    return ig_wrap(g, v, IG_SHAPE(batch, v->count / batch / depth, depth), NULL);
 }
 
 /* The same operand, read from a copy that is laid out in the device's panels. Null if it is too
@@ -82,19 +81,14 @@ static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value 
     return ig_value_reduce(g, IG_OP_ADD, products, e.columns, e.depth);
 }
 
-static int64_t cores_to_fill(const ig_plan_options *options)
-{
-    return options->no_split_sums ? 0 : options->limits->cores;
-}
-
 static int64_t count_splits(const ig_plan_options *options, ig_extents e)
 {
     if (options->limits->is_native)
         return 1;
     int64_t tiles = e.batch * ig_ceil_div(e.rows, TILE_SIDE) * ig_ceil_div(e.columns, TILE_SIDE);
-    int64_t for_idle_cores = ig_min(cores_to_fill(options) / tiles, e.depth / MIN_SPLIT_DEPTH);
+    int64_t for_idle_cores = ig_min(ig_cores_to_fill(options) / tiles, e.depth / MIN_SPLIT_DEPTH);
     return ig_max(for_idle_cores >= MIN_SPLITS ? for_idle_cores : 1,
-                  ig_ceil_div(e.depth, MAX_SERIAL_DEPTH / 8));
+                  ig_ceil_div(e.depth, MAX_SERIAL_DEPTH));
 }
 
 /* Split K: the parts of the depth become more batches, and a reduction adds them up. */
@@ -102,17 +96,16 @@ static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_valu
                                    ig_extents e, int64_t splits)
 {
     ig_extents part = e;
-    part.depth = ig_round_up(ig_ceil_div(e.depth, splits), 64);
+    part.depth = ig_round_up(ig_ceil_div(e.depth, splits), PART_ALIGNMENT);
     splits = ig_ceil_div(e.depth, part.depth);
     part.batch *= splits;
     for (int i = 0; i < 2; i++) {
         const ig_tensor *t = as_operand(g, operands[i], e.batch, e.depth);
         operands[i] =
-            ig_flatten(g, ig_cut_last_axis(g, t, part.depth, NULL), (uint8_t[]){0, 2, 1, 3});
+            ig_flatten(g, ig_cut_axis(g, t, 2, part.depth, NULL), (uint8_t[]){0, 2, 1, 3});
     }
     ig_value *parts = multiply(g, limits, operands[0], operands[1], part, (ig_work_block){0});
-    const ig_tensor *t =
-        ig_wrap(g, parts, 3, (int64_t[]){e.batch, splits, e.rows * e.columns}, NULL);
+    const ig_tensor *t = ig_wrap(g, parts, IG_SHAPE(e.batch, splits, e.rows * e.columns), NULL);
     ig_value *sum = ig_reduce(g, IG_OP_ADD, ig_full_precision(t), IG_BIT(1), false)->value;
     sum->flags |= IG_VALUE_SPLIT_SUM;
     return sum;
@@ -125,9 +118,7 @@ static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
     ig_value *input = is_view ? operand->args[IG_VIEW_SOURCE] : operand;
     if (input->kind != IG_INPUT || input->type != INGOT_FLOAT32 || input->count > operand->count)
         return operand;
-    ig_value model = {IG_MAP,     input->type,     input->count,
-                      IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
-    ig_value *copy = ig_value_like(g, &model, &input);
+    ig_value *copy = ig_stored_copy(g, input);
     return is_view ? ig_value_reindex(g, copy, operand->count, operand->view.index) : copy;
 }
 
@@ -176,36 +167,4 @@ static ig_value *shape_product(ig_rewrite *rewrite, const ig_value *v)
 void ig_shape_products(ig_region *region)
 {
     ig_region_rewrite(region, shape_product, NULL);
-}
-
-static int64_t count_parts(const ig_plan_options *options, const ig_value *v)
-{
-    if (v->kind != IG_REDUCE || v->extents.depth < MIN_SHARED_DEPTH)
-        return 1;
-    int64_t for_idle_cores = 4 * cores_to_fill(options) / v->extents.rows;
-    return ig_max(ig_min(for_idle_cores, v->extents.depth / MIN_PART_DEPTH),
-                  ig_ceil_div(v->extents.depth, MAX_SERIAL_DEPTH));
-}
-
-static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
-{
-    int64_t parts = count_parts(rewrite->old->options, v);
-    if (parts == 1)
-        return NULL;
-    ig_graph *g = rewrite->g;
-    const ig_tensor *t = as_operand(g, rewrite->moved[v->args[0]->id], 1, v->extents.depth);
-    const ig_tensor *identity = ig_literal(g, v->type, ig_scalar_identity(v->op, v->type));
-    t = ig_cut_last_axis(g, t, ig_round_up(ig_ceil_div(v->extents.depth, parts), 64), identity);
-    t = ig_full_precision(ig_reduce(g, v->op, t, IG_BIT(3), false));
-    return ig_reduce(g, v->op, t, IG_BIT(2), false)->value;
-}
-
-void ig_split_reductions(ig_region *region)
-{
-    for (size_t id = 0; id < region->g->values.count; id++) {
-        if (count_parts(region->options, region->g->values.items[id]) > 1) {
-            ig_region_rewrite(region, split_reduction, NULL);
-            return;
-        }
-    }
 }

@@ -1,7 +1,8 @@
 #include "plan/quantized.h"
 
-#include "base/checked.h"
+#include "ops/compose.h"
 #include "plan/panels.h"
+#include "plan/passes.h"
 
 enum {
     MAX_MAPS = 6, /* between the integers and the floats */
@@ -25,14 +26,9 @@ static bool is_byte(ingot_type type)
     return type == INGOT_INT8 || type == INGOT_UINT8;
 }
 
-static bool is_map(const ig_value *v, ig_op op)
-{
-    return v->kind == IG_MAP && v->op == op;
-}
-
 static bool widens_bytes(const ig_value *v)
 {
-    if (!is_map(v, IG_OP_CAST))
+    if (!ig_is_map(v, IG_OP_CAST))
         return false;
     const ig_value *source = beneath_views(v->args[0]);
     return is_byte(source->type) && source->kind != IG_LITERAL && source->kind != IG_IOTA;
@@ -166,10 +162,9 @@ static const ig_tensor *padded_lines(const expansion *x, reading integers, int64
 {
     ig_graph *g = x->g;
     ig_value *bytes = without_sign(g, integers.v, bias_of(integers.v));
-    const ig_tensor *t = ig_wrap(g, ig_value_reindex(g, bytes, x->count, integers.index), 2,
-                                 (int64_t[]){x->count / x->line, x->line}, NULL);
-    return ig_pad(g, t, (int64_t[]){0, 0}, (int64_t[]){0, ig_round_up(x->line, unit) - x->line},
-                  NULL);
+    const ig_tensor *t = ig_wrap(g, ig_value_reindex(g, bytes, x->count, integers.index),
+                                 IG_SHAPE(x->count / x->line, x->line), NULL);
+    return ig_pad_axis(g, t, 1, 0, ig_round_up(x->line, unit) - x->line, NULL);
 }
 
 /* Without their sign, in uint32 words that are filled from the low end. Each line starts a word. */
@@ -181,7 +176,7 @@ static ig_value *pack_words(const expansion *x, reading integers)
         return words;
     int64_t bits = bits_of(integers.v), each = WORD_BITS / bits;
     const ig_tensor *t = padded_lines(x, integers, each);
-    t = ig_wrap(g, ig_flatten(g, t, NULL), 2, (int64_t[]){t->count / each, each}, NULL);
+    t = ig_wrap(g, ig_flatten(g, t, NULL), IG_SHAPE(t->count / each, each), NULL);
     const ig_index *shift = ig_index_affine(g->indices, ig_index_var(g->indices, 0, each), bits, 0);
     const ig_tensor *shifts =
         ig_wrap(g, ig_value_iota(g, INGOT_UINT32, each, shift), 1, &each, NULL);
@@ -249,7 +244,7 @@ typedef struct formula {
 
 static bool is_exact_cast(const ig_value *v)
 {
-    if (!is_map(v, IG_OP_CAST))
+    if (!ig_is_map(v, IG_OP_CAST))
         return false;
     ingot_type from = v->args[0]->type;
     if (is_byte(from))
@@ -281,10 +276,11 @@ static bool is_in_range(const ig_value *zero, const ig_value *integers)
 static bool match_steps(ig_graph *g, reading r, formula *f)
 {
     /* Every float type holds the difference of two bytes. */
-    if (is_map(r.v, IG_OP_CAST) && ig_type_is_float(r.v->type) && r.v->args[0]->type == INGOT_INT32)
+    if (ig_is_map(r.v, IG_OP_CAST) && ig_type_is_float(r.v->type) &&
+        r.v->args[0]->type == INGOT_INT32)
         r = through_casts(g, r.v->args[0], r.index);
     f->zero.v = NULL;
-    if (is_map(r.v, IG_OP_SUB) && !is_byte(r.v->type)) {
+    if (ig_is_map(r.v, IG_OP_SUB) && !is_byte(r.v->type)) {
         f->zero = through_casts(g, r.v->args[1], r.index);
         r = through_casts(g, r.v->args[0], r.index);
     }
@@ -297,7 +293,7 @@ static bool match_steps(ig_graph *g, reading r, formula *f)
 static bool match_formula(ig_graph *g, ig_value *v, formula *f)
 {
     reading r = through_casts(g, v, ig_index_var(g->indices, 0, v->count));
-    if (!is_map(r.v, IG_OP_MUL) || !ig_type_is_float(r.v->type))
+    if (!ig_is_map(r.v, IG_OP_MUL) || !ig_type_is_float(r.v->type))
         return match_steps(g, r, f);
     for (int side = 0; side < 2; side++) {
         f->scale = through_casts(g, r.v->args[1 - side], r.index);

@@ -80,17 +80,20 @@ static int compare_ids(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
+{
+    ig_value copy = {IG_MAP, v->type, v->count, .op = IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
+    return ig_value_like(g, &copy, &v);
+}
+
 /* A root that is the old value of another's home needs a copy, from before that is overwritten. */
 static ig_value *protect_root(const ig_region *region, size_t root)
 {
     const uint64_t *homes = region->options->homes;
     ig_value *v = region->roots[root];
     for (size_t i = 0; homes && v->kind == IG_INPUT && i < region->root_count; i++) {
-        if (homes[i] == v->slot && homes[root] != v->slot) {
-            ig_value copy = {IG_MAP,     v->type,         v->count,
-                             IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
-            return ig_value_like(region->g, &copy, &v);
-        }
+        if (homes[i] == v->slot && homes[root] != v->slot)
+            return ig_stored_copy(region->g, v);
     }
     return v;
 }

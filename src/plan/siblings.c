@@ -62,7 +62,7 @@ static layer describe_layer(const ig_region *region, const ig_value *v)
 {
     if (is_layer(v))
         return (layer){.product = v};
-    for (int side = 0; side < 2 && v->kind == IG_MAP && v->op == IG_OP_ADD; side++) {
+    for (int side = 0; side < 2 && ig_is_map(v, IG_OP_ADD); side++) {
         const ig_value *product = v->args[side];
         if (!is_layer(product) || region->users[product->id] != 1)
             continue;

@@ -27,9 +27,8 @@ static const ig_tensor *stored(const ig_tensor *t)
 /* [rows, depth, ...] as [rows * pieces, length, ...], padded with `fill`. */
 static const ig_tensor *cut(ig_graph *g, const ig_tensor *t, int64_t length, const ig_tensor *fill)
 {
-    int64_t pieces = ig_ceil_div(t->shape[1], length);
-    t = ig_pad_axis(g, t, 1, 0, pieces * length - t->shape[1], fill);
-    return ig_replace_axes(g, t, 0, 2, IG_SHAPE(t->shape[0] * pieces, length));
+    t = ig_cut_axis(g, t, 1, length, fill);
+    return ig_replace_axes(g, t, 0, 2, IG_SHAPE(t->shape[0] * t->shape[1]));
 }
 
 /* The reverse, keeping the first `depth` of each row. */
@@ -70,7 +69,7 @@ static const ig_tensor *scan(ig_graph *g, const ig_limits *limits, ig_op op, con
         keys ? rejoin(g, ig_slice(g, keys, 1, block - 1, 1, 1), e.rows, count) : NULL;
     totals = ig_full_precision(scan(g, limits, op, totals, last_keys));
 
-    const ig_tensor *identity = ig_literal(g, x->type, ig_scalar_identity(op, x->type));
+    const ig_tensor *identity = ig_identity(g, op, x->type);
     const ig_tensor *before = cut(g, ig_pad_axis(g, totals, 1, 1, -1, identity), 1, NULL);
     if (keys) {
         const ig_tensor *key_before = cut(g, ig_pad_axis(g, last_keys, 1, 1, -1, NULL), 1, NULL);

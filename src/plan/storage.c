@@ -12,8 +12,8 @@ const bool *ig_choose_weights(const ig_region *region)
 {
     ig_value_list values = region->g->values;
     bool *is_weight = IG_NEW(region->arena, bool, values.count);
-    int64_t *held =
-        IG_NEW(region->arena, int64_t, values.count); /* elements that it takes to get */
+    /* How many stored elements it takes to get each value. */
+    int64_t *held = IG_NEW(region->arena, int64_t, values.count);
     for (size_t id = 0; id < values.count; id++) {
         const ig_value *v = values.items[id];
         if (!v->is_constant || v->kind == IG_LITERAL || v->kind == IG_IOTA)
@@ -35,8 +35,7 @@ static void mark_index_sources(const ig_region *region, bool *is_exact)
 {
     for (size_t id = region->g->values.count; id-- > 0;) {
         const ig_value *v = region->g->values.items[id];
-        bool makes_integer = v->kind == IG_MAP && v->op == IG_OP_CAST &&
-                             ig_type_is_integer(v->type) &&
+        bool makes_integer = ig_is_map(v, IG_OP_CAST) && ig_type_is_integer(v->type) &&
                              ingot_type_size(v->type) >= sizeof(int32_t);
         makes_integer |= v->kind == IG_SORT || v->kind == IG_HOST;
         bool passes_on = is_exact[id] && v->kind != IG_CONTRACT && v->kind != IG_ATTENTION;
@@ -79,6 +78,21 @@ static void mark_kept_nodes(const ig_region *region)
     }
 }
 
+/* Without fusion, the steps inside an operator are stored too. They keep the precision that they
+ * would have had inside a kernel, since a square or a sum may pass float16's range on the way. */
+static void mark_inner_steps(const ig_region *region)
+{
+    bool *leaves_node = IG_COPY(region->arena, bool, region->is_root, region->g->values.count);
+    for (size_t id = region->g->values.count; id-- > 0;) {
+        ig_value *v = region->g->values.items[id];
+        if (!leaves_node[id] && !v->is_constant)
+            v->flags |= IG_VALUE_FULL_PRECISION;
+        bool passes_on = v->kind == IG_VIEW && leaves_node[id];
+        for (int i = 0; i < v->arg_count && region->users[id]; i++)
+            leaves_node[v->args[i]->id] |= passes_on || v->args[i]->origin != v->origin;
+    }
+}
+
 const ingot_type *ig_choose_types(const ig_region *region)
 {
     ig_value_list values = region->g->values;
@@ -87,6 +101,8 @@ const ingot_type *ig_choose_types(const ig_region *region)
     mark_index_sources(region, is_exact);
     if (region->options->keeps_fp32)
         mark_kept_nodes(region);
+    if (region->options->no_fusion)
+        mark_inner_steps(region);
     const bool *is_mask = find_masks(region);
     for (size_t id = 0; id < values.count; id++) {
         const ig_value *v = values.items[id];
@@ -109,7 +125,7 @@ ig_value *ig_stored_constant(ig_graph *g, ig_value *v, ingot_type type)
 {
     if (type == v->type)
         return v;
-    if (v->kind == IG_MAP && v->op == IG_OP_CAST && v->args[0]->type == type)
+    if (ig_is_map(v, IG_OP_CAST) && v->args[0]->type == type)
         return v->args[0]; /* as a package holds it, and so needs no copy */
     ig_value *bounds[3];
     const double numbers[] = {-IG_FLOAT16_MAX, IG_FLOAT16_MAX, INFINITY};
