@@ -9,6 +9,8 @@ import pytest
 from python_support import sum_and_difference
 from support import FULL, TARGETS, Net, assert_agrees, check, open_device
 
+Log = c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)
+
 
 def refusal(status, action, *args):
     with pytest.raises(binding.IngotError) as caught:
@@ -95,9 +97,7 @@ def test_runs_that_fail_past_the_first_segment_do_not_pile_up():
     for _ in range(2000):
         x = net.Neg(x)
     model = net.model(net.Reshape(x, net.input(np.int64([4, 4]))))
-    log = c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)(
-        lambda _, level, text: plans.extend([text] * text.startswith(b"planned"))
-    )
+    log = Log(lambda _, level, text: plans.extend([text] * text.startswith(b"planned")))
     runner = binding.Runner(binding.Program(model, binding.Device("cpu", log=log)))
     for _ in range(1000):
         refusal("invalid_model", runner.run, [rows(1), np.int64([5, 5])])
@@ -157,6 +157,23 @@ def test_runners_on_many_threads_share_a_program(target, layer):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [33, 36, 40, 33]))
+
+
+def test_a_steady_runner_goes_on_while_another_thread_plans(layer):
+    """The log is called in the midst of planning, and waits there for the steady run."""
+    steady, answers = [], []
+
+    def run_meanwhile(*_):
+        if steady:
+            answers.append(threads.submit(steady.pop().run).result(timeout=60)[0])
+
+    program = binding.Program(layer[0], binding.Device("cpu", log=Log(run_meanwhile)))
+    with ThreadPoolExecutor(1) as threads:
+        runner = binding.Runner(program)
+        runner.execute([rows(2)])
+        steady.append(runner)
+        binding.Runner(program).execute([rows(3)])
+    assert_agrees(answers[0], layer[1](rows(2)))
 
 
 def test_a_runner_outlives_the_handles_it_came_from(layer):

@@ -168,7 +168,9 @@ static ingot_status ask(void *context, size_t depth, const ig_segment *segment, 
 static ingot_status reach_last(ingot_runner *runner, const ig_segment **last, ingot_error *error)
 {
     runner->depth = runner->dispatch_count = 0;
-    *last = ig_variant_next(runner->variant, NULL, NULL);
+    /* A steady run takes no lock, which another thread may hold for as long as it compiles. */
+    *last = runner->keeps_variant ? ig_runner_segment(runner, 0)
+                                  : ig_variant_next(runner->variant, NULL, NULL);
     while (*last && !(*last)->outputs) {
         const void *answer;
         IG_TRY(ask(runner, runner->depth, *last, &answer, error));
