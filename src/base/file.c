@@ -162,23 +162,32 @@ static bool is_within(const char *path, const char *folder)
            (ig_folder_length(folder) == length || strchr(SEPARATORS, path[length]));
 }
 
-bool ig_file_leaves_folder(const char *path, const char *model_path)
+static char *resolve_noting(const char *path, bool *lacks_memory)
 {
-    char *file = resolve(path);
-    if (!file)
-        return errno != ENOENT && errno != ENOTDIR && errno != EACCES; /* opening reports these */
-    size_t length = ig_folder_length(model_path);
-    char *spelled = malloc(length + 2);
-    if (spelled)
-        snprintf(spelled, length + 2, "%.*s.", (int)length, model_path);
-    char *folder = spelled ? resolve(spelled) : NULL, *model = resolve(model_path);
-    length = ig_folder_length(file);
-    bool stays = (folder && is_within(file, folder)) ||
-                 (model && ig_folder_length(model) == length && memcmp(file, model, length) == 0);
+    char *resolved = resolve(path);
+    *lacks_memory |= !resolved && errno == ENOMEM;
+    return resolved;
+}
+
+bool ig_file_leaves_folder(ig_arena *arena, const char *path, const char *model_path)
+{
+    const char *spelled = ig_format(arena, "%.*s.", (int)ig_folder_length(model_path), model_path);
+    bool lacks_memory = false;
+    char *file = resolve_noting(path, &lacks_memory);
+    /* Opening reports these. */
+    bool stays = !file && (errno == ENOENT || errno == ENOTDIR || errno == EACCES);
+    char *folder = resolve_noting(spelled, &lacks_memory);
+    char *model = resolve_noting(model_path, &lacks_memory);
+    if (file) {
+        size_t length = ig_folder_length(file);
+        stays = (folder && is_within(file, folder)) ||
+                (model && ig_folder_length(model) == length && memcmp(file, model, length) == 0);
+    }
     free(file);
-    free(spelled);
     free(folder);
     free(model);
+    if (lacks_memory)
+        ig_raise(arena, INGOT_OUT_OF_MEMORY, "out of host memory");
     return !stays;
 }
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/status.h"
+#include "base/arena.h"
 
 typedef struct ig_bytes {
     const uint8_t *data;
@@ -22,7 +22,7 @@ void ig_file_unmap(ig_bytes contents);
 size_t ig_folder_length(const char *path);
 /* Whether symbolic links lead a file out of the folder of the model that names it. One that ends up
  * right beside the model's own contents has not left: download caches link both into one store. */
-bool ig_file_leaves_folder(const char *path, const char *model_path);
+bool ig_file_leaves_folder(ig_arena *arena, const char *path, const char *model_path);
 
 /* As fopen. */
 FILE *ig_file_open(const char *path, const char *mode);

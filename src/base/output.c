@@ -164,3 +164,16 @@ ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, b
     free(draft);
     return status;
 }
+
+static void fill_bytes(void *context, FILE *stream)
+{
+    const ig_bytes *bytes = context;
+    fwrite(bytes->data, 1, bytes->size, stream);
+}
+
+void ig_file_save(ig_arena *arena, const char *path, ig_bytes contents)
+{
+    ingot_error error;
+    if (ig_file_replace(path, fill_bytes, &contents, false, &error) != INGOT_OK)
+        ig_raise_error(arena, &error);
+}

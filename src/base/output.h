@@ -12,6 +12,9 @@ typedef void (*ig_fill_fn)(void *context, FILE *stream);
 IG_MUST_CHECK ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context,
                                            bool is_durable, ingot_error *error);
 
+/* The same, for a file that need not be durable. It raises. */
+void ig_file_save(ig_arena *arena, const char *path, ig_bytes contents);
+
 typedef struct ig_file_facts {
     bool exists, is_regular;
     uint64_t bytes;

@@ -140,7 +140,7 @@ static const char *data_file_beside(ig_arena *arena, const char *path)
     for (size_t i = 0; i < IG_COUNT(names); i++) {
         if (!ig_file_describe(names[i]).exists)
             continue;
-        if (ig_file_leaves_folder(names[i], path))
+        if (ig_file_leaves_folder(arena, names[i], path))
             ig_raise(
                 arena, INGOT_INVALID_MODEL,
                 "a link leads %s outside the program's folder; to use it, name it as a data file",

@@ -202,7 +202,7 @@ static ig_bytes external_file(onnx_file *file, const char *location, const char 
         ig_raise(arena, INGOT_INVALID_MODEL, "%s, which is outside the model's folder", label);
     int folder_length = (int)ig_folder_length(file->path);
     const char *path = ig_format(arena, "%.*s%s", folder_length, file->path, location);
-    if (ig_file_leaves_folder(path, file->path))
+    if (ig_file_leaves_folder(arena, path, file->path))
         ig_raise(arena, INGOT_INVALID_MODEL,
                  "%s, which a link leads outside the model's folder; copy it there", label);
     ig_bytes contents = ig_model_map_file(file->model, path, label);

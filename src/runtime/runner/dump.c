@@ -1,8 +1,7 @@
 /* Writes a plan's kernels to files, for people to read. */
-#include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "base/output.h"
 #include "runtime/runner/runner.h"
 
 typedef struct dump {
@@ -14,7 +13,7 @@ typedef struct dump {
     size_t index;
 } dump;
 
-static void save(dump *d, const char *extension, const void *bytes, size_t size)
+static void save(dump *d, const char *extension, ig_bytes contents)
 {
     enum { MAX_NAMED_OPS = 4 };
     ig_text path = {0};
@@ -25,10 +24,7 @@ static void save(dump *d, const char *extension, const void *bytes, size_t size)
                               "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"),
                   d->info->node_ops[i]);
     ig_append(&d->arena, &path, ".%s", extension);
-    FILE *file = ig_file_open(path.chars, "wb");
-    bool is_written = file && fwrite(bytes, 1, size, file) == size;
-    if (!file || fclose(file) != 0 || !is_written)
-        ig_raise(&d->arena, INGOT_IO_ERROR, "cannot write %s: %s", path.chars, strerror(errno));
+    ig_file_save(&d->arena, path.chars, contents);
 }
 
 static void dump_dispatch(void *context)
@@ -41,9 +37,9 @@ static void dump_dispatch(void *context)
         ig_append(&d->arena, &text, "\n%s\n\n", launch->schedule);
         kir_print(&d->arena, &text, launch->kernel);
         ig_bytes code = ig_emit_code(&d->arena, d->code, &launch->kernel, 1);
-        save(d, ig_code_extension(d->code.language), code.data, code.size);
+        save(d, ig_code_extension(d->code.language), code);
     }
-    save(d, "ir", text.chars, text.length);
+    save(d, "ir", ig_text_bytes(text));
 }
 
 static ingot_status dump_all(ingot_runner *runner, const char *folder, ingot_error *error)

@@ -16,12 +16,6 @@ typedef struct precompiler {
     IG_LIST(const kir_kernel *) kernels;
 } precompiler;
 
-static void fill_bytes(void *context, FILE *stream)
-{
-    const ig_bytes *bytes = context;
-    fwrite(bytes->data, 1, bytes->size, stream);
-}
-
 /* Writes FOLDER/PROFILE_NAME.EXTENSION. A device's name may hold anything. */
 static void dump(const precompiler *p, const char *name, const char *extension, ig_bytes bytes)
 {
@@ -32,9 +26,7 @@ static void dump(const precompiler *p, const char *name, const char *extension, 
         *c = isalnum((unsigned char)*c) || strchr("-.", *c) ? *c : '_';
     const char *path =
         ig_format(p->arena, "%s/%s_%s.%s", p->options->dump_folder, profile, name, extension);
-    ingot_error error;
-    if (ig_file_replace(path, fill_bytes, &bytes, false, &error) != INGOT_OK)
-        ig_raise_error(p->arena, &error);
+    ig_file_save(p->arena, path, bytes);
 }
 
 static ig_bytes binding_flags(ig_arena *arena, const kir_kernel *kernel)

@@ -33,6 +33,14 @@ static void check(saving *s, ingot_status status)
         ig_raise_error(&s->arena, &s->error);
 }
 
+/* For a step that the package can do without. A lack of memory must not change what is saved. */
+static bool succeeds(saving *s, ingot_status status)
+{
+    if (status == INGOT_OUT_OF_MEMORY)
+        check(s, status);
+    return status == INGOT_OK;
+}
+
 static void release_program(saving *s)
 {
     ingot_runner_release(s->runner);
@@ -102,7 +110,7 @@ static bool guess_shapes(saving *s)
         return true;
     ig_log(&s->logger, INGOT_LOG_NOTICE, "no shapes are given; taking 1 for each free extent");
     use_cpu(s);
-    return rehearse(s) == INGOT_OK;
+    return succeeds(s, rehearse(s));
 }
 
 /* Whether there are shapes to plan for. */
@@ -161,7 +169,7 @@ static void find_weights_to_halve(saving *s)
     if (note_plans(s))
         return;
     release_program(s);
-    if (prepare_with_data(s) != INGOT_OK)
+    if (!succeeds(s, prepare_with_data(s)))
         ig_log(
             &s->logger, INGOT_LOG_NOTICE,
             "weights that follow a shape or a branch that depends on the inputs stay float32: %s",
