@@ -121,6 +121,20 @@ void ig_require_well_formed(ig_arena *arena, const kir_kernel *kernel)
         ig_raise(arena, INGOT_DEVICE_ERROR, "a kernel is malformed: %s", problem);
 }
 
+#define LOSS "the device was lost, and must be opened again"
+
+ingot_status ig_device_lose(ig_device *device, ingot_error *error)
+{
+    atomic_store(&device->is_lost, true);
+    return error ? ig_fail(error, INGOT_DEVICE_ERROR, LOSS ": %s", error->message)
+                 : INGOT_DEVICE_ERROR;
+}
+
+ingot_status ig_check_not_lost(const ig_device *device, ingot_error *error)
+{
+    return atomic_load(&device->is_lost) ? ig_fail(error, INGOT_DEVICE_ERROR, LOSS) : INGOT_OK;
+}
+
 ingot_status ig_device_copy(ig_device *device, ig_transfer transfer, ingot_error *error)
 {
     if (transfer.from.bytes == 0 && transfer.to.bytes == 0)

@@ -31,6 +31,12 @@ IG_MUST_CHECK ingot_status ig_check_image(const ingot_image_shape *, uint64_t ma
  */
 void ig_require_well_formed(ig_arena *, const kir_kernel *);
 
+/* Once a device is lost, a driver may go on to report success, with undefined results. So the loss
+ * is remembered. This turns the failure in the error into it, and gives INGOT_DEVICE_ERROR. */
+ingot_status ig_device_lose(ig_device *, ingot_error *);
+/* Drivers ask before they allocate, submit or copy, and after they wait. */
+IG_MUST_CHECK ingot_status ig_check_not_lost(const ig_device *, ingot_error *);
+
 /* Puts what follows in order with all earlier submissions, as it always is on a GPU. */
 static inline void ig_device_catch_up(ig_device *device)
 {

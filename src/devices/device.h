@@ -139,6 +139,7 @@ typedef struct ig_device_facts {
 struct ig_device {
     const ig_device_ops *ops;
     ig_device_facts facts;
+    atomic_bool is_lost; /* see ig_device_lose */
 };
 
 typedef struct ig_device_config {

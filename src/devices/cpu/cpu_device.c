@@ -368,8 +368,8 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     cpu_device *device = malloc(sizeof *device);
     if (!device)
         return ig_out_of_memory(error);
-    *device =
-        (cpu_device){{&ops, describe(ig_pool_size(config->pool))}, config->pool, IG_EMPTY_BACKLOG};
+    *device = (cpu_device){
+        {&ops, .facts = describe(ig_pool_size(config->pool))}, config->pool, IG_EMPTY_BACKLOG};
     *result = &device->base;
     *opened = 0;
     return INGOT_OK;

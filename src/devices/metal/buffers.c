@@ -29,6 +29,7 @@ ingot_status ig_mtl_buffer_create(ig_device *device, uint64_t bytes, ig_memory m
 {
     const ig_mtl_device *d = (ig_mtl_device *)device;
     const ig_mtl_api *mtl = &d->mtl;
+    IG_TRY(ig_check_not_lost(device, error));
     IG_TRY(ig_check_buffer(&device->facts.limits, bytes, error));
     /* A discrete GPU would reach a shared buffer across the bus. */
     bool is_shared = memory == IG_MEMORY_HOST || d->has_unified_memory;
@@ -120,6 +121,7 @@ static ingot_status copy(ig_device *device, ig_span span, const char *from, char
                          ingot_error *error)
 {
     const ig_mtl_buffer *buffer = (ig_mtl_buffer *)span.buffer;
+    IG_TRY(ig_check_not_lost(device, error));
     if (span.bytes == 0)
         return INGOT_OK;
     if (!buffer->contents)

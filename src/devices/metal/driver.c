@@ -137,7 +137,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_id gpu, ig_id queue,
         return ig_out_of_memory(error);
     bool has_large_textures = IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyApple3) ||
                               IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyMac2);
-    *d = (ig_mtl_device){.base = {&ops, describe(mtl, gpu)},
+    *d = (ig_mtl_device){.base = {&ops, .facts = describe(mtl, gpu)},
                          .mtl = *mtl,
                          .pool = config->pool,
                          .logger = config->logger,

@@ -120,6 +120,7 @@ static ingot_status commit_batches(ig_mtl_device *d, ig_mtl_commands *c, ingot_e
 ingot_status ig_mtl_submit(ig_device *device, ig_commands *commands, ingot_error *error)
 {
     ig_mtl_device *d = (ig_mtl_device *)device;
+    IG_TRY(ig_check_not_lost(device, error));
     void *pool = d->mtl.push_pool();
     ingot_status status = commit_batches(d, (ig_mtl_commands *)commands, error);
     d->mtl.pop_pool(pool);
@@ -140,15 +141,22 @@ static void note_finished(ig_mtl_device *d, uint64_t submission)
     pthread_mutex_unlock(&d->lock);
 }
 
-static ingot_status check_batch(const ig_mtl_api *mtl, ig_id batch, ingot_error *error)
+/* After other failures, such as that of work which an app in the background may not do, the queue
+ * goes on. */
+static ingot_status check_batch(ig_mtl_device *d, ig_id batch, ingot_error *error)
 {
+    const ig_mtl_api *mtl = &d->mtl;
     if (IG_SEND(mtl, batch, status) == MTLCommandBufferStatusCompleted)
-        return INGOT_OK;
+        return ig_check_not_lost(&d->base, error);
     ig_id failure = IG_SEND(mtl, batch, failure);
-    if (IG_SEND(mtl, failure, code) == MTLCommandBufferErrorOutOfMemory)
+    int64_t code = IG_SEND(mtl, failure, code);
+    if (code == MTLCommandBufferErrorOutOfMemory)
         return ig_fail(error, INGOT_OUT_OF_MEMORY,
                        "Metal could not run the kernels: out of device memory");
-    return ig_mtl_fail(mtl, failure, INGOT_DEVICE_ERROR, "run the kernels", error);
+    ingot_status status = ig_mtl_fail(mtl, failure, INGOT_DEVICE_ERROR, "run the kernels", error);
+    bool is_lost =
+        code == MTLCommandBufferErrorAccessRevoked || code == MTLCommandBufferErrorDeviceRemoved;
+    return is_lost ? ig_device_lose(&d->base, error) : status;
 }
 
 ingot_status ig_mtl_wait(ig_device *device, ig_commands *commands, ingot_error *error)
@@ -161,7 +169,7 @@ ingot_status ig_mtl_wait(ig_device *device, ig_commands *commands, ingot_error *
     for (size_t i = 0; i < c->batch_count; i++) {
         IG_SEND(mtl, c->batches[i], wait_until_completed);
         if (status == INGOT_OK)
-            status = check_batch(mtl, c->batches[i], error);
+            status = check_batch(d, c->batches[i], error);
     }
     note_finished(d, c->submission);
     mtl->pop_pool(pool);
@@ -194,19 +202,20 @@ ingot_status ig_mtl_read_times(ig_device *device, ig_commands *commands, double 
 }
 
 /* An empty command buffer completes after all that the queue holds. */
-static ingot_status drain_queue(const ig_mtl_device *d, ingot_error *error)
+static ingot_status drain_queue(ig_mtl_device *d, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
     void *pool = mtl->push_pool();
     ig_id marker = IG_SEND(mtl, d->queue, command_buffer);
     IG_SEND(mtl, marker, commit);
     IG_SEND(mtl, marker, wait_until_completed);
-    ingot_status status = check_batch(mtl, marker, error);
+    ingot_status status = check_batch(d, marker, error);
     mtl->pop_pool(pool);
     return status;
 }
 
-/* A failure of the work that this waits for is reported by that work's own wait. */
+/* Short of a loss, a failure of the work that this waits for is reported by that work's own wait.
+ */
 ingot_status ig_mtl_settle(ig_mtl_device *d, const ig_mtl_buffer *buffer, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
@@ -220,8 +229,9 @@ ingot_status ig_mtl_settle(ig_mtl_device *d, const ig_mtl_buffer *buffer, ingot_
         return INGOT_OK;
     void *pool = mtl->push_pool();
     IG_SEND(mtl, latest, wait_until_completed);
+    check_batch(d, latest, NULL);
     mtl->release(latest);
     note_finished(d, submission);
     mtl->pop_pool(pool);
-    return INGOT_OK;
+    return ig_check_not_lost(&d->base, error);
 }

@@ -134,7 +134,9 @@ enum {
     MTLBarrierScopeBuffers = 1,
     MTLCommandBufferStatusCompleted = 4,
     MTLCommandBufferStatusError = 5,
+    MTLCommandBufferErrorAccessRevoked = 4,
     MTLCommandBufferErrorOutOfMemory = 8,
+    MTLCommandBufferErrorDeviceRemoved = 11,
 };
 
 #endif

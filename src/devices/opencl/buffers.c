@@ -26,6 +26,7 @@ static ingot_status allocate(const ig_cl_device *d, ig_memory memory, ig_cl_buff
 ingot_status ig_cl_buffer_create(ig_device *device, uint64_t bytes, ig_memory memory,
                                  ig_buffer **created, ingot_error *error)
 {
+    IG_TRY(ig_check_not_lost(device, error));
     IG_TRY(ig_check_buffer(&device->facts.limits, bytes, error));
     ig_cl_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer)
@@ -54,20 +55,16 @@ void ig_cl_buffer_destroy(ig_device *device, ig_buffer *handle)
     free(buffer);
 }
 
-/* Waits until no submission is refreshing the mirror. After a wait, that costs next to nothing. */
-static ingot_status settle_mirror(const ig_cl_device *d, ingot_error *error)
-{
-    return ig_cl_check(d->cl.Finish(d->queue), "finish its work", error);
-}
-
+/* Both first wait until no submission is refreshing a mirror. After a run, that costs little. */
 ingot_status ig_cl_write(ig_device *device, ig_span to, const void *from, ingot_error *error)
 {
     const ig_cl_device *d = (ig_cl_device *)device;
     const ig_cl_buffer *buffer = (ig_cl_buffer *)to.buffer;
+    IG_TRY(ig_check_not_lost(device, error));
     if (to.bytes == 0)
         return INGOT_OK;
     if (buffer->mirror) {
-        IG_TRY(settle_mirror(d, error));
+        IG_TRY(ig_cl_finish(device, d->queue, error));
         memcpy(buffer->mirror + to.offset, from, to.bytes);
     }
     return ig_cl_check(d->cl.EnqueueWriteBuffer(d->queue, buffer->memory, CL_TRUE, to.offset,
@@ -79,13 +76,14 @@ ingot_status ig_cl_read(ig_device *device, ig_span from, void *to, ingot_error *
 {
     const ig_cl_device *d = (ig_cl_device *)device;
     const ig_cl_buffer *buffer = (ig_cl_buffer *)from.buffer;
+    IG_TRY(ig_check_not_lost(device, error));
     if (from.bytes == 0)
         return INGOT_OK;
     if (!buffer->mirror)
         return ig_cl_check(d->cl.EnqueueReadBuffer(d->queue, buffer->memory, CL_TRUE, from.offset,
                                                    from.bytes, to, 0, NULL, NULL),
                            "read a buffer", error);
-    IG_TRY(settle_mirror(d, error));
+    IG_TRY(ig_cl_finish(device, d->queue, error));
     memcpy(to, buffer->mirror + from.offset, from.bytes);
     return INGOT_OK;
 }

@@ -202,36 +202,77 @@ static ingot_status enqueue(const ig_cl_device *d, cl_command_queue queue, comma
     return ig_cl_check(d->cl.Flush(queue), "submit work", error);
 }
 
+/* OpenCL has no code for a lost device. But once work has failed for any reason but memory, what
+ * the context holds and does is up to the driver. */
+static ingot_status check_work(ig_device *device, cl_int result, const char *action,
+                               ingot_error *error)
+{
+    ingot_status status = ig_cl_check(result, action, error);
+    if (status == INGOT_DEVICE_ERROR)
+        return ig_device_lose(device, error);
+    IG_TRY(ig_check_not_lost(device, error));
+    return status;
+}
+
+ingot_status ig_cl_finish(ig_device *device, cl_command_queue queue, ingot_error *error)
+{
+    return check_work(device, ((ig_cl_device *)device)->cl.Finish(queue), "finish its work", error);
+}
+
+/* After a failure that may have left work running, which its owner is about to forget. If the queue
+ * cannot be waited for either, nothing on the device can be relied on. */
+static ingot_status drain(ig_device *device, cl_command_queue queue, ingot_error *error)
+{
+    ingot_status status = ig_cl_finish(device, queue, error);
+    return status == INGOT_OUT_OF_MEMORY ? ig_device_lose(device, error) : status;
+}
+
+static cl_command_queue queue_of(const ig_cl_device *d, const command_list *list)
+{
+    return list->is_timed ? d->timed_queue : d->queue;
+}
+
 ingot_status ig_cl_submit(ig_device *device, ig_commands *commands, ingot_error *error)
 {
     const ig_cl_device *d = (ig_cl_device *)device;
     command_list *list = (command_list *)commands;
-    cl_command_queue queue = list->is_timed ? d->timed_queue : d->queue;
+    cl_command_queue queue = queue_of(d, list);
     /* A timed run keeps its place in the order by starting and ending on idle queues. */
-    if (list->is_timed)
-        IG_TRY(ig_cl_check(d->cl.Finish(d->queue), "finish earlier work", error));
+    IG_TRY(list->is_timed ? ig_cl_finish(device, d->queue, error)
+                          : ig_check_not_lost(device, error));
     release_event(d, &list->finished);
     ingot_status status = enqueue(d, queue, list, error);
-    /* No wait follows a failure, and the caller may then free what the earlier launches use. */
-    if (list->is_timed || status != INGOT_OK)
-        d->cl.Finish(queue);
+    if (status == INGOT_OK && list->is_timed)
+        status = ig_cl_finish(device, queue, error);
+    if (status != INGOT_OK && !atomic_load(&device->is_lost))
+        IG_TRY(drain(device, queue, error));
     return status;
+}
+
+/* Of the latest submission: CL_COMPLETE, a stage before that, or the failure that ended it. */
+static cl_int progress_of(const ig_cl_device *d, const command_list *list, cl_int otherwise)
+{
+    d->cl.GetEventInfo(list->finished, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof otherwise,
+                       &otherwise, NULL);
+    return otherwise;
 }
 
 ingot_status ig_cl_wait(ig_device *device, ig_commands *commands, ingot_error *error)
 {
     const ig_cl_device *d = (ig_cl_device *)device;
-    return ig_cl_check(d->cl.WaitForEvents(1, &((command_list *)commands)->finished),
-                       "run the kernels", error);
+    const command_list *list = (command_list *)commands;
+    cl_int result = d->cl.WaitForEvents(1, &list->finished);
+    if (result == CL_OUT_OF_HOST_MEMORY)
+        IG_TRY(drain(device, queue_of(d, list), error));
+    cl_int progress = result == CL_SUCCESS ? CL_COMPLETE : progress_of(d, list, result);
+    bool is_explained = progress < CL_COMPLETE || result == CL_OUT_OF_HOST_MEMORY;
+    return check_work(device, is_explained ? progress : result, "run the kernels", error);
 }
 
 bool ig_cl_has_finished(ig_device *device, ig_commands *commands)
 {
-    cl_int progress = CL_COMPLETE; /* a failure is below that */
-    ((ig_cl_device *)device)
-        ->cl.GetEventInfo(((command_list *)commands)->finished, CL_EVENT_COMMAND_EXECUTION_STATUS,
-                          sizeof progress, &progress, NULL);
-    return progress <= CL_COMPLETE;
+    return progress_of((ig_cl_device *)device, (command_list *)commands, CL_COMPLETE) <=
+           CL_COMPLETE;
 }
 
 static ingot_status read_clock(const ig_cl_device *d, cl_event event, cl_profiling_info moment,

@@ -27,7 +27,14 @@ enum {
 typedef struct probe {
     const ig_cl_api *cl;
     cl_device_id id;
+    bool *lacks_memory; /* an answer was lost that way, and the device must not pass for a lesser */
 } probe;
+
+static bool succeeds(probe p, cl_int result)
+{
+    *p.lacks_memory |= result == CL_OUT_OF_HOST_MEMORY;
+    return result == CL_SUCCESS;
+}
 
 /* Any integer property, or 0 if the device does not have it. */
 static uint64_t number(probe p, cl_device_info property)
@@ -37,7 +44,7 @@ static uint64_t number(probe p, cl_device_info property)
         cl_ulong wide;
     } value = {.wide = 0};
     size_t size = 0;
-    if (p.cl->GetDeviceInfo(p.id, property, sizeof value, &value, &size) != CL_SUCCESS)
+    if (!succeeds(p, p.cl->GetDeviceInfo(p.id, property, sizeof value, &value, &size)))
         return 0;
     return size == sizeof value.narrow ? value.narrow : value.wide;
 }
@@ -46,10 +53,11 @@ static uint64_t number(probe p, cl_device_info property)
 static void *query(probe p, cl_device_info property)
 {
     size_t size = 0;
-    if (p.cl->GetDeviceInfo(p.id, property, 0, NULL, &size) != CL_SUCCESS)
+    if (!succeeds(p, p.cl->GetDeviceInfo(p.id, property, 0, NULL, &size)))
         return NULL;
     void *value = calloc(1, size + sizeof(size_t));
-    if (value && p.cl->GetDeviceInfo(p.id, property, size, value, NULL) == CL_SUCCESS)
+    *p.lacks_memory |= !value;
+    if (value && succeeds(p, p.cl->GetDeviceInfo(p.id, property, size, value, NULL)))
         return value;
     free(value);
     return NULL;
@@ -156,7 +164,8 @@ static void consider(probe p, cl_platform_id platform, ig_cl_inventory *found, i
                              .limits = limits_of(p, features)};
     ig_rank_device(&facts, kind_of(p));
     append_text(p, CL_DEVICE_NAME, facts.name, sizeof facts.name);
-    p.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof facts.driver - 1, facts.driver, NULL);
+    succeeds(p, p.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof facts.driver - 1,
+                                      facts.driver, NULL));
     append_text(p, CL_DRIVER_VERSION, facts.driver, sizeof facts.driver);
 
     const char *reason = shortcoming(p, &facts.limits);
@@ -171,24 +180,34 @@ static void consider(probe p, cl_platform_id platform, ig_cl_inventory *found, i
     found->facts[found->count++] = facts;
 }
 
+static ingot_status check_answers(probe p, ingot_error *error)
+{
+    return ig_cl_check(*p.lacks_memory ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS, "describe its devices",
+                       error);
+}
+
 ingot_status ig_cl_discover(const ig_cl_api *cl, ig_cl_inventory *found, ingot_error *error)
 {
     cl_platform_id platforms[IG_MAX_DEVICES];
     cl_uint platform_count = 0;
-    if (cl->GetPlatformIDs(IG_MAX_DEVICES, platforms, &platform_count) != CL_SUCCESS)
+    probe p = {cl, .lacks_memory = &(bool){false}};
+    if (!succeeds(p, cl->GetPlatformIDs(IG_MAX_DEVICES, platforms, &platform_count))) {
+        IG_TRY(check_answers(p, error));
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "no OpenCL driver is installed");
+    }
 
     ingot_error refusal = {.message = "no OpenCL driver reports a device"};
     found->count = 0;
     for (size_t i = 0; i < at_most(platform_count, IG_MAX_DEVICES); i++) {
         cl_device_id ids[IG_MAX_DEVICES];
         cl_uint count = 0;
-        if (cl->GetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, IG_MAX_DEVICES, ids, &count) !=
-            CL_SUCCESS)
+        if (!succeeds(
+                p, cl->GetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, IG_MAX_DEVICES, ids, &count)))
             continue;
         for (size_t k = 0; k < at_most(count, IG_MAX_DEVICES) && found->count < IG_MAX_DEVICES; k++)
-            consider((probe){cl, ids[k]}, platforms[i], found, &refusal);
+            consider((probe){cl, ids[k], p.lacks_memory}, platforms[i], found, &refusal);
     }
+    IG_TRY(check_answers(p, error));
     return found->count > 0 ? INGOT_OK
                             : ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "%s", refusal.message);
 }
@@ -197,8 +216,10 @@ ingot_status ig_cl_examine(const ig_cl_api *cl, cl_device_id id, ig_cl_inventory
                            ingot_error *error)
 {
     cl_platform_id platform = NULL;
-    cl->GetDeviceInfo(id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    probe p = {cl, id, &(bool){false}};
+    succeeds(p, cl->GetDeviceInfo(id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL));
     found->count = 0;
-    consider((probe){cl, id}, platform, found, error);
+    consider(p, platform, found, error);
+    IG_TRY(check_answers(p, error));
     return found->count > 0 ? INGOT_OK : INGOT_DEVICE_UNAVAILABLE;
 }

@@ -97,7 +97,8 @@ static ingot_status create(const ig_cl_api *cl, const ig_cl_inventory *found, in
     ig_cl_device *d = malloc(sizeof *d);
     if (!d)
         return ig_out_of_memory(error);
-    *d = (ig_cl_device){{&ops, found->facts[index]}, *cl, config->pool, .id = found->ids[index]};
+    *d = (ig_cl_device){
+        {&ops, .facts = found->facts[index]}, *cl, config->pool, .id = found->ids[index]};
     if (config->as_phone)
         ig_limits_restrict_to_phone(&d->base.facts.limits);
     ig_opencl_features features =

@@ -28,10 +28,12 @@ static ingot_status hold_image(const ig_cl_device *d, cl_mem memory, const ingot
     return INGOT_OK;
 }
 
-static size_t device_limit(const ig_cl_device *d, cl_device_info property)
+/* It asks only while `*result` is a success. */
+static size_t device_limit(const ig_cl_device *d, cl_device_info property, cl_int *result)
 {
     size_t limit = 0;
-    d->cl.GetDeviceInfo(d->id, property, sizeof limit, &limit, NULL);
+    if (*result == CL_SUCCESS)
+        *result = d->cl.GetDeviceInfo(d->id, property, sizeof limit, &limit, NULL);
     return limit;
 }
 
@@ -39,18 +41,22 @@ ingot_status ig_cl_image_create(ig_device *device, const ingot_image_shape *shap
                                 ingot_error *error)
 {
     const ig_cl_device *d = (ig_cl_device *)device;
-    if (!device_limit(d, CL_DEVICE_IMAGE_SUPPORT))
+    IG_TRY(ig_check_not_lost(device, error));
+    cl_int result = CL_SUCCESS;
+    size_t has_images = device_limit(d, CL_DEVICE_IMAGE_SUPPORT, &result);
+    size_t width = device_limit(d, CL_DEVICE_IMAGE2D_MAX_WIDTH, &result);
+    size_t height = device_limit(d, CL_DEVICE_IMAGE2D_MAX_HEIGHT, &result);
+    size_t layers = device_limit(d, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE, &result);
+    IG_TRY(ig_cl_check(result, "describe its images", error));
+    if (!has_images)
         return ig_fail(error, INGOT_UNSUPPORTED, "%s has no images", device->facts.name);
-    IG_TRY(ig_check_image(shape, device_limit(d, CL_DEVICE_IMAGE2D_MAX_WIDTH),
-                          device_limit(d, CL_DEVICE_IMAGE2D_MAX_HEIGHT),
-                          device_limit(d, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE), error));
+    IG_TRY(ig_check_image(shape, width, height, layers, error));
     bool is_array = shape->layers > 1;
     cl_image_desc description = {.image_type =
                                      is_array ? CL_MEM_OBJECT_IMAGE2D_ARRAY : CL_MEM_OBJECT_IMAGE2D,
                                  .image_width = shape->width,
                                  .image_height = shape->height,
                                  .image_array_size = is_array ? shape->layers : 0};
-    cl_int result;
     cl_mem memory = d->cl.CreateImage(d->context, CL_MEM_READ_WRITE, &formats[shape->format],
                                       &description, NULL, &result);
     IG_TRY(ig_cl_check(result, "create an image", error));
@@ -85,13 +91,15 @@ ingot_status ig_cl_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *by
     const ig_cl_device *d = (ig_cl_device *)device;
     cl_mem memory;
     IG_TRY(examine(d, handle, false, &memory, error));
+    size_t size;
+    IG_TRY(ig_cl_check(d->cl.GetMemObjectInfo(memory, CL_MEM_SIZE, sizeof size, &size, NULL),
+                       "examine a buffer", error));
     ig_cl_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer)
         return ig_out_of_memory(error);
-    d->cl.GetMemObjectInfo(memory, CL_MEM_SIZE, sizeof buffer->bytes, &buffer->bytes, NULL);
     d->cl.RetainMemObject(memory);
     buffer->memory = memory;
-    *bytes = buffer->bytes;
+    *bytes = buffer->bytes = size;
     *result = (ig_buffer *)buffer;
     return INGOT_OK;
 }
@@ -101,10 +109,13 @@ uint64_t ig_cl_buffer_handle(const ig_buffer *buffer)
     return (uintptr_t)((const ig_cl_buffer *)buffer)->memory;
 }
 
-static uint32_t image_extent(const ig_cl_device *d, cl_mem memory, cl_image_info property)
+/* It asks only while `*result` is a success. */
+static uint32_t image_extent(const ig_cl_device *d, cl_mem memory, cl_image_info property,
+                             cl_int *result)
 {
     size_t extent = 0;
-    d->cl.GetImageInfo(memory, property, sizeof extent, &extent, NULL);
+    if (*result == CL_SUCCESS)
+        *result = d->cl.GetImageInfo(memory, property, sizeof extent, &extent, NULL);
     return extent > 0 ? (uint32_t)extent : 1;
 }
 
@@ -116,10 +127,12 @@ ingot_status ig_cl_image_adopt(ig_device *device, uint64_t handle, int layout,
     cl_mem memory;
     cl_image_format own = {0};
     IG_TRY(examine(d, handle, true, &memory, error));
-    d->cl.GetImageInfo(memory, CL_IMAGE_FORMAT, sizeof own, &own, NULL);
-    *shape = (ingot_image_shape){INGOT_RGBA8, image_extent(d, memory, CL_IMAGE_WIDTH),
-                                 image_extent(d, memory, CL_IMAGE_HEIGHT),
-                                 image_extent(d, memory, CL_IMAGE_ARRAY_SIZE)};
+    cl_int result = d->cl.GetImageInfo(memory, CL_IMAGE_FORMAT, sizeof own, &own, NULL);
+    shape->format = INGOT_RGBA8;
+    shape->width = image_extent(d, memory, CL_IMAGE_WIDTH, &result);
+    shape->height = image_extent(d, memory, CL_IMAGE_HEIGHT, &result);
+    shape->layers = image_extent(d, memory, CL_IMAGE_ARRAY_SIZE, &result);
+    IG_TRY(ig_cl_check(result, "examine an image", error));
     for (; shape->format < IG_COUNT(formats); shape->format++) {
         if (own.image_channel_order == formats[shape->format].image_channel_order &&
             own.image_channel_data_type == formats[shape->format].image_channel_data_type) {

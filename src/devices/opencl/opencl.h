@@ -145,6 +145,9 @@ void ig_cl_kernel_destroy(ig_device *device, ig_kernel *kernel);
 ingot_status ig_cl_record(ig_device *device, const ig_recording *recording, ig_commands **commands,
                           ingot_error *error);
 void ig_cl_commands_destroy(ig_device *device, ig_commands *commands);
+/* Waits for all of a queue's work. */
+IG_MUST_CHECK ingot_status ig_cl_finish(ig_device *device, cl_command_queue queue,
+                                        ingot_error *error);
 ingot_status ig_cl_submit(ig_device *device, ig_commands *commands, ingot_error *error);
 ingot_status ig_cl_wait(ig_device *device, ig_commands *commands, ingot_error *error);
 bool ig_cl_has_finished(ig_device *device, ig_commands *commands);

@@ -286,7 +286,10 @@ ingot_status vk_wait(ig_device *device, ig_commands *commands, ingot_error *erro
 bool vk_has_finished(ig_device *device, ig_commands *commands)
 {
     vk_device *d = vk_device_of(device);
-    return d->vk.GetFenceStatus(d->handle, ((vk_commands *)commands)->fence) != VK_NOT_READY;
+    VkResult result = d->vk.GetFenceStatus(d->handle, ((vk_commands *)commands)->fence);
+    if (result == VK_ERROR_DEVICE_LOST)
+        ig_device_lose(device, NULL);
+    return result != VK_NOT_READY;
 }
 
 ingot_status vk_read_times(ig_device *device, ig_commands *commands, double *microseconds,
@@ -297,10 +300,10 @@ ingot_status vk_read_times(ig_device *device, ig_commands *commands, double *mic
     assert(c->timestamps && !c->is_running);
     uint64_t valid_bits = UINT64_MAX >> (64 - d->profile.timestamp_bits), ticks[2];
     for (size_t i = 0; i < c->step_count; i++) {
-        VK_TRY(d->vk.GetQueryPoolResults(d->handle, c->timestamps, (uint32_t)i, 2, sizeof ticks,
-                                         ticks, sizeof *ticks,
-                                         VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
-               "read timestamps", error);
+        VkResult result = d->vk.GetQueryPoolResults(
+            d->handle, c->timestamps, (uint32_t)i, 2, sizeof ticks, ticks, sizeof *ticks,
+            VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+        IG_TRY(vk_check_queue(d, result, "read timestamps", error));
         microseconds[i] =
             (double)((ticks[1] - ticks[0]) & valid_bits) * d->profile.nanoseconds_per_tick / 1000;
     }

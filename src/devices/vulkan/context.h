@@ -88,12 +88,14 @@ ingot_status vk_allocate_commands(vk_device *, VkCommandPool, VkCommandBuffer *,
 ingot_status vk_create_fence(vk_device *, VkFence *, ingot_error *);
 /* What `later` do comes after what `earlier` did, and sees it. Both are sets of vk_actor. */
 void vk_barrier(vk_device *, VkCommandBuffer, unsigned earlier, unsigned later);
-/* A submission for each command buffer. On failure none of them is left running. */
+/* As vk_check, for the calls that can find the device lost. On a lost one it always fails. */
+ingot_status vk_check_queue(vk_device *, VkResult, const char *action, ingot_error *);
+/* Resets the fence, and makes a submission for each command buffer. On failure none of them is left
+ * running. */
 ingot_status vk_enqueue(vk_device *, const VkCommandBuffer *, size_t count, VkFence, ingot_error *);
 /* Later work waits for the semaphore, or earlier work signals it. `value` is 0 for a binary one. */
 ingot_status vk_enqueue_semaphore(vk_device *, VkSemaphore, uint64_t value, bool signals,
                                   ingot_error *);
-/* Waits for the fence, and resets it. */
 ingot_status vk_await(vk_device *, VkFence, ingot_error *);
 ingot_status vk_await_all(vk_device *, ingot_error *);
 

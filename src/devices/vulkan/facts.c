@@ -315,20 +315,21 @@ static uint32_t rate_shape(const VkCooperativeMatrixPropertiesKHR *shape)
     return shape->MSize * shape->NSize * shape->KSize;
 }
 
-static void choose_matrix_shape(const vk_api *vk, vk_profile *profile, const report *r)
+static ingot_status choose_matrix_shape(const vk_api *vk, vk_profile *profile, const report *r,
+                                        ingot_error *error)
 {
     ig_limits *limits = &profile->facts.limits;
     const features *f = &r->features;
     if (!f->matrix.cooperativeMatrix || !f->memory_model.vulkanMemoryModel ||
         !f->memory_model.vulkanMemoryModelDeviceScope || !f->float16.shaderFloat16 ||
         !limits->subgroup_size || has_broken_matrices(r))
-        return;
+        return INGOT_OK;
     VkCooperativeMatrixPropertiesKHR shapes[128];
     uint32_t count = IG_COUNT(shapes), best = 0;
     for (uint32_t i = 0; i < count; i++)
         shapes[i] = (VkCooperativeMatrixPropertiesKHR){VK_TYPE(COOPERATIVE_MATRIX_PROPERTIES_KHR)};
-    if (vk->GetPhysicalDeviceCooperativeMatrixPropertiesKHR(profile->physical, &count, shapes) < 0)
-        return;
+    VK_TRY(vk->GetPhysicalDeviceCooperativeMatrixPropertiesKHR(profile->physical, &count, shapes),
+           "list a device's matrices", error);
     for (uint32_t i = 0; i < count; i++) {
         if (rate_shape(&shapes[i]) <= best)
             continue;
@@ -337,6 +338,7 @@ static void choose_matrix_shape(const vk_api *vk, vk_profile *profile, const rep
         limits->matrix_columns = shapes[i].NSize;
         limits->matrix_depth = shapes[i].KSize;
     }
+    return INGOT_OK;
 }
 
 static void complete_profile(const vk_api *vk, vk_profile *profile, const report *r)
@@ -345,7 +347,6 @@ static void complete_profile(const vk_api *vk, vk_profile *profile, const report
     describe(profile, r);
     set_limits(&profile->facts.limits, r);
     choose_subgroup_size(profile, r);
-    choose_matrix_shape(vk, profile, r);
     profile->max_loop_rounds = max_loop_rounds(r);
     profile->spirv = (ig_spirv_target){
         .has_float16 = r->features.float16.shaderFloat16,
@@ -362,8 +363,11 @@ static ingot_status list_profiles(const vk_api *vk, const VkDeviceCreateInfo *en
 {
     VkPhysicalDevice devices[IG_MAX_DEVICES];
     uint32_t found = IG_COUNT(devices);
+    VkResult result = vk->EnumeratePhysicalDevices(vk->instance, &found, devices);
+    if (vk_lacks_memory(result))
+        return vk_check(result, "list its devices", error);
     /* The loader reports a failure here when its drivers find none of their hardware. */
-    if (vk->EnumeratePhysicalDevices(vk->instance, &found, devices) < 0)
+    if (result < 0)
         found = 0;
     *count = 0;
     for (uint32_t i = 0; i < found; i++) {
@@ -377,6 +381,7 @@ static ingot_status list_profiles(const vk_api *vk, const VkDeviceCreateInfo *en
         if (enabled)
             keep_enabled(&r, enabled);
         complete_profile(vk, &profile, &r);
+        IG_TRY(choose_matrix_shape(vk, &profile, &r, error));
         profiles[(*count)++] = profile;
     }
     if (*count == 0)

@@ -22,7 +22,7 @@ static const char *explain(VkResult result)
     case VK_ERROR_TOO_MANY_OBJECTS:
         return "the driver has too many objects of that kind";
     case VK_ERROR_DEVICE_LOST:
-        return "the device was lost";
+        return "it hung, faulted or was removed";
     case VK_ERROR_INCOMPATIBLE_DRIVER:
         return "no driver for Vulkan 1.1 is installed";
     case VK_ERROR_INITIALIZATION_FAILED:
@@ -36,9 +36,7 @@ ingot_status vk_check(VkResult result, const char *action, ingot_error *error)
 {
     if (result >= VK_SUCCESS)
         return INGOT_OK;
-    bool lacks_memory =
-        result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
-    return ig_fail(error, lacks_memory ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_ERROR,
+    return ig_fail(error, vk_lacks_memory(result) ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_ERROR,
                    "Vulkan could not %s: %s (VkResult %d)", action, explain(result), (int)result);
 }
 
@@ -60,8 +58,9 @@ static ingot_status create_instance(vk_api *vk, ingot_error *error)
     VkResult result =
         ((PFN_vkCreateInstance)vk->find(NULL, "vkCreateInstance"))(&info, NULL, &instance);
     if (result != VK_SUCCESS)
-        return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "Vulkan could not start: %s (VkResult %d)",
-                       explain(result), (int)result);
+        return ig_fail(error,
+                       vk_lacks_memory(result) ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_UNAVAILABLE,
+                       "Vulkan could not start: %s (VkResult %d)", explain(result), (int)result);
     vk->instance = instance;
     vk->owns_instance = true;
     return INGOT_OK;

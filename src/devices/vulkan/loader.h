@@ -51,6 +51,11 @@ IG_MUST_CHECK ingot_status vk_open_api(vk_api *vk, ingot_error *error);
 void vk_load_device_functions(vk_api *vk, VkDevice device);
 void vk_close_api(vk_api *vk);
 
+static inline bool vk_lacks_memory(VkResult result)
+{
+    return result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
 /* `action` completes "Vulkan could not ...". */
 IG_MUST_CHECK ingot_status vk_check(VkResult result, const char *action, ingot_error *error);
 #define VK_TRY(call, action, error) IG_TRY(vk_check(call, action, error))

@@ -35,6 +35,7 @@ ingot_status vk_allocate_memory(vk_device *d, const VkMemoryRequirements *needs,
                                 VkMemoryPropertyFlags flags, VkDeviceMemory *memory,
                                 ingot_error *error)
 {
+    IG_TRY(ig_check_not_lost(&d->base, error));
     VkMemoryAllocateInfo info = {VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs->size,
                                  .memoryTypeIndex =
                                      (uint32_t)find_memory_type(d, needs->memoryTypeBits, flags)};

@@ -74,9 +74,29 @@ static void unlock_queue(vk_device *d)
     pthread_mutex_unlock(&d->queue_lock);
 }
 
+ingot_status vk_check_queue(vk_device *d, VkResult result, const char *action, ingot_error *error)
+{
+    ingot_status status = vk_check(result, action, error);
+    if (result == VK_ERROR_DEVICE_LOST)
+        return ig_device_lose(&d->base, error);
+    IG_TRY(ig_check_not_lost(&d->base, error));
+    return status;
+}
+
+/* After a failure that may have left work running, which its owner is about to forget. If the queue
+ * cannot be waited for either, nothing on the device can be relied on. */
+static ingot_status drain(vk_device *d, ingot_error *error)
+{
+    ingot_status status = vk_await_all(d, error);
+    return status == INGOT_OK || atomic_load(&d->base.is_lost) ? status
+                                                               : ig_device_lose(&d->base, error);
+}
+
 ingot_status vk_enqueue(vk_device *d, const VkCommandBuffer *commands, size_t count, VkFence fence,
                         ingot_error *error)
 {
+    IG_TRY(ig_check_not_lost(&d->base, error));
+    VK_TRY(d->vk.ResetFences(d->handle, 1, &fence), "reset a fence", error);
     VkResult result = VK_SUCCESS;
     lock_queue(d);
     for (size_t i = 0; i < count && result == VK_SUCCESS; i++) {
@@ -84,10 +104,11 @@ ingot_status vk_enqueue(vk_device *d, const VkCommandBuffer *commands, size_t co
                              .pCommandBuffers = &commands[i]};
         result = d->vk.QueueSubmit(d->queue, 1, &info, i + 1 == count ? fence : VK_NULL_HANDLE);
     }
-    if (result != VK_SUCCESS)
-        d->vk.QueueWaitIdle(d->queue);
     unlock_queue(d);
-    return vk_check(result, "submit work", error);
+    if (result == VK_SUCCESS)
+        return INGOT_OK;
+    drain(d, NULL);
+    return vk_check_queue(d, result, "submit work", error);
 }
 
 /* A submission with no commands will do: a wait covers all later ones, and a signal all earlier. */
@@ -106,7 +127,7 @@ ingot_status vk_enqueue_semaphore(vk_device *d, VkSemaphore semaphore, uint64_t 
     lock_queue(d);
     VkResult result = d->vk.QueueSubmit(d->queue, 1, &info, VK_NULL_HANDLE);
     unlock_queue(d);
-    return vk_check(result, "submit a semaphore", error);
+    return vk_check_queue(d, result, "submit a semaphore", error);
 }
 
 ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
@@ -120,8 +141,8 @@ ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
     }
     while (result == VK_NOT_READY || result == VK_TIMEOUT)
         result = d->vk.WaitForFences(d->handle, 1, &fence, VK_TRUE, UINT64_MAX);
-    VK_TRY(result, "finish its work", error);
-    return vk_check(d->vk.ResetFences(d->handle, 1, &fence), "reset a fence", error);
+    return vk_lacks_memory(result) ? drain(d, error)
+                                   : vk_check_queue(d, result, "finish its work", error);
 }
 
 ingot_status vk_await_all(vk_device *d, ingot_error *error)
@@ -129,5 +150,5 @@ ingot_status vk_await_all(vk_device *d, ingot_error *error)
     lock_queue(d);
     VkResult result = d->vk.QueueWaitIdle(d->queue);
     unlock_queue(d);
-    return vk_check(result, "finish its work", error);
+    return vk_check_queue(d, result, "finish its work", error);
 }

@@ -132,6 +132,7 @@ static ingot_status run_staged(vk_device *d, const transfer *t, ingot_error *err
 
 static ingot_status run_transfer(vk_device *d, transfer t, ingot_error *error)
 {
+    IG_TRY(ig_check_not_lost(&d->base, error));
     if (t.bytes == 0)
         return INGOT_OK;
     assert(t.offset <= t.buffer->bytes && t.bytes <= t.buffer->bytes - t.offset);

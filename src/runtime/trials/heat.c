@@ -23,6 +23,14 @@ static void turn_down(const ig_heat *heat, ig_entry *entry, ig_verdict verdict, 
            entry->launch ? entry->launch->schedule : "not generated", reason);
 }
 
+/* A default is no candidate, and a lost device would fail them all. */
+static void blame(ig_heat *heat, ig_entry *entry, const ingot_error *error)
+{
+    if (entry->rank == 0 || atomic_load(&device_of(heat)->is_lost))
+        ig_raise_error(&heat->arena, error);
+    turn_down(heat, entry, IG_FAILED, error->message);
+}
+
 void ig_heat_enter(ig_heat *heat, ig_subject *subject, uint32_t rank)
 {
     assert(subject->lanes < IG_LANES);
@@ -74,7 +82,7 @@ static void compile_batch(ig_heat *heat, ig_entry **entries, const kir_kernel **
         for (size_t i = 0; i < count; i++)
             entries[i]->kernel = kernels[i];
     } else if (count == 1) {
-        turn_down(heat, entries[0], IG_FAILED, error.message);
+        blame(heat, entries[0], &error);
     } else {
         size_t half = count / 2;
         compile_batch(heat, entries, sources, kernels, half);
@@ -92,7 +100,9 @@ void ig_heat_compile(ig_heat *heat)
         generation g = {heat, &heat->entries.items[i]};
         ingot_error error;
         if (ig_protect(arena, generate, &g, &error) != INGOT_OK) {
-            turn_down(heat, g.entry, IG_FAILED, error.message);
+            if (error.status == INGOT_OUT_OF_MEMORY)
+                ig_raise_error(arena, &error);
+            blame(heat, g.entry, &error);
             continue;
         }
         kir_kernel *source = IG_COPY(arena, kir_kernel, g.entry->launch->kernel, 1);
@@ -122,7 +132,7 @@ static void check_entry(ig_heat *heat, ig_entry *entry)
     replace(heat, &dispatch, entry);
     ingot_error error;
     if (ig_trial_sample(heat->trial, &dispatch, &heat->actual, &error) != INGOT_OK)
-        turn_down(heat, entry, IG_FAILED, error.message);
+        blame(heat, entry, &error);
     else if (!ig_samples_agree(dispatch.step.group, heat->expected.data, heat->actual.data))
         turn_down(heat, entry, IG_WRONG, "its results differ from the default's");
 }

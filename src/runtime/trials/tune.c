@@ -133,9 +133,6 @@ static void restore_defaults(void *context)
     ig_heat_compile(base);
     ig_dispatch *defaults = ig_heat_lineup(base);
     for (ig_entry *e = base->entries.items; e < base->entries.items + base->entries.count; e++) {
-        if (e->verdict != IG_SOUND)
-            ig_raise(&base->arena, INGOT_DEVICE_ERROR,
-                     "the default schedule of %s does not compile", e->subject->info.name);
         ig_heat_field(base, defaults, e);
         e->subject->lanes = 0;
     }
