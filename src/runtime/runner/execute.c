@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cpu/cpu.h"
+#include "devices/common.h"
 #include "runtime/runner/workspace.h"
 
 /* Passages for the caller's tensors may never be used again, and so count for more. */
@@ -43,13 +44,6 @@ static bool opens_segment(const errand *e)
 static bool closes_segment(const errand *e)
 {
     return e->first + e->count == e->segment->dispatches + e->segment->plan->group_count;
-}
-
-static ingot_status run_errand(errand *e, void (*body)(void *), ingot_error *error)
-{
-    ingot_status status = ig_protect(&e->arena, body, e, error);
-    ig_arena_free(&e->arena);
-    return status;
 }
 
 /* The copies for the inputs, or the outputs, that kernels do not use where they are. */
@@ -142,7 +136,8 @@ static ingot_status find_or_record(errand *e, bool is_timed, ingot_error *error)
                                    .first = e->first,
                                    .exchanges = e->exchanges->key,
                                    .is_timed = is_timed};
-        ingot_status status = run_errand(e, record, error);
+        ingot_status status = ig_protect(&e->arena, record, e, error);
+        ig_arena_free(&e->arena);
         if (status == INGOT_OK)
             status = charge_for(e->w, e->passage, error);
         if (status != INGOT_OK) {
@@ -186,44 +181,51 @@ static ingot_status await_device(ig_workspace *w, ingot_error *error)
     return microseconds ? device->ops->read_times(device, commands, microseconds, error) : INGOT_OK;
 }
 
-/* A group that the GPU cannot compute visits the host, with all of its tensors. */
-static void compute_on_host(void *context)
+/* Gives the next part of the host's room, aligned as the CPU routines need. */
+static size_t take_room(size_t *end, uint64_t bytes)
 {
-    errand *e = context;
-    const ig_group *group = e->first->step.group;
-    const ig_place *places = e->first->step.bindings;
-    void **tensors = IG_NEW(&e->arena, void *, group->tensor_count);
-    ingot_error error;
+    size_t start = *end;
+    *end += (size_t)ig_padded_bytes(bytes);
+    return start;
+}
+
+/* A group that the GPU cannot compute visits the host, with all of its tensors. */
+static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch,
+                                    ingot_error *error)
+{
+    const ig_group *group = dispatch->step.group;
+    const ig_place *places = dispatch->step.bindings;
+    size_t end = 0;
+    take_room(&end, (size_t)group->tensor_count * sizeof(void *));
+    size_t scratch = take_room(&end, ig_cpu_scratch_bytes(dispatch->routine)), at = end;
+    for (int t = 0; t < group->tensor_count; t++)
+        take_room(&end, places[t].bytes);
+    IG_TRY(ig_host_buffer_reserve(w->pool, &w->host_room, end, error));
+    char *room = w->host_room.data;
+    void **tensors = w->host_room.data;
     for (int t = 0; t < group->tensor_count; t++) {
-        tensors[t] = ig_alloc(&e->arena, places[t].bytes, 1);
-        if ((!group->tensors[t].is_written || group->tensors[t].is_updated) &&
-            ig_workspace_read(e->w, places[t], tensors[t], &error) != INGOT_OK)
-            ig_raise_error(&e->arena, &error);
+        tensors[t] = room + take_room(&at, places[t].bytes);
+        if (!group->tensors[t].is_written || group->tensors[t].is_updated)
+            IG_TRY(ig_workspace_read(w, places[t], tensors[t], error));
     }
-    void *scratch = ig_alloc(&e->arena, ig_cpu_scratch_bytes(e->first->routine), 1);
-    uint32_t failure = ig_cpu_run(e->first->routine, tensors, scratch, e->w->device->pool);
+    uint32_t failure = ig_cpu_run(dispatch->routine, tensors, room + scratch, w->device->pool);
     if (failure != 0)
-        e->w->flight.host_failure = failure;
+        w->flight.host_failure = failure;
     for (int t = 0; t < group->tensor_count; t++) {
-        if (group->tensors[t].is_written &&
-            ig_workspace_write(e->w, places[t], tensors[t], &error) != INGOT_OK)
-            ig_raise_error(&e->arena, &error);
+        if (group->tensors[t].is_written)
+            IG_TRY(ig_workspace_write(w, places[t], tensors[t], error));
     }
+    return INGOT_OK;
 }
 
 static ingot_status run_on_host(errand *e, double *microseconds, ingot_error *error)
 {
-    uint64_t bytes = ig_cpu_scratch_bytes(e->first->routine);
-    for (uint32_t i = 0; i < e->first->step.binding_count; i++)
-        bytes += e->first->step.bindings[i].bytes;
     IG_TRY(await_device(e->w, error));
-    IG_TRY(ig_charge(e->w->pool, bytes, error));
     uint64_t start = ig_now_ns();
-    ingot_status status = run_errand(e, compute_on_host, error);
+    IG_TRY(compute_on_host(e->w, e->first, error));
     if (microseconds)
         *microseconds = (double)(ig_now_ns() - start) / 1e3;
-    ig_refund(e->w->pool, bytes);
-    return status;
+    return INGOT_OK;
 }
 
 static ingot_status report_bad_index(ig_workspace *w, const ig_model *model, uint32_t on_host,

@@ -36,6 +36,7 @@ void ig_workspace_destroy(ig_workspace *w)
         ig_refund(w->pool, w->buffers[i].bytes);
     }
     destroy_buffer(w, w->error_word.buffer);
+    ig_host_buffer_free(w->pool, &w->host_room);
     free(w->buffers);
 }
 
@@ -79,6 +80,7 @@ static int64_t part_below(const ig_workspace *w, size_t index, uint64_t end)
 ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *error)
 {
     ig_workspace_forget(w, 0);
+    ig_host_buffer_free(w->pool, &w->host_room);
     for (size_t i = 0; i < w->buffer_count; i++) {
         int64_t part = part_below(w, i, kept);
         if (part < (int64_t)w->buffers[i].bytes)

@@ -32,7 +32,8 @@ typedef struct ig_workspace {
     ig_span *buffers;
     size_t buffer_count;
     ig_span error_word;
-    ig_passage *passages; /* the most recently used first */
+    ig_host_buffer host_room; /* for a group that leaves a GPU */
+    ig_passage *passages;     /* the most recently used first */
     ig_flight flight;
     bool runs_in_background; /* the next segment does, on a native device */
 } ig_workspace;
