@@ -72,14 +72,14 @@ static ingot_status time_runs(const session *job, timings *measured, ingot_error
 
 static ingot_status time_kernels(const session *job, timings *measured, ingot_error *error)
 {
-    const size_t kernels = ingot_runner_plan(job->runner)->dispatches;
+    const size_t kernels = plan_of(job->runner)->dispatches;
     const size_t runs = measured->runs < MAX_PROFILE_RUNS ? measured->runs : MAX_PROFILE_RUNS;
     double *samples = allocate_zeroed(kernels * runs, sizeof *samples);
     ingot_status status = INGOT_OK;
     for (size_t run = 0; run < runs && status == INGOT_OK; run++) {
         status = ingot_runner_profile(job->runner, error);
         for (size_t i = 0; i < kernels && status == INGOT_OK; i++)
-            samples[i * runs + run] = ingot_runner_kernel(job->runner, i)->microseconds;
+            samples[i * runs + run] = kernel_of(job->runner, i)->microseconds;
     }
     measured->kernels.microseconds = allocate_zeroed(kernels, sizeof(double));
     for (size_t i = 0; i < kernels; i++)

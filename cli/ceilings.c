@@ -56,7 +56,7 @@ static ingot_status time_best(ingot_runner *runner, double milliseconds, double 
         TRY(ingot_runner_profile(runner, error));
         double total = 0;
         const ingot_kernel_info *kernel = NULL;
-        for (size_t i = 0; (kernel = ingot_runner_kernel(runner, i)); i++)
+        for (size_t i = 0; (kernel = kernel_of(runner, i)); i++)
             total += kernel->microseconds;
         *best = fmin(*best, total);
     }

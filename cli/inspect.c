@@ -24,7 +24,7 @@ static cJSON *values_json(const ingot_model *model, value_getter get)
 
 static void print_plan(const options *given, const session *job)
 {
-    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    const ingot_plan_info *plan = plan_of(job->runner);
     print_session(given, job);
     for (size_t i = 0; ingot_model_method(job->model, i); i++)
         print_line("method   %s", ingot_model_method(job->model, i));
@@ -41,7 +41,7 @@ static void print_plan(const options *given, const session *job)
 
 static cJSON *plan_json(const options *given, const session *job)
 {
-    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    const ingot_plan_info *plan = plan_of(job->runner);
     cJSON *report = session_json(given, job);
     cJSON *methods = cJSON_AddArrayToObject(report, "methods");
     for (size_t i = 0; ingot_model_method(job->model, i); i++)

@@ -66,7 +66,7 @@ void print_kernels(ingot_runner *runner, const profile *times)
     const ingot_kernel_info *kernel = NULL;
     int name_width = wider(0, "kernel"), schedule_width = wider(0, "schedule");
     double total = 0;
-    for (size_t i = 0; (kernel = ingot_runner_kernel(runner, i)); i++) {
+    for (size_t i = 0; (kernel = kernel_of(runner, i)); i++) {
         name_width = wider(name_width, kernel->name);
         schedule_width = wider(schedule_width, kernel->schedule);
         total += times ? times->microseconds[i] : 0;
@@ -74,7 +74,7 @@ void print_kernels(ingot_runner *runner, const profile *times)
     printf("\n   #%s  %-*s  %-*s  nodes\n",
            times ? "        us  share       MB     MFLOP    GB/s  TFLOP/s of the limit " : "",
            name_width, "kernel", schedule_width, "schedule");
-    for (size_t i = 0; (kernel = ingot_runner_kernel(runner, i)); i++) {
+    for (size_t i = 0; (kernel = kernel_of(runner, i)); i++) {
         print_text("%4zu", i);
         if (times)
             print_rates(kernel, times, i, total);
@@ -102,7 +102,7 @@ cJSON *kernels_json(ingot_runner *runner, const profile *times)
 {
     cJSON *kernels = cJSON_CreateArray();
     const ingot_kernel_info *kernel = NULL;
-    for (size_t i = 0; (kernel = ingot_runner_kernel(runner, i)); i++) {
+    for (size_t i = 0; (kernel = kernel_of(runner, i)); i++) {
         cJSON *object = json_append_object(kernels);
         json_add_text(object, "name", kernel->name);
         json_add_text(object, "schedule", kernel->schedule);
@@ -151,7 +151,7 @@ ingot_status write_trace(const char *path, const session *job, const profile *ti
     add_label(events, "thread_name", "kernels");
     double start_ns = 0;
     const ingot_kernel_info *kernel = NULL;
-    for (size_t i = 0; (kernel = ingot_runner_kernel(job->runner, i)); i++) {
+    for (size_t i = 0; (kernel = kernel_of(job->runner, i)); i++) {
         cJSON *event = add_event(events, "X", kernel->name, cJSON_DetachItemFromArray(kernels, 0));
         const double duration_ns = round(times->microseconds[i] * 1e3);
         json_add_text(event, "cat", "kernel");
@@ -214,11 +214,11 @@ void print_kernel_graph(ingot_runner *runner)
 {
     puts("digraph kernels {\n  compound=true;\n  node [shape=box, style=rounded];");
     const ingot_kernel_info *kernel = NULL;
-    for (size_t i = 0; (kernel = ingot_runner_kernel(runner, i)); i++) {
+    for (size_t i = 0; (kernel = kernel_of(runner, i)); i++) {
         print_cluster(i, kernel);
         for (size_t edge = 0; edge < kernel->source_count; edge++) {
             const size_t source = kernel->sources[edge];
-            const size_t nodes = ingot_runner_kernel(runner, source)->node_count;
+            const size_t nodes = kernel_of(runner, source)->node_count;
             printf("  k%zu_%zu -> k%zu_0 [ltail=cluster_%zu, lhead=cluster_%zu];\n", source,
                    nodes ? nodes - 1 : 0, i, source, i);
         }

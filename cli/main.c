@@ -54,7 +54,7 @@ static ingot_status obey(const options *given, ingot_error *error)
     else
         TRY(run_model_command(given, error));
     if (fflush(stdout) != 0 || ferror(stdout))
-        return FAIL(error, INGOT_IO_ERROR, "cannot write the report: %s", strerror(errno));
+        return FAIL(error, INGOT_IO_ERROR, "cannot write to standard output: %s", strerror(errno));
     return INGOT_OK;
 }
 
@@ -79,6 +79,7 @@ int main(int argc, char **argv)
 #if defined(SIGXFSZ)
     signal(SIGXFSZ, SIG_IGN); /* so that a write past the limit fails, and its draft is removed */
 #endif
+    json_set_up();
     options given;
     ingot_error error = {0};
     ingot_status status = options_parse(argc, argv, &given, &error);

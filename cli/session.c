@@ -142,6 +142,16 @@ ingot_status session_run(const session *job, double *milliseconds, ingot_error *
     return INGOT_OK;
 }
 
+const ingot_plan_info *plan_of(ingot_runner *runner)
+{
+    return or_exit(ingot_runner_plan(runner));
+}
+
+const ingot_kernel_info *kernel_of(ingot_runner *runner, size_t index)
+{
+    return index < plan_of(runner)->dispatches ? ingot_runner_kernel(runner, index) : NULL;
+}
+
 bool is_in_f16(const options *given, const session *job)
 {
     const ingot_package_info *package = ingot_model_package(job->model);
@@ -152,7 +162,7 @@ bool is_in_f16(const options *given, const session *job)
 void print_session(const options *given, const session *job)
 {
     const ingot_device_info *device = ingot_device_describe(job->device);
-    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    const ingot_plan_info *plan = plan_of(job->runner);
     print_line("model    %s%s", given->model, is_in_f16(given, job) ? ", in f16" : "");
     print_line("device   %s (%s)", device->id, device->name);
     if (plan->split_sums)
@@ -172,7 +182,7 @@ void print_session(const options *given, const session *job)
 cJSON *session_json(const options *given, const session *job)
 {
     const ingot_device_info *device = ingot_device_describe(job->device);
-    const ingot_plan_info *plan = ingot_runner_plan(job->runner);
+    const ingot_plan_info *plan = plan_of(job->runner);
     cJSON *report = cJSON_CreateObject();
     json_add_text(report, "model", given->model);
     json_add_text(report, "device", device->id);

@@ -26,6 +26,11 @@ ingot_status open_device(const options *given, ingot_device **device, ingot_erro
 ingot_status session_open(const options *given, session *job, ingot_error *error);
 void session_close(session *job);
 
+/* As ingot_runner_plan and ingot_runner_kernel, for a runner that has a plan. Describing it takes
+ * memory, and these end the program if there is none. */
+const ingot_plan_info *plan_of(ingot_runner *runner);
+const ingot_kernel_info *kernel_of(ingot_runner *runner, size_t index);
+
 bool is_in_f16(const options *given, const session *job);
 double now_ms(void);
 ingot_status session_run(const session *job, double *milliseconds, ingot_error *error);

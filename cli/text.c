@@ -17,13 +17,13 @@ void set_error(ingot_error *error, ingot_status status, const char *format, ...)
     error->status = status;
 }
 
-static void *or_exit(void *memory)
+void *or_exit(const void *memory)
 {
     if (!memory) {
         fputs("ingot: out of memory\n", stderr);
         _Exit(EXIT_DEVICE);
     }
-    return memory;
+    return (void *)memory;
 }
 
 void *allocate_zeroed(size_t count, size_t size)
@@ -203,6 +203,16 @@ void json_add_value(cJSON *object, const ingot_value_info *value)
         cJSON_AddItemToArray(shape, value->shape[axis] < 0
                                         ? json_text(value->shape_names[axis])
                                         : cJSON_CreateNumber((double)value->shape[axis]));
+}
+
+static void *allocate_for_json(size_t size)
+{
+    return allocate_zeroed(size, 1);
+}
+
+void json_set_up(void)
+{
+    cJSON_InitHooks(&(cJSON_Hooks){allocate_for_json, free});
 }
 
 void json_print(cJSON *report)

@@ -21,7 +21,9 @@ PRINTF_LIKE(3) void set_error(ingot_error *error, ingot_status status, const cha
 
 enum { EXIT_BAD_INPUT = 1, EXIT_USAGE = 2, EXIT_DEVICE = 3 };
 
-/* These two end the program when memory runs out. The caller frees what they return. */
+/* Ends the program if this is null, which means that memory has run out. */
+void *or_exit(const void *memory);
+/* So do these two. The caller frees what they return. */
 void *allocate_zeroed(size_t count, size_t size);
 PRINTF_LIKE(1) char *format_text(const char *format, ...);
 
@@ -41,6 +43,8 @@ typedef struct phrase {
 phrase shape_phrase(int rank, const int64_t *shape, const char *const *names);
 phrase bytes_phrase(uint64_t bytes);
 
+/* Has cJSON end the program too, where it would leave a field out of a report. */
+void json_set_up(void);
 /* A JSON string, valid whatever bytes the text holds. */
 cJSON *json_text(const char *text);
 void json_add_text(cJSON *object, const char *key, const char *text);
