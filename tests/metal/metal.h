@@ -108,7 +108,8 @@ typedef struct command_buffer {
     struct command_buffer *next;
     command *commands;
     size_t count;
-    bool is_encoding, was_polled, fails;
+    bool is_encoding, was_polled;
+    int failure; /* the code of its error, or 0 */
     _Atomic uint64_t status;
     double start, end;
 } command_buffer;

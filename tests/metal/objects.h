@@ -53,8 +53,9 @@ EXPORT void *objc_retain(void *pointer);
 EXPORT void objc_release(void *pointer);
 /* Whether METAL_STAND_IN_QUIRKS has the word. */
 bool has_quirk(const char *word);
-/* Counts a call that can fail, and says whether metal_stand_in_fail_after asked that it should. */
+/* These two ask the test that is watching, if there is one (watcher.h). */
 bool is_turn_to_fail(void);
+bool is_gpu_removed(void);
 
 /* ---- foundation.c ---- */
 

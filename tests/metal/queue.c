@@ -7,7 +7,8 @@
 
 #include "metal.h"
 
-enum { COMMITTED = 2, COMPLETED = 4, FAILED = 5, OUT_OF_MEMORY = 8, MAX_OUTSTANDING = 64 };
+enum { COMMITTED = 2, COMPLETED = 4, FAILED = 5, MAX_OUTSTANDING = 64 };
+enum { OUT_OF_MEMORY = 8, DEVICE_REMOVED = 11 };
 
 typedef struct queue {
     object base;
@@ -62,14 +63,14 @@ static void run_first(queue *q)
     q->first = buffer->next;
     q->waiting--;
     buffer->start = seconds();
-    for (size_t first = 0, end; first < buffer->count && !buffer->fails; first = end) {
+    for (size_t first = 0, end; first < buffer->count && !buffer->failure; first = end) {
         for (end = first + 1; end < buffer->count && !buffer->commands[end].waits;)
             end++;
         for (size_t i = end; i-- > first;)
             run_command(q->owner->model, &buffer->commands[i]);
     }
     buffer->end = seconds();
-    buffer->status = buffer->fails ? FAILED : COMPLETED;
+    buffer->status = buffer->failure ? FAILED : COMPLETED;
     drop_commands(buffer);
     objc_release(buffer);
 }
@@ -92,7 +93,7 @@ static void commit(command_buffer *self)
     REQUIRE(self->status < COMMITTED, "a command buffer was committed twice");
     REQUIRE(!self->is_encoding, "a command buffer was committed with an open encoder");
     self->status = COMMITTED;
-    self->fails = is_turn_to_fail();
+    self->failure = is_gpu_removed() ? DEVICE_REMOVED : is_turn_to_fail() ? OUT_OF_MEMORY : 0;
     pthread_mutex_lock(&gpu_lock);
     *(q->first ? &q->last->next : &q->first) = objc_retain(self);
     q->last = self;
@@ -123,7 +124,8 @@ static uint64_t status(command_buffer *self)
 
 static void *error(const command_buffer *self)
 {
-    return self->status == FAILED ? make_error(OUT_OF_MEMORY, "Insufficient Memory") : NULL;
+    const char *reason = self->failure == OUT_OF_MEMORY ? "Insufficient Memory" : "Device Removed";
+    return self->status == FAILED ? make_error(self->failure, reason) : NULL;
 }
 
 GETTER(start_time, command_buffer, double, start)

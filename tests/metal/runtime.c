@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "metal.h"
+#include "watcher.h"
 
 static const class_info *const named_classes[] = {&string_class, &options_class, &descriptor_class};
 
@@ -26,18 +27,16 @@ bool has_quirk(const char *word)
     return quirks && strstr(quirks, word);
 }
 
-static atomic_int calls_before_failure = -1;
-
-/* Makes one later call fail, or none if `calls` is negative. Returns what was left of the last. */
-EXPORT int metal_stand_in_fail_after(int calls);
-int metal_stand_in_fail_after(int calls)
-{
-    return atomic_exchange(&calls_before_failure, calls);
-}
+EXPORT metal_watcher metal_stand_in_watcher;
 
 bool is_turn_to_fail(void)
 {
-    return calls_before_failure >= 0 && atomic_fetch_sub(&calls_before_failure, 1) == 0;
+    return metal_stand_in_watcher.fails && metal_stand_in_watcher.fails();
+}
+
+bool is_gpu_removed(void)
+{
+    return metal_stand_in_watcher.is_removed && metal_stand_in_watcher.is_removed();
 }
 
 /* ---- Lifetimes ---- */
@@ -53,8 +52,11 @@ static struct census {
     int living;
 } census[MAX_CLASSES];
 
-static void count(const class_info *type, int change)
+static void count(const object *o, int change)
 {
+    const class_info *type = o->type;
+    if (metal_stand_in_watcher.count)
+        metal_stand_in_watcher.count(type->name, o, change > 0);
     pthread_mutex_lock(&lock);
     struct census *row = census;
     while (row->type && row->type != type)
@@ -68,7 +70,7 @@ void *make(const class_info *type)
     object *made = calloc(1, type->size);
     REQUIRE(made, "out of memory");
     *made = (object){type, 1};
-    count(type, 1);
+    count(made, 1);
     return made;
 }
 
@@ -104,7 +106,7 @@ void objc_release(void *pointer)
         return;
     if (o->type->finalize)
         o->type->finalize(o);
-    count(o->type, -1);
+    count(o, -1);
     pthread_mutex_lock(&lock);
     free(graveyard[deaths % GRAVEYARD]);
     graveyard[deaths++ % GRAVEYARD] = o;

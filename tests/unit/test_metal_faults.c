@@ -5,43 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "failures.h"
 #include "ingot/metal.h"
-
-static int fail_after(int calls)
-{
-    void *stand_in = dlopen(METAL_STAND_IN, RTLD_NOW);
-    return ((int (*)(int))dlsym(stand_in, "metal_stand_in_fail_after"))(calls);
-}
-
-static ingot_status open_and_work(gpu *g, job *j)
-{
-    ig_device *device;
-    int index;
-    IG_TRY(g->driver->open(-1, &g->config, &device, &index, &g->error));
-    ingot_status status = run_job(device, build_kernel(&g->arena), j, &g->error);
-    device->ops->commands_destroy(device, j->commands);
-    device->ops->kernel_destroy(device, j->kernel);
-    device->ops->buffer_destroy(device, j->span.buffer);
-    device->ops->destroy(device);
-    return status;
-}
-
-/* The stand-in counts its objects when the process ends. */
-static void each_failing_call_is_reported_and_leaks_nothing(void **state)
-{
-    gpu *g = *state;
-    for (int call = 0;; call++) {
-        job j = {IG_MEMORY_DEVICE, .span.bytes = sizeof j.word};
-        fail_after(call);
-        ingot_status status = open_and_work(g, &j);
-        if (fail_after(-1) >= 0) {
-            assert_true(status == INGOT_OK && j.word == 42 && call > 15);
-            return;
-        }
-        assert_refusal(status, &g->error, "Metal could not");
-    }
-}
+#include "sum_kernel.h"
 
 static void another_gpus_objects_and_a_framebuffer_are_refused(void **state)
 {
@@ -136,7 +101,7 @@ static void what_metal_forbids_does_not_compile(void **state)
         {"double x;", "double"},
     };
     gpu *g = *state;
-    kir_kernel code = *build_kernel(&g->arena);
+    kir_kernel code = *build_sum_kernel(&g->arena);
     for (size_t i = 0; i < IG_COUNT(cases) && !g->config.as_phone; i++) {
         const char *source = ig_format(&g->arena,
                                        "#include <metal_stdlib>\nusing namespace metal;\n"
@@ -171,7 +136,6 @@ static void a_missing_barrier_changes_the_answer(void **state)
 int main(void)
 {
     struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_failing_call_is_reported_and_leaks_nothing),
         cmocka_unit_test(another_gpus_objects_and_a_framebuffer_are_refused),
         cmocka_unit_test(what_metal_forbids_does_not_compile),
         cmocka_unit_test(a_missing_barrier_changes_the_answer),

@@ -1,62 +1,7 @@
-/* What only the OpenCL driver has: failures of its calls, build logs, and the choice of devices. */
+/* What only the OpenCL driver has: build logs, and the choice of devices. */
 #include "devices/opencl/opencl.h"
-#include "failures.h"
-
-/* ---- Failing calls ---- */
-
-/* The stand-ins take the driver's own arguments, so they can find this nowhere else. */
-static ig_cl_api real;
-
-/* clang-format off */
-#define WAIT_LIST cl_uint n, const cl_event *waits, cl_event *event
-#define FALLIBLE_CALLS(MAKER, X) \
-    MAKER(cl_mem, CreateBuffer, (cl_context c, cl_mem_flags flags, size_t size, void *data, \
-                                 cl_int *result), (c, flags, size, data, result)) \
-    MAKER(void *, EnqueueMapBuffer, (cl_command_queue q, cl_mem m, cl_bool blocks, cl_map_flags f, \
-                                     size_t at, size_t size, WAIT_LIST, cl_int *result), \
-          (q, m, blocks, f, at, size, n, waits, event, result)) \
-    MAKER(cl_program, CreateProgramWithSource, (cl_context c, cl_uint n, const char **texts, \
-                                                const size_t *lengths, cl_int *result), \
-          (c, n, texts, lengths, result)) \
-    MAKER(cl_kernel, CreateKernel, (cl_program p, const char *name, cl_int *result), \
-          (p, name, result)) \
-    X(SetKernelArg, (cl_kernel k, cl_uint i, size_t size, const void *value), (k, i, size, value)) \
-    X(EnqueueNDRangeKernel, (cl_command_queue q, cl_kernel k, cl_uint axes, const size_t *start, \
-                             const size_t *all, const size_t *group, WAIT_LIST), \
-      (q, k, axes, start, all, group, n, waits, event)) \
-    X(EnqueueReadBuffer, (cl_command_queue q, cl_mem m, cl_bool blocks, size_t at, size_t size, \
-                          void *to, WAIT_LIST), (q, m, blocks, at, size, to, n, waits, event)) \
-    X(EnqueueMarkerWithWaitList, (cl_command_queue q, WAIT_LIST), (q, n, waits, event)) \
-    X(Flush, (cl_command_queue q), (q))
-/* clang-format on */
-
-#define DEFINE_MAKER(type, name, parameters, arguments)        \
-    static type CL_API_CALL failing_##name parameters          \
-    {                                                          \
-        *result = CL_MEM_OBJECT_ALLOCATION_FAILURE;            \
-        return is_turn_to_fail() ? NULL : real.name arguments; \
-    }
-#define DEFINE_STAND_IN(name, parameters, arguments)                                       \
-    static cl_int CL_API_CALL failing_##name parameters                                    \
-    {                                                                                      \
-        return is_turn_to_fail() ? CL_MEM_OBJECT_ALLOCATION_FAILURE : real.name arguments; \
-    }
-FALLIBLE_CALLS(DEFINE_MAKER, DEFINE_STAND_IN)
-
-static void each_failure_is_reported_and_survived(void **state)
-{
-    gpu *g = *state;
-    ig_cl_api *cl = &((ig_cl_device *)g->device)->cl;
-    real = *cl;
-#define INSTALL_STAND_IN(name, parameters, arguments) cl->name = failing_##name;
-#define INSTALL_MAKER(type, name, parameters, arguments) cl->name = failing_##name;
-    FALLIBLE_CALLS(INSTALL_MAKER, INSTALL_STAND_IN)
-    int call = 0;
-    while (!fail_one_call(g, IG_MEMORY_HOST, call))
-        call++;
-    assert_true(call > 15);
-    *cl = real;
-}
+#include "gpu.h"
+#include "sum_kernel.h"
 
 static void a_failed_build_quotes_the_log_and_leaves_no_kernel(void **state)
 {
@@ -65,7 +10,7 @@ static void a_failed_build_quotes_the_log_and_leaves_no_kernel(void **state)
     g->device->facts.is_gpu = true; /* so that each kernel gets a program, and one is built */
     sum->text = "misspelled + $0";
     kir_builder *empty = kir_create(&g->arena, &(kir_config){.threads = 1});
-    const kir_kernel *sources[] = {kir_finish(empty), build_kernel(&g->arena)};
+    const kir_kernel *sources[] = {kir_finish(empty), build_sum_kernel(&g->arena)};
     ig_kernel *kernels[2];
     assert_int_equal(g->ops->compile(g->device, sources, 2, kernels, &g->error),
                      INGOT_DEVICE_ERROR);
@@ -197,7 +142,6 @@ static void without_a_usable_device_the_reason_is_given(void **state)
 int main(void)
 {
     struct CMUnitTest with_device[] = {
-        cmocka_unit_test(each_failure_is_reported_and_survived),
         cmocka_unit_test(a_failed_build_quotes_the_log_and_leaves_no_kernel),
     };
     const struct CMUnitTest imaginary[] = {

@@ -1,0 +1,291 @@
+/* Plays each scenario with calls failing in turn: test_faults [WORDS [TURN | all]]
+ *
+ * A call that fails once must be reported, or make no difference, and the same handles must then
+ * give the right results. When all later calls fail too, the scenario gives up, and must be able to
+ * release everything. WORDS picks the sweeps whose names hold it, such as "phone/shapes/driver".
+ * Unless it is told a turn, or all, it spreads its attempts over the stacks that it has not failed.
+ */
+#include <execinfo.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "scenarios.h"
+#include "written.h"
+
+enum {
+    MOST_TURNS = 1 << 17,
+    SITE_FRAMES = 9, /* the innermost few are the wrapper's own */
+    ALL_FRAMES = 64,
+    MOST_COMPLAINTS = 3,
+    HANG_SECONDS = 120
+};
+
+enum { SOME_TURNS = -1, ALL_TURNS = -2 };
+
+typedef struct sweep {
+    scene scene; /* first, so that a failure leads back here */
+    const scenario *scenario;
+    fault_kind kind;
+    char name[96];
+    results expected;
+    written files;
+    balance with_device; /* what is held while only the device is */
+    size_t complaint_count;
+} sweep;
+
+/* ---- Judging a failure ---- */
+
+static bool says(const scene *s, const char *words)
+{
+    return strstr(s->error.message, words);
+}
+
+static bool is_fitting(const scene *s, fault_kind kind, ingot_status status)
+{
+    switch (kind) {
+    case HOST_FAULT:
+        return status == INGOT_IO_ERROR ? says(s, "open files") || says(s, "memory")
+                                        : status == INGOT_OUT_OF_MEMORY;
+    case DISK_FAULT:
+        return status == INGOT_IO_ERROR && says(s, s->folder) && says(s, "No space left");
+    case DRIVER_FAULT:
+        return status == INGOT_OUT_OF_MEMORY || status == INGOT_DEVICE_ERROR;
+    default:
+        return status == INGOT_DEVICE_ERROR && says(s, "was lost");
+    }
+}
+
+static void expect_loss(scene *s, ingot_status status, const char *call)
+{
+    if (!is_fitting(s, LOSS_FAULT, status))
+        complain(s, "%s gave status %d on a lost device: %s", call, status, s->error.message);
+}
+
+static ingot_status touch_device(scene *s)
+{
+    const ingot_tensor one = {INGOT_FLOAT32, .data = &(float){1}, .bytes = sizeof(float)};
+    ingot_device_tensor *tensor;
+    ingot_status status = ingot_device_tensor_create(s->device, &one, &tensor, &s->error);
+    ingot_device_tensor_release(tensor);
+    return status;
+}
+
+/* Vulkan lets a driver report the loss only once, and then succeed with undefined results. */
+static void check_later_calls(scene *s)
+{
+    float numbers[MOST_NUMBERS];
+    if (s->device)
+        expect_loss(s, touch_device(s), "making a tensor");
+    for (size_t i = 0; i < TENSORS && s->tensors[i]; i++)
+        expect_loss(s, ingot_device_tensor_read(s->tensors[i], numbers, sizeof numbers, &s->error),
+                    "reading a tensor");
+    for (size_t i = 0; i < 2 * RUNNERS && s->runners[i / 2]; i++) {
+        ingot_status status = ingot_runner_run(s->runners[i / 2], &s->error);
+        if (!says(s, "has not been set"))
+            expect_loss(s, status, "running");
+    }
+}
+
+static void judge(scene *s, ingot_status status, const char *call)
+{
+    sweep *w = (sweep *)s;
+    fault_plan plan = faults_plan();
+    bool is_due = plan.turn >= 0 && failed_call() && s->failure_count == 1;
+    if (!is_due || s->error.status != status || !is_fitting(s, plan.kind, status))
+        complain(s, "%s gave status %d%s: %s", call, status, is_due ? "" : " with no fault",
+                 s->error.message);
+    if (plan.kind == LOSS_FAULT)
+        check_later_calls(s);
+    if (s->has_complaint || plan.is_lasting || plan.kind == LOSS_FAULT)
+        longjmp(s->ending, 1);
+    check_written(s, &w->files, true);
+}
+
+/* ---- Attempts ---- */
+
+static bool keeps_device(const sweep *w)
+{
+    return !is_cpu(w->scene.target) && !(w->scenario->traits & OPENS_DEVICE);
+}
+
+static void close_and_count(scene *s)
+{
+    close_device(s);
+    faults_arm((fault_plan){0});
+    if (!ledger_is_at(&(balance){0}, true)) {
+        complain(s, "that was left after everything was released");
+        print_failed_stack();
+        _Exit(EXIT_FAILURE); /* every later count would be off */
+    }
+}
+
+static bool play(sweep *w, fault_plan plan)
+{
+    scene *s = &w->scene;
+    plant_old_files(s, &w->files);
+    alarm(HANG_SECONDS);
+    faults_arm(plan);
+    bool has_ended = scene_play(s, w->scenario->play);
+    if (!keeps_device(w))
+        close_and_count(s);
+    faults_arm((fault_plan){0});
+    return has_ended;
+}
+
+/* It opens the device if need be, and must give the right results. */
+static void play_without_faults(sweep *w)
+{
+    play(w, (fault_plan){w->kind, -1, .is_lasting = false});
+    w->with_device = ledger_balance();
+}
+
+static void attempt(sweep *w, long turn, bool is_lasting)
+{
+    scene *s = &w->scene;
+    bool has_ended = play(w, (fault_plan){w->kind, turn, .is_lasting = is_lasting});
+    check_written(s, &w->files, !has_ended);
+    if (w->kind == DISK_FAULT && is_lasting && failed_call() && has_ended)
+        EXPECT(s, s->was_told_of_cache);
+    bool is_spoiled = s->device && (w->kind == LOSS_FAULT || touch_device(s) != INGOT_OK ||
+                                    !ledger_is_at(&w->with_device, false));
+    if (is_spoiled)
+        close_and_count(s);
+    if (s->has_complaint) {
+        fprintf(stderr, "FAILED: %s %ld, when %s failed %s at\n", w->name, turn, failed_call(),
+                is_lasting ? "from then on" : "once");
+        print_failed_stack();
+        w->complaint_count++;
+        s->has_complaint = false;
+    }
+    if (is_spoiled)
+        play_without_faults(w);
+}
+
+/* ---- Choosing the turns ---- */
+
+/* A hash of the stack at each turn of a play. */
+static ig_key sites[MOST_TURNS];
+static long site_count;
+
+static void note_site(long turn)
+{
+    void *frames[ALL_FRAMES];
+    bool is_whole = is_full_run() || faults_plan().kind != HOST_FAULT;
+    int depth = backtrace(frames, is_whole ? ALL_FRAMES : SITE_FRAMES);
+    if (turn < MOST_TURNS) {
+        sites[turn] = ig_key_of(frames, (size_t)depth * sizeof *frames);
+        site_count = turn + 1;
+    }
+}
+
+/* Whether no sweep has failed this site yet. It can mark it as failed. */
+static bool is_new(ig_key site, bool marks)
+{
+    static uint64_t known[4 * MOST_TURNS];
+    size_t at = site.high % IG_COUNT(known);
+    while (known[at] && known[at] != site.low)
+        at = (at + 1) % IG_COUNT(known);
+    bool was_new = !known[at];
+    known[at] = marks ? site.low : known[at];
+    return was_new;
+}
+
+static long most_turns(const sweep *w)
+{
+    bool is_quick = is_cpu(w->scene.target) && !(w->scenario->traits & SLOW);
+    bool is_rare = w->kind != HOST_FAULT && !(w->scenario->traits & SLOW);
+    if (is_full_run())
+        return is_quick ? 600 : is_rare ? 30 : 15;
+    return is_quick ? 40 : is_rare ? 4 : 2;
+}
+
+static long fail_in_turn(sweep *w, long wanted)
+{
+    long fresh = 0, tried = 0, count = site_count;
+    for (long turn = 0; turn < count; turn++)
+        fresh += is_new(sites[turn], false);
+    long stride = (fresh + most_turns(w) - 1) / most_turns(w);
+    for (long turn = 0, met = 0; turn < count && w->complaint_count < MOST_COMPLAINTS; turn++) {
+        bool is_chosen = wanted == SOME_TURNS
+                             ? is_new(sites[turn], false) && met++ % stride == stride / 2
+                             : wanted == ALL_TURNS || turn == wanted;
+        if (!is_chosen)
+            continue;
+        is_new(sites[turn], true);
+        attempt(w, turn, false);
+        attempt(w, turn, true);
+        tried++;
+    }
+    return tried;
+}
+
+static bool run_sweep(sweep *w, long wanted)
+{
+    scene *s = &w->scene;
+    clock_t start = clock();
+    s->on_failure = judge;
+    scene_open(s);
+    play_without_faults(w);
+    w->expected = s->seen;
+    s->expected = &w->expected;
+    list_written(&w->files, s->folder);
+    site_count = 0;
+    play(w, (fault_plan){w->kind, -1, .observe = note_site});
+    long tried = s->has_complaint ? 0 : fail_in_turn(w, wanted);
+    if (tried > 0)
+        play_without_faults(w);
+    close_and_count(s);
+    scene_close(s);
+    bool has_passed = !s->has_complaint && w->complaint_count == 0;
+    printf("%-6s %-34s failed %5ld of %5ld calls %.2f\n", has_passed ? "ok" : "FAILED", w->name,
+           tried, site_count, (double)(clock() - start) / CLOCKS_PER_SEC);
+    fflush(stdout);
+    return has_passed;
+}
+
+static bool applies(const scenario *c, const target *t, fault_kind kind)
+{
+    if (!(c->traits & (is_cpu(t) ? ON_CPU : ON_GPUS)))
+        return false;
+    return kind == DISK_FAULT ? c->traits & WRITES : kind == HOST_FAULT || !is_cpu(t);
+}
+
+/* Software drivers are slow to open and to compile. */
+static bool is_sampled(const scenario *c, const target *t)
+{
+    return is_cpu(t) || (c->traits & SAMPLED && t->is_sampled);
+}
+
+/* Returns the number of sweeps that failed. */
+static int run_sweeps(const target *t, const scenario *list, const char *words, long wanted)
+{
+    int failures = 0;
+    for (const scenario *c = list; c->name; c++) {
+        for (fault_kind kind = HOST_FAULT; kind < FAULT_KIND_COUNT; kind++) {
+            sweep w = {.scene.target = t, .scenario = c, .kind = kind};
+            snprintf(w.name, sizeof w.name, "%s/%s/%s", t->name, c->name, fault_names[kind]);
+            bool is_wanted =
+                *words ? strstr(w.name, words) != NULL : is_full_run() || is_sampled(c, t);
+            if (is_wanted && applies(c, t, kind))
+                failures += !run_sweep(&w, wanted);
+        }
+    }
+    return failures;
+}
+
+int main(int argc, char **argv)
+{
+    const char *words = argc > 1 ? argv[1] : "";
+    long wanted = SOME_TURNS;
+    if (argc > 2)
+        wanted = strcmp(argv[2], "all") == 0 ? ALL_TURNS : strtol(argv[2], NULL, 10);
+    int failures = 0;
+    for (const target *t = targets; t < targets + target_count; t++) {
+        if (can_use(t))
+            failures += run_sweeps(t, running_scenarios, words, wanted) +
+                        run_sweeps(t, file_scenarios, words, wanted);
+    }
+    return failures > 0;
+}
