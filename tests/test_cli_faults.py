@@ -5,6 +5,7 @@ It must say why and exit with the right status, or else give what it gives witho
 
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -41,7 +42,12 @@ def ingot(tmp_path):
 
 
 def with_fault(ingot, fault, words, status):
-    return ingot.start(*words, program=PROGRAM, env={"INGOT_FAULT": fault}, status=status)
+    scratch = ingot.folder / "scratch"
+    scratch.mkdir()
+    variables = {"INGOT_FAULT": fault, "TMPDIR": "scratch"}
+    result = ingot.start(*words, program=PROGRAM, env=variables, status=status)
+    scratch.rmdir()  # which fails if anything was left there
+    return result
 
 
 def turns(ingot, kind, words, sample, full):
@@ -71,8 +77,8 @@ def test_a_full_disk_names_the_file_and_leaves_none_in_part(ingot, name):
         left = contents(out)
         assert left.keys() == whole.keys()
         assert all(left[file] in (b"old", whole[file]) for file in left)
-        named = [file for file in left if f"cannot write out/{file}: No space left" in message]
-        assert [left[file] for file in named] == [b"old"], message
+        folder, file = re.search(r"cannot write (\w+)/(\S+): No space left", message).groups()
+        assert folder == "scratch" or left[file] == b"old"
 
 
 @pytest.mark.parametrize("words", [["--help"], ["inspect", "-d", "cpu", *LAYER, "--json"]])
@@ -106,6 +112,7 @@ def test_a_lost_device_is_a_device_failure(ingot, device_id, verb):
     words = [verb, "-d", device_id, MODELS / "layer.onnx", "-i", "x.npy", *more.get(verb, [])]
     for turn in turns(ingot, "loss", words, 1, 4)[1]:
         shutil.rmtree(ingot.folder / "cache", ignore_errors=True)
-        result = with_fault(ingot, f"loss {turn // 2}+", words, 3)
+        # How a search ends depends on the times that it has measured.
+        result = with_fault(ingot, f"loss {turn // 2 if verb == 'tune' else turn}+", words, 3)
         assert "the device was lost" in result.stderr
         assert result.stdout == ""

@@ -27,7 +27,7 @@ __attribute__((constructor)) static void arm(void)
         if (strncmp(words, fault_names[kind], length) != 0)
             continue;
         long turn = words[length] ? strtol(words + length, NULL, 10) : -1;
-        faults_arm((fault_plan){kind, turn, strchr(words, '+'), count_call});
+        faults_arm((fault_plan){kind, turn, strchr(words, '+'), count_call, kind == LOSS_FAULT});
         if (turn < 0)
             atexit(report_calls);
     }

@@ -126,6 +126,7 @@ static bool play(sweep *w, fault_plan plan)
     scene *s = &w->scene;
     plant_old_files(s, &w->files);
     alarm(HANG_SECONDS);
+    plan.steadies_clock = true;
     faults_arm(plan);
     bool has_ended = scene_play(s, w->scenario->play);
     if (!keeps_device(w))

@@ -33,10 +33,11 @@ typedef struct fault_plan {
     long turn;       /* among the calls that can have that kind of fault, from 0; -1 for none */
     bool is_lasting; /* all later ones fail too */
     void (*observe)(long turn); /* unless null, it is told of each, on that call's stack */
+    /* The clock moves only when it is read, so that timed loops make the same calls each time. */
+    bool steadies_clock;
 } fault_plan;
 
-/* Until the next plan. Under any but NO_FAULT the clock ticks when it is read, so that timed loops
- * make the same calls in each attempt. */
+/* Until the next plan. */
 void faults_arm(fault_plan plan);
 fault_plan faults_plan(void);
 /* Counts a call, and says whether it is to fail. */

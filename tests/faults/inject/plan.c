@@ -58,7 +58,7 @@ void print_failed_stack(void)
 WRAPPER(int, clock_gettime, (clockid_t clock, struct timespec *now))
 {
     int result = __real_clock_gettime(clock, now);
-    if (plan.kind != NO_FAULT) {
+    if (plan.steadies_clock) {
         int64_t nanoseconds = (int64_t)++ticks * TICK_NS;
         *now = (struct timespec){nanoseconds / SECOND_NS, nanoseconds % SECOND_NS};
     }
