@@ -105,3 +105,15 @@ def test_an_embedding_expands_only_its_rows(target):
     assert_agrees(runner.run(net.feeds)[0], table[ids].astype(np.float32))
     assert runner.plan.dispatches == 1
     assert runner.plan.weight_bytes < 0.7 * table.size
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_rows_of_a_quantised_table_are_both_an_output_and_an_operand(target, is_transposed):
+    """They are then stored row by row, which a product must not take for its own layout."""
+    rng, net = np.random.default_rng(0), Net()
+    table, floats = dequantized(net, "int8", (100, 64), 0)
+    ids, x = rng.integers(0, 100, 64), rng.standard_normal((40, 64), np.float32)
+    rows = net.Gather(table, net.input(ids))
+    y = net.MatMul(net.input(x), net.Transpose(rows) if is_transposed else rows)
+    actual, _ = target.run(net.model(y, rows), net.feeds)
+    assert_agrees(actual, x @ np.float32(floats[ids].T if is_transposed else floats[ids]))

@@ -47,13 +47,12 @@ static bool is_thin(const ig_plan_options *options, ig_extents e)
             e.rows * e.columns <= MAX_TINY_TILE);
 }
 
-/* The right operand as the device reads it best. False if that is as it stands. */
+/* Replaces a constant right operand by one in the device's panels. False if it stays as it is. */
 static bool lay_out(ig_graph *g, const ig_limits *limits, ig_value **b, ig_extents e)
 {
-    if (ig_is_expanded(*b))
-        return true;
-    ig_value *packed =
-        (*b)->is_constant ? pack_weights(g, limits, as_operand(g, *b, e.batch, e.depth)) : NULL;
+    if (!(*b)->is_constant || ig_is_expanded(*b))
+        return false;
+    ig_value *packed = pack_weights(g, limits, as_operand(g, *b, e.batch, e.depth));
     *b = packed ? packed : *b;
     return packed != NULL;
 }
