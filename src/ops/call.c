@@ -80,7 +80,7 @@ bool ig_wants_output(const ig_call *call, size_t index)
 const ig_tensor *ig_weights_tensor(ig_graph *g, const ig_weights *weights)
 {
     if (weights->packed_bits) {
-        int64_t bytes = ig_ceil_div(weights->count * weights->packed_bits, 8);
+        int64_t bytes = (int64_t)ig_weights_bytes(weights);
         ig_value *packed = ig_value_weights(g, INGOT_UINT8, bytes, weights->data);
         return ig_unpack_bits(g, ig_wrap(g, packed, 1, &bytes, NULL), weights->packed_bits,
                               weights->type, weights->rank, weights->shape);

@@ -39,6 +39,8 @@ typedef struct ig_surroundings {
                 const ig_tensor **outputs);
     const ig_model *model;
     struct ig_growth *growth; /* null unless a cache is linked */
+    ig_table
+        type_sources; /* for ig_onnx_packed_bits: from a value to the one that it is a view of */
 } ig_surroundings;
 
 struct ig_call {

@@ -157,12 +157,7 @@ void ig_expect_within_limits(ig_graph *g, size_t rank, const int64_t *shape)
     if (rank > INGOT_MAX_RANK)
         ig_raise(g->arena, INGOT_LIMIT_EXCEEDED, "a tensor of rank %zu is past the limit of %d",
                  rank, INGOT_MAX_RANK);
-    int64_t count = 1, largest = 0;
-    for (size_t axis = 0; axis < rank; axis++) {
-        largest = ig_max(largest, shape[axis]);
-        count = ig_min(count * ig_clamp(shape[axis], 0, IG_MAX_ELEMENTS), IG_MAX_ELEMENTS + 1);
-    }
-    if (ig_max(count, largest) > IG_MAX_ELEMENTS)
+    if (ig_capped_count(rank, shape) > IG_MAX_ELEMENTS)
         ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
                  "a tensor of shape %s is past the limit of %" PRId64 " elements",
                  ig_format_shape(g->arena, (int)rank, shape), IG_MAX_ELEMENTS);

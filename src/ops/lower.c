@@ -249,7 +249,7 @@ static void lower_model(void *context)
 void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs,
               const ig_tensor **outputs, ig_host *host)
 {
-    lowering l = {{evaluate, run_subgraph, model, host->growth},
+    lowering l = {{evaluate, run_subgraph, model, .growth = host->growth},
                   g,
                   model,
                   host,

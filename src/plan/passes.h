@@ -35,9 +35,6 @@ typedef struct ig_rewrite {
 void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const ig_value *),
                        void *context);
 
-/* A copy of `v` that has memory of its own. */
-ig_value *ig_stored_copy(ig_graph *g, ig_value *v);
-
 static inline bool ig_is_map(const ig_value *v, ig_op op)
 {
     return v->kind == IG_MAP && v->op == op;

@@ -24,7 +24,7 @@ typedef struct ig_plan_options {
     const ig_table *given;
     /* Null, or for each root an offset at which it must end up, or IG_NO_HOME. The given value
      * there is overwritten once nothing needs it: in place by a chain of scatters, else by a last
-     * copy. */
+     * copy. No other root may be that value itself: see ig_stored_copy. */
     const uint64_t *homes;
     uint64_t first_free; /* the workspace is in use below this offset */
 } ig_plan_options;
@@ -68,6 +68,9 @@ const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *
  * that the `live` values will need. */
 ig_value_list ig_plan_segment_roots(ig_arena *arena, const ig_table *given, ig_value *value,
                                     ig_value *const *live, size_t live_count);
+
+/* A copy of `v` that has memory of its own. */
+ig_value *ig_stored_copy(ig_graph *g, ig_value *v);
 
 /* Gives `bytes` an offset at or after `*end`, inside one buffer, and moves `*end` past them. */
 uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end, uint64_t bytes);

@@ -5,7 +5,8 @@
 #include "plan/passes.h"
 
 enum {
-    MAX_MAPS = 6, /* between the integers and the floats */
+    MAX_MAPS = 6,  /* between the integers and the floats */
+    MAX_VIEWS = 8, /* that the passes put over those maps, with room to spare */
     WORD_BITS = 32,
     WORD_NIBBLES = 8,
     MAX_BLOCK = 1024, /* of weights that share a scale; a longer one repeats it */
@@ -395,7 +396,7 @@ ig_value *ig_expand_from_panels(ig_graph *g, const ig_limits *limits, ig_value *
 
 bool ig_is_expanded(const ig_value *v)
 {
-    while (v->kind == IG_VIEW && !(v->flags & IG_VALUE_STORED))
+    for (int i = 0; i < MAX_VIEWS && v->kind == IG_VIEW && !(v->flags & IG_VALUE_STORED); i++)
         v = v->args[IG_VIEW_SOURCE];
     return (v->flags & (IG_VALUE_EXPANDED | IG_VALUE_STORED)) == IG_VALUE_EXPANDED;
 }

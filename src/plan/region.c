@@ -86,18 +86,6 @@ ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
     return ig_value_like(g, &copy, &v);
 }
 
-/* A root that is the old value of another's home needs a copy, from before that is overwritten. */
-static ig_value *protect_root(const ig_region *region, size_t root)
-{
-    const uint64_t *homes = region->options->homes;
-    ig_value *v = region->roots[root];
-    for (size_t i = 0; homes && v->kind == IG_INPUT && i < region->root_count; i++) {
-        if (homes[i] == v->slot && homes[root] != v->slot)
-            return ig_stored_copy(region->g, v);
-    }
-    return v;
-}
-
 ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                             size_t root_count, const ig_plan_options *options)
 {
@@ -119,10 +107,8 @@ ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *c
                             : ig_value_like(region.g, v, args));
     }
     region.g->origin = IG_NO_ORIGIN;
-    for (size_t i = 0; i < root_count; i++) {
+    for (size_t i = 0; i < root_count; i++)
         region.roots[i] = ig_table_get(&w.seen, roots[i]->key);
-        region.roots[i] = protect_root(&region, i);
-    }
     count_users(&region);
     return region;
 }

@@ -37,24 +37,39 @@ void ig_onnx_refuse_flags(const ig_call *call, const char *names)
     }
 }
 
+static bool keeps_type(const ig_node *node)
+{
+    static const char names[] = "Flatten Identity Pad Reshape Squeeze Transpose Unsqueeze";
+    return node && ig_find_word(names, node->type->name) >= 0;
+}
+
+/* The value that gives `id` its type. Each on the way is remembered, so that all the users of a
+ * long chain walk it only once. */
+static const ig_model_value *find_type_source(const ig_call *call, ig_id id)
+{
+    ig_table *known = &call->surroundings->type_sources;
+    const ig_model_value *values = call->surroundings->model->values.items, *source = NULL;
+    ig_id end = id;
+    while (!(source = ig_table_get(known, IG_KEY(end))) && keeps_type(values[end].producer))
+        end = values[end].producer->inputs.items[0];
+    source = source ? source : &values[end];
+    for (; id != end; id = values[id].producer->inputs.items[0])
+        ig_table_put(call->g->arena, known, IG_KEY(id), source);
+    return source;
+}
+
 int ig_onnx_packed_bits(const ig_call *call, size_t index)
 {
-    static const char keep_type[] = "Flatten Identity Pad Reshape Squeeze Transpose Unsqueeze";
-    for (const ig_node *node = call->node; node->inputs.items && index < node->inputs.count;
-         index = 0) {
-        ig_id id = node->inputs.items[index];
-        if (id == IG_NO_VALUE)
-            break;
-        ig_model_value value = call->surroundings->model->values.items[id];
-        node = value.producer;
-        if (!node)
-            return value.weights ? value.weights->packed_bits : 0;
-        if (node->attribute_count == 1 && node->attributes[0].kind == IG_ATTRIBUTE_TENSOR)
-            return node->attributes[0].tensor->packed_bits;
-        if (ig_find_word(keep_type, node->type->name) < 0)
-            break;
-    }
-    return 0;
+    ig_ids inputs = call->node->inputs;
+    if (!inputs.items || index >= inputs.count || inputs.items[index] == IG_NO_VALUE)
+        return 0;
+    const ig_model_value *source = find_type_source(call, inputs.items[index]);
+    const ig_node *node = source->producer;
+    if (!node)
+        return source->weights ? source->weights->packed_bits : 0;
+    bool is_constant =
+        node->attribute_count == 1 && node->attributes[0].kind == IG_ATTRIBUTE_TENSOR;
+    return is_constant ? node->attributes[0].tensor->packed_bits : 0;
 }
 
 ingot_type ig_onnx_type_attribute(const ig_call *call, const char *name, ingot_type fallback)

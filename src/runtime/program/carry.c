@@ -115,10 +115,8 @@ static ig_value *update_in_place(ig_carrier *c, const ig_tensor *home, const ig_
 /* A root that is an input is read where that lies, and a home may be overwritten before then. */
 static ig_value *away_from_homes(const ig_carrier *c, ig_value *v)
 {
-    if (v->kind != IG_INPUT || !ig_carry_source(c->variant, v->slot))
-        return v;
-    ig_value copy = {IG_MAP, v->type, v->count, IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
-    return ig_value_like(c->growth.g, &copy, &v);
+    bool is_in_home = v->kind == IG_INPUT && ig_carry_source(c->variant, v->slot);
+    return is_in_home ? ig_stored_copy(c->growth.g, v) : v;
 }
 
 void ig_carry_end(ig_carrier *c, const ig_tensor **outputs, ig_segment *last)
