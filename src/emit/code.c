@@ -37,7 +37,7 @@ ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *
             .keeps_float16_subnormals = target.features & IG_CODE_KEEPS_FLOAT16_SUBNORMALS,
             .rounds_float16_to_even = target.features & IG_CODE_ROUNDS_FLOAT16_TO_EVEN};
         ig_bytes module;
-        module.data = (const uint8_t *)ig_spirv_emit(arena, &spirv, kernels[0], &module.size);
+        module.data = (const uint8_t *)ig_emit_spirv(arena, &spirv, kernels[0], &module.size);
         return module;
     }
 #endif

@@ -217,7 +217,7 @@ static void declare_entry_point(spv_emitter *e)
     declare_modes(e);
 }
 
-const uint32_t *ig_spirv_emit(ig_arena *arena, const ig_spirv_target *target,
+const uint32_t *ig_emit_spirv(ig_arena *arena, const ig_spirv_target *target,
                               const kir_kernel *kernel, size_t *bytes)
 {
     spv_emitter e = {.module.arena = arena, .target = target, .kernel = kernel};

@@ -18,7 +18,7 @@ typedef struct ig_spirv_target {
     bool keeps_float16_specials, keeps_float16_subnormals, rounds_float16_to_even;
 } ig_spirv_target;
 
-const uint32_t *ig_spirv_emit(ig_arena *arena, const ig_spirv_target *target,
+const uint32_t *ig_emit_spirv(ig_arena *arena, const ig_spirv_target *target,
                               const kir_kernel *kernel, size_t *bytes);
 
 /* The size of the uniform buffer that this many parameters need; 0 if they need none. */

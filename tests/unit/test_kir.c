@@ -218,8 +218,8 @@ static void the_order_of_arguments_changes_nothing(void **state)
     assert_true(ig_key_equal(x->key, y->key));
     assert_memory_equal(x->param_tags, y->param_tags, 2 * sizeof *x->param_tags);
     size_t x_bytes, y_bytes;
-    const void *x_code = ig_spirv_emit(*state, &(ig_spirv_target){0}, x, &x_bytes);
-    const void *y_code = ig_spirv_emit(*state, &(ig_spirv_target){0}, y, &y_bytes);
+    const void *x_code = ig_emit_spirv(*state, &(ig_spirv_target){0}, x, &x_bytes);
+    const void *y_code = ig_emit_spirv(*state, &(ig_spirv_target){0}, y, &y_bytes);
     assert_int_equal(x_bytes, y_bytes);
     assert_memory_equal(x_code, y_code, x_bytes);
 }

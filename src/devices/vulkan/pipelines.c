@@ -126,7 +126,7 @@ static void translate(void *context)
     }
     ig_require_well_formed(&t->arena, t->code);
     t->module.pCode =
-        ig_spirv_emit(&t->arena, &t->device->profile.spirv, t->code, &t->module.codeSize);
+        ig_emit_spirv(&t->arena, &t->device->profile.spirv, t->code, &t->module.codeSize);
 }
 
 /* Each kernel has a VkPipelineCache to itself, so that it can be an entry of its own on disk. Null
