@@ -166,6 +166,19 @@ def test_a_chain_with_more_inputs_than_bindings(target):
     assert_right(target, net, total, f32([496]))
 
 
+@pytest.mark.parametrize("is_range", [True, False])
+def test_many_transposes_that_do_not_cancel(target, is_range):
+    """As one formula, an address would take twice as long to compute after each of them."""
+    net, expected = Net(), np.arange(210)
+    y = net.Range(i64(0), i64(210), i64(1)) if is_range else net.Abs(net.input(expected))
+    for step in range(40):
+        shape = [[2, 3, -1], [3, 5, -1], [5, 2, -1], [6, 5, -1]][step % 4]
+        order = [[1, 0, 2], [0, 2, 1], [2, 1, 0]][step % 3]
+        y = net.Transpose(net.Reshape(y, i64(shape)), perm=order)
+        expected = expected.reshape(shape).transpose(order)
+    assert_right(target, net, net.Add(y, net.input(i64([1]))), expected + 1)
+
+
 def test_more_elements_than_one_row_of_workgroups(target):
     net = Net()
     (y,) = target.run(net.model(net.Add(net.input(np.zeros(2**24 + 1, f32)), f32(1))), net.feeds)

@@ -65,6 +65,14 @@ def summed(nodes, constants):
     return model_of(nodes + last, constants=[("axis", np.int64(0)), *constants])
 
 
+def scattered(count):
+    """At indices that are all known, and all in range."""
+    nodes = [node("Range", "zero,n,step", "i"), node("Expand", "x,shape", "t")]
+    constants = {"zero": 0, "n": count, "step": 1, "shape": [count]}
+    constants = [(name, np.int64(value)) for name, value in constants.items()]
+    return model_of([*nodes, node("ScatterElements", "t,i,t", "y")], constants=constants)
+
+
 def sparse(count):
     values = numpy_helper.from_array(ONE, "t")
     tensor = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64([0])), [count])
@@ -103,6 +111,7 @@ CASES = {
         lambda: summed([node("Range", "a,b,a", "t")], [("a", ONE[0]), ("b", np.float32(2e9))]),
         MEMORY,
     ),
+    "scatter through a range": (lambda: scattered(2**31 - 2), MEMORY),
     "sparse constant": (lambda: sparse(2**31 - 1), MEMORY),
 }
 

@@ -16,13 +16,13 @@ typedef struct softmax_row {
 typedef struct attention {
     const ig_group *group;
     const ig_isa *isa;
-    ig_product dots, weighted_sum;
+    ig_matrix_product dots, weighted_sum;
     ig_matrix_sweep scores, epilogue;
     size_t rows_offset;
-    ig_operation multiply, divide;
+    ig_tile_op multiply, divide;
 } attention;
 
-static void scale_row(const ig_operation *operation, ig_tile row, float factor, int64_t columns)
+static void scale_row(const ig_tile_op *operation, ig_tile row, float factor, int64_t columns)
 {
     const ig_tile args[3] = {row, {.data = (char *)&factor}};
     ig_tile_map(operation, &row, args, (ig_area){1, columns});
@@ -120,8 +120,8 @@ void ig_prepare_attention(ig_cpu_routine *routine)
     plan->weighted_sum = ig_product_of_matrix(routine, &sums, &scores, group->values);
     plan->epilogue = ig_matrix_epilogue(routine, &sums);
     plan->rows_offset = ig_reserve_local(routine, rows * (int64_t)sizeof(softmax_row));
-    plan->multiply = ig_operation_make(routine->isa, IG_OP_MUL, INGOT_FLOAT32, INGOT_FLOAT32);
-    plan->divide = ig_operation_make(routine->isa, IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32);
+    plan->multiply = ig_tile_op_make(routine->isa, IG_OP_MUL, INGOT_FLOAT32, INGOT_FLOAT32);
+    plan->divide = ig_tile_op_make(routine->isa, IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32);
 
     routine->task_count = extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], rows);
     routine->run_task = run_task;

@@ -3,22 +3,24 @@
 const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, int expr)
 {
     const ig_group *group = routine->group;
-    bool stores = expr == IG_EPILOGUE, *needed = IG_NEW(routine->arena, bool, group->expr_count);
+    bool stores = expr == IG_EPILOGUE;
+    bool *needed = IG_NEW(routine->arena, bool, group->expr_count);
     for (int i = 0; i < (stores ? group->store_count : 1); i++)
         ig_group_mark(group, stores ? group->stores[i].expr : expr, needed);
     const ig_space *space = ig_space_create(routine->arena, group, needed, stores);
-    int64_t sizes[IG_MAX_AXES] = {1};
+    int64_t sizes[IG_SPACE_AXES] = {1};
     for (int i = 1; i < space->count; i++) {
-        const ig_axis *axis = &space->axes[i];
+        const ig_space_axis *axis = &space->axes[i];
         sizes[i] = ig_clamp(block->spans[axis->var] / axis->place, 1, axis->extent);
     }
     ig_local local = {block->offset, block->type, ig_space_layout(space, block->strides)};
 
-    ig_sweep_builder *b = ig_sweep_begin(routine, space);
+    ig_source *sources = IG_NEW(routine->arena, ig_source, group->expr_count);
     for (int i = 0; i < group->expr_count; i++) {
         if (group->exprs[i].kind == (stores ? IG_EXPR_RESULT : IG_EXPR_DOT))
-            ig_sweep_bind_local(b, i, &local);
+            sources[i].local = &local;
     }
+    ig_sweep_builder *b = ig_sweep_begin(routine, space, sources);
     for (int i = 0; stores && i < group->store_count; i++)
         ig_sweep_store(b, &group->stores[i]);
     if (!stores)

@@ -17,7 +17,7 @@ enum {
 
 typedef struct contraction {
     const int64_t *extents;
-    ig_product product;
+    ig_matrix_product product;
     ig_matrix_sweep epilogue;
 } contraction;
 
@@ -61,8 +61,10 @@ static block choose_block(const ig_cpu_routine *routine)
         for (b.columns = ig_even_block(columns, MOST_RESULTS / b.rows, width); b.columns > 0;
              b.columns = shrink(columns, b.columns, width)) {
             double time = estimate_time(routine, b);
-            if (time < least)
-                least = time, best = b;
+            if (time < least) {
+                least = time;
+                best = b;
+            }
         }
     }
     assert(best.rows > 0 && best.columns > 0);

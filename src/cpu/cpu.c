@@ -36,8 +36,10 @@ ig_limits ig_cpu_limits(size_t threads)
  * uses its operands too few times to repay that is faster as plain sums. */
 static bool suits_micro_kernel(const ig_isa *isa, const ig_group *group)
 {
+    enum { TINY_PRODUCT = 256 }; /* in multiply-adds */
     int64_t rows = group->extents[IG_VAR_ROW], columns = group->extents[IG_VAR_COLUMN];
-    if (group->extents[IG_VAR_BATCH] > 1 && rows * columns <= 256 / group->extents[IG_VAR_DEPTH])
+    if (group->extents[IG_VAR_BATCH] > 1 &&
+        rows * columns <= TINY_PRODUCT / group->extents[IG_VAR_DEPTH])
         return false;
     ig_integers integers;
     return columns > 1 &&

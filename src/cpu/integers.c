@@ -10,9 +10,8 @@ static bool is_variable(const ig_atom *atom, int var)
 /* Whether it is the variable's quotient or remainder, as `kind` says. */
 static bool is_digit(const ig_atom *atom, ig_atom_kind kind, int var)
 {
-    const ig_index *of = atom->of;
-    return atom->kind == kind && of->count == 1 && of->offset == 0 && of->terms[0].scale == 1 &&
-           is_variable(of->terms[0].atom, var);
+    const ig_atom *dividend = atom->kind == kind ? ig_index_sole_atom(atom->of, IG_ATOM_VAR) : NULL;
+    return dividend && dividend->var == var;
 }
 
 static bool is_map(const ig_expr *expr, ig_op op)
@@ -35,21 +34,24 @@ static bool match_panels(const ig_group *group, int64_t width, const ig_expr *lo
     for (int i = 0; i < load->index->count; i++) {
         const ig_atom *atom = load->index->terms[i].atom;
         int64_t scale = load->index->terms[i].scale;
-        if (scale % width == 0 && is_variable(atom, IG_VAR_BATCH))
+        bool is_panels = scale % width == 0, starts_columns = scale == 1 && !has_columns;
+        bool has_one_run = p->run == group->extents[IG_VAR_DEPTH];
+        if (is_panels && is_variable(atom, IG_VAR_BATCH)) {
             p->batch_stride = scale;
-        else if (scale % width == 0 && is_digit(atom, IG_ATOM_DIV, IG_VAR_COLUMN) &&
-                 atom->n == width)
+        } else if (is_panels && is_digit(atom, IG_ATOM_DIV, IG_VAR_COLUMN) && atom->n == width) {
             p->panel_stride += scale;
-        else if (scale == width && is_digit(atom, IG_ATOM_DIV, IG_VAR_DEPTH) && atom->n < p->run &&
-                 p->run == group->extents[IG_VAR_DEPTH])
+        } else if (scale == width && has_one_run && is_digit(atom, IG_ATOM_DIV, IG_VAR_DEPTH) &&
+                   atom->n < p->run) {
             p->run = atom->n;
-        else if (scale == 1 && !has_columns && is_variable(atom, IG_VAR_COLUMN))
-            has_columns = true, p->panel_stride += width;
-        else if (scale == 1 && !has_columns && is_digit(atom, IG_ATOM_MOD, IG_VAR_COLUMN) &&
-                 atom->n == width)
+        } else if (starts_columns && is_variable(atom, IG_VAR_COLUMN)) {
             has_columns = true;
-        else
+            p->panel_stride += width;
+        } else if (starts_columns && is_digit(atom, IG_ATOM_MOD, IG_VAR_COLUMN) &&
+                   atom->n == width) {
+            has_columns = true;
+        } else {
             return false;
+        }
     }
     return has_columns && tensor->count % width == 0;
 }

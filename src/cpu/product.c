@@ -48,7 +48,7 @@ ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
                      sizeof(float)};
 }
 
-static ig_matrix_sweep sweep_matrix(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
+ig_matrix_sweep ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
 {
     ig_block block = {matrix->offset, .type = INGOT_FLOAT32};
     block.strides[matrix->row_var] = matrix->stride;
@@ -59,14 +59,9 @@ static ig_matrix_sweep sweep_matrix(ig_cpu_routine *routine, const ig_matrix *ma
                              matrix->column_var};
 }
 
-ig_matrix_sweep ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
-{
-    return sweep_matrix(routine, matrix, expr);
-}
-
 ig_matrix_sweep ig_matrix_epilogue(ig_cpu_routine *routine, const ig_matrix *matrix)
 {
-    return sweep_matrix(routine, matrix, IG_EPILOGUE);
+    return ig_matrix_assign(routine, matrix, IG_EPILOGUE);
 }
 
 void ig_matrix_sweep_run(const ig_matrix_sweep *sweep, ig_frame *frame,
@@ -109,7 +104,7 @@ static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int dept
 }
 
 /* A few rows would not repay packing or widening the right operand, such as a decoder's cache. */
-static void choose_row_product(ig_product *p, const ig_expr *load, bool is_packed)
+static void choose_row_product(ig_matrix_product *p, const ig_expr *load, bool is_packed)
 {
     const int64_t *extents = p->group->extents, width = p->b.stride;
     const int depth_var = p->b.row_var, column_var = p->b.column_var;
@@ -131,17 +126,16 @@ static void choose_row_product(ig_product *p, const ig_expr *load, bool is_packe
     }
 }
 
-static void prepare_right(ig_cpu_routine *routine, ig_product *p, int b)
+static void prepare_right(ig_cpu_routine *routine, ig_matrix_product *p, int b)
 {
     const ig_group *group = routine->group;
     const int64_t width = routine->isa->panel_columns;
     bool is_turned = p->a.row_var != IG_VAR_ROW;
-    p->b = (ig_matrix){0,
-                       is_turned ? p->a.row_var : p->a.column_var,
-                       p->c.column_var,
-                       is_turned ? p->a.rows : p->a.columns,
-                       ig_min(width, p->c.columns),
-                       width};
+    p->b = (ig_matrix){.row_var = is_turned ? p->a.row_var : p->a.column_var,
+                       .column_var = p->c.column_var,
+                       .rows = is_turned ? p->a.rows : p->a.columns,
+                       .columns = ig_min(width, p->c.columns),
+                       .stride = width};
     p->b.offset = ig_reserve_local(routine, ig_round_up(p->b.rows, DEPTH_UNIT) * width *
                                                 (int64_t)sizeof(float));
     bool is_packed = group->kind == IG_GROUP_CONTRACT && group->b_is_packed;
@@ -152,17 +146,17 @@ static void prepare_right(ig_cpu_routine *routine, ig_product *p, int b)
         p->pack_b = ig_matrix_assign(routine, &p->b, b);
 }
 
-ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
-                                int b)
+ig_matrix_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
+                                       const ig_matrix *a, int b)
 {
-    ig_product p = {routine->isa, routine->group, .a = *a, .c = *c};
+    ig_matrix_product p = {routine->isa, routine->group, .a = *a, .c = *c};
     prepare_right(routine, &p, b);
     return p;
 }
 
 /* An operand that runs along its rows in memory, as an image with its channels first does, is
  * packed faster that way round. */
-static void choose_packing(ig_cpu_routine *routine, ig_product *p, int a)
+static void choose_packing(ig_cpu_routine *routine, ig_matrix_product *p, int a)
 {
     ig_matrix turned = shape_matrix(routine, p->a.column_var, p->a.columns, IG_VAR_ROW, p->a.rows);
     turned.offset = p->a.offset =
@@ -176,8 +170,8 @@ static void choose_packing(ig_cpu_routine *routine, ig_product *p, int a)
     }
 }
 
-ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
-                               int depth_var)
+ig_matrix_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
+                                      int depth_var)
 {
     const ig_group *group = routine->group;
     ig_integers found, *integers = NULL;
@@ -192,7 +186,7 @@ ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int 
     if (integers)
         ig_integers_reserve(routine, integers, depth);
     ig_matrix left = shape_matrix(routine, IG_VAR_ROW, c->rows, depth_var, depth);
-    ig_product p = {routine->isa, group, .a = left, .c = *c, .b_integers = integers};
+    ig_matrix_product p = {routine->isa, group, .a = left, .c = *c, .b_integers = integers};
     if (is_plain_matrix(group, &group->exprs[a], depth_var, &p.a_stride))
         p.a_load = &group->exprs[a];
     else
@@ -204,7 +198,7 @@ ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int 
 /* ---- Running a product ---- */
 
 /* The element at the start of every range. */
-static char *address_of(const ig_product *p, const ig_frame *frame, const ig_expr *load,
+static char *address_of(const ig_matrix_product *p, const ig_frame *frame, const ig_expr *load,
                         const ig_range *ranges)
 {
     int64_t vars[IG_VAR_GATHERED];
@@ -214,7 +208,7 @@ static char *address_of(const ig_product *p, const ig_frame *frame, const ig_exp
     return (char *)frame->tensors[load->tensor] + ig_index_eval(load->index, vars) * size;
 }
 
-static ig_tile left_operand(const ig_product *p, ig_frame *frame, const ig_range *ranges)
+static ig_tile left_operand(const ig_matrix_product *p, ig_frame *frame, const ig_range *ranges)
 {
     if (p->a_load)
         return (ig_tile){address_of(p, frame, p->a_load, ranges),
@@ -225,7 +219,7 @@ static ig_tile left_operand(const ig_product *p, ig_frame *frame, const ig_range
     return p->a.row_var == IG_VAR_ROW ? packed : ig_tile_turned(packed);
 }
 
-static const char *pack_panel(const ig_product *p, ig_frame *frame, const ig_range *ranges)
+static const char *pack_panel(const ig_matrix_product *p, ig_frame *frame, const ig_range *ranges)
 {
     ig_tile panel = ig_matrix_tile(&p->b, frame);
     /* Nobody reads the results of spare columns, but stale subnormals there would be slow. */
@@ -236,7 +230,7 @@ static const char *pack_panel(const ig_product *p, ig_frame *frame, const ig_ran
 }
 
 /* Null if the right operand is packed by a sweep. */
-static const char *locate_weights(const ig_product *p, const ig_frame *frame,
+static const char *locate_weights(const ig_matrix_product *p, const ig_frame *frame,
                                   const ig_range *ranges)
 {
     if (p->b_integers)
@@ -244,7 +238,8 @@ static const char *locate_weights(const ig_product *p, const ig_frame *frame,
     return p->b_load ? address_of(p, frame, p->b_load, ranges) : NULL;
 }
 
-static void multiply_weights(const ig_product *p, const ig_frame *frame, ig_panel_product *job)
+static void multiply_weights(const ig_matrix_product *p, const ig_frame *frame,
+                             ig_panel_product *job)
 {
     ingot_type type = p->group->tensors[p->b_load->tensor].type;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
@@ -258,8 +253,8 @@ static void multiply_weights(const ig_product *p, const ig_frame *frame, ig_pane
     p->isa->multiply(job);
 }
 
-static void multiply_integers(const ig_product *p, const ig_frame *frame, const ig_range *ranges,
-                              ig_panel_product *job)
+static void multiply_integers(const ig_matrix_product *p, const ig_frame *frame,
+                              const ig_range *ranges, ig_panel_product *job)
 {
     ig_integer_panel b = ig_integers_panel(p->b_integers, frame, ranges, job->b);
     if (job->rows <= MOST_SEPARATE_ROWS && job->depth * b.bits % 32 == 0) {
@@ -274,7 +269,7 @@ static void multiply_integers(const ig_product *p, const ig_frame *frame, const 
 }
 
 /* Moves on to the next panel, or to the first of the next block of the depth. Fails at the end. */
-static bool next_panel(const ig_product *p, const ig_range *whole, ig_range *part)
+static bool next_panel(const ig_matrix_product *p, const ig_range *whole, ig_range *part)
 {
     const int vars[] = {p->b.column_var, p->b.row_var};
     const int64_t blocks[] = {p->b.stride, p->b.rows};
@@ -289,8 +284,8 @@ static bool next_panel(const ig_product *p, const ig_range *whole, ig_range *par
     return false;
 }
 
-void ig_product_run(const ig_product *p, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED],
-                    bool adds)
+void ig_product_run(const ig_matrix_product *p, ig_frame *frame,
+                    const ig_range ranges[IG_VAR_GATHERED], bool adds)
 {
     const int column_var = p->b.column_var, depth_var = p->b.row_var;
     ig_range part[IG_VAR_GATHERED];

@@ -20,7 +20,7 @@ typedef struct ig_matrix_sweep {
     int row_var, column_var;
 } ig_matrix_sweep;
 
-typedef struct ig_product {
+typedef struct ig_matrix_product {
     const ig_isa *isa;
     const ig_group *group;
     ig_matrix a, b, c; /* `a` may be transposed, and `b` is one panel */
@@ -32,7 +32,7 @@ typedef struct ig_product {
     ig_row_product_fn by_rows; /* if set, it reads `b_load` in place of the micro-kernel */
     ptrdiff_t b_pitch;
     const ig_integers *b_integers; /* in place of both, for quantised weights */
-} ig_product;
+} ig_matrix_product;
 
 /* Its rows have room for whole panels. */
 ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
@@ -40,13 +40,13 @@ ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, 
 ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame);
 
 /* c = a * b, summed over `depth_var`, for the expressions `a` and `b`. */
-ig_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
-                               int depth_var);
+ig_matrix_product ig_product_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
+                                      int depth_var);
 /* The same for a left operand that has been computed, and so covers the depth of every run. */
-ig_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c, const ig_matrix *a,
-                                int b);
+ig_matrix_product ig_product_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
+                                       const ig_matrix *a, int b);
 /* Sets `c`, or adds to it. The ranges of the variables that it does not use are ignored. */
-void ig_product_run(const ig_product *product, ig_frame *frame,
+void ig_product_run(const ig_matrix_product *product, ig_frame *frame,
                     const ig_range ranges[IG_VAR_GATHERED], bool adds);
 
 /* Sets the matrix to `expr`, in which an IG_EXPR_DOT is what the matrix held before. */

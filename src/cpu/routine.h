@@ -7,8 +7,6 @@
 #include "cpu/space.h"
 #include "cpu/tile.h"
 
-enum { IG_CACHE_LINE = 64 };
-
 /* One worker's view of a run. */
 typedef struct ig_frame {
     void *const *tensors;

@@ -18,24 +18,20 @@ enum {
 };
 
 typedef struct reduction {
-    int expr;
     ig_local totals;
     _Alignas(8) char identity[8];
-    int kept_expr; /* its term, if that is kept for later sweeps; else negative */
-    ig_local kept;
     const ig_sweep *sweep;
 } reduction;
 
 typedef struct rows_plan {
     const ig_isa *isa;
     const ig_space *space;
-    int64_t blocks[IG_MAX_AXES]; /* a task's size along each axis, with all of the depth */
+    int64_t blocks[IG_SPACE_AXES]; /* a task's size along each axis, with all of the depth */
     int64_t rows_per_task;
-    ig_affine row_layout;
+    ig_linear row_layout;
     bool rows_are_adjacent; /* in memory, rather than the elements of each */
-    IG_LIST(reduction) reductions;
-    const ig_stencil *stencil; /* in place of the only reduction */
-    int stencil_expr;
+    reduction *reductions;
+    int reduction_count;
     const ig_sweep *row_stores, *element_stores;
 } rows_plan;
 
@@ -59,7 +55,7 @@ static bool is_reduction(const ig_expr *expr)
 static void note_strides(const ig_space *space, const ig_index *index, int64_t *strides)
 {
     for (int i = 0; i < index->count; i++) {
-        ig_affine term;
+        ig_linear term;
         if (!ig_space_atom(space, index->terms[i].atom, &term))
             continue;
         for (int axis = 1; axis < space->count; axis++) {
@@ -76,7 +72,7 @@ static void find_strides(const ig_group *group, const ig_space *space, int64_t *
     int64_t largest = 0;
     for (int i = 0; i < group->tensor_count; i++)
         largest = ig_max(largest, group->tensors[i].count);
-    for (int axis = 0; axis < IG_MAX_AXES; axis++)
+    for (int axis = 0; axis < IG_SPACE_AXES; axis++)
         strides[axis] = INT64_MAX;
     for (int i = 0; i < group->expr_count; i++) {
         const ig_expr *expr = &group->exprs[i];
@@ -93,7 +89,7 @@ static void find_strides(const ig_group *group, const ig_space *space, int64_t *
 static int order_axes(const ig_space *space, const int64_t *strides, int *order)
 {
     int count = 0;
-    assert(space->count <= IG_MAX_AXES);
+    assert(space->count <= IG_SPACE_AXES);
     for (int axis = space->count - 1; axis > 0; axis--) {
         if (is_depth(space, axis))
             continue;
@@ -108,8 +104,8 @@ static int order_axes(const ig_space *space, const int64_t *strides, int *order)
 static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t wanted_rows)
 {
     const ig_space *space = plan->space;
-    int64_t strides[IG_MAX_AXES], *blocks = plan->blocks, rows = 1;
-    int order[IG_MAX_AXES];
+    int64_t strides[IG_SPACE_AXES], *blocks = plan->blocks, rows = 1;
+    int order[IG_SPACE_AXES];
     find_strides(routine->group, space, strides);
     int count = order_axes(space, strides, order);
     for (int axis = 0; axis < space->count; axis++)
@@ -143,33 +139,22 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool h
 
 /* ---- The sweeps ---- */
 
-static ig_sweep_builder *begin_sweep(ig_cpu_routine *routine, const rows_plan *plan)
-{
-    ig_sweep_builder *b = ig_sweep_begin(routine, plan->space);
-    for (size_t i = 0; i < plan->reductions.count; i++) {
-        const reduction *r = &plan->reductions.items[i];
-        ig_sweep_bind_local(b, r->expr, &r->totals);
-        if (r->kept_expr >= 0)
-            ig_sweep_bind_local(b, r->kept_expr, &r->kept);
-    }
-    if (plan->stencil)
-        ig_sweep_bind_stencil(b, plan->stencil_expr, plan->stencil);
-    return b;
-}
+typedef struct planning {
+    ig_cpu_routine *routine;
+    rows_plan *plan;
+    ig_source *sources; /* what the sweeps so far have left for later ones */
+    bool *stores_need;  /* for each expression */
+} planning;
 
 /* Whether the stores would have to compute the term again, as a softmax's do its exponentials. */
-static bool is_worth_keeping(const ig_cpu_routine *routine, const rows_plan *plan, int term)
+static bool is_worth_keeping(const planning *p, int term)
 {
-    const ig_group *group = routine->group;
+    const ig_group *group = p->routine->group;
     const ig_expr *expr = &group->exprs[term];
-    if (expr->kind != IG_EXPR_MAP || ig_op_is_cheap(expr->op) ||
-        !(expr->vars & IG_BIT(IG_VAR_DEPTH)) ||
-        plan->rows_per_task * group->extents[IG_VAR_DEPTH] > LARGE_TASK)
-        return false;
-    bool *needed = IG_NEW(routine->arena, bool, group->expr_count);
-    for (int i = 0; i < group->store_count; i++)
-        ig_group_mark(group, group->stores[i].expr, needed);
-    return needed[term];
+    bool is_costly = expr->kind == IG_EXPR_MAP && !ig_op_is_cheap(expr->op);
+    bool fits = p->plan->rows_per_task * group->extents[IG_VAR_DEPTH] <= LARGE_TASK;
+    return is_costly && (expr->vars & IG_BIT(IG_VAR_DEPTH)) && fits && p->stores_need[term] &&
+           !p->sources[term].local;
 }
 
 /* For a value at each element of a task, in the order in which they lie in memory. */
@@ -181,12 +166,14 @@ static ig_local reserve_elements(ig_cpu_routine *routine, const rows_plan *plan,
     ig_local local = {
         ig_reserve_local(routine, plan->rows_per_task * depth * (int64_t)ingot_type_size(type)),
         type, ig_space_layout(plan->space, strides)};
-    ig_affine_add(&local.address, &plan->row_layout, plan->rows_are_adjacent ? 1 : depth);
+    ig_linear_add(&local.address, &plan->row_layout, plan->rows_are_adjacent ? 1 : depth);
     return local;
 }
 
-static void add_reduction(ig_cpu_routine *routine, rows_plan *plan, int place)
+static void add_reduction(const planning *p, int place)
 {
+    ig_cpu_routine *routine = p->routine;
+    rows_plan *plan = p->plan;
     const ig_group *group = routine->group;
     const ig_expr *expr = &group->exprs[place];
     ig_op op = expr->kind == IG_EXPR_RESULT ? IG_OP_ADD : expr->op;
@@ -194,35 +181,37 @@ static void add_reduction(ig_cpu_routine *routine, rows_plan *plan, int place)
                        group->extents[IG_VAR_DEPTH] > LONGEST_FLOAT_SUM;
     ingot_type type = is_long_sum ? INGOT_FLOAT64 : ig_cell_type(expr->type);
     size_t offset = ig_reserve_local(routine, plan->rows_per_task * (int64_t)ingot_type_size(type));
-    reduction r = {place, .totals = {offset, type, plan->row_layout}, .kept_expr = -1};
-    ig_scalar_store(type, r.identity, 0, ig_scalar_identity(op, expr->type));
+    reduction *r = &plan->reductions[plan->reduction_count++];
+    r->totals = (ig_local){offset, type, plan->row_layout};
+    ig_scalar_store(type, r->identity, 0, ig_scalar_identity(op, expr->type));
 
-    ig_sweep_builder *b = begin_sweep(routine, plan);
+    ig_sweep_builder *b = ig_sweep_begin(routine, plan->space, p->sources);
     int term = ig_sweep_value(b, expr->kind == IG_EXPR_RESULT ? group->a : expr->args[0]);
     if (expr->kind == IG_EXPR_RESULT) {
         term = ig_sweep_multiply(b, term, ig_sweep_value(b, group->b));
-    } else if (is_worth_keeping(routine, plan, expr->args[0])) {
-        r.kept_expr = expr->args[0];
-        r.kept = reserve_elements(routine, plan, ig_cell_type(expr->type));
-        ig_sweep_store_local(b, term, &r.kept);
+    } else if (is_worth_keeping(p, expr->args[0])) {
+        ig_local kept = reserve_elements(routine, plan, ig_cell_type(expr->type));
+        ig_sweep_store_local(b, term, &kept);
+        p->sources[expr->args[0]].local = IG_COPY(routine->arena, ig_local, &kept, 1);
     }
-    ig_sweep_reduce(b, op, term, &r.totals);
-    r.sweep = ig_sweep_finish(b, plan->blocks);
-    IG_PUSH(routine->arena, plan->reductions, r);
+    ig_sweep_reduce(b, op, term, &r->totals);
+    r->sweep = ig_sweep_finish(b, plan->blocks);
+    p->sources[place].local = &r->totals;
 }
 
 /* Null if there are no stores of that kind. */
-static const ig_sweep *sweep_stores(ig_cpu_routine *routine, const rows_plan *plan,
-                                    bool per_element)
+static const ig_sweep *sweep_stores(const planning *p, bool per_element)
 {
+    const ig_group *group = p->routine->group;
+    const rows_plan *plan = p->plan;
     ig_sweep_builder *b = NULL;
-    for (int i = 0; i < routine->group->store_count; i++) {
-        if (is_per_element(&routine->group->stores[i]) != per_element)
+    for (int i = 0; i < group->store_count; i++) {
+        if (is_per_element(&group->stores[i]) != per_element)
             continue;
-        b = b ? b : begin_sweep(routine, plan);
-        ig_sweep_store(b, &routine->group->stores[i]);
+        b = b ? b : ig_sweep_begin(p->routine, plan->space, p->sources);
+        ig_sweep_store(b, &group->stores[i]);
     }
-    int64_t sizes[IG_MAX_AXES] = {0};
+    int64_t sizes[IG_SPACE_AXES] = {0};
     for (int axis = 0; axis < plan->space->count; axis++)
         sizes[axis] = is_depth(plan->space, axis) && !per_element ? 1 : plan->blocks[axis];
     return b ? ig_sweep_finish(b, sizes) : NULL;
@@ -240,8 +229,8 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
         box.size[axis] = range.count;
         task /= count;
     }
-    for (size_t i = 0; i < plan->reductions.count; i++) {
-        const reduction *r = &plan->reductions.items[i];
+    for (int i = 0; i < plan->reduction_count; i++) {
+        const reduction *r = &plan->reductions[i];
         ingot_type type = r->totals.type;
         ig_tile totals = {frame->locals + r->totals.offset,
                           .step = (ptrdiff_t)ingot_type_size(type)};
@@ -267,28 +256,32 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     memset(everything, true, (size_t)group->expr_count);
     plan->isa = routine->isa;
     plan->space = ig_space_create(routine->arena, group, everything, true);
+    planning p = {routine, plan, IG_NEW(routine->arena, ig_source, group->expr_count),
+                  IG_NEW(routine->arena, bool, group->expr_count)};
 
     int reductions = 0, last = 0;
     for (int i = 0; i < group->expr_count; i++) {
-        if (is_reduction(&group->exprs[i]))
-            reductions++, last = i;
+        reductions += is_reduction(&group->exprs[i]);
+        last = is_reduction(&group->exprs[i]) ? i : last;
     }
     bool stores_elements = false;
-    for (int i = 0; i < group->store_count; i++)
-        stores_elements = stores_elements || is_per_element(&group->stores[i]);
+    for (int i = 0; i < group->store_count; i++) {
+        stores_elements |= is_per_element(&group->stores[i]);
+        ig_group_mark(group, group->stores[i].expr, p.stores_need);
+    }
     int passes = reductions + stores_elements;
-    if (passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE) {
-        plan->stencil = ig_stencil_match(routine, plan->space, &group->exprs[last]);
-        plan->stencil_expr = last;
-    }
-    choose_blocks(routine, plan, rows_for_a_task(routine, passes, reductions && !plan->stencil));
+    if (passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE)
+        p.sources[last].stencil = ig_stencil_match(routine, plan->space, &group->exprs[last]);
+    bool has_totals = reductions > 0 && !p.sources[last].stencil;
+    choose_blocks(routine, plan, rows_for_a_task(routine, passes, has_totals));
 
-    for (int i = 0; i < group->expr_count && !plan->stencil; i++) {
+    plan->reductions = IG_NEW(routine->arena, reduction, reductions);
+    for (int i = 0; i < group->expr_count && has_totals; i++) {
         if (is_reduction(&group->exprs[i]))
-            add_reduction(routine, plan, i);
+            add_reduction(&p, i);
     }
-    plan->element_stores = sweep_stores(routine, plan, true);
-    plan->row_stores = sweep_stores(routine, plan, false);
+    plan->element_stores = sweep_stores(&p, true);
+    plan->row_stores = sweep_stores(&p, false);
     routine->run_task = run_task;
     routine->plan = plan;
 }

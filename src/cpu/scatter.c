@@ -11,7 +11,7 @@ typedef struct scatter_plan {
     uint64_t shared;
     /* Where a row's columns are adjacent, `addresses` has only the first of each. */
     ig_block updates, mask, addresses;
-    ig_operation combine;
+    ig_tile_op combine;
     size_t old_cells;
 } scatter_plan;
 
@@ -88,13 +88,16 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
 
 static bool has_adjacent_columns(const ig_index *address)
 {
-    int adjacent = 0, others = 0;
+    bool has_columns = false;
     for (int i = 0; i < address->count; i++) {
         ig_term term = address->terms[i];
-        if (term.atom->vars & IG_BIT(IG_VAR_COLUMN))
-            *(term.atom->kind == IG_ATOM_VAR && term.scale == 1 ? &adjacent : &others) += 1;
+        if (!(term.atom->vars & IG_BIT(IG_VAR_COLUMN)))
+            continue;
+        if (term.atom->kind != IG_ATOM_VAR || term.scale != 1)
+            return false;
+        has_columns = true;
     }
-    return adjacent == 1 && others == 0;
+    return has_columns;
 }
 
 void ig_prepare_scatter(ig_cpu_routine *routine)
@@ -116,7 +119,7 @@ void ig_prepare_scatter(ig_cpu_routine *routine)
     plan->mask = ig_block_make(routine, group->b, ig_cell_type(INGOT_BOOL),
                                (int64_t[IG_VAR_GATHERED]){[IG_VAR_ROW] = spans[IG_VAR_ROW]});
     if (group->op != IG_OVERWRITE) {
-        plan->combine = ig_operation_make(routine->isa, group->op, type, type);
+        plan->combine = ig_tile_op_make(routine->isa, group->op, type, type);
         plan->old_cells =
             ig_reserve_local(routine, spans[IG_VAR_COLUMN] * plan->combine.result_bytes);
     }

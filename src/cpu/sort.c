@@ -30,7 +30,10 @@ static uint64_t key_of(ingot_type type, ig_scalar x)
     const uint64_t top = IG_BIT(63), bits = (uint64_t)x.integer;
     if (type != INGOT_FLOAT64)
         return type == INGOT_UINT64 ? bits : bits ^ top;
-    return isnan(x.real) ? UINT64_MAX : bits & top ? top - (bits ^ top) : top + bits;
+    if (isnan(x.real))
+        return UINT64_MAX;
+    uint64_t magnitude = bits & ~top; /* so that the two zeros get one key */
+    return bits & top ? top - magnitude : top + magnitude;
 }
 
 static void merge(entry *to, const entry *first, const entry *middle, const entry *end)

@@ -5,38 +5,40 @@
 
 #include "base/checked.h"
 
-void ig_affine_add(ig_affine *sum, const ig_affine *term, int64_t scale)
+void ig_linear_add(ig_linear *sum, const ig_linear *term, int64_t scale)
 {
     sum->offset += term->offset * scale;
-    for (int axis = 0; axis < IG_MAX_AXES; axis++)
+    for (int axis = 0; axis < IG_SPACE_AXES; axis++)
         sum->scales[axis] += term->scales[axis] * scale;
 }
 
-ig_affine ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED])
+ig_linear ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED])
 {
-    ig_affine layout = {0};
+    ig_linear layout = {0};
     for (int axis = 1; axis < space->count; axis++)
         layout.scales[axis] = strides[space->axes[axis].var] * space->axes[axis].place;
     return layout;
 }
 
 /* Succeeds if the terms that are not multiples of n never carry into the quotient. */
-static bool divide(const ig_space *space, const ig_affine *dividend, int64_t n, ig_affine *quotient)
+static bool divide(const ig_space *space, const ig_linear *dividend, int64_t n, ig_linear *quotient)
 {
     int64_t least = dividend->offset, most = dividend->offset;
-    *quotient = (ig_affine){0};
+    *quotient = (ig_linear){0};
     for (int axis = 1; axis < space->count; axis++) {
-        int64_t scale = dividend->scales[axis];
+        int64_t scale = dividend->scales[axis], reach = scale * (space->axes[axis].extent - 1);
         if (scale % n == 0)
             quotient->scales[axis] = scale / n;
+        else if (scale < 0)
+            least += reach;
         else
-            *(scale < 0 ? &least : &most) += scale * (space->axes[axis].extent - 1);
+            most += reach;
     }
     quotient->offset = ig_floor_div(least, n);
     return quotient->offset == ig_floor_div(most, n);
 }
 
-bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_affine *result)
+bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_linear *result)
 {
     if (atom->kind == IG_ATOM_VAR) {
         if (atom->var >= IG_VAR_GATHERED)
@@ -50,33 +52,33 @@ bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_affine *result
         return false;
     if (atom->kind == IG_ATOM_WITHIN)
         return true;
-    ig_affine quotient;
+    ig_linear quotient;
     if (!divide(space, result, atom->n, &quotient))
         return false;
     if (atom->kind == IG_ATOM_DIV)
         *result = quotient;
     else
-        ig_affine_add(result, &quotient, -atom->n);
+        ig_linear_add(result, &quotient, -atom->n);
     return true;
 }
 
-bool ig_space_index(const ig_space *space, const ig_index *index, ig_affine *result)
+bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *result)
 {
-    *result = (ig_affine){.offset = index->offset};
+    *result = (ig_linear){.offset = index->offset};
     for (int i = 0; i < index->count; i++) {
-        ig_affine term;
+        ig_linear term;
         if (!ig_space_atom(space, index->terms[i].atom, &term))
             return false;
-        ig_affine_add(result, &term, index->terms[i].scale);
+        ig_linear_add(result, &term, index->terms[i].scale);
     }
     return true;
 }
 
 /* Cuts each axis that passes through a multiple of n, if it does so evenly. */
-static void cut_for_division(ig_space *space, const ig_affine *dividend, int64_t n)
+static void cut_for_division(ig_space *space, const ig_linear *dividend, int64_t n)
 {
-    for (int i = space->count - 1; i > 0 && space->count < IG_MAX_AXES; i--) {
-        ig_axis *axis = &space->axes[i];
+    for (int i = space->count - 1; i > 0 && space->count < IG_SPACE_AXES; i--) {
+        ig_space_axis *axis = &space->axes[i];
         int64_t scale = llabs(dividend->scales[i]);
         if (scale == 0 || scale >= n || n % scale != 0)
             continue;
@@ -97,7 +99,7 @@ static void cut_for_index(ig_space *space, const ig_index *index)
         if (atom->kind == IG_ATOM_VAR)
             continue;
         cut_for_index(space, atom->of);
-        ig_affine dividend;
+        ig_linear dividend;
         if (atom->kind != IG_ATOM_WITHIN && ig_space_index(space, atom->of, &dividend))
             cut_for_division(space, &dividend, atom->n);
     }
@@ -107,10 +109,10 @@ const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bo
                                 bool has_stores)
 {
     ig_space *space = IG_NEW(arena, ig_space, 1);
-    space->axes[space->count++] = (ig_axis){.var = -1, .extent = 1, .place = 1};
+    space->axes[space->count++] = (ig_space_axis){.var = -1, .extent = 1, .place = 1};
     for (int var = 0; var < IG_VAR_GATHERED; var++) {
         if (group->extents[var] > 1)
-            space->axes[space->count++] = (ig_axis){var, group->extents[var], .place = 1};
+            space->axes[space->count++] = (ig_space_axis){var, group->extents[var], .place = 1};
     }
     for (int i = 0; i < group->expr_count; i++) {
         const ig_expr *expr = &group->exprs[i];
@@ -130,7 +132,7 @@ int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *b
 {
     int64_t length = 0, rest = range.first;
     for (int i = 1; i < space->count; i++) {
-        const ig_axis *axis = &space->axes[i];
+        const ig_space_axis *axis = &space->axes[i];
         if (axis->var != var)
             continue;
         box->first[i] = rest / axis->place;

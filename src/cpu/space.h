@@ -8,32 +8,33 @@
 #include "graph/group.h"
 
 /* Axis 0 has an extent of 1 and no variable: it stands in where a loop has nothing to run over. */
-enum { IG_MAX_AXES = 16, IG_NO_AXIS = 0 };
+enum { IG_SPACE_AXES = 16, IG_UNIT_AXIS = 0 };
 
-typedef struct ig_axis {
+typedef struct ig_space_axis {
     int var;
     int64_t extent, place; /* its value is var / place % extent */
-} ig_axis;
+} ig_space_axis;
 
 /* In the order of the variables, and within each from the largest place down. */
 typedef struct ig_space {
     int count;
-    ig_axis axes[IG_MAX_AXES];
+    ig_space_axis axes[IG_SPACE_AXES];
 } ig_space;
 
-typedef struct ig_affine {
+/* A constant plus a multiple of each axis. */
+typedef struct ig_linear {
     int64_t offset;
-    int64_t scales[IG_MAX_AXES];
-} ig_affine;
+    int64_t scales[IG_SPACE_AXES];
+} ig_linear;
 
 /* The condition 0 <= value < limit. */
 typedef struct ig_fence {
-    ig_affine value;
+    ig_linear value;
     int64_t limit;
 } ig_fence;
 
 typedef struct ig_box {
-    int64_t first[IG_MAX_AXES], size[IG_MAX_AXES];
+    int64_t first[IG_SPACE_AXES], size[IG_SPACE_AXES];
 } ig_box;
 
 typedef struct ig_range {
@@ -45,19 +46,19 @@ const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bo
                                 bool has_stores);
 
 /* These two fail where a division remains, or a gathered variable. */
-bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_affine *result);
-bool ig_space_index(const ig_space *space, const ig_index *index, ig_affine *result);
+bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_linear *result);
+bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *result);
 /* The sum of each variable times its stride. */
-ig_affine ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED]);
+ig_linear ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED]);
 
 /* Sets the axes of `var` in `box` to the longest start of `range` that is a box, and returns its
  * length. */
 int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *box);
 
 /* sum += term * scale */
-void ig_affine_add(ig_affine *sum, const ig_affine *term, int64_t scale);
+void ig_linear_add(ig_linear *sum, const ig_linear *term, int64_t scale);
 
-static inline int64_t ig_affine_at(const ig_affine *a, const ig_space *space, const int64_t *point)
+static inline int64_t ig_linear_at(const ig_linear *a, const ig_space *space, const int64_t *point)
 {
     int64_t value = a->offset;
     for (int axis = 1; axis < space->count; axis++)

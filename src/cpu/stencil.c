@@ -20,13 +20,13 @@ bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 
 /* ---- Matching ---- */
 
-static const int64_t *tap_offsets(ig_arena *arena, const ig_stencil *w, const ig_affine *affine)
+static const int64_t *tap_offsets(ig_arena *arena, const ig_stencil *w, const ig_linear *linear)
 {
     int64_t *offsets = IG_NEW(arena, int64_t, w->tap_count);
     for (int i = 1; i < w->space->count; i++) {
-        const ig_axis *axis = &w->space->axes[i];
+        const ig_space_axis *axis = &w->space->axes[i];
         for (int tap = 0; axis->var == IG_VAR_DEPTH && tap < w->tap_count; tap++)
-            offsets[tap] += tap / axis->place % axis->extent * affine->scales[i];
+            offsets[tap] += tap / axis->place % axis->extent * linear->scales[i];
     }
     return offsets;
 }
@@ -46,7 +46,7 @@ static bool match_source(ig_arena *arena, ig_stencil *w, const ig_expr *load)
     if (!match_operand(arena, w, load, &w->source) || load->guard_count > MAX_FENCES)
         return false;
     for (int i = 1; i < w->space->count; i++) {
-        const ig_axis *axis = &w->space->axes[i];
+        const ig_space_axis *axis = &w->space->axes[i];
         if (axis->var != IG_VAR_DEPTH && w->source.address.scales[i] == 1 &&
             axis->extent >= LEAST_LANES)
             w->lane_axis = i;
@@ -62,7 +62,7 @@ static bool match_source(ig_arena *arena, ig_stencil *w, const ig_expr *load)
         fences[i].limit = load->guards[i].limit;
         w->fence_offsets[i] = tap_offsets(arena, w, &fences[i].value);
     }
-    return w->lane_axis != IG_NO_AXIS;
+    return w->lane_axis != IG_UNIT_AXIS;
 }
 
 /* Weights vary with the tap and the lane alone. */
@@ -139,7 +139,7 @@ static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis
         inside[tap] = (ig_range){0, lines};
     for (int i = 0; i < w->fence_count; i++) {
         const ig_fence *fence = &w->fences[i];
-        int64_t first = ig_affine_at(&fence->value, w->space, point);
+        int64_t first = ig_linear_at(&fence->value, w->space, point);
         for (int tap = 0; tap < w->tap_count; tap++)
             inside[tap] = ig_range_overlap(
                 inside[tap], ig_range_inside(first + w->fence_offsets[i][tap],
@@ -157,8 +157,8 @@ static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t 
     const ptrdiff_t size = w->element_size;
     const char *source = frame->tensors[w->source.tensor];
     const char *weights = frame->tensors[w->weights.tensor];
-    int64_t first_source = ig_affine_at(&w->source.address, w->space, point) + lanes.first;
-    int64_t first_weight = ig_affine_at(&w->weights.address, w->space, point) + lanes.first;
+    int64_t first_source = ig_linear_at(&w->source.address, w->space, point) + lanes.first;
+    int64_t first_weight = ig_linear_at(&w->weights.address, w->space, point) + lanes.first;
     int64_t per_line = w->source.address.scales[line_axis];
     for (int64_t line = 0, end; line < lines; line = end) {
         end = lines;

@@ -6,10 +6,10 @@
 
 #include "cpu/routine.h"
 
-/* The affine parts are for the window's first tap; `offsets` has what each tap adds. */
+/* The linear parts are for the window's first tap; `offsets` has what each tap adds. */
 typedef struct ig_stencil_operand {
     int tensor;
-    ig_affine address;
+    ig_linear address;
     const int64_t *offsets;
 } ig_stencil_operand;
 

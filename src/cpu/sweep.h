@@ -16,15 +16,21 @@ typedef struct ig_sweep_builder ig_sweep_builder;
 typedef struct ig_local {
     size_t offset;   /* from ig_reserve_local */
     ingot_type type; /* a cell type */
-    ig_affine address;
+    ig_linear address;
 } ig_local;
 
 /* ---- Building (sweep_build.c). Values are numbers that only the builder understands. ---- */
 
-ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space);
-/* An IG_EXPR_REDUCE, DOT or RESULT must be given a source before anything uses it. */
-void ig_sweep_bind_local(ig_sweep_builder *b, int expr, const ig_local *local);
-void ig_sweep_bind_stencil(ig_sweep_builder *b, int expr, const ig_stencil *stencil);
+/* Where an expression's value comes from, if it is not to be computed. At most one is set. */
+typedef struct ig_source {
+    const ig_local *local;
+    const ig_stencil *stencil;
+} ig_source;
+
+/* `sources` has an entry for each expression. Every IG_EXPR_REDUCE, DOT or RESULT that the sweep
+ * reaches must have one set. Only what a store or a reduction needs is translated. */
+ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space,
+                                 const ig_source *sources);
 int ig_sweep_value(ig_sweep_builder *b, int expr);
 int ig_sweep_multiply(ig_sweep_builder *b, int x, int y);
 
@@ -35,7 +41,7 @@ void ig_sweep_store_local(ig_sweep_builder *b, int value, const ig_local *local)
 void ig_sweep_reduce(ig_sweep_builder *b, ig_op op, int value, const ig_local *local);
 
 /* Chooses the shape of the tiles, for boxes of about these sizes along each axis. */
-const ig_sweep *ig_sweep_finish(ig_sweep_builder *b, const int64_t sizes[IG_MAX_AXES]);
+const ig_sweep *ig_sweep_finish(ig_sweep_builder *b, const int64_t sizes[IG_SPACE_AXES]);
 
 /* A rough count of cycles for each element. */
 double ig_sweep_cost(const ig_sweep *sweep);

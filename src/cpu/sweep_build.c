@@ -10,27 +10,30 @@ struct ig_sweep_builder {
     ig_cpu_routine *routine;
     const ig_space *space;
     IG_LIST(ig_instruction) code;
-    int *values; /* of each expression, or IG_NONE */
-    bool *needed;
+    const ig_source *sources;
+    int *values; /* of each expression, or IG_NONE until it is needed */
+    bool *is_missing;
     ig_table atoms; /* their values, as int pointers */
 };
 
-ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space)
+ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space,
+                                 const ig_source *sources)
 {
     int count = routine->group->expr_count;
     ig_sweep_builder *b = IG_NEW(routine->arena, ig_sweep_builder, 1);
-    *b = (ig_sweep_builder){routine, space, .values = IG_NEW(routine->arena, int, count),
-                            .needed = IG_NEW(routine->arena, bool, count)};
+    *b = (ig_sweep_builder){routine, space, .sources = sources,
+                            .values = IG_NEW(routine->arena, int, count),
+                            .is_missing = IG_NEW(routine->arena, bool, count)};
     for (int i = 0; i < count; i++)
         b->values[i] = IG_NONE;
     return b;
 }
 
-static uint32_t axes_of(const ig_affine *affine)
+static uint32_t axes_of(const ig_linear *linear)
 {
     uint32_t axes = 0;
-    for (int axis = 0; axis < IG_MAX_AXES; axis++)
-        axes |= (uint32_t)(affine->scales[axis] != 0) << axis;
+    for (int axis = 0; axis < IG_SPACE_AXES; axis++)
+        axes |= (uint32_t)(linear->scales[axis] != 0) << axis;
     return axes;
 }
 
@@ -66,7 +69,7 @@ static int emit_map(ig_sweep_builder *b, ig_op op, ingot_type result, const int 
     ingot_type type = b->code.items[args[in.arg_count - 1]].type;
     if (op == IG_OP_CAST && type == result)
         return args[0];
-    in.operation = ig_operation_make(b->routine->isa, op, type, result);
+    in.operation = ig_tile_op_make(b->routine->isa, op, type, result);
     return emit(b, in);
 }
 
@@ -83,22 +86,23 @@ int ig_sweep_multiply(ig_sweep_builder *b, int x, int y)
 
 /* ---- Addresses and guards ---- */
 
-static const ig_access *new_access(ig_sweep_builder *b, ig_access access)
+static const ig_sweep_access *new_access(ig_sweep_builder *b, ig_sweep_access access)
 {
     access.size = (ptrdiff_t)ingot_type_size(access.type);
-    return IG_COPY(b->routine->arena, ig_access, &access, 1);
+    return IG_COPY(b->routine->arena, ig_sweep_access, &access, 1);
 }
 
-static const ig_access *access_local(ig_sweep_builder *b, const ig_local *local)
+static const ig_sweep_access *access_local(ig_sweep_builder *b, const ig_local *local)
 {
-    return new_access(b,
-                      (ig_access){IG_NONE, local->offset, local->type, .address = local->address});
+    return new_access(
+        b, (ig_sweep_access){IG_NONE, local->offset, local->type, .address = local->address});
 }
 
-static const ig_access *access_tensor(ig_sweep_builder *b, int tensor, const ig_affine *address)
+static const ig_sweep_access *access_tensor(ig_sweep_builder *b, int tensor,
+                                            const ig_linear *address)
 {
-    return new_access(b, (ig_access){tensor, .type = b->routine->group->tensors[tensor].type,
-                                     .address = *address});
+    return new_access(b, (ig_sweep_access){tensor, .type = b->routine->group->tensors[tensor].type,
+                                           .address = *address});
 }
 
 static int emit_index(ig_sweep_builder *b, const ig_index *index, ingot_type type);
@@ -119,16 +123,16 @@ static int emit_atom(ig_sweep_builder *b, const ig_atom *atom)
     return value;
 }
 
-/* Puts what it can of `index` in `affine`, and returns the value of the rest, or IG_NONE. */
-static int split_index(ig_sweep_builder *b, const ig_index *index, ig_affine *affine)
+/* Puts what it can of `index` in `linear`, and returns the value of the rest, or IG_NONE. */
+static int split_index(ig_sweep_builder *b, const ig_index *index, ig_linear *linear)
 {
     int rest = IG_NONE;
-    *affine = (ig_affine){.offset = index->offset};
+    *linear = (ig_linear){.offset = index->offset};
     for (int i = 0; i < index->count; i++) {
         const ig_term *term = &index->terms[i];
-        ig_affine simple;
+        ig_linear simple;
         if (ig_space_atom(b->space, term->atom, &simple)) {
-            ig_affine_add(affine, &simple, term->scale);
+            ig_linear_add(linear, &simple, term->scale);
             continue;
         }
         int value = emit_atom(b, term->atom);
@@ -142,9 +146,9 @@ static int split_index(ig_sweep_builder *b, const ig_index *index, ig_affine *af
 /* `type` is int32 or int64. */
 static int emit_index(ig_sweep_builder *b, const ig_index *index, ingot_type type)
 {
-    ig_access sum = {IG_NONE, .type = type};
+    ig_sweep_access sum = {IG_NONE, .type = type};
     int rest = split_index(b, index, &sum.address);
-    int value = emit(b, (ig_instruction){IG_CODE_AFFINE, type, .access = new_access(b, sum)});
+    int value = emit(b, (ig_instruction){IG_CODE_LINEAR, type, .access = new_access(b, sum)});
     if (rest == IG_NONE)
         return value;
     return emit_binary(b, IG_OP_ADD, value, emit_map(b, IG_OP_CAST, type, (const int[3]){rest}));
@@ -180,7 +184,7 @@ static int emit_inside(ig_sweep_builder *b, const ig_expr *expr)
 
 static int emit_load(ig_sweep_builder *b, const ig_expr *expr)
 {
-    ig_affine address;
+    ig_linear address;
     int offset = split_index(b, expr->index, &address);
     ig_instruction load = {IG_CODE_LOAD, expr->type,
                            .access = access_tensor(b, expr->tensor, &address)};
@@ -192,9 +196,8 @@ static int emit_load(ig_sweep_builder *b, const ig_expr *expr)
                                     .args = {offset, emit_inside(b, expr)}, .access = load.access});
 }
 
-static int emit_check(ig_sweep_builder *b, const ig_expr *expr)
+static int emit_check(ig_sweep_builder *b, const ig_expr *expr, int index)
 {
-    int index = b->values[expr->args[0]];
     if (b->code.items[index].type == INGOT_UINT64) { /* so that none is taken for a negative one */
         int largest = emit_literal(b, INGOT_UINT64, (ig_scalar){.integer = INT64_MAX});
         index = emit_binary(b, IG_OP_MIN, index, largest);
@@ -228,11 +231,8 @@ static int emit_clamp(ig_sweep_builder *b, ig_op op, int x, int y)
     return emit(b, sum);
 }
 
-static int emit_operation(ig_sweep_builder *b, const ig_expr *expr)
+static int emit_operation(ig_sweep_builder *b, const ig_expr *expr, const int args[3])
 {
-    int args[3] = {0};
-    for (int i = 0; i < expr->arg_count; i++)
-        args[i] = b->values[expr->args[i]];
     const ig_expr *exprs = b->routine->group->exprs;
     if (ig_is_padded_load(exprs, expr) && b->code.items[args[1]].code == IG_CODE_LOAD) {
         ig_instruction load = b->code.items[args[1]];
@@ -252,7 +252,7 @@ static int emit_operation(ig_sweep_builder *b, const ig_expr *expr)
 
 /* ---- Values and effects ---- */
 
-static int emit_expr(ig_sweep_builder *b, const ig_expr *expr)
+static int emit_expr(ig_sweep_builder *b, const ig_expr *expr, const int args[3])
 {
     switch (expr->kind) {
     case IG_EXPR_LITERAL:
@@ -264,40 +264,66 @@ static int emit_expr(ig_sweep_builder *b, const ig_expr *expr)
     case IG_EXPR_LOAD:
         return emit_load(b, expr);
     case IG_EXPR_CHECK:
-        return emit_check(b, expr);
+        return emit_check(b, expr, args[0]);
     default:
         assert(expr->kind == IG_EXPR_MAP);
-        return emit_operation(b, expr);
+        return emit_operation(b, expr, args);
+    }
+}
+
+static int emit_local(ig_sweep_builder *b, ingot_type type, const ig_local *local)
+{
+    return emit(b, (ig_instruction){IG_CODE_LOAD, type, .access = access_local(b, local)});
+}
+
+static int emit_stencil(ig_sweep_builder *b, const ig_stencil *stencil)
+{
+    const ig_sweep_access *source =
+        access_tensor(b, stencil->source.tensor, &stencil->source.address);
+    return emit(b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source,
+                                    .fences = stencil->fences, .fence_count = stencil->fence_count,
+                                    .stencil = stencil});
+}
+
+static int emit_value(ig_sweep_builder *b, int place)
+{
+    const ig_expr *expr = &b->routine->group->exprs[place];
+    ig_source source = b->sources[place];
+    if (source.local)
+        return emit_local(b, expr->type, source.local);
+    if (source.stencil)
+        return emit_stencil(b, source.stencil);
+    int args[3] = {0};
+    for (int i = 0; i < expr->arg_count; i++)
+        args[i] = b->values[expr->args[i]];
+    return emit_expr(b, expr, args);
+}
+
+/* Marks the expressions that `root` needs, down to those that have a value or a source. */
+static void mark_missing(ig_sweep_builder *b, int root)
+{
+    const ig_group *group = b->routine->group;
+    bool *is_missing = b->is_missing;
+    is_missing[root] = true;
+    for (int i = root; i >= 0; i--) {
+        is_missing[i] &= b->values[i] == IG_NONE;
+        if (is_missing[i] && !b->sources[i].local && !b->sources[i].stencil)
+            ig_group_mark_operands(group, i, is_missing);
     }
 }
 
 int ig_sweep_value(ig_sweep_builder *b, int expr)
 {
-    const ig_group *group = b->routine->group;
-    ig_group_mark(group, expr, b->needed);
+    mark_missing(b, expr);
     for (int i = 0; i <= expr; i++) {
-        if (b->needed[i] && b->values[i] == IG_NONE)
-            b->values[i] = emit_expr(b, &group->exprs[i]);
+        if (b->is_missing[i])
+            b->values[i] = emit_value(b, i);
     }
     return b->values[expr];
 }
 
-void ig_sweep_bind_local(ig_sweep_builder *b, int expr, const ig_local *local)
-{
-    b->values[expr] = emit(b, (ig_instruction){IG_CODE_LOAD, b->routine->group->exprs[expr].type,
-                                               .access = access_local(b, local)});
-}
-
-void ig_sweep_bind_stencil(ig_sweep_builder *b, int expr, const ig_stencil *stencil)
-{
-    const ig_access *source = access_tensor(b, stencil->source.tensor, &stencil->source.address);
-    b->values[expr] =
-        emit(b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source,
-                                 .fences = stencil->fences, .fence_count = stencil->fence_count,
-                                 .stencil = stencil});
-}
-
-static ig_instruction effect(ig_sweep_builder *b, ig_opcode code, int value, const ig_access *to)
+static ig_instruction effect(ig_sweep_builder *b, ig_opcode code, int value,
+                             const ig_sweep_access *to)
 {
     return (ig_instruction){code, b->code.items[value].type, .arg_count = 1, .args = {value},
                             .access = to};
@@ -306,7 +332,7 @@ static ig_instruction effect(ig_sweep_builder *b, ig_opcode code, int value, con
 void ig_sweep_store(ig_sweep_builder *b, const ig_store *store)
 {
     int value = ig_sweep_value(b, store->expr);
-    ig_affine address;
+    ig_linear address;
     int offset = split_index(b, store->index, &address);
     ig_instruction in = effect(b, offset == IG_NONE ? IG_CODE_STORE : IG_CODE_SCATTER, value,
                                access_tensor(b, store->tensor, &address));
@@ -325,7 +351,7 @@ void ig_sweep_reduce(ig_sweep_builder *b, ig_op op, int value, const ig_local *l
     ig_instruction in = effect(b, IG_CODE_REDUCE, value, access_local(b, local));
     bool widens = in.type == INGOT_FLOAT32 && local->type == INGOT_FLOAT64;
     ingot_type total = widens ? INGOT_FLOAT64 : in.type;
-    in.operation = ig_operation_make(b->routine->isa, op, total, total);
+    in.operation = ig_tile_op_make(b->routine->isa, op, total, total);
     if (widens) {
         assert(op == IG_OP_ADD);
         in.operation.types[1] = INGOT_FLOAT32;
@@ -334,7 +360,7 @@ void ig_sweep_reduce(ig_sweep_builder *b, ig_op op, int value, const ig_local *l
     emit(b, in);
 }
 
-const ig_sweep *ig_sweep_finish(ig_sweep_builder *b, const int64_t sizes[IG_MAX_AXES])
+const ig_sweep *ig_sweep_finish(ig_sweep_builder *b, const int64_t sizes[IG_SPACE_AXES])
 {
     ig_cpu_routine *routine = b->routine;
     ig_sweep *sweep = IG_NEW(routine->arena, ig_sweep, 1);

@@ -7,17 +7,17 @@
 
 enum { IG_SLOT_BYTES = 8192, IG_NONE = -1 };
 
-typedef struct ig_access {
+typedef struct ig_sweep_access {
     int tensor; /* IG_NONE for a local */
     size_t local;
     ingot_type type;
     ptrdiff_t size; /* of an element */
-    ig_affine address;
-} ig_access;
+    ig_linear address;
+} ig_sweep_access;
 
 typedef enum ig_opcode {
     IG_CODE_LITERAL,
-    IG_CODE_AFFINE, /* the address of `access` itself */
+    IG_CODE_LINEAR, /* the address of `access` itself */
     /* Where the fences hold, the element of `access`, or true if there is none; elsewhere the
      * literal. */
     IG_CODE_LOAD,
@@ -39,8 +39,8 @@ typedef struct ig_instruction {
     uint32_t axes; /* a bit for each that it depends on */
 
     _Alignas(8) char literal[8]; /* in cells */
-    ig_operation operation;
-    const ig_access *access;
+    ig_tile_op operation;
+    const ig_sweep_access *access;
     const ig_fence *fences;
     int fence_count;
     const ig_stencil *stencil;
@@ -48,7 +48,7 @@ typedef struct ig_instruction {
 
     /* Its result is computed straight into `destination`, if it has one, and else into a slot of
      * the workspace. */
-    const ig_access *destination;
+    const ig_sweep_access *destination;
     int slot;
 } ig_instruction;
 
@@ -63,6 +63,6 @@ struct ig_sweep {
 };
 
 /* Drops unused instructions, chooses the tiles and assigns slots. Returns the workspace's bytes. */
-size_t ig_sweep_schedule(ig_arena *arena, ig_sweep *sweep, const int64_t sizes[IG_MAX_AXES]);
+size_t ig_sweep_schedule(ig_arena *arena, ig_sweep *sweep, const int64_t sizes[IG_SPACE_AXES]);
 
 #endif

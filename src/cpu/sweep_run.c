@@ -11,7 +11,7 @@ typedef struct machine {
     ig_frame *frame;
     const int64_t *origin; /* where locals start */
     ig_tile *values;
-    int64_t point[IG_MAX_AXES]; /* the first of the current tile */
+    int64_t point[IG_SPACE_AXES]; /* the first of the current tile */
     ig_area area;
 } machine;
 
@@ -22,28 +22,28 @@ typedef struct target {
     ig_area area;
 } target;
 
-/* An affine value over the current tile. */
+/* A linear value over the current tile. */
 typedef struct plane {
     int64_t first, per_line, per_lane;
 } plane;
 
-static plane plane_of(const machine *m, const ig_affine *affine)
+static plane plane_of(const machine *m, const ig_linear *linear)
 {
     const ig_sweep *sweep = m->sweep;
-    return (plane){ig_affine_at(affine, sweep->space, m->point), affine->scales[sweep->line_axis],
-                   affine->scales[sweep->lane_axis]};
+    return (plane){ig_linear_at(linear, sweep->space, m->point), linear->scales[sweep->line_axis],
+                   linear->scales[sweep->lane_axis]};
 }
 
 /* The memory from a line and lane of the current tile on, `further` elements ahead. */
-static inline ig_tile locate(const machine *m, const ig_access *access, int64_t line, int64_t lane,
-                             int64_t further)
+static inline ig_tile locate(const machine *m, const ig_sweep_access *access, int64_t line,
+                             int64_t lane, int64_t further)
 {
     plane p = plane_of(m, &access->address);
     int64_t element = p.first + line * p.per_line + lane * p.per_lane + further;
     char *base;
     if (access->tensor == IG_NONE) {
         base = m->frame->locals + access->local;
-        element -= ig_affine_at(&access->address, m->sweep->space, m->origin);
+        element -= ig_linear_at(&access->address, m->sweep->space, m->origin);
     } else {
         base = m->frame->tensors[access->tensor];
     }
@@ -219,7 +219,7 @@ static void move_element(char *to, const char *from, ptrdiff_t size)
 static void gather_lanes(const machine *m, const ig_instruction *in, const target *to, int64_t line,
                          ig_range lanes)
 {
-    const ig_access *access = in->access;
+    const ig_sweep_access *access = in->access;
     ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
     const char *tensor = m->frame->tensors[access->tensor];
     plane p = plane_of(m, &access->address);
@@ -256,7 +256,7 @@ static ig_tile gather(const machine *m, const ig_instruction *in)
 
 static void scatter(const machine *m, const ig_instruction *in)
 {
-    const ig_access *access = in->access;
+    const ig_sweep_access *access = in->access;
     ig_tile offsets = m->values[in->args[1]];
     target converted = in_slot(m, in, true, true);
     converted.type = access->type;
@@ -369,7 +369,7 @@ static void run_tile(machine *m)
         case IG_CODE_LITERAL:
             m->values[i] = repeated(in->literal);
             break;
-        case IG_CODE_AFFINE:
+        case IG_CODE_LINEAR:
             m->values[i] = count_along(m, in);
             break;
         case IG_CODE_LOAD:
@@ -446,10 +446,10 @@ static void run_boxes(const ig_sweep *sweep, ig_frame *frame, const ig_range *ra
 void ig_sweep_run_ranges(const ig_sweep *sweep, ig_frame *frame,
                          const ig_range ranges[IG_VAR_GATHERED])
 {
-    ig_box box = {.size[IG_NO_AXIS] = 1};
-    int64_t origin[IG_MAX_AXES];
+    ig_box box = {.size[IG_UNIT_AXIS] = 1};
+    int64_t origin[IG_SPACE_AXES];
     for (int i = 1; i < sweep->space->count; i++) {
-        const ig_axis *axis = &sweep->space->axes[i];
+        const ig_space_axis *axis = &sweep->space->axes[i];
         origin[i] = ranges[axis->var].first / axis->place % axis->extent;
     }
     run_boxes(sweep, frame, ranges, 0, &box, origin);

@@ -49,7 +49,7 @@ static void drop_unused(ig_arena *arena, ig_sweep *sweep, const bool *skips)
 
 static int64_t stride_along(const ig_instruction *in, int axis)
 {
-    return in->access && in->code != IG_CODE_AFFINE ? in->access->address.scales[axis] : 0;
+    return in->access && in->code != IG_CODE_LINEAR ? in->access->address.scales[axis] : 0;
 }
 
 static bool is_strided(const ig_instruction *in, int axis)
@@ -76,7 +76,7 @@ static bool takes_scalar_code(const ig_sweep *sweep, const ig_instruction *in, i
         return is_strided(in, axis) ||
                (stride_along(in, axis) == 0 && ig_folds_are_scalar(&in->operation, lanes));
     default:
-        return in->code == IG_CODE_AFFINE || in->code == IG_CODE_CHECK;
+        return in->code == IG_CODE_LINEAR || in->code == IG_CODE_CHECK;
     }
 }
 
@@ -137,16 +137,20 @@ static void choose_tile(ig_sweep *sweep, const int64_t *sizes)
     double least = INFINITY;
     for (int axis = 1; axis < sweep->space->count; axis++) {
         double cost = cost_of_lanes(sweep, axis, ig_min(sizes[axis], capacity));
-        if (cost <= least)
-            least = cost, sweep->lane_axis = axis;
+        if (cost <= least) {
+            least = cost;
+            sweep->lane_axis = axis;
+        }
     }
     sweep->cost = least;
     int64_t lanes = sizes[sweep->lane_axis];
     least = INFINITY;
     for (int axis = 1; axis < sweep->space->count; axis++) {
         double cost = cost_of_lines(sweep, axis, ig_min(lanes * sizes[axis], capacity / 2));
-        if (axis != sweep->lane_axis && sizes[axis] > 1 && cost <= least)
-            least = cost, sweep->line_axis = axis;
+        if (axis != sweep->lane_axis && sizes[axis] > 1 && cost <= least) {
+            least = cost;
+            sweep->line_axis = axis;
+        }
     }
     int64_t widest = capacity;
     if (count_transposes(sweep, sweep->line_axis) > 0)
@@ -157,8 +161,8 @@ static void choose_tile(ig_sweep *sweep, const int64_t *sizes)
 
 /* ---- Where values are kept ---- */
 
-static bool can_compute_into(const ig_sweep *sweep, const ig_instruction *in, const ig_access *to,
-                             int uses)
+static bool can_compute_into(const ig_sweep *sweep, const ig_instruction *in,
+                             const ig_sweep_access *to, int uses)
 {
     bool is_load = in->code == IG_CODE_LOAD && in->access;
     if (in->destination || !(is_load || in->code == IG_CODE_MAP || in->code == IG_CODE_GATHER ||
@@ -207,17 +211,18 @@ static void assign_slots(ig_arena *arena, ig_sweep *sweep)
             in->slot = free_count > 0 ? free_slots[--free_count] : sweep->slot_count++;
         for (int k = 0; k < in->arg_count; k++) {
             int arg = in->args[k];
-            if (last_users[arg] == i && sweep->code[arg].slot != IG_NONE)
+            if (last_users[arg] != i)
+                continue;
+            if (sweep->code[arg].slot != IG_NONE)
                 free_slots[free_count++] = sweep->code[arg].slot;
-            if (last_users[arg] == i)
-                last_users[arg] = IG_NONE; /* it may be an argument twice */
+            last_users[arg] = IG_NONE; /* it may be an argument twice */
         }
         if (is_effect(in) && in->slot != IG_NONE)
             free_slots[free_count++] = in->slot;
     }
 }
 
-size_t ig_sweep_schedule(ig_arena *arena, ig_sweep *sweep, const int64_t sizes[IG_MAX_AXES])
+size_t ig_sweep_schedule(ig_arena *arena, ig_sweep *sweep, const int64_t sizes[IG_SPACE_AXES])
 {
     drop_unused(arena, sweep, NULL);
     choose_tile(sweep, sizes);

@@ -227,9 +227,9 @@ static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
     return type == INGOT_UINT32 && orders ? NULL : isa->integers[op];
 }
 
-ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result)
+ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result)
 {
-    return (ig_operation){
+    return (ig_tile_op){
         .op = op,
         .arity = ig_op_arity(op),
         .types = {op == IG_OP_WHERE ? INGOT_BOOL : type, type, type},
@@ -240,7 +240,7 @@ ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ing
 }
 
 /* Lines of one lane are better taken as one line, if their elements are adjacent. */
-static bool turn_column(const ig_operation *operation, const ig_tile *args, ig_tile *turned_args)
+static bool turn_column(const ig_tile_op *operation, const ig_tile *args, ig_tile *turned_args)
 {
     for (int i = 0; i < 3; i++) {
         ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[i]));
@@ -251,7 +251,7 @@ static bool turn_column(const ig_operation *operation, const ig_tile *args, ig_t
     return true;
 }
 
-void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile args[3],
+void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile args[3],
                  ig_area area)
 {
     ig_tile row, rows[3];
@@ -270,7 +270,7 @@ void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_til
 }
 
 /* Combines the two halves of each line, in `room`, for as long as they fill vectors. */
-static ig_tile halve_lines(const ig_isa *isa, const ig_operation *operation, char *room,
+static ig_tile halve_lines(const ig_isa *isa, const ig_tile_op *operation, char *room,
                            ig_tile source, ig_area *area)
 {
     ingot_type cell = ig_cell_type(operation->result);
@@ -285,18 +285,18 @@ static ig_tile halve_lines(const ig_isa *isa, const ig_operation *operation, cha
     return halves;
 }
 
-static bool has_own_fold(const ig_operation *operation)
+static bool has_own_fold(const ig_tile_op *operation)
 {
     return operation->types[1] == INGOT_FLOAT32 &&
            (operation->op == IG_OP_ADD || operation->op == IG_OP_MAX);
 }
 
-bool ig_folds_are_scalar(const ig_operation *operation, int64_t lanes)
+bool ig_folds_are_scalar(const ig_tile_op *operation, int64_t lanes)
 {
     return !has_own_fold(operation) && (!operation->routine || lanes < LEAST_HALVED_LANES);
 }
 
-void ig_tile_fold(const ig_isa *isa, const ig_operation *operation, ig_tile out, ig_tile source,
+void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, ig_tile source,
                   ig_area area)
 {
     ig_op op = operation->op;

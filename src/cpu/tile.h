@@ -27,32 +27,32 @@ static inline ig_tile ig_tile_turned(ig_tile tile)
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area);
 
-typedef struct ig_operation {
+typedef struct ig_tile_op {
     ig_op op;
     int arity;
     ingot_type types[3]; /* of the operands: compute types */
     ingot_type result;   /* a compute type, but for a cast's */
     int result_bytes;    /* of one cell */
     ig_map_fn routine;   /* null if it takes scalar code */
-} ig_operation;
+} ig_tile_op;
 
 /* `type` is the last operand's. */
-ig_operation ig_operation_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result);
+ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result);
 /* The lanes of an argument are adjacent or repeated, unless it is `out` itself. Lines are done in
  * order, so a repeated line of `out` can accumulate. */
-void ig_tile_map(const ig_operation *operation, const ig_tile *out, const ig_tile args[3],
+void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile args[3],
                  ig_area area);
 /* Reduces each line of `source`, which has the type of the operation's second operand, to one cell
  * of `out`. Those cells are adjacent, at the start of room for the whole area. */
-void ig_tile_fold(const ig_isa *isa, const ig_operation *operation, ig_tile out, ig_tile source,
+void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, ig_tile source,
                   ig_area area);
 /* Whether that takes scalar code, for lines of this length. */
-bool ig_folds_are_scalar(const ig_operation *operation, int64_t lanes);
+bool ig_folds_are_scalar(const ig_tile_op *operation, int64_t lanes);
 
 /* ---- The scalar forms of those three, for any layout (wide.c) ---- */
 
 void ig_wide_copy(ig_tile to, ingot_type to_type, ig_tile from, ingot_type from_type, ig_area area);
-void ig_wide_map(const ig_operation *operation, ig_tile out, const ig_tile *args, ig_area area);
+void ig_wide_map(const ig_tile_op *operation, ig_tile out, const ig_tile *args, ig_area area);
 void ig_wide_fold(ig_op op, ingot_type type, ig_tile out, ig_tile source, ig_area area);
 
 #endif

@@ -101,12 +101,8 @@ static bool apply_to_reals(ig_op op, ig_scalar *x, const ig_scalar *y, int64_t c
     switch (op) {
     case IG_OP_ADD:
         EACH(double, real, real, a + b);
-    case IG_OP_SUB:
-        EACH(double, real, real, a - b);
     case IG_OP_MUL:
         EACH(double, real, real, (a * b));
-    case IG_OP_DIV:
-        EACH(double, real, real, a / b);
     case IG_OP_POW:
         EACH(double, real, real, pow(a, b));
     case IG_OP_ATAN2:
@@ -126,8 +122,6 @@ static bool apply_to_integers(ig_op op, ig_scalar *x, const ig_scalar *y, int64_
     switch (op) {
     case IG_OP_ADD:
         EACH(uint64_t, integer, integer, (int64_t)(a + b));
-    case IG_OP_SUB:
-        EACH(uint64_t, integer, integer, (int64_t)(a - b));
     case IG_OP_MUL:
         EACH(uint64_t, integer, integer, (int64_t)(a * b));
     case IG_OP_DIV:
@@ -165,7 +159,6 @@ static bool cast_simply(ingot_type from, ingot_type to, ig_scalar *x, int64_t co
     }
     if (ig_type_is_float(from))
         return false;
-
     EACH(int64_t, integer, real, to == INGOT_FLOAT32 ? (double)(float)a : (double)a);
 }
 
@@ -179,7 +172,7 @@ static void apply(ig_op op, ingot_type type, ig_scalar *x, const ig_scalar *y, i
         x[i] = ig_scalar_apply(op, type, (const ig_scalar[]){x[i], y[i]});
 }
 
-static void map_stretch(const ig_operation *operation, ig_scalar args[3][STRETCH], int64_t count)
+static void map_stretch(const ig_tile_op *operation, ig_scalar args[3][STRETCH], int64_t count)
 {
     ig_scalar *x = args[0];
     if (operation->op == IG_OP_WHERE) {
@@ -193,7 +186,7 @@ static void map_stretch(const ig_operation *operation, ig_scalar args[3][STRETCH
     }
 }
 
-void ig_wide_map(const ig_operation *operation, ig_tile out, const ig_tile *args, ig_area area)
+void ig_wide_map(const ig_tile_op *operation, ig_tile out, const ig_tile *args, ig_area area)
 {
     ingot_type cell = ig_cell_type(ig_compute_type(operation->result));
     ig_scalar wide[3][STRETCH];

@@ -8,7 +8,8 @@
 enum {
     /* Constants this small are folded as they are built: they are shapes, axes and scalars. */
     SMALL_COUNT = 64,
-    /* Views compose into one while its index stays this simple. */
+    /* A view composes with a view or an iota beneath it while the index stays this simple. Without
+     * a bound it could double with each view, and so would the time to evaluate it. */
     MAX_COMPOSED_SIZE = 48
 };
 
@@ -321,6 +322,13 @@ static bool simplify_guards(ig_graph *g, ig_view *view)
     return true;
 }
 
+/* Null if the result would be too large. */
+static const ig_index *compose(ig_graph *g, const ig_index *inner, const ig_index *outer)
+{
+    const ig_index *composed = ig_index_at(g->indices, inner, outer);
+    return composed->size <= MAX_COMPOSED_SIZE ? composed : NULL;
+}
+
 ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int64_t count,
                         ig_view view, ig_value *const *indices, int index_count)
 {
@@ -330,8 +338,8 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
     if (!simplify_guards(g, &view))
         return otherwise ? otherwise : zeros(g, source->type, count);
     if (ig_value_is_reindex(source) && !(source->flags & IG_VALUE_STORED)) {
-        const ig_index *composed = ig_index_at(g->indices, source->view.index, view.index);
-        if (composed->size <= MAX_COMPOSED_SIZE) {
+        const ig_index *composed = compose(g, source->view.index, view.index);
+        if (composed) {
             view.index = composed;
             source = source->args[IG_VIEW_SOURCE];
         }
@@ -339,9 +347,10 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
     if (view.guard_count == 0 && index_count == 0) {
         if (source->kind == IG_LITERAL)
             return ig_value_literal(g, source->type, count, source->literal);
-        if (source->kind == IG_IOTA)
-            return ig_value_iota(g, source->type, count,
-                                 ig_index_at(g->indices, source->index, view.index));
+        const ig_index *composed =
+            source->kind == IG_IOTA ? compose(g, source->index, view.index) : NULL;
+        if (composed)
+            return ig_value_iota(g, source->type, count, composed);
         if (count == source->count && view.index == ig_index_var(g->indices, 0, count))
             return source;
     }

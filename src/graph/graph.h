@@ -34,8 +34,8 @@ typedef enum ig_kind {
      * MAX, first. */
     IG_SORT,
     IG_HOST, /* out = step(args...) */
-    IG_SCORE /* in its attention: out[b, r, k] = sum over d of args[0][b, r, d] * args[1][b, k, d]
-              */
+    /* In its attention: out[b, r, k] = sum over d of args[0][b, r, d] * args[1][b, k, d] */
+    IG_SCORE
 } ig_kind;
 
 enum { IG_VIEW_SOURCE, IG_VIEW_OTHERWISE, IG_VIEW_INDICES };
@@ -51,13 +51,11 @@ typedef struct ig_view {
     const ig_index *embedding;
 } ig_view;
 
-/* In place of a scatter's ADD, MUL, MIN or MAX: the last update for a place replaces what it held.
- */
+/* In place of a scatter's ADD, MUL, MIN or MAX: a place takes its last update. */
 #define IG_OVERWRITE IG_OP_COUNT
 
 enum { IG_SCATTER_BASE, IG_SCATTER_UPDATES, IG_SCATTER_MASK, IG_SCATTER_INDICES };
-/* The first variables of a scatter's address. Each index has the variable of its operand's number.
- */
+/* The first variables of a scatter's address. Each index's has its operand's number. */
 enum { IG_PLACING_BATCH, IG_PLACING_ROW, IG_PLACING_COLUMN };
 
 typedef struct ig_placing {
@@ -128,8 +126,8 @@ struct ig_value {
     };
     ig_work_block block; /* of a contraction */
     /* The nodes that it stands for besides its origin, if a pass made it from several. */
-    const uint32_t *more_origins;
     int more_origin_count;
+    const uint32_t *more_origins;
     /* The constructors fill in the rest. */
     size_t id;          /* its place in the graph's list */
     size_t last_anchor; /* 1 + the id of the latest reduction or product it depends on, else 0 */

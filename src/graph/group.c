@@ -6,22 +6,28 @@ static void mark_checks(const ig_group *group, const ig_index *index, bool *need
 {
     for (int var = IG_VAR_GATHERED; var < IG_MAX_VARS && index->vars >> var; var++) {
         if (index->vars & IG_BIT(var))
-            ig_group_mark(group, group->checks[var], needed);
+            needed[group->checks[var]] = true;
     }
 }
 
-void ig_group_mark(const ig_group *group, int root, bool *needed)
+void ig_group_mark_operands(const ig_group *group, int expr, bool *needed)
 {
-    const ig_expr *e = &group->exprs[root];
-    if (needed[root])
-        return;
-    needed[root] = true;
+    const ig_expr *e = &group->exprs[expr];
     for (int i = 0; i < e->arg_count && e->kind != IG_EXPR_REDUCE; i++)
-        ig_group_mark(group, e->args[i], needed);
+        needed[e->args[i]] = true;
     for (int i = 0; i < e->guard_count; i++)
         mark_checks(group, e->guards[i].index, needed);
     if (e->index)
         mark_checks(group, e->index, needed);
+}
+
+void ig_group_mark(const ig_group *group, int root, bool *needed)
+{
+    needed[root] = true;
+    for (int i = root; i >= 0; i--) {
+        if (needed[i])
+            ig_group_mark_operands(group, i, needed);
+    }
 }
 
 char *ig_group_name(ig_arena *arena, const ig_group *group)

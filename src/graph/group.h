@@ -13,8 +13,8 @@ typedef enum ig_group_kind {
     /* Maps and reductions, over ROW and DEPTH. Each IG_EXPR_REDUCE runs over DEPTH and may use the
      * results of earlier ones. A plain map has a depth of 1. */
     IG_GROUP_ROWS,
-    /* result(BATCH, ROW, COLUMN) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, COLUMN, DEPTH)
-     */
+    /* result(BATCH, ROW, COLUMN) = sum over DEPTH of a(BATCH, ROW, DEPTH)
+     *                                                * b(BATCH, COLUMN, DEPTH) */
     IG_GROUP_CONTRACT,
     /* dot(BATCH, ROW, KEY) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, KEY, DEPTH)
      * result(BATCH, ROW, COLUMN) = sum over KEY of softmax(score)(BATCH, ROW, KEY)
@@ -129,8 +129,10 @@ static inline bool ig_group_is_product(const ig_group *group)
     return group->kind == IG_GROUP_CONTRACT || group->kind == IG_GROUP_ATTENTION;
 }
 
-/* Marks `root` and all that it needs in needed[0..expr_count), leaving other entries alone. It
- * follows gathered variables to their checks, and does not go beneath an IG_EXPR_REDUCE. */
+/* Marks what an expression uses directly in needed[0..expr_count): its args, unless it is an
+ * IG_EXPR_REDUCE, and the checks of its gathered variables. All of them precede it. */
+void ig_group_mark_operands(const ig_group *group, int expr, bool *needed);
+/* Marks `root`, and all that it and the marked expressions before it need in that way. */
 void ig_group_mark(const ig_group *group, int root, bool *needed);
 
 /* Its anchor and extents, such as "contract_128x768x768": safe as a file or function name. */

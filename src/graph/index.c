@@ -156,7 +156,7 @@ static const ig_index *finish(ig_index_pool *pool, sum *s)
 {
     for (int i = 0; i < s->count; i++) {
         if (s->terms[i].atom->kind == IG_ATOM_MOD && join_digits(pool, s, s->terms[i]))
-            i = -1;
+            i = -1; /* the terms have changed, so start again */
     }
     return intern(pool, s);
 }
@@ -244,24 +244,19 @@ static parts split(ig_index_pool *pool, const ig_index *a, int64_t factor)
 /* Splits by the largest divisor of `n` for which `low` stays below it; the factor is 1 if none. */
 static parts split_exactly(ig_index_pool *pool, const ig_index *a, int64_t n)
 {
-    for (int64_t factor = n, tried = 0, i = 0; i < a->count; i++) {
+    int64_t factor = n, tried = 0;
+    for (int i = 0; i < a->count; i++) {
         factor = ig_gcd(factor, a->terms[i].scale);
         if (factor == 1)
             break;
         if (factor == tried)
             continue;
-        parts p = split(pool, a, tried = factor);
+        tried = factor;
+        parts p = split(pool, a, factor);
         if (p.low->max < factor)
             return p;
     }
     return (parts){.high = a, .factor = 1};
-}
-
-/* If `a` is just one atom of this kind, that atom. */
-static const ig_atom *sole_atom(const ig_index *a, ig_atom_kind kind)
-{
-    bool is_sole = a->count == 1 && a->offset == 0 && a->terms[0].scale == 1;
-    return is_sole && a->terms[0].atom->kind == kind ? a->terms[0].atom : NULL;
 }
 
 /* a / n, where `a` is not negative and has no term that n divides. */
@@ -272,7 +267,7 @@ static const ig_index *divide_rest(ig_index_pool *pool, const ig_index *a, int64
     parts p = split_exactly(pool, a, n);
     if (p.factor > 1)
         return ig_index_div(pool, p.high, n / p.factor);
-    const ig_atom *mod = sole_atom(a, IG_ATOM_MOD);
+    const ig_atom *mod = ig_index_sole_atom(a, IG_ATOM_MOD);
     if (mod && mod->n % n == 0)
         return ig_index_mod(pool, ig_index_div(pool, mod->of, n), mod->n / n);
 
@@ -299,7 +294,7 @@ static const ig_index *modulo_rest(ig_index_pool *pool, const ig_index *a, int64
     parts p = split_exactly(pool, a, n);
     if (p.factor > 1)
         return ig_index_mad(pool, ig_index_mod(pool, p.high, n / p.factor), p.factor, p.low);
-    const ig_atom *mod = sole_atom(a, IG_ATOM_MOD);
+    const ig_atom *mod = ig_index_sole_atom(a, IG_ATOM_MOD);
     if (mod && mod->n % n == 0)
         return ig_index_mod(pool, mod->of, n);
     return from_atom(pool, (ig_atom){IG_ATOM_MOD, .of = a, .n = n, .max = n - 1});
@@ -406,11 +401,11 @@ const ig_index *ig_index_unwrap(ig_index_pool *pool, const ig_index *a)
 static int64_t digit_place(const ig_atom *atom)
 {
     if (atom->kind == IG_ATOM_MOD) {
-        const ig_atom *div = sole_atom(atom->of, IG_ATOM_DIV);
-        atom = div ? div : sole_atom(atom->of, IG_ATOM_VAR);
+        const ig_atom *div = ig_index_sole_atom(atom->of, IG_ATOM_DIV);
+        atom = div ? div : ig_index_sole_atom(atom->of, IG_ATOM_VAR);
     }
     if (atom && atom->kind == IG_ATOM_DIV)
-        return sole_atom(atom->of, IG_ATOM_VAR) ? atom->n : 0;
+        return ig_index_sole_atom(atom->of, IG_ATOM_VAR) ? atom->n : 0;
     return atom && atom->kind == IG_ATOM_VAR;
 }
 

@@ -97,6 +97,8 @@ static inline bool ig_guard_never(ig_guard guard)
 
 /* ---- Reading (index_read.c) ---- */
 
+/* If `a` is just one atom of this kind, that atom; else null. */
+const ig_atom *ig_index_sole_atom(const ig_index *a, ig_atom_kind kind);
 int64_t ig_index_eval(const ig_index *a, const int64_t *vars);
 bool ig_guard_holds(ig_guard guard, const int64_t *vars);
 
@@ -105,8 +107,8 @@ bool ig_guard_holds(ig_guard guard, const int64_t *vars);
 typedef struct ig_lanes {
     bool is_linear; /* lane i has the value first + i * stride; if false, the rest means nothing */
     int64_t stride;
-    int64_t modulus,
-        residue; /* first % modulus == residue; a modulus of 0 means first == residue */
+    /* first % modulus == residue; a modulus of 0 means first == residue */
+    int64_t modulus, residue;
 } ig_lanes;
 
 ig_lanes ig_index_lanes(const ig_index *a, int var, int64_t width);

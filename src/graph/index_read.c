@@ -2,6 +2,12 @@
 #include "base/checked.h"
 #include "graph/index.h"
 
+const ig_atom *ig_index_sole_atom(const ig_index *a, ig_atom_kind kind)
+{
+    bool is_sole = a->count == 1 && a->offset == 0 && a->terms[0].scale == 1;
+    return is_sole && a->terms[0].atom->kind == kind ? a->terms[0].atom : NULL;
+}
+
 static int64_t eval_atom(const ig_atom *atom, const int64_t *vars)
 {
     if (atom->kind == IG_ATOM_VAR)

@@ -89,7 +89,6 @@ static const ig_tensor *map(ig_graph *g, ig_op op, ingot_type type,
                             const ig_tensor *const *operands, int arity)
 {
     int rank = 0;
-
     int64_t shape[IG_MAX_AXES];
     for (int i = 0; i < arity; i++)
         ig_shape_broadcast(g, &rank, shape, operands[i]);

@@ -113,6 +113,12 @@ void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, u
         order[i] = (uint8_t)(i < added ? i : leader->order[i - added] + added);
 }
 
+void ig_order_places(const ig_tensor *t, int *places)
+{
+    for (int i = 0; i < t->rank; i++)
+        places[t->order[i]] = i;
+}
+
 void ig_order_sort(int rank, const int *places, uint8_t *order)
 {
     for (int axis = 0; axis < rank; axis++) {

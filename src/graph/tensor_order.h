@@ -17,6 +17,8 @@ ig_value *ig_order_arrange(ig_graph *g, const ig_tensor *t, int rank, const int6
                            const uint8_t *order);
 /* The order for a result that is computed from these tensors, which broadcast to its rank. */
 void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, uint8_t *order);
+/* For each axis, its place in memory: 0 is the outermost. */
+void ig_order_places(const ig_tensor *t, int *places);
 /* The axes sorted by `places`, ties in their own order. */
 void ig_order_sort(int rank, const int *places, uint8_t *order);
 

@@ -1,7 +1,6 @@
 /* Reductions and products. Each reads its operand in the order that it has in memory. */
-#include <math.h>
-
 #include <assert.h>
+#include <math.h>
 
 #include "base/checked.h"
 #include "graph/tensor_order.h"
@@ -38,13 +37,13 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
     ig_value *value = ig_value_reduce(g, op, ig_flatten(g, t, read.axes), rows, depth);
 
     int64_t shape[IG_MAX_AXES];
-    int places[IG_MAX_AXES], rank = 0;
+    int source_places[IG_MAX_AXES], places[IG_MAX_AXES], rank = 0;
+    ig_order_places(t, source_places);
     for (int axis = 0; axis < t->rank; axis++) {
         bool is_reduced = axes & IG_BIT(axis);
         if (is_reduced && !keep_axes)
             continue;
-        for (places[rank] = 0; t->order[places[rank]] != axis;)
-            places[rank]++;
+        places[rank] = source_places[axis];
         shape[rank++] = is_reduced ? 1 : t->shape[axis];
     }
     uint8_t order[IG_MAX_AXES];
@@ -60,6 +59,13 @@ ig_value *ig_sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
     return ig_flatten(g, ig_reduce(g, IG_OP_ADD, products, IG_BIT(3), false), NULL);
 }
 
+static _Noreturn void refuse_product(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+{
+    ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
+             ig_format_shape(g->arena, a->rank, a->shape),
+             ig_format_shape(g->arena, b->rank, b->shape));
+}
+
 static void check_contraction(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
                               int depth_axes)
 {
@@ -69,9 +75,7 @@ static void check_contraction(ig_graph *g, const ig_tensor *a, const ig_tensor *
     for (int back = 1; back <= depth_axes; back++)
         fits &= a->shape[a->rank - back] == b->shape[b->rank - back];
     if (!fits)
-        ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
-                 ig_format_shape(g->arena, a->rank, a->shape),
-                 ig_format_shape(g->arena, b->rank, b->shape));
+        refuse_product(g, a, b);
     ig_check_operands(g, IG_OP_MUL, a, b);
 }
 
@@ -129,8 +133,10 @@ static const ig_tensor *select_axes(ig_graph *g, const ig_tensor *t, const axis_
 {
     int permutation[IG_MAX_AXES], count = 0;
     uint64_t listed = 0;
-    for (; count < list->count; count++)
-        listed |= IG_BIT(permutation[count] = list->axes[count]);
+    for (; count < list->count; count++) {
+        permutation[count] = list->axes[count];
+        listed |= IG_BIT(list->axes[count]);
+    }
     for (int axis = 0; axis < t->rank; axis++) {
         if (!(listed & IG_BIT(axis)))
             permutation[count++] = axis;
@@ -157,13 +163,17 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
     uint64_t batch = 0, rows = IG_BIT(rank - 2), columns = IG_BIT(rank - 1);
     bool fits = a->rank > 0 && b->rank > 0 && x->shape[rank - 1] == y->shape[rank - 2];
     for (int axis = 0; axis < rank - 2; axis++) {
-        *(y->shape[axis] == 1 ? &rows : x->shape[axis] == 1 ? &columns : &batch) |= IG_BIT(axis);
-        fits &= !(batch & IG_BIT(axis)) || x->shape[axis] == y->shape[axis];
+        if (y->shape[axis] == 1) {
+            rows |= IG_BIT(axis);
+        } else if (x->shape[axis] == 1) {
+            columns |= IG_BIT(axis);
+        } else {
+            batch |= IG_BIT(axis);
+            fits &= x->shape[axis] == y->shape[axis];
+        }
     }
     if (!fits)
-        ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
-                 ig_format_shape(g->arena, a->rank, a->shape),
-                 ig_format_shape(g->arena, b->rank, b->shape));
+        refuse_product(g, a, b);
 
     axis_list left = {0}, right, made;
     append_axes(&left, batch);

@@ -5,12 +5,13 @@ const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis)
 {
     ig_check_operands(g, op, t, t);
     ig_extents e = {.rows = 1, .columns = 1, .depth = t->shape[axis]};
-    int64_t *part = &e.rows;
-    for (int i = 0; i < t->rank; i++) {
-        if (t->order[i] == axis)
-            part = &e.columns;
-        else
-            *part *= t->shape[t->order[i]];
+    int places[IG_MAX_AXES];
+    ig_order_places(t, places);
+    for (int other = 0; other < t->rank; other++) {
+        if (places[other] < places[axis])
+            e.rows *= t->shape[other];
+        else if (other != axis)
+            e.columns *= t->shape[other];
     }
     return ig_wrap(g, ig_value_scan(g, op, t->value, NULL, e), t->rank, t->shape, t->order);
 }

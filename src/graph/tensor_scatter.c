@@ -47,10 +47,16 @@ static row_axes find_row_axes(const ig_tensor *t, const ig_reindexing *how, cons
     return rows;
 }
 
+/* Refuses early what the run would. A formula can stand for billions of indices, so only its first
+ * ones are looked at. */
 static void check_known(ig_graph *g, const ig_tensor *indices, int64_t extent, bool wraps)
 {
     const ig_value *v = indices->value;
-    for (int64_t i = 0; ig_value_is_known(v) && i < (v->kind == IG_LITERAL ? 1 : v->count); i++)
+    if (!ig_value_is_known(v))
+        return;
+    int64_t most = v->kind == IG_LITERAL ? 1 : SMALL_TENSOR;
+    int64_t count = v->kind == IG_DATA ? v->count : ig_min(v->count, most);
+    for (int64_t i = 0; i < count; i++)
         ig_resolve_index(g, v->type, ig_value_element(v, i).integer, extent, wraps);
 }
 
@@ -86,8 +92,10 @@ static void split_axes(ig_graph *g, const ig_tensor *t, const ig_reindexing *how
         int64_t extent = 1;
         for (int i = 0; i < how->rank; i++) {
             int axis = part == IG_PLACING_ROW ? i : natural[i];
-            if (parts[axis] == part)
-                extent *= how->shape[order[count++] = (uint8_t)axis];
+            if (parts[axis] != part)
+                continue;
+            order[count++] = (uint8_t)axis;
+            extent *= how->shape[axis];
         }
         placing->sizes[part] = extent;
         const ig_index *rest = ig_index_var(g->indices, part, extent);
@@ -199,7 +207,8 @@ const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing
         return t;
     ig_coordinate coordinates[IG_MAX_AXES];
     for (int axis = 0; axis < t->rank; axis++) {
-        const ig_tensor *indices = (coordinates[axis] = how->coordinates[axis]).gathered;
+        coordinates[axis] = how->coordinates[axis];
+        const ig_tensor *indices = coordinates[axis].gathered;
         if (!indices)
             continue;
         ig_check_gather(g, indices, t->shape[axis]);

@@ -4,13 +4,6 @@
 #include "base/checked.h"
 #include "graph/tensor_order.h"
 
-/* For each axis, its place in memory: 0 is the outermost. */
-static void find_places(const ig_tensor *t, int *places)
-{
-    for (int i = 0; i < t->rank; i++)
-        places[t->order[i]] = i;
-}
-
 static const ig_tensor *empty(ig_graph *g, ingot_type type, int rank, const int64_t *shape)
 {
     return ig_wrap(g, ig_value_literal(g, type, 0, (ig_scalar){0}), rank, shape, NULL);
@@ -28,7 +21,7 @@ const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int
     if (t->count == 0)
         return empty(g, t->type, rank, shape);
     int old_places[IG_MAX_AXES], new_places[IG_MAX_AXES] = {0};
-    find_places(t, old_places);
+    ig_order_places(t, old_places);
     for (int from = 0, to = 0, place = 0; from < t->rank || to < rank;) {
         int first_from = from, first_to = to;
         int64_t had = 1, has = 1;
@@ -56,7 +49,7 @@ const ig_tensor *ig_transpose(ig_graph *g, const ig_tensor *t, const int *permut
     int places[IG_MAX_AXES];
     int64_t shape[IG_MAX_AXES];
     uint8_t order[IG_MAX_AXES];
-    find_places(t, places);
+    ig_order_places(t, places);
     for (int axis = 0; axis < t->rank; axis++) {
         shape[axis] = t->shape[permutation[axis]];
         order[places[permutation[axis]]] = (uint8_t)axis;
@@ -73,32 +66,35 @@ const ig_tensor *ig_broadcast(ig_graph *g, const ig_tensor *t, int rank, const i
     return ig_wrap(g, ig_order_arrange(g, t, rank, shape, order), rank, shape, order);
 }
 
+/* The place in memory of the innermost source axis whose index moves along this axis of the result,
+ * or -1. */
+static int place_followed(const ig_tensor *t, const ig_reindexing *how, int axis)
+{
+    for (int place = t->rank - 1; place >= 0; place--) {
+        const ig_index *index = how->coordinates[t->order[place]].index;
+        if (index && (index->vars & IG_BIT(axis)))
+            return place;
+    }
+    return -1;
+}
+
 void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *order)
 {
-    int places[IG_MAX_AXES];
-    for (int axis = 0; axis < how->rank; axis++) {
-        places[axis] = axis > 0 ? places[axis - 1] : 0;
-        for (int i = 0; i < t->rank; i++) {
-            const ig_index *index = how->coordinates[t->order[i]].index;
-            if (index && (index->vars & IG_BIT(axis)))
-                places[axis] = i;
-        }
+    int places[IG_MAX_AXES], source_places[IG_MAX_AXES];
+    for (int axis = 0, place = 0; axis < how->rank; axis++) {
+        int followed = place_followed(t, how, axis);
+        place = followed >= 0 ? followed : place;
+        places[axis] = place;
     }
     /* A gathered coordinate tells nothing: leave the axes that only it moves along in sequence. */
+    ig_order_places(t, source_places);
     for (int axis = 0; axis < t->rank; axis++) {
         const ig_tensor *gathered = how->coordinates[axis].gathered;
-        int place = 0;
-        while (t->order[place] != axis)
-            place++;
         for (int own = 0; gathered && own < gathered->rank; own++) {
             int result_axis = own + how->rank - gathered->rank;
-            bool is_free = result_axis >= 0 && gathered->shape[own] > 1;
-            for (int other = 0; is_free && other < t->rank; other++) {
-                const ig_index *index = how->coordinates[other].index;
-                is_free = !index || !(index->vars & IG_BIT(result_axis));
-            }
-            if (is_free)
-                places[result_axis] = place;
+            if (result_axis >= 0 && gathered->shape[own] > 1 &&
+                place_followed(t, how, result_axis) < 0)
+                places[result_axis] = source_places[axis];
         }
     }
     ig_order_sort(how->rank, places, order);
@@ -258,10 +254,11 @@ static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *par
     }
     frame f;
     start_frame(g, &f, parts[0]);
-    for (size_t i = 0; i < link_count; start += links[i++]->shape[axis]) {
+    for (size_t i = 0; i < link_count; i++) {
         set_axis(g, &f, axis, -start, 1, total);
         result = apply_frame(g, &f, links[i], result, order);
         note_embedding(g, links[i], result, axis, start);
+        start += links[i]->shape[axis];
     }
     return result;
 }

@@ -15,6 +15,7 @@ enum {
     MAX_INLINE_SIZE = 96,
     MAX_INLINE_LOADS = 16,
     MAX_INLINE_ATOMS = 1 << 14,
+    MAX_POSITION_ATOMS = 1 << 10, /* a member's position multiplies from view to view too */
     MAX_CLUSTER_SIZE = 512,
     MAX_CLUSTER_LOADS = 48
 };
@@ -247,8 +248,8 @@ static bool has_room(const fuser *f, int id, const ig_value *v, int reads)
 static bool join_at(fuser *f, ig_value *v, int id, const ig_index *position)
 {
     int reads = 0;
-    if (!position || !agrees(f, v, position, id, &reads) || !has_room(f, id, v, reads) ||
-        (reads == 0 && f->region->options->binds_each_tensor))
+    if (!position || position->size > MAX_POSITION_ATOMS || !agrees(f, v, position, id, &reads) ||
+        !has_room(f, id, v, reads) || (reads == 0 && f->region->options->binds_each_tensor))
         return false;
     enter(f, id, v, position, reads);
     return true;

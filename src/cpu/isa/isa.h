@@ -5,6 +5,8 @@
 
 #include "graph/scalar.h"
 
+enum { IG_CACHE_LINE = 64 };
+
 /* Lines of lanes. A distance of zero repeats one line, or one lane. */
 typedef struct ig_tile {
     char *data;

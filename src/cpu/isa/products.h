@@ -5,7 +5,6 @@
 #include "cpu/isa/vector.h"
 
 enum { PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES };
-enum { CACHE_LINE = 64 };
 /* Unrolled further, the loop runs out of registers and loses a tenth of its speed. */
 enum { DEPTH_UNROLL = 2 };
 
@@ -111,7 +110,7 @@ ROUTINE void multiply(const ig_panel_product *p)
     int64_t height = p->rows / tiles, taller = p->rows % tiles;
     int64_t step = ig_ceil_div(p->upcoming_bytes * DEPTH_UNROLL, tiles * p->depth);
     row_tile tile = {p->a.data, p->c.data, (uintptr_t)p->upcoming,
-                     (uintptr_t)ig_min(step, CACHE_LINE)};
+                     (uintptr_t)ig_min(step, IG_CACHE_LINE)};
     for (int64_t i = 0; i < tiles; i++)
         by_height[height + (i < taller) - 1][p->columns <= PANEL_COLUMNS / 2](p, &tile);
 }

@@ -100,6 +100,11 @@ static bool keeps_condition(const ig_model *model, const ig_subgraph *body)
            (producer && !strcmp(producer->type->name, "Constant"));
 }
 
+static bool is_used(const ig_model *model, ig_id id)
+{
+    return id != IG_NO_VALUE && model->values.items[id].last_use != IG_NEVER_USED;
+}
+
 /* The condition is the first state. */
 static const ig_tensor *lower_loop(ig_call *call)
 {
@@ -114,8 +119,10 @@ static const ig_tensor *lower_loop(ig_call *call)
     int64_t limit = ig_input_int(call, 0, "the trip count", INT64_MAX);
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
                         carried + 1);
+    bool is_counted = is_used(call->surroundings->model, l.body->inputs.items[0]);
     for (int64_t i = 0;; i++) {
-        l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
+        if (i == 0 || is_counted)
+            l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
         if (i >= limit || (has_condition && !holds(call, call->held.items[0])))
             break;
         /* Now only the trip count can end it, so one that is too long need not be unrolled. */
