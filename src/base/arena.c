@@ -15,8 +15,8 @@ enum { FIRST_BLOCK = 0, LARGEST_BLOCK = 0 };
 enum { FIRST_BLOCK = 4 << 10, LARGEST_BLOCK = 64 << 10 };
 #endif
 
-struct ig_block {
-    struct ig_block *previous;
+struct ig_arena_block {
+    struct ig_arena_block *previous;
     _Alignas(16) char bytes[];
 };
 
@@ -27,7 +27,7 @@ struct ig_trap {
 
 void ig_arena_free(ig_arena *arena)
 {
-    for (struct ig_block *block = arena->blocks, *previous; block; block = previous) {
+    for (struct ig_arena_block *block = arena->blocks, *previous; block; block = previous) {
         previous = block->previous;
         free(block);
     }
@@ -66,7 +66,7 @@ void ig_raise_error(ig_arena *arena, const ingot_error *error)
 
 static char *add_block(ig_arena *arena, size_t bytes)
 {
-    struct ig_block *block = calloc(1, sizeof *block + bytes);
+    struct ig_arena_block *block = calloc(1, sizeof *block + bytes);
     if (!block)
         ig_raise(arena, INGOT_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed", bytes);
     block->previous = arena->blocks;

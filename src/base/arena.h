@@ -10,7 +10,7 @@
 
 /* A zeroed struct is an empty arena. */
 typedef struct ig_arena {
-    struct ig_block *blocks;
+    struct ig_arena_block *blocks;
     char *next, *end;
     size_t bytes;
     struct ig_trap *trap;

@@ -14,9 +14,9 @@ ingot_status ig_library_open(const char *name, const char *description, void **l
                    description, name, GetLastError());
 }
 
-ig_function ig_library_find(void *library, const char *name)
+ig_symbol ig_library_find(void *library, const char *name)
 {
-    return (ig_function)GetProcAddress(library, name);
+    return (ig_symbol)GetProcAddress(library, name);
 }
 
 void ig_library_close(void *library)
@@ -37,9 +37,9 @@ ingot_status ig_library_open(const char *name, const char *description, void **l
                    dlerror());
 }
 
-ig_function ig_library_find(void *library, const char *name)
+ig_symbol ig_library_find(void *library, const char *name)
 {
-    return (ig_function)dlsym(library, name);
+    return (ig_symbol)dlsym(library, name);
 }
 
 void ig_library_close(void *library)

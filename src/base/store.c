@@ -1,5 +1,4 @@
-/* An entry is a file named by its key. It holds a checksum of the key and the data, then the data.
- */
+/* An entry is a file named by its key: a checksum of the key and the data, then the data. */
 #include "base/store.h"
 
 #include <stdatomic.h>
@@ -11,7 +10,7 @@
 #define SUFFIX ".entry"
 enum { KEY_DIGITS = 32, MAX_PATH_BYTES = 4096, MAX_NAME_BYTES = 128 };
 
-struct ig_store {
+struct ig_disk_store {
     uint64_t max_bytes;
     atomic_bool has_grown, has_failed, has_complained;
     char folder[];
@@ -21,12 +20,12 @@ typedef struct path {
     char text[MAX_PATH_BYTES];
 } path;
 
-ig_store *ig_store_open(const char *folder, uint64_t max_bytes)
+ig_disk_store *ig_store_open(const char *folder, uint64_t max_bytes)
 {
     size_t length = folder ? strlen(folder) : 0;
     if (length == 0 || length + MAX_NAME_BYTES >= MAX_PATH_BYTES)
         return NULL;
-    ig_store *store = calloc(1, sizeof *store + length + 1);
+    ig_disk_store *store = calloc(1, sizeof *store + length + 1);
     if (store) {
         store->max_bytes = max_bytes;
         memcpy(store->folder, folder, length + 1);
@@ -34,19 +33,19 @@ ig_store *ig_store_open(const char *folder, uint64_t max_bytes)
     return store;
 }
 
-void ig_store_close(ig_store *store)
+void ig_store_close(ig_disk_store *store)
 {
     free(store);
 }
 
-static path path_to(const ig_store *store, const char *name)
+static path path_to(const ig_disk_store *store, const char *name)
 {
     path result;
     snprintf(result.text, sizeof result.text, "%s/%s", store->folder, name);
     return result;
 }
 
-static path path_of(const ig_store *store, ig_key key)
+static path path_of(const ig_disk_store *store, ig_key key)
 {
     char name[MAX_NAME_BYTES];
     snprintf(name, sizeof name, "%016" PRIx64 "%016" PRIx64 SUFFIX, key.high, key.low);
@@ -78,7 +77,7 @@ static void *read_entry(const char *name, ig_key key, size_t size)
     return NULL;
 }
 
-void *ig_store_get(ig_store *store, ig_key key, size_t *size)
+void *ig_store_get(ig_disk_store *store, ig_key key, size_t *size)
 {
     *size = 0;
     if (!store)
@@ -120,7 +119,7 @@ static void make_parents(path name)
     }
 }
 
-void ig_store_put(ig_store *store, ig_key key, const void *data, size_t size)
+void ig_store_put(ig_disk_store *store, ig_key key, const void *data, size_t size)
 {
     if (!store || size + sizeof(ig_key) > store->max_bytes)
         return;
@@ -134,7 +133,7 @@ void ig_store_put(ig_store *store, ig_key key, const void *data, size_t size)
     atomic_store(status == INGOT_OK ? &store->has_grown : &store->has_failed, true);
 }
 
-bool ig_store_is_working(ig_store *store)
+bool ig_store_is_working(ig_disk_store *store)
 {
     return store && !atomic_load(&store->has_failed);
 }
@@ -147,7 +146,7 @@ typedef struct listed_file {
 } listed_file;
 
 typedef struct listing {
-    const ig_store *store;
+    const ig_disk_store *store;
     listed_file *files;
     size_t count, capacity;
     uint64_t bytes;
@@ -186,7 +185,7 @@ static int compare_last_uses(const void *a, const void *b)
            (first->facts.modified < second->facts.modified);
 }
 
-void ig_store_tidy(ig_store *store, const ig_logger *logger)
+void ig_store_tidy(ig_disk_store *store, const ig_logger *logger)
 {
     if (!store)
         return;

@@ -84,7 +84,7 @@ static void add_operation(assembly *a, const ig_operation *operation)
 {
     ig_id *ids = IG_NEW(&a->model->arena, ig_id, operation->locals.count);
     for (size_t i = 0; i < operation->locals.count; i++) {
-        ig_local local = operation->locals.items[i];
+        ig_node_value local = operation->locals.items[i];
         ids[i] =
             local.operand ? id_of(a, local.operand) : ig_model_add_value(a->model, local.weights);
     }

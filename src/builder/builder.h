@@ -20,15 +20,15 @@ static inline bool ig_slot_is_sequence(const ig_slot *slot)
 }
 
 /* A value as the nodes of one operation number it. With neither field, one of them computes it. */
-typedef struct ig_local {
+typedef struct ig_node_value {
     const ig_slot *operand;
     const ig_weights *weights;
-} ig_local;
+} ig_node_value;
 
 typedef struct ig_operation {
     const char *name; /* which all its nodes share */
     size_t number;    /* its place in the graph */
-    IG_LIST(ig_local) locals;
+    IG_LIST(ig_node_value) locals;
     IG_LIST(ig_node) nodes; /* over locals, and with types that belong to no model */
     ig_slot *results;       /* the outputs of the last node */
     size_t result_count;
@@ -56,8 +56,7 @@ struct ingot_graph {
     size_t operation_count, node_count;
 };
 
-/* ---- Checking what the caller gives (arguments.c). These raise, and speak of it as `what`. ----
- */
+/* ---- Checking the caller's arguments (arguments.c). These raise, and call them `what`. ---- */
 
 const ig_slot *ig_find_slot(ig_arena *arena, const ingot_graph *graph, ingot_value value,
                             const char *what);

@@ -3,20 +3,21 @@
 #include <string.h>
 
 #include "graph/scalar.h"
+#include "ops/extension.h"
 
 typedef struct sealed {
     uint64_t seal; /* tells an op that a call made from any other bytes */
-    ig_request request;
+    ig_op_request request;
 } sealed;
 
 _Static_assert(sizeof(sealed) <= sizeof(ingot_op), "a request must fit the public struct");
 
-static uint64_t seal_of(const ig_request *request)
+static uint64_t seal_of(const ig_op_request *request)
 {
     return IG_KEY((uintptr_t)request->write, (uintptr_t)request->name).low;
 }
 
-ingot_op ig_seal(ig_request request)
+ingot_op ig_seal(ig_op_request request)
 {
     ingot_op op = {{0}};
     memcpy(&op, &(sealed){seal_of(&request), request}, sizeof(sealed));
@@ -75,7 +76,7 @@ bool ig_draft_is_nhwc(ig_draft *draft, ingot_layout layout)
 
 /* ---- Values ---- */
 
-static ig_id add_local(ig_draft *draft, ig_local local)
+static ig_id add_local(ig_draft *draft, ig_node_value local)
 {
     IG_PUSH(draft->arena, draft->operation->locals, local);
     return (ig_id)draft->operation->locals.count - 1;
@@ -86,7 +87,7 @@ ig_id ig_draft_value(ig_draft *draft, ingot_value value, const char *what)
     if (!value.id)
         return IG_NO_VALUE;
     const ig_slot *slot = ig_find_slot(draft->arena, draft->graph, value, what);
-    return add_local(draft, (ig_local){.operand = slot});
+    return add_local(draft, (ig_node_value){.operand = slot});
 }
 
 ig_id ig_draft_operand(ig_draft *draft, int index, const char *what)
@@ -95,7 +96,7 @@ ig_id ig_draft_operand(ig_draft *draft, int index, const char *what)
     const ig_slot *slot = ig_find_slot(draft->arena, draft->graph, value, what);
     if (ig_slot_is_sequence(slot))
         ig_refuse(draft, "%s is a sequence, but must be a tensor", what);
-    return add_local(draft, (ig_local){.operand = slot});
+    return add_local(draft, (ig_node_value){.operand = slot});
 }
 
 ig_id ig_draft_optional(ig_draft *draft, int index, const char *what)
@@ -123,7 +124,8 @@ static ig_id add_constant(ig_draft *draft, ingot_type type, const int64_t *exten
 {
     ig_weights weights = ig_copy_form(draft->arena, type, extent != NULL, extent, "a constant");
     weights.data = data;
-    return add_local(draft, (ig_local){.weights = IG_COPY(draft->arena, ig_weights, &weights, 1)});
+    return add_local(draft,
+                     (ig_node_value){.weights = IG_COPY(draft->arena, ig_weights, &weights, 1)});
 }
 
 ig_id ig_draft_filled(ig_draft *draft, ingot_type type, const int64_t *extent, double x)
@@ -168,6 +170,11 @@ void ig_draft_string(ig_draft *draft, const char *name, const char *text)
     IG_PUSH(draft->arena, draft->attributes, ig_attribute_of_string(draft->arena, name, text));
 }
 
+void ig_draft_axis(ig_draft *draft)
+{
+    ig_draft_int(draft, "axis", draft->request.integers[0]);
+}
+
 /* ---- Nodes ---- */
 
 ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t output_count)
@@ -175,7 +182,7 @@ ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t outp
     ig_arena *arena = draft->arena;
     ig_id *outputs = IG_NEW(arena, ig_id, output_count);
     for (size_t i = 0; i < output_count; i++)
-        outputs[i] = add_local(draft, (ig_local){0});
+        outputs[i] = add_local(draft, (ig_node_value){0});
     ig_node node = {.name = draft->operation->name,
                     .type = IG_COPY(arena, ig_op_type, &type, 1),
                     .inputs = {IG_COPY(arena, ig_id, inputs.items, inputs.count), inputs.count},
@@ -185,6 +192,12 @@ ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t outp
     IG_PUSH(arena, draft->operation->nodes, node);
     memset(&draft->attributes, 0, sizeof draft->attributes);
     return outputs[0];
+}
+
+ig_id ig_draft_extension(ig_draft *draft, const char *op, ig_ids inputs, size_t output_count)
+{
+    ig_op_type type = {IG_EXTENSION_DOMAIN, op, .version = 1};
+    return ig_draft_node(draft, type, inputs, output_count);
 }
 
 ig_id ig_draft_move_axis(ig_draft *draft, ig_id x, int rank, int from, int to)

@@ -11,24 +11,24 @@ enum { IG_DRAFT_OPSET = 27 };
 typedef struct ig_draft ig_draft;
 
 /* What an ingot_op holds. */
-typedef struct ig_request {
+typedef struct ig_op_request {
     void (*write)(ig_draft *draft);
     const char *name;
     ingot_value operands[5];
     const void *options, *list;
     int64_t integers[4];
     double reals[2];
-} ig_request;
+} ig_op_request;
 
 struct ig_draft {
     ig_arena *arena;
     const ingot_graph *graph;
-    ig_request request;
+    ig_op_request request;
     ig_operation *operation;
     IG_LIST(ig_attribute) attributes; /* of the next node */
 };
 
-ingot_op ig_seal(ig_request request);
+ingot_op ig_seal(ig_op_request request);
 
 #define ig_refuse(draft, ...) ig_raise((draft)->arena, INGOT_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -59,6 +59,8 @@ void ig_draft_int(ig_draft *draft, const char *name, int64_t x);
 void ig_draft_ints(ig_draft *draft, const char *name, const int *items, int count);
 void ig_draft_float(ig_draft *draft, const char *name, double x);
 void ig_draft_string(ig_draft *draft, const char *name, const char *text);
+/* "axis", from the request's first integer. */
+void ig_draft_axis(ig_draft *draft);
 
 /* ---- Nodes. Each gives its first output, and the last one's outputs are the results. ---- */
 
@@ -68,6 +70,9 @@ ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t outp
     ((ig_ids){(const ig_id[]){__VA_ARGS__}, IG_COUNT(((const ig_id[]){__VA_ARGS__}))})
 #define IG_DRAFT_ONNX(draft, op, ...) \
     ig_draft_node(draft, (ig_op_type){"", op, .version = IG_DRAFT_OPSET}, IG_IDS(__VA_ARGS__), 1)
+
+/* One of the operators in ops/extension.h. */
+ig_id ig_draft_extension(ig_draft *draft, const char *op, ig_ids inputs, size_t output_count);
 
 /* Transposes a tensor of this rank so that axis `from` becomes axis `to`. */
 ig_id ig_draft_move_axis(ig_draft *draft, ig_id x, int rank, int from, int to);

@@ -43,7 +43,7 @@ void ingot_graph_release(ingot_graph *graph)
 
 /* One public call, with those of the arguments that it has. */
 typedef struct call {
-    ig_trial trial;
+    ig_graph_trial trial;
     ingot_graph *graph;
     const char *name;
     const ingot_tensor *tensor;
@@ -51,6 +51,11 @@ typedef struct call {
     ingot_op op;
     const ig_operation *operation; /* as it was tried */
 } call;
+
+static ig_arena *arena_of(const ingot_graph *graph)
+{
+    return &graph->store->model->arena;
+}
 
 /* `check` raises in the trial's arena, and `keep` in the graph's. Either may be null. */
 static ingot_status perform(call *c, void (*check)(void *), void (*keep)(void *),
@@ -60,17 +65,12 @@ static ingot_status perform(call *c, void (*check)(void *), void (*keep)(void *)
     if (status == INGOT_OK && keep) {
         /* Lists only grow, and a table's entry comes last, so the old counts undo a failure. */
         ingot_graph before = *c->graph;
-        status = ig_protect(&before.store->model->arena, keep, c, error);
+        status = ig_protect(arena_of(c->graph), keep, c, error);
         if (status != INGOT_OK)
             *c->graph = before;
     }
     ig_trial_end(&c->trial);
     return status;
-}
-
-static ig_arena *arena_of(const ingot_graph *graph)
-{
-    return &graph->store->model->arena;
 }
 
 /* Gives the caller the newest `count` values. */

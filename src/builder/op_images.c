@@ -56,15 +56,15 @@ ingot_op ingot_op_conv2d(ingot_value x, ingot_value weights, ingot_value bias,
                          const ingot_conv_options *options)
 {
     return ig_seal(
-        (ig_request){write_convolution, "conv2d", {x, weights, bias}, .options = options});
+        (ig_op_request){write_convolution, "conv2d", {x, weights, bias}, .options = options});
 }
 
 ingot_op ingot_op_depthwise_conv2d(ingot_value x, ingot_value weights, ingot_value bias,
                                    const ingot_conv_options *options)
 {
-    return ig_seal((ig_request){write_convolution, "depthwise_conv2d",
-                                .operands = {x, weights, bias}, .options = options,
-                                .integers = {true}});
+    return ig_seal((ig_op_request){write_convolution, "depthwise_conv2d",
+                                   .operands = {x, weights, bias}, .options = options,
+                                   .integers = {true}});
 }
 
 static void write_pooling(ig_draft *d)
@@ -86,7 +86,7 @@ static void write_pooling(ig_draft *d)
 
 ingot_op ingot_op_pool2d(ingot_pooling pooling, ingot_value x, const ingot_pool_options *options)
 {
-    return ig_seal((ig_request){write_pooling, "pool2d", {x}, options, .integers = {pooling}});
+    return ig_seal((ig_op_request){write_pooling, "pool2d", {x}, options, .integers = {pooling}});
 }
 
 static void write_resize(ig_draft *d)
@@ -113,5 +113,5 @@ ingot_op ingot_op_resize2d(ingot_value x, int64_t height, int64_t width,
                            const ingot_resize_options *options)
 {
     return ig_seal(
-        (ig_request){write_resize, "resize2d", {x}, options, .integers = {height, width}});
+        (ig_op_request){write_resize, "resize2d", {x}, options, .integers = {height, width}});
 }

@@ -1,16 +1,5 @@
 /* Operators that pick, place or order elements, as PyTorch defines them. */
 #include "builder/draft.h"
-#include "ops/extension.h"
-
-static void draft_own(ig_draft *d, const char *op, ig_ids inputs, size_t result_count)
-{
-    ig_draft_node(d, (ig_op_type){IG_EXTENSION_DOMAIN, op, .version = 1}, inputs, result_count);
-}
-
-static void draft_axis(ig_draft *d)
-{
-    ig_draft_int(d, "axis", d->request.integers[0]);
-}
 
 static void draft_combining(ig_draft *d)
 {
@@ -28,28 +17,28 @@ static void write_index_select(ig_draft *d)
 {
     ig_id x = ig_draft_operand(d, 0, "the input");
     ig_id indices = ig_draft_ranked(d, 1, "the index tensor", 1, 1);
-    draft_axis(d);
+    ig_draft_axis(d);
     IG_DRAFT_ONNX(d, "Gather", x, indices);
 }
 
 ingot_op ingot_op_index_select(ingot_value x, ingot_value indices, int axis)
 {
     return ig_seal(
-        (ig_request){write_index_select, "index_select", {x, indices}, .integers = {axis}});
+        (ig_op_request){write_index_select, "index_select", {x, indices}, .integers = {axis}});
 }
 
 static void write_gather_elements(ig_draft *d)
 {
     ig_id x = ig_draft_operand(d, 0, "the input");
     ig_id indices = ig_draft_operand(d, 1, "the index tensor");
-    draft_axis(d);
+    ig_draft_axis(d);
     IG_DRAFT_ONNX(d, "GatherElements", x, indices);
 }
 
 ingot_op ingot_op_gather_elements(ingot_value x, ingot_value indices, int axis)
 {
-    return ig_seal(
-        (ig_request){write_gather_elements, "gather_elements", {x, indices}, .integers = {axis}});
+    return ig_seal((ig_op_request){
+        write_gather_elements, "gather_elements", {x, indices}, .integers = {axis}});
 }
 
 static void write_embedding(ig_draft *d)
@@ -59,14 +48,14 @@ static void write_embedding(ig_draft *d)
     ig_id table = ig_draft_ranked(d, 0, "the table", 2, 2);
     ig_id indices = ig_draft_operand(d, 1, "the index tensor");
     ig_draft_int(d, "zeroed_row", options.zeroes_padding ? options.padding_idx : -1);
-    draft_own(d, "Embedding", IG_IDS(table, indices), 1);
+    ig_draft_extension(d, "Embedding", IG_IDS(table, indices), 1);
 }
 
 ingot_op ingot_op_embedding(ingot_value table, ingot_value indices,
                             const ingot_embedding_options *options)
 {
     return ig_seal(
-        (ig_request){write_embedding, "embedding", {table, indices}, .options = options});
+        (ig_op_request){write_embedding, "embedding", {table, indices}, .options = options});
 }
 
 /* The request's first operands, and then its list of indices. */
@@ -88,13 +77,13 @@ static ig_ids draft_subscript(ig_draft *d, int operand_count)
 
 static void write_index(ig_draft *d)
 {
-    draft_own(d, "Index", draft_subscript(d, 1), 1);
+    ig_draft_extension(d, "Index", draft_subscript(d, 1), 1);
 }
 
 ingot_op ingot_op_index(ingot_value x, const ingot_value *indices, size_t count)
 {
     return ig_seal(
-        (ig_request){write_index, "index", {x}, .list = indices, .integers = {(int64_t)count}});
+        (ig_op_request){write_index, "index", {x}, .list = indices, .integers = {(int64_t)count}});
 }
 
 /* ---- Writing ---- */
@@ -102,13 +91,13 @@ ingot_op ingot_op_index(ingot_value x, const ingot_value *indices, size_t count)
 static void write_index_put(ig_draft *d)
 {
     draft_combining(d);
-    draft_own(d, "IndexPut", draft_subscript(d, 2), 1);
+    ig_draft_extension(d, "IndexPut", draft_subscript(d, 2), 1);
 }
 
 ingot_op ingot_op_index_put(ingot_value x, const ingot_value *indices, size_t count,
                             ingot_value values, const ingot_put_options *options)
 {
-    return ig_seal((ig_request){
+    return ig_seal((ig_op_request){
         write_index_put, "index_put", {x, values}, options, indices, .integers = {(int64_t)count}});
 }
 
@@ -117,22 +106,22 @@ static void write_scatter(ig_draft *d)
     ig_id x = ig_draft_operand(d, 0, "the input");
     ig_id indices = ig_draft_operand(d, 1, "the index tensor");
     ig_id updates = ig_draft_operand(d, 2, "the update");
-    draft_axis(d);
+    ig_draft_axis(d);
     draft_combining(d);
-    draft_own(d, "Scatter", IG_IDS(x, indices, updates), 1);
+    ig_draft_extension(d, "Scatter", IG_IDS(x, indices, updates), 1);
 }
 
 ingot_op ingot_op_scatter(ingot_value x, ingot_value indices, ingot_value updates, int axis,
                           const ingot_put_options *options)
 {
-    return ig_seal(
-        (ig_request){write_scatter, "scatter", {x, indices, updates}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){
+        write_scatter, "scatter", {x, indices, updates}, options, .integers = {axis}});
 }
 
 ingot_op ingot_op_scatter_add(ingot_value x, ingot_value indices, ingot_value updates, int axis)
 {
     static const ingot_put_options adding = {sizeof adding, INGOT_COMBINE_ADD};
-    return ig_seal((ig_request){
+    return ig_seal((ig_op_request){
         write_scatter, "scatter_add", {x, indices, updates}, &adding, .integers = {axis}});
 }
 
@@ -141,10 +130,10 @@ static void draft_slice(ig_draft *d, const char *op, const char *const *names, s
 {
     ig_id x = ig_draft_operand(d, 0, "the input");
     ig_id updates = ig_draft_operand(d, 1, "the update");
-    draft_axis(d);
+    ig_draft_axis(d);
     for (size_t i = 0; i < count; i++)
         ig_draft_int(d, names[i], d->request.integers[1 + i]);
-    draft_own(d, op, IG_IDS(x, updates), 1);
+    ig_draft_extension(d, op, IG_IDS(x, updates), 1);
 }
 
 static void write_slice_scatter(ig_draft *d)
@@ -155,7 +144,7 @@ static void write_slice_scatter(ig_draft *d)
 ingot_op ingot_op_slice_scatter(ingot_value x, ingot_value updates, int axis, int64_t start,
                                 int64_t end, int64_t step)
 {
-    return ig_seal((ig_request){
+    return ig_seal((ig_op_request){
         write_slice_scatter, "slice_scatter", {x, updates}, .integers = {axis, start, end, step}});
 }
 
@@ -166,7 +155,7 @@ static void write_select_scatter(ig_draft *d)
 
 ingot_op ingot_op_select_scatter(ingot_value x, ingot_value updates, int axis, int64_t index)
 {
-    return ig_seal((ig_request){
+    return ig_seal((ig_op_request){
         write_select_scatter, "select_scatter", {x, updates}, .integers = {axis, index}});
 }
 
@@ -181,7 +170,7 @@ static void write_cumsum(ig_draft *d)
 
 ingot_op ingot_op_cumsum(ingot_value x, int axis)
 {
-    return ig_seal((ig_request){write_cumsum, "cumsum", {x}, .integers = {axis}});
+    return ig_seal((ig_op_request){write_cumsum, "cumsum", {x}, .integers = {axis}});
 }
 
 static void write_sort(ig_draft *d)
@@ -189,26 +178,26 @@ static void write_sort(ig_draft *d)
     ingot_sort_options options;
     ig_draft_options(d, &options, sizeof options);
     ig_id x = ig_draft_operand(d, 0, "the input");
-    draft_axis(d);
+    ig_draft_axis(d);
     ig_draft_int(d, "descending", options.is_descending);
     if (options.count != 0)
         ig_draft_int(d, "count", options.count);
-    draft_own(d, "Sort", IG_IDS(x), 2);
+    ig_draft_extension(d, "Sort", IG_IDS(x), 2);
 }
 
 ingot_op ingot_op_sort(ingot_value x, int axis, const ingot_sort_options *options)
 {
-    return ig_seal((ig_request){write_sort, "sort", {x}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){write_sort, "sort", {x}, options, .integers = {axis}});
 }
 
 static void write_nonzero(ig_draft *d)
 {
     ig_id x = ig_draft_operand(d, 0, "the input");
     ig_draft_int(d, "capacity", d->request.integers[0]);
-    draft_own(d, "NonZero", IG_IDS(x), 2);
+    ig_draft_extension(d, "NonZero", IG_IDS(x), 2);
 }
 
 ingot_op ingot_op_nonzero(ingot_value x, int64_t capacity)
 {
-    return ig_seal((ig_request){write_nonzero, "nonzero", {x}, .integers = {capacity}});
+    return ig_seal((ig_op_request){write_nonzero, "nonzero", {x}, .integers = {capacity}});
 }

@@ -10,13 +10,13 @@ static void write_softmax(ig_draft *d)
         ig_id beta = ig_draft_filled(d, ig_draft_info(d, x)->type, NULL, options.beta);
         x = IG_DRAFT_ONNX(d, "Mul", x, beta);
     }
-    ig_draft_int(d, "axis", d->request.integers[0]);
+    ig_draft_axis(d);
     IG_DRAFT_ONNX(d, options.is_log ? "LogSoftmax" : "Softmax", x);
 }
 
 ingot_op ingot_op_softmax(ingot_value x, int axis, const ingot_softmax_options *options)
 {
-    return ig_seal((ig_request){write_softmax, "softmax", {x}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){write_softmax, "softmax", {x}, options, .integers = {axis}});
 }
 
 typedef struct norm {
@@ -60,21 +60,21 @@ static void restore_channels(ig_draft *d, const norm *n, ig_id result)
 static void write_layer_norm(ig_draft *d)
 {
     norm n = read_norm(d, false);
-    ig_draft_int(d, "axis", d->request.integers[0]);
+    ig_draft_axis(d);
     IG_DRAFT_ONNX(d, "LayerNormalization", n.x, n.scale, n.bias);
 }
 
 ingot_op ingot_op_layer_norm(ingot_value x, ingot_value scale, ingot_value bias, int axis,
                              const ingot_norm_options *options)
 {
-    return ig_seal((ig_request){write_layer_norm, "layer_norm", .operands = {x, scale, bias},
-                                .options = options, .integers = {axis}});
+    return ig_seal((ig_op_request){write_layer_norm, "layer_norm", .operands = {x, scale, bias},
+                                   .options = options, .integers = {axis}});
 }
 
 static void write_rms_norm(ig_draft *d)
 {
     norm n = read_norm(d, false);
-    ig_draft_int(d, "axis", d->request.integers[0]);
+    ig_draft_axis(d);
     IG_DRAFT_ONNX(d, "RMSNormalization", n.x, n.scale);
 }
 
@@ -82,7 +82,7 @@ ingot_op ingot_op_rms_norm(ingot_value x, ingot_value scale, int axis,
                            const ingot_norm_options *options)
 {
     return ig_seal(
-        (ig_request){write_rms_norm, "rms_norm", {x, scale}, options, .integers = {axis}});
+        (ig_op_request){write_rms_norm, "rms_norm", {x, scale}, options, .integers = {axis}});
 }
 
 static void write_group_norm(ig_draft *d)
@@ -95,8 +95,8 @@ static void write_group_norm(ig_draft *d)
 ingot_op ingot_op_group_norm(ingot_value x, ingot_value scale, ingot_value bias, int groups,
                              const ingot_norm_options *options)
 {
-    return ig_seal((ig_request){write_group_norm, "group_norm", .operands = {x, scale, bias},
-                                .options = options, .integers = {groups}});
+    return ig_seal((ig_op_request){write_group_norm, "group_norm", .operands = {x, scale, bias},
+                                   .options = options, .integers = {groups}});
 }
 
 static void write_batch_norm(ig_draft *d)
@@ -111,6 +111,7 @@ static void write_batch_norm(ig_draft *d)
 ingot_op ingot_op_batch_norm(ingot_value x, ingot_value scale, ingot_value bias, ingot_value mean,
                              ingot_value variance, const ingot_norm_options *options)
 {
-    return ig_seal((ig_request){write_batch_norm, "batch_norm",
-                                .operands = {x, scale, bias, mean, variance}, .options = options});
+    return ig_seal((ig_op_request){write_batch_norm, "batch_norm",
+                                   .operands = {x, scale, bias, mean, variance},
+                                   .options = options});
 }

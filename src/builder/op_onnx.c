@@ -76,6 +76,6 @@ static void write_onnx(ig_draft *d)
 ingot_op ingot_op_onnx(const char *name, const ingot_value *operands, size_t count,
                        const ingot_onnx_options *options)
 {
-    return ig_seal((ig_request){write_onnx, name, .options = options, .list = operands,
-                                .integers = {(int64_t)count}});
+    return ig_seal((ig_op_request){write_onnx, name, .options = options, .list = operands,
+                                   .integers = {(int64_t)count}});
 }

@@ -1,6 +1,5 @@
 /* Matrix products and attention. */
 #include "builder/draft.h"
-#include "ops/extension.h"
 
 static void write_matmul(ig_draft *d)
 {
@@ -13,13 +12,12 @@ static void write_matmul(ig_draft *d)
     ig_draft_int(d, "m0", options.m0);
     ig_draft_int(d, "n0", options.n0);
     ig_draft_int(d, "k0", options.k0);
-    ig_draft_node(d, (ig_op_type){IG_EXTENSION_DOMAIN, "MatMul", .version = 1}, IG_IDS(lhs, rhs),
-                  1);
+    ig_draft_extension(d, "MatMul", IG_IDS(lhs, rhs), 1);
 }
 
 ingot_op ingot_op_matmul(ingot_value lhs, ingot_value rhs, const ingot_matmul_options *options)
 {
-    return ig_seal((ig_request){write_matmul, "matmul", {lhs, rhs}, .options = options});
+    return ig_seal((ig_op_request){write_matmul, "matmul", {lhs, rhs}, .options = options});
 }
 
 static void write_attention(ig_draft *d)
@@ -47,6 +45,6 @@ static void write_attention(ig_draft *d)
 ingot_op ingot_op_attention(ingot_value query, ingot_value key, ingot_value value, ingot_value mask,
                             const ingot_attention_options *options)
 {
-    return ig_seal(
-        (ig_request){write_attention, "attention", {query, key, value, mask}, .options = options});
+    return ig_seal((ig_op_request){
+        write_attention, "attention", {query, key, value, mask}, .options = options});
 }

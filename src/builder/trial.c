@@ -7,13 +7,13 @@
 /* A computed constant this small is evaluated when it is added, since it may decide a shape. */
 enum { MAX_EVALUATED = 1024 };
 
-static void require(ig_trial *trial, ingot_status status, const ingot_error *error)
+static void require(ig_graph_trial *trial, ingot_status status, const ingot_error *error)
 {
     if (status != INGOT_OK)
         ig_raise_error(&trial->arena, error);
 }
 
-static void forget_model(ig_trial *trial)
+static void forget_model(ig_graph_trial *trial)
 {
     ingot_program_release(trial->rehearsal);
     ingot_model_release(trial->model);
@@ -21,13 +21,13 @@ static void forget_model(ig_trial *trial)
     trial->model = NULL;
 }
 
-void ig_trial_end(ig_trial *trial)
+void ig_trial_end(ig_graph_trial *trial)
 {
     forget_model(trial);
     ig_arena_free(&trial->arena);
 }
 
-static ig_model *assemble(ig_trial *trial, ig_mark_list outputs, const ig_operation *alone)
+static ig_model *assemble(ig_graph_trial *trial, ig_mark_list outputs, const ig_operation *alone)
 {
     ingot_error error;
     forget_model(trial);
@@ -36,7 +36,8 @@ static ig_model *assemble(ig_trial *trial, ig_mark_list outputs, const ig_operat
 }
 
 /* The plan that compiling would give. It lasts until the trial assembles another model. */
-static const ig_segment *rehearse(ig_trial *trial, ig_mark_list outputs, const ig_operation *alone)
+static const ig_segment *rehearse(ig_graph_trial *trial, ig_mark_list outputs,
+                                  const ig_operation *alone)
 {
     const ingot_graph *graph = trial->graph;
     ingot_error error;
@@ -47,7 +48,7 @@ static const ig_segment *rehearse(ig_trial *trial, ig_mark_list outputs, const i
     return trial->rehearsal->variants->first;
 }
 
-static ig_mark_list with_slots(ig_trial *trial, ig_mark_list outputs, const ig_slot *slots,
+static ig_mark_list with_slots(ig_graph_trial *trial, ig_mark_list outputs, const ig_slot *slots,
                                size_t count)
 {
     outputs.capacity = 0; /* so that the first push copies the list */
@@ -89,7 +90,7 @@ static void record_result(inference *i, ig_slot *slot, const ig_tensor *t, bool 
     slot->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
 }
 
-static void infer_results(ig_trial *trial, ig_operation *operation, ig_mark_list results)
+static void infer_results(ig_graph_trial *trial, ig_operation *operation, ig_mark_list results)
 {
     ig_arena *arena = &trial->arena;
     ig_model *model = assemble(trial, results, operation);
@@ -116,7 +117,7 @@ static void infer_results(ig_trial *trial, ig_operation *operation, ig_mark_list
         record_result(&i, &operation->results[k], outputs[k], reads_constants);
 }
 
-const ig_operation *ig_try_support(ig_trial *trial, const ingot_op *op)
+const ig_operation *ig_try_support(ig_graph_trial *trial, const ingot_op *op)
 {
     ig_operation *operation = ig_draft_operation(&trial->arena, trial->graph, op);
     ig_mark_list results =
@@ -137,7 +138,7 @@ const ig_operation *ig_try_support(ig_trial *trial, const ingot_op *op)
 /* ---- Fusion ---- */
 
 /* The operators in a kernel: the first and the last, if there are many. */
-static const char *name_operators(ig_trial *trial, const ig_group *group)
+static const char *name_operators(ig_graph_trial *trial, const ig_group *group)
 {
     if (group->origin_count == 0)
         return "a copy";
@@ -159,7 +160,8 @@ static bool runs_operation(const ig_model *model, const ig_group *group,
 }
 
 /* The planner's own reason for an added kernel: the last that runs the operation, else the last. */
-static const char *explain(ig_trial *trial, const ig_plan *plan, const ig_operation *operation)
+static const char *explain(ig_graph_trial *trial, const ig_plan *plan,
+                           const ig_operation *operation)
 {
     size_t at = plan->group_count - 1;
     while (at > 0 && !runs_operation(trial->model->model, &plan->groups[at], operation))
@@ -170,7 +172,7 @@ static const char *explain(ig_trial *trial, const ig_plan *plan, const ig_operat
                      group->reason);
 }
 
-void ig_try_fusion(ig_trial *trial, const ig_operation *operation)
+void ig_try_fusion(ig_graph_trial *trial, const ig_operation *operation)
 {
     ig_mark_list marked = trial->graph->outputs, operands = marked;
     operands.capacity = 0;
@@ -192,7 +194,7 @@ void ig_try_fusion(ig_trial *trial, const ig_operation *operation)
                  before, plan->group_count, explain(trial, plan, operation));
 }
 
-void ig_try_one_kernel(ig_trial *trial, const ig_slot *slots, size_t count, const char *what)
+void ig_try_one_kernel(ig_graph_trial *trial, const ig_slot *slots, size_t count, const char *what)
 {
     ig_mark_list outputs = with_slots(trial, trial->graph->outputs, slots, count);
     const ig_plan *plan = rehearse(trial, outputs, NULL)->plan;

@@ -4,21 +4,20 @@
 
 #include "builder/builder.h"
 
-/* All that one call to a graph makes for itself. The questions raise their refusals in its arena.
- */
-typedef struct ig_trial {
+/* All that one call to a graph makes for itself. Refusals are raised in its arena. */
+typedef struct ig_graph_trial {
     ig_arena arena;
     const ingot_graph *graph;
     ingot_model *model; /* the latest that it assembled */
     ingot_program *rehearsal;
-} ig_trial;
+} ig_graph_trial;
 
-void ig_trial_end(ig_trial *trial);
+void ig_trial_end(ig_graph_trial *trial);
 
 /* Drafts the operator in the trial's arena, infers its results, and plans it alone. */
-const ig_operation *ig_try_support(ig_trial *trial, const ingot_op *op);
-void ig_try_fusion(ig_trial *trial, const ig_operation *operation);
+const ig_operation *ig_try_support(ig_graph_trial *trial, const ingot_op *op);
+void ig_try_fusion(ig_graph_trial *trial, const ig_operation *operation);
 /* For the marked outputs together with these, which `what` names. */
-void ig_try_one_kernel(ig_trial *trial, const ig_slot *slots, size_t count, const char *what);
+void ig_try_one_kernel(ig_graph_trial *trial, const ig_slot *slots, size_t count, const char *what);
 
 #endif

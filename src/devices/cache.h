@@ -7,13 +7,13 @@
 #include "base/store.h"
 
 typedef struct ig_cache {
-    ig_store *store; /* null if there is no cache */
+    ig_disk_store *store; /* null if there is no cache */
     const ig_logger *logger;
     atomic_size_t hits, misses; /* in kernels */
 } ig_cache;
 
 /* These take null for a device that has no cache. */
-static inline ig_store *ig_cache_store(const ig_cache *cache)
+static inline ig_disk_store *ig_cache_store(const ig_cache *cache)
 {
     return cache ? cache->store : NULL;
 }

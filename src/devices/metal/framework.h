@@ -13,7 +13,7 @@ enum { IG_MTL_METHODS(IG_MTL_NUMBER) IG_SEL_COUNT };
 IG_MTL_METHODS(IG_MTL_PROTOTYPE)
 
 typedef struct ig_mtl_api {
-    ig_function send;
+    ig_symbol send;
     ig_id (*find_class)(const char *name);
     ig_id (*retain)(ig_id); /* both take null */
     void (*release)(ig_id);
