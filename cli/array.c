@@ -40,6 +40,21 @@ ingot_tensor array_tensor(const array *values)
                           values->count * ingot_type_size(values->type)};
 }
 
+ingot_tensor *array_tensors(const array *list, size_t count)
+{
+    ingot_tensor *tensors = allocate_zeroed(count, sizeof *tensors);
+    for (size_t i = 0; i < count; i++)
+        tensors[i] = array_tensor(&list[i]);
+    return tensors;
+}
+
+void free_arrays(array *list, size_t count)
+{
+    for (size_t i = 0; list && i < count; i++)
+        free(list[i].data);
+    free(list);
+}
+
 bool is_float_type(ingot_type type)
 {
     return type == INGOT_FLOAT32 || type == INGOT_FLOAT16 || type == INGOT_BFLOAT16 ||

@@ -24,6 +24,10 @@ ingot_status array_measure(array *values, ingot_error *error);
 ingot_status array_allocate(array *values, ingot_error *error);
 /* A view, valid while the array stays where it is. */
 ingot_tensor array_tensor(const array *values);
+/* A view of each, in a list that the caller frees. */
+ingot_tensor *array_tensors(const array *list, size_t count);
+/* Frees their data and the list, which may be null. */
+void free_arrays(array *list, size_t count);
 /* Floats may round to narrower floats. Any other change of a value is an error. */
 ingot_status array_convert(array *values, ingot_type type, ingot_error *error);
 

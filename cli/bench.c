@@ -70,14 +70,22 @@ static ingot_status time_runs(const session *job, timings *measured, ingot_error
     return status;
 }
 
+/* States could steer each run another way, through other kernels. */
+static ingot_status profile_from_the_start(const session *job, ingot_error *error)
+{
+    TRY(ingot_runner_reset(job->runner, error));
+    return ingot_runner_profile(job->runner, error);
+}
+
 static ingot_status time_kernels(const session *job, timings *measured, ingot_error *error)
 {
+    TRY(profile_from_the_start(job, error));
     const size_t kernels = plan_of(job->runner)->dispatches;
     const size_t runs = measured->runs < MAX_PROFILE_RUNS ? measured->runs : MAX_PROFILE_RUNS;
     double *samples = allocate_zeroed(kernels * runs, sizeof *samples);
     ingot_status status = INGOT_OK;
     for (size_t run = 0; run < runs && status == INGOT_OK; run++) {
-        status = ingot_runner_profile(job->runner, error);
+        status = profile_from_the_start(job, error);
         for (size_t i = 0; i < kernels && status == INGOT_OK; i++)
             samples[i * runs + run] = kernel_of(job->runner, i)->microseconds;
     }

@@ -40,6 +40,17 @@ static void add_target(compilation *c, const char *name)
     c->targets = longer;
 }
 
+static void add_each_kind(compilation *c)
+{
+    const ingot_profile_info *profile = NULL;
+    const char *kind = "";
+    for (size_t i = 0; (profile = ingot_package_profile(i)); i++) {
+        if (strcmp(profile->kind, kind) != 0)
+            add_target(c, profile->kind);
+        kind = profile->kind;
+    }
+}
+
 static void list_targets(compilation *c)
 {
     const text_list *lists = &c->given->targets;
@@ -52,14 +63,8 @@ static void list_targets(compilation *c)
             rest = rest[length] ? rest + length + 1 : NULL;
         }
     }
-    const ingot_profile_info *profile = NULL;
-    const char *kind = "";
-    for (size_t i = 0; !lists->count && !c->given->device && (profile = ingot_package_profile(i));
-         i++) {
-        if (strcmp(profile->kind, kind) != 0)
-            add_target(c, profile->kind);
-        kind = profile->kind;
-    }
+    if (!lists->count && !c->given->device)
+        add_each_kind(c);
 }
 
 /* ---- Shapes ---- */
@@ -111,9 +116,7 @@ static ingot_status gather_sets(compilation *c, ingot_error *error)
         set.inputs.count = 0;
         left -= set.shapes.count;
     } while (left > 0);
-    c->tensors = allocate_zeroed(c->set_count * c->input_count, sizeof *c->tensors);
-    for (size_t i = 0; i < c->set_count * c->input_count; i++)
-        c->tensors[i] = array_tensor(&c->inputs[i]);
+    c->tensors = array_tensors(c->inputs, c->set_count * c->input_count);
     return INGOT_OK;
 }
 
@@ -188,9 +191,7 @@ ingot_status command_compile(const options *given, ingot_error *error)
 {
     compilation c = {.given = given};
     const ingot_status status = save(&c, error);
-    for (size_t i = 0; i < c.set_count * c.input_count; i++)
-        free(c.inputs[i].data);
-    free(c.inputs);
+    free_arrays(c.inputs, c.set_count * c.input_count);
     free(c.tensors);
     free(c.targets);
     free(c.metallib.data);

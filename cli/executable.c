@@ -126,18 +126,26 @@ static cJSON *executable_json(const char *path, const ingot_mtl1 *e)
     return report;
 }
 
+static ingot_status dump_code(const char *folder, size_t number, const char *extension, bytes code,
+                              ingot_error *error)
+{
+    char *path = format_text("%s/library%zu.%s", folder, number, extension);
+    const ingot_status status = code.size ? write_file(path, &code, 1, error) : INGOT_OK;
+    free(path);
+    return status;
+}
+
 static ingot_status dump_libraries(const ingot_mtl1 *e, const char *folder, ingot_error *error)
 {
-    ingot_status status = make_folder(folder, error);
-    for (size_t i = 0; i < 2 * e->library_count && status == INGOT_OK; i++) {
-        const ingot_mtl1_library *library = &e->libraries[i / 2];
-        const bytes code = i % 2 ? (bytes){library->metallib, library->metallib_bytes}
-                                 : (bytes){library->source, strlen(library->source)};
-        char *path = format_text("%s/library%zu.%s", folder, i / 2, i % 2 ? "metallib" : "metal");
-        status = code.size ? write_file(path, &code, 1, error) : INGOT_OK;
-        free(path);
+    TRY(make_folder(folder, error));
+    for (size_t i = 0; i < e->library_count; i++) {
+        const ingot_mtl1_library *library = &e->libraries[i];
+        const bytes source = {library->source, strlen(library->source)};
+        const bytes metallib = {library->metallib, library->metallib_bytes};
+        TRY(dump_code(folder, i, "metal", source, error));
+        TRY(dump_code(folder, i, "metallib", metallib, error));
     }
-    return status;
+    return INGOT_OK;
 }
 
 ingot_status report_executable(const char *path, bool as_json, const char *dump_folder,

@@ -54,6 +54,13 @@ static bool write_and_close(FILE *stream, const bytes *parts, size_t count)
 
 ingot_status write_file(const char *path, const bytes *parts, size_t count, ingot_error *error)
 {
+    struct stat old;
+    /* A rename would put the file in the place of a pipe, or of a device such as /dev/null. */
+    if (stat(path, &old) == 0 && !S_ISREG(old.st_mode)) {
+        FILE *stream = fopen(path, "wb");
+        return stream && write_and_close(stream, parts, count) ? INGOT_OK
+                                                               : fail_to("write", path, error);
+    }
     ingot_status status = INGOT_OK;
     char *draft = format_text("%s.%ld.part", path, (long)getpid());
     FILE *stream = fopen(draft, "wb");
@@ -72,7 +79,8 @@ ingot_status refuse_same_file(const char *input, const char *output, ingot_error
     const bool is_same = stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_ino &&
                          from.st_ino == to.st_ino && from.st_dev == to.st_dev;
     if (is_same || strcmp(input, output) == 0)
-        return FAIL(error, INGOT_INVALID_ARGUMENT, "-o %s would replace its own input", output);
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "writing %s would replace its own input",
+                    output);
     return INGOT_OK;
 }
 

@@ -19,7 +19,6 @@ static phrase declared_shape(const ingot_value_info *input)
 /* The inputs or the outputs. */
 typedef struct side {
     const char *noun;
-    size_t (*count)(const ingot_model *);
     const ingot_value_info *(*get)(const ingot_model *, size_t);
     ingot_status (*find)(const ingot_model *, const char *, size_t *, ingot_error *);
 } side;
@@ -33,10 +32,8 @@ static ingot_status find_output(const ingot_model *model, const char *name, size
     return status;
 }
 
-static const side input_side = {"input", ingot_model_input_count, ingot_model_input,
-                                ingot_model_find_input};
-static const side output_side = {"output", ingot_model_output_count, ingot_model_output,
-                                 find_output};
+static const side input_side = {"input", ingot_model_input, ingot_model_find_input};
+static const side output_side = {"output", ingot_model_output, find_output};
 
 /* Splits NAME=VALUE. Names and paths may both hold '=', so each split is tried against the model.
  * `*value` stays null if the argument names none. */
@@ -54,30 +51,47 @@ static ingot_status split_argument(const ingot_model *model, const side *of, con
     return access(argument, F_OK) == 0 ? INGOT_OK : status;
 }
 
+static ingot_status assign_named(const ingot_model *model, const side *of, const char *argument,
+                                 const char **assigned, ingot_error *error)
+{
+    const char *value = NULL;
+    size_t index = 0;
+    TRY(split_argument(model, of, argument, &index, &value, error));
+    if (!value)
+        return INGOT_OK;
+    if (assigned[index])
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "%s '%s' is given twice", of->noun,
+                    of->get(model, index)->name);
+    assigned[index] = value;
+    return INGOT_OK;
+}
+
+static ingot_status assign_unnamed(const ingot_model *model, const side *of, const char *argument,
+                                   const char **assigned, ingot_error *error)
+{
+    const char *value = NULL;
+    size_t index = 0;
+    TRY(split_argument(model, of, argument, &index, &value, error));
+    if (value)
+        return INGOT_OK;
+    for (index = 0; of->get(model, index); index++) {
+        if (!assigned[index]) {
+            assigned[index] = argument;
+            return INGOT_OK;
+        }
+    }
+    return FAIL(error, INGOT_INVALID_INPUT, "no %s is left for '%s': the model has %zu", of->noun,
+                argument, index);
+}
+
 /* Gives each argument to its tensor: the named ones first, then the others to what is left. */
 static ingot_status assign(const ingot_model *model, const side *of, const text_list *arguments,
                            const char **assigned, ingot_error *error)
 {
-    const size_t count = of->count(model);
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < arguments->count; i++) {
-            const char *argument = arguments->items[i], *value = NULL;
-            size_t index = 0;
-            TRY(split_argument(model, of, argument, &index, &value, error));
-            if (value ? pass != 0 : pass != 1)
-                continue;
-            if (value && assigned[index])
-                return FAIL(error, INGOT_INVALID_ARGUMENT, "%s '%s' is given twice", of->noun,
-                            of->get(model, index)->name);
-            index = value ? index : 0;
-            while (index < count && assigned[index])
-                index++;
-            if (index == count)
-                return FAIL(error, INGOT_INVALID_INPUT, "no %s is left for '%s': the model has %zu",
-                            of->noun, argument, count);
-            assigned[index] = value ? value : argument;
-        }
-    }
+    for (size_t i = 0; i < arguments->count; i++)
+        TRY(assign_named(model, of, arguments->items[i], assigned, error));
+    for (size_t i = 0; i < arguments->count; i++)
+        TRY(assign_unnamed(model, of, arguments->items[i], assigned, error));
     return INGOT_OK;
 }
 

@@ -31,9 +31,12 @@ static void print_plan(const options *given, const session *job)
     print_package(job->model);
     print_values("input", job->model, ingot_model_input);
     print_values("output", job->model, ingot_model_output);
+    print_values("state", job->model, ingot_model_state);
     print_line("memory   weights %s, inputs and outputs %s, scratch %s for a peak of %s",
                bytes_phrase(plan->weight_bytes).text, bytes_phrase(plan->io_bytes).text,
                bytes_phrase(plan->scratch_bytes).text, bytes_phrase(plan->live_scratch_bytes).text);
+    if (plan->state_bytes)
+        print_line("         and states %s", bytes_phrase(plan->state_bytes).text);
     if (plan->segments > 1)
         print_line("segments %zu, between which the host reads a value", plan->segments);
     print_kernels(job->runner, NULL);
@@ -49,9 +52,11 @@ static cJSON *plan_json(const options *given, const session *job)
     json_add_package(report, job->model);
     cJSON_AddItemToObject(report, "inputs", values_json(job->model, ingot_model_input));
     cJSON_AddItemToObject(report, "outputs", values_json(job->model, ingot_model_output));
+    cJSON_AddItemToObject(report, "states", values_json(job->model, ingot_model_state));
     json_add_count(report, "segments", plan->segments);
     json_add_count(report, "weight_bytes", plan->weight_bytes);
     json_add_count(report, "io_bytes", plan->io_bytes);
+    json_add_count(report, "state_bytes", plan->state_bytes);
     json_add_count(report, "scratch_bytes", plan->scratch_bytes);
     json_add_count(report, "live_scratch_bytes", plan->live_scratch_bytes);
     cJSON_AddItemToObject(report, "kernels", kernels_json(job->runner, NULL));

@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "executable.h"
+#include "files.h"
 #include "text.h"
 
 #include <errno.h>
@@ -33,6 +34,27 @@ static ingot_status pack_for_metal(const options *given, ingot_error *error)
     return FAIL(error, INGOT_UNSUPPORTED,
                 "this ingot was built without SPIRV-Cross's C library, which metal-pack needs");
 #endif
+}
+
+static ingot_status refuse_any_of(const text_list *inputs, const char *written, ingot_error *error)
+{
+    for (size_t i = 0; i < inputs->count; i++)
+        TRY(refuse_same_file(inputs->items[i], written, error));
+    return INGOT_OK;
+}
+
+/* `compile` sees to its model itself, since a package may be compiled again in place. */
+static ingot_status spare_the_inputs(const options *given, ingot_error *error)
+{
+    const bool packs = given->command == COMPILE || given->command == METAL_PACK;
+    const char *written = packs ? given->output : given->trace;
+    if (!written)
+        return INGOT_OK;
+    if (given->command != COMPILE)
+        TRY(refuse_any_of(&given->operands, written, error));
+    TRY(refuse_any_of(&given->data_files, written, error));
+    TRY(refuse_any_of(&given->sources, written, error));
+    return given->layout ? refuse_same_file(given->layout, written, error) : INGOT_OK;
 }
 
 static ingot_status obey(const options *given, ingot_error *error)
@@ -83,6 +105,8 @@ int main(int argc, char **argv)
     options given;
     ingot_error error = {0};
     ingot_status status = options_parse(argc, argv, &given, &error);
+    if (status == INGOT_OK)
+        status = spare_the_inputs(&given, &error);
     if (status == INGOT_OK)
         status = obey(&given, &error);
     if (status == INGOT_INVALID_ARGUMENT)

@@ -22,6 +22,8 @@ void print_package(const ingot_model *model)
         }
         print_line("%s", "");
     }
+    for (size_t i = 0; i < package->fp32_node_count; i++)
+        print_line("in fp32  %s", package->fp32_nodes[i]);
     const ingot_target_info *target = NULL;
     for (size_t i = 0; (target = ingot_model_package_target(model, i)); i++)
         print_line("target   %s (%s): %zu kernels in %s%s%s", target->kind, target->profile,
@@ -55,6 +57,7 @@ void json_add_package(cJSON *report, const ingot_model *model)
     json_add_text(object, "producer", package->producer);
     json_add_text(object, "precision", package->precision == INGOT_PRECISION_F16 ? "f16" : "model");
     json_add_count(object, "weight_bytes", package->weight_bytes);
+    json_add_texts(object, "fp32_nodes", package->fp32_nodes, package->fp32_node_count);
     add_input_sets(cJSON_AddArrayToObject(object, "input_sets"), model);
     cJSON *targets = cJSON_AddArrayToObject(object, "targets");
     const ingot_target_info *target = NULL;

@@ -31,9 +31,7 @@ static void log_everything(void *context, ingot_log_level level, const char *mes
 
 static ingot_status declare_shapes(const session *job, ingot_error *error)
 {
-    ingot_tensor *tensors = allocate_zeroed(job->input_count, sizeof *tensors);
-    for (size_t i = 0; i < job->input_count; i++)
-        tensors[i] = array_tensor(&job->inputs[i]);
+    ingot_tensor *tensors = array_tensors(job->inputs, job->input_count);
     const ingot_status status =
         ingot_program_declare_shapes(job->program, tensors, job->input_count, error);
     free(tensors);
@@ -129,9 +127,7 @@ void session_close(session *job)
     ingot_program_release(job->program);
     ingot_device_release(job->device);
     ingot_model_release(job->model);
-    for (size_t i = 0; i < job->input_count; i++)
-        free(job->inputs[i].data);
-    free(job->inputs);
+    free_arrays(job->inputs, job->input_count);
 }
 
 ingot_status session_run(const session *job, double *milliseconds, ingot_error *error)
@@ -193,9 +189,7 @@ cJSON *session_json(const options *given, const session *job)
     json_add_count(report, "tuned_dispatches", plan->tuned_dispatches);
     json_add_count(report, "pipelines", plan->pipelines);
     json_add_count(report, "stored_pipelines", plan->stored_pipelines);
-    cJSON *host_nodes = cJSON_AddArrayToObject(report, "host_nodes");
-    for (size_t i = 0; i < plan->host_node_count; i++)
-        cJSON_AddItemToArray(host_nodes, json_text(plan->host_nodes[i]));
+    json_add_texts(report, "host_nodes", plan->host_nodes, plan->host_node_count);
     cJSON_AddNumberToObject(report, "load_ms", job->load_ms);
     cJSON_AddNumberToObject(report, "open_ms", job->open_ms);
     cJSON_AddNumberToObject(report, "compile_ms", job->compile_ms);

@@ -1,4 +1,4 @@
-/* A model made ready to run: what run, bench and inspect all start from. */
+/* A model made ready to run: what every command that runs one starts from. */
 #ifndef CLI_SESSION_H
 #define CLI_SESSION_H
 

@@ -178,6 +178,13 @@ void json_add_text(cJSON *object, const char *key, const char *text)
     cJSON_AddItemToObject(object, key, json_text(text));
 }
 
+void json_add_texts(cJSON *object, const char *key, const char *const *texts, size_t count)
+{
+    cJSON *list = cJSON_AddArrayToObject(object, key);
+    for (size_t i = 0; i < count; i++)
+        cJSON_AddItemToArray(list, json_text(texts[i]));
+}
+
 void json_add_count(cJSON *object, const char *key, uint64_t count)
 {
     cJSON_AddNumberToObject(object, key, (double)count);

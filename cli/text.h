@@ -48,6 +48,7 @@ void json_set_up(void);
 /* A JSON string, valid whatever bytes the text holds. */
 cJSON *json_text(const char *text);
 void json_add_text(cJSON *object, const char *key, const char *text);
+void json_add_texts(cJSON *object, const char *key, const char *const *texts, size_t count);
 void json_add_count(cJSON *object, const char *key, uint64_t count);
 cJSON *json_append_object(cJSON *array);
 /* Adds "name", "type" and "shape". */

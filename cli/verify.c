@@ -118,9 +118,7 @@ static cJSON *finding_json(const ingot_finding *found)
     json_add_count(object, "dispatch", found->dispatch);
     json_add_text(object, "kernel", found->kernel);
     json_add_text(object, "schedule", found->schedule);
-    cJSON *names = cJSON_AddArrayToObject(object, "node_names");
-    for (size_t i = 0; i < found->node_count; i++)
-        cJSON_AddItemToArray(names, json_text(found->node_names[i]));
+    json_add_texts(object, "node_names", found->node_names, found->node_count);
     add_difference(object, "difference", &found->difference);
     return object;
 }
@@ -155,16 +153,14 @@ static ingot_verify_options settings_of(const options *given)
 static ingot_status verify_program(const options *given, const session *job, ingot_program *program,
                                    verdict *v, ingot_verify_report **report, ingot_error *error)
 {
-    ingot_tensor *tensors = allocate_zeroed(job->input_count + v->count, sizeof *tensors);
-    for (size_t i = 0; i < job->input_count; i++)
-        tensors[i] = array_tensor(&job->inputs[i]);
-    for (size_t i = 0; i < v->count; i++)
-        tensors[job->input_count + i] = array_tensor(&v->expected[i]);
+    ingot_tensor *inputs = array_tensors(job->inputs, job->input_count);
+    ingot_tensor *expected = array_tensors(v->expected, v->count);
     ingot_verify_options settings = settings_of(given);
-    settings.expected = tensors + job->input_count;
+    settings.expected = expected;
     const ingot_status status =
-        ingot_verify(program, tensors, job->input_count, &settings, report, error);
-    free(tensors);
+        ingot_verify(program, inputs, job->input_count, &settings, report, error);
+    free(inputs);
+    free(expected);
     return status;
 }
 
@@ -207,9 +203,7 @@ static ingot_status collect_outputs(const options *given, verdict *v, ingot_erro
 
 static ingot_status conclude(verdict *v, ingot_status status, ingot_error *error)
 {
-    for (size_t i = 0; v->expected && i < v->count; i++)
-        free(v->expected[i].data);
-    free(v->expected);
+    free_arrays(v->expected, v->count);
     free(v->outputs);
     free_outputs(v->files, v->files ? v->count : 0);
     ingot_verify_report_release(v->plan);

@@ -1,6 +1,8 @@
 """The commands, their reports and their exit statuses. test_cli_inputs.py covers input files."""
 
+import io
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 from command_line import DIGITS, Shell
 from PIL import Image
+from python_support import PTE
 from support import Net, assert_agrees, reference
 
 MODEL, SEVEN, LABELS = (DIGITS / name for name in ("digits.onnx", "seven.png", "labels.txt"))
@@ -222,6 +225,44 @@ def test_inspect(ingot):
         assert max(kernel["sources"]) < index
     unfused = ingot.json("inspect", MODEL, "-d", "vulkan", "--no-fusion")
     assert unfused["dispatches"] > report["dispatches"]
+
+
+def test_inspect_lists_states(ingot):
+    report = ingot.json("inspect", PTE / "buffers.pte")
+    assert sorted(state["shape"] for state in report["states"]) == [[3], [6]]
+    assert report["state_bytes"] == 4 * (3 + 6)
+    assert ingot("inspect", PTE / "buffers.pte").stdout.count("\nstate    ") == 2
+
+
+def test_a_package_s_report_lists_the_nodes_kept_in_fp32(ingot):
+    words = "compile", MODEL, "-o", "digits.ingot", "--precision", "f16", "--fp32", "Conv"
+    assert ingot.json(*words)["package"]["fp32_nodes"] == ["Conv"]
+    assert "in fp32  Conv" in ingot("inspect", "digits.ingot").stdout
+
+
+def test_a_pipe_is_written_and_not_replaced(ingot):
+    model, pipe = ingot.identity([2]), ingot.folder / "y.npy"
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        ingot("run", model, "-i", ingot.save("x.npy", np.float32([1, 2])), "-o", ".")
+        assert np.load(io.BytesIO(reader.read())).tolist() == [1, 2]
+    assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["bench", "precious", "--trace", "./precious"],
+        ["compile", "a.pte", "--data", "precious", "-o", "./precious"],
+        ["metal-pack", "a.spv", "precious", "-o", "./precious"],
+        ["metal-pack", "a.spv", "--source", "precious", "-o", "./precious"],
+        ["metal-pack", "a.spv", "--layout", "precious", "-o", "./precious"],
+    ],
+)
+def test_no_command_writes_over_a_file_that_it_reads(ingot, words):
+    ingot.save("precious", MODEL.read_bytes())
+    assert "would replace its own input" in ingot.start(*words, status=2).stderr
+    assert (ingot.folder / "precious").read_bytes() == MODEL.read_bytes()
 
 
 def test_verbose_traces_go_to_standard_error(ingot):

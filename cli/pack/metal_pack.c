@@ -72,7 +72,6 @@ static ingot_status read_modules(packing *p, size_t *entry_point_count, ingot_er
 {
     for (size_t i = 0; i < p->given->operands.count; i++) {
         spirv_module *m = &p->modules[i];
-        TRY(refuse_same_file(p->given->operands.items[i], p->given->output, error));
         TRY(read_file(p->given->operands.items[i], &m->file, error));
         const ingot_status status = module_parse(m, error);
         if (status != INGOT_OK)
