@@ -122,25 +122,36 @@ static void ask_driver(const vk_api *vk, VkPhysicalDevice physical, report *r)
 
 enum { MAX_QUEUE_FAMILIES = 16 };
 
-bool vk_use_queue_family(const vk_api *vk, vk_profile *profile, uint32_t family)
+static VkQueueFamilyProperties describe_family(const vk_api *vk, VkPhysicalDevice physical,
+                                               uint32_t family)
 {
     VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
     uint32_t count = IG_COUNT(families);
-    vk->GetPhysicalDeviceQueueFamilyProperties(profile->physical, &count, families);
-    if (family >= count || !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT))
+    vk->GetPhysicalDeviceQueueFamilyProperties(physical, &count, families);
+    return family < count ? families[family] : (VkQueueFamilyProperties){0};
+}
+
+bool vk_use_queue_family(const vk_api *vk, vk_profile *profile, uint32_t family)
+{
+    VkQueueFamilyProperties own = describe_family(vk, profile->physical, family);
+    if (!(own.queueFlags & VK_QUEUE_COMPUTE_BIT))
         return false;
     profile->queue_family = family;
-    profile->timestamp_bits = families[family].timestampValidBits;
+    profile->timestamp_bits = own.timestampValidBits;
     return true;
 }
 
+/* A queue that cannot draw starts its work sooner, and does not hold up the display. */
 static bool find_compute_queue(const vk_api *vk, vk_profile *profile)
 {
+    bool found = false;
     for (uint32_t family = 0; family < MAX_QUEUE_FAMILIES; family++) {
-        if (vk_use_queue_family(vk, profile, family))
-            return true;
+        VkQueueFamilyProperties own = describe_family(vk, profile->physical, family);
+        bool is_better = !(own.queueFlags & VK_QUEUE_GRAPHICS_BIT) && own.timestampValidBits > 0;
+        if (!found || is_better)
+            found |= vk_use_queue_family(vk, profile, family);
     }
-    return false;
+    return found;
 }
 
 /* ---- What the application has enabled ---- */
