@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ingot/dlpack.h"
-#include "runtime/objects.h"
+#include "runtime/tensors/resident.h"
 #include "scenarios.h"
 #include "unit/sum_kernel.h"
 
@@ -164,10 +164,24 @@ static void shapes(scene *s)
     see_plan(s);
 }
 
+/* It is not tried again, so a fault can keep the index from ever being reported. */
+static ingot_status run_with_bad_index(scene *s, bool *was_tried, ingot_error *error)
+{
+    ingot_status status = *was_tried ? INGOT_INVALID_INPUT : ingot_runner_run(s->runners[0], error);
+    *was_tried = true;
+    EXPECT(s, status != INGOT_OK);
+    return status == INGOT_INVALID_INPUT ? INGOT_OK : status;
+}
+
 static void segments(scene *s)
 {
+    const ingot_tensor bad = {INGOT_INT64, 1, (int64_t[]){2}, (int64_t[]){0, 9},
+                              2 * sizeof(int64_t)};
+    bool was_tried = false;
     start_file(s, MODELS "steps.onnx");
     run_with(s, 2);
+    CALL(s, ingot_runner_set_input, s->runners[0], 1, &bad);
+    CALL(s, run_with_bad_index, s, &was_tried);
     run_with(s, 2);
     set_input(s, s->runners[0], 2, 1);
     CALL(s, ingot_runner_run, s->runners[0]);
@@ -274,24 +288,57 @@ static ingot_status pass_through_dlpack(scene *s, uint32_t flags, ingot_device_t
     return ingot_dlpack_import(s->device, managed, to, error);
 }
 
-static void images_and_dlpack(scene *s)
+/* As the scene's first tensor, and as its image. */
+static void make_picture(scene *s, made_up *x)
 {
     static const int64_t shape[] = {1, 4, 2, 2};
     const ingot_image_shape square = {INGOT_RGBA32F, 2, 2, 1};
-    made_up x;
-    make_up(&x, &(ingot_value_info){"x", INGOT_FLOAT32, 4, shape, NULL}, 1);
+    make_up(x, &(ingot_value_info){"x", INGOT_FLOAT32, 4, shape, NULL}, 1);
     use_device(s);
-    CALL(s, ingot_device_tensor_create, s->device, &x.tensor, &s->tensors[0]);
+    CALL(s, ingot_device_tensor_create, s->device, &x->tensor, &s->tensors[0]);
+    CALL(s, ingot_image_create, s->device, &square, &s->image);
+    CALL(s, ingot_image_write, s->image, x->floats, x->tensor.bytes);
+}
+
+static void images_and_dlpack(scene *s)
+{
+    made_up x;
+    make_picture(s, &x);
     CALL(s, pass_through_dlpack, s, INGOT_DLPACK_HOST | INGOT_DLPACK_COPY, &s->tensors[1]);
     CALL(s, pass_through_dlpack, s, 0, &s->tensors[2]);
     see_tensor(s, s->tensors[1]);
-    CALL(s, ingot_image_create, s->device, &square, &s->image);
-    CALL(s, ingot_image_write, s->image, x.floats, x.tensor.bytes);
     CALL(s, ingot_image_copier_create, s->device, &s->copier);
     CALL(s, ingot_copy_from_image, s->copier, s->tensors[1], s->image, NULL);
     see_tensor(s, s->tensors[1]);
     CALL(s, ingot_copy_to_image, s->copier, s->image, s->tensors[2], NULL);
     CALL(s, ingot_image_read, s->image, x.floats, sizeof x.floats);
+    see(s, x.floats, x.tensor.bytes);
+}
+
+static ingot_status read_borrowed_image(scene *s, float *to, size_t bytes, ingot_error *error)
+{
+    enum { GENERAL_LAYOUT = 1 };
+    uint64_t handle;
+    ingot_image *borrowed;
+    IG_TRY(ig_handle_of(s->target->id, &s->image->texels, &handle, NULL, error));
+    IG_TRY(ig_borrow_image(s->target->id, s->device, handle, *ingot_image_describe(s->image),
+                           GENERAL_LAYOUT, &borrowed, error));
+    ingot_status status = ingot_image_read(borrowed, to, bytes, error);
+    ingot_image_release(borrowed);
+    return status;
+}
+
+/* Ingot's own objects pass for the application's, through what each API's public calls share. */
+static void borrowing(scene *s)
+{
+    made_up x;
+    uint64_t handle;
+    make_picture(s, &x);
+    CALL(s, ig_handle_of, s->target->id, s->tensors[0], &handle, NULL);
+    CALL(s, ig_borrow_buffer, s->target->id, s->device, handle, x.tensor.bytes, 0, &x.tensor,
+         &s->tensors[1]);
+    see_tensor(s, s->tensors[1]);
+    CALL(s, read_borrowed_image, s, x.floats, sizeof x.floats);
     see(s, x.floats, x.tensor.bytes);
 }
 
@@ -325,6 +372,7 @@ const scenario running_scenarios[] = {
     {"growing_cache", growing_cache, ANYWHERE},
     {"asynchronous_runs", asynchronous_runs, ANYWHERE | SAMPLED},
     {"images_and_dlpack", images_and_dlpack, ANYWHERE},
+    {"borrowing", borrowing, ON_GPUS},
     {"verifying", verifying, ANYWHERE},
     {"stored_kernels", stored_kernels, ANYWHERE},
     {"opening", opening, ANYWHERE | OPENS_DEVICE},

@@ -228,13 +228,20 @@ static ingot_status run_on_host(errand *e, double *microseconds, ingot_error *er
     return INGOT_OK;
 }
 
+static ingot_status clear_error_word(ig_workspace *w, ingot_error *error)
+{
+    if (w->may_hold_error)
+        IG_TRY(ig_workspace_write(w, w->error_word, &(uint32_t){0}, error));
+    w->may_hold_error = false;
+    return INGOT_OK;
+}
+
 static ingot_status report_bad_index(ig_workspace *w, const ig_model *model, uint32_t on_host,
                                      ingot_error *error)
 {
     uint32_t failure = 0;
     IG_TRY(ig_workspace_read(w, w->error_word, &failure, error));
-    if (failure != 0)
-        IG_TRY(ig_workspace_write(w, w->error_word, &(uint32_t){0}, error));
+    w->may_hold_error = failure != 0;
     failure = failure ? failure : on_host;
     if (failure == 0)
         return INGOT_OK;
@@ -248,6 +255,8 @@ ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_s
                                 ingot_error *error)
 {
     errand e = {.w = w, .variant = variant, .segment = segment, .exchanges = exchanges};
+    IG_TRY(clear_error_word(w, error));
+    w->may_hold_error = segment->has_checks;
     w->flight = (ig_flight){.checked = segment->has_checks ? variant->program->model->model : NULL};
     size_t total = segment->plan->group_count;
     for (size_t at = 0;; at++) {

@@ -32,6 +32,7 @@ typedef struct ig_workspace {
     ig_span *buffers;
     size_t buffer_count;
     ig_span error_word;
+    bool may_hold_error;      /* also after a run that failed before the word was read */
     ig_host_buffer host_room; /* for a group that leaves a GPU */
     ig_passage *passages;     /* the most recently used first */
     ig_flight flight;
