@@ -89,7 +89,7 @@ def main() -> int:
         )
         for label, few, many in zip(("user", "all"), small, large, strict=True):
             print(f"{name:10} {label:5} {few:7.3f} s {many:7.3f} s {many / few:5.1f} times")
-        worst = max(worst, large[0] / small[0])
+        worst = max(worst, *(large / small))
     return int(worst > MOST_RATIO)
 
 

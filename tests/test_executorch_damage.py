@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from binding import IngotError, Model
-from pte_support import FILES, built, call, jump, program, recorded_runs, tensor
+from pte_support import FILES, built, call, flatbuffer, jump, number, program, recorded_runs, tensor
 from support import seeds
 
 SMALL = ["buffers", "channels_last", "control", "dynamic", "mps_fp16_attention", "mps_indexing"]
@@ -57,6 +57,13 @@ def test_damaged_data_file(tmp_path):
 # ---- Built programs ----
 
 
+def shared_arguments():
+    """A call with one long list of integers for each of many arguments."""
+    integers = np.uint8(7), (np.full(500, 3, np.int64),)
+    return built([tensor(16), integers, number(1)], [call(0, *[2] * 500, 1, 1)])
+
+
+BYTE = np.uint8([0])
 FALSE, SQUARE = (np.uint8(3), {}), call(0, 0, 1, 1)
 REFUSALS = {
     "version": (built([tensor(16)], [SQUARE]).replace(b"ET12", b"ET13"), "version 'ET13'"),
@@ -72,6 +79,16 @@ REFUSALS = {
     "buffer": (built([tensor(buffer=5)], []), "entry 5 of a list of 0"),
     "stray_jump": (built([tensor(16), FALSE], [jump(2, 9), SQUARE]), "jumps to 9"),
     "endless_loop": (built([tensor(16), FALSE], [SQUARE, jump(2, 1)]), "jumps to 1"),
+    "no_methods": (flatbuffer({1: []}, b"ET12"), "has no methods"),
+    "schema": (flatbuffer({0: 1}, b"ET12"), "schema has version 1"),
+    "no_outputs": (built([(np.uint8(1), {})], []), "has no outputs"),
+    "huge_constant": (built([tensor(None, [2**16] * 2, 1)], [], 1, [BYTE] * 2), "past the limit"),
+    "not_a_tensor": (built([number(1)], [call(1, 0, 1)], operator="aten::mul_"), "is no tensor"),
+    "gather_without_a_loop": (
+        built([tensor(16)], [call(1, 0, 0)], 0, (), "executorch_prim::et_copy_index", "tensor"),
+        "is in no loop",
+    ),
+    "shared_lists": (shared_arguments(), "reuses its lists"),
     "arguments": (built([tensor(16)], [call(*[0] * 40, 1, 1)]), "40 arguments"),
 }
 

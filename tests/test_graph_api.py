@@ -91,6 +91,12 @@ BAD_OPERATORS = {
     "an attribute's name is null": lambda g, x: with_attribute(x, op.Attribute()),
     "the operator's name is null": lambda g, x: op.make_op("onnx", NULL, NULL, NULL, NULL),
     "2 operands is null": lambda g, x: op.make_op("onnx", b"Add", NULL, c.c_size_t(2), NULL),
+    "softcap is -1": lambda g, x: op.attention(image(g), image(g), image(g), softcap=-1),
+    "the list of indices is null": lambda g, x: op.make_op("index", x, NULL, c.c_size_t(1)),
+    "the condition is float32": lambda g, x: op.onnx("Where", x, x, x),
+    "out of range for an empty axis": lambda g, x: op.gather(
+        g.input(noise(0)), g.input(np.int64([0])), 0
+    ),
     "a shape would depend on": lambda g, x: op.onnx("Reshape", x, g.input(np.int64([24]))),
 }
 
@@ -114,6 +120,13 @@ def test_every_question_refuses_a_bad_operator(cause):
     assert_usable(graph, x)
 
 
+def test_a_typed_call_takes_no_sequence():
+    graph = graph_on(CPU)
+    sequence = graph.add(op.onnx("SequenceConstruct", graph.input(noise(4))))
+    with pytest.raises(IngotError, match="the input is a sequence, but must be a tensor"):
+        graph.add(op.softmax(sequence, 0))
+
+
 def short_constant(graph):
     tensor = binding.as_tensor(array := noise(4))
     tensor.bytes = array.nbytes - 1
@@ -127,6 +140,9 @@ BAD_CALLS = {
     "an input named 'input_0' already": lambda g: g.declare(np.float32, [1], "input_0"),
     "unknown type number 0": lambda g: g.declare(0, [1]),
     "negative extent": lambda g: g.declare(np.float32, [2, -1]),
+    "has rank 2 and no shape": lambda g: call(
+        "graph_input", g.handle, None, 1, 2, None, c.byref(op.Value())
+    ),
     "rank 17": lambda g: g.declare(np.float32, [1] * 17),
     "past the limit": lambda g: g.declare(np.float32, [1 << 16] * 2),
     "15 bytes of data, but float32 [4] takes 16": short_constant,

@@ -331,6 +331,46 @@ def test_functions_with_attributes_defaults_and_omitted_inputs():
     assert_gives(make_model(nodes, functions=[outer, inner]), -X / 8, [-X])
 
 
+def test_a_function_with_an_omitted_output_and_a_faulty_node():
+    def model(op, inputs):
+        body = [node("Neg", ["a"], ["spare"]), node(op, inputs, ["b"], "inner")]
+        call = node("F", ["x"], ["", "y"], "outer", domain="local")
+        both = function("F", body)
+        both.output.insert(0, "spare")
+        return make_model([call], functions=[both])
+
+    assert_gives(model("Add", ["a", "a"]), 2 * X, [X])
+    assert "Add 'outer/inner'" in refusal(model("Add", ["a"]))
+
+
+def test_bad_functions():
+    negation, call = (
+        function("F", [node("Neg", ["a"], ["b"])]),
+        node("F", ["x"], ["y"], domain="local"),
+    )
+    assert "'F' is defined twice" in refusal(make_model([call], functions=[negation] * 2))
+    call.input.append("x")
+    assert "2 inputs and 1 outputs" in refusal(make_model([call], functions=[negation]))
+    stray = referring(node("LeakyRelu", ["x"], ["y"]), "alpha", "slope")
+    assert "outside a function" in refusal(make_model([stray]))
+
+
+def test_bad_declarations():
+    def negation():
+        return make_model([node("Neg", ["x"], ["y"])])
+
+    untyped, sequence, no_opset = negation(), negation(), negation()
+    untyped.graph.input[0].ClearField("type")
+    assert "input 'x' has no type" in refusal(untyped)
+    sequence.graph.input[0].CopyFrom(helper.make_tensor_sequence_value_info("x", 1, [3]))
+    assert "input 'x' is a sequence" in refusal(sequence, "unsupported")
+    del no_opset.opset_import[0]
+    assert "uses Neg but declares no opset" in refusal(no_opset)
+    assert "no outputs" in refusal(make_model([node("Neg", ["x"], ["y"])], outputs=()))
+    with pytest.raises(binding.IngotError, match="no method 'encode'"):
+        binding.Model(negation(), method="encode")
+
+
 def test_overloaded_functions():
     functions = [function("F", [node(op, ["a"], ["b"])], overload=op) for op in ("Neg", "Exp")]
     model = make_model(

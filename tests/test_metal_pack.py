@@ -210,11 +210,13 @@ def test_no_damage_crashes_it_even_without_a_validator(ingot):
         ingot.start(*words, status=(0, 1), env={"PATH": "/nonexistent"})
 
 
-def written_by_flatc(ingot, generation):
+def written_by_flatc(ingot, generation, library=None, **changes):
     pipeline = {"entry_point": "abs0", "threadgroup_size": {"x": 32, "y": 2, "z": 1}}
     pipeline |= {"constant_count": 2, "binding_flags": [1, 0]}
     pipeline |= {"name": "abs"} if generation == 3 else {}
-    libraries = [{"source": {"version": 3 << 16, "code": "kernel"}, "metallib": "MTLB\0"}]
+    pipeline = {key: value for key, value in (pipeline | changes).items() if value is not None}
+    code = {"source": {"version": 3 << 16, "code": "kernel"}, "metallib": "MTLB\0"}
+    libraries = [code if library is None else library]
     ingot.save("e.json", json.dumps({"pipelines": [pipeline], "libraries": libraries}).encode())
     flatc(ingot.folder, "--binary", SCHEMAS / "mtl1.fbs", ingot.folder / "e.json")
     bare = (ingot.folder / "e.bin").read_bytes()
@@ -232,6 +234,19 @@ def test_inspect_reads_each_generation(ingot, generation):
     assert (library["source_bytes"], library["metallib_bytes"]) == (6, 5)
     assert "32x2x1; 2 constants" in ingot("inspect", name).stdout
     assert "only 'ingot inspect' reads" in ingot.refusal("run", name)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"library": {}}, "neither source nor a metallib"),
+        ({"entry_point": ""}, "has no entry point"),
+        ({"library_ordinal": 1}, "is in library 1, but there are only 1"),
+        ({"threadgroup_size": None}, "has no threadgroup size"),
+    ],
+)
+def test_inspect_refuses_incomplete_executables(ingot, changes, words):
+    assert words in ingot.refusal("inspect", ingot.save("e", written_by_flatc(ingot, 3, **changes)))
 
 
 def test_inspect_refuses_damaged_executables(ingot):

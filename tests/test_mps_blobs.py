@@ -197,3 +197,10 @@ def test_any_byte_but_zero_is_true_in_a_package_too(cpu, tmp_path):
     save(blob.file(result), tmp_path / "p.ingot", "vulkan")
     (y,) = cpu.run(tmp_path / "p.ingot", blob.feeds)
     assert y.tobytes() == (stored != 0).tobytes()
+
+
+def test_a_float64_constant_that_is_labelled_float32(cpu):
+    blob, x, factors = Blob(), np.float32([1, 2, 3]), np.float64([0.5, 4, -1])
+    operands = blob.input(x), blob.constant(factors, kind="float32")
+    blob.node(MUL, *operands, result := blob.value([3]))
+    np.testing.assert_array_equal(cpu.run(blob.file(result), [x])[0], x * factors)

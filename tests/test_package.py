@@ -297,3 +297,19 @@ def test_an_unknown_target_lists_the_known_ones(tmp_path):
     with pytest.raises(binding.IngotError, match=r"no target 'cuda'.*nvidia-h100"):
         save(layers()[1], tmp_path / "p", "vulkan,cuda")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_tensors_that_end_in_different_blocks(cpu, tmp_path):
+    """Weights are written, and checksummed, a MiB at a time."""
+    rng, net = np.random.default_rng(0), Net()
+    tables = [rng.random(size, np.float32) for size in (100_001, 2**18, 5, 300_000)]
+    x = net.input(np.float32([1]))
+    path = save(net.model(*[net.Add(table, x) for table in tables]), tmp_path / "p", "opencl")
+    for actual, table in zip(cpu.run(path, net.feeds), tables, strict=True):
+        np.testing.assert_array_equal(actual, table + 1)
+
+
+def test_a_package_does_not_replace_a_folder(tmp_path):
+    net = Net()
+    with pytest.raises(binding.IngotError, match="it is a folder"):
+        save(net.model(net.Neg(net.input(np.float32([1])))), tmp_path, "opencl")

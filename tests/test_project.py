@@ -66,6 +66,12 @@ def test_includes_point_one_way_inside_the_runtime():
     assert backwards == []
 
 
+def test_no_two_types_share_a_name():
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.[ch]"))
+    names = re.findall(r"^(?:typedef )?(?:struct|union|enum) (ig_\w+) \{", sources, re.MULTILINE)
+    assert sorted(name for name in set(names) if names.count(name) > 1) == []
+
+
 def test_command_line_uses_only_the_public_header():
     assert [header for _, header in quoted_includes(ROOT / "cli") if "/" in header] == []
 
