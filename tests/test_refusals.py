@@ -158,7 +158,7 @@ def test_a_package_lacks_the_kernels_that_cannot_be_made(tmp_path):
     )
 
 
-def test_a_null_object_cannot_be_wrapped():
+def test_a_null_opencl_buffer_cannot_be_wrapped():
     like = c.byref(binding.as_tensor(X))
     arguments = "opencl_wrap_buffer", open_device("opencl").handle, None, c.c_uint64(), like
     assert "object to wrap is null" in refusal("invalid_argument", DeviceTensor, *arguments)
