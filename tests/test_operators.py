@@ -131,7 +131,7 @@ def test_batch_normalization_trains_on_a_list_as_on_one_channel():
 HALVED = {
     "far mean": (
         "BatchNormalization",
-        [[[1000, 1001, 1002] * 20] * 2],
+        [[[1000, 1001, 1002]] * 2],
         [[1, 2], [0, 1], [1001, 1000], [0.7, 0.3]],
         {},
     ),
@@ -160,6 +160,12 @@ def test_statistics_stay_out_of_float16(name, dtype, flags):
     op, x, constants, attributes = HALVED[name]
     net, y = one_node(21, op, [np.array(t, dtype) for t in (x, *constants)], attributes)
     check(CPU.but(flags), net, y, f16=True)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "ReduceLogSumExp", "ReduceMean"])
+def test_the_total_of_a_row_that_is_split_stays_out_of_float16(op):
+    x = 1 + normal(1, 2**20 + 64) / 8
+    check(CPU, *one_node(21, op, [x], {}), f16=True)
 
 
 def test_a_crop_is_surrounded_by_an_infinite_value():

@@ -242,7 +242,11 @@ static ig_value *fold_or_intern(ig_graph *g, const ig_value *model, ig_value *co
             model->kind == IG_MAP ? map_element(model, args, i) : view_element(g, model, args, i);
         ig_scalar_store(model->type, data, i, x);
     }
-    return ig_value_data(g, model->type, model->count, data);
+    ig_value *folded = ig_value_data(g, model->type, model->count, data);
+    /* A view that is not folded would be read from its source, in the source's precision. */
+    if (model->kind == IG_VIEW)
+        folded->flags |= args[IG_VIEW_SOURCE]->flags & IG_VALUE_FULL_PRECISION;
+    return folded;
 }
 
 /* ---- Maps ---- */

@@ -209,7 +209,9 @@ const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes)
 {
     const ig_tensor *shifted = ig_binary(g, IG_OP_SUB, t, ig_reduce(g, IG_OP_MAX, t, axes, true));
     const ig_tensor *weights = ig_unary(g, IG_OP_EXP, shifted);
-    return ig_binary(g, IG_OP_DIV, weights, ig_reduce(g, IG_OP_ADD, weights, axes, true));
+    /* The total of a long row can pass float16's range. */
+    const ig_tensor *total = ig_full_precision(ig_reduce(g, IG_OP_ADD, weights, axes, true));
+    return ig_binary(g, IG_OP_DIV, weights, total);
 }
 
 const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights)
