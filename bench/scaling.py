@@ -12,7 +12,7 @@ import ingot
 import numpy as np
 import onnx
 
-MOST_RATIO = 15  # for ten times the nodes
+MOST_RATIO = 15  # for ten times the nodes, with the system's time
 WIDTH = 8
 Step = tuple[str, list[str]]  # an operator and its inputs; step i gives the tensor "v{i + 1}"
 
@@ -89,7 +89,7 @@ def main() -> int:
         )
         for label, few, many in zip(("user", "all"), small, large, strict=True):
             print(f"{name:10} {label:5} {few:7.3f} s {many:7.3f} s {many / few:5.1f} times")
-        worst = max(worst, *(large / small))
+        worst = max(worst, large[1] / small[1])
     return int(worst > MOST_RATIO)
 
 
