@@ -8,7 +8,11 @@
 
 #include "base/checked.h"
 
-#if defined(__SANITIZE_ADDRESS__)
+#if !defined(__has_feature)
+#define __has_feature(name) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 /* A block for each allocation, so that the sanitizer sees overruns. */
 enum { FIRST_BLOCK = 0, LARGEST_BLOCK = 0 };
 #else

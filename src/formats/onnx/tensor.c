@@ -282,6 +282,30 @@ static int64_t sparse_position(const ig_weights *dense, const ig_weights *indice
     return position;
 }
 
+typedef struct expansion {
+    ig_arena *arena;
+    const ig_weights *dense;
+    void *data;
+} expansion;
+
+static void allocate_expansion(void *context)
+{
+    expansion *e = context;
+    e->data = ig_alloc(e->arena, (size_t)e->dense->count, ingot_type_size(e->dense->type));
+}
+
+/* A few bytes of the file may ask for gigabytes here, so a failure says which. */
+static void *allocate_dense(ig_arena *arena, const ig_weights *dense, const char *name)
+{
+    expansion e = {arena, dense, NULL};
+    ingot_error error;
+    if (ig_protect(arena, allocate_expansion, &e, &error) != INGOT_OK) {
+        ig_error_context(&error, "expanding sparse tensor '%s'", name);
+        ig_raise_error(arena, &error);
+    }
+    return e.data;
+}
+
 onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message)
 {
     ig_arena *arena = file->arena;
@@ -304,7 +328,7 @@ onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message)
                  "sparse tensor '%s' needs an int64 index for each of its %" PRId64 " values",
                  values.name, count);
     size_t size = ingot_type_size(dense->type);
-    char *data = ig_alloc(arena, (size_t)dense->count, size);
+    char *data = allocate_dense(arena, dense, values.name);
     for (int64_t i = 0; i < count; i++) {
         int64_t position = sparse_position(dense, indices, i);
         if (position < 0)

@@ -254,7 +254,7 @@ static ig_state read_state(reader *r, ig_flat_table table)
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
                            size_t description_bytes)
 {
-    reader r = {model, &model->arena, weights, .items_left = description_bytes + IG_MAX_NODES};
+    reader r = {model, &model->arena, weights, .items_left = description_bytes};
     model->inputs = read_values(&r, table, MODEL_INPUTS, &model->input_count);
     model->outputs = read_values(&r, table, MODEL_OUTPUTS, &model->output_count);
     ig_flat_vector list = read_list(&r, table, MODEL_STATES, 4);

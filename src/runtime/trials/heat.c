@@ -141,12 +141,12 @@ static void check_entry(ig_heat *heat, ig_entry *entry)
  * candidate thus reads sound tensors, and no later kernel can hide or magnify what it writes. */
 static ingot_status walk(ig_heat *heat, ingot_error *error)
 {
-    ig_entry *entries = heat->entries.items, *end = entries + heat->entries.count;
     size_t reached = 0;
     IG_TRY(ig_trial_rewind(heat->trial, error));
     for (size_t at = 0; at < heat->trial->count; at++) {
         bool has_stopped = false;
-        for (ig_entry *entry = entries; entry < end; entry++) {
+        for (size_t i = 0; i < heat->entries.count; i++) {
+            ig_entry *entry = &heat->entries.items[i];
             if (entry->verdict != IG_SOUND || entry->subject->uses.items[0] != at)
                 continue;
             if (!has_stopped) {
@@ -191,11 +191,11 @@ double ig_subject_microseconds(const ig_subject *subject, const double *of_dispa
 
 const double *ig_heat_time(ig_heat *heat, double seconds)
 {
-    ig_entry *entries = heat->entries.items, *end = entries + heat->entries.count;
     ig_timing timings[1 + IG_LANES] = {{.lineup = heat->defaults}};
     ig_dispatch *lineups[IG_LANES];
     size_t lanes = 0;
-    for (const ig_entry *entry = entries; entry < end; entry++) {
+    for (size_t i = 0; i < heat->entries.count; i++) {
+        const ig_entry *entry = &heat->entries.items[i];
         if (entry->verdict != IG_SOUND)
             continue;
         for (; lanes <= entry->lane; lanes++)
@@ -207,7 +207,8 @@ const double *ig_heat_time(ig_heat *heat, double seconds)
     ingot_error error;
     if (ig_trial_time(heat->trial, timings, 1 + lanes, seconds, &error) != INGOT_OK)
         ig_raise_error(&heat->arena, &error);
-    for (ig_entry *entry = entries; entry < end; entry++) {
+    for (size_t i = 0; i < heat->entries.count; i++) {
+        ig_entry *entry = &heat->entries.items[i];
         if (entry->verdict == IG_SOUND)
             entry->microseconds =
                 ig_subject_microseconds(entry->subject, timings[1 + entry->lane].microseconds);

@@ -132,7 +132,8 @@ static void restore_defaults(void *context)
     }
     ig_heat_compile(base);
     ig_dispatch *defaults = ig_heat_lineup(base);
-    for (ig_entry *e = base->entries.items; e < base->entries.items + base->entries.count; e++) {
+    for (size_t i = 0; i < base->entries.count; i++) {
+        const ig_entry *e = &base->entries.items[i];
         ig_heat_field(base, defaults, e);
         e->subject->lanes = 0;
     }
@@ -163,7 +164,8 @@ static void run_heat(tuner *t, double seconds)
     ig_heat_compile(heat);
     ig_heat_check(heat);
     time_entries(t, seconds);
-    for (ig_entry *e = heat->entries.items; e < heat->entries.items + heat->entries.count; e++) {
+    for (size_t i = 0; i < heat->entries.count; i++) {
+        const ig_entry *e = &heat->entries.items[i];
         ig_tuning *tuning = &e->subject->tuning;
         double ratio = e->microseconds / e->subject->info.default_microseconds;
         remove_leader(tuning, e->rank);
@@ -245,7 +247,8 @@ static void run_round(void *context)
     /* If a candidate brings down the driver, the next search starts after it. */
     save_entrants(t);
     run_heat(t, round_timing_seconds);
-    for (ig_entry *e = heat->entries.items; e < heat->entries.items + heat->entries.count; e++) {
+    for (size_t i = 0; i < heat->entries.count; i++) {
+        const ig_entry *e = &heat->entries.items[i];
         ig_tuning *tuning = &e->subject->tuning;
         if (e->verdict == IG_POSTPONED && e->rank < tuning->tried)
             tuning->tried = e->rank;
@@ -287,7 +290,8 @@ static void run_final(void *context)
     choose_defaults(t);
     ig_dispatch *winners = ig_heat_lineup(heat);
     size_t count = 1;
-    for (ig_entry *e = heat->entries.items; e < heat->entries.items + heat->entries.count; e++) {
+    for (size_t i = 0; i < heat->entries.count; i++) {
+        const ig_entry *e = &heat->entries.items[i];
         const ig_contender *leader = &e->subject->tuning.leaders[0];
         if (leader->pick.rank != e->rank || leader->ratio >= confirmed_gain)
             continue;
