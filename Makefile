@@ -6,7 +6,8 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERRO
 C_FILES = $(shell find cli examples include python src tests -name '*.[ch]')
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
-.PHONY: all demo test test-full test-random test-models test-ports conformance bench lint clean build-tests torch
+.PHONY: all demo test test-full test-random test-models test-ports
+.PHONY: fuzz conformance bench lint clean build-tests torch
 .NOTPARALLEL:
 
 all:
@@ -32,6 +33,11 @@ test-full: build-tests
 test-random: all
 	@scripts/setup.sh test
 	build/venv/bin/python tests/compare_graphs.py $(ARGS)
+
+fuzz: all
+	@scripts/setup.sh test
+	@scripts/setup.sh fuzz
+	scripts/fuzz.sh $(or $(ARGS),60)
 
 conformance: all
 	@scripts/setup.sh test

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs what a make target needs, and says so. What is there already is left alone.
-# Usage: scripts/setup.sh build|test|lint|models|PORT, for a port of scripts/ports.sh
+# Usage: scripts/setup.sh build|test|fuzz|lint|models|PORT, for a port of scripts/ports.sh
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -72,6 +72,9 @@ test)
     install_python build/venv tests/requirements.txt
     install_vulkan_tools
     ;;
+fuzz)
+    install_packages libclang-rt-dev llvm # the second has the symbolizer for reports
+    ;;
 lint)
     install_packages clang-format clang-tidy shellcheck
     ;;
@@ -93,7 +96,7 @@ macos)
     ;;
 android) ;;
 *)
-    say "usage: $0 build|test|lint|models|executorch|aarch64|windows|macos|android"
+    say "usage: $0 build|test|fuzz|lint|models|executorch|aarch64|windows|macos|android"
     exit 2
     ;;
 esac
