@@ -11,7 +11,7 @@ from . import attention, control, indexing, quantized  # noqa: F401 (they add to
 from .case import Case
 from .draws import EDGES, INTEGERS, MOVES, SMALL, data, new_shape, number, varying
 from .graph import LARGEST, Graph, Style
-from .values import Unfit, replaced, require
+from .values import Free, Unfit, replaced, require
 
 # Past these, products split their depth, caches are cut into parts, and sorts, scans and
 # reductions take several stages.
@@ -27,7 +27,8 @@ def first_shape(g):
         axis = g.choice(len(shape), g.between(0, len(shape)))
         return (*shape[:axis], varying(g, length), *shape[axis:])
     shape = new_shape(g, g.choice(1, 2, 2, 3, 3, 3, 4, 4, 4, 5), g.room // 2)
-    return replaced(shape, g.between(0, 4), 0) if g.chance(0.03) else shape
+    empty = g.choice(0, Free((0, 3)), Free((2, 0))) if g.style.has_free_shapes else 0
+    return replaced(shape, g.between(0, 4), empty) if g.chance(0.04) else shape
 
 
 def offer(g, x):

@@ -11,10 +11,11 @@ from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from support import reference_session
 
-from .values import TWINS, Value, is_free, require
+from .values import TWINS, Unfit, Value, is_free, norm, require
 
 OPSETS = [helper.make_opsetid("", 24), helper.make_opsetid("com.microsoft", 1)]
 LARGEST = 30_000  # float16 ends at 65,504
+LONG_SUM, MOST_DRIFT = 10_000, 1e-5
 
 # These never round: they move, choose or jump.
 # fmt: off
@@ -148,33 +149,50 @@ class Graph:
         return results[0] if len(results) == 1 else results
 
     def evaluate(self, node, feeds, keeps_bits):
-        # MatMulNBits wants to know the shapes of its weights.
-        known = {x: x.shape for x in feeds.values() if node.domain and x in self.constants}
-        types = tuple((slot, x.dtype, known.get(x)) for slot, x in feeds.items())
-        session = node_session(node.SerializeToString(), types)
-        require(session)
-
-        def run(operands):
-            runs = zip(*operands, strict=True)
-            answers = [session.run(None, dict(zip(feeds, run, strict=True))) for run in runs]
-            return [list(arrays) for arrays in zip(*answers, strict=True)]
+        def run(arrays):
+            return self.run_node(node, feeds, arrays)
 
         operands, stem = list(feeds.values()), node.op_type.lower()
-        results = [self.add(stem, arrays) for arrays in run(x.arrays for x in operands)]
+        results = [self.add(stem, arrays) for arrays in run([x.arrays for x in operands])]
         require(all(x.size <= 2 * self.room and x.rank <= 6 for x in results))
         floats = [x for x in results if x.is_float]
         if not keeps_bits and any(x.peak > LARGEST for x in floats):
             require(any(x.is_float and x.peak > LARGEST for x in operands))  # a mask
         if not floats or self.stays_exact(node, operands, floats, keeps_bits):
             return results
+        if not keeps_bits and not self.is_half and operands[0].size > LONG_SUM:
+            require(not self.drifts(node, feeds, results[0]))
         twins = [
-            run(x.twin(i) if keeps_bits else self.disturb(x, i) for x in operands)
+            run([x.twin(i) if keeps_bits else self.disturb(x, i) for x in operands])
             for i in range(TWINS)
         ]
         for place, x in enumerate(results):
             if x.is_float:
                 x.twins, x.is_exact = [twin[place] for twin in twins], False
         return results
+
+    def run_node(self, node, feeds, operands):
+        """From the arrays of each operand, one for each run, to those of each result."""
+        # MatMulNBits wants to know the shapes of its weights.
+        shapes = [x.shape if node.domain and x in self.constants else None for x in feeds.values()]
+        types = zip(feeds, (arrays[0].dtype for arrays in operands), shapes, strict=True)
+        session = node_session(node.SerializeToString(), tuple(types))
+        require(session)
+        runs = zip(*operands, strict=True)
+        answers = [session.run(None, dict(zip(feeds, run, strict=True))) for run in runs]
+        return [list(arrays) for arrays in zip(*answers, strict=True)]
+
+    def drifts(self, node, feeds, result):
+        """ONNX Runtime may add one term after another, and stray from its own float64 answer."""
+        wide = [[y.astype(float) if x.is_float else y for y in x.arrays] for x in feeds.values()]
+        if any(attribute.g.node for attribute in node.attribute):
+            return False
+        try:
+            truths = self.run_node(node, feeds, wide)[0]
+        except Unfit:
+            return False
+        pairs = zip(result.arrays, truths, strict=True)
+        return any(norm(x - truth) > MOST_DRIFT * norm(truth) for x, truth in pairs)
 
     def disturb(self, x, index):
         return x.disturbed(index, self.is_half, self.random)
@@ -212,5 +230,8 @@ class Graph:
             self.nodes,
             [describe(x.name, x.dtype, list(map(label, x.shape))) for x in self.inputs],
             [describe(x.name, x.dtype, [None] * x.rank) for x in outputs],
-            [numpy_helper.from_array(x.arrays[0], x.name) for x in self.constants],
+            [
+                numpy_helper.from_array(x.arrays[0].astype(x.file_type or x.dtype), x.name)
+                for x in self.constants
+            ],
         )

@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 from .draws import axis_of, cast, data, extent, move, number, places, positive, whole
@@ -17,8 +18,8 @@ def codes(g, shape, dtype, constant=1.0):
 def dequantized(g, shape, x, depth):
     """Weights with one scale, one for each channel, or one for each block."""
     require(not any(map(is_free, shape)))
-    dtype, axis = g.choice(np.int8, np.uint8), g.between(0, len(shape) - 1)
-    block = g.choice(2, 16, 32, 48)
+    file_type = g.choice(np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4)
+    axis, block = g.between(0, len(shape) - 1), g.choice(2, 16, 32, 48)
     scales, options = g.choice(
         ((), {}),
         ((shape[axis],), {"axis": axis}),
@@ -26,10 +27,15 @@ def dequantized(g, shape, x, depth):
     )
     # ONNX Runtime takes one scale for the whole tensor's, whatever the attributes say.
     scales, options = (scales, options) if count(scales) > 1 else ((), {})
-    middle = 128 * (dtype == np.uint8)
-    zeros = whole(g, scales, middle - 9, middle + 9, dtype, 1) if middle or g.chance(0.5) else None
-    scale = positive(g, scales, x.dtype, 1 / (64 * math.sqrt(depth)))
-    return g.DequantizeLinear(codes(g, shape, dtype), scale, zeros, **options)
+    low, high = ml_dtypes.iinfo(file_type).min, ml_dtypes.iinfo(file_type).max
+    dtype, middle = np.int8 if low else np.uint8, (low + high + 1) // 2
+    integers = whole(g, shape, low, high, dtype, 1)
+    zeros = whole(g, scales, middle - 2, middle + 2, dtype, 1)
+    integers.file_type = zeros.file_type = file_type
+    scale = positive(g, scales, x.dtype, 4 / ((high - low) * math.sqrt(depth)))
+    return g.DequantizeLinear(
+        integers, scale, zeros if middle or g.chance(0.5) else None, **options
+    )
 
 
 @move(2.5, heavy=True)

@@ -26,13 +26,10 @@ def reduced(g, op, x, axes):
 @move(7, heavy=True)
 def reduce(g, x):
     op, axes = g.choice(*OF_FLOATS), some_axes(g, x)
-    depth = count([x.shape[axis] for axis in axes])
-    # ONNX Runtime adds one term after another, so a long sum of one sign drifts past 1e-4.
-    require(depth < 20_000 or op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"))
     if op == "ReduceLogSum":
         x = g.Add(g.Abs(x), number(x, 1.5))
     if op == "ReduceProd":
-        require(depth <= 64)
+        require(count([x.shape[axis] for axis in axes]) <= 64)
         x = g.Add(g.Mul(g.Tanh(x), number(x, 0.25)), number(x, 1))
     if op in ("ReduceMean", "ReduceL2", "ReduceLogSum"):
         x = far_from_one(g, x)

@@ -69,6 +69,7 @@ class Value:
     arrays: list  # one for each run
     twins: list | None = None  # TWINS lists like `arrays`
     is_setting: bool = False  # such as a scale or a bound, which rounding does not touch
+    file_type: type | None = None  # of a constant of 4 bits, which ONNX Runtime cannot be fed
 
     def __post_init__(self):
         self.dtype, self.rank = self.arrays[0].dtype, self.arrays[0].ndim
