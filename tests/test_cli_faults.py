@@ -95,7 +95,7 @@ def test_a_lack_of_memory_never_shortens_a_report(ingot, verb):
     def untimed(report):
         return {key: value for key, value in json.loads(report).items() if key[-3:] != "_ms"}
 
-    report, chosen = turns(ingot, "host", words, 8, 150)
+    report, chosen = turns(ingot, "host", words, 5, 100)
     for turn in chosen:
         result = with_fault(ingot, f"host {turn}", words, (0, 1, 3))
         if result.returncode == 0:

@@ -11,8 +11,11 @@ foreach(device VULKAN OPENCL)
   endif()
 endforeach()
 add_library(fault_wrappers OBJECT ${wrappers})
-target_include_directories(fault_wrappers PUBLIC tests)
-target_link_libraries(fault_wrappers PUBLIC ingot_internal)
+target_include_directories(fault_wrappers PUBLIC tests
+                           $<TARGET_PROPERTY:ingot_internal,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(fault_wrappers PRIVATE
+                           $<TARGET_PROPERTY:ingot_internal,INTERFACE_COMPILE_DEFINITIONS>)
+target_link_libraries(fault_wrappers INTERFACE ingot_internal)
 target_sources(fault_wrappers INTERFACE $<TARGET_OBJECTS:fault_wrappers>
                                         ${PROJECT_SOURCE_DIR}/tests/keep_libraries.c)
 foreach(source ${wrappers})
@@ -21,20 +24,15 @@ foreach(source ${wrappers})
   target_link_options(fault_wrappers INTERFACE ${definitions})
 endforeach()
 
-add_library(fault_scene OBJECT tests/faults/scene.c)
-target_link_libraries(fault_scene PRIVATE ingot_internal)
-set(stand_in "METAL_STAND_IN=\"$<TARGET_FILE:metal_stand_in>\"")
-if(INGOT_METAL AND INGOT_VULKAN)
-  target_compile_definitions(fault_scene PRIVATE ${stand_in})
-endif()
-
 enable_testing()
 add_executable(test_faults tests/faults/sweep.c tests/faults/written.c tests/faults/running.c
                            tests/faults/files.c)
 add_executable(test_flat_memory tests/faults/flat_memory.c)
 foreach(name test_faults test_flat_memory)
-  target_link_libraries(${name} PRIVATE fault_scene fault_wrappers)
+  target_sources(${name} PRIVATE tests/faults/scene.c)
+  target_link_libraries(${name} PRIVATE fault_wrappers)
   if(INGOT_METAL AND INGOT_VULKAN)
+    target_compile_definitions(${name} PRIVATE METAL_STAND_IN="$<TARGET_FILE:metal_stand_in>")
     add_dependencies(${name} metal_stand_in)
   endif()
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
@@ -44,7 +42,8 @@ foreach(name test_faults test_flat_memory)
 endforeach()
 
 if(INGOT_BUILD_CLI)
-  add_executable(ingot_with_faults tests/faults/command.c $<TARGET_OBJECTS:ingot_cli>)
+  add_executable(ingot_with_faults tests/faults/command.c
+                 $<FILTER:$<TARGET_OBJECTS:ingot_cli>,EXCLUDE,keep_libraries>)
   target_link_libraries(ingot_with_faults PRIVATE fault_wrappers
                         $<FILTER:$<TARGET_PROPERTY:ingot_cli,LINK_LIBRARIES>,EXCLUDE,^ingot_static$>)
   add_dependencies(ingot_with_faults ingot_cli)

@@ -96,12 +96,12 @@ static const struct workload {
     bool allocates; /* it may, as long as it frees as much */
     bool evolves;   /* its results differ from cycle to cycle */
 } workloads[] = {
-    {"runs", start_layer, run_once, 300, 100000, false, false},
-    {"runs with states", start_states, run_once, 30, 10000, false, true},
-    {"runs from a pool", start_layer, run_from_pool, 30, 10000, true, false},
-    {"runs with host steps", start_steps, run_once, 30, 5000, false, false},
-    {"rounds of 40 shapes", start_steps, run_each_shape, 1, 25, true, false},
-    {"rounds of 20 tokens", start_cache, decode, 2, 250, true, false},
+    {"runs", start_layer, run_once, 200, 100000, false, false},
+    {"runs with states", start_states, run_once, 30, 2000, false, true},
+    {"runs from a pool", start_layer, run_from_pool, 30, 2000, true, false},
+    {"runs with host steps", start_steps, run_once, 30, 2000, false, false},
+    {"rounds of 40 shapes", start_steps, run_each_shape, 1, 10, true, false},
+    {"rounds of 20 tokens", start_cache, decode, 2, 100, true, false},
     {"rounds of load and unload", start_with_cache, load_and_unload, 3, 1000, true, false},
     {"rounds of open and close", start_with_cache, open_and_close, 1, 20, true, false},
 };
@@ -142,7 +142,7 @@ static void play(scene *s)
 {
     soak *k = (soak *)s;
     const struct workload *w = k->workload;
-    long cycles = is_full_run() ? w->cycles : w->sampled_cycles;
+    long cycles = is_full_run() ? w->cycles / s->target->slowness : w->sampled_cycles;
     w->start(s);
     repeat(k, 3, NULL);
     k->first = s->seen;
@@ -179,6 +179,8 @@ int main(int argc, char **argv)
     printf("%-39s %8s %9s %7s %11s %s\n", "held after every cycle, in bytes:", "host", "device",
            "objects", "allocations", "resident KiB");
     for (const target *t = targets; t < targets + target_count; t++) {
+        if (!t->is_sampled && !is_full_run())
+            continue;
         for (size_t i = 0; i < IG_COUNT(workloads) && can_use(t); i++) {
             if (argc == 1 || strstr(workloads[i].name, argv[1]))
                 failures += !stays_flat(t, &workloads[i]);

@@ -376,7 +376,7 @@ const scenario running_scenarios[] = {
     {"verifying", verifying, ANYWHERE},
     {"stored_kernels", stored_kernels, ANYWHERE},
     {"opening", opening, ANYWHERE | OPENS_DEVICE},
-    {"large_work", large_work, ON_GPUS | OPENS_DEVICE | SAMPLED},
+    {"large_work", large_work, ON_GPUS | OPENS_DEVICE},
     {"listing", listing, ON_CPU | SLOW},
     {"control_flow", control_flow, ON_CPU},
     {"self_test", self_test, ON_CPU | SLOW},

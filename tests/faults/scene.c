@@ -12,15 +12,15 @@
 
 /* With a phone's limits, Vulkan goes through staging buffers as it does on a discrete GPU. */
 const target targets[] = {
-    {"cpu", "cpu", NULL, true},
+    {"cpu", "cpu", NULL, true, 1},
 #if IG_WITH_VULKAN
-    {"phone", "vulkan", "phone", true}, {"vulkan", "vulkan", NULL, false},
+    {"phone", "vulkan", "phone", true, 10}, {"vulkan", "vulkan", NULL, false, 1},
 #endif
 #if IG_WITH_OPENCL
-    {"opencl", "opencl", NULL, true},
+    {"opencl", "opencl", NULL, true, 1},
 #endif
 #ifdef METAL_STAND_IN
-    {"metal", "metal", NULL, true},
+    {"metal", "metal", NULL, true, 10},
 #endif
 };
 const size_t target_count = IG_COUNT(targets);

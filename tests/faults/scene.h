@@ -21,6 +21,7 @@ enum { PATH_BYTES = 256, RUNNERS = 2, TENSORS = 3, MOST_NUMBERS = 256, MOST_RESU
 typedef struct target {
     const char *name, *id, *limits;
     bool is_sampled; /* outside a full run */
+    int slowness;    /* it makes that many times fewer runs in a full one */
 } target;
 
 /* In the order that they are seen. */

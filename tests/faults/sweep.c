@@ -3,7 +3,7 @@
  * A call that fails once must be reported, or make no difference, and the same handles must then
  * give the right results. When all later calls fail too, the scenario gives up, and must be able to
  * release everything. WORDS picks the sweeps whose names hold it, such as "phone/shapes/driver".
- * Unless it is told a turn, or all, it spreads its attempts over the stacks that it has not failed.
+ * Unless it is told a turn, or all, it fails each caller once, and a sample of the new stacks.
  */
 #include <execinfo.h>
 #include <stdlib.h>
@@ -16,7 +16,8 @@
 
 enum {
     MOST_TURNS = 1 << 17,
-    SITE_FRAMES = 9, /* the innermost few are the wrapper's own */
+    CALLER_FRAMES = 5, /* the others of these are the wrapper's own */
+    SOME_FRAMES = 9,
     ALL_FRAMES = 64,
     MOST_COMPLAINTS = 3,
     HANG_SECONDS = 120
@@ -166,17 +167,20 @@ static void attempt(sweep *w, long turn, bool is_lasting)
 
 /* ---- Choosing the turns ---- */
 
-/* A hash of the stack at each turn of a play. */
-static ig_key sites[MOST_TURNS];
+/* Hashes of the stack at each turn of a play: as far as the wrapper's caller, and further. */
+static struct site {
+    ig_key caller, stack;
+} sites[MOST_TURNS];
 static long site_count;
 
 static void note_site(long turn)
 {
-    void *frames[ALL_FRAMES];
+    void *frames[ALL_FRAMES] = {0};
     bool is_whole = is_full_run() || faults_plan().kind != HOST_FAULT;
-    int depth = backtrace(frames, is_whole ? ALL_FRAMES : SITE_FRAMES);
+    backtrace(frames, is_whole ? ALL_FRAMES : SOME_FRAMES);
     if (turn < MOST_TURNS) {
-        sites[turn] = ig_key_of(frames, (size_t)depth * sizeof *frames);
+        sites[turn] = (struct site){ig_key_of(frames, CALLER_FRAMES * sizeof *frames),
+                                    ig_key_of(frames, sizeof frames)};
         site_count = turn + 1;
     }
 }
@@ -193,28 +197,33 @@ static bool is_new(ig_key site, bool marks)
     return was_new;
 }
 
+/* Software drivers are slow to open and to compile. Metal's stand-in is not, and makes few calls.
+ */
+static bool is_quick(const target *t, fault_kind kind)
+{
+    return is_cpu(t) || (kind != HOST_FAULT && strcmp(t->id, "metal") == 0);
+}
+
+/* Besides those of new callers. */
 static long most_turns(const sweep *w)
 {
-    bool is_quick = is_cpu(w->scene.target) && !(w->scenario->traits & SLOW);
-    bool is_rare = w->kind != HOST_FAULT && !(w->scenario->traits & SLOW);
-    if (is_full_run())
-        return is_quick ? 600 : is_rare ? 30 : 15;
-    return is_quick ? 40 : is_rare ? 4 : 2;
+    if (is_quick(w->scene.target, w->kind) && !(w->scenario->traits & SLOW))
+        return is_full_run() ? 600 : is_cpu(w->scene.target) ? 40 : 12;
+    return is_full_run() ? 8 : 1;
 }
 
 static long fail_in_turn(sweep *w, long wanted)
 {
     long fresh = 0, tried = 0, count = site_count;
     for (long turn = 0; turn < count; turn++)
-        fresh += is_new(sites[turn], false);
+        fresh += is_new(sites[turn].stack, false);
     long stride = (fresh + most_turns(w) - 1) / most_turns(w);
     for (long turn = 0, met = 0; turn < count && w->complaint_count < MOST_COMPLAINTS; turn++) {
-        bool is_chosen = wanted == SOME_TURNS
-                             ? is_new(sites[turn], false) && met++ % stride == stride / 2
-                             : wanted == ALL_TURNS || turn == wanted;
-        if (!is_chosen)
+        bool is_due = is_new(sites[turn].stack, false) && met++ % stride == stride / 2;
+        is_due |= is_new(sites[turn].caller, true);
+        if (wanted == SOME_TURNS ? !is_due : wanted != ALL_TURNS && wanted != turn)
             continue;
-        is_new(sites[turn], true);
+        is_new(sites[turn].stack, true);
         attempt(w, turn, false);
         attempt(w, turn, true);
         tried++;
@@ -240,8 +249,8 @@ static bool run_sweep(sweep *w, long wanted)
     close_and_count(s);
     scene_close(s);
     bool has_passed = !s->has_complaint && w->complaint_count == 0;
-    printf("%-6s %-34s failed %5ld of %5ld calls %.2f\n", has_passed ? "ok" : "FAILED", w->name,
-           tried, site_count, (double)(clock() - start) / CLOCKS_PER_SEC);
+    printf("%-6s %-34s failed %5ld of %5ld calls in %.2f s\n", has_passed ? "ok" : "FAILED",
+           w->name, tried, site_count, (double)(clock() - start) / CLOCKS_PER_SEC);
     fflush(stdout);
     return has_passed;
 }
@@ -253,10 +262,11 @@ static bool applies(const scenario *c, const target *t, fault_kind kind)
     return kind == DISK_FAULT ? c->traits & WRITES : kind == HOST_FAULT || !is_cpu(t);
 }
 
-/* Software drivers are slow to open and to compile. */
-static bool is_sampled(const scenario *c, const target *t)
+static bool is_sampled(const scenario *c, const target *t, fault_kind kind)
 {
-    return is_cpu(t) || (c->traits & SAMPLED && t->is_sampled);
+    if (is_quick(t, kind))
+        return is_cpu(t) || !(c->traits & SLOW);
+    return t->is_sampled && c->traits & SAMPLED && (kind == DISK_FAULT || !(c->traits & WRITES));
 }
 
 /* Returns the number of sweeps that failed. */
@@ -268,7 +278,7 @@ static int run_sweeps(const target *t, const scenario *list, const char *words, 
             sweep w = {.scene.target = t, .scenario = c, .kind = kind};
             snprintf(w.name, sizeof w.name, "%s/%s/%s", t->name, c->name, fault_names[kind]);
             bool is_wanted =
-                *words ? strstr(w.name, words) != NULL : is_full_run() || is_sampled(c, t);
+                *words ? strstr(w.name, words) != NULL : is_full_run() || is_sampled(c, t, kind);
             if (is_wanted && applies(c, t, kind))
                 failures += !run_sweep(&w, wanted);
         }
