@@ -5,6 +5,7 @@ with the CPU's and with ONNX Runtime's. A graph that fails is shrunk and saved.
 import argparse
 import collections
 import concurrent.futures as futures
+import contextlib
 import dataclasses
 import faulthandler
 import math
@@ -60,14 +61,18 @@ class Worker(threading.local):
     pool = None
 
     def call(self, function, *arguments):
-        self.pool = self.pool or futures.ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn")
-        )
+        context = multiprocessing.get_context("spawn")
+        self.pool = self.pool or futures.ProcessPoolExecutor(1, context)
         try:
             return self.pool.submit(function, *arguments).result()
         except futures.BrokenExecutor:
-            self.pool = None
+            self.end()
             return CRASH
+
+    def end(self):
+        if self.pool:
+            self.pool.shutdown()
+        self.pool = None
 
 
 @dataclasses.dataclass
@@ -86,27 +91,32 @@ class Search:
             return "not run"
         try:
             failure = self.worker.call(try_case, name, source)
-            if failure and isinstance(source, int):
-                failure += f"\n    {self.keep(name, source, failure)}"
         except Exception as error:
             print(f"{name} {source}: no reference: {error!r}"[:600], flush=True)
             return "no reference"
-        if failure:
-            print(f"{name} {source}: {failure}", flush=True)
-        return "fail" if failure else "agree"
+        if not failure:
+            return "agree"
+        print(f"{name} {source}: {failure}", flush=True)
+        if isinstance(source, int):
+            self.keep(name, source, failure)
+        self.worker.end()  # its device may be lost
+        return "fail"
 
     def keep(self, name, seed, failure):
         def fails(smaller):
-            again = self.has_time() and self.worker.call(try_case, name, smaller)
-            return again and (again == CRASH) == (failure == CRASH)
+            with contextlib.suppress(Exception):  # ONNX Runtime may refuse the smaller graph
+                again = self.has_time() and self.worker.call(try_case, name, smaller)
+                return again and (again == CRASH) == (failure == CRASH)
+            return False
 
         case, folder = self.worker.call(generate, seed), self.folder / f"{name}-{seed}"
         if case == CRASH:
-            raise RuntimeError("ONNX Runtime crashed")
+            print(f"{name} {seed}: it was ONNX Runtime that crashed", flush=True)
+            return
         self.shrinks_left -= 1
         case = shrink(case, fails) if self.shrinks_left >= 0 else case
         case.save(folder)
-        return f"{folder}: {' '.join(node.op_type for node in case.model.graph.node)}"
+        print(f"{folder}:", *(node.op_type for node in case.model.graph.node), flush=True)
 
 
 def parse_arguments():

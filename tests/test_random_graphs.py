@@ -118,3 +118,10 @@ def test_the_command_counts_seeds_and_saved_graphs(tmp_path):
         [*command, "1", "2", tmp_path], capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines()[-1].split()[:5] == ["cpu", "3", "0", "0", "0"]
+
+
+def test_a_crash_costs_one_graph():
+    worker = compare_graphs.Worker()
+    assert worker.call(os._exit, 1) == compare_graphs.CRASH
+    assert worker.call(abs, -2) == 2
+    worker.end()
