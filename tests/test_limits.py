@@ -130,3 +130,26 @@ def test_refused_under_a_memory_cap(tmp_path, name):
     assert words in Shell(tmp_path).refusal(
         "inspect", "model.onnx", "--threads", 1, status=status, **options
     )
+
+
+LINKS = {
+    "maps": [node("Abs", "v", "w")],
+    "views": [node("Slice", "v,last,first,axis,last", "t"), node("Sin", "t", "w")],
+    "reductions": [node("ReduceMax", "v", "t"), node("Sub", "v,t", "w")],
+}
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("words", ["inspect -d cpu", "compile --target vulkan,opencl -o m.ingot"])
+def test_the_longest_kernels_compile_on_a_small_stack(tmp_path, link, words):
+    """Three quarters of what macOS gives a thread."""
+    model = loop(LINKS[link], trips="steps")
+    model.graph.input[0].CopyFrom(info("x", shape=[5]))
+    for name, value in {"steps": 1500, "last": [-1], "first": [-9], "axis": [0]}.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.int64(value), name))
+    Shell(tmp_path).start(
+        *words.split(),
+        Shell(tmp_path).save("model.onnx", model),
+        program=RELEASE_COMMAND,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_STACK, (384 << 10, 384 << 10)),
+    )

@@ -4,6 +4,10 @@
 
 #include "base/checked.h"
 
+/* The walk recurses as deep as a cluster is long, some 600 values, and a thread may have only 512
+ * KB of stack. So whatever makes an ig_expr is kept out of the walk's own frames. */
+#define OUT_OF_LINE __attribute__((noinline))
+
 /* The conditions under which an element is wanted at all: those of every view on the way to it. */
 typedef struct conditions {
     const ig_guard *guards;
@@ -75,7 +79,7 @@ static int add_plain(ig_expresser *x, ig_expr e)
     return add(x, e, (conditions){0});
 }
 
-static int add_cast(ig_expresser *x, int operand, ingot_type target)
+OUT_OF_LINE static int add_cast(ig_expresser *x, int operand, ingot_type target)
 {
     if (x->exprs.items[operand].type == target)
         return operand;
@@ -83,7 +87,29 @@ static int add_cast(ig_expresser *x, int operand, ingot_type target)
                                   .target = target, .arg_count = 1, .args = {operand}});
 }
 
-static conditions add_condition(ig_expresser *x, conditions when, ig_guard guard)
+OUT_OF_LINE static int add_map(ig_expresser *x, ig_op op, ingot_type type, const int *args,
+                               int count)
+{
+    ig_expr e = {IG_EXPR_MAP, ig_compute_type(type), .op = op, .arg_count = count};
+    for (int i = 0; i < count; i++)
+        e.args[i] = args[i];
+    return add_plain(x, e);
+}
+
+OUT_OF_LINE static int add_inside(ig_expresser *x, conditions when)
+{
+    return add(x, (ig_expr){.kind = IG_EXPR_INSIDE, .type = INGOT_BOOL}, when);
+}
+
+OUT_OF_LINE static int add_load(ig_expresser *x, ig_value *v, const ig_index *position,
+                                conditions when)
+{
+    ig_expr load = {IG_EXPR_LOAD, ig_compute_type(v->type), .index = ig_express_index(x, position),
+                    .tensor = x->tensor_of(x->context, v)};
+    return add(x, load, when);
+}
+
+OUT_OF_LINE static conditions add_condition(ig_expresser *x, conditions when, ig_guard guard)
 {
     ig_guard *guards = IG_NEW(x->arena, ig_guard, when.count + 1);
     for (int i = 0; i < when.count; i++)
@@ -99,19 +125,19 @@ static int express(ig_expresser *x, ig_value *v, const ig_index *position, condi
 
 static int express_map(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
 {
-    ig_expr e = {IG_EXPR_MAP, ig_compute_type(v->type), .op = v->op, .arg_count = v->arg_count};
+    int args[3] = {0};
     for (int i = 0; i < v->arg_count; i++)
-        e.args[i] = express(x, v->args[i], position, when);
+        args[i] = express(x, v->args[i], position, when);
     if (v->op == IG_OP_CAST)
-        return add_cast(x, e.args[0], v->type);
-    int result = add_plain(x, e);
+        return add_cast(x, args[0], v->type);
+    int result = add_map(x, v->op, v->type, args, v->arg_count);
     bool picks_operand = v->op == IG_OP_WHERE || v->op == IG_OP_MIN || v->op == IG_OP_MAX;
     return ig_type_is_integer(v->type) && !picks_operand ? add_cast(x, result, v->type) : result;
 }
 
 /* The check of an operand of a view or a scatter. */
-static int express_check(ig_expresser *x, const ig_value *user, int arg, const ig_index *position,
-                         conditions when)
+OUT_OF_LINE static int express_check(ig_expresser *x, const ig_value *user, int arg,
+                                     const ig_index *position, conditions when)
 {
     bool is_view = user->kind == IG_VIEW;
     ig_value *index = user->args[arg];
@@ -139,8 +165,7 @@ static int keep_check(ig_expresser *x, int check, uint64_t used, int result)
     if (used & IG_BIT(x->exprs.items[check].var))
         return result;
     int choice = add_cast(x, check, INGOT_BOOL);
-    return add_plain(x, (ig_expr){IG_EXPR_MAP, x->exprs.items[result].type, .op = IG_OP_WHERE,
-                                  .arg_count = 3, .args = {choice, result, result}});
+    return add_map(x, IG_OP_WHERE, x->exprs.items[result].type, (int[]){choice, result, result}, 3);
 }
 
 /* `vars` has the position, and then the variable of each check. */
@@ -168,16 +193,16 @@ static int express_checked_view(ig_expresser *x, ig_value *v, const ig_index *co
     bool fills_zero = fill->kind == IG_LITERAL && fill->literal.integer == 0;
     if (own.count == 0 || (fills_zero && x->exprs.items[source].kind == IG_EXPR_LOAD))
         return source;
-    int inside = add(x, (ig_expr){.kind = IG_EXPR_INSIDE, .type = INGOT_BOOL}, own);
+    int inside = add_inside(x, own);
     int otherwise = express(x, fill, position, when);
-    return add_plain(x, (ig_expr){IG_EXPR_MAP, ig_compute_type(v->type), .op = IG_OP_WHERE,
-                                  .arg_count = 3, .args = {inside, source, otherwise}});
+    return add_map(x, IG_OP_WHERE, v->type, (int[]){inside, source, otherwise}, 3);
 }
 
 static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
 {
-    const ig_index *vars[IG_MAX_VARS] = {position};
-    int checks[IG_MAX_VARS], count = v->arg_count - IG_VIEW_INDICES;
+    int count = v->arg_count - IG_VIEW_INDICES, *checks = IG_NEW(x->arena, int, count);
+    const ig_index **vars = IG_NEW(x->arena, const ig_index *, 1 + count);
+    vars[0] = position;
     for (int i = 0; i < count; i++) {
         checks[i] = express_check(x, v, IG_VIEW_INDICES + i, position, when);
         vars[1 + i] = checked_var(x, checks[i]);
@@ -196,7 +221,7 @@ static uint64_t live_vars(const ig_expresser *x, uint64_t vars)
     return vars;
 }
 
-static int express_reduction(ig_expresser *x, ig_value *v, const ig_index *row)
+OUT_OF_LINE static int express_reduction(ig_expresser *x, ig_value *v, const ig_index *row)
 {
     const ig_index *depth = ig_index_var(x->pool, IG_VAR_DEPTH, v->extents.depth);
     int operand = ig_express(x, v->args[0], ig_index_mad(x->pool, row, v->extents.depth, depth));
@@ -205,11 +230,11 @@ static int express_reduction(ig_expresser *x, ig_value *v, const ig_index *row)
     return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
 }
 
-static int express_computed(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+/* A value whose operands, if it has any, are not expressed here. */
+OUT_OF_LINE static int express_leaf(ig_expresser *x, const ig_value *v, const ig_index *position)
 {
     const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_ROW);
     ingot_type type = ig_compute_type(v->type);
-    assert(!ig_value_is_anchor(v) || x->fusion->position_of[v->id] == position);
     switch (v->kind) {
     case IG_LITERAL:
         return add_plain(x, (ig_expr){IG_EXPR_LITERAL, type, .literal = v->literal});
@@ -218,12 +243,6 @@ static int express_computed(ig_expresser *x, ig_value *v, const ig_index *positi
         return add_cast(x, add_plain(x, (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = index}),
                         v->type);
     }
-    case IG_MAP:
-        return express_map(x, v, position, when);
-    case IG_VIEW:
-        return express_view(x, v, position, when);
-    case IG_REDUCE:
-        return express_reduction(x, v, position);
     case IG_SCORE:
         return add_plain(
             x, (ig_expr){IG_EXPR_DOT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_KEY))});
@@ -238,6 +257,21 @@ static int express_computed(ig_expresser *x, ig_value *v, const ig_index *positi
     }
 }
 
+static int express_computed(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+{
+    assert(!ig_value_is_anchor(v) || x->fusion->position_of[v->id] == position);
+    switch (v->kind) {
+    case IG_MAP:
+        return express_map(x, v, position, when);
+    case IG_VIEW:
+        return express_view(x, v, position, when);
+    case IG_REDUCE:
+        return express_reduction(x, v, position);
+    default:
+        return express_leaf(x, v, position);
+    }
+}
+
 static int express(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
 {
     ig_key key = IG_KEY(v->id, position->key.low, position->key.high, when.key.low, when.key.high);
@@ -245,12 +279,8 @@ static int express(ig_expresser *x, ig_value *v, const ig_index *position, condi
         return *find(x, key);
     int cluster = x->fusion->cluster_of[v->id];
     if (v->kind == IG_INPUT || x->fusion->is_weight[v->id] ||
-        (cluster != IG_NO_CLUSTER && cluster < x->cluster)) {
-        ig_expr load = {IG_EXPR_LOAD, ig_compute_type(v->type),
-                        .index = ig_express_index(x, position),
-                        .tensor = x->tensor_of(x->context, v)};
-        return remember(x, key, add(x, load, when));
-    }
+        (cluster != IG_NO_CLUSTER && cluster < x->cluster))
+        return remember(x, key, add_load(x, v, position, when));
     if (!v->is_constant)
         IG_PUSH(x->arena, x->origins, v->origin);
     for (int i = 0; i < v->more_origin_count; i++)
