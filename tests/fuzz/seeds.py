@@ -17,18 +17,23 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS))
 
 import binding  # noqa: E402
+import graph_binding  # noqa: E402
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import package_support  # noqa: E402
 import pte_support  # noqa: E402
 import pytest  # noqa: E402
 import slices  # noqa: E402
+import test_metal_pack  # noqa: E402
 import uses  # noqa: E402
+from as_onnx import as_onnx  # noqa: E402
 from google.protobuf.message import DecodeError  # noqa: E402
+from random_graphs.generate import generate  # noqa: E402
 
-MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE = 8192, 256, 2
-BUILDERS = """decoding edge_cases executorch fusion growth indexing legacy loading
-    microsoft mps_blobs operators primitives quantized random scan_and_sort selection states"""
+MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE, RANDOM_GRAPHS = 8192, 256, 2, 200
+BUILDERS = """decoding edge_cases executorch fusion graph_operators growth indexing
+    legacy loading microsoft mps_blobs operators primitives quantized random
+    scan_and_sort selection states"""
 
 
 class Seeds:
@@ -48,30 +53,36 @@ class Seeds:
 
 
 class Harvest:
-    """A pytest plugin that ends each test when it loads a model, and keeps the model."""
+    """A pytest plugin that ends each test when it loads or builds a model, and keeps the model."""
 
-    def __init__(self):
-        self.files = []
+    def __init__(self, folder):
+        self.folder, self.files, self.packages = folder, [], []
+
+    def keep(self, source):
+        if isinstance(source, onnx.ModelProto):
+            source = source.SerializeToString()
+        self.files.append(source if isinstance(source, bytes) else Path(source).read_bytes())
+        pytest.skip("only its model is wanted")
+
+    def keep_graph(self, graph):
+        path = package_support.save(graph_binding.GraphModel(graph), self.folder / "graph")
+        self.packages.append(path.read_bytes())
+        pytest.skip("only its graph is wanted")
 
     @pytest.fixture(autouse=True)
     def harvest(self, monkeypatch):
-        def keep(_, source, *options, **named):
-            if isinstance(source, onnx.ModelProto):
-                source = source.SerializeToString()
-            self.files.append(source if isinstance(source, bytes) else Path(source).read_bytes())
-            pytest.skip("only its model is wanted")
-
-        monkeypatch.setattr(binding.Model, "__init__", keep)
+        monkeypatch.setattr(binding.Model, "__init__", lambda _, x, *__, **___: self.keep(x))
+        monkeypatch.setattr(graph_binding.GraphProgram, "__init__", lambda _, x: self.keep_graph(x))
 
 
-def models_of_tests():
-    os.environ["INGOT_TARGETS"], harvest = "cpu", Harvest()
+def harvest_tests(folder):
+    os.environ["INGOT_TARGETS"], harvest = "cpu", Harvest(folder)
     files = [str(TESTS / f"test_{name}.py") for name in BUILDERS.split()]
     with contextlib.redirect_stdout(io.StringIO()) as report:
         pytest.main(["-q", "--tb=line", "--assert=plain", *files], [harvest])
     if not harvest.files:
         sys.exit(report.getvalue())
-    return harvest.files
+    return harvest
 
 
 def slim(graph):
@@ -105,9 +116,14 @@ def add_onnx(seeds, data):
     seeds.add("onnx", model.SerializeToString(), (nodes, types))
 
 
-def add_models(seeds):
-    digits = (TESTS.parent / "examples/digits/digits.onnx").read_bytes()
-    for data in [*(x.SerializeToString() for x in uses.models()), *models_of_tests(), digits]:
+def add_models(seeds, folder):
+    made = [*uses.models(), *(generate(seed, 1 + seed % 3).model for seed in range(RANDOM_GRAPHS))]
+    paths = [*TESTS.glob("faults/models/*.onnx"), TESTS.parent / "examples/digits/digits.onnx"]
+    files = [x.SerializeToString() for x in made] + [x.read_bytes() for x in sorted(paths)]
+    harvest = harvest_tests(folder)
+    for data in harvest.packages:
+        add_package(seeds, data)
+    for data in files + harvest.files:
         if target := {b"ET": "pte", b"MP": "mps"}.get(data[4:6]):
             seeds.add(target, data)
         else:
@@ -136,15 +152,21 @@ def without_padding(package):
     return header + description + package[offset:]
 
 
+def add_package(seeds, package):
+    seeds.add("package", without_padding(package))
+    if model := as_onnx(package):
+        add_onnx(seeds, model.SerializeToString())
+
+
 def add_packages(seeds, folder):
-    for path in (TESTS / "packages").glob("*.ingot"):
-        seeds.add("package", without_padding(path.read_bytes()))
-    models = seeds.taken["onnx"][::3] + seeds.taken["pte"][::2] + seeds.taken["mps"][::4]
+    for path in sorted(TESTS.glob("packages/*.ingot")):
+        add_package(seeds, path.read_bytes())
+    models = seeds.taken["onnx"][::4] + seeds.taken["pte"] + seeds.taken["mps"]
     for number, model in enumerate(models):
-        targets = [None, "vulkan", None, "opencl", None, "metal", None][number % 7]
+        targets = {0: "vulkan", 3: "opencl", 6: "metal"}.get(number % 10)
         with contextlib.suppress(binding.IngotError):
-            path = package_support.save(model, folder / "seed.ingot", targets, f16=number % 5 == 0)
-            seeds.add("package", without_padding(path.read_bytes()))
+            path = package_support.save(model, folder / "seed", targets, f16=number % 9 == 0)
+            add_package(seeds, path.read_bytes())
 
 
 def add_arrays(seeds):
@@ -160,8 +182,6 @@ def add_arrays(seeds):
 
 
 def add_shaders(seeds, folder):
-    import test_metal_pack  # late, since pytest must be the first to import `support`
-
     packer = test_metal_pack.Packer(folder)
     scale = packer.shader("scale", test_metal_pack.SCALE, "-g")
     fill = packer.shader("fill", test_metal_pack.FILL)
@@ -175,9 +195,9 @@ def add_shaders(seeds, folder):
 
 def main():
     seeds = Seeds(Path(sys.argv[1]))
-    add_models(seeds)
     add_arrays(seeds)
     with tempfile.TemporaryDirectory() as folder:
+        add_models(seeds, Path(folder))
         add_packages(seeds, Path(folder))
         add_shaders(seeds, Path(folder))
     print("seeds:", ", ".join(f"{len(files)} {name}" for name, files in seeds.taken.items()))

@@ -39,6 +39,9 @@ class Table:
     def text(self, slot):
         return self.numbers(slot, np.uint8).tobytes().decode()
 
+    def first_text(self, slot):
+        return self.table.String(self.table.Vector(self.offset(slot)))
+
     def child(self, slot):
         return Table(self.data, self.table.Pos + self.offset(slot))
 

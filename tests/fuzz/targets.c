@@ -57,8 +57,7 @@ bool fuzz_succeeds(ingot_status status, const ingot_error *error)
 /* A sparse tensor stands for a large one by design. */
 bool fuzz_reads(ingot_status status, const ingot_error *error)
 {
-    if (status != INGOT_OK && strstr(error->message, "out of host memory") &&
-        !strstr(error->message, "sparse tensor"))
+    if (status == INGOT_OUT_OF_MEMORY && !strstr(error->message, "sparse tensor"))
         fuzz_fail("a small file takes much memory to read: %s", error->message);
     return fuzz_succeeds(status, error);
 }

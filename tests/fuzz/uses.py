@@ -1,7 +1,7 @@
 """A small valid model for each operator that the tests' own models leave out."""
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from support import Net
 
 f32, i64 = np.float32, np.int64
@@ -16,6 +16,11 @@ class Fed:
 
 def use(names, *operands, opset=27, **attributes):
     return [(name, operands, opset, attributes) for name in names.split()]
+
+
+def aten(names, *operands, results=1):
+    """With float32 results."""
+    return use(names, *operands, domain="aten", outputs=results, types=[1] * results)
 
 
 ROWS, IMAGE, BYTES, FLAGS = Fed(2, 3), Fed(1, 4, 4, 4), Fed(2, 2, kind=np.uint8), Fed(3, kind=bool)
@@ -59,6 +64,13 @@ USES = [
         kv_num_heads=2,
         update_rule="linear",
     ),
+    *use("RotaryEmbedding", IMAGE, Fed(3, 2), Fed(3, 2), i64([[0, 1, 2, 1]]), interleaved=1),
+    *aten("zeros.out ones.out", i64([2, 3])),
+    *aten("rsub.Scalar_out", ROWS, f32(2), f32(1)),
+    *aten("masked_fill.Scalar_out", ROWS, FLAGS, f32(2)),
+    *aten("native_dropout.out", ROWS, f32(0.5), np.False_, results=2),
+    *aten("col2im.out", Fed(1, 4, 4), *i64([[3, 3], [2, 2], [1, 1], [0, 0], [1, 1]])),
+    *aten("unbind_copy.int_out", ROWS, i64(0), results=2),
 ]
 
 
@@ -75,5 +87,8 @@ def models():
         net = Net(opset)
         operands = [net.input(x.array) if isinstance(x, Fed) else x for x in operands]
         results = net.node(op, *operands, **attributes)
-        yield net.model(*[results] if isinstance(results, str) else results)
+        names = [results] if isinstance(results, str) else results
+        outputs = map(helper.make_empty_tensor_value_info, names)
+        graph = helper.make_graph(net.nodes, "", net.inputs, outputs, net.initializers)
+        yield helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
     yield containers()
