@@ -1,5 +1,6 @@
 /* Matrix products and attention. */
 #include "builder/draft.h"
+#include "ops/extension.h"
 
 static void write_matmul(ig_draft *d)
 {
@@ -7,6 +8,7 @@ static void write_matmul(ig_draft *d)
     ig_draft_options(d, &options, sizeof options);
     ig_id lhs = ig_draft_operand(d, 0, "lhs");
     ig_id rhs = ig_draft_operand(d, 1, "rhs");
+    ig_checked_block(d->arena, INGOT_INVALID_ARGUMENT, options.m0, options.n0, options.k0);
     ig_draft_int(d, "adj_lhs", options.adj_lhs);
     ig_draft_int(d, "adj_rhs", options.adj_rhs);
     ig_draft_int(d, "m0", options.m0);

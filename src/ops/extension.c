@@ -16,22 +16,30 @@ static const ig_tensor *matmul_operand(const ig_call *call, int index, const cha
 }
 
 /* The sides that run along memory have the widths of OpenCL's vectors. */
-static int block_side(const ig_call *call, const char *name, bool is_vector)
+static int block_side(ig_arena *arena, ingot_status refusal, const char *name, int64_t side,
+                      bool is_vector)
 {
-    int64_t side = ig_int_attribute(call, name, 0);
     bool is_legal = is_vector ? side <= 4 || side == 8 || side == 16 : side <= IG_MAX_BLOCK_SIDE;
     if (side < 0 || !is_legal)
-        ig_raise(call->g->arena, INGOT_INVALID_ARGUMENT,
-                 "%s is %" PRId64 ", but must be %s %d, or 0 for automatic", name, side,
-                 is_vector ? "1, 2, 3, 4, 8 or" : "from 1 to", IG_MAX_BLOCK_SIDE);
+        ig_raise(arena, refusal, "%s is %" PRId64 ", but must be %s %d, or 0 for automatic", name,
+                 side, is_vector ? "1, 2, 3, 4, 8 or" : "from 1 to", IG_MAX_BLOCK_SIDE);
     return (int)side;
+}
+
+ig_work_block ig_checked_block(ig_arena *arena, ingot_status refusal, int64_t m0, int64_t n0,
+                               int64_t k0)
+{
+    ig_work_block block = {.rows = block_side(arena, refusal, "m0", m0, false)};
+    block.columns = block_side(arena, refusal, "n0", n0, true);
+    block.depth = block_side(arena, refusal, "k0", k0, true);
+    return block;
 }
 
 static const ig_tensor *lower_matmul(ig_call *call)
 {
-    ig_work_block block = {.rows = block_side(call, "m0", false)};
-    block.columns = block_side(call, "n0", true);
-    block.depth = block_side(call, "k0", true);
+    ig_work_block block =
+        ig_checked_block(call->g->arena, INGOT_INVALID_MODEL, ig_int_attribute(call, "m0", 0),
+                         ig_int_attribute(call, "n0", 0), ig_int_attribute(call, "k0", 0));
     const ig_tensor *a = matmul_operand(call, 0, "adj_lhs");
     return ig_matmul_in_blocks(call->g, a, matmul_operand(call, 1, "adj_rhs"), block);
 }
