@@ -1,5 +1,4 @@
 #include "plan/passes.h"
-#include "plan/statistics.h"
 
 const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                              size_t root_count, const ig_plan_options *options)
@@ -13,7 +12,6 @@ const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *
         ig_shape_products(&region);
         ig_cut_into_stages(&region);
         ig_split_reductions(&region);
-        ig_keep_statistics_wide(&region);
     }
     ig_fusion fusion = ig_fuse(&region);
     ig_plan *plan = IG_NEW(arena, ig_plan, 1);
