@@ -162,6 +162,7 @@ static ingot_status start_on_device(errand *e, double *microseconds, ingot_error
     if (!e->passage->commands)
         return INGOT_OK;
     const ig_device_ops *ops = device->ops;
+    e->w->flight.may_have_run = true;
     IG_TRY((e->w->runs_in_background ? ops->submit_in_background
                                      : ops->submit)(device, e->passage->commands, error));
     e->w->flight.commands = e->passage->commands;
@@ -221,6 +222,7 @@ static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch
 static ingot_status run_on_host(errand *e, double *microseconds, ingot_error *error)
 {
     IG_TRY(await_device(e->w, error));
+    e->w->flight.may_have_run = true;
     uint64_t start = ig_now_ns();
     IG_TRY(compute_on_host(e->w, e->first, error));
     if (microseconds)
@@ -255,9 +257,9 @@ ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_s
                                 ingot_error *error)
 {
     errand e = {.w = w, .variant = variant, .segment = segment, .exchanges = exchanges};
+    w->flight = (ig_flight){.checked = segment->has_checks ? variant->program->model->model : NULL};
     IG_TRY(clear_error_word(w, error));
     w->may_hold_error = segment->has_checks;
-    w->flight = (ig_flight){.checked = segment->has_checks ? variant->program->model->model : NULL};
     size_t total = segment->plan->group_count;
     for (size_t at = 0;; at++) {
         e.first = segment->dispatches + at;

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/common.h"
+
 enum { DEFAULT_CAPACITY = 256 };
 
 static size_t slot_count(const ingot_runner *runner)
@@ -165,7 +167,7 @@ ingot_status ig_kept_assign(ingot_runner *runner, ig_kept *kept, const void *val
         value = memmove(kept->copy.data, value, bytes);
     }
     kept->value = value;
-    kept->is_on_device = false;
+    kept->is_on_device = kept->is_torn = false;
     return INGOT_OK;
 }
 
@@ -173,6 +175,12 @@ ingot_status ig_kept_fetch(ingot_runner *runner, ig_kept *kept, ingot_error *err
 {
     if (kept->value)
         return INGOT_OK;
+    if (kept->is_torn) {
+        IG_TRY(ig_check_not_lost(runner->program->device->device, error));
+        return ig_fail(error, INGOT_DEVICE_ERROR,
+                       "the device failed while it replaced a state or a linked input, so the "
+                       "runner must be reset");
+    }
     ingot_tensor like = ig_kept_tensor(kept);
     IG_TRY(pad_into(runner, &kept->copy, &like, kept->shape, error));
     if (kept->is_on_device)
@@ -267,19 +275,39 @@ static void take_new_value(ingot_runner *runner, ig_kept *kept, ig_place place)
     memcpy(kept->stored, kept->room, sizeof kept->room);
 }
 
+static ingot_status run_commit(ingot_runner *runner, const ig_segment *commit, ingot_error *error)
+{
+    ig_workspace *w = &runner->workspace;
+    IG_TRY(ig_workspace_start(w, runner->variant, commit, &(ig_exchanges){0}, NULL, error));
+    return ig_workspace_finish(w, error);
+}
+
+/* Once any of it has run, the old values are gone. But it reads no home, so it can be run again. */
+static ingot_status copy_home(ingot_runner *runner, const ig_segment *commit, ingot_error *error)
+{
+    ig_workspace *w = &runner->workspace;
+    IG_TRY(ig_workspace_reserve(w, commit->plan->scratch_end, commit->first_free, error));
+    runner->keeper->is_unsettled = true;
+    ingot_status status = run_commit(runner, commit, error);
+    if (status == INGOT_OK || !w->flight.may_have_run)
+        return status;
+    if (run_commit(runner, commit, NULL) == INGOT_OK)
+        return INGOT_OK;
+    for (size_t i = 0; i < slot_count(runner); i++) {
+        ig_kept *kept = &runner->keeper->kept[i];
+        kept->is_torn = kept->is_on_device && !kept->value;
+    }
+    return status;
+}
+
 ingot_status ig_keeper_advance(ingot_runner *runner, ingot_error *error)
 {
     ig_keeper *k = runner->keeper;
     if (!k)
         return INGOT_OK;
     const ig_segment *commit = ig_runner_last_segment(runner)->commit;
-    if (commit) {
-        ig_workspace *w = &runner->workspace;
-        IG_TRY(ig_workspace_reserve(w, commit->plan->scratch_end, commit->first_free, error));
-        k->is_unsettled = true;
-        IG_TRY(ig_workspace_start(w, runner->variant, commit, &(ig_exchanges){0}, NULL, error));
-        IG_TRY(ig_workspace_finish(w, error));
-    }
+    if (commit)
+        IG_TRY(copy_home(runner, commit, error));
     for (size_t i = 0; i < slot_count(runner); i++) {
         ig_kept *kept = &k->kept[i];
         if (kept->output)

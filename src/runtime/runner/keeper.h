@@ -20,6 +20,7 @@ typedef struct ig_kept {
     const void *value; /* dense, on the host */
     ig_host_buffer copy;
     bool is_on_device;
+    bool is_torn; /* what is there may be partly its next value */
     ig_place place;
     int64_t stored[INGOT_MAX_RANK]; /* the room that it has there */
 } ig_kept;

@@ -24,6 +24,7 @@ typedef struct ig_flight {
     double *microseconds;
     const ig_model *checked; /* null if the segment checks no index */
     uint32_t host_failure;   /* as the error word */
+    bool may_have_run;       /* some of it, even if starting it failed */
 } ig_flight;
 
 typedef struct ig_workspace {
