@@ -11,7 +11,8 @@ enum {
     OPENS_DEVICE = 4, /* otherwise a GPU stays open between attempts, to save time */
     WRITES = 8,
     SAMPLED = 16, /* on GPUs outside a full run */
-    SLOW = 32
+    SLOW = 32,
+    KEEPS_STATE = 64
 };
 
 typedef struct scenario {

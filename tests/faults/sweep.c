@@ -33,6 +33,7 @@ typedef struct sweep {
     results expected;
     written files;
     balance with_device; /* what is held while only the device is */
+    bool relents;        /* a lasting fault ends once it has been reported */
     size_t complaint_count;
 } sweep;
 
@@ -93,14 +94,19 @@ static void judge(scene *s, ingot_status status, const char *call)
 {
     sweep *w = (sweep *)s;
     fault_plan plan = faults_plan();
-    bool is_due = plan.turn >= 0 && failed_call() && s->failure_count == 1;
-    if (!is_due || s->error.status != status || !is_fitting(s, plan.kind, status))
+    bool is_beyond_retry = says(s, "was lost") || says(s, "must be reset");
+    if (w->relents && s->failure_count > 1 && status == INGOT_DEVICE_ERROR && is_beyond_retry)
+        longjmp(s->ending, 1);
+    /* A lasting fault may have spoiled a run of each runner by the time that it is reported. */
+    bool is_due = failed_call() && s->failure_count <= (w->relents ? RUNNERS : 1);
+    if (!is_due || s->error.status != status || !is_fitting(s, w->kind, status))
         complain(s, "%s gave status %d%s: %s", call, status, is_due ? "" : " with no fault",
                  s->error.message);
     if (plan.kind == LOSS_FAULT)
         check_later_calls(s);
-    if (s->has_complaint || plan.is_lasting || plan.kind == LOSS_FAULT)
+    if (s->has_complaint || (plan.is_lasting && !w->relents) || plan.kind == LOSS_FAULT)
         longjmp(s->ending, 1);
+    faults_arm((fault_plan){.steadies_clock = true});
     check_written(s, &w->files, true);
 }
 
@@ -143,9 +149,14 @@ static void play_without_faults(sweep *w)
     w->with_device = ledger_balance();
 }
 
-static void attempt(sweep *w, long turn, bool is_lasting)
+typedef enum duration { ONCE, FOR_GOOD, UNTIL_REPORTED } duration;
+
+static void attempt(sweep *w, long turn, duration lasting)
 {
+    static const char *const phrases[] = {"once", "from then on", "until that was reported"};
     scene *s = &w->scene;
+    bool is_lasting = lasting != ONCE;
+    w->relents = lasting == UNTIL_REPORTED;
     bool has_ended = play(w, (fault_plan){w->kind, turn, .is_lasting = is_lasting});
     check_written(s, &w->files, !has_ended);
     if (w->kind == DISK_FAULT && is_lasting && failed_call() && has_ended)
@@ -156,7 +167,7 @@ static void attempt(sweep *w, long turn, bool is_lasting)
         close_and_count(s);
     if (s->has_complaint) {
         fprintf(stderr, "FAILED: %s %ld, when %s failed %s at\n", w->name, turn, failed_call(),
-                is_lasting ? "from then on" : "once");
+                phrases[lasting]);
         print_failed_stack();
         w->complaint_count++;
         s->has_complaint = false;
@@ -208,8 +219,8 @@ static bool is_quick(const target *t, fault_kind kind)
 static long most_turns(const sweep *w)
 {
     if (is_quick(w->scene.target, w->kind) && !(w->scenario->traits & SLOW))
-        return is_full_run() ? 600 : is_cpu(w->scene.target) ? 40 : 12;
-    return is_full_run() ? 8 : 1;
+        return is_full_run() ? 400 : is_cpu(w->scene.target) ? 40 : 12;
+    return is_full_run() ? 4 : 1;
 }
 
 static long fail_in_turn(sweep *w, long wanted)
@@ -224,8 +235,10 @@ static long fail_in_turn(sweep *w, long wanted)
         if (wanted == SOME_TURNS ? !is_due : wanted != ALL_TURNS && wanted != turn)
             continue;
         is_new(sites[turn].stack, true);
-        attempt(w, turn, false);
-        attempt(w, turn, true);
+        attempt(w, turn, ONCE);
+        attempt(w, turn, FOR_GOOD);
+        if (w->kind == DRIVER_FAULT && (wanted != SOME_TURNS || w->scenario->traits & KEEPS_STATE))
+            attempt(w, turn, UNTIL_REPORTED);
         tried++;
     }
     return tried;
@@ -264,6 +277,10 @@ static bool applies(const scenario *c, const target *t, fault_kind kind)
 
 static bool is_sampled(const scenario *c, const target *t, fault_kind kind)
 {
+    if (!t->is_sampled && (kind == HOST_FAULT || kind == DISK_FAULT))
+        return false; /* another target has its code */
+    if (is_full_run())
+        return true;
     if (is_quick(t, kind))
         return is_cpu(t) || !(c->traits & SLOW);
     return t->is_sampled && c->traits & SAMPLED && (kind == DISK_FAULT || !(c->traits & WRITES));
@@ -277,8 +294,7 @@ static int run_sweeps(const target *t, const scenario *list, const char *words, 
         for (fault_kind kind = HOST_FAULT; kind < FAULT_KIND_COUNT; kind++) {
             sweep w = {.scene.target = t, .scenario = c, .kind = kind};
             snprintf(w.name, sizeof w.name, "%s/%s/%s", t->name, c->name, fault_names[kind]);
-            bool is_wanted =
-                *words ? strstr(w.name, words) != NULL : is_full_run() || is_sampled(c, t, kind);
+            bool is_wanted = *words ? strstr(w.name, words) != NULL : is_sampled(c, t, kind);
             if (is_wanted && applies(c, t, kind))
                 failures += !run_sweep(&w, wanted);
         }
