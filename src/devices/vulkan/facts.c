@@ -374,13 +374,13 @@ static ingot_status list_profiles(const vk_api *vk, const VkDeviceCreateInfo *en
 {
     VkPhysicalDevice devices[IG_MAX_DEVICES];
     uint32_t found = IG_COUNT(devices);
+    *count = 0;
     VkResult result = vk->EnumeratePhysicalDevices(vk->instance, &found, devices);
     if (vk_lacks_memory(result))
         return vk_check(result, "list its devices", error);
     /* The loader reports a failure here when its drivers find none of their hardware. */
     if (result < 0)
         found = 0;
-    *count = 0;
     for (uint32_t i = 0; i < found; i++) {
         vk_profile profile = {.physical = devices[i]};
         report r = {0};

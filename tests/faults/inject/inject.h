@@ -38,7 +38,7 @@ typedef struct fault_plan {
 } fault_plan;
 
 /* Until the next plan. */
-void faults_arm(fault_plan plan);
+void faults_arm(fault_plan next);
 fault_plan faults_plan(void);
 /* Counts a call, and says whether it is to fail. */
 bool is_turn_to_fail(fault_kind kind, const char *call);
