@@ -30,32 +30,67 @@ static char *plain_stem(const char *name)
     return stem;
 }
 
-/* An output whose name needs no change has first claim to it. Some file systems ignore case. */
-static bool is_stem_taken(const output_file *outputs, size_t count, size_t index, const char *stem)
+/* What is known of one spelling, whatever its case: some file systems ignore that. */
+typedef struct claim {
+    char *text;
+    bool is_taken;
+    size_t owners_end; /* 1 + the last output that has it as its name */
+    size_t suffixes;   /* that have been tried on it */
+} claim;
+
+/* A hash table with room to spare for each output's name, plain stem and stem. */
+typedef struct claims {
+    claim *entries;
+    size_t capacity;
+} claims;
+
+static claim *find_claim(claims all, const char *text)
 {
-    const bool is_own_name = strcmp(stem, outputs[index].name) == 0;
-    for (size_t i = 0; i < count; i++) {
-        const output_file *other = &outputs[i];
-        if (i < index ? strcasecmp(stem, other->stem) == 0
-                      : !is_own_name && strcasecmp(stem, other->name) == 0)
-            return true;
+    uint64_t hash = 0;
+    for (const char *c = text; *c; c++)
+        hash = (hash + (unsigned)tolower((unsigned char)*c)) * UINT64_C(0x9e3779b97f4a7c15);
+    size_t at = (size_t)(hash >> 32) % all.capacity;
+    while (all.entries[at].text && strcasecmp(all.entries[at].text, text) != 0)
+        at = (at + 1) % all.capacity;
+    if (!all.entries[at].text)
+        all.entries[at].text = format_text("%s", text);
+    return &all.entries[at];
+}
+
+/* An output whose name needs no change has first claim to it. */
+static char *choose_stem(claims all, const char *name, size_t index)
+{
+    char *plain = plain_stem(name), *stem = format_text("%s", plain);
+    claim *const first = find_claim(all, plain), *own = first;
+    while (own->is_taken || (own->owners_end > index && strcmp(stem, name) != 0)) {
+        free(stem);
+        stem = format_text("%s_%zu", plain, 2 + first->suffixes++);
+        own = find_claim(all, stem);
     }
-    return false;
+    own->is_taken = true;
+    free(plain);
+    return stem;
+}
+
+static void choose_stems(output_file *outputs, size_t count)
+{
+    claims all = {allocate_zeroed(4 * count + 1, sizeof(claim)), 4 * count + 1};
+    for (size_t i = 0; i < count; i++)
+        find_claim(all, outputs[i].name)->owners_end = i + 1;
+    for (size_t i = 0; i < count; i++)
+        outputs[i].stem = choose_stem(all, outputs[i].name, i);
+    for (size_t at = 0; at < all.capacity; at++)
+        free(all.entries[at].text);
+    free(all.entries);
 }
 
 ingot_status save_outputs(const char *folder, output_file *outputs, size_t count,
                           ingot_error *error)
 {
     TRY(make_folder(folder, error));
+    choose_stems(outputs, count);
     for (size_t i = 0; i < count; i++) {
         output_file *each = &outputs[i];
-        char *plain = plain_stem(each->name);
-        each->stem = format_text("%s", plain);
-        for (size_t suffix = 2; is_stem_taken(outputs, count, i, each->stem); suffix++) {
-            free(each->stem);
-            each->stem = format_text("%s_%zu", plain, suffix);
-        }
-        free(plain);
         each->path = format_text("%s/%s.npy", folder, each->stem);
         TRY(npy_write(each->path, &each->tensor, error));
     }

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from command_line import Shell
 from onnx import TensorProto, helper, numpy_helper
-from support import Net
+from support import Net, assert_agrees
 
 # A sanitized build reserves terabytes of addresses, so the cap would stop it from starting.
 RELEASE_COMMAND = Path(__file__).parent.parent / "build" / "ingot"
@@ -45,7 +45,7 @@ def functions(levels, calls):
     return model_of([node("F0", "x", "y", domain="local")], functions=made)
 
 
-def loop(body_nodes, start="x", trips="", condition="true", result="go"):
+def loop(body_nodes, start="x", trips="", condition="true", result="go", **more):
     inputs = [
         info("i", TensorProto.INT64, ()),
         info("go", TensorProto.BOOL, ()),
@@ -53,7 +53,7 @@ def loop(body_nodes, start="x", trips="", condition="true", result="go"):
     ]
     outputs = [info(result, TensorProto.BOOL, ()), info("w", shape=None)]
     body = helper.make_graph(body_nodes, "body", inputs, outputs)
-    constants = [("true", True), ("one", ONE), ("many", np.int64(2**62)), ("few", np.int64(40))]
+    constants = {"true": True, "one": ONE, "many": 2**62, "few": 40, "pair": [2], **more}.items()
     return model_of(
         [node("Loop", f"{trips},{condition},{start}", "y", body=body)], constants=constants
     )
@@ -81,6 +81,11 @@ def sparse(count):
 
 NODES, ELEMENTS, MEMORY = "limit of 1000000 nodes", "limit of 2147483647", "memory"
 GROWS = [node("Add", "v,one", "w")]
+COSTLY = [
+    node("Expand", "v,pair", "e"),
+    node("LayerNormalization", "e,e", "n"),
+    node("Softmax", "n", "w"),
+]
 CASES = {
     "rank": (lambda: model_of([node("Neg", "x", "y")], shape=[1] * 17), "16"),
     "computed rank": (
@@ -101,6 +106,10 @@ CASES = {
         lambda: loop([*GROWS, node("Less", "one,w", "on")], "one", result="on"),
         NODES,
     ),
+    "costly loop that reads its iteration": (
+        lambda: loop([*COSTLY, node("Less", "i,many", "on")], result="on"),
+        NODES,
+    ),
     "long loop": (lambda: loop(GROWS, start="one", trips="many"), NODES),
     "doubling loop": (lambda: loop([node("Concat", "v,v", "w", axis=0)], "one", "few"), ELEMENTS),
     "filled constant": (
@@ -116,8 +125,8 @@ CASES = {
 }
 
 
-def cap_memory():
-    resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+def cap_memory(size=2**30):
+    resource.setrlimit(resource.RLIMIT_AS, (size, size))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -130,6 +139,78 @@ def test_refused_under_a_memory_cap(tmp_path, name):
     assert words in Shell(tmp_path).refusal(
         "inspect", "model.onnx", "--threads", 1, status=status, **options
     )
+
+
+def counting(count):
+    """Its condition is looked ahead to, and the loop then ends as it should."""
+    steps = [node("Cast", "i", "f", to=TensorProto.FLOAT), node("Max", "v,f", "w")]
+    return loop([*steps, node("Less", "i,last", "on")], result="on", last=count)
+
+
+def constant_condition(count):
+    steps = [node("Add", "v,one", "w"), node("ReduceMax", "w", "top", keepdims=0)]
+    start, end = np.linspace(0, 1, 100, dtype=np.float32), np.float32(count)
+    return loop([*steps, node("Less", "top,end", "on")], "c", result="on", c=start, end=end)
+
+
+def tied_weights(count):
+    """Each link of a chain of constants is a weight too."""
+    nodes = [node("Expand", "x,row", "v0")]
+    for i in range(count):
+        nodes += [node("Neg", f"c{i}", f"c{i + 1}"), node("MatMul", f"v{i},c{i + 1}", f"v{i + 1}")]
+    constants = {"row": [1, 10], "c0": np.eye(10, k=1, dtype=np.float32), "ten": np.float32(10)}
+    constants["c0"][9, 0] = 1
+    return model_of([*nodes, node("Add", f"v{count},ten", "y")], constants=constants.items())
+
+
+def growing_sequence(count):
+    """It grows after its first element."""
+    nodes = [node("SequenceConstruct", "x,x", "s0"), node("Identity", "x", "v0")]
+    for i in range(count):
+        nodes += [
+            node("Add", f"v{i},one", f"v{i + 1}"),
+            node("SequenceInsert", f"s{i},v{i + 1},place", f"s{i + 1}"),
+        ]
+    last = node("ConcatFromSequence", f"s{count}", "y", axis=0)
+    return model_of([*nodes, last], constants=[("one", ONE), ("place", np.int64(1))])
+
+
+def segments(count):
+    """Each reads a shape from the state, while the sum of all states waits for the end."""
+    nodes = [node("Identity", "x", "v0"), node("Identity", "x", "sum0")]
+    for i in range(count):
+        nodes += [
+            node("Neg", f"v{i}", f"v{i + 1}"),
+            node("Mul", f"v{i + 1},v{i + 1}", f"square{i}"),
+            node("Cast", f"square{i}", f"n{i}", to=TensorProto.INT64),
+            node("Expand", f"sum{i},n{i}", f"e{i}"),
+            node("Add", f"e{i},square{i}", f"sum{i + 1}"),
+        ]
+    return model_of([*nodes, node("Identity", f"sum{count}", "y")])
+
+
+# How long each is, and what it gives for an input of 1.
+LONG_GRAPHS = {
+    counting: (3000, ONE * 3000),
+    constant_condition: (3000, np.linspace(2999, 3000, 100, dtype=np.float32)),
+    tied_weights: (2000, np.full((1, 10), 11, np.float32)),
+    growing_sequence: (8000, np.float32([1, *range(8001, 0, -1)])),
+    segments: (3000, ONE + 3000),
+}
+
+
+@pytest.mark.parametrize("build", LONG_GRAPHS)
+def test_long_graphs_run_in_little_memory(tmp_path, build):
+    """Work that grew with the square of the count would leave far more behind than the cap."""
+    count, expected = LONG_GRAPHS[build]
+    model, shell = build(count), Shell(tmp_path)
+    shell(
+        *("run", shell.save("model.onnx", model), "-i", shell.save("x.npy", ONE)),
+        *("-o", ".", "--threads", 1),
+        program=RELEASE_COMMAND,
+        preexec_fn=lambda: cap_memory(200 << 20),
+    )
+    assert_agrees(np.load(tmp_path / "y.npy"), expected)
 
 
 LINKS = {

@@ -63,12 +63,13 @@ typedef struct inference {
     ig_host host;
     ig_graph *g;
     ig_pool *pool;
+    ig_fold_history folds;
 } inference;
 
 static const void *fold(ig_host *host, ig_value *value)
 {
-    const inference *i = (inference *)host;
-    return ig_fold_new(i->g, i->pool, value);
+    inference *i = (inference *)host;
+    return ig_fold_new(i->g, i->pool, &i->folds, value);
 }
 
 static const void *refuse_fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t count)
@@ -98,8 +99,9 @@ static void infer_results(ig_graph_trial *trial, ig_operation *operation, ig_mar
     ingot_error error;
     require(trial, ig_check_operators(model, &error), &error);
 
-    inference i = {
-        {fold, .fetch = refuse_fetch}, ig_graph_create(arena, NULL), trial->graph->device->pool};
+    inference i = {{fold, .fetch = refuse_fetch},
+                   ig_graph_create(arena, NULL),
+                   .pool = trial->graph->device->pool};
     const ig_tensor **inputs = IG_NEW(arena, const ig_tensor *, model->input_count);
     const ig_tensor **outputs = IG_NEW(arena, const ig_tensor *, results.count);
     for (size_t k = 0; k < model->input_count; k++) {

@@ -2,6 +2,7 @@
 #ifndef IG_OPS_CALL_H
 #define IG_OPS_CALL_H
 
+#include "base/rope.h"
 #include "model/model.h"
 #include "ops/compose.h"
 
@@ -39,6 +40,8 @@ typedef struct ig_surroundings {
                 const ig_tensor **outputs);
     const ig_model *model;
     struct ig_growth *growth; /* null unless a cache is linked */
+    uint64_t work;            /* nodes and subgraphs lowered */
+    uint32_t *visits;         /* for each of the model's nodes */
     ig_table
         type_sources; /* for ig_onnx_packed_bits: from a value to the one that it is a view of */
 } ig_surroundings;
@@ -104,7 +107,7 @@ int64_t ig_input_int(const ig_call *call, size_t index, const char *what, int64_
 /* It travels between nodes as a tensor with no value. */
 typedef struct ig_sequence {
     ig_tensor header; /* has the elements' type */
-    ig_tensor_list elements;
+    const ig_rope *elements;
 } ig_sequence;
 
 /* Null for an ordinary tensor. */

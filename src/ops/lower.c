@@ -95,13 +95,13 @@ typedef struct lowering {
     const ig_tensor *const *inputs;
     const ig_tensor **outputs;
     const ig_operator **rows;
-    uint32_t *visits;    /* for each of the model's nodes */
-    binding *bindings;   /* for each of the model's values */
-    IG_LIST(ig_id) live; /* those that are computed at run time and have a use to come */
-    ig_table evaluated;  /* from a value's key to its elements */
+    binding *bindings;     /* for each of the model's values */
+    IG_LIST(ig_id) live;   /* those that are computed at run time and have a use to come */
+    ig_table evaluated;    /* from a value's key to its elements */
+    ig_value_list listed;  /* for the latest fetch */
+    ig_table listed_parts; /* of sequences, for any fetch */
     const ig_call *open_calls[IG_MAX_NESTING + 1]; /* the current node and those around it */
     int depth;
-    uint64_t work;         /* nodes and subgraphs lowered */
     const ig_node *blamed; /* for whatever is raised */
 } lowering;
 
@@ -122,6 +122,7 @@ static void bind(lowering *l, ig_ids ids, const ig_tensor *const *tensors)
         ig_id id = ids.items[i];
         if (id == IG_NO_VALUE || l->model->values.items[id].last_use == IG_NEVER_USED)
             continue;
+        release(l, id); /* looking ahead in a loop may have skipped its last use */
         l->bindings[id].tensor = tensors[i];
         if (ig_as_sequence(tensors[i]) || !tensors[i]->value->is_constant) {
             IG_PUSH(l->g->arena, l->live, id);
@@ -142,25 +143,46 @@ static void look_up(lowering *l, ig_ids ids, const ig_tensor **tensors)
     }
 }
 
-static void add_live(ig_arena *arena, ig_value_list *live, const ig_tensor *t)
+static void list_value(lowering *l, const ig_tensor *t)
 {
-    const ig_sequence *sequence = ig_as_sequence(t);
-    for (size_t i = 0; sequence && i < sequence->elements.count; i++)
-        add_live(arena, live, sequence->elements.items[i]);
-    if (!sequence && !t->value->is_constant)
-        IG_PUSH(arena, *live, t->value);
+    if (!t->value->is_constant)
+        IG_PUSH(l->g->arena, l->listed, t->value);
+}
+
+/* A long part is listed only once: the read after it was made has kept what it needs. */
+static void list_elements(lowering *l, const ig_rope *part)
+{
+    enum { LONG_PART = 64 };
+    if (!part)
+        return;
+    if (part->count >= LONG_PART) {
+        if (ig_table_get(&l->listed_parts, IG_KEY((uintptr_t)part)))
+            return;
+        ig_table_put(l->g->arena, &l->listed_parts, IG_KEY((uintptr_t)part), part);
+    }
+    list_elements(l, part->sides[0]);
+    list_value(l, part->item);
+    list_elements(l, part->sides[1]);
+}
+
+static void list_live(lowering *l, const ig_tensor *t)
+{
+    if (ig_as_sequence(t))
+        list_elements(l, ig_as_sequence(t)->elements);
+    else
+        list_value(l, t);
 }
 
 static const void *fetch(lowering *l, ig_value *value)
 {
-    ig_value_list live = {0};
+    l->listed.count = 0;
     for (size_t i = 0; i < l->live.count; i++)
-        add_live(l->g->arena, &live, l->bindings[l->live.items[i]].tensor);
+        list_live(l, l->bindings[l->live.items[i]].tensor);
     for (int depth = 0; depth < l->depth; depth++) {
         for (size_t i = 0; i < l->open_calls[depth]->held.count; i++)
-            add_live(l->g->arena, &live, l->open_calls[depth]->held.items[i]);
+            list_live(l, l->open_calls[depth]->held.items[i]);
     }
-    return l->host->fetch(l->host, value, live.items, live.count);
+    return l->host->fetch(l->host, value, l->listed.items, l->listed.count);
 }
 
 static const void *evaluate(const ig_call *call, ig_value *value)
@@ -182,9 +204,9 @@ static void lower_node(lowering *l, const ig_node *node)
 {
     l->blamed = node;
     l->g->origin = node->origin;
-    ig_check_node_count(l->g->arena, ++l->work);
+    ig_check_node_count(l->g->arena, ++l->surroundings.work);
     ig_call call = ig_call_prepare(l->g, node, l->rows[node->type->number], &l->surroundings);
-    call.visit = l->visits[node->origin]++;
+    call.visit = l->surroundings.visits[node->origin]++;
     look_up(l, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
     ig_growth_run(l->host->growth, &call);
@@ -213,7 +235,8 @@ static void run_subgraph(const ig_call *call, const ig_subgraph *graph,
                          const ig_tensor *const *inputs, const ig_tensor **outputs)
 {
     lowering *l = (lowering *)call->surroundings;
-    ig_check_node_count(l->g->arena, ++l->work); /* so that a loop with an empty body ends too */
+    ig_check_node_count(l->g->arena,
+                        ++l->surroundings.work); /* so that a loop with an empty body ends too */
     lower_graph(l, graph, inputs, outputs);
     l->blamed = call->node;
     l->g->origin = call->node->origin;
@@ -225,7 +248,7 @@ static void lower_model(void *context)
     lowering *l = context;
     const ig_model *model = l->model;
     l->rows = find_operators(l->g->arena, model);
-    l->visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
+    l->surroundings.visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
     l->bindings = IG_NEW(l->g->arena, binding, model->values.count);
     for (size_t i = 0; i < model->input_count; i++)
         ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, l->inputs[i]->shape);

@@ -7,21 +7,14 @@
  * Tensors are first placed as they are written, each in the tightest gap. If that wastes memory,
  * they are placed again, the largest first, and the best placement is kept. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/checked.h"
+#include "plan/heap.h"
 #include "plan/passes.h"
 
 uint64_t ig_plan_buffer_bytes(const ig_limits *limits)
 {
     uint64_t bytes = limits->max_buffer_bytes < IG_BIT(48) ? limits->max_buffer_bytes : IG_BIT(48);
     return bytes / IG_ALIGNMENT * IG_ALIGNMENT;
-}
-
-/* Even an empty tensor gets an offset of its own. */
-static uint64_t footprint(uint64_t bytes)
-{
-    return (uint64_t)ig_round_up(ig_max((int64_t)bytes, 1), IG_ALIGNMENT);
 }
 
 uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end, uint64_t bytes)
@@ -31,73 +24,10 @@ uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end,
         ig_raise(arena, INGOT_LIMIT_EXCEEDED,
                  "a tensor of %" PRIu64 " bytes is past this device's limit of %" PRIu64, bytes,
                  buffer);
-    if (offset % buffer + footprint(bytes) > buffer)
+    if (offset % buffer + ig_footprint(bytes) > buffer)
         offset += buffer - offset % buffer;
-    *end = offset + footprint(bytes);
+    *end = offset + ig_footprint(bytes);
     return offset;
-}
-
-typedef struct gap {
-    uint64_t start, end;
-} gap;
-
-typedef struct heap {
-    ig_arena *arena;
-    const ig_limits *limits;
-    IG_LIST(gap) gaps; /* ascending; none crosses from one buffer to the next */
-    uint64_t end;
-} heap;
-
-static void remove_gap(heap *h, size_t at)
-{
-    memmove(&h->gaps.items[at], &h->gaps.items[at + 1], (--h->gaps.count - at) * sizeof(gap));
-}
-
-/* The tightest gap that fits, or else the top of the heap. */
-static uint64_t take(heap *h, uint64_t bytes)
-{
-    size_t best = h->gaps.count;
-    uint64_t best_size = UINT64_MAX;
-    for (size_t i = 0; i < h->gaps.count && best_size != footprint(bytes); i++) {
-        uint64_t size = h->gaps.items[i].end - h->gaps.items[i].start;
-        if (size >= bytes && size < best_size) {
-            best = i;
-            best_size = size;
-        }
-    }
-    if (best == h->gaps.count) {
-        if (best > 0 && h->gaps.items[best - 1].end == h->end)
-            h->end = h->gaps.items[--h->gaps.count].start;
-        return ig_plan_append(h->arena, h->limits, &h->end, bytes);
-    }
-    uint64_t offset = h->gaps.items[best].start;
-    h->gaps.items[best].start += footprint(bytes);
-    if (h->gaps.items[best].start == h->gaps.items[best].end)
-        remove_gap(h, best);
-    return offset;
-}
-
-static void join_gaps(heap *h, size_t first)
-{
-    gap *gaps = h->gaps.items;
-    if (first + 1 < h->gaps.count && gaps[first].end == gaps[first + 1].start &&
-        gaps[first].end % ig_plan_buffer_bytes(h->limits) != 0) {
-        gaps[first].end = gaps[first + 1].end;
-        remove_gap(h, first + 1);
-    }
-}
-
-static void give_back(heap *h, const ig_storage *storage)
-{
-    gap freed = {storage->offset, storage->offset + footprint(storage->bytes)};
-    size_t at = h->gaps.count;
-    IG_PUSH(h->arena, h->gaps, freed);
-    for (; at > 0 && h->gaps.items[at - 1].start > freed.start; at--)
-        h->gaps.items[at] = h->gaps.items[at - 1];
-    h->gaps.items[at] = freed;
-    join_gaps(h, at);
-    if (at > 0)
-        join_gaps(h, at - 1);
 }
 
 /* Sets each written tensor's writer and each group's wait. Returns each tensor's last user. */
@@ -138,8 +68,8 @@ typedef struct life {
     size_t first_wave, last_wave;
     struct life **neighbours; /* those that are live in one of its waves */
     size_t neighbour_count;
-    uint64_t claim; /* to an early turn; at first, its size */
-    gap place;      /* empty until it is placed */
+    uint64_t claim;      /* to an early turn; at first, its size */
+    ig_byte_range place; /* empty until it is placed */
 } life;
 
 /* `lives` are in the order of their first waves, so the later ones that meet each come next. */
@@ -188,10 +118,10 @@ static int compare_places(const void *a, const void *b)
 }
 
 /* The lowest place from `floor` on that no neighbour has. */
-static gap lowest_place(const heap *h, life *l, uint64_t floor)
+static ig_byte_range lowest_place(const ig_heap *h, life *l, uint64_t floor)
 {
     qsort((void *)l->neighbours, l->neighbour_count, sizeof(life *), compare_places);
-    gap place = {.end = floor};
+    ig_byte_range place = {.end = floor};
     place.start = ig_plan_append(h->arena, h->limits, &place.end, l->storage->bytes);
     for (size_t i = 0; i < l->neighbour_count && l->neighbours[i]->place.start < place.end; i++) {
         if (l->neighbours[i]->place.end <= place.start)
@@ -203,11 +133,11 @@ static gap lowest_place(const heap *h, life *l, uint64_t floor)
 }
 
 /* Keeps the places if they are the best so far. */
-static void place_in_order(const heap *h, ig_plan *plan, life **order, size_t count)
+static void place_in_order(const ig_heap *h, ig_plan *plan, life **order, size_t count)
 {
     qsort((void *)order, count, sizeof(life *), compare_claims);
     for (size_t i = 0; i < count; i++)
-        order[i]->place = (gap){0};
+        order[i]->place = (ig_byte_range){0};
     uint64_t end = plan->results_end;
     for (size_t i = 0; i < count; i++) {
         order[i]->place = lowest_place(h, order[i], plan->results_end);
@@ -221,7 +151,7 @@ static void place_in_order(const heap *h, ig_plan *plan, life **order, size_t co
 }
 
 /* A tensor that ends up too high gets an earlier turn in the next attempt. */
-static void place_largest_first(const heap *h, ig_plan *plan, life *lives, size_t count)
+static void place_largest_first(const ig_heap *h, ig_plan *plan, life *lives, size_t count)
 {
     enum { MAX_ATTEMPTS = 12 };
     uint64_t goal = plan->live_end + (plan->live_end - plan->results_end) / 16;
@@ -230,7 +160,7 @@ static void place_largest_first(const heap *h, ig_plan *plan, life *lives, size_
     life **order = IG_NEW(h->arena, life *, count);
     for (size_t i = 0; i < count; i++) {
         order[i] = &lives[i];
-        lives[i].claim = footprint(lives[i].storage->bytes);
+        lives[i].claim = ig_footprint(lives[i].storage->bytes);
     }
     for (int attempt = 0; attempt < MAX_ATTEMPTS && plan->scratch_end > goal; attempt++) {
         place_in_order(h, plan, order, count);
@@ -249,7 +179,7 @@ static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
             const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
             const ig_storage *storage = &plan->storages[tensor->storage];
-            uint64_t bytes = storage->role == IG_STORAGE_SCRATCH ? footprint(storage->bytes) : 0;
+            uint64_t bytes = storage->role == IG_STORAGE_SCRATCH ? ig_footprint(storage->bytes) : 0;
             live += tensor->is_written && !tensor->is_updated ? bytes : 0;
             dying += last_reader[tensor->storage] == i ? bytes : 0;
         }
@@ -262,10 +192,10 @@ static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
 {
     const size_t *last_reader = find_waves(arena, options->limits, plan);
-    heap h = {arena, options->limits, .end = options->first_free};
+    ig_heap h = {arena, options->limits, .end = options->first_free};
     for (size_t s = 0; s < plan->storage_count; s++) {
         if (plan->storages[s].role == IG_STORAGE_RESULT)
-            plan->storages[s].offset = take(&h, plan->storages[s].bytes);
+            plan->storages[s].offset = ig_heap_take(&h, plan->storages[s].bytes);
     }
     plan->results_end = h.end;
     plan->live_end = h.end + find_live_peak(plan, last_reader);
@@ -275,15 +205,17 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
     size_t *life_of = IG_NEW(arena, size_t, plan->storage_count), life_count = 0;
     for (size_t i = 0, wave = 0; i < plan->group_count; i++) {
         wave += plan->waits[i];
-        while (plan->waits[i] && finished.count > 0)
-            give_back(&h, finished.items[--finished.count]);
+        while (plan->waits[i] && finished.count > 0) {
+            const ig_storage *done = finished.items[--finished.count];
+            ig_heap_give_back(&h, done->offset, done->bytes);
+        }
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
             const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
             ig_storage *storage = &plan->storages[tensor->storage];
             if (storage->role != IG_STORAGE_SCRATCH)
                 continue;
             if (tensor->is_written && !tensor->is_updated) {
-                storage->offset = take(&h, storage->bytes);
+                storage->offset = ig_heap_take(&h, storage->bytes);
                 life_of[tensor->storage] = life_count;
                 lives[life_count++] = (life){storage, .first_wave = wave};
             }

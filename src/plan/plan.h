@@ -22,6 +22,8 @@ typedef struct ig_plan_options {
     /* Values that are in the workspace already: from each one's key to its offset, a uint64_t. All
      * inputs must be among them. */
     const ig_table *given;
+    /* Null, or constants that have been evaluated: from each one's key to its elements. */
+    const ig_table *kept;
     /* Null, or for each root an offset at which it must end up, or IG_NO_HOME. The given value
      * there is overwritten once nothing needs it: in place by a chain of scatters, else by a last
      * copy. No other root may be that value itself: see ig_stored_copy. */
@@ -63,11 +65,6 @@ typedef struct ig_plan {
 /* Allocates in `arena`, and in the pool of the graph that holds the roots. */
 const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                              size_t root_count, const ig_plan_options *options);
-
-/* The roots of a segment that ends at `value`: that value, and then the results on the way to it
- * that the `live` values will need. */
-ig_value_list ig_plan_segment_roots(ig_arena *arena, const ig_table *given, ig_value *value,
-                                    ig_value *const *live, size_t live_count);
 
 /* A copy of `v` that has memory of its own. */
 ig_value *ig_stored_copy(ig_graph *g, ig_value *v);

@@ -1,62 +1,8 @@
 /* Cutting a region out of a graph, and copying it with changes. */
 #include <assert.h>
-#include <stdlib.h>
 
 #include "plan/passes.h"
-
-static const uint64_t *find_given(const ig_table *given, const ig_value *v)
-{
-    return given ? ig_table_get(given, v->key) : NULL;
-}
-
-/* A walk towards the inputs that meets each value once, in time that follows what it reaches. */
-typedef struct walk {
-    ig_arena *arena;
-    ig_table seen;
-    ig_value_list found;
-} walk;
-
-static void reach(walk *w, ig_value *const *values, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (ig_table_get(&w->seen, values[i]->key))
-            continue;
-        ig_table_put(w->arena, &w->seen, values[i]->key, values[i]);
-        IG_PUSH(w->arena, w->found, values[i]);
-    }
-}
-
-static walk find_ancestors(ig_arena *arena, const ig_table *given, ig_value *const *roots,
-                           size_t root_count)
-{
-    walk w = {.arena = arena};
-    reach(&w, roots, root_count);
-    for (size_t i = 0; i < w.found.count; i++) {
-        const ig_value *v = w.found.items[i];
-        if (!find_given(given, v))
-            reach(&w, v->args, (size_t)v->arg_count);
-    }
-    return w;
-}
-
-ig_value_list ig_plan_segment_roots(ig_arena *arena, const ig_table *given, ig_value *value,
-                                    ig_value *const *live, size_t live_count)
-{
-    walk computed = find_ancestors(arena, given, &value, 1), later = {.arena = arena};
-    ig_value_list roots = {0};
-    IG_PUSH(arena, roots, value);
-    reach(&later, live, live_count);
-    for (size_t i = 0; i < later.found.count; i++) {
-        ig_value *v = later.found.items[i];
-        if (v == value || v->is_constant || find_given(given, v))
-            continue;
-        if (v->kind != IG_VIEW && ig_table_get(&computed.seen, v->key))
-            IG_PUSH(arena, roots, v);
-        else
-            reach(&later, v->args, (size_t)v->arg_count);
-    }
-    return roots;
-}
+#include "plan/walk.h"
 
 static void count_users(ig_region *region)
 {
@@ -74,16 +20,31 @@ static void count_users(ig_region *region)
     }
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    size_t first = (*(ig_value *const *)a)->id, second = (*(ig_value *const *)b)->id;
-    return (first > second) - (first < second);
-}
-
 ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
 {
     ig_value copy = {IG_MAP, v->type, v->count, .op = IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
     return ig_value_like(g, &copy, &v);
+}
+
+/* `copies` has those of its operands. A kept constant becomes data under the same key, so what is
+ * computed from it keeps its key too. */
+static ig_value *copy_value(const ig_region *region, const ig_table *copies, const ig_value *v)
+{
+    const ig_plan_options *options = region->options;
+    const void *found = ig_look_up(v->is_constant ? options->kept : options->given, v);
+    if (found && !v->is_constant)
+        return ig_value_input(region->g, v->type, v->count, *(const uint64_t *)found);
+    if (found) {
+        ig_value data = {IG_DATA,       v->type,
+                         v->count,      .flags = v->flags & IG_VALUE_FULL_PRECISION,
+                         .data = found, .key = v->key};
+        return ig_value_like(region->g, &data, NULL);
+    }
+    assert(v->kind != IG_INPUT);
+    ig_value *args[IG_VIEW_INDICES + IG_MAX_VARS];
+    for (int a = 0; a < v->arg_count; a++)
+        args[a] = ig_table_get(copies, v->args[a]->key);
+    return ig_value_like(region->g, v, args);
 }
 
 ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
@@ -91,20 +52,11 @@ ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *c
 {
     ig_region region = {arena, options, ig_graph_create(arena, indices),
                         IG_NEW(arena, ig_value *, root_count), .root_count = root_count};
-    walk w = find_ancestors(arena, options->given, roots, root_count);
-    if (w.found.count > 0)
-        qsort(w.found.items, w.found.count, sizeof(ig_value *), compare_ids);
+    ig_walk w = ig_find_ancestors(arena, options->given, options->kept, roots, root_count);
     for (size_t i = 0; i < w.found.count; i++) {
         const ig_value *v = w.found.items[i];
-        const uint64_t *offset = find_given(options->given, v);
-        assert(offset || v->kind != IG_INPUT);
-        ig_value *args[IG_VIEW_INDICES + IG_MAX_VARS];
-        for (int a = 0; a < v->arg_count && !offset; a++)
-            args[a] = ig_table_get(&w.seen, v->args[a]->key);
         region.g->origin = v->origin;
-        ig_table_put(arena, &w.seen, v->key,
-                     offset ? ig_value_input(region.g, v->type, v->count, *offset)
-                            : ig_value_like(region.g, v, args));
+        ig_table_put(arena, &w.seen, v->key, copy_value(&region, &w.seen, v));
     }
     region.g->origin = IG_NO_ORIGIN;
     for (size_t i = 0; i < root_count; i++)

@@ -2,6 +2,7 @@
  * loops are unrolled. */
 #include <string.h>
 
+#include "ops/onnx/look_ahead.h"
 #include "ops/onnx/table.h"
 
 static bool holds(const ig_call *call, const ig_tensor *condition)
@@ -105,6 +106,8 @@ static bool is_used(const ig_model *model, ig_id id)
     return id != IG_NO_VALUE && model->values.items[id].last_use != IG_NEVER_USED;
 }
 
+enum { LONG_LOOP_NODES = 1 << 12 };
+
 /* The condition is the first state. */
 static const ig_tensor *lower_loop(ig_call *call)
 {
@@ -120,6 +123,7 @@ static const ig_tensor *lower_loop(ig_call *call)
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
                         carried + 1);
     bool is_counted = is_used(call->surroundings->model, l.body->inputs.items[0]);
+    int64_t long_loop = 2 + LONG_LOOP_NODES / (1 + (int64_t)l.body->nodes.count);
     for (int64_t i = 0;; i++) {
         if (i == 0 || is_counted)
             l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
@@ -129,6 +133,8 @@ static const ig_tensor *lower_loop(ig_call *call)
         if (i == 1 && (!has_condition || keeps_condition(call->surroundings->model, l.body)))
             ig_check_node_count(g->arena, (uint64_t)ig_min(limit, IG_MAX_NODES + 1) *
                                               (1 + l.body->nodes.count));
+        if (i == long_loop && has_condition)
+            ig_look_ahead(call, l.body, i, limit);
         iterate(&l, 1);
     }
     if (l.iterations == 0 && l.gathered_count > 0)

@@ -3,7 +3,7 @@
 #include "ops/indexing.h"
 #include "ops/onnx/table.h"
 
-static const ig_tensor *make_sequence(ig_graph *g, ingot_type type, ig_tensor_list elements)
+static const ig_tensor *make_sequence(ig_graph *g, ingot_type type, const ig_rope *elements)
 {
     ig_sequence *sequence = IG_NEW(g->arena, ig_sequence, 1);
     sequence->header.type = type;
@@ -11,15 +11,25 @@ static const ig_tensor *make_sequence(ig_graph *g, ingot_type type, ig_tensor_li
     return &sequence->header;
 }
 
-static void append_element(ig_graph *g, ig_tensor_list *list, ingot_type type, const ig_tensor *t)
+static void check_element(ig_graph *g, ingot_type type, const ig_tensor *t)
 {
     if (ig_as_sequence(t) || t->type != type)
         ig_invalid(g, "a sequence of %s tensors cannot hold a %s %s", ingot_type_name(type),
                    ingot_type_name(t->type), ig_as_sequence(t) ? "sequence" : "tensor");
-    IG_PUSH(g->arena, *list, t);
 }
 
-static ig_tensor_list input_elements(const ig_call *call)
+static const ig_tensor *sequence_of(ig_graph *g, ingot_type type, const ig_tensor *const *tensors,
+                                    size_t count)
+{
+    const void **items = IG_NEW(g->arena, const void *, count);
+    for (size_t i = 0; i < count; i++) {
+        check_element(g, type, tensors[i]);
+        items[i] = tensors[i];
+    }
+    return make_sequence(g, type, ig_rope_of(g->arena, items, count));
+}
+
+static const ig_rope *input_elements(const ig_call *call)
 {
     const ig_sequence *sequence = ig_as_sequence(call->inputs[0]);
     if (!sequence || !sequence->header.type)
@@ -31,7 +41,7 @@ static ig_tensor_list input_elements(const ig_call *call)
 /* One of `places`, by default the last. A negative position counts from the sequence's end. */
 static size_t position_input(const ig_call *call, size_t index, size_t places)
 {
-    int64_t length = (int64_t)input_elements(call).count;
+    int64_t length = (int64_t)ig_rope_count(input_elements(call));
     int64_t given = ig_input_int(call, index, "the position", (int64_t)places - 1);
     int64_t position = given < 0 ? given + length : given;
     if (position < 0 || position >= (int64_t)places)
@@ -42,56 +52,41 @@ static size_t position_input(const ig_call *call, size_t index, size_t places)
 
 static const ig_tensor *lower_empty(ig_call *call)
 {
-    return make_sequence(call->g, ig_onnx_type_attribute(call, "dtype", INGOT_FLOAT32),
-                         (ig_tensor_list){0});
+    return make_sequence(call->g, ig_onnx_type_attribute(call, "dtype", INGOT_FLOAT32), NULL);
 }
 
 static const ig_tensor *lower_construct(ig_call *call)
 {
-    ig_tensor_list elements = {0};
-    for (size_t i = 0; i < call->node->inputs.count; i++)
-        append_element(call->g, &elements, call->inputs[0]->type, call->inputs[i]);
-    return make_sequence(call->g, call->inputs[0]->type, elements);
+    return sequence_of(call->g, call->inputs[0]->type, call->inputs, call->node->inputs.count);
 }
 
 static const ig_tensor *lower_length(ig_call *call)
 {
-    return ig_number(call->g, INGOT_INT64, (double)input_elements(call).count);
+    return ig_number(call->g, INGOT_INT64, (double)ig_rope_count(input_elements(call)));
 }
 
 static const ig_tensor *lower_at(ig_call *call)
 {
-    ig_tensor_list elements = input_elements(call);
-    return elements.items[position_input(call, 1, elements.count)];
+    const ig_rope *elements = input_elements(call);
+    return ig_rope_at(elements, position_input(call, 1, ig_rope_count(elements)));
 }
 
 static const ig_tensor *lower_insert(ig_call *call)
 {
+    ig_graph *g = call->g;
     ingot_type type = call->inputs[0]->type;
-    ig_tensor_list old = input_elements(call), elements = {0};
-    size_t position = position_input(call, 2, old.count + 1);
-    /* The first sequence to extend another shares its memory, so a loop of appends is linear. */
-    if (position == old.count && old.count < old.capacity && !old.items[old.count])
-        elements = old;
-    for (size_t i = elements.count; i <= old.count; i++)
-        append_element(call->g, &elements, type,
-                       i == position ? call->inputs[1] : old.items[i - (i > position)]);
-    return make_sequence(call->g, type, elements);
+    const ig_rope *old = input_elements(call);
+    size_t position = position_input(call, 2, ig_rope_count(old) + 1);
+    check_element(g, type, call->inputs[1]);
+    return make_sequence(g, type, ig_rope_insert(g->arena, old, position, call->inputs[1]));
 }
 
 static const ig_tensor *lower_erase(ig_call *call)
 {
-    ig_tensor_list old = input_elements(call), elements = {0};
-    size_t position = position_input(call, 1, old.count), left = old.count - 1;
-    /* Without its first or its last it shares memory, so a loop that empties it is linear. */
-    if (position == 0 || position == left)
-        return make_sequence(call->g, call->inputs[0]->type,
-                             (ig_tensor_list){old.items + (position == 0), left, left});
-    for (size_t i = 0; i < old.count; i++) {
-        if (i != position)
-            IG_PUSH(call->g->arena, elements, old.items[i]);
-    }
-    return make_sequence(call->g, call->inputs[0]->type, elements);
+    ig_graph *g = call->g;
+    const ig_rope *old = input_elements(call);
+    size_t position = position_input(call, 1, ig_rope_count(old));
+    return make_sequence(g, call->inputs[0]->type, ig_rope_erase(g->arena, old, position));
 }
 
 static const ig_tensor *lower_split_to_sequence(ig_call *call)
@@ -112,12 +107,15 @@ static const ig_tensor *lower_split_to_sequence(ig_call *call)
     bool drops_axis = !split && !ig_flag_attribute(call, "keepdims", true);
     for (size_t i = 0; drops_axis && i < sizes.count; i++)
         pieces[i] = ig_select(g, pieces[i], axis, 0);
-    return make_sequence(g, x->type, (ig_tensor_list){pieces, sizes.count, sizes.count});
+    return sequence_of(g, x->type, pieces, sizes.count);
 }
 
 static const ig_tensor *lower_concat_from_sequence(ig_call *call)
 {
-    ig_tensor_list parts = input_elements(call);
+    const ig_rope *elements = input_elements(call);
+    ig_tensor_list parts = {0};
+    while (parts.count < ig_rope_count(elements))
+        IG_PUSH(call->g->arena, parts, ig_rope_at(elements, parts.count));
     if (parts.count == 0)
         ig_invalid(call->g, "the sequence is empty");
     ig_need_attribute(call, "axis", IG_ATTRIBUTE_INT);
@@ -130,7 +128,7 @@ static const ig_tensor *lower_map(ig_call *call)
 {
     ig_graph *g = call->g;
     size_t inputs = call->node->inputs.count, outputs = call->node->outputs.count;
-    size_t length = input_elements(call).count;
+    size_t length = ig_rope_count(input_elements(call));
     const ig_subgraph *body = ig_onnx_subgraph(call, "body", inputs, outputs);
     const ig_tensor **arguments = IG_NEW(g->arena, const ig_tensor *, inputs);
     ig_tensor_list *results = IG_NEW(g->arena, ig_tensor_list, outputs);
@@ -138,25 +136,27 @@ static const ig_tensor *lower_map(ig_call *call)
         for (size_t i = 0; i < inputs; i++) {
             const ig_sequence *sequence = ig_as_sequence(call->inputs[i]);
             if (sequence)
-                ig_expect_count(g, "one of the sequences", sequence->elements.count, length);
-            arguments[i] = sequence ? sequence->elements.items[step] : call->inputs[i];
+                ig_expect_count(g, "one of the sequences", ig_rope_count(sequence->elements),
+                                length);
+            arguments[i] = sequence ? ig_rope_at(sequence->elements, step) : call->inputs[i];
         }
         call->surroundings->run(call, body, arguments, call->outputs);
         for (size_t i = 0; i < outputs; i++) {
             const ig_tensor *result = call->outputs[i];
-            append_element(g, &results[i], (step ? results[i].items[0] : result)->type, result);
+            check_element(g, (step ? results[i].items[0] : result)->type, result);
+            IG_PUSH(g->arena, results[i], result);
             IG_PUSH(g->arena, call->held, result);
         }
     }
     for (size_t i = 0; i < outputs; i++)
-        call->outputs[i] =
-            make_sequence(g, (length ? call->outputs[i] : call->inputs[0])->type, results[i]);
+        call->outputs[i] = sequence_of(g, (length ? call->outputs[i] : call->inputs[0])->type,
+                                       results[i].items, length);
     return call->outputs[0];
 }
 
 static const ig_tensor *lower_optional(ig_call *call)
 {
-    return call->inputs[0] ? call->inputs[0] : make_sequence(call->g, 0, (ig_tensor_list){0});
+    return call->inputs[0] ? call->inputs[0] : make_sequence(call->g, 0, NULL);
 }
 
 static const ig_tensor *lower_has_element(ig_call *call)

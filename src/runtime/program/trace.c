@@ -10,6 +10,7 @@ typedef struct tracer {
     void *context;
     ig_graph *g;
     ig_table given;
+    ig_cutter cutter;
     ig_segment *current; /* the latest segment on the way */
     ig_key answer;       /* what it read back */
     size_t depth;
@@ -72,6 +73,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
                                .is_parametric = takes_parameters(t),
                                .binds_each_tensor = binds_each_tensor,
                                .given = &t->given,
+                               .kept = &variant->folds.kept,
                                .homes = segment->homes,
                                .first_free = segment->first_free};
     uint64_t times[4] = {ig_now_ns()};
@@ -119,7 +121,7 @@ static ig_segment *add_segment(tracer *t, const ig_segment *draft)
 static const void *fold(ig_host *host, ig_value *value)
 {
     tracer *t = (tracer *)host;
-    return ig_fold_new(t->g, t->variant->program->device->pool, value);
+    return ig_fold_new(t->g, t->variant->program->device->pool, &t->variant->folds, value);
 }
 
 static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t live_count)
@@ -128,8 +130,8 @@ static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, 
     ig_arena *arena = t->g->arena;
     ig_segment *segment = find_child(t->variant, t->current, t->answer);
     if (!segment)
-        segment = add_segment(t, &(ig_segment){.roots = ig_plan_segment_roots(
-                                                   arena, &t->given, value, live, live_count)});
+        segment = add_segment(t, &(ig_segment){.roots = ig_choose_segment_roots(&t->cutter, value,
+                                                                                live, live_count)});
     t->has_stopped = !t->run;
     if (t->has_stopped)
         ig_raise(arena, INGOT_INVALID_INPUT, "the rest of the plan depends on the inputs' values");
@@ -174,6 +176,7 @@ static void trace(void *context)
     ig_arena *arena = &variant->arena;
     const ig_model *model = variant->program->model->model;
     ig_graph *g = t->g = ig_graph_create(arena, NULL);
+    t->cutter = (ig_cutter){g, &t->given, .kept = &variant->folds.kept};
     const ig_tensor **inputs = make_inputs(t);
     const ig_tensor **outputs =
         IG_NEW(arena, const ig_tensor *, model->output_count + model->state_count);

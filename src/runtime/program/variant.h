@@ -9,7 +9,7 @@
 #include "graph/tensor.h"
 #include "kernels/generate.h"
 #include "ops/texels.h"
-#include "plan/plan.h"
+#include "plan/reuse.h"
 #include "runtime/program/tuned.h"
 
 struct ig_binding_plan;
@@ -70,6 +70,7 @@ typedef struct ig_variant {
     uint64_t inputs_end;
     ig_segment *first;
     size_t trace_count;
+    ig_fold_history folds;
     ig_table weights; /* from a constant's key to its ig_weight */
     IG_LIST(struct ig_weight_buffer *) weight_buffers;
 } ig_variant;
@@ -130,11 +131,12 @@ static inline ig_place ig_segment_result(const ig_segment *segment, size_t index
 
 /* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
 
-/* Evaluates a constant into `result`, which is aligned. Returns as ig_cpu_run does (fold.c). */
-uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_value *value,
-                 void *result);
+/* Evaluates a constant into `result`, which is aligned. The history lives in `arena`, which is also
+ * that of the indices. Returns as ig_cpu_run does (fold.c). */
+uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold_history *history,
+                 ig_value *value, void *result);
 /* The same, into the graph's arena; it raises for a bad index. */
-const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_value *value);
+const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value);
 /* Places the plan's storages, uploading the weights that no variant has yet (weights.c). */
 const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan);
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);

@@ -100,9 +100,10 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
     ig_value *constant = storage->constant;
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
     const ingot_program *program = u->variant->program;
-    uint32_t failure = constant->kind == IG_DATA ? 0
-                                                 : ig_fold(arena, u->indices, program->device->pool,
-                                                           constant, u->staging);
+    uint32_t failure = constant->kind == IG_DATA
+                           ? 0
+                           : ig_fold(arena, u->indices, program->device->pool, &u->variant->folds,
+                                     constant, u->staging);
     if (failure != 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': a constant index is out of range",
                  ig_model_node_op(program->model->model, failure - 1),

@@ -1,0 +1,89 @@
+#include "ops/onnx/look_ahead.h"
+
+#include <string.h>
+
+/* The values of the body that its condition depends on, in this iteration or a later one. */
+static ig_table find_deciders(const ig_call *call, const ig_subgraph *body)
+{
+    ig_arena *arena = call->g->arena;
+    ig_table deciders = {0}, sources = {0};
+    for (size_t i = 1; i < body->inputs.count; i++)
+        ig_table_put(arena, &sources, IG_KEY(body->inputs.items[i]), &body->outputs.items[i - 1]);
+    ig_id_list waiting = {0};
+    IG_PUSH(arena, waiting, body->inputs.items[1]);
+    while (waiting.count > 0) {
+        ig_id id = waiting.items[--waiting.count];
+        if (id < body->first_value || ig_table_get(&deciders, IG_KEY(id)))
+            continue;
+        ig_table_put(arena, &deciders, IG_KEY(id), body);
+        const ig_id *source = ig_table_get(&sources, IG_KEY(id));
+        if (source)
+            IG_PUSH(arena, waiting, *source);
+        const ig_node *producer = call->surroundings->model->values.items[id].producer;
+        for (size_t i = 0; producer && i < producer->uses.count; i++)
+            IG_PUSH(arena, waiting, producer->uses.items[i]);
+    }
+    return deciders;
+}
+
+/* The body without the nodes and states that decide nothing. `arguments` gets the other states,
+ * after a place for the iteration's number. */
+static ig_subgraph cut_down(const ig_call *call, const ig_subgraph *body,
+                            const ig_tensor **arguments)
+{
+    ig_arena *arena = call->g->arena;
+    ig_table deciders = find_deciders(call, body);
+    ig_id_list inputs = {0}, outputs = {0};
+    IG_PUSH(arena, inputs, body->inputs.items[0]);
+    for (size_t i = 1; i < body->inputs.count; i++) {
+        if (!ig_table_get(&deciders, IG_KEY(body->inputs.items[i])))
+            continue;
+        arguments[inputs.count] = call->held.items[i - 1];
+        IG_PUSH(arena, inputs, body->inputs.items[i]);
+        IG_PUSH(arena, outputs, body->outputs.items[i - 1]);
+    }
+    ig_subgraph part = {body->first_value,
+                        {inputs.items, inputs.count},
+                        {outputs.items, outputs.count},
+                        .captures = body->captures};
+    for (size_t n = 0; n < body->nodes.count; n++) {
+        ig_node *node = body->nodes.items[n];
+        bool decides = false;
+        for (size_t i = 0; i < node->outputs.count; i++)
+            decides |= ig_table_get(&deciders, IG_KEY(node->outputs.items[i])) != NULL;
+        if (decides)
+            IG_PUSH(arena, part.nodes, node);
+    }
+    return part;
+}
+
+/* False also for a condition that only a run can tell, or that the loop will refuse. */
+static bool surely_holds(const ig_call *call, const ig_tensor *condition)
+{
+    return !ig_as_sequence(condition) && condition->value->is_constant &&
+           condition->type == INGOT_BOOL &&
+           ig_read_scalar(call, condition, "the condition").integer;
+}
+
+void ig_look_ahead(const ig_call *call, const ig_subgraph *body, int64_t iteration, int64_t trips)
+{
+    ig_graph *g = call->g;
+    ig_surroundings *around = call->surroundings;
+    const ig_tensor **arguments = IG_NEW(g->arena, const ig_tensor *, body->inputs.count);
+    const ig_tensor **results = IG_NEW(g->arena, const ig_tensor *, body->inputs.count);
+    ig_subgraph part = cut_down(call, body, arguments);
+    size_t skipped = body->nodes.count - part.nodes.count, node_count = around->model->nodes.count;
+    if (skipped == 0)
+        return;
+    const uint64_t work = around->work;
+    const uint32_t *visits = IG_COPY(g->arena, uint32_t, around->visits, node_count);
+    for (; iteration < trips && surely_holds(call, arguments[1]); iteration++) {
+        around->work += skipped;
+        arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &iteration);
+        around->run(call, &part, arguments, results);
+        for (size_t i = 0; i < part.outputs.count; i++)
+            arguments[1 + i] = results[i];
+    }
+    around->work = work;
+    memcpy(around->visits, visits, node_count * sizeof *visits);
+}
