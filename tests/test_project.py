@@ -3,12 +3,11 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import support
+from binding import ROOT
 
-ROOT = Path(__file__).parent.parent
 # Not binding.BUILD: a sanitized library is larger, and links the sanitizers.
 RELEASE_LIBRARY = ROOT / "build" / "libingot.so"
 LAYERS = ["base", "model", "formats", "graph", "cpu", "ops", "plan"]
@@ -70,6 +69,23 @@ def test_no_two_types_share_a_name():
     sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.[ch]"))
     names = re.findall(r"^(?:typedef )?(?:struct|union|enum) (ig_\w+) \{", sources, re.MULTILINE)
     assert sorted(name for name in set(names) if names.count(name) > 1) == []
+
+
+def test_no_function_has_a_type_s_name():
+    headers = "".join(path.read_text() for path in (ROOT / "src").rglob("*.h"))
+    types = re.findall(r"^(?:}|typedef [^(\n]*) (\w+);", headers, re.MULTILINE)
+    functions = re.findall(r"^\w[^(\n]*[ *](\w+)\(", headers, re.MULTILINE)
+    assert set(types) & set(functions) == set()
+
+
+def test_no_test_file_is_imported():
+    """What two files share belongs in a module that holds no tests."""
+    importers = [
+        path.name
+        for path in (ROOT / "tests").rglob("*.py")
+        if re.search(r"^ *(from|import) test_", path.read_text(), re.MULTILINE)
+    ]
+    assert importers == []
 
 
 def test_command_line_uses_only_the_public_header():

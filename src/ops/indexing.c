@@ -159,7 +159,7 @@ void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig
                    ig_shape_text(g, x), ig_ints_text(g, sizes));
 }
 
-const ig_tensor *ig_tile(ig_graph *g, const ig_tensor *x, const int64_t *repeats)
+const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const int64_t *repeats)
 {
     ig_mapping m = {.g = g};
     for (int axis = 0; axis < x->rank; axis++) {

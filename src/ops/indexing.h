@@ -36,8 +36,8 @@ const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64
 ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count);
 /* Consecutive pieces of these sizes, which must add up to the axis's extent. */
 void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces);
-/* `repeats` has a count for each axis. */
-const ig_tensor *ig_tile(ig_graph *g, const ig_tensor *x, const int64_t *repeats);
+/* As numpy.tile: `repeats` has a count for each axis. */
+const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const int64_t *repeats);
 /* As numpy.repeat: each element `count` times in a row. */
 const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64_t count);
 

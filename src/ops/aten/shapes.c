@@ -39,7 +39,7 @@ static const ig_tensor *lower_expand(ig_aten *a)
 static const ig_tensor *lower_repeat(ig_aten *a)
 {
     ig_ints repeats = ig_aten_sizes(a, 1);
-    return ig_tile(a->g, aligned_with(a, repeats), repeats.items);
+    return ig_repeat_whole(a->g, aligned_with(a, repeats), repeats.items);
 }
 
 static const ig_tensor *lower_permute(ig_aten *a)

@@ -97,7 +97,7 @@ static const ig_tensor *lower_tile(ig_call *call)
     int tiled = ig_axis(g, given[1], x->rank);
     for (int axis = 0; axis < x->rank; axis++)
         repeats[axis] = axis == tiled ? given[0] : 1;
-    return ig_tile(g, x, repeats);
+    return ig_repeat_whole(g, x, repeats);
 }
 
 static const ig_tensor *lower_scale(ig_call *call)

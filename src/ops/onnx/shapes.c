@@ -151,7 +151,7 @@ static const ig_tensor *lower_tile(ig_call *call)
 {
     ig_ints repeats = ig_input_ints(call, 1, "repeats");
     ig_expect_count(call->g, "repeats", repeats.count, (size_t)call->inputs[0]->rank);
-    return ig_tile(call->g, call->inputs[0], repeats.items);
+    return ig_repeat_whole(call->g, call->inputs[0], repeats.items);
 }
 
 static const ig_tensor *lower_pad(ig_call *call)
