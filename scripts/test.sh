@@ -29,6 +29,10 @@ else
     export VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
 fi
 
+# Each kernel runs briefly, so lavapipe would spend a third of the tests' time on optimising its
+# machine code. It still does on the system's drivers, and everywhere in a full run.
+[[ ${INGOT_FULL:-} == 1 ]] || export GALLIVM_PERF=nopt
+
 # validated SEVERITIES COMMAND...: leaves the layers' messages in $messages. They go through a
 # pipe, because each process that opened a file would empty it.
 validated() {
@@ -66,7 +70,7 @@ sanitized_python() {
 }
 
 release_python() {
-    VK_ICD_FILENAMES=$system_lavapipe INGOT_EXPECT_MATRIX_UNITS='' "$python" "$@"
+    VK_ICD_FILENAMES=$system_lavapipe GALLIVM_PERF='' INGOT_EXPECT_MATRIX_UNITS='' "$python" "$@"
 }
 
 # The loader silently skips a layer that fails to load. One that loads lists its checks.

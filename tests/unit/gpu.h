@@ -40,6 +40,13 @@ typedef struct gpu {
             fail_msg("%s", (g)->error.message);                                    \
     } while (0)
 
+/* The same for a public call. `s` points to anything that has an `error`. */
+#define MUST(s, function, ...)                              \
+    do {                                                    \
+        if (function(__VA_ARGS__, &(s)->error) != INGOT_OK) \
+            fail_msg("%s", (s)->error.message);             \
+    } while (0)
+
 /* Zeros, if `data` is null. */
 static inline ig_span gpu_buffer_in(gpu *g, ig_memory memory, const void *data, size_t bytes)
 {
@@ -150,10 +157,15 @@ static inline int gpu_run_group(const ig_driver *driver, ig_device_config config
 }
 
 /* INGOT_TARGETS narrows the drivers, as it does for the Python tests. */
-static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tests, size_t count)
+static inline bool gpu_is_wanted(const char *driver)
 {
     const char *wanted = getenv("INGOT_TARGETS");
-    if (wanted && !strstr(wanted, driver->name))
+    return !wanted || strstr(wanted, driver);
+}
+
+static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tests, size_t count)
+{
+    if (!gpu_is_wanted(driver->name))
         return 0;
     ig_pool *pool;
     if (ig_pool_create(3, &pool, NULL) != INGOT_OK)

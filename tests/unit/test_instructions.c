@@ -33,54 +33,95 @@ static uint32_t *run(gpu *g, kir_builder *b, const void *input, size_t input_byt
 
 /* ---- Arithmetic ---- */
 
-enum { CASES = 4096 };
+enum { CASES = 4096, MOST_TRIALS = 32 };
 
-/* The operation on the first three words of each case, taken as the given type. */
-static uint32_t *run_op(gpu *g, kir_op op, kir_type type, uint32_t cases[CASES][4])
+/* An operation on the first three words of each case, taken as the given type. */
+typedef struct trial {
+    kir_op op;
+    kir_type type;
+    uint32_t (*cases)[4];
+    const uint32_t *results;
+} trial;
+
+/* Trials share a kernel, because a software driver takes long to compile even the smallest. Each
+ * loads operands of its own, so that the driver cannot derive one result from another. */
+typedef struct batch {
+    trial trials[MOST_TRIALS];
+    uint32_t cases[MOST_TRIALS][CASES][4];
+    uint32_t count;
+} batch;
+
+static trial *add_trial(batch *all, kir_op op, kir_type type)
 {
-    kir_builder *b = new_builder(g, 2);
-    kir_val at = kir_mad(b, kir_group_index(b, 0), THREADS, kir_thread_index(b));
-    kir_val loaded = kir_load(b, 0, at, 4), x[3];
-    for (int i = 0; i < 3; i++) {
-        x[i] = kir_extract(b, loaded, i);
-        if (type == KIR_BOOL || (op == KIR_SELECT && i == 0))
-            x[i] = kir_opk(b, KIR_SLT, x[i], 0);
-        else if (type == KIR_FLOAT)
-            x[i] = kir_op1(b, KIR_BITS_TO_FLOAT, x[i]);
-    }
-    kir_store(b, 1, at, as_word(b, apply(b, op, x[0], x[1], x[2])));
-    return run(g, b, cases, CASES * sizeof *cases, CASES, CASES / THREADS);
+    assert_true(all->count < MOST_TRIALS);
+    all->trials[all->count] = (trial){op, type, .cases = all->cases[all->count]};
+    return &all->trials[all->count++];
 }
 
-static void check_words(gpu *g, kir_op op, kir_type type)
+static kir_val generate_trial(kir_builder *b, const trial *t, kir_val loaded)
 {
-    uint32_t(*cases)[4] = ig_alloc(&g->arena, CASES, sizeof *cases);
-    uint64_t seed = op;
-    for (int i = 0; i < CASES; i++) {
-        cases[i][0] = awkward_word(&seed);
-        cases[i][1] = allowed_operand(op, awkward_word(&seed));
-        cases[i][2] = awkward_word(&seed);
+    kir_val x[3];
+    for (int i = 0; i < 3; i++) {
+        x[i] = kir_extract(b, loaded, i);
+        if (t->type == KIR_BOOL || (t->op == KIR_SELECT && i == 0))
+            x[i] = kir_opk(b, KIR_SLT, x[i], 0);
+        else if (t->type == KIR_FLOAT)
+            x[i] = kir_op1(b, KIR_BITS_TO_FLOAT, x[i]);
     }
-    const uint32_t *results = run_op(g, op, type, cases);
-    int shift = type == KIR_BOOL ? 31 : 0;
+    return as_word(b, apply(b, t->op, x[0], x[1], x[2]));
+}
+
+static void run_batch(gpu *g, batch *all)
+{
+    kir_builder *b = new_builder(g, 2);
+    kir_val first = kir_mad(b, kir_group_index(b, 0), THREADS, kir_thread_index(b));
+    for (uint32_t i = 0; i < all->count; i++) {
+        kir_val at = kir_opk(b, KIR_ADD, first, i * CASES);
+        kir_store(b, 1, at, generate_trial(b, &all->trials[i], kir_load(b, 0, at, 4)));
+    }
+    const uint32_t *results =
+        run(g, b, all->cases, all->count * sizeof *all->cases, all->count * CASES, CASES / THREADS);
+    for (uint32_t i = 0; i < all->count; i++)
+        all->trials[i].results = results + i * CASES;
+}
+
+static void draw_words(trial *t)
+{
+    uint64_t seed = t->op;
     for (int i = 0; i < CASES; i++) {
-        const uint32_t *x = cases[i];
-        uint32_t expected = op == KIR_SELECT ? x[x[0] >> 31 ? 1 : 2] >> shift
-                                             : word_result(op, x[0] >> shift, x[1] >> shift);
-        if (results[i] != (expected & ~0U >> shift))
-            fail_msg("%s of %#x and %#x gave %#x", kir_describe(op)->name, x[0], x[1], results[i]);
+        t->cases[i][0] = awkward_word(&seed);
+        t->cases[i][1] = allowed_operand(t->op, awkward_word(&seed));
+        t->cases[i][2] = awkward_word(&seed);
+    }
+}
+
+static void check_words(const trial *t)
+{
+    int shift = t->type == KIR_BOOL ? 31 : 0;
+    for (int i = 0; i < CASES; i++) {
+        const uint32_t *x = t->cases[i];
+        uint32_t expected = t->op == KIR_SELECT ? x[x[0] >> 31 ? 1 : 2] >> shift
+                                                : word_result(t->op, x[0] >> shift, x[1] >> shift);
+        if (t->results[i] != (expected & ~0U >> shift))
+            fail_msg("%s of %#x and %#x gave %#x", kir_describe(t->op)->name, x[0], x[1],
+                     t->results[i]);
     }
 }
 
 static void words_and_bools_are_exact(void **state)
 {
+    gpu *g = *state;
+    batch *all = IG_NEW(&g->arena, batch, 1);
     for (kir_op op = KIR_ADD; op <= KIR_EQ; op++) {
-        check_words(*state, op, KIR_WORD);
+        draw_words(add_trial(all, op, KIR_WORD));
         if (op >= KIR_AND)
-            check_words(*state, op, KIR_BOOL);
+            draw_words(add_trial(all, op, KIR_BOOL));
     }
     for (kir_type type = KIR_BOOL; type <= KIR_WORD; type++)
-        check_words(*state, KIR_SELECT, type);
+        draw_words(add_trial(all, KIR_SELECT, type));
+    run_batch(g, all);
+    for (uint32_t i = 0; i < all->count; i++)
+        check_words(&all->trials[i]);
 }
 
 /* Bools and words come out as numbers. NaN where the operation is not specified. */
@@ -116,31 +157,42 @@ static double float_result(kir_op op, const uint32_t bits[3])
     return results[op];
 }
 
+/* Quarters below 64, whose sums and products are exact, and now and then a special value. */
+static void draw_floats(trial *t)
+{
+    static const float specials[] = {NAN, INFINITY, -INFINITY, -0.0F};
+    uint64_t seed = 1;
+    for (int i = 0; i < 4 * CASES; i++) {
+        uint32_t draw = random_word(&seed) % (512 + 32);
+        t->cases[i / 4][i % 4] =
+            ig_float_bits(draw < 512 ? (float)draw / 4 - 64 : specials[draw % 4]);
+    }
+}
+
+static void check_floats(const trial *t)
+{
+    const kir_op_info *info = kir_describe(t->op);
+    bool is_rough = t->op == KIR_FDIV || (t->op >= KIR_SQRT && t->op <= KIR_LOG2);
+    bool is_float = !info->result || info->result == KIR_FLOAT;
+    for (int i = 0; i < CASES; i++) {
+        double expected = float_result(t->op, t->cases[i]);
+        double actual = is_float ? ig_bits_float(t->results[i]) : (double)(int32_t)t->results[i];
+        /* Vulkan's loosest bound here is exp2's, of 3 + 2|x| units in the last place. */
+        double tolerance = is_rough ? 43 * 0x1p-23 * fabs(expected) : 0;
+        if (!isnan(expected) && actual != expected && !(fabs(actual - expected) <= tolerance))
+            fail_msg("%s gave %g, not %g, in case %d", info->name, actual, expected, i);
+    }
+}
+
 static void floats_agree_with_c(void **state)
 {
     gpu *g = *state;
-    uint32_t(*cases)[4] = ig_alloc(&g->arena, CASES, sizeof *cases);
-    uint64_t seed = 1;
-    /* Quarters below 64, whose sums and products are exact, and now and then a special value. */
-    for (int i = 0; i < 4 * CASES; i++) {
-        static const float specials[] = {NAN, INFINITY, -INFINITY, -0.0F};
-        uint32_t draw = random_word(&seed) % (512 + 32);
-        cases[i / 4][i % 4] = ig_float_bits(draw < 512 ? (float)draw / 4 - 64 : specials[draw % 4]);
-    }
-    for (kir_op op = KIR_FADD; op <= KIR_UINT_TO_FLOAT; op++) {
-        const kir_op_info *info = kir_describe(op);
-        const uint32_t *results = run_op(g, op, info->operands, cases);
-        bool is_rough = op == KIR_FDIV || (op >= KIR_SQRT && op <= KIR_LOG2);
-        bool is_float = !info->result || info->result == KIR_FLOAT;
-        for (int i = 0; i < CASES; i++) {
-            double expected = float_result(op, cases[i]);
-            double actual = is_float ? ig_bits_float(results[i]) : (double)(int32_t)results[i];
-            /* Vulkan's loosest bound here is exp2's, of 3 + 2|x| units in the last place. */
-            double tolerance = is_rough ? 43 * 0x1p-23 * fabs(expected) : 0;
-            if (!isnan(expected) && actual != expected && !(fabs(actual - expected) <= tolerance))
-                fail_msg("%s gave %g, not %g, in case %d", info->name, actual, expected, i);
-        }
-    }
+    batch *all = IG_NEW(&g->arena, batch, 1);
+    for (kir_op op = KIR_FADD; op <= KIR_UINT_TO_FLOAT; op++)
+        draw_floats(add_trial(all, op, kir_describe(op)->operands));
+    run_batch(g, all);
+    for (uint32_t i = 0; i < all->count; i++)
+        check_floats(&all->trials[i]);
 }
 
 static void halves_round_to_nearest_even(void **state)
@@ -148,27 +200,29 @@ static void halves_round_to_nearest_even(void **state)
     static const float edges[] = {65504, 65519.996F, 65520,    1e30F,      INFINITY,
                                   -0.0F, 0x1p-25F,   0x1p-24F, 0x1.8p-24F, 0x1.ffcp-15F};
     gpu *g = *state;
-    uint32_t(*cases)[4] = ig_alloc(&g->arena, CASES, sizeof *cases);
+    batch *all = IG_NEW(&g->arena, batch, 1);
+    trial *pack = add_trial(all, KIR_PACK_HALVES, KIR_FLOAT);
+    trial *unpack[] = {add_trial(all, KIR_LOW_HALF, KIR_WORD),
+                       add_trial(all, KIR_HIGH_HALF, KIR_WORD)};
     uint64_t seed = 2;
     for (size_t i = 0; i < CASES; i++) { /* at a tie between two halves, or one step from it */
+        uint32_t *x = pack->cases[i];
         uint32_t tie = ig_float_bits(ig_half_to_float(random_word(&seed) % 0x7c00)) | 0x1000;
-        cases[i][0] = tie + (uint32_t)(i % 3) - 1;
-        cases[i][1] = ig_float_bits(edges[i % IG_COUNT(edges)]) ^ (i % 20 < 10 ? 0 : 1U << 31);
+        x[0] = tie + (uint32_t)(i % 3) - 1;
+        x[1] = ig_float_bits(edges[i % IG_COUNT(edges)]) ^ (i % 20 < 10 ? 0 : 1U << 31);
+        unpack[0]->cases[i][0] = unpack[1]->cases[i][0] =
+            ig_float_to_half(ig_bits_float(x[0])) | (uint32_t)ig_float_to_half(ig_bits_float(x[1]))
+                                                        << 16;
     }
-    cases[0][0] = UINT32_MAX; /* the NaN that rounding would carry into the sign */
-    const uint32_t *packed = run_op(g, KIR_PACK_HALVES, KIR_FLOAT, cases);
-    assert_true(isnan(ig_half_to_float((uint16_t)packed[0])));
+    pack->cases[0][0] = UINT32_MAX; /* the NaN that rounding would carry into the sign */
+    run_batch(g, all);
+    assert_true(isnan(ig_half_to_float((uint16_t)pack->results[0])));
     for (int i = 1; i < CASES; i++) {
+        uint32_t packed = unpack[0]->cases[i][0];
+        assert_int_equal(pack->results[i], packed);
         for (int half = 0; half < 2; half++)
-            assert_int_equal(packed[i] >> 16 * half & 0xffff,
-                             ig_float_to_half(ig_bits_float(cases[i][half])));
-        cases[i][0] = packed[i];
-    }
-    for (int half = 0; half < 2; half++) {
-        const uint32_t *unpacked = run_op(g, KIR_LOW_HALF + half, KIR_WORD, cases);
-        for (int i = 1; i < CASES; i++)
-            assert_int_equal(unpacked[i],
-                             ig_float_bits(ig_half_to_float((uint16_t)(packed[i] >> 16 * half))));
+            assert_int_equal(unpack[half]->results[i],
+                             ig_float_bits(ig_half_to_float((uint16_t)(packed >> 16 * half))));
     }
 }
 

@@ -136,12 +136,6 @@ typedef struct scene {
     ingot_error error;
 } scene;
 
-#define MUST(s, function, ...)                              \
-    do {                                                    \
-        if (function(__VA_ARGS__, &(s)->error) != INGOT_OK) \
-            fail_msg("%s", (s)->error.message);             \
-    } while (0)
-
 static void release_program(scene *s)
 {
     ingot_runner_release(s->runner);
@@ -211,9 +205,7 @@ static const ingot_tune_report *tune(scene *s, size_t rounds)
 
 static int set_up(void **state)
 {
-    const char *wanted = getenv("INGOT_TARGETS");
-    if (!(IG_WITH_VULKAN || IG_WITH_OPENCL) ||
-        (wanted && !strstr(wanted, IG_WITH_VULKAN ? "vulkan" : "opencl")))
+    if (!(IG_WITH_VULKAN || IG_WITH_OPENCL) || !gpu_is_wanted(IG_WITH_VULKAN ? "vulkan" : "opencl"))
         return 0;
     scene *s = *state = calloc(1, sizeof *s);
     memset(&stage, 0, sizeof stage);

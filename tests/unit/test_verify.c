@@ -97,12 +97,6 @@ typedef struct scene {
     ingot_error error;
 } scene;
 
-#define MUST(s, function, ...)                              \
-    do {                                                    \
-        if (function(__VA_ARGS__, &(s)->error) != INGOT_OK) \
-            fail_msg("%s", (s)->error.message);             \
-    } while (0)
-
 static const int64_t shape[] = {SIDE, SIDE};
 
 /* Three layers, each one kernel of a product and an addition. The middle one is the victim. */
@@ -141,8 +135,7 @@ static const ingot_verify_report *verify(scene *s, fault planted, uint32_t runs)
 static void only_the_planted_kernel_is_blamed(void **state)
 {
     scene *s = *state;
-    const char *wanted = getenv("INGOT_TARGETS");
-    if ((wanted && !strstr(wanted, s->id)) ||
+    if (!gpu_is_wanted(s->id) ||
         ingot_device_open(s->id, NULL, &s->device, &s->error) != INGOT_OK) {
         print_message("%s is absent, or not among INGOT_TARGETS\n", s->id);
         skip();
