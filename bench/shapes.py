@@ -18,6 +18,7 @@ import numpy as np
 import onnxruntime
 import torch
 from command import TOLERANCE, relative_error
+from memory import MIB, anonymous_bytes
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import binding
@@ -59,16 +60,11 @@ def draw_inputs(count: int) -> list[Feeds]:
     return feeds
 
 
-def resident_mib() -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) / 1024
-
-
 def follow_memory(name: str, run: Callable[[int], object], count: int) -> None:
     sizes = []
     for number in range(count):
         run(number)
-        sizes.append(resident_mib())
+        sizes.append(anonymous_bytes() / MIB)
     growth = sizes[-1] - sizes[count // 2]
     print(f"{name}: host memory grew by {growth:.1f} MiB over the second half of the shapes")
 

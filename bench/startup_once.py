@@ -8,17 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-
-MIB = 1 << 20
-
-
-def anonymous_bytes() -> int:
-    """Resident memory that no file backs. Some sandboxes have only the slower, second account."""
-    for account, field in ("status", "RssAnon:"), ("smaps", "Anonymous:"):
-        lines = Path("/proc/self", account).read_text().splitlines()
-        if sizes := [int(line.split()[1]) for line in lines if line.startswith(field)]:
-            return 1024 * sum(sizes)
-    sys.exit("this system does not report anonymous memory")
+from memory import MIB, anonymous_bytes
 
 
 class PeakMemory(threading.Thread):

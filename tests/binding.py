@@ -9,7 +9,8 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).parent.parent / "build"))
+ROOT = Path(__file__).parent.parent
+BUILD = Path(os.environ.get("INGOT_BUILD", ROOT / "build"))
 
 TYPES = [None, np.float32, np.float16, ml_dtypes.bfloat16, np.float64, np.bool_]
 TYPES += [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -30,6 +31,7 @@ def struct(**fields):
 
 
 Size, Text, Texts, Shape = c.c_size_t, c.c_char_p, c.POINTER(c.c_char_p), c.POINTER(c.c_int64)
+Log = c.CFUNCTYPE(None, c.c_void_p, c.c_int, Text)
 Error = struct(status=c.c_int, message=c.c_char * 2044)
 Tensor = struct(type=c.c_int, rank=c.c_int, shape=Shape, data=c.c_void_p, bytes=Size)
 ValueInfo = struct(name=Text, type=c.c_int, rank=c.c_int, shape=Shape, shape_names=Texts)

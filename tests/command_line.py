@@ -4,18 +4,35 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
-from binding import BUILD
+from binding import BUILD, ROOT
 from support import Net
 
-DIGITS = Path(__file__).parent.parent / "examples" / "digits"
+DIGITS = ROOT / "examples" / "digits"
 # The sanitizers' usual exit status, 1, would pass for a clean refusal.
 SANITIZERS = {"ASAN_OPTIONS": "detect_leaks=1:exitcode=99", "UBSAN_OPTIONS": "exitcode=99"}
 # Vulkan's validation layer announces its log file on standard output.
 LAYER_GREETING = re.compile(r"^Validation Layer Info - Logging .*\n", re.MULTILINE)
+AWKWARD_NAME = 'a"b\\N &lt; \x1b[2J\x9b\n%s é'
+# What a user's shell would have: none of the sanitizers' settings, or the tests' paths.
+CLEAN = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "PYTHONPATH")}
+
+
+def call(*words, status=0, cwd=None, **variables):
+    """Runs any program outside the tests' settings, and gives all that it printed."""
+    environment = CLEAN | {"INGOT_CACHE_DIR": ""} | {k: str(v) for k, v in variables.items()}
+    result = subprocess.run(
+        list(map(str, words)),
+        cwd=cwd,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert result.returncode == status, result.stdout
+    return result.stdout
 
 
 class Shell:

@@ -14,11 +14,12 @@ import zlib
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "command_line")
 
 import metal_stand_in  # noqa: E402
 from binding import BUILD  # noqa: E402
-from support import FULL, TARGETS, open_device  # noqa: E402
+from command_line import Shell  # noqa: E402
+from support import CPU, FULL, TARGETS, open_device  # noqa: E402
 
 sys.path.insert(0, str(BUILD / "python"))
 
@@ -69,7 +70,13 @@ def metal_gpu(request, monkeypatch):
 
 @pytest.fixture
 def cpu():
-    return TARGETS["cpu"]
+    return CPU
+
+
+@pytest.fixture
+def ingot(tmp_path):
+    """The command, in an empty folder."""
+    return Shell(tmp_path)
 
 
 @pytest.fixture

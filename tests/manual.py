@@ -3,9 +3,9 @@
 import dataclasses
 import re
 import textwrap
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from binding import ROOT
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A fenced block, or an indented one after an empty line. The second kind holds shell commands.
 BLOCK = re.compile(

@@ -7,11 +7,11 @@ import onnx
 from command_line import DIGITS
 from decoder_nets import Decoder
 from manual import ROOT
+from metal_pack_support import FILL, SCALE, Packer
 from onnx import helper
 from PIL import Image
 from pte_support import FILES, recorded_runs
 from support import Net, reference
-from test_metal_pack import FILL, SCALE, Packer
 
 
 def classifier():

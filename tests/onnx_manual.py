@@ -2,16 +2,16 @@
 
 import collections
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import binding
 import onnx
+from binding import ROOT
 from conformance_failures import EXPECTED_FAILURES
 from onnx import defs, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-PAGE = Path(__file__).parent.parent / "docs" / "onnx-operators.md"
+PAGE = ROOT / "docs" / "onnx-operators.md"
 
 
 class Run(NamedTuple):

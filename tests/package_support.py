@@ -5,15 +5,14 @@ import json
 import os
 import struct
 import subprocess
-from pathlib import Path
 
 import binding
 import numpy as np
-from binding import Size, Text
+from binding import ROOT, Size, Text
 from onnx import TensorProto, helper
 from support import Net
 
-SCHEMAS = Path(__file__).parent.parent / "schemas"
+SCHEMAS = ROOT / "schemas"
 HEADER = struct.Struct("<I4sIIQQQ")
 PackageOptions = binding.struct(
     size=Size,

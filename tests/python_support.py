@@ -8,13 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from binding import BUILD
-from support import Net
+from support import Net, normal
 
 PTE = Path(__file__).parent / "pte" / "files"
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 WEIGHTS = normal(4, 3)

@@ -4,7 +4,6 @@ import ctypes as c
 
 import binding
 import numpy as np
-import pytest
 from binding import TYPES, Size, Tensor, as_tensor, call, library, struct
 
 PERSISTENT, TEMPORARY = 0, 1
@@ -23,14 +22,6 @@ Conversion = struct(
     mean=c.c_float * 4,
     deviation=c.c_float * 4,
 )
-
-
-def refusal(status, action, *args, **options):
-    """The message of a call that must fail."""
-    with pytest.raises(binding.IngotError) as caught:
-        action(*args, **options)
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
 
 
 def conversion(mean=(), deviation=(), **fields):

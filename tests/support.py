@@ -8,6 +8,7 @@ import binding
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 FULL = os.environ.get("INGOT_FULL") == "1"
@@ -53,6 +54,11 @@ TARGETS = {
     "opencl": Target("opencl"),
     "metal": Target("metal"),
 }
+CPU = TARGETS["cpu"]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 class Net:
@@ -127,6 +133,14 @@ def assert_agrees(actual, expected, f16=False):
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     error, size = (np.linalg.norm(x) for x in (actual[finite] - expected[finite], expected[finite]))
     assert error <= tolerance * size, f"relative L2 error {error / max(size, 1e-300):.3g}"
+
+
+def refusal(status, action, *args, **options):
+    """The message of a call that must fail."""
+    with pytest.raises(binding.IngotError) as caught:
+        action(*args, **options)
+    assert caught.value.status == status, caught.value
+    return str(caught.value)
 
 
 def check(target, net, *outputs, f16=False):

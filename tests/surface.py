@@ -12,10 +12,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from binding import BUILD
+from binding import BUILD, ROOT
 from command_line import DIGITS, Shell
 
-HEADERS = Path(__file__).parent.parent / "include" / "ingot"
+HEADERS = ROOT / "include" / "ingot"
 # Callers allocate these, or step through arrays of them, so they cannot even gain a field.
 CLOSED_STRUCTS = {"attribute", "difference", "error", "image_shape", "op", "tensor", "type_support"}
 CLOSED_STRUCTS |= {"value", "mtl1_file", "mtl1_library", "mtl1_location", "mtl1_pipeline"}

@@ -10,18 +10,12 @@ import xml.etree.ElementTree as xml
 
 import numpy as np
 import pytest
-from command_line import DIGITS, Shell
+from command_line import AWKWARD_NAME, DIGITS
 from PIL import Image
 from python_support import PTE
 from support import Net, assert_agrees, reference
 
 MODEL, SEVEN, LABELS = (DIGITS / name for name in ("digits.onnx", "seven.png", "labels.txt"))
-AWKWARD_NAME = 'a"b\\N &lt; \x1b[2J\x9b\n%s é'
-
-
-@pytest.fixture
-def ingot(tmp_path):
-    return Shell(tmp_path)
 
 
 def target_options(target):

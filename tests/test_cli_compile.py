@@ -9,18 +9,13 @@ import binding
 import metal_stand_in
 import numpy as np
 import pytest
-from command_line import DIGITS, Shell
+from command_line import DIGITS
 from package_support import decode_package
 from support import Net, assert_agrees
 from xcrun_mock import Xcrun
 
 MODEL, SEVEN = DIGITS / "digits.onnx", DIGITS / "seven.png"
 NO_TOOLS = {"PATH": "/nonexistent"}
-
-
-@pytest.fixture
-def ingot(tmp_path):
-    return Shell(tmp_path)
 
 
 def compile_to(ingot, *words, model=MODEL, **options):

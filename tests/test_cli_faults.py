@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 from binding import BUILD
 from command_line import Shell
+from metal_pack_support import FILL, Packer
 from support import FULL
-from test_metal_pack import FILL, Packer
 
 MODELS = Path(__file__).parent / "faults" / "models"
 PROGRAM = "ingot_with_faults"

@@ -7,16 +7,10 @@ import numpy as np
 import onnx
 import pytest
 from binding import TYPES
-from command_line import Shell
 from PIL import Image
 from support import Net, seeds
 
 CUBE = np.arange(24).reshape(2, 3, 4)
-
-
-@pytest.fixture
-def ingot(tmp_path):
-    return Shell(tmp_path)
 
 
 def npy_bytes(array, version=None):
@@ -177,7 +171,7 @@ def test_made_up_indices_are_in_range(ingot):
     model = net.model(*rows)
     for name, node, value in zip(sizes, model.graph.node, model.graph.input, strict=True):
         node.input[1] = value.name = name
-    ingot("bench", ingot.save("text.onnx", model), "--runs", 1)
+    assert ingot.json("bench", ingot.save("text.onnx", model), "--runs", 1)["runs"] == 1
 
 
 def test_picture_layouts_and_types(ingot):

@@ -7,11 +7,11 @@ import binding
 import numpy as np
 import pytest
 from binding import Shape, as_tensor, call, struct
-from resident_binding import U32, U64, DeviceTensor, Image, Runner, refusal
-from support import Net, assert_agrees, open_device
+from resident_binding import U32, U64, DeviceTensor, Image, Runner
+from support import Net, assert_agrees, open_device, refusal
 
 CPU, CUDA, OPENCL, VULKAN = 1, 2, 4, 7
-READ_ONLY, IS_COPIED = 1, 2
+IS_COPIED = 2
 TO_HOST, COPY = 1, 2
 
 Pointer = c.c_void_p

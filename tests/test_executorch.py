@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from binding import IngotError, Model
+from binding import Model
 from command_line import Shell
 from pte_support import (
     FILES,
@@ -17,7 +17,7 @@ from pte_support import (
     recorded_runs,
     tensor,
 )
-from support import FULL, Net, assert_agrees
+from support import FULL, Net, assert_agrees, refusal
 
 # Each program is dozens of kernels, which software drivers are slow to compile.
 TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 8, "opencl": 1, "metal": 1}
@@ -30,13 +30,6 @@ PROGRAMS += ["more_elements", "more_layers", "more_indexing", "reductions", "qua
 PROGRAMS += ["channels_last", "external", "dynamic", "control", "positions", "undecomposed"]
 PROGRAMS += ["mps_dynamic", "mps_mask"]
 DECODERS = ["llama_aten", "llama_mps", "llama_custom_sdpa", "llama_sdpa_with_kv_cache"]
-
-
-def refusal(action, status):
-    with pytest.raises(IngotError) as caught:
-        action()
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -65,7 +58,7 @@ def test_decoder_compiles_nothing_after_its_first_step(target, name):
 
 def test_position_past_the_cache_is_an_error(target):
     runner = target.runner(program("llama_sdpa_with_kv_cache"))
-    message = refusal(lambda: runner.run([np.array([[1]]), np.array([40])]), "invalid_input")
+    message = refusal("invalid_input", lambda: runner.run([np.array([[1]]), np.array([40])]))
     assert "out of range" in message
 
 
@@ -81,7 +74,7 @@ def test_index_out_of_range_names_its_node(target, route):
     path = program(f"{route}_indexing")
     inputs, _ = recorded_runs(path)[0]
     inputs[3][1, 2, 0] = 4
-    message = refusal(lambda: target.run(path, inputs), "invalid_input")
+    message = refusal("invalid_input", lambda: target.run(path, inputs))
     assert "embedding" in message.lower()
 
 
@@ -94,7 +87,7 @@ def test_dynamic_shapes_are_free_up_to_their_bounds(cpu):
     runner = cpu.runner(program("dynamic"))
     assert runner.model.inputs[0].shape[:4] == [1, -1, -1, -1]
     assert runner.model.inputs[0].shape_names[:4] == [b"", b"<=6", b"<=8", b"<=3"]
-    message = refusal(lambda: runner.run([np.zeros((1, 7, 8, 3), np.float32)]), "invalid_input")
+    message = refusal("invalid_input", lambda: runner.run([np.zeros((1, 7, 8, 3), np.float32)]))
     assert "[1, 7, 8, 3]" in message
     assert "at most [1, 6, 8, 3]" in message
 
@@ -103,7 +96,7 @@ def test_an_mps_slice_along_a_dynamic_axis_needs_the_bound(cpu):
     """The exporter has turned x[-1:] into x[2:3]."""
     inputs = [np.zeros((2, 2, 4, 5), np.float32)]
     assert "exported for 3" in refusal(
-        lambda: cpu.run(program("mps_dynamic"), inputs), "invalid_input"
+        "invalid_input", lambda: cpu.run(program("mps_dynamic"), inputs)
     )
 
 
@@ -117,7 +110,7 @@ def test_methods(cpu):
         ("get_table", [], x - 1),
     ]:
         assert_agrees(cpu.run(Model(path, method=method), inputs)[0], expected)
-    message = refusal(lambda: Model(path, method="decode"), "invalid_input")
+    message = refusal("invalid_input", Model, path, method="decode")
     assert "no method 'decode'" in message
     assert "'negate'" in message
 
@@ -125,11 +118,11 @@ def test_methods(cpu):
 def test_data_files(cpu, tmp_path):
     path, data = shutil.copy(program("external"), tmp_path / "moved.pte"), FILES / "external.ptd"
     run = recorded_runs(program("external"))[0]
-    assert ".ptd" in refusal(lambda: Model(path), "io_error")
+    assert ".ptd" in refusal("io_error", Model, path)
     check_run(cpu.runner(Model(path, data=[data])), *run)
     check_run(cpu.runner(Model(path.read_bytes(), data=[data])), *run)
     (tmp_path / "moved.ptd").symlink_to(data)
-    assert "outside the program's folder" in refusal(lambda: Model(path), "invalid_model")
+    assert "outside the program's folder" in refusal("invalid_model", Model, path)
     Model(path, data=[tmp_path / "moved.ptd"])
     (tmp_path / "linked.pte").symlink_to(program("external"))  # both links, as in a download cache
     (tmp_path / "moved.ptd").rename(tmp_path / "linked.ptd")
@@ -137,12 +130,10 @@ def test_data_files(cpu, tmp_path):
     shutil.copy(data, tmp_path / "_default_external_constant.ptd")
     check_run(cpu.runner(path), *run)
 
-    assert "is not a .ptd file" in refusal(lambda: Model(path, data=[path]), "invalid_model")
+    assert "is not a .ptd file" in refusal("invalid_model", Model, path, data=[path])
     other = tmp_path / "other.ptd"
     other.write_bytes(data.read_bytes().replace(b"4.bias", b"5.bias"))
-    assert "holds the tensor '4.bias'" in refusal(
-        lambda: Model(path, data=[other]), "invalid_model"
-    )
+    assert "holds the tensor '4.bias'" in refusal("invalid_model", Model, path, data=[other])
 
 
 def test_command_line(tmp_path):
@@ -166,7 +157,7 @@ def test_a_package_of_a_program_agrees(cpu, tmp_path, name):
 
 def test_other_delegates_are_refused_by_name():
     data = program("mps_layers").read_bytes().replace(b"MPSBackend", b"QnnBackend")
-    message = refusal(lambda: Model(data), "unsupported")
+    message = refusal("unsupported", Model, data)
     assert "'QnnBackend'" in message
     assert "no partitioner" in message
 
@@ -183,12 +174,12 @@ def test_an_onnx_model_may_hold_the_identifier_by_chance(identifier):
 
 def test_unknown_operators_are_listed():
     data = program("portable_elements").read_bytes().replace(b"aten::erf", b"mine::erf")
-    assert "mine.erf.out (1 node)" in refusal(lambda: Model(data), "unsupported")
+    assert "mine.erf.out (1 node)" in refusal("unsupported", Model, data)
 
 
 def test_a_transposed_convolution_in_mps_is_refused(cpu):
     assert "transposed" in refusal(
-        lambda: cpu.runner(program("refused_transposed")), "invalid_model"
+        "invalid_model", lambda: cpu.runner(program("refused_transposed"))
     )
 
 

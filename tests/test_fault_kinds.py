@@ -18,10 +18,10 @@ import numpy as np
 import onnx
 import pytest
 from conformance_failures import EXPECTED_FAILURES
+from microsoft_cases import FLOAT_CASES, QUANTIZED_CASES, Fed, one_node
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from support import FULL, reference, seeds
-from test_microsoft import FLOAT_CASES, QUANTIZED_CASES, Fed, one_node
 
 f16, f32, i64 = np.float16, np.float32, np.int64
 

@@ -3,19 +3,15 @@
 import ctypes as c
 import math
 import subprocess
-from pathlib import Path
 
 import binding
 import graph_binding as op
 import numpy as np
 import pytest
-from binding import IngotError, call
+from binding import ROOT, IngotError, call
 from command_line import Shell
 from graph_support import check, graph_on, noise
-from support import TARGETS, assert_agrees
-
-ROOT = Path(__file__).parent.parent
-CPU = TARGETS["cpu"]
+from support import CPU, assert_agrees
 
 
 def value_of_released_graph():

@@ -23,9 +23,8 @@ from graph_support import (
     wide,
     windows,
 )
-from support import FULL, TARGETS
+from support import CPU, FULL
 
-CPU = TARGETS["cpu"]
 BOTH = [False, True]
 PARTS = 7 if FULL else 1  # of the longest sweep, for pytest's workers to share
 

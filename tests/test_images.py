@@ -14,9 +14,8 @@ from resident_binding import (
     Image,
     ImageShape,
     Runner,
-    refusal,
 )
-from support import Net, assert_agrees, open_device, reference
+from support import Net, assert_agrees, open_device, reference, refusal
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 

@@ -3,35 +3,17 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from command_line import DIGITS
+from binding import ROOT
+from command_line import DIGITS, call
 from support import FULL
 
-ROOT = Path(__file__).parent.parent
 EXAMPLE, MODEL = ROOT / "examples" / "run_model.c", DIGITS / "digits.onnx"
-# What a user's shell would have: none of the sanitizers' settings, or the tests' paths.
-CLEAN = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "PYTHONPATH")}
 compiles_the_library = pytest.mark.skipif(
     not FULL, reason="it compiles the library again, so only `make test-full` runs it"
 )
-
-
-def call(*words, status=0, cwd=None, **variables):
-    environment = CLEAN | {"INGOT_CACHE_DIR": ""} | {k: str(v) for k, v in variables.items()}
-    result = subprocess.run(
-        list(map(str, words)),
-        cwd=cwd,
-        env=environment,
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    assert result.returncode == status, result.stdout
-    return result.stdout
 
 
 def assert_sees_a_one(program, **variables):

@@ -11,10 +11,10 @@ import binding
 import numpy as np
 import onnx
 import pytest
+import support
 from onnx import TensorProto, helper, numpy_helper
-from support import TARGETS, Net, reference, seeds
+from support import CPU, Net, reference, seeds
 
-CPU = TARGETS["cpu"]
 WEIGHTS = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 X = np.float32([1, 2, 3])
 node = helper.make_node
@@ -34,10 +34,7 @@ def holding(tensor):
 
 
 def refusal(source, status="invalid_model"):
-    with pytest.raises(binding.IngotError) as caught:
-        binding.Model(source)
-    assert caught.value.status == status, caught.value
-    return str(caught.value)
+    return support.refusal(status, binding.Model, source)
 
 
 def assert_gives(source, expected, inputs=()):

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import metal_stand_in
 import pytest
 from binding import BUILD
+from command_line import call
 from manual import PAGES, ROOT, examples
 from manual_files import write_files
-from test_installation import call
 
 CONTEXT = (ROOT / "tests" / "manual_context.c.in").read_text()
 END_OF_EXAMPLE = "---- end of example"

@@ -4,11 +4,10 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from binding import ROOT
 
-ROOT = Path(__file__).parent.parent
 HEADER = (ROOT / "src" / "devices" / "metal" / "selectors.h").read_text()
 METADATA = os.environ.get("INGOT_METAL_METADATA")
 

@@ -7,14 +7,9 @@ import binding
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import TARGETS, Net, assert_agrees, check, seeds
+from support import CPU, Net, assert_agrees, check, normal, seeds
 
-CPU = TARGETS["cpu"]
 f32, i64 = np.float32, np.int64
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(f32)
 
 
 def case(opset, op, *operands, **attributes):

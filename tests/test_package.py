@@ -20,6 +20,7 @@ PROFILES = {"cpu": "cpu", "vulkan": "vulkan-1.1", "opencl": "opencl-1.2", "metal
 
 
 def noise(*shape, seed=0):
+    """The committed packages hold weights that were drawn in exactly this way."""
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 

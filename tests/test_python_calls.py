@@ -19,11 +19,10 @@ from python_support import (
     identity,
     layer,
     layer_of,
-    normal,
     run_script,
     sum_and_difference,
 )
-from support import Net, assert_agrees, reference
+from support import Net, assert_agrees, normal, reference
 
 
 @pytest.mark.parametrize("precision", ["model", "f16"])

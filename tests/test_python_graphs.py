@@ -3,13 +3,12 @@ argument and option arrives."""
 
 import pickle
 import re
-from pathlib import Path
 
 import ingot
 import numpy as np
 import pytest
-from python_support import normal
-from support import Net, assert_agrees, reference
+from binding import ROOT
+from support import Net, assert_agrees, normal, reference
 
 X, W, C = normal(1, 4, 6, 5), normal(4, 2, 3, 3), normal(4)
 ROW, PLACES = normal(5), np.array([2, 0, 2])
@@ -148,7 +147,7 @@ def test_operator(name):
 
 
 def test_every_call_of_the_header_is_there():
-    header = Path(__file__).parent.parent / "include" / "ingot" / "graph.h"
+    header = ROOT / "include" / "ingot" / "graph.h"
     names = re.findall(r"^INGOT_API ingot_op ingot_op_(\w+)", header.read_text(), re.MULTILINE)
     assert {name for name in names if not hasattr(ingot.Graph, name)} == {"binary", "scatter_add"}
 

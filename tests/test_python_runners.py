@@ -20,11 +20,10 @@ from python_support import (
     identity,
     layer,
     layer_of,
-    normal,
     run_script,
     sum_and_difference,
 )
-from support import Net, assert_agrees, seeds
+from support import Net, assert_agrees, normal, seeds
 
 # ---- Resident tensors ----
 

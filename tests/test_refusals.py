@@ -7,8 +7,8 @@ import numpy as np
 import package_support
 import pytest
 from binding import Size, call
-from resident_binding import DeviceTensor, Image, Runner, refusal
-from support import TARGETS, Net, open_device
+from resident_binding import DeviceTensor, Image, Runner
+from support import TARGETS, Net, open_device, refusal
 
 X, ONE = np.float32([[1, 2]]), np.int64([1])
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from binding import Size, as_tensor, call
 from command_line import Shell
-from resident_binding import TEMPORARY, U64, DeviceTensor, Runner, refusal
-from support import FULL, Net, assert_agrees, open_device, reference
+from resident_binding import TEMPORARY, U64, DeviceTensor, Runner
+from support import FULL, Net, assert_agrees, open_device, reference, refusal
 
 W = np.random.default_rng(0).standard_normal((16, 16), dtype=np.float32) / 4
 
@@ -350,16 +350,13 @@ def test_a_runner_refuses_a_second_thread():
     """The log is called from inside a run, which holds the runner there while the other tries."""
     attempts, runners = [], []
 
-    @c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)
+    @binding.Log
     def log(*_):
         for runner in runners:
             with ThreadPoolExecutor(1) as other:
                 attempts.append(other.submit(refusal, "invalid_argument", runner.run, [rows(1)]))
 
-    device = binding.Device.__new__(binding.Device)
-    options = binding.DeviceOptions(c.sizeof(binding.DeviceOptions), c.cast(log, c.c_void_p))
-    device.create("device_open", b"cpu", c.byref(options))
-    runners.append(Runner.on(device, layer_model()))
+    runners.append(Runner.on(binding.Device("cpu", log=log), layer_model()))
     assert_agrees(runners[0].run([rows(3)])[0], layer(rows(3)))
     assert attempts and all("another thread" in attempt.result() for attempt in attempts)
     runners.clear()

@@ -6,17 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import binding
 import numpy as np
 import pytest
+from binding import Log
 from python_support import sum_and_difference
-from support import FULL, TARGETS, Net, assert_agrees, check, open_device
-
-Log = c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)
-
-
-def refusal(status, action, *args):
-    with pytest.raises(binding.IngotError) as caught:
-        action(*args)
-    assert caught.value.status == status
-    return str(caught.value)
+from support import FULL, TARGETS, Net, assert_agrees, check, open_device, refusal
 
 
 @pytest.fixture

@@ -13,11 +13,10 @@ import decoder_nets
 import ingot
 import numpy as np
 import pytest
-from command_line import Shell
-from python_support import layer, layer_of, normal
-from support import Net, assert_agrees, reference
-from test_cli import AWKWARD_NAME
-from test_decoding import Conversation
+from command_line import AWKWARD_NAME, Shell
+from conversation import Conversation
+from python_support import layer, layer_of
+from support import Net, assert_agrees, normal, reference
 
 
 @pytest.fixture

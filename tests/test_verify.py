@@ -6,8 +6,8 @@ import ingot as package
 import numpy as np
 import pytest
 from command_line import Shell
-from python_support import PTE, normal
-from support import Net, assert_agrees, reference
+from python_support import PTE
+from support import Net, assert_agrees, normal, reference
 
 TESTS_PER_DEVICE = {"opencl": 2, "metal": 2}
 X, W = normal(32, 32), normal(32, 32, seed=1)

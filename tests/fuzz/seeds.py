@@ -18,13 +18,13 @@ sys.path.insert(0, str(TESTS))
 
 import binding  # noqa: E402
 import graph_binding  # noqa: E402
+import metal_pack_support  # noqa: E402
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import package_support  # noqa: E402
 import pte_support  # noqa: E402
 import pytest  # noqa: E402
 import slices  # noqa: E402
-import test_metal_pack  # noqa: E402
 import uses  # noqa: E402
 from as_onnx import as_onnx  # noqa: E402
 from google.protobuf.message import DecodeError  # noqa: E402
@@ -182,15 +182,15 @@ def add_arrays(seeds):
 
 
 def add_shaders(seeds, folder):
-    packer = test_metal_pack.Packer(folder)
-    scale = packer.shader("scale", test_metal_pack.SCALE, "-g")
-    fill = packer.shader("fill", test_metal_pack.FILL)
+    packer = metal_pack_support.Packer(folder)
+    scale = packer.shader("scale", metal_pack_support.SCALE, "-g")
+    fill = packer.shader("fill", metal_pack_support.FILL)
     for words in [fill], [scale], [fill, fill], [fill, "--debug-level", "3"]:
         packer.pack(*words, "--no-metallib")
         seeds.add("spirv", (folder / words[0]).read_bytes())
         seeds.add("mtl1", (folder / "k.mtl1").read_bytes())
     for generation in 1, 2, 3:
-        seeds.add("mtl1", test_metal_pack.written_by_flatc(packer, generation))
+        seeds.add("mtl1", metal_pack_support.written_by_flatc(packer, generation))
 
 
 def main():
