@@ -54,15 +54,19 @@ for log in $(grep -al '^FAILED with' $folder/logs/* || true); do
     echo "==== $log"
     grep -av '^#[0-9]' "$log" | tail -n 60
 done
-printf '%-8s %8s %8s %12s %8s  %s\n' target seconds CPU executions edges finding
+printf '%-8s %8s %8s %12s %10s %8s  %s\n' target seconds CPU executions accepted edges finding
 for target in "${targets[@]}"; do
     awk -v name="$target" '
         /^#[0-9].* cov: / { edges = $4 }
         /^stat::number_of_executed_units/ { runs = $2 }
+        /^stat::accepted_units/ { accepted = $2 }
         /^FAILED with/ && !finding { finding = "see the log" }
         /Test unit written to/ { finding = $NF }
         /^times: / { wall = $2; cpu = $3 + $4 }
-        END { printf "%-8s %8d %8d %12d %8d  %s\n", name, wall, cpu, runs, edges, finding ? finding : "none" }
+        END {
+            printf "%-8s %8d %8d %12d %10d %8d  %s\n", name, wall, cpu, runs, accepted, edges,
+                finding ? finding : "none"
+        }
     ' "$folder/logs/$target"
 done
 ! grep -aq '^FAILED with' $folder/logs/*

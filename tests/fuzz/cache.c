@@ -86,7 +86,8 @@ static void read_as_tuning(ingot_device *device, ig_bytes input, bool resumes)
     ingot_error error;
     require(ingot_model_load_bytes(product, sizeof product - 1, NULL, &model, &error), &error);
     plant_tuning(model, device, input);
-    require(ingot_compile(model, device, NULL, &program, &error), &error);
+    if (!fuzz_reads(ingot_compile(model, device, NULL, &program, &error), &error))
+        require(error.status, &error);
     require(ingot_runner_create(program, &runner, &error), &error);
     fuzz_set_inputs(runner, model);
     if (resumes)

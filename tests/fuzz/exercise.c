@@ -31,6 +31,7 @@ static const manner manners[FUZZ_MODEL_WAYS] = {
     {"opencl-1.2", .free_extent = 3, .flags = INGOT_COMPILE_PARAMETRIC},
     {"apple7", .free_extent = 2, .precision = INGOT_PRECISION_F16},
     {.free_extent = 1, .precision = INGOT_PRECISION_F16, .is_saved = true},
+    {.free_extent = 1, .is_saved = true},
 };
 
 /* ---- Inputs ---- */

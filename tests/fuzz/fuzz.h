@@ -26,6 +26,8 @@ _Noreturn void fuzz_fail(const char *format, ...) IG_PRINTF(1, 2);
 bool fuzz_succeeds(ingot_status status, const ingot_error *error);
 /* The same for a reader, which must not run out of memory either. */
 bool fuzz_reads(ingot_status status, const ingot_error *error);
+/* How often a reader has succeeded. */
+uint64_t fuzz_read_count(void);
 /* Has the sanitizer look at every byte. */
 void fuzz_touch(const void *data, size_t size);
 
@@ -56,7 +58,7 @@ ingot_device *fuzz_open_gpu(const char *profile);
 
 /* ---- The targets ---- */
 
-enum { FUZZ_MODEL_WAYS = 12, FUZZ_CACHE_WAYS = 3 };
+enum { FUZZ_MODEL_WAYS = 13, FUZZ_CACHE_WAYS = 3 };
 
 /* Compiles and runs the model, and releases it (exercise.c). */
 void fuzz_exercise(ingot_model *model, unsigned way);

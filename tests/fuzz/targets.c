@@ -54,11 +54,19 @@ bool fuzz_succeeds(ingot_status status, const ingot_error *error)
     return false;
 }
 
+static uint64_t read_count;
+
+uint64_t fuzz_read_count(void)
+{
+    return read_count;
+}
+
 /* A sparse tensor stands for a large one by design. */
 bool fuzz_reads(ingot_status status, const ingot_error *error)
 {
     if (status == INGOT_OUT_OF_MEMORY && !strstr(error->message, "sparse tensor"))
         fuzz_fail("a small file takes much memory to read: %s", error->message);
+    read_count += status == INGOT_OK;
     return fuzz_succeeds(status, error);
 }
 

@@ -56,7 +56,7 @@ const int64_t *ig_package_read_shape(ig_arena *arena, ig_flat_table table, int s
         ig_package_malformed(arena, "a shape has too many axes");
     const int64_t *shape = ig_flat_ints(list);
     for (size_t axis = 0; axis < list.count; axis++) {
-        if (shape[axis] < least || (least == 0 && shape[axis] > IG_MAX_ELEMENTS))
+        if (shape[axis] < least)
             ig_package_malformed(arena, "an extent is out of range");
     }
     *rank = (int)list.count;

@@ -80,7 +80,7 @@ static inline uint64_t description_checksum(const uint8_t *file, size_t weights_
 
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
                            size_t description_bytes);
-/* The extents in a slot, which must be from `least` to the limit. */
+/* The extents in a slot, none of which may be below `least`. */
 const int64_t *ig_package_read_shape(ig_arena *arena, ig_flat_table table, int slot, int64_t least,
                                      int *rank);
 _Noreturn void ig_package_malformed(ig_arena *arena, const char *what);

@@ -1,4 +1,5 @@
 /* What libFuzzer calls. It passes over flags with two dashes, so --target=NAME is ours. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -16,6 +17,12 @@ enum { FAIR_COST = 128 << 10, REMEMBERED_COSTS = 1 << 22 };
 static const fuzz_target *target;
 static uint8_t costs[REMEMBERED_COSTS]; /* in fair costs, by an input's hash */
 
+/* libFuzzer counts every input, and most are refused at once. */
+static void report_reads(void)
+{
+    fprintf(stderr, "stat::accepted_units: %" PRIu64 "\n", fuzz_read_count());
+}
+
 int LLVMFuzzerInitialize(const int *argc, char ***argv)
 {
     static const char flag[] = "--target=";
@@ -25,6 +32,7 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
             name = (*argv)[i] + strlen(flag);
     }
     target = fuzz_find_target(name);
+    atexit(report_reads);
     return 0;
 }
 
