@@ -132,24 +132,34 @@ static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limi
     return (run){1, false};
 }
 
-/* Whether each word serves IG_MAX_LANES lanes, and a vector of words all IG_NIBBLE_LANES. */
+/* Whether each word serves IG_MAX_LANES lanes, and a vector of words all IG_QUANTIZED_LANES. */
 static bool reads_nibbles(const ig_gen *gen, const ig_expr *load, int var)
 {
     const ig_index *index = load->index;
-    int words = IG_NIBBLE_LANES / IG_MAX_LANES, found = 0;
+    int words = IG_QUANTIZED_LANES / IG_MAX_LANES, found = 0;
     bool fits = gen->group->tensors[load->tensor].type == INGOT_UINT32 && load->guard_count == 0 &&
                 index->vars >> IG_VAR_GATHERED == 0 && index->offset % words == 0 &&
-                gen->group->extents[var] % IG_NIBBLE_LANES == 0;
+                gen->group->extents[var] % IG_QUANTIZED_LANES == 0;
     for (int i = 0; i < index->count && fits; i++) {
         const ig_atom *atom = index->terms[i].atom;
         bool moves = atom->vars & IG_BIT(var);
         found += moves;
         fits = moves ? index->terms[i].scale == 1 && atom->kind == IG_ATOM_DIV &&
                            atom->n == IG_MAX_LANES &&
-                           ig_index_is_vector(atom->of, var, IG_NIBBLE_LANES, IG_NIBBLE_LANES)
+                           ig_index_is_vector(atom->of, var, IG_QUANTIZED_LANES, IG_QUANTIZED_LANES)
                      : index->terms[i].scale % words == 0;
     }
     return fits && found == 1;
+}
+
+/* Whether a vector of bytes serves all IG_QUANTIZED_LANES. */
+static bool reads_bytes(const ig_gen *gen, const ig_expr *load, int var)
+{
+    if (ingot_type_size(gen->group->tensors[load->tensor].type) != 1 ||
+        gen->group->extents[var] % IG_QUANTIZED_LANES != 0)
+        return false;
+    run r = longest_run(gen, load, var, IG_QUANTIZED_LANES);
+    return r.count == IG_QUANTIZED_LANES && !r.repeats;
 }
 
 static ig_expr as_load(const ig_store *store)
@@ -170,7 +180,7 @@ static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *a
         r.count == IG_MAX_LANES ||
         r.count * (int)ingot_type_size(group->tensors[load->tensor].type) == IG_VECTOR_BYTES;
     access->has_short_runs |= !is_whole;
-    access->has_nibbles |= reads_nibbles(gen, load, var);
+    access->is_quantized |= reads_nibbles(gen, load, var) || reads_bytes(gen, load, var);
     int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
     vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
     if (ig_index_eval(load->index, vars) == first + 1)
@@ -235,7 +245,7 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
 
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
 {
-    if (width == IG_NIBBLE_LANES && reads_nibbles(p->gen, e, p->lane_var)) {
+    if (width == IG_QUANTIZED_LANES && reads_nibbles(p->gen, e, p->lane_var)) {
         ig_gen_load(p->gen, e->tensor, index_at(p, e, e->index, 0), width / IG_MAX_LANES, p->active,
                     lanes);
         for (int lane = width; lane-- > 0;)
@@ -365,7 +375,7 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
         return ig_point_eval(p->outer, expr);
     if (p->twin && !(e->vars & IG_BIT(IG_VAR_ROW)))
         return ig_point_eval(p->twin, expr);
-    ig_reg lanes[IG_NIBBLE_LANES];
+    ig_reg lanes[IG_QUANTIZED_LANES];
     int width = is_same_in_all_lanes(p, expr) ? 1 : p->width;
     if (e->kind == IG_EXPR_LOAD)
         eval_load(p, e, width, lanes);

@@ -55,7 +55,7 @@ typedef struct ig_access {
     int64_t adjacent_bytes; /* for each element, in the accesses that move one element at a time */
     int width;              /* the most lanes that any of them covers at once */
     bool has_short_runs;    /* one of them covers less than a whole vector */
-    bool has_nibbles;       /* one of them would cover IG_NIBBLE_LANES */
+    bool is_quantized;      /* one of them, of nibbles or bytes, would cover IG_QUANTIZED_LANES */
 } ig_access;
 
 void ig_survey_expr(const ig_gen *gen, int root, int var, uint64_t needed_vars, ig_access *access);

@@ -10,8 +10,8 @@ enum {
     WINDOW_VECTORS = 9, /* those of a 3x3 window stay in registers, however wide they are */
     KEPT_ELEMENTS =
         32, /* of a row, in the registers of a thread that leaves room for many others */
-    MIN_NIBBLE_DEPTH = 32 * IG_NIBBLE_LANES, /* a vector for each thread of a subgroup */
-    BUSY_THREADS = 256                       /* on each core, to hide the latency of memory */
+    MIN_QUANTIZED_DEPTH = 32 * IG_QUANTIZED_LANES, /* a vector for each thread of a subgroup */
+    BUSY_THREADS = 256                             /* on each core, to hide the latency of memory */
 };
 
 /* Of the accesses that happen for every element, not just once a row. */
@@ -211,9 +211,9 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
                     (extents[IG_VAR_DEPTH] > WINDOW_VECTORS || along.width > 1);
     ig_rows_schedule s = {is_along ? IG_VAR_DEPTH : IG_VAR_ROW,
                           is_along ? along.width : across.width, .team = 1, .rows = 1};
-    if (is_along && along.has_nibbles && extents[IG_VAR_DEPTH] >= MIN_NIBBLE_DEPTH &&
+    if (is_along && along.is_quantized && extents[IG_VAR_DEPTH] >= MIN_QUANTIZED_DEPTH &&
         shares_vector(gen->group))
-        s.width = IG_NIBBLE_LANES;
+        s.width = IG_QUANTIZED_LANES;
     /* A shared map has two forms, and not one for each way that its extents may divide. */
     if (gen->is_parametric && extents[IG_VAR_DEPTH] == 1 && across.has_short_runs)
         s.width = 1;
