@@ -7,7 +7,7 @@ C_FILES = $(shell find cli examples include python src tests -name '*.[ch]')
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
 .PHONY: all demo test test-full test-random test-models test-ports
-.PHONY: fuzz conformance bench lint clean build-tests torch
+.PHONY: fuzz coverage conformance bench lint clean build-tests torch
 .NOTPARALLEL:
 
 all:
@@ -38,6 +38,13 @@ fuzz: all
 	@scripts/setup.sh test
 	@scripts/setup.sh fuzz
 	scripts/fuzz.sh $(or $(ARGS),60)
+
+coverage: all
+	@scripts/setup.sh test
+	$(CONFIGURE) -B build/coverage -DINGOT_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Debug \
+	    -DCMAKE_C_FLAGS="-Og --coverage"
+	cmake --build build/coverage
+	scripts/coverage.sh $(ARGS)
 
 conformance: all
 	@scripts/setup.sh test
