@@ -63,6 +63,13 @@ def test_a_quotient_of_exponentials_survives_a_huge_divisor(target):
     check(target, net, net.Div(power, net.Add(power, np.float32(1))))
 
 
+def test_softmax_of_one_hidden_element_is_nan(target):
+    """A driver without float controls may take x / x for 1."""
+    net, x = Net(), np.float16([[-np.inf], [2]])
+    (actual,) = target.run(net.model(net.Softmax(net.input(x))), net.feeds)
+    np.testing.assert_array_equal(actual, [[np.nan], [1]])
+
+
 @pytest.mark.parametrize(("groups", "each"), [(1, 40), (3, 8), (2, 7)])
 def test_many_filters_of_one_channel(target, groups, each):
     rng, net = np.random.default_rng(each), Net()

@@ -57,12 +57,6 @@ static kir_val scale_for_divisor(kir_builder *b, kir_val y)
     return constant_if(b, is_within(b, y, 0x1p126F), 1, kir_float(b, 0.25F));
 }
 
-kir_val ig_gen_rough_quotient(kir_builder *b, kir_val x, kir_val y)
-{
-    kir_val scale = scale_for_divisor(b, y);
-    return kir_op2(b, KIR_FDIV, times(b, x, scale), times(b, y, scale));
-}
-
 /* A quotient that a float can hold comes out exact, since a floor or a cast may follow: a driver
  * alone may give 0.99999994 for 41 / 41. */
 static kir_val divide(kir_builder *b, kir_val x, kir_val y)
@@ -142,6 +136,12 @@ static kir_val unfoldable(kir_builder *b, ig_op op, kir_val x, kir_val y)
         return kir_select(b, kir_opf(b, KIR_FEQ, other, 0),
                           from_bits(b, kir_and(b, bits_of(b, x), bits_of(b, y))), other);
     return (kir_val){0};
+}
+
+kir_val ig_gen_rough_quotient(kir_builder *b, kir_val x, kir_val y)
+{
+    kir_val special = unfoldable(b, IG_OP_DIV, x, y), scale = scale_for_divisor(b, y);
+    return special.id ? special : kir_op2(b, KIR_FDIV, times(b, x, scale), times(b, y, scale));
 }
 
 kir_val ig_gen_float_op(kir_builder *b, ig_op op, kir_val x, kir_val y)
