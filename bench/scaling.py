@@ -38,14 +38,52 @@ def fan_out(count: int) -> Iterator[Step]:
         yield "Add", [f"v{branches + 2 * i + 1}", f"v{branches + 2 * i + 2}"]
 
 
+def tied_weights(count: int) -> Iterator[Step]:
+    """A chain of constants, too large to fold as they are built, and each a product's weight."""
+    weight, state = "matrix", "v0"
+    for i in range(0, count // 3 * 3, 3):
+        yield "Sin", [weight]
+        yield "MatMul", [state, f"v{i + 1}"]
+        yield "MatMul", [f"v{i + 1}", f"v{i + 2}"]
+        weight, state = f"v{i + 1}", f"v{i + 3}"
+
+
+def sequence(count: int) -> Iterator[Step]:
+    """Each insertion goes before the last element."""
+    yield "SequenceConstruct", ["v0"]
+    for i in range(1, count // 2 * 2, 2):
+        yield "Sin", [f"v{i - 1}"]
+        yield "SequenceInsert", [f"v{i}", f"v{i + 1}", "last"]
+    yield "SequenceAt", [f"v{count // 2 * 2 + 1}", "first"]
+
+
+def segments(count: int) -> Iterator[Step]:
+    """Each step reads a shape from the state, while a sum of the states waits for the end."""
+    state = total = "v0"
+    for i in range(0, count // 5 * 5, 5):
+        yield "Cos", [state]
+        yield "ArgMax", [f"v{i + 1}"]
+        yield "Max", [f"v{i + 2}", "size"]
+        yield "Expand", [total, f"v{i + 3}"]
+        yield "Add", [f"v{i + 4}", f"v{i + 1}"]
+        state, total = f"v{i + 1}", f"v{i + 5}"
+
+
 SHAPES: dict[str, Callable[[int], Iterator[Step]]] = {
-    shape.__name__: shape for shape in (chain, constants, fan_out)
+    shape.__name__: shape for shape in (chain, constants, fan_out, tied_weights, sequence, segments)
+}
+SHARED = {
+    "matrix": np.eye(WIDTH, 2 * WIDTH, dtype=np.float32),
+    "first": np.array(0),
+    "last": np.array(-1),
+    "size": np.array([WIDTH]),
 }
 
 
 def write_model(steps: Iterator[Step]) -> bytes:
     model = onnx.ModelProto(ir_version=10, opset_import=[onnx.helper.make_opsetid("", 21)])
     graph, kind, rng = model.graph, onnx.TensorProto.FLOAT, np.random.default_rng(0)
+    graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in SHARED.items())
     for i, (op, inputs) in enumerate(steps):
         graph.node.add(op_type=op, input=inputs, output=[f"v{i + 1}"])
         if inputs[-1].startswith("w"):
@@ -88,7 +126,7 @@ def main() -> int:
             for count in (given.nodes, 10 * given.nodes)
         )
         for label, few, many in zip(("user", "all"), small, large, strict=True):
-            print(f"{name:10} {label:5} {few:7.3f} s {many:7.3f} s {many / few:5.1f} times")
+            print(f"{name:12} {label:5} {few:7.3f} s {many:7.3f} s {many / few:5.1f} times")
         worst = max(worst, large[1] / small[1])
     return int(worst > MOST_RATIO)
 

@@ -85,3 +85,12 @@ void ig_table_put(ig_arena *arena, ig_table *table, ig_key key, const void *valu
         enlarge(arena, table);
     insert(table, (struct ig_table_entry){key, value});
 }
+
+ig_table ig_table_recycle(ig_table *table)
+{
+    ig_table empty = {table->entries, .capacity = table->capacity};
+    if (table->count > 0)
+        memset(tags_of(table), 0, table->capacity);
+    *table = (ig_table){0};
+    return empty;
+}

@@ -33,5 +33,7 @@ typedef struct ig_table {
 void *ig_table_get(const ig_table *table, ig_key key);
 /* Adds or replaces. */
 void ig_table_put(ig_arena *arena, ig_table *table, ig_key key, const void *value);
+/* Leaves `table` zeroed, and gives an empty one that has its memory. */
+ig_table ig_table_recycle(ig_table *table);
 
 #endif

@@ -181,5 +181,10 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
 
 void ig_match_attention(ig_region *region)
 {
-    ig_region_rewrite(region, match, NULL);
+    for (size_t id = 0; id < region->g->values.count; id++) {
+        if (region->g->values.items[id]->kind == IG_CONTRACT) {
+            ig_region_rewrite(region, match, NULL);
+            return;
+        }
+    }
 }

@@ -12,6 +12,7 @@ typedef struct grouper {
     IG_LIST(ig_storage) storages;
     size_t *storage_of;               /* by id: 1 + its storage, or 0 if nothing has asked for it */
     IG_LIST(ig_group_tensor) tensors; /* of the group being built */
+    ig_expresser last; /* of the group before, whose table and list the next one reuses */
 } grouper;
 
 static size_t storage_of(grouper *gr, ig_value *v)
@@ -133,8 +134,14 @@ static ig_expresser start_group(grouper *gr, int id)
 {
     gr->tensors.items = NULL;
     gr->tensors.count = 0;
-    return (ig_expresser){gr->region->arena, gr->region->g->indices, gr->fusion, id,
-                          tensor_of,         .context = gr};
+    return (ig_expresser){gr->region->arena,
+                          gr->region->g->indices,
+                          gr->fusion,
+                          id,
+                          tensor_of,
+                          gr,
+                          .exprs = {gr->last.exprs.items, 0, gr->last.exprs.capacity},
+                          .known = ig_table_recycle(&gr->last.known)};
 }
 
 static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
@@ -142,7 +149,8 @@ static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
 {
     for (size_t i = 0; i < store_count; i++)
         gr->tensors.items[stores[i].tensor].is_written = true;
-    group->exprs = x->exprs.items;
+    gr->last = *x;
+    group->exprs = IG_COPY(x->arena, ig_expr, x->exprs.items, x->exprs.count);
     group->expr_count = (int)x->exprs.count;
     group->stores = IG_COPY(x->arena, ig_store, stores, store_count);
     group->store_count = (int)store_count;

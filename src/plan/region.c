@@ -90,6 +90,7 @@ void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const 
     ig_value_list values = region->g->values;
     ig_rewrite rewrite = {region, ig_graph_create(region->arena, region->g->indices),
                           IG_NEW(region->arena, ig_value *, values.count), context};
+    rewrite.g->interned = ig_table_recycle(&region->g->interned);
     for (int constants = 1; constants >= 0; constants--) {
         for (size_t id = 0; id < values.count; id++) {
             if (region->users[id] && values.items[id]->is_constant == constants)

@@ -13,7 +13,8 @@
 
 static size_t draw(uint64_t *seed, size_t limit)
 {
-    return IG_KEY((*seed)++).low % limit;
+    ++*seed;
+    return IG_KEY(*seed).low % limit;
 }
 
 /* Also checks the counts and the balance. */
