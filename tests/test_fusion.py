@@ -149,3 +149,10 @@ def test_half_precision_keeps_the_sums_and_squares_inside_an_operator(
     x = net.input((normal(1, 3, 200) * size).astype(dtype))
     result = STATISTICS[statistic](net, x, np.ones(200, dtype))
     check(cpu.but(binding.NO_FUSION), net, result, f16=dtype == np.float32)
+
+
+def test_half_precision_keeps_squares_that_a_kernel_stores(target, normal):
+    """Overlapping windows read each square several times, so a shared kernel stores them."""
+    net = Net()
+    x = net.Mul(net.input(normal(6, 6, 6, 6)), np.float32(256))
+    check(target.but(binding.PARAMETRIC), net, net.LRN(x, size=5, alpha=0.5), f16=True)

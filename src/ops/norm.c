@@ -10,7 +10,8 @@ ig_normalised ig_normalise(ig_graph *g, const ig_tensor *x, uint64_t axes, doubl
         n.mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
         x = ig_sub(g, x, n.mean);
     }
-    n.variance = ig_full_precision(ig_summarise(g, IG_SUMMARY_MEAN, ig_mul(g, x, x), axes, true));
+    n.variance =
+        ig_full_precision(ig_summarise(g, IG_SUMMARY_MEAN, ig_inner_squares(g, x), axes, true));
     const ig_tensor *deviation = ig_unary(g, IG_OP_SQRT, ig_plus(g, n.variance, epsilon));
     n.inverse_deviation = ig_number_binary(g, IG_OP_DIV, 1, deviation);
     n.y = ig_mul(g, x, n.inverse_deviation);

@@ -65,7 +65,7 @@ const ig_tensor *ig_local_response_norm(ig_graph *g, const ig_tensor *x, ig_loca
     window.axes[0] = (ig_window_axis){p.size, 1, 1, (p.size - 1) / 2, p.size / 2};
     for (int axis = 1; axis < window.rank; axis++)
         window.axes[axis] = (ig_window_axis){1, 1, 1, 0, 0};
-    const ig_tensor *sums = ig_sum_pool(g, ig_insert_axis(g, ig_mul(g, x, x), 0), &window);
+    const ig_tensor *sums = ig_sum_pool(g, ig_insert_axis(g, ig_inner_squares(g, x), 0), &window);
     const ig_tensor *level = ig_times(g, ig_select(g, sums, 0, 0), p.alpha / (double)p.size);
     return ig_mul(g, x, ig_binary_number(g, IG_OP_POW, ig_plus(g, level, p.bias), -p.beta));
 }

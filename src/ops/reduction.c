@@ -7,6 +7,11 @@ const ig_tensor *ig_inner_sum(ig_graph *g, const ig_tensor *x, uint64_t axes, bo
     return ig_full_precision(ig_reduce(g, IG_OP_ADD, x, axes, keep_axes));
 }
 
+const ig_tensor *ig_inner_squares(ig_graph *g, const ig_tensor *x)
+{
+    return ig_full_precision(ig_mul(g, x, x));
+}
+
 const ig_tensor *ig_mean_of_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *counts)
 {
     if (counts->value->kind ==
@@ -49,7 +54,7 @@ const ig_tensor *ig_summarise(ig_graph *g, ig_summary summary, const ig_tensor *
     case IG_SUMMARY_SUM_SQUARE:
         return ig_reduce(g, IG_OP_ADD, ig_mul(g, x, x), axes, keep_axes);
     case IG_SUMMARY_L2:
-        return ig_unary(g, IG_OP_SQRT, ig_inner_sum(g, ig_mul(g, x, x), axes, keep_axes));
+        return ig_unary(g, IG_OP_SQRT, ig_inner_sum(g, ig_inner_squares(g, x), axes, keep_axes));
     case IG_SUMMARY_LOG_SUM:
         return ig_unary(g, IG_OP_LOG, ig_inner_sum(g, x, axes, keep_axes));
     case IG_SUMMARY_LOG_SUM_EXP:
@@ -64,7 +69,8 @@ const ig_tensor *ig_lp_norm(ig_graph *g, const ig_tensor *x, double p, uint64_t 
 {
     if (p == 1 || p == 2)
         return ig_summarise(g, p == 1 ? IG_SUMMARY_L1 : IG_SUMMARY_L2, x, axes, keep_axes);
-    const ig_tensor *powers = ig_binary_number(g, IG_OP_POW, ig_unary(g, IG_OP_ABS, x), p);
+    const ig_tensor *powers =
+        ig_full_precision(ig_binary_number(g, IG_OP_POW, ig_unary(g, IG_OP_ABS, x), p));
     return ig_binary_number(g, IG_OP_POW, ig_inner_sum(g, powers, axes, keep_axes), 1 / p);
 }
 

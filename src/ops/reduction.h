@@ -7,6 +7,8 @@
 /* A sum on the way to an operator's result. It can pass float16's range where that result does not,
  * so it is never stored in it. */
 const ig_tensor *ig_inner_sum(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes);
+/* The same for squares, which are stored when windows overlap or two operators share them. */
+const ig_tensor *ig_inner_squares(ig_graph *g, const ig_tensor *x);
 
 /* Of the sums' float type. The counts broadcast to them, and have their compute type. */
 const ig_tensor *ig_mean_of_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *counts);

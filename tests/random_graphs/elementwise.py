@@ -135,6 +135,8 @@ def to_float(g, x):
         x = g.Mod(x, number(x, 13))
     others = [np.float32, np.float16] if g.is_half else [np.float32] * 3 + [np.float64]
     dtype = g.choice(*others) if x.is_float else g.style.floats
+    # ONNX Runtime 1.30 refuses a cast from float16 to itself between nodes that it widens.
+    require(not x.dtype == dtype == np.float16)
     if g.chance(0.2):
         return g.CastLike(x, data(g, (1,), dtype))
     return g.Cast(x, to=onnx_type(dtype))

@@ -65,7 +65,7 @@ static const ig_tensor *lower_variance(ig_aten *a)
     bool keeps_axes = ig_aten_int(a, 3, false);
     const ig_tensor *mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
     const ig_tensor *centred = ig_sub(g, x, mean);
-    const ig_tensor *squares = ig_inner_sum(g, ig_mul(g, centred, centred), axes, keeps_axes);
+    const ig_tensor *squares = ig_inner_sum(g, ig_inner_squares(g, centred), axes, keeps_axes);
     a->out[1] = ig_reshape(g, mean, squares->rank, squares->shape);
     return ig_binary_number(g, IG_OP_DIV, squares, freedom > 0 ? freedom : 0);
 }
