@@ -121,6 +121,13 @@ def test_variables_and_build_options_are_documented():
     assert set(names) - words_in("".join(page.read_text() for page in PAGES)) == set()
 
 
+def test_every_make_target_is_listed():
+    lines = re.findall(r"^\.PHONY:(.+)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    targets = set(" ".join(lines).split())
+    listed = re.findall(r"`make ([\w-]+)", (ROOT / "docs" / "testing.md").read_text())
+    assert targets - set(listed) == {"all", "build-tests", "torch"}  # what the others depend on
+
+
 def test_every_header_is_listed():
     listed = {link.rpartition("/")[2] for link in links(ROOT / "docs" / "c-api.md")}
     assert {path.name for path in (ROOT / "include" / "ingot").iterdir()} - listed == set()
