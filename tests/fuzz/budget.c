@@ -74,6 +74,7 @@ void *__wrap_realloc(void *block, size_t size)
 
 const ig_cpu_routine *__wrap_ig_cpu_prepare(ig_arena *arena, const ig_group *group, size_t threads)
 {
+    const ig_cpu_routine *routine = __real_ig_cpu_prepare(arena, group, threads);
     double points = 1;
     for (size_t i = 0; i < IG_COUNT(group->extents); i++)
         points *= (double)group->extents[i];
@@ -82,5 +83,5 @@ const ig_cpu_routine *__wrap_ig_cpu_prepare(ig_arena *arena, const ig_group *gro
         points += (double)group->tensors[t].count * (double)group->tensors[t].count / 64;
     if (!spend(&left.operations, points))
         ig_raise(arena, INGOT_OUT_OF_MEMORY, "past the fuzzer's budget of operations");
-    return __real_ig_cpu_prepare(arena, group, threads);
+    return routine;
 }

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "base/table.h"
+#include "cpu/cpu.h"
 #include "fuzz.h"
 #include "ingot/package.h"
+#include "runtime/program/variant.h"
 
 enum { MAX_INPUT_BYTES = 1 << 16 };
 
@@ -118,10 +120,11 @@ static void read_results(ingot_runner *runner, const ingot_model *model)
         if (fuzz_succeeds(ingot_runner_get_state(runner, i, &tensor, &error), &error))
             fuzz_touch(tensor.data, tensor.bytes);
     }
-    ingot_runner_plan(runner);
+    for (size_t i = 0; ingot_runner_kernel(runner, i);)
+        i++;
 }
 
-/* False if the inputs could not be set. */
+/* False if the inputs could not be set, or the run is past the budget. */
 static bool run(ingot_runner *runner, const ingot_model *model, const manner *m)
 {
     const ingot_cache_options cache = {sizeof cache, .capacity = 4};
@@ -132,7 +135,7 @@ static bool run(ingot_runner *runner, const ingot_model *model, const manner *m)
         if (!set_inputs(runner, model, m, i, has_cache))
             return false;
         if (!fuzz_succeeds(ingot_runner_run(runner, &error), &error))
-            break;
+            return error.status != INGOT_OUT_OF_MEMORY;
         read_results(runner, model);
     }
     return true;
@@ -152,6 +155,29 @@ static void declare_shapes(ingot_program *program, const ingot_model *model, con
     }
     free(tensors);
     free(rooms);
+}
+
+typedef struct preparation {
+    ig_arena arena;
+    const ig_group *group;
+} preparation;
+
+static void prepare_group(void *context)
+{
+    preparation *p = context;
+    ig_cpu_prepare(&p->arena, p->group, 4);
+}
+
+/* The CPU device makes its routines only for a run, which a large plan never gets here. */
+static void prepare_routines(const ingot_program *program)
+{
+    const ig_segment *segment = program->variants ? program->variants->first : NULL;
+    for (size_t i = 0; segment && i < segment->plan->group_count; i++) {
+        preparation p = {.group = &segment->plan->groups[i]};
+        ingot_error error;
+        fuzz_succeeds(ig_protect(&p.arena, prepare_group, &p, &error), &error);
+        ig_arena_free(&p.arena);
+    }
 }
 
 static ingot_device *open_cpu(void)
@@ -174,8 +200,11 @@ static void compile_and_run(ingot_model *model, const ingot_compile_options *opt
     fuzz_limit_work();
     if (fuzz_succeeds(ingot_compile(model, device, options, &program, &error), &error) &&
         fuzz_succeeds(ingot_runner_create(program, &runner, &error), &error) &&
-        !run(runner, model, m))
+        !run(runner, model, m)) {
         declare_shapes(program, model, m);
+        if (!m->profile)
+            prepare_routines(program);
+    }
     fuzz_lift_limits();
     ingot_runner_release(runner);
     ingot_program_release(program);
