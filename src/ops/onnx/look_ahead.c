@@ -10,7 +10,7 @@ static ig_table find_deciders(const ig_call *call, const ig_subgraph *body)
     for (size_t i = 1; i < body->inputs.count; i++)
         ig_table_put(arena, &sources, IG_KEY(body->inputs.items[i]), &body->outputs.items[i - 1]);
     ig_id_list waiting = {0};
-    IG_PUSH(arena, waiting, body->inputs.items[1]);
+    IG_PUSH(arena, waiting, body->outputs.items[0]);
     while (waiting.count > 0) {
         ig_id id = waiting.items[--waiting.count];
         if (id < body->first_value || ig_table_get(&deciders, IG_KEY(id)))
@@ -36,7 +36,8 @@ static ig_subgraph cut_down(const ig_call *call, const ig_subgraph *body,
     ig_id_list inputs = {0}, outputs = {0};
     IG_PUSH(arena, inputs, body->inputs.items[0]);
     for (size_t i = 1; i < body->inputs.count; i++) {
-        if (!ig_table_get(&deciders, IG_KEY(body->inputs.items[i])))
+        /* The condition stays, although the body may not read it, or even name it. */
+        if (i > 1 && !ig_table_get(&deciders, IG_KEY(body->inputs.items[i])))
             continue;
         arguments[inputs.count] = call->held.items[i - 1];
         IG_PUSH(arena, inputs, body->inputs.items[i]);
