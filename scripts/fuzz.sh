@@ -52,7 +52,7 @@ wait
 
 for log in $(grep -al '^FAILED with' $folder/logs/* || true); do
     echo "==== $log"
-    grep -av '^#[0-9]' "$log" | tail -n 60
+    grep -av '^#[0-9]\|^INFO' "$log" | tail -n 60
 done
 printf '%-8s %8s %8s %12s %10s %8s  %s\n' target seconds CPU executions accepted edges finding
 for target in "${targets[@]}"; do

@@ -33,14 +33,19 @@ ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const c
                               declared.rank, shape, names};
 }
 
+void ig_check_storable(ig_model *model, ig_declared declared, const char *kind, size_t index)
+{
+    if (declared.count > IG_MAX_ELEMENTS)
+        ig_raise(&model->arena, INGOT_LIMIT_EXCEEDED,
+                 "%s %zu has the shape %s, past the limit of %" PRId64 " elements", kind, index,
+                 ig_format_shape(&model->arena, declared.rank, declared.shape), IG_MAX_ELEMENTS);
+}
+
 const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int packed_bits,
                                       ig_bytes bytes, size_t index)
 {
     ig_arena *arena = &model->arena;
-    if (declared.count > IG_MAX_ELEMENTS)
-        ig_raise(arena, INGOT_LIMIT_EXCEEDED,
-                 "constant %zu has the shape %s, past the limit of %" PRId64 " elements", index,
-                 ig_format_shape(arena, declared.rank, declared.shape), IG_MAX_ELEMENTS);
+    ig_check_storable(model, declared, "constant", index);
     ig_weights weights = {declared.type,  declared.rank, declared.shape,
                           declared.count, bytes.data,    .packed_bits = packed_bits};
     uint64_t size = ig_weights_bytes(&weights);

@@ -22,6 +22,8 @@ ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, s
 /* Named PREFIX_INDEX. An extent that may vary is free, and named for its bound, as in "<=8". */
 ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const char *prefix,
                                   size_t index);
+/* A declared shape may be only a bound, but a constant or a state has all of it. */
+void ig_check_storable(ig_model *model, ig_declared declared, const char *kind, size_t index);
 
 /* Borrows the bytes, and raises unless they hold the whole tensor. */
 const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int packed_bits,

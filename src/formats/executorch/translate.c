@@ -435,6 +435,7 @@ static const ig_weights *row_major_copy(ig_arena *arena, const pte_slot *slot,
 static ig_state describe_state(const translation *t, pte_slot *slot, size_t place)
 {
     slot->declared.is_static = true;
+    ig_check_storable(t->model, slot->declared, "state", place);
     ig_state state = {describe(t, slot, "state", place), NULL};
     const char *name = ig_pte_tensor_name(slot->table);
     state.info.name = name[0] ? name : state.info.name;
