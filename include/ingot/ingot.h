@@ -181,7 +181,7 @@ typedef struct ingot_device_options {
     size_t size;
     ingot_log_fn log; /* also receives the messages of programs and runners on this device */
     void *log_context;
-    uint32_t threads;   /* for the CPU device and for compiling; 0 means every core */
+    uint32_t threads;   /* for the CPU device, compiling and copying; 0 means every core */
     const char *limits; /* "phone" holds a GPU to a low-end phone's limits; null means its own */
     /* Where a GPU keeps compiled kernels between processes; null or "" means nowhere. A cache that
      * is damaged or cannot be written costs only time. */

@@ -31,6 +31,30 @@ typedef struct transfer {
     char *to;
 } transfer;
 
+/* One core copies several times more slowly than the bus, so a full slot is shared among threads.
+ */
+enum { SHARE_BYTES = SLOT_BYTES / 8 };
+
+typedef struct copy {
+    char *to;
+    const char *from;
+} copy;
+
+static void copy_share(void *context, size_t share, size_t worker)
+{
+    (void)worker;
+    const copy *c = context;
+    memcpy(c->to + share * SHARE_BYTES, c->from + share * SHARE_BYTES, SHARE_BYTES);
+}
+
+static void copy_slot(vk_device *d, char *to, const char *from, size_t bytes)
+{
+    if (bytes == SLOT_BYTES)
+        ig_pool_run(d->pool, SLOT_BYTES / SHARE_BYTES, copy_share, &(copy){to, from});
+    else
+        memcpy(to, from, bytes);
+}
+
 static ingot_status create_staging(vk_device *d, ingot_error *error)
 {
     vk_staging *staging = d->staging = calloc(1, sizeof *staging);
@@ -68,7 +92,7 @@ static ingot_status finish_slot(vk_device *d, size_t index, ingot_error *error)
     s->is_busy = false;
     IG_TRY(vk_await(d, s->fence, error));
     if (s->destination)
-        memcpy(s->destination, d->staging->buffer.mapped + index * SLOT_BYTES, s->bytes);
+        copy_slot(d, s->destination, d->staging->buffer.mapped + index * SLOT_BYTES, s->bytes);
     return INGOT_OK;
 }
 
@@ -103,7 +127,7 @@ static ingot_status start_piece(vk_device *d, const transfer *t, uint64_t done, 
     s->bytes = (size_t)ig_min((int64_t)(t->bytes - done), SLOT_BYTES);
     s->destination = t->to ? t->to + done : NULL;
     if (t->from)
-        memcpy(staging->buffer.mapped + start, t->from + done, s->bytes);
+        copy_slot(d, staging->buffer.mapped + start, t->from + done, s->bytes);
     ig_span staged = {(ig_buffer *)&staging->buffer, start, s->bytes};
     ig_span remote = {(ig_buffer *)t->buffer, t->offset + done, s->bytes};
     IG_TRY(
