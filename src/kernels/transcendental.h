@@ -8,8 +8,8 @@
 /* `y` is ignored if the function takes one operand. */
 kir_val ig_gen_transcendental(kir_builder *b, ig_op op, kir_val x, kir_val y);
 
-/* A fifth of the work, for an error of up to three ulp for each unit of x: less than 2^-15 over
- * all of float32's range. */
+/* A fifth of the work, for an error of up to three ulp for each unit of x: about 2^-15 at the ends
+ * of float32's range. */
 kir_val ig_gen_rough_exp(kir_builder *b, kir_val x);
 kir_val ig_gen_rough_sigmoid(kir_builder *b, kir_val x);
 
