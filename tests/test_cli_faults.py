@@ -50,10 +50,10 @@ def with_fault(ingot, fault, words, status):
     return result
 
 
-def turns(ingot, kind, words, sample, full):
+def turns(ingot, kind, words, sample, full, spare_last=0):
     """Runs it without a fault, and gives its report and a seeded sample of its calls' numbers."""
     result = with_fault(ingot, kind, words, 0)
-    count = int(result.stderr.splitlines()[-1])
+    count = int(result.stderr.splitlines()[-1]) - spare_last
     assert count > 0
     chosen = random.Random(0).sample(range(count), min(count, full if FULL else sample))
     return result.stdout, sorted(chosen)
@@ -110,7 +110,9 @@ def test_a_lost_device_is_a_device_failure(ingot, device_id, verb):
         pytest.skip("this device cannot be made to fail")
     more = {"bench": ["--runs", 2], "tune": ["--seconds", 0.1, "--cache", "cache"]}
     words = [verb, "-d", device_id, MODELS / "layer.onnx", "-i", "x.npy", *more.get(verb, [])]
-    for turn in turns(ingot, "loss", words, 1, 4)[1]:
+    # Closing OpenCL's device waits for its two queues, when the answer is already out.
+    closing_waits = 2 if device_id == "opencl" else 0
+    for turn in turns(ingot, "loss", words, 1, 4, closing_waits)[1]:
         shutil.rmtree(ingot.folder / "cache", ignore_errors=True)
         # How a search ends depends on the times that it has measured.
         result = with_fault(ingot, f"loss {turn // 2 if verb == 'tune' else turn}+", words, 3)
