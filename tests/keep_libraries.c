@@ -3,7 +3,8 @@
  * held, under no name that could be suppressed. */
 #include <dlfcn.h>
 
-__attribute__((visibility("default"))) int dlclose(void *handle)
+/* Weak, because a program that links several targets gets it from each. */
+__attribute__((weak, visibility("default"))) int dlclose(void *handle)
 {
     (void)handle;
     return 0;
