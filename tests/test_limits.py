@@ -97,6 +97,13 @@ CASES = {
         lambda: model_of([node("Expand", "x,s", "y")], constants=[("s", np.int64([2**31]))]),
         ELEMENTS,
     ),
+    "window": (
+        lambda: model_of(
+            [node("MaxPool", "x", "y", kernel_shape=[2**16] * 2, pads=[2**15] * 4)],
+            shape=[1, 1, 1, 1],
+        ),
+        ELEMENTS,
+    ),
     "nesting": (lambda: functions(40, 1), "limit of 32 levels"),
     "inlining": (lambda: functions(7, 8), NODES),
     "endless loop": (lambda: loop(GROWS), NODES),

@@ -371,12 +371,22 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
 
 /* ---- Anchors ---- */
 
+/* A window is never stored, so nothing else holds it to the limit. Kernels count it in 32 bits. */
+static void check_depth(ig_graph *g, int64_t depth)
+{
+    if (depth > IG_MAX_ELEMENTS)
+        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
+                 "a result over %" PRId64 " elements is past the limit of %" PRId64 " elements",
+                 depth, IG_MAX_ELEMENTS);
+}
+
 ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth)
 {
     if (rows == 0 || depth == 0)
         return ig_value_literal(g, source->type, rows, ig_scalar_identity(op, source->type));
     if (depth == 1)
         return source;
+    check_depth(g, depth);
     ig_extents extents = {.batch = 1, .rows = rows, .columns = 1, .depth = depth, .keys = 1};
     ig_value model = {IG_REDUCE, source->type, rows, op, .arg_count = 1, .extents = extents};
     return intern(g, &model, &source);
@@ -427,6 +437,7 @@ ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents ex
     count = ig_checked_mul(g->arena, count, extents.columns);
     if (count == 0 || extents.depth == 0)
         return zeros(g, a->type, count);
+    check_depth(g, extents.depth);
     extents.keys = 1;
     ig_value model = {IG_CONTRACT,        a->type,       count, .arg_count = 2,
                       .extents = extents, .block = block};
