@@ -376,7 +376,7 @@ static void check_depth(ig_graph *g, int64_t depth)
 {
     if (depth > IG_MAX_ELEMENTS)
         ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
-                 "a result over %" PRId64 " elements is past the limit of %" PRId64 " elements",
+                 "a window of %" PRId64 " elements is past the limit of %" PRId64 " elements",
                  depth, IG_MAX_ELEMENTS);
 }
 
