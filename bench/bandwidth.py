@@ -30,7 +30,8 @@ PERIOD = 1_000_003  # a prime, so that rows of repeated data still differ
 SAMPLED_ROWS = 64
 PROFILE_RUNS = 9
 BLOCK = 32
-ROW_LENGTHS = (128, 768, 4096, 32768)
+ROW_LENGTHS = (128, 768, 1023, 4096, 32768, 65536)
+VOCABULARIES = (50257, 128256)
 MATRIX = (8192, 28672)
 TORCH_COPY, COPY, F16_PRODUCT = "copy, PyTorch", "copy", "matrix-vector, fp16"
 
@@ -111,7 +112,9 @@ def matrix_vector(bits: int, size: int) -> Case:
 CASES: dict[str, Callable[[int], Case]] = {
     COPY: copy,
     "element-wise chain": chain,
-    **{f"softmax, rows of {width}": partial(softmax, width) for width in ROW_LENGTHS},
+    **{
+        f"softmax, rows of {width}": partial(softmax, width) for width in ROW_LENGTHS + VOCABULARIES
+    },
     **{f"layer norm, rows of {width}": partial(layer_norm, width) for width in ROW_LENGTHS},
     F16_PRODUCT: partial(matrix_vector, 16),
     "matrix-vector, int8": partial(matrix_vector, 8),

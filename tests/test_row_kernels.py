@@ -36,6 +36,49 @@ def test_extremes_keep_a_nan_from_any_lane(target, seed):
     np.testing.assert_array_equal(least, x.min(1, keepdims=True))
 
 
+@pytest.mark.parametrize(("length", "dtype"), [(70001, np.float16), (66000, np.float32)])
+def test_softmax_of_rows_that_no_team_can_hold(target, length, dtype):
+    """Each thread's running sum must survive whatever comes before and after the greatest."""
+    x = np.random.default_rng(length).normal(0, 3, (8, length))
+    x[0] = np.linspace(-200, 20, length)
+    x[1, :-5], x[2, 5:], x[3] = -np.inf, -np.inf, -np.inf
+    x[4, 1000], x[5, -1], x[6, : length // 2] = np.inf, np.nan, np.finfo(dtype).min
+    x = x.astype(dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        shifted = x.astype(np.float64) - x.max(1, keepdims=True)
+        logarithms = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+        expectations = {"Softmax": np.exp(logarithms), "LogSoftmax": logarithms}
+        expectations = {op: values.astype(dtype) for op, values in expectations.items()}
+    for op, expected in expectations.items():
+        net = Net()
+        (actual,) = target.run(net.model(net.node(op, net.input(x))), net.feeds)
+        for row in range(len(x)):
+            assert_agrees(actual[row], expected[row])
+
+
+@pytest.mark.parametrize("seed", seeds(4, 24))
+def test_rows_that_start_anywhere_in_a_vector(target, seed):
+    """Beside the rows lie a slice, a padded tensor and weights, which are all aligned otherwise."""
+    rng, net = np.random.default_rng(seed), Net()
+    length = int(rng.choice([192, 256, 1024, 2560]) + rng.integers(1, 8))
+    dtype, axes = (np.float16, np.float32)[seed % 2], np.int64([1])
+    x, wider, shorter = (
+        rng.standard_normal((9, length + more)).astype(dtype) for more in (0, 3, -5)
+    )
+    scale = rng.standard_normal(length).astype(dtype)
+    sliced = net.Slice(net.input(wider), np.int64([3]), np.int64([length + 3]), axes)
+    padded = net.Pad(net.input(shorter), np.int64([0, 2, 0, 3]))
+    total = net.Add(net.Add(net.input(x), sliced), padded)
+    codes = rng.integers(-100, 100, (9, length), np.int8)
+    outputs = net.LayerNormalization(total, scale), net.ArgMax(net.input(codes), axis=1)
+    target = dataclasses.replace(target, schedule_rank=seed // 2 * 5)
+    normalised, places = target.run(net.model(*outputs), net.feeds)
+    exact = x.astype(np.float64) + wider[:, 3:] + np.pad(shorter, [(0, 0), (2, 3)])
+    exact = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5)
+    assert_agrees(normalised, (exact * scale).astype(dtype))
+    np.testing.assert_array_equal(places, codes.argmax(1, keepdims=True))
+
+
 @pytest.mark.parametrize("length", [100, 20000])
 def test_threads_combine_wide_integers_and_booleans(target, length):
     net, axes = Net(), np.int64([1])

@@ -79,8 +79,9 @@ kir_val ig_gen_index(ig_gen *gen, const void *site, const ig_index *index, const
 
 enum {
     IG_MAX_LANES = 8,
-    IG_VECTOR_BYTES = 16, /* Of 4-bit or 8-bit weights. With more, neighbouring threads' parts of
-                           * the other operand would lie too far apart for the cache's banks. */
+    IG_VECTOR_BYTES = 16,
+    /* Of 4-bit or 8-bit weights. With more, neighbouring threads' parts of the other operand would
+     * lie too far apart for the cache's banks. */
     IG_QUANTIZED_LANES = 2 * IG_MAX_LANES
 };
 

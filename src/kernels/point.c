@@ -45,7 +45,7 @@ kir_val ig_point_clamp(ig_point *p, int var, kir_val value, int64_t tile)
 kir_val ig_point_lane_exists(const ig_point *p, int lane)
 {
     kir_builder *b = p->gen->b;
-    if (lane < ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
+    if (p->aligned || lane < ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
         return p->active;
     kir_val extent = ig_gen_number(p->gen, p->gen->group, p->lane_var, p->lane_extent);
     kir_val own = kir_opk(b, KIR_ADD, p->vars[p->lane_var], (uint32_t)lane);
@@ -118,9 +118,14 @@ typedef struct run {
     bool repeats;
 } run;
 
+static int widest_run(const ig_gen *gen, const ig_expr *load)
+{
+    return IG_VECTOR_BYTES / (int)ingot_type_size(gen->group->tensors[load->tensor].type);
+}
+
 static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limit)
 {
-    int widest = IG_VECTOR_BYTES / (int)ingot_type_size(gen->group->tensors[load->tensor].type);
+    int widest = widest_run(gen, load);
     for (int count = limit; count > 1; count /= 2) {
         vector v = examine_vector(gen, load, var, count);
         bool repeats = share_index(&v, load->index);
@@ -130,6 +135,16 @@ static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limi
             return (run){count, repeats};
     }
     return (run){1, false};
+}
+
+/* Among the first `width` lanes of a point. */
+static run run_at(const ig_point *p, const ig_expr *load, int width)
+{
+    if (!p->aligned)
+        return longest_run(p->gen, load, p->lane_var,
+                           ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
+    bool is_aligned = load->guard_count == 0 && ig_key_equal(load->index->key, p->aligned->key);
+    return (run){is_aligned ? (int)ig_min(width, widest_run(p->gen, load)) : 1, false};
 }
 
 /* Whether each word serves IG_MAX_LANES lanes, and a vector of words all IG_QUANTIZED_LANES. */
@@ -167,6 +182,20 @@ static ig_expr as_load(const ig_store *store)
     return (ig_expr){IG_EXPR_LOAD, .index = store->index, .tensor = store->tensor};
 }
 
+/* Wherever the vector starts. */
+static bool is_adjacent_along(const ig_index *index, int var)
+{
+    bool found = false;
+    for (int i = 0; i < index->count; i++) {
+        ig_term term = index->terms[i];
+        if (term.atom->kind == IG_ATOM_VAR && term.atom->var == var)
+            found = term.scale == 1;
+        else if (term.atom->vars & IG_BIT(var))
+            return false;
+    }
+    return found && index->vars >> IG_VAR_GATHERED == 0;
+}
+
 static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *access)
 {
     const ig_group *group = gen->group;
@@ -176,10 +205,12 @@ static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *a
     if (!r.repeats ||
         (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
         access->width = (int)ig_max(access->width, r.count);
-    bool is_whole =
-        r.count == IG_MAX_LANES ||
-        r.count * (int)ingot_type_size(group->tensors[load->tensor].type) == IG_VECTOR_BYTES;
-    access->has_short_runs |= !is_whole;
+    int whole = (int)ig_min(IG_MAX_LANES, widest_run(gen, load));
+    access->has_short_runs |= r.count != whole && r.count != IG_MAX_LANES;
+    if (!access->adjacent && load->guard_count == 0 && is_adjacent_along(load->index, var)) {
+        access->adjacent = load->index;
+        access->adjacent_width = whole;
+    }
     access->is_quantized |= reads_nibbles(gen, load, var) || reads_bytes(gen, load, var);
     int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
     vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
@@ -252,8 +283,7 @@ static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
             lanes[lane] = lanes[lane / IG_MAX_LANES];
         return;
     }
-    run r = longest_run(p->gen, e, p->lane_var,
-                        ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
+    run r = run_at(p, e, width);
     for (int lane = 0; lane < width; lane += r.count) {
         kir_val index = index_at(p, e, e->index, lane);
         ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, lane),
@@ -360,7 +390,7 @@ static bool is_same_in_all_lanes(const ig_point *p, int expr)
     const ig_expr *e = &p->gen->group->exprs[expr];
     if (!(e->vars & IG_BIT(p->lane_var)))
         return true;
-    if (e->kind != IG_EXPR_INSIDE && e->kind != IG_EXPR_CHECK)
+    if (p->aligned || (e->kind != IG_EXPR_INSIDE && e->kind != IG_EXPR_CHECK))
         return false;
     vector v = examine_vector(p->gen, e, p->lane_var, p->width);
     return e->kind == IG_EXPR_CHECK ? !v.varies[expr] : share_guards(&v, e);
@@ -423,9 +453,7 @@ void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
 {
     const ig_reg *lanes = ig_point_eval(p, store->expr);
     ig_expr load = as_load(store);
-    int count = longest_run(p->gen, &load, p->lane_var,
-                            ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
-                    .count;
+    int count = run_at(p, &load, p->width).count;
     for (int lane = 0; lane < p->width; lane += count) {
         kir_val exists = kir_and(p->gen->b, wanted, ig_point_lane_exists(p, lane));
         ig_gen_store(p->gen, store->tensor, index_at(p, store, store->index, lane), count, exists,

@@ -12,6 +12,8 @@ typedef struct ig_point {
     kir_val vars[IG_VAR_GATHERED]; /* of lane 0 */
     /* Lane i has i more in `lane_var`, which starts at a multiple of `width`. */
     int lane_var, width;
+    /* If set, it is this index that starts at such a multiple, and all the lanes exist or none. */
+    const ig_index *aligned;
     /* Lanes from here on do not exist: they access no memory, and their values are not wanted. */
     int64_t lane_extent;
     kir_val active; /* if false, no lane exists */
@@ -56,6 +58,9 @@ typedef struct ig_access {
     int width;              /* the most lanes that any of them covers at once */
     bool has_short_runs;    /* one of them covers less than a whole vector */
     bool is_quantized;      /* one of them, of nibbles or bytes, would cover IG_QUANTIZED_LANES */
+    /* The first whose elements are adjacent, aligned or not, and the lanes of its whole vector. */
+    const ig_index *adjacent;
+    int adjacent_width;
 } ig_access;
 
 void ig_survey_expr(const ig_gen *gen, int root, int var, uint64_t needed_vars, ig_access *access);

@@ -8,10 +8,13 @@ enum {
     MAX_TEAM = 1024,
     MAX_UNROLLED_EXPRS = 2048,
     WINDOW_VECTORS = 9, /* those of a 3x3 window stay in registers, however wide they are */
-    KEPT_ELEMENTS =
-        32, /* of a row, in the registers of a thread that leaves room for many others */
+    /* Of a row, in the registers of a thread that leaves room for many others. */
+    KEPT_ELEMENTS = 32,
+    /* The most that fit those of a thread in the largest team, if it reads one tensor. */
+    CROWDED_ELEMENTS = 56,
     MIN_QUANTIZED_DEPTH = 32 * IG_QUANTIZED_LANES, /* a vector for each thread of a subgroup */
-    BUSY_THREADS = 256                             /* on each core, to hide the latency of memory */
+    MIN_PEELED_DEPTH = 192, /* in a shorter row, the ends cost more than vectors save */
+    BUSY_THREADS = 256      /* on each core, to hide the latency of memory */
 };
 
 /* Of the accesses that happen for every element, not just once a row. */
@@ -36,6 +39,11 @@ static ig_access survey(const ig_gen *gen, int var)
     return access;
 }
 
+const ig_index *ig_find_row_index(const ig_gen *gen)
+{
+    return survey(gen, IG_VAR_DEPTH).adjacent;
+}
+
 /* Whether it is like a matrix times a vector: one value comes of each row, and all the rows read
  * one more tensor alike. */
 static bool shares_vector(const ig_group *group)
@@ -49,9 +57,26 @@ static bool shares_vector(const ig_group *group)
     return shares;
 }
 
+/* Whether more than one load moves along the row. */
+static bool reads_several(const ig_group *group)
+{
+    int count = 0;
+    for (int i = 0; i < group->expr_count; i++)
+        count +=
+            group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars & IG_BIT(IG_VAR_DEPTH);
+    return count > 1;
+}
+
 static int64_t busy_threads(const ig_gen *gen)
 {
     return (int64_t)gen->limits->cores * BUSY_THREADS;
+}
+
+/* In a workgroup. The exchange between subgroups takes 16 bytes a thread. */
+static int64_t most_threads(const ig_gen *gen)
+{
+    int64_t most = ig_min(gen->limits->max_invocations, gen->limits->max_shared_bytes / 16);
+    return ig_ceil_pow2(most + 1) / 2;
 }
 
 /* In one thread's part of a row. */
@@ -90,8 +115,7 @@ static bool wants_more_threads(const ig_gen *gen, const ig_rows_schedule *s)
     return fills_cores ? elements > KEPT_ELEMENTS : vectors > IG_LOOP_VECTORS;
 }
 
-/* A row that no team can hold gets the largest, so that few are under way and the cache has them.
- */
+/* A row that no team can hold gets the largest, so that the few under way stay in the cache. */
 static void share_long_rows(const ig_gen *gen, ig_rows_schedule *s)
 {
     while (s->team < MAX_TEAM && wants_more_threads(gen, s))
@@ -126,34 +150,53 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
         s->team *= 2;
 }
 
-/* The most vectors of a row that a thread keeps in registers. */
-static int64_t count_kept(const ig_rows_schedule *s)
+static bool can_peel(const ig_gen *gen)
 {
-    if (s->rows > 1 || s->width > IG_MAX_LANES || s->threads == MAX_TEAM)
+    return !gen->is_parametric && gen->group->extents[IG_VAR_DEPTH] >= MIN_PEELED_DEPTH &&
+           !shares_vector(gen->group) && most_threads(gen) >= 2 * IG_MAX_LANES;
+}
+
+/* The most vectors of a row that a thread keeps in registers. */
+static int64_t count_kept(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    if (s->rows > 1 || s->width > IG_MAX_LANES)
         return IG_LOOP_VECTORS;
+    if (s->threads == MAX_TEAM) {
+        bool holds_little_else = s->team == MAX_TEAM && s->width >= 4 && !reads_several(gen->group);
+        return holds_little_else ? CROWDED_ELEMENTS / s->width : IG_LOOP_VECTORS;
+    }
     return s->lane_var == IG_VAR_DEPTH
                ? ig_clamp(2 * KEPT_ELEMENTS / s->width, WINDOW_VECTORS, IG_MAX_KEPT_VECTORS)
                : WINDOW_VECTORS;
+}
+
+/* The vectors that a thread reads in each trip of a loop. */
+static int64_t count_trip(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    if (s->lane_var != IG_VAR_DEPTH)
+        return IG_LOOP_VECTORS;
+    /* A thread of the largest team has few registers for what it reads. */
+    if (s->team == MAX_TEAM && s->width > 1 && !shares_vector(gen->group))
+        return IG_LOOP_VECTORS / (reads_several(gen->group) ? 2 : 1);
+    /* Single elements need more loads under way to keep the memory busy. */
+    bool is_starved = s->width == 1 && count_vectors(gen, s) > 2 * IG_LOOP_VECTORS;
+    return is_starved ? 2 * IG_LOOP_VECTORS : IG_LOOP_VECTORS;
 }
 
 /* Holds the schedule to the device's limits, and fills in the trips. */
 static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int threads)
 {
     bool is_along = s.lane_var == IG_VAR_DEPTH;
-    /* The exchange between subgroups takes 16 bytes a thread. */
-    int64_t most = ig_min(gen->limits->max_invocations, gen->limits->max_shared_bytes / 16);
-    most = ig_ceil_pow2(most + 1) / 2;
-    s.team = (int)ig_min(s.team, most);
+    int64_t most = most_threads(gen);
+    /* Each element of a peeled row's two ends needs a thread. */
+    s.team = (int)ig_min(ig_max(s.team, s.peels ? 2 * s.width : 1), most);
     s.threads = (int)ig_min(ig_max((int64_t)s.team * (is_along ? 1 : 8), threads), most);
     int64_t each = count_vectors(gen, &s);
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
-    s.loops = each > ig_min(count_kept(&s), affordable);
-    /* Single elements need more loads under way to keep the memory busy. */
-    int64_t trip = is_along && s.width == 1 && each > 2 * IG_LOOP_VECTORS ? 2 * IG_LOOP_VECTORS
-                                                                          : IG_LOOP_VECTORS;
-    s.vectors = (int)(s.loops ? ig_min(trip, affordable) : each);
+    s.loops = each > ig_min(count_kept(gen, &s), affordable);
+    s.vectors = (int)(s.loops ? ig_min(count_trip(gen, &s), affordable) : each);
     return s;
 }
 
@@ -214,12 +257,16 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
     if (is_along && along.is_quantized && extents[IG_VAR_DEPTH] >= MIN_QUANTIZED_DEPTH &&
         shares_vector(gen->group))
         s.width = IG_QUANTIZED_LANES;
+    s.peels = is_along && along.width < along.adjacent_width && can_peel(gen);
+    if (s.peels)
+        s.width = along.adjacent_width;
     /* A shared map has two forms, and not one for each way that its extents may divide. */
     if (gen->is_parametric && extents[IG_VAR_DEPTH] == 1 && across.has_short_runs)
         s.width = 1;
     (is_along ? share_along_depth : share_across_rows)(gen, &s);
     ig_key key = IG_KEY((uint64_t)s.lane_var, (uint64_t)s.width, (uint64_t)s.team, (uint64_t)s.rows,
-                        (uint64_t)gen->group->expr_count, shares_vector(gen->group));
+                        (uint64_t)gen->group->expr_count, shares_vector(gen->group),
+                        reads_several(gen->group), s.peels);
     ig_gen_choose(gen, list_neighbours, key, &s, sizeof s);
     return s;
 }

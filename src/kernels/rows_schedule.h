@@ -12,6 +12,7 @@ typedef struct ig_rows_schedule {
     int rows;    /* for each team, which then reads what they have in common once */
     int vectors; /* along the depth, for each thread in each trip */
     bool loops;
+    bool peels; /* vectors are aligned in memory, not in the row, whose ends go by themselves */
 } ig_rows_schedule;
 
 /* Whether it happens for each element, and not just once a row. */
@@ -19,6 +20,9 @@ static inline bool ig_store_is_wide(const ig_store *store)
 {
     return store->index->vars & IG_BIT(IG_VAR_DEPTH);
 }
+
+/* The index that a peeled row's vectors are aligned for. */
+const ig_index *ig_find_row_index(const ig_gen *gen);
 
 ig_rows_schedule ig_schedule_rows(ig_gen *gen);
 

@@ -1,0 +1,217 @@
+/* The reductions of a rows group: each thread's own totals, and then its team's. */
+#include <math.h>
+
+#include "kernels/rows_walk.h"
+
+static const ig_expr *as_map(const ig_group *group, int expr, ig_op op)
+{
+    const ig_expr *e = &group->exprs[expr];
+    return e->kind == IG_EXPR_MAP && e->op == op && e->type == INGOT_FLOAT32 ? e : NULL;
+}
+
+static ig_reg identity_of(kir_builder *b, const ig_expr *e)
+{
+    return ig_gen_literal(b, e->type, ig_scalar_identity(e->op, e->type));
+}
+
+/* `total` with one more element. A product joins a sum in one step. */
+static ig_reg add_element(ig_point *p, const ig_expr *e, int lane, ig_reg total)
+{
+    kir_builder *b = p->gen->b;
+    const ig_expr *term = as_map(p->gen->group, e->args[0], IG_OP_MUL);
+    if (total.low.id && e->op == IG_OP_ADD && term)
+        return (ig_reg){.low = kir_op3(b, KIR_FMA, ig_point_eval(p, term->args[0])[lane].low,
+                                       ig_point_eval(p, term->args[1])[lane].low, total.low)};
+    ig_reg x = ig_point_eval(p, e->args[0])[lane];
+    return total.low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){total, x}) : x;
+}
+
+/* For a sum of x * (integer * scale), where one scale serves a whole vector: adds the vector with
+ * one multiplication by it. False for any other reduction. */
+static bool add_scaled_vector(ig_point *p, const ig_expr *e, ig_reg *total)
+{
+    kir_builder *b = p->gen->b;
+    const ig_group *group = p->gen->group;
+    const ig_expr *term = e->op == IG_OP_ADD ? as_map(group, e->args[0], IG_OP_MUL) : NULL;
+    const ig_expr *weight = term ? as_map(group, term->args[1], IG_OP_MUL) : NULL;
+    const ig_expr *cast = weight ? &group->exprs[weight->args[0]] : NULL;
+    if (!cast || cast->kind != IG_EXPR_MAP || cast->op != IG_OP_CAST ||
+        p->lane_var != IG_VAR_DEPTH || group->exprs[cast->args[0]].type != INGOT_INT32)
+        return false;
+    const ig_reg *x = ig_point_eval(p, term->args[0]),
+                 *integers = ig_point_eval(p, weight->args[0]);
+    const ig_reg *scales = ig_point_eval(p, weight->args[1]);
+    kir_val sum = kir_op2(b, KIR_FMUL, x[0].low, integers[0].low);
+    for (int lane = 1; lane < p->width; lane++) {
+        if (scales[lane].low.id != scales[0].low.id ||
+            ig_point_lane_exists(p, lane).id != p->active.id)
+            return false;
+        sum = kir_op3(b, KIR_FMA, x[lane].low, integers[lane].low, sum);
+    }
+    kir_val before = total->low.id ? total->low : kir_float(b, 0);
+    total->low = kir_select(b, p->active, kir_op3(b, KIR_FMA, sum, scales[0].low, before), before);
+    return true;
+}
+
+/* The least or greatest of a vector of floats takes one test for NaN, not one in each comparison.
+ * False for any other reduction. */
+static bool add_extreme_vector(ig_point *p, const ig_expr *e, ig_reg *total)
+{
+    kir_builder *b = p->gen->b;
+    if (e->type != INGOT_FLOAT32 || (e->op != IG_OP_MAX && e->op != IG_OP_MIN) ||
+        p->lane_var != IG_VAR_DEPTH || p->width == 1 ||
+        ig_point_lane_exists(p, p->width - 1).id != p->active.id)
+        return false;
+    const ig_reg *x = ig_point_eval(p, e->args[0]);
+    kir_val best = x[0].low, has_nan = kir_op1(b, KIR_IS_NAN, best);
+    for (int lane = 1; lane < p->width; lane++) {
+        best = kir_op2(b, e->op == IG_OP_MAX ? KIR_FMAX : KIR_FMIN, best, x[lane].low);
+        has_nan = kir_op2(b, KIR_OR, has_nan, kir_op1(b, KIR_IS_NAN, x[lane].low));
+    }
+    best = kir_select(b, has_nan, kir_float(b, NAN), best);
+    ig_reg part = {.low = kir_select(b, p->active, best, identity_of(b, e).low)};
+    *total = total->low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){*total, part}) : part;
+    return true;
+}
+
+/* Adds a point's elements to its row's total, or to those of its rows. A total may be empty. */
+static void add_point(ig_point *p, const ig_expr *e, ig_reg *totals)
+{
+    kir_builder *b = p->gen->b;
+    if (add_scaled_vector(p, e, totals) || add_extreme_vector(p, e, totals))
+        return;
+    bool is_along = p->lane_var == IG_VAR_DEPTH;
+    for (int lane = 0; lane < p->width; lane++) {
+        ig_reg exists = {.low = ig_point_lane_exists(p, is_along ? lane : 0)};
+        ig_reg *total = &totals[is_along ? 0 : lane];
+        ig_reg choices[] = {exists, add_element(p, e, lane, *total),
+                            total->low.id ? *total : identity_of(b, e)};
+        *total = ig_gen_op(b, IG_OP_WHERE, e->type, choices);
+    }
+}
+
+static void add_trip(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
+{
+    for (int i = 0; i < w->s.vectors * w->s.rows; i++)
+        ig_point_eval(w->rows[i % w->s.rows].vectors[i / w->s.rows], e->args[0]);
+    for (int i = 0; i < w->s.vectors * w->s.rows; i++)
+        add_point(w->rows[i % w->s.rows].vectors[i / w->s.rows], e, &totals[i % w->s.rows]);
+}
+
+/* Each trip is summed by itself first, which keeps long sums accurate. */
+static void add_trips(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
+{
+    kir_builder *b = w->gen->b;
+    ig_reg identity = identity_of(b, e);
+    int count = w->s.rows * ig_walk_row_width(w);
+    kir_var low[IG_MAX_LANES] = {{0}}, high[IG_MAX_LANES] = {{0}};
+    for (int lane = 0; lane < count; lane++) {
+        low[lane] = kir_local(b, identity.low);
+        high[lane] = kir_local(b, identity.high.id ? identity.high : kir_word(b, 0));
+    }
+    ig_walk_begin_trips(w);
+    add_trip(w, e, totals);
+    for (int lane = 0; lane < count; lane++) {
+        ig_reg before = {kir_get(b, low[lane]),
+                         identity.high.id ? kir_get(b, high[lane]) : identity.high};
+        ig_reg after = ig_gen_op(b, e->op, e->type, (ig_reg[]){before, totals[lane]});
+        kir_set(b, low[lane], after.low);
+        if (after.high.id)
+            kir_set(b, high[lane], after.high);
+    }
+    ig_walk_end_trips(w);
+    for (int lane = 0; lane < count; lane++)
+        totals[lane] = (ig_reg){kir_get(b, low[lane]),
+                                identity.high.id ? kir_get(b, high[lane]) : identity.high};
+}
+
+/* From each thread's totals over its vectors to the reduction's result. */
+static void finish(ig_row_walk *w, int expr, ig_reg *totals)
+{
+    const ig_expr *e = &w->gen->group->exprs[expr];
+    if (w->edge)
+        add_point(w->edge, e, totals);
+    ig_gen_combine(w->gen, ig_rows_team(w->s), e->op, e->type, totals,
+                   w->s.rows * ig_walk_row_width(w));
+    for (int r = 0; r < w->s.rows; r++)
+        ig_point_set(w->rows[r].point, expr, totals + r);
+}
+
+static void reduce(ig_row_walk *w, int expr)
+{
+    const ig_expr *e = &w->gen->group->exprs[expr];
+    ig_reg totals[IG_MAX_LANES] = {0};
+    for (int r = 0; r < w->s.rows; r++)
+        ig_point_hoist(w->rows[r].point, e->args[0]);
+    (w->s.loops ? add_trips : add_trip)(w, e, totals);
+    finish(w, expr, totals);
+}
+
+/* ---- A softmax's two reductions in one pass ---- */
+
+/* If `top` is the greatest of some x, the sum of exp(x - top); else -1. */
+static int find_exponential_sum(const ig_group *group, int top)
+{
+    const ig_expr *greatest = &group->exprs[top];
+    for (int i = top + 1; i < group->expr_count && greatest->op == IG_OP_MAX; i++) {
+        const ig_expr *e = &group->exprs[i];
+        bool is_sum = e->kind == IG_EXPR_REDUCE && e->op == IG_OP_ADD;
+        const ig_expr *power = is_sum ? as_map(group, e->args[0], IG_OP_EXP) : NULL;
+        const ig_expr *shifted = power ? as_map(group, power->args[0], IG_OP_SUB) : NULL;
+        if (shifted && shifted->args[0] == greatest->args[0] && shifted->args[1] == top)
+            return shifted->vars & IG_BIT(IG_VAR_DEPTH) ? i : -1;
+    }
+    return -1;
+}
+
+/* A sum of exp(x - from), as a sum of exp(x - to). */
+static kir_val rebase(kir_builder *b, kir_val sum, kir_val from, ig_reg to)
+{
+    ig_reg gap = ig_gen_op(b, IG_OP_SUB, INGOT_FLOAT32, (ig_reg[]){{.low = from}, to});
+    return kir_op2(b, KIR_FMUL, sum, ig_gen_op(b, IG_OP_EXP, INGOT_FLOAT32, &gap).low);
+}
+
+/* A thread's sum is relative to the greatest element that it has met so far. */
+static void reduce_softmax(ig_row_walk *w, int top, int sum)
+{
+    kir_builder *b = w->gen->b;
+    const ig_expr *exprs = w->gen->group->exprs;
+    ig_point *row = w->rows[0].point;
+    ig_point_hoist(row, exprs[top].args[0]);
+    kir_val lowest = kir_float(b, -INFINITY), zero = kir_float(b, 0);
+    kir_var own_top = kir_local(b, lowest), own_sum = kir_local(b, zero);
+
+    ig_walk_begin_trips(w);
+    kir_val before = kir_get(b, own_top);
+    ig_reg greatest = {.low = before}, part = {0};
+    add_trip(w, &exprs[top], &greatest);
+    /* Hidden elements must add nothing, even when no other has come yet. */
+    ig_reg base = {
+        .low = kir_select(b, kir_op2(b, KIR_FEQ, greatest.low, lowest), zero, greatest.low)};
+    ig_point_set(row, top, &base);
+    add_trip(w, &exprs[sum], &part);
+    kir_val earlier = rebase(b, kir_get(b, own_sum), before, base);
+    kir_set(b, own_sum, kir_op2(b, KIR_FADD, earlier, part.low));
+    kir_set(b, own_top, greatest.low);
+    ig_walk_end_trips(w);
+
+    greatest.low = kir_get(b, own_top);
+    finish(w, top, &greatest);
+    part.low = rebase(b, kir_get(b, own_sum), kir_get(b, own_top), greatest);
+    finish(w, sum, &part);
+}
+
+void ig_walk_reduce(ig_row_walk *w)
+{
+    const ig_group *group = w->gen->group;
+    bool rereads_row = w->s.loops && w->s.lane_var == IG_VAR_DEPTH && w->s.rows == 1;
+    for (int i = 0; i < group->expr_count; i++) {
+        if (group->exprs[i].kind != IG_EXPR_REDUCE || w->rows[0].point->values[i])
+            continue;
+        int sum = rereads_row ? find_exponential_sum(group, i) : -1;
+        if (sum >= 0)
+            reduce_softmax(w, i, sum);
+        else
+            reduce(w, i);
+    }
+}
