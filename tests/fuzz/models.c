@@ -55,6 +55,8 @@ void fuzz_data_file(ig_bytes input, unsigned way)
     const ingot_load_options options = {sizeof options, .data_paths = (const char *[]){data.text},
                                         .data_path_count = 1};
     exercise(load(input, program, &options), way);
+    /* The program is always the same, so a file that runs must not lose its turns for that. */
+    fuzz_take_cost();
 }
 
 /* Gives a package the checksums of what it holds now, as a forger would. */
