@@ -20,8 +20,8 @@ Json = dict[str, Any]
 ENCODINGS = {
     "void": "v",
     "void *": "^v",
-    "ig_id": "@",
-    "ig_id *": "^@",
+    "ig_objc": "@",
+    "ig_objc *": "^@",
     "ig_objc_bool": "Z",
     "int64_t": "q",
     "uint64_t": "Q",

@@ -8,11 +8,11 @@
 typedef struct metal_app {
     ig_mtl_api mtl;
     void *pool;
-    ig_id gpu, queue, owned[16];
+    ig_objc gpu, queue, owned[16];
     size_t owned_count;
 } metal_app;
 
-static inline ig_id app_keep(metal_app *app, ig_id object)
+static inline ig_objc app_keep(metal_app *app, ig_objc object)
 {
     assert_non_null(object);
     return app->owned[app->owned_count++] = object;
@@ -35,15 +35,16 @@ static inline void app_end(metal_app *app)
     app->mtl.pop_pool(app->pool);
 }
 
-static inline ig_id app_buffer(metal_app *app, uint64_t bytes, uint64_t options)
+static inline ig_objc app_buffer(metal_app *app, uint64_t bytes, uint64_t options)
 {
     return app_keep(app, IG_SEND(&app->mtl, app->gpu, new_buffer, bytes, options));
 }
 
-static inline ig_id app_texture(metal_app *app, uint64_t format, uint64_t width, uint64_t height)
+static inline ig_objc app_texture(metal_app *app, uint64_t format, uint64_t width, uint64_t height)
 {
     const ig_mtl_api *mtl = &app->mtl;
-    ig_id descriptor = app_keep(app, IG_SEND(mtl, mtl->find_class("MTLTextureDescriptor"), create));
+    ig_objc descriptor =
+        app_keep(app, IG_SEND(mtl, mtl->find_class("MTLTextureDescriptor"), create));
     IG_SEND(mtl, descriptor, set_texture_type, MTLTextureType2D);
     IG_SEND(mtl, descriptor, set_pixel_format, format);
     IG_SEND(mtl, descriptor, set_width, width);

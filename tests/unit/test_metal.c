@@ -149,13 +149,13 @@ static ingot_runner *new_runner(ingot_device *device)
 }
 
 /* Commits a copy of a frame into the texture, or else into the buffer, and does not wait for it. */
-static void draw(metal_app *app, const uint8_t frame[TEXELS][4], ig_id texture, ig_id buffer)
+static void draw(metal_app *app, const uint8_t frame[TEXELS][4], ig_objc texture, ig_objc buffer)
 {
     const ig_mtl_api *mtl = &app->mtl;
-    ig_id staged = app_buffer(app, 4 * TEXELS, MTLResourceStorageModeShared);
+    ig_objc staged = app_buffer(app, 4 * TEXELS, MTLResourceStorageModeShared);
     memcpy(IG_SEND(mtl, staged, contents), frame, 4 * TEXELS);
-    ig_id commands = IG_SEND(mtl, app->queue, command_buffer);
-    ig_id encoder = IG_SEND(mtl, commands, blit_encoder);
+    ig_objc commands = IG_SEND(mtl, app->queue, command_buffer);
+    ig_objc encoder = IG_SEND(mtl, commands, blit_encoder);
     if (texture)
         IG_SEND(mtl, encoder, copy_to_texture, staged, 0, 4 * WIDTH, 0,
                 ((MTLSize){WIDTH, HEIGHT, 1}), texture, 0, 0, (MTLOrigin){0});
@@ -172,8 +172,8 @@ static void run_on_a_frame(uint64_t buffer_options, uint64_t offset)
         frame[i / 4][i % 4] = (uint8_t)(4 * i);
     metal_app app;
     app_start(&app);
-    ig_id texture = app_texture(&app, MTLPixelFormatBGRA8Unorm, WIDTH, HEIGHT);
-    ig_id buffer = app_buffer(&app, offset + picture.bytes, buffer_options);
+    ig_objc texture = app_texture(&app, MTLPixelFormatBGRA8Unorm, WIDTH, HEIGHT);
+    ig_objc buffer = app_buffer(&app, offset + picture.bytes, buffer_options);
     ingot_error error;
     ingot_device *device;
     ingot_image *input;
@@ -224,7 +224,7 @@ static void a_read_waits_for_the_apps_own_work(void **state)
     const ingot_tensor like = {INGOT_UINT8, 1, (int64_t[]){sizeof frame}, NULL, sizeof frame};
     metal_app app;
     app_start(&app);
-    ig_id buffer = app_buffer(&app, sizeof frame, MTLResourceStorageModeShared);
+    ig_objc buffer = app_buffer(&app, sizeof frame, MTLResourceStorageModeShared);
     ingot_error error;
     ingot_device *device;
     ingot_device_tensor *tensor;
@@ -245,9 +245,9 @@ static void unfit_objects_are_refused(void **state)
     (void)state;
     metal_app app;
     app_start(&app);
-    ig_id small = app_buffer(&app, 16, MTLResourceStorageModeShared);
-    ig_id untracked = app_buffer(&app, picture.bytes, UNTRACKED);
-    ig_id grey = app_texture(&app, R32_FLOAT, WIDTH, HEIGHT);
+    ig_objc small = app_buffer(&app, 16, MTLResourceStorageModeShared);
+    ig_objc untracked = app_buffer(&app, picture.bytes, UNTRACKED);
+    ig_objc grey = app_texture(&app, R32_FLOAT, WIDTH, HEIGHT);
     ingot_error error;
     ingot_device *device;
     ingot_device_tensor *tensor;

@@ -14,7 +14,7 @@ static void another_gpus_objects_and_a_framebuffer_are_refused(void **state)
     setenv("METAL_STAND_IN_GPUS", "intel,amd", 1);
     metal_app app;
     app_start(&app);
-    ig_id texture = app_texture(&app, MTLPixelFormatBGRA8Unorm, 1, 1);
+    ig_objc texture = app_texture(&app, MTLPixelFormatBGRA8Unorm, 1, 1);
     ingot_error error;
     ingot_device *best, *own;
     ingot_image *image;

@@ -8,7 +8,7 @@
 enum { STAGING_BYTES = 8 << 20 };
 
 /* Takes over the reference to `memory`. It needs a pool. */
-static ingot_status hold(const ig_mtl_api *mtl, ig_id memory, bool is_internal, ig_buffer **held,
+static ingot_status hold(const ig_mtl_api *mtl, ig_objc memory, bool is_internal, ig_buffer **held,
                          ingot_error *error)
 {
     ig_mtl_buffer *buffer = malloc(sizeof *buffer);
@@ -34,8 +34,9 @@ ingot_status ig_mtl_buffer_create(ig_device *device, uint64_t bytes, ig_memory m
     /* A discrete GPU would reach a shared buffer across the bus. */
     bool is_shared = memory == IG_MEMORY_HOST || d->has_unified_memory;
     void *pool = mtl->push_pool();
-    ig_id made = IG_SEND(mtl, d->gpu, new_buffer, ig_padded_bytes(bytes),
-                         is_shared ? MTLResourceStorageModeShared : MTLResourceStorageModePrivate);
+    ig_objc made =
+        IG_SEND(mtl, d->gpu, new_buffer, ig_padded_bytes(bytes),
+                is_shared ? MTLResourceStorageModeShared : MTLResourceStorageModePrivate);
     ingot_status status =
         made ? hold(mtl, made, memory == IG_MEMORY_HOST, created, error)
              : ig_fail(error, INGOT_OUT_OF_MEMORY,
@@ -44,11 +45,11 @@ ingot_status ig_mtl_buffer_create(ig_device *device, uint64_t bytes, ig_memory m
     return status;
 }
 
-ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_id resource, const char *kind,
+ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource, const char *kind,
                                    ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
-    ig_id owner = IG_SEND(mtl, resource, resource_device);
+    ig_objc owner = IG_SEND(mtl, resource, resource_device);
     if (IG_SEND(mtl, owner, registry_id) != IG_SEND(mtl, d->gpu, registry_id))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the %s belongs to %s, not to %s", kind,
                        ig_mtl_text(mtl, IG_SEND(mtl, owner, name)), d->base.facts.name);
@@ -60,7 +61,7 @@ ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_id resource, const
     return INGOT_OK;
 }
 
-static ingot_status adopt(const ig_mtl_device *d, ig_id memory, uint64_t *bytes,
+static ingot_status adopt(const ig_mtl_device *d, ig_objc memory, uint64_t *bytes,
                           ig_buffer **adopted, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;

@@ -10,7 +10,7 @@
 
 /* ---- What is there ---- */
 
-static ig_device_facts describe(const ig_mtl_api *mtl, ig_id gpu)
+static ig_device_facts describe(const ig_mtl_api *mtl, ig_objc gpu)
 {
     static const char *const drivers[] = {[IG_METAL_COMMON] = "Metal",
                                           [IG_METAL_APPLE6] = "Metal, family Apple6",
@@ -41,7 +41,7 @@ typedef struct inventory {
     ig_mtl_api mtl;
     void *pool;
     size_t count;
-    ig_id gpus[IG_MAX_DEVICES];
+    ig_objc gpus[IG_MAX_DEVICES];
     ig_device_facts facts[IG_MAX_DEVICES];
 } inventory;
 
@@ -53,7 +53,7 @@ static ingot_status open_inventory(inventory *found, ingot_error *error)
     found->pool = mtl->push_pool();
     /* The list comes first, because macOS gives no default device to a program that has not loaded
      * CoreGraphics. */
-    ig_id all = mtl->copy_all_devices ? mtl->copy_all_devices() : NULL;
+    ig_objc all = mtl->copy_all_devices ? mtl->copy_all_devices() : NULL;
     found->count = (size_t)ig_min((int64_t)IG_SEND(mtl, all, count), IG_MAX_DEVICES);
     for (size_t i = 0; i < found->count; i++)
         found->gpus[i] = mtl->retain(IG_SEND(mtl, all, object_at, i));
@@ -129,7 +129,7 @@ static const ig_device_ops ops = {
 };
 
 /* `queue` is the application's, or null. */
-static ingot_status start(const ig_mtl_api *mtl, ig_id gpu, ig_id queue,
+static ingot_status start(const ig_mtl_api *mtl, ig_objc gpu, ig_objc queue,
                           const ig_device_config *config, ig_device **device, ingot_error *error)
 {
     ig_mtl_device *d = malloc(sizeof *d);
@@ -173,14 +173,14 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     return status;
 }
 
-static ingot_status start_on_queue(const inventory *found, ig_id queue,
+static ingot_status start_on_queue(const inventory *found, ig_objc queue,
                                    const ig_device_config *config, ig_device **device, int *opened,
                                    ingot_error *error)
 {
     const ig_mtl_api *mtl = &found->mtl;
     if (!IG_RESPONDS(mtl, queue, command_buffer))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the object is not an MTLCommandQueue");
-    ig_id gpu = IG_SEND(mtl, queue, queue_device);
+    ig_objc gpu = IG_SEND(mtl, queue, queue_device);
     *opened = 0;
     for (int i = 0; i < (int)found->count; i++) {
         if (IG_SEND(mtl, found->gpus[i], registry_id) == IG_SEND(mtl, gpu, registry_id))

@@ -29,7 +29,7 @@ ingot_status ig_mtl_load(ig_mtl_api *mtl, ingot_error *error)
 #undef LOAD
     if (missing)
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this system's Metal has no %s", missing);
-    mtl->copy_all_devices = (ig_id(*)(void))ig_library_find(library, "MTLCopyAllDevices");
+    mtl->copy_all_devices = (ig_objc(*)(void))ig_library_find(library, "MTLCopyAllDevices");
 
 #define SELECTOR(receiver, name, selector, ...) (selector),
     static const char *const names[] = {IG_MTL_METHODS(SELECTOR)};
@@ -39,25 +39,25 @@ ingot_status ig_mtl_load(ig_mtl_api *mtl, ingot_error *error)
     return INGOT_OK;
 }
 
-void ig_mtl_let_go(const ig_mtl_api *mtl, ig_id object)
+void ig_mtl_let_go(const ig_mtl_api *mtl, ig_objc object)
 {
     void *pool = mtl->push_pool();
     mtl->release(object);
     mtl->pop_pool(pool);
 }
 
-ig_id ig_mtl_string(const ig_mtl_api *mtl, const char *text)
+ig_objc ig_mtl_string(const ig_mtl_api *mtl, const char *text)
 {
     return IG_SEND(mtl, mtl->find_class("NSString"), string_with, text);
 }
 
-const char *ig_mtl_text(const ig_mtl_api *mtl, ig_id string)
+const char *ig_mtl_text(const ig_mtl_api *mtl, ig_objc string)
 {
     const char *text = IG_SEND(mtl, string, characters);
     return text ? text : "";
 }
 
-void ig_mtl_explain(const ig_mtl_api *mtl, ig_id failure, ingot_status status, const char *action,
+void ig_mtl_explain(const ig_mtl_api *mtl, ig_objc failure, ingot_status status, const char *action,
                     ingot_error *error)
 {
     const char *reason = ig_mtl_text(mtl, IG_SEND(mtl, failure, description));

@@ -14,7 +14,7 @@ typedef struct ig_mtl_device {
     ig_mtl_api mtl;
     ig_pool *pool;
     const ig_logger *logger;
-    ig_id gpu, queue;
+    ig_objc gpu, queue;
     bool has_unified_memory;
     bool shares_queue; /* with the application, whose work on it Ingot does not see */
     uint32_t max_texture_side;
@@ -22,14 +22,14 @@ typedef struct ig_mtl_device {
     pthread_mutex_t lock; /* for the rest, and for each buffer's last_submission */
     /* Submissions are numbered from 1, and finish in order. */
     uint64_t submitted, finished;
-    ig_id latest;           /* the last command buffer, until it is known to have finished */
+    ig_objc latest;         /* the last command buffer, until it is known to have finished */
     ig_kernel *byte_copier; /* null until a copy needs it */
 } ig_mtl_device;
 
 /* ---- buffers.c ---- */
 
 typedef struct ig_mtl_buffer {
-    ig_id memory;
+    ig_objc memory;
     char *contents;   /* null if only the GPU can reach it */
     bool is_internal; /* the application never sees it */
     uint64_t last_submission;
@@ -45,18 +45,18 @@ ingot_status ig_mtl_write(ig_device *device, ig_span to, const void *from, ingot
 ingot_status ig_mtl_read(ig_device *device, ig_span from, void *to, ingot_error *error);
 
 /* Whether Ingot can use a buffer or texture of the application's. It needs a pool. */
-IG_MUST_CHECK ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_id resource,
+IG_MUST_CHECK ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource,
                                                  const char *kind, ingot_error *error);
 
-static inline ig_id ig_mtl_object_of(uint64_t handle)
+static inline ig_objc ig_mtl_object_of(uint64_t handle)
 {
-    return (ig_id)(uintptr_t)handle;
+    return (ig_objc)(uintptr_t)handle;
 }
 
 /* ---- textures.c ---- */
 
 typedef struct ig_mtl_image {
-    ig_id texture;
+    ig_objc texture;
     ingot_image_shape shape;
 } ig_mtl_image;
 
@@ -67,12 +67,12 @@ ingot_status ig_mtl_image_adopt(ig_device *device, uint64_t handle, int layout,
 uint64_t ig_mtl_image_handle(const ig_image *image);
 void ig_mtl_image_destroy(ig_device *device, ig_image *image);
 /* Encodes a transfer to or from an image. */
-void ig_mtl_blit_image(const ig_mtl_api *mtl, ig_id encoder, const ig_transfer *transfer);
+void ig_mtl_blit_image(const ig_mtl_api *mtl, ig_objc encoder, const ig_transfer *transfer);
 
 /* ---- pipelines.c ---- */
 
 typedef struct ig_mtl_kernel {
-    ig_id pipeline;
+    ig_objc pipeline;
     uint32_t threads;
     uint32_t used_bindings; /* a bit for each */
 } ig_mtl_kernel;
@@ -102,7 +102,7 @@ typedef struct ig_mtl_commands {
     IG_LIST(ig_mtl_command) list;
     size_t first_step, step_count; /* the recording's own, among the copies */
     ig_buffer *params;
-    ig_id *batches; /* of the latest submission */
+    ig_objc *batches; /* of the latest submission */
     size_t batch_count;
     uint64_t submission;
 } ig_mtl_commands;

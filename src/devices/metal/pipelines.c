@@ -10,14 +10,14 @@ _Static_assert((int)IG_MSL_VERSION == MTLLanguageVersion2_4, "the dialect's vers
 
 /* ---- One library, one pipeline. These need a pool. ---- */
 
-static ingot_status compile_source(const ig_mtl_device *d, const char *source, ig_id *library,
+static ingot_status compile_source(const ig_mtl_device *d, const char *source, ig_objc *library,
                                    ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
-    ig_id text = ig_mtl_string(mtl, source), failure = NULL;
+    ig_objc text = ig_mtl_string(mtl, source), failure = NULL;
     if (!text)
         return ig_fail(error, INGOT_INVALID_MODEL, "stored Metal source is not UTF-8");
-    ig_id options = IG_SEND(mtl, mtl->find_class("MTLCompileOptions"), create);
+    ig_objc options = IG_SEND(mtl, mtl->find_class("MTLCompileOptions"), create);
     /* The default version depends on the SDK that the application was linked with. */
     IG_SEND(mtl, options, set_language_version, MTLLanguageVersion2_4);
     if (IG_RESPONDS(mtl, options, set_math_mode)) { /* from macOS 15 and iOS 18 */
@@ -33,19 +33,19 @@ static ingot_status compile_source(const ig_mtl_device *d, const char *source, i
                     : ig_mtl_fail(mtl, failure, INGOT_DEVICE_ERROR, "compile a library", error);
 }
 
-static ingot_status load_metallib(const ig_mtl_device *d, ig_bytes metallib, ig_id *library,
+static ingot_status load_metallib(const ig_mtl_device *d, ig_bytes metallib, ig_objc *library,
                                   ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
-    ig_id data = mtl->create_data(metallib.data, metallib.size, NULL, NULL), failure = NULL;
+    ig_objc data = mtl->create_data(metallib.data, metallib.size, NULL, NULL), failure = NULL;
     *library = data ? IG_SEND(mtl, d->gpu, new_library_from_data, data, &failure) : NULL;
     mtl->release(data);
     return *library ? INGOT_OK
                     : ig_mtl_fail(mtl, failure, INGOT_DEVICE_ERROR, "load a metallib", error);
 }
 
-static ingot_status check_pipeline(const ig_mtl_api *mtl, ig_id pipeline, const kir_config *config,
-                                   ingot_error *error)
+static ingot_status check_pipeline(const ig_mtl_api *mtl, ig_objc pipeline,
+                                   const kir_config *config, ingot_error *error)
 {
     uint64_t most = IG_SEND(mtl, pipeline, max_threads);
     uint64_t width = IG_SEND(mtl, pipeline, execution_width);
@@ -60,17 +60,17 @@ static ingot_status check_pipeline(const ig_mtl_api *mtl, ig_id pipeline, const 
     return INGOT_OK;
 }
 
-static ingot_status make_kernel(const ig_mtl_device *d, ig_id library, const char *entry_point,
+static ingot_status make_kernel(const ig_mtl_device *d, ig_objc library, const char *entry_point,
                                 const kir_config *config, uint32_t used_bindings, ig_kernel **made,
                                 ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
-    ig_id name = ig_mtl_string(mtl, entry_point), failure = NULL;
-    ig_id function = name ? IG_SEND(mtl, library, new_function, name) : NULL;
+    ig_objc name = ig_mtl_string(mtl, entry_point), failure = NULL;
+    ig_objc function = name ? IG_SEND(mtl, library, new_function, name) : NULL;
     if (!function)
         return ig_fail(error, INGOT_DEVICE_ERROR, "a Metal library has no function '%s'",
                        entry_point);
-    ig_id pipeline = IG_SEND(mtl, d->gpu, new_pipeline, function, &failure);
+    ig_objc pipeline = IG_SEND(mtl, d->gpu, new_pipeline, function, &failure);
     mtl->release(function);
     if (!pipeline)
         return ig_mtl_fail(mtl, failure, INGOT_DEVICE_ERROR, "create a pipeline", error);
@@ -92,7 +92,7 @@ typedef struct library_job {
     const kir_stored_code *stored; /* null for new kernels */
     IG_LIST(const kir_kernel *) sources;
     ig_arena arena;
-    ig_id library;
+    ig_objc library;
     bool has_stored_names;
     ingot_error refusal, error; /* the first is the metallib's, which is not final */
 } library_job;
@@ -254,7 +254,7 @@ _Static_assert(IG_MTL_COPY_THREADS == 128 && IG_MSL_PARAMS_SLOT == 30, "the sour
 ingot_status ig_mtl_byte_copier(ig_mtl_device *d, ig_kernel **kernel, ingot_error *error)
 {
     void *pool = d->mtl.push_pool();
-    ig_id library = NULL;
+    ig_objc library = NULL;
     pthread_mutex_lock(&d->lock);
     ingot_status status =
         d->byte_copier ? INGOT_OK : compile_source(d, byte_copier_source, &library, error);

@@ -5,12 +5,12 @@
 
 /* ---- Encoding ---- */
 
-static ig_id memory_of(ig_buffer *buffer)
+static ig_objc memory_of(ig_buffer *buffer)
 {
     return ((ig_mtl_buffer *)buffer)->memory;
 }
 
-static void encode_dispatch(const ig_mtl_api *mtl, ig_id encoder, const ig_mtl_command *command,
+static void encode_dispatch(const ig_mtl_api *mtl, ig_objc encoder, const ig_mtl_command *command,
                             ig_buffer *params)
 {
     const ig_step *step = &command->step;
@@ -31,7 +31,7 @@ static void encode_dispatch(const ig_mtl_api *mtl, ig_id encoder, const ig_mtl_c
     IG_SEND(mtl, encoder, dispatch, groups, threads);
 }
 
-static void encode_blit(const ig_mtl_api *mtl, ig_id encoder, const ig_transfer *t)
+static void encode_blit(const ig_mtl_api *mtl, ig_objc encoder, const ig_transfer *t)
 {
     if (t->from_image || t->to_image)
         ig_mtl_blit_image(mtl, encoder, t);
@@ -45,10 +45,10 @@ static void encode_blit(const ig_mtl_api *mtl, ig_id encoder, const ig_transfer 
 static size_t fill_encoder(const ig_mtl_api *mtl, const ig_mtl_commands *c, size_t first)
 {
     const ig_mtl_command *list = c->list.items;
-    ig_id batch = c->batches[list[first].batch];
+    ig_objc batch = c->batches[list[first].batch];
     bool computes = list[first].step.kernel != NULL;
-    ig_id encoder = computes ? IG_SEND(mtl, batch, compute_encoder, MTLDispatchTypeConcurrent)
-                             : IG_SEND(mtl, batch, blit_encoder);
+    ig_objc encoder = computes ? IG_SEND(mtl, batch, compute_encoder, MTLDispatchTypeConcurrent)
+                               : IG_SEND(mtl, batch, blit_encoder);
     if (!encoder)
         return 0;
     size_t next = first;
@@ -77,7 +77,7 @@ static void note_use(ig_span span, uint64_t submission)
 static void commit_last_batch(ig_mtl_device *d, ig_mtl_commands *c)
 {
     const ig_mtl_api *mtl = &d->mtl;
-    ig_id last = c->batches[c->batch_count - 1];
+    ig_objc last = c->batches[c->batch_count - 1];
     pthread_mutex_lock(&d->lock);
     IG_SEND(mtl, last, commit);
     mtl->release(d->latest);
@@ -143,12 +143,12 @@ static void note_finished(ig_mtl_device *d, uint64_t submission)
 
 /* After other failures, such as that of work which an app in the background may not do, the queue
  * goes on. */
-static ingot_status check_batch(ig_mtl_device *d, ig_id batch, ingot_error *error)
+static ingot_status check_batch(ig_mtl_device *d, ig_objc batch, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
     if (IG_SEND(mtl, batch, status) == MTLCommandBufferStatusCompleted)
         return ig_check_not_lost(&d->base, error);
-    ig_id failure = IG_SEND(mtl, batch, failure);
+    ig_objc failure = IG_SEND(mtl, batch, failure);
     int64_t code = IG_SEND(mtl, failure, code);
     if (code == MTLCommandBufferErrorOutOfMemory)
         return ig_fail(error, INGOT_OUT_OF_MEMORY,
@@ -194,7 +194,7 @@ ingot_status ig_mtl_read_times(ig_device *device, ig_commands *commands, double 
     const ig_mtl_commands *c = (ig_mtl_commands *)commands;
     void *pool = mtl->push_pool();
     for (size_t i = 0; i < c->step_count; i++) {
-        ig_id batch = c->batches[c->list.items[c->first_step + i].batch];
+        ig_objc batch = c->batches[c->list.items[c->first_step + i].batch];
         microseconds[i] = 1e6 * (IG_SEND(mtl, batch, end_time) - IG_SEND(mtl, batch, start_time));
     }
     mtl->pop_pool(pool);
@@ -206,7 +206,7 @@ static ingot_status drain_queue(ig_mtl_device *d, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
     void *pool = mtl->push_pool();
-    ig_id marker = IG_SEND(mtl, d->queue, command_buffer);
+    ig_objc marker = IG_SEND(mtl, d->queue, command_buffer);
     IG_SEND(mtl, marker, commit);
     IG_SEND(mtl, marker, wait_until_completed);
     ingot_status status = check_batch(d, marker, error);
@@ -222,7 +222,7 @@ ingot_status ig_mtl_settle(ig_mtl_device *d, const ig_mtl_buffer *buffer, ingot_
     if (d->shares_queue && !buffer->is_internal)
         return drain_queue(d, error);
     pthread_mutex_lock(&d->lock);
-    ig_id latest = buffer->last_submission > d->finished ? mtl->retain(d->latest) : NULL;
+    ig_objc latest = buffer->last_submission > d->finished ? mtl->retain(d->latest) : NULL;
     uint64_t submission = d->submitted;
     pthread_mutex_unlock(&d->lock);
     if (!latest)

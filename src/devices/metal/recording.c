@@ -90,7 +90,7 @@ static void list_commands(void *context)
         add_dispatch(r, step, recording->is_timed);
     }
     add_transfers(r, recording->after);
-    c->batches = IG_NEW(&c->arena, ig_id, c->batch_count);
+    c->batches = IG_NEW(&c->arena, ig_objc, c->batch_count);
 }
 
 static ingot_status fill(recorder *r, ingot_error *error)

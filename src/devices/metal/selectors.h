@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-typedef struct ig_object *ig_id;
+typedef struct ig_object *ig_objc;
 typedef struct ig_selector *ig_sel;
 typedef signed char ig_objc_bool;
 
@@ -22,40 +22,40 @@ typedef struct MTLOrigin {
  * would need another entry point on Intel Macs. */
 /* clang-format off */
 #define IG_MTL_METHODS(X) \
-    X(NSObject, create, "new", ig_id) \
+    X(NSObject, create, "new", ig_objc) \
     X(NSObject, responds_to, "respondsToSelector:", ig_objc_bool, ig_sel) \
-    X(NSString, string_with, "stringWithUTF8String:", ig_id, const char *) \
+    X(NSString, string_with, "stringWithUTF8String:", ig_objc, const char *) \
     X(NSString, characters, "UTF8String", const char *) \
     X(NSArray, count, "count", uint64_t) \
-    X(NSArray, object_at, "objectAtIndex:", ig_id, uint64_t) \
+    X(NSArray, object_at, "objectAtIndex:", ig_objc, uint64_t) \
     X(NSError, code, "code", int64_t) \
-    X(NSError, description, "localizedDescription", ig_id) \
+    X(NSError, description, "localizedDescription", ig_objc) \
     \
-    X(MTLDevice, name, "name", ig_id) \
+    X(MTLDevice, name, "name", ig_objc) \
     X(MTLDevice, registry_id, "registryID", uint64_t) \
     X(MTLDevice, supports_family, "supportsFamily:", ig_objc_bool, int64_t) \
     X(MTLDevice, has_unified_memory, "hasUnifiedMemory", ig_objc_bool) \
     X(MTLDevice, working_set_size, "recommendedMaxWorkingSetSize", uint64_t) \
     X(MTLDevice, max_buffer_length, "maxBufferLength", uint64_t) \
     X(MTLDevice, max_threadgroup_memory, "maxThreadgroupMemoryLength", uint64_t) \
-    X(MTLDevice, new_queue, "newCommandQueue", ig_id) \
-    X(MTLDevice, new_buffer, "newBufferWithLength:options:", ig_id, uint64_t, uint64_t) \
-    X(MTLDevice, new_texture, "newTextureWithDescriptor:", ig_id, ig_id) \
+    X(MTLDevice, new_queue, "newCommandQueue", ig_objc) \
+    X(MTLDevice, new_buffer, "newBufferWithLength:options:", ig_objc, uint64_t, uint64_t) \
+    X(MTLDevice, new_texture, "newTextureWithDescriptor:", ig_objc, ig_objc) \
     X(MTLDevice, new_library_from_source, "newLibraryWithSource:options:error:", \
-      ig_id, ig_id, ig_id, ig_id *) \
-    X(MTLDevice, new_library_from_data, "newLibraryWithData:error:", ig_id, ig_id, ig_id *) \
+      ig_objc, ig_objc, ig_objc, ig_objc *) \
+    X(MTLDevice, new_library_from_data, "newLibraryWithData:error:", ig_objc, ig_objc, ig_objc *) \
     X(MTLDevice, new_pipeline, "newComputePipelineStateWithFunction:error:", \
-      ig_id, ig_id, ig_id *) \
+      ig_objc, ig_objc, ig_objc *) \
     \
     X(MTLCompileOptions, set_language_version, "setLanguageVersion:", void, uint64_t) \
     X(MTLCompileOptions, set_fast_math, "setFastMathEnabled:", void, ig_objc_bool) \
     X(MTLCompileOptions, set_math_mode, "setMathMode:", void, int64_t) \
     X(MTLCompileOptions, set_math_functions, "setMathFloatingPointFunctions:", void, int64_t) \
-    X(MTLLibrary, new_function, "newFunctionWithName:", ig_id, ig_id) \
+    X(MTLLibrary, new_function, "newFunctionWithName:", ig_objc, ig_objc) \
     X(MTLComputePipelineState, max_threads, "maxTotalThreadsPerThreadgroup", uint64_t) \
     X(MTLComputePipelineState, execution_width, "threadExecutionWidth", uint64_t) \
     \
-    X(MTLResource, resource_device, "device", ig_id) \
+    X(MTLResource, resource_device, "device", ig_objc) \
     X(MTLResource, storage_mode, "storageMode", uint64_t) \
     X(MTLResource, hazard_tracking, "hazardTrackingMode", uint64_t) \
     X(MTLBuffer, contents, "contents", void *) \
@@ -74,35 +74,36 @@ typedef struct MTLOrigin {
     X(MTLTextureDescriptor, set_storage_mode, "setStorageMode:", void, uint64_t) \
     X(MTLTextureDescriptor, set_usage, "setUsage:", void, uint64_t) \
     \
-    X(MTLCommandQueue, queue_device, "device", ig_id) \
-    X(MTLCommandQueue, command_buffer, "commandBuffer", ig_id) \
+    X(MTLCommandQueue, queue_device, "device", ig_objc) \
+    X(MTLCommandQueue, command_buffer, "commandBuffer", ig_objc) \
     X(MTLCommandBuffer, compute_encoder, "computeCommandEncoderWithDispatchType:", \
-      ig_id, uint64_t) \
-    X(MTLCommandBuffer, blit_encoder, "blitCommandEncoder", ig_id) \
+      ig_objc, uint64_t) \
+    X(MTLCommandBuffer, blit_encoder, "blitCommandEncoder", ig_objc) \
     X(MTLCommandBuffer, commit, "commit", void) \
     X(MTLCommandBuffer, wait_until_completed, "waitUntilCompleted", void) \
     X(MTLCommandBuffer, status, "status", uint64_t) \
-    X(MTLCommandBuffer, failure, "error", ig_id) \
+    X(MTLCommandBuffer, failure, "error", ig_objc) \
     X(MTLCommandBuffer, start_time, "GPUStartTime", double) \
     X(MTLCommandBuffer, end_time, "GPUEndTime", double) \
     X(MTLCommandEncoder, end_encoding, "endEncoding", void) \
-    X(MTLComputeCommandEncoder, set_pipeline, "setComputePipelineState:", void, ig_id) \
+    X(MTLComputeCommandEncoder, set_pipeline, "setComputePipelineState:", void, ig_objc) \
     X(MTLComputeCommandEncoder, set_buffer, "setBuffer:offset:atIndex:", \
-      void, ig_id, uint64_t, uint64_t) \
+      void, ig_objc, uint64_t, uint64_t) \
     X(MTLComputeCommandEncoder, dispatch, "dispatchThreadgroups:threadsPerThreadgroup:", \
       void, MTLSize, MTLSize) \
     X(MTLComputeCommandEncoder, barrier, "memoryBarrierWithScope:", void, uint64_t) \
     X(MTLBlitCommandEncoder, copy_buffer, \
       "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", \
-      void, ig_id, uint64_t, ig_id, uint64_t, uint64_t) \
+      void, ig_objc, uint64_t, ig_objc, uint64_t, uint64_t) \
     X(MTLBlitCommandEncoder, copy_to_texture, \
       "copyFromBuffer:sourceOffset:sourceBytesPerRow:sourceBytesPerImage:sourceSize:" \
       "toTexture:destinationSlice:destinationLevel:destinationOrigin:", \
-      void, ig_id, uint64_t, uint64_t, uint64_t, MTLSize, ig_id, uint64_t, uint64_t, MTLOrigin) \
+      void, ig_objc, uint64_t, uint64_t, uint64_t, MTLSize, ig_objc, uint64_t, uint64_t, \
+      MTLOrigin) \
     X(MTLBlitCommandEncoder, copy_from_texture, \
       "copyFromTexture:sourceSlice:sourceLevel:sourceOrigin:sourceSize:" \
       "toBuffer:destinationOffset:destinationBytesPerRow:destinationBytesPerImage:", \
-      void, ig_id, uint64_t, uint64_t, MTLOrigin, MTLSize, ig_id, uint64_t, uint64_t, uint64_t)
+      void, ig_objc, uint64_t, uint64_t, MTLOrigin, MTLSize, ig_objc, uint64_t, uint64_t, uint64_t)
 /* clang-format on */
 
 enum {

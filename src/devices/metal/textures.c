@@ -17,7 +17,7 @@ static const struct format {
 };
 
 /* Takes over the reference to `texture`. */
-static ingot_status hold(const ig_mtl_api *mtl, ig_id texture, const ingot_image_shape *shape,
+static ingot_status hold(const ig_mtl_api *mtl, ig_objc texture, const ingot_image_shape *shape,
                          ig_image **held, ingot_error *error)
 {
     ig_mtl_image *image = malloc(sizeof *image);
@@ -30,14 +30,14 @@ static ingot_status hold(const ig_mtl_api *mtl, ig_id texture, const ingot_image
     return INGOT_OK;
 }
 
-static ig_id new_texture(const ig_mtl_device *d, const ingot_image_shape *shape)
+static ig_objc new_texture(const ig_mtl_device *d, const ingot_image_shape *shape)
 {
     const ig_mtl_api *mtl = &d->mtl;
     const struct format *format = formats;
     while (format->ours != shape->format)
         format++;
     void *pool = mtl->push_pool();
-    ig_id descriptor = IG_SEND(mtl, mtl->find_class("MTLTextureDescriptor"), create);
+    ig_objc descriptor = IG_SEND(mtl, mtl->find_class("MTLTextureDescriptor"), create);
     IG_SEND(mtl, descriptor, set_texture_type,
             shape->layers > 1 ? MTLTextureType2DArray : MTLTextureType2D);
     IG_SEND(mtl, descriptor, set_pixel_format, format->metal);
@@ -48,7 +48,7 @@ static ig_id new_texture(const ig_mtl_device *d, const ingot_image_shape *shape)
     /* For the application, which may ask for the texture. */
     IG_SEND(mtl, descriptor, set_usage,
             MTLTextureUsageShaderRead | MTLTextureUsageShaderWrite | MTLTextureUsageRenderTarget);
-    ig_id texture = IG_SEND(mtl, d->gpu, new_texture, descriptor);
+    ig_objc texture = IG_SEND(mtl, d->gpu, new_texture, descriptor);
     mtl->release(descriptor);
     mtl->pop_pool(pool);
     return texture;
@@ -60,14 +60,14 @@ ingot_status ig_mtl_image_create(ig_device *device, const ingot_image_shape *sha
     const ig_mtl_device *d = (ig_mtl_device *)device;
     /* Past these, Metal would end the process. */
     IG_TRY(ig_check_image(shape, d->max_texture_side, d->max_texture_side, MAX_LAYERS, error));
-    ig_id texture = new_texture(d, shape);
+    ig_objc texture = new_texture(d, shape);
     if (!texture)
         return ig_fail(error, INGOT_OUT_OF_MEMORY,
                        "Metal could not create a texture: out of device memory");
     return hold(&d->mtl, texture, shape, created, error);
 }
 
-static ingot_status read_shape(const ig_mtl_device *d, ig_id texture, ingot_image_shape *shape,
+static ingot_status read_shape(const ig_mtl_device *d, ig_objc texture, ingot_image_shape *shape,
                                ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
@@ -104,7 +104,7 @@ ingot_status ig_mtl_image_adopt(ig_device *device, uint64_t handle, int layout,
 {
     (void)layout;
     const ig_mtl_device *d = (ig_mtl_device *)device;
-    ig_id texture = ig_mtl_object_of(handle);
+    ig_objc texture = ig_mtl_object_of(handle);
     void *pool = d->mtl.push_pool();
     ingot_status status = read_shape(d, texture, shape, error);
     d->mtl.pop_pool(pool);
@@ -124,12 +124,12 @@ void ig_mtl_image_destroy(ig_device *device, ig_image *image)
     free(image);
 }
 
-void ig_mtl_blit_image(const ig_mtl_api *mtl, ig_id encoder, const ig_transfer *transfer)
+void ig_mtl_blit_image(const ig_mtl_api *mtl, ig_objc encoder, const ig_transfer *transfer)
 {
     bool fills = transfer->to_image != NULL;
     const ig_mtl_image *image = (ig_mtl_image *)(fills ? transfer->to_image : transfer->from_image);
     ig_span span = fills ? transfer->from : transfer->to;
-    ig_id memory = ((ig_mtl_buffer *)span.buffer)->memory;
+    ig_objc memory = ((ig_mtl_buffer *)span.buffer)->memory;
     const ingot_image_shape *shape = &image->shape;
     uint64_t texel_bytes = shape->format == INGOT_RGBA32F   ? 16
                            : shape->format == INGOT_RGBA16F ? 8
