@@ -26,7 +26,7 @@ endforeach()
 
 enable_testing()
 add_executable(test_faults tests/faults/sweep.c tests/faults/written.c tests/faults/running.c
-                           tests/faults/files.c)
+                           tests/faults/files.c tests/faults/lending.c)
 add_executable(test_flat_memory tests/faults/flat_memory.c)
 foreach(name test_faults test_flat_memory)
   target_sources(${name} PRIVATE tests/faults/scene.c)

@@ -22,6 +22,6 @@ typedef struct scenario {
 } scenario;
 
 /* Each ends with an empty row. */
-extern const scenario running_scenarios[], file_scenarios[];
+extern const scenario running_scenarios[], file_scenarios[], lending_scenarios[];
 
 #endif

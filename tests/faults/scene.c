@@ -112,6 +112,10 @@ void release_handles(scene *s)
 void close_device(scene *s)
 {
     RELEASE(ingot_device_release, s->device);
+    if (s->take_back)
+        s->take_back(s);
+    s->take_back = NULL;
+    RELEASE(ingot_device_release, s->lender);
 }
 
 bool scene_play(scene *s, void (*scenario)(scene *))

@@ -45,6 +45,11 @@ typedef struct scene {
     ingot_verify_report *report;
     ingot_mtl1 *executable;
 
+    /* What passes for the application's. It outlives the device. */
+    ingot_device *lender;
+    void *lent;
+    void (*take_back)(struct scene *); /* destroys what is lent, unless it is null */
+
     ingot_error error;
     size_t failure_count;
     bool was_told_of_cache; /* that it cannot be written */

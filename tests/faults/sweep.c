@@ -312,7 +312,8 @@ int main(int argc, char **argv)
     for (const target *t = targets; t < targets + target_count; t++) {
         if (can_use(t))
             failures += run_sweeps(t, running_scenarios, words, wanted) +
-                        run_sweeps(t, file_scenarios, words, wanted);
+                        run_sweeps(t, file_scenarios, words, wanted) +
+                        run_sweeps(t, lending_scenarios, words, wanted);
     }
     return failures > 0;
 }
