@@ -59,6 +59,21 @@ def loop(body_nodes, start="x", trips="", condition="true", result="go", **more)
     )
 
 
+def nested(nodes, *counts, first=(), **more):
+    """Loops around nodes that make w from v, each with its trips from the tensor of that name. The
+    outermost body begins with the nodes `first`, and calls its iteration i0."""
+    states = ["x", *(f"v{depth}" for depth in range(len(counts) - 1)), "v"]
+    results = ["y", *(f"w{depth}" for depth in range(len(counts) - 1)), "w"]
+    for depth, count in reversed(list(enumerate(counts))):
+        go = info(f"go{depth}", TensorProto.BOOL, ())
+        inputs = [info(f"i{depth}", TensorProto.INT64, ()), go, info(states[depth + 1], shape=None)]
+        outputs = [go, info(results[depth + 1], shape=None)]
+        body = helper.make_graph(nodes if depth else [*first, *nodes], "body", inputs, outputs)
+        nodes = [node("Loop", f"{count},true,{states[depth]}", results[depth], body=body)]
+    constants = {"true": True, "one": ONE, "zero": 0, "few": 40, "pair": [2], **more}
+    return model_of(nodes, constants=constants.items())
+
+
 def summed(nodes, constants):
     """The tensor t, which must be stored, decides the output."""
     last = [node("CumSum", "t,axis", "u"), node("ReduceSum", "u", "s"), node("Add", "s,x", "y")]
@@ -118,6 +133,8 @@ CASES = {
         NODES,
     ),
     "long loop": (lambda: loop(GROWS, start="one", trips="many"), NODES),
+    "loop in a loop": (lambda: nested(COSTLY, "long", "long", long=1000), NODES),
+    "four loops in one another": (lambda: nested(COSTLY, *["few"] * 4), NODES),
     "doubling loop": (lambda: loop([node("Concat", "v,v", "w", axis=0)], "one", "few"), ELEMENTS),
     "filled constant": (
         lambda: summed([node("ConstantOfShape", "n", "t")], [("n", np.int64([2**31 - 1]))]),
@@ -146,6 +163,12 @@ def test_refused_under_a_memory_cap(tmp_path, name):
     assert words in Shell(tmp_path).refusal(
         "inspect", "model.onnx", "--threads", 1, status=status, **options
     )
+
+
+def shrinking_inner_loop(count):
+    """It would pass the limit if it kept its first length."""
+    first = [node("Equal", "i0,zero", "is_first"), node("Where", "is_first,long,zero", "n")]
+    return nested(GROWS, "long", "n", first=first, long=count)
 
 
 def counting(count):
@@ -198,6 +221,7 @@ def segments(count):
 
 # How long each is, and what it gives for an input of 1.
 LONG_GRAPHS = {
+    shrinking_inner_loop: (1000, ONE + 1000),
     counting: (3000, ONE * 3000),
     constant_condition: (3000, np.linspace(2999, 3000, 100, dtype=np.float32)),
     tied_weights: (2000, np.full((1, 10), 11, np.float32)),

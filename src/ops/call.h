@@ -42,8 +42,9 @@ typedef struct ig_surroundings {
     struct ig_growth *growth; /* null unless a cache is linked */
     uint64_t work;            /* nodes and subgraphs lowered */
     uint32_t *visits;         /* for each of the model's nodes */
-    ig_table
-        type_sources; /* for ig_onnx_packed_bits: from a value to the one that it is a view of */
+    ig_table past_loops;      /* for ig_note_trips: from a node's origin to what it did */
+    /* For ig_onnx_packed_bits: from a value to the one that it is a view of. */
+    ig_table type_sources;
 } ig_surroundings;
 
 struct ig_call {

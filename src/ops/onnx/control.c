@@ -1,7 +1,5 @@
 /* Control flow. Conditions are read on the host, so only the branch that is taken is lowered, and
  * loops are unrolled. */
-#include <string.h>
-
 #include "ops/onnx/look_ahead.h"
 #include "ops/onnx/table.h"
 
@@ -87,20 +85,6 @@ static const ig_tensor *gathered(const loop *l, size_t index, int64_t axis, bool
     return ig_stack(g, slices, l->iterations, resolved);
 }
 
-/* Whether a body only passes on the condition that it was given, or one from outside the loop. */
-static bool keeps_condition(const ig_model *model, const ig_subgraph *body)
-{
-    ig_id id = body->outputs.items[0];
-    const ig_node *producer = model->values.items[id].producer;
-    while (id >= body->first_value && producer && !strcmp(producer->type->name, "Identity")) {
-        id = producer->inputs.items[0];
-        producer = model->values.items[id].producer;
-    }
-    return id < body->first_value || id == body->inputs.items[1] ||
-           model->values.items[id].weights ||
-           (producer && !strcmp(producer->type->name, "Constant"));
-}
-
 static bool is_used(const ig_model *model, ig_id id)
 {
     return id != IG_NO_VALUE && model->values.items[id].last_use != IG_NEVER_USED;
@@ -129,14 +113,13 @@ static const ig_tensor *lower_loop(ig_call *call)
             l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
         if (i >= limit || (has_condition && !holds(call, call->held.items[0])))
             break;
-        /* Now only the trip count can end it, so one that is too long need not be unrolled. */
-        if (i == 1 && (!has_condition || keeps_condition(call->surroundings->model, l.body)))
-            ig_check_node_count(g->arena, (uint64_t)ig_min(limit, IG_MAX_NODES + 1) *
-                                              (1 + l.body->nodes.count));
+        if (i == 1)
+            ig_check_trip_count(call, l.body, limit);
         if (i == long_loop && has_condition)
             ig_look_ahead(call, l.body, i, limit);
         iterate(&l, 1);
     }
+    ig_note_trips(call, l.body, l.iterations);
     if (l.iterations == 0 && l.gathered_count > 0)
         run_body(&l, 1);
     for (size_t i = 0; i < outputs; i++)

@@ -2,6 +2,86 @@
 
 #include <string.h>
 
+/* ---- Loops that a trip count ends ---- */
+
+/* What a Loop did when it was last lowered. */
+typedef struct past_loop {
+    const ig_subgraph *body;
+    uint64_t trips;
+} past_loop;
+
+void ig_note_trips(const ig_call *call, const ig_subgraph *body, uint64_t trips)
+{
+    ig_table *loops = &call->surroundings->past_loops;
+    past_loop *past = ig_table_get(loops, IG_KEY(call->node->origin));
+    if (!past) {
+        past = IG_NEW(call->g->arena, past_loop, 1);
+        ig_table_put(call->g->arena, loops, IG_KEY(call->node->origin), past);
+    }
+    *past = (past_loop){body, trips};
+}
+
+static bool is_made_by(const ig_model *model, ig_id id, const char *op)
+{
+    const ig_node *producer = model->values.items[id].producer;
+    return producer && !strcmp(producer->type->name, op);
+}
+
+static ig_id before_copies(const ig_model *model, const ig_subgraph *within, ig_id id)
+{
+    while (id >= within->first_value && is_made_by(model, id, "Identity"))
+        id = model->values.items[id].producer->inputs.items[0];
+    return id;
+}
+
+/* Whether a value is omitted, or the same in each iteration of the body `outer`. */
+static bool is_invariant(const ig_model *model, const ig_subgraph *outer, ig_id id)
+{
+    if (id == IG_NO_VALUE)
+        return true;
+    id = before_copies(model, outer, id);
+    return id < outer->first_value || model->values.items[id].weights ||
+           is_made_by(model, id, "Constant");
+}
+
+/* Whether a Loop has no condition, or a body that only passes on the one that it was given, or one
+ * that is invariant in `outer`. */
+static bool keeps_condition(const ig_model *model, const ig_subgraph *outer, const ig_node *loop,
+                            const ig_subgraph *body)
+{
+    ig_id result = body->outputs.items[0];
+    return loop->inputs.items[1] == IG_NO_VALUE ||
+           before_copies(model, body, result) == body->inputs.items[1] ||
+           is_invariant(model, outer, result);
+}
+
+/* What an iteration of `body`, which is `outer` or lies in it, is sure to lower again. It has been
+ * lowered once, so this is within the limit. */
+static uint64_t repeated_work(const ig_surroundings *around, const ig_subgraph *outer,
+                              const ig_subgraph *body)
+{
+    const ig_model *model = around->model;
+    uint64_t work = 1 + body->nodes.count;
+    for (size_t n = 0; n < body->nodes.count; n++) {
+        const ig_node *node = body->nodes.items[n];
+        const past_loop *past = ig_table_get(&around->past_loops, IG_KEY(node->origin));
+        if (past && past->trips > 0 && is_invariant(model, outer, node->inputs.items[0]) &&
+            is_invariant(model, outer, node->inputs.items[1]) &&
+            keeps_condition(model, outer, node, past->body))
+            work += past->trips * repeated_work(around, outer, past->body);
+    }
+    return work;
+}
+
+void ig_check_trip_count(const ig_call *call, const ig_subgraph *body, int64_t trips)
+{
+    if (keeps_condition(call->surroundings->model, body, call->node, body))
+        ig_check_node_count(call->g->arena, (uint64_t)ig_min(trips, IG_MAX_NODES + 1) *
+                                                repeated_work(call->surroundings, body, body));
+}
+
+/* ---- Loops that a computed condition ends ---- */
+
 /* The values of the body that its condition depends on, in this iteration or a later one. */
 static ig_table find_deciders(const ig_call *call, const ig_subgraph *body)
 {
