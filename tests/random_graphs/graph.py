@@ -189,7 +189,7 @@ class Graph:
             return False
         try:
             truths = self.run_node(node, feeds, wide)[0]
-        except Unfit:
+        except (Unfit, errors.RuntimeException):  # it lacks float64, and GRU says so only in a run
             return False
         pairs = zip(result.arrays, truths, strict=True)
         return any(norm(x - truth) > MOST_DRIFT * norm(truth) for x, truth in pairs)
