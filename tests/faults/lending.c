@@ -1,6 +1,4 @@
 /* A scenario on the application's own device, for which one that Ingot has opened passes. */
-#include <string.h>
-
 #include "runtime/objects.h"
 #include "scenarios.h"
 
@@ -27,7 +25,7 @@ static void destroy_semaphore(scene *s)
     DEVICE_FUNCTION(d, DestroySemaphore)(d->handle, s->lent, NULL);
 }
 
-static void run_between_semaphores(scene *s)
+static void run_after_a_semaphore(scene *s)
 {
     vk_device *d = vk_device_of(s->lender->device);
     const VkSemaphoreCreateInfo info = {VK_TYPE(SEMAPHORE_CREATE_INFO)};
@@ -59,27 +57,22 @@ static void wrap_vulkan(scene *s, const ingot_device_options *options)
 }
 #endif
 
-static bool is_on(const scene *s, const char *api)
-{
-    return strcmp(s->target->id, api) == 0;
-}
-
 static void own_device(scene *s)
 {
     const ingot_device_options options = {sizeof options, .threads = 1,
                                           .limits = s->target->limits};
     CALL(s, ingot_device_open, s->target->id, &options, &s->lender);
 #if IG_WITH_VULKAN
-    if (is_on(s, "vulkan"))
+    if (is_on(s->target, "vulkan"))
         wrap_vulkan(s, &options);
 #endif
 #if IG_WITH_OPENCL
-    if (is_on(s, "opencl"))
+    if (is_on(s->target, "opencl"))
         CALL(s, ingot_opencl_wrap_queue, ((ig_cl_device *)s->lender->device)->queue, &options,
              &s->device);
 #endif
 #if IG_WITH_METAL
-    if (is_on(s, "metal"))
+    if (is_on(s->target, "metal"))
         CALL(s, ingot_metal_wrap_queue, ((ig_mtl_device *)s->lender->device)->queue, &options,
              &s->device);
 #endif
@@ -87,8 +80,8 @@ static void own_device(scene *s)
     start_file(s, MODELS "layer.onnx");
     run_with(s, 2);
 #if IG_WITH_VULKAN
-    if (is_on(s, "vulkan"))
-        run_between_semaphores(s);
+    if (is_on(s->target, "vulkan"))
+        run_after_a_semaphore(s);
 #endif
 }
 

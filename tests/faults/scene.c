@@ -31,9 +31,14 @@ bool is_full_run(void)
     return full && strcmp(full, "1") == 0;
 }
 
+bool is_on(const target *t, const char *id)
+{
+    return strcmp(t->id, id) == 0;
+}
+
 bool is_cpu(const target *t)
 {
-    return strcmp(t->id, "cpu") == 0;
+    return is_on(t, "cpu");
 }
 
 bool can_use(const target *t)
@@ -43,7 +48,7 @@ bool can_use(const target *t)
         return false;
 #ifdef METAL_STAND_IN
     /* Once it is loaded, a search for its name finds it. */
-    if (strcmp(t->id, "metal") == 0) {
+    if (is_on(t, "metal")) {
         setenv("METAL_STAND_IN_GPUS", "apple7", 1);
         dlopen(METAL_STAND_IN, RTLD_NOW);
     }

@@ -67,6 +67,7 @@ extern const target targets[];
 extern const size_t target_count;
 
 bool is_full_run(void);
+bool is_on(const target *t, const char *id);
 bool is_cpu(const target *t);
 /* Whether it is built, and INGOT_TARGETS allows it. It readies Metal's stand-in. */
 bool can_use(const target *t);

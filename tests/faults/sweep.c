@@ -212,7 +212,7 @@ static bool is_new(ig_key site, bool marks)
  */
 static bool is_quick(const target *t, fault_kind kind)
 {
-    return is_cpu(t) || (kind != HOST_FAULT && strcmp(t->id, "metal") == 0);
+    return is_cpu(t) || (kind != HOST_FAULT && is_on(t, "metal"));
 }
 
 /* Besides those of new callers. */
