@@ -92,7 +92,9 @@ static bool is_used(const ig_model *model, ig_id id)
 
 enum { LONG_LOOP_NODES = 1 << 12 };
 
-/* The condition is the first state. */
+/* The condition is the first state, and starts as true if it is omitted. The specification's
+ * pseudocode then ignores the body's condition, but ONNX Runtime obeys it, and exporters rely on
+ * that for `break`. */
 static const ig_tensor *lower_loop(ig_call *call)
 {
     ig_graph *g = call->g;
@@ -100,8 +102,7 @@ static const ig_tensor *lower_loop(ig_call *call)
     size_t carried = inputs - 2;
     if (outputs < carried)
         ig_invalid(g, "it carries %zu values, but has only %zu outputs", carried, outputs);
-    bool has_condition = call->inputs[1];
-    if (!has_condition)
+    if (!call->inputs[1])
         call->inputs[1] = ig_number(g, INGOT_BOOL, 1);
     int64_t limit = ig_input_int(call, 0, "the trip count", INT64_MAX);
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
@@ -111,11 +112,11 @@ static const ig_tensor *lower_loop(ig_call *call)
     for (int64_t i = 0;; i++) {
         if (i == 0 || is_counted)
             l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
-        if (i >= limit || (has_condition && !holds(call, call->held.items[0])))
+        if (i >= limit || !holds(call, call->held.items[0]))
             break;
         if (i == 1)
             ig_check_trip_count(call, l.body, limit);
-        if (i == long_loop && has_condition)
+        if (i == long_loop)
             ig_look_ahead(call, l.body, i, limit);
         iterate(&l, 1);
     }

@@ -44,14 +44,13 @@ static bool is_invariant(const ig_model *model, const ig_subgraph *outer, ig_id 
            is_made_by(model, id, "Constant");
 }
 
-/* Whether a Loop has no condition, or a body that only passes on the one that it was given, or one
- * that is invariant in `outer`. */
-static bool keeps_condition(const ig_model *model, const ig_subgraph *outer, const ig_node *loop,
+/* Whether a Loop's body only passes on the condition that it was given, or one that is invariant in
+ * `outer`. */
+static bool keeps_condition(const ig_model *model, const ig_subgraph *outer,
                             const ig_subgraph *body)
 {
     ig_id result = body->outputs.items[0];
-    return loop->inputs.items[1] == IG_NO_VALUE ||
-           before_copies(model, body, result) == body->inputs.items[1] ||
+    return before_copies(model, body, result) == body->inputs.items[1] ||
            is_invariant(model, outer, result);
 }
 
@@ -67,7 +66,7 @@ static uint64_t repeated_work(const ig_surroundings *around, const ig_subgraph *
         const past_loop *past = ig_table_get(&around->past_loops, IG_KEY(node->origin));
         if (past && past->trips > 0 && is_invariant(model, outer, node->inputs.items[0]) &&
             is_invariant(model, outer, node->inputs.items[1]) &&
-            keeps_condition(model, outer, node, past->body))
+            keeps_condition(model, outer, past->body))
             work += past->trips * repeated_work(around, outer, past->body);
     }
     return work;
@@ -75,7 +74,7 @@ static uint64_t repeated_work(const ig_surroundings *around, const ig_subgraph *
 
 void ig_check_trip_count(const ig_call *call, const ig_subgraph *body, int64_t trips)
 {
-    if (keeps_condition(call->surroundings->model, body, call->node, body))
+    if (keeps_condition(call->surroundings->model, body, body))
         ig_check_node_count(call->g->arena, (uint64_t)ig_min(trips, IG_MAX_NODES + 1) *
                                                 repeated_work(call->surroundings, body, body));
 }
