@@ -65,7 +65,11 @@ class Arguments:
         graph = binding.Handle()
         graph.kind = "graph"
         graph.create("graph_create", device.handle, None)
+        token = binding.Handle()
+        token.kind = "cancel_token"
+        token.create("cancel_token_create", None)
         self.objects = {
+            "ingot_cancel_token *": token,
             "ingot_model *": self.runner.model,
             "ingot_device *": device,
             "ingot_program *": self.runner.program,
@@ -114,6 +118,7 @@ def call_with_null(name, is_null):
     for _, place in handles:
         place[0] = 0xBAD
     status = getattr(binding.library(), name)(*arguments)
+    binding.library().ingot_cancel_pop()
     for kind, place in handles:
         if status == 0:
             release(kind, c.c_void_p(place[0]))

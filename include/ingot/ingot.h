@@ -46,7 +46,8 @@ typedef enum ingot_status {
     INGOT_OUT_OF_MEMORY = 7,
     INGOT_DEVICE_UNAVAILABLE = 8,
     INGOT_DEVICE_ERROR = 9,
-    INGOT_NOT_FUSED = 10 /* it would take another kernel (see graph.h) */
+    INGOT_NOT_FUSED = 10, /* it would take another kernel (see graph.h) */
+    INGOT_CANCELLED = 11  /* by a token or its timeout (see cancel.h) */
 } ingot_status;
 
 /* Filled in when a call fails. Every `error` argument may be null. */

@@ -52,9 +52,14 @@ class NotFusedError(Error):
     """The operator would take a second kernel, in a graph that promises one."""
 
 
+class CancelledError(Error):
+    """A `CancelToken` stopped the call, or its timeout did."""
+
+
 # In the order of ingot_status, from 1, and of ingot_log_level.
 _BY_STATUS = (UsageError, ModelError, InputError, UnsupportedError, LimitError, FileError,
-              OutOfMemoryError, DeviceUnavailableError, DeviceError, NotFusedError)  # fmt: skip
+              OutOfMemoryError, DeviceUnavailableError, DeviceError, NotFusedError,
+              CancelledError)  # fmt: skip
 _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
 _LOGGER = logging.getLogger("ingot")
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "base/checked.h"
 
 #if !defined(__has_feature)
@@ -68,8 +69,17 @@ void ig_raise_error(ig_arena *arena, const ingot_error *error)
     ig_raise(arena, error->status, "%s", error->message);
 }
 
+void ig_raise_if_cancelled(ig_arena *arena)
+{
+    ingot_error error;
+    if (ig_check_cancel(&error) != INGOT_OK)
+        ig_raise_error(arena, &error);
+}
+
 static char *add_block(ig_arena *arena, size_t bytes)
 {
+    if (arena->is_cancellable)
+        ig_raise_if_cancelled(arena);
     struct ig_arena_block *block = calloc(1, sizeof *block + bytes);
     if (!block)
         ig_raise(arena, INGOT_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed", bytes);

@@ -14,6 +14,9 @@ typedef struct ig_arena {
     char *next, *end;
     size_t bytes;
     struct ig_trap *trap;
+    /* Growing then raises INGOT_CANCELLED once the thread is cancelled. Every long loop of the
+     * compiler allocates, and must survive a failure there, so none needs a check of its own. */
+    bool is_cancellable;
 } ig_arena;
 
 void ig_arena_free(ig_arena *arena);
@@ -24,6 +27,7 @@ IG_MUST_CHECK ingot_status ig_protect(ig_arena *arena, void (*body)(void *), voi
 _Noreturn void ig_raise(ig_arena *arena, ingot_status status, const char *format, ...)
     IG_PRINTF(3, 4);
 _Noreturn void ig_raise_error(ig_arena *arena, const ingot_error *error);
+void ig_raise_if_cancelled(ig_arena *arena);
 
 /* Zeroed and aligned to 16 bytes. */
 void *ig_alloc(ig_arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -213,3 +213,8 @@ uint64_t ig_now_ns(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
+
+void ig_sleep_ns(uint64_t duration)
+{
+    nanosleep(&(struct timespec){.tv_nsec = (long)duration}, NULL);
+}

@@ -83,6 +83,8 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     for (int64_t i = 0; i * scores->columns < extents[IG_VAR_KEY]; i++) {
         ranges[IG_VAR_KEY] = ig_block_range(extents[IG_VAR_KEY], scores->columns, i);
         ig_product_run(&plan->dots, frame, ranges, false);
+        if (ig_is_cancelled(frame->cancel))
+            return;
         if (plan->scores.sweep)
             ig_matrix_sweep_run(&plan->scores, frame, ranges);
         weigh_keys(plan, frame, ranges);

@@ -81,17 +81,21 @@ typedef struct run {
     const ig_cpu_routine *routine;
     void *const *tensors;
     char *scratch;
+    ig_cancel_scope *cancel;
     _Atomic uint32_t failure;
 } run;
 
 static void run_task(void *context, size_t task, size_t worker)
 {
     run *r = context;
+    if (ig_is_cancelled(r->cancel))
+        return;
     const ig_cpu_routine *routine = r->routine;
     /* A few large tasks, such as one long sort, need no memory for the idle workers. */
     size_t slot = routine->task_count < routine->threads ? task : worker;
     char *locals = r->scratch + slot * worker_bytes(routine);
-    ig_frame frame = {r->tensors, locals, .workspace = locals + routine->local_bytes};
+    ig_frame frame = {r->tensors, locals, .workspace = locals + routine->local_bytes,
+                      .cancel = r->cancel};
     routine->run_task(routine->plan, &frame, (int64_t)task);
 
     uint32_t known = 0;
@@ -105,7 +109,7 @@ uint32_t ig_cpu_run(const ig_cpu_routine *routine, void *const *tensors, void *s
 {
     assert((int64_t)ig_pool_size(pool) <= routine->threads);
     size_t padding = (0 - (uintptr_t)scratch) % IG_CACHE_LINE;
-    run r = {routine, tensors, (char *)scratch + padding, .failure = 0};
+    run r = {routine, tensors, (char *)scratch + padding, ig_cancel_current(), .failure = 0};
     ig_pool_run(pool, (size_t)routine->task_count, run_task, &r);
     return r.failure;
 }

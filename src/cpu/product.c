@@ -297,6 +297,9 @@ void ig_product_run(const ig_matrix_product *p, ig_frame *frame,
     job.upcoming = locate_weights(p, frame, part);
     for (bool has_more = true; has_more;) {
         int64_t column = part[column_var].first - ranges[column_var].first;
+        bool is_later_block = column == 0 && part[depth_var].first > ranges[depth_var].first;
+        if (is_later_block && ig_is_cancelled(frame->cancel))
+            return;
         if (column == 0)
             job.a = left_operand(p, frame, part);
         job.c = ig_tile_at(ig_matrix_tile(&p->c, frame), 0, column);

@@ -2,6 +2,7 @@
 #ifndef IG_CPU_ROUTINE_H
 #define IG_CPU_ROUTINE_H
 
+#include "base/cancel.h"
 #include "base/checked.h"
 #include "cpu/cpu.h"
 #include "cpu/space.h"
@@ -13,6 +14,7 @@ typedef struct ig_frame {
     char *locals;    /* the routine's own buffers: see ig_reserve_local */
     char *workspace; /* for whichever sweep is running */
     uint32_t failure;
+    ig_cancel_scope *cancel; /* a long task asks it, and may then return with nothing done */
 } ig_frame;
 
 struct ig_cpu_routine {

@@ -21,6 +21,7 @@ typedef struct sort_plan {
 /* The entries of one row that may yet be among its first. */
 typedef struct candidates {
     entry *entries, *spare;
+    ig_cancel_scope *cancel;
     int64_t count;
     bool has_enough; /* so that an entry must beat the last that is wanted */
 } candidates;
@@ -59,6 +60,8 @@ static void sort_candidates(candidates *c)
         c->entries[at] = own;
     }
     for (int64_t run = INSERTED_RUN; run < c->count; run *= 2) {
+        if (run >= TASK_ELEMENTS && ig_is_cancelled(c->cancel))
+            return;
         entry *from = c->entries;
         for (int64_t at = 0; at < c->count; at += 2 * run)
             merge(c->spare + at, from + at, from + ig_min(at + run, c->count),
@@ -96,8 +99,10 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     int32_t *results = (int32_t *)(frame->locals + plan->results.offset);
     const ig_scalar *elements = NULL;
     for (int64_t row = 0; row < ranges[IG_VAR_ROW].count; row++) {
-        candidates c = {lists, .spare = lists + plan->capacity};
+        candidates c = {lists, lists + plan->capacity, .cancel = frame->cancel};
         for (int64_t i = 0; i * span < extents[IG_VAR_DEPTH]; i++) {
+            if (i > 0 && ig_is_cancelled(frame->cancel))
+                return;
             ranges[IG_VAR_DEPTH] = ig_block_range(extents[IG_VAR_DEPTH], span, i);
             elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges) : elements + span;
             offer(plan, &c, elements, ranges[IG_VAR_DEPTH]);

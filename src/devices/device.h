@@ -79,7 +79,8 @@ typedef struct ig_device_ops {
     ingot_status (*write)(ig_device *, ig_span to, const void *from, ingot_error *);
     ingot_status (*read)(ig_device *, ig_span from, void *to, ingot_error *);
 
-    /* Batched, so that they compile in parallel; on failure no kernel is left. These two are null
+    /* Batched, so that they compile in parallel; on failure no kernel is left. Cancelling the
+     * calling thread stops it between kernels. These two are null
      * on a native device. */
     ingot_status (*compile)(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
                             ingot_error *);
@@ -95,7 +96,7 @@ typedef struct ig_device_ops {
     /* After the wait for timed commands: the microseconds of each step. */
     ingot_status (*read_times)(ig_device *, ig_commands *, double *microseconds, ingot_error *);
 
-    /* These five are a native device's alone. Its commands look up a buffer's memory each time
+    /* These six are a native device's alone. Its commands look up a buffer's memory each time
      * they run, so a wrapped one may be pointed elsewhere, and written if it is aligned to 16. */
     void *(*buffer_memory)(ig_buffer *);
     void (*buffer_repoint)(ig_buffer *, void *data);
@@ -104,6 +105,8 @@ typedef struct ig_device_ops {
      * order with one another, but with other calls only by their wait or by `catch_up`. */
     ingot_status (*submit_in_background)(ig_device *, ig_commands *, ingot_error *);
     void (*catch_up)(ig_device *);
+    /* Asks such a submission to stop early. It must still be waited for. */
+    void (*abandon)(ig_commands *);
 
     /* The rest are null on a native device. A handle is the API's own: a VkBuffer or VkImage, a
      * cl_mem, an MTLBuffer or MTLTexture. The destroy calls also let go of what was adopted.

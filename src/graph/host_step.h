@@ -6,6 +6,8 @@
 
 #include <stdint.h>
 
+#include "base/cancel.h"
+
 typedef struct ig_host_task {
     int64_t number;
     const int64_t *sizes;
@@ -13,6 +15,7 @@ typedef struct ig_host_task {
     const void *const *operands;
     void *result;
     void *scratch;
+    ig_cancel_scope *cancel; /* a long task asks it, and may then stop halfway */
 } ig_host_task;
 
 typedef struct ig_host_step {

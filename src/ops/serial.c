@@ -53,7 +53,7 @@ static void suppress(const ig_host_task *task)
     float most_overlap = (float)ig_scalar_load(INGOT_FLOAT32, in[MOST_OVERLAP], 0).real;
     uint8_t *is_kept = memset((uint8_t *)task->result + first, 0, (size_t)count);
     box *chosen = task->scratch;
-    for (int64_t i = 0; i < count && kept < most_kept; i++) {
+    for (int64_t i = 0; i < count && kept < most_kept && !ig_is_cancelled(task->cancel); i++) {
         int64_t candidate = ig_scalar_load(INGOT_INT32, in[CANDIDATES], first + i).integer;
         if (candidate < 0 || candidate >= count)
             continue;
@@ -130,7 +130,7 @@ static void determinant(const ig_host_task *task)
     for (int64_t i = 0; i < side * side; i++)
         matrix[i] = ig_scalar_load(type, task->operands[0], task->number * side * side + i).real;
     /* The exponent is kept apart, so that the product cannot overflow on its way. */
-    for (int64_t column = 0; column < side; column++) {
+    for (int64_t column = 0; column < side && !ig_is_cancelled(task->cancel); column++) {
         int more = 0;
         fraction = frexp(fraction * eliminate(matrix, side, column), &more);
         exponent += isfinite(fraction) ? more : 0;

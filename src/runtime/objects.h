@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/lock.h"
 #include "devices/device.h"
 #include "kernels/generate.h"
 #include "model/model.h"
@@ -40,7 +41,7 @@ struct ingot_program {
     ig_limits limits;       /* the device's, or those of the profile whose stored kernels it uses */
     const struct ig_package_target *stored; /* in its model's package; or null */
 
-    pthread_mutex_t lock;        /* guards all below, and all that is in the variants */
+    ig_lock lock;                /* guards all below, and all that is in the variants */
     struct ig_variant *variants; /* the most recently used first */
     ig_arena arena;
     ig_table kernels_by_key;

@@ -15,6 +15,7 @@
 #include <cpuid.h>
 #endif
 
+#include "base/cancel.h"
 #include "base/checked.h"
 #include "cpu/cpu.h"
 #include "devices/cpu/backlog.h"
@@ -43,6 +44,7 @@ typedef struct cpu_commands {
     ig_arena arena;
     ig_pool *pool;
     ig_job job;
+    ingot_cancel_token token; /* of the job */
     cpu_step *steps;
     size_t count;
     ig_transfers before, after;
@@ -195,6 +197,7 @@ static ingot_status record(ig_device *device, const ig_recording *recording, ig_
     commands->is_timed = recording->is_timed;
     if (recording->error_word.buffer)
         commands->error_word = span_data(recording->error_word);
+    commands->arena.is_cancellable = true;
     recorder r = {recording, ig_pool_size(commands->pool), commands};
     ingot_status status = ig_protect(&commands->arena, prepare_steps, &r, error);
     if (status == INGOT_OK)
@@ -213,9 +216,9 @@ static void run_transfers(ig_transfers transfers)
     }
 }
 
-static void run_commands(void *context)
+static ingot_status run_commands(cpu_commands *commands, ingot_error *error)
 {
-    cpu_commands *commands = context;
+    ig_cancel_scope *scope = ig_cancel_current();
     uint32_t failure = 0;
     run_transfers(commands->before);
     /* The steps after a failed check would only see a made-up element, and might fail in turn. */
@@ -225,6 +228,7 @@ static void run_commands(void *context)
             step->tensors[k] = span_data(step->spans[k]);
         uint64_t start = commands->is_timed ? ig_now_ns() : 0;
         failure = ig_cpu_run(step->routine, step->tensors, commands->scratch, commands->pool);
+        IG_TRY(ig_check_scope(scope, error));
         if (commands->is_timed)
             step->microseconds = (double)(ig_now_ns() - start) / 1000;
     }
@@ -234,14 +238,28 @@ static void run_commands(void *context)
     } else {
         run_transfers(commands->after);
     }
+    return INGOT_OK;
+}
+
+/* Whoever abandons the job knows that it did not finish. */
+static void run_job(void *context)
+{
+    cpu_commands *commands = context;
+    ig_cancel_swap(&(ig_cancel_scope){.token = &commands->token});
+    run_commands(commands, NULL);
+    ig_cancel_swap(NULL);
+}
+
+static void abandon(ig_commands *commands)
+{
+    ((cpu_commands *)commands)->token.is_cancelled = true;
 }
 
 static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *error)
 {
-    (void)device, (void)error;
+    (void)device;
     ((cpu_commands *)handle)->is_in_background = false;
-    run_commands(handle);
-    return INGOT_OK;
+    return run_commands((cpu_commands *)handle, error);
 }
 
 static ig_backlog *backlog_of(ig_device *device)
@@ -253,7 +271,8 @@ static ingot_status submit_in_background(ig_device *device, ig_commands *handle,
 {
     cpu_commands *commands = (cpu_commands *)handle;
     commands->is_in_background = true;
-    commands->job = (ig_job){.run = run_commands, .context = commands};
+    commands->token.is_cancelled = false;
+    commands->job = (ig_job){.run = run_job, .context = commands};
     return ig_backlog_add(backlog_of(device), &commands->job, error);
 }
 
@@ -360,6 +379,7 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
         .commands_bytes = commands_bytes,
         .submit_in_background = submit_in_background,
         .catch_up = catch_up,
+        .abandon = abandon,
         .destroy = destroy,
     };
     if (index > 0)

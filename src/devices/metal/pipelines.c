@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/cancel.h"
 #include "devices/metal/metal.h"
 #include "emit/msl.h"
 
@@ -92,6 +93,7 @@ typedef struct library_job {
     const kir_stored_code *stored; /* null for new kernels */
     IG_LIST(const kir_kernel *) sources;
     ig_arena arena;
+    ig_cancel_scope *cancel;
     ig_objc library;
     bool has_stored_names;
     ingot_error refusal, error; /* the first is the metallib's, which is not final */
@@ -128,6 +130,7 @@ static void share_out(void *context)
             job = IG_NEW(&c->arena, library_job, 1);
             job->device = c->device;
             job->stored = stored;
+            job->cancel = ig_cancel_current();
             ig_table_put(&c->arena, &by_key, key, job);
             IG_PUSH(&c->arena, c->libraries, job);
         }
@@ -162,6 +165,8 @@ static void run_library_job(void *context, size_t task, size_t worker)
 {
     (void)worker;
     library_job *job = ((library_job **)context)[task];
+    if (ig_check_scope(job->cancel, &job->error) != INGOT_OK)
+        return;
     void *pool = job->device->mtl.push_pool();
     job->error.status = ig_protect(&job->arena, build_library, job, &job->error);
     job->device->mtl.pop_pool(pool);
@@ -172,6 +177,8 @@ static void run_kernel_job(void *context, size_t task, size_t worker)
 {
     (void)worker;
     kernel_job *job = (kernel_job *)context + task;
+    if (ig_check_scope(job->owner->cancel, &job->error) != INGOT_OK)
+        return;
     const ig_mtl_device *d = job->owner->device;
     const kir_kernel *source = job->owner->sources.items[job->position];
     uint32_t used = 0;

@@ -138,6 +138,7 @@ static void launch_anew(dispatcher *d, ig_dispatch *dispatch, const ig_binding_p
     const ig_group *group = dispatch->step.group;
     ig_target target = ig_program_target(program, d->is_parametric || is_unrolled(d, group));
     const ig_launch *launch = NULL;
+    ig_raise_if_cancelled(arena);
     if (!target.is_parametric && target.schedule_rank == 0) {
         ig_site site = {ig_tuning_key(program, key), .bindings = bindings,
                         .storages = d->segment->places};

@@ -46,6 +46,7 @@ static void evaluate(ig_arena *scratch, void *context)
         const ig_cpu_routine *routine = ig_cpu_prepare(scratch, group, ig_pool_size(f->pool));
         void *room = ig_alloc(scratch, ig_cpu_scratch_bytes(routine), 1);
         f->failure = ig_cpu_run(routine, tensors, room, f->pool);
+        ig_raise_if_cancelled(scratch);
     }
 }
 

@@ -25,12 +25,13 @@ bool ig_variant_is_overgrown(const ig_variant *variant)
     return variant->trace_count > 2 && variant->arena.bytes > MAX_VARIANT_BYTES;
 }
 
-void ig_program_outdate(ingot_program *program)
+ingot_status ig_program_outdate(ingot_program *program, ingot_error *error)
 {
-    pthread_mutex_lock(&program->lock);
+    IG_TRY(ig_lock_take(&program->lock, error));
     for (ig_variant *variant = program->variants; variant; variant = variant->next)
         atomic_store(&variant->is_outdated, true);
-    pthread_mutex_unlock(&program->lock);
+    ig_lock_release(&program->lock);
+    return INGOT_OK;
 }
 
 static ig_key shapes_key(const ig_model *model, const ingot_tensor *inputs)
@@ -207,9 +208,9 @@ static ingot_status find_or_add(ingot_program *program, const ig_request *reques
 static ingot_status acquire(ingot_program *program, const ig_request *request, bool declares,
                             ig_variant **variant, ingot_error *error)
 {
-    pthread_mutex_lock(&program->lock);
+    IG_TRY(ig_lock_take(&program->lock, error));
     ingot_status status = find_or_add(program, request, declares, variant, error);
-    pthread_mutex_unlock(&program->lock);
+    ig_lock_release(&program->lock);
     return status;
 }
 
@@ -265,10 +266,9 @@ static ingot_status compile(ingot_model *model, ingot_device *device,
     ingot_compile_options own;
     IG_TRY(ig_read_compile_options(&own, options, error));
     ingot_program *made = calloc(1, sizeof *made);
-    if (!made || pthread_mutex_init(&made->lock, NULL) != 0) {
-        free(made);
+    if (!made)
         return ig_out_of_memory(error);
-    }
+    made->lock = IG_FREE_LOCK;
     atomic_init(&made->references, 1);
     made->model = model;
     made->device = device;
@@ -317,7 +317,7 @@ void ingot_program_release(ingot_program *program)
     for (size_t i = 0; i < program->kernels.count; i++)
         device->ops->kernel_destroy(device, program->kernels.items[i]);
     ig_arena_free(&program->arena);
-    pthread_mutex_destroy(&program->lock);
+    ig_lock_destroy(&program->lock);
     ingot_device_release(program->device);
     ingot_model_release(program->model);
     free(program);

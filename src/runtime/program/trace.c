@@ -1,5 +1,6 @@
 /* Lowers a model for a variant's shapes, and cuts the plan into segments wherever the lowering asks
  * for a value that only a run can tell. */
+#include "base/cancel.h"
 #include "ops/lower.h"
 #include "runtime/program/carry.h"
 
@@ -35,9 +36,10 @@ static ig_segment *find_child(const ig_variant *variant, const ig_segment *paren
 const ig_segment *ig_variant_next(ig_variant *variant, const ig_segment *parent, const void *answer)
 {
     ig_key key = answer_key(parent, answer);
-    pthread_mutex_lock(&variant->program->lock);
+    if (ig_lock_take(&variant->program->lock, NULL) != INGOT_OK)
+        return NULL;
     const ig_segment *child = find_child(variant, parent, key);
-    pthread_mutex_unlock(&variant->program->lock);
+    ig_lock_release(&variant->program->lock);
     return child;
 }
 
@@ -204,10 +206,13 @@ ingot_status ig_variant_trace(ig_variant *variant, ig_segment_runner run, void *
     tracer t = {
         {fold, .fetch = fetch}, variant, run, context, .carrier = {variant, .revision = revision}};
     ingot_error raised;
-    pthread_mutex_lock(&variant->program->lock);
+    IG_TRY(ig_check_cancel(error));
+    IG_TRY(ig_lock_take(&variant->program->lock, error));
+    variant->arena.is_cancellable = true;
     variant->trace_count++;
     ingot_status status = ig_protect(&variant->arena, trace, &t, &raised);
-    pthread_mutex_unlock(&variant->program->lock);
+    variant->arena.is_cancellable = false;
+    ig_lock_release(&variant->program->lock);
     *last = t.current;
     if (revision)
         revision->cut = t.carrier.growth.cut;

@@ -106,7 +106,7 @@ void ig_variant_release(ig_variant *variant);
 /* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
 bool ig_variant_is_overgrown(const ig_variant *variant);
 /* Has each variant planned again when it is next used. Takes the lock. */
-void ig_program_outdate(ingot_program *program);
+IG_MUST_CHECK ingot_status ig_program_outdate(ingot_program *program, ingot_error *error);
 
 /* ---- Tracing (trace.c) ---- */
 
@@ -114,7 +114,8 @@ void ig_program_outdate(ingot_program *program);
 typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_segment *segment,
                                           const void **answer, ingot_error *error);
 
-/* The segment after `parent` (null for the first), if it has been planned. Takes the lock. */
+/* The segment after `parent` (null for the first), if it has been planned. Takes the lock, and
+ * gives null if it cannot: the trace that follows then fails in the same way. */
 const ig_segment *ig_variant_next(ig_variant *variant, const ig_segment *parent,
                                   const void *answer);
 /* Lowers the model, planning the segments that are missing on the way, and gives the last one. With

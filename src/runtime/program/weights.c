@@ -21,6 +21,7 @@ typedef struct uploader {
     IG_LIST(const ig_storage *) missing; /* in the order of first use */
     IG_LIST(uint64_t) offsets;           /* of those, in an address space of their own */
     void *staging;
+    struct ig_weight_buffer *unfinished; /* the one being filled */
 } uploader;
 
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer)
@@ -97,6 +98,7 @@ static void find_missing(uploader *u, const ig_storage *storage, ig_table *seen,
 static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
 {
     ig_arena *arena = &u->variant->arena;
+    ig_raise_if_cancelled(arena);
     ig_value *constant = storage->constant;
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
     const ingot_program *program = u->variant->program;
@@ -129,12 +131,13 @@ static void upload_missing(void *context)
         if (is_real && u->device->ops->buffer_create(u->device, bytes, IG_MEMORY_DEVICE,
                                                      &owner->buffer, &error) != INGOT_OK)
             ig_raise_error(&u->variant->arena, &error);
-        for (size_t i = first; i < end; i++) {
-            ig_weight weight = {owner, u->offsets.items[i] % size};
-            if (is_real)
-                upload_one(u, u->missing.items[i], weight);
-            remember(u->variant, u->missing.items[i]->constant->key, weight);
-        }
+        u->unfinished = owner;
+        for (size_t i = first; i < end && is_real; i++)
+            upload_one(u, u->missing.items[i], (ig_weight){owner, u->offsets.items[i] % size});
+        u->unfinished = NULL;
+        for (size_t i = first; i < end; i++)
+            remember(u->variant, u->missing.items[i]->constant->key,
+                     (ig_weight){owner, u->offsets.items[i] % size});
     }
 }
 
@@ -152,6 +155,11 @@ static void upload(uploader *u)
     ingot_status status =
         u->staging ? ig_protect(arena, upload_missing, u, &error) : ig_out_of_memory(&error);
     free(u->staging);
+    /* Otherwise each cancelled attempt would leave the variant holding one more buffer. */
+    if (u->unfinished) {
+        u->variant->weight_buffers.count--;
+        ig_weight_buffer_release(u->device, u->unfinished);
+    }
     if (status != INGOT_OK)
         ig_raise_error(arena, &error);
 }

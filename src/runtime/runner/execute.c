@@ -1,12 +1,15 @@
 /* Runs a segment in a workspace: records its dispatches once, and replays them from then on. */
 #include <stdlib.h>
 
+#include "base/cancel.h"
+#include "base/checked.h"
 #include "cpu/cpu.h"
 #include "devices/common.h"
 #include "runtime/runner/workspace.h"
 
 /* Passages for the caller's tensors may never be used again, and so count for more. */
 enum { MAX_PASSAGES = 16, MAX_PASSAGES_OF_ONE_VARIANT = 256, WEIGHT_OF_EXCHANGES = 8 };
+enum { QUICK_NS = 50 * 1000 * 1000, LONGEST_SLEEP_NS = 5 * 1000 * 1000 };
 
 void ig_workspace_forget(ig_workspace *w, size_t kept)
 {
@@ -163,6 +166,8 @@ static ingot_status start_on_device(errand *e, double *microseconds, ingot_error
         return INGOT_OK;
     const ig_device_ops *ops = device->ops;
     e->w->flight.may_have_run = true;
+    e->w->flight.passage = e->passage;
+    e->w->flight.start_ns = ig_now_ns();
     IG_TRY((e->w->runs_in_background ? ops->submit_in_background
                                      : ops->submit)(device, e->passage->commands, error));
     e->w->flight.commands = e->passage->commands;
@@ -178,6 +183,7 @@ static ingot_status await_device(ig_workspace *w, ingot_error *error)
         return INGOT_OK;
     w->flight.commands = NULL;
     IG_TRY(device->ops->wait(device, commands, error));
+    w->flight.passage->is_quick = ig_now_ns() - w->flight.start_ns < QUICK_NS;
     double *microseconds = w->flight.microseconds;
     return microseconds ? device->ops->read_times(device, commands, microseconds, error) : INGOT_OK;
 }
@@ -210,6 +216,7 @@ static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch
             IG_TRY(ig_workspace_read(w, places[t], tensors[t], error));
     }
     uint32_t failure = ig_cpu_run(dispatch->routine, tensors, room + scratch, w->device->pool);
+    IG_TRY(ig_check_cancel(error));
     if (failure != 0)
         w->flight.host_failure = failure;
     for (int t = 0; t < group->tensor_count; t++) {
@@ -258,6 +265,7 @@ ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_s
 {
     errand e = {.w = w, .variant = variant, .segment = segment, .exchanges = exchanges};
     w->flight = (ig_flight){.checked = segment->has_checks ? variant->program->model->model : NULL};
+    IG_TRY(ig_check_cancel(error));
     IG_TRY(clear_error_word(w, error));
     w->may_hold_error = segment->has_checks;
     size_t total = segment->plan->group_count;
@@ -279,6 +287,25 @@ bool ig_workspace_has_finished(const ig_workspace *w)
 {
     ig_device *device = w->device->device;
     return !w->flight.commands || device->ops->has_finished(device, w->flight.commands);
+}
+
+/* Not every driver has a wait with a timeout, so this sleeps and asks. Each sleep is a small part
+ * of the time so far, and quick passages keep to the driver's own wait, which wakes sooner. */
+ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error)
+{
+    ig_cancel_scope *scope = ig_cancel_current();
+    if (!scope || !w->flight.commands || w->flight.passage->is_quick)
+        return INGOT_OK;
+    ig_device *device = w->device->device;
+    while (!ig_workspace_has_finished(w)) {
+        ingot_status status = ig_check_scope(scope, error);
+        if (status != INGOT_OK && device->ops->abandon)
+            device->ops->abandon(w->flight.commands);
+        IG_TRY(status);
+        int64_t elapsed = (int64_t)(ig_now_ns() - w->flight.start_ns);
+        ig_sleep_ns((uint64_t)ig_min(elapsed / 256, LONGEST_SLEEP_NS));
+    }
+    return INGOT_OK;
 }
 
 ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error)

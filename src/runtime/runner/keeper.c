@@ -244,6 +244,20 @@ ingot_status ig_keeper_connect(ingot_runner *runner, const ig_segment *segment, 
     return ig_workspace_write(&runner->workspace, places[slot_count(runner)], &k->slack, error);
 }
 
+/* A cache that grows is written only past its end, which ig_keeper_vacate undoes. */
+bool ig_keeper_overwrites(const ingot_runner *runner, const ig_segment *segment)
+{
+    for (size_t i = 0; segment->homes && i < slot_count(runner); i++) {
+        const ig_kept *kept = &runner->keeper->kept[i];
+        size_t root = kept->output - 1;
+        if (kept->output && kept->is_on_device && !kept->value &&
+            segment->homes[root] != IG_NO_HOME && !ig_output_grows(segment, root) &&
+            is_same_shape(kept->rank, kept->shape, segment->outputs[root]->shape))
+            return true;
+    }
+    return false;
+}
+
 static void find_true_shape(const ingot_runner *runner, size_t root, int64_t *shape)
 {
     const ig_segment *last = ig_runner_last_segment(runner);

@@ -81,6 +81,8 @@ IG_MUST_CHECK ingot_status ig_keeper_vacate(ingot_runner *runner, ingot_error *e
 /* Before each segment. */
 IG_MUST_CHECK ingot_status ig_keeper_connect(ingot_runner *runner, const ig_segment *segment,
                                              ingot_error *error);
+/* Whether the segment updates in place a value of which there is no other copy. */
+bool ig_keeper_overwrites(const ingot_runner *runner, const ig_segment *segment);
 /* The elements of an input with no link, padded as its place is. */
 IG_MUST_CHECK ingot_status ig_keeper_stage(ingot_runner *runner, size_t input, const void **data,
                                            ingot_error *error);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/cancel.h"
 #include "runtime/runner/keeper.h"
 
 static ingot_status equip(ingot_runner *runner, ingot_error *error)
@@ -53,8 +54,10 @@ static void close_port(ingot_runner *runner, ig_port *port)
 static void empty(ingot_runner *runner)
 {
     /* Nobody is left to hear how a run in flight went. */
+    ig_cancel_scope *scope = ig_cancel_swap(NULL);
     ingot_status outcome = ig_runner_settle(runner, NULL);
     (void)outcome;
+    ig_cancel_swap(scope);
     ig_workspace_destroy(&runner->workspace);
     ig_variant_release(runner->variant);
     ig_keeper_destroy(runner);
@@ -138,6 +141,7 @@ static ingot_status advance(ingot_runner *runner, const ig_segment *segment, boo
     runner->dispatch_count += count;
     if (!executes)
         return INGOT_OK;
+    IG_TRY(ig_check_cancel(error));
     ig_runner_take_turn(runner, runner->is_submitted && segment->outputs);
     IG_TRY(ig_workspace_reserve(w, segment->plan->scratch_end, segment->first_free, error));
     IG_TRY(ig_keeper_connect(runner, segment, error));
@@ -145,7 +149,24 @@ static ingot_status advance(ingot_runner *runner, const ig_segment *segment, boo
     if (runner->program->options.flags & INGOT_COMPILE_POISON)
         IG_TRY(ig_workspace_poison(w, segment->first_free, segment->plan->scratch_end, error));
     double *times = runner->is_timed ? (double *)runner->times.data + first : NULL;
-    return ig_workspace_start(w, runner->variant, segment, &runner->exchanges, times, error);
+    runner->must_finish = ig_keeper_overwrites(runner, segment);
+    ig_cancel_scope *scope = ig_cancel_swap(runner->must_finish ? NULL : ig_cancel_current());
+    ingot_status status =
+        ig_workspace_start(w, runner->variant, segment, &runner->exchanges, times, error);
+    ig_cancel_swap(scope);
+    return status;
+}
+
+/* A GPU cannot give back work, so a cancelled run stays in flight and keeps its memory. */
+static ingot_status await_segment(ingot_runner *runner, ingot_error *error)
+{
+    ingot_status status =
+        runner->must_finish ? INGOT_OK : ig_workspace_await(&runner->workspace, error);
+    if (status != INGOT_OK) {
+        runner->is_in_flight = runner->is_abandoned = true;
+        runner->is_planned = runner->has_run = false;
+    }
+    return status;
 }
 
 /* A trace starts from the first segment, though the run may be past it: the answer is still there.
@@ -156,6 +177,7 @@ static ingot_status ask(void *context, size_t depth, const ig_segment *segment, 
     ingot_runner *runner = context;
     if (depth == runner->depth) {
         IG_TRY(advance(runner, segment, true, error));
+        IG_TRY(await_segment(runner, error));
         IG_TRY(ig_workspace_finish(&runner->workspace, error));
     }
     ig_place place = ig_segment_result(segment, 0);
@@ -200,7 +222,7 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
             status = ig_keeper_check_bound(runner, segment, &failure);
         if (status == INGOT_OK)
             break;
-        if (!ig_keeper_revise(runner, &failure))
+        if (status == INGOT_CANCELLED || !ig_keeper_revise(runner, &failure))
             return ig_fail(error, status, "%s", failure.message);
         ig_runner_disconnect(runner);
     }
@@ -215,13 +237,18 @@ ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
 {
     if (!runner->is_in_flight)
         return INGOT_OK;
-    ingot_status status = ig_workspace_finish(&runner->workspace, error);
-    if (status == INGOT_OK)
+    IG_TRY(await_segment(runner, error));
+    bool is_wanted = !runner->is_abandoned;
+    /* From here on the states take their new values, all or none. */
+    ig_cancel_scope *scope = ig_cancel_swap(NULL);
+    ingot_status status = ig_workspace_finish(&runner->workspace, is_wanted ? error : NULL);
+    if (status == INGOT_OK && is_wanted)
         status = ig_keeper_advance(runner, error);
+    ig_cancel_swap(scope);
     ig_runner_disconnect(runner);
-    runner->is_in_flight = false;
-    runner->is_planned = runner->has_run = status == INGOT_OK;
-    return status;
+    runner->is_in_flight = runner->is_abandoned = false;
+    runner->is_planned = runner->has_run = status == INGOT_OK && is_wanted;
+    return is_wanted ? status : INGOT_OK;
 }
 
 static ingot_status go(ingot_runner *runner, purpose why, ingot_error *error)

@@ -58,6 +58,8 @@ struct ingot_runner {
     ig_host_buffer path, times;
     size_t depth, dispatch_count;
     bool is_planned, has_run, is_timed, is_submitted, is_in_flight;
+    bool must_finish;  /* the run in flight: to stop it would leave a state half written */
+    bool is_abandoned; /* it was cancelled, and only the device has yet to finish */
 
     ig_arena report_arena;
     const struct ig_report *report; /* made when it is first asked for */
@@ -97,7 +99,8 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status);
 
 /* As ingot_runner_prepare, from inside a call on the runner. */
 IG_MUST_CHECK ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error);
-/* Waits for the run in flight, if there is one, and gives its outcome. */
+/* Waits for the run in flight, if there is one, and gives its outcome. If the wait is cancelled,
+ * so is the run, but it stays in flight until a later call has waited for it. */
 IG_MUST_CHECK ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error);
 
 /* ---- report.c ---- */

@@ -14,6 +14,7 @@ typedef struct ig_passage {
     const ig_dispatch *first;
     ig_key exchanges;
     bool is_timed;
+    bool is_quick;         /* when it last ran, so waiting for it need not be cancellable */
     ig_commands *commands; /* null if there was nothing to record */
     uint64_t bytes;        /* that the commands hold, as far as the device tells */
 } ig_passage;
@@ -21,6 +22,8 @@ typedef struct ig_passage {
 /* What is left to do for a segment that has been started. */
 typedef struct ig_flight {
     ig_commands *commands; /* null once they have been waited for */
+    ig_passage *passage;   /* that has them */
+    uint64_t start_ns;
     double *microseconds;
     const ig_model *checked; /* null if the segment checks no index */
     uint32_t host_failure;   /* as the error word */
@@ -67,6 +70,9 @@ IG_MUST_CHECK ingot_status ig_workspace_start(ig_workspace *w, ig_variant *varia
                                               const ig_exchanges *exchanges, double *microseconds,
                                               ingot_error *error);
 bool ig_workspace_has_finished(const ig_workspace *w);
+/* Optional, before ig_workspace_finish: does its waiting, but fails once the thread is cancelled.
+ * The segment's results are then lost, and it must still be finished. */
+IG_MUST_CHECK ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error);
 IG_MUST_CHECK ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error);
 /* Drops all but the `kept` most recent passages. */
 void ig_workspace_forget(ig_workspace *w, size_t kept);

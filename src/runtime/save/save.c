@@ -36,7 +36,7 @@ static void check(saving *s, ingot_status status)
 /* For a step that the package can do without. A lack of memory must not change what is saved. */
 static bool succeeds(saving *s, ingot_status status)
 {
-    if (status == INGOT_OUT_OF_MEMORY)
+    if (status == INGOT_OUT_OF_MEMORY || status == INGOT_CANCELLED)
         check(s, status);
     return status == INGOT_OK;
 }

@@ -103,6 +103,7 @@ static const ig_elements *run_on_cpu(audit *a, ig_group group)
     const ig_cpu_routine *routine = ig_cpu_prepare(&a->arena, &group, ig_pool_size(pool));
     /* A bad index has failed the whole run already. */
     ig_cpu_run(routine, tensors, ig_alloc(&a->arena, ig_cpu_scratch_bytes(routine), 1), pool);
+    ig_raise_if_cancelled(&a->arena);
     return results;
 }
 

@@ -23,10 +23,11 @@ static void turn_down(const ig_heat *heat, ig_entry *entry, ig_verdict verdict, 
            entry->launch ? entry->launch->schedule : "not generated", reason);
 }
 
-/* A default is no candidate, and a lost device would fail them all. */
+/* A default is no candidate, and a lost device or a cancelled call would fail them all. */
 static void blame(ig_heat *heat, ig_entry *entry, const ingot_error *error)
 {
-    if (entry->rank == 0 || atomic_load(&device_of(heat)->is_lost))
+    if (entry->rank == 0 || error->status == INGOT_CANCELLED ||
+        atomic_load(&device_of(heat)->is_lost))
         ig_raise_error(&heat->arena, error);
     turn_down(heat, entry, IG_FAILED, error->message);
 }

@@ -24,6 +24,7 @@ typedef struct tuner {
     ig_trial trial;
     ig_heat base;         /* the defaults of kernels that the program had tuned already */
     ig_heat heat;         /* the one under way */
+    bool is_in_round;     /* its candidates are saved as tried, and have no verdict yet */
     double seconds_a_try; /* in the last round */
     ig_findings *findings;
     ingot_error error;
@@ -246,7 +247,9 @@ static void run_round(void *context)
         heat->deadline_ns = (double)t->start + t->options.seconds * 1e9;
     /* If a candidate brings down the driver, the next search starts after it. */
     save_entrants(t);
+    t->is_in_round = true;
     run_heat(t, round_timing_seconds);
+    t->is_in_round = false;
     for (size_t i = 0; i < heat->entries.count; i++) {
         const ig_entry *e = &heat->entries.items[i];
         ig_tuning *tuning = &e->subject->tuning;
@@ -264,6 +267,14 @@ static void run_round(void *context)
     save_entrants(t);
     t->report->rounds++;
     t->seconds_a_try = ig_seconds_since(start) / (double)heat->entries.count;
+}
+
+/* The candidates of a cancelled round are left for the next search. */
+static void withdraw_entrants(const tuner *t)
+{
+    for (size_t i = 0; i < t->heat.entries.count; i++)
+        t->heat.entries.items[i].subject->tuning.tried--;
+    save_entrants(t);
 }
 
 static void choose_defaults(const tuner *t)
@@ -371,7 +382,7 @@ static void publish(tuner *t)
     ig_findings_publish(program->device, t->findings);
     t->findings = NULL;
     if (has_changed)
-        ig_program_outdate(program);
+        check(t, t->arena, ig_program_outdate(program, &t->error));
 }
 
 static void search(void *context)
@@ -423,6 +434,8 @@ static ingot_status tune(tuner *t, const ingot_tune_report **report, ingot_error
     t->arena = &runner->tuning_arena;
     ig_arena_free(t->arena);
     ingot_status status = ig_protect(t->arena, search, t, error);
+    if (status == INGOT_CANCELLED && t->is_in_round)
+        withdraw_entrants(t);
     ig_trial_close(&t->trial);
     ig_heat_clear(&t->heat);
     ig_heat_clear(&t->base);

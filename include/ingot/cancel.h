@@ -1,0 +1,46 @@
+/* Cancelling calls, and giving them a deadline.
+ *
+ * A thread pushes a token, makes its calls, and pops the token. Once the token is cancelled, a call
+ * that plans, compiles, runs, saves, verifies or tunes stops early with INGOT_CANCELLED. Its
+ * program and runner stay usable, and states and linked inputs keep the values that they had. */
+#ifndef INGOT_CANCEL_H
+#define INGOT_CANCEL_H
+
+#include "ingot.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ingot_cancel_token ingot_cancel_token;
+
+/* Called about every 50 ms during a long call, on the thread that made the call. True cancels the
+ * token. It is for hosts that must be asked about signals, as Python must. */
+typedef bool (*ingot_cancel_poll_fn)(void *context);
+
+typedef struct ingot_cancel_options {
+    size_t size;
+    double timeout_seconds; /* from now until the token cancels itself; 0 means never */
+    ingot_cancel_poll_fn poll;
+    void *poll_context;
+} ingot_cancel_options;
+
+INGOT_API ingot_status ingot_cancel_token_create(const ingot_cancel_options *options,
+                                                 ingot_cancel_token **token, ingot_error *error);
+INGOT_API void ingot_cancel_token_release(ingot_cancel_token *token);
+
+/* Returns at once, and the token stays cancelled. Any thread or signal handler may call it. */
+INGOT_API void ingot_cancel(ingot_cancel_token *token);
+/* Also true once its timeout has passed. */
+INGOT_API bool ingot_is_cancelled(const ingot_cancel_token *token);
+
+/* The token applies to this thread's calls until it is popped, as do those pushed before it. Many
+ * threads may push one token, and each keeps it alive. */
+INGOT_API ingot_status ingot_cancel_push(ingot_cancel_token *token, ingot_error *error);
+/* Undoes this thread's latest push, if there is one. Pop every token before the thread ends. */
+INGOT_API void ingot_cancel_pop(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

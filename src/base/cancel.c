@@ -1,0 +1,94 @@
+#include "base/cancel.h"
+
+#include <time.h>
+
+#include "base/threads.h"
+
+enum { POLL_NS = 50 * 1000 * 1000 };
+
+/* A key, since _Thread_local would make the library link the dynamic loader too. */
+static pthread_key_t stack_key;
+static atomic_bool has_key;
+
+static void create_key(void)
+{
+    has_key = pthread_key_create(&stack_key, NULL) == 0;
+}
+
+ig_cancel_scope *ig_cancel_current(void)
+{
+    return has_key ? pthread_getspecific(stack_key) : NULL;
+}
+
+/* Only a thread's first scope can fail to be stored. */
+ig_cancel_scope *ig_cancel_swap(ig_cancel_scope *scope)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    ig_cancel_scope *old = ig_cancel_current();
+    if (scope == old)
+        return old;
+    pthread_once(&once, create_key);
+    if (has_key)
+        pthread_setspecific(stack_key, scope);
+    return old;
+}
+
+/* It may be a few milliseconds behind ig_now_ns, but is cheap enough to read before every task. */
+static uint64_t coarse_now_ns(void)
+{
+#if defined(CLOCK_MONOTONIC_COARSE)
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+#else
+    return ig_now_ns();
+#endif
+}
+
+/* The first check only starts the clock, so a short call is never polled. */
+static void poll_if_due(ig_cancel_scope *scope)
+{
+    if (scope->next_poll_ns != 0 && coarse_now_ns() < scope->next_poll_ns)
+        return;
+    if (scope->next_poll_ns != 0) {
+        const ingot_cancel_options *options = &scope->token->options;
+        /* Calls that the function makes are its own, and must not poll it again. */
+        ig_cancel_scope *stack = ig_cancel_swap(NULL);
+        if (options->poll(options->poll_context))
+            scope->token->is_cancelled = true;
+        ig_cancel_swap(stack);
+    }
+    scope->next_poll_ns = coarse_now_ns() + POLL_NS;
+}
+
+ingot_status ig_check_token(const ingot_cancel_token *token, ingot_error *error)
+{
+    if (token->is_cancelled)
+        return ig_fail(error, INGOT_CANCELLED, "the call was cancelled");
+    if (token->deadline_ns != 0 && coarse_now_ns() >= token->deadline_ns)
+        return ig_fail(error, INGOT_CANCELLED, "the call was cancelled by its timeout of %g s",
+                       token->options.timeout_seconds);
+    return INGOT_OK;
+}
+
+ingot_status ig_check_scope(ig_cancel_scope *scope, ingot_error *error)
+{
+    for (; scope; scope = scope->outer) {
+        const ingot_cancel_token *token = scope->token;
+        if (token->options.poll && !token->is_cancelled &&
+            pthread_equal(scope->thread, pthread_self()))
+            poll_if_due(scope);
+        IG_TRY(ig_check_token(token, error));
+    }
+    return INGOT_OK;
+}
+
+bool ig_is_cancelled(ig_cancel_scope *scope)
+{
+    return ig_check_scope(scope, NULL) != INGOT_OK;
+}
+
+ingot_status ig_check_cancel(ingot_error *error)
+{
+    return ig_check_scope(ig_cancel_current(), error);
+}

@@ -1,0 +1,44 @@
+/* How long work learns that it has been cancelled.
+ *
+ * Each thread has a stack of tokens, so no function needs an argument for them. Cancelling is never
+ * undone. Work may therefore stop halfway without a word, if its caller checks again afterwards. */
+#ifndef IG_BASE_CANCEL_H
+#define IG_BASE_CANCEL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/status.h"
+#include "ingot/cancel.h"
+
+/* A zeroed one has no deadline and has not been cancelled. */
+struct ingot_cancel_token {
+    atomic_size_t references;
+    atomic_bool is_cancelled;
+    uint64_t deadline_ns; /* as ig_now_ns counts, or 0 */
+    ingot_cancel_options options;
+};
+
+/* An entry of a thread's stack, which stands for itself and all those below it. */
+typedef struct ig_cancel_scope {
+    ingot_cancel_token *token;
+    struct ig_cancel_scope *outer;
+    pthread_t thread; /* it alone polls */
+    uint64_t next_poll_ns;
+} ig_cancel_scope;
+
+/* This thread's, or null. */
+ig_cancel_scope *ig_cancel_current(void);
+/* Gives this thread another stack, and returns the old one. Null is for work that must finish. */
+ig_cancel_scope *ig_cancel_swap(ig_cancel_scope *scope);
+
+/* Fails with INGOT_CANCELLED if the token is cancelled or past its deadline. It does not poll. */
+IG_MUST_CHECK ingot_status ig_check_token(const ingot_cancel_token *token, ingot_error *error);
+/* Polls and checks each token of a scope, which may be null. A pool's workers may ask about the
+ * scope of the thread that they work for. */
+IG_MUST_CHECK ingot_status ig_check_scope(ig_cancel_scope *scope, ingot_error *error);
+bool ig_is_cancelled(ig_cancel_scope *scope);
+/* For this thread's scope. */
+IG_MUST_CHECK ingot_status ig_check_cancel(ingot_error *error);
+
+#endif
