@@ -145,7 +145,6 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
-    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")  # as in conftest.py
     os.environ["INGOT_CACHE_DIR"], os.environ["OPENBLAS_NUM_THREADS"] = "", "1"
     devices = {name: device_name(name) for name in arguments.sources}
     search = Search(arguments.save, time.monotonic() + arguments.seconds, arguments.shrink)

@@ -155,7 +155,6 @@ def parse_arguments():
 
 def main():
     arguments = parse_arguments()
-    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")  # as in conftest.py
     runs, has_problems = [], False
     for device in arguments.devices.split(","):
         try:

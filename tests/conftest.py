@@ -24,8 +24,6 @@ from support import CPU, FULL, TARGETS, open_device  # noqa: E402
 sys.path.insert(0, str(BUILD / "python"))
 
 TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2}
-# PoCL 3.1 miscompiles some kernels when it vectorises across work items: see docs/devices.md.
-os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 # No test may touch the user's own cache. Those that want one name a folder.
 os.environ["INGOT_CACHE_DIR"] = ""
 metal_stand_in.install()

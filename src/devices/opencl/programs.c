@@ -7,17 +7,42 @@
 #include "devices/opencl/opencl.h"
 
 /* No option here may loosen the arithmetic. Some drivers print their warnings. */
-static const char build_options[] = "-cl-std=CL1.2 -w";
+#define BUILD_OPTIONS "-cl-std=CL1.2 -w"
 
 typedef struct batch {
     const ig_cl_device *device;
     const kir_kernel *const *sources;
     ig_kernel **kernels;
     size_t count;
+    const char *options;
     ig_arena arena;
     cl_program program;
     ingot_error error;
 } batch;
+
+static bool has_barrier(const kir_kernel *kernel)
+{
+    for (uint32_t number = 1; number <= kernel->inst_count; number++) {
+        if (kernel->insts[number].op == KIR_BARRIER)
+            return true;
+    }
+    return false;
+}
+
+/* On a CPU, PoCL keeps in memory whatever is live across a barrier. Its SLP vectoriser may already
+ * have packed comparisons into a vector of bits, and LLVM 15 then loads one bit of that as if it
+ * had a byte to itself. Any comparison can be packed, even one inside exp2(), so no way of writing
+ * the kernel is safe. Only turning off the optimiser keeps that vectoriser away. */
+static const char *choose_options(const batch *job)
+{
+    const ig_device_facts *facts = &job->device->base.facts;
+    bool is_pocl_on_cpu = !facts->is_gpu && strstr(facts->driver, "Portable Computing Language");
+    for (size_t i = 0; i < job->count && is_pocl_on_cpu; i++) {
+        if (has_barrier(job->sources[i]))
+            return BUILD_OPTIONS " -cl-opt-disable";
+    }
+    return BUILD_OPTIONS;
+}
 
 static _Noreturn void raise_with_log(batch *job, ingot_error *failure)
 {
@@ -38,13 +63,13 @@ static void build_from_source(batch *job, ig_bytes source)
     job->program = d->cl.CreateProgramWithSource(d->context, 1, &text, &source.size, &result);
     if (ig_cl_check(result, "create a program", &failure) != INGOT_OK)
         ig_raise_error(&job->arena, &failure);
-    result = d->cl.BuildProgram(job->program, 1, &d->id, build_options, NULL, NULL);
+    result = d->cl.BuildProgram(job->program, 1, &d->id, job->options, NULL, NULL);
     if (ig_cl_check(result, "build a program", &failure) != INGOT_OK)
         raise_with_log(job, &failure);
 }
 
 /* Null if there is no such entry, or the driver refuses it. */
-static cl_program build_from_cache(const ig_cl_device *d, ig_key key)
+static cl_program build_from_cache(const ig_cl_device *d, ig_key key, const char *options)
 {
     size_t size;
     unsigned char *entry = ig_store_get(ig_cache_store(d->cache), key, &size);
@@ -53,7 +78,7 @@ static cl_program build_from_cache(const ig_cl_device *d, ig_key key)
         entry ? d->cl.CreateProgramWithBinary(d->context, 1, &d->id, &size, &binary, NULL, NULL)
               : NULL;
     free(entry);
-    if (!program || d->cl.BuildProgram(program, 1, &d->id, build_options, NULL, NULL) == CL_SUCCESS)
+    if (!program || d->cl.BuildProgram(program, 1, &d->id, options, NULL, NULL) == CL_SUCCESS)
         return program;
     d->cl.ReleaseProgram(program);
     return NULL;
@@ -80,10 +105,11 @@ static void build_program(void *context)
     ig_bytes source =
         stored ? stored->code
                : ig_text_bytes(ig_emit_source(&job->arena, &d->dialect, job->sources, job->count));
+    job->options = choose_options(job);
     const char *compiler = ig_format(&job->arena, "%s\n%s\n%s", d->base.facts.name,
-                                     d->base.facts.driver, build_options);
+                                     d->base.facts.driver, job->options);
     ig_key key = ig_key_join(ig_key_of_text(compiler), ig_key_of(source.data, source.size));
-    job->program = build_from_cache(d, key);
+    job->program = build_from_cache(d, key, job->options);
     ig_cache_count(d->cache, job->program != NULL);
     if (job->program)
         return;
