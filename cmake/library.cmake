@@ -70,7 +70,7 @@ foreach(library ingot ingot_static ingot_internal)
   target_link_libraries(${library} PRIVATE ${system_libraries})
   if(INGOT_SANITIZE)
     target_sources(${library}
-                   INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tests/keep_libraries.c>)
+                   INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tests/leak_checker/support.c>)
   endif()
 endforeach()
 add_library(ingot::ingot ALIAS ingot)

@@ -17,7 +17,7 @@ target_compile_definitions(fault_wrappers PRIVATE
                            $<TARGET_PROPERTY:ingot_internal,INTERFACE_COMPILE_DEFINITIONS>)
 target_link_libraries(fault_wrappers INTERFACE ingot_internal)
 target_sources(fault_wrappers INTERFACE $<TARGET_OBJECTS:fault_wrappers>
-                                        ${PROJECT_SOURCE_DIR}/tests/keep_libraries.c)
+                                        ${PROJECT_SOURCE_DIR}/tests/leak_checker/support.c)
 foreach(source ${wrappers})
   file(STRINGS ${source} definitions REGEX "^WRAPPER\\(")
   list(TRANSFORM definitions REPLACE "^[^,]*, ([a-z_0-9]+),.*" "LINKER:--wrap=\\1")
@@ -43,7 +43,7 @@ endforeach()
 
 if(INGOT_BUILD_CLI)
   add_executable(ingot_with_faults tests/faults/command.c
-                 $<FILTER:$<TARGET_OBJECTS:ingot_cli>,EXCLUDE,keep_libraries>)
+                 $<FILTER:$<TARGET_OBJECTS:ingot_cli>,EXCLUDE,leak_checker/support>)
   target_link_libraries(ingot_with_faults PRIVATE fault_wrappers
                         $<FILTER:$<TARGET_PROPERTY:ingot_cli,LINK_LIBRARIES>,EXCLUDE,^ingot_static$>)
   add_dependencies(ingot_with_faults ingot_cli)
