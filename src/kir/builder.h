@@ -45,6 +45,12 @@ static inline bool kir_is_pure(unsigned op)
     return op < KIR_GET;
 }
 
+/* All ones from the highest set bit down. */
+static inline uint32_t kir_fill_low_bits(uint32_t x)
+{
+    return x ? UINT32_MAX >> __builtin_clz(x) : 0;
+}
+
 /* Valid until the next node is made. */
 static inline const kir_node *kir_node_of(const kir_builder *b, kir_val x)
 {
@@ -56,5 +62,10 @@ kir_val kir_intern(kir_builder *b, kir_inst inst, uint32_t bound);
 kir_val kir_constant(kir_builder *b, kir_type type, uint32_t bits);
 /* `op` of constants with these bits, which yields `type`. None if it is left to the device. */
 kir_val kir_evaluate(kir_builder *b, kir_op op, kir_type type, uint32_t x, uint32_t y);
+/* The same for the operations on words, up to KIR_EQ. */
+uint32_t kir_evaluate_words(kir_op op, uint32_t x, uint32_t y);
+/* An upper bound on the word that `op` yields, from upper bounds on its last two operands and a
+ * lower bound on the last. It passes UINT32_MAX if the result may wrap. */
+uint64_t kir_result_bound(kir_op op, uint32_t left, uint32_t right, uint32_t least_right);
 
 #endif

@@ -1,4 +1,4 @@
-/* The pure operations, on constants. */
+/* The pure operations, on constants and on bounds. */
 #include <assert.h>
 #include <math.h>
 
@@ -6,7 +6,7 @@
 #include "base/type.h"
 #include "kir/builder.h"
 
-static uint32_t evaluate_words(kir_op op, uint32_t x, uint32_t y)
+uint32_t kir_evaluate_words(kir_op op, uint32_t x, uint32_t y)
 {
     switch (op) {
     case KIR_ADD:
@@ -55,6 +55,35 @@ static uint32_t evaluate_words(kir_op op, uint32_t x, uint32_t y)
     }
 }
 
+uint64_t kir_result_bound(kir_op op, uint32_t left, uint32_t right, uint32_t least_right)
+{
+    switch (op) {
+    case KIR_ADD:
+        return (uint64_t)left + right;
+    case KIR_MUL:
+        return (uint64_t)left * right;
+    case KIR_SHL:
+        return (uint64_t)left << ig_min(right, 31);
+    case KIR_UDIV:
+        return least_right ? left / least_right : left;
+    case KIR_USHR:
+        return left >> (least_right & 31);
+    case KIR_UMOD:
+        return (uint64_t)ig_min(left, right - 1);
+    case KIR_UMIN:
+    case KIR_AND:
+        return (uint64_t)ig_min(left, right);
+    case KIR_UMAX:
+    case KIR_SELECT:
+        return (uint64_t)ig_max(left, right);
+    case KIR_OR:
+    case KIR_XOR:
+        return kir_fill_low_bits(left | right);
+    default:
+        return UINT32_MAX;
+    }
+}
+
 /* Hosts differ in the NaN that they produce, so those are left to the device. */
 static kir_val computed_float(kir_builder *b, float x)
 {
@@ -94,7 +123,7 @@ static kir_val evaluate_floats(kir_builder *b, kir_op op, float x, float y)
 kir_val kir_evaluate(kir_builder *b, kir_op op, kir_type type, uint32_t x, uint32_t y)
 {
     if (op <= KIR_EQ)
-        return kir_constant(b, type, evaluate_words(op, x, y) & (type == KIR_BOOL ? 1 : ~0U));
+        return kir_constant(b, type, kir_evaluate_words(op, x, y) & (type == KIR_BOOL ? 1 : ~0U));
     switch (op) {
     case KIR_FLOAT_TO_BITS:
     case KIR_BITS_TO_FLOAT:

@@ -22,12 +22,6 @@ static bool is_power_of_two(uint32_t x)
     return x && !(x & (x - 1));
 }
 
-/* All ones from the highest set bit down. */
-static uint32_t fill_low_bits(uint32_t x)
-{
-    return x ? UINT32_MAX >> __builtin_clz(x) : 0;
-}
-
 /* The first operand of `x`, if `op` made it. */
 static kir_val operand_of(const kir_builder *b, kir_val x, unsigned op)
 {
@@ -50,33 +44,9 @@ static uint32_t peel(const kir_builder *b, kir_val *x, kir_op op, uint32_t neutr
 /* An upper bound on the word that `op` yields, from those of its last two operands. */
 static uint64_t result_bound(const kir_builder *b, kir_op op, kir_val x, kir_val y)
 {
-    uint32_t left = bound_of(b, x), right = bound_of(b, y), least_right = 0;
+    uint32_t least_right = 0;
     kir_is_constant(b, y, &least_right);
-    switch (op) {
-    case KIR_ADD:
-        return (uint64_t)left + right;
-    case KIR_MUL:
-        return (uint64_t)left * right;
-    case KIR_SHL:
-        return (uint64_t)left << ig_min(right, 31);
-    case KIR_UDIV:
-        return least_right ? left / least_right : left;
-    case KIR_USHR:
-        return left >> (least_right & 31);
-    case KIR_UMOD:
-        return (uint64_t)ig_min(left, right - 1);
-    case KIR_UMIN:
-    case KIR_AND:
-        return (uint64_t)ig_min(left, right);
-    case KIR_UMAX:
-    case KIR_SELECT:
-        return (uint64_t)ig_max(left, right);
-    case KIR_OR:
-    case KIR_XOR:
-        return fill_low_bits(left | right);
-    default:
-        return UINT32_MAX;
-    }
+    return kir_result_bound(op, bound_of(b, x), bound_of(b, y), least_right);
 }
 
 /* The operation as it stands, unless its bound shows it to be 0. */
@@ -162,8 +132,8 @@ static kir_val mask_with_constant(kir_builder *b, kir_val x, uint32_t mask)
     uint32_t term = peel(b, &base, KIR_ADD, 0);
     if ((uint64_t)mask >> trailing_zeros(b, base, 6) == 0)
         return kir_word(b, term & mask);
-    x = term & fill_low_bits(mask) ? x : base;
-    if (!(fill_low_bits(bound_of(b, x)) & ~mask))
+    x = term & kir_fill_low_bits(mask) ? x : base;
+    if (!(kir_fill_low_bits(bound_of(b, x)) & ~mask))
         return x;
     mask &= peel(b, &x, KIR_AND, UINT32_MAX);
     return make_with_constant(b, KIR_AND, x, mask);
@@ -275,7 +245,7 @@ static kir_val field_as_float(kir_builder *b, kir_val x, float *unit)
     const uint32_t exponent = ig_float_bits(0x1p23F);
     kir_val word = x;
     uint32_t mask = peel(b, &word, KIR_AND, bound_of(b, x)), shift = peel(b, &word, KIR_USHR, 0);
-    bool is_field = mask <= UINT8_MAX && fill_low_bits(mask) == mask && shift % 16 <= 12;
+    bool is_field = mask <= UINT8_MAX && kir_fill_low_bits(mask) == mask && shift % 16 <= 12;
     word = kir_opk(b, KIR_OR, is_field ? kir_opk(b, KIR_USHR, word, shift & 16) : x, exponent);
     *unit = is_field ? (float)(1U << shift % 16) : 1;
     return kir_op1(b, KIR_BITS_TO_FLOAT,

@@ -225,29 +225,44 @@ static void kernels_beyond_the_limits_are_refused(void **state)
     assert_refused(g, b, INGOT_LIMIT_EXCEEDED, "shared memory");
 }
 
+typedef enum loop_end { LITERAL, PARAMETER, CLAMPED_LOAD, LOOP_END_COUNT } loop_end;
+
+/* Adds 200 to the first word, one at a time, `outer` times. The parameter is 3 * outer. */
+static kir_builder *build_long_loop(gpu *g, loop_end kind, uint32_t outer)
+{
+    kir_builder *b = kir_create(&g->arena, &(kir_config){1, .binding_count = 1});
+    kir_val zero = kir_word(b, 0), one = kir_word(b, 1);
+    kir_val end = kind == LITERAL ? kir_word(b, outer) : kir_opk(b, KIR_UDIV, kir_param(b, 0), 3);
+    if (kind == CLAMPED_LOAD)
+        end = kir_op2(b, KIR_UMIN, end, kir_load(b, 0, one, 1));
+    KIR_FOR (b, i, zero, end, one) {
+        KIR_FOR (b, j, zero, kir_word(b, 200), one)
+            kir_store(b, 0, zero, kir_add(b, kir_load(b, 0, zero, 1), one));
+    }
+    return b;
+}
+
 /* Some drivers cut long loops short. */
 static void a_long_loop_finishes_or_is_refused(void **state)
 {
     gpu *g = *state;
-    for (uint32_t outer = 324; outer <= 325; outer++) {
-        kir_builder *b = kir_create(&g->arena, &(kir_config){1, .binding_count = 1});
-        kir_val zero = kir_word(b, 0), one = kir_word(b, 1);
-        KIR_FOR (b, i, zero, kir_word(b, outer), one) {
-            KIR_FOR (b, j, zero, kir_word(b, 200), one)
-                kir_store(b, 0, zero, kir_add(b, kir_load(b, 0, zero, 1), one));
+    for (loop_end kind = 0; kind < LOOP_END_COUNT; kind++) {
+        for (uint32_t outer = 324; outer <= 325; outer++) {
+            uint32_t param = 3 * outer, words[] = {0, 1000};
+            ig_span count = gpu_buffer(g, words, sizeof words);
+            ig_step step = gpu_step(g, build_long_loop(g, kind, outer), &count, &param);
+            ig_commands *commands;
+            ingot_status status =
+                g->ops->record(g->device, &(ig_recording){&step, .count = 1}, &commands, &g->error);
+            if (status != INGOT_OK && outer * 202 > 65535) {
+                assert_fails(g, status, INGOT_LIMIT_EXCEEDED, "loops");
+                continue;
+            }
+            assert_int_equal(status, INGOT_OK);
+            g->ops->commands_destroy(g->device, commands);
+            gpu_run(g, step);
+            assert_int_equal(first_word(g, count), outer * 200);
         }
-        const kir_kernel *code = kir_finish(b);
-        ig_span count = gpu_buffer(g, NULL, 4);
-        ig_step step = {.bindings = &count, .binding_count = 1, .groups = {1, 1, 1}};
-        ingot_status status = g->ops->compile(g->device, &code, 1, &step.kernel, &g->error);
-        if (status != INGOT_OK && outer * 202 > 65535) {
-            assert_fails(g, status, INGOT_LIMIT_EXCEEDED, "loops");
-            continue;
-        }
-        assert_int_equal(status, INGOT_OK);
-        IG_PUSH(&g->arena, g->kernels, step.kernel);
-        gpu_run(g, step);
-        assert_int_equal(first_word(g, count), outer * 200);
     }
 }
 

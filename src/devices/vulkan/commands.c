@@ -90,6 +90,7 @@ static ingot_status create_resources(vk_device *d, vk_commands *c, const ig_reco
     for (uint32_t i = 0; i < step_count; i++) {
         const ig_step *step = &recording->steps[i];
         IG_TRY(ig_check_step(&d->base.facts.limits, step, error));
+        IG_TRY(vk_check_loops(d, step, error));
         binding_count += step->binding_count;
         uniform_bytes += uniform_room(step);
     }

@@ -31,6 +31,9 @@ typedef struct vk_layout {
 typedef struct vk_kernel {
     VkPipeline pipeline;
     const vk_layout *layout;
+    /* For vk_check_loops, on drivers that need it. */
+    kir_inst *insts;
+    uint32_t inst_count, threads;
 } vk_kernel;
 
 typedef struct vk_device {
@@ -134,6 +137,8 @@ void vk_destroy_staging(vk_device *);
 ingot_status vk_compile(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
                         ingot_error *);
 void vk_kernel_destroy(ig_device *, ig_kernel *);
+/* Refuses a step whose loops the driver might cut short, given the step's parameters. */
+IG_MUST_CHECK ingot_status vk_check_loops(const vk_device *, const ig_step *, ingot_error *);
 void vk_destroy_layouts(vk_device *);
 
 /* ---- commands.c ---- */

@@ -1,9 +1,10 @@
 /* Compiling kernels into pipelines, many at once. */
-#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "devices/common.h"
 #include "devices/vulkan/context.h"
+#include "kir/loops.h"
 
 /* ---- Layouts ---- */
 
@@ -70,43 +71,40 @@ static ingot_status find_layout(vk_device *d, const kir_kernel *code, const vk_l
     return status;
 }
 
-/* ---- One kernel ---- */
+/* ---- Drivers that cut long loops short ---- */
 
-static double constant_or(const kir_kernel *code, uint32_t number, double otherwise)
+static ingot_status keep_for_loop_checks(const kir_kernel *code, vk_kernel *kernel,
+                                         ingot_error *error)
 {
-    return code->insts[number].op == KIR_CONSTANT ? code->insts[number].subject : otherwise;
+    size_t bytes = (code->inst_count + 1) * sizeof(kir_inst);
+    kernel->insts = malloc(bytes);
+    if (!kernel->insts)
+        return ig_out_of_memory(error);
+    memcpy(kernel->insts, code->insts, bytes);
+    kernel->inst_count = code->inst_count;
+    kernel->threads = code->config.threads;
+    return INGOT_OK;
 }
 
-/* How often a thread goes round the loops from `*number` to the end of that block. A loop whose end
- * is not a constant counts as running once. */
-static double count_loop_rounds(const kir_kernel *code, uint32_t *number)
+ingot_status vk_check_loops(const vk_device *d, const ig_step *step, ingot_error *error)
 {
-    double rounds = 0;
-    while (++*number <= code->inst_count && code->insts[*number].op != KIR_END) {
-        const kir_inst *inst = &code->insts[*number];
-        if (inst->op == KIR_BEGIN_IF) {
-            rounds += count_loop_rounds(code, number);
-        } else if (inst->op == KIR_BEGIN_FOR) {
-            double length =
-                constant_or(code, inst->args[1], 0) - constant_or(code, inst->args[0], 0);
-            double trips = fmax(ceil(length / constant_or(code, inst->args[2], INFINITY)), 1);
-            rounds += 1 + trips * (1 + count_loop_rounds(code, number));
-        }
-    }
-    return rounds;
-}
-
-static ingot_status check_loops(const vk_device *d, const kir_kernel *code, ingot_error *error)
-{
-    uint32_t limit = d->profile.max_loop_rounds, start = 0;
-    double rounds = limit ? count_loop_rounds(code, &start) : 0;
-    if (rounds <= limit)
+    const vk_kernel *kernel = (const vk_kernel *)step->kernel;
+    uint32_t limit = d->profile.max_loop_rounds;
+    if (!limit)
+        return INGOT_OK;
+    kir_dispatch dispatch = {kernel->insts, kernel->inst_count, kernel->threads, step->params,
+                             step->groups};
+    double iterations;
+    IG_TRY(kir_count_iterations(&dispatch, &iterations, error));
+    if (iterations <= limit)
         return INGOT_OK;
     return ig_fail(error, INGOT_LIMIT_EXCEEDED,
-                   "a kernel loops %.0f times in one thread, and this driver (%s) stops after %u; "
-                   "use the cpu device or a newer Mesa",
-                   rounds, d->base.facts.driver, limit);
+                   "a kernel loops up to %.0f times in one thread, and this driver (%s) stops "
+                   "after %u; use the cpu device or a newer Mesa",
+                   iterations, d->base.facts.driver, limit);
 }
+
+/* ---- One kernel ---- */
 
 typedef struct translation {
     const vk_device *device;
@@ -177,7 +175,8 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
                                     ingot_error *error)
 {
     IG_TRY(ig_check_kernel(&d->base.facts.limits, code, error));
-    IG_TRY(check_loops(d, code, error));
+    if (d->profile.max_loop_rounds)
+        IG_TRY(keep_for_loop_checks(code, kernel, error));
     pthread_mutex_lock(&d->layouts_lock);
     ingot_status status = find_layout(d, code, &kernel->layout, error);
     pthread_mutex_unlock(&d->layouts_lock);
@@ -205,8 +204,10 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
 void vk_kernel_destroy(ig_device *device, ig_kernel *kernel)
 {
     vk_device *d = vk_device_of(device);
-    if (kernel)
-        d->vk.DestroyPipeline(d->handle, ((vk_kernel *)kernel)->pipeline, NULL);
+    if (!kernel)
+        return;
+    d->vk.DestroyPipeline(d->handle, ((vk_kernel *)kernel)->pipeline, NULL);
+    free(((vk_kernel *)kernel)->insts);
     free(kernel);
 }
 
