@@ -6,7 +6,7 @@ from pathlib import Path
 
 from layout import MAIN_MODELS
 from peers import PORTABLE_PEERS, TORCH_PEERS
-from report import PEER_TITLES, Match, Results, Row, read_results
+from report import PEER_TITLES, Results, Row, read_results
 
 MODEL_TITLES = {
     "mobilenet_v2": "MobileNetV2",
@@ -17,12 +17,16 @@ MODEL_TITLES = {
     "gpt2": "GPT-2",
 }
 PANELS = {"PyTorch's fastest mode": TORCH_PEERS, "the fastest portable runtime": PORTABLE_PEERS}
-RIVAL_TITLES = PEER_TITLES | {"eager": "eager", "graph": "CUDA graph"}
+RIVAL_TITLES = PEER_TITLES | {"graph": "eager", "frozen": "frozen", "autotuned": "autotuned"}
 
 # An image cannot know its page's theme, so every colour is a middle tone that suits both.
 INK, WIN, LOSS = "#768390", "#d9822b", "#768390"
 WIDTH, NAMES_WIDTH, TIMES_WIDTH, LABEL_WIDTH = 820, 96, 84, 150
-TOP, ROW_HEIGHT, BAR_HEIGHT = 62, 27, 15
+TOP, ROW_HEIGHT, BAR_HEIGHT, CAPTION_HEIGHT = 62, 27, 15, 16
+RATIO_NOTE = (
+    "Bars are ratios: the other runtime's time over Ingot's. "
+    "Past the dashed line, Ingot is faster. The milliseconds are Ingot's."
+)
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
@@ -33,8 +37,9 @@ def middle(index: int) -> float:
     return TOP + (index + 0.5) * ROW_HEIGHT
 
 
-def panel(title: str, matches: list[Match | None], left: float, width: float) -> list[str]:
+def panel(title: str, rows: list[Row], left: float, width: float) -> list[str]:
     """Bars start at zero, and a dashed line marks the rival's own speed."""
+    matches = [row.closest(PANELS[title]) for row in rows]
     unit = (width - LABEL_WIDTH) / max(1, *(match.speed for match in matches if match))
     shapes = [text(left, TOP - 10, f"against {title}", ' font-weight="600"')]
     for index, match in enumerate(matches):
@@ -44,20 +49,36 @@ def panel(title: str, matches: list[Match | None], left: float, width: float) ->
             continue
         length, colour = match.speed * unit, WIN if match.speed >= 1 else LOSS
         rival = RIVAL_TITLES[match.peer] + "*" * match.counts_copies
+        bound = "&#8804; " * rows[index].lacks_a_mode(PANELS[title])
+        speed = f"{bound}{match.speed:.{2 if match.speed < 10 else 1}f}&#215;"
         shapes.append(
             f'<rect x="{left:.0f}" y="{y - BAR_HEIGHT / 2:.0f}" width="{length:.1f}" '
             f'height="{BAR_HEIGHT}" rx="2" fill="{colour}"/>'
             f'<text x="{left + max(length, unit) + 6:.0f}" y="{y + 4:.0f}">'
-            f'<tspan font-weight="600">{match.speed:.{2 if match.speed < 10 else 1}f}&#215;</tspan>'
+            f'<tspan font-weight="600">{speed}</tspan>'
             f'<tspan dx="5" font-size="11">{rival}</tspan></text>'
         )
     line = f"M{left + unit:.1f} {TOP}v{len(matches) * ROW_HEIGHT}"
     return [*shapes, f'<path d="{line}" stroke="{INK}" stroke-dasharray="3 2"/>']
 
 
+def caption(rows: list[Row]) -> list[str]:
+    notes = []
+    if any(row.closest(TORCH_PEERS) for row in rows):
+        notes.append("PyTorch ran in CUDA graphs.")
+    shown = {row.name: match for row in rows if (match := row.closest(PORTABLE_PEERS))}
+    for peer in PORTABLE_PEERS:
+        own = {name: match for name, match in shown.items() if match.peer == peer}
+        if names := [MODEL_TITLES[name] for name, match in own.items() if match.is_fp32]:
+            where = f" on {', '.join(names)}" if len(names) < len(own) else ""
+            notes.append(f"{PEER_TITLES[peer]} ran in float32{where}.")
+    if any(match.counts_copies for match in shown.values()):
+        notes.append("* Upload and download counted on both sides.")
+    return [RATIO_NOTE, " ".join(notes)]
+
+
 def draw(results: Results, rows: list[Row]) -> str:
-    columns = {title: [row.closest(peers) for row in rows] for title, peers in PANELS.items()}
-    columns = {title: matches for title, matches in columns.items() if any(matches)}
+    rivals = [title for title, peers in PANELS.items() if any(row.closest(peers) for row in rows)]
     first, left = rows[0], NAMES_WIDTH + TIMES_WIDTH
     device = next(each for each in results.devices if each["id"] == first.bench["device"])
     tuning = "tuned" if all(row.tuned for row in rows) else "untuned"
@@ -67,14 +88,13 @@ def draw(results: Results, rows: list[Row]) -> str:
     for index, row in enumerate(rows):
         shapes.append(text(0, middle(index) + 4, MODEL_TITLES[row.name]))
         shapes.append(text(left - 16, middle(index) + 4, f"{row.ms:.2f} ms", ' text-anchor="end"'))
-    width = (WIDTH - left) / len(columns)
-    for index, (rival, matches) in enumerate(columns.items()):
-        shapes += panel(rival, matches, left + index * width, width)
-    note = "Longer is faster. The dashed line is the other runtime's speed."
-    if any(match and match.counts_copies for matches in columns.values() for match in matches):
-        note += " * Upload and download counted on both sides."
-    height = TOP + len(rows) * ROW_HEIGHT + 26
-    shapes.append(text(0, height - 6, note, ' font-size="11"'))
+    width = (WIDTH - left) / len(rivals)
+    for index, rival in enumerate(rivals):
+        shapes += panel(rival, rows, left + index * width, width)
+    height = TOP + len(rows) * ROW_HEIGHT + 10
+    for line in caption(rows):
+        height += CAPTION_HEIGHT
+        shapes.append(text(0, height - 6, line, ' font-size="11"'))
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
         f'viewBox="0 0 {WIDTH} {height}" role="img" fill="{INK}" font-size="13" '

@@ -30,21 +30,21 @@ class Contest:
         log = job.export.path(f"{name}.log")
         return PeerProcess("portable_peer.py", [job.to_json()], log, self.environment)
 
-    def check(self, settings: list[str]) -> None:
+    def check(self, settings: list[str], deadline: float) -> None:
         for setting, process in {setting: self.start(setting) for setting in settings}.items():
             try:
-                self.waiting.append(({"setting": setting} | process.read(self.timeout), process))
+                self.waiting.append(({"setting": setting} | process.read_by(deadline), process))
             except CommandError as error:
                 self.failures[setting] = str(error)
 
-    def prepare(self) -> None:
+    def prepare(self, deadline: float) -> None:
         """Safe to call beside other contests. Leaves the settings that ran loaded and idle."""
         converted = self.job.folder / "converted"
         if not converted.exists():
             self.job.folder.mkdir(exist_ok=True)
             try:
                 with contextlib.closing(self.start("")) as process:
-                    process.read(self.timeout)
+                    process.read_by(deadline)
             except CommandError as error:
                 self.failures["conversion"] = str(error)
                 return
@@ -52,7 +52,8 @@ class Contest:
         skipped = () if MODELS[self.job.export.name].input == "image" else CONVOLUTION_SETTINGS
         for settings in SETTINGS[self.job.peer]:
             if not any(is_right(result) for result, _ in self.waiting):
-                self.check([s for s in settings if not any(word in s for word in skipped)])
+                suitable = [s for s in settings if not any(word in s for word in skipped)]
+                self.check(suitable, deadline)
 
     def measure(self, runs: int) -> Result:
         """The fastest setting that meets the tolerance or, if none does, the most accurate."""

@@ -1,10 +1,10 @@
-"""Times token-by-token decoding, beside torch.compile with a static cache in float16 on CUDA.
+"""Times token-by-token decoding, with the KV cache on the device.
 
 The model has the shape of SmolLM2-135M and seeded random weights. A prompt fills the cache to just
 short of the context, and each timed step feeds one token and brings the likeliest next one to the
-host. Both sides' logits are checked against one float32 pass over all the tokens.
+host. The logits are checked against one float32 pass of PyTorch over all the tokens.
 
-    python bench/decode.py [-d vulkan] [--alone] [--profile] [--context 512] [--layers 30]
+    python bench/decode.py [-d vulkan] [--profile] [--context 512] [--layers 30]
 """
 
 import argparse
@@ -27,7 +27,7 @@ import binding
 
 WARM_UP = 4
 # Takes the first and the last place of the tokens to feed, and gives the logits of the last.
-Step = Callable[[int, int], Any]
+Step = Callable[[int, int], np.ndarray]
 
 
 def build(layers: int) -> Any:
@@ -58,24 +58,7 @@ def ingot_step(runner: binding.Runner, tokens: np.ndarray) -> Step:
     return step
 
 
-def torch_step(model: Any, tokens: torch.Tensor) -> Step:
-    cache = transformers.StaticCache(config=model.config, max_cache_len=tokens.numel())
-    positions = torch.arange(tokens.numel(), device=tokens.device)[None]
-
-    def forward(ids: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-        return model(ids, position_ids=places, past_key_values=cache).logits[0, -1]
-
-    compiled = torch.compile(forward, mode="reduce-overhead", fullgraph=True)
-
-    def step(start: int, end: int) -> torch.Tensor:
-        function = compiled if start else forward
-        return function(tokens[:, start:end].clone(), positions[:, start:end].clone())
-
-    return step
-
-
-def measure(name: str, step: Step, prompt: int, expected: np.ndarray, tolerance: float) -> float:
-    """Prints the result, and gives the tokens a second."""
+def measure(name: str, step: Step, prompt: int, expected: np.ndarray, tolerance: float) -> None:
     step(0, prompt)
     seconds, logits = [], []
     for place in range(prompt, prompt + len(expected)):
@@ -83,12 +66,11 @@ def measure(name: str, step: Step, prompt: int, expected: np.ndarray, tolerance:
         result = step(place, place + 1)
         int(result.argmax())
         seconds.append(time.perf_counter() - start)
-        logits.append(result.float().cpu().numpy() if torch.is_tensor(result) else result)
+        logits.append(result)
     error, median = relative_error(np.stack(logits), expected), statistics.median(seconds[WARM_UP:])
     print(f"{name}: {1 / median:.1f} tokens/s, {median * 1e3:.3f} ms a token, error {error:.1e}")
     if not error <= tolerance:
         sys.exit(f"{name}'s logits are wrong")
-    return 1 / median
 
 
 def print_profile(runner: binding.Runner) -> None:
@@ -115,7 +97,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--context", type=int, default=512, help="places in the cache at the end")
     parser.add_argument("--steps", type=int, default=64)
     parser.add_argument("--layers", type=int, default=30)
-    parser.add_argument("--alone", action="store_true", help="leave PyTorch out")
     parser.add_argument("--profile", action="store_true", help="time the kernels of one step")
     parser.add_argument("--folder", type=Path, default=binding.BUILD / "models")
     options = parser.parse_args()
@@ -140,7 +121,7 @@ def main() -> None:
     runner.link_cache(options.context)
     step = ingot_step(runner, tokens.numpy())
     name = f"Ingot on {device.info.name.decode()}"
-    rate = measure(name, step, prompt, expected, TOLERANCE[options.precision])
+    measure(name, step, prompt, expected, TOLERANCE[options.precision])
     plan = runner.plan
     print(
         f"{plan.dispatches} dispatches, {plan.plans} plans, {plan.state_copied_bytes} bytes copied"
@@ -151,10 +132,6 @@ def main() -> None:
         runner.set_inputs([[[1]], np.ones((1, prompt + 1), np.int64), [[prompt]]])
         binding.call("runner_profile", runner.handle)
         print_profile(runner)
-    if not options.alone:
-        step = torch_step(model.half().cuda(), tokens.cuda())
-        peer = measure("torch.compile", step, prompt, expected, TOLERANCE["f16"])
-        print(f"Ingot's speed is {rate / peer:.2f} times PyTorch's")
 
 
 if __name__ == "__main__":

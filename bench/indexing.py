@@ -84,7 +84,7 @@ def time_torch(case: Case, runs: int) -> float:
         values = torch.from_numpy(case.values).cuda()
         put = table.index_put_ if case.in_place else table.index_put
         replay = captured(lambda: put((rows,), values))
-    return warm_median_ms(lambda: (replay(), torch.cuda.synchronize()), runs)
+    return warm_median_ms(replay, runs)
 
 
 def main() -> int:

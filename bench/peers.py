@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,14 @@ from typing import Any
 import numpy as np
 from command import CommandError
 
-TORCH_PEERS = ("eager", "compile", "graph")
+TORCH_PEERS = ("graph", "frozen", "autotuned")
 PORTABLE_PEERS = ("ncnn", "webgpu", "iree")
 PEERS = (*TORCH_PEERS, *PORTABLE_PEERS, "onnxruntime", "clblast")
 WARM_UP_SECONDS = 0.2  # as in `ingot bench`
 MIN_RUNS = 5
+MAX_MESSAGE = 160
+
+Report = Callable[[dict[str, Any]], None]
 
 
 def median_ms(step: Callable[[], object], runs: int, max_seconds: float = math.inf) -> float:
@@ -49,6 +53,25 @@ def time_onnxruntime(model: Path, sample: Path, threads: int, runs: int) -> floa
     return median_ms(lambda: session.run(None, feeds), runs)
 
 
+def run_as_peer(serve: Callable[[Report], None]) -> None:
+    """The other end of a PeerProcess. An exception becomes a report of failure."""
+    # The runtimes print from C, so only a descriptor of our own keeps the reports apart.
+    reports = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def report(fields: dict[str, Any]) -> None:
+        print(json.dumps(fields), file=reports, flush=True)
+
+    try:
+        serve(report)
+    except Exception as error:  # each runtime has exceptions of its own
+        traceback.print_exc()
+        first_line = str(error).strip().partition("\n")[0] or repr(error)
+        report({"failure": first_line[-MAX_MESSAGE:]})  # the cause follows the source locations
+    sys.stderr.flush()
+    os._exit(0)  # several of the runtimes crash in their static destructors
+
+
 class PeerProcess:
     """A script that gets ready beside the others, then waits for its turn to be timed.
 
@@ -58,7 +81,7 @@ class PeerProcess:
     def __init__(
         self, script: str, words: list[str], log: Path, environment: dict[str, str] | None = None
     ) -> None:
-        self.log, self.last_request = log, time.monotonic()
+        self.log, self.last_request, self.is_closed = log, time.monotonic(), False
         with log.open("w") as errors:
             self.process = subprocess.Popen(
                 [sys.executable, Path(__file__).with_name(script), *words],
@@ -73,10 +96,13 @@ class PeerProcess:
 
     def read(self, timeout: float) -> dict[str, Any]:
         """The next report. The timeout counts from the process's start, or from `measure`."""
+        return self.read_by(self.last_request + timeout)
+
+    def read_by(self, deadline: float) -> dict[str, Any]:
+        """The next report, if it comes before this moment of time.monotonic()."""
         assert self.process.stdout
-        remaining = max(0, self.last_request + timeout - time.monotonic())
-        if not select.select([self.process.stdout], [], [], remaining)[0]:
-            report = {"failure": f"no answer in {timeout:g} s"}
+        if not select.select([self.process.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+            report = {"failure": f"no answer in {max(0, deadline - self.last_request):.0f} s"}
         elif line := self.process.stdout.readline():
             report = json.loads(line)
         else:
@@ -96,6 +122,9 @@ class PeerProcess:
             return self.read(timeout)
 
     def close(self) -> None:
-        if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
+        """Also ends what the script started, which may have outlived it."""
+        if not self.is_closed:
+            self.is_closed = True
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()

@@ -5,23 +5,18 @@ number of runs, and reports their median. A report is a line of JSON.
 """
 
 import importlib
-import json
 import os
 import re
 import sys
-import traceback
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from command import CommandError
-from peers import median_ms
+from peers import Report, median_ms, run_as_peer
 from portable import Job
 
 SOFTWARE_DRIVERS = ("lvp", "swiftshader")
 CHECKED_RUN = 4  # a peer that records its commands is replaying them by then
 MAX_TIMING_SECONDS = 1.0
-MAX_MESSAGE = 160
 
 
 def refuse_software_drivers() -> None:
@@ -31,7 +26,8 @@ def refuse_software_drivers() -> None:
         raise CommandError(f"it loaded the software driver {loaded[0]}")
 
 
-def serve(job: Job, report: Callable[[dict[str, Any]], None]) -> None:
+def serve(report: Report) -> None:
+    job = Job.from_json(sys.argv[1])
     if job.is_gpu and job.peer != "ingot":  # hiding a driver would renumber Ingot's devices
         os.environ["VK_LOADER_DRIVERS_DISABLE"] = ",".join(f"*{d}*" for d in SOFTWARE_DRIVERS)
     module = importlib.import_module(f"{job.peer}_peer")
@@ -48,23 +44,5 @@ def serve(job: Job, report: Callable[[dict[str, Any]], None]) -> None:
     report({"ms": median_ms(loaded.step, int(input()), MAX_TIMING_SECONDS)})
 
 
-def main() -> None:
-    # The runtimes print from C, so only a descriptor of our own keeps the reports apart.
-    reports = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-
-    def report(fields: dict[str, Any]) -> None:
-        print(json.dumps(fields), file=reports, flush=True)
-
-    try:
-        serve(Job.from_json(sys.argv[1]), report)
-    except Exception as error:  # each runtime has exceptions of its own
-        traceback.print_exc()
-        first_line = str(error).strip().partition("\n")[0] or repr(error)
-        report({"failure": first_line[-MAX_MESSAGE:]})  # the cause follows the source locations
-    sys.stderr.flush()
-    os._exit(0)  # several of the runtimes crash in their static destructors
-
-
 if __name__ == "__main__":
-    main()
+    run_as_peer(serve)

@@ -2,9 +2,10 @@
 
 import argparse
 import dataclasses
+import itertools
 import json
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from layout import MAIN_MODELS, MODELS
 from peers import PORTABLE_PEERS, TORCH_PEERS
 
 PEER_TITLES = {
-    "eager": "PyTorch eager",
-    "graph": "in a CUDA graph",
-    "compile": "torch.compile",
+    "graph": "PyTorch eager",
+    "frozen": "PyTorch frozen",
+    "autotuned": "PyTorch autotuned",
     "onnxruntime": "ONNX Runtime",
     "clblast": "CLBlast",
     "ncnn": "ncnn",
@@ -32,6 +33,7 @@ class Match:
     peer_ms: float
     ingot_ms: float
     counts_copies: bool = False
+    is_fp32: bool = False  # a portable peer that met the tolerance only so
 
     @property
     def speed(self) -> float:
@@ -47,6 +49,7 @@ class Row:
     precision: str
     flops: int | None = None
     batch: int = 1
+    meets_torch: bool = False
     errors: dict[str, float] = dataclasses.field(default_factory=dict)  # by exporter, and tuned
     dispatches: dict[str, str] = dataclasses.field(default_factory=dict)
     failures: list[str] = dataclasses.field(default_factory=list)
@@ -78,18 +81,24 @@ class Row:
         ours = self.copying_ms if result["counts_copies"] else self.ms
         if ours is None or result["ms"] is None:
             return None
-        return Match(peer, result["ms"], ours, result["counts_copies"])
+        is_fp32 = result.get("setting", "").startswith("fp32")
+        return Match(peer, result["ms"], ours, result["counts_copies"], is_fp32)
 
     def closest(self, peers: tuple[str, ...]) -> Match | None:
         """The peer against which Ingot does worst."""
         return min(filter(None, map(self.match, peers)), key=lambda m: m.speed, default=None)
+
+    def lacks_a_mode(self, peers: tuple[str, ...]) -> bool:
+        """The missing mode of PyTorch may be its fastest, so Ingot's speed is an upper bound."""
+        return peers == TORCH_PEERS and not set(peers) <= set(self.peers_ms)
 
     def absorb(self, later: "Row") -> None:
         for name, value in vars(later).items():
             if isinstance(value, dict):
                 getattr(self, name).update(value)
         self.failures += later.failures
-        self.absent = {peer: why for peer, why in self.absent.items() if peer not in self.portable}
+        timed = self.portable | self.peers_ms
+        self.absent = {peer: why for peer, why in self.absent.items() if peer not in timed}
 
 
 RIVALS = {
@@ -114,7 +123,7 @@ def copying_cell(row: Row) -> str:
 def peer_cell(row: Row, peer: str) -> str:
     result, match = row.portable.get(peer, {}), row.match(peer)
     if (milliseconds := result.get("ms", row.peers_ms.get(peer))) is None:
-        return "did not run" if peer in row.absent else ""
+        return "missing" if peer in row.absent else ""
     text = f"{milliseconds:.3f}{'*' if result.get('counts_copies') else ''}"
     text += f" ({match.speed:.2f}x)" if match else ""
     return text + (
@@ -139,7 +148,8 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
 LEGEND = """\
 Error is relative L2, the worst over outputs and exporters. Dispatches show split sums after a plus.
 In brackets: the peer's time over Ingot's, which is the tuned time where there is one.
-A time with a * counts an upload and a download, and is set against Ingot's with copies."""
+A time with a * counts an upload and a download, and is set against Ingot's with copies.
+Each mode of PyTorch is in a CUDA graph. A speed after <= is against fewer than all three."""
 
 
 def markdown(columns: dict[str, list[str]]) -> str:
@@ -160,12 +170,16 @@ def results_table(rows: list[Row]) -> str:
     return markdown(columns)
 
 
-def speed_column(speeds: dict[str, float | None]) -> list[str]:
-    """Ends with the geometric mean over the main models, so that it means the same in every run."""
-    main = [speed for name, speed in speeds.items() if speed and name in MAIN_MODELS]
+def speed_column(speeds: dict[str, float | None], bounds: Collection[str] = ()) -> list[str]:
+    """Ends with the geometric mean over the main models, so that it means the same in every run.
+
+    `bounds` names the speeds that are only upper bounds.
+    """
+    main = {name: speed for name, speed in speeds.items() if speed and name in MAIN_MODELS}
     count = "" if len(main) == len(MAIN_MODELS) else f" ({len(main)} of {len(MAIN_MODELS)})"
-    mean = f"{statistics.geometric_mean(main):.2f}{count}" if main else ""
-    return [*(f"{speed:.2f}" if speed else "" for speed in speeds.values()), mean]
+    mark = "<= " * any(name in bounds for name in main)
+    mean = f"{mark}{statistics.geometric_mean(main.values()):.2f}{count}" if main else ""
+    return [*(f"{'<= ' * (n in bounds)}{s:.2f}" if s else "" for n, s in speeds.items()), mean]
 
 
 def speed_table(rows: list[Row]) -> str:
@@ -174,7 +188,8 @@ def speed_table(rows: list[Row]) -> str:
     for title, peers in RIVALS.items():
         matches = {row.name: row.closest(peers) for row in rows}
         speeds = {name: match.speed if match else None for name, match in matches.items()}
-        columns[f"against {title}"] = speed_column(speeds)
+        bounds = [row.name for row in rows if row.lacks_a_mode(peers)]
+        columns[f"against {title}"] = speed_column(speeds, bounds)
     gains = {
         r.name: r.bench["median_ms"] / r.tuned["median_ms"] if r.tuned and r.bench else None
         for r in rows
@@ -197,8 +212,14 @@ def remarks(row: Row) -> list[str]:
                 f" ({fastest['setting']}: {fastest['ms']:.3f} ms, error {fastest['error']:.1e})"
             )
         lines.append(f"{row.title}, {peer}: {facts}")
-    lines += [f"{row.title}, {peer} did not run: {why}" for peer, why in row.absent.items()]
+    lines += [f"{row.title}, {peer} is missing: {why}" for peer, why in row.absent.items()]
     return lines + [f"FAILED {row.title}, {text}" for text in row.failures]
+
+
+def check_same_machine(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> None:
+    for a, b in itertools.product(first, second):
+        if a["id"] == b["id"] and a["name"] != b["name"]:
+            raise ValueError(f"one run was on {a['name']}, and another on {b['name']}")
 
 
 @dataclasses.dataclass
@@ -215,14 +236,27 @@ class Results:
         threads = 0
         for path in paths:
             run = json.loads(path.read_text())
-            for device in run["devices"]:
-                if (known := devices.setdefault(device["id"], device)["name"]) != device["name"]:
-                    raise ValueError(f"{path} ran on {device['name']}, and another on {known}")
+            check_same_machine(list(devices.values()), run["devices"])
+            devices |= {device["id"]: device for device in run["devices"]}
             for row in (Row(**fields) for fields in run["rows"]):
                 if (earlier := rows.setdefault(row.title, row)) is not row:
                     earlier.absorb(row)
                 threads = run["threads"] if row.device == "cpu" or not threads else threads
         return Results(list(devices.values()), threads, list(rows.values()))
+
+    def resume(self, earlier: "Results") -> None:
+        """Takes over the other rows, and the GPU peers' times. Ingot's own are measured again."""
+        check_same_machine(earlier.devices, self.devices)
+        for row, old in itertools.product(self.rows, earlier.rows):
+            if row.title == old.title:
+                row.portable |= old.portable
+            if row.meets_torch and (row.name, row.batch) == (old.name, old.batch):
+                row.peers_ms |= {p: ms for p, ms in old.peers_ms.items() if p in TORCH_PEERS}
+        titles = {row.title for row in self.rows}
+        if not any(row.device == "cpu" for row in self.rows):
+            self.threads = earlier.threads
+        self.devices = list({each["id"]: each for each in earlier.devices + self.devices}.values())
+        self.rows = [row for row in earlier.rows if row.title not in titles] + self.rows
 
     def write(self, path: Path) -> None:
         """Through a rename, so that a kill leaves the last whole file."""

@@ -6,6 +6,7 @@ Exports, checks and the peers' preparations run side by side. Each timing then r
 import argparse
 import contextlib
 import itertools
+import math
 import os
 import shutil
 import signal
@@ -16,7 +17,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from clblast_peer import CLBlastProduct
@@ -25,7 +26,7 @@ from contest import Contest, is_right
 from layout import EXPORTERS, MAIN_MODELS, MODELS
 from peers import PEERS, PORTABLE_PEERS, TORCH_PEERS, PeerProcess, median_ms, time_onnxruntime
 from portable import Job
-from report import Results, Row, profile_table
+from report import PEER_TITLES, Results, Row, profile_table
 from workloads import Network, Product, Workload
 
 BUILD = Path(__file__).parent.parent / "build"
@@ -53,35 +54,59 @@ def parse_options() -> argparse.Namespace:
     add("--models", type=list_of(MODELS), default=MAIN_MODELS, help=", ".join(MODELS))
     add("--products", type=sizes, default=[1024, 4096], help="sizes of square products")
     add("--exporters", type=list_of(EXPORTERS), default=EXPORTERS, help="the first is timed")
-    add("--devices", type=list_of(None), help="by default, the CPU and every real GPU")
+    add(
+        "--devices",
+        type=list_of(None),
+        help="by default, the CPU and every real GPU; none only exports",
+    )
     add("--precisions", type=list_of(TOLERANCE), default=list(TOLERANCE), help="fp32, f16")
-    peers = f"{'eager,graph,' if shutil.which('nvidia-smi') else ''}ncnn,webgpu,onnxruntime"
+    peers = ",".join(
+        [*(TORCH_PEERS if shutil.which("nvidia-smi") else ()), "ncnn,webgpu,onnxruntime"]
+    )
     add("--peers", type=list_of(PEERS), default=peers, help=f"{', '.join(PEERS)}; here, {peers}")
-    add("--allow-software", action="store_true", help="run portable peers on a software driver too")
+    add("--allow-software", action="store_true", help="try the GPU peers without a GPU")
     add("--tune", type=float, metavar="SECONDS", help="tune each GPU row, and time it again")
-    add("--batch", type=int, default=1)
+    add("--batch", type=sizes, default=[1], help="batch sizes")
     add("--threads", type=int, default=CORES, help="for Ingot and ONNX Runtime alike")
     add("--runs", type=int, help=f"by default {GPU_RUNS} on a GPU, and {CPU_RUNS} elsewhere")
     add("--no-timing", action="store_true", help="only check the outputs")
     add("--jobs", type=int, default=CORES, help="exports and checks at a time")
     add("--timeout", type=float, default=600, help="seconds for each export or command")
-    add("--peer-timeout", type=float, default=600, help="and for each step of a portable peer")
+    add("--peer-timeout", type=float, default=600, help="seconds for all peers to get ready")
     add("--ingot", type=Path, default=BUILD / "ingot", help="the command to measure")
-    add("--work", type=Path, default=BUILD / "models", help="keeps the exports between runs")
-    add("--json", type=Path, help="write the results here too")
+    add("--work", type=Path, default=BUILD / "models", help="keeps exports and compiled peers")
+    add("--json", type=Path, help="write the results here as they come")
+    add("--resume", action="store_true", help="add to that file, and reuse its GPU peers' times")
     add("--profiles", type=Path, help="write each kernel's time to this file, in Markdown")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.resume and not options.json:
+        parser.error("--resume needs --json")
+    return options
+
+
+class TorchEntry(NamedTuple):
+    """One mode of PyTorch on one model, and the rows that its time is set against."""
+
+    mode: str
+    rows: list[Row]
+    process: PeerProcess
+
+    @property
+    def title(self) -> str:
+        return f"{self.rows[0].name} batch {self.rows[0].batch}, {PEER_TITLES[self.mode]}"
 
 
 class Benchmark:
     def __init__(self, options: argparse.Namespace, cache: Path) -> None:
         """The cache starts empty, so that no earlier tuning reaches the untuned times."""
         self.options, self.cache, self.start = options, cache, time.monotonic()
-        self.present = list_devices(options.ingot, options.timeout)
+        self.deadline, self.has_failed = self.start + options.peer_timeout, False
+        self.present = [] if options.devices == [] else list_devices(options.ingot, options.timeout)
         gpus = [device["id"] for device in self.present if device["is_gpu"]]
         self.gpus = {*gpus, *(gpu.partition(":")[0] for gpu in gpus)}
         self.workloads: list[Workload] = [
-            Network(options.work, name, exporter, options.batch)
+            Network(options.work, name, exporter, batch)
+            for batch in options.batch
             for name in options.models
             for exporter in options.exporters
         ]
@@ -90,13 +115,19 @@ class Benchmark:
             for size in options.products
             for precision in options.precisions
         ]
+        flops = {(each.name, each.batch): each.flops for each in self.workloads}
         self.rows = [
-            Row(name, device, precision, flops, options.batch)
-            for device in options.devices or [*gpus, "cpu"]
+            Row(name, device, precision, count, batch, self.meets_torch(device, precision))
+            for device in ([*gpus, "cpu"] if options.devices is None else options.devices)
             for precision in options.precisions
-            for name, flops in {each.name: each.flops for each in self.workloads}.items()
+            for (name, batch), count in flops.items()
         ]
         self.contests: list[tuple[Row, Contest]] = []
+        self.results = Results(self.present, options.threads, self.rows)
+
+    def meets_torch(self, device: str, precision: str) -> bool:
+        is_stand_in = self.options.allow_software and device != "cpu"
+        return precision == "f16" and (device in self.gpus or is_stand_in)
 
     def say(self, text: str) -> None:
         sys.stdout.write(f"[{time.monotonic() - self.start:5.1f} s] {text}\n")
@@ -108,9 +139,10 @@ class Benchmark:
         try:
             yield
         except CommandError as error:
+            self.has_failed = True
             for row in rows:
                 row.failures.append(f"{what}: {error}")
-                self.say(f"FAILED {row.title}, {row.failures[-1]}")
+            self.say(f"FAILED {', '.join([*(row.title for row in rows), what])}: {error}")
 
     def ingot(self, row: Row) -> Ingot:
         options = self.options
@@ -118,7 +150,8 @@ class Benchmark:
         return Ingot(options.ingot, row.device, row.precision, options.threads, timeout, self.cache)
 
     def rows_of(self, workload: Workload) -> list[Row]:
-        return [r for r in self.rows if r.name == workload.name and workload.suits(r.precision)]
+        rows = [r for r in self.rows if (r.name, r.batch) == (workload.name, workload.batch)]
+        return [row for row in rows if workload.suits(row.precision)]
 
     def timed_workload(self, row: Row) -> Workload:
         return next(each for each in self.workloads if row in self.rows_of(each))
@@ -148,10 +181,10 @@ class Benchmark:
         job = Job(peer, network, folder, device["id"], device["name"], device["is_gpu"])
         environment = {"INGOT_BUILD": str(self.options.ingot.parent.resolve())}
         environment["OMP_NUM_THREADS"] = str(max(1, CORES // len(self.options.models)))
-        return Contest(job, self.options.peer_timeout, environment)
+        return Contest(job, self.options.timeout, environment)
 
     def prepare(self, contest: Contest) -> None:
-        contest.prepare()
+        contest.prepare(self.deadline)
         errors = [f"{result['setting']}: {result['error']:.1e}" for result, _ in contest.waiting]
         errors += [f"{setting}: {why}" for setting, why in contest.failures.items()]
         self.say(f"{contest.job.export.name} {contest.job.peer}, {'; '.join(errors)}")
@@ -163,13 +196,14 @@ class Benchmark:
 
         def export(workload: Workload) -> list[Future[None]]:
             rows = self.rows_of(workload)
-            with self.step(rows, f"{workload.variant} export"):
+            with self.step(rows, f"writing {workload.model.name}"):
                 if not workload.exists():
                     workload.write(options.timeout, threads)
                     self.say(f"wrote {workload.model}")
                 started = [pool.submit(self.check, workload, r, workload.variant) for r in rows]
                 for row, peer in itertools.product(rows, peers):
-                    if workload is self.timed_workload(row) and (one := self.contest(peer, row)):
+                    is_wanted = workload is self.timed_workload(row) and peer not in row.portable
+                    if is_wanted and (one := self.contest(peer, row)):
                         self.contests.append((row, one))
                         started.append(pool.submit(self.prepare, one))
                 return started
@@ -213,18 +247,50 @@ class Benchmark:
             row.peers_ms["clblast"] = median_ms(peer.run, self.runs(row))
             self.say(f"{row.name} CLBlast: {row.peers_ms['clblast']:.3f} ms")
 
-    def rows_against_torch(self) -> list[Row]:
-        return [row for row in self.rows if row.device in self.gpus and row.precision == "f16"]
+    def start_torch(self) -> list[TorchEntry]:
+        """A process for each model, batch size and mode that has no time yet."""
+        options = self.options
+        wanted: dict[tuple[str, int, str], list[Row]] = {}
+        for row, mode in itertools.product(self.rows, options.peers):
+            if row.meets_torch and mode in TORCH_PEERS and mode not in row.peers_ms:
+                wanted.setdefault((row.name, row.batch, mode), []).append(row)
+        compiles = max(1, sum(mode != "graph" for _, _, mode in wanted))
+        # More workers than cores, so that the slowest compile has plenty once the others end.
+        workers = min(CORES, math.ceil(4 * CORES / compiles))
+        environment = {
+            "TORCHINDUCTOR_CACHE_DIR": str((options.work / "inductor").resolve()),
+            "TORCHINDUCTOR_COMPILE_THREADS": str(workers),
+        }
+        entries = []
+        for (name, batch, mode), rows in wanted.items():
+            words = [name, str(batch), mode, "cuda" if self.gpus else "cpu"]
+            log = options.work / f"{name}.batch{batch}.{mode}.log"
+            process = PeerProcess("torch_peer.py", words, log, environment)
+            entries.append(TorchEntry(mode, rows, process))
+        return entries
 
-    def time_torch(self, name: str, peer: PeerProcess, modes: list[str]) -> None:
-        rows = [row for row in self.rows_against_torch() if row.name == name]
-        with self.step(rows, "PyTorch"):
-            times = peer.measure(self.runs(rows[0]), self.options.timeout)
-            for row in rows:
-                row.peers_ms |= times
-            self.say(f"{name} PyTorch: " + ", ".join(f"{k} {v:.3f} ms" for k, v in times.items()))
-            if len(times) < len(modes):
-                raise CommandError(f"a mode failed; see {peer.log}")
+    def give_up(self, entry: TorchEntry, error: CommandError) -> None:
+        for row in entry.rows:
+            row.absent[entry.mode] = str(error)
+        self.say(f"{entry.title} is missing: {error}")
+
+    def await_torch(self, entry: TorchEntry) -> bool:
+        """A late process is ended, so that it cannot use the GPU while others are timed."""
+        try:
+            self.say(f"{entry.title}: error {entry.process.read_by(self.deadline)['error']:.1e}")
+        except CommandError as error:
+            self.give_up(entry, error)
+            return False
+        return True
+
+    def time_torch(self, entry: TorchEntry) -> None:
+        try:
+            ms = entry.process.measure(self.runs(entry.rows[0]), self.options.timeout)["ms"]
+        except CommandError as error:
+            return self.give_up(entry, error)
+        for row in entry.rows:
+            row.peers_ms[entry.mode] = ms
+        self.say(f"{entry.title}: {ms:.3f} ms")
 
     def time_portable(self, row: Row, contest: Contest) -> None:
         """A peer that cannot run a model is a finding, not a failure."""
@@ -239,8 +305,9 @@ class Benchmark:
     def time_with_copies(self) -> None:
         rows = [r for r in self.rows if any(p["counts_copies"] for p in r.portable.values())]
         contests = [(row, one) for row in rows if (one := self.contest("ingot", row))]
+        deadline = time.monotonic() + self.options.timeout
         with ThreadPoolExecutor(self.options.jobs) as pool:
-            list(pool.map(lambda pair: pair[1].check(["f16"]), contests))
+            list(pool.map(lambda pair: pair[1].check(["f16"], deadline), contests))
         for row, contest in contests:
             with self.step([row], "with copies"):
                 result = contest.measure(self.runs(row))
@@ -260,26 +327,17 @@ class Benchmark:
                 row.tuned = self.bench(row) | {"search": search}
                 self.say(f"{row.title}, tuned: {row.tuned['median_ms']:.3f} ms")
 
-    def start_torch(self, name: str, modes: list[str]) -> PeerProcess:
-        words = [name, str(self.options.batch), *modes]
-        return PeerProcess("torch_peer.py", words, self.options.work / f"{name}.log")
-
     def run(self) -> None:
         options = self.options
         options.work.mkdir(parents=True, exist_ok=True)
-        modes = [peer for peer in options.peers if peer in TORCH_PEERS and not options.no_timing]
-        names = dict.fromkeys(row.name for row in self.rows_against_torch() if modes)
-        started = {name: self.start_torch(name, modes) for name in names}
+        started = [] if options.no_timing else self.start_torch()
         self.export_and_check()
         if options.no_timing:
             return
-        ready = {}
-        for name, peer in started.items():
-            with self.step([r for r in self.rows_against_torch() if r.name == name], "PyTorch"):
-                peer.read(options.timeout)
-                ready[name] = peer
+        self.save()
+        ready = [entry for entry in started if self.await_torch(entry)]
         timings = [partial(self.time, row) for row in self.rows]
-        timings += [partial(self.time_torch, name, peer, modes) for name, peer in ready.items()]
+        timings += [partial(self.time_torch, entry) for entry in ready]
         timings += [partial(self.time_portable, *pair) for pair in self.contests]
         # Models share kernels, so nothing is tuned until every untuned time is taken.
         tunable = [row for row in self.rows if options.tune and row.device != "cpu"]
@@ -288,10 +346,6 @@ class Benchmark:
             timing()
             self.save()
         self.time_with_copies()
-
-    @property
-    def results(self) -> Results:
-        return Results(self.present, self.options.threads, self.rows)
 
     def save(self) -> None:
         """Also called on the way, so that a run that is cut short leaves what it measured."""
@@ -312,10 +366,16 @@ def main() -> int:
             benchmark = Benchmark(options, Path(cache))
         except CommandError as error:
             sys.exit(f"cannot run ingot: {error}")
+        if options.resume and options.json.exists():
+            try:
+                benchmark.results.resume(Results.read([options.json]))
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                sys.exit(f"cannot resume from {options.json}: {error}")
         benchmark.run()
     benchmark.save()
-    print(f"\n{benchmark.results.text()}")
-    return 1 if any(row.failures for row in benchmark.rows) else 0
+    if benchmark.rows:
+        print(f"\n{benchmark.results.text()}")
+    return int(benchmark.has_failed)
 
 
 if __name__ == "__main__":

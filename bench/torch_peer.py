@@ -1,38 +1,40 @@
-"""Times one model in PyTorch, in float16 on CUDA: torch_peer.py NAME BATCH MODE...
+"""Times one model in one of PyTorch's modes, in float16: torch_peer.py NAME BATCH MODE DEVICE
 
-It prints a line when it is ready, reads a number of runs, and prints each mode's median in JSON.
+Every mode is captured in a CUDA graph, which leaves no Python in the timed path. It reports its
+error when it is ready, reads a number of runs, and reports their median.
 """
 
-import contextlib
-import json
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import models
 import numpy as np
 import torch
-from command import relative_error
-from peers import TORCH_PEERS, median_ms
+import torch._inductor.config
+from command import CommandError, relative_error
+from peers import Report, median_ms, run_as_peer
 
 Step = Callable[[], Any]
+Model = Callable[[torch.Tensor], Any]
+# These two leave the capture to us. The other modes' own graphs pay for guards and input copies.
+COMPILE_MODES = {"frozen": "default", "autotuned": "max-autotune-no-cudagraphs"}
 # Of float16 against float32. PyTorch rounds after every operator, so it gets more room than Ingot.
 MAX_ERROR = 5e-2
 
 
-def first_output(result: Any) -> np.ndarray:
-    return np.asarray((result[0] if isinstance(result, tuple) else result).float().cpu())
+def on_host(result: Any) -> list[np.ndarray]:
+    return [x.float().cpu().numpy() for x in (result if isinstance(result, tuple) else (result,))]
 
 
-def load(name: str, batch: int) -> tuple[Callable[[torch.Tensor], Any], torch.Tensor, np.ndarray]:
-    """The model and its input in float16, and its answer in float32."""
+def load(name: str, batch: int, device: str) -> tuple[Model, torch.Tensor, list[np.ndarray]]:
+    """The model and its input in float16, and its outputs in float32."""
     if name.startswith("product_"):
         size = int(name.removeprefix("product_"))
-        a, b = torch.rand(2, size, size, device="cuda").half() * 2 - 1
-        return lambda x: x @ b.T, a, first_output(a.float() @ b.T.float())
-    model, sample = models.build(name).cuda(), models.sample_input(name, batch).cuda()
-    expected = first_output(model(sample))
+        a, b = torch.rand(2, size, size, device=device).half() * 2 - 1
+        return lambda x: x @ b.T, a, on_host(a.float() @ b.T.float())
+    model, sample = models.build(name).to(device), models.sample_input(name, batch).to(device)
+    expected = on_host(model(sample))
     if sample.is_floating_point():
         sample = sample.half()
     if sample.ndim == 4:
@@ -41,6 +43,8 @@ def load(name: str, batch: int) -> tuple[Callable[[torch.Tensor], Any], torch.Te
 
 
 def captured(step: Step) -> Step:
+    """Replays the step and waits for it. The caller keeps alive the tensors that it reads."""
+    torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
             step()
@@ -51,45 +55,32 @@ def captured(step: Step) -> Step:
 
     def replay() -> Any:
         graph.replay()
+        torch.cuda.synchronize()
         return result
 
     return replay
 
 
-def prepare(
-    mode: str, model: Callable[[torch.Tensor], Any], sample: torch.Tensor, expected: np.ndarray
-) -> Step:
-    function = torch.compile(model, mode="reduce-overhead") if mode == "compile" else model
-    step = captured(lambda: function(sample)) if mode == "graph" else lambda: function(sample)
-
-    def step_and_wait() -> None:
-        step()
-        torch.cuda.synchronize()
-
-    for _ in range(3):  # torch.compile records its graphs in the first calls
-        step_and_wait()
-    if not (error := relative_error(first_output(step()), expected)) <= MAX_ERROR:
-        raise ArithmeticError(f"the error of {mode} is {error:.2e}")
-    return step_and_wait
-
-
-@torch.no_grad()
-def main() -> None:
-    name, batch, *modes = sys.argv[1:]
+@torch.no_grad()  # freezing applies only without gradients
+def serve(report: Report) -> None:
+    name, batch, mode, device = sys.argv[1:]
     torch.set_num_threads(2)
     torch.backends.cudnn.benchmark = True
-    steps = {}
-    with contextlib.redirect_stdout(sys.stderr):
-        model, sample, expected = load(name, int(batch))
-        for mode in sorted(modes, key=TORCH_PEERS.index):
-            try:
-                steps[mode] = prepare(mode, model, sample, expected)
-            except Exception:  # the other modes are still worth timing
-                traceback.print_exc()
-    print(json.dumps({"modes": list(steps)}), flush=True)
-    runs = int(input())
-    print(json.dumps({mode: median_ms(step, runs) for mode, step in steps.items()}), flush=True)
+    torch._inductor.config.freezing = True
+    model, sample, expected = load(name, int(batch), device)
+    function = torch.compile(model, mode=COMPILE_MODES[mode]) if mode in COMPILE_MODES else model
+
+    def forward() -> Any:
+        return function(sample)
+
+    forward()  # compiles
+    step = captured(forward) if device == "cuda" else forward
+    pairs = zip(on_host(step()), expected, strict=True)
+    if not (error := float(np.max([relative_error(*pair) for pair in pairs]))) <= MAX_ERROR:
+        raise CommandError(f"the error is {error:.2e}")
+    report({"error": error})
+    report({"ms": median_ms(step, int(input()))})
 
 
 if __name__ == "__main__":
-    main()
+    run_as_peer(serve)

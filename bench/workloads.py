@@ -41,6 +41,7 @@ class Product:
     folder: Path
     size: int
     variant: str
+    batch = 1
 
     @property
     def name(self) -> str:
