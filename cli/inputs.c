@@ -172,11 +172,13 @@ static ingot_status decode(const file_contents *file, const options *given,
 }
 
 static ingot_status read_input(const char *path, const options *given,
-                               const ingot_value_info *input, array *values, ingot_error *error)
+                               const ingot_value_info *input, array *values, bool *has_picture,
+                               ingot_error *error)
 {
     file_contents file;
     ingot_status status = read_file(path, &file, error);
     if (status == INGOT_OK) {
+        *has_picture |= is_picture(&file);
         status = decode(&file, given, input, values, error);
         if (status != INGOT_OK)
             set_error(error, status, "%s, for input '%s': %s", path, input->name, error->message);
@@ -239,22 +241,33 @@ static ingot_status make_up(const ingot_model *model, array *inputs, size_t inde
     return INGOT_OK;
 }
 
+static bool has_steps(const picture_options *steps)
+{
+    return steps->resize.rank || steps->crop.rank || steps->scale != 0 || steps->mean.count ||
+           steps->std.count || steps->imagenet;
+}
+
 static ingot_status fill_inputs(const options *given, const ingot_model *model, const char **paths,
                                 const char **shapes, array *inputs, ingot_error *error)
 {
     const size_t count = ingot_model_input_count(model);
+    bool has_picture = false;
     TRY(assign(model, &input_side, &given->inputs, paths, error));
     TRY(assign(model, &input_side, &given->shapes, shapes, error));
     for (size_t i = 0; i < count; i++) {
         const ingot_value_info *input = ingot_model_input(model, i);
         TRY(declare(input, shapes[i], &inputs[i], error));
         if (paths[i])
-            TRY(read_input(paths[i], given, input, &inputs[i], error));
+            TRY(read_input(paths[i], given, input, &inputs[i], &has_picture, error));
         else if (given->command == RUN)
             return FAIL(error, INGOT_INVALID_INPUT,
                         "input '%s' (%s %s) is missing; give it with -i %s=FILE", input->name,
                         ingot_type_name(input->type), declared_shape(input).text, input->name);
     }
+    if (given->inputs.count && !has_picture && has_steps(&given->picture))
+        return FAIL(error, INGOT_INVALID_ARGUMENT,
+                    "--resize, --crop, --scale, --mean, --std and --imagenet apply to pictures, "
+                    "and no input is a PNG or JPEG file");
     for (size_t i = 0; i < count; i++) {
         if (!paths[i])
             TRY(make_up(model, inputs, i, error));

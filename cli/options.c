@@ -334,9 +334,12 @@ static ingot_status check_combination(const options *parsed, const bool *is_give
             return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' has no option --%s", name,
                         rows[row].name);
     }
+    /* The self-test has a model and settings of its own. */
     const bool wants_model = parsed->command != VERIFY || parsed->inputs.count ||
                              parsed->shapes.count || parsed->fetched.count ||
-                             parsed->expected.count || parsed->fp32_nodes.count;
+                             parsed->expected.count || parsed->fp32_nodes.count || parsed->method ||
+                             parsed->data_files.count || parsed->precision || parsed->no_fusion ||
+                             parsed->parametric;
     if (*commands[parsed->command].operand && wants_model && !parsed->model)
         return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs a %s file", name,
                     parsed->command == METAL_PACK ? "SPIR-V" : "model");
@@ -356,6 +359,13 @@ static text_list *list_of(options *parsed, const option_row *row)
     return (void *)((char *)parsed + row->offset);
 }
 
+/* One set of steps serves every picture, so a second value would replace the first for all. */
+static bool is_picture_step(const option_row *row)
+{
+    return row->argument && row->offset >= AT(picture) &&
+           row->offset < AT(picture) + sizeof(picture_options);
+}
+
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error)
 {
     *parsed = (options){.command = NO_COMMAND, .debug_level = DEFAULT_DEBUG_LEVEL};
@@ -372,6 +382,9 @@ ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *
             TRY(take_operand(optarg, parsed, error));
         else if (!row)
             return refuse_option(argv[optind - 1], error);
+        else if (is_given[row - rows] && is_picture_step(row))
+            return FAIL(error, INGOT_INVALID_ARGUMENT,
+                        "--%s is given twice, but one value serves every picture", row->name);
         else if (!row->kind->parse(optarg, (char *)parsed + row->offset))
             return FAIL(error, INGOT_INVALID_ARGUMENT, "--%s takes %s, not '%s'", row->name,
                         row->kind->expectation, optarg);

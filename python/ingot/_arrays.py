@@ -74,7 +74,9 @@ def from_numbers(value: object, dtype: np.dtype[Any] | None, what: str) -> Array
         return dense(array)
     if array.size and array.dtype.kind not in _HOLDS[dtype.kind]:
         raise InputError(f"{what} holds {array.dtype} numbers, but must be {dtype}")
-    converted = array.astype(dtype, order="C")
-    if dtype.kind in "iu" and (converted != array).any():
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype, order="C")
+    is_lost = converted != array if dtype.kind in "iu" else np.isinf(converted) != np.isinf(array)
+    if is_lost.any():
         raise InputError(f"{what} holds numbers that are out of range for {dtype}")
     return converted

@@ -67,9 +67,9 @@ def _index(indices: Operand) -> Use:
 
 def _sliding(strides: Pair, padding: Pair, dilations: Pair, layout: Layout) -> dict[str, Any]:
     return {
-        "strides": _repeat(strides, 2),
+        "strides": tuple(_nonzero("a stride", x) for x in _repeat(strides, 2)),
         "padding": _repeat(padding, 4),
-        "dilations": _repeat(dilations, 2),
+        "dilations": tuple(_nonzero("a dilation", x) for x in _repeat(dilations, 2)),
         "layout": _layout(layout),
     }
 
@@ -165,7 +165,8 @@ class Operators(abc.ABC, Generic[Result, Results]):
     ) -> Result:
         """The weights are [filters, C / groups, H, W], or [filters, H, W, C / groups] for NHWC."""
         options = _sliding(strides, padding, dilations, layout)
-        return self._op("conv2d", Use(x), Use(weights), Use(bias), groups=groups, **options)
+        options.update(groups=_nonzero("groups", groups))
+        return self._op("conv2d", Use(x), Use(weights), Use(bias), **options)
 
     def depthwise_conv2d(
         self,
@@ -341,6 +342,8 @@ class Operators(abc.ABC, Generic[Result, Results]):
 
     def embedding(self, table: Operand, indices: Operand, *, zeros_at: int | None = None) -> Result:
         """The index `zeros_at` gives zeros in the place of its row."""
+        if zeros_at == -1:  # which the C library takes for no row at all
+            raise UsageError("zeros_at cannot be -1; give the last row's number")
         options = {} if zeros_at is None else {"zeroes_padding": True, "padding_idx": zeros_at}
         return self._op("embedding", Use(table), _index(indices), **options)
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 import enum
+import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ._arrays import Array
 from ._device import Device, Precision, devices
+from ._errors import UsageError
 from ._model import Source, load
 from ._signature import ValueInfo
 
@@ -17,6 +19,13 @@ _PROVIDERS = {
     "cpu": "CPUExecutionProvider",
 }
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+# These only tune ONNX Runtime's own machinery, so no answer depends on them.
+_IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+_IDLE_CPU_OPTIONS = ("arena_extend_strategy", "enable_cpu_mem_arena", "use_arena")
+_IDLE_CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "memory.", "ep.")
+# This one has such a prefix, but chooses the weights.
+_WEIGHTS_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -31,10 +40,21 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+class _Options:
+    """Takes its fields and ONNX Runtime's other settings. Python would take any name silently."""
+
+    _idle_settings: ClassVar[tuple[str, ...]] = ("log_verbosity_level", "logid")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not hasattr(type(self), name) and name not in self._idle_settings:
+            raise AttributeError(f"{type(self).__name__} has no setting {name!r}")
+        super().__setattr__(name, value)
+
+
 @dataclasses.dataclass
-class SessionOptions:
-    """Only `intra_op_num_threads` has an effect. ONNX Runtime's other settings, which tune its own
-    machinery, can be set and are ignored."""
+class SessionOptions(_Options):
+    """Only `intra_op_num_threads` has an effect. ONNX Runtime's other settings can be set, since
+    they only tune its own machinery. Any other name is an error."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -42,15 +62,34 @@ class SessionOptions:
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     log_severity_level: int = -1
 
+    _idle_settings = (
+        *_Options._idle_settings,
+        *("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse", "enable_profiling"),
+        *("execution_order", "optimized_model_filepath", "profile_file_prefix"),
+        *("use_deterministic_compute", "use_per_session_threads"),
+    )
+
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Ignored."""
+        """Accepts the entries that tune ONNX Runtime's own machinery, and refuses any other."""
+        if key == _WEIGHTS_FOLDER_KEY or not key.startswith(_IDLE_CONFIG_PREFIXES):
+            raise UsageError(f"Ingot cannot honour the session config entry {key!r}")
 
 
 @dataclasses.dataclass
-class RunOptions:
-    """Accepted and ignored."""
+class RunOptions(_Options):
+    """A run does not start while `terminate` is set. The other settings have no effect."""
 
     log_severity_level: int = -1
+    terminate: bool = False
+
+    _idle_settings = (*_Options._idle_settings, "only_execute_path_to_fetches")
+
+
+def _check_options(name: str, options: object, kind: type) -> None:
+    """ONNX Runtime's own objects may hold initializers or adapters, and do not show them."""
+    if not isinstance(options, kind):
+        given = f"{type(options).__module__}.{type(options).__name__}"
+        raise TypeError(f"{name} must be an ingot.{kind.__name__}, not {given}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,44 +119,66 @@ def get_device() -> str:
     return "GPU" if any(info.is_gpu for info in devices()) else "CPU"
 
 
-def _device_for(providers: Sequence[Any] | None) -> str:
-    """The first provider decides. One that Ingot lacks, such as CUDA's, means the best device."""
-    first = providers[0] if providers else None
-    name = first[0] if isinstance(first, tuple) else first
-    return next((kind for kind, provider in _PROVIDERS.items() if provider == name), "auto")
+def _with_options(
+    providers: Sequence[Any] | None, provider_options: Sequence[Mapping[str, Any]] | None
+) -> list[tuple[str, Mapping[str, Any]]]:
+    """Each provider's name and options, from either of ONNX Runtime's two forms."""
+    given = [providers] if isinstance(providers, str) else list(providers or ())
+    if not provider_options:
+        return [(x, {}) if isinstance(x, str) else (x[0], x[1]) for x in given]
+    if len(provider_options) != len(given) or not all(isinstance(x, str) for x in given):
+        raise UsageError("provider_options must hold one dict for each name in providers")
+    return list(zip(given, provider_options, strict=True))
+
+
+def _device_of(provider: str, options: Mapping[str, Any]) -> str:
+    """A provider that Ingot lacks, such as CUDA's, means the best device. Its options describe
+    machinery that is not here, unless they are Ingot's keywords in the wrong place."""
+    kind = next((kind for kind, name in _PROVIDERS.items() if name == provider), "auto")
+    known = _IDLE_CPU_OPTIONS if kind == "cpu" else ("device_id",)
+    for key in options:
+        if key in inspect.signature(load).parameters:
+            raise UsageError(f"{key!r} is a keyword of InferenceSession, not a provider's option")
+        if kind != "auto" and key not in known:
+            raise UsageError(f"{provider} has no option {key!r}; it has {', '.join(known)}")
+    return f"{kind}:{options['device_id']}" if kind != "auto" and "device_id" in options else kind
 
 
 class InferenceSession:
-    """As `onnxruntime.InferenceSession`. `device` and `precision` are Ingot's own, and `device`
+    """As `onnxruntime.InferenceSession`. It also takes each keyword of `ingot.load`, and `device`
     overrides `providers`. The underlying `Model` is `model`."""
 
     def __init__(
         self,
         path_or_bytes: Source,
-        sess_options: Any = None,
+        sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         device: Device | str | None = None,
         precision: Precision = "model",
-        **ignored: Any,
+        **keywords: Any,
     ) -> None:
-        device = device or _device_for(providers)
-        if (
-            sess_options is not None
-            and sess_options.intra_op_num_threads > 0
-            and isinstance(device, str)
-        ):
-            device = Device(device, threads=sess_options.intra_op_num_threads)
-        self.model = load(path_or_bytes, device, precision=precision)
+        wanted = [_device_of(*pair) for pair in _with_options(providers, provider_options)]
+        device = device or (wanted[0] if wanted else "auto")
+        if sess_options is not None:
+            _check_options("sess_options", sess_options, SessionOptions)
+            if sess_options.intra_op_num_threads > 0 and isinstance(device, str):
+                device = Device(device, threads=sess_options.intra_op_num_threads)
+        keywords = {key: x for key, x in keywords.items() if key not in _IDLE_KEYWORDS}
+        self.model = load(path_or_bytes, device, precision=precision, **keywords)
 
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: Any = None,
+        run_options: RunOptions | None = None,
     ) -> list[Array]:
         """With no names, it returns every output."""
+        if run_options is not None:
+            _check_options("run_options", run_options, RunOptions)
+            if run_options.terminate:
+                raise UsageError("the run was not started, because run_options.terminate is set")
         return list(self.model.run(input_feed, output_names or None))
 
     def get_inputs(self) -> list[NodeArg]:

@@ -39,9 +39,15 @@ void ig_operator_check(ig_arena *arena, const ig_operator *op, const ig_node *no
     for (size_t i = 0; i < node->attribute_count; i++) {
         const char *name = node->attributes[i].name;
         /* Tools keep their own notes in attributes that begin with two underscores. */
-        if (ig_find_word(op->attributes, name) < 0 && strncmp(name, "__", 2) != 0)
+        if (!strncmp(name, "__", 2))
+            continue;
+        if (ig_find_word(op->attributes, name) < 0)
             ig_raise(arena, INGOT_INVALID_MODEL, "it takes no attribute '%s' in opset %" PRId64,
                      name, node->type->version);
+        for (size_t earlier = 0; earlier < i; earlier++) {
+            if (!strcmp(node->attributes[earlier].name, name))
+                ig_raise(arena, INGOT_INVALID_MODEL, "attribute '%s' is given twice", name);
+        }
     }
 }
 

@@ -25,6 +25,38 @@ void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *na
     }
 }
 
+/* A float16 package no longer has the float32 weights that such a node asks for. */
+static void refuse_halved_weights(ig_arena *arena, const ig_model *model, const bool *keeps)
+{
+    bool *is_constant = IG_NEW(arena, bool, model->values.count);
+    bool *is_rounded = IG_NEW(arena, bool, model->values.count);
+    for (size_t id = 0; id < model->values.count; id++) {
+        const ig_weights *weights = model->values.items[id].weights;
+        is_constant[id] = weights != NULL;
+        is_rounded[id] = weights && weights->is_halved;
+    }
+    for (size_t n = 0; n < model->nodes.count; n++) {
+        const ig_node *node = model->nodes.items[n];
+        bool reads_only_constants = true, reads_rounded = false;
+        for (size_t i = 0; i < node->uses.count; i++) {
+            reads_only_constants &= is_constant[node->uses.items[i]];
+            reads_rounded |= is_rounded[node->uses.items[i]];
+        }
+        if (keeps[n] && reads_rounded)
+            ig_raise(arena, INGOT_INVALID_INPUT,
+                     "node '%s' cannot be kept in fp32, because %s holds its weights as float16; "
+                     "name it when you compile the package from the original model",
+                     node->name, model->source);
+        for (size_t i = 0; reads_only_constants && i < node->outputs.count; i++) {
+            ig_id id = node->outputs.items[i];
+            if (id == IG_NO_VALUE)
+                continue;
+            is_constant[id] = true;
+            is_rounded[id] = reads_rounded;
+        }
+    }
+}
+
 static void choose_nodes(void *context)
 {
     ingot_program *program = context;
@@ -35,6 +67,8 @@ static void choose_nodes(void *context)
     bool *keeps = IG_NEW(&program->arena, bool, model->nodes.count);
     ig_find_nodes(&program->arena, model, program->options.fp32_nodes,
                   program->options.fp32_node_count, keeps);
+    if (stored && program->options.fp32_node_count > 0)
+        refuse_halved_weights(&program->arena, model, keeps);
     if (stored)
         ig_find_nodes(&program->arena, model, stored->fp32_nodes, stored->fp32_node_count, keeps);
     program->keeps_fp32 = keeps;
