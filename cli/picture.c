@@ -1,5 +1,6 @@
 #include "picture.h"
 
+#include "picture_header.h"
 #include "text.h"
 
 #include <limits.h>
@@ -61,21 +62,73 @@ static ingot_status find_layout(const extents *shape, layout *axes, ingot_error 
     return INGOT_OK;
 }
 
+/* How to get the upright picture from the stored one: flip it, and then transpose it. */
+typedef struct turn {
+    bool flips_x, flips_y, transposes;
+} turn;
+
+/* By EXIF orientation. */
+static const turn turns[] = {
+    [1] = {false, false, false}, [2] = {true, false, false}, [3] = {true, true, false},
+    [4] = {false, true, false},  [5] = {false, false, true}, [6] = {false, true, true},
+    [7] = {true, true, true},    [8] = {true, false, true},
+};
+
+/* Each stored pixel has `step` samples, and the image takes the first ones. */
+static void fill_planes(planes *image, const stbi_us *samples, area stored, int step, turn how)
+{
+    image->size = how.transposes ? (area){stored.width, stored.height} : stored;
+    const size_t pixels = pixels_in(stored), channels = (size_t)image->channels;
+    image->data = allocate_zeroed(pixels * channels, sizeof(float));
+    for (int y = 0; y < stored.height; y++) {
+        const size_t row = (size_t)(how.flips_y ? stored.height - 1 - y : y);
+        for (int x = 0; x < stored.width; x++, samples += step) {
+            const size_t column = (size_t)(how.flips_x ? stored.width - 1 - x : x);
+            const size_t place =
+                how.transposes ? column * stored.height + row : row * stored.width + column;
+            /* 8-bit values arrive multiplied by 257. */
+            for (size_t c = 0; c < channels; c++)
+                image->data[c * pixels + place] = (float)samples[c] / 257;
+        }
+    }
+}
+
+/* Alpha is the last of each pixel's `step` samples. */
+static bool is_opaque(const stbi_us *samples, area size, int step)
+{
+    for (size_t i = 1; i <= pixels_in(size); i++) {
+        if (samples[i * (size_t)step - 1] != UINT16_MAX)
+            return false;
+    }
+    return true;
+}
+
 static ingot_status decode(const file_contents *file, planes *image, ingot_error *error)
 {
     if (file->size > INT_MAX)
         return FAIL(error, INGOT_LIMIT_EXCEEDED, "a picture file must be smaller than 2 GiB");
-    /* 8-bit values arrive multiplied by 257. */
-    stbi_us *samples =
-        stbi_load_16_from_memory((const stbi_uc *)file->data, (int)file->size, &image->size.width,
-                                 &image->size.height, NULL, image->channels);
+    const picture_header header = read_picture_header(file);
+    if (header.has_unknown_inks)
+        return FAIL(
+            error, INGOT_UNSUPPORTED,
+            "the JPEG has four components, and does not say that they are CMYK; save it as RGB");
+    /* Apple's tools write a kind of PNG in BGR order, with the colour multiplied by alpha. */
+    stbi_convert_iphone_png_to_rgb(1);
+    stbi_set_unpremultiply_on_load(1);
+    const bool drops_alpha = image->channels < 4 && file_starts_with(file, "\x89PNG");
+    const int step = image->channels + drops_alpha;
+    area stored = {0};
+    stbi_us *samples = stbi_load_16_from_memory((const stbi_uc *)file->data, (int)file->size,
+                                                &stored.width, &stored.height, NULL, step);
     if (!samples)
         return FAIL(error, INGOT_INVALID_INPUT, "the picture is damaged or truncated (%s)",
                     stbi_failure_reason() ? stbi_failure_reason() : "no reason given");
-    const size_t pixels = pixels_in(image->size), channels = (size_t)image->channels;
-    image->data = allocate_zeroed(pixels * channels, sizeof(float));
-    for (size_t i = 0; i < pixels * channels; i++)
-        image->data[i % channels * pixels + i / channels] = (float)samples[i] / 257;
+    if (header.has_damaged_exif)
+        print_notice("warning: the picture's EXIF data is damaged, so it is taken to be upright");
+    if (drops_alpha && !is_opaque(samples, stored, step))
+        print_notice("the model takes no alpha, so it sees the colours under the picture's "
+                     "transparent pixels");
+    fill_planes(image, samples, stored, step, turns[header.orientation]);
     stbi_image_free(samples);
     return INGOT_OK;
 }
