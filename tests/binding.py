@@ -235,6 +235,9 @@ class Runner(Handle):
     def reset(self):
         call("runner_reset", self.handle)
 
+    def seed(self, seed):
+        call("runner_seed", self.handle, c.c_uint64(seed))
+
     def execute(self, inputs=()):
         """Runs, and leaves the outputs on the device."""
         self.set_inputs(inputs)

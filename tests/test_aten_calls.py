@@ -56,10 +56,13 @@ class Method:
         self.call(name, *arguments, out, out)
         return outs
 
-    def run(self, target, outputs):
+    def program(self, outputs):
         plan = {0: "forward", 2: self.values, 3: ints(*self.inputs), 4: ints(*outputs)}
         plan |= {5: [{2: self.instructions}], 6: self.operators}
-        return target.run(flatbuffer((0, [plan], []), b"ET12"), self.feeds)
+        return flatbuffer((0, [plan], []), b"ET12")
+
+    def run(self, target, outputs):
+        return target.run(self.program(outputs), self.feeds)
 
 
 class Slot(int):
@@ -83,6 +86,7 @@ CASES = [
     case("rsub.Scalar_out", X, 1.5, 2, gives=1.5 - 2 * X),
     case("masked_fill.Scalar_out", X, X[0] < -1, 9, gives=np.where(X[0] < -1, 9, X)),
     case("native_dropout.out", X, 0.5, False, gives=(X, np.ones(X.shape, bool))),
+    case("native_dropout.out", X, 1.0, True, gives=(0 * X, np.zeros(X.shape, bool))),
     case("isnan.out", i64([1, 2]), gives=[False, False]),
     case("sign.out", X > 0, gives=X > 0),
     case("pow.Tensor_Scalar_out", X + 3, -0.5, gives=(X + 3) ** -0.5),
@@ -138,8 +142,27 @@ def test_a_range_that_counts_down_from_a_computed_number(cpu):
     assert_agrees(method.run(cpu, [out])[0], expected)
 
 
+def test_random_operators_draw_afresh_in_each_run(target):
+    method, ones = Method(), np.ones(40_000, f32)
+    outputs = [
+        *method.call_into([ones], "rand.out", [ones.size]),
+        *method.call_into([np.float16(ones)], "rand.out", [ones.size]),
+        *method.call_into([ones], "randn.out", [ones.size]),
+        *method.call_into([ones, ones > 0], "native_dropout.out", ones, 0.75, True),
+    ]
+    runner = target.runner(method.program(outputs))
+    runner.seed(1)
+    first, second = runner.run(method.feeds), runner.run(method.feeds)
+    assert all((a != b).mean() > 0.3 for a, b in zip(first, second, strict=True))
+    uniform, half, normal, dropped, mask = second
+    assert min(uniform.min(), half.min()) >= 0 and max(uniform.max(), half.max()) < 1
+    np.testing.assert_array_equal(dropped, 4 * mask)
+    moments = uniform.mean(), uniform.var(), normal.mean(), normal.std(), mask.mean()
+    np.testing.assert_allclose(moments, [0.5, 1 / 12, 0, 1, 0.25], atol=0.02)
+
+
 WRONG_CALLS = {
-    "export the model in eval mode": ("native_dropout.out", X, 0.5, True),
+    "the probability is 1.5": ("native_dropout.out", X, 1.5, True),
     "sizes [2, 2] are too few": ("avg_pool3d.out", IMAGE, [2, 2]),
     "cannot be pooled to [0, 1]": ("_adaptive_avg_pool2d.out", IMAGE, [0, 1]),
     "the interpolation 3": ("grid_sampler_2d.out", IMAGE, IMAGE, 3, 0, False),

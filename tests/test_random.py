@@ -1,6 +1,10 @@
-"""Random operators: the generator's published answers, and each operator's distribution."""
+"""Random operators: the generator's published answers, distributions, and sequences of runs."""
+
+import concurrent.futures
+import pickle
 
 import binding
+import ingot as package
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -28,7 +32,9 @@ def threefry(key, counter):
 def draw(target, op, *inputs, **attributes):
     net = Net(22)
     names = net.node(op, *map(net.input, inputs), **attributes)
-    return target.run(net.model(*np.atleast_1d(names)), net.feeds)
+    runner = target.runner(net.model(*np.atleast_1d(names)))
+    runner.seed(0)  # so that no test of a distribution fails by chance
+    return runner.run(net.feeds)
 
 
 def test_the_reference_gives_the_published_answer():
@@ -39,9 +45,10 @@ def test_the_reference_gives_the_published_answer():
 @pytest.mark.parametrize("f16", [False, True])
 def test_every_device_draws_the_same_bits(target, f16):
     net = Net()
-    (y,) = target.run(net.model(net.RandomUniform(shape=[10, 100], seed=1.5)), [], f16)
-    words, _ = threefry((f32(1.5).view(np.uint32), 0), (np.arange(1000), 0))
-    np.testing.assert_array_equal(y.ravel(), ((words >> 9) + 0.5) / 2**23)
+    runner = target.runner(net.model(net.RandomUniform(shape=[10, 100], seed=1.5)), f16)
+    for run in range(3):
+        words, _ = threefry((f32(1.5).view(np.uint32), run), (np.arange(1000), 0))
+        np.testing.assert_array_equal(runner.run()[0].ravel(), ((words >> 9) + 0.5) / 2**23)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, f32, np.float64])
@@ -95,4 +102,174 @@ def test_each_turn_of_a_loop_draws_anew(cpu):
     rows = net.Loop(
         np.int64(5), None, body=helper.make_graph([drawing], "body", [turn, go], [go, y])
     )
-    assert len(np.unique(cpu.run(net.model(rows), [])[0])) == 20
+    runner = cpu.runner(net.model(rows))
+    assert len(np.unique([runner.run(), runner.run()])) == 40
+
+
+# ---- From run to run ----
+
+
+def every_operator():
+    """Each output has 256 elements. A seed is given to every other node."""
+    net, half = Net(22), np.full(256, 0.5, f32)
+    outputs = []
+    for seed in {}, {"seed": 7.0}:
+        outputs += [
+            net.RandomUniform(shape=[256], **seed),
+            net.RandomNormal(shape=[256], **seed),
+            net.RandomUniformLike(half, **seed),
+            net.RandomNormalLike(half, **seed),
+            net.Bernoulli(half, **seed),
+            net.Multinomial(f32([[0, 0, 0, 0]]), sample_size=256, **seed),
+            net.Dropout(half, f32(0.5), np.True_, **{k: int(v) for k, v in seed.items()}),
+        ]
+    return net.model(*outputs)
+
+
+def noise(**seed):
+    net = Net()
+    return net.model(net.RandomUniform(shape=[16], **seed))
+
+
+def differ(first, second):
+    return [not np.array_equal(a, b) for a, b in zip(first, second, strict=True)]
+
+
+def test_each_run_draws_afresh_with_the_same_plan(target):
+    runner = target.runner(every_operator())
+    first, pipelines = runner.run(), runner.plan.pipelines
+    runner.reset()
+    second, third = runner.run(), runner.run()
+    assert all(differ(first, second) + differ(second, third) + differ(first, third))
+    assert (runner.plan.plans, runner.plan.pipelines) == (1, pipelines)
+    assert runner.plan.host_node_count == 0
+
+
+def test_a_thousand_calls_draw_each_class_equally(target):
+    net = Net()
+    runner = target.runner(net.model(net.Multinomial(net.input(f32([[0, 0, 0, 0]])))))
+    draws = [runner.run(net.feeds)[0].item() for _ in range(1000)]
+    assert all(150 < count < 350 for count in np.bincount(draws, minlength=4))  # 7 deviations
+
+
+def test_only_seeded_nodes_repeat_in_another_runner(cpu):
+    one = cpu.runner(every_operator())
+    other = binding.Runner(one.program)
+    for _ in range(2):
+        assert differ(one.run(), other.run()) == [True] * 7 + [False] * 7
+
+
+def test_a_runners_seed_restarts_the_sequence_on_any_device(cpu, target):
+    expected, runner = cpu.runner(noise()), target.runner(noise())
+    runner.run()
+    for each in expected, runner:
+        each.seed(2**64 - 1)
+    for _ in range(3):
+        np.testing.assert_array_equal(runner.run(), expected.run())
+
+
+def test_a_runners_seed_changes_every_node(cpu):
+    runner, results = cpu.runner(every_operator()), []
+    for seed in 0, 1:
+        runner.seed(seed)
+        results.append(runner.run())
+    assert all(differ(*results))
+
+
+def test_a_failed_run_and_a_dry_run_use_up_no_numbers(target):
+    net = Net()
+    model = net.model(net.Gather(net.RandomUniform(shape=[4, 8], seed=1.0), net.input([0])))
+    steady, troubled = target.runner(model), target.runner(model)
+    for _ in range(2):
+        with pytest.raises(binding.IngotError, match="out of range"):
+            troubled.run([[9]])
+        troubled.prepare([[1]])
+        np.testing.assert_array_equal(troubled.run([[1]]), steady.run([[1]]))
+
+
+def test_a_branch_that_draws_after_a_condition_is_read_back(target):
+    def branch(node):
+        result = helper.make_tensor_value_info("y", TensorProto.FLOAT, [4])
+        return helper.make_graph([node], "branch", [], [result])
+
+    net = Net()
+    drawing = branch(helper.make_node("RandomUniform", [], ["y"], shape=[4], seed=1.5))
+    plain = branch(helper.make_node("Identity", [net.operand(np.zeros(4, f32))], ["y"]))
+    choice = net.If(net.input(np.True_), then_branch=drawing, else_branch=plain)
+    runner = target.runner(net.model(choice))
+    for run, draws in enumerate([False, True, True, False, True]):
+        words, _ = threefry((f32(1.5).view(np.uint32), run), (np.arange(4), 0))
+        expected = ((words >> 9) + 0.5) / 2**23 * draws
+        np.testing.assert_array_equal(runner.run([np.bool_(draws)])[0], expected)
+
+
+def test_a_shape_that_is_drawn_agrees_with_the_numbers(target):
+    net = Net()
+    u = net.RandomUniform(shape=[32], seed=2.0)
+    runner = target.runner(net.model(u, net.NonZero(net.Less(u, f32(0.5)))))
+    runs = [runner.run() for _ in range(4)]
+    assert len({places.size for _, places in runs}) > 1
+    for numbers, places in runs:
+        np.testing.assert_array_equal(places, np.nonzero(numbers < 0.5))
+
+
+def test_drawing_beside_a_growing_cache(target):
+    net = Net()
+    past = net.input(np.zeros((0, 4), f32), ["length", 4])
+    runner = target.runner(
+        net.model(net.Concat(past, net.RandomUniform(shape=[1, 4], seed=1.5), axis=0))
+    )
+    runner.set_inputs(net.feeds)
+    runner.link(0, 0)
+    rows = [runner.run()[0] for _ in range(5)][-1]
+    words = [threefry((f32(1.5).view(np.uint32), run), (np.arange(4), 0))[0] for run in range(5)]
+    np.testing.assert_array_equal(rows, ((np.array(words) >> 9) + 0.5) / 2**23)
+
+
+# ---- The seed option ----
+
+
+def calls(model, count=3):
+    return np.array([model() for _ in range(count)])
+
+
+def test_pythons_seed_makes_the_calls_repeatable():
+    source = noise().SerializeToString()
+    model = package.load(source, "cpu", seed=0)
+    sequence = calls(model)
+    assert len(np.unique(sequence, axis=0)) == 3
+    model.reset()
+    runner = package.load(source, "cpu").runner()
+    runner.seed(0)
+    for again in model, runner, model.runner(), pickle.loads(pickle.dumps(model)):
+        np.testing.assert_array_equal(calls(again), sequence)
+    others = [calls(package.load(source, "cpu", seed=s)) for s in (2**64 - 1, None, None)]
+    assert len(np.unique(np.concatenate([sequence, *others]), axis=0)) == 12
+
+
+@pytest.mark.parametrize(
+    ("seed", "error"), [(-1, ValueError), (2**64, ValueError), (1.5, TypeError)]
+)
+def test_python_refuses_a_bad_seed(seed, error):
+    with pytest.raises(error):
+        package.load(noise().SerializeToString(), "cpu", seed=seed)
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+def test_threads_that_share_a_model_never_get_the_same_draw(seed):
+    net = Net()
+    source = net.model(net.RandomUniform(shape=[100_000], seed=1.0)).SerializeToString()
+    model = package.load(source, "cpu", seed=seed)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: model()[:8].tobytes(), range(40)))) == 40
+
+
+def test_verifying_and_tuning_pin_the_numbers(device_id):
+    net = Net()
+    noisy = net.Add(net.input(np.ones((8, 16), f32)), net.RandomNormal(shape=[8, 16]))
+    source = net.model(net.MatMul(noisy, np.eye(16, dtype=f32))).SerializeToString()
+    model = package.load(source, device_id, seed=5)
+    assert package.load(source, device_id).verify(net.feeds, runs=3).passed
+    runner = model.runner()
+    runner.tune(net.feeds, seconds=0.1)
+    np.testing.assert_allclose(runner(net.feeds), model(net.feeds), atol=1e-5)

@@ -237,6 +237,10 @@ typedef struct ingot_compile_options {
      * results are stored as float32, and their kernels use no matrix units. */
     const char *const *fp32_nodes;
     size_t fp32_node_count;
+    /* With `has_seed`, each runner starts as if ingot_runner_seed had been given `seed`. It belongs
+     * to the program: a package does not store it. */
+    bool has_seed;
+    uint64_t seed;
 } ingot_compile_options;
 
 /* Kernels are generated when shapes are known: here if the model's are all fixed, else in
@@ -303,6 +307,13 @@ INGOT_API ingot_status ingot_runner_link_cache(ingot_runner *runner,
 /* Gives each state its initial value, and each linked input the value that it started from. Links
  * and plans stay. */
 INGOT_API ingot_status ingot_runner_reset(ingot_runner *runner, ingot_error *error);
+
+/* ---- Random numbers ---- */
+
+/* Random operators draw new numbers in each run; a run that fails uses up none. This restarts the
+ * runner's sequence of runs: the same seed then gives the same numbers, on any device. With no
+ * seed, only nodes that have a seed of their own repeat their sequence in another runner. */
+INGOT_API ingot_status ingot_runner_seed(ingot_runner *runner, uint64_t seed, ingot_error *error);
 
 /* ---- Looking inside ---- */
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import tempfile
 import threading
@@ -14,7 +15,7 @@ from . import _core
 from ._arrays import Array, from_numbers
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, UsageError
-from ._runner import Action, Runner
+from ._runner import Action, Runner, check_seed
 from ._signature import Inputs, Runnable, Values
 from ._tensor import as_array
 from ._tuning import Progress, Tuning
@@ -34,12 +35,14 @@ class Settings:
     precision: Precision
     splits_sums: bool = True
     fp32_nodes: tuple[str, ...] = ()
+    seed: int | None = None
 
     def options(self) -> dict[str, Any]:
         return {
             "precision": precision_code(self.precision),
             "flags": 0 if self.splits_sums else _NO_SPLIT_SUMS,
             "fp32_nodes": self.fp32_nodes,
+            "seed": self.seed,
         }
 
 
@@ -47,7 +50,7 @@ class Model(Runnable):
     """A model compiled for a device. `ingot.load` and `Graph.compile` make one.
 
     Any number of threads may call it at once, each run taking a runner from its pool. A model with
-    states has one runner, so that each call sees the last one's state, and calls take turns.
+    states or a seed has one runner, so that each call follows from the last, and calls take turns.
     """
 
     def __init__(self, handle: _core.Handle, settings: Settings) -> None:
@@ -68,7 +71,9 @@ class Model(Runnable):
             _core.program_declare_shapes(self._program, forms)
         self._convert = functools.partial(self._inputs.operand, device, True)
         self._idle: list[_core.Handle] = []
-        self._turn = threading.Lock() if self.states else contextlib.nullcontext()
+        self._runner_numbers = itertools.count()
+        is_serial = self.states or self._settings.seed is not None
+        self._turn = threading.Lock() if is_serial else contextlib.nullcontext()
         self._process = os.getpid()
 
     def _survive_fork(self) -> None:
@@ -82,13 +87,20 @@ class Model(Runnable):
             )
         self._compile(Device("cpu", **self.device._settings))
 
+    def _add_runner(self) -> _core.Handle:
+        runner = _core.runner_create(self._program)
+        # Nodes with their own seed would repeat the first runner's numbers in each of the others.
+        if next(self._runner_numbers) > 0:
+            _core.runner_seed(runner, int.from_bytes(os.urandom(8), "little"))
+        return runner
+
     def _run(self, inputs: tuple[Any, ...], outputs: tuple[int, ...], resident: bool) -> list[Any]:
         self._survive_fork()
         with self._turn:
             try:
                 runner = self._idle.pop()
             except IndexError:
-                runner = _core.runner_create(self._program)
+                runner = self._add_runner()
             try:
                 return _core.runner_act(
                     runner, Action.RUN_ONCE, inputs, self._convert, outputs, resident
@@ -142,10 +154,11 @@ class Model(Runnable):
         return Model(_core.model_expose(self._handle, names), self._settings)
 
     def reset(self) -> None:
-        """Frees the memory that calls have used, and so gives the states their initial values."""
+        """Frees the memory that calls have used, and so restarts the states and any seed."""
         self._survive_fork()
         with self._turn:
             self._idle.clear()
+            self._runner_numbers = itertools.count()
 
     def declare_shapes(self, /, *shapes: Any, **named: Sequence[int]) -> None:
         """Compiles kernels for exactly these input shapes, which beat those for free extents."""
@@ -206,6 +219,7 @@ def load(
     *,
     precision: Precision = "model",
     fp32_nodes: str | Sequence[str] = (),
+    seed: int | None = None,
     method: str | None = None,
     data: FilePath | Sequence[FilePath] = (),
 ) -> Model:
@@ -213,7 +227,8 @@ def load(
 
     With the "f16" precision, floats are stored as float16 and products use matrix units. Inputs and
     outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`
-    picks one of a .pte file's, and `data` names its .ptd files.
+    picks one of a .pte file's, and `data` names its .ptd files. Random operators draw new numbers
+    in each call, and a `seed` makes that sequence of calls repeatable.
     """
     paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
     if isinstance(source, bytes | bytearray | memoryview):
@@ -226,4 +241,5 @@ def load(
                 raise
             raise MissingFileError(str(error)) from None
     kept = (fp32_nodes,) if isinstance(fp32_nodes, str) else tuple(fp32_nodes)
-    return Model(handle, Settings(device, precision, fp32_nodes=kept))
+    seed = None if seed is None else check_seed(seed)
+    return Model(handle, Settings(device, precision, fp32_nodes=kept, seed=seed))

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -73,6 +74,13 @@ class Plan:
     tuned_dispatches: int
     live_scratch_bytes: int
     stored_pipelines: int = 0
+
+
+def check_seed(seed: int) -> int:
+    seed = operator.index(seed)
+    if not 0 <= seed < 2**64:
+        raise ValueError(f"a seed must be from 0 to 2**64 - 1, not {seed}")
+    return seed
 
 
 class _Turn:
@@ -170,6 +178,11 @@ class Runner(Runnable):
         """Gives states and linked inputs the values that they started with."""
         with self._turn as runner:
             _core.runner_reset(runner)
+
+    def seed(self, seed: int) -> None:
+        """Restarts the random operators: the runs that follow draw the same for the same seed."""
+        with self._turn as runner:
+            _core.runner_seed(runner, check_seed(seed))
 
     # ---- Memory and plans ----
 

@@ -248,5 +248,9 @@ int parse_compile_options(PyObject *dict, void *result)
     options->size = sizeof *options;
     options->fp32_nodes = kept.items;
     options->fp32_node_count = kept.count;
-    return is_parsed;
+    PyObject *seed = is_parsed ? PyDict_GetItemString(dict, "seed") : NULL;
+    options->has_seed = seed && seed != Py_None;
+    if (options->has_seed)
+        options->seed = PyLong_AsUnsignedLongLong(seed);
+    return is_parsed && !PyErr_Occurred();
 }

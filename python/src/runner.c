@@ -217,6 +217,13 @@ static PyObject *runner_link_cache(PyObject *module, PyObject *args)
 
 /* ---- Memory and plans ---- */
 
+static PyObject *runner_seed(PyObject *module, PyObject *args)
+{
+    unsigned long long seed;
+    PARSE_RUNNER("K", &seed);
+    return none_if(CALL(module, ingot_runner_seed, runner.pointer, seed));
+}
+
 static PyObject *runner_set_memory_cap(PyObject *module, PyObject *args)
 {
     long long bytes;
@@ -292,6 +299,7 @@ PyMethodDef runner_functions[] = {FUNCTION(runner_create, METH_O),
                                   FUNCTION(runner_act, METH_VARARGS),
                                   FUNCTION(runner_poll, METH_O),
                                   FUNCTION(runner_reset, METH_O),
+                                  FUNCTION(runner_seed, METH_VARARGS),
                                   FUNCTION(runner_trim, METH_O),
                                   FUNCTION(runner_bind_output, METH_VARARGS),
                                   FUNCTION(runner_get_state, METH_VARARGS),

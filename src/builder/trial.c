@@ -108,9 +108,11 @@ static void infer_results(ig_graph_trial *trial, ig_operation *operation, ig_mar
         const ingot_value_info *input = &model->inputs[k];
         inputs[k] = ig_input(i.g, input->type, input->rank, input->shape, k);
     }
+    ingot_tensor key = ig_random_key_form();
+    i.host.random.key = ig_input(i.g, key.type, key.rank, key.shape, model->input_count);
     ig_lower(i.g, model, inputs, outputs, &i.host);
 
-    bool reads_constants = true;
+    bool reads_constants = !i.host.random.is_used;
     for (size_t k = 0; k < operation->locals.count; k++) {
         const ig_slot *operand = operation->locals.items[k].operand;
         reads_constants &= !operand || operand->is_constant;

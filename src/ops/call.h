@@ -12,9 +12,10 @@ typedef struct ig_call ig_call;
 enum { IG_MANY = -1 };
 
 enum {
-    IG_TAKES_FLOATS = 1,   /* its first input must hold floats */
-    IG_TAKES_OMITTED = 2,  /* any input may be omitted, and the lowering checks */
-    IG_TAKES_SEQUENCES = 4 /* any input may be a sequence, and the lowering checks */
+    IG_TAKES_FLOATS = 1,    /* its first input must hold floats */
+    IG_TAKES_OMITTED = 2,   /* any input may be omitted, and the lowering checks */
+    IG_TAKES_SEQUENCES = 4, /* any input may be a sequence, and the lowering checks */
+    IG_TAKES_RANDOM_KEY = 8 /* it may draw random numbers */
 };
 
 /* A table has a row for each version of an operator that differs in meaning or in form, oldest
@@ -40,9 +41,10 @@ typedef struct ig_surroundings {
                 const ig_tensor **outputs);
     const ig_model *model;
     struct ig_growth *growth; /* null unless a cache is linked */
-    uint64_t work;            /* nodes and subgraphs lowered */
-    uint32_t *visits;         /* for each of the model's nodes */
-    ig_table past_loops;      /* for ig_note_trips: from a node's origin to what it did */
+    struct ig_random_source *random;
+    uint64_t work;       /* nodes and subgraphs lowered */
+    uint32_t *visits;    /* for each of the model's nodes */
+    ig_table past_loops; /* for ig_note_trips: from a node's origin to what it did */
     /* For ig_onnx_packed_bits: from a value to the one that it is a view of. */
     ig_table type_sources;
 } ig_surroundings;

@@ -80,6 +80,16 @@ ingot_status ig_check_operators(const ig_model *model, ingot_error *error)
     return status;
 }
 
+bool ig_may_draw(ig_arena *arena, const ig_model *model)
+{
+    const ig_operator **rows = find_operators(arena, model);
+    for (size_t i = 0; i < model->op_types.count; i++) {
+        if (rows[i] && (rows[i]->takes & IG_TAKES_RANDOM_KEY))
+            return true;
+    }
+    return false;
+}
+
 /* ---- Lowering ---- */
 
 typedef struct binding {
@@ -272,7 +282,7 @@ static void lower_model(void *context)
 void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs,
               const ig_tensor **outputs, ig_host *host)
 {
-    lowering l = {{evaluate, run_subgraph, model, .growth = host->growth},
+    lowering l = {{evaluate, run_subgraph, model, .growth = host->growth, .random = &host->random},
                   g,
                   model,
                   host,

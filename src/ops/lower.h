@@ -4,6 +4,7 @@
 
 #include "graph/tensor.h"
 #include "model/model.h"
+#include "ops/random.h"
 
 /* How a lowering learns the elements of a value that decides a shape. Both calls return them in
  * aligned memory that outlasts the lowering, or raise. */
@@ -15,10 +16,14 @@ typedef struct ig_host {
     const void *(*fetch)(struct ig_host *host, ig_value *value, ig_value *const *live,
                          size_t live_count);
     struct ig_growth *growth; /* if it has marked any of the inputs; else null */
+    ig_random_source random;  /* needs a key if ig_may_draw says so */
 } ig_host;
 
 /* Fails with INGOT_UNSUPPORTED, listing every operator that cannot be lowered with its count. */
 IG_MUST_CHECK ingot_status ig_check_operators(const ig_model *model, ingot_error *error);
+
+/* Whether any of its operators can draw random numbers. */
+bool ig_may_draw(ig_arena *arena, const ig_model *model);
 
 /* Takes a tensor for each of the model's inputs and states, and gives one for each output and
  * state, of the declared type. What it raises names the node. Equal inputs and equal answers from

@@ -65,7 +65,7 @@ USES = [
         update_rule="linear",
     ),
     *use("RotaryEmbedding", IMAGE, Fed(3, 2), Fed(3, 2), i64([[0, 1, 2, 1]]), interleaved=1),
-    *aten("zeros.out ones.out", i64([2, 3])),
+    *aten("zeros.out ones.out rand.out randn.out", i64([2, 3])),
     *aten("rsub.Scalar_out", ROWS, f32(2), f32(1)),
     *aten("masked_fill.Scalar_out", ROWS, FLAGS, f32(2)),
     *aten("native_dropout.out", ROWS, f32(0.5), np.False_, results=2),

@@ -118,14 +118,6 @@ static const ig_tensor *lower_is_special(ig_aten *a)
     return a->variant == IG_OP_IS_NAN ? x : ig_binary_number(a->g, IG_OP_EQ, x, INFINITY);
 }
 
-static const ig_tensor *lower_dropout(ig_aten *a)
-{
-    if (ig_aten_int(a, 2, true) && ig_aten_real(a, 1, 0) != 0)
-        ig_unsupported(a->g, "dropping at random is not supported; export the model in eval mode");
-    a->out[1] = ig_filled(a->g, INGOT_BOOL, 1, a->in[0]->rank, a->in[0]->shape);
-    return a->in[0];
-}
-
 /* ---- Arithmetic ---- */
 
 static const ig_tensor *combine(const ig_aten *a, ig_op op, const ig_tensor *x, const ig_tensor *y)
@@ -345,7 +337,6 @@ const ig_aten_row ig_aten_elementwise[] = {
     {"logit.out", lower_logit, "Tx", 0},
     {"elu.out", lower_elu, "Txxx", 0},
     {"glu.out", lower_glu, "Tx", 0},
-    {"native_dropout.out", lower_dropout, "TXx", 0},
 
     {NUMBER("ceil"), lower_to_integer, "T", IG_OP_CEIL},
     {NUMBER("round"), lower_to_integer, "T", IG_OP_ROUND},

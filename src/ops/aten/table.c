@@ -165,9 +165,9 @@ static const ig_tensor *run_row(ig_call *call)
 const ig_aten_row *ig_aten_find(const char *name)
 {
     static const ig_aten_row *const families[] = {
-        ig_aten_shapes,    ig_aten_elementwise, ig_aten_products,
-        ig_aten_constants, ig_aten_indexing,    ig_aten_reductions,
-        ig_aten_images,    ig_aten_quantized,   ig_aten_attention};
+        ig_aten_shapes,    ig_aten_elementwise, ig_aten_products, ig_aten_constants,
+        ig_aten_indexing,  ig_aten_reductions,  ig_aten_images,   ig_aten_quantized,
+        ig_aten_attention, ig_aten_random};
     for (size_t i = 0; i < IG_COUNT(families); i++) {
         for (const ig_aten_row *row = families[i]; row->names; row++) {
             if (ig_find_word(row->names, name) >= 0)
@@ -190,6 +190,8 @@ const ig_operator *ig_aten_operator_from(ig_arena *arena, const ig_op_type *type
                              IG_MANY,
                              "types shape items text order half",
                              .takes = IG_TAKES_OMITTED};
+    for (const ig_aten_row *drawing = ig_aten_random; drawing->names; drawing++)
+        made->op.takes |= row == drawing ? IG_TAKES_RANDOM_KEY : 0;
     made->row = row;
     return &made->op;
 }

@@ -4,17 +4,20 @@
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
 
-/* A node with no seed takes its place in the model for one. Each turn of a loop draws anew. */
-static ig_draw start_draw(const ig_call *call, ig_attribute_kind seed_kind, ingot_type type,
-                          int rank, const int64_t *shape)
+/* Null if the node has none. */
+static const uint64_t *seed_of(const ig_call *call, ig_attribute_kind kind)
 {
-    const ig_attribute *given = ig_find_attribute(call, "seed", seed_kind);
-    uint64_t seed = !given                          ? IG_BIT(63) | call->node->origin
-                    : seed_kind == IG_ATTRIBUTE_INT ? (uint64_t)given->ints[0]
-                                                    : ig_float_bits((float)given->floats[0]);
-    if (!ig_type_is_float(type))
-        ig_invalid(call->g, "it draws floats, not %s", ingot_type_name(type));
-    return (ig_draw){seed, call->visit, ig_compute_type(type), rank, shape};
+    const ig_attribute *given = ig_find_attribute(call, "seed", kind);
+    if (!given)
+        return NULL;
+    uint64_t seed = kind == IG_ATTRIBUTE_INT ? (uint64_t)given->ints[0]
+                                             : ig_float_bits((float)given->floats[0]);
+    return IG_COPY(call->g->arena, uint64_t, &seed, 1);
+}
+
+static ig_draw start_draw(const ig_call *call, ingot_type type, int rank, const int64_t *shape)
+{
+    return (ig_draw){call, seed_of(call, IG_ATTRIBUTE_FLOAT), type, rank, shape};
 }
 
 enum { UNIFORM, NORMAL };
@@ -29,12 +32,12 @@ static const ig_tensor *lower_random(ig_call *call)
         ig_need_attribute(call, "shape", IG_ATTRIBUTE_INTS);
     ig_expect_within_limits(g, shape.count, shape.items);
     ingot_type type = ig_onnx_type_attribute(call, "dtype", like ? like->type : INGOT_FLOAT32);
-    ig_draw draw = start_draw(call, IG_ATTRIBUTE_FLOAT, type, (int)shape.count, shape.items);
+    ig_draw draw = start_draw(call, type, (int)shape.count, shape.items);
     bool is_normal = call->op->variant == NORMAL;
     double shift = ig_float_attribute(call, is_normal ? "mean" : "low", 0);
     double scale = is_normal ? ig_float_attribute(call, "scale", 1)
                              : ig_float_attribute(call, "high", 1) - shift;
-    const ig_tensor *y = (is_normal ? ig_random_normal : ig_random_uniform)(g, draw);
+    const ig_tensor *y = (is_normal ? ig_random_normal : ig_random_uniform)(draw);
     return ig_cast(g, ig_plus(g, ig_times(g, y, scale), shift), type);
 }
 
@@ -42,8 +45,7 @@ static const ig_tensor *lower_bernoulli(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *p = ig_widen(g, call->inputs[0]);
-    const ig_tensor *u =
-        ig_random_uniform(g, start_draw(call, IG_ATTRIBUTE_FLOAT, p->type, p->rank, p->shape));
+    const ig_tensor *u = ig_random_uniform(start_draw(call, p->type, p->rank, p->shape));
     ingot_type type = ig_onnx_type_attribute(call, "dtype", call->inputs[0]->type);
     return ig_cast(g, ig_binary(g, IG_OP_LT, u, p), type);
 }
@@ -59,8 +61,7 @@ static const ig_tensor *lower_multinomial(ig_call *call)
         ig_invalid(g, "dtype is %s, but must be int32 or int64", ingot_type_name(type));
     const int64_t shape[] = {logits->shape[0], ig_size_attribute(call, "sample_size", 1),
                              logits->shape[1]};
-    const ig_tensor *u =
-        ig_random_uniform(g, start_draw(call, IG_ATTRIBUTE_FLOAT, logits->type, 3, shape));
+    const ig_tensor *u = ig_random_uniform(start_draw(call, logits->type, 3, shape));
     const ig_tensor *noise =
         ig_unary(g, IG_OP_LOG, ig_unary(g, IG_OP_NEG, ig_unary(g, IG_OP_LOG, u)));
     const ig_tensor *noisy = ig_sub(g, ig_insert_axis(g, logits, 1), noise);
@@ -90,28 +91,29 @@ static double dropout_ratio(const ig_call *call)
 static const ig_tensor *lower_dropout(ig_call *call)
 {
     ig_graph *g = call->g;
-    const ig_tensor *x = call->inputs[0], *is_kept = ig_filled(g, INGOT_BOOL, 1, x->rank, x->shape);
-    double ratio = dropout_ratio(call);
-    if (ratio > 0) {
-        ig_draw draw = start_draw(call, IG_ATTRIBUTE_INT, x->type, x->rank, x->shape);
-        is_kept = ig_number_binary(g, IG_OP_LE, ratio, ig_random_uniform(g, draw));
-        x = ig_times(g, ig_mul(g, x, ig_cast(g, is_kept, x->type)), 1 / (1 - ratio));
-    }
+    const ig_tensor *is_kept;
+    const ig_tensor *x = ig_dropout(call, seed_of(call, IG_ATTRIBUTE_INT), call->inputs[0],
+                                    dropout_ratio(call), &is_kept);
     call->outputs[1] = ig_cast(g, is_kept, call->node->type->version < 10 ? x->type : INGOT_BOOL);
     return x;
 }
 
 /* clang-format off */
 const ig_operator ig_onnx_random[] = {
-    {"Bernoulli", 15, lower_bernoulli, {1, 1}, .attributes = "dtype seed"},
-    {"Dropout", 1, lower_dropout, {1, 1}, 2, .attributes = "is_test ratio"},
+    {"Bernoulli", 15, lower_bernoulli, {1, 1}, 1, "dtype seed", .takes = IG_TAKES_RANDOM_KEY},
+    {"Dropout", 1, lower_dropout, {1, 1}, 2, "is_test ratio", .takes = IG_TAKES_RANDOM_KEY},
     {"Dropout", 7, lower_dropout, {1, 1}, 2, .attributes = "ratio"},
-    {"Dropout", 12, lower_dropout, {1, 3}, 2, .attributes = "seed"},
-    {"Multinomial", 7, lower_multinomial, {1, 1}, .attributes = "dtype sample_size seed"},
-    {"RandomNormal", 1, lower_random, {0, 0}, 1, "dtype mean scale seed shape", .variant = NORMAL},
-    {"RandomNormalLike", 1, lower_random, {1, 1}, 1, "dtype mean scale seed", .variant = NORMAL},
-    {"RandomUniform", 1, lower_random, {0, 0}, 1, "dtype high low seed shape", .variant = UNIFORM},
-    {"RandomUniformLike", 1, lower_random, {1, 1}, 1, "dtype high low seed", .variant = UNIFORM},
+    {"Dropout", 12, lower_dropout, {1, 3}, 2, "seed", .takes = IG_TAKES_RANDOM_KEY},
+    {"Multinomial", 7, lower_multinomial, {1, 1}, 1, "dtype sample_size seed",
+     .takes = IG_TAKES_RANDOM_KEY},
+    {"RandomNormal", 1, lower_random, {0, 0}, 1, "dtype mean scale seed shape", NORMAL,
+     IG_TAKES_RANDOM_KEY},
+    {"RandomNormalLike", 1, lower_random, {1, 1}, 1, "dtype mean scale seed", NORMAL,
+     IG_TAKES_RANDOM_KEY},
+    {"RandomUniform", 1, lower_random, {0, 0}, 1, "dtype high low seed shape", UNIFORM,
+     IG_TAKES_RANDOM_KEY},
+    {"RandomUniformLike", 1, lower_random, {1, 1}, 1, "dtype high low seed", UNIFORM,
+     IG_TAKES_RANDOM_KEY},
     {0}
 };
 /* clang-format on */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ops/random.h"
+
 static const ig_model *model_of(const ig_variant *variant)
 {
     return variant->program->model->model;
@@ -17,7 +19,7 @@ size_t ig_carry_source(const ig_variant *variant, size_t slot)
 
 size_t ig_slot_count(const ig_variant *variant)
 {
-    return ig_slack_slot(model_of(variant)) + (variant->carry != NULL);
+    return ig_random_slot(variant) + variant->may_draw;
 }
 
 ingot_tensor ig_slot_tensor(const ig_variant *variant, size_t slot, int64_t extents[4])
@@ -27,6 +29,8 @@ ingot_tensor ig_slot_tensor(const ig_variant *variant, size_t slot, int64_t exte
         const ig_texel_map *map = ig_variant_texel_map(variant, slot);
         return map ? ig_texels_of(&map->image, extents) : variant->inputs[slot];
     }
+    if (slot == ig_random_slot(variant))
+        return ig_random_key_form();
     if (slot == ig_slack_slot(model))
         return (ingot_tensor){.type = INGOT_INT32};
     const ingot_value_info *info = &model->states[slot - model->input_count].info;

@@ -41,10 +41,16 @@ typedef struct ig_outcome {
     bool is_kept;          /* it feeds a state or a linked input */
 } ig_outcome;
 
-/* A variant's places are those of the inputs, then of the states, and last of the slack. */
+/* A variant's places are those of the inputs, then of the states, then of the slack if it has a
+ * carry, and last of the random key if it may draw. */
 static inline size_t ig_slack_slot(const ig_model *model)
 {
     return model->input_count + model->state_count;
+}
+
+static inline size_t ig_random_slot(const ig_variant *variant)
+{
+    return ig_slack_slot(variant->program->model->model) + (variant->carry != NULL);
 }
 
 /* 1 + the root that feeds an input or a state, or 0. */

@@ -1,6 +1,7 @@
 /* The public calls on programs, and their cache of variants. */
 #include <stdlib.h>
 
+#include "ops/lower.h"
 #include "runtime/checks.h"
 #include "runtime/program/carry.h"
 #include "runtime/program/fp32_nodes.h"
@@ -110,6 +111,7 @@ static void adopt_inputs(void *context)
         carry->inputs = IG_COPY(arena, ig_carried, carry->inputs, count);
         variant->carry = carry;
     }
+    variant->may_draw = ig_may_draw(arena, model);
     place_inputs(variant);
 }
 

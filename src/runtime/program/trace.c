@@ -108,6 +108,7 @@ static ig_segment *add_segment(tracer *t, const ig_segment *draft)
     ig_segment *segment = IG_COPY(&variant->arena, ig_segment, draft, 1);
     ig_segment **siblings = t->current ? &t->current->first_child : &variant->first;
     segment->answer = t->answer;
+    segment->may_draw = t->host.random.is_used;
     segment->next_sibling = *siblings;
     segment->first_free = t->current ? t->current->plan->results_end : variant->inputs_end;
     plan(t, segment);
@@ -183,6 +184,7 @@ static void trace(void *context)
     const ig_tensor **outputs =
         IG_NEW(arena, const ig_tensor *, model->output_count + model->state_count);
     t->host.growth = variant->carry ? &t->carrier.growth : NULL;
+    t->host.random.key = variant->may_draw ? inputs[ig_random_slot(variant)] : NULL;
     uint64_t start = ig_now_ns();
     ig_lower(g, model, inputs, outputs, &t->host);
     ig_log(&variant->program->device->logger, INGOT_LOG_TRACE, "lowered to %zu values in %.2f ms",

@@ -40,6 +40,7 @@ typedef struct ig_segment {
     ig_dispatch *dispatches;
     uint64_t first_free; /* the workspace below this is not the segment's to write */
     bool has_checks;
+    bool may_draw; /* it may read the random key */
 
     /* The last segment's roots are the outputs and the states' new values. Another's first root is
      * the value to read back. */
@@ -66,6 +67,7 @@ typedef struct ig_variant {
     /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
     const ig_texel_map *texel_maps;
     const struct ig_carry *carry; /* null with no links */
+    bool may_draw;                /* it has a place for the random key */
     const ig_place *input_places;
     uint64_t inputs_end;
     ig_segment *first;

@@ -33,6 +33,7 @@ ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner, 
         return ig_out_of_memory(error);
     ig_retain(&program->references);
     made->program = program;
+    ig_runner_start_random(made);
     ingot_status status = equip(made, error);
     if (status == INGOT_OK)
         *runner = made;
@@ -248,6 +249,7 @@ ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
     ig_runner_disconnect(runner);
     runner->is_in_flight = runner->is_abandoned = false;
     runner->is_planned = runner->has_run = status == INGOT_OK && is_wanted;
+    runner->random.runs += runner->has_run;
     return is_wanted ? status : INGOT_OK;
 }
 

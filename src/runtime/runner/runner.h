@@ -38,6 +38,13 @@ typedef struct ig_runner_output {
     bool is_taken; /* the caller takes it as a device tensor, so runs write it into the pool */
 } ig_runner_output;
 
+/* Where a runner is in its sequence of random numbers. */
+typedef struct ig_random_state {
+    uint64_t for_seeded_nodes, for_other_nodes; /* as ig_random_key's, in the first run */
+    uint64_t runs;                              /* that have succeeded since then */
+    bool is_on_device;                          /* the current run has uploaded its key */
+} ig_random_state;
+
 struct ingot_runner {
     ingot_program *program;
     atomic_bool is_in_call;
@@ -52,6 +59,7 @@ struct ingot_runner {
     struct ig_keeper *keeper; /* null with no states and no links */
     bool keeps_variant;       /* its plan is one segment, and no shape has changed since */
     ig_host_buffer answer;
+    ig_random_state random;
 
     /* The last run: the segments that it went through, and each dispatch's time if it was timed. */
     ig_variant *variant;
@@ -102,6 +110,15 @@ IG_MUST_CHECK ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *
 /* Waits for the run in flight, if there is one, and gives its outcome. If the wait is cancelled,
  * so is the run, but it stays in flight until a later call has waited for it. */
 IG_MUST_CHECK ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error);
+
+/* ---- random.c ---- */
+
+/* Starts a new runner's sequence, from the program's seed if it has one. */
+void ig_runner_start_random(ingot_runner *runner);
+/* Starts a sequence that is the same each time, even if the options have no seed. */
+void ig_runner_pin_random(ingot_runner *runner, const ingot_compile_options *options);
+/* Uploads the run's key, if the latest segment of the path is the first to need it. */
+IG_MUST_CHECK ingot_status ig_runner_connect_random(ingot_runner *runner, ingot_error *error);
 
 /* ---- report.c ---- */
 

@@ -122,7 +122,7 @@ ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error)
         IG_TRY(connect_input(runner, i, error));
     for (size_t i = 0; i < model->output_count && segment->outputs; i++)
         IG_TRY(connect_output(runner, segment, i, error));
-    return INGOT_OK;
+    return ig_runner_connect_random(runner, error);
 }
 
 void ig_runner_consume_inputs(ingot_runner *runner, bool has_started)

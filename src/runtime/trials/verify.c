@@ -37,6 +37,7 @@ static void use_program(verifier *v, ingot_program *program)
 {
     ingot_runner_release(v->runner);
     check(v, ingot_runner_create(program, &v->runner, &v->error));
+    ig_runner_pin_random(v->runner, &v->program->options);
     for (size_t i = 0; i < program->model->model->input_count; i++)
         check(v, ingot_runner_set_input(v->runner, i, &v->inputs[i], &v->error));
 }
@@ -49,6 +50,7 @@ static void run(verifier *v)
 static void reset(verifier *v)
 {
     check(v, ingot_runner_reset(v->runner, &v->error));
+    ig_runner_pin_random(v->runner, &v->program->options);
 }
 
 static ingot_tensor output(verifier *v, size_t index)
