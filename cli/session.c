@@ -61,8 +61,7 @@ ingot_status load_model(const options *given, ingot_model **model, ingot_error *
                                         .log = choose_log(given),
                                         .method = given->method,
                                         .data_paths = given->data_files.items,
-                                        .data_path_count = given->data_files.count,
-                                        .checks_all_weights = given->command == INSPECT};
+                                        .data_path_count = given->data_files.count};
     TRY(ingot_model_load_file(given->model, &loading, model, error));
     if (given->command != RUN || given->fetched.count == 0)
         return INGOT_OK;

@@ -149,9 +149,17 @@ def jump(condition, destination):
     return np.uint8(4), (condition, destination)
 
 
-def built(values, instructions, output=1, buffers=(), operator="aten::mul", overload="out"):
+def built(
+    values,
+    instructions,
+    output=1,
+    buffers=(),
+    operator="aten::mul",
+    overload="out",
+    input_shape=(3,),
+):
     """With no extended header and no segments. Value 0 is the input."""
-    plan = {0: "forward", 2: [tensor(0), *values], 3: ints(0), 4: ints(output)}
+    plan = {0: "forward", 2: [tensor(0, input_shape), *values], 3: ints(0), 4: ints(output)}
     plan |= {5: [{2: instructions}], 6: [(operator, overload)]}
     return flatbuffer((0, [plan], [(data,) for data in buffers]), b"ET12")
 

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #if defined(_WIN32)
@@ -43,7 +42,7 @@ bool ig_read_variable(const char *name, char *value, size_t size)
     return found;
 }
 
-static int open_to_read(const char *path)
+int ig_file_open_to_read(const char *path)
 {
     wchar_t *wide = ig_wide_text(path);
     int descriptor = wide ? _wopen(wide, O_RDONLY | O_BINARY | O_NOINHERIT) : -1;
@@ -74,36 +73,44 @@ static char *resolve(const char *path)
     return NULL;
 }
 
-static size_t mapping_alignment(void)
+static char *make_absolute(const char *path)
 {
-    SYSTEM_INFO system;
-    GetSystemInfo(&system);
-    return system.dwAllocationGranularity;
+    wchar_t *wide = ig_wide_text(path), *full = wide ? _wfullpath(NULL, wide, 0) : NULL;
+    int size = full ? WideCharToMultiByte(CP_UTF8, 0, full, -1, NULL, 0, NULL, NULL) : 0;
+    char *result = size ? malloc((size_t)size) : NULL;
+    if (result)
+        WideCharToMultiByte(CP_UTF8, 0, full, -1, result, size, NULL, NULL);
+    free(wide);
+    free(full);
+    return result;
 }
 
-static void *map(int descriptor, uint64_t offset, size_t size)
+int ig_file_duplicate(int descriptor)
 {
-    HANDLE file = (HANDLE)_get_osfhandle(descriptor);
-    HANDLE mapping = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
-    void *start = NULL;
-    if (mapping) {
-        start = MapViewOfFile(mapping, FILE_MAP_READ, (DWORD)(offset >> 32), (DWORD)offset, size);
-        CloseHandle(mapping);
+    HANDLE self = GetCurrentProcess(), copy;
+    if (descriptor < 0 || !DuplicateHandle(self, (HANDLE)_get_osfhandle(descriptor), self, &copy, 0,
+                                           FALSE, DUPLICATE_SAME_ACCESS)) {
+        errno = EBADF;
+        return -1;
     }
-    if (!start)
-        errno = mapping ? ENOMEM : EACCES;
-    return start;
+    int result = _open_osfhandle((intptr_t)copy, O_RDONLY | O_NOINHERIT);
+    if (result < 0)
+        CloseHandle(copy);
+    return result;
 }
 
-static void unmap(const void *start, size_t size)
+static int64_t read_some(int descriptor, uint64_t offset, void *to, size_t size)
 {
-    (void)size;
-    UnmapViewOfFile(start);
+    OVERLAPPED place = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+    DWORD got = 0, wanted = size < INT32_MAX ? (DWORD)size : INT32_MAX;
+    if (ReadFile((HANDLE)_get_osfhandle(descriptor), to, wanted, &got, &place) ||
+        GetLastError() == ERROR_HANDLE_EOF)
+        return got;
+    errno = EIO;
+    return -1;
 }
 
 #else
-#include <sys/mman.h>
-
 #define SEPARATORS "/"
 
 FILE *ig_file_open(const char *path, const char *mode)
@@ -119,7 +126,7 @@ bool ig_read_variable(const char *name, char *value, size_t size)
     return found;
 }
 
-static int open_to_read(const char *path)
+int ig_file_open_to_read(const char *path)
 {
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -130,22 +137,46 @@ static char *resolve(const char *path)
     return realpath(path, NULL);
 }
 
-static size_t mapping_alignment(void)
+static char *make_absolute(const char *path)
 {
-    return (size_t)sysconf(_SC_PAGESIZE);
+    return resolve(path);
 }
 
-static void *map(int descriptor, uint64_t offset, size_t size)
+int ig_file_duplicate(int descriptor)
 {
-    void *start = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, (off_t)offset);
-    return start == MAP_FAILED ? NULL : start;
+    return fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
 }
 
-static void unmap(const void *start, size_t size)
+static int64_t read_some(int descriptor, uint64_t offset, void *to, size_t size)
 {
-    munmap((void *)start, size);
+    return pread(descriptor, to, size, (off_t)offset);
 }
 #endif
+
+int64_t ig_file_read_at(int descriptor, uint64_t offset, void *to, size_t size)
+{
+    size_t done = 0;
+    while (done < size) {
+        int64_t got = read_some(descriptor, offset + done, (char *)to + done, size - done);
+        if (got == 0)
+            break;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            return -1;
+    }
+    return (int64_t)done;
+}
+
+char *ig_file_absolute_path(const char *path)
+{
+    char *result = make_absolute(path);
+    if (result || errno == ENOMEM)
+        return result;
+    size_t size = strlen(path) + 1;
+    result = malloc(size);
+    return result ? memcpy(result, path, size) : NULL;
+}
 
 size_t ig_folder_length(const char *path)
 {
@@ -189,50 +220,4 @@ bool ig_file_leaves_folder(ig_arena *arena, const char *path, const char *model_
     if (lacks_memory)
         ig_raise(arena, INGOT_OUT_OF_MEMORY, "out of host memory");
     return !stays;
-}
-
-ingot_status ig_file_map_part(int descriptor, uint64_t offset, uint64_t size, ig_bytes *contents,
-                              ingot_error *error)
-{
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0)
-        return ig_fail(error, INGOT_IO_ERROR, "cannot read the file: %s", strerror(errno));
-    if (!S_ISREG(facts.st_mode))
-        return ig_fail(error, INGOT_IO_ERROR, "this is %s, not a file",
-                       S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
-    uint64_t length = (uint64_t)facts.st_size;
-    if (offset > length || size > length - offset)
-        return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "%" PRIu64 " bytes from offset %" PRIu64 " do not fit a file of %" PRIu64,
-                       size, offset, length);
-    if (size == 0)
-        size = length - offset;
-    if (size > SIZE_MAX / 2)
-        return ig_fail(error, INGOT_LIMIT_EXCEEDED, "the file is too large for this address space");
-    *contents = (ig_bytes){0};
-    if (size == 0)
-        return INGOT_OK;
-    size_t before = (size_t)(offset % mapping_alignment());
-    const uint8_t *start = map(descriptor, offset - before, before + (size_t)size);
-    if (!start)
-        return ig_fail(error, INGOT_IO_ERROR, "cannot map the file: %s", strerror(errno));
-    *contents = (ig_bytes){start + before, (size_t)size};
-    return INGOT_OK;
-}
-
-ingot_status ig_file_map(const char *path, ig_bytes *contents, ingot_error *error)
-{
-    int descriptor = open_to_read(path);
-    if (descriptor < 0)
-        return ig_fail(error, INGOT_IO_ERROR, "cannot open the file: %s", strerror(errno));
-    ingot_status status = ig_file_map_part(descriptor, 0, 0, contents, error);
-    close(descriptor);
-    return status;
-}
-
-void ig_file_unmap(ig_bytes contents)
-{
-    size_t before = (uintptr_t)contents.data % mapping_alignment();
-    if (contents.data)
-        unmap(contents.data - before, before + contents.size);
 }

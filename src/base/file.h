@@ -11,13 +11,16 @@ typedef struct ig_bytes {
     size_t size;
 } ig_bytes;
 
-/* An empty file gives null data. Messages leave it to the caller to name the file. */
-IG_MUST_CHECK ingot_status ig_file_map(const char *path, ig_bytes *contents, ingot_error *error);
-/* A size of 0 means the rest of the file. The mapping outlives the descriptor. */
-IG_MUST_CHECK ingot_status ig_file_map_part(int descriptor, uint64_t offset, uint64_t size,
-                                            ig_bytes *contents, ingot_error *error);
-void ig_file_unmap(ig_bytes contents);
+/* These two give a descriptor that no child process inherits; or -1, with errno set. */
+int ig_file_open_to_read(const char *path);
+int ig_file_duplicate(int descriptor);
+/* The number of bytes read, which is short only at the end of the file; or -1, with errno set.
+ * Any threads may share the descriptor. */
+int64_t ig_file_read_at(int descriptor, uint64_t offset, void *to, size_t size);
 
+/* A path to the same file from any working folder, or failing that a copy. For the caller to free;
+ * null if memory runs out. */
+char *ig_file_absolute_path(const char *path);
 /* Of the path up to and with its last separator. */
 size_t ig_folder_length(const char *path);
 /* Whether symbolic links lead a file out of the folder of the model that names it. One that ends up

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,13 +11,17 @@
 
 #include "base/threads.h"
 
+typedef struct draft {
+    char *name;
+    bool is_named; /* the folder lists it */
+    FILE *stream;
+} draft;
+
 #if defined(_WIN32)
 #include <direct.h>
 #include <io.h>
 #include <windows.h>
 
-/* Microsoft's older C library has no "x". */
-#define CREATE_MODE "wb"
 #define fsync _commit
 
 ig_file_facts ig_file_describe(const char *path)
@@ -74,6 +79,19 @@ void ig_folder_list(const char *path, void (*visit)(void *, const char *), void 
     _wclosedir(folder);
 }
 
+/* It takes its folder's permissions. */
+static bool open_draft(draft *d, const char *path)
+{
+    (void)path;
+    d->stream = ig_file_open(d->name, "wb");
+    return d->is_named = d->stream != NULL;
+}
+
+static bool name_draft(const draft *d)
+{
+    return d->is_named;
+}
+
 static bool move_over(const char *from, const char *to)
 {
     wchar_t *wide_from = ig_wide_text(from), *wide_to = ig_wide_text(to);
@@ -87,8 +105,6 @@ static bool move_over(const char *from, const char *to)
 }
 
 #else
-#define CREATE_MODE "wbx"
-
 ig_file_facts ig_file_describe(const char *path)
 {
     struct stat facts;
@@ -122,22 +138,79 @@ void ig_folder_list(const char *path, void (*visit)(void *, const char *), void 
     closedir(folder);
 }
 
+/* A file that vanishes with its descriptor unless it is linked, which takes /proc; or -1. */
+static int create_nameless(draft *d, mode_t mode)
+{
+#if defined(O_TMPFILE)
+    if (access("/proc/self/fd", X_OK) != 0)
+        return -1;
+    size_t length = ig_folder_length(d->name);
+    char first = d->name[length];
+    d->name[length] = '\0';
+    int descriptor = open(length ? d->name : ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    d->name[length] = first;
+    return descriptor;
+#else
+    (void)d, (void)mode;
+    return -1;
+#endif
+}
+
+/* Only root may give a file away, and some file systems have no modes, so this does what it can. */
+static void copy_permissions(int descriptor, const struct stat *old)
+{
+    mode_t mode = old->st_mode & 0777;
+    /* Another group gets no more than everyone had. */
+    if (fchown(descriptor, old->st_uid, old->st_gid) != 0 &&
+        fchown(descriptor, (uid_t)-1, old->st_gid) != 0)
+        mode &= (mode_t)~S_IRWXG | (mode & S_IRWXO) << 3;
+    fchmod(descriptor, mode);
+}
+
+static bool open_draft(draft *d, const char *path)
+{
+    struct stat old;
+    bool replaces = stat(path, &old) == 0;
+    mode_t mode = replaces ? 0600 : 0666;
+    int descriptor = create_nameless(d, mode);
+    if (descriptor < 0) {
+        descriptor = open(d->name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+        d->is_named = descriptor >= 0;
+    }
+    if (descriptor < 0)
+        return false;
+    if (replaces)
+        copy_permissions(descriptor, &old);
+    d->stream = fdopen(descriptor, "wb");
+    if (!d->stream)
+        close(descriptor);
+    return d->stream != NULL;
+}
+
+static bool name_draft(draft *d)
+{
+    if (d->is_named)
+        return true;
+    char link[40];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fileno(d->stream));
+    return d->is_named = linkat(AT_FDCWD, link, AT_FDCWD, d->name, AT_SYMLINK_FOLLOW) == 0;
+}
+
 static bool move_over(const char *from, const char *to)
 {
     return rename(from, to) == 0;
 }
 #endif
 
-static bool fill_and_close(FILE *stream, ig_fill_fn fill, void *context, bool is_durable)
+static ingot_status cannot_write(const char *path, ingot_error *error)
 {
-    fill(context, stream);
-    bool is_written =
-        !ferror(stream) && fflush(stream) == 0 && (!is_durable || fsync(fileno(stream)) == 0);
-    int cause = errno;
-    if (fclose(stream) != 0)
-        return false;
-    errno = cause;
-    return is_written;
+    return ig_fail(error, INGOT_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
+}
+
+static bool finish_draft(draft *d, bool is_durable)
+{
+    return !ferror(d->stream) && fflush(d->stream) == 0 &&
+           (!is_durable || fsync(fileno(d->stream)) == 0) && name_draft(d);
 }
 
 ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, bool is_durable,
@@ -149,26 +222,31 @@ ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, b
         return ig_fail(error, INGOT_IO_ERROR, "cannot write %s: it is a folder, a pipe or a device",
                        path);
     size_t size = strlen(path) + 64;
-    char *draft = malloc(size);
-    if (!draft)
+    draft d = {.name = malloc(size)};
+    if (!d.name)
         return ig_out_of_memory(error);
     /* The address tells threads apart, and the clock processes that share a number. */
-    snprintf(draft, size, "%s.%ld-%" PRIx64 ".part", path, (long)getpid(),
-             ig_now_ns() ^ (uint64_t)(uintptr_t)draft << 16);
-    ingot_status status = INGOT_OK;
-    FILE *stream = ig_file_open(draft, CREATE_MODE);
-    if (!stream || !fill_and_close(stream, fill, context, is_durable) || !move_over(draft, path))
-        status = ig_fail(error, INGOT_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
-    if (stream && status != INGOT_OK)
-        ig_file_remove(draft);
-    free(draft);
+    snprintf(d.name, size, "%s.%ld-%" PRIx64 ".part", path, (long)getpid(),
+             ig_now_ns() ^ (uint64_t)(uintptr_t)d.name << 16);
+    ingot_status status =
+        open_draft(&d, path) ? fill(context, d.stream, error) : cannot_write(path, error);
+    if (status == INGOT_OK && !finish_draft(&d, is_durable))
+        status = cannot_write(path, error);
+    bool is_closed = d.stream && fclose(d.stream) == 0;
+    if (status == INGOT_OK && !(is_closed && move_over(d.name, path)))
+        status = cannot_write(path, error);
+    if (status != INGOT_OK && d.is_named)
+        ig_file_remove(d.name);
+    free(d.name);
     return status;
 }
 
-static void fill_bytes(void *context, FILE *stream)
+static ingot_status fill_bytes(void *context, FILE *stream, ingot_error *error)
 {
+    (void)error;
     const ig_bytes *bytes = context;
     fwrite(bytes->data, 1, bytes->size, stream);
+    return INGOT_OK;
 }
 
 void ig_file_save(ig_arena *arena, const char *path, ig_bytes contents)

@@ -4,11 +4,14 @@
 
 #include "base/file.h"
 
-/* Writes a file's contents. It need not check each write: the stream remembers a failure. */
-typedef void (*ig_fill_fn)(void *context, FILE *stream);
+/* Writes a file's contents, or fails if it cannot make them. It need not check each write: the
+ * stream remembers a failure. */
+typedef ingot_status (*ig_fill_fn)(void *context, FILE *stream, ingot_error *error);
 
-/* Fills a draft beside `path`, named "PATH.NUMBERS.part", and renames it. A failure leaves the old
- * file. A durable file is on the disk before it takes the old one's place. */
+/* Fills a draft beside `path`, and renames it. A failure leaves the old file and no draft. Where
+ * the system allows, the draft gets its name, "PATH.NUMBERS.part", only once it is whole, so that a
+ * killed process leaves none either. The new file has the old one's permissions. A durable file is
+ * on the disk before it takes the old one's place. */
 IG_MUST_CHECK ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context,
                                            bool is_durable, ingot_error *error);
 

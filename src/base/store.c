@@ -102,11 +102,13 @@ typedef struct entry {
     ig_bytes contents;
 } entry;
 
-static void fill_entry(void *context, FILE *stream)
+static ingot_status fill_entry(void *context, FILE *stream, ingot_error *error)
 {
+    (void)error;
     const entry *e = context;
     fwrite(&e->sum, sizeof e->sum, 1, stream);
     fwrite(e->contents.data, 1, e->contents.size, stream);
+    return INGOT_OK;
 }
 
 /* Entries hold code for a driver, so no other user may write them. */

@@ -11,6 +11,7 @@ enum { COPIES_PER_BYTE = 8 };
 
 typedef struct ig_flat_buffer {
     ig_arena *arena;
+    ig_source *file;
     ig_bytes bytes;
     const char *what;
     uint64_t copied;
@@ -30,9 +31,16 @@ static const uint8_t *place(const flat_buffer *b, uint64_t at, uint64_t size, co
     return b->bytes.data + at;
 }
 
+static const uint8_t *fetch(const flat_buffer *b, uint64_t at, uint64_t size, const char *part)
+{
+    const uint8_t *data = place(b, at, size, part);
+    ig_source_keep(b->arena, b->file, data, (size_t)size, NULL);
+    return data;
+}
+
 static uint64_t number_at(const flat_buffer *b, uint64_t at, size_t width, const char *part)
 {
-    return ig_little_endian(place(b, at, width, part), width);
+    return ig_little_endian(fetch(b, at, width, part), width);
 }
 
 static int64_t as_signed(uint64_t bits, size_t width)
@@ -73,13 +81,18 @@ static const char *string_at(flat_buffer *b, uint64_t at)
     ig_flat_vector text = vector_at(b, at, 1);
     if (number_at(b, text.at + text.count, 1, "a string") != 0)
         damaged(b, "a string", at);
-    return (const char *)b->bytes.data + text.at;
+    return (const char *)ig_flat_elements(text).data;
 }
 
 ig_flat_table ig_flat_root(ig_arena *arena, ig_bytes bytes, const char *what)
 {
+    return ig_flat_root_in(arena, NULL, bytes, what);
+}
+
+ig_flat_table ig_flat_root_in(ig_arena *arena, ig_source *file, ig_bytes bytes, const char *what)
+{
     flat_buffer *b = IG_NEW(arena, flat_buffer, 1);
-    *b = (flat_buffer){arena, bytes, what, 0};
+    *b = (flat_buffer){arena, file, bytes, what, 0};
     return table_at(b, follow(b, 0));
 }
 
@@ -134,10 +147,16 @@ ig_bytes ig_flat_bytes(ig_flat_table table, int slot)
     return ig_flat_elements(ig_flat_list(table, slot, 1));
 }
 
+ig_bytes ig_flat_unread_bytes(ig_flat_table table, int slot)
+{
+    ig_flat_vector list = ig_flat_list(table, slot, 1);
+    return (ig_bytes){list.buffer->bytes.data + list.at, list.count};
+}
+
 const void *ig_flat_struct(ig_flat_table table, int slot, size_t size)
 {
     uint64_t at = field_at(table, slot);
-    return at ? place(table.buffer, at, size, "a struct") : NULL;
+    return at ? fetch(table.buffer, at, size, "a struct") : NULL;
 }
 
 ig_flat_vector ig_flat_list(ig_flat_table table, int slot, size_t width)
@@ -178,7 +197,8 @@ const char *ig_flat_string_at(ig_flat_vector vector, uint64_t index)
 
 ig_bytes ig_flat_elements(ig_flat_vector vector)
 {
-    return (ig_bytes){vector.buffer->bytes.data + vector.at, vector.count * vector.width};
+    size_t size = vector.count * vector.width;
+    return (ig_bytes){fetch(vector.buffer, vector.at, size, "a list"), size};
 }
 
 /* Room for a copy of the vector, with elements of this size. */

@@ -6,6 +6,7 @@
 #ifndef IG_FORMATS_FLATBUFFER_H
 #define IG_FORMATS_FLATBUFFER_H
 
+#include "base/source.h"
 #include "formats/bytes.h"
 
 typedef struct ig_flat_table {
@@ -21,6 +22,8 @@ typedef struct ig_flat_vector {
 
 /* `what` names the buffer in messages, as in "the program". */
 ig_flat_table ig_flat_root(ig_arena *arena, ig_bytes bytes, const char *what);
+/* The same for a buffer in a file. What these calls look at or point to is kept. */
+ig_flat_table ig_flat_root_in(ig_arena *arena, ig_source *file, ig_bytes bytes, const char *what);
 
 bool ig_flat_has(ig_flat_table table, int slot);
 /* `width` is the field's size in bytes. */
@@ -31,6 +34,8 @@ ig_flat_table ig_flat_child(ig_flat_table table, int slot);
 /* These two point into the buffer. */
 const char *ig_flat_string(ig_flat_table table, int slot);
 ig_bytes ig_flat_bytes(ig_flat_table table, int slot);
+/* Only the addresses, for weights and the like: the bytes are not kept. */
+ig_bytes ig_flat_unread_bytes(ig_flat_table table, int slot);
 /* A struct's bytes in the buffer, at any alignment; null if it is absent. */
 const void *ig_flat_struct(ig_flat_table table, int slot, size_t size);
 

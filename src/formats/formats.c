@@ -47,6 +47,8 @@ static const struct {
 /* Null if the file is of no kind in the list. */
 static const char *describe_foreign(ig_bytes file)
 {
+    if (file.size > IG_SOURCE_BLOCK)
+        file.size = IG_SOURCE_BLOCK; /* the rest may not have been read */
     while (file.size > 0 && file.data[0] == '\n') {
         file.data++; /* web pages often begin with blank lines */
         file.size--;
@@ -73,12 +75,32 @@ static format format_of(ig_bytes file)
     return ig_is_executorch(file) ? EXECUTORCH : ONNX;
 }
 
+typedef struct file_part {
+    int descriptor;
+    uint64_t offset, size;
+} file_part;
+
 typedef struct reading {
     ig_model *model;
-    const char *path; /* null for a model given as bytes */
+    const char *path;      /* or null */
+    const file_part *part; /* or null; with neither, `contents` is given */
     ig_bytes contents;
     const ingot_load_options *options;
 } reading;
+
+static void finish_files(ig_model *model)
+{
+    /* Runners read these, and a run reads no file. */
+    for (size_t i = 0; i < model->state_count; i++) {
+        if (model->states[i].initial)
+            ig_weights_keep(&model->arena, model->states[i].initial);
+    }
+    ingot_error error;
+    for (size_t i = 0; i < model->files.count; i++) {
+        if (ig_source_seal(model->files.items[i], &error) != INGOT_OK)
+            ig_raise_error(&model->arena, &error);
+    }
+}
 
 static void read_contents(void *context)
 {
@@ -86,7 +108,13 @@ static void read_contents(void *context)
     ig_arena *arena = &r->model->arena;
     if (r->path) {
         r->model->source = ig_format(arena, "%s", r->path);
-        r->contents = ig_model_map_file(r->model, r->path, NULL);
+        r->contents = ig_model_open_file(r->model, r->path, NULL);
+    } else if (r->part) {
+        r->contents =
+            ig_model_open_part(r->model, r->part->descriptor, r->part->offset, r->part->size);
+        if (r->contents.size == 0)
+            ig_raise(arena, INGOT_INVALID_MODEL, "the file has nothing from byte %" PRIu64 " on",
+                     r->part->offset);
     }
     if (r->contents.size == 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "the file is empty");
@@ -101,6 +129,7 @@ static void read_contents(void *context)
     if (method && r->model->method_count == 0 && strcmp(method, "forward") != 0)
         ig_raise(arena, INGOT_INVALID_INPUT,
                  "it has no method '%s': only a .pte program has several", method);
+    finish_files(r->model);
 }
 
 static ingot_status read_model(reading r, ig_model **model, ingot_error *error)
@@ -130,6 +159,14 @@ ingot_status ig_model_read_file(const char *path, const ingot_load_options *opti
                                 ig_model **model, ingot_error *error)
 {
     return read_model((reading){.path = path, .options = options}, model, error);
+}
+
+ingot_status ig_model_read_part(int descriptor, uint64_t offset, uint64_t size,
+                                const ingot_load_options *options, ig_model **model,
+                                ingot_error *error)
+{
+    file_part part = {descriptor, offset, size};
+    return read_model((reading){.part = &part, .options = options}, model, error);
 }
 
 ingot_status ig_model_read_bytes(const void *bytes, size_t size, const ingot_load_options *options,

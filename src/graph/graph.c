@@ -151,11 +151,14 @@ ig_value *ig_value_data(ig_graph *g, ingot_type type, int64_t count, const void 
     return intern_with(g, &model, NULL, ig_key_of(data, bytes));
 }
 
-ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data)
+ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data,
+                           ig_source *file)
 {
-    if (count <= 1)
+    if (count <= 1) {
+        ig_source_keep(g->arena, file, data, (size_t)count * ingot_type_size(type), NULL);
         return ig_value_data(g, type, count, data);
-    ig_value model = {IG_DATA, type, count, .flags = IG_VALUE_MAPPED, .data = data};
+    }
+    ig_value model = {IG_DATA, type, count, .flags = IG_VALUE_MAPPED, .data = data, .file = file};
     return intern_with(g, &model, NULL, (ig_key){(uintptr_t)data, 0});
 }
 
@@ -179,11 +182,14 @@ bool ig_value_is_known(const ig_value *v)
     return v->kind == IG_DATA || v->kind == IG_LITERAL || v->kind == IG_IOTA;
 }
 
-ig_scalar ig_value_element(const ig_value *v, int64_t i)
+ig_scalar ig_value_element(ig_graph *g, const ig_value *v, int64_t i)
 {
     assert(ig_value_is_known(v) && i >= 0 && i < v->count);
-    if (v->kind == IG_DATA)
+    if (v->kind == IG_DATA) {
+        size_t size = ingot_type_size(v->type);
+        ig_source_keep(g->arena, v->file, (const char *)v->data + (size_t)i * size, size, NULL);
         return ig_scalar_load(v->type, v->data, i);
+    }
     return v->kind == IG_LITERAL ? v->literal : integer_as(v->type, ig_index_eval(v->index, &i));
 }
 
@@ -195,11 +201,11 @@ int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t ex
     return index < 0 ? index + extent : index;
 }
 
-static ig_scalar map_element(const ig_value *v, ig_value *const *args, int64_t i)
+static ig_scalar map_element(ig_graph *g, const ig_value *v, ig_value *const *args, int64_t i)
 {
     ig_scalar operands[3] = {{0}};
     for (int a = 0; a < v->arg_count; a++)
-        operands[a] = ig_value_element(args[a], i);
+        operands[a] = ig_value_element(g, args[a], i);
     ingot_type type = args[v->arg_count - 1]->type;
     if (v->op == IG_OP_CAST)
         return ig_scalar_cast(type, v->type, operands[0]);
@@ -212,14 +218,14 @@ static ig_scalar view_element(ig_graph *g, const ig_value *v, ig_value *const *a
     int64_t vars[IG_MAX_VARS] = {i};
     for (int j = 0; j < v->arg_count - IG_VIEW_INDICES; j++) {
         const ig_value *indices = args[IG_VIEW_INDICES + j];
-        vars[1 + j] = ig_resolve_index(g, indices->type, ig_value_element(indices, i).integer,
+        vars[1 + j] = ig_resolve_index(g, indices->type, ig_value_element(g, indices, i).integer,
                                        v->view.extents[j], v->view.wraps);
     }
     for (int k = 0; k < v->view.guard_count; k++) {
         if (!ig_guard_holds(v->view.guards[k], vars))
-            return ig_value_element(args[IG_VIEW_OTHERWISE], i);
+            return ig_value_element(g, args[IG_VIEW_OTHERWISE], i);
     }
-    return ig_value_element(args[IG_VIEW_SOURCE], ig_index_eval(v->view.index, vars));
+    return ig_value_element(g, args[IG_VIEW_SOURCE], ig_index_eval(v->view.index, vars));
 }
 
 /* Interns a map or a view, or its elements if they are few and known. */
@@ -233,13 +239,13 @@ static ig_value *fold_or_intern(ig_graph *g, const ig_value *model, ig_value *co
     if (model->count == 0)
         return zeros(g, model->type, 0);
     if (is_uniform)
-        return ig_value_literal(g, model->type, model->count, map_element(model, args, 0));
+        return ig_value_literal(g, model->type, model->count, map_element(g, model, args, 0));
     if (!is_known || model->count > SMALL_COUNT)
         return intern(g, model, args);
     uint64_t data[SMALL_COUNT];
     for (int64_t i = 0; i < model->count; i++) {
-        ig_scalar x =
-            model->kind == IG_MAP ? map_element(model, args, i) : view_element(g, model, args, i);
+        ig_scalar x = model->kind == IG_MAP ? map_element(g, model, args, i)
+                                            : view_element(g, model, args, i);
         ig_scalar_store(model->type, data, i, x);
     }
     ig_value *folded = ig_value_data(g, model->type, model->count, data);

@@ -6,6 +6,7 @@
 #ifndef IG_GRAPH_GRAPH_H
 #define IG_GRAPH_GRAPH_H
 
+#include "base/source.h"
 #include "graph/host_step.h"
 #include "graph/index.h"
 #include "graph/scalar.h"
@@ -124,6 +125,7 @@ struct ig_value {
         const ig_host_step *step; /* host */
         ig_extents extents;       /* the other anchors */
     };
+    ig_source *file;     /* that data must first be read from; null if it is in memory */
     ig_work_block block; /* of a contraction */
     /* The nodes that it stands for besides its origin, if a pass made it from several. */
     int more_origin_count;
@@ -152,8 +154,9 @@ ig_graph *ig_graph_create(ig_arena *arena, ig_index_pool *indices);
 ig_value *ig_value_input(ig_graph *g, ingot_type type, int64_t count, size_t slot);
 /* Copies the data. */
 ig_value *ig_value_data(ig_graph *g, ingot_type type, int64_t count, const void *data);
-/* Borrows data that lives, unchanged, as long as the model. */
-ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data);
+/* Borrows data that lives, unchanged, as long as the model. `file` may be null. */
+ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data,
+                           ig_source *file);
 ig_value *ig_value_literal(ig_graph *g, ingot_type type, int64_t count, ig_scalar literal);
 ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_index *index);
 /* `type` is the result's. Unused operands are null. */
@@ -194,7 +197,8 @@ static inline bool ig_value_is_reindex(const ig_value *v)
 
 /* Whether ig_value_element can read it: data, a literal or an iota. */
 bool ig_value_is_known(const ig_value *v);
-ig_scalar ig_value_element(const ig_value *v, int64_t i);
+/* Raises if it lies in a file that has changed. */
+ig_scalar ig_value_element(ig_graph *g, const ig_value *v, int64_t i);
 /* The place that an integer of this type means along an axis. Raises if there is none. */
 int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t extent, bool wraps);
 

@@ -57,7 +57,7 @@ static void check_known(ig_graph *g, const ig_tensor *indices, int64_t extent, b
     int64_t most = v->kind == IG_LITERAL ? 1 : SMALL_TENSOR;
     int64_t count = v->kind == IG_DATA ? v->count : ig_min(v->count, most);
     for (int64_t i = 0; i < count; i++)
-        ig_resolve_index(g, v->type, ig_value_element(v, i).integer, extent, wraps);
+        ig_resolve_index(g, v->type, ig_value_element(g, v, i).integer, extent, wraps);
 }
 
 /* A run that fails for a bad index must still leave a cache's other rows as they were. */

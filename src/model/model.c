@@ -10,10 +10,16 @@ uint64_t ig_weights_bytes(const ig_weights *weights)
     return ((uint64_t)weights->count * bits + 7) / 8;
 }
 
+void ig_weights_keep(ig_arena *arena, const ig_weights *weights)
+{
+    ig_source_keep(arena, weights->source, weights->data, (size_t)ig_weights_bytes(weights), NULL);
+}
+
 void ig_weights_normalise(ig_arena *arena, ig_weights *weights)
 {
     if (weights->type != INGOT_BOOL)
         return;
+    ig_weights_keep(arena, weights);
     const uint8_t *bytes = weights->data;
     uint8_t all_bits = 0;
     for (int64_t i = 0; i < weights->count; i++)
@@ -24,6 +30,7 @@ void ig_weights_normalise(ig_arena *arena, ig_weights *weights)
     for (int64_t i = 0; i < weights->count; i++)
         bools[i] = bytes[i] != 0;
     weights->data = bools;
+    weights->source = NULL;
 }
 
 ig_attribute ig_attribute_of_int(ig_arena *arena, const char *name, int64_t x)
@@ -46,8 +53,8 @@ void ig_model_destroy(ig_model *model)
 {
     if (!model)
         return;
-    for (size_t i = 0; i < model->mappings.count; i++)
-        ig_file_unmap(model->mappings.items[i]);
+    for (size_t i = 0; i < model->files.count; i++)
+        ig_source_close(model->files.items[i]);
     ig_arena_free(&model->arena);
     free(model);
 }
@@ -77,18 +84,49 @@ void ig_check_nesting(ig_arena *arena, int depth)
                  "subgraphs and functions are nested past the limit of %d levels", IG_MAX_NESTING);
 }
 
-ig_bytes ig_model_map_file(ig_model *model, const char *path, const char *label)
+/* The list grows before a file is opened, so that running out of memory cannot lose one. */
+static ig_source **add_file(ig_model *model)
 {
-    /* The list grows first, so that running out of memory cannot lose a mapping. */
-    IG_PUSH(&model->arena, model->mappings, (ig_bytes){0});
-    ig_bytes *contents = &model->mappings.items[model->mappings.count - 1];
+    IG_PUSH(&model->arena, model->files, NULL);
+    return &model->files.items[model->files.count - 1];
+}
+
+ig_bytes ig_model_open_file(ig_model *model, const char *path, const char *label)
+{
+    /* An exporter may write a file for each tensor, and a process has few descriptors. */
+    enum { MAX_OPEN_FILES = 16 };
+    ig_source **file = add_file(model);
     ingot_error error;
-    if (ig_file_map(path, contents, &error) != INGOT_OK) {
+    if (ig_source_open(path, model->files.count <= MAX_OPEN_FILES, file, &error) != INGOT_OK) {
         if (label)
             ig_error_context(&error, "%s", label);
         ig_raise_error(&model->arena, &error);
     }
-    return *contents;
+    return ig_source_bytes(*file);
+}
+
+ig_bytes ig_model_open_part(ig_model *model, int descriptor, uint64_t offset, uint64_t size)
+{
+    ig_source **file = add_file(model);
+    ingot_error error;
+    if (ig_source_open_part(descriptor, offset, size, file, &error) != INGOT_OK)
+        ig_raise_error(&model->arena, &error);
+    return ig_source_bytes(*file);
+}
+
+ig_source *ig_model_file_at(const ig_model *model, const void *data)
+{
+    for (size_t i = model->files.count; i-- > 0;) {
+        ig_bytes all = ig_source_bytes(model->files.items[i]);
+        if ((uintptr_t)data - (uintptr_t)all.data < all.size)
+            return model->files.items[i];
+    }
+    return NULL;
+}
+
+void ig_model_keep(ig_model *model, const void *data, size_t size)
+{
+    ig_source_keep(&model->arena, ig_model_file_at(model, data), data, size, NULL);
 }
 
 ig_id ig_model_add_value(ig_model *model, const ig_weights *weights)

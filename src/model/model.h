@@ -1,9 +1,9 @@
 /* A model as its author wrote it, whatever the file's format: named nodes over numbered values,
- * with shapes still free and weights still in the mapped file. */
+ * with shapes still free and weights still in the file. */
 #ifndef IG_MODEL_MODEL_H
 #define IG_MODEL_MODEL_H
 
-#include "base/file.h"
+#include "base/source.h"
 #include "base/table.h"
 
 enum { IG_MAX_NODES = 1000000, IG_MAX_NESTING = 32 };
@@ -25,13 +25,16 @@ typedef struct ig_weights {
     int rank;
     const int64_t *shape;
     int64_t count;
-    const void *data; /* not always aligned */
-    int packed_bits;  /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
-    bool is_halved;   /* float32 elements are held as float16 */
+    const void *data;  /* not always aligned */
+    int packed_bits;   /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
+    bool is_halved;    /* float32 elements are held as float16 */
+    ig_source *source; /* the file that `data` must first be read from; null if it is in memory */
 } ig_weights;
 
 /* The size of the data, as it is held. */
 uint64_t ig_weights_bytes(const ig_weights *weights);
+/* Makes `data` readable for as long as the model lives. */
+void ig_weights_keep(ig_arena *arena, const ig_weights *weights);
 /* Kernels rely on a bool being 0 or 1, so this replaces any other bools with a copy that is. */
 void ig_weights_normalise(ig_arena *arena, ig_weights *weights);
 
@@ -128,7 +131,7 @@ typedef struct ig_model {
     IG_LIST(ig_model_value) values;
     IG_LIST(ig_op_type *) op_types;
     ig_table op_types_by_name;
-    IG_LIST(ig_bytes) mappings;
+    IG_LIST(ig_source *) files;
     const struct ig_package *package; /* what else its file holds, if that is a package */
 } ig_model;
 
@@ -140,8 +143,14 @@ const char *ig_model_node_op(const ig_model *model, uint32_t origin);
 
 /* ---- For readers. These raise in the model's arena, and borrow their arguments. ---- */
 
-/* The mapping lasts as long as the model. A failure's message begins with `label`, if any. */
-ig_bytes ig_model_map_file(ig_model *model, const char *path, const char *label);
+/* The file's addresses, which last as long as the model: see base/source.h. A failure's message
+ * begins with `label`, if any. */
+ig_bytes ig_model_open_file(ig_model *model, const char *path, const char *label);
+ig_bytes ig_model_open_part(ig_model *model, int descriptor, uint64_t offset, uint64_t size);
+/* The model's file that has this address, or null. */
+ig_source *ig_model_file_at(const ig_model *model, const void *data);
+/* Makes some bytes readable for as long as the model lives. */
+void ig_model_keep(ig_model *model, const void *data, size_t size);
 /* `weights` is null for an input or a node's result. */
 ig_id ig_model_add_value(ig_model *model, const ig_weights *weights);
 const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const char *name,

@@ -87,12 +87,12 @@ const ig_tensor *ig_weights_tensor(ig_graph *g, const ig_weights *weights)
 {
     if (weights->packed_bits) {
         int64_t bytes = (int64_t)ig_weights_bytes(weights);
-        ig_value *packed = ig_value_weights(g, INGOT_UINT8, bytes, weights->data);
+        ig_value *packed = ig_value_weights(g, INGOT_UINT8, bytes, weights->data, weights->source);
         return ig_unpack_bits(g, ig_wrap(g, packed, 1, &bytes, NULL), weights->packed_bits,
                               weights->type, weights->rank, weights->shape);
     }
     ingot_type held = weights->is_halved ? INGOT_FLOAT16 : weights->type;
-    ig_value *value = ig_value_weights(g, held, weights->count, weights->data);
+    ig_value *value = ig_value_weights(g, held, weights->count, weights->data, weights->source);
     if (weights->is_halved)
         value = ig_value_map(g, IG_OP_CAST, weights->type, value, NULL, NULL);
     return ig_wrap(g, value, weights->rank, weights->shape, NULL);
@@ -199,7 +199,7 @@ static const void *read_elements(const ig_call *call, const ig_tensor *t, ingot_
     }
     void *elements = ig_alloc(g->arena, (size_t)t->count, ingot_type_size(type));
     for (int64_t i = 0; i < t->count; i++) {
-        ig_scalar x = data ? ig_scalar_load(t->type, data, i) : ig_value_element(value, i);
+        ig_scalar x = data ? ig_scalar_load(t->type, data, i) : ig_value_element(g, value, i);
         ig_scalar_store(type, elements, i, ig_scalar_cast(t->type, type, x));
     }
     return elements;

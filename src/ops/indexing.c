@@ -1,8 +1,8 @@
 #include "ops/indexing.h"
 
-static int64_t wrapped_index(const ig_value *indices, int64_t i, int64_t extent)
+static int64_t wrapped_index(ig_graph *g, const ig_value *indices, int64_t i, int64_t extent)
 {
-    int64_t index = ig_value_element(indices, i).integer;
+    int64_t index = ig_value_element(g, indices, i).integer;
     return index < 0 && ig_type_is_signed(indices->type) ? index + extent : index;
 }
 
@@ -15,11 +15,11 @@ static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_
     const ig_value *values = ig_flatten(g, indices, NULL);
     if (!ig_value_is_known(values))
         return NULL;
-    int64_t extent = x->shape[axis], start = wrapped_index(values, 0, extent), step = 1;
+    int64_t extent = x->shape[axis], start = wrapped_index(g, values, 0, extent), step = 1;
     /* Two elements show what a literal does, and it may have billions. */
     int64_t telling = values->kind == IG_LITERAL ? ig_min(values->count, 2) : values->count;
     for (int64_t i = 0; i < telling; i++) {
-        int64_t index = wrapped_index(values, i, extent);
+        int64_t index = wrapped_index(g, values, i, extent);
         if (index < 0 || index >= extent)
             return NULL;
         step = i == 1 ? index - start : step;

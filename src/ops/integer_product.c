@@ -6,7 +6,7 @@
 enum { EXACT_IN_FLOAT32 = 1 << 24 };
 
 /* A bound on |x - zero_point|, for 8-bit integers. */
-static int64_t largest_difference(const ig_tensor *x, const ig_tensor *zero_point)
+static int64_t largest_difference(ig_graph *g, const ig_tensor *x, const ig_tensor *zero_point)
 {
     int64_t lowest = x->type == INGOT_INT8 ? INT8_MIN : 0, highest = lowest + UINT8_MAX;
     if (!zero_point)
@@ -17,19 +17,19 @@ static int64_t largest_difference(const ig_tensor *x, const ig_tensor *zero_poin
     int64_t count =
         zero_point->value->kind == IG_LITERAL ? ig_min(zero_point->count, 1) : zero_point->count;
     for (int64_t i = 0; i < count; i++) {
-        int64_t zero = ig_value_element(zero_point->value, i).integer;
+        int64_t zero = ig_value_element(g, zero_point->value, i).integer;
         largest = ig_max(largest, ig_max(zero - lowest, highest - zero));
     }
     return largest;
 }
 
 /* How many products can be summed without rounding; 0 for operands wider than a byte. */
-static int64_t exact_depth(const ig_tensor *a, const ig_tensor *a_zero, const ig_tensor *b,
-                           const ig_tensor *b_zero)
+static int64_t exact_depth(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
+                           const ig_tensor *b, const ig_tensor *b_zero)
 {
     if (ingot_type_size(a->type) > 1 || ingot_type_size(b->type) > 1)
         return 0;
-    return EXACT_IN_FLOAT32 / (largest_difference(a, a_zero) * largest_difference(b, b_zero));
+    return EXACT_IN_FLOAT32 / (largest_difference(g, a, a_zero) * largest_difference(g, b, b_zero));
 }
 
 /* A few more parts than necessary are better than padding. */
@@ -61,7 +61,7 @@ const ig_tensor *ig_integer_matmul(ig_graph *g, const ig_tensor *a, const ig_ten
 {
     const ig_tensor *left = ig_without_zero_point(g, a, a_zero);
     const ig_tensor *right = ig_without_zero_point(g, b, b_zero);
-    int64_t most = exact_depth(a, a_zero, b, b_zero);
+    int64_t most = exact_depth(g, a, a_zero, b, b_zero);
     if (most == 0 || a->rank < 2 || b->rank < 2 || a->shape[a->rank - 1] != b->shape[b->rank - 2])
         return ig_matmul(g, left, right);
     int64_t parts = count_parts(a->shape[a->rank - 1], most);
@@ -78,7 +78,7 @@ const ig_tensor *ig_integer_convolve(ig_graph *g, const ig_tensor *x, const ig_t
     const ig_tensor *w = c->weights, *image = ig_without_zero_point(g, x, x_zero);
     split.weights = ig_without_zero_point(g, w, weight_zero);
     int64_t taps = ig_count_over(w, ig_axis_range(2, w->rank)), channels = w->shape[1];
-    int64_t most = exact_depth(x, x_zero, w, weight_zero) / taps;
+    int64_t most = exact_depth(g, x, x_zero, w, weight_zero) / taps;
     if (most == 0 || channels * c->groups != x->shape[1])
         return ig_convolve(g, image, &split);
     int64_t parts = count_parts(channels, most), each = ig_ceil_div(channels, parts);

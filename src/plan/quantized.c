@@ -152,7 +152,7 @@ static ig_value *find_words(const expansion *x, reading integers)
     const ig_index *word = ig_index_div(pool, at, each);
     if (ig_index_mod(pool, at, each) != field || (word->vars & field->vars))
         return NULL;
-    ig_value *words = ig_value_weights(g, INGOT_UINT32, bytes->count / 4, bytes->data);
+    ig_value *words = ig_value_weights(g, INGOT_UINT32, bytes->count / 4, bytes->data, bytes->file);
     int64_t ones = UINT32_MAX / ((int64_t)IG_BIT(bits) - 1);
     return with_number(g, IG_OP_XOR, ig_value_reindex(g, words, x->count / each, word),
                        ones * bias_of(integers.v));
@@ -260,14 +260,14 @@ static reading through_casts(ig_graph *g, ig_value *v, const ig_index *index)
 }
 
 /* Whether the zero points are among the values that the integers can have. */
-static bool is_in_range(const ig_value *zero, const ig_value *integers)
+static bool is_in_range(ig_graph *g, const ig_value *zero, const ig_value *integers)
 {
     if (zero->type == integers->type && bits_of(zero) <= bits_of(integers))
         return true;
     if (!ig_value_is_known(zero) || !ig_type_is_integer(zero->type))
         return false;
     for (int64_t i = 0; i < (zero->kind == IG_LITERAL ? 1 : zero->count); i++) {
-        int64_t x = ig_value_element(zero, i).integer + bias_of(integers);
+        int64_t x = ig_value_element(g, zero, i).integer + bias_of(integers);
         if (x < 0 || x > UINT8_MAX)
             return false;
     }
@@ -287,7 +287,7 @@ static bool match_steps(ig_graph *g, reading r, formula *f)
     }
     f->integers = r;
     return is_byte(r.v->type) &&
-           (!f->zero.v || ig_type_is_float(f->zero.v->type) || is_in_range(f->zero.v, r.v));
+           (!f->zero.v || ig_type_is_float(f->zero.v->type) || is_in_range(g, f->zero.v, r.v));
 }
 
 /* A zero point or a scale that is absent is left null. */

@@ -21,6 +21,7 @@ ig_value_list ig_choose_segment_roots(ig_cutter *cutter, ig_value *value, ig_val
 typedef struct ig_fold_history {
     ig_table computed; /* the keys of all that was computed on the way */
     ig_table kept;     /* from a constant's key to its elements */
+    ig_table reads;    /* from the key of data in a file to the number of times that it was read */
 } ig_fold_history;
 
 /* The constants to evaluate and keep, in order, before `value` is evaluated: none, unless it would

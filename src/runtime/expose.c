@@ -69,7 +69,7 @@ ingot_status ingot_model_expose(ingot_model *model, const char *const *names, si
     IG_TRY(ig_create_empty_model(model, &made, error));
     *made->model = *model->model;
     made->model->arena = (ig_arena){0};
-    made->model->mappings.count = 0;
+    made->model->files.count = 0;
     ingot_status status =
         ig_protect(&made->model->arena, expose, &(exposure){made->model, names, count}, error);
     if (status == INGOT_OK)

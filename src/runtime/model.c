@@ -7,26 +7,26 @@
 #include "ops/lower.h"
 #include "runtime/checks.h"
 
-static ingot_status load(const char *path, const void *bytes, size_t size,
-                         const ingot_load_options *given, ingot_model **result, ingot_error *error)
+static ingot_status read_load_options(ingot_load_options *options, const ingot_load_options *given,
+                                      ingot_error *error)
 {
-    ingot_load_options options;
-    IG_TRY(ig_read_options(&options, sizeof options, given, error));
-    for (size_t i = 0; i < options.data_path_count; i++)
-        IG_REQUIRE(options.data_paths && options.data_paths[i], error);
+    IG_TRY(ig_read_options(options, sizeof *options, given, error));
+    for (size_t i = 0; i < options->data_path_count; i++)
+        IG_REQUIRE(options->data_paths && options->data_paths[i], error);
+    return INGOT_OK;
+}
+
+/* Takes over `read`, even if it fails. */
+static ingot_status finish_loading(ig_model *read, ingot_model **result, ingot_error *error)
+{
     ingot_model *model = calloc(1, sizeof *model);
-    if (!model)
+    if (!model) {
+        ig_model_destroy(read);
         return ig_out_of_memory(error);
-    ingot_status status = path ? ig_model_read_file(path, &options, &model->model, error)
-                               : ig_model_read_bytes(bytes, size, &options, &model->model, error);
-    if (status != INGOT_OK) {
-        free(model);
-        return status;
     }
+    model->model = read;
     atomic_init(&model->references, 1);
-    status = ig_check_operators(model->model, error);
-    if (status == INGOT_OK)
-        status = ig_package_check_weights(model->model, options.checks_all_weights, error);
+    ingot_status status = ig_check_operators(read, error);
     if (status == INGOT_OK)
         *result = model;
     else
@@ -40,7 +40,11 @@ ingot_status ingot_model_load_file(const char *path, const ingot_load_options *o
     IG_REQUIRE(model, error);
     *model = NULL;
     IG_REQUIRE(path, error);
-    return load(path, NULL, 0, options, model, error);
+    ingot_load_options chosen;
+    ig_model *read;
+    IG_TRY(read_load_options(&chosen, options, error));
+    IG_TRY(ig_model_read_file(path, &chosen, &read, error));
+    return finish_loading(read, model, error);
 }
 
 ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
@@ -50,7 +54,11 @@ ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
     IG_REQUIRE(model, error);
     *model = NULL;
     IG_REQUIRE(bytes, error);
-    return load(NULL, bytes, size, options, model, error);
+    ingot_load_options chosen;
+    ig_model *read;
+    IG_TRY(read_load_options(&chosen, options, error));
+    IG_TRY(ig_model_read_bytes(bytes, size, &chosen, &read, error));
+    return finish_loading(read, model, error);
 }
 
 ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
@@ -59,17 +67,11 @@ ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64
 {
     IG_REQUIRE(model, error);
     *model = NULL;
-    ig_bytes mapping;
-    IG_TRY(ig_file_map_part(descriptor, offset, size, &mapping, error));
-    ingot_status status =
-        mapping.size ? ingot_model_load_bytes(mapping.data, mapping.size, options, model, error)
-                     : ig_fail(error, INGOT_INVALID_MODEL,
-                               "the file has nothing from byte %" PRIu64 " on", offset);
-    if (status == INGOT_OK)
-        (*model)->mapping = mapping;
-    else
-        ig_file_unmap(mapping);
-    return status;
+    ingot_load_options chosen;
+    ig_model *read;
+    IG_TRY(read_load_options(&chosen, options, error));
+    IG_TRY(ig_model_read_part(descriptor, offset, size, &chosen, &read, error));
+    return finish_loading(read, model, error);
 }
 
 ingot_status ig_create_empty_model(ingot_model *lender, ingot_model **model, ingot_error *error)
@@ -94,7 +96,6 @@ void ingot_model_release(ingot_model *model)
     if (!model || !ig_release(&model->references))
         return;
     ig_model_destroy(model->model);
-    ig_file_unmap(model->mapping);
     ingot_model_release(model->lender);
     free(model);
 }

@@ -14,7 +14,6 @@ struct ingot_model {
     atomic_size_t references;
     ig_model *model;
     ingot_model *lender; /* another, whose memory this one points into; or null */
-    ig_bytes mapping;    /* what it was read from, if that was a descriptor */
 };
 
 struct ingot_device {

@@ -1,9 +1,11 @@
 #include "written.h"
 
 #include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/output.h"
+#include "base/source.h"
 
 static const char old_contents[] = "old";
 
@@ -20,11 +22,17 @@ static void list_file(void *context, const char *name)
     assert(l->list->count < MOST_FILES);
     struct written_file *file = &l->list->files[l->list->count++];
     snprintf(file->path, sizeof file->path, "%s/%s", l->folder, name);
-    ig_bytes bytes = {0};
-    ingot_status status = ig_file_map(file->path, &bytes, NULL);
+    ig_source *source;
+    ingot_status status = ig_source_open(file->path, true, &source, NULL);
     assert(status == INGOT_OK);
-    file->contents = ig_key_of(bytes.data, bytes.size);
-    ig_file_unmap(bytes);
+    ig_bytes bytes = ig_source_bytes(source);
+    const void *data = bytes.data;
+    void *room = malloc(ig_source_room(bytes.size));
+    status = ig_source_read(source, &data, bytes.size, room, NULL, NULL);
+    assert(status == INGOT_OK);
+    file->contents = ig_key_of(data, bytes.size);
+    free(room);
+    ig_source_close(source);
 }
 
 void list_written(written *w, const char *folder)

@@ -1,7 +1,7 @@
 /* Runs a target on files, in every way that it has, without libFuzzer. */
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/output.h"
 #include "fuzz.h"
 
 int main(int argc, char **argv)
@@ -13,18 +13,16 @@ int main(int argc, char **argv)
     const fuzz_target *target = fuzz_find_target(argv[1]);
     for (int i = 2; i < argc; i++) {
         fprintf(stderr, "%s\n", argv[i]);
-        ig_bytes file;
-        ingot_error error;
-        if (ig_file_map(argv[i], &file, &error) != INGOT_OK)
-            fuzz_fail("%s", error.message);
-        /* The sanitizer guards the end of a copy in the heap, and not that of a mapping. */
-        uint8_t *copy = malloc(file.size);
-        if (file.size > 0)
-            memcpy(copy, file.data, file.size);
+        /* Of the exact size, so that the sanitizer guards its end. */
+        size_t size = (size_t)ig_file_describe(argv[i]).bytes;
+        uint8_t *copy = malloc(size);
+        FILE *stream = ig_file_open(argv[i], "rb");
+        if (!stream || fread(copy, 1, size, stream) != size)
+            fuzz_fail("cannot read %s", argv[i]);
+        fclose(stream);
         for (unsigned way = 0; way < target->ways; way++)
-            target->run((ig_bytes){copy, file.size}, way);
+            target->run((ig_bytes){copy, size}, way);
         free(copy);
-        ig_file_unmap(file);
     }
     return 0;
 }

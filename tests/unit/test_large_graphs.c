@@ -107,7 +107,7 @@ static void fold_a_chain(void *arena)
     enum { SHORT = LINKS / 8 };
     ig_graph *g = ig_graph_create(arena, NULL);
     const float *data = IG_NEW(arena, float, ELEMENTS);
-    ig_value *links[SHORT] = {ig_value_weights(g, INGOT_FLOAT32, ELEMENTS, data)};
+    ig_value *links[SHORT] = {ig_value_weights(g, INGOT_FLOAT32, ELEMENTS, data, NULL)};
     for (size_t i = 1; i < SHORT; i++)
         links[i] = add(g, links[i - 1], links[0]);
     for (int backwards = 0; backwards < 2; backwards++) {

@@ -25,14 +25,16 @@ typedef struct layout {
     size_t before, after;
 } layout;
 
-static void fill(void *context, FILE *stream)
+static ingot_status fill(void *context, FILE *stream, ingot_error *error)
 {
+    (void)error;
     const layout *around = context;
     for (size_t i = 0; i < around->before; i++)
         fputc('\n', stream);
     fwrite(relu, 1, MODEL_BYTES, stream);
     for (size_t i = 0; i < around->after; i++)
         fputc(0xff, stream);
+    return INGOT_OK;
 }
 
 static void write_archive(layout around)

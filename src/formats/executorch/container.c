@@ -83,7 +83,8 @@ static ig_bytes program_segment(const ig_pte *pte, uint64_t index)
 /* From one of the program's lists of bytes that lie in the FlatBuffer itself. */
 static ig_bytes inline_buffer(const ig_pte *pte, int list, uint64_t index)
 {
-    return ig_flat_bytes(ig_flat_child_at(ig_flat_list(pte->root, list, 4), index), BUFFER_BYTES);
+    return ig_flat_unread_bytes(ig_flat_child_at(ig_flat_list(pte->root, list, 4), index),
+                                BUFFER_BYTES);
 }
 
 static ig_bytes rest_from(ig_arena *arena, ig_bytes bytes, uint64_t offset, const char *what)
@@ -105,14 +106,15 @@ static void read_data_file(ig_pte *pte, const char *path)
     enum { SEGMENTS_AT = 32, SEGMENTS_SIZE_AT = 40, HEADER_END = 48 };
     ig_arena *arena = &pte->model->arena;
     const char *label = ig_format(arena, "the data file %s", path);
-    ig_bytes file = ig_model_map_file(pte->model, path, label);
+    ig_bytes file = ig_model_open_file(pte->model, path, label);
     if (!ig_bytes_have_tag(file, 4, "FT01") || !ig_bytes_have_tag(file, 8, "FH01"))
         ig_damaged(pte->model, "%s is not a .ptd file: it lacks the identifiers 'FT01' and 'FH01'",
                    label);
     const uint8_t *header = ig_bytes_within(arena, file, 0, HEADER_END, label).data;
     ig_bytes area = ig_bytes_within(arena, file, ig_little_endian(header + SEGMENTS_AT, 8),
                                     ig_little_endian(header + SEGMENTS_SIZE_AT, 8), label);
-    ig_flat_table root = ig_flat_root(arena, file, label);
+    ig_flat_table root =
+        ig_flat_root_in(arena, ig_model_file_at(pte->model, file.data), file, label);
     if (ig_flat_has(root, OLD_DATA_SEGMENTS))
         ig_raise(
             arena, INGOT_UNSUPPORTED,
@@ -274,7 +276,8 @@ static void open_program(ig_pte *pte, ig_bytes file)
                  (const char *)file.data + 4);
     if (ig_bytes_have_family(file, HEADER_AT, "eh"))
         file = read_extended_header(pte, file);
-    pte->root = ig_flat_root(arena, file, "the program");
+    pte->root =
+        ig_flat_root_in(arena, ig_model_file_at(pte->model, file.data), file, "the program");
     if (ig_flat_uint(pte->root, PROGRAM_VERSION, 4) != 0)
         ig_raise(arena, INGOT_UNSUPPORTED,
                  "the program's schema has version %" PRIu64 ", but only 0 is supported",

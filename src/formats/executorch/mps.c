@@ -30,6 +30,8 @@ static void check_identifier(ig_model *model, ig_bytes bytes, size_t offset, con
 ig_mps_blob ig_mps_open(ig_model *model, ig_bytes bytes)
 {
     ig_arena *arena = &model->arena;
+    /* The header, and the start of the graph with its identifier. */
+    ig_model_keep(model, bytes.data, bytes.size < HEADER_SIZE + 8 ? bytes.size : HEADER_SIZE + 8);
     check_identifier(model, bytes, 4, "the MPS blob's identifier");
     if (ig_little_endian(bytes.data, 4) != 0) {
         /* Before there was a header, the graph began at once, with the offset of its root. */
@@ -48,7 +50,8 @@ ig_mps_blob ig_mps_open(ig_model *model, ig_bytes bytes)
         ig_damaged(model, "the MPS header is corrupt: the constants begin at byte %" PRIu64, start);
     blob.graph_size = (size_t)start - HEADER_SIZE;
     ig_flat_table root =
-        ig_flat_root(arena, (ig_bytes){header + HEADER_SIZE, blob.graph_size}, "the MPS graph");
+        ig_flat_root_in(arena, ig_model_file_at(model, header),
+                        (ig_bytes){header + HEADER_SIZE, blob.graph_size}, "the MPS graph");
     /* A "Metal kernel" holds no shader: it is a list of nodes like any other. */
     if (ig_flat_uint(root, GRAPH_TYPE, 2) > METAL_KERNEL)
         ig_damaged(model,
@@ -125,9 +128,13 @@ static ig_declared as_stored(ig_declared label, size_t size)
 ig_bytes ig_mps_bytes(ig_model *model, const ig_mps_blob *blob, int64_t index)
 {
     ig_flat_table tensor = ig_flat_child_at(blob->values, (uint64_t)index);
-    return ig_bytes_within(&model->arena, blob->constants, ig_flat_uint(tensor, TENSOR_OFFSET, 8),
-                           ig_flat_uint(tensor, TENSOR_SIZE, 8),
-                           ig_format(&model->arena, "MPS constant %" PRId64, index));
+    ig_bytes bytes =
+        ig_bytes_within(&model->arena, blob->constants, ig_flat_uint(tensor, TENSOR_OFFSET, 8),
+                        ig_flat_uint(tensor, TENSOR_SIZE, 8),
+                        ig_format(&model->arena, "MPS constant %" PRId64, index));
+    if (bytes.size <= sizeof(int64_t)) /* the reader itself looks at scalars */
+        ig_model_keep(model, bytes.data, bytes.size);
+    return bytes;
 }
 
 static ig_id add_constant(ig_model *model, const ig_mps_blob *blob, int64_t index)

@@ -53,6 +53,7 @@ const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int
         ig_damaged(model, "constant %zu, of %s %s, needs %" PRIu64 " bytes but has %zu", index,
                    ingot_type_name(declared.type),
                    ig_format_shape(arena, declared.rank, declared.shape), size, bytes.size);
+    weights.source = ig_model_file_at(model, bytes.data);
     ig_weights_normalise(arena, &weights);
     return IG_COPY(arena, ig_weights, &weights, 1);
 }

@@ -418,6 +418,7 @@ static const ig_weights *row_major_copy(ig_arena *arena, const pte_slot *slot,
         strides[axis] = stride;
         stride *= slot->declared.shape[axis];
     }
+    ig_weights_keep(arena, stored);
     char *data = ig_alloc(arena, (size_t)stored->count, size);
     for (int64_t from = 0; from < stored->count; from++) {
         int64_t to = 0, rest = from;

@@ -106,11 +106,13 @@ static ig_flat_ref put_executable(ig_flat_writer *w, const ingot_mtl1 *e)
     return ig_flat_put_table(w, fields, IG_COUNT(fields));
 }
 
-static void fill_file(void *context, FILE *stream)
+static ingot_status fill_file(void *context, FILE *stream, ingot_error *error)
 {
+    (void)error;
     const writing *w = context;
     fwrite(&w->header, sizeof w->header, 1, stream);
     fwrite(w->buffer, 1, (size_t)w->header.content_bytes, stream);
+    return INGOT_OK;
 }
 
 static void write_executable(void *context)

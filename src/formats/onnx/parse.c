@@ -328,7 +328,9 @@ void ig_onnx_read(ig_model *model, ig_bytes contents, const char *path)
     if (!begins_like_a_model(contents.data[0]))
         ig_raise(arena, INGOT_INVALID_MODEL, "not an ONNX model");
     onnx_file file = {.model = model, .arena = arena, .path = path};
-    ig_proto message = ig_proto_open(arena, contents), graph_field = message;
+    ig_proto message = ig_proto_open(arena, contents);
+    message.source = ig_model_file_at(model, contents.data);
+    ig_proto graph_field = message;
     if (!ig_proto_find(&graph_field, MODEL_GRAPH))
         ig_raise(arena, INGOT_INVALID_MODEL,
                  "not an ONNX model, or a truncated one: it has no graph");
@@ -347,4 +349,6 @@ void ig_onnx_read(ig_model *model, ig_bytes contents, const char *path)
     model->input_count = file.graph->inputs.count;
     model->output_count = file.graph->outputs.count;
     ig_onnx_link(&file);
+    /* All but the weights has been copied, and the blocks around it are mostly weights. */
+    ig_source_forget(message.source);
 }

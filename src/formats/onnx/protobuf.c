@@ -22,11 +22,18 @@ static const uint8_t *take(ig_proto *p, uint64_t size)
     return p->at - size;
 }
 
+static const uint8_t *fetch(ig_proto *p, size_t size)
+{
+    const uint8_t *data = take(p, size);
+    ig_source_keep(p->arena, p->source, data, size, NULL);
+    return data;
+}
+
 static uint64_t read_varint(ig_proto *p)
 {
     uint64_t bits = 0;
     for (int shift = 0; shift < 64; shift += 7) {
-        uint8_t byte = *take(p, 1);
+        uint8_t byte = *fetch(p, 1);
         bits |= (uint64_t)(byte & 0x7f) << shift;
         if (byte < 0x80)
             return bits;
@@ -41,7 +48,7 @@ static uint64_t read_number(ig_proto *p, ig_wire wire)
     if (wire != IG_WIRE_FIXED32 && wire != IG_WIRE_FIXED64)
         damaged(p, "a field has an unknown wire type");
     size_t size = wire == IG_WIRE_FIXED32 ? 4 : 8;
-    return ig_little_endian(take(p, size), size);
+    return ig_little_endian(fetch(p, size), size);
 }
 
 ig_proto ig_proto_open(ig_arena *arena, ig_bytes file)
@@ -96,6 +103,7 @@ ig_bytes ig_proto_bytes(const ig_proto *p)
 const char *ig_proto_string(const ig_proto *p)
 {
     ig_bytes bytes = ig_proto_bytes(p);
+    ig_source_keep(p->arena, p->source, bytes.data, bytes.size, NULL);
     return memcpy(IG_NEW(p->arena, char, bytes.size + 1), bytes.data, bytes.size);
 }
 

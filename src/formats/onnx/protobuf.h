@@ -3,6 +3,7 @@
 #ifndef IG_FORMATS_ONNX_PROTOBUF_H
 #define IG_FORMATS_ONNX_PROTOBUF_H
 
+#include "base/source.h"
 #include "formats/bytes.h"
 
 typedef enum ig_wire {
@@ -15,6 +16,7 @@ typedef enum ig_wire {
 /* A place in a message. A copy reads on independently. */
 typedef struct ig_proto {
     ig_arena *arena;
+    ig_source *source;              /* set by the caller, if the bytes must be read from a file */
     const uint8_t *file, *file_end; /* to say where a fault is */
     const uint8_t *at, *end;
     /* The field that was read last. */
@@ -31,7 +33,7 @@ bool ig_proto_find(ig_proto *p, uint64_t field);
 
 /* The field that was read last, which must have the matching wire type. */
 int64_t ig_proto_int(const ig_proto *p);
-ig_bytes ig_proto_bytes(const ig_proto *p);
+ig_bytes ig_proto_bytes(const ig_proto *p); /* not read from the source */
 const char *ig_proto_string(const ig_proto *p);
 ig_proto ig_proto_message(const ig_proto *p);
 

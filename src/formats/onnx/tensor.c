@@ -205,7 +205,7 @@ static ig_bytes external_file(onnx_file *file, const char *location, const char 
     if (ig_file_leaves_folder(arena, path, file->path))
         ig_raise(arena, INGOT_INVALID_MODEL,
                  "%s, which a link leads outside the model's folder; copy it there", label);
-    ig_bytes contents = ig_model_map_file(file->model, path, label);
+    ig_bytes contents = ig_model_open_file(file->model, path, label);
     ig_table_put(arena, &file->external_files, key, IG_COPY(arena, ig_bytes, &contents, 1));
     return contents;
 }
@@ -261,6 +261,7 @@ onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message)
     } else {
         weights->data = typed_data(message, weights, name);
     }
+    weights->source = ig_model_file_at(file->model, weights->data);
     ig_weights_normalise(file->arena, weights);
     return (onnx_initializer){name, weights};
 }
@@ -328,6 +329,9 @@ onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message)
                  "sparse tensor '%s' needs an int64 index for each of its %" PRId64 " values",
                  values.name, count);
     size_t size = ingot_type_size(dense->type);
+    ig_weights_keep(arena, values.weights);
+    if (indices)
+        ig_weights_keep(arena, indices);
     char *data = allocate_dense(arena, dense, values.name);
     for (int64_t i = 0; i < count; i++) {
         int64_t position = sparse_position(dense, indices, i);

@@ -49,17 +49,12 @@ enum {
 typedef struct ig_package {
     ingot_package_info info; /* a writer needs only the precision, the flags and the shapes */
     IG_LIST(ig_package_target) targets;
-    ig_bytes weights;
-    const uint8_t *checksums;
 } ig_package;
 
 bool ig_is_package(ig_bytes contents);
-/* Fills an empty model, which then points into `contents`. Raises. */
+/* Fills an empty model, which then points into `contents`, and compares every byte with its
+ * checksum. Raises. */
 void ig_package_read(ig_model *model, ig_bytes contents);
-/* If the model came from a package, compares its weights with their checksums: all of them, or an
- * even sample of a large package's. */
-IG_MUST_CHECK ingot_status ig_package_check_weights(const ig_model *model, bool checks_all,
-                                                    ingot_error *error);
 
 /* The key by which a set names some float32 weights. */
 static inline ig_key ig_weights_key(const void *data, int64_t count)

@@ -1,5 +1,6 @@
 /* Reads a package's header and kernels, and checks its weights. */
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -7,7 +8,7 @@
 #include "formats/package/schema.h"
 
 /* A pool of threads takes as long to start as this many blocks take to check. */
-enum { MAX_SAMPLED_BLOCKS = 512, MAX_SERIAL_BLOCKS = 8 };
+enum { MAX_SERIAL_BLOCKS = 8 };
 
 bool ig_is_package(ig_bytes contents)
 {
@@ -20,8 +21,9 @@ static uint64_t count_blocks(uint64_t bytes)
 }
 
 /* The version comes first, since a newer one may be checksummed in another way. */
-static package_header read_header(ig_arena *arena, ig_bytes contents)
+static package_header read_header(ig_model *model, ig_bytes contents)
 {
+    ig_arena *arena = &model->arena;
     package_header header;
     memcpy(&header, ig_bytes_within(arena, contents, 0, sizeof header, "the header").data,
            sizeof header);
@@ -31,6 +33,7 @@ static package_header read_header(ig_arena *arena, ig_bytes contents)
                  " reads none newer than %d; upgrade Ingot, or compile the model again",
                  header.version, FORMAT_VERSION);
     ig_bytes_within(arena, contents, 0, header.weights_offset, "the description of the model");
+    ig_model_keep(model, contents.data, (size_t)header.weights_offset);
     if (header.version == 0 || header.root != header.root_again ||
         header.weights_offset < sizeof header ||
         header.checksum != description_checksum(contents.data, (size_t)header.weights_offset))
@@ -111,6 +114,60 @@ static ig_package_target read_target(ig_arena *arena, ig_flat_table table)
     return target;
 }
 
+/* ---- Weights ---- */
+
+typedef struct checking {
+    ig_source *file;
+    ig_bytes weights;
+    const uint8_t *checksums;
+    uint8_t *rooms; /* one for each worker */
+    atomic_flag has_failed;
+    ingot_error error; /* of the first task to fail */
+} checking;
+
+static ingot_status compare_block(const checking *c, size_t block, void *room, ingot_error *error)
+{
+    size_t start = block * BLOCK_BYTES;
+    size_t size = (size_t)ig_min(BLOCK_BYTES, (int64_t)(c->weights.size - start));
+    const void *data = c->weights.data + start;
+    IG_TRY(ig_source_read(c->file, &data, size, room, NULL, error));
+    if (ig_key_of(data, size).low == ig_little_endian(c->checksums + 8 * block, 8))
+        return INGOT_OK;
+    return ig_fail(error, INGOT_INVALID_MODEL,
+                   "the package is damaged: MiB %zu of the %" PRIu64
+                   " of its weights does not match its checksum",
+                   block + 1, count_blocks(c->weights.size));
+}
+
+static void check_block(void *context, size_t block, size_t worker)
+{
+    checking *c = context;
+    void *room = c->rooms + worker * ig_source_room(BLOCK_BYTES);
+    ingot_error error;
+    if (compare_block(c, block, room, &error) != INGOT_OK &&
+        !atomic_flag_test_and_set(&c->has_failed))
+        c->error = error;
+}
+
+static void check_weights(ig_model *model, ig_bytes weights, const uint8_t *checksums)
+{
+    checking c = {ig_model_file_at(model, weights.data), weights, checksums,
+                  .has_failed = ATOMIC_FLAG_INIT};
+    size_t blocks = (size_t)count_blocks(weights.size);
+    ig_pool *pool;
+    if (ig_pool_create(blocks > MAX_SERIAL_BLOCKS ? 0 : 1, &pool, &c.error) != INGOT_OK)
+        ig_raise_error(&model->arena, &c.error);
+    c.rooms = malloc(ig_pool_size(pool) * ig_source_room(BLOCK_BYTES));
+    if (c.rooms)
+        ig_pool_run(pool, blocks, check_block, &c);
+    else
+        c.error.status = ig_out_of_memory(&c.error);
+    free(c.rooms);
+    ig_pool_destroy(pool);
+    if (c.error.status != INGOT_OK)
+        ig_raise_error(&model->arena, &c.error);
+}
+
 /* ---- The whole ---- */
 
 static void read_input_shapes(ig_model *model, ig_flat_vector sets, ingot_package_info *info)
@@ -132,18 +189,17 @@ static void read_input_shapes(ig_model *model, ig_flat_vector sets, ingot_packag
 void ig_package_read(ig_model *model, ig_bytes contents)
 {
     ig_arena *arena = &model->arena;
-    package_header header = read_header(arena, contents);
+    package_header header = read_header(model, contents);
     ig_package *package = IG_NEW(arena, ig_package, 1);
-    package->weights = ig_bytes_within(arena, contents, header.weights_offset, header.weights_bytes,
+    ig_bytes weights = ig_bytes_within(arena, contents, header.weights_offset, header.weights_bytes,
                                        "the block of weights");
-    package->checksums =
+    ig_bytes checksums =
         ig_bytes_within(arena, contents, header.weights_offset + header.weights_bytes,
-                        8 * count_blocks(header.weights_bytes), "the list of checksums")
-            .data;
+                        8 * count_blocks(header.weights_bytes), "the list of checksums");
+    ig_model_keep(model, checksums.data, checksums.size);
     ig_bytes description = {contents.data, (size_t)header.weights_offset};
     ig_flat_table root = ig_flat_root(arena, description, "the package");
-    ig_package_read_model(model, ig_flat_child(root, PACKAGE_MODEL), package->weights,
-                          description.size);
+    ig_package_read_model(model, ig_flat_child(root, PACKAGE_MODEL), weights, description.size);
 
     ig_flat_vector targets = ig_flat_list(root, PACKAGE_TARGETS, 4);
     ig_flat_vector sets = ig_flat_list(root, PACKAGE_INPUT_SHAPES, 4);
@@ -163,46 +219,6 @@ void ig_package_read(ig_model *model, ig_bytes contents)
     package->info.fp32_node_count = kept.count;
     for (size_t i = 0; i < targets.count; i++)
         IG_PUSH(arena, package->targets, read_target(arena, ig_flat_child_at(targets, i)));
+    check_weights(model, weights, checksums.data);
     model->package = package;
-}
-
-/* ---- Weights ---- */
-
-typedef struct checking {
-    const ig_package *package;
-    uint64_t blocks, samples;
-    atomic_size_t damaged; /* 1 + the number of a damaged block, else 0 */
-} checking;
-
-static void check_block(void *context, size_t task, size_t worker)
-{
-    (void)worker;
-    checking *c = context;
-    ig_bytes weights = c->package->weights;
-    size_t block = task ? (size_t)(task * (c->blocks - 1) / (c->samples - 1)) : 0;
-    size_t start = block * BLOCK_BYTES;
-    size_t size = (size_t)ig_min(BLOCK_BYTES, (int64_t)(weights.size - start));
-    if (ig_key_of(weights.data + start, size).low !=
-        ig_little_endian(c->package->checksums + 8 * block, 8))
-        atomic_store(&c->damaged, block + 1);
-}
-
-ingot_status ig_package_check_weights(const ig_model *model, bool checks_all, ingot_error *error)
-{
-    const ig_package *package = model->package;
-    if (!package)
-        return INGOT_OK;
-    checking c = {.package = package, .blocks = count_blocks(package->weights.size)};
-    c.samples = checks_all || c.blocks < MAX_SAMPLED_BLOCKS ? c.blocks : MAX_SAMPLED_BLOCKS;
-    ig_pool *pool;
-    IG_TRY(ig_pool_create(c.samples > MAX_SERIAL_BLOCKS ? 0 : 1, &pool, error));
-    ig_pool_run(pool, (size_t)c.samples, check_block, &c);
-    ig_pool_destroy(pool);
-    size_t damaged = atomic_load(&c.damaged);
-    if (damaged == 0)
-        return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_MODEL,
-                   "%s: the package is damaged: MiB %zu of the %" PRIu64
-                   " of its weights does not match its checksum",
-                   model->source, damaged, c.blocks);
 }

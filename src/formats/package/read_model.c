@@ -86,9 +86,12 @@ static const ig_weights *read_tensor(reader *r, ig_flat_table table)
     t->count = count_elements(r, t->rank, t->shape);
     ig_bytes data = ig_bytes_within(r->arena, r->weights, ig_flat_uint(table, TENSOR_OFFSET, 8),
                                     ig_weights_bytes(t), "a tensor");
+    t->data = data.data;
+    t->source = ig_model_file_at(r->model, data.data);
+    if (t->type == INGOT_BOOL)
+        ig_weights_keep(r->arena, t);
     for (size_t i = 0; t->type == INGOT_BOOL && i < data.size; i++)
         require(r, data.data[i] <= 1, "a bool is neither 0 nor 1");
-    t->data = data.data;
     return t;
 }
 

@@ -90,6 +90,7 @@ _Noreturn void ig_package_malformed(ig_arena *arena, const char *what);
 /* A tensor's place among the weights. */
 typedef struct placed_tensor {
     const void *data;
+    ig_source *source;
     bool narrows; /* from float32 to float16, on the way */
     uint64_t offset, bytes;
 } placed_tensor;

@@ -108,7 +108,7 @@ static ig_flat_ref put_package(ig_flat_writer *w, const ig_model *model, const i
 typedef struct contents {
     ig_bytes description;
     weight_layout weights;
-    uint8_t *block;
+    uint8_t *block, *room; /* the room takes a block's worth of a tensor from its file */
     uint64_t *checksums;
 } contents;
 
@@ -126,18 +126,23 @@ static void narrow(uint8_t *to, const uint8_t *from, size_t count)
 }
 
 /* Copies the part of a tensor that lies in the block from `start` to `end`. */
-static void copy_into_block(uint8_t *block, const placed_tensor *t, uint64_t start, uint64_t end)
+static ingot_status copy_into_block(const contents *c, const placed_tensor *t, uint64_t start,
+                                    uint64_t end, ingot_error *error)
 {
     size_t first = (size_t)ig_max((int64_t)(start - t->offset), 0);
     size_t size = (size_t)ig_min((int64_t)(end - t->offset), (int64_t)t->bytes) - first;
-    uint8_t *to = block + (t->offset + first - start);
+    size_t scale = t->narrows ? 2 : 1;
+    uint8_t *to = c->block + (t->offset + first - start);
+    const void *from = (const uint8_t *)t->data + scale * first;
+    IG_TRY(ig_source_read(t->source, &from, scale * size, c->room, NULL, error));
     if (t->narrows)
-        narrow(to, (const uint8_t *)t->data + 2 * first, size / 2);
+        narrow(to, from, size / 2);
     else
-        memcpy(to, (const uint8_t *)t->data + first, size);
+        memcpy(to, from, size);
+    return INGOT_OK;
 }
 
-static void fill_file(void *context, FILE *stream)
+static ingot_status fill_file(void *context, FILE *stream, ingot_error *error)
 {
     const contents *c = context;
     const placed_tensor *tensors = c->weights.tensors.items;
@@ -149,11 +154,12 @@ static void fill_file(void *context, FILE *stream)
         while (tensors[next].offset + tensors[next].bytes <= start)
             next++;
         for (size_t i = next; i < c->weights.tensors.count && tensors[i].offset < start + size; i++)
-            copy_into_block(c->block, &tensors[i], start, start + size);
+            IG_TRY(copy_into_block(c, &tensors[i], start, start + size, error));
         c->checksums[blocks++] = ig_key_of(c->block, size).low;
         fwrite(c->block, 1, size, stream);
     }
     fwrite(c->checksums, sizeof *c->checksums, blocks, stream);
+    return INGOT_OK;
 }
 
 /* The FlatBuffer, padded up to the weights and with its header filled in. */
@@ -182,6 +188,7 @@ void ig_package_write(ig_arena *arena, const char *path, const ig_model *model,
     contents c = {.weights.halved = halved, .block = IG_NEW(arena, uint8_t, BLOCK_BYTES)};
     ig_flat_ref root = put_package(&w, model, package, &c.weights);
     c.description = finish_description(&w, root, c.weights.bytes);
+    c.room = IG_NEW(arena, uint8_t, ig_source_room(2 * (size_t)BLOCK_BYTES));
     c.checksums = IG_NEW(arena, uint64_t, c.weights.bytes / BLOCK_BYTES + 1);
     ingot_error error;
     if (ig_file_replace(path, fill_file, &c, true, &error) != INGOT_OK)

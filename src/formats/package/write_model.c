@@ -31,7 +31,7 @@ static ig_flat_ref put_tensor(writer *w, ig_weights t, bool may_halve)
                    ig_table_get(w->weights->halved, ig_weights_key(t.data, t.count));
     t.is_halved |= narrows;
     uint64_t offset =
-        place_tensor(w, (placed_tensor){t.data, narrows, .bytes = ig_weights_bytes(&t)});
+        place_tensor(w, (placed_tensor){t.data, t.source, narrows, .bytes = ig_weights_bytes(&t)});
     ig_flat_ref shape = ig_flat_put_numbers(w->flat, t.shape, (size_t)t.rank, sizeof *t.shape);
     return IG_FLAT_TABLE(
         w->flat, [TENSOR_TYPE] = IG_FLAT_NUMBER(uint8_t, t.type),

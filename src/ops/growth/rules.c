@@ -172,9 +172,9 @@ static void grow_shape(ig_growth *growth, ig_call *call, uint64_t shaping)
     const ig_tensor *y = call->outputs[0];
     ig_affine *elements = IG_NEW(call->g->arena, ig_affine, y->count);
     for (int64_t i = 0; i < y->count; i++) {
-        int64_t last = ig_value_element(y->value, i).integer;
-        elements[i] =
-            (ig_affine){last, last - ig_value_element(before.outputs[0]->value, i).integer};
+        int64_t last = ig_value_element(call->g, y->value, i).integer;
+        elements[i] = (ig_affine){
+            last, last - ig_value_element(call->g, before.outputs[0]->value, i).integer};
     }
     call->outputs[0] = ig_growth_numbers(growth, y->type, y->rank, y->shape, elements);
 }

@@ -15,21 +15,55 @@ typedef struct folding {
     uint32_t failure;
 } folding;
 
-static void *address(const folding *f, const ig_plan *plan, char *workspace, size_t index)
+/* Data in a file is read into the scratch, so that only one constant's operands are in memory at a
+ * time. What is read again and again, as an unrolled loop reads a table, is kept instead. */
+static const void *read_data(ig_arena *scratch, const folding *f, const ig_value *v)
 {
-    const ig_storage *storage = &plan->storages[index];
-    if (storage->role == IG_STORAGE_WEIGHT)
-        return (void *)storage->constant->data;
-    if (storage->role == IG_STORAGE_RESULT)
-        return f->result;
-    return workspace + (storage->offset - plan->results_end);
+    enum { MAX_READS = 16 };
+    const void *data = v->data;
+    if (!v->file)
+        return data;
+    size_t size = (size_t)v->count * ingot_type_size(v->type);
+    int *reads = ig_table_get(&f->history->reads, v->key);
+    if (!reads) {
+        reads = IG_NEW(f->arena, int, 1);
+        ig_table_put(f->arena, &f->history->reads, v->key, reads);
+    }
+    if (*reads == MAX_READS) {
+        ig_source_keep(scratch, v->file, data, size, f->pool);
+        return data;
+    }
+    ++*reads;
+    ingot_error error;
+    void *room = ig_alloc(scratch, ig_source_room(size), 1);
+    if (ig_source_read(v->file, &data, size, room, f->pool, &error) != INGOT_OK)
+        ig_raise_error(scratch, &error);
+    return data;
+}
+
+/* The address of each of the plan's storages. */
+static void **place_storages(ig_arena *scratch, const folding *f, const ig_plan *plan)
+{
+    char *workspace = ig_alloc(scratch, plan->scratch_end - plan->results_end, 1);
+    void **addresses = IG_NEW(scratch, void *, plan->storage_count);
+    for (size_t s = 0; s < plan->storage_count; s++) {
+        const ig_storage *storage = &plan->storages[s];
+        if (storage->role == IG_STORAGE_WEIGHT)
+            addresses[s] = (void *)read_data(scratch, f, storage->constant);
+        else if (storage->role == IG_STORAGE_RESULT)
+            addresses[s] = f->result;
+        else
+            addresses[s] = workspace + (storage->offset - plan->results_end);
+    }
+    return addresses;
 }
 
 static void evaluate(ig_arena *scratch, void *context)
 {
     folding *f = context;
     const ig_value *v = f->value;
-    const void *data = v->kind == IG_DATA ? v->data : ig_table_get(&f->history->kept, v->key);
+    const void *data =
+        v->kind == IG_DATA ? read_data(scratch, f, v) : ig_table_get(&f->history->kept, v->key);
     if (data) {
         memcpy(f->result, data, (size_t)v->count * ingot_type_size(v->type));
         return;
@@ -37,12 +71,12 @@ static void evaluate(ig_arena *scratch, void *context)
     ig_limits limits = ig_cpu_limits(ig_pool_size(f->pool));
     ig_plan_options options = {&limits, .is_folding = true, .kept = &f->history->kept};
     const ig_plan *plan = ig_plan_build(scratch, f->indices, &f->value, 1, &options);
-    char *workspace = ig_alloc(scratch, plan->scratch_end - plan->results_end, 1);
+    void **addresses = place_storages(scratch, f, plan);
     for (size_t i = 0; i < plan->group_count && f->failure == 0; i++) {
         const ig_group *group = &plan->groups[i];
         void **tensors = IG_NEW(scratch, void *, group->tensor_count);
         for (int t = 0; t < group->tensor_count; t++)
-            tensors[t] = address(f, plan, workspace, group->tensors[t].storage);
+            tensors[t] = addresses[group->tensors[t].storage];
         const ig_cpu_routine *routine = ig_cpu_prepare(scratch, group, ig_pool_size(f->pool));
         void *room = ig_alloc(scratch, ig_cpu_scratch_bytes(routine), 1);
         f->failure = ig_cpu_run(routine, tensors, room, f->pool);

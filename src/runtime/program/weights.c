@@ -4,6 +4,9 @@
 
 #include "runtime/program/variant.h"
 
+/* Weights go from their file to the device in pieces of this size. */
+enum { PIECE_BYTES = 8 << 20 };
+
 struct ig_weight_buffer {
     atomic_size_t references;
     ig_buffer *buffer;
@@ -69,17 +72,23 @@ static bool borrow(ig_variant *variant, ig_key key)
 }
 
 /* Weights that the model holds as they are needed stay where they are, if the device can read them
- * there. */
+ * there. Those in a file are read once, for all the model's programs. */
 static bool wrap(const uploader *u, const ig_storage *storage)
 {
     if (!u->device->ops->buffer_wrap || !(storage->constant->flags & IG_VALUE_MAPPED))
         return false;
+    const ig_value *constant = storage->constant;
+    const ingot_program *program = u->variant->program;
+    if (!program->is_rehearsal)
+        ig_source_keep(&u->variant->arena, constant->file, constant->data,
+                       (size_t)constant->count * ingot_type_size(constant->type),
+                       program->device->pool);
     struct ig_weight_buffer *owner = add_buffer(u->variant);
     ingot_error error;
-    if (u->device->ops->buffer_wrap(u->device, storage->constant->data, storage->bytes,
-                                    &owner->buffer, &error) != INGOT_OK)
+    if (u->device->ops->buffer_wrap(u->device, constant->data, storage->bytes, &owner->buffer,
+                                    &error) != INGOT_OK)
         ig_raise_error(&u->variant->arena, &error);
-    remember(u->variant, storage->constant->key, (ig_weight){owner, 0});
+    remember(u->variant, constant->key, (ig_weight){owner, 0});
     return true;
 }
 
@@ -95,11 +104,34 @@ static void find_missing(uploader *u, const ig_storage *storage, ig_table *seen,
             ig_plan_append(arena, &u->device->facts.limits, end, storage->bytes));
 }
 
+static uint64_t piece_bytes(uint64_t left)
+{
+    return left < PIECE_BYTES ? left : PIECE_BYTES;
+}
+
+static void upload_from_file(const uploader *u, const ig_storage *storage, ig_weight weight)
+{
+    ig_pool *pool = u->variant->program->device->pool;
+    for (uint64_t at = 0; at < storage->bytes; at += PIECE_BYTES) {
+        ig_span span = {weight.owner->buffer, weight.offset + at, piece_bytes(storage->bytes - at)};
+        const void *data = (const char *)storage->constant->data + at;
+        ingot_error error;
+        if (ig_source_read(storage->constant->file, &data, (size_t)span.bytes, u->staging, pool,
+                           &error) != INGOT_OK ||
+            u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
+            ig_raise_error(&u->variant->arena, &error);
+    }
+}
+
 static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
 {
     ig_arena *arena = &u->variant->arena;
     ig_raise_if_cancelled(arena);
     ig_value *constant = storage->constant;
+    if (constant->file) {
+        upload_from_file(u, storage, weight);
+        return;
+    }
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
     const ingot_program *program = u->variant->program;
     uint32_t failure = constant->kind == IG_DATA
@@ -141,14 +173,21 @@ static void upload_missing(void *context)
     }
 }
 
+static uint64_t staging_bytes(const ig_storage *storage)
+{
+    if (storage->constant->file)
+        return ig_source_room((size_t)piece_bytes(storage->bytes));
+    return storage->constant->kind == IG_DATA ? 0 : storage->bytes;
+}
+
 /* One weight at a time passes through host memory. */
 static void upload(uploader *u)
 {
     ig_arena *arena = &u->variant->arena;
     uint64_t largest = 1;
     for (size_t i = 0; i < u->missing.count; i++) {
-        if (u->missing.items[i]->constant->kind != IG_DATA && u->missing.items[i]->bytes > largest)
-            largest = u->missing.items[i]->bytes;
+        if (staging_bytes(u->missing.items[i]) > largest)
+            largest = staging_bytes(u->missing.items[i]);
     }
     ingot_error error;
     u->staging = malloc(largest);

@@ -241,8 +241,6 @@ static void save(void *context)
     s->package.info.precision = s->compile.precision;
     s->package.info.flags = s->compile.flags;
     if (source) {
-        /* Its damage would otherwise get new checksums. */
-        check(s, ig_package_check_weights(s->model->model, true, &s->error));
         s->package.info.precision |= source->info.precision;
         s->package.info.flags |= source->info.flags;
     }

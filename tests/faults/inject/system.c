@@ -61,6 +61,13 @@ WRAPPER(void *, mmap64, (void *at, size_t bytes, int access, int flags, int file
     return start == MAP_FAILED ? start : taken(MAPPING, start, bytes);
 }
 
+WRAPPER(int, mprotect, (void *start, size_t bytes, int access))
+{
+    if (access != PROT_NONE && fails_with(ENOMEM, HOST_FAULT, "mprotect"))
+        return -1;
+    return __real_mprotect(start, bytes, access);
+}
+
 WRAPPER(int, munmap, (void *start, size_t bytes))
 {
     ledger_give_back(MAPPING, (uintptr_t)start);
@@ -95,11 +102,24 @@ WRAPPER(char *, realpath, (const char *path, char *resolved))
 
 WRAPPER(int, open64, (const char *path, int flags, mode_t mode))
 {
-    if (fails_with(EMFILE, HOST_FAULT, "open"))
+    if (fails_with(EMFILE, HOST_FAULT, "open") ||
+        ((flags & O_WRONLY) && fails_with(ENOSPC, DISK_FAULT, "open")))
         return -1;
     int descriptor = __real_open64(path, flags, mode);
     ledger_take(OPEN_FILE, (uint64_t)descriptor + 1, 0);
     return descriptor;
+}
+
+/* The library passes it no pointer. */
+WRAPPER(int, fcntl64, (int descriptor, int command, int argument))
+{
+    if (command != F_DUPFD_CLOEXEC)
+        return __real_fcntl64(descriptor, command, argument);
+    if (fails_with(EMFILE, HOST_FAULT, "fcntl"))
+        return -1;
+    int copy = __real_fcntl64(descriptor, command, argument);
+    ledger_take(OPEN_FILE, (uint64_t)copy + 1, 0);
+    return copy;
 }
 
 WRAPPER(int, close, (int descriptor))
@@ -127,6 +147,14 @@ WRAPPER(FILE *, fopen64, (const char *path, const char *mode))
         (*mode == 'w' && fails_with(ENOSPC, DISK_FAULT, "fopen")))
         return NULL;
     return taken(OPEN_FILE, __real_fopen64(path, mode), 0);
+}
+
+WRAPPER(FILE *, fdopen, (int descriptor, const char *mode))
+{
+    if (fails_with(ENOMEM, HOST_FAULT, "fdopen"))
+        return NULL;
+    ledger_give_back(OPEN_FILE, (uint64_t)descriptor + 1);
+    return taken(OPEN_FILE, __real_fdopen(descriptor, mode), 0);
 }
 
 /* ---- Writing them ---- */
@@ -168,6 +196,13 @@ WRAPPER(int, fclose, (FILE * stream))
     ledger_give_back(OPEN_FILE, (uintptr_t)stream);
     int result = __real_fclose(stream);
     return was_written && fails_with(ENOSPC, DISK_FAULT, "fclose") ? EOF : result;
+}
+
+WRAPPER(int, linkat, (int folder, const char *from, int to_folder, const char *to, int flags))
+{
+    if (fails_with(ENOSPC, DISK_FAULT, "linkat"))
+        return -1;
+    return __real_linkat(folder, from, to_folder, to, flags);
 }
 
 WRAPPER(int, rename, (const char *from, const char *to))
