@@ -115,25 +115,26 @@ typedef struct ingot_load_options {
     size_t size;
     ingot_log_fn log;
     void *log_context;
-    /* Of a package's weights, only 512 MiB are compared with their checksums unless this is set. */
+    /* Has no effect: loading always compares all of a package with its checksums. */
     bool checks_all_weights;
     /* The method of an ExecuTorch program; null means "forward", or its only one. */
     const char *method;
-    /* Its .ptd data files, which are mapped however the program is loaded. If there are none, a
+    /* Its .ptd data files, which are read however the program is loaded. If there are none, a
      * program NAME.pte that needs one takes NAME.ptd or _default_external_constant.ptd beside it.
      */
     const char *const *data_paths;
     size_t data_path_count;
 } ingot_load_options;
 
-/* Maps the file and its external data, which must not change while the model lives. */
+/* Weights stay in the file and its external data until a compile, a plan for new shapes or a save
+ * needs them. If they have been overwritten by then, that call fails with INGOT_IO_ERROR. */
 INGOT_API ingot_status ingot_model_load_file(const char *path, const ingot_load_options *options,
                                              ingot_model **model, ingot_error *error);
 /* Reads no file and copies no weights: the bytes must outlive the model and its programs. */
 INGOT_API ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
                                               const ingot_load_options *options,
                                               ingot_model **model, ingot_error *error);
-/* Maps `size` bytes of an open file from any `offset`, as an Android asset is given; a size of 0
+/* Loads `size` bytes of an open file from any `offset`, as an Android asset is given; a size of 0
  * means the rest of the file. It reads no other file, and the descriptor may be closed at once. */
 INGOT_API ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
                                                    const ingot_load_options *options,
