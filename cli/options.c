@@ -81,6 +81,14 @@ static bool parse_count(const char *text, void *field)
     return number.sizes[0] > 0;
 }
 
+static bool parse_seed(const char *text, void *field)
+{
+    char *end = NULL;
+    errno = 0;
+    *(optional_seed *)field = (optional_seed){true, strtoull(text, &end, 10)};
+    return isdigit((unsigned char)*text) && !*end && !errno;
+}
+
 static bool parse_size(const char *text, void *field)
 {
     extents *size = field;
@@ -161,6 +169,7 @@ static const value_kind flag = {parse_flag, "nothing"};
 static const value_kind text = {parse_text, "a name"};
 static const value_kind listed = {parse_listed, "a value"};
 static const value_kind count = {parse_count, "a whole number from 1 to a million"};
+static const value_kind seed = {parse_seed, "a whole number from 0 to 2^64 - 1"};
 static const value_kind size = {parse_size, "a size such as 256 or 480x640"};
 static const value_kind scale = {parse_scale, "a number other than 0, such as 1/255"};
 static const value_kind positive = {parse_positive, "a number above 0"};
@@ -228,6 +237,8 @@ static const option_row rows[] = {
      "store floats as float16 and use matrix units"},
     {"fp32", 0, "NODE", &listed, AT(fp32_nodes), FOR_MODELS,
      "but keep this node, or each of this operator, in float32"},
+    {"seed", 0, "N", &seed, AT(seed), FOR_MODELS & ~FOR(COMPILE),
+     "make the model's random operators repeatable"},
     {"threads", 0, "N", &count, AT(threads), FOR_MODELS, "CPU threads; by default, every core"},
     {"limits", 0, "phone", &text, AT(limits), FOR_MODELS, "hold a GPU to a low-end phone's limits"},
     {"cache", 0, "DIR", &text, AT(cache_folder), FOR_MODELS,

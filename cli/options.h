@@ -23,6 +23,11 @@ typedef struct text_list {
     const char **items;
 } text_list;
 
+typedef struct optional_seed {
+    bool is_given;
+    uint64_t value;
+} optional_seed;
+
 typedef struct options {
     command command;
     text_list operands;
@@ -40,6 +45,7 @@ typedef struct options {
     ingot_precision precision;
     text_list fp32_nodes;
     bool no_fusion, parametric;
+    optional_seed seed;
 
     const char *output, *labels;
     int top;

@@ -52,6 +52,8 @@ ingot_compile_options compile_options(const options *given)
                  (given->parametric ? INGOT_COMPILE_PARAMETRIC : 0),
         .fp32_nodes = given->fp32_nodes.items,
         .fp32_node_count = given->fp32_nodes.count,
+        .has_seed = given->seed.is_given,
+        .seed = given->seed.value,
     };
 }
 

@@ -78,6 +78,7 @@ def check_case(target, case):
     settings = case.folder / "data.json"
     settings = json.loads(settings.read_text()) if settings.exists() else {}
     runner = target.runner(case.folder / "model.onnx")
+    runner.seed(0)  # or a case that expects NumPy's random numbers could pass by chance
     folders = sorted(case.folder.glob("test_data_set_*"))
     assert folders, "it has no data"
     for folder in folders:

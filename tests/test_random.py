@@ -243,6 +243,8 @@ def test_pythons_seed_makes_the_calls_repeatable():
     runner.seed(0)
     for again in model, runner, model.runner(), pickle.loads(pickle.dumps(model)):
         np.testing.assert_array_equal(calls(again), sequence)
+    session = package.InferenceSession(source, device="cpu", seed=0)
+    np.testing.assert_array_equal([session.run(None, {})[0] for _ in range(3)], sequence)
     others = [calls(package.load(source, "cpu", seed=s)) for s in (2**64 - 1, None, None)]
     assert len(np.unique(np.concatenate([sequence, *others]), axis=0)) == 12
 
@@ -262,6 +264,30 @@ def test_threads_that_share_a_model_never_get_the_same_draw(seed):
     model = package.load(source, "cpu", seed=seed)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: model()[:8].tobytes(), range(40)))) == 40
+
+
+def test_the_commands_seed(ingot):
+    def drawn(*words):
+        ingot("run", model, "-o", "out", *words)
+        return np.load(next((ingot.folder / "out").iterdir()))
+
+    model = ingot.save("noise.onnx", noise())
+    draws = [drawn(), drawn(), drawn("--seed", 0), drawn("--seed", 0)]
+    assert len(np.unique(draws, axis=0)) == 3
+    np.testing.assert_array_equal(draws[2], package.load(ingot.folder / model, "cpu", seed=0)())
+    ingot("verify", model, "--seed", 0, "--expect", ingot.save("expected.npy", draws[2]))
+    for bad in "-1", "1.5", str(2**64):
+        assert "--seed" in ingot.refusal("run", model, f"--seed={bad}", status=2)
+
+
+def test_a_graph_does_not_take_a_draw_for_a_constant():
+    graph = package.Graph("cpu")
+    u = graph.onnx("RandomUniform", shape=[8])
+    graph.output(u - u)
+    graph.output(u)
+    model = graph.compile()
+    (zeros, first), (_, second) = model(), model()
+    assert not zeros.any() and (first != second).all()
 
 
 def test_verifying_and_tuning_pin_the_numbers(device_id):
