@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "executable.h"
 #include "files.h"
+#include "interrupt.h"
 #include "text.h"
 
 #include <errno.h>
@@ -21,6 +22,8 @@ static ingot_status run_model_command(const options *given, ingot_error *error)
     ingot_status status = session_open(given, &job, error);
     if (status == INGOT_OK)
         status = commands[given->command](given, &job, error);
+    /* Closing would wait for the GPU to finish a cancelled run. */
+    stop_catching_interrupts();
     session_close(&job);
     return status;
 }
@@ -108,7 +111,10 @@ int main(int argc, char **argv)
     if (status == INGOT_OK)
         status = spare_the_inputs(&given, &error);
     if (status == INGOT_OK)
+        status = catch_interrupts(&error);
+    if (status == INGOT_OK)
         status = obey(&given, &error);
+    stop_catching_interrupts();
     if (status == INGOT_INVALID_ARGUMENT)
         print_usage_error(given.command, error.message);
     else if (status != INGOT_OK)

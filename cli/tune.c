@@ -1,9 +1,9 @@
 #include "commands.h"
+#include "interrupt.h"
 #include "text.h"
 
 #include <ingot/tune.h>
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,21 +16,11 @@ static void show_progress(const ingot_tune_report *report)
             report->default_microseconds / 1e3);
 }
 
-/* An interrupt ends the search early. It puts back the default action, so a second one kills, and
- * that change is also how the search learns of it. */
-static void note_interrupt(int number)
-{
-    signal(number, SIG_DFL);
-}
-
 static bool goes_on(void *context, const ingot_tune_report *report)
 {
     if (*(const bool *)context)
         show_progress(report);
-    if (signal(SIGINT, note_interrupt) != SIG_DFL)
-        return true;
-    signal(SIGINT, SIG_DFL);
-    return false;
+    return !is_asked_to_wind_up();
 }
 
 static void print_tuned_kernels(const ingot_tune_report *report)
@@ -103,9 +93,9 @@ ingot_status command_tune(const options *given, const session *job, ingot_error 
     bool shows_progress = isatty(STDERR_FILENO) && !given->verbose;
     const ingot_tune_options settings = {sizeof settings, given->seconds, goes_on, &shows_progress};
     const ingot_tune_report *report = NULL;
-    signal(SIGINT, note_interrupt);
+    soften_interrupt(true);
     const ingot_status status = ingot_runner_tune(job->runner, &settings, &report, error);
-    signal(SIGINT, SIG_DFL);
+    soften_interrupt(false);
     if (shows_progress)
         fputs("\r\033[K", stderr);
     TRY(status);

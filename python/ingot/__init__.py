@@ -5,8 +5,10 @@ y = model(x)
 """
 
 from . import _core
+from ._cancel import CancelToken
 from ._device import Device, DeviceInfo, TypeSupport, devices
 from ._errors import (
+    CancelledError,
     DeviceError,
     DeviceUnavailableError,
     Error,
@@ -42,7 +44,8 @@ from ._verification import Difference, Finding, Verification, VerifiedOutput
 
 __version__: str = _core.version
 __all__ = [
-    "Answer", "Device", "DeviceError", "DeviceInfo", "DeviceUnavailableError", "Difference",
+    "Answer", "CancelToken", "CancelledError",
+    "Device", "DeviceError", "DeviceInfo", "DeviceUnavailableError", "Difference",
     "Error", "ExecutionMode", "FileError", "Finding", "Graph", "GraphOptimizationLevel",
     "InferenceSession", "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model",
     "ModelError", "NodeArg", "NotFusedError", "Operators", "OutOfMemoryError", "Outputs", "Plan",

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._arrays import dtype_of, type_code
 from ._device import Device, Precision, as_device
-from ._errors import DeviceError, Error, OutOfMemoryError
+from ._errors import CancelledError, DeviceError, Error, OutOfMemoryError
 from ._model import Model, Settings
 from ._operators import Operators, Request, Use
 from ._signature import value_info
@@ -37,7 +37,7 @@ class _Question(Operators[Answer, Answer]):
         arguments = self._graph._resolve(request.arguments)
         try:
             self._graph._ask(self._question, request, arguments)
-        except (DeviceError, OutOfMemoryError):
+        except (CancelledError, DeviceError, OutOfMemoryError):
             raise
         except Error as error:
             return Answer(str(error))

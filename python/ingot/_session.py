@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from ._arrays import Array
+from ._cancel import CancelToken
 from ._device import Device, Precision, devices
 from ._errors import UsageError
 from ._model import Source, load
@@ -77,12 +78,23 @@ class SessionOptions(_Options):
 
 @dataclasses.dataclass
 class RunOptions(_Options):
-    """A run does not start while `terminate` is set. The other settings have no effect."""
+    """While `terminate` is set, the runs that have these options are cancelled, even those under
+    way. The other settings have no effect."""
 
     log_severity_level: int = -1
     terminate: bool = False
 
     _idle_settings = (*_Options._idle_settings, "only_execute_path_to_fetches")
+    _token: ClassVar[CancelToken]  # each object has its own, but it is no field
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name != "terminate":
+            return
+        if "_token" not in vars(self) or self._token.cancelled:
+            vars(self)["_token"] = CancelToken()
+        if value:
+            self._token.cancel()
 
 
 def _check_options(name: str, options: object, kind: type) -> None:
@@ -175,11 +187,11 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """With no names, it returns every output."""
-        if run_options is not None:
-            _check_options("run_options", run_options, RunOptions)
-            if run_options.terminate:
-                raise UsageError("the run was not started, because run_options.terminate is set")
-        return list(self.model.run(input_feed, output_names or None))
+        if run_options is None:
+            return list(self.model.run(input_feed, output_names or None))
+        _check_options("run_options", run_options, RunOptions)
+        with run_options._token:
+            return self.run(output_names, input_feed)
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self.model.inputs]

@@ -31,7 +31,8 @@ bool borrow_if_dense(PyObject *module, PyObject *object, host_tensor *host)
     if ((PyObject *)Py_TYPE(object) != state_of(module)->array_type)
         return false;
     if (!borrow_array(module, object, host)) {
-        PyErr_Clear();
+        if (PyErr_ExceptionMatches(PyExc_Exception))
+            PyErr_Clear();
         return false;
     }
     if ((uintptr_t)host->view.buf % ingot_type_size(host->tensor.type) == 0)

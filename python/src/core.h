@@ -10,6 +10,7 @@
 #include <Python.h>
 
 #include <assert.h>
+#include <ingot/cancel.h>
 #include <ingot/graph.h>
 #include <ingot/resident.h>
 #include <stdlib.h>
@@ -28,6 +29,9 @@ typedef struct core_state {
     PyObject *array_type; /* ndarray */
     PyObject *dtypes;     /* a dict, from ingot_type to dtype */
     PyObject *types;      /* and from dtype to ingot_type */
+    /* And these through _core.connect_tokens. */
+    PyObject *get_tokens; /* () -> a tuple of the handles of the tokens in force */
+    unsigned long main_thread;
 } core_state;
 
 static inline core_state *state_of(PyObject *module)
@@ -35,10 +39,27 @@ static inline core_state *state_of(PyObject *module)
     return PyModule_GetState(module);
 }
 
-/* Holds a message until `conclude`: a log handler may not run inside the library's locks. */
+/* One call into the library. */
+typedef struct call_scope {
+    PyObject *module;
+    ingot_cancel_token *signals; /* runs Python's signal handlers; null off the main thread */
+    size_t pushed;
+    PyObject *interrupt; /* an exception that must reach the caller, such as KeyboardInterrupt */
+} call_scope;
+
+/* Holds a message until the call ends: a log handler may not run inside the library's locks. */
 void hold_message(void *context, ingot_log_level level, const char *message);
+void log_held_messages(call_scope *scope);
+void raise_error(PyObject *module, ingot_status status, const char *message);
+
+/* ---- Calls, and cancelling them (cancel.c) ---- */
+
+/* Pushes the tokens that may stop the call. If it fails, there is no call to end. */
+bool begin_call(PyObject *module, call_scope *scope);
+/* Moves the exception that is set into the scope. The first one stays. */
+void interrupt_call(call_scope *scope);
 /* Logs the messages held by this thread. False, with an exception, unless the status is OK. */
-bool conclude(PyObject *module, ingot_status status, const ingot_error *error);
+bool end_call(call_scope *scope, ingot_status status, const ingot_error *error);
 
 #define WITHOUT_GIL(expression)                        \
     __extension__({                                    \
@@ -48,11 +69,13 @@ bool conclude(PyObject *module, ingot_status status, const ingot_error *error);
         result_;                                       \
     })
 
-/* Calls a function whose last argument is an ingot_error, and concludes. */
-#define CALL(module, function, ...)                                             \
-    __extension__({                                                             \
-        ingot_error error_;                                                     \
-        conclude(module, WITHOUT_GIL(function(__VA_ARGS__, &error_)), &error_); \
+/* Calls a function whose last argument is an ingot_error. Gives what end_call does. */
+#define CALL(module, function, ...)                                                  \
+    __extension__({                                                                  \
+        ingot_error error_;                                                          \
+        call_scope scope_;                                                           \
+        begin_call(module, &scope_) &&                                               \
+            end_call(&scope_, WITHOUT_GIL(function(__VA_ARGS__, &error_)), &error_); \
     })
 
 static inline PyObject *none_if(bool succeeded)
@@ -62,7 +85,7 @@ static inline PyObject *none_if(bool succeeded)
 
 /* ---- Handles (handle.c) ---- */
 
-typedef enum handle_kind { MODEL, DEVICE, PROGRAM, RUNNER, TENSOR, GRAPH } handle_kind;
+typedef enum handle_kind { MODEL, DEVICE, PROGRAM, RUNNER, TENSOR, GRAPH, TOKEN } handle_kind;
 
 PyObject *create_handle_type(PyObject *module);
 /* Takes over the pointer, even if it fails. `lender`, if any, is kept until that is released. */
@@ -89,8 +112,8 @@ typedef struct host_tensor {
 } host_tensor;
 
 bool borrow_array(PyObject *module, PyObject *array, host_tensor *host);
-/* The same for any object, if it is an array that the library can read in place. It never raises.
- */
+/* The same for any object, if it is an array that the library can read in place. It raises only
+ * what must not be swallowed, such as KeyboardInterrupt. */
 bool borrow_if_dense(PyObject *module, PyObject *object, host_tensor *host);
 /* An array of that type and shape, borrowed so that it can be filled. */
 PyObject *create_array(PyObject *module, const ingot_tensor *like, Py_buffer *view);
@@ -151,6 +174,6 @@ int parse_compile_options(PyObject *dict, void *result);
 /* clang-format on */
 
 extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[],
-    tune_functions[], verify_functions[];
+    tune_functions[], verify_functions[], cancel_functions[];
 
 #endif

@@ -36,6 +36,9 @@ static void release(handle_kind kind, void *pointer)
     case GRAPH:
         ingot_graph_release(pointer);
         break;
+    case TOKEN:
+        ingot_cancel_token_release(pointer);
+        break;
     }
     PyEval_RestoreThread(thread);
 }
@@ -78,12 +81,12 @@ void *unwrap(PyObject *module, handle_kind kind, PyObject *object)
         PyErr_Format(PyExc_TypeError, "%R is not the handle that this call takes", object);
         return NULL;
     }
-    /* A model is only ever read, so it holds no lock and no thread. */
-    if (kind == MODEL || self->process == getpid())
+    /* Models and tokens hold no lock and no thread. */
+    if (kind == MODEL || kind == TOKEN || self->process == getpid())
         return self->pointer;
-    conclude(module, INGOT_INVALID_ARGUMENT,
-             &(ingot_error){.message = "this object was made before the process forked; make it in "
-                                       "the child, or use multiprocessing's 'spawn' method"});
+    raise_error(module, INGOT_INVALID_ARGUMENT,
+                "this object was made before the process forked; make it in "
+                "the child, or use multiprocessing's 'spawn' method");
     return NULL;
 }
 

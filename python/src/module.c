@@ -35,27 +35,37 @@ static held_message *take_messages_in_order(void)
     return oldest;
 }
 
-bool conclude(PyObject *module, ingot_status status, const ingot_error *error)
+/* A handler's own failure does not change the call's outcome, but KeyboardInterrupt is no failure.
+ * Signals that are waiting go first, so that what they raise is not taken for the handler's. */
+static void log_message(call_scope *scope, const held_message *held)
 {
-    const core_state *state = state_of(module);
+    PyObject *log = state_of(scope->module)->log;
+    if (PyErr_CheckSignals() != 0)
+        interrupt_call(scope);
+    PyObject *logged = PyObject_CallFunction(log, "iN", held->level, from_text(held->text));
+    if (!logged && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_WriteUnraisable(log);
+    else if (!logged)
+        interrupt_call(scope);
+    Py_XDECREF(logged);
+}
+
+void log_held_messages(call_scope *scope)
+{
     for (held_message *held = take_messages_in_order(), *next; held; held = next) {
-        /* The call's outcome stands, and may own something, whatever a handler does. */
-        PyObject *logged =
-            PyObject_CallFunction(state->log, "iN", held->level, from_text(held->text));
-        if (!logged)
-            PyErr_WriteUnraisable(state->log);
-        Py_XDECREF(logged);
+        log_message(scope, held);
         next = held->next;
         free(held);
     }
-    if (status == INGOT_OK)
-        return true;
+}
+
+void raise_error(PyObject *module, ingot_status status, const char *message)
+{
     PyObject *exception =
-        PyObject_CallFunction(state->make_error, "iN", status, from_text(error->message));
+        PyObject_CallFunction(state_of(module)->make_error, "iN", status, from_text(message));
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
-    return false;
 }
 
 static PyObject *connect_to_python(PyObject *module, PyObject *args)
@@ -79,8 +89,8 @@ static int set_up(PyObject *module)
     if (!state->dtype_name || PyModule_AddObjectRef(module, "Handle", state->handle_type) ||
         PyModule_AddStringConstant(module, "version", ingot_version()))
         return -1;
-    PyMethodDef *lists[] = {model_functions, runner_functions, tensor_functions,
-                            graph_functions, tune_functions,   verify_functions};
+    PyMethodDef *lists[] = {model_functions, runner_functions, tensor_functions, graph_functions,
+                            tune_functions,  verify_functions, cancel_functions};
     for (size_t i = 0; i < COUNT(lists); i++) {
         if (PyModule_AddFunctions(module, lists[i]))
             return -1;

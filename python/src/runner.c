@@ -65,6 +65,8 @@ static bool parse_input(PyObject *module, PyObject *object, PyObject *convert, s
 {
     if (borrow_if_dense(module, object, &result->host))
         return true;
+    if (PyErr_Occurred())
+        return false;
     result->converted = PyObject_CallFunction(convert, "nO", (Py_ssize_t)index, object);
     if (!result->converted || result->converted == Py_None)
         return result->converted != NULL;

@@ -23,13 +23,22 @@ static PyObject *describe_report(const ingot_tune_report *report)
     return Py_BuildValue("NN", read_fields(report, fields), kernels);
 }
 
-/* The library holds no lock here. An exception, Ctrl-C's too, ends the search and is left set. */
-static bool goes_on(void *progress, const ingot_tune_report *report)
+typedef struct search {
+    call_scope scope;
+    PyObject *progress;
+} search;
+
+/* The library holds no lock here. After an error the search confirms what it has found, but
+ * KeyboardInterrupt cancels it. */
+static bool goes_on(void *context, const ingot_tune_report *report)
 {
+    search *s = context;
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *answer = PyErr_CheckSignals() == 0
-                           ? PyObject_CallFunction(progress, "(N)", describe_report(report))
-                           : NULL;
+    PyObject *answer = PyObject_CallFunction(s->progress, "(N)", describe_report(report));
+    if (!answer && !PyErr_ExceptionMatches(PyExc_Exception))
+        ingot_cancel(s->scope.signals);
+    if (!answer)
+        interrupt_call(&s->scope);
     bool wants_more = answer && answer != Py_False;
     Py_XDECREF(answer);
     PyGILState_Release(state);
@@ -39,21 +48,18 @@ static bool goes_on(void *progress, const ingot_tune_report *report)
 static PyObject *runner_tune(PyObject *module, PyObject *args)
 {
     handle_argument runner = {module, .kind = RUNNER};
-    ingot_tune_options options = {sizeof options, .progress = goes_on};
-    PyObject *progress;
-    if (!PyArg_ParseTuple(args, "O&dO", parse_handle, &runner, &options.seconds, &progress))
+    search s;
+    ingot_tune_options options = {sizeof options, .progress = goes_on, .progress_context = &s};
+    if (!PyArg_ParseTuple(args, "O&dO", parse_handle, &runner, &options.seconds, &s.progress) ||
+        !begin_call(module, &s.scope))
         return NULL;
-    options.progress_context = progress;
     const ingot_tune_report *report;
     ingot_error error;
     ingot_status status = WITHOUT_GIL(ingot_runner_tune(runner.pointer, &options, &report, &error));
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    bool succeeded = conclude(module, status, &error);
-    if (!type)
-        return succeeded ? describe_report(report) : NULL;
-    PyErr_Restore(type, value, traceback);
-    return NULL;
+    /* The report is the runner's, so nothing is lost if the exception takes its place. */
+    if (s.scope.interrupt)
+        status = INGOT_CANCELLED;
+    return end_call(&s.scope, status, &error) ? describe_report(report) : NULL;
 }
 
 PyMethodDef tune_functions[] = {FUNCTION(runner_tune, METH_VARARGS), {0}};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "devices/opencl/opencl.h"
 
 /* No option here may loosen the arithmetic. Some drivers print their warnings. */
@@ -18,6 +19,7 @@ typedef struct batch {
     ig_arena arena;
     cl_program program;
     ingot_error error;
+    ig_cancel_scope *cancel;
 } batch;
 
 static bool has_barrier(const kir_kernel *kernel)
@@ -138,7 +140,8 @@ static void run_batch(void *context, size_t task, size_t worker)
 {
     (void)worker;
     batch *job = (batch *)context + task;
-    if (ig_protect(&job->arena, build_program, job, &job->error) == INGOT_OK)
+    if (ig_check_scope(job->cancel, &job->error) == INGOT_OK &&
+        ig_protect(&job->arena, build_program, job, &job->error) == INGOT_OK)
         job->error.status = hand_out_kernels(job);
     if (job->program)
         job->device->cl.ReleaseProgram(job->program);
@@ -170,7 +173,8 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
         kernels[i] = NULL;
     for (size_t i = 0; i < batch_count; i++) {
         size_t first = count * i / batch_count, end = count * (i + 1) / batch_count;
-        batches[i] = (batch){d, sources + first, kernels + first, .count = end - first};
+        batches[i] = (batch){d, sources + first, kernels + first, .count = end - first,
+                             .cancel = ig_cancel_current()};
     }
     /* Software drivers compile one program at a time: PoCL under a lock, and Oclgrind without. */
     if (device->facts.is_gpu)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "devices/common.h"
 #include "devices/vulkan/context.h"
 #include "kir/loops.h"
@@ -217,6 +218,7 @@ typedef struct batch {
     vk_device *device;
     const kir_kernel *const *code;
     ig_kernel **kernels;
+    ig_cancel_scope *cancel;
     atomic_bool has_failed;
     ingot_error error; /* written by the task that fails first */
 } batch;
@@ -231,8 +233,9 @@ static void compile_one(void *context, size_t task, size_t worker)
     ingot_error error;
     vk_kernel *kernel = calloc(1, sizeof *kernel);
     b->kernels[task] = (ig_kernel *)kernel;
-    ingot_status status = kernel ? create_pipeline(b->device, b->code[task], kernel, &error)
-                                 : ig_out_of_memory(&error);
+    ingot_status status = kernel ? ig_check_scope(b->cancel, &error) : ig_out_of_memory(&error);
+    if (status == INGOT_OK)
+        status = create_pipeline(b->device, b->code[task], kernel, &error);
     if (status != INGOT_OK && !atomic_exchange(&b->has_failed, true))
         b->error = error;
 }
@@ -240,7 +243,7 @@ static void compile_one(void *context, size_t task, size_t worker)
 ingot_status vk_compile(ig_device *device, const kir_kernel *const *code, size_t count,
                         ig_kernel **kernels, ingot_error *error)
 {
-    batch b = {vk_device_of(device), code, .kernels = kernels};
+    batch b = {vk_device_of(device), code, kernels, .cancel = ig_cancel_current()};
     ig_pool_run(b.device->pool, count, compile_one, &b);
     ig_cache_tidy(b.device->cache);
     if (!atomic_load(&b.has_failed))

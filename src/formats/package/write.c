@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "base/checked.h"
 #include "base/output.h"
 #include "base/type.h"
@@ -149,6 +150,7 @@ static ingot_status fill_file(void *context, FILE *stream, ingot_error *error)
     size_t blocks = 0, next = 0;
     fwrite(c->description.data, 1, c->description.size, stream);
     for (uint64_t start = 0; start < c->weights.bytes && !ferror(stream); start += BLOCK_BYTES) {
+        IG_TRY(ig_check_cancel(error));
         size_t size = (size_t)ig_min(BLOCK_BYTES, (int64_t)(c->weights.bytes - start));
         memset(c->block, 0, size);
         while (tensors[next].offset + tensors[next].bytes <= start)
