@@ -167,6 +167,18 @@ def test_an_interrupt_inside_a_log_handler_is_not_swallowed(exception, caplog, m
     assert_agrees(model(normal(2, 4)), layer_of(normal(2, 4)))
 
 
+def test_rows_that_are_swept_in_parts_are_right():
+    net, x = Net(), normal(3, 600_001)
+    source = net.input(x)
+    outputs = [net.Softmax(source), net.ArgMax(source, axis=1), net.ReduceSumSquare(source)]
+    model = ingot.load(net.model(*outputs).SerializeToString(), "cpu")
+    weights = np.exp(x.astype(np.float64))
+    softmax, largest, squares = model(x)
+    assert_agrees(softmax, (weights / weights.sum(1, keepdims=True)).astype(np.float32))
+    assert_agrees(largest, x.argmax(1, keepdims=True))
+    assert_agrees(squares, np.float32(np.square(x, dtype=np.float64).sum(keepdims=True)))
+
+
 def test_waiting_for_another_thread_s_plan_is_cancelled():
     model, planner = ingot.load(slow_to_plan(), "cpu"), ingot.CancelToken()
 

@@ -78,6 +78,14 @@ bool end_call(call_scope *scope, ingot_status status, const ingot_error *error);
             end_call(&scope_, WITHOUT_GIL(function(__VA_ARGS__, &error_)), &error_); \
     })
 
+/* The same without the tokens, which take time to push, for a call that never looks at them. */
+#define SHORT_CALL(module, function, ...)                                                         \
+    __extension__({                                                                               \
+        ingot_error error_;                                                                       \
+        end_call(&(call_scope){module, .pushed = 0}, WITHOUT_GIL(function(__VA_ARGS__, &error_)), \
+                 &error_);                                                                        \
+    })
+
 static inline PyObject *none_if(bool succeeded)
 {
     return succeeded ? Py_NewRef(Py_None) : NULL;

@@ -99,12 +99,12 @@ static PyObject *read_output(PyObject *module, ingot_runner *runner, size_t inde
 {
     ingot_tensor form;
     Py_buffer view;
-    if (!CALL(module, ingot_runner_describe_output, runner, index, &form))
+    if (!SHORT_CALL(module, ingot_runner_describe_output, runner, index, &form))
         return NULL;
     PyObject *array = create_array(module, &form, &view);
     if (!array)
         return NULL;
-    if (!CALL(module, ingot_runner_read_output, runner, index, view.buf, form.bytes))
+    if (!SHORT_CALL(module, ingot_runner_read_output, runner, index, view.buf, form.bytes))
         Py_CLEAR(array);
     PyBuffer_Release(&view);
     return array;
@@ -113,7 +113,7 @@ static PyObject *read_output(PyObject *module, ingot_runner *runner, size_t inde
 static PyObject *take_output(PyObject *module, ingot_runner *runner, size_t index)
 {
     ingot_device_tensor *tensor;
-    if (!CALL(module, ingot_runner_take_output, runner, index, &tensor))
+    if (!SHORT_CALL(module, ingot_runner_take_output, runner, index, &tensor))
         return NULL;
     return wrap(module, TENSOR, tensor, NULL);
 }

@@ -11,6 +11,7 @@ enum {
      * several passes; in a large one the set-up no longer shows. */
     SMALL_TASK = 16 << 10,
     LARGE_TASK = 128 << 10,
+    LONGEST_SWEEP = 4 * LARGE_TASK,
     TASKS_PER_THREAD = 4,
     MOST_TOTALS = 2048,     /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
@@ -217,6 +218,31 @@ static const ig_sweep *sweep_stores(const planning *p, bool per_element)
     return b ? ig_sweep_finish(b, sizes) : NULL;
 }
 
+/* Long rows are swept in parts, in order, so that a task can be cancelled. Those whose elements are
+ * kept in a local are short, and so stay whole. False if it was cancelled. */
+static bool sweep_in_parts(const rows_plan *plan, const ig_sweep *sweep, ig_frame *frame,
+                           const ig_box *box)
+{
+    int64_t elements = 1;
+    int outermost = 0;
+    for (int axis = plan->space->count - 1; axis > 0; axis--) {
+        elements *= box->size[axis];
+        if (is_depth(plan->space, axis) && box->size[axis] > 1)
+            outermost = axis;
+    }
+    if (elements <= LONGEST_SWEEP || outermost == 0) {
+        ig_sweep_run(sweep, frame, box);
+        return true;
+    }
+    ig_box first = *box, second = *box;
+    first.size[outermost] = ig_even_block(box->size[outermost], box->size[outermost] - 1,
+                                          box->size[outermost] > SMALL_TASK ? SHORTEST_RUN : 1);
+    second.first[outermost] += first.size[outermost];
+    second.size[outermost] -= first.size[outermost];
+    return sweep_in_parts(plan, sweep, frame, &first) && !ig_is_cancelled(frame->cancel) &&
+           sweep_in_parts(plan, sweep, frame, &second);
+}
+
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const rows_plan *plan = context;
@@ -236,10 +262,11 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
                           .step = (ptrdiff_t)ingot_type_size(type)};
         ig_tile_copy(plan->isa, &totals, type, &(ig_tile){.data = (char *)r->identity}, type,
                      (ig_area){1, plan->rows_per_task});
-        ig_sweep_run(r->sweep, frame, &box);
+        if (!sweep_in_parts(plan, r->sweep, frame, &box))
+            return;
     }
-    if (plan->element_stores)
-        ig_sweep_run(plan->element_stores, frame, &box);
+    if (plan->element_stores && !sweep_in_parts(plan, plan->element_stores, frame, &box))
+        return;
     for (int axis = 1; axis < space->count; axis++) {
         if (is_depth(space, axis))
             box.size[axis] = 1;
