@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from binding import Model
 from command_line import DIGITS, Shell
-from python_support import layer, layer_of
+from python_support import PTE, layer, layer_of, run_script
 from support import Net, assert_agrees, normal, refusal
 
 CPU = "CPUExecutionProvider"
@@ -155,6 +155,49 @@ def test_halved_weights_cannot_be_kept_in_fp32(tmp_path):
         ingot.load(halved, "cpu", fp32_nodes="MatMul")
     assert_agrees(ingot.load(halved, "cpu", fp32_nodes="Relu")(x), expected, f16=True)
     assert_agrees(ingot.load(whole, "cpu", fp32_nodes="MatMul")(x), expected)
+
+
+@pytest.mark.parametrize("model", [DIGITS / "digits.onnx", PTE / "portable_layers.pte"])
+def test_a_data_file_that_would_not_be_used(model, tmp_path):
+    ingot.load(model, "cpu").save(tmp_path / "model.ingot")
+    for source in model, tmp_path / "model.ingot":
+        with pytest.raises(ingot.InputError, match="would not be used"):
+            ingot.load(source, "cpu", data=PTE / "external.ptd")
+
+
+def test_data_files_that_disagree(tmp_path):
+    data, other = PTE / "external.ptd", tmp_path / "other.ptd"
+    contents = data.read_bytes()
+    other.write_bytes(contents)
+    ingot.load(PTE / "external.pte", "cpu", data=[data, other])
+    other.write_bytes(contents[:-256] + bytes(256))
+    with pytest.raises(ingot.InputError, match="different values"):
+        ingot.load(PTE / "external.pte", "cpu", data=[data, other])
+
+
+def test_a_package_does_not_run_one_method_for_another(tmp_path):
+    ingot.load(PTE / "methods.pte", "cpu", method="negate").save(tmp_path / "negate.ingot")
+    with pytest.raises(ingot.InputError, match="the one method"):
+        ingot.load(tmp_path / "negate.ingot", "cpu", method="forward")
+
+
+def test_a_forked_child_does_not_silently_restart_the_states():
+    script = """
+        import os, sys, warnings, ingot, numpy as np
+        warnings.simplefilter("ignore", DeprecationWarning)
+        model = ingot.load(sys.argv[1], "cpu")
+        inputs = [np.ones(x.shape, x.dtype) for x in model.inputs]
+        first = model.run(inputs)
+        if os.fork():
+            sys.exit(os.wait()[1] != 0)
+        try:
+            model.run(inputs)
+        except ingot.UsageError as error:
+            print(error)
+        model.reset()
+        assert (model.run(inputs)[0] == first[0]).all()
+    """
+    assert "stayed in the parent" in run_script(script, PTE / "buffers.pte")
 
 
 # ---- The command ----

@@ -37,7 +37,7 @@ def test_agrees_with_pytorch(target, name):
     check_program(target, program(name))
 
 
-@pytest.mark.parametrize("route", [*ROUTES, "mps_stale_ids"])
+@pytest.mark.parametrize("route", ROUTES)
 def test_attention_fuses_across_partitions(target, route):
     """One query sees no key, and gets zeros."""
     runner = check_program(target, program(f"{route}_attention"))
@@ -181,12 +181,6 @@ def test_a_transposed_convolution_in_mps_is_refused(cpu):
     assert "transposed" in refusal(
         "invalid_model", lambda: cpu.runner(program("refused_transposed"))
     )
-
-
-def test_scalars_with_stale_ids_give_a_warning(tmp_path):
-    shell = Shell(tmp_path)
-    assert "other partitions" in shell("inspect", program("mps_stale_ids_attention")).stderr
-    assert "other partitions" not in shell("inspect", program("mps_attention")).stderr
 
 
 # ---- Built programs ----

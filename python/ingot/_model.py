@@ -62,6 +62,7 @@ class Model(Runnable):
         self.states = self._states.infos
         self.methods = tuple(_core.model_methods(handle))
         self._declared: list[Forms] = []
+        self._has_lost_states = False
         self._compile(as_device(settings.device))
 
     def _compile(self, device: Device) -> None:
@@ -85,6 +86,7 @@ class Model(Runnable):
                 f"a model on {self.device.id} cannot be used after a fork; use multiprocessing's "
                 "'spawn' method, which pickles it"
             )
+        self._has_lost_states |= bool(self.states and self._idle)
         self._compile(Device("cpu", **self.device._settings))
 
     def _add_runner(self) -> _core.Handle:
@@ -96,6 +98,11 @@ class Model(Runnable):
 
     def _run(self, inputs: tuple[Any, ...], outputs: tuple[int, ...], resident: bool) -> list[Any]:
         self._survive_fork()
+        if self._has_lost_states:
+            raise UsageError(
+                "the model's states stayed in the parent when the process forked; call reset() to "
+                "start from their initial values"
+            )
         with self._turn:
             try:
                 runner = self._idle.pop()
@@ -158,6 +165,7 @@ class Model(Runnable):
         self._survive_fork()
         with self._turn:
             self._idle.clear()
+            self._has_lost_states = False
             self._runner_numbers = itertools.count()
 
     def declare_shapes(self, /, *shapes: Any, **named: Sequence[int]) -> None:

@@ -126,9 +126,18 @@ static void read_contents(void *context)
     else
         ig_onnx_read(r->model, r->contents, r->path);
     const char *method = r->options->method;
+    if (method && kind == PACKAGE)
+        ig_raise(arena, INGOT_INVALID_INPUT,
+                 "a package holds the one method that it was compiled from, so '%s' cannot be "
+                 "chosen",
+                 method);
     if (method && r->model->method_count == 0 && strcmp(method, "forward") != 0)
         ig_raise(arena, INGOT_INVALID_INPUT,
                  "it has no method '%s': only a .pte program has several", method);
+    if (r->options->data_path_count > 0 && r->model->method_count == 0)
+        ig_raise(arena, INGOT_INVALID_INPUT,
+                 "the data file %s would not be used: only a .pte program takes one",
+                 r->options->data_paths[0]);
     finish_files(r->model);
 }
 

@@ -57,17 +57,37 @@ def test_dispatches_are_within_a_tenth_of_onnx(name, program, folder, f16):
     assert (ours.plan.segments, ours.plan.host_node_count) == (1, 0)
 
 
-AROUND_AN_EXAMPLE = """
+LINEAR = """
 import numpy, torch
 torch.manual_seed(0)
 model, example_inputs = torch.nn.Linear(4, 3), (torch.randn(2, 4),)
 numpy.savez("run.npz", x=example_inputs[0], y=model(*example_inputs).detach())
 """
 EXPORTS = [x.code for x in examples(ROOT / "docs" / "executorch.md") if x.language == "python"]
+CHANGED_BY_THE_EXPORTER = """
+import numpy, torch
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.transposed = torch.nn.ConvTranspose2d(2, 2, 3, padding=1)
+
+    def forward(self, x):
+        m, i = x[0, 0], (x[0, 1, 0, :2] > 9).int() + torch.arange(2, dtype=torch.int32)
+        results = self.transposed(x), (x * 3).long().float() * 3, torch.floor_divide(x, 0.3)
+        results += torch.addmm(m, m, m, alpha=2, beta=3), i * 0.5, (x * 3).int() > 0, m[1:] * 3
+        results += (m.index_put((i.long(),), m[:2], accumulate=True),)
+        return torch.cat([result.flatten().float() for result in results])
+
+torch.manual_seed(0)
+model, example_inputs = Model(), (torch.randn(1, 2, 4, 4),)
+numpy.savez("run.npz", x=example_inputs[0], y=model(*example_inputs).detach())
+"""
 
 
 @pytest.mark.parametrize("code", EXPORTS, ids=["portable", "mps"])
-def test_the_manuals_exports(code, tmp_path):
-    subprocess.run([executorch_python(), "-c", AROUND_AN_EXAMPLE + code], cwd=tmp_path, check=True)
+@pytest.mark.parametrize("model", [LINEAR, CHANGED_BY_THE_EXPORTER], ids=["linear", "lossy"])
+def test_the_manuals_exports(model, code, tmp_path):
+    subprocess.run([executorch_python(), "-c", model + code], cwd=tmp_path, check=True)
     run = np.load(tmp_path / "run.npz")
     assert_agrees(TARGETS["cpu"].run(tmp_path / "model.pte", [run["x"]])[0], run["y"])

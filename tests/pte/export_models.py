@@ -12,7 +12,7 @@ from exporting import Case, write_each
 
 
 def model_case(name: str, route: str) -> Case:
-    return Case(models.build(name), [(models.sample_input(name, 1),)], route, keeps_stale_ids=True)
+    return Case(models.build(name), [(models.sample_input(name, 1),)], route)
 
 
 if __name__ == "__main__":

@@ -80,9 +80,10 @@ def to_program(case: Case) -> Any:
     unchecked = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=list(case.preserved))
     edge = to_edge(methods, constant_methods=case.constant_methods, compile_config=unchecked)
     if case.route != "portable":
-        use_fp16 = CompileSpec("use_fp16", bytes([case.route == "mps_fp16"]))
+        specs = [CompileSpec("use_fp16", bytes([case.route == "mps_fp16"]))]
+        specs += [] if case.keeps_stale_ids else [CompileSpec("fresh_ids", bytes([1]))]
         with contextlib.nullcontext() if case.keeps_stale_ids else fresh_ids_for_each_partition():
-            edge = edge.to_backend(MPSPartitioner([use_fp16]))
+            edge = edge.to_backend(MPSPartitioner(specs))
     return edge.to_executorch(ExecutorchBackendConfig(**case.config))
 
 

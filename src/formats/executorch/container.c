@@ -6,24 +6,13 @@
 #include "formats/executorch/program.h"
 
 /* Slots of the schemas' tables. */
-enum {
-    PROGRAM_VERSION,
-    PROGRAM_METHODS,
-    PROGRAM_BUFFERS,
-    PROGRAM_BLOBS,
-    PROGRAM_SEGMENTS,
-    PROGRAM_CONSTANTS,
-    PROGRAM_MUTABLE_DATA
-};
 enum { SEGMENT_OFFSET, SEGMENT_SIZE };
 enum { PARTS_SEGMENT, PARTS_OFFSETS };
 enum { EXTRA_MUTABLE_DATA, EXTRA_NAME, EXTRA_IS_EXTERNAL };
-enum { DELEGATE_ID, DELEGATE_BLOB };
 enum { BLOB_IS_SEGMENT, BLOB_INDEX };
 enum { DATA_SEGMENTS = 1, DATA_ENTRIES, OLD_DATA_SEGMENTS };
 enum { ENTRY_NAME, ENTRY_SEGMENT, ENTRY_LAYOUT };
 enum { LAYOUT_TYPE, LAYOUT_SIZES };
-enum { PLAN_NAME };
 enum { BUFFER_BYTES };
 
 bool ig_is_executorch(ig_bytes contents)
@@ -101,6 +90,15 @@ typedef struct data_entry {
     ig_flat_table layout;
 } data_entry;
 
+static bool are_equal(ig_model *model, ig_bytes a, ig_bytes b)
+{
+    if (a.size != b.size || a.size == 0)
+        return a.size == b.size;
+    ig_model_keep(model, a.data, a.size);
+    ig_model_keep(model, b.data, b.size);
+    return !memcmp(a.data, b.data, a.size);
+}
+
 static void read_data_file(ig_pte *pte, const char *path)
 {
     enum { SEGMENTS_AT = 32, SEGMENTS_SIZE_AT = 40, HEADER_END = 48 };
@@ -126,7 +124,14 @@ static void read_data_file(ig_pte *pte, const char *path)
         data_entry entry = {label, .layout = ig_flat_child(table, ENTRY_LAYOUT)};
         entry.bytes = segment_of(arena, ig_flat_list(root, DATA_SEGMENTS, 4), area,
                                  ig_flat_uint(table, ENTRY_SEGMENT, 4));
-        ig_table_put(arena, &pte->external, ig_key_of_text(ig_flat_string(table, ENTRY_NAME)),
+        const char *name = ig_flat_string(table, ENTRY_NAME);
+        const data_entry *earlier = ig_table_get(&pte->external, ig_key_of_text(name));
+        if (earlier && earlier->file != label &&
+            !are_equal(pte->model, earlier->bytes, entry.bytes))
+            ig_raise(arena, INGOT_INVALID_INPUT,
+                     "%s and %s give the tensor '%s' different values; give only one of them",
+                     earlier->file, label, name);
+        ig_table_put(arena, &pte->external, ig_key_of_text(name),
                      IG_COPY(arena, data_entry, &entry, 1));
     }
 }
@@ -310,6 +315,22 @@ static ig_flat_table choose_method(const ig_pte *pte)
              all.chars);
 }
 
+/* In any method, since a caller may give the same data files for each. */
+static bool has_external_tensors(const ig_pte *pte)
+{
+    ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
+    for (size_t i = 0; i < plans.count; i++) {
+        ig_flat_vector values = ig_flat_list(ig_flat_child_at(plans, i), PLAN_VALUES, 4);
+        for (size_t place = 0; place < values.count; place++) {
+            ig_flat_table value = ig_flat_child_at(values, place);
+            if (ig_flat_uint(value, UNION_TAG, 1) == IG_SLOT_TENSOR &&
+                is_external(ig_flat_child(value, UNION_TABLE)))
+                return true;
+        }
+    }
+    return false;
+}
+
 void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
                         const ingot_load_options *options)
 {
@@ -319,6 +340,10 @@ void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
     }
     ig_pte pte = {.model = model, .path = path, .options = options};
     open_program(&pte, contents);
+    if (options->data_path_count > 0 && !has_external_tensors(&pte))
+        ig_raise(&model->arena, INGOT_INVALID_INPUT,
+                 "it holds all of its own weights, so the data file %s would not be used",
+                 options->data_paths[0]);
     ig_method method = ig_method_read(&pte, choose_method(&pte));
     ig_method_translate(&method);
 }

@@ -4,10 +4,9 @@
 
 #include "formats/executorch/program.h"
 
-/* Slots of the schema's tables. Every value and instruction is a tag and then a table. */
-enum { PLAN_VALUES = 2, PLAN_INPUTS, PLAN_OUTPUTS, PLAN_CHAINS, PLAN_OPERATORS, PLAN_DELEGATES };
+/* Slots of the schema's tables. */
+enum { SPEC_KEY };
 enum { CHAIN_INSTRUCTIONS = 2 };
-enum { UNION_TAG, UNION_TABLE };
 enum { CALL_TARGET, CALL_ARGUMENTS };
 enum { STEP_OPERAND, STEP_DESTINATION }; /* of a move or a jump */
 enum { OPERATOR_NAME, OPERATOR_OVERLOAD };
@@ -24,7 +23,7 @@ typedef struct decoding {
     ig_flat_table plan;
     ig_table first_at;  /* from an address to the first slot there */
     ig_table latest_at; /* and to the slot that owns it now */
-    IG_LIST(ig_mps_blob *) blobs;
+    ig_mps_blob_list blobs;
     size_t blob_bytes;
 } decoding;
 
@@ -250,26 +249,36 @@ static void decode_kernel(decoding *d, pte_step *step)
     }
 }
 
-static void decode_delegate(decoding *d, pte_step *step, uint64_t index)
+static ig_mps_blob *open_delegate(decoding *d, ig_flat_table delegate)
 {
     ig_arena *arena = &d->model->arena;
-    ig_mps_blob blob = ig_pte_delegate(
-        d->method->pte, ig_flat_child_at(ig_flat_list(d->plan, PLAN_DELEGATES, 4), index));
-    d->blob_bytes += blob.graph_size;
+    ig_mps_blob blob = ig_pte_delegate(d->method->pte, delegate);
+    ig_flat_vector specs = ig_flat_list(delegate, DELEGATE_SPECS, 4);
+    d->blob_bytes += blob.graph_size + 4 * specs.count;
     if (d->blob_bytes > MAX_BLOB_BYTES)
         ig_raise(arena, INGOT_LIMIT_EXCEEDED,
                  "the MPS graphs that it calls are past the limit of %d bytes", MAX_BLOB_BYTES);
-    if (step->reads.count != blob.inputs.count + blob.outputs.count)
+    for (size_t i = 0; i < specs.count; i++)
+        blob.has_fresh_ids |=
+            !strcmp(ig_flat_string(ig_flat_child_at(specs, i), SPEC_KEY), "fresh_ids");
+    return IG_COPY(arena, ig_mps_blob, &blob, 1);
+}
+
+static void decode_delegate(decoding *d, pte_step *step, uint64_t index)
+{
+    ig_arena *arena = &d->model->arena;
+    ig_mps_blob *blob =
+        open_delegate(d, ig_flat_child_at(ig_flat_list(d->plan, PLAN_DELEGATES, 4), index));
+    if (step->reads.count != blob->inputs.count + blob->outputs.count)
         ig_damaged(d->model,
                    "delegate %" PRIu64
                    " is called with %zu arguments, but has %zu inputs and %zu outputs",
-                   index, step->reads.count, blob.inputs.count, blob.outputs.count);
-    ig_mps_blob *kept = IG_COPY(arena, ig_mps_blob, &blob, 1);
-    IG_PUSH(arena, d->blobs, kept);
-    step->blob = kept;
-    step->reads.count = blob.inputs.count;
-    for (size_t i = 0; i < blob.outputs.count; i++)
-        IG_PUSH(arena, step->writes, step->reads.items[blob.inputs.count + i]);
+                   index, step->reads.count, blob->inputs.count, blob->outputs.count);
+    IG_PUSH(arena, d->blobs, blob);
+    step->blob = blob;
+    step->reads.count = blob->inputs.count;
+    for (size_t i = 0; i < blob->outputs.count; i++)
+        IG_PUSH(arena, step->writes, step->reads.items[blob->inputs.count + i]);
 }
 
 static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_start)
@@ -329,6 +338,27 @@ static bool is_state(const pte_slot *slot)
     return ig_pte_tensor_name(slot->table)[0] && (is_planned || !ig_pte_has_contents(slot->table));
 }
 
+/* One process exports all of a program's methods, so a scalar may come from any of them. */
+static void settle_mps_scalars(decoding *d)
+{
+    const ig_pte *pte = d->method->pte;
+    ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
+    ig_mps_blob_list others = {0};
+    for (size_t i = 0; i < plans.count; i++) {
+        ig_flat_table plan = ig_flat_child_at(plans, i);
+        ig_flat_vector delegates = ig_flat_list(plan, PLAN_DELEGATES, 4);
+        for (size_t place = 0; plan.at != d->plan.at && place < delegates.count; place++) {
+            ig_flat_table delegate = ig_flat_child_at(delegates, place);
+            if (!strcmp(ig_flat_string(delegate, DELEGATE_ID), "MPSBackend"))
+                IG_PUSH(&d->model->arena, others, open_delegate(d, delegate));
+        }
+    }
+    ig_logger logger = {pte->options->log, pte->options->log_context};
+    ig_mps_find_lenders(d->model, d->blobs, others, &logger);
+    for (size_t i = 0; i < d->blobs.count; i++)
+        ig_mps_check_labels(d->model, d->blobs.items[i]);
+}
+
 ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
 {
     ig_method method = {.pte = pte};
@@ -351,8 +381,7 @@ ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
         if (is_state(&method.slots[i]))
             IG_PUSH(&pte->model->arena, method.states, &method.slots[i]);
     }
-    ig_logger logger = {pte->options->log, pte->options->log_context};
-    if (d.blobs.count > 1)
-        ig_mps_find_lenders(pte->model, d.blobs.items, d.blobs.count, &logger);
+    if (d.blobs.count > 0)
+        settle_mps_scalars(&d);
     return method;
 }

@@ -372,6 +372,7 @@ void ig_mps_read(ig_model *model, ig_bytes bytes)
 {
     ig_arena *arena = &model->arena;
     ig_mps_blob blob = ig_mps_open(model, bytes);
+    ig_mps_check_labels(model, &blob);
     size_t input_count = blob.inputs.count, output_count = blob.outputs.count;
     if (output_count == 0)
         ig_damaged(model, "the MPS graph has no outputs");

@@ -10,7 +10,10 @@ typedef struct ig_mps_blob {
     ig_flat_vector nodes, values, inputs, outputs, constant_ids;
     /* Null, or for each node the blob whose constant its second operand means, if not its own. */
     const struct ig_mps_blob **lenders;
+    bool has_fresh_ids; /* its compile specs say that the exporter remembered no earlier id */
 } ig_mps_blob;
+
+typedef IG_LIST(ig_mps_blob *) ig_mps_blob_list;
 
 /* Checks the header and the identifiers. */
 ig_mps_blob ig_mps_open(ig_model *model, ig_bytes bytes);
@@ -28,9 +31,14 @@ ig_declared ig_mps_declared(ig_model *model, const ig_mps_blob *blob, int64_t in
 /* Empty unless it is a constant. */
 ig_bytes ig_mps_bytes(ig_model *model, const ig_mps_blob *blob, int64_t index);
 
-/* Sets the lenders of a program's blobs, and warns if there are any (mps_scalars.c). */
-void ig_mps_find_lenders(ig_model *model, ig_mps_blob *const *blobs, size_t count,
+/* ---- Scalars (mps_scalars.c) ---- */
+
+/* Sets the lenders of the blobs that a method uses, or raises if one is in doubt. `others` are
+ * those of the program's other methods. */
+void ig_mps_find_lenders(ig_model *model, ig_mps_blob_list used, ig_mps_blob_list others,
                          const ig_logger *logger);
+/* Raises if a scalar's type is in doubt. Any lenders must have been set. */
+void ig_mps_check_labels(ig_model *model, const ig_mps_blob *blob);
 
 /* ---- Nodes (mps_schema.c) ---- */
 
@@ -38,6 +46,7 @@ enum {
     IG_MPS_ADD = 7,
     IG_MPS_MINIMUM = 20,
     IG_MPS_INDEX = 61,
+    IG_MPS_SCATTER = 63,
     IG_MPS_SLICE = 72,
     IG_MPS_CAST = 75,
     IG_MPS_CONV,

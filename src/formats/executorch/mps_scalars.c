@@ -1,7 +1,10 @@
 /* The MPS exporter remembers the id that it gave a Python number, and does not forget it between
  * partitions. Where a later partition uses the same number, as each layer of a transformer does,
- * its operand is an id of the other partition. This finds those operands, and the graphs that they
- * mean. */
+ * its operand is a stale id: one of the other partition. A scatter's indices go the same way.
+ *
+ * An operand is taken from another partition only if that is the one way to read it. A program
+ * with an operand that can be read in two ways is refused. */
+#include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -13,16 +16,19 @@ typedef struct binary {
     int64_t first, second, result;
 } binary;
 
+/* The constants that the exporter has remembered under one id. */
 typedef struct definition {
-    const ig_mps_blob *blob;
-    bool is_disputed; /* another graph has another number under the same key */
+    const ig_mps_blob *blob; /* the first to have one */
+    bool is_disputed;        /* another blob has one that may differ */
 } definition;
 
 typedef struct search {
     ig_model *model;
-    ig_table definitions; /* by id, and by id with the kind of node and the shape that it meets */
-    size_t certain, likely, doubtful;
+    ig_table numbers, indices; /* from an id to its definition */
+    size_t borrowed, doubtful;
 } search;
+
+#define EXPORT_AGAIN "export the model without the MPS partitioner, or as docs/executorch.md shows"
 
 static bool read_binary(const ig_mps_blob *blob, size_t place, binary *b)
 {
@@ -40,13 +46,6 @@ static ig_declared declared(const search *s, const ig_mps_blob *blob, int64_t id
     return ig_mps_declared(s->model, blob, id, "a node");
 }
 
-static ig_key use_key(const search *s, const ig_mps_blob *blob, binary b)
-{
-    ig_declared x = declared(s, blob, b.first);
-    return ig_key_join(IG_KEY((uint64_t)b.second, b.tag),
-                       ig_key_of(x.shape, (size_t)x.rank * sizeof *x.shape));
-}
-
 static bool is_number(const search *s, const ig_mps_blob *blob, int64_t id)
 {
     if ((uint64_t)id >= blob->values.count || ig_mps_bytes(s->model, blob, id).size == 0)
@@ -55,26 +54,54 @@ static bool is_number(const search *s, const ig_mps_blob *blob, int64_t id)
     return x.rank == 1 && x.count == 1 && ig_mps_bytes(s->model, blob, id).size <= sizeof(int64_t);
 }
 
-static void define(search *s, ig_key key, const ig_mps_blob *blob, int64_t id)
+/* A new number gets its id just before the node's result does. */
+static bool defines_number(const search *s, const ig_mps_blob *blob, binary b)
 {
-    definition *earlier = ig_table_get(&s->definitions, key);
+    return b.result == b.second + 1 && is_number(s, blob, b.second);
+}
+
+/* -1 unless the node is a scatter. New indices get their id just after the node's result. */
+static int64_t scatter_indices(const search *s, const ig_mps_blob *blob, size_t place,
+                               bool *are_new)
+{
+    enum { RESULT = 1, INDICES = 3 };
+    ig_mps_node node = ig_mps_node_at(blob, place);
+    int64_t id = node.tag == IG_MPS_SCATTER ? ig_flat_int(node.fields, INDICES, 4) : -1;
+    *are_new = (uint64_t)id < blob->values.count && id > ig_flat_int(node.fields, RESULT, 4) &&
+               declared(s, blob, id).type == INGOT_INT64 &&
+               ig_mps_bytes(s->model, blob, id).size > 0;
+    return id;
+}
+
+/* Larger constants count as different, so that none has to be read. */
+static bool are_same_number(const search *s, const ig_mps_blob *one, const ig_mps_blob *other,
+                            int64_t id)
+{
+    ig_bytes a = ig_mps_bytes(s->model, one, id), b = ig_mps_bytes(s->model, other, id);
+    return a.size == b.size && a.size <= sizeof(int64_t) && !memcmp(a.data, b.data, a.size);
+}
+
+static void define(search *s, ig_table *definitions, const ig_mps_blob *blob, int64_t id)
+{
+    definition *earlier = ig_table_get(definitions, IG_KEY((uint64_t)id));
     if (!earlier) {
-        ig_table_put(&s->model->arena, &s->definitions, key,
+        ig_table_put(&s->model->arena, definitions, IG_KEY((uint64_t)id),
                      IG_COPY(&s->model->arena, definition, &(definition){.blob = blob}, 1));
         return;
     }
-    ig_bytes a = ig_mps_bytes(s->model, earlier->blob, id), b = ig_mps_bytes(s->model, blob, id);
-    earlier->is_disputed |= a.size != b.size || memcmp(a.data, b.data, a.size) != 0;
+    earlier->is_disputed |= !are_same_number(s, earlier->blob, blob, id);
 }
 
-static void note_numbers(search *s, const ig_mps_blob *blob)
+static void note_definitions(search *s, const ig_mps_blob *blob)
 {
-    binary b;
     for (size_t i = 0; i < blob->nodes.count; i++) {
-        if (read_binary(blob, i, &b) && is_number(s, blob, b.second)) {
-            define(s, IG_KEY((uint64_t)b.second), blob, b.second);
-            define(s, use_key(s, blob, b), blob, b.second);
-        }
+        binary b;
+        bool are_new = false;
+        int64_t indices = scatter_indices(s, blob, i, &are_new);
+        if (are_new)
+            define(s, &s->indices, blob, indices);
+        else if (read_binary(blob, i, &b) && defines_number(s, blob, b))
+            define(s, &s->numbers, blob, b.second);
     }
 }
 
@@ -125,53 +152,109 @@ static bool *find_accounted_for(const search *s, const ig_mps_blob *blob)
 }
 
 /* Ids are given out in order, so an operand's is below its result's. */
+static bool may_be_own(const search *s, const ig_mps_blob *blob, binary b)
+{
+    return b.second >= 0 && b.second < b.result && fits(s, blob, b, b.second);
+}
+
+/* For each value, how many nodes could have it as their second operand. */
+static size_t *count_readers(const search *s, const ig_mps_blob *blob)
+{
+    size_t *counts = IG_NEW(&s->model->arena, size_t, blob->values.count);
+    binary b;
+    for (size_t i = 0; i < blob->nodes.count; i++) {
+        if (read_binary(blob, i, &b) && may_be_own(s, blob, b))
+            counts[b.second]++;
+    }
+    return counts;
+}
+
 static void find_lenders(search *s, ig_mps_blob *blob)
 {
     const bool *is_accounted_for = find_accounted_for(s, blob);
+    const size_t *readers = count_readers(s, blob);
     blob->lenders = IG_NEW(&s->model->arena, const ig_mps_blob *, blob->nodes.count);
     binary b;
     for (size_t i = 0; i < blob->nodes.count; i++) {
-        if (!read_binary(blob, i, &b))
+        if (!read_binary(blob, i, &b) || defines_number(s, blob, b) || !fits(s, blob, b, b.first))
             continue;
-        const definition *any = ig_table_get(&s->definitions, IG_KEY((uint64_t)b.second));
-        if (!any || (b.second < b.result && is_number(s, blob, b.second)) ||
-            !fits(s, blob, b, b.first))
+        const definition *number = ig_table_get(&s->numbers, IG_KEY((uint64_t)b.second));
+        if (!number)
             continue;
-        bool is_certain = b.second >= b.result || !fits(s, blob, b, b.second);
-        if (!is_certain && !is_accounted_for[b.second])
-            continue;
-        const definition *alike = ig_table_get(&s->definitions, use_key(s, blob, b));
-        const definition *meant = alike ? alike : is_certain ? any : NULL;
-        blob->lenders[i] = meant ? meant->blob : NULL;
-        s->certain += is_certain;
-        s->likely += !is_certain && alike;
-        s->doubtful += !meant || meant->is_disputed;
+        if (!may_be_own(s, blob, b)) {
+            blob->lenders[i] = number->blob;
+            s->borrowed++;
+            s->doubtful += number->is_disputed;
+        } else if (is_accounted_for[b.second] || readers[b.second] > 1) {
+            /* Both readings fit, which is harmless only if they are the same number. */
+            s->doubtful += number->is_disputed || !is_number(s, blob, b.second) ||
+                           !are_same_number(s, blob, number->blob, b.second);
+        }
     }
 }
 
-void ig_mps_find_lenders(ig_model *model, ig_mps_blob *const *blobs, size_t count,
+/* Indices are never borrowed, so any that are not plainly the blob's own are in doubt. */
+static void check_indices(search *s, const ig_mps_blob *blob)
+{
+    bool *is_own = IG_NEW(&s->model->arena, bool, blob->values.count);
+    for (size_t i = 0; i < blob->nodes.count; i++) {
+        bool are_new = false;
+        int64_t id = scatter_indices(s, blob, i, &are_new);
+        const definition *known = ig_table_get(&s->indices, IG_KEY((uint64_t)id));
+        if (are_new)
+            is_own[id] = true;
+        else if (known)
+            s->doubtful += known->is_disputed || (uint64_t)id >= blob->values.count || !is_own[id];
+    }
+}
+
+void ig_mps_find_lenders(ig_model *model, ig_mps_blob_list used, ig_mps_blob_list others,
                          const ig_logger *logger)
 {
     search s = {.model = model};
-    for (size_t i = 0; i < count; i++)
-        note_numbers(&s, blobs[i]);
-    for (size_t i = 0; i < count; i++)
-        find_lenders(&s, blobs[i]);
-    /* Without one operand that is plainly wrong, the others match by chance. */
-    if (s.certain == 0) {
-        for (size_t i = 0; i < count; i++)
-            blobs[i]->lenders = NULL;
-        return;
+    for (size_t i = 0; i < used.count; i++)
+        note_definitions(&s, used.items[i]);
+    for (size_t i = 0; i < others.count; i++)
+        note_definitions(&s, others.items[i]);
+    for (size_t i = 0; i < used.count; i++) {
+        if (used.items[i]->has_fresh_ids)
+            continue;
+        find_lenders(&s, used.items[i]);
+        check_indices(&s, used.items[i]);
     }
     if (s.doubtful > 0)
         ig_damaged(model,
-                   "its MPS partitions use the same scalars, which the exporter has given the "
-                   "wrong ids, and %zu of them cannot be worked out; "
-                   "export the model without the MPS partitioner",
+                   "the MPS exporter reuses a constant's id from one partition in the next, and "
+                   "here %zu operand(s) could mean either partition's value; " EXPORT_AGAIN,
                    s.doubtful);
-    ig_log(logger, INGOT_LOG_WARNING,
-           "%s: the MPS exporter gave %zu scalars the ids that they have in other partitions, and "
-           "they were taken from there (%zu by their likeness to a node there); check the results, "
-           "or export the model without the MPS partitioner",
-           model->source, s.certain + s.likely, s.likely);
+    if (s.borrowed > 0)
+        ig_log(logger, INGOT_LOG_NOTICE,
+               "%s: the MPS exporter gave %zu scalars the ids that they have in other partitions, "
+               "and they were taken from there",
+               model->source, s.borrowed);
+}
+
+/* The exporter labels a number with the type of the other operand, so a float beside an int32
+ * tensor looks like an int32 tensor of one element. Integers within 2^23 of zero have the bits of a
+ * subnormal or a NaN, which no model writes, and a float would not give an int32 result. */
+void ig_mps_check_labels(ig_model *model, const ig_mps_blob *blob)
+{
+    const search s = {.model = model};
+    binary b;
+    for (size_t i = 0; i < blob->nodes.count; i++) {
+        if (!read_binary(blob, i, &b) || declared(&s, blob, b.result).type == INGOT_INT32)
+            continue;
+        const ig_mps_blob *owner = blob->lenders && blob->lenders[i] ? blob->lenders[i] : blob;
+        if (!is_number(&s, owner, b.second) || declared(&s, owner, b.second).type != INGOT_INT32)
+            continue;
+        ig_bytes bytes = ig_mps_bytes(model, owner, b.second);
+        float number = 0;
+        if (bytes.size == sizeof number)
+            memcpy(&number, bytes.data, sizeof number);
+        if (isnormal(number) || isinf(number))
+            ig_damaged(model,
+                       "MPS node %zu has a scalar that is labelled int32 and may be the float %g, "
+                       "which the exporter labels the same; " EXPORT_AGAIN,
+                       i, number);
+    }
 }

@@ -7,6 +7,28 @@
 
 /* ---- The container ---- */
 
+/* Slots of the schema's tables that both the container and the methods read. */
+enum {
+    PROGRAM_VERSION,
+    PROGRAM_METHODS,
+    PROGRAM_BUFFERS,
+    PROGRAM_BLOBS,
+    PROGRAM_SEGMENTS,
+    PROGRAM_CONSTANTS,
+    PROGRAM_MUTABLE_DATA
+};
+enum {
+    PLAN_NAME,
+    PLAN_VALUES = 2,
+    PLAN_INPUTS,
+    PLAN_OUTPUTS,
+    PLAN_CHAINS,
+    PLAN_OPERATORS,
+    PLAN_DELEGATES
+};
+enum { DELEGATE_ID, DELEGATE_BLOB, DELEGATE_SPECS };
+enum { UNION_TAG, UNION_TABLE }; /* of a value or an instruction */
+
 typedef struct ig_pte {
     ig_model *model;
     const char *path;
