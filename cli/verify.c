@@ -64,9 +64,7 @@ static void print_finding(const ingot_verify_report *report, size_t kind)
     if (found->node_count > 1)
         print_line("%s", "");
     const ingot_difference *d = &found->difference;
-    if (found == report->overflow && isfinite(d->actual))
-        print_line("         a weight is cut to %g; try --fp32 '%s'", d->actual, found->node);
-    else if (found == report->overflow)
+    if (found == report->overflow)
         print_line("         element %" PRIu64 " is %g, and %g in float32; try --fp32 '%s'",
                    d->index, d->actual, d->expected, found->node);
     else if (found != report->nan)

@@ -39,34 +39,28 @@ def test_the_self_test_has_a_kernel_from_each_generator(ingot, device_id):
     assert names >= {"product", "blocks", "attention", "softmax", "scan", "sort", "scatter"}
 
 
-def test_an_overflow_is_named_and_cured(ingot, device_id):
-    model = layers(1e4)
-    words = [ingot.save("m.onnx", model), "-i", "x.npy", "-d", device_id, "--precision", "f16"]
-    report = verify(ingot, *words, status=1)
-    assert (report["overflow"]["node"], report["wrong"]) == ("mul3", None)
-    assert report["overflow"]["node_names"] == ["matmul2", "mul3"]
+def test_an_overflow_of_a_declared_float16_is_named(ingot, device_id):
+    net = Net()
+    first = net.Relu(net.MatMul(net.input(X), W))
+    second = net.Cast(net.Mul(net.MatMul(first, W), np.float32(1e4)), to=10)
+    model = net.model(net.MatMul(second, W.astype(np.float16)))
+    words = [ingot.save("m.onnx", model), "-i", "x.npy", "-d", device_id]
+    report = verify(ingot, *words)
+    assert (report["overflow"]["node"], report["wrong"]) == ("cast4", None)
+    assert report["overflow"]["node_names"] == ["matmul2", "mul3", "cast4"]
     stored = (np.maximum(X @ W, 0) @ W * 1e4).ravel()[report["overflow"]["difference"]["index"]]
     assert abs(stored) > 65504
     assert report["overflow"]["difference"]["expected"] == pytest.approx(stored, rel=0.02)
-    assert "matmul4" in report["nan"]["node_names"]
-    assert not report["outputs"][0]["from_cpu"]["agrees"]
+    assert "matmul5" in report["nan"]["node_names"]
 
+
+@pytest.mark.parametrize("named", [[], ["--fp32", "matmul4"]])
+def test_a_model_that_overflows_the_f16_precision_passes(ingot, device_id, named):
+    model = layers(1e4)
+    words = [ingot.save("m.onnx", model), "-i", "x.npy", "-d", device_id, "--precision", "f16"]
     ingot.save("y.npy", reference(model, {"x0": X})[0])
-    report = verify(ingot, *words, "--fp32", "matmul4", "--expect", "y.npy")
+    report = verify(ingot, *words, *named, "--expect", "y.npy")
     assert (report["overflow"], report["nan"]) == (None, None)
-
-
-def test_an_overflow_in_a_package(ingot):
-    ingot("compile", ingot.save("m.onnx", layers(1e4)), "--precision", "f16", "-o", "m.ingot")
-    assert verify(ingot, "m.ingot", "-i", "x.npy", status=1)["overflow"]["node"] == "mul3"
-
-
-def test_a_weight_that_saturates_is_named(ingot):
-    net = Net()
-    model = net.model(net.Neg(net.MatMul(net.MatMul(net.input(X), W), W * 1e5)))
-    words = [ingot.save("m.onnx", model), "-i", "x.npy", "--precision", "f16"]
-    assert verify(ingot, *words, status=1)["overflow"]["node"] == "matmul1"
-    assert verify(ingot, *words, "--fp32", "matmul1")["passed"]
 
 
 def test_fp32_nodes_and_tensor_names_survive_in_packages(ingot):

@@ -214,7 +214,8 @@ typedef struct ingot_program ingot_program;
 
 typedef enum ingot_precision {
     INGOT_PRECISION_MODEL = 0, /* the types that the model declares */
-    INGOT_PRECISION_F16 = 1    /* store floats as float16 and use matrix units */
+    /* Store floats as float16 and use matrix units. What overflows float16 stays in float32. */
+    INGOT_PRECISION_F16 = 1
 } ingot_precision;
 
 enum {

@@ -46,8 +46,7 @@ typedef struct ingot_verify_report {
 
     /* The first kernel of each kind, or null. */
     const ingot_finding *wrong; /* the CPU gets another result from the same operands */
-    /* Float16 cannot hold a value that float32 can. For a weight, `actual` is its saturated value,
-     * and it is reported only if nothing else explains an output that differs. */
+    /* A tensor that the model declares as float16 cannot hold a value that float32 can. */
     const ingot_finding *overflow;
     const ingot_finding *nan;
     const ingot_finding *change; /* its result changes from run to run */

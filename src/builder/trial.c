@@ -42,9 +42,10 @@ static const ig_segment *rehearse(ig_graph_trial *trial, ig_mark_list outputs,
     const ingot_graph *graph = trial->graph;
     ingot_error error;
     assemble(trial, outputs, alone);
-    require(trial,
-            ig_rehearse(trial->model, graph->device, &graph->options, &trial->rehearsal, &error),
-            &error);
+    require(
+        trial,
+        ig_rehearse(trial->model, graph->device, &graph->options, false, &trial->rehearsal, &error),
+        &error);
     return trial->rehearsal->variants->first;
 }
 

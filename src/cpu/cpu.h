@@ -19,7 +19,7 @@ size_t ig_cpu_scratch_bytes(const ig_cpu_routine *routine);
 
 /* `tensors` has the address of each of the group's tensors; those only read may be misaligned.
  * `scratch` is aligned to 16 bytes and `pool` has the size that the routine was prepared for.
- * Allocates nothing. Returns 0, or 1 + the largest origin of a check that failed. If the thread is
+ * Allocates nothing. Returns 0, or the greatest fault code (see graph/fault.h). If the thread is
  * cancelled it leaves the results unfinished, so the caller must check for that afterwards. */
 uint32_t ig_cpu_run(const ig_cpu_routine *routine, void *const *tensors, void *scratch,
                     ig_pool *pool);

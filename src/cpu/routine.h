@@ -11,11 +11,16 @@
 /* One worker's view of a run. */
 typedef struct ig_frame {
     void *const *tensors;
-    char *locals;    /* the routine's own buffers: see ig_reserve_local */
-    char *workspace; /* for whichever sweep is running */
-    uint32_t failure;
+    char *locals;            /* the routine's own buffers: see ig_reserve_local */
+    char *workspace;         /* for whichever sweep is running */
+    uint32_t failure;        /* the greatest fault code so far */
     ig_cancel_scope *cancel; /* a long task asks it, and may then return with nothing done */
 } ig_frame;
+
+static inline void ig_frame_report(ig_frame *frame, uint32_t fault_code)
+{
+    frame->failure = (uint32_t)ig_max(frame->failure, fault_code);
+}
 
 struct ig_cpu_routine {
     ig_arena *arena;

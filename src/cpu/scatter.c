@@ -43,16 +43,20 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig
     ig_area area = {1, count};
     if (count == 1 && stored == cell && apply_one(plan->group->op, cell, target.data, updates.data))
         return;
-    if (plan->group->op == IG_OVERWRITE) {
-        ig_tile_copy(plan->isa, &target, stored, &updates, cell, area);
-    } else if (stored == cell) {
+    if (plan->group->op != IG_OVERWRITE && stored == cell) {
         ig_tile_map(&plan->combine, &target, (ig_tile[3]){target, updates}, area);
-    } else {
+        return;
+    }
+    if (plan->group->op != IG_OVERWRITE) {
         ig_tile old = {frame->locals + plan->old_cells, .step = updates.step};
         ig_tile_copy(plan->isa, &old, cell, &target, stored, area);
         ig_tile_map(&plan->combine, &old, (ig_tile[3]){old, updates}, area);
-        ig_tile_copy(plan->isa, &target, stored, &old, cell, area);
+        updates = old;
     }
+    uint32_t overflow = plan->group->tensors[tensor].overflow_code;
+    if (overflow && plan->isa->overflows_half(&updates, area))
+        ig_frame_report(frame, overflow);
+    ig_tile_copy(plan->isa, &target, stored, &updates, cell, area);
 }
 
 static void scatter_block(const scatter_plan *plan, ig_frame *frame, const ig_range *ranges)

@@ -339,6 +339,10 @@ void ig_sweep_store(ig_sweep_builder *b, const ig_store *store)
     if (offset != IG_NONE)
         in.args[in.arg_count++] = offset;
     emit(b, in);
+    in = effect(b, IG_CODE_OVERFLOW, value, NULL);
+    in.fault = b->routine->group->tensors[store->tensor].overflow_code;
+    if (in.fault)
+        emit(b, in);
 }
 
 void ig_sweep_store_local(ig_sweep_builder *b, int value, const ig_local *local)

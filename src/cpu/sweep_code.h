@@ -28,7 +28,8 @@ typedef enum ig_opcode {
     /* The rest are run for their effect. */
     IG_CODE_STORE,   /* of args[0] */
     IG_CODE_SCATTER, /* of args[0], to the element args[1] further on */
-    IG_CODE_REDUCE   /* access = operation(access, args[0]) */
+    IG_CODE_REDUCE,  /* access = operation(access, args[0]) */
+    IG_CODE_OVERFLOW /* reports `fault` if args[0] overflows float16 */
 } ig_opcode;
 
 typedef struct ig_instruction {
@@ -45,6 +46,7 @@ typedef struct ig_instruction {
     int fence_count;
     const ig_stencil *stencil;
     const ig_expr *check;
+    uint32_t fault;
 
     /* Its result is computed straight into `destination`, if it has one, and else into a slot of
      * the workspace. */

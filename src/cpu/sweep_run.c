@@ -302,7 +302,7 @@ static ig_tile check(const machine *m, const ig_instruction *in)
                 index += rule->extent;
             bool is_valid = index >= 0 && index < rule->extent;
             if (!is_valid && bool_at(m->values[in->args[1]], line, lane))
-                m->frame->failure = (uint32_t)ig_max(m->frame->failure, rule->origin + 1);
+                ig_frame_report(m->frame, ig_fault_code(IG_FAULT_BAD_INDEX, rule->origin));
             cells[lane] = is_valid ? index : 0;
         }
     }
@@ -395,6 +395,10 @@ static void run_tile(machine *m)
             break;
         case IG_CODE_REDUCE:
             reduce(m, in);
+            break;
+        case IG_CODE_OVERFLOW:
+            if (m->sweep->isa->overflows_half(&m->values[in->args[0]], m->area))
+                ig_frame_report(m->frame, in->fault);
             break;
         }
     }

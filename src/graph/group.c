@@ -1,5 +1,7 @@
 #include "graph/group.h"
 
+#include <math.h>
+
 #include "base/checked.h"
 
 static void mark_checks(const ig_group *group, const ig_index *index, bool *needed)
@@ -28,6 +30,79 @@ void ig_group_mark(const ig_group *group, int root, bool *needed)
         if (needed[i])
             ig_group_mark_operands(group, i, needed);
     }
+}
+
+bool ig_group_can_fault(const ig_group *group)
+{
+    bool can_fault = false;
+    for (int i = 0; i < group->expr_count; i++)
+        can_fault |= group->exprs[i].kind == IG_EXPR_CHECK;
+    for (int check = 0; check <= group->tensor_count; check++)
+        can_fault |= ig_group_overflow_code(group, check) != 0;
+    return can_fault;
+}
+
+/* The ends of float16's range that an expression's finite values stay within. */
+enum { FITS_BELOW = 1, FITS_ABOVE = 2, FITS = FITS_BELOW | FITS_ABOVE };
+
+static bool is_half_literal(const ig_expr *e)
+{
+    return e->kind == IG_EXPR_LITERAL && fabs(e->literal.real) <= IG_FLOAT16_MAX;
+}
+
+static int range_of_map(const ig_expr *exprs, const ig_expr *e, const uint8_t *ranges)
+{
+    int last = e->args[e->arg_count - 1];
+    switch (e->op) {
+    case IG_OP_SIN:
+    case IG_OP_COS:
+    case IG_OP_TANH:
+    case IG_OP_SIGMOID:
+    case IG_OP_ERF:
+        return FITS;
+    case IG_OP_CAST:
+        return e->target == INGOT_FLOAT16 || exprs[last].type == INGOT_BOOL ? FITS : ranges[last];
+    case IG_OP_NEG:
+    case IG_OP_ABS:
+        return ranges[last] == FITS ? FITS : 0;
+    case IG_OP_WHERE:
+        return ranges[e->args[1]] & ranges[last];
+    case IG_OP_MIN:
+    case IG_OP_MAX: {
+        bool clamps = is_half_literal(&exprs[e->args[0]]) || is_half_literal(&exprs[last]);
+        int clamped_end = e->op == IG_OP_MAX ? FITS_BELOW : FITS_ABOVE;
+        return (ranges[e->args[0]] & ranges[last]) | (clamps ? clamped_end : 0);
+    }
+    default:
+        return 0;
+    }
+}
+
+static int range_of(const ig_group *group, const ig_expr *e, const uint8_t *ranges)
+{
+    switch (e->type == INGOT_FLOAT32 ? e->kind : IG_EXPR_INDEX) {
+    case IG_EXPR_LITERAL:
+        return ig_overflows_half((float)e->literal.real) ? 0 : FITS;
+    case IG_EXPR_LOAD:
+        return group->tensors[e->tensor].type == INGOT_FLOAT16 ? FITS : 0;
+    case IG_EXPR_MAP:
+        return range_of_map(group->exprs, e, ranges);
+    case IG_EXPR_REDUCE:
+        return e->op == IG_OP_MIN || e->op == IG_OP_MAX ? ranges[e->args[0]] : 0;
+    default:
+        return 0;
+    }
+}
+
+const bool *ig_group_fits_half(ig_arena *arena, const ig_group *group)
+{
+    uint8_t *ranges = IG_NEW(arena, uint8_t, group->expr_count);
+    bool *fits = IG_NEW(arena, bool, group->expr_count);
+    for (int i = 0; i < group->expr_count; i++) {
+        ranges[i] = (uint8_t)range_of(group, &group->exprs[i], ranges);
+        fits[i] = ranges[i] == FITS;
+    }
+    return fits;
 }
 
 char *ig_group_name(ig_arena *arena, const ig_group *group)

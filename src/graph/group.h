@@ -7,6 +7,7 @@
 #ifndef IG_GRAPH_GROUP_H
 #define IG_GRAPH_GROUP_H
 
+#include "graph/fault.h"
 #include "graph/graph.h"
 
 typedef enum ig_group_kind {
@@ -87,6 +88,8 @@ typedef struct ig_group_tensor {
     bool is_written;
     size_t storage;  /* which of the plan's tensors it is */
     bool is_updated; /* it is written over what it held, which may have to survive in part */
+    /* If not 0, the fault to report when a finite value that is stored here overflows float16. */
+    uint32_t overflow_code;
 } ig_group_tensor;
 
 typedef struct ig_group {
@@ -106,6 +109,7 @@ typedef struct ig_group {
     bool b_is_packed;
     /* The operands may be rounded to float16, for matrix units. */
     bool allows_half;
+    uint32_t operand_overflow_code; /* as a tensor's, for that rounding */
     /* A row of scores whose softmax is NaN (all -inf, or any NaN or +inf) has weights of zero. */
     bool zero_nan_rows;
     bool zero_hidden_rows; /* the same, but only if they are all -inf */
@@ -128,6 +132,18 @@ static inline bool ig_group_is_product(const ig_group *group)
 {
     return group->kind == IG_GROUP_CONTRACT || group->kind == IG_GROUP_ATTENTION;
 }
+
+/* A group's overflow checks are numbered: one for each tensor, and then one for the operands. */
+static inline uint32_t ig_group_overflow_code(const ig_group *group, int check)
+{
+    return check < group->tensor_count ? group->tensors[check].overflow_code
+                                       : group->operand_overflow_code;
+}
+
+/* Whether it checks an index or an overflow, and so needs the runner's fault word. */
+bool ig_group_can_fault(const ig_group *group);
+/* For each expression: whether it is known to have no finite value past float16's range. */
+const bool *ig_group_fits_half(ig_arena *arena, const ig_group *group);
 
 /* Marks what an expression uses directly in needed[0..expr_count): its args, unless it is an
  * IG_EXPR_REDUCE, and the checks of its gathered variables. All of them precede it. */

@@ -145,6 +145,8 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
         target t =
             aim(gen, tensor, piece, kir_opk(b, KIR_UDIV, index, unit_bytes / size), unit_bytes);
         KIR_IF (b, kir_and(b, active, t.is_here)) {
+            for (int i = 0; i < count; i++)
+                ig_gen_check_overflow(gen, tensor, elements[i].low);
             if (bytes >= 4)
                 kir_store(b, t.binding, t.index, kir_vector(b, words, word_count));
             else if (is_direct)

@@ -9,6 +9,7 @@ void ig_gen_start(ig_gen *gen, kir_config config)
     config.binding_count = gen->layout->binding_count;
     gen->config = config;
     gen->b = kir_create(gen->arena, &config);
+    ig_gen_start_overflow_checks(gen);
 }
 
 static kir_val tagged_param(ig_gen *gen, ig_key key, ig_param param)
@@ -87,6 +88,7 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
 
 void ig_gen_finish(ig_gen *gen)
 {
+    ig_gen_report_overflows(gen);
     kir_end(gen->b);
     const kir_kernel *kernel = kir_finish(gen->b);
     assert(kernel->shared_bytes <= gen->limits->max_shared_bytes);

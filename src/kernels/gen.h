@@ -24,7 +24,9 @@ typedef struct ig_gen {
     kir_config config;
     IG_LIST(ig_param) params; /* by tag */
     ig_table tags;
-    kir_shared exchange; /* for ig_gen_combine */
+    kir_shared exchange;         /* for ig_gen_combine */
+    kir_var *overflow_distances; /* for each of the group's overflow checks; see overflow.c */
+    bool checks_operands;        /* some operand has been rounded for matrix units */
     ig_launch *launch;
 } ig_gen;
 
@@ -93,6 +95,14 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
                   const ig_reg *elements);
 /* Atomically raises an element of a uint32 tensor to at least `word`. */
 void ig_gen_raise(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
+
+/* ---- Float16 overflows (overflow.c) ---- */
+
+/* ig_gen_start and ig_gen_finish call these two. */
+void ig_gen_start_overflow_checks(ig_gen *gen);
+void ig_gen_report_overflows(ig_gen *gen);
+/* Notes a float that is about to be rounded. `check` is as ig_group_overflow_code takes it. */
+void ig_gen_check_overflow(ig_gen *gen, int check, kir_val x);
 
 /* ---- Working together (combine.c) ---- */
 

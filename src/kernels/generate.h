@@ -16,13 +16,14 @@ typedef struct ig_layout {
     const ig_piece *pieces;
     const int *first_piece; /* for each of the group's tensors, and then the count of pieces */
     uint32_t binding_count;
-    uint32_t error_binding; /* of the word that a failed check raises to 1 + its origin */
+    uint32_t error_binding; /* of the word that a failed check raises to its fault code */
 } ig_layout;
 
 typedef enum ig_param_kind {
     IG_PARAM_NUMBER,
-    IG_PARAM_OFFSET, /* of the piece numbered `value` in its binding, in units of 16 bytes */
-    IG_PARAM_ERROR   /* 1 + the origin of the check numbered `value` among the expressions */
+    IG_PARAM_OFFSET,  /* of the piece numbered `value` in its binding, in units of 16 bytes */
+    IG_PARAM_ERROR,   /* the fault code of the index check numbered `value` among the expressions */
+    IG_PARAM_OVERFLOW /* ig_group_overflow_code of `value` */
 } ig_param_kind;
 
 typedef struct ig_param {

@@ -117,18 +117,41 @@ void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int wi
     }
 }
 
+/* Whether this workgroup checks the operand's tile for values that overflow float16. Of the
+ * workgroups of a matmul that read the same tile, only the first does. */
+static kir_val checks_overflow(const ig_gen *gen, const ig_operand *o, const kir_val *firsts)
+{
+    const ig_group *group = gen->group;
+    if (!o->unit.is_matrix || !group->operand_overflow_code ||
+        ig_group_fits_half(gen->arena, group)[o->expr])
+        return kir_bool(gen->b, false);
+    if (group->kind != IG_GROUP_CONTRACT)
+        return kir_bool(gen->b, true);
+    return kir_opk(gen->b, KIR_EQ, firsts[o->outer_var == IG_VAR_ROW ? IG_VAR_COLUMN : IG_VAR_ROW],
+                   0);
+}
+
 void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors)
 {
     kir_builder *b = gen->b;
-    for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++) {
+    int share = ig_operand_share(o, (int)gen->config.threads);
+    kir_val *elements = IG_NEW(gen->arena, kir_val, share * o->unit.lanes);
+    for (int i = 0; i < share; i++) {
         spot s = find_spot(gen, o, i);
         kir_val along = kir_opk(b, KIR_MUL, s.vector, (uint32_t)o->unit.lanes);
         kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = firsts[IG_VAR_BATCH]};
-        kir_val lanes[IG_MAX_LANES] = {{0}};
+        kir_val *lanes = &elements[(size_t)i * (size_t)o->unit.lanes];
         at[o->depth_var] = kir_add(b, firsts[o->depth_var], o->is_along_depth ? along : s.line);
         at[o->outer_var] = kir_add(b, firsts[o->outer_var], o->is_along_depth ? s.line : along);
         ig_operand_load(gen, o, at, o->unit.lanes, s.exists, lanes);
         vectors[i] = ig_operand_pack(b, o, lanes);
+    }
+    kir_val checks = checks_overflow(gen, o, firsts);
+    if (checks.id == kir_bool(b, false).id)
+        return;
+    KIR_IF (b, checks) {
+        for (int i = 0; i < share * o->unit.lanes; i++)
+            ig_gen_check_overflow(gen, gen->group->tensor_count, elements[i]);
     }
 }
 

@@ -502,8 +502,10 @@ ig_fusion ig_fuse(const ig_region *region)
         .pool = region->g->indices,
         .demands = ig_find_demands(region),
         .is_weight = ig_choose_weights(region),
+        /* The overflow checks take a binding for the fault word. */
         .max_loads = options->binds_each_tensor
-                         ? (int)ig_min(options->limits->max_bindings, MAX_CLUSTER_LOADS)
+                         ? (int)ig_min(options->limits->max_bindings - options->stores_half,
+                                       MAX_CLUSTER_LOADS)
                          : MAX_CLUSTER_LOADS,
         .recipes = IG_NEW(arena, recipe, values.count),
         .cluster_of = IG_NEW(arena, int, values.count),

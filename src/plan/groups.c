@@ -8,12 +8,27 @@
 typedef struct grouper {
     const ig_region *region;
     const ig_fusion *fusion;
+    const bool *is_large;
     const ingot_type *types;
     IG_LIST(ig_storage) storages;
     size_t *storage_of;               /* by id: 1 + its storage, or 0 if nothing has asked for it */
     IG_LIST(ig_group_tensor) tensors; /* of the group being built */
     ig_expresser last; /* of the group before, whose table and list the next one reuses */
 } grouper;
+
+/* Gives a weight the constant that it holds. */
+static void round_weight(ig_graph *g, ig_value *v, ig_storage *storage)
+{
+    storage->constant = v;
+    if (storage->type == v->type)
+        return;
+    if (ig_is_map(v, IG_OP_CAST) && v->args[0]->type == storage->type) {
+        storage->constant = v->args[0]; /* as a package holds it, and so needs no copy */
+        storage->unrounded = NULL;
+    } else {
+        storage->constant = ig_value_map(g, IG_OP_CAST, storage->type, v, NULL, NULL);
+    }
+}
 
 static size_t storage_of(grouper *gr, ig_value *v)
 {
@@ -25,12 +40,14 @@ static size_t storage_of(grouper *gr, ig_value *v)
     ig_storage storage = {gr->region->is_root[v->id] ? IG_STORAGE_RESULT : IG_STORAGE_SCRATCH,
                           .type = gr->types[v->id], .origin = v->origin};
     storage.bytes = (uint64_t)v->count * ingot_type_size(storage.type);
+    if (v->type == INGOT_FLOAT32 && storage.type == INGOT_FLOAT16)
+        storage.unrounded = v;
     if (v->kind == IG_INPUT) {
         storage.role = IG_STORAGE_GIVEN;
         storage.offset = v->slot;
     } else if (gr->fusion->is_weight[v->id]) {
         storage.role = IG_STORAGE_WEIGHT;
-        storage.constant = ig_stored_constant(gr->region->g, v, storage.type);
+        round_weight(gr->region->g, v, &storage);
     }
     IG_PUSH(gr->region->arena, gr->storages, storage);
     gr->storage_of[v->id] = gr->storages.count;
@@ -72,6 +89,14 @@ static void express_scan_or_sort(ig_expresser *x, ig_group *group, ig_value *anc
     group->b = express_operand(x, group, anchor->args[1], IG_VAR_ROW, IG_VAR_DEPTH);
 }
 
+/* A view that a pass has made belongs to no node, so its source answers for it. */
+static uint32_t overflow_code(ig_fault_kind kind, const ig_value *v)
+{
+    while (v->origin == IG_NO_ORIGIN && v->arg_count > 0)
+        v = v->args[0];
+    return ig_fault_code(kind, v->origin == IG_NO_ORIGIN ? 0 : v->origin);
+}
+
 static void express_product(const grouper *gr, ig_expresser *x, ig_group *group, ig_value *anchor)
 {
     bool is_attention = group->kind == IG_GROUP_ATTENTION;
@@ -91,6 +116,30 @@ static void express_product(const grouper *gr, ig_expresser *x, ig_group *group,
     ingot_type type = anchor->args[0]->type;
     group->allows_half =
         type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && gr->region->options->stores_half);
+    for (int i = 0; i < (is_attention ? 3 : 2); i++)
+        group->allows_half &= !gr->is_large[anchor->args[i]->id];
+    if (type == INGOT_FLOAT32 && gr->region->options->limits->matrix_rows)
+        group->operand_overflow_code = overflow_code(IG_FAULT_OPERAND_OVERFLOW, anchor);
+}
+
+/* Gives the group the checks that it needs, and no others. */
+static void check_overflows(grouper *gr, ig_group *group)
+{
+    if (!gr->region->options->stores_half) {
+        group->operand_overflow_code = 0;
+        return;
+    }
+    const bool *fits = ig_group_fits_half(gr->region->arena, group);
+    bool accumulates = group->kind == IG_GROUP_SCATTER && group->op != IG_OVERWRITE;
+    for (const ig_store *s = group->stores; s < group->stores + group->store_count; s++) {
+        ig_group_tensor *tensor = &gr->tensors.items[s->tensor];
+        const ig_value *unrounded = gr->storages.items[tensor->storage].unrounded;
+        if (unrounded && (accumulates || !fits[s->expr]))
+            tensor->overflow_code = overflow_code(IG_FAULT_RESULT_OVERFLOW, unrounded);
+    }
+    if (!group->allows_half || (fits[group->a] && fits[group->b] &&
+                                (group->kind != IG_GROUP_ATTENTION || fits[group->values])))
+        group->operand_overflow_code = 0;
 }
 
 static int compare_origins(const void *a, const void *b)
@@ -118,7 +167,7 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                         group->is_partial, (uint64_t)group->block.rows,
                         (uint64_t)group->block.columns, (uint64_t)group->block.depth);
     key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
-                 group->merges);
+                 group->merges, group->operand_overflow_code != 0);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
     for (int i = 0; i < group->store_count; i++) {
         const ig_store *store = &group->stores[i];
@@ -126,7 +175,8 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                      store->index->key.low, store->index->key.high);
     }
     for (int i = 0; i < group->tensor_count; i++)
-        key = IG_KEY(key.low, key.high, group->tensors[i].type, (uint64_t)group->tensors[i].count);
+        key = IG_KEY(key.low, key.high, group->tensors[i].type, (uint64_t)group->tensors[i].count,
+                     group->tensors[i].overflow_code != 0);
     return key;
 }
 
@@ -160,7 +210,9 @@ static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
         group->checks[var] = x->checks[var];
     list_origins(group, x->origins.items, x->origins.count);
     for (size_t i = 0; i < group->origin_count; i++)
-        group->allows_half &= !ig_keeps_fp32(gr->region->options, group->origins[i]);
+        group->allows_half &=
+            ig_fp32_level_of(gr->region->options, group->origins[i]) != IG_FP32_EVERYTHING;
+    check_overflows(gr, group);
     group->key = group_key(group, x->key);
 }
 
@@ -314,7 +366,11 @@ void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *
 {
     ig_arena *arena = region->arena;
     const uint64_t *homes = region->options->homes;
-    grouper gr = {region, fusion, ig_choose_types(region),
+    const bool *is_large = ig_find_large_values(region);
+    grouper gr = {.region = region,
+                  .fusion = fusion,
+                  .is_large = is_large,
+                  .types = ig_choose_types(region, is_large),
                   .storage_of = IG_NEW(arena, size_t, region->g->values.count)};
     size_t *results = IG_NEW(arena, size_t, region->root_count);
     for (size_t i = 0; i < region->root_count; i++)

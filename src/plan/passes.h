@@ -67,15 +67,16 @@ static inline int64_t ig_cores_to_fill(const ig_plan_options *options)
 
 /* ---- Analyses of the final graph, each indexed by id ---- */
 
-static inline bool ig_keeps_fp32(const ig_plan_options *options, uint32_t origin)
+static inline ig_fp32_level ig_fp32_level_of(const ig_plan_options *options, uint32_t origin)
 {
-    return options->keeps_fp32 && origin != IG_NO_ORIGIN && options->keeps_fp32[origin];
+    return options->fp32_levels && origin != IG_NO_ORIGIN ? options->fp32_levels[origin]
+                                                          : IG_FP32_NOTHING;
 }
 
+/* Whether each value is known, or likely, to pass float16's range. */
+const bool *ig_find_large_values(const ig_region *region);
 /* The type that each value would be stored in. */
-const ingot_type *ig_choose_types(const ig_region *region);
-/* What a weight holds: `v` in its stored type, with finite values kept finite. */
-ig_value *ig_stored_constant(ig_graph *g, ig_value *v, ingot_type type);
+const ingot_type *ig_choose_types(const ig_region *region, const bool *is_large);
 /* Whether each value is a constant that is evaluated ahead of time, if a kernel reads it. */
 const bool *ig_choose_weights(const ig_region *region);
 

@@ -7,10 +7,19 @@
 
 #define IG_NO_HOME UINT64_MAX
 
+/* How much of a node the f16 precision leaves in float32. */
+typedef enum ig_fp32_level {
+    IG_FP32_NOTHING,
+    IG_FP32_RESULTS,   /* they have overflowed float16 */
+    IG_FP32_EVERYTHING /* its operands too, and its kernel uses no matrix units */
+} ig_fp32_level;
+
 typedef struct ig_plan_options {
     const ig_limits *limits;
-    bool stores_half;       /* float32 intermediates and weights become float16 */
-    const bool *keeps_fp32; /* null, or for each origin whether float16 must not touch it */
+    bool stores_half;           /* float32 intermediates and weights become float16 */
+    const uint8_t *fp32_levels; /* null, or an ig_fp32_level for each origin */
+    /* Null, or the keys of the constants that are known to overflow float16. */
+    const ig_table *fp32_weights;
     bool no_fusion;
     bool no_split_sums; /* but for those too deep for one kernel */
     bool is_parametric; /* the kernels should serve other shapes too */
@@ -46,8 +55,10 @@ typedef struct ig_storage {
     uint64_t bytes;
     uint64_t offset;
     ig_value *constant; /* what a weight holds, of the stored type */
-    uint32_t origin;    /* of the value that it holds last */
-    size_t writer;      /* the last group that writes it */
+    /* If it is float16 only because of `stores_half`: the float32 value that is rounded. */
+    ig_value *unrounded;
+    uint32_t origin; /* of the value that it holds last */
+    size_t writer;   /* the last group that writes it */
 } ig_storage;
 
 typedef struct ig_plan {

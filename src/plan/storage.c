@@ -61,6 +61,38 @@ static const bool *find_masks(const ig_region *region)
     return is_mask;
 }
 
+static ig_fp32_level level_of_value(const ig_plan_options *options, const ig_value *v)
+{
+    int64_t level = ig_fp32_level_of(options, v->origin);
+    for (int i = 0; i < v->more_origin_count; i++)
+        level = ig_max(level, ig_fp32_level_of(options, v->more_origins[i]));
+    return (ig_fp32_level)level;
+}
+
+/* Whether a large operand makes a large result, as along a transformer's residual stream. */
+static bool keeps_magnitude(const ig_value *v)
+{
+    return v->kind == IG_VIEW || v->kind == IG_SCATTER || ig_is_map(v, IG_OP_WHERE) ||
+           ig_is_map(v, IG_OP_ADD) || ig_is_map(v, IG_OP_SUB) || ig_is_map(v, IG_OP_MAX);
+}
+
+/* A run reports only its first overflow. Following the value from there saves a repeated run for
+ * each node that it passes through. */
+const bool *ig_find_large_values(const ig_region *region)
+{
+    const ig_plan_options *options = region->options;
+    bool *is_large = IG_NEW(region->arena, bool, region->g->values.count);
+    for (size_t id = 0; options->stores_half && id < region->g->values.count; id++) {
+        const ig_value *v = region->g->values.items[id];
+        is_large[id] = v->is_constant
+                           ? options->fp32_weights && ig_table_get(options->fp32_weights, v->key)
+                           : level_of_value(options, v) == IG_FP32_RESULTS;
+        for (int i = 0; i < v->arg_count && keeps_magnitude(v); i++)
+            is_large[id] |= is_large[v->args[i]->id];
+    }
+    return is_large;
+}
+
 /* Earlier passes remake values but keep their origins, so the caller's nodes are marked only now.
  * An operand is followed back through views and constants, to whatever is stored. */
 static void mark_kept_nodes(const ig_region *region)
@@ -68,9 +100,7 @@ static void mark_kept_nodes(const ig_region *region)
     bool *is_operand = IG_NEW(region->arena, bool, region->g->values.count);
     for (size_t id = region->g->values.count; id-- > 0;) {
         ig_value *v = region->g->values.items[id];
-        bool is_kept = ig_keeps_fp32(region->options, v->origin);
-        for (int i = 0; i < v->more_origin_count; i++)
-            is_kept |= ig_keeps_fp32(region->options, v->more_origins[i]);
+        bool is_kept = level_of_value(region->options, v) == IG_FP32_EVERYTHING;
         v->flags |= is_kept || is_operand[id] ? IG_VALUE_FULL_PRECISION : 0;
         is_kept |= is_operand[id] && (v->kind == IG_VIEW || v->is_constant);
         for (int i = 0; i < v->arg_count && is_kept && region->users[id]; i++)
@@ -93,13 +123,13 @@ static void mark_inner_steps(const ig_region *region)
     }
 }
 
-const ingot_type *ig_choose_types(const ig_region *region)
+const ingot_type *ig_choose_types(const ig_region *region, const bool *is_large)
 {
     ig_value_list values = region->g->values;
     ingot_type *types = IG_NEW(region->arena, ingot_type, values.count);
     bool *is_exact = IG_NEW(region->arena, bool, values.count);
     mark_index_sources(region, is_exact);
-    if (region->options->keeps_fp32)
+    if (region->options->fp32_levels)
         mark_kept_nodes(region);
     if (region->options->no_fusion)
         mark_inner_steps(region);
@@ -115,26 +145,8 @@ const ingot_type *ig_choose_types(const ig_region *region)
         if (v->flags & IG_VALUE_FULL_PRECISION)
             types[id] = v->is_constant ? v->type : ig_compute_type(v->type);
         else if (region->options->stores_half && v->type == INGOT_FLOAT32 && !is_exact[id] &&
-                 (v->is_constant || !is_mask[id]))
+                 !is_large[id] && (v->is_constant || !is_mask[id]))
             types[id] = INGOT_FLOAT16;
     }
     return types;
-}
-
-ig_value *ig_stored_constant(ig_graph *g, ig_value *v, ingot_type type)
-{
-    if (type == v->type)
-        return v;
-    if (ig_is_map(v, IG_OP_CAST) && v->args[0]->type == type)
-        return v->args[0]; /* as a package holds it, and so needs no copy */
-    ig_value *bounds[3];
-    const double numbers[] = {-IG_FLOAT16_MAX, IG_FLOAT16_MAX, INFINITY};
-    for (int i = 0; i < 3; i++)
-        bounds[i] = ig_value_literal(g, v->type, v->count, (ig_scalar){.real = numbers[i]});
-    ig_value *clamped = ig_value_map(g, IG_OP_MAX, v->type, v, bounds[0], NULL);
-    clamped = ig_value_map(g, IG_OP_MIN, v->type, clamped, bounds[1], NULL);
-    ig_value *size = ig_value_map(g, IG_OP_ABS, v->type, v, NULL, NULL);
-    ig_value *is_finite = ig_value_map(g, IG_OP_LT, INGOT_BOOL, size, bounds[2], NULL);
-    ig_value *saturated = ig_value_map(g, IG_OP_WHERE, v->type, is_finite, clamped, v);
-    return ig_value_map(g, IG_OP_CAST, type, saturated, NULL, NULL);
 }

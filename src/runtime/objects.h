@@ -35,9 +35,9 @@ struct ingot_program {
     ingot_model *model;
     ingot_device *device;
     ingot_compile_options options;
-    const bool *keeps_fp32; /* for each node, or null; the options' names do not last */
-    bool is_rehearsal;      /* see ig_rehearse */
-    ig_limits limits;       /* the device's, or those of the profile whose stored kernels it uses */
+    bool is_rehearsal;   /* see ig_rehearse */
+    bool checks_weights; /* for values that overflow float16, which takes reading them */
+    ig_limits limits;    /* the device's, or those of the profile whose stored kernels it uses */
     const struct ig_package_target *stored; /* in its model's package; or null */
 
     ig_lock lock;                /* guards all below, and all that is in the variants */
@@ -48,6 +48,10 @@ struct ingot_program {
     size_t stored_kernel_count;
     size_t plan_count;
     ig_schedule_memo schedules;
+    /* What the f16 precision leaves in float32, as ig_plan_options takes it. See fp32_nodes.h. */
+    uint8_t *fp32_levels;
+    ig_table fp32_weights;
+    bool is_all_fp32;
 };
 
 static inline void ig_retain(atomic_size_t *references)
@@ -82,9 +86,10 @@ IG_MUST_CHECK ingot_status ig_create_empty_model(ingot_model *lender, ingot_mode
                                                  ingot_error *error);
 
 /* Does all that ingot_compile does but touch the device: no weights are uploaded, and the kernels
- * are generated but not compiled. The program has its plans, and cannot run. */
+ * are generated but not compiled. The program has its plans, and cannot run. Only with
+ * `checks_weights` does it find the weights that must stay in float32, as a real program does. */
 IG_MUST_CHECK ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
-                                       const ingot_compile_options *options,
+                                       const ingot_compile_options *options, bool checks_weights,
                                        ingot_program **program, ingot_error *error);
 
 /* Opens the application's own device through the named driver's `adopt`. */

@@ -53,7 +53,7 @@ static void mend_mark(ingot_program *program, uint32_t rank, uint32_t *mark)
     const ingot_compile_options options = {sizeof options, .schedule_rank = rank};
     ingot_program *ranked;
     ingot_error error;
-    require(ig_rehearse(program->model, program->device, &options, &ranked, &error), &error);
+    require(ig_rehearse(program->model, program->device, &options, false, &ranked, &error), &error);
     *mark = ig_schedule_mark(ranked->variants->first->dispatches[0].launch);
     ingot_program_release(ranked);
 }
@@ -67,7 +67,7 @@ static void plant_tuning(ingot_model *model, ingot_device *device, ig_bytes inpu
     device->cache.store = NULL;
     ingot_program *program;
     ingot_error error;
-    require(ig_rehearse(model, device, NULL, &program, &error), &error);
+    require(ig_rehearse(model, device, NULL, false, &program, &error), &error);
     mend_mark(program, 0, &tuning.default_mark);
     mend_mark(program, tuning.chosen.rank, &tuning.chosen.mark);
     for (size_t i = 0; i < IG_CONTENDERS; i++)

@@ -82,6 +82,8 @@ typedef struct ig_isa {
     ig_map_fn add_to_doubles; /* out += args[1], which is float32 */
     /* Each line of args[0] becomes one lane of `out`. */
     ig_map_fn fold_sum, fold_max;
+    /* Whether any finite float32 of the tile would round to a float16 infinity. */
+    bool (*overflows_half)(const ig_tile *tile, ig_area area);
 
     void (*multiply)(const ig_panel_product *product);
     /* For float32 and for float16. The first have a line of `b` for each step of the depth. The

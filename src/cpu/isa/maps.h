@@ -3,6 +3,7 @@
 #define IG_CPU_ISA_MAPS_H
 
 #include "cpu/isa/functions.h"
+#include "graph/fault.h"
 
 /* Reads along a line. A repeated lane is spread into a vector that the reader never leaves, so
  * that one loop serves every mixture of operands. */
@@ -309,6 +310,25 @@ ROUTINE void fold_sum(const ig_tile *out, const ig_tile *args, ig_area area)
 ROUTINE void fold_max(const ig_tile *out, const ig_tile *args, ig_area area)
 {
     fold_lines(true, out, args, area);
+}
+
+INLINE vint is_overflow(vfloat x)
+{
+    return 2 * (vuint)x - IG_OVERFLOW_START < IG_OVERFLOW_SPAN;
+}
+
+ROUTINE bool overflows_half(const ig_tile *tile, ig_area area)
+{
+    int64_t lanes = tile->step ? area.lanes : 1, rest = lanes & (LANES - 1);
+    vint found = {0};
+    for (int64_t line = 0; line < (tile->pitch ? area.lines : 1); line++) {
+        const char *from = tile->data + line * tile->pitch;
+        for (const char *end = from + 4 * (lanes - rest); from != end; from += VECTOR_BYTES)
+            found |= is_overflow(load(from));
+        if (rest > 0)
+            found |= is_overflow(load_part(from, rest));
+    }
+    return fold_lanes(false, __builtin_convertvector(found, vfloat)) != 0;
 }
 
 ROUTINE float exponentiate(float *x, int64_t count, float top)

@@ -70,6 +70,7 @@ const ig_isa ISA = {
     .add_to_doubles = add_to_doubles,
     .fold_sum = fold_sum,
     .fold_max = fold_max,
+    .overflows_half = overflows_half,
     .multiply = multiply,
     .weigh_lines = {weigh_float_lines, weigh_half_lines},
     .dot_lines = {dot_float_lines, dot_half_lines},

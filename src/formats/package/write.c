@@ -1,5 +1,4 @@
 /* Writes a package: its kernels, its header, and its weights, a block at a time. */
-#include <math.h>
 #include <string.h>
 
 #include "base/cancel.h"
@@ -119,8 +118,6 @@ static void narrow(uint8_t *to, const uint8_t *from, size_t count)
     for (size_t i = 0; i < count; i++) {
         float x;
         memcpy(&x, from + i * sizeof x, sizeof x);
-        if (isfinite(x) && fabsf(x) > (float)IG_FLOAT16_MAX)
-            x = copysignf((float)IG_FLOAT16_MAX, x);
         uint16_t half = ig_float_to_half(x);
         memcpy(to + i * sizeof half, &half, sizeof half);
     }

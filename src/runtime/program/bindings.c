@@ -4,15 +4,6 @@
 
 typedef IG_LIST(ig_place) place_list;
 
-bool ig_group_has_checks(const ig_group *group)
-{
-    for (int i = 0; i < group->expr_count; i++) {
-        if (group->exprs[i].kind == IG_EXPR_CHECK)
-            return true;
-    }
-    return false;
-}
-
 /* The range that covers both, which is empty if they are in different buffers. */
 static ig_place cover(const ig_limits *limits, ig_place a, ig_place b)
 {
@@ -72,7 +63,7 @@ bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *
         pieces[p].binding = (uint32_t)p;
         offsets[p] = ranges.items[p].offset;
     }
-    bool has_checks = ig_group_has_checks(group);
+    bool has_checks = ig_group_can_fault(group);
     while (ranges.count + has_checks > limits->max_bindings) {
         if (!merge_closest(limits, &ranges, pieces, count))
             return false;

@@ -12,8 +12,6 @@ typedef struct ig_binding_plan {
     bool spans_others;       /* a binding of the workspace covers more than one tensor */
 } ig_binding_plan;
 
-bool ig_group_has_checks(const ig_group *group);
-
 /* Each tensor gets a binding of its own while there are enough; then neighbours in memory share.
  * False if that still leaves too many. `storages` are the places of the plan's storages. */
 bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *group,

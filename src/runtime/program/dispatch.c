@@ -19,18 +19,29 @@ static const ig_cpu_routine *leave_gpu(ig_variant *variant, const ig_group *grou
     return ig_cpu_prepare(&variant->arena, own, ig_pool_size(variant->program->device->pool));
 }
 
+static uint32_t resolve_param(ig_param param, const ig_group *group,
+                              const ig_binding_plan *bindings)
+{
+    switch (param.kind) {
+    case IG_PARAM_OFFSET:
+        return (uint32_t)(bindings->offsets[param.value] / 16);
+    case IG_PARAM_ERROR:
+        return ig_fault_code(IG_FAULT_BAD_INDEX, group->exprs[param.value].origin);
+    case IG_PARAM_OVERFLOW:
+        return ig_group_overflow_code(group, (int)param.value);
+    default:
+        return param.value;
+    }
+}
+
 void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
                         const ig_binding_plan *bindings)
 {
     ig_step *step = &dispatch->step;
     dispatch->launch = launch;
     uint32_t *params = IG_NEW(arena, uint32_t, launch->kernel->param_count);
-    for (uint32_t i = 0; i < launch->kernel->param_count; i++) {
-        ig_param param = launch->params[i];
-        params[i] = param.kind == IG_PARAM_OFFSET  ? (uint32_t)(bindings->offsets[param.value] / 16)
-                    : param.kind == IG_PARAM_ERROR ? step->group->exprs[param.value].origin + 1
-                                                   : param.value;
-    }
+    for (uint32_t i = 0; i < launch->kernel->param_count; i++)
+        params[i] = resolve_param(launch->params[i], step->group, bindings);
     step->params = params;
     step->param_count = launch->kernel->param_count;
     step->bindings = bindings->places;
@@ -176,7 +187,7 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
         const ig_group *group = &plan->groups[i];
         ig_dispatch *dispatch = &segment->dispatches[i];
         dispatch->step = (ig_step){group, .waits = plan->waits[i], .work = ig_group_flops(group)};
-        segment->has_checks |= ig_group_has_checks(group);
+        segment->has_checks |= ig_group_can_fault(group);
         if (limits->is_native || !ig_can_generate(group)) {
             bind_for_host(arena, segment, &dispatch->step);
             dispatch->routine = limits->is_native ? NULL : leave_gpu(variant, group);

@@ -62,7 +62,8 @@ static void choose_nodes(void *context)
     ingot_program *program = context;
     const ig_model *model = program->model->model;
     const ingot_package_info *stored = model->package ? &model->package->info : NULL;
-    if (program->options.fp32_node_count == 0 && (!stored || stored->fp32_node_count == 0))
+    if (program->options.fp32_node_count == 0 && (!stored || stored->fp32_node_count == 0) &&
+        program->options.precision != INGOT_PRECISION_F16)
         return;
     bool *keeps = IG_NEW(&program->arena, bool, model->nodes.count);
     ig_find_nodes(&program->arena, model, program->options.fp32_nodes,
@@ -71,10 +72,29 @@ static void choose_nodes(void *context)
         refuse_halved_weights(&program->arena, model, keeps);
     if (stored)
         ig_find_nodes(&program->arena, model, stored->fp32_nodes, stored->fp32_node_count, keeps);
-    program->keeps_fp32 = keeps;
+    program->fp32_levels = IG_NEW(&program->arena, uint8_t, model->nodes.count + 1);
+    for (size_t n = 0; n < model->nodes.count; n++)
+        program->fp32_levels[n] = keeps[n] ? IG_FP32_EVERYTHING : IG_FP32_NOTHING;
 }
 
 ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error)
 {
     return ig_protect(&program->arena, choose_nodes, program, error);
+}
+
+ingot_status ig_keep_in_fp32(ig_variant *variant, ig_fault fault, bool keeps_all,
+                             ingot_error *error)
+{
+    ingot_program *program = variant->program;
+    IG_TRY(ig_lock_take(&program->lock, error));
+    uint8_t *level = &program->fp32_levels[fault.origin];
+    uint8_t needed = fault.kind == IG_FAULT_RESULT_OVERFLOW ? IG_FP32_RESULTS : IG_FP32_EVERYTHING;
+    /* An outdated plan may predate the level, when another thread has met the same overflow. */
+    bool was_tried = *level >= needed && !atomic_load(&variant->is_outdated);
+    program->is_all_fp32 |= keeps_all || (was_tried && *level == IG_FP32_EVERYTHING);
+    *level = was_tried ? IG_FP32_EVERYTHING : *level > needed ? *level : needed;
+    atomic_store(&variant->is_outdated, true);
+    ig_outdate_variants(program);
+    ig_lock_release(&program->lock);
+    return INGOT_OK;
 }

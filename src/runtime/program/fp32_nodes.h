@@ -1,14 +1,19 @@
-/* The nodes that the caller names to keep float16 away from. */
+/* What the f16 precision leaves in float32: the nodes that the caller names, and the nodes and
+ * weights that have overflowed float16. */
 #ifndef IG_RUNTIME_PROGRAM_FP32_NODES_H
 #define IG_RUNTIME_PROGRAM_FP32_NODES_H
 
-#include "runtime/objects.h"
+#include "runtime/program/variant.h"
 
 /* Sets `keeps` for each node that has one of the names, or whose operator has. Raises for a name
  * that none has. */
 void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *names, size_t count,
                    bool *keeps);
-/* Sets `keeps_fp32` from the program's options and its model's package. */
+/* Sets `fp32_levels` from the program's options and its model's package. */
 IG_MUST_CHECK ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error);
+/* Makes sure that later plans do not have this variant's overflow: by keeping its node in float32,
+ * or, if `keeps_all` or that has been tried, the whole model. Takes the lock. */
+IG_MUST_CHECK ingot_status ig_keep_in_fp32(ig_variant *variant, ig_fault fault, bool keeps_all,
+                                           ingot_error *error);
 
 #endif

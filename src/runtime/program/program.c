@@ -26,11 +26,16 @@ bool ig_variant_is_overgrown(const ig_variant *variant)
     return variant->trace_count > 2 && variant->arena.bytes > MAX_VARIANT_BYTES;
 }
 
+void ig_outdate_variants(ingot_program *program)
+{
+    for (ig_variant *variant = program->variants; variant; variant = variant->next)
+        atomic_store(&variant->is_outdated, true);
+}
+
 ingot_status ig_program_outdate(ingot_program *program, ingot_error *error)
 {
     IG_TRY(ig_lock_take(&program->lock, error));
-    for (ig_variant *variant = program->variants; variant; variant = variant->next)
-        atomic_store(&variant->is_outdated, true);
+    ig_outdate_variants(program);
     ig_lock_release(&program->lock);
     return INGOT_OK;
 }
@@ -263,7 +268,7 @@ static ingot_status declare_fixed_shapes(ingot_program *program, ingot_error *er
 
 static ingot_status compile(ingot_model *model, ingot_device *device,
                             const ingot_compile_options *options, bool is_rehearsal,
-                            ingot_program **program, ingot_error *error)
+                            bool checks_weights, ingot_program **program, ingot_error *error)
 {
     ingot_compile_options own;
     IG_TRY(ig_read_compile_options(&own, options, error));
@@ -276,6 +281,7 @@ static ingot_status compile(ingot_model *model, ingot_device *device,
     made->device = device;
     made->options = own;
     made->is_rehearsal = is_rehearsal;
+    made->checks_weights = checks_weights;
     ig_choose_stored_target(made);
     ig_retain(&model->references);
     ig_retain(&device->references);
@@ -297,14 +303,14 @@ ingot_status ingot_compile(ingot_model *model, ingot_device *device,
     *program = NULL;
     IG_REQUIRE(model, error);
     IG_REQUIRE(device, error);
-    return compile(model, device, options, false, program, error);
+    return compile(model, device, options, false, true, program, error);
 }
 
 ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
-                         const ingot_compile_options *options, ingot_program **program,
-                         ingot_error *error)
+                         const ingot_compile_options *options, bool checks_weights,
+                         ingot_program **program, ingot_error *error)
 {
-    return compile(model, device, options, true, program, error);
+    return compile(model, device, options, true, checks_weights, program, error);
 }
 
 void ingot_program_release(ingot_program *program)

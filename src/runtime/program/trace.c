@@ -63,13 +63,28 @@ static bool takes_parameters(const tracer *t)
     return !variant->is_declared || t->depth > 0;
 }
 
-static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
+/* Gives the segment a plan whose float16 weights all fit that type, and their places. */
+static void plan_and_upload(tracer *t, ig_segment *segment, const ig_plan_options *options,
+                            uint64_t times[3])
+{
+    do {
+        times[0] = ig_now_ns();
+        segment->plan = ig_plan_build(&t->variant->arena, t->g->indices, segment->roots.items,
+                                      segment->roots.count, options);
+        times[1] = ig_now_ns();
+        segment->places = ig_place_storages(t->variant, t->g->indices, segment->plan);
+        times[2] = ig_now_ns();
+    } while (!segment->places);
+}
+
+static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, bool stores_half)
 {
     ig_variant *variant = t->variant;
     const ingot_compile_options *chosen = &variant->program->options;
     ig_plan_options options = {.limits = ig_program_limits(variant->program),
-                               .stores_half = chosen->precision == INGOT_PRECISION_F16,
-                               .keeps_fp32 = variant->program->keeps_fp32,
+                               .stores_half = stores_half,
+                               .fp32_levels = variant->program->fp32_levels,
+                               .fp32_weights = &variant->program->fp32_weights,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
                                .is_parametric = takes_parameters(t),
@@ -78,21 +93,21 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor)
                                .kept = &variant->folds.kept,
                                .homes = segment->homes,
                                .first_free = segment->first_free};
-    uint64_t times[4] = {ig_now_ns()};
-    segment->plan = ig_plan_build(&variant->arena, t->g->indices, segment->roots.items,
-                                  segment->roots.count, &options);
-    times[1] = ig_now_ns();
-    segment->places = ig_place_storages(variant, t->g->indices, segment->plan);
-    times[2] = ig_now_ns();
+    uint64_t times[4];
+    plan_and_upload(t, segment, &options, times);
     bool fits = ig_prepare_dispatches(variant, segment, options.is_parametric);
     times[3] = ig_now_ns();
     log_segment(variant, segment, times);
     return fits;
 }
 
+/* Each further try needs fewer bindings. The last does without the one for overflow checks. */
 static void plan(tracer *t, ig_segment *segment)
 {
-    if (try_plan(t, segment, false) || try_plan(t, segment, true))
+    const ingot_program *program = t->variant->program;
+    bool halves = program->options.precision == INGOT_PRECISION_F16 && !program->is_all_fp32;
+    if (try_plan(t, segment, false, halves) || try_plan(t, segment, true, halves) ||
+        (halves && try_plan(t, segment, true, false)))
         return;
     const ig_limits *limits = ig_program_limits(t->variant->program);
     ig_raise(&t->variant->arena, INGOT_LIMIT_EXCEEDED,

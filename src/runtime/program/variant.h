@@ -60,7 +60,7 @@ typedef struct ig_variant {
     ingot_program *program;
     ig_key shapes, manner; /* the second is of its images and its carry */
     bool is_declared;
-    atomic_bool is_outdated; /* its shapes have been declared, or tuned, since it was made */
+    atomic_bool is_outdated; /* a declaration, a tuning or an overflow calls for a new plan */
     bool is_replaced;
     ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */
@@ -109,6 +109,8 @@ void ig_variant_release(ig_variant *variant);
 bool ig_variant_is_overgrown(const ig_variant *variant);
 /* Has each variant planned again when it is next used. Takes the lock. */
 IG_MUST_CHECK ingot_status ig_program_outdate(ingot_program *program, ingot_error *error);
+/* The same, for a caller that holds the lock. */
+void ig_outdate_variants(ingot_program *program);
 
 /* ---- Tracing (trace.c) ---- */
 
@@ -140,7 +142,8 @@ uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold
                  ig_value *value, void *result);
 /* The same, into the graph's arena; it raises for a bad index. */
 const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value);
-/* Places the plan's storages, uploading the weights that no variant has yet (weights.c). */
+/* Places the plan's storages, uploading the weights that no variant has yet. Gives null if some
+ * overflow float16: the next plan keeps those in float32 (weights.c). */
 const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan);
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
 /* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */

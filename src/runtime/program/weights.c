@@ -1,7 +1,9 @@
 /* Weights on the device. Variants share them by key, and a buffer lives while any variant uses it.
  */
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/scratch.h"
 #include "runtime/program/variant.h"
 
 /* Weights go from their file to the device in pieces of this size. */
@@ -25,6 +27,7 @@ typedef struct uploader {
     IG_LIST(uint64_t) offsets;           /* of those, in an address space of their own */
     void *staging;
     struct ig_weight_buffer *unfinished; /* the one being filled */
+    IG_LIST(ig_key) too_large;           /* the weights that overflow float16 */
 } uploader;
 
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer)
@@ -123,6 +126,43 @@ static void upload_from_file(const uploader *u, const ig_storage *storage, ig_we
     }
 }
 
+/* Tests four halves at a time: an exponent of all ones carries into the sign's place. */
+static bool has_half_infinity(const void *halves, size_t bytes)
+{
+    const uint64_t lanes = 0x0001000100010001;
+    uint64_t carries = 0, word = 0;
+    size_t whole = bytes - bytes % sizeof word;
+    memcpy(&word, (const char *)halves + whole, bytes - whole);
+    for (size_t at = 0;; at += sizeof word) {
+        carries |= (word & 0x7c00 * lanes) + 0x0400 * lanes;
+        if (at == whole)
+            return carries & 0x8000 * lanes;
+        memcpy(&word, (const char *)halves + at, sizeof word);
+    }
+}
+
+typedef struct overflow_search {
+    uploader *u;
+    ig_value *weight;
+} overflow_search;
+
+/* Tells the infinities that rounding made from those that the model has. */
+static void find_overflow(ig_arena *scratch, void *context)
+{
+    const overflow_search *search = context;
+    uploader *u = search->u;
+    ig_variant *variant = u->variant;
+    float *elements = IG_NEW(scratch, float, search->weight->count);
+    ig_fold(&variant->arena, u->indices, variant->program->device->pool, &variant->folds,
+            search->weight, elements);
+    for (int64_t i = 0; i < search->weight->count; i++) {
+        if (ig_overflows_half(elements[i])) {
+            IG_PUSH(&variant->arena, u->too_large, search->weight->key);
+            return;
+        }
+    }
+}
+
 static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
 {
     ig_arena *arena = &u->variant->arena;
@@ -142,10 +182,28 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
         ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': a constant index is out of range",
                  ig_model_node_op(program->model->model, failure - 1),
                  ig_model_node_name(program->model->model, failure - 1));
+    if (storage->unrounded && has_half_infinity(data, storage->bytes))
+        ig_with_scratch(arena, find_overflow, &(overflow_search){u, storage->unrounded});
     ingot_error error;
     ig_span span = {weight.owner->buffer, weight.offset, storage->bytes};
-    if (u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
+    if (!program->is_rehearsal && u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
         ig_raise_error(arena, &error);
+}
+
+static void note_large_weights(void *context)
+{
+    const uploader *u = context;
+    ingot_program *program = u->variant->program;
+    for (size_t i = 0; i < u->too_large.count; i++)
+        ig_table_put(&program->arena, &program->fp32_weights, u->too_large.items[i], program);
+}
+
+/* This comes before their rounded forms are remembered, so that no plan can ever borrow those. */
+static void keep_large_weights(uploader *u)
+{
+    ingot_error error;
+    if (ig_protect(&u->variant->program->arena, note_large_weights, u, &error) != INGOT_OK)
+        ig_raise_error(&u->variant->arena, &error);
 }
 
 static void upload_missing(void *context)
@@ -164,8 +222,11 @@ static void upload_missing(void *context)
                                                      &owner->buffer, &error) != INGOT_OK)
             ig_raise_error(&u->variant->arena, &error);
         u->unfinished = owner;
-        for (size_t i = first; i < end && is_real; i++)
-            upload_one(u, u->missing.items[i], (ig_weight){owner, u->offsets.items[i] % size});
+        for (size_t i = first; i < end; i++) {
+            if (is_real || (u->variant->program->checks_weights && u->missing.items[i]->unrounded))
+                upload_one(u, u->missing.items[i], (ig_weight){owner, u->offsets.items[i] % size});
+        }
+        keep_large_weights(u);
         u->unfinished = NULL;
         for (size_t i = first; i < end; i++)
             remember(u->variant, u->missing.items[i]->constant->key,
@@ -216,6 +277,12 @@ const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, c
     for (size_t s = 0; s < plan->storage_count; s++)
         find_missing(&u, &plan->storages[s], &seen, &end);
     upload(&u);
+    if (u.too_large.count > 0) {
+        ig_log(&variant->program->device->logger, INGOT_LOG_NOTICE,
+               "%zu of the model's constants would overflow float16, and stay in float32",
+               u.too_large.count);
+        return NULL;
+    }
 
     ig_place *places = IG_NEW(&variant->arena, ig_place, plan->storage_count);
     for (size_t s = 0; s < plan->storage_count; s++) {

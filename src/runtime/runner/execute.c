@@ -217,7 +217,7 @@ static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch
     }
     uint32_t failure = ig_cpu_run(dispatch->routine, tensors, room + scratch, w->device->pool);
     IG_TRY(ig_check_cancel(error));
-    if (failure != 0)
+    if (failure > w->flight.host_failure)
         w->flight.host_failure = failure;
     for (int t = 0; t < group->tensor_count; t++) {
         if (group->tensors[t].is_written)
@@ -245,18 +245,22 @@ static ingot_status clear_error_word(ig_workspace *w, ingot_error *error)
     return INGOT_OK;
 }
 
-static ingot_status report_bad_index(ig_workspace *w, const ig_model *model, uint32_t on_host,
-                                     ingot_error *error)
+static ingot_status report_fault(ig_workspace *w, const ig_model *model, uint32_t on_host,
+                                 ingot_error *error)
 {
     uint32_t failure = 0;
     IG_TRY(ig_workspace_read(w, w->error_word, &failure, error));
     w->may_hold_error = failure != 0;
-    failure = failure ? failure : on_host;
+    failure = failure > on_host ? failure : on_host;
     if (failure == 0)
         return INGOT_OK;
-    return ig_fail(error, INGOT_INVALID_INPUT, "%s: %s '%s': an index is out of range",
-                   model->source, ig_model_node_op(model, failure - 1),
-                   ig_model_node_name(model, failure - 1));
+    ig_fault fault = ig_fault_decode(failure);
+    bool is_index = fault.kind == IG_FAULT_BAD_INDEX;
+    w->overflow_code = is_index ? 0 : failure;
+    return ig_fail(error, is_index ? INGOT_INVALID_INPUT : INGOT_UNSUPPORTED, "%s: %s '%s': %s",
+                   model->source, ig_model_node_op(model, fault.origin),
+                   ig_model_node_name(model, fault.origin),
+                   is_index ? "an index is out of range" : "a value overflows float16");
 }
 
 ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_segment *segment,
@@ -311,6 +315,6 @@ ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error)
 ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error)
 {
     IG_TRY(await_device(w, error));
-    return w->flight.checked ? report_bad_index(w, w->flight.checked, w->flight.host_failure, error)
+    return w->flight.checked ? report_fault(w, w->flight.checked, w->flight.host_failure, error)
                              : INGOT_OK;
 }

@@ -178,12 +178,12 @@ ingot_status ig_kept_fetch(ingot_runner *runner, ig_kept *kept, ingot_error *err
     if (kept->is_torn) {
         IG_TRY(ig_check_not_lost(runner->program->device->device, error));
         return ig_fail(error, INGOT_DEVICE_ERROR,
-                       "the device failed while it replaced a state or a linked input, so the "
+                       "a run failed while it replaced a state or a linked input, so the "
                        "runner must be reset");
     }
     ingot_tensor like = ig_kept_tensor(kept);
     IG_TRY(pad_into(runner, &kept->copy, &like, kept->shape, error));
-    if (kept->is_on_device)
+    if (kept->is_on_device && !kept->is_zeros)
         IG_TRY(ig_read_unpadded(runner, kept->place, kept->stored, &like, kept->copy.data, error));
     kept->value = kept->copy.data;
     return INGOT_OK;
@@ -200,6 +200,7 @@ static ingot_status upload(ingot_runner *runner, ig_kept *kept, ig_place place, 
         ig_workspace_write(&runner->workspace, place, is_padded ? padded.data : dense.data, error);
     ig_host_buffer_free(runner->pool, &padded);
     kept->is_on_device = status == INGOT_OK;
+    kept->is_zeros = !dense.data;
     kept->place = place;
     memcpy(kept->stored, kept->room, sizeof kept->room);
     return status;
@@ -250,7 +251,7 @@ bool ig_keeper_overwrites(const ingot_runner *runner, const ig_segment *segment)
     for (size_t i = 0; segment->homes && i < slot_count(runner); i++) {
         const ig_kept *kept = &runner->keeper->kept[i];
         size_t root = kept->output - 1;
-        if (kept->output && kept->is_on_device && !kept->value &&
+        if (kept->output && kept->is_on_device && !kept->value && !kept->is_zeros &&
             segment->homes[root] != IG_NO_HOME && !ig_output_grows(segment, root) &&
             is_same_shape(kept->rank, kept->shape, segment->outputs[root]->shape))
             return true;
@@ -281,12 +282,20 @@ static void take_new_value(ingot_runner *runner, ig_kept *kept, ig_place place)
     }
     if (changes != 1 || kept->growth < 0)
         kept->axis = IG_NO_AXIS;
-    kept->restarts = false;
+    kept->restarts = kept->is_zeros = false;
     kept->value = NULL;
     ig_host_buffer_free(runner->pool, &kept->copy);
     kept->is_on_device = ig_kept_tensor(kept).bytes > 0;
     kept->place = place;
     memcpy(kept->stored, kept->room, sizeof kept->room);
+}
+
+void ig_keeper_discard(ingot_runner *runner)
+{
+    for (size_t i = 0; i < slot_count(runner); i++) {
+        ig_kept *kept = &runner->keeper->kept[i];
+        kept->is_torn = kept->is_on_device && !kept->value;
+    }
 }
 
 static ingot_status run_commit(ingot_runner *runner, const ig_segment *commit, ingot_error *error)
@@ -307,10 +316,7 @@ static ingot_status copy_home(ingot_runner *runner, const ig_segment *commit, in
         return status;
     if (run_commit(runner, commit, NULL) == INGOT_OK)
         return INGOT_OK;
-    for (size_t i = 0; i < slot_count(runner); i++) {
-        ig_kept *kept = &runner->keeper->kept[i];
-        kept->is_torn = kept->is_on_device && !kept->value;
-    }
+    ig_keeper_discard(runner);
     return status;
 }
 

@@ -20,7 +20,8 @@ typedef struct ig_kept {
     const void *value; /* dense, on the host */
     ig_host_buffer copy;
     bool is_on_device;
-    bool is_torn; /* what is there may be partly its next value */
+    bool is_zeros; /* what is there was uploaded as zeros, and no run has succeeded since */
+    bool is_torn;  /* what is there may be partly its next value */
     ig_place place;
     int64_t stored[INGOT_MAX_RANK]; /* the room that it has there */
 } ig_kept;
@@ -86,6 +87,9 @@ bool ig_keeper_overwrites(const ingot_runner *runner, const ig_segment *segment)
 /* The elements of an input with no link, padded as its place is. */
 IG_MUST_CHECK ingot_status ig_keeper_stage(ingot_runner *runner, size_t input, const void **data,
                                            ingot_error *error);
+/* After a run that overwrote them has failed: refuses to use the values again until the runner is
+ * reset. */
+void ig_keeper_discard(ingot_runner *runner);
 /* After a run has succeeded: the new values take the place of the old. */
 IG_MUST_CHECK ingot_status ig_keeper_advance(ingot_runner *runner, ingot_error *error);
 

@@ -12,6 +12,7 @@ static void bind_port(ingot_runner *runner, ig_port *port, size_t number,
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): as hashed */
     runner->keeps_variant &= memcmp(&runner->texel_maps[number], &map, sizeof map) == 0;
     runner->texel_maps[number] = map;
+    runner->has_released_tensors = true;
     if (bound)
         ig_retain(&bound->references);
     ingot_device_tensor_release(port->bound);
@@ -251,6 +252,7 @@ static ingot_status take_output(ingot_runner *runner, size_t index, ingot_device
     IG_TRY(ig_keeper_check_unlinked(runner, index, error));
     if (output->home == IG_OUTPUT_IN_WORKSPACE)
         IG_TRY(move_to_pool(runner, index, like.bytes, error));
+    runner->has_released_tensors = true;
     ig_retain(&output->pooled->references);
     return ig_device_tensor_over(output->pooled, &like, tensor, error);
 }

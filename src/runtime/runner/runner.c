@@ -56,6 +56,7 @@ static void empty(ingot_runner *runner)
 {
     /* Nobody is left to hear how a run in flight went. */
     ig_cancel_scope *scope = ig_cancel_swap(NULL);
+    runner->is_abandoned = runner->is_in_flight;
     ingot_status outcome = ig_runner_settle(runner, NULL);
     (void)outcome;
     ig_cancel_swap(scope);
@@ -212,6 +213,8 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
     runner->is_planned = false;
     runner->is_timed = why == PROFILE;
     runner->is_submitted = why == SUBMIT;
+    runner->has_released_tensors = false;
+    runner->workspace.overflow_code = 0;
     runner->report = NULL;
     const ig_segment *segment;
     for (bool is_revised = false;; is_revised = true) {
@@ -223,7 +226,8 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
             status = ig_keeper_check_bound(runner, segment, &failure);
         if (status == INGOT_OK)
             break;
-        if (status == INGOT_CANCELLED || !ig_keeper_revise(runner, &failure))
+        if (status == INGOT_CANCELLED || runner->workspace.overflow_code ||
+            !ig_keeper_revise(runner, &failure))
             return ig_fail(error, status, "%s", failure.message);
         ig_runner_disconnect(runner);
     }
@@ -234,10 +238,8 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
     return INGOT_OK;
 }
 
-ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
+static ingot_status finish(ingot_runner *runner, ingot_error *error)
 {
-    if (!runner->is_in_flight)
-        return INGOT_OK;
     IG_TRY(await_segment(runner, error));
     bool is_wanted = !runner->is_abandoned;
     /* From here on the states take their new values, all or none. */
@@ -253,16 +255,46 @@ ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
     return is_wanted ? status : INGOT_OK;
 }
 
+/* Starts a run, and finishes it unless it is to stay in flight. */
+static ingot_status attempt(ingot_runner *runner, purpose why, ingot_error *error)
+{
+    ingot_status status = start(runner, why, error);
+    if (!runner->is_in_flight)
+        ig_runner_disconnect(runner);
+    return status == INGOT_OK && runner->is_in_flight && why != SUBMIT ? finish(runner, error)
+                                                                       : status;
+}
+
+/* Takes the outcome of an attempt, and repeats that for as long as it overflows float16. */
+static ingot_status repeat_overflows(ingot_runner *runner, purpose why, ingot_status status,
+                                     ingot_error *error)
+{
+    if (status != INGOT_UNSUPPORTED)
+        return status;
+    ig_overflow_log log = {0};
+    while (status == INGOT_UNSUPPORTED && runner->workspace.overflow_code) {
+        status = ig_runner_widen(runner, &log, error);
+        if (status == INGOT_OK)
+            status = attempt(runner, why, error);
+    }
+    ig_runner_log_overflows(runner, &log);
+    return status;
+}
+
+ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
+{
+    return runner->is_in_flight ? repeat_overflows(runner, RUN, finish(runner, error), error)
+                                : INGOT_OK;
+}
+
 static ingot_status go(ingot_runner *runner, purpose why, ingot_error *error)
 {
     ingot_status status = ig_runner_settle(runner, error);
     if (status == INGOT_OK)
-        status = start(runner, why, error);
+        status = repeat_overflows(runner, why, attempt(runner, why, error), error);
     if (why != PREPARE)
         ig_runner_consume_inputs(runner, status == INGOT_OK);
-    if (!runner->is_in_flight)
-        ig_runner_disconnect(runner);
-    return status != INGOT_OK || why == SUBMIT ? status : ig_runner_settle(runner, error);
+    return status;
 }
 
 ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error)

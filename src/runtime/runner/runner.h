@@ -66,8 +66,10 @@ struct ingot_runner {
     ig_host_buffer path, times;
     size_t depth, dispatch_count;
     bool is_planned, has_run, is_timed, is_submitted, is_in_flight;
-    bool must_finish;  /* the run in flight: to stop it would leave a state half written */
-    bool is_abandoned; /* it was cancelled, and only the device has yet to finish */
+    bool must_finish; /* the run in flight: to stop it would leave a state half written */
+    bool
+        has_released_tensors; /* it was submitted, and its tensors are no longer sure to be there */
+    bool is_abandoned;        /* it was cancelled, and only the device has yet to finish */
 
     ig_arena report_arena;
     const struct ig_report *report; /* made when it is first asked for */
@@ -119,6 +121,20 @@ void ig_runner_start_random(ingot_runner *runner);
 void ig_runner_pin_random(ingot_runner *runner, const ingot_compile_options *options);
 /* Uploads the run's key, if the latest segment of the path is the first to need it. */
 IG_MUST_CHECK ingot_status ig_runner_connect_random(ingot_runner *runner, ingot_error *error);
+
+/* ---- overflow.c ---- */
+
+/* The overflows of one call. A zeroed one is empty. */
+typedef struct ig_overflow_log {
+    size_t repeats;
+    char nodes[512];
+} ig_overflow_log;
+
+/* After a run has overflowed float16: keeps the node in float32 for the next plan. Fails if the run
+ * cannot be repeated. */
+IG_MUST_CHECK ingot_status ig_runner_widen(ingot_runner *runner, ig_overflow_log *log,
+                                           ingot_error *error);
+void ig_runner_log_overflows(const ingot_runner *runner, const ig_overflow_log *log);
 
 /* ---- report.c ---- */
 

@@ -132,7 +132,10 @@ void ig_runner_consume_inputs(ingot_runner *runner, bool has_started)
             runner->tensors[i].type = 0;
         if (runner->inputs[i].port.bound && has_started)
             ig_device_tensor_expire(runner->inputs[i].port.bound);
+        runner->has_released_tensors |= runner->inputs[i].is_lent || runner->inputs[i].port.bound;
     }
+    for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
+        runner->has_released_tensors |= runner->outputs[i].port.bound != NULL;
 }
 
 static void let_go(ig_allocation **allocation)

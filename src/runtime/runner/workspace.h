@@ -25,7 +25,7 @@ typedef struct ig_flight {
     ig_passage *passage;   /* that has them */
     uint64_t start_ns;
     double *microseconds;
-    const ig_model *checked; /* null if the segment checks no index */
+    const ig_model *checked; /* null if the segment cannot report a fault */
     uint32_t host_failure;   /* as the error word */
     bool may_have_run;       /* some of it, even if starting it failed */
 } ig_flight;
@@ -37,6 +37,7 @@ typedef struct ig_workspace {
     size_t buffer_count;
     ig_span error_word;
     bool may_hold_error;      /* also after a run that failed before the word was read */
+    uint32_t overflow_code;   /* why the last segment failed, if it overflowed float16; else 0 */
     ig_host_buffer host_room; /* for a group that leaves a GPU */
     ig_passage *passages;     /* the most recently used first */
     ig_flight flight;

@@ -10,19 +10,6 @@ typedef struct use {
     bool is_rounded; /* nothing but views lies between it and a rounding to float16 */
 } use;
 
-/* What ig_stored_constant saturates and rounds, if `v` is its result. */
-static const ig_value *before_rounding(const ig_value *v)
-{
-    if (v->kind != IG_MAP || v->op != IG_OP_CAST || v->type != INGOT_FLOAT16)
-        return NULL;
-    const ig_value *choice = v->args[0];
-    if (choice->kind != IG_MAP || choice->op != IG_OP_WHERE)
-        return NULL;
-    const ig_value *clamped = choice->args[1];
-    bool saturates = clamped->kind == IG_MAP && clamped->op == IG_OP_MIN;
-    return saturates ? choice->args[2] : NULL;
-}
-
 static void note_weights(ig_halving *h, use u)
 {
     const ig_value *v = u.value;
@@ -42,7 +29,7 @@ void ig_halving_note(ig_halving *h, const ig_plan *plan)
     for (size_t s = 0; s < plan->storage_count; s++) {
         if (plan->storages[s].role != IG_STORAGE_WEIGHT)
             continue;
-        const ig_value *stored = plan->storages[s].constant, *whole = before_rounding(stored);
+        const ig_value *stored = plan->storages[s].constant, *whole = plan->storages[s].unrounded;
         IG_PUSH(h->arena, waiting, (use){whole ? whole : stored, whole != NULL});
     }
     while (waiting.count > 0) {

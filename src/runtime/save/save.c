@@ -72,7 +72,7 @@ static const ingot_tensor *input_set(const saving *s, size_t set)
 
 static ingot_status rehearse(saving *s)
 {
-    IG_TRY(ig_rehearse(s->model, s->device, &s->compile, &s->program, &s->error));
+    IG_TRY(ig_rehearse(s->model, s->device, &s->compile, true, &s->program, &s->error));
     for (size_t set = 0; set < s->package.info.input_set_count; set++)
         IG_TRY(ingot_program_declare_shapes(s->program, input_set(s, set),
                                             s->model->model->input_count, &s->error));

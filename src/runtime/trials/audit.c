@@ -13,7 +13,7 @@ typedef struct audit {
     const ingot_verify_options *options;
     ig_arena *report_arena;
     ingot_verify_report *report;
-    ig_audit_notes *notes;
+    bool *is_rounded;
     ig_trial trial;
 
     /* The kernel at hand. Its steps raise in this arena, which is emptied after each run. */
@@ -29,7 +29,7 @@ typedef struct audit {
         bool is_raised;
         int tensor;
         ingot_difference difference;
-    } wrong, overflow, nan, change, saturation;
+    } wrong, overflow, nan, change;
 } audit;
 
 static void check(audit *a, ingot_status status)
@@ -172,28 +172,11 @@ static bool examine_specials(audit *a, int t, ig_elements expected, ig_elements 
     return are_operands_rounded;
 }
 
-static void find_saturation(audit *a)
-{
-    for (int t = 0; !a->notes->saturation && t < a->group->tensor_count; t++) {
-        const ig_group_tensor *own = &a->group->tensors[t];
-        if (own->type != INGOT_FLOAT16 ||
-            a->segment->plan->storages[own->storage].role != IG_STORAGE_WEIGHT)
-            continue;
-        for (int64_t i = 0; i < own->count; i++) {
-            double weight = ig_element_at((ig_elements){own->type, a->before[t]}, i);
-            if (fabs(weight) == IG_FLOAT16_MAX)
-                suspect(
-                    &a->saturation, t,
-                    (ingot_difference){.index = (uint64_t)i, .expected = NAN, .actual = weight});
-        }
-    }
-}
-
 /* The CPU also has its own ways to compute functions, which two schedules would share. */
 static double tolerance_for(audit *a, int tensor)
 {
     double usual = 2 * ig_group_tolerance(a->group, a->group->tensors[tensor].type);
-    a->notes->is_rounded |= usual > 1e-3;
+    *a->is_rounded |= usual > 1e-3;
     return usual > 0 && a->options->tolerance > 0 ? a->options->tolerance : usual;
 }
 
@@ -251,7 +234,6 @@ static void run_first(void *context)
 {
     audit *a = context;
     read_operands(a);
-    find_saturation(a);
     a->first = run_on_device(a);
     if (!a->group->is_partial)
         compare_with_cpu(a, a->first);
@@ -309,7 +291,6 @@ static void report_kernel(void *context)
     report->wrong_count += a->wrong.is_raised;
     describe(a, &a->wrong, &report->wrong);
     describe(a, &a->overflow, &report->overflow);
-    describe(a, &a->saturation, &a->notes->saturation);
     describe(a, &a->nan, &report->nan);
     describe(a, &a->change, &report->change);
 }
@@ -320,7 +301,7 @@ static ingot_status walk(audit *a, ingot_error *error)
         a->segment = ig_runner_segment(a->runner, depth);
         for (size_t i = 0; i < a->segment->plan->group_count; i++, a->number++) {
             a->group = &a->segment->plan->groups[i];
-            a->wrong = a->overflow = a->nan = a->change = a->saturation = (struct suspicion){0};
+            a->wrong = a->overflow = a->nan = a->change = (struct suspicion){0};
             IG_TRY(examine_kernel(a, error));
             IG_TRY(ig_protect(a->report_arena, report_kernel, a, error));
         }
@@ -329,10 +310,10 @@ static ingot_status walk(audit *a, ingot_error *error)
 }
 
 ingot_status ig_audit(ingot_runner *runner, const ingot_verify_options *options, ig_arena *arena,
-                      ingot_verify_report *report, ig_audit_notes *notes, ingot_error *error)
+                      ingot_verify_report *report, bool *is_rounded, ingot_error *error)
 {
     IG_TRY(ig_runner_prepare(runner, error));
-    audit a = {runner, options, arena, report, .notes = notes};
+    audit a = {runner, options, arena, report, .is_rounded = is_rounded};
     ig_dispatch *planned = calloc(runner->dispatch_count + 1, sizeof *planned);
     ingot_status status =
         planned ? ig_trial_open(&a.trial, runner, planned, error) : ig_out_of_memory(error);

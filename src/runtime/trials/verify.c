@@ -18,7 +18,7 @@ typedef struct verifier {
     ingot_verify_options options;
     owned_report *owned;
     ingot_verified_output *outputs;
-    ig_audit_notes notes;
+    bool is_rounded;
 
     ingot_runner *runner;
     ingot_device *cpu;
@@ -109,8 +109,7 @@ static double tolerance_for(const verifier *v, ingot_type type)
         return 0;
     if (v->options.tolerance > 0)
         return v->options.tolerance;
-    return v->notes.is_rounded || v->program->options.precision == INGOT_PRECISION_F16 ? 1e-2
-                                                                                       : 1e-4;
+    return v->is_rounded || v->program->options.precision == INGOT_PRECISION_F16 ? 1e-2 : 1e-4;
 }
 
 static void verify(void *context)
@@ -127,7 +126,7 @@ static void verify(void *context)
             v->outputs[i].changes |= !compare(v->outputs[i].tensor, output(v, i), 0).agrees;
     }
     reset(v);
-    check(v, ig_audit(v->runner, &v->options, &v->owned->arena, report, &v->notes, &v->error));
+    check(v, ig_audit(v->runner, &v->options, &v->owned->arena, report, &v->is_rounded, &v->error));
 
     run_reference(v);
     report->passed = !report->wrong && !report->change;
@@ -138,8 +137,6 @@ static void verify(void *context)
         own->from_cpu = compare(output(v, i), own->tensor, tolerance);
         own->from_expected =
             compare(is_expected ? v->options.expected[i] : own->tensor, own->tensor, tolerance);
-        if (!own->from_cpu.agrees && !report->wrong && !report->overflow)
-            report->overflow = v->notes.saturation;
         report->passed &= own->from_cpu.agrees && own->from_expected.agrees && !own->changes;
     }
 }
