@@ -209,3 +209,12 @@ def test_an_overwritten_state_asks_for_a_reset(device_id):
         runner.run({"x1": X[:1]})
     runner.reset()
     assert_agrees(runner.run({"x1": X[:1] * 100})[0][3], X[0] @ W @ W * 100, f16=True)
+
+
+def test_the_phase_of_a_weak_bin_is_a_number(target):
+    """A signal that float16 would round to a constant, whose other bins are then 0 / 0."""
+    net = Net()
+    signal = np.float32(1 + 1e-4 * normal(1, 64, 1))
+    spectrum = net.STFT(net.Tanh(net.input(signal)), np.int64(4), None, np.int64(4))
+    real, imaginary = (net.Gather(spectrum, np.int64(i), axis=3) for i in range(2))
+    check(target, net, net.Atan(net.Div(imaginary, real)), f16=True)

@@ -15,7 +15,7 @@ const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, i
     }
     ig_local local = {block->offset, block->type, ig_space_layout(space, block->strides)};
 
-    ig_source *sources = IG_NEW(routine->arena, ig_source, group->expr_count);
+    ig_sweep_source *sources = IG_NEW(routine->arena, ig_sweep_source, group->expr_count);
     for (int i = 0; i < group->expr_count; i++) {
         if (group->exprs[i].kind == (stores ? IG_EXPR_RESULT : IG_EXPR_DOT))
             sources[i].local = &local;

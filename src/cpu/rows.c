@@ -143,8 +143,8 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool h
 typedef struct planning {
     ig_cpu_routine *routine;
     rows_plan *plan;
-    ig_source *sources; /* what the sweeps so far have left for later ones */
-    bool *stores_need;  /* for each expression */
+    ig_sweep_source *sources; /* what the sweeps so far have left for later ones */
+    bool *stores_need;        /* for each expression */
 } planning;
 
 /* Whether the stores would have to compute the term again, as a softmax's do its exponentials. */
@@ -283,7 +283,7 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     memset(everything, true, (size_t)group->expr_count);
     plan->isa = routine->isa;
     plan->space = ig_space_create(routine->arena, group, everything, true);
-    planning p = {routine, plan, IG_NEW(routine->arena, ig_source, group->expr_count),
+    planning p = {routine, plan, IG_NEW(routine->arena, ig_sweep_source, group->expr_count),
                   IG_NEW(routine->arena, bool, group->expr_count)};
 
     int reductions = 0, last = 0;

@@ -22,15 +22,15 @@ typedef struct ig_local {
 /* ---- Building (sweep_build.c). Values are numbers that only the builder understands. ---- */
 
 /* Where an expression's value comes from, if it is not to be computed. At most one is set. */
-typedef struct ig_source {
+typedef struct ig_sweep_source {
     const ig_local *local;
     const ig_stencil *stencil;
-} ig_source;
+} ig_sweep_source;
 
 /* `sources` has an entry for each expression. Every IG_EXPR_REDUCE, DOT or RESULT that the sweep
  * reaches must have one set. Only what a store or a reduction needs is translated. */
 ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space,
-                                 const ig_source *sources);
+                                 const ig_sweep_source *sources);
 int ig_sweep_value(ig_sweep_builder *b, int expr);
 int ig_sweep_multiply(ig_sweep_builder *b, int x, int y);
 

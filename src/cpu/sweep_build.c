@@ -10,14 +10,14 @@ struct ig_sweep_builder {
     ig_cpu_routine *routine;
     const ig_space *space;
     IG_LIST(ig_instruction) code;
-    const ig_source *sources;
+    const ig_sweep_source *sources;
     int *values; /* of each expression, or IG_NONE until it is needed */
     bool *is_missing;
     ig_table atoms; /* their values, as int pointers */
 };
 
 ig_sweep_builder *ig_sweep_begin(ig_cpu_routine *routine, const ig_space *space,
-                                 const ig_source *sources)
+                                 const ig_sweep_source *sources)
 {
     int count = routine->group->expr_count;
     ig_sweep_builder *b = IG_NEW(routine->arena, ig_sweep_builder, 1);
@@ -288,7 +288,7 @@ static int emit_stencil(ig_sweep_builder *b, const ig_stencil *stencil)
 static int emit_value(ig_sweep_builder *b, int place)
 {
     const ig_expr *expr = &b->routine->group->exprs[place];
-    ig_source source = b->sources[place];
+    ig_sweep_source source = b->sources[place];
     if (source.local)
         return emit_local(b, expr->type, source.local);
     if (source.stencil)

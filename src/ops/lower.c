@@ -80,6 +80,14 @@ ingot_status ig_check_operators(const ig_model *model, ingot_error *error)
     return status;
 }
 
+void ig_find_fp32_operators(ig_arena *arena, const ig_model *model, bool *keeps)
+{
+    const ig_operator **rows = find_operators(arena, model);
+    for (size_t n = 0; n < model->nodes.count; n++)
+        keeps[n] |=
+            (rows[model->nodes.items[n]->type->number]->takes & IG_TAKES_FULL_PRECISION) != 0;
+}
+
 bool ig_may_draw(ig_arena *arena, const ig_model *model)
 {
     const ig_operator **rows = find_operators(arena, model);

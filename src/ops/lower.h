@@ -25,6 +25,9 @@ IG_MUST_CHECK ingot_status ig_check_operators(const ig_model *model, ingot_error
 /* Whether any of its operators can draw random numbers. */
 bool ig_may_draw(ig_arena *arena, const ig_model *model);
 
+/* Sets `keeps` for each node whose operator stays in float32 under the f16 precision. */
+void ig_find_fp32_operators(ig_arena *arena, const ig_model *model, bool *keeps);
+
 /* Takes a tensor for each of the model's inputs and states, and gives one for each output and
  * state, of the declared type. What it raises names the node. Equal inputs and equal answers from
  * `host` make equal calls to `host` and an equal graph. Several threads may lower one model at

@@ -67,18 +67,23 @@ static const ig_tensor *lower_mel_weight_matrix(ig_call *call)
                           bands);
 }
 
+/* A spectrum's weak bins are lost in float16's rounding, and a phase taken of them is 0 / 0. So the
+ * transforms stay in float32. */
 /* clang-format off */
 const ig_operator ig_onnx_spectra[] = {
     {"BlackmanWindow", 17, lower_cosine_window, {1, 1}, .attributes = "output_datatype periodic",
      .variant = BLACKMAN},
-    {"DFT", 17, lower_dft, {1, 2}, .attributes = "axis inverse onesided", .takes = IG_TAKES_FLOATS},
-    {"DFT", 20, lower_dft, {1, 3}, .attributes = "inverse onesided", .takes = IG_TAKES_FLOATS},
+    {"DFT", 17, lower_dft, {1, 2}, .attributes = "axis inverse onesided",
+     .takes = IG_TAKES_FLOATS | IG_TAKES_FULL_PRECISION},
+    {"DFT", 20, lower_dft, {1, 3}, .attributes = "inverse onesided",
+     .takes = IG_TAKES_FLOATS | IG_TAKES_FULL_PRECISION},
     {"HammingWindow", 17, lower_cosine_window, {1, 1}, .attributes = "output_datatype periodic",
      .variant = HAMMING},
     {"HannWindow", 17, lower_cosine_window, {1, 1}, .attributes = "output_datatype periodic",
      .variant = HANN},
     {"MelWeightMatrix", 17, lower_mel_weight_matrix, {5, 5}, .attributes = "output_datatype"},
-    {"STFT", 17, lower_stft, {2, 4}, .attributes = "onesided", .takes = IG_TAKES_FLOATS},
+    {"STFT", 17, lower_stft, {2, 4}, .attributes = "onesided",
+     .takes = IG_TAKES_FLOATS | IG_TAKES_FULL_PRECISION},
     {0}
 };
 /* clang-format on */

@@ -1,6 +1,7 @@
 #include "runtime/program/fp32_nodes.h"
 
 #include "formats/package/package.h"
+#include "ops/lower.h"
 
 void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *names, size_t count,
                    bool *keeps)
@@ -72,6 +73,8 @@ static void choose_nodes(void *context)
         refuse_halved_weights(&program->arena, model, keeps);
     if (stored)
         ig_find_nodes(&program->arena, model, stored->fp32_nodes, stored->fp32_node_count, keeps);
+    if (program->options.precision == INGOT_PRECISION_F16)
+        ig_find_fp32_operators(&program->arena, model, keeps);
     program->fp32_levels = IG_NEW(&program->arena, uint8_t, model->nodes.count + 1);
     for (size_t n = 0; n < model->nodes.count; n++)
         program->fp32_levels[n] = keeps[n] ? IG_FP32_EVERYTHING : IG_FP32_NOTHING;
