@@ -1,4 +1,4 @@
-# A front for CMake and the test runners. docs/testing.md describes the targets.
+# A front for CMake and the test runners. docs/internals/testing.md describes the targets.
 
 # A Python that already has PyTorch saves a large download: make bench TORCH_PYTHON=python3
 TORCH_PYTHON ?= build/venv-models/bin/python
@@ -48,7 +48,7 @@ coverage: all
 
 conformance: all
 	@scripts/setup.sh test
-	build/venv/bin/python tests/conformance.py $(or $(ARGS),--manual docs/onnx-operators.md)
+	build/venv/bin/python tests/conformance.py $(or $(ARGS),--manual docs/reference/onnx-operators.md)
 
 torch: all
 	@$(if $(filter build/%,$(TORCH_PYTHON)),scripts/setup.sh models)
