@@ -32,7 +32,7 @@ test-full: build-tests
 
 test-random: all
 	@scripts/setup.sh test
-	build/venv/bin/python tests/compare_graphs.py $(ARGS)
+	build/venv/bin/python tests/helpers/compare_graphs.py $(ARGS)
 
 fuzz: all
 	@scripts/setup.sh test
@@ -48,7 +48,7 @@ coverage: all
 
 conformance: all
 	@scripts/setup.sh test
-	build/venv/bin/python tests/conformance.py $(or $(ARGS),--manual docs/reference/onnx-operators.md)
+	build/venv/bin/python tests/helpers/conformance.py $(or $(ARGS),--manual docs/reference/onnx-operators.md)
 
 torch: all
 	@$(if $(filter build/%,$(TORCH_PYTHON)),scripts/setup.sh models)

@@ -21,7 +21,7 @@ from onnx import helper
 from peers import PeerProcess, median_ms
 from report import markdown
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 
 import binding
 from support import Net

@@ -22,7 +22,7 @@ import transformers
 from command import TOLERANCE, relative_error
 from report import markdown
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 import binding
 
 WARM_UP = 4

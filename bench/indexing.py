@@ -16,7 +16,7 @@ import torch
 from peers import median_ms
 from torch_peer import captured
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 
 import binding
 import graph_binding as ops

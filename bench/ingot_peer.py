@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from portable import Job, Loaded
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 
 import binding
 

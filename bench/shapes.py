@@ -20,7 +20,7 @@ import torch
 from command import TOLERANCE, relative_error
 from memory import MIB, anonymous_bytes
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 import binding
 
 LARGEST = (16, 128)

@@ -32,7 +32,7 @@ class PeakMemory(threading.Thread):
 def main() -> None:
     build, device_name, precision, input_path, folder, model_path, cache = sys.argv[1:]
     os.environ["INGOT_BUILD"] = build
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
     import binding
 
     sample = np.load(input_path)

@@ -6,7 +6,7 @@ if(NOT INGOT_BUILD_TESTS OR NOT INGOT_METAL OR NOT INGOT_VULKAN
 endif()
 
 find_program(INGOT_CLANGXX clang++ REQUIRED)
-set(header ${PROJECT_SOURCE_DIR}/tests/metal/include/metal_stdlib)
+set(header ${PROJECT_SOURCE_DIR}/tests/helpers/metal/include/metal_stdlib)
 set(command ${INGOT_CLANGXX} -x clcpp -cl-std=clc++2021 -cl-no-stdinc
             -Xclang -cl-ext=-all,+cl_khr_fp16,+__opencl_c_int64 -include ${header}
             -w -O0 -fPIC -c)
@@ -22,7 +22,7 @@ set(cache ${PROJECT_BINARY_DIR}/metal/${hash})
 file(MAKE_DIRECTORY ${cache})
 list(JOIN command "\",\"" words)
 
-file(GLOB stand_in_sources CONFIGURE_DEPENDS tests/metal/*.c)
+file(GLOB stand_in_sources CONFIGURE_DEPENDS tests/helpers/metal/*.c)
 add_library(metal_stand_in SHARED ${stand_in_sources})
 set_target_properties(metal_stand_in PROPERTIES
                       OUTPUT_NAME Metal LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/metal)
@@ -34,8 +34,7 @@ target_link_options(metal_stand_in PRIVATE -fno-sanitize=all LINKER:-z,nodelete)
 target_link_libraries(metal_stand_in PRIVATE m ${CMAKE_DL_LIBS} -pthread)
 
 # Sends kernels through SPIRV-Cross. A C test that links it also learns where the stand-in is.
-add_library(spirv_cross SHARED tests/spirv_cross.c)
+add_library(spirv_cross SHARED tests/helpers/spirv_cross.c)
 target_link_libraries(spirv_cross PRIVATE ingot_internal)
-target_include_directories(spirv_cross INTERFACE tests)
 target_compile_definitions(spirv_cross INTERFACE METAL_STAND_IN="$<TARGET_FILE:metal_stand_in>")
 add_dependencies(spirv_cross metal_stand_in)

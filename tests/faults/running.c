@@ -1,10 +1,10 @@
 /* Scenarios of building and running models. */
 #include <string.h>
 
+#include "helpers/sum_kernel.h"
 #include "ingot/dlpack.h"
 #include "runtime/tensors/resident.h"
 #include "scenarios.h"
-#include "unit/sum_kernel.h"
 
 /* ---- Devices ---- */
 

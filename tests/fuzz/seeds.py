@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(TESTS))
+sys.path.insert(0, str(TESTS / "helpers"))
 
 import binding  # noqa: E402
 import graph_binding  # noqa: E402
@@ -77,7 +77,7 @@ class Harvest:
 
 def harvest_tests(folder):
     os.environ["INGOT_TARGETS"], harvest = "cpu", Harvest(folder)
-    files = [str(TESTS / f"test_{name}.py") for name in BUILDERS.split()]
+    files = [str(next(TESTS.glob(f"*/test_{name}.py"))) for name in BUILDERS.split()]
     with contextlib.redirect_stdout(io.StringIO()) as report:
         pytest.main(["-q", "--tb=line", "--assert=plain", *files], [harvest])
     if not harvest.files:

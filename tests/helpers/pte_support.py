@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 from support import assert_agrees
 
-FILES = Path(__file__).parent / "pte" / "files"
+FILES = Path(__file__).parents[1] / "pte" / "files"
 
 
 def program(name):

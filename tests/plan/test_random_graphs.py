@@ -31,7 +31,9 @@ def test_many_graphs_on_the_cpu(cpu, batch):
         try:
             generate(seed).check(cpu)
         except AssertionError as error:
-            pytest.fail(f"{error}\nTo shrink it: tests/compare_graphs.py --targets cpu {seed}")
+            pytest.fail(
+                f"{error}\nTo shrink it: tests/helpers/compare_graphs.py --targets cpu {seed}"
+            )
 
 
 @pytest.mark.parametrize("seed", seeds(4, 20))

@@ -9,7 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("INGOT_BUILD", ROOT / "build"))
 
 TYPES = [None, np.float32, np.float16, ml_dtypes.bfloat16, np.float64, np.bool_]

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support import Net, assert_agrees
 
 # A sanitized build reserves terabytes of addresses, so the cap would stop it from starting.
-RELEASE_COMMAND = Path(__file__).parent.parent / "build" / "ingot"
+RELEASE_COMMAND = Path(__file__).parents[2] / "build" / "ingot"
 ONE = np.ones(1, np.float32)
 
 

@@ -1,4 +1,4 @@
-"""ingot verify, and its Python forms. tests/unit/test_verify.c plants the wrong kernels."""
+"""ingot verify, and its Python forms. test_verify.c plants the wrong kernels."""
 
 import json
 

@@ -20,7 +20,7 @@ from command_line import call
 from manual import PAGES, ROOT, examples
 from manual_files import write_files
 
-CONTEXT = (ROOT / "tests" / "manual_context.c.in").read_text()
+CONTEXT = (ROOT / "tests" / "helpers" / "manual_context.c.in").read_text()
 END_OF_EXAMPLE = "---- end of example"
 
 
@@ -102,7 +102,7 @@ class NotRun(NamedTuple):
 NOT_RUN = [
     NotRun("sh", r"\bmake (?!demo)", "it builds, tests or benchmarks everything", check_recipe),
     NotRun("sh", r"\bbench/\w+\.py", "it is a benchmark", check_scripts),
-    NotRun("sh", r"\btests/\w+\.py", "it is a long test", check_scripts),
+    NotRun("sh", r"\btests/[\w/]+\.py", "it is a long test", check_scripts),
     NotRun("sh", r"\bscripts/", "it installs packages, or makes another build", check_scripts),
     NotRun(
         "sh", r"\b(pip|venv)\b", "it downloads; test_wheel_from_git runs pip", check_build_settings

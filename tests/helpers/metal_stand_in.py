@@ -1,4 +1,4 @@
-"""Gives tests a Metal device: the real one on a Mac, and elsewhere the stand-in of tests/metal.
+"""Gives tests a Metal device: the real one on a Mac, and elsewhere the stand-in of metal/.
 
 The stand-in reports no GPU until a test asks for one, so `auto` does not take it in other tests.
 """
@@ -26,7 +26,7 @@ def install():
 
 
 def plug_in(monkeypatch, gpus="apple7"):
-    """Makes the stand-in report these GPUs until the test ends. tests/metal/device.c lists them."""
+    """Makes the stand-in report these GPUs until the test ends. metal/device.c lists them."""
     if not LIBRARY.exists():
         pytest.skip("the Metal stand-in is built on Linux, with -DINGOT_BUILD_TESTS=ON")
     monkeypatch.setenv("METAL_STAND_IN_GPUS", gpus)

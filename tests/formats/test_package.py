@@ -15,7 +15,7 @@ from package_support import HEADER, checksum, decode_package, mixed_net, reseal,
 from pte_support import check_program, program, recorded_runs
 from support import FULL, Net, Target, assert_agrees, open_device, reference, seeds
 
-COMMITTED = Path(__file__).parent / "packages"
+COMMITTED = Path(__file__).parents[1] / "packages"
 PROFILES = {"cpu": "cpu", "vulkan": "vulkan-1.1", "opencl": "opencl-1.2", "metal": "apple7"}
 
 

@@ -17,7 +17,7 @@ from command_line import Shell
 from metal_pack_support import FILL, Packer
 from support import FULL
 
-MODELS = Path(__file__).parent / "faults" / "models"
+MODELS = Path(__file__).parents[1] / "faults" / "models"
 PROGRAM = "ingot_with_faults"
 LAYER = [MODELS / "layer.onnx", "--shape", "x0=4x16", "--threads", 1]
 WRITERS = {

@@ -1,5 +1,5 @@
 """Tuning, the profile and the trace, as users meet them. Which schedule wins depends on timing, so
-tests/unit/test_tuning.c covers that, with times of its own."""
+test_tuning.c covers that, with times of its own."""
 
 import ctypes as c
 import json

@@ -10,7 +10,7 @@ import numpy as np
 from binding import BUILD
 from support import Net, normal
 
-PTE = Path(__file__).parent / "pte" / "files"
+PTE = Path(__file__).parents[1] / "pte" / "files"
 
 
 WEIGHTS = normal(4, 3)

@@ -20,7 +20,7 @@ TAKE_FOREIGN_OBJECTS = ("_wrap_queue", "_wrap_device", "_features_create")
 
 def assert_still_offered(kinds, offered):
     offered, missing = dict(offered), []
-    for line in (Path(__file__).parent / "released.txt").read_text().splitlines():
+    for line in (Path(__file__).parents[1] / "released.txt").read_text().splitlines():
         subject, _, facts = line.partition(":")
         if subject.split()[0] in kinds:
             lost = set(filter(None, facts.strip().split("; "))) - set(offered.get(subject, ()))
