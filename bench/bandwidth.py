@@ -5,7 +5,6 @@ submission to the end of the wait, and kernel time is from the device's own time
 """
 
 import argparse
-import ctypes
 import dataclasses
 import json
 import statistics
@@ -15,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import built  # noqa: F401
+import ingot
 import numpy as np
 from command import TOLERANCE, CommandError, relative_error
 from onnx import helper
@@ -23,7 +24,6 @@ from report import markdown
 
 sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 
-import binding
 from support import Net
 
 PERIOD = 1_000_003  # a prime, so that rows of repeated data still differ
@@ -33,7 +33,7 @@ BLOCK = 32
 ROW_LENGTHS = (128, 768, 1023, 4096, 32768, 65536)
 VOCABULARIES = (50257, 128256)
 MATRIX = (8192, 28672)
-TORCH_COPY, COPY, F16_PRODUCT = "copy, PyTorch", "copy", "matrix-vector, fp16"
+TORCH_COPY, COPY, F16_MATVEC = "copy, PyTorch", "copy", "matrix-vector, fp16"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,40 +116,34 @@ CASES: dict[str, Callable[[int], Case]] = {
         f"softmax, rows of {width}": partial(softmax, width) for width in ROW_LENGTHS + VOCABULARIES
     },
     **{f"layer norm, rows of {width}": partial(layer_norm, width) for width in ROW_LENGTHS},
-    F16_PRODUCT: partial(matrix_vector, 16),
+    F16_MATVEC: partial(matrix_vector, 16),
     "matrix-vector, int8": partial(matrix_vector, 8),
     "matrix-vector, 4-bit": partial(matrix_vector, 4),
 }
 
 
-def load(case: Case, device: binding.Device) -> binding.Runner:
+def load(case: Case, device: ingot.Device) -> ingot.Runner:
     net, result = case.net, helper.make_empty_tensor_value_info(case.output)
     graph = helper.make_graph(net.nodes, "case", net.inputs, [result], net.initializers)
     opsets = [helper.make_opsetid("", net.opset), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    return binding.Runner(binding.Program(model, device, f16=True, flags=0))
+    return ingot.load(model.SerializeToString(), device, precision="f16").runner()
 
 
-def serve_ingot(case: Case, device: binding.Device) -> None:
-    runner, tensor = load(case, device), binding.Tensor()
-    runner.execute(case.net.feeds)
-    binding.call("runner_get_output", runner.handle, binding.Size(0), ctypes.byref(tensor))
-    view = (ctypes.c_uint8 * tensor.bytes).from_address(tensor.data)  # spares copying a gigabyte
-    output = np.frombuffer(view, np.float16).reshape(tensor.shape[: tensor.rank])
+def serve_ingot(case: Case, device: ingot.Device) -> None:
+    runner = load(case, device)
+    (output,) = runner.run(case.net.feeds)
     output = output.T if case.weight_bytes else output
     rows = np.linspace(0, len(output) - 1, SAMPLED_ROWS).astype(int)
     error = relative_error(output[rows], case.expected(rows))
     moved = case.weight_bytes + output.nbytes + sum(x.nbytes for x in case.net.feeds.values())
-    name = device.info.name.decode()
+    name = device.info.name
     print(json.dumps({"error": error, "bytes": moved, "device": name}), flush=True)
 
     def kernel_ms() -> float:
-        binding.call("runner_profile", runner.handle)
-        return float(sum(kernel.microseconds for kernel in runner.kernels)) / 1e3
+        return sum(kernel.microseconds for kernel in runner.plan(profile=True).kernels) / 1e3
 
-    # Bound once: looking the function up would add a microsecond to each time.
-    run = partial(binding.library().ingot_runner_run, runner.handle, None)
-    wall = median_ms(run, int(input()))
+    wall = median_ms(lambda: runner.run(outputs=()), int(input()))
     kernel = statistics.median(kernel_ms() for _ in range(PROFILE_RUNS))
     print(json.dumps({"wall_ms": wall, "kernel_ms": kernel}), flush=True)
 
@@ -192,7 +186,7 @@ def table(results: dict[str, dict[str, Any]]) -> str:
             for rate in rates.values()
         ]
         columns[f"{clock}, against fp16"] = [
-            f"{times[F16_PRODUCT] / ms:.2f}x" if "vector" in name and F16_PRODUCT in times else ""
+            f"{times[F16_MATVEC] / ms:.2f}x" if "vector" in name and F16_MATVEC in times else ""
             for name, ms in times.items()
         ]
     legend = "Rates count bytes read and written. In brackets: the share of the faster copy's rate."
@@ -250,7 +244,9 @@ def main() -> int:
     if options.serve == TORCH_COPY:
         serve_torch(options.megabytes << 20)
     else:
-        serve_ingot(CASES[options.serve](options.megabytes << 20), binding.Device(options.device))
+        serve_ingot(
+            CASES[options.serve](options.megabytes << 20), ingot.Device(options.device, cache=False)
+        )
     return 0
 
 

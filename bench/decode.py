@@ -1,6 +1,6 @@
 """Times token-by-token decoding, with the KV cache on the device.
 
-The model has the shape of SmolLM2-135M and seeded random weights. A prompt fills the cache to just
+The model has the shape of SmolLM2-135M and seeded random weights. A prompt fills that cache to just
 short of the context, and each timed step feeds one token and brings the likeliest next one to the
 host. The logits are checked against one float32 pass of PyTorch over all the tokens.
 
@@ -15,18 +15,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import built
 import decoders
+import ingot
 import numpy as np
 import torch
 import transformers
 from command import TOLERANCE, relative_error
 from report import markdown
 
-sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
-import binding
-
 WARM_UP = 4
-# Takes the first and the last place of the tokens to feed, and gives the logits of the last.
+# Takes the first and the last position of the tokens to feed, and gives the logits of the last.
 Step = Callable[[int, int], np.ndarray]
 
 
@@ -48,12 +47,12 @@ def build(layers: int) -> Any:
     return model
 
 
-def ingot_step(runner: binding.Runner, tokens: np.ndarray) -> Step:
+def ingot_step(runner: ingot.Runner, tokens: np.ndarray) -> Step:
     mask, positions = np.ones_like(tokens), np.arange(tokens.size)[None]
 
     def step(start: int, end: int) -> np.ndarray:
-        runner.execute([tokens[:, start:end], mask[:, :end], positions[:, start:end]])
-        return runner.output(0)[0, -1]
+        feeds = [tokens[:, start:end], mask[:, :end], positions[:, start:end]]
+        return np.asarray(runner.run(feeds, [0])[0][0, -1])
 
     return step
 
@@ -61,9 +60,9 @@ def ingot_step(runner: binding.Runner, tokens: np.ndarray) -> Step:
 def measure(name: str, step: Step, prompt: int, expected: np.ndarray, tolerance: float) -> None:
     step(0, prompt)
     seconds, logits = [], []
-    for place in range(prompt, prompt + len(expected)):
+    for position in range(prompt, prompt + len(expected)):
         start = time.perf_counter()
-        result = step(place, place + 1)
+        result = step(position, position + 1)
         int(result.argmax())
         seconds.append(time.perf_counter() - start)
         logits.append(result)
@@ -73,11 +72,11 @@ def measure(name: str, step: Step, prompt: int, expected: np.ndarray, tolerance:
         sys.exit(f"{name}'s logits are wrong")
 
 
-def print_profile(runner: binding.Runner) -> None:
+def print_profile(plan: ingot.Plan) -> None:
     """One step's kernels, with those of one name added up."""
     times: dict[tuple[str, str], list[float]] = {}
-    for kernel in runner.kernels:
-        key = kernel.name.decode(), kernel.schedule.decode()
+    for kernel in plan.kernels:
+        key = kernel.name, kernel.schedule
         times.setdefault(key, []).append(kernel.microseconds)
     rows = sorted(times.items(), key=lambda row: -sum(row[1]))
     columns = {
@@ -94,11 +93,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("-d", "--device", default="auto")
     parser.add_argument("--precision", choices=list(TOLERANCE), default="f16")
     parser.add_argument("--exporter", choices=["script", "dynamo"], default="script")
-    parser.add_argument("--context", type=int, default=512, help="places in the cache at the end")
+    parser.add_argument("--context", type=int, default=512, help="the final sequence length")
     parser.add_argument("--steps", type=int, default=64)
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--profile", action="store_true", help="time the kernels of one step")
-    parser.add_argument("--folder", type=Path, default=binding.BUILD / "models")
+    parser.add_argument("--folder", type=Path, default=built.BUILD / "models")
     options = parser.parse_args()
     if not WARM_UP < options.steps < options.context:
         parser.error(f"--steps must be above {WARM_UP} and below the context")
@@ -116,13 +115,15 @@ def main() -> None:
     tokens = torch.randint(49152, (1, options.context), generator=torch.Generator().manual_seed(1))
     expected = model(tokens, logits_to_keep=options.steps).logits[0].numpy()
 
-    device = binding.Device(options.device)
-    runner = binding.Runner(binding.Program(path, device, options.precision == "f16", flags=0))
+    device = ingot.Device(options.device, cache=False)
+    runner = ingot.load(
+        path, device, precision="f16" if options.precision == "f16" else "model"
+    ).runner()
     runner.link_cache(options.context)
     step = ingot_step(runner, tokens.numpy())
-    name = f"Ingot on {device.info.name.decode()}"
+    name = f"Ingot on {device.info.name}"
     measure(name, step, prompt, expected, TOLERANCE[options.precision])
-    plan = runner.plan
+    plan = runner._last_plan
     print(
         f"{plan.dispatches} dispatches, {plan.plans} plans, {plan.state_copied_bytes} bytes copied"
     )
@@ -130,8 +131,7 @@ def main() -> None:
         runner.reset()
         step(0, prompt)
         runner.set_inputs([[[1]], np.ones((1, prompt + 1), np.int64), [[prompt]]])
-        binding.call("runner_profile", runner.handle)
-        print_profile(runner)
+        print_profile(runner.plan(profile=True))
 
 
 if __name__ == "__main__":

@@ -9,17 +9,13 @@ import dataclasses
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+import built  # noqa: F401
+import ingot
 import numpy as np
 import torch
 from peers import median_ms
 from torch_peer import captured
-
-sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
-
-import binding
-import graph_binding as ops
 
 WARM_UP_SECONDS = 0.3
 
@@ -62,18 +58,18 @@ def warm_median_ms(step: Callable[[], object], runs: int) -> float:
     return median_ms(step, runs)
 
 
-def time_ingot(case: Case, device: binding.Device, runs: int) -> tuple[float, np.ndarray]:
-    graph = ops.Graph(device, poisons=False)
-    table, rows = graph.input(case.table), graph.input(case.rows)
-    if case.values is None:
-        runner = graph.runner(graph.add(ops.embedding(table, rows)))
-    else:
-        runner = graph.runner(graph.add(ops.index_put(table, [rows], graph.input(case.values))))
+def time_ingot(case: Case, device: ingot.Device, runs: int) -> tuple[float, np.ndarray]:
+    graph = ingot.Graph(device)
+    feeds = [x for x in (case.table, case.rows, case.values) if x is not None]
+    table, rows, *values = (graph.input(None, x.shape, x.dtype) for x in feeds)
+    graph.output(
+        graph.index_put(table, [rows], values[0]) if values else graph.embedding(table, rows)
+    )
+    runner = graph.compile().runner()
     if case.in_place:
-        binding.call("runner_link", runner.handle, binding.Size(0), binding.Size(0))
-    runner.set_inputs(graph.feeds)
-    ms = warm_median_ms(lambda: binding.call("runner_run", runner.handle), runs)
-    return ms, runner.output(0)
+        runner.link(0, 0)
+    runner.set_inputs(feeds)
+    return warm_median_ms(lambda: runner.run(outputs=()), runs), runner.wait()[0]
 
 
 def time_torch(case: Case, runs: int) -> float:
@@ -95,8 +91,8 @@ def main() -> int:
     parser.add_argument("--dtype", default="float32", choices=["float32", "float16"])
     parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
-    device, failures = binding.Device(options.device), 0
-    print(f"{device.info.name.decode()}: {options.megabytes} MiB of {options.dtype} rows\n")
+    device, failures = ingot.Device(options.device, cache=False), 0
+    print(f"{device.info.name}: {options.megabytes} MiB of {options.dtype} rows\n")
     print("| Case | Ingot, ms | PyTorch, ms | Ingot's speed |\n|---|---|---|---|")
     for case in cases(options.megabytes, options.width, options.dtype):
         ms, result = time_ingot(case, device, options.runs)

@@ -59,7 +59,7 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Loaded:
-    step: Callable[[], None]  # one run, to its completion
+    step: Callable[[], object]  # one run, to its completion
     outputs: Callable[[], list[np.ndarray]]  # of the last step
     counts_copies: bool  # whether a step uploads the input and downloads the outputs
     on_host: Counter[str]  # the operators that the peer runs on the CPU

@@ -13,15 +13,14 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import built
+import ingot
 import models
 import numpy as np
 import onnxruntime
 import torch
 from command import TOLERANCE, relative_error
 from memory import MIB, anonymous_bytes
-
-sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
-import binding
 
 LARGEST = (16, 128)
 Feeds = dict[str, np.ndarray]
@@ -51,9 +50,9 @@ def export(path: Path) -> None:
 def draw_inputs(count: int) -> list[Feeds]:
     """The largest shape comes first, so that later growth is not a larger workspace."""
     rng = np.random.default_rng(0)
-    places = [np.prod(LARGEST) - 1, *rng.choice(np.prod(LARGEST) - 1, count - 1, replace=False)]
+    indices = [np.prod(LARGEST) - 1, *rng.choice(np.prod(LARGEST) - 1, count - 1, replace=False)]
     feeds = []
-    for shape in np.transpose(np.unravel_index(places, LARGEST)) + 1:
+    for shape in np.transpose(np.unravel_index(indices, LARGEST)) + 1:
         mask = np.arange(shape[1]) <= rng.integers(shape[1], size=(shape[0], 1))
         ids = rng.integers(1000, 20000, shape)
         feeds.append({"input_ids": ids, "attention_mask": mask.astype(np.int64)})
@@ -80,23 +79,25 @@ def main() -> None:
     parser.add_argument("-d", "--device", default="auto")
     parser.add_argument("--precision", choices=list(TOLERANCE), default="f16")
     parser.add_argument("--shapes", type=int, default=200)
-    parser.add_argument("--model", type=Path, default=binding.BUILD / "models/minilm_free.onnx")
+    parser.add_argument("--model", type=Path, default=built.BUILD / "models/minilm_free.onnx")
     options = parser.parse_args()
     if not options.model.exists():
         options.model.parent.mkdir(parents=True, exist_ok=True)
         export(options.model)
-    feeds, device = draw_inputs(options.shapes), binding.Device(options.device)
-    runner = binding.Runner(binding.Program(options.model, device, options.precision == "f16", 0))
+    feeds, device = draw_inputs(options.shapes), ingot.Device(options.device, cache=False)
+    runner = ingot.load(
+        options.model, device, precision="f16" if options.precision == "f16" else "model"
+    ).runner()
     pipelines, planning, first_runs, later_runs = [], [], [], []
 
     def run_ingot(number: int) -> None:
         runner.set_inputs(feeds[number])
-        planning.append(milliseconds(runner.prepare))
-        first_runs.append(milliseconds(runner.execute))
-        later_runs.append(milliseconds(runner.execute))
-        pipelines.append(runner.plan.pipelines)
+        planning.append(milliseconds(runner._prepare))
+        first_runs.append(milliseconds(lambda: runner.run(outputs=())))
+        later_runs.append(milliseconds(lambda: runner.run(outputs=())))
+        pipelines.append(runner.plan().pipelines)
 
-    follow_memory(f"Ingot on {device.info.name.decode()}", run_ingot, len(feeds))
+    follow_memory(f"Ingot on {device.info.name}", run_ingot, len(feeds))
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
     peer, sample = onnxruntime.InferenceSession(options.model, settings), feeds[::10]

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from built import BUILD
 from command import TOLERANCE, CommandError, call
 from workloads import Network
 
-BUILD = Path(os.environ.get("INGOT_BUILD", Path(__file__).parent.parent / "build"))
 DRIVER_CACHES_OFF = {
     "__GL_SHADER_DISK_CACHE": "0",
     "CUDA_CACHE_DISABLE": "1",
@@ -55,7 +55,7 @@ def start(options: argparse.Namespace, net: Network, precision: str, *words: Any
     """One start of `words`, which are a model and a cache folder. Its outputs are checked."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(__file__).with_name("startup_once.py")
-        settings = [BUILD, options.device, precision, net.input, folder]
+        settings = [options.device, precision, net.input, folder]
         result: dict[str, Any] = json.loads(
             call([sys.executable, script, *settings, *words], TIMEOUT)
         )

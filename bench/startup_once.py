@@ -1,13 +1,15 @@
-"""One start, for startup.py: BUILD DEVICE PRECISION INPUT.npy OUTPUT_FOLDER MODEL CACHE_FOLDER."""
+"""One start, for startup.py: DEVICE PRECISION INPUT.npy OUTPUT_FOLDER MODEL CACHE_FOLDER."""
 
 import json
-import os
 import sys
 import threading
 import time
 from pathlib import Path
 
+import built  # noqa: F401
+import ingot
 import numpy as np
+from ingot._model import Settings, read
 from memory import MIB, anonymous_bytes
 
 
@@ -30,19 +32,15 @@ class PeakMemory(threading.Thread):
 
 
 def main() -> None:
-    build, device_name, precision, input_path, folder, model_path, cache = sys.argv[1:]
-    os.environ["INGOT_BUILD"] = build
-    sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
-    import binding
-
+    device_name, precision, input_path, folder, model_path, cache = sys.argv[1:]
     sample = np.load(input_path)
-    device = binding.Device(device_name, cache=cache)
+    device = ingot.Device(device_name, cache=cache)
     memory = PeakMemory()
     memory.start()
     times = [time.perf_counter()]
-    model = binding.Model(model_path)
+    model = read(model_path)
     times.append(time.perf_counter())
-    runner = binding.Runner(binding.Program(model, device, precision == "f16", flags=0))
+    runner = ingot.Model(model, Settings(device, "f16" if precision == "f16" else "model")).runner()
     times.append(time.perf_counter())
     outputs = runner.run([sample])
     times.append(time.perf_counter())
@@ -50,9 +48,9 @@ def main() -> None:
     report = dict(zip(("load_ms", "compile_ms", "run_ms"), 1e3 * np.diff(times), strict=True))
     report["total_ms"] = 1e3 * (times[-1] - times[0])
     report["anonymous_mib"] = memory.growth() / MIB
-    report["weights_mib"] = runner.plan.weight_bytes / MIB
-    report["stored"] = runner.plan.stored_pipelines
-    report["hits"] = device.cache_counts[0]
+    report["weights_mib"] = runner.plan().weight_bytes / MIB
+    report["stored"] = runner.plan().stored_pipelines
+    report["hits"] = device._cache_counts[0]
     for number, output in enumerate(outputs):
         np.save(Path(folder, f"{number}.npy"), output)
     print(json.dumps(report))

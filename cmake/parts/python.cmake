@@ -33,7 +33,12 @@ set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_D
 target_link_libraries(ingot_python PRIVATE ingot_static)
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   # Keeps its copy of the library apart from any libingot.so in the same process.
-  target_link_options(ingot_python PRIVATE LINKER:--exclude-libs,ALL)
+  # Outside a wheel the public calls stay visible, for the tests of calls that Python does not wrap.
+  if(SKBUILD)
+    target_link_options(ingot_python PRIVATE LINKER:--exclude-libs,ALL)
+  else()
+    target_link_options(ingot_python PRIVATE LINKER:-Bsymbolic)
+  endif()
 endif()
 
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/ingot python/ingot/*.py*

@@ -50,6 +50,12 @@ def devices() -> list[DeviceInfo]:
     return [DeviceInfo(**fields) for fields in _core.device_list()]
 
 
+def _cache_folder(cache: bool | FilePath) -> bytes:
+    if isinstance(cache, bool):
+        return _core.user_cache_folder() if cache else b""
+    return os.fsencode(os.path.abspath(cache))
+
+
 class Device:
     """An open device: "auto", "cpu", "vulkan", "metal", "opencl", or a GPU such as "vulkan:1".
 
@@ -74,22 +80,40 @@ class Device:
         cache: bool | FilePath = True,
         limits: Literal["phone"] | None = None,
     ) -> "Device":
-        if isinstance(cache, bool):
-            folder = _core.user_cache_folder() if cache else b""
-        else:
-            folder = os.fsencode(os.path.abspath(cache))
-        key = os.getpid(), threads, folder, limits
+        key = os.getpid(), threads, _cache_folder(cache), limits
         device = cls._open.get((id, key))
         if device is None:
-            device = super().__new__(cls)
-            device._settings = {"threads": threads, "cache": cache, "limits": limits}
-            device._handle, fields = _core.device_open(
-                id, {"threads": threads, "cache_folder": folder, "limits": limits}
-            )
-            device.info = DeviceInfo(**fields)
+            device = cls._open_unshared(id, threads=threads, cache=cache, limits=limits)
             # "auto" or "vulkan" may turn out to be a device that is open under its full name.
             device = cls._open[id, key] = cls._open.setdefault((device.id, key), device)
         return device
+
+    @classmethod
+    def _open_unshared(
+        cls,
+        id: str,
+        *,
+        threads: int = 0,
+        cache: bool | FilePath = False,
+        limits: str | None = None,
+        cache_bytes: int = 0,
+    ) -> "Device":
+        """A device that no other caller is given. `cache_bytes` caps the disk cache."""
+        options = {"threads": threads, "limits": limits}
+        disk_cache = {"cache_folder": _cache_folder(cache), "cache_bytes": cache_bytes}
+        return cls._from_handle(_core.device_open(id, options | disk_cache), cache=cache, **options)
+
+    @classmethod
+    def _from_handle(cls, handle: _core.Handle, **settings: Any) -> "Device":
+        device = super().__new__(cls)
+        device._handle, device._settings = handle, settings
+        device.info = DeviceInfo(**_core.device_describe(handle))
+        return device
+
+    @property
+    def _cache_counts(self) -> tuple[int, int]:
+        """The disk cache's hits and misses."""
+        return _core.device_cache_counts(self._handle)
 
     @property
     def id(self) -> str:

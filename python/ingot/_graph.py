@@ -58,8 +58,11 @@ class Graph(Operators[Value, tuple[Value, ...]]):
         precision: Precision = "model",
         one_kernel: bool = False,
     ) -> None:
-        self._settings = Settings(device, precision, splits_sums=not one_kernel)
-        self.device = as_device(device)
+        self._create(Settings(device, precision), one_kernel)
+
+    def _create(self, settings: Settings, one_kernel: bool) -> None:
+        self._settings = dataclasses.replace(settings, splits_sums=not one_kernel)
+        self.device = as_device(settings.device)
         self._handle = _core.graph_create(self.device._handle, self._settings.options(), one_kernel)
         self._lock = threading.RLock()
 

@@ -24,7 +24,8 @@ from ._verification import Verification, as_verification, check_runs
 Source = FilePath | bytes | bytearray | memoryview
 Forms = list[tuple[int, tuple[int, ...]]]  # each input's type code and shape
 
-_NO_SPLIT_SUMS = 16  # INGOT_COMPILE_NO_SPLIT_SUMS
+# The INGOT_COMPILE_ flags.
+NO_FUSION, PARAMETRIC, POISON, NO_SHARED_TILES, NO_SPLIT_SUMS = 1, 2, 4, 8, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,11 +37,15 @@ class Settings:
     splits_sums: bool = True
     fp32_nodes: tuple[str, ...] = ()
     seed: int | None = None
+    # Only tests set these two.
+    flags: int = 0
+    schedule_rank: int = 0
 
     def options(self) -> dict[str, Any]:
         return {
             "precision": precision_code(self.precision),
-            "flags": 0 if self.splits_sums else _NO_SPLIT_SUMS,
+            "flags": self.flags | (0 if self.splits_sums else NO_SPLIT_SUMS),
+            "schedule_rank": self.schedule_rank,
             "fp32_nodes": self.fp32_nodes,
             "seed": self.seed,
         }
@@ -169,7 +174,7 @@ class Model(Runnable):
             self._runner_numbers = itertools.count()
 
     def declare_shapes(self, /, *shapes: Any, **named: Sequence[int]) -> None:
-        """Compiles kernels for exactly these input shapes, which beat those for free extents."""
+        """Compiles kernels for exactly these input shapes, which beat those for dynamic shapes."""
         self._survive_fork()
         arranged = self._merge(shapes, named)
         for label, shape in zip(self._inputs.labels, arranged, strict=True):
@@ -191,22 +196,14 @@ class Model(Runnable):
         They are for the declared shapes, if there are any. `for_device` adds the kernels of the
         model's own device, as tuned.
         """
-        names = targets if isinstance(targets, str) else ",".join(targets)
-        devices = [self.device._handle] if for_device else []
-        _core.model_save(
-            self._handle,
-            os.fsencode(path),
-            self._settings.options(),
-            [form for forms in self._declared for form in forms],
-            names or None,
-            *devices,
-        )
+        device = self.device if for_device else None
+        save(self._handle, path, self._settings.options(), self._declared, targets, device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A package holds the weights too, so the pickle needs no file where it arrives."""
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.ingot")
-            _core.model_save(self._handle, os.fsencode(path), {}, [], None)
+            save(self._handle, path, {})
             return _unpickle, (path.read_bytes(), self._settings, self._declared)
 
     def __repr__(self) -> str:
@@ -215,10 +212,40 @@ class Model(Runnable):
 
 
 def _unpickle(package: bytes, settings: Settings, declared: list[Forms]) -> Model:
-    model = Model(_core.model_load(package, False, None, ()), settings)
+    model = Model(read(package), settings)
     for forms in declared:
         model.declare_shapes(*(shape for _, shape in forms))
     return model
+
+
+def save(
+    model: _core.Handle,
+    path: FilePath,
+    options: dict[str, Any],
+    input_sets: Sequence[Forms] = (),
+    targets: Sequence[str] = (),
+    device: Device | None = None,
+) -> None:
+    """As `Model.save`, which the model need not be compiled for."""
+    names = targets if isinstance(targets, str) else ",".join(targets)
+    forms = [form for forms in input_sets for form in forms]
+    devices = [device._handle] if device else []
+    _core.model_save(model, os.fsencode(path), options, forms, names or None, *devices)
+
+
+def read(
+    source: Source, method: str | None = None, data: FilePath | Sequence[FilePath] = ()
+) -> _core.Handle:
+    """The first half of `load`: a model that is not yet compiled."""
+    paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _core.model_load(bytes(source), False, method, paths)
+    try:
+        return _core.model_load(os.fsencode(source), True, method, paths)
+    except FileError as error:
+        if os.path.exists(source):
+            raise
+        raise MissingFileError(str(error)) from None
 
 
 def load(
@@ -233,21 +260,12 @@ def load(
 ) -> Model:
     """Loads an .onnx, .pte or .ingot model from a path or from bytes, and compiles it.
 
-    With the "f16" precision, floats are stored as float16 and products use matrix units. Inputs and
+    With the "f16" precision, floats are stored as float16 and matmuls use tensor cores. Inputs and
     outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`
     picks one of a .pte file's, and `data` names its .ptd files. Random operators draw new numbers
     in each call, and a `seed` makes that sequence of calls repeatable.
     """
-    paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
-    if isinstance(source, bytes | bytearray | memoryview):
-        handle = _core.model_load(bytes(source), False, method, paths)
-    else:
-        try:
-            handle = _core.model_load(os.fsencode(source), True, method, paths)
-        except FileError as error:
-            if os.path.exists(source):
-                raise
-            raise MissingFileError(str(error)) from None
-    kept = (fp32_nodes,) if isinstance(fp32_nodes, str) else tuple(fp32_nodes)
+    handle = read(source, method, data)
+    names = (fp32_nodes,) if isinstance(fp32_nodes, str) else tuple(fp32_nodes)
     seed = None if seed is None else check_seed(seed)
-    return Model(handle, Settings(device, precision, fp32_nodes=kept, seed=seed))
+    return Model(handle, Settings(device, precision, fp32_nodes=names, seed=seed))

@@ -4,13 +4,14 @@ import dataclasses
 import enum
 import functools
 import operator
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from . import _core
 from ._arrays import Array
-from ._device import Device
+from ._device import Device, FilePath
 from ._errors import UsageError
 from ._signature import Inputs, Key, Outputs, Runnable, Values
 from ._tensor import Tensor, as_array
@@ -74,6 +75,14 @@ class Plan:
     tuned_dispatches: int
     live_scratch_bytes: int
     stored_pipelines: int = 0
+
+
+def _describe_plan(runner: _core.Handle) -> Plan:
+    fields, host_nodes, kernels = _core.runner_plan(runner)
+    described = [
+        Kernel(names, ops, sources=sources, **rest) for rest, names, ops, sources in kernels
+    ]
+    return Plan(described, host_nodes, **fields)
 
 
 def check_seed(seed: int) -> int:
@@ -149,6 +158,15 @@ class Runner(Runnable):
             results = _core.runner_act(runner, Action.WAIT, (), self._convert, indices, resident)
         return self._name(results, indices, resident)
 
+    def _output(self, output: Key, *, resident: bool = False) -> Any:
+        """An output of the latest run. Unlike `wait`, a resident one lets that run go on."""
+        indices = self._outputs.select([output])
+        with self._turn as runner:
+            results = _core.runner_act(
+                runner, Action.ONLY_SET, (), self._convert, indices, resident
+            )
+        return self._name(results, indices, resident)[0]
+
     # ---- State ----
 
     def get_state(self, state: Key) -> Array:
@@ -167,9 +185,9 @@ class Runner(Runnable):
             _core.runner_link(runner, self._outputs.index(output), self._inputs.index(input))
 
     def link_cache(self, capacity: int = 0) -> int:
-        """Links a decoder's `present` outputs to its `past` inputs, and returns how many.
+        """Links a KV cache's `present` outputs to its `past` inputs, and returns how many.
 
-        `capacity` is the number of positions to make room for at first.
+        `capacity` is the sequence length to allocate for at first.
         """
         with self._turn as runner:
             return _core.runner_link_cache(runner, {"capacity": capacity})
@@ -205,11 +223,23 @@ class Runner(Runnable):
         """Plans and compiles for the inputs. `profile` also runs once, timing each kernel."""
         with self._turn as runner:
             self._act(runner, inputs, Action.PROFILE if profile else Action.PREPARE)
-            fields, host_nodes, kernels = _core.runner_plan(runner)
-        described = [
-            Kernel(names, ops, sources=sources, **rest) for rest, names, ops, sources in kernels
-        ]
-        return Plan(described, host_nodes, **fields)
+            return _describe_plan(runner)
+
+    def _prepare(self, inputs: Inputs = ()) -> None:
+        """As `plan`, without the time that describing the plan takes."""
+        with self._turn as runner:
+            self._act(runner, inputs, Action.PREPARE)
+
+    @property
+    def _last_plan(self) -> Plan:
+        """The plan of the latest run or `plan` call. Reading it plans nothing for the next run."""
+        with self._turn as runner:
+            return _describe_plan(runner)
+
+    def _dump(self, folder: FilePath) -> None:
+        """Writes the code of the latest plan's kernels."""
+        with self._turn as runner:
+            _core.runner_dump(runner, os.fsencode(folder))
 
     def tune(
         self, inputs: Inputs = (), *, seconds: float = 60, progress: Progress | None = None

@@ -230,18 +230,24 @@ int parse_forms(PyObject *list, void *result)
     extents *shapes = (extents *)(forms->tensors + count);
     for (Py_ssize_t i = 0; i < count; i++) {
         int type;
-        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "iO&", &type, parse_extents, &shapes[i]))
+        const char *data = NULL;
+        Py_ssize_t bytes = 0;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "iO&|y#", &type, parse_extents, &shapes[i],
+                              &data, &bytes))
             return false;
         forms->tensors[forms->count++] =
-            (ingot_tensor){(ingot_type)type, shapes[i].count, .shape = shapes[i].items};
+            (ingot_tensor){(ingot_type)type, shapes[i].count, .shape = shapes[i].items,
+                           .data = data, .bytes = (size_t)bytes};
     }
     return true;
 }
 
 int parse_compile_options(PyObject *dict, void *result)
 {
-    static const field fields[] = {
-        FIELD(ingot_compile_options, precision), FIELD(ingot_compile_options, flags), {0}};
+    static const field fields[] = {FIELD(ingot_compile_options, precision),
+                                   FIELD(ingot_compile_options, flags),
+                                   FIELD(ingot_compile_options, schedule_rank),
+                                   {0}};
     ingot_compile_options *options = result;
     PyObject *names = PyDict_GetItemString(dict, "fp32_nodes");
     text_list kept = {0};

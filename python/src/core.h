@@ -140,9 +140,10 @@ typedef struct text_list {
 } text_list;
 int parse_texts(PyObject *tuple, void *result);
 
-/* For "O&": a list of (type, shape). The caller gives `tensors` to PyMem_Free. */
+/* For "O&": a list of (type, shape) or (type, shape, bytes), whose bytes are borrowed. The caller
+ * gives `tensors` to PyMem_Free. */
 typedef struct form_list {
-    ingot_tensor *tensors; /* with no data */
+    ingot_tensor *tensors;
     size_t count;
 } form_list;
 int parse_forms(PyObject *list, void *result);
@@ -182,6 +183,6 @@ int parse_compile_options(PyObject *dict, void *result);
 /* clang-format on */
 
 extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[],
-    tune_functions[], verify_functions[], cancel_functions[];
+    tune_functions[], verify_functions[], cancel_functions[], handle_functions[];
 
 #endif

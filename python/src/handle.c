@@ -81,6 +81,10 @@ void *unwrap(PyObject *module, handle_kind kind, PyObject *object)
         PyErr_Format(PyExc_TypeError, "%R is not the handle that this call takes", object);
         return NULL;
     }
+    if (!self->pointer) {
+        raise_error(module, INGOT_INVALID_ARGUMENT, "this object has been released");
+        return NULL;
+    }
     /* Models and tokens hold no lock and no thread. */
     if (kind == MODEL || kind == TOKEN || self->process == getpid())
         return self->pointer;
@@ -97,3 +101,56 @@ int parse_handle(PyObject *object, void *argument)
     wanted->pointer = unwrap(wanted->module, wanted->kind, object);
     return wanted->pointer != NULL;
 }
+
+/* ---- For the tests that mix this package's objects with C calls that it does not wrap ---- */
+
+static handle *as_handle(PyObject *module, PyObject *object)
+{
+    if ((PyObject *)Py_TYPE(object) == state_of(module)->handle_type)
+        return (handle *)object;
+    PyErr_Format(PyExc_TypeError, "%R is not a handle", object);
+    return NULL;
+}
+
+static PyObject *handle_address(PyObject *module, PyObject *object)
+{
+    const handle *self = as_handle(module, object);
+    return self ? PyLong_FromVoidPtr(self->pointer) : NULL;
+}
+
+/* Takes over an object that this module's own copy of the library made. */
+static PyObject *handle_adopt(PyObject *module, PyObject *args)
+{
+    static const char *const kinds[] = {
+        [MODEL] = "model",   [DEVICE] = "device", [PROGRAM] = "program", [RUNNER] = "runner",
+        [TENSOR] = "tensor", [GRAPH] = "graph",   [TOKEN] = "token"};
+    const char *kind;
+    PyObject *address;
+    if (!PyArg_ParseTuple(args, "sO", &kind, &address))
+        return NULL;
+    void *pointer = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred())
+        return NULL;
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        if (strcmp(kinds[i], kind) == 0)
+            return wrap(module, (handle_kind)i, pointer, NULL);
+    }
+    return PyErr_Format(PyExc_ValueError, "there is no kind of handle named '%s'", kind);
+}
+
+/* Releases the object now, whatever still refers to the handle. No call may be using it. */
+static PyObject *handle_release(PyObject *module, PyObject *object)
+{
+    handle *self = as_handle(module, object);
+    void *pointer = self ? unwrap(module, self->kind, object) : NULL;
+    if (!pointer)
+        return NULL;
+    self->pointer = NULL;
+    release(self->kind, pointer);
+    return none_if(true);
+}
+
+PyMethodDef handle_functions[] = {FUNCTION(handle_address, METH_O),
+                                  FUNCTION(handle_adopt, METH_VARARGS),
+                                  FUNCTION(handle_release, METH_O),
+                                  {0}};

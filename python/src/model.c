@@ -47,6 +47,7 @@ static PyObject *device_open(PyObject *module, PyObject *args)
     static const field fields[] = {FIELD(ingot_device_options, threads),
                                    FIELD(ingot_device_options, limits),
                                    FIELD(ingot_device_options, cache_folder),
+                                   FIELD(ingot_device_options, cache_bytes),
                                    {0}};
     const char *id;
     PyObject *settings;
@@ -56,9 +57,25 @@ static PyObject *device_open(PyObject *module, PyObject *args)
         !write_fields(&options, fields, settings) ||
         !CALL(module, ingot_device_open, id, &options, &device))
         return NULL;
-    PyObject *handle = wrap(module, DEVICE, device, NULL);
-    return handle ? Py_BuildValue("NN", handle, from_device_info(ingot_device_describe(device)))
-                  : NULL;
+    return wrap(module, DEVICE, device, NULL);
+}
+
+static PyObject *device_describe(PyObject *module, PyObject *handle)
+{
+    const ingot_device *device = unwrap(module, DEVICE, handle);
+    return device ? from_device_info(ingot_device_describe(device)) : NULL;
+}
+
+static PyObject *device_cache_counts(PyObject *module, PyObject *handle)
+{
+    ingot_device *device = unwrap(module, DEVICE, handle);
+    if (!device)
+        return NULL;
+    uint64_t hits, misses;
+    PyThreadState *thread = PyEval_SaveThread();
+    ingot_device_cache_counts(device, &hits, &misses);
+    PyEval_RestoreThread(thread);
+    return Py_BuildValue("KK", (unsigned long long)hits, (unsigned long long)misses);
 }
 
 static PyObject *device_type_support(PyObject *module, PyObject *args)
@@ -190,6 +207,8 @@ static PyObject *program_declare_shapes(PyObject *module, PyObject *args)
 
 PyMethodDef model_functions[] = {FUNCTION(device_list, METH_NOARGS),
                                  FUNCTION(device_open, METH_VARARGS),
+                                 FUNCTION(device_describe, METH_O),
+                                 FUNCTION(device_cache_counts, METH_O),
                                  FUNCTION(device_type_support, METH_VARARGS),
                                  FUNCTION(user_cache_folder, METH_NOARGS),
                                  FUNCTION(model_load, METH_VARARGS),

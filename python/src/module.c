@@ -71,11 +71,11 @@ void raise_error(PyObject *module, ingot_status status, const char *message)
 static PyObject *connect_to_python(PyObject *module, PyObject *args)
 {
     core_state *state = state_of(module);
-    PyObject **places[] = {&state->make_error, &state->log, &state->array_type, &state->dtypes,
-                           &state->types};
-    for (size_t i = 0; i < COUNT(places); i++) {
-        *places[i] = PySequence_GetItem(args, (Py_ssize_t)i);
-        if (!*places[i])
+    PyObject **members[] = {&state->make_error, &state->log, &state->array_type, &state->dtypes,
+                            &state->types};
+    for (size_t i = 0; i < COUNT(members); i++) {
+        *members[i] = PySequence_GetItem(args, (Py_ssize_t)i);
+        if (!*members[i])
             return NULL;
     }
     return none_if(true);
@@ -90,7 +90,7 @@ static int set_up(PyObject *module)
         PyModule_AddStringConstant(module, "version", ingot_version()))
         return -1;
     PyMethodDef *lists[] = {model_functions, runner_functions, tensor_functions, graph_functions,
-                            tune_functions,  verify_functions, cancel_functions};
+                            tune_functions,  verify_functions, cancel_functions, handle_functions};
     for (size_t i = 0; i < COUNT(lists); i++) {
         if (PyModule_AddFunctions(module, lists[i]))
             return -1;

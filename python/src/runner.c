@@ -297,6 +297,13 @@ static PyObject *runner_plan(PyObject *module, PyObject *handle)
                          describe_kernels(runner, plan->dispatches));
 }
 
+static PyObject *runner_dump(PyObject *module, PyObject *args)
+{
+    const char *folder;
+    PARSE_RUNNER("y", &folder);
+    return none_if(CALL(module, ingot_runner_dump, runner.pointer, folder));
+}
+
 PyMethodDef runner_functions[] = {FUNCTION(runner_create, METH_O),
                                   FUNCTION(runner_act, METH_VARARGS),
                                   FUNCTION(runner_poll, METH_O),
@@ -311,4 +318,5 @@ PyMethodDef runner_functions[] = {FUNCTION(runner_create, METH_O),
                                   FUNCTION(runner_set_memory_cap, METH_VARARGS),
                                   FUNCTION(runner_memory, METH_O),
                                   FUNCTION(runner_plan, METH_O),
+                                  FUNCTION(runner_dump, METH_VARARGS),
                                   {0}};
