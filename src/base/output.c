@@ -24,15 +24,16 @@ typedef struct draft {
 
 #define fsync _commit
 
-ig_file_facts ig_file_describe(const char *path)
+ig_file_properties ig_file_describe(const char *path)
 {
-    struct _stat64 facts;
+    struct _stat64 properties;
     wchar_t *wide = ig_wide_text(path);
-    bool exists = wide && _wstat64(wide, &facts) == 0;
+    bool exists = wide && _wstat64(wide, &properties) == 0;
     free(wide);
     if (!exists)
-        return (ig_file_facts){0};
-    return (ig_file_facts){true, S_ISREG(facts.st_mode), (uint64_t)facts.st_size, facts.st_mtime};
+        return (ig_file_properties){0};
+    return (ig_file_properties){true, S_ISREG(properties.st_mode), (uint64_t)properties.st_size,
+                                properties.st_mtime};
 }
 
 static void apply(int (*function)(const wchar_t *), const char *path)
@@ -105,12 +106,13 @@ static bool move_over(const char *from, const char *to)
 }
 
 #else
-ig_file_facts ig_file_describe(const char *path)
+ig_file_properties ig_file_describe(const char *path)
 {
-    struct stat facts;
-    if (stat(path, &facts) != 0)
-        return (ig_file_facts){0};
-    return (ig_file_facts){true, S_ISREG(facts.st_mode), (uint64_t)facts.st_size, facts.st_mtime};
+    struct stat properties;
+    if (stat(path, &properties) != 0)
+        return (ig_file_properties){0};
+    return (ig_file_properties){true, S_ISREG(properties.st_mode), (uint64_t)properties.st_size,
+                                properties.st_mtime};
 }
 
 void ig_file_touch(const char *path)
@@ -217,7 +219,7 @@ ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, b
                              ingot_error *error)
 {
     /* A rename would put the file in the place of a device such as /dev/null. */
-    ig_file_facts old = ig_file_describe(path);
+    ig_file_properties old = ig_file_describe(path);
     if (old.exists && !old.is_regular)
         return ig_fail(error, INGOT_IO_ERROR, "cannot write %s: it is a folder, a pipe or a device",
                        path);

@@ -18,14 +18,14 @@ IG_MUST_CHECK ingot_status ig_file_replace(const char *path, ig_fill_fn fill, vo
 /* The same, for a file that need not be durable. It raises. */
 void ig_file_save(ig_arena *arena, const char *path, ig_bytes contents);
 
-typedef struct ig_file_facts {
+typedef struct ig_file_properties {
     bool exists, is_regular;
     uint64_t bytes;
     int64_t modified; /* in seconds */
-} ig_file_facts;
+} ig_file_properties;
 
 /* None of these reports a failure. */
-ig_file_facts ig_file_describe(const char *path);
+ig_file_properties ig_file_describe(const char *path);
 void ig_file_touch(const char *path);
 void ig_file_remove(const char *path);
 /* Only its owner may use it. */

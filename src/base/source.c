@@ -31,7 +31,7 @@ typedef struct block {
 struct ig_source {
     int descriptor; /* or -1 */
     char *path;     /* absolute; null for a part of a file */
-    struct stat facts;
+    struct stat properties;
     uint64_t offset;
     size_t size;
     uint8_t *start;
@@ -184,13 +184,13 @@ void ig_source_forget(ig_source *source)
 static ingot_status create(int descriptor, uint64_t offset, uint64_t size, ig_source **source,
                            ingot_error *error)
 {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0)
+    struct stat properties;
+    if (fstat(descriptor, &properties) != 0)
         return ig_fail(error, INGOT_IO_ERROR, "cannot read the file: %s", strerror(errno));
-    if (!S_ISREG(facts.st_mode))
+    if (!S_ISREG(properties.st_mode))
         return ig_fail(error, INGOT_IO_ERROR, "this is %s, not a file",
-                       S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
-    uint64_t length = (uint64_t)facts.st_size;
+                       S_ISDIR(properties.st_mode) ? "a folder" : "a pipe or a device");
+    uint64_t length = (uint64_t)properties.st_size;
     if (offset > length || size > length - offset)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "%" PRIu64 " bytes from offset %" PRIu64 " do not fit a file of %" PRIu64,
@@ -204,7 +204,7 @@ static ingot_status create(int descriptor, uint64_t offset, uint64_t size, ig_so
     if (!s)
         return ig_out_of_memory(error);
     s->descriptor = -1;
-    s->facts = facts;
+    s->properties = properties;
     s->offset = offset;
     s->size = (size_t)size;
     s->block_count = count;
@@ -231,7 +231,7 @@ static ingot_status check_version(const ig_source *s, ingot_error *error)
     struct stat now;
     if (fstat(s->descriptor, &now) != 0)
         return report(s, errno, error);
-    return is_same_version(&s->facts, &now) ? INGOT_OK : report(s, CHANGED, error);
+    return is_same_version(&s->properties, &now) ? INGOT_OK : report(s, CHANGED, error);
 }
 
 static ingot_status take_checksums(ig_source *s, ingot_error *error)

@@ -40,7 +40,7 @@ void ig_source_keep(ig_arena *arena, ig_source *source, const void *data, size_t
 void ig_source_forget(ig_source *source);
 
 /* How much room ig_source_read needs for this many bytes. */
-static inline size_t ig_source_room(size_t size)
+static inline size_t ig_source_buffer_size(size_t size)
 {
     return size + 2 * (size_t)IG_SOURCE_BLOCK;
 }

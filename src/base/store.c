@@ -83,10 +83,11 @@ void *ig_store_get(ig_disk_store *store, ig_key key, size_t *size)
     if (!store)
         return NULL;
     path name = path_of(store, key);
-    ig_file_facts facts = ig_file_describe(name.text);
-    if (!facts.is_regular || facts.bytes < sizeof(ig_key) || facts.bytes > store->max_bytes)
+    ig_file_properties properties = ig_file_describe(name.text);
+    if (!properties.is_regular || properties.bytes < sizeof(ig_key) ||
+        properties.bytes > store->max_bytes)
         return NULL;
-    size_t stored = (size_t)facts.bytes - sizeof(ig_key);
+    size_t stored = (size_t)properties.bytes - sizeof(ig_key);
     void *data = read_entry(name.text, key, stored);
     if (data) {
         *size = stored;
@@ -144,7 +145,7 @@ bool ig_store_is_working(ig_disk_store *store)
 
 typedef struct listed_file {
     char name[MAX_NAME_BYTES];
-    ig_file_facts facts;
+    ig_file_properties properties;
 } listed_file;
 
 typedef struct listing {
@@ -176,15 +177,15 @@ static void list_file(void *context, const char *name)
     }
     listed_file *file = &l->files[l->count++];
     memcpy(file->name, name, strlen(name) + 1);
-    file->facts = ig_file_describe(path_to(l->store, name).text);
-    l->bytes += file->facts.bytes;
+    file->properties = ig_file_describe(path_to(l->store, name).text);
+    l->bytes += file->properties.bytes;
 }
 
 static int compare_last_uses(const void *a, const void *b)
 {
     const listed_file *first = a, *second = b;
-    return (first->facts.modified > second->facts.modified) -
-           (first->facts.modified < second->facts.modified);
+    return (first->properties.modified > second->properties.modified) -
+           (first->properties.modified < second->properties.modified);
 }
 
 void ig_store_tidy(ig_disk_store *store, const ig_logger *logger)
@@ -201,7 +202,7 @@ void ig_store_tidy(ig_disk_store *store, const ig_logger *logger)
         qsort(l.files, l.count, sizeof *l.files, compare_last_uses);
     for (size_t i = 0; i < l.count && l.bytes > store->max_bytes; i++) {
         ig_file_remove(path_to(store, l.files[i].name).text); /* unless another process has */
-        l.bytes -= l.files[i].facts.bytes;
+        l.bytes -= l.files[i].properties.bytes;
     }
     free(l.files);
 }

@@ -13,16 +13,16 @@ int64_t ig_capped_count(size_t rank, const int64_t *shape)
     return count;
 }
 
-typedef struct type_facts {
+typedef struct type_properties {
     const char *name;
     uint8_t size;
     bool is_float, is_signed;
     ingot_type compute;
-} type_facts;
+} type_properties;
 
-static const type_facts *facts(ingot_type type)
+static const type_properties *properties(ingot_type type)
 {
-    static const type_facts table[] = {
+    static const type_properties table[] = {
         [0] = {.name = "unknown"},
         [INGOT_FLOAT32] = {"float32", 4, true, true, INGOT_FLOAT32},
         [INGOT_FLOAT16] = {"float16", 2, true, true, INGOT_FLOAT32},
@@ -43,32 +43,32 @@ static const type_facts *facts(ingot_type type)
 
 const char *ingot_type_name(ingot_type type)
 {
-    return facts(type)->name;
+    return properties(type)->name;
 }
 
 size_t ingot_type_size(ingot_type type)
 {
-    return facts(type)->size;
+    return properties(type)->size;
 }
 
 bool ig_type_is_float(ingot_type type)
 {
-    return facts(type)->is_float;
+    return properties(type)->is_float;
 }
 
 bool ig_type_is_signed(ingot_type type)
 {
-    return facts(type)->is_signed;
+    return properties(type)->is_signed;
 }
 
 bool ig_type_is_integer(ingot_type type)
 {
-    return !facts(type)->is_float && type != INGOT_BOOL;
+    return !properties(type)->is_float && type != INGOT_BOOL;
 }
 
 ingot_type ig_compute_type(ingot_type type)
 {
-    return facts(type)->compute;
+    return properties(type)->compute;
 }
 
 uint16_t ig_float_to_half(float x)

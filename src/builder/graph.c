@@ -1,7 +1,7 @@
 /* The public calls on graphs. Each is tried out in memory of its own, and only then kept. */
 #include <stdlib.h>
 
-#include "builder/trial.h"
+#include "builder/dry_run.h"
 
 ingot_status ingot_graph_create(ingot_device *device, const ingot_graph_options *options,
                                 ingot_graph **graph, ingot_error *error)
@@ -43,7 +43,7 @@ void ingot_graph_release(ingot_graph *graph)
 
 /* One public call, with those of the arguments that it has. */
 typedef struct call {
-    ig_graph_trial trial;
+    ig_graph_dry_run dry_run;
     ingot_graph *graph;
     const char *name;
     const ingot_tensor *tensor;
@@ -61,7 +61,7 @@ static ig_arena *arena_of(const ingot_graph *graph)
 static ingot_status perform(call *c, void (*check)(void *), void (*keep)(void *),
                             ingot_error *error)
 {
-    ingot_status status = check ? ig_protect(&c->trial.arena, check, c, error) : INGOT_OK;
+    ingot_status status = check ? ig_protect(&c->dry_run.arena, check, c, error) : INGOT_OK;
     if (status == INGOT_OK && keep) {
         /* Lists only grow, and a table's entry comes last, so the old counts undo a failure. */
         ingot_graph before = *c->graph;
@@ -69,7 +69,7 @@ static ingot_status perform(call *c, void (*check)(void *), void (*keep)(void *)
         if (status != INGOT_OK)
             *c->graph = before;
     }
-    ig_trial_end(&c->trial);
+    ig_graph_dry_run_end(&c->dry_run);
     return status;
 }
 
@@ -85,10 +85,10 @@ static void hand_out(const ingot_graph *graph, ingot_value *values, size_t count
 static void settle_name(call *c, const ig_table *taken, const char *kind)
 {
     if (!c->name)
-        c->name = ig_format(&c->trial.arena, "%s_%zu", kind, taken->count);
+        c->name = ig_format(&c->dry_run.arena, "%s_%zu", kind, taken->count);
     if (ig_table_get(taken, ig_key_of_text(c->name)))
-        ig_raise(&c->trial.arena, INGOT_INVALID_ARGUMENT, "there is an %s named '%s' already", kind,
-                 c->name);
+        ig_raise(&c->dry_run.arena, INGOT_INVALID_ARGUMENT, "there is an %s named '%s' already",
+                 kind, c->name);
 }
 
 static void check_input(void *context)
@@ -149,12 +149,12 @@ ingot_status ingot_graph_constant(ingot_graph *graph, const ingot_tensor *tensor
 static void check_output(void *context)
 {
     call *c = context;
-    const ig_slot *slot = ig_find_slot(&c->trial.arena, c->graph, c->value, "the output");
+    const ig_slot *slot = ig_find_slot(&c->dry_run.arena, c->graph, c->value, "the output");
     if (ig_slot_is_sequence(slot))
-        ig_raise(&c->trial.arena, INGOT_UNSUPPORTED, "the output is a sequence, not a tensor");
+        ig_raise(&c->dry_run.arena, INGOT_UNSUPPORTED, "the output is a sequence, not a tensor");
     settle_name(c, &c->graph->output_names, "output");
     if (c->graph->one_kernel)
-        ig_try_one_kernel(&c->trial, slot, 1, c->name);
+        ig_try_one_kernel(&c->dry_run, slot, 1, c->name);
 }
 
 static void keep_output(void *context)
@@ -170,7 +170,7 @@ ingot_status ingot_graph_output(ingot_graph *graph, const char *name, ingot_valu
                                 ingot_error *error)
 {
     IG_REQUIRE(graph, error);
-    call c = {.trial.graph = graph, .graph = graph, .name = name, .value = value};
+    call c = {.dry_run.graph = graph, .graph = graph, .name = name, .value = value};
     return perform(&c, check_output, keep_output, error);
 }
 
@@ -179,33 +179,33 @@ ingot_status ingot_graph_output(ingot_graph *graph, const char *name, ingot_valu
 static void check_support(void *context)
 {
     call *c = context;
-    c->operation = ig_try_support(&c->trial, &c->op);
+    c->operation = ig_try_support(&c->dry_run, &c->op);
 }
 
 ingot_status ingot_graph_check_support(const ingot_graph *graph, ingot_op op, ingot_error *error)
 {
     IG_REQUIRE(graph, error);
-    return perform(&(call){.trial.graph = graph, .op = op}, check_support, NULL, error);
+    return perform(&(call){.dry_run.graph = graph, .op = op}, check_support, NULL, error);
 }
 
 static void check_fusion(void *context)
 {
     call *c = context;
-    ig_try_fusion(&c->trial, ig_try_support(&c->trial, &c->op));
+    ig_try_fusion(&c->dry_run, ig_try_support(&c->dry_run, &c->op));
 }
 
 ingot_status ingot_graph_check_fusion(const ingot_graph *graph, ingot_op op, ingot_error *error)
 {
     IG_REQUIRE(graph, error);
-    return perform(&(call){.trial.graph = graph, .op = op}, check_fusion, NULL, error);
+    return perform(&(call){.dry_run.graph = graph, .op = op}, check_fusion, NULL, error);
 }
 
 static void check_addition(void *context)
 {
     call *c = context;
-    const ig_operation *tried = c->operation = ig_try_support(&c->trial, &c->op);
+    const ig_operation *tried = c->operation = ig_try_support(&c->dry_run, &c->op);
     if (c->graph->one_kernel)
-        ig_try_one_kernel(&c->trial, tried->results, tried->result_count, tried->name);
+        ig_try_one_kernel(&c->dry_run, tried->results, tried->result_count, tried->name);
 }
 
 static void keep_result(ig_arena *arena, ig_slot *slot, const ig_slot *tried)
@@ -242,7 +242,7 @@ ingot_status ingot_graph_add(ingot_graph *graph, ingot_op op, ingot_value *resul
     IG_REQUIRE(graph, error);
     IG_REQUIRE(results, error);
     size_t before = graph->slots.count;
-    call c = {.trial.graph = graph, .graph = graph, .op = op};
+    call c = {.dry_run.graph = graph, .graph = graph, .op = op};
     IG_TRY(perform(&c, check_addition, keep_operation, error));
     hand_out(graph, results, graph->slots.count - before);
     return INGOT_OK;

@@ -72,7 +72,7 @@ ingot_status ingot_device_self_test(ingot_device *device, const ingot_verify_opt
     IG_TRY(ig_read_options(&own, sizeof own, options, error));
     own.size = sizeof own;
     own.expected = NULL;
-    if (!device->device->facts.limits.is_native)
+    if (!device->device->properties.limits.is_cpu)
         IG_TRY(ig_device_probe(device->device, error));
     float *numbers = malloc(COUNT * sizeof *numbers);
     if (!numbers)

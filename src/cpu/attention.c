@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "cpu/product.h"
+#include "cpu/block_matmul.h"
 
 enum { MOST_ROWS = 128, MOST_KEYS = 256, MOST_RESULTS = 32 << 10 };
 
@@ -16,8 +16,8 @@ typedef struct softmax_row {
 typedef struct attention {
     const ig_group *group;
     const ig_isa *isa;
-    ig_matrix_product dots, weighted_sum;
-    ig_matrix_sweep scores, epilogue;
+    ig_block_matmul dots, weighted_sum;
+    ig_matrix_tile_loop scores, epilogue;
     size_t rows_offset;
     ig_tile_op multiply, divide;
 } attention;
@@ -34,7 +34,7 @@ static void weigh_keys(const attention *plan, const ig_frame *frame, const ig_ra
     softmax_row *rows = (softmax_row *)(frame->locals + plan->rows_offset);
     ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
     ig_tile sums = ig_matrix_tile(&plan->weighted_sum.c, frame);
-    ig_area area = {ranges[IG_VAR_ROW].count, ranges[IG_VAR_KEY].count};
+    ig_area area = {ranges[IG_VAR_M].count, ranges[IG_VAR_KEY].count};
     plan->isa->fold_max(&(ig_tile){(char *)&rows->block_top, .pitch = sizeof *rows}, &scores, area);
     for (int64_t i = 0; i < area.lines; i++) {
         softmax_row *row = &rows[i];
@@ -43,7 +43,7 @@ static void weigh_keys(const attention *plan, const ig_frame *frame, const ig_ra
             row->total = 0;
         } else if (row->block_top > row->top) {
             float factor = expf(row->top - row->block_top);
-            scale_row(&plan->multiply, ig_tile_at(sums, i, 0), factor, ranges[IG_VAR_COLUMN].count);
+            scale_row(&plan->multiply, ig_tile_at(sums, i, 0), factor, ranges[IG_VAR_N].count);
             row->top = row->block_top;
             row->total *= factor;
         }
@@ -58,8 +58,8 @@ static void weigh_keys(const attention *plan, const ig_frame *frame, const ig_ra
 static void normalise(const attention *plan, const ig_frame *frame, const ig_range *ranges)
 {
     const softmax_row *rows = (const softmax_row *)(frame->locals + plan->rows_offset);
-    int64_t columns = ranges[IG_VAR_COLUMN].count;
-    for (int64_t i = 0; i < ranges[IG_VAR_ROW].count; i++) {
+    int64_t columns = ranges[IG_VAR_N].count;
+    for (int64_t i = 0; i < ranges[IG_VAR_M].count; i++) {
         ig_tile sums = ig_tile_at(ig_matrix_tile(&plan->weighted_sum.c, frame), i, 0);
         if (plan->group->zero_nan_rows && !(rows[i].total > 0))
             memset(sums.data, 0, (size_t)columns * sizeof(float));
@@ -73,34 +73,34 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     const attention *plan = context;
     const int64_t *extents = plan->group->extents;
     const ig_matrix *scores = &plan->dots.c;
-    int64_t down = ig_ceil_div(extents[IG_VAR_ROW], scores->rows);
+    int64_t down = ig_ceil_div(extents[IG_VAR_M], scores->rows);
     ig_range ranges[IG_VAR_GATHERED] = {
         [IG_VAR_BATCH] = {task / down, 1},
-        [IG_VAR_ROW] = ig_block_range(extents[IG_VAR_ROW], scores->rows, task % down),
-        [IG_VAR_COLUMN] = {0, extents[IG_VAR_COLUMN]},
-        [IG_VAR_DEPTH] = {0, extents[IG_VAR_DEPTH]},
+        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], scores->rows, task % down),
+        [IG_VAR_N] = {0, extents[IG_VAR_N]},
+        [IG_VAR_K] = {0, extents[IG_VAR_K]},
     };
     for (int64_t i = 0; i * scores->columns < extents[IG_VAR_KEY]; i++) {
         ranges[IG_VAR_KEY] = ig_block_range(extents[IG_VAR_KEY], scores->columns, i);
-        ig_product_run(&plan->dots, frame, ranges, false);
+        ig_block_matmul_run(&plan->dots, frame, ranges, false);
         if (ig_is_cancelled(frame->cancel))
             return;
-        if (plan->scores.sweep)
-            ig_matrix_sweep_run(&plan->scores, frame, ranges);
+        if (plan->scores.tile_loop)
+            ig_matrix_tile_loop_run(&plan->scores, frame, ranges);
         weigh_keys(plan, frame, ranges);
-        ig_product_run(&plan->weighted_sum, frame, ranges, i > 0);
+        ig_block_matmul_run(&plan->weighted_sum, frame, ranges, i > 0);
     }
     normalise(plan, frame, ranges);
-    ig_matrix_sweep_run(&plan->epilogue, frame, ranges);
+    ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
 }
 
 static int64_t rows_for_a_task(const ig_cpu_routine *routine)
 {
     const int64_t *extents = routine->group->extents;
     int64_t pieces = ig_ceil_div(routine->threads, extents[IG_VAR_BATCH]);
-    int64_t most = ig_min(ig_ceil_div(extents[IG_VAR_ROW], pieces),
-                          ig_clamp(MOST_RESULTS / extents[IG_VAR_COLUMN], 1, MOST_ROWS));
-    return ig_even_block(extents[IG_VAR_ROW], most, routine->isa->tile_rows);
+    int64_t most = ig_min(ig_ceil_div(extents[IG_VAR_M], pieces),
+                          ig_clamp(MOST_RESULTS / extents[IG_VAR_N], 1, MOST_ROWS));
+    return ig_even_block(extents[IG_VAR_M], most, routine->isa->tile_rows);
 }
 
 void ig_prepare_attention(ig_cpu_routine *routine)
@@ -108,24 +108,23 @@ void ig_prepare_attention(ig_cpu_routine *routine)
     const ig_group *group = routine->group;
     const int64_t *extents = group->extents;
     int64_t rows = rows_for_a_task(routine);
-    int64_t keys = ig_even_block(extents[IG_VAR_KEY], MOST_KEYS, routine->isa->panel_columns);
-    ig_matrix scores = ig_matrix_reserve(routine, IG_VAR_ROW, rows, IG_VAR_KEY, keys);
-    ig_matrix sums =
-        ig_matrix_reserve(routine, IG_VAR_ROW, rows, IG_VAR_COLUMN, extents[IG_VAR_COLUMN]);
+    int64_t keys = ig_even_block(extents[IG_VAR_KEY], MOST_KEYS, routine->isa->panel_n);
+    ig_matrix scores = ig_matrix_reserve(routine, IG_VAR_M, rows, IG_VAR_KEY, keys);
+    ig_matrix sums = ig_matrix_reserve(routine, IG_VAR_M, rows, IG_VAR_N, extents[IG_VAR_N]);
 
     attention *plan = IG_NEW(routine->arena, attention, 1);
     plan->group = group;
     plan->isa = routine->isa;
-    plan->dots = ig_product_of_exprs(routine, &scores, group->a, group->b, IG_VAR_DEPTH);
+    plan->dots = ig_block_matmul_of_exprs(routine, &scores, group->a, group->b, IG_VAR_K);
     if (group->exprs[group->score].kind != IG_EXPR_DOT)
         plan->scores = ig_matrix_assign(routine, &scores, group->score);
-    plan->weighted_sum = ig_product_of_matrix(routine, &sums, &scores, group->values);
+    plan->weighted_sum = ig_block_matmul_of_matrix(routine, &sums, &scores, group->values);
     plan->epilogue = ig_matrix_epilogue(routine, &sums);
     plan->rows_offset = ig_reserve_local(routine, rows * (int64_t)sizeof(softmax_row));
     plan->multiply = ig_tile_op_make(routine->isa, IG_OP_MUL, INGOT_FLOAT32, INGOT_FLOAT32);
     plan->divide = ig_tile_op_make(routine->isa, IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32);
 
-    routine->task_count = extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], rows);
+    routine->task_count = extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], rows);
     routine->run_task = run_task;
     routine->plan = plan;
 }

@@ -1,6 +1,6 @@
 #include "cpu/block.h"
 
-const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, int expr)
+const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *block, int expr)
 {
     const ig_group *group = routine->group;
     bool stores = expr == IG_EPILOGUE;
@@ -15,23 +15,23 @@ const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, i
     }
     ig_local local = {block->offset, block->type, ig_space_layout(space, block->strides)};
 
-    ig_sweep_source *sources = IG_NEW(routine->arena, ig_sweep_source, group->expr_count);
+    ig_tile_loop_source *sources = IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count);
     for (int i = 0; i < group->expr_count; i++) {
         if (group->exprs[i].kind == (stores ? IG_EXPR_RESULT : IG_EXPR_DOT))
             sources[i].local = &local;
     }
-    ig_sweep_builder *b = ig_sweep_begin(routine, space, sources);
+    ig_tile_loop_builder *b = ig_tile_loop_begin(routine, space, sources);
     for (int i = 0; stores && i < group->store_count; i++)
-        ig_sweep_store(b, &group->stores[i]);
+        ig_tile_loop_store(b, &group->stores[i]);
     if (!stores)
-        ig_sweep_store_local(b, ig_sweep_value(b, expr), &local);
-    return ig_sweep_finish(b, sizes);
+        ig_tile_loop_store_local(b, ig_tile_loop_value(b, expr), &local);
+    return ig_tile_loop_finish(b, sizes);
 }
 
 ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
                        const int64_t spans[IG_VAR_GATHERED])
 {
-    static const int inner_first[] = {IG_VAR_COLUMN, IG_VAR_DEPTH, IG_VAR_ROW, IG_VAR_BATCH};
+    static const int inner_first[] = {IG_VAR_N, IG_VAR_K, IG_VAR_M, IG_VAR_BATCH};
     ig_block block = {.type = type};
     int64_t count = 1;
     for (size_t i = 0; i < IG_COUNT(inner_first); i++) {
@@ -41,7 +41,7 @@ ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
         count *= ig_max(spans[var], 1);
     }
     block.offset = ig_reserve_local(routine, count * (int64_t)ingot_type_size(type));
-    block.sweep = ig_block_sweep(routine, &block, expr);
+    block.tile_loop = ig_block_tile_loop(routine, &block, expr);
     return block;
 }
 
@@ -50,7 +50,7 @@ void *ig_block_run(const ig_block *block, ig_frame *frame, const ig_range ranges
     ig_range used[IG_VAR_GATHERED];
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         used[var] = (ig_range){ranges[var].first, block->spans[var] ? ranges[var].count : 1};
-    ig_sweep_run_ranges(block->sweep, frame, used);
+    ig_tile_loop_run_ranges(block->tile_loop, frame, used);
     return frame->locals + block->offset;
 }
 

@@ -2,7 +2,7 @@
 #ifndef IG_CPU_BLOCK_H
 #define IG_CPU_BLOCK_H
 
-#include "cpu/sweep.h"
+#include "cpu/tile_loop.h"
 
 typedef struct ig_block {
     size_t offset;   /* from ig_reserve_local */
@@ -10,7 +10,7 @@ typedef struct ig_block {
     /* The longest range of each variable; 0 for one that the block does not run over. */
     int64_t spans[IG_VAR_GATHERED];
     int64_t strides[IG_VAR_GATHERED];
-    const ig_sweep *sweep;
+    const ig_tile_loop *tile_loop;
 } ig_block;
 
 /* Holds the elements of any compute type as ig_scalar does. */
@@ -23,7 +23,7 @@ static inline ingot_type ig_scalar_type(ingot_type type)
 enum { IG_EPILOGUE = -1 };
 
 /* The sweep that assigns `expr` to the block, whose old contents are any IG_EXPR_DOT in it. */
-const ig_sweep *ig_block_sweep(ig_cpu_routine *routine, const ig_block *block, int expr);
+const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *block, int expr);
 /* A new block with that sweep, laid out in the order of the variables. */
 ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
                        const int64_t spans[IG_VAR_GATHERED]);

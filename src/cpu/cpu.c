@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdatomic.h>
 
-#include "cpu/integers.h"
+#include "cpu/quantized_weights.h"
 
 static const ig_isa *fastest_isa(void)
 {
@@ -20,10 +20,10 @@ const char *ig_cpu_instruction_set(void)
 ig_limits ig_cpu_limits(size_t threads)
 {
     return (ig_limits){
-        .is_native = true,
+        .is_cpu = true,
         .cores = (uint32_t)threads,
-        .panel_columns = (uint32_t)fastest_isa()->panel_columns,
-        .panel_depth = 1,
+        .panel_n = (uint32_t)fastest_isa()->panel_n,
+        .panel_k = 1,
         .max_buffer_bytes = SIZE_MAX / 4,
         .max_binding_bytes = SIZE_MAX / 4,
         .max_bindings = 1024,
@@ -36,14 +36,14 @@ ig_limits ig_cpu_limits(size_t threads)
  * uses its operands too few times to repay that is faster as plain sums. */
 static bool suits_micro_kernel(const ig_isa *isa, const ig_group *group)
 {
-    enum { TINY_PRODUCT = 256 }; /* in multiply-adds */
-    int64_t rows = group->extents[IG_VAR_ROW], columns = group->extents[IG_VAR_COLUMN];
+    enum { TINY_MATMUL = 256 }; /* in multiply-adds */
+    int64_t rows = group->extents[IG_VAR_M], columns = group->extents[IG_VAR_N];
     if (group->extents[IG_VAR_BATCH] > 1 &&
-        rows * columns <= TINY_PRODUCT / group->extents[IG_VAR_DEPTH])
+        rows * columns <= TINY_MATMUL / group->extents[IG_VAR_K])
         return false;
-    ig_integers integers;
+    ig_quantized_weights integers;
     return columns > 1 &&
-           (group->b_is_packed || rows > 2 || ig_integers_match(isa, group, &integers));
+           (group->b_is_packed || rows > 2 || ig_quantized_weights_match(isa, group, &integers));
 }
 
 const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group, size_t threads,
@@ -52,11 +52,11 @@ const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group,
     ig_cpu_routine *routine = IG_NEW(arena, ig_cpu_routine, 1);
     *routine = (ig_cpu_routine){arena, group, isa, .threads = (int64_t)threads};
     static void (*const preparers[])(ig_cpu_routine *) = {
-        [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_CONTRACT] = ig_prepare_contraction,
+        [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_MATMUL] = ig_prepare_matmul,
         [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
         [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort,
         [IG_GROUP_HOST] = ig_prepare_host_step};
-    bool takes_sums = group->kind == IG_GROUP_CONTRACT && !suits_micro_kernel(isa, group);
+    bool takes_sums = group->kind == IG_GROUP_MATMUL && !suits_micro_kernel(isa, group);
     preparers[takes_sums ? IG_GROUP_ROWS : group->kind](routine);
     return routine;
 }
@@ -99,8 +99,8 @@ static void run_task(void *context, size_t task, size_t worker)
     routine->run_task(routine->plan, &frame, (int64_t)task);
 
     uint32_t known = 0;
-    while (known < frame.failure &&
-           !atomic_compare_exchange_weak(&r->failure, &known, frame.failure))
+    while (known < frame.fault_code &&
+           !atomic_compare_exchange_weak(&r->failure, &known, frame.fault_code))
         continue;
 }
 

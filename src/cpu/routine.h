@@ -13,13 +13,13 @@ typedef struct ig_frame {
     void *const *tensors;
     char *locals;            /* the routine's own buffers: see ig_reserve_local */
     char *workspace;         /* for whichever sweep is running */
-    uint32_t failure;        /* the greatest fault code so far */
+    uint32_t fault_code;     /* the greatest fault code so far */
     ig_cancel_scope *cancel; /* a long task asks it, and may then return with nothing done */
 } ig_frame;
 
 static inline void ig_frame_report(ig_frame *frame, uint32_t fault_code)
 {
-    frame->failure = (uint32_t)ig_max(frame->failure, fault_code);
+    frame->fault_code = (uint32_t)ig_max(frame->fault_code, fault_code);
 }
 
 struct ig_cpu_routine {
@@ -57,7 +57,7 @@ static inline ig_range ig_block_range(int64_t extent, int64_t block, int64_t num
 
 /* Each of these fills in the tasks. The first also takes a contraction, as a sum over its rows. */
 void ig_prepare_rows(ig_cpu_routine *routine);
-void ig_prepare_contraction(ig_cpu_routine *routine);
+void ig_prepare_matmul(ig_cpu_routine *routine);
 void ig_prepare_attention(ig_cpu_routine *routine);
 void ig_prepare_scatter(ig_cpu_routine *routine);
 void ig_prepare_scan(ig_cpu_routine *routine);

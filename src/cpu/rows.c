@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu/sweep.h"
+#include "cpu/tile_loop.h"
 
 enum {
     /* In elements. A small task is just worth handing to a thread, and fits the cache if it takes
      * several passes; in a large one the set-up no longer shows. */
     SMALL_TASK = 16 << 10,
     LARGE_TASK = 128 << 10,
-    LONGEST_SWEEP = 4 * LARGE_TASK,
+    LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     TASKS_PER_THREAD = 4,
     MOST_TOTALS = 2048,     /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
@@ -21,7 +21,7 @@ enum {
 typedef struct reduction {
     ig_local totals;
     _Alignas(8) char identity[8];
-    const ig_sweep *sweep;
+    const ig_tile_loop *tile_loop;
 } reduction;
 
 typedef struct rows_plan {
@@ -33,17 +33,17 @@ typedef struct rows_plan {
     bool rows_are_adjacent; /* in memory, rather than the elements of each */
     reduction *reductions;
     int reduction_count;
-    const ig_sweep *row_stores, *element_stores;
+    const ig_tile_loop *row_stores, *element_stores;
 } rows_plan;
 
 static bool is_depth(const ig_space *space, int axis)
 {
-    return space->axes[axis].var == IG_VAR_DEPTH;
+    return space->axes[axis].var == IG_VAR_K;
 }
 
 static bool is_per_element(const ig_store *store)
 {
-    return store->index->vars & IG_BIT(IG_VAR_DEPTH);
+    return store->index->vars & IG_BIT(IG_VAR_K);
 }
 
 static bool is_reduction(const ig_expr *expr)
@@ -131,8 +131,8 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t want
 
 static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool has_totals)
 {
-    const int64_t *extents = routine->group->extents, depth = extents[IG_VAR_DEPTH];
-    int64_t rows = extents[IG_VAR_BATCH] * extents[IG_VAR_ROW] * extents[IG_VAR_COLUMN];
+    const int64_t *extents = routine->group->extents, depth = extents[IG_VAR_K];
+    int64_t rows = extents[IG_VAR_BATCH] * extents[IG_VAR_M] * extents[IG_VAR_N];
     int64_t share = ig_ceil_div(rows, TASKS_PER_THREAD * routine->threads);
     rows = ig_clamp(share, SMALL_TASK / depth, (passes > 1 ? SMALL_TASK : LARGE_TASK) / depth);
     return has_totals ? ig_min(rows, MOST_TOTALS) : rows;
@@ -143,8 +143,8 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool h
 typedef struct planning {
     ig_cpu_routine *routine;
     rows_plan *plan;
-    ig_sweep_source *sources; /* what the sweeps so far have left for later ones */
-    bool *stores_need;        /* for each expression */
+    ig_tile_loop_source *sources; /* what the sweeps so far have left for later ones */
+    bool *stores_need;            /* for each expression */
 } planning;
 
 /* Whether the stores would have to compute the term again, as a softmax's do its exponentials. */
@@ -153,16 +153,16 @@ static bool is_worth_keeping(const planning *p, int term)
     const ig_group *group = p->routine->group;
     const ig_expr *expr = &group->exprs[term];
     bool is_costly = expr->kind == IG_EXPR_MAP && !ig_op_is_cheap(expr->op);
-    bool fits = p->plan->rows_per_task * group->extents[IG_VAR_DEPTH] <= LARGE_TASK;
-    return is_costly && (expr->vars & IG_BIT(IG_VAR_DEPTH)) && fits && p->stores_need[term] &&
+    bool fits = p->plan->rows_per_task * group->extents[IG_VAR_K] <= LARGE_TASK;
+    return is_costly && (expr->vars & IG_BIT(IG_VAR_K)) && fits && p->stores_need[term] &&
            !p->sources[term].local;
 }
 
 /* For a value at each element of a task, in the order in which they lie in memory. */
 static ig_local reserve_elements(ig_cpu_routine *routine, const rows_plan *plan, ingot_type type)
 {
-    const int64_t depth = routine->group->extents[IG_VAR_DEPTH];
-    int64_t strides[IG_VAR_GATHERED] = {[IG_VAR_DEPTH] =
+    const int64_t depth = routine->group->extents[IG_VAR_K];
+    int64_t strides[IG_VAR_GATHERED] = {[IG_VAR_K] =
                                             plan->rows_are_adjacent ? plan->rows_per_task : 1};
     ig_local local = {
         ig_reserve_local(routine, plan->rows_per_task * depth * (int64_t)ingot_type_size(type)),
@@ -179,49 +179,49 @@ static void add_reduction(const planning *p, int place)
     const ig_expr *expr = &group->exprs[place];
     ig_op op = expr->kind == IG_EXPR_RESULT ? IG_OP_ADD : expr->op;
     bool is_long_sum = op == IG_OP_ADD && expr->type == INGOT_FLOAT32 &&
-                       group->extents[IG_VAR_DEPTH] > LONGEST_FLOAT_SUM;
+                       group->extents[IG_VAR_K] > LONGEST_FLOAT_SUM;
     ingot_type type = is_long_sum ? INGOT_FLOAT64 : ig_cell_type(expr->type);
     size_t offset = ig_reserve_local(routine, plan->rows_per_task * (int64_t)ingot_type_size(type));
     reduction *r = &plan->reductions[plan->reduction_count++];
     r->totals = (ig_local){offset, type, plan->row_layout};
     ig_scalar_store(type, r->identity, 0, ig_scalar_identity(op, expr->type));
 
-    ig_sweep_builder *b = ig_sweep_begin(routine, plan->space, p->sources);
-    int term = ig_sweep_value(b, expr->kind == IG_EXPR_RESULT ? group->a : expr->args[0]);
+    ig_tile_loop_builder *b = ig_tile_loop_begin(routine, plan->space, p->sources);
+    int term = ig_tile_loop_value(b, expr->kind == IG_EXPR_RESULT ? group->a : expr->args[0]);
     if (expr->kind == IG_EXPR_RESULT) {
-        term = ig_sweep_multiply(b, term, ig_sweep_value(b, group->b));
+        term = ig_tile_loop_multiply(b, term, ig_tile_loop_value(b, group->b));
     } else if (is_worth_keeping(p, expr->args[0])) {
         ig_local kept = reserve_elements(routine, plan, ig_cell_type(expr->type));
-        ig_sweep_store_local(b, term, &kept);
+        ig_tile_loop_store_local(b, term, &kept);
         p->sources[expr->args[0]].local = IG_COPY(routine->arena, ig_local, &kept, 1);
     }
-    ig_sweep_reduce(b, op, term, &r->totals);
-    r->sweep = ig_sweep_finish(b, plan->blocks);
+    ig_tile_loop_reduce(b, op, term, &r->totals);
+    r->tile_loop = ig_tile_loop_finish(b, plan->blocks);
     p->sources[place].local = &r->totals;
 }
 
 /* Null if there are no stores of that kind. */
-static const ig_sweep *sweep_stores(const planning *p, bool per_element)
+static const ig_tile_loop *tile_loop_stores(const planning *p, bool per_element)
 {
     const ig_group *group = p->routine->group;
     const rows_plan *plan = p->plan;
-    ig_sweep_builder *b = NULL;
+    ig_tile_loop_builder *b = NULL;
     for (int i = 0; i < group->store_count; i++) {
         if (is_per_element(&group->stores[i]) != per_element)
             continue;
-        b = b ? b : ig_sweep_begin(p->routine, plan->space, p->sources);
-        ig_sweep_store(b, &group->stores[i]);
+        b = b ? b : ig_tile_loop_begin(p->routine, plan->space, p->sources);
+        ig_tile_loop_store(b, &group->stores[i]);
     }
     int64_t sizes[IG_SPACE_AXES] = {0};
     for (int axis = 0; axis < plan->space->count; axis++)
         sizes[axis] = is_depth(plan->space, axis) && !per_element ? 1 : plan->blocks[axis];
-    return b ? ig_sweep_finish(b, sizes) : NULL;
+    return b ? ig_tile_loop_finish(b, sizes) : NULL;
 }
 
 /* Long rows are swept in parts, in order, so that a task can be cancelled. Those whose elements are
  * kept in a local are short, and so stay whole. False if it was cancelled. */
-static bool sweep_in_parts(const rows_plan *plan, const ig_sweep *sweep, ig_frame *frame,
-                           const ig_box *box)
+static bool tile_loop_in_parts(const rows_plan *plan, const ig_tile_loop *tile_loop,
+                               ig_frame *frame, const ig_box *box)
 {
     int64_t elements = 1;
     int outermost = 0;
@@ -230,8 +230,8 @@ static bool sweep_in_parts(const rows_plan *plan, const ig_sweep *sweep, ig_fram
         if (is_depth(plan->space, axis) && box->size[axis] > 1)
             outermost = axis;
     }
-    if (elements <= LONGEST_SWEEP || outermost == 0) {
-        ig_sweep_run(sweep, frame, box);
+    if (elements <= LONGEST_TILE_LOOP || outermost == 0) {
+        ig_tile_loop_run(tile_loop, frame, box);
         return true;
     }
     ig_box first = *box, second = *box;
@@ -239,8 +239,8 @@ static bool sweep_in_parts(const rows_plan *plan, const ig_sweep *sweep, ig_fram
                                           box->size[outermost] > SMALL_TASK ? SHORTEST_RUN : 1);
     second.first[outermost] += first.size[outermost];
     second.size[outermost] -= first.size[outermost];
-    return sweep_in_parts(plan, sweep, frame, &first) && !ig_is_cancelled(frame->cancel) &&
-           sweep_in_parts(plan, sweep, frame, &second);
+    return tile_loop_in_parts(plan, tile_loop, frame, &first) && !ig_is_cancelled(frame->cancel) &&
+           tile_loop_in_parts(plan, tile_loop, frame, &second);
 }
 
 static void run_task(const void *context, ig_frame *frame, int64_t task)
@@ -262,17 +262,17 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
                           .step = (ptrdiff_t)ingot_type_size(type)};
         ig_tile_copy(plan->isa, &totals, type, &(ig_tile){.data = (char *)r->identity}, type,
                      (ig_area){1, plan->rows_per_task});
-        if (!sweep_in_parts(plan, r->sweep, frame, &box))
+        if (!tile_loop_in_parts(plan, r->tile_loop, frame, &box))
             return;
     }
-    if (plan->element_stores && !sweep_in_parts(plan, plan->element_stores, frame, &box))
+    if (plan->element_stores && !tile_loop_in_parts(plan, plan->element_stores, frame, &box))
         return;
     for (int axis = 1; axis < space->count; axis++) {
         if (is_depth(space, axis))
             box.size[axis] = 1;
     }
     if (plan->row_stores)
-        ig_sweep_run(plan->row_stores, frame, &box);
+        ig_tile_loop_run(plan->row_stores, frame, &box);
 }
 
 void ig_prepare_rows(ig_cpu_routine *routine)
@@ -283,7 +283,7 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     memset(everything, true, (size_t)group->expr_count);
     plan->isa = routine->isa;
     plan->space = ig_space_create(routine->arena, group, everything, true);
-    planning p = {routine, plan, IG_NEW(routine->arena, ig_sweep_source, group->expr_count),
+    planning p = {routine, plan, IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count),
                   IG_NEW(routine->arena, bool, group->expr_count)};
 
     int reductions = 0, last = 0;
@@ -307,8 +307,8 @@ void ig_prepare_rows(ig_cpu_routine *routine)
         if (is_reduction(&group->exprs[i]))
             add_reduction(&p, i);
     }
-    plan->element_stores = sweep_stores(&p, true);
-    plan->row_stores = sweep_stores(&p, false);
+    plan->element_stores = tile_loop_stores(&p, true);
+    plan->row_stores = tile_loop_stores(&p, false);
     routine->run_task = run_task;
     routine->plan = plan;
 }

@@ -3,7 +3,7 @@
 
 enum { TASK_ELEMENTS = 4 << 10, WIDEST_TASK = 256 };
 
-static const uint64_t shared_vars = IG_BIT(IG_VAR_ROW) | IG_BIT(IG_VAR_COLUMN);
+static const uint64_t shared_vars = IG_BIT(IG_VAR_M) | IG_BIT(IG_VAR_N);
 
 typedef struct scan_plan {
     const ig_group *group;
@@ -31,13 +31,13 @@ static void scan_block(const scan_plan *plan, ig_frame *frame, const ig_range *r
     ig_scalar *elements = ig_block_run(&plan->elements, frame, ranges);
     const int32_t *keys = ig_block_run(&plan->keys, frame, ranges);
     ig_scalar *carried = (ig_scalar *)(frame->locals + plan->carried);
-    const int64_t *strides = plan->elements.strides, columns = ranges[IG_VAR_COLUMN].count;
-    for (int64_t row = 0; row < ranges[IG_VAR_ROW].count; row++) {
-        const ig_scalar *before = ranges[IG_VAR_DEPTH].first > 0 ? carried : NULL;
+    const int64_t *strides = plan->elements.strides, columns = ranges[IG_VAR_N].count;
+    for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
+        const ig_scalar *before = ranges[IG_VAR_K].first > 0 ? carried : NULL;
         int64_t key_before = carried[columns].integer;
-        for (int64_t depth = 0; depth < ranges[IG_VAR_DEPTH].count; depth++) {
-            ig_scalar *own = elements + row * strides[IG_VAR_ROW] + depth * strides[IG_VAR_DEPTH];
-            int32_t key = keys[row * plan->keys.strides[IG_VAR_ROW] + depth];
+        for (int64_t depth = 0; depth < ranges[IG_VAR_K].count; depth++) {
+            ig_scalar *own = elements + row * strides[IG_VAR_M] + depth * strides[IG_VAR_K];
+            int32_t key = keys[row * plan->keys.strides[IG_VAR_M] + depth];
             if (before && key == key_before)
                 combine(plan->group->op, plan->elements.type, own, before, columns);
             before = own;
@@ -53,11 +53,11 @@ static void scan_block(const scan_plan *plan, ig_frame *frame, const ig_range *r
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const scan_plan *plan = context;
-    int64_t depth = plan->group->extents[IG_VAR_DEPTH], span = plan->elements.spans[IG_VAR_DEPTH];
+    int64_t depth = plan->group->extents[IG_VAR_K], span = plan->elements.spans[IG_VAR_K];
     ig_range ranges[IG_VAR_GATHERED];
     ig_task_ranges(plan->group, plan->elements.spans, shared_vars, task, ranges);
     for (int64_t i = 0; i * span < depth; i++) {
-        ranges[IG_VAR_DEPTH] = ig_block_range(depth, span, i);
+        ranges[IG_VAR_K] = ig_block_range(depth, span, i);
         scan_block(plan, frame, ranges);
     }
 }
@@ -66,16 +66,16 @@ void ig_prepare_scan(ig_cpu_routine *routine)
 {
     const ig_group *group = routine->group;
     int64_t spans[IG_VAR_GATHERED] = {0};
-    int64_t columns = ig_even_block(group->extents[IG_VAR_COLUMN], WIDEST_TASK, 1);
-    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_DEPTH}, TASK_ELEMENTS / columns,
+    int64_t columns = ig_even_block(group->extents[IG_VAR_N], WIDEST_TASK, 1);
+    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_K}, TASK_ELEMENTS / columns,
                    spans);
     scan_plan *plan = IG_NEW(routine->arena, scan_plan, 1);
     plan->group = group;
     plan->keys = ig_block_make(routine, group->b, INGOT_INT32, spans);
-    spans[IG_VAR_COLUMN] = columns;
+    spans[IG_VAR_N] = columns;
     plan->results = plan->elements =
         ig_block_make(routine, group->a, ig_scalar_type(group->exprs[group->a].type), spans);
-    plan->results.sweep = ig_block_sweep(routine, &plan->results, IG_EPILOGUE);
+    plan->results.tile_loop = ig_block_tile_loop(routine, &plan->results, IG_EPILOGUE);
     plan->carried = ig_reserve_local(routine, (columns + 1) * (int64_t)sizeof(ig_scalar));
     routine->task_count = ig_count_tasks(group, spans, shared_vars);
     routine->run_task = run_task;

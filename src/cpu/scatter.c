@@ -65,12 +65,12 @@ static void scatter_block(const scatter_plan *plan, ig_frame *frame, const ig_ra
     const uint32_t *mask = ig_block_run(&plan->mask, frame, ranges);
     const int32_t *addresses = ig_block_run(&plan->addresses, frame, ranges);
     const int64_t *from = plan->updates.strides, *at = plan->addresses.strides;
-    int64_t columns = ranges[IG_VAR_COLUMN].count, run = at[IG_VAR_COLUMN] ? 1 : columns;
+    int64_t columns = ranges[IG_VAR_N].count, run = at[IG_VAR_N] ? 1 : columns;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(plan->updates.type);
     for (int64_t batch = 0; batch < ranges[IG_VAR_BATCH].count; batch++) {
-        for (int64_t row = 0; row < ranges[IG_VAR_ROW].count; row++) {
-            const int32_t *own = addresses + batch * at[IG_VAR_BATCH] + row * at[IG_VAR_ROW];
-            char *line = updates + (batch * from[IG_VAR_BATCH] + row * from[IG_VAR_ROW]) * size;
+        for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
+            const int32_t *own = addresses + batch * at[IG_VAR_BATCH] + row * at[IG_VAR_M];
+            char *line = updates + (batch * from[IG_VAR_BATCH] + row * from[IG_VAR_M]) * size;
             for (int64_t column = 0; mask[row] && column < columns; column += run)
                 apply(plan, frame, own[column], (ig_tile){line + column * size, .step = size}, run);
         }
@@ -82,10 +82,9 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     const scatter_plan *plan = context;
     ig_range ranges[IG_VAR_GATHERED];
     ig_task_ranges(plan->group, plan->updates.spans, plan->shared, task, ranges);
-    ig_range rows = ranges[IG_VAR_ROW];
-    for (int64_t done = 0, span = plan->updates.spans[IG_VAR_ROW]; done < rows.count;
-         done += span) {
-        ranges[IG_VAR_ROW] = (ig_range){rows.first + done, ig_min(span, rows.count - done)};
+    ig_range rows = ranges[IG_VAR_M];
+    for (int64_t done = 0, span = plan->updates.spans[IG_VAR_M]; done < rows.count; done += span) {
+        ranges[IG_VAR_M] = (ig_range){rows.first + done, ig_min(span, rows.count - done)};
         scatter_block(plan, frame, ranges);
     }
 }
@@ -95,7 +94,7 @@ static bool has_adjacent_columns(const ig_index *address)
     bool has_columns = false;
     for (int i = 0; i < address->count; i++) {
         ig_term term = address->terms[i];
-        if (!(term.atom->vars & IG_BIT(IG_VAR_COLUMN)))
+        if (!(term.atom->vars & IG_BIT(IG_VAR_N)))
             continue;
         if (term.atom->kind != IG_ATOM_VAR || term.scale != 1)
             return false;
@@ -109,27 +108,24 @@ void ig_prepare_scatter(ig_cpu_routine *routine)
     const ig_group *group = routine->group;
     ingot_type type = group->exprs[group->a].type;
     scatter_plan *plan = IG_NEW(routine->arena, scatter_plan, 1);
-    *plan =
-        (scatter_plan){group, routine->isa, .shared = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_COLUMN)};
+    *plan = (scatter_plan){group, routine->isa, .shared = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_N)};
     int64_t spans[IG_VAR_GATHERED] = {0};
-    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN}, TASK_ELEMENTS, spans);
+    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_N}, TASK_ELEMENTS, spans);
     if (group->is_distinct)
-        plan->shared |= IG_BIT(IG_VAR_ROW);
-    else if (spans[IG_VAR_ROW] < group->extents[IG_VAR_ROW])
-        spans[IG_VAR_COLUMN] =
-            ig_even_block(spans[IG_VAR_COLUMN], ig_ceil_div(spans[IG_VAR_COLUMN], routine->threads),
-                          SHORTEST_SHARED_RUN);
+        plan->shared |= IG_BIT(IG_VAR_M);
+    else if (spans[IG_VAR_M] < group->extents[IG_VAR_M])
+        spans[IG_VAR_N] = ig_even_block(
+            spans[IG_VAR_N], ig_ceil_div(spans[IG_VAR_N], routine->threads), SHORTEST_SHARED_RUN);
     plan->updates = ig_block_make(routine, group->a, ig_cell_type(type), spans);
     plan->mask = ig_block_make(routine, group->b, ig_cell_type(INGOT_BOOL),
-                               (int64_t[IG_VAR_GATHERED]){[IG_VAR_ROW] = spans[IG_VAR_ROW]});
+                               (int64_t[IG_VAR_GATHERED]){[IG_VAR_M] = spans[IG_VAR_M]});
     if (group->op != IG_OVERWRITE) {
         plan->combine = ig_tile_op_make(routine->isa, group->op, type, type);
-        plan->old_cells =
-            ig_reserve_local(routine, spans[IG_VAR_COLUMN] * plan->combine.result_bytes);
+        plan->old_cells = ig_reserve_local(routine, spans[IG_VAR_N] * plan->combine.result_bytes);
     }
     routine->task_count = ig_count_tasks(group, spans, plan->shared);
     if (has_adjacent_columns(group->stores[0].index))
-        spans[IG_VAR_COLUMN] = 0;
+        spans[IG_VAR_N] = 0;
     plan->addresses = ig_block_make(routine, group->address, INGOT_INT32, spans);
     routine->run_task = run_task;
     routine->plan = plan;

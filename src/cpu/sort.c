@@ -73,7 +73,7 @@ static void sort_candidates(candidates *c)
 
 static void offer(const sort_plan *plan, candidates *c, const ig_scalar *elements, ig_range places)
 {
-    int64_t wanted = plan->group->extents[IG_VAR_COLUMN];
+    int64_t wanted = plan->group->extents[IG_VAR_N];
     uint64_t flip = plan->group->op == IG_OP_MAX ? UINT64_MAX : 0;
     for (int64_t i = 0; i < places.count; i++) {
         uint64_t key = key_of(plan->elements.type, elements[i]) ^ flip;
@@ -92,23 +92,23 @@ static void offer(const sort_plan *plan, candidates *c, const ig_scalar *element
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const sort_plan *plan = context;
-    const int64_t *extents = plan->group->extents, span = plan->elements.spans[IG_VAR_DEPTH];
+    const int64_t *extents = plan->group->extents, span = plan->elements.spans[IG_VAR_K];
     ig_range ranges[IG_VAR_GATHERED];
-    ig_task_ranges(plan->group, plan->elements.spans, IG_BIT(IG_VAR_ROW), task, ranges);
+    ig_task_ranges(plan->group, plan->elements.spans, IG_BIT(IG_VAR_M), task, ranges);
     entry *lists = (entry *)(frame->locals + plan->lists);
     int32_t *results = (int32_t *)(frame->locals + plan->results.offset);
     const ig_scalar *elements = NULL;
-    for (int64_t row = 0; row < ranges[IG_VAR_ROW].count; row++) {
+    for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
         candidates c = {lists, lists + plan->capacity, .cancel = frame->cancel};
-        for (int64_t i = 0; i * span < extents[IG_VAR_DEPTH]; i++) {
+        for (int64_t i = 0; i * span < extents[IG_VAR_K]; i++) {
             if (i > 0 && ig_is_cancelled(frame->cancel))
                 return;
-            ranges[IG_VAR_DEPTH] = ig_block_range(extents[IG_VAR_DEPTH], span, i);
+            ranges[IG_VAR_K] = ig_block_range(extents[IG_VAR_K], span, i);
             elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges) : elements + span;
-            offer(plan, &c, elements, ranges[IG_VAR_DEPTH]);
+            offer(plan, &c, elements, ranges[IG_VAR_K]);
         }
         sort_candidates(&c);
-        for (int64_t column = 0; column < extents[IG_VAR_COLUMN]; column++)
+        for (int64_t column = 0; column < extents[IG_VAR_N]; column++)
             *results++ = c.entries[column].place;
     }
     ig_block_run(&plan->results, frame, ranges);
@@ -117,18 +117,18 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
 void ig_prepare_sort(ig_cpu_routine *routine)
 {
     const ig_group *group = routine->group;
-    int64_t spans[IG_VAR_GATHERED] = {0}, wanted = group->extents[IG_VAR_COLUMN];
-    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_DEPTH}, TASK_ELEMENTS, spans);
+    int64_t spans[IG_VAR_GATHERED] = {0}, wanted = group->extents[IG_VAR_N];
+    ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_K}, TASK_ELEMENTS, spans);
     sort_plan *plan = IG_NEW(routine->arena, sort_plan, 1);
     plan->group = group;
     plan->elements =
         ig_block_make(routine, group->a, ig_scalar_type(group->exprs[group->a].type), spans);
     plan->results = ig_block_make(
         routine, IG_EPILOGUE, INGOT_INT32,
-        (int64_t[IG_VAR_GATHERED]){[IG_VAR_ROW] = spans[IG_VAR_ROW], [IG_VAR_COLUMN] = wanted});
-    plan->capacity = ig_min(group->extents[IG_VAR_DEPTH], 2 * wanted + SPARE_ENTRIES);
+        (int64_t[IG_VAR_GATHERED]){[IG_VAR_M] = spans[IG_VAR_M], [IG_VAR_N] = wanted});
+    plan->capacity = ig_min(group->extents[IG_VAR_K], 2 * wanted + SPARE_ENTRIES);
     plan->lists = ig_reserve_local(routine, 2 * plan->capacity * (int64_t)sizeof(entry));
-    routine->task_count = ig_count_tasks(group, spans, IG_BIT(IG_VAR_ROW));
+    routine->task_count = ig_count_tasks(group, spans, IG_BIT(IG_VAR_M));
     routine->run_task = run_task;
     routine->plan = plan;
 }

@@ -28,10 +28,10 @@ typedef struct ig_linear {
 } ig_linear;
 
 /* The condition 0 <= value < limit. */
-typedef struct ig_fence {
+typedef struct ig_linear_bound {
     ig_linear value;
     int64_t limit;
-} ig_fence;
+} ig_linear_bound;
 
 typedef struct ig_box {
     int64_t first[IG_SPACE_AXES], size[IG_SPACE_AXES];

@@ -1,6 +1,6 @@
 #include "cpu/stencil.h"
 
-enum { MAX_TAPS = 128, MAX_FENCES = 4, LEAST_LANES = 4, PADDING_LANES = 512 };
+enum { MAX_TAPS = 128, MAX_BOUNDS = 4, LEAST_LANES = 4, PADDING_LANES = 512 };
 
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 {
@@ -25,7 +25,7 @@ static const int64_t *tap_offsets(ig_arena *arena, const ig_stencil *w, const ig
     int64_t *offsets = IG_NEW(arena, int64_t, w->tap_count);
     for (int i = 1; i < w->space->count; i++) {
         const ig_space_axis *axis = &w->space->axes[i];
-        for (int tap = 0; axis->var == IG_VAR_DEPTH && tap < w->tap_count; tap++)
+        for (int tap = 0; axis->var == IG_VAR_K && tap < w->tap_count; tap++)
             offsets[tap] += tap / axis->place % axis->extent * linear->scales[i];
     }
     return offsets;
@@ -43,24 +43,24 @@ static bool match_operand(ig_arena *arena, const ig_stencil *w, const ig_expr *l
 
 static bool match_source(ig_arena *arena, ig_stencil *w, const ig_expr *load)
 {
-    if (!match_operand(arena, w, load, &w->source) || load->guard_count > MAX_FENCES)
+    if (!match_operand(arena, w, load, &w->source) || load->guard_count > MAX_BOUNDS)
         return false;
     for (int i = 1; i < w->space->count; i++) {
         const ig_space_axis *axis = &w->space->axes[i];
-        if (axis->var != IG_VAR_DEPTH && w->source.address.scales[i] == 1 &&
+        if (axis->var != IG_VAR_K && w->source.address.scales[i] == 1 &&
             axis->extent >= LEAST_LANES)
             w->lane_axis = i;
     }
-    ig_fence *fences = IG_NEW(arena, ig_fence, load->guard_count);
-    w->fences = fences;
-    w->fence_count = load->guard_count;
-    w->fence_offsets = IG_NEW(arena, const int64_t *, load->guard_count);
+    ig_linear_bound *bounds = IG_NEW(arena, ig_linear_bound, load->guard_count);
+    w->bounds = bounds;
+    w->bound_count = load->guard_count;
+    w->bound_offsets = IG_NEW(arena, const int64_t *, load->guard_count);
     for (int i = 0; i < load->guard_count; i++) {
-        if (!ig_space_index(w->space, load->guards[i].index, &fences[i].value) ||
-            fences[i].value.scales[w->lane_axis] != 0)
+        if (!ig_space_index(w->space, load->guards[i].index, &bounds[i].value) ||
+            bounds[i].value.scales[w->lane_axis] != 0)
             return false;
-        fences[i].limit = load->guards[i].limit;
-        w->fence_offsets[i] = tap_offsets(arena, w, &fences[i].value);
+        bounds[i].limit = load->guards[i].limit;
+        w->bound_offsets[i] = tap_offsets(arena, w, &bounds[i].value);
     }
     return w->lane_axis != IG_UNIT_AXIS;
 }
@@ -71,7 +71,7 @@ static bool match_weights(ig_arena *arena, ig_stencil *w, const ig_expr *load)
     if (!match_operand(arena, w, load, &w->weights) || load->guard_count > 0)
         return false;
     for (int i = 1; i < w->space->count; i++) {
-        if (w->space->axes[i].var != IG_VAR_DEPTH &&
+        if (w->space->axes[i].var != IG_VAR_K &&
             w->weights.address.scales[i] != (i == w->lane_axis))
             return false;
     }
@@ -88,7 +88,7 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
         padding = group->exprs[source->args[2]].literal;
         source = &group->exprs[source->args[1]];
     }
-    ig_stencil w = {space, .tap_count = (int)group->extents[IG_VAR_DEPTH]};
+    ig_stencil w = {space, .tap_count = (int)group->extents[IG_VAR_K]};
     if (!match_source(routine->arena, &w, source))
         return NULL;
     w.has_weights = weights != NULL;
@@ -116,7 +116,7 @@ const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space
                                    const ig_expr *reduce)
 {
     const ig_expr *exprs = routine->group->exprs, *term = &exprs[reduce->args[0]];
-    if (routine->group->extents[IG_VAR_DEPTH] > MAX_TAPS)
+    if (routine->group->extents[IG_VAR_K] > MAX_TAPS)
         return NULL;
     if (reduce->op == IG_OP_MAX)
         return match(routine, space, IG_STENCIL_MAX, term, NULL);
@@ -137,13 +137,13 @@ static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis
 {
     for (int tap = 0; tap < w->tap_count; tap++)
         inside[tap] = (ig_range){0, lines};
-    for (int i = 0; i < w->fence_count; i++) {
-        const ig_fence *fence = &w->fences[i];
-        int64_t first = ig_linear_at(&fence->value, w->space, point);
+    for (int i = 0; i < w->bound_count; i++) {
+        const ig_linear_bound *bound = &w->bounds[i];
+        int64_t first = ig_linear_at(&bound->value, w->space, point);
         for (int tap = 0; tap < w->tap_count; tap++)
             inside[tap] = ig_range_overlap(
-                inside[tap], ig_range_inside(first + w->fence_offsets[i][tap],
-                                             fence->value.scales[line_axis], fence->limit, lines));
+                inside[tap], ig_range_inside(first + w->bound_offsets[i][tap],
+                                             bound->value.scales[line_axis], bound->limit, lines));
     }
 }
 

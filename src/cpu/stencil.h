@@ -20,9 +20,9 @@ typedef struct ig_stencil {
     ptrdiff_t element_size;
     bool has_weights; /* if not, `weights` repeats `source` */
     ig_stencil_operand source, weights;
-    const ig_fence *fences;
-    const int64_t **fence_offsets;
-    int fence_count;
+    const ig_linear_bound *bounds;
+    const int64_t **bound_offsets;
+    int bound_count;
     const char *padding; /* a line of what the source holds outside the fences */
 } ig_stencil;
 

@@ -148,9 +148,9 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
     else if (size == 4 && to->step == 4 && from->pitch == 4 && area.lanes >= 4)
         transpose(*to, *from, area);
     else if (size == 4 && to->pitch == 4 && from->step == 4 && area.lanes >= 4)
-        transpose(ig_tile_turned(*to), ig_tile_turned(*from), turned_area);
+        transpose(ig_tile_transposed(*to), ig_tile_transposed(*from), turned_area);
     else if (area.lanes < 8 && area.lines > area.lanes)
-        move_each(ig_tile_turned(*to), ig_tile_turned(*from), turned_area, size);
+        move_each(ig_tile_transposed(*to), ig_tile_transposed(*from), turned_area, size);
     else
         move_each(*to, *from, area, size);
 }
@@ -246,7 +246,7 @@ static bool turn_column(const ig_tile_op *operation, const ig_tile *args, ig_til
         ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[i]));
         if (args[i].pitch != 0 && args[i].pitch != size)
             return false;
-        turned_args[i] = ig_tile_turned(args[i]);
+        turned_args[i] = ig_tile_transposed(args[i]);
     }
     return true;
 }
@@ -257,7 +257,7 @@ void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile 
     ig_tile row, rows[3];
     if (area.lanes == 1 && out->pitch == operation->result_bytes &&
         turn_column(operation, args, rows)) {
-        row = ig_tile_turned(*out);
+        row = ig_tile_transposed(*out);
         out = &row;
         args = rows;
         area = (ig_area){1, area.lines};

@@ -18,7 +18,7 @@ static inline ig_tile ig_tile_at(ig_tile tile, int64_t line, int64_t lane)
 }
 
 /* With its lines as lanes, and its lanes as lines. */
-static inline ig_tile ig_tile_turned(ig_tile tile)
+static inline ig_tile ig_tile_transposed(ig_tile tile)
 {
     return (ig_tile){tile.data, .pitch = tile.step, .step = tile.pitch};
 }

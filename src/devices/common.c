@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 
-void ig_rank_device(ig_device_facts *facts, ig_gpu_kind kind)
+void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
 {
     /* Work is cut so that a slow core of each kind takes a few tenths of a second over its share,
      * and watchdogs allow about two. */
@@ -15,17 +15,17 @@ void ig_rank_device(ig_device_facts *facts, ig_gpu_kind kind)
         [IG_INTEGRATED_GPU] = {8, IG_BIT(32)},
         [IG_DISCRETE_GPU] = {32, IG_BIT(34)},
     };
-    facts->is_gpu = kind != IG_SOFTWARE_GPU;
-    facts->limits.compiles_slowly = !facts->is_gpu;
+    properties->is_gpu = kind != IG_SOFTWARE_GPU;
+    properties->limits.compiles_slowly = !properties->is_gpu;
     /* Of two GPUs of one kind, the one with more memory is usually the faster. */
-    facts->preference = (int)kind << 24 | (int)(facts->memory_bytes >> 24 & 0xffffff);
-    if (facts->limits.cores == 0)
-        facts->limits.cores = assumed[kind].cores;
-    facts->work_per_submission = facts->limits.cores * assumed[kind].work_per_core;
+    properties->preference = (int)kind << 24 | (int)(properties->memory_bytes >> 24 & 0xffffff);
+    if (properties->limits.cores == 0)
+        properties->limits.cores = assumed[kind].cores;
+    properties->work_per_submission = properties->limits.cores * assumed[kind].work_per_core;
 }
 
-ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *facts, size_t count,
-                              int *index, ingot_error *error)
+ingot_status ig_choose_device(const char *driver_name, const ig_device_properties *properties,
+                              size_t count, int *index, ingot_error *error)
 {
     if (*index >= (int)count)
         return ig_fail(error, INGOT_DEVICE_UNAVAILABLE,
@@ -35,7 +35,7 @@ ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *fa
         return INGOT_OK;
     *index = 0;
     for (int i = 1; i < (int)count; i++) {
-        if (facts[i].preference > facts[*index].preference)
+        if (properties[i].preference > properties[*index].preference)
             *index = i;
     }
     return INGOT_OK;
@@ -72,9 +72,8 @@ static const char *missing_feature(const ig_limits *limits, const kir_kernel *ke
         return "2-byte stores";
     if (config->subgroup_size && config->subgroup_size != limits->subgroup_size)
         return "a subgroup size";
-    bool has_shape = config->matrix_rows == limits->matrix_rows &&
-                     config->matrix_columns == limits->matrix_columns &&
-                     config->matrix_depth == limits->matrix_depth;
+    bool has_shape = config->mma_m == limits->mma_m && config->mma_n == limits->mma_n &&
+                     config->mma_k == limits->mma_k;
     return kir_uses_matrices(kernel) && !has_shape ? "a matrix shape" : NULL;
 }
 
@@ -154,7 +153,7 @@ bool ig_spans_overlap(const ig_device *device, ig_span first, ig_span second)
     const ig_device_ops *ops = device->ops;
     if (!first.buffer || !second.buffer)
         return false;
-    if (device->facts.limits.is_native) {
+    if (device->properties.limits.is_cpu) {
         first.offset += (uintptr_t)ops->buffer_memory(first.buffer);
         second.offset += (uintptr_t)ops->buffer_memory(second.buffer);
     } else if (ops->buffer_handle(first.buffer) != ops->buffer_handle(second.buffer)) {

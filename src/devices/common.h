@@ -14,11 +14,12 @@ typedef enum ig_gpu_kind {
 
 /* Fills in is_gpu, preference and work_per_submission, and guesses the cores if they are 0. The
  * memory must be known. */
-void ig_rank_device(ig_device_facts *, ig_gpu_kind);
+void ig_rank_device(ig_device_properties *, ig_gpu_kind);
 
 /* Checks `*index` as ig_driver's `open` takes it, or chooses one if it is negative. */
-IG_MUST_CHECK ingot_status ig_choose_device(const char *driver_name, const ig_device_facts *facts,
-                                            size_t count, int *index, ingot_error *);
+IG_MUST_CHECK ingot_status ig_choose_device(const char *driver_name,
+                                            const ig_device_properties *properties, size_t count,
+                                            int *index, ingot_error *);
 
 /* A driver need not notice work that is beyond its limits, and notices none that is beyond the
  * limits a test has imposed. These four do, and fail with INGOT_LIMIT_EXCEEDED. */

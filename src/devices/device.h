@@ -61,7 +61,7 @@ typedef struct ig_transfers {
 typedef struct ig_recording {
     const ig_step *steps; /* only their groups need outlive the call */
     size_t count;
-    ig_span error_word; /* where a native device puts a non-zero result of ig_cpu_run */
+    ig_span fault_word; /* where a native device puts a non-zero result of ig_cpu_run */
     bool is_timed;
     /* In the same submission as the steps. Each transfer sees all that came before it. */
     ig_transfers before, after;
@@ -129,7 +129,7 @@ typedef struct ig_device_ops {
 } ig_device_ops;
 
 /* What a driver knows of a device without opening it. */
-typedef struct ig_device_facts {
+typedef struct ig_device_properties {
     char name[256], driver[256];
     bool is_gpu;
     int preference; /* among GPUs, the highest is the best */
@@ -137,11 +137,11 @@ typedef struct ig_device_facts {
     uint64_t work_per_submission; /* in the units of ig_step's `work` */
     ig_limits limits;
     ig_code_target code; /* of an open GPU */
-} ig_device_facts;
+} ig_device_properties;
 
 struct ig_device {
     const ig_device_ops *ops;
-    ig_device_facts facts;
+    ig_device_properties properties;
     atomic_bool is_lost; /* see ig_device_lose */
 };
 
@@ -157,7 +157,8 @@ enum { IG_MAX_DEVICES = 16 };
 typedef struct ig_driver {
     const char *name;
     /* Fails with INGOT_DEVICE_UNAVAILABLE, and the reason, if there is no device at all. */
-    ingot_status (*list)(ig_device_facts facts[IG_MAX_DEVICES], size_t *count, ingot_error *);
+    ingot_status (*list)(ig_device_properties properties[IG_MAX_DEVICES], size_t *count,
+                         ingot_error *);
     /* `index` counts the listed devices; a negative one takes the most preferred, and `*opened`
      * tells which that was. */
     ingot_status (*open)(int index, const ig_device_config *, ig_device **, int *opened,

@@ -17,14 +17,14 @@ enum {
 static const char *const subjects[CHECKS] = {"shared memory", "special floats", "shuffles",
                                              "matrices"};
 
-typedef struct trial {
+typedef struct probe {
     ig_device *device;
     ig_arena arena;
     const kir_kernel *code;
     ig_span memory;
     ig_kernel *kernel;
     ig_commands *commands;
-} trial;
+} probe;
 
 /* The input is a matrix of float16 with a row for each thread. */
 static float entry(uint32_t row, uint32_t column)
@@ -35,7 +35,7 @@ static float entry(uint32_t row, uint32_t column)
 /* Other shapes of matrices are left to the rest of the self-test. */
 static bool tests_matrices(const ig_limits *l)
 {
-    return l->matrix_rows == SIDE && l->matrix_columns == SIDE && l->matrix_depth == SIDE &&
+    return l->mma_m == SIDE && l->mma_n == SIDE && l->mma_k == SIDE &&
            l->subgroup_size == IG_MSL_SIMD_WIDTH;
 }
 
@@ -62,10 +62,10 @@ static kir_val build_product(kir_builder *b, kir_shared rows)
 /* Each thread replaces its row with one answer for each subject. */
 static void build_kernel(void *context)
 {
-    trial *t = context;
-    const ig_limits *l = &t->device->facts.limits;
-    kir_builder *b = kir_create(&t->arena, &(kir_config){THREADS, l->subgroup_size, l->matrix_rows,
-                                                         l->matrix_columns, l->matrix_depth, 1});
+    probe *t = context;
+    const ig_limits *l = &t->device->properties.limits;
+    kir_builder *b = kir_create(
+        &t->arena, &(kir_config){THREADS, l->subgroup_size, l->mma_m, l->mma_n, l->mma_k, 1});
     kir_val thread = kir_thread_index(b), answers[CHECKS];
     kir_shared rows = kir_shared_array(b, 4, THREADS);
     kir_shared_store(b, rows, thread, kir_load(b, 0, thread, 4));
@@ -99,7 +99,7 @@ static ingot_status check_answers(const ig_limits *limits, uint32_t thread, cons
     return INGOT_OK;
 }
 
-static ingot_status run_trial(trial *t, ingot_error *error)
+static ingot_status run_probe(probe *t, ingot_error *error)
 {
     ig_device *device = t->device;
     uint16_t halves[THREADS][SIDE];
@@ -124,14 +124,14 @@ static ingot_status run_trial(trial *t, ingot_error *error)
     IG_TRY(device->ops->wait(device, t->commands, error));
     IG_TRY(device->ops->read(device, t->memory, answers, error));
     for (uint32_t thread = 0; thread < THREADS; thread++)
-        IG_TRY(check_answers(&device->facts.limits, thread, answers[thread], error));
+        IG_TRY(check_answers(&device->properties.limits, thread, answers[thread], error));
     return INGOT_OK;
 }
 
 ingot_status ig_device_probe(ig_device *device, ingot_error *error)
 {
-    trial t = {.device = device};
-    ingot_status status = run_trial(&t, error);
+    probe t = {.device = device};
+    ingot_status status = run_probe(&t, error);
     if (t.commands)
         device->ops->commands_destroy(device, t.commands);
     if (t.memory.buffer)
@@ -140,6 +140,6 @@ ingot_status ig_device_probe(ig_device *device, ingot_error *error)
         device->ops->kernel_destroy(device, t.kernel);
     ig_arena_free(&t.arena);
     if (status != INGOT_OK)
-        ig_error_context(error, "%s failed its self-test", device->facts.name);
+        ig_error_context(error, "%s failed its self-test", device->properties.name);
     return status;
 }

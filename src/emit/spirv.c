@@ -27,9 +27,9 @@ static void declare_types(spv_emitter *e)
     spv_need_capability(&e->module, IG_SPV_CAPABILITY_MATRIX);
     spv_need_extension(&e->module, "SPV_KHR_cooperative_matrix");
     const kir_config *config = &e->kernel->config;
-    uint32_t rows = config->matrix_rows, columns = config->matrix_columns, half = spv_half_type(e);
-    types[KIR_MATRIX_A] = matrix_type(e, half, rows, config->matrix_depth, IG_SPV_USE_A);
-    types[KIR_MATRIX_B] = matrix_type(e, half, config->matrix_depth, columns, IG_SPV_USE_B);
+    uint32_t rows = config->mma_m, columns = config->mma_n, half = spv_half_type(e);
+    types[KIR_MATRIX_A] = matrix_type(e, half, rows, config->mma_k, IG_SPV_USE_A);
+    types[KIR_MATRIX_B] = matrix_type(e, half, config->mma_k, columns, IG_SPV_USE_B);
     types[KIR_MATRIX_SUM] = matrix_type(e, types[KIR_FLOAT], rows, columns, IG_SPV_USE_ACCUMULATOR);
 }
 

@@ -68,7 +68,7 @@ static ig_key detail_key(const ig_value *v)
     case IG_SCAN:
     case IG_SORT:
     case IG_REDUCE:
-    case IG_CONTRACT:
+    case IG_MATMUL:
     case IG_ATTENTION:
         return ig_key_join(ig_key_of(&v->extents, sizeof v->extents),
                            ig_key_of(&v->block, sizeof v->block));
@@ -393,7 +393,7 @@ ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows,
     if (depth == 1)
         return source;
     check_depth(g, depth);
-    ig_extents extents = {.batch = 1, .rows = rows, .columns = 1, .depth = depth, .keys = 1};
+    ig_extents extents = {.batch = 1, .m = rows, .n = 1, .k = depth, .keys = 1};
     ig_value model = {IG_REDUCE, source->type, rows, op, .arg_count = 1, .extents = extents};
     return intern(g, &model, &source);
 }
@@ -410,18 +410,18 @@ ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg
 
 ig_value *ig_value_scan(ig_graph *g, ig_op op, ig_value *source, ig_value *keys, ig_extents e)
 {
-    if (source->count == 0 || e.depth == 1)
+    if (source->count == 0 || e.k == 1)
         return source;
     e.batch = e.keys = 1;
     ig_value model = {IG_SCAN, source->type, source->count, op, .arg_count = 2, .extents = e};
     return intern(g, &model,
-                  (ig_value *[]){source, keys ? keys : zeros(g, INGOT_INT32, e.rows * e.depth)});
+                  (ig_value *[]){source, keys ? keys : zeros(g, INGOT_INT32, e.m * e.k)});
 }
 
 ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e)
 {
-    int64_t count = e.rows * e.columns;
-    if (count == 0 || e.depth == 1)
+    int64_t count = e.m * e.n;
+    if (count == 0 || e.k == 1)
         return zeros(g, INGOT_INT32, count);
     e.batch = e.keys = 1;
     ig_value model = {IG_SORT, INGOT_INT32, count, op, .arg_count = 1, .extents = e};
@@ -436,16 +436,16 @@ ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, 
     return intern(g, &model, args);
 }
 
-ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
-                            ig_work_block block)
+ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
+                          ig_work_block block)
 {
-    int64_t count = ig_checked_mul(g->arena, extents.batch, extents.rows);
-    count = ig_checked_mul(g->arena, count, extents.columns);
-    if (count == 0 || extents.depth == 0)
+    int64_t count = ig_checked_mul(g->arena, extents.batch, extents.m);
+    count = ig_checked_mul(g->arena, count, extents.n);
+    if (count == 0 || extents.k == 0)
         return zeros(g, a->type, count);
-    check_depth(g, extents.depth);
+    check_depth(g, extents.k);
     extents.keys = 1;
-    ig_value model = {IG_CONTRACT,        a->type,       count, .arg_count = 2,
+    ig_value model = {IG_MATMUL,          a->type,       count, .arg_count = 2,
                       .extents = extents, .block = block};
     return intern(g, &model, (ig_value *[]){a, b});
 }

@@ -20,8 +20,8 @@ typedef enum ig_kind {
     /* Reindex and gather: out[i] = all guards hold ? args[0][index] : args[1][i]. Variable 0 is i,
      * and variable 1 + j is args[2 + j][i], checked against extents[j]. */
     IG_VIEW,
-    IG_REDUCE,   /* out[r] = op over d of args[0][r, d] */
-    IG_CONTRACT, /* out[b, r, c] = sum over d of args[0][b, r, d] * args[1][b, c, d] */
+    IG_REDUCE, /* out[r] = op over d of args[0][r, d] */
+    IG_MATMUL, /* out[b, r, c] = sum over d of args[0][b, r, d] * args[1][b, c, d] */
     /* out[b, r, c] = sum over k of softmax(args[3][b, r, :])[k] * args[2][b, c, k], where args[3]
      * is computed by maps from an IG_SCORE. */
     IG_ATTENTION,
@@ -72,7 +72,7 @@ typedef struct ig_placing {
 /* Of a reduction (rows, depth), a scan or a sort (and columns), a contraction (and batch) or an
  * attention. */
 typedef struct ig_extents {
-    int64_t batch, rows, columns, depth, keys;
+    int64_t batch, m, n, k, keys;
 } ig_extents;
 
 enum { IG_MAX_BLOCK_SIDE = 16, IG_PARTIAL_COLUMNS = 8 };
@@ -80,12 +80,12 @@ enum { IG_MAX_BLOCK_SIDE = 16, IG_PARTIAL_COLUMNS = 8 };
 /* The part of a product that one GPU thread is asked to compute, and its step along the depth. A
  * side of 0 is left to the generator; with all three 0, so is the whole schedule. */
 typedef struct ig_work_block {
-    int rows, columns, depth;
+    int m, n, k;
 } ig_work_block;
 
 static inline bool ig_block_is_set(ig_work_block block)
 {
-    return block.rows || block.columns || block.depth;
+    return block.m || block.n || block.k;
 }
 
 enum {
@@ -170,8 +170,8 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
 /* `op` is ADD, MUL, MIN or MAX. */
 ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth);
 /* Of floats that compute in float32. */
-ig_value *ig_value_contract(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
-                            ig_work_block block);
+ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
+                          ig_work_block block);
 ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg_count,
                            ig_placing placing);
 /* Null `keys` are all equal. */
@@ -185,7 +185,7 @@ ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *arg
 
 static inline bool ig_value_is_anchor(const ig_value *v)
 {
-    return v->kind == IG_REDUCE || v->kind == IG_CONTRACT || v->kind == IG_ATTENTION ||
+    return v->kind == IG_REDUCE || v->kind == IG_MATMUL || v->kind == IG_ATTENTION ||
            v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT || v->kind == IG_HOST;
 }
 

@@ -107,12 +107,12 @@ const bool *ig_group_fits_half(ig_arena *arena, const ig_group *group)
 
 char *ig_group_name(ig_arena *arena, const ig_group *group)
 {
-    static const int order[] = {IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_KEY, IG_VAR_COLUMN, IG_VAR_DEPTH};
+    static const int order[] = {IG_VAR_BATCH, IG_VAR_M, IG_VAR_KEY, IG_VAR_N, IG_VAR_K};
     static const char *const kinds[] = {
-        [IG_GROUP_ROWS] = "reduce",         [IG_GROUP_CONTRACT] = "contract",
+        [IG_GROUP_ROWS] = "reduce",         [IG_GROUP_MATMUL] = "contract",
         [IG_GROUP_ATTENTION] = "attention", [IG_GROUP_SCATTER] = "scatter",
         [IG_GROUP_SCAN] = "scan",           [IG_GROUP_SORT] = "sort"};
-    bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_DEPTH] == 1;
+    bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_K] == 1;
     ig_text text = {0};
     ig_append(arena, &text, "%s",
               group->host_step ? group->host_step->name
@@ -121,8 +121,8 @@ char *ig_group_name(ig_arena *arena, const ig_group *group)
     char separator = '_';
     for (size_t i = 0; i < IG_COUNT(order); i++) {
         int var = order[i];
-        bool is_side = ig_group_is_product(group) && var != IG_VAR_BATCH && var != IG_VAR_KEY;
-        if (group->extents[var] > 1 || var == IG_VAR_ROW || is_side) {
+        bool is_side = ig_group_has_matmul(group) && var != IG_VAR_BATCH && var != IG_VAR_KEY;
+        if (group->extents[var] > 1 || var == IG_VAR_M || is_side) {
             ig_append(arena, &text, "%c%" PRId64, separator, group->extents[var]);
             separator = 'x';
         }
@@ -182,7 +182,7 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
         ig_append(arena, text, "  a = e%d\n", group->a);
     else if (group->kind != IG_GROUP_ROWS)
         ig_append(arena, text, "  a = e%d, b = e%d\n", group->a, group->b);
-    if (group->kind != IG_GROUP_ROWS && !ig_group_is_product(group))
+    if (group->kind != IG_GROUP_ROWS && !ig_group_has_matmul(group))
         ig_append(arena, text, "  by %s\n",
                   group->op == IG_OVERWRITE ? "overwriting" : ig_op_name(group->op));
     if (group->kind == IG_GROUP_ATTENTION)
@@ -224,12 +224,12 @@ uint64_t ig_group_bytes(const ig_group *group)
 
 uint64_t ig_group_flops(const ig_group *group)
 {
-    const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_ROW) | IG_BIT(IG_VAR_KEY);
-    double depth = (double)group->extents[IG_VAR_DEPTH], flops = 0;
-    double columns = (double)group->extents[IG_VAR_COLUMN];
-    if (ig_group_is_product(group))
+    const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_M) | IG_BIT(IG_VAR_KEY);
+    double depth = (double)group->extents[IG_VAR_K], flops = 0;
+    double columns = (double)group->extents[IG_VAR_N];
+    if (ig_group_has_matmul(group))
         flops = 2 * domain(group, rows) *
-                (group->kind == IG_GROUP_CONTRACT ? depth * columns : depth + columns);
+                (group->kind == IG_GROUP_MATMUL ? depth * columns : depth + columns);
     else if (group->kind == IG_GROUP_SORT)
         flops = domain(group, rows) * depth * (64 - __builtin_clzll((uint64_t)depth));
     else if (group->kind != IG_GROUP_ROWS)
@@ -237,7 +237,7 @@ uint64_t ig_group_flops(const ig_group *group)
     for (int i = 0; i < group->expr_count && group->kind == IG_GROUP_ROWS; i++) {
         const ig_expr *e = &group->exprs[i];
         if (e->kind == IG_EXPR_MAP || e->kind == IG_EXPR_REDUCE)
-            flops += domain(group, e->kind == IG_EXPR_MAP ? e->vars : rows | IG_BIT(IG_VAR_DEPTH));
+            flops += domain(group, e->kind == IG_EXPR_MAP ? e->vars : rows | IG_BIT(IG_VAR_K));
     }
     return flops < 0x1p63 ? (uint64_t)flops : IG_BIT(63);
 }

@@ -16,7 +16,7 @@ typedef enum ig_group_kind {
     IG_GROUP_ROWS,
     /* result(BATCH, ROW, COLUMN) = sum over DEPTH of a(BATCH, ROW, DEPTH)
      *                                                * b(BATCH, COLUMN, DEPTH) */
-    IG_GROUP_CONTRACT,
+    IG_GROUP_MATMUL,
     /* dot(BATCH, ROW, KEY) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, KEY, DEPTH)
      * result(BATCH, ROW, COLUMN) = sum over KEY of softmax(score)(BATCH, ROW, KEY)
      *                                              * values(BATCH, KEY, COLUMN) */
@@ -35,7 +35,7 @@ typedef enum ig_group_kind {
 
 /* A variable of extent 1 appears in no expression. Those from IG_VAR_GATHERED on are each set by
  * an IG_EXPR_CHECK. */
-enum { IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN, IG_VAR_DEPTH, IG_VAR_KEY, IG_VAR_GATHERED };
+enum { IG_VAR_BATCH, IG_VAR_M, IG_VAR_N, IG_VAR_K, IG_VAR_KEY, IG_VAR_GATHERED };
 
 typedef enum ig_expr_kind {
     IG_EXPR_LITERAL,
@@ -128,9 +128,9 @@ typedef struct ig_group {
     ig_key key;         /* equal for groups that differ only in storage and origins */
 } ig_group;
 
-static inline bool ig_group_is_product(const ig_group *group)
+static inline bool ig_group_has_matmul(const ig_group *group)
 {
-    return group->kind == IG_GROUP_CONTRACT || group->kind == IG_GROUP_ATTENTION;
+    return group->kind == IG_GROUP_MATMUL || group->kind == IG_GROUP_ATTENTION;
 }
 
 /* A group's overflow checks are numbered: one for each tensor, and then one for the operands. */
@@ -151,7 +151,7 @@ void ig_group_mark_operands(const ig_group *group, int expr, bool *needed);
 /* Marks `root`, and all that it and the marked expressions before it need in that way. */
 void ig_group_mark(const ig_group *group, int root, bool *needed);
 
-/* Its anchor and extents, such as "contract_128x768x768": safe as a file or function name. */
+/* Its anchor and extents, such as "matmul_128x768x768": safe as a file or function name. */
 char *ig_group_name(ig_arena *arena, const ig_group *group);
 void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group);
 uint64_t ig_group_bytes(const ig_group *group);

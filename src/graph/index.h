@@ -104,14 +104,14 @@ bool ig_guard_holds(ig_guard guard, const int64_t *vars);
 
 /* How an expression moves across the lanes of a vector: `width` consecutive values of one
  * variable, starting at a multiple of `width`, with the other variables fixed. */
-typedef struct ig_lanes {
+typedef struct ig_vector_pattern {
     bool is_linear; /* lane i has the value first + i * stride; if false, the rest means nothing */
     int64_t stride;
     /* first % modulus == residue; a modulus of 0 means first == residue */
     int64_t modulus, residue;
-} ig_lanes;
+} ig_vector_pattern;
 
-ig_lanes ig_index_lanes(const ig_index *a, int var, int64_t width);
+ig_vector_pattern ig_index_vector_pattern(const ig_index *a, int var, int64_t width);
 /* Whether all the lanes of every such vector agree on the guard. */
 bool ig_guard_is_uniform(ig_guard guard, int var, int64_t width);
 /* Whether the lanes are adjacent elements, the first at a multiple of `alignment`. */

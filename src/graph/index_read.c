@@ -31,29 +31,29 @@ bool ig_guard_holds(ig_guard guard, const int64_t *vars)
 }
 
 /* Whether all the lanes always lie between the same two multiples of n. */
-static bool share_block(ig_lanes lanes, int64_t n, int64_t width)
+static bool share_block(ig_vector_pattern lanes, int64_t n, int64_t width)
 {
     int64_t block = ig_gcd(lanes.modulus, n);
     int64_t last = ig_floor_mod(lanes.residue, block) + lanes.stride * (width - 1);
     return lanes.is_linear && last >= 0 && last < block;
 }
 
-static ig_lanes atom_lanes(const ig_atom *atom, int var, int64_t width)
+static ig_vector_pattern atom_vector_pattern(const ig_atom *atom, int var, int64_t width)
 {
-    const ig_lanes uniform = {.is_linear = true, .modulus = 1};
+    const ig_vector_pattern uniform = {.is_linear = true, .modulus = 1};
     if (!(atom->vars & IG_BIT(var)))
         return uniform;
     if (atom->kind == IG_ATOM_VAR)
-        return (ig_lanes){.is_linear = true, .stride = 1, .modulus = width};
-    ig_lanes of = ig_index_lanes(atom->of, var, width);
+        return (ig_vector_pattern){.is_linear = true, .stride = 1, .modulus = width};
+    ig_vector_pattern of = ig_index_vector_pattern(atom->of, var, width);
     if (atom->kind == IG_ATOM_WITHIN || !of.is_linear)
         return of;
     bool is_div = atom->kind == IG_ATOM_DIV;
     if (of.stride % atom->n == 0)
-        return (ig_lanes){
+        return (ig_vector_pattern){
             .is_linear = true, .stride = is_div ? of.stride / atom->n : 0, .modulus = 1};
     if (!share_block(of, atom->n, width))
-        return (ig_lanes){0};
+        return (ig_vector_pattern){0};
     if (is_div)
         return uniform;
     of.modulus = ig_gcd(of.modulus, atom->n);
@@ -61,11 +61,11 @@ static ig_lanes atom_lanes(const ig_atom *atom, int var, int64_t width)
     return of;
 }
 
-ig_lanes ig_index_lanes(const ig_index *a, int var, int64_t width)
+ig_vector_pattern ig_index_vector_pattern(const ig_index *a, int var, int64_t width)
 {
-    ig_lanes total = {.is_linear = true, .residue = a->offset};
+    ig_vector_pattern total = {.is_linear = true, .residue = a->offset};
     for (int i = 0; i < a->count; i++) {
-        ig_lanes lanes = atom_lanes(a->terms[i].atom, var, width);
+        ig_vector_pattern lanes = atom_vector_pattern(a->terms[i].atom, var, width);
         if (!lanes.is_linear)
             return lanes;
         total.stride += a->terms[i].scale * lanes.stride;
@@ -79,12 +79,12 @@ ig_lanes ig_index_lanes(const ig_index *a, int var, int64_t width)
 
 bool ig_guard_is_uniform(ig_guard guard, int var, int64_t width)
 {
-    return share_block(ig_index_lanes(guard.index, var, width), guard.limit, width);
+    return share_block(ig_index_vector_pattern(guard.index, var, width), guard.limit, width);
 }
 
 bool ig_index_is_vector(const ig_index *a, int var, int64_t width, int64_t alignment)
 {
-    ig_lanes lanes = ig_index_lanes(a, var, width);
+    ig_vector_pattern lanes = ig_index_vector_pattern(a, var, width);
     return lanes.is_linear && (width == 1 || lanes.stride == 1) && lanes.modulus % alignment == 0 &&
            lanes.residue % alignment == 0;
 }

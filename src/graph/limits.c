@@ -5,8 +5,8 @@ void ig_limits_restrict_to_phone(ig_limits *limits)
     *limits = (ig_limits){
         .cores = limits->cores,
         .compiles_slowly = limits->compiles_slowly,
-        .panel_columns = limits->panel_columns,
-        .panel_depth = limits->panel_depth,
+        .panel_n = limits->panel_n,
+        .panel_k = limits->panel_k,
         .max_buffer_bytes = 1U << 30,
         .max_binding_bytes = 128U << 20,
         .max_bindings = 4,

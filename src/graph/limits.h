@@ -5,12 +5,12 @@
 #include "ingot/ingot.h"
 
 typedef struct ig_limits {
-    bool is_native; /* it runs fused groups on the host, and takes no kernel IR */
+    bool is_cpu;    /* it runs fused groups on the host, and takes no kernel IR */
     uint32_t cores; /* threads, or a GPU's multiprocessors */
 
-    /* Constant right-hand operands are stored in zero-padded blocks of panel_columns by
-     * panel_depth, as [batch][column / pc][depth / pd][column % pc][depth % pd]. */
-    uint32_t panel_columns, panel_depth;
+    /* Constant right-hand operands are stored in zero-padded blocks of panel_n by
+     * panel_k, as [batch][column / pc][depth / pd][column % pc][depth % pd]. */
+    uint32_t panel_n, panel_k;
 
     uint64_t max_buffer_bytes;
     uint64_t max_binding_bytes;
@@ -22,7 +22,7 @@ typedef struct ig_limits {
     /* Not 0 only if kernels get exactly this size, in full subgroups that can shuffle. */
     uint32_t subgroup_size;
     /* Subgroup matrices of float16 with float32 sums; 0 without them. */
-    uint32_t matrix_rows, matrix_columns, matrix_depth;
+    uint32_t mma_m, mma_n, mma_k;
     bool has_byte_stores, has_short_stores;
     /* As software drivers do: each unrolled access costs them milliseconds, and gains nothing. */
     bool compiles_slowly;

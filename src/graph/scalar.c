@@ -13,15 +13,15 @@ enum {
     ANY = NUMBERS | BOOLS
 };
 
-typedef struct op_facts {
+typedef struct op_properties {
     const char *name;
     uint8_t arity, accepts;
     bool is_cheap, gives_bool;
-} op_facts;
+} op_properties;
 
-static const op_facts *facts(ig_op op)
+static const op_properties *properties(ig_op op)
 {
-    static const op_facts table[IG_OP_COUNT] = {
+    static const op_properties table[IG_OP_COUNT] = {
         [IG_OP_NEG] = {"neg", 1, NUMBERS, .is_cheap = true},
         [IG_OP_ABS] = {"abs", 1, NUMBERS, .is_cheap = true},
         [IG_OP_FLOOR] = {"floor", 1, FLOATS, .is_cheap = true},
@@ -65,28 +65,28 @@ static const op_facts *facts(ig_op op)
 
 const char *ig_op_name(ig_op op)
 {
-    return facts(op)->name;
+    return properties(op)->name;
 }
 
 int ig_op_arity(ig_op op)
 {
-    return facts(op)->arity;
+    return properties(op)->arity;
 }
 
 bool ig_op_accepts(ig_op op, ingot_type type)
 {
     int kind = ig_type_is_float(type) ? FLOATS : type == INGOT_BOOL ? BOOLS : INTEGERS;
-    return ingot_type_size(type) != 0 && (facts(op)->accepts & kind) != 0;
+    return ingot_type_size(type) != 0 && (properties(op)->accepts & kind) != 0;
 }
 
 bool ig_op_gives_bool(ig_op op)
 {
-    return facts(op)->gives_bool;
+    return properties(op)->gives_bool;
 }
 
 bool ig_op_is_cheap(ig_op op)
 {
-    return facts(op)->is_cheap;
+    return properties(op)->is_cheap;
 }
 
 /* ---- Fitting a value to its type ---- */

@@ -113,10 +113,10 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
 /* [batch..., rows..., depth...] by [batch..., columns..., depth...] gives
  * [batch..., rows..., columns...], of any numeric type. Batch and depth extents must be equal.
  * The columns are innermost in the result, so a convolution passes its windows as `a`. */
-const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
-                             int depth_axes);
-/* What ig_value_contract computes, as a reduction. */
-ig_value *ig_sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e);
+const ig_tensor *ig_general_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
+                                   int batch_axes, int k_axes);
+/* What ig_value_matmul computes, as a reduction. */
+ig_value *ig_matmul_as_reduction(ig_graph *g, ig_value *a, ig_value *b, ig_extents e);
 /* As numpy.matmul. */
 const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b);
 /* The same, with each GPU thread computing one block. No side is above IG_MAX_BLOCK_SIDE. */

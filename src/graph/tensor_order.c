@@ -113,7 +113,7 @@ void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, u
         order[i] = (uint8_t)(i < added ? i : leader->order[i - added] + added);
 }
 
-void ig_order_places(const ig_tensor *t, int *places)
+void ig_order_axis_positions(const ig_tensor *t, int *places)
 {
     for (int i = 0; i < t->rank; i++)
         places[t->order[i]] = i;

@@ -18,7 +18,7 @@ ig_value *ig_order_arrange(ig_graph *g, const ig_tensor *t, int rank, const int6
 /* The order for a result that is computed from these tensors, which broadcast to its rank. */
 void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, uint8_t *order);
 /* For each axis, its place in memory: 0 is the outermost. */
-void ig_order_places(const ig_tensor *t, int *places);
+void ig_order_axis_positions(const ig_tensor *t, int *places);
 /* The axes sorted by `places`, ties in their own order. */
 void ig_order_sort(int rank, const int *places, uint8_t *order);
 

@@ -38,7 +38,7 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
 
     int64_t shape[IG_MAX_AXES];
     int source_places[IG_MAX_AXES], places[IG_MAX_AXES], rank = 0;
-    ig_order_places(t, source_places);
+    ig_order_axis_positions(t, source_places);
     for (int axis = 0; axis < t->rank; axis++) {
         bool is_reduced = axes & IG_BIT(axis);
         if (is_reduced && !keep_axes)
@@ -51,54 +51,54 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
     return ig_wrap(g, value, rank, shape, order);
 }
 
-ig_value *ig_sum_products(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
+ig_value *ig_matmul_as_reduction(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
 {
-    const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.rows, 1, e.depth}, NULL);
-    const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.columns, e.depth}, NULL);
+    const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.m, 1, e.k}, NULL);
+    const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.n, e.k}, NULL);
     const ig_tensor *products = ig_binary(g, IG_OP_MUL, left, right);
     return ig_flatten(g, ig_reduce(g, IG_OP_ADD, products, IG_BIT(3), false), NULL);
 }
 
-static _Noreturn void refuse_product(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
+static _Noreturn void refuse_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
 {
     ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
              ig_format_shape(g->arena, a->rank, a->shape),
              ig_format_shape(g->arena, b->rank, b->shape));
 }
 
-static void check_contraction(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
-                              int depth_axes)
+static void check_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
+                         int k_axes)
 {
     bool fits = true;
     for (int axis = 0; axis < batch_axes; axis++)
         fits &= a->shape[axis] == b->shape[axis];
-    for (int back = 1; back <= depth_axes; back++)
+    for (int back = 1; back <= k_axes; back++)
         fits &= a->shape[a->rank - back] == b->shape[b->rank - back];
     if (!fits)
-        refuse_product(g, a, b);
+        refuse_matmul(g, a, b);
     ig_check_operands(g, IG_OP_MUL, a, b);
 }
 
-static const ig_tensor *contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
-                                 int batch_axes, int depth_axes, ig_work_block block)
+static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
+                               int k_axes, ig_work_block block)
 {
-    int row_axes = a->rank - batch_axes - depth_axes;
-    int column_axes = b->rank - batch_axes - depth_axes, rank = batch_axes + row_axes + column_axes;
+    int row_axes = a->rank - batch_axes - k_axes;
+    int column_axes = b->rank - batch_axes - k_axes, rank = batch_axes + row_axes + column_axes;
     assert(row_axes >= 0 && column_axes >= 0);
     ig_check_rank(g, rank);
-    check_contraction(g, a, b, batch_axes, depth_axes);
+    check_matmul(g, a, b, batch_axes, k_axes);
     uint64_t batch = axis_range(0, batch_axes), rows = axis_range(batch_axes, row_axes);
     uint64_t columns = axis_range(batch_axes, column_axes);
-    uint64_t depth = axis_range(a->rank - depth_axes, depth_axes);
+    uint64_t depth = axis_range(a->rank - k_axes, k_axes);
 
     axis_list left = {0};
     ig_extents extents = {.batch = pick(&left, a, batch, 0)};
     axis_list right = left;
-    extents.rows = pick(&left, a, rows, 0);
+    extents.m = pick(&left, a, rows, 0);
     axis_list result = left;
-    extents.columns = pick(&right, b, columns, 0);
+    extents.n = pick(&right, b, columns, 0);
     pick(&result, b, columns, row_axes);
-    extents.depth = pick(&left, a, depth, 0);
+    extents.k = pick(&left, a, depth, 0);
     pick(&right, a, depth, b->rank - a->rank);
 
     int64_t shape[IG_MAX_AXES];
@@ -107,15 +107,15 @@ static const ig_tensor *contract(ig_graph *g, const ig_tensor *a, const ig_tenso
     ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
     /* Matrix kernels do not take integers or float64. */
     ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
-                          ? ig_value_contract(g, x, y, extents, block)
-                          : ig_sum_products(g, x, y, extents);
+                          ? ig_value_matmul(g, x, y, extents, block)
+                          : ig_matmul_as_reduction(g, x, y, extents);
     return ig_wrap(g, value, rank, shape, result.axes);
 }
 
-const ig_tensor *ig_contract(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
-                             int depth_axes)
+const ig_tensor *ig_general_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
+                                   int batch_axes, int k_axes)
 {
-    return contract(g, a, b, batch_axes, depth_axes, (ig_work_block){0});
+    return matmul(g, a, b, batch_axes, k_axes, (ig_work_block){0});
 }
 
 /* `t` with leading axes of 1 up to `rank`, and a vector as a row or a column. */
@@ -173,7 +173,7 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
         }
     }
     if (!fits)
-        refuse_product(g, a, b);
+        refuse_matmul(g, a, b);
 
     axis_list left = {0}, right, made;
     append_axes(&left, batch);
@@ -186,7 +186,7 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
     append_axes(&left, IG_BIT(rank - 1));
     append_axes(&right, IG_BIT(rank - 2));
     const ig_tensor *product =
-        contract(g, select_axes(g, x, &left), select_axes(g, y, &right), batch_axes, 1, block);
+        matmul(g, select_axes(g, x, &left), select_axes(g, y, &right), batch_axes, 1, block);
 
     axis_list wanted = {0};
     for (int axis = 0; axis < rank; axis++) {

@@ -21,7 +21,7 @@ const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int
     if (t->count == 0)
         return empty(g, t->type, rank, shape);
     int old_places[IG_MAX_AXES], new_places[IG_MAX_AXES] = {0};
-    ig_order_places(t, old_places);
+    ig_order_axis_positions(t, old_places);
     for (int from = 0, to = 0, place = 0; from < t->rank || to < rank;) {
         int first_from = from, first_to = to;
         int64_t had = 1, has = 1;
@@ -49,7 +49,7 @@ const ig_tensor *ig_transpose(ig_graph *g, const ig_tensor *t, const int *permut
     int places[IG_MAX_AXES];
     int64_t shape[IG_MAX_AXES];
     uint8_t order[IG_MAX_AXES];
-    ig_order_places(t, places);
+    ig_order_axis_positions(t, places);
     for (int axis = 0; axis < t->rank; axis++) {
         shape[axis] = t->shape[permutation[axis]];
         order[places[permutation[axis]]] = (uint8_t)axis;
@@ -87,7 +87,7 @@ void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *ord
         places[axis] = place;
     }
     /* A gathered coordinate tells nothing: leave the axes that only it moves along in sequence. */
-    ig_order_places(t, source_places);
+    ig_order_axis_positions(t, source_places);
     for (int axis = 0; axis < t->rank; axis++) {
         const ig_tensor *gathered = how->coordinates[axis].gathered;
         for (int own = 0; gathered && own < gathered->rank; own++) {

@@ -157,7 +157,7 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
     }
 }
 
-void ig_gen_raise(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
+void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
 {
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {
         target t = aim(gen, tensor, piece, index, 4);

@@ -7,9 +7,8 @@
 /* The channels of a window, the width of a head and a block of weights: the model fixes these. */
 static bool has_literal_divisor(const ig_gen *gen, const ig_atom *atom)
 {
-    return !gen->is_parametric ||
-           (!(atom->vars & ~(IG_BIT(IG_VAR_DEPTH) | IG_BIT(IG_VAR_COLUMN))) && atom->n >= 8 &&
-            atom->n == ig_ceil_pow2(atom->n));
+    return !gen->has_dynamic_shapes || (!(atom->vars & ~(IG_BIT(IG_VAR_K) | IG_BIT(IG_VAR_N))) &&
+                                        atom->n >= 8 && atom->n == ig_ceil_pow2(atom->n));
 }
 
 /* Drivers turn a literal divisor into a multiplication; for a parameter we must. With
@@ -43,7 +42,7 @@ static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, i
 
 static int batched_var(const ig_group *group)
 {
-    return group->kind == IG_GROUP_ATTENTION ? IG_VAR_BATCH : IG_VAR_ROW;
+    return group->kind == IG_GROUP_ATTENTION ? IG_VAR_BATCH : IG_VAR_M;
 }
 
 static bool is_digit_of(const ig_atom *atom, int var)
@@ -63,7 +62,7 @@ void ig_gen_find_batch_radix(ig_gen *gen)
 {
     const ig_group *group = gen->group;
     /* A map would pay for the division with every element. */
-    if (!gen->is_parametric || group->extents[IG_VAR_DEPTH] == 1)
+    if (!gen->has_dynamic_shapes || group->extents[IG_VAR_K] == 1)
         return;
     int64_t radix = 0;
     for (int i = 0; i < group->expr_count; i++)

@@ -15,7 +15,8 @@ ig_key ig_heads_key(const ig_heads *heads);
  * reaches the total through its weight, whatever it does to the maximum. */
 kir_val ig_softmax_weight(kir_builder *b, kir_val x, kir_val maximum);
 /* The largest of these floats, over the team as well. */
-kir_val ig_gen_maximum(ig_gen *gen, ig_team team, kir_val first, const kir_val *others, int count);
+kir_val ig_gen_maximum(ig_gen *gen, ig_thread_group thread_group, kir_val first,
+                       const kir_val *others, int count);
 /* The score of each lane of `point`, or -inf past the last key. */
 void ig_gen_scores(ig_point *point, const kir_val *dots, kir_val *scores);
 

@@ -13,7 +13,7 @@ enum {
     MAX_HELD = 64, /* scores, or results, for each thread */
     MAX_SHARE = 8, /* vectors of the keys, or of the values, for each thread */
     MAX_QUERY_SHARE = 16,
-    MAX_ROW_UNITS = 2
+    MAX_ROW_ATOMS = 2
 };
 
 /* A weight is then at most 245, far inside float16. */
@@ -21,8 +21,8 @@ static const float max_lag = 5.5F;
 
 typedef struct schedule {
     ig_heads heads;
-    int down, across, row_units; /* subgroups along the rows and the keys; units for each */
-    int rows, keys, threads, team;
+    int down, across, row_atoms; /* subgroups along the rows and the keys; units for each */
+    int rows, keys, threads, thread_group;
     int pitch;       /* of the scores, which come first in shared memory */
     int shared_size; /* its last vector tells when the sums must leave */
 } schedule;
@@ -35,30 +35,30 @@ static int count_chunks(const schedule *s)
 static int count_registers(const schedule *s)
 {
     const ig_heads *h = &s->heads;
-    int queries = s->row_units * h->q.unit.rows * h->q.depth / 2 / h->q.unit.threads;
+    int queries = s->row_atoms * h->q.atom.m * h->q.k / 2 / h->q.atom.threads;
     int staged = 4 * (ig_operand_share(&h->k, s->threads) + ig_operand_share(&h->v, s->threads));
-    return queries + staged + (h->v.outer + (1 + count_chunks(s)) * s->keys) / s->team + 40;
+    return queries + staged + (h->v.outer + (1 + count_chunks(s)) * s->keys) / s->thread_group + 40;
 }
 
 /* Fills in what follows from the sizes. False if the device cannot hold them. */
 static bool complete(const ig_gen *gen, schedule *s)
 {
     ig_heads *h = &s->heads;
-    ig_unit unit = h->q.unit;
-    s->rows = s->down * s->row_units * unit.rows;
-    s->threads = s->down * s->across * unit.threads;
-    s->team = s->threads / s->rows;
+    ig_mma_atom atom = h->q.atom;
+    s->rows = s->down * s->row_atoms * atom.m;
+    s->threads = s->down * s->across * atom.threads;
+    s->thread_group = s->threads / s->rows;
     h->q.outer = s->rows;
-    h->k.outer = h->v.depth = s->keys;
-    h->q.depth = h->k.depth = (int)ig_round_up(gen->nominal[IG_VAR_DEPTH], unit.depth);
-    h->v.outer = (int)ig_round_up(gen->nominal[IG_VAR_COLUMN], (int64_t)s->across * unit.columns);
+    h->k.outer = h->v.k = s->keys;
+    h->q.k = h->k.k = (int)ig_round_up(gen->nominal[IG_VAR_K], atom.k);
+    h->v.outer = (int)ig_round_up(gen->nominal[IG_VAR_N], (int64_t)s->across * atom.n);
     s->pitch = s->keys / 4 | 1;
     h->k.start = s->rows * s->pitch;
     h->v.start = h->k.start + ig_operand_size(&h->k);
     s->shared_size = (int)ig_max(h->v.start + ig_operand_size(&h->v), ig_operand_size(&h->q)) + 1;
-    return s->team >= 1 && s->keys % (s->team * unit.depth) == 0 &&
-           s->keys % (s->across * unit.columns) == 0 &&
-           count_chunks(s) * s->keys <= MAX_HELD * s->team &&
+    return s->thread_group >= 1 && s->keys % (s->thread_group * atom.k) == 0 &&
+           s->keys % (s->across * atom.n) == 0 &&
+           count_chunks(s) * s->keys <= MAX_HELD * s->thread_group &&
            ig_operand_share(&h->q, s->threads) <= MAX_QUERY_SHARE &&
            ig_operand_share(&h->k, s->threads) <= MAX_SHARE &&
            ig_operand_share(&h->v, s->threads) <= MAX_SHARE &&
@@ -71,14 +71,15 @@ static bool complete(const ig_gen *gen, schedule *s)
 static double estimate(const ig_gen *gen, const schedule *s)
 {
     double groups =
-        (double)(gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_ROW], s->rows));
-    double each = ceil(groups / gen->limits->cores), head = s->heads.k.depth + s->heads.v.outer;
+        (double)(gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_M], s->rows));
+    double each = ceil(groups / gen->limits->cores), head = s->heads.k.k + s->heads.v.outer;
     double blocks = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], s->keys) + 1;
     double resident = fmin(fmin(each, floor((double)gen->limits->max_shared_bytes /
                                             (IG_VECTOR_BYTES * s->shared_size))),
                            floor((double)IG_CORE_REGISTERS / (s->threads * count_registers(s))));
     double bytes = s->keys * (2 * head * (s->down + 2) + s->rows * (14.0 + 2 * s->across));
-    double serial = 400 + 16.0 * s->keys / s->team + head * s->keys * s->row_units / s->across / 32;
+    double serial =
+        400 + 16.0 * s->keys / s->thread_group + head * s->keys * s->row_atoms / s->across / 32;
     return blocks * (each * bytes / 128 + ceil(each / resident) * serial);
 }
 
@@ -86,19 +87,20 @@ static double estimate(const ig_gen *gen, const schedule *s)
 static int try_schedules(const ig_gen *gen, ig_choice *choice, schedule s)
 {
     int count = 0;
-    for (int digits = 0; digits < 8 * MAX_ROW_UNITS * 3 * 4; digits++) {
+    for (int digits = 0; digits < 8 * MAX_ROW_ATOMS * 3 * 4; digits++) {
         s.down = 1 + digits % 8;
-        s.row_units = 1 + digits / 8 % MAX_ROW_UNITS;
-        s.across = 1 << digits / (8 * MAX_ROW_UNITS) % 3;
-        s.keys = 16 << digits / (8 * MAX_ROW_UNITS * 3);
+        s.row_atoms = 1 + digits / 8 % MAX_ROW_ATOMS;
+        s.across = 1 << digits / (8 * MAX_ROW_ATOMS) % 3;
+        s.keys = 16 << digits / (8 * MAX_ROW_ATOMS * 3);
         if (!complete(gen, &s))
             continue;
         count++;
         if (!choice)
             break;
-        ig_offer(choice, &s, estimate(gen, &s),
-                 (1 + count_chunks(&s)) * s.keys / s.team +
-                     s.row_units * s.keys / s.across * (s.heads.k.depth + s.heads.v.outer) / 64);
+        ig_offer_schedule(choice, &s, estimate(gen, &s),
+                          (1 + count_chunks(&s)) * s.keys / s.thread_group +
+                              s.row_atoms * s.keys / s.across * (s.heads.k.k + s.heads.v.outer) /
+                                  64);
     }
     return count;
 }
@@ -111,18 +113,18 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
 typedef struct attender {
     ig_gen *gen;
     schedule s;
-    ig_unit unit;
+    ig_mma_atom atom;
     kir_shared array;
     kir_val firsts[IG_VAR_GATHERED];
 
     /* The subgroup's part. Its units of keys and of columns alternate with the others'. */
-    kir_val first_row, first_unit;
+    kir_val first_row, first_atom;
     kir_val *queries; /* by step along the depth, then by unit */
     kir_var *sums;    /* by unit of columns, then of rows */
 
     /* The thread's part of its row: whole units of the keys, so that it can write their weights
      * over their scores. */
-    ig_team team;
+    ig_thread_group thread_group;
     kir_val row, member;
     ig_point *query;
     kir_var maximum, total, results[MAX_HELD];
@@ -131,34 +133,34 @@ typedef struct attender {
 
 /* ---- The subgroup's products ---- */
 
-static kir_val load_unit(const attender *a, kir_type type, const ig_operand *o, kir_val outer,
+static kir_val load_atom(const attender *a, kir_type type, const ig_operand *o, kir_val outer,
                          int depth)
 {
     kir_builder *b = a->gen->b;
-    uint32_t lanes = (uint32_t)a->unit.lanes;
-    kir_val slot = o->is_along_depth
-                       ? ig_operand_slot(b, o, outer, kir_word(b, (uint32_t)depth / lanes))
+    uint32_t elements = (uint32_t)a->atom.vector_width;
+    kir_val slot = o->is_along_k
+                       ? ig_operand_slot(b, o, outer, kir_word(b, (uint32_t)depth / elements))
                        : ig_operand_slot(b, o, kir_word(b, (uint32_t)depth),
-                                         kir_opk(b, KIR_UDIV, outer, lanes));
+                                         kir_opk(b, KIR_UDIV, outer, elements));
     return kir_matrix_load(b, type, a->array, slot, (uint32_t)ig_operand_pitch(o),
-                           o->is_along_depth == (type == KIR_MATRIX_B));
+                           o->is_along_k == (type == KIR_MATRIX_B));
 }
 
-static kir_val unit_row(const attender *a, int i)
+static kir_val atom_row(const attender *a, int i)
 {
-    return kir_opk(a->gen->b, KIR_ADD, a->first_row, (uint32_t)(i * a->unit.rows));
+    return kir_opk(a->gen->b, KIR_ADD, a->first_row, (uint32_t)(i * a->atom.m));
 }
 
-static kir_val unit_column(const attender *a, int j)
+static kir_val atom_column(const attender *a, int j)
 {
     kir_builder *b = a->gen->b;
-    return kir_opk(b, KIR_MUL, kir_opk(b, KIR_ADD, a->first_unit, (uint32_t)(j * a->s.across)),
-                   (uint32_t)a->unit.columns);
+    return kir_opk(b, KIR_MUL, kir_opk(b, KIR_ADD, a->first_atom, (uint32_t)(j * a->s.across)),
+                   (uint32_t)a->atom.n);
 }
 
-static int count_units(const attender *a, int columns)
+static int count_atoms(const attender *a, int columns)
 {
-    return columns / a->s.across / a->unit.columns;
+    return columns / a->s.across / a->atom.n;
 }
 
 static kir_val score_slot(const attender *a, kir_val row, kir_val key)
@@ -167,9 +169,9 @@ static kir_val score_slot(const attender *a, kir_val row, kir_val key)
     return kir_mad(b, row, (uint32_t)a->s.pitch, kir_opk(b, KIR_UDIV, key, 4));
 }
 
-static void spill(const attender *a, int i, int j, kir_val sum)
+static void stage_accumulator(const attender *a, int i, int j, kir_val sum)
 {
-    kir_matrix_store(a->gen->b, a->array, score_slot(a, unit_row(a, i), unit_column(a, j)),
+    kir_matrix_store(a->gen->b, a->array, score_slot(a, atom_row(a, i), atom_column(a, j)),
                      (uint32_t)a->s.pitch, sum);
 }
 
@@ -177,35 +179,34 @@ static void multiply_keys(const attender *a)
 {
     kir_builder *b = a->gen->b;
     const ig_operand *k = &a->s.heads.k;
-    int count = count_units(a, a->s.keys) * a->s.row_units, units = a->s.row_units;
+    int count = count_atoms(a, a->s.keys) * a->s.row_atoms, atoms = a->s.row_atoms;
     kir_val *dots = IG_NEW(a->gen->arena, kir_val, count), keys = {0};
-    for (int step = 0; step < k->depth / a->unit.depth; step++) {
+    for (int step = 0; step < k->k / a->atom.k; step++) {
         for (int at = 0; at < count; at++) {
-            if (at % units == 0)
-                keys =
-                    load_unit(a, KIR_MATRIX_B, k, unit_column(a, at / units), step * a->unit.depth);
-            dots[at] = kir_matrix_mul_add(b, a->queries[step * units + at % units], keys,
+            if (at % atoms == 0)
+                keys = load_atom(a, KIR_MATRIX_B, k, atom_column(a, at / atoms), step * a->atom.k);
+            dots[at] = kir_matrix_mul_add(b, a->queries[step * atoms + at % atoms], keys,
                                           step ? dots[at] : kir_zero(b, KIR_MATRIX_SUM));
         }
     }
     for (int at = 0; at < count; at++)
-        spill(a, at % units, at / units, dots[at]);
+        stage_accumulator(a, at % atoms, at / atoms, dots[at]);
 }
 
 static void multiply_values(const attender *a)
 {
     kir_builder *b = a->gen->b;
     const ig_operand *v = &a->s.heads.v;
-    for (int key = 0; key < a->s.keys; key += a->unit.depth) {
-        kir_val weights[MAX_ROW_UNITS];
-        for (int i = 0; i < a->s.row_units; i++)
+    for (int key = 0; key < a->s.keys; key += a->atom.k) {
+        kir_val weights[MAX_ROW_ATOMS];
+        for (int i = 0; i < a->s.row_atoms; i++)
             weights[i] = kir_matrix_load(b, KIR_MATRIX_A, a->array,
-                                         score_slot(a, unit_row(a, i), kir_word(b, (uint32_t)key)),
+                                         score_slot(a, atom_row(a, i), kir_word(b, (uint32_t)key)),
                                          (uint32_t)a->s.pitch, false);
-        for (int j = 0; j < count_units(a, v->outer); j++) {
-            kir_val values = load_unit(a, KIR_MATRIX_B, v, unit_column(a, j), key);
-            for (int i = 0; i < a->s.row_units; i++) {
-                kir_var sum = a->sums[j * a->s.row_units + i];
+        for (int j = 0; j < count_atoms(a, v->outer); j++) {
+            kir_val values = load_atom(a, KIR_MATRIX_B, v, atom_column(a, j), key);
+            for (int i = 0; i < a->s.row_atoms; i++) {
+                kir_var sum = a->sums[j * a->s.row_atoms + i];
                 kir_set(b, sum, kir_matrix_mul_add(b, weights[i], values, kir_get(b, sum)));
             }
         }
@@ -216,15 +217,15 @@ static void multiply_values(const attender *a)
 
 static int count_held(const attender *a)
 {
-    return a->s.keys / a->s.team;
+    return a->s.keys / a->s.thread_group;
 }
 
 /* Where the thread's element `i` is in the row. */
 static kir_val held_place(const attender *a, int i)
 {
-    int unit = a->unit.depth;
-    return kir_mad(a->gen->b, a->member, (uint32_t)unit,
-                   kir_word(a->gen->b, (uint32_t)(i / unit * unit * a->s.team + i % unit)));
+    int atom = a->atom.k;
+    return kir_mad(a->gen->b, a->member, (uint32_t)atom,
+                   kir_word(a->gen->b, (uint32_t)(i / atom * atom * a->s.thread_group + i % atom)));
 }
 
 static void read_row(const attender *a, kir_val *floats)
@@ -236,11 +237,12 @@ static void read_row(const attender *a, kir_val *floats)
 static void write_weights(const attender *a, const kir_val *weights)
 {
     kir_builder *b = a->gen->b;
-    for (int i = 0; i < count_held(a); i += a->unit.lanes) {
-        kir_val unit = score_slot(a, a->row, held_place(a, i - i % a->unit.depth));
-        kir_shared_store(b, a->array,
-                         kir_opk(b, KIR_ADD, unit, (uint32_t)(i % a->unit.depth / a->unit.lanes)),
-                         ig_operand_pack(b, &a->s.heads.q, weights + i));
+    for (int i = 0; i < count_held(a); i += a->atom.vector_width) {
+        kir_val atom = score_slot(a, a->row, held_place(a, i - i % a->atom.k));
+        kir_shared_store(
+            b, a->array,
+            kir_opk(b, KIR_ADD, atom, (uint32_t)(i % a->atom.k / a->atom.vector_width)),
+            ig_operand_pack(b, &a->s.heads.q, weights + i));
     }
 }
 
@@ -248,14 +250,14 @@ static void write_weights(const attender *a, const kir_val *weights)
 static void flush(const attender *a, kir_val factor)
 {
     kir_builder *b = a->gen->b;
-    int units = count_units(a, a->s.keys) * a->s.row_units;
-    int all = count_units(a, a->s.heads.v.outer) * a->s.row_units;
+    int atoms = count_atoms(a, a->s.keys) * a->s.row_atoms;
+    int all = count_atoms(a, a->s.heads.v.outer) * a->s.row_atoms;
     for (int chunk = 0; chunk < count_chunks(&a->s); chunk++) {
         kir_barrier(b);
-        for (int at = 0; at < units && chunk * units + at < all; at++) {
-            spill(a, at % a->s.row_units, at / a->s.row_units,
-                  kir_get(b, a->sums[chunk * units + at]));
-            kir_set(b, a->sums[chunk * units + at], kir_zero(b, KIR_MATRIX_SUM));
+        for (int at = 0; at < atoms && chunk * atoms + at < all; at++) {
+            stage_accumulator(a, at % a->s.row_atoms, at / a->s.row_atoms,
+                              kir_get(b, a->sums[chunk * atoms + at]));
+            kir_set(b, a->sums[chunk * atoms + at], kir_zero(b, KIR_MATRIX_SUM));
         }
         kir_barrier(b);
         kir_val sums[MAX_HELD] = {{0}};
@@ -281,7 +283,7 @@ static void weigh(const attender *a, kir_val first_key, kir_val *scores)
 {
     kir_builder *b = a->gen->b;
     kir_val before = kir_get(b, a->maximum);
-    kir_val latest = ig_gen_maximum(a->gen, a->team, before, scores, count_held(a));
+    kir_val latest = ig_gen_maximum(a->gen, a->thread_group, before, scores, count_held(a));
     kir_val moves = kir_op2(b, KIR_FLT, kir_opf(b, KIR_FADD, before, max_lag), latest);
     kir_val maximum = kir_select(b, moves, latest, before);
     kir_val scales = kir_and(b, moves, kir_op2(b, KIR_FLT, kir_float(b, -INFINITY), before));
@@ -338,12 +340,12 @@ static void attend_to_block(attender *a, kir_val key)
     const ig_heads *h = &a->s.heads;
     kir_val next = kir_opk(b, KIR_ADD, key, (uint32_t)a->s.keys);
     kir_val dots[MAX_HELD] = {{0}}, scores[MAX_HELD] = {{0}};
-    ig_point *points[MAX_HELD / IG_MAX_LANES] = {0};
+    ig_point *points[MAX_HELD / IG_MAX_VECTOR_WIDTH] = {0};
     commit(a, &h->k, a->next_keys);
     fetch(a, &h->k, next, a->next_keys);
-    for (int i = 0; i < count_held(a) / IG_MAX_LANES; i++) {
-        kir_val at = kir_add(b, key, held_place(a, i * IG_MAX_LANES));
-        points[i] = ig_point_within(a->query, IG_VAR_KEY, IG_MAX_LANES, at,
+    for (int i = 0; i < count_held(a) / IG_MAX_VECTOR_WIDTH; i++) {
+        kir_val at = kir_add(b, key, held_place(a, i * IG_MAX_VECTOR_WIDTH));
+        points[i] = ig_point_within(a->query, IG_VAR_KEY, IG_MAX_VECTOR_WIDTH, at,
                                     ig_gen_in_range(gen, IG_VAR_KEY, at, a->s.keys));
         ig_point_preload(points[i], gen->group->score);
     }
@@ -353,8 +355,8 @@ static void attend_to_block(attender *a, kir_val key)
     multiply_keys(a);
     kir_barrier(b);
     read_row(a, dots);
-    for (int i = 0; i < count_held(a); i += IG_MAX_LANES)
-        ig_gen_scores(points[i / IG_MAX_LANES], dots + i, scores + i);
+    for (int i = 0; i < count_held(a); i += IG_MAX_VECTOR_WIDTH)
+        ig_gen_scores(points[i / IG_MAX_VECTOR_WIDTH], dots + i, scores + i);
     weigh(a, key, scores);
     multiply_values(a);
 }
@@ -371,11 +373,11 @@ static void load_queries(attender *a)
     KIR_IF (b, kir_opk(b, KIR_EQ, kir_thread_index(b), 0))
         set_signal(a, kir_word(b, UINT32_MAX));
     kir_barrier(b);
-    int units = a->s.row_units, count = h->q.depth / a->unit.depth * units;
+    int atoms = a->s.row_atoms, count = h->q.k / a->atom.k * atoms;
     a->queries = IG_NEW(a->gen->arena, kir_val, count);
     for (int i = 0; i < count; i++)
         a->queries[i] =
-            load_unit(a, KIR_MATRIX_A, &h->q, unit_row(a, i % units), i / units * a->unit.depth);
+            load_atom(a, KIR_MATRIX_A, &h->q, atom_row(a, i % atoms), i / atoms * a->atom.k);
     if (ig_operand_size(&h->q) > h->k.start)
         kir_barrier(b);
 }
@@ -387,21 +389,22 @@ static kir_val start(attender *a)
     kir_builder *b = gen->b;
     const schedule *s = &a->s;
     a->array = kir_shared_array(b, 4, (uint32_t)s->shared_size);
-    a->firsts[IG_VAR_COLUMN] = a->firsts[IG_VAR_DEPTH] = kir_word(b, 0);
-    ig_gen_grid(gen, 2, (int[]){IG_VAR_ROW, IG_VAR_BATCH}, (int64_t[]){s->rows, 1}, a->firsts);
+    a->firsts[IG_VAR_N] = a->firsts[IG_VAR_K] = kir_word(b, 0);
+    ig_gen_grid(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){s->rows, 1}, a->firsts);
     kir_val subgroup = kir_subgroup_index(b), thread = kir_thread_index(b);
-    a->first_unit = kir_opk(b, KIR_UMOD, subgroup, (uint32_t)s->across);
+    a->first_atom = kir_opk(b, KIR_UMOD, subgroup, (uint32_t)s->across);
     a->first_row = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, subgroup, (uint32_t)s->across),
-                           (uint32_t)(s->row_units * a->unit.rows));
+                           (uint32_t)(s->row_atoms * a->atom.m));
     /* Neighbouring threads take neighbouring rows, which lie in different banks. */
-    a->team = (ig_team){a->unit.threads / s->team, s->team};
-    uint32_t stride = (uint32_t)a->team.stride;
+    a->thread_group = (ig_thread_group){a->atom.threads / s->thread_group, s->thread_group};
+    uint32_t stride = (uint32_t)a->thread_group.stride;
     a->row = kir_mad(b, subgroup, stride, kir_opk(b, KIR_UMOD, thread, stride));
-    a->member = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, stride), (uint32_t)s->team);
+    a->member =
+        kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, stride), (uint32_t)s->thread_group);
 
-    int units = count_units(a, s->heads.v.outer) * s->row_units;
-    a->sums = IG_NEW(gen->arena, kir_var, units);
-    for (int i = 0; i < units; i++)
+    int atoms = count_atoms(a, s->heads.v.outer) * s->row_atoms;
+    a->sums = IG_NEW(gen->arena, kir_var, atoms);
+    for (int i = 0; i < atoms; i++)
         a->sums[i] = kir_local(b, kir_zero(b, KIR_MATRIX_SUM));
     for (int i = 0; i < count_chunks(s) * count_held(a); i++)
         a->results[i] = kir_local(b, kir_float(b, 0));
@@ -411,9 +414,9 @@ static kir_val start(attender *a)
     }
     a->maximum = kir_local(b, kir_float(b, -INFINITY));
     a->total = kir_local(b, kir_float(b, 0));
-    a->query = ig_point_create(gen, IG_VAR_ROW, 1, IG_VAR_KEY);
+    a->query = ig_point_create(gen, IG_VAR_M, 1, IG_VAR_KEY);
     a->query->vars[IG_VAR_BATCH] = a->firsts[IG_VAR_BATCH];
-    return ig_point_clamp(a->query, IG_VAR_ROW, kir_add(b, a->firsts[IG_VAR_ROW], a->row), s->rows);
+    return ig_point_clamp(a->query, IG_VAR_M, kir_add(b, a->firsts[IG_VAR_M], a->row), s->rows);
 }
 
 static void store_results(const attender *a, kir_val has_row)
@@ -421,25 +424,25 @@ static void store_results(const attender *a, kir_val has_row)
     kir_builder *b = a->gen->b;
     flush(a, kir_float(b, 1));
     ig_reg total = {.low = kir_get(b, a->total)};
-    ig_gen_combine(a->gen, a->team, IG_OP_ADD, INGOT_FLOAT32, &total, 1);
-    for (int i = 0; i < count_chunks(&a->s) * count_held(a); i += IG_MAX_LANES) {
-        kir_val sums[IG_MAX_LANES];
-        for (int lane = 0; lane < IG_MAX_LANES; lane++)
-            sums[lane] = kir_get(b, a->results[i + lane]);
-        ig_finish_attention(a->query, held_place(a, i), IG_MAX_LANES, sums,
+    ig_gen_combine(a->gen, a->thread_group, IG_OP_ADD, INGOT_FLOAT32, &total, 1);
+    for (int i = 0; i < count_chunks(&a->s) * count_held(a); i += IG_MAX_VECTOR_WIDTH) {
+        kir_val sums[IG_MAX_VECTOR_WIDTH];
+        for (int element = 0; element < IG_MAX_VECTOR_WIDTH; element++)
+            sums[element] = kir_get(b, a->results[i + element]);
+        ig_finish_attention(a->query, held_place(a, i), IG_MAX_VECTOR_WIDTH, sums,
                             (ig_softmax_state){kir_get(b, a->maximum), total.low}, has_row);
     }
 }
 
 bool ig_gen_attention_in_matrices(ig_gen *gen, const ig_heads *heads)
 {
-    attender a = {gen, {.heads = *heads}, .unit = heads->q.unit};
-    if (!a.unit.is_matrix || gen->nominal[IG_VAR_DEPTH] > MAX_HEAD ||
-        gen->nominal[IG_VAR_COLUMN] > MAX_HEAD || try_schedules(gen, NULL, a.s) == 0)
+    attender a = {gen, {.heads = *heads}, .atom = heads->q.atom};
+    if (!a.atom.is_matrix || gen->nominal[IG_VAR_K] > MAX_HEAD ||
+        gen->nominal[IG_VAR_N] > MAX_HEAD || try_schedules(gen, NULL, a.s) == 0)
         return false;
     ig_gen_choose(gen, list_schedules, ig_heads_key(heads), &a.s, sizeof a.s);
     const schedule *s = &a.s;
-    ig_gen_start(gen, ig_tiling_config(&(ig_tiling){a.unit, s->down, s->across, .splits = 1}));
+    ig_gen_start(gen, ig_tiling_config(&(ig_tiling){a.atom, s->down, s->across, .owners_k = 1}));
     gen->launch->schedule = ig_format(gen->arena, "matrices %dx%d, %dx%d workers", s->rows, s->keys,
                                       s->down, s->across);
     kir_builder *b = gen->b;

@@ -6,43 +6,46 @@
 
 #include "kernels/attention.h"
 
-enum { LANES = IG_MAX_LANES, MAX_QUERIES = 2, MAX_TEAM = 32, MAX_KEYS = 8 };
+enum { ELEMENTS = IG_MAX_VECTOR_WIDTH, MAX_QUERIES = 2, MAX_THREAD_GROUP = 32, MAX_KEYS = 8 };
 
 typedef struct schedule {
-    int threads, team;
+    int threads, thread_group;
     int keys; /* for each team in each trip */
 } schedule;
 
 /* The teams that can merge by shuffles. */
 static int count_neighbours(const ig_gen *gen, const schedule *s)
 {
-    return (int)ig_max(gen->limits->subgroup_size / (uint32_t)s->team, 1);
+    return (int)ig_max(gen->limits->subgroup_size / (uint32_t)s->thread_group, 1);
 }
 
 /* A merged softmax in shared memory: its sums, then its maximum and its total. */
 static int slot_vectors(const schedule *s)
 {
-    return s->team * LANES / 4 + 1;
+    return s->thread_group * ELEMENTS / 4 + 1;
 }
 
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
 {
     schedule s = *(const schedule *)common;
     const ig_limits *limits = gen->limits;
-    double groups = (double)(gen->nominal[IG_VAR_BATCH] * gen->nominal[IG_VAR_ROW]);
-    for (s.threads = (int)ig_max(64, (int64_t)4 * s.team);
+    double groups = (double)(gen->nominal[IG_VAR_BATCH] * gen->nominal[IG_VAR_M]);
+    for (s.threads = (int)ig_max(64, (int64_t)4 * s.thread_group);
          (uint32_t)s.threads <= limits->max_invocations; s.threads *= 2) {
-        int teams = s.threads / s.team, slots = teams / count_neighbours(gen, &s);
-        uint32_t bytes =
-            (uint32_t)(slots * slot_vectors(&s) * IG_VECTOR_BYTES) +
-            ig_combine_bytes((uint32_t)s.threads, limits->subgroup_size, (ig_team){1, s.team});
+        int thread_groups = s.threads / s.thread_group,
+            slots = thread_groups / count_neighbours(gen, &s);
+        uint32_t bytes = (uint32_t)(slots * slot_vectors(&s) * IG_VECTOR_BYTES) +
+                         ig_combine_bytes((uint32_t)s.threads, limits->subgroup_size,
+                                          (ig_thread_group){1, s.thread_group});
         for (s.keys = 1;
              s.keys <= MAX_KEYS && s.keys * s.threads <= 4096 && bytes <= limits->max_shared_bytes;
              s.keys *= 2) {
-            double trips = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], (int64_t)teams * s.keys);
-            double issue = (60.0 * s.keys * trips + 100) * fmax(s.threads / 128.0, 2);
-            ig_offer(choice, &s, ceil(groups / limits->cores) * issue + 800 * trips + 20.0 * slots,
-                     4 * s.keys + slots);
+            double iterations =
+                (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], (int64_t)thread_groups * s.keys);
+            double issue = (60.0 * s.keys * iterations + 100) * fmax(s.threads / 128.0, 2);
+            ig_offer_schedule(
+                choice, &s, ceil(groups / limits->cores) * issue + 800 * iterations + 20.0 * slots,
+                4 * s.keys + slots);
         }
     }
 }
@@ -52,62 +55,63 @@ typedef struct reader {
     schedule s;
     ig_heads heads;
     ig_point *query;
-    kir_val first_lane, team;
-    kir_val q[LANES];
-    kir_var maximum, total, sums[LANES];
+    kir_val first_element, thread_group;
+    kir_val q[ELEMENTS];
+    kir_var maximum, total, sums[ELEMENTS];
 } reader;
 
-static void read_vector(const reader *r, const ig_operand *o, kir_val key, kir_val *lanes)
+static void read_vector(const reader *r, const ig_operand *o, kir_val key, kir_val *elements)
 {
     const kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = r->query->vars[IG_VAR_BATCH],
-                                         [IG_VAR_ROW] = r->query->vars[IG_VAR_ROW],
-                                         [IG_VAR_COLUMN] = r->first_lane,
-                                         [IG_VAR_DEPTH] = r->first_lane,
+                                         [IG_VAR_M] = r->query->vars[IG_VAR_M],
+                                         [IG_VAR_N] = r->first_element,
+                                         [IG_VAR_K] = r->first_element,
                                          [IG_VAR_KEY] = key};
-    ig_operand_load(r->gen, o, at, LANES, kir_bool(r->gen->b, true), lanes);
+    ig_operand_load(r->gen, o, at, ELEMENTS, kir_bool(r->gen->b, true), elements);
 }
 
-static void weigh_values(const reader *r, const kir_val *scores, kir_val values[][LANES])
+static void weigh_values(const reader *r, const kir_val *scores, kir_val values[][ELEMENTS])
 {
     kir_builder *b = r->gen->b;
-    kir_val before = kir_get(b, r->maximum), sums[LANES];
-    kir_val maximum = ig_gen_maximum(r->gen, (ig_team){1, 1}, before, scores, r->s.keys);
+    kir_val before = kir_get(b, r->maximum), sums[ELEMENTS];
+    kir_val maximum = ig_gen_maximum(r->gen, (ig_thread_group){1, 1}, before, scores, r->s.keys);
     kir_val factor = ig_softmax_weight(b, before, maximum);
     kir_val total = kir_op2(b, KIR_FMUL, kir_get(b, r->total), factor);
-    for (int lane = 0; lane < LANES; lane++)
-        sums[lane] = kir_op2(b, KIR_FMUL, kir_get(b, r->sums[lane]), factor);
+    for (int element = 0; element < ELEMENTS; element++)
+        sums[element] = kir_op2(b, KIR_FMUL, kir_get(b, r->sums[element]), factor);
     for (int i = 0; i < r->s.keys; i++) {
         kir_val weight = ig_softmax_weight(b, scores[i], maximum);
         total = kir_op2(b, KIR_FADD, total, weight);
-        for (int lane = 0; lane < LANES; lane++)
-            sums[lane] = kir_op3(b, KIR_FMA, weight, values[i][lane], sums[lane]);
+        for (int element = 0; element < ELEMENTS; element++)
+            sums[element] = kir_op3(b, KIR_FMA, weight, values[i][element], sums[element]);
     }
     kir_set(b, r->maximum, maximum);
     kir_set(b, r->total, total);
-    for (int lane = 0; lane < LANES; lane++)
-        kir_set(b, r->sums[lane], sums[lane]);
+    for (int element = 0; element < ELEMENTS; element++)
+        kir_set(b, r->sums[element], sums[element]);
 }
 
 static void attend_to_keys(const reader *r, kir_val first)
 {
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
-    kir_val keys[MAX_KEYS][LANES], values[MAX_KEYS][LANES], scores[MAX_KEYS];
+    kir_val keys[MAX_KEYS][ELEMENTS], values[MAX_KEYS][ELEMENTS], scores[MAX_KEYS];
     ig_point *points[MAX_KEYS];
     ig_reg dots[MAX_KEYS] = {0};
     for (int i = 0; i < r->s.keys; i++) {
-        kir_val key = kir_opk(b, KIR_ADD, kir_add(b, first, r->team),
-                              (uint32_t)(i * r->s.threads / r->s.team));
+        kir_val key = kir_opk(b, KIR_ADD, kir_add(b, first, r->thread_group),
+                              (uint32_t)(i * r->s.threads / r->s.thread_group));
         read_vector(r, &r->heads.k, key, keys[i]);
         read_vector(r, &r->heads.v, key, values[i]);
         points[i] = ig_point_within(r->query, IG_VAR_KEY, 1, key,
                                     ig_gen_in_range(gen, IG_VAR_KEY, key, r->heads.k.outer));
         ig_point_preload(points[i], gen->group->score);
         dots[i].low = kir_op2(b, KIR_FMUL, r->q[0], keys[i][0]);
-        for (int lane = 1; lane < LANES; lane++)
-            dots[i].low = kir_op3(b, KIR_FMA, r->q[lane], keys[i][lane], dots[i].low);
+        for (int element = 1; element < ELEMENTS; element++)
+            dots[i].low = kir_op3(b, KIR_FMA, r->q[element], keys[i][element], dots[i].low);
     }
-    ig_gen_combine(gen, (ig_team){1, r->s.team}, IG_OP_ADD, INGOT_FLOAT32, dots, r->s.keys);
+    ig_gen_combine(gen, (ig_thread_group){1, r->s.thread_group}, IG_OP_ADD, INGOT_FLOAT32, dots,
+                   r->s.keys);
     for (int i = 0; i < r->s.keys; i++)
         ig_gen_scores(points[i], &dots[i].low, &scores[i]);
     weigh_values(r, scores, values);
@@ -117,25 +121,26 @@ static void attend_to_keys(const reader *r, kir_val first)
 static void publish(const reader *r, kir_shared array)
 {
     kir_builder *b = r->gen->b;
-    ig_team neighbours = {r->s.team, count_neighbours(r->gen, &r->s)};
+    ig_thread_group neighbours = {r->s.thread_group, count_neighbours(r->gen, &r->s)};
     kir_val own = kir_get(b, r->maximum),
             maximum = ig_gen_maximum(r->gen, neighbours, own, NULL, 0);
-    kir_val factor = ig_softmax_weight(b, own, maximum), sums[LANES];
-    ig_reg parts[LANES + 1] = {0};
-    for (int i = 0; i <= LANES; i++)
-        parts[i].low = kir_op2(b, KIR_FMUL, kir_get(b, i < LANES ? r->sums[i] : r->total), factor);
-    ig_gen_combine(r->gen, neighbours, IG_OP_ADD, INGOT_FLOAT32, parts, LANES + 1);
-    for (int lane = 0; lane < LANES; lane++)
-        sums[lane] = parts[lane].low;
+    kir_val factor = ig_softmax_weight(b, own, maximum), sums[ELEMENTS];
+    ig_reg parts[ELEMENTS + 1] = {0};
+    for (int i = 0; i <= ELEMENTS; i++)
+        parts[i].low =
+            kir_op2(b, KIR_FMUL, kir_get(b, i < ELEMENTS ? r->sums[i] : r->total), factor);
+    ig_gen_combine(r->gen, neighbours, IG_OP_ADD, INGOT_FLOAT32, parts, ELEMENTS + 1);
+    for (int element = 0; element < ELEMENTS; element++)
+        sums[element] = parts[element].low;
     uint32_t count = (uint32_t)neighbours.count, size = (uint32_t)slot_vectors(&r->s);
-    kir_val slot = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, r->team, count), size);
-    KIR_IF (b, kir_opk(b, KIR_EQ, kir_opk(b, KIR_UMOD, r->team, count), 0)) {
-        kir_val at = kir_add(b, slot, kir_opk(b, KIR_UDIV, r->first_lane, 4));
+    kir_val slot = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, r->thread_group, count), size);
+    KIR_IF (b, kir_opk(b, KIR_EQ, kir_opk(b, KIR_UMOD, r->thread_group, count), 0)) {
+        kir_val at = kir_add(b, slot, kir_opk(b, KIR_UDIV, r->first_element, 4));
         ig_store_quad(b, array, at, sums);
         ig_store_quad(b, array, kir_opk(b, KIR_ADD, at, 1), sums + 4);
-        KIR_IF (b, kir_opk(b, KIR_EQ, r->first_lane, 0))
+        KIR_IF (b, kir_opk(b, KIR_EQ, r->first_element, 0))
             ig_store_quad(b, array, kir_opk(b, KIR_ADD, slot, size - 1),
-                          (kir_val[]){maximum, parts[LANES].low, maximum, maximum});
+                          (kir_val[]){maximum, parts[ELEMENTS].low, maximum, maximum});
     }
 }
 
@@ -156,8 +161,8 @@ static void merge(const reader *r, kir_shared array, int slots)
         kir_val part[4], factor = ig_softmax_weight(b, scales[i][0], maximum);
         ig_load_quad(b, array, kir_opk(b, KIR_ADD, thread, (uint32_t)i * size), part);
         total = kir_op3(b, KIR_FMA, scales[i][1], factor, total);
-        for (int lane = 0; lane < 4; lane++)
-            sums[lane] = kir_op3(b, KIR_FMA, part[lane], factor, sums[lane]);
+        for (int element = 0; element < 4; element++)
+            sums[element] = kir_op3(b, KIR_FMA, part[element], factor, sums[element]);
     }
     ig_finish_attention(r->query, kir_opk(b, KIR_MUL, thread, 4), 4, sums,
                         (ig_softmax_state){maximum, total}, kir_bool(b, true));
@@ -168,47 +173,47 @@ static void start(reader *r)
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
     kir_val firsts[IG_VAR_GATHERED];
-    ig_gen_grid(gen, 2, (int[]){IG_VAR_ROW, IG_VAR_BATCH}, (int64_t[]){1, 1}, firsts);
-    r->query = ig_point_create(gen, IG_VAR_ROW, 1, IG_VAR_KEY);
+    ig_gen_grid(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){1, 1}, firsts);
+    r->query = ig_point_create(gen, IG_VAR_M, 1, IG_VAR_KEY);
     r->query->vars[IG_VAR_BATCH] = firsts[IG_VAR_BATCH];
-    r->query->vars[IG_VAR_ROW] = firsts[IG_VAR_ROW];
-    r->team = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)r->s.team);
-    r->first_lane =
-        kir_opk(b, KIR_MUL, kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)r->s.team), LANES);
-    r->heads.q =
-        (ig_operand){gen->group->a, IG_VAR_ROW, IG_VAR_DEPTH, .is_along_depth = true, .outer = 1};
-    r->heads.q.depth = r->heads.k.depth = r->heads.v.outer = r->s.team * LANES;
-    r->heads.k.outer = r->heads.v.depth = r->s.threads / r->s.team * r->s.keys;
+    r->query->vars[IG_VAR_M] = firsts[IG_VAR_M];
+    r->thread_group = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)r->s.thread_group);
+    r->first_element =
+        kir_opk(b, KIR_MUL, kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)r->s.thread_group),
+                ELEMENTS);
+    r->heads.q = (ig_operand){gen->group->a, IG_VAR_M, IG_VAR_K, .is_along_k = true, .outer = 1};
+    r->heads.q.k = r->heads.k.k = r->heads.v.outer = r->s.thread_group * ELEMENTS;
+    r->heads.k.outer = r->heads.v.k = r->s.threads / r->s.thread_group * r->s.keys;
     read_vector(r, &r->heads.q, kir_word(b, 0), r->q);
     ig_point_hoist(r->query, gen->group->score);
     r->maximum = kir_local(b, kir_float(b, -INFINITY));
     r->total = kir_local(b, kir_float(b, 0));
-    for (int lane = 0; lane < LANES; lane++)
-        r->sums[lane] = kir_local(b, kir_float(b, 0));
+    for (int element = 0; element < ELEMENTS; element++)
+        r->sums[element] = kir_local(b, kir_float(b, 0));
 }
 
 bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads)
 {
     const int64_t *extents = gen->group->extents;
-    int64_t head =
-        ig_max(extents[IG_VAR_DEPTH],
-               extents[IG_VAR_COLUMN] - (gen->group->is_partial ? IG_PARTIAL_COLUMNS : 0));
-    if (gen->nominal[IG_VAR_ROW] > MAX_QUERIES || head > (int64_t)MAX_TEAM * LANES ||
-        gen->limits->subgroup_size > 64 || !heads->k.is_along_depth || heads->k.is_read_across ||
-        heads->v.is_along_depth)
+    int64_t head = ig_max(extents[IG_VAR_K],
+                          extents[IG_VAR_N] - (gen->group->is_partial ? IG_PARTIAL_COLUMNS : 0));
+    if (gen->nominal[IG_VAR_M] > MAX_QUERIES || head > (int64_t)MAX_THREAD_GROUP * ELEMENTS ||
+        gen->limits->subgroup_size > 64 || !heads->k.is_along_k || heads->k.is_read_across ||
+        heads->v.is_along_k)
         return false;
-    reader r = {gen, {.team = (int)ig_ceil_pow2(ig_ceil_div(head, LANES))}, .heads = *heads};
-    ig_gen_choose(gen, list_schedules, IG_KEY((uint64_t)r.s.team), &r.s, sizeof r.s);
+    reader r = {
+        gen, {.thread_group = (int)ig_ceil_pow2(ig_ceil_div(head, ELEMENTS))}, .heads = *heads};
+    ig_gen_choose(gen, list_schedules, IG_KEY((uint64_t)r.s.thread_group), &r.s, sizeof r.s);
     ig_gen_start(gen,
                  (kir_config){(uint32_t)r.s.threads, .subgroup_size = gen->limits->subgroup_size});
     gen->launch->schedule = ig_format(gen->arena, "%d threads a query, %d a key, %d keys ahead",
-                                      r.s.threads, r.s.team, r.s.keys);
+                                      r.s.threads, r.s.thread_group, r.s.keys);
     kir_builder *b = gen->b;
     start(&r);
     KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY),
              kir_word(b, (uint32_t)r.heads.k.outer))
         attend_to_keys(&r, key);
-    int slots = r.s.threads / r.s.team / count_neighbours(gen, &r.s);
+    int slots = r.s.threads / r.s.thread_group / count_neighbours(gen, &r.s);
     kir_shared array = kir_shared_array(b, 4, (uint32_t)(slots * slot_vectors(&r.s)));
     publish(&r, array);
     kir_barrier(b);

@@ -17,29 +17,30 @@ typedef struct schedule {
 } schedule;
 
 /* Shares a tile among the threads, as evenly on both sides as it can be. False if it cannot. */
-static bool share_tile(ig_unit unit, int rows, int columns, int depth, int threads, ig_tiling *t)
+static bool share_tile(ig_mma_atom atom, int rows, int columns, int depth, int threads,
+                       ig_tiling *t)
 {
-    *t = (ig_tiling){unit, 1, 1, 1, rows / unit.rows, columns / unit.columns, depth};
+    *t = (ig_tiling){atom, 1, 1, 1, rows / atom.m, columns / atom.n, depth};
     while (ig_tiling_threads(t) < threads) {
-        if (t->units_across > 1 && t->units_across >= t->units_down) {
-            t->units_across /= 2;
-            t->across *= 2;
-        } else if (t->units_down > 1) {
-            t->units_down /= 2;
-            t->down *= 2;
+        if (t->atoms_n > 1 && t->atoms_n >= t->atoms_m) {
+            t->atoms_n /= 2;
+            t->owners_n *= 2;
+        } else if (t->atoms_m > 1) {
+            t->atoms_m /= 2;
+            t->owners_m *= 2;
         } else {
-            t->splits *= 2;
+            t->owners_k *= 2;
         }
     }
-    int most = unit.is_matrix ? IG_MAX_UNITS : 2;
-    return ig_tiling_threads(t) == threads && ig_tiling_rows(t) == rows && rows >= unit.rows &&
-           columns >= unit.columns && t->units_down <= most && t->units_across <= most &&
-           depth >= unit.depth * t->splits;
+    int most = atom.is_matrix ? IG_MAX_MMA_ATOMS : 2;
+    return ig_tiling_threads(t) == threads && ig_tiling_m(t) == rows && rows >= atom.m &&
+           columns >= atom.n && t->atoms_m <= most && t->atoms_n <= most &&
+           depth >= atom.k * t->owners_k;
 }
 
-static ig_team find_team(const schedule *s)
+static ig_thread_group find_thread_group(const schedule *s)
 {
-    return (ig_team){1, s->threads / s->rows};
+    return (ig_thread_group){1, s->threads / s->rows};
 }
 
 static uint32_t choose_subgroup(const ig_gen *gen, const schedule *s)
@@ -50,19 +51,21 @@ static uint32_t choose_subgroup(const ig_gen *gen, const schedule *s)
 /* Fills in the tiles for the schedule's sizes. False if the device cannot hold them. */
 static bool complete(const ig_gen *gen, schedule *s, int depth)
 {
-    ig_unit unit = s->q.unit;
-    int team = s->threads / s->rows;
-    if (team < 1 || s->keys < team * unit.lanes || s->keys > team * unit.lanes * MAX_KEY_VECTORS ||
-        s->columns < team * 4 || s->columns > team * 4 * MAX_RESULT_VECTORS ||
-        !share_tile(unit, s->rows, s->keys, depth, s->threads, &s->scores) ||
-        !share_tile(unit, s->rows, s->columns, s->keys, s->threads, &s->mix))
+    ig_mma_atom atom = s->q.atom;
+    int thread_group = s->threads / s->rows;
+    if (thread_group < 1 || s->keys < thread_group * atom.vector_width ||
+        s->keys > thread_group * atom.vector_width * MAX_KEY_VECTORS ||
+        s->columns < thread_group * 4 || s->columns > thread_group * 4 * MAX_RESULT_VECTORS ||
+        !share_tile(atom, s->rows, s->keys, depth, s->threads, &s->scores) ||
+        !share_tile(atom, s->rows, s->columns, s->keys, s->threads, &s->mix))
         return false;
-    int64_t tiles = ig_max(ig_product_lay_out(&s->scores, &s->q, &s->k),
-                           ig_product_lay_out(&s->mix, &s->weights, &s->v));
-    s->shared_size =
-        (int)ig_max(tiles, ig_max(ig_spill_size(&s->scores, 1), ig_spill_size(&s->mix, 1)));
-    uint32_t bytes = (uint32_t)s->shared_size * IG_VECTOR_BYTES +
-                     ig_combine_bytes((uint32_t)s->threads, choose_subgroup(gen, s), find_team(s));
+    int64_t tiles = ig_max(ig_tile_matmul_lay_out(&s->scores, &s->q, &s->k),
+                           ig_tile_matmul_lay_out(&s->mix, &s->weights, &s->v));
+    s->shared_size = (int)ig_max(tiles, ig_max(ig_accumulator_staging_size(&s->scores, 1),
+                                               ig_accumulator_staging_size(&s->mix, 1)));
+    uint32_t bytes =
+        (uint32_t)s->shared_size * IG_VECTOR_BYTES +
+        ig_combine_bytes((uint32_t)s->threads, choose_subgroup(gen, s), find_thread_group(s));
     return bytes <= gen->limits->max_shared_bytes &&
            ig_operand_share(&s->v, s->threads) <= MAX_VALUE_SHARE &&
            ig_operand_share(&s->k, s->threads) <= MAX_VALUE_SHARE;
@@ -72,19 +75,19 @@ static bool complete(const ig_gen *gen, schedule *s, int depth)
 static double estimate(const ig_gen *gen, const schedule *s)
 {
     const int64_t *extents = gen->nominal;
-    double groups = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_ROW], s->rows) *
-                             ig_ceil_div(extents[IG_VAR_COLUMN], s->columns));
+    double groups = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], s->rows) *
+                             ig_ceil_div(extents[IG_VAR_N], s->columns));
     double each = ceil(groups / gen->limits->cores),
            blocks = (double)ig_ceil_div(extents[IG_VAR_KEY], s->keys);
-    double steps = (double)ig_ceil_div(extents[IG_VAR_DEPTH], s->scores.depth),
-           depth = steps * s->scores.depth;
+    double steps = (double)ig_ceil_div(extents[IG_VAR_K], s->scores.k), depth = steps * s->scores.k;
     double scores = (double)s->rows * s->keys,
            resident = fmin(each, floor((double)gen->limits->max_shared_bytes /
                                        (IG_VECTOR_BYTES * s->shared_size)));
-    double math = scores * ((depth + s->columns) / (s->q.unit.is_matrix ? 512 : 64) + 0.3);
-    double bytes = (s->rows * depth + s->keys * (depth + s->columns)) * 16 / s->q.unit.lanes;
-    double spills = (scores * s->scores.splits + (double)s->rows * s->columns * s->mix.splits) / 16;
-    double busy = fmin(1, resident * s->threads / (s->q.unit.is_matrix ? 128 : 256));
+    double math = scores * ((depth + s->columns) / (s->q.atom.is_matrix ? 512 : 64) + 0.3);
+    double bytes = (s->rows * depth + s->keys * (depth + s->columns)) * 16 / s->q.atom.vector_width;
+    double spills =
+        (scores * s->scores.owners_k + (double)s->rows * s->columns * s->mix.owners_k) / 16;
+    double busy = fmin(1, resident * s->threads / (s->q.atom.is_matrix ? 128 : 256));
     return blocks * (each * (math / busy + bytes / 40 + spills) +
                      ceil(each / resident) * (600 + 600 * steps));
 }
@@ -100,9 +103,9 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
         s.columns = 16 << (bits >> 6 & 3);
         if ((uint32_t)s.threads <= gen->limits->max_invocations &&
             complete(gen, &s, 16 << (bits >> 8)))
-            ig_offer(choice, &s, estimate(gen, &s),
-                     ig_product_code_size(&s.scores, &s.q, &s.k) +
-                         ig_product_code_size(&s.mix, &s.weights, &s.v));
+            ig_offer_schedule(choice, &s, estimate(gen, &s),
+                              ig_tile_matmul_code_size(&s.scores, &s.q, &s.k) +
+                                  ig_tile_matmul_code_size(&s.mix, &s.weights, &s.v));
     }
 }
 
@@ -120,12 +123,12 @@ typedef struct row_state {
 } row_state;
 
 /* The place in the row of this thread's vector `i`. */
-static kir_val vector_start(const row_state *r, int i, int lanes)
+static kir_val vector_start(const row_state *r, int i, int elements)
 {
     kir_builder *b = r->gen->b;
     return kir_opk(b, KIR_MUL,
-                   kir_opk(b, KIR_ADD, r->member, (uint32_t)(i * find_team(r->s).count)),
-                   (uint32_t)lanes);
+                   kir_opk(b, KIR_ADD, r->member, (uint32_t)(i * find_thread_group(r->s).count)),
+                   (uint32_t)elements);
 }
 
 /* Multiplies the queries by a block of keys, and gives this thread's scores; -inf past the end. */
@@ -133,22 +136,22 @@ static void find_scores(const row_state *r, kir_val *scores)
 {
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
-    int lanes = r->s->q.unit.lanes;
+    int elements = r->s->q.atom.vector_width;
     ig_point *points[MAX_KEY_VECTORS];
     for (int i = 0; i < r->key_vectors; i++) {
-        kir_val key = kir_add(b, r->firsts[IG_VAR_KEY], vector_start(r, i, lanes));
-        points[i] = ig_point_within(r->query, IG_VAR_KEY, lanes, key,
+        kir_val key = kir_add(b, r->firsts[IG_VAR_KEY], vector_start(r, i, elements));
+        points[i] = ig_point_within(r->query, IG_VAR_KEY, elements, key,
                                     ig_gen_in_range(gen, IG_VAR_KEY, key, r->s->keys));
         ig_point_preload(points[i], gen->group->score);
     }
-    ig_product product = ig_product_start(gen, &r->s->scores, r->array, r->s->q, r->s->k);
-    ig_product_add_all(&product, r->firsts, 1);
-    ig_product_spill(&product, 0, 1);
+    ig_tile_matmul matmul = ig_tile_matmul_start(gen, &r->s->scores, r->array, r->s->q, r->s->k);
+    ig_tile_matmul_add_all(&matmul, r->firsts, 1);
+    ig_tile_matmul_stage_accumulators(&matmul, 0, 1);
     kir_barrier(b);
     for (int i = 0; i < r->key_vectors; i++) {
-        kir_val dots[IG_MAX_LANES];
-        ig_product_read(&product, 1, r->row, vector_start(r, i, lanes), lanes, dots);
-        ig_gen_scores(points[i], dots, &scores[(size_t)i * (size_t)lanes]);
+        kir_val dots[IG_MAX_VECTOR_WIDTH];
+        ig_tile_matmul_read(&matmul, 1, r->row, vector_start(r, i, elements), elements, dots);
+        ig_gen_scores(points[i], dots, &scores[(size_t)i * (size_t)elements]);
     }
 }
 
@@ -156,9 +159,9 @@ static void find_scores(const row_state *r, kir_val *scores)
 static kir_val weigh(const row_state *r, kir_val *scores)
 {
     kir_builder *b = r->gen->b;
-    int count = r->key_vectors * r->s->q.unit.lanes;
+    int count = r->key_vectors * r->s->q.atom.vector_width;
     kir_val before = kir_get(b, r->maximum);
-    kir_val maximum = ig_gen_maximum(r->gen, find_team(r->s), before, scores, count);
+    kir_val maximum = ig_gen_maximum(r->gen, find_thread_group(r->s), before, scores, count);
     kir_set(b, r->maximum, maximum);
     kir_val factor = ig_softmax_weight(b, before, maximum);
     kir_val total = kir_op2(b, KIR_FMUL, kir_get(b, r->total), factor);
@@ -175,7 +178,7 @@ static void attend_to_block(const row_state *r)
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
     const schedule *s = r->s;
-    kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_LANES] = {{0}};
+    kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_VECTOR_WIDTH] = {{0}};
     ig_operand_fetch(gen, &s->v, r->firsts, values);
     find_scores(r, weights);
     kir_val factor = weigh(r, weights);
@@ -184,20 +187,20 @@ static void attend_to_block(const row_state *r)
     for (int i = 0; i < r->key_vectors; i++)
         kir_shared_store(
             b, r->array, ig_operand_slot(b, &s->weights, r->row, vector_start(r, i, 1)),
-            ig_operand_pack(b, &s->weights, &weights[(size_t)i * (size_t)s->q.unit.lanes]));
+            ig_operand_pack(b, &s->weights, &weights[(size_t)i * (size_t)s->q.atom.vector_width]));
     ig_operand_commit(gen, &s->v, r->array, values);
     kir_barrier(b);
-    ig_product product = ig_product_start(gen, &s->mix, r->array, s->weights, s->v);
-    ig_product_add_tiles(&product);
+    ig_tile_matmul matmul = ig_tile_matmul_start(gen, &s->mix, r->array, s->weights, s->v);
+    ig_tile_matmul_add_tiles(&matmul);
     kir_barrier(b);
-    ig_product_spill(&product, 0, 1);
+    ig_tile_matmul_stage_accumulators(&matmul, 0, 1);
     kir_barrier(b);
     for (int i = 0; i < r->result_vectors; i++) {
         kir_val sums[4];
-        ig_product_read(&product, 1, r->row, vector_start(r, i, 4), 4, sums);
-        for (int lane = 0; lane < 4; lane++) {
-            kir_var result = r->results[4 * i + lane];
-            kir_set(b, result, kir_op3(b, KIR_FMA, kir_get(b, result), factor, sums[lane]));
+        ig_tile_matmul_read(&matmul, 1, r->row, vector_start(r, i, 4), 4, sums);
+        for (int element = 0; element < 4; element++) {
+            kir_var result = r->results[4 * i + element];
+            kir_set(b, result, kir_op3(b, KIR_FMA, kir_get(b, result), factor, sums[element]));
         }
     }
 }
@@ -207,14 +210,13 @@ static void store_results(const row_state *r, kir_val has_row)
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
     ig_reg total = {.low = kir_get(b, r->total)};
-    ig_gen_combine(gen, find_team(r->s), IG_OP_ADD, INGOT_FLOAT32, &total, 1);
+    ig_gen_combine(gen, find_thread_group(r->s), IG_OP_ADD, INGOT_FLOAT32, &total, 1);
     for (int i = 0; i < r->result_vectors; i++) {
         kir_val sums[4];
-        for (int lane = 0; lane < 4; lane++)
-            sums[lane] = kir_get(b, r->results[4 * i + lane]);
-        ig_finish_attention(r->query, kir_add(b, r->firsts[IG_VAR_COLUMN], vector_start(r, i, 4)),
-                            4, sums, (ig_softmax_state){kir_get(b, r->maximum), total.low},
-                            has_row);
+        for (int element = 0; element < 4; element++)
+            sums[element] = kir_get(b, r->results[4 * i + element]);
+        ig_finish_attention(r->query, kir_add(b, r->firsts[IG_VAR_N], vector_start(r, i, 4)), 4,
+                            sums, (ig_softmax_state){kir_get(b, r->maximum), total.low}, has_row);
     }
 }
 
@@ -223,29 +225,29 @@ void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
     schedule s = {.q = heads->q,
                   .k = heads->k,
                   .v = heads->v,
-                  .weights = {.is_along_depth = true, .unit = heads->q.unit}};
+                  .weights = {.is_along_k = true, .atom = heads->q.atom}};
     ig_gen_choose(gen, list_schedules, ig_heads_key(heads), &s, sizeof s);
     kir_config config = ig_tiling_config(&s.scores);
     config.subgroup_size = choose_subgroup(gen, &s);
     ig_gen_start(gen, config);
     gen->launch->schedule = ig_format(gen->arena, "%s %dx%dx%dx%d, %d threads",
-                                      s.q.unit.is_matrix ? "matrices" : "registers", s.rows, s.keys,
-                                      s.columns, s.scores.depth, s.threads);
+                                      s.q.atom.is_matrix ? "matrices" : "registers", s.rows, s.keys,
+                                      s.columns, s.scores.k, s.threads);
     kir_builder *b = gen->b;
-    int team = find_team(&s).count;
+    int thread_group = find_thread_group(&s).count;
     row_state r = {gen,
                    &s,
                    kir_shared_array(b, 4, (uint32_t)s.shared_size),
-                   .row = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)team),
-                   .member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)team),
-                   .query = ig_point_create(gen, IG_VAR_ROW, 1, IG_VAR_KEY),
-                   .key_vectors = s.keys / team / s.q.unit.lanes,
-                   .result_vectors = s.columns / team / 4};
-    ig_gen_grid(gen, 3, (int[]){IG_VAR_COLUMN, IG_VAR_ROW, IG_VAR_BATCH},
+                   .row = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)thread_group),
+                   .member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)thread_group),
+                   .query = ig_point_create(gen, IG_VAR_M, 1, IG_VAR_KEY),
+                   .key_vectors = s.keys / thread_group / s.q.atom.vector_width,
+                   .result_vectors = s.columns / thread_group / 4};
+    ig_gen_grid(gen, 3, (int[]){IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
                 (int64_t[]){s.columns, s.rows, 1}, r.firsts);
     r.query->vars[IG_VAR_BATCH] = r.firsts[IG_VAR_BATCH];
     kir_val has_row =
-        ig_point_clamp(r.query, IG_VAR_ROW, kir_add(b, r.firsts[IG_VAR_ROW], r.row), s.rows);
+        ig_point_clamp(r.query, IG_VAR_M, kir_add(b, r.firsts[IG_VAR_M], r.row), s.rows);
     ig_point_hoist(r.query, gen->group->score);
     r.maximum = kir_local(b, kir_float(b, -INFINITY));
     r.total = kir_local(b, kir_float(b, 0));
@@ -253,7 +255,7 @@ void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
         r.results[i] = kir_local(b, kir_float(b, 0));
 
     r.firsts[IG_VAR_KEY] = kir_word(b, 0);
-    if (!gen->is_parametric && gen->group->extents[IG_VAR_KEY] <= s.keys) {
+    if (!gen->has_dynamic_shapes && gen->group->extents[IG_VAR_KEY] <= s.keys) {
         attend_to_block(&r);
     } else {
         KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY),

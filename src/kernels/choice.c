@@ -18,7 +18,7 @@ struct ig_choice {
     IG_LIST(offer) kept; /* all, or only the cheapest if that is the one asked for */
 };
 
-void ig_offer(ig_choice *choice, const void *schedule, double cycles, int code_size)
+void ig_offer_schedule(ig_choice *choice, const void *schedule, double cycles, int code_size)
 {
     const ig_gen *gen = choice->gen;
     /* Where compiling is slow, one more access must save this share of the running time. */
@@ -42,7 +42,7 @@ static int compare_offers(const void *a, const void *b)
     return (first->order > second->order) - (first->order < second->order);
 }
 
-void ig_gen_choose(ig_gen *gen, ig_lister *list, ig_key key, void *schedule, size_t size)
+void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *schedule, size_t size)
 {
     key = ig_key_join(IG_KEY(key.low, key.high, (uintptr_t)list, gen->schedule_rank),
                       ig_key_of(gen->nominal, sizeof gen->nominal));
@@ -88,19 +88,19 @@ static int64_t nominal_in_attention(const ig_group *group, int var)
     int64_t extent = group->extents[var];
     if (var == IG_VAR_BATCH)
         return 32;
-    if (var == IG_VAR_COLUMN || var == IG_VAR_DEPTH) /* the width of a head */
+    if (var == IG_VAR_N || var == IG_VAR_K) /* the width of a head */
         return ig_ceil_pow2(extent);
-    if (var == IG_VAR_KEY && group->extents[IG_VAR_ROW] == 1) /* a decoder's cache */
+    if (var == IG_VAR_KEY && group->extents[IG_VAR_M] == 1) /* a decoder's cache */
         return 1024;
     return extent == 1 ? 1 : 256;
 }
 
-static int64_t nominal_in_product(const ig_group *group, int var)
+static int64_t nominal_in_matmul(const ig_group *group, int var)
 {
     int64_t extent = group->extents[var];
     if (!has_fixed_weights(group))
         return extent <= 32 ? 16 : nominal_side(extent);
-    return var == IG_VAR_ROW ? nominal_side(extent) : extent;
+    return var == IG_VAR_M ? nominal_side(extent) : extent;
 }
 
 static int64_t nominal_extent(const ig_group *group, int var)
@@ -110,9 +110,9 @@ static int64_t nominal_extent(const ig_group *group, int var)
         return nominal_in_attention(group, var);
     if (extent == 1)
         return 1;
-    if (group->kind == IG_GROUP_CONTRACT)
-        return nominal_in_product(group, var);
-    if (var == IG_VAR_ROW)
+    if (group->kind == IG_GROUP_MATMUL)
+        return nominal_in_matmul(group, var);
+    if (var == IG_VAR_M)
         return extent <= 1 << 14 ? 1024 : 1 << 20;
     return nominal_row_length(extent);
 }
@@ -121,5 +121,5 @@ void ig_gen_find_nominal(ig_gen *gen)
 {
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         gen->nominal[var] =
-            gen->is_parametric ? nominal_extent(gen->group, var) : gen->group->extents[var];
+            gen->has_dynamic_shapes ? nominal_extent(gen->group, var) : gen->group->extents[var];
 }

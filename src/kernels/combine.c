@@ -3,15 +3,16 @@
 #include "kernels/gen.h"
 
 enum {
-    EXCHANGE_WORDS = 4,           /* for each thread */
+    REDUCTION_SCRATCH_WORDS = 4,  /* for each thread */
     MAX_FAN_IN = 16,              /* values that a thread reads in one round */
     MAX_READS_BESIDE_SHUFFLES = 8 /* which are slower, since each waits for the last */
 };
 
-uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_team team)
+uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_thread_group thread_group)
 {
-    bool is_in_subgroup = team.count == 1 || (uint32_t)(team.stride * team.count) <= subgroup_size;
-    return is_in_subgroup ? 0 : threads * EXCHANGE_WORDS * 4;
+    bool is_in_subgroup = thread_group.count == 1 ||
+                          (uint32_t)(thread_group.stride * thread_group.count) <= subgroup_size;
+    return is_in_subgroup ? 0 : threads * REDUCTION_SCRATCH_WORDS * 4;
 }
 
 static ig_reg shuffle(kir_builder *b, ingot_type type, ig_reg x, uint32_t mask)
@@ -23,12 +24,12 @@ static ig_reg shuffle(kir_builder *b, ingot_type type, ig_reg x, uint32_t mask)
     return other;
 }
 
-static void combine_by_shuffles(kir_builder *b, ig_team team, ig_op op, ingot_type type,
-                                ig_reg *values, int count)
+static void combine_by_shuffles(kir_builder *b, ig_thread_group thread_group, ig_op op,
+                                ingot_type type, ig_reg *values, int count)
 {
-    for (int step = 1; step < team.count; step *= 2) {
+    for (int step = 1; step < thread_group.count; step *= 2) {
         for (int i = 0; i < count; i++) {
-            ig_reg other = shuffle(b, type, values[i], (uint32_t)(step * team.stride));
+            ig_reg other = shuffle(b, type, values[i], (uint32_t)(step * thread_group.stride));
             values[i] = ig_gen_op(b, op, type, (ig_reg[]){values[i], other});
         }
     }
@@ -38,15 +39,16 @@ static void publish(ig_gen *gen, const ig_reg *values, int count)
 {
     kir_builder *b = gen->b;
     uint32_t threads = gen->config.threads, words = values[0].high.id ? 2 : 1;
-    if (!gen->exchange.id)
-        gen->exchange = kir_shared_array(b, 1, threads * EXCHANGE_WORDS);
+    if (!gen->reduction_scratch.id)
+        gen->reduction_scratch = kir_shared_array(b, 1, threads * REDUCTION_SCRATCH_WORDS);
     kir_val thread = kir_thread_index(b);
     kir_barrier(b);
     for (int i = 0; i < count; i++) {
         kir_val slot = kir_opk(b, KIR_ADD, thread, (uint32_t)i * words * threads);
-        kir_shared_store(b, gen->exchange, slot, ig_gen_to_word(b, values[i].low));
+        kir_shared_store(b, gen->reduction_scratch, slot, ig_gen_to_word(b, values[i].low));
         if (words == 2)
-            kir_shared_store(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads), values[i].high);
+            kir_shared_store(b, gen->reduction_scratch, kir_opk(b, KIR_ADD, slot, threads),
+                             values[i].high);
     }
     kir_barrier(b);
 }
@@ -57,27 +59,28 @@ static ig_reg read_published(ig_gen *gen, ingot_type type, ig_reg like, kir_val 
     kir_builder *b = gen->b;
     uint32_t threads = gen->config.threads;
     kir_val slot = kir_opk(b, KIR_ADD, thread, (uint32_t)i * (like.high.id ? 2 : 1) * threads);
-    ig_reg x = {.low = ig_gen_from_word(b, type, kir_shared_load(b, gen->exchange, slot))};
+    ig_reg x = {.low = ig_gen_from_word(b, type, kir_shared_load(b, gen->reduction_scratch, slot))};
     if (like.high.id)
-        x.high = kir_shared_load(b, gen->exchange, kir_opk(b, KIR_ADD, slot, threads));
+        x.high = kir_shared_load(b, gen->reduction_scratch, kir_opk(b, KIR_ADD, slot, threads));
     return x;
 }
 
-static kir_val find_leader(kir_builder *b, ig_team team)
+static kir_val find_leader(kir_builder *b, ig_thread_group thread_group)
 {
-    return kir_opk(b, KIR_AND, kir_thread_index(b), ~(uint32_t)((team.count - 1) * team.stride));
+    return kir_opk(b, KIR_AND, kir_thread_index(b),
+                   ~(uint32_t)((thread_group.count - 1) * thread_group.stride));
 }
 
 /* Each thread reads the value of every member. */
-static void combine_by_reading(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
-                               int count)
+static void combine_by_reading(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_type type,
+                               ig_reg *values, int count)
 {
     kir_builder *b = gen->b;
     publish(gen, values, count);
     for (int i = 0; i < count; i++) {
-        for (int member = 0; member < team.count; member++) {
-            kir_val thread =
-                kir_opk(b, KIR_ADD, find_leader(b, team), (uint32_t)(member * team.stride));
+        for (int member = 0; member < thread_group.count; member++) {
+            kir_val thread = kir_opk(b, KIR_ADD, find_leader(b, thread_group),
+                                     (uint32_t)(member * thread_group.stride));
             ig_reg x = read_published(gen, type, values[i], thread, i);
             values[i] = member == 0 ? x : ig_gen_op(b, op, type, (ig_reg[]){values[i], x});
         }
@@ -86,31 +89,38 @@ static void combine_by_reading(ig_gen *gen, ig_team team, ig_op op, ingot_type t
 
 /* For members that are whole subgroups, each with one value in all its threads. A thread reads one
  * member's, from a bank of its own, and its subgroup combines them. */
-static void combine_subgroups(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
-                              int count)
+static void combine_subgroups(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_type type,
+                              ig_reg *values, int count)
 {
     kir_builder *b = gen->b;
     publish(gen, values, count);
-    kir_val member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)team.count);
-    kir_val thread = kir_mad(b, member, (uint32_t)team.stride, find_leader(b, team));
+    kir_val member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)thread_group.count);
+    kir_val thread =
+        kir_mad(b, member, (uint32_t)thread_group.stride, find_leader(b, thread_group));
     for (int i = 0; i < count; i++)
         values[i] = read_published(gen, type, values[i], thread, i);
-    combine_by_shuffles(b, (ig_team){1, team.count}, op, type, values, count);
+    combine_by_shuffles(b, (ig_thread_group){1, thread_group.count}, op, type, values, count);
 }
 
-void ig_gen_combine(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values, int count)
+void ig_gen_combine(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_type type,
+                    ig_reg *values, int count)
 {
     int subgroup = (int)gen->config.subgroup_size;
-    ig_team near = {team.stride, (int)ig_min(team.count, ig_max(subgroup / team.stride, 1))};
+    ig_thread_group near = {
+        thread_group.stride,
+        (int)ig_min(thread_group.count, ig_max(subgroup / thread_group.stride, 1))};
     combine_by_shuffles(gen->b, near, op, type, values, count);
-    team = (ig_team){team.stride * near.count, team.count / near.count};
-    int batch = values[0].high.id ? EXCHANGE_WORDS / 2 : EXCHANGE_WORDS;
-    while (team.count > 1) {
-        bool shuffles = near.count == subgroup && team.count > MAX_READS_BESIDE_SHUFFLES;
-        ig_team round = {team.stride, (int)ig_min(team.count, shuffles ? subgroup : MAX_FAN_IN)};
+    thread_group =
+        (ig_thread_group){thread_group.stride * near.count, thread_group.count / near.count};
+    int batch = values[0].high.id ? REDUCTION_SCRATCH_WORDS / 2 : REDUCTION_SCRATCH_WORDS;
+    while (thread_group.count > 1) {
+        bool shuffles = near.count == subgroup && thread_group.count > MAX_READS_BESIDE_SHUFFLES;
+        ig_thread_group round = {thread_group.stride,
+                                 (int)ig_min(thread_group.count, shuffles ? subgroup : MAX_FAN_IN)};
         for (int i = 0; i < count; i += batch)
             (shuffles ? combine_subgroups : combine_by_reading)(gen, round, op, type, values + i,
                                                                 (int)ig_min(batch, count - i));
-        team = (ig_team){team.stride * round.count, team.count / round.count};
+        thread_group =
+            (ig_thread_group){thread_group.stride * round.count, thread_group.count / round.count};
     }
 }

@@ -11,22 +11,22 @@ typedef struct ig_gen {
     const ig_group *group;
     const ig_layout *layout;
     const ig_limits *limits;
-    bool is_parametric;
+    bool has_dynamic_shapes;
     uint32_t schedule_rank;
     ig_schedule_memo *memo;
     int64_t nominal[IG_VAR_GATHERED]; /* the extents that the schedule is chosen for */
     int64_t batch_radix;              /* see address.c; 0 if there is none */
 
     bool stores_halves; /* and nothing else, so their rounding hides the last bits of a float32 */
-    int widest_point;   /* if that is more than IG_MAX_LANES */
+    int widest_point;   /* if that is more than IG_MAX_VECTOR_WIDTH */
 
     kir_builder *b;
     kir_config config;
     IG_LIST(ig_param) params; /* by tag */
     ig_table tags;
-    kir_shared exchange;         /* for ig_gen_combine */
-    kir_var *overflow_distances; /* for each of the group's overflow checks; see overflow.c */
-    bool checks_operands;        /* some operand has been rounded for matrix units */
+    kir_shared reduction_scratch; /* for ig_gen_combine */
+    kir_var *overflow_distances;  /* for each of the group's overflow checks; see overflow.c */
+    bool checks_operands;         /* some operand has been rounded for matrix units */
     ig_launch *launch;
 } ig_gen;
 
@@ -37,13 +37,13 @@ void ig_gen_find_nominal(ig_gen *gen);
 
 typedef struct ig_choice ig_choice;
 /* Offers each schedule that fits the device. It is given what they have in common. */
-typedef void ig_lister(const ig_gen *gen, ig_choice *choice, const void *common);
+typedef void ig_schedule_lister(const ig_gen *gen, ig_choice *choice, const void *common);
 
 /* `code_size` counts the vector accesses that the kernel would spell out. */
-void ig_offer(ig_choice *choice, const void *schedule, double cycles, int code_size);
+void ig_offer_schedule(ig_choice *choice, const void *schedule, double cycles, int code_size);
 /* Replaces `schedule` by the offer of the rank that was asked for, and raises if there is none.
  * `key` covers all that the offers depend on but the nominal extents. */
-void ig_gen_choose(ig_gen *gen, ig_lister *list, ig_key key, void *schedule, size_t size);
+void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *schedule, size_t size);
 
 /* ---- The kernel's frame (gen.c) ---- */
 
@@ -80,11 +80,11 @@ kir_val ig_gen_index(ig_gen *gen, const void *site, const ig_index *index, const
 /* ---- Tensors (access.c) ---- */
 
 enum {
-    IG_MAX_LANES = 8,
+    IG_MAX_VECTOR_WIDTH = 8,
     IG_VECTOR_BYTES = 16,
     /* Of 4-bit or 8-bit weights. With more, neighbouring threads' parts of the other operand would
      * lie too far apart for the cache's banks. */
-    IG_QUANTIZED_LANES = 2 * IG_MAX_LANES
+    IG_QUANTIZED_VECTOR_WIDTH = 2 * IG_MAX_VECTOR_WIDTH
 };
 
 /* `count` adjacent elements, from a multiple of `count`, that take at most IG_VECTOR_BYTES. Where
@@ -94,7 +94,7 @@ void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val acti
 void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
                   const ig_reg *elements);
 /* Atomically raises an element of a uint32 tensor to at least `word`. */
-void ig_gen_raise(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
+void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
 
 /* ---- Float16 overflows (overflow.c) ---- */
 
@@ -107,20 +107,20 @@ void ig_gen_check_overflow(ig_gen *gen, int check, kir_val x);
 /* ---- Working together (combine.c) ---- */
 
 /* A set of `count` threads whose indices are `stride` apart; both are powers of two. */
-typedef struct ig_team {
+typedef struct ig_thread_group {
     int stride, count;
-} ig_team;
+} ig_thread_group;
 
 /* The most shared memory that ig_gen_combine takes. */
-uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_team team);
+uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_thread_group thread_group);
 /* Replaces each of `count` values by `op` of it over the team. Every thread must reach this. */
-void ig_gen_combine(ig_gen *gen, ig_team team, ig_op op, ingot_type type, ig_reg *values,
-                    int count);
+void ig_gen_combine(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_type type,
+                    ig_reg *values, int count);
 
 /* ---- The generators ---- */
 
 void ig_gen_rows(ig_gen *gen);
-void ig_gen_contract(ig_gen *gen);
+void ig_gen_matmul(ig_gen *gen);
 void ig_gen_blocks(ig_gen *gen);
 void ig_gen_attention(ig_gen *gen);
 void ig_gen_scatter(ig_gen *gen);

@@ -30,14 +30,14 @@ static bool stores_only_halves(const ig_group *group)
 
 typedef struct generation {
     ig_gen gen;
-    ig_arena *keeper;
+    ig_arena *result_arena;
     bool no_shared_tiles;
 } generation;
 
 static void generate(void *context)
 {
     static void (*const generators[])(ig_gen *) = {
-        [IG_GROUP_ROWS] = ig_gen_rows,           [IG_GROUP_CONTRACT] = ig_gen_contract,
+        [IG_GROUP_ROWS] = ig_gen_rows,           [IG_GROUP_MATMUL] = ig_gen_matmul,
         [IG_GROUP_ATTENTION] = ig_gen_attention, [IG_GROUP_SCATTER] = ig_gen_scatter,
         [IG_GROUP_SCAN] = ig_gen_scan,           [IG_GROUP_SORT] = ig_gen_sort};
     generation *job = context;
@@ -45,7 +45,7 @@ static void generate(void *context)
     ig_gen_find_nominal(gen);
     ig_gen_find_batch_radix(gen);
     gen->stores_halves = stores_only_halves(gen->group);
-    bool takes_blocks = gen->group->kind == IG_GROUP_CONTRACT &&
+    bool takes_blocks = gen->group->kind == IG_GROUP_MATMUL &&
                         (job->no_shared_tiles || ig_block_is_set(gen->group->block));
     (takes_blocks ? ig_gen_blocks : generators[gen->group->kind])(gen);
 }
@@ -53,7 +53,7 @@ static void generate(void *context)
 static void keep_launch(void *context)
 {
     generation *job = context;
-    ig_arena *arena = job->keeper;
+    ig_arena *arena = job->result_arena;
     ig_launch *launch = job->gen.launch;
     kir_kernel *kernel = IG_COPY(arena, kir_kernel, launch->kernel, 1);
     kernel->insts = IG_COPY(arena, kir_inst, kernel->insts, kernel->inst_count + 1);
@@ -71,7 +71,7 @@ const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_la
                              const ig_target *target)
 {
     ig_arena scratch = {0};
-    generation job = {{&scratch, group, layout, target->limits, target->is_parametric,
+    generation job = {{&scratch, group, layout, target->limits, target->has_dynamic_shapes,
                        target->schedule_rank, target->memo, .launch = IG_NEW(arena, ig_launch, 1)},
                       arena,
                       target->no_shared_tiles};

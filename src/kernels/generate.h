@@ -16,13 +16,13 @@ typedef struct ig_layout {
     const ig_piece *pieces;
     const int *first_piece; /* for each of the group's tensors, and then the count of pieces */
     uint32_t binding_count;
-    uint32_t error_binding; /* of the word that a failed check raises to its fault code */
+    uint32_t fault_binding; /* of the word that a failed check raises to its fault code */
 } ig_layout;
 
 typedef enum ig_param_kind {
     IG_PARAM_NUMBER,
     IG_PARAM_OFFSET,  /* of the piece numbered `value` in its binding, in units of 16 bytes */
-    IG_PARAM_ERROR,   /* the fault code of the index check numbered `value` among the expressions */
+    IG_PARAM_FAULT,   /* the fault code of the index check numbered `value` among the expressions */
     IG_PARAM_OVERFLOW /* ig_group_overflow_code of `value` */
 } ig_param_kind;
 
@@ -55,7 +55,7 @@ typedef struct ig_schedule_memo {
 typedef struct ig_target {
     const ig_limits *limits;
     /* Extents, strides and literals are parameters, so that other shapes can share the kernel. */
-    bool is_parametric;
+    bool has_dynamic_shapes;
     bool no_shared_tiles;
     uint32_t schedule_rank; /* 0 is the one that looks cheapest */
     ig_schedule_memo *memo;

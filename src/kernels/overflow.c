@@ -34,7 +34,7 @@ void ig_gen_report_overflows(ig_gen *gen)
         if (!least.id)
             continue;
         KIR_IF (b, kir_opk(b, KIR_ULT, kir_get(b, least), IG_OVERFLOW_SPAN))
-            kir_atomic(b, KIR_UMAX, gen->layout->error_binding, kir_word(b, 0),
+            kir_atomic(b, KIR_UMAX, gen->layout->fault_binding, kir_word(b, 0),
                        ig_gen_param(gen, IG_PARAM_OVERFLOW, (uint32_t)check));
     }
 }

@@ -5,13 +5,13 @@
 #include "kernels/float_math.h"
 #include "kernels/transcendental.h"
 
-ig_point *ig_point_create(ig_gen *gen, int lane_var, int width, int inner_var)
+ig_point *ig_point_create(ig_gen *gen, int vector_var, int width, int inner_var)
 {
     ig_point *p = IG_NEW(gen->arena, ig_point, 1);
     *p = (ig_point){gen,
-                    .lane_var = lane_var,
+                    .vector_var = vector_var,
                     .width = width,
-                    .lane_extent = gen->group->extents[lane_var],
+                    .vector_var_end = gen->group->extents[vector_var],
                     .active = kir_bool(gen->b, true),
                     .inner_var = inner_var,
                     .values = IG_NEW(gen->arena, const ig_reg *, gen->group->expr_count)};
@@ -20,9 +20,9 @@ ig_point *ig_point_create(ig_gen *gen, int lane_var, int width, int inner_var)
     return p;
 }
 
-ig_point *ig_point_within(ig_point *outer, int lane_var, int width, kir_val inner, kir_val active)
+ig_point *ig_point_within(ig_point *outer, int vector_var, int width, kir_val inner, kir_val active)
 {
-    ig_point *p = ig_point_create(outer->gen, lane_var, width, outer->inner_var);
+    ig_point *p = ig_point_create(outer->gen, vector_var, width, outer->inner_var);
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         p->vars[var] = var == outer->inner_var ? inner : outer->vars[var];
     p->active = kir_and(p->gen->b, outer->active, active);
@@ -35,20 +35,20 @@ kir_val ig_point_clamp(ig_point *p, int var, kir_val value, int64_t tile)
     ig_gen *gen = p->gen;
     p->vars[var] = value;
     if (ig_gen_is_ragged(gen, var, tile)) {
-        int64_t step = var == p->lane_var ? p->width : 1;
+        int64_t step = var == p->vector_var ? p->width : 1;
         int64_t last = (gen->group->extents[var] - 1) / step * step;
         p->vars[var] = kir_op2(gen->b, KIR_UMIN, value, ig_gen_number(gen, gen, var, last));
     }
     return ig_gen_in_range(gen, var, value, tile);
 }
 
-kir_val ig_point_lane_exists(const ig_point *p, int lane)
+kir_val ig_point_element_exists(const ig_point *p, int element)
 {
     kir_builder *b = p->gen->b;
-    if (p->aligned || lane < ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, p->width))
+    if (p->aligned || element < ig_gen_multiple(p->gen, p->vector_var, p->vector_var_end, p->width))
         return p->active;
-    kir_val extent = ig_gen_number(p->gen, p->gen->group, p->lane_var, p->lane_extent);
-    kir_val own = kir_opk(b, KIR_ADD, p->vars[p->lane_var], (uint32_t)lane);
+    kir_val extent = ig_gen_number(p->gen, p->gen->group, p->vector_var, p->vector_var_end);
+    kir_val own = kir_opk(b, KIR_ADD, p->vars[p->vector_var], (uint32_t)element);
     return kir_and(b, p->active, kir_op2(b, KIR_ULT, own, extent));
 }
 
@@ -83,8 +83,8 @@ static bool share_guards(const vector *v, const ig_expr *e)
 
 static bool share_index(const vector *v, const ig_index *index)
 {
-    ig_lanes lanes = ig_index_lanes(index, v->var, v->count);
-    return lanes.is_linear && lanes.stride == 0 && !varies_by_gather(v, index);
+    ig_vector_pattern elements = ig_index_vector_pattern(index, v->var, v->count);
+    return elements.is_linear && elements.stride == 0 && !varies_by_gather(v, index);
 }
 
 /* An embedding's index follows the variable, yet is the same along a whole row. That is worked out
@@ -141,40 +141,42 @@ static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limi
 static run run_at(const ig_point *p, const ig_expr *load, int width)
 {
     if (!p->aligned)
-        return longest_run(p->gen, load, p->lane_var,
-                           ig_gen_multiple(p->gen, p->lane_var, p->lane_extent, width));
+        return longest_run(p->gen, load, p->vector_var,
+                           ig_gen_multiple(p->gen, p->vector_var, p->vector_var_end, width));
     bool is_aligned = load->guard_count == 0 && ig_key_equal(load->index->key, p->aligned->key);
     return (run){is_aligned ? (int)ig_min(width, widest_run(p->gen, load)) : 1, false};
 }
 
-/* Whether each word serves IG_MAX_LANES lanes, and a vector of words all IG_QUANTIZED_LANES. */
+/* Whether each word serves IG_MAX_VECTOR_WIDTH lanes, and a vector of words all
+ * IG_QUANTIZED_VECTOR_WIDTH. */
 static bool reads_nibbles(const ig_gen *gen, const ig_expr *load, int var)
 {
     const ig_index *index = load->index;
-    int words = IG_QUANTIZED_LANES / IG_MAX_LANES, found = 0;
+    int words = IG_QUANTIZED_VECTOR_WIDTH / IG_MAX_VECTOR_WIDTH, found = 0;
     bool fits = gen->group->tensors[load->tensor].type == INGOT_UINT32 && load->guard_count == 0 &&
                 index->vars >> IG_VAR_GATHERED == 0 && index->offset % words == 0 &&
-                gen->group->extents[var] % IG_QUANTIZED_LANES == 0;
+                gen->group->extents[var] % IG_QUANTIZED_VECTOR_WIDTH == 0;
     for (int i = 0; i < index->count && fits; i++) {
         const ig_atom *atom = index->terms[i].atom;
         bool moves = atom->vars & IG_BIT(var);
         found += moves;
         fits = moves ? index->terms[i].scale == 1 && atom->kind == IG_ATOM_DIV &&
-                           atom->n == IG_MAX_LANES &&
-                           ig_index_is_vector(atom->of, var, IG_QUANTIZED_LANES, IG_QUANTIZED_LANES)
+                           atom->n == IG_MAX_VECTOR_WIDTH &&
+                           ig_index_is_vector(atom->of, var, IG_QUANTIZED_VECTOR_WIDTH,
+                                              IG_QUANTIZED_VECTOR_WIDTH)
                      : index->terms[i].scale % words == 0;
     }
     return fits && found == 1;
 }
 
-/* Whether a vector of bytes serves all IG_QUANTIZED_LANES. */
+/* Whether a vector of bytes serves all IG_QUANTIZED_VECTOR_WIDTH. */
 static bool reads_bytes(const ig_gen *gen, const ig_expr *load, int var)
 {
     if (ingot_type_size(gen->group->tensors[load->tensor].type) != 1 ||
-        gen->group->extents[var] % IG_QUANTIZED_LANES != 0)
+        gen->group->extents[var] % IG_QUANTIZED_VECTOR_WIDTH != 0)
         return false;
-    run r = longest_run(gen, load, var, IG_QUANTIZED_LANES);
-    return r.count == IG_QUANTIZED_LANES && !r.repeats;
+    run r = longest_run(gen, load, var, IG_QUANTIZED_VECTOR_WIDTH);
+    return r.count == IG_QUANTIZED_VECTOR_WIDTH && !r.repeats;
 }
 
 static ig_expr as_load(const ig_store *store)
@@ -199,14 +201,14 @@ static bool is_adjacent_along(const ig_index *index, int var)
 static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *access)
 {
     const ig_group *group = gen->group;
-    run r =
-        longest_run(gen, load, var, ig_gen_multiple(gen, var, group->extents[var], IG_MAX_LANES));
+    run r = longest_run(gen, load, var,
+                        ig_gen_multiple(gen, var, group->extents[var], IG_MAX_VECTOR_WIDTH));
     /* A word of nibbles is one element repeated, and the next lanes take the next word. */
     if (!r.repeats ||
         (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
         access->width = (int)ig_max(access->width, r.count);
-    int whole = (int)ig_min(IG_MAX_LANES, widest_run(gen, load));
-    access->has_short_runs |= r.count != whole && r.count != IG_MAX_LANES;
+    int whole = (int)ig_min(IG_MAX_VECTOR_WIDTH, widest_run(gen, load));
+    access->has_short_runs |= r.count != whole && r.count != IG_MAX_VECTOR_WIDTH;
     if (!access->adjacent && load->guard_count == 0 && is_adjacent_along(load->index, var)) {
         access->adjacent = load->index;
         access->adjacent_width = whole;
@@ -225,7 +227,8 @@ static const bool *mark(const ig_gen *gen, int root)
     return needed;
 }
 
-void ig_survey_expr(const ig_gen *gen, int root, int var, uint64_t needed_vars, ig_access *access)
+void ig_analyze_expr_access(const ig_gen *gen, int root, int var, uint64_t needed_vars,
+                            ig_access *access)
 {
     const bool *needed = mark(gen, root);
     for (int i = 0; i <= root; i++) {
@@ -235,7 +238,7 @@ void ig_survey_expr(const ig_gen *gen, int root, int var, uint64_t needed_vars, 
     }
 }
 
-void ig_survey_store(const ig_gen *gen, const ig_store *store, int var, ig_access *access)
+void ig_analyze_store_access(const ig_gen *gen, const ig_store *store, int var, ig_access *access)
 {
     ig_expr load = as_load(store);
     survey(gen, &load, var, access);
@@ -243,62 +246,62 @@ void ig_survey_store(const ig_gen *gen, const ig_store *store, int var, ig_acces
 
 /* ---- Evaluation ---- */
 
-static kir_val index_at(ig_point *p, const void *site, const ig_index *index, int lane)
+static kir_val index_at(ig_point *p, const void *site, const ig_index *index, int element)
 {
     kir_val vars[IG_MAX_VARS];
     for (int var = 0; var < IG_MAX_VARS && index->vars >> var; var++) {
         if (var < IG_VAR_GATHERED)
-            vars[var] =
-                kir_opk(p->gen->b, KIR_ADD, p->vars[var], var == p->lane_var ? (uint32_t)lane : 0);
+            vars[var] = kir_opk(p->gen->b, KIR_ADD, p->vars[var],
+                                var == p->vector_var ? (uint32_t)element : 0);
         else if (index->vars & IG_BIT(var))
-            vars[var] = ig_point_eval(p, p->gen->group->checks[var])[lane].low;
+            vars[var] = ig_point_eval(p, p->gen->group->checks[var])[element].low;
     }
     return ig_gen_index(p->gen, site, index, vars, p->inner_var);
 }
 
-static kir_val guards_hold(ig_point *p, const ig_expr *e, int lane)
+static kir_val guards_hold(ig_point *p, const ig_expr *e, int element)
 {
     kir_builder *b = p->gen->b;
     kir_val all = kir_bool(b, true);
     for (int i = 0; i < e->guard_count; i++) {
-        kir_val index = index_at(p, e->guards[i].index, e->guards[i].index, lane);
+        kir_val index = index_at(p, e->guards[i].index, e->guards[i].index, element);
         kir_val limit = ig_gen_number(p->gen, e->guards[i].index, -4, e->guards[i].limit);
         all = kir_and(b, all, kir_op2(b, KIR_ULT, index, limit));
     }
     return all;
 }
 
-static kir_val is_wanted(ig_point *p, const ig_expr *e, int lane)
+static kir_val is_wanted(ig_point *p, const ig_expr *e, int element)
 {
-    kir_val inside = guards_hold(p, e, lane);
-    return kir_and(p->gen->b, ig_point_lane_exists(p, lane), inside);
+    kir_val inside = guards_hold(p, e, element);
+    return kir_and(p->gen->b, ig_point_element_exists(p, element), inside);
 }
 
-static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *lanes)
+static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *elements)
 {
-    if (width == IG_QUANTIZED_LANES && reads_nibbles(p->gen, e, p->lane_var)) {
-        ig_gen_load(p->gen, e->tensor, index_at(p, e, e->index, 0), width / IG_MAX_LANES, p->active,
-                    lanes);
-        for (int lane = width; lane-- > 0;)
-            lanes[lane] = lanes[lane / IG_MAX_LANES];
+    if (width == IG_QUANTIZED_VECTOR_WIDTH && reads_nibbles(p->gen, e, p->vector_var)) {
+        ig_gen_load(p->gen, e->tensor, index_at(p, e, e->index, 0), width / IG_MAX_VECTOR_WIDTH,
+                    p->active, elements);
+        for (int element = width; element-- > 0;)
+            elements[element] = elements[element / IG_MAX_VECTOR_WIDTH];
         return;
     }
     run r = run_at(p, e, width);
-    for (int lane = 0; lane < width; lane += r.count) {
-        kir_val index = index_at(p, e, e->index, lane);
-        ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, lane),
-                    lanes + lane);
+    for (int element = 0; element < width; element += r.count) {
+        kir_val index = index_at(p, e, e->index, element);
+        ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, element),
+                    elements + element);
         for (int i = 1; r.repeats && i < r.count; i++)
-            lanes[lane + i] = lanes[lane];
+            elements[element + i] = elements[element];
     }
 }
 
-static ig_reg eval_check(ig_point *p, int expr, int lane)
+static ig_reg eval_check(ig_point *p, int expr, int element)
 {
     ig_gen *gen = p->gen;
     kir_builder *b = gen->b;
     const ig_expr *e = &gen->group->exprs[expr];
-    ig_reg x = ig_point_eval(p, e->args[0])[lane];
+    ig_reg x = ig_point_eval(p, e->args[0])[element];
     kir_val extent = ig_gen_number(gen, e, 0, e->extent), index = x.low, sign = kir_word(b, 0);
     if (e->wraps) {
         sign = kir_opk(b, KIR_SSHR, x.low, 31);
@@ -307,10 +310,10 @@ static ig_reg eval_check(ig_point *p, int expr, int lane)
     kir_val is_valid = kir_op2(b, KIR_ULT, index, extent);
     if (x.high.id)
         is_valid = kir_and(b, is_valid, kir_op2(b, KIR_EQ, x.high, sign));
-    kir_val matters = is_wanted(p, e, lane);
+    kir_val matters = is_wanted(p, e, element);
     KIR_IF (b, kir_and(b, matters, kir_op1(b, KIR_NOT, is_valid)))
-        kir_atomic(b, KIR_UMAX, gen->layout->error_binding, kir_word(b, 0),
-                   ig_gen_param(gen, IG_PARAM_ERROR, (uint32_t)expr));
+        kir_atomic(b, KIR_UMAX, gen->layout->fault_binding, kir_word(b, 0),
+                   ig_gen_param(gen, IG_PARAM_FAULT, (uint32_t)expr));
     return (ig_reg){.low = kir_select(b, is_valid, index, kir_word(b, 0))};
 }
 
@@ -323,8 +326,9 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
     bool is_float = e->type == INGOT_FLOAT32;
     double number = is_float ? e->literal.real : (double)e->literal.integer;
     uint32_t bits;
-    if (!gen->is_parametric || e->type == INGOT_UINT32 || !(number >= 2 && number <= INT32_MAX) ||
-        number != (int32_t)number || !kir_is_constant(b, x.low, &bits))
+    if (!gen->has_dynamic_shapes || e->type == INGOT_UINT32 ||
+        !(number >= 2 && number <= INT32_MAX) || number != (int32_t)number ||
+        !kir_is_constant(b, x.low, &bits))
         return x;
     kir_val word = ig_gen_number(gen, e, 0, bits);
     x.low = is_float ? kir_op1(b, KIR_BITS_TO_FLOAT, word) : word;
@@ -345,11 +349,11 @@ static kir_val eval_roughly(const ig_gen *gen, const ig_expr *e, kir_val x, kir_
     return (kir_val){0};
 }
 
-static ig_reg eval_map(ig_point *p, const ig_expr *e, int lane)
+static ig_reg eval_map(ig_point *p, const ig_expr *e, int element)
 {
     ig_reg args[3] = {0};
     for (int i = 0; i < e->arg_count; i++)
-        args[i] = ig_point_eval(p, e->args[i])[lane];
+        args[i] = ig_point_eval(p, e->args[i])[element];
     ingot_type type = p->gen->group->exprs[e->args[e->arg_count - 1]].type;
     if (e->op == IG_OP_CAST)
         return ig_gen_cast(p->gen->b, type, e->target, args[0]);
@@ -357,42 +361,42 @@ static ig_reg eval_map(ig_point *p, const ig_expr *e, int lane)
     return rough.id ? (ig_reg){.low = rough} : ig_gen_op(p->gen->b, e->op, type, args);
 }
 
-static ig_reg eval_lane(ig_point *p, int expr, int lane)
+static ig_reg eval_element(ig_point *p, int expr, int element)
 {
     const ig_expr *e = &p->gen->group->exprs[expr];
     switch (e->kind) {
     case IG_EXPR_LITERAL:
         return eval_literal(p->gen, e);
     case IG_EXPR_INDEX:
-        return (ig_reg){.low = index_at(p, e, e->index, lane)};
+        return (ig_reg){.low = index_at(p, e, e->index, element)};
     case IG_EXPR_INSIDE:
-        return (ig_reg){.low = guards_hold(p, e, lane)};
+        return (ig_reg){.low = guards_hold(p, e, element)};
     case IG_EXPR_CHECK:
-        return eval_check(p, expr, lane);
+        return eval_check(p, expr, element);
     default:
         assert(e->kind == IG_EXPR_MAP);
-        return eval_map(p, e, lane);
+        return eval_map(p, e, element);
     }
 }
 
 /* Every array of lanes is full, so that a point of one lane can serve a wider one. */
-static const ig_reg *keep(ig_point *p, int expr, const ig_reg *lanes, int width)
+static const ig_reg *keep(ig_point *p, int expr, const ig_reg *elements, int width)
 {
-    int count = (int)ig_max(IG_MAX_LANES, p->gen->widest_point);
+    int count = (int)ig_max(IG_MAX_VECTOR_WIDTH, p->gen->widest_point);
     ig_reg *kept = IG_NEW(p->gen->arena, ig_reg, count);
-    for (int lane = 0; lane < count; lane++)
-        kept[lane] = lanes[lane % width];
+    for (int element = 0; element < count; element++)
+        kept[element] = elements[element % width];
     return p->values[expr] = kept;
 }
 
-static bool is_same_in_all_lanes(const ig_point *p, int expr)
+static bool is_same_in_all_elements(const ig_point *p, int expr)
 {
     const ig_expr *e = &p->gen->group->exprs[expr];
-    if (!(e->vars & IG_BIT(p->lane_var)))
+    if (!(e->vars & IG_BIT(p->vector_var)))
         return true;
     if (p->aligned || (e->kind != IG_EXPR_INSIDE && e->kind != IG_EXPR_CHECK))
         return false;
-    vector v = examine_vector(p->gen, e, p->lane_var, p->width);
+    vector v = examine_vector(p->gen, e, p->vector_var, p->width);
     return e->kind == IG_EXPR_CHECK ? !v.varies[expr] : share_guards(&v, e);
 }
 
@@ -403,27 +407,27 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
         return p->values[expr];
     if (p->outer && !(e->vars & IG_BIT(p->inner_var)))
         return ig_point_eval(p->outer, expr);
-    if (p->twin && !(e->vars & IG_BIT(IG_VAR_ROW)))
-        return ig_point_eval(p->twin, expr);
-    ig_reg lanes[IG_QUANTIZED_LANES];
-    int width = is_same_in_all_lanes(p, expr) ? 1 : p->width;
+    if (p->row_independent && !(e->vars & IG_BIT(IG_VAR_M)))
+        return ig_point_eval(p->row_independent, expr);
+    ig_reg elements[IG_QUANTIZED_VECTOR_WIDTH];
+    int width = is_same_in_all_elements(p, expr) ? 1 : p->width;
     if (e->kind == IG_EXPR_LOAD)
-        eval_load(p, e, width, lanes);
-    for (int lane = 0; lane < width && e->kind != IG_EXPR_LOAD; lane++)
-        lanes[lane] = eval_lane(p, expr, lane);
-    return keep(p, expr, lanes, width);
+        eval_load(p, e, width, elements);
+    for (int element = 0; element < width && e->kind != IG_EXPR_LOAD; element++)
+        elements[element] = eval_element(p, expr, element);
+    return keep(p, expr, elements, width);
 }
 
-void ig_point_set(ig_point *p, int expr, const ig_reg *lanes)
+void ig_point_set(ig_point *p, int expr, const ig_reg *elements)
 {
-    keep(p, expr, lanes, p->width);
+    keep(p, expr, elements, p->width);
 }
 
-void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *lanes)
+void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *elements)
 {
-    ig_reg regs[IG_MAX_LANES] = {0};
-    for (int lane = 0; lane < p->width; lane++)
-        regs[lane].low = lanes[lane];
+    ig_reg regs[IG_MAX_VECTOR_WIDTH] = {0};
+    for (int element = 0; element < p->width; element++)
+        regs[element].low = elements[element];
     for (int i = 0; i < p->gen->group->expr_count; i++) {
         if (p->gen->group->exprs[i].kind == kind)
             ig_point_set(p, i, regs);
@@ -451,13 +455,13 @@ void ig_point_hoist(ig_point *p, int root)
 
 void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
 {
-    const ig_reg *lanes = ig_point_eval(p, store->expr);
+    const ig_reg *elements = ig_point_eval(p, store->expr);
     ig_expr load = as_load(store);
     int count = run_at(p, &load, p->width).count;
-    for (int lane = 0; lane < p->width; lane += count) {
-        kir_val exists = kir_and(p->gen->b, wanted, ig_point_lane_exists(p, lane));
-        ig_gen_store(p->gen, store->tensor, index_at(p, store, store->index, lane), count, exists,
-                     lanes + lane);
+    for (int element = 0; element < p->width; element += count) {
+        kir_val exists = kir_and(p->gen->b, wanted, ig_point_element_exists(p, element));
+        ig_gen_store(p->gen, store->tensor, index_at(p, store, store->index, element), count,
+                     exists, elements + element);
     }
 }
 

@@ -30,10 +30,10 @@ static void store_results(ig_row_walk *w, const ig_row *r)
     }
     if (!has_wide)
         return;
-    ig_walk_begin_trips(w);
+    ig_walk_begin_iterations(w);
     for (int v = 0; v < w->s.vectors; v++)
         store_elements(r->vectors[v], r->is_real);
-    ig_walk_end_trips(w);
+    ig_walk_end_iterations(w);
     if (w->edge)
         store_elements(w->edge, r->is_real);
 }
@@ -42,14 +42,14 @@ void ig_gen_rows(ig_gen *gen)
 {
     ig_rows_schedule s = ig_schedule_rows(gen);
     uint32_t subgroup = gen->limits->subgroup_size;
-    bool shuffles = s.team > 1 && (uint32_t)ig_rows_team(s).stride < subgroup &&
+    bool shuffles = s.thread_group > 1 && (uint32_t)ig_rows_thread_group(s).stride < subgroup &&
                     subgroup <= (uint32_t)s.threads;
     ig_gen_start(gen, (kir_config){.threads = (uint32_t)s.threads,
                                    .subgroup_size = shuffles ? subgroup : 0});
     gen->launch->schedule =
-        ig_format(gen->arena, "%d threads, %d %s, %d lanes %s", s.threads, s.team,
+        ig_format(gen->arena, "%d threads, %d %s, %d lanes %s", s.threads, s.thread_group,
                   s.rows > 1 ? ig_format(gen->arena, "for %d rows", s.rows) : "a row", s.width,
-                  s.lane_var == IG_VAR_DEPTH ? "along it" : "across rows");
+                  s.vector_var == IG_VAR_K ? "along it" : "across rows");
     if (s.peels)
         gen->launch->schedule = ig_format(gen->arena, "%s, ends peeled", gen->launch->schedule);
     if (s.loops)

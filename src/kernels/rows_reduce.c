@@ -15,14 +15,14 @@ static ig_reg identity_of(kir_builder *b, const ig_expr *e)
 }
 
 /* `total` with one more element. A product joins a sum in one step. */
-static ig_reg add_element(ig_point *p, const ig_expr *e, int lane, ig_reg total)
+static ig_reg add_element(ig_point *p, const ig_expr *e, int element, ig_reg total)
 {
     kir_builder *b = p->gen->b;
     const ig_expr *term = as_map(p->gen->group, e->args[0], IG_OP_MUL);
     if (total.low.id && e->op == IG_OP_ADD && term)
-        return (ig_reg){.low = kir_op3(b, KIR_FMA, ig_point_eval(p, term->args[0])[lane].low,
-                                       ig_point_eval(p, term->args[1])[lane].low, total.low)};
-    ig_reg x = ig_point_eval(p, e->args[0])[lane];
+        return (ig_reg){.low = kir_op3(b, KIR_FMA, ig_point_eval(p, term->args[0])[element].low,
+                                       ig_point_eval(p, term->args[1])[element].low, total.low)};
+    ig_reg x = ig_point_eval(p, e->args[0])[element];
     return total.low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){total, x}) : x;
 }
 
@@ -35,18 +35,18 @@ static bool add_scaled_vector(ig_point *p, const ig_expr *e, ig_reg *total)
     const ig_expr *term = e->op == IG_OP_ADD ? as_map(group, e->args[0], IG_OP_MUL) : NULL;
     const ig_expr *weight = term ? as_map(group, term->args[1], IG_OP_MUL) : NULL;
     const ig_expr *cast = weight ? &group->exprs[weight->args[0]] : NULL;
-    if (!cast || cast->kind != IG_EXPR_MAP || cast->op != IG_OP_CAST ||
-        p->lane_var != IG_VAR_DEPTH || group->exprs[cast->args[0]].type != INGOT_INT32)
+    if (!cast || cast->kind != IG_EXPR_MAP || cast->op != IG_OP_CAST || p->vector_var != IG_VAR_K ||
+        group->exprs[cast->args[0]].type != INGOT_INT32)
         return false;
     const ig_reg *x = ig_point_eval(p, term->args[0]),
                  *integers = ig_point_eval(p, weight->args[0]);
     const ig_reg *scales = ig_point_eval(p, weight->args[1]);
     kir_val sum = kir_op2(b, KIR_FMUL, x[0].low, integers[0].low);
-    for (int lane = 1; lane < p->width; lane++) {
-        if (scales[lane].low.id != scales[0].low.id ||
-            ig_point_lane_exists(p, lane).id != p->active.id)
+    for (int element = 1; element < p->width; element++) {
+        if (scales[element].low.id != scales[0].low.id ||
+            ig_point_element_exists(p, element).id != p->active.id)
             return false;
-        sum = kir_op3(b, KIR_FMA, x[lane].low, integers[lane].low, sum);
+        sum = kir_op3(b, KIR_FMA, x[element].low, integers[element].low, sum);
     }
     kir_val before = total->low.id ? total->low : kir_float(b, 0);
     total->low = kir_select(b, p->active, kir_op3(b, KIR_FMA, sum, scales[0].low, before), before);
@@ -59,14 +59,14 @@ static bool add_extreme_vector(ig_point *p, const ig_expr *e, ig_reg *total)
 {
     kir_builder *b = p->gen->b;
     if (e->type != INGOT_FLOAT32 || (e->op != IG_OP_MAX && e->op != IG_OP_MIN) ||
-        p->lane_var != IG_VAR_DEPTH || p->width == 1 ||
-        ig_point_lane_exists(p, p->width - 1).id != p->active.id)
+        p->vector_var != IG_VAR_K || p->width == 1 ||
+        ig_point_element_exists(p, p->width - 1).id != p->active.id)
         return false;
     const ig_reg *x = ig_point_eval(p, e->args[0]);
     kir_val best = x[0].low, has_nan = kir_op1(b, KIR_IS_NAN, best);
-    for (int lane = 1; lane < p->width; lane++) {
-        best = kir_op2(b, e->op == IG_OP_MAX ? KIR_FMAX : KIR_FMIN, best, x[lane].low);
-        has_nan = kir_op2(b, KIR_OR, has_nan, kir_op1(b, KIR_IS_NAN, x[lane].low));
+    for (int element = 1; element < p->width; element++) {
+        best = kir_op2(b, e->op == IG_OP_MAX ? KIR_FMAX : KIR_FMIN, best, x[element].low);
+        has_nan = kir_op2(b, KIR_OR, has_nan, kir_op1(b, KIR_IS_NAN, x[element].low));
     }
     best = kir_select(b, has_nan, kir_float(b, NAN), best);
     ig_reg part = {.low = kir_select(b, p->active, best, identity_of(b, e).low)};
@@ -80,17 +80,17 @@ static void add_point(ig_point *p, const ig_expr *e, ig_reg *totals)
     kir_builder *b = p->gen->b;
     if (add_scaled_vector(p, e, totals) || add_extreme_vector(p, e, totals))
         return;
-    bool is_along = p->lane_var == IG_VAR_DEPTH;
-    for (int lane = 0; lane < p->width; lane++) {
-        ig_reg exists = {.low = ig_point_lane_exists(p, is_along ? lane : 0)};
-        ig_reg *total = &totals[is_along ? 0 : lane];
-        ig_reg choices[] = {exists, add_element(p, e, lane, *total),
+    bool is_along = p->vector_var == IG_VAR_K;
+    for (int element = 0; element < p->width; element++) {
+        ig_reg exists = {.low = ig_point_element_exists(p, is_along ? element : 0)};
+        ig_reg *total = &totals[is_along ? 0 : element];
+        ig_reg choices[] = {exists, add_element(p, e, element, *total),
                             total->low.id ? *total : identity_of(b, e)};
         *total = ig_gen_op(b, IG_OP_WHERE, e->type, choices);
     }
 }
 
-static void add_trip(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
+static void add_iteration(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
 {
     for (int i = 0; i < w->s.vectors * w->s.rows; i++)
         ig_point_eval(w->rows[i % w->s.rows].vectors[i / w->s.rows], e->args[0]);
@@ -99,30 +99,30 @@ static void add_trip(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
 }
 
 /* Each trip is summed by itself first, which keeps long sums accurate. */
-static void add_trips(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
+static void add_iterations(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
 {
     kir_builder *b = w->gen->b;
     ig_reg identity = identity_of(b, e);
     int count = w->s.rows * ig_walk_row_width(w);
-    kir_var low[IG_MAX_LANES] = {{0}}, high[IG_MAX_LANES] = {{0}};
-    for (int lane = 0; lane < count; lane++) {
-        low[lane] = kir_local(b, identity.low);
-        high[lane] = kir_local(b, identity.high.id ? identity.high : kir_word(b, 0));
+    kir_var low[IG_MAX_VECTOR_WIDTH] = {{0}}, high[IG_MAX_VECTOR_WIDTH] = {{0}};
+    for (int element = 0; element < count; element++) {
+        low[element] = kir_local(b, identity.low);
+        high[element] = kir_local(b, identity.high.id ? identity.high : kir_word(b, 0));
     }
-    ig_walk_begin_trips(w);
-    add_trip(w, e, totals);
-    for (int lane = 0; lane < count; lane++) {
-        ig_reg before = {kir_get(b, low[lane]),
-                         identity.high.id ? kir_get(b, high[lane]) : identity.high};
-        ig_reg after = ig_gen_op(b, e->op, e->type, (ig_reg[]){before, totals[lane]});
-        kir_set(b, low[lane], after.low);
+    ig_walk_begin_iterations(w);
+    add_iteration(w, e, totals);
+    for (int element = 0; element < count; element++) {
+        ig_reg before = {kir_get(b, low[element]),
+                         identity.high.id ? kir_get(b, high[element]) : identity.high};
+        ig_reg after = ig_gen_op(b, e->op, e->type, (ig_reg[]){before, totals[element]});
+        kir_set(b, low[element], after.low);
         if (after.high.id)
-            kir_set(b, high[lane], after.high);
+            kir_set(b, high[element], after.high);
     }
-    ig_walk_end_trips(w);
-    for (int lane = 0; lane < count; lane++)
-        totals[lane] = (ig_reg){kir_get(b, low[lane]),
-                                identity.high.id ? kir_get(b, high[lane]) : identity.high};
+    ig_walk_end_iterations(w);
+    for (int element = 0; element < count; element++)
+        totals[element] = (ig_reg){kir_get(b, low[element]),
+                                   identity.high.id ? kir_get(b, high[element]) : identity.high};
 }
 
 /* From each thread's totals over its vectors to the reduction's result. */
@@ -131,7 +131,7 @@ static void finish(ig_row_walk *w, int expr, ig_reg *totals)
     const ig_expr *e = &w->gen->group->exprs[expr];
     if (w->edge)
         add_point(w->edge, e, totals);
-    ig_gen_combine(w->gen, ig_rows_team(w->s), e->op, e->type, totals,
+    ig_gen_combine(w->gen, ig_rows_thread_group(w->s), e->op, e->type, totals,
                    w->s.rows * ig_walk_row_width(w));
     for (int r = 0; r < w->s.rows; r++)
         ig_point_set(w->rows[r].point, expr, totals + r);
@@ -140,10 +140,10 @@ static void finish(ig_row_walk *w, int expr, ig_reg *totals)
 static void reduce(ig_row_walk *w, int expr)
 {
     const ig_expr *e = &w->gen->group->exprs[expr];
-    ig_reg totals[IG_MAX_LANES] = {0};
+    ig_reg totals[IG_MAX_VECTOR_WIDTH] = {0};
     for (int r = 0; r < w->s.rows; r++)
         ig_point_hoist(w->rows[r].point, e->args[0]);
-    (w->s.loops ? add_trips : add_trip)(w, e, totals);
+    (w->s.loops ? add_iterations : add_iteration)(w, e, totals);
     finish(w, expr, totals);
 }
 
@@ -159,7 +159,7 @@ static int find_exponential_sum(const ig_group *group, int top)
         const ig_expr *power = is_sum ? as_map(group, e->args[0], IG_OP_EXP) : NULL;
         const ig_expr *shifted = power ? as_map(group, power->args[0], IG_OP_SUB) : NULL;
         if (shifted && shifted->args[0] == greatest->args[0] && shifted->args[1] == top)
-            return shifted->vars & IG_BIT(IG_VAR_DEPTH) ? i : -1;
+            return shifted->vars & IG_BIT(IG_VAR_K) ? i : -1;
     }
     return -1;
 }
@@ -181,19 +181,19 @@ static void reduce_softmax(ig_row_walk *w, int top, int sum)
     kir_val lowest = kir_float(b, -INFINITY), zero = kir_float(b, 0);
     kir_var own_top = kir_local(b, lowest), own_sum = kir_local(b, zero);
 
-    ig_walk_begin_trips(w);
+    ig_walk_begin_iterations(w);
     kir_val before = kir_get(b, own_top);
     ig_reg greatest = {.low = before}, part = {0};
-    add_trip(w, &exprs[top], &greatest);
+    add_iteration(w, &exprs[top], &greatest);
     /* Hidden elements must add nothing, even when no other has come yet. */
     ig_reg base = {
         .low = kir_select(b, kir_op2(b, KIR_FEQ, greatest.low, lowest), zero, greatest.low)};
     ig_point_set(row, top, &base);
-    add_trip(w, &exprs[sum], &part);
+    add_iteration(w, &exprs[sum], &part);
     kir_val earlier = rebase(b, kir_get(b, own_sum), before, base);
     kir_set(b, own_sum, kir_op2(b, KIR_FADD, earlier, part.low));
     kir_set(b, own_top, greatest.low);
-    ig_walk_end_trips(w);
+    ig_walk_end_iterations(w);
 
     greatest.low = kir_get(b, own_top);
     finish(w, top, &greatest);
@@ -204,7 +204,7 @@ static void reduce_softmax(ig_row_walk *w, int top, int sum)
 void ig_walk_reduce(ig_row_walk *w)
 {
     const ig_group *group = w->gen->group;
-    bool rereads_row = w->s.loops && w->s.lane_var == IG_VAR_DEPTH && w->s.rows == 1;
+    bool rereads_row = w->s.loops && w->s.vector_var == IG_VAR_K && w->s.rows == 1;
     for (int i = 0; i < group->expr_count; i++) {
         if (group->exprs[i].kind != IG_EXPR_REDUCE || w->rows[0].point->values[i])
             continue;

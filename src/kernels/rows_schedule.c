@@ -5,35 +5,34 @@
 
 enum {
     GROUP_THREADS = 128,
-    MAX_TEAM = 1024,
+    MAX_THREAD_GROUP = 1024,
     MAX_UNROLLED_EXPRS = 2048,
     WINDOW_VECTORS = 9, /* those of a 3x3 window stay in registers, however wide they are */
     /* Of a row, in the registers of a thread that leaves room for many others. */
     KEPT_ELEMENTS = 32,
     /* The most that fit those of a thread in the largest team, if it reads one tensor. */
     CROWDED_ELEMENTS = 56,
-    MIN_QUANTIZED_DEPTH = 32 * IG_QUANTIZED_LANES, /* a vector for each thread of a subgroup */
-    MIN_PEELED_DEPTH = 192, /* in a shorter row, the ends cost more than vectors save */
-    BUSY_THREADS = 256      /* on each core, to hide the latency of memory */
+    MIN_QUANTIZED_K = 32 * IG_QUANTIZED_VECTOR_WIDTH, /* a vector for each thread of a subgroup */
+    MIN_PEELED_K = 192, /* in a shorter row, the ends cost more than vectors save */
+    BUSY_THREADS = 256  /* on each core, to hide the latency of memory */
 };
 
 /* Of the accesses that happen for every element, not just once a row. */
 static ig_access survey(const ig_gen *gen, int var)
 {
     const ig_group *group = gen->group;
-    bool is_map = group->extents[IG_VAR_DEPTH] == 1;
+    bool is_map = group->extents[IG_VAR_K] == 1;
     uint64_t needed =
-        is_map ? 0
-               : IG_BIT(IG_VAR_DEPTH) | (group->extents[IG_VAR_ROW] > 1 ? IG_BIT(IG_VAR_ROW) : 0);
+        is_map ? 0 : IG_BIT(IG_VAR_K) | (group->extents[IG_VAR_M] > 1 ? IG_BIT(IG_VAR_M) : 0);
     ig_access access = {.width = 1};
     for (int i = 0; i < group->expr_count; i++) {
         if (group->exprs[i].kind == IG_EXPR_REDUCE)
-            ig_survey_expr(gen, group->exprs[i].args[0], var, needed, &access);
+            ig_analyze_expr_access(gen, group->exprs[i].args[0], var, needed, &access);
     }
     for (int i = 0; i < group->store_count; i++) {
         if (is_map || ig_store_is_wide(&group->stores[i])) {
-            ig_survey_expr(gen, group->stores[i].expr, var, needed, &access);
-            ig_survey_store(gen, &group->stores[i], var, &access);
+            ig_analyze_expr_access(gen, group->stores[i].expr, var, needed, &access);
+            ig_analyze_store_access(gen, &group->stores[i], var, &access);
         }
     }
     return access;
@@ -41,7 +40,7 @@ static ig_access survey(const ig_gen *gen, int var)
 
 const ig_index *ig_find_row_index(const ig_gen *gen)
 {
-    return survey(gen, IG_VAR_DEPTH).adjacent;
+    return survey(gen, IG_VAR_K).adjacent;
 }
 
 /* Whether it is like a matrix times a vector: one value comes of each row, and all the rows read
@@ -50,8 +49,7 @@ static bool shares_vector(const ig_group *group)
 {
     bool shares = false;
     for (int i = 0; i < group->expr_count; i++)
-        shares |=
-            group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars == IG_BIT(IG_VAR_DEPTH);
+        shares |= group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars == IG_BIT(IG_VAR_K);
     for (int i = 0; i < group->store_count; i++)
         shares &= !ig_store_is_wide(&group->stores[i]);
     return shares;
@@ -62,8 +60,7 @@ static bool reads_several(const ig_group *group)
 {
     int count = 0;
     for (int i = 0; i < group->expr_count; i++)
-        count +=
-            group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars & IG_BIT(IG_VAR_DEPTH);
+        count += group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars & IG_BIT(IG_VAR_K);
     return count > 1;
 }
 
@@ -82,13 +79,13 @@ static int64_t most_threads(const ig_gen *gen)
 /* In one thread's part of a row. */
 static int64_t count_vectors(const ig_gen *gen, const ig_rows_schedule *s)
 {
-    return ig_ceil_div(gen->nominal[IG_VAR_DEPTH],
-                       (int64_t)s->team * (s->lane_var == IG_VAR_DEPTH ? s->width : 1));
+    return ig_ceil_div(gen->nominal[IG_VAR_K],
+                       (int64_t)s->thread_group * (s->vector_var == IG_VAR_K ? s->width : 1));
 }
 
 static int64_t count_threads(const ig_gen *gen, const ig_rows_schedule *s)
 {
-    return gen->nominal[IG_VAR_ROW] / s->rows * s->team;
+    return gen->nominal[IG_VAR_M] / s->rows * s->thread_group;
 }
 
 /* A team reads the vector once for two rows, if that still leaves work for every core. */
@@ -97,86 +94,88 @@ static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
     int64_t busy = busy_threads(gen);
     if (count_threads(gen, s) >= 2 * busy && !gen->limits->compiles_slowly)
         s->rows = 2;
-    while (count_vectors(gen, s) > IG_LOOP_VECTORS && s->team < MAX_TEAM &&
+    while (count_vectors(gen, s) > IG_LOOP_VECTORS && s->thread_group < MAX_THREAD_GROUP &&
            count_threads(gen, s) < 2 * s->rows * busy)
-        s->team *= 2;
+        s->thread_group *= 2;
 }
 
 /* Whether a row that is read several times, as a norm's is, is better off with twice the team. */
 static bool wants_more_threads(const ig_gen *gen, const ig_rows_schedule *s)
 {
     int64_t vectors = count_vectors(gen, s), elements = vectors * s->width;
-    if (gen->nominal[IG_VAR_ROW] < gen->limits->cores)
+    if (gen->nominal[IG_VAR_M] < gen->limits->cores)
         return vectors > IG_LOOP_VECTORS;
     /* A large team waits long at its barriers, so its threads would rather hold twice as much. */
-    if (s->team >= MAX_TEAM / 4)
+    if (s->thread_group >= MAX_THREAD_GROUP / 4)
         return elements > 2 * KEPT_ELEMENTS || vectors > IG_MAX_KEPT_VECTORS;
-    bool fills_cores = !gen->is_parametric && count_threads(gen, s) >= 2 * busy_threads(gen);
+    bool fills_cores = !gen->has_dynamic_shapes && count_threads(gen, s) >= 2 * busy_threads(gen);
     return fills_cores ? elements > KEPT_ELEMENTS : vectors > IG_LOOP_VECTORS;
 }
 
 /* A row that no team can hold gets the largest, so that the few under way stay in the cache. */
 static void share_long_rows(const ig_gen *gen, ig_rows_schedule *s)
 {
-    while (s->team < MAX_TEAM && wants_more_threads(gen, s))
-        s->team *= 2;
+    while (s->thread_group < MAX_THREAD_GROUP && wants_more_threads(gen, s))
+        s->thread_group *= 2;
     /* A small norm is bound by one thread's latency, so idle cores get a share of it. */
-    if (s->width == IG_MAX_LANES && count_vectors(gen, s) > 1 &&
+    if (s->width == IG_MAX_VECTOR_WIDTH && count_vectors(gen, s) > 1 &&
         2 * count_threads(gen, s) <= busy_threads(gen)) {
         s->width /= 2;
-        s->team *= 2;
+        s->thread_group *= 2;
     }
 }
 
 /* Rows lie along the depth: a subgroup reads each, or more threads. */
-static void share_along_depth(const ig_gen *gen, ig_rows_schedule *s)
+static void share_along_k(const ig_gen *gen, ig_rows_schedule *s)
 {
     uint32_t subgroup = gen->limits->subgroup_size ? gen->limits->subgroup_size : 16;
-    s->team = (int)ig_min(ig_ceil_pow2(count_vectors(gen, s)), subgroup);
+    s->thread_group = (int)ig_min(ig_ceil_pow2(count_vectors(gen, s)), subgroup);
     (shares_vector(gen->group) ? share_matrix : share_long_rows)(gen, s);
 }
 
 /* Rows lie side by side: one thread reads each vector of them, or more if there are few. */
 static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
 {
-    int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_ROW];
-    int64_t depth = gen->nominal[IG_VAR_DEPTH];
+    int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_M];
+    int64_t depth = gen->nominal[IG_VAR_K];
     /* With one lane, a small kernel serves every length, whatever divides it. */
-    while (s->width > (gen->is_parametric ? 1 : 2) && rows / s->width < busy / 4)
+    while (s->width > (gen->has_dynamic_shapes ? 1 : 2) && rows / s->width < busy / 4)
         s->width /= 2;
     int64_t columns = ig_ceil_div(rows, s->width);
-    while (depth > (int64_t)s->team * WINDOW_VECTORS && s->team < MAX_TEAM / 8 &&
-           (columns * s->team < 4 * busy || depth > (int64_t)s->team * 4096))
-        s->team *= 2;
+    while (depth > (int64_t)s->thread_group * WINDOW_VECTORS &&
+           s->thread_group < MAX_THREAD_GROUP / 8 &&
+           (columns * s->thread_group < 4 * busy || depth > (int64_t)s->thread_group * 4096))
+        s->thread_group *= 2;
 }
 
 static bool can_peel(const ig_gen *gen)
 {
-    return !gen->is_parametric && gen->group->extents[IG_VAR_DEPTH] >= MIN_PEELED_DEPTH &&
-           !shares_vector(gen->group) && most_threads(gen) >= 2 * IG_MAX_LANES;
+    return !gen->has_dynamic_shapes && gen->group->extents[IG_VAR_K] >= MIN_PEELED_K &&
+           !shares_vector(gen->group) && most_threads(gen) >= 2 * IG_MAX_VECTOR_WIDTH;
 }
 
 /* The most vectors of a row that a thread keeps in registers. */
 static int64_t count_kept(const ig_gen *gen, const ig_rows_schedule *s)
 {
-    if (s->rows > 1 || s->width > IG_MAX_LANES)
+    if (s->rows > 1 || s->width > IG_MAX_VECTOR_WIDTH)
         return IG_LOOP_VECTORS;
-    if (s->threads == MAX_TEAM) {
-        bool holds_little_else = s->team == MAX_TEAM && s->width >= 4 && !reads_several(gen->group);
+    if (s->threads == MAX_THREAD_GROUP) {
+        bool holds_little_else =
+            s->thread_group == MAX_THREAD_GROUP && s->width >= 4 && !reads_several(gen->group);
         return holds_little_else ? CROWDED_ELEMENTS / s->width : IG_LOOP_VECTORS;
     }
-    return s->lane_var == IG_VAR_DEPTH
+    return s->vector_var == IG_VAR_K
                ? ig_clamp(2 * KEPT_ELEMENTS / s->width, WINDOW_VECTORS, IG_MAX_KEPT_VECTORS)
                : WINDOW_VECTORS;
 }
 
 /* The vectors that a thread reads in each trip of a loop. */
-static int64_t count_trip(const ig_gen *gen, const ig_rows_schedule *s)
+static int64_t count_iteration(const ig_gen *gen, const ig_rows_schedule *s)
 {
-    if (s->lane_var != IG_VAR_DEPTH)
+    if (s->vector_var != IG_VAR_K)
         return IG_LOOP_VECTORS;
     /* A thread of the largest team has few registers for what it reads. */
-    if (s->team == MAX_TEAM && s->width > 1 && !shares_vector(gen->group))
+    if (s->thread_group == MAX_THREAD_GROUP && s->width > 1 && !shares_vector(gen->group))
         return IG_LOOP_VECTORS / (reads_several(gen->group) ? 2 : 1);
     /* Single elements need more loads under way to keep the memory busy. */
     bool is_starved = s->width == 1 && count_vectors(gen, s) > 2 * IG_LOOP_VECTORS;
@@ -186,17 +185,17 @@ static int64_t count_trip(const ig_gen *gen, const ig_rows_schedule *s)
 /* Holds the schedule to the device's limits, and fills in the trips. */
 static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int threads)
 {
-    bool is_along = s.lane_var == IG_VAR_DEPTH;
+    bool is_along = s.vector_var == IG_VAR_K;
     int64_t most = most_threads(gen);
     /* Each element of a peeled row's two ends needs a thread. */
-    s.team = (int)ig_min(ig_max(s.team, s.peels ? 2 * s.width : 1), most);
-    s.threads = (int)ig_min(ig_max((int64_t)s.team * (is_along ? 1 : 8), threads), most);
+    s.thread_group = (int)ig_min(ig_max(s.thread_group, s.peels ? 2 * s.width : 1), most);
+    s.threads = (int)ig_min(ig_max((int64_t)s.thread_group * (is_along ? 1 : 8), threads), most);
     int64_t each = count_vectors(gen, &s);
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
     s.loops = each > ig_min(count_kept(gen, &s), affordable);
-    s.vectors = (int)(s.loops ? ig_min(count_trip(gen, &s), affordable) : each);
+    s.vectors = (int)(s.loops ? ig_min(count_iteration(gen, &s), affordable) : each);
     return s;
 }
 
@@ -206,14 +205,14 @@ static int64_t scaled(int64_t x, int doublings)
 }
 
 /* The same threads, in loops with other numbers of vectors in each trip. */
-static void offer_trips(const ig_gen *gen, ig_choice *choice, ig_rows_schedule s, int distance)
+static void offer_iterations(const ig_gen *gen, ig_choice *choice, ig_rows_schedule s, int distance)
 {
     int usual = s.loops ? s.vectors : 0;
     int64_t each = count_vectors(gen, &s);
     s.loops = true;
     for (s.vectors = 1; s.vectors < each && s.vectors <= IG_LOOP_VECTORS; s.vectors *= 2) {
         if (s.vectors != usual)
-            ig_offer(choice, &s, distance, 0);
+            ig_offer_schedule(choice, &s, distance, 0);
     }
 }
 
@@ -221,52 +220,52 @@ static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *fi
 {
     enum { STEPS = 5, KNOBS = 3 };
     const ig_rows_schedule *rule = first;
-    bool is_along = rule->lane_var == IG_VAR_DEPTH,
-         has_rows = is_along && shares_vector(gen->group);
+    bool is_along = rule->vector_var == IG_VAR_K, has_rows = is_along && shares_vector(gen->group);
     for (int digits = 0; digits < STEPS * STEPS * KNOBS; digits++) {
-        int team = digits % STEPS - 2, other = digits / STEPS % STEPS - 2;
+        int thread_group = digits % STEPS - 2, other = digits / STEPS % STEPS - 2;
         int threads = digits / STEPS / STEPS - 1;
         ig_rows_schedule s = *rule;
-        s.team = (int)scaled(s.team, team);
+        s.thread_group = (int)scaled(s.thread_group, thread_group);
         if (has_rows)
             s.rows = (int)scaled(s.rows, other);
         else
             s.width = (int)scaled(s.width, other);
-        bool is_possible = s.team >= 1 && s.rows >= 1 && s.rows <= IG_MAX_TEAM_ROWS &&
-                           s.width >= 1 && s.width <= ig_max(IG_MAX_LANES, rule->width);
-        if (!is_possible || (team > 0 && s.team > gen->nominal[IG_VAR_DEPTH]))
+        bool is_possible = s.thread_group >= 1 && s.rows >= 1 &&
+                           s.rows <= IG_MAX_THREAD_GROUP_ROWS && s.width >= 1 &&
+                           s.width <= ig_max(IG_MAX_VECTOR_WIDTH, rule->width);
+        if (!is_possible || (thread_group > 0 && s.thread_group > gen->nominal[IG_VAR_K]))
             continue;
         s = complete(gen, s, (int)scaled(GROUP_THREADS, threads));
         if (threads != 0 && s.threads == complete(gen, s, GROUP_THREADS).threads)
             continue;
-        int distance = 1 + abs(team) + abs(other) + abs(threads);
-        ig_offer(choice, &s, distance, 0);
-        offer_trips(gen, choice, s, distance + 1);
+        int distance = 1 + abs(thread_group) + abs(other) + abs(threads);
+        ig_offer_schedule(choice, &s, distance, 0);
+        offer_iterations(gen, choice, s, distance + 1);
     }
 }
 
 ig_rows_schedule ig_schedule_rows(ig_gen *gen)
 {
     const int64_t *extents = gen->group->extents;
-    ig_access across = survey(gen, IG_VAR_ROW), along = survey(gen, IG_VAR_DEPTH);
-    bool is_along = extents[IG_VAR_DEPTH] > 1 &&
-                    (extents[IG_VAR_ROW] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
-                    (extents[IG_VAR_DEPTH] > WINDOW_VECTORS || along.width > 1);
-    ig_rows_schedule s = {is_along ? IG_VAR_DEPTH : IG_VAR_ROW,
-                          is_along ? along.width : across.width, .team = 1, .rows = 1};
-    if (is_along && along.is_quantized && extents[IG_VAR_DEPTH] >= MIN_QUANTIZED_DEPTH &&
+    ig_access across = survey(gen, IG_VAR_M), along = survey(gen, IG_VAR_K);
+    bool is_along = extents[IG_VAR_K] > 1 &&
+                    (extents[IG_VAR_M] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
+                    (extents[IG_VAR_K] > WINDOW_VECTORS || along.width > 1);
+    ig_rows_schedule s = {is_along ? IG_VAR_K : IG_VAR_M, is_along ? along.width : across.width,
+                          .thread_group = 1, .rows = 1};
+    if (is_along && along.is_quantized && extents[IG_VAR_K] >= MIN_QUANTIZED_K &&
         shares_vector(gen->group))
-        s.width = IG_QUANTIZED_LANES;
+        s.width = IG_QUANTIZED_VECTOR_WIDTH;
     s.peels = is_along && along.width < along.adjacent_width && can_peel(gen);
     if (s.peels)
         s.width = along.adjacent_width;
     /* A shared map has two forms, and not one for each way that its extents may divide. */
-    if (gen->is_parametric && extents[IG_VAR_DEPTH] == 1 && across.has_short_runs)
+    if (gen->has_dynamic_shapes && extents[IG_VAR_K] == 1 && across.has_short_runs)
         s.width = 1;
-    (is_along ? share_along_depth : share_across_rows)(gen, &s);
-    ig_key key = IG_KEY((uint64_t)s.lane_var, (uint64_t)s.width, (uint64_t)s.team, (uint64_t)s.rows,
-                        (uint64_t)gen->group->expr_count, shares_vector(gen->group),
-                        reads_several(gen->group), s.peels);
+    (is_along ? share_along_k : share_across_rows)(gen, &s);
+    ig_key key = IG_KEY((uint64_t)s.vector_var, (uint64_t)s.width, (uint64_t)s.thread_group,
+                        (uint64_t)s.rows, (uint64_t)gen->group->expr_count,
+                        shares_vector(gen->group), reads_several(gen->group), s.peels);
     ig_gen_choose(gen, list_neighbours, key, &s, sizeof s);
     return s;
 }

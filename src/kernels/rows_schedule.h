@@ -4,11 +4,11 @@
 
 #include "kernels/point.h"
 
-enum { IG_MAX_KEPT_VECTORS = 32, IG_MAX_TEAM_ROWS = 4, IG_LOOP_VECTORS = 4 };
+enum { IG_MAX_KEPT_VECTORS = 32, IG_MAX_THREAD_GROUP_ROWS = 4, IG_LOOP_VECTORS = 4 };
 
 typedef struct ig_rows_schedule {
-    int lane_var, width;
-    int team, threads;
+    int vector_var, width;
+    int thread_group, threads;
     int rows;    /* for each team, which then reads what they have in common once */
     int vectors; /* along the depth, for each thread in each trip */
     bool loops;
@@ -18,7 +18,7 @@ typedef struct ig_rows_schedule {
 /* Whether it happens for each element, and not just once a row. */
 static inline bool ig_store_is_wide(const ig_store *store)
 {
-    return store->index->vars & IG_BIT(IG_VAR_DEPTH);
+    return store->index->vars & IG_BIT(IG_VAR_K);
 }
 
 /* The index that a peeled row's vectors are aligned for. */

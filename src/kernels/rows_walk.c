@@ -1,60 +1,61 @@
 #include "kernels/rows_walk.h"
 
-static int depth_width(const ig_row_walk *w)
+static int k_width(const ig_row_walk *w)
 {
-    return w->s.lane_var == IG_VAR_DEPTH ? w->s.width : 1;
+    return w->s.vector_var == IG_VAR_K ? w->s.width : 1;
 }
 
-static uint32_t trip_length(const ig_row_walk *w)
+static uint32_t iteration_length(const ig_row_walk *w)
 {
-    return (uint32_t)(w->s.vectors * w->s.team * depth_width(w));
+    return (uint32_t)(w->s.vectors * w->s.thread_group * k_width(w));
 }
 
 /* Whether the vectors from this offset into the row's body exist. */
 static kir_val is_in_body(const ig_row_walk *w, kir_val offset, int vector)
 {
     ig_gen *gen = w->gen;
-    int64_t reach = (int64_t)(vector + 1) * w->s.team * depth_width(w);
+    int64_t reach = (int64_t)(vector + 1) * w->s.thread_group * k_width(w);
     int64_t longest_head = w->edge ? w->s.width - 1 : 0;
-    if (!w->s.loops && !gen->is_parametric &&
-        longest_head + reach <= gen->group->extents[IG_VAR_DEPTH])
+    if (!w->s.loops && !gen->has_dynamic_shapes &&
+        longest_head + reach <= gen->group->extents[IG_VAR_K])
         return kir_bool(gen->b, true);
     return w->edge ? kir_op2(gen->b, KIR_ULT, offset, w->body_length)
-                   : ig_gen_in_range(gen, IG_VAR_DEPTH, offset, trip_length(w));
+                   : ig_gen_in_range(gen, IG_VAR_K, offset, iteration_length(w));
 }
 
 static void make_points(ig_row_walk *w, kir_val start)
 {
     kir_builder *b = w->gen->b;
     for (int i = 0; i < w->s.vectors; i++) {
-        kir_val first = kir_opk(b, KIR_ADD, start, (uint32_t)(i * w->s.team * depth_width(w)));
-        kir_val offset = kir_mad(b, w->member, (uint32_t)depth_width(w), first);
+        kir_val first = kir_opk(b, KIR_ADD, start, (uint32_t)(i * w->s.thread_group * k_width(w)));
+        kir_val offset = kir_mad(b, w->member, (uint32_t)k_width(w), first);
         kir_val exists = is_in_body(w, offset, i);
         kir_val depth = w->edge ? kir_add(b, w->body_start, offset) : offset;
         for (ig_row *r = w->rows; r < w->rows + w->s.rows; r++) {
-            r->vectors[i] = ig_point_within(r->point, w->s.lane_var, w->s.width, depth, exists);
-            r->vectors[i]->twin = r == w->rows ? NULL : w->rows[0].vectors[i];
+            r->vectors[i] = ig_point_within(r->point, w->s.vector_var, w->s.width, depth, exists);
+            r->vectors[i]->row_independent = r == w->rows ? NULL : w->rows[0].vectors[i];
             r->vectors[i]->aligned = w->aligned;
         }
     }
 }
 
 /* Each pass starts where the last one ended, with what the caches are likeliest to have. */
-void ig_walk_begin_trips(ig_row_walk *w)
+void ig_walk_begin_iterations(ig_row_walk *w)
 {
     kir_builder *b = w->gen->b;
     if (!w->s.loops)
         return;
-    kir_val zero = kir_word(b, 0), extent = ig_gen_extent(w->gen, IG_VAR_DEPTH);
-    kir_val done = kir_for(b, zero, extent, kir_word(b, trip_length(w)));
+    kir_val zero = kir_word(b, 0), extent = ig_gen_extent(w->gen, IG_VAR_K);
+    kir_val done = kir_for(b, zero, extent, kir_word(b, iteration_length(w)));
     if (w->passes++ % 2) {
-        kir_val trips = kir_opk(b, KIR_UDIV, kir_opk(b, KIR_SUB, extent, 1), trip_length(w));
-        done = kir_op2(b, KIR_SUB, kir_opk(b, KIR_MUL, trips, trip_length(w)), done);
+        kir_val iterations =
+            kir_opk(b, KIR_UDIV, kir_opk(b, KIR_SUB, extent, 1), iteration_length(w));
+        done = kir_op2(b, KIR_SUB, kir_opk(b, KIR_MUL, iterations, iteration_length(w)), done);
     }
     make_points(w, done);
 }
 
-void ig_walk_end_trips(ig_row_walk *w)
+void ig_walk_end_iterations(ig_row_walk *w)
 {
     if (w->s.loops)
         kir_end(w->gen->b);
@@ -68,14 +69,14 @@ static void peel(ig_row_walk *w)
     ig_point *row = w->rows[0].point;
     uint32_t within_vector = (uint32_t)w->s.width - 1;
     w->aligned = ig_find_row_index(gen);
-    kir_val start = ig_gen_index(gen, w->aligned, w->aligned, row->vars, IG_VAR_DEPTH);
-    kir_val extent = ig_gen_extent(gen, IG_VAR_DEPTH);
+    kir_val start = ig_gen_index(gen, w->aligned, w->aligned, row->vars, IG_VAR_K);
+    kir_val extent = ig_gen_extent(gen, IG_VAR_K);
     w->body_start = kir_opk(b, KIR_AND, kir_op2(b, KIR_SUB, kir_word(b, 0), start), within_vector);
     w->body_length =
         kir_opk(b, KIR_AND, kir_op2(b, KIR_SUB, extent, w->body_start), ~within_vector);
     kir_val depth = kir_select(b, kir_op2(b, KIR_ULT, w->member, w->body_start), w->member,
                                kir_add(b, w->member, w->body_length));
-    w->edge = ig_point_within(row, IG_VAR_DEPTH, 1, depth, kir_op2(b, KIR_ULT, depth, extent));
+    w->edge = ig_point_within(row, IG_VAR_K, 1, depth, kir_op2(b, KIR_ULT, depth, extent));
 }
 
 /* All the loads go first, so that their latencies overlap. */
@@ -101,7 +102,7 @@ static int64_t find_transposed_step(const ig_group *group)
         const ig_atom *digit =
             last.atom->kind == IG_ATOM_MOD ? last.atom->of->terms[0].atom : last.atom;
         if (last.scale == 1 && digit->kind == IG_ATOM_DIV &&
-            group->extents[IG_VAR_ROW] % digit->n == 0)
+            group->extents[IG_VAR_M] % digit->n == 0)
             return digit->n;
     }
     return 0;
@@ -113,12 +114,12 @@ static kir_val in_patches(ig_gen *gen, kir_val place, int width)
 {
     enum { PATCH_VECTORS = 4, PATCH_LINES = 32 };
     kir_builder *b = gen->b;
-    bool is_fixed_map = gen->group->extents[IG_VAR_DEPTH] == 1 && !gen->is_parametric;
+    bool is_fixed_map = gen->group->extents[IG_VAR_K] == 1 && !gen->has_dynamic_shapes;
     int64_t step = is_fixed_map ? find_transposed_step(gen->group) : 0;
     if (step == 0 || step % width != 0)
         return place;
     uint32_t run = (uint32_t)ig_gcd(step, (int64_t)width * PATCH_VECTORS);
-    uint32_t lines = (uint32_t)ig_gcd(gen->group->extents[IG_VAR_ROW] / step, PATCH_LINES);
+    uint32_t lines = (uint32_t)ig_gcd(gen->group->extents[IG_VAR_M] / step, PATCH_LINES);
     kir_val patch = kir_opk(b, KIR_UDIV, place, run * lines),
             across = kir_word(b, (uint32_t)(step / run));
     kir_val line = kir_mad(b, kir_op2(b, KIR_UDIV, patch, across), lines,
@@ -132,22 +133,22 @@ static void find_rows(ig_row_walk *w)
 {
     ig_gen *gen = w->gen;
     kir_builder *b = gen->b;
-    ig_team team = ig_rows_team(w->s);
+    ig_thread_group thread_group = ig_rows_thread_group(w->s);
     uint32_t each = (uint32_t)(w->s.rows * ig_walk_row_width(w));
-    int64_t tile = (int64_t)w->s.threads / team.count * each;
+    int64_t tile = (int64_t)w->s.threads / thread_group.count * each;
     kir_val firsts[IG_VAR_GATHERED], thread = kir_thread_index(b);
-    ig_gen_grid(gen, 1, (int[]){IG_VAR_ROW}, &tile, firsts);
-    w->member = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, (uint32_t)team.stride),
-                        (uint32_t)team.count);
-    kir_val own = w->s.lane_var == IG_VAR_ROW ? kir_opk(b, KIR_UMOD, thread, (uint32_t)team.stride)
-                                              : kir_opk(b, KIR_UDIV, thread, (uint32_t)team.count);
-    kir_val first =
-        in_patches(gen, kir_mad(b, own, each, firsts[IG_VAR_ROW]), ig_walk_row_width(w));
+    ig_gen_grid(gen, 1, (int[]){IG_VAR_M}, &tile, firsts);
+    w->member = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, (uint32_t)thread_group.stride),
+                        (uint32_t)thread_group.count);
+    kir_val own = w->s.vector_var == IG_VAR_M
+                      ? kir_opk(b, KIR_UMOD, thread, (uint32_t)thread_group.stride)
+                      : kir_opk(b, KIR_UDIV, thread, (uint32_t)thread_group.count);
+    kir_val first = in_patches(gen, kir_mad(b, own, each, firsts[IG_VAR_M]), ig_walk_row_width(w));
     for (int i = 0; i < w->s.rows; i++) {
         ig_row *r = &w->rows[i];
-        r->point = ig_point_create(gen, IG_VAR_ROW, ig_walk_row_width(w), IG_VAR_DEPTH);
+        r->point = ig_point_create(gen, IG_VAR_M, ig_walk_row_width(w), IG_VAR_K);
         r->is_real =
-            ig_point_clamp(r->point, IG_VAR_ROW, kir_opk(b, KIR_ADD, first, (uint32_t)i), tile);
+            ig_point_clamp(r->point, IG_VAR_M, kir_opk(b, KIR_ADD, first, (uint32_t)i), tile);
     }
 }
 

@@ -14,7 +14,7 @@ typedef struct ig_row_walk {
     ig_gen *gen;
     ig_rows_schedule s;
     kir_val member; /* this thread's place in its team */
-    ig_row rows[IG_MAX_TEAM_ROWS];
+    ig_row rows[IG_MAX_THREAD_GROUP_ROWS];
     /* Of a peeled row: where its whole vectors lie, and this thread's element outside them. */
     const ig_index *aligned;
     kir_val body_start, body_length;
@@ -25,12 +25,13 @@ typedef struct ig_row_walk {
 /* A thread has a total for each of its rows, or for each lane of its one vector of rows. */
 static inline int ig_walk_row_width(const ig_row_walk *w)
 {
-    return w->s.lane_var == IG_VAR_ROW ? w->s.width : 1;
+    return w->s.vector_var == IG_VAR_M ? w->s.width : 1;
 }
 
-static inline ig_team ig_rows_team(ig_rows_schedule s)
+static inline ig_thread_group ig_rows_thread_group(ig_rows_schedule s)
 {
-    return (ig_team){s.lane_var == IG_VAR_DEPTH ? 1 : s.threads / s.team, s.team};
+    return (ig_thread_group){s.vector_var == IG_VAR_K ? 1 : s.threads / s.thread_group,
+                             s.thread_group};
 }
 
 /* ---- rows_walk.c ---- */
@@ -38,8 +39,8 @@ static inline ig_team ig_rows_team(ig_rows_schedule s)
 /* Finds this thread's rows. If they need no loop, their loads start here. */
 ig_row_walk ig_walk_start(ig_gen *gen, ig_rows_schedule s);
 /* What stands between these two is done for every trip along the row. */
-void ig_walk_begin_trips(ig_row_walk *w);
-void ig_walk_end_trips(ig_row_walk *w);
+void ig_walk_begin_iterations(ig_row_walk *w);
+void ig_walk_end_iterations(ig_row_walk *w);
 
 /* ---- rows_reduce.c ---- */
 

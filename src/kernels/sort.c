@@ -1,6 +1,6 @@
 /* The generators for sorts: a bitonic network in shared memory, and a merge of two sorted halves.
  * Both compare unsigned keys that end with the element's place, which makes them stable. */
-#include "kernels/spread.h"
+#include "kernels/thread_layout.h"
 
 enum { MERGE_THREADS = 128, MIN_THREADS = 128, MAX_THREADS = 512, MAX_KEY_WORDS = 3 };
 
@@ -26,12 +26,13 @@ static kir_val order_float(kir_builder *b, kir_val x)
 }
 
 /* Where `exists` is false it gives a key that follows every real one. */
-static sort_key load_key(ig_gen *gen, const ig_spread *spread, kir_val place, kir_val exists)
+static sort_key load_key(ig_gen *gen, const ig_thread_layout *thread_layout, kir_val place,
+                         kir_val exists)
 {
     kir_builder *b = gen->b;
     ingot_type type = gen->group->exprs[gen->group->a].type;
-    ig_point *p = ig_spread_point(gen, spread, IG_VAR_DEPTH, 1);
-    p->vars[IG_VAR_DEPTH] = place;
+    ig_point *p = ig_thread_layout_point(gen, thread_layout, IG_VAR_K, 1);
+    p->vars[IG_VAR_K] = place;
     p->active = kir_and(b, p->active, exists);
     ig_reg x = ig_point_eval(p, gen->group->a)[0];
     sort_key key = {{place, ig_gen_to_word(b, x.low), x.high}, count_key_words(gen->group)};
@@ -63,12 +64,12 @@ static kir_val precedes(kir_builder *b, sort_key x, sort_key y)
  * from the first half. */
 static void gen_merge(ig_gen *gen)
 {
-    ig_spread s = {2, {IG_VAR_COLUMN, IG_VAR_ROW}, 1, 1, .team = 1};
-    ig_gen_spread(gen, MERGE_THREADS, &s);
+    ig_thread_layout s = {2, {IG_VAR_N, IG_VAR_M}, 1, 1, .thread_group = 1};
+    ig_gen_thread_layout(gen, MERGE_THREADS, &s);
     gen->launch->schedule = ig_format(gen->arena, "%d threads, merging", MERGE_THREADS);
     kir_builder *b = gen->b;
-    int64_t length = gen->group->extents[IG_VAR_DEPTH] / 2;
-    kir_val half = ig_gen_number(gen, &s, 0, length), rank = s.firsts[IG_VAR_COLUMN];
+    int64_t length = gen->group->extents[IG_VAR_K] / 2;
+    kir_val half = ig_gen_number(gen, &s, 0, length), rank = s.firsts[IG_VAR_N];
     kir_val steps = ig_gen_number(gen, &s, 1, 64 - __builtin_clzll((uint64_t)length));
     kir_val most = kir_op2(b, KIR_UMIN, rank, half), end = kir_add(b, half, rank);
     kir_var low = kir_local(b, kir_op2(b, KIR_SUB, rank, most)), high = kir_local(b, most);
@@ -89,14 +90,14 @@ static void gen_merge(ig_gen *gen)
     sort_key second = load_key(gen, &s, other, kir_op2(b, KIR_ULT, other, kir_add(b, half, half)));
     ig_reg place = {
         .low = kir_select(b, kir_and(b, has_first, precedes(b, first, second)), taken, other)};
-    ig_point_store_results(ig_spread_point(gen, &s, IG_VAR_COLUMN, 1), &place);
+    ig_point_store_results(ig_thread_layout_point(gen, &s, IG_VAR_N, 1), &place);
 }
 
 /* ---- The network ---- */
 
 typedef struct network {
     ig_gen *gen;
-    ig_spread spread;
+    ig_thread_layout thread_layout;
     uint32_t size; /* a row's length, padded to a power of two */
     kir_shared words[MAX_KEY_WORDS];
     kir_val start; /* of the team's row in those */
@@ -120,8 +121,8 @@ static void write_key(const network *n, kir_val at, sort_key key)
 static void order_pairs(const network *n, kir_val distance, kir_val flip)
 {
     kir_builder *b = n->gen->b;
-    KIR_FOR (b, pair, n->spread.member, kir_word(b, n->size / 2),
-             kir_word(b, (uint32_t)n->spread.team)) {
+    KIR_FOR (b, pair, n->thread_layout.member, kir_word(b, n->size / 2),
+             kir_word(b, (uint32_t)n->thread_layout.thread_group)) {
         kir_val above = kir_and(b, pair, kir_op2(b, KIR_SUB, kir_word(b, 0), distance));
         kir_val lower = kir_add(b, pair, above), upper = kir_op2(b, KIR_XOR, lower, flip);
         sort_key first = read_key(n, lower);
@@ -150,28 +151,29 @@ static void run_network(const network *n)
 
 static void gen_network(ig_gen *gen)
 {
-    network n = {gen, .size = (uint32_t)ig_ceil_pow2(gen->group->extents[IG_VAR_DEPTH])};
+    network n = {gen, .size = (uint32_t)ig_ceil_pow2(gen->group->extents[IG_VAR_K])};
     int64_t most = ig_min(ig_ceil_pow2(gen->limits->max_invocations + 1) / 2, MAX_THREADS);
-    int team = (int)ig_min(n.size / 2, most), threads = (int)ig_max(team, MIN_THREADS);
-    n.spread = (ig_spread){1, {IG_VAR_ROW}, 1, 1, .team = team};
-    ig_gen_spread(gen, threads, &n.spread);
-    gen->launch->schedule = ig_format(gen->arena, "%d threads, %d a row", threads, team);
+    int thread_group = (int)ig_min(n.size / 2, most),
+        threads = (int)ig_max(thread_group, MIN_THREADS);
+    n.thread_layout = (ig_thread_layout){1, {IG_VAR_M}, 1, 1, .thread_group = thread_group};
+    ig_gen_thread_layout(gen, threads, &n.thread_layout);
+    gen->launch->schedule = ig_format(gen->arena, "%d threads, %d a row", threads, thread_group);
     kir_builder *b = gen->b;
     for (int w = 0; w < count_key_words(gen->group); w++)
-        n.words[w] = kir_shared_array(b, 1, (uint32_t)(threads / team) * n.size);
-    n.start =
-        kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)team), n.size);
+        n.words[w] = kir_shared_array(b, 1, (uint32_t)(threads / thread_group) * n.size);
+    n.start = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)thread_group),
+                      n.size);
 
-    kir_val step = kir_word(b, (uint32_t)team);
-    KIR_FOR (b, place, n.spread.member, kir_word(b, n.size), step)
+    kir_val step = kir_word(b, (uint32_t)thread_group);
+    KIR_FOR (b, place, n.thread_layout.member, kir_word(b, n.size), step)
         write_key(
             &n, place,
-            load_key(gen, &n.spread, place, ig_gen_in_range(gen, IG_VAR_DEPTH, place, n.size)));
+            load_key(gen, &n.thread_layout, place, ig_gen_in_range(gen, IG_VAR_K, place, n.size)));
     kir_barrier(b);
     run_network(&n);
-    KIR_FOR (b, column, n.spread.member, ig_gen_extent(gen, IG_VAR_COLUMN), step) {
-        ig_point *p = ig_spread_point(gen, &n.spread, IG_VAR_COLUMN, 1);
-        p->vars[IG_VAR_COLUMN] = column;
+    KIR_FOR (b, column, n.thread_layout.member, ig_gen_extent(gen, IG_VAR_N), step) {
+        ig_point *p = ig_thread_layout_point(gen, &n.thread_layout, IG_VAR_N, 1);
+        p->vars[IG_VAR_N] = column;
         ig_point_store_results(p, &(ig_reg){.low = read_key(&n, column).words[0]});
     }
 }

@@ -101,7 +101,7 @@ typedef struct kir_config {
     uint32_t threads; /* in a workgroup, which has one dimension */
     uint32_t
         subgroup_size; /* 0 if the kernel uses no shuffles and no matrices; divides `threads` */
-    uint32_t matrix_rows, matrix_columns, matrix_depth;
+    uint32_t mma_m, mma_n, mma_k;
     uint32_t binding_count;
 } kir_config;
 

@@ -107,7 +107,7 @@ static interval interval_of(const analysis *a, const kir_inst *inst)
     }
 }
 
-static double most_trips(const analysis *a, const kir_inst *loop)
+static double most_iterations(const analysis *a, const kir_inst *loop)
 {
     interval start = as_unsigned(a->intervals[loop->args[0]]);
     interval end = as_unsigned(a->intervals[loop->args[1]]);
@@ -128,7 +128,7 @@ static double count_block(analysis *a)
             iterations += count_block(a);
         } else if (inst->op == KIR_BEGIN_FOR) {
             uint32_t earlier_loops = a->loop_count++;
-            iterations += most_trips(a, inst) * (1 + count_block(a));
+            iterations += most_iterations(a, inst) * (1 + count_block(a));
             /* The masked iteration passes once through this loop and through each one inside. */
             iterations += a->loop_count - earlier_loops;
         }

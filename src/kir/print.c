@@ -29,8 +29,7 @@ static void print_declarations(ig_arena *arena, ig_text *text, const kir_kernel 
     if (config->subgroup_size)
         ig_append(arena, text, ", subgroups of %u", config->subgroup_size);
     if (kir_uses_matrices(kernel))
-        ig_append(arena, text, ", matrices %ux%ux%u", config->matrix_rows, config->matrix_columns,
-                  config->matrix_depth);
+        ig_append(arena, text, ", matrices %ux%ux%u", config->mma_m, config->mma_n, config->mma_k);
     for (uint32_t i = 0; i < config->binding_count; i++) {
         ig_append(arena, text, "\nbinding%u:", i);
         print_sizes(arena, text, "reads", kernel->bindings[i].read_sizes);

@@ -76,7 +76,7 @@ static const char *check_against_config(const kir_config *config, const kir_inst
         return "names a binding that the kernel lacks";
     if (inst->op == KIR_SHUFFLE_XOR && inst->subject >= config->subgroup_size)
         return "reaches outside the subgroup";
-    bool has_shape = config->matrix_rows && config->matrix_columns && config->matrix_depth;
+    bool has_shape = config->mma_m && config->mma_n && config->mma_k;
     if (kir_is_matrix(inst->type) && !(config->subgroup_size && has_shape))
         return "needs a subgroup size and a matrix shape";
     return NULL;

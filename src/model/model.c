@@ -4,7 +4,8 @@
 
 uint64_t ig_weights_bytes(const ig_weights *weights)
 {
-    uint64_t bits = 8 * ingot_type_size(weights->is_halved ? INGOT_FLOAT16 : weights->type);
+    uint64_t bits =
+        8 * ingot_type_size(weights->is_rounded_to_half ? INGOT_FLOAT16 : weights->type);
     if (weights->packed_bits)
         bits = (uint64_t)weights->packed_bits;
     return ((uint64_t)weights->count * bits + 7) / 8;

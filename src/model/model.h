@@ -25,9 +25,9 @@ typedef struct ig_weights {
     int rank;
     const int64_t *shape;
     int64_t count;
-    const void *data;  /* not always aligned */
-    int packed_bits;   /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
-    bool is_halved;    /* float32 elements are held as float16 */
+    const void *data;        /* not always aligned */
+    int packed_bits;         /* 4 or 2 if the elements share bytes, from the low bits up; else 0 */
+    bool is_rounded_to_half; /* float32 elements are held as float16 */
     ig_source *source; /* the file that `data` must first be read from; null if it is in memory */
 } ig_weights;
 

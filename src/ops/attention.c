@@ -33,10 +33,10 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
         out.masked = a->masks[i] ? apply_mask(g, out.masked, a->masks[i]) : out.masked;
     if (a->is_causal) {
         const ig_tensor *ahead = ig_diagonals(g, shape[2], keys);
-        if (a->unused_keys && a->past_places > 0)
+        if (a->unused_keys && a->past_length > 0)
             ahead = ig_add(g, ahead, a->unused_keys);
         out.masked =
-            apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_places));
+            apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_length));
     }
     if (a->unused_keys) {
         const ig_tensor *places = ig_add(g, ig_iota(g, INGOT_INT32, keys), a->unused_keys);

@@ -12,8 +12,8 @@ typedef struct ig_attention {
     const ig_tensor *masks[2];
     double scale;
     double softcap; /* 0 for none */
-    bool is_causal; /* query i sees the keys up to i + past_places */
-    int64_t past_places;
+    bool is_causal; /* query i sees the keys up to i + past_length */
+    int64_t past_length;
     /* From ig_unused_keys. That many keys at the end are padding, as are those of any past. */
     const ig_tensor *unused_keys;
 } ig_attention;

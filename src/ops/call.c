@@ -52,12 +52,12 @@ void ig_operator_check(ig_arena *arena, const ig_operator *op, const ig_node *no
 }
 
 ig_call ig_call_prepare(ig_graph *g, const ig_node *node, const ig_operator *op,
-                        ig_surroundings *surroundings)
+                        ig_lowering_context *context)
 {
     int64_t inputs = ig_max((int64_t)node->inputs.count, op->inputs[1]);
     int64_t outputs = ig_max((int64_t)node->outputs.count, op->outputs);
     const ig_tensor **places = IG_NEW(g->arena, const ig_tensor *, inputs + outputs);
-    return (ig_call){g, node, op, surroundings, .inputs = places, .outputs = places + inputs};
+    return (ig_call){g, node, op, context, .inputs = places, .outputs = places + inputs};
 }
 
 void ig_call_run(ig_call *call)
@@ -91,9 +91,9 @@ const ig_tensor *ig_weights_tensor(ig_graph *g, const ig_weights *weights)
         return ig_unpack_bits(g, ig_wrap(g, packed, 1, &bytes, NULL), weights->packed_bits,
                               weights->type, weights->rank, weights->shape);
     }
-    ingot_type held = weights->is_halved ? INGOT_FLOAT16 : weights->type;
+    ingot_type held = weights->is_rounded_to_half ? INGOT_FLOAT16 : weights->type;
     ig_value *value = ig_value_weights(g, held, weights->count, weights->data, weights->source);
-    if (weights->is_halved)
+    if (weights->is_rounded_to_half)
         value = ig_value_map(g, IG_OP_CAST, weights->type, value, NULL, NULL);
     return ig_wrap(g, value, weights->rank, weights->shape, NULL);
 }
@@ -195,7 +195,7 @@ static const void *read_elements(const ig_call *call, const ig_tensor *t, ingot_
     const void *data = NULL;
     if (t->count > 0 && !ig_value_is_known(value)) {
         value->flags |= IG_VALUE_FULL_PRECISION;
-        data = call->surroundings->evaluate(call, value);
+        data = call->context->evaluate(call, value);
     }
     void *elements = ig_alloc(g->arena, (size_t)t->count, ingot_type_size(type));
     for (int64_t i = 0; i < t->count; i++) {

@@ -34,7 +34,7 @@ typedef struct ig_operator {
 } ig_operator;
 
 /* What a node needs from whoever is lowering it. */
-typedef struct ig_surroundings {
+typedef struct ig_lowering_context {
     /* The elements of a value that ig_value_element cannot read. */
     const void *(*evaluate)(const ig_call *call, ig_value *value);
     /* Lowers one of the node's subgraphs, with a tensor for each of its inputs and outputs. */
@@ -45,16 +45,16 @@ typedef struct ig_surroundings {
     struct ig_random_source *random;
     uint64_t work;       /* nodes and subgraphs lowered */
     uint32_t *visits;    /* for each of the model's nodes */
-    ig_table past_loops; /* for ig_note_trips: from a node's origin to what it did */
+    ig_table past_loops; /* for ig_note_iterations: from a node's origin to what it did */
     /* For ig_onnx_packed_bits: from a value to the one that it is a view of. */
     ig_table type_sources;
-} ig_surroundings;
+} ig_lowering_context;
 
 struct ig_call {
     ig_graph *g;
     const ig_node *node;
     const ig_operator *op;
-    ig_surroundings *surroundings;
+    ig_lowering_context *context;
     /* Both have at least as many places as the row allows. Omitted inputs are null. */
     const ig_tensor **inputs, **outputs;
     ig_tensor_list held; /* what it has computed, and will use after reading a value back */
@@ -65,7 +65,7 @@ struct ig_call {
 void ig_operator_check(ig_arena *arena, const ig_operator *op, const ig_node *node);
 /* For a node that has passed that check. Fill in the inputs, then run the call. */
 ig_call ig_call_prepare(ig_graph *g, const ig_node *node, const ig_operator *op,
-                        ig_surroundings *surroundings);
+                        ig_lowering_context *context);
 void ig_call_run(ig_call *call);
 
 bool ig_wants_output(const ig_call *call, size_t index);

@@ -57,7 +57,7 @@ const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, cons
     int rank = c->window.rank;
     const ig_tensor *rows = ig_move_axis(g, groups_first(g, windows, 1, c->groups), 2, 2 + rank);
     const ig_tensor *columns = groups_first(g, c->weights, 0, c->groups);
-    return ig_add_channel_bias(g, merge_groups(g, ig_contract(g, rows, columns, 1, 1 + rank)),
+    return ig_add_channel_bias(g, merge_groups(g, ig_general_matmul(g, rows, columns, 1, 1 + rank)),
                                c->bias);
 }
 
@@ -142,13 +142,13 @@ static const ig_tensor *phased_weights(ig_graph *g, const ig_tensor *weights, in
 /* Gives [groups, batch, steps..., phases..., filters], with all the phases of the axes from `axis`
  * on. Where the stride does not divide the window, the first phases have one tap more. They get a
  * product of their own, since padding the others with zeros would turn an infinity into NaN. */
-static const ig_tensor *phased_product(ig_graph *g, const ig_tensor *x, const ig_tensor *weights,
-                                       const ig_window *window, phased_axis *axes, int axis)
+static const ig_tensor *phased_matmul(ig_graph *g, const ig_tensor *x, const ig_tensor *weights,
+                                      const ig_window *window, phased_axis *axes, int axis)
 {
     int rank = window->rank;
     if (axis >= rank) {
         const ig_tensor *rows = phased_inputs(g, x, window, axes);
-        return ig_contract(g, rows, phased_weights(g, weights, rank, axes), 1, 1 + rank);
+        return ig_general_matmul(g, rows, phased_weights(g, weights, rank, axes), 1, 1 + rank);
     }
     phased_axis *a = &axes[axis];
     assert(a->phases > 0);
@@ -156,13 +156,13 @@ static const ig_tensor *phased_product(ig_graph *g, const ig_tensor *x, const ig
     a->first_phase = longer;
     a->phase_count = a->phases - longer;
     a->taps = size / a->phases;
-    const ig_tensor *last = phased_product(g, x, weights, window, axes, axis + 1);
+    const ig_tensor *last = phased_matmul(g, x, weights, window, axes, axis + 1);
     if (longer == 0)
         return last;
     a->first_phase = 0;
     a->phase_count = longer;
     a->taps++;
-    return ig_join(g, phased_product(g, x, weights, window, axes, axis + 1), last, 2 + rank + axis);
+    return ig_join(g, phased_matmul(g, x, weights, window, axes, axis + 1), last, 2 + rank + axis);
 }
 
 /* From [groups, batch, steps..., phases..., filters] to [groups, batch, spatial..., filters]. */
@@ -194,7 +194,7 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
         axes[i] = find_phases(g, c->window.axes[i], x->shape[2 + i], rank);
     x = groups_first(g, x, 1, c->groups);
     const ig_tensor *weights = groups_first(g, c->weights, 0, c->groups);
-    const ig_tensor *product = phased_product(g, x, weights, &c->window, axes, 0);
+    const ig_tensor *product = phased_matmul(g, x, weights, &c->window, axes, 0);
     return ig_add_channel_bias(g, merge_groups(g, interleave_phases(g, product, &c->window, axes)),
                                c->bias);
 }

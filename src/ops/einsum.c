@@ -171,7 +171,7 @@ static term multiply(equation *e, const term *a, const term *b)
     }
     term left = arrange(e, a, joined(joined(batch, &rows), &depth));
     term right = arrange(e, b, joined(joined(batch, &columns), &depth));
-    product.tensor = ig_contract(e->g, left.tensor, right.tensor, batch.rank, depth.rank);
+    product.tensor = ig_general_matmul(e->g, left.tensor, right.tensor, batch.rank, depth.rank);
     return product;
 }
 

@@ -29,9 +29,9 @@ static int block_side(ig_arena *arena, ingot_status refusal, const char *name, i
 ig_work_block ig_checked_block(ig_arena *arena, ingot_status refusal, int64_t m0, int64_t n0,
                                int64_t k0)
 {
-    ig_work_block block = {.rows = block_side(arena, refusal, "m0", m0, false)};
-    block.columns = block_side(arena, refusal, "n0", n0, true);
-    block.depth = block_side(arena, refusal, "k0", k0, true);
+    ig_work_block block = {.m = block_side(arena, refusal, "m0", m0, false)};
+    block.n = block_side(arena, refusal, "n0", n0, true);
+    block.k = block_side(arena, refusal, "k0", k0, true);
     return block;
 }
 

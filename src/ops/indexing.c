@@ -97,7 +97,7 @@ const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor
     return ig_mapping_apply(&m, x);
 }
 
-const ig_tensor *ig_checked_places(ig_graph *g, const ig_tensor *places, int64_t limit)
+const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *places, int64_t limit)
 {
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, places, 0, places->rank);
@@ -109,7 +109,7 @@ const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_t
                                      int batch_axis, int time_axis)
 {
     ig_expect_shape(g, lengths, "the list of lengths", IG_SHAPE(x->shape[batch_axis]));
-    lengths = ig_checked_places(g, lengths, x->shape[time_axis] + 1);
+    lengths = ig_checked_positions(g, lengths, x->shape[time_axis] + 1);
     const ig_tensor *last = ig_align(g, ig_plus(g, lengths, -1), batch_axis, x->rank);
     const ig_tensor *times = ig_positions(g, x, IG_BIT(time_axis));
     const ig_tensor *mirrored = ig_sub(g, last, times);

@@ -17,7 +17,7 @@ ig_mapping ig_taking_along(ig_graph *g, const ig_tensor *x, const ig_tensor *ind
 ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                             int batch_axes);
 /* The integers as int32. One that is negative or not below `limit` fails the run. */
-const ig_tensor *ig_checked_places(ig_graph *g, const ig_tensor *places, int64_t limit);
+const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *places, int64_t limit);
 /* Reverses the first lengths[b] places along `time_axis`, for each b along `batch_axis`. */
 const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
                                      int batch_axis, int time_axis);

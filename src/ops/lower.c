@@ -106,7 +106,7 @@ typedef struct binding {
 } binding;
 
 typedef struct lowering {
-    ig_surroundings surroundings; /* first, so that a call leads back here */
+    ig_lowering_context context; /* first, so that a call leads back here */
     ig_graph *g;
     const ig_model *model;
     ig_host *host;
@@ -205,7 +205,7 @@ static const void *fetch(lowering *l, ig_value *value)
 
 static const void *evaluate(const ig_call *call, ig_value *value)
 {
-    lowering *l = (lowering *)call->surroundings;
+    lowering *l = (lowering *)call->context;
     const void *data = ig_table_get(&l->evaluated, value->key);
     if (data)
         return data;
@@ -222,9 +222,9 @@ static void lower_node(lowering *l, const ig_node *node)
 {
     l->blamed = node;
     l->g->origin = node->origin;
-    ig_check_node_count(l->g->arena, ++l->surroundings.work);
-    ig_call call = ig_call_prepare(l->g, node, l->rows[node->type->number], &l->surroundings);
-    call.visit = l->surroundings.visits[node->origin]++;
+    ig_check_node_count(l->g->arena, ++l->context.work);
+    ig_call call = ig_call_prepare(l->g, node, l->rows[node->type->number], &l->context);
+    call.visit = l->context.visits[node->origin]++;
     look_up(l, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
     ig_growth_run(l->host->growth, &call);
@@ -252,9 +252,9 @@ static void lower_graph(lowering *l, const ig_subgraph *graph, const ig_tensor *
 static void run_subgraph(const ig_call *call, const ig_subgraph *graph,
                          const ig_tensor *const *inputs, const ig_tensor **outputs)
 {
-    lowering *l = (lowering *)call->surroundings;
+    lowering *l = (lowering *)call->context;
     ig_check_node_count(l->g->arena,
-                        ++l->surroundings.work); /* so that a loop with an empty body ends too */
+                        ++l->context.work); /* so that a loop with an empty body ends too */
     lower_graph(l, graph, inputs, outputs);
     l->blamed = call->node;
     l->g->origin = call->node->origin;
@@ -266,7 +266,7 @@ static void lower_model(void *context)
     lowering *l = context;
     const ig_model *model = l->model;
     l->rows = find_operators(l->g->arena, model);
-    l->surroundings.visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
+    l->context.visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
     l->bindings = IG_NEW(l->g->arena, binding, model->values.count);
     for (size_t i = 0; i < model->input_count; i++)
         ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, l->inputs[i]->shape);

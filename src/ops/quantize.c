@@ -3,8 +3,8 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 
-const ig_tensor *ig_spread_quantization(ig_graph *g, const ig_tensor *parameter, const ig_tensor *x,
-                                        int64_t axis, int64_t block)
+const ig_tensor *ig_thread_layout_quantization(ig_graph *g, const ig_tensor *parameter,
+                                               const ig_tensor *x, int64_t axis, int64_t block)
 {
     const char *what = "a scale or a zero point";
     if (parameter->count == 1)

@@ -14,7 +14,7 @@ static const ig_tensor **step_results(ig_graph *g, int64_t steps)
 static const ig_tensor *linear(ig_graph *g, const ig_tensor *x, const ig_tensor *weights,
                                const ig_tensor *bias)
 {
-    const ig_tensor *y = ig_contract(g, x, weights, 0, 1);
+    const ig_tensor *y = ig_general_matmul(g, x, weights, 0, 1);
     return bias ? ig_add(g, y, bias) : y;
 }
 
@@ -46,7 +46,7 @@ static const ig_tensor *activate(const stepper *s, const ig_tensor *x, int which
 static const ig_tensor *gru_step(const stepper *s, const ig_tensor *input, const ig_tensor *hidden)
 {
     ig_graph *g = s->g;
-    bool resets_after = s->r->resets_after_product;
+    bool resets_after = s->r->resets_after_matmul;
     const ig_tensor *recurrent = from_hidden(s, hidden, 0, resets_after ? 3 : 2);
     const ig_tensor *opened = gates(s, input, 1, 0, 2);
     opened = activate(s, ig_add(g, opened, gates(s, recurrent, 1, 0, 2)), 0);
@@ -93,7 +93,7 @@ const ig_tensor *ig_recur(ig_graph *g, const ig_tensor *x, const ig_recurrence *
     const ig_tensor **results = step_results(g, steps);
     const ig_tensor *inputs = linear(g, x, r->input_weights, r->input_bias), *lengths = NULL;
     if (r->lengths)
-        lengths = ig_align(g, ig_checked_places(g, r->lengths, steps + 1), 0, 2);
+        lengths = ig_align(g, ig_checked_positions(g, r->lengths, steps + 1), 0, 2);
     for (int64_t i = 0; i < steps; i++) {
         int64_t time = r->is_reversed ? steps - 1 - i : i;
         ig_recurrent_state next = step(&s, ig_select(g, inputs, 0, time), *state);

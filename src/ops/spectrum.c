@@ -51,7 +51,8 @@ const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourie
     const ig_tensor *matrix =
         ig_full_precision(fourier_matrix(g, ig_compute_type(x->type), shape, f));
     const ig_tensor *signal = ig_slice(g, ig_widen(g, x), f.axis, 0, 1, inputs);
-    const ig_tensor *y = ig_contract(g, ig_move_axis(g, signal, f.axis, last - 1), matrix, 0, 2);
+    const ig_tensor *y =
+        ig_general_matmul(g, ig_move_axis(g, signal, f.axis, last - 1), matrix, 0, 2);
     return ig_cast(g, ig_move_axis(g, y, last - 1, f.axis), x->type);
 }
 

@@ -18,7 +18,7 @@ static bool is_row_total(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
     ig_index_pool *pool = rewrite->g->indices;
     const ig_value *total = v->args[IG_VIEW_SOURCE];
     return total->kind == IG_REDUCE && total->op == op && total->args[0] == source &&
-           total->extents.depth == keys &&
+           total->extents.k == keys &&
            v->view.index == ig_index_div(pool, ig_index_var(pool, 0, v->count), keys);
 }
 
@@ -123,9 +123,9 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
     ig_rewrite *rewrite = search->rewrite;
     if (v->is_constant)
         return NULL;
-    if (!search->dot && v->kind == IG_CONTRACT && !ig_block_is_set(v->block) &&
-        v->extents.batch == search->outer.batch && v->extents.rows == search->outer.rows &&
-        v->extents.depth <= MAX_HEAD_SIZE)
+    if (!search->dot && v->kind == IG_MATMUL && !ig_block_is_set(v->block) &&
+        v->extents.batch == search->outer.batch && v->extents.m == search->outer.m &&
+        v->extents.k <= MAX_HEAD_SIZE)
         take_dot(search, v);
     if (v == search->dot)
         return search->scaled_dot;
@@ -148,15 +148,15 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
 
 static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
 {
-    if (v->kind != IG_CONTRACT || ig_block_is_set(v->block) || v->extents.columns > MAX_HEAD_SIZE)
+    if (v->kind != IG_MATMUL || ig_block_is_set(v->block) || v->extents.n > MAX_HEAD_SIZE)
         return NULL;
     zeroing zeros = {0};
     const ig_value *weights = find_weights(rewrite, v->args[0], &zeros);
-    const ig_value *scores = weights ? find_softmax(rewrite, weights, v->extents.depth) : NULL;
+    const ig_value *scores = weights ? find_softmax(rewrite, weights, v->extents.k) : NULL;
     if (!scores || ig_compute_type(scores->type) != INGOT_FLOAT32)
         return NULL;
     if (zeros.hidden_top &&
-        !is_row_total(rewrite, zeros.hidden_top, IG_OP_MAX, scores, v->extents.depth))
+        !is_row_total(rewrite, zeros.hidden_top, IG_OP_MAX, scores, v->extents.k))
         return NULL;
     score_search search = {rewrite, v->extents, .maps_left = MAX_SCORE_MAPS};
     ig_value *score = rebuild_score(&search, scores);
@@ -171,8 +171,8 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
                           .flags = zeros.of_nans      ? IG_VALUE_ZERO_NAN_ROWS
                                    : zeros.hidden_top ? IG_VALUE_ZERO_HIDDEN_ROWS
                                                       : 0};
-    attention.extents.keys = v->extents.depth;
-    attention.extents.depth = search.dot->extents.depth;
+    attention.extents.keys = v->extents.k;
+    attention.extents.k = search.dot->extents.k;
     ig_value *args[] = {search.q, search.k, rewrite->moved[v->args[1]->id], score};
     ig_value *merged =
         ig_split_attention(rewrite->g, rewrite->old->options, &attention, args, search.steps);
@@ -182,7 +182,7 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
 void ig_match_attention(ig_region *region)
 {
     for (size_t id = 0; id < region->g->values.count; id++) {
-        if (region->g->values.items[id]->kind == IG_CONTRACT) {
+        if (region->g->values.items[id]->kind == IG_MATMUL) {
             ig_region_rewrite(region, match, NULL);
             return;
         }

@@ -40,7 +40,7 @@ static ig_value *cut_steps(const splitter *s)
             args[a] = ig_table_get(&done, step.args[a]->key);
             args[a] = args[a] ? args[a] : cut_like_scores(s, step.args[a]);
         }
-        step.count = s->e.batch * s->parts * s->e.rows * s->length;
+        step.count = s->e.batch * s->parts * s->e.m * s->length;
         if (step.kind == IG_SCORE)
             step.slot = ~step.slot; /* it must differ from the whole, even with the same count */
         s->g->origin = step.origin;
@@ -89,22 +89,22 @@ static ig_value *attend_in_parts(const splitter *s, const ig_value *model, ig_va
 {
     ig_graph *g = s->g;
     ig_extents e = s->e;
-    const ig_tensor *q = ig_wrap(g, args[0], IG_SHAPE(e.batch, 1, e.rows * e.depth), NULL);
-    q = ig_broadcast(g, q, IG_SHAPE(e.batch, s->parts, e.rows * e.depth));
-    const ig_tensor *k = cut_keys(s, IG_PERMUTE(g, as_matrices(s, args[1], e.depth), 0, 2, 1));
+    const ig_tensor *q = ig_wrap(g, args[0], IG_SHAPE(e.batch, 1, e.m * e.k), NULL);
+    q = ig_broadcast(g, q, IG_SHAPE(e.batch, s->parts, e.m * e.k));
+    const ig_tensor *k = cut_keys(s, IG_PERMUTE(g, as_matrices(s, args[1], e.k), 0, 2, 1));
     const ig_tensor *v =
         ig_pad_axis(g, as_matrices(s, args[2], e.keys), 1, 0, IG_PARTIAL_COLUMNS, NULL);
     ig_value *cut[] = {ig_flatten(g, q, NULL), ig_flatten(g, k, (uint8_t[]){0, 1, 3, 2}),
                        ig_flatten(g, cut_keys(s, v), NULL), score_in_parts(s, args[3])};
-    const int64_t shape[] = {e.batch, s->parts, e.rows, e.columns + IG_PARTIAL_COLUMNS};
+    const int64_t shape[] = {e.batch, s->parts, e.m, e.n + IG_PARTIAL_COLUMNS};
     ig_value partial = {IG_ATTENTION,
                         INGOT_FLOAT32,
                         ig_shape_count(g, 4, shape),
                         .arg_count = 4,
                         .flags = IG_VALUE_PARTIAL | IG_VALUE_FULL_PRECISION,
-                        .extents = {e.batch * s->parts, e.rows, shape[3], e.depth, s->length}};
+                        .extents = {e.batch * s->parts, e.m, shape[3], e.k, s->length}};
     const ig_tensor *parts = ig_wrap(g, ig_value_like(g, &partial, cut), 4, shape, NULL);
-    const ig_tensor *merged = merge(g, IG_PERMUTE(g, parts, 0, 2, 3, 1), e.columns, model->flags);
+    const ig_tensor *merged = merge(g, IG_PERMUTE(g, parts, 0, 2, 3, 1), e.n, model->flags);
     return ig_flatten(g, ig_cast(g, merged, model->type), NULL);
 }
 
@@ -113,8 +113,8 @@ ig_value *ig_split_attention(ig_graph *g, const ig_plan_options *options, const 
 {
     ig_extents e = model->extents;
     int64_t parts = ig_min(e.keys / MIN_PART_KEYS,
-                           PARTS_PER_CORE * ig_cores_to_fill(options) / (e.batch * e.rows));
-    if (options->limits->is_native || e.rows > MAX_QUERIES || e.columns % IG_PARTIAL_COLUMNS != 0 ||
+                           PARTS_PER_CORE * ig_cores_to_fill(options) / (e.batch * e.m));
+    if (options->limits->is_cpu || e.m > MAX_QUERIES || e.n % IG_PARTIAL_COLUMNS != 0 ||
         parts < MIN_PARTS)
         return NULL;
     int64_t length = ig_round_up(ig_ceil_div(e.keys, parts), MIN_PART_KEYS / 2);

@@ -9,7 +9,7 @@ typedef struct ig_demand {
     /* How often each element would be computed, if it were not stored. */
     double repeats;
     /* A product reads it through views and casts alone, once for every tile. */
-    bool feeds_product;
+    bool feeds_matmul;
     /* All that uses it is one reduction, which reads each element once, through maps. */
     bool feeds_reduction;
 } ig_demand;

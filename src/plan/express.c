@@ -15,20 +15,20 @@ typedef struct conditions {
     ig_key key;
 } conditions;
 
-static void check_range(ig_expresser *x, int64_t magnitude)
+static void check_range(ig_expr_builder *x, int64_t magnitude)
 {
     if (magnitude > INT32_MAX)
         ig_raise(x->arena, INGOT_LIMIT_EXCEEDED,
                  "an index reaches %" PRId64 ", past the limit of 2^31 - 1", magnitude);
 }
 
-const ig_index *ig_express_index(ig_expresser *x, const ig_index *index)
+const ig_index *ig_express_index(ig_expr_builder *x, const ig_index *index)
 {
     check_range(x, ig_max(ig_max(index->max, -index->min), index->peak));
     return ig_index_unwrap(x->pool, index);
 }
 
-static uint64_t index_vars(const ig_expresser *x, const ig_index *index)
+static uint64_t index_vars(const ig_expr_builder *x, const ig_index *index)
 {
     uint64_t vars = index->vars;
     for (int var = IG_VAR_GATHERED; var < IG_VAR_GATHERED + x->check_count; var++)
@@ -36,18 +36,18 @@ static uint64_t index_vars(const ig_expresser *x, const ig_index *index)
     return vars;
 }
 
-static int *find(const ig_expresser *x, ig_key key)
+static int *find(const ig_expr_builder *x, ig_key key)
 {
     return ig_table_get(&x->known, key);
 }
 
-static int remember(ig_expresser *x, ig_key key, int expr)
+static int remember(ig_expr_builder *x, ig_key key, int expr)
 {
     ig_table_put(x->arena, &x->known, key, IG_COPY(x->arena, int, &expr, 1));
     return expr;
 }
 
-static int add(ig_expresser *x, ig_expr e, conditions when)
+static int add(ig_expr_builder *x, ig_expr e, conditions when)
 {
     ig_key index = e.index ? e.index->key : (ig_key){0};
     ig_key key =
@@ -74,12 +74,12 @@ static int add(ig_expresser *x, ig_expr e, conditions when)
     return remember(x, key, (int)x->exprs.count - 1);
 }
 
-static int add_plain(ig_expresser *x, ig_expr e)
+static int add_plain(ig_expr_builder *x, ig_expr e)
 {
     return add(x, e, (conditions){0});
 }
 
-OUT_OF_LINE static int add_cast(ig_expresser *x, int operand, ingot_type target)
+OUT_OF_LINE static int add_cast(ig_expr_builder *x, int operand, ingot_type target)
 {
     if (x->exprs.items[operand].type == target)
         return operand;
@@ -87,7 +87,7 @@ OUT_OF_LINE static int add_cast(ig_expresser *x, int operand, ingot_type target)
                                   .target = target, .arg_count = 1, .args = {operand}});
 }
 
-OUT_OF_LINE static int add_map(ig_expresser *x, ig_op op, ingot_type type, const int *args,
+OUT_OF_LINE static int add_map(ig_expr_builder *x, ig_op op, ingot_type type, const int *args,
                                int count)
 {
     ig_expr e = {IG_EXPR_MAP, ig_compute_type(type), .op = op, .arg_count = count};
@@ -96,12 +96,12 @@ OUT_OF_LINE static int add_map(ig_expresser *x, ig_op op, ingot_type type, const
     return add_plain(x, e);
 }
 
-OUT_OF_LINE static int add_inside(ig_expresser *x, conditions when)
+OUT_OF_LINE static int add_inside(ig_expr_builder *x, conditions when)
 {
     return add(x, (ig_expr){.kind = IG_EXPR_INSIDE, .type = INGOT_BOOL}, when);
 }
 
-OUT_OF_LINE static int add_load(ig_expresser *x, ig_value *v, const ig_index *position,
+OUT_OF_LINE static int add_load(ig_expr_builder *x, ig_value *v, const ig_index *position,
                                 conditions when)
 {
     ig_expr load = {IG_EXPR_LOAD, ig_compute_type(v->type), .index = ig_express_index(x, position),
@@ -109,7 +109,7 @@ OUT_OF_LINE static int add_load(ig_expresser *x, ig_value *v, const ig_index *po
     return add(x, load, when);
 }
 
-OUT_OF_LINE static conditions add_condition(ig_expresser *x, conditions when, ig_guard guard)
+OUT_OF_LINE static conditions add_condition(ig_expr_builder *x, conditions when, ig_guard guard)
 {
     ig_guard *guards = IG_NEW(x->arena, ig_guard, when.count + 1);
     for (int i = 0; i < when.count; i++)
@@ -121,9 +121,9 @@ OUT_OF_LINE static conditions add_condition(ig_expresser *x, conditions when, ig
         IG_KEY(when.key.low, when.key.high, index.low, index.high, (uint64_t)guard.limit)};
 }
 
-static int express(ig_expresser *x, ig_value *v, const ig_index *position, conditions when);
+static int express(ig_expr_builder *x, ig_value *v, const ig_index *position, conditions when);
 
-static int express_map(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+static int express_map(ig_expr_builder *x, ig_value *v, const ig_index *position, conditions when)
 {
     int args[3] = {0};
     for (int i = 0; i < v->arg_count; i++)
@@ -136,7 +136,7 @@ static int express_map(ig_expresser *x, ig_value *v, const ig_index *position, c
 }
 
 /* The check of an operand of a view or a scatter. */
-OUT_OF_LINE static int express_check(ig_expresser *x, const ig_value *user, int arg,
+OUT_OF_LINE static int express_check(ig_expr_builder *x, const ig_value *user, int arg,
                                      const ig_index *position, conditions when)
 {
     bool is_view = user->kind == IG_VIEW;
@@ -153,14 +153,14 @@ OUT_OF_LINE static int express_check(ig_expresser *x, const ig_value *user, int 
     return add(x, check, when);
 }
 
-static const ig_index *checked_var(const ig_expresser *x, int check)
+static const ig_index *checked_var(const ig_expr_builder *x, int check)
 {
     return ig_index_var(x->pool, x->exprs.items[check].var, x->exprs.items[check].extent);
 }
 
 /* A check runs only if something needs it, and no address does along an axis of one element or of
  * one repeated. So where `used` lacks its variable, it chooses between `result` and itself. */
-static int keep_check(ig_expresser *x, int check, uint64_t used, int result)
+static int keep_check(ig_expr_builder *x, int check, uint64_t used, int result)
 {
     if (used & IG_BIT(x->exprs.items[check].var))
         return result;
@@ -169,7 +169,7 @@ static int keep_check(ig_expresser *x, int check, uint64_t used, int result)
 }
 
 /* `vars` has the position, and then the variable of each check. */
-static int express_checked_view(ig_expresser *x, ig_value *v, const ig_index *const *vars,
+static int express_checked_view(ig_expr_builder *x, ig_value *v, const ig_index *const *vars,
                                 conditions when)
 {
     const ig_index *position = vars[0];
@@ -198,7 +198,7 @@ static int express_checked_view(ig_expresser *x, ig_value *v, const ig_index *co
     return add_map(x, IG_OP_WHERE, v->type, (int[]){inside, source, otherwise}, 3);
 }
 
-static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+static int express_view(ig_expr_builder *x, ig_value *v, const ig_index *position, conditions when)
 {
     int count = v->arg_count - IG_VIEW_INDICES, *checks = IG_NEW(x->arena, int, count);
     const ig_index **vars = IG_NEW(x->arena, const ig_index *, 1 + count);
@@ -214,26 +214,26 @@ static int express_view(ig_expresser *x, ig_value *v, const ig_index *position, 
 }
 
 /* The variables, among these, that the cluster runs over. */
-static uint64_t live_vars(const ig_expresser *x, uint64_t vars)
+static uint64_t live_vars(const ig_expr_builder *x, uint64_t vars)
 {
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         vars &= x->fusion->clusters[x->cluster].extents[var] > 1 ? UINT64_MAX : ~IG_BIT(var);
     return vars;
 }
 
-OUT_OF_LINE static int express_reduction(ig_expresser *x, ig_value *v, const ig_index *row)
+OUT_OF_LINE static int express_reduction(ig_expr_builder *x, ig_value *v, const ig_index *row)
 {
-    const ig_index *depth = ig_index_var(x->pool, IG_VAR_DEPTH, v->extents.depth);
-    int operand = ig_express(x, v->args[0], ig_index_mad(x->pool, row, v->extents.depth, depth));
+    const ig_index *depth = ig_index_var(x->pool, IG_VAR_K, v->extents.k);
+    int operand = ig_express(x, v->args[0], ig_index_mad(x->pool, row, v->extents.k, depth));
     int total = add_plain(x, (ig_expr){IG_EXPR_REDUCE, ig_compute_type(v->type), row->vars, v->op,
                                        .arg_count = 1, .args = {operand}});
     return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
 }
 
 /* A value whose operands, if it has any, are not expressed here. */
-OUT_OF_LINE static int express_leaf(ig_expresser *x, const ig_value *v, const ig_index *position)
+OUT_OF_LINE static int express_leaf(ig_expr_builder *x, const ig_value *v, const ig_index *position)
 {
-    const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_ROW);
+    const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_M);
     ingot_type type = ig_compute_type(v->type);
     switch (v->kind) {
     case IG_LITERAL:
@@ -251,13 +251,14 @@ OUT_OF_LINE static int express_leaf(ig_expresser *x, const ig_value *v, const ig
         return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
     }
     default:
-        assert(v->kind == IG_CONTRACT || v->kind == IG_ATTENTION || v->kind == IG_SORT);
+        assert(v->kind == IG_MATMUL || v->kind == IG_ATTENTION || v->kind == IG_SORT);
         return add_plain(
-            x, (ig_expr){IG_EXPR_RESULT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_COLUMN))});
+            x, (ig_expr){IG_EXPR_RESULT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_N))});
     }
 }
 
-static int express_computed(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+static int express_computed(ig_expr_builder *x, ig_value *v, const ig_index *position,
+                            conditions when)
 {
     assert(!ig_value_is_anchor(v) || x->fusion->position_of[v->id] == position);
     switch (v->kind) {
@@ -272,7 +273,7 @@ static int express_computed(ig_expresser *x, ig_value *v, const ig_index *positi
     }
 }
 
-static int express(ig_expresser *x, ig_value *v, const ig_index *position, conditions when)
+static int express(ig_expr_builder *x, ig_value *v, const ig_index *position, conditions when)
 {
     ig_key key = IG_KEY(v->id, position->key.low, position->key.high, when.key.low, when.key.high);
     if (find(x, key))
@@ -288,18 +289,18 @@ static int express(ig_expresser *x, ig_value *v, const ig_index *position, condi
     return remember(x, key, express_computed(x, v, position, when));
 }
 
-int ig_express(ig_expresser *x, ig_value *v, const ig_index *position)
+int ig_express(ig_expr_builder *x, ig_value *v, const ig_index *position)
 {
     return express(x, v, position, (conditions){0});
 }
 
-int ig_express_address(ig_expresser *x, const ig_value *scatter, int *mask)
+int ig_express_address(ig_expr_builder *x, const ig_value *scatter, int *mask)
 {
     const int64_t *sizes = scatter->placing.sizes;
     const ig_index *vars[IG_MAX_VARS] = {
         [IG_PLACING_BATCH] = ig_index_var(x->pool, IG_VAR_BATCH, sizes[IG_PLACING_BATCH]),
-        [IG_PLACING_ROW] = ig_index_var(x->pool, IG_VAR_ROW, sizes[IG_PLACING_ROW]),
-        [IG_PLACING_COLUMN] = ig_index_var(x->pool, IG_VAR_COLUMN, sizes[IG_PLACING_COLUMN])};
+        [IG_PLACING_ROW] = ig_index_var(x->pool, IG_VAR_M, sizes[IG_PLACING_ROW]),
+        [IG_PLACING_COLUMN] = ig_index_var(x->pool, IG_VAR_N, sizes[IG_PLACING_COLUMN])};
     for (int i = IG_SCATTER_INDICES; i < scatter->arg_count; i++) {
         int check = express_check(x, scatter, i, vars[IG_PLACING_ROW], (conditions){0});
         vars[i] = checked_var(x, check);

@@ -4,7 +4,7 @@
 
 #include "plan/passes.h"
 
-typedef struct ig_expresser {
+typedef struct ig_expr_builder {
     ig_arena *arena;
     ig_index_pool *pool;
     const ig_fusion *fusion;
@@ -19,14 +19,14 @@ typedef struct ig_expresser {
     int check_count;
     ig_table known;
     ig_key key; /* of the expressions so far */
-} ig_expresser;
+} ig_expr_builder;
 
 /* The expression for the element of `v` at `position`. */
-int ig_express(ig_expresser *x, ig_value *v, const ig_index *position);
+int ig_express(ig_expr_builder *x, ig_value *v, const ig_index *position);
 /* The IG_EXPR_INDEX at which the cluster's scatter puts each update. The mask's
  * expression takes on any check that the address does not need. */
-int ig_express_address(ig_expresser *x, const ig_value *scatter, int *mask);
+int ig_express_address(ig_expr_builder *x, const ig_value *scatter, int *mask);
 /* An index as kernels evaluate it. Raises if 32 bits are too few for it. */
-const ig_index *ig_express_index(ig_expresser *x, const ig_index *index);
+const ig_index *ig_express_index(ig_expr_builder *x, const ig_index *index);
 
 #endif

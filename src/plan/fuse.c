@@ -122,8 +122,8 @@ static const ig_index *variable(const fuser *f, const ig_cluster *cluster, int v
 
 static const ig_index *row_elements(const fuser *f, int64_t rows, int64_t depth)
 {
-    return ig_index_mad(f->pool, ig_index_var(f->pool, IG_VAR_ROW, rows), depth,
-                        ig_index_var(f->pool, IG_VAR_DEPTH, depth));
+    return ig_index_mad(f->pool, ig_index_var(f->pool, IG_VAR_M, rows), depth,
+                        ig_index_var(f->pool, IG_VAR_K, depth));
 }
 
 static void enter(fuser *f, int id, ig_value *v, const ig_index *position, int reads_of_members)
@@ -136,7 +136,7 @@ static void enter(fuser *f, int id, ig_value *v, const ig_index *position, int r
     state->loads += f->recipes[v->id].loads - reads_of_members;
     if (v->kind == IG_REDUCE && !state->row_elements) {
         const ig_value *source = v->args[0];
-        state->row_elements = row_elements(f, v->extents.rows, v->extents.depth);
+        state->row_elements = row_elements(f, v->extents.m, v->extents.k);
         if (ig_value_is_reindex(source) &&
             ig_index_inverse(f->pool, source->view.index, source->count))
             state->row_elements = ig_index_at(f->pool, source->view.index, state->row_elements);
@@ -163,21 +163,21 @@ static ig_extents extents_of(const ig_value *v)
 static void found_cluster(fuser *f, ig_value *v, const char *reason)
 {
     static const ig_group_kind kinds[] = {
-        [IG_CONTRACT] = IG_GROUP_CONTRACT, [IG_ATTENTION] = IG_GROUP_ATTENTION,
-        [IG_SCATTER] = IG_GROUP_SCATTER,   [IG_SCAN] = IG_GROUP_SCAN,
-        [IG_SORT] = IG_GROUP_SORT,         [IG_HOST] = IG_GROUP_HOST};
+        [IG_MATMUL] = IG_GROUP_MATMUL,   [IG_ATTENTION] = IG_GROUP_ATTENTION,
+        [IG_SCATTER] = IG_GROUP_SCATTER, [IG_SCAN] = IG_GROUP_SCAN,
+        [IG_SORT] = IG_GROUP_SORT,       [IG_HOST] = IG_GROUP_HOST};
     ig_extents e = extents_of(v);
     ig_cluster cluster = {.kind = ig_value_is_anchor(v) ? kinds[v->kind] : IG_GROUP_ROWS,
                           .extents = {[IG_VAR_BATCH] = e.batch,
-                                      [IG_VAR_ROW] = e.rows,
-                                      [IG_VAR_COLUMN] = e.columns,
-                                      [IG_VAR_DEPTH] = e.depth,
+                                      [IG_VAR_M] = e.m,
+                                      [IG_VAR_N] = e.n,
+                                      [IG_VAR_K] = e.k,
                                       [IG_VAR_KEY] = e.keys},
                           .reason = reason};
     const ig_index *position =
         v->kind == IG_SCAN
-            ? ig_position(f->pool, cluster.extents, IG_VAR_ROW, IG_VAR_DEPTH, IG_VAR_COLUMN)
-            : ig_position(f->pool, cluster.extents, IG_VAR_BATCH, IG_VAR_ROW, IG_VAR_COLUMN);
+            ? ig_position(f->pool, cluster.extents, IG_VAR_M, IG_VAR_K, IG_VAR_N)
+            : ig_position(f->pool, cluster.extents, IG_VAR_BATCH, IG_VAR_M, IG_VAR_N);
     enter(f, add_cluster(f, cluster), v,
           v->kind == IG_SCATTER || v->kind == IG_HOST ? NULL : position, 0);
 }
@@ -264,9 +264,9 @@ static bool join_as_map(fuser *f, ig_value *v)
     const ig_index *spread = f->states.items[id].row_elements;
     if (join_at(f, v, id, locate(f, v, id)))
         return true;
-    return spread && v->count == extents[IG_VAR_ROW] * extents[IG_VAR_DEPTH] &&
+    return spread && v->count == extents[IG_VAR_M] * extents[IG_VAR_K] &&
            (join_at(f, v, id, spread) ||
-            join_at(f, v, id, row_elements(f, extents[IG_VAR_ROW], extents[IG_VAR_DEPTH])));
+            join_at(f, v, id, row_elements(f, extents[IG_VAR_M], extents[IG_VAR_K])));
 }
 
 /* Maps of one size share a kernel even if they have nothing in common, as the parts of a split do.
@@ -276,9 +276,9 @@ static bool join_as_neighbour(fuser *f, ig_value *v, int id)
     if (id == IG_NO_CLUSTER || f->region->options->no_fusion)
         return false;
     const ig_cluster *cluster = &f->clusters.items[id];
-    return cluster->kind == IG_GROUP_ROWS && cluster->extents[IG_VAR_DEPTH] == 1 &&
-           cluster->extents[IG_VAR_ROW] == v->count &&
-           join_at(f, v, id, variable(f, cluster, IG_VAR_ROW));
+    return cluster->kind == IG_GROUP_ROWS && cluster->extents[IG_VAR_K] == 1 &&
+           cluster->extents[IG_VAR_M] == v->count &&
+           join_at(f, v, id, variable(f, cluster, IG_VAR_M));
 }
 
 /* Turns a cluster of maps into one over the reduction's rows, if it computes the operand whole. */
@@ -286,23 +286,23 @@ static bool adopt_rows(fuser *f, int id, const ig_value *reduction)
 {
     ig_cluster *cluster = &f->clusters.items[id];
     const ig_value *source = reduction->args[0];
-    const ig_index *position = locate(f, source, id), *vars[IG_VAR_ROW + 1] = {0};
+    const ig_index *position = locate(f, source, id), *vars[IG_VAR_M + 1] = {0};
     int reads = 0;
     if (!position || !agrees(f, source, position, id, &reads) || !has_room(f, id, reduction, reads))
         return false;
-    vars[IG_VAR_ROW] = ig_index_var(f->pool, 0, source->count);
+    vars[IG_VAR_M] = ig_index_var(f->pool, 0, source->count);
     position = ig_index_substitute(f->pool, position, vars, IG_COUNT(vars));
     const ig_index *inverse = ig_index_inverse(f->pool, position, source->count);
     if (!inverse)
         return false;
     ig_extents e = reduction->extents;
-    vars[IG_VAR_ROW] = ig_index_at(f->pool, inverse, row_elements(f, e.rows, e.depth));
+    vars[IG_VAR_M] = ig_index_at(f->pool, inverse, row_elements(f, e.m, e.k));
     for (size_t i = 0; i < cluster->members.count; i++) {
         const ig_index **own = &f->position_of[cluster->members.items[i]->id];
         *own = ig_index_substitute(f->pool, *own, vars, IG_COUNT(vars));
     }
-    cluster->extents[IG_VAR_ROW] = e.rows;
-    cluster->extents[IG_VAR_DEPTH] = e.depth;
+    cluster->extents[IG_VAR_M] = e.m;
+    cluster->extents[IG_VAR_K] = e.k;
     return true;
 }
 
@@ -313,14 +313,14 @@ static bool join_as_reduction(fuser *f, ig_value *v, int id)
         return false;
     ig_extents e = v->extents;
     const ig_cluster *cluster = &f->clusters.items[id];
-    if (cluster->extents[IG_VAR_DEPTH] == 1 && !adopt_rows(f, id, v))
+    if (cluster->extents[IG_VAR_K] == 1 && !adopt_rows(f, id, v))
         return false;
     int reads = 0;
-    if (cluster->extents[IG_VAR_ROW] != e.rows || cluster->extents[IG_VAR_DEPTH] != e.depth ||
-        !agrees(f, v->args[0], row_elements(f, e.rows, e.depth), id, &reads) ||
+    if (cluster->extents[IG_VAR_M] != e.m || cluster->extents[IG_VAR_K] != e.k ||
+        !agrees(f, v->args[0], row_elements(f, e.m, e.k), id, &reads) ||
         !has_room(f, id, v, reads) || (reads == 0 && f->region->options->binds_each_tensor))
         return false;
-    enter(f, id, v, variable(f, cluster, IG_VAR_ROW), reads);
+    enter(f, id, v, variable(f, cluster, IG_VAR_M), reads);
     return true;
 }
 
@@ -353,7 +353,7 @@ static const char *reason_to_found(const fuser *f, const ig_value *v)
     int latest = f->recipes[v->id].latest;
     if (f->region->options->no_fusion)
         return "fusion is turned off";
-    if (v->kind == IG_CONTRACT || v->kind == IG_ATTENTION)
+    if (v->kind == IG_MATMUL || v->kind == IG_ATTENTION)
         return "a product starts a kernel, and takes in only views and casts of its operands";
     if (ig_value_is_anchor(v) && v->kind != IG_REDUCE)
         return "a scatter, a scan or a sort starts a kernel";
@@ -394,11 +394,12 @@ static bool is_worth_repeating(const fuser *f, const ig_value *v)
 {
     const ig_demand *demand = &f->demands[v->id];
     double cost = f->recipes[v->id].cost, added = cost * (demand->repeats - 1);
-    if (f->region->options->no_fusion || (demand->feeds_product && v->op != IG_OP_CAST))
+    if (f->region->options->no_fusion || (demand->feeds_matmul && v->op != IG_OP_CAST))
         return false;
     /* A shared kernel should not change its form with the size, so there only indices count. */
-    bool is_small = f->region->options->is_parametric ? !ig_type_is_float(v->type)
-                                                      : added * (double)v->count <= MAX_SMALL_TOTAL;
+    bool is_small = f->region->options->has_dynamic_shapes
+                        ? !ig_type_is_float(v->type)
+                        : added * (double)v->count <= MAX_SMALL_TOTAL;
     return added <= MAX_REPEATED_COST || (cost <= MAX_SMALL_COST && is_small);
 }
 

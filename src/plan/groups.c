@@ -13,7 +13,7 @@ typedef struct grouper {
     IG_LIST(ig_storage) storages;
     size_t *storage_of;               /* by id: 1 + its storage, or 0 if nothing has asked for it */
     IG_LIST(ig_group_tensor) tensors; /* of the group being built */
-    ig_expresser last; /* of the group before, whose table and list the next one reuses */
+    ig_expr_builder last; /* of the group before, whose table and list the next one reuses */
 } grouper;
 
 /* Gives a weight the constant that it holds. */
@@ -71,22 +71,22 @@ static int tensor_of(void *context, ig_value *v)
 }
 
 /* An operand of the anchor, which is laid out as [batch, outer, inner]. */
-static int express_operand(ig_expresser *x, const ig_group *group, ig_value *v, int outer,
+static int express_operand(ig_expr_builder *x, const ig_group *group, ig_value *v, int outer,
                            int inner)
 {
     return ig_express(x, v, ig_position(x->pool, group->extents, IG_VAR_BATCH, outer, inner));
 }
 
-static void express_scan_or_sort(ig_expresser *x, ig_group *group, ig_value *anchor)
+static void express_scan_or_sort(ig_expr_builder *x, ig_group *group, ig_value *anchor)
 {
     group->op = anchor->op;
     group->merges = anchor->flags & IG_VALUE_MERGES;
     if (anchor->kind == IG_SORT) {
-        group->a = express_operand(x, group, anchor->args[0], IG_VAR_ROW, IG_VAR_DEPTH);
+        group->a = express_operand(x, group, anchor->args[0], IG_VAR_M, IG_VAR_K);
         return;
     }
     group->a = ig_express(x, anchor->args[0], x->fusion->position_of[anchor->id]);
-    group->b = express_operand(x, group, anchor->args[1], IG_VAR_ROW, IG_VAR_DEPTH);
+    group->b = express_operand(x, group, anchor->args[1], IG_VAR_M, IG_VAR_K);
 }
 
 /* A view that a pass has made belongs to no node, so its source answers for it. */
@@ -97,15 +97,15 @@ static uint32_t overflow_code(ig_fault_kind kind, const ig_value *v)
     return ig_fault_code(kind, v->origin == IG_NO_ORIGIN ? 0 : v->origin);
 }
 
-static void express_product(const grouper *gr, ig_expresser *x, ig_group *group, ig_value *anchor)
+static void express_matmul(const grouper *gr, ig_expr_builder *x, ig_group *group, ig_value *anchor)
 {
     bool is_attention = group->kind == IG_GROUP_ATTENTION;
-    group->a = express_operand(x, group, anchor->args[0], IG_VAR_ROW, IG_VAR_DEPTH);
-    group->b = express_operand(x, group, anchor->args[1], is_attention ? IG_VAR_KEY : IG_VAR_COLUMN,
-                               IG_VAR_DEPTH);
+    group->a = express_operand(x, group, anchor->args[0], IG_VAR_M, IG_VAR_K);
+    group->b =
+        express_operand(x, group, anchor->args[1], is_attention ? IG_VAR_KEY : IG_VAR_N, IG_VAR_K);
     if (is_attention) {
-        group->values = express_operand(x, group, anchor->args[2], IG_VAR_COLUMN, IG_VAR_KEY);
-        group->score = express_operand(x, group, anchor->args[3], IG_VAR_ROW, IG_VAR_KEY);
+        group->values = express_operand(x, group, anchor->args[2], IG_VAR_N, IG_VAR_KEY);
+        group->score = express_operand(x, group, anchor->args[3], IG_VAR_M, IG_VAR_KEY);
     }
     group->b_is_packed =
         (anchor->flags & IG_VALUE_PACKED) && x->exprs.items[group->b].kind == IG_EXPR_LOAD;
@@ -118,7 +118,7 @@ static void express_product(const grouper *gr, ig_expresser *x, ig_group *group,
         type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && gr->region->options->stores_half);
     for (int i = 0; i < (is_attention ? 3 : 2); i++)
         group->allows_half &= !gr->is_large[anchor->args[i]->id];
-    if (type == INGOT_FLOAT32 && gr->region->options->limits->matrix_rows)
+    if (type == INGOT_FLOAT32 && gr->region->options->limits->mma_m)
         group->operand_overflow_code = overflow_code(IG_FAULT_OPERAND_OVERFLOW, anchor);
 }
 
@@ -161,11 +161,11 @@ static void list_origins(ig_group *group, uint32_t *origins, size_t count)
 
 static ig_key group_key(const ig_group *group, ig_key exprs)
 {
-    ig_key key = IG_KEY(exprs.low, exprs.high, group->kind, (uint64_t)group->a, (uint64_t)group->b,
-                        (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
-                        group->allows_half, group->zero_nan_rows, group->zero_hidden_rows,
-                        group->is_partial, (uint64_t)group->block.rows,
-                        (uint64_t)group->block.columns, (uint64_t)group->block.depth);
+    ig_key key =
+        IG_KEY(exprs.low, exprs.high, group->kind, (uint64_t)group->a, (uint64_t)group->b,
+               (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
+               group->allows_half, group->zero_nan_rows, group->zero_hidden_rows, group->is_partial,
+               (uint64_t)group->block.m, (uint64_t)group->block.n, (uint64_t)group->block.k);
     key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
                  group->merges, group->operand_overflow_code != 0);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
@@ -180,21 +180,21 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
     return key;
 }
 
-static ig_expresser start_group(grouper *gr, int id)
+static ig_expr_builder start_group(grouper *gr, int id)
 {
     gr->tensors.items = NULL;
     gr->tensors.count = 0;
-    return (ig_expresser){gr->region->arena,
-                          gr->region->g->indices,
-                          gr->fusion,
-                          id,
-                          tensor_of,
-                          gr,
-                          .exprs = {gr->last.exprs.items, 0, gr->last.exprs.capacity},
-                          .known = ig_table_recycle(&gr->last.known)};
+    return (ig_expr_builder){gr->region->arena,
+                             gr->region->g->indices,
+                             gr->fusion,
+                             id,
+                             tensor_of,
+                             gr,
+                             .exprs = {gr->last.exprs.items, 0, gr->last.exprs.capacity},
+                             .known = ig_table_recycle(&gr->last.known)};
 }
 
-static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
+static void finish_group(grouper *gr, const ig_expr_builder *x, ig_group *group,
                          const ig_store *stores, size_t store_count)
 {
     for (size_t i = 0; i < store_count; i++)
@@ -220,12 +220,12 @@ static void finish_group(grouper *gr, const ig_expresser *x, ig_group *group,
 
 static void build_scatter(grouper *gr, int id, ig_group *group, ig_value *v)
 {
-    ig_expresser x = start_group(gr, id);
+    ig_expr_builder x = start_group(gr, id);
     group->op = v->op;
     group->is_distinct = v->placing.is_distinct;
-    group->a = express_operand(&x, group, v->args[IG_SCATTER_UPDATES], IG_VAR_ROW, IG_VAR_COLUMN);
+    group->a = express_operand(&x, group, v->args[IG_SCATTER_UPDATES], IG_VAR_M, IG_VAR_N);
     group->b = ig_express(&x, v->args[IG_SCATTER_MASK],
-                          ig_index_var(x.pool, IG_VAR_ROW, group->extents[IG_VAR_ROW]));
+                          ig_index_var(x.pool, IG_VAR_M, group->extents[IG_VAR_M]));
     group->address = ig_express_address(&x, v, &group->b);
     ig_store store = {group->a, tensor_of(gr, v), x.exprs.items[group->address].index};
     gr->tensors.items[store.tensor].is_updated = true;
@@ -237,8 +237,8 @@ static void build_scatter(grouper *gr, int id, ig_group *group, ig_value *v)
 static void build_copy(grouper *gr, int id, ig_group *group, ig_value *v, size_t storage,
                        uint32_t origin)
 {
-    ig_expresser x = start_group(gr, id);
-    const ig_index *position = ig_index_var(x.pool, IG_VAR_ROW, v->count);
+    ig_expr_builder x = start_group(gr, id);
+    const ig_index *position = ig_index_var(x.pool, IG_VAR_M, v->count);
     ig_store store = {ig_express(&x, v, position), .index = position};
     store.tensor = tensor_in(gr, storage, v->count);
     gr->tensors.items[store.tensor].is_updated = id == (int)gr->fusion->cluster_count;
@@ -246,11 +246,11 @@ static void build_copy(grouper *gr, int id, ig_group *group, ig_value *v, size_t
     finish_group(gr, &x, group, &store, 1);
 }
 
-static bool is_home_of(const grouper *gr, uint64_t offset, size_t storage)
+static bool is_state_buffer_of(const grouper *gr, uint64_t offset, size_t storage)
 {
     const ig_region *region = gr->region;
-    for (size_t i = 0; region->options->homes && i < region->root_count; i++) {
-        if (region->options->homes[i] == offset &&
+    for (size_t i = 0; region->options->state_buffers && i < region->root_count; i++) {
+        if (region->options->state_buffers[i] == offset &&
             gr->storage_of[region->roots[i]->id] == storage + 1)
             return true;
     }
@@ -264,7 +264,7 @@ static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
     ig_storage *storage = &gr->storages.items[shared];
     if (gr->storage_of[base->id])
         return false;
-    if (base->kind == IG_INPUT && is_home_of(gr, base->slot, shared)) {
+    if (base->kind == IG_INPUT && is_state_buffer_of(gr, base->slot, shared)) {
         storage->role = IG_STORAGE_GIVEN;
         storage->offset = base->slot;
     } else if (gr->fusion->cluster_of[base->id] == IG_NO_CLUSTER || base->kind == IG_HOST ||
@@ -276,17 +276,17 @@ static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
 }
 
 /* False if the root is there already. */
-static bool build_homecoming(grouper *gr, ig_value *root, uint64_t home, ig_group *group)
+static bool build_homecoming(grouper *gr, ig_value *root, uint64_t state_buffer, ig_group *group)
 {
     size_t own = storage_of(gr, root), at = 0;
     assert(gr->storages.items);
     while (at < gr->storages.count && (gr->storages.items[at].role != IG_STORAGE_GIVEN ||
-                                       gr->storages.items[at].offset != home))
+                                       gr->storages.items[at].offset != state_buffer))
         at++;
     if (at == own || root->count == 0)
         return false;
     ig_storage fresh = {IG_STORAGE_GIVEN, root->type, gr->storages.items[own].bytes,
-                        .offset = home};
+                        .offset = state_buffer};
     if (at == gr->storages.count)
         IG_PUSH(gr->region->arena, gr->storages, fresh);
     *group = (ig_group){IG_GROUP_ROWS,
@@ -301,7 +301,7 @@ static bool build_homecoming(grouper *gr, ig_value *root, uint64_t home, ig_grou
 /* Each operand has a tensor of its own, even one that is given twice. */
 static void build_host_step(grouper *gr, int id, ig_group *group, ig_value *v)
 {
-    ig_expresser x = start_group(gr, id);
+    ig_expr_builder x = start_group(gr, id);
     for (int i = 0; i <= v->arg_count; i++) {
         ig_value *own = i < v->arg_count ? v->args[i] : v;
         ig_group_tensor tensor = {own->type, own->count, own == v, .storage = storage_of(gr, own)};
@@ -315,9 +315,9 @@ static void build_host_step(grouper *gr, int id, ig_group *group, ig_value *v)
 static void build_members(grouper *gr, int id, ig_group *group, ig_output_list stored)
 {
     ig_value *anchor = gr->fusion->clusters[id].members.items[0];
-    ig_expresser x = start_group(gr, id);
-    if (ig_group_is_product(group))
-        express_product(gr, &x, group, anchor);
+    ig_expr_builder x = start_group(gr, id);
+    if (ig_group_has_matmul(group))
+        express_matmul(gr, &x, group, anchor);
     else if (group->kind != IG_GROUP_ROWS)
         express_scan_or_sort(&x, group, anchor);
     ig_store *stores = IG_NEW(x.arena, ig_store, stored.count);
@@ -365,7 +365,7 @@ static bool build_group(grouper *gr, int id, ig_group *group)
 void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *plan)
 {
     ig_arena *arena = region->arena;
-    const uint64_t *homes = region->options->homes;
+    const uint64_t *state_buffers = region->options->state_buffers;
     const bool *is_large = ig_find_large_values(region);
     grouper gr = {.region = region,
                   .fusion = fusion,
@@ -376,13 +376,14 @@ void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *
     for (size_t i = 0; i < region->root_count; i++)
         results[i] = storage_of(&gr, region->roots[i]);
 
-    size_t room = fusion->cluster_count + (homes ? region->root_count : 0);
+    size_t room = fusion->cluster_count + (state_buffers ? region->root_count : 0);
     ig_group *end = IG_NEW(arena, ig_group, room) + fusion->cluster_count;
     ig_group *first = end;
     for (size_t id = fusion->cluster_count; id-- > 0;)
         first -= build_group(&gr, (int)id, first - 1);
-    for (size_t i = 0; homes && i < region->root_count; i++)
-        end += homes[i] != IG_NO_HOME && build_homecoming(&gr, region->roots[i], homes[i], end);
+    for (size_t i = 0; state_buffers && i < region->root_count; i++)
+        end += state_buffers[i] != IG_NO_STATE_BUFFER &&
+               build_homecoming(&gr, region->roots[i], state_buffers[i], end);
     *plan = (ig_plan){.groups = first,
                       .group_count = (size_t)(end - first),
                       .storages = gr.storages.items,

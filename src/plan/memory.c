@@ -31,28 +31,29 @@ uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end,
 }
 
 /* Sets each written tensor's writer and each group's wait. Returns each tensor's last user. */
-static const size_t *find_waves(ig_arena *arena, const ig_limits *limits, ig_plan *plan)
+static const size_t *find_barrier_stages(ig_arena *arena, const ig_limits *limits, ig_plan *plan)
 {
     bool *waits = IG_NEW(arena, bool, plan->group_count);
     size_t *last_user = IG_NEW(arena, size_t, plan->storage_count);
     /* Waves count from 1. */
-    size_t *used_in = IG_NEW(arena, size_t, plan->storage_count), wave = 1;
+    size_t *used_in = IG_NEW(arena, size_t, plan->storage_count), barrier_stage = 1;
     size_t *written_in = IG_NEW(arena, size_t, plan->storage_count);
     for (size_t i = 0; i < plan->group_count; i++) {
         const ig_group_tensor *tensors = plan->groups[i].tensors;
-        waits[i] = limits->is_native; /* it runs one group at a time, and so frees memory sooner */
+        waits[i] = limits->is_cpu; /* it runs one group at a time, and so frees memory sooner */
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
             size_t s = tensors[t].storage;
-            waits[i] |= tensors[t].is_updated ? used_in[s] == wave
-                                              : !tensors[t].is_written && written_in[s] == wave;
+            waits[i] |= tensors[t].is_updated
+                            ? used_in[s] == barrier_stage
+                            : !tensors[t].is_written && written_in[s] == barrier_stage;
         }
-        wave += waits[i];
+        barrier_stage += waits[i];
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
             size_t s = tensors[t].storage;
             last_user[s] = i;
-            used_in[s] = wave;
+            used_in[s] = barrier_stage;
             if (tensors[t].is_written) {
-                written_in[s] = wave;
+                written_in[s] = barrier_stage;
                 plan->storages[s].writer = i;
             }
         }
@@ -65,7 +66,7 @@ static const size_t *find_waves(ig_arena *arena, const ig_limits *limits, ig_pla
 
 typedef struct life {
     ig_storage *storage;
-    size_t first_wave, last_wave;
+    size_t first_barrier_stage, last_barrier_stage;
     struct life **neighbours; /* those that are live in one of its waves */
     size_t neighbour_count;
     uint64_t claim;      /* to an early turn; at first, its size */
@@ -75,7 +76,7 @@ typedef struct life {
 /* `lives` are in the order of their first waves, so the later ones that meet each come next. */
 static bool meets(const life *lives, size_t count, size_t earlier, size_t later)
 {
-    return later < count && lives[later].first_wave <= lives[earlier].last_wave;
+    return later < count && lives[later].first_barrier_stage <= lives[earlier].last_barrier_stage;
 }
 
 /* False if so many are live together that the work would grow with the square of the plan. */
@@ -191,7 +192,7 @@ static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
 
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
 {
-    const size_t *last_reader = find_waves(arena, options->limits, plan);
+    const size_t *last_reader = find_barrier_stages(arena, options->limits, plan);
     ig_heap h = {arena, options->limits, .end = options->first_free};
     for (size_t s = 0; s < plan->storage_count; s++) {
         if (plan->storages[s].role == IG_STORAGE_RESULT)
@@ -203,8 +204,8 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
     IG_LIST(const ig_storage *) finished = {0};
     life *lives = IG_NEW(arena, life, plan->storage_count);
     size_t *life_of = IG_NEW(arena, size_t, plan->storage_count), life_count = 0;
-    for (size_t i = 0, wave = 0; i < plan->group_count; i++) {
-        wave += plan->waits[i];
+    for (size_t i = 0, barrier_stage = 0; i < plan->group_count; i++) {
+        barrier_stage += plan->waits[i];
         while (plan->waits[i] && finished.count > 0) {
             const ig_storage *done = finished.items[--finished.count];
             ig_heap_give_back(&h, done->offset, done->bytes);
@@ -217,9 +218,9 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
             if (tensor->is_written && !tensor->is_updated) {
                 storage->offset = ig_heap_take(&h, storage->bytes);
                 life_of[tensor->storage] = life_count;
-                lives[life_count++] = (life){storage, .first_wave = wave};
+                lives[life_count++] = (life){storage, .first_barrier_stage = barrier_stage};
             }
-            lives[life_of[tensor->storage]].last_wave = wave;
+            lives[life_of[tensor->storage]].last_barrier_stage = barrier_stage;
             if (last_reader[tensor->storage] == i)
                 IG_PUSH(arena, finished, storage);
         }

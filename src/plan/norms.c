@@ -18,7 +18,7 @@ static bool follows_norm(const repeater *r, const ig_value *v)
     const ig_value *anchor =
         v->last_anchor ? r->rewrite->old->g->values.items[v->last_anchor - 1] : NULL;
     return anchor && !anchor->is_constant && anchor->kind == IG_REDUCE && anchor->count == 1 &&
-           anchor->extents.depth == r->length;
+           anchor->extents.k == r->length;
 }
 
 static ig_value *repeat(repeater *r, const ig_value *v);

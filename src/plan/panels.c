@@ -6,8 +6,8 @@
 ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tensor *b,
                              const ig_index **place)
 {
-    const ig_tensor *t = ig_cut_axis(g, b, 2, limits->panel_depth, NULL);
-    t = ig_cut_axis(g, IG_PERMUTE(g, t, 0, 2, 3, 1), 3, limits->panel_columns, NULL);
+    const ig_tensor *t = ig_cut_axis(g, b, 2, limits->panel_k, NULL);
+    t = ig_cut_axis(g, IG_PERMUTE(g, t, 0, 2, 3, 1), 3, limits->panel_n, NULL);
     /* The axes are now batch, depth panel, depth, column panel, column. */
     static const uint8_t panel_order[] = {0, 3, 1, 4, 2};
     ig_value *packed = ig_flatten(g, t, panel_order);
@@ -19,10 +19,10 @@ ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tens
     const ig_index *from[3], *digits[5];
     ig_order_coordinates(g, 3, b->shape, NULL, from);
     digits[0] = from[0];
-    digits[1] = ig_index_div(pool, from[2], limits->panel_depth);
-    digits[2] = ig_index_mod(pool, from[2], limits->panel_depth);
-    digits[3] = ig_index_div(pool, from[1], limits->panel_columns);
-    digits[4] = ig_index_mod(pool, from[1], limits->panel_columns);
+    digits[1] = ig_index_div(pool, from[2], limits->panel_k);
+    digits[2] = ig_index_mod(pool, from[2], limits->panel_k);
+    digits[3] = ig_index_div(pool, from[1], limits->panel_n);
+    digits[4] = ig_index_mod(pool, from[1], limits->panel_n);
     *place = ig_order_position(g, ig_wrap(g, packed, 5, t->shape, panel_order), digits);
     return packed;
 }

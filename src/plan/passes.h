@@ -53,9 +53,9 @@ static inline bool ig_is_repeated_arg(const ig_value *v, int i)
 void ig_match_attention(ig_region *region);
 void ig_join_siblings(ig_region *region);
 /* Fits products to the device: splits deep ones, packs weights, turns thin ones into reductions. */
-void ig_shape_products(ig_region *region);
+void ig_shape_matmuls(ig_region *region);
 /* Leaves only the scatters, scans and sorts that one kernel can do. */
-void ig_cut_into_stages(ig_region *region);
+void ig_cut_into_passes(ig_region *region);
 /* Cuts a very deep reduction into two stages. */
 void ig_split_reductions(ig_region *region);
 

@@ -9,8 +9,8 @@ const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *
             ig_match_attention(&region);
         if (!options->no_fusion)
             ig_join_siblings(&region);
-        ig_shape_products(&region);
-        ig_cut_into_stages(&region);
+        ig_shape_matmuls(&region);
+        ig_cut_into_passes(&region);
         ig_split_reductions(&region);
     }
     ig_fusion fusion = ig_fuse(&region);

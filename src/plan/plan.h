@@ -5,7 +5,7 @@
 #include "graph/group.h"
 #include "graph/limits.h"
 
-#define IG_NO_HOME UINT64_MAX
+#define IG_NO_STATE_BUFFER UINT64_MAX
 
 /* How much of a node the f16 precision leaves in float32. */
 typedef enum ig_fp32_level {
@@ -21,8 +21,8 @@ typedef struct ig_plan_options {
     /* Null, or the keys of the constants that are known to overflow float16. */
     const ig_table *fp32_weights;
     bool no_fusion;
-    bool no_split_sums; /* but for those too deep for one kernel */
-    bool is_parametric; /* the kernels should serve other shapes too */
+    bool no_split_sums;      /* but for those too deep for one kernel */
+    bool has_dynamic_shapes; /* the kernels should serve other shapes too */
     /* No group may touch more tensors than the device has bindings. Otherwise the planner counts on
      * tensors sharing a binding, as they nearly always can. */
     bool binds_each_tensor;
@@ -33,10 +33,10 @@ typedef struct ig_plan_options {
     const ig_table *given;
     /* Null, or constants that have been evaluated: from each one's key to its elements. */
     const ig_table *kept;
-    /* Null, or for each root an offset at which it must end up, or IG_NO_HOME. The given value
-     * there is overwritten once nothing needs it: in place by a chain of scatters, else by a last
-     * copy. No other root may be that value itself: see ig_stored_copy. */
-    const uint64_t *homes;
+    /* Null, or for each root an offset at which it must end up, or IG_NO_STATE_BUFFER. The given
+     * value there is overwritten once nothing needs it: in place by a chain of scatters, else by a
+     * last copy. No other root may be that value itself: see ig_stored_copy. */
+    const uint64_t *state_buffers;
     uint64_t first_free; /* the workspace is in use below this offset */
 } ig_plan_options;
 

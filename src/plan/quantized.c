@@ -345,11 +345,10 @@ static ig_value *read_panels(const expansion *x, const ig_limits *limits, ig_ext
 {
     ig_graph *g = x->g;
     ig_index_pool *pool = g->indices;
-    const int64_t shape[] = {e.batch, e.columns, ig_ceil_div(e.depth, block)};
+    const int64_t shape[] = {e.batch, e.n, ig_ceil_div(e.k, block)};
     const ig_index *weight = ig_index_var(pool, 0, x->count), *place;
-    const ig_index *at =
-        ig_index_mad(pool, ig_index_div(pool, weight, e.depth), shape[2],
-                     ig_index_div(pool, ig_index_mod(pool, weight, e.depth), block));
+    const ig_index *at = ig_index_mad(pool, ig_index_div(pool, weight, e.k), shape[2],
+                                      ig_index_div(pool, ig_index_mod(pool, weight, e.k), block));
     ig_value *panels =
         elements->kind == IG_LITERAL
             ? NULL
@@ -362,17 +361,17 @@ static ig_value *read_panels(const expansion *x, const ig_limits *limits, ig_ext
 
 ig_value *ig_expand_from_panels(ig_graph *g, const ig_limits *limits, ig_value *v, ig_extents e)
 {
-    const expansion x = {g, v->count, .line = e.depth};
+    const expansion x = {g, v->count, .line = e.k};
     ig_index_pool *pool = g->indices;
     formula f = {0};
     if (!match_formula(g, v, &f))
         return NULL;
     int64_t bits = bits_of(f.integers.v), each = WORD_BITS / bits, bias = bias_of(f.integers.v);
-    int64_t block = shared_run(&x, f.scale, shared_run(&x, f.zero, e.depth));
+    int64_t block = shared_run(&x, f.scale, shared_run(&x, f.zero, e.k));
     if (block < WORD_NIBBLES)
         return NULL;
 
-    const ig_index *depth = ig_index_mod(pool, ig_index_var(pool, 0, x.count), e.depth);
+    const ig_index *depth = ig_index_mod(pool, ig_index_var(pool, 0, x.count), e.k);
     const ig_index *shift = ig_index_affine(pool, ig_index_mod(pool, depth, each), bits, 0);
     ig_value *w = read_panels(&x, limits, e, pack_words(&x, f.integers), each);
     w = ig_value_map(g, IG_OP_SHR, w->type, w, ig_value_iota(g, w->type, x.count, shift), NULL);

@@ -4,20 +4,20 @@
 
 enum {
     /* A reduction this deep is split if its rows leave cores idle, and one this deep always. */
-    MIN_SHARED_DEPTH = 1 << 17,
-    MAX_SERIAL_DEPTH = 1 << 20,
-    MIN_PART_DEPTH = 1 << 13,
+    MIN_SHARED_K = 1 << 17,
+    MAX_SERIAL_K = 1 << 20,
+    MIN_PART_K = 1 << 13,
     PARTS_PER_CORE = 4,
     PART_ALIGNMENT = 64
 };
 
 static int64_t count_parts(const ig_plan_options *options, const ig_value *v)
 {
-    if (v->kind != IG_REDUCE || v->extents.depth < MIN_SHARED_DEPTH)
+    if (v->kind != IG_REDUCE || v->extents.k < MIN_SHARED_K)
         return 1;
-    int64_t for_idle_cores = PARTS_PER_CORE * ig_cores_to_fill(options) / v->extents.rows;
-    return ig_max(ig_min(for_idle_cores, v->extents.depth / MIN_PART_DEPTH),
-                  ig_ceil_div(v->extents.depth, MAX_SERIAL_DEPTH));
+    int64_t for_idle_cores = PARTS_PER_CORE * ig_cores_to_fill(options) / v->extents.m;
+    return ig_max(ig_min(for_idle_cores, v->extents.k / MIN_PART_K),
+                  ig_ceil_div(v->extents.k, MAX_SERIAL_K));
 }
 
 static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
@@ -27,9 +27,8 @@ static ig_value *split_reduction(ig_rewrite *rewrite, const ig_value *v)
         return NULL;
     ig_graph *g = rewrite->g;
     ig_extents e = v->extents;
-    const ig_tensor *t =
-        ig_wrap(g, rewrite->moved[v->args[0]->id], IG_SHAPE(e.rows, e.depth), NULL);
-    int64_t length = ig_round_up(ig_ceil_div(e.depth, parts), PART_ALIGNMENT);
+    const ig_tensor *t = ig_wrap(g, rewrite->moved[v->args[0]->id], IG_SHAPE(e.m, e.k), NULL);
+    int64_t length = ig_round_up(ig_ceil_div(e.k, parts), PART_ALIGNMENT);
     t = ig_cut_axis(g, t, 1, length, ig_identity(g, v->op, v->type));
     t = ig_full_precision(ig_reduce(g, v->op, t, IG_BIT(2), false));
     return ig_reduce(g, v->op, t, IG_BIT(1), false)->value;

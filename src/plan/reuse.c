@@ -11,7 +11,7 @@
 enum { SHARED_STEPS = 1 << 19, STEPS_PER_VALUE = 8, OWN_STEPS = 64 };
 
 typedef struct search {
-    ig_cutter *cutter;
+    ig_segmenter *segmenter;
     ig_value *const *live;
     size_t live_count;
     ig_value_list roots;
@@ -20,7 +20,7 @@ typedef struct search {
 static void find_roots(ig_arena *scratch, void *context)
 {
     search *s = context;
-    ig_cutter *c = s->cutter;
+    ig_segmenter *c = s->segmenter;
     ig_walk computed = ig_find_ancestors(scratch, c->given, c->kept, s->roots.items, 1);
     size_t last_step = (size_t)ig_max(SHARED_STEPS + STEPS_PER_VALUE * (int64_t)c->g->values.count,
                                       (int64_t)c->steps + OWN_STEPS);
@@ -43,12 +43,12 @@ static void find_roots(ig_arena *scratch, void *context)
     }
 }
 
-ig_value_list ig_choose_segment_roots(ig_cutter *cutter, ig_value *value, ig_value *const *live,
-                                      size_t live_count)
+ig_value_list ig_choose_segment_roots(ig_segmenter *segmenter, ig_value *value,
+                                      ig_value *const *live, size_t live_count)
 {
-    search s = {cutter, live, .live_count = live_count};
-    IG_PUSH(cutter->g->arena, s.roots, value);
-    ig_with_scratch(cutter->g->arena, find_roots, &s);
+    search s = {segmenter, live, .live_count = live_count};
+    IG_PUSH(segmenter->g->arena, s.roots, value);
+    ig_with_scratch(segmenter->g->arena, find_roots, &s);
     return s.roots;
 }
 

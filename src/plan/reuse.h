@@ -6,16 +6,16 @@
 #include "plan/plan.h"
 
 /* The segments of one lowering. */
-typedef struct ig_cutter {
+typedef struct ig_segmenter {
     const ig_graph *g;
     const ig_table *given, *kept; /* as the planner takes them */
     size_t steps;                 /* that its searches have taken so far */
-} ig_cutter;
+} ig_segmenter;
 
 /* The roots of a segment that ends at `value`: that value, and then the results on the way to it
  * that the `live` values will need. One that the search misses is only computed again. */
-ig_value_list ig_choose_segment_roots(ig_cutter *cutter, ig_value *value, ig_value *const *live,
-                                      size_t live_count);
+ig_value_list ig_choose_segment_roots(ig_segmenter *segmenter, ig_value *value,
+                                      ig_value *const *live, size_t live_count);
 
 /* The constants of one model that have been evaluated. A zeroed one is empty. */
 typedef struct ig_fold_history {

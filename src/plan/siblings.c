@@ -24,7 +24,7 @@ typedef struct family {
 /* If the constant `v` is the same in every row of `product`, one row of it. */
 static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_value *product)
 {
-    int64_t columns = product->extents.columns;
+    int64_t columns = product->extents.n;
     if (!v->is_constant)
         return NULL;
     if (v->kind == IG_LITERAL || v->count == columns)
@@ -37,9 +37,9 @@ static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_
 
 static bool is_layer(const ig_value *v)
 {
-    return v->kind == IG_CONTRACT && !v->is_constant && v->args[1]->is_constant &&
+    return v->kind == IG_MATMUL && !v->is_constant && v->args[1]->is_constant &&
            !ig_is_quantized(v->args[1]) && !ig_block_is_set(v->block) && v->extents.batch == 1 &&
-           v->extents.columns % COLUMN_ALIGNMENT == 0;
+           v->extents.n % COLUMN_ALIGNMENT == 0;
 }
 
 /* For each value: whether its kernel would have more to do with it, which a slice would prevent. */
@@ -81,7 +81,7 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
     bool has_bias = false;
     for (int i = 0; i < f->count; i++) {
         const layer *l = f->layers[i];
-        int64_t shape[] = {l->product->extents.columns, first->extents.depth};
+        int64_t shape[] = {l->product->extents.n, first->extents.k};
         weights[i] = ig_wrap(g, rewrite->moved[l->product->args[1]->id], 2, shape, NULL);
         has_bias |= l->bias != NULL;
         *origin++ = l->product->origin;
@@ -92,10 +92,10 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
                                     bias ? bias->literal : (ig_scalar){.real = -0.0});
         biases[i] = ig_wrap(g, bias, 1, shape, NULL);
     }
-    int64_t shape[] = {first->extents.rows, first->extents.depth};
+    int64_t shape[] = {first->extents.m, first->extents.k};
     const ig_tensor *input = ig_wrap(g, rewrite->moved[first->args[0]->id], 2, shape, NULL);
     const ig_tensor *product =
-        ig_contract(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
+        ig_general_matmul(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
     product->value->more_origins = origins;
     product->value->more_origin_count = 2 * f->count;
     if (!has_bias)
@@ -114,7 +114,7 @@ static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
     if (!l->family->joined)
         l->family->joined = join(rewrite, l->family);
     rewrite->g->origin = IG_NO_ORIGIN;
-    int64_t columns = l->product->extents.columns;
+    int64_t columns = l->product->extents.n;
     return ig_flatten(
         rewrite->g, ig_slice(rewrite->g, l->family->joined, 1, l->first_column, 1, columns), NULL);
 }
@@ -132,16 +132,16 @@ void ig_join_siblings(ig_region *region)
         if (!l.product || !region->users[id] || has_epilogue[id])
             continue;
         ig_extents e = l.product->extents;
-        ig_key key = IG_KEY(l.product->args[0]->id, (uint64_t)e.rows);
+        ig_key key = IG_KEY(l.product->args[0]->id, (uint64_t)e.m);
         l.family = ig_table_get(&families, key);
         if (!l.family || l.family->count == MAX_SIBLINGS ||
-            l.family->columns + e.columns > IG_MAX_ELEMENTS / (e.rows + e.depth)) {
+            l.family->columns + e.n > IG_MAX_ELEMENTS / (e.m + e.k)) {
             l.family = IG_NEW(arena, family, 1);
             ig_table_put(arena, &families, key, l.family);
         }
         l.origin = values.items[id]->origin;
         l.first_column = l.family->columns;
-        l.family->columns += e.columns;
+        l.family->columns += e.n;
         l.family->layers[l.family->count++] = layers[id] = IG_COPY(arena, layer, &l, 1);
         has_siblings |= l.family->count > 1;
     }

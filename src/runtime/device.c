@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "runtime/checks.h"
-#include "runtime/program/tuned.h"
+#include "runtime/program/tuning_results.h"
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20 };
 
@@ -22,25 +22,25 @@ static const ig_driver *const drivers[] = {
     &ig_cpu_driver};
 
 static ingot_device_info describe(const ig_driver *driver, size_t index,
-                                  const ig_device_facts *facts, char *id, size_t id_size)
+                                  const ig_device_properties *properties, char *id, size_t id_size)
 {
-    const ig_limits *limits = &facts->limits;
-    if (limits->is_native)
+    const ig_limits *limits = &properties->limits;
+    if (limits->is_cpu)
         snprintf(id, id_size, "%s", driver->name);
     else
         snprintf(id, id_size, "%s:%zu", driver->name, index);
     return (ingot_device_info){.id = id,
-                               .name = facts->name,
-                               .driver = facts->driver,
-                               .is_gpu = facts->is_gpu,
-                               .has_matrix_units = limits->matrix_rows != 0,
+                               .name = properties->name,
+                               .driver = properties->driver,
+                               .is_gpu = properties->is_gpu,
+                               .has_matrix_units = limits->mma_m != 0,
                                .cores = limits->cores,
                                .subgroup_size = limits->subgroup_size,
                                .max_invocations = limits->max_invocations,
                                .max_bindings = limits->max_bindings,
                                .max_shared_bytes = limits->max_shared_bytes,
                                .max_binding_bytes = limits->max_binding_bytes,
-                               .memory_bytes = facts->memory_bytes};
+                               .memory_bytes = properties->memory_bytes};
 }
 
 ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *), void *context,
@@ -48,14 +48,14 @@ ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *),
 {
     IG_REQUIRE(visit, error);
     for (size_t d = 0; d < IG_COUNT(drivers); d++) {
-        ig_device_facts facts[IG_MAX_DEVICES];
+        ig_device_properties properties[IG_MAX_DEVICES];
         size_t count = 0;
         ingot_error reason; /* a driver that is absent is no failure of the call */
-        if (drivers[d]->list(facts, &count, &reason) == INGOT_OUT_OF_MEMORY)
+        if (drivers[d]->list(properties, &count, &reason) == INGOT_OUT_OF_MEMORY)
             return ig_fail(error, INGOT_OUT_OF_MEMORY, "%s", reason.message);
         for (size_t i = 0; i < count; i++) {
             char id[32];
-            ingot_device_info info = describe(drivers[d], i, &facts[i], id, sizeof id);
+            ingot_device_info info = describe(drivers[d], i, &properties[i], id, sizeof id);
             visit(context, &info);
         }
     }
@@ -65,7 +65,7 @@ ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *),
 static void describe_opened(ingot_device *device, const ig_driver *driver, int index)
 {
     device->info =
-        describe(driver, (size_t)index, &device->device->facts, device->id, sizeof device->id);
+        describe(driver, (size_t)index, &device->device->properties, device->id, sizeof device->id);
 }
 
 static ingot_status open_with(ingot_device *device, const ig_driver *driver, int index,
@@ -204,6 +204,6 @@ void ingot_device_release(ingot_device *device)
     if (device->pool)
         ig_pool_destroy(device->pool);
     ig_store_close(device->cache.store);
-    ig_findings_free(atomic_load(&device->findings));
+    ig_tuning_results_free(atomic_load(&device->tuning_results));
     free(device);
 }

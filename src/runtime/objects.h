@@ -25,7 +25,7 @@ struct ingot_device {
     ingot_device_info info;
     char id[32];
     atomic_uint_least64_t allocation_count;
-    _Atomic(struct ig_findings *) findings; /* of tuning, the newest first */
+    _Atomic(struct ig_tuning_results *) tuning_results; /* of tuning, the newest first */
 };
 
 typedef IG_LIST(ig_kernel *) ig_kernel_list;
@@ -35,13 +35,13 @@ struct ingot_program {
     ingot_model *model;
     ingot_device *device;
     ingot_compile_options options;
-    bool is_rehearsal;   /* see ig_rehearse */
+    bool is_dry_run;     /* see ig_dry_run */
     bool checks_weights; /* for values that overflow float16, which takes reading them */
     ig_limits limits;    /* the device's, or those of the profile whose stored kernels it uses */
     const struct ig_package_target *stored; /* in its model's package; or null */
 
-    ig_lock lock;                /* guards all below, and all that is in the variants */
-    struct ig_variant *variants; /* the most recently used first */
+    ig_lock lock; /* guards all below, and all that is in the variants */
+    struct ig_specialization *specializations; /* the most recently used first */
     ig_arena arena;
     ig_table kernels_by_key;
     ig_kernel_list kernels;
@@ -88,9 +88,9 @@ IG_MUST_CHECK ingot_status ig_create_empty_model(ingot_model *lender, ingot_mode
 /* Does all that ingot_compile does but touch the device: no weights are uploaded, and the kernels
  * are generated but not compiled. The program has its plans, and cannot run. Only with
  * `checks_weights` does it find the weights that must stay in float32, as a real program does. */
-IG_MUST_CHECK ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
-                                       const ingot_compile_options *options, bool checks_weights,
-                                       ingot_program **program, ingot_error *error);
+IG_MUST_CHECK ingot_status ig_dry_run(ingot_model *model, ingot_device *device,
+                                      const ingot_compile_options *options, bool checks_weights,
+                                      ingot_program **program, ingot_error *error);
 
 /* Opens the application's own device through the named driver's `adopt`. */
 IG_MUST_CHECK ingot_status ig_adopt_device(const char *api, void *own,

@@ -96,7 +96,7 @@ static int add_awkward_operand(sketch *s, ingot_type type, int64_t place)
         32,     63,    64,        127,       128,        -128,      255,      32767,
         -32768, 65535, INT32_MAX, INT32_MIN, UINT32_MAX, INT64_MAX, INT64_MIN};
     const int64_t count = IG_COUNT(reals);
-    int load = add_load(s, type, digit(s, IG_VAR_ROW, place, count));
+    int load = add_load(s, type, digit(s, IG_VAR_M, place, count));
     for (int64_t i = 0; i < s->tensors[s->exprs[load].tensor].count; i++)
         ig_scalar_store(type, s->data[s->exprs[load].tensor], i,
                         ig_type_is_float(type) ? (ig_scalar){.real = reals[i]}
@@ -113,12 +113,12 @@ static double draw_operation(sketch *s, const ig_isa *isa, int seed)
     ingot_type type = (ingot_type)(1 + seed % TYPES);
     if (op == IG_OP_CAST || !ig_op_accepts(op, type))
         op = IG_OP_WHERE;
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = (int64_t)AWKWARD * AWKWARD});
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = (int64_t)AWKWARD * AWKWARD});
     int x = add_awkward_operand(s, type, 1), y = add_awkward_operand(s, type, AWKWARD);
     int result = op == IG_OP_WHERE
-                     ? add_map(s, op, add_load(s, INGOT_BOOL, variable(s, IG_VAR_ROW)), x, y)
+                     ? add_map(s, op, add_load(s, INGOT_BOOL, variable(s, IG_VAR_M)), x, y)
                      : add_map(s, op, x, y, 0);
-    add_store(s, result, ig_op_gives_bool(op) ? INGOT_BOOL : type, variable(s, IG_VAR_ROW));
+    add_store(s, result, ig_op_gives_bool(op) ? INGOT_BOOL : type, variable(s, IG_VAR_M));
     return op >= IG_OP_EXP && op <= IG_OP_ERF ? 4 * FLT_EPSILON : 0;
 }
 
@@ -126,12 +126,12 @@ static double draw_cast(sketch *s, const ig_isa *isa, int seed)
 {
     (void)isa;
     ingot_type to = (ingot_type)(1 + seed / TYPES);
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = AWKWARD});
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = AWKWARD});
     int x = add_awkward_operand(s, (ingot_type)(1 + seed % TYPES), 1);
     int cast = add_expr(s, (ig_expr){IG_EXPR_MAP, ig_compute_type(to), .op = IG_OP_CAST,
                                      .target = to, .arg_count = 1, .args = {x}});
-    add_store(s, cast, ig_compute_type(to), variable(s, IG_VAR_ROW));
-    add_store(s, cast, to, variable(s, IG_VAR_ROW));
+    add_store(s, cast, ig_compute_type(to), variable(s, IG_VAR_M));
+    add_store(s, cast, to, variable(s, IG_VAR_M));
     return 0;
 }
 
@@ -139,14 +139,14 @@ static double draw_clamped_sum(sketch *s, const ig_isa *isa, int seed)
 {
     (void)isa, (void)seed;
     static const double bounds[] = {0, -0.0, 1, -2.5, 6, INFINITY, -INFINITY, NAN};
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = (int64_t)AWKWARD * AWKWARD});
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = (int64_t)AWKWARD * AWKWARD});
     int x = add_awkward_operand(s, INGOT_FLOAT32, 1);
     x = add_map(s, IG_OP_ADD, x, add_awkward_operand(s, INGOT_FLOAT32, AWKWARD), 0);
     for (int64_t left = pick(s, 1, 3); left > 0; left--) {
         int bound = add_literal(s, bounds[pick(s, 0, IG_COUNT(bounds) - 1)]);
         x = add_map(s, pick(s, 0, 1) ? IG_OP_MIN : IG_OP_MAX, x, bound, 0);
     }
-    add_store(s, x, INGOT_FLOAT32, variable(s, IG_VAR_ROW));
+    add_store(s, x, INGOT_FLOAT32, variable(s, IG_VAR_M));
     return 0;
 }
 
@@ -240,12 +240,12 @@ static double draw_rows(sketch *s, const ig_isa *isa, int seed)
     ingot_type type = pick(s, 0, 1) ? INGOT_FLOAT32 : (ingot_type)pick(s, 1, TYPES);
     int64_t depth = seed % 3 == 0 ? 1 : pick(s, 1, 12) * pick(s, 1, seed % 10 == 1 ? 600 : 12);
     int64_t rows = pick(s, 1, 12) * pick(s, 1, ig_max(3000 / depth, 1)), count = rows * depth;
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = rows, .depth = depth});
-    const ig_index *position = dense(s, IG_VAR_ROW, IG_VAR_DEPTH);
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = rows, .k = depth});
+    const ig_index *position = dense(s, IG_VAR_M, IG_VAR_K);
     int x = add_tangled_load(s, type, position, count);
     for (int64_t left = depth > 1 ? pick(s, 1, 2) : 0; left > 0; left--) {
         int total = add_reduce(s, ops[pick(s, type == INGOT_BOOL ? 2 : 0, 3)], x);
-        add_store(s, total, s->exprs[total].type, shuffle(s, variable(s, IG_VAR_ROW), rows));
+        add_store(s, total, s->exprs[total].type, shuffle(s, variable(s, IG_VAR_M), rows));
         x = add_map(s, IG_OP_MIN, x, total, 0);
     }
     if (depth == 1 || pick(s, 0, 1))
@@ -257,20 +257,19 @@ static double draw_rows(sketch *s, const ig_isa *isa, int seed)
 static double draw_long_sum(sketch *s, const ig_isa *isa, int seed)
 {
     (void)isa;
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = 4, .depth = 100000});
-    int x = add_load(s, INGOT_FLOAT32,
-                     seed ? variable(s, IG_VAR_ROW) : dense(s, IG_VAR_ROW, IG_VAR_DEPTH));
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = 4, .k = 100000});
+    int x = add_load(s, INGOT_FLOAT32, seed ? variable(s, IG_VAR_M) : dense(s, IG_VAR_M, IG_VAR_K));
     int term = add_map(s, IG_OP_ADD, x, add_literal(s, 3.1F), 0);
-    add_store(s, add_reduce(s, IG_OP_ADD, term), INGOT_FLOAT32, variable(s, IG_VAR_ROW));
+    add_store(s, add_reduce(s, IG_OP_ADD, term), INGOT_FLOAT32, variable(s, IG_VAR_M));
     return 128 * FLT_EPSILON; /* the bound for the 256 terms that are ever added in float32 */
 }
 
 static double draw_softmax(sketch *s, const ig_isa *isa, int seed)
 {
     (void)isa;
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = pick(s, 1, 200), .depth = pick(s, 2, 300)});
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = pick(s, 1, 200), .k = pick(s, 2, 300)});
     const ig_index *position =
-        seed % 2 ? dense(s, IG_VAR_ROW, IG_VAR_DEPTH) : dense(s, IG_VAR_DEPTH, IG_VAR_ROW);
+        seed % 2 ? dense(s, IG_VAR_M, IG_VAR_K) : dense(s, IG_VAR_K, IG_VAR_M);
     int x = add_load(s, pick_float_type(s), position);
     x = add_map(s, IG_OP_EXP, add_map(s, IG_OP_SUB, x, add_reduce(s, IG_OP_MAX, x), 0), 0, 0);
     add_store(s, add_map(s, IG_OP_DIV, x, add_reduce(s, IG_OP_ADD, x), 0), INGOT_FLOAT32, position);
@@ -302,11 +301,11 @@ static window_shape pick_window(sketch *s, int64_t most_channels)
 static int add_window_load(sketch *s, ingot_type type, window_shape w, int64_t tap_place,
                            const ig_index *channel)
 {
-    int64_t pixel_place = s->group.extents[IG_VAR_ROW] / (w.output * w.output);
+    int64_t pixel_place = s->group.extents[IG_VAR_M] / (w.output * w.output);
     ig_guard guards[2];
     for (int i = 0; i < 2; i++) {
-        const ig_index *out = digit(s, IG_VAR_ROW, pixel_place * (i ? 1 : w.output), w.output);
-        const ig_index *tap = digit(s, IG_VAR_DEPTH, tap_place * (i ? 1 : w.size), w.size);
+        const ig_index *out = digit(s, IG_VAR_M, pixel_place * (i ? 1 : w.output), w.output);
+        const ig_index *tap = digit(s, IG_VAR_K, tap_place * (i ? 1 : w.size), w.size);
         guards[i] =
             (ig_guard){ig_index_affine(&s->pool, mad(s, out, w.stride, tap), 1, -w.pad), w.input};
     }
@@ -323,11 +322,11 @@ static double draw_window(sketch *s, const ig_isa *isa, int seed)
     window_shape w = pick_window(s, seed % 10 == 0 ? 700 : 90);
     ingot_type type = pick_float_type(s);
     start_group(s, IG_GROUP_ROWS,
-                (ig_extents){.rows = w.output * w.output * w.channels, .depth = w.size * w.size});
-    const ig_index *channel = digit(s, IG_VAR_ROW, 1, w.channels);
+                (ig_extents){.m = w.output * w.output * w.channels, .k = w.size * w.size});
+    const ig_index *channel = digit(s, IG_VAR_M, 1, w.channels);
     int term = add_window_load(s, type, w, 1, channel);
     if (seed % 3 == 0) {
-        int weight = add_load(s, type, mad(s, variable(s, IG_VAR_DEPTH), w.channels, channel));
+        int weight = add_load(s, type, mad(s, variable(s, IG_VAR_K), w.channels, channel));
         term = add_map(s, IG_OP_MUL, term, weight, 0);
     } else if (seed % 3 == 1) {
         int inside = add_expr(s, (ig_expr){IG_EXPR_INSIDE, INGOT_BOOL,
@@ -335,51 +334,51 @@ static double draw_window(sketch *s, const ig_isa *isa, int seed)
         term = add_map(s, IG_OP_WHERE, inside, term, add_literal(s, -INFINITY));
     }
     int total = add_reduce(s, seed % 3 == 1 ? IG_OP_MAX : IG_OP_ADD, term);
-    add_store(s, total, type, variable(s, IG_VAR_ROW));
+    add_store(s, total, type, variable(s, IG_VAR_M));
     return 1e-5;
 }
 
-static void finish_contraction(sketch *s, const ig_isa *isa)
+static void finish_matmul(sketch *s, const ig_isa *isa)
 {
     ig_group *g = &s->group;
-    const int64_t columns = g->extents[IG_VAR_COLUMN], width = isa->panel_columns;
-    const ig_index *index = pick(s, 0, 1) ? dense(s, IG_VAR_COLUMN, IG_VAR_DEPTH)
-                                          : dense(s, IG_VAR_DEPTH, IG_VAR_COLUMN);
+    const int64_t columns = g->extents[IG_VAR_N], width = isa->panel_n;
+    const ig_index *index =
+        pick(s, 0, 1) ? dense(s, IG_VAR_N, IG_VAR_K) : dense(s, IG_VAR_K, IG_VAR_N);
     int64_t count = index->max + 1;
     g->b_is_packed = pick(s, 0, 1);
     if (g->b_is_packed) {
-        int64_t panels = ig_ceil_div(columns, width), depth = g->extents[IG_VAR_DEPTH];
-        index = mad(s, variable(s, IG_VAR_BATCH), panels, digit(s, IG_VAR_COLUMN, width, panels));
-        index = mad(s, mad(s, index, depth, variable(s, IG_VAR_DEPTH)), width,
-                    digit(s, IG_VAR_COLUMN, 1, width));
+        int64_t panels = ig_ceil_div(columns, width), depth = g->extents[IG_VAR_K];
+        index = mad(s, variable(s, IG_VAR_BATCH), panels, digit(s, IG_VAR_N, width, panels));
+        index = mad(s, mad(s, index, depth, variable(s, IG_VAR_K)), width,
+                    digit(s, IG_VAR_N, 1, width));
         count = g->extents[IG_VAR_BATCH] * panels * depth * width;
     }
     g->b = add_guarded_load(s, add_tensor(s, pick_float_type(s), count), index, NULL, 0);
     int result = add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_FLOAT32});
-    int bias = add_load(s, INGOT_FLOAT32, variable(s, IG_VAR_COLUMN));
+    int bias = add_load(s, INGOT_FLOAT32, variable(s, IG_VAR_N));
     int biased = add_map(s, IG_OP_ADD, result, bias, 0);
     add_store(s, add_map(s, IG_OP_MAX, biased, add_literal(s, 0), 0), pick_float_type(s),
-              dense(s, IG_VAR_ROW, IG_VAR_COLUMN));
+              dense(s, IG_VAR_M, IG_VAR_N));
     if (pick(s, 0, 1))
-        add_store(s, biased, INGOT_FLOAT32, dense(s, IG_VAR_COLUMN, IG_VAR_ROW));
+        add_store(s, biased, INGOT_FLOAT32, dense(s, IG_VAR_N, IG_VAR_M));
 }
 
 static double draw_convolution(sketch *s, const ig_isa *isa, int seed)
 {
     window_shape w = pick_window(s, seed % 8 == 0 ? 70 : 9);
     int64_t taps = w.size * w.size;
-    start_group(s, IG_GROUP_CONTRACT,
-                (ig_extents){.rows = w.output * w.output,
-                             .columns = pick(s, 1, seed % 8 == 0 ? 9 : 40),
-                             .depth = taps * w.channels});
+    start_group(s, IG_GROUP_MATMUL,
+                (ig_extents){.m = w.output * w.output,
+                             .n = pick(s, 1, seed % 8 == 0 ? 9 : 40),
+                             .k = taps * w.channels});
     bool is_last = pick(s, 0, 1);
     s->group.a = add_window_load(s, pick_float_type(s), w, is_last ? w.channels : 1,
-                                 digit(s, IG_VAR_DEPTH, is_last ? 1 : taps, w.channels));
-    finish_contraction(s, isa);
+                                 digit(s, IG_VAR_K, is_last ? 1 : taps, w.channels));
+    finish_matmul(s, isa);
     return 1e-6;
 }
 
-static double draw_product(sketch *s, const ig_isa *isa, int seed)
+static double draw_matmul(sketch *s, const ig_isa *isa, int seed)
 {
     static const int64_t most[][4] = {
         {2, 20, 70, 20}, {1, 2, 40, 2500}, {300, 4, 4, 5}, {1, 600, 300, 2}, {1, 12, 20, 900}};
@@ -387,10 +386,10 @@ static double draw_product(sketch *s, const ig_isa *isa, int seed)
     int64_t e[4];
     for (int i = 0; i < 4; i++)
         e[i] = pick(s, 1, limit[i]);
-    start_group(s, IG_GROUP_CONTRACT, (ig_extents){e[0], e[1], e[2], .depth = e[3]});
-    s->group.a = add_tangled_load(s, pick_float_type(s), dense(s, IG_VAR_ROW, IG_VAR_DEPTH),
-                                  e[0] * e[1] * e[3]);
-    finish_contraction(s, isa);
+    start_group(s, IG_GROUP_MATMUL, (ig_extents){e[0], e[1], e[2], .k = e[3]});
+    s->group.a =
+        add_tangled_load(s, pick_float_type(s), dense(s, IG_VAR_M, IG_VAR_K), e[0] * e[1] * e[3]);
+    finish_matmul(s, isa);
     return 1e-6;
 }
 
@@ -398,8 +397,7 @@ static double draw_product(sketch *s, const ig_isa *isa, int seed)
 static int add_masked_score(sketch *s, int dot)
 {
     int64_t keys = s->group.extents[IG_VAR_KEY];
-    const ig_index *reach =
-        mad(s, variable(s, IG_VAR_ROW), pick(s, 1, 40), variable(s, IG_VAR_KEY));
+    const ig_index *reach = mad(s, variable(s, IG_VAR_M), pick(s, 1, 40), variable(s, IG_VAR_KEY));
     int index = add_expr(s, (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = reach});
     int least = add_expr(s, (ig_expr){IG_EXPR_LITERAL, INGOT_INT32, .literal.integer = keys});
     int is_seen = add_map(s, IG_OP_LE, least, index, 0);
@@ -412,21 +410,21 @@ static double draw_attention(sketch *s, const ig_isa *isa, int seed)
     ig_extents e = {pick(s, 1, 2), pick(s, 1, seed % 4 ? 12 : 140), pick(s, 1, 35), pick(s, 1, 9),
                     pick(s, 1, seed % 4 == 1 ? 700 : 30)};
     if (seed % 3 == 2) { /* as a decoder's step, which reads its cache in place */
-        e.rows = pick(s, 1, 2);
-        e.columns = pick(s, 1, 2) * isa->panel_columns;
-        e.depth = pick(s, 1, 2) * isa->panel_columns;
+        e.m = pick(s, 1, 2);
+        e.n = pick(s, 1, 2) * isa->panel_n;
+        e.k = pick(s, 1, 2) * isa->panel_n;
     }
     start_group(s, IG_GROUP_ATTENTION, e);
     ig_group *g = &s->group;
-    g->a = add_load(s, pick_float_type(s), dense(s, IG_VAR_ROW, IG_VAR_DEPTH));
-    g->b = add_load(s, pick_float_type(s), dense(s, IG_VAR_KEY, IG_VAR_DEPTH));
-    g->values = add_load(s, pick_float_type(s), dense(s, IG_VAR_KEY, IG_VAR_COLUMN));
+    g->a = add_load(s, pick_float_type(s), dense(s, IG_VAR_M, IG_VAR_K));
+    g->b = add_load(s, pick_float_type(s), dense(s, IG_VAR_KEY, IG_VAR_K));
+    g->values = add_load(s, pick_float_type(s), dense(s, IG_VAR_KEY, IG_VAR_N));
     g->score = add_expr(s, (ig_expr){IG_EXPR_DOT, .type = INGOT_FLOAT32});
     if (pick(s, 0, 2))
         g->score = add_masked_score(s, g->score);
     g->zero_nan_rows = pick(s, 0, 1);
     add_store(s, add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_FLOAT32}), INGOT_FLOAT32,
-              dense(s, IG_VAR_ROW, IG_VAR_COLUMN));
+              dense(s, IG_VAR_M, IG_VAR_N));
     return 1e-5;
 }
 
@@ -435,12 +433,12 @@ static double draw_diagonal_window(sketch *s, const ig_isa *isa, int seed)
 {
     (void)isa;
     int64_t size = 4 + seed;
-    start_group(s, IG_GROUP_ROWS, (ig_extents){.rows = size * size, .depth = size});
-    const ig_index *depth = variable(s, IG_VAR_DEPTH);
-    ig_guard guard = {mad(s, depth, -1, digit(s, IG_VAR_ROW, 1, size)), 1};
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = size * size, .k = size});
+    const ig_index *depth = variable(s, IG_VAR_K);
+    ig_guard guard = {mad(s, depth, -1, digit(s, IG_VAR_M, 1, size)), 1};
     int term = add_guarded_load(s, add_tensor(s, INGOT_FLOAT32, size * size),
-                                mad(s, depth, size, digit(s, IG_VAR_ROW, size, size)), &guard, 1);
-    add_store(s, add_reduce(s, IG_OP_ADD, term), INGOT_FLOAT32, variable(s, IG_VAR_ROW));
+                                mad(s, depth, size, digit(s, IG_VAR_M, size, size)), &guard, 1);
+    add_store(s, add_reduce(s, IG_OP_ADD, term), INGOT_FLOAT32, variable(s, IG_VAR_M));
     return 1e-6;
 }
 
@@ -450,10 +448,10 @@ static void test_windows(void **pool)
     run_trials(*pool, draw_window, 60);
 }
 
-static void test_products(void **pool)
+static void test_matmuls(void **pool)
 {
     run_trials(*pool, draw_convolution, 40);
-    run_trials(*pool, draw_product, 50);
+    run_trials(*pool, draw_matmul, 50);
     run_trials(*pool, draw_attention, 45);
 }
 
@@ -462,7 +460,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_operations), cmocka_unit_test(test_function_accuracy),
         cmocka_unit_test(test_rows),       cmocka_unit_test(test_windows),
-        cmocka_unit_test(test_products),
+        cmocka_unit_test(test_matmuls),
     };
     return cmocka_run_group_tests(tests, create_pool, destroy_pool);
 }

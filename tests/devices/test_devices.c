@@ -36,14 +36,14 @@ static void assert_fails(gpu *g, ingot_status actual, ingot_status expected, con
 static void devices_are_listed_and_opened_by_number(void **state)
 {
     gpu *g = *state;
-    ig_device_facts facts[IG_MAX_DEVICES];
+    ig_device_properties properties[IG_MAX_DEVICES];
     size_t count;
-    assert_int_equal(g->driver->list(facts, &count, NULL), INGOT_OK);
+    assert_int_equal(g->driver->list(properties, &count, NULL), INGOT_OK);
     ig_device *device;
     int opened;
     assert_int_equal(g->driver->open((int)count - 1, &g->config, &device, &opened, NULL), INGOT_OK);
     assert_int_equal(opened, count - 1);
-    assert_string_equal(device->facts.name, facts[opened].name);
+    assert_string_equal(device->properties.name, properties[opened].name);
     device->ops->destroy(device);
     assert_fails(g, g->driver->open((int)count, &g->config, &device, &opened, &g->error),
                  INGOT_DEVICE_UNAVAILABLE, "there is no device");

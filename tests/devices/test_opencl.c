@@ -7,7 +7,7 @@ static void a_failed_build_quotes_the_log_and_leaves_no_kernel(void **state)
 {
     gpu *g = *state;
     ig_form *sum = &((ig_cl_device *)g->device)->dialect.forms[KIR_ADD], kept = *sum;
-    g->device->facts.is_gpu = true; /* so that each kernel gets a program, and one is built */
+    g->device->properties.is_gpu = true; /* so that each kernel gets a program, and one is built */
     sum->text = "misspelled + $0";
     kir_builder *empty = kir_create(&g->arena, &(kir_config){.threads = 1});
     const kir_kernel *sources[] = {kir_finish(empty), build_sum_kernel(&g->arena)};
@@ -117,12 +117,13 @@ static void devices_of_all_platforms_are_ranked_and_given_their_features(void **
     assert_int_equal(ig_cl_discover(&imaginary_api, &found, NULL), INGOT_OK);
     assert_int_equal(found.count, 4);
     for (size_t i = 0; i < found.count; i++) {
-        assert_int_equal(found.facts[i].is_gpu, i > 0);
+        assert_int_equal(found.properties[i].is_gpu, i > 0);
         assert_int_equal(found.features[i].has_fp16, i == 1);
-        assert_int_equal(found.facts[i].limits.subgroup_size, i == 2 ? 32 : 0);
+        assert_int_equal(found.properties[i].limits.subgroup_size, i == 2 ? 32 : 0);
     }
     int best = -1;
-    assert_int_equal(ig_choose_device("opencl", found.facts, found.count, &best, NULL), INGOT_OK);
+    assert_int_equal(ig_choose_device("opencl", found.properties, found.count, &best, NULL),
+                     INGOT_OK);
     assert_ptr_equal(found.ids[best], &devices[3]);
 }
 

@@ -52,7 +52,7 @@ static void create_device(app *a)
     SUCCEED(a, vk_open_api, &d->vk);
     SUCCEED(a, vk_list_profiles, &d->vk, profiles, &count);
     d->profile = profiles[0];
-    d->base.facts = d->profile.facts;
+    d->base.properties = d->profile.properties;
     VkDeviceQueueCreateInfo queue = {VK_TYPE(DEVICE_QUEUE_CREATE_INFO),
                                      .queueFamilyIndex = d->profile.queue_family, .queueCount = 1,
                                      .pQueuePriorities = &(const float){1}};
@@ -195,16 +195,17 @@ static void only_enabled_features_are_claimed(void **state)
     int index;
     SUCCEED(a, vk_find_profile, &a->own.vk, a->lent.physical, &info, &found, &index);
     assert_memory_equal(&found.spirv, &all->spirv, sizeof found.spirv);
-    assert_int_equal(found.facts.limits.subgroup_size, all->facts.limits.subgroup_size);
-    assert_int_equal(found.facts.limits.matrix_rows, all->facts.limits.matrix_rows);
+    assert_int_equal(found.properties.limits.subgroup_size, all->properties.limits.subgroup_size);
+    assert_int_equal(found.properties.limits.mma_m, all->properties.limits.mma_m);
     ingot_vulkan_features_release(wanted);
 
     VkPhysicalDeviceVulkan12Features core = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES),
                                              .storageBuffer8BitAccess = VK_TRUE};
     info = (VkDeviceCreateInfo){.pNext = &core};
     SUCCEED(a, vk_find_profile, &a->own.vk, a->lent.physical, &info, &found, &index);
-    assert_int_equal(found.facts.limits.has_byte_stores, all->facts.limits.has_byte_stores);
-    assert_false(found.facts.limits.has_short_stores || found.spirv.has_float16);
+    assert_int_equal(found.properties.limits.has_byte_stores,
+                     all->properties.limits.has_byte_stores);
+    assert_false(found.properties.limits.has_short_stores || found.spirv.has_float16);
 }
 
 static void mistakes_are_refused(void **state)

@@ -5,10 +5,10 @@ static void a_machine_without_drivers_has_no_device(void **state)
 {
     (void)state;
     setenv("VK_DRIVER_FILES", "no-such-driver.json", 1);
-    ig_device_facts facts[IG_MAX_DEVICES];
+    ig_device_properties properties[IG_MAX_DEVICES];
     size_t count;
     ingot_error error;
-    assert_int_equal(ig_vulkan_driver.list(facts, &count, &error), INGOT_DEVICE_UNAVAILABLE);
+    assert_int_equal(ig_vulkan_driver.list(properties, &count, &error), INGOT_DEVICE_UNAVAILABLE);
     assert_non_null(strstr(error.message, "no driver"));
     ig_device *device;
     int opened;

@@ -12,10 +12,11 @@ static void see_device(scene *s, const ingot_device_info *info)
 {
     see(s, info->name, strlen(info->name));
     see(s, info->driver, strlen(info->driver));
-    const uint64_t facts[] = {info->is_gpu,           info->has_matrix_units,  info->cores,
-                              info->subgroup_size,    info->max_invocations,   info->max_bindings,
-                              info->max_shared_bytes, info->max_binding_bytes, info->memory_bytes};
-    see(s, facts, sizeof facts);
+    const uint64_t properties[] = {
+        info->is_gpu,           info->has_matrix_units,  info->cores,
+        info->subgroup_size,    info->max_invocations,   info->max_bindings,
+        info->max_shared_bytes, info->max_binding_bytes, info->memory_bytes};
+    see(s, properties, sizeof properties);
 }
 
 static void count_device(void *count, const ingot_device_info *info)
@@ -83,7 +84,8 @@ static void large_work(scene *s)
 {
     uint32_t sum = 0;
     use_device(s);
-    s->device->device->facts.is_gpu = true; /* so that fences are polled, as they are on hardware */
+    s->device->device->properties.is_gpu =
+        true; /* so that fences are polled, as they are on hardware */
     CALL(s, do_job, s->device->device, &sum);
     EXPECT(s, sum == 42);
 }
@@ -92,7 +94,8 @@ static void opening(scene *s)
 {
     open_device(s, NULL, 3);
     see_device(s, ingot_device_describe(s->device));
-    see(s, &s->device->device->facts.code.features, sizeof s->device->device->facts.code.features);
+    see(s, &s->device->device->properties.code.features,
+        sizeof s->device->device->properties.code.features);
     start_file(s, MODELS "layer.onnx");
     run_with(s, 2);
 }
@@ -146,9 +149,9 @@ static void see_plan(scene *s)
 {
     const ingot_plan_info *plan;
     CALL(s, describe_plan, s->runners[0], &plan);
-    const uint64_t facts[] = {plan->dispatches, plan->segments, plan->weight_bytes,
-                              plan->scratch_bytes, plan->stored_pipelines};
-    see(s, facts, sizeof facts);
+    const uint64_t properties[] = {plan->dispatches, plan->segments, plan->weight_bytes,
+                                   plan->scratch_bytes, plan->stored_pipelines};
+    see(s, properties, sizeof properties);
 }
 
 static void shapes(scene *s)

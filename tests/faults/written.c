@@ -27,7 +27,7 @@ static void list_file(void *context, const char *name)
     assert(status == INGOT_OK);
     ig_bytes bytes = ig_source_bytes(source);
     const void *data = bytes.data;
-    void *room = malloc(ig_source_room(bytes.size));
+    void *room = malloc(ig_source_buffer_size(bytes.size));
     status = ig_source_read(source, &data, bytes.size, room, NULL, NULL);
     assert(status == INGOT_OK);
     file->contents = ig_key_of(data, bytes.size);

@@ -7,7 +7,7 @@
 #include "base/output.h"
 #include "fuzz.h"
 #include "ingot/tune.h"
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 enum { STORE_BYTES = 4096 };
 enum { AS_FILE, AS_TUNING, AS_TUNING_TO_RESUME };
@@ -53,8 +53,8 @@ static void mend_mark(ingot_program *program, uint32_t rank, uint32_t *mark)
     const ingot_compile_options options = {sizeof options, .schedule_rank = rank};
     ingot_program *ranked;
     ingot_error error;
-    require(ig_rehearse(program->model, program->device, &options, false, &ranked, &error), &error);
-    *mark = ig_schedule_mark(ranked->variants->first->dispatches[0].launch);
+    require(ig_dry_run(program->model, program->device, &options, false, &ranked, &error), &error);
+    *mark = ig_schedule_fingerprint(ranked->specializations->first->dispatches[0].launch);
     ingot_program_release(ranked);
 }
 
@@ -67,13 +67,13 @@ static void plant_tuning(ingot_model *model, ingot_device *device, ig_bytes inpu
     device->cache.store = NULL;
     ingot_program *program;
     ingot_error error;
-    require(ig_rehearse(model, device, NULL, false, &program, &error), &error);
-    mend_mark(program, 0, &tuning.default_mark);
-    mend_mark(program, tuning.chosen.rank, &tuning.chosen.mark);
-    for (size_t i = 0; i < IG_CONTENDERS; i++)
-        mend_mark(program, tuning.leaders[i].pick.rank, &tuning.leaders[i].pick.mark);
+    require(ig_dry_run(model, device, NULL, false, &program, &error), &error);
+    mend_mark(program, 0, &tuning.default_fingerprint);
+    mend_mark(program, tuning.chosen.rank, &tuning.chosen.fingerprint);
+    for (size_t i = 0; i < IG_BEST_CANDIDATES; i++)
+        mend_mark(program, tuning.leaders[i].choice.rank, &tuning.leaders[i].choice.fingerprint);
     device->cache.store = store;
-    ig_tuning_save(device, program->variants->first->dispatches[0].site->key, &tuning);
+    ig_tuning_save(device, program->specializations->first->dispatches[0].site->key, &tuning);
     ingot_program_release(program);
 }
 

@@ -6,7 +6,7 @@
 #include "cpu/cpu.h"
 #include "fuzz.h"
 #include "ingot/package.h"
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 enum { MAX_INPUT_BYTES = 1 << 16 };
 
@@ -171,7 +171,7 @@ static void prepare_group(void *context)
 /* The CPU device makes its routines only for a run, which a large plan never gets here. */
 static void prepare_routines(const ingot_program *program)
 {
-    const ig_segment *segment = program->variants ? program->variants->first : NULL;
+    const ig_segment *segment = program->specializations ? program->specializations->first : NULL;
     for (size_t i = 0; segment && i < segment->plan->group_count; i++) {
         preparation p = {.group = &segment->plan->groups[i]};
         ingot_error error;

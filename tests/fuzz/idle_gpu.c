@@ -31,7 +31,7 @@ static void check_span(ig_span span)
 static ingot_status create_buffer(ig_device *device, uint64_t bytes, ig_memory memory,
                                   ig_buffer **buffer, ingot_error *error)
 {
-    IG_TRY(ig_check_buffer(&device->facts.limits, bytes, error));
+    IG_TRY(ig_check_buffer(&device->properties.limits, bytes, error));
     if (!(*buffer = malloc(sizeof **buffer)))
         return ig_out_of_memory(error);
     (*buffer)->bytes = bytes;
@@ -62,7 +62,7 @@ static ingot_status read_span(ig_device *device, ig_span from, void *to, ingot_e
 
 typedef struct emission {
     ig_arena arena;
-    const ig_device_facts *facts;
+    const ig_device_properties *properties;
     const kir_kernel *kernel;
 } emission;
 
@@ -72,8 +72,9 @@ static void emit_kernel(void *context)
     const kir_stored_code *stored = e->kernel->stored;
     ingot_error error;
     ig_require_well_formed(&e->arena, e->kernel);
-    require(ig_check_kernel(&e->facts->limits, e->kernel, &error), &error);
-    ig_bytes code = stored ? stored->code : ig_emit_code(&e->arena, e->facts->code, &e->kernel, 1);
+    require(ig_check_kernel(&e->properties->limits, e->kernel, &error), &error);
+    ig_bytes code =
+        stored ? stored->code : ig_emit_code(&e->arena, e->properties->code, &e->kernel, 1);
     fuzz_touch(code.data, code.size);
     if (stored) {
         fuzz_touch(stored->binary.data, stored->binary.size);
@@ -85,7 +86,7 @@ static ingot_status compile(ig_device *device, const kir_kernel *const *sources,
                             ig_kernel **kernels, ingot_error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        emission e = {.facts = &device->facts, .kernel = sources[i]};
+        emission e = {.properties = &device->properties, .kernel = sources[i]};
         ingot_status status = ig_protect(&e.arena, emit_kernel, &e, error);
         ig_arena_free(&e.arena);
         IG_TRY(status);
@@ -103,7 +104,7 @@ static ingot_status record(ig_device *device, const ig_recording *recording, ig_
 {
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
-        require(ig_check_step(&device->facts.limits, step, error), error);
+        require(ig_check_step(&device->properties.limits, step, error), error);
         for (uint32_t b = 0; b < step->binding_count; b++)
             check_span(step->bindings[b]);
     }

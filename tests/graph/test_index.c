@@ -125,7 +125,7 @@ static void check_substitution(bench *b, const formula *f)
 static void check_lanes(bench *b, const formula *f)
 {
     int64_t width = (int64_t)1 << draw(b, 1, 3), limit = draw_size(b);
-    ig_lanes lanes = ig_index_lanes(f->index, 0, width);
+    ig_vector_pattern lanes = ig_index_vector_pattern(f->index, 0, width);
     bool is_uniform = ig_guard_is_uniform((ig_guard){f->index, limit}, 0, width);
     for (int p = 0; p < POINTS && lanes.is_linear; p++) {
         int64_t lane = p % width, first = f->values[p - lane], own = f->values[p];

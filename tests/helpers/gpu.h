@@ -72,9 +72,9 @@ static inline void *gpu_read(gpu *g, ig_span span)
 /* The validator must be as new as the driver, if that has matrices. */
 static inline void gpu_validate(gpu *g, const kir_kernel *code)
 {
-    if (g->device->facts.code.language != IG_SPIRV)
+    if (g->device->properties.code.language != IG_SPIRV)
         return;
-    ig_bytes module = ig_emit_code(&g->arena, g->device->facts.code, &code, 1);
+    ig_bytes module = ig_emit_code(&g->arena, g->device->properties.code, &code, 1);
     FILE *validator = popen("spirv-val --target-env vulkan1.1 -", "w");
     assert_non_null(validator);
     assert_int_equal(fwrite(module.data, 1, module.size, validator), module.size);
@@ -145,8 +145,8 @@ static inline int gpu_run_group(const ig_driver *driver, ig_device_config config
         return 1;
     }
     g.ops = g.device->ops;
-    g.limits = &g.device->facts.limits;
-    print_message("%s%s\n", g.device->facts.driver, config.as_phone ? ", as a phone" : "");
+    g.limits = &g.device->properties.limits;
+    print_message("%s%s\n", g.device->properties.driver, config.as_phone ? ", as a phone" : "");
     for (size_t i = 0; i < count; i++) {
         tests[i].initial_state = &g;
         tests[i].teardown_func = gpu_clean_up;

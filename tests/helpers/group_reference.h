@@ -33,12 +33,12 @@ static int64_t pick(sketch *s, int64_t low, int64_t high)
 
 static void start_group(sketch *s, ig_group_kind kind, ig_extents e)
 {
-    s->group = (ig_group){
-        kind,
-        {ig_max(e.batch, 1), e.rows, ig_max(e.columns, 1), ig_max(e.depth, 1), ig_max(e.keys, 1)},
-        .exprs = s->exprs,
-        .stores = s->stores,
-        .tensors = s->tensors};
+    s->group =
+        (ig_group){kind,
+                   {ig_max(e.batch, 1), e.m, ig_max(e.n, 1), ig_max(e.k, 1), ig_max(e.keys, 1)},
+                   .exprs = s->exprs,
+                   .stores = s->stores,
+                   .tensors = s->tensors};
 }
 
 /* Misaligned, and filled with random values whose sums are mostly exact in any order. */
@@ -202,7 +202,7 @@ static ig_scalar evaluate(reference *r, int place)
     default:
         return e->kind == IG_EXPR_RESULT && g->kind == IG_GROUP_ATTENTION
                    ? sum_products(r, IG_VAR_KEY, -1, g->values)
-                   : sum_products(r, IG_VAR_DEPTH, g->a, g->b);
+                   : sum_products(r, IG_VAR_K, g->a, g->b);
     }
 }
 
@@ -215,8 +215,8 @@ static void find_totals(reference *r)
             continue;
         ingot_type type = ig_type_is_float(e->type) ? INGOT_FLOAT64 : e->type;
         r->totals[i] = ig_scalar_identity(e->op, type);
-        for (int64_t d = 0; d < g->extents[IG_VAR_DEPTH]; d++) {
-            r->vars[IG_VAR_DEPTH] = d;
+        for (int64_t d = 0; d < g->extents[IG_VAR_K]; d++) {
+            r->vars[IG_VAR_K] = d;
             r->totals[i] =
                 ig_scalar_apply(e->op, type, (ig_scalar[]){r->totals[i], evaluate(r, e->args[0])});
         }
@@ -242,11 +242,11 @@ static void find_weights(reference *r)
 static uint32_t evaluate_group(const sketch *s, void *const *outputs)
 {
     const ig_group *g = &s->group;
-    const int inner = g->kind == IG_GROUP_ROWS ? IG_VAR_DEPTH : IG_VAR_COLUMN;
+    const int inner = g->kind == IG_GROUP_ROWS ? IG_VAR_K : IG_VAR_N;
     reference r = {s, .weights = IG_NEW(s->arena, double, g->extents[IG_VAR_KEY])};
-    for (int64_t row = 0; row < g->extents[IG_VAR_BATCH] * g->extents[IG_VAR_ROW]; row++) {
-        r.vars[IG_VAR_BATCH] = row / g->extents[IG_VAR_ROW];
-        r.vars[IG_VAR_ROW] = row % g->extents[IG_VAR_ROW];
+    for (int64_t row = 0; row < g->extents[IG_VAR_BATCH] * g->extents[IG_VAR_M]; row++) {
+        r.vars[IG_VAR_BATCH] = row / g->extents[IG_VAR_M];
+        r.vars[IG_VAR_M] = row % g->extents[IG_VAR_M];
         if (g->kind == IG_GROUP_ATTENTION)
             find_weights(&r);
         find_totals(&r);

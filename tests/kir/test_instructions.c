@@ -15,9 +15,8 @@ static kir_builder *new_builder(gpu *g, uint32_t binding_count)
 static kir_builder *new_subgroup_builder(gpu *g, uint32_t subgroups)
 {
     const ig_limits *l = g->limits;
-    return kir_create(&g->arena,
-                      &(kir_config){subgroups * l->subgroup_size, l->subgroup_size, l->matrix_rows,
-                                    l->matrix_columns, l->matrix_depth, 2});
+    return kir_create(&g->arena, &(kir_config){subgroups * l->subgroup_size, l->subgroup_size,
+                                               l->mma_m, l->mma_n, l->mma_k, 2});
 }
 
 /* Runs a kernel whose bindings are an input and an output of `words` words. */
@@ -451,7 +450,7 @@ static void matrices_multiply_in_every_layout(void **state)
 {
     gpu *g = *state;
     const ig_limits *l = g->limits;
-    if (!l->matrix_rows) {
+    if (!l->mma_m) {
         print_message("skipped: the device has no matrix units\n");
         return;
     }
@@ -462,11 +461,11 @@ static void matrices_multiply_in_every_layout(void **state)
     for (int layouts = 0; layouts < 4; layouts++) {
         kir_builder *b = build_product(g, layouts & 1, layouts & 2);
         const uint32_t *results = run(g, b, halves, sizeof halves, SUMS, 1);
-        for (uint32_t n = 0; n < SUBGROUPS * l->matrix_rows * l->matrix_columns; n++) {
-            uint32_t s = n % SUBGROUPS, row = n / SUBGROUPS / l->matrix_columns;
-            uint32_t column = n / SUBGROUPS % l->matrix_columns;
+        for (uint32_t n = 0; n < SUBGROUPS * l->mma_m * l->mma_n; n++) {
+            uint32_t s = n % SUBGROUPS, row = n / SUBGROUPS / l->mma_n;
+            uint32_t column = n / SUBGROUPS % l->mma_n;
             float expected = 0;
-            for (uint32_t k = 0; k < l->matrix_depth; k++)
+            for (uint32_t k = 0; k < l->mma_k; k++)
                 expected += 2 * element(halves + s * SIDE, layouts & 1, row, k) *
                             element(halves + 2 * SIDE, layouts & 2, k, column);
             assert_true(ig_bits_float(results[s * SUMS / SUBGROUPS + row * SIDE + column]) ==

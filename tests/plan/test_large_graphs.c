@@ -135,7 +135,7 @@ static void cut_a_loop(void *arena)
     ig_value *state = ig_value_input(g, INGOT_FLOAT32, ELEMENTS, 0), *sum = state;
     ig_table given = {0};
     ig_table_put(arena, &given, state->key, state);
-    ig_cutter cutter = {g, .given = &given};
+    ig_segmenter cutter = {g, .given = &given};
     for (int i = 0; i < LINKS; i++) {
         state = add(g, state, state);
         sum = add(g, sum, state);

@@ -24,22 +24,22 @@ typedef void (*ig_map_fn)(const ig_tile *out, const ig_tile *args, ig_area area)
 
 /* c (+)= a * b in float32, for one panel of columns. All of the panel's width in `b` is read, and
  * in `c` may be written. */
-typedef struct ig_panel_product {
+typedef struct ig_panel_matmul {
     ig_tile a;     /* a line for each row, and a lane for each step of the depth */
-    const char *b; /* [depth][panel_columns] */
+    const char *b; /* [depth][panel_n] */
     ig_tile c;
-    int64_t rows, columns, depth;
+    int64_t m, n, k;
     bool adds;
     const char *upcoming; /* memory to bring into the cache meanwhile */
     int64_t upcoming_bytes;
-} ig_panel_product;
+} ig_panel_matmul;
 
 /* Such a product, a row at a time, where the lines of `b` are `pitch` bytes apart. */
-typedef void (*ig_row_product_fn)(const ig_panel_product *product, ptrdiff_t pitch);
+typedef void (*ig_row_matmul_fn)(const ig_panel_matmul *product, ptrdiff_t pitch);
 
 /* A panel of weights that are (integer - zero) * scale. */
 typedef struct ig_integer_panel {
-    /* [depth * bits / 32][panel_columns] uint32, each with steps of the depth from its low end. */
+    /* [depth * bits / 32][panel_n] uint32, each with steps of the depth from its low end. */
     const char *words;
     int bits;              /* 4 or 8 */
     ig_tile zeros, scales; /* a line of float32 for each block */
@@ -66,7 +66,7 @@ enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 /* The tables have nulls for what is left to scalar code. */
 typedef struct ig_isa {
     const char *name;
-    int tile_rows, panel_columns; /* of the block of a product that stays in registers */
+    int tile_rows, panel_n; /* of the block of a product that stays in registers */
 
     ig_map_fn floats[IG_OP_COUNT];
     ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
@@ -85,12 +85,12 @@ typedef struct ig_isa {
     /* Whether any finite float32 of the tile would round to a float16 infinity. */
     bool (*overflows_half)(const ig_tile *tile, ig_area area);
 
-    void (*multiply)(const ig_panel_product *product);
+    void (*multiply)(const ig_panel_matmul *product);
     /* For float32 and for float16. The first have a line of `b` for each step of the depth. The
      * second have one for each column, and need a depth of whole panel widths, adjacent in `a`. */
-    ig_row_product_fn weigh_lines[2], dot_lines[2];
+    ig_row_matmul_fn weigh_lines[2], dot_lines[2];
     /* A row at a time too. The product's `b` is unused, and its depth is whole words. */
-    void (*multiply_integers)(const ig_panel_product *product, const ig_integer_panel *b);
+    void (*multiply_integers)(const ig_panel_matmul *product, const ig_integer_panel *b);
     /* Writes a float32 panel, to the end of the last word. */
     void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t depth);
     ig_stencil_fn float_stencils[IG_STENCIL_KINDS], half_stencils[IG_STENCIL_KINDS];

@@ -3,12 +3,12 @@
 #ifndef IG_CPU_ISA_ROUTINES_H
 #define IG_CPU_ISA_ROUTINES_H
 
-#include "cpu/isa/row_products.h"
+#include "cpu/isa/row_matmul.h"
 
 const ig_isa ISA = {
     .name = ISA_NAME,
     .tile_rows = TILE_ROWS,
-    .panel_columns = PANEL_COLUMNS,
+    .panel_n = PANEL_COLUMNS,
     .floats =
         {[IG_OP_NEG] = map_neg,     [IG_OP_ABS] = map_abs,       [IG_OP_FLOOR] = map_floor,
          [IG_OP_CEIL] = map_ceil,   [IG_OP_ROUND] = map_round,   [IG_OP_SQRT] = map_sqrt,

@@ -18,13 +18,13 @@
 #include "base/cancel.h"
 #include "base/checked.h"
 #include "cpu/cpu.h"
-#include "devices/cpu/backlog.h"
+#include "devices/cpu/job_queue.h"
 #include "devices/device.h"
 
 typedef struct cpu_device {
     ig_device base;
     ig_pool *pool;
-    ig_backlog backlog;
+    ig_job_queue job_queue;
 } cpu_device;
 
 /* A created buffer's bytes follow it in the same allocation. */
@@ -49,7 +49,7 @@ typedef struct cpu_commands {
     size_t count;
     ig_transfers before, after;
     void *scratch;
-    char *error_word;
+    char *fault_word;
     bool is_timed, is_in_background;
 } cpu_commands;
 
@@ -78,13 +78,13 @@ static ingot_status buffer_create(ig_device *device, uint64_t bytes, ig_memory m
 {
     (void)memory;
     cpu_buffer *buffer = NULL;
-    if (bytes <= device->facts.memory_bytes)
+    if (bytes <= device->properties.memory_bytes)
         buffer = malloc(sizeof *buffer + IG_ALIGNMENT + (size_t)bytes);
     if (!buffer)
         return ig_fail(error, INGOT_OUT_OF_MEMORY,
                        "out of host memory: %" PRIu64
                        " bytes were needed, on a machine with %" PRIu64,
-                       bytes, device->facts.memory_bytes);
+                       bytes, device->properties.memory_bytes);
     char *start = (char *)(buffer + 1);
     buffer->data = start + (0 - (uintptr_t)start) % IG_ALIGNMENT;
     ask_for_huge_pages(buffer->data, (size_t)bytes);
@@ -195,8 +195,8 @@ static ingot_status record(ig_device *device, const ig_recording *recording, ig_
     commands->pool = ((cpu_device *)device)->pool;
     commands->count = recording->count;
     commands->is_timed = recording->is_timed;
-    if (recording->error_word.buffer)
-        commands->error_word = span_data(recording->error_word);
+    if (recording->fault_word.buffer)
+        commands->fault_word = span_data(recording->fault_word);
     commands->arena.is_cancellable = true;
     recorder r = {recording, ig_pool_size(commands->pool), commands};
     ingot_status status = ig_protect(&commands->arena, prepare_steps, &r, error);
@@ -233,8 +233,8 @@ static ingot_status run_commands(cpu_commands *commands, ingot_error *error)
             step->microseconds = (double)(ig_now_ns() - start) / 1000;
     }
     if (failure != 0) {
-        assert(commands->error_word);
-        memcpy(commands->error_word, &failure, sizeof failure);
+        assert(commands->fault_word);
+        memcpy(commands->fault_word, &failure, sizeof failure);
     } else {
         run_transfers(commands->after);
     }
@@ -262,9 +262,9 @@ static ingot_status submit(ig_device *device, ig_commands *handle, ingot_error *
     return run_commands((cpu_commands *)handle, error);
 }
 
-static ig_backlog *backlog_of(ig_device *device)
+static ig_job_queue *job_queue_of(ig_device *device)
 {
-    return &((cpu_device *)device)->backlog;
+    return &((cpu_device *)device)->job_queue;
 }
 
 static ingot_status submit_in_background(ig_device *device, ig_commands *handle, ingot_error *error)
@@ -273,7 +273,7 @@ static ingot_status submit_in_background(ig_device *device, ig_commands *handle,
     commands->is_in_background = true;
     commands->token.is_cancelled = false;
     commands->job = (ig_job){.run = run_job, .context = commands};
-    return ig_backlog_add(backlog_of(device), &commands->job, error);
+    return ig_job_queue_add(job_queue_of(device), &commands->job, error);
 }
 
 static ingot_status wait_for(ig_device *device, ig_commands *handle, ingot_error *error)
@@ -281,7 +281,7 @@ static ingot_status wait_for(ig_device *device, ig_commands *handle, ingot_error
     (void)error;
     const cpu_commands *commands = (const cpu_commands *)handle;
     if (commands->is_in_background)
-        ig_backlog_wait(backlog_of(device), &commands->job);
+        ig_job_queue_wait(job_queue_of(device), &commands->job);
     return INGOT_OK;
 }
 
@@ -289,12 +289,12 @@ static bool has_finished(ig_device *device, ig_commands *handle)
 {
     const cpu_commands *commands = (const cpu_commands *)handle;
     return !commands->is_in_background ||
-           ig_backlog_has_finished(backlog_of(device), &commands->job);
+           ig_job_queue_has_finished(job_queue_of(device), &commands->job);
 }
 
 static void catch_up(ig_device *device)
 {
-    ig_backlog_wait(backlog_of(device), NULL);
+    ig_job_queue_wait(job_queue_of(device), NULL);
 }
 
 static ingot_status read_times(ig_device *device, ig_commands *handle, double *microseconds,
@@ -336,26 +336,27 @@ static void name_processor(char *name, size_t size)
 #endif
 }
 
-static ig_device_facts describe(size_t threads)
+static ig_device_properties describe(size_t threads)
 {
-    ig_device_facts facts = {.memory_bytes = physical_memory(), .limits = ig_cpu_limits(threads)};
-    name_processor(facts.name, sizeof facts.name);
-    snprintf(facts.driver, sizeof facts.driver, "native, %s", ig_cpu_instruction_set());
-    return facts;
+    ig_device_properties properties = {.memory_bytes = physical_memory(),
+                                       .limits = ig_cpu_limits(threads)};
+    name_processor(properties.name, sizeof properties.name);
+    snprintf(properties.driver, sizeof properties.driver, "native, %s", ig_cpu_instruction_set());
+    return properties;
 }
 
-static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *count,
+static ingot_status list_devices(ig_device_properties properties[IG_MAX_DEVICES], size_t *count,
                                  ingot_error *error)
 {
     (void)error;
-    facts[0] = describe(ig_core_count());
+    properties[0] = describe(ig_core_count());
     *count = 1;
     return INGOT_OK;
 }
 
 static void destroy(ig_device *device)
 {
-    ig_backlog_close(backlog_of(device));
+    ig_job_queue_close(job_queue_of(device));
     free(device);
 }
 
@@ -388,8 +389,9 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     cpu_device *device = malloc(sizeof *device);
     if (!device)
         return ig_out_of_memory(error);
-    *device = (cpu_device){
-        {&ops, .facts = describe(ig_pool_size(config->pool))}, config->pool, IG_EMPTY_BACKLOG};
+    *device = (cpu_device){{&ops, .properties = describe(ig_pool_size(config->pool))},
+                           config->pool,
+                           IG_EMPTY_JOB_QUEUE};
     *result = &device->base;
     *opened = 0;
     return INGOT_OK;

@@ -30,7 +30,7 @@ ingot_status ig_mtl_buffer_create(ig_device *device, uint64_t bytes, ig_memory m
     const ig_mtl_device *d = (ig_mtl_device *)device;
     const ig_mtl_api *mtl = &d->mtl;
     IG_TRY(ig_check_not_lost(device, error));
-    IG_TRY(ig_check_buffer(&device->facts.limits, bytes, error));
+    IG_TRY(ig_check_buffer(&device->properties.limits, bytes, error));
     /* A discrete GPU would reach a shared buffer across the bus. */
     bool is_shared = memory == IG_MEMORY_HOST || d->has_unified_memory;
     void *pool = mtl->push_pool();
@@ -52,7 +52,7 @@ ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource, con
     ig_objc owner = IG_SEND(mtl, resource, resource_device);
     if (IG_SEND(mtl, owner, registry_id) != IG_SEND(mtl, d->gpu, registry_id))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the %s belongs to %s, not to %s", kind,
-                       ig_mtl_text(mtl, IG_SEND(mtl, owner, name)), d->base.facts.name);
+                       ig_mtl_text(mtl, IG_SEND(mtl, owner, name)), d->base.properties.name);
     if (IG_SEND(mtl, resource, hazard_tracking) == MTLHazardTrackingModeUntracked)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "the %s is untracked, so Metal would not order Ingot's work on it; create "

@@ -10,7 +10,7 @@
 
 /* ---- What is there ---- */
 
-static ig_device_facts describe(const ig_mtl_api *mtl, ig_objc gpu)
+static ig_device_properties describe(const ig_mtl_api *mtl, ig_objc gpu)
 {
     static const char *const drivers[] = {[IG_METAL_COMMON] = "Metal",
                                           [IG_METAL_APPLE6] = "Metal, family Apple6",
@@ -21,20 +21,21 @@ static ig_device_facts describe(const ig_mtl_api *mtl, ig_objc gpu)
                                                                  : IG_METAL_COMMON;
     uint64_t largest = IG_SEND(mtl, gpu, max_buffer_length) / IG_ALIGNMENT * IG_ALIGNMENT;
     bool tells_memory = IG_RESPONDS(mtl, gpu, working_set_size); /* not before iOS 16 */
-    ig_device_facts facts = {.memory_bytes =
-                                 tells_memory ? IG_SEND(mtl, gpu, working_set_size) : largest,
-                             .limits = ig_metal_limits(profile),
-                             .code.language = IG_MSL};
-    ig_limits *limits = &facts.limits;
+    ig_device_properties properties = {
+        .memory_bytes = tells_memory ? IG_SEND(mtl, gpu, working_set_size) : largest,
+        .limits = ig_metal_limits(profile),
+        .code.language = IG_MSL};
+    ig_limits *limits = &properties.limits;
     if (largest < limits->max_buffer_bytes)
         limits->max_buffer_bytes = limits->max_binding_bytes = largest;
     limits->max_shared_bytes = (uint32_t)ig_min(limits->max_shared_bytes,
                                                 (int64_t)IG_SEND(mtl, gpu, max_threadgroup_memory));
-    snprintf(facts.name, sizeof facts.name, "%s", ig_mtl_text(mtl, IG_SEND(mtl, gpu, name)));
-    snprintf(facts.driver, sizeof facts.driver, "%s", drivers[profile]);
-    ig_rank_device(&facts,
+    snprintf(properties.name, sizeof properties.name, "%s",
+             ig_mtl_text(mtl, IG_SEND(mtl, gpu, name)));
+    snprintf(properties.driver, sizeof properties.driver, "%s", drivers[profile]);
+    ig_rank_device(&properties,
                    IG_SEND(mtl, gpu, has_unified_memory) ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);
-    return facts;
+    return properties;
 }
 
 typedef struct inventory {
@@ -42,7 +43,7 @@ typedef struct inventory {
     void *pool;
     size_t count;
     ig_objc gpus[IG_MAX_DEVICES];
-    ig_device_facts facts[IG_MAX_DEVICES];
+    ig_device_properties properties[IG_MAX_DEVICES];
 } inventory;
 
 /* On success it has pushed a pool, which close_inventory pops. */
@@ -63,7 +64,7 @@ static ingot_status open_inventory(inventory *found, ingot_error *error)
         found->count = found->gpus[0] != NULL;
     }
     for (size_t i = 0; i < found->count; i++)
-        found->facts[i] = describe(mtl, found->gpus[i]);
+        found->properties[i] = describe(mtl, found->gpus[i]);
     if (found->count > 0)
         return INGOT_OK;
     mtl->pop_pool(found->pool);
@@ -77,13 +78,13 @@ static void close_inventory(const inventory *found)
     found->mtl.pop_pool(found->pool);
 }
 
-static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *count,
+static ingot_status list_devices(ig_device_properties properties[IG_MAX_DEVICES], size_t *count,
                                  ingot_error *error)
 {
     inventory found;
     *count = 0;
     IG_TRY(open_inventory(&found, error));
-    memcpy(facts, found.facts, found.count * sizeof *facts);
+    memcpy(properties, found.properties, found.count * sizeof *properties);
     *count = found.count;
     close_inventory(&found);
     return INGOT_OK;
@@ -137,7 +138,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_objc gpu, ig_objc queue,
         return ig_out_of_memory(error);
     bool has_large_textures = IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyApple3) ||
                               IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyMac2);
-    *d = (ig_mtl_device){.base = {&ops, .facts = describe(mtl, gpu)},
+    *d = (ig_mtl_device){.base = {&ops, .properties = describe(mtl, gpu)},
                          .mtl = *mtl,
                          .pool = config->pool,
                          .logger = config->logger,
@@ -148,7 +149,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_objc gpu, ig_objc queue,
                          .max_texture_side = has_large_textures ? 16384 : 8192};
     pthread_mutex_init(&d->lock, NULL);
     if (config->as_phone)
-        ig_limits_restrict_to_phone(&d->base.facts.limits);
+        ig_limits_restrict_to_phone(&d->base.properties.limits);
     ingot_status status =
         d->queue ? ig_device_probe(&d->base, error)
                  : ig_mtl_fail(mtl, NULL, INGOT_DEVICE_ERROR, "create a command queue", error);
@@ -165,7 +166,7 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     inventory found;
     IG_TRY(open_inventory(&found, error));
     ingot_status status =
-        ig_choose_device(ig_metal_driver.name, found.facts, found.count, &index, error);
+        ig_choose_device(ig_metal_driver.name, found.properties, found.count, &index, error);
     if (status == INGOT_OK)
         status = start(&found.mtl, found.gpus[index], NULL, config, device, error);
     *opened = index;

@@ -204,7 +204,7 @@ static ingot_status compile_all(compilation *c, ingot_error *error)
 {
     const ig_mtl_device *d = c->device;
     for (size_t i = 0; i < c->count; i++)
-        IG_TRY(ig_check_kernel(&d->base.facts.limits, c->sources[i], error));
+        IG_TRY(ig_check_kernel(&d->base.properties.limits, c->sources[i], error));
     IG_TRY(ig_protect(&c->arena, share_out, c, error));
     ig_pool_run(d->pool, c->libraries.count, run_library_job, c->libraries.items);
     for (size_t i = 0; i < c->libraries.count; i++) {

@@ -10,8 +10,8 @@ ig_limits ig_metal_limits(ig_metal_profile profile)
     return (ig_limits){
         /* Metal does not say. Apple's GPUs have from 3 to 80. */
         .cores = profile >= IG_METAL_APPLE7 ? 16 : 8,
-        .panel_columns = 1,
-        .panel_depth = 8,
+        .panel_n = 1,
+        .panel_k = 8,
         .max_buffer_bytes = largest,
         .max_binding_bytes = largest,
         .max_bindings = IG_MSL_PARAMS_SLOT,
@@ -21,9 +21,9 @@ ig_limits ig_metal_limits(ig_metal_profile profile)
         .max_groups = 65535,
         /* Intel's width varies from kernel to kernel, and AMD's is 32 or 64. */
         .subgroup_size = profile >= IG_METAL_APPLE6 ? IG_MSL_SIMD_WIDTH : 0,
-        .matrix_rows = side,
-        .matrix_columns = side,
-        .matrix_depth = side,
+        .mma_m = side,
+        .mma_n = side,
+        .mma_k = side,
         .has_byte_stores = true,
         .has_short_stores = true,
     };

@@ -20,7 +20,7 @@ static void add(recorder *r, ig_mtl_command command, bool is_timed)
 {
     ig_mtl_commands *c = r->commands;
     bool is_full =
-        r->work > 0 && r->work + command.step.work > r->device->base.facts.work_per_submission;
+        r->work > 0 && r->work + command.step.work > r->device->base.properties.work_per_submission;
     if (c->batch_count == 0 || is_timed || r->follows_timed || is_full) {
         c->batch_count++;
         r->work = 0;
@@ -98,7 +98,7 @@ static ingot_status fill(recorder *r, ingot_error *error)
     ig_device *device = &r->device->base;
     ig_mtl_commands *c = r->commands;
     for (size_t i = 0; i < r->recording->count; i++)
-        IG_TRY(ig_check_step(&device->facts.limits, &r->recording->steps[i], error));
+        IG_TRY(ig_check_step(&device->properties.limits, &r->recording->steps[i], error));
     IG_TRY(ig_protect(&c->arena, list_commands, r, error));
     if (r->param_bytes == 0)
         return INGOT_OK;

@@ -27,7 +27,7 @@ ingot_status ig_cl_buffer_create(ig_device *device, uint64_t bytes, ig_memory me
                                  ig_buffer **created, ingot_error *error)
 {
     IG_TRY(ig_check_not_lost(device, error));
-    IG_TRY(ig_check_buffer(&device->facts.limits, bytes, error));
+    IG_TRY(ig_check_buffer(&device->properties.limits, bytes, error));
     ig_cl_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer)
         return ig_out_of_memory(error);

@@ -125,10 +125,10 @@ static ingot_status record_steps(const ig_cl_device *d, const ig_recording *reco
     uint64_t work = 0;
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
-        IG_TRY(ig_check_step(&d->base.facts.limits, step, error));
+        IG_TRY(ig_check_step(&d->base.properties.limits, step, error));
         IG_TRY(prepare_launch(d, step, &list->launches[i], error));
         IG_TRY(note_mirrors(list, step, error));
-        if (work > 0 && work + step->work > d->base.facts.work_per_submission) {
+        if (work > 0 && work + step->work > d->base.properties.work_per_submission) {
             list->launches[i].starts_submission = true;
             work = 0;
         }

@@ -115,8 +115,8 @@ static ig_limits limits_of(probe p, ig_opencl_features features)
                              IG_MAX_LISTED_PARAMS * (int64_t)sizeof(uint32_t);
     return (ig_limits){
         .cores = (uint32_t)number(p, CL_DEVICE_MAX_COMPUTE_UNITS),
-        .panel_columns = 1,
-        .panel_depth = 8,
+        .panel_n = 1,
+        .panel_k = 8,
         .max_buffer_bytes = largest,
         .max_binding_bytes = largest,
         .max_bindings =
@@ -160,24 +160,24 @@ static const char *shortcoming(probe p, const ig_limits *limits)
 static void consider(probe p, cl_platform_id platform, ig_cl_inventory *found, ingot_error *refusal)
 {
     ig_opencl_features features = features_of(p);
-    ig_device_facts facts = {.memory_bytes = number(p, CL_DEVICE_GLOBAL_MEM_SIZE),
-                             .limits = limits_of(p, features)};
-    ig_rank_device(&facts, kind_of(p));
-    append_text(p, CL_DEVICE_NAME, facts.name, sizeof facts.name);
-    succeeds(p, p.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof facts.driver - 1,
-                                      facts.driver, NULL));
-    append_text(p, CL_DRIVER_VERSION, facts.driver, sizeof facts.driver);
+    ig_device_properties properties = {.memory_bytes = number(p, CL_DEVICE_GLOBAL_MEM_SIZE),
+                                       .limits = limits_of(p, features)};
+    ig_rank_device(&properties, kind_of(p));
+    append_text(p, CL_DEVICE_NAME, properties.name, sizeof properties.name);
+    succeeds(p, p.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof properties.driver - 1,
+                                      properties.driver, NULL));
+    append_text(p, CL_DRIVER_VERSION, properties.driver, sizeof properties.driver);
 
-    const char *reason = shortcoming(p, &facts.limits);
+    const char *reason = shortcoming(p, &properties.limits);
     if (reason) {
-        ig_set_error(refusal, INGOT_DEVICE_UNAVAILABLE, "the OpenCL device '%s' %s", facts.name,
-                     reason);
+        ig_set_error(refusal, INGOT_DEVICE_UNAVAILABLE, "the OpenCL device '%s' %s",
+                     properties.name, reason);
         return;
     }
     found->platforms[found->count] = platform;
     found->ids[found->count] = p.id;
     found->features[found->count] = features;
-    found->facts[found->count++] = facts;
+    found->properties[found->count++] = properties;
 }
 
 static ingot_status check_answers(probe p, ingot_error *error)

@@ -44,7 +44,7 @@ static const ig_device_ops ops = {
     .destroy = close_device,
 };
 
-static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *count,
+static ingot_status list_devices(ig_device_properties properties[IG_MAX_DEVICES], size_t *count,
                                  ingot_error *error)
 {
     ig_cl_api cl;
@@ -52,7 +52,7 @@ static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *
     *count = 0;
     IG_TRY(ig_cl_load(&cl, error));
     IG_TRY(ig_cl_discover(&cl, &found, error));
-    memcpy(facts, found.facts, found.count * sizeof *facts);
+    memcpy(properties, found.properties, found.count * sizeof *properties);
     *count = found.count;
     return INGOT_OK;
 }
@@ -98,14 +98,14 @@ static ingot_status create(const ig_cl_api *cl, const ig_cl_inventory *found, in
     if (!d)
         return ig_out_of_memory(error);
     *d = (ig_cl_device){
-        {&ops, .facts = found->facts[index]}, *cl, config->pool, .id = found->ids[index]};
+        {&ops, .properties = found->properties[index]}, *cl, config->pool, .id = found->ids[index]};
     if (config->as_phone)
-        ig_limits_restrict_to_phone(&d->base.facts.limits);
+        ig_limits_restrict_to_phone(&d->base.properties.limits);
     ig_opencl_features features =
         config->as_phone ? (ig_opencl_features){0} : found->features[index];
-    features.is_software = !d->base.facts.is_gpu;
+    features.is_software = !d->base.properties.is_gpu;
     ig_opencl_dialect(features, &d->dialect);
-    d->base.facts.code = ig_code_of_opencl(features);
+    d->base.properties.code = ig_code_of_opencl(features);
     d->cache = config->cache;
     ingot_status status = start_queues(d, found->platforms[index], borrowed, error);
     if (status != INGOT_OK) {
@@ -123,7 +123,7 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     ig_cl_inventory found;
     IG_TRY(ig_cl_load(&cl, error));
     IG_TRY(ig_cl_discover(&cl, &found, error));
-    IG_TRY(ig_choose_device(ig_opencl_driver.name, found.facts, found.count, &index, error));
+    IG_TRY(ig_choose_device(ig_opencl_driver.name, found.properties, found.count, &index, error));
     *opened = index;
     return create(&cl, &found, index, NULL, config, device, error);
 }

@@ -49,7 +49,7 @@ ingot_status ig_cl_image_create(ig_device *device, const ingot_image_shape *shap
     size_t layers = device_limit(d, CL_DEVICE_IMAGE_MAX_ARRAY_SIZE, &result);
     IG_TRY(ig_cl_check(result, "describe its images", error));
     if (!has_images)
-        return ig_fail(error, INGOT_UNSUPPORTED, "%s has no images", device->facts.name);
+        return ig_fail(error, INGOT_UNSUPPORTED, "%s has no images", device->properties.name);
     IG_TRY(ig_check_image(shape, width, height, layers, error));
     bool is_array = shape->layers > 1;
     cl_image_desc description = {.image_type =

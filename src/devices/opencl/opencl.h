@@ -72,7 +72,7 @@ typedef struct ig_cl_inventory {
     cl_platform_id platforms[IG_MAX_DEVICES];
     cl_device_id ids[IG_MAX_DEVICES];
     ig_opencl_features features[IG_MAX_DEVICES];
-    ig_device_facts facts[IG_MAX_DEVICES];
+    ig_device_properties properties[IG_MAX_DEVICES];
 } ig_cl_inventory;
 
 /* The usable devices of every platform; fails if there is none. */

@@ -37,8 +37,9 @@ static bool has_barrier(const kir_kernel *kernel)
  * the kernel is safe. Only turning off the optimiser keeps that vectoriser away. */
 static const char *choose_options(const batch *job)
 {
-    const ig_device_facts *facts = &job->device->base.facts;
-    bool is_pocl_on_cpu = !facts->is_gpu && strstr(facts->driver, "Portable Computing Language");
+    const ig_device_properties *properties = &job->device->base.properties;
+    bool is_pocl_on_cpu =
+        !properties->is_gpu && strstr(properties->driver, "Portable Computing Language");
     for (size_t i = 0; i < job->count && is_pocl_on_cpu; i++) {
         if (has_barrier(job->sources[i]))
             return BUILD_OPTIONS " -cl-opt-disable";
@@ -108,8 +109,8 @@ static void build_program(void *context)
         stored ? stored->code
                : ig_text_bytes(ig_emit_source(&job->arena, &d->dialect, job->sources, job->count));
     job->options = choose_options(job);
-    const char *compiler = ig_format(&job->arena, "%s\n%s\n%s", d->base.facts.name,
-                                     d->base.facts.driver, job->options);
+    const char *compiler = ig_format(&job->arena, "%s\n%s\n%s", d->base.properties.name,
+                                     d->base.properties.driver, job->options);
     ig_key key = ig_key_join(ig_key_of_text(compiler), ig_key_of(source.data, source.size));
     job->program = build_from_cache(d, key, job->options);
     ig_cache_count(d->cache, job->program != NULL);
@@ -153,7 +154,7 @@ static size_t count_batches(const ig_cl_device *d, const kir_kernel *const *sour
     bool stand_alone = ig_cache_store(d->cache) != NULL;
     for (size_t i = 0; i < count; i++)
         stand_alone |= sources[i]->stored != NULL;
-    size_t threads = d->base.facts.is_gpu ? ig_pool_size(d->pool) : 1;
+    size_t threads = d->base.properties.is_gpu ? ig_pool_size(d->pool) : 1;
     return stand_alone || count < threads ? count : threads;
 }
 
@@ -162,7 +163,7 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
 {
     const ig_cl_device *d = (ig_cl_device *)device;
     for (size_t i = 0; i < count; i++)
-        IG_TRY(ig_check_kernel(&device->facts.limits, sources[i], error));
+        IG_TRY(ig_check_kernel(&device->properties.limits, sources[i], error));
     if (count == 0)
         return INGOT_OK;
     size_t batch_count = count_batches(d, sources, count);
@@ -177,9 +178,9 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
                              .cancel = ig_cancel_current()};
     }
     /* Software drivers compile one program at a time: PoCL under a lock, and Oclgrind without. */
-    if (device->facts.is_gpu)
+    if (device->properties.is_gpu)
         ig_pool_run(d->pool, batch_count, run_batch, batches);
-    for (size_t i = 0; i < batch_count && !device->facts.is_gpu; i++)
+    for (size_t i = 0; i < batch_count && !device->properties.is_gpu; i++)
         run_batch(batches, i, 0);
     ig_cache_tidy(d->cache);
 

@@ -75,7 +75,8 @@ static void list_mapped_buffers(vk_commands *c, const ig_recording *recording)
 static ingot_status create_timestamps(vk_device *d, vk_commands *c, ingot_error *error)
 {
     if (d->profile.timestamp_bits == 0)
-        return ig_fail(error, INGOT_UNSUPPORTED, "%s cannot time its kernels", d->base.facts.name);
+        return ig_fail(error, INGOT_UNSUPPORTED, "%s cannot time its kernels",
+                       d->base.properties.name);
     VkQueryPoolCreateInfo info = {VK_TYPE(QUERY_POOL_CREATE_INFO),
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                   .queryCount = (uint32_t)c->step_count + 1};
@@ -89,7 +90,7 @@ static ingot_status create_resources(vk_device *d, vk_commands *c, const ig_reco
     uint64_t uniform_bytes = 0;
     for (uint32_t i = 0; i < step_count; i++) {
         const ig_step *step = &recording->steps[i];
-        IG_TRY(ig_check_step(&d->base.facts.limits, step, error));
+        IG_TRY(ig_check_step(&d->base.properties.limits, step, error));
         IG_TRY(vk_check_loops(d, step, error));
         binding_count += step->binding_count;
         uniform_bytes += uniform_room(step);
@@ -207,7 +208,8 @@ static ingot_status record_steps(recorder *r, const ig_recording *recording, ing
     record_timestamp(r, 0);
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
-        if (r->part_work > 0 && r->part_work + step->work > d->base.facts.work_per_submission) {
+        if (r->part_work > 0 &&
+            r->part_work + step->work > d->base.properties.work_per_submission) {
             IG_TRY(end_part(r, error));
             IG_TRY(begin_part(r, error));
         }

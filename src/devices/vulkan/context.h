@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "devices/common.h"
-#include "devices/vulkan/facts.h"
+#include "devices/vulkan/properties.h"
 
 typedef struct vk_buffer {
     VkBuffer handle;

@@ -43,7 +43,7 @@ static const ig_device_ops ops = {
     .destroy = destroy,
 };
 
-static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *count,
+static ingot_status list_devices(ig_device_properties properties[IG_MAX_DEVICES], size_t *count,
                                  ingot_error *error)
 {
     vk_api vk = {0};
@@ -53,7 +53,7 @@ static ingot_status list_devices(ig_device_facts facts[IG_MAX_DEVICES], size_t *
     if (status == INGOT_OK)
         status = vk_list_profiles(&vk, profiles, count, error);
     for (size_t i = 0; i < *count; i++)
-        facts[i] = profiles[i].facts;
+        properties[i] = profiles[i].properties;
     vk_close_api(&vk);
     return status;
 }
@@ -63,10 +63,10 @@ static ingot_status choose_profile(vk_device *d, int *index, ingot_error *error)
     vk_profile profiles[IG_MAX_DEVICES];
     size_t count;
     IG_TRY(vk_list_profiles(&d->vk, profiles, &count, error));
-    ig_device_facts facts[IG_MAX_DEVICES];
+    ig_device_properties properties[IG_MAX_DEVICES];
     for (size_t i = 0; i < count; i++)
-        facts[i] = profiles[i].facts;
-    IG_TRY(ig_choose_device(ig_vulkan_driver.name, facts, count, index, error));
+        properties[i] = profiles[i].properties;
+    IG_TRY(ig_choose_device(ig_vulkan_driver.name, properties, count, index, error));
     d->profile = profiles[*index];
     return INGOT_OK;
 }
@@ -79,8 +79,8 @@ static ingot_status borrow_profile(vk_device *d, int *index, ingot_error *error)
                            &d->profile, index, error));
     if (!vk_use_queue_family(&d->vk, &d->profile, own->queue_family))
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "%s has no queue family %" PRIu32 " that can compute", d->profile.facts.name,
-                       own->queue_family);
+                       "%s has no queue family %" PRIu32 " that can compute",
+                       d->profile.properties.name, own->queue_family);
     /* Only the queue knows of the application's work on a buffer, so the host must go through it.
      */
     d->profile.shares_host_memory = false;
@@ -93,8 +93,8 @@ static ingot_status start(vk_device *d, int *index, bool as_phone, ingot_error *
     IG_TRY((d->lender.device ? borrow_profile : choose_profile)(d, index, error));
     if (as_phone)
         vk_restrict_to_phone(&d->profile);
-    d->base.facts = d->profile.facts;
-    d->base.facts.code = ig_code_of_vulkan(d->profile.spirv);
+    d->base.properties = d->profile.properties;
+    d->base.properties.code = ig_code_of_vulkan(d->profile.spirv);
     VkDevice handle = d->lender.device;
     if (!handle)
         IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));

@@ -48,7 +48,7 @@ ingot_status vk_allocate_memory(vk_device *d, const VkMemoryRequirements *needs,
 ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, vk_buffer *buffer,
                                 ingot_error *error)
 {
-    IG_TRY(ig_check_buffer(&d->base.facts.limits, bytes, error));
+    IG_TRY(ig_check_buffer(&d->base.properties.limits, bytes, error));
     buffer->bytes = ig_padded_bytes(bytes);
     VkBufferCreateInfo info = {
         VK_TYPE(BUFFER_CREATE_INFO), .size = buffer->bytes,

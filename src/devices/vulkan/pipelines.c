@@ -102,7 +102,7 @@ ingot_status vk_check_loops(const vk_device *d, const ig_step *step, ingot_error
     return ig_fail(error, INGOT_LIMIT_EXCEEDED,
                    "a kernel loops up to %.0f times in one thread, and this driver (%s) stops "
                    "after %u; use the cpu device or a newer Mesa",
-                   iterations, d->base.facts.driver, limit);
+                   iterations, d->base.properties.driver, limit);
 }
 
 /* ---- One kernel ---- */
@@ -175,7 +175,7 @@ static ingot_status compile_module(vk_device *d, const translation *t,
 static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_kernel *kernel,
                                     ingot_error *error)
 {
-    IG_TRY(ig_check_kernel(&d->base.facts.limits, code, error));
+    IG_TRY(ig_check_kernel(&d->base.properties.limits, code, error));
     if (d->profile.max_loop_rounds)
         IG_TRY(keep_for_loop_checks(code, kernel, error));
     pthread_mutex_lock(&d->layouts_lock);

@@ -133,7 +133,7 @@ ingot_status vk_enqueue_semaphore(vk_device *d, VkSemaphore semaphore, uint64_t 
 ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
 {
     VkResult result = VK_NOT_READY;
-    if (d->base.facts.is_gpu) { /* a software driver needs the core that polling would take */
+    if (d->base.properties.is_gpu) { /* a software driver needs the core that polling would take */
         uint64_t deadline = ig_now_ns() + POLL_NANOSECONDS;
         do {
             result = d->vk.GetFenceStatus(d->handle, fence);

@@ -142,7 +142,7 @@ static ingot_status compare_block(const checking *c, size_t block, void *room, i
 static void check_block(void *context, size_t block, size_t worker)
 {
     checking *c = context;
-    void *room = c->rooms + worker * ig_source_room(BLOCK_BYTES);
+    void *room = c->rooms + worker * ig_source_buffer_size(BLOCK_BYTES);
     ingot_error error;
     if (compare_block(c, block, room, &error) != INGOT_OK &&
         !atomic_flag_test_and_set(&c->has_failed))
@@ -157,7 +157,7 @@ static void check_weights(ig_model *model, ig_bytes weights, const uint8_t *chec
     ig_pool *pool;
     if (ig_pool_create(blocks > MAX_SERIAL_BLOCKS ? 0 : 1, &pool, &c.error) != INGOT_OK)
         ig_raise_error(&model->arena, &c.error);
-    c.rooms = malloc(ig_pool_size(pool) * ig_source_room(BLOCK_BYTES));
+    c.rooms = malloc(ig_pool_size(pool) * ig_source_buffer_size(BLOCK_BYTES));
     if (c.rooms)
         ig_pool_run(pool, blocks, check_block, &c);
     else

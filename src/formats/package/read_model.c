@@ -75,12 +75,12 @@ static const ig_weights *read_tensor(reader *r, ig_flat_table table)
     ig_weights *t = IG_NEW(r->arena, ig_weights, 1);
     t->type = (ingot_type)ig_flat_uint(table, TENSOR_TYPE, 1);
     t->packed_bits = (int)ig_flat_uint(table, TENSOR_PACKED_BITS, 1);
-    t->is_halved = ig_flat_uint(table, TENSOR_IS_HALVED, 1);
+    t->is_rounded_to_half = ig_flat_uint(table, TENSOR_IS_HALVED, 1);
     bool can_pack = (t->type == INGOT_INT8 || t->type == INGOT_UINT8) &&
                     (t->packed_bits == 2 || t->packed_bits == 4);
     require(r,
             ingot_type_size(t->type) && (!t->packed_bits || can_pack) &&
-                (!t->is_halved || t->type == INGOT_FLOAT32),
+                (!t->is_rounded_to_half || t->type == INGOT_FLOAT32),
             "a tensor has an unknown type");
     t->shape = ig_package_read_shape(r->arena, table, TENSOR_SHAPE, 0, &t->rank);
     t->count = count_elements(r, t->rank, t->shape);
@@ -249,7 +249,7 @@ static ig_state read_state(reader *r, ig_flat_table table)
     int64_t count = count_elements(r, state.info.rank, state.info.shape);
     require(r,
             !initial || (initial->type == state.info.type && initial->count == count &&
-                         !initial->packed_bits && !initial->is_halved),
+                         !initial->packed_bits && !initial->is_rounded_to_half),
             "a state does not match its initial value");
     return state;
 }

@@ -187,7 +187,7 @@ void ig_package_write(ig_arena *arena, const char *path, const ig_model *model,
     contents c = {.weights.halved = halved, .block = IG_NEW(arena, uint8_t, BLOCK_BYTES)};
     ig_flat_ref root = put_package(&w, model, package, &c.weights);
     c.description = finish_description(&w, root, c.weights.bytes);
-    c.room = IG_NEW(arena, uint8_t, ig_source_room(2 * (size_t)BLOCK_BYTES));
+    c.room = IG_NEW(arena, uint8_t, ig_source_buffer_size(2 * (size_t)BLOCK_BYTES));
     c.checksums = IG_NEW(arena, uint64_t, c.weights.bytes / BLOCK_BYTES + 1);
     ingot_error error;
     if (ig_file_replace(path, fill_file, &c, true, &error) != INGOT_OK)

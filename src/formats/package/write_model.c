@@ -27,9 +27,9 @@ static uint64_t place_tensor(writer *w, placed_tensor tensor)
 
 static ig_flat_ref put_tensor(writer *w, ig_weights t, bool may_halve)
 {
-    bool narrows = may_halve && t.type == INGOT_FLOAT32 && !t.is_halved &&
+    bool narrows = may_halve && t.type == INGOT_FLOAT32 && !t.is_rounded_to_half &&
                    ig_table_get(w->weights->halved, ig_weights_key(t.data, t.count));
-    t.is_halved |= narrows;
+    t.is_rounded_to_half |= narrows;
     uint64_t offset =
         place_tensor(w, (placed_tensor){t.data, t.source, narrows, .bytes = ig_weights_bytes(&t)});
     ig_flat_ref shape = ig_flat_put_numbers(w->flat, t.shape, (size_t)t.rank, sizeof *t.shape);
@@ -37,7 +37,7 @@ static ig_flat_ref put_tensor(writer *w, ig_weights t, bool may_halve)
         w->flat, [TENSOR_TYPE] = IG_FLAT_NUMBER(uint8_t, t.type),
         [TENSOR_SHAPE] = IG_FLAT_REF(shape), [TENSOR_OFFSET] = IG_FLAT_NUMBER(uint64_t, offset),
         [TENSOR_PACKED_BITS] = IG_FLAT_NUMBER(uint8_t, t.packed_bits),
-        [TENSOR_IS_HALVED] = IG_FLAT_NUMBER(uint8_t, t.is_halved));
+        [TENSOR_IS_HALVED] = IG_FLAT_NUMBER(uint8_t, t.is_rounded_to_half));
 }
 
 /* ---- Graphs ---- */

@@ -18,7 +18,7 @@ static const ig_tensor *spread(const ig_aten *a, const ig_tensor *parameter)
 {
     const ig_tensor *x = a->in[0];
     if (a->variant == PER_CHANNEL)
-        return ig_spread_quantization(a->g, parameter, x, ig_aten_int(a, 3, 0), 0);
+        return ig_thread_layout_quantization(a->g, parameter, x, ig_aten_int(a, 3, 0), 0);
     if (a->variant == PER_TENSOR)
         return ig_as_scalar(a->g, parameter, "a scale or a zero point");
     ig_expect_rank(a->g, x, "the input", 1, INGOT_MAX_RANK);
@@ -116,7 +116,7 @@ static const ig_tensor *spread_over_row(ig_graph *g, const ig_tensor *parameter,
     parameter = parameter->rank == last ? ig_insert_axis(g, parameter, last) : parameter;
     ig_expect_rank(g, parameter, "a scale or a zero point", x->rank, x->rank);
     int64_t group = ig_split_evenly(g, x->shape[last], parameter->shape[last], "columns");
-    return ig_spread_quantization(g, as_float(g, parameter), x, last, group);
+    return ig_thread_layout_quantization(g, as_float(g, parameter), x, last, group);
 }
 
 const ig_tensor *ig_aten_dequantize_rows(ig_graph *g, const ig_tensor *x, const ig_tensor *scales,
@@ -157,7 +157,7 @@ static const ig_tensor *lower_embedding(ig_aten *a)
 }
 
 /* The variant says whether the weights are transposed, as a linear layer's are. */
-static const ig_tensor *lower_mixed_product(ig_aten *a)
+static const ig_tensor *lower_mixed_matmul(ig_aten *a)
 {
     ig_expect_rank(a->g, a->in[1], "the weight tensor", 2, 2);
     const ig_tensor *weights = ig_aten_dequantize_rows(a->g, a->in[1], a->in[2], a->in[3], a->type);
@@ -183,8 +183,8 @@ const ig_aten_row ig_aten_quantized[] = {
     EMBEDDING("embedding_byte", 8),
     EMBEDDING("embedding_4bit", 4),
     EMBEDDING("embedding_2bit", 2),
-    {Q("mixed_mm.out"), lower_mixed_product, "TXXx", false},
-    {Q("mixed_linear.out"), lower_mixed_product, "TXXx_", true},
+    {Q("mixed_mm.out"), lower_mixed_matmul, "TXXx", false},
+    {Q("mixed_linear.out"), lower_mixed_matmul, "TXXx_", true},
     {0}
 };
 /* clang-format on */

@@ -165,8 +165,8 @@ static const ig_tensor *run_row(ig_call *call)
 const ig_aten_row *ig_aten_find(const char *name)
 {
     static const ig_aten_row *const families[] = {
-        ig_aten_shapes,    ig_aten_elementwise, ig_aten_products, ig_aten_constants,
-        ig_aten_indexing,  ig_aten_reductions,  ig_aten_images,   ig_aten_quantized,
+        ig_aten_shapes,    ig_aten_elementwise, ig_aten_matmuls, ig_aten_constants,
+        ig_aten_indexing,  ig_aten_reductions,  ig_aten_images,  ig_aten_quantized,
         ig_aten_attention, ig_aten_random};
     for (size_t i = 0; i < IG_COUNT(families); i++) {
         for (const ig_aten_row *row = families[i]; row->names; row++) {

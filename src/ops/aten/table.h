@@ -48,7 +48,7 @@ typedef struct ig_aten_row {
 } ig_aten_row;
 
 extern const ig_aten_row ig_aten_elementwise[], ig_aten_constants[], ig_aten_shapes[],
-    ig_aten_indexing[], ig_aten_reductions[], ig_aten_products[], ig_aten_images[],
+    ig_aten_indexing[], ig_aten_reductions[], ig_aten_matmuls[], ig_aten_images[],
     ig_aten_quantized[], ig_aten_attention[], ig_aten_random[];
 
 /* Both give null for an operator that is not supported. */

@@ -20,16 +20,16 @@ void ig_growth_refuse(const ig_growth *growth, const char *why)
     ig_unsupported(growth->g, "%s", why);
 }
 
-static _Noreturn void cut(ig_growth *growth, int64_t slack)
+static _Noreturn void cut(ig_growth *growth, int64_t padding)
 {
-    growth->cut = slack;
+    growth->cut = padding;
     ig_growth_refuse(growth, "its shape turns on how long the cache is");
 }
 
 bool ig_growth_decide(ig_growth *growth, ig_affine x)
 {
     bool holds = x.last >= 0;
-    if (holds != (x.last - x.slope * growth->most_slack >= 0))
+    if (holds != (x.last - x.slope * growth->most_padding >= 0))
         cut(growth, holds ? x.last / x.slope + 1 : ig_ceil_div(-x.last, -x.slope));
     return holds;
 }
@@ -77,7 +77,7 @@ const ig_tensor *ig_growth_evaluate(const ig_growth *growth, ingot_type type, in
         return last;
     const ig_tensor *slopes =
         ig_cast(g, ig_constant(g, INGOT_INT64, rank, shape, numbers + count), type);
-    return ig_sub(g, last, ig_mul(g, slopes, ig_cast(g, growth->slack, type)));
+    return ig_sub(g, last, ig_mul(g, slopes, ig_cast(g, growth->padding, type)));
 }
 
 const ig_tensor *ig_growth_scalar(const ig_growth *growth, ig_affine x)
@@ -87,9 +87,9 @@ const ig_tensor *ig_growth_scalar(const ig_growth *growth, ig_affine x)
 
 const ig_tensor *ig_growth_unused(const ig_call *call, const ig_tensor *t, int axis)
 {
-    const ig_growth *growth = call->surroundings->growth;
+    const ig_growth *growth = call->context->growth;
     int64_t slope = ig_growth_extent(growth, t, axis).slope;
-    return slope ? ig_times(call->g, growth->slack, (double)slope) : NULL;
+    return slope ? ig_times(call->g, growth->padding, (double)slope) : NULL;
 }
 
 const ig_tensor *ig_growth_fill(ig_growth *growth, const ig_tensor *t, uint64_t axes,
@@ -108,7 +108,7 @@ const ig_tensor *ig_growth_fill(ig_growth *growth, const ig_tensor *t, uint64_t 
         t = ig_where(g, ig_binary(g, IG_OP_LT, places, end), t, fill);
     }
     facts.padding = IG_PADDING_ANY;
-    facts.home = NULL;
+    facts.state_buffer = NULL;
     return ig_growth_mark(growth, t, facts);
 }
 
@@ -121,12 +121,12 @@ const ig_tensor *ig_growth_zero(ig_growth *growth, const ig_tensor *t, uint64_t 
 
 void ig_growth_check_fetch(const ig_growth *growth, const ig_value *value)
 {
-    if (!growth || growth->most_slack == 0)
+    if (!growth || growth->most_padding == 0)
         return;
     bool *has_data = IG_NEW(growth->g->arena, bool, value->id + 1);
     for (size_t id = 0; id <= value->id; id++) {
         const ig_value *v = growth->g->values.items[id];
-        has_data[id] = v->kind == IG_INPUT && v != growth->slack->value;
+        has_data[id] = v->kind == IG_INPUT && v != growth->padding->value;
         for (int i = 0; i < v->arg_count; i++)
             has_data[id] |= has_data[v->args[i]->id];
     }

@@ -1,6 +1,6 @@
 /* Lowering a model once for a whole range of lengths of its cache.
  *
- * Every tensor has the shape that it would have at the greatest length. The `slack`, a run-time
+ * Every tensor has the shape that it would have at the greatest length. The `padding`, a run-time
  * input, is how far the true length falls short of that. Along a growing axis the true elements
  * come first, and the rest is padding that may hold anything.
  *
@@ -13,9 +13,9 @@
 
 typedef struct ig_growth {
     ig_graph *g;
-    const ig_tensor *slack; /* an int32 scalar */
-    int64_t most_slack;     /* with 0 there is one length, and nothing is padded */
-    ig_table facts;         /* from a tensor's address */
+    const ig_tensor *padding; /* an int32 scalar */
+    int64_t most_padding;     /* with 0 there is one length, and nothing is padded */
+    ig_table facts;           /* from a tensor's address */
     /* Set before raising, where a comparison or a bound turns inside the range: the least slack at
      * which it does. Each side of that needs a lowering of its own. */
     int64_t cut;
@@ -39,7 +39,8 @@ typedef struct ig_facts {
     int64_t slopes[INGOT_MAX_RANK];
     ig_padding padding;
     const ig_affine *elements; /* of a small integer tensor, such as a shape; else null */
-    const ig_tensor *home; /* if set, a tensor that begins with this one and is zero beyond it */
+    const ig_tensor
+        *state_buffer; /* if set, a tensor that begins with this one and is zero beyond it */
 } ig_facts;
 
 /* Never null. `growth` may be null, when no cache is linked. */

@@ -20,14 +20,14 @@ const ig_tensor *ig_growth_numbers(ig_growth *growth, ingot_type type, int rank,
     return ig_growth_mark(growth, t, (ig_facts){.elements = elements});
 }
 
-const ig_tensor *ig_growth_freeze(const ig_growth *growth, const ig_tensor *t, int64_t slack)
+const ig_tensor *ig_growth_freeze(const ig_growth *growth, const ig_tensor *t, int64_t padding)
 {
     const ig_affine *elements = ig_growth_facts(growth, t)->elements;
     if (!elements)
         return t;
     ig_affine frozen[IG_MAX_AFFINE];
     for (int64_t i = 0; i < t->count; i++)
-        frozen[i] = (ig_affine){elements[i].last - elements[i].slope * slack, 0};
+        frozen[i] = (ig_affine){elements[i].last - elements[i].slope * padding, 0};
     return ig_growth_evaluate(growth, t->type, t->rank, t->shape, frozen);
 }
 
@@ -48,7 +48,7 @@ const ig_affine *ig_growth_read(const ig_growth *growth, const ig_call *call, co
 
 ig_call ig_growth_copy_call(const ig_call *call)
 {
-    return ig_call_prepare(call->g, call->node, call->op, call->surroundings);
+    return ig_call_prepare(call->g, call->node, call->op, call->context);
 }
 
 static const int64_t *read_constant(const ig_call *call, const ig_tensor *t)
@@ -82,7 +82,7 @@ static bool keeps_order(ig_growth *growth, const ig_call *call)
     }
     for (int i = 0; i < 4; i++) {
         const ig_tensor *t =
-            ig_growth_freeze(growth, call->inputs[i % 2], i / 2 * growth->most_slack);
+            ig_growth_freeze(growth, call->inputs[i % 2], i / 2 * growth->most_padding);
         ends[i / 2][i % 2] = read_constant(call, ig_broadcast(call->g, t, rank, shape));
     }
     for (int64_t i = 0; i < count; i++) {
@@ -127,7 +127,7 @@ static const ig_tensor *follow(ig_growth *growth, const ig_call *call, const ig_
     for (int64_t i = 0; i < last->count; i++) {
         bool is_small = a[i] == ig_clamp(a[i], -MAX_VARYING, MAX_VARYING) &&
                         b[i] == ig_clamp(b[i], -MAX_VARYING, MAX_VARYING);
-        if (a[i] != b[i] && (!is_small || llabs(a[i] - b[i]) * growth->most_slack >= MAX_VARYING))
+        if (a[i] != b[i] && (!is_small || llabs(a[i] - b[i]) * growth->most_padding >= MAX_VARYING))
             return NULL;
         elements[i] = (ig_affine){a[i], a[i] - b[i]};
     }
@@ -150,11 +150,11 @@ bool ig_growth_compute(ig_growth *growth, ig_call *call)
     if (!varying || !is_linear(growth, call, varying))
         return false;
     ig_call at[2];
-    for (int slack = 0; slack < 2; slack++) {
-        at[slack] = ig_growth_copy_call(call);
+    for (int padding = 0; padding < 2; padding++) {
+        at[padding] = ig_growth_copy_call(call);
         for (size_t i = 0; i < count; i++)
-            at[slack].inputs[i] = ig_growth_freeze(growth, call->inputs[i], slack);
-        ig_call_run(&at[slack]);
+            at[padding].inputs[i] = ig_growth_freeze(growth, call->inputs[i], padding);
+        ig_call_run(&at[padding]);
     }
     for (size_t i = 0; i < call->node->outputs.count; i++) {
         if (ig_wants_output(call, i) &&

@@ -25,7 +25,7 @@ static const ig_tensor *one_shorter(const ig_growth *growth, const ig_tensor *t)
  * own checks speak for the whole range. */
 void ig_growth_lower(ig_growth *growth, ig_call *call, uint64_t shaping)
 {
-    if (growth->most_slack == 0) {
+    if (growth->most_padding == 0) {
         ig_call_run(call);
         return;
     }
@@ -263,9 +263,10 @@ void ig_growth_run(ig_growth *growth, ig_call *call)
     bool is_onnx = !call->node->type->domain[0];
     if (has_numbers && is_onnx && ig_growth_compute(growth, call))
         return;
-    bool has_home = count > 0 && ig_growth_facts(growth, call->inputs[0])->home;
-    const rule *own = is_padded || has_numbers || has_home ? find_rule(call->node->type) : NULL;
-    bool applies = is_padded || (has_home && own && own->lower == ig_grow_concat);
+    bool has_state_buffer = count > 0 && ig_growth_facts(growth, call->inputs[0])->state_buffer;
+    const rule *own =
+        is_padded || has_numbers || has_state_buffer ? find_rule(call->node->type) : NULL;
+    bool applies = is_padded || (has_state_buffer && own && own->lower == ig_grow_concat);
     for (size_t i = 0; own && i < count; i++) {
         const ig_facts *facts = ig_growth_facts(growth, call->inputs[i]);
         if (has_bit(own->shaping, i) && facts->axes)

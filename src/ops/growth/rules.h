@@ -37,7 +37,7 @@ static inline ig_affine ig_affine_plus(ig_affine a, int64_t b)
 const ig_tensor *ig_growth_numbers(ig_growth *growth, ingot_type type, int rank,
                                    const int64_t *shape, const ig_affine *elements);
 /* The constant that such a tensor is at one slack. Any other tensor is returned as it is. */
-const ig_tensor *ig_growth_freeze(const ig_growth *growth, const ig_tensor *t, int64_t slack);
+const ig_tensor *ig_growth_freeze(const ig_growth *growth, const ig_tensor *t, int64_t padding);
 /* An operand that decides a shape, or the attribute that it once was. Huge numbers are clamped. */
 const ig_affine *ig_growth_read(const ig_growth *growth, const ig_call *call, const char *name,
                                 size_t index);

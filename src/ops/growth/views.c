@@ -10,7 +10,7 @@ static const ig_tensor *mark_along(ig_growth *growth, const ig_tensor *t, const 
     ig_facts facts = *ig_growth_facts(growth, source);
     facts.padding = facts.slopes[axis] || slope ? IG_PADDING_ANY : facts.padding;
     facts.slopes[axis] = slope;
-    facts.home = NULL;
+    facts.state_buffer = NULL;
     facts.elements = NULL;
     return ig_growth_mark(growth, t, facts);
 }
@@ -148,29 +148,30 @@ const ig_tensor *ig_growth_write(const ig_call *call, const ig_tensor *past,
                                  const ig_tensor *starts, const ig_tensor *rows, int axis,
                                  int64_t extent)
 {
-    ig_growth *growth = call->surroundings->growth;
+    ig_growth *growth = call->context->growth;
     ig_facts facts = *ig_growth_facts(growth, past);
-    bool fits = facts.home && past->count > 0 && !(facts.axes & ~IG_BIT(axis)) &&
+    bool fits = facts.state_buffer && past->count > 0 && !(facts.axes & ~IG_BIT(axis)) &&
                 !ig_growth_facts(growth, rows)->axes;
     for (int i = 0; fits && i < past->rank; i++)
-        fits = i == axis ? extent <= facts.home->shape[i] : past->shape[i] == facts.home->shape[i];
+        fits = i == axis ? extent <= facts.state_buffer->shape[i]
+                         : past->shape[i] == facts.state_buffer->shape[i];
     if (!fits)
         return NULL;
-    facts.home = ig_put_from(call->g, facts.home, starts, rows, axis, false);
-    return ig_growth_mark(growth, ig_slice(call->g, facts.home, axis, 0, 1, extent), facts);
+    facts.state_buffer = ig_put_from(call->g, facts.state_buffer, starts, rows, axis, false);
+    return ig_growth_mark(growth, ig_slice(call->g, facts.state_buffer, axis, 0, 1, extent), facts);
 }
 
 static const ig_tensor *join(const ig_call *call, const ig_tensor *a, const ig_tensor *b, int axis)
 {
     ig_graph *g = call->g;
-    ig_growth *growth = call->surroundings->growth;
+    ig_growth *growth = call->context->growth;
     const ig_tensor *y = ig_join(g, a, b, axis);
     ig_affine length = ig_growth_extent(growth, a, axis);
     if (b->shape[axis] == 0)
         return a;
     /* Rows at a constant place would be joined by a view of the whole home, and not written. */
     const ig_tensor *start =
-        ig_growth_scalar(growth, (ig_affine){length.last, growth->most_slack ? length.slope : 1});
+        ig_growth_scalar(growth, (ig_affine){length.last, growth->most_padding ? length.slope : 1});
     const ig_tensor *in_place = ig_growth_write(call, a, start, b, axis, y->shape[axis]);
     if (in_place)
         return in_place;
@@ -190,7 +191,7 @@ static const ig_tensor *join(const ig_call *call, const ig_tensor *a, const ig_t
 const ig_tensor *ig_growth_append(const ig_call *call, const ig_tensor *past, const ig_tensor *rows,
                                   int axis)
 {
-    ig_growth *growth = call->surroundings->growth;
+    ig_growth *growth = call->context->growth;
     if (!growth)
         return ig_join(call->g, past, rows, axis);
     if (ig_growth_facts(growth, past)->axes & ~IG_BIT(axis))
@@ -204,7 +205,7 @@ void ig_grow_concat(ig_growth *growth, ig_call *call, uint64_t shaping)
     const ig_tensor *y = call->inputs[0];
     int axis = ig_axis_attribute(call, 0, y->rank);
     size_t count = call->node->inputs.count;
-    bool moves = ig_growth_facts(growth, y)->home;
+    bool moves = ig_growth_facts(growth, y)->state_buffer;
     for (size_t i = 0; i + 1 < count; i++)
         moves |= ig_growth_extent(growth, call->inputs[i], axis).slope != 0;
     for (size_t i = 1; moves && i < count; i++)

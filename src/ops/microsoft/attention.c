@@ -3,7 +3,7 @@
 
 #include "ops/growth/growth.h"
 #include "ops/indexing.h"
-#include "ops/integer_product.h"
+#include "ops/integer_matmul.h"
 #include "ops/onnx/table.h"
 
 /* Which keys take part, from a mask in any of its forms. `queries` and `keys` count the places. */
@@ -80,7 +80,7 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
         call->outputs[1] = ig_growth_append(call, past, call->outputs[1], 3);
         a.key = ig_select(g, call->outputs[1], 0, 0);
         a.value = ig_select(g, call->outputs[1], 0, 1);
-        a.past_places = past->shape[3];
+        a.past_length = past->shape[3];
         a.unused_keys = ig_growth_unused(call, past, 3);
     }
     const ig_tensor *y = attend(call, &a, c).y;
@@ -166,7 +166,7 @@ static const ig_tensor *lower_multi_head(ig_call *call)
     ig_attention a = {.query = parts[0]};
     a.key = call->outputs[1] = ig_after_past(call, in[PAST_KEY], parts[1]);
     a.value = call->outputs[2] = ig_after_past(call, in[PAST_VALUE], parts[2]);
-    a.past_places = in[PAST_KEY] ? in[PAST_KEY]->shape[2] : 0;
+    a.past_length = in[PAST_KEY] ? in[PAST_KEY]->shape[2] : 0;
     a.unused_keys = ig_unused_keys(call, a.key);
     ig_attended out = attend(call, &a, (context){in[MASK], in[SCORE_BIAS]});
     call->outputs[3] = out.masked;

@@ -17,7 +17,7 @@ static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor 
         const ig_tensor *table =
             pairs > 0 ? ig_slice_range(g, tables[i], 1, 0, pairs, 1) : tables[i];
         ig_expect_shape(g, table, "a cache of angles", IG_SHAPE(-1, pairs > 0 ? pairs : -1));
-        rows[i] = ig_take(g, table, ig_checked_places(g, positions, table->shape[0]), 0);
+        rows[i] = ig_take(g, table, ig_checked_positions(g, positions, table->shape[0]), 0);
     }
     return ig_rotate_pairs(g, x, rows[0], rows[1], is_interleaved);
 }
@@ -106,7 +106,7 @@ static step find_step(const ig_call *call, const ig_tensor *query)
     s.appends = s.total == before + s.places && (batch == 1 || s.is_first);
     if (s.is_first) {
         s.starts = ig_filled(g, INGOT_INT32, 0, 1, &batch);
-        s.ends = ig_plus(g, ig_checked_places(g, lasts, s.total), 1);
+        s.ends = ig_plus(g, ig_checked_positions(g, lasts, s.total), 1);
         return s;
     }
     int64_t lowest = s.appends ? before : 0;
@@ -114,10 +114,10 @@ static step find_step(const ig_call *call, const ig_tensor *query)
     /* With room to grow, the bounds are those of the greatest length. */
     const ig_tensor *unused = ig_unused_keys(call, past);
     s.starts = unused ? ig_add(g, s.starts, unused) : s.starts;
-    s.starts =
-        ig_plus(g, ig_checked_places(g, s.starts, s.total - s.places - lowest + 1), (double)lowest);
+    s.starts = ig_plus(g, ig_checked_positions(g, s.starts, s.total - s.places - lowest + 1),
+                       (double)lowest);
     if (unused) {
-        s.starts = ig_checked_places(g, ig_sub(g, s.starts, unused), s.total);
+        s.starts = ig_checked_positions(g, ig_sub(g, s.starts, unused), s.total);
         s.appends = false;
     }
     s.ends = ig_plus(g, s.starts, (double)s.places);

@@ -73,7 +73,7 @@ static const ig_tensor *embed(const ig_call *call, size_t weight, const ig_tenso
     ig_expect_shape(g, table, "an embedding table",
                     IG_SHAPE(-1, ig_onnx_need_input(call, GAMMA)->count));
     ig_expect_integer(g, ids, "the ids");
-    ids = ig_checked_places(g, ig_broadcast(g, ids, 2, tokens->shape), table->shape[0]);
+    ids = ig_checked_positions(g, ig_broadcast(g, ids, 2, tokens->shape), table->shape[0]);
     return in_floats(call, weight, ig_take(g, table, ids, 0));
 }
 

@@ -1,5 +1,5 @@
 /* What ONNX Runtime's quantisers write for 8-bit activations. */
-#include "ops/integer_product.h"
+#include "ops/integer_matmul.h"
 #include "ops/onnx/table.h"
 #include "ops/quantize.h"
 

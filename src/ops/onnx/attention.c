@@ -36,7 +36,7 @@ static const ig_tensor *lower_attention(ig_call *call)
     a.scale = ig_float_attribute(call, "scale", ig_usual_scale(a.query));
     a.softcap = ig_float_attribute(call, "softcap", 0);
     a.is_causal = ig_flag_attribute(call, "is_causal", false);
-    a.past_places = past ? past->shape[2] : 0;
+    a.past_length = past ? past->shape[2] : 0;
     a.unused_keys = ig_unused_keys(call, a.key);
     a.masks[0] = padded_mask(call, call->inputs[3], a.key->shape[2]);
     if (lengths) {

@@ -13,8 +13,8 @@ static bool holds(const ig_call *call, const ig_tensor *condition)
 static const ig_tensor *lower_if(ig_call *call)
 {
     const char *name = holds(call, call->inputs[0]) ? "then_branch" : "else_branch";
-    call->surroundings->run(call, ig_onnx_subgraph(call, name, 0, call->node->outputs.count), NULL,
-                            call->outputs);
+    call->context->run(call, ig_onnx_subgraph(call, name, 0, call->node->outputs.count), NULL,
+                       call->outputs);
     return call->outputs[0];
 }
 
@@ -51,7 +51,7 @@ static void run_body(loop *l, size_t first_state)
 {
     for (size_t i = 0; i < l->state_count; i++)
         l->arguments[first_state + i] = l->call->held.items[i];
-    l->call->surroundings->run(l->call, l->body, l->arguments, l->results);
+    l->call->context->run(l->call, l->body, l->arguments, l->results);
     for (size_t i = 0; i < l->gathered_count; i++) {
         if (ig_as_sequence(l->results[l->state_count + i]))
             ig_invalid(l->call->g, "scan output %zu is a sequence, but must be a tensor", i);
@@ -107,7 +107,7 @@ static const ig_tensor *lower_loop(ig_call *call)
     int64_t limit = ig_input_int(call, 0, "the trip count", INT64_MAX);
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
                         carried + 1);
-    bool is_counted = is_used(call->surroundings->model, l.body->inputs.items[0]);
+    bool is_counted = is_used(call->context->model, l.body->inputs.items[0]);
     int64_t long_loop = 2 + LONG_LOOP_NODES / (1 + (int64_t)l.body->nodes.count);
     for (int64_t i = 0;; i++) {
         if (i == 0 || is_counted)
@@ -120,7 +120,7 @@ static const ig_tensor *lower_loop(ig_call *call)
             ig_look_ahead(call, l.body, i, limit);
         iterate(&l, 1);
     }
-    ig_note_trips(call, l.body, l.iterations);
+    ig_note_iterations(call, l.body, l.iterations);
     if (l.iterations == 0 && l.gathered_count > 0)
         run_body(&l, 1);
     for (size_t i = 0; i < outputs; i++)

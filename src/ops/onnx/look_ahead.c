@@ -10,9 +10,9 @@ typedef struct past_loop {
     uint64_t trips;
 } past_loop;
 
-void ig_note_trips(const ig_call *call, const ig_subgraph *body, uint64_t trips)
+void ig_note_iterations(const ig_call *call, const ig_subgraph *body, uint64_t trips)
 {
-    ig_table *loops = &call->surroundings->past_loops;
+    ig_table *loops = &call->context->past_loops;
     past_loop *past = ig_table_get(loops, IG_KEY(call->node->origin));
     if (!past) {
         past = IG_NEW(call->g->arena, past_loop, 1);
@@ -56,7 +56,7 @@ static bool keeps_condition(const ig_model *model, const ig_subgraph *outer,
 
 /* What an iteration of `body`, which is `outer` or lies in it, is sure to lower again. It has been
  * lowered once, so this is within the limit. */
-static uint64_t repeated_work(const ig_surroundings *around, const ig_subgraph *outer,
+static uint64_t repeated_work(const ig_lowering_context *around, const ig_subgraph *outer,
                               const ig_subgraph *body)
 {
     const ig_model *model = around->model;
@@ -74,9 +74,9 @@ static uint64_t repeated_work(const ig_surroundings *around, const ig_subgraph *
 
 void ig_check_trip_count(const ig_call *call, const ig_subgraph *body, int64_t trips)
 {
-    if (keeps_condition(call->surroundings->model, body, body))
+    if (keeps_condition(call->context->model, body, body))
         ig_check_node_count(call->g->arena, (uint64_t)ig_min(trips, IG_MAX_NODES + 1) *
-                                                repeated_work(call->surroundings, body, body));
+                                                repeated_work(call->context, body, body));
 }
 
 /* ---- Loops that a computed condition ends ---- */
@@ -98,7 +98,7 @@ static ig_table find_deciders(const ig_call *call, const ig_subgraph *body)
         const ig_id *source = ig_table_get(&sources, IG_KEY(id));
         if (source)
             IG_PUSH(arena, waiting, *source);
-        const ig_node *producer = call->surroundings->model->values.items[id].producer;
+        const ig_node *producer = call->context->model->values.items[id].producer;
         for (size_t i = 0; producer && i < producer->uses.count; i++)
             IG_PUSH(arena, waiting, producer->uses.items[i]);
     }
@@ -148,7 +148,7 @@ static bool surely_holds(const ig_call *call, const ig_tensor *condition)
 void ig_look_ahead(const ig_call *call, const ig_subgraph *body, int64_t iteration, int64_t trips)
 {
     ig_graph *g = call->g;
-    ig_surroundings *around = call->surroundings;
+    ig_lowering_context *around = call->context;
     const ig_tensor **arguments = IG_NEW(g->arena, const ig_tensor *, body->inputs.count);
     const ig_tensor **results = IG_NEW(g->arena, const ig_tensor *, body->inputs.count);
     ig_subgraph part = cut_down(call, body, arguments);

@@ -8,7 +8,7 @@
  * raises if the whole would pass the limit on nodes. */
 void ig_check_trip_count(const ig_call *call, const ig_subgraph *body, int64_t trips);
 /* For a Loop that has ended, so that those around it can foresee their own length. */
-void ig_note_trips(const ig_call *call, const ig_subgraph *body, uint64_t trips);
+void ig_note_iterations(const ig_call *call, const ig_subgraph *body, uint64_t trips);
 
 /* For a Loop that holds its states and is about to begin an iteration. If a counter or the like
  * decides its condition, this lowers just that, and raises if the whole would pass the limit on

@@ -14,7 +14,7 @@ const ig_tensor *const *ig_onnx_as(const ig_call *call, const char *name, int op
     bool are_its_own = inputs == call->inputs && count <= node->inputs.count;
     node->inputs = (ig_ids){are_its_own ? node->inputs.items : NULL, count};
     const ig_operator *op = ig_onnx_operator(&(ig_op_type){"", name, .version = opset});
-    ig_call other = ig_call_prepare(call->g, node, op, call->surroundings);
+    ig_call other = ig_call_prepare(call->g, node, op, call->context);
     for (size_t i = 0; i < count; i++)
         other.inputs[i] = inputs[i];
     ig_call_run(&other);
@@ -47,8 +47,8 @@ static bool keeps_type(const ig_node *node)
  * long chain walk it only once. */
 static const ig_model_value *find_type_source(const ig_call *call, ig_id id)
 {
-    ig_table *known = &call->surroundings->type_sources;
-    const ig_model_value *values = call->surroundings->model->values.items, *source = NULL;
+    ig_table *known = &call->context->type_sources;
+    const ig_model_value *values = call->context->model->values.items, *source = NULL;
     ig_id end = id;
     while (!(source = ig_table_get(known, IG_KEY(end))) && keeps_type(values[end].producer))
         end = values[end].producer->inputs.items[0];

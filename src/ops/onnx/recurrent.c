@@ -81,7 +81,7 @@ static ig_recurrence read_direction(const ig_call *call, const ig_tensor *x, int
     if (r.lengths)
         ig_expect_shape(g, r.lengths, "sequence_lens", IG_SHAPE(batch));
     r.clip = ig_float_attribute(call, "clip", 0);
-    r.resets_after_product = ig_flag_attribute(call, "linear_before_reset", false);
+    r.resets_after_matmul = ig_flag_attribute(call, "linear_before_reset", false);
     r.couples_forgetting = ig_flag_attribute(call, "input_forget", false);
 
     const int64_t shape[] = {directions, batch, width};

@@ -83,7 +83,7 @@ static const ig_tensor *likelihood_loss(ig_call *call, const ig_tensor *log_prob
     }
     const ig_tensor *is_counted = ig_unary(g, IG_OP_NOT, is_ignored);
     labels =
-        ig_checked_places(g, ig_where_number(g, is_counted, labels, 0), classes_first->shape[0]);
+        ig_checked_positions(g, ig_where_number(g, is_counted, labels, 0), classes_first->shape[0]);
     const ig_tensor *weights = ig_number(g, classes_first->type, 1);
     if (class_weights) {
         ig_expect_shape(g, class_weights, "the list of weights", 1, classes_first->shape);

@@ -140,7 +140,7 @@ static const ig_tensor *lower_map(ig_call *call)
                                 length);
             arguments[i] = sequence ? ig_rope_at(sequence->elements, step) : call->inputs[i];
         }
-        call->surroundings->run(call, body, arguments, call->outputs);
+        call->context->run(call, body, arguments, call->outputs);
         for (size_t i = 0; i < outputs; i++) {
             const ig_tensor *result = call->outputs[i];
             check_element(g, (step ? results[i].items[0] : result)->type, result);

@@ -20,7 +20,7 @@ const ig_operator *ig_onnx_operator(const ig_op_type *type)
 {
     static const ig_operator *const standard[] = {
         ig_onnx_elementwise, ig_onnx_constants, ig_onnx_shapes,     ig_onnx_indexing,
-        ig_onnx_products,    ig_onnx_windows,   ig_onnx_reductions, ig_onnx_norms,
+        ig_onnx_matmuls,     ig_onnx_windows,   ig_onnx_reductions, ig_onnx_norms,
         ig_onnx_resizing,    ig_onnx_attention, ig_onnx_control,    ig_onnx_sequences,
         ig_onnx_recurrent,   ig_onnx_quantized, ig_onnx_sampling,   ig_onnx_spectra,
         ig_onnx_legacy,      ig_onnx_random,    ig_onnx_selection,  ig_onnx_ngrams};

@@ -2,19 +2,19 @@
 
 #include "base/checked.h"
 
-typedef IG_LIST(ig_place) place_list;
+typedef IG_LIST(ig_location) location_list;
 
 /* The range that covers both, which is empty if they are in different buffers. */
-static ig_place cover(const ig_limits *limits, ig_place a, ig_place b)
+static ig_location cover(const ig_limits *limits, ig_location a, ig_location b)
 {
     uint64_t size = ig_plan_buffer_bytes(limits), start = a.offset < b.offset ? a.offset : b.offset;
     uint64_t end = (uint64_t)ig_max((int64_t)(a.offset + a.bytes), (int64_t)(b.offset + b.bytes));
     bool share_buffer = a.buffer == b.buffer && (a.buffer || a.offset / size == b.offset / size);
-    return (ig_place){a.buffer, start, share_buffer ? end - start : 0};
+    return (ig_location){a.buffer, start, share_buffer ? end - start : 0};
 }
 
 /* Merges the two ranges with the smallest cover, and moves the pieces with them. */
-static bool merge_closest(const ig_limits *limits, place_list *ranges, ig_piece *pieces,
+static bool merge_closest(const ig_limits *limits, location_list *ranges, ig_piece *pieces,
                           size_t piece_count)
 {
     uint32_t kept = 0, dropped = 0;
@@ -43,16 +43,16 @@ static bool merge_closest(const ig_limits *limits, place_list *ranges, ig_piece 
 }
 
 bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *group,
-                      const ig_place *storages, ig_binding_plan *result)
+                      const ig_location *storages, ig_binding_plan *result)
 {
-    place_list ranges = {0};
+    location_list ranges = {0};
     int *first_piece = IG_NEW(arena, int, group->tensor_count + 1);
     uint64_t step = ig_piece_bytes(limits);
     for (int t = 0; t < group->tensor_count; t++) {
-        ig_place whole = storages[group->tensors[t].storage];
+        ig_location whole = storages[group->tensors[t].storage];
         for (uint64_t at = 0; at < whole.bytes; at += step) {
             uint64_t bytes = whole.bytes - at < step ? whole.bytes - at : step;
-            IG_PUSH(arena, ranges, (ig_place){whole.buffer, whole.offset + at, bytes});
+            IG_PUSH(arena, ranges, (ig_location){whole.buffer, whole.offset + at, bytes});
         }
         first_piece[t + 1] = (int)ranges.count;
     }
@@ -70,16 +70,16 @@ bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *
     }
     *result = (ig_binding_plan){.offsets = offsets};
     for (size_t p = 0; p < count; p++) {
-        ig_place range = ranges.items[pieces[p].binding];
+        ig_location range = ranges.items[pieces[p].binding];
         offsets[p] -= range.offset;
         result->spans_others |= pieces[p].has_offset && !range.buffer;
         result->key =
             IG_KEY(result->key.low, result->key.high, pieces[p].binding, pieces[p].has_offset);
     }
-    uint32_t error_binding = (uint32_t)ranges.count;
+    uint32_t fault_binding = (uint32_t)ranges.count;
     if (has_checks)
-        IG_PUSH(arena, ranges, (ig_place){NULL, IG_ERROR_WORD, sizeof(uint32_t)});
-    result->layout = (ig_layout){pieces, first_piece, (uint32_t)ranges.count, error_binding};
-    result->places = ranges.items;
+        IG_PUSH(arena, ranges, (ig_location){NULL, IG_FAULT_WORD, sizeof(uint32_t)});
+    result->layout = (ig_layout){pieces, first_piece, (uint32_t)ranges.count, fault_binding};
+    result->locations = ranges.items;
     return true;
 }

@@ -2,19 +2,19 @@
 #ifndef IG_RUNTIME_PROGRAM_BINDINGS_H
 #define IG_RUNTIME_PROGRAM_BINDINGS_H
 
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 typedef struct ig_binding_plan {
     ig_layout layout;
-    ig_key key;              /* of the layout */
-    const ig_place *places;  /* of each binding */
-    const uint64_t *offsets; /* of each piece, in its binding */
-    bool spans_others;       /* a binding of the workspace covers more than one tensor */
+    ig_key key;                   /* of the layout */
+    const ig_location *locations; /* of each binding */
+    const uint64_t *offsets;      /* of each piece, in its binding */
+    bool spans_others;            /* a binding of the workspace covers more than one tensor */
 } ig_binding_plan;
 
 /* Each tensor gets a binding of its own while there are enough; then neighbours in memory share.
  * False if that still leaves too many. `storages` are the places of the plan's storages. */
 bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *group,
-                      const ig_place *storages, ig_binding_plan *result);
+                      const ig_location *storages, ig_binding_plan *result);
 
 #endif

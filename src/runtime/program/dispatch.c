@@ -5,18 +5,19 @@
 
 static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *step)
 {
-    ig_place *places = IG_NEW(arena, ig_place, step->group->tensor_count);
+    ig_location *locations = IG_NEW(arena, ig_location, step->group->tensor_count);
     for (int t = 0; t < step->group->tensor_count; t++)
-        places[t] = segment->places[step->group->tensors[t].storage];
-    step->bindings = places;
+        locations[t] = segment->locations[step->group->tensors[t].storage];
+    step->bindings = locations;
     step->binding_count = (uint32_t)step->group->tensor_count;
 }
 
-static const ig_cpu_routine *leave_gpu(ig_variant *variant, const ig_group *group)
+static const ig_cpu_routine *leave_gpu(ig_specialization *specialization, const ig_group *group)
 {
-    ig_group *own = IG_COPY(&variant->arena, ig_group, group, 1);
+    ig_group *own = IG_COPY(&specialization->arena, ig_group, group, 1);
     own->b_is_packed = false; /* it is, but in the GPU's panels */
-    return ig_cpu_prepare(&variant->arena, own, ig_pool_size(variant->program->device->pool));
+    return ig_cpu_prepare(&specialization->arena, own,
+                          ig_pool_size(specialization->program->device->pool));
 }
 
 static uint32_t resolve_param(ig_param param, const ig_group *group,
@@ -25,7 +26,7 @@ static uint32_t resolve_param(ig_param param, const ig_group *group,
     switch (param.kind) {
     case IG_PARAM_OFFSET:
         return (uint32_t)(bindings->offsets[param.value] / 16);
-    case IG_PARAM_ERROR:
+    case IG_PARAM_FAULT:
         return ig_fault_code(IG_FAULT_BAD_INDEX, group->exprs[param.value].origin);
     case IG_PARAM_OVERFLOW:
         return ig_group_overflow_code(group, (int)param.value);
@@ -44,7 +45,7 @@ void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch 
         params[i] = resolve_param(launch->params[i], step->group, bindings);
     step->params = params;
     step->param_count = launch->kernel->param_count;
-    step->bindings = bindings->places;
+    step->bindings = bindings->locations;
     step->binding_count = bindings->layout.binding_count;
     for (int axis = 0; axis < 3; axis++)
         step->groups[axis] = launch->groups[axis];
@@ -76,9 +77,9 @@ static void compile_and_keep(void *context)
                      compiled[i]);
 }
 
-static void attach_kernels(ig_variant *variant, ig_segment *segment)
+static void attach_kernels(ig_specialization *specialization, ig_segment *segment)
 {
-    ingot_program *program = variant->program;
+    ingot_program *program = specialization->program;
     compilation c = {.program = program};
     ig_table seen = {0};
     for (size_t i = 0; i < segment->plan->group_count; i++) {
@@ -86,14 +87,14 @@ static void attach_kernels(ig_variant *variant, ig_segment *segment)
         if (!launch || ig_table_get(&program->kernels_by_key, launch->kernel->key) ||
             ig_table_get(&seen, launch->kernel->key))
             continue;
-        ig_table_put(&variant->arena, &seen, launch->kernel->key, launch);
-        IG_PUSH(&variant->arena, c.sources,
-                ig_with_stored_code(program, &variant->arena, launch->kernel));
+        ig_table_put(&specialization->arena, &seen, launch->kernel->key, launch);
+        IG_PUSH(&specialization->arena, c.sources,
+                ig_with_stored_code(program, &specialization->arena, launch->kernel));
     }
     ingot_error error;
     if (c.sources.count > 0 &&
         ig_protect(&program->arena, compile_and_keep, &c, &error) != INGOT_OK)
-        ig_raise_error(&variant->arena, &error);
+        ig_raise_error(&specialization->arena, &error);
     for (size_t i = 0; i < segment->plan->group_count; i++) {
         ig_dispatch *dispatch = &segment->dispatches[i];
         if (dispatch->launch)
@@ -102,34 +103,36 @@ static void attach_kernels(ig_variant *variant, ig_segment *segment)
     }
 }
 
-ig_target ig_program_target(ingot_program *program, bool is_parametric)
+ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes)
 {
-    return (ig_target){ig_program_limits(program), is_parametric,
+    return (ig_target){ig_program_limits(program), has_dynamic_shapes,
                        program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
                        program->options.schedule_rank, &program->schedules};
 }
 
 /* Null unless tuning chose a schedule, and its rank still names the same one. */
-static const ig_launch *generate_tuned(ig_variant *variant, const ig_group *group, ig_target target,
-                                       ig_site *site)
+static const ig_launch *generate_tuned(ig_specialization *specialization, const ig_group *group,
+                                       ig_target target, ig_tuning_site *site)
 {
-    ig_pick pick = ig_tuning_find(variant->program, site->key).chosen;
-    if (pick.rank == 0)
+    ig_schedule_choice choice = ig_tuning_find(specialization->program, site->key).chosen;
+    if (choice.rank == 0)
         return NULL;
-    target.schedule_rank = pick.rank;
-    const ig_launch *launch = ig_generate(&variant->arena, group, &site->bindings->layout, &target);
-    if (pick.rank >= launch->schedule_count || pick.mark != ig_schedule_mark(launch))
+    target.schedule_rank = choice.rank;
+    const ig_launch *launch =
+        ig_generate(&specialization->arena, group, &site->bindings->layout, &target);
+    if (choice.rank >= launch->schedule_count ||
+        choice.fingerprint != ig_schedule_fingerprint(launch))
         return NULL;
-    site->pick = pick;
+    site->choice = choice;
     return launch;
 }
 
 typedef struct dispatcher {
-    ig_variant *variant;
+    ig_specialization *specialization;
     const ig_segment *segment;
-    bool is_parametric;
+    bool has_dynamic_shapes;
     uint32_t *kernels_of_node; /* counted only if it is not */
-    ig_table twins;            /* the first dispatch with each group and layout */
+    ig_table duplicates;       /* the first dispatch with each group and layout */
 } dispatcher;
 
 /* Counts one more kernel for the group's first node. The steps of an unrolled loop differ in their
@@ -144,43 +147,45 @@ static bool is_unrolled(dispatcher *d, const ig_group *group)
 static void launch_anew(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
                         ig_key key)
 {
-    ig_arena *arena = &d->variant->arena;
-    ingot_program *program = d->variant->program;
+    ig_arena *arena = &d->specialization->arena;
+    ingot_program *program = d->specialization->program;
     const ig_group *group = dispatch->step.group;
-    ig_target target = ig_program_target(program, d->is_parametric || is_unrolled(d, group));
+    ig_target target = ig_program_target(program, d->has_dynamic_shapes || is_unrolled(d, group));
     const ig_launch *launch = NULL;
     ig_raise_if_cancelled(arena);
-    if (!target.is_parametric && target.schedule_rank == 0) {
-        ig_site site = {ig_tuning_key(program, key), .bindings = bindings,
-                        .storages = d->segment->places};
-        launch = generate_tuned(d->variant, group, target, &site);
-        dispatch->site = IG_COPY(arena, ig_site, &site, 1);
+    if (!target.has_dynamic_shapes && target.schedule_rank == 0) {
+        ig_tuning_site site = {ig_tuning_key(program, key), .bindings = bindings,
+                               .storages = d->segment->locations};
+        launch = generate_tuned(d->specialization, group, target, &site);
+        dispatch->site = IG_COPY(arena, ig_tuning_site, &site, 1);
     }
     if (!launch)
         launch = ig_generate(arena, group, &bindings->layout, &target);
     ig_dispatch_launch(arena, dispatch, launch, bindings);
-    ig_table_put(arena, &d->twins, key, dispatch);
+    ig_table_put(arena, &d->duplicates, key, dispatch);
 }
 
 static void launch_like(ig_arena *arena, ig_dispatch *dispatch, const ig_binding_plan *bindings,
-                        const ig_dispatch *twin)
+                        const ig_dispatch *duplicate)
 {
-    if (twin->site) {
-        ig_site *site = IG_COPY(arena, ig_site, twin->site, 1);
+    if (duplicate->site) {
+        ig_tuning_site *site = IG_COPY(arena, ig_tuning_site, duplicate->site, 1);
         site->bindings = bindings;
         dispatch->site = site;
     }
-    ig_dispatch_launch(arena, dispatch, twin->launch, bindings);
+    ig_dispatch_launch(arena, dispatch, duplicate->launch, bindings);
 }
 
-bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_parametric)
+bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
+                           bool has_dynamic_shapes)
 {
-    ig_arena *arena = &variant->arena;
+    ig_arena *arena = &specialization->arena;
     const ig_plan *plan = segment->plan;
-    const ig_limits *limits = ig_program_limits(variant->program);
-    dispatcher d = {variant, segment, .is_parametric = is_parametric};
-    if (!is_parametric)
-        d.kernels_of_node = IG_NEW(arena, uint32_t, variant->program->model->model->nodes.count);
+    const ig_limits *limits = ig_program_limits(specialization->program);
+    dispatcher d = {specialization, segment, .has_dynamic_shapes = has_dynamic_shapes};
+    if (!has_dynamic_shapes)
+        d.kernels_of_node =
+            IG_NEW(arena, uint32_t, specialization->program->model->model->nodes.count);
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
     for (size_t i = 0; i < plan->group_count; i++) {
@@ -188,25 +193,25 @@ bool ig_prepare_dispatches(ig_variant *variant, ig_segment *segment, bool is_par
         ig_dispatch *dispatch = &segment->dispatches[i];
         dispatch->step = (ig_step){group, .waits = plan->waits[i], .work = ig_group_flops(group)};
         segment->has_checks |= ig_group_can_fault(group);
-        if (limits->is_native || !ig_can_generate(group)) {
+        if (limits->is_cpu || !ig_can_generate(group)) {
             bind_for_host(arena, segment, &dispatch->step);
-            dispatch->routine = limits->is_native ? NULL : leave_gpu(variant, group);
+            dispatch->routine = limits->is_cpu ? NULL : leave_gpu(specialization, group);
             continue;
         }
         ig_binding_plan *bindings = IG_NEW(arena, ig_binding_plan, 1);
-        if (!ig_plan_bindings(arena, limits, group, segment->places, bindings))
+        if (!ig_plan_bindings(arena, limits, group, segment->locations, bindings))
             return false;
         ig_key key = ig_key_join(group->key, bindings->key);
-        const ig_dispatch *twin = ig_table_get(&d.twins, key);
-        if (twin)
-            launch_like(arena, dispatch, bindings, twin);
+        const ig_dispatch *duplicate = ig_table_get(&d.duplicates, key);
+        if (duplicate)
+            launch_like(arena, dispatch, bindings, duplicate);
         else
             launch_anew(&d, dispatch, bindings, key);
         /* To a driver, a kernel may touch all of a binding, so such a one overlaps no other. */
         dispatch->step.waits |= bindings->spans_others || follows_wide_binding;
         follows_wide_binding = bindings->spans_others;
     }
-    if (!variant->program->is_rehearsal)
-        attach_kernels(variant, segment);
+    if (!specialization->program->is_dry_run)
+        attach_kernels(specialization, segment);
     return true;
 }

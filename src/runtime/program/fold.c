@@ -3,7 +3,7 @@
 
 #include "base/scratch.h"
 #include "cpu/cpu.h"
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 typedef struct folding {
     ig_arena *arena;
@@ -35,7 +35,7 @@ static const void *read_data(ig_arena *scratch, const folding *f, const ig_value
     }
     ++*reads;
     ingot_error error;
-    void *room = ig_alloc(scratch, ig_source_room(size), 1);
+    void *room = ig_alloc(scratch, ig_source_buffer_size(size), 1);
     if (ig_source_read(v->file, &data, size, room, f->pool, &error) != INGOT_OK)
         ig_raise_error(scratch, &error);
     return data;

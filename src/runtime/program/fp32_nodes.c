@@ -34,7 +34,7 @@ static void refuse_halved_weights(ig_arena *arena, const ig_model *model, const 
     for (size_t id = 0; id < model->values.count; id++) {
         const ig_weights *weights = model->values.items[id].weights;
         is_constant[id] = weights != NULL;
-        is_rounded[id] = weights && weights->is_halved;
+        is_rounded[id] = weights && weights->is_rounded_to_half;
     }
     for (size_t n = 0; n < model->nodes.count; n++) {
         const ig_node *node = model->nodes.items[n];
@@ -85,19 +85,19 @@ ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error)
     return ig_protect(&program->arena, choose_nodes, program, error);
 }
 
-ingot_status ig_keep_in_fp32(ig_variant *variant, ig_fault fault, bool keeps_all,
+ingot_status ig_keep_in_fp32(ig_specialization *specialization, ig_fault fault, bool keeps_all,
                              ingot_error *error)
 {
-    ingot_program *program = variant->program;
+    ingot_program *program = specialization->program;
     IG_TRY(ig_lock_take(&program->lock, error));
     uint8_t *level = &program->fp32_levels[fault.origin];
     uint8_t needed = fault.kind == IG_FAULT_RESULT_OVERFLOW ? IG_FP32_RESULTS : IG_FP32_EVERYTHING;
     /* An outdated plan may predate the level, when another thread has met the same overflow. */
-    bool was_tried = *level >= needed && !atomic_load(&variant->is_outdated);
+    bool was_tried = *level >= needed && !atomic_load(&specialization->is_outdated);
     program->is_all_fp32 |= keeps_all || (was_tried && *level == IG_FP32_EVERYTHING);
     *level = was_tried ? IG_FP32_EVERYTHING : *level > needed ? *level : needed;
-    atomic_store(&variant->is_outdated, true);
-    ig_outdate_variants(program);
+    atomic_store(&specialization->is_outdated, true);
+    ig_outdate_specializations(program);
     ig_lock_release(&program->lock);
     return INGOT_OK;
 }

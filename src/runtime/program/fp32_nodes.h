@@ -3,7 +3,7 @@
 #ifndef IG_RUNTIME_PROGRAM_FP32_NODES_H
 #define IG_RUNTIME_PROGRAM_FP32_NODES_H
 
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 /* Sets `keeps` for each node that has one of the names, or whose operator has. Raises for a name
  * that none has. */
@@ -13,7 +13,7 @@ void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *na
 IG_MUST_CHECK ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error);
 /* Makes sure that later plans do not have this variant's overflow: by keeping its node in float32,
  * or, if `keeps_all` or that has been tried, the whole model. Takes the lock. */
-IG_MUST_CHECK ingot_status ig_keep_in_fp32(ig_variant *variant, ig_fault fault, bool keeps_all,
-                                           ingot_error *error);
+IG_MUST_CHECK ingot_status ig_keep_in_fp32(ig_specialization *specialization, ig_fault fault,
+                                           bool keeps_all, ingot_error *error);
 
 #endif

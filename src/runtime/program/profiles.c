@@ -9,7 +9,7 @@
 
 static ig_limits phone_limits(void)
 {
-    ig_limits limits = {.cores = 8, .panel_columns = 1, .panel_depth = 8};
+    ig_limits limits = {.cores = 8, .panel_n = 1, .panel_k = 8};
     ig_limits_restrict_to_phone(&limits);
     return limits;
 }
@@ -28,8 +28,8 @@ static ig_limits h100_limits(void)
 {
     const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
     return (ig_limits){.cores = 132,
-                       .panel_columns = 1,
-                       .panel_depth = 8,
+                       .panel_n = 1,
+                       .panel_k = 8,
                        .max_buffer_bytes = largest,
                        .max_binding_bytes = largest,
                        .max_bindings = 1024,
@@ -37,9 +37,9 @@ static ig_limits h100_limits(void)
                        .max_shared_bytes = 48 << 10,
                        .max_groups = 65535,
                        .subgroup_size = 32,
-                       .matrix_rows = 16,
-                       .matrix_columns = 16,
-                       .matrix_depth = 16,
+                       .mma_m = 16,
+                       .mma_n = 16,
+                       .mma_k = 16,
                        .has_byte_stores = true,
                        .has_short_stores = true};
 }
@@ -101,13 +101,13 @@ const ingot_profile_info *ingot_package_profile(size_t index)
     return NULL;
 }
 
-bool ig_profile_facts(const char *name, ig_device_facts *facts)
+bool ig_profile_properties(const char *name, ig_device_properties *properties)
 {
     for (const struct profile *p = profiles; p < profiles + IG_COUNT(profiles); p++) {
         if (strcmp(name, p->info.name) != 0 && strcmp(name, p->info.kind) != 0)
             continue;
-        *facts = (ig_device_facts){.limits = p->limits(), .code = p->code};
-        snprintf(facts->name, sizeof facts->name, "%s", p->info.name);
+        *properties = (ig_device_properties){.limits = p->limits(), .code = p->code};
+        snprintf(properties->name, sizeof properties->name, "%s", p->info.name);
         return true;
     }
     return false;
@@ -133,7 +133,7 @@ ingot_status ig_profile_open(const char *name, const ig_logger *logger, ingot_de
 {
     static const ig_device_ops ops = {.destroy = destroy};
     ig_device absent = {.ops = &ops};
-    if (!ig_profile_facts(name, &absent.facts))
+    if (!ig_profile_properties(name, &absent.properties))
         return refuse_name(name, error);
     ingot_device *made = calloc(1, sizeof *made);
     if (!made)

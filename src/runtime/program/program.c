@@ -3,39 +3,41 @@
 
 #include "ops/lower.h"
 #include "runtime/checks.h"
-#include "runtime/program/carry.h"
 #include "runtime/program/fp32_nodes.h"
+#include "runtime/program/state_layout.h"
 #include "runtime/program/stored.h"
 
-enum { MAX_UNDECLARED_VARIANTS = 16, MAX_VARIANT_BYTES = 256 << 20 };
+enum { MAX_UNDECLARED_SPECIALIZATIONS = 16, MAX_SPECIALIZATION_BYTES = 256 << 20 };
 
-void ig_variant_release(ig_variant *variant)
+void ig_specialization_release(ig_specialization *specialization)
 {
-    if (!variant || !ig_release(&variant->references))
+    if (!specialization || !ig_release(&specialization->references))
         return;
-    for (size_t i = 0; i < variant->weight_buffers.count; i++)
-        ig_weight_buffer_release(variant->program->device->device,
-                                 variant->weight_buffers.items[i]);
-    ig_arena_free(&variant->arena);
-    free(variant);
+    for (size_t i = 0; i < specialization->weight_buffers.count; i++)
+        ig_weight_buffer_release(specialization->program->device->device,
+                                 specialization->weight_buffers.items[i]);
+    ig_arena_free(&specialization->arena);
+    free(specialization);
 }
 
-bool ig_variant_is_overgrown(const ig_variant *variant)
+bool ig_specialization_is_overgrown(const ig_specialization *specialization)
 {
     /* Declaring the shapes and the first run may each trace it once, however large the plan is. */
-    return variant->trace_count > 2 && variant->arena.bytes > MAX_VARIANT_BYTES;
+    return specialization->trace_count > 2 &&
+           specialization->arena.bytes > MAX_SPECIALIZATION_BYTES;
 }
 
-void ig_outdate_variants(ingot_program *program)
+void ig_outdate_specializations(ingot_program *program)
 {
-    for (ig_variant *variant = program->variants; variant; variant = variant->next)
-        atomic_store(&variant->is_outdated, true);
+    for (ig_specialization *specialization = program->specializations; specialization;
+         specialization = specialization->next)
+        atomic_store(&specialization->is_outdated, true);
 }
 
 ingot_status ig_program_outdate(ingot_program *program, ingot_error *error)
 {
     IG_TRY(ig_lock_take(&program->lock, error));
-    ig_outdate_variants(program);
+    ig_outdate_specializations(program);
     ig_lock_release(&program->lock);
     return INGOT_OK;
 }
@@ -61,85 +63,89 @@ static ig_key images_key(const ig_model *model, const ig_texel_map *maps)
     return (ig_key){0};
 }
 
-static ig_key manner_key(const ig_model *model, const ig_request *request)
+static ig_key make_cache_key(const ig_model *model, const ig_request *request)
 {
     ig_key images = images_key(model, request->texel_maps);
-    return request->carry ? ig_key_join(images, ig_carry_key(model, request->carry)) : images;
+    return request->state_layout
+               ? ig_key_join(images, ig_state_layout_key(model, request->state_layout))
+               : images;
 }
 
-static ig_place place_slot(ig_variant *variant, size_t slot)
+static ig_location place_slot(ig_specialization *specialization, size_t slot)
 {
     int64_t extents[4];
-    ingot_tensor stored = ig_slot_tensor(variant, slot, extents);
+    ingot_tensor stored = ig_slot_tensor(specialization, slot, extents);
     int64_t bytes = (int64_t)ingot_type_size(stored.type);
     for (int axis = 0; axis < stored.rank; axis++)
-        bytes = ig_checked_mul(&variant->arena, bytes, stored.shape[axis]);
-    uint64_t offset = ig_plan_append(&variant->arena, ig_program_limits(variant->program),
-                                     &variant->inputs_end, (uint64_t)bytes);
-    return (ig_place){NULL, offset, (uint64_t)bytes};
+        bytes = ig_checked_mul(&specialization->arena, bytes, stored.shape[axis]);
+    uint64_t offset =
+        ig_plan_append(&specialization->arena, ig_program_limits(specialization->program),
+                       &specialization->inputs_end, (uint64_t)bytes);
+    return (ig_location){NULL, offset, (uint64_t)bytes};
 }
 
 /* Homes come first, so that they stay where they are when other inputs change their shapes. */
-static void place_inputs(ig_variant *variant)
+static void place_inputs(ig_specialization *specialization)
 {
-    size_t count = ig_slot_count(variant);
-    ig_place *places = IG_NEW(&variant->arena, ig_place, count);
+    size_t count = ig_slot_count(specialization);
+    ig_location *locations = IG_NEW(&specialization->arena, ig_location, count);
     for (size_t slot = 0; slot < count; slot++) {
-        if (ig_carry_source(variant, slot))
-            places[slot] = place_slot(variant, slot);
+        if (ig_state_layout_source(specialization, slot))
+            locations[slot] = place_slot(specialization, slot);
     }
     for (size_t slot = 0; slot < count; slot++) {
-        if (!ig_carry_source(variant, slot))
-            places[slot] = place_slot(variant, slot);
+        if (!ig_state_layout_source(specialization, slot))
+            locations[slot] = place_slot(specialization, slot);
     }
-    variant->input_places = places;
+    specialization->input_locations = locations;
 }
 
 /* Replaces what is borrowed from the request by copies, and places the inputs in the workspace. */
 static void adopt_inputs(void *context)
 {
-    ig_variant *variant = context;
-    ig_arena *arena = &variant->arena;
-    const ig_model *model = variant->program->model->model;
+    ig_specialization *specialization = context;
+    ig_arena *arena = &specialization->arena;
+    const ig_model *model = specialization->program->model->model;
     size_t count = model->input_count;
-    if (variant->texel_maps)
-        variant->texel_maps =
-            IG_COPY(arena, ig_texel_map, variant->texel_maps, count + model->output_count);
-    ingot_tensor *inputs = IG_COPY(arena, ingot_tensor, variant->inputs, count);
+    if (specialization->texel_maps)
+        specialization->texel_maps =
+            IG_COPY(arena, ig_texel_map, specialization->texel_maps, count + model->output_count);
+    ingot_tensor *inputs = IG_COPY(arena, ingot_tensor, specialization->inputs, count);
     for (size_t i = 0; i < count; i++) {
         inputs[i].shape = IG_COPY(arena, int64_t, inputs[i].shape, inputs[i].rank);
         inputs[i].data = NULL;
     }
-    variant->inputs = inputs;
-    if (variant->carry) {
-        ig_carry *carry = IG_COPY(arena, ig_carry, variant->carry, 1);
-        carry->inputs = IG_COPY(arena, ig_carried, carry->inputs, count);
-        variant->carry = carry;
+    specialization->inputs = inputs;
+    if (specialization->state_layout) {
+        ig_state_layout *state_layout =
+            IG_COPY(arena, ig_state_layout, specialization->state_layout, 1);
+        state_layout->inputs = IG_COPY(arena, ig_input_layout, state_layout->inputs, count);
+        specialization->state_layout = state_layout;
     }
-    variant->may_draw = ig_may_draw(arena, model);
-    place_inputs(variant);
+    specialization->may_draw = ig_may_draw(arena, model);
+    place_inputs(specialization);
 }
 
-static ingot_status create_variant(ingot_program *program, const ig_request *request,
-                                   ig_variant **result, ingot_error *error)
+static ingot_status create_specialization(ingot_program *program, const ig_request *request,
+                                          ig_specialization **result, ingot_error *error)
 {
-    ig_variant *variant = calloc(1, sizeof *variant);
-    if (!variant)
+    ig_specialization *specialization = calloc(1, sizeof *specialization);
+    if (!specialization)
         return ig_out_of_memory(error);
-    atomic_init(&variant->references, 1);
-    variant->program = program;
+    atomic_init(&specialization->references, 1);
+    specialization->program = program;
     const ig_model *model = program->model->model;
-    variant->shapes = shapes_key(model, request->inputs);
-    variant->manner = manner_key(model, request);
+    specialization->shapes = shapes_key(model, request->inputs);
+    specialization->cache_key = make_cache_key(model, request);
     if (!ig_key_equal(images_key(model, request->texel_maps), (ig_key){0}))
-        variant->texel_maps = request->texel_maps;
-    variant->carry = request->carry;
-    variant->inputs = request->inputs;
-    ingot_status status = ig_protect(&variant->arena, adopt_inputs, variant, error);
+        specialization->texel_maps = request->texel_maps;
+    specialization->state_layout = request->state_layout;
+    specialization->inputs = request->inputs;
+    ingot_status status = ig_protect(&specialization->arena, adopt_inputs, specialization, error);
     if (status == INGOT_OK)
-        *result = variant;
+        *result = specialization;
     else
-        ig_variant_release(variant);
+        ig_specialization_release(specialization);
     return status;
 }
 
@@ -148,17 +154,19 @@ static void evict(ingot_program *program)
 {
     size_t undeclared = 0;
     bool holds_weights = false;
-    for (ig_variant **link = &program->variants; *link;) {
-        ig_variant *variant = *link;
-        bool was_asked_for = variant->is_declared && !variant->texel_maps && !variant->carry;
-        bool is_spare = variant->is_replaced || ig_variant_is_overgrown(variant) ||
-                        (!was_asked_for && ++undeclared > MAX_UNDECLARED_VARIANTS);
-        if (is_spare && (holds_weights || !variant->first)) {
-            *link = variant->next;
-            ig_variant_release(variant);
+    for (ig_specialization **link = &program->specializations; *link;) {
+        ig_specialization *specialization = *link;
+        bool was_asked_for = specialization->is_declared && !specialization->texel_maps &&
+                             !specialization->state_layout;
+        bool is_spare = specialization->is_replaced ||
+                        ig_specialization_is_overgrown(specialization) ||
+                        (!was_asked_for && ++undeclared > MAX_UNDECLARED_SPECIALIZATIONS);
+        if (is_spare && (holds_weights || !specialization->first)) {
+            *link = specialization->next;
+            ig_specialization_release(specialization);
         } else {
-            holds_weights |= variant->first != NULL;
-            link = &variant->next;
+            holds_weights |= specialization->first != NULL;
+            link = &specialization->next;
         }
     }
 }
@@ -166,8 +174,9 @@ static void evict(ingot_program *program)
 /* Shapes that were declared count as that with any images or links. */
 static bool are_declared(const ingot_program *program, const ingot_tensor *inputs, ig_key shapes)
 {
-    for (const ig_variant *variant = program->variants; variant; variant = variant->next) {
-        if (variant->is_declared && ig_key_equal(variant->shapes, shapes))
+    for (const ig_specialization *specialization = program->specializations; specialization;
+         specialization = specialization->next) {
+        if (specialization->is_declared && ig_key_equal(specialization->shapes, shapes))
             return true;
     }
     return ig_package_declares(program->model->model, inputs);
@@ -176,55 +185,57 @@ static bool are_declared(const ingot_program *program, const ingot_tensor *input
 /* A runner that has met these shapes would otherwise stay with the shared kernels. */
 static void outdate_undeclared(ingot_program *program, ig_key shapes)
 {
-    for (ig_variant *variant = program->variants; variant; variant = variant->next) {
-        if (!variant->is_declared && ig_key_equal(variant->shapes, shapes))
-            atomic_store(&variant->is_outdated, true);
+    for (ig_specialization *specialization = program->specializations; specialization;
+         specialization = specialization->next) {
+        if (!specialization->is_declared && ig_key_equal(specialization->shapes, shapes))
+            atomic_store(&specialization->is_outdated, true);
     }
 }
 
 static ingot_status find_or_add(ingot_program *program, const ig_request *request, bool declares,
-                                ig_variant **result, ingot_error *error)
+                                ig_specialization **result, ingot_error *error)
 {
     ig_key shapes = shapes_key(program->model->model, request->inputs);
-    ig_key manner = manner_key(program->model->model, request);
+    ig_key cache_key = make_cache_key(program->model->model, request);
     if (declares)
         outdate_undeclared(program, shapes);
     declares = declares || are_declared(program, request->inputs, shapes);
-    ig_variant **link = &program->variants;
+    ig_specialization **link = &program->specializations;
     while (*link &&
-           !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->manner, manner)))
+           !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->cache_key, cache_key)))
         link = &(*link)->next;
-    ig_variant *variant = *link;
-    if (variant && variant->is_declared == declares && !ig_variant_is_overgrown(variant) &&
-        !atomic_load(&variant->is_outdated)) {
-        *link = variant->next;
+    ig_specialization *specialization = *link;
+    if (specialization && specialization->is_declared == declares &&
+        !ig_specialization_is_overgrown(specialization) &&
+        !atomic_load(&specialization->is_outdated)) {
+        *link = specialization->next;
     } else {
-        IG_TRY(create_variant(program, request, &variant, error));
+        IG_TRY(create_specialization(program, request, &specialization, error));
         if (*link)
             (*link)->is_replaced = true;
-        variant->is_declared = declares;
+        specialization->is_declared = declares;
     }
-    variant->next = program->variants;
-    program->variants = variant;
-    ig_retain(&variant->references);
+    specialization->next = program->specializations;
+    program->specializations = specialization;
+    ig_retain(&specialization->references);
     evict(program);
-    *result = variant;
+    *result = specialization;
     return INGOT_OK;
 }
 
 static ingot_status acquire(ingot_program *program, const ig_request *request, bool declares,
-                            ig_variant **variant, ingot_error *error)
+                            ig_specialization **specialization, ingot_error *error)
 {
     IG_TRY(ig_lock_take(&program->lock, error));
-    ingot_status status = find_or_add(program, request, declares, variant, error);
+    ingot_status status = find_or_add(program, request, declares, specialization, error);
     ig_lock_release(&program->lock);
     return status;
 }
 
-ingot_status ig_variant_acquire(ingot_program *program, const ig_request *request,
-                                ig_variant **variant, ingot_error *error)
+ingot_status ig_specialization_acquire(ingot_program *program, const ig_request *request,
+                                       ig_specialization **specialization, ingot_error *error)
 {
-    return acquire(program, request, false, variant, error);
+    return acquire(program, request, false, specialization, error);
 }
 
 ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_tensor *inputs,
@@ -235,13 +246,14 @@ ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_te
     IG_TRY(ig_check_input_count(model, inputs, count, error));
     for (size_t i = 0, bytes; i < count; i++)
         IG_TRY(ig_check_input(model, i, &inputs[i], &bytes, error));
-    ig_variant *variant;
+    ig_specialization *specialization;
     const ig_segment *last;
-    IG_TRY(acquire(program, &(ig_request){.inputs = inputs}, true, &variant, error));
-    ingot_status status = ig_variant_next(variant, NULL, NULL)
-                              ? INGOT_OK
-                              : ig_variant_trace(variant, NULL, NULL, NULL, &last, error);
-    ig_variant_release(variant);
+    IG_TRY(acquire(program, &(ig_request){.inputs = inputs}, true, &specialization, error));
+    ingot_status status =
+        ig_specialization_next(specialization, NULL, NULL)
+            ? INGOT_OK
+            : ig_specialization_trace(specialization, NULL, NULL, NULL, &last, error);
+    ig_specialization_release(specialization);
     return status;
 }
 
@@ -267,7 +279,7 @@ static ingot_status declare_fixed_shapes(ingot_program *program, ingot_error *er
 }
 
 static ingot_status compile(ingot_model *model, ingot_device *device,
-                            const ingot_compile_options *options, bool is_rehearsal,
+                            const ingot_compile_options *options, bool is_dry_run,
                             bool checks_weights, ingot_program **program, ingot_error *error)
 {
     ingot_compile_options own;
@@ -280,7 +292,7 @@ static ingot_status compile(ingot_model *model, ingot_device *device,
     made->model = model;
     made->device = device;
     made->options = own;
-    made->is_rehearsal = is_rehearsal;
+    made->is_dry_run = is_dry_run;
     made->checks_weights = checks_weights;
     ig_choose_stored_target(made);
     ig_retain(&model->references);
@@ -306,9 +318,9 @@ ingot_status ingot_compile(ingot_model *model, ingot_device *device,
     return compile(model, device, options, false, true, program, error);
 }
 
-ingot_status ig_rehearse(ingot_model *model, ingot_device *device,
-                         const ingot_compile_options *options, bool checks_weights,
-                         ingot_program **program, ingot_error *error)
+ingot_status ig_dry_run(ingot_model *model, ingot_device *device,
+                        const ingot_compile_options *options, bool checks_weights,
+                        ingot_program **program, ingot_error *error)
 {
     return compile(model, device, options, true, checks_weights, program, error);
 }
@@ -317,9 +329,10 @@ void ingot_program_release(ingot_program *program)
 {
     if (!program || !ig_release(&program->references))
         return;
-    for (ig_variant *variant = program->variants, *next; variant; variant = next) {
-        next = variant->next;
-        ig_variant_release(variant);
+    for (ig_specialization *specialization = program->specializations, *next; specialization;
+         specialization = next) {
+        next = specialization->next;
+        ig_specialization_release(specialization);
     }
     ig_device *device = program->device->device;
     for (size_t i = 0; i < program->kernels.count; i++)

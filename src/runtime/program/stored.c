@@ -9,8 +9,7 @@
 
 static bool has_same_matrices(const ig_limits *a, const ig_limits *b)
 {
-    return a->matrix_rows == b->matrix_rows && a->matrix_columns == b->matrix_columns &&
-           a->matrix_depth == b->matrix_depth;
+    return a->mma_m == b->mma_m && a->mma_n == b->mma_n && a->mma_k == b->mma_k;
 }
 
 static bool can_run(const ig_limits *device, const ig_limits *profile)
@@ -20,7 +19,7 @@ static bool can_run(const ig_limits *device, const ig_limits *profile)
            device->max_shared_bytes >= profile->max_shared_bytes &&
            device->max_groups >= profile->max_groups &&
            (!profile->subgroup_size || device->subgroup_size == profile->subgroup_size) &&
-           (!profile->matrix_rows || has_same_matrices(device, profile)) &&
+           (!profile->mma_m || has_same_matrices(device, profile)) &&
            device->has_byte_stores >= profile->has_byte_stores &&
            device->has_short_stores >= profile->has_short_stores;
 }
@@ -28,7 +27,7 @@ static bool can_run(const ig_limits *device, const ig_limits *profile)
 /* Whether the device would be faster with kernels of its own. A GPU may have means that the
  * profile's leave idle. A software driver's time goes on compiling, where a GPU's unrolled code
  * costs it several times what its own does; that matters unless there is little of it. */
-static bool does_better_alone(const ig_device_facts *device, const ig_limits *profile,
+static bool does_better_alone(const ig_device_properties *device, const ig_limits *profile,
                               uint64_t code_bytes, bool is_f16)
 {
     enum { LITTLE_CODE = 128 << 10 };
@@ -47,7 +46,7 @@ typedef enum fit { UNUSABLE, SAME_FEATURES, WITHIN_PROFILE, SAME_DEVICE } fit;
 /* Gives the profile's limits too, if the answer is WITHIN_PROFILE. */
 static fit rate(const ingot_program *program, const ig_package_target *target, ig_limits *limits)
 {
-    const ig_device_facts *device = &program->device->device->facts;
+    const ig_device_properties *device = &program->device->device->properties;
     const ingot_package_info *info = &program->model->model->package->info;
     if (target->language != device->code.language || (target->features & ~device->code.features) ||
         target->convention != ig_code_convention().low)
@@ -55,8 +54,8 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
     bool has_same_features = target->features == device->code.features;
     if (has_same_features && strcmp(target->info.profile, device->name) == 0)
         return SAME_DEVICE;
-    ig_device_facts profile;
-    if (target->kernels.count > 0 && ig_profile_facts(target->info.profile, &profile) &&
+    ig_device_properties profile;
+    if (target->kernels.count > 0 && ig_profile_properties(target->info.profile, &profile) &&
         program->options.precision == info->precision &&
         (program->options.flags & IG_PACKAGE_FLAGS) == info->flags &&
         can_run(&device->limits, &profile.limits) &&
@@ -71,7 +70,7 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
 void ig_choose_stored_target(ingot_program *program)
 {
     const ig_package *package = program->model->model->package;
-    const ig_limits *own = &program->device->device->facts.limits;
+    const ig_limits *own = &program->device->device->properties.limits;
     program->limits = *own;
     if (!package)
         return;
@@ -79,12 +78,12 @@ void ig_choose_stored_target(ingot_program *program)
         program->options.precision = INGOT_PRECISION_F16;
     program->options.flags |= package->info.flags;
     fit best = UNUSABLE;
-    for (size_t i = 0; i < package->targets.count && !program->is_rehearsal; i++) {
+    for (size_t i = 0; i < package->targets.count && !program->is_dry_run; i++) {
         ig_limits limits = *own;
         fit rating = rate(program, &package->targets.items[i], &limits);
         /* Of two profiles that both fit, the one with wider subgroups or matrices is the faster. */
-        bool is_abler = limits.subgroup_size + limits.matrix_rows >
-                        program->limits.subgroup_size + program->limits.matrix_rows;
+        bool is_abler = limits.subgroup_size + limits.mma_m >
+                        program->limits.subgroup_size + program->limits.mma_m;
         if (rating < best || (rating == best && !(rating == WITHIN_PROFILE && is_abler)))
             continue;
         best = rating;
@@ -94,7 +93,7 @@ void ig_choose_stored_target(ingot_program *program)
     /* The sizes of buffers shape few kernels, and a model that the device can hold must run. */
     program->limits.max_buffer_bytes = own->max_buffer_bytes;
     program->limits.max_binding_bytes = own->max_binding_bytes;
-    if (!own->is_native)
+    if (!own->is_cpu)
         ig_log(&program->device->logger, INGOT_LOG_TRACE,
                "the package's kernels for this device: %s",
                program->stored ? program->stored->info.profile : "none");

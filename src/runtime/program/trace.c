@@ -2,22 +2,22 @@
  * for a value that only a run can tell. */
 #include "base/cancel.h"
 #include "ops/lower.h"
-#include "runtime/program/carry.h"
+#include "runtime/program/state_layout.h"
 
 typedef struct tracer {
     ig_host host;
-    ig_variant *variant;
+    ig_specialization *specialization;
     ig_segment_runner run;
     void *context;
     ig_graph *g;
     ig_table given;
-    ig_cutter cutter;
+    ig_segmenter segmenter;
     ig_segment *current; /* the latest segment on the way */
     ig_key answer;       /* what it read back */
     size_t depth;
     bool has_stopped;
     bool has_read_numbers; /* and not only conditions */
-    ig_carrier carrier;
+    ig_state_layout_builder layout_builder;
 } tracer;
 
 static ig_key answer_key(const ig_segment *segment, const void *answer)
@@ -25,27 +25,30 @@ static ig_key answer_key(const ig_segment *segment, const void *answer)
     return segment ? ig_key_of(answer, ig_segment_result(segment, 0).bytes) : (ig_key){0};
 }
 
-static ig_segment *find_child(const ig_variant *variant, const ig_segment *parent, ig_key answer)
+static ig_segment *find_child(const ig_specialization *specialization, const ig_segment *parent,
+                              ig_key answer)
 {
-    ig_segment *child = parent ? parent->first_child : variant->first;
+    ig_segment *child = parent ? parent->first_child : specialization->first;
     while (child && !ig_key_equal(child->answer, answer))
         child = child->next_sibling;
     return child;
 }
 
-const ig_segment *ig_variant_next(ig_variant *variant, const ig_segment *parent, const void *answer)
+const ig_segment *ig_specialization_next(ig_specialization *specialization,
+                                         const ig_segment *parent, const void *answer)
 {
     ig_key key = answer_key(parent, answer);
-    if (ig_lock_take(&variant->program->lock, NULL) != INGOT_OK)
+    if (ig_lock_take(&specialization->program->lock, NULL) != INGOT_OK)
         return NULL;
-    const ig_segment *child = find_child(variant, parent, key);
-    ig_lock_release(&variant->program->lock);
+    const ig_segment *child = find_child(specialization, parent, key);
+    ig_lock_release(&specialization->program->lock);
     return child;
 }
 
-static void log_segment(const ig_variant *variant, const ig_segment *segment, const uint64_t *times)
+static void log_segment(const ig_specialization *specialization, const ig_segment *segment,
+                        const uint64_t *times)
 {
-    ig_log(&variant->program->device->logger, INGOT_LOG_TRACE,
+    ig_log(&specialization->program->device->logger, INGOT_LOG_TRACE,
            "planned %zu kernels in %.2f ms; weights took %.2f ms, and kernels %.2f ms",
            segment->plan->group_count, (double)(times[1] - times[0]) / 1e6,
            (double)(times[2] - times[1]) / 1e6, (double)(times[3] - times[2]) / 1e6);
@@ -55,12 +58,12 @@ static void log_segment(const ig_variant *variant, const ig_segment *segment, co
  * takes a cache through many tokens, one at a time, and is worth kernels of its own. */
 static bool takes_parameters(const tracer *t)
 {
-    const ig_variant *variant = t->variant;
-    if (variant->program->options.flags & INGOT_COMPILE_PARAMETRIC)
+    const ig_specialization *specialization = t->specialization;
+    if (specialization->program->options.flags & INGOT_COMPILE_PARAMETRIC)
         return true;
-    if (variant->carry && variant->carry->step == 1)
+    if (specialization->state_layout && specialization->state_layout->step == 1)
         return t->has_read_numbers;
-    return !variant->is_declared || t->depth > 0;
+    return !specialization->is_declared || t->depth > 0;
 }
 
 /* Gives the segment a plan whose float16 weights all fit that type, and their places. */
@@ -69,69 +72,69 @@ static void plan_and_upload(tracer *t, ig_segment *segment, const ig_plan_option
 {
     do {
         times[0] = ig_now_ns();
-        segment->plan = ig_plan_build(&t->variant->arena, t->g->indices, segment->roots.items,
-                                      segment->roots.count, options);
+        segment->plan = ig_plan_build(&t->specialization->arena, t->g->indices,
+                                      segment->roots.items, segment->roots.count, options);
         times[1] = ig_now_ns();
-        segment->places = ig_place_storages(t->variant, t->g->indices, segment->plan);
+        segment->locations = ig_place_storages(t->specialization, t->g->indices, segment->plan);
         times[2] = ig_now_ns();
-    } while (!segment->places);
+    } while (!segment->locations);
 }
 
 static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, bool stores_half)
 {
-    ig_variant *variant = t->variant;
-    const ingot_compile_options *chosen = &variant->program->options;
-    ig_plan_options options = {.limits = ig_program_limits(variant->program),
+    ig_specialization *specialization = t->specialization;
+    const ingot_compile_options *chosen = &specialization->program->options;
+    ig_plan_options options = {.limits = ig_program_limits(specialization->program),
                                .stores_half = stores_half,
-                               .fp32_levels = variant->program->fp32_levels,
-                               .fp32_weights = &variant->program->fp32_weights,
+                               .fp32_levels = specialization->program->fp32_levels,
+                               .fp32_weights = &specialization->program->fp32_weights,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
-                               .is_parametric = takes_parameters(t),
+                               .has_dynamic_shapes = takes_parameters(t),
                                .binds_each_tensor = binds_each_tensor,
                                .given = &t->given,
-                               .kept = &variant->folds.kept,
-                               .homes = segment->homes,
+                               .kept = &specialization->folds.kept,
+                               .state_buffers = segment->state_buffers,
                                .first_free = segment->first_free};
     uint64_t times[4];
     plan_and_upload(t, segment, &options, times);
-    bool fits = ig_prepare_dispatches(variant, segment, options.is_parametric);
+    bool fits = ig_prepare_dispatches(specialization, segment, options.has_dynamic_shapes);
     times[3] = ig_now_ns();
-    log_segment(variant, segment, times);
+    log_segment(specialization, segment, times);
     return fits;
 }
 
 /* Each further try needs fewer bindings. The last does without the one for overflow checks. */
 static void plan(tracer *t, ig_segment *segment)
 {
-    const ingot_program *program = t->variant->program;
+    const ingot_program *program = t->specialization->program;
     bool halves = program->options.precision == INGOT_PRECISION_F16 && !program->is_all_fp32;
     if (try_plan(t, segment, false, halves) || try_plan(t, segment, true, halves) ||
         (halves && try_plan(t, segment, true, false)))
         return;
-    const ig_limits *limits = ig_program_limits(t->variant->program);
-    ig_raise(&t->variant->arena, INGOT_LIMIT_EXCEEDED,
+    const ig_limits *limits = ig_program_limits(t->specialization->program);
+    ig_raise(&t->specialization->arena, INGOT_LIMIT_EXCEEDED,
              "one operator's tensors do not fit this device's %" PRIu32 " bindings of %" PRIu64
              " MiB",
              limits->max_bindings, limits->max_binding_bytes >> 20);
 }
 
-/* `draft` has the roots, and for a last segment what ig_carry_end fills in. */
+/* `draft` has the roots, and for a last segment what ig_state_layout_end fills in. */
 static ig_segment *add_segment(tracer *t, const ig_segment *draft)
 {
-    ig_variant *variant = t->variant;
-    ig_segment *segment = IG_COPY(&variant->arena, ig_segment, draft, 1);
-    ig_segment **siblings = t->current ? &t->current->first_child : &variant->first;
+    ig_specialization *specialization = t->specialization;
+    ig_segment *segment = IG_COPY(&specialization->arena, ig_segment, draft, 1);
+    ig_segment **siblings = t->current ? &t->current->first_child : &specialization->first;
     segment->answer = t->answer;
     segment->may_draw = t->host.random.is_used;
     segment->next_sibling = *siblings;
-    segment->first_free = t->current ? t->current->plan->results_end : variant->inputs_end;
+    segment->first_free = t->current ? t->current->plan->results_end : specialization->inputs_end;
     plan(t, segment);
     if (segment->outputs) {
-        segment->commit = ig_carry_commit(&t->carrier, segment, &t->given);
+        segment->commit = ig_state_layout_commit(&t->layout_builder, segment, &t->given);
         if (segment->commit)
             plan(t, segment->commit);
-        variant->program->plan_count++;
+        specialization->program->plan_count++;
     }
     return *siblings = segment;
 }
@@ -139,17 +142,18 @@ static ig_segment *add_segment(tracer *t, const ig_segment *draft)
 static const void *fold(ig_host *host, ig_value *value)
 {
     tracer *t = (tracer *)host;
-    return ig_fold_new(t->g, t->variant->program->device->pool, &t->variant->folds, value);
+    return ig_fold_new(t->g, t->specialization->program->device->pool, &t->specialization->folds,
+                       value);
 }
 
 static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t live_count)
 {
     tracer *t = (tracer *)host;
     ig_arena *arena = t->g->arena;
-    ig_segment *segment = find_child(t->variant, t->current, t->answer);
+    ig_segment *segment = find_child(t->specialization, t->current, t->answer);
     if (!segment)
-        segment = add_segment(t, &(ig_segment){.roots = ig_choose_segment_roots(&t->cutter, value,
-                                                                                live, live_count)});
+        segment = add_segment(t, &(ig_segment){.roots = ig_choose_segment_roots(
+                                                   &t->segmenter, value, live, live_count)});
     t->has_stopped = !t->run;
     if (t->has_stopped)
         ig_raise(arena, INGOT_INVALID_INPUT, "the rest of the plan depends on the inputs' values");
@@ -159,7 +163,7 @@ static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, 
         ig_raise_error(arena, &error);
     for (size_t i = 0; i < segment->roots.count; i++)
         ig_table_put(arena, &t->given, segment->roots.items[i]->key,
-                     &segment->places[segment->plan->results[i]].offset);
+                     &segment->locations[segment->plan->results[i]].offset);
     t->has_read_numbers |= value->type != INGOT_BOOL;
     t->current = segment;
     t->answer = answer_key(segment, answer);
@@ -168,71 +172,78 @@ static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, 
 
 static const ig_tensor **make_inputs(tracer *t)
 {
-    ig_variant *variant = t->variant;
-    size_t count = ig_slot_count(variant),
-           input_count = variant->program->model->model->input_count;
-    const ig_tensor **inputs = IG_NEW(&variant->arena, const ig_tensor *, count);
+    ig_specialization *specialization = t->specialization;
+    size_t count = ig_slot_count(specialization),
+           input_count = specialization->program->model->model->input_count;
+    const ig_tensor **inputs = IG_NEW(&specialization->arena, const ig_tensor *, count);
     for (size_t i = 0; i < count; i++) {
         int64_t extents[4];
-        ingot_tensor input = ig_slot_tensor(variant, i, extents);
+        ingot_tensor input = ig_slot_tensor(specialization, i, extents);
         ig_expect_within_limits(t->g, (size_t)input.rank, input.shape);
         inputs[i] = ig_input(t->g, input.type, input.rank, input.shape, i);
-        ig_table_put(&variant->arena, &t->given, inputs[i]->value->key,
-                     &variant->input_places[i].offset);
-        const ig_texel_map *map = i < input_count ? ig_variant_texel_map(variant, i) : NULL;
+        ig_table_put(&specialization->arena, &t->given, inputs[i]->value->key,
+                     &specialization->input_locations[i].offset);
+        const ig_texel_map *map =
+            i < input_count ? ig_specialization_texel_map(specialization, i) : NULL;
         if (map)
-            inputs[i] = ig_from_texels(t->g, inputs[i], map, &variant->inputs[i]);
+            inputs[i] = ig_from_texels(t->g, inputs[i], map, &specialization->inputs[i]);
     }
-    ig_carry_begin(&t->carrier, t->g, inputs);
+    ig_state_layout_begin(&t->layout_builder, t->g, inputs);
     return inputs;
 }
 
 static void trace(void *context)
 {
     tracer *t = context;
-    ig_variant *variant = t->variant;
-    ig_arena *arena = &variant->arena;
-    const ig_model *model = variant->program->model->model;
+    ig_specialization *specialization = t->specialization;
+    ig_arena *arena = &specialization->arena;
+    const ig_model *model = specialization->program->model->model;
     ig_graph *g = t->g = ig_graph_create(arena, NULL);
-    t->cutter = (ig_cutter){g, &t->given, .kept = &variant->folds.kept};
+    t->segmenter = (ig_segmenter){g, &t->given, .kept = &specialization->folds.kept};
     const ig_tensor **inputs = make_inputs(t);
     const ig_tensor **outputs =
         IG_NEW(arena, const ig_tensor *, model->output_count + model->state_count);
-    t->host.growth = variant->carry ? &t->carrier.growth : NULL;
-    t->host.random.key = variant->may_draw ? inputs[ig_random_slot(variant)] : NULL;
+    t->host.growth = specialization->state_layout ? &t->layout_builder.growth : NULL;
+    t->host.random.key = specialization->may_draw ? inputs[ig_random_slot(specialization)] : NULL;
     uint64_t start = ig_now_ns();
     ig_lower(g, model, inputs, outputs, &t->host);
-    ig_log(&variant->program->device->logger, INGOT_LOG_TRACE, "lowered to %zu values in %.2f ms",
-           g->values.count, (double)(ig_now_ns() - start) / 1e6);
+    ig_log(&specialization->program->device->logger, INGOT_LOG_TRACE,
+           "lowered to %zu values in %.2f ms", g->values.count,
+           (double)(ig_now_ns() - start) / 1e6);
     for (size_t i = 0; i < model->output_count; i++) {
         g->origin = outputs[i]->value->origin;
-        const ig_texel_map *map = ig_variant_texel_map(variant, model->input_count + i);
+        const ig_texel_map *map =
+            ig_specialization_texel_map(specialization, model->input_count + i);
         if (map && ig_growth_facts(t->host.growth, outputs[i])->axes)
             ig_unsupported(g, "output '%s' is an image", model->outputs[i].name);
         if (map)
             outputs[i] = ig_to_texels(g, outputs[i], map, model->outputs[i].name);
     }
-    ig_segment draft = {0}, *last = find_child(variant, t->current, t->answer);
-    ig_carry_end(&t->carrier, outputs, &draft);
+    ig_segment draft = {0}, *last = find_child(specialization, t->current, t->answer);
+    ig_state_layout_end(&t->layout_builder, outputs, &draft);
     t->current = last ? last : add_segment(t, &draft);
 }
 
-ingot_status ig_variant_trace(ig_variant *variant, ig_segment_runner run, void *context,
-                              ig_revision *revision, const ig_segment **last, ingot_error *error)
+ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segment_runner run,
+                                     void *context, ig_revision *revision, const ig_segment **last,
+                                     ingot_error *error)
 {
-    tracer t = {
-        {fold, .fetch = fetch}, variant, run, context, .carrier = {variant, .revision = revision}};
+    tracer t = {{fold, .fetch = fetch},
+                specialization,
+                run,
+                context,
+                .layout_builder = {specialization, .revision = revision}};
     ingot_error raised;
     IG_TRY(ig_check_cancel(error));
-    IG_TRY(ig_lock_take(&variant->program->lock, error));
-    variant->arena.is_cancellable = true;
-    variant->trace_count++;
-    ingot_status status = ig_protect(&variant->arena, trace, &t, &raised);
-    variant->arena.is_cancellable = false;
-    ig_lock_release(&variant->program->lock);
+    IG_TRY(ig_lock_take(&specialization->program->lock, error));
+    specialization->arena.is_cancellable = true;
+    specialization->trace_count++;
+    ingot_status status = ig_protect(&specialization->arena, trace, &t, &raised);
+    specialization->arena.is_cancellable = false;
+    ig_lock_release(&specialization->program->lock);
     *last = t.current;
     if (revision)
-        revision->cut = t.carrier.growth.cut;
+        revision->cut = t.layout_builder.growth.cut;
     if (status == INGOT_OK || t.has_stopped)
         return INGOT_OK;
     return ig_fail(error, status, "%s", raised.message);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/scratch.h"
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 /* Weights go from their file to the device in pieces of this size. */
 enum { PIECE_BYTES = 8 << 20 };
@@ -20,7 +20,7 @@ typedef struct ig_weight {
 } ig_weight;
 
 typedef struct uploader {
-    ig_variant *variant;
+    ig_specialization *specialization;
     ig_device *device;
     ig_index_pool *indices;
     IG_LIST(const ig_storage *) missing; /* in the order of first use */
@@ -40,37 +40,38 @@ void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer
 }
 
 /* The variant holds it before it exists, so that no failure can lose it. */
-static struct ig_weight_buffer *add_buffer(ig_variant *variant)
+static struct ig_weight_buffer *add_buffer(ig_specialization *specialization)
 {
-    IG_PUSH(&variant->arena, variant->weight_buffers, NULL);
+    IG_PUSH(&specialization->arena, specialization->weight_buffers, NULL);
     struct ig_weight_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer)
-        ig_raise(&variant->arena, INGOT_OUT_OF_MEMORY, "out of host memory");
+        ig_raise(&specialization->arena, INGOT_OUT_OF_MEMORY, "out of host memory");
     atomic_init(&buffer->references, 1);
-    return variant->weight_buffers.items[variant->weight_buffers.count - 1] = buffer;
+    return specialization->weight_buffers.items[specialization->weight_buffers.count - 1] = buffer;
 }
 
-static void remember(ig_variant *variant, ig_key key, ig_weight weight)
+static void remember(ig_specialization *specialization, ig_key key, ig_weight weight)
 {
-    ig_table_put(&variant->arena, &variant->weights, key,
-                 IG_COPY(&variant->arena, ig_weight, &weight, 1));
+    ig_table_put(&specialization->arena, &specialization->weights, key,
+                 IG_COPY(&specialization->arena, ig_weight, &weight, 1));
 }
 
-static bool borrow(ig_variant *variant, ig_key key)
+static bool borrow(ig_specialization *specialization, ig_key key)
 {
-    const ig_weight *weight = ig_table_get(&variant->weights, key);
+    const ig_weight *weight = ig_table_get(&specialization->weights, key);
     if (weight)
         return true;
-    for (ig_variant *other = variant->program->variants; other && !weight; other = other->next)
+    for (ig_specialization *other = specialization->program->specializations; other && !weight;
+         other = other->next)
         weight = ig_table_get(&other->weights, key);
     if (!weight)
         return false;
-    size_t count = variant->weight_buffers.count;
-    if (count == 0 || variant->weight_buffers.items[count - 1] != weight->owner) {
-        IG_PUSH(&variant->arena, variant->weight_buffers, weight->owner);
+    size_t count = specialization->weight_buffers.count;
+    if (count == 0 || specialization->weight_buffers.items[count - 1] != weight->owner) {
+        IG_PUSH(&specialization->arena, specialization->weight_buffers, weight->owner);
         ig_retain(&weight->owner->references);
     }
-    remember(variant, key, *weight);
+    remember(specialization, key, *weight);
     return true;
 }
 
@@ -81,30 +82,30 @@ static bool wrap(const uploader *u, const ig_storage *storage)
     if (!u->device->ops->buffer_wrap || !(storage->constant->flags & IG_VALUE_MAPPED))
         return false;
     const ig_value *constant = storage->constant;
-    const ingot_program *program = u->variant->program;
-    if (!program->is_rehearsal)
-        ig_source_keep(&u->variant->arena, constant->file, constant->data,
+    const ingot_program *program = u->specialization->program;
+    if (!program->is_dry_run)
+        ig_source_keep(&u->specialization->arena, constant->file, constant->data,
                        (size_t)constant->count * ingot_type_size(constant->type),
                        program->device->pool);
-    struct ig_weight_buffer *owner = add_buffer(u->variant);
+    struct ig_weight_buffer *owner = add_buffer(u->specialization);
     ingot_error error;
     if (u->device->ops->buffer_wrap(u->device, constant->data, storage->bytes, &owner->buffer,
                                     &error) != INGOT_OK)
-        ig_raise_error(&u->variant->arena, &error);
-    remember(u->variant, constant->key, (ig_weight){owner, 0});
+        ig_raise_error(&u->specialization->arena, &error);
+    remember(u->specialization, constant->key, (ig_weight){owner, 0});
     return true;
 }
 
 static void find_missing(uploader *u, const ig_storage *storage, ig_table *seen, uint64_t *end)
 {
-    ig_arena *arena = &u->variant->arena;
+    ig_arena *arena = &u->specialization->arena;
     if (storage->role != IG_STORAGE_WEIGHT || ig_table_get(seen, storage->constant->key) ||
-        borrow(u->variant, storage->constant->key) || wrap(u, storage))
+        borrow(u->specialization, storage->constant->key) || wrap(u, storage))
         return;
     ig_table_put(arena, seen, storage->constant->key, storage);
     IG_PUSH(arena, u->missing, storage);
     IG_PUSH(arena, u->offsets,
-            ig_plan_append(arena, &u->device->facts.limits, end, storage->bytes));
+            ig_plan_append(arena, &u->device->properties.limits, end, storage->bytes));
 }
 
 static uint64_t piece_bytes(uint64_t left)
@@ -114,7 +115,7 @@ static uint64_t piece_bytes(uint64_t left)
 
 static void upload_from_file(const uploader *u, const ig_storage *storage, ig_weight weight)
 {
-    ig_pool *pool = u->variant->program->device->pool;
+    ig_pool *pool = u->specialization->program->device->pool;
     for (uint64_t at = 0; at < storage->bytes; at += PIECE_BYTES) {
         ig_span span = {weight.owner->buffer, weight.offset + at, piece_bytes(storage->bytes - at)};
         const void *data = (const char *)storage->constant->data + at;
@@ -122,7 +123,7 @@ static void upload_from_file(const uploader *u, const ig_storage *storage, ig_we
         if (ig_source_read(storage->constant->file, &data, (size_t)span.bytes, u->staging, pool,
                            &error) != INGOT_OK ||
             u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
-            ig_raise_error(&u->variant->arena, &error);
+            ig_raise_error(&u->specialization->arena, &error);
     }
 }
 
@@ -151,13 +152,13 @@ static void find_overflow(ig_arena *scratch, void *context)
 {
     const overflow_search *search = context;
     uploader *u = search->u;
-    ig_variant *variant = u->variant;
+    ig_specialization *specialization = u->specialization;
     float *elements = IG_NEW(scratch, float, search->weight->count);
-    ig_fold(&variant->arena, u->indices, variant->program->device->pool, &variant->folds,
-            search->weight, elements);
+    ig_fold(&specialization->arena, u->indices, specialization->program->device->pool,
+            &specialization->folds, search->weight, elements);
     for (int64_t i = 0; i < search->weight->count; i++) {
         if (ig_overflows_half(elements[i])) {
-            IG_PUSH(&variant->arena, u->too_large, search->weight->key);
+            IG_PUSH(&specialization->arena, u->too_large, search->weight->key);
             return;
         }
     }
@@ -165,7 +166,7 @@ static void find_overflow(ig_arena *scratch, void *context)
 
 static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
 {
-    ig_arena *arena = &u->variant->arena;
+    ig_arena *arena = &u->specialization->arena;
     ig_raise_if_cancelled(arena);
     ig_value *constant = storage->constant;
     if (constant->file) {
@@ -173,11 +174,11 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
         return;
     }
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
-    const ingot_program *program = u->variant->program;
+    const ingot_program *program = u->specialization->program;
     uint32_t failure = constant->kind == IG_DATA
                            ? 0
-                           : ig_fold(arena, u->indices, program->device->pool, &u->variant->folds,
-                                     constant, u->staging);
+                           : ig_fold(arena, u->indices, program->device->pool,
+                                     &u->specialization->folds, constant, u->staging);
     if (failure != 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': a constant index is out of range",
                  ig_model_node_op(program->model->model, failure - 1),
@@ -186,14 +187,14 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
         ig_with_scratch(arena, find_overflow, &(overflow_search){u, storage->unrounded});
     ingot_error error;
     ig_span span = {weight.owner->buffer, weight.offset, storage->bytes};
-    if (!program->is_rehearsal && u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
+    if (!program->is_dry_run && u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
         ig_raise_error(arena, &error);
 }
 
 static void note_large_weights(void *context)
 {
     const uploader *u = context;
-    ingot_program *program = u->variant->program;
+    ingot_program *program = u->specialization->program;
     for (size_t i = 0; i < u->too_large.count; i++)
         ig_table_put(&program->arena, &program->fp32_weights, u->too_large.items[i], program);
 }
@@ -202,34 +203,35 @@ static void note_large_weights(void *context)
 static void keep_large_weights(uploader *u)
 {
     ingot_error error;
-    if (ig_protect(&u->variant->program->arena, note_large_weights, u, &error) != INGOT_OK)
-        ig_raise_error(&u->variant->arena, &error);
+    if (ig_protect(&u->specialization->program->arena, note_large_weights, u, &error) != INGOT_OK)
+        ig_raise_error(&u->specialization->arena, &error);
 }
 
 static void upload_missing(void *context)
 {
     uploader *u = context;
-    uint64_t size = ig_plan_buffer_bytes(&u->device->facts.limits);
+    uint64_t size = ig_plan_buffer_bytes(&u->device->properties.limits);
     for (size_t first = 0, end = 0; first < u->missing.count; first = end) {
         while (end < u->missing.count &&
                u->offsets.items[end] / size == u->offsets.items[first] / size)
             end++;
         uint64_t bytes = u->offsets.items[end - 1] % size + u->missing.items[end - 1]->bytes;
-        struct ig_weight_buffer *owner = add_buffer(u->variant);
-        bool is_real = !u->variant->program->is_rehearsal;
+        struct ig_weight_buffer *owner = add_buffer(u->specialization);
+        bool is_real = !u->specialization->program->is_dry_run;
         ingot_error error;
         if (is_real && u->device->ops->buffer_create(u->device, bytes, IG_MEMORY_DEVICE,
                                                      &owner->buffer, &error) != INGOT_OK)
-            ig_raise_error(&u->variant->arena, &error);
+            ig_raise_error(&u->specialization->arena, &error);
         u->unfinished = owner;
         for (size_t i = first; i < end; i++) {
-            if (is_real || (u->variant->program->checks_weights && u->missing.items[i]->unrounded))
+            if (is_real ||
+                (u->specialization->program->checks_weights && u->missing.items[i]->unrounded))
                 upload_one(u, u->missing.items[i], (ig_weight){owner, u->offsets.items[i] % size});
         }
         keep_large_weights(u);
         u->unfinished = NULL;
         for (size_t i = first; i < end; i++)
-            remember(u->variant, u->missing.items[i]->constant->key,
+            remember(u->specialization, u->missing.items[i]->constant->key,
                      (ig_weight){owner, u->offsets.items[i] % size});
     }
 }
@@ -237,14 +239,14 @@ static void upload_missing(void *context)
 static uint64_t staging_bytes(const ig_storage *storage)
 {
     if (storage->constant->file)
-        return ig_source_room((size_t)piece_bytes(storage->bytes));
+        return ig_source_buffer_size((size_t)piece_bytes(storage->bytes));
     return storage->constant->kind == IG_DATA ? 0 : storage->bytes;
 }
 
 /* One weight at a time passes through host memory. */
 static void upload(uploader *u)
 {
-    ig_arena *arena = &u->variant->arena;
+    ig_arena *arena = &u->specialization->arena;
     uint64_t largest = 1;
     for (size_t i = 0; i < u->missing.count; i++) {
         if (staging_bytes(u->missing.items[i]) > largest)
@@ -257,16 +259,17 @@ static void upload(uploader *u)
     free(u->staging);
     /* Otherwise each cancelled attempt would leave the variant holding one more buffer. */
     if (u->unfinished) {
-        u->variant->weight_buffers.count--;
+        u->specialization->weight_buffers.count--;
         ig_weight_buffer_release(u->device, u->unfinished);
     }
     if (status != INGOT_OK)
         ig_raise_error(arena, &error);
 }
 
-const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, const ig_plan *plan)
+const ig_location *ig_place_storages(ig_specialization *specialization, ig_index_pool *indices,
+                                     const ig_plan *plan)
 {
-    uploader u = {variant, variant->program->device->device, .indices = indices};
+    uploader u = {specialization, specialization->program->device->device, .indices = indices};
     ig_table seen = {0};
     uint64_t end = 0;
     /* A kernel's weights lie side by side, so that they can share a binding. */
@@ -278,23 +281,24 @@ const ig_place *ig_place_storages(ig_variant *variant, ig_index_pool *indices, c
         find_missing(&u, &plan->storages[s], &seen, &end);
     upload(&u);
     if (u.too_large.count > 0) {
-        ig_log(&variant->program->device->logger, INGOT_LOG_NOTICE,
+        ig_log(&specialization->program->device->logger, INGOT_LOG_NOTICE,
                "%zu of the model's constants would overflow float16, and stay in float32",
                u.too_large.count);
         return NULL;
     }
 
-    ig_place *places = IG_NEW(&variant->arena, ig_place, plan->storage_count);
+    ig_location *locations = IG_NEW(&specialization->arena, ig_location, plan->storage_count);
     for (size_t s = 0; s < plan->storage_count; s++) {
         const ig_storage *storage = &plan->storages[s];
-        places[s] = (ig_place){NULL, storage->offset, storage->bytes};
+        locations[s] = (ig_location){NULL, storage->offset, storage->bytes};
         if (storage->role == IG_STORAGE_WEIGHT) {
-            const ig_weight *weight = ig_table_get(&variant->weights, storage->constant->key);
+            const ig_weight *weight =
+                ig_table_get(&specialization->weights, storage->constant->key);
             /* A rehearsal has no buffers, and needs only to tell them apart. */
-            ig_buffer *buffer =
-                variant->program->is_rehearsal ? (ig_buffer *)weight->owner : weight->owner->buffer;
-            places[s] = (ig_place){buffer, weight->offset, storage->bytes};
+            ig_buffer *buffer = specialization->program->is_dry_run ? (ig_buffer *)weight->owner
+                                                                    : weight->owner->buffer;
+            locations[s] = (ig_location){buffer, weight->offset, storage->bytes};
         }
     }
-    return places;
+    return locations;
 }

@@ -47,7 +47,7 @@ static ingot_status dump_all(ingot_runner *runner, const char *folder, ingot_err
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "there is no plan until a run or a prepare succeeds");
-    dump d = {.folder = folder, .code = runner->program->device->device->facts.code};
+    dump d = {.folder = folder, .code = runner->program->device->device->properties.code};
     for (size_t depth = 0; depth < runner->depth; depth++) {
         const ig_segment *segment = ig_runner_segment(runner, depth);
         for (size_t i = 0; i < segment->plan->group_count; i++, d.index++) {

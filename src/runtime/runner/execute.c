@@ -8,57 +8,63 @@
 #include "runtime/runner/workspace.h"
 
 /* Passages for the caller's tensors may never be used again, and so count for more. */
-enum { MAX_PASSAGES = 16, MAX_PASSAGES_OF_ONE_VARIANT = 256, WEIGHT_OF_EXCHANGES = 8 };
+enum {
+    MAX_COMMAND_BUFFERS = 16,
+    MAX_COMMAND_BUFFERS_OF_ONE_SPECIALIZATION = 256,
+    WEIGHT_OF_EXTERNAL_BINDINGS = 8
+};
 enum { QUICK_NS = 50 * 1000 * 1000, LONGEST_SLEEP_NS = 5 * 1000 * 1000 };
 
 void ig_workspace_forget(ig_workspace *w, size_t kept)
 {
-    ig_passage **link = &w->passages;
+    ig_command_buffer **link = &w->command_buffers;
     for (; *link && kept > 0; kept--)
         link = &(*link)->next;
     while (*link) {
-        ig_passage *passage = *link;
-        *link = passage->next;
-        if (passage->commands)
-            w->device->device->ops->commands_destroy(w->device->device, passage->commands);
-        ig_refund(w->pool, passage->bytes);
-        ig_variant_release(passage->variant);
-        free(passage);
+        ig_command_buffer *command_buffer = *link;
+        *link = command_buffer->next;
+        if (command_buffer->commands)
+            w->device->device->ops->commands_destroy(w->device->device, command_buffer->commands);
+        ig_refund(w->pool, command_buffer->bytes);
+        ig_specialization_release(command_buffer->specialization);
+        free(command_buffer);
     }
 }
 
 /* Work on a run of dispatches, with an arena for its duration. */
-typedef struct errand {
+typedef struct recording_context {
     ig_arena arena;
     ig_workspace *w;
-    ig_variant *variant;
+    ig_specialization *specialization;
     const ig_segment *segment;
-    const ig_exchanges *exchanges;
+    const ig_external_bindings *external_bindings;
     const ig_dispatch *first;
     size_t count;
-    ig_passage *passage;
-} errand;
+    ig_command_buffer *command_buffer;
+} recording_context;
 
-static bool opens_segment(const errand *e)
+static bool opens_segment(const recording_context *e)
 {
     return e->first == e->segment->dispatches;
 }
 
-static bool closes_segment(const errand *e)
+static bool closes_segment(const recording_context *e)
 {
     return e->first + e->count == e->segment->dispatches + e->segment->plan->group_count;
 }
 
 /* The copies for the inputs, or the outputs, that kernels do not use where they are. */
-static ig_transfers list_transfers(errand *e, const ig_exchanges *fitted, bool of_outputs)
+static ig_transfers list_transfers(recording_context *e, const ig_external_bindings *fitted,
+                                   bool of_outputs)
 {
     ig_transfer *items = IG_NEW(&e->arena, ig_transfer, fitted->count);
     size_t count = 0;
     bool is_due = of_outputs ? closes_segment(e) : opens_segment(e);
-    for (const ig_exchange *x = fitted->items; is_due && x < fitted->items + fitted->count; x++) {
+    for (const ig_external_binding *x = fitted->items; is_due && x < fitted->items + fitted->count;
+         x++) {
         if (x->is_bound || x->is_output != of_outputs)
             continue;
-        ig_span inside = ig_workspace_resolve(e->w, x->place);
+        ig_span inside = ig_workspace_resolve(e->w, x->location);
         items[count++] = of_outputs ? (ig_transfer){inside, x->span, .to_image = x->image}
                                     : (ig_transfer){x->span, inside, .from_image = x->image};
     }
@@ -67,124 +73,127 @@ static ig_transfers list_transfers(errand *e, const ig_exchanges *fitted, bool o
 
 static void record(void *context)
 {
-    errand *e = context;
-    ig_exchanges fitted = ig_fit_exchanges(&e->arena, e->exchanges, e->segment,
-                                           opens_segment(e) && closes_segment(e));
+    recording_context *e = context;
+    ig_external_bindings fitted = ig_fit_external_bindings(
+        &e->arena, e->external_bindings, e->segment, opens_segment(e) && closes_segment(e));
     ig_step *steps = IG_NEW(&e->arena, ig_step, e->count);
     for (size_t i = 0; i < e->count; i++) {
         steps[i] = e->first[i].step;
         ig_span *spans = IG_NEW(&e->arena, ig_span, steps[i].binding_count);
         for (uint32_t b = 0; b < steps[i].binding_count; b++)
-            spans[b] = ig_workspace_resolve(e->w, ig_exchanged(&fitted, steps[i].bindings[b]));
+            spans[b] = ig_workspace_resolve(
+                e->w, ig_resolve_external_binding(&fitted, steps[i].bindings[b]));
         steps[i].bindings = spans;
     }
     ig_device *device = e->w->device->device;
     ig_recording recording = {steps,
                               e->count,
-                              e->w->error_word,
-                              e->passage->is_timed,
+                              e->w->fault_word,
+                              e->command_buffer->is_timed,
                               list_transfers(e, &fitted, false),
                               list_transfers(e, &fitted, true)};
     if (recording.count + recording.before.count + recording.after.count == 0)
         return;
     ingot_error error;
-    if (device->ops->record(device, &recording, &e->passage->commands, &error) != INGOT_OK)
+    if (device->ops->record(device, &recording, &e->command_buffer->commands, &error) != INGOT_OK)
         ig_raise_error(&e->arena, &error);
 }
 
 /* Other passages give way if the cap has no room for this one. */
-static ingot_status charge_for(ig_workspace *w, ig_passage *passage, ingot_error *error)
+static ingot_status charge_for(ig_workspace *w, ig_command_buffer *command_buffer,
+                               ingot_error *error)
 {
     ig_device *device = w->device->device;
-    if (!passage->commands || !device->ops->commands_bytes)
+    if (!command_buffer->commands || !device->ops->commands_bytes)
         return INGOT_OK;
-    passage->bytes = device->ops->commands_bytes(passage->commands);
-    if (!ig_can_charge(w->pool, passage->bytes))
+    command_buffer->bytes = device->ops->commands_bytes(command_buffer->commands);
+    if (!ig_can_charge(w->pool, command_buffer->bytes))
         ig_workspace_forget(w, 0);
-    ingot_status status = ig_charge(w->pool, passage->bytes, error);
+    ingot_status status = ig_charge(w->pool, command_buffer->bytes, error);
     if (status != INGOT_OK)
-        device->ops->commands_destroy(device, passage->commands);
+        device->ops->commands_destroy(device, command_buffer->commands);
     return status;
 }
 
 /* A run through many segments needs a passage for each, so those of the variant in use stay longer.
  */
-static void limit_passages(ig_workspace *w)
+static void limit_command_buffers(ig_workspace *w)
 {
     size_t own = 0, weight = 0;
-    for (const ig_passage *p = w->passages;
-         p && p->variant == w->passages->variant && weight < MAX_PASSAGES_OF_ONE_VARIANT;
+    for (const ig_command_buffer *p = w->command_buffers;
+         p && p->specialization == w->command_buffers->specialization &&
+         weight < MAX_COMMAND_BUFFERS_OF_ONE_SPECIALIZATION;
          p = p->next) {
         own++;
-        weight += ig_key_equal(p->exchanges, (ig_key){0}) ? 1 : WEIGHT_OF_EXCHANGES;
+        weight += ig_key_equal(p->external_bindings, (ig_key){0}) ? 1 : WEIGHT_OF_EXTERNAL_BINDINGS;
     }
-    ig_workspace_forget(w, own + MAX_PASSAGES);
+    ig_workspace_forget(w, own + MAX_COMMAND_BUFFERS);
 }
 
 /* Makes these dispatches the first of the workspace's passages. */
-static ingot_status find_or_record(errand *e, bool is_timed, ingot_error *error)
+static ingot_status find_or_record(recording_context *e, bool is_timed, ingot_error *error)
 {
-    ig_passage **link = &e->w->passages;
-    while (*link &&
-           ((*link)->segment != e->segment || (*link)->first != e->first ||
-            (*link)->is_timed != is_timed || !ig_key_equal((*link)->exchanges, e->exchanges->key)))
+    ig_command_buffer **link = &e->w->command_buffers;
+    while (*link && ((*link)->segment != e->segment || (*link)->first != e->first ||
+                     (*link)->is_timed != is_timed ||
+                     !ig_key_equal((*link)->external_bindings, e->external_bindings->key)))
         link = &(*link)->next;
     bool is_new = !*link;
-    e->passage = is_new ? malloc(sizeof *e->passage) : *link;
-    if (!e->passage)
+    e->command_buffer = is_new ? malloc(sizeof *e->command_buffer) : *link;
+    if (!e->command_buffer)
         return ig_out_of_memory(error);
     if (is_new) {
-        *e->passage = (ig_passage){.variant = e->variant,
-                                   .segment = e->segment,
-                                   .first = e->first,
-                                   .exchanges = e->exchanges->key,
-                                   .is_timed = is_timed};
+        *e->command_buffer = (ig_command_buffer){.specialization = e->specialization,
+                                                 .segment = e->segment,
+                                                 .first = e->first,
+                                                 .external_bindings = e->external_bindings->key,
+                                                 .is_timed = is_timed};
         ingot_status status = ig_protect(&e->arena, record, e, error);
         ig_arena_free(&e->arena);
         if (status == INGOT_OK)
-            status = charge_for(e->w, e->passage, error);
+            status = charge_for(e->w, e->command_buffer, error);
         if (status != INGOT_OK) {
-            free(e->passage);
+            free(e->command_buffer);
             return status;
         }
-        ig_retain(&e->variant->references);
+        ig_retain(&e->specialization->references);
     } else {
-        *link = e->passage->next;
+        *link = e->command_buffer->next;
     }
-    e->passage->next = e->w->passages;
-    e->w->passages = e->passage;
+    e->command_buffer->next = e->w->command_buffers;
+    e->w->command_buffers = e->command_buffer;
     if (is_new)
-        limit_passages(e->w);
+        limit_command_buffers(e->w);
     return INGOT_OK;
 }
 
-static ingot_status start_on_device(errand *e, double *microseconds, ingot_error *error)
+static ingot_status start_on_device(recording_context *e, double *microseconds, ingot_error *error)
 {
     ig_device *device = e->w->device->device;
     IG_TRY(find_or_record(e, microseconds && e->count > 0, error));
-    if (!e->passage->commands)
+    if (!e->command_buffer->commands)
         return INGOT_OK;
     const ig_device_ops *ops = device->ops;
-    e->w->flight.may_have_run = true;
-    e->w->flight.passage = e->passage;
-    e->w->flight.start_ns = ig_now_ns();
+    e->w->pending_run.may_have_run = true;
+    e->w->pending_run.command_buffer = e->command_buffer;
+    e->w->pending_run.start_ns = ig_now_ns();
     IG_TRY((e->w->runs_in_background ? ops->submit_in_background
-                                     : ops->submit)(device, e->passage->commands, error));
-    e->w->flight.commands = e->passage->commands;
-    e->w->flight.microseconds = e->passage->is_timed ? microseconds : NULL;
+                                     : ops->submit)(device, e->command_buffer->commands, error));
+    e->w->pending_run.commands = e->command_buffer->commands;
+    e->w->pending_run.microseconds = e->command_buffer->is_timed ? microseconds : NULL;
     return INGOT_OK;
 }
 
 static ingot_status await_device(ig_workspace *w, ingot_error *error)
 {
     ig_device *device = w->device->device;
-    ig_commands *commands = w->flight.commands;
+    ig_commands *commands = w->pending_run.commands;
     if (!commands)
         return INGOT_OK;
-    w->flight.commands = NULL;
+    w->pending_run.commands = NULL;
     IG_TRY(device->ops->wait(device, commands, error));
-    w->flight.passage->is_quick = ig_now_ns() - w->flight.start_ns < QUICK_NS;
-    double *microseconds = w->flight.microseconds;
+    w->pending_run.command_buffer->is_quick = ig_now_ns() - w->pending_run.start_ns < QUICK_NS;
+    double *microseconds = w->pending_run.microseconds;
     return microseconds ? device->ops->read_times(device, commands, microseconds, error) : INGOT_OK;
 }
 
@@ -201,35 +210,35 @@ static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch
                                     ingot_error *error)
 {
     const ig_group *group = dispatch->step.group;
-    const ig_place *places = dispatch->step.bindings;
+    const ig_location *locations = dispatch->step.bindings;
     size_t end = 0;
     take_room(&end, (size_t)group->tensor_count * sizeof(void *));
     size_t scratch = take_room(&end, ig_cpu_scratch_bytes(dispatch->routine)), at = end;
     for (int t = 0; t < group->tensor_count; t++)
-        take_room(&end, places[t].bytes);
-    IG_TRY(ig_host_buffer_reserve(w->pool, &w->host_room, end, error));
-    char *room = w->host_room.data;
-    void **tensors = w->host_room.data;
+        take_room(&end, locations[t].bytes);
+    IG_TRY(ig_host_buffer_reserve(w->pool, &w->host_scratch, end, error));
+    char *room = w->host_scratch.data;
+    void **tensors = w->host_scratch.data;
     for (int t = 0; t < group->tensor_count; t++) {
-        tensors[t] = room + take_room(&at, places[t].bytes);
+        tensors[t] = room + take_room(&at, locations[t].bytes);
         if (!group->tensors[t].is_written || group->tensors[t].is_updated)
-            IG_TRY(ig_workspace_read(w, places[t], tensors[t], error));
+            IG_TRY(ig_workspace_read(w, locations[t], tensors[t], error));
     }
     uint32_t failure = ig_cpu_run(dispatch->routine, tensors, room + scratch, w->device->pool);
     IG_TRY(ig_check_cancel(error));
-    if (failure > w->flight.host_failure)
-        w->flight.host_failure = failure;
+    if (failure > w->pending_run.host_fault_code)
+        w->pending_run.host_fault_code = failure;
     for (int t = 0; t < group->tensor_count; t++) {
         if (group->tensors[t].is_written)
-            IG_TRY(ig_workspace_write(w, places[t], tensors[t], error));
+            IG_TRY(ig_workspace_write(w, locations[t], tensors[t], error));
     }
     return INGOT_OK;
 }
 
-static ingot_status run_on_host(errand *e, double *microseconds, ingot_error *error)
+static ingot_status run_on_host(recording_context *e, double *microseconds, ingot_error *error)
 {
     IG_TRY(await_device(e->w, error));
-    e->w->flight.may_have_run = true;
+    e->w->pending_run.may_have_run = true;
     uint64_t start = ig_now_ns();
     IG_TRY(compute_on_host(e->w, e->first, error));
     if (microseconds)
@@ -237,11 +246,11 @@ static ingot_status run_on_host(errand *e, double *microseconds, ingot_error *er
     return INGOT_OK;
 }
 
-static ingot_status clear_error_word(ig_workspace *w, ingot_error *error)
+static ingot_status clear_fault_word(ig_workspace *w, ingot_error *error)
 {
-    if (w->may_hold_error)
-        IG_TRY(ig_workspace_write(w, w->error_word, &(uint32_t){0}, error));
-    w->may_hold_error = false;
+    if (w->may_hold_fault)
+        IG_TRY(ig_workspace_write(w, w->fault_word, &(uint32_t){0}, error));
+    w->may_hold_fault = false;
     return INGOT_OK;
 }
 
@@ -249,8 +258,8 @@ static ingot_status report_fault(ig_workspace *w, const ig_model *model, uint32_
                                  ingot_error *error)
 {
     uint32_t failure = 0;
-    IG_TRY(ig_workspace_read(w, w->error_word, &failure, error));
-    w->may_hold_error = failure != 0;
+    IG_TRY(ig_workspace_read(w, w->fault_word, &failure, error));
+    w->may_hold_fault = failure != 0;
     failure = failure > on_host ? failure : on_host;
     if (failure == 0)
         return INGOT_OK;
@@ -263,21 +272,27 @@ static ingot_status report_fault(ig_workspace *w, const ig_model *model, uint32_
                    is_index ? "an index is out of range" : "a value overflows float16");
 }
 
-ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_segment *segment,
-                                const ig_exchanges *exchanges, double *microseconds,
+ingot_status ig_workspace_start(ig_workspace *w, ig_specialization *specialization,
+                                const ig_segment *segment,
+                                const ig_external_bindings *external_bindings, double *microseconds,
                                 ingot_error *error)
 {
-    errand e = {.w = w, .variant = variant, .segment = segment, .exchanges = exchanges};
-    w->flight = (ig_flight){.checked = segment->has_checks ? variant->program->model->model : NULL};
+    recording_context e = {.w = w,
+                           .specialization = specialization,
+                           .segment = segment,
+                           .external_bindings = external_bindings};
+    w->pending_run = (ig_pending_run){
+        .checked = segment->has_checks ? specialization->program->model->model : NULL};
     IG_TRY(ig_check_cancel(error));
-    IG_TRY(clear_error_word(w, error));
-    w->may_hold_error = segment->has_checks;
+    IG_TRY(clear_fault_word(w, error));
+    w->may_hold_fault = segment->has_checks;
     size_t total = segment->plan->group_count;
     for (size_t at = 0;; at++) {
         e.first = segment->dispatches + at;
         for (e.count = 0; at + e.count < total && !e.first[e.count].routine;)
             e.count++;
-        if (e.count > 0 || (exchanges->count > 0 && (opens_segment(&e) || closes_segment(&e))))
+        if (e.count > 0 ||
+            (external_bindings->count > 0 && (opens_segment(&e) || closes_segment(&e))))
             IG_TRY(start_on_device(&e, microseconds ? microseconds + at : NULL, error));
         at += e.count;
         if (at == total)
@@ -290,7 +305,7 @@ ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant, const ig_s
 bool ig_workspace_has_finished(const ig_workspace *w)
 {
     ig_device *device = w->device->device;
-    return !w->flight.commands || device->ops->has_finished(device, w->flight.commands);
+    return !w->pending_run.commands || device->ops->has_finished(device, w->pending_run.commands);
 }
 
 /* Not every driver has a wait with a timeout, so this sleeps and asks. Each sleep is a small part
@@ -298,15 +313,15 @@ bool ig_workspace_has_finished(const ig_workspace *w)
 ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error)
 {
     ig_cancel_scope *scope = ig_cancel_current();
-    if (!scope || !w->flight.commands || w->flight.passage->is_quick)
+    if (!scope || !w->pending_run.commands || w->pending_run.command_buffer->is_quick)
         return INGOT_OK;
     ig_device *device = w->device->device;
     while (!ig_workspace_has_finished(w)) {
         ingot_status status = ig_check_scope(scope, error);
         if (status != INGOT_OK && device->ops->abandon)
-            device->ops->abandon(w->flight.commands);
+            device->ops->abandon(w->pending_run.commands);
         IG_TRY(status);
-        int64_t elapsed = (int64_t)(ig_now_ns() - w->flight.start_ns);
+        int64_t elapsed = (int64_t)(ig_now_ns() - w->pending_run.start_ns);
         ig_sleep_ns((uint64_t)ig_min(elapsed / 256, LONGEST_SLEEP_NS));
     }
     return INGOT_OK;
@@ -315,6 +330,7 @@ ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error)
 ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error)
 {
     IG_TRY(await_device(w, error));
-    return w->flight.checked ? report_fault(w, w->flight.checked, w->flight.host_failure, error)
-                             : INGOT_OK;
+    return w->pending_run.checked
+               ? report_fault(w, w->pending_run.checked, w->pending_run.host_fault_code, error)
+               : INGOT_OK;
 }

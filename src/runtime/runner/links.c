@@ -1,31 +1,31 @@
 /* The public calls on states and links. */
 #include <string.h>
 
-#include "runtime/runner/keeper.h"
+#include "runtime/runner/state_manager.h"
 
 /* ---- States ---- */
 
-static ingot_status find_state(ingot_runner *runner, size_t index, ig_kept **kept,
+static ingot_status find_state(ingot_runner *runner, size_t index, ig_state_slot **state_slot,
                                ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     if (index >= model->state_count)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s has %zu states, so none is numbered %zu",
                        model->source, model->state_count, index);
-    *kept = &runner->keeper->kept[model->input_count + index];
+    *state_slot = &runner->state_manager->slots[model->input_count + index];
     return ig_runner_settle(runner, error);
 }
 
 static ingot_status get_state(ingot_runner *runner, size_t index, ingot_tensor *tensor,
                               ingot_error *error)
 {
-    ig_kept *kept;
-    IG_TRY(find_state(runner, index, &kept, error));
+    ig_state_slot *state_slot;
+    IG_TRY(find_state(runner, index, &state_slot, error));
     /* An initial value lies in the file, at any alignment. */
-    if (kept->value && kept->value != kept->copy.data)
-        IG_TRY(ig_kept_assign(runner, kept, kept->value, false, error));
-    IG_TRY(ig_kept_fetch(runner, kept, error));
-    *tensor = ig_kept_tensor(kept);
+    if (state_slot->value && state_slot->value != state_slot->copy.data)
+        IG_TRY(ig_state_slot_assign(runner, state_slot, state_slot->value, false, error));
+    IG_TRY(ig_state_slot_fetch(runner, state_slot, error));
+    *tensor = ig_state_slot_tensor(state_slot);
     return INGOT_OK;
 }
 
@@ -39,17 +39,17 @@ ingot_status ingot_runner_get_state(ingot_runner *runner, size_t index, ingot_te
 static ingot_status set_state(ingot_runner *runner, size_t index, const ingot_tensor *tensor,
                               ingot_error *error)
 {
-    ig_kept *kept;
+    ig_state_slot *state_slot;
     size_t count;
-    IG_TRY(find_state(runner, index, &kept, error));
+    IG_TRY(find_state(runner, index, &state_slot, error));
     const char *name = ig_runner_model(runner)->states[index].info.name;
-    ingot_tensor own = ig_kept_tensor(kept);
+    ingot_tensor own = ig_state_slot_tensor(state_slot);
     IG_TRY(ig_count_elements("state", name, tensor, &count, error));
     ingot_status status = ig_check_alike("it", &own, "the tensor for it", tensor, error);
     if (status == INGOT_OK)
         status = ig_check_data(tensor, own.bytes, error);
     if (status == INGOT_OK)
-        return ig_kept_assign(runner, kept, tensor->data, false, error);
+        return ig_state_slot_assign(runner, state_slot, tensor->data, false, error);
     ig_error_context(error, "state '%s'", name);
     return status;
 }
@@ -65,14 +65,14 @@ static ingot_status reset(ingot_runner *runner, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     IG_TRY(ig_runner_settle(runner, error));
-    if (!runner->keeper)
+    if (!runner->state_manager)
         return INGOT_OK;
     for (size_t i = 0; i < model->input_count; i++)
-        runner->keeper->kept[i].restarts = true;
+        runner->state_manager->slots[i].restarts = true;
     for (size_t i = 0; i < model->state_count; i++) {
         const ig_weights *initial = model->states[i].initial;
-        IG_TRY(ig_kept_assign(runner, &runner->keeper->kept[model->input_count + i],
-                              initial ? initial->data : NULL, true, error));
+        IG_TRY(ig_state_slot_assign(runner, &runner->state_manager->slots[model->input_count + i],
+                                    initial ? initial->data : NULL, true, error));
     }
     return INGOT_OK;
 }
@@ -96,7 +96,8 @@ static ingot_status check_link(const ingot_runner *runner, size_t output, size_t
                        from->name, ingot_type_name(from->type), to->name,
                        ingot_type_name(to->type));
     for (size_t i = 0; i < model->input_count; i++) {
-        size_t source = ig_keeper_holds(runner, i) ? runner->keeper->kept[i].output : 0;
+        size_t source =
+            ig_state_manager_holds(runner, i) ? runner->state_manager->slots[i].output : 0;
         if (source && (i == input) != (source == output + 1))
             return ig_fail(error, INGOT_INVALID_ARGUMENT,
                            "output '%s' is linked to input '%s' already",
@@ -105,12 +106,12 @@ static ingot_status check_link(const ingot_runner *runner, size_t output, size_t
     return INGOT_OK;
 }
 
-static void add_link(ig_keeper *k, size_t output, size_t input)
+static void add_link(ig_state_manager *k, size_t output, size_t input)
 {
-    ig_kept *kept = &k->kept[input];
-    if (kept->output)
+    ig_state_slot *state_slot = &k->slots[input];
+    if (state_slot->output)
         return;
-    *kept = (ig_kept){output + 1, .restarts = true, .copy = kept->copy};
+    *state_slot = (ig_state_slot){output + 1, .restarts = true, .copy = state_slot->copy};
     k->link_count++;
 }
 
@@ -118,8 +119,8 @@ static ingot_status link_one(ingot_runner *runner, size_t output, size_t input, 
 {
     IG_TRY(check_link(runner, output, input, error));
     IG_TRY(ig_runner_settle(runner, error));
-    IG_TRY(ig_keeper_create(runner, error));
-    add_link(runner->keeper, output, input);
+    IG_TRY(ig_state_manager_create(runner, error));
+    add_link(runner->state_manager, output, input);
     return INGOT_OK;
 }
 
@@ -162,7 +163,7 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
                        "a capacity of %" PRIu32 " is past the limit of %d", options.capacity,
                        IG_MAX_CAPACITY);
     IG_TRY(ig_runner_settle(runner, error));
-    IG_TRY(ig_keeper_create(runner, error));
+    IG_TRY(ig_state_manager_create(runner, error));
     /* All are checked before any is made. */
     for (int makes = 0; makes < 2; makes++) {
         *count = 0;
@@ -172,7 +173,7 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
                 continue;
             IG_TRY(check_link(runner, output, input, error));
             if (makes)
-                add_link(runner->keeper, output, input);
+                add_link(runner->state_manager, output, input);
             ++*count;
         }
     }
@@ -180,7 +181,8 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "%s has no output named present... with an input named past... to match",
                        model->source);
-    runner->keeper->capacity = options.capacity ? options.capacity : runner->keeper->capacity;
+    runner->state_manager->capacity =
+        options.capacity ? options.capacity : runner->state_manager->capacity;
     return INGOT_OK;
 }
 

@@ -1,5 +1,5 @@
 /* The public calls on a runner's memory. */
-#include "runtime/runner/keeper.h"
+#include "runtime/runner/state_manager.h"
 
 ingot_status ingot_runner_create_tensor(ingot_runner *runner, const ingot_tensor *like,
                                         ingot_lifetime lifetime, ingot_device_tensor **tensor,
@@ -62,7 +62,7 @@ static ingot_status trim(ingot_runner *runner, ingot_error *error)
     }
     ig_host_buffer_free(runner->pool, &runner->answer);
     ig_memory_pool_trim(runner->pool);
-    return ig_workspace_shrink(&runner->workspace, ig_keeper_end(runner), error);
+    return ig_workspace_shrink(&runner->workspace, ig_state_manager_end(runner), error);
 }
 
 ingot_status ingot_runner_trim(ingot_runner *runner, ingot_error *error)

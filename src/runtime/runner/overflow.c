@@ -2,7 +2,7 @@
 #include "devices/common.h"
 #include "runtime/checks.h"
 #include "runtime/program/fp32_nodes.h"
-#include "runtime/runner/keeper.h"
+#include "runtime/runner/state_manager.h"
 
 /* Each repeat plans again, so a model that overflows in many places gives up float16 instead. */
 enum { MAX_REPEATS = 32 };
@@ -29,7 +29,7 @@ static bool overwrites_input(const ingot_runner *runner)
 static const char *find_obstacle(ingot_runner *runner)
 {
     if (runner->must_finish) {
-        ig_keeper_discard(runner);
+        ig_state_manager_discard(runner);
         return "it has overwritten a state. Reset the runner and start again";
     }
     if (runner->has_released_tensors)
@@ -47,7 +47,7 @@ ingot_status ig_runner_widen(ingot_runner *runner, ig_overflow_log *log, ingot_e
     const char *name = ig_model_node_name(model, fault.origin);
     const char *obstacle = find_obstacle(runner);
     runner->workspace.overflow_code = 0;
-    IG_TRY(ig_keep_in_fp32(runner->variant, fault, log->repeats >= MAX_REPEATS, error));
+    IG_TRY(ig_keep_in_fp32(runner->specialization, fault, log->repeats >= MAX_REPEATS, error));
     if (obstacle)
         return ig_fail(error, INGOT_UNSUPPORTED,
                        "%s: %s '%s' overflowed float16, and stays in float32 from now on. The run "

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "devices/common.h"
-#include "runtime/runner/keeper.h"
+#include "runtime/runner/state_manager.h"
 
 /* `number` counts the inputs, and then the outputs. */
 static void bind_port(ingot_runner *runner, ig_port *port, size_t number,
@@ -10,7 +10,7 @@ static void bind_port(ingot_runner *runner, ig_port *port, size_t number,
 {
     const ig_texel_map map = given ? *given : (ig_texel_map){0};
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): as hashed */
-    runner->keeps_variant &= memcmp(&runner->texel_maps[number], &map, sizeof map) == 0;
+    runner->keeps_specialization &= memcmp(&runner->texel_maps[number], &map, sizeof map) == 0;
     runner->texel_maps[number] = map;
     runner->has_released_tensors = true;
     if (bound)
@@ -26,7 +26,7 @@ static void replace_input(ingot_runner *runner, size_t index, const ingot_tensor
 {
     ig_runner_input *input = &runner->inputs[index];
     ingot_tensor *own = &runner->tensors[index];
-    runner->keeps_variant &= ig_have_same_shape(own, tensor);
+    runner->keeps_specialization &= ig_have_same_shape(own, tensor);
     for (int axis = 0; axis < tensor->rank; axis++)
         input->shape[axis] = tensor->shape[axis];
     *own = (ingot_tensor){tensor->type, tensor->rank, input->shape, data, bytes};
@@ -111,8 +111,8 @@ ingot_status ig_runner_bind_output(ingot_runner *runner, size_t index, ingot_dev
                        declared->name, ingot_type_name(declared->type),
                        ingot_type_name(bound->info.tensor.type));
     ig_runner_output *output = &runner->outputs[index];
-    if (output->home == IG_OUTPUT_IN_BOUND && output->port.bound != bound)
-        output->home = IG_OUTPUT_UNBOUND;
+    if (output->residence == IG_OUTPUT_IN_BOUND && output->port.bound != bound)
+        output->residence = IG_OUTPUT_UNBOUND;
     bind_port(runner, &output->port, model->input_count + index, bound, map);
     return INGOT_OK;
 }
@@ -123,7 +123,7 @@ ingot_status ingot_runner_bind_output(ingot_runner *runner, size_t index,
     IG_RETURN_EXCLUSIVELY(runner, ig_runner_bind_output(runner, index, tensor, NULL, error), error);
 }
 
-static ig_place place_of_output(const ingot_runner *runner, size_t index)
+static ig_location location_of_output(const ingot_runner *runner, size_t index)
 {
     return ig_segment_result(ig_runner_last_segment(runner), index);
 }
@@ -136,8 +136,8 @@ static ingot_status describe_output(const ingot_runner *runner, size_t index, in
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no outputs until a run succeeds");
     const ig_tensor *t = ig_runner_last_segment(runner)->outputs[index];
     *tensor =
-        (ingot_tensor){t->type, t->rank, t->shape, NULL, place_of_output(runner, index).bytes};
-    ig_keeper_describe(runner, index, tensor);
+        (ingot_tensor){t->type, t->rank, t->shape, NULL, location_of_output(runner, index).bytes};
+    ig_state_manager_describe(runner, index, tensor);
     return INGOT_OK;
 }
 
@@ -155,7 +155,7 @@ static ingot_status find_output(const ingot_runner *runner, size_t index, ingot_
     IG_TRY(describe_output(runner, index, tensor, error));
     if (!runner->has_run)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no outputs until a run succeeds");
-    if (runner->outputs[index].home == IG_OUTPUT_UNBOUND)
+    if (runner->outputs[index].residence == IG_OUTPUT_UNBOUND)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "output '%s' went to a tensor that is no longer bound to it",
                        ig_runner_model(runner)->outputs[index].name);
@@ -170,12 +170,13 @@ static ingot_status read_output(ingot_runner *runner, size_t index, void *to, si
     IG_TRY(find_output(runner, index, &like, error));
     IG_TRY(ig_check_capacity(like.bytes, to, capacity, error));
     const ig_runner_output *output = &runner->outputs[index];
-    if (output->home == IG_OUTPUT_IN_BOUND)
+    if (output->residence == IG_OUTPUT_IN_BOUND)
         return ingot_device_tensor_read(output->port.bound, to, capacity, error);
-    ig_place place = output->home == IG_OUTPUT_IN_POOL ? ig_span_of(output->pooled, like.bytes)
-                                                       : place_of_output(runner, index);
-    const int64_t *room = ig_runner_last_segment(runner)->outcomes[index].room;
-    return ig_read_unpadded(runner, place, room, &like, to, error);
+    ig_location location = output->residence == IG_OUTPUT_IN_POOL
+                               ? ig_span_of(output->pooled, like.bytes)
+                               : location_of_output(runner, index);
+    const int64_t *stored_shape = ig_runner_last_segment(runner)->output_layouts[index].capacity;
+    return ig_read_unpadded(runner, location, stored_shape, &like, to, error);
 }
 
 ingot_status ingot_runner_read_output(ingot_runner *runner, size_t index, void *to, size_t capacity,
@@ -211,7 +212,7 @@ static ingot_status copy_output(ingot_runner *runner, size_t index, ig_span to, 
 {
     ig_device *d = runner->program->device->device;
     if (!ig_output_grows(ig_runner_last_segment(runner), index)) {
-        ig_span from = ig_workspace_resolve(&runner->workspace, place_of_output(runner, index));
+        ig_span from = ig_workspace_resolve(&runner->workspace, location_of_output(runner, index));
         return ig_device_copy(d, (ig_transfer){from, .to = to}, error);
     }
     /* Its padding comes off on the host. */
@@ -230,7 +231,7 @@ static ingot_status move_to_pool(ingot_runner *runner, size_t index, size_t byte
         IG_TRY(ig_allocate(device, runner->pool, bytes, NULL, &output->pooled, error));
     if (bytes > 0)
         IG_TRY(copy_output(runner, index, ig_span_of(output->pooled, bytes), error));
-    output->home = IG_OUTPUT_IN_POOL;
+    output->residence = IG_OUTPUT_IN_POOL;
     output->is_taken = true;
     return INGOT_OK;
 }
@@ -241,7 +242,7 @@ static ingot_status take_output(ingot_runner *runner, size_t index, ingot_device
     ingot_tensor like;
     IG_TRY(find_output(runner, index, &like, error));
     const ig_runner_output *output = &runner->outputs[index];
-    if (output->home == IG_OUTPUT_IN_BOUND) {
+    if (output->residence == IG_OUTPUT_IN_BOUND) {
         if (output->port.bound->image.format)
             return ig_fail(error, INGOT_INVALID_ARGUMENT, "output '%s' went to an image",
                            ig_runner_model(runner)->outputs[index].name);
@@ -249,8 +250,8 @@ static ingot_status take_output(ingot_runner *runner, size_t index, ingot_device
         ig_retain(&(*tensor)->references);
         return INGOT_OK;
     }
-    IG_TRY(ig_keeper_check_unlinked(runner, index, error));
-    if (output->home == IG_OUTPUT_IN_WORKSPACE)
+    IG_TRY(ig_state_manager_check_unlinked(runner, index, error));
+    if (output->residence == IG_OUTPUT_IN_WORKSPACE)
         IG_TRY(move_to_pool(runner, index, like.bytes, error));
     runner->has_released_tensors = true;
     ig_retain(&output->pooled->references);

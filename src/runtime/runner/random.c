@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "ops/random.h"
-#include "runtime/program/carry.h"
+#include "runtime/program/state_layout.h"
 #include "runtime/runner/runner.h"
 
 /* Hashed, so that neighbouring seeds do not give one node the numbers of another. */
@@ -46,8 +46,9 @@ ingot_status ig_runner_connect_random(ingot_runner *runner, ingot_error *error)
     uint64_t seeded = r->for_seeded_nodes ^ run, other = r->for_other_nodes ^ run;
     ig_random_key key = {{(uint32_t)seeded, (uint32_t)(seeded >> 32)},
                          {(uint32_t)other, (uint32_t)(other >> 32)}};
-    ig_place place = runner->variant->input_places[ig_random_slot(runner->variant)];
-    IG_TRY(ig_workspace_write(&runner->workspace, place, &key, error));
+    ig_location location =
+        runner->specialization->input_locations[ig_random_slot(runner->specialization)];
+    IG_TRY(ig_workspace_write(&runner->workspace, location, &key, error));
     r->is_on_device = true;
     return INGOT_OK;
 }

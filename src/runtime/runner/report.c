@@ -1,6 +1,6 @@
 /* The public calls that describe a runner's plan. */
 #include "base/cancel.h"
-#include "runtime/runner/keeper.h"
+#include "runtime/runner/state_manager.h"
 
 typedef struct ig_report {
     ingot_plan_info plan;
@@ -65,12 +65,13 @@ static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan
         }
     }
     const ig_segment *last = ig_runner_last_segment(runner);
-    info->io_bytes = runner->variant->inputs_end + last->plan->results_end - last->first_free;
+    info->io_bytes =
+        runner->specialization->inputs_end + last->plan->results_end - last->first_free;
     info->scratch_bytes = end - info->io_bytes;
     info->live_scratch_bytes = live_end - info->io_bytes;
-    for (size_t slot = 0; slot < ig_slot_count(runner->variant); slot++) {
-        if (ig_carry_source(runner->variant, slot))
-            info->state_bytes += runner->variant->input_places[slot].bytes;
+    for (size_t slot = 0; slot < ig_slot_count(runner->specialization); slot++) {
+        if (ig_state_layout_source(runner->specialization, slot))
+            info->state_bytes += runner->specialization->input_locations[slot].bytes;
     }
     info->io_bytes -= info->state_bytes;
     info->state_copied_bytes = last->copied_bytes;
@@ -94,7 +95,7 @@ static void write_report(void *context)
             info->microseconds =
                 runner->is_timed ? ((const double *)runner->times.data)[first + i] : 0;
             report->plan.split_sums += info->is_split_sum;
-            report->plan.tuned_dispatches += dispatch->site && dispatch->site->pick.rank;
+            report->plan.tuned_dispatches += dispatch->site && dispatch->site->choice.rank;
             for (size_t n = 0; dispatch->routine && n < info->node_count; n++)
                 IG_PUSH(arena, host_nodes, info->node_names[n]);
         }

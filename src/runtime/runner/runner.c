@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/cancel.h"
-#include "runtime/runner/keeper.h"
+#include "runtime/runner/state_manager.h"
 
 static ingot_status equip(ingot_runner *runner, ingot_error *error)
 {
@@ -14,13 +14,14 @@ static ingot_status equip(ingot_runner *runner, ingot_error *error)
     runner->inputs = calloc(model->input_count + 1, sizeof *runner->inputs);
     runner->outputs = calloc(model->output_count + 1, sizeof *runner->outputs);
     runner->texel_maps = calloc(port_count + 1, sizeof *runner->texel_maps);
-    runner->exchanges.items = calloc(port_count + 1, sizeof *runner->exchanges.items);
+    runner->external_bindings.items =
+        calloc(port_count + 1, sizeof *runner->external_bindings.items);
     if (!runner->tensors || !runner->inputs || !runner->outputs || !runner->texel_maps ||
-        !runner->exchanges.items)
+        !runner->external_bindings.items)
         return ig_out_of_memory(error);
     IG_TRY(ig_memory_pool_create(&runner->pool, error));
     IG_TRY(ig_workspace_create(&runner->workspace, runner->program->device, runner->pool, error));
-    return model->state_count > 0 ? ig_keeper_create(runner, error) : INGOT_OK;
+    return model->state_count > 0 ? ig_state_manager_create(runner, error) : INGOT_OK;
 }
 
 ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner, ingot_error *error)
@@ -61,8 +62,8 @@ static void empty(ingot_runner *runner)
     (void)outcome;
     ig_cancel_swap(scope);
     ig_workspace_destroy(&runner->workspace);
-    ig_variant_release(runner->variant);
-    ig_keeper_destroy(runner);
+    ig_specialization_release(runner->specialization);
+    ig_state_manager_destroy(runner);
     ig_runner_forget_outputs(runner);
     for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
         close_port(runner, &runner->inputs[i].port);
@@ -86,7 +87,7 @@ void ingot_runner_release(ingot_runner *runner)
     free(runner->inputs);
     free(runner->outputs);
     free(runner->texel_maps);
-    free(runner->exchanges.items);
+    free(runner->external_bindings.items);
     ingot_program_release(runner->program);
     free(runner);
 }
@@ -107,25 +108,26 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
 
 /* A variant that may still be traced can grow until it is replaced, so it is looked up each time.
  */
-static ingot_status choose_variant(ingot_runner *runner, bool is_revised, ingot_error *error)
+static ingot_status choose_specialization(ingot_runner *runner, bool is_revised, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     for (size_t i = 0; i < model->input_count; i++) {
-        if (!runner->tensors[i].type && !ig_keeper_holds(runner, i))
+        if (!runner->tensors[i].type && !ig_state_manager_holds(runner, i))
             return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' has not been set",
                            model->inputs[i].name);
     }
     ig_request request = {runner->tensors, .texel_maps = runner->texel_maps};
-    IG_TRY(ig_keeper_propose(runner, is_revised, &request, error));
-    if (runner->keeps_variant && !request.carry && !atomic_load(&runner->variant->is_outdated))
+    IG_TRY(ig_state_manager_propose(runner, is_revised, &request, error));
+    if (runner->keeps_specialization && !request.state_layout &&
+        !atomic_load(&runner->specialization->is_outdated))
         return INGOT_OK;
-    ig_variant *variant;
-    IG_TRY(ig_variant_acquire(runner->program, &request, &variant, error));
-    for (size_t i = 0; i < model->input_count && variant != runner->variant; i++)
+    ig_specialization *specialization;
+    IG_TRY(ig_specialization_acquire(runner->program, &request, &specialization, error));
+    for (size_t i = 0; i < model->input_count && specialization != runner->specialization; i++)
         runner->inputs[i].is_on_device = false;
-    ig_variant_release(runner->variant);
-    runner->variant = variant;
-    runner->keeps_variant = false;
+    ig_specialization_release(runner->specialization);
+    runner->specialization = specialization;
+    runner->keeps_specialization = false;
     return INGOT_OK;
 }
 
@@ -146,15 +148,15 @@ static ingot_status advance(ingot_runner *runner, const ig_segment *segment, boo
     IG_TRY(ig_check_cancel(error));
     ig_runner_take_turn(runner, runner->is_submitted && segment->outputs);
     IG_TRY(ig_workspace_reserve(w, segment->plan->scratch_end, segment->first_free, error));
-    IG_TRY(ig_keeper_connect(runner, segment, error));
+    IG_TRY(ig_state_manager_connect(runner, segment, error));
     IG_TRY(ig_runner_connect(runner, error));
     if (runner->program->options.flags & INGOT_COMPILE_POISON)
         IG_TRY(ig_workspace_poison(w, segment->first_free, segment->plan->scratch_end, error));
     double *times = runner->is_timed ? (double *)runner->times.data + first : NULL;
-    runner->must_finish = ig_keeper_overwrites(runner, segment);
+    runner->must_finish = ig_state_manager_overwrites(runner, segment);
     ig_cancel_scope *scope = ig_cancel_swap(runner->must_finish ? NULL : ig_cancel_current());
-    ingot_status status =
-        ig_workspace_start(w, runner->variant, segment, &runner->exchanges, times, error);
+    ingot_status status = ig_workspace_start(w, runner->specialization, segment,
+                                             &runner->external_bindings, times, error);
     ig_cancel_swap(scope);
     return status;
 }
@@ -182,10 +184,10 @@ static ingot_status ask(void *context, size_t depth, const ig_segment *segment, 
         IG_TRY(await_segment(runner, error));
         IG_TRY(ig_workspace_finish(&runner->workspace, error));
     }
-    ig_place place = ig_segment_result(segment, 0);
-    IG_TRY(ig_host_buffer_reserve(runner->pool, &runner->answer, place.bytes, error));
+    ig_location location = ig_segment_result(segment, 0);
+    IG_TRY(ig_host_buffer_reserve(runner->pool, &runner->answer, location.bytes, error));
     *answer = runner->answer.data;
-    return ig_workspace_read(&runner->workspace, place, runner->answer.data, error);
+    return ig_workspace_read(&runner->workspace, location, runner->answer.data, error);
 }
 
 /* Runs the segments before the last, planning what is missing. */
@@ -193,15 +195,18 @@ static ingot_status reach_last(ingot_runner *runner, const ig_segment **last, in
 {
     runner->depth = runner->dispatch_count = 0;
     /* A steady run takes no lock, which another thread may hold for as long as it compiles. */
-    *last = runner->keeps_variant ? ig_runner_segment(runner, 0)
-                                  : ig_variant_next(runner->variant, NULL, NULL);
+    *last = runner->keeps_specialization
+                ? ig_runner_segment(runner, 0)
+                : ig_specialization_next(runner->specialization, NULL, NULL);
     while (*last && !(*last)->outputs) {
         const void *answer;
         IG_TRY(ask(runner, runner->depth, *last, &answer, error));
-        *last = ig_variant_next(runner->variant, *last, answer);
+        *last = ig_specialization_next(runner->specialization, *last, answer);
     }
-    ig_revision *revision = runner->keeper ? &runner->keeper->revision : NULL;
-    return *last ? INGOT_OK : ig_variant_trace(runner->variant, ask, runner, revision, last, error);
+    ig_revision *revision = runner->state_manager ? &runner->state_manager->revision : NULL;
+    return *last ? INGOT_OK
+                 : ig_specialization_trace(runner->specialization, ask, runner, revision, last,
+                                           error);
 }
 
 typedef enum purpose { PREPARE, SUBMIT, RUN, PROFILE } purpose;
@@ -219,20 +224,20 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
     const ig_segment *segment;
     for (bool is_revised = false;; is_revised = true) {
         ingot_error failure;
-        IG_TRY(choose_variant(runner, is_revised, error));
-        IG_TRY(ig_keeper_vacate(runner, error));
+        IG_TRY(choose_specialization(runner, is_revised, error));
+        IG_TRY(ig_state_manager_evict(runner, error));
         ingot_status status = reach_last(runner, &segment, &failure);
         if (status == INGOT_OK)
-            status = ig_keeper_check_bound(runner, segment, &failure);
+            status = ig_state_manager_check_bound(runner, segment, &failure);
         if (status == INGOT_OK)
             break;
         if (status == INGOT_CANCELLED || runner->workspace.overflow_code ||
-            !ig_keeper_revise(runner, &failure))
+            !ig_state_manager_revise(runner, &failure))
             return ig_fail(error, status, "%s", failure.message);
         ig_runner_disconnect(runner);
     }
     IG_TRY(advance(runner, segment, why != PREPARE, error));
-    runner->keeps_variant = runner->depth == 1;
+    runner->keeps_specialization = runner->depth == 1;
     runner->is_planned = true;
     runner->has_run = runner->is_in_flight = why != PREPARE;
     return INGOT_OK;
@@ -246,7 +251,7 @@ static ingot_status finish(ingot_runner *runner, ingot_error *error)
     ig_cancel_scope *scope = ig_cancel_swap(NULL);
     ingot_status status = ig_workspace_finish(&runner->workspace, is_wanted ? error : NULL);
     if (status == INGOT_OK && is_wanted)
-        status = ig_keeper_advance(runner, error);
+        status = ig_state_manager_advance(runner, error);
     ig_cancel_swap(scope);
     ig_runner_disconnect(runner);
     runner->is_in_flight = runner->is_abandoned = false;

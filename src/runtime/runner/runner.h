@@ -23,16 +23,16 @@ typedef struct ig_runner_input {
 } ig_runner_input;
 
 /* Where the last run left an output. */
-typedef enum ig_output_home {
+typedef enum ig_output_residence {
     IG_OUTPUT_IN_WORKSPACE,
     IG_OUTPUT_IN_POOL,
     IG_OUTPUT_IN_BOUND,
     IG_OUTPUT_UNBOUND /* in a tensor that is no longer bound */
-} ig_output_home;
+} ig_output_residence;
 
 typedef struct ig_runner_output {
     ig_port port;
-    ig_output_home home;
+    ig_output_residence residence;
     ig_allocation *pooled;
     bool is_on_host;
     bool is_taken; /* the caller takes it as a device tensor, so runs write it into the pool */
@@ -54,15 +54,15 @@ struct ingot_runner {
     ingot_tensor *tensors; /* the inputs; one that has not been set has no type */
     ig_runner_input *inputs;
     ig_runner_output *outputs;
-    ig_texel_map *texel_maps; /* of the inputs, and then the outputs */
-    ig_exchanges exchanges;   /* with room for all of them */
-    struct ig_keeper *keeper; /* null with no states and no links */
-    bool keeps_variant;       /* its plan is one segment, and no shape has changed since */
+    ig_texel_map *texel_maps;               /* of the inputs, and then the outputs */
+    ig_external_bindings external_bindings; /* with room for all of them */
+    struct ig_state_manager *state_manager; /* null with no states and no links */
+    bool keeps_specialization; /* its plan is one segment, and no shape has changed since */
     ig_host_buffer answer;
     ig_random_state random;
 
     /* The last run: the segments that it went through, and each dispatch's time if it was timed. */
-    ig_variant *variant;
+    ig_specialization *specialization;
     ig_host_buffer path, times;
     size_t depth, dispatch_count;
     bool is_planned, has_run, is_timed, is_submitted, is_in_flight;
@@ -161,7 +161,7 @@ IG_MUST_CHECK ingot_status ig_runner_bind_image_as(ingot_runner *runner, size_t 
                                                    const ingot_value_info *wanted,
                                                    ingot_error *error);
 
-/* ---- traffic.c: how a run's inputs and outputs reach its plan ---- */
+/* ---- transfers.c: how a run's inputs and outputs reach its plan ---- */
 
 /* On a native device: chooses whether the next segment runs in the background, and waits for the
  * submitted runs of others if it could otherwise overtake them. */

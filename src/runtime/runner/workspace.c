@@ -9,7 +9,7 @@
 
 static uint64_t buffer_bytes(const ig_workspace *w)
 {
-    return ig_plan_buffer_bytes(&w->device->device->facts.limits);
+    return ig_plan_buffer_bytes(&w->device->device->properties.limits);
 }
 
 ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device, ig_memory_pool *pool,
@@ -17,9 +17,9 @@ ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device, ig_memor
 {
     const uint32_t no_error = 0;
     ig_device *d = device->device;
-    *w = (ig_workspace){device, pool, .error_word.bytes = sizeof no_error};
-    IG_TRY(d->ops->buffer_create(d, sizeof no_error, IG_MEMORY_HOST, &w->error_word.buffer, error));
-    return d->ops->write(d, w->error_word, &no_error, error);
+    *w = (ig_workspace){device, pool, .fault_word.bytes = sizeof no_error};
+    IG_TRY(d->ops->buffer_create(d, sizeof no_error, IG_MEMORY_HOST, &w->fault_word.buffer, error));
+    return d->ops->write(d, w->fault_word, &no_error, error);
 }
 
 static void destroy_buffer(ig_workspace *w, ig_buffer *buffer)
@@ -35,8 +35,8 @@ void ig_workspace_destroy(ig_workspace *w)
         destroy_buffer(w, w->buffers[i].buffer);
         ig_refund(w->pool, w->buffers[i].bytes);
     }
-    destroy_buffer(w, w->error_word.buffer);
-    ig_host_buffer_free(w->pool, &w->host_room);
+    destroy_buffer(w, w->fault_word.buffer);
+    ig_host_buffer_free(w->pool, &w->host_scratch);
     free(w->buffers);
 }
 
@@ -80,7 +80,7 @@ static int64_t part_below(const ig_workspace *w, size_t index, uint64_t end)
 ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *error)
 {
     ig_workspace_forget(w, 0);
-    ig_host_buffer_free(w->pool, &w->host_room);
+    ig_host_buffer_free(w->pool, &w->host_scratch);
     for (size_t i = 0; i < w->buffer_count; i++) {
         int64_t part = part_below(w, i, kept);
         if (part < (int64_t)w->buffers[i].bytes)
@@ -124,23 +124,25 @@ ingot_status ig_workspace_reserve(ig_workspace *w, uint64_t end, uint64_t kept, 
     return INGOT_OK;
 }
 
-ig_span ig_workspace_resolve(const ig_workspace *w, ig_place place)
+ig_span ig_workspace_resolve(const ig_workspace *w, ig_location location)
 {
-    if (place.buffer)
-        return place;
-    if (place.offset == IG_ERROR_WORD)
-        return w->error_word;
+    if (location.buffer)
+        return location;
+    if (location.offset == IG_FAULT_WORD)
+        return w->fault_word;
     uint64_t size = buffer_bytes(w);
-    return (ig_span){w->buffers[place.offset / size].buffer, place.offset % size, place.bytes};
+    return (ig_span){w->buffers[location.offset / size].buffer, location.offset % size,
+                     location.bytes};
 }
 
-ingot_status ig_workspace_write(ig_workspace *w, ig_place to, const void *from, ingot_error *error)
+ingot_status ig_workspace_write(ig_workspace *w, ig_location to, const void *from,
+                                ingot_error *error)
 {
     ig_device *d = w->device->device;
     return to.bytes ? d->ops->write(d, ig_workspace_resolve(w, to), from, error) : INGOT_OK;
 }
 
-ingot_status ig_workspace_read(ig_workspace *w, ig_place from, void *to, ingot_error *error)
+ingot_status ig_workspace_read(ig_workspace *w, ig_location from, void *to, ingot_error *error)
 {
     ig_device *d = w->device->device;
     return from.bytes ? d->ops->read(d, ig_workspace_resolve(w, from), to, error) : INGOT_OK;
@@ -156,8 +158,8 @@ ingot_status ig_workspace_poison(ig_workspace *w, uint64_t start, uint64_t end, 
     ingot_status status = INGOT_OK;
     for (int64_t at = (int64_t)start, bytes; at < (int64_t)end && status == INGOT_OK; at += bytes) {
         bytes = ig_min(ig_min(step, (int64_t)end - at), size - at % size);
-        status =
-            ig_workspace_write(w, (ig_place){NULL, (uint64_t)at, (uint64_t)bytes}, poison, error);
+        status = ig_workspace_write(w, (ig_location){NULL, (uint64_t)at, (uint64_t)bytes}, poison,
+                                    error);
     }
     free(poison);
     return status;

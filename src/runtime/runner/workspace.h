@@ -2,45 +2,45 @@
 #ifndef IG_RUNTIME_RUNNER_WORKSPACE_H
 #define IG_RUNTIME_RUNNER_WORKSPACE_H
 
-#include "runtime/runner/exchange.h"
+#include "runtime/runner/external_bindings.h"
 #include "runtime/tensors/memory_pool.h"
 
 /* Consecutive dispatches of a segment, recorded together. The segment's first passage also copies
  * its inputs in, and its last copies its outputs out; either may have no dispatches. */
-typedef struct ig_passage {
-    struct ig_passage *next;
-    ig_variant *variant; /* it holds a reference */
+typedef struct ig_command_buffer {
+    struct ig_command_buffer *next;
+    ig_specialization *specialization; /* it holds a reference */
     const ig_segment *segment;
     const ig_dispatch *first;
-    ig_key exchanges;
+    ig_key external_bindings;
     bool is_timed;
     bool is_quick;         /* when it last ran, so waiting for it need not be cancellable */
     ig_commands *commands; /* null if there was nothing to record */
     uint64_t bytes;        /* that the commands hold, as far as the device tells */
-} ig_passage;
+} ig_command_buffer;
 
 /* What is left to do for a segment that has been started. */
-typedef struct ig_flight {
-    ig_commands *commands; /* null once they have been waited for */
-    ig_passage *passage;   /* that has them */
+typedef struct ig_pending_run {
+    ig_commands *commands;             /* null once they have been waited for */
+    ig_command_buffer *command_buffer; /* that has them */
     uint64_t start_ns;
     double *microseconds;
-    const ig_model *checked; /* null if the segment cannot report a fault */
-    uint32_t host_failure;   /* as the error word */
-    bool may_have_run;       /* some of it, even if starting it failed */
-} ig_flight;
+    const ig_model *checked;  /* null if the segment cannot report a fault */
+    uint32_t host_fault_code; /* as the error word */
+    bool may_have_run;        /* some of it, even if starting it failed */
+} ig_pending_run;
 
 typedef struct ig_workspace {
     ingot_device *device;
     ig_memory_pool *pool; /* it is charged for the buffers and the commands */
     ig_span *buffers;
     size_t buffer_count;
-    ig_span error_word;
-    bool may_hold_error;      /* also after a run that failed before the word was read */
-    uint32_t overflow_code;   /* why the last segment failed, if it overflowed float16; else 0 */
-    ig_host_buffer host_room; /* for a group that leaves a GPU */
-    ig_passage *passages;     /* the most recently used first */
-    ig_flight flight;
+    ig_span fault_word;
+    bool may_hold_fault;         /* also after a run that failed before the word was read */
+    uint32_t overflow_code;      /* why the last segment failed, if it overflowed float16; else 0 */
+    ig_host_buffer host_scratch; /* for a group that leaves a GPU */
+    ig_command_buffer *command_buffers; /* the most recently used first */
+    ig_pending_run pending_run;
     bool runs_in_background; /* the next segment does, on a native device */
 } ig_workspace;
 
@@ -56,20 +56,20 @@ IG_MUST_CHECK ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, i
 IG_MUST_CHECK ingot_status ig_workspace_poison(ig_workspace *w, uint64_t start, uint64_t end,
                                                ingot_error *error);
 
-ig_span ig_workspace_resolve(const ig_workspace *w, ig_place place);
-IG_MUST_CHECK ingot_status ig_workspace_write(ig_workspace *w, ig_place to, const void *from,
+ig_span ig_workspace_resolve(const ig_workspace *w, ig_location location);
+IG_MUST_CHECK ingot_status ig_workspace_write(ig_workspace *w, ig_location to, const void *from,
                                               ingot_error *error);
-IG_MUST_CHECK ingot_status ig_workspace_read(ig_workspace *w, ig_place from, void *to,
+IG_MUST_CHECK ingot_status ig_workspace_read(ig_workspace *w, ig_location from, void *to,
                                              ingot_error *error);
 
 /* ---- Running (execute.c) ---- */
 
 /* Starts a segment. If that succeeds, it must be finished before the workspace is used again.
  * `microseconds`, unless null, has each dispatch's time by then. */
-IG_MUST_CHECK ingot_status ig_workspace_start(ig_workspace *w, ig_variant *variant,
+IG_MUST_CHECK ingot_status ig_workspace_start(ig_workspace *w, ig_specialization *specialization,
                                               const ig_segment *segment,
-                                              const ig_exchanges *exchanges, double *microseconds,
-                                              ingot_error *error);
+                                              const ig_external_bindings *external_bindings,
+                                              double *microseconds, ingot_error *error);
 bool ig_workspace_has_finished(const ig_workspace *w);
 /* Optional, before ig_workspace_finish: does its waiting, but fails once the thread is cancelled.
  * The segment's results are then lost, and it must still be finished. */

@@ -78,12 +78,12 @@ static void add_kernel(precompiler *p, const ig_dispatch *dispatch)
                      : (ig_package_library){.source = (const char *)code.data});
 }
 
-static void add_schedule(precompiler *p, ig_table *seen, const ig_site *site)
+static void add_schedule(precompiler *p, ig_table *seen, const ig_tuning_site *site)
 {
-    if (!site || site->pick.rank == 0 || ig_table_get(seen, site->key))
+    if (!site || site->choice.rank == 0 || ig_table_get(seen, site->key))
         return;
     ig_table_put(p->arena, seen, site->key, site);
-    const int32_t choices[] = {(int32_t)site->pick.rank, (int32_t)site->pick.mark};
+    const int32_t choices[] = {(int32_t)site->choice.rank, (int32_t)site->choice.fingerprint};
     ig_package_schedule schedule = {
         site->key, IG_COPY(p->arena, int32_t, choices, IG_COUNT(choices)), IG_COUNT(choices)};
     IG_PUSH(p->arena, p->target.schedules, schedule);
@@ -115,15 +115,16 @@ static void add_metal_library(precompiler *p)
 ig_package_target ig_precompile(ig_arena *arena, const ingot_program *program,
                                 const ingot_package_options *options)
 {
-    const ig_device_facts *facts = &program->device->device->facts;
-    precompiler p = {.arena = arena, .options = options, .code = facts->code};
-    p.target = (ig_package_target){.info.profile = ig_format(arena, "%s", facts->name),
+    const ig_device_properties *properties = &program->device->device->properties;
+    precompiler p = {.arena = arena, .options = options, .code = properties->code};
+    p.target = (ig_package_target){.info.profile = ig_format(arena, "%s", properties->name),
                                    .language = p.code.language,
                                    .features = p.code.features,
                                    .convention = ig_code_convention().low};
     ig_table seen = {0};
-    for (const ig_variant *variant = program->variants; variant; variant = variant->next) {
-        const ig_segment *segment = variant->first;
+    for (const ig_specialization *specialization = program->specializations; specialization;
+         specialization = specialization->next) {
+        const ig_segment *segment = specialization->first;
         for (size_t i = 0; segment && i < segment->plan->group_count; i++) {
             const ig_launch *launch = segment->dispatches[i].launch;
             add_schedule(&p, &seen, segment->dispatches[i].site);

@@ -3,7 +3,7 @@
 #define IG_RUNTIME_SAVE_PRECOMPILE_H
 
 #include "formats/package/package.h"
-#include "runtime/program/variant.h"
+#include "runtime/program/specialization.h"
 
 /* The result needs only the arena, not the program. Raises. */
 ig_package_target ig_precompile(ig_arena *arena, const ingot_program *program,

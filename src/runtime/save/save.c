@@ -4,8 +4,8 @@
 #include "runtime/checks.h"
 #include "runtime/program/fp32_nodes.h"
 #include "runtime/program/profiles.h"
-#include "runtime/save/halving.h"
 #include "runtime/save/precompile.h"
+#include "runtime/save/weight_rounding.h"
 
 enum { MAX_DEBUG_LEVEL = 3 };
 
@@ -19,7 +19,7 @@ typedef struct saving {
     ig_logger logger;
     ig_package package;
     bool can_plan;
-    ig_halving halving;
+    ig_weight_rounding rounding;
 
     ingot_device *device;
     ingot_program *program;
@@ -70,9 +70,9 @@ static const ingot_tensor *input_set(const saving *s, size_t set)
     return set ? all + set * s->model->model->input_count : all;
 }
 
-static ingot_status rehearse(saving *s)
+static ingot_status plan_dry_run(saving *s)
 {
-    IG_TRY(ig_rehearse(s->model, s->device, &s->compile, true, &s->program, &s->error));
+    IG_TRY(ig_dry_run(s->model, s->device, &s->compile, true, &s->program, &s->error));
     for (size_t set = 0; set < s->package.info.input_set_count; set++)
         IG_TRY(ingot_program_declare_shapes(s->program, input_set(s, set),
                                             s->model->model->input_count, &s->error));
@@ -110,7 +110,7 @@ static bool guess_shapes(saving *s)
         return true;
     ig_log(&s->logger, INGOT_LOG_NOTICE, "no shapes are given; taking 1 for each free extent");
     use_cpu(s);
-    return succeeds(s, rehearse(s));
+    return succeeds(s, plan_dry_run(s));
 }
 
 /* Whether there are shapes to plan for. */
@@ -140,9 +140,11 @@ static bool choose_shapes(saving *s, const ingot_package_info *source)
 static bool note_plans(saving *s)
 {
     bool is_complete = true;
-    for (const ig_variant *variant = s->program->variants; variant; variant = variant->next) {
-        for (const ig_segment *segment = variant->first; segment; segment = segment->first_child) {
-            ig_halving_note(&s->halving, segment->plan);
+    for (const ig_specialization *specialization = s->program->specializations; specialization;
+         specialization = specialization->next) {
+        for (const ig_segment *segment = specialization->first; segment;
+             segment = segment->first_child) {
+            ig_weight_rounding_note(&s->rounding, segment->plan);
             is_complete &= segment->outputs || segment->first_child;
         }
     }
@@ -162,10 +164,10 @@ static ingot_status prepare_with_data(saving *s)
 static void find_weights_to_halve(saving *s)
 {
     use_profile(s, "nvidia-h100");
-    check(s, rehearse(s));
+    check(s, plan_dry_run(s));
     note_plans(s);
     use_cpu(s);
-    check(s, rehearse(s));
+    check(s, plan_dry_run(s));
     if (note_plans(s))
         return;
     release_program(s);
@@ -182,19 +184,19 @@ static void find_weights_to_halve(saving *s)
 
 static void add_target(saving *s)
 {
-    const ig_device_facts *facts = &s->device->device->facts;
-    bool is_needless = facts->limits.is_native || !s->can_plan;
+    const ig_device_properties *properties = &s->device->device->properties;
+    bool is_needless = properties->limits.is_cpu || !s->can_plan;
     for (size_t i = 0; i < s->package.targets.count; i++) {
         const ig_package_target *known = &s->package.targets.items[i];
-        is_needless |=
-            known->language == facts->code.language && !strcmp(known->info.profile, facts->name);
+        is_needless |= known->language == properties->code.language &&
+                       !strcmp(known->info.profile, properties->name);
     }
     if (is_needless)
         return;
-    ingot_status status = rehearse(s);
+    ingot_status status = plan_dry_run(s);
     /* A larger device of the kind can still run the model, with kernels of its own. */
     if (status == INGOT_LIMIT_EXCEEDED && s->device != s->options.device) {
-        ig_log(&s->logger, INGOT_LOG_WARNING, "no kernels are stored for %s: %s", facts->name,
+        ig_log(&s->logger, INGOT_LOG_WARNING, "no kernels are stored for %s: %s", properties->name,
                s->error.message);
         return;
     }
@@ -247,10 +249,10 @@ static void save(void *context)
     list_fp32_nodes(s, source);
     s->can_plan = choose_shapes(s, source ? &source->info : NULL);
     add_targets(s);
-    s->halving.arena = &s->arena;
+    s->rounding.arena = &s->arena;
     if (s->can_plan && s->package.info.precision == INGOT_PRECISION_F16)
         find_weights_to_halve(s);
-    ig_table halved = ig_halving_result(&s->halving);
+    ig_table halved = ig_weight_rounding_result(&s->rounding);
     ig_package_write(&s->arena, s->path, s->model->model, &s->package, &halved);
 }
 

@@ -190,7 +190,7 @@ static ingot_status allocate_anew(ingot_device *device, uint64_t bytes, ingot_im
     made->span.bytes = bytes;
     made->image_shape = shape;
     ingot_status status =
-        shape.format && !d->facts.limits.is_native
+        shape.format && !d->properties.limits.is_cpu
             ? d->ops->image_create(d, &shape, &made->image, error)
             : d->ops->buffer_create(d, bytes, IG_MEMORY_DEVICE, &made->span.buffer, error);
     if (status == INGOT_OK)

@@ -35,7 +35,8 @@ ingot_status ig_device_tensor_over(ig_allocation *allocation, const ingot_tensor
         return ig_out_of_memory(error);
     }
     const ig_device *d = allocation->device->device;
-    void *data = d->facts.limits.is_native ? d->ops->buffer_memory(allocation->span.buffer) : NULL;
+    void *data =
+        d->properties.limits.is_cpu ? d->ops->buffer_memory(allocation->span.buffer) : NULL;
     for (int axis = 0; axis < like->rank; axis++)
         made->shape[axis] = like->shape[axis];
     made->info.tensor = (ingot_tensor){like->type, like->rank, made->shape, data, like->bytes};
@@ -198,10 +199,10 @@ ingot_status ingot_device_type_support(const ingot_device *device, ingot_type ty
     IG_TRY(ig_check_known_type(type, error));
     ingot_compile_options options = {sizeof options, .precision = precision}, checked;
     IG_TRY(ig_read_compile_options(&checked, &options, error));
-    bool is_halved = precision == INGOT_PRECISION_F16 && type == INGOT_FLOAT32;
-    *support = (ingot_type_support){.stored = is_halved ? INGOT_FLOAT16 : type,
+    bool is_rounded_to_half = precision == INGOT_PRECISION_F16 && type == INGOT_FLOAT32;
+    *support = (ingot_type_support){.stored = is_rounded_to_half ? INGOT_FLOAT16 : type,
                                     .computed = ig_compute_type(type),
                                     .is_on_host = type == INGOT_FLOAT64 &&
-                                                  !device->device->facts.limits.is_native};
+                                                  !device->device->properties.limits.is_cpu};
     return INGOT_OK;
 }

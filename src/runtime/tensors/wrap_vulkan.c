@@ -19,7 +19,7 @@ ingot_status ingot_vulkan_features_create(PFN_vkGetInstanceProcAddr get_address,
     if (status == INGOT_OK)
         status = vk_find_profile(&vk, physical, NULL, &profile, &index, error);
     if (status == INGOT_OK)
-        status = vk_list_wishes(&profile, features, error);
+        status = vk_list_features(&profile, features, error);
     vk_close_api(&vk);
     return status;
 }

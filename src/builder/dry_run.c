@@ -1,0 +1,212 @@
+#include "builder/dry_run.h"
+
+#include "ops/call.h"
+#include "ops/lower.h"
+#include "runtime/program/specialization.h"
+
+/* A computed constant this small is evaluated when it is added, since it may decide a shape. */
+enum { MAX_EVALUATED = 1024 };
+
+static void require(ig_graph_dry_run *dry_run, ingot_status status, const ingot_error *error)
+{
+    if (status != INGOT_OK)
+        ig_raise_error(&dry_run->arena, error);
+}
+
+static void forget_model(ig_graph_dry_run *dry_run)
+{
+    ingot_program_release(dry_run->program);
+    ingot_model_release(dry_run->model);
+    dry_run->program = NULL;
+    dry_run->model = NULL;
+}
+
+void ig_graph_dry_run_end(ig_graph_dry_run *dry_run)
+{
+    forget_model(dry_run);
+    ig_arena_free(&dry_run->arena);
+}
+
+static ig_model *assemble(ig_graph_dry_run *dry_run, ig_mark_list outputs,
+                          const ig_operation *alone)
+{
+    ingot_error error;
+    forget_model(dry_run);
+    require(dry_run, ig_assemble(dry_run->graph, outputs, alone, &dry_run->model, &error), &error);
+    return dry_run->model->model;
+}
+
+/* The plan that compiling would give. It lasts until the trial assembles another model. */
+static const ig_segment *plan_dry_run(ig_graph_dry_run *dry_run, ig_mark_list outputs,
+                                      const ig_operation *alone)
+{
+    const ingot_graph *graph = dry_run->graph;
+    ingot_error error;
+    assemble(dry_run, outputs, alone);
+    require(dry_run,
+            ig_dry_run(dry_run->model, graph->device, &graph->options, false, &dry_run->program,
+                       &error),
+            &error);
+    return dry_run->program->specializations->first;
+}
+
+static ig_mark_list with_slots(ig_graph_dry_run *dry_run, ig_mark_list outputs,
+                               const ig_slot *slots, size_t count)
+{
+    outputs.capacity = 0; /* so that the first push copies the list */
+    for (size_t i = 0; i < count; i++)
+        IG_PUSH(&dry_run->arena, outputs, (ig_mark){slots[i].info.name, &slots[i]});
+    return outputs;
+}
+
+/* ---- Support ---- */
+
+typedef struct inference {
+    ig_host host;
+    ig_graph *g;
+    ig_pool *pool;
+    ig_fold_history folds;
+} inference;
+
+static const void *fold(ig_host *host, ig_value *value)
+{
+    inference *i = (inference *)host;
+    return ig_fold_new(i->g, i->pool, &i->folds, value);
+}
+
+static const void *refuse_fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t count)
+{
+    (void)value, (void)live, (void)count;
+    ig_unsupported(((inference *)host)->g,
+                   "a shape would depend on the values of a tensor that is not a small constant");
+}
+
+static void record_result(inference *i, ig_slot *slot, const ig_tensor *t, bool reads_constants)
+{
+    bool is_sequence = ig_as_sequence(t);
+    slot->info = ig_fixed_info(slot->info.name, t->type, is_sequence ? -1 : t->rank, t->shape);
+    slot->is_constant = reads_constants || (!is_sequence && t->value->is_constant);
+    if (is_sequence || !t->value->is_constant || t->count > MAX_EVALUATED)
+        return;
+    ig_weights weights = {t->type, t->rank, t->shape, t->count,
+                          .data = fold(&i->host, ig_flatten(i->g, t, NULL))};
+    slot->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
+}
+
+static void infer_results(ig_graph_dry_run *dry_run, ig_operation *operation, ig_mark_list results)
+{
+    ig_arena *arena = &dry_run->arena;
+    ig_model *model = assemble(dry_run, results, operation);
+    model->output_count = 0; /* nothing is declared about them, so they may be sequences */
+    ingot_error error;
+    require(dry_run, ig_check_operators(model, &error), &error);
+
+    inference i = {{fold, .fetch = refuse_fetch},
+                   ig_graph_create(arena, NULL),
+                   .pool = dry_run->graph->device->pool};
+    const ig_tensor **inputs = IG_NEW(arena, const ig_tensor *, model->input_count);
+    const ig_tensor **outputs = IG_NEW(arena, const ig_tensor *, results.count);
+    for (size_t k = 0; k < model->input_count; k++) {
+        const ingot_value_info *input = &model->inputs[k];
+        inputs[k] = ig_input(i.g, input->type, input->rank, input->shape, k);
+    }
+    ingot_tensor key = ig_random_key_form();
+    i.host.random.key = ig_input(i.g, key.type, key.rank, key.shape, model->input_count);
+    ig_lower(i.g, model, inputs, outputs, &i.host);
+
+    bool reads_constants = !i.host.random.is_used;
+    for (size_t k = 0; k < operation->locals.count; k++) {
+        const ig_slot *operand = operation->locals.items[k].operand;
+        reads_constants &= !operand || operand->is_constant;
+    }
+    for (size_t k = 0; k < results.count; k++)
+        record_result(&i, &operation->results[k], outputs[k], reads_constants);
+}
+
+const ig_operation *ig_try_support(ig_graph_dry_run *dry_run, const ingot_op *op)
+{
+    ig_operation *operation = ig_draft_operation(&dry_run->arena, dry_run->graph, op);
+    ig_mark_list results =
+        with_slots(dry_run, (ig_mark_list){0}, operation->results, operation->result_count);
+    infer_results(dry_run, operation, results);
+    if (operation->results[0].is_constant)
+        return operation;
+    const ig_segment *segment = plan_dry_run(dry_run, results, operation);
+    for (size_t i = 0; i < segment->plan->group_count; i++) {
+        if (segment->dispatches[i].routine)
+            ig_raise(&dry_run->arena, INGOT_UNSUPPORTED,
+                     "'%s' is not supported on %s, which has no kernels for float64",
+                     operation->name, dry_run->graph->device->info.id);
+    }
+    return operation;
+}
+
+/* ---- Fusion ---- */
+
+/* The operators in a kernel: the first and the last, if there are many. */
+static const char *name_operators(ig_graph_dry_run *dry_run, const ig_group *group)
+{
+    if (group->origin_count == 0)
+        return "a copy";
+    const ig_model *model = dry_run->model->model;
+    const char *first = ig_model_node_name(model, group->origins[0]);
+    const char *last = ig_model_node_name(model, group->origins[group->origin_count - 1]);
+    return first == last ? ig_format(&dry_run->arena, "'%s'", first)
+                         : ig_format(&dry_run->arena, "'%s' to '%s'", first, last);
+}
+
+static bool runs_operation(const ig_model *model, const ig_group *group,
+                           const ig_operation *operation)
+{
+    for (size_t i = 0; operation && i < group->origin_count; i++) {
+        if (ig_model_node_name(model, group->origins[i]) == operation->name)
+            return true;
+    }
+    return false;
+}
+
+/* The planner's own reason for an added kernel: the last that runs the operation, else the last. */
+static const char *explain(ig_graph_dry_run *dry_run, const ig_plan *plan,
+                           const ig_operation *operation)
+{
+    size_t at = plan->group_count - 1;
+    while (at > 0 && !runs_operation(dry_run->model->model, &plan->groups[at], operation))
+        at--;
+    const ig_group *group = &plan->groups[at > 0 ? at : plan->group_count - 1];
+    return ig_format(&dry_run->arena, "%s, for %s, is apart because %s",
+                     ig_group_name(&dry_run->arena, group), name_operators(dry_run, group),
+                     group->reason);
+}
+
+void ig_try_fusion(ig_graph_dry_run *dry_run, const ig_operation *operation)
+{
+    ig_mark_list marked = dry_run->graph->outputs, operands = marked;
+    operands.capacity = 0;
+    for (size_t i = 0; i < operation->locals.count; i++) {
+        const ig_slot *slot = operation->locals.items[i].operand;
+        if (slot && slot->producer && !slot->is_constant)
+            IG_PUSH(&dry_run->arena, operands, (ig_mark){slot->info.name, slot});
+    }
+    if (operands.count == marked.count)
+        ig_raise(&dry_run->arena, INGOT_NOT_FUSED,
+                 "'%s' has nothing to fuse with: its operands are inputs and constants",
+                 operation->name);
+    size_t before = plan_dry_run(dry_run, operands, NULL)->plan->group_count;
+    ig_mark_list results = with_slots(dry_run, marked, operation->results, operation->result_count);
+    const ig_plan *plan = plan_dry_run(dry_run, results, NULL)->plan;
+    if (plan->group_count > before)
+        ig_raise(&dry_run->arena, INGOT_NOT_FUSED,
+                 "'%s' would not fuse: the kernels would go from %zu to %zu; %s", operation->name,
+                 before, plan->group_count, explain(dry_run, plan, operation));
+}
+
+void ig_try_one_kernel(ig_graph_dry_run *dry_run, const ig_slot *slots, size_t count,
+                       const char *what)
+{
+    ig_mark_list outputs = with_slots(dry_run, dry_run->graph->outputs, slots, count);
+    const ig_plan *plan = plan_dry_run(dry_run, outputs, NULL)->plan;
+    if (plan->group_count > 1)
+        ig_raise(&dry_run->arena, INGOT_NOT_FUSED,
+                 "the graph promises one kernel, but with '%s' it would take %zu; %s", what,
+                 plan->group_count, explain(dry_run, plan, slots->producer));
+}

@@ -1,0 +1,325 @@
+#include "cpu/block_matmul.h"
+
+#include <string.h>
+
+#include "cpu/block.h"
+
+enum {
+    /* So much of a panel stays in the first-level cache while the rows stream past it. */
+    K_BLOCK = 256,
+    K_UNIT = 16,
+    /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
+    STREAMING_K_BLOCK = 1024,
+    /* So few rows are faster one by one, each reading the right operand as it lies. */
+    MOST_SEPARATE_ROWS = 2
+};
+
+/* What reading the left operand transposed costs the micro-kernel, for each multiply-add. */
+#define TRANSPOSED_CYCLES 0.003
+
+/* ---- Matrices ---- */
+
+static int64_t bytes_of(const ig_matrix *matrix)
+{
+    return matrix->rows * matrix->stride * (int64_t)sizeof(float);
+}
+
+static ig_matrix shape_matrix(const ig_cpu_routine *routine, int row_var, int64_t rows,
+                              int column_var, int64_t columns)
+{
+    const int64_t line = IG_CACHE_LINE / sizeof(float);
+    int64_t stride = ig_round_up(columns, routine->isa->panel_n);
+    if (stride % (8 * line) == 0) /* or a panel's rows would crowd into a few sets of the cache */
+        stride += line;
+    return (ig_matrix){0, row_var, column_var, rows, columns, stride};
+}
+
+ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
+                            int64_t columns)
+{
+    ig_matrix matrix = shape_matrix(routine, row_var, rows, column_var, columns);
+    matrix.offset = ig_reserve_local(routine, bytes_of(&matrix));
+    return matrix;
+}
+
+ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
+{
+    return (ig_tile){frame->locals + matrix->offset, matrix->stride * (ptrdiff_t)sizeof(float),
+                     sizeof(float)};
+}
+
+ig_matrix_tile_loop ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
+{
+    ig_block block = {matrix->offset, .type = INGOT_FLOAT32};
+    block.strides[matrix->row_var] = matrix->stride;
+    block.strides[matrix->column_var] = 1;
+    block.spans[matrix->row_var] = matrix->rows;
+    block.spans[matrix->column_var] = matrix->columns;
+    return (ig_matrix_tile_loop){ig_block_tile_loop(routine, &block, expr), matrix->row_var,
+                                 matrix->column_var};
+}
+
+ig_matrix_tile_loop ig_matrix_epilogue(ig_cpu_routine *routine, const ig_matrix *matrix)
+{
+    return ig_matrix_assign(routine, matrix, IG_EPILOGUE);
+}
+
+void ig_matrix_tile_loop_run(const ig_matrix_tile_loop *tile_loop, ig_frame *frame,
+                             const ig_range ranges[IG_VAR_GATHERED])
+{
+    ig_range used[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++) {
+        bool is_used =
+            var == IG_VAR_BATCH || var == tile_loop->row_var || var == tile_loop->column_var;
+        used[var] = is_used ? ranges[var] : (ig_range){0, 1};
+    }
+    ig_tile_loop_run_ranges(tile_loop->tile_loop, frame, used);
+}
+
+/* ---- Preparing a product ---- */
+
+/* Whether it is a load that each batch reads at a sum of strides. */
+static bool find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
+{
+    if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->vars >> IG_VAR_GATHERED)
+        return false;
+    for (int i = 0; i < load->index->count; i++) {
+        const ig_term *term = &load->index->terms[i];
+        if (term->atom->kind == IG_ATOM_VAR)
+            strides[term->atom->var] += term->scale;
+        else if (term->atom->vars != IG_BIT(IG_VAR_BATCH))
+            return false;
+    }
+    return true;
+}
+
+/* Whether it loads float32 rows that are evenly spaced, each adjacent along `k_var`. */
+static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int k_var,
+                            int64_t *row_stride)
+{
+    int64_t strides[IG_VAR_GATHERED] = {0};
+    if (!find_strides(load, strides) || group->tensors[load->tensor].type != INGOT_FLOAT32)
+        return false;
+    *row_stride = strides[IG_VAR_M];
+    return strides[k_var] == 1;
+}
+
+/* A few rows would not repay packing or widening the right operand, such as a decoder's cache. */
+static void choose_row_matmul(ig_block_matmul *p, const ig_expr *load, bool is_packed)
+{
+    const int64_t *extents = p->group->extents, width = p->b.stride;
+    const int k_var = p->b.row_var, column_var = p->b.column_var;
+    int64_t strides[IG_VAR_GATHERED] = {0};
+    if (p->c.rows > MOST_SEPARATE_ROWS || (!is_packed && !find_strides(load, strides)))
+        return;
+    ingot_type type = p->group->tensors[load->tensor].type;
+    bool is_half = type == INGOT_FLOAT16, has_plain_rows = p->a.row_var == IG_VAR_M;
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
+    if (!is_half && (type != INGOT_FLOAT32 || is_packed))
+        return;
+    if (is_packed || (strides[column_var] == 1 && extents[column_var] % width == 0)) {
+        p->by_rows = p->isa->weigh_lines[is_half];
+        p->b_pitch = (is_packed ? width : strides[k_var]) * size;
+    } else if (strides[k_var] == 1 && has_plain_rows && extents[k_var] % width == 0 &&
+               p->b.rows % width == 0) {
+        p->by_rows = p->isa->dot_lines[is_half];
+        p->b_pitch = strides[column_var] * size;
+    }
+}
+
+static void prepare_right(ig_cpu_routine *routine, ig_block_matmul *p, int b)
+{
+    const ig_group *group = routine->group;
+    const int64_t width = routine->isa->panel_n;
+    bool is_turned = p->a.row_var != IG_VAR_M;
+    p->b = (ig_matrix){.row_var = is_turned ? p->a.row_var : p->a.column_var,
+                       .column_var = p->c.column_var,
+                       .rows = is_turned ? p->a.rows : p->a.columns,
+                       .columns = ig_min(width, p->c.columns),
+                       .stride = width};
+    p->b.offset =
+        ig_reserve_local(routine, ig_round_up(p->b.rows, K_UNIT) * width * (int64_t)sizeof(float));
+    bool is_packed = group->kind == IG_GROUP_MATMUL && group->b_is_packed;
+    choose_row_matmul(p, &group->exprs[b], is_packed);
+    if (is_packed || p->by_rows)
+        p->b_load = &group->exprs[b];
+    else if (!p->b_quantized)
+        p->pack_b = ig_matrix_assign(routine, &p->b, b);
+}
+
+ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
+                                          const ig_matrix *a, int b)
+{
+    ig_block_matmul p = {routine->isa, routine->group, .a = *a, .c = *c};
+    prepare_right(routine, &p, b);
+    return p;
+}
+
+/* An operand that runs along its rows in memory, as an image with its channels first does, is
+ * packed faster that way round. */
+static void choose_packing(ig_cpu_routine *routine, ig_block_matmul *p, int a)
+{
+    ig_matrix turned = shape_matrix(routine, p->a.column_var, p->a.columns, IG_VAR_M, p->a.rows);
+    turned.offset = p->a.offset =
+        ig_reserve_local(routine, ig_max(bytes_of(&turned), bytes_of(&p->a)));
+    p->pack_a = ig_matrix_assign(routine, &p->a, a);
+    ig_matrix_tile_loop other = ig_matrix_assign(routine, &turned, a);
+    if (ig_tile_loop_cost(other.tile_loop) + TRANSPOSED_CYCLES * (double)p->c.columns <
+        ig_tile_loop_cost(p->pack_a.tile_loop)) {
+        p->a = turned;
+        p->pack_a = other;
+    }
+}
+
+ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
+                                         int k_var)
+{
+    const ig_group *group = routine->group;
+    ig_quantized_weights found, *integers = NULL;
+    if (ig_quantized_weights_match(routine->isa, group, &found))
+        integers = IG_COPY(routine->arena, ig_quantized_weights, &found, 1);
+    bool widens = integers || (group->b_is_packed &&
+                               group->tensors[group->exprs[b].tensor].type != INGOT_FLOAT32);
+    bool streams = c->rows <= (widens ? MOST_SEPARATE_ROWS : routine->isa->tile_rows);
+    int64_t most = streams ? STREAMING_K_BLOCK : K_BLOCK, whole = group->extents[k_var];
+    int64_t unit = integers && found.block < whole ? found.block : K_UNIT;
+    int64_t depth = whole <= most + most / 2 ? whole : ig_even_block(whole, most, unit);
+    if (integers)
+        ig_quantized_weights_reserve(routine, integers, depth);
+    ig_matrix left = shape_matrix(routine, IG_VAR_M, c->rows, k_var, depth);
+    ig_block_matmul p = {routine->isa, group, .a = left, .c = *c, .b_quantized = integers};
+    if (is_plain_matrix(group, &group->exprs[a], k_var, &p.a_stride))
+        p.a_load = &group->exprs[a];
+    else
+        choose_packing(routine, &p, a);
+    prepare_right(routine, &p, b);
+    return p;
+}
+
+/* ---- Running a product ---- */
+
+/* The element at the start of every range. */
+static char *address_of(const ig_block_matmul *p, const ig_frame *frame, const ig_expr *load,
+                        const ig_range *ranges)
+{
+    int64_t vars[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        vars[var] = ranges[var].first;
+    int64_t size = (int64_t)ingot_type_size(p->group->tensors[load->tensor].type);
+    return (char *)frame->tensors[load->tensor] + ig_index_eval(load->index, vars) * size;
+}
+
+static ig_tile left_operand(const ig_block_matmul *p, ig_frame *frame, const ig_range *ranges)
+{
+    if (p->a_load)
+        return (ig_tile){address_of(p, frame, p->a_load, ranges),
+                         p->a_stride * (ptrdiff_t)sizeof(float), sizeof(float)};
+    if (p->pack_a.tile_loop)
+        ig_matrix_tile_loop_run(&p->pack_a, frame, ranges);
+    ig_tile packed = ig_matrix_tile(&p->a, frame);
+    return p->a.row_var == IG_VAR_M ? packed : ig_tile_transposed(packed);
+}
+
+static const char *pack_panel(const ig_block_matmul *p, ig_frame *frame, const ig_range *ranges)
+{
+    ig_tile panel = ig_matrix_tile(&p->b, frame);
+    /* Nobody reads the results of spare columns, but stale subnormals there would be slow. */
+    if (ranges[p->b.column_var].count < p->b.stride)
+        memset(panel.data, 0, (size_t)(ranges[p->b.row_var].count * panel.pitch));
+    ig_matrix_tile_loop_run(&p->pack_b, frame, ranges);
+    return panel.data;
+}
+
+/* Null if the right operand is packed by a sweep. */
+static const char *locate_weights(const ig_block_matmul *p, const ig_frame *frame,
+                                  const ig_range *ranges)
+{
+    if (p->b_quantized)
+        return ig_quantized_weights_words(p->b_quantized, frame, ranges);
+    return p->b_load ? address_of(p, frame, p->b_load, ranges) : NULL;
+}
+
+static void multiply_weights(const ig_block_matmul *p, const ig_frame *frame, ig_panel_matmul *job)
+{
+    ingot_type type = p->group->tensors[p->b_load->tensor].type;
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(type);
+    job->upcoming_bytes = job->k * p->b.stride * size;
+    if (type != INGOT_FLOAT32) {
+        ig_tile panel = ig_matrix_tile(&p->b, frame);
+        ig_tile_copy(p->isa, &panel, INGOT_FLOAT32, &(ig_tile){(char *)job->b, .step = size}, type,
+                     (ig_area){1, job->k * p->b.stride});
+        job->b = panel.data;
+    }
+    p->isa->multiply(job);
+}
+
+static void multiply_integers(const ig_block_matmul *p, const ig_frame *frame,
+                              const ig_range *ranges, ig_panel_matmul *job)
+{
+    ig_integer_panel b = ig_quantized_weights_panel(p->b_quantized, frame, ranges, job->b);
+    if (job->m <= MOST_SEPARATE_ROWS && job->k * b.bits % 32 == 0) {
+        p->isa->multiply_integers(job, &b);
+        return;
+    }
+    char *panel = ig_matrix_tile(&p->b, frame).data;
+    p->isa->expand_integers(panel, &b, job->k);
+    job->b = panel;
+    job->upcoming_bytes = job->k * p->b.stride * b.bits / 8;
+    p->isa->multiply(job);
+}
+
+/* Moves on to the next panel, or to the first of the next block of the depth. Fails at the end. */
+static bool next_panel(const ig_block_matmul *p, const ig_range *whole, ig_range *part)
+{
+    const int vars[] = {p->b.column_var, p->b.row_var};
+    const int64_t blocks[] = {p->b.stride, p->b.rows};
+    for (size_t i = 0; i < IG_COUNT(vars); i++) {
+        ig_range all = whole[vars[i]], *range = &part[vars[i]];
+        int64_t end = all.first + all.count, first = range->first + range->count;
+        range->first = first < end ? first : all.first;
+        range->count = ig_min(blocks[i], end - range->first);
+        if (first < end)
+            return true;
+    }
+    return false;
+}
+
+void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
+                         const ig_range ranges[IG_VAR_GATHERED], bool adds)
+{
+    const int column_var = p->b.column_var, k_var = p->b.row_var;
+    ig_range part[IG_VAR_GATHERED];
+    memcpy(part, ranges, sizeof part);
+    part[column_var].count = ig_min(part[column_var].count, p->b.stride);
+    part[k_var].count = ig_min(part[k_var].count, p->b.rows);
+
+    ig_panel_matmul job = {.m = ranges[IG_VAR_M].count};
+    job.upcoming = locate_weights(p, frame, part);
+    for (bool has_more = true; has_more;) {
+        int64_t column = part[column_var].first - ranges[column_var].first;
+        bool is_later_block = column == 0 && part[k_var].first > ranges[k_var].first;
+        if (is_later_block && ig_is_cancelled(frame->cancel))
+            return;
+        if (column == 0)
+            job.a = left_operand(p, frame, part);
+        job.c = ig_tile_at(ig_matrix_tile(&p->c, frame), 0, column);
+        job.n = part[column_var].count;
+        job.k = part[k_var].count;
+        job.adds = adds || part[k_var].first > ranges[k_var].first;
+        ig_range current[IG_VAR_GATHERED];
+        memcpy(current, part, sizeof current);
+        has_more = next_panel(p, ranges, part);
+        job.b = job.upcoming;
+        job.upcoming = locate_weights(p, frame, part);
+        if (p->b_quantized) {
+            multiply_integers(p, frame, current, &job);
+        } else if (p->by_rows) {
+            p->by_rows(&job, p->b_pitch);
+        } else if (p->b_load) {
+            multiply_weights(p, frame, &job);
+        } else {
+            job.b = job.upcoming = pack_panel(p, frame, current);
+            p->isa->multiply(&job);
+        }
+    }
+}

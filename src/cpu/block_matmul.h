@@ -1,0 +1,59 @@
+/* One block of a matrix product, from operands that are expressions, and the sweeps over such a
+ * block: what contractions and attention are made of. */
+#ifndef IG_CPU_BLOCK_MATMUL_H
+#define IG_CPU_BLOCK_MATMUL_H
+
+#include "cpu/quantized_weights.h"
+#include "cpu/tile_loop.h"
+
+/* A float32 matrix among the locals, over the part of two variables that one task works on. */
+typedef struct ig_matrix {
+    size_t offset;
+    int row_var, column_var;
+    int64_t rows, columns; /* at most */
+    int64_t stride;        /* in elements */
+} ig_matrix;
+
+/* A sweep that runs over one matrix. */
+typedef struct ig_matrix_tile_loop {
+    const ig_tile_loop *tile_loop;
+    int row_var, column_var;
+} ig_matrix_tile_loop;
+
+typedef struct ig_block_matmul {
+    const ig_isa *isa;
+    const ig_group *group;
+    ig_matrix a, b, c; /* `a` may be transposed, and `b` is one panel */
+    /* An operand is read where it lies, if it has a load; else it is packed by a sweep, if it has
+     * one; else it is there already. */
+    const ig_expr *a_load, *b_load;
+    ig_matrix_tile_loop pack_a, pack_b;
+    int64_t a_stride;
+    ig_row_matmul_fn by_rows; /* if set, it reads `b_load` in place of the micro-kernel */
+    ptrdiff_t b_pitch;
+    const ig_quantized_weights *b_quantized; /* in place of both, for quantised weights */
+} ig_block_matmul;
+
+/* Its rows have room for whole panels. */
+ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
+                            int64_t columns);
+ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame);
+
+/* c = a * b, summed over `k_var`, for the expressions `a` and `b`. */
+ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
+                                         int k_var);
+/* The same for a left operand that has been computed, and so covers the depth of every run. */
+ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
+                                          const ig_matrix *a, int b);
+/* Sets `c`, or adds to it. The ranges of the variables that it does not use are ignored. */
+void ig_block_matmul_run(const ig_block_matmul *matmul, ig_frame *frame,
+                         const ig_range ranges[IG_VAR_GATHERED], bool adds);
+
+/* Sets the matrix to `expr`, in which an IG_EXPR_DOT is what the matrix held before. */
+ig_matrix_tile_loop ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr);
+/* Does the group's stores, with the matrix as its IG_EXPR_RESULT. */
+ig_matrix_tile_loop ig_matrix_epilogue(ig_cpu_routine *routine, const ig_matrix *matrix);
+void ig_matrix_tile_loop_run(const ig_matrix_tile_loop *tile_loop, ig_frame *frame,
+                             const ig_range ranges[IG_VAR_GATHERED]);
+
+#endif

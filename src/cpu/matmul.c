@@ -1,0 +1,103 @@
+/* Matrix products and convolutions. A task sums one block of the result over the whole depth, and
+ * runs the epilogue on it while it is still in the cache. */
+#include <assert.h>
+#include <math.h>
+
+#include "cpu/block_matmul.h"
+
+enum {
+    /* With these, a block of the result and one of the left operand fit a second-level cache. */
+    MOST_ROWS = 256,
+    MOST_RESULTS = 32 << 10,
+    /* In multiply-adds: what it costs to fetch an element of an operand, and to start a task. */
+    FETCH_COST = 8,
+    PACKING_COST = 16,
+    TASK_COST = 40000
+};
+
+typedef struct matmul_plan {
+    const int64_t *extents;
+    ig_block_matmul matmul;
+    ig_matrix_tile_loop epilogue;
+} matmul_plan;
+
+typedef struct block {
+    int64_t rows, columns;
+} block;
+
+static int64_t count_tasks(const int64_t *extents, block b)
+{
+    return extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], b.rows) *
+           ig_ceil_div(extents[IG_VAR_N], b.columns);
+}
+
+/* Large blocks fetch their operands less often, and small ones share the work more evenly. */
+static double estimate_time(const ig_cpu_routine *routine, block b)
+{
+    const ig_group *group = routine->group;
+    int64_t per_k = b.rows * b.columns + b.rows * PACKING_COST +
+                    b.columns * (group->b_is_packed ? FETCH_COST : PACKING_COST);
+    double task = (double)per_k * (double)group->extents[IG_VAR_K] + TASK_COST;
+    double rounds = (double)ig_ceil_div(count_tasks(group->extents, b), routine->threads);
+    return task * (routine->threads > 1 ? rounds + 0.25 : rounds); /* some thread is always late */
+}
+
+/* The next smaller size, by about a fifth, that cuts `extent` evenly; 0 after the smallest. */
+static int64_t shrink(int64_t extent, int64_t size, int64_t unit)
+{
+    int64_t most = (size - 1 - size / 6) / unit * unit;
+    return most > 0 ? ig_even_block(extent, most, unit) : 0;
+}
+
+static block choose_block(const ig_cpu_routine *routine)
+{
+    const int64_t rows = routine->group->extents[IG_VAR_M];
+    const int64_t columns = routine->group->extents[IG_VAR_N];
+    const int64_t height = routine->isa->tile_rows, width = routine->isa->panel_n;
+    block best = {0}, b;
+    double least = INFINITY;
+    for (b.rows = ig_even_block(rows, MOST_ROWS, height); b.rows > 0;
+         b.rows = shrink(rows, b.rows, height)) {
+        for (b.columns = ig_even_block(columns, MOST_RESULTS / b.rows, width); b.columns > 0;
+             b.columns = shrink(columns, b.columns, width)) {
+            double time = estimate_time(routine, b);
+            if (time < least) {
+                least = time;
+                best = b;
+            }
+        }
+    }
+    assert(best.rows > 0 && best.columns > 0);
+    return best;
+}
+
+static void run_task(const void *context, ig_frame *frame, int64_t task)
+{
+    const matmul_plan *plan = context;
+    const int64_t *extents = plan->extents;
+    const ig_matrix *result = &plan->matmul.c;
+    int64_t across = ig_ceil_div(extents[IG_VAR_N], result->columns);
+    int64_t down = ig_ceil_div(extents[IG_VAR_M], result->rows);
+    const ig_range ranges[IG_VAR_GATHERED] = {
+        [IG_VAR_BATCH] = {task / across / down, 1},
+        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], result->rows, task / across % down),
+        [IG_VAR_N] = ig_block_range(extents[IG_VAR_N], result->columns, task % across),
+        [IG_VAR_K] = {0, extents[IG_VAR_K]},
+    };
+    ig_block_matmul_run(&plan->matmul, frame, ranges, false);
+    ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
+}
+
+void ig_prepare_matmul(ig_cpu_routine *routine)
+{
+    const ig_group *group = routine->group;
+    block b = choose_block(routine);
+    ig_matrix result = ig_matrix_reserve(routine, IG_VAR_M, b.rows, IG_VAR_N, b.columns);
+    matmul_plan *plan = IG_NEW(routine->arena, matmul_plan, 1);
+    plan->extents = group->extents;
+    plan->matmul = ig_block_matmul_of_exprs(routine, &result, group->a, group->b, IG_VAR_K);
+    plan->epilogue = ig_matrix_epilogue(routine, &result);
+    routine->task_count = count_tasks(group->extents, b);
+    routine->run_task = run_task;
+    routine->plan = plan;
+}

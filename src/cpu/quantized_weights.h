@@ -1,0 +1,36 @@
+/* Quantised weights that a product reads in place: (integer - zero) * scale, where the integers are
+ * fields of words, and all three lie in the instruction set's panels. */
+#ifndef IG_CPU_QUANTIZED_WEIGHTS_H
+#define IG_CPU_QUANTIZED_WEIGHTS_H
+
+#include "cpu/routine.h"
+
+/* A number for each column and each run of the depth, or one for all. */
+typedef struct ig_panels {
+    int tensor; /* negative for a literal */
+    ingot_type type;
+    float literal;
+    int64_t run;
+    int64_t batch_stride, panel_stride;
+    size_t local; /* where a panel's numbers become float32 */
+} ig_panels;
+
+typedef struct ig_quantized_weights {
+    const ig_isa *isa;
+    ig_panels words, zeros, scales;
+    int bits;
+    int64_t block; /* steps of the depth that share a zero point and a scale */
+} ig_quantized_weights;
+
+/* Whether the group is a contraction whose right operand is that. */
+bool ig_quantized_weights_match(const ig_isa *isa, const ig_group *group, ig_quantized_weights *w);
+/* Makes room to read panels of this depth. */
+void ig_quantized_weights_reserve(ig_cpu_routine *routine, ig_quantized_weights *w, int64_t depth);
+
+/* The ranges start a panel and a word, and either start a block or stay within one. */
+const char *ig_quantized_weights_words(const ig_quantized_weights *w, const ig_frame *frame,
+                                       const ig_range *ranges);
+ig_integer_panel ig_quantized_weights_panel(const ig_quantized_weights *w, const ig_frame *frame,
+                                            const ig_range *ranges, const char *words);
+
+#endif

@@ -1,0 +1,377 @@
+/* Translates expressions into a sweep's instructions. The parts of an address or a guard that are
+ * not sums of strides become ordinary int64 arithmetic. */
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "cpu/tile_loop_code.h"
+
+struct ig_tile_loop_builder {
+    ig_cpu_routine *routine;
+    const ig_space *space;
+    IG_LIST(ig_instruction) code;
+    const ig_tile_loop_source *sources;
+    int *values; /* of each expression, or IG_NONE until it is needed */
+    bool *is_missing;
+    ig_table atoms; /* their values, as int pointers */
+};
+
+ig_tile_loop_builder *ig_tile_loop_begin(ig_cpu_routine *routine, const ig_space *space,
+                                         const ig_tile_loop_source *sources)
+{
+    int count = routine->group->expr_count;
+    ig_tile_loop_builder *b = IG_NEW(routine->arena, ig_tile_loop_builder, 1);
+    *b = (ig_tile_loop_builder){routine, space, .sources = sources,
+                                .values = IG_NEW(routine->arena, int, count),
+                                .is_missing = IG_NEW(routine->arena, bool, count)};
+    for (int i = 0; i < count; i++)
+        b->values[i] = IG_NONE;
+    return b;
+}
+
+static uint32_t axes_of(const ig_linear *linear)
+{
+    uint32_t axes = 0;
+    for (int axis = 0; axis < IG_SPACE_AXES; axis++)
+        axes |= (uint32_t)(linear->scales[axis] != 0) << axis;
+    return axes;
+}
+
+static int emit(ig_tile_loop_builder *b, ig_instruction in)
+{
+    in.size = (ptrdiff_t)ingot_type_size(ig_cell_type(in.type));
+    in.axes = in.access ? axes_of(&in.access->address) : 0;
+    for (int i = 0; i < in.arg_count; i++)
+        in.axes |= b->code.items[in.args[i]].axes;
+    for (int i = 0; i < in.bound_count; i++)
+        in.axes |= axes_of(&in.bounds[i].value);
+    IG_PUSH(b->routine->arena, b->code, in);
+    return (int)b->code.count - 1;
+}
+
+static int emit_literal(ig_tile_loop_builder *b, ingot_type type, ig_scalar value)
+{
+    ig_instruction in = {IG_CODE_LITERAL, .type = type};
+    ig_scalar_store(ig_cell_type(type), in.literal, 0, value);
+    return emit(b, in);
+}
+
+static int emit_int64(ig_tile_loop_builder *b, int64_t value)
+{
+    return emit_literal(b, INGOT_INT64, (ig_scalar){.integer = value});
+}
+
+/* `result` is a cast's target. */
+static int emit_map(ig_tile_loop_builder *b, ig_op op, ingot_type result, const int *args)
+{
+    ig_instruction in = {IG_CODE_MAP, ig_compute_type(result), .arg_count = ig_op_arity(op)};
+    memcpy(in.args, args, (size_t)in.arg_count * sizeof *args);
+    ingot_type type = b->code.items[args[in.arg_count - 1]].type;
+    if (op == IG_OP_CAST && type == result)
+        return args[0];
+    in.operation = ig_tile_op_make(b->routine->isa, op, type, result);
+    return emit(b, in);
+}
+
+static int emit_binary(ig_tile_loop_builder *b, ig_op op, int x, int y)
+{
+    return emit_map(b, op, ig_op_gives_bool(op) ? INGOT_BOOL : b->code.items[x].type,
+                    (const int[3]){x, y});
+}
+
+int ig_tile_loop_multiply(ig_tile_loop_builder *b, int x, int y)
+{
+    return emit_binary(b, IG_OP_MUL, x, y);
+}
+
+/* ---- Addresses and guards ---- */
+
+static const ig_tile_loop_access *new_access(ig_tile_loop_builder *b, ig_tile_loop_access access)
+{
+    access.size = (ptrdiff_t)ingot_type_size(access.type);
+    return IG_COPY(b->routine->arena, ig_tile_loop_access, &access, 1);
+}
+
+static const ig_tile_loop_access *access_local(ig_tile_loop_builder *b, const ig_local *local)
+{
+    return new_access(
+        b, (ig_tile_loop_access){IG_NONE, local->offset, local->type, .address = local->address});
+}
+
+static const ig_tile_loop_access *access_tensor(ig_tile_loop_builder *b, int tensor,
+                                                const ig_linear *address)
+{
+    return new_access(b,
+                      (ig_tile_loop_access){tensor, .type = b->routine->group->tensors[tensor].type,
+                                            .address = *address});
+}
+
+static int emit_index(ig_tile_loop_builder *b, const ig_index *index, ingot_type type);
+
+static int emit_atom(ig_tile_loop_builder *b, const ig_atom *atom)
+{
+    if (atom->kind == IG_ATOM_VAR)
+        return b->values[b->routine->group->checks[atom->var]];
+    const int *known = ig_table_get(&b->atoms, atom->key);
+    if (known)
+        return *known;
+    int value = emit_index(b, atom->of, INGOT_INT64);
+    if (atom->kind != IG_ATOM_WITHIN)
+        value = emit_binary(b, atom->kind == IG_ATOM_DIV ? IG_OP_DIV : IG_OP_REM, value,
+                            emit_int64(b, atom->n));
+    ig_arena *arena = b->routine->arena;
+    ig_table_put(arena, &b->atoms, atom->key, IG_COPY(arena, int, &value, 1));
+    return value;
+}
+
+/* Puts what it can of `index` in `linear`, and returns the value of the rest, or IG_NONE. */
+static int split_index(ig_tile_loop_builder *b, const ig_index *index, ig_linear *linear)
+{
+    int rest = IG_NONE;
+    *linear = (ig_linear){.offset = index->offset};
+    for (int i = 0; i < index->count; i++) {
+        const ig_term *term = &index->terms[i];
+        ig_linear simple;
+        if (ig_space_atom(b->space, term->atom, &simple)) {
+            ig_linear_add(linear, &simple, term->scale);
+            continue;
+        }
+        int value = emit_atom(b, term->atom);
+        if (term->scale != 1)
+            value = emit_binary(b, IG_OP_MUL, value, emit_int64(b, term->scale));
+        rest = rest == IG_NONE ? value : emit_binary(b, IG_OP_ADD, rest, value);
+    }
+    return rest;
+}
+
+/* `type` is int32 or int64. */
+static int emit_index(ig_tile_loop_builder *b, const ig_index *index, ingot_type type)
+{
+    ig_tile_loop_access sum = {IG_NONE, .type = type};
+    int rest = split_index(b, index, &sum.address);
+    int value = emit(b, (ig_instruction){IG_CODE_LINEAR, type, .access = new_access(b, sum)});
+    if (rest == IG_NONE)
+        return value;
+    return emit_binary(b, IG_OP_ADD, value, emit_map(b, IG_OP_CAST, type, (const int[3]){rest}));
+}
+
+/* Gives `load` the guards that are fences, and returns whether the others hold, or IG_NONE. */
+static int split_guards(ig_tile_loop_builder *b, const ig_expr *expr, ig_instruction *load)
+{
+    ig_linear_bound *bounds = IG_NEW(b->routine->arena, ig_linear_bound, expr->guard_count);
+    int rest = IG_NONE;
+    load->bounds = bounds;
+    for (int i = 0; i < expr->guard_count; i++) {
+        ig_guard guard = expr->guards[i];
+        if (ig_space_index(b->space, guard.index, &bounds[load->bound_count].value)) {
+            bounds[load->bound_count++].limit = guard.limit;
+            continue;
+        }
+        int value = emit_index(b, guard.index, INGOT_INT64);
+        int above = emit_binary(b, IG_OP_LE, emit_int64(b, 0), value);
+        int below = emit_binary(b, IG_OP_LT, value, emit_int64(b, guard.limit));
+        int holds = emit_binary(b, IG_OP_AND, above, below);
+        rest = rest == IG_NONE ? holds : emit_binary(b, IG_OP_AND, rest, holds);
+    }
+    return rest;
+}
+
+static int emit_inside(ig_tile_loop_builder *b, const ig_expr *expr)
+{
+    ig_instruction fenced = {IG_CODE_LOAD, .type = INGOT_BOOL};
+    int rest = split_guards(b, expr, &fenced), value = emit(b, fenced);
+    return rest == IG_NONE ? value : emit_binary(b, IG_OP_AND, value, rest);
+}
+
+static int emit_load(ig_tile_loop_builder *b, const ig_expr *expr)
+{
+    ig_linear address;
+    int offset = split_index(b, expr->index, &address);
+    ig_instruction load = {IG_CODE_LOAD, expr->type,
+                           .access = access_tensor(b, expr->tensor, &address)};
+    if (offset == IG_NONE && split_guards(b, expr, &load) == IG_NONE)
+        return emit(b, load);
+    if (offset == IG_NONE)
+        offset = emit_int64(b, 0);
+    return emit(b, (ig_instruction){IG_CODE_GATHER, expr->type, .arg_count = 2,
+                                    .args = {offset, emit_inside(b, expr)}, .access = load.access});
+}
+
+static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
+{
+    if (b->code.items[index].type == INGOT_UINT64) { /* so that none is taken for a negative one */
+        int largest = emit_literal(b, INGOT_UINT64, (ig_scalar){.integer = INT64_MAX});
+        index = emit_binary(b, IG_OP_MIN, index, largest);
+    }
+    index = emit_map(b, IG_OP_CAST, INGOT_INT64, (const int[3]){index});
+    return emit(b, (ig_instruction){IG_CODE_CHECK, INGOT_INT64, .arg_count = 2,
+                                    .args = {index, emit_inside(b, expr)}, .check = expr});
+}
+
+/* ---- Operations that share a pass ---- */
+
+/* A bound on a sum, as in a bias and a ReLU, costs no pass of its own. Returns IG_NONE if the
+ * operation is something else. */
+static int emit_clamp(ig_tile_loop_builder *b, ig_op op, int x, int y)
+{
+    const ig_isa *isa = b->routine->isa;
+    ig_instruction sum = b->code.items[x];
+    if (sum.code != IG_CODE_MAP || sum.type != INGOT_FLOAT32 || sum.operation.op != IG_OP_ADD ||
+        b->code.items[y].code != IG_CODE_LITERAL)
+        return IG_NONE;
+    float bounds[2] = {-INFINITY, INFINITY}, *bound = &bounds[op == IG_OP_MIN];
+    if (sum.operation.routine == isa->add_and_clamp)
+        memcpy(bounds, sum.literal, sizeof bounds);
+    if (!isinf(*bound))
+        return IG_NONE;
+    memcpy(bound, b->code.items[y].literal, sizeof *bound);
+    if (!(bounds[0] < bounds[1]) || bounds[1] == 0) /* the routine keeps a -0 at an upper bound */
+        return IG_NONE;
+    memcpy(sum.literal, bounds, sizeof bounds);
+    sum.operation.routine = isa->add_and_clamp;
+    return emit(b, sum);
+}
+
+static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const int args[3])
+{
+    const ig_expr *exprs = b->routine->group->exprs;
+    if (ig_is_padded_load(exprs, expr) && b->code.items[args[1]].code == IG_CODE_LOAD) {
+        ig_instruction load = b->code.items[args[1]];
+        memcpy(load.literal, b->code.items[args[2]].literal, sizeof load.literal);
+        return emit(b, load);
+    }
+    if (expr->op == IG_OP_NOT) {
+        ig_scalar ones = ig_scalar_apply(IG_OP_NOT, expr->type, &(ig_scalar){.integer = 0});
+        return emit_binary(b, IG_OP_XOR, args[0], emit_literal(b, expr->type, ones));
+    }
+    bool bounds = expr->op == IG_OP_MIN || expr->op == IG_OP_MAX;
+    int clamped = bounds ? emit_clamp(b, expr->op, args[0], args[1]) : IG_NONE;
+    if (clamped != IG_NONE)
+        return clamped;
+    return emit_map(b, expr->op, expr->op == IG_OP_CAST ? expr->target : expr->type, args);
+}
+
+/* ---- Values and effects ---- */
+
+static int emit_expr(ig_tile_loop_builder *b, const ig_expr *expr, const int args[3])
+{
+    switch (expr->kind) {
+    case IG_EXPR_LITERAL:
+        return emit_literal(b, expr->type, expr->literal);
+    case IG_EXPR_INDEX:
+        return emit_index(b, expr->index, INGOT_INT32);
+    case IG_EXPR_INSIDE:
+        return emit_inside(b, expr);
+    case IG_EXPR_LOAD:
+        return emit_load(b, expr);
+    case IG_EXPR_CHECK:
+        return emit_check(b, expr, args[0]);
+    default:
+        assert(expr->kind == IG_EXPR_MAP);
+        return emit_operation(b, expr, args);
+    }
+}
+
+static int emit_local(ig_tile_loop_builder *b, ingot_type type, const ig_local *local)
+{
+    return emit(b, (ig_instruction){IG_CODE_LOAD, type, .access = access_local(b, local)});
+}
+
+static int emit_stencil(ig_tile_loop_builder *b, const ig_stencil *stencil)
+{
+    const ig_tile_loop_access *source =
+        access_tensor(b, stencil->source.tensor, &stencil->source.address);
+    return emit(b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source,
+                                    .bounds = stencil->bounds, .bound_count = stencil->bound_count,
+                                    .stencil = stencil});
+}
+
+static int emit_value(ig_tile_loop_builder *b, int place)
+{
+    const ig_expr *expr = &b->routine->group->exprs[place];
+    ig_tile_loop_source source = b->sources[place];
+    if (source.local)
+        return emit_local(b, expr->type, source.local);
+    if (source.stencil)
+        return emit_stencil(b, source.stencil);
+    int args[3] = {0};
+    for (int i = 0; i < expr->arg_count; i++)
+        args[i] = b->values[expr->args[i]];
+    return emit_expr(b, expr, args);
+}
+
+/* Marks the expressions that `root` needs, down to those that have a value or a source. */
+static void mark_missing(ig_tile_loop_builder *b, int root)
+{
+    const ig_group *group = b->routine->group;
+    bool *is_missing = b->is_missing;
+    is_missing[root] = true;
+    for (int i = root; i >= 0; i--) {
+        is_missing[i] &= b->values[i] == IG_NONE;
+        if (is_missing[i] && !b->sources[i].local && !b->sources[i].stencil)
+            ig_group_mark_operands(group, i, is_missing);
+    }
+}
+
+int ig_tile_loop_value(ig_tile_loop_builder *b, int expr)
+{
+    mark_missing(b, expr);
+    for (int i = 0; i <= expr; i++) {
+        if (b->is_missing[i])
+            b->values[i] = emit_value(b, i);
+    }
+    return b->values[expr];
+}
+
+static ig_instruction effect(ig_tile_loop_builder *b, ig_opcode code, int value,
+                             const ig_tile_loop_access *to)
+{
+    return (ig_instruction){code, b->code.items[value].type, .arg_count = 1, .args = {value},
+                            .access = to};
+}
+
+void ig_tile_loop_store(ig_tile_loop_builder *b, const ig_store *store)
+{
+    int value = ig_tile_loop_value(b, store->expr);
+    ig_linear address;
+    int offset = split_index(b, store->index, &address);
+    ig_instruction in = effect(b, offset == IG_NONE ? IG_CODE_STORE : IG_CODE_SCATTER, value,
+                               access_tensor(b, store->tensor, &address));
+    if (offset != IG_NONE)
+        in.args[in.arg_count++] = offset;
+    emit(b, in);
+    in = effect(b, IG_CODE_OVERFLOW, value, NULL);
+    in.fault = b->routine->group->tensors[store->tensor].overflow_code;
+    if (in.fault)
+        emit(b, in);
+}
+
+void ig_tile_loop_store_local(ig_tile_loop_builder *b, int value, const ig_local *local)
+{
+    emit(b, effect(b, IG_CODE_STORE, value, access_local(b, local)));
+}
+
+void ig_tile_loop_reduce(ig_tile_loop_builder *b, ig_op op, int value, const ig_local *local)
+{
+    ig_instruction in = effect(b, IG_CODE_REDUCE, value, access_local(b, local));
+    bool widens = in.type == INGOT_FLOAT32 && local->type == INGOT_FLOAT64;
+    ingot_type total = widens ? INGOT_FLOAT64 : in.type;
+    in.operation = ig_tile_op_make(b->routine->isa, op, total, total);
+    if (widens) {
+        assert(op == IG_OP_ADD);
+        in.operation.types[1] = INGOT_FLOAT32;
+        in.operation.routine = b->routine->isa->add_to_doubles;
+    }
+    emit(b, in);
+}
+
+const ig_tile_loop *ig_tile_loop_finish(ig_tile_loop_builder *b, const int64_t sizes[IG_SPACE_AXES])
+{
+    ig_cpu_routine *routine = b->routine;
+    ig_tile_loop *tile_loop = IG_NEW(routine->arena, ig_tile_loop, 1);
+    *tile_loop = (ig_tile_loop){routine->isa, b->space, b->code.items, .count = (int)b->code.count};
+    size_t bytes = ig_tile_loop_schedule(routine->arena, tile_loop, sizes);
+    if (bytes > routine->workspace_bytes)
+        routine->workspace_bytes = bytes;
+    return tile_loop;
+}

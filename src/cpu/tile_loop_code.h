@@ -1,0 +1,71 @@
+/* The instructions of a sweep: what tile_loop_build.c writes, tile_loop_schedule.c arranges and
+ * tile_loop_run.c executes. */
+#ifndef IG_CPU_TILE_LOOP_CODE_H
+#define IG_CPU_TILE_LOOP_CODE_H
+
+#include "cpu/tile_loop.h"
+
+enum { IG_SLOT_BYTES = 8192, IG_NONE = -1 };
+
+typedef struct ig_tile_loop_access {
+    int tensor; /* IG_NONE for a local */
+    size_t local;
+    ingot_type type;
+    ptrdiff_t size; /* of an element */
+    ig_linear address;
+} ig_tile_loop_access;
+
+typedef enum ig_opcode {
+    IG_CODE_LITERAL,
+    IG_CODE_LINEAR, /* the address of `access` itself */
+    /* Where the fences hold, the element of `access`, or true if there is none; elsewhere the
+     * literal. */
+    IG_CODE_LOAD,
+    IG_CODE_GATHER, /* where args[1] is true, the element args[0] further on; elsewhere zero */
+    IG_CODE_STENCIL,
+    IG_CODE_MAP,
+    IG_CODE_CHECK, /* of the int64 args[0], reported where args[1] is true */
+    /* The rest are run for their effect. */
+    IG_CODE_STORE,   /* of args[0] */
+    IG_CODE_SCATTER, /* of args[0], to the element args[1] further on */
+    IG_CODE_REDUCE,  /* access = operation(access, args[0]) */
+    IG_CODE_OVERFLOW /* reports `fault` if args[0] overflows float16 */
+} ig_opcode;
+
+typedef struct ig_instruction {
+    ig_opcode code;
+    ingot_type type; /* a compute type: of its result, or of what it writes */
+    ptrdiff_t size;  /* of a cell of that type */
+    int arg_count, args[3];
+    uint32_t axes; /* a bit for each that it depends on */
+
+    _Alignas(8) char literal[8]; /* in cells */
+    ig_tile_op operation;
+    const ig_tile_loop_access *access;
+    const ig_linear_bound *bounds;
+    int bound_count;
+    const ig_stencil *stencil;
+    const ig_expr *check;
+    uint32_t fault;
+
+    /* Its result is computed straight into `destination`, if it has one, and else into a slot of
+     * the workspace. */
+    const ig_tile_loop_access *destination;
+    int slot;
+} ig_instruction;
+
+struct ig_tile_loop {
+    const ig_isa *isa;
+    const ig_space *space;
+    ig_instruction *code;
+    int count, slot_count;
+    int line_axis, lane_axis;
+    ig_area tile; /* the largest */
+    double cost;
+};
+
+/* Drops unused instructions, chooses the tiles and assigns slots. Returns the workspace's bytes. */
+size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
+                             const int64_t sizes[IG_SPACE_AXES]);
+
+#endif

@@ -1,0 +1,462 @@
+/* Executes a sweep. A value is a tile that is as small as it can be: one that is the same along
+ * the lanes or the lines is computed once and repeated, and a load that needs no conversion is
+ * just a pointer into its tensor. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/tile_loop_code.h"
+
+typedef struct machine {
+    const ig_tile_loop *tile_loop;
+    ig_frame *frame;
+    const int64_t *origin; /* where locals start */
+    ig_tile *values;
+    int64_t point[IG_SPACE_AXES]; /* the first of the current tile */
+    ig_area area;
+} machine;
+
+/* Where a result goes, and how much of it there is to compute. */
+typedef struct target {
+    ig_tile tile;
+    ingot_type type;
+    ig_area area;
+} target;
+
+/* A linear value over the current tile. */
+typedef struct plane {
+    int64_t first, per_line, per_lane;
+} plane;
+
+static plane plane_of(const machine *m, const ig_linear *linear)
+{
+    const ig_tile_loop *tile_loop = m->tile_loop;
+    return (plane){ig_linear_at(linear, tile_loop->space, m->point),
+                   linear->scales[tile_loop->line_axis], linear->scales[tile_loop->lane_axis]};
+}
+
+/* The memory from a line and lane of the current tile on, `further` elements ahead. */
+static inline ig_tile locate(const machine *m, const ig_tile_loop_access *access, int64_t line,
+                             int64_t lane, int64_t further)
+{
+    plane p = plane_of(m, &access->address);
+    int64_t element = p.first + line * p.per_line + lane * p.per_lane + further;
+    char *base;
+    if (access->tensor == IG_NONE) {
+        base = m->frame->locals + access->local;
+        element -= ig_linear_at(&access->address, m->tile_loop->space, m->origin);
+    } else {
+        base = m->frame->tensors[access->tensor];
+    }
+    return (ig_tile){base + element * access->size, p.per_line * access->size,
+                     p.per_lane * access->size};
+}
+
+static ig_tile repeated(const void *cell)
+{
+    return (ig_tile){.data = (char *)cell};
+}
+
+static target in_slot(const machine *m, const ig_instruction *in, bool has_lines, bool has_lanes)
+{
+    ig_area area = {has_lines ? m->area.lines : 1, has_lanes ? m->area.lanes : 1};
+    ig_tile tile = {m->frame->workspace + (ptrdiff_t)in->slot * IG_SLOT_BYTES,
+                    area.lines > 1 ? area.lanes * in->size : 0, area.lanes > 1 ? in->size : 0};
+    return (target){tile, ig_cell_type(in->type), area};
+}
+
+static inline target target_of(const machine *m, const ig_instruction *in)
+{
+    if (in->destination)
+        return (target){locate(m, in->destination, 0, 0, 0), in->destination->type, m->area};
+    return in_slot(m, in, in->axes >> m->tile_loop->line_axis & 1,
+                   in->axes >> m->tile_loop->lane_axis & 1);
+}
+
+static inline void copy_to(const machine *m, const target *to, ig_range lines, ig_range lanes,
+                           ig_tile from, ingot_type type)
+{
+    ig_tile part = ig_tile_at(to->tile, lines.first, lanes.first);
+    ig_tile_copy(m->tile_loop->isa, &part, to->type, &from, type,
+                 (ig_area){lines.count, lanes.count});
+}
+
+static void copy_all(const machine *m, const target *to, const ig_instruction *in)
+{
+    ig_tile_copy(m->tile_loop->isa, &to->tile, to->type, &m->values[in->args[0]],
+                 ig_cell_type(in->type), to->area);
+}
+
+static int64_t int64_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    int64_t x;
+    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
+    return x;
+}
+
+static bool bool_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    uint32_t x;
+    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
+    return x != 0;
+}
+
+/* ---- Loads ---- */
+
+static ig_range shifted(ig_range range, int64_t distance)
+{
+    return (ig_range){range.first + distance, range.count};
+}
+
+/* Narrows the ranges to where the fences hold. Fails at a fence that crosses the lines at a slant,
+ * leaving in `lines` those on which it holds throughout: usually all but a few. */
+static bool find_inside(const machine *m, const ig_instruction *in, ig_range *lines,
+                        ig_range *lanes)
+{
+    for (int i = 0; i < in->bound_count && lines->count > 0 && lanes->count > 0; i++) {
+        plane p = plane_of(m, &in->bounds[i].value);
+        int64_t limit = in->bounds[i].limit, count = lines->count;
+        int64_t first = p.first + lines->first * p.per_line + lanes->first * p.per_lane;
+        if (count == 1 || p.per_line == 0) {
+            *lanes = shifted(ig_range_inside(first, p.per_lane, limit, lanes->count), lanes->first);
+            continue;
+        }
+        int64_t across = (lanes->count - 1) * p.per_lane, spread = llabs(across);
+        int64_t least = first + ig_min(across, 0);
+        ig_range whole = spread < limit ? ig_range_inside(least, p.per_line, limit - spread, count)
+                                        : (ig_range){0, 0};
+        *lines = shifted(whole, lines->first);
+        if (spread > 0 &&
+            ig_range_inside(least + spread, p.per_line, limit + spread, count).count > whole.count)
+            return false;
+    }
+    return true;
+}
+
+static ig_tile source_of(const machine *m, const ig_instruction *in, int64_t line, int64_t lane)
+{
+    static const uint32_t truth = 1;
+    return in->access ? locate(m, in->access, line, lane, 0) : repeated(&truth);
+}
+
+static ingot_type source_type(const ig_instruction *in)
+{
+    return in->access ? in->access->type : INGOT_UINT32;
+}
+
+static inline void fill(const machine *m, const ig_instruction *in, const target *to,
+                        ig_range lines, ig_range lanes)
+{
+    if (lines.count > 0 && lanes.count > 0)
+        copy_to(m, to, lines, lanes, repeated(in->literal), ig_cell_type(in->type));
+}
+
+static ig_range before(ig_range whole, ig_range part)
+{
+    return (ig_range){whole.first, part.first - whole.first};
+}
+
+static ig_range after(ig_range whole, ig_range part)
+{
+    int64_t first = part.first + part.count;
+    return (ig_range){first, whole.first + whole.count - first};
+}
+
+/* Divides the lines until the fences leave a rectangle, as they do of a single line. */
+static void load_lines(const machine *m, const ig_instruction *in, const target *to,
+                       ig_range all_lines)
+{
+    ig_range all_lanes = {0, to->area.lanes}, lines = all_lines, lanes = all_lanes;
+    if (all_lines.count == 0)
+        return;
+    if (!find_inside(m, in, &lines, &lanes)) {
+        if (lines.count == 0)
+            lines = (ig_range){all_lines.first, all_lines.count / 2};
+        load_lines(m, in, to, before(all_lines, lines));
+        load_lines(m, in, to, lines);
+        load_lines(m, in, to, after(all_lines, lines));
+        return;
+    }
+    if (lines.count == 0 || lanes.count == 0) {
+        fill(m, in, to, all_lines, all_lanes);
+        return;
+    }
+    fill(m, in, to, before(all_lines, lines), all_lanes);
+    fill(m, in, to, lines, before(all_lanes, lanes));
+    copy_to(m, to, lines, lanes, source_of(m, in, lines.first, lanes.first), source_type(in));
+    fill(m, in, to, lines, after(all_lanes, lanes));
+    fill(m, in, to, after(all_lines, lines), all_lanes);
+}
+
+static ig_tile load(const machine *m, const ig_instruction *in)
+{
+    ig_range lines = {0, m->area.lines}, lanes = {0, m->area.lanes};
+    if (!in->destination && find_inside(m, in, &lines, &lanes)) {
+        if (lines.count == 0 || lanes.count == 0)
+            return repeated(in->literal);
+        if (lines.count == m->area.lines && lanes.count == m->area.lanes &&
+            source_type(in) == ig_cell_type(in->type)) {
+            ig_tile source = source_of(m, in, 0, 0);
+            if (source.step == 0 || source.step == in->size)
+                return source;
+        }
+    }
+    target to = target_of(m, in);
+    load_lines(m, in, &to, (ig_range){0, to.area.lines});
+    return to.tile;
+}
+
+/* ---- Computed addresses ---- */
+
+/* Elements that are far apart are converted a few at a time, through this many cells. */
+enum { STAGED = 128 };
+
+static void move_element(char *to, const char *from, ptrdiff_t size)
+{
+    if (size == 4) /* the usual size, without a call */
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, (size_t)size);
+}
+
+static void gather_lanes(const machine *m, const ig_instruction *in, const target *to, int64_t line,
+                         ig_range lanes)
+{
+    const ig_tile_loop_access *access = in->access;
+    ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
+    const char *tensor = m->frame->tensors[access->tensor];
+    plane p = plane_of(m, &access->address);
+    char staged[STAGED * sizeof(int64_t)] = {0};
+    for (int64_t i = 0, lane = lanes.first; i < lanes.count; i++, lane++) {
+        if (!bool_at(holds, line, lane))
+            continue;
+        int64_t at =
+            p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
+        move_element(staged + i * access->size, tensor + at * access->size, access->size);
+    }
+    copy_to(m, to, (ig_range){line, 1}, lanes, (ig_tile){staged, .step = access->size},
+            access->type);
+}
+
+static ig_tile gather(const machine *m, const ig_instruction *in)
+{
+    ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
+    target to = target_of(m, in);
+    for (int64_t line = 0; line < to.area.lines; line++) {
+        ig_range one = {line, 1}, all = {0, to.area.lanes};
+        if (offsets.step != 0 || holds.step != 0) {
+            for (int64_t i = 0; i * STAGED < all.count; i++)
+                gather_lanes(m, in, &to, line, ig_block_range(all.count, STAGED, i));
+        } else if (bool_at(holds, line, 0)) {
+            copy_to(m, &to, one, all, locate(m, in->access, line, 0, int64_at(offsets, line, 0)),
+                    in->access->type);
+        } else {
+            fill(m, in, &to, one, all);
+        }
+    }
+    return to.tile;
+}
+
+static void scatter(const machine *m, const ig_instruction *in)
+{
+    const ig_tile_loop_access *access = in->access;
+    ig_tile offsets = m->values[in->args[1]];
+    target converted = in_slot(m, in, true, true);
+    converted.type = access->type;
+    copy_all(m, &converted, in);
+    char *tensor = m->frame->tensors[access->tensor];
+    plane p = plane_of(m, &access->address);
+    for (int64_t line = 0; line < m->area.lines; line++) {
+        for (int64_t lane = 0; lane < m->area.lanes; lane++) {
+            int64_t at =
+                p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
+            move_element(tensor + at * access->size, ig_tile_at(converted.tile, line, lane).data,
+                         access->size);
+        }
+    }
+}
+
+static ig_tile count_along(const machine *m, const ig_instruction *in)
+{
+    plane p = plane_of(m, &in->access->address);
+    target to = target_of(m, in);
+    for (int64_t line = 0; line < to.area.lines; line++) {
+        void *cells = ig_tile_at(to.tile, line, 0).data;
+        int64_t x = p.first + line * p.per_line;
+        for (int64_t lane = 0; lane < to.area.lanes; lane++, x += p.per_lane) {
+            if (in->type == INGOT_INT32)
+                ((int32_t *)cells)[lane] = (int32_t)x;
+            else
+                ((int64_t *)cells)[lane] = x;
+        }
+    }
+    return to.tile;
+}
+
+static ig_tile check(const machine *m, const ig_instruction *in)
+{
+    const ig_expr *rule = in->check;
+    target to = target_of(m, in);
+    for (int64_t line = 0; line < to.area.lines; line++) {
+        int64_t *cells = (int64_t *)ig_tile_at(to.tile, line, 0).data;
+        for (int64_t lane = 0; lane < to.area.lanes; lane++) {
+            int64_t index = int64_at(m->values[in->args[0]], line, lane);
+            if (index < 0 && rule->wraps)
+                index += rule->extent;
+            bool is_valid = index >= 0 && index < rule->extent;
+            if (!is_valid && bool_at(m->values[in->args[1]], line, lane))
+                ig_frame_report(m->frame, ig_fault_code(IG_FAULT_BAD_INDEX, rule->origin));
+            cells[lane] = is_valid ? index : 0;
+        }
+    }
+    return to.tile;
+}
+
+/* ---- Arithmetic ---- */
+
+static bool is_in_slot(const machine *m, ig_tile tile)
+{
+    return (uintptr_t)tile.data - (uintptr_t)m->frame->workspace <
+           (uintptr_t)m->tile_loop->slot_count * IG_SLOT_BYTES;
+}
+
+static ig_tile map(const machine *m, const ig_instruction *in)
+{
+    const ig_tile bounds = repeated(in->literal); /* for a clamp, which has only two operands */
+    ig_tile args[3] = {bounds, bounds, bounds};
+    bool has_lines = false, has_lanes = false;
+    for (int i = 0; i < in->arg_count; i++) {
+        args[i] = m->values[in->args[i]];
+        has_lines = has_lines || args[i].pitch != 0;
+        has_lanes = has_lanes || args[i].step != 0;
+    }
+    /* Most tiles of a concatenation lie in one part. A slot cannot be passed on like this, since it
+     * is reused as soon as its own value is dead. */
+    if (in->operation.op == IG_OP_WHERE && !in->destination && !args[0].pitch && !args[0].step) {
+        ig_tile chosen = args[bool_at(args[0], 0, 0) ? 1 : 2];
+        if (!is_in_slot(m, chosen))
+            return chosen;
+    }
+    target to = in->destination ? target_of(m, in) : in_slot(m, in, has_lines, has_lanes);
+    ig_tile_map(&in->operation, &to.tile, args, to.area);
+    return to.tile;
+}
+
+static ig_tile slide_stencil(const machine *m, const ig_instruction *in)
+{
+    target to = target_of(m, in);
+    ig_stencil_run(in->stencil, m->frame, m->point, m->tile_loop->line_axis, to.tile, to.area);
+    return to.tile;
+}
+
+static void reduce(const machine *m, const ig_instruction *in)
+{
+    ig_tile args[3] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
+    ig_area area = m->area;
+    if (args[0].step == 0 && area.lanes > 1) {
+        target folded = in_slot(m, in, true, false);
+        ig_tile_fold(m->tile_loop->isa, &in->operation, folded.tile, args[1], area);
+        args[1] = folded.tile;
+        area = folded.area;
+    }
+    ig_tile_map(&in->operation, &args[0], args, area);
+}
+
+/* ---- Loops ---- */
+
+static void run_tile(machine *m)
+{
+    for (int i = 0; i < m->tile_loop->count; i++) {
+        const ig_instruction *in = &m->tile_loop->code[i];
+        switch (in->code) {
+        case IG_CODE_LITERAL:
+            m->values[i] = repeated(in->literal);
+            break;
+        case IG_CODE_LINEAR:
+            m->values[i] = count_along(m, in);
+            break;
+        case IG_CODE_LOAD:
+            m->values[i] = load(m, in);
+            break;
+        case IG_CODE_GATHER:
+            m->values[i] = gather(m, in);
+            break;
+        case IG_CODE_STENCIL:
+            m->values[i] = slide_stencil(m, in);
+            break;
+        case IG_CODE_MAP:
+            m->values[i] = map(m, in);
+            break;
+        case IG_CODE_CHECK:
+            m->values[i] = check(m, in);
+            break;
+        case IG_CODE_STORE:
+            copy_all(m, &(target){locate(m, in->access, 0, 0, 0), in->access->type, m->area}, in);
+            break;
+        case IG_CODE_SCATTER:
+            scatter(m, in);
+            break;
+        case IG_CODE_REDUCE:
+            reduce(m, in);
+            break;
+        case IG_CODE_OVERFLOW:
+            if (m->tile_loop->isa->overflows_half(&m->values[in->args[0]], m->area))
+                ig_frame_report(m->frame, in->fault);
+            break;
+        }
+    }
+}
+
+static void run_box(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box *box,
+                    const int64_t *origin)
+{
+    char *past_slots = frame->workspace + (ptrdiff_t)tile_loop->slot_count * IG_SLOT_BYTES;
+    machine m = {tile_loop, frame, origin, .values = (ig_tile *)past_slots};
+    memcpy(m.point, box->first, sizeof m.point);
+    const int lines = tile_loop->line_axis, lanes = tile_loop->lane_axis;
+    int axis;
+    do {
+        m.area.lines =
+            ig_min(tile_loop->tile.lines, box->first[lines] + box->size[lines] - m.point[lines]);
+        m.area.lanes =
+            ig_min(tile_loop->tile.lanes, box->first[lanes] + box->size[lanes] - m.point[lanes]);
+        run_tile(&m);
+        for (axis = tile_loop->space->count - 1; axis > 0; axis--) {
+            m.point[axis] += axis == lanes ? m.area.lanes : axis == lines ? m.area.lines : 1;
+            if (m.point[axis] < box->first[axis] + box->size[axis])
+                break;
+            m.point[axis] = box->first[axis];
+        }
+    } while (axis > 0);
+}
+
+void ig_tile_loop_run(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box *box)
+{
+    run_box(tile_loop, frame, box, box->first);
+}
+
+/* Covers the ranges of the variables from `var` on with boxes. */
+static void run_boxes(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_range *ranges,
+                      int var, ig_box *box, const int64_t *origin)
+{
+    if (var == IG_VAR_GATHERED) {
+        run_box(tile_loop, frame, box, origin);
+        return;
+    }
+    for (ig_range rest = ranges[var]; rest.count > 0;) {
+        int64_t length = ig_space_cover(tile_loop->space, var, rest, box);
+        run_boxes(tile_loop, frame, ranges, var + 1, box, origin);
+        rest = (ig_range){rest.first + length, rest.count - length};
+    }
+}
+
+void ig_tile_loop_run_ranges(const ig_tile_loop *tile_loop, ig_frame *frame,
+                             const ig_range ranges[IG_VAR_GATHERED])
+{
+    ig_box box = {.size[IG_UNIT_AXIS] = 1};
+    int64_t origin[IG_SPACE_AXES];
+    for (int i = 1; i < tile_loop->space->count; i++) {
+        const ig_space_axis *axis = &tile_loop->space->axes[i];
+        origin[i] = ranges[axis->var].first / axis->place % axis->extent;
+    }
+    run_boxes(tile_loop, frame, ranges, 0, &box, origin);
+}

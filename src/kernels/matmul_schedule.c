@@ -1,0 +1,157 @@
+/* Every tiling that fits the device is priced by a model of one core, and the cheapest is taken. No
+ * single tile serves: a small product wants one workgroup for each core and all its loads in flight
+ * at once, and a large one wants the most arithmetic for each byte. */
+#include "kernels/matmul_schedule.h"
+
+#include <math.h>
+
+enum {
+    MIN_THREADS = 32,
+    MAX_THREADS = 512,
+    MAX_PIPELINE_STAGES = 4,
+    MAX_REGISTERS = 200,
+    SPARE_REGISTERS = 32 /* for addresses */
+};
+
+static int count_registers(const ig_matmul_schedule *s)
+{
+    const ig_tiling *t = &s->tiling;
+    int threads = ig_tiling_threads(t);
+    int accumulators = ig_tiling_m(t) * ig_tiling_n(t) * t->owners_k / threads;
+    int operands =
+        (t->atoms_m + 1) * t->atom.m * t->atom.k * 4 / t->atom.vector_width / t->atom.threads;
+    return accumulators + operands +
+           s->pipeline_stages * 4 *
+               (ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads));
+}
+
+/* One core, in cycles and bytes. These were fitted to the times of a few thousand schedules on an
+ * H100; only their proportions matter. */
+static const struct {
+    double matrix_rate, scalar_rate; /* multiply-adds in a cycle */
+    double shared_rate, global_rate; /* bytes in a cycle */
+    double busy_threads;             /* that it takes to reach those */
+    double memory_latency, step_latency, load_issue, subtile_latency;
+    double result_cost, spill_cost; /* for each element of a tile */
+    double instruction_fetch;       /* a kernel's code is cold, so each instruction costs once */
+} core = {4096, 140, 200, 200, 100, 420, 250, 6, 200, 0.25, 0.1, 4.6};
+
+/* The workgroups that share a core at once. */
+static double count_resident(const ig_gen *gen, const ig_matmul_schedule *s)
+{
+    int by_registers = IG_CORE_REGISTERS /
+                       (ig_tiling_threads(&s->tiling) * (count_registers(s) + SPARE_REGISTERS));
+    int by_memory = (int)gen->limits->max_shared_bytes / (IG_VECTOR_BYTES * s->shared_size);
+    return (double)ig_max(ig_min(by_registers, by_memory), 1);
+}
+
+/* In cycles. */
+static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
+{
+    const ig_tiling *t = &s->tiling;
+    const int64_t *extents = gen->nominal;
+    int threads = ig_tiling_threads(t);
+    double rows = s->a.outer, columns = s->b.outer, products = rows * columns * t->k;
+    double tiles = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], s->a.outer) *
+                            ig_ceil_div(extents[IG_VAR_N], s->b.outer));
+    double each = ceil(tiles / gen->limits->cores), resident = fmin(each, count_resident(gen, s));
+    double steps = (double)ig_ceil_div(extents[IG_VAR_K], t->k);
+    double busy = fmin(1, resident * threads / core.busy_threads);
+
+    /* Threads that read one vector of shared memory together pay for it once. */
+    double line = (double)t->k * IG_VECTOR_BYTES / t->atom.vector_width,
+           staged = (rows + columns) * line;
+    double read = (rows * t->owners_n + columns * t->owners_m) * line / (t->atom.is_matrix ? 1 : 4);
+    double math = products / (t->atom.is_matrix ? core.matrix_rate : core.scalar_rate);
+    double step = (math + (staged + read) / core.shared_rate) / busy + staged / core.global_rate;
+    double epilogue = rows * columns * (core.result_cost + t->owners_k * core.spill_cost) / busy;
+
+    double loads = ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads);
+    double latency = core.memory_latency * ceil(steps / s->pipeline_stages) +
+                     (core.step_latency + core.load_issue * loads) * steps +
+                     core.subtile_latency * s->subtiles;
+    double instructions =
+        s->pipeline_stages *
+        fmin(10 * loads + products / threads / (t->atom.is_matrix ? 64 : 1), 4000);
+    return each * (steps * step + epilogue) + ceil(each / resident) * latency +
+           instructions * core.instruction_fetch;
+}
+
+/* Fills in what follows from the tiling. False if the device cannot hold it. */
+static bool complete(const ig_gen *gen, ig_matmul_schedule *s)
+{
+    const ig_tiling *t = &s->tiling;
+    int room = (int)gen->limits->max_shared_bytes / IG_VECTOR_BYTES;
+    s->shared_size = ig_tile_matmul_lay_out(t, &s->a, &s->b);
+    for (s->subtiles = 1;
+         s->subtiles < t->atoms_m &&
+         (t->atoms_m % s->subtiles != 0 || ig_accumulator_staging_size(t, s->subtiles) > room);)
+        s->subtiles++;
+    s->shared_size = (int)ig_max(s->shared_size, ig_accumulator_staging_size(t, s->subtiles));
+    return s->shared_size <= room &&
+           count_registers(s) <=
+               ig_min(MAX_REGISTERS, IG_CORE_REGISTERS / ig_tiling_threads(t) - SPARE_REGISTERS);
+}
+
+static void try_depths(const ig_gen *gen, ig_choice *choice, ig_matmul_schedule s)
+{
+    int least = s.tiling.atom.k * s.tiling.owners_k;
+    int64_t extent = gen->nominal[IG_VAR_K];
+    for (int depth = least; depth <= 256 && (depth == least || depth < 2 * extent); depth *= 2) {
+        s.tiling.k = depth;
+        for (s.pipeline_stages = 1;
+             s.pipeline_stages <= ig_min(MAX_PIPELINE_STAGES, ig_ceil_div(extent, depth)) &&
+             complete(gen, &s);
+             s.pipeline_stages++)
+            ig_offer_schedule(choice, &s, estimate(gen, &s),
+                              s.pipeline_stages * ig_tile_matmul_code_size(&s.tiling, &s.a, &s.b));
+    }
+}
+
+/* The ways to cover one side: workers, and units for each. */
+typedef struct cover {
+    int owners, atoms;
+} cover;
+
+static int list_covers(ig_mma_atom atom, int atom_extent, int64_t extent, cover *covers)
+{
+    int count = 0;
+    for (int owners = atom.is_matrix ? 1 : 4; owners <= (atom.is_matrix ? 4 : 16); owners *= 2) {
+        for (int atoms = 1; atoms <= (atom.is_matrix ? IG_MAX_MMA_ATOMS : 2); atoms++) {
+            if (count == 0 || owners * atoms * atom_extent < 2 * extent)
+                covers[count++] = (cover){owners, atoms};
+        }
+    }
+    return count;
+}
+
+static void list_tilings(const ig_gen *gen, ig_choice *choice, const void *common)
+{
+    ig_matmul_schedule s = *(const ig_matmul_schedule *)common;
+    ig_mma_atom atom = s.a.atom;
+    cover downs[3 * IG_MAX_MMA_ATOMS], acrosses[3 * IG_MAX_MMA_ATOMS];
+    int down_count = list_covers(atom, atom.m, gen->nominal[IG_VAR_M], downs);
+    int across_count = list_covers(atom, atom.n, gen->nominal[IG_VAR_N], acrosses);
+
+    for (int i = 0; i < down_count * across_count; i++) {
+        cover down = downs[i / across_count], across = acrosses[i % across_count];
+        s.tiling =
+            (ig_tiling){atom, down.owners, across.owners, 1, down.atoms, across.atoms, .k = 0};
+        for (; ig_tiling_threads(&s.tiling) <= ig_min(MAX_THREADS, gen->limits->max_invocations) &&
+               s.tiling.owners_k <= 16;
+             s.tiling.owners_k *= 2) {
+            if (ig_tiling_threads(&s.tiling) >= MIN_THREADS)
+                try_depths(gen, choice, s);
+        }
+    }
+}
+
+ig_matmul_schedule ig_schedule_matmul(ig_gen *gen)
+{
+    ig_mma_atom atom = ig_choose_mma_atom(gen);
+    ig_matmul_schedule s = {.a = ig_operand_describe(gen, atom, gen->group->a, IG_VAR_M, IG_VAR_K),
+                            .b = ig_operand_describe(gen, atom, gen->group->b, IG_VAR_N, IG_VAR_K)};
+    ig_gen_choose(gen, list_tilings, ig_key_join(ig_operand_key(&s.a), ig_operand_key(&s.b)), &s,
+                  sizeof s);
+    return s;
+}

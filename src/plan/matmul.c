@@ -1,0 +1,167 @@
+/* Fits products to the device, by rewriting them as other primitives. */
+#include "ops/compose.h"
+#include "plan/norms.h"
+#include "plan/panels.h"
+#include "plan/quantized.h"
+
+enum {
+    /* With this few rows or columns, a GPU's tiles would be mostly padding. */
+    MAX_VECTORS = 2,
+    MAX_TINY_TILE = 16,
+    /* A second dispatch pays only for this many parts, each still this deep. */
+    MIN_SPLITS = 3,
+    MIN_SPLIT_K = 1024,
+    /* A product deeper than this is always split. */
+    MAX_SERIAL_K = 1 << 17,
+    PART_ALIGNMENT = 64,
+    /* The smallest tile that keeps a core busy. */
+    TILE_SIDE = 32,
+    /* An input that is read this many times over is worth a float16 copy. */
+    MIN_REUSE_FOR_COPY = 2048
+};
+
+/* Operands as [batch, rows or columns, depth]. */
+static const ig_tensor *as_operand(ig_graph *g, ig_value *v, int64_t batch, int64_t depth)
+{
+    return ig_wrap(g, v, IG_SHAPE(batch, v->count / batch / depth, depth), NULL);
+}
+
+/* The same operand, read from a copy that is laid out in the device's panels. Null if it is too
+ * small or too plain to be read from memory at all. */
+static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_tensor *b)
+{
+    const ig_index *place;
+    ig_value *packed = ig_store_in_panels(g, limits, b, &place);
+    if (!packed)
+        return NULL;
+    ig_value *unpacked = ig_value_reindex(g, packed, b->count, place);
+    bool reads_packed =
+        unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
+    return reads_packed ? unpacked : NULL;
+}
+
+static bool is_thin(const ig_plan_options *options, ig_extents e)
+{
+    return !options->limits->is_cpu &&
+           (ig_min(e.m, e.n) <= (options->has_dynamic_shapes ? 1 : MAX_VECTORS) ||
+            e.m * e.n <= MAX_TINY_TILE);
+}
+
+/* Replaces a constant right operand by one in the device's panels. False if it stays as it is. */
+static bool lay_out(ig_graph *g, const ig_limits *limits, ig_value **b, ig_extents e)
+{
+    if (!(*b)->is_constant || ig_is_expanded(*b))
+        return false;
+    ig_value *packed = pack_weights(g, limits, as_operand(g, *b, e.batch, e.k));
+    *b = packed ? packed : *b;
+    return packed != NULL;
+}
+
+static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
+                          ig_extents e, ig_work_block block)
+{
+    bool is_packed = lay_out(g, limits, &b, e);
+    ig_value *product = ig_value_matmul(g, a, b, e, block);
+    product->flags |= is_packed ? IG_VALUE_PACKED : 0;
+    return product;
+}
+
+/* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
+static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value *a, ig_value *b)
+{
+    ig_graph *g = rewrite->g;
+    ig_extents e = v->extents;
+    lay_out(g, rewrite->old->options->limits, &b, e);
+    ig_value *normed = e.batch * e.m == 1 ? ig_repeat_with_norm(rewrite, v->args[0], e.n) : NULL;
+    if (!normed)
+        return ig_matmul_as_reduction(g, a, b, e);
+    ig_value *products = ig_value_map(g, IG_OP_MUL, v->type, normed, b, NULL);
+    return ig_value_reduce(g, IG_OP_ADD, products, e.n, e.k);
+}
+
+static int64_t count_splits(const ig_plan_options *options, ig_extents e)
+{
+    if (options->limits->is_cpu)
+        return 1;
+    int64_t tiles = e.batch * ig_ceil_div(e.m, TILE_SIDE) * ig_ceil_div(e.n, TILE_SIDE);
+    int64_t for_idle_cores = ig_min(ig_cores_to_fill(options) / tiles, e.k / MIN_SPLIT_K);
+    return ig_max(for_idle_cores >= MIN_SPLITS ? for_idle_cores : 1,
+                  ig_ceil_div(e.k, MAX_SERIAL_K));
+}
+
+/* Split K: the parts of the depth become more batches, and a reduction adds them up. */
+static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_value **operands,
+                                   ig_extents e, int64_t splits)
+{
+    ig_extents part = e;
+    part.k = ig_round_up(ig_ceil_div(e.k, splits), PART_ALIGNMENT);
+    splits = ig_ceil_div(e.k, part.k);
+    part.batch *= splits;
+    for (int i = 0; i < 2; i++) {
+        const ig_tensor *t = as_operand(g, operands[i], e.batch, e.k);
+        operands[i] = ig_flatten(g, ig_cut_axis(g, t, 2, part.k, NULL), (uint8_t[]){0, 2, 1, 3});
+    }
+    ig_value *parts = multiply(g, limits, operands[0], operands[1], part, (ig_work_block){0});
+    const ig_tensor *t = ig_wrap(g, parts, IG_SHAPE(e.batch, splits, e.m * e.n), NULL);
+    ig_value *sum = ig_reduce(g, IG_OP_ADD, ig_full_precision(t), IG_BIT(1), false)->value;
+    sum->flags |= IG_VALUE_SPLIT_SUM;
+    return sum;
+}
+
+/* Inputs keep the model's type, and a large product is bound by how fast it can read them. */
+static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
+{
+    bool is_view = ig_value_is_reindex(operand);
+    ig_value *input = is_view ? operand->args[IG_VIEW_SOURCE] : operand;
+    if (input->kind != IG_INPUT || input->type != INGOT_FLOAT32 || input->count > operand->count)
+        return operand;
+    ig_value *copy = ig_stored_copy(g, input);
+    return is_view ? ig_value_reindex(g, copy, operand->count, operand->view.index) : copy;
+}
+
+/* An embedding from a quantised table expands only the rows that it takes. */
+static ig_value *gather_quantized(ig_rewrite *rewrite, const ig_value *v)
+{
+    if (v->arg_count == IG_VIEW_INDICES || !ig_is_quantized(v->args[IG_VIEW_SOURCE]))
+        return NULL;
+    ig_value *args[IG_VIEW_INDICES + IG_MAX_VARS],
+        *table = rewrite->moved[v->args[IG_VIEW_SOURCE]->id];
+    args[IG_VIEW_SOURCE] = ig_expand_quantized(rewrite->g, table, table->count);
+    for (int i = IG_VIEW_OTHERWISE; i < v->arg_count; i++)
+        args[i] = rewrite->moved[v->args[i]->id];
+    return ig_value_like(rewrite->g, v, args);
+}
+
+static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
+{
+    if (v->kind != IG_MATMUL)
+        return v->kind == IG_VIEW ? gather_quantized(rewrite, v) : NULL;
+    const ig_plan_options *options = rewrite->old->options;
+    ig_extents e = v->extents;
+    ig_value *operands[] = {rewrite->moved[v->args[0]->id], rewrite->moved[v->args[1]->id]};
+    for (int i = 0; i < 2; i++) {
+        if (!ig_is_quantized(operands[i]))
+            continue;
+        ig_value *in_panels =
+            i == 1 && options->limits->is_cpu
+                ? ig_expand_from_panels(rewrite->g, options->limits, operands[i], e)
+                : NULL;
+        operands[i] = in_panels ? in_panels : ig_expand_quantized(rewrite->g, operands[i], e.k);
+    }
+    if (options->stores_half && options->limits->mma_m && ig_min(e.m, e.n) >= MIN_REUSE_FOR_COPY &&
+        e.k >= MIN_REUSE_FOR_COPY) {
+        for (int i = 0; i < 2; i++)
+            operands[i] = read_through_copy(rewrite->g, operands[i]);
+    }
+    if (is_thin(options, e) && !ig_block_is_set(v->block))
+        return multiply_thin(rewrite, v, operands[0], operands[1]);
+    int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
+    return splits > 1
+               ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)
+               : multiply(rewrite->g, options->limits, operands[0], operands[1], e, v->block);
+}
+
+void ig_shape_matmuls(ig_region *region)
+{
+    ig_region_rewrite(region, shape_matmul, NULL);
+}

@@ -1,0 +1,163 @@
+/* A variant: a program planned for one set of input shapes.
+ *
+ * Its plan is a tree of segments. A segment ends where lowering needs a value that depends on the
+ * inputs, such as a run-time shape or a condition, and has a child for each answer seen so far.
+ * Most models have a single segment. */
+#ifndef IG_RUNTIME_PROGRAM_SPECIALIZATION_H
+#define IG_RUNTIME_PROGRAM_SPECIALIZATION_H
+
+#include "graph/tensor.h"
+#include "kernels/generate.h"
+#include "ops/texels.h"
+#include "plan/reuse.h"
+#include "runtime/program/tuning_results.h"
+
+struct ig_binding_plan;
+struct ig_revision;
+
+/* A range of a weight buffer, or, with no buffer, of whichever runner's workspace. */
+typedef ig_span ig_location;
+
+/* What it takes to give a dispatch another schedule. */
+typedef struct ig_tuning_site {
+    ig_key key; /* as ig_tuning_key's */
+    ig_schedule_choice choice;
+    const struct ig_binding_plan *bindings;
+    const ig_location *storages; /* the segment's places */
+} ig_tuning_site;
+
+/* A group, ready for the device but for the workspace's buffers. */
+typedef struct ig_dispatch {
+    ig_step step;                         /* its bindings are places */
+    const ig_launch *launch;              /* null on the host */
+    const struct ig_cpu_routine *routine; /* set if it leaves a GPU, to run on the host */
+    const ig_tuning_site *site;           /* null unless tuning may choose its schedule */
+} ig_dispatch;
+
+typedef struct ig_segment {
+    const ig_plan *plan;
+    const ig_location *locations; /* of each of the plan's storages */
+    ig_dispatch *dispatches;
+    uint64_t first_free; /* the workspace below this is not the segment's to write */
+    bool has_checks;
+    bool may_draw; /* it may read the random key */
+
+    /* The last segment's roots are the outputs and the states' new values. Another's first root is
+     * the value to read back. */
+    ig_value_list roots;
+    const ig_tensor *const *outputs;
+    const struct ig_output_layout *output_layouts; /* of each output */
+    const uint64_t *state_buffers;                 /* as the planner takes them */
+    struct ig_segment *commit;                     /* see state_layout.h; it may be null */
+    uint64_t copied_bytes;                         /* of the homes that a run writes whole */
+    ig_key answer; /* of the segment before, that leads to this one */
+    struct ig_segment *first_child, *next_sibling;
+} ig_segment;
+
+typedef struct ig_specialization {
+    atomic_size_t references;
+    struct ig_specialization *next;
+    ingot_program *program;
+    ig_key shapes, cache_key; /* the second is of its images and its carry */
+    bool is_declared;
+    atomic_bool is_outdated; /* a declaration, a tuning or an overflow calls for a new plan */
+    bool is_replaced;
+    ig_arena arena;
+    const ingot_tensor *inputs; /* types and shapes alone */
+    /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
+    const ig_texel_map *texel_maps;
+    const struct ig_state_layout *state_layout; /* null with no links */
+    bool may_draw;                              /* it has a place for the random key */
+    const ig_location *input_locations;
+    uint64_t inputs_end;
+    ig_segment *first;
+    size_t trace_count;
+    ig_fold_history folds;
+    ig_table weights; /* from a constant's key to its ig_weight */
+    IG_LIST(struct ig_weight_buffer *) weight_buffers;
+} ig_specialization;
+
+/* A binding's offset that stands for the runner's error word. */
+#define IG_FAULT_WORD UINT64_MAX
+
+static inline const ig_limits *ig_program_limits(const ingot_program *program)
+{
+    return &program->limits;
+}
+
+/* Null unless that input or output, counted as in `texel_maps`, is an image. */
+static inline const ig_texel_map *
+ig_specialization_texel_map(const ig_specialization *specialization, size_t number)
+{
+    const ig_texel_map *map =
+        specialization->texel_maps ? &specialization->texel_maps[number] : NULL;
+    return map && map->image.format ? map : NULL;
+}
+
+/* ---- The program's cache of variants (program.c) ---- */
+
+/* What tells variants apart. All but the inputs, which have been checked, may be null. */
+typedef struct ig_request {
+    const ingot_tensor *inputs;
+    const ig_texel_map *texel_maps;
+    const struct ig_state_layout *state_layout;
+} ig_request;
+
+/* Finds or adds a variant, and gives the caller a reference to it. */
+IG_MUST_CHECK ingot_status ig_specialization_acquire(ingot_program *program,
+                                                     const ig_request *request,
+                                                     ig_specialization **specialization,
+                                                     ingot_error *error);
+void ig_specialization_release(ig_specialization *specialization);
+/* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
+bool ig_specialization_is_overgrown(const ig_specialization *specialization);
+/* Has each variant planned again when it is next used. Takes the lock. */
+IG_MUST_CHECK ingot_status ig_program_outdate(ingot_program *program, ingot_error *error);
+/* The same, for a caller that holds the lock. */
+void ig_outdate_specializations(ingot_program *program);
+
+/* ---- Tracing (trace.c) ---- */
+
+/* Runs a segment that is not the last, and gives the value that it was to read back. */
+typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_segment *segment,
+                                          const void **answer, ingot_error *error);
+
+/* The segment after `parent` (null for the first), if it has been planned. Takes the lock, and
+ * gives null if it cannot: the trace that follows then fails in the same way. */
+const ig_segment *ig_specialization_next(ig_specialization *specialization,
+                                         const ig_segment *parent, const void *answer);
+/* Lowers the model, planning the segments that are missing on the way, and gives the last one. With
+ * no `run`, it stops after the first and may give null. A variant with a carry needs a `revision`.
+ * Takes the lock. */
+IG_MUST_CHECK ingot_status ig_specialization_trace(ig_specialization *specialization,
+                                                   ig_segment_runner run, void *context,
+                                                   struct ig_revision *revision,
+                                                   const ig_segment **last, ingot_error *error);
+
+static inline ig_location ig_segment_result(const ig_segment *segment, size_t index)
+{
+    return segment->locations[segment->plan->results[index]];
+}
+
+/* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
+
+/* Evaluates a constant into `result`, which is aligned. The history lives in `arena`, which is also
+ * that of the indices. Returns as ig_cpu_run does (fold.c). */
+uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold_history *history,
+                 ig_value *value, void *result);
+/* The same, into the graph's arena; it raises for a bad index. */
+const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value);
+/* Places the plan's storages, uploading the weights that no variant has yet. Gives null if some
+ * overflow float16: the next plan keeps those in float32 (weights.c). */
+const ig_location *ig_place_storages(ig_specialization *specialization, ig_index_pool *indices,
+                                     const ig_plan *plan);
+void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
+/* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
+bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
+                           bool has_dynamic_shapes);
+ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes);
+/* Gives a dispatch that has its group all that a launch decides, but for the compiled kernel. */
+void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
+                        const struct ig_binding_plan *bindings);
+
+#endif

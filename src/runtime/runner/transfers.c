@@ -1,0 +1,172 @@
+/* How a run's inputs and outputs reach its plan: by upload, or as exchanges. */
+#include "devices/common.h"
+#include "runtime/runner/state_manager.h"
+
+static ig_device *device_of(const ingot_runner *runner)
+{
+    return runner->program->device->device;
+}
+
+void ig_runner_take_turn(ingot_runner *runner, bool leaves_it_running)
+{
+    ig_device *d = device_of(runner);
+    bool has_bound_tensors = false;
+    runner->workspace.runs_in_background = leaves_it_running && d->properties.limits.is_cpu;
+    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
+        has_bound_tensors |= runner->inputs[i].port.bound != NULL;
+    for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
+        has_bound_tensors |= runner->outputs[i].port.bound != NULL;
+    if (has_bound_tensors && !runner->workspace.runs_in_background)
+        ig_device_catch_up(d);
+}
+
+/* Lists an exchange with an allocation, or if there is none with `data` on a native device. There,
+ * commands go through the port's window and so serve any memory; on a GPU they serve only this. */
+static ingot_status add_external_binding(ingot_runner *runner, ig_port *port,
+                                         ig_external_binding external_binding,
+                                         const ig_allocation *allocation, const void *data,
+                                         ingot_error *error)
+{
+    ig_device *d = device_of(runner);
+    uint64_t serial = 0;
+    if (external_binding.location.bytes == 0)
+        return INGOT_OK;
+    if (d->properties.limits.is_cpu) {
+        if (!port->window)
+            IG_TRY(d->ops->buffer_wrap(d, NULL, 0, &port->window, error));
+        void *memory = allocation ? d->ops->buffer_memory(allocation->span.buffer) : (void *)data;
+        d->ops->buffer_repoint(port->window, memory);
+        external_binding.span = (ig_span){port->window, 0, external_binding.location.bytes};
+        external_binding.is_bound = !external_binding.is_output || (uintptr_t)memory % 16 == 0;
+    } else {
+        serial = allocation->serial;
+        external_binding.span = ig_span_of(allocation, external_binding.location.bytes);
+        external_binding.image = allocation->image;
+        external_binding.is_bound = !allocation->image && !allocation->must_be_copied;
+    }
+    ig_external_bindings *list = &runner->external_bindings;
+    /* Kernels must not write the caller's tensor while they use its memory for something else. */
+    for (size_t i = 0; i < list->count && external_binding.is_output && port->bound; i++)
+        external_binding.is_bound &=
+            !ig_spans_overlap(d, list->items[i].span, external_binding.span);
+    list->items[list->count++] = external_binding;
+    list->key =
+        IG_KEY(list->key.low, list->key.high, (uintptr_t)port, serial, external_binding.is_bound);
+    return INGOT_OK;
+}
+
+static ingot_status connect_bound(ingot_runner *runner, ig_port *port,
+                                  ig_external_binding external_binding, const char *name,
+                                  ingot_error *error)
+{
+    ingot_status status =
+        ig_check_access(port->bound, runner->program->device, external_binding.is_output, error);
+    if (status != INGOT_OK) {
+        ig_error_context(error, "%s '%s'", external_binding.is_output ? "output" : "input", name);
+        return status;
+    }
+    port->in_use = port->bound->allocation;
+    ig_retain(&port->in_use->references);
+    return add_external_binding(runner, port, external_binding, port->in_use, NULL, error);
+}
+
+static ingot_status connect_input(ingot_runner *runner, size_t index, ingot_error *error)
+{
+    ig_runner_input *input = &runner->inputs[index];
+    ig_external_binding external_binding = {.location =
+                                                runner->specialization->input_locations[index]};
+    const void *data;
+    if (ig_state_manager_holds(runner, index))
+        return INGOT_OK;
+    IG_TRY(ig_state_manager_pad_input(runner, index, &data, error));
+    if (input->port.bound)
+        return connect_bound(runner, &input->port, external_binding,
+                             ig_runner_model(runner)->inputs[index].name, error);
+    if (device_of(runner)->properties.limits.is_cpu && !runner->workspace.runs_in_background)
+        return add_external_binding(runner, &input->port, external_binding, NULL, data, error);
+    if (!input->is_on_device)
+        IG_TRY(ig_workspace_write(&runner->workspace, external_binding.location, data, error));
+    input->is_on_device = true;
+    return INGOT_OK;
+}
+
+static ingot_status connect_output(ingot_runner *runner, const ig_segment *segment, size_t index,
+                                   ingot_error *error)
+{
+    ig_runner_output *output = &runner->outputs[index];
+    ig_external_binding external_binding = {.location = ig_segment_result(segment, index),
+                                            .is_output = true};
+    if (output->port.bound) {
+        IG_TRY(ig_state_manager_check_unlinked(runner, index, error));
+        const char *name = ig_runner_model(runner)->outputs[index].name;
+        const ig_tensor *t = segment->outputs[index];
+        ingot_status status =
+            ig_check_alike("it", &(ingot_tensor){t->type, t->rank, .shape = t->shape},
+                           "the tensor bound to it", &output->port.bound->info.tensor, error);
+        if (status != INGOT_OK) {
+            ig_error_context(error, "output '%s'", name);
+            return status;
+        }
+        output->residence = IG_OUTPUT_IN_BOUND;
+        return connect_bound(runner, &output->port, external_binding, name, error);
+    }
+    /* Taking it once does not commit later runs, in which it may be linked or padded. */
+    if (!output->is_taken || segment->output_layouts[index].feeds_state ||
+        ig_output_grows(segment, index))
+        return INGOT_OK;
+    IG_TRY(ig_allocate(runner->program->device, runner->pool, external_binding.location.bytes, NULL,
+                       &output->pooled, error));
+    output->residence = IG_OUTPUT_IN_POOL;
+    return add_external_binding(runner, &output->port, external_binding, output->pooled, NULL,
+                                error);
+}
+
+ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error)
+{
+    const ig_model *model = ig_runner_model(runner);
+    const ig_segment *segment = ig_runner_last_segment(runner);
+    runner->external_bindings = (ig_external_bindings){.items = runner->external_bindings.items};
+    for (size_t i = 0; i < model->input_count && runner->depth == 1; i++)
+        IG_TRY(connect_input(runner, i, error));
+    for (size_t i = 0; i < model->output_count && segment->outputs; i++)
+        IG_TRY(connect_output(runner, segment, i, error));
+    return ig_runner_connect_random(runner, error);
+}
+
+void ig_runner_consume_inputs(ingot_runner *runner, bool has_started)
+{
+    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++) {
+        if (runner->inputs[i].is_lent)
+            runner->tensors[i].type = 0;
+        if (runner->inputs[i].port.bound && has_started)
+            ig_device_tensor_expire(runner->inputs[i].port.bound);
+        runner->has_released_tensors |= runner->inputs[i].is_lent || runner->inputs[i].port.bound;
+    }
+    for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
+        runner->has_released_tensors |= runner->outputs[i].port.bound != NULL;
+}
+
+static void let_go(ig_allocation **allocation)
+{
+    ig_allocation_release(*allocation);
+    *allocation = NULL;
+}
+
+void ig_runner_disconnect(ingot_runner *runner)
+{
+    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
+        let_go(&runner->inputs[i].port.in_use);
+    for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
+        let_go(&runner->outputs[i].port.in_use);
+}
+
+/* Backwards, so that the pool offers each output the memory that it had. */
+void ig_runner_forget_outputs(ingot_runner *runner)
+{
+    runner->has_run = false;
+    for (size_t i = ig_runner_model(runner)->output_count; i-- > 0;) {
+        let_go(&runner->outputs[i].pooled);
+        runner->outputs[i].residence = IG_OUTPUT_IN_WORKSPACE;
+        runner->outputs[i].is_on_host = false;
+    }
+}
