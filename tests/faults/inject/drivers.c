@@ -1,8 +1,8 @@
 /* Gives the library stand-ins for the functions that it looks up in a driver. */
 #include <string.h>
 
+#include "helpers/metal/watcher.h"
 #include "inject.h"
-#include "metal/watcher.h"
 
 any_function choose_stand_in(const stand_in *rows, const char *name, any_function function)
 {
