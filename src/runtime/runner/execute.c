@@ -1,4 +1,5 @@
-/* Runs a segment in a workspace: records its dispatches once, and replays them from then on. */
+/* Runs a segment in a workspace. Its dispatches are recorded into a command buffer on the first
+ * run, and later runs submit that buffer again. */
 #include <stdlib.h>
 
 #include "base/cancel.h"
@@ -7,18 +8,23 @@
 #include "devices/common.h"
 #include "runtime/runner/workspace.h"
 
-/* Passages for the caller's tensors may never be used again, and so count for more. */
+/* How many command buffers a workspace caches. One that binds the caller's tensors may never be
+ * used again, so it counts as several. */
 enum {
     MAX_COMMAND_BUFFERS = 16,
     MAX_COMMAND_BUFFERS_OF_ONE_SPECIALIZATION = 256,
     WEIGHT_OF_EXTERNAL_BINDINGS = 8
 };
-enum { QUICK_NS = 50 * 1000 * 1000, LONGEST_SLEEP_NS = 5 * 1000 * 1000 };
+enum {
+    QUICK_RUN_NS = 50 * 1000 * 1000, /* a shorter run is not polled for cancellation */
+    LONGEST_SLEEP_NS = 5 * 1000 * 1000,
+    SLEEPS_PER_ELAPSED_TIME = 256
+};
 
-void ig_workspace_forget(ig_workspace *w, size_t kept)
+void ig_workspace_forget(ig_workspace *w, size_t keep_count)
 {
     ig_command_buffer **link = &w->command_buffers;
-    for (; *link && kept > 0; kept--)
+    for (; *link && keep_count > 0; keep_count--)
         link = &(*link)->next;
     while (*link) {
         ig_command_buffer *command_buffer = *link;
@@ -31,7 +37,8 @@ void ig_workspace_forget(ig_workspace *w, size_t kept)
     }
 }
 
-/* Work on a run of dispatches, with an arena for its duration. */
+/* Consecutive device dispatches that go into one command buffer. The arena lasts while they are
+ * recorded. */
 typedef struct recording_context {
     ig_arena arena;
     ig_workspace *w;
@@ -43,63 +50,64 @@ typedef struct recording_context {
     ig_command_buffer *command_buffer;
 } recording_context;
 
-static bool opens_segment(const recording_context *e)
+static bool opens_segment(const recording_context *rc)
 {
-    return e->first == e->segment->dispatches;
+    return rc->first == rc->segment->dispatches;
 }
 
-static bool closes_segment(const recording_context *e)
+static bool closes_segment(const recording_context *rc)
 {
-    return e->first + e->count == e->segment->dispatches + e->segment->plan->group_count;
+    return rc->first + rc->count == rc->segment->dispatches + rc->segment->plan->group_count;
 }
 
-/* The copies for the inputs, or the outputs, that kernels do not use where they are. */
-static ig_transfers list_transfers(recording_context *e, const ig_external_bindings *fitted,
+/* Lists the copies for the bound inputs, or outputs, that kernels cannot use in place. */
+static ig_transfers list_transfers(recording_context *rc, const ig_external_bindings *fitted,
                                    bool of_outputs)
 {
-    ig_transfer *items = IG_NEW(&e->arena, ig_transfer, fitted->count);
+    ig_transfer *items = IG_NEW(&rc->arena, ig_transfer, fitted->count);
     size_t count = 0;
-    bool is_due = of_outputs ? closes_segment(e) : opens_segment(e);
+    bool is_due = of_outputs ? closes_segment(rc) : opens_segment(rc);
     for (const ig_external_binding *x = fitted->items; is_due && x < fitted->items + fitted->count;
          x++) {
         if (x->is_bound || x->is_output != of_outputs)
             continue;
-        ig_span inside = ig_workspace_resolve(e->w, x->location);
-        items[count++] = of_outputs ? (ig_transfer){inside, x->span, .to_image = x->image}
-                                    : (ig_transfer){x->span, inside, .from_image = x->image};
+        ig_span inside = ig_workspace_resolve(rc->w, x->location);
+        items[count++] = of_outputs
+                             ? (ig_transfer){.from = inside, .to = x->span, .to_image = x->image}
+                             : (ig_transfer){.from = x->span, .to = inside, .from_image = x->image};
     }
     return (ig_transfers){items, count};
 }
 
 static void record(void *context)
 {
-    recording_context *e = context;
+    recording_context *rc = context;
     ig_external_bindings fitted = ig_fit_external_bindings(
-        &e->arena, e->external_bindings, e->segment, opens_segment(e) && closes_segment(e));
-    ig_step *steps = IG_NEW(&e->arena, ig_step, e->count);
-    for (size_t i = 0; i < e->count; i++) {
-        steps[i] = e->first[i].step;
-        ig_span *spans = IG_NEW(&e->arena, ig_span, steps[i].binding_count);
+        &rc->arena, rc->external_bindings, rc->segment, opens_segment(rc) && closes_segment(rc));
+    ig_step *steps = IG_NEW(&rc->arena, ig_step, rc->count);
+    for (size_t i = 0; i < rc->count; i++) {
+        steps[i] = rc->first[i].step;
+        ig_span *spans = IG_NEW(&rc->arena, ig_span, steps[i].binding_count);
         for (uint32_t b = 0; b < steps[i].binding_count; b++)
             spans[b] = ig_workspace_resolve(
-                e->w, ig_resolve_external_binding(&fitted, steps[i].bindings[b]));
+                rc->w, ig_resolve_external_binding(&fitted, steps[i].bindings[b]));
         steps[i].bindings = spans;
     }
-    ig_device *device = e->w->device->device;
+    ig_device *device = rc->w->device->device;
     ig_recording recording = {steps,
-                              e->count,
-                              e->w->fault_word,
-                              e->command_buffer->is_timed,
-                              list_transfers(e, &fitted, false),
-                              list_transfers(e, &fitted, true)};
+                              rc->count,
+                              rc->w->fault_word,
+                              rc->command_buffer->is_timed,
+                              list_transfers(rc, &fitted, false),
+                              list_transfers(rc, &fitted, true)};
     if (recording.count + recording.before.count + recording.after.count == 0)
         return;
     ingot_error error;
-    if (device->ops->record(device, &recording, &e->command_buffer->commands, &error) != INGOT_OK)
-        ig_raise_error(&e->arena, &error);
+    if (device->ops->record(device, &recording, &rc->command_buffer->commands, &error) != INGOT_OK)
+        ig_raise_error(&rc->arena, &error);
 }
 
-/* Other passages give way if the cap has no room for this one. */
+/* Counts a command buffer against the memory limit, and evicts the others if it does not fit. */
 static ingot_status charge_for(ig_workspace *w, ig_command_buffer *command_buffer,
                                ingot_error *error)
 {
@@ -115,8 +123,8 @@ static ingot_status charge_for(ig_workspace *w, ig_command_buffer *command_buffe
     return status;
 }
 
-/* A run through many segments needs a passage for each, so those of the variant in use stay longer.
- */
+/* Evicts the least recently used command buffers. A run through many segments needs one for each,
+ * so the specialization in use may keep more. */
 static void limit_command_buffers(ig_workspace *w)
 {
     size_t own = 0, weight = 0;
@@ -130,57 +138,58 @@ static void limit_command_buffers(ig_workspace *w)
     ig_workspace_forget(w, own + MAX_COMMAND_BUFFERS);
 }
 
-/* Makes these dispatches the first of the workspace's passages. */
-static ingot_status find_or_record(recording_context *e, bool is_timed, ingot_error *error)
+/* Finds or records the command buffer for these dispatches, and moves it to the front of the
+ * workspace's list. */
+static ingot_status find_or_record(recording_context *rc, bool is_timed, ingot_error *error)
 {
-    ig_command_buffer **link = &e->w->command_buffers;
-    while (*link && ((*link)->segment != e->segment || (*link)->first != e->first ||
+    ig_command_buffer **link = &rc->w->command_buffers;
+    while (*link && ((*link)->segment != rc->segment || (*link)->first != rc->first ||
                      (*link)->is_timed != is_timed ||
-                     !ig_key_equal((*link)->external_bindings, e->external_bindings->key)))
+                     !ig_key_equal((*link)->external_bindings, rc->external_bindings->key)))
         link = &(*link)->next;
     bool is_new = !*link;
-    e->command_buffer = is_new ? malloc(sizeof *e->command_buffer) : *link;
-    if (!e->command_buffer)
+    rc->command_buffer = is_new ? malloc(sizeof *rc->command_buffer) : *link;
+    if (!rc->command_buffer)
         return ig_out_of_memory(error);
     if (is_new) {
-        *e->command_buffer = (ig_command_buffer){.specialization = e->specialization,
-                                                 .segment = e->segment,
-                                                 .first = e->first,
-                                                 .external_bindings = e->external_bindings->key,
-                                                 .is_timed = is_timed};
-        ingot_status status = ig_protect(&e->arena, record, e, error);
-        ig_arena_free(&e->arena);
+        *rc->command_buffer = (ig_command_buffer){.specialization = rc->specialization,
+                                                  .segment = rc->segment,
+                                                  .first = rc->first,
+                                                  .external_bindings = rc->external_bindings->key,
+                                                  .is_timed = is_timed};
+        ingot_status status = ig_protect(&rc->arena, record, rc, error);
+        ig_arena_free(&rc->arena);
         if (status == INGOT_OK)
-            status = charge_for(e->w, e->command_buffer, error);
+            status = charge_for(rc->w, rc->command_buffer, error);
         if (status != INGOT_OK) {
-            free(e->command_buffer);
+            free(rc->command_buffer);
             return status;
         }
-        ig_retain(&e->specialization->references);
+        ig_retain(&rc->specialization->references);
     } else {
-        *link = e->command_buffer->next;
+        *link = rc->command_buffer->next;
     }
-    e->command_buffer->next = e->w->command_buffers;
-    e->w->command_buffers = e->command_buffer;
+    rc->command_buffer->next = rc->w->command_buffers;
+    rc->w->command_buffers = rc->command_buffer;
     if (is_new)
-        limit_command_buffers(e->w);
+        limit_command_buffers(rc->w);
     return INGOT_OK;
 }
 
-static ingot_status start_on_device(recording_context *e, double *microseconds, ingot_error *error)
+static ingot_status start_on_device(recording_context *rc, double *microseconds, ingot_error *error)
 {
-    ig_device *device = e->w->device->device;
-    IG_TRY(find_or_record(e, microseconds && e->count > 0, error));
-    if (!e->command_buffer->commands)
+    ig_device *device = rc->w->device->device;
+    IG_TRY(find_or_record(rc, microseconds && rc->count > 0, error));
+    if (!rc->command_buffer->commands)
         return INGOT_OK;
     const ig_device_ops *ops = device->ops;
-    e->w->pending_run.may_have_run = true;
-    e->w->pending_run.command_buffer = e->command_buffer;
-    e->w->pending_run.start_ns = ig_now_ns();
-    IG_TRY((e->w->runs_in_background ? ops->submit_in_background
-                                     : ops->submit)(device, e->command_buffer->commands, error));
-    e->w->pending_run.commands = e->command_buffer->commands;
-    e->w->pending_run.microseconds = e->command_buffer->is_timed ? microseconds : NULL;
+    rc->w->pending_run.may_have_run = true;
+    rc->w->pending_run.command_buffer = rc->command_buffer;
+    rc->w->pending_run.start_ns = ig_now_ns();
+    IG_TRY((rc->w->runs_in_background ? ops->submit_in_background
+                                      : ops->submit)(device, rc->command_buffer->commands, error));
+    rc->w->pending_run.commands = rc->command_buffer->commands;
+    rc->w->pending_run.microseconds = rc->command_buffer->is_timed ? microseconds : NULL;
     return INGOT_OK;
 }
 
@@ -192,42 +201,42 @@ static ingot_status await_device(ig_workspace *w, ingot_error *error)
         return INGOT_OK;
     w->pending_run.commands = NULL;
     IG_TRY(device->ops->wait(device, commands, error));
-    w->pending_run.command_buffer->is_quick = ig_now_ns() - w->pending_run.start_ns < QUICK_NS;
+    w->pending_run.command_buffer->is_quick = ig_now_ns() - w->pending_run.start_ns < QUICK_RUN_NS;
     double *microseconds = w->pending_run.microseconds;
     return microseconds ? device->ops->read_times(device, commands, microseconds, error) : INGOT_OK;
 }
 
-/* Gives the next part of the host's room, aligned as the CPU routines need. */
-static size_t take_room(size_t *end, uint64_t bytes)
+/* Returns the offset of the next block of host scratch memory, aligned as the CPU routines need. */
+static size_t take_scratch(size_t *end, uint64_t bytes)
 {
     size_t start = *end;
     *end += (size_t)ig_padded_bytes(bytes);
     return start;
 }
 
-/* A group that the GPU cannot compute visits the host, with all of its tensors. */
+/* Runs on the CPU a fused group that the GPU cannot compute, copying its tensors there and back. */
 static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch,
                                     ingot_error *error)
 {
     const ig_group *group = dispatch->step.group;
     const ig_location *locations = dispatch->step.bindings;
     size_t end = 0;
-    take_room(&end, (size_t)group->tensor_count * sizeof(void *));
-    size_t scratch = take_room(&end, ig_cpu_scratch_bytes(dispatch->routine)), at = end;
+    take_scratch(&end, (size_t)group->tensor_count * sizeof(void *));
+    size_t scratch = take_scratch(&end, ig_cpu_scratch_bytes(dispatch->routine)), at = end;
     for (int t = 0; t < group->tensor_count; t++)
-        take_room(&end, locations[t].bytes);
+        take_scratch(&end, locations[t].bytes);
     IG_TRY(ig_host_buffer_reserve(w->pool, &w->host_scratch, end, error));
-    char *room = w->host_scratch.data;
+    char *base = w->host_scratch.data;
     void **tensors = w->host_scratch.data;
     for (int t = 0; t < group->tensor_count; t++) {
-        tensors[t] = room + take_room(&at, locations[t].bytes);
+        tensors[t] = base + take_scratch(&at, locations[t].bytes);
         if (!group->tensors[t].is_written || group->tensors[t].is_updated)
             IG_TRY(ig_workspace_read(w, locations[t], tensors[t], error));
     }
-    uint32_t failure = ig_cpu_run(dispatch->routine, tensors, room + scratch, w->device->pool);
+    uint32_t fault_code = ig_cpu_run(dispatch->routine, tensors, base + scratch, w->device->pool);
     IG_TRY(ig_check_cancel(error));
-    if (failure > w->pending_run.host_fault_code)
-        w->pending_run.host_fault_code = failure;
+    if (fault_code > w->pending_run.host_fault_code)
+        w->pending_run.host_fault_code = fault_code;
     for (int t = 0; t < group->tensor_count; t++) {
         if (group->tensors[t].is_written)
             IG_TRY(ig_workspace_write(w, locations[t], tensors[t], error));
@@ -235,12 +244,12 @@ static ingot_status compute_on_host(ig_workspace *w, const ig_dispatch *dispatch
     return INGOT_OK;
 }
 
-static ingot_status run_on_host(recording_context *e, double *microseconds, ingot_error *error)
+static ingot_status run_on_host(recording_context *rc, double *microseconds, ingot_error *error)
 {
-    IG_TRY(await_device(e->w, error));
-    e->w->pending_run.may_have_run = true;
+    IG_TRY(await_device(rc->w, error));
+    rc->w->pending_run.may_have_run = true;
     uint64_t start = ig_now_ns();
-    IG_TRY(compute_on_host(e->w, e->first, error));
+    IG_TRY(compute_on_host(rc->w, rc->first, error));
     if (microseconds)
         *microseconds = (double)(ig_now_ns() - start) / 1e3;
     return INGOT_OK;
@@ -257,15 +266,15 @@ static ingot_status clear_fault_word(ig_workspace *w, ingot_error *error)
 static ingot_status report_fault(ig_workspace *w, const ig_model *model, uint32_t on_host,
                                  ingot_error *error)
 {
-    uint32_t failure = 0;
-    IG_TRY(ig_workspace_read(w, w->fault_word, &failure, error));
-    w->may_hold_fault = failure != 0;
-    failure = failure > on_host ? failure : on_host;
-    if (failure == 0)
+    uint32_t fault_code = 0;
+    IG_TRY(ig_workspace_read(w, w->fault_word, &fault_code, error));
+    w->may_hold_fault = fault_code != 0;
+    fault_code = fault_code > on_host ? fault_code : on_host;
+    if (fault_code == 0)
         return INGOT_OK;
-    ig_fault fault = ig_fault_decode(failure);
+    ig_fault fault = ig_fault_decode(fault_code);
     bool is_index = fault.kind == IG_FAULT_BAD_INDEX;
-    w->overflow_code = is_index ? 0 : failure;
+    w->overflow_code = is_index ? 0 : fault_code;
     return ig_fail(error, is_index ? INGOT_INVALID_INPUT : INGOT_UNSUPPORTED, "%s: %s '%s': %s",
                    model->source, ig_model_node_op(model, fault.origin),
                    ig_model_node_name(model, fault.origin),
@@ -277,10 +286,10 @@ ingot_status ig_workspace_start(ig_workspace *w, ig_specialization *specializati
                                 const ig_external_bindings *external_bindings, double *microseconds,
                                 ingot_error *error)
 {
-    recording_context e = {.w = w,
-                           .specialization = specialization,
-                           .segment = segment,
-                           .external_bindings = external_bindings};
+    recording_context rc = {.w = w,
+                            .specialization = specialization,
+                            .segment = segment,
+                            .external_bindings = external_bindings};
     w->pending_run = (ig_pending_run){
         .checked = segment->has_checks ? specialization->program->model->model : NULL};
     IG_TRY(ig_check_cancel(error));
@@ -288,17 +297,17 @@ ingot_status ig_workspace_start(ig_workspace *w, ig_specialization *specializati
     w->may_hold_fault = segment->has_checks;
     size_t total = segment->plan->group_count;
     for (size_t at = 0;; at++) {
-        e.first = segment->dispatches + at;
-        for (e.count = 0; at + e.count < total && !e.first[e.count].routine;)
-            e.count++;
-        if (e.count > 0 ||
-            (external_bindings->count > 0 && (opens_segment(&e) || closes_segment(&e))))
-            IG_TRY(start_on_device(&e, microseconds ? microseconds + at : NULL, error));
-        at += e.count;
+        rc.first = segment->dispatches + at;
+        for (rc.count = 0; at + rc.count < total && !rc.first[rc.count].routine;)
+            rc.count++;
+        if (rc.count > 0 ||
+            (external_bindings->count > 0 && (opens_segment(&rc) || closes_segment(&rc))))
+            IG_TRY(start_on_device(&rc, microseconds ? microseconds + at : NULL, error));
+        at += rc.count;
         if (at == total)
             return INGOT_OK;
-        e.first = segment->dispatches + at;
-        IG_TRY(run_on_host(&e, microseconds ? microseconds + at : NULL, error));
+        rc.first = segment->dispatches + at;
+        IG_TRY(run_on_host(&rc, microseconds ? microseconds + at : NULL, error));
     }
 }
 
@@ -308,8 +317,9 @@ bool ig_workspace_has_finished(const ig_workspace *w)
     return !w->pending_run.commands || device->ops->has_finished(device, w->pending_run.commands);
 }
 
-/* Not every driver has a wait with a timeout, so this sleeps and asks. Each sleep is a small part
- * of the time so far, and quick passages keep to the driver's own wait, which wakes sooner. */
+/* Not every driver can wait with a timeout, so this polls. Each sleep is a small fraction of the
+ * time so far. A command buffer that was quick last time uses the driver's own wait, which wakes
+ * sooner. */
 ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error)
 {
     ig_cancel_scope *scope = ig_cancel_current();
@@ -322,7 +332,7 @@ ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error)
             device->ops->abandon(w->pending_run.commands);
         IG_TRY(status);
         int64_t elapsed = (int64_t)(ig_now_ns() - w->pending_run.start_ns);
-        ig_sleep_ns((uint64_t)ig_min(elapsed / 256, LONGEST_SLEEP_NS));
+        ig_sleep_ns((uint64_t)ig_min(elapsed / SLEEPS_PER_ELAPSED_TIME, LONGEST_SLEEP_NS));
     }
     return INGOT_OK;
 }
