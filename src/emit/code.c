@@ -1,3 +1,5 @@
+/* Chooses the emitter for a target, and packs a device's features into the bits that packages
+ * store. */
 #include "emit/code.h"
 
 #include <string.h>
@@ -61,7 +63,7 @@ const char *ig_code_extension(ig_language language)
     return language == IG_SPIRV ? "spv" : language == IG_OPENCL_C ? "cl" : "metal";
 }
 
-/* A kernel's key is over its instructions' numbers, which say nothing without their names. */
+/* A kernel's key hashes opcodes as numbers, so this hashes the name of each number. */
 ig_key ig_code_convention(void)
 {
     ig_key key = IG_KEY(CONVENTION_REVISION, IG_SPIRV_PUSHED_PARAMS, IG_MAX_LISTED_PARAMS,

@@ -1,5 +1,6 @@
-/* Device code in any language, for kernels that are written without their device. Packages store
- * the numbers of both enumerations, so none may change. */
+/* Emits device code in any language from a description of the target, so that kernels can be
+ * compiled ahead of time without the device. Packages store the numbers of both enumerations, so
+ * none may change. */
 #ifndef IG_EMIT_CODE_H
 #define IG_EMIT_CODE_H
 
@@ -16,7 +17,7 @@ enum {
     IG_CODE_KEEPS_FLOAT16_SUBNORMALS = 8,
     IG_CODE_ROUNDS_FLOAT16_TO_EVEN = 16,
     IG_CODE_PTX = 32,
-    IG_CODE_BRANCHES_REJOIN = 64 /* by themselves, as on all but software OpenCL drivers */
+    IG_CODE_BRANCHES_REJOIN = 64 /* threads reconverge unaided: all but software OpenCL */
 };
 
 typedef struct ig_code_target {
@@ -32,12 +33,13 @@ static inline ig_bytes ig_text_bytes(ig_text text)
     return (ig_bytes){(const uint8_t *)text.chars, text.length};
 }
 
-/* SPIR-V takes one kernel. Source is followed by a zero byte. Raises. */
+/* SPIR-V takes one kernel. Source is followed by a zero byte. Errors are raised on the arena. */
 ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *const *kernels,
                       size_t count);
 const char *ig_code_extension(ig_language language);
 
-/* Code made by a release with another one of these cannot stand in for a kernel of the same key. */
+/* Identifies the calling convention and the instruction set. Stored code can be used for a kernel
+ * of the same key only if it was made under the same convention. */
 ig_key ig_code_convention(void);
 
 #endif

@@ -1,3 +1,4 @@
+/* Prints kernels as C-like source, by filling in a dialect's templates. */
 #include "emit/source.h"
 
 #include <assert.h>
@@ -66,7 +67,7 @@ static const char *const type_names[] = {
     [KIR_WORD2] = "uint2", [KIR_WORD4] = "uint4",
 };
 
-/* A binding has a pointer for each size of access; these are by that size's logarithm. */
+/* A binding has one pointer for each size of access. Indexed by log2 of the size in bytes. */
 static const struct view {
     const char *type, *name;
 } views[] = {{"uchar", "bytes"},

@@ -1,5 +1,5 @@
 /* Kernels as source text, in languages of the C family. One printer decides names, nesting and
- * order; a dialect is a table of spellings. */
+ * order; a dialect is a table of text templates, called forms. */
 #ifndef IG_EMIT_SOURCE_H
 #define IG_EMIT_SOURCE_H
 
@@ -40,7 +40,7 @@ typedef struct ig_dialect {
     bool rejoins;                            /* a branch that holds a barrier also ends with one */
 } ig_dialect;
 
-/* A store of two bytes changes a word that may also be read whole. */
+/* A 16-bit store may alias a word that is also read whole. */
 #define IG_ALIASING_SHORT "typedef ushort __attribute__((may_alias)) word_half;\n"
 
 /* One source that holds all the kernels, named by IG_KERNEL_NAME and their position. Each takes

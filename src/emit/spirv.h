@@ -7,7 +7,7 @@
 
 #include "kir/kernel.h"
 
-/* The 128 bytes that every Vulkan device has. */
+/* In words: the 128 bytes of push constants that every Vulkan device has. */
 enum { IG_SPIRV_PUSHED_PARAMS = 32 };
 
 /* What a device offers beyond Vulkan 1.1, apart from the things that a kernel asks for by using

@@ -12,7 +12,7 @@ typedef struct spv_input {
     uint32_t variable, value;
 } spv_input;
 
-/* The numbers here are ids. */
+/* The emitter's state. Every uint32_t here is a SPIR-V id. */
 typedef struct spv_emitter {
     spv_module module;
     const ig_spirv_target *target;
@@ -21,8 +21,8 @@ typedef struct spv_emitter {
     uint32_t main, glsl;
     uint32_t types[KIR_MATRIX_SUM + 1];
     uint32_t *results;   /* of each instruction */
-    uint32_t *block_ids; /* the first of those kept for each block */
-    uint32_t label;      /* the one that the code is under */
+    uint32_t *block_ids; /* the first of the ids reserved for each `if` or loop */
+    uint32_t label;      /* of the current basic block */
     uint32_t *locals, *arrays;
     uint32_t (*views)[SPV_ACCESS_SIZES]; /* of each binding */
     uint32_t pushed_params, uniform_params;

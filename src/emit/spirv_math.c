@@ -146,20 +146,22 @@ static uint32_t unpack_half(spv_emitter *e, uint32_t word, uint32_t which)
 }
 
 /* A driver that has not promised to keep NaNs may assume that there are none, and NVIDIA's then
- * turns a comparison and a choice into a maximum. So there the bits decide what is a number. */
+ * turns a comparison and a select into a maximum. On such a driver, NaNs are recognised by their
+ * bits. */
 static uint32_t compare_by_bits(spv_emitter *e, const kir_inst *inst)
 {
-    uint32_t truth = e->types[KIR_BOOL], word = e->types[KIR_WORD],
+    uint32_t boolean = e->types[KIR_BOOL], word = e->types[KIR_WORD],
              infinity = spv_word(e, 0x7f800000);
-    uint32_t sizes[2] = {0};
+    uint32_t magnitudes[2] = {0};
     for (int i = 0; i < kir_describe(inst->op)->arity; i++)
-        sizes[i] = spv_opk(e, SpvOpBitwiseAnd,
-                           SPV_VALUE(e, SpvOpBitcast, word, spv_arg(e, inst, i)), 0x7fffffff);
+        magnitudes[i] = spv_opk(e, SpvOpBitwiseAnd,
+                                SPV_VALUE(e, SpvOpBitcast, word, spv_arg(e, inst, i)), 0x7fffffff);
     if (inst->op == KIR_IS_NAN)
-        return SPV_VALUE(e, SpvOpULessThan, truth, infinity, sizes[0]);
-    uint32_t larger = SPV_VALUE(e, SpvOpExtInst, word, e->glsl, GLSLstd450UMax, sizes[0], sizes[1]);
-    uint32_t are_numbers = SPV_VALUE(e, SpvOpULessThanEqual, truth, larger, infinity);
-    return SPV_VALUE(e, SpvOpLogicalAnd, truth, emit_spelled(e, inst), are_numbers);
+        return SPV_VALUE(e, SpvOpULessThan, boolean, infinity, magnitudes[0]);
+    uint32_t larger =
+        SPV_VALUE(e, SpvOpExtInst, word, e->glsl, GLSLstd450UMax, magnitudes[0], magnitudes[1]);
+    uint32_t are_numbers = SPV_VALUE(e, SpvOpULessThanEqual, boolean, larger, infinity);
+    return SPV_VALUE(e, SpvOpLogicalAnd, boolean, emit_spelled(e, inst), are_numbers);
 }
 
 uint32_t spv_emit_math(spv_emitter *e, const kir_inst *inst)

@@ -17,7 +17,7 @@ static uint32_t new_variable(spv_emitter *e, SpvStorageClass storage, uint32_t t
 /* ---- Declarations ---- */
 
 /* The type of what one access to a buffer moves. */
-static uint32_t unit_type(spv_emitter *e, uint32_t bytes)
+static uint32_t element_type(spv_emitter *e, uint32_t bytes)
 {
     if (bytes >= 4)
         return e->types[kir_words_type(bytes / 4)];
@@ -28,18 +28,19 @@ static uint32_t unit_type(spv_emitter *e, uint32_t bytes)
     return SPV_TYPE(e, SpvOpTypeInt, 8 * bytes, 0);
 }
 
-/* A block that holds one array of `count` units, or of as many as are bound if that is 0. Its types
- * carry a layout, so nothing else may share them. */
-static uint32_t new_block(spv_emitter *e, SpvStorageClass storage, uint32_t unit_bytes,
+/* A block that holds one array of `count` elements, or of as many as are bound if that is 0. Its
+ * types carry a layout, so nothing else may share them. */
+static uint32_t new_block(spv_emitter *e, SpvStorageClass storage, uint32_t element_bytes,
                           uint32_t count, bool is_read_only)
 {
     spv_module *m = &e->module;
-    uint32_t unit = unit_type(e, unit_bytes);
+    uint32_t element = element_type(e, element_bytes);
     uint32_t array =
-        count ? spv_define(m, SPV_GLOBALS, SpvOpTypeArray, 0, SPV_WORDS(unit, spv_word(e, count)))
-              : spv_define(m, SPV_GLOBALS, SpvOpTypeRuntimeArray, 0, SPV_WORDS(unit));
+        count
+            ? spv_define(m, SPV_GLOBALS, SpvOpTypeArray, 0, SPV_WORDS(element, spv_word(e, count)))
+            : spv_define(m, SPV_GLOBALS, SpvOpTypeRuntimeArray, 0, SPV_WORDS(element));
     uint32_t block = spv_define(m, SPV_GLOBALS, SpvOpTypeStruct, 0, SPV_WORDS(array));
-    SPV_DECORATE(e, array, SpvDecorationArrayStride, unit_bytes);
+    SPV_DECORATE(e, array, SpvDecorationArrayStride, element_bytes);
     SPV_DECORATE(e, block, SpvDecorationBlock);
     spv_add(m, SPV_DECORATIONS, SpvOpMemberDecorate, SPV_WORDS(block, 0, SpvDecorationOffset, 0));
     if (is_read_only)
@@ -78,7 +79,7 @@ static void declare_params(spv_emitter *e)
     if (count > 0)
         e->pushed_params = new_block(e, SpvStorageClassPushConstant, 4,
                                      (uint32_t)ig_min(count, IG_SPIRV_PUSHED_PARAMS), false);
-    if (uniform_bytes > 0) { /* where an array's stride is at least 16 */
+    if (uniform_bytes > 0) { /* a uniform array's stride is at least 16 bytes */
         e->uniform_params = new_block(e, SpvStorageClassUniform, 16, uniform_bytes / 16, false);
         bind(e, e->uniform_params, e->kernel->config.binding_count);
     }
@@ -121,7 +122,7 @@ static uint32_t load_param(spv_emitter *e, uint32_t position)
     return SPV_VALUE(e, SpvOpLoad, word, address);
 }
 
-/* Loads it the first time only, which serves all: leaves are outside every block. */
+/* Loads a built-in once. That load dominates every use, since leaves are outside every block. */
 static uint32_t load_built_in(spv_emitter *e, SpvBuiltIn which, uint32_t type)
 {
     for (size_t i = 0; i < e->inputs.count; i++) {
@@ -131,7 +132,8 @@ static uint32_t load_built_in(spv_emitter *e, SpvBuiltIn which, uint32_t type)
     uint32_t variable = new_variable(e, SpvStorageClassInput, type);
     SPV_DECORATE(e, variable, SpvDecorationBuiltIn, which);
     uint32_t value = SPV_VALUE(e, SpvOpLoad, type, variable);
-    IG_PUSH(e->module.arena, e->inputs, (spv_input){which, variable, value});
+    IG_PUSH(e->module.arena, e->inputs,
+            (spv_input){.which = which, .variable = variable, .value = value});
     return value;
 }
 
@@ -177,24 +179,23 @@ static void emit_atomic(spv_emitter *e, kir_op op, uint32_t address, uint32_t va
 
 uint32_t spv_emit_buffer_access(spv_emitter *e, const kir_inst *inst)
 {
-    uint32_t bytes = kir_access_bytes(e->kernel, inst), unit = unit_type(e, bytes);
-    uint32_t type = pointer_to(e, SpvStorageClassStorageBuffer, unit);
+    uint32_t bytes = kir_access_bytes(e->kernel, inst), element = element_type(e, bytes);
+    uint32_t type = pointer_to(e, SpvStorageClassStorageBuffer, element);
     uint32_t view = e->views[inst->subject][__builtin_ctz(bytes)];
     uint32_t address =
         SPV_VALUE(e, SpvOpAccessChain, type, view, spv_word(e, 0), spv_arg(e, inst, 0));
     uint32_t value = spv_arg(e, inst, 1);
     if (inst->op == KIR_LOAD)
-        return SPV_VALUE(e, SpvOpLoad, unit, address);
+        return SPV_VALUE(e, SpvOpLoad, element, address);
     if (inst->op == KIR_ATOMIC)
         emit_atomic(e, inst->detail, address, value);
     else
         SPV_DO(e, SpvOpStore, address,
-               bytes < 4 ? SPV_VALUE(e, SpvOpUConvert, unit, value) : value);
+               bytes < 4 ? SPV_VALUE(e, SpvOpUConvert, element, value) : value);
     return 0;
 }
 
-/* ---- Shared memory. Under the memory model, barriers order only accesses marked as shared. ----
- */
+/* ---- Shared memory ---- */
 
 static uint32_t shared_address(spv_emitter *e, const kir_inst *inst)
 {
@@ -212,6 +213,7 @@ static uint32_t shared_address(spv_emitter *e, const kir_inst *inst)
 uint32_t spv_emit_shared_access(spv_emitter *e, const kir_inst *inst)
 {
     uint32_t address = shared_address(e, inst), value = spv_arg(e, inst, 1);
+    /* Under the Vulkan memory model, barriers order only accesses that are marked non-private. */
     uint32_t access =
         e->has_memory_model ? SpvMemoryAccessNonPrivatePointerMask : SpvMemoryAccessMaskNone;
     if (inst->op == KIR_SHARED_LOAD || inst->op == KIR_SHARED_LOAD_WORD)

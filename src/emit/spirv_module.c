@@ -1,3 +1,4 @@
+/* Encodes SPIR-V instructions into sections, and joins those into a module. */
 #include "emit/spirv_module.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
-/* SPIR-V's names, with those of SPV_KHR_cooperative_matrix, which Debian 12's header lacks. They
- * are enumerators where they exist, so they cannot be tested for and are spelled apart here. */
+/* SPIR-V's names, and those of SPV_KHR_cooperative_matrix, which Debian 12's header lacks. Newer
+ * headers have them as enumerators, which #ifdef cannot see, so they get their own names here. */
 #ifndef IG_EMIT_SPIRV_NAMES_H
 #define IG_EMIT_SPIRV_NAMES_H
 

@@ -1,3 +1,4 @@
+/* Decides which results are inlined into the expression that uses them. */
 #include "emit/statements.h"
 
 enum {
@@ -31,8 +32,8 @@ static void note_uses(ig_statements *s, uint32_t number)
     }
 }
 
-/* A loop evaluates its bounds again and again, and `?:` would turn work in its arms into branches.
- */
+/* Nothing is inlined into a loop's bounds, which are evaluated on every iteration, or into the arms
+ * of `?:`, which would become branches. */
 static bool accepts_expression(const kir_inst *user, uint32_t operand)
 {
     return user->op != KIR_BEGIN_FOR && (user->op != KIR_SELECT || user->args[0] == operand);

@@ -20,14 +20,14 @@ typedef struct ig_statements {
 
 ig_statements ig_choose_statements(ig_arena *arena, const kir_kernel *kernel);
 
-/* Whether its first operand is a place in a binding or an array. */
+/* Whether its first operand is an index into a binding or an array. */
 static inline bool ig_takes_index(const kir_inst *inst)
 {
     kir_space space = kir_describe(inst->op)->space;
     return space == KIR_IN_BINDING || space == KIR_IN_ARRAY;
 }
 
-/* That place, as the instruction that is returned plus a constant. */
+/* Splits that index into a base, whose instruction is returned, and a constant offset. */
 uint32_t ig_split_index(const kir_kernel *kernel, const kir_inst *access, uint32_t *constant);
 
 #endif

@@ -1,4 +1,5 @@
-/* Leaves, interning, and the instructions that happen in order. Arithmetic is in fold.c. */
+/* The kernel IR builder: leaves (constants, parameters and indices), interning of pure nodes, and
+ * the instructions that happen in order. Arithmetic is in fold.c. */
 #include "kir/builder.h"
 
 #include <assert.h>
@@ -27,10 +28,10 @@ static kir_val add_node(kir_builder *b, kir_node node)
 /* The slot that holds this instruction's node, or the empty one where it would go. */
 static uint32_t *find_slot(const kir_builder *b, const kir_inst *inst)
 {
-    const uint64_t odd = 0x9e3779b97f4a7c15;
-    uint64_t hash = ((uint64_t)inst->subject << 16 | inst->op << 8 | inst->type) * odd;
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    uint64_t hash = ((uint64_t)inst->subject << 16 | inst->op << 8 | inst->type) * golden_ratio;
     for (int i = 0; i < KIR_MAX_ARGS; i++)
-        hash = (hash ^ hash >> 32 ^ inst->args[i]) * odd;
+        hash = (hash ^ hash >> 32 ^ inst->args[i]) * golden_ratio;
     size_t mask = b->interned_capacity - 1, at = (size_t)(hash >> 32) & mask;
     while (b->interned[at] &&
            memcmp(&b->nodes.items[b->interned[at]].inst, inst, sizeof *inst) != 0)
@@ -66,7 +67,7 @@ kir_val kir_intern(kir_builder *b, kir_inst inst, uint32_t bound)
 
 kir_val kir_constant(kir_builder *b, kir_type type, uint32_t bits)
 {
-    return kir_intern(b, (kir_inst){KIR_CONSTANT, type, .subject = bits}, bits);
+    return kir_intern(b, (kir_inst){.op = KIR_CONSTANT, .type = type, .subject = bits}, bits);
 }
 
 kir_val kir_bool(kir_builder *b, bool x)
@@ -101,7 +102,7 @@ static kir_val word_leaf(kir_builder *b, uint16_t op, uint32_t subject, uint32_t
 {
     if (bound == 0)
         return kir_word(b, 0);
-    return kir_intern(b, (kir_inst){op, KIR_WORD, .subject = subject}, bound);
+    return kir_intern(b, (kir_inst){.op = op, .type = KIR_WORD, .subject = subject}, bound);
 }
 
 kir_val kir_param(kir_builder *b, uint32_t tag)
@@ -143,16 +144,18 @@ bool kir_is_constant(const kir_builder *b, kir_val x, uint32_t *bits)
 
 /* ---- Ordered nodes ---- */
 
-/* One that stays only if its result is used. */
+/* Adds an ordered instruction that is dropped unless its result is used. */
 static kir_val add_ordered(kir_builder *b, kir_inst inst)
 {
     uint32_t block = b->scope.block;
     uint32_t depth = b->nodes.items[block].depth + kir_begins_block(inst.op);
-    kir_val result = add_node(b, (kir_node){inst, block, depth, .bound = UINT32_MAX});
+    kir_val result =
+        add_node(b, (kir_node){.inst = inst, .block = block, .depth = depth, .bound = UINT32_MAX});
     IG_PUSH(b->arena, b->ordered, result.id);
     return result;
 }
 
+/* Adds an instruction that is always kept, unless it is unreachable. */
 static void add_effect(kir_builder *b, kir_inst inst)
 {
     kir_val effect = add_ordered(b, inst);
@@ -160,7 +163,7 @@ static void add_effect(kir_builder *b, kir_inst inst)
         IG_PUSH(b->arena, b->effects, effect.id);
 }
 
-/* One that stays only if its local or array is read. */
+/* Adds a write that is dropped unless its local or shared array is read. */
 static void add_writer(kir_builder *b, kir_inst inst)
 {
     kir_val writer = add_ordered(b, inst);
@@ -173,7 +176,7 @@ static void add_writer(kir_builder *b, kir_inst inst)
 
 static uint32_t add_storage(kir_builder *b, kir_type type, uint32_t count)
 {
-    IG_PUSH(b->arena, b->storage, (kir_storage){type, .count = count});
+    IG_PUSH(b->arena, b->storage, (kir_storage){.type = type, .count = count});
     return (uint32_t)b->storage.count - 1;
 }
 
@@ -198,17 +201,17 @@ kir_val kir_get(kir_builder *b, kir_var var)
             return earlier;
     }
     kir_type type = b->storage.items[var.id].type;
-    kir_val result = add_ordered(b, (kir_inst){KIR_GET, type, .subject = var.id});
-    uint32_t *place = &b->ordered.items[at];
-    memmove(place + 1, place, (b->ordered.count - 1 - at) * sizeof *place);
-    *place = result.id;
+    kir_val result = add_ordered(b, (kir_inst){.op = KIR_GET, .type = type, .subject = var.id});
+    uint32_t *slot = &b->ordered.items[at];
+    memmove(slot + 1, slot, (b->ordered.count - 1 - at) * sizeof *slot);
+    *slot = result.id;
     return result;
 }
 
 void kir_set(kir_builder *b, kir_var var, kir_val x)
 {
     assert(var.id);
-    add_writer(b, (kir_inst){KIR_SET, .args = {x.id}, .subject = var.id});
+    add_writer(b, (kir_inst){.op = KIR_SET, .args = {x.id}, .subject = var.id});
 }
 
 static kir_val begin_block(kir_builder *b, kir_inst inst, bool never_runs)
@@ -224,7 +227,7 @@ void kir_if(kir_builder *b, kir_val condition)
     uint32_t holds = 0;
     bool is_known = kir_type_of(b, condition) == KIR_BOOL && kir_is_constant(b, condition, &holds);
     if (!holds)
-        begin_block(b, (kir_inst){KIR_BEGIN_IF, .args = {condition.id}}, is_known);
+        begin_block(b, (kir_inst){.op = KIR_BEGIN_IF, .args = {condition.id}}, is_known);
 }
 
 static bool runs_at_most_once(const kir_builder *b, kir_val start, kir_val end, kir_val step)
@@ -243,7 +246,7 @@ kir_val kir_for(kir_builder *b, kir_val start, kir_val end, kir_val step)
         return start;
     }
     IG_PUSH(b->arena, b->outer_scopes, b->scope);
-    kir_inst inst = {KIR_BEGIN_FOR, KIR_WORD, .args = {start.id, end.id, step.id}};
+    kir_inst inst = {.op = KIR_BEGIN_FOR, .type = KIR_WORD, .args = {start.id, end.id, step.id}};
     kir_val counter = begin_block(b, inst, false);
     b->nodes.items[counter.id].bound = kir_node_of(b, end)->bound - 1;
     return counter;
@@ -254,7 +257,7 @@ void kir_end(kir_builder *b)
     assert(b->outer_scopes.count > 0);
     kir_scope outer = b->outer_scopes.items[--b->outer_scopes.count];
     if (outer.block != b->scope.block)
-        add_ordered(b, (kir_inst){KIR_END, .subject = b->scope.block});
+        add_ordered(b, (kir_inst){.op = KIR_END, .subject = b->scope.block});
     b->scope = outer;
 }
 
@@ -263,27 +266,36 @@ void kir_end(kir_builder *b)
 kir_val kir_load(kir_builder *b, uint32_t binding, kir_val index, int words)
 {
     kir_type type = kir_words_type((uint32_t)words);
-    return add_ordered(b, (kir_inst){KIR_LOAD, type, {index.id}, .subject = binding});
+    return add_ordered(
+        b, (kir_inst){.op = KIR_LOAD, .type = type, .args = {index.id}, .subject = binding});
 }
 
 void kir_store(kir_builder *b, uint32_t binding, kir_val index, kir_val words)
 {
-    add_effect(b, (kir_inst){KIR_STORE, .args = {index.id, words.id}, .subject = binding});
+    add_effect(b, (kir_inst){.op = KIR_STORE, .args = {index.id, words.id}, .subject = binding});
 }
 
 void kir_store_narrow(kir_builder *b, uint32_t binding, kir_val index, kir_val word, int bytes)
 {
     assert(bytes == 1 || bytes == 2);
-    add_effect(b, (kir_inst){KIR_STORE_NARROW, KIR_VOID, {index.id, word.id}, binding, bytes});
+    add_effect(b, (kir_inst){.op = KIR_STORE_NARROW,
+                             .type = KIR_VOID,
+                             .args = {index.id, word.id},
+                             .subject = binding,
+                             .detail = bytes});
 }
 
 void kir_atomic(kir_builder *b, kir_op op, uint32_t binding, kir_val index, kir_val word)
 {
     assert(op == KIR_AND || op == KIR_OR || op == KIR_UMAX);
-    add_effect(b, (kir_inst){KIR_ATOMIC, KIR_VOID, {index.id, word.id}, binding, op});
+    add_effect(b, (kir_inst){.op = KIR_ATOMIC,
+                             .type = KIR_VOID,
+                             .args = {index.id, word.id},
+                             .subject = binding,
+                             .detail = op});
 }
 
-/* ---- Shared memory, and working together ---- */
+/* ---- Shared memory, barriers, shuffles and tensor cores ---- */
 
 kir_shared kir_shared_array(kir_builder *b, int words, uint32_t count)
 {
@@ -294,19 +306,23 @@ kir_shared kir_shared_array(kir_builder *b, int words, uint32_t count)
 kir_val kir_shared_load(kir_builder *b, kir_shared array, kir_val element)
 {
     kir_type type = b->storage.items[array.id].type;
-    return add_ordered(b, (kir_inst){KIR_SHARED_LOAD, type, {element.id}, .subject = array.id});
+    return add_ordered(
+        b,
+        (kir_inst){.op = KIR_SHARED_LOAD, .type = type, .args = {element.id}, .subject = array.id});
 }
 
 kir_val kir_shared_load_word(kir_builder *b, kir_shared array, kir_val word)
 {
     bool is_scalar = b->storage.items[array.id].type == KIR_WORD;
     uint16_t op = is_scalar ? KIR_SHARED_LOAD : KIR_SHARED_LOAD_WORD;
-    return add_ordered(b, (kir_inst){op, KIR_WORD, {word.id}, .subject = array.id});
+    return add_ordered(
+        b, (kir_inst){.op = op, .type = KIR_WORD, .args = {word.id}, .subject = array.id});
 }
 
 void kir_shared_store(kir_builder *b, kir_shared array, kir_val element, kir_val words)
 {
-    add_writer(b, (kir_inst){KIR_SHARED_STORE, .args = {element.id, words.id}, array.id});
+    add_writer(
+        b, (kir_inst){.op = KIR_SHARED_STORE, .args = {element.id, words.id}, .subject = array.id});
 }
 
 void kir_barrier(kir_builder *b)
@@ -316,24 +332,33 @@ void kir_barrier(kir_builder *b)
 
 kir_val kir_shuffle_xor(kir_builder *b, kir_val x, uint32_t mask)
 {
-    return add_ordered(b, (kir_inst){KIR_SHUFFLE_XOR, kir_type_of(b, x), {x.id}, .subject = mask});
+    return add_ordered(
+        b, (kir_inst){
+               .op = KIR_SHUFFLE_XOR, .type = kir_type_of(b, x), .args = {x.id}, .subject = mask});
 }
 
 kir_val kir_matrix_load(kir_builder *b, kir_type type, kir_shared array, kir_val element,
                         uint32_t pitch, bool by_columns)
 {
     uint16_t op = by_columns ? KIR_MATRIX_LOAD_COLUMNS : KIR_MATRIX_LOAD_ROWS;
-    return add_ordered(b, (kir_inst){op, type, {element.id}, array.id, pitch});
+    return add_ordered(
+        b, (kir_inst){
+               .op = op, .type = type, .args = {element.id}, .subject = array.id, .detail = pitch});
 }
 
 void kir_matrix_store(kir_builder *b, kir_shared array, kir_val element, uint32_t pitch,
                       kir_val sum)
 {
-    add_writer(b, (kir_inst){KIR_MATRIX_STORE, KIR_VOID, {element.id, sum.id}, array.id, pitch});
+    add_writer(b, (kir_inst){.op = KIR_MATRIX_STORE,
+                             .type = KIR_VOID,
+                             .args = {element.id, sum.id},
+                             .subject = array.id,
+                             .detail = pitch});
 }
 
 kir_val kir_matrix_mul_add(kir_builder *b, kir_val x, kir_val y, kir_val sum)
 {
-    kir_inst inst = {KIR_MATRIX_MUL_ADD, KIR_MATRIX_SUM, .args = {x.id, y.id, sum.id}};
+    kir_inst inst = {
+        .op = KIR_MATRIX_MUL_ADD, .type = KIR_MATRIX_SUM, .args = {x.id, y.id, sum.id}};
     return add_ordered(b, inst);
 }

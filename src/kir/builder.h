@@ -9,7 +9,7 @@
 typedef struct kir_node {
     kir_inst inst;
     uint32_t block;        /* the one that holds it; for a pure node, kir_finish decides */
-    uint32_t depth;        /* of the outermost block in which its result can be known */
+    uint32_t depth;        /* nesting depth of the outermost block that can compute it */
     uint32_t bound;        /* a word's largest possible value */
     uint32_t other_writer; /* the previous write to the same local or shared array */
 } kir_node;
@@ -45,7 +45,7 @@ static inline bool kir_is_pure(unsigned op)
     return op < KIR_GET;
 }
 
-/* All ones from the highest set bit down. */
+/* Sets every bit below the highest set bit. */
 static inline uint32_t kir_fill_low_bits(uint32_t x)
 {
     return x ? UINT32_MAX >> __builtin_clz(x) : 0;
@@ -57,10 +57,12 @@ static inline const kir_node *kir_node_of(const kir_builder *b, kir_val x)
     return &b->nodes.items[x.id];
 }
 
-/* The one node for a pure instruction, as it stands. `bound` matters only for a word. */
+/* Finds or adds the node for a pure instruction, without simplifying it. `bound` matters only for a
+ * word. */
 kir_val kir_intern(kir_builder *b, kir_inst inst, uint32_t bound);
 kir_val kir_constant(kir_builder *b, kir_type type, uint32_t bits);
-/* `op` of constants with these bits, which yields `type`. None if it is left to the device. */
+/* Folds `op` on constants with these bits into a constant of `type`. Returns no value (id 0) if the
+ * operation must be left to the device. */
 kir_val kir_evaluate(kir_builder *b, kir_op op, kir_type type, uint32_t x, uint32_t y);
 /* The same for the operations on words, up to KIR_EQ. */
 uint32_t kir_evaluate_words(kir_op op, uint32_t x, uint32_t y);

@@ -1,4 +1,4 @@
-/* The pure operations, on constants and on bounds. */
+/* Evaluates pure operations at compile time: on constants, and on upper bounds. */
 #include <assert.h>
 #include <math.h>
 

@@ -16,7 +16,7 @@ typedef struct finisher {
     kir_builder *b;
     kir_node *nodes;
     node_state *states;
-    uint32_t *stack; /* has room for every node */
+    uint32_t *stack; /* large enough for every node */
     size_t stack_size;
     uint32_t *storage_numbers; /* one more than the final number; 0 until it has one */
 } finisher;
@@ -65,8 +65,9 @@ static uint32_t common_block(const kir_node *nodes, uint32_t x, uint32_t y)
     return x;
 }
 
-/* Floats stay where they are used: holding them across a loop costs more than it saves. */
-static uint32_t lifted_block(const kir_node *nodes, const kir_node *node)
+/* Hoists loop-invariant integer and bool operations. Floats stay where they are used: holding them
+ * in registers across a loop costs more than it saves. */
+static uint32_t hoisted_block(const kir_node *nodes, const kir_node *node)
 {
     if (!node->inst.args[0])
         return 0;
@@ -88,7 +89,7 @@ static void choose_blocks(finisher *f)
         if (!f->states[id].is_live)
             continue;
         if (kir_is_pure(node->inst.op))
-            node->block = lifted_block(f->nodes, node);
+            node->block = hoisted_block(f->nodes, node);
         for (int i = 0; i < KIR_MAX_ARGS; i++) {
             kir_node *operand = &f->nodes[node->inst.args[i]];
             node_state *state = &f->states[node->inst.args[i]];
@@ -103,7 +104,7 @@ static void choose_blocks(finisher *f)
 
 /* ---- Order ---- */
 
-/* While an inner block is open, the outer one's tail stays before it: lifted nodes go there. */
+/* While an inner block is open, the outer one's tail stays before it: hoisted nodes go there. */
 static void append(finisher *f, uint32_t id)
 {
     const kir_node *node = &f->nodes[id];

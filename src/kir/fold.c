@@ -29,8 +29,8 @@ static kir_val operand_of(const kir_builder *b, kir_val x, unsigned op)
     return inst->op == op ? (kir_val){inst->args[0]} : none;
 }
 
-/* If `*x` is `y op k` for a constant k, replaces it with y and returns k; else returns `neutral`.
- */
+/* If `*x` is `y op k` for a constant k, replaces it with y and returns k. Otherwise returns
+ * `neutral`. */
 static uint32_t peel(const kir_builder *b, kir_val *x, kir_op op, uint32_t neutral)
 {
     const kir_inst *inst = &kir_node_of(b, *x)->inst;
@@ -49,7 +49,7 @@ static uint64_t result_bound(const kir_builder *b, kir_op op, kir_val x, kir_val
     return kir_result_bound(op, bound_of(b, x), bound_of(b, y), least_right);
 }
 
-/* The operation as it stands, unless its bound shows it to be 0. */
+/* Interns the operation with no further rewriting, unless its bound shows it to be 0. */
 static kir_val make(kir_builder *b, kir_op op, kir_type type, kir_val x, kir_val y, kir_val z)
 {
     uint64_t bound = UINT32_MAX;
@@ -57,7 +57,7 @@ static kir_val make(kir_builder *b, kir_op op, kir_type type, kir_val x, kir_val
         bound = z.id ? result_bound(b, op, y, z) : result_bound(b, op, x, y);
     if (bound == 0)
         return kir_word(b, 0);
-    kir_inst inst = {op, type, .args = {x.id, y.id, z.id}};
+    kir_inst inst = {.op = op, .type = type, .args = {x.id, y.id, z.id}};
     return kir_intern(b, inst, bound < UINT32_MAX ? (uint32_t)bound : UINT32_MAX);
 }
 
@@ -128,9 +128,10 @@ static int trailing_zeros(const kir_builder *b, kir_val x, int depth)
 
 static kir_val mask_with_constant(kir_builder *b, kir_val x, uint32_t mask)
 {
+    enum { SEARCH_DEPTH = 6 }; /* levels of operands to look through */
     kir_val base = x;
     uint32_t term = peel(b, &base, KIR_ADD, 0);
-    if ((uint64_t)mask >> trailing_zeros(b, base, 6) == 0)
+    if ((uint64_t)mask >> trailing_zeros(b, base, SEARCH_DEPTH) == 0)
         return kir_word(b, term & mask);
     x = term & kir_fill_low_bits(mask) ? x : base;
     if (!(kir_fill_low_bits(bound_of(b, x)) & ~mask))
@@ -238,16 +239,16 @@ static kir_val simplify_binary(kir_builder *b, kir_op op, kir_type type, kir_val
     return x.id == y.id ? simplify_equal_operands(b, op, type, x) : none;
 }
 
-/* A small word as the float 2^23 + x * *unit. Putting it in a float's mantissa costs less than a
- * conversion, and a field of a word needs no shift of its own: just one mask. */
-static kir_val field_as_float(kir_builder *b, kir_val x, float *unit)
+/* Converts a small word to the float 2^23 + x * *scale, by putting it in the mantissa. That costs
+ * less than a conversion instruction, and a bit field needs only a mask and no shift. */
+static kir_val field_as_float(kir_builder *b, kir_val x, float *scale)
 {
     const uint32_t exponent = ig_float_bits(0x1p23F);
     kir_val word = x;
     uint32_t mask = peel(b, &word, KIR_AND, bound_of(b, x)), shift = peel(b, &word, KIR_USHR, 0);
     bool is_field = mask <= UINT8_MAX && kir_fill_low_bits(mask) == mask && shift % 16 <= 12;
     word = kir_opk(b, KIR_OR, is_field ? kir_opk(b, KIR_USHR, word, shift & 16) : x, exponent);
-    *unit = is_field ? (float)(1U << shift % 16) : 1;
+    *scale = is_field ? (float)(1U << shift % 16) : 1;
     return kir_op1(b, KIR_BITS_TO_FLOAT,
                    is_field ? kir_opk(b, KIR_AND, word, exponent | mask << shift % 16) : word);
 }
@@ -276,17 +277,18 @@ bool kir_is_small(kir_builder *b, kir_val x)
     return as_small_difference(b, x, &(difference){0});
 }
 
-/* Quantised weights are such differences. Every step is exact. */
+/* Converts a small difference, such as a quantised weight minus its zero point, to a float. Every
+ * step is exact. */
 static kir_val convert_difference(kir_builder *b, kir_val x)
 {
     difference d;
     if (!as_small_difference(b, x, &d))
         return none;
-    float unit;
-    kir_val biased = field_as_float(b, d.left, &unit);
-    kir_val excess = kir_op2(b, KIR_FSUB, kir_float(b, (float)d.term - 0x1p23F / unit),
+    float scale;
+    kir_val biased = field_as_float(b, d.left, &scale);
+    kir_val excess = kir_op2(b, KIR_FSUB, kir_float(b, (float)d.term - 0x1p23F / scale),
                              kir_op1(b, KIR_UINT_TO_FLOAT, d.right));
-    return kir_op3(b, KIR_FMA, biased, kir_float(b, 1 / unit), excess);
+    return kir_op3(b, KIR_FMA, biased, kir_float(b, 1 / scale), excess);
 }
 
 static kir_val simplify_unary(kir_builder *b, kir_op op, kir_val x)
@@ -365,7 +367,7 @@ kir_val kir_vector(kir_builder *b, const kir_val *words, int count)
 {
     if (count == 1)
         return words[0];
-    kir_inst inst = {KIR_VECTOR, .type = kir_words_type((uint32_t)count)};
+    kir_inst inst = {.op = KIR_VECTOR, .type = kir_words_type((uint32_t)count)};
     kir_val whole = operand_of(b, words[0], KIR_EXTRACT);
     bool is_whole = kir_type_of(b, whole) == inst.type;
     for (int i = 0; i < count; i++) {
@@ -383,6 +385,7 @@ kir_val kir_extract(kir_builder *b, kir_val vector, int word)
         return vector;
     if (source->op == KIR_VECTOR && (uint32_t)word < kir_type_words(source->type))
         return (kir_val){source->args[word]};
-    kir_inst inst = {KIR_EXTRACT, KIR_WORD, {vector.id}, .subject = (uint32_t)word};
+    kir_inst inst = {
+        .op = KIR_EXTRACT, .type = KIR_WORD, .args = {vector.id}, .subject = (uint32_t)word};
     return kir_intern(b, inst, UINT32_MAX);
 }

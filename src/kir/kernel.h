@@ -54,7 +54,8 @@ typedef struct kir_array {
     uint32_t words, count;
 } kir_array;
 
-/* Each is the sizes in bytes of the accesses, or-ed together. An atomic reads and writes 4. */
+/* How a kernel uses a buffer: the sizes in bytes of its accesses, or-ed together. An atomic reads
+ * and writes 4. */
 typedef struct kir_binding {
     uint8_t read_sizes, written_sizes;
 } kir_binding;
@@ -79,12 +80,12 @@ struct kir_kernel {
     uint32_t param_count;
     uint32_t shared_bytes;
     uint32_t used_types;           /* bit t is set if an instruction yields kir_type t */
-    ig_key key;                    /* of all but the tags: equal keys give equal code */
+    ig_key key;                    /* hashes all but the tags: equal keys give equal code */
     const kir_stored_code *stored; /* for a device to use instead of emitting; usually null */
-    bool is_transient;             /* it is on trial, and not worth a place in the disk cache */
+    bool is_transient;             /* an autotuning candidate: keep it out of the disk cache */
 };
 
-/* What an instruction's `subject` numbers, where that is a place in memory. */
+/* The kind of memory that an instruction's `subject` refers to, if any. */
 typedef enum kir_space { KIR_NO_SPACE, KIR_IN_LOCAL, KIR_IN_BINDING, KIR_IN_ARRAY } kir_space;
 
 typedef struct kir_op_info {

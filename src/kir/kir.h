@@ -4,8 +4,8 @@
  * are no 64-bit or 16-bit values: the generators build those from words.
  *
  * Arithmetic is pure: the builder folds and interns it, and kir_finish places it just before its
- * first use, lifting integer and bool operations out of the loops that they do not depend on. So it
- * may run outside a KIR_IF that was open when it was built: guard a divisor with a select.
+ * first use, hoisting integer and bool operations out of the loops that they do not depend on. So
+ * it may run outside a KIR_IF that was open when it was built: guard a divisor with a select.
  * Everything else (loads, stores, kir_get, shuffles, barriers) happens in the order of the calls,
  * and its result may be used only inside the block that made it. The finished kernel does not
  * depend on the order in which C evaluates arguments, provided that the only ordered calls nested
@@ -22,9 +22,9 @@ typedef enum kir_type {
     KIR_FLOAT,
     KIR_WORD2,
     KIR_WORD4,
-    KIR_MATRIX_A,  /* float16, rows by depth, held by a subgroup */
-    KIR_MATRIX_B,  /* float16, depth by columns */
-    KIR_MATRIX_SUM /* float32, rows by columns */
+    KIR_MATRIX_A,  /* a tensor core fragment, held by a subgroup: float16, M by K */
+    KIR_MATRIX_B,  /* float16, K by N */
+    KIR_MATRIX_SUM /* the accumulator: float32, M by N */
 } kir_type;
 
 /* The pure operations that kir_op1, kir_op2 and kir_op3 take. */
@@ -52,7 +52,7 @@ typedef enum kir_op {
     KIR_XOR,
     KIR_NOT,
     KIR_EQ,
-    /* Floats. The driver may contract a product and a sum, but not reassociate. */
+    /* Floats. The driver may fuse a multiplication and an addition, but not reassociate. */
     KIR_FADD,
     KIR_FSUB,
     KIR_FMUL,
@@ -99,9 +99,10 @@ typedef struct kir_shared {
 
 typedef struct kir_config {
     uint32_t threads; /* in a workgroup, which has one dimension */
-    uint32_t
-        subgroup_size; /* 0 if the kernel uses no shuffles and no matrices; divides `threads` */
-    uint32_t mma_m, mma_n, mma_k;
+    /* Threads in a subgroup (a warp), or 0 if the kernel uses no shuffles and no matrices. It
+     * divides `threads`. */
+    uint32_t subgroup_size;
+    uint32_t mma_m, mma_n, mma_k; /* the shape of one tensor core instruction */
     uint32_t binding_count;
 } kir_config;
 
@@ -125,6 +126,7 @@ kir_val kir_param(kir_builder *b, uint32_t tag);
 kir_val kir_thread_index(kir_builder *b);
 /* kir_thread_index / subgroup_size, which the driver knows to be uniform. */
 kir_val kir_subgroup_index(kir_builder *b);
+/* The workgroup's position in the grid, along axis 0, 1 or 2. */
 kir_val kir_group_index(kir_builder *b, int axis);
 
 kir_val kir_op1(kir_builder *b, kir_op op, kir_val x);
@@ -172,7 +174,7 @@ void kir_store_narrow(kir_builder *b, uint32_t binding, kir_val index, kir_val w
 /* `op` is KIR_AND, KIR_OR or KIR_UMAX. */
 void kir_atomic(kir_builder *b, kir_op op, uint32_t binding, kir_val index, kir_val word);
 
-/* ---- Shared memory, and working together ---- */
+/* ---- Shared memory, barriers, shuffles and tensor cores ---- */
 
 /* An array of `count` elements of 1 or 4 words. */
 kir_shared kir_shared_array(kir_builder *b, int words, uint32_t count);
@@ -182,15 +184,15 @@ kir_val kir_shared_load_word(kir_builder *b, kir_shared array, kir_val word);
 void kir_shared_store(kir_builder *b, kir_shared array, kir_val element, kir_val words);
 /* Orders shared memory across the workgroup. Every thread must reach it. */
 void kir_barrier(kir_builder *b);
-/* The word or float of the thread whose index differs by `mask`. The subgroup must reach it whole.
- */
+/* A butterfly shuffle: the word or float of the lane whose index is this one's XOR `mask`. Every
+ * lane of the subgroup must reach it. */
 kir_val kir_shuffle_xor(kir_builder *b, kir_val x, uint32_t mask);
 
 /* Matrices live in arrays of 4-word elements: `element` is where one starts, and `pitch` counts
  * the elements from one row (or column, if `by_columns`) to the next. */
 kir_val kir_matrix_load(kir_builder *b, kir_type type, kir_shared array, kir_val element,
                         uint32_t pitch, bool by_columns);
-/* Stores a sum by rows. */
+/* Stores an accumulator in row-major order. */
 void kir_matrix_store(kir_builder *b, kir_shared array, kir_val element, uint32_t pitch,
                       kir_val sum);
 kir_val kir_matrix_mul_add(kir_builder *b, kir_val x, kir_val y, kir_val sum);

@@ -7,12 +7,14 @@
 #include "base/checked.h"
 #include "kir/builder.h"
 
-/* The word equals one of these numbers modulo 2^32, so a difference may straddle 0. */
+/* The word equals one of low..high modulo 2^32. The ends may be negative, so that the interval of a
+ * difference can include 0 without covering every word. */
 typedef struct interval {
     int64_t low, high;
 } interval;
 
-/* The same words as numbers from `least` up, or all 2^32 of those if the interval wraps there. */
+/* Shifts an interval by a multiple of 2^32 into [least, least + 2^32). If it would wrap around
+ * there, returns that whole range. */
 static interval rebase(interval x, int64_t least)
 {
     int64_t low = least + (uint32_t)(x.low - least), high = low + (x.high - x.low);
@@ -115,7 +117,7 @@ static double most_iterations(const analysis *a, const kir_inst *loop)
     return ceil((double)ig_max(end.high - start.low, 0) / (double)ig_max(step.low, 1));
 }
 
-/* Goes on to the end of the current block. */
+/* Counts the iterations from the current instruction to the end of its block. */
 static double count_block(analysis *a)
 {
     double iterations = 0;
@@ -139,7 +141,8 @@ static double count_block(analysis *a)
 ingot_status kir_count_iterations(const kir_dispatch *dispatch, double *iterations,
                                   ingot_error *error)
 {
-    analysis a = {dispatch, .intervals = calloc(dispatch->inst_count + 1, sizeof(interval))};
+    analysis a = {.dispatch = dispatch,
+                  .intervals = calloc(dispatch->inst_count + 1, sizeof(interval))};
     if (!a.intervals)
         return ig_out_of_memory(error);
     *iterations = count_block(&a);

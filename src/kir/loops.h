@@ -1,4 +1,4 @@
-/* How long a kernel's loops can run in one dispatch. */
+/* Bounds the loop iterations of one dispatch, for drivers that cut long loops short. */
 #ifndef IG_KIR_LOOPS_H
 #define IG_KIR_LOOPS_H
 

@@ -2,19 +2,19 @@
  * used outside their blocks, and work that threads must do together where only some may arrive. */
 #include "kir/kernel.h"
 
-/* Among which threads a value, or reaching a block, may differ. */
-typedef enum spread { SAME_IN_WORKGROUP, SAME_IN_SUBGROUP, PER_THREAD } spread;
+/* How far a value, or the path to a block, may differ between threads. */
+typedef enum divergence { WORKGROUP_UNIFORM, SUBGROUP_UNIFORM, PER_THREAD } divergence;
 
 typedef struct inst_state {
     uint32_t block;         /* the instruction that began the block which holds this one, or 0 */
     bool is_closed;         /* of a block */
-    uint8_t value, control; /* spreads; `control` is that of reaching the inside of a block */
+    uint8_t value, control; /* divergence of the result, and of the path into a block */
 } inst_state;
 
 typedef struct verifier {
     const kir_kernel *kernel;
     inst_state *states;
-    uint8_t *local_spreads;
+    uint8_t *local_divergence;
 } verifier;
 
 /* ---- Types ---- */
@@ -121,9 +121,9 @@ static uint8_t wider(uint8_t x, uint8_t y)
     return x > y ? x : y;
 }
 
-/* Returns whether a local became less uniform, which instructions before it in a loop must learn.
- */
-static bool propagate_spreads(verifier *v)
+/* Returns whether a local became less uniform. If so, another pass is needed, because earlier
+ * instructions of a loop may read it. */
+static bool propagate_divergence(verifier *v)
 {
     bool has_changed = false;
     for (uint32_t number = 1; number <= v->kernel->inst_count; number++) {
@@ -132,14 +132,14 @@ static bool propagate_spreads(verifier *v)
         if (inst->op == KIR_THREAD_INDEX)
             state->value = PER_THREAD;
         else if (inst->op == KIR_SUBGROUP_INDEX)
-            state->value = SAME_IN_SUBGROUP;
+            state->value = SUBGROUP_UNIFORM;
         else if (inst->op == KIR_GET)
-            state->value = v->local_spreads[inst->subject];
+            state->value = v->local_divergence[inst->subject];
         for (int i = 0; i < KIR_MAX_ARGS; i++)
             state->value = wider(state->value, v->states[inst->args[i]].value);
         state->control = wider(state->value, v->states[state->block].control);
-        if (inst->op == KIR_SET && state->control > v->local_spreads[inst->subject]) {
-            v->local_spreads[inst->subject] = state->control;
+        if (inst->op == KIR_SET && state->control > v->local_divergence[inst->subject]) {
+            v->local_divergence[inst->subject] = state->control;
             has_changed = true;
         }
     }
@@ -149,8 +149,8 @@ static bool propagate_spreads(verifier *v)
 static const char *check_uniformity(verifier *v, uint32_t number)
 {
     const kir_inst *inst = &v->kernel->insts[number];
-    spread control = v->states[v->states[number].block].control;
-    if (inst->op == KIR_BARRIER && control != SAME_IN_WORKGROUP)
+    divergence control = v->states[v->states[number].block].control;
+    if (inst->op == KIR_BARRIER && control != WORKGROUP_UNIFORM)
         return "may be reached by only part of the workgroup";
     bool is_on_matrices = kir_is_matrix(inst->type) || inst->op == KIR_MATRIX_STORE ||
                           (inst->op == KIR_SET && kir_is_matrix(v->kernel->locals[inst->subject]));
@@ -181,11 +181,11 @@ const char *kir_verify(ig_arena *arena, const kir_kernel *kernel)
                          config->subgroup_size);
     verifier v = {.kernel = kernel};
     v.states = IG_NEW(arena, inst_state, kernel->inst_count + 1);
-    v.local_spreads = IG_NEW(arena, uint8_t, kernel->local_count);
+    v.local_divergence = IG_NEW(arena, uint8_t, kernel->local_count);
     const char *problem = check_each(arena, &v, check_form);
     if (problem)
         return problem;
-    while (propagate_spreads(&v))
+    while (propagate_divergence(&v))
         continue;
     return check_each(arena, &v, check_uniformity);
 }
