@@ -75,8 +75,9 @@ release_python() {
 
 # The loader silently skips a layer that fails to load. One that loads lists its checks.
 require_layers() {
-    if ! PYTHONPATH=tests/helpers validated info "$1" -c 'import binding; binding.Device("vulkan")' \
-        >/dev/null || ! grep -qi synchronization "$messages"; then
+    if ! PYTHONPATH=tests/helpers validated info "$1" \
+        -c 'import checkout, ingot; ingot.Device("vulkan", cache=False)' >/dev/null ||
+        ! grep -qi synchronization "$messages"; then
         echo "Vulkan does not open with synchronisation validation under $1" >&2
         exit 1
     fi

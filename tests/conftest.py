@@ -9,7 +9,6 @@ smaller samples in its TESTS_PER_DEVICE.
 import collections
 import math
 import os
-import sys
 import zlib
 
 import pytest
@@ -17,11 +16,8 @@ import pytest
 pytest.register_assert_rewrite("support", "command_line")
 
 import metal_stand_in  # noqa: E402
-from binding import BUILD  # noqa: E402
 from command_line import Shell  # noqa: E402
 from support import CPU, FULL, TARGETS, open_device  # noqa: E402
-
-sys.path.insert(0, str(BUILD / "python"))
 
 TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2}
 # No test may touch the user's own cache. Those that want one name a folder.

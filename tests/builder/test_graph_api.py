@@ -4,43 +4,56 @@ import ctypes as c
 import math
 import subprocess
 
-import binding
-import graph_binding as op
+import c_api
+import ingot
 import numpy as np
 import pytest
-from binding import ROOT, IngotError, call
+from checkout import ROOT
 from command_line import Shell
-from graph_support import check, graph_on, noise
+from graph_support import check, graph_on, noise, op
 from support import CPU, assert_agrees
 
 
 def value_of_released_graph():
-    return graph_on(CPU).input(noise(4, 6))
+    value = graph_on(CPU).feed(noise(4, 6))
+    c_api.release(value.graph._handle)
+    return value
 
 
 def forged():
-    operator = op.Op((c.c_uint64 * 16)(*range(16)))
-    operator.result_count = 1
-    return operator
+    return c_api.Op((c.c_uint64 * 16)(*range(16)))
 
 
-def with_attribute(x, attribute):
-    fields = {"attributes": c.pointer(attribute), "attribute_count": 1}
-    return op.make_op("onnx", b"Elu", c.pointer(x), c.c_size_t(1), options=op.OnnxOptions, **fields)
+def with_attribute(x, *fields):
+    Attribute = c_api.struct(name=c.c_char_p, kind=c.c_int, data=c.c_void_p, count=c.c_size_t)
+    Options = c_api.struct(
+        size=c.c_size_t,
+        attributes=c.POINTER(Attribute),
+        count=c.c_size_t,
+        result_count=c.c_size_t,
+        opset=c.c_int,
+    )
+    options = Options(c.sizeof(Options), c.pointer(Attribute(*fields)), 1)
+    return c_api.op("onnx", "Elu", c.pointer(c_api.as_argument(x)), 1, c.pointer(options))
+
+
+def unknown_value(x, id):
+    return ingot.Value(x.graph, id, ingot.ValueInfo("", x.dtype, x.shape))
 
 
 def image(g, channels=3):
     return g.constant(noise(1, channels, 4, 4))
 
 
-NULL = c.c_void_p()
 VECTOR_SIDES = "but must be 1, 2, 3, 4, 8 or 16, or 0 for automatic"
 # Each makes an operator from a graph and its float32 [4, 6] input.
 BAD_OPERATORS = {
     "matmul: lhs is null": lambda g, x: op.matmul(None, x),
     "rhs is not a value of this graph": lambda g, x: op.matmul(x, value_of_released_graph()),
-    "the bias is not a value of": lambda g, x: op.conv2d(image(g), image(g), op.Value(x.id + 99)),
-    "operand 1 is not a value of": lambda g, x: op.onnx("Add", x, op.Value(1)),
+    "the bias is not a value of": lambda g, x: op.conv2d(
+        image(g), image(g), unknown_value(x, x._id + 99)
+    ),
+    "operand 1 is not a value of": lambda g, x: op.onnx("Add", x, unknown_value(x, 1)),
     "not made by an ingot_op_ call": lambda g, x: forged(),
     "shapes [4, 6] and [4, 6] cannot be multiplied": lambda g, x: op.matmul(x, x),
     "shapes [6, 4] and [6, 4] cannot": lambda g, x: op.matmul(x, x, adj_lhs=True, adj_rhs=True),
@@ -52,196 +65,218 @@ BAD_OPERATORS = {
     f"n0 is 7, {VECTOR_SIDES}": lambda g, x: op.matmul(x, x, adj_rhs=True, m0=3, n0=7, k0=1),
     f"k0 is 12, {VECTOR_SIDES}": lambda g, x: op.matmul(x, x, adj_rhs=True, m0=3, n0=3, k0=12),
     f"k0 is 6, {VECTOR_SIDES}": lambda g, x: op.matmul(x, x, adj_rhs=True, m0=3, n0=3, k0=6),
-    "`size` is 0": lambda g, x: op.matmul(x, x, size=0),
+    "`size` is 0": lambda g, x: c_api.op("matmul", x, x, (c.c_size_t * 8)()),
     "int32": lambda g, x: op.softmax(g.constant(np.int32([1, 2])), 0),
-    "unknown type number 99": lambda g, x: op.cast(x, 99),
+    "unknown type number 99": lambda g, x: op.unchecked("cast", x, 99),
     "shape [4, 6], but must have 4 axes": lambda g, x: op.conv2d(x, x),
     "the input has 3 channels": lambda g, x: op.conv2d(image(g), image(g, 2)),
-    "strides is [-1, 1]": lambda g, x: op.conv2d(image(g), image(g), strides=(-1, 0)),
-    "groups is 2, but must be 0": lambda g, x: op.depthwise_conv2d(image(g), image(g), groups=2),
-    "the layout is 2": lambda g, x: op.pool2d("max", image(g), layout=2),
-    "the pooling is 0": lambda g, x: op.pool2d(0, image(g)),
-    "the sampling is 3": lambda g, x: op.resize2d(image(g), 2, 2, sampling=3),
+    "strides is [-1, 1]": lambda g, x: op.conv2d(image(g), image(g), strides=(-1, 1)),
+    "groups is 2, but must be 0": lambda g, x: op.unchecked(
+        "depthwise_conv2d", image(g), image(g), None, groups=2
+    ),
+    "the layout is 2": lambda g, x: op.unchecked("pool2d", 1, image(g), layout=2),
+    "the pooling is 0": lambda g, x: op.unchecked("pool2d", 0, image(g)),
+    "the sampling is 3": lambda g, x: op.unchecked("resize2d", image(g), 2, 2, sampling=3),
     "negative": lambda g, x: op.resize2d(image(g), -2, 2),
-    "the arithmetic is 8": lambda g, x: op.binary(8, x, x),
-    "do not broadcast": lambda g, x: op.binary("add", x, image(g)),
-    "the activation is 12": lambda g, x: op.activation(12, x),
+    "the arithmetic is 8": lambda g, x: op.unchecked("binary", 8, x, x),
+    "do not broadcast": lambda g, x: op.add(x, image(g)),
+    "the activation is 12": lambda g, x: op.unchecked("activation", 12, x),
     "alpha is 2, but only": lambda g, x: op.activation("relu", x, alpha=2),
     "the bounds are 1 and 0": lambda g, x: op.clamp(x, 1, 0),
     "the bounds are nan and 0": lambda g, x: op.clamp(x, math.nan, 0),
-    "epsilon is -1": lambda g, x: op.norm("rms", x, None, 1, epsilon=-1),
-    "the mean is null": lambda g, x: op.norm("batch", x, None, None, None, None),
+    "epsilon is -1": lambda g, x: op.rms_norm(x, axis=1, epsilon=-1),
+    "the mean is null": lambda g, x: op.batch_norm(x, None, None, None, None),
     "axis 2": lambda g, x: op.softmax(x, 2),
-    "cannot be reshaped to [5, -1]": lambda g, x: op.reshape(x, 5, -1),
-    "the rank is 17": lambda g, x: op.reshape(x, *[1] * 17),
-    "the permutation is null": lambda g, x: op.make_op("transpose", x, 2, NULL),
+    "cannot be reshaped to [5, -1]": lambda g, x: op.reshape(x, [5, -1]),
+    "the rank is 17": lambda g, x: op.reshape(x, [1] * 17),
+    "the permutation is null": lambda g, x: c_api.op("transpose", x, 2, None),
     "index 9 is out of range": lambda g, x: op.gather(image(g), g.constant([9]), 0),
     "unsupported operators: Teleport": lambda g, x: op.onnx("Teleport", x),
     "opset 99 is not supported": lambda g, x: op.onnx("Relu", x, opset=99),
     "it has 2 input(s)": lambda g, x: op.onnx("Relu", x, x),
-    "it has 2 outputs": lambda g, x: op.onnx("Relu", x, result_count=2),
+    "it has 2 outputs": lambda g, x: op.onnx("Relu", x, results=2),
     "no attribute 'slope'": lambda g, x: op.onnx("Relu", x, slope=1.0),
     "'alpha' is an integer": lambda g, x: op.onnx("Elu", x, alpha=1),
-    "attribute 'alpha' is null": lambda g, x: with_attribute(x, op.Attribute(b"alpha", 5)),
-    "kind of attribute 'alpha' is 0": lambda g, x: with_attribute(x, op.Attribute(b"alpha")),
-    "an attribute's name is null": lambda g, x: with_attribute(x, op.Attribute()),
-    "the operator's name is null": lambda g, x: op.make_op("onnx", NULL, NULL, NULL, NULL),
-    "2 operands is null": lambda g, x: op.make_op("onnx", b"Add", NULL, c.c_size_t(2), NULL),
+    "attribute 'alpha' is null": lambda g, x: with_attribute(x, b"alpha", 5),
+    "kind of attribute 'alpha' is 0": lambda g, x: with_attribute(x, b"alpha"),
+    "an attribute's name is null": lambda g, x: with_attribute(x),
+    "the operator's name is null": lambda g, x: c_api.op("onnx", None, None, None, None),
+    "2 operands is null": lambda g, x: c_api.op("onnx", "Add", None, 2, None),
     "softcap is -1": lambda g, x: op.attention(image(g), image(g), image(g), softcap=-1),
-    "the list of indices is null": lambda g, x: op.make_op("index", x, NULL, c.c_size_t(1)),
+    "the list of indices is null": lambda g, x: c_api.op("index", x, None, 1),
     "the condition is float32": lambda g, x: op.onnx("Where", x, x, x),
     "out of range for an empty axis": lambda g, x: op.gather(
-        g.input(noise(0)), g.input(np.int64([0])), 0
+        g.feed(noise(0)), g.feed(np.int64([0])), 0
     ),
-    "a shape would depend on": lambda g, x: op.onnx("Reshape", x, g.input(np.int64([24]))),
+    "a shape would depend on": lambda g, x: op.onnx("Reshape", x, g.feed(np.int64([24]))),
 }
 
 
 def assert_usable(graph, x):
-    y = graph.add(op.activation("relu", x))
-    assert graph.describe(y).name == b"activation_0"
-    assert check(graph, (y, np.maximum(graph.feeds[0], 0))).plan.dispatches == 1
+    y = graph.activation("relu", x)
+    assert y.name == "activation_0"
+    assert check(graph, (y, np.maximum(graph.feeds[0], 0)))._last_plan.dispatches == 1
+
+
+def questions(graph, operator):
+    if not isinstance(operator, c_api.Op):
+        return graph.check_support, graph.check_fusion, graph.apply
+    return (
+        lambda x: c_api.call("graph_check_support", graph, x),
+        lambda x: c_api.call("graph_check_fusion", graph, x),
+        lambda x: c_api.result("graph_add", graph, x),
+    )
 
 
 @pytest.mark.parametrize("cause", BAD_OPERATORS)
 def test_every_question_refuses_a_bad_operator(cause):
     graph = graph_on(CPU)
-    x = graph.input(noise(4, 6))
+    x = graph.feed(noise(4, 6))
     operator = BAD_OPERATORS[cause](graph, x)
-    for question in graph.check_support, graph.check_fusion, graph.add:
-        with pytest.raises(IngotError) as refused:
+    for question in questions(graph, operator):
+        with pytest.raises(ingot.Error) as refused:
             question(operator)
         assert cause in str(refused.value)
-        assert refused.value.status != "not_fused"
+        assert not isinstance(refused.value, ingot.NotFusedError)
     assert_usable(graph, x)
 
 
 def test_a_typed_call_takes_no_sequence():
     graph = graph_on(CPU)
-    sequence = graph.add(op.onnx("SequenceConstruct", graph.input(noise(4))))
-    with pytest.raises(IngotError, match="the input is a sequence, but must be a tensor"):
-        graph.add(op.softmax(sequence, 0))
-
-
-def short_constant(graph):
-    tensor = binding.as_tensor(array := noise(4))
-    tensor.bytes = array.nbytes - 1
-    call("graph_constant", graph.handle, c.byref(tensor), c.byref(op.Value()))
+    sequence = graph.onnx("SequenceConstruct", graph.feed(noise(4)))
+    with pytest.raises(ingot.Error, match="the input is a sequence, but must be a tensor"):
+        graph.softmax(sequence, 0)
 
 
 BAD_CALLS = {
     "the graph has no output": lambda g: g.runner(),
-    "the output is null": lambda g: g.output(op.Value()),
+    "the output is null": lambda g: g.output(None),
     "the output is not a value of this graph": lambda g: g.output(value_of_released_graph()),
-    "an input named 'input_0' already": lambda g: g.declare(np.float32, [1], "input_0"),
-    "unknown type number 0": lambda g: g.declare(0, [1]),
-    "negative extent": lambda g: g.declare(np.float32, [2, -1]),
-    "has rank 2 and no shape": lambda g: call(
-        "graph_input", g.handle, None, 1, 2, None, c.byref(op.Value())
+    "an input named 'input_0' already": lambda g: g.input("input_0", [1]),
+    "unknown type number 0": lambda g: c_api.result(
+        "graph_input", g, None, 0, 1, (c.c_int64 * 1)(1)
     ),
-    "rank 17": lambda g: g.declare(np.float32, [1] * 17),
-    "past the limit": lambda g: g.declare(np.float32, [1 << 16] * 2),
-    "15 bytes of data, but float32 [4] takes 16": short_constant,
-    "`results` is null": lambda g: call("graph_add", g.handle, forged(), None),
-    "`tensor` is null": lambda g: call("graph_constant", g.handle, None, c.byref(op.Value())),
-    "`value` is null": lambda g: call("graph_input", g.handle, None, 1, 0, None, None),
-    "`program` is null": lambda g: call("graph_compile", g.handle, None),
+    "negative extent": lambda g: g.input(None, [2, -1]),
+    "has rank 2 and no shape": lambda g: c_api.call(
+        "graph_input", g, None, 1, 2, None, c.byref(c.c_uint64())
+    ),
+    "rank 17": lambda g: c_api.result("graph_input", g, None, 1, 17, (c.c_int64 * 17)(*[1] * 17)),
+    "past the limit": lambda g: g.input(None, [1 << 16] * 2),
+    "15 bytes of data, but float32 [4] takes 16": lambda g: c_api.result(
+        "graph_constant", g, c_api.host_tensor(noise(4), bytes=15)
+    ),
+    "`results` is null": lambda g: c_api.call("graph_add", g, forged(), None),
+    "`tensor` is null": lambda g: c_api.call("graph_constant", g, None, c.byref(c.c_uint64())),
+    "`value` is null": lambda g: c_api.call("graph_input", g, None, 1, 0, None, None),
+    "`program` is null": lambda g: c_api.call("graph_compile", g, None),
 }
 
 
 @pytest.mark.parametrize("cause", BAD_CALLS)
 def test_bad_call_leaves_the_graph_usable(cause):
     graph = graph_on(CPU)
-    x = graph.input(noise(4, 6))
-    with pytest.raises(IngotError) as refused:
+    x = graph.feed(noise(4, 6))
+    with pytest.raises(ingot.Error) as refused:
         BAD_CALLS[cause](graph)
     assert cause in str(refused.value)
     assert_usable(graph, x)
 
 
 def test_null_handles():
-    place, value = c.byref(c.c_void_p()), op.Value()
+    pointer, value = c.byref(c.c_void_p()), 0
     calls = {
-        "input": (None, 1, 0, None, place),
-        "constant": (place, place),
+        "input": (None, 1, 0, None, pointer),
+        "constant": (pointer, pointer),
         "output": (None, value),
     }
-    calls |= {"check_support": (forged(),), "check_fusion": (forged(),), "add": (forged(), place)}
-    calls |= {"compile": (place,), "to_model": (place,), "create": (None, place)}
+    calls |= {"check_support": (forged(),), "check_fusion": (forged(),), "add": (forged(), pointer)}
+    calls |= {"compile": (pointer,), "to_model": (pointer,), "create": (None, pointer)}
     for name, args in calls.items():
-        with pytest.raises(IngotError, match=r"`(graph|device)` is null"):
-            call(f"graph_{name}", None, *args)
-    binding.library().ingot_graph_release(None)
-    with pytest.raises(IngotError, match="unknown compile options"):
+        with pytest.raises(ingot.Error, match=r"`(graph|device)` is null"):
+            c_api.call(f"graph_{name}", None, *args)
+    c_api.LIBRARY.ingot_graph_release(None)
+    with pytest.raises(ingot.Error, match="unknown compile options"):
         graph_on(CPU, flags=1 << 30)
 
 
 def test_graphs_tell_their_values_apart():
     graphs = [graph_on(CPU) for _ in range(2)]
-    values = [graph.input(noise(3)) for graph in graphs]
-    assert graphs[0].form(values[0]) == (np.float32, (3,))
-    assert graphs[0].describe(values[1]) is None
-    assert graphs[0].describe(op.Value()) is None
-    with pytest.raises(IngotError, match="another graph's"):
-        graphs[0].add(op.binary("add", *values))
+    values = [graph.feed(noise(3)) for graph in graphs]
+    assert (values[0].dtype, values[0].shape) == (np.float32, (3,))
+    describe = c_api.LIBRARY.ingot_graph_describe
+    describe.restype = c.c_void_p
+    assert describe(*map(c_api.as_argument, (graphs[0], values[1]))) is None
+    assert describe(*map(c_api.as_argument, (graphs[0], 0))) is None
+    with pytest.raises(ingot.Error, match="another graph's"):
+        graphs[0].add(*values)
 
 
 def test_float64_is_supported_only_on_the_cpu(target):
     graph = graph_on(target)
-    x = graph.input(noise(4, 6))
+    x = graph.feed(noise(4, 6))
     if target.device == "cpu":
         graph.check_support(op.cast(x, np.float64))
         return
-    for question in graph.check_support, graph.add:
-        with pytest.raises(IngotError, match="no kernels for float64") as refused:
+    for question in graph.check_support, graph.apply:
+        with pytest.raises(ingot.Error, match="no kernels for float64") as refused:
             question(op.cast(x, np.float64))
-        assert refused.value.status == "unsupported"
+        assert isinstance(refused.value, ingot.UnsupportedError)
     assert_usable(graph, x)
 
 
 def test_programs_outlive_their_graph_and_its_data(target):
     graph, x, w = graph_on(target), noise(5, 40), noise(40, 8)
     expected = x @ w
-    y = graph.add(op.matmul(graph.input(x, "x"), graph.constant(w)))
+    y = graph.matmul(graph.feed(x, "x"), graph.constant(w))
     w[:] = 0
     graph.output(y, "y")
-    model = op.GraphModel(graph)
-    graph.output(graph.add(op.activation("relu", y)))
-    with pytest.raises(IngotError, match="an output named 'y' already"):
+    model = graph.compile()._handle
+    graph.output(graph.activation("relu", y))
+    with pytest.raises(ingot.Error, match="an output named 'y' already"):
         graph.output(y, "y")
-    grown = graph.runner()
-    del graph
-    assert [output.name for output in grown.model.outputs] == [b"y", b"output_1"]
+    grown = graph.compile()
+    del graph, y
+    assert [output.name for output in grown.outputs] == ["y", "output_1"]
     assert_agrees(grown.run({"x": x})[1], np.maximum(expected, 0))
     (actual,) = CPU.run(model, [x])
     assert_agrees(actual, expected)
 
 
+def test_a_graph_compiles_straight_to_a_program(target):
+    """The package goes by way of ingot_graph_to_model instead."""
+    graph, x, w = graph_on(target), noise(5, 40), noise(40, 8)
+    graph.output(graph.matmul(graph.feed(x), w))
+    model = graph.compile()
+    model._program = c_api.create("program", "graph_compile", graph)
+    del graph
+    assert_agrees(model(x), x @ w)
+
+
 def test_outputs_may_be_inputs_constants_repeats_or_empty():
     graph, x, w, empty = graph_on(CPU), noise(3), noise(4), noise(0, 3)
-    value, unused = graph.input(x), graph.input(w)
-    graph.add(op.activation("tanh", unused))
-    nothing = graph.add(op.binary("add", graph.input(empty), value))
+    value, unused = graph.feed(x), graph.feed(w)
+    graph.activation("tanh", unused)
+    nothing = graph.add(graph.feed(empty), value)
     runner = check(graph, (value, x), (graph.constant(w), w), (value, x), (nothing, empty))
-    assert runner.plan.dispatches == 0
+    assert runner._last_plan.dispatches == 0
 
 
 def test_intermediates_get_no_memory():
     graph, x = graph_on(CPU), noise(64, 64)
-    y = graph.add(op.matmul(value := graph.input(x), value))
-    z = graph.add(op.activation("tanh", y))
+    y = graph.matmul(value := graph.feed(x), value)
+    z = graph.activation("tanh", y)
     runner = check(graph, (z, np.tanh(x @ x)))
-    (kernel,) = runner.kernels
-    assert kernel.node_names[: kernel.node_count] == [graph.describe(v).name for v in (y, z)]
-    assert runner.plan.scratch_bytes == 0
+    (kernel,) = runner._last_plan.kernels
+    assert kernel.node_names == [y.name, z.name]
+    assert runner._last_plan.scratch_bytes == 0
 
 
 def test_long_graph():
     """Work for each operator that grew with the graph would make this take minutes."""
     graph, count = graph_on(CPU), 10000
-    y, one = graph.input(np.int32([0, 5])), graph.constant(np.int32(1))
+    y, one = graph.feed(np.int32([0, 5])), graph.constant(np.int32(1))
     for _ in range(count):
-        y = graph.add(op.binary("add", y, one))
+        y = graph.add(y, one)
     check(graph, (y, [count, count + 5]))
 
 

@@ -1,10 +1,10 @@
 """Indexing and assignment against NumPy, through graph.h and through models with run-time masks."""
 
-import graph_binding as ops
+import c_api
+import ingot
 import numpy as np
 import pytest
-from binding import IngotError
-from graph_support import check, graph_on, noise, sample
+from graph_support import check, graph_on, noise, op, sample
 from onnx import helper
 from support import Net, assert_agrees, seeds
 
@@ -60,6 +60,11 @@ def assigned(x, key, values, combining="none"):
     return flat.reshape(x.shape)
 
 
+def put_options(reduction):
+    """graph.h's name for one of ONNX's reductions."""
+    return {"combining": "overwrite" if reduction == "none" else reduction}
+
+
 def run_own(target, net, *outputs):
     """Runs a net of Ingot's own operators, whose results' types ONNX cannot infer."""
     model = net.model()
@@ -102,15 +107,20 @@ def test_many_repeated_rows(target):
         rng, graph = np.random.default_rng(count), graph_on(target)
         x, values = elements(rng, (places, width), dtype), elements(rng, (count, width), dtype)
         rows = rng.choice(rng.integers(-places, places, 200), count)
-        put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(values), combining)
-        (actual,) = graph.runner(graph.add(put)).run(graph.feeds)
+        put = op.index_put(
+            graph.feed(x), [graph.feed(rows)], graph.feed(values), **put_options(combining)
+        )
+        (actual,) = graph.runner(graph.apply(put)).run(graph.feeds)
         np.testing.assert_array_equal(actual, assigned(x, rows, values, combining))
 
 
 def test_float_sums_repeat_their_bits(target):
     graph, x, updates = graph_on(target), noise(3, 5), noise(3, 4000)
     indices = np.random.default_rng(0).integers(0, 5, updates.shape)
-    total = graph.add(ops.scatter_add(*map(graph.input, (x, indices, updates)), 1))
+    # The package says this as a scatter that adds, and never calls ingot_op_scatter_add.
+    operator = c_api.op("scatter_add", *map(graph.feed, (x, indices, updates)), 1)
+    declared = ingot.ValueInfo("", x.dtype, x.shape)
+    total = ingot.Value(graph, c_api.result("graph_add", graph, operator), declared)
     key = np.arange(3)[:, None], indices
     runner = check(graph, (total, assigned(x.astype(np.float64), key, updates, "add")))
     assert len({runner.run(graph.feeds)[0].tobytes() for _ in range(3)}) == 1
@@ -119,55 +129,55 @@ def test_float_sums_repeat_their_bits(target):
 def test_pytorch_operators(target):
     graph, x, updates = graph_on(target), noise(4, 6), noise(5, 6)
     along, rows = np.array([[3, 0, -1], [0, 0, 1]]), np.array([2, -3, 1, 0], np.int8)
-    data, key = graph.input(x), (along, np.arange(3))
-    places, picks, source = graph.input(along), graph.input(rows), graph.input(updates)
+    data, key = graph.feed(x), (along, np.arange(3))
+    places, picks, source = graph.feed(along), graph.feed(rows), graph.feed(updates)
     zeroed = np.where((rows % 4 == 1)[:, None], 0, x[rows])
     pairs = [
-        (ops.index_select(data, picks, 1), x[:, rows]),
-        (ops.gather_elements(data, places, 0), x[key]),
-        (ops.embedding(data, picks, padding_idx=1), x[rows]),
-        (ops.embedding(data, picks, padding_idx=1, zeroes_padding=True), zeroed),
-        (ops.index(data, [None, places]), x[:, along]),
-        (ops.scatter(data, places, source, 0), assigned(x, key, updates[:2, :3])),
-        (ops.scatter(data, places, graph.constant(np.float32(7)), 0), assigned(x, key, 7)),
+        (op.index_select(data, picks, 1), x[:, rows]),
+        (op.gather_elements(data, places, 0), x[key]),
+        (op.unchecked("embedding", data, picks, padding_idx=1), x[rows]),
+        (op.embedding(data, picks, zeros_at=1), zeroed),
+        (op.index(data, [None, places]), x[:, along]),
+        (op.scatter(data, places, source, 0), assigned(x, key, updates[:2, :3])),
+        (op.scatter(data, places, graph.constant(np.float32(7)), 0), assigned(x, key, 7)),
     ]
-    check(graph, *((graph.add(op), expected) for op, expected in pairs))
+    check(graph, *((graph.apply(operator), expected) for operator, expected in pairs))
 
 
 @pytest.mark.parametrize("shape", [(9, 4), (900, 80)], ids=["as a view", "in place"])
 def test_slice_and_select_scatter(target, shape):
     graph, x, pairs = graph_on(target), noise(*shape), []
-    data = graph.input(x)
+    data = graph.feed(x)
     for start, end, step in (1, 6, 2), (-2, 2**62, 1), (7, -(2**62), -3), (5, 2, 1):
         updates = -x[start:end:step]
-        op = ops.slice_scatter(data, graph.input(updates), 0, start, end, step)
-        pairs.append((graph.add(op), assigned(x, slice(start, end, step), updates)))
-    op = ops.select_scatter(data, graph.input(-x[:, 0]), 1, -2)
-    check(graph, *pairs, (graph.add(op), assigned(x, (slice(None), -2), -x[:, 0])))
+        operator = op.slice_scatter(data, graph.feed(updates), 0, start, end, step)
+        pairs.append((graph.apply(operator), assigned(x, slice(start, end, step), updates)))
+    operator = op.select_scatter(data, graph.feed(-x[:, 0]), 1, -2)
+    check(graph, *pairs, (graph.apply(operator), assigned(x, (slice(None), -2), -x[:, 0])))
 
 
 def test_an_expanded_index_moves_whole_rows(target):
     graph, x, updates = graph_on(target), noise(6, 16), noise(9, 16)
     rows = np.arange(9)[:, None] * 5 % 6
-    expanded = graph.add(ops.onnx("Expand", graph.input(rows), graph.constant([9, 16])))
-    total = graph.add(ops.scatter_add(graph.input(x), expanded, graph.input(updates), 0))
+    expanded = graph.onnx("Expand", graph.feed(rows), graph.constant([9, 16]))
+    total = graph.scatter(graph.feed(x), expanded, graph.feed(updates), combining="add")
     runner = check(graph, (total, assigned(x, rows[:, 0], updates, "add")))
-    assert runner.kernels[-1].name == b"scatter_9x16"
+    assert runner._last_plan.kernels[-1].name == "scatter_9x16"
 
 
 def kinds(runner):
-    return [kernel.name.decode().split("_")[0] for kernel in runner.kernels]
+    return [kernel.name.split("_")[0] for kernel in runner._last_plan.kernels]
 
 
 @pytest.mark.parametrize("f16", [False, True])
 def test_a_scatter_writes_in_place_after_earlier_readers(target, f16):
     graph, x, row = graph_on(target, f16=f16), noise(40, 64), noise(64)
-    cache, update = graph.add(ops.softmax(graph.input(x), 0)), graph.input(row)
-    before = graph.add(ops.onnx("ReduceMax", cache, graph.constant([1])))
+    cache, update = graph.softmax(graph.feed(x), 0), graph.feed(row)
+    before = graph.onnx("ReduceMax", cache, graph.constant([1]))
     expected = np.exp(x) / np.exp(x).sum(0)
     largest = expected.max(1, keepdims=True)
     for place in 3, -1:
-        cache = graph.add(ops.index_put(cache, [graph.input(np.array(place))], update))
+        cache = graph.index_put(cache, [graph.feed(np.array(place))], update)
         expected[place] = row
     runner = check(graph, (before, largest), (cache, expected), f16=f16)
     assert kinds(runner) == ["reduce", "reduce", "scatter", "scatter"]
@@ -175,45 +185,47 @@ def test_a_scatter_writes_in_place_after_earlier_readers(target, f16):
 
 def test_a_linked_input_is_updated_in_place(target):
     graph, x, values, rows = graph_on(target), noise(40, 64), noise(3, 64), np.array([7, -1, 7])
-    put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(values), "add")
-    runner = graph.runner(graph.add(put))
+    put = op.index_put(graph.feed(x), [graph.feed(rows)], graph.feed(values), combining="add")
+    runner = graph.runner(graph.apply(put))
     runner.link(0, 0)
     runner.run(graph.feeds)
     assert_agrees(runner.run()[0], assigned(x, rows, 2 * values, "add"))
     assert kinds(runner)[-1] == "scatter"
-    assert b"map_2560" not in [kernel.name for kernel in runner.kernels]
+    assert "map_2560" not in [kernel.name for kernel in runner._last_plan.kernels]
 
 
 def test_a_later_reader_sees_the_old_value(target):
     graph, x, row = graph_on(target), noise(40, 64), noise(64)
-    old = graph.add(ops.activation("tanh", graph.input(x)))
-    new = graph.add(ops.index_put(old, [graph.input(np.array(5))], graph.input(row)))
-    change = graph.add(ops.binary("sub", new, old))
+    old = graph.activation("tanh", graph.feed(x))
+    new = graph.index_put(old, [graph.feed(np.array(5))], graph.feed(row))
+    change = graph.sub(new, old)
     check(graph, (change, assigned(np.tanh(x), 5, row) - np.tanh(x)))
 
 
 def test_rows_move_within_one_tensor(target):
     graph, x, rows = graph_on(target), noise(6, 8), np.arange(6)
-    data = graph.add(ops.activation("tanh", graph.input(x)))
-    moved = graph.add(ops.index(data, [graph.input(rows[::-1].copy())]))
-    check(graph, (graph.add(ops.index_put(data, [graph.input(rows)], moved)), np.tanh(x)[::-1]))
+    data = graph.activation("tanh", graph.feed(x))
+    moved = graph.index(data, [graph.feed(rows[::-1].copy())])
+    check(graph, (graph.index_put(data, [graph.feed(rows)], moved), np.tanh(x)[::-1]))
 
 
 def test_gathers_and_constant_scatters_fuse(target):
     graph, x, values, rows = graph_on(target), noise(8, 16), noise(3, 16), np.array([5, 0, 5])
-    put = graph.add(ops.index_put(graph.input(x), [graph.constant(rows)], graph.input(values)))
-    taken = graph.add(ops.embedding(put, graph.input(rows)))
-    result = graph.add(ops.activation("tanh", taken))
+    put = graph.index_put(graph.feed(x), [graph.constant(rows)], graph.feed(values))
+    taken = graph.embedding(put, graph.feed(rows))
+    result = graph.activation("tanh", taken)
     assert kinds(check(graph, (result, np.tanh(assigned(x, rows, values)[rows])))) == ["map"]
 
 
 @pytest.mark.parametrize("combining", ["none", "add"])
 def test_a_bad_index_names_its_node(target, combining):
     graph, x, rows = graph_on(target), noise(4, 8), np.array([1, 2])
-    put = ops.index_put(graph.input(x), [graph.input(rows)], graph.input(x[:2]), combining)
-    runner = graph.runner(graph.add(put))
+    put = op.index_put(
+        graph.feed(x), [graph.feed(rows)], graph.feed(x[:2]), **put_options(combining)
+    )
+    runner = graph.runner(graph.apply(put))
     for bad in 4, -5, 2**32 + 1:
-        with pytest.raises(IngotError, match=r"'index_put_0'.*out of range"):
+        with pytest.raises(ingot.Error, match=r"'index_put_0'.*out of range"):
             runner.run([x, np.array([1, bad]), x[:2]])
     assert_agrees(runner.run(graph.feeds)[0], assigned(x, rows, x[:2], combining))
 
@@ -222,41 +234,41 @@ def test_a_bad_index_names_its_node(target, combining):
 def test_an_index_is_checked_where_every_place_is_alike(target, rows):
     for case in range(3):
         graph = graph_on(target)
-        x, index = graph.input(noise(1)), [graph.input(np.array(rows))]
+        x, index = graph.feed(noise(1)), [graph.feed(np.array(rows))]
         ones = graph.constant(np.ones(1, np.float32))
-        choices = ops.index(x, index), ops.index(ones, index), ops.index_put(x, index, x)
-        runner = graph.runner(graph.add(choices[case]))
-        with pytest.raises(IngotError, match="out of range"):
+        choices = op.index(x, index), op.index(ones, index), op.index_put(x, index, x)
+        runner = graph.runner(graph.apply(choices[case]))
+        with pytest.raises(ingot.Error, match="out of range"):
             runner.run(graph.feeds)
 
 
 def test_a_bad_constant_index_names_its_node(cpu):
     net, points = Net(), np.stack([np.arange(100), np.arange(100) % 9], 1)
     model = net.model(net.ScatterND(net.input(noise(100, 8)), points, net.input(noise(100))))
-    with pytest.raises(IngotError, match=r"ScatterND 'scatternd0'.*out of range"):
+    with pytest.raises(ingot.Error, match=r"ScatterND 'scatternd0'.*out of range"):
         cpu.run(model, net.feeds)
 
 
 def test_refusals(cpu):
     graph = graph_on(cpu)
-    x, rows = graph.input(noise(4, 8)), graph.input(np.array([1, 2]))
-    for op, message in [
-        (ops.index(x, []), "the number of indices"),
-        (ops.index(x, [rows] * 3), "too many indices"),
-        (ops.index(x, [x]), "must hold integers"),
-        (ops.index(x, [rows, graph.input(np.arange(3))]), "do not broadcast"),
-        (ops.index(x, [graph.constant(np.ones(3, bool))]), "the mask has shape"),
-        (ops.index(x, [graph.input(np.ones(4, bool))]), "a shape would depend"),
-        (ops.index_put(x, [rows], x), "does not broadcast"),
-        (ops.index_put(x, [rows], rows), "types differ"),
-        (ops.index_put(x, [graph.constant([0, 4])], graph.constant(noise(8))), "index 4 is out"),
-        (ops.select_scatter(x, graph.input(noise(8)), 0, 4), "index 4 is out"),
-        (ops.slice_scatter(x, x, 0, 0, 4, 0), "step along axis 0 is 0"),
-        (ops.sort(x, 0, count=5), "k is 5"),
-        (ops.nonzero(x, -1), "negative"),
+    x, rows = graph.feed(noise(4, 8)), graph.feed(np.array([1, 2]))
+    for operator, message in [
+        (op.index(x, []), "the number of indices"),
+        (op.index(x, [rows] * 3), "too many indices"),
+        (op.index(x, [x]), "must hold integers"),
+        (op.index(x, [rows, graph.feed(np.arange(3))]), "do not broadcast"),
+        (op.index(x, [graph.constant(np.ones(3, bool))]), "the mask has shape"),
+        (op.index(x, [graph.feed(np.ones(4, bool))]), "a shape would depend"),
+        (op.index_put(x, [rows], x), "does not broadcast"),
+        (op.index_put(x, [rows], rows), "types differ"),
+        (op.index_put(x, [graph.constant([0, 4])], graph.constant(noise(8))), "index 4 is out"),
+        (op.select_scatter(x, graph.feed(noise(8)), 0, 4), "index 4 is out"),
+        (op.slice_scatter(x, x, 0, 0, 4, 0), "step along axis 0 is 0"),
+        (op.sort(x, 0, count=5), "k is 5"),
+        (op.nonzero(x, -1), "negative"),
     ]:
-        with pytest.raises(IngotError, match=message):
-            graph.add(op)
+        with pytest.raises(ingot.Error, match=message):
+            graph.apply(operator)
 
 
 def test_a_cache_update_is_one_scatter(target):
@@ -278,28 +290,31 @@ def test_a_cache_update_is_one_scatter(target):
 def grow(rng, graph, a, b):
     """One more (value, expected) pair of shape [6, 6], from two others."""
     rows = rng.integers(-6, 6, 6)
-    index = (graph.input if rng.random() < 0.8 else graph.constant)(rows)
+    index = (graph.feed if rng.random() < 0.8 else graph.constant)(rows)
     axis, combining = int(rng.integers(2)), str(rng.choice(["none", "none", "add", "max"]))
     indices = [None] * axis + [index]
     key = (slice(None),) * axis + (rows,)
     choices = [
-        (ops.index_put(a[0], indices, b[0], combining), assigned(a[1], key, b[1], combining)),
-        (ops.index(a[0], indices), a[1][key]),
-        (ops.binary("sub", a[0], b[0]), a[1] - b[1]),
-        (ops.transpose(a[0], 1, 0), a[1].T),
-        (ops.cumsum(a[0], axis), a[1].cumsum(axis)),
-        (ops.sort(a[0], axis), np.sort(a[1], axis)),
+        (
+            op.index_put(a[0], indices, b[0], **put_options(combining)),
+            assigned(a[1], key, b[1], combining),
+        ),
+        (op.index(a[0], indices), a[1][key]),
+        (op.sub(a[0], b[0]), a[1] - b[1]),
+        (op.transpose(a[0], [1, 0]), a[1].T),
+        (op.cumsum(a[0], axis), a[1].cumsum(axis)),
+        (op.sort(a[0], axis), np.sort(a[1], axis)),
     ]
-    op, expected = choices[rng.choice([0, 0, 0, 1, 2, 2, 3, 4, 5])]
-    added = graph.add(op)
-    return added[0] if op.result_count > 1 else added, expected
+    operator, expected = choices[rng.choice([0, 0, 0, 1, 2, 2, 3, 4, 5])]
+    added = graph.apply(operator)
+    return added[0] if operator.result_count else added, expected
 
 
 def test_random_chains_never_lose_a_value_that_is_still_needed(target):
     for seed in seeds(30, 300) if target.device == "cpu" else sample(target, range(6), on_gpu=1):
         rng, graph = np.random.default_rng(seed), graph_on(target)
         arrays = rng.integers(-9, 9, (2, 6, 6), np.int32)
-        pairs = [(graph.input(array), array) for array in arrays]
+        pairs = [(graph.feed(array), array) for array in arrays]
         for _ in range(9):
             a, b = pairs[-rng.integers(1, 3)], pairs[rng.integers(len(pairs))]
             pairs.append(grow(rng, graph, a, b))

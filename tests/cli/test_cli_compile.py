@@ -5,13 +5,12 @@ import os
 import resource
 from concurrent.futures import ThreadPoolExecutor
 
-import binding
 import metal_stand_in
 import numpy as np
 import pytest
 from command_line import DIGITS
 from package_support import decode_package
-from support import Net, assert_agrees
+from support import Net, assert_agrees, load, new_device
 from xcrun_mock import Xcrun
 
 MODEL, SEVEN = DIGITS / "digits.onnx", DIGITS / "seven.png"
@@ -209,9 +208,9 @@ def test_processes_share_a_cache(ingot):
 def test_the_library_keeps_its_cache_within_the_bound(tmp_path):
     def compile_size(size, **options):
         net = Net()
-        device = binding.Device("vulkan", cache=tmp_path, **options)
-        binding.Program(net.model(net.Relu(net.input(np.zeros(size, np.float32)))), device)
-        return device.cache_counts
+        device = new_device("vulkan", cache=tmp_path, **options)
+        load(net.model(net.Relu(net.input(np.zeros(size, np.float32)))), device)
+        return device._cache_counts
 
     def entries():
         return set(tmp_path.glob("*.entry"))
@@ -223,8 +222,8 @@ def test_the_library_keeps_its_cache_within_the_bound(tmp_path):
     for path in old:
         os.utime(path, (0, 0))
     assert compile_size(3) == (1, 0)
-    room = 5 * max(path.stat().st_size for path in old) // 2
-    assert compile_size(9, cache_bytes=room) == (0, 1)
-    assert sum(path.stat().st_size for path in entries()) <= room
+    capacity = 5 * max(path.stat().st_size for path in old) // 2
+    assert compile_size(9, cache_bytes=capacity) == (0, 1)
+    assert sum(path.stat().st_size for path in entries()) <= capacity
     assert compile_size(3) == compile_size(9) == (1, 0)
     assert (tmp_path / "notes.txt").exists()

@@ -12,7 +12,7 @@ from pathlib import Path
 import metal_stand_in
 import numpy as np
 import pytest
-from binding import BUILD
+from checkout import BUILD
 from command_line import Shell
 from metal_pack_support import FILL, Packer
 from support import FULL

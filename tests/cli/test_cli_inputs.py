@@ -6,9 +6,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from binding import TYPES
 from PIL import Image
-from support import Net, seeds
+from support import DTYPES, Net, seeds
 
 CUBE = np.arange(24).reshape(2, 3, 4)
 
@@ -23,7 +22,7 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-@pytest.mark.parametrize("dtype", TYPES[1:], ids=lambda dtype: dtype.__name__)
+@pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.__name__)
 def test_every_type_passes_through(ingot, dtype):
     x = (CUBE - 5).astype(dtype)
     y, notices = ingot.fed(ingot.identity(x.shape, dtype), "-i", ingot.save("x.npy", x))

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from binding import ROOT
+from checkout import ROOT
 from PIL import Image, ImageOps
 
 SHORT, LONG = 3, 4

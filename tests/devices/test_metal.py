@@ -4,13 +4,14 @@ import ctypes
 import functools
 import json
 
-import binding
+import c_api
 import metal_stand_in
 import pytest
+from checkout import BUILD
 from command_line import DIGITS, Shell
 from kernel_nets import NETS
 from random_graphs.generate import generate
-from support import FULL, Net, assert_agrees, reference, seeds
+from support import FULL, Net, assert_agrees, load, new_device, reference, seeds
 
 MODEL = DIGITS / "digits.onnx"
 GPUS = ["apple7", "apple6", "simulator", "intel", "amd"]
@@ -32,11 +33,11 @@ def plug_in(monkeypatch):
 @pytest.fixture
 def translator(plug_in):
     plug_in()
-    return ctypes.CDLL(str(binding.BUILD / "libspirv_cross.so"))
+    return ctypes.CDLL(str(BUILD / "libspirv_cross.so"))
 
 
 def run_and_check(device, model, feeds, f16):
-    results = binding.Runner(binding.Program(model, device, f16)).run(feeds)
+    results = load(model, device, f16).run(feeds)
     for actual, expected in zip(results, reference(model, feeds), strict=True):
         assert_agrees(actual, expected, f16)
     return results
@@ -45,14 +46,14 @@ def run_and_check(device, model, feeds, f16):
 @pytest.mark.parametrize(("write", "gpus", "f16"), CASES)
 def test_every_generator_on_every_gpu(plug_in, write, gpus, f16):
     plug_in(gpus)
-    device, net = binding.Device("metal", threads=1), Net()
+    device, net = new_device("metal", threads=1), Net()
     assert device.info.has_matrix_units == (gpus == "apple7")
     run_and_check(device, net.model(*write(net)), net.feeds, f16)
 
 
 def compare_translators(translator, model, feeds, f16):
-    own, crossed = (binding.Device("metal", threads=1) for _ in range(2))
-    translator.cross_kernels_of(crossed.handle)
+    own, crossed = (new_device("metal", threads=1) for _ in range(2))
+    translator.cross_kernels_of(c_api.as_argument(crossed))
     before = translator.crossed_count()
     results = [run_and_check(device, model, feeds, f16) for device in (own, crossed)]
     for actual, expected in zip(*results, strict=True):
@@ -75,11 +76,12 @@ def test_spirv_cross_on_random_graphs(translator, seed):
 
 def test_products_and_attention_use_matrices_and_reductions_shuffle(plug_in, tmp_path):
     plug_in()
-    device = binding.Device("metal", threads=1)
+    device = new_device("metal", threads=1)
     for write in NETS[:2]:
         net = Net()
-        program = binding.Program(net.model(*write(net)), device, f16=True)
-        binding.Runner(program).prepare(net.feeds).dump(tmp_path)
+        runner = load(net.model(*write(net)), device, f16=True).runner()
+        runner.plan(net.feeds)
+        runner._dump(tmp_path)
     for files, call in [
         ("*contract*Conv*", "simdgroup_multiply_accumulate"),
         ("*contract*MatMul*", "simdgroup_multiply_accumulate"),

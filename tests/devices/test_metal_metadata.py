@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from binding import ROOT
+from checkout import ROOT
 
 HEADER = (ROOT / "src" / "devices" / "metal" / "selectors.h").read_text()
 METADATA = os.environ.get("INGOT_METAL_METADATA")

@@ -9,7 +9,9 @@ from support import Net
 
 def dump(target, write, f16, folder):
     net = Net()
-    target.runner(net.model(*write(net)), f16).prepare(net.feeds).dump(folder)
+    runner = target.runner(net.model(*write(net)), f16)
+    runner.plan(net.feeds)
+    runner._dump(folder)
     return sorted(folder.glob("*.spv"))
 
 

@@ -1,7 +1,6 @@
 """A model's files may change while it lives, and a save may be cut short."""
 
 import contextlib
-import ctypes as c
 import os
 import shutil
 import signal
@@ -10,16 +9,16 @@ import subprocess
 import sys
 import threading
 
-import binding
+import c_api
+import ingot
 import numpy as np
 import onnx
 import pytest
-from binding import IngotError, Model
 from command_line import DIGITS, Shell
 from package_support import HEADER, save
 from pte_support import built, call, flatbuffer, tensor
 from python_support import environment, run_script
-from support import Net, refusal
+from support import Net, read, refusal
 
 MIB = 1 << 20
 ROWS, WIDTH = 2048, 256  # 2 MiB: a file of 1 MiB or less is read whole
@@ -77,7 +76,7 @@ def write_ptd(folder, version):
 
 
 def answer(runner, batch=3):
-    is_lookup = runner.program.model.inputs[0].rank == 1
+    is_lookup = len(runner._inputs.infos[0].shape) == 1
     return set(np.unique(runner.run([np.resize(INDICES, batch) if is_lookup else ONES])[0]))
 
 
@@ -117,8 +116,8 @@ def versions(request, tmp_path):
 def unless_changed():
     try:
         yield
-    except IngotError as error:
-        assert (error.status, "has changed" in str(error)) == ("io_error", True), error
+    except ingot.Error as error:
+        assert isinstance(error, ingot.FileError) and "has changed" in str(error), error
 
 
 @pytest.mark.parametrize("change", [overwrite, truncate])
@@ -136,15 +135,15 @@ def test_a_compiled_model_keeps_its_answer(target, versions, change):
 @pytest.mark.parametrize("change", [overwrite, truncate])
 def test_weights_that_changed_before_their_first_use_are_refused(target, versions, change):
     path, apply = versions
-    model = Model(path)
+    model = read(path)
     apply(change)
-    message = refusal("io_error", lambda: answer(target.runner(model)))
+    message = refusal(ingot.FileError, lambda: answer(target.runner(model)))
     assert "has changed" in message and str(path.parent) in message
 
 
 def test_replacing_a_file_or_touching_it_does_no_harm(cpu, versions):
     path, apply = versions
-    model = Model(path)
+    model = read(path)
     apply(lambda old, new: os.utime(old, (1, 1)))
     apply(rename_over)
     assert answer(cpu.runner(model)) == {101}
@@ -154,42 +153,35 @@ def test_replacing_a_file_or_touching_it_does_no_harm(cpu, versions):
 @pytest.mark.parametrize("change", [overwrite, truncate])
 def test_a_changed_model_is_not_saved(versions, change, tmp_path):
     path, apply = versions
-    model = Model(path)
+    model = read(path)
     apply(change)
     (tmp_path / "out").mkdir()
-    assert "has changed" in refusal("io_error", save, model, tmp_path / "out" / "saved.ingot")
+    assert "has changed" in refusal(ingot.FileError, save, model, tmp_path / "out" / "saved.ingot")
     assert os.listdir(tmp_path / "out") == []
 
 
 def test_a_package_is_saved_over_its_own_file(cpu, tmp_path):
-    model = Model(path := write_package(tmp_path, 1))
+    model = read(path := write_package(tmp_path, 1))
     save(model, path, f16=True)
     assert answer(cpu.runner(model)) == answer(cpu.runner(path)) == {101}
 
 
-class Part(Model):
-    def __init__(self, path, offset):
-        with open(path, "rb") as file:
-            place = c.c_uint64(offset), c.c_uint64(0)
-            self.create("model_load_descriptor", file.fileno(), *place, None)
-        self.inputs = binding.listed("model_input", self.handle)
-        self.outputs = binding.listed("model_output", self.handle)
-        self.states = []
+def read_part(path, offset):
+    with open(path, "rb") as file:
+        return c_api.create("model", "model_load_descriptor", file.fileno(), offset, 0, None)
 
 
 def test_a_part_of_a_file(cpu, tmp_path):
     path = tmp_path / "archive"
     path.write_bytes(bytes(1001) + lookup(1).SerializeToString())
-    runner, unused = cpu.runner(Part(path, 1001)), Part(path, 1001)
+    runner, unused = cpu.runner(read_part(path, 1001)), read_part(path, 1001)
     assert answer(runner) == {101}
     path.write_bytes(bytes(1001) + lookup(2).SerializeToString())
     assert answer(runner) == {101}
-    assert "has changed" in refusal("io_error", lambda: answer(cpu.runner(unused)))
+    assert "has changed" in refusal(ingot.FileError, lambda: answer(cpu.runner(unused)))
 
 
 def test_an_exposed_model(tmp_path):
-    import ingot
-
     model = ingot.load(path := write_onnx(tmp_path, 1), "cpu")
     assert set(np.unique(model(INDICES))) == {101}
     write_onnx(tmp_path, 2)
@@ -204,7 +196,7 @@ def test_an_exposed_model(tmp_path):
 def test_a_file_that_changes_in_the_middle_of_calls(cpu, tmp_path):
     path, done = write_onnx(tmp_path, 1), threading.Event()
     contents = [lookup(version).SerializeToString() for version in (2, 1)]
-    model = Model(path)
+    model = read(path)
 
     def rewrite():
         while not done.is_set():
@@ -257,7 +249,7 @@ def test_every_block_of_a_large_package_is_checked(tmp_path):
         start = HEADER.unpack(file.read(HEADER.size))[5]
         for block in 0, 64, blocks - 1:  # an even sample of 512 would pass over 64
             os.pwrite(file.fileno(), b"\1", start + block * MIB + 5000)
-            assert f"MiB {block + 1} of the {blocks}" in refusal("invalid_model", Model, path)
+            assert f"MiB {block + 1} of the {blocks}" in refusal(ingot.ModelError, read, path)
             os.pwrite(file.fileno(), b"\0", start + block * MIB + 5000)
     path.unlink()
 

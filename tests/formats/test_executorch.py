@@ -2,9 +2,9 @@
 
 import shutil
 
+import ingot
 import numpy as np
 import pytest
-from binding import Model
 from command_line import Shell
 from pte_support import (
     FILES,
@@ -17,7 +17,7 @@ from pte_support import (
     recorded_runs,
     tensor,
 )
-from support import FULL, Net, assert_agrees, refusal
+from support import FULL, Net, assert_agrees, read, refusal
 
 # Each program is dozens of kernels, which software drivers are slow to compile.
 TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 8, "opencl": 1, "metal": 1}
@@ -41,7 +41,9 @@ def test_agrees_with_pytorch(target, name):
 def test_attention_fuses_across_partitions(target, route):
     """One query sees no key, and gets zeros."""
     runner = check_program(target, program(f"{route}_attention"))
-    assert [kernel.name.split(b"_")[0] for kernel in runner.kernels].count(b"attention") == 2
+    assert [kernel.name.split("_")[0] for kernel in runner._last_plan.kernels].count(
+        "attention"
+    ) == 2
 
 
 @pytest.mark.parametrize("name", DECODERS)
@@ -50,21 +52,21 @@ def test_decoder_compiles_nothing_after_its_first_step(target, name):
     for inputs, expected in recorded_runs(program(name)):
         check_run(runner, inputs, expected)
         if inputs[0].size == 1:
-            plans.append((runner.plan.plans, runner.plan.pipelines))
+            plans.append((runner._last_plan.plans, runner._last_plan.pipelines))
     assert plans == plans[:1] * 32
-    assert (runner.plan.segments, runner.plan.host_node_count) == (1, 0)
-    assert runner.plan.state_copied_bytes == 0
+    assert (runner._last_plan.segments, len(runner._last_plan.host_nodes)) == (1, 0)
+    assert runner._last_plan.state_copied_bytes == 0
 
 
 def test_position_past_the_cache_is_an_error(target):
     runner = target.runner(program("llama_sdpa_with_kv_cache"))
-    message = refusal("invalid_input", lambda: runner.run([np.array([[1]]), np.array([40])]))
+    message = refusal(ingot.InputError, lambda: runner.run([np.array([[1]]), np.array([40])]))
     assert "out of range" in message
 
 
 def test_buffers_persist_and_reset(target):
     runner = check_program(target, program("buffers"))
-    assert {state.name for state in runner.model.states} == {b"total", b"seeded"}
+    assert set(runner._states.names) == {"total", "seeded"}
     runner.reset()
     check_run(runner, *recorded_runs(program("buffers"))[0])
 
@@ -74,20 +76,20 @@ def test_index_out_of_range_names_its_node(target, route):
     path = program(f"{route}_indexing")
     inputs, _ = recorded_runs(path)[0]
     inputs[3][1, 2, 0] = 4
-    message = refusal("invalid_input", lambda: target.run(path, inputs))
+    message = refusal(ingot.InputError, lambda: target.run(path, inputs))
     assert "embedding" in message.lower()
 
 
 def test_quantised_activations_stay_on_the_gpu(gpu):
     inputs, _ = recorded_runs(program("quantized"))[0]
-    assert gpu.runner(program("quantized")).prepare(inputs).plan.host_node_count == 0
+    assert not gpu.runner(program("quantized")).plan(inputs).host_nodes
 
 
 def test_dynamic_shapes_are_free_up_to_their_bounds(cpu):
-    runner = cpu.runner(program("dynamic"))
-    assert runner.model.inputs[0].shape[:4] == [1, -1, -1, -1]
-    assert runner.model.inputs[0].shape_names[:4] == [b"", b"<=6", b"<=8", b"<=3"]
-    message = refusal("invalid_input", lambda: runner.run([np.zeros((1, 7, 8, 3), np.float32)]))
+    runner = (model := cpu.load(program("dynamic"))).runner()
+    assert model.inputs[0].shape[0] == 1
+    assert model.inputs[0].shape[1:] == ("<=6", "<=8", "<=3")
+    message = refusal(ingot.InputError, lambda: runner.run([np.zeros((1, 7, 8, 3), np.float32)]))
     assert "[1, 7, 8, 3]" in message
     assert "at most [1, 6, 8, 3]" in message
 
@@ -96,21 +98,21 @@ def test_an_mps_slice_along_a_dynamic_axis_needs_the_bound(cpu):
     """The exporter has turned x[-1:] into x[2:3]."""
     inputs = [np.zeros((2, 2, 4, 5), np.float32)]
     assert "exported for 3" in refusal(
-        "invalid_input", lambda: cpu.run(program("mps_dynamic"), inputs)
+        ingot.InputError, lambda: cpu.run(program("mps_dynamic"), inputs)
     )
 
 
 def test_methods(cpu):
     path, x = program("methods"), np.float32([1, 2, 3])
-    assert sorted(Model(path).methods) == ["forward", "get_size", "get_table", "negate"]
+    assert sorted(cpu.load(path).methods) == ["forward", "get_size", "get_table", "negate"]
     for method, inputs, expected in [
         (None, [x], x + 1),
         ("negate", [x], -x),
         ("get_size", [], np.int64(7)),
         ("get_table", [], x - 1),
     ]:
-        assert_agrees(cpu.run(Model(path, method=method), inputs)[0], expected)
-    message = refusal("invalid_input", Model, path, method="decode")
+        assert_agrees(cpu.run(read(path, method=method), inputs)[0], expected)
+    message = refusal(ingot.InputError, read, path, method="decode")
     assert "no method 'decode'" in message
     assert "'negate'" in message
 
@@ -118,22 +120,22 @@ def test_methods(cpu):
 def test_data_files(cpu, tmp_path):
     path, data = shutil.copy(program("external"), tmp_path / "moved.pte"), FILES / "external.ptd"
     run = recorded_runs(program("external"))[0]
-    assert ".ptd" in refusal("io_error", Model, path)
-    check_run(cpu.runner(Model(path, data=[data])), *run)
-    check_run(cpu.runner(Model(path.read_bytes(), data=[data])), *run)
+    assert ".ptd" in refusal(ingot.FileError, read, path)
+    check_run(cpu.runner(read(path, data=[data])), *run)
+    check_run(cpu.runner(read(path.read_bytes(), data=[data])), *run)
     (tmp_path / "moved.ptd").symlink_to(data)
-    assert "outside the program's folder" in refusal("invalid_model", Model, path)
-    Model(path, data=[tmp_path / "moved.ptd"])
+    assert "outside the program's folder" in refusal(ingot.ModelError, read, path)
+    read(path, data=[tmp_path / "moved.ptd"])
     (tmp_path / "linked.pte").symlink_to(program("external"))  # both links, as in a download cache
     (tmp_path / "moved.ptd").rename(tmp_path / "linked.ptd")
-    Model(tmp_path / "linked.pte")
+    read(tmp_path / "linked.pte")
     shutil.copy(data, tmp_path / "_default_external_constant.ptd")
     check_run(cpu.runner(path), *run)
 
-    assert "is not a .ptd file" in refusal("invalid_model", Model, path, data=[path])
+    assert "is not a .ptd file" in refusal(ingot.ModelError, read, path, data=[path])
     other = tmp_path / "other.ptd"
     other.write_bytes(data.read_bytes().replace(b"4.bias", b"5.bias"))
-    assert "holds the tensor '4.bias'" in refusal("invalid_model", Model, path, data=[other])
+    assert "holds the tensor '4.bias'" in refusal(ingot.ModelError, read, path, data=[other])
 
 
 def test_command_line(tmp_path):
@@ -157,7 +159,7 @@ def test_a_package_of_a_program_agrees(cpu, tmp_path, name):
 
 def test_other_delegates_are_refused_by_name():
     data = program("mps_layers").read_bytes().replace(b"MPSBackend", b"QnnBackend")
-    message = refusal("unsupported", Model, data)
+    message = refusal(ingot.UnsupportedError, read, data)
     assert "'QnnBackend'" in message
     assert "no partitioner" in message
 
@@ -168,18 +170,18 @@ def test_an_onnx_model_may_hold_the_identifier_by_chance(identifier):
     model = net.model(net.Neg(net.input(np.float32([1]))))
     model.producer_name = identifier
     assert model.SerializeToString()[4:8] == identifier.encode()
-    loaded = Model(model)
-    assert loaded.inputs[0].name == b"x0"
+    loaded = ingot.load(model.SerializeToString(), "cpu")
+    assert loaded.inputs[0].name == "x0"
 
 
 def test_unknown_operators_are_listed():
     data = program("portable_elements").read_bytes().replace(b"aten::erf", b"mine::erf")
-    assert "mine.erf.out (1 node)" in refusal("unsupported", Model, data)
+    assert "mine.erf.out (1 node)" in refusal(ingot.UnsupportedError, read, data)
 
 
 def test_a_transposed_convolution_in_mps_is_refused(cpu):
     assert "transposed" in refusal(
-        "invalid_model", lambda: cpu.runner(program("refused_transposed"))
+        ingot.ModelError, lambda: cpu.runner(program("refused_transposed"))
     )
 
 

@@ -3,11 +3,11 @@
 import contextlib
 import random
 
+import ingot
 import numpy as np
 import pytest
-from binding import IngotError, Model
 from pte_support import FILES, built, call, flatbuffer, jump, number, program, recorded_runs, tensor
-from support import seeds
+from support import read, seeds
 
 SMALL = ["buffers", "channels_last", "control", "dynamic", "mps_fp16_attention", "mps_indexing"]
 LARGE = ["llama_custom_sdpa", "more_indexing", "more_layers", "mps_layers", "quantized"]
@@ -30,15 +30,15 @@ def damaged(data, seed):
 def test_every_truncation_is_refused(name):
     data = program(name).read_bytes()
     for length in range(8, len(data)):
-        with pytest.raises(IngotError, match="truncated"):
-            Model(data[:length])
+        with pytest.raises(ingot.Error, match="truncated"):
+            read(data[:length])
 
 
 @pytest.mark.parametrize("name", SMALL + LARGE)
 def test_changed_bytes(cpu, name):
     data, (inputs, _) = program(name).read_bytes(), recorded_runs(program(name))[0]
     for seed in seeds(*((120, 1500) if name in SMALL else (40, 500))):
-        with contextlib.suppress(IngotError):
+        with contextlib.suppress(ingot.Error):
             cpu.run(damaged(data, seed), inputs)
 
 
@@ -46,12 +46,12 @@ def test_damaged_data_file(tmp_path):
     data, path = (FILES / "external.ptd").read_bytes(), tmp_path / "damaged.ptd"
     for length in range(0, len(data), 7):
         path.write_bytes(data[:length])
-        with pytest.raises(IngotError):
-            Model(program("external"), data=[path])
+        with pytest.raises(ingot.Error):
+            read(program("external"), data=[path])
     for seed in seeds(200, 2000):
         path.write_bytes(damaged(data, seed))
-        with contextlib.suppress(IngotError):
-            Model(program("external"), data=[path])
+        with contextlib.suppress(ingot.Error):
+            read(program("external"), data=[path])
 
 
 # ---- Built programs ----
@@ -96,5 +96,5 @@ REFUSALS = {
 @pytest.mark.parametrize("case", REFUSALS)
 def test_refusal(cpu, case):
     data, words = REFUSALS[case]
-    with pytest.raises(IngotError, match=words):
+    with pytest.raises(ingot.Error, match=words):
         cpu.runner(data)

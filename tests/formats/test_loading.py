@@ -7,13 +7,13 @@ import random
 import struct
 import zipfile
 
-import binding
+import ingot
 import numpy as np
 import onnx
 import pytest
 import support
 from onnx import TensorProto, helper, numpy_helper
-from support import CPU, Net, reference, seeds
+from support import CPU, DTYPES, Net, read, reference, seeds
 
 WEIGHTS = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 X = np.float32([1, 2, 3])
@@ -33,8 +33,8 @@ def holding(tensor):
     return make_model([node("Identity", ["w"], ["y"])], [tensor], inputs=())
 
 
-def refusal(source, status="invalid_model"):
-    return support.refusal(status, binding.Model, source)
+def refusal(source, status=ingot.ModelError):
+    return support.refusal(status, read, source)
 
 
 def assert_gives(source, expected, inputs=()):
@@ -71,7 +71,7 @@ def extremes(kind):
 
 
 @pytest.mark.parametrize("raw", [True, False])
-@pytest.mark.parametrize("kind", binding.TYPES[1:])
+@pytest.mark.parametrize("kind", DTYPES)
 def test_every_type_raw_and_in_its_typed_field(kind, raw):
     array = extremes(kind)
     code = helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -145,16 +145,16 @@ def test_the_forms_of_constant(attribute, value, expected):
 @pytest.mark.parametrize(
     ("fields", "status", "words"),
     [
-        ({"dims": [2], "raw_data": bytes(4)}, "invalid_model", "takes 8 bytes, but it holds 4"),
-        ({"dims": [2], "float_data": [1, 2, 3]}, "invalid_model", "but it holds 12"),
-        ({"dims": [2**30]}, "invalid_model", "but it holds 0"),
-        ({"dims": [-1]}, "invalid_model", "negative extent"),
-        ({"dims": [2**16, 2**15]}, "limit_exceeded", "2147483647 elements"),
-        ({"dims": [0, 2**62, 2**62]}, "limit_exceeded", "2147483647 elements"),
-        ({"dims": [1] * 17, "raw_data": bytes(4)}, "limit_exceeded", "rank 17"),
-        ({"data_type": TensorProto.STRING}, "unsupported", "type string"),
-        ({"data_type": TensorProto.FLOAT4E2M1}, "unsupported", "type float4e2m1"),
-        ({"data_type": 99}, "invalid_model", "type number 99"),
+        ({"dims": [2], "raw_data": bytes(4)}, ingot.ModelError, "takes 8 bytes, but it holds 4"),
+        ({"dims": [2], "float_data": [1, 2, 3]}, ingot.ModelError, "but it holds 12"),
+        ({"dims": [2**30]}, ingot.ModelError, "but it holds 0"),
+        ({"dims": [-1]}, ingot.ModelError, "negative extent"),
+        ({"dims": [2**16, 2**15]}, ingot.LimitError, "2147483647 elements"),
+        ({"dims": [0, 2**62, 2**62]}, ingot.LimitError, "2147483647 elements"),
+        ({"dims": [1] * 17, "raw_data": bytes(4)}, ingot.LimitError, "rank 17"),
+        ({"data_type": TensorProto.STRING}, ingot.UnsupportedError, "type string"),
+        ({"data_type": TensorProto.FLOAT4E2M1}, ingot.UnsupportedError, "type float4e2m1"),
+        ({"data_type": 99}, ingot.ModelError, "type number 99"),
     ],
 )
 def test_bad_tensors(fields, status, words):
@@ -240,13 +240,13 @@ def test_a_model_given_as_bytes_reads_no_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("entries", "status", "words"),
     [
-        ({"location": "gone.bin"}, "io_error", "'gone.bin': cannot open"),
-        ({"location": ""}, "invalid_model", "no location"),
-        ({"offset": 1}, "invalid_model", "has only 24 bytes"),
-        ({"offset": 2**64 - 8}, "invalid_model", "has only 24 bytes"),
-        ({"offset": -4}, "invalid_model", "not a number of bytes"),
-        ({"length": "many"}, "invalid_model", "not a number of bytes"),
-        ({"length": 20}, "invalid_model", "takes 24 bytes"),
+        ({"location": "gone.bin"}, ingot.FileError, "'gone.bin': cannot open"),
+        ({"location": ""}, ingot.ModelError, "no location"),
+        ({"offset": 1}, ingot.ModelError, "has only 24 bytes"),
+        ({"offset": 2**64 - 8}, ingot.ModelError, "has only 24 bytes"),
+        ({"offset": -4}, ingot.ModelError, "not a number of bytes"),
+        ({"length": "many"}, ingot.ModelError, "not a number of bytes"),
+        ({"length": 20}, ingot.ModelError, "takes 24 bytes"),
     ],
 )
 def test_bad_external_data(tmp_path, entries, status, words):
@@ -261,10 +261,10 @@ def test_declarations():
     model = make_model([node("Add", ["x", "w"], ["y"])], inputs=("w", "x"))
     model.graph.initializer.append(numpy_helper.from_array(X, "w"))
     model.graph.input[1].CopyFrom(helper.make_tensor_value_info("x", 1, ["batch", None, 3]))
-    loaded = binding.Model(model)
+    loaded = CPU.load(model)
     (x,), (y,) = loaded.inputs, loaded.outputs
-    assert (x.name, x.shape[:3], x.shape_names[:3]) == (b"x", [-1, -1, 3], [b"batch", b"", b""])
-    assert (y.name, y.type, y.rank) == (b"y", 0, -1)
+    assert (x.name, x.shape) == ("x", ("batch", None, 3))
+    assert (y.name, y.dtype, y.shape) == ("y", None, None)
 
 
 def test_outputs_that_are_inputs_constants_or_repeated():
@@ -360,12 +360,12 @@ def test_bad_declarations():
     untyped.graph.input[0].ClearField("type")
     assert "input 'x' has no type" in refusal(untyped)
     sequence.graph.input[0].CopyFrom(helper.make_tensor_sequence_value_info("x", 1, [3]))
-    assert "input 'x' is a sequence" in refusal(sequence, "unsupported")
+    assert "input 'x' is a sequence" in refusal(sequence, ingot.UnsupportedError)
     del no_opset.opset_import[0]
     assert "uses Neg but declares no opset" in refusal(no_opset)
     assert "no outputs" in refusal(make_model([node("Neg", ["x"], ["y"])], outputs=()))
-    with pytest.raises(binding.IngotError, match="no method 'encode'"):
-        binding.Model(negation(), method="encode")
+    with pytest.raises(ingot.Error, match="no method 'encode'"):
+        read(negation(), method="encode")
 
 
 def test_overloaded_functions():
@@ -382,12 +382,12 @@ def test_recursive_and_multiplying_functions_are_refused():
 
     recursive = [function("F0", [call(0, "a", "b")])]
     model = make_model([call(0, "x", "y")], functions=recursive)
-    assert "limit of 32 levels" in refusal(model, "limit_exceeded")
+    assert "limit of 32 levels" in refusal(model, ingot.LimitError)
     doubling = [
         function(f"F{i}", [call(i + 1, "a", "t"), call(i + 1, "t", "b")]) for i in range(30)
     ]
     model = make_model([call(0, "x", "y")], functions=doubling)
-    assert "limit of 1000000 nodes" in refusal(model, "limit_exceeded")
+    assert "limit of 1000000 nodes" in refusal(model, ingot.LimitError)
 
 
 @pytest.mark.parametrize(
@@ -414,14 +414,14 @@ def test_unsupported_operators_are_listed_together():
         node("Mystery", ["a"], ["b"], domain="com.example"),
         choose("y", branch(node("StringSplit", ["b"], ["z"]))),
     ]
-    message = refusal(make_model(nodes, [YES]), "unsupported")
+    message = refusal(make_model(nodes, [YES]), ingot.UnsupportedError)
     assert "StringSplit (2 nodes), com.example.Mystery (1 node)" in message
 
 
 @pytest.mark.parametrize(("opset", "words"), [(6, "Sin in opset 6"), (99, "opset 99 is not")])
 def test_opsets_out_of_range(opset, words):
     model = make_model([node("Sin", ["x"], ["y"])], opset=opset)
-    assert words in refusal(model, "unsupported")
+    assert words in refusal(model, ingot.UnsupportedError)
 
 
 # ---- Files ----
@@ -460,9 +460,9 @@ def test_foreign_files_are_named(tmp_path, words):
 
 def test_paths_that_are_not_files(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    assert "No such file" in refusal(tmp_path / "missing.onnx", "io_error")
-    assert "a folder" in refusal(tmp_path, "io_error")
-    assert "a pipe" in refusal(tmp_path / "pipe", "io_error")
+    assert "No such file" in refusal(tmp_path / "missing.onnx", ingot.FileError)
+    assert "a folder" in refusal(tmp_path, ingot.FileError)
+    assert "a pipe" in refusal(tmp_path / "pipe", ingot.FileError)
 
 
 def small_network():
@@ -491,6 +491,6 @@ def test_damaged_files_run_or_are_refused(seed):
         damaged = bytearray(data)
         damaged[rng.randrange(len(data))] = rng.choice([0, 1, 2, 3, 127, 255, rng.randrange(256)])
         try:
-            CPU.runner(bytes(damaged)).prepare(inputs)
-        except binding.IngotError as error:
+            CPU.runner(bytes(damaged)).plan(inputs)
+        except ingot.Error as error:
             assert str(error)

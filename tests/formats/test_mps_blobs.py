@@ -1,8 +1,8 @@
 """MPS blobs alone: cut from exported programs, or built where no exporter here can write them."""
 
+import ingot
 import numpy as np
 import pytest
-from binding import IngotError, Model
 from package_support import save
 from pte_support import (
     FILES,
@@ -14,7 +14,7 @@ from pte_support import (
     program,
     recorded_runs,
 )
-from support import FULL
+from support import FULL, read
 
 MUL, MIN, MAX, ATAN2, NEG, MATMUL, EMBEDDING, INDEX, INDEX_PUT = 9, 13, 14, 16, 25, 53, 60, 61, 62
 ADDMM, PERMUTE, CAST, CONV, GT, DEQUANTIZE = 54, 65, 75, 76, 81, 90
@@ -71,7 +71,7 @@ def test_int4_weights_stay_packed(target, random, is_fp16):
     expected = x @ (steps * scales.repeat(group, 1)).T
     check_run(runner, [x], {"y": expected.astype(np.float32)}, is_fp16)
     if target.device != "cpu":
-        assert runner.plan.weight_bytes < steps.size
+        assert runner._last_plan.weight_bytes < steps.size
 
 
 @pytest.mark.parametrize("padding", [-1, 0, 2])
@@ -159,35 +159,35 @@ def short_constant():
 
 
 REFUSALS = {
-    "version": (changed(4, b"MP01"), "unsupported", "'MP01', a version"),
-    "graph_version": (changed(28, b"MP07"), "unsupported", "'MP07', a version"),
-    "identifier": (changed(4, b"M\xff00"), "invalid_model", "blob's identifier is corrupt"),
-    "graph_identifier": (changed(28, b"\0\0\0\0"), "invalid_model", "identifier is corrupt"),
-    "leading_zeros": (changed(1, b"\7"), "invalid_model", "header is corrupt"),
-    "old_release": (one_node()[0].graph(1), "unsupported", "ExecuTorch 0.3 or older"),
-    "constants_start": (changed(8, b"\xff" * 8), "invalid_model", "constant data"),
-    "constants_size": (changed(16, b"\1"), "invalid_model", "constant data"),
-    "short_constant": (short_constant(), "invalid_model", "needs 12 bytes but has 8"),
-    "truncated": (file_of()[:20], "invalid_model", "truncated"),
-    "graph_type": (file_of(graph_type=2), "invalid_model", "graph type 2 is unknown"),
-    "node_type": (file_of(91, 0, 1), "invalid_model", "unknown node type 91"),
-    "no_node_type": (file_of(0, 0, 1), "invalid_model", "unknown node type 0"),
-    "no_index": (file_of(INDEX, 0, ints(), 1), "invalid_model", "no index"),
-    "skipped_index": (file_of(INDEX_PUT, 0, ints(-1), ints(), 0, 1), "invalid_model", "no index"),
-    "unproduced": (file_of(output=2), "invalid_model", "no node produces output 0"),
-    "output_id": (file_of(output=9), "invalid_model", "an output has the id 9"),
-    "result_id": (file_of(NEG, 0, -5), "invalid_model", r"\(Neg\) has the id -5"),
-    "unbound_operand": (file_of(NEG, 2, 1), "invalid_model", r"\(Neg\) reads id 2"),
-    "no_operand": (file_of(NEG, -1, 1), "invalid_model", "argument 0 is required"),
+    "version": (changed(4, b"MP01"), ingot.UnsupportedError, "'MP01', a version"),
+    "graph_version": (changed(28, b"MP07"), ingot.UnsupportedError, "'MP07', a version"),
+    "identifier": (changed(4, b"M\xff00"), ingot.ModelError, "blob's identifier is corrupt"),
+    "graph_identifier": (changed(28, b"\0\0\0\0"), ingot.ModelError, "identifier is corrupt"),
+    "leading_zeros": (changed(1, b"\7"), ingot.ModelError, "header is corrupt"),
+    "old_release": (one_node()[0].graph(1), ingot.UnsupportedError, "ExecuTorch 0.3 or older"),
+    "constants_start": (changed(8, b"\xff" * 8), ingot.ModelError, "constant data"),
+    "constants_size": (changed(16, b"\1"), ingot.ModelError, "constant data"),
+    "short_constant": (short_constant(), ingot.ModelError, "needs 12 bytes but has 8"),
+    "truncated": (file_of()[:20], ingot.ModelError, "truncated"),
+    "graph_type": (file_of(graph_type=2), ingot.ModelError, "graph type 2 is unknown"),
+    "node_type": (file_of(91, 0, 1), ingot.ModelError, "unknown node type 91"),
+    "no_node_type": (file_of(0, 0, 1), ingot.ModelError, "unknown node type 0"),
+    "no_index": (file_of(INDEX, 0, ints(), 1), ingot.ModelError, "no index"),
+    "skipped_index": (file_of(INDEX_PUT, 0, ints(-1), ints(), 0, 1), ingot.ModelError, "no index"),
+    "unproduced": (file_of(output=2), ingot.ModelError, "no node produces output 0"),
+    "output_id": (file_of(output=9), ingot.ModelError, "an output has the id 9"),
+    "result_id": (file_of(NEG, 0, -5), ingot.ModelError, r"\(Neg\) has the id -5"),
+    "unbound_operand": (file_of(NEG, 2, 1), ingot.ModelError, r"\(Neg\) reads id 2"),
+    "no_operand": (file_of(NEG, -1, 1), ingot.ModelError, "argument 0 is required"),
 }
 
 
 @pytest.mark.parametrize("case", REFUSALS)
 def test_refusal(cpu, case):
     data, status, words = REFUSALS[case]
-    with pytest.raises(IngotError, match=words) as caught:
-        cpu.runner(Model(data))
-    assert caught.value.status == status
+    with pytest.raises(ingot.Error, match=words) as caught:
+        cpu.runner(read(data))
+    assert isinstance(caught.value, status)
 
 
 def test_any_byte_but_zero_is_true_in_a_package_too(cpu, tmp_path):

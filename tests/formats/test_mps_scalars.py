@@ -4,11 +4,11 @@ The programs are built as the exporter writes them: values get their ids in orde
 gets its own just before the result of its first node.
 """
 
+import ingot
 import numpy as np
 import pytest
-from binding import Model
 from pte_support import Blob, check_run, flatbuffer, ints, program, tensor
-from support import refusal
+from support import read, refusal
 
 MUL, NEG, SCATTER = 9, 25, 63
 X = np.float32([1, 2, 3])
@@ -75,12 +75,12 @@ def test_it_may_come_from_another_method(cpu):
     ids=["a tensor", "in another method", "a scalar of its own", "two other scalars"],
 )
 def test_an_id_with_two_readings_is_refused(forward, other):
-    assert IN_DOUBT in refusal("invalid_model", Model, partitioned(forward, other))
+    assert IN_DOUBT in refusal(ingot.ModelError, read, partitioned(forward, other))
 
 
 def test_the_exporters_own_attention_is_refused():
     """The second layer's `scores == -inf` reads as `scores == scores` too."""
-    assert IN_DOUBT in refusal("invalid_model", Model, program("mps_stale_ids_attention"))
+    assert IN_DOUBT in refusal(ingot.ModelError, read, program("mps_stale_ids_attention"))
 
 
 def test_fresh_ids_leave_no_doubt(cpu):
@@ -109,7 +109,7 @@ def scatter(has_own_indices):
 
 def test_a_scatter_with_the_indices_of_another_partition_is_refused(cpu):
     check_run(cpu.runner(partitioned([scatter(True)] * 2)), [X], {"y": X})
-    assert IN_DOUBT in refusal("invalid_model", Model, partitioned([scatter(True), scatter(False)]))
+    assert IN_DOUBT in refusal(ingot.ModelError, read, partitioned([scatter(True), scatter(False)]))
 
 
 def integers_times(number):
@@ -120,6 +120,6 @@ def integers_times(number):
 
 
 def test_a_float_that_is_labelled_int32_is_refused(cpu):
-    assert "the float 0.5" in refusal("invalid_model", Model, integers_times(np.float32(0.5)))
+    assert "the float 0.5" in refusal(ingot.ModelError, read, integers_times(np.float32(0.5)))
     for number in np.int32(-2), np.int32(7), np.int64(7):
         check_run(cpu.runner(integers_times(number)), [X], {"y": X * X * int(number)})

@@ -5,15 +5,14 @@ import random
 import shutil
 from pathlib import Path
 
-import binding
 import conformance
-import graph_binding
+import ingot
 import numpy as np
 import pytest
 from conformance_failures import EXPECTED_FAILURES
 from package_support import HEADER, checksum, decode_package, mixed_net, reseal, save
 from pte_support import check_program, program, recorded_runs
-from support import FULL, Net, Target, assert_agrees, open_device, reference, seeds
+from support import FULL, Net, Target, assert_agrees, open_device, read, reference, seeds
 
 COMMITTED = Path(__file__).parents[1] / "packages"
 PROFILES = {"cpu": "cpu", "vulkan": "vulkan-1.1", "opencl": "opencl-1.2", "metal": "apple7"}
@@ -31,8 +30,8 @@ def layers(batch=3):
 
 
 def refusal(data):
-    with pytest.raises(binding.IngotError) as caught:
-        binding.Model(bytes(data))
+    with pytest.raises(ingot.Error) as caught:
+        read(bytes(data))
     return caught.value
 
 
@@ -46,7 +45,7 @@ def test_stored_kernels_give_the_source_models_answers(target, tmp_path, f16):
     runner = target.runner(path)
     assert_agrees(runner.run(net.feeds)[0], reference(model, net.feeds)[0], f16)
     if not open_device(target.device).info.is_gpu:  # a real one may prefer kernels of its own
-        assert runner.plan.stored_pipelines == runner.plan.pipelines
+        assert runner._last_plan.stored_pipelines == runner._last_plan.pipelines
 
 
 def test_kernels_made_on_a_device_all_serve_it(gpu, tmp_path):
@@ -54,7 +53,7 @@ def test_kernels_made_on_a_device_all_serve_it(gpu, tmp_path):
     device = open_device(gpu.device, gpu.limits)
     runner = gpu.runner(save(model, tmp_path / "p", device=device, flags=gpu.flags))
     np.testing.assert_array_equal(runner.run(net.feeds), gpu.run(model, net.feeds))
-    assert runner.plan.stored_pipelines == runner.plan.pipelines > 0
+    assert runner._last_plan.stored_pipelines == runner._last_plan.pipelines > 0
 
 
 def test_stored_shapes_count_as_declared_and_others_get_new_kernels(tmp_path):
@@ -64,7 +63,7 @@ def test_stored_shapes_count_as_declared_and_others_get_new_kernels(tmp_path):
     runner = Target("vulkan").runner(path)
     for inputs, is_stored in (sets[1], True), (sets[0], True), ([noise(9, 40)], False):
         assert_agrees(runner.run(inputs)[0], reference(model, {"x0": inputs[0]})[0])
-        assert (runner.plan.stored_pipelines == runner.plan.pipelines) == is_stored
+        assert (runner._last_plan.stored_pipelines == runner._last_plan.pipelines) == is_stored
 
 
 def test_kernels_past_a_devices_limits_are_not_used(tmp_path):
@@ -72,7 +71,7 @@ def test_kernels_past_a_devices_limits_are_not_used(tmp_path):
     path = save(model, tmp_path / "p", "nvidia-h100,opencl,metal", f16=True)
     runner = Target("vulkan", limits="phone").runner(path)
     assert_agrees(runner.run(net.feeds)[0], reference(model, net.feeds)[0], f16=True)
-    assert runner.plan.stored_pipelines == 0
+    assert runner._last_plan.stored_pipelines == 0
 
 
 def test_kernels_of_another_convention_are_not_used(tmp_path):
@@ -81,7 +80,7 @@ def test_kernels_of_another_convention_are_not_used(tmp_path):
     convention = decode_package(path)["targets"][0]["convention"].to_bytes(8, "little")
     runner = Target("vulkan").runner(reseal(path.read_bytes().replace(convention, b"elsewise")))
     assert_agrees(runner.run(net.feeds)[0], reference(model, net.feeds)[0])
-    assert runner.plan.stored_pipelines == 0
+    assert runner._last_plan.stored_pipelines == 0
 
 
 def test_stored_code_is_what_runs(tmp_path):
@@ -118,10 +117,9 @@ def test_executorch_programs_survive_a_package(tmp_path, name):
 
 
 def test_a_graph_built_by_calls_survives_a_package(cpu, tmp_path):
-    graph = graph_binding.Graph(open_device("cpu"))
-    x, w = noise(4, 32), noise(32, 16)
-    graph.output(graph.add(graph_binding.matmul(graph.input(x), graph.constant(w), m0=2)), "y")
-    path = save(graph_binding.GraphModel(graph), tmp_path / "p", "vulkan")
+    graph, x, w = ingot.Graph("cpu"), noise(4, 32), noise(32, 16)
+    graph.output(graph.matmul(graph.input("x", x.shape), w, m0=2), "y")
+    graph.compile().save(path := tmp_path / "p", ["vulkan"])
     assert_agrees(cpu.run(path, [x])[0], x @ w)
 
 
@@ -260,7 +258,7 @@ def package(tmp_path):
 def test_a_newer_format_is_refused(package):
     package[8] = 2
     error = refusal(package)
-    assert error.status == "unsupported" and "format version 2" in str(error)
+    assert isinstance(error, ingot.UnsupportedError) and "format version 2" in str(error)
 
 
 def test_any_changed_byte_is_refused(package):
@@ -290,12 +288,12 @@ def test_forged_packages_never_crash(cpu, tmp_path, seed):
             forged[rng.randrange(40, used)] = rng.choice([0, 1, 2, 4, 255, rng.randrange(256)])
         try:
             cpu.run(reseal(forged), inputs)
-        except binding.IngotError as error:
+        except ingot.Error as error:
             assert str(error)
 
 
 def test_an_unknown_target_lists_the_known_ones(tmp_path):
-    with pytest.raises(binding.IngotError, match=r"no target 'cuda'.*nvidia-h100"):
+    with pytest.raises(ingot.Error, match=r"no target 'cuda'.*nvidia-h100"):
         save(layers()[1], tmp_path / "p", "vulkan,cuda")
     assert list(tmp_path.iterdir()) == []
 
@@ -312,5 +310,5 @@ def test_tensors_that_end_in_different_blocks(cpu, tmp_path):
 
 def test_a_package_does_not_replace_a_folder(tmp_path):
     net = Net()
-    with pytest.raises(binding.IngotError, match="it is a folder"):
+    with pytest.raises(ingot.Error, match="it is a folder"):
         save(net.model(net.Neg(net.input(np.float32([1])))), tmp_path, "opencl")

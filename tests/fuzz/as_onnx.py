@@ -4,8 +4,9 @@ Ingot finds an operator by its domain and name alone. So this brings the lowerin
 graph.h within reach of the mutator that knows ONNX's fields.
 """
 
-import binding
+import checkout  # noqa: F401
 import numpy as np
+from ingot._arrays import dtype_of
 from onnx import helper, numpy_helper
 from package_support import HEADER
 from slices import Table
@@ -40,12 +41,12 @@ def as_onnx(package):
         return name
 
     def constant(table):
-        shape, kind = table.numbers(1, np.int64), binding.TYPES[table.number(0, np.uint8)]
+        shape, kind = table.numbers(1, np.int64), dtype_of(int(table.number(0, np.uint8)))
         array = np.frombuffer(weights, kind, np.prod(shape), table.number(2, np.int64))
         return numpy_helper.from_array(array.reshape(shape), define())
 
     def declared(table):
-        kind = helper.np_dtype_to_tensor_dtype(np.dtype(binding.TYPES[table.number(1, np.uint8)]))
+        kind = helper.np_dtype_to_tensor_dtype(dtype_of(int(table.number(1, np.uint8))))
         shape = [None if n < 0 else int(n) for n in table.numbers(3, np.int64)]
         return helper.make_tensor_value_info(define(), kind, shape)
 

@@ -16,8 +16,8 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS / "helpers"))
 
-import binding  # noqa: E402
-import graph_binding  # noqa: E402
+import checkout  # noqa: E402, F401
+import ingot  # noqa: E402
 import metal_pack_support  # noqa: E402
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
@@ -29,6 +29,7 @@ import uses  # noqa: E402
 from as_onnx import as_onnx  # noqa: E402
 from google.protobuf.message import DecodeError  # noqa: E402
 from random_graphs.generate import generate  # noqa: E402
+from support import DTYPES  # noqa: E402
 
 MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE, RANDOM_GRAPHS = 8192, 256, 2, 200
 BUILDERS = """decoding edge_cases executorch fusion graph_operators growth indexing
@@ -58,21 +59,20 @@ class Harvest:
     def __init__(self, folder):
         self.folder, self.files, self.packages = folder, [], []
 
-    def keep(self, source):
-        if isinstance(source, onnx.ModelProto):
-            source = source.SerializeToString()
-        self.files.append(source if isinstance(source, bytes) else Path(source).read_bytes())
+    def keep(self, source, is_path, *_):
+        self.files.append(Path(os.fsdecode(source)).read_bytes() if is_path else source)
         pytest.skip("only its model is wanted")
 
     def keep_graph(self, graph):
-        path = package_support.save(graph_binding.GraphModel(graph), self.folder / "graph")
+        model = ingot._core.graph_to_model(graph._handle)
+        path = package_support.save(model, self.folder / "graph")
         self.packages.append(path.read_bytes())
         pytest.skip("only its graph is wanted")
 
     @pytest.fixture(autouse=True)
     def harvest(self, monkeypatch):
-        monkeypatch.setattr(binding.Model, "__init__", lambda _, x, *__, **___: self.keep(x))
-        monkeypatch.setattr(graph_binding.GraphProgram, "__init__", lambda _, x: self.keep_graph(x))
+        monkeypatch.setattr(ingot._core, "model_load", self.keep)
+        monkeypatch.setattr(ingot.Graph, "compile", lambda graph: self.keep_graph(graph))
 
 
 def harvest_tests(folder):
@@ -163,14 +163,14 @@ def add_packages(seeds, folder):
         add_package(seeds, path.read_bytes())
     models = seeds.taken["onnx"][::4] + seeds.taken["pte"] + seeds.taken["mps"]
     for number, model in enumerate(models):
-        targets = {0: "vulkan", 3: "opencl", 6: "metal"}.get(number % 10)
-        with contextlib.suppress(binding.IngotError):
+        targets = {0: "vulkan", 3: "opencl", 6: "metal"}.get(number % 10, ())
+        with contextlib.suppress(ingot.Error):
             path = package_support.save(model, folder / "seed", targets, f16=number % 9 == 0)
             add_package(seeds, path.read_bytes())
 
 
 def add_arrays(seeds):
-    for number, kind in enumerate(binding.TYPES[1:] * 2):
+    for number, kind in enumerate(DTYPES * 2):
         array = np.arange(6).astype(kind).reshape([(6,), (2, 3), (1, 3, 2)][number % 3])
         array = np.asfortranarray(array) if number % 2 else array
         array = array.astype(array.dtype.newbyteorder(">")) if number % 5 == 0 else array

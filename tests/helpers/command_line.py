@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import onnx
-from binding import BUILD, ROOT
+from checkout import BUILD, ROOT
 from support import Net
 
 DIGITS = ROOT / "examples" / "digits"

@@ -16,7 +16,9 @@ import threading
 import time
 from pathlib import Path
 
-import binding
+import checkout  # noqa: F401
+import ingot
+from checkout import BUILD
 from random_graphs.case import Case
 from random_graphs.generate import generate
 from random_graphs.shrink import shrink
@@ -41,7 +43,7 @@ def try_case(name, source):
     try:
         find_case(source).check(ALL_TARGETS[name])
         return ""
-    except (AssertionError, binding.IngotError) as error:
+    except (AssertionError, ingot.Error) as error:
         return " ".join(str(error).split())[:300]
     finally:
         faulthandler.cancel_dump_traceback_later()
@@ -50,8 +52,8 @@ def try_case(name, source):
 def device_name(name):
     target = ALL_TARGETS[name]
     try:
-        return open_device(target.device, target.limits).info.name.decode()
-    except binding.IngotError as error:
+        return open_device(target.device, target.limits).info.name
+    except ingot.Error as error:
         sys.exit(f"{name}: {error}")
 
 
@@ -127,7 +129,7 @@ def parse_arguments():
     add("--first", type=int, default=0, metavar="SEED")
     add("--jobs", type=int, default=min(os.cpu_count(), 16))
     add("--seconds", type=float, default=math.inf, help="start no graph after this long")
-    add("--save", type=Path, default=binding.BUILD / "failed-graphs", metavar="FOLDER")
+    add("--save", type=Path, default=BUILD / "failed-graphs", metavar="FOLDER")
     add("--shrink", type=int, default=10, metavar="N", help="save later failures as they are")
     add("again", nargs="*", metavar="SEED_OR_FOLDER", help="run only these")
     arguments = parser.parse_args()

@@ -16,17 +16,18 @@ import re
 import sys
 from pathlib import Path
 
-import binding
+import checkout  # noqa: F401
+import ingot
 import numpy as np
 import onnx
 import onnx_manual
 from conformance_failures import EXPECTED_FAILURES
 from onnx import helper, numpy_helper
-from support import Target
+from support import DTYPES, Target, new_device
 
 DATA = Path(os.environ.get("INGOT_ONNX_DATA", Path(onnx.__file__).parent / "backend/test/data"))
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
-TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in binding.TYPES[1:]}
+TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in DTYPES}
 MOST_ON_THE_HOST = 0.05
 
 
@@ -90,13 +91,13 @@ def check_case(target, case):
                 actual, expected = actual.astype(np.float32), expected.astype(np.float32)
                 relative = max(relative, 2**-6)
             np.testing.assert_allclose(actual, expected, relative, settings.get("atol", 1e-7))
-    return runner.plan.host_node_count
+    return len(runner._last_plan.host_nodes)
 
 
 def try_case(device, case):
     try:
         return Outcome(uses_host=check_case(Target(device), case) > 0)
-    except (AssertionError, binding.IngotError) as error:
+    except (AssertionError, ingot.Error) as error:
         return Outcome(" ".join(str(error).split())[:300] or "the shape or the type is wrong")
 
 
@@ -159,8 +160,8 @@ def main():
     runs, has_problems = [], False
     for device in arguments.devices.split(","):
         try:
-            name = (opened := binding.Device(device)).info.name.decode()
-        except binding.IngotError as error:
+            name = (opened := new_device(device)).info.name
+        except ingot.Error as error:
             sys.exit(str(error))
         del opened
         outcomes = run_cases(device, arguments.cases, arguments.jobs)

@@ -43,4 +43,4 @@ class Conversation:
                     wanted = self.past[source] = wanted if wanted.size else self.past[source]
                 assert_agrees(actual, wanted, self.f16)
             self.length += new
-        return self.runner.plan
+        return self.runner._last_plan

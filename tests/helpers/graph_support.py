@@ -1,18 +1,68 @@
 """What the tests of graph.h share: seeded data, samples, and references written in NumPy."""
 
 import random
+import typing
 import zlib
 
+import checkout  # noqa: F401
+import ingot
 import numpy as np
-from graph_binding import Graph
+from ingot._operators import Activation, Operators, Use
 from numpy.lib.stride_tricks import sliding_window_view
-from support import FULL, assert_agrees, open_device
+from support import FULL, assert_agrees, open_device, settings
 
 FLOATS = [np.float32, np.float16]
+NCHW, NHWC = "nchw", "nhwc"
+ACTIVATIONS = list(typing.get_args(Activation))
 
 
-def graph_on(target, flags=0, **options):
-    return Graph(open_device(target.device, target.limits), target.flags | flags, **options)
+class Describer(Operators):
+    """Its methods describe an operator, for `FedGraph.apply` to add later."""
+
+    def _apply(self, request):
+        return request
+
+    def unchecked(self, name, *arguments, **options):
+        """The ingot_op_ call of this name, with arguments that the package would not let by."""
+        uses = (Use(x) if x is None or isinstance(x, ingot.Value) else x for x in arguments)
+        return self._op(name, *uses, **options)
+
+
+op = Describer()
+
+
+class FedGraph(ingot.Graph):
+    """It remembers the arrays that its inputs were declared with, so that it can run on them."""
+
+    def __init__(self, settings, one_kernel):
+        self._create(settings, one_kernel)
+        self.feeds = []
+
+    def feed(self, array, name=None):
+        value = self.input(name, array.shape, array.dtype)
+        self.feeds.append(array)
+        return value
+
+    def apply(self, operator):
+        return self._apply(operator)
+
+    def check_support(self, operator):
+        """As `supports`, but a no raises, so that its kind of error can be seen."""
+        self._ask("support", operator, self._resolve(operator.arguments))
+
+    def check_fusion(self, operator):
+        """The same for `fuses`."""
+        self._ask("fusion", operator, self._resolve(operator.arguments))
+
+    def runner(self, *outputs):
+        for value in outputs:
+            self.output(value)
+        return self.compile().runner()
+
+
+def graph_on(target, flags=0, f16=False, one_kernel=False):
+    device = open_device(target.device, target.limits)
+    return FedGraph(settings(device, f16, target.flags | flags), one_kernel)
 
 
 def noise(*shape, dtype=np.float32, seed=0):
@@ -28,10 +78,10 @@ def sample(target, cases, on_gpu, on_cpu=None):
 
 
 def check(graph, *pairs, f16=False):
-    """Runs the graph for each (value, expected) pair, with its inferred form. Gives the runner."""
+    """Checks each (value, expected) pair, and its inferred type and shape. Gives the runner."""
     runner = graph.runner(*(value for value, _ in pairs))
     for actual, (value, expected) in zip(runner.run(graph.feeds), pairs, strict=True):
-        assert graph.form(value) == (actual.dtype, actual.shape)
+        assert (value.dtype, value.shape) == (actual.dtype, actual.shape)
         assert_agrees(actual, np.asarray(expected).astype(actual.dtype), f16)
     return runner
 

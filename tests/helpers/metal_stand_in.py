@@ -8,7 +8,7 @@ import os
 import sys
 
 import pytest
-from binding import BUILD
+from checkout import BUILD
 
 IS_REAL = sys.platform == "darwin"
 LIBRARY = BUILD / "metal" / "libMetal.so"

@@ -1,40 +1,27 @@
-"""Saving packages through the C API, and reading FlatBuffers with flatc."""
+"""Saving packages, and reading FlatBuffers with flatc."""
 
 import ctypes as c
 import json
-import os
 import struct
 import subprocess
 
-import binding
+import c_api
 import numpy as np
-from binding import ROOT, Size, Text
+from checkout import ROOT
+from ingot import _model
+from ingot._arrays import type_code
 from onnx import TensorProto, helper
-from support import Net
+from support import Net, read
 
 SCHEMAS = ROOT / "schemas"
 HEADER = struct.Struct("<I4sIIQQQ")
-PackageOptions = binding.struct(
-    size=Size,
-    log=c.c_void_p,
-    log_context=c.c_void_p,
-    compile=c.POINTER(binding.CompileOptions),
-    targets=Text,
-    device=c.c_void_p,
-    input_sets=c.POINTER(binding.Tensor),
-    input_set_count=Size,
-)
 
 
-def save(model, path, targets=None, device=None, f16=False, flags=0, input_sets=()):
-    model = model if isinstance(model, binding.Model) else binding.Model(model)
-    settings = binding.CompileOptions(c.sizeof(binding.CompileOptions), int(f16), flags)
-    tensors = [binding.as_tensor(array) for arrays in input_sets for array in arrays]
-    options = PackageOptions(c.sizeof(PackageOptions), compile=c.pointer(settings))
-    options.targets, options.device = targets and targets.encode(), device and device.handle
-    options.input_sets = (binding.Tensor * len(tensors))(*tensors)
-    options.input_set_count = len(input_sets)
-    binding.call("model_save_package", model.handle, os.fsencode(path), c.byref(options))
+def save(model, path, targets=(), device=None, f16=False, flags=0, input_sets=()):
+    """Unlike `ingot.Model.save`, it compiles for no device first, and passes the inputs' data."""
+    options = _model.Settings("cpu", "f16" if f16 else "model", flags=flags).options()
+    sets = [[(type_code(x.dtype), x.shape, x.tobytes()) for x in arrays] for arrays in input_sets]
+    _model.save(read(model), path, options, sets, targets, device)
     return path
 
 
@@ -60,8 +47,8 @@ def decode_executable(data, folder):
 def checksum(data):
     """The low half of XXH3's 128-bit hash, by the system's own library."""
     function = c.CDLL("libxxhash.so.0").XXH3_128bits
-    function.restype = binding.struct(low=c.c_uint64, high=c.c_uint64)
-    return function(bytes(data), Size(len(data))).low
+    function.restype = c_api.struct(low=c.c_uint64, high=c.c_uint64)
+    return function(bytes(data), c.c_size_t(len(data))).low
 
 
 def reseal(data):

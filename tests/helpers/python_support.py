@@ -1,4 +1,4 @@
-"""What the tests of the Python package share. conftest.py puts the package on the path."""
+"""What the tests of the Python package share."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-from binding import BUILD
+from checkout import BUILD
 from support import Net, normal
 
 PTE = Path(__file__).parents[1] / "pte" / "files"

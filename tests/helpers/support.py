@@ -4,15 +4,21 @@ import dataclasses
 import functools
 import os
 
-import binding
+import checkout  # noqa: F401
+import ingot
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from ingot import _core, _model
+from ingot._model import PARAMETRIC, POISON, Settings
 from onnx import helper, numpy_helper
 
 FULL = os.environ.get("INGOT_FULL") == "1"
 TOLERANCE = {False: 1e-4, True: 1e-2}  # relative L2 error, by whether the precision is f16
+DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16, np.float64, np.bool_]
+DTYPES += [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 
 
 def seeds(sample, full):
@@ -20,14 +26,37 @@ def seeds(sample, full):
     return range(full if FULL else sample)
 
 
+def new_device(name, limits=None, **options):
+    """One that nothing else has used, with no disk cache unless one is named."""
+    return ingot.Device._open_unshared(name, limits=limits, **options)
+
+
 @functools.cache
 def open_device(name, limits=None):
-    return binding.Device(name, limits)
+    return new_device(name, limits)
+
+
+def read(source, **options):
+    """Loads a model without compiling it. The source may be an onnx.ModelProto too."""
+    if isinstance(source, onnx.ModelProto):
+        source = source.SerializeToString()
+    return source if isinstance(source, _core.Handle) else _model.read(source, **options)
+
+
+def settings(device, f16=False, flags=0, schedule_rank=0):
+    """Scratch memory is always poisoned."""
+    precision = "f16" if f16 else "model"
+    return Settings(device, precision, flags=flags | POISON, schedule_rank=schedule_rank)
+
+
+def load(source, device, f16=False, flags=0, schedule_rank=0):
+    """As `ingot.load`, for anything that `read` takes or gives."""
+    return ingot.Model(read(source), settings(device, f16, flags, schedule_rank))
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A device, and how models are compiled for it. Scratch memory is always poisoned."""
+    """A device, and how models are compiled for it."""
 
     device: str
     limits: str | None = None
@@ -37,10 +66,12 @@ class Target:
     def but(self, flags):
         return dataclasses.replace(self, flags=self.flags | flags)
 
-    def runner(self, model, f16=False):
+    def load(self, model, f16=False):
         device = open_device(self.device, self.limits)
-        flags = self.flags | binding.POISON
-        return binding.Runner(binding.Program(model, device, f16, flags, self.schedule_rank))
+        return load(model, device, f16, self.flags, self.schedule_rank)
+
+    def runner(self, model, f16=False):
+        return self.load(model, f16).runner()
 
     def run(self, model, inputs, f16=False):
         return self.runner(model, f16).run(inputs)
@@ -50,7 +81,7 @@ TARGETS = {
     "cpu": Target("cpu"),
     "vulkan": Target("vulkan"),
     "phone": Target("vulkan", limits="phone"),
-    "parametric": Target("vulkan", flags=binding.PARAMETRIC),
+    "parametric": Target("vulkan", flags=PARAMETRIC),
     "opencl": Target("opencl"),
     "metal": Target("metal"),
 }
@@ -135,11 +166,11 @@ def assert_agrees(actual, expected, f16=False):
     assert error <= tolerance * size, f"relative L2 error {error / max(size, 1e-300):.3g}"
 
 
-def refusal(status, action, *args, **options):
-    """The message of a call that must fail."""
-    with pytest.raises(binding.IngotError) as caught:
+def refusal(kind, action, *args, **options):
+    """The message of a call that must raise this kind of error."""
+    with pytest.raises(ingot.Error) as caught:
         action(*args, **options)
-    assert caught.value.status == status, caught.value
+    assert isinstance(caught.value, kind), caught.value
     return str(caught.value)
 
 

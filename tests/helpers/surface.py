@@ -8,11 +8,12 @@ import enum
 import inspect
 import json
 import re
-import sys
 import tempfile
 from pathlib import Path
 
-from binding import BUILD, ROOT
+import checkout  # noqa: F401
+import ingot
+from checkout import ROOT
 from command_line import DIGITS, Shell
 
 HEADERS = ROOT / "include" / "ingot"
@@ -75,11 +76,11 @@ def keys_in(report, path=""):
 
 
 def command_facts(folder):
-    ingot, model = Shell(folder), DIGITS / "digits.onnx"
+    shell, model = Shell(folder), DIGITS / "digits.onnx"
     for command in COMMANDS:
-        rows = re.findall(r"(?m)^ +(?:(-\w), )?(--[\w-]+)", ingot.start(command, "--help").stdout)
+        rows = re.findall(r"(?m)^ +(?:(-\w), )?(--[\w-]+)", shell.start(command, "--help").stdout)
         yield f"flags {command}", sorted(flag for row in rows for flag in row if flag)
-    yield "json devices", sorted(keys_in(json.loads(ingot.start("devices", "--json").stdout)))
+    yield "json devices", sorted(keys_in(json.loads(shell.start("devices", "--json").stdout)))
     reports = {
         "run": [
             model,
@@ -99,7 +100,7 @@ def command_facts(folder):
         "compile": [model, "--target", "opencl", "-o", "digits.ingot"],
     }
     for command, words in reports.items():
-        yield f"json {command}", sorted(keys_in(ingot.json(command, *words)))
+        yield f"json {command}", sorted(keys_in(shell.json(command, *words)))
 
 
 def parameters_of(function):
@@ -128,8 +129,6 @@ def class_facts(name, kind):
 
 
 def python_facts():
-    import ingot
-
     for name in ingot.__all__:
         item = getattr(ingot, name)
         if inspect.isclass(item):
@@ -139,7 +138,6 @@ def python_facts():
 
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(BUILD / "python"))
     with tempfile.TemporaryDirectory() as scratch:
         for subject, facts in [*c_facts(), *command_facts(Path(scratch)), *python_facts()]:
             print(f"{subject}: {'; '.join(facts)}".rstrip())

@@ -49,7 +49,7 @@ def test_a_norm_joins_the_matrix_vector_products_behind_it(gpu, norm):
     rng, net = np.random.default_rng(0), Net(23)
     x = net.node(norm, net.input(300 * normal(rng, 1, 1, 200)), normal(rng, 200))
     gate, up = (net.MatMul(x, normal(rng, 200, 72) / 14) for _ in range(2))
-    assert check(gpu, net, net.Mul(net.Sigmoid(gate), up), f16=True).plan.dispatches == 1
+    assert check(gpu, net, net.Mul(net.Sigmoid(gate), up), f16=True)._last_plan.dispatches == 1
 
 
 @pytest.mark.parametrize("seed", seeds(2, 24))
@@ -65,7 +65,7 @@ def test_attention_splits_a_long_cache(gpu, keys, width, f16):
     rng, net = np.random.default_rng(0), Net()
     bias = np.where(np.arange(keys) < 700, -np.inf, np.arange(keys) / 500).astype(np.float32)
     runner = check(gpu, net, attention(net, rng, 1, 1, keys, 16, width, bias), f16=f16)
-    assert (runner.plan.dispatches, runner.plan.split_sums) == (2, 1)
+    assert (runner._last_plan.dispatches, runner._last_plan.split_sums) == (2, 1)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 2500), (2, 4096)])
@@ -89,7 +89,7 @@ def test_a_layer_has_the_same_pipelines_at_any_batch_and_length(gpu):
     for shape in (2, 5), (1, 7), (3, 8), (1, 33), (5, 20):
         feeds = {"x0": normal(rng, *shape, 32)}
         assert_agrees(runner.run(feeds)[0], reference(model, feeds)[0])
-        assert runner.plan.pipelines == 4
+        assert runner._last_plan.pipelines == 4
 
 
 @pytest.mark.parametrize("keys", [1, 20, 2048])
@@ -116,4 +116,4 @@ def test_a_split_cache_that_is_all_hidden_gives_zeros(gpu, opset):
         y = net.MatMul(net.Where(net.IsNaN(p), np.float32(0), p), v)
     runner = gpu.runner(net.model(y))
     np.testing.assert_array_equal(runner.run(net.feeds)[0], 0)
-    assert runner.plan.split_sums == 1
+    assert runner._last_plan.split_sums == 1

@@ -127,7 +127,7 @@ def test_infinities_nans_and_the_largest_half_are_no_overflows(target, special):
     same = net.Add(net.ReduceMax(net.input(x[..., None].repeat(2, -1)), [2], keepdims=0), mask)
     runner = target.runner(net.model(net.MatMul(same, W / 100)), f16=True)
     runner.run(net.feeds)
-    assert runner.plan.plans == 1
+    assert runner._last_plan.plans == 1
 
 
 def test_a_declared_float16_overflows_as_declared(target):

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-import binding
 import numpy as np
 import pytest
+from ingot._model import NO_SHARED_TILES
 from support import Net, assert_agrees, check, seeds
 
 # Sizes around the edges of vectors, matrix units and tiles.
@@ -186,8 +186,10 @@ def test_convolution(target, seed):
 def test_products_without_shared_memory(gpu, seed):
     rng, net = np.random.default_rng(seed), Net()
     product = [random_product, random_convolution][seed % 2](rng, net)
-    runner = check(gpu.but(binding.NO_SHARED_TILES), net, product, f16=seed % 4 > 1)
-    assert not any(k.schedule.startswith((b"matrices", b"registers")) for k in runner.kernels)
+    runner = check(gpu.but(NO_SHARED_TILES), net, product, f16=seed % 4 > 1)
+    assert not any(
+        k.schedule.startswith(("matrices", "registers")) for k in runner._last_plan.kernels
+    )
 
 
 @pytest.mark.parametrize("f16", [False, True])
@@ -195,7 +197,7 @@ def test_a_deep_product_is_split_along_k(gpu, f16):
     rng, net = np.random.default_rng(0), Net()
     product = net.MatMul(net.input(positive(rng, 9, 150_001)), positive(rng, 150_001, 12) / 64)
     runner = check(gpu, net, net.Relu(net.Add(product, normal(rng, 12))), f16=f16)
-    assert (runner.plan.dispatches, runner.plan.split_sums) == (2, 1)
+    assert (runner._last_plan.dispatches, runner._last_plan.split_sums) == (2, 1)
 
 
 @pytest.mark.parametrize("seed", seeds(6, 24))
@@ -216,7 +218,7 @@ def test_attention(target, seed):
         net.Softmax(scores), operand(rng, net, positive(rng, heads, keys, width), False)
     )
     runner = check(varied(target, rng), net, mixed, f16=bool(seed % 2))
-    assert [k.name.split(b"_")[0] for k in runner.kernels] == [b"attention"]
+    assert [k.name.split("_")[0] for k in runner._last_plan.kernels] == ["attention"]
 
 
 @pytest.mark.parametrize("zeroes", [False, True])
@@ -243,4 +245,4 @@ def test_attention_over_rows_with_no_softmax(target, zeroes, f16):
     assert_agrees(
         runner.run(net.feeds)[0], (np.nan_to_num(weights) if zeroes else weights) @ v, f16
     )
-    assert runner.plan.dispatches == 1
+    assert runner._last_plan.dispatches == 1

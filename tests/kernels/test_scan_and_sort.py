@@ -1,6 +1,5 @@
 """Scans, sorts and the operators with shapes that depend on a mask, against NumPy."""
 
-import graph_binding as ops
 import numpy as np
 import pytest
 import support
@@ -54,7 +53,7 @@ def test_cumsum(target):
         x = np.random.default_rng(0).random(shape).astype(dtype) if is_float else None
         x = awkward(shape, dtype) if x is None else x
         expected = np.cumsum(x, axis, np.float64 if is_float else dtype)
-        check(graph, (graph.add(ops.cumsum(graph.input(x), axis)), expected))
+        check(graph, (graph.cumsum(graph.feed(x), axis), expected))
 
 
 def test_reversed_and_exclusive_products(target):
@@ -65,9 +64,9 @@ def test_reversed_and_exclusive_products(target):
 
 def test_maps_fuse_around_a_scan(target):
     graph, x = graph_on(target), awkward((4, 128), np.bool_)
-    mask = graph.add(ops.cast(graph.input(x), np.int64))
-    positions = graph.add(ops.binary("mul", graph.add(ops.cumsum(mask, 1)), mask))
-    assert len(check(graph, (positions, x.cumsum(1) * x)).kernels) == 1
+    mask = graph.cast(graph.feed(x), np.int64)
+    positions = graph.mul(graph.cumsum(mask, 1), mask)
+    assert len(check(graph, (positions, x.cumsum(1) * x))._last_plan.kernels) == 1
 
 
 def test_sort(target):
@@ -78,8 +77,8 @@ def test_sort(target):
         ranks = np.unique(x, return_inverse=True)[1].reshape(shape)
         order = np.argsort(-ranks if descends else ranks, axis, kind="stable")
         order = order.take(range(count or shape[axis]), axis)
-        op = ops.sort(graph.input(x), axis, is_descending=descends, count=count)
-        values, indices = graph.runner(*graph.add(op)).run(graph.feeds)
+        results = graph.sort(graph.feed(x), axis, descending=descends, count=count or None)
+        values, indices = graph.runner(*results).run(graph.feeds)
         np.testing.assert_array_equal(indices, order, strict=True)
         np.testing.assert_array_equal(values, np.take_along_axis(x, order, axis), strict=True)
 
@@ -97,7 +96,7 @@ def test_nonzero_with_a_capacity(target, capacity):
     graph, x = graph_on(target), np.arange(24, dtype=np.float32).reshape(2, 3, 4) % 3
     found, expected = np.argwhere(x), np.full((capacity, 3), -1)
     expected[: len(found)] = found[:capacity]
-    coordinates, count = graph.add(ops.nonzero(graph.input(x), capacity))
+    coordinates, count = graph.nonzero(graph.feed(x), capacity)
     check(graph, (coordinates, expected), (count, len(found)))
 
 
@@ -112,4 +111,4 @@ def test_masks_end_one_segment_each(target):
         coordinates, columns = runner.run([masked, mask[0, :3990]])
         np.testing.assert_array_equal(coordinates, np.array(masked.nonzero()), strict=True)
         np.testing.assert_array_equal(columns, masked.compress(mask[0, :3990], 1), strict=True)
-        assert runner.plan.segments == 3
+        assert runner._last_plan.segments == 3

@@ -1,7 +1,7 @@
 """Whole models. They need PyTorch and downloads, so only `make test-models` runs them."""
 
 import pytest
-from binding import BUILD
+from checkout import BUILD
 from support import TARGETS
 
 

@@ -126,4 +126,4 @@ def test_agrees_with_pytorch(network, exported, device):
     (model, sample), runner = network, device.runner(exported)
     for batch in sample, sample[:1]:
         assert_agrees(runner.run([batch.numpy()])[0], model(batch).numpy())
-        assert runner.plan.segments == 1
+        assert runner._last_plan.segments == 1

@@ -32,9 +32,9 @@ def test_agrees_with_pytorch(export, device, f16):
 
 @pytest.mark.parametrize("name", MAX_DISPATCHES)
 def test_dispatches(export, f16):
-    runner = TARGETS["vulkan"].runner(export.model, f16).prepare([np.load(export.input)])
-    assert runner.plan.dispatches - runner.plan.split_sums <= MAX_DISPATCHES[export.name]
-    assert runner.plan.host_node_count == 0
+    plan = TARGETS["vulkan"].runner(export.model, f16).plan([np.load(export.input)])
+    assert plan.dispatches - plan.split_sums <= MAX_DISPATCHES[export.name]
+    assert not plan.host_nodes
 
 
 @pytest.mark.parametrize("name", MAIN_MODELS)

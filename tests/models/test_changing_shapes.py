@@ -14,7 +14,7 @@ def test_minilm_at_200_shapes_shares_its_pipelines(device, f16):
     for shape in [*checked, *map(tuple, others)]:
         ids = rng.integers(1000, 20000, shape)
         feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        pipelines.append(runner.prepare(feeds).plan.pipelines)
+        pipelines.append(runner.plan(feeds).pipelines)
         if shape in checked:
             assert_agrees(runner.run()[0], reference(path, feeds)[0], f16)
     assert pipelines[-1] <= 3 * pipelines[0]

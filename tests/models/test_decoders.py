@@ -29,13 +29,13 @@ def decode(device, path, prompt, steps, f16=False, past=None, others=None):
         feeds = {"input_ids": tokens, "attention_mask": mask, "position_ids": places}
         feeds = {name: x for name, x in (feeds | (others or {})).items() if name in shapes}
         logits, *present = session.run(None, feeds | past)
-        runner.execute(feeds)
-        assert_agrees(runner.output(0), logits, f16)
+        runner.run(feeds, outputs=())
+        assert_agrees(runner._output(0), logits, f16)
         past, length = dict(zip(names, present, strict=True)), mask.shape[1]
         tokens = logits[:, -1:].argmax(-1)
     for index, expected in enumerate(present):
-        assert_agrees(runner.output(1 + index), expected, f16)
-    return runner.plan
+        assert_agrees(runner._output(1 + index), expected, f16)
+    return runner._last_plan
 
 
 @pytest.fixture(scope="module")

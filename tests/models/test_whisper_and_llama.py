@@ -42,7 +42,7 @@ def test_4_bit_weights_take_a_third_of_the_memory_of_float16(decoder_4bit, folde
     ):
         typed = {name: x if x.size else x.astype(dtype) for name, x in feeds.items()}
         embeddings = config["vocab_size"] * config["hidden_size"] * np.dtype(dtype).itemsize
-        sizes.append(device.runner(path).prepare(typed).plan.weight_bytes - embeddings)
+        sizes.append(device.runner(path).plan(typed).weight_bytes - embeddings)
     assert sizes[0] < 0.35 * sizes[1]
 
 
@@ -120,8 +120,8 @@ def test_whisper_encoder(whisper, device, f16):
 
 def test_whisper_decoder_with_its_cache(whisper, device, f16):
     _, path, _, (_, *heard) = whisper
-    runner = device.runner(path, f16)
-    names = [value.name.decode() for value in runner.model.inputs]
+    model = device.load(path, f16)
+    runner, names = model.runner(), [value.name for value in model.inputs]
     token, cache = np.int64([[50258]]), [np.zeros((1, 6, 0, 64), np.float32)] * 8  # start of text
     for _ in range(STEPS):
         feeds = dict(zip(names, [token, *heard, *cache], strict=True))

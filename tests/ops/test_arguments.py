@@ -5,10 +5,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from binding import Model
 from command_line import DIGITS, Shell
 from python_support import PTE, layer, layer_of, run_script
-from support import Net, assert_agrees, normal, refusal
+from support import Net, assert_agrees, normal, read, refusal
 
 CPU = "CPUExecutionProvider"
 
@@ -143,7 +142,7 @@ def test_an_attribute_that_is_given_twice():
     net = Net()
     model = net.model(net.LeakyRelu(net.input(normal(3)), alpha=0.5))
     model.graph.node[0].attribute.append(onnx.helper.make_attribute("alpha", 0.25))
-    assert "'alpha' is given twice" in refusal("invalid_model", Model, model)
+    assert "'alpha' is given twice" in refusal(ingot.ModelError, read, model)
 
 
 def test_halved_weights_cannot_be_kept_in_fp32(tmp_path):

@@ -1,8 +1,8 @@
 """ATen operators and arguments that the exporter decomposes or seldom writes, against NumPy."""
 
+import ingot
 import numpy as np
 import pytest
-from binding import IngotError
 from pte_support import flatbuffer, ints, number, tensor
 from support import assert_agrees
 
@@ -178,6 +178,6 @@ WRONG_CALLS = {
 def test_a_wrong_call_is_named_with_its_values(cpu, words):
     method, (name, *arguments) = Method(), WRONG_CALLS[words]
     outputs = method.call_into([X], name, *arguments)
-    with pytest.raises(IngotError) as caught:
+    with pytest.raises(ingot.Error) as caught:
         method.run(cpu, outputs)
     assert name in str(caught.value) and words in str(caught.value)

@@ -5,8 +5,8 @@
 
 import random
 
-import binding
 import conformance
+import ingot
 import onnx_manual
 import pytest
 from conformance import Outcome
@@ -20,7 +20,7 @@ SAMPLE = random.Random(0).sample(CASES, 120 if FULL else 12)
 def marked(cases):
     for case in cases:
         reason = EXPECTED_FAILURES.get(case.name)
-        errors = AssertionError, binding.IngotError
+        errors = AssertionError, ingot.Error
         marks = [pytest.mark.xfail(reason=reason, raises=errors, strict=True)] if reason else []
         yield pytest.param(case, id=case.name, marks=marks)
 

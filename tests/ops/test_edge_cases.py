@@ -2,7 +2,7 @@
 
 import functools
 
-import binding
+import ingot
 import numpy as np
 import pytest
 from support import Net, seeds
@@ -210,5 +210,5 @@ def test_each_run_reads_its_own_inputs(target):
 def test_an_index_out_of_range_names_its_node(target, index):
     net = Net()
     model = net.model(net.Gather(net.input(ones(5)), net.input(i64([0, index]))))
-    with pytest.raises(binding.IngotError, match="gather0"):
+    with pytest.raises(ingot.Error, match="gather0"):
         target.run(model, net.feeds)

@@ -100,10 +100,10 @@ def count_plans(cpu, case):
     for _ in range(LENGTHS):
         net.feeds["x1"] = random.standard_normal((2, 1, 3), F)
         expected = reference(model, net.feeds)
-        for actual, wanted in zip(runner.run({1: net.feeds["x1"]}), expected, strict=True):
+        for actual, wanted in zip(runner.run({"x1": net.feeds["x1"]}), expected, strict=True):
             assert_agrees(actual, wanted)
         net.feeds["x0"] = expected[0]
-    return runner.plan.plans
+    return runner._last_plan.plans
 
 
 @pytest.mark.parametrize("name", PROVED)
@@ -117,10 +117,10 @@ def test_a_step_that_no_mask_foretells_is_learnt(cpu):
     runner = cpu.runner(net.model(longer, net.ReduceSum(longer, ints(0))))
     runner.link(0, 0)
     for count in range(1, 6):
-        cache, total = runner.run({1: rows})
+        cache, total = runner.run({"x1": rows})
         assert_agrees(cache, np.tile(rows, (count, 1)))
         assert_agrees(total, count * rows.sum(0, keepdims=True))
-    assert runner.plan.plans == 2
+    assert runner._last_plan.plans == 2
 
 
 @pytest.mark.parametrize("name", CUT)

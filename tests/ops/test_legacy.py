@@ -3,7 +3,7 @@
 ONNX Runtime runs little before opset 7, so most answers are the specification's, in NumPy.
 """
 
-import binding
+import ingot
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -105,7 +105,7 @@ def test_experimental_operators_agree_with_onnx_runtime(cpu, op, operands, attri
     [({}, "without 'broadcast'"), ({"broadcast": 1, "axis": 4}, "does not fit into shape")],
 )
 def test_old_operators_broadcast_only_as_asked(cpu, attributes, words):
-    with pytest.raises(binding.IngotError, match=words):
+    with pytest.raises(ingot.Error, match=words):
         run(cpu, 6, "Add", [X, A], **attributes)
 
 

@@ -1,6 +1,6 @@
 """The com.microsoft operators, each against ONNX Runtime."""
 
-import binding
+import ingot
 import numpy as np
 import pytest
 from microsoft_cases import (
@@ -180,5 +180,5 @@ def test_operators_that_onnx_runtime_has_only_for_gpus(cpu, op, shapes, attribut
 )
 def test_refusals_give_the_cause(cpu, words, refused):
     op, operands, attributes = refused.values
-    with pytest.raises(binding.IngotError, match=f"{op} .*{words}"):
+    with pytest.raises(ingot.Error, match=f"{op} .*{words}"):
         cpu.run(*one_node(op, operands, **attributes))

@@ -3,9 +3,10 @@
 Lowering is the same for every device, so these run on the CPU, against ONNX Runtime or NumPy.
 """
 
-import binding
+import ingot
 import numpy as np
 import pytest
+from ingot._model import NO_FUSION
 from onnx import TensorProto, helper
 from support import CPU, Net, assert_agrees, check, normal, seeds
 
@@ -147,7 +148,7 @@ HALVED = {
 }
 
 
-@pytest.mark.parametrize("flags", [0, binding.NO_FUSION], ids=["fused", "unfused"])
+@pytest.mark.parametrize("flags", [0, NO_FUSION], ids=["fused", "unfused"])
 @pytest.mark.parametrize("dtype", [np.float16, f32])
 @pytest.mark.parametrize("name", HALVED)
 def test_statistics_stay_out_of_float16(name, dtype, flags):
@@ -330,7 +331,7 @@ def test_a_loop_that_never_ends_is_refused():
     net = Net()
     forever = body(LOOP_INPUTS, ["going", "value"])
     model = net.model(net.Loop(None, np.bool_(True), net.input(f32(1)), body=forever))
-    with pytest.raises(binding.IngotError, match="limit of 1000000 nodes"):
+    with pytest.raises(ingot.Error, match="limit of 1000000 nodes"):
         CPU.run(model, net.feeds)
 
 
@@ -385,7 +386,7 @@ WRONG_SEQUENCES = {
 def test_a_wrong_use_of_a_sequence_is_refused(words):
     net = Net()
     y = WRONG_SEQUENCES[words](net, net.SplitToSequence(net.input(CUBE)))
-    with pytest.raises(binding.IngotError, match=words):
+    with pytest.raises(ingot.Error, match=words):
         CPU.run(net.model(net.Size(y)), net.feeds)
 
 
@@ -415,7 +416,7 @@ def test_shape_arithmetic_costs_no_kernel_and_no_segment():
     batch = net.Unsqueeze(net.Gather(net.Shape(x), i64(0)), i64([0]))
     shape = net.Concat(net.Div(net.Mul(batch, i64(6)), i64(2)), i64([-1]), axis=0)
     runner = check(CPU, net, net.Relu(net.Reshape(x, shape)))
-    assert (runner.plan.dispatches, runner.plan.segments) == (1, 1)
+    assert (runner._last_plan.dispatches, runner._last_plan.segments) == (1, 1)
 
 
 WRONG_NODES = {
@@ -464,6 +465,6 @@ WRONG_NODES = {
 def test_a_wrong_node_is_named_with_its_values(words):
     opset, op, operands, attributes = WRONG_NODES[words].values
     net, *outputs = one_node(opset, op, operands, attributes)
-    with pytest.raises(binding.IngotError) as caught:
+    with pytest.raises(ingot.Error) as caught:
         CPU.run(net.model(net.Size(outputs[0])), net.feeds)
     assert f"{op} '{op.lower()}0': " in str(caught.value) and words in str(caught.value)

@@ -1,12 +1,12 @@
 """Integers of 4 and 2 bits, and integer products, which must be exact at any depth."""
 
-import binding
+import ingot
 import numpy as np
 import pytest
 from ml_dtypes import iinfo, int2, int4, uint2, uint4
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
-from support import Net
+from support import Net, read
 
 f32, i8, u8, i32, i64 = np.float32, np.int8, np.uint8, np.int32, np.int64
 rng = np.random.default_rng(0)
@@ -65,21 +65,21 @@ def test_packed_weights_that_are_cut_short_are_refused():
     net = Net()
     model = net.model(net.DequantizeLinear(integers(int4, 9), f32(1)))
     model.graph.initializer[0].raw_data = bytes(4)
-    with pytest.raises(binding.IngotError, match="takes 5 bytes, but it holds 4"):
-        binding.Model(model)
+    with pytest.raises(ingot.Error, match="takes 5 bytes, but it holds 4"):
+        read(model)
 
 
 def test_a_cast_to_a_packed_type_is_refused(cpu):
     net = Net()
     y = net.Cast(net.CastLike(net.input(f32([100])), integers(int4, 2)), to=1)
-    with pytest.raises(binding.IngotError, match="casts to integers of 4 bits"):
+    with pytest.raises(ingot.Error, match="casts to integers of 4 bits"):
         cpu.run(net.model(y), net.feeds)
 
 
 def check_exact(target, net, output, expected, f16):
     runner = target.runner(net.model(output), f16)
     np.testing.assert_array_equal(runner.run(net.feeds)[0], expected.astype(i32), strict=True)
-    assert any(kernel.name.startswith(b"contract") for kernel in runner.kernels)
+    assert any(kernel.name.startswith("contract") for kernel in runner._last_plan.kernels)
 
 
 @pytest.mark.parametrize(

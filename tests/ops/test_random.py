@@ -3,7 +3,7 @@
 import concurrent.futures
 import pickle
 
-import binding
+import ingot
 import ingot as package
 import numpy as np
 import pytest
@@ -84,7 +84,7 @@ def test_dropout_in_training(cpu):
     y, mask = draw(cpu, "Dropout", x, f32(0.75), np.True_, outputs=2, seed=3)
     np.testing.assert_array_equal(y, 4 * x * mask)
     assert abs(mask.mean() - 0.25) < SLACK / 2
-    with pytest.raises(binding.IngotError, match="the ratio is 1"):
+    with pytest.raises(ingot.Error, match="the ratio is 1"):
         draw(cpu, "Dropout", x, f32(1), np.True_)
 
 
@@ -137,12 +137,12 @@ def differ(first, second):
 
 def test_each_run_draws_afresh_with_the_same_plan(target):
     runner = target.runner(every_operator())
-    first, pipelines = runner.run(), runner.plan.pipelines
+    first, pipelines = runner.run(), runner._last_plan.pipelines
     runner.reset()
     second, third = runner.run(), runner.run()
     assert all(differ(first, second) + differ(second, third) + differ(first, third))
-    assert (runner.plan.plans, runner.plan.pipelines) == (1, pipelines)
-    assert runner.plan.host_node_count == 0
+    assert (runner._last_plan.plans, runner._last_plan.pipelines) == (1, pipelines)
+    assert not runner._last_plan.host_nodes
 
 
 def test_a_thousand_calls_draw_each_class_equally(target):
@@ -153,8 +153,8 @@ def test_a_thousand_calls_draw_each_class_equally(target):
 
 
 def test_only_seeded_nodes_repeat_in_another_runner(cpu):
-    one = cpu.runner(every_operator())
-    other = binding.Runner(one.program)
+    model = cpu.load(every_operator())
+    one, other = model.runner(), model.runner()
     for _ in range(2):
         assert differ(one.run(), other.run()) == [True] * 7 + [False] * 7
 
@@ -181,9 +181,9 @@ def test_a_failed_run_and_a_dry_run_use_up_no_numbers(target):
     model = net.model(net.Gather(net.RandomUniform(shape=[4, 8], seed=1.0), net.input([0])))
     steady, troubled = target.runner(model), target.runner(model)
     for _ in range(2):
-        with pytest.raises(binding.IngotError, match="out of range"):
+        with pytest.raises(ingot.Error, match="out of range"):
             troubled.run([[9]])
-        troubled.prepare([[1]])
+        troubled.plan([[1]])
         np.testing.assert_array_equal(troubled.run([[1]]), steady.run([[1]]))
 
 

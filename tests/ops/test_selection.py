@@ -1,6 +1,6 @@
 """Operators that choose among their inputs: on the device, or in a step on the host."""
 
-import binding
+import ingot
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -10,7 +10,7 @@ f32, i32, i64 = np.float32, np.int32, np.int64
 
 
 def host_nodes(runner):
-    return [name.decode() for name in runner.plan.host_nodes[: runner.plan.host_node_count]]
+    return runner._last_plan.host_nodes
 
 
 def scene(seed, count=150):
@@ -29,7 +29,7 @@ def test_suppression_is_the_only_step_on_the_host(target, f16):
     )
     runner = check(target, net, y, f16=f16)
     assert host_nodes(runner) == ["nonmaxsuppression1"] * (target.device != "cpu")
-    assert runner.plan.segments == 2
+    assert runner._last_plan.segments == 2
 
 
 @pytest.mark.parametrize(
@@ -154,10 +154,10 @@ def test_optionals_pass_through_branches(cpu, is_given):
         then_branch=branch(helper.make_node("Optional", [x], ["y"])),
         else_branch=branch(helper.make_node("Optional", [], ["y"], type=kind)),
     )
-    assert cpu.run(net.model(net.OptionalHasElement(optional)), net.feeds) == [is_given]
+    assert cpu.run(net.model(net.OptionalHasElement(optional)), net.feeds) == (is_given,)
     model = net.model(net.OptionalGetElement(optional))
     if is_given:
         assert_agrees(cpu.run(model, net.feeds)[0], f32([1, 2]))
     else:
-        with pytest.raises(binding.IngotError, match="the optional is empty"):
+        with pytest.raises(ingot.Error, match="the optional is empty"):
             cpu.run(model, net.feeds)

@@ -1,8 +1,8 @@
 """What fuses into one kernel, and that fusion never changes an answer."""
 
-import binding
 import numpy as np
 import pytest
+from ingot._model import NO_FUSION, PARAMETRIC
 from support import Net, check
 
 
@@ -13,7 +13,7 @@ def normal():
 
 
 def kinds(runner):
-    return [kernel.name.decode().split("_")[0] for kernel in runner.kernels]
+    return [kernel.name.split("_")[0] for kernel in runner._last_plan.kernels]
 
 
 def test_linear_layer_with_bias_gate_and_residual(target, normal):
@@ -22,7 +22,7 @@ def test_linear_layer_with_bias_gate_and_residual(target, normal):
     y = net.Add(net.MatMul(x, normal(48, 48) / 7), normal(48))
     gated = net.Add(net.Mul(y, net.Sigmoid(y)), x)
     assert kinds(check(target, net, gated)) == ["contract"]
-    assert len(kinds(check(target.but(binding.NO_FUSION), net, gated))) == 5
+    assert len(kinds(check(target.but(NO_FUSION), net, gated))) == 5
 
 
 def test_spelled_out_layer_norm(target, normal):
@@ -48,8 +48,8 @@ def test_projections_join_and_attention_absorbs_its_views(target, normal):
     merged = net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), np.array([2, 12, 32]))
     runner = check(target, net, merged)
     assert kinds(runner) == ["contract", "attention"]
-    joined = runner.kernels[0]
-    assert joined.node_ops[: joined.node_count] == [b"MatMul", b"Add"] * 3
+    joined = runner._last_plan.kernels[0]
+    assert joined.node_ops == ["MatMul", "Add"] * 3
 
 
 def test_softmax_that_is_also_an_output_is_not_hidden_in_attention(target, normal):
@@ -99,7 +99,7 @@ def test_a_long_chain_is_cut_into_few_kernels(cpu, normal):
     x = net.input(normal(50))
     for step in range(5000):
         x = net.Add(x, np.float32(0.25)) if step % 2 else net.Mul(x, np.float32(0.5))
-    assert check(cpu, net, x).plan.dispatches <= 12
+    assert check(cpu, net, x)._last_plan.dispatches <= 12
 
 
 def test_scratch_memory_is_reused(target, normal):
@@ -107,7 +107,7 @@ def test_scratch_memory_is_reused(target, normal):
     x = net.input(normal(64, 32))
     for _ in range(10):
         x = net.Tanh(net.MatMul(x, normal(32, 32) / 6))
-    assert check(target, net, x).plan.scratch_bytes == 2 * 64 * 32 * 4
+    assert check(target, net, x)._last_plan.scratch_bytes == 2 * 64 * 32 * 4
 
 
 def test_half_precision_keeps_masks_finite(target, normal):
@@ -117,7 +117,7 @@ def test_half_precision_keeps_masks_finite(target, normal):
     stored = np.where(np.arange(120) % 3, lowest, normal(2, 120))
     stored[1] = lowest
     results = net.Softmax(computed), net.Softmax(net.Add(net.Mul(keep, keep), stored))
-    check(target.but(binding.NO_FUSION), net, *results, f16=True)
+    check(target.but(NO_FUSION), net, *results, f16=True)
 
 
 def test_half_precision_keeps_floats_that_become_indices(target):
@@ -126,7 +126,7 @@ def test_half_precision_keeps_floats_that_become_indices(target):
         net.Mul(net.input(np.arange(100, dtype=np.float32)), np.float32(41)), np.float32(2)
     )
     picked = net.Gather(net.input(np.arange(5000)), net.Cast(places, to=7))
-    check(target.but(binding.NO_FUSION), net, picked, f16=True)
+    check(target.but(NO_FUSION), net, picked, f16=True)
 
 
 STATISTICS = {
@@ -148,11 +148,11 @@ def test_half_precision_keeps_the_sums_and_squares_inside_an_operator(
     net = Net()
     x = net.input((normal(1, 3, 200) * size).astype(dtype))
     result = STATISTICS[statistic](net, x, np.ones(200, dtype))
-    check(cpu.but(binding.NO_FUSION), net, result, f16=dtype == np.float32)
+    check(cpu.but(NO_FUSION), net, result, f16=dtype == np.float32)
 
 
 def test_half_precision_keeps_squares_that_a_kernel_stores(target, normal):
     """Overlapping windows read each square several times, so a shared kernel stores them."""
     net = Net()
     x = net.Mul(net.input(normal(6, 6, 6, 6)), np.float32(256))
-    check(target.but(binding.PARAMETRIC), net, net.LRN(x, size=5, alpha=0.5), f16=True)
+    check(target.but(PARAMETRIC), net, net.LRN(x, size=5, alpha=0.5), f16=True)

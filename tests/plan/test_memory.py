@@ -21,7 +21,7 @@ def test_a_chain_needs_its_two_largest_neighbours(cpu, seed):
     x = net.input(rng.standard_normal((ROWS, widths[0]), np.float32))
     for inputs, outputs in itertools.pairwise(widths):
         x = dense(net, rng, x, inputs, outputs)
-    plan = check(cpu, net, x).plan
+    plan = check(cpu, net, x)._last_plan
     assert plan.live_scratch_bytes == 4 * ROWS * max(map(sum, itertools.pairwise(widths[1:-1])))
     assert plan.scratch_bytes <= 1.25 * plan.live_scratch_bytes
 
@@ -32,7 +32,7 @@ def test_residual_blocks(target, seed):
     x = net.input(rng.standard_normal((ROWS, 16), np.float32))
     for width in 8 * rng.choice([2, 6, 8], 5):
         x = net.Add(x, dense(net, rng, dense(net, rng, x, 16, width), width, 16))
-    plan = check(target, net, x).plan
+    plan = check(target, net, x)._last_plan
     assert plan.live_scratch_bytes <= plan.scratch_bytes <= 1.25 * plan.live_scratch_bytes
 
 
@@ -41,7 +41,7 @@ def test_random_graphs(cpu, seed):
     case = generate(seed, steps=40)
     runner = cpu.runner(case.model)
     case.assert_agree([runner.run(feeds) for feeds in case.feeds], case.expected(), "fused")
-    plan = runner.plan
+    plan = runner._last_plan
     assert plan.live_scratch_bytes <= plan.scratch_bytes <= 1.25 * plan.live_scratch_bytes
 
 
@@ -54,5 +54,5 @@ def test_too_many_live_tensors_to_compare_in_pairs(cpu):
     x = net.Add(dense(net, rng, dense(net, rng, values[-1], 8, 16), 16, 8), np.float32(1))
     for value in reversed(values):
         x = net.Add(value, net.Tanh(dense(net, rng, x, 8, 8)))
-    plan = cpu.runner(net.model(x)).prepare(net.feeds).plan
+    plan = cpu.runner(net.model(x)).plan(net.feeds)
     assert 450 * 256 <= plan.scratch_bytes <= 1.25 * plan.live_scratch_bytes

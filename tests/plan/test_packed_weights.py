@@ -49,8 +49,8 @@ def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zer
     name, weights = dequantized(net, kind, (depth, columns), int(not block), block, has_zero_point)
     runner = target.runner(net.model(net.MatMul(net.input(x), name)), f16)
     assert_agrees(runner.run(net.feeds)[0], (x @ weights).astype(np.float32), f16)
-    assert runner.plan.dispatches == 1
-    share_of_f16 = runner.plan.weight_bytes / (2 * weights.size)
+    assert runner._last_plan.dispatches == 1
+    share_of_f16 = runner._last_plan.weight_bytes / (2 * weights.size)
     assert share_of_f16 < (0.35 if block == 32 else 0.6)
 
 
@@ -95,7 +95,7 @@ def test_a_convolution_expands_its_weights(target):
     windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
     expected = np.einsum("nchwij,ocij->nohw", windows, weights).astype(np.float32)
     assert_agrees(runner.run(net.feeds)[0], expected)
-    assert runner.plan.weight_bytes < 1.1 * weights.size
+    assert runner._last_plan.weight_bytes < 1.1 * weights.size
 
 
 def test_an_embedding_expands_only_its_rows(target):
@@ -103,8 +103,8 @@ def test_an_embedding_expands_only_its_rows(target):
     name, table = dequantized(net, "int4", (300, 64), 1, 32)
     runner = target.runner(net.model(net.Gather(name, net.input(ids))))
     assert_agrees(runner.run(net.feeds)[0], table[ids].astype(np.float32))
-    assert runner.plan.dispatches == 1
-    assert runner.plan.weight_bytes < 0.7 * table.size
+    assert runner._last_plan.dispatches == 1
+    assert runner._last_plan.weight_bytes < 0.7 * table.size
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])

@@ -11,5 +11,5 @@ def test_the_steps_of_a_recurrent_layer_share_their_pipelines():
         for shape in [(steps, 1, 4), (1, 4, 4), (1, 4, 4)]
     )
     _, last = net.RNN(net.input(x), weights, recurrence, hidden_size=4, outputs=2)
-    plan = check(TARGETS["vulkan"], net, last).plan
+    plan = check(TARGETS["vulkan"], net, last)._last_plan
     assert plan.dispatches >= steps / 2 and plan.pipelines < 25

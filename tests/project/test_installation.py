@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from binding import ROOT
+from checkout import ROOT
 from command_line import DIGITS, call
 from support import FULL
 

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 import support
-from binding import ROOT
+from checkout import ROOT
 
-# Not binding.BUILD: a sanitized library is larger, and links the sanitizers.
+# Not checkout.BUILD: a sanitized library is larger, and links the sanitizers.
 RELEASE_LIBRARY = ROOT / "build" / "libingot.so"
 LAYERS = ["base", "model", "formats", "graph", "cpu", "ops", "plan"]
 LAYERS += ["kir", "kernels", "emit", "devices", "runtime", "builder"]

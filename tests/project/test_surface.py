@@ -5,13 +5,13 @@ import dataclasses
 import re
 from pathlib import Path
 
-import binding
+import c_api
 import ingot
 import numpy as np
 import pytest
 import surface
-from resident_binding import Copier, DeviceTensor, Image, Runner
-from support import Net, open_device
+from images import Copier, Image
+from support import Net, load, open_device
 
 FUNCTIONS = surface.functions()
 # These would go on to use an object of the application's, which the test cannot make up.
@@ -59,23 +59,18 @@ class Arguments:
 
     def __init__(self):
         net, x, device = Net(), np.zeros((1, 4, 2, 2), np.float32), open_device("cpu")
-        self.runner = Runner.on(device, net.model(net.Neg(net.input(x))))
-        self.runner.run([x])
-        self.tensor, self.x = binding.as_tensor(x), x
-        graph = binding.Handle()
-        graph.kind = "graph"
-        graph.create("graph_create", device.handle, None)
-        token = binding.Handle()
-        token.kind = "cancel_token"
-        token.create("cancel_token_create", None)
+        model = load(net.model(net.Neg(net.input(x))), device)
+        runner = model.runner()
+        runner.run([x])
         self.objects = {
-            "ingot_cancel_token *": token,
-            "ingot_model *": self.runner.model,
+            "ingot_cancel_token *": ingot.CancelToken(),
+            "ingot_model *": model,
             "ingot_device *": device,
-            "ingot_program *": self.runner.program,
-            "ingot_runner *": self.runner,
-            "ingot_graph *": graph,
-            "ingot_device_tensor *": DeviceTensor.of(device, x),
+            "ingot_program *": model._program,
+            "ingot_runner *": runner,
+            "ingot_graph *": ingot.Graph(device),
+            "ingot_tensor *": x,
+            "ingot_device_tensor *": ingot.tensor(x, device),
             "ingot_image *": Image.of(device, "rgba8", np.zeros((1, 2, 2, 4), np.uint8)),
             "ingot_image_copier *": Copier(device),
         }
@@ -83,11 +78,9 @@ class Arguments:
     def of(self, kind):
         kind = kind.removeprefix("const ")
         if kind in self.objects:
-            return self.objects[kind].handle
-        if kind == "ingot_tensor *":
-            return c.pointer(self.tensor)
+            return c_api.as_argument(self.objects[kind])
         if kind == "ingot_op":
-            return binding.struct(opaque=c.c_uint64 * 16)()
+            return c_api.Op()
         if kind.endswith(("_options *", "_conversion *")) or "(*" in kind:
             return None
         return (c.c_uint64 * 512)() if kind.endswith("*") else c.c_uint64()
@@ -100,10 +93,10 @@ def is_result_handle(kind):
 def release(kind, handle):
     """Of the results, only a DLPack tensor has no call for that: an import always lets go of it."""
     if kind.startswith("ingot_"):
-        getattr(binding.library(), kind.removesuffix(" **") + "_release")(handle)
+        getattr(c_api.LIBRARY, kind.removesuffix(" **") + "_release")(handle)
     else:
         name = "ingot_dlpack_import" + "_legacy" * ("Versioned" not in kind)
-        getattr(binding.library(), name)(None, handle, None, None)
+        getattr(c_api.LIBRARY, name)(None, handle, None, None)
 
 
 def call_with_null(name, is_null):
@@ -111,21 +104,23 @@ def call_with_null(name, is_null):
     source = Arguments()
     arguments = [None if is_null(i) else source.of(kind) for i, (kind, _) in enumerate(parameters)]
     handles = [
-        (kind, place)
-        for (kind, _), place in zip(parameters, arguments, strict=True)
-        if is_result_handle(kind) and place
+        (kind, pointer)
+        for (kind, _), pointer in zip(parameters, arguments, strict=True)
+        if is_result_handle(kind) and pointer
     ]
-    for _, place in handles:
-        place[0] = 0xBAD
-    status = getattr(binding.library(), name)(*arguments)
-    binding.library().ingot_cancel_pop()
-    for kind, place in handles:
+    for _, pointer in handles:
+        pointer[0] = 0xBAD
+    status = getattr(c_api.LIBRARY, name)(*arguments)
+    c_api.LIBRARY.ingot_cancel_pop()
+    for kind, pointer in handles:
         if status == 0:
-            release(kind, c.c_void_p(place[0]))
+            release(kind, c.c_void_p(pointer[0]))
         else:
-            assert place[0] == 0 or "_of" in name, "a failure leaves null for the caller to release"
+            assert pointer[0] == 0 or "_of" in name, (
+                "a failure leaves null for the caller to release"
+            )
     if result == "ingot_status" and status != 0 and arguments[-1]:
-        error = binding.Error.from_buffer(arguments[-1])
+        error = c_api.Error.from_buffer(arguments[-1])
         assert (error.status, bool(error.message)) == (status, True)
 
 

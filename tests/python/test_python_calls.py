@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from binding import TYPES
 from command_line import DIGITS, Shell
 from python_support import (
     PTE,
@@ -22,7 +21,7 @@ from python_support import (
     run_script,
     sum_and_difference,
 )
-from support import Net, assert_agrees, normal, reference
+from support import DTYPES, Net, assert_agrees, normal, reference
 
 
 @pytest.mark.parametrize("precision", ["model", "f16"])
@@ -77,7 +76,7 @@ def test_any_form_of_input(form):
     assert_agrees(ingot.load(layer(), "cpu")(FORMS[form](x)), layer_of(x))
 
 
-@pytest.mark.parametrize("dtype", TYPES[1:])
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
 def test_every_type_and_shape_comes_back(dtype, shape):
     x = np.asarray(np.abs(normal(*shape)) * 9).astype(dtype)

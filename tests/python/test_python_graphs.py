@@ -7,7 +7,7 @@ import re
 import ingot
 import numpy as np
 import pytest
-from binding import ROOT
+from checkout import ROOT
 from support import Net, assert_agrees, normal, reference
 
 X, W, C = normal(1, 4, 6, 5), normal(4, 2, 3, 3), normal(4)

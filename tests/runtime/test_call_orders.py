@@ -1,13 +1,12 @@
 """A runner's calls in random orders, against an account in NumPy of what the headers promise."""
 
-import ctypes as c
 import random
 
+import c_api
+import ingot
 import numpy as np
 import pytest
-from binding import IngotError
-from resident_binding import DeviceTensor, Runner
-from support import Net, seeds
+from support import Net, load, seeds
 
 TESTS_PER_DEVICE = {"vulkan": 1, "opencl": 0, "metal": 0}
 PAST, NEW = 0, 1  # the inputs
@@ -31,11 +30,11 @@ class Account:
 
     def __init__(self, device, seed):
         self.random, self.device = random.Random(seed), device
-        self.runner = Runner.on(device, model(has_segments=seed % 2))
+        self.runner = load(model(has_segments=seed % 2), device).runner()
         self.inputs, self.lent = [None, None], set()  # arrays or device tensors
         self.contents = {}  # of each device tensor
         self.bound_total = self.outputs = None
-        self.is_linked, self.restarts, self.carried = False, False, None
+        self.is_linked, self.restarts, self.linked_value = False, False, None
 
     def rows(self):
         count = self.random.choice([1, 1, 2])
@@ -44,7 +43,7 @@ class Account:
     def some_tensor(self):
         if not self.contents or self.random.random() < 0.3:
             value = self.rows()
-            self.contents[DeviceTensor.of(self.device, value)] = value
+            self.contents[ingot.tensor(value, self.device)] = value
         return self.random.choice(list(self.contents))
 
     def give(self, index, value, is_lent=False):
@@ -54,23 +53,23 @@ class Account:
 
     def do_set(self):
         index, value = self.random.choice([PAST, NEW, NEW]), self.rows()
-        self.runner.set_inputs({index: value})
+        self.runner.set_inputs({f"x{index}": value})
         self.give(index, value)
 
     def do_lend(self):
         index, value = self.random.choice([PAST, NEW, NEW]), self.rows()
-        self.runner.lend_input(index, value)
+        c_api.lend_input(self.runner, index, value)
         self.give(index, value, is_lent=True)
 
     def do_bind_input(self):
         index, tensor = NEW if self.is_linked else self.random.randrange(2), self.some_tensor()
-        self.runner.bind("input", index, tensor)
+        self.runner.set_inputs({f"x{index}": tensor})
         self.give(index, tensor)
 
     def do_bind_output(self):
         tensor = self.some_tensor()
         self.bound_total = tensor if len(self.contents[tensor]) == 1 else None
-        self.runner.bind("output", TOTAL, self.bound_total)
+        self.runner.bind_output(TOTAL, self.bound_total)
         self.outputs = None
 
     def do_write(self):
@@ -80,7 +79,7 @@ class Account:
         self.outputs = None  # one of them may be this tensor
 
     def do_link(self):
-        if not self.is_linked and not isinstance(self.inputs[PAST], DeviceTensor):
+        if not self.is_linked and not isinstance(self.inputs[PAST], ingot.Tensor):
             self.runner.link(JOINED, PAST)
             self.is_linked = self.restarts = True
 
@@ -89,28 +88,30 @@ class Account:
         self.restarts = True
 
     def do_trim(self):
-        self.runner.do("trim")
+        self.runner.trim()
         self.outputs = None
 
     def operands(self):
         """None if a run would lack an input."""
-        past, new = (self.contents[x] if isinstance(x, DeviceTensor) else x for x in self.inputs)
+        past, new = (self.contents[x] if isinstance(x, ingot.Tensor) else x for x in self.inputs)
         if self.is_linked:
-            past = self.carried if not self.restarts else EMPTY if past is None else past
+            past = self.linked_value if not self.restarts else EMPTY if past is None else past
         return None if past is None or new is None else (past, new)
 
     def do_prepare(self):
         if self.operands():
-            self.runner.do("prepare")
+            self.runner.plan()
             self.outputs = None
 
     def do_run(self, how=None):
         if not (operands := self.operands()):
             return
-        self.runner.do(how or self.random.choice(["run", "submit", "submit", "profile"]))
+        calls = {"run": lambda: self.runner.run(outputs=()), "submit": self.runner.submit}
+        calls["profile"] = lambda: self.runner.plan(profile=True)
+        calls[how or self.random.choice(["run", "submit", "submit", "profile"])]()
         joined = np.concatenate(operands)
         self.outputs = [joined, -joined, joined.max(0, keepdims=True), operands[NEW]]
-        self.carried, self.restarts = joined, False
+        self.linked_value, self.restarts = joined, False
         if self.bound_total:
             self.contents[self.bound_total] = self.outputs[TOTAL]
         self.inputs = [None if i in self.lent else x for i, x in enumerate(self.inputs)]
@@ -121,26 +122,26 @@ class Account:
             return
         self.do_trim()
         cap = self.runner.memory.current + self.random.randrange(1, 1 << self.random.randint(4, 17))
-        self.runner.do("set_memory_cap", c.c_uint64(cap))
+        self.runner.set_memory_cap(cap)
         try:
             self.do_run("run")
-        except IngotError as error:
-            assert error.status == "limit_exceeded", error
-        self.runner.do("set_memory_cap", c.c_uint64(0))
+        except ingot.Error as error:
+            assert isinstance(error, ingot.LimitError), error
+        self.runner.set_memory_cap(0)
 
     def do_poll(self):
         self.runner.poll()
 
     def do_read(self):
         for index in self.random.sample(range(4), 2) if self.outputs else ():
-            assert self.runner.output(index).tolist() == self.outputs[index].tolist()
+            assert self.runner._output(index).tolist() == self.outputs[index].tolist()
         tensor = self.some_tensor()
-        assert tensor.read().tolist() == self.contents[tensor].tolist()
+        assert tensor.numpy().tolist() == self.contents[tensor].tolist()
 
     def do_take(self):
         index = self.random.choice([ECHO] + [TOTAL] * (not self.bound_total))
         if self.outputs and self.outputs[index] is not None:
-            taken = self.runner.take(index)
+            taken = self.runner._output(index, resident=True)
             self.contents[taken] = self.outputs[index]
             self.do_read()
             self.outputs = None  # taken again, it would be this tensor's memory

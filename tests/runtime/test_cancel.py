@@ -13,7 +13,7 @@ from pathlib import Path
 import ingot
 import numpy as np
 import pytest
-from binding import BUILD
+from checkout import BUILD
 from command_line import CLEAN, SANITIZERS
 from python_support import layer, layer_of, run_script
 from support import Net, assert_agrees, normal

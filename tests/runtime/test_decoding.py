@@ -1,29 +1,27 @@
 """Outputs that are linked to inputs, against ONNX Runtime with the cache passed by hand."""
 
-import ctypes as c
+import logging
 
-import binding
+import c_api
 import decoder_nets as nets
+import ingot
 import numpy as np
 import pytest
-from binding import IngotError
 from conversation import Conversation
-from support import FULL, Net
+from support import FULL, Net, open_device
 
 
 def start(target, net, f16=False, **options):
     return Conversation(target.runner(net.model(), f16), net, f16=f16, **options)
 
 
-def listen(net):
-    """A conversation on the CPU, and the list that its notices go to."""
-    notices = []
-    log = binding.Log(lambda _, level, text: notices.append(text.decode()) if level == 1 else None)
-    device = binding.Device("cpu", log=log)
-    notices.clear()
-    program = binding.Program(net.model(), device)
-    program.device = device  # it holds the callback
-    return Conversation(binding.Runner(program), net), notices
+@pytest.fixture
+def notices(caplog):
+    """Gives the notices that have been logged, once the device is open."""
+    open_device("cpu")
+    caplog.set_level(logging.INFO, "ingot")
+    caplog.clear()
+    return lambda: [x.getMessage() for x in caplog.records if x.levelno == logging.INFO]
 
 
 FORMS = [nets.Decoder, nets.Dynamo, nets.TorchScript, nets.SlicedTable, nets.Triangles]
@@ -46,7 +44,9 @@ def test_attention_over_a_cache_is_one_kernel(target, form, f16):
     plan = conversation.say(1, 1, 1, 1)
     assert (plan.plans, plan.state_copied_bytes) == (2, 0)
     if not target.limits:
-        assert sum(k.name.startswith(b"attention") for k in conversation.runner.kernels) == 1
+        assert (
+            sum(k.name.startswith("attention") for k in conversation.runner._last_plan.kernels) == 1
+        )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -58,10 +58,10 @@ def test_several_tokens_at_a_time(cpu, form):
 
 
 @pytest.mark.parametrize("form", [nets.Window, nets.SlicedTable])
-def test_a_bound_that_turns_inside_the_capacity_splits_it(form):
-    conversation, notices = listen(form())
+def test_a_bound_that_turns_inside_the_capacity_splits_it(cpu, notices, form):
+    conversation = start(cpu, form())
     assert conversation.say(2, *[1] * (nets.POSITIONS - 2)).plans <= 7
-    assert not notices
+    assert not notices()
 
 
 def test_a_total_length_that_is_an_input_is_only_compared(cpu):
@@ -74,12 +74,12 @@ def test_a_merged_decoder_keeps_its_second_cache(cpu):
     assert (plan.plans, plan.state_copied_bytes) == (3, 0)
 
 
-def test_what_cannot_be_proved_is_planned_for_each_length_and_named():
-    conversation, notices = listen(nets.Unprovable())
+def test_what_cannot_be_proved_is_planned_for_each_length_and_named(cpu, notices):
+    conversation = start(cpu, nets.Unprovable())
     plan = conversation.say(2, 1, 1, 1)
     assert (plan.plans, plan.state_copied_bytes) == (4, 0)
-    assert len(notices) == 1
-    assert "GlobalAveragePool 'globalaveragepool" in notices[0]
+    assert len(notices()) == 1
+    assert "GlobalAveragePool 'globalaveragepool" in notices()[0]
 
 
 def test_a_cache_that_changes_as_a_whole_is_copied_on_the_device(cpu):
@@ -98,19 +98,19 @@ def test_a_cache_survives_trimming_and_runs_that_do_not_block(cpu):
 
     def submit(feeds):
         runner.set_inputs(feeds)
-        binding.call("runner_trim", runner.handle)
-        binding.call("runner_submit", runner.handle)
+        runner.trim()
+        runner.submit()
+        return runner.wait()
 
-    runner.execute = submit
+    runner.run = submit
     assert conversation.say(3, *[1] * 7).plans == 3
 
 
 def test_a_linked_output_is_no_device_tensor(cpu):
     conversation = start(cpu, nets.Decoder())
     conversation.say(2)
-    with pytest.raises(IngotError, match=r"present\.0\.key' is linked"):
-        tensor = c.byref(c.c_void_p())
-        binding.call("runner_take_output", conversation.runner.handle, c.c_size_t(1), tensor)
+    with pytest.raises(ingot.Error, match=r"present\.0\.key' is linked"):
+        conversation.runner.wait([1], resident=True)
 
 
 def test_reset_starts_over_with_the_same_plans(cpu):
@@ -140,19 +140,20 @@ def test_failures_and_prepare_leave_the_cache_as_it_was(cpu):
     conversation = start(cpu, nets.Decoder(), capacity=16)
     runner, feeds = conversation.runner, conversation.feeds
     conversation.say(3, 1)
-    runner.prepare(feeds(1))
-    with pytest.raises(IngotError, match="out of range"):
+    runner.plan(feeds(1))
+    with pytest.raises(ingot.Error, match="out of range"):
         runner.run(feeds(1) | {"input_ids": [[nets.VOCABULARY]]})
-    with pytest.raises(IngotError, match="broadcast"):
+    with pytest.raises(ingot.Error, match="broadcast"):
         runner.run(feeds(1) | {"attention_mask": np.ones((1, 3), np.int64)})
-    with pytest.raises(IngotError, match="has shape"):
+    with pytest.raises(ingot.Error, match="has shape"):
         runner.set_inputs({"past_key_values.0.key": np.zeros((1, 1, 1, 1), np.float32)})
     assert conversation.say(1, 1).plans == 2
 
 
 def test_runners_of_one_program_share_plans_but_not_caches(cpu):
-    first = start(cpu, nets.Decoder())
-    second = Conversation(binding.Runner(first.runner.program), first.net)
+    net = nets.Decoder()
+    model = cpu.load(net.model())
+    first, second = (Conversation(model.runner(), net) for _ in range(2))
     second.random = np.random.default_rng(3)
     first.say(3, 1, 1)
     second.say(3, 1)
@@ -165,12 +166,12 @@ def test_an_index_past_the_true_length_is_an_error(cpu):
     present = net.Concat(past, net.input(np.ones(1, np.float32)), axis=0)
     runner = cpu.runner(net.model(present, net.Gather(present, net.input(np.int64(0)))))
     runner.link(0, 0)
-    runner.run({1: np.float32([1]), 2: 0})
+    runner.run({"x1": np.float32([1]), "x2": 0})
     for length in range(2, 6):
         for index in length, -length - 1:
-            with pytest.raises(IngotError, match="out of range"):
-                runner.run({1: np.float32([length]), 2: index})
-        assert runner.run({2: -length})[1] == 1
+            with pytest.raises(ingot.Error, match="out of range"):
+                runner.run({"x1": np.float32([length]), "x2": index})
+        assert runner.run({"x2": -length})[1] == 1
 
 
 def test_links_of_a_fixed_shape_swap_and_survive_a_failed_run(target):
@@ -182,10 +183,10 @@ def test_links_of_a_fixed_shape_swap_and_survive_a_failed_run(target):
     runner.link(1, 1)
     old = new = np.zeros(3, np.float32)
     for index in 0, 1, 1, 0:
-        with pytest.raises(IngotError, match="out of range"):
-            runner.run({2: 2})
+        with pytest.raises(ingot.Error, match="out of range"):
+            runner.run({"x2": 2})
         old, new = new, old + new + np.float32(10**index)
-        np.testing.assert_array_equal(runner.run({2: index}), [old, new])
+        np.testing.assert_array_equal(runner.run({"x2": index}), [old, new])
 
 
 def test_a_static_cache_is_updated_in_place(target):
@@ -194,11 +195,14 @@ def test_a_static_cache_is_updated_in_place(target):
     updated = net.TensorScatter(net.input(cache), net.input(rows), net.input(np.int64([0])))
     runner = target.runner(net.model(updated, net.ReduceSum(updated, keepdims=0)))
     runner.link(0, 0)
-    for place in 0, 4, 2:
-        cache[:, :, place] = place + 1
-        assert runner.run({1: rows * (place + 1), 2: [place]})[1] == cache.sum()
-    np.testing.assert_array_equal(runner.output(0), cache)
-    assert (runner.plan.state_bytes, runner.plan.state_copied_bytes) == (cache.nbytes, 0)
+    for position in 0, 4, 2:
+        cache[:, :, position] = position + 1
+        assert runner.run({"x1": rows * (position + 1), "x2": [position]})[1] == cache.sum()
+    np.testing.assert_array_equal(runner._output(0), cache)
+    assert (runner._last_plan.state_bytes, runner._last_plan.state_copied_bytes) == (
+        cache.nbytes,
+        0,
+    )
 
 
 def test_bad_links_are_refused(cpu):
@@ -206,11 +210,11 @@ def test_bad_links_are_refused(cpu):
     x, _ = net.input(np.zeros(2, np.float32)), net.input(np.zeros(2, np.int32))
     runner = cpu.runner(net.model(net.Concat(x, x, axis=0)))
     for output, source, words in (1, 0, "1 outputs"), (0, 2, "2 inputs"), (0, 1, "int32"):
-        with pytest.raises(IngotError, match=words):
-            runner.link(output, source)
-    with pytest.raises(IngotError, match="no output named present"):
+        with pytest.raises(ingot.Error, match=words):
+            c_api.call("runner_link", runner, output, source)
+    with pytest.raises(ingot.Error, match="no output named present"):
         runner.link_cache()
     runner.link(0, 0)
-    runner.run({1: np.zeros(2, np.int32)})
-    with pytest.raises(IngotError, match=r"has shape \[4\]"):
+    runner.run({"x1": np.zeros(2, np.int32)})
+    with pytest.raises(ingot.Error, match=r"has shape \[4\]"):
         runner.run()

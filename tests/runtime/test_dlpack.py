@@ -3,18 +3,20 @@
 import ctypes as c
 import weakref
 
-import binding
+import c_api
+import ingot
 import numpy as np
 import pytest
-from binding import Shape, as_tensor, call, struct
-from resident_binding import U32, U64, DeviceTensor, Image, Runner
-from support import Net, assert_agrees, open_device, refusal
+from c_api import Shape, struct
+from images import Image
+from python_support import LegacyForeign
+from support import DTYPES, Net, assert_agrees, load, open_device, refusal
 
 CPU, CUDA, OPENCL, VULKAN = 1, 2, 4, 7
 IS_COPIED = 2
-TO_HOST, COPY = 1, 2
+TO_HOST = 1
 
-Pointer = c.c_void_p
+Pointer, U32, U64 = c.c_void_p, c.c_uint32, c.c_uint64
 Deleter = c.CFUNCTYPE(None, Pointer)
 DLTensor = struct(
     data=Pointer,
@@ -31,42 +33,24 @@ DLTensor = struct(
 Versioned = struct(
     major=U32, minor=U32, context=Pointer, deleter=Deleter, flags=U64, tensor=DLTensor
 )
-NAMES = {False: b"dltensor_versioned", True: b"dltensor"}
-SUFFIXES = {False: "", True: "_legacy"}
-USED = {legacy: b"used_" + name for legacy, name in NAMES.items()}
-
-capsule_pointer = c.PYFUNCTYPE(Pointer, c.py_object, c.c_char_p)(
-    ("PyCapsule_GetPointer", c.pythonapi)
-)
-rename_capsule = c.PYFUNCTYPE(c.c_int, c.py_object, c.c_char_p)(("PyCapsule_SetName", c.pythonapi))
-new_capsule = c.PYFUNCTYPE(c.py_object, Pointer, c.c_char_p, Pointer)(
-    ("PyCapsule_New", c.pythonapi)
-)
 
 
-def from_numpy(device, array, legacy=False):
-    capsule = array.__dlpack__(max_version=None if legacy else (1, 0))
-    managed = Pointer(capsule_pointer(capsule, NAMES[legacy]))
-    rename_capsule(capsule, USED[legacy])
-    return DeviceTensor(f"dlpack_import{SUFFIXES[legacy]}", device.handle, managed)
+def share(value, device, legacy=False):
+    return ingot.from_dlpack(LegacyForeign(value) if legacy else value, device)
 
 
-def export(tensor, flags=0, legacy=False):
-    managed = Pointer()
-    call(f"dlpack_export{SUFFIXES[legacy]}", tensor.handle, flags, c.byref(managed))
-    return managed
+class Exported:
+    """A tensor's capsule, as another library would hand it over."""
 
-
-class Exporter:
-    def __init__(self, capsule):
-        self.capsule = capsule
+    def __init__(self, tensor, legacy=False, **how):
+        self.capsule = tensor.__dlpack__(max_version=None if legacy else (1, 0), **how)
 
     def __dlpack__(self, **_):
         return self.capsule
 
 
-def to_numpy(tensor, flags=TO_HOST, legacy=False):
-    return np.from_dlpack(Exporter(new_capsule(export(tensor, flags, legacy), NAMES[legacy], None)))
+def to_numpy(tensor, copy=None, legacy=False):
+    return np.from_dlpack(Exported(tensor, legacy, dl_device=(CPU, 0), copy=copy))
 
 
 class Producer:
@@ -83,41 +67,43 @@ class Producer:
         self.deletions += 1
 
     def to(self, device):
-        return DeviceTensor("dlpack_import", device.handle, c.byref(self.managed))
+        return c_api.create_tensor(device, "dlpack_import", device, c.byref(self.managed))
 
 
 def negation(device):
     net = Net()
-    return Runner.on(device, net.model(net.Neg(net.input(np.float32([0]), ["n"]))))
+    return load(net.model(net.Neg(net.input(np.float32([0]), ["n"]))), device).runner()
 
 
 @pytest.mark.parametrize("legacy", [False, True])
 def test_every_type_and_layout_makes_the_round_trip(opened, legacy):
     block = np.arange(120).reshape(4, 5, 6)
-    for kind in [kind for kind in binding.TYPES[1:] if kind.__module__ == "numpy"]:
+    for kind in [kind for kind in DTYPES if kind.__module__ == "numpy"]:
         x = block.astype(kind)
         broadcast = np.lib.stride_tricks.as_strided(x, (3, 6), (0, x.itemsize))
         for view in x, x.T, x[::-1, 1::2, ::-2], x[1:3, :1], x[1, 1, 1, ...], x[:0], broadcast:
-            assert_agrees(to_numpy(from_numpy(opened, view, legacy), legacy=legacy), view)
+            assert_agrees(to_numpy(share(view, opened, legacy), legacy=legacy), view)
 
 
 def test_bfloat16_has_its_own_code():
     code, bits, kind = c.c_uint8(), c.c_uint8(), c.c_int()
-    call("type_to_dlpack", 3, c.byref(code), c.byref(bits))
-    call("type_from_dlpack", code, bits, 1, c.byref(kind))
+    c_api.call("type_to_dlpack", 3, c.byref(code), c.byref(bits))
+    c_api.call("type_from_dlpack", code, bits, 1, c.byref(kind))
     assert (code.value, bits.value, kind.value) == (4, 16, 3)
 
 
 def test_the_cpu_shares_memory_both_ways_and_keeps_it_alive():
     cpu = open_device("cpu")
     x, y = np.arange(9, dtype=np.float32), np.zeros(10, np.float32)
-    runner = negation(cpu).bind_all([from_numpy(cpu, x)], [from_numpy(cpu, y[1:])])
+    runner = negation(cpu)
+    runner.set_inputs([share(x, cpu)])
+    runner.bind_output(0, share(y[1:], cpu))
     x += 1
-    runner.do("run")
+    runner.run(outputs=())
     assert_agrees(y, -np.arange(10, dtype=np.float32))
-    result = to_numpy(runner.take(0))
+    result = to_numpy(runner.wait(resident=True)[0])
     assert np.shares_memory(result, y)
-    assert not np.shares_memory(to_numpy(runner.take(0), COPY), y)
+    assert not np.shares_memory(to_numpy(runner.wait(resident=True)[0], copy=True), y)
     alive = [weakref.ref(x), weakref.ref(y)]
     del x, y
     assert [each() is not None for each in alive] == [True, True]
@@ -130,40 +116,44 @@ def test_the_cpu_shares_memory_both_ways_and_keeps_it_alive():
 def test_read_only_memory_stays_so():
     cpu, x = open_device("cpu"), np.arange(4, dtype=np.float32)
     x.flags.writeable = False
-    tensor = from_numpy(cpu, x)
-    assert "read-only" in refusal("invalid_input", tensor.write, x)
-    assert "read-only" in refusal("invalid_input", negation(cpu).bind, "output", 0, tensor)
-    assert "read-only" in refusal("invalid_argument", export, tensor, legacy=True)
+    tensor = share(x, cpu)
+    assert "read-only" in refusal(ingot.InputError, tensor.write, x)
+    assert "read-only" in refusal(ingot.InputError, negation(cpu).bind_output, 0, tensor)
+    with pytest.raises(BufferError, match="read-only") as refused:
+        Exported(tensor, legacy=True)
+    assert isinstance(refused.value.__cause__, ingot.UsageError)
     assert not to_numpy(tensor).flags.writeable
-    assert to_numpy(tensor, COPY).flags.writeable
-    assert_agrees(to_numpy(tensor, COPY, legacy=True), x)
-    assert_agrees(negation(cpu).bind_all([tensor]).run()[0], -x)
+    assert to_numpy(tensor, copy=True).flags.writeable
+    assert_agrees(to_numpy(tensor, copy=True, legacy=True), x)
+    assert_agrees(negation(cpu).run([tensor])[0], -x)
 
 
 def test_byte_offset_and_null_strides_and_one_deletion(opened):
     x = np.arange(8, dtype=np.float32)
     shifted = np.concatenate([np.uint8([0] * 5), x.view(np.uint8)])
     producer = Producer(shifted.ctypes.data, [8], byte_offset=5)
-    runner = negation(opened).bind_all([producer.to(opened)]).do("submit")
-    assert producer.deletions == (opened.info.id != b"cpu")
-    assert_agrees(runner.bind_all([None]).output(0), -x)
+    runner = negation(opened)
+    runner.submit([producer.to(opened)])
+    assert producer.deletions == (opened.id != "cpu")
+    c_api.unbind_input(runner, 0)
+    assert_agrees(runner._output(0), -x)
     assert producer.deletions == 1
     producer.managed.deleter = Deleter()
-    assert_agrees(producer.to(opened).read(), x)
+    assert_agrees(producer.to(opened).numpy(), x)
 
 
 @pytest.mark.parametrize(
     "fields, status, words",
     [
-        ({"lanes": 4}, "unsupported", "4 lanes"),
-        ({"code": 5, "bits": 64}, "unsupported", "code 5 with 64 bits"),
-        ({"code": 17, "bits": 4}, "unsupported", "code 17"),
-        ({"major": 2}, "unsupported", "DLPack 2.9"),
-        ({"device_type": CUDA}, "invalid_input", "another device"),
-        ({"ndim": 17}, "limit_exceeded", "rank 17"),
-        ({"shape": [-1]}, "invalid_input", "extent of -1"),
-        ({"strides": [1 << 62]}, "invalid_input", "stride"),
-        ({"data": None}, "invalid_input", "no data"),
+        ({"lanes": 4}, ingot.UnsupportedError, "4 lanes"),
+        ({"code": 5, "bits": 64}, ingot.UnsupportedError, "code 5 with 64 bits"),
+        ({"code": 17, "bits": 4}, ingot.UnsupportedError, "code 17"),
+        ({"major": 2}, ingot.UnsupportedError, "DLPack 2.9"),
+        ({"device_type": CUDA}, ingot.InputError, "another device"),
+        ({"ndim": 17}, ingot.LimitError, "rank 17"),
+        ({"shape": [-1]}, ingot.InputError, "extent of -1"),
+        ({"strides": [1 << 62]}, ingot.InputError, "stride"),
+        ({"data": None}, ingot.InputError, "no data"),
     ],
 )
 def test_a_refused_tensor_is_deleted_once(fields, status, words):
@@ -176,16 +166,14 @@ def test_a_refused_tensor_is_deleted_once(fields, status, words):
 @pytest.mark.parametrize("legacy", [False, True])
 def test_a_gpu_s_export_comes_back_as_the_same_memory(gpu, legacy):
     device, x = open_device(gpu.device, gpu.limits), np.arange(6, dtype=np.float32)
-    tensor, name = DeviceTensor.of(device, x), f"dlpack_import{SUFFIXES[legacy]}"
-    shared = DeviceTensor(name, device.handle, export(tensor, 0, legacy))
-    copied = DeviceTensor(name, device.handle, export(tensor, COPY, legacy))
+    tensor = ingot.tensor(x, device)
+    shared = ingot.from_dlpack(Exported(tensor, legacy), device)
+    copied = ingot.from_dlpack(Exported(tensor, legacy, copy=True), device)
     tensor.write(-x)
-    refusal(
-        "invalid_input", DeviceTensor, name, open_device("cpu").handle, export(tensor, 0, legacy)
-    )
+    refusal(ingot.InputError, ingot.from_dlpack, Exported(tensor, legacy), open_device("cpu"))
     del tensor
-    assert_agrees(shared.read(), -x)
-    assert_agrees(copied.read(), x)
+    assert_agrees(shared.numpy(), -x)
+    assert_agrees(copied.numpy(), x)
 
 
 def test_exports_follow_the_specification():
@@ -195,13 +183,17 @@ def test_exports_follow_the_specification():
         ((2, 3), TO_HOST, (CPU, IS_COPIED, [3, 1], True)),
         ((2, 0), TO_HOST, (CPU, IS_COPIED, [0, 1], False)),
     ]:
-        pointer = export(DeviceTensor.of(device, np.zeros(shape, np.int16)), flags)
-        managed = Versioned.from_address(pointer.value)
+        pointer = c_api.result(
+            "dlpack_export", ingot.tensor(np.zeros(shape, np.int16), device), flags
+        )
+        managed = Versioned.from_address(pointer)
         t = managed.tensor
         assert (managed.major, t.code, t.bits, t.lanes, t.shape[:2]) == (1, 0, 16, 1, list(shape))
         assert (t.device_type, managed.flags, t.strides[:2], bool(t.data)) == expected
         managed.deleter(pointer)
-    assert "VkBuffer" in refusal("unsupported", Producer(1, [4], device_type=VULKAN).to, device)
+    assert "VkBuffer" in refusal(
+        ingot.UnsupportedError, Producer(1, [4], device_type=VULKAN).to, device
+    )
 
 
 class OpenCL:
@@ -226,8 +218,7 @@ class OpenCL:
 
     def device(self, properties=0):
         queue = self.create("CommandQueue", self.context, self.id, U64(properties))
-        device = binding.Device.__new__(binding.Device)
-        device.create("opencl_wrap_queue", queue, None)
+        device = c_api.create_device("opencl_wrap_queue", queue, None)
         self.api.clReleaseCommandQueue(queue)
         return device
 
@@ -243,8 +234,7 @@ class OpenCL:
 
 
 def wrap_buffer(device, buffer, offset, like):
-    arguments = device.handle, buffer, U64(offset), c.byref(as_tensor(like))
-    return DeviceTensor("opencl_wrap_buffer", *arguments)
+    return c_api.create_tensor(device, "opencl_wrap_buffer", device, buffer, offset, like)
 
 
 @pytest.mark.parametrize("start, count", [(64, 8), (3, 7)], ids=["in_place", "copied"])
@@ -253,15 +243,18 @@ def test_the_application_s_opencl_buffers(start, count):
     device, buffer = app.device(), app.buffer(whole)
     x = Producer(buffer, [count], device_type=OPENCL, byte_offset=4 * start)
     y = wrap_buffer(device, buffer, 4 * (128 + start), whole[:count])
-    negation(device).bind_all([x.to(device)], [y]).do("run")
+    runner = negation(device)
+    runner.bind_output(0, y)
+    runner.run([x.to(device)], outputs=())
+    del runner
     whole[128 + start :][:count] = -whole[start:][:count]
-    assert_agrees(wrap_buffer(device, buffer, 0, whole).read(), whole)
+    assert_agrees(wrap_buffer(device, buffer, 0, whole).numpy(), whole)
     assert x.deletions == 1
 
     backwards = Producer(buffer, [2, 3], [1, -4], device_type=OPENCL, byte_offset=40)
-    assert backwards.to(device).read().tolist() == [[10, 6, 2], [11, 7, 3]]
+    assert backwards.to(device).numpy().tolist() == [[10, 6, 2], [11, 7, 3]]
     own, offset = Pointer(), U64()
-    call("opencl_buffer_of", y.handle, c.byref(own), c.byref(offset))
+    c_api.call("opencl_buffer_of", y, c.byref(own), c.byref(offset))
     assert (own.value, offset.value) == (buffer.value, 4 * (128 + start))
 
 
@@ -270,16 +263,16 @@ def test_the_application_s_opencl_images_and_mistakes():
     app, texels = OpenCL(), np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     device, buffer = app.device(), app.buffer(texels)
     own = app.image(texels, cl_rgba, cl_unorm_int8)
-    assert_agrees(Image("opencl_wrap_image", device.handle, own).read()[0], texels)
-    wrapped, behind = Image("opencl_wrap_image", device.handle, own), Pointer()
-    call("opencl_image_of", wrapped.handle, c.byref(behind))
+    assert_agrees(Image("opencl_wrap_image", device, own).read()[0], texels)
+    wrapped, behind = Image("opencl_wrap_image", device, own), Pointer()
+    c_api.call("opencl_image_of", wrapped, c.byref(behind))
     assert behind.value == own.value
 
     grey, x = app.image(texels, cl_r, cl_unorm_int8), np.zeros(4, np.float32)
-    refusal("unsupported", Image, "opencl_wrap_image", device.handle, grey)
-    refusal("invalid_input", Image, "opencl_wrap_image", device.handle, buffer)
-    assert "the buffer has 24" in refusal("invalid_input", wrap_buffer, device, buffer, 12, x)
-    assert "multiple" in refusal("invalid_input", wrap_buffer, device, buffer, 2, x)
-    assert "context" in refusal("invalid_input", wrap_buffer, open_device("opencl"), buffer, 0, x)
-    assert "is cpu" in refusal("invalid_argument", wrap_buffer, open_device("cpu"), buffer, 0, x)
-    assert "in order" in refusal("unsupported", app.device, properties=1)
+    refusal(ingot.UnsupportedError, Image, "opencl_wrap_image", device, grey)
+    refusal(ingot.InputError, Image, "opencl_wrap_image", device, buffer)
+    assert "the buffer has 24" in refusal(ingot.InputError, wrap_buffer, device, buffer, 12, x)
+    assert "multiple" in refusal(ingot.InputError, wrap_buffer, device, buffer, 2, x)
+    assert "context" in refusal(ingot.InputError, wrap_buffer, open_device("opencl"), buffer, 0, x)
+    assert "is cpu" in refusal(ingot.UsageError, wrap_buffer, open_device("cpu"), buffer, 0, x)
+    assert "in order" in refusal(ingot.UnsupportedError, app.device, properties=1)

@@ -2,20 +2,13 @@
 
 import ctypes as c
 
+import ingot
 import numpy as np
 import pytest
+from c_api import TEMPORARY
 from command_line import Shell
-from resident_binding import (
-    FORMATS,
-    TEMPORARY,
-    TEXEL_TYPES,
-    Copier,
-    DeviceTensor,
-    Image,
-    ImageShape,
-    Runner,
-)
-from support import Net, assert_agrees, open_device, reference, refusal
+from images import FORMATS, TEXEL_TYPES, Copier, Image, ImageShape, bind_image
+from support import Net, assert_agrees, load, open_device, reference, refusal
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
@@ -35,8 +28,8 @@ def pack(pictures):
     return texels
 
 
-def assert_bytes_agree(actual, exact, slack=1e-3):
-    assert np.abs(actual - np.clip(exact, 0, 255)).max() <= 0.5 + slack
+def assert_bytes_agree(actual, exact, margin=1e-3):
+    assert np.abs(actual - np.clip(exact, 0, 255)).max() <= 0.5 + margin
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -52,19 +45,19 @@ def test_any_channel_count_goes_four_to_a_texel(opened, channels, format, is_cha
     array = pictures.transpose(0, 2, 3, 1).copy() if is_channels_last else pictures
     texels = pack(pictures).astype(TEXEL_TYPES[FORMATS[format]])
     copier, image = Copier(opened), Image.of(opened, format, texels + 7)
-    copier.copy(image, DeviceTensor.of(opened, array), is_channels_last=is_channels_last)
+    copier.copy(image, ingot.tensor(array, opened), is_channels_last=is_channels_last)
     assert_agrees(image.read(), texels)
-    back = DeviceTensor.of(opened, np.zeros_like(array))
-    assert_agrees(copier.copy(back, image, is_channels_last=is_channels_last).read(), array)
+    back = ingot.tensor(np.zeros_like(array), opened)
+    assert_agrees(copier.copy(back, image, is_channels_last=is_channels_last).numpy(), array)
 
 
 def test_bytes_are_exact_both_ways_and_clamp(opened):
     texels = np.arange(256, dtype=np.uint8).reshape(1, 8, 8, 4)
     copier, image = Copier(opened), Image.of(opened, "rgba8", texels)
-    for kind, unit in (np.uint8, 1), (np.int32, 1), (np.float32, 255):
-        tensor = DeviceTensor.of(opened, np.zeros((8, 8, 4), kind))
+    for kind, scale in (np.uint8, 1), (np.int32, 1), (np.float32, 255):
+        tensor = ingot.tensor(np.zeros((8, 8, 4), kind), opened)
         copier.copy(tensor, image, is_channels_last=True)
-        assert_agrees(tensor.read(), (texels[0] / unit).astype(kind))
+        assert_agrees(tensor.numpy(), (texels[0] / scale).astype(kind))
         copier.copy(image.write(texels * 0), tensor, is_channels_last=True)
         assert_agrees(image.read(), texels)
     tensor.write(np.tile(np.float32([-3, 1.5, np.inf, np.nan]), (8, 8, 1)))
@@ -81,14 +74,16 @@ def test_a_model_between_two_frames(opened, format, is_bgr):
     expected = reference(model, net.feeds)[0]
 
     how = {"mean": MEAN, "deviation": DEVIATION, "is_bgr": is_bgr}
-    runner = Runner.on(opened, model).bind("input", 0, Image.of(opened, format, texels), **how)
+    runner = load(model, opened).runner()
+    bind_image(runner, "input", 0, Image.of(opened, format, texels), **how)
     assert_agrees(runner.run()[0], expected)
     result = Image.of(opened, format, texels)
-    assert_agrees(runner.bind("output", 0, result, **how).run()[0], result.read())
+    assert_agrees(bind_image(runner, "output", 0, result, **how).run()[0], result.read())
     exact = 255 * (expected.transpose(0, 2, 3, 1) * DEVIATION + MEAN)
     assert_bytes_agree(result.read()[..., order], exact)
     assert (result.read()[..., 3] == 255).all()
-    assert_agrees(runner.bind("output", 0, None).run([x.copy()])[0], expected)
+    runner.bind_output(0, None)
+    assert_agrees(runner.run([x.copy()])[0], expected)
 
 
 @pytest.mark.parametrize("f16", [False, True])
@@ -96,53 +91,60 @@ def test_conversion_fuses_and_may_work_in_place(opened, f16):
     net, texels = Net(), frame(4, 9)
     model = net.model(net.Sqrt(net.input(np.float32(0), ["n", 4, "height", "width"])))
     image = Image.of(opened, "rgba8", texels)
-    runner = Runner.on(opened, model, f16).bind_all([image], [image]).do("run")
+    runner = load(model, opened, f16).runner()
+    for side in "input", "output":
+        bind_image(runner, side, 0, image)
+    runner.run(outputs=())
     assert_bytes_agree(image.read(), 255 * np.sqrt(texels / 255))
-    assert runner.plan.dispatches == 1
+    assert runner._last_plan.dispatches == 1
 
 
 def test_temporary_images_are_recycled(opened):
     net = Net()
-    runner = Runner.on(opened, net.model(net.Neg(net.input(np.float32(0), [1, "c", 2, 3]))))
+    runner = load(net.model(net.Neg(net.input(np.float32(0), [1, "c", 2, 3]))), opened).runner()
     shape = c.byref(ImageShape(FORMATS["rgba8"], 3, 2))
     for seed in range(3):
         texels = frame(2, 3, seed=seed)
-        image = Image("runner_create_image", runner.handle, shape, TEMPORARY).write(texels)
-        (result,) = runner.bind("input", 0, image, channels=2).run()
+        image = Image("runner_create_image", runner, shape, TEMPORARY).write(texels)
+        (result,) = bind_image(runner, "input", 0, image, channels=2).run()
         assert_agrees(result, texels[..., :2].transpose(0, 3, 1, 2) / np.float32(-255))
         if seed == 0:
             first = runner.memory.allocations
     assert (runner.memory.allocations, runner.memory.idle) == (first, 24)
-    assert "used it up" in refusal("invalid_input", image.read)
+    assert "used it up" in refusal(ingot.InputError, image.read)
 
 
 def test_images_that_do_not_suit_are_refused(opened):
     net = Net()
     x, flat = np.ones((1, 6, 2, 3), np.float32), np.ones(4, np.float32)
-    runner = Runner.on(opened, net.model(net.Neg(net.input(x)), net.Neg(net.input(flat))))
+    runner = load(net.model(net.Neg(net.input(x)), net.Neg(net.input(flat))), opened).runner()
     runner.set_inputs(net.feeds)
     single, wide, good = (
         Image.of(opened, "rgba8", frame(*size)) for size in [(2, 3), (2, 4, 2), (2, 3, 2)]
     )
-    assert "take 2 layers" in refusal("invalid_input", runner.bind, "input", 0, single)
-    assert "[1, 6, 2, 4]" in refusal("invalid_input", runner.bind, "input", 0, wide)
-    assert "rank 1" in refusal("invalid_input", runner.bind, "input", 1, single)
-    assert "finite" in refusal("invalid_argument", runner.bind, "input", 0, good, mean=[np.nan])
-    assert "4 wide" in refusal("invalid_input", runner.bind("output", 0, wide).run)
-    refusal("invalid_argument", runner.bind("output", 0, good).do("run").take, 0)
-    assert "24 bytes" in refusal("invalid_input", single.write, frame(2, 2))
-    refusal("invalid_argument", single.read, capacity=23)
-    refusal("invalid_input", Copier(opened).copy, wide, DeviceTensor.of(opened, x))
-    refusal("invalid_input", Copier(opened).copy, DeviceTensor.of(opened, x), wide)
+    assert "take 2 layers" in refusal(ingot.InputError, bind_image, runner, "input", 0, single)
+    assert "[1, 6, 2, 4]" in refusal(ingot.InputError, bind_image, runner, "input", 0, wide)
+    assert "rank 1" in refusal(ingot.InputError, bind_image, runner, "input", 1, single)
+    assert "finite" in refusal(
+        ingot.UsageError, bind_image, runner, "input", 0, good, mean=[np.nan]
+    )
+    assert "4 wide" in refusal(ingot.InputError, bind_image(runner, "output", 0, wide).run)
+    bind_image(runner, "output", 0, good).run(outputs=())
+    refusal(ingot.UsageError, runner.wait, [0], resident=True)
+    assert "24 bytes" in refusal(ingot.InputError, single.write, frame(2, 2))
+    refusal(ingot.UsageError, single.read, capacity=23)
+    refusal(ingot.InputError, Copier(opened).copy, wide, ingot.tensor(x, opened))
+    refusal(ingot.InputError, Copier(opened).copy, ingot.tensor(x, opened), wide)
     for shape in ImageShape(9, 1, 1), ImageShape(1, 0, 1):
-        refusal("invalid_argument", Image, "image_create", opened.handle, c.byref(shape))
-    assert_agrees(runner.bind("output", 0, None).run()[0], -x)
+        refusal(ingot.UsageError, Image, "image_create", opened, c.byref(shape))
+    runner.bind_output(0, None)
+    assert_agrees(runner.run()[0], -x)
 
 
 def test_an_image_past_the_gpu_s_limits_is_refused(gpu):
     shape = c.byref(ImageShape(FORMATS["rgba8"], 1 << 24, 1))
     device = open_device(gpu.device, gpu.limits)
-    assert "allows" in refusal("limit_exceeded", Image, "image_create", device.handle, shape)
+    assert "allows" in refusal(ingot.LimitError, Image, "image_create", device, shape)
 
 
 def read_ppm(path):

@@ -1,14 +1,26 @@
 """Programs and runners: shapes, segments, large tensors, threads and misuse."""
 
 import ctypes as c
+import logging
 from concurrent.futures import ThreadPoolExecutor
 
-import binding
+import c_api
+import ingot
 import numpy as np
 import pytest
-from binding import Log
 from python_support import sum_and_difference
-from support import FULL, TARGETS, Net, assert_agrees, check, open_device, refusal
+from support import (
+    FULL,
+    TARGETS,
+    Net,
+    assert_agrees,
+    check,
+    load,
+    new_device,
+    open_device,
+    read,
+    refusal,
+)
 
 
 @pytest.fixture
@@ -29,27 +41,30 @@ def test_changing_shapes_share_kernels_and_come_back(target, layer):
     runner = target.runner(model)
     for count in [*range(33, 60), 33, 0, 59]:
         assert_agrees(runner.run([rows(count)])[0], answer(rows(count)))
-    assert runner.plan.pipelines <= 3
+    assert runner._last_plan.pipelines <= 3
 
 
 def test_declared_shapes_get_kernels_of_their_own(layer):
     model, answer = layer
-    runner = TARGETS["vulkan"].runner(model)
+    loaded = TARGETS["vulkan"].load(model)
+    runner = loaded.runner()
     runner.run([rows(40)])
-    runner.program.declare_shapes([rows(41)])
+    loaded.declare_shapes((41, 16))
     assert_agrees(runner.run([rows(41)])[0], answer(rows(41)))
-    assert runner.plan.pipelines == 2
+    assert runner._last_plan.pipelines == 2
 
 
 def test_a_runner_takes_up_shapes_that_are_declared_after_its_run(layer, tmp_path):
     def kernels_of(runner):
-        runner.prepare([rows(3)]).dump(tmp_path)
+        runner.plan([rows(3)])
+        runner._dump(tmp_path)
         return [path.read_bytes() for path in sorted(tmp_path.glob("*.spv"))]
 
-    runner = TARGETS["vulkan"].runner(layer[0])
+    model = TARGETS["vulkan"].load(layer[0])
+    runner = model.runner()
     shared = kernels_of(runner)
-    runner.program.declare_shapes([rows(3)])
-    assert shared != kernels_of(runner) == kernels_of(binding.Runner(runner.program))
+    model.declare_shapes((3, 16))
+    assert shared != kernels_of(runner) == kernels_of(model.runner())
 
 
 def test_inputs_stay_until_they_are_set_again(target):
@@ -79,20 +94,21 @@ def test_a_shape_that_depends_on_data_makes_segments(target):
     for kept in 2, 300, 2, 0, 5:
         (actual,) = runner.run([data, np.float32(2 * kept)])
         assert_agrees(actual, np.outer(2 * data[:kept], 2 * data))
-        assert runner.plan.segments == 2
+        assert runner._last_plan.segments == 2
 
 
-def test_runs_that_fail_past_the_first_segment_do_not_pile_up():
+def test_runs_that_fail_past_the_first_segment_do_not_pile_up(caplog):
     """Each leaves its lowering in the plan's memory, until the plan is made afresh."""
-    net, plans = Net(), []
+    net = Net()
     x = net.input(rows(1))
     for _ in range(2000):
         x = net.Neg(x)
     model = net.model(net.Reshape(x, net.input(np.int64([4, 4]))))
-    log = Log(lambda _, level, text: plans.extend([text] * text.startswith(b"planned")))
-    runner = binding.Runner(binding.Program(model, binding.Device("cpu", log=log)))
+    caplog.set_level(logging.DEBUG, "ingot")
+    runner = TARGETS["cpu"].runner(model)
     for _ in range(1000):
-        refusal("invalid_model", runner.run, [rows(1), np.int64([5, 5])])
+        refusal(ingot.ModelError, runner.run, [rows(1), np.int64([5, 5])])
+        plans = [text for text in caplog.messages if text.startswith("planned")]
         if len(plans) > 1:
             break
     assert len(plans) > 1
@@ -104,9 +120,9 @@ def test_a_bad_index_names_its_node_and_the_runner_recovers(target):
     table = np.arange(400, dtype=np.float32).reshape(50, 8)
     runner = target.runner(net.model(net.Relu(net.Gather(table, net.input(np.array([0, 0]))))))
     for bad in 50, -51, 2**32, -(2**63):
-        message = refusal("invalid_input", runner.run, [np.array([1, bad])])
+        message = refusal(ingot.InputError, runner.run, [np.array([1, bad])])
         assert "Gather 'gather0': an index is out of range" in message
-        assert "no outputs" in refusal("invalid_argument", runner.output, 0)
+        assert "no outputs" in refusal(ingot.UsageError, runner._output, 0)
     assert_agrees(runner.run([np.array([-50, 49])])[0], table[[0, 49]])
 
 
@@ -115,7 +131,7 @@ def test_float64_runs_on_the_host_and_is_reported(gpu):
     x = net.Softmax(net.input(np.float32([[1, 2], [4, 3]])))
     precise = net.Sqrt(net.Cast(net.Tile(x, np.array([2, 1])), to=11))
     runner = check(gpu, net, net.MatMul(net.Cast(precise, to=1), np.float32([[1, 2], [3, 4]])))
-    assert b"sqrt3" in runner.plan.host_nodes[: runner.plan.host_node_count]
+    assert "sqrt3" in runner._last_plan.host_nodes
 
 
 def test_phone_reads_a_table_past_its_binding_range():
@@ -135,15 +151,15 @@ def test_phone_fuses_less_when_tensors_cannot_share_bindings():
         total = net.Add(total, net.input(x * step))
     runner = TARGETS["phone"].runner(net.model(total))
     np.testing.assert_array_equal(runner.run(net.feeds)[0], x * 11)
-    assert runner.plan.dispatches == 2
+    assert runner._last_plan.dispatches == 2
 
 
 def test_runners_on_many_threads_share_a_program(target, layer):
     model, answer = layer
-    program = target.runner(model).program
+    loaded = target.load(model)
 
     def work(first):
-        runner = binding.Runner(program)
+        runner = loaded.runner()
         for count in range(first, first + 20):
             assert_agrees(runner.run([rows(count)])[0], answer(rows(count)))
 
@@ -155,37 +171,34 @@ def test_a_steady_runner_goes_on_while_another_thread_plans(layer):
     """The log is called in the midst of planning, and waits there for the steady run."""
     steady, answers = [], []
 
-    def run_meanwhile(*_):
+    def run_meanwhile():
         if steady:
             answers.append(threads.submit(steady.pop().run).result(timeout=60)[0])
 
-    program = binding.Program(layer[0], binding.Device("cpu", log=Log(run_meanwhile)))
+    model = load(layer[0], c_api.cpu_that_calls(run_meanwhile))
     with ThreadPoolExecutor(1) as threads:
-        runner = binding.Runner(program)
-        runner.execute([rows(2)])
+        runner = model.runner()
+        runner.run([rows(2)], outputs=())
         steady.append(runner)
-        binding.Runner(program).execute([rows(3)])
+        model.runner().run([rows(3)], outputs=())
     assert_agrees(answers[0], layer[1](rows(2)))
 
 
 def test_a_runner_outlives_the_handles_it_came_from(layer):
     model, answer = layer
-    device = binding.Device("cpu")
-    runner = binding.Runner(binding.Program(model, device))
-    for owner in device, runner.program, runner.model:
-        owner.release(owner.handle)
-        owner.handle = None
-    runner.set_inputs([rows(3)])
-    binding.call("runner_run", runner.handle)
-    assert_agrees(runner.output(0), answer(rows(3)))
+    device = new_device("cpu")
+    loaded = load(model, device)
+    runner = loaded.runner()
+    c_api.release(device._handle, loaded._program, loaded._handle)
+    assert_agrees(runner.run([rows(3)])[0], answer(rows(3)))
 
 
 @pytest.mark.parametrize(
     ("inputs", "words"),
     [
         ({}, "input 'x0' has not been set"),
-        ({"y": rows(2)}, "no input named 'y'; it has 'x0'"),
-        ({1: rows(2)}, "has 1 inputs, so none is numbered 1"),
+        ({"y": rows(2)}, "no input 'y'; it has 'x0'"),
+        ([rows(2)] * 2, "2 inputs were given, but the model has 1"),
         ([rows(2).astype(np.float64)], "input 'x0' is float64, but the model takes float32"),
         ([rows(2)[:, :5]], "has shape [2, 5], but the model takes [rows, 16]"),
         ([rows(2)[0]], "has shape [16], but the model takes [rows, 16]"),
@@ -194,48 +207,51 @@ def test_a_runner_outlives_the_handles_it_came_from(layer):
 def test_wrong_inputs_are_named_and_lose_nothing(cpu, layer, inputs, words):
     model, answer = layer
     runner = cpu.runner(model)
-    assert words in refusal("invalid_input", runner.run, inputs)
+    assert words in refusal(ingot.InputError, runner.run, inputs)
     assert_agrees(runner.run([rows(2)])[0], answer(rows(2)))
 
 
-def test_a_buffer_of_the_wrong_size_is_refused(cpu, layer):
-    runner, tensor = cpu.runner(layer[0]), binding.as_tensor(data := rows(2))
-    tensor.bytes = data.nbytes - 4
-    arguments = "runner_set_input", runner.handle, c.c_size_t(0), c.byref(tensor)
-    assert "has 124 bytes" in refusal("invalid_input", binding.call, *arguments)
+def test_the_library_refuses_what_the_package_would_not_pass_on(cpu, layer):
+    model = cpu.load(layer[0])
+    runner = model.runner()
+    set_input = c_api.call, "runner_set_input", runner
+    short = c_api.host_tensor(rows(2), bytes=124)
+    assert "has 124 bytes" in refusal(ingot.InputError, *set_input, 0, short)
+    assert "has 1 inputs, so none is numbered 1" in refusal(
+        ingot.InputError, *set_input, 1, rows(2)
+    )
+    find = c_api.result, "model_find_input", model
+    assert "no input named 'y'; it has 'x0'" in refusal(ingot.InputError, *find, "y")
+    assert_agrees(runner.run([rows(2)])[0], layer[1](rows(2)))
 
 
 def test_null_handles_are_errors():
-    assert "`runner` is null" in refusal("invalid_argument", binding.call, "runner_run", None)
-    arguments = "compile", None, open_device("cpu").handle, None, c.byref(c.c_void_p())
-    assert "`model` is null" in refusal("invalid_argument", binding.call, *arguments)
+    assert "`runner` is null" in refusal(ingot.UsageError, c_api.call, "runner_run", None)
+    arguments = "compile", None, open_device("cpu"), None, c.byref(c.c_void_p())
+    assert "`model` is null" in refusal(ingot.UsageError, c_api.call, *arguments)
 
 
 def test_outputs_and_states_are_found_by_name():
     def find(model, kind, name):
-        index = c.c_size_t()
-        binding.call(f"model_find_{kind}", model.handle, name, c.byref(index))
-        return index.value
+        return c_api.result(f"model_find_{kind}", model, name)
 
-    model = binding.Model(sum_and_difference())
-    assert find(model, "output", b"sub1_0") == 1
+    model = read(sum_and_difference())
+    assert find(model, "output", "sub1_0") == 1
     words = "no output named 'x0'; it has 'add0_0', 'sub1_0'"
-    assert words in refusal("invalid_input", find, model, "output", b"x0")
-    assert "it has none" in refusal("invalid_input", find, model, "state", b"x0")
+    assert words in refusal(ingot.InputError, find, model, "output", "x0")
+    assert "it has none" in refusal(ingot.InputError, find, model, "state", "x0")
 
 
 def test_option_structs_of_other_versions():
     def open_with(*words):
-        handle = c.c_void_p()
-        binding.call("device_open", b"cpu", (c.c_size_t * 8)(*words), c.byref(handle))
-        binding.library().ingot_device_release(handle)
+        c_api.create_device("device_open", "cpu", (c.c_size_t * 8)(*words))
 
     open_with(8, 1, 1, 1, 1)  # an older caller: what follows its struct is not ours to read
     open_with(64)
-    assert "does not have" in refusal("unsupported", open_with, 64, 0, 0, 0, 0, 0, 0, 1)
-    assert "`size` is 0" in refusal("invalid_argument", open_with, 0)
+    assert "does not have" in refusal(ingot.UnsupportedError, open_with, 64, 0, 0, 0, 0, 0, 0, 1)
+    assert "`size` is 0" in refusal(ingot.UsageError, open_with, 0)
 
 
 @pytest.mark.parametrize("name", ["cuda", "vulkan:99", "vulkan:", "vulkan:-1", "cpu:1", ""])
 def test_absent_devices_are_refused(name):
-    refusal("device_unavailable", binding.Device, name)
+    refusal(ingot.DeviceUnavailableError, new_device, name)

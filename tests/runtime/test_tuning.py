@@ -1,22 +1,21 @@
 """Tuning, the profile and the trace, as users meet them. Which schedule wins depends on timing, so
 test_tuning.c covers that, with times of its own."""
 
-import ctypes as c
 import json
 import os
 import pty
 import signal
 import subprocess
 
-import binding
 import decoder_nets
 import ingot
 import numpy as np
 import pytest
+from checkout import BUILD
 from command_line import AWKWARD_NAME, Shell
 from conversation import Conversation
 from python_support import layer, layer_of
-from support import Net, assert_agrees, normal, reference
+from support import Net, assert_agrees, load, new_device, normal, reference
 
 
 @pytest.fixture
@@ -63,7 +62,7 @@ def test_a_terminal_sees_progress_and_an_interrupt_ends_the_search(shell, vulkan
     terminal, end = pty.openpty()
     words = ["tune", *vulkan, "--cache", "cache", "--seconds", 1000, "--json"]
     with subprocess.Popen(
-        [binding.BUILD / "ingot", *map(str, words)],
+        [BUILD / "ingot", *map(str, words)],
         cwd=shell.folder,
         env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
         stdout=subprocess.PIPE,
@@ -89,18 +88,13 @@ def test_nothing_to_tune(shell):
 
 def tune_briefly(runner):
     """Gives the counts of candidates that were tried, that failed, and that were wrong."""
-    options = binding.struct(size=binding.Size, seconds=c.c_double)
-    head = binding.struct(seconds=c.c_double, rounds=binding.Size, counts=binding.Size * 3)
-    report = c.POINTER(head)()
-    binding.call(
-        "runner_tune", runner.handle, c.byref(options(c.sizeof(options), 0.01)), c.byref(report)
-    )
-    return list(report.contents.counts)
+    report = runner.tune(seconds=0.01)
+    return [report.tried, report.failed, report.wrong]
 
 
 def private_runner(model):
     """On a device of its own, since what tuning finds must reach no other test."""
-    return binding.Runner(binding.Program(model, binding.Device("vulkan", threads=2)))
+    return load(model, new_device("vulkan", threads=2)).runner()
 
 
 @pytest.mark.usefixtures("vulkan")
@@ -122,7 +116,7 @@ def test_a_plan_of_two_segments():
     runner = private_runner(model)
     runner.set_inputs(net.feeds)
     assert tune_briefly(runner) == [2, 0, 0]
-    assert runner.plan.segments == 2
+    assert runner._last_plan.segments == 2
     assert_agrees(runner.run()[0], reference(model, net.feeds)[0])
 
 

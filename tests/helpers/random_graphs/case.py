@@ -3,9 +3,10 @@
 import dataclasses
 import json
 
-import binding
+import checkout  # noqa: F401
 import numpy as np
 import onnx
+from ingot._model import NO_FUSION
 from support import TARGETS, assert_agrees, reference_session
 
 from .graph import make_model, names_read
@@ -64,7 +65,7 @@ class Case:
         """Fused and unfused, against each other, against the CPU, and against ONNX Runtime."""
         expected, fused = self.expected(), self.answers(target)
         self.assert_agree(fused, expected, "fused against ONNX Runtime")
-        unfused = self.answers(target.but(binding.NO_FUSION))
+        unfused = self.answers(target.but(NO_FUSION))
         self.assert_agree(unfused, expected, "unfused against ONNX Runtime")
         self.assert_agree(fused, unfused, "fused against unfused")
         if target.device != "cpu":

@@ -4,8 +4,9 @@ import contextlib
 import math
 import random
 
-import binding
+import checkout  # noqa: F401
 import numpy as np
+from ingot._model import NO_SHARED_TILES, PARAMETRIC
 
 from . import attention, control, indexing, quantized  # noqa: F401 (they add to MOVES)
 from .case import Case
@@ -111,7 +112,7 @@ def generate(seed, steps=None):
         [{x.name: x.arrays[run] for x in g.inputs} for run in range(style.runs)],
         f16=style.f16,
         is_half=g.is_half,
-        flags=dice.choices([0, binding.PARAMETRIC, binding.NO_SHARED_TILES], [8, 1, 1])[0],
+        flags=dice.choices([0, PARAMETRIC, NO_SHARED_TILES], [8, 1, 1])[0],
         schedule_rank=dice.choice([0, 0, dice.randint(1, 12)]),
         sound=[x.name for x in g.offered],
     ).pruned()
