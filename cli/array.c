@@ -156,7 +156,7 @@ void array_set(array *values, size_t index, double value)
         store_bits(values, index, integer_bits(value));
 }
 
-/* Returns the index of the first value that does not survive, or the count. */
+/* Returns the index of the first value that the conversion would change, or the count. */
 static size_t convert_elements(const ingot_tensor *from, array *to)
 {
     const ingot_tensor result = array_tensor(to);

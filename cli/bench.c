@@ -70,7 +70,7 @@ static ingot_status time_runs(const session *job, timings *measured, ingot_error
     return status;
 }
 
-/* States could steer each run another way, through other kernels. */
+/* A model's states may send each run down another branch, through other kernels. */
 static ingot_status profile_from_the_start(const session *job, ingot_error *error)
 {
     TRY(ingot_runner_reset(job->runner, error));
@@ -117,9 +117,9 @@ static void print_timings(const options *given, const session *job, const timing
     if (!measured->kernels.microseconds)
         return;
     const ceilings *limits = &measured->kernels.limits;
-    print_line("limits   %.4g GB/s in a copy, %.4g TFLOP/s in a %s product",
+    print_line("limits   %.4g GB/s in a copy, %.4g TFLOP/s in a %s matmul",
                limits->gigabytes_per_second, limits->teraflops,
-               ingot_type_name(limits->product_type));
+               ingot_type_name(limits->matmul_type));
     print_kernels(job->runner, &measured->kernels);
 }
 
@@ -138,7 +138,7 @@ static cJSON *timings_json(const options *given, const session *job, const timin
     const ceilings *limits = &measured->kernels.limits;
     cJSON_AddNumberToObject(report, "copy_gb_per_s", limits->gigabytes_per_second);
     cJSON_AddNumberToObject(report, "product_tflop_per_s", limits->teraflops);
-    json_add_text(report, "product_type", ingot_type_name(limits->product_type));
+    json_add_text(report, "product_type", ingot_type_name(limits->matmul_type));
     cJSON_AddItemToObject(report, "kernels", kernels_json(job->runner, &measured->kernels));
     return report;
 }

@@ -16,12 +16,12 @@ enum {
 
 /* Both work on a square matrix. The largest copy, of 250 MB in all, outgrows a GPU's caches. */
 typedef struct probe {
-    bool is_product;
+    bool is_matmul;
     ingot_type type;
     int64_t first_side, last_side;
 } probe;
 
-/* Zeros would flatter a GPU, which then draws less power. These lie between 1/2 and 1 in size. */
+/* A GPU draws less power on zeros and so runs faster, so these have magnitudes from 1/2 to 1. */
 static ingot_tensor make_matrix(ingot_type type, const int64_t *shape)
 {
     const size_t size = (size_t)(shape[0] * shape[1]) * ingot_type_size(type);
@@ -38,11 +38,11 @@ static ingot_status build(ingot_graph *graph, const probe *kind, const ingot_ten
 {
     ingot_value x, weights = INGOT_NO_VALUE, y;
     TRY(ingot_graph_input(graph, NULL, matrix->type, 2, matrix->shape, &x, error));
-    if (kind->is_product)
+    if (kind->is_matmul)
         TRY(ingot_graph_constant(graph, matrix, &weights, error));
     TRY(ingot_graph_add(graph,
-                        kind->is_product ? ingot_op_matmul(x, weights, NULL)
-                                         : ingot_op_activation(INGOT_RELU, x, NULL),
+                        kind->is_matmul ? ingot_op_matmul(x, weights, NULL)
+                                        : ingot_op_activation(INGOT_RELU, x, NULL),
                         &y, error));
     TRY(ingot_graph_output(graph, NULL, y, error));
     return ingot_graph_compile(graph, program, error);
@@ -99,8 +99,8 @@ static ingot_status time_probe(ingot_device *device, const probe *kind, int64_t 
     return status;
 }
 
-/* Gives bytes, or operations, in a microsecond. A size that the device has no room for leaves the
- * rate of the one before. */
+/* Gives bytes, or operations, per microsecond. If a size does not fit in the device's memory, the
+ * result is the rate of the previous size. */
 static ingot_status measure_rate(ingot_device *device, probe kind, double *rate, ingot_error *error)
 {
     *rate = 0;
@@ -109,12 +109,12 @@ static ingot_status measure_rate(ingot_device *device, probe kind, double *rate,
         const ingot_status status = time_probe(device, &kind, side, &microseconds, error);
         if (status != INGOT_OK)
             return *rate > 0 && status != INGOT_DEVICE_ERROR ? INGOT_OK : status;
-        const double per_element = kind.is_product ? (double)side : sizeof(float);
+        const double per_element = kind.is_matmul ? (double)side : sizeof(float);
         *rate = microseconds > 0 ? 2 * per_element * (double)(side * side) / microseconds : 0;
         if (is_last(&kind, side, microseconds))
             return INGOT_OK;
         for (; !is_last(&kind, side, microseconds); side *= 2)
-            microseconds *= kind.is_product ? 8 : 4;
+            microseconds *= kind.is_matmul ? 8 : 4;
     }
 }
 
@@ -130,10 +130,10 @@ static bool computes_in_f16(const options *given, const session *job)
 ingot_status measure_ceilings(const options *given, const session *job, ceilings *measured,
                               ingot_error *error)
 {
-    measured->product_type = computes_in_f16(given, job) ? INGOT_FLOAT16 : INGOT_FLOAT32;
+    measured->matmul_type = computes_in_f16(given, job) ? INGOT_FLOAT16 : INGOT_FLOAT32;
     double traffic = 0, operations = 0;
     TRY(measure_rate(job->device, (probe){false, INGOT_FLOAT32, 704, 5632}, &traffic, error));
-    TRY(measure_rate(job->device, (probe){true, measured->product_type, 256, 4096}, &operations,
+    TRY(measure_rate(job->device, (probe){true, measured->matmul_type, 256, 4096}, &operations,
                      error));
     measured->gigabytes_per_second = traffic / 1e3;
     measured->teraflops = operations / 1e6;

@@ -14,5 +14,8 @@ ingot_status command_tune(const options *given, const session *job, ingot_error 
 ingot_status command_verify(const options *given, const session *job, ingot_error *error);
 ingot_status command_self_test(const options *given, ingot_error *error);
 ingot_status command_inspect(const options *given, const session *job, ingot_error *error);
+/* For a session that has rejected its guess. `error` holds the reason, and stays if the options
+ * ask for kernels. */
+ingot_status inspect_without_plan(const options *given, const session *job, ingot_error *error);
 
 #endif

@@ -2,6 +2,7 @@
 #include "inputs.h"
 #include "metallib.h"
 #include "package.h"
+#include "spelling.h"
 #include "text.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ typedef struct compilation {
     ingot_model *model;
     ingot_device *device;
     char *targets;
+    const char *meant_target; /* for a name in `targets` that looks misspelt; else null */
     bool has_metal;
     array *inputs; /* set after set */
     ingot_tensor *tensors;
@@ -29,8 +31,23 @@ static bool is_metal_target(const char *name)
     return strcmp(name, "metal") == 0;
 }
 
+/* Null if the name is valid, or resembles none that is. */
+static const char *correct_target(const char *name)
+{
+    suggestion nearest = suggestion_for(name);
+    consider(&nearest, "cpu");
+    const ingot_profile_info *profile = NULL;
+    for (size_t i = 0; (profile = ingot_package_profile(i)); i++) {
+        consider(&nearest, profile->kind);
+        consider(&nearest, profile->name);
+    }
+    return nearest.best && strcmp(nearest.best, name) != 0 ? nearest.best : NULL;
+}
+
 static void add_target(compilation *c, const char *name)
 {
+    if (!c->meant_target)
+        c->meant_target = correct_target(name);
     /* The simulator has no SIMD-group matrices, whatever the Mac that it runs on has. */
     if (strcmp(name, "metal") == 0 && c->given->metal_platform == IOS_SIMULATOR)
         name = "metal-common";
@@ -89,29 +106,30 @@ static size_t set_length(const char *const *shapes, size_t count, size_t input_c
     return length;
 }
 
-static bool has_free_extent(const ingot_model *model)
+static bool has_dynamic_shape(const ingot_model *model)
 {
-    bool is_free = false;
+    bool is_dynamic = false;
     const ingot_value_info *input = NULL;
     for (size_t i = 0; (input = ingot_model_input(model, i)); i++) {
-        is_free |= input->rank < 0;
+        is_dynamic |= input->rank < 0;
         for (int axis = 0; axis < input->rank; axis++)
-            is_free |= input->shape[axis] < 0;
+            is_dynamic |= input->shape[axis] < 0;
     }
-    return is_free;
+    return is_dynamic;
 }
 
 static ingot_status gather_sets(compilation *c, ingot_error *error)
 {
     options set = *c->given;
     size_t left = set.shapes.count;
-    if (!left && !set.inputs.count && has_free_extent(c->model))
-        return INGOT_OK; /* the library chooses, and forgives a choice that does not work */
+    if (!left && !set.inputs.count && has_dynamic_shape(c->model))
+        return INGOT_OK; /* the library guesses shapes, and still saves if the guess fails */
     c->input_count = ingot_model_input_count(c->model);
     c->inputs = allocate_zeroed((left + 1) * c->input_count, sizeof *c->inputs);
     do {
         set.shapes.count = set_length(set.shapes.items, left, c->input_count);
-        TRY(gather_inputs(&set, c->model, c->inputs + c->set_count++ * c->input_count, error));
+        TRY(gather_inputs(&set, c->model, c->inputs + c->set_count++ * c->input_count,
+                          &(guesses){0}, error));
         set.shapes.items += set.shapes.count;
         set.inputs.count = 0;
         left -= set.shapes.count;
@@ -165,7 +183,10 @@ static ingot_status save(compilation *c, ingot_error *error)
                                           .metal_context = c,
                                           .metal_platform =
                                               metal_platform_name(given->metal_platform)};
-    return ingot_model_save_package(c->model, given->output, &saving, error);
+    const ingot_status status = ingot_model_save_package(c->model, given->output, &saving, error);
+    return status == INGOT_INVALID_ARGUMENT
+               ? suggest(&(suggestion){.best = c->meant_target}, "", error)
+               : status;
 }
 
 /* It is read back, so that the report is of what the file holds. */

@@ -28,7 +28,7 @@ static void print_device(void *context, const ingot_device_info *device)
                has_workgroups && !device->is_gpu ? ", a software driver" : "");
     print_line("  driver     %s", device->driver);
     print_line("  cores      %u%s", device->cores,
-               device->has_matrix_units ? ", with matrix units" : "");
+               device->has_matrix_units ? ", with tensor cores" : "");
     if (device->memory_bytes)
         print_line("  memory     %s", bytes_phrase(device->memory_bytes).text);
     if (!has_workgroups)

@@ -62,18 +62,20 @@ ingot_status write_file(const char *path, const bytes *parts, size_t count, ingo
                                                                : fail_to("write", path, error);
     }
     ingot_status status = INGOT_OK;
-    char *draft = format_text("%s.%ld.part", path, (long)getpid());
-    FILE *stream = fopen(draft, "wb");
-    if (!stream || !write_and_close(stream, parts, count) || rename(draft, path) != 0) {
+    char *temporary = format_text("%s.%ld.part", path, (long)getpid());
+    FILE *stream = fopen(temporary, "wb");
+    if (!stream || !write_and_close(stream, parts, count) || rename(temporary, path) != 0) {
         status = fail_to("write", path, error);
-        remove(draft);
+        remove(temporary);
     }
-    free(draft);
+    free(temporary);
     return status;
 }
 
 ingot_status refuse_same_file(const char *input, const char *output, ingot_error *error)
 {
+    if (!output)
+        return INGOT_OK;
     struct stat from, to;
     /* Windows numbers every file 0. */
     const bool is_same = stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_ino &&

@@ -1,4 +1,4 @@
-/* Whole files in and out. */
+/* Reading and writing whole files, and making folders. */
 #ifndef CLI_FILES_H
 #define CLI_FILES_H
 
@@ -20,7 +20,7 @@ ingot_status read_file(const char *path, file_contents *file, ingot_error *error
 bool file_starts_with(const file_contents *file, const char *prefix);
 /* The file appears whole or not at all. */
 ingot_status write_file(const char *path, const bytes *parts, size_t count, ingot_error *error);
-/* Fails if writing `output` would replace `input`, by whatever name. */
+/* Fails if writing `output` would replace `input`, by whatever name. `output` may be null. */
 ingot_status refuse_same_file(const char *input, const char *output, ingot_error *error);
 /* With its parents. It may exist already. */
 ingot_status make_folder(const char *path, ingot_error *error);

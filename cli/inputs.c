@@ -3,6 +3,7 @@
 #include "made_up.h"
 #include "npy.h"
 #include "onnx_tensor.h"
+#include "spelling.h"
 #include "text.h"
 
 #include <ingot/package.h>
@@ -35,6 +36,15 @@ static ingot_status find_output(const ingot_model *model, const char *name, size
 static const side input_side = {"input", ingot_model_input, ingot_model_find_input};
 static const side output_side = {"output", ingot_model_output, find_output};
 
+static ingot_status suggest_name(const ingot_model *model, const side *of, const char *name,
+                                 ingot_error *error)
+{
+    suggestion nearest = suggestion_for(name);
+    for (size_t i = 0; of->get(model, i); i++)
+        consider(&nearest, of->get(model, i)->name);
+    return suggest(&nearest, "", error);
+}
+
 /* Splits NAME=VALUE. Names and paths may both hold '=', so each split is tried against the model.
  * `*value` stays null if the argument names none. */
 static ingot_status split_argument(const ingot_model *model, const side *of, const char *argument,
@@ -44,6 +54,8 @@ static ingot_status split_argument(const ingot_model *model, const side *of, con
     for (const char *sign = strchr(argument, '='); sign && !*value; sign = strchr(sign + 1, '=')) {
         char *name = format_text("%.*s", (int)(sign - argument), argument);
         status = of->find(model, name, index, error);
+        if (status != INGOT_OK)
+            status = suggest_name(model, of, name, error);
         free(name);
         if (status == INGOT_OK)
             *value = sign + 1;
@@ -113,8 +125,8 @@ static ingot_status declare(const ingot_value_info *input, const char *shape_tex
     extents shape;
     if (!parse_extents(shape_text, &shape))
         return FAIL(error, INGOT_INVALID_ARGUMENT,
-                    "--shape takes at most %d extents, as in 1x3x224x224, not '%s'", INGOT_MAX_RANK,
-                    shape_text);
+                    "--shape takes at most %d dimensions, as in 1x3x224x224, not '%s'",
+                    INGOT_MAX_RANK, shape_text);
     if (!shape_fits(&shape, &values->shape))
         return FAIL(error, INGOT_INVALID_INPUT, "--shape %s does not fit input '%s', which is %s",
                     shape_text, input->name, declared_shape(input).text);
@@ -175,6 +187,7 @@ static ingot_status read_input(const char *path, const options *given,
                                const ingot_value_info *input, array *values, bool *has_picture,
                                ingot_error *error)
 {
+    TRY(refuse_same_file(path, given->output, error));
     file_contents file;
     ingot_status status = read_file(path, &file, error);
     if (status == INGOT_OK) {
@@ -187,7 +200,7 @@ static ingot_status read_input(const char *path, const options *given,
     return status;
 }
 
-/* The size that some input already gives to the free extent of this name, or -1. */
+/* The size that some input already gives to the dynamic dimension of this name, or -1. */
 static int64_t size_by_name(const ingot_model *model, const array *inputs, const char *name)
 {
     const ingot_value_info *input = NULL;
@@ -200,14 +213,14 @@ static int64_t size_by_name(const ingot_model *model, const array *inputs, const
     return -1;
 }
 
-/* A .pte program names a free extent for its bound, as in "<=8". */
+/* A .pte program names a dynamic dimension after its bound, as in "<=8". */
 static int64_t usual_size(const char *name)
 {
     extents bound;
     return strncmp(name, "<=", 2) == 0 && parse_extents(name + 2, &bound) ? bound.sizes[0] : 1;
 }
 
-static ingot_status make_up(const ingot_model *model, array *inputs, size_t index,
+static ingot_status make_up(const ingot_model *model, array *inputs, size_t index, guesses *guessed,
                             ingot_error *error)
 {
     const ingot_value_info *input = ingot_model_input(model, index);
@@ -218,7 +231,8 @@ static ingot_status make_up(const ingot_model *model, array *inputs, size_t inde
         package && package->input_set_count ? &package->input_sets[index] : NULL;
     if (stored && shape->rank < 0)
         *shape = extents_of(stored->rank, stored->shape);
-    if (shape->rank < 0)
+    guessed->lacks_rank = shape->rank < 0;
+    if (guessed->lacks_rank)
         return FAIL(error, INGOT_INVALID_INPUT,
                     "the model gives input '%s' no shape; set one with --shape", input->name);
     bool is_guessed = false;
@@ -232,6 +246,8 @@ static ingot_status make_up(const ingot_model *model, array *inputs, size_t inde
                                   : usual_size(input->shape_names[axis]);
         shape->sizes[axis] = known < 0 ? guess : known;
     }
+    guessed->values = true;
+    guessed->shape |= is_guessed;
     if (is_guessed)
         print_notice("input '%s' is %s; taking %s (--shape sets another)", input->name,
                      declared_shape(input).text,
@@ -248,7 +264,8 @@ static bool has_steps(const picture_options *steps)
 }
 
 static ingot_status fill_inputs(const options *given, const ingot_model *model, const char **paths,
-                                const char **shapes, array *inputs, ingot_error *error)
+                                const char **shapes, array *inputs, guesses *guessed,
+                                ingot_error *error)
 {
     const size_t count = ingot_model_input_count(model);
     bool has_picture = false;
@@ -270,25 +287,28 @@ static ingot_status fill_inputs(const options *given, const ingot_model *model, 
                     "and no input is a PNG or JPEG file");
     for (size_t i = 0; i < count; i++) {
         if (!paths[i])
-            TRY(make_up(model, inputs, i, error));
+            TRY(make_up(model, inputs, i, guessed, error));
     }
     return INGOT_OK;
 }
 
 ingot_status gather_inputs(const options *given, const ingot_model *model, array *inputs,
-                           ingot_error *error)
+                           guesses *guessed, ingot_error *error)
 {
+    *guessed = (guesses){0};
     const size_t count = ingot_model_input_count(model);
     const char **paths = allocate_zeroed(count, sizeof *paths);
     const char **shapes = allocate_zeroed(count, sizeof *shapes);
-    const ingot_status status = fill_inputs(given, model, paths, shapes, inputs, error);
+    const ingot_status status = fill_inputs(given, model, paths, shapes, inputs, guessed, error);
     free(paths);
     free(shapes);
     return status;
 }
 
-static ingot_status read_expected(const char *path, array *values, ingot_error *error)
+static ingot_status read_expected(const char *path, const options *given, array *values,
+                                  ingot_error *error)
 {
+    TRY(refuse_same_file(path, given->output, error));
     file_contents file;
     ingot_status status = read_file(path, &file, error);
     if (status == INGOT_OK) {
@@ -309,7 +329,7 @@ ingot_status gather_expected(const options *given, const ingot_model *model, arr
     const char **paths = allocate_zeroed(count, sizeof *paths);
     ingot_status status = assign(model, &output_side, &given->expected, paths, error);
     for (size_t i = 0; status == INGOT_OK && i < count; i++)
-        status = paths[i] ? read_expected(paths[i], &expected[i], error) : INGOT_OK;
+        status = paths[i] ? read_expected(paths[i], given, &expected[i], error) : INGOT_OK;
     free(paths);
     return status;
 }

@@ -22,16 +22,33 @@ static cJSON *values_json(const ingot_model *model, value_getter get)
     return values;
 }
 
+/* What the model declares, which needs no plan. */
+static void print_signature(const ingot_model *model)
+{
+    for (size_t i = 0; ingot_model_method(model, i); i++)
+        print_line("method   %s", ingot_model_method(model, i));
+    print_package(model);
+    print_values("input", model, ingot_model_input);
+    print_values("output", model, ingot_model_output);
+    print_values("state", model, ingot_model_state);
+}
+
+static void add_signature(cJSON *report, const ingot_model *model)
+{
+    cJSON *methods = cJSON_AddArrayToObject(report, "methods");
+    for (size_t i = 0; ingot_model_method(model, i); i++)
+        cJSON_AddItemToArray(methods, json_text(ingot_model_method(model, i)));
+    json_add_package(report, model);
+    cJSON_AddItemToObject(report, "inputs", values_json(model, ingot_model_input));
+    cJSON_AddItemToObject(report, "outputs", values_json(model, ingot_model_output));
+    cJSON_AddItemToObject(report, "states", values_json(model, ingot_model_state));
+}
+
 static void print_plan(const options *given, const session *job)
 {
     const ingot_plan_info *plan = plan_of(job->runner);
     print_session(given, job);
-    for (size_t i = 0; ingot_model_method(job->model, i); i++)
-        print_line("method   %s", ingot_model_method(job->model, i));
-    print_package(job->model);
-    print_values("input", job->model, ingot_model_input);
-    print_values("output", job->model, ingot_model_output);
-    print_values("state", job->model, ingot_model_state);
+    print_signature(job->model);
     print_line("memory   weights %s, inputs and outputs %s, scratch %s for a peak of %s",
                bytes_phrase(plan->weight_bytes).text, bytes_phrase(plan->io_bytes).text,
                bytes_phrase(plan->scratch_bytes).text, bytes_phrase(plan->live_scratch_bytes).text);
@@ -46,13 +63,7 @@ static cJSON *plan_json(const options *given, const session *job)
 {
     const ingot_plan_info *plan = plan_of(job->runner);
     cJSON *report = session_json(given, job);
-    cJSON *methods = cJSON_AddArrayToObject(report, "methods");
-    for (size_t i = 0; ingot_model_method(job->model, i); i++)
-        cJSON_AddItemToArray(methods, json_text(ingot_model_method(job->model, i)));
-    json_add_package(report, job->model);
-    cJSON_AddItemToObject(report, "inputs", values_json(job->model, ingot_model_input));
-    cJSON_AddItemToObject(report, "outputs", values_json(job->model, ingot_model_output));
-    cJSON_AddItemToObject(report, "states", values_json(job->model, ingot_model_state));
+    add_signature(report, job->model);
     json_add_count(report, "segments", plan->segments);
     json_add_count(report, "weight_bytes", plan->weight_bytes);
     json_add_count(report, "io_bytes", plan->io_bytes);
@@ -75,5 +86,23 @@ ingot_status command_inspect(const options *given, const session *job, ingot_err
         json_print(plan_json(given, job));
     else
         print_plan(given, job);
+    return INGOT_OK;
+}
+
+ingot_status inspect_without_plan(const options *given, const session *job, ingot_error *error)
+{
+    if (given->dot || given->dump_folder)
+        return error->status;
+    if (given->json) {
+        cJSON *report = cJSON_CreateObject();
+        json_add_text(report, "model", given->model);
+        add_signature(report, job->model);
+        json_add_text(report, "plan_error", error->message);
+        json_print(report);
+    } else {
+        print_line("model    %s", given->model);
+        print_signature(job->model);
+        print_line("kernels  not planned: %s", error->message);
+    }
     return INGOT_OK;
 }

@@ -37,8 +37,9 @@ static void set_action(int number, void (*action)(int))
 #endif
 }
 
-/* A driver's compiler cannot be cancelled, so a later signal kills at once. One that follows hard
- * on the first is the same request: timeout(1) signals both the process and its group. */
+/* A driver's compiler cannot be cancelled, so a later signal kills at once. A signal that comes
+ * right after the first counts as the same request: timeout(1) signals both the process and its
+ * group. */
 static void on_signal(int number)
 {
     enum { SAME_REQUEST_MS = 250 };

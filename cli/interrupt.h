@@ -6,10 +6,10 @@
 #include <ingot/ingot.h>
 
 ingot_status catch_interrupts(ingot_error *error);
-/* Does not return if one has come. Otherwise the signals get their old actions back. */
+/* Does not return if a signal has arrived. Otherwise the signals get their old actions back. */
 void stop_catching_interrupts(void);
 
-/* While this is on, one Ctrl-C cancels nothing, and only asks the work to wind up. */
+/* While this is on, one Ctrl-C cancels nothing, and only asks the work to finish early. */
 void soften_interrupt(bool is_on);
 bool is_asked_to_wind_up(void);
 

@@ -26,8 +26,8 @@ static rates rates_of(const ingot_kernel_info *kernel, const profile *times, siz
     const double bandwidth = ratio((double)kernel->bytes / 1e3, times->microseconds[index]);
     const double teraflops = ratio((double)kernel->flops / 1e6, times->microseconds[index]);
     const double of_copy = ratio(bandwidth, times->limits.gigabytes_per_second);
-    const double of_product = ratio(teraflops, times->limits.teraflops);
-    return (rates){bandwidth, teraflops, of_product > of_copy, fmax(of_copy, of_product)};
+    const double of_matmul = ratio(teraflops, times->limits.teraflops);
+    return (rates){bandwidth, teraflops, of_matmul > of_copy, fmax(of_copy, of_matmul)};
 }
 
 static const char *bound_name(rates reached)

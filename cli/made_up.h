@@ -4,7 +4,7 @@
 
 #include "array.h"
 
-/* The input's name says what values a typical model accepts. */
+/* The name hints at what the model accepts: ones for a mask, small numbers for token ids. */
 void fill_with_made_up_values(array *values, const char *name, uint64_t seed);
 
 #endif

@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "executable.h"
 #include "files.h"
+#include "help.h"
 #include "interrupt.h"
 #include "text.h"
 
@@ -22,6 +23,8 @@ static ingot_status run_model_command(const options *given, ingot_error *error)
     ingot_status status = session_open(given, &job, error);
     if (status == INGOT_OK)
         status = commands[given->command](given, &job, error);
+    else if (given->command == INSPECT && job.has_rejected_guess)
+        status = inspect_without_plan(given, &job, error);
     /* Closing would wait for the GPU to finish a cancelled run. */
     stop_catching_interrupts();
     session_close(&job);
@@ -46,8 +49,9 @@ static ingot_status refuse_any_of(const text_list *inputs, const char *written, 
     return INGOT_OK;
 }
 
-/* `compile` sees to its model itself, since a package may be compiled again in place. */
-static ingot_status spare_the_inputs(const options *given, ingot_error *error)
+/* Refuses to write over a file that the command reads. `compile` checks its model itself, since a
+ * package may be compiled again in place, and inputs.c checks the files of -i and --expect. */
+static ingot_status protect_inputs(const options *given, ingot_error *error)
 {
     const bool packs = given->command == COMPILE || given->command == METAL_PACK;
     const char *written = packs ? given->output : given->trace;
@@ -60,7 +64,7 @@ static ingot_status spare_the_inputs(const options *given, ingot_error *error)
     return given->layout ? refuse_same_file(given->layout, written, error) : INGOT_OK;
 }
 
-static ingot_status obey(const options *given, ingot_error *error)
+static ingot_status run_command(const options *given, ingot_error *error)
 {
     if (given->help)
         print_help(given->command);
@@ -102,18 +106,19 @@ static int exit_status(ingot_status status)
 int main(int argc, char **argv)
 {
 #if defined(SIGXFSZ)
-    signal(SIGXFSZ, SIG_IGN); /* so that a write past the limit fails, and its draft is removed */
+    signal(SIGXFSZ,
+           SIG_IGN); /* so that a write past the limit fails, and its temporary file goes */
 #endif
     json_set_up();
     options given;
     ingot_error error = {0};
     ingot_status status = options_parse(argc, argv, &given, &error);
     if (status == INGOT_OK)
-        status = spare_the_inputs(&given, &error);
+        status = protect_inputs(&given, &error);
     if (status == INGOT_OK)
         status = catch_interrupts(&error);
     if (status == INGOT_OK)
-        status = obey(&given, &error);
+        status = run_command(&given, &error);
     stop_catching_interrupts();
     if (status == INGOT_INVALID_ARGUMENT)
         print_usage_error(given.command, error.message);

@@ -30,7 +30,7 @@ ingot_status compile_metallib(metal_platform platform, msl_author author, const 
 {
     const char *sdk = platforms[platform].sdk;
     const char *compile[] = {"xcrun", "-sdk", sdk, "metal", "-c", INPUT_FILE, "-o", OUTPUT_FILE,
-                             /* The list ends here for IREE's. */
+                             /* IREE's kernels take none of the options that follow. */
                              author == BY_INGOT ? "-fno-fast-math" : NULL,
                              platforms[platform].language, platforms[platform].oldest_system, NULL};
     const char *link[] = {"xcrun", "-sdk", sdk, "metallib", INPUT_FILE, "-o", OUTPUT_FILE, NULL};

@@ -1,12 +1,12 @@
-/* MSL to a metallib, through Apple's xcrun. */
+/* Compiles MSL to a metallib with Apple's xcrun. */
 #ifndef CLI_METALLIB_H
 #define CLI_METALLIB_H
 
 #include "files.h"
 #include "options.h"
 
-/* Whether the options and this machine call for a metallib. It says so if source must do instead.
- */
+/* Whether the options and this machine call for a metallib. Prints a notice if MSL source has to be
+ * embedded instead. */
 ingot_status wants_metallib(const options *given, bool *is_wanted, ingot_error *error);
 
 /* Ingot's kernels need exact arithmetic, and load on the oldest system that has their language.

@@ -1,4 +1,4 @@
-/* NumPy's .npy files. */
+/* Reading and writing NumPy's .npy files. */
 #ifndef CLI_NPY_H
 #define CLI_NPY_H
 

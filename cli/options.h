@@ -1,4 +1,4 @@
-/* The command line, parsed. */
+/* Parses the command line into one struct, which every command reads. */
 #ifndef CLI_OPTIONS_H
 #define CLI_OPTIONS_H
 
@@ -71,8 +71,6 @@ typedef struct options {
 /* Wrong usage is INGOT_INVALID_ARGUMENT. Call options_free whatever this returns. */
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error);
 void options_free(options *parsed);
-void print_help(command topic);
-void print_usage_error(command topic, const char *message);
 const char *metal_platform_name(metal_platform platform);
 
 /* "1x3x224x224", or the same with commas. */

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 /* It leaves room for suffixes within the 255 bytes that file systems allow a name. */
 enum { MAX_STEM = 200 };
@@ -30,7 +31,7 @@ static char *plain_stem(const char *name)
     return stem;
 }
 
-/* What is known of one spelling, whatever its case: some file systems ignore that. */
+/* Who uses a file name. Case is ignored, because some file systems ignore it. */
 typedef struct claim {
     char *text;
     bool is_taken;
@@ -84,8 +85,8 @@ static void choose_stems(output_file *outputs, size_t count)
     free(all.entries);
 }
 
-ingot_status save_outputs(const char *folder, output_file *outputs, size_t count,
-                          ingot_error *error)
+static ingot_status save_in_folder(const char *folder, output_file *outputs, size_t count,
+                                   ingot_error *error)
 {
     TRY(make_folder(folder, error));
     choose_stems(outputs, count);
@@ -95,6 +96,35 @@ ingot_status save_outputs(const char *folder, output_file *outputs, size_t count
         TRY(npy_write(each->path, &each->tensor, error));
     }
     return INGOT_OK;
+}
+
+static ingot_status save_as(const char *path, output_file *output, ingot_error *error)
+{
+    const char *slash = strrchr(path, '/');
+    char *folder = format_text("%.*s", slash ? (int)(slash - path) : 0, path);
+    const ingot_status status = *folder ? make_folder(folder, error) : INGOT_OK;
+    free(folder);
+    TRY(status);
+    output->path = format_text("%s", path);
+    return npy_write(path, &output->tensor, error);
+}
+
+static bool names_npy_file(const char *path)
+{
+    const char *extension = strrchr(path, '.');
+    struct stat found;
+    return extension && strcasecmp(extension, ".npy") == 0 &&
+           !(stat(path, &found) == 0 && S_ISDIR(found.st_mode));
+}
+
+ingot_status save_outputs(const char *path, output_file *outputs, size_t count, ingot_error *error)
+{
+    if (!names_npy_file(path))
+        return save_in_folder(path, outputs, count, error);
+    if (count == 1)
+        return save_as(path, outputs, error);
+    print_notice("there are %zu outputs, so %s is a folder with a file for each", count, path);
+    return save_in_folder(path, outputs, count, error);
 }
 
 void free_outputs(output_file *outputs, size_t count)

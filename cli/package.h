@@ -1,4 +1,4 @@
-/* What reports say about a package. Neither says anything about another kind of model. */
+/* Describes a package, as text or JSON. Both do nothing for any other kind of model. */
 #ifndef CLI_PACKAGE_H
 #define CLI_PACKAGE_H
 

@@ -57,7 +57,7 @@ static ingot_status find_layout(const extents *shape, layout *axes, ingot_error 
     else
         return FAIL(error, INGOT_INVALID_INPUT,
                     "a picture needs an input of shape 1xCxHxW or 1xHxWxC with 1, 3 or 4 channels, "
-                    "and this one is %s; --shape settles free extents",
+                    "and this one is %s; --shape sets dynamic dimensions",
                     shape_phrase(rank, sizes, NULL).text);
     return INGOT_OK;
 }
@@ -166,7 +166,7 @@ static void resize_rows_and_transpose(planes *image, int length)
     *image = (planes){size, image->channels, resized};
 }
 
-/* Where the sizes come from the user or the model, and so can be anything. */
+/* For sizes that come from the user or the model, and so must be checked. */
 static ingot_status checked_area(double height, double width, area *size, ingot_error *error)
 {
     if (height < 1 || width < 1 || height > MAX_SIDE || width > MAX_SIDE)

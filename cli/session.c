@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include "inputs.h"
+#include "spelling.h"
 #include "text.h"
 
 #include <ingot/package.h>
@@ -8,6 +9,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 double now_ms(void)
@@ -74,6 +76,18 @@ ingot_status load_model(const options *given, ingot_model **model, ingot_error *
     return status;
 }
 
+static ingot_status suggest_device(const char *id, ingot_error *error)
+{
+    static const char *const kinds[] = {"auto", "cpu", "metal", "vulkan", "opencl", NULL};
+    char *kind = format_text("%.*s", (int)strcspn(id, ":"), id);
+    /* "gpu" is one letter from "cpu", but asks for the opposite. */
+    const ingot_status status = strcasecmp(kind, "gpu") == 0
+                                    ? suggest(&(suggestion){.best = "auto"}, "", error)
+                                    : suggest_one_of(kinds, kind, error);
+    free(kind);
+    return status;
+}
+
 ingot_status open_device(const options *given, ingot_device **device, ingot_error *error)
 {
     char user_cache[FILENAME_MAX];
@@ -84,21 +98,48 @@ ingot_status open_device(const options *given, ingot_device **device, ingot_erro
                                           .threads = (uint32_t)given->threads,
                                           .limits = given->limits,
                                           .cache_folder = given->no_cache ? NULL : cache};
-    return ingot_device_open(given->device, &opening, device, error);
+    const ingot_status status = ingot_device_open(given->device, &opening, device, error);
+    if (status == INGOT_DEVICE_UNAVAILABLE && given->device)
+        return suggest_device(given->device, error);
+    if (status == INGOT_INVALID_ARGUMENT && given->limits)
+        return suggest_one_of((const char *[]){"phone", NULL}, given->limits, error);
+    return status;
 }
 
-static ingot_status compile(const options *given, session *job, ingot_error *error)
+/* Whether other inputs might have succeeded, as they would not after a device or file error. */
+static bool depends_on_inputs(ingot_status status)
 {
-    const ingot_compile_options settings = compile_options(given);
-    TRY(ingot_compile(job->model, job->device, &settings, &job->program, error));
-    if (!given->parametric)
-        TRY(declare_shapes(job, error));
+    return status == INGOT_INVALID_MODEL || status == INGOT_INVALID_INPUT ||
+           status == INGOT_UNSUPPORTED || status == INGOT_LIMIT_EXCEEDED;
+}
+
+static ingot_status prepare_runner(session *job, ingot_error *error)
+{
     TRY(ingot_runner_create(job->program, &job->runner, error));
     for (size_t i = 0; i < job->input_count; i++) {
         const ingot_tensor tensor = array_tensor(&job->inputs[i]);
         TRY(ingot_runner_set_input(job->runner, i, &tensor, error));
     }
     return ingot_runner_prepare(job->runner, error);
+}
+
+static ingot_status compile(const options *given, session *job, guesses guessed, ingot_error *error)
+{
+    const ingot_compile_options settings = compile_options(given);
+    TRY(ingot_compile(job->model, job->device, &settings, &job->program, error));
+    ingot_status status = given->parametric ? INGOT_OK : declare_shapes(job, error);
+    bool has_used_guess = guessed.shape;
+    if (status == INGOT_OK) {
+        /* Preparing runs the part of the model that later shapes depend on. */
+        has_used_guess |= guessed.values;
+        status = prepare_runner(job, error);
+    }
+    job->has_rejected_guess = has_used_guess && depends_on_inputs(status);
+    if (job->has_rejected_guess)
+        set_error(error, status, "%s; %s", error->message,
+                  guessed.shape ? "the input shapes were a guess, so set them with --shape or -i"
+                                : "the input values were made up, so try real ones with -i");
+    return status;
 }
 
 ingot_status session_open(const options *given, session *job, ingot_error *error)
@@ -110,14 +151,17 @@ ingot_status session_open(const options *given, session *job, ingot_error *error
     /* A bad input is reported before the slow steps. */
     job->input_count = ingot_model_input_count(job->model);
     job->inputs = allocate_zeroed(job->input_count, sizeof *job->inputs);
-    TRY(gather_inputs(given, job->model, job->inputs, error));
+    guesses guessed;
+    const ingot_status status = gather_inputs(given, job->model, job->inputs, &guessed, error);
+    job->has_rejected_guess = guessed.lacks_rank;
+    TRY(status);
 
     start = now_ms();
     TRY(open_device(given, &job->device, error));
     job->open_ms = now_ms() - start;
 
     start = now_ms();
-    TRY(compile(given, job, error));
+    TRY(compile(given, job, guessed, error));
     job->compile_ms = now_ms() - start;
     return INGOT_OK;
 }
@@ -163,7 +207,7 @@ void print_session(const options *given, const session *job)
     print_line("model    %s%s", given->model, is_in_f16(given, job) ? ", in f16" : "");
     print_line("device   %s (%s)", device->id, device->name);
     if (plan->split_sums)
-        print_line("kernels  %zu, of which %zu add up split products", plan->dispatches,
+        print_line("kernels  %zu, of which %zu add up split-K matmuls", plan->dispatches,
                    plan->split_sums);
     else
         print_line("kernels  %zu", plan->dispatches);

@@ -14,9 +14,11 @@ typedef struct session {
     size_t input_count;
     array *inputs;
     double load_ms, open_ms, compile_ms;
+    /* Opening failed, and the cause may be a shape or a value that the command made up. */
+    bool has_rejected_guess;
 } session;
 
-/* What the options ask of the library. */
+/* These turn the command's options into the library's. */
 ingot_log_fn choose_log(const options *given);
 ingot_compile_options compile_options(const options *given);
 ingot_status load_model(const options *given, ingot_model **model, ingot_error *error);

@@ -39,11 +39,11 @@ typedef struct phrase {
     char text[400];
 } phrase;
 
-/* "1x3x224x224". A free extent appears by its name; `names` may be null. */
+/* "1x3x224x224". A dynamic dimension appears by its name; `names` may be null. */
 phrase shape_phrase(int rank, const int64_t *shape, const char *const *names);
 phrase bytes_phrase(uint64_t bytes);
 
-/* Has cJSON end the program too, where it would leave a field out of a report. */
+/* Makes cJSON exit when memory runs out, instead of leaving a field out of a report. */
 void json_set_up(void);
 /* A JSON string, valid whatever bytes the text holds. */
 cJSON *json_text(const char *text);

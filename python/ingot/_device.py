@@ -13,12 +13,13 @@ from ._arrays import dtype_of, type_code
 from ._errors import choose
 from ._verification import Verification, as_verification, check_runs
 
-Precision = Literal["model", "f16"]
+Precision = Literal["model", "f16", "fp16"]
 FilePath = str | os.PathLike[str]
 
 
 def precision_code(precision: Precision) -> int:
-    return choose("precision", precision, ("model", "f16"))
+    is_fp16 = isinstance(precision, str) and precision == "fp16"
+    return choose("precision", "f16" if is_fp16 else precision, ("model", "f16"))
 
 
 @dataclasses.dataclass(frozen=True)

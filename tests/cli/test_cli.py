@@ -145,7 +145,7 @@ def test_a_failed_write_keeps_the_old_file(ingot):
     ingot.save("out/y.npy", b"old")
     assert "out/y.npy" in ingot.refusal(*words, "-o", "out", preexec_fn=limit_file_size)
     assert [path.read_bytes() for path in (ingot.folder / "out").iterdir()] == [b"old"]
-    assert "Not a directory" in ingot.refusal(*words, "-o", "x.npy")
+    assert "Not a directory" in ingot.refusal(*words, "-o", "copy.onnx")
     with open("/dev/full", "w") as full:
         assert "No space" in ingot(*words, stdout=full, status=1).stderr
 
