@@ -1,4 +1,4 @@
-/* relu(a x b^T + bias) as one kernel: fused_matmul [DEVICE] */
+/* Builds relu(a x b^T + bias) and runs it as one kernel. Usage: fused_matmul [DEVICE] */
 #include <ingot/graph.h>
 #include <stdio.h>
 
@@ -39,7 +39,7 @@ int main(int argc, char **argv)
         const float *values = result.data;
         printf("%g %g\n%g %g\n", values[0], values[1], values[2], values[3]);
         printf("%zu kernel\n", ingot_runner_plan(runner)->dispatches);
-        /* A second product would need a second kernel, and the answer says so. */
+        /* A second matmul would need a second kernel, and the error says why. */
         if (ingot_graph_check_fusion(graph, ingot_op_matmul(y, b, NULL), &error) != INGOT_OK)
             printf("%s\n", error.message);
     }

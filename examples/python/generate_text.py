@@ -1,4 +1,4 @@
-"""Continues a text with a decoder from Hugging Face, whose cache stays on the device.
+"""Continues a text with a decoder from Hugging Face, whose KV cache stays on the device.
 
 The model is an ONNX export with `past_key_values` inputs and `present` outputs:
 

@@ -54,7 +54,8 @@ static void create_device(engine *e)
     CHECK(vkCreateInstance(&instance, NULL, &e->instance));
     uint32_t queue_count = choose_device(e) > 1 ? 2 : 1;
 
-    /* Ingot says what it would like; an engine adds its own extensions and features to these. */
+    /* Ingot lists the features that make it faster; an engine adds its own extensions and features
+     * to these. */
     ingot_error error;
     require(ingot_vulkan_features_create(vkGetInstanceProcAddr, e->instance, e->physical,
                                          &e->features, &error) == INGOT_OK,

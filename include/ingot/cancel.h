@@ -15,7 +15,7 @@ extern "C" {
 typedef struct ingot_cancel_token ingot_cancel_token;
 
 /* Called about every 50 ms during a long call, on the thread that made the call. True cancels the
- * token. It is for hosts that must be asked about signals, as Python must. */
+ * token. It is for a host language that has to be polled for signals, such as Python. */
 typedef bool (*ingot_cancel_poll_fn)(void *context);
 
 typedef struct ingot_cancel_options {

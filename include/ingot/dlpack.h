@@ -12,7 +12,8 @@ extern "C" {
 struct DLManagedTensorVersioned;
 struct DLManagedTensor;
 
-/* From and to the fields of a DLDataType. Vector lanes and types that Ingot lacks are errors. */
+/* Convert from and to the fields of a DLDataType. It is an error if `lanes` is not 1, or if Ingot
+ * has no such type. */
 INGOT_API ingot_status ingot_type_from_dlpack(uint8_t code, uint8_t bits, uint16_t lanes,
                                               ingot_type *type, ingot_error *error);
 INGOT_API ingot_status ingot_type_to_dlpack(ingot_type type, uint8_t *code, uint8_t *bits,
@@ -21,8 +22,8 @@ INGOT_API ingot_status ingot_type_to_dlpack(ingot_type type, uint8_t *code, uint
 INGOT_API ingot_status ingot_device_to_dlpack(const ingot_device *device, int32_t *device_type,
                                               int32_t *device_id, ingot_error *error);
 
-/* These take over `managed` even when they fail: its deleter is called exactly once, possibly
- * before they return, or else by the call that lets go of the memory last.
+/* These take ownership of `managed` even when they fail: its deleter is called exactly once,
+ * possibly before they return, or else by the call that releases the last reference to the memory.
  *
  * Dense memory that is on the device already is shared: host memory on the cpu device, a cl_mem of
  * the device's context, an MTLBuffer, or a tensor that Ingot exported. Host memory for a GPU, and
@@ -35,7 +36,7 @@ INGOT_API ingot_status ingot_dlpack_import_legacy(ingot_device *device,
                                                   ingot_device_tensor **tensor, ingot_error *error);
 
 enum {
-    INGOT_DLPACK_HOST = 1, /* in host memory, which takes a copy of a tensor on a GPU */
+    INGOT_DLPACK_HOST = 1, /* in host memory; a tensor on a GPU is copied */
     INGOT_DLPACK_COPY = 2  /* a copy, even where the memory could be shared */
 };
 

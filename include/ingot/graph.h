@@ -1,12 +1,12 @@
-/* Build a model by calls, and ask how it will fuse.
+/* Building a model operator by operator, with no file, and asking how it will fuse.
  *
  *     device -> graph -> inputs, constants, operators, outputs -> program -> runner (ingot.h)
  *
- * An ingot_op_ call describes an operator. The description can then be put to three questions:
+ * An ingot_op_ call describes an operator. Pass the description to any of three calls:
  * ingot_graph_check_support, ingot_graph_check_fusion and ingot_graph_add. Each returns INGOT_OK
  * for yes; a no says why in `error`. No call that fails changes the graph.
  *
- * A graph belongs to one thread at a time. Option structs follow the rules of ingot.h. */
+ * Only one thread at a time may use a graph. Option structs follow the rules of ingot.h. */
 #ifndef INGOT_GRAPH_H
 #define INGOT_GRAPH_H
 
@@ -32,7 +32,7 @@ typedef struct ingot_value {
 #endif
 
 /* An operator with its operands and settings. It owns nothing, and borrows the pointers that it was
- * made from; nothing is checked until a graph is asked about it. */
+ * made from; nothing is checked until it is passed to a graph. */
 typedef struct ingot_op {
     uint64_t opaque[16];
 } ingot_op;
@@ -41,7 +41,7 @@ typedef struct ingot_op {
 
 typedef struct ingot_graph_options {
     size_t size;
-    const ingot_compile_options *compile; /* copied; every answer holds for these */
+    const ingot_compile_options *compile; /* copied; support and fusion are checked under these */
     /* Promises a program of at most one kernel: an operator or an output that would need a second
      * is refused with INGOT_NOT_FUSED. It implies INGOT_COMPILE_NO_SPLIT_SUMS. */
     bool one_kernel;
@@ -73,11 +73,11 @@ INGOT_API ingot_status ingot_graph_check_support(const ingot_graph *graph, ingot
                                                  ingot_error *error);
 /* Is it supported, and would it fuse into a kernel that produces one of its operands?
  *
- * Two programs are planned, each with the outputs marked so far. One also has as outputs the
- * operator's computed operands: those that are neither inputs nor constants. The other has its
- * results instead. It fuses if it has such an operand, and the second program takes no more
- * dispatches than the first; otherwise the status is INGOT_NOT_FUSED. Operators and outputs that
- * are added later can change a plan. The time grows with the graph. */
+ * The graph is planned twice, with the outputs marked so far: once up to the operator's computed
+ * operands (those that are neither inputs nor constants), and once up to its results. It fuses if
+ * it has a computed operand and the second plan takes no more dispatches than the first. Otherwise
+ * the status is INGOT_NOT_FUSED. Operators and outputs that are added later can change a plan. The
+ * time grows with the graph. */
 INGOT_API ingot_status ingot_graph_check_fusion(const ingot_graph *graph, ingot_op op,
                                                 ingot_error *error);
 /* Adds it if it is supported, whether or not it fuses. Under `one_kernel`, its results and the
@@ -89,17 +89,17 @@ INGOT_API ingot_status ingot_graph_add(ingot_graph *graph, ingot_op op, ingot_va
 /* Compiles what the outputs need, as it stands; the graph can go on growing. */
 INGOT_API ingot_status ingot_graph_compile(const ingot_graph *graph, ingot_program **program,
                                            ingot_error *error);
-/* The same as a model, for ingot_compile with any device and options. */
+/* Gives the graph as a model, to pass to ingot_compile with any device and options. */
 INGOT_API ingot_status ingot_graph_to_model(const ingot_graph *graph, ingot_model **model,
                                             ingot_error *error);
 
-/* ---- Products ---- */
+/* ---- Matmul and attention ---- */
 
 typedef struct ingot_matmul_options {
     size_t size;
     bool adj_lhs, adj_rhs; /* the operand's last two axes are swapped first */
-    /* On a GPU, one work item computes m0 by n0 results in steps of k0, without shared memory. m0
-     * is from 1 to 16; n0 and k0 are 1, 2, 3, 4, 8 or 16; 0 is automatic. */
+    /* On a GPU, one thread computes m0 by n0 results in steps of k0, without shared memory. m0 is
+     * from 1 to 16; n0 and k0 are 1, 2, 3, 4, 8 or 16; 0 is automatic. */
     int m0, n0, k0;
 } ingot_matmul_options;
 
@@ -109,14 +109,14 @@ INGOT_API ingot_op ingot_op_matmul(ingot_value lhs, ingot_value rhs,
 
 typedef struct ingot_attention_options {
     size_t size;
-    double scale;   /* of the scores; 0 means 1 / sqrt(width) */
+    double scale;   /* of the scores; 0 means 1 / sqrt(head size) */
     double softcap; /* unless 0, a score s becomes softcap * tanh(s / softcap) */
     bool is_causal; /* query i sees keys 0 to i */
 } ingot_attention_options;
 
-/* Over [batch, heads, length, width]; keys and values may have fewer heads, which are shared. The
- * optional mask is bool, true where a key is seen, or is added to the scores. A query that sees no
- * key gives zeros. */
+/* Over [batch, heads, sequence length, head size]; keys and values may have fewer heads, which are
+ * shared. The optional mask is bool, true where a key is seen, or is added to the scores. A query
+ * that sees no key gives zeros. */
 INGOT_API ingot_op ingot_op_attention(ingot_value query, ingot_value key, ingot_value value,
                                       ingot_value mask, const ingot_attention_options *options);
 
@@ -150,7 +150,7 @@ typedef struct ingot_pool_options {
     int strides[2], dilations[2]; /* 0 means 1 */
     int padding[4];
     bool ceil_mode;      /* a last window that overhangs the padding is kept */
-    bool counts_padding; /* an average divides by the padding's places too */
+    bool counts_padding; /* an average counts the padded elements too */
 } ingot_pool_options;
 
 INGOT_API ingot_op ingot_op_pool2d(ingot_pooling pooling, ingot_value x,
@@ -200,7 +200,7 @@ INGOT_API ingot_op ingot_op_layer_norm(ingot_value x, ingot_value scale, ingot_v
                                        const ingot_norm_options *options);
 INGOT_API ingot_op ingot_op_rms_norm(ingot_value x, ingot_value scale, int axis,
                                      const ingot_norm_options *options);
-/* These two take a value for each channel. 0 groups means one a channel: an instance norm. */
+/* These two take a value for each channel. 0 groups means one per channel: an instance norm. */
 INGOT_API ingot_op ingot_op_group_norm(ingot_value x, ingot_value scale, ingot_value bias,
                                        int groups, const ingot_norm_options *options);
 INGOT_API ingot_op ingot_op_batch_norm(ingot_value x, ingot_value scale, ingot_value bias,
@@ -279,7 +279,8 @@ INGOT_API ingot_op ingot_op_embedding(ingot_value table, ingot_value indices,
  * over as many axes as it has, and must be a constant since it decides a shape. */
 INGOT_API ingot_op ingot_op_index(ingot_value x, const ingot_value *indices, size_t count);
 
-/* How an update meets what its place holds. Updates with one place apply in row-major order. */
+/* How an update is combined with the element that it targets. Updates of the same element apply in
+ * row-major order. */
 typedef enum ingot_combining {
     INGOT_COMBINE_OVERWRITE = 0,
     INGOT_COMBINE_ADD = 1, /* PyTorch's `accumulate` */
@@ -294,7 +295,8 @@ typedef struct ingot_put_options {
 } ingot_put_options;
 
 /* The result is x with x[indices[0], indices[1], ...] = values, which broadcast. A mask need not be
- * a constant if it is the only index and the values are the same for all its places. */
+ * a constant if it is the only index and the values are the same for every element that it
+ * selects. */
 INGOT_API ingot_op ingot_op_index_put(ingot_value x, const ingot_value *indices, size_t count,
                                       ingot_value values, const ingot_put_options *options);
 /* The reverse of gather_elements. The updates have rank 0, or are at least as large as the indices.
@@ -321,7 +323,7 @@ typedef struct ingot_sort_options {
     int64_t count; /* keeps only the first, as top-k does; 0 means all */
 } ingot_sort_options;
 
-/* Two results: the sorted values, and their int64 places along the axis. Equal elements keep their
+/* Two results: the sorted values, and their int64 indices along the axis. Equal elements keep their
  * order, and NaN is larger than any number. */
 INGOT_API ingot_op ingot_op_sort(ingot_value x, int axis, const ingot_sort_options *options);
 /* Two int64 results: the coordinates of the first elements that are not zero, as [capacity, rank]

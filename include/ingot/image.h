@@ -15,7 +15,7 @@ extern "C" {
 typedef struct ingot_image ingot_image;
 
 typedef enum ingot_image_format {
-    INGOT_RGBA8 = 1, /* a byte is 0 to 1 to a float tensor, and 0 to 255 to any other */
+    INGOT_RGBA8 = 1, /* bytes map to 0..1 in a float tensor, and to 0..255 in any other */
     INGOT_BGRA8 = 2,
     INGOT_RGBA16F = 3,
     INGOT_RGBA32F = 4
@@ -27,7 +27,7 @@ typedef struct ingot_image_shape {
     uint32_t layers; /* 0 means 1 */
 } ingot_image_shape;
 
-/* Its contents are unspecified. */
+/* Creates an image whose contents are unspecified. */
 INGOT_API ingot_status ingot_image_create(ingot_device *device, const ingot_image_shape *shape,
                                           ingot_image **image, ingot_error *error);
 /* The same, from the runner's pool. */
@@ -48,21 +48,22 @@ INGOT_API ingot_status ingot_image_read(ingot_image *image, void *to, size_t cap
  *
  *     element = (texel - mean) / deviation        texel = element * deviation + mean
  *
- * Bytes and integers are rounded to nearest and clamped. Of the channels that a tensor leaves over,
- * the first layer's alpha is written as 1, and the others as 0. */
+ * Bytes and integers are rounded to nearest and clamped. If the image has more channels than the
+ * tensor, the extra ones are written as 0, except the first layer's alpha, which is written as
+ * 1. */
 typedef struct ingot_image_conversion {
     size_t size;
     bool is_channels_last; /* the tensor is [N,] H, W, C rather than [N,] C, H, W */
     bool is_bgr;           /* the tensor's first three channels are blue, green and red */
-    /* For an input that leaves its number of channels free; 0 then means 4. */
+    /* The number of channels, for an input in which that dimension is dynamic; 0 means 4. */
     uint32_t channels;
     float mean[4];      /* for the tensor's channel c, at c % 4 */
     float deviation[4]; /* 0 means 1 */
 } ingot_image_conversion;
 
 /* As ingot_runner_bind_input and ingot_runner_bind_output. The conversion is compiled into the
- * model's kernels, so the first run with each new one plans again. The texels stand in for the
- * tensor, also in what ingot_runner_get_output gives. */
+ * model's kernels, so the first run with a new conversion plans again. For an output that is bound
+ * to an image, ingot_runner_get_output gives the texels. */
 INGOT_API ingot_status ingot_runner_bind_input_image(ingot_runner *runner, size_t index,
                                                      ingot_image *image,
                                                      const ingot_image_conversion *conversion,
@@ -72,8 +73,9 @@ INGOT_API ingot_status ingot_runner_bind_output_image(ingot_runner *runner, size
                                                       const ingot_image_conversion *conversion,
                                                       ingot_error *error);
 
-/* Copies between tensors and images on their device, with no model. It keeps the kernels that it
- * has needed, and belongs to one thread at a time. The copies return when they have finished. */
+/* Copies between tensors and images on their device, with no model. It keeps its compiled kernels
+ * for later copies. Only one thread at a time may use it. The copies return when they have
+ * finished. */
 typedef struct ingot_image_copier ingot_image_copier;
 
 INGOT_API ingot_status ingot_image_copier_create(ingot_device *device, ingot_image_copier **copier,

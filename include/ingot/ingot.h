@@ -2,12 +2,12 @@
  *
  *     model + device -> program -> runner -> set inputs, run, read outputs
  *
- * Models, devices and programs may be shared between threads; a runner belongs to one thread at a
- * time. Each object keeps alive the ones it was made from, so they can be released in any order.
+ * Models, devices and programs may be shared between threads; only one thread at a time may use a
+ * runner. Each object keeps alive the ones it was made from, so they can be released in any order.
  *
- * Option structs start with their own size and treat zero as the default; a null pointer means all
- * defaults. Structs that the library returns by pointer belong to it, and may gain fields at the
- * end. Names and paths are UTF-8. */
+ * In an option struct, set `size` to the struct's sizeof. Any field left at zero takes its default,
+ * and a null pointer means all defaults. The library owns the structs that it returns by pointer,
+ * and a later release may add fields at their end. Names and paths are UTF-8. */
 #ifndef INGOT_INGOT_H
 #define INGOT_INGOT_H
 
@@ -46,7 +46,7 @@ typedef enum ingot_status {
     INGOT_OUT_OF_MEMORY = 7,
     INGOT_DEVICE_UNAVAILABLE = 8,
     INGOT_DEVICE_ERROR = 9,
-    INGOT_NOT_FUSED = 10, /* it would take another kernel (see graph.h) */
+    INGOT_NOT_FUSED = 10, /* the operator needs a kernel of its own (see graph.h) */
     INGOT_CANCELLED = 11  /* by a token or its timeout (see cancel.h) */
 } ingot_status;
 
@@ -107,8 +107,8 @@ typedef struct ingot_value_info {
     const char *name;
     ingot_type type;
     int rank;                       /* -1 if the model does not say */
-    const int64_t *shape;           /* -1 for an extent that is free */
-    const char *const *shape_names; /* the name of each free extent, else "" */
+    const int64_t *shape;           /* -1 for a dynamic dimension */
+    const char *const *shape_names; /* the name of each dynamic dimension, else "" */
 } ingot_value_info;
 
 typedef struct ingot_load_options {
@@ -119,18 +119,20 @@ typedef struct ingot_load_options {
     bool checks_all_weights;
     /* The method of an ExecuTorch program; null means "forward", or its only one. */
     const char *method;
-    /* Its .ptd data files, which are read however the program is loaded. If there are none, a
-     * program NAME.pte that needs one takes NAME.ptd or _default_external_constant.ptd beside it.
-     */
+    /* The .ptd files that hold an ExecuTorch program's weights; all three load calls read them. If
+     * none is given and NAME.pte needs one, the library looks beside it for NAME.ptd or
+     * _default_external_constant.ptd. */
     const char *const *data_paths;
     size_t data_path_count;
 } ingot_load_options;
 
-/* Weights stay in the file and its external data until a compile, a plan for new shapes or a save
- * needs them. If they have been overwritten by then, that call fails with INGOT_IO_ERROR. */
+/* Loads an .onnx, .pte or .ingot file. Weights stay in the file and its external data until a
+ * compile, a plan for new shapes or a save needs them. If they have been overwritten by then, that
+ * call fails with INGOT_IO_ERROR. */
 INGOT_API ingot_status ingot_model_load_file(const char *path, const ingot_load_options *options,
                                              ingot_model **model, ingot_error *error);
-/* Reads no file and copies no weights: the bytes must outlive the model and its programs. */
+/* Loads a model from memory. It reads no file and copies no weights: the bytes must outlive the
+ * model and its programs. */
 INGOT_API ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
                                               const ingot_load_options *options,
                                               ingot_model **model, ingot_error *error);
@@ -168,11 +170,11 @@ typedef struct ingot_device_info {
     const char *id; /* what ingot_device_open takes: "cpu", "vulkan:0" */
     const char *name;
     const char *driver;
-    bool is_gpu;           /* false for the CPU device and for software drivers */
-    bool has_matrix_units; /* used for float16 products */
-    uint32_t cores;        /* threads on the CPU device; an estimate on some GPUs */
-    uint32_t subgroup_size;
-    uint32_t max_invocations;
+    bool is_gpu;              /* false for the CPU device and for software drivers */
+    bool has_matrix_units;    /* tensor cores or the like, used for float16 matmuls */
+    uint32_t cores;           /* threads on the CPU device; an estimate on some GPUs */
+    uint32_t subgroup_size;   /* the warp size, on NVIDIA */
+    uint32_t max_invocations; /* threads in a workgroup */
     uint32_t max_bindings;
     uint64_t max_shared_bytes;
     uint64_t max_binding_bytes;
@@ -184,11 +186,11 @@ typedef struct ingot_device_options {
     ingot_log_fn log; /* also receives the messages of programs and runners on this device */
     void *log_context;
     uint32_t threads;   /* for the CPU device, compiling and copying; 0 means every core */
-    const char *limits; /* "phone" holds a GPU to a low-end phone's limits; null means its own */
-    /* Where a GPU keeps compiled kernels between processes; null or "" means nowhere. A cache that
-     * is damaged or cannot be written costs only time. */
+    const char *limits; /* "phone" gives a GPU a low-end phone's limits; null means its own */
+    /* Where a GPU keeps compiled kernels between processes; null or "" means nowhere. If this disk
+     * cache is damaged or cannot be written, kernels are just compiled again. */
     const char *cache_folder;
-    uint64_t cache_bytes; /* past this, the kernels used least recently go; 0 means 256 MiB */
+    uint64_t cache_bytes; /* its size limit, kept by LRU eviction; 0 means 256 MiB */
 } ingot_device_options;
 
 /* Calls `visit` for each device on this machine. The info is valid during that call only. */
@@ -204,7 +206,7 @@ INGOT_API void ingot_device_release(ingot_device *device);
 /* The cache folder that the ingot command uses: $INGOT_CACHE_DIR if that is set, else "ingot" among
  * the user's caches. False, with "" in `folder`, if there is none or it does not fit. */
 INGOT_API bool ingot_user_cache_folder(char *folder, size_t size);
-/* The kernels that the device has found in its cache so far, and those that it has not. */
+/* How many kernels the device has found in its disk cache so far, and how many it has not. */
 INGOT_API void ingot_device_cache_counts(const ingot_device *device, uint64_t *hits,
                                          uint64_t *misses);
 
@@ -214,17 +216,18 @@ typedef struct ingot_program ingot_program;
 
 typedef enum ingot_precision {
     INGOT_PRECISION_MODEL = 0, /* the types that the model declares */
-    /* Store floats as float16 and use matrix units. What overflows float16 stays in float32. */
+    /* Store floats as float16 and use tensor cores. A node that overflows float16 stays in
+     * float32. */
     INGOT_PRECISION_F16 = 1
 } ingot_precision;
 
 enum {
     INGOT_COMPILE_NO_FUSION = 1,  /* a kernel for each primitive, for comparison */
-    INGOT_COMPILE_PARAMETRIC = 2, /* extents are kernel parameters even where shapes are fixed */
+    INGOT_COMPILE_PARAMETRIC = 2, /* use dynamic-shape kernels even for fixed shapes */
     INGOT_COMPILE_POISON = 4,     /* fill scratch memory with NaNs before each run, for tests */
-    /* Products and convolutions use no shared memory, as suits Mali-class GPUs. */
+    /* Matmuls and convolutions use no shared memory, as suits Mali-class GPUs. */
     INGOT_COMPILE_NO_SHARED_TILES = 8,
-    /* A deep sum is not split over two kernels just to give idle cores work. */
+    /* No split-K: a long sum is not split over two kernels just to give idle cores work. */
     INGOT_COMPILE_NO_SPLIT_SUMS = 16
 };
 
@@ -232,26 +235,28 @@ typedef struct ingot_compile_options {
     size_t size;
     ingot_precision precision;
     uint32_t flags; /* INGOT_COMPILE_* */
-    /* 0 gives each GPU kernel the schedule that looks fastest, or the one that tuning found, and
-     * n the n-th runner-up by looks. */
+    /* Which schedule (tiling) each GPU kernel gets. 0 means the one that tuning chose, or else the
+     * cost model's best; n means the cost model's n-th runner-up. */
     uint32_t schedule_rank;
-    /* Nodes, by their names or their operators', that float16 must not touch: their operands and
-     * results are stored as float32, and their kernels use no matrix units. */
+    /* Nodes to keep in float32, each given by its name or its operator's. Their operands and
+     * results are stored as float32, and their kernels use no tensor cores. */
     const char *const *fp32_nodes;
     size_t fp32_node_count;
-    /* With `has_seed`, each runner starts as if ingot_runner_seed had been given `seed`. It belongs
-     * to the program: a package does not store it. */
+    /* With `has_seed`, each runner starts as if ingot_runner_seed had been given `seed`. A package
+     * does not store the seed. */
     bool has_seed;
     uint64_t seed;
 } ingot_compile_options;
 
-/* Kernels are generated when shapes are known: here if the model's are all fixed, else in
- * ingot_program_declare_shapes or at the first run with each set of shapes. */
+/* Compiles a model for a device. Kernels are generated once the input shapes are known: in this
+ * call if they are all fixed, and otherwise in ingot_program_declare_shapes or at the first run
+ * with each set of shapes. */
 INGOT_API ingot_status ingot_compile(ingot_model *model, ingot_device *device,
                                      const ingot_compile_options *options, ingot_program **program,
                                      ingot_error *error);
 /* Compiles kernels made for exactly these input shapes: one tensor for each input, its data unused.
- * Shapes that are not declared share slower kernels, which take their extents as parameters. */
+ * Shapes that are not declared share slower, dynamic-shape kernels, which take the sizes as
+ * parameters. */
 INGOT_API ingot_status ingot_program_declare_shapes(ingot_program *program,
                                                     const ingot_tensor *inputs, size_t count,
                                                     ingot_error *error);
@@ -265,43 +270,50 @@ INGOT_API ingot_status ingot_runner_create(ingot_program *program, ingot_runner 
                                            ingot_error *error);
 INGOT_API void ingot_runner_release(ingot_runner *runner);
 
-/* Copies the tensor. It serves every later run, and stays on the device, until it is set again. */
+/* Copies the tensor. Every later run uses that copy, which stays on the device, until the input is
+ * set again. */
 INGOT_API ingot_status ingot_runner_set_input(ingot_runner *runner, size_t index,
                                               const ingot_tensor *tensor, ingot_error *error);
 /* Returns when the device has finished. Outputs stay on the device until they are asked for. */
 INGOT_API ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error);
-/* An output of the last run. Its memory is the runner's, valid until the next run or prepare. */
+/* An output of the last run. The runner owns the memory, which is valid until the next run or
+ * prepare. */
 INGOT_API ingot_status ingot_runner_get_output(ingot_runner *runner, size_t index,
                                                ingot_tensor *tensor, ingot_error *error);
 
 /* ---- What a runner keeps between runs: states and linked inputs ---- */
 
-/* A state's value now. Its memory is the runner's, valid until the next call that changes it. */
+/* A state's current value. The runner owns the memory, which is valid until the next call that
+ * changes it. */
 INGOT_API ingot_status ingot_runner_get_state(ingot_runner *runner, size_t index,
                                               ingot_tensor *tensor, ingot_error *error);
 /* Copies the tensor, which has the state's type and shape. */
 INGOT_API ingot_status ingot_runner_set_state(ingot_runner *runner, size_t index,
                                               const ingot_tensor *tensor, ingot_error *error);
 
-/* After each successful run, the output becomes the input's value without leaving the device. An
- * output that extends the input, as a decoder's cache does, is appended in place.
+/* Feeds an output back to an input: after each successful run, the output becomes the input's value
+ * without leaving the device. An output that extends the input, as a decoder's KV cache does, is
+ * appended in place.
  *
- * Setting a linked input starts it over from that tensor. One that was never set starts as zeros.
- * Its free extents are then those of the same name in other inputs. Failing that, the last is 0
- * unless the output has the same name for it, and the others are 1. An output that is empty leaves
- * the input as it was. */
+ * You need not set a linked input: it starts as zeros, and a KV cache starts empty. Setting it
+ * restarts it from that tensor. An empty output leaves the input as it was.
+ *
+ * The shape of an input that was never set is chosen as follows. A dynamic dimension that another
+ * input also names takes its size from there. Of the others, the last is taken for the sequence
+ * length and starts at 0, unless the output uses the same name for it. Any that remain are 1. */
 INGOT_API ingot_status ingot_runner_link(ingot_runner *runner, size_t output, size_t input,
                                          ingot_error *error);
 
 typedef struct ingot_cache_options {
     size_t size;
-    /* The positions to make room for at first. A cache that outgrows its room gets more, at the
-     * cost of a plan. 0 means 256. */
+    /* The sequence length to allocate for at first; 0 means 256. A KV cache that outgrows its
+     * capacity is enlarged, and the model is then planned again. */
     uint32_t capacity;
 } ingot_cache_options;
 
-/* Links each output named "present..." to the input "past..." or "past_key_values..." whose name
- * ends alike. `count`, unless null, gets the number of pairs; none at all is an error. */
+/* Keeps a decoder's KV cache on the device. It links each output named "present..." to the input
+ * "past..." or "past_key_values..." that has the same suffix. `count`, unless null, gets the number
+ * of pairs. It is an error if there are none. */
 INGOT_API ingot_status ingot_runner_link_cache(ingot_runner *runner,
                                                const ingot_cache_options *options, size_t *count,
                                                ingot_error *error);
@@ -312,20 +324,20 @@ INGOT_API ingot_status ingot_runner_reset(ingot_runner *runner, ingot_error *err
 
 /* ---- Random numbers ---- */
 
-/* Random operators draw new numbers in each run; a run that fails uses up none. This restarts the
- * runner's sequence of runs: the same seed then gives the same numbers, on any device. With no
- * seed, only nodes that have a seed of their own repeat their sequence in another runner. */
+/* Random operators draw new numbers in each run; a run that fails does not advance the generator.
+ * This call restarts the generator, so the same seed gives the same numbers on any device. Without
+ * it, two runners draw different numbers, except in nodes that have a seed attribute. */
 INGOT_API ingot_status ingot_runner_seed(ingot_runner *runner, uint64_t seed, ingot_error *error);
 
 /* ---- Looking inside ---- */
 
 typedef struct ingot_kernel_info {
-    const char *name;     /* its anchor and extents, such as "contract_128x768x768" */
+    const char *name;     /* its main operation and sizes, such as "matmul_128x768x768" */
     const char *schedule; /* how it is tiled, for people to read */
     size_t node_count;
     const char *const *node_names; /* the model's nodes that it fused */
     const char *const *node_ops;
-    bool is_split_sum; /* it adds up the parts of a product that was split along K */
+    bool is_split_sum; /* it adds up the partial results of a split-K matmul */
     uint64_t bytes;    /* of the tensors that it reads and writes */
     uint64_t flops;
     double microseconds; /* from the last ingot_runner_profile, else 0 */
@@ -334,22 +346,22 @@ typedef struct ingot_kernel_info {
 } ingot_kernel_info;
 
 typedef struct ingot_plan_info {
-    size_t dispatches; /* launches in one run */
-    size_t split_sums;
-    size_t segments;  /* one, plus one for each value that the host must read during a run */
-    size_t pipelines; /* distinct kernels that the program has compiled, for all shapes */
+    size_t dispatches; /* kernel launches in one run */
+    size_t split_sums; /* of those, the ones that only finish a split-K matmul */
+    size_t segments;   /* one, plus one for each value that the host must read during a run */
+    size_t pipelines;  /* distinct kernels that the program has compiled, for all shapes */
     size_t host_node_count;
     const char *const *host_nodes; /* nodes that computed on the host during a GPU run */
     uint64_t weight_bytes;
     uint64_t io_bytes;
     uint64_t scratch_bytes;
     size_t plans;         /* times that the program has planned, for all shapes and runners */
-    uint64_t state_bytes; /* the room that states and linked inputs have on the device */
-    uint64_t state_copied_bytes; /* of those, what the run writes whole, and not in place */
+    uint64_t state_bytes; /* device memory for states and linked inputs */
+    uint64_t state_copied_bytes; /* of those, what a run copies whole each time */
     size_t stored_pipelines;     /* of the pipelines, those whose code came from a package */
     size_t tuned_dispatches;     /* those with a schedule that tuning chose (see tune.h) */
-    /* The least that scratch_bytes could be: the peak of the scratch tensors that are live at once.
-     */
+    /* A lower bound for scratch_bytes: the peak size of the scratch tensors that are live at
+     * once. */
     uint64_t live_scratch_bytes;
 } ingot_plan_info;
 
@@ -357,7 +369,8 @@ typedef struct ingot_plan_info {
 INGOT_API ingot_status ingot_runner_prepare(ingot_runner *runner, ingot_error *error);
 /* Runs once, timing each kernel. */
 INGOT_API ingot_status ingot_runner_profile(ingot_runner *runner, ingot_error *error);
-/* The plan of the last successful run, prepare or profile, valid until the next; else null. */
+/* The plan of the last successful run, prepare or profile, or null if there is none. It is valid
+ * until the next of those calls. */
 INGOT_API const ingot_plan_info *ingot_runner_plan(ingot_runner *runner);
 /* Its dispatches in order; null past the last one. */
 INGOT_API const ingot_kernel_info *ingot_runner_kernel(ingot_runner *runner, size_t index);

@@ -1,6 +1,6 @@
 /* Running on the application's own Metal device, and binding its buffers and textures. Objects are
- * passed as (__bridge void *). Ingot retains what it is lent, and commits its work to the
- * application's queue. */
+ * passed as (__bridge void *). Ingot retains the objects that it is given, and commits its work to
+ * the application's queue. */
 #ifndef INGOT_METAL_H
 #define INGOT_METAL_H
 
@@ -15,8 +15,8 @@ INGOT_API ingot_status ingot_metal_wrap_queue(void *queue, const ingot_device_op
                                               ingot_device **device, ingot_error *error);
 
 /* A tensor of the type and shape of `like`, at `offset` in an id<MTLBuffer>. Kernels use it in
- * place if the offset is a multiple of 256 and its size one of 16; otherwise runs copy it on the
- * device. */
+ * place if the offset is a multiple of 256 bytes and the tensor's size is a multiple of 16;
+ * otherwise runs copy it on the device. */
 INGOT_API ingot_status ingot_metal_wrap_buffer(ingot_device *device, void *buffer, uint64_t offset,
                                                const ingot_tensor *like,
                                                ingot_device_tensor **tensor, ingot_error *error);
@@ -24,7 +24,7 @@ INGOT_API ingot_status ingot_metal_wrap_buffer(ingot_device *device, void *buffe
 INGOT_API ingot_status ingot_metal_wrap_texture(ingot_device *device, void *texture,
                                                 ingot_image **image, ingot_error *error);
 
-/* What is behind any tensor or image on a Metal device. It is not retained for the caller. */
+/* The Metal object behind a tensor or an image. It is not retained for the caller. */
 INGOT_API ingot_status ingot_metal_buffer_of(ingot_device_tensor *tensor, void **buffer,
                                              uint64_t *offset, ingot_error *error);
 INGOT_API ingot_status ingot_metal_texture_of(ingot_image *image, void **texture,

@@ -1,4 +1,5 @@
-/* IREE's Metal executable, "MTL1": libraries of MSL or metallib, and the pipelines in them.
+/* Reading and writing IREE's Metal executable format, "MTL1". A file holds libraries of MSL or
+ * metallib, and the pipelines in them.
  *
  * In these structs a string that is absent is null or "". */
 #ifndef INGOT_MTL1_H
@@ -59,14 +60,15 @@ typedef struct ingot_mtl1 {
     size_t source_file_count;
 } ingot_mtl1;
 
-/* Whether a file that starts with these bytes claims to be one. Eight are enough. */
+/* Whether a file that starts with these bytes claims to be an MTL1 executable. Eight bytes are
+ * enough. */
 INGOT_API bool ingot_mtl1_recognize(const void *bytes, size_t size);
 /* The result points into the bytes, which must outlive it. */
 INGOT_API ingot_status ingot_mtl1_read(const void *bytes, size_t size, ingot_mtl1 **executable,
                                        ingot_error *error);
 /* Only for what ingot_mtl1_read gave. */
 INGOT_API void ingot_mtl1_release(ingot_mtl1 *executable);
-/* Refuses what IREE's loader would. The file appears whole or not at all. */
+/* Refuses an executable that IREE's loader would refuse. The file appears whole or not at all. */
 INGOT_API ingot_status ingot_mtl1_save(const ingot_mtl1 *executable, const char *path,
                                        ingot_error *error);
 

@@ -1,5 +1,5 @@
 /* Running in the application's own OpenCL context, and binding its buffers and images. Ingot
- * retains what it is lent, and its work takes its turn in the application's queue. */
+ * retains the objects that it is given, and enqueues its work on the application's queue. */
 #ifndef INGOT_OPENCL_H
 #define INGOT_OPENCL_H
 
@@ -19,7 +19,8 @@ INGOT_API ingot_status ingot_opencl_wrap_queue(struct _cl_command_queue *queue,
                                                ingot_device **device, ingot_error *error);
 
 /* A tensor of the type and shape of `like`, at `offset` in the buffer. Kernels use it in place if
- * the offset is a multiple of 256 and its size one of 16; otherwise runs copy it on the device. */
+ * the offset is a multiple of 256 bytes and the tensor's size is a multiple of 16; otherwise runs
+ * copy it on the device. */
 INGOT_API ingot_status ingot_opencl_wrap_buffer(ingot_device *device, struct _cl_mem *buffer,
                                                 uint64_t offset, const ingot_tensor *like,
                                                 ingot_device_tensor **tensor, ingot_error *error);
@@ -27,7 +28,7 @@ INGOT_API ingot_status ingot_opencl_wrap_buffer(ingot_device *device, struct _cl
 INGOT_API ingot_status ingot_opencl_wrap_image(ingot_device *device, struct _cl_mem *own,
                                                ingot_image **image, ingot_error *error);
 
-/* What is behind any tensor or image on an OpenCL device. It is not retained for the caller. */
+/* The cl_mem behind a tensor or an image. It is not retained for the caller. */
 INGOT_API ingot_status ingot_opencl_buffer_of(ingot_device_tensor *tensor, struct _cl_mem **buffer,
                                               uint64_t *offset, ingot_error *error);
 INGOT_API ingot_status ingot_opencl_image_of(ingot_image *image, struct _cl_mem **own,

@@ -1,7 +1,7 @@
 /* Packages: one .ingot file that holds a model, its weights and kernels made ahead of time.
  *
- * The calls of ingot.h load a package as they do any model. Its kernels serve where they fit the
- * device and the input shapes; elsewhere new ones are generated. Stored kernels go to the GPU's
+ * The calls of ingot.h load a package as they do any model. Its kernels are used if they fit the
+ * device and the input shapes; otherwise new ones are generated. Stored kernels go to the GPU's
  * driver as they are, so load only packages that you trust. */
 #ifndef INGOT_PACKAGE_H
 #define INGOT_PACKAGE_H
@@ -25,7 +25,8 @@ typedef struct ingot_package_options {
     size_t size;
     ingot_log_fn log;
     void *log_context;
-    /* The precision, the flags and the fp32 nodes stay with the package, wherever it goes. */
+    /* The precision, the flags and the fp32 nodes are stored in the package, and apply whenever it
+     * is loaded. */
     const ingot_compile_options *compile;
 
     /* Profiles to make kernels for, with commas between; "vulkan", "opencl" and "metal" stand for
@@ -35,8 +36,10 @@ typedef struct ingot_package_options {
     ingot_device *device;
 
     /* The shapes to make kernels for: a tensor for each of the model's inputs, then the next set.
-     * None means the model's own shapes, with 1 for each free extent. The tensors need data only
-     * for the f16 precision to reach weights that follow a shape or a branch that depends on it. */
+     * None means the model's own shapes, with 1 for each dynamic dimension. The tensors usually
+     * need no data. The exception is a model with a data-dependent shape or branch under the f16
+     * precision: without data, the weights after that point are not rounded to float16 in the
+     * file. */
     const ingot_tensor *input_sets;
     size_t input_set_count;
 
@@ -71,7 +74,8 @@ typedef struct ingot_package_info {
     ingot_precision precision;
     uint32_t flags; /* INGOT_COMPILE_* */
     uint64_t weight_bytes;
-    /* As they were given, without data. A program counts these shapes as declared. */
+    /* The input shapes that it was saved for, without data. A program treats them as if they had
+     * been passed to ingot_program_declare_shapes. */
     const ingot_tensor *input_sets;
     size_t input_set_count;
     const char *const *fp32_nodes;

@@ -3,8 +3,8 @@
  * All work on one device happens in the order that it was submitted. So one runner's output may be
  * the next one's input with no wait between them, and a read sees every run submitted before it.
  *
- * A call on a runner that is inside a call on another thread fails with INGOT_INVALID_ARGUMENT, and
- * changes nothing. */
+ * If another thread is already inside a call on a runner, a second call fails with
+ * INGOT_INVALID_ARGUMENT, and changes nothing. */
 #ifndef INGOT_RESIDENT_H
 #define INGOT_RESIDENT_H
 
@@ -31,12 +31,12 @@ typedef struct ingot_device_tensor_info {
 typedef enum ingot_lifetime {
     INGOT_PERSISTENT = 0, /* its memory returns to the pool when it is released */
     /* Its memory returns to the pool as soon as a run that reads it has finished. From then on the
-     * handle can only be released. It belongs to one thread at a time. */
+     * handle can only be released. Only one thread at a time may use it. */
     INGOT_TEMPORARY = 1
 } ingot_lifetime;
 
-/* Of the type and shape of `like`, and a copy of its data. With null data, the contents are
- * unspecified. */
+/* Creates a tensor with the type and shape of `like`, and a copy of its data. With null data, the
+ * contents are unspecified. */
 INGOT_API ingot_status ingot_device_tensor_create(ingot_device *device, const ingot_tensor *like,
                                                   ingot_device_tensor **tensor, ingot_error *error);
 /* The same, from the runner's pool. It counts against the runner's cap, and may outlive it. */
@@ -59,8 +59,8 @@ INGOT_API ingot_status ingot_device_tensor_copy(ingot_device_tensor *to, ingot_d
 
 /* ---- Inputs and outputs without copies ---- */
 
-/* Later runs read the tensor as it is then, until the input is set or bound again. Null unsets the
- * input. */
+/* Each later run reads the tensor's current contents, until the input is set or bound again. Null
+ * unsets the input. */
 INGOT_API ingot_status ingot_runner_bind_input(ingot_runner *runner, size_t index,
                                                ingot_device_tensor *tensor, ingot_error *error);
 /* Later runs write the output to the tensor, and fail if their shapes differ. It may be one of the
@@ -79,22 +79,23 @@ INGOT_API ingot_status ingot_runner_describe_output(ingot_runner *runner, size_t
 /* Copies an output of the last run straight to the caller's memory. */
 INGOT_API ingot_status ingot_runner_read_output(ingot_runner *runner, size_t index, void *to,
                                                 size_t capacity, ingot_error *error);
-/* An output of the last run or submit, as a tensor of the runner's pool that the caller releases,
- * and that later runs leave alone; or the tensor bound to it. The first time, it waits and copies
- * on the device. After that it does neither, as runs then write that output into the pool. */
+/* Gives an output of the last run or submit as a device tensor, which the caller releases. It comes
+ * from the runner's pool, and later runs do not overwrite it. If the output is bound, this gives
+ * the bound tensor instead. The first call for an output waits and copies on the device. Later
+ * calls do neither, because runs then write that output straight into the pool. */
 INGOT_API ingot_status ingot_runner_take_output(ingot_runner *runner, size_t index,
                                                 ingot_device_tensor **tensor, ingot_error *error);
 
 /* ---- Runs that do not block ---- */
 
-/* Starts a run. A runner has one in flight: this call, and any other that needs its results or its
- * memory, first waits for it and reports its failure. Planning, uploads and a plan's steps on
- * the host are done before this returns. */
+/* Starts a run without waiting for it. A runner has at most one pending run. This call, and any
+ * other that needs the results or the memory of the pending run, first waits for it and reports its
+ * failure. Planning, uploads and a plan's steps on the host are done before this returns. */
 INGOT_API ingot_status ingot_runner_submit(ingot_runner *runner, ingot_error *error);
 /* Does not block. Once the run has finished, it does what ingot_runner_wait does. */
 INGOT_API ingot_status ingot_runner_poll(ingot_runner *runner, bool *has_finished,
                                          ingot_error *error);
-/* Gives the outcome of the run in flight; INGOT_OK if there is none. */
+/* Gives the outcome of the pending run; INGOT_OK if there is none. */
 INGOT_API ingot_status ingot_runner_wait(ingot_runner *runner, ingot_error *error);
 
 /* ---- Memory ---- */

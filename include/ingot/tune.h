@@ -1,4 +1,5 @@
-/* Tuning: finds each GPU kernel's fastest schedule by timing the candidates on the device. */
+/* Autotuning: finds each GPU kernel's fastest schedule (its tiling and thread counts) by timing the
+ * candidates on the device. */
 #ifndef INGOT_TUNE_H
 #define INGOT_TUNE_H
 
@@ -27,9 +28,10 @@ typedef struct ingot_tune_report {
     size_t wrong;   /* and the ones whose results differed from the default's */
     size_t untried; /* left for a later search */
     size_t tuned;   /* kernels that keep a schedule other than their default */
-    /* A whole run. The second is an estimate until the search has ended. */
+    /* The time of a whole run, before and after tuning. The second is an estimate until the search
+     * has ended. */
     double default_microseconds, microseconds;
-    bool is_saved; /* in the device's cache folder, as far as it has one */
+    bool is_saved; /* the results are in the device's cache folder */
     size_t kernel_count;
     const ingot_tuned_kernel *const *kernels;
 } ingot_tune_report;
@@ -51,9 +53,10 @@ typedef struct ingot_tune_options {
  * The runner's program uses the results from its next run, as do programs that are compiled for the
  * device later, and packages that are saved for it. They are kept in its cache folder after each
  * round, and another call goes on where this one stopped. The CPU device has nothing to tune, nor
- * have kernels that take their extents as parameters: `kernel_count` is then 0.
+ * have dynamic-shape kernels: `kernel_count` is then 0.
  *
- * `report`, unless null, gets one that is valid until the runner is tuned again or released. */
+ * `report`, unless null, gets a report that is valid until the runner is tuned again or
+ * released. */
 INGOT_API ingot_status ingot_runner_tune(ingot_runner *runner, const ingot_tune_options *options,
                                          const ingot_tune_report **report, ingot_error *error);
 

@@ -1,4 +1,5 @@
-/* Checks a device against the CPU, on a model or with a self-test, and looks inside models. */
+/* Checks a device against the CPU, on a model or with a self-test, and makes a model's intermediate
+ * tensors into outputs. */
 #ifndef INGOT_VERIFY_H
 #define INGOT_VERIFY_H
 
@@ -9,7 +10,7 @@ extern "C" {
 #endif
 
 /* Two tensors agree if their NaNs and infinities match, the relative L2 error is within the
- * tolerance, and no element is off by more than 4 tolerances of the largest. */
+ * tolerance, and no element is off by more than 4 * tolerance * the largest magnitude. */
 typedef struct ingot_difference {
     bool agrees;
     double tolerance;
@@ -18,7 +19,7 @@ typedef struct ingot_difference {
     double expected, actual;
 } ingot_difference;
 
-/* A kernel of the plan, and what is amiss in a tensor that it stores. */
+/* A kernel of the plan, and what is wrong with a tensor that it stores. */
 typedef struct ingot_finding {
     size_t dispatch;
     const char *kernel, *schedule;
@@ -41,7 +42,7 @@ typedef struct ingot_verify_report {
      * no output is only reported. */
     bool passed;
     size_t kernel_count;
-    size_t unchecked_count; /* of those, the ones that only the outputs vouch for */
+    size_t unchecked_count; /* of those, the ones checked only through the model's outputs */
     size_t wrong_count;
 
     /* The first kernel of each kind, or null. */
@@ -59,7 +60,7 @@ typedef struct ingot_verify_options {
     size_t size;
     uint32_t runs;    /* of the whole plan, and of each kernel alone; 0 means 1 */
     double tolerance; /* 0 means 1e-4, or up to 1e-2 where results are rounded to fewer bits */
-    /* Null, or a tensor of any type for each output. One whose type is 0 is passed over. */
+    /* Null, or a tensor of any type for each output. One whose type is 0 is not compared. */
     const ingot_tensor *expected;
 } ingot_verify_options;
 
@@ -69,7 +70,7 @@ typedef struct ingot_verify_options {
 INGOT_API ingot_status ingot_verify(ingot_program *program, const ingot_tensor *inputs,
                                     size_t count, const ingot_verify_options *options,
                                     ingot_verify_report **report, ingot_error *error);
-/* Verifies a small built-in model that uses every kernel generator, and then its products in
+/* Verifies a small built-in model that uses every kernel generator, and then its matmuls in
  * float16. A GPU that gets barriers or special floats wrong fails with INGOT_DEVICE_ERROR. */
 INGOT_API ingot_status ingot_device_self_test(ingot_device *device,
                                               const ingot_verify_options *options,

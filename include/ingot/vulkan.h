@@ -1,7 +1,7 @@
 /* Running on the application's own Vulkan device, and binding its buffers and images.
  *
- * What the application lends must outlive the Ingot objects that use it, and be usable from the
- * queue's family. Ingot's work is ordered, by barriers of its own, with all other work on that
+ * The application's Vulkan objects must outlive the Ingot objects that use it, and be usable from
+ * the queue's family. Ingot's work is ordered, by barriers of its own, with all other work on that
  * queue; semaphores order it with other queues. */
 #ifndef INGOT_VULKAN_H
 #define INGOT_VULKAN_H
@@ -18,8 +18,9 @@ extern "C" {
 typedef struct ingot_vulkan_features {
     uint32_t extension_count;
     const char *const *extensions;
-    /* A chain for VkDeviceCreateInfo's pNext, which the caller may change. One who passes
-     * VkPhysicalDeviceVulkan12Features or its like sets the same features there instead. */
+    /* A chain for VkDeviceCreateInfo's pNext, which the caller may change. If you pass
+     * VkPhysicalDeviceVulkan12Features or a similar struct, enable the same features there
+     * instead. */
     void *chain;
 } ingot_vulkan_features;
 
@@ -52,21 +53,22 @@ INGOT_API ingot_status ingot_vulkan_wrap_device(const ingot_vulkan_device *own,
 
 /* A tensor of the type and shape of `like`, at `offset` in a buffer of `buffer_bytes` that has the
  * STORAGE_BUFFER, TRANSFER_SRC and TRANSFER_DST usages. Kernels use it in place if the offset is a
- * multiple of 256 and its size one of 16; otherwise runs copy it on the device. */
+ * multiple of 256 bytes and the tensor's size is a multiple of 16; otherwise runs copy it on the
+ * device. */
 INGOT_API ingot_status ingot_vulkan_wrap_buffer(ingot_device *device, VkBuffer buffer,
                                                 uint64_t buffer_bytes, uint64_t offset,
                                                 const ingot_tensor *like,
                                                 ingot_device_tensor **tensor, ingot_error *error);
 
 /* Level 0 of a single-sampled 2D image, with the TRANSFER_SRC usage if it is to be read and
- * TRANSFER_DST if written. Ingot leaves it in `layout`, and expects that of one that it reads. An
- * sRGB image's bytes are taken as they are. */
+ * TRANSFER_DST if written. An image that Ingot reads must be in `layout`, and Ingot leaves every
+ * image in it. An sRGB image's bytes are taken as they are. */
 INGOT_API ingot_status ingot_vulkan_wrap_image(ingot_device *device, VkImage own,
                                                const ingot_image_shape *shape, VkImageLayout layout,
                                                ingot_image **image, ingot_error *error);
 
-/* What is behind any tensor or image on a Vulkan device. Ingot's own images can be sampled, and are
- * in the GENERAL layout. */
+/* The Vulkan object behind a tensor or an image. Ingot's own images can be sampled, and are in the
+ * GENERAL layout. */
 INGOT_API ingot_status ingot_vulkan_buffer_of(ingot_device_tensor *tensor, VkBuffer *buffer,
                                               uint64_t *offset, ingot_error *error);
 INGOT_API ingot_status ingot_vulkan_image_of(ingot_image *image, VkImage *own, ingot_error *error);
