@@ -1,4 +1,4 @@
-"""CLBlast's float32 product on an OpenCL device, through ctypes."""
+"""CLBlast's float32 matmul on an OpenCL device, through ctypes."""
 
 import ctypes as c
 from collections.abc import Callable
@@ -18,7 +18,7 @@ def check(status: int, what: str) -> None:
         raise CommandError(f"{what} gave {status}")
 
 
-class CLBlastProduct:
+class CLBlastMatmul:
     """Holds a @ b's square operands on the device. Its memory lasts as long as the process."""
 
     def __init__(self, device_name: str, a: np.ndarray, b: np.ndarray) -> None:

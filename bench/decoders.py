@@ -1,4 +1,4 @@
-"""Exports a transformers decoder with its cache as inputs and outputs, under Optimum's names."""
+"""Exports a transformers decoder with its KV cache as inputs and outputs, under Optimum's names."""
 
 import argparse
 import logging
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 
 class CachedDecoder(nn.Module):
-    """Takes and gives the cache as a flat list: key and value for each layer."""
+    """Takes and gives the KV cache as a flat list: key and value for each layer."""
 
     def __init__(self, model: Any, takes_positions: bool) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class CachedDecoder(nn.Module):
 
 
 class CachedWhisperDecoder(nn.Module):
-    """Each layer has four tensors in the cache: two that grow, and two made from the encoder's."""
+    """Each layer's KV cache has two tensors that grow, and two made from the encoder's."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -61,10 +61,10 @@ def write(
     path: Path,
     exporter: str,
 ) -> None:
-    """Each input has a sample, and a name for each of its free axes."""
-    free: dict[str, Any] = {"dynamic_axes": {name: axes for name, (_, axes) in inputs.items()}}
+    """Each input has a sample, and a name for each of its dynamic axes."""
+    dynamic: dict[str, Any] = {"dynamic_axes": {name: axes for name, (_, axes) in inputs.items()}}
     if exporter == "dynamo":
-        free = {"dynamic_shapes": ([axes for _, axes in inputs.values()],)}
+        dynamic = {"dynamic_shapes": ([axes for _, axes in inputs.values()],)}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -76,7 +76,7 @@ def write(
             output_names=outputs,
             dynamo=exporter == "dynamo",
             verbose=False,
-            **free,
+            **dynamic,
         )
 
 
@@ -110,9 +110,9 @@ def export_whisper(model: Any, path: Path, exporter: str = "dynamo") -> Path:
         "encoder_hidden_states": (torch.zeros(2, frames, config.d_model), {0: "batch_size"}),
     }
     for name in cache_names("past_key_values", config.decoder_layers, parts):
-        places, free = (5, {2: "past_sequence_length"}) if ".decoder." in name else (frames, {})
-        sample = torch.zeros(2, heads, places, config.d_model // heads)
-        inputs[name] = sample, {0: "batch_size"} | free
+        length, dynamic = (5, {2: "past_sequence_length"}) if ".decoder." in name else (frames, {})
+        sample = torch.zeros(2, heads, length, config.d_model // heads)
+        inputs[name] = sample, {0: "batch_size"} | dynamic
     outputs = ["logits", *cache_names("present", config.decoder_layers, parts)]
     write(CachedWhisperDecoder(model), inputs, outputs, path, exporter)
     return path

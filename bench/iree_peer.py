@@ -9,7 +9,7 @@ import numpy as np
 from portable import Job, Loaded, write_simplified_models
 
 GPU_TARGET = "ampere"  # the newest NVIDIA target that IREE's Vulkan back end knows
-SOFTWARE_TARGET = "valhall4"  # float16, and no matrix units
+SOFTWARE_TARGET = "valhall4"  # float16, and no tensor cores
 
 
 def convert(job: Job) -> None:

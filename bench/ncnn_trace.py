@@ -25,7 +25,7 @@ def restate_layers(model: nn.Module) -> None:
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
             kind = type(child).__name__
-            if kind == "Conv1D":  # would become InnerProduct, which uses no matrix units
+            if kind == "Conv1D":  # would become InnerProduct, which uses no tensor cores
                 setattr(parent, name, linear(child.weight.T, child.bias))
             elif name == "lm_head":  # pnnx miswires a weight that is tied to the embeddings
                 setattr(parent, name, linear(child.weight, child.bias))

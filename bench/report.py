@@ -205,13 +205,13 @@ def remarks(row: Row) -> list[str]:
     lines = []
     for peer, result in row.portable.items():
         on_host = ", ".join(f"{count} {kind}" for kind, count in result["on_host"].items())
-        facts = f"{result['setting']}; error {result['error']:.1e}"
-        facts += f"; on the CPU, {on_host}" if on_host else ""
+        notes = f"{result['setting']}; error {result['error']:.1e}"
+        notes += f"; on the CPU, {on_host}" if on_host else ""
         if (fastest := min(result["tried"], key=lambda each: each["ms"]))["ms"] < result["ms"]:
-            facts += (
+            notes += (
                 f" ({fastest['setting']}: {fastest['ms']:.3f} ms, error {fastest['error']:.1e})"
             )
-        lines.append(f"{row.title}, {peer}: {facts}")
+        lines.append(f"{row.title}, {peer}: {notes}")
     lines += [f"{row.title}, {peer} is missing: {why}" for peer, why in row.absent.items()]
     return lines + [f"FAILED {row.title}, {text}" for text in row.failures]
 

@@ -20,14 +20,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from clblast_peer import CLBlastProduct
+from clblast_peer import CLBlastMatmul
 from command import TOLERANCE, CommandError, Ingot, list_devices
 from contest import Contest, is_right
 from layout import EXPORTERS, MAIN_MODELS, MODELS
 from peers import PEERS, PORTABLE_PEERS, TORCH_PEERS, PeerProcess, median_ms, time_onnxruntime
 from portable import Job
 from report import PEER_TITLES, Results, Row, profile_table
-from workloads import Network, Product, Workload
+from workloads import Matmul, Network, Workload
 
 BUILD = Path(__file__).parent.parent / "build"
 CORES = len(os.sched_getaffinity(0))
@@ -52,7 +52,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Lists take commas, or 'none'.")
     add = parser.add_argument
     add("--models", type=list_of(MODELS), default=MAIN_MODELS, help=", ".join(MODELS))
-    add("--products", type=sizes, default=[1024, 4096], help="sizes of square products")
+    add("--matmuls", type=sizes, default=[1024, 4096], help="sizes of square matmuls")
     add("--exporters", type=list_of(EXPORTERS), default=EXPORTERS, help="the first is timed")
     add(
         "--devices",
@@ -111,8 +111,8 @@ class Benchmark:
             for exporter in options.exporters
         ]
         self.workloads += [
-            Product(options.work, size, precision)
-            for size in options.products
+            Matmul(options.work, size, precision)
+            for size in options.matmuls
             for precision in options.precisions
         ]
         flops = {(each.name, each.batch): each.flops for each in self.workloads}
@@ -200,7 +200,7 @@ class Benchmark:
                 if not workload.exists():
                     workload.write(options.timeout, threads)
                     self.say(f"wrote {workload.model}")
-                started = [pool.submit(self.check, workload, r, workload.variant) for r in rows]
+                started = [pool.submit(self.check, workload, r, workload.form) for r in rows]
                 for row, peer in itertools.product(rows, peers):
                     is_wanted = workload is self.timed_workload(row) and peer not in row.portable
                     if is_wanted and (one := self.contest(peer, row)):
@@ -224,7 +224,7 @@ class Benchmark:
 
     def time(self, row: Row) -> None:
         options, workload = self.options, self.timed_workload(row)
-        if workload.variant not in row.errors:  # a wrong answer has no time
+        if workload.form not in row.errors:  # a wrong answer has no time
             return
         with self.step([row], "timing"):
             row.bench = self.bench(row)
@@ -234,15 +234,15 @@ class Benchmark:
             row.peers_ms["onnxruntime"] = ms
             self.say(f"{row.name} ONNX Runtime: {ms:.3f} ms")
         suits_clblast = row.bench and row.device.startswith("opencl") and row.precision == "fp32"
-        if "clblast" in options.peers and suits_clblast and isinstance(workload, Product):
+        if "clblast" in options.peers and suits_clblast and isinstance(workload, Matmul):
             self.time_clblast(row, workload)
 
-    def time_clblast(self, row: Row, product: Product) -> None:
+    def time_clblast(self, row: Row, matmul: Matmul) -> None:
         with self.step([row], "CLBlast"):
             name = next(d["name"] for d in self.present if d["id"] == row.bench["device"])
-            peer = CLBlastProduct(name, *product.operands())
+            peer = CLBlastMatmul(name, *matmul.operands())
             peer.run()
-            if not (error := product.error([peer.read()])) <= TOLERANCE[row.precision]:
+            if not (error := matmul.error([peer.read()])) <= TOLERANCE[row.precision]:
                 raise CommandError(f"the error is {error:.2e}")
             row.peers_ms["clblast"] = median_ms(peer.run, self.runs(row))
             self.say(f"{row.name} CLBlast: {row.peers_ms['clblast']:.3f} ms")

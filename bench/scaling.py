@@ -39,7 +39,7 @@ def fan_out(count: int) -> Iterator[Step]:
 
 
 def tied_weights(count: int) -> Iterator[Step]:
-    """A chain of constants, too large to fold as they are built, and each a product's weight."""
+    """A chain of constants, too large to fold as they are built, and each a matmul's weight."""
     weight, state = "matrix", "v0"
     for i in range(0, count // 3 * 3, 3):
         yield "Sin", [weight]

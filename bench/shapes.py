@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("-d", "--device", default="auto")
     parser.add_argument("--precision", choices=list(TOLERANCE), default="f16")
     parser.add_argument("--shapes", type=int, default=200)
-    parser.add_argument("--model", type=Path, default=built.BUILD / "models/minilm_free.onnx")
+    parser.add_argument("--model", type=Path, default=built.BUILD / "models/minilm_dynamic.onnx")
     options = parser.parse_args()
     if not options.model.exists():
         options.model.parent.mkdir(parents=True, exist_ok=True)

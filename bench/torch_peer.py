@@ -19,7 +19,7 @@ Step = Callable[[], Any]
 Model = Callable[[torch.Tensor], Any]
 # These two leave the capture to us. The other modes' own graphs pay for guards and input copies.
 COMPILE_MODES = {"frozen": "default", "autotuned": "max-autotune-no-cudagraphs"}
-# Of float16 against float32. PyTorch rounds after every operator, so it gets more room than Ingot.
+# Of float16 against float32. PyTorch rounds after every operator, so its margin is wider.
 MAX_ERROR = 5e-2
 
 
@@ -29,8 +29,8 @@ def on_host(result: Any) -> list[np.ndarray]:
 
 def load(name: str, batch: int, device: str) -> tuple[Model, torch.Tensor, list[np.ndarray]]:
     """The model and its input in float16, and its outputs in float32."""
-    if name.startswith("product_"):
-        size = int(name.removeprefix("product_"))
+    if name.startswith("matmul_"):
+        size = int(name.removeprefix("matmul_"))
         a, b = torch.rand(2, size, size, device=device).half() * 2 - 1
         return lambda x: x @ b.T, a, on_host(a.float() @ b.T.float())
     model, sample = models.build(name).to(device), models.sample_input(name, batch).to(device)

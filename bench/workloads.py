@@ -1,4 +1,4 @@
-"""What the benchmark runs: the exported models, and square matrix products."""
+"""What the benchmark runs: the exported models, and square matmuls."""
 
 import dataclasses
 import sys
@@ -18,7 +18,7 @@ class Network(Export):
     flops = None
 
     @property
-    def variant(self) -> str:
+    def form(self) -> str:
         return self.exporter
 
     def suits(self, precision: str) -> bool:
@@ -35,17 +35,17 @@ class Network(Export):
 
 
 @dataclasses.dataclass(frozen=True)
-class Product:
+class Matmul:
     """An input times a weight, both stored in the precision under test."""
 
     folder: Path
     size: int
-    variant: str
+    form: str
     batch = 1
 
     @property
     def name(self) -> str:
-        return f"product_{self.size}"
+        return f"matmul_{self.size}"
 
     @property
     def flops(self) -> int:
@@ -53,21 +53,21 @@ class Product:
 
     @property
     def model(self) -> Path:
-        return self.folder / f"{self.name}.{self.variant}.onnx"
+        return self.folder / f"{self.name}.{self.form}.onnx"
 
     @property
     def input(self) -> Path:
         return self.model.with_suffix(".input.npy")
 
     def suits(self, precision: str) -> bool:
-        return precision == self.variant
+        return precision == self.form
 
     def exists(self) -> bool:
         return self.input.exists()
 
     def operands(self) -> np.ndarray:
         values = np.random.default_rng(0).random((2, self.size, self.size), np.float32) * 2 - 1
-        return values.astype(np.float16 if self.variant == "f16" else np.float32)
+        return values.astype(np.float16 if self.form == "f16" else np.float32)
 
     def write(self, timeout: float, threads: int) -> None:
         a, b = self.operands()
@@ -87,4 +87,4 @@ class Product:
         return relative_error(outputs[0][rows, columns], expected)
 
 
-Workload = Network | Product
+Workload = Network | Matmul

@@ -115,7 +115,7 @@ class Operators(abc.ABC, Generic[Result, Results]):
         results: Results = self._apply(Request(name, arguments, options, count))
         return results
 
-    # ---- Products ----
+    # ---- Matmuls and attention ----
 
     def matmul(
         self,
@@ -360,8 +360,8 @@ class Operators(abc.ABC, Generic[Result, Results]):
         combining: Combining = "overwrite",
     ) -> Result:
         """`x` with `x[indices[0], indices[1], ...] = values`."""
-        places = tuple(map(_index, indices))
-        return self._op("index_put", Use(x), places, Use(values), combining=_combining(combining))
+        uses = tuple(map(_index, indices))
+        return self._op("index_put", Use(x), uses, Use(values), combining=_combining(combining))
 
     def scatter(
         self,
@@ -392,7 +392,7 @@ class Operators(abc.ABC, Generic[Result, Results]):
     def sort(
         self, x: Operand, axis: int = -1, *, descending: bool = False, count: int | None = None
     ) -> Results:
-        """The sorted values and their places. A `count` keeps only the first, as top-k does."""
+        """The sorted values and their indices. A `count` keeps only the first, as top-k does."""
         kept = 0 if count is None else _nonzero("count", count)
         return self._several(2, "sort", Use(x), axis, is_descending=descending, count=kept)
 

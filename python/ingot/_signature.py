@@ -26,8 +26,8 @@ def _is_mapping(value: object) -> TypeGuard[Mapping[str, Any]]:
 
 @dataclasses.dataclass(frozen=True)
 class ValueInfo:
-    """An input, output or state. A free extent is its name or None. The shape is None if the rank
-    is not declared, as is an output's dtype if that is not."""
+    """An input, output or state. A dynamic dimension is its name or None. The shape is None if the
+    rank is not declared, as is an output's dtype if that is not."""
 
     name: str
     dtype: np.dtype[Any] | None

@@ -112,20 +112,20 @@ PyObject *from_value_info(const ingot_value_info *info)
 
 /* ---- Structs and dicts ---- */
 
-static PyObject *read_field(const void *place, char code)
+static PyObject *read_field(const void *member, char code)
 {
     switch (code) {
     case '?':
-        return PyBool_FromLong(*(const bool *)place);
+        return PyBool_FromLong(*(const bool *)member);
     case 'I':
-        return PyLong_FromUnsignedLong(*(const uint32_t *)place);
+        return PyLong_FromUnsignedLong(*(const uint32_t *)member);
     case 'Q':
-        return PyLong_FromUnsignedLongLong(*(const uint64_t *)place);
+        return PyLong_FromUnsignedLongLong(*(const uint64_t *)member);
     case 'd':
-        return PyFloat_FromDouble(*(const double *)place);
+        return PyFloat_FromDouble(*(const double *)member);
     default:
         assert(code == 's');
-        return from_text(*(const char *const *)place);
+        return from_text(*(const char *const *)member);
     }
 }
 
@@ -141,7 +141,7 @@ PyObject *read_fields(const void *source, const field *fields)
     return dict;
 }
 
-static bool write_count(void *place, const field *f, PyObject *value)
+static bool write_count(void *member, const field *f, PyObject *value)
 {
     long long count;
     if (!PyArg_Parse(value, "L", &count))
@@ -151,46 +151,46 @@ static bool write_count(void *place, const field *f, PyObject *value)
         return false;
     }
     if (f->code == 'I')
-        *(uint32_t *)place = (uint32_t)count;
+        *(uint32_t *)member = (uint32_t)count;
     else
-        *(uint64_t *)place = (uint64_t)count;
+        *(uint64_t *)member = (uint64_t)count;
     return true;
 }
 
-static bool write_integers(int *place, const field *f, PyObject *value)
+static bool write_integers(int *member, const field *f, PyObject *value)
 {
-    if (f->size == sizeof *place)
-        return PyArg_Parse(value, "i", place);
-    Py_ssize_t count = (Py_ssize_t)(f->size / sizeof *place);
+    if (f->size == sizeof *member)
+        return PyArg_Parse(value, "i", member);
+    Py_ssize_t count = (Py_ssize_t)(f->size / sizeof *member);
     if (!PyTuple_Check(value) || PyTuple_Size(value) != count) {
         PyErr_Format(PyExc_ValueError, "%s takes %zd integers, not %R", f->name, count, value);
         return false;
     }
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (!PyArg_Parse(PyTuple_GetItem(value, i), "i", &place[i]))
+        if (!PyArg_Parse(PyTuple_GetItem(value, i), "i", &member[i]))
             return false;
     }
     return true;
 }
 
-static bool write_field(void *place, const field *f, PyObject *value)
+static bool write_field(void *member, const field *f, PyObject *value)
 {
     int truth;
     switch (f->code) {
     case '?':
         truth = PyObject_IsTrue(value);
-        *(bool *)place = truth > 0;
+        *(bool *)member = truth > 0;
         return truth >= 0;
     case 'i':
-        return write_integers(place, f, value);
+        return write_integers(member, f, value);
     case 'q':
-        return PyArg_Parse(value, "L", place);
+        return PyArg_Parse(value, "L", member);
     case 'd':
-        return PyArg_Parse(value, "d", place);
+        return PyArg_Parse(value, "d", member);
     case 's':
-        return PyArg_Parse(value, PyBytes_Check(value) ? "y" : "z", place);
+        return PyArg_Parse(value, PyBytes_Check(value) ? "y" : "z", member);
     default:
-        return write_count(place, f, value);
+        return write_count(member, f, value);
     }
 }
 

@@ -114,7 +114,7 @@ def scaled_softmax(graph):
     return [(fuse(graph, op.softmax(y, -1, beta=3)), softmax(3 * np.clip(x, -0.5, 0.5)))]
 
 
-def deep_matmul(graph):
+def matmul_with_large_k(graph):
     """A GPU with cores to spare would split this one along K, were one kernel not promised."""
     a, b = noise(8, 8192), noise(8192, 8)
     return [(graph.matmul(graph.feed(a), graph.feed(b)), wide(a) @ b)]
@@ -122,7 +122,7 @@ def deep_matmul(graph):
 
 CHAINS = [pointwise_convolution, two_sums, sums_and_casts, convolution_and_sigmoid]
 CHAINS += [depthwise_and_multiply, convolution_and_swish, casts_and_matmul, transpose_and_matmul]
-CHAINS += [hundred_operators, scaled_softmax, deep_matmul]
+CHAINS += [hundred_operators, scaled_softmax, matmul_with_large_k]
 
 
 @pytest.mark.parametrize("chain", CHAINS)
@@ -183,7 +183,7 @@ def test_answers_follow_the_binding_limits(name):
 
 
 def random_step(rng, shapes):
-    """A function that describes an operator in any graph, and the places of its operands."""
+    """A function that describes an operator in any graph, and the indices of its operands."""
     last = len(shapes) - 1
     at = last if rng.random() < 0.7 else rng.randint(0, last)
     shape, axis = shapes[at], rng.randrange(4)

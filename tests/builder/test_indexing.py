@@ -50,12 +50,12 @@ def as_key(indices):
 
 def assigned(x, key, values, combining="none"):
     """NumPy does not promise which of repeated indices wins, so this assigns them in turn."""
-    places = np.arange(x.size).reshape(x.shape)[key]
-    values, flat = np.broadcast_to(values, np.shape(places)).ravel(), x.flatten()
+    positions = np.arange(x.size).reshape(x.shape)[key]
+    values, flat = np.broadcast_to(values, np.shape(positions)).ravel(), x.flatten()
     if combining != "none":
-        UFUNCS[combining].at(flat, np.ravel(places), values)
+        UFUNCS[combining].at(flat, np.ravel(positions), values)
         return flat.reshape(x.shape)
-    unique, last = np.unique(np.ravel(places)[::-1], return_index=True)
+    unique, last = np.unique(np.ravel(positions)[::-1], return_index=True)
     flat[unique] = values[::-1][last]
     return flat.reshape(x.shape)
 
@@ -103,10 +103,10 @@ def test_many_repeated_rows(target):
         (40, 300, 24, np.float16, "add"),
         (40, 3000, 3, np.int32, "max"),
     ]
-    for places, count, width, dtype, combining in sample(target, cases, on_gpu=2):
+    for height, count, width, dtype, combining in sample(target, cases, on_gpu=2):
         rng, graph = np.random.default_rng(count), graph_on(target)
-        x, values = elements(rng, (places, width), dtype), elements(rng, (count, width), dtype)
-        rows = rng.choice(rng.integers(-places, places, 200), count)
+        x, values = elements(rng, (height, width), dtype), elements(rng, (count, width), dtype)
+        rows = rng.choice(rng.integers(-height, height, 200), count)
         put = op.index_put(
             graph.feed(x), [graph.feed(rows)], graph.feed(values), **put_options(combining)
         )
@@ -130,16 +130,16 @@ def test_pytorch_operators(target):
     graph, x, updates = graph_on(target), noise(4, 6), noise(5, 6)
     along, rows = np.array([[3, 0, -1], [0, 0, 1]]), np.array([2, -3, 1, 0], np.int8)
     data, key = graph.feed(x), (along, np.arange(3))
-    places, picks, source = graph.feed(along), graph.feed(rows), graph.feed(updates)
+    positions, picks, source = graph.feed(along), graph.feed(rows), graph.feed(updates)
     zeroed = np.where((rows % 4 == 1)[:, None], 0, x[rows])
     pairs = [
         (op.index_select(data, picks, 1), x[:, rows]),
-        (op.gather_elements(data, places, 0), x[key]),
+        (op.gather_elements(data, positions, 0), x[key]),
         (op.unchecked("embedding", data, picks, padding_idx=1), x[rows]),
         (op.embedding(data, picks, zeros_at=1), zeroed),
-        (op.index(data, [None, places]), x[:, along]),
-        (op.scatter(data, places, source, 0), assigned(x, key, updates[:2, :3])),
-        (op.scatter(data, places, graph.constant(np.float32(7)), 0), assigned(x, key, 7)),
+        (op.index(data, [None, positions]), x[:, along]),
+        (op.scatter(data, positions, source, 0), assigned(x, key, updates[:2, :3])),
+        (op.scatter(data, positions, graph.constant(np.float32(7)), 0), assigned(x, key, 7)),
     ]
     check(graph, *((graph.apply(operator), expected) for operator, expected in pairs))
 
@@ -176,9 +176,9 @@ def test_a_scatter_writes_in_place_after_earlier_readers(target, f16):
     before = graph.onnx("ReduceMax", cache, graph.constant([1]))
     expected = np.exp(x) / np.exp(x).sum(0)
     largest = expected.max(1, keepdims=True)
-    for place in 3, -1:
-        cache = graph.index_put(cache, [graph.feed(np.array(place))], update)
-        expected[place] = row
+    for position in 3, -1:
+        cache = graph.index_put(cache, [graph.feed(np.array(position))], update)
+        expected[position] = row
     runner = check(graph, (before, largest), (cache, expected), f16=f16)
     assert kinds(runner) == ["reduce", "reduce", "scatter", "scatter"]
 
@@ -231,7 +231,7 @@ def test_a_bad_index_names_its_node(target, combining):
 
 
 @pytest.mark.parametrize("rows", [[1], [0, 1]])
-def test_an_index_is_checked_where_every_place_is_alike(target, rows):
+def test_an_index_is_checked_where_every_element_is_alike(target, rows):
     for case in range(3):
         graph = graph_on(target)
         x, index = graph.feed(noise(1)), [graph.feed(np.array(rows))]
@@ -271,7 +271,7 @@ def test_refusals(cpu):
             graph.apply(operator)
 
 
-def test_a_cache_update_is_one_scatter(target):
+def test_a_kv_cache_update_is_one_scatter(target):
     for count, mode, starts in (
         (1, "linear", [4, 0]),
         (3, "linear", [2, 5]),

@@ -149,7 +149,7 @@ def test_inputs_by_name_and_in_order(ingot):
     assert "absent.npy: No such file" in ingot.refusal("run", model, "-i", "absent.npy")
 
 
-def test_free_extents(ingot):
+def test_dynamic_dimensions(ingot):
     model = ingot.identity(["batch", 256], inputs=("a", "b"), outputs=("x", "y"))
     assert "<batch>x256" in ingot.refusal("run", model)
     assert "taking 1x256" in ingot("inspect", model).stderr

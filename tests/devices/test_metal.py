@@ -74,7 +74,7 @@ def test_spirv_cross_on_random_graphs(translator, seed):
     compare_translators(translator, case.model, case.feeds[0], f16=case.is_half)
 
 
-def test_products_and_attention_use_matrices_and_reductions_shuffle(plug_in, tmp_path):
+def test_matmuls_and_attention_use_tensor_cores_and_reductions_shuffle(plug_in, tmp_path):
     plug_in()
     device = new_device("metal", threads=1)
     for write in NETS[:2]:

@@ -20,7 +20,7 @@ def weights(*shape):
 
 
 def layer():
-    """A free batch, and weights in a file of their own that are large enough to be halved."""
+    """A dynamic batch, and weights in a file of their own that f16 would round to float16."""
     net = Net()
     x = net.input(weights(1, 16), ["batch", 16])
     return net.model(net.Relu(net.Add(net.MatMul(x, weights(16, 16)), weights(16))))
@@ -36,7 +36,7 @@ def steps():
 
 
 def cache():
-    """Rows join a growing cache, and a total that is replaced whole is carried beside it."""
+    """Rows join a growing cache, and a total that is replaced whole is kept beside it."""
 
     def value(name, *shape):
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)

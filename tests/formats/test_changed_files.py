@@ -27,11 +27,11 @@ ONES = np.ones((ROWS, WIDTH), np.float32)
 
 
 def lookup(version):
-    """Every result is 101 times the version: 100 from a table, and 1 from a product."""
+    """Every result is 101 times the version: 100 from a table, and 1 from a matmul."""
     net = Net()
     rows = net.Gather(100 * version * ONES, net.input(INDICES, shape=["batch"]))
-    product = net.MatMul(net.Sign(rows), version * ONES[:WIDTH] / WIDTH)
-    return net.model(net.Add(rows, product))
+    matmul = net.MatMul(net.Sign(rows), version * ONES[:WIDTH] / WIDTH)
+    return net.model(net.Add(rows, matmul))
 
 
 # These write a version of a model into a folder, and give the path to load.

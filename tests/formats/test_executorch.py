@@ -58,7 +58,7 @@ def test_decoder_compiles_nothing_after_its_first_step(target, name):
     assert runner._last_plan.state_copied_bytes == 0
 
 
-def test_position_past_the_cache_is_an_error(target):
+def test_position_past_the_kv_cache_is_an_error(target):
     runner = target.runner(program("llama_sdpa_with_kv_cache"))
     message = refusal(ingot.InputError, lambda: runner.run([np.array([[1]]), np.array([40])]))
     assert "out of range" in message
@@ -85,7 +85,7 @@ def test_quantised_activations_stay_on_the_gpu(gpu):
     assert not gpu.runner(program("quantized")).plan(inputs).host_nodes
 
 
-def test_dynamic_shapes_are_free_up_to_their_bounds(cpu):
+def test_dynamic_shapes_vary_up_to_their_bounds(cpu):
     runner = (model := cpu.load(program("dynamic"))).runner()
     assert model.inputs[0].shape[0] == 1
     assert model.inputs[0].shape[1:] == ("<=6", "<=8", "<=3")
@@ -207,7 +207,7 @@ def test_quantised_sum(target):
 
 
 @pytest.mark.parametrize("name", ["mixed_mm", "mixed_linear"])
-def test_products_with_quantised_weights(target, name):
+def test_matmuls_with_quantised_weights(target, name):
     x, scales = np.float32([1, -2, 3]), np.float32([0.5, 0.25, 2])
     steps = np.arange(-4, 5, dtype=np.int8).reshape(3, 3)
     values = [tensor(16), tensor(None, (3, 3), 1, kind=1), tensor(buffer=2), (np.uint8(1), {})]

@@ -85,17 +85,17 @@ def test_embedding_gives_zeros_at_its_padding_index(target, random, padding):
 
 def test_metal_kernel_graph_with_a_mask_of_bytes(target, random):
     x, blob = random.standard_normal((3, 4, 5), np.float32), Blob(METAL_KERNEL)
-    mask, places = np.uint8([1, 0, 1]), np.int16([-1, 2])
-    source, indices = blob.input(x), ints(blob.input(mask), -1, blob.constant(places))
+    mask, positions = np.uint8([1, 0, 1]), np.int16([-1, 2])
+    source, indices = blob.input(x), ints(blob.input(mask), -1, blob.constant(positions))
     taken, put = blob.value([2, 4]), blob.value(x.shape)
     blob.node(INDEX, source, indices, taken)
     blob.node(INDEX_PUT, source, indices, ints(), blob.constant(x[0, :, 0].copy()), put)
-    where, changed = np.s_[mask == 1, :, places], x.copy()
+    where, changed = np.s_[mask == 1, :, positions], x.copy()
     changed[where] = x[0, :, 0]
     check_run(target.runner(blob.file(taken, put)), blob.feeds, {"taken": x[where], "put": changed})
 
 
-def test_product_of_mixed_precision(target):
+def test_matmul_of_mixed_precision(target):
     blob = Blob()
     y, x = blob.value([1, 2]), blob.input(np.ones((1, 2), np.float32))
     bias, weights = blob.constant(np.float16([0.5, 1])), blob.constant(np.ones((2, 2), np.float16))

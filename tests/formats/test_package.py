@@ -143,20 +143,23 @@ def test_version_1_still_keeps_state(cpu):
     check_program(cpu, COMMITTED / "version1_state.ingot")
 
 
-# ---- Halved weights ----
+# ---- Weights rounded to float16 ----
 
 
-def test_f16_halves_the_weights_and_changes_no_bit(target, tmp_path):
+@pytest.mark.parametrize(
+    ("large", "bytes_each"), [([6e4, -65504], 2), ([1e6, -3.4e38], 4)], ids=["fit", "overflow"]
+)
+def test_f16_rounds_the_weights_that_fit_and_changes_no_bit(target, tmp_path, large, bytes_each):
     net, weights = Net(), noise(128, 96) / 11
-    weights[:2, :2] = [[1e6, -3.4e38], [1e-7, 65519]]
+    weights[:2, :2] = [large, [1e-7, 65519]]
     x = noise(2, 128) * (np.arange(128) > 1) + np.float32(1e-5)
     model = net.model(net.MatMul(net.input(x), weights))
-    whole, halved = save(model, tmp_path / "whole"), save(model, tmp_path / "halved", f16=True)
-    sizes = [HEADER.unpack_from(path.read_bytes())[6] for path in (whole, halved)]
-    assert sizes == [weights.nbytes, weights.nbytes // 2]
+    whole, rounded = save(model, tmp_path / "whole"), save(model, tmp_path / "rounded", f16=True)
+    sizes = [HEADER.unpack_from(path.read_bytes())[6] for path in (whole, rounded)]
+    assert sizes == [weights.nbytes, weights.size * bytes_each]
     expected = target.run(model, net.feeds, f16=True)
     assert np.isfinite(expected).all()
-    np.testing.assert_array_equal(target.run(halved, net.feeds), expected)
+    np.testing.assert_array_equal(target.run(rounded, net.feeds), expected)
 
 
 def test_f16_keeps_infinities_and_nan(cpu, tmp_path):
@@ -169,12 +172,12 @@ def test_f16_keeps_infinities_and_nan(cpu, tmp_path):
 
 
 def test_f16_leaves_whole_the_floats_that_feed_an_index_or_are_computed_with(cpu, tmp_path):
-    net, places = Net(), np.arange(4001, 4401, dtype=np.float32)
-    shared, table = net.operand(places), net.input(np.arange(5000, dtype=np.int32))
+    net, positions = Net(), np.arange(4001, 4401, dtype=np.float32)
+    shared, table = net.operand(positions), net.input(np.arange(5000, dtype=np.int32))
     x = net.input(np.zeros(400, np.float32))
-    by_input = net.Gather(table, net.Cast(net.Add(x, places.copy()), to=7))
+    by_input = net.Gather(table, net.Cast(net.Add(x, positions.copy()), to=7))
     by_constant = net.Gather(table, net.Cast(shared, to=7))
-    small_difference = net.Add(x, net.Sub(places + 1, places.copy()))
+    small_difference = net.Add(x, net.Sub(positions + 1, positions.copy()))
     model = net.model(by_input, by_constant, net.Mul(x, shared), small_difference)
     path = save(model, tmp_path / "p", f16=True)
     for actual, expected in zip(cpu.run(path, net.feeds), reference(model, net.feeds), strict=True):
@@ -262,10 +265,10 @@ def test_a_newer_format_is_refused(package):
 
 
 def test_any_changed_byte_is_refused(package):
-    for place in [*range(12, 48), *range(48, len(package), 61), len(package) - 1]:
-        package[place] ^= 0x10
-        assert "damaged" in str(refusal(package)), place
-        package[place] ^= 0x10
+    for offset in [*range(12, 48), *range(48, len(package), 61), len(package) - 1]:
+        package[offset] ^= 0x10
+        assert "damaged" in str(refusal(package)), offset
+        package[offset] ^= 0x10
 
 
 def test_any_truncation_is_refused(package):

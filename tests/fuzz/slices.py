@@ -19,10 +19,12 @@ INT, BOOL, DOUBLE, TENSOR, STRING, INTS, DOUBLES, BOOLS, TENSORS, OPTIONAL_TENSO
 class Table:
     """Reads a FlatBuffers table by its slots."""
 
-    def __init__(self, data, place):
-        """`place` holds the table's offset."""
+    def __init__(self, data, position):
+        """`position` holds the table's offset."""
         self.data = data
-        self.table = flatbuffers.table.Table(data, place + struct.unpack_from("<I", data, place)[0])
+        self.table = flatbuffers.table.Table(
+            data, position + struct.unpack_from("<I", data, position)[0]
+        )
 
     def offset(self, slot):
         return self.table.Offset(4 + 2 * slot)
@@ -55,16 +57,16 @@ class Call:
     """One instruction of a method, with copies of the values that it needs."""
 
     def __init__(self, source, arguments):
-        self.source, self.values, self.places, self.tensors = source, [], {-1: -1}, []
-        self.arguments = self.place_all(arguments)
+        self.source, self.values, self.numbers, self.tensors = source, [], {-1: -1}, []
+        self.arguments = self.renumber_all(arguments)
 
-    def place_all(self, indices):
+    def renumber_all(self, indices):
         for index in indices:
-            if index not in self.places:
+            if index not in self.numbers:
                 value = self.copy(self.source[index])
-                self.places[index] = len(self.values)
+                self.numbers[index] = len(self.values)
                 self.values.append(value)
-        return ints(*(self.places[index] for index in indices))
+        return ints(*(self.numbers[index] for index in indices))
 
     def copy(self, value):
         tag, table = value.number(0, np.uint8), value.child(1)
@@ -77,21 +79,21 @@ class Call:
             BOOL: lambda: table.number(0, np.uint8),
             DOUBLE: lambda: table.number(0, np.float64),
             STRING: lambda: table.text(0),
-            INTS: lambda: self.place_all(table.numbers(0, np.int64)).astype(np.int64),
+            INTS: lambda: self.renumber_all(table.numbers(0, np.int64)).astype(np.int64),
             DOUBLES: lambda: table.numbers(0, np.float64),
             BOOLS: lambda: table.numbers(0, np.uint8),
-            TENSORS: lambda: self.place_all(table.numbers(0)),
-            OPTIONAL_TENSORS: lambda: self.place_all(table.numbers(0)),
+            TENSORS: lambda: self.renumber_all(table.numbers(0)),
+            OPTIONAL_TENSORS: lambda: self.renumber_all(table.numbers(0)),
         }
         return tag, (readers[tag](),) if tag in readers else ()
 
     def program(self, operator):
         tag, fields = self.values[self.arguments[-1]]
         outputs = fields[0] if tag == TENSORS else self.arguments[-1:]
-        inputs = ints(*(place for place in self.tensors if place not in outputs))
+        inputs = ints(*(number for number in self.tensors if number not in outputs))
         # Results of any shape, so that a change to an operand gets past the lowering.
-        for place in set(self.tensors).intersection(outputs):
-            self.values[place][1][8] = np.int8(DYNAMIC)
+        for number in set(self.tensors).intersection(outputs):
+            self.values[number][1][8] = np.int8(DYNAMIC)
         instruction = np.uint8(KERNEL_CALL), (0, self.arguments)
         plan = {0: "forward", 2: self.values, 3: inputs, 4: outputs, 5: [{2: [instruction]}]}
         return flatbuffer((0, [plan | {6: [operator]}]), b"ET12")
@@ -127,7 +129,7 @@ def mps_fields():
 def one_node_blob(node, letters, values):
     blob, table, fields, outputs = Blob(), node.child(1), {}, []
 
-    def place(index, is_output):
+    def renumber(index, is_output):
         if index < 0:
             return index
         kind = Blob.TYPES[values[index].number(0, np.int16)]
@@ -138,9 +140,9 @@ def one_node_blob(node, letters, values):
     numbers = {"i": np.int32, "p": np.int32, "l": np.int64, "f": np.float32, "b": np.uint8}
     for slot, letter in letters.items():
         if letter in "to":
-            fields[slot] = place(table.number(slot), letter == "o")
+            fields[slot] = renumber(table.number(slot), letter == "o")
         elif letter in "TO":
-            fields[slot] = ints(*(place(index, letter == "O") for index in table.numbers(slot)))
+            fields[slot] = ints(*(renumber(index, letter == "O") for index in table.numbers(slot)))
         elif letter in numbers:
             fields[slot] = table.number(slot, numbers[letter])
         else:

@@ -24,7 +24,7 @@ def aten(names, *operands, results=1):
 
 
 ROWS, IMAGE, BYTES, FLAGS = Fed(2, 3), Fed(1, 4, 4, 4), Fed(2, 2, kind=np.uint8), Fed(3, kind=bool)
-PLACES, QUANTIZED = i64([[1, 0, -1]]), (f32(0.5), np.uint8(3))
+INDICES, QUANTIZED = i64([[1, 0, -1]]), (f32(0.5), np.uint8(3))
 USES = [
     *use("Acos Asin Atan Ceil Celu Erf Floor HardSigmoid HardSwish IsInf LeakyRelu", ROWS),
     *use("Reciprocal Shrink Sign Sin Softsign Swish Tan RandomNormalLike", ROWS),
@@ -51,8 +51,8 @@ USES = [
     *use("RMSNormalization", ROWS, np.ones(3, f32), axis=-1),
     *use("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", ROWS, i64([2, 0]), Fed(3)),
     *use("ReverseSequence", ROWS, i64([1, 3]), batch_axis=0, time_axis=1),
-    *use("ScatterElements", ROWS, PLACES, Fed(1, 3), axis=0, reduction="add"),
-    *use("Scatter", ROWS, PLACES, Fed(1, 3), axis=1, opset=10),
+    *use("ScatterElements", ROWS, INDICES, Fed(1, 3), axis=0, reduction="add"),
+    *use("Scatter", ROWS, INDICES, Fed(1, 3), axis=1, opset=10),
     *use("DynamicQuantizeLinear", ROWS, outputs=3),
     *use("QLinearMatMul", BYTES, *QUANTIZED, np.ones((2, 3), np.uint8), *QUANTIZED, *QUANTIZED),
     *use("CausalConvWithState", Fed(1, 2, 4), Fed(2, 1, 3), Fed(2), Fed(1, 2, 2), outputs=2),

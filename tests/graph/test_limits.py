@@ -45,7 +45,7 @@ def functions(levels, calls):
     return model_of([node("F0", "x", "y", domain="local")], functions=made)
 
 
-def loop(body_nodes, start="x", trips="", condition="true", result="go", **more):
+def loop(body_nodes, start="x", trip_count="", condition="true", result="go", **more):
     inputs = [
         info("i", TensorProto.INT64, ()),
         info("go", TensorProto.BOOL, ()),
@@ -55,13 +55,13 @@ def loop(body_nodes, start="x", trips="", condition="true", result="go", **more)
     body = helper.make_graph(body_nodes, "body", inputs, outputs)
     constants = {"true": True, "one": ONE, "many": 2**62, "few": 40, "pair": [2], **more}.items()
     return model_of(
-        [node("Loop", f"{trips},{condition},{start}", "y", body=body)], constants=constants
+        [node("Loop", f"{trip_count},{condition},{start}", "y", body=body)], constants=constants
     )
 
 
 def nested(nodes, *counts, first=(), **more):
-    """Loops around nodes that make w from v, each with its trips from the tensor of that name. The
-    outermost body begins with the nodes `first`, and calls its iteration i0."""
+    """Loops around nodes that make w from v, each with its trip count from the tensor of that name.
+    The outermost body begins with the nodes `first`, and calls its iteration i0."""
     states = ["x", *(f"v{depth}" for depth in range(len(counts) - 1)), "v"]
     results = ["y", *(f"w{depth}" for depth in range(len(counts) - 1)), "w"]
     for depth, count in reversed(list(enumerate(counts))):
@@ -132,7 +132,7 @@ CASES = {
         lambda: loop([*COSTLY, node("Less", "i,many", "on")], result="on"),
         NODES,
     ),
-    "long loop": (lambda: loop(GROWS, start="one", trips="many"), NODES),
+    "long loop": (lambda: loop(GROWS, start="one", trip_count="many"), NODES),
     "loop in a loop": (lambda: nested(COSTLY, "long", "long", long=1000), NODES),
     "four loops in one another": (lambda: nested(COSTLY, *["few"] * 4), NODES),
     "doubling loop": (lambda: loop([node("Concat", "v,v", "w", axis=0)], "one", "few"), ELEMENTS),
@@ -199,10 +199,10 @@ def growing_sequence(count):
     for i in range(count):
         nodes += [
             node("Add", f"v{i},one", f"v{i + 1}"),
-            node("SequenceInsert", f"s{i},v{i + 1},place", f"s{i + 1}"),
+            node("SequenceInsert", f"s{i},v{i + 1},position", f"s{i + 1}"),
         ]
     last = node("ConcatFromSequence", f"s{count}", "y", axis=0)
-    return model_of([*nodes, last], constants=[("one", ONE), ("place", np.int64(1))])
+    return model_of([*nodes, last], constants=[("one", ONE), ("position", np.int64(1))])
 
 
 def segments(count):
@@ -255,7 +255,7 @@ LINKS = {
 @pytest.mark.parametrize("words", ["inspect -d cpu", "compile --target vulkan,opencl -o m.ingot"])
 def test_the_longest_kernels_compile_on_a_small_stack(tmp_path, link, words):
     """Three quarters of what macOS gives a thread."""
-    model = loop(LINKS[link], trips="steps")
+    model = loop(LINKS[link], trip_count="steps")
     model.graph.input[0].CopyFrom(info("x", shape=[5]))
     for name, value in {"steps": 1500, "last": [-1], "first": [-9], "axis": [0]}.items():
         model.graph.initializer.append(numpy_helper.from_array(np.int64(value), name))

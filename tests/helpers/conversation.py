@@ -1,4 +1,4 @@
-"""A decoder with its cache linked, beside ONNX Runtime with the cache passed by hand."""
+"""A decoder with its KV cache linked, beside ONNX Runtime with the cache passed by hand."""
 
 import decoder_nets as nets
 import numpy as np
@@ -19,9 +19,9 @@ class Conversation:
         self.length, self.past = 0, {}
         for value in self.model.graph.input:
             if value.name.startswith("past"):
-                free = {"batch": self.batch}
+                dynamic = {"batch": self.batch}
                 dims = value.type.tensor_type.shape.dim
-                shape = [d.dim_value or free.get(d.dim_param, 0) for d in dims]
+                shape = [d.dim_value or dynamic.get(d.dim_param, 0) for d in dims]
                 self.past[value.name] = np.zeros(shape, np.float32)
 
     def feeds(self, new):

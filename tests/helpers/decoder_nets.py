@@ -1,4 +1,4 @@
-"""Small decoders with a cache, in the forms that exporters write."""
+"""Small decoders with a KV cache, in the forms that exporters write."""
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -143,9 +143,9 @@ class TorchScript(Dynamo):
 
     def is_token(self):
         rows, columns = self.grid()
-        places = self.Add(columns, self.Mul(rows, self.extent(self.mask, 1)))
-        picked = self.Gather(self.Flatten(self.Cast(self.mask, to=BOOL), axis=2), places)
-        return self.Reshape(self.Reshape(picked, ints(-1)), self.Shape(places))
+        positions = self.Add(columns, self.Mul(rows, self.extent(self.mask, 1)))
+        picked = self.Gather(self.Flatten(self.Cast(self.mask, to=BOOL), axis=2), positions)
+        return self.Reshape(self.Reshape(picked, ints(-1)), self.Shape(positions))
 
 
 class SlicedTable(Decoder):
@@ -173,8 +173,8 @@ class Triangles(Decoder):
         bias = self.Expand(bias, self.shape(self.batch, 1, 1, 1))
         bias = self.Transpose(bias, perm=[3, 0, 1, 2])
         hidden = self.Transpose(self.Not(self.is_token()), perm=[3, 0, 1, 2])
-        places = self.Unsqueeze(self.count(0, self.extent(self.mask, 1)), ints(1))
-        bias = self.ScatterND(bias, places, self.Where(hidden, LOWEST, bias))
+        positions = self.Unsqueeze(self.count(0, self.extent(self.mask, 1)), ints(1))
+        bias = self.ScatterND(bias, positions, self.Where(hidden, LOWEST, bias))
         return self.Add(scores, self.Transpose(bias, perm=[1, 2, 3, 0]))
 
 
@@ -320,14 +320,14 @@ class GivenTotal(GroupQuery):
 
 
 class Unprovable(Decoder):
-    """No rule covers a pooling along the places."""
+    """No rule covers a pooling along the positions."""
 
     def attend(self, query, key, value):
         return self.Add(super().attend(query, key, value), self.GlobalAveragePool(value))
 
 
 class Sliding(Decoder):
-    """Its cache stops growing at five places."""
+    """Its KV cache stops growing at five positions."""
 
     def positions(self):
         return self.count(0, self.new)
@@ -340,7 +340,7 @@ class Sliding(Decoder):
 
 
 class Forgetful(Decoder):
-    """Its cache is changed as a whole, not only extended."""
+    """Its KV cache is changed as a whole, not only extended."""
 
     def append(self, past, new):
         return self.Concat(self.Mul(past, np.float32(0.9)), new, axis=2)

@@ -33,7 +33,7 @@ def encoder_layer(net):
     return [net.Gelu(net.LayerNormalization(x, floats(64), floats(64)))]
 
 
-def products(net):
+def matmuls(net):
     shapes = [(33, 17, 9), (1, 512, 40), (16, 4096, 16)]
     return [net.MatMul(net.input(floats(m, k)), net.input(floats(k, n))) for m, k, n in shapes]
 
@@ -66,5 +66,5 @@ def scans_and_sorts(net):
     return [*(net.CumSum(x, np.int64(i)) for i in range(2)), *net.TopK(x, integers(60), outputs=2)]
 
 
-NETS = [convolutions, encoder_layer, products, reductions, other_types, many_inputs]
+NETS = [convolutions, encoder_layer, matmuls, reductions, other_types, many_inputs]
 NETS += [scatters, scans_and_sorts]

@@ -70,26 +70,26 @@ def multi_head(*more, keys=5, **attributes):
     return case("MultiHeadAttention", *operands, num_heads=2, **attributes)
 
 
-def group_query(places, past, lengths, *more, is_packed=False, **attributes):
+def group_query(length, past, lengths, *more, is_packed=False, **attributes):
     batch = len(lengths)
-    inputs = [fed(batch, places, width) for width in (64, 32, 32)]
-    inputs = [fed(batch, places, 128), None, None] if is_packed else inputs
+    inputs = [fed(batch, length, width) for width in (64, 32, 32)]
+    inputs = [fed(batch, length, 128), None, None] if is_packed else inputs
     cache = [fed(batch, 2, past, 16) if past is not None else None for _ in range(2)]
     operands = *inputs, *cache, Fed(i32(lengths) - 1), i32(max(lengths)), *more
     heads = {"num_heads": 4, "kv_num_heads": 2}
     return case("GroupQueryAttention", *operands, outputs=3, **heads, **attributes)
 
 
-def n_bits(depth, bits, block, zero=None, *more, rows=(2, 3), dtype=f32):
-    blocks = -(-depth // block)
+def n_bits(k, bits, block, zero=None, *more, rows=(2, 3), dtype=f32):
+    blocks = -(-k // block)
     zeros = {
         None: None,
         "packed": integers(u8, 8, -(-blocks * bits // 8)),
         "float": rng.uniform(6, 9, (8, blocks)).astype(dtype),
     }
     packed = integers(u8, 8, blocks, block * bits // 8), scales(8, blocks, dtype=dtype), zeros[zero]
-    sizes = {"K": depth, "N": 8, "bits": bits, "block_size": block}
-    return case("MatMulNBits", fed(*rows, depth, dtype=dtype), *packed, *more, **sizes)
+    sizes = {"K": k, "N": 8, "bits": bits, "block_size": block}
+    return case("MatMulNBits", fed(*rows, k, dtype=dtype), *packed, *more, **sizes)
 
 
 def quantized(*shape, dtype=u8):

@@ -58,8 +58,8 @@ def reseal(data):
 
 
 def mixed_net():
-    """A little of all that a model can hold: a free extent, a subgraph that captures a value and a
-    constant, tensor and string attributes, an omitted input, and 4-bit weights."""
+    """A little of all that a model can hold: a dynamic shape, a subgraph that captures a value and
+    a constant, tensor and string attributes, an omitted input, and 4-bit weights."""
     rng, net = np.random.default_rng(0), Net()
 
     def weights(*shape):

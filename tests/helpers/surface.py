@@ -46,7 +46,7 @@ def functions():
 
 
 def numbered(items):
-    return [f"{place}:{item}" for place, item in enumerate(items)]
+    return [f"{position}:{item}" for position, item in enumerate(items)]
 
 
 def c_facts():
@@ -104,8 +104,8 @@ def command_facts(folder):
 
 
 def parameters_of(function):
-    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        prefix = "" if parameter.kind == parameter.KEYWORD_ONLY else f"{place}:"
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        prefix = "" if parameter.kind == parameter.KEYWORD_ONLY else f"{position}:"
         yield prefix + parameter.name + "=" * (parameter.default is not parameter.empty)
 
 

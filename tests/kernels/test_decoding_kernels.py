@@ -15,9 +15,10 @@ def with_any_schedule(target, rng):
     return dataclasses.replace(target, schedule_rank=int(rng.choice([0, rng.integers(1000)])))
 
 
-def attention(net, rng, heads, queries, keys, depth, width, bias):
+def attention(net, rng, heads, queries, keys, head_size, width, bias):
     q, k = (
-        net.input(normal(rng, heads, n, depth) * float(depth) ** -0.25) for n in (queries, keys)
+        net.input(normal(rng, heads, n, head_size) * float(head_size) ** -0.25)
+        for n in (queries, keys)
     )
     scores = net.Add(net.MatMul(q, net.Transpose(k, perm=[0, 2, 1])), net.input(bias))
     return net.MatMul(net.Softmax(scores), net.input(1 + normal(rng, heads, keys, width) / 2))
@@ -26,10 +27,10 @@ def attention(net, rng, heads, queries, keys, depth, width, bias):
 @pytest.mark.parametrize("seed", seeds(2, 16))
 def test_attention_for_one_or_two_queries(gpu, seed):
     rng, net = np.random.default_rng(seed), Net()
-    keys, (depth, width) = rng.choice([2, 31, 300, 1100]), rng.choice([8, 20, 64, 128], 2)
+    keys, (head_size, width) = rng.choice([2, 31, 300, 1100]), rng.choice([8, 20, 64, 128], 2)
     bias = np.where(rng.random(keys) < 0.5, -np.inf, 0).astype(np.float32)
     bias[rng.integers(keys)] = 0
-    mixed = attention(net, rng, 3, 1 + seed % 2, keys, depth, width, bias)
+    mixed = attention(net, rng, 3, 1 + seed % 2, keys, head_size, width, bias)
     check(with_any_schedule(gpu, rng), net, mixed, f16=seed % 4 == 1)
 
 
@@ -38,14 +39,14 @@ def test_attention_whose_largest_score_keeps_rising(gpu, seed):
     """By steps both below and above those at which earlier sums must be scaled."""
     rng, net = np.random.default_rng(seed), Net()
     queries, keys = rng.choice([9, 40, 100]), rng.choice([150, 333])
-    depth, width = rng.choice([16, 24, 64, 80], 2)
+    head_size, width = rng.choice([16, 24, 64, 80], 2)
     bias = (np.arange(keys) * rng.uniform(-0.05, 0.2, (queries, 1))).astype(np.float32)
-    mixed = attention(net, rng, 2, queries, keys, depth, width, bias)
+    mixed = attention(net, rng, 2, queries, keys, head_size, width, bias)
     check(with_any_schedule(gpu, rng), net, mixed, f16=True)
 
 
 @pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
-def test_a_norm_joins_the_matrix_vector_products_behind_it(gpu, norm):
+def test_a_norm_joins_the_matvecs_behind_it(gpu, norm):
     rng, net = np.random.default_rng(0), Net(23)
     x = net.node(norm, net.input(300 * normal(rng, 1, 1, 200)), normal(rng, 200))
     gate, up = (net.MatMul(x, normal(rng, 200, 72) / 14) for _ in range(2))
@@ -53,15 +54,15 @@ def test_a_norm_joins_the_matrix_vector_products_behind_it(gpu, norm):
 
 
 @pytest.mark.parametrize("seed", seeds(2, 24))
-def test_every_schedule_of_a_matrix_vector_product(gpu, seed):
+def test_every_schedule_of_a_matvec(gpu, seed):
     rng, net = np.random.default_rng(seed), Net()
-    depth, columns = rng.choice([24, 203, 576, 4096]), rng.choice([7, 64, 301])
-    product = net.MatMul(net.input(normal(rng, 1, depth)), normal(rng, depth, columns))
-    check(dataclasses.replace(gpu, schedule_rank=1 + 3 * seed), net, net.Abs(product))
+    k, n = rng.choice([24, 203, 576, 4096]), rng.choice([7, 64, 301])
+    matmul = net.MatMul(net.input(normal(rng, 1, k)), normal(rng, k, n))
+    check(dataclasses.replace(gpu, schedule_rank=1 + 3 * seed), net, net.Abs(matmul))
 
 
 @pytest.mark.parametrize(("keys", "width", "f16"), [(2048, 64, True), (2500, 24, False)])
-def test_attention_splits_a_long_cache(gpu, keys, width, f16):
+def test_attention_splits_a_long_kv_cache(gpu, keys, width, f16):
     rng, net = np.random.default_rng(0), Net()
     bias = np.where(np.arange(keys) < 700, -np.inf, np.arange(keys) / 500).astype(np.float32)
     runner = check(gpu, net, attention(net, rng, 1, 1, keys, 16, width, bias), f16=f16)

@@ -7,7 +7,7 @@ import pytest
 from ingot._model import NO_SHARED_TILES
 from support import Net, assert_agrees, check, seeds
 
-# Sizes around the edges of vectors, matrix units and tiles.
+# Sizes around the edges of vectors, tensor cores and tiles.
 SIZES = [1, 2, 3, 4, 7, 8, 16, 17, 24, 32, 33, 40, 64, 72, 100, 129]
 NUMBER_TYPES = [np.float32, np.float16, np.int8, np.uint8, np.int16, np.int32, np.int64]
 
@@ -142,18 +142,18 @@ def operand(rng, net, x, may_be_constant):
     return net.Transpose(name, perm=order) if flips else name
 
 
-def random_product(rng, net):
-    rows, columns, depth = (int(n) for n in rng.choice([*SIZES, 200], 3))
+def random_matmul(rng, net):
+    m, n, k = (int(size) for size in rng.choice([*SIZES, 200], 3))
     left, right = [([], []), ([3], [3]), ([2, 1], [3]), ([2], [])][rng.integers(4)]
-    a = operand(rng, net, positive(rng, *left, rows, depth), False)
-    b = operand(rng, net, positive(rng, *right, depth, columns), True)
-    return net.Add(net.MatMul(a, b), positive(rng, columns))
+    a = operand(rng, net, positive(rng, *left, m, k), False)
+    b = operand(rng, net, positive(rng, *right, k, n), True)
+    return net.Add(net.MatMul(a, b), positive(rng, n))
 
 
 @pytest.mark.parametrize("seed", seeds(12, 48))
 def test_matmul(target, seed):
     rng, net = np.random.default_rng(seed), Net()
-    check(varied(target, rng), net, random_product(rng, net), f16=bool(seed % 2))
+    check(varied(target, rng), net, random_matmul(rng, net), f16=bool(seed % 2))
 
 
 def random_convolution(rng, net):
@@ -183,20 +183,20 @@ def test_convolution(target, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(4, 16))
-def test_products_without_shared_memory(gpu, seed):
+def test_matmuls_without_shared_memory(gpu, seed):
     rng, net = np.random.default_rng(seed), Net()
-    product = [random_product, random_convolution][seed % 2](rng, net)
-    runner = check(gpu.but(NO_SHARED_TILES), net, product, f16=seed % 4 > 1)
+    matmul = [random_matmul, random_convolution][seed % 2](rng, net)
+    runner = check(gpu.but(NO_SHARED_TILES), net, matmul, f16=seed % 4 > 1)
     assert not any(
         k.schedule.startswith(("matrices", "registers")) for k in runner._last_plan.kernels
     )
 
 
 @pytest.mark.parametrize("f16", [False, True])
-def test_a_deep_product_is_split_along_k(gpu, f16):
+def test_a_matmul_with_large_k_is_split(gpu, f16):
     rng, net = np.random.default_rng(0), Net()
-    product = net.MatMul(net.input(positive(rng, 9, 150_001)), positive(rng, 150_001, 12) / 64)
-    runner = check(gpu, net, net.Relu(net.Add(product, normal(rng, 12))), f16=f16)
+    matmul = net.MatMul(net.input(positive(rng, 9, 150_001)), positive(rng, 150_001, 12) / 64)
+    runner = check(gpu, net, net.Relu(net.Add(matmul, normal(rng, 12))), f16=f16)
     assert (runner._last_plan.dispatches, runner._last_plan.split_sums) == (2, 1)
 
 
@@ -204,11 +204,12 @@ def test_a_deep_product_is_split_along_k(gpu, f16):
 def test_attention(target, seed):
     rng, net = np.random.default_rng(seed), Net()
     heads, queries, keys = int(rng.choice([1, 3])), rng.choice(SIZES), rng.choice([*SIZES[1:], 300])
-    depth, width = rng.choice([4, 16, 20, 64, 80], 2)
+    head_size, width = rng.choice([4, 16, 20, 64, 80], 2)
     q, k = (
-        operand(rng, net, normal(rng, heads, *s), False) for s in [(queries, depth), (depth, keys)]
+        operand(rng, net, normal(rng, heads, *s), False)
+        for s in [(queries, head_size), (head_size, keys)]
     )
-    scores = net.MatMul(net.Mul(q, np.float32(depth**-0.5)), k)
+    scores = net.MatMul(net.Mul(q, np.float32(head_size**-0.5)), k)
     if seed % 3 == 1:
         scores = net.Add(scores, net.input(normal(rng, queries, keys)))
     if seed % 3 == 2:

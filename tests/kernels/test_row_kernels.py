@@ -24,7 +24,7 @@ def test_softmax_of_long_rows(target, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(6, 18))
-def test_extremes_keep_a_nan_from_any_lane(target, seed):
+def test_extremes_keep_a_nan_from_any_element(target, seed):
     length, net, rng = LENGTHS[seed % len(LENGTHS)], Net(), np.random.default_rng(seed)
     x = rng.standard_normal((11, length), np.float32)
     x[np.arange(8), rng.integers(length // 8) * 8 + np.arange(8)] = np.nan
@@ -37,7 +37,7 @@ def test_extremes_keep_a_nan_from_any_lane(target, seed):
 
 
 @pytest.mark.parametrize(("length", "dtype"), [(70001, np.float16), (66000, np.float32)])
-def test_softmax_of_rows_that_no_team_can_hold(target, length, dtype):
+def test_softmax_of_rows_that_no_thread_group_can_hold(target, length, dtype):
     """Each thread's running sum must survive whatever comes before and after the greatest."""
     x = np.random.default_rng(length).normal(0, 3, (8, length))
     x[0] = np.linspace(-200, 20, length)
@@ -72,11 +72,11 @@ def test_rows_that_start_anywhere_in_a_vector(target, seed):
     codes = rng.integers(-100, 100, (9, length), np.int8)
     outputs = net.LayerNormalization(total, scale), net.ArgMax(net.input(codes), axis=1)
     target = dataclasses.replace(target, schedule_rank=seed // 2 * 5)
-    normalised, places = target.run(net.model(*outputs), net.feeds)
+    normalised, positions = target.run(net.model(*outputs), net.feeds)
     exact = x.astype(np.float64) + wider[:, 3:] + np.pad(shorter, [(0, 0), (2, 3)])
     exact = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5)
     assert_agrees(normalised, (exact * scale).astype(dtype))
-    np.testing.assert_array_equal(places, codes.argmax(1, keepdims=True))
+    np.testing.assert_array_equal(positions, codes.argmax(1, keepdims=True))
 
 
 @pytest.mark.parametrize("length", [100, 20000])
@@ -90,7 +90,7 @@ def test_threads_combine_wide_integers_and_booleans(target, length):
     np.testing.assert_array_equal(found, [[True], [False]])
 
 
-def test_exponentials_of_every_float16_are_within_one_place(target):
+def test_exponentials_of_every_float16_are_within_one_ulp(target):
     net, x = Net(), np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     source = net.input(x)
     results = target.run(net.model(net.Exp(source), net.Sigmoid(source)), net.feeds)

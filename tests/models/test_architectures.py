@@ -1,6 +1,6 @@
 """Small networks of the usual architectures, as both of PyTorch's exporters write them.
 
-Their batch axis is free, so the files hold the exporters' shape arithmetic too.
+Their batch axis is dynamic, so the files hold the exporters' shape arithmetic too.
 """
 
 import warnings

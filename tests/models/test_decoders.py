@@ -1,4 +1,4 @@
-"""Decoders as PyTorch exports them, with the cache linked, against ONNX Runtime."""
+"""Decoders as PyTorch exports them, with the KV cache linked, against ONNX Runtime."""
 
 import decoders
 import numpy as np
@@ -25,8 +25,8 @@ def decode(device, path, prompt, steps, f16=False, past=None, others=None):
     for _ in range(1 + steps):
         mask = np.ones((len(tokens), length + tokens.shape[1]), np.int64)
         mask[1:, 1] = 0
-        places = np.arange(length, mask.shape[1]) + np.zeros_like(tokens)
-        feeds = {"input_ids": tokens, "attention_mask": mask, "position_ids": places}
+        positions = np.arange(length, mask.shape[1]) + np.zeros_like(tokens)
+        feeds = {"input_ids": tokens, "attention_mask": mask, "position_ids": positions}
         feeds = {name: x for name, x in (feeds | (others or {})).items() if name in shapes}
         logits, *present = session.run(None, feeds | past)
         runner.run(feeds, outputs=())

@@ -1,4 +1,4 @@
-"""Published models that decode with a cache, a token at a time, against ONNX Runtime."""
+"""Published models that decode with a KV cache, a token at a time, against ONNX Runtime."""
 
 import llama
 import numpy as np
@@ -118,7 +118,7 @@ def test_whisper_encoder(whisper, device, f16):
         assert_agrees(actual, wanted, f16)
 
 
-def test_whisper_decoder_with_its_cache(whisper, device, f16):
+def test_whisper_decoder_with_its_kv_cache(whisper, device, f16):
     _, path, _, (_, *heard) = whisper
     model = device.load(path, f16)
     runner, names = model.runner(), [value.name for value in model.inputs]

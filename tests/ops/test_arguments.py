@@ -17,7 +17,7 @@ def shell(tmp_path):
     return Shell(tmp_path)
 
 
-def product():
+def matmul():
     """A model with weights that are transposed before their use, its input and its answer."""
     net, x, weights = Net(), normal(4, 32), normal(16, 32)
     y = net.MatMul(net.input(x), net.Transpose(weights))
@@ -28,7 +28,7 @@ def product():
 
 
 def test_a_session_honours_fp32_nodes(device_id):
-    source, x, expected = product()
+    source, x, expected = matmul()
     session = ingot.InferenceSession(
         source, device=device_id, precision="f16", fp32_nodes=["MatMul"]
     )
@@ -145,14 +145,14 @@ def test_an_attribute_that_is_given_twice():
     assert "'alpha' is given twice" in refusal(ingot.ModelError, read, model)
 
 
-def test_halved_weights_cannot_be_kept_in_fp32(tmp_path):
-    source, x, expected = product()
-    halved, whole = tmp_path / "halved.ingot", tmp_path / "whole.ingot"
-    ingot.load(source, "cpu", precision="f16").save(halved)
+def test_rounded_weights_cannot_be_kept_in_fp32(tmp_path):
+    source, x, expected = matmul()
+    rounded, whole = tmp_path / "rounded.ingot", tmp_path / "whole.ingot"
+    ingot.load(source, "cpu", precision="f16").save(rounded)
     ingot.load(source, "cpu", precision="f16", fp32_nodes="MatMul").save(whole)
     with pytest.raises(ingot.InputError, match="holds its weights as float16"):
-        ingot.load(halved, "cpu", fp32_nodes="MatMul")
-    assert_agrees(ingot.load(halved, "cpu", fp32_nodes="Relu")(x), expected, f16=True)
+        ingot.load(rounded, "cpu", fp32_nodes="MatMul")
+    assert_agrees(ingot.load(rounded, "cpu", fp32_nodes="Relu")(x), expected, f16=True)
     assert_agrees(ingot.load(whole, "cpu", fp32_nodes="MatMul")(x), expected)
 
 

@@ -66,7 +66,7 @@ class Method:
 
 
 class Slot(int):
-    """A value's place in a method."""
+    """A value's index in a method."""
 
 
 def case(name, *arguments, gives):

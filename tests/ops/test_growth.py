@@ -40,7 +40,7 @@ PROVED |= {
     "mean beside": lambda n, x, t: n.ReduceMean(x, ints(0), keepdims=0),
     "split beside": lambda n, x, t: n.Split(x, ints(1, 2), axis=2, outputs=2)[1],
     "tile beside": lambda n, x, t: n.Tile(x, ints(2, 1, 3)),
-    "product over": lambda n, x, t: n.MatMul(n.Transpose(n.Exp(x), perm=[0, 2, 1]), n.Cos(x)),
+    "matmul over": lambda n, x, t: n.MatMul(n.Transpose(n.Exp(x), perm=[0, 2, 1]), n.Cos(x)),
     "two growing axes": lambda n, x, t: n.MatMul(n.Softmax(n.Trilu(n.square(x), ints(-1))), x),
     "reshape two axes": lambda n, x, t: n.Reshape(n.square(x), n.row(2, 1, t, t, 1)),
     "slice beside": lambda n, x, t: n.cut(x, 2, -9, axis=2, step=-1),

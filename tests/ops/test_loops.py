@@ -29,24 +29,26 @@ def halving(net):
     return body(nodes, "w", "step")
 
 
-@pytest.mark.parametrize("trips", [i64(10), i64(2), i64(2**62), None])
-def test_a_break_that_depends_on_the_input(target, trips):
+@pytest.mark.parametrize("trip_count", [i64(10), i64(2), i64(2**62), None])
+def test_a_break_that_depends_on_the_input(target, trip_count):
     net = Net()
-    model = net.model(*net.Loop(trips, None, net.input(f32([6, 3])), body=halving(net), outputs=2))
+    model = net.model(
+        *net.Loop(trip_count, None, net.input(f32([6, 3])), body=halving(net), outputs=2)
+    )
     runner = target.runner(model)
     for x in f32([[6, 3], [0.5, 1], [3, 100], [6, 3]]):
         for actual, expected in zip(runner.run([x]), reference(model, {"x0": x}), strict=True):
             assert_agrees(actual, expected)
 
 
-@pytest.mark.parametrize("trips", [i64(10), i64(2**62), None])
-def test_a_break_on_the_counter(target, trips):
+@pytest.mark.parametrize("trip_count", [i64(10), i64(2**62), None])
+def test_a_break_on_the_counter(target, trip_count):
     net = Net()
     nodes = [
         helper.make_node("Add", ["v", "v"], ["w"]),
         helper.make_node("Less", ["i", net.operand(i64(2))], ["go"]),
     ]
-    model = net.model(net.Loop(trips, None, net.input(f32([6, 3])), body=body(nodes, "w")))
+    model = net.model(net.Loop(trip_count, None, net.input(f32([6, 3])), body=body(nodes, "w")))
     (y,) = target.run(model, net.feeds)
     assert_agrees(y, f32([48, 24]))
     assert_agrees(y, reference(model, net.feeds)[0])

@@ -292,7 +292,7 @@ def test_a_batch_first_layer_takes_its_initial_state_batch_first():
     assert_agrees(*results)
 
 
-def test_an_integer_product_with_a_zero_point_for_each_row():
+def test_an_integer_matmul_with_a_zero_point_for_each_row():
     a, zeros, b = (
         np.uint8([[9, 200, 3], [0, 7, 255]]),
         np.uint8([8, 100]),
@@ -405,7 +405,7 @@ def test_sequences():
 def test_sequences_that_lose_an_end_stay_apart():
     net = Net()
     whole = net.SplitToSequence(net.input(normal(5)))
-    shorter = [net.SequenceErase(whole, *place) for place in ([], [i64(0)], [i64(2)])]
+    shorter = [net.SequenceErase(whole, *position) for position in ([], [i64(0)], [i64(2)])]
     longer = [net.SequenceInsert(x, f32([i])) for i, x in enumerate(shorter)]
     check(CPU, net, *(net.ConcatFromSequence(x, axis=0) for x in (*longer, *shorter, whole)))
 

@@ -1,4 +1,4 @@
-"""Integers of 4 and 2 bits, and integer products, which must be exact at any depth."""
+"""Integers of 4 and 2 bits, and integer matmuls, which must be exact at any K."""
 
 import ingot
 import numpy as np
@@ -83,11 +83,11 @@ def check_exact(target, net, output, expected, f16):
 
 
 @pytest.mark.parametrize(
-    ("depth", "right", "f16"),
+    ("k", "right", "f16"),
     [(258, u8, True), (514, i8, False), (1031, u8, False), (1536, i8, True)],
 )
-def test_integer_matmul_is_exact(target, depth, right, f16):
-    net, a, b = Net(), near_the_ends(u8, 2, 9, depth), near_the_ends(right, depth, 24)
+def test_integer_matmul_is_exact(target, k, right, f16):
+    net, a, b = Net(), near_the_ends(u8, 2, 9, k), near_the_ends(right, k, 24)
     y = net.MatMulInteger(net.input(a), b, net.input(u8(0)))
     check_exact(target, net, y, a.astype(i64) @ b, f16)
 

@@ -12,7 +12,7 @@ from support import Net
 
 f32 = np.float32
 COUNT = 40_000
-SLACK = 4 / COUNT**0.5  # four standard errors, for a deviation of 1
+MARGIN = 4 / COUNT**0.5  # four standard errors, for a deviation of 1
 
 
 def threefry(key, counter):
@@ -55,20 +55,22 @@ def test_every_device_draws_the_same_bits(target, f16):
 def test_uniform(cpu, dtype):
     (y,) = draw(cpu, "RandomUniformLike", np.zeros(COUNT, dtype), low=-1.0, high=3.0)
     assert y.dtype == dtype and y.min() >= -1 and y.max() <= 3
-    np.testing.assert_allclose(np.histogram(y, 8, (-1, 3))[0] / COUNT, 1 / 8, atol=SLACK / 2)
+    np.testing.assert_allclose(np.histogram(y, 8, (-1, 3))[0] / COUNT, 1 / 8, atol=MARGIN / 2)
 
 
 def test_normal(target):
     (y,) = draw(target, "RandomNormal", shape=[COUNT], mean=5.0, scale=2.0)
     z = (y.astype(float) - 5) / 2
-    np.testing.assert_allclose([z.mean(), z.std(), (abs(z) < 1).mean()], [0, 1, 0.6827], atol=SLACK)
+    np.testing.assert_allclose(
+        [z.mean(), z.std(), (abs(z) < 1).mean()], [0, 1, 0.6827], atol=MARGIN
+    )
 
 
 def test_bernoulli(cpu):
     chances = f32([0, 0.2, 0.9, 1])
     (y,) = draw(cpu, "Bernoulli", np.tile(chances, (COUNT, 1)), dtype=TensorProto.BOOL)
     assert not y[:, 0].any() and y[:, 3].all()
-    np.testing.assert_allclose(y.mean(0), chances, atol=SLACK / 2)
+    np.testing.assert_allclose(y.mean(0), chances, atol=MARGIN / 2)
 
 
 def test_multinomial(cpu):
@@ -76,14 +78,14 @@ def test_multinomial(cpu):
     (y,) = draw(cpu, "Multinomial", logits, sample_size=COUNT)
     shares = [np.bincount(row, minlength=3) / COUNT for row in y]
     assert y.dtype == np.int32 and shares[0][1] == 0
-    np.testing.assert_allclose(shares, [[0.7, 0, 0.3], [1 / 3] * 3], atol=SLACK / 2)
+    np.testing.assert_allclose(shares, [[0.7, 0, 0.3], [1 / 3] * 3], atol=MARGIN / 2)
 
 
 def test_dropout_in_training(cpu):
     x = np.arange(COUNT, dtype=f32)
     y, mask = draw(cpu, "Dropout", x, f32(0.75), np.True_, outputs=2, seed=3)
     np.testing.assert_array_equal(y, 4 * x * mask)
-    assert abs(mask.mean() - 0.25) < SLACK / 2
+    assert abs(mask.mean() - 0.25) < MARGIN / 2
     with pytest.raises(ingot.Error, match="the ratio is 1"):
         draw(cpu, "Dropout", x, f32(1), np.True_)
 
@@ -208,12 +210,12 @@ def test_a_shape_that_is_drawn_agrees_with_the_numbers(target):
     u = net.RandomUniform(shape=[32], seed=2.0)
     runner = target.runner(net.model(u, net.NonZero(net.Less(u, f32(0.5)))))
     runs = [runner.run() for _ in range(4)]
-    assert len({places.size for _, places in runs}) > 1
-    for numbers, places in runs:
-        np.testing.assert_array_equal(places, np.nonzero(numbers < 0.5))
+    assert len({indices.size for _, indices in runs}) > 1
+    for numbers, indices in runs:
+        np.testing.assert_array_equal(indices, np.nonzero(numbers < 0.5))
 
 
-def test_drawing_beside_a_growing_cache(target):
+def test_drawing_beside_a_kv_cache(target):
     net = Net()
     past = net.input(np.zeros((0, 4), f32), ["length", 4])
     runner = target.runner(

@@ -122,10 +122,10 @@ def test_half_precision_keeps_masks_finite(target, normal):
 
 def test_half_precision_keeps_floats_that_become_indices(target):
     net = Net()
-    places = net.Add(
+    positions = net.Add(
         net.Mul(net.input(np.arange(100, dtype=np.float32)), np.float32(41)), np.float32(2)
     )
-    picked = net.Gather(net.input(np.arange(5000)), net.Cast(places, to=7))
+    picked = net.Gather(net.input(np.arange(5000)), net.Cast(positions, to=7))
     check(target.but(NO_FUSION), net, picked, f16=True)
 
 

@@ -33,7 +33,7 @@ def dequantized(net, kind, shape, axis, block=0, has_zero_point=True):
 
 
 @pytest.mark.parametrize(
-    ("kind", "rows", "depth", "block", "has_zero_point", "f16"),
+    ("kind", "rows", "k", "block", "has_zero_point", "f16"),
     [
         ("uint4", 1, 256, 32, True, False),
         ("int4", 1, 1056, 32, True, True),
@@ -43,10 +43,10 @@ def dequantized(net, kind, shape, axis, block=0, has_zero_point=True):
         ("uint8", 9, 203, 0, True, False),
     ],
 )
-def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zero_point, f16):
+def test_a_matmul_expands_its_weights(target, kind, rows, k, block, has_zero_point, f16):
     net, columns = Net(), 248
-    x = np.random.default_rng(1).standard_normal((rows, depth), np.float32)
-    name, weights = dequantized(net, kind, (depth, columns), int(not block), block, has_zero_point)
+    x = np.random.default_rng(1).standard_normal((rows, k), np.float32)
+    name, weights = dequantized(net, kind, (k, columns), int(not block), block, has_zero_point)
     runner = target.runner(net.model(net.MatMul(net.input(x), name)), f16)
     assert_agrees(runner.run(net.feeds)[0], (x @ weights).astype(np.float32), f16)
     assert runner._last_plan.dispatches == 1
@@ -56,7 +56,7 @@ def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zer
 
 @pytest.mark.parametrize("rows", [1, 2, 7])
 @pytest.mark.parametrize(
-    ("kind", "depth", "columns", "block", "has_zero_point"),
+    ("kind", "k", "columns", "block", "has_zero_point"),
     [
         ("uint4", 1600, 37, 64, True),
         ("int4", 1603, 5, 0, True),
@@ -68,15 +68,13 @@ def test_a_product_expands_its_weights(target, kind, rows, depth, block, has_zer
     ],
 )
 def test_the_cpu_reads_partial_words_blocks_and_panels(
-    kind, rows, depth, columns, block, has_zero_point
+    kind, rows, k, columns, block, has_zero_point
 ):
     net = Net()
-    x = np.random.default_rng(1).standard_normal((rows, 2, depth), np.float32)
-    across, weights = dequantized(
-        net, kind, (depth, columns), int(not block), block, has_zero_point
-    )
+    x = np.random.default_rng(1).standard_normal((rows, 2, k), np.float32)
+    across, weights = dequantized(net, kind, (k, columns), int(not block), block, has_zero_point)
     along, turned = dequantized(
-        net, kind, (2, columns, depth), 2 if block else 1, block, has_zero_point
+        net, kind, (2, columns, k), 2 if block else 1, block, has_zero_point
     )
     model = net.model(
         net.MatMul(net.input(x[:, 0]), across),
@@ -109,7 +107,7 @@ def test_an_embedding_expands_only_its_rows(target):
 
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_rows_of_a_quantised_table_are_both_an_output_and_an_operand(target, is_transposed):
-    """They are then stored row by row, which a product must not take for its own layout."""
+    """They are then stored row by row, which a matmul must not take for its own layout."""
     rng, net = np.random.default_rng(0), Net()
     table, floats = dequantized(net, "int8", (100, 64), 0)
     ids, x = rng.integers(0, 100, 64), rng.standard_normal((40, 64), np.float32)

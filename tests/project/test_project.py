@@ -96,6 +96,6 @@ def test_command_line_uses_only_the_public_header():
     not os.environ.get("INGOT_EXPECT_MATRIX_UNITS"),
     reason="only `make test` with micromamba provides a lavapipe with cooperative matrices",
 )
-def test_vulkan_driver_has_matrix_units():
+def test_vulkan_driver_has_tensor_cores():
     """Otherwise every test of the cooperative-matrix kernels would pass on other kernels."""
     assert support.open_device("vulkan").info.has_matrix_units

@@ -1,4 +1,4 @@
-"""A small Llama-style decoder with a static cache, in the three forms that exports take."""
+"""A small Llama-style decoder with a static KV cache, in the three forms that exports take."""
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ class Layer(nn.Module):
         for name in "keys", "values":
             self.register_buffer(name, torch.zeros(1, CAPACITY, CACHE_HEADS, HEAD))
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, places: Tensor, start: int) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, positions: Tensor, start: int) -> Tensor:
         llama = torch.ops.llama
         if self.form == "sdpa_with_kv_cache":
             caches = self.keys, self.values
@@ -31,12 +31,12 @@ class Layer(nn.Module):
             llama.update_cache(k, self.keys, start)
             llama.update_cache(v, self.values, start)
             return llama.custom_sdpa(q, self.keys, self.values, start, None, 0.0, True)
-        self.keys[:, places], self.values[:, places] = k, v
-        mask = torch.arange(CAPACITY) <= places[:, None]
+        self.keys[:, positions], self.values[:, positions] = k, v
+        mask = torch.arange(CAPACITY) <= positions[:, None]
         heads = (t.transpose(1, 2) for t in (q, self.keys, self.values))
         return F.scaled_dot_product_attention(*heads, mask, enable_gqa=True).transpose(1, 2)
 
-    def forward(self, x: Tensor, turns: Tensor, places: Tensor, start: int) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor, positions: Tensor, start: int) -> Tensor:
         heads = self.project(self.norms[0](x)).unflatten(-1, (-1, HEAD))
         turning, v = heads.split([HEADS + CACHE_HEADS, CACHE_HEADS], 2)
         low, high = turning.chunk(2, -1)
@@ -44,7 +44,7 @@ class Layer(nn.Module):
         turned = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
         q, k = turned.split([HEADS, CACHE_HEADS], 2)
         q, k, v = (t.contiguous() for t in (q, k, v))
-        x = x + self.merge(self.attend(q, k, v, places, start).flatten(2))
+        x = x + self.merge(self.attend(q, k, v, positions, start).flatten(2))
         gate, up = self.widen(self.norms[1](x)).chunk(2, -1)
         return x + self.narrow(F.silu(gate) * up)
 
@@ -61,9 +61,9 @@ class Decoder(nn.Module):
 
     def forward(self, tokens: Tensor, position: Tensor) -> Tensor:
         count, start = tokens.shape[1], 0
-        places = position + torch.arange(count)
+        positions = position + torch.arange(count)
         if self.form == "aten":
-            turns = self.turns[places]
+            turns = self.turns[positions]
         else:
             start = position[0].item()
             torch._check(start >= 0)
@@ -71,7 +71,7 @@ class Decoder(nn.Module):
             turns = self.turns.narrow(0, start, count)
         x = self.embed(tokens)
         for layer in self.layers:
-            x = layer(x, turns, places, start)
+            x = layer(x, turns, positions, start)
         return self.head(x)
 
 

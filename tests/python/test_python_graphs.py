@@ -11,7 +11,7 @@ from checkout import ROOT
 from support import Net, assert_agrees, normal, reference
 
 X, W, C = normal(1, 4, 6, 5), normal(4, 2, 3, 3), normal(4)
-ROW, PLACES = normal(5), np.array([2, 0, 2])
+ROW, INDICES = normal(5), np.array([2, 0, 2])
 NHWC, NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -21,9 +21,9 @@ def by_onnx_runtime(op, *operands, **attributes):
     return reference(net.model(result), net.feeds)[0]
 
 
-def changed(x, places, values):
+def changed(x, indices, values):
     x = x.copy()
-    x[places] = values
+    x[indices] = values
     return x
 
 
@@ -95,13 +95,13 @@ CASES = {
     ),
     "reshape": (lambda g, x: g.reshape(x, (-1, 3)), X.reshape(-1, 3)),
     "gather": (lambda g, x: g.gather(x, [[-1, 0]], 2), np.take(X, [[-1, 0]], 2)),
-    "index_select": (lambda g, x: g.index_select(x, PLACES, 3), X[..., PLACES]),
+    "index_select": (lambda g, x: g.index_select(x, INDICES, 3), X[..., INDICES]),
     "gather_elements": (lambda g, x: g.gather_elements(x, X.argsort(2), 2), np.sort(X, 2)),
     "embedding": (
-        lambda g, x: g.embedding(g.reshape(x, (-1, 5)), PLACES, zeros_at=2),
-        changed(X[0, 0, PLACES], PLACES == 2, 0),
+        lambda g, x: g.embedding(g.reshape(x, (-1, 5)), INDICES, zeros_at=2),
+        changed(X[0, 0, INDICES], INDICES == 2, 0),
     ),
-    "index": (lambda g, x: g.index(x, [None, PLACES, [1]]), X[:, PLACES, [1]]),
+    "index": (lambda g, x: g.index(x, [None, INDICES, [1]]), X[:, INDICES, [1]]),
     "index_put": (
         lambda g, x: g.index_put(x, [None, [3]], 2, combining="mul"),
         changed(X, np.s_[:, 3], 2 * X[:, 3]),

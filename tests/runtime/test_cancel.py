@@ -329,8 +329,8 @@ def is_writing(process, folder):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_compile_leaves_no_draft(tmp_path, number):
     net = Net()
-    product = net.MatMul(net.input(normal(1, 4096)), np.ones((4096, 4096), np.float32))
-    (tmp_path / "model.onnx").write_bytes(net.model(product).SerializeToString())
+    matmul = net.MatMul(net.input(normal(1, 4096)), np.ones((4096, 4096), np.float32))
+    (tmp_path / "model.onnx").write_bytes(net.model(matmul).SerializeToString())
     for _ in range(20):  # the whole file may be written between two looks at the folder
         (tmp_path / "out.ingot").write_bytes(b"old")
         with start(tmp_path, "compile", "model.onnx", "-o", "out.ingot", "--target=cpu") as process:

@@ -1,4 +1,4 @@
-"""Outputs that are linked to inputs, against ONNX Runtime with the cache passed by hand."""
+"""Outputs that are linked to inputs, against ONNX Runtime with the KV cache passed by hand."""
 
 import logging
 
@@ -39,7 +39,7 @@ def test_a_plan_serves_every_length_up_to_its_capacity(cpu, form, batch):
 @pytest.mark.parametrize(
     ("form", "f16"), [(nets.TorchScript, False)] + FULL * [(form, True) for form in FORMS[1::3]]
 )
-def test_attention_over_a_cache_is_one_kernel(target, form, f16):
+def test_attention_over_a_kv_cache_is_one_kernel(target, form, f16):
     conversation = start(target, form(), f16, batch=2, capacity=16)
     plan = conversation.say(1, 1, 1, 1)
     assert (plan.plans, plan.state_copied_bytes) == (2, 0)
@@ -69,7 +69,7 @@ def test_a_total_length_that_is_an_input_is_only_compared(cpu):
     assert (plan.plans, plan.segments, plan.state_copied_bytes) == (2, 2, 0)
 
 
-def test_a_merged_decoder_keeps_its_second_cache(cpu):
+def test_a_merged_decoder_keeps_its_second_kv_cache(cpu):
     plan = start(cpu, nets.Merged(), capacity=16).say(2, 1, 1, 1, 1)
     assert (plan.plans, plan.state_copied_bytes) == (3, 0)
 
@@ -82,17 +82,17 @@ def test_what_cannot_be_proved_is_planned_for_each_length_and_named(cpu, notices
     assert "GlobalAveragePool 'globalaveragepool" in notices()[0]
 
 
-def test_a_cache_that_changes_as_a_whole_is_copied_on_the_device(cpu):
+def test_a_kv_cache_that_changes_as_a_whole_is_copied_on_the_device(cpu):
     plan = start(cpu, nets.Forgetful()).say(2, *[1] * 10)
     assert plan.plans == 3
     assert plan.state_copied_bytes == plan.state_bytes > 0
 
 
-def test_a_cache_may_stop_growing(cpu):
+def test_a_kv_cache_may_stop_growing(cpu):
     start(cpu, nets.Sliding()).say(2, *[1] * 6, 3)
 
 
-def test_a_cache_survives_trimming_and_runs_that_do_not_block(cpu):
+def test_a_kv_cache_survives_trimming_and_runs_that_do_not_block(cpu):
     conversation = start(cpu, nets.Decoder())
     runner = conversation.runner
 
@@ -136,7 +136,7 @@ def test_setting_the_past_rewinds_and_reset_returns_there(cpu):
         assert conversation.say(1, 1, 1).state_copied_bytes == 0
 
 
-def test_failures_and_prepare_leave_the_cache_as_it_was(cpu):
+def test_failures_and_prepare_leave_the_kv_cache_as_it_was(cpu):
     conversation = start(cpu, nets.Decoder(), capacity=16)
     runner, feeds = conversation.runner, conversation.feeds
     conversation.say(3, 1)
@@ -150,7 +150,7 @@ def test_failures_and_prepare_leave_the_cache_as_it_was(cpu):
     assert conversation.say(1, 1).plans == 2
 
 
-def test_runners_of_one_program_share_plans_but_not_caches(cpu):
+def test_runners_of_one_program_share_plans_but_not_kv_caches(cpu):
     net = nets.Decoder()
     model = cpu.load(net.model())
     first, second = (Conversation(model.runner(), net) for _ in range(2))
@@ -189,7 +189,7 @@ def test_links_of_a_fixed_shape_swap_and_survive_a_failed_run(target):
         np.testing.assert_array_equal(runner.run({"x2": index}), [old, new])
 
 
-def test_a_static_cache_is_updated_in_place(target):
+def test_a_static_kv_cache_is_updated_in_place(target):
     net, cache = Net(opset=24), np.zeros((1, 2, 6, 4), np.float32)
     rows = np.ones((1, 2, 1, 4), np.float32)
     updated = net.TensorScatter(net.input(cache), net.input(rows), net.input(np.int64([0])))

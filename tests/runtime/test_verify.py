@@ -91,13 +91,15 @@ def test_fetching_by_a_tensors_name_or_a_nodes(ingot, verb):
 
 def test_expected_files(ingot):
     words = [ingot.save("m.onnx", layers()), "-i", "x.npy", "--fetch", "matmul0", "--expect"]
-    product = X.astype(np.float64) @ W
-    assert verify(ingot, *words, "matmul0=" + ingot.save("good.npy", product))["passed"]
-    product[1, 2] += 1
-    words.append("matmul0=" + ingot.save("bad.npy", product))
+    expected_matmul = X.astype(np.float64) @ W
+    assert verify(ingot, *words, "matmul0=" + ingot.save("good.npy", expected_matmul))["passed"]
+    expected_matmul[1, 2] += 1
+    words.append("matmul0=" + ingot.save("bad.npy", expected_matmul))
     difference = verify(ingot, *words, status=1)["outputs"][1]["from_expected"]
     assert difference["index"] == 34
-    assert difference["relative_error"] == pytest.approx(1 / np.linalg.norm(product), rel=1e-3)
+    assert difference["relative_error"] == pytest.approx(
+        1 / np.linalg.norm(expected_matmul), rel=1e-3
+    )
     assert verify(ingot, *words, "--tolerance", 0.1)["passed"]
     assert (
         "in its shape"
@@ -117,8 +119,8 @@ def test_a_nan_that_the_model_itself_makes_is_only_reported():
 
 def test_plans_of_several_segments_and_with_states(ingot, device_id):
     net = Net()
-    places = net.NonZero(net.Greater(net.input(X), np.float32(1)))
-    model = ingot.save("m.onnx", net.model(net.Add(places, places)))
+    indices = net.NonZero(net.Greater(net.input(X), np.float32(1)))
+    model = ingot.save("m.onnx", net.model(net.Add(indices, indices)))
     assert verify(ingot, model, "-i", "x.npy", "-d", device_id, "--runs", 2)["passed"]
     assert verify(ingot, PTE / "buffers.pte", "-d", device_id, "--runs", 3)["passed"]
 

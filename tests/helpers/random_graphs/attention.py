@@ -3,7 +3,7 @@
 import numpy as np
 
 from .draws import cast, data, drawn, extent, move, number, reshaped, varying, with_rank
-from .products import project
+from .matmuls import project
 from .values import count, least, most, require
 from .views import positions
 
@@ -23,15 +23,15 @@ def draw_operands(g, x):
     shared, group = g.choice(1, 1, 2, 3), g.choice(1, 1, 1, 2)
     size = g.choice(*HEAD_SIZES)
     sizes = size, g.choice(size, size, size, g.choice(*HEAD_SIZES))
-    room = g.room // count([batch, shared, group])
-    require(most(length) * max(sizes) <= 2 * room)
-    if most(length) ** 2 > room:  # a few queries of a long cache
+    capacity = g.capacity // count([batch, shared, group])
+    require(most(length) * max(sizes) <= 2 * capacity)
+    if most(length) ** 2 > capacity:  # a few queries of a long KV cache
         q = data(g, (batch, shared * group, g.choice(1, 1, 2, 5), size), x.dtype, 0)
         return q, *(heads_of(g, x, shared, n) for n in sizes)
     q = heads_of(g, x, shared * group, size)
     if g.chance(0.5):
         return q, *(heads_of(g, x, shared, n) for n in sizes)
-    keys = varying(g, extent(g, room // max(most(length), *sizes)))
+    keys = varying(g, extent(g, capacity // max(most(length), *sizes)))
     k, v = (data(g, (batch, shared, keys, n), x.dtype, 0.1) for n in sizes)
     if g.chance(0.4):
         k, v = (g.Concat(t, heads_of(g, x, shared, t.shape[3]), axis=2) for t in (k, v))
@@ -99,7 +99,7 @@ def spelled_out_attention(g, x):
 @move(1.5, heavy=True)
 def attention(g, x):
     q, k, v = draw_operands(g, x)
-    require(count([*q.shape[:3], k.shape[2]]) <= 2 * g.room and least(k.shape[2]) > 0)
+    require(count([*q.shape[:3], k.shape[2]]) <= 2 * g.capacity and least(k.shape[2]) > 0)
     if g.chance(0.3):
         q = rotated(g, q)
     options = {"scale": q.shape[3] ** -0.5 / max(q.typical * k.typical, 1)}

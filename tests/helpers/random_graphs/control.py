@@ -5,9 +5,9 @@ from onnx import helper
 
 from .draws import ANY, MOVES, cast, data, extent, move, partner, weights, whole, with_rank
 from .elementwise import activation
-from .products import project
+from .matmuls import project
 from .reductions import softmax
-from .values import TWINS, count, is_free, require
+from .values import PERTURBATIONS, count, is_dynamic, require
 
 
 def branch(g, x):
@@ -30,9 +30,9 @@ def if_(g, x):
     def chosen(a, b):
         return [a[run] if taken else b[run] for run, taken in enumerate(condition.arrays)]
 
-    twins = [chosen(yes.twin(i), no.twin(i)) for i in range(TWINS)]
+    perturbed = [chosen(yes.perturbed_copy(i), no.perturbed_copy(i)) for i in range(PERTURBATIONS)]
     result = g.add(
-        "if", chosen(yes.arrays, no.arrays), None if yes.is_exact and no.is_exact else twins
+        "if", chosen(yes.arrays, no.arrays), None if yes.is_exact and no.is_exact else perturbed
     )
     node = helper.make_node("If", [], [], then_branch=then_branch, else_branch=else_branch)
     return g.append(node, [condition], [result])
@@ -40,7 +40,7 @@ def if_(g, x):
 
 def stand_in(g, x):
     """An input of a body, with what it holds in the first turn."""
-    return g.add("carried", x.arrays, x.twins)
+    return g.add("carried", x.arrays, x.perturbed)
 
 
 def next_state(g, state, addend):
@@ -78,7 +78,7 @@ def scan_rows(g, x):
 @move(0.7, rank=2)
 def recur(g, x):
     x = with_rank(g, x, 3)
-    require(count(x.shape[:1]) <= 4 and not is_free(x.shape[2]))
+    require(count(x.shape[:1]) <= 4 and not is_dynamic(x.shape[2]))
     op, gates = g.choice(("RNN", 1), ("GRU", 3), ("LSTM", 4))
     direction, sides = g.choice(("forward", 1), ("reverse", 1), ("bidirectional", 2))
     hidden = extent(g, 17)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .graph import onnx_type
-from .values import count, extent_of, is_free, least, most, require
+from .values import count, extent_of, is_dynamic, least, most, require
 
 SMALL = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8]
 # On and around the sizes of vectors, tiles and workgroups.
@@ -47,31 +47,31 @@ def move(weight, **needs):
 
 
 def extent(g, limit):
-    options = EDGES if g.chance(0.4 if g.room < 20_000 else 0.75) else SMALL
+    options = EDGES if g.chance(0.4 if g.capacity < 20_000 else 0.75) else SMALL
     options = g.style.extents if g.style.extents and g.chance(0.9) else options
     return g.choice(*[n for n in options if n <= limit] or [1])
 
 
 def varying(g, n):
     """With several runs, now and then an extent that is `n` in only one of them."""
-    if not g.style.has_free_shapes or g.chance(0.5):
+    if not g.style.has_dynamic_shapes or g.chance(0.5):
         return n
     sizes = [n] + [g.choice(1, n + 1, max(n - 1, 1), g.between(1, n + 3))] * (g.runs - 1)
     g.random.shuffle(sizes)
     return extent_of(sizes)
 
 
-def new_shape(g, rank, room):
+def new_shape(g, rank, capacity):
     shape = []
     for _ in range(rank):
-        shape.append(varying(g, extent(g, room // count(shape))))
+        shape.append(varying(g, extent(g, capacity // count(shape))))
     g.random.shuffle(shape)
     return tuple(shape)
 
 
 def axis_of(g, x, fixed=False):
     """Mostly the last or the longest. With `fixed`, one whose extent is the same in each run."""
-    axes = [axis for axis, n in enumerate(x.shape) if not (fixed and is_free(n))]
+    axes = [axis for axis, n in enumerate(x.shape) if not (fixed and is_dynamic(n))]
     require(axes)
     longest = max(axes, key=lambda axis: most(x.shape[axis]))
     return g.choice(axes[-1], longest, g.choice(*axes), g.choice(*axes))
@@ -89,10 +89,10 @@ def some_axes(g, x):
 
 def drawn(g, shape, fill, constant=0.5):
     """An input or, with that chance, a constant. `fill` makes an array of a given shape."""
-    require(count(shape) <= 4 * g.room)
-    if g.chance(constant) and not any(map(is_free, shape)):
+    require(count(shape) <= 4 * g.capacity)
+    if g.chance(constant) and not any(map(is_dynamic, shape)):
         return g.constant(fill(shape))
-    shapes = ([n[run] if is_free(n) else n for n in shape] for run in range(g.runs))
+    shapes = ([n[run] if is_dynamic(n) else n for n in shape] for run in range(g.runs))
     return g.source([fill(tuple(sizes)) for sizes in shapes], is_constant=False)
 
 
@@ -123,9 +123,9 @@ def positive(g, shape, dtype, scale=1.0, constant=1.0):
     return drawn(g, shape, lambda s: np.asarray(g.rng.uniform(0.5, 2, s) * scale, dtype), constant)
 
 
-def weights(g, shape, x, depth):
-    """For a sum of `depth` products with x."""
-    return data(g, shape, x.dtype, 0.85, 1 / math.sqrt(most(depth) or 1), 0.5 * x.is_exact)
+def weights(g, shape, x, k):
+    """For a sum of `k` products with x."""
+    return data(g, shape, x.dtype, 0.85, 1 / math.sqrt(most(k) or 1), 0.5 * x.is_exact)
 
 
 def number(x, value):
@@ -159,7 +159,7 @@ def partner(g, x, dtype=None, exact=False):
 
     is_own = g.chance(0.1)
     if x.size and g.chance(0.1):  # each spreads over the other
-        shape = [extent(g, g.room // x.size) if n == 1 else 1 for n in x.shape]
+        shape = [extent(g, g.capacity // x.size) if n == 1 else 1 for n in x.shape]
         return data(g, tuple(shape), dtype, quarters=1 if exact else 0.35)
     found = g.chance(0.7) and earlier(g, fits)
     return found or data(g, thinned(g, x.shape), dtype, quarters=1 if exact else 0.35)
@@ -175,7 +175,7 @@ def cast(g, x, dtype):
     return x if x.dtype == dtype else g.Cast(x, to=onnx_type(dtype))
 
 
-def places(g, shape, length, dtype=np.int64):
+def drawn_indices(g, shape, length, dtype=np.int64):
     """Indices into an axis, which may repeat and count from the end."""
     length = least(length)
     require(length > 0)
@@ -195,7 +195,7 @@ def measured(g, x, axis):
 
 def reshaped(g, x, kept, *tail):
     """Keeps the first `kept` axes, and gives the rest the fixed shape `tail`."""
-    if any(map(is_free, x.shape[:kept])) and g.chance(0.5):
+    if any(map(is_dynamic, x.shape[:kept])) and g.chance(0.5):
         parts = [measured(g, x, axis) for axis in range(kept)]
         return g.Reshape(x, g.Concat(*parts, np.array(tail, np.int64), axis=0))
     return g.Reshape(x, g.integers(*[0] * kept, *tail))
@@ -207,7 +207,9 @@ def with_rank(g, x, rank):
         return reshaped(g, x, rank - 1, -1)
     while x.rank < rank:
         last = x.shape[-1]
-        factors = [] if is_free(last) else [n for n in range(2, 17) if n < last and last % n == 0]
+        factors = (
+            [] if is_dynamic(last) else [n for n in range(2, 17) if n < last and last % n == 0]
+        )
         if factors and g.chance(0.7):
             x = reshaped(g, x, x.rank - 1, g.choice(*factors), -1)
         else:

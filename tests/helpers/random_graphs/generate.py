@@ -12,23 +12,23 @@ from . import attention, control, indexing, quantized  # noqa: F401 (they add to
 from .case import Case
 from .draws import EDGES, INTEGERS, MOVES, SMALL, data, new_shape, number, varying
 from .graph import LARGEST, Graph, Style
-from .values import Free, Unfit, replaced, require
+from .values import Dynamic, Unfit, replaced, require
 
-# Past these, products split their depth, caches are cut into parts, and sorts, scans and
-# reductions take several stages.
+# Past these, matmuls split along K, KV caches are cut into parts, and sorts, scans and
+# reductions take several passes.
 LONG = [513, 1025, 2049, 2304, 3072, 4099, 8192, 8193, 12_289, 131_072, 140_001]
-SMALL_ROOM, MIDDLE_ROOM, LARGE_ROOM = 3000, 30_000, 150_000
+SMALL_CAPACITY, MIDDLE_CAPACITY, LARGE_CAPACITY = 3000, 30_000, 150_000
 LARGEST_OFFERED = 100  # so that float16 holds a product of two
 
 
 def first_shape(g):
-    if g.room == LARGE_ROOM and g.chance(0.7):
+    if g.capacity == LARGE_CAPACITY and g.chance(0.7):
         length = g.choice(*LONG)
-        shape = new_shape(g, g.between(0, 2), min(g.room // length, g.choice(4, 64)))
+        shape = new_shape(g, g.between(0, 2), min(g.capacity // length, g.choice(4, 64)))
         axis = g.choice(len(shape), g.between(0, len(shape)))
         return (*shape[:axis], varying(g, length), *shape[axis:])
-    shape = new_shape(g, g.choice(1, 2, 2, 3, 3, 3, 4, 4, 4, 5), g.room // 2)
-    empty = g.choice(0, Free((0, 3)), Free((2, 0))) if g.style.has_free_shapes else 0
+    shape = new_shape(g, g.choice(1, 2, 2, 3, 3, 3, 4, 4, 4, 5), g.capacity // 2)
+    empty = g.choice(0, Dynamic((0, 3)), Dynamic((2, 0))) if g.style.has_dynamic_shapes else 0
     return replaced(shape, g.between(0, 4), empty) if g.chance(0.04) else shape
 
 
@@ -83,17 +83,17 @@ def draw_style(dice):
     def weighted(*pairs):
         return dice.choices(*zip(*pairs, strict=True))[0]
 
-    room = weighted((SMALL_ROOM, 85), (MIDDLE_ROOM, 10), (LARGE_ROOM, 5))
+    capacity = weighted((SMALL_CAPACITY, 85), (MIDDLE_CAPACITY, 10), (LARGE_CAPACITY, 5))
     runs = weighted(((1, False), 65), ((2, False), 10), ((2, True), 25))
     floats = weighted(((False, np.float32), 6), ((True, np.float32), 3), ((False, np.float16), 1))
     extents = dice.sample(SMALL + EDGES[:14], weighted((0, 6), (1, 2), (2, 2)))
-    return Style(room, *runs, *floats, extents)
+    return Style(capacity, *runs, *floats, extents)
 
 
 def draw_weights(dice, style):
     """Most graphs keep to a few moves, which then meet far more often than they otherwise would."""
     share = dice.choice([1, 0.3, 0.1])
-    favours_heavy = 3 * (style.room == LARGE_ROOM)
+    favours_heavy = 3 * (style.capacity == LARGE_CAPACITY)
     return [
         (1 + favours_heavy * m.heavy) * (m.weight**0.5 if dice.random() < share else m.weight / 100)
         for m in MOVES
@@ -105,8 +105,12 @@ def generate(seed, steps=None):
     dice = random.Random(f"style {seed}")
     style = draw_style(dice)
     g = Graph(seed, style)
-    longest = {SMALL_ROOM: 40 if dice.random() < 0.04 else 12, MIDDLE_ROOM: 7, LARGE_ROOM: 3}
-    write_graph(g, draw_weights(dice, style), steps or dice.randint(2, longest[style.room]))
+    longest = {
+        SMALL_CAPACITY: 40 if dice.random() < 0.04 else 12,
+        MIDDLE_CAPACITY: 7,
+        LARGE_CAPACITY: 3,
+    }
+    write_graph(g, draw_weights(dice, style), steps or dice.randint(2, longest[style.capacity]))
     return Case(
         g.model(choose_outputs(g)),
         [{x.name: x.arrays[run] for x in g.inputs} for run in range(style.runs)],

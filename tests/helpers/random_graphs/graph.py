@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from support import reference_session
 
-from .values import TWINS, Unfit, Value, is_free, norm, require
+from .values import PERTURBATIONS, Unfit, Value, is_dynamic, norm, require
 
 OPSETS = [helper.make_opsetid("", 24), helper.make_opsetid("com.microsoft", 1)]
 LARGEST = 30_000  # float16 ends at 65,504
@@ -77,9 +77,9 @@ def node_session(serialized, types):
 class Style:
     """What holds for a whole graph."""
 
-    room: int  # about the most elements in a tensor
+    capacity: int  # about the most elements in a tensor
     runs: int
-    has_free_shapes: bool
+    has_dynamic_shapes: bool
     f16: bool  # the precision that it will be compiled with
     floats: type  # of its inputs
     extents: list  # if not empty, nearly all come from here, so that shapes coincide
@@ -90,7 +90,7 @@ class Graph:
 
     def __init__(self, seed, style):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
-        self.style, self.runs, self.room = style, style.runs, style.room
+        self.style, self.runs, self.capacity = style, style.runs, style.capacity
         self.is_half = style.f16 or style.floats == np.float16
         self.nodes, self.inputs, self.constants, self.values = [], [], [], {}
         self.offered = []  # the values that later steps may take
@@ -105,8 +105,8 @@ class Graph:
     def between(self, low, high):
         return self.random.randint(low, high)
 
-    def add(self, stem, arrays, twins=None, is_setting=False):
-        value = Value(f"{stem}{next(self.numbers)}", arrays, twins, is_setting)
+    def add(self, stem, arrays, perturbed=None, is_setting=False):
+        value = Value(f"{stem}{next(self.numbers)}", arrays, perturbed, is_setting)
         self.values[value.name] = value
         return value
 
@@ -114,8 +114,8 @@ class Graph:
         arrays = [np.asarray(array) for array in arrays]
         rounds = self.is_half and arrays[0].dtype.kind == "f" and not is_setting
         rounds = rounds and any((x.astype(np.float16) != x).any() for x in arrays)
-        twins = [arrays] * TWINS if rounds else None
-        value = self.add("w" if is_constant else "x", arrays, twins, is_setting)
+        perturbed = [arrays] * PERTURBATIONS if rounds else None
+        value = self.add("w" if is_constant else "x", arrays, perturbed, is_setting)
         (self.constants if is_constant else self.inputs).append(value)
         return value
 
@@ -154,7 +154,7 @@ class Graph:
 
         operands, stem = list(feeds.values()), node.op_type.lower()
         results = [self.add(stem, arrays) for arrays in run([x.arrays for x in operands])]
-        require(all(x.size <= 2 * self.room and x.rank <= 6 for x in results))
+        require(all(x.size <= 2 * self.capacity and x.rank <= 6 for x in results))
         floats = [x for x in results if x.is_float]
         if not keeps_bits and any(x.peak > LARGEST for x in floats):
             require(any(x.is_float and x.peak > LARGEST for x in operands))  # a mask
@@ -162,13 +162,13 @@ class Graph:
             return results
         if not keeps_bits and not self.is_half and operands[0].size > LONG_SUM:
             require(not self.drifts(node, feeds, results[0]))
-        twins = [
-            run([x.twin(i) if keeps_bits else self.disturb(x, i) for x in operands])
-            for i in range(TWINS)
+        perturbed = [
+            run([x.perturbed_copy(i) if keeps_bits else self.disturb(x, i) for x in operands])
+            for i in range(PERTURBATIONS)
         ]
         for place, x in enumerate(results):
             if x.is_float:
-                x.twins, x.is_exact = [twin[place] for twin in twins], False
+                x.perturbed, x.is_exact = [copy[place] for copy in perturbed], False
         return results
 
     def run_node(self, node, feeds, operands):
@@ -224,7 +224,7 @@ class Graph:
 
     def model(self, outputs):
         def label(extent):
-            return "n" + "_".join(map(str, extent)) if is_free(extent) else extent
+            return "n" + "_".join(map(str, extent)) if is_dynamic(extent) else extent
 
         return make_model(
             self.nodes,

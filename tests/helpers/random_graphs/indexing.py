@@ -8,12 +8,12 @@ from .draws import (
     cast,
     data,
     drawn,
+    drawn_indices,
     earlier,
     extent,
     move,
     new_shape,
     partner,
-    places,
     shaped,
     signed,
     spreads_to,
@@ -28,23 +28,25 @@ def index_type(g):
 
 def rows_of_indices(g, row_size):
     """The shape of a tensor of indices that each stand for `row_size` elements."""
-    room = max(g.room // max(row_size, 1), 1)
-    found = earlier(g, lambda y: y.dtype == np.int64 and y.size <= room and y.rank <= 2)
-    return found.shape if found else new_shape(g, g.choice(0, 1, 1, 1, 2), room)
+    capacity = max(g.capacity // max(row_size, 1), 1)
+    found = earlier(g, lambda y: y.dtype == np.int64 and y.size <= capacity and y.rank <= 2)
+    return found.shape if found else new_shape(g, g.choice(0, 1, 1, 1, 2), capacity)
 
 
 @move(4, kinds=ANY)
 def gather(g, x):
     axis = axis_of(g, x)
     shape = rows_of_indices(g, count(replaced(x.shape, axis)))
-    return g.Gather(x, places(g, shape, x.shape[axis], index_type(g)), axis=signed(g, x, axis))
+    return g.Gather(
+        x, drawn_indices(g, shape, x.shape[axis], index_type(g)), axis=signed(g, x, axis)
+    )
 
 
 def element_indices(g, x, axis):
     shape = [n if g.chance(0.8) else g.between(1, least(n)) for n in x.shape]
     if g.chance(0.7):
-        shape[axis] = extent(g, g.room // count(replaced(shape, axis)))
-    return places(g, tuple(shape), x.shape[axis], index_type(g))
+        shape[axis] = extent(g, g.capacity // count(replaced(shape, axis)))
+    return drawn_indices(g, tuple(shape), x.shape[axis], index_type(g))
 
 
 @move(2, kinds=ANY)
@@ -122,7 +124,7 @@ def top(g, x):
 
 @move(0.7, kinds="i")
 def one_hot(g, x):
-    depth = extent(g, min(g.room // x.size, 100))
+    depth = extent(g, min(g.capacity // x.size, 100))
     indices = g.Mod(x, np.array(depth + 1, x.dtype))  # one past the end sets nothing
     levels = np.array([-0.5, 2], g.style.floats)
     return g.OneHot(indices, np.array(depth, x.dtype), levels, axis=g.between(-1, x.rank))
@@ -159,7 +161,7 @@ def look_up(g, x):
     """Computed integers as indices."""
     rows = extent(g, 100)
     table = earlier(g, lambda y: y.rank and not y.is_empty) if g.chance(0.5) else None
-    table = table or data(g, (rows, extent(g, g.room // x.size)), g.style.floats)
-    require(x.size * count(table.shape[1:]) <= g.room)
+    table = table or data(g, (rows, extent(g, g.capacity // x.size)), g.style.floats)
+    require(x.size * count(table.shape[1:]) <= g.capacity)
     indices = g.Mod(cast(g, x, np.int64), np.int64(least(table.shape[0])))
     return g.Gather(table, indices)

@@ -1,13 +1,13 @@
-"""Moves with quantised weights, and with integer products."""
+"""Moves with quantised weights, and with integer matmuls."""
 
 import math
 
 import ml_dtypes
 import numpy as np
 
-from .draws import axis_of, cast, data, extent, move, number, places, positive, whole
-from .products import width
-from .values import count, is_free, replaced, require
+from .draws import axis_of, cast, data, drawn_indices, extent, move, number, positive, whole
+from .matmuls import width
+from .values import count, is_dynamic, replaced, require
 from .windows import convolution_shape, picture
 
 
@@ -15,9 +15,9 @@ def codes(g, shape, dtype, constant=1.0):
     return whole(g, shape, np.iinfo(dtype).min, np.iinfo(dtype).max, dtype, constant)
 
 
-def dequantized(g, shape, x, depth):
+def dequantized(g, shape, x, k):
     """Weights with one scale, one for each channel, or one for each block."""
-    require(not any(map(is_free, shape)))
+    require(not any(map(is_dynamic, shape)))
     file_type = g.choice(np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4)
     axis, block = g.between(0, len(shape) - 1), g.choice(2, 16, 32, 48)
     scales, options = g.choice(
@@ -32,7 +32,7 @@ def dequantized(g, shape, x, depth):
     integers = whole(g, shape, low, high, dtype, 1)
     zeros = whole(g, scales, middle - 2, middle + 2, dtype, 1)
     integers.file_type = zeros.file_type = file_type
-    scale = positive(g, scales, x.dtype, 4 / ((high - low) * math.sqrt(depth)))
+    scale = positive(g, scales, x.dtype, 4 / ((high - low) * math.sqrt(k)))
     return g.DequantizeLinear(
         integers, scale, zeros if middle or g.chance(0.5) else None, **options
     )
@@ -40,11 +40,11 @@ def dequantized(g, shape, x, depth):
 
 @move(2.5, heavy=True)
 def quantized_linear(g, x):
-    depth, columns = x.shape[-1], width(g, x, x.shape[-1])
-    require(not is_free(depth))
+    k, columns = x.shape[-1], width(g, x, x.shape[-1])
+    require(not is_dynamic(k))
     if g.chance(0.3):
-        return g.MatMul(x, g.Transpose(dequantized(g, (columns, depth), x, depth)))
-    return g.MatMul(x, dequantized(g, (depth, columns), x, depth))
+        return g.MatMul(x, g.Transpose(dequantized(g, (columns, k), x, k)))
+    return g.MatMul(x, dequantized(g, (k, columns), x, k))
 
 
 @move(1)
@@ -58,20 +58,20 @@ def quantized_convolution(g, x):
 def quantized_embedding(g, x):
     rows = extent(g, 129)
     table = dequantized(g, (rows, x.shape[-1]), x, 1)
-    return g.Add(x, g.Gather(table, places(g, x.shape[:-1], rows)))
+    return g.Add(x, g.Gather(table, drawn_indices(g, x.shape[:-1], rows)))
 
 
 @move(2.5, heavy=True)
 def matmul_n_bits(g, x):
-    depth, columns = x.shape[-1], width(g, x, x.shape[-1])
-    require(not is_free(depth))
+    k, columns = x.shape[-1], width(g, x, x.shape[-1])
+    require(not is_dynamic(k))
     bits, block = g.choice(4, 4, 8), g.choice(16, 32, 32, 64, 128)
-    blocks = -(-depth // block)
+    blocks = -(-k // block)
     packed = codes(g, (columns, blocks, block * bits // 8), np.uint8)
-    scales = positive(g, (columns, blocks), x.dtype, 2 ** (1 - bits) / math.sqrt(depth))
+    scales = positive(g, (columns, blocks), x.dtype, 2 ** (1 - bits) / math.sqrt(k))
     zeros = codes(g, (columns, -(-blocks * bits // 8)), np.uint8) if g.chance(0.5) else None
     bias = data(g, (columns,), x.dtype, 1) if g.chance(0.3) else None
-    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    sizes = {"K": k, "N": columns, "bits": bits, "block_size": block}
     return g.MatMulNBits(x, packed, scales, zeros, None, bias, domain="com.microsoft", **sizes)
 
 
@@ -92,7 +92,7 @@ def quantize_and_back(g, x):
 
 
 @move(1.5, exact=True, heavy=True)
-def integer_product(g, x):
+def integer_matmul(g, x):
     """Both operands are unsigned: without VNNI, ONNX Runtime saturates sums of mixed signs."""
     convolves = g.chance(0.4)
     integers, _, zero = quantize(g, picture(g, x) if convolves else x, np.uint8)

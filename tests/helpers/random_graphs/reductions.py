@@ -3,7 +3,7 @@
 import numpy as np
 
 from .draws import axis_of, data, move, number, positive, shaped, signed, some_axes, with_rank
-from .values import count, is_free, require
+from .values import count, is_dynamic, require
 
 # fmt: off
 OF_FLOATS = [
@@ -103,7 +103,7 @@ def layer_norm(g, x):
 def channel_norm(g, x):
     x = far_from_one(g, with_rank(g, x, max(x.rank, 3)))
     channels = x.shape[1]
-    require(not is_free(channels))
+    require(not is_dynamic(channels))
     scale, bias, mean = (data(g, (channels,), x.dtype, 0.9) for _ in range(3))
     groups = g.choice(*(n for n in range(1, 33) if channels % n == 0))
     return g.choice(

@@ -5,7 +5,7 @@ import dataclasses
 from onnx import helper
 
 from .graph import describe
-from .values import extent_of, is_free
+from .values import extent_of, is_dynamic
 
 
 def results_by_name(case):
@@ -17,7 +17,7 @@ def results_by_name(case):
 
 def port(name, arrays):
     shape = map(extent_of, zip(*(x.shape for x in arrays), strict=True))
-    return describe(name, arrays[0].dtype, [None if is_free(n) else n for n in shape])
+    return describe(name, arrays[0].dtype, [None if is_dynamic(n) else n for n in shape])
 
 
 def smaller_cases(case):

@@ -22,7 +22,7 @@ from .draws import (
     whole,
     with_rank,
 )
-from .values import is_free, least, most, replaced, require
+from .values import is_dynamic, least, most, replaced, require
 
 FAR = 2**63 - 1
 
@@ -42,12 +42,12 @@ def factorised(g, total):
 
 @move(6, kinds=ANY)
 def reshape(g, x):
-    free = [axis for axis, n in enumerate(x.shape) if is_free(n)]
-    if free and g.chance(0.4):
+    dynamic = [axis for axis, n in enumerate(x.shape) if is_dynamic(n)]
+    if dynamic and g.chance(0.4):
         axis = axis_of(g, x)
         parts = g.random.sample([measured(g, x, axis), np.array([-1])], 2)
         return g.Reshape(x, g.Concat(*parts, axis=0))
-    first = free[-1] + 1 if free else 0
+    first = dynamic[-1] + 1 if dynamic else 0
     kept = g.between(first, max(first, x.rank - 1))
     tail = factorised(g, math.prod(x.shape[kept:]))
     return reshaped(g, x, kept, *replaced(tail, g.between(0, 3), -1) if g.chance(0.4) else tail)
@@ -68,7 +68,7 @@ def broadcast(g, x):
     axis = g.between(0, x.rank)
     if axis == x.rank or x.shape[axis] != 1:
         x = g.Unsqueeze(x, g.integers(axis))
-    shape = replaced([1] * x.rank, axis, extent(g, g.room // (x.size or 1)))
+    shape = replaced([1] * x.rank, axis, extent(g, g.capacity // (x.size or 1)))
     return g.Expand(x, g.integers(*shape))
 
 
@@ -150,7 +150,7 @@ def rotate(g, x):
 @move(1, kinds="fu", rank=2)
 def shuffle_pixels(g, x):
     x = with_rank(g, x, 4)
-    require(not any(map(is_free, x.shape[1:])))
+    require(not any(map(is_dynamic, x.shape[1:])))
     sides = [n for n in (2, 3, 4) if x.shape[1] % n**2 == 0]
     if sides:
         return g.DepthToSpace(x, blocksize=g.choice(*sides), mode=g.choice("DCR", "CRD"))
@@ -191,7 +191,7 @@ def from_shape(g, x):
 
 
 def rearranged(g, x):
-    """The same elements in the same shape, but in other places."""
+    """The same elements in the same shape, but at other positions."""
     axis, order = axis_of(g, x), g.random.sample(range(x.rank), x.rank)
     if g.chance(0.25):
         return g.Slice(x, *(np.array([n]) for n in (-1, -FAR, axis, -1)))

@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from .draws import data, extent, move, weights, with_rank
-from .products import MOST_WORK
+from .matmuls import MOST_WORK
 from .reductions import far_from_one
-from .values import count, is_free, least, require
+from .values import count, is_dynamic, least, require
 
 
 def picture(g, x):
     """[batch, channels, ...], with a fixed number of channels."""
     x = with_rank(g, x, x.rank if 3 <= x.rank <= 5 and g.chance(0.8) else g.choice(3, 4, 4, 5))
-    require(not is_free(x.shape[1]))
+    require(not is_dynamic(x.shape[1]))
     return x
 
 
@@ -37,7 +37,7 @@ def grouping(g, x, taps):
     channels = x.shape[1]
     divisors = [n for n in range(1, 9) if channels % n == 0]
     groups = g.choice(1, 1, 1, channels, g.choice(*divisors))
-    limit = min(g.room * channels // count(x.shape) // groups, MOST_WORK // (x.size * taps))
+    limit = min(g.capacity * channels // count(x.shape) // groups, MOST_WORK // (x.size * taps))
     return groups, g.choice(1, 1, 2) if groups == channels > 1 else extent(g, limit)
 
 
@@ -66,7 +66,7 @@ def convolve_transposed(g, x):
     x = picture(g, x)
     attributes = window(g, x)
     sides, strides, pads = (attributes[name] for name in ("kernel_shape", "strides", "pads"))
-    require(x.size * math.prod(strides) <= 4 * g.room)
+    require(x.size * math.prod(strides) <= 4 * g.capacity)
     attributes["pads"] = [min(n, (side - 1) // 2) for n, side in zip(pads, sides * 2, strict=True)]
     attributes["output_padding"] = [g.between(0, stride - 1) for stride in strides]
     groups, outputs = grouping(g, x, math.prod(sides) * math.prod(strides))
@@ -109,7 +109,7 @@ def resize(g, x):
         options["exclude_outside"] = int(mode == "cubic" and g.chance(0.3))
         return g.Resize(x, None, None, g.integers(*sizes), axes=range(2, x.rank), **options)
     scales = [g.choice(1, 2, 2, 4, 0.5 if least(n) > 3 else 1) for n in x.shape[2:]]
-    require(x.size * math.prod(scales) <= 2 * g.room)
+    require(x.size * math.prod(scales) <= 2 * g.capacity)
     options["coordinate_transformation_mode"] = g.choice(*transforms)
     return g.Resize(x, None, np.float32([1, 1, *scales]), **options)
 
@@ -118,7 +118,7 @@ def resize(g, x):
 def sample(g, x):
     x = with_rank(g, x, 4)
     require(count(x.shape[2:]) <= 64)
-    side = extent(g, math.isqrt(g.room // count(x.shape[:2])))
+    side = extent(g, math.isqrt(g.capacity // count(x.shape[:2])))
     grid = data(g, (x.shape[0], side, extent(g, side), 2), x.dtype, scale=0.7, quarters=0)
     padding = g.choice("zeros", "border", "reflection")
     return g.GridSample(x, grid, padding_mode=padding, align_corners=g.between(0, 1))
@@ -128,7 +128,7 @@ def sample(g, x):
 def fold_columns(g, x):
     """Col2Im, with a row of windows."""
     x = with_rank(g, x, 3)
-    require(not any(map(is_free, x.shape[1:])))
+    require(not any(map(is_dynamic, x.shape[1:])))
     side = g.choice(*(n for n in range(1, 5) if x.shape[1] % n == 0))
     stride, dilation = g.between(1, 3), g.between(1, 2)
     length = (x.shape[2] - 1) * stride + (side - 1) * dilation + 1
