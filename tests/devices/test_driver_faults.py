@@ -1,4 +1,4 @@
-"""Models that software drivers get wrong unless Ingot steps in: see docs/devices.md."""
+"""Models that software drivers get wrong unless Ingot steps in: see docs/reference/devices.md."""
 
 import binding
 import conformance

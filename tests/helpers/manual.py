@@ -1,4 +1,4 @@
-"""Reads the README and the pages under docs/ into prose and examples."""
+"""Reads the README, CONTRIBUTING.md and the pages under docs/ into prose and examples."""
 
 import dataclasses
 import re
@@ -6,7 +6,8 @@ import textwrap
 
 from binding import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 # A fenced block, or an indented one after an empty line. The second kind holds shell commands.
 BLOCK = re.compile(
     r"^(?P<indent> *)```(?P<language>\w*)\n(?P<fenced>(?s:.*?))^(?P=indent)```$"

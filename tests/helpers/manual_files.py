@@ -68,6 +68,8 @@ def write_files(folder):
         "search.onnx": unsupported(),
     }.items():
         shell.save(name, content)
+    for name in "input", "expected":
+        np.load(folder / f"{name}.npy").tofile(folder / f"{name}.bin")
     Image.new("RGB", (320, 240), "orange").save(folder / "cat.jpg")
     shell.shader("scale", SCALE)
     shell.shader("fill", FILL)

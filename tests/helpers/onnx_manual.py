@@ -1,4 +1,4 @@
-"""Writes and reads docs/onnx-operators.md. What is supported comes from asking the library."""
+"""Writes and reads the page of ONNX operators. What is supported comes from asking the library."""
 
 import collections
 import re
@@ -11,7 +11,7 @@ from conformance_failures import EXPECTED_FAILURES
 from onnx import defs, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-PAGE = ROOT / "docs" / "onnx-operators.md"
+PAGE = ROOT / "docs" / "reference" / "onnx-operators.md"
 
 
 class Run(NamedTuple):

@@ -119,7 +119,7 @@ CHANGES = {
 
 
 EXEMPT = {
-    # docs/onnx.md lists these as differences.
+    # docs/reference/onnx.md lists these as differences.
     "Attention": {"infinities"},
     "MaxPool": {"nans"},
     # The specification gives these no meaning.

@@ -6,9 +6,10 @@ import re
 import ingot
 import pytest
 from command_line import Shell
-from manual import PAGES, ROOT, prose, quoted, section
+from manual import DOCS, PAGES, ROOT, prose, quoted, section
 
-CLI, PYTHON = ROOT / "docs" / "cli.md", ROOT / "docs" / "python.md"
+CLI, PYTHON = DOCS / "reference" / "cli.md", DOCS / "using" / "python.md"
+CHANGELOG = ROOT / "CHANGELOG.md"
 CODE = ["bench", "cli", "cmake", "examples", "include", "python", "scripts", "src", "tests"]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -39,14 +40,19 @@ def resolves(page, link):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.name)
 def test_links_resolve(page):
     assert [link for link in links(page) if "://" not in link and not resolves(page, link)] == []
 
 
 def test_readme_lists_every_page():
-    listed = re.findall(r"\(docs/([\w-]+\.md)\)", section(PAGES[0], "Manual"))
-    assert sorted(listed) == sorted(page.name for page in PAGES[1:])
+    listed = re.findall(r"\(([\w/-]+\.md)\)", section(PAGES[0], "Manual"))
+    assert sorted(ROOT / path for path in listed) == sorted([CHANGELOG, *PAGES[1:]])
+
+
+def test_pages_that_the_code_names_exist():
+    named = re.findall(r"\bdocs/[\w/-]+\.md", text_of(*CODE) + (ROOT / "Makefile").read_text())
+    assert [name for name in set(named) if not (ROOT / name).exists()] == []
 
 
 @each_page
@@ -124,12 +130,12 @@ def test_variables_and_build_options_are_documented():
 def test_every_make_target_is_listed():
     lines = re.findall(r"^\.PHONY:(.+)", (ROOT / "Makefile").read_text(), re.MULTILINE)
     targets = set(" ".join(lines).split())
-    listed = re.findall(r"`make ([\w-]+)", (ROOT / "docs" / "testing.md").read_text())
+    listed = re.findall(r"`make ([\w-]+)", (DOCS / "internals" / "testing.md").read_text())
     assert targets - set(listed) == {"all", "build-tests", "torch"}  # what the others depend on
 
 
 def test_every_header_is_listed():
-    listed = {link.rpartition("/")[2] for link in links(ROOT / "docs" / "c-api.md")}
+    listed = {link.rpartition("/")[2] for link in links(DOCS / "using" / "c-api.md")}
     assert {path.name for path in (ROOT / "include" / "ingot").iterdir()} - listed == set()
 
 
