@@ -142,7 +142,8 @@ def run_shell(user, example):
     lines = example.code.replace("\\\n", "").splitlines()
     script = "\n".join(line for line in lines if not is_only_checked(user, "sh", line))
     script = script.replace("make demo", "make --old-file=all demo")  # the build is there already
-    return user.shell(script, status=int(example.output.startswith("ingot: ")))
+    shows_error = example.output.startswith("ingot: ") and " -v " not in script
+    return user.shell(script, status=int(shows_error))
 
 
 def run_c(user, example):

@@ -63,7 +63,9 @@ torch.manual_seed(0)
 model, example_inputs = torch.nn.Linear(4, 3), (torch.randn(2, 4),)
 numpy.savez("run.npz", x=example_inputs[0], y=model(*example_inputs).detach())
 """
-EXPORTS = [x.code for x in examples(ROOT / "docs" / "using" / "executorch.md") if x.language == "python"]
+EXPORTS = [
+    x.code for x in examples(ROOT / "docs" / "using" / "executorch.md") if x.language == "python"
+]
 CHANGED_BY_THE_EXPORTER = """
 import numpy, torch
 
