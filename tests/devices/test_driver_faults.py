@@ -1,7 +1,7 @@
 """Models that software drivers get wrong unless Ingot steps in: see docs/reference/devices.md."""
 
-import binding
 import conformance
+import ingot
 import numpy as np
 import pytest
 from support import FULL, Net, assert_agrees, check, normal
@@ -20,8 +20,8 @@ def test_attention_over_very_many_keys_is_right_or_refused(target):
     runner = target.runner(net.model(net.Attention(q, k, v)))
     try:
         (actual,) = runner.run(net.feeds)
-    except binding.IngotError as error:
-        assert error.status == "limit_exceeded" and "stops after 65535" in str(error)
+    except ingot.Error as error:
+        assert isinstance(error, ingot.LimitError) and "stops after 65535" in str(error)
     else:
         assert_agrees(actual, np.full((1, 1, queries, width), 0.5, np.float32))
 

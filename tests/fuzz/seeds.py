@@ -7,6 +7,7 @@ import collections
 import contextlib
 import hashlib
 import io
+import logging
 import os
 import struct
 import sys
@@ -194,6 +195,7 @@ def add_shaders(seeds, folder):
 
 
 def main():
+    logging.getLogger("ingot").setLevel(logging.ERROR)  # many seeds are saved without kernels
     seeds = Seeds(Path(sys.argv[1]))
     add_arrays(seeds)
     with tempfile.TemporaryDirectory() as folder:

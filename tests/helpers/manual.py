@@ -4,7 +4,7 @@ import dataclasses
 import re
 import textwrap
 
-from binding import ROOT
+from checkout import ROOT
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import metal_stand_in
-from binding import BUILD
+from checkout import BUILD
 from command_line import call
 from manual import ROOT, examples
 from manual_files import write_files

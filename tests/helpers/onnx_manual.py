@@ -4,12 +4,14 @@ import collections
 import re
 from typing import NamedTuple
 
-import binding
+import checkout  # noqa: F401
+import ingot
 import onnx
-from binding import ROOT
+from checkout import ROOT
 from conformance_failures import EXPECTED_FAILURES
 from onnx import defs, helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+from support import read
 
 PAGE = ROOT / "docs" / "reference" / "onnx-operators.md"
 
@@ -29,9 +31,9 @@ def load_status(name, opset, domain="", inputs=1, outputs=1, attributes=()):
     x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [3])
     graph = helper.make_graph([node], "one", [x], map(helper.make_empty_tensor_value_info, results))
     try:
-        binding.Model(helper.make_model(graph, opset_imports=[helper.make_opsetid(domain, opset)]))
-    except binding.IngotError as error:
-        return "unsupported" if error.status == "unsupported" else str(error)
+        read(helper.make_model(graph, opset_imports=[helper.make_opsetid(domain, opset)]))
+    except ingot.Error as error:
+        return "unsupported" if isinstance(error, ingot.UnsupportedError) else str(error)
     return "ok"
 
 

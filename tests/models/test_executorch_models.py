@@ -49,12 +49,12 @@ def test_dispatches_are_within_a_tenth_of_onnx(name, program, folder, f16):
     if not onnx.exists():
         models.export(models.build(name), onnx)
     # An fp16 program is held to what float16 does for the ONNX form.
-    theirs = TARGETS["vulkan"].runner(onnx.model, f16 or "fp16" in program.name)
-    theirs.prepare([np.load(onnx.input)])
-    ours = TARGETS["vulkan"].runner(program, f16).prepare(recorded_runs(program)[0][0])
-    print(f"{program.name}: {ours.plan.dispatches} dispatches; ONNX {theirs.plan.dispatches}")
-    assert ours.plan.dispatches <= 1.1 * theirs.plan.dispatches
-    assert (ours.plan.segments, ours.plan.host_node_count) == (1, 0)
+    runner = TARGETS["vulkan"].runner(onnx.model, f16 or "fp16" in program.name)
+    theirs = runner.plan([np.load(onnx.input)])
+    ours = TARGETS["vulkan"].runner(program, f16).plan(recorded_runs(program)[0][0])
+    print(f"{program.name}: {ours.dispatches} dispatches; ONNX {theirs.dispatches}")
+    assert ours.dispatches <= 1.1 * theirs.dispatches
+    assert (ours.segments, ours.host_nodes) == (1, [])
 
 
 LINEAR = """

@@ -12,16 +12,17 @@ import random
 import warnings
 import zlib
 
-import binding
 import conformance
+import ingot
 import numpy as np
 import onnx
 import pytest
 from conformance_failures import EXPECTED_FAILURES
+from ingot._model import NO_FUSION
 from microsoft_cases import FLOAT_CASES, QUANTIZED_CASES, Fed, one_node
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
-from support import FULL, reference, seeds
+from support import DTYPES, FULL, reference, seeds
 
 f16, f32, i64 = np.float16, np.float32, np.int64
 
@@ -186,7 +187,7 @@ def test_unusual_values_on_a_gpu(gpu, op):
 
 
 @pytest.mark.parametrize("op", sorted(USES))
-@pytest.mark.parametrize("flags", [0, binding.NO_FUSION], ids=["fused", "unfused"])
+@pytest.mark.parametrize("flags", [0, NO_FUSION], ids=["fused", "unfused"])
 def test_float16_does_not_overflow_inside(cpu, op, flags):
     """The squares and the sums of these inputs pass 65504. Results that do not must be right."""
     model, inputs = load(chosen(op, 1)[0])
@@ -232,8 +233,8 @@ def spoil_tensor(x, rng):
         x = x.copy()
         x.flat[rng.randrange(x.size)] = i64(rng.choice(EXTREMES)).astype(x.dtype)
         return x
-    place = rng.randrange(len(shape) + 1)
-    shape[place : place + (how != 2)] = [rng.randrange(4)] * (how != 3)
+    axis = rng.randrange(len(shape) + 1)
+    shape[axis : axis + (how != 2)] = [rng.randrange(4)] * (how != 3)
     return np.resize(x, shape) if x.size else np.zeros(shape, x.dtype)
 
 
@@ -254,11 +255,13 @@ def assert_runs_or_is_refused(cpu, model, inputs, rng):
     declare(model, inputs)
     try:
         runner = cpu.runner(model)
-        plan = runner.prepare(inputs).plan
+        plan = runner.plan(inputs)
         if plan.io_bytes + plan.scratch_bytes < 2**24:
             runner.run(inputs)
-    except binding.IngotError as error:
-        assert error.status in ("invalid_model", "invalid_input", "unsupported", "limit_exceeded")
+    except ingot.Error as error:
+        assert isinstance(
+            error, (ingot.ModelError, ingot.InputError, ingot.UnsupportedError, ingot.LimitError)
+        )
 
 
 @pytest.mark.parametrize("op", sorted(USES))
@@ -270,7 +273,7 @@ def test_a_spoiled_node_runs_or_is_refused(cpu, op):
 
 @pytest.mark.parametrize(("op", "operands", "attributes"), FLOAT_CASES + QUANTIZED_CASES)
 def test_a_spoiled_microsoft_node_runs_or_is_refused(cpu, request, op, operands, attributes):
-    operands = [Fed(x) if getattr(x, "dtype", None) in binding.TYPES[1:] else x for x in operands]
+    operands = [Fed(x) if getattr(x, "dtype", None) in DTYPES else x for x in operands]
     for seed in seeds(4, 40):
         model, feeds = one_node(op, operands, **attributes)
         assert_runs_or_is_refused(
