@@ -1,4 +1,5 @@
-/* Writes a plan's kernels to files, for people to read. */
+/* The public call that writes a plan's kernels to files, as IR and device code, for people to
+ * read. */
 #include <string.h>
 
 #include "base/output.h"

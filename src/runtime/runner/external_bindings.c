@@ -1,17 +1,19 @@
+/* Decides which external inputs and outputs kernels can use in place, and redirects their
+ * bindings. */
 #include "runtime/runner/external_bindings.h"
 
 #include <stdlib.h>
 
-/* An output that is a weight has no place in the workspace, and comes after those that do. */
-static uint64_t start_of(const ig_external_binding *external_binding)
+/* An output that is a weight lies outside the workspace, and sorts last. */
+static uint64_t start_of(const ig_external_binding *binding)
 {
-    return external_binding->location.buffer ? UINT64_MAX - external_binding->location.bytes
-                                             : external_binding->location.offset;
+    return binding->location.buffer ? UINT64_MAX - binding->location.bytes
+                                    : binding->location.offset;
 }
 
-static uint64_t end_of(const ig_external_binding *external_binding)
+static uint64_t end_of(const ig_external_binding *binding)
 {
-    return start_of(external_binding) + external_binding->location.bytes;
+    return start_of(binding) + binding->location.bytes;
 }
 
 static int compare_locations(const void *first, const void *second)
@@ -20,8 +22,8 @@ static int compare_locations(const void *first, const void *second)
     return (x > y) - (x < y);
 }
 
-/* The exchanges whose places meet a range are those from `*first` up to the result. Their places
- * are either equal or apart. */
+/* Finds the external bindings that overlap `range`: those from `*first` up to the returned one. Any
+ * two of their locations are equal or disjoint. */
 static ig_external_binding *find_overlaps(const ig_external_bindings *sorted, ig_location range,
                                           ig_external_binding **first)
 {
@@ -42,7 +44,7 @@ static ig_external_binding *find_overlaps(const ig_external_bindings *sorted, ig
     return last;
 }
 
-/* A binding that reaches past a tensor holds its neighbours too. */
+/* A kernel binding that covers several tensors cannot be redirected for just one of them. */
 static void unbind_shared(const ig_external_bindings *sorted, const ig_step *step)
 {
     for (const ig_location *b = step->bindings; b < step->bindings + step->binding_count; b++) {

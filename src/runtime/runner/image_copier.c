@@ -42,7 +42,7 @@ static void write_identity(void *context)
 {
     const identity *wanted = context;
     ig_model *model = wanted->model;
-    ingot_value_info info = {"tensor", wanted->type, .rank = -1};
+    ingot_value_info info = {.name = "tensor", .type = wanted->type, .rank = -1};
     ig_id value = ig_model_add_value(model, NULL);
     ig_subgraph *graph = IG_NEW(&model->arena, ig_subgraph, 1);
     graph->inputs = graph->outputs = (ig_ids){IG_COPY(&model->arena, ig_id, &value, 1), 1};
@@ -74,7 +74,7 @@ static ingot_status find_runner(ingot_image_copier *copier, ingot_type type, ing
     return status;
 }
 
-/* Runs if the binding succeeded, and then keeps nothing of the caller's. */
+/* Runs the copy if binding succeeded, and then unbinds the caller's objects. */
 static ingot_status finish_copy(ingot_runner *runner, ingot_status status, ingot_error *error)
 {
     if (status == INGOT_OK)
@@ -106,7 +106,8 @@ ingot_status ingot_copy_from_image(ingot_image_copier *copier, ingot_device_tens
     IG_REQUIRE(to, error);
     IG_REQUIRE(from, error);
     const ingot_tensor *like = &to->info.tensor;
-    ingot_value_info wanted = {"tensor", like->type, like->rank, .shape = like->shape};
+    ingot_value_info wanted = {
+        .name = "tensor", .type = like->type, .rank = like->rank, .shape = like->shape};
     ingot_runner *runner;
     IG_TRY(find_runner(copier, like->type, &runner, error));
     IG_TRY(ingot_runner_bind_output(runner, 0, to, error));

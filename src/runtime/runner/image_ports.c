@@ -8,7 +8,9 @@ static ingot_status read_conversion(const ingot_image *image, const ingot_image_
 {
     ingot_image_conversion own;
     IG_TRY(ig_read_options(&own, sizeof own, given, error));
-    *map = (ig_texel_map){image->texels.image, own.is_channels_last, .is_bgr = own.is_bgr};
+    *map = (ig_texel_map){.image = image->texels.image,
+                          .is_channels_last = own.is_channels_last,
+                          .is_bgr = own.is_bgr};
     *channels = own.channels;
     for (int c = 0; c < 4; c++) {
         if (!isfinite(own.mean[c]) || !isfinite(own.deviation[c]))
@@ -44,7 +46,8 @@ ingot_status ig_runner_bind_image_as(ingot_runner *runner, size_t index, ingot_i
                        wanted->name, channels, slices, map.image.layers);
     const int64_t first[] = {pictures, channels, map.image.height, map.image.width};
     const int64_t last[] = {pictures, map.image.height, map.image.width, channels};
-    ingot_tensor like = {wanted->type, rank,
+    ingot_tensor like = {.type = wanted->type,
+                         .rank = rank,
                          .shape = (map.is_channels_last ? last : first) + 4 - rank};
     return ig_runner_bind_input(runner, index, &like, &image->texels, &map, error);
 }

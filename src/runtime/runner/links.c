@@ -1,31 +1,32 @@
-/* The public calls on states and links. */
+/* The public calls on states and links. A link feeds an output back into an input for the next run,
+ * which is how a KV cache stays on the device. */
 #include <string.h>
 
 #include "runtime/runner/state_manager.h"
 
 /* ---- States ---- */
 
-static ingot_status find_state(ingot_runner *runner, size_t index, ig_state_slot **state_slot,
+static ingot_status find_state(ingot_runner *runner, size_t index, ig_state_slot **slot,
                                ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     if (index >= model->state_count)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "%s has %zu states, so none is numbered %zu",
                        model->source, model->state_count, index);
-    *state_slot = &runner->state_manager->slots[model->input_count + index];
+    *slot = &runner->state_manager->slots[model->input_count + index];
     return ig_runner_settle(runner, error);
 }
 
 static ingot_status get_state(ingot_runner *runner, size_t index, ingot_tensor *tensor,
                               ingot_error *error)
 {
-    ig_state_slot *state_slot;
-    IG_TRY(find_state(runner, index, &state_slot, error));
+    ig_state_slot *slot;
+    IG_TRY(find_state(runner, index, &slot, error));
     /* An initial value lies in the file, at any alignment. */
-    if (state_slot->value && state_slot->value != state_slot->copy.data)
-        IG_TRY(ig_state_slot_assign(runner, state_slot, state_slot->value, false, error));
-    IG_TRY(ig_state_slot_fetch(runner, state_slot, error));
-    *tensor = ig_state_slot_tensor(state_slot);
+    if (slot->value && slot->value != slot->copy.data)
+        IG_TRY(ig_state_slot_assign(runner, slot, slot->value, false, error));
+    IG_TRY(ig_state_slot_fetch(runner, slot, error));
+    *tensor = ig_state_slot_tensor(slot);
     return INGOT_OK;
 }
 
@@ -39,17 +40,17 @@ ingot_status ingot_runner_get_state(ingot_runner *runner, size_t index, ingot_te
 static ingot_status set_state(ingot_runner *runner, size_t index, const ingot_tensor *tensor,
                               ingot_error *error)
 {
-    ig_state_slot *state_slot;
+    ig_state_slot *slot;
     size_t count;
-    IG_TRY(find_state(runner, index, &state_slot, error));
+    IG_TRY(find_state(runner, index, &slot, error));
     const char *name = ig_runner_model(runner)->states[index].info.name;
-    ingot_tensor own = ig_state_slot_tensor(state_slot);
+    ingot_tensor own = ig_state_slot_tensor(slot);
     IG_TRY(ig_count_elements("state", name, tensor, &count, error));
     ingot_status status = ig_check_alike("it", &own, "the tensor for it", tensor, error);
     if (status == INGOT_OK)
         status = ig_check_data(tensor, own.bytes, error);
     if (status == INGOT_OK)
-        return ig_state_slot_assign(runner, state_slot, tensor->data, false, error);
+        return ig_state_slot_assign(runner, slot, tensor->data, false, error);
     ig_error_context(error, "state '%s'", name);
     return status;
 }
@@ -106,13 +107,13 @@ static ingot_status check_link(const ingot_runner *runner, size_t output, size_t
     return INGOT_OK;
 }
 
-static void add_link(ig_state_manager *k, size_t output, size_t input)
+static void add_link(ig_state_manager *manager, size_t output, size_t input)
 {
-    ig_state_slot *state_slot = &k->slots[input];
-    if (state_slot->output)
+    ig_state_slot *slot = &manager->slots[input];
+    if (slot->output)
         return;
-    *state_slot = (ig_state_slot){output + 1, .restarts = true, .copy = state_slot->copy};
-    k->link_count++;
+    *slot = (ig_state_slot){.output = output + 1, .restarts = true, .copy = slot->copy};
+    manager->link_count++;
 }
 
 static ingot_status link_one(ingot_runner *runner, size_t output, size_t input, ingot_error *error)
@@ -140,7 +141,8 @@ static const char *after_prefix(const char *name, const char *word)
     return strncmp(name, more, sizeof more - 1) ? name : name + sizeof more - 1;
 }
 
-/* The number of inputs, if there is none. */
+/* The index of the "past" input that matches a "present" output, or the input count if none
+ * does. */
 static size_t find_past(const ig_model *model, size_t output)
 {
     const char *ending = after_prefix(model->outputs[output].name, "present");
@@ -164,15 +166,15 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
                        IG_MAX_CAPACITY);
     IG_TRY(ig_runner_settle(runner, error));
     IG_TRY(ig_state_manager_create(runner, error));
-    /* All are checked before any is made. */
-    for (int makes = 0; makes < 2; makes++) {
+    /* The first pass checks every link and the second adds them, so a failure adds none. */
+    for (int pass_adds_links = 0; pass_adds_links < 2; pass_adds_links++) {
         *count = 0;
         for (size_t output = 0; output < model->output_count; output++) {
             size_t input = find_past(model, output);
             if (input == model->input_count)
                 continue;
             IG_TRY(check_link(runner, output, input, error));
-            if (makes)
+            if (pass_adds_links)
                 add_link(runner->state_manager, output, input);
             ++*count;
         }
@@ -189,7 +191,7 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
 ingot_status ingot_runner_link_cache(ingot_runner *runner, const ingot_cache_options *options,
                                      size_t *count, ingot_error *error)
 {
-    size_t unwanted;
-    IG_RETURN_EXCLUSIVELY(runner, link_cache(runner, options, count ? count : &unwanted, error),
+    size_t ignored;
+    IG_RETURN_EXCLUSIVELY(runner, link_cache(runner, options, count ? count : &ignored, error),
                           error);
 }

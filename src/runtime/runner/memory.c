@@ -1,4 +1,4 @@
-/* The public calls on a runner's memory. */
+/* The public calls on a runner's memory: pooled tensors and images, the cap, usage and trimming. */
 #include "runtime/runner/state_manager.h"
 
 ingot_status ingot_runner_create_tensor(ingot_runner *runner, const ingot_tensor *like,

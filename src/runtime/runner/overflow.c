@@ -26,7 +26,7 @@ static bool overwrites_input(const ingot_runner *runner)
 }
 
 /* Null if the run can be repeated, and otherwise the reason and what to do. */
-static const char *find_obstacle(ingot_runner *runner)
+static const char *why_not_repeatable(ingot_runner *runner)
 {
     if (runner->must_finish) {
         ig_state_manager_discard(runner);
@@ -45,14 +45,14 @@ ingot_status ig_runner_widen(ingot_runner *runner, ig_overflow_log *log, ingot_e
     ig_fault fault = ig_fault_decode(runner->workspace.overflow_code);
     const char *op = ig_model_node_op(model, fault.origin);
     const char *name = ig_model_node_name(model, fault.origin);
-    const char *obstacle = find_obstacle(runner);
+    const char *reason = why_not_repeatable(runner);
     runner->workspace.overflow_code = 0;
     IG_TRY(ig_keep_in_fp32(runner->specialization, fault, log->repeats >= MAX_REPEATS, error));
-    if (obstacle)
+    if (reason)
         return ig_fail(error, INGOT_UNSUPPORTED,
                        "%s: %s '%s' overflowed float16, and stays in float32 from now on. The run "
                        "cannot be repeated, because %s",
-                       model->source, op, name, obstacle);
+                       model->source, op, name, reason);
     ig_extend_text(log->nodes, sizeof log->nodes, "%s%s '%s'", log->repeats++ ? ", " : "", op,
                    name);
     return INGOT_OK;

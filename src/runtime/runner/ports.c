@@ -4,7 +4,7 @@
 #include "devices/common.h"
 #include "runtime/runner/state_manager.h"
 
-/* `number` counts the inputs, and then the outputs. */
+/* `number` is an input's index, or the input count plus an output's index. */
 static void bind_port(ingot_runner *runner, ig_port *port, size_t number,
                       ingot_device_tensor *bound, const ig_texel_map *given)
 {
@@ -29,7 +29,11 @@ static void replace_input(ingot_runner *runner, size_t index, const ingot_tensor
     runner->keeps_specialization &= ig_have_same_shape(own, tensor);
     for (int axis = 0; axis < tensor->rank; axis++)
         input->shape[axis] = tensor->shape[axis];
-    *own = (ingot_tensor){tensor->type, tensor->rank, input->shape, data, bytes};
+    *own = (ingot_tensor){.type = tensor->type,
+                          .rank = tensor->rank,
+                          .shape = input->shape,
+                          .data = data,
+                          .bytes = bytes};
     input->is_on_device = input->is_lent = false;
     input->is_new = true;
 }
@@ -135,8 +139,11 @@ static ingot_status describe_output(const ingot_runner *runner, size_t index, in
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no outputs until a run succeeds");
     const ig_tensor *t = ig_runner_last_segment(runner)->outputs[index];
-    *tensor =
-        (ingot_tensor){t->type, t->rank, t->shape, NULL, location_of_output(runner, index).bytes};
+    *tensor = (ingot_tensor){.type = t->type,
+                             .rank = t->rank,
+                             .shape = t->shape,
+                             .data = NULL,
+                             .bytes = location_of_output(runner, index).bytes};
     ig_state_manager_describe(runner, index, tensor);
     return INGOT_OK;
 }
@@ -148,7 +155,7 @@ ingot_status ingot_runner_describe_output(ingot_runner *runner, size_t index, in
     IG_RETURN_EXCLUSIVELY(runner, describe_output(runner, index, tensor, error), error);
 }
 
-/* The same, for an output whose elements can be had. */
+/* As describe_output, but fails unless the output's data is available. */
 static ingot_status find_output(const ingot_runner *runner, size_t index, ingot_tensor *tensor,
                                 ingot_error *error)
 {
@@ -213,9 +220,9 @@ static ingot_status copy_output(ingot_runner *runner, size_t index, ig_span to, 
     ig_device *d = runner->program->device->device;
     if (!ig_output_grows(ig_runner_last_segment(runner), index)) {
         ig_span from = ig_workspace_resolve(&runner->workspace, location_of_output(runner, index));
-        return ig_device_copy(d, (ig_transfer){from, .to = to}, error);
+        return ig_device_copy(d, (ig_transfer){.from = from, .to = to}, error);
     }
-    /* Its padding comes off on the host. */
+    /* The output is padded, and the padding is removed on the host. */
     ingot_tensor dense;
     IG_TRY(get_output(runner, index, &dense, error));
     return d->ops->write(d, to, dense.data, error);

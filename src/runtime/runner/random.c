@@ -10,7 +10,7 @@
 static ig_random_state from_seed(uint64_t seed)
 {
     uint64_t mixed = IG_KEY(seed).low;
-    return (ig_random_state){mixed, .for_other_nodes = mixed};
+    return (ig_random_state){.for_seeded_nodes = mixed, .for_other_nodes = mixed};
 }
 
 /* Differs between runners, processes and machines. It cannot fail, and is no secret. */

@@ -7,8 +7,8 @@ typedef struct ig_report {
     ingot_kernel_info *kernels;
 } ig_report;
 
-/* The earlier dispatches of its segment whose results a group reads. `writers` has, for each
- * storage, 1 + the dispatch that has written it last so far. */
+/* Finds the earlier dispatches of the segment whose results a fused group reads. For each storage,
+ * `writers` has 1 + the number of the last dispatch that wrote it, or 0. */
 static void find_sources(ig_arena *arena, const ig_group *group, size_t number, size_t *writers,
                          ingot_kernel_info *info)
 {
@@ -37,9 +37,10 @@ static ingot_kernel_info describe(ig_arena *arena, const ig_model *model,
         names[i] = ig_model_node_name(model, group->origins[i]);
         ops[i] = ig_model_node_op(model, group->origins[i]);
     }
-    const char *native = dispatch->routine ? "on the host" : "native";
+    const char *cpu_schedule = dispatch->routine ? "on the host" : "native";
     return (ingot_kernel_info){.name = ig_group_name(arena, group),
-                               .schedule = dispatch->launch ? dispatch->launch->schedule : native,
+                               .schedule =
+                                   dispatch->launch ? dispatch->launch->schedule : cpu_schedule,
                                .node_count = group->origin_count,
                                .node_names = names,
                                .node_ops = ops,

@@ -1,4 +1,4 @@
-/* How a run's inputs and outputs reach its plan: by upload, or as exchanges. */
+/* Input and output transfers: a run's tensors reach its plan by upload or as external bindings. */
 #include "devices/common.h"
 #include "runtime/runner/state_manager.h"
 
@@ -20,72 +20,69 @@ void ig_runner_take_turn(ingot_runner *runner, bool leaves_it_running)
         ig_device_catch_up(d);
 }
 
-/* Lists an exchange with an allocation, or if there is none with `data` on a native device. There,
- * commands go through the port's window and so serve any memory; on a GPU they serve only this. */
+/* Adds an external binding to `allocation`, or on the CPU device to `data` if there is no
+ * allocation. CPU commands go through the port's window, so they can be reused with any memory. GPU
+ * commands are tied to this allocation. */
 static ingot_status add_external_binding(ingot_runner *runner, ig_port *port,
-                                         ig_external_binding external_binding,
+                                         ig_external_binding binding,
                                          const ig_allocation *allocation, const void *data,
                                          ingot_error *error)
 {
     ig_device *d = device_of(runner);
     uint64_t serial = 0;
-    if (external_binding.location.bytes == 0)
+    if (binding.location.bytes == 0)
         return INGOT_OK;
     if (d->properties.limits.is_cpu) {
         if (!port->window)
             IG_TRY(d->ops->buffer_wrap(d, NULL, 0, &port->window, error));
         void *memory = allocation ? d->ops->buffer_memory(allocation->span.buffer) : (void *)data;
         d->ops->buffer_repoint(port->window, memory);
-        external_binding.span = (ig_span){port->window, 0, external_binding.location.bytes};
-        external_binding.is_bound = !external_binding.is_output || (uintptr_t)memory % 16 == 0;
+        binding.span = (ig_span){port->window, 0, binding.location.bytes};
+        binding.is_bound = !binding.is_output || (uintptr_t)memory % 16 == 0;
     } else {
         serial = allocation->serial;
-        external_binding.span = ig_span_of(allocation, external_binding.location.bytes);
-        external_binding.image = allocation->image;
-        external_binding.is_bound = !allocation->image && !allocation->must_be_copied;
+        binding.span = ig_span_of(allocation, binding.location.bytes);
+        binding.image = allocation->image;
+        binding.is_bound = !allocation->image && !allocation->must_be_copied;
     }
     ig_external_bindings *list = &runner->external_bindings;
     /* Kernels must not write the caller's tensor while they use its memory for something else. */
-    for (size_t i = 0; i < list->count && external_binding.is_output && port->bound; i++)
-        external_binding.is_bound &=
-            !ig_spans_overlap(d, list->items[i].span, external_binding.span);
-    list->items[list->count++] = external_binding;
-    list->key =
-        IG_KEY(list->key.low, list->key.high, (uintptr_t)port, serial, external_binding.is_bound);
+    for (size_t i = 0; i < list->count && binding.is_output && port->bound; i++)
+        binding.is_bound &= !ig_spans_overlap(d, list->items[i].span, binding.span);
+    list->items[list->count++] = binding;
+    list->key = IG_KEY(list->key.low, list->key.high, (uintptr_t)port, serial, binding.is_bound);
     return INGOT_OK;
 }
 
-static ingot_status connect_bound(ingot_runner *runner, ig_port *port,
-                                  ig_external_binding external_binding, const char *name,
-                                  ingot_error *error)
+static ingot_status connect_bound(ingot_runner *runner, ig_port *port, ig_external_binding binding,
+                                  const char *name, ingot_error *error)
 {
     ingot_status status =
-        ig_check_access(port->bound, runner->program->device, external_binding.is_output, error);
+        ig_check_access(port->bound, runner->program->device, binding.is_output, error);
     if (status != INGOT_OK) {
-        ig_error_context(error, "%s '%s'", external_binding.is_output ? "output" : "input", name);
+        ig_error_context(error, "%s '%s'", binding.is_output ? "output" : "input", name);
         return status;
     }
     port->in_use = port->bound->allocation;
     ig_retain(&port->in_use->references);
-    return add_external_binding(runner, port, external_binding, port->in_use, NULL, error);
+    return add_external_binding(runner, port, binding, port->in_use, NULL, error);
 }
 
 static ingot_status connect_input(ingot_runner *runner, size_t index, ingot_error *error)
 {
     ig_runner_input *input = &runner->inputs[index];
-    ig_external_binding external_binding = {.location =
-                                                runner->specialization->input_locations[index]};
+    ig_external_binding binding = {.location = runner->specialization->input_locations[index]};
     const void *data;
     if (ig_state_manager_holds(runner, index))
         return INGOT_OK;
     IG_TRY(ig_state_manager_pad_input(runner, index, &data, error));
     if (input->port.bound)
-        return connect_bound(runner, &input->port, external_binding,
+        return connect_bound(runner, &input->port, binding,
                              ig_runner_model(runner)->inputs[index].name, error);
     if (device_of(runner)->properties.limits.is_cpu && !runner->workspace.runs_in_background)
-        return add_external_binding(runner, &input->port, external_binding, NULL, data, error);
+        return add_external_binding(runner, &input->port, binding, NULL, data, error);
     if (!input->is_on_device)
-        IG_TRY(ig_workspace_write(&runner->workspace, external_binding.location, data, error));
+        IG_TRY(ig_workspace_write(&runner->workspace, binding.location, data, error));
     input->is_on_device = true;
     return INGOT_OK;
 }
@@ -94,31 +91,30 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
                                    ingot_error *error)
 {
     ig_runner_output *output = &runner->outputs[index];
-    ig_external_binding external_binding = {.location = ig_segment_result(segment, index),
-                                            .is_output = true};
+    ig_external_binding binding = {.location = ig_segment_result(segment, index),
+                                   .is_output = true};
     if (output->port.bound) {
         IG_TRY(ig_state_manager_check_unlinked(runner, index, error));
         const char *name = ig_runner_model(runner)->outputs[index].name;
         const ig_tensor *t = segment->outputs[index];
-        ingot_status status =
-            ig_check_alike("it", &(ingot_tensor){t->type, t->rank, .shape = t->shape},
-                           "the tensor bound to it", &output->port.bound->info.tensor, error);
+        ingot_status status = ig_check_alike(
+            "it", &(ingot_tensor){.type = t->type, .rank = t->rank, .shape = t->shape},
+            "the tensor bound to it", &output->port.bound->info.tensor, error);
         if (status != INGOT_OK) {
             ig_error_context(error, "output '%s'", name);
             return status;
         }
         output->residence = IG_OUTPUT_IN_BOUND;
-        return connect_bound(runner, &output->port, external_binding, name, error);
+        return connect_bound(runner, &output->port, binding, name, error);
     }
-    /* Taking it once does not commit later runs, in which it may be linked or padded. */
+    /* An output that the caller took once goes to the pool, unless it is now linked or padded. */
     if (!output->is_taken || segment->output_layouts[index].feeds_state ||
         ig_output_grows(segment, index))
         return INGOT_OK;
-    IG_TRY(ig_allocate(runner->program->device, runner->pool, external_binding.location.bytes, NULL,
+    IG_TRY(ig_allocate(runner->program->device, runner->pool, binding.location.bytes, NULL,
                        &output->pooled, error));
     output->residence = IG_OUTPUT_IN_POOL;
-    return add_external_binding(runner, &output->port, external_binding, output->pooled, NULL,
-                                error);
+    return add_external_binding(runner, &output->port, binding, output->pooled, NULL, error);
 }
 
 ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error)
@@ -146,7 +142,7 @@ void ig_runner_consume_inputs(ingot_runner *runner, bool has_started)
         runner->has_released_tensors |= runner->outputs[i].port.bound != NULL;
 }
 
-static void let_go(ig_allocation **allocation)
+static void release_and_clear(ig_allocation **allocation)
 {
     ig_allocation_release(*allocation);
     *allocation = NULL;
@@ -155,9 +151,9 @@ static void let_go(ig_allocation **allocation)
 void ig_runner_disconnect(ingot_runner *runner)
 {
     for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
-        let_go(&runner->inputs[i].port.in_use);
+        release_and_clear(&runner->inputs[i].port.in_use);
     for (size_t i = 0; i < ig_runner_model(runner)->output_count; i++)
-        let_go(&runner->outputs[i].port.in_use);
+        release_and_clear(&runner->outputs[i].port.in_use);
 }
 
 /* Backwards, so that the pool offers each output the memory that it had. */
@@ -165,7 +161,7 @@ void ig_runner_forget_outputs(ingot_runner *runner)
 {
     runner->has_run = false;
     for (size_t i = ig_runner_model(runner)->output_count; i-- > 0;) {
-        let_go(&runner->outputs[i].pooled);
+        release_and_clear(&runner->outputs[i].pooled);
         runner->outputs[i].residence = IG_OUTPUT_IN_WORKSPACE;
         runner->outputs[i].is_on_host = false;
     }

@@ -1,4 +1,5 @@
-/* The workspace's memory. */
+/* Allocates, resizes and addresses the workspace's memory. It is one address space, spread over
+ * several buffers if it is larger than the device allows one to be. */
 #include "runtime/runner/workspace.h"
 
 #include <stdlib.h>
@@ -15,11 +16,11 @@ static uint64_t buffer_bytes(const ig_workspace *w)
 ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device, ig_memory_pool *pool,
                                  ingot_error *error)
 {
-    const uint32_t no_error = 0;
+    const uint32_t no_fault = 0;
     ig_device *d = device->device;
-    *w = (ig_workspace){device, pool, .fault_word.bytes = sizeof no_error};
-    IG_TRY(d->ops->buffer_create(d, sizeof no_error, IG_MEMORY_HOST, &w->fault_word.buffer, error));
-    return d->ops->write(d, w->fault_word, &no_error, error);
+    *w = (ig_workspace){.device = device, .pool = pool, .fault_word.bytes = sizeof no_fault};
+    IG_TRY(d->ops->buffer_create(d, sizeof no_fault, IG_MEMORY_HOST, &w->fault_word.buffer, error));
+    return d->ops->write(d, w->fault_word, &no_fault, error);
 }
 
 static void destroy_buffer(ig_workspace *w, ig_buffer *buffer)
@@ -40,14 +41,14 @@ void ig_workspace_destroy(ig_workspace *w)
     free(w->buffers);
 }
 
-/* Replaces a buffer, which no commands refer to, by one of `bytes` that starts with `kept` of it.
- */
+/* Replaces a buffer by one of `bytes`, copying its first `kept` bytes. No command buffer may refer
+ * to it. */
 static ingot_status resize(ig_workspace *w, ig_span *span, int64_t bytes, int64_t kept,
                            ingot_error *error)
 {
     ig_device *d = w->device->device;
     ig_span made = {.bytes = (uint64_t)bytes};
-    /* Shrinking gives back more than it takes, so no cap stands in its way. */
+    /* Shrinking frees more than it allocates, so it is exempt from the memory cap. */
     uint64_t charged = made.bytes > span->bytes ? made.bytes : 0;
     if (charged > 0)
         IG_TRY(ig_charge(w->pool, charged, error));
@@ -55,7 +56,7 @@ static ingot_status resize(ig_workspace *w, ig_span *span, int64_t bytes, int64_
     if (bytes > 0)
         status = d->ops->buffer_create(d, made.bytes, IG_MEMORY_DEVICE, &made.buffer, error);
     if (status == INGOT_OK) {
-        ig_transfer transfer = {{span->buffer, 0, (uint64_t)kept},
+        ig_transfer transfer = {.from = {span->buffer, 0, (uint64_t)kept},
                                 .to = {made.buffer, 0, (uint64_t)kept}};
         status = ig_device_copy(d, transfer, error);
     }
@@ -89,16 +90,16 @@ ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *er
     return INGOT_OK;
 }
 
-/* With no cap it grows by half, so that shapes that creep up do not make it grow on every run.
- * Under one, it takes the least memory that it can, even for a moment. */
+/* With no memory cap the buffer grows by half, so that slowly growing shapes do not resize it on
+ * every run. With a cap, it keeps the peak as low as it can. */
 static ingot_status enlarge(ig_workspace *w, ig_span *span, int64_t needed, int64_t kept,
                             ingot_error *error)
 {
     int64_t held = (int64_t)span->bytes;
-    int64_t ample = ig_clamp(held + held / 2, needed, (int64_t)buffer_bytes(w));
+    int64_t grown = ig_clamp(held + held / 2, needed, (int64_t)buffer_bytes(w));
     ig_workspace_forget(w, 0);
     if (ig_memory_pool_report(w->pool).cap == 0)
-        return resize(w, span, ample, kept, error);
+        return resize(w, span, grown, kept, error);
     if (kept < held)
         IG_TRY(resize(w, span, kept, kept, error));
     return resize(w, span, needed, kept, error);
@@ -150,7 +151,8 @@ ingot_status ig_workspace_read(ig_workspace *w, ig_location from, void *to, ingo
 
 ingot_status ig_workspace_poison(ig_workspace *w, uint64_t start, uint64_t end, ingot_error *error)
 {
-    int64_t size = (int64_t)buffer_bytes(w), step = ig_min((int64_t)(end - start), 4 << 20);
+    enum { MAX_WRITE_BYTES = 4 << 20 };
+    int64_t size = (int64_t)buffer_bytes(w), step = ig_min((int64_t)(end - start), MAX_WRITE_BYTES);
     void *poison = malloc((size_t)step + 1);
     if (!poison)
         return ig_out_of_memory(error);
