@@ -6,7 +6,7 @@
 /* The first variable that is set decides. */
 static const struct {
     const char *variable, *below;
-} cache_homes[] = {
+} cache_roots[] = {
 #if defined(_WIN32)
     {"LOCALAPPDATA", "/ingot/cache"},
 #elif defined(__APPLE__)
@@ -23,11 +23,11 @@ bool ingot_user_cache_folder(char *folder, size_t size)
         return false;
     if (ig_read_variable("INGOT_CACHE_DIR", folder, size))
         return *folder;
-    for (size_t i = 0; i < IG_COUNT(cache_homes); i++) {
+    for (size_t i = 0; i < IG_COUNT(cache_roots); i++) {
         char home[4096];
-        if (!ig_read_variable(cache_homes[i].variable, home, sizeof home) || !*home)
+        if (!ig_read_variable(cache_roots[i].variable, home, sizeof home) || !*home)
             continue;
-        if ((size_t)snprintf(folder, size, "%s%s", home, cache_homes[i].below) >= size)
+        if ((size_t)snprintf(folder, size, "%s%s", home, cache_roots[i].below) >= size)
             *folder = '\0';
         break;
     }

@@ -42,7 +42,7 @@ void ingot_cancel(ingot_cancel_token *token)
         token->is_cancelled = true;
 }
 
-/* With no poll, since the thread that asks need not be the one that is polled. */
+/* This skips the poll callback, which may belong to another thread than the caller's. */
 bool ingot_is_cancelled(const ingot_cancel_token *token)
 {
     return token && ig_check_token(token, NULL) != INGOT_OK;
@@ -54,7 +54,8 @@ ingot_status ingot_cancel_push(ingot_cancel_token *token, ingot_error *error)
     ig_cancel_scope *scope = malloc(sizeof *scope);
     if (!scope)
         return ig_out_of_memory(error);
-    *scope = (ig_cancel_scope){token, ig_cancel_current(), .thread = pthread_self()};
+    *scope =
+        (ig_cancel_scope){.token = token, .outer = ig_cancel_current(), .thread = pthread_self()};
     ig_cancel_swap(scope);
     if (ig_cancel_current() != scope) {
         free(scope);

@@ -1,3 +1,4 @@
+/* Checks callers' tensors and indices, and words the errors. */
 #include "runtime/checks.h"
 
 #include <stdio.h>
@@ -75,7 +76,9 @@ ingot_status ig_measure_tensor(const ingot_tensor *like, ingot_tensor *measured,
     IG_TRY(ig_count_elements("a tensor of", ingot_type_name(like->type), like, &count, error));
     if (count > SIZE_MAX / ingot_type_size(like->type))
         return ig_out_of_memory(error);
-    *measured = (ingot_tensor){like->type, like->rank, like->shape,
+    *measured = (ingot_tensor){.type = like->type,
+                               .rank = like->rank,
+                               .shape = like->shape,
                                .bytes = count * ingot_type_size(like->type)};
     return INGOT_OK;
 }

@@ -1,10 +1,10 @@
-/* Checks on the tensors and indices that callers pass, and the wording of their refusals. */
+/* Checks on the tensors and indices that callers pass, and helpers for their error messages. */
 #ifndef IG_RUNTIME_CHECKS_H
 #define IG_RUNTIME_CHECKS_H
 
 #include "runtime/objects.h"
 
-/* Appends to terminated text in `size` bytes, as much as fits. A refusal thus needs no memory. */
+/* Appends as much as fits to a string in a buffer of `size` bytes, so errors need no allocation. */
 void ig_extend_text(char *text, size_t size, const char *format, ...) IG_PRINTF(3, 4);
 
 /* Such as "float32 [1, 3]". */

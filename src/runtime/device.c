@@ -142,7 +142,8 @@ static ingot_status adopt(ingot_device *device, const char *api, void *borrowed,
     return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this build of Ingot has no %s device", api);
 }
 
-/* With `borrowed`, the id is a driver's name. */
+/* Opens the device `id`. If `borrowed` is the application's own device, `id` is its driver's
+ * name. */
 static ingot_status create(const char *id, void *borrowed, const ingot_device_options *options,
                            ingot_device **device, ingot_error *error)
 {
@@ -160,7 +161,9 @@ static ingot_status create(const char *id, void *borrowed, const ingot_device_op
     opened->cache.logger = &opened->logger;
     opened->cache.store =
         ig_store_open(own.cache_folder, own.cache_bytes ? own.cache_bytes : DEFAULT_CACHE_BYTES);
-    ig_device_config config = {opened->pool, &opened->logger, .as_phone = own.limits != NULL,
+    ig_device_config config = {.pool = opened->pool,
+                               .logger = &opened->logger,
+                               .as_phone = own.limits != NULL,
                                .cache = &opened->cache};
     if (status == INGOT_OK)
         status = borrowed ? adopt(opened, id, borrowed, &config, error)

@@ -1,4 +1,4 @@
-/* The public call that makes more of a model's tensors its outputs. */
+/* The public call that turns a model's intermediate tensors into extra outputs. */
 #include "ingot/verify.h"
 #include "runtime/objects.h"
 
@@ -48,7 +48,8 @@ static void expose(void *context)
                      "%s computes no tensor named '%s' in its main graph, and has no such node",
                      model->source, e->names[i]);
         ids[first + i] = *id;
-        infos[first + i] = (ingot_value_info){ig_format(arena, "%s", e->names[i]), .rank = -1};
+        infos[first + i] =
+            (ingot_value_info){.name = ig_format(arena, "%s", e->names[i]), .rank = -1};
         model->values.items[*id].last_use = IG_USED_AS_OUTPUT;
     }
     graph->outputs = (ig_ids){ids, graph->outputs.count + e->count};
@@ -71,7 +72,8 @@ ingot_status ingot_model_expose(ingot_model *model, const char *const *names, si
     made->model->arena = (ig_arena){0};
     made->model->files.count = 0;
     ingot_status status =
-        ig_protect(&made->model->arena, expose, &(exposure){made->model, names, count}, error);
+        ig_protect(&made->model->arena, expose,
+                   &(exposure){.model = made->model, .names = names, .count = count}, error);
     if (status == INGOT_OK)
         *exposed = made;
     else

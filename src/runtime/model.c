@@ -1,4 +1,4 @@
-/* The public calls on models. */
+/* The public calls that load a model and describe its inputs, outputs and states. */
 #include <stdlib.h>
 #include <string.h>
 

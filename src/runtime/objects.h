@@ -1,4 +1,5 @@
-/* What the public handles point to. */
+/* The structs behind the public handles for models, devices and programs, and the helpers that all
+ * public calls share: reference counts, null checks and option structs. */
 #ifndef IG_RUNTIME_OBJECTS_H
 #define IG_RUNTIME_OBJECTS_H
 
@@ -25,7 +26,7 @@ struct ingot_device {
     ingot_device_info info;
     char id[32];
     atomic_uint_least64_t allocation_count;
-    _Atomic(struct ig_tuning_results *) tuning_results; /* of tuning, the newest first */
+    _Atomic(struct ig_tuning_results *) tuning_results; /* the newest first */
 };
 
 typedef IG_LIST(ig_kernel *) ig_kernel_list;
@@ -40,7 +41,7 @@ struct ingot_program {
     ig_limits limits;    /* the device's, or those of the profile whose stored kernels it uses */
     const struct ig_package_target *stored; /* in its model's package; or null */
 
-    ig_lock lock; /* guards all below, and all that is in the variants */
+    ig_lock lock; /* guards the fields below, and the specializations' contents */
     struct ig_specialization *specializations; /* the most recently used first */
     ig_arena arena;
     ig_table kernels_by_key;
@@ -59,7 +60,7 @@ static inline void ig_retain(atomic_size_t *references)
     atomic_fetch_add(references, 1);
 }
 
-/* Whether that was the last one. */
+/* Returns whether that was the last reference. */
 static inline bool ig_release(atomic_size_t *references)
 {
     return atomic_fetch_sub(references, 1) == 1;

@@ -1,3 +1,5 @@
+/* Fits a fused group's tensors into the device's limits on the size and number of bindings. A large
+ * tensor is split into pieces, and pieces that are close in memory may share a binding. */
 #include "runtime/program/bindings.h"
 
 #include "base/checked.h"
@@ -35,7 +37,7 @@ static bool merge_closest(const ig_limits *limits, location_list *ranges, ig_pie
     ranges->items[dropped] = ranges->items[--ranges->count];
     for (size_t p = 0; p < piece_count; p++) {
         if (pieces[p].binding == kept || pieces[p].binding == dropped)
-            pieces[p] = (ig_piece){kept, .has_offset = true};
+            pieces[p] = (ig_piece){.binding = kept, .has_offset = true};
         else if (pieces[p].binding == ranges->count)
             pieces[p].binding = dropped;
     }
@@ -79,7 +81,10 @@ bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *
     uint32_t fault_binding = (uint32_t)ranges.count;
     if (has_checks)
         IG_PUSH(arena, ranges, (ig_location){NULL, IG_FAULT_WORD, sizeof(uint32_t)});
-    result->layout = (ig_layout){pieces, first_piece, (uint32_t)ranges.count, fault_binding};
+    result->layout = (ig_layout){.pieces = pieces,
+                                 .first_piece = first_piece,
+                                 .binding_count = (uint32_t)ranges.count,
+                                 .fault_binding = fault_binding};
     result->locations = ranges.items;
     return true;
 }

@@ -12,8 +12,8 @@ typedef struct ig_binding_plan {
     bool spans_others;            /* a binding of the workspace covers more than one tensor */
 } ig_binding_plan;
 
-/* Each tensor gets a binding of its own while there are enough; then neighbours in memory share.
- * False if that still leaves too many. `storages` are the places of the plan's storages. */
+/* Each tensor gets its own binding while there are enough; after that, neighbours in memory share
+ * one. Returns false if there are still too many. `storages` has the location of each storage. */
 bool ig_plan_bindings(ig_arena *arena, const ig_limits *limits, const ig_group *group,
                       const ig_location *storages, ig_binding_plan *result);
 

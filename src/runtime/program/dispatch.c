@@ -12,10 +12,11 @@ static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *s
     step->binding_count = (uint32_t)step->group->tensor_count;
 }
 
-static const ig_cpu_routine *leave_gpu(ig_specialization *specialization, const ig_group *group)
+static const ig_cpu_routine *prepare_cpu_fallback(ig_specialization *specialization,
+                                                  const ig_group *group)
 {
     ig_group *own = IG_COPY(&specialization->arena, ig_group, group, 1);
-    own->b_is_packed = false; /* it is, but in the GPU's panels */
+    own->b_is_packed = false; /* B is packed for the GPU, not in the CPU's panel layout */
     return ig_cpu_prepare(&specialization->arena, own,
                           ig_pool_size(specialization->program->device->pool));
 }
@@ -56,7 +57,7 @@ typedef struct compilation {
     IG_LIST(const kir_kernel *) sources;
 } compilation;
 
-/* Room is made first, so that no failure can lose a kernel. */
+/* The list grows before compiling, so that no later failure can leak a kernel. */
 static void compile_and_keep(void *context)
 {
     const compilation *c = context;
@@ -105,9 +106,11 @@ static void attach_kernels(ig_specialization *specialization, ig_segment *segmen
 
 ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes)
 {
-    return (ig_target){ig_program_limits(program), has_dynamic_shapes,
-                       program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
-                       program->options.schedule_rank, &program->schedules};
+    return (ig_target){.limits = ig_program_limits(program),
+                       .has_dynamic_shapes = has_dynamic_shapes,
+                       .no_shared_tiles = program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
+                       .schedule_rank = program->options.schedule_rank,
+                       .memo = &program->schedules};
 }
 
 /* Null unless tuning chose a schedule, and its rank still names the same one. */
@@ -131,21 +134,22 @@ typedef struct dispatcher {
     ig_specialization *specialization;
     const ig_segment *segment;
     bool has_dynamic_shapes;
-    uint32_t *kernels_of_node; /* counted only if it is not */
+    uint32_t *kernels_of_node; /* counted only for static shapes */
     ig_table duplicates;       /* the first dispatch with each group and layout */
 } dispatcher;
 
-/* Counts one more kernel for the group's first node. The steps of an unrolled loop differ in their
- * offsets, so with literals each would be a pipeline of its own. */
+/* Counts one more kernel for the group's first node, and returns whether the node looks like the
+ * body of an unrolled loop. Its iterations differ only in their offsets, so they should share one
+ * kernel that takes those as parameters. */
 static bool is_unrolled(dispatcher *d, const ig_group *group)
 {
-    enum { MOST_LITERAL_KERNELS = 16 };
+    enum { MAX_STATIC_KERNELS_PER_NODE = 16 };
     return group->origin_count > 0 &&
-           ++d->kernels_of_node[group->origins[0]] > MOST_LITERAL_KERNELS;
+           ++d->kernels_of_node[group->origins[0]] > MAX_STATIC_KERNELS_PER_NODE;
 }
 
-static void launch_anew(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
-                        ig_key key)
+static void generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
+                            ig_key key)
 {
     ig_arena *arena = &d->specialization->arena;
     ingot_program *program = d->specialization->program;
@@ -154,7 +158,8 @@ static void launch_anew(dispatcher *d, ig_dispatch *dispatch, const ig_binding_p
     const ig_launch *launch = NULL;
     ig_raise_if_cancelled(arena);
     if (!target.has_dynamic_shapes && target.schedule_rank == 0) {
-        ig_tuning_site site = {ig_tuning_key(program, key), .bindings = bindings,
+        ig_tuning_site site = {.key = ig_tuning_key(program, key),
+                               .bindings = bindings,
                                .storages = d->segment->locations};
         launch = generate_tuned(d->specialization, group, target, &site);
         dispatch->site = IG_COPY(arena, ig_tuning_site, &site, 1);
@@ -165,8 +170,8 @@ static void launch_anew(dispatcher *d, ig_dispatch *dispatch, const ig_binding_p
     ig_table_put(arena, &d->duplicates, key, dispatch);
 }
 
-static void launch_like(ig_arena *arena, ig_dispatch *dispatch, const ig_binding_plan *bindings,
-                        const ig_dispatch *duplicate)
+static void reuse_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_binding_plan *bindings,
+                         const ig_dispatch *duplicate)
 {
     if (duplicate->site) {
         ig_tuning_site *site = IG_COPY(arena, ig_tuning_site, duplicate->site, 1);
@@ -182,7 +187,9 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
     ig_arena *arena = &specialization->arena;
     const ig_plan *plan = segment->plan;
     const ig_limits *limits = ig_program_limits(specialization->program);
-    dispatcher d = {specialization, segment, .has_dynamic_shapes = has_dynamic_shapes};
+    dispatcher d = {.specialization = specialization,
+                    .segment = segment,
+                    .has_dynamic_shapes = has_dynamic_shapes};
     if (!has_dynamic_shapes)
         d.kernels_of_node =
             IG_NEW(arena, uint32_t, specialization->program->model->model->nodes.count);
@@ -191,11 +198,12 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
     for (size_t i = 0; i < plan->group_count; i++) {
         const ig_group *group = &plan->groups[i];
         ig_dispatch *dispatch = &segment->dispatches[i];
-        dispatch->step = (ig_step){group, .waits = plan->waits[i], .work = ig_group_flops(group)};
+        dispatch->step =
+            (ig_step){.group = group, .waits = plan->waits[i], .work = ig_group_flops(group)};
         segment->has_checks |= ig_group_can_fault(group);
         if (limits->is_cpu || !ig_can_generate(group)) {
             bind_for_host(arena, segment, &dispatch->step);
-            dispatch->routine = limits->is_cpu ? NULL : leave_gpu(specialization, group);
+            dispatch->routine = limits->is_cpu ? NULL : prepare_cpu_fallback(specialization, group);
             continue;
         }
         ig_binding_plan *bindings = IG_NEW(arena, ig_binding_plan, 1);
@@ -204,10 +212,11 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
         ig_key key = ig_key_join(group->key, bindings->key);
         const ig_dispatch *duplicate = ig_table_get(&d.duplicates, key);
         if (duplicate)
-            launch_like(arena, dispatch, bindings, duplicate);
+            reuse_launch(arena, dispatch, bindings, duplicate);
         else
-            launch_anew(&d, dispatch, bindings, key);
-        /* To a driver, a kernel may touch all of a binding, so such a one overlaps no other. */
+            generate_launch(&d, dispatch, bindings, key);
+        /* A driver assumes that a kernel may touch the whole of each binding. So a dispatch with a
+         * binding that covers several tensors needs a barrier before and after it. */
         dispatch->step.waits |= bindings->spans_others || follows_wide_binding;
         follows_wide_binding = bindings->spans_others;
     }

@@ -1,3 +1,4 @@
+/* Chooses the nodes that stay in float32 under the f16 precision, and adds those that overflow. */
 #include "runtime/program/fp32_nodes.h"
 
 #include "formats/package/package.h"
@@ -27,7 +28,7 @@ void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *na
 }
 
 /* A float16 package no longer has the float32 weights that such a node asks for. */
-static void refuse_halved_weights(ig_arena *arena, const ig_model *model, const bool *keeps)
+static void refuse_rounded_weights(ig_arena *arena, const ig_model *model, const bool *keeps)
 {
     bool *is_constant = IG_NEW(arena, bool, model->values.count);
     bool *is_rounded = IG_NEW(arena, bool, model->values.count);
@@ -70,7 +71,7 @@ static void choose_nodes(void *context)
     ig_find_nodes(&program->arena, model, program->options.fp32_nodes,
                   program->options.fp32_node_count, keeps);
     if (stored && program->options.fp32_node_count > 0)
-        refuse_halved_weights(&program->arena, model, keeps);
+        refuse_rounded_weights(&program->arena, model, keeps);
     if (stored)
         ig_find_nodes(&program->arena, model, stored->fp32_nodes, stored->fp32_node_count, keeps);
     if (program->options.precision == INGOT_PRECISION_F16)
@@ -92,7 +93,7 @@ ingot_status ig_keep_in_fp32(ig_specialization *specialization, ig_fault fault, 
     IG_TRY(ig_lock_take(&program->lock, error));
     uint8_t *level = &program->fp32_levels[fault.origin];
     uint8_t needed = fault.kind == IG_FAULT_RESULT_OVERFLOW ? IG_FP32_RESULTS : IG_FP32_EVERYTHING;
-    /* An outdated plan may predate the level, when another thread has met the same overflow. */
+    /* If another thread met the same overflow, this plan may be older than the current level. */
     bool was_tried = *level >= needed && !atomic_load(&specialization->is_outdated);
     program->is_all_fp32 |= keeps_all || (was_tried && *level == IG_FP32_EVERYTHING);
     *level = was_tried ? IG_FP32_EVERYTHING : *level > needed ? *level : needed;

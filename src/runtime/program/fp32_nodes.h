@@ -5,14 +5,14 @@
 
 #include "runtime/program/specialization.h"
 
-/* Sets `keeps` for each node that has one of the names, or whose operator has. Raises for a name
- * that none has. */
+/* Sets `keeps` for each node whose name or operator is in `names`. Raises if a name matches
+ * nothing. */
 void ig_find_nodes(ig_arena *arena, const ig_model *model, const char *const *names, size_t count,
                    bool *keeps);
 /* Sets `fp32_levels` from the program's options and its model's package. */
 IG_MUST_CHECK ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error);
-/* Makes sure that later plans do not have this variant's overflow: by keeping its node in float32,
- * or, if `keeps_all` or that has been tried, the whole model. Takes the lock. */
+/* Prevents this overflow in later plans by keeping its node in float32. With `keeps_all`, or if
+ * that was already tried, the whole model stays in float32. Takes the lock. */
 IG_MUST_CHECK ingot_status ig_keep_in_fp32(ig_specialization *specialization, ig_fault fault,
                                            bool keeps_all, ingot_error *error);
 

@@ -1,3 +1,4 @@
+/* The table of target profiles, and the placeholder device that plans for one. */
 #include "runtime/program/profiles.h"
 
 #include <stdio.h>
@@ -14,8 +15,8 @@ static ig_limits phone_limits(void)
     return limits;
 }
 
-/* What the full profile of OpenCL 1.2 promises a GPU, but for the workgroups that Ingot requires.
- */
+/* The minimum limits of OpenCL 1.2's full profile, except for the workgroup size that Ingot
+ * needs. */
 static ig_limits opencl_limits(void)
 {
     ig_limits limits = phone_limits();
@@ -71,22 +72,23 @@ static const struct profile {
     ig_limits (*limits)(void);
     ig_code_target code;
 } profiles[] = {
-    {{"vulkan-1.1", "vulkan", "any Vulkan 1.1 GPU, down to a low-end phone's"},
-     phone_limits,
-     {IG_SPIRV, 0}},
-    {{"nvidia-h100", "vulkan", "an NVIDIA GPU with about 132 cores and 16x16x16 matrix units"},
-     h100_limits,
-     {IG_SPIRV, FLOAT_CONTROLS}},
-    {{"opencl-1.2", "opencl", "any OpenCL 1.2 device of the full profile"},
-     opencl_limits,
-     {IG_OPENCL_C, 0}},
-    {{"apple7", "metal", "M1, A14 and later, with SIMD-group matrices"},
-     apple7_limits,
-     {IG_MSL, 0}},
-    {{"apple6", "metal", "A13"}, apple6_limits, {IG_MSL, 0}},
-    {{"metal-common", "metal", "any Metal GPU, and the iOS simulator"},
-     common_metal_limits,
-     {IG_MSL, 0}},
+    {.info = {"vulkan-1.1", "vulkan", "any Vulkan 1.1 GPU, down to a low-end phone's"},
+     .limits = phone_limits,
+     .code = {IG_SPIRV, 0}},
+    {.info = {"nvidia-h100", "vulkan",
+              "an NVIDIA GPU with about 132 cores and 16x16x16 tensor cores"},
+     .limits = h100_limits,
+     .code = {IG_SPIRV, FLOAT_CONTROLS}},
+    {.info = {"opencl-1.2", "opencl", "any OpenCL 1.2 device of the full profile"},
+     .limits = opencl_limits,
+     .code = {IG_OPENCL_C, 0}},
+    {.info = {"apple7", "metal", "M1, A14 and later, with SIMD-group matrices"},
+     .limits = apple7_limits,
+     .code = {IG_MSL, 0}},
+    {.info = {"apple6", "metal", "A13"}, .limits = apple6_limits, .code = {IG_MSL, 0}},
+    {.info = {"metal-common", "metal", "any Metal GPU, and the iOS simulator"},
+     .limits = common_metal_limits,
+     .code = {IG_MSL, 0}},
 };
 
 /* A build without Vulkan or OpenCL has no emitter for it, but can still plan for its profiles. */
@@ -143,7 +145,7 @@ ingot_status ig_profile_open(const char *name, const ig_logger *logger, ingot_de
     made->device = malloc(sizeof absent);
     if (made->device)
         *made->device = absent;
-    /* One thread folds what little a rehearsal needs, the same way on every machine. */
+    /* A dry run folds few constants, and one thread gives the same results on every machine. */
     ingot_status status =
         made->device ? ig_pool_create(1, &made->pool, error) : ig_out_of_memory(error);
     if (status == INGOT_OK)

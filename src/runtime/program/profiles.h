@@ -1,4 +1,5 @@
-/* Kinds of GPU that kernels can be made for without the device. Packages refer to them by name. */
+/* Target profiles: the limits of named kinds of GPU, so that a package's kernels can be generated
+ * without the device at hand. */
 #ifndef IG_RUNTIME_PROGRAM_PROFILES_H
 #define IG_RUNTIME_PROGRAM_PROFILES_H
 
@@ -7,7 +8,7 @@
 
 /* Fills in the name, the limits and the code. False if there is no such profile. */
 bool ig_profile_properties(const char *name, ig_device_properties *properties);
-/* A device that can only be rehearsed on. Release it as any other. */
+/* Opens a placeholder device that serves only for dry runs. Release it as any other. */
 IG_MUST_CHECK ingot_status ig_profile_open(const char *name, const ig_logger *logger,
                                            ingot_device **device, ingot_error *error);
 

@@ -1,4 +1,4 @@
-/* The public calls on programs, and their cache of variants. */
+/* The public calls on programs, and each program's cache of specializations. */
 #include <stdlib.h>
 
 #include "ops/lower.h"
@@ -71,7 +71,7 @@ static ig_key make_cache_key(const ig_model *model, const ig_request *request)
                : images;
 }
 
-static ig_location place_slot(ig_specialization *specialization, size_t slot)
+static ig_location allocate_slot(ig_specialization *specialization, size_t slot)
 {
     int64_t extents[4];
     ingot_tensor stored = ig_slot_tensor(specialization, slot, extents);
@@ -84,18 +84,18 @@ static ig_location place_slot(ig_specialization *specialization, size_t slot)
     return (ig_location){NULL, offset, (uint64_t)bytes};
 }
 
-/* Homes come first, so that they stay where they are when other inputs change their shapes. */
-static void place_inputs(ig_specialization *specialization)
+/* State buffers come first, so that they stay where they are when other inputs change shape. */
+static void allocate_inputs(ig_specialization *specialization)
 {
     size_t count = ig_slot_count(specialization);
     ig_location *locations = IG_NEW(&specialization->arena, ig_location, count);
     for (size_t slot = 0; slot < count; slot++) {
         if (ig_state_layout_source(specialization, slot))
-            locations[slot] = place_slot(specialization, slot);
+            locations[slot] = allocate_slot(specialization, slot);
     }
     for (size_t slot = 0; slot < count; slot++) {
         if (!ig_state_layout_source(specialization, slot))
-            locations[slot] = place_slot(specialization, slot);
+            locations[slot] = allocate_slot(specialization, slot);
     }
     specialization->input_locations = locations;
 }
@@ -123,7 +123,7 @@ static void adopt_inputs(void *context)
         specialization->state_layout = state_layout;
     }
     specialization->may_draw = ig_may_draw(arena, model);
-    place_inputs(specialization);
+    allocate_inputs(specialization);
 }
 
 static ingot_status create_specialization(ingot_program *program, const ig_request *request,
@@ -149,7 +149,8 @@ static ingot_status create_specialization(ingot_program *program, const ig_reque
     return status;
 }
 
-/* The newest variant that has a plan stays, whatever it is: it holds the weights for the next. */
+/* Drops replaced, overgrown and least recently used specializations. The newest one with a plan
+ * always stays, because the next one will share its weights. */
 static void evict(ingot_program *program)
 {
     size_t undeclared = 0;
@@ -158,10 +159,10 @@ static void evict(ingot_program *program)
         ig_specialization *specialization = *link;
         bool was_asked_for = specialization->is_declared && !specialization->texel_maps &&
                              !specialization->state_layout;
-        bool is_spare = specialization->is_replaced ||
-                        ig_specialization_is_overgrown(specialization) ||
-                        (!was_asked_for && ++undeclared > MAX_UNDECLARED_SPECIALIZATIONS);
-        if (is_spare && (holds_weights || !specialization->first)) {
+        bool is_evictable = specialization->is_replaced ||
+                            ig_specialization_is_overgrown(specialization) ||
+                            (!was_asked_for && ++undeclared > MAX_UNDECLARED_SPECIALIZATIONS);
+        if (is_evictable && (holds_weights || !specialization->first)) {
             *link = specialization->next;
             ig_specialization_release(specialization);
         } else {
@@ -171,7 +172,7 @@ static void evict(ingot_program *program)
     }
 }
 
-/* Shapes that were declared count as that with any images or links. */
+/* Declared shapes count as declared whatever images or links they are used with. */
 static bool are_declared(const ingot_program *program, const ingot_tensor *inputs, ig_key shapes)
 {
     for (const ig_specialization *specialization = program->specializations; specialization;
@@ -182,7 +183,7 @@ static bool are_declared(const ingot_program *program, const ingot_tensor *input
     return ig_package_declares(program->model->model, inputs);
 }
 
-/* A runner that has met these shapes would otherwise stay with the shared kernels. */
+/* Otherwise a runner that has already run these shapes would keep its dynamic-shape kernels. */
 static void outdate_undeclared(ingot_program *program, ig_key shapes)
 {
     for (ig_specialization *specialization = program->specializations; specialization;
@@ -266,7 +267,7 @@ static ingot_status declare_fixed_shapes(ingot_program *program, ingot_error *er
     bool is_fixed = true;
     for (size_t i = 0; i < model->input_count; i++) {
         const ingot_value_info *input = &model->inputs[i];
-        inputs[i] = (ingot_tensor){input->type, input->rank, .shape = input->shape};
+        inputs[i] = (ingot_tensor){.type = input->type, .rank = input->rank, .shape = input->shape};
         is_fixed &= input->rank >= 0;
         for (int axis = 0; axis < input->rank; axis++)
             is_fixed &= input->shape[axis] >= 0;

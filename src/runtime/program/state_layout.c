@@ -1,3 +1,5 @@
+/* Connects states and linked inputs to the graph during a trace: it slices their values out of the
+ * state buffers, and arranges for the new values to be written back. */
 #include "runtime/program/state_layout.h"
 
 #include <string.h>
@@ -37,7 +39,7 @@ ingot_tensor ig_slot_tensor(const ig_specialization *specialization, size_t slot
     if (slot == ig_padding_slot(model))
         return (ingot_tensor){.type = INGOT_INT32};
     const ingot_value_info *info = &model->states[slot - model->input_count].info;
-    return (ingot_tensor){info->type, info->rank, .shape = info->shape};
+    return (ingot_tensor){.type = info->type, .rank = info->rank, .shape = info->shape};
 }
 
 ig_key ig_state_layout_key(const ig_model *model, const ig_state_layout *state_layout)
@@ -59,54 +61,56 @@ void ig_state_layout_begin(ig_state_layout_builder *c, ig_graph *g, const ig_ten
     c->growth.padding = inputs[ig_padding_slot(model)];
     c->growth.most_padding = state_layout->most_padding;
     for (size_t i = 0; i < model->input_count; i++) {
-        const ig_input_layout *input_layouts = &state_layout->inputs[i];
+        const ig_input_layout *layout = &state_layout->inputs[i];
         ig_facts facts = {0};
-        if (input_layouts->axis != IG_NO_AXIS)
-            facts.slopes[input_layouts->axis] = 1;
-        if (input_layouts->output) {
+        if (layout->axis != IG_NO_AXIS)
+            facts.slopes[layout->axis] = 1;
+        if (layout->output) {
             facts.state_buffer = inputs[i];
             facts.padding = IG_PADDING_ZEROS;
             for (int axis = 0; axis < inputs[i]->rank; axis++)
-                inputs[i] = ig_slice(g, inputs[i], axis, 0, 1, input_layouts->shape[axis]);
+                inputs[i] = ig_slice(g, inputs[i], axis, 0, 1, layout->shape[axis]);
         }
         inputs[i] = ig_growth_mark(&c->growth, inputs[i], facts);
     }
 }
 
-/* Gives up if the linked outputs are not as the carry expects. */
+/* Raises if the linked outputs do not fit the state layout, and notes in the revision what
+ * would. */
 static void check_links(ig_state_layout_builder *c, const ig_tensor **outputs)
 {
     const ig_model *model = model_of(c->specialization);
     const ig_state_layout *state_layout = c->specialization->state_layout;
     bool has_step = false;
     for (size_t i = 0; state_layout && i < model->input_count; i++) {
-        const ig_input_layout *input_layouts = &state_layout->inputs[i];
-        if (!input_layouts->output)
+        const ig_input_layout *layout = &state_layout->inputs[i];
+        if (!layout->output)
             continue;
-        const ig_tensor *past = c->inputs[i], **present = &outputs[input_layouts->output - 1];
+        const ig_tensor *past = c->inputs[i], **present = &outputs[layout->output - 1];
         /* Merged decoders give an empty tensor for a cache that they have not changed. */
         const ig_tensor *t = *present = (*present)->count > 0 ? *present : past;
         if (t->type != past->type || t->rank != past->rank)
             ig_raise(c->growth.g->arena, INGOT_INVALID_INPUT,
                      "output '%s' is %s %s, and cannot feed input '%s', which is %s of rank %d",
-                     model->outputs[input_layouts->output - 1].name, ingot_type_name(t->type),
+                     model->outputs[layout->output - 1].name, ingot_type_name(t->type),
                      ig_shape_text(c->growth.g, t), model->inputs[i].name,
                      ingot_type_name(past->type), past->rank);
         for (int axis = 0; axis < t->rank; axis++) {
             c->revision->wanted[i][axis] = t->shape[axis];
             c->revision->needs_capacity |= t->shape[axis] > c->state_buffers[i]->shape[axis];
         }
-        if (has_step || input_layouts->axis == IG_NO_AXIS)
+        if (has_step || layout->axis == IG_NO_AXIS)
             continue;
-        int64_t step = t->shape[input_layouts->axis] - past->shape[input_layouts->axis];
-        has_step = step > 0 && ig_growth_facts(&c->growth, t)->slopes[input_layouts->axis] == 1;
+        int64_t step = t->shape[layout->axis] - past->shape[layout->axis];
+        has_step = step > 0 && ig_growth_facts(&c->growth, t)->slopes[layout->axis] == 1;
         c->revision->step = has_step && step != state_layout->step ? step : 0;
     }
     if (state_layout && (c->revision->needs_capacity || c->revision->step))
         ig_unsupported(c->growth.g, "the linked outputs do not settle on a size");
 }
 
-/* The whole new contents of a home, if the output comes of writing rows into it; else null. */
+/* Returns the whole new contents of a state buffer if the output is made by writing rows into it.
+ * Otherwise returns null. */
 static ig_value *update_in_place(ig_state_layout_builder *c, const ig_tensor *state_buffer,
                                  const ig_tensor *output)
 {
@@ -122,8 +126,9 @@ static ig_value *update_in_place(ig_state_layout_builder *c, const ig_tensor *st
     return base == state_buffer->value ? updated : NULL;
 }
 
-/* A root that is an input is read where that lies, and a home may be overwritten before then. */
-static ig_value *away_from_state_buffers(const ig_state_layout_builder *c, ig_value *v)
+/* A result that is simply an input is read from the input's location. If that is a state buffer, it
+ * may be overwritten first, so the result needs a copy. */
+static ig_value *copy_if_in_state_buffer(const ig_state_layout_builder *c, ig_value *v)
 {
     bool is_in_state_buffer =
         v->kind == IG_INPUT && ig_state_layout_source(c->specialization, v->slot);
@@ -140,8 +145,9 @@ void ig_state_layout_end(ig_state_layout_builder *c, const ig_tensor **outputs, 
     uint64_t *state_buffers = IG_NEW(g->arena, uint64_t, count);
     ig_value **roots = IG_NEW(g->arena, ig_value *, count);
     for (size_t i = 0; i < count; i++) {
-        output_layouts[i] = (ig_output_layout){
-            outputs[i]->shape, .slopes = ig_growth_facts(&c->growth, outputs[i])->slopes};
+        output_layouts[i] =
+            (ig_output_layout){.capacity = outputs[i]->shape,
+                               .slopes = ig_growth_facts(&c->growth, outputs[i])->slopes};
         state_buffers[i] = IG_NO_STATE_BUFFER;
     }
     for (size_t slot = 0; slot < ig_padding_slot(model); slot++) {
@@ -160,14 +166,14 @@ void ig_state_layout_end(ig_state_layout_builder *c, const ig_tensor **outputs, 
     for (size_t i = 0; i < count; i++) {
         g->origin = outputs[i]->value->origin;
         roots[i] =
-            roots[i] ? roots[i] : away_from_state_buffers(c, ig_flatten(g, outputs[i], NULL));
+            roots[i] ? roots[i] : copy_if_in_state_buffer(c, ig_flatten(g, outputs[i], NULL));
     }
     last->roots = (ig_value_list){roots, count, count};
     last->outputs = outputs;
     last->output_layouts = output_layouts;
 }
 
-/* A root of the last segment, read back from its place and padded to fill a home. */
+/* Reads a result of the last segment from its location, and pads it to fill a state buffer. */
 static ig_value *fill_state_buffer(ig_state_layout_builder *c, const ig_segment *last, size_t root,
                                    const ig_tensor *state_buffer, ig_table *given)
 {
@@ -202,10 +208,10 @@ ig_segment *ig_state_layout_commit(ig_state_layout_builder *c, ig_segment *last,
         if (i-- == 0 || last->outputs[i]->count == 0)
             continue;
         ig_location state_buffer = c->specialization->input_locations[slot];
-        bool is_homed = last->state_buffers && last->state_buffers[i] != IG_NO_STATE_BUFFER;
-        if (!is_homed || ig_segment_result(last, i).offset != state_buffer.offset)
+        bool is_in_place = last->state_buffers && last->state_buffers[i] != IG_NO_STATE_BUFFER;
+        if (!is_in_place || ig_segment_result(last, i).offset != state_buffer.offset)
             last->copied_bytes += state_buffer.bytes;
-        if (is_homed)
+        if (is_in_place)
             continue;
         g->origin = last->outputs[i]->value->origin;
         state_buffers[roots.count] = state_buffer.offset;

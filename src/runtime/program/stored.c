@@ -1,3 +1,4 @@
+/* Chooses the package target that suits a device, and looks up that target's kernels. */
 #include "runtime/program/stored.h"
 
 #include <string.h>
@@ -7,7 +8,7 @@
 
 /* ---- Choosing a target ---- */
 
-static bool has_same_matrices(const ig_limits *a, const ig_limits *b)
+static bool has_same_mma_shape(const ig_limits *a, const ig_limits *b)
 {
     return a->mma_m == b->mma_m && a->mma_n == b->mma_n && a->mma_k == b->mma_k;
 }
@@ -19,24 +20,25 @@ static bool can_run(const ig_limits *device, const ig_limits *profile)
            device->max_shared_bytes >= profile->max_shared_bytes &&
            device->max_groups >= profile->max_groups &&
            (!profile->subgroup_size || device->subgroup_size == profile->subgroup_size) &&
-           (!profile->mma_m || has_same_matrices(device, profile)) &&
+           (!profile->mma_m || has_same_mma_shape(device, profile)) &&
            device->has_byte_stores >= profile->has_byte_stores &&
            device->has_short_stores >= profile->has_short_stores;
 }
 
-/* Whether the device would be faster with kernels of its own. A GPU may have means that the
- * profile's leave idle. A software driver's time goes on compiling, where a GPU's unrolled code
- * costs it several times what its own does; that matters unless there is little of it. */
-static bool does_better_alone(const ig_device_properties *device, const ig_limits *profile,
-                              uint64_t code_bytes, bool is_f16)
+/* Whether the device would be faster with kernels generated for it. A GPU may have features that
+ * the profile's kernels do not use. A software driver spends most of its time compiling, and a
+ * GPU's unrolled code takes it several times longer than its own, which matters unless there is
+ * little code. */
+static bool prefers_own_kernels(const ig_device_properties *device, const ig_limits *profile,
+                                uint64_t code_bytes, bool is_f16)
 {
-    enum { LITTLE_CODE = 128 << 10 };
+    enum { LITTLE_CODE_BYTES = 128 << 10 };
     const ig_limits *own = &device->limits;
     if (own->compiles_slowly)
-        return code_bytes > LITTLE_CODE;
-    bool loses_halves =
-        !has_same_matrices(own, profile) || own->has_short_stores != profile->has_short_stores;
-    return own->subgroup_size != profile->subgroup_size || (is_f16 && loses_halves) ||
+        return code_bytes > LITTLE_CODE_BYTES;
+    bool loses_f16_features =
+        !has_same_mma_shape(own, profile) || own->has_short_stores != profile->has_short_stores;
+    return own->subgroup_size != profile->subgroup_size || (is_f16 && loses_f16_features) ||
            2 * own->cores > 3 * profile->cores || 2 * own->cores < profile->cores;
 }
 
@@ -59,8 +61,8 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
         program->options.precision == info->precision &&
         (program->options.flags & IG_PACKAGE_FLAGS) == info->flags &&
         can_run(&device->limits, &profile.limits) &&
-        !does_better_alone(device, &profile.limits, target->info.code_bytes,
-                           info->precision == INGOT_PRECISION_F16)) {
+        !prefers_own_kernels(device, &profile.limits, target->info.code_bytes,
+                             info->precision == INGOT_PRECISION_F16)) {
         *limits = profile.limits;
         return WITHIN_PROFILE;
     }
@@ -82,9 +84,9 @@ void ig_choose_stored_target(ingot_program *program)
         ig_limits limits = *own;
         fit rating = rate(program, &package->targets.items[i], &limits);
         /* Of two profiles that both fit, the one with wider subgroups or matrices is the faster. */
-        bool is_abler = limits.subgroup_size + limits.mma_m >
-                        program->limits.subgroup_size + program->limits.mma_m;
-        if (rating < best || (rating == best && !(rating == WITHIN_PROFILE && is_abler)))
+        bool is_more_capable = limits.subgroup_size + limits.mma_m >
+                               program->limits.subgroup_size + program->limits.mma_m;
+        if (rating < best || (rating == best && !(rating == WITHIN_PROFILE && is_more_capable)))
             continue;
         best = rating;
         program->stored = &package->targets.items[i];
@@ -124,7 +126,8 @@ const kir_kernel *ig_with_stored_code(ingot_program *program, ig_arena *arena,
     if (!found)
         return kernel;
     const ig_package_library *library = &target->libraries.items[found->library];
-    kir_stored_code code = {library->spirv, library->metallib, found->entry_point};
+    kir_stored_code code = {
+        .code = library->spirv, .binary = library->metallib, .entry_point = found->entry_point};
     if (target->language != IG_SPIRV)
         code.code = (ig_bytes){(const uint8_t *)library->source, strlen(library->source)};
     if (code.code.size == 0 && (code.binary.size == 0 || target->language != IG_MSL))

@@ -1,5 +1,5 @@
-/* Lowers a model for a variant's shapes, and cuts the plan into segments wherever the lowering asks
- * for a value that only a run can tell. */
+/* Tracing: lowers a model for a specialization's shapes and plans it. The plan is cut into segments
+ * wherever lowering needs a value that is known only at run time. */
 #include "base/cancel.h"
 #include "ops/lower.h"
 #include "runtime/program/state_layout.h"
@@ -16,7 +16,7 @@ typedef struct tracer {
     ig_key answer;       /* what it read back */
     size_t depth;
     bool has_stopped;
-    bool has_read_numbers; /* and not only conditions */
+    bool has_read_numbers; /* it has read back more than branch conditions */
     ig_state_layout_builder layout_builder;
 } tracer;
 
@@ -45,18 +45,25 @@ const ig_segment *ig_specialization_next(ig_specialization *specialization,
     return child;
 }
 
+/* When each step of planning a segment ended. */
+typedef struct plan_times {
+    uint64_t start_ns, planned_ns, uploaded_ns, compiled_ns;
+} plan_times;
+
 static void log_segment(const ig_specialization *specialization, const ig_segment *segment,
-                        const uint64_t *times)
+                        const plan_times *times)
 {
     ig_log(&specialization->program->device->logger, INGOT_LOG_TRACE,
            "planned %zu kernels in %.2f ms; weights took %.2f ms, and kernels %.2f ms",
-           segment->plan->group_count, (double)(times[1] - times[0]) / 1e6,
-           (double)(times[2] - times[1]) / 1e6, (double)(times[3] - times[2]) / 1e6);
+           segment->plan->group_count, (double)(times->planned_ns - times->start_ns) / 1e6,
+           (double)(times->uploaded_ns - times->planned_ns) / 1e6,
+           (double)(times->compiled_ns - times->uploaded_ns) / 1e6);
 }
 
-/* What follows a value that was read back has shapes that may differ on every run. But one plan
- * takes a cache through many tokens, one at a time, and is worth kernels of its own. */
-static bool takes_parameters(const tracer *t)
+/* Whether kernels take their shapes as parameters. After a value has been read back, shapes may
+ * differ on every run. But a decoding plan serves many tokens, one at a time, so it is worth static
+ * kernels. */
+static bool uses_dynamic_shapes(const tracer *t)
 {
     const ig_specialization *specialization = t->specialization;
     if (specialization->program->options.flags & INGOT_COMPILE_PARAMETRIC)
@@ -66,17 +73,18 @@ static bool takes_parameters(const tracer *t)
     return !specialization->is_declared || t->depth > 0;
 }
 
-/* Gives the segment a plan whose float16 weights all fit that type, and their places. */
+/* Plans the segment and uploads its weights. It plans again if a weight overflows float16, which
+ * keeps that weight in float32. */
 static void plan_and_upload(tracer *t, ig_segment *segment, const ig_plan_options *options,
-                            uint64_t times[3])
+                            plan_times *times)
 {
     do {
-        times[0] = ig_now_ns();
+        times->start_ns = ig_now_ns();
         segment->plan = ig_plan_build(&t->specialization->arena, t->g->indices,
                                       segment->roots.items, segment->roots.count, options);
-        times[1] = ig_now_ns();
+        times->planned_ns = ig_now_ns();
         segment->locations = ig_place_storages(t->specialization, t->g->indices, segment->plan);
-        times[2] = ig_now_ns();
+        times->uploaded_ns = ig_now_ns();
     } while (!segment->locations);
 }
 
@@ -90,27 +98,28 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
                                .fp32_weights = &specialization->program->fp32_weights,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
-                               .has_dynamic_shapes = takes_parameters(t),
+                               .has_dynamic_shapes = uses_dynamic_shapes(t),
                                .binds_each_tensor = binds_each_tensor,
                                .given = &t->given,
                                .kept = &specialization->folds.kept,
                                .state_buffers = segment->state_buffers,
                                .first_free = segment->first_free};
-    uint64_t times[4];
-    plan_and_upload(t, segment, &options, times);
+    plan_times times;
+    plan_and_upload(t, segment, &options, &times);
     bool fits = ig_prepare_dispatches(specialization, segment, options.has_dynamic_shapes);
-    times[3] = ig_now_ns();
-    log_segment(specialization, segment, times);
+    times.compiled_ns = ig_now_ns();
+    log_segment(specialization, segment, &times);
     return fits;
 }
 
-/* Each further try needs fewer bindings. The last does without the one for overflow checks. */
+/* Each attempt needs fewer bindings than the one before. The last gives up float16, and with it the
+ * binding for overflow checks. */
 static void plan(tracer *t, ig_segment *segment)
 {
     const ingot_program *program = t->specialization->program;
-    bool halves = program->options.precision == INGOT_PRECISION_F16 && !program->is_all_fp32;
-    if (try_plan(t, segment, false, halves) || try_plan(t, segment, true, halves) ||
-        (halves && try_plan(t, segment, true, false)))
+    bool is_f16 = program->options.precision == INGOT_PRECISION_F16 && !program->is_all_fp32;
+    if (try_plan(t, segment, false, is_f16) || try_plan(t, segment, true, is_f16) ||
+        (is_f16 && try_plan(t, segment, true, false)))
         return;
     const ig_limits *limits = ig_program_limits(t->specialization->program);
     ig_raise(&t->specialization->arena, INGOT_LIMIT_EXCEEDED,
@@ -199,7 +208,7 @@ static void trace(void *context)
     ig_arena *arena = &specialization->arena;
     const ig_model *model = specialization->program->model->model;
     ig_graph *g = t->g = ig_graph_create(arena, NULL);
-    t->segmenter = (ig_segmenter){g, &t->given, .kept = &specialization->folds.kept};
+    t->segmenter = (ig_segmenter){.g = g, .given = &t->given, .kept = &specialization->folds.kept};
     const ig_tensor **inputs = make_inputs(t);
     const ig_tensor **outputs =
         IG_NEW(arena, const ig_tensor *, model->output_count + model->state_count);
@@ -228,11 +237,11 @@ ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segme
                                      void *context, ig_revision *revision, const ig_segment **last,
                                      ingot_error *error)
 {
-    tracer t = {{fold, .fetch = fetch},
-                specialization,
-                run,
-                context,
-                .layout_builder = {specialization, .revision = revision}};
+    tracer t = {.host = {.fold = fold, .fetch = fetch},
+                .specialization = specialization,
+                .run = run,
+                .context = context,
+                .layout_builder = {.specialization = specialization, .revision = revision}};
     ingot_error raised;
     IG_TRY(ig_check_cancel(error));
     IG_TRY(ig_lock_take(&specialization->program->lock, error));

@@ -1,3 +1,4 @@
+/* Looks up and saves autotuning results. */
 #include "runtime/program/tuning_results.h"
 
 #include <stdlib.h>
@@ -72,19 +73,18 @@ void ig_tuning_save(ingot_device *device, ig_key key, const ig_tuning *tuning)
     ig_store_put(device->cache.store, entry_key(device, key), tuning, sizeof *tuning);
 }
 
-void ig_tuning_results_publish(ingot_device *device, ig_tuning_results *tuning_results)
+void ig_tuning_results_publish(ingot_device *device, ig_tuning_results *results)
 {
-    tuning_results->older = atomic_load(&device->tuning_results);
-    while (!atomic_compare_exchange_weak(&device->tuning_results, &tuning_results->older,
-                                         tuning_results))
+    results->older = atomic_load(&device->tuning_results);
+    while (!atomic_compare_exchange_weak(&device->tuning_results, &results->older, results))
         continue;
 }
 
-void ig_tuning_results_free(ig_tuning_results *tuning_results)
+void ig_tuning_results_free(ig_tuning_results *results)
 {
-    for (ig_tuning_results *older; tuning_results; tuning_results = older) {
-        older = tuning_results->older;
-        ig_arena_free(&tuning_results->arena);
-        free(tuning_results);
+    for (ig_tuning_results *older; results; results = older) {
+        older = results->older;
+        ig_arena_free(&results->arena);
+        free(results);
     }
 }

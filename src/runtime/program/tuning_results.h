@@ -1,18 +1,18 @@
-/* What tuning has found, and where plans look for it: in the open device, in its cache folder, and
- * in the model's package. */
+/* Autotuning results, and where planning looks for them: in the open device, then in the disk
+ * cache, then in the model's package. */
 #ifndef IG_RUNTIME_PROGRAM_TUNING_RESULTS_H
 #define IG_RUNTIME_PROGRAM_TUNING_RESULTS_H
 
 #include "runtime/objects.h"
 
-/* A rank means nothing once a generator lists other schedules, so a mark of the schedule goes with
- * it. Packages store the two as a schedule's choices. */
+/* A schedule, by its rank in the generator's list. The list can change between versions, so a
+ * fingerprint checks that the rank still means the same schedule. Packages store both. */
 typedef struct ig_schedule_choice {
     uint32_t rank, fingerprint;
 } ig_schedule_choice;
 
 typedef struct ig_timed_choice {
-    ig_schedule_choice choice; /* of rank 0 in an empty place */
+    ig_schedule_choice choice; /* rank 0 marks an empty entry */
     float ratio;               /* of its time to the default's */
 } ig_timed_choice;
 
@@ -22,7 +22,7 @@ enum { IG_BEST_CANDIDATES = 3 };
 typedef struct ig_tuning {
     ig_schedule_choice chosen;
     uint32_t default_fingerprint;
-    uint32_t tried;                              /* the ranks below this one have had their turn */
+    uint32_t tried;                              /* the ranks below this one have been tried */
     ig_timed_choice leaders[IG_BEST_CANDIDATES]; /* the fastest first */
 } ig_tuning;
 
@@ -33,15 +33,16 @@ typedef struct ig_tuning_results {
     ig_table by_key;
 } ig_tuning_results;
 
-/* Names a launch's schedules: it covers all that decides which there are, and their order. */
+/* The key of a kernel's tuning results. It covers everything that decides its list of schedules. */
 ig_key ig_tuning_key(const ingot_program *program, ig_key launch);
 uint32_t ig_schedule_fingerprint(const ig_launch *launch);
 
-/* All zero if nothing is known. What comes from a file may hold any numbers. */
+/* Returns all zeros if nothing is known. Results from a file are unchecked, and may hold any
+ * numbers. */
 ig_tuning ig_tuning_find(const ingot_program *program, ig_key key);
 void ig_tuning_save(ingot_device *device, ig_key key, const ig_tuning *tuning);
 
-/* Takes over findings from malloc. */
+/* Adds results to the device, which takes ownership. They must come from malloc. */
 void ig_tuning_results_publish(ingot_device *device, ig_tuning_results *tuning_results);
 /* Frees the older ones too. */
 void ig_tuning_results_free(ig_tuning_results *tuning_results);

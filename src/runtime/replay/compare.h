@@ -11,7 +11,7 @@ typedef struct ig_elements {
 } ig_elements;
 
 double ig_element_at(ig_elements elements, int64_t index);
-/* Between two schedules of a group, for a tensor of this type that it writes. */
+/* The relative error allowed between two schedules of a group, in an output of this type. */
 double ig_group_tolerance(const ig_group *group, ingot_type type);
 ingot_difference ig_compare(ig_elements expected, ig_elements actual, int64_t count,
                             double tolerance);

@@ -1,3 +1,4 @@
+/* Runs, samples and times configurations of a plan in the replay's own workspace. */
 #include "runtime/replay/replay.h"
 
 #include <stdlib.h>
@@ -13,12 +14,13 @@ enum { MIN_SAMPLES = 4, MAX_SAMPLES = 200 };
 /* A GPU's clock falls while the host compiles, and takes this long to rise again. */
 static const double warm_up_seconds = 0.05;
 
-/* The workspace tells recordings apart by their dispatches, so one stand-in serves any lineup. */
+/* The workspace keys command buffers by their dispatches, so one placeholder segment serves every
+ * configuration. */
 static ingot_status run(ig_replay *replay, const ig_dispatch *first, size_t count,
                         double *microseconds, ingot_error *error)
 {
     replay->plan.group_count = count;
-    replay->segment = (ig_segment){&replay->plan, .dispatches = (ig_dispatch *)first};
+    replay->segment = (ig_segment){.plan = &replay->plan, .dispatches = (ig_dispatch *)first};
     IG_TRY(ig_workspace_start(&replay->workspace, replay->runner->specialization, &replay->segment,
                               &(ig_external_bindings){0}, microseconds, error));
     return ig_workspace_finish(&replay->workspace, error);
@@ -41,8 +43,9 @@ static ingot_status gather_inputs(ig_replay *replay, const ig_segment *last, ing
     ingot_runner *runner = replay->runner;
     ig_workspace *w = &runner->workspace;
     IG_TRY(ig_workspace_reserve(w, last->plan->scratch_end, last->first_free, error));
-    /* This segment writes no home, which leaves the states settled. */
-    replay->segment = (ig_segment){&replay->plan, .dispatches = (ig_dispatch *)replay->planned};
+    /* This segment writes no state buffer, so the states stay valid. */
+    replay->segment =
+        (ig_segment){.plan = &replay->plan, .dispatches = (ig_dispatch *)replay->planned};
     IG_TRY(ig_state_manager_connect(runner, &replay->segment, error));
     IG_TRY(ig_runner_connect(runner, error));
     ig_external_bindings inputs = runner->external_bindings;
@@ -55,7 +58,7 @@ static ingot_status gather_inputs(ig_replay *replay, const ig_segment *last, ing
 ingot_status ig_replay_open(ig_replay *replay, ingot_runner *runner, ig_dispatch *planned,
                             ingot_error *error)
 {
-    *replay = (ig_replay){runner, planned, .count = runner->dispatch_count};
+    *replay = (ig_replay){.runner = runner, .planned = planned, .count = runner->dispatch_count};
     const ig_segment *last = ig_runner_last_segment(runner);
     uint64_t end = 0;
     for (size_t depth = 0; depth < runner->depth; depth++) {
@@ -89,7 +92,7 @@ ingot_status ig_replay_rewind(ig_replay *replay, ingot_error *error)
     uint64_t end = replay->runner->specialization->inputs_end;
     for (uint64_t at = 0; at < end; at += size) {
         ig_location location = {NULL, at, end - at < size ? end - at : size};
-        ig_transfer transfer = {ig_workspace_resolve(&replay->runner->workspace, location),
+        ig_transfer transfer = {.from = ig_workspace_resolve(&replay->runner->workspace, location),
                                 .to = ig_workspace_resolve(&replay->workspace, location)};
         IG_TRY(ig_device_copy(device, transfer, error));
     }
@@ -161,9 +164,10 @@ static double lower_quartile(const double *samples, size_t count, size_t stride)
     return sorted[count / 4];
 }
 
-/* Each lineup gets a row of samples: one for each dispatch, and then the whole run's. */
-static ingot_status take_turns(ig_replay *replay, const ig_timing *timings, size_t count,
-                               double *rows, ingot_error *error)
+/* Each configuration gets a row of samples: one for each dispatch, and then one for the whole
+ * run. */
+static ingot_status time_each_once(ig_replay *replay, const ig_timing *timings, size_t count,
+                                   double *rows, ingot_error *error)
 {
     for (size_t i = 0; i < count; i++, rows += replay->count + 1) {
         if (replay->overwrites_inputs)
@@ -181,14 +185,14 @@ static ingot_status time_configurations(ig_replay *replay, ig_timing *timings, s
                                         ingot_error *error)
 {
     size_t row = replay->count + 1, stride = count * row, taken = 0;
-    /* The first turn records the commands. */
-    IG_TRY(take_turns(replay, timings, count, samples, error));
+    /* The first run records the commands, and is not counted. */
+    IG_TRY(time_each_once(replay, timings, count, samples, error));
     bool is_gpu = replay->workspace.device->device->properties.is_gpu;
     for (uint64_t start = ig_now_ns(); is_gpu && ig_seconds_since(start) < warm_up_seconds;)
-        IG_TRY(take_turns(replay, timings, count, samples, error));
+        IG_TRY(time_each_once(replay, timings, count, samples, error));
     for (uint64_t start = ig_now_ns();
          taken < MIN_SAMPLES || (taken < most && ig_seconds_since(start) < seconds); taken++)
-        IG_TRY(take_turns(replay, timings, count, samples + taken * stride, error));
+        IG_TRY(time_each_once(replay, timings, count, samples + taken * stride, error));
     for (size_t i = 0; i < count; i++, samples += row) {
         for (size_t d = 0; timings[i].microseconds && d < replay->count; d++)
             timings[i].microseconds[d] = lower_quartile(samples + d, taken, stride);

@@ -1,7 +1,8 @@
-/* Runs a runner's plan with other kernels in it, in a workspace apart from the runner's, so that
- * candidates meet the model's real tensors and nothing of the runner's is overwritten.
+/* A replay runs a runner's plan with some kernels replaced, for autotuning and verification. It has
+ * its own workspace, so kernels see the model's real tensors but overwrite nothing of the runner's.
  *
- * A lineup is a copy of all the dispatches of one run, in which any kernels may be replaced. */
+ * A configuration is a copy of all the dispatches of one run, in which any kernels may be
+ * replaced. */
 #ifndef IG_RUNTIME_REPLAY_REPLAY_H
 #define IG_RUNTIME_REPLAY_REPLAY_H
 
@@ -9,11 +10,11 @@
 
 typedef struct ig_replay {
     ingot_runner *runner;
-    const ig_dispatch *planned; /* the lineup that the runner has */
+    const ig_dispatch *planned; /* the runner's own configuration */
     size_t count;
     bool overwrites_inputs;
     ig_workspace workspace;
-    ig_plan plan; /* with `segment`, what the workspace takes a lineup to be */
+    ig_plan plan; /* with `segment`, presents a configuration to the workspace */
     ig_segment segment;
 } ig_replay;
 
@@ -22,14 +23,14 @@ static inline double ig_seconds_since(uint64_t start_ns)
     return (double)(ig_now_ns() - start_ns) / 1e9;
 }
 
-/* The runner has been prepared, and `planned` has room for its dispatches. A zeroed trial, or one
- * that failed to open, may be closed. */
+/* The runner must be prepared, and `planned` must be large enough for its dispatches. It is safe to
+ * close a replay that is zeroed or that failed to open. */
 IG_MUST_CHECK ingot_status ig_replay_open(ig_replay *replay, ingot_runner *runner,
                                           ig_dispatch *planned, ingot_error *error);
 void ig_replay_close(ig_replay *replay);
 /* Gives inputs and states the values that the runner has. */
 IG_MUST_CHECK ingot_status ig_replay_rewind(ig_replay *replay, ingot_error *error);
-/* Runs part of a lineup. No commands are left that refer to its kernels. */
+/* Runs part of a configuration. Afterwards no command buffer refers to its kernels. */
 IG_MUST_CHECK ingot_status ig_replay_run(ig_replay *replay, const ig_dispatch *first, size_t count,
                                          ingot_error *error);
 
@@ -45,8 +46,8 @@ typedef struct ig_timing {
     double total;
 } ig_timing;
 
-/* Runs the lineups in turn, again and again, so that all meet the same clock rate and the same
- * neighbours. Each time is the lower quartile of its samples. `seconds` is for all of them. */
+/* Runs the configurations in turn, repeatedly, so that all see the same clock rate and system load.
+ * Each time is the lower quartile of its samples. `seconds` is the budget for all of them. */
 IG_MUST_CHECK ingot_status ig_replay_time(ig_replay *replay, ig_timing *timings, size_t count,
                                           double seconds, ingot_error *error);
 

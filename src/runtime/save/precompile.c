@@ -1,3 +1,4 @@
+/* Emits the device code and the tuned schedules that a package stores for one target. */
 #include "runtime/save/precompile.h"
 
 #include <ctype.h>
@@ -6,6 +7,7 @@
 #include "base/output.h"
 #include "devices/common.h"
 
+/* The debug levels from which a package keeps kernel names, Metal source and IR. */
 enum { NAMES_LEVEL = 1, SOURCE_LEVEL = 2, IR_LEVEL = 3 };
 
 typedef struct precompiler {
@@ -84,8 +86,10 @@ static void add_schedule(precompiler *p, ig_table *seen, const ig_tuning_site *s
         return;
     ig_table_put(p->arena, seen, site->key, site);
     const int32_t choices[] = {(int32_t)site->choice.rank, (int32_t)site->choice.fingerprint};
-    ig_package_schedule schedule = {
-        site->key, IG_COPY(p->arena, int32_t, choices, IG_COUNT(choices)), IG_COUNT(choices)};
+    ig_package_schedule schedule = {.key = site->key,
+                                    .choices =
+                                        IG_COPY(p->arena, int32_t, choices, IG_COUNT(choices)),
+                                    .count = IG_COUNT(choices)};
     IG_PUSH(p->arena, p->target.schedules, schedule);
 }
 

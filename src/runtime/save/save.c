@@ -9,7 +9,8 @@
 
 enum { MAX_DEBUG_LEVEL = 3 };
 
-/* Its steps raise. What they open is kept here, for the owner to release after a failure. */
+/* The state of one save. Its steps raise, so what they open is kept here to be released after a
+ * failure. */
 typedef struct saving {
     ig_arena arena;
     ingot_model *model;
@@ -85,7 +86,8 @@ static void use_cpu(saving *s)
     check(s, ingot_device_open("cpu", NULL, &s->device, &s->error));
 }
 
-/* Takes the model's own shapes, with 1 for each free extent. False if those will not do. */
+/* Uses the model's declared shapes, with 1 for each dynamic dimension. Returns false if the model
+ * cannot be planned with those. */
 static bool guess_shapes(saving *s)
 {
     const ig_model *model = s->model->model;
@@ -102,13 +104,14 @@ static bool guess_shapes(saving *s)
             is_guess |= input->shape[axis] < 0;
             shape[axis] = input->shape[axis] < 0 ? 1 : input->shape[axis];
         }
-        inputs[i] = (ingot_tensor){input->type, input->rank, .shape = shape};
+        inputs[i] = (ingot_tensor){.type = input->type, .rank = input->rank, .shape = shape};
     }
     s->package.info.input_sets = inputs;
     s->package.info.input_set_count = 1;
     if (!is_guess)
         return true;
-    ig_log(&s->logger, INGOT_LOG_NOTICE, "no shapes are given; taking 1 for each free extent");
+    ig_log(&s->logger, INGOT_LOG_NOTICE,
+           "no shapes are given; taking 1 for each dynamic dimension");
     use_cpu(s);
     return succeeds(s, plan_dry_run(s));
 }
@@ -129,14 +132,15 @@ static bool choose_shapes(saving *s, const ingot_package_info *source)
         return needs_plans;
     info->input_set_count = 0;
     ig_log(&s->logger, INGOT_LOG_WARNING,
-           "without input shapes, no kernels are stored and no weights are halved: %s",
+           "without input shapes, no kernels are stored and no weights are rounded to float16: %s",
            s->error.message);
     return false;
 }
 
 /* ---- Weights ---- */
 
-/* Whether the plans reach the outputs. One run leaves each segment one child. */
+/* Notes how the plans use the weights, and returns whether they reach the outputs. After one run,
+ * each segment has at most one child. */
 static bool note_plans(saving *s)
 {
     bool is_complete = true;
@@ -160,8 +164,8 @@ static ingot_status prepare_with_data(saving *s)
     return ingot_runner_prepare(s->runner, &s->error);
 }
 
-/* A GPU's plan and the CPU's differ a little in what they keep exact, so both are asked. */
-static void find_weights_to_halve(saving *s)
+/* GPU and CPU plans differ a little in which weights they keep exact, so both are checked. */
+static void find_weights_to_round(saving *s)
 {
     use_profile(s, "nvidia-h100");
     check(s, plan_dry_run(s));
@@ -251,9 +255,9 @@ static void save(void *context)
     add_targets(s);
     s->rounding.arena = &s->arena;
     if (s->can_plan && s->package.info.precision == INGOT_PRECISION_F16)
-        find_weights_to_halve(s);
-    ig_table halved = ig_weight_rounding_result(&s->rounding);
-    ig_package_write(&s->arena, s->path, s->model->model, &s->package, &halved);
+        find_weights_to_round(s);
+    ig_table rounded = ig_weight_rounding_result(&s->rounding);
+    ig_package_write(&s->arena, s->path, s->model->model, &s->package, &rounded);
 }
 
 ingot_status ingot_model_save_package(ingot_model *model, const char *path,

@@ -1,4 +1,4 @@
-/* Tensors and images over the application's own, whichever API they belong to. */
+/* Wraps the application's own buffers and images as device tensors, for any GPU API. */
 #include <string.h>
 
 #include "devices/common.h"

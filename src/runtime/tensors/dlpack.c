@@ -88,16 +88,16 @@ ingot_status ingot_device_to_dlpack(const ingot_device *device, int32_t *device_
 
 /* ---- Export ---- */
 
-/* A consumer is given one of the two structs, and the context of both is the whole. */
-typedef struct parcel {
+/* The consumer gets one of the two DLPack structs. The `manager_ctx` of each points to this. */
+typedef struct export_context {
     struct DLManagedTensorVersioned versioned;
     DLManagedTensor legacy;
     ig_allocation *allocation; /* null if the tensor is in `host_copy` */
     void *host_copy;
     int64_t shape[INGOT_MAX_RANK], strides[INGOT_MAX_RANK];
-} parcel;
+} export_context;
 
-static void free_parcel(parcel *p)
+static void free_export(export_context *p)
 {
     ig_allocation_release(p->allocation);
     free(p->host_copy);
@@ -106,15 +106,15 @@ static void free_parcel(parcel *p)
 
 static void delete_versioned(struct DLManagedTensorVersioned *managed)
 {
-    free_parcel(managed->manager_ctx);
+    free_export(managed->manager_ctx);
 }
 
 static void delete_legacy(DLManagedTensor *managed)
 {
-    free_parcel(managed->manager_ctx);
+    free_export(managed->manager_ctx);
 }
 
-static ingot_status copy_to_host(ingot_device_tensor *tensor, parcel *p, ingot_error *error)
+static ingot_status copy_to_host(ingot_device_tensor *tensor, export_context *p, ingot_error *error)
 {
     size_t bytes = tensor->info.tensor.bytes;
     char *memory = p->host_copy = malloc(bytes + IG_ALIGNMENT);
@@ -126,7 +126,7 @@ static ingot_status copy_to_host(ingot_device_tensor *tensor, parcel *p, ingot_e
     return ingot_device_tensor_read(tensor, t->data, bytes, error);
 }
 
-static ingot_status share(ingot_device_tensor *tensor, parcel *p, ingot_error *error)
+static ingot_status share(ingot_device_tensor *tensor, export_context *p, ingot_error *error)
 {
     DLTensor *t = &p->versioned.dl_tensor;
     p->allocation = tensor->allocation;
@@ -144,7 +144,7 @@ static ingot_status share(ingot_device_tensor *tensor, parcel *p, ingot_error *e
     return d->ops->read(d, ig_span_of(p->allocation, tensor->info.tensor.bytes > 0), &first, error);
 }
 
-static ingot_status share_copy(ingot_device_tensor *tensor, parcel *p, ingot_error *error)
+static ingot_status share_copy(ingot_device_tensor *tensor, export_context *p, ingot_error *error)
 {
     ingot_tensor like = tensor->info.tensor;
     like.data = NULL;
@@ -157,7 +157,7 @@ static ingot_status share_copy(ingot_device_tensor *tensor, parcel *p, ingot_err
     return status;
 }
 
-static ingot_status fill_parcel(ingot_device_tensor *tensor, uint32_t flags, parcel *p,
+static ingot_status fill_export(ingot_device_tensor *tensor, uint32_t flags, export_context *p,
                                 ingot_error *error)
 {
     const ingot_tensor *own = &tensor->info.tensor;
@@ -193,14 +193,14 @@ ingot_status ingot_dlpack_export(ingot_device_tensor *tensor, uint32_t flags,
     if (flags & ~(uint32_t)(INGOT_DLPACK_HOST | INGOT_DLPACK_COPY))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "unknown DLPack flags: %#" PRIx32, flags);
     IG_TRY(ig_check_access(tensor, tensor->info.device, false, error));
-    parcel *p = calloc(1, sizeof *p);
+    export_context *p = calloc(1, sizeof *p);
     if (!p)
         return ig_out_of_memory(error);
-    ingot_status status = fill_parcel(tensor, flags, p, error);
+    ingot_status status = fill_export(tensor, flags, p, error);
     if (status == INGOT_OK)
         *managed = &p->versioned;
     else
-        free_parcel(p);
+        free_export(p);
     return status;
 }
 
@@ -211,9 +211,9 @@ ingot_status ingot_dlpack_export_legacy(ingot_device_tensor *tensor, uint32_t fl
     *managed = NULL;
     struct DLManagedTensorVersioned *versioned;
     IG_TRY(ingot_dlpack_export(tensor, flags, &versioned, error));
-    parcel *p = versioned->manager_ctx;
+    export_context *p = versioned->manager_ctx;
     if (versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY) {
-        free_parcel(p);
+        free_export(p);
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "legacy DLPack cannot say that a tensor is read-only; export a copy");
     }
@@ -223,7 +223,7 @@ ingot_status ingot_dlpack_export_legacy(ingot_device_tensor *tensor, uint32_t fl
 
 /* ---- Import ---- */
 
-typedef struct intake {
+typedef struct import_context {
     ingot_device *device;
     const DLTensor *from;
     ig_allocation *exported; /* its memory, if it came from Ingot */
@@ -231,9 +231,9 @@ typedef struct intake {
     bool is_dense;
     int64_t lowest, highest; /* the furthest elements from the first, in bytes */
     bool borrows;            /* the tensor that was made uses the producer's memory */
-} intake;
+} import_context;
 
-static ingot_status survey_strides(intake *in, ingot_error *error)
+static ingot_status analyze_strides(import_context *in, ingot_error *error)
 {
     const DLTensor *t = in->from;
     int64_t dense = 1, size = (int64_t)ingot_type_size(in->like.type);
@@ -252,7 +252,7 @@ static ingot_status survey_strides(intake *in, ingot_error *error)
     return INGOT_OK;
 }
 
-/* Gives the end of what it wrote. */
+/* Copies strided elements into dense memory, and returns the end of what it wrote. */
 static char *gather(const DLTensor *t, int axis, const char *from, char *to)
 {
     int64_t size = t->dtype.bits / 8, count = t->shape[axis];
@@ -266,7 +266,7 @@ static char *gather(const DLTensor *t, int axis, const char *from, char *to)
     return to;
 }
 
-static ingot_status import_strided(const intake *in, const char *first,
+static ingot_status import_strided(const import_context *in, const char *first,
                                    ingot_device_tensor **tensor, ingot_error *error)
 {
     ingot_tensor dense = in->like;
@@ -285,7 +285,8 @@ static ingot_status import_strided(const intake *in, const char *first,
     return status;
 }
 
-static ingot_status import_from_host(intake *in, ingot_device_tensor **tensor, ingot_error *error)
+static ingot_status import_from_host(import_context *in, ingot_device_tensor **tensor,
+                                     ingot_error *error)
 {
     ingot_tensor whole = in->like;
     whole.data = (const char *)in->from->data + in->from->byte_offset;
@@ -308,16 +309,16 @@ static ingot_status import_from_host(intake *in, ingot_device_tensor **tensor, i
     return ig_device_tensor_over(allocation, &whole, tensor, error);
 }
 
-/* The elements that it spans visit the host, to be gathered there. */
-static ingot_status import_strided_from_gpu(const intake *in, const char *api,
+/* Reads the whole range that the strides span to the host, and gathers the elements there. */
+static ingot_status import_strided_from_gpu(const import_context *in, const char *api,
                                             ingot_device_tensor **tensor, ingot_error *error)
 {
     int64_t size = (int64_t)ingot_type_size(in->like.type);
     int64_t count = (in->highest - in->lowest) / size + 1;
     ingot_device_tensor *spanned;
-    IG_TRY(ig_borrow_buffer(api, in->device, (uintptr_t)in->from->data, 0,
-                            in->from->byte_offset + (uint64_t)in->lowest,
-                            &(ingot_tensor){in->like.type, 1, .shape = &count}, &spanned, error));
+    IG_TRY(ig_borrow_buffer(
+        api, in->device, (uintptr_t)in->from->data, 0, in->from->byte_offset + (uint64_t)in->lowest,
+        &(ingot_tensor){.type = in->like.type, .rank = 1, .shape = &count}, &spanned, error));
     size_t bytes = spanned->info.tensor.bytes;
     char *elements = malloc(bytes);
     ingot_status status = elements ? ingot_device_tensor_read(spanned, elements, bytes, error)
@@ -329,7 +330,8 @@ static ingot_status import_strided_from_gpu(const intake *in, const char *api,
     return status;
 }
 
-static ingot_status import_from_gpu(intake *in, ingot_device_tensor **tensor, ingot_error *error)
+static ingot_status import_from_gpu(import_context *in, ingot_device_tensor **tensor,
+                                    ingot_error *error)
 {
     const DLTensor *t = in->from;
     const struct gpu_api *api = api_of(in->device);
@@ -354,7 +356,8 @@ static ingot_status import_from_gpu(intake *in, ingot_device_tensor **tensor, in
                             tensor, error);
 }
 
-static ingot_status import_tensor(intake *in, ingot_device_tensor **tensor, ingot_error *error)
+static ingot_status import_tensor(import_context *in, ingot_device_tensor **tensor,
+                                  ingot_error *error)
 {
     ingot_device *device = in->device;
     const DLTensor *t = in->from;
@@ -369,34 +372,36 @@ static ingot_status import_tensor(intake *in, ingot_device_tensor **tensor, ingo
     if (!t->data)
         return ig_fail(error, INGOT_INVALID_INPUT, "the DLPack tensor is %s, but has no data",
                        ig_label_tensor(&given).text);
-    IG_TRY(survey_strides(in, error));
-    DLDeviceType place = t->device.device_type;
-    bool is_on_host = place == kDLCPU || place == kDLCUDAHost || place == kDLROCMHost;
+    IG_TRY(analyze_strides(in, error));
+    DLDeviceType device_type = t->device.device_type;
+    bool is_on_host =
+        device_type == kDLCPU || device_type == kDLCUDAHost || device_type == kDLROCMHost;
     return (is_on_host ? import_from_host : import_from_gpu)(in, tensor, error);
 }
 
-/* The tensor lets go of the producer's struct if it shares its memory; otherwise this does. */
-static ingot_status take_over(intake in, void (*let_go)(void *), void *managed,
+/* Imports a tensor and takes ownership of the producer's struct. That is released with the tensor
+ * if they share memory, and otherwise at once. */
+static ingot_status take_over(import_context in, void (*release_producer)(void *), void *managed,
                               ingot_device_tensor **tensor, ingot_error *error)
 {
     ingot_status status = import_tensor(&in, tensor, error);
     if (status == INGOT_OK && in.borrows) {
-        (*tensor)->allocation->release_owner = let_go;
+        (*tensor)->allocation->release_owner = release_producer;
         (*tensor)->allocation->owner = managed;
     } else {
-        let_go(managed);
+        release_producer(managed);
     }
     return status;
 }
 
-static void let_go_versioned(void *owner)
+static void release_versioned(void *owner)
 {
     struct DLManagedTensorVersioned *managed = owner;
     if (managed->deleter)
         managed->deleter(managed);
 }
 
-static void let_go_legacy(void *owner)
+static void release_legacy(void *owner)
 {
     DLManagedTensor *managed = owner;
     if (managed->deleter)
@@ -411,15 +416,16 @@ ingot_status ingot_dlpack_import(ingot_device *device, struct DLManagedTensorVer
     IG_REQUIRE(managed, error);
     DLPackVersion version = managed->version;
     if (version.major != 1) {
-        let_go_versioned(managed);
+        release_versioned(managed);
         return ig_fail(error, INGOT_UNSUPPORTED,
                        "the tensor is of DLPack %" PRIu32 ".%" PRIu32 ", and Ingot reads 1.x",
                        version.major, version.minor);
     }
-    const parcel *own = managed->deleter == delete_versioned ? managed->manager_ctx : NULL;
+    const export_context *own = managed->deleter == delete_versioned ? managed->manager_ctx : NULL;
     bool is_read_only = managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
-    intake in = {device, &managed->dl_tensor, .exported = own ? own->allocation : NULL};
-    IG_TRY(take_over(in, let_go_versioned, managed, tensor, error));
+    import_context in = {
+        .device = device, .from = &managed->dl_tensor, .exported = own ? own->allocation : NULL};
+    IG_TRY(take_over(in, release_versioned, managed, tensor, error));
     (*tensor)->info.is_read_only = is_read_only;
     return INGOT_OK;
 }
@@ -430,7 +436,8 @@ ingot_status ingot_dlpack_import_legacy(ingot_device *device, struct DLManagedTe
     if (tensor)
         *tensor = NULL;
     IG_REQUIRE(managed, error);
-    const parcel *own = managed->deleter == delete_legacy ? managed->manager_ctx : NULL;
-    intake in = {device, &managed->dl_tensor, .exported = own ? own->allocation : NULL};
-    return take_over(in, let_go_legacy, managed, tensor, error);
+    const export_context *own = managed->deleter == delete_legacy ? managed->manager_ctx : NULL;
+    import_context in = {
+        .device = device, .from = &managed->dl_tensor, .exported = own ? own->allocation : NULL};
+    return take_over(in, release_legacy, managed, tensor, error);
 }

@@ -1,9 +1,11 @@
+/* Reference-counted allocations, and the pool that reuses them and enforces a runner's memory
+ * cap. */
 #include "runtime/tensors/memory_pool.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_IDLE = 256 };
+enum { MAX_IDLE_ALLOCATIONS = 256 };
 
 struct ig_memory_pool {
     atomic_size_t references; /* the runner's, and one for each allocation that is in use */
@@ -47,15 +49,15 @@ static void free_oldest_idle(ig_memory_pool *pool)
     destroy_allocation(unlink_idle(pool, link));
 }
 
-static bool has_room(const ig_memory_pool *pool, uint64_t bytes, uint64_t cap)
+static bool fits_cap(const ig_memory_pool *pool, uint64_t bytes, uint64_t cap)
 {
     return cap == 0 || pool->info.current - pool->info.idle + bytes <= cap;
 }
 
-static ingot_status make_room(ig_memory_pool *pool, uint64_t bytes, uint64_t cap,
-                              ingot_error *error)
+static ingot_status free_idle_to_fit(ig_memory_pool *pool, uint64_t bytes, uint64_t cap,
+                                     ingot_error *error)
 {
-    if (!has_room(pool, bytes, cap))
+    if (!fits_cap(pool, bytes, cap))
         return ig_fail(error, INGOT_LIMIT_EXCEEDED,
                        "the runner would use %" PRIu64 " bytes, past its memory cap of %" PRIu64,
                        pool->info.current - pool->info.idle + bytes, cap);
@@ -64,8 +66,8 @@ static ingot_status make_room(ig_memory_pool *pool, uint64_t bytes, uint64_t cap
     return INGOT_OK;
 }
 
-/* The tightest fit that wastes no more than half. Of equals it is the most recently used, so that a
- * steady loop meets the same few allocations, and its recorded commands stay valid. */
+/* Finds the tightest fit that wastes no more than half. Ties go to the most recently used, so that
+ * a steady loop gets the same few allocations and its command buffers stay valid. */
 static ig_allocation **find_idle(ig_memory_pool *pool, uint64_t bytes, ingot_image_shape shape)
 {
     ig_allocation **best = NULL;
@@ -122,7 +124,7 @@ void ig_memory_pool_close(ig_memory_pool *pool)
 ingot_status ig_memory_pool_set_cap(ig_memory_pool *pool, uint64_t cap, ingot_error *error)
 {
     pthread_mutex_lock(&pool->lock);
-    ingot_status status = make_room(pool, 0, cap, error);
+    ingot_status status = free_idle_to_fit(pool, 0, cap, error);
     if (status == INGOT_OK)
         pool->info.cap = cap;
     pthread_mutex_unlock(&pool->lock);
@@ -140,7 +142,7 @@ ingot_memory_info ig_memory_pool_report(ig_memory_pool *pool)
 bool ig_can_charge(ig_memory_pool *pool, uint64_t bytes)
 {
     pthread_mutex_lock(&pool->lock);
-    bool fits = has_room(pool, bytes, pool->info.cap);
+    bool fits = fits_cap(pool, bytes, pool->info.cap);
     pthread_mutex_unlock(&pool->lock);
     return fits;
 }
@@ -149,7 +151,7 @@ ingot_status ig_charge(ig_memory_pool *pool, uint64_t bytes, ingot_error *error)
 {
     ingot_memory_info *info = &pool->info;
     pthread_mutex_lock(&pool->lock);
-    ingot_status status = make_room(pool, bytes, info->cap, error);
+    ingot_status status = free_idle_to_fit(pool, bytes, info->cap, error);
     if (status == INGOT_OK) {
         info->current += bytes;
         info->peak = info->current > info->peak ? info->current : info->peak;
@@ -239,7 +241,7 @@ void ig_allocation_release(ig_allocation *allocation)
     allocation->next_idle = pool->idle;
     pool->idle = allocation;
     pool->info.idle += allocation->span.bytes;
-    if (++pool->idle_count > MAX_IDLE || pool->is_closed)
+    if (++pool->idle_count > MAX_IDLE_ALLOCATIONS || pool->is_closed)
         free_oldest_idle(pool);
     pthread_mutex_unlock(&pool->lock);
     release_pool(pool);

@@ -1,5 +1,5 @@
-/* The memory behind device tensors and images, and a runner's pool: the account of all that it has
- * allocated, and the allocations that wait to be used again. Any thread may call these. */
+/* The memory behind device tensors and images. A runner's pool counts all that the runner has
+ * allocated, and keeps released allocations for reuse. Any thread may call these. */
 #ifndef IG_RUNTIME_TENSORS_MEMORY_POOL_H
 #define IG_RUNTIME_TENSORS_MEMORY_POOL_H
 
@@ -12,19 +12,19 @@ typedef struct ig_allocation {
     ingot_device *device; /* it holds a reference to each of these two */
     ig_memory_pool *pool; /* null if it is in none */
     struct ig_allocation *next_idle;
-    uint64_t serial; /* no other on the device has had it, so recorded commands are found by it */
+    uint64_t serial; /* unique on the device; command buffers are keyed by it */
 
     ig_span span;    /* an image on a GPU has only its size here */
-    ig_image *image; /* null on a native device, where an image is a buffer */
+    ig_image *image; /* null on the CPU device, where an image is a buffer */
     ingot_image_shape image_shape;
-    bool must_be_copied; /* it does not start and end as a GPU's bindings must */
+    bool must_be_copied; /* its start or end is not aligned as a GPU binding must be */
 
     void (*release_owner)(void *); /* called last, if the memory was borrowed */
     void *owner;
 } ig_allocation;
 
 IG_MUST_CHECK ingot_status ig_memory_pool_create(ig_memory_pool **pool, ingot_error *error);
-/* What is in use outlives it, and is then freed instead of being kept. */
+/* Drops the runner's reference. Allocations still in use stay valid, and are freed on release. */
 void ig_memory_pool_close(ig_memory_pool *pool);
 void ig_memory_pool_trim(ig_memory_pool *pool);
 IG_MUST_CHECK ingot_status ig_memory_pool_set_cap(ig_memory_pool *pool, uint64_t cap,
@@ -37,7 +37,7 @@ bool ig_can_charge(ig_memory_pool *pool, uint64_t bytes);
 IG_MUST_CHECK ingot_status ig_charge(ig_memory_pool *pool, uint64_t bytes, ingot_error *error);
 void ig_refund(ig_memory_pool *pool, uint64_t bytes);
 
-/* With no memory yet. Null if the host has none. */
+/* Returns an allocation with no device memory yet, or null if the host is out of memory. */
 ig_allocation *ig_allocation_new(ingot_device *device);
 /* At least `bytes`, as an image if there is a shape. `pool` may be null. */
 IG_MUST_CHECK ingot_status ig_allocate(ingot_device *device, ig_memory_pool *pool, uint64_t bytes,

@@ -39,7 +39,11 @@ ingot_status ig_device_tensor_over(ig_allocation *allocation, const ingot_tensor
         d->properties.limits.is_cpu ? d->ops->buffer_memory(allocation->span.buffer) : NULL;
     for (int axis = 0; axis < like->rank; axis++)
         made->shape[axis] = like->shape[axis];
-    made->info.tensor = (ingot_tensor){like->type, like->rank, made->shape, data, like->bytes};
+    made->info.tensor = (ingot_tensor){.type = like->type,
+                                       .rank = like->rank,
+                                       .shape = made->shape,
+                                       .data = data,
+                                       .bytes = like->bytes};
     made->info.device = allocation->device;
     made->image = allocation->image_shape;
     made->allocation = allocation;
@@ -117,22 +121,22 @@ static ig_span span_of(const ingot_device_tensor *tensor)
     return ig_span_of(tensor->allocation, tensor->info.tensor.bytes);
 }
 
-/* The host reaches a GPU's image by way of a buffer. One of `from` and `to` is null. */
-static ingot_status visit_image(const ingot_device_tensor *texels, const void *from, void *to,
-                                ingot_error *error)
+/* Writes or reads a GPU image through a staging buffer. One of `from` and `to` is null. */
+static ingot_status transfer_image(const ingot_device_tensor *texels, const void *from, void *to,
+                                   ingot_error *error)
 {
     ig_device *d = texels->info.device->device;
     ig_image *image = texels->allocation->image;
-    ig_allocation *between;
+    ig_allocation *staging;
     IG_TRY(
-        ig_allocate(texels->info.device, NULL, texels->info.tensor.bytes, NULL, &between, error));
-    ig_transfer in = {between->span, .to_image = image},
-                out = {.to = between->span, .from_image = image};
+        ig_allocate(texels->info.device, NULL, texels->info.tensor.bytes, NULL, &staging, error));
+    ig_transfer in = {.from = staging->span, .to_image = image},
+                out = {.to = staging->span, .from_image = image};
     ingot_status status =
-        from ? d->ops->write(d, between->span, from, error) : ig_device_copy(d, out, error);
+        from ? d->ops->write(d, staging->span, from, error) : ig_device_copy(d, out, error);
     if (status == INGOT_OK)
-        status = from ? ig_device_copy(d, in, error) : d->ops->read(d, between->span, to, error);
-    ig_allocation_release(between);
+        status = from ? ig_device_copy(d, in, error) : d->ops->read(d, staging->span, to, error);
+    ig_allocation_release(staging);
     return status;
 }
 
@@ -148,7 +152,7 @@ ingot_status ingot_device_tensor_write(ingot_device_tensor *tensor, const ingot_
     IG_TRY(ig_check_data(from, measured.bytes, error));
     ig_device *d = tensor->info.device->device;
     ig_device_catch_up(d);
-    return tensor->allocation->image ? visit_image(tensor, from->data, NULL, error)
+    return tensor->allocation->image ? transfer_image(tensor, from->data, NULL, error)
                                      : d->ops->write(d, span_of(tensor), from->data, error);
 }
 
@@ -160,7 +164,7 @@ ingot_status ingot_device_tensor_read(ingot_device_tensor *tensor, void *to, siz
     IG_TRY(ig_check_capacity(tensor->info.tensor.bytes, to, capacity, error));
     ig_device *d = tensor->info.device->device;
     ig_device_catch_up(d);
-    return tensor->allocation->image ? visit_image(tensor, NULL, to, error)
+    return tensor->allocation->image ? transfer_image(tensor, NULL, to, error)
                                      : d->ops->read(d, span_of(tensor), to, error);
 }
 
@@ -175,16 +179,16 @@ ingot_status ingot_device_tensor_copy(ingot_device_tensor *to, ingot_device_tens
                           error));
     ig_device *d = to->info.device->device;
     ig_device_catch_up(d);
-    ig_transfer transfer = {span_of(from), .to = span_of(to)};
+    ig_transfer transfer = {.from = span_of(from), .to = span_of(to)};
     if (!ig_spans_overlap(d, transfer.from, transfer.to))
         return ig_device_copy(d, transfer, error);
-    ig_allocation *between;
-    IG_TRY(ig_allocate(to->info.device, NULL, transfer.to.bytes, NULL, &between, error));
+    ig_allocation *staging;
+    IG_TRY(ig_allocate(to->info.device, NULL, transfer.to.bytes, NULL, &staging, error));
     ingot_status status =
-        ig_device_copy(d, (ig_transfer){transfer.from, .to = between->span}, error);
+        ig_device_copy(d, (ig_transfer){.from = transfer.from, .to = staging->span}, error);
     if (status == INGOT_OK)
-        status = ig_device_copy(d, (ig_transfer){between->span, .to = transfer.to}, error);
-    ig_allocation_release(between);
+        status = ig_device_copy(d, (ig_transfer){.from = staging->span, .to = transfer.to}, error);
+    ig_allocation_release(staging);
     return status;
 }
 
@@ -197,7 +201,7 @@ ingot_status ingot_device_type_support(const ingot_device *device, ingot_type ty
     IG_REQUIRE(device, error);
     IG_REQUIRE(support, error);
     IG_TRY(ig_check_known_type(type, error));
-    ingot_compile_options options = {sizeof options, .precision = precision}, checked;
+    ingot_compile_options options = {.size = sizeof options, .precision = precision}, checked;
     IG_TRY(ig_read_compile_options(&checked, &options, error));
     bool is_rounded_to_half = precision == INGOT_PRECISION_F16 && type == INGOT_FLOAT32;
     *support = (ingot_type_support){.stored = is_rounded_to_half ? INGOT_FLOAT16 : type,

@@ -1,4 +1,5 @@
-/* What the handles of device tensors and images point to. */
+/* Device tensors and images, which stay in device memory between runs: the structs behind their
+ * public handles, and how to create them or wrap the application's own. */
 #ifndef IG_RUNTIME_TENSORS_RESIDENT_H
 #define IG_RUNTIME_TENSORS_RESIDENT_H
 
@@ -59,7 +60,7 @@ IG_MUST_CHECK ingot_status ig_borrow_buffer(const char *api, ingot_device *devic
                                             uint64_t buffer_bytes, uint64_t offset,
                                             const ingot_tensor *like, ingot_device_tensor **tensor,
                                             ingot_error *error);
-/* The same goes for `shape` and `layout`. */
+/* `shape` and `layout` are needed only if the API cannot tell them. */
 IG_MUST_CHECK ingot_status ig_borrow_image(const char *api, ingot_device *device, uint64_t handle,
                                            ingot_image_shape shape, int layout, ingot_image **image,
                                            ingot_error *error);

@@ -1,3 +1,4 @@
+/* Compiles, checks and times a batch of autotuning candidates. */
 #include "runtime/tune/candidate_batch.h"
 
 #include <assert.h>
@@ -14,8 +15,8 @@ static const ig_dispatch *default_of(const ig_candidate_batch *batch, const ig_c
     return &batch->defaults[candidate->tunable->uses.items[0]];
 }
 
-static void turn_down(const ig_candidate_batch *batch, ig_candidate *candidate, ig_verdict verdict,
-                      const char *reason)
+static void reject(const ig_candidate_batch *batch, ig_candidate *candidate, ig_verdict verdict,
+                   const char *reason)
 {
     candidate->verdict = verdict;
     ig_log(&batch->replay->runner->program->device->logger,
@@ -25,20 +26,22 @@ static void turn_down(const ig_candidate_batch *batch, ig_candidate *candidate, 
            candidate->launch ? candidate->launch->schedule : "not generated", reason);
 }
 
-/* A default is no candidate, and a lost device or a cancelled call would fail them all. */
-static void blame(ig_candidate_batch *batch, ig_candidate *candidate, const ingot_error *error)
+/* Rejects the candidate, unless the failure ends the search: the default schedule failed, the
+ * device was lost or the call was cancelled. */
+static void handle_failure(ig_candidate_batch *batch, ig_candidate *candidate,
+                           const ingot_error *error)
 {
     if (candidate->rank == 0 || error->status == INGOT_CANCELLED ||
         atomic_load(&device_of(batch)->is_lost))
         ig_raise_error(&batch->arena, error);
-    turn_down(batch, candidate, IG_FAILED, error->message);
+    reject(batch, candidate, IG_FAILED, error->message);
 }
 
 void ig_candidate_batch_add(ig_candidate_batch *batch, ig_tunable_kernel *tunable, uint32_t rank)
 {
     assert(tunable->slot_count < IG_MAX_CANDIDATES);
     IG_PUSH(&batch->arena, batch->candidates,
-            (ig_candidate){tunable, rank, .slot = tunable->slot_count++});
+            (ig_candidate){.tunable = tunable, .rank = rank, .slot = tunable->slot_count++});
 }
 
 void ig_candidate_batch_clear(ig_candidate_batch *batch)
@@ -77,7 +80,7 @@ static void generate(void *context)
                                        &dispatch->site->bindings->layout, &target);
 }
 
-/* A batch fails as a whole, so one that does is halved until the culprits stand alone. */
+/* Compiling fails for a whole batch, so a failed batch is bisected to find the bad candidates. */
 static void compile_batch(ig_candidate_batch *batch, ig_candidate **candidates,
                           const kir_kernel **sources, ig_kernel **kernels, size_t count)
 {
@@ -87,7 +90,7 @@ static void compile_batch(ig_candidate_batch *batch, ig_candidate **candidates,
         for (size_t i = 0; i < count; i++)
             candidates[i]->kernel = kernels[i];
     } else if (count == 1) {
-        blame(batch, candidates[0], &error);
+        handle_failure(batch, candidates[0], &error);
     } else {
         size_t half = count / 2;
         compile_batch(batch, candidates, sources, kernels, half);
@@ -107,7 +110,7 @@ void ig_candidate_batch_compile(ig_candidate_batch *batch)
         if (ig_protect(arena, generate, &g, &error) != INGOT_OK) {
             if (error.status == INGOT_OUT_OF_MEMORY)
                 ig_raise_error(arena, &error);
-            blame(batch, g.candidate, &error);
+            handle_failure(batch, g.candidate, &error);
             continue;
         }
         kir_kernel *source = IG_COPY(arena, kir_kernel, g.candidate->launch->kernel, 1);
@@ -137,14 +140,15 @@ static void check_candidate(ig_candidate_batch *batch, ig_candidate *candidate)
     replace(batch, &dispatch, candidate);
     ingot_error error;
     if (ig_replay_sample(batch->replay, &dispatch, &batch->actual, &error) != INGOT_OK)
-        blame(batch, candidate, &error);
+        handle_failure(batch, candidate, &error);
     else if (!ig_samples_agree(dispatch.step.group, batch->expected.data, batch->actual.data))
-        turn_down(batch, candidate, IG_WRONG, "its results differ from the default's");
+        reject(batch, candidate, IG_WRONG, "its results differ from the default's");
 }
 
-/* Walks through the model with the defaults, and stops at each subject's first dispatch. A
- * candidate thus reads sound tensors, and no later kernel can hide or magnify what it writes. */
-static ingot_status walk(ig_candidate_batch *batch, ingot_error *error)
+/* Runs the model with the default schedules, and stops at the first dispatch of each kernel under
+ * test. A candidate thus reads correct tensors, and no later kernel can hide or magnify its
+ * errors. */
+static ingot_status check_in_model_order(ig_candidate_batch *batch, ingot_error *error)
 {
     size_t reached = 0;
     IG_TRY(ig_replay_rewind(batch->replay, error));
@@ -171,7 +175,7 @@ static ingot_status walk(ig_candidate_batch *batch, ingot_error *error)
 void ig_candidate_batch_check(ig_candidate_batch *batch)
 {
     ingot_error error;
-    if (walk(batch, &error) != INGOT_OK)
+    if (check_in_model_order(batch, &error) != INGOT_OK)
         ig_raise_error(&batch->arena, &error);
 }
 

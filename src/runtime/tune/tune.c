@@ -1,4 +1,8 @@
-/* The public call that tunes: which candidates get a turn, which win, and when to stop. */
+/* Autotuning: which candidate schedules to try, which to keep, and when to stop.
+ *
+ * The search runs in rounds, each of which times one batch of candidates. Each kernel's fastest few
+ * are its leaders. A final round times the leaders again, and keeps those that still beat the
+ * default. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +13,9 @@
 
 enum { DEFAULT_SECONDS = 60, MAX_BATCH = 64 };
 
-/* Ratios to the default's time. The best of many noisy times is too good, so a candidate that has
- * been timed only once needs a wider margin. It is used if the search is killed. */
+/* Thresholds on a candidate's time, as ratios to the default's. The best of many noisy timings is
+ * optimistic, so a candidate that has been timed only once needs a wider margin. Such a choice is
+ * used only if the search is killed before its final round. */
 static const double worth_confirming = 0.98, confirmed_gain = 0.97, unconfirmed_gain = 0.85;
 static const double round_timing_seconds = 0.04, final_timing_seconds = 0.3;
 
@@ -22,10 +27,10 @@ typedef struct tuner {
     ingot_tune_report *report;
     IG_LIST(ig_tunable_kernel *) tunables;
     ig_replay replay;
-    ig_candidate_batch base;  /* the defaults of kernels that the program had tuned already */
-    ig_candidate_batch batch; /* the one under way */
-    bool is_in_round;         /* its candidates are saved as tried, and have no verdict yet */
-    double seconds_a_try;     /* in the last round */
+    ig_candidate_batch base;      /* the defaults of kernels that the program had tuned already */
+    ig_candidate_batch batch;     /* the one under way */
+    bool is_in_round;             /* its candidates are saved as tried, and have no verdict yet */
+    double seconds_per_candidate; /* in the last round */
     ig_tuning_results *tuning_results;
     ingot_error error;
 } tuner;
@@ -36,14 +41,14 @@ static void check(tuner *t, ig_arena *arena, ingot_status status)
         ig_raise_error(arena, &t->error);
 }
 
-static void hold(tuner *t, ig_candidate_batch *batch, void (*body)(void *))
+static void protect_batch(tuner *t, ig_candidate_batch *batch, void (*body)(void *))
 {
     check(t, t->arena, ig_protect(&batch->arena, body, t, &t->error));
 }
 
-/* ---- Subjects ---- */
+/* ---- Tunable kernels ---- */
 
-/* A kernel that updates a tensor cannot be run twice over, as checking it would need. */
+/* Checking runs a kernel twice, so one that updates a tensor in place cannot be tuned. */
 static bool has_choice(const ig_dispatch *dispatch)
 {
     const ig_group *group = dispatch->step.group;
@@ -134,14 +139,14 @@ static void restore_defaults(void *context)
     ig_candidate_batch_compile(base);
     ig_dispatch *defaults = ig_candidate_batch_configuration(base);
     for (size_t i = 0; i < base->candidates.count; i++) {
-        const ig_candidate *e = &base->candidates.items[i];
-        ig_candidate_batch_substitute(base, defaults, e);
-        e->tunable->slot_count = 0;
+        const ig_candidate *candidate = &base->candidates.items[i];
+        ig_candidate_batch_substitute(base, defaults, candidate);
+        candidate->tunable->slot_count = 0;
     }
     t->batch.defaults = defaults;
 }
 
-/* ---- Heats ---- */
+/* ---- Rounds ---- */
 
 static void time_candidates(tuner *t, double seconds)
 {
@@ -166,18 +171,19 @@ static void run_batch(tuner *t, double seconds)
     ig_candidate_batch_check(batch);
     time_candidates(t, seconds);
     for (size_t i = 0; i < batch->candidates.count; i++) {
-        const ig_candidate *e = &batch->candidates.items[i];
-        ig_tuning *tuning = &e->tunable->tuning;
-        double ratio = e->microseconds / e->tunable->info.default_microseconds;
-        remove_leader(tuning, e->rank);
-        if (e->verdict != IG_SOUND)
+        const ig_candidate *candidate = &batch->candidates.items[i];
+        ig_tuning *tuning = &candidate->tunable->tuning;
+        double ratio = candidate->microseconds / candidate->tunable->info.default_microseconds;
+        remove_leader(tuning, candidate->rank);
+        if (candidate->verdict != IG_SOUND)
             continue;
         ig_log(&t->runner->program->device->logger, INGOT_LOG_TRACE,
                "%s: schedule %" PRIu32 " takes %.3f of the default's time: %s",
-               e->tunable->info.name, e->rank, ratio, e->launch->schedule);
+               candidate->tunable->info.name, candidate->rank, ratio, candidate->launch->schedule);
         if (ratio < worth_confirming)
-            add_leader(tuning, (ig_timed_choice){{e->rank, ig_schedule_fingerprint(e->launch)},
-                                                 (float)ratio});
+            add_leader(tuning, (ig_timed_choice){
+                                   {candidate->rank, ig_schedule_fingerprint(candidate->launch)},
+                                   (float)ratio});
     }
 }
 
@@ -186,8 +192,9 @@ static void save(const tuner *t, const ig_tunable_kernel *tunable)
     ig_tuning_save(t->runner->program->device, tunable->key, &tunable->tuning);
 }
 
-/* The n-th schedule is the best so far about once in n times, and its gain goes with the kernel's
- * time. Null if none can have another turn in this heat. */
+/* Picks the kernel with the highest expected gain: its n-th schedule is the best so far about once
+ * in n times, and the gain scales with its time. Returns null if no kernel can add a candidate to
+ * this batch. */
 static ig_tunable_kernel *most_promising(const tuner *t)
 {
     ig_tunable_kernel *best = NULL;
@@ -208,26 +215,26 @@ static size_t count_leaders(const tuner *t)
 {
     size_t count = 0;
     for (size_t i = 0; i < t->tunables.count; i++) {
-        for (size_t location = 0; location < IG_BEST_CANDIDATES; location++)
-            count += t->tunables.items[i]->tuning.leaders[location].choice.rank > 0;
+        for (size_t position = 0; position < IG_BEST_CANDIDATES; position++)
+            count += t->tunables.items[i]->tuning.leaders[position].choice.rank > 0;
     }
     return count;
 }
 
-/* How many candidates the time that is left allows, once the leaders' final is provided for. */
+/* How many candidates fit in the time left, after reserving enough for the final round. */
 static size_t affordable_batch(const tuner *t)
 {
     int64_t threads = (int64_t)ig_pool_size(t->runner->program->device->pool);
     if (t->report->rounds == 0)
         return (size_t)ig_clamp(threads, 2, MAX_BATCH);
     double left = t->options.seconds - ig_seconds_since(t->start) - 2 * final_timing_seconds;
-    double tries = left / t->seconds_a_try - (double)count_leaders(t);
+    double tries = left / t->seconds_per_candidate - (double)count_leaders(t);
     /* Half, since any of them may become one more leader. */
     return (size_t)fmax(
         0, fmin(tries / 2, (double)ig_clamp(4 * threads, IG_MAX_CANDIDATES, MAX_BATCH)));
 }
 
-static void save_entrants(const tuner *t)
+static void save_batch_progress(const tuner *t)
 {
     for (size_t i = 0; i < t->tunables.count; i++) {
         if (t->tunables.items[i]->slot_count > 0)
@@ -248,35 +255,36 @@ static void run_round(void *context)
     if (t->report->rounds > 0)
         batch->deadline_ns = (double)t->start + t->options.seconds * 1e9;
     /* If a candidate brings down the driver, the next search starts after it. */
-    save_entrants(t);
+    save_batch_progress(t);
     t->is_in_round = true;
     run_batch(t, round_timing_seconds);
     t->is_in_round = false;
     for (size_t i = 0; i < batch->candidates.count; i++) {
-        const ig_candidate *e = &batch->candidates.items[i];
-        ig_tuning *tuning = &e->tunable->tuning;
-        if (e->verdict == IG_POSTPONED && e->rank < tuning->tried)
-            tuning->tried = e->rank;
-        t->report->tried += e->verdict != IG_POSTPONED;
-        t->report->failed += e->verdict == IG_FAILED;
-        t->report->wrong += e->verdict == IG_WRONG;
-        if (tuning->leaders[0].choice.rank == e->rank &&
+        const ig_candidate *candidate = &batch->candidates.items[i];
+        ig_tuning *tuning = &candidate->tunable->tuning;
+        if (candidate->verdict == IG_POSTPONED && candidate->rank < tuning->tried)
+            tuning->tried = candidate->rank;
+        t->report->tried += candidate->verdict != IG_POSTPONED;
+        t->report->failed += candidate->verdict == IG_FAILED;
+        t->report->wrong += candidate->verdict == IG_WRONG;
+        if (tuning->leaders[0].choice.rank == candidate->rank &&
             tuning->leaders[0].ratio < unconfirmed_gain) {
             tuning->chosen = tuning->leaders[0].choice;
-            e->tunable->info.schedule = ig_format(t->arena, "%s", e->launch->schedule);
+            candidate->tunable->info.schedule =
+                ig_format(t->arena, "%s", candidate->launch->schedule);
         }
     }
-    save_entrants(t);
+    save_batch_progress(t);
     t->report->rounds++;
-    t->seconds_a_try = ig_seconds_since(start) / (double)batch->candidates.count;
+    t->seconds_per_candidate = ig_seconds_since(start) / (double)batch->candidates.count;
 }
 
 /* The candidates of a cancelled round are left for the next search. */
-static void withdraw_entrants(const tuner *t)
+static void untry_batch(const tuner *t)
 {
     for (size_t i = 0; i < t->batch.candidates.count; i++)
         t->batch.candidates.items[i].tunable->tuning.tried--;
-    save_entrants(t);
+    save_batch_progress(t);
 }
 
 static void choose_defaults(const tuner *t)
@@ -295,9 +303,9 @@ static void run_final(void *context)
     ig_candidate_batch *batch = &t->batch;
     for (size_t i = 0; i < t->tunables.count; i++) {
         const ig_timed_choice *leaders = t->tunables.items[i]->tuning.leaders;
-        for (size_t location = 0; location < IG_BEST_CANDIDATES && leaders[location].choice.rank;
-             location++)
-            ig_candidate_batch_add(batch, t->tunables.items[i], leaders[location].choice.rank);
+        for (size_t position = 0; position < IG_BEST_CANDIDATES && leaders[position].choice.rank;
+             position++)
+            ig_candidate_batch_add(batch, t->tunables.items[i], leaders[position].choice.rank);
     }
     double seconds = fmin(final_timing_seconds, t->options.seconds / 10);
     run_batch(t, seconds);
@@ -305,13 +313,13 @@ static void run_final(void *context)
     ig_dispatch *winners = ig_candidate_batch_configuration(batch);
     size_t count = 1;
     for (size_t i = 0; i < batch->candidates.count; i++) {
-        const ig_candidate *e = &batch->candidates.items[i];
-        const ig_timed_choice *leader = &e->tunable->tuning.leaders[0];
-        if (leader->choice.rank != e->rank || leader->ratio >= confirmed_gain)
+        const ig_candidate *candidate = &batch->candidates.items[i];
+        const ig_timed_choice *leader = &candidate->tunable->tuning.leaders[0];
+        if (leader->choice.rank != candidate->rank || leader->ratio >= confirmed_gain)
             continue;
-        e->tunable->tuning.chosen = leader->choice;
-        e->tunable->info.schedule = ig_format(t->arena, "%s", e->launch->schedule);
-        ig_candidate_batch_substitute(batch, winners, e);
+        candidate->tunable->tuning.chosen = leader->choice;
+        candidate->tunable->info.schedule = ig_format(t->arena, "%s", candidate->launch->schedule);
+        ig_candidate_batch_substitute(batch, winners, candidate);
         count = 2;
     }
     ig_timing runs[] = {{.configuration = batch->defaults}, {.configuration = winners}};
@@ -324,7 +332,7 @@ static void run_final(void *context)
 
 /* ---- The search ---- */
 
-/* Gives the time that the choices save, by their kernels' own times. */
+/* Updates the report, and returns the microseconds that the choices save, summed over kernels. */
 static double update_report(const tuner *t)
 {
     ingot_tune_report *report = t->report;
@@ -337,9 +345,9 @@ static double update_report(const tuner *t)
         info->tried_count = tuning->tried;
         info->rank = tuning->chosen.rank;
         info->microseconds = info->default_microseconds;
-        for (size_t location = 0; location < IG_BEST_CANDIDATES && info->rank; location++) {
-            if (tuning->leaders[location].choice.rank == info->rank)
-                info->microseconds *= tuning->leaders[location].ratio;
+        for (size_t position = 0; position < IG_BEST_CANDIDATES && info->rank; position++) {
+            if (tuning->leaders[position].choice.rank == info->rank)
+                info->microseconds *= tuning->leaders[position].ratio;
         }
         saving += info->default_microseconds - info->microseconds;
         report->untried += info->schedule_count - info->tried_count;
@@ -348,14 +356,14 @@ static double update_report(const tuner *t)
     return saving;
 }
 
-static bool goes_on(const tuner *t)
+static bool should_continue(const tuner *t)
 {
     t->report->microseconds = t->report->default_microseconds - update_report(t);
     return t->report->untried > 0 && affordable_batch(t) > 0 &&
            (!t->options.progress || t->options.progress(t->options.progress_context, t->report));
 }
 
-static void list_findings(void *context)
+static void collect_results(void *context)
 {
     const tuner *t = context;
     ig_arena *arena = &t->tuning_results->arena;
@@ -380,7 +388,7 @@ static void publish(tuner *t)
     t->report->is_saved = ig_store_is_working(program->device->cache.store);
     t->tuning_results = calloc(1, sizeof *t->tuning_results);
     check(t, t->arena,
-          t->tuning_results ? ig_protect(&t->tuning_results->arena, list_findings, t, &t->error)
+          t->tuning_results ? ig_protect(&t->tuning_results->arena, collect_results, t, &t->error)
                             : ig_out_of_memory(&t->error));
     ig_tuning_results_publish(program->device, t->tuning_results);
     t->tuning_results = NULL;
@@ -399,7 +407,7 @@ static void search(void *context)
     check(t, t->arena, ig_replay_open(&t->replay, t->runner, planned, &t->error));
     t->base = t->batch = (ig_candidate_batch){
         .replay = &t->replay, .memo = IG_NEW(t->arena, ig_schedule_memo, 1), .defaults = planned};
-    hold(t, &t->base, restore_defaults);
+    protect_batch(t, &t->base, restore_defaults);
     const ingot_tuned_kernel **kernels =
         IG_NEW(t->arena, const ingot_tuned_kernel *, t->tunables.count);
     for (size_t i = 0; i < t->tunables.count; i++) {
@@ -409,10 +417,11 @@ static void search(void *context)
     t->report->kernels = kernels;
     t->report->kernel_count = t->tunables.count;
 
-    hold(t, &t->batch, time_defaults);
-    for (ig_candidate_batch_clear(&t->batch); goes_on(t); ig_candidate_batch_clear(&t->batch))
-        hold(t, &t->batch, run_round);
-    hold(t, &t->batch, run_final);
+    protect_batch(t, &t->batch, time_defaults);
+    for (ig_candidate_batch_clear(&t->batch); should_continue(t);
+         ig_candidate_batch_clear(&t->batch))
+        protect_batch(t, &t->batch, run_round);
+    protect_batch(t, &t->batch, run_final);
     publish(t);
     update_report(t);
 }
@@ -438,7 +447,7 @@ static ingot_status tune(tuner *t, const ingot_tune_report **report, ingot_error
     ig_arena_free(t->arena);
     ingot_status status = ig_protect(t->arena, search, t, error);
     if (status == INGOT_CANCELLED && t->is_in_round)
-        withdraw_entrants(t);
+        untry_batch(t);
     ig_replay_close(&t->replay);
     ig_candidate_batch_clear(&t->batch);
     ig_candidate_batch_clear(&t->base);
@@ -453,7 +462,7 @@ static ingot_status tune(tuner *t, const ingot_tune_report **report, ingot_error
 ingot_status ingot_runner_tune(ingot_runner *runner, const ingot_tune_options *options,
                                const ingot_tune_report **report, ingot_error *error)
 {
-    tuner t = {runner, .start = ig_now_ns()};
+    tuner t = {.runner = runner, .start = ig_now_ns()};
     if (report)
         *report = NULL;
     IG_TRY(ig_read_options(&t.options, sizeof t.options, options, error));

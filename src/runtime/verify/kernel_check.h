@@ -1,5 +1,5 @@
-/* Steps through a runner's plan, and has the CPU repeat each kernel on the device's own operands.
- */
+/* The kernel check: steps through a runner's plan, and repeats each kernel on the CPU with the
+ * operands that the device had. */
 #ifndef IG_RUNTIME_VERIFY_KERNEL_CHECK_H
 #define IG_RUNTIME_VERIFY_KERNEL_CHECK_H
 

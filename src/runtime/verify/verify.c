@@ -7,7 +7,7 @@
 #include "runtime/verify/kernel_check.h"
 
 typedef struct owned_report {
-    ingot_verify_report report; /* first, so that a release leads back here */
+    ingot_verify_report report; /* first, so that its address is this struct's */
     ig_arena arena;
     ingot_model *model; /* which has the names */
 } owned_report;
@@ -80,7 +80,7 @@ static void keep_outputs(verifier *v)
         ingot_tensor tensor = output(v, i);
         tensor.shape = IG_COPY(arena, int64_t, tensor.shape, tensor.rank);
         tensor.data = ig_copy(arena, tensor.data, tensor.bytes, 1);
-        v->outputs[i] = (ingot_verified_output){model->outputs[i].name, .tensor = tensor};
+        v->outputs[i] = (ingot_verified_output){.name = model->outputs[i].name, .tensor = tensor};
         list[i] = &v->outputs[i];
     }
     v->owned->report.outputs = list;
@@ -90,10 +90,10 @@ static void keep_outputs(verifier *v)
 /* The CPU device is checked against its own unfused plan. */
 static void run_reference(verifier *v)
 {
-    ingot_device_options opening = {sizeof opening,
+    ingot_device_options opening = {.size = sizeof opening,
                                     .threads = (uint32_t)ig_pool_size(v->program->device->pool)};
     ingot_compile_options compiling = {
-        sizeof compiling, .flags = v->program->limits.is_cpu ? INGOT_COMPILE_NO_FUSION : 0};
+        .size = sizeof compiling, .flags = v->program->limits.is_cpu ? INGOT_COMPILE_NO_FUSION : 0};
     check(v, ingot_device_open("cpu", &opening, &v->cpu, &v->error));
     check(v, ingot_model_expose(v->program->model, NULL, 0, &v->plain, &v->error));
     v->plain->model->package = NULL;
@@ -109,7 +109,10 @@ static double tolerance_for(const verifier *v, ingot_type type)
         return 0;
     if (v->options.tolerance > 0)
         return v->options.tolerance;
-    return v->is_rounded || v->program->options.precision == INGOT_PRECISION_F16 ? 1e-2 : 1e-4;
+    const double rounded_tolerance = 1e-2, float32_tolerance = 1e-4;
+    return v->is_rounded || v->program->options.precision == INGOT_PRECISION_F16
+               ? rounded_tolerance
+               : float32_tolerance;
 }
 
 static void verify(void *context)
@@ -167,7 +170,7 @@ ingot_status ingot_verify(ingot_program *program, const ingot_tensor *inputs, si
     *report = NULL;
     IG_REQUIRE(program, error);
     const ig_model *model = program->model->model;
-    verifier v = {program, .inputs = inputs};
+    verifier v = {.program = program, .inputs = inputs};
     IG_TRY(ig_read_options(&v.options, sizeof v.options, options, error));
     if (!(v.options.tolerance >= 0))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "a tolerance cannot be %g",
