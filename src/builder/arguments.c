@@ -4,8 +4,8 @@
 
 static const ig_slot *slot_of(const ingot_graph *graph, ingot_value value)
 {
-    uint64_t place = value.id - graph->first_id;
-    return place < graph->slots.count ? graph->slots.items[place] : NULL;
+    uint64_t index = value.id - graph->first_id;
+    return index < graph->slots.count ? graph->slots.items[index] : NULL;
 }
 
 const ingot_value_info *ingot_graph_describe(const ingot_graph *graph, ingot_value value)
@@ -39,7 +39,9 @@ ig_weights ig_copy_form(ig_arena *arena, ingot_type type, int rank, const int64_
         ig_raise(arena, INGOT_INVALID_ARGUMENT, "%s has rank %d and no shape", what, rank);
     ig_graph checker = {.arena = arena};
     ig_expect_within_limits(&checker, (size_t)rank, shape);
-    return (ig_weights){type, rank, IG_COPY(arena, int64_t, shape, rank),
+    return (ig_weights){.type = type,
+                        .rank = rank,
+                        .shape = IG_COPY(arena, int64_t, shape, rank),
                         .count = ig_shape_count(&checker, rank, shape)};
 }
 
@@ -61,5 +63,6 @@ ingot_value_info ig_fixed_info(const char *name, ingot_type type, int rank, cons
 {
     static const char *const unnamed[INGOT_MAX_RANK] = {"", "", "", "", "", "", "", "",
                                                         "", "", "", "", "", "", "", ""};
-    return (ingot_value_info){name, type, rank, shape, unnamed};
+    return (ingot_value_info){
+        .name = name, .type = type, .rank = rank, .shape = shape, .shape_names = unnamed};
 }

@@ -1,4 +1,4 @@
-/* Assembles a model from some of a graph's operations, in time that follows their number. */
+/* Assembles a model from some of a graph's operations, in time proportional to their number. */
 #include <stdlib.h>
 
 #include "builder/builder.h"
@@ -20,7 +20,8 @@ static ig_key address_key(const void *address)
     return IG_KEY((uintptr_t)address);
 }
 
-/* A sequence cannot be a model's input, so even an operation alone brings those that made one. */
+/* Adds the operation that produces a slot. When one operation is assembled alone, its operands
+ * become inputs instead, except for sequences, which cannot be a model's inputs. */
 static void need(assembly *a, const ig_slot *slot)
 {
     const ig_operation *producer = slot ? slot->producer : NULL;
@@ -140,7 +141,7 @@ ingot_status ig_assemble(const ingot_graph *graph, ig_mark_list outputs, const i
                          ingot_model **model, ingot_error *error)
 {
     IG_TRY(ig_create_empty_model(graph->store, model, error));
-    assembly a = {graph, outputs, alone, .model = (*model)->model};
+    assembly a = {.graph = graph, .outputs = outputs, .alone = alone, .model = (*model)->model};
     ingot_status status = ig_protect(&a.model->arena, assemble, &a, error);
     if (status != INGOT_OK) {
         ingot_model_release(*model);

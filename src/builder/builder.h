@@ -1,5 +1,6 @@
-/* A graph that is built by calls. It keeps each operator as the model nodes that it stands for, and
- * answers questions by assembling ordinary models from them. */
+/* The graph builder behind ingot/graph.h. It stores each operator as the model nodes that it stands
+ * for. To check support or fusion, and to compile, it assembles an ordinary model from those
+ * nodes. */
 #ifndef IG_BUILDER_BUILDER_H
 #define IG_BUILDER_BUILDER_H
 
@@ -19,7 +20,8 @@ static inline bool ig_slot_is_sequence(const ig_slot *slot)
     return slot->info.rank < 0;
 }
 
-/* A value as the nodes of one operation number it. With neither field, one of them computes it. */
+/* A value within one operation. If both fields are null, one of the operation's nodes computes
+ * it. */
 typedef struct ig_node_value {
     const ig_slot *operand;
     const ig_weights *weights;
@@ -27,7 +29,7 @@ typedef struct ig_node_value {
 
 typedef struct ig_operation {
     const char *name; /* which all its nodes share */
-    size_t number;    /* its place in the graph */
+    size_t number;    /* its index in the graph */
     IG_LIST(ig_node_value) locals;
     IG_LIST(ig_node) nodes; /* over locals, and with types that belong to no model */
     ig_slot *results;       /* the outputs of the last node */
@@ -56,7 +58,8 @@ struct ingot_graph {
     size_t operation_count, node_count;
 };
 
-/* ---- Checking the caller's arguments (arguments.c). These raise, and call them `what`. ---- */
+/* ---- Checking the caller's arguments (arguments.c). These raise; `what` names the argument.
+ * ---- */
 
 const ig_slot *ig_find_slot(ig_arena *arena, const ingot_graph *graph, ingot_value value,
                             const char *what);
@@ -65,7 +68,7 @@ void ig_check_type(ig_arena *arena, ingot_type type, const char *what);
 ig_weights ig_copy_form(ig_arena *arena, ingot_type type, int rank, const int64_t *shape,
                         const char *what);
 const ig_weights *ig_copy_tensor(ig_arena *arena, const ingot_tensor *tensor, const char *what);
-/* Of a value with fixed extents; it borrows the name and the shape. */
+/* Describes a value with a static shape. It borrows the name and the shape. */
 ingot_value_info ig_fixed_info(const char *name, ingot_type type, int rank, const int64_t *shape);
 
 /* ---- From a description to nodes (draft.c) ---- */
@@ -75,9 +78,10 @@ ig_operation *ig_draft_operation(ig_arena *arena, const ingot_graph *graph, cons
 
 /* ---- From operations to a model (assemble.c) ---- */
 
-/* The model borrows the outputs' operations. It has all that they need, and the graph's inputs; or,
- * if `alone` is given, just that operation, with its operands as inputs and constants. Sequences
- * among the outputs are computed but not declared. */
+/* Makes a model that computes `outputs`, and that borrows their operations. It has every operation
+ * that they need and the graph's inputs. If `alone` is given, it has just that operation, whose
+ * operands become inputs and constants. Sequences among the outputs are computed but not
+ * declared. */
 IG_MUST_CHECK ingot_status ig_assemble(const ingot_graph *graph, ig_mark_list outputs,
                                        const ig_operation *alone, ingot_model **model,
                                        ingot_error *error);

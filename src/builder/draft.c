@@ -1,3 +1,4 @@
+/* The helpers with which the op_*.c files write an operator as model nodes. */
 #include "builder/draft.h"
 
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "ops/extension.h"
 
 typedef struct sealed {
-    uint64_t seal; /* tells an op that a call made from any other bytes */
+    uint64_t seal; /* a checksum, to reject an op that no ingot_op_ call made */
     ig_op_request request;
 } sealed;
 
@@ -41,7 +42,8 @@ ig_operation *ig_draft_operation(ig_arena *arena, const ingot_graph *graph, cons
     ig_operation *operation = IG_NEW(arena, ig_operation, 1);
     operation->number = graph->operation_count;
     operation->name = ig_format(arena, "%s_%zu", given.request.name, operation->number);
-    ig_draft draft = {arena, graph, given.request, .operation = operation};
+    ig_draft draft = {
+        .arena = arena, .graph = graph, .request = given.request, .operation = operation};
     ingot_error error;
     if (ig_protect(arena, write_nodes, &draft, &error) != INGOT_OK) {
         ig_error_context(&error, "%s", given.request.name);
@@ -157,7 +159,8 @@ void ig_draft_ints(ig_draft *draft, const char *name, const int *items, int coun
     for (int i = 0; i < count; i++)
         wide[i] = items[i];
     IG_PUSH(draft->arena, draft->attributes,
-            (ig_attribute){name, IG_ATTRIBUTE_INTS, (size_t)count, .ints = wide});
+            (ig_attribute){
+                .name = name, .kind = IG_ATTRIBUTE_INTS, .count = (size_t)count, .ints = wide});
 }
 
 void ig_draft_float(ig_draft *draft, const char *name, double x)
@@ -196,7 +199,7 @@ ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t outp
 
 ig_id ig_draft_extension(ig_draft *draft, const char *op, ig_ids inputs, size_t output_count)
 {
-    ig_op_type type = {IG_EXTENSION_DOMAIN, op, .version = 1};
+    ig_op_type type = {.domain = IG_EXTENSION_DOMAIN, .name = op, .version = 1};
     return ig_draft_node(draft, type, inputs, output_count);
 }
 

@@ -1,5 +1,6 @@
-/* Writing an operator as model nodes. Each ingot_op_ call stores its arguments in a request, and
- * has a function beside it that later drafts the nodes. Drafting raises in the draft's arena. */
+/* Drafting: writing a builder operator as model nodes. Each ingot_op_ call only stores its
+ * arguments in a request, along with a function that drafts the nodes later. Drafting raises in the
+ * draft's arena. */
 #ifndef IG_BUILDER_DRAFT_H
 #define IG_BUILDER_DRAFT_H
 
@@ -28,6 +29,7 @@ struct ig_draft {
     IG_LIST(ig_attribute) attributes; /* of the next node */
 };
 
+/* Packs a request into the public struct, with a checksum. */
 ingot_op ig_seal(ig_op_request request);
 
 #define ig_refuse(draft, ...) ig_raise((draft)->arena, INGOT_INVALID_ARGUMENT, __VA_ARGS__)
@@ -49,7 +51,7 @@ ig_id ig_draft_optional(ig_draft *draft, int index, const char *what);
 ig_id ig_draft_ranked(ig_draft *draft, int index, const char *what, int least, int most);
 const ingot_value_info *ig_draft_info(const ig_draft *draft, ig_id operand);
 
-/* A constant of rank 0, or of rank 1 if there is an extent, with `x` in every place. */
+/* A constant filled with `x`: a scalar, or a vector if `extent` is given. */
 ig_id ig_draft_filled(ig_draft *draft, ingot_type type, const int64_t *extent, double x);
 ig_id ig_draft_list(ig_draft *draft, const int64_t *items, int count);
 
@@ -68,8 +70,9 @@ ig_id ig_draft_node(ig_draft *draft, ig_op_type type, ig_ids inputs, size_t outp
 
 #define IG_IDS(...) \
     ((ig_ids){(const ig_id[]){__VA_ARGS__}, IG_COUNT(((const ig_id[]){__VA_ARGS__}))})
-#define IG_DRAFT_ONNX(draft, op, ...) \
-    ig_draft_node(draft, (ig_op_type){"", op, .version = IG_DRAFT_OPSET}, IG_IDS(__VA_ARGS__), 1)
+#define IG_DRAFT_ONNX(draft, op, ...)                                                       \
+    ig_draft_node(draft, (ig_op_type){.domain = "", .name = op, .version = IG_DRAFT_OPSET}, \
+                  IG_IDS(__VA_ARGS__), 1)
 
 /* One of the operators in ops/extension.h. */
 ig_id ig_draft_extension(ig_draft *draft, const char *op, ig_ids inputs, size_t output_count);

@@ -1,3 +1,5 @@
+/* Infers an operator's results, and checks support and fusion by planning a model that never
+ * runs. */
 #include "builder/dry_run.h"
 
 #include "ops/call.h"
@@ -5,7 +7,7 @@
 #include "runtime/program/specialization.h"
 
 /* A computed constant this small is evaluated when it is added, since it may decide a shape. */
-enum { MAX_EVALUATED = 1024 };
+enum { MAX_EVALUATED_ELEMENTS = 1024 };
 
 static void require(ig_graph_dry_run *dry_run, ingot_status status, const ingot_error *error)
 {
@@ -36,7 +38,7 @@ static ig_model *assemble(ig_graph_dry_run *dry_run, ig_mark_list outputs,
     return dry_run->model->model;
 }
 
-/* The plan that compiling would give. It lasts until the trial assembles another model. */
+/* The plan that compiling would give. It is valid until the dry run assembles another model. */
 static const ig_segment *plan_dry_run(ig_graph_dry_run *dry_run, ig_mark_list outputs,
                                       const ig_operation *alone)
 {
@@ -86,9 +88,12 @@ static void record_result(inference *i, ig_slot *slot, const ig_tensor *t, bool 
     bool is_sequence = ig_as_sequence(t);
     slot->info = ig_fixed_info(slot->info.name, t->type, is_sequence ? -1 : t->rank, t->shape);
     slot->is_constant = reads_constants || (!is_sequence && t->value->is_constant);
-    if (is_sequence || !t->value->is_constant || t->count > MAX_EVALUATED)
+    if (is_sequence || !t->value->is_constant || t->count > MAX_EVALUATED_ELEMENTS)
         return;
-    ig_weights weights = {t->type, t->rank, t->shape, t->count,
+    ig_weights weights = {.type = t->type,
+                          .rank = t->rank,
+                          .shape = t->shape,
+                          .count = t->count,
                           .data = fold(&i->host, ig_flatten(i->g, t, NULL))};
     slot->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
 }
@@ -101,8 +106,8 @@ static void infer_results(ig_graph_dry_run *dry_run, ig_operation *operation, ig
     ingot_error error;
     require(dry_run, ig_check_operators(model, &error), &error);
 
-    inference i = {{fold, .fetch = refuse_fetch},
-                   ig_graph_create(arena, NULL),
+    inference i = {.host = {fold, .fetch = refuse_fetch},
+                   .g = ig_graph_create(arena, NULL),
                    .pool = dry_run->graph->device->pool};
     const ig_tensor **inputs = IG_NEW(arena, const ig_tensor *, model->input_count);
     const ig_tensor **outputs = IG_NEW(arena, const ig_tensor *, results.count);

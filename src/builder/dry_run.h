@@ -1,10 +1,11 @@
-/* The questions that a graph answers, each by lowering and planning a model that it assembles. */
+/* Dry runs for the graph builder. Whether an operator is supported, and whether it fuses, is
+ * decided by assembling a model and planning it as compiling would. */
 #ifndef IG_BUILDER_DRY_RUN_H
 #define IG_BUILDER_DRY_RUN_H
 
 #include "builder/builder.h"
 
-/* All that one call to a graph makes for itself. Refusals are raised in its arena. */
+/* The temporary state of one call on a graph. Errors are raised in its arena. */
 typedef struct ig_graph_dry_run {
     ig_arena arena;
     const ingot_graph *graph;
@@ -14,10 +15,11 @@ typedef struct ig_graph_dry_run {
 
 void ig_graph_dry_run_end(ig_graph_dry_run *dry_run);
 
-/* Drafts the operator in the trial's arena, infers its results, and plans it alone. */
+/* Drafts the operator in the dry run's arena, infers its results, and plans it alone. */
 const ig_operation *ig_try_support(ig_graph_dry_run *dry_run, const ingot_op *op);
+/* Raises unless the operation would join the kernels of its operands. */
 void ig_try_fusion(ig_graph_dry_run *dry_run, const ig_operation *operation);
-/* For the marked outputs together with these, which `what` names. */
+/* Raises unless one kernel computes the marked outputs and these slots, which `what` names. */
 void ig_try_one_kernel(ig_graph_dry_run *dry_run, const ig_slot *slots, size_t count,
                        const char *what);
 

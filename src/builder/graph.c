@@ -1,4 +1,5 @@
-/* The public calls on graphs. Each is tried out in memory of its own, and only then kept. */
+/* The public calls on graphs. Each call is checked in a dry run first, so a failure changes
+ * nothing. */
 #include <stdlib.h>
 
 #include "builder/dry_run.h"
@@ -24,8 +25,9 @@ ingot_status ingot_graph_create(ingot_device *device, const ingot_graph_options 
         ingot_model_release(fresh.store);
         return ig_out_of_memory(error);
     }
-    /* The address sets it apart from living graphs, and the time from released ones. It stays clear
-     * of both ends of the range, so that no value's id is 0. */
+    /* Value ids start from a hash, so that a value of another graph is recognised: the address
+     * differs from live graphs', and the time from released ones'. The shift and the 1 keep every
+     * id from being 0. */
     fresh.first_id = (IG_KEY((uintptr_t)*graph, ig_now_ns()).low >> 1) + 1;
     ig_retain(&device->references);
     **graph = fresh;
@@ -57,7 +59,7 @@ static ig_arena *arena_of(const ingot_graph *graph)
     return &graph->store->model->arena;
 }
 
-/* `check` raises in the trial's arena, and `keep` in the graph's. Either may be null. */
+/* `check` raises in the dry run's arena, and `keep` in the graph's. Either may be null. */
 static ingot_status perform(call *c, void (*check)(void *), void (*keep)(void *),
                             ingot_error *error)
 {
@@ -82,7 +84,7 @@ static void hand_out(const ingot_graph *graph, ingot_value *values, size_t count
 
 /* ---- Inputs, constants and outputs ---- */
 
-static void settle_name(call *c, const ig_table *taken, const char *kind)
+static void choose_name(call *c, const ig_table *taken, const char *kind)
 {
     if (!c->name)
         c->name = ig_format(&c->dry_run.arena, "%s_%zu", kind, taken->count);
@@ -94,7 +96,7 @@ static void settle_name(call *c, const ig_table *taken, const char *kind)
 static void check_input(void *context)
 {
     call *c = context;
-    settle_name(c, &c->graph->input_names, "input");
+    choose_name(c, &c->graph->input_names, "input");
 }
 
 static const ig_slot *keep_leaf(ingot_graph *graph, const char *name, const ig_weights *form)
@@ -123,7 +125,9 @@ ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type 
 {
     IG_REQUIRE(graph, error);
     IG_REQUIRE(value, error);
-    call c = {.graph = graph, .name = name, .tensor = &(ingot_tensor){type, rank, .shape = shape}};
+    call c = {.graph = graph,
+              .name = name,
+              .tensor = &(ingot_tensor){.type = type, .rank = rank, .shape = shape}};
     IG_TRY(perform(&c, check_input, keep_input, error));
     hand_out(graph, value, 1);
     return INGOT_OK;
@@ -152,7 +156,7 @@ static void check_output(void *context)
     const ig_slot *slot = ig_find_slot(&c->dry_run.arena, c->graph, c->value, "the output");
     if (ig_slot_is_sequence(slot))
         ig_raise(&c->dry_run.arena, INGOT_UNSUPPORTED, "the output is a sequence, not a tensor");
-    settle_name(c, &c->graph->output_names, "output");
+    choose_name(c, &c->graph->output_names, "output");
     if (c->graph->one_kernel)
         ig_try_one_kernel(&c->dry_run, slot, 1, c->name);
 }
@@ -217,8 +221,11 @@ static void keep_result(ig_arena *arena, ig_slot *slot, const ig_slot *tried)
     slot->is_constant = tried->is_constant;
     if (!tried->weights)
         return;
-    ingot_tensor elements = {info.type, info.rank, shape, tried->weights->data,
-                             (size_t)tried->weights->count * ingot_type_size(info.type)};
+    ingot_tensor elements = {.type = info.type,
+                             .rank = info.rank,
+                             .shape = shape,
+                             .data = tried->weights->data,
+                             .bytes = (size_t)tried->weights->count * ingot_type_size(info.type)};
     slot->weights = ig_copy_tensor(arena, &elements, info.name);
 }
 

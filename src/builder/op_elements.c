@@ -17,7 +17,8 @@ static void write_binary(ig_draft *d)
 
 ingot_op ingot_op_binary(ingot_arithmetic arithmetic, ingot_value a, ingot_value b)
 {
-    return ig_seal((ig_op_request){write_binary, "binary", {a, b}, .integers = {arithmetic}});
+    return ig_seal((ig_op_request){
+        .write = write_binary, .name = "binary", .operands = {a, b}, .integers = {arithmetic}});
 }
 
 static void write_activation(ig_draft *d)
@@ -51,8 +52,11 @@ static void write_activation(ig_draft *d)
 ingot_op ingot_op_activation(ingot_activation activation, ingot_value x,
                              const ingot_activation_options *options)
 {
-    return ig_seal(
-        (ig_op_request){write_activation, "activation", {x}, options, .integers = {activation}});
+    return ig_seal((ig_op_request){.write = write_activation,
+                                   .name = "activation",
+                                   .operands = {x},
+                                   .options = options,
+                                   .integers = {activation}});
 }
 
 /* The nearest number that an integer type can hold; a cast would wrap. */
@@ -80,7 +84,8 @@ static void write_clamp(ig_draft *d)
 
 ingot_op ingot_op_clamp(ingot_value x, double low, double high)
 {
-    return ig_seal((ig_op_request){write_clamp, "clamp", {x}, .reals = {low, high}});
+    return ig_seal((ig_op_request){
+        .write = write_clamp, .name = "clamp", .operands = {x}, .reals = {low, high}});
 }
 
 static void write_cast(ig_draft *d)
@@ -94,7 +99,8 @@ static void write_cast(ig_draft *d)
 
 ingot_op ingot_op_cast(ingot_value x, ingot_type type)
 {
-    return ig_seal((ig_op_request){write_cast, "cast", {x}, .integers = {type}});
+    return ig_seal(
+        (ig_op_request){.write = write_cast, .name = "cast", .operands = {x}, .integers = {type}});
 }
 
 /* The length of the request's list, which has an item for each axis. */
@@ -116,8 +122,11 @@ static void write_reshape(ig_draft *d)
 
 ingot_op ingot_op_reshape(ingot_value x, int rank, const int64_t *shape)
 {
-    return ig_seal(
-        (ig_op_request){write_reshape, "reshape", {x}, .list = shape, .integers = {rank}});
+    return ig_seal((ig_op_request){.write = write_reshape,
+                                   .name = "reshape",
+                                   .operands = {x},
+                                   .list = shape,
+                                   .integers = {rank}});
 }
 
 static void write_transpose(ig_draft *d)
@@ -129,8 +138,11 @@ static void write_transpose(ig_draft *d)
 
 ingot_op ingot_op_transpose(ingot_value x, int rank, const int *permutation)
 {
-    return ig_seal((ig_op_request){
-        write_transpose, "transpose", {x}, .list = permutation, .integers = {rank}});
+    return ig_seal((ig_op_request){.write = write_transpose,
+                                   .name = "transpose",
+                                   .operands = {x},
+                                   .list = permutation,
+                                   .integers = {rank}});
 }
 
 static void write_gather(ig_draft *d)
@@ -143,5 +155,6 @@ static void write_gather(ig_draft *d)
 
 ingot_op ingot_op_gather(ingot_value x, ingot_value indices, int axis)
 {
-    return ig_seal((ig_op_request){write_gather, "gather", {x, indices}, .integers = {axis}});
+    return ig_seal((ig_op_request){
+        .write = write_gather, .name = "gather", .operands = {x, indices}, .integers = {axis}});
 }

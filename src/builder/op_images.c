@@ -13,8 +13,12 @@ static image read_image(ig_draft *d, ingot_layout layout)
     ig_id x = ig_draft_ranked(d, 0, "the input", 4, 4);
     const int64_t *shape = ig_draft_info(d, x)->shape;
     if (!is_nhwc)
-        return (image){x, shape[1], {shape[2], shape[3]}, false};
-    return (image){ig_draft_move_axis(d, x, 4, 3, 1), shape[3], {shape[1], shape[2]}, true};
+        return (image){
+            .id = x, .channels = shape[1], .extents = {shape[2], shape[3]}, .is_nhwc = false};
+    return (image){.id = ig_draft_move_axis(d, x, 4, 3, 1),
+                   .channels = shape[3],
+                   .extents = {shape[1], shape[2]},
+                   .is_nhwc = true};
 }
 
 static void restore_layout(ig_draft *d, const image *x, ig_id result)
@@ -55,15 +59,19 @@ static void write_convolution(ig_draft *d)
 ingot_op ingot_op_conv2d(ingot_value x, ingot_value weights, ingot_value bias,
                          const ingot_conv_options *options)
 {
-    return ig_seal(
-        (ig_op_request){write_convolution, "conv2d", {x, weights, bias}, .options = options});
+    return ig_seal((ig_op_request){.write = write_convolution,
+                                   .name = "conv2d",
+                                   .operands = {x, weights, bias},
+                                   .options = options});
 }
 
 ingot_op ingot_op_depthwise_conv2d(ingot_value x, ingot_value weights, ingot_value bias,
                                    const ingot_conv_options *options)
 {
-    return ig_seal((ig_op_request){write_convolution, "depthwise_conv2d",
-                                   .operands = {x, weights, bias}, .options = options,
+    return ig_seal((ig_op_request){.write = write_convolution,
+                                   .name = "depthwise_conv2d",
+                                   .operands = {x, weights, bias},
+                                   .options = options,
                                    .integers = {true}});
 }
 
@@ -86,7 +94,11 @@ static void write_pooling(ig_draft *d)
 
 ingot_op ingot_op_pool2d(ingot_pooling pooling, ingot_value x, const ingot_pool_options *options)
 {
-    return ig_seal((ig_op_request){write_pooling, "pool2d", {x}, options, .integers = {pooling}});
+    return ig_seal((ig_op_request){.write = write_pooling,
+                                   .name = "pool2d",
+                                   .operands = {x},
+                                   .options = options,
+                                   .integers = {pooling}});
 }
 
 static void write_resize(ig_draft *d)
@@ -112,6 +124,9 @@ static void write_resize(ig_draft *d)
 ingot_op ingot_op_resize2d(ingot_value x, int64_t height, int64_t width,
                            const ingot_resize_options *options)
 {
-    return ig_seal(
-        (ig_op_request){write_resize, "resize2d", {x}, options, .integers = {height, width}});
+    return ig_seal((ig_op_request){.write = write_resize,
+                                   .name = "resize2d",
+                                   .operands = {x},
+                                   .options = options,
+                                   .integers = {height, width}});
 }

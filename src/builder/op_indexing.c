@@ -1,4 +1,4 @@
-/* Operators that pick, place or order elements, as PyTorch defines them. */
+/* Indexing, scatter, scan and sort operators, as PyTorch defines them. */
 #include "builder/draft.h"
 
 static void draft_combining(ig_draft *d)
@@ -23,8 +23,10 @@ static void write_index_select(ig_draft *d)
 
 ingot_op ingot_op_index_select(ingot_value x, ingot_value indices, int axis)
 {
-    return ig_seal(
-        (ig_op_request){write_index_select, "index_select", {x, indices}, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_index_select,
+                                   .name = "index_select",
+                                   .operands = {x, indices},
+                                   .integers = {axis}});
 }
 
 static void write_gather_elements(ig_draft *d)
@@ -37,8 +39,10 @@ static void write_gather_elements(ig_draft *d)
 
 ingot_op ingot_op_gather_elements(ingot_value x, ingot_value indices, int axis)
 {
-    return ig_seal((ig_op_request){
-        write_gather_elements, "gather_elements", {x, indices}, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_gather_elements,
+                                   .name = "gather_elements",
+                                   .operands = {x, indices},
+                                   .integers = {axis}});
 }
 
 static void write_embedding(ig_draft *d)
@@ -54,8 +58,10 @@ static void write_embedding(ig_draft *d)
 ingot_op ingot_op_embedding(ingot_value table, ingot_value indices,
                             const ingot_embedding_options *options)
 {
-    return ig_seal(
-        (ig_op_request){write_embedding, "embedding", {table, indices}, .options = options});
+    return ig_seal((ig_op_request){.write = write_embedding,
+                                   .name = "embedding",
+                                   .operands = {table, indices},
+                                   .options = options});
 }
 
 /* The request's first operands, and then its list of indices. */
@@ -82,8 +88,11 @@ static void write_index(ig_draft *d)
 
 ingot_op ingot_op_index(ingot_value x, const ingot_value *indices, size_t count)
 {
-    return ig_seal(
-        (ig_op_request){write_index, "index", {x}, .list = indices, .integers = {(int64_t)count}});
+    return ig_seal((ig_op_request){.write = write_index,
+                                   .name = "index",
+                                   .operands = {x},
+                                   .list = indices,
+                                   .integers = {(int64_t)count}});
 }
 
 /* ---- Writing ---- */
@@ -97,8 +106,12 @@ static void write_index_put(ig_draft *d)
 ingot_op ingot_op_index_put(ingot_value x, const ingot_value *indices, size_t count,
                             ingot_value values, const ingot_put_options *options)
 {
-    return ig_seal((ig_op_request){
-        write_index_put, "index_put", {x, values}, options, indices, .integers = {(int64_t)count}});
+    return ig_seal((ig_op_request){.write = write_index_put,
+                                   .name = "index_put",
+                                   .operands = {x, values},
+                                   .options = options,
+                                   .list = indices,
+                                   .integers = {(int64_t)count}});
 }
 
 static void write_scatter(ig_draft *d)
@@ -114,15 +127,21 @@ static void write_scatter(ig_draft *d)
 ingot_op ingot_op_scatter(ingot_value x, ingot_value indices, ingot_value updates, int axis,
                           const ingot_put_options *options)
 {
-    return ig_seal((ig_op_request){
-        write_scatter, "scatter", {x, indices, updates}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_scatter,
+                                   .name = "scatter",
+                                   .operands = {x, indices, updates},
+                                   .options = options,
+                                   .integers = {axis}});
 }
 
 ingot_op ingot_op_scatter_add(ingot_value x, ingot_value indices, ingot_value updates, int axis)
 {
     static const ingot_put_options adding = {sizeof adding, INGOT_COMBINE_ADD};
-    return ig_seal((ig_op_request){
-        write_scatter, "scatter_add", {x, indices, updates}, &adding, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_scatter,
+                                   .name = "scatter_add",
+                                   .operands = {x, indices, updates},
+                                   .options = &adding,
+                                   .integers = {axis}});
 }
 
 /* The request's integers after the axis are the attributes with these names. */
@@ -144,8 +163,10 @@ static void write_slice_scatter(ig_draft *d)
 ingot_op ingot_op_slice_scatter(ingot_value x, ingot_value updates, int axis, int64_t start,
                                 int64_t end, int64_t step)
 {
-    return ig_seal((ig_op_request){
-        write_slice_scatter, "slice_scatter", {x, updates}, .integers = {axis, start, end, step}});
+    return ig_seal((ig_op_request){.write = write_slice_scatter,
+                                   .name = "slice_scatter",
+                                   .operands = {x, updates},
+                                   .integers = {axis, start, end, step}});
 }
 
 static void write_select_scatter(ig_draft *d)
@@ -155,8 +176,10 @@ static void write_select_scatter(ig_draft *d)
 
 ingot_op ingot_op_select_scatter(ingot_value x, ingot_value updates, int axis, int64_t index)
 {
-    return ig_seal((ig_op_request){
-        write_select_scatter, "select_scatter", {x, updates}, .integers = {axis, index}});
+    return ig_seal((ig_op_request){.write = write_select_scatter,
+                                   .name = "select_scatter",
+                                   .operands = {x, updates},
+                                   .integers = {axis, index}});
 }
 
 /* ---- Scans and sorts ---- */
@@ -170,7 +193,8 @@ static void write_cumsum(ig_draft *d)
 
 ingot_op ingot_op_cumsum(ingot_value x, int axis)
 {
-    return ig_seal((ig_op_request){write_cumsum, "cumsum", {x}, .integers = {axis}});
+    return ig_seal((ig_op_request){
+        .write = write_cumsum, .name = "cumsum", .operands = {x}, .integers = {axis}});
 }
 
 static void write_sort(ig_draft *d)
@@ -187,7 +211,11 @@ static void write_sort(ig_draft *d)
 
 ingot_op ingot_op_sort(ingot_value x, int axis, const ingot_sort_options *options)
 {
-    return ig_seal((ig_op_request){write_sort, "sort", {x}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_sort,
+                                   .name = "sort",
+                                   .operands = {x},
+                                   .options = options,
+                                   .integers = {axis}});
 }
 
 static void write_nonzero(ig_draft *d)
@@ -199,5 +227,6 @@ static void write_nonzero(ig_draft *d)
 
 ingot_op ingot_op_nonzero(ingot_value x, int64_t capacity)
 {
-    return ig_seal((ig_op_request){write_nonzero, "nonzero", {x}, .integers = {capacity}});
+    return ig_seal((ig_op_request){
+        .write = write_nonzero, .name = "nonzero", .operands = {x}, .integers = {capacity}});
 }

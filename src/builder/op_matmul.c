@@ -1,4 +1,4 @@
-/* Matrix products and attention. */
+/* Matmul and attention. */
 #include "builder/draft.h"
 #include "ops/extension.h"
 
@@ -19,7 +19,8 @@ static void write_matmul(ig_draft *d)
 
 ingot_op ingot_op_matmul(ingot_value lhs, ingot_value rhs, const ingot_matmul_options *options)
 {
-    return ig_seal((ig_op_request){write_matmul, "matmul", {lhs, rhs}, .options = options});
+    return ig_seal((ig_op_request){
+        .write = write_matmul, .name = "matmul", .operands = {lhs, rhs}, .options = options});
 }
 
 static void write_attention(ig_draft *d)
@@ -47,6 +48,8 @@ static void write_attention(ig_draft *d)
 ingot_op ingot_op_attention(ingot_value query, ingot_value key, ingot_value value, ingot_value mask,
                             const ingot_attention_options *options)
 {
-    return ig_seal((ig_op_request){
-        write_attention, "attention", {query, key, value, mask}, .options = options});
+    return ig_seal((ig_op_request){.write = write_attention,
+                                   .name = "attention",
+                                   .operands = {query, key, value, mask},
+                                   .options = options});
 }

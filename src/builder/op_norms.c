@@ -1,4 +1,4 @@
-/* Softmax and the norms. */
+/* Softmax, and layer, RMS, group and batch normalisation. */
 #include "builder/draft.h"
 
 static void write_softmax(ig_draft *d)
@@ -16,7 +16,11 @@ static void write_softmax(ig_draft *d)
 
 ingot_op ingot_op_softmax(ingot_value x, int axis, const ingot_softmax_options *options)
 {
-    return ig_seal((ig_op_request){write_softmax, "softmax", {x}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_softmax,
+                                   .name = "softmax",
+                                   .operands = {x},
+                                   .options = options,
+                                   .integers = {axis}});
 }
 
 typedef struct norm {
@@ -47,7 +51,8 @@ static norm read_norm(ig_draft *d, bool is_by_channel)
         n.scale = ig_draft_filled(d, x->type, is_by_channel ? &n.channels : NULL, 1);
     if (n.bias == IG_NO_VALUE && is_by_channel)
         n.bias = ig_draft_filled(d, x->type, &n.channels, 0);
-    ig_draft_float(d, "epsilon", options.epsilon != 0 ? options.epsilon : 1e-5);
+    const double default_epsilon = 1e-5;
+    ig_draft_float(d, "epsilon", options.epsilon != 0 ? options.epsilon : default_epsilon);
     return n;
 }
 
@@ -67,8 +72,11 @@ static void write_layer_norm(ig_draft *d)
 ingot_op ingot_op_layer_norm(ingot_value x, ingot_value scale, ingot_value bias, int axis,
                              const ingot_norm_options *options)
 {
-    return ig_seal((ig_op_request){write_layer_norm, "layer_norm", .operands = {x, scale, bias},
-                                   .options = options, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_layer_norm,
+                                   .name = "layer_norm",
+                                   .operands = {x, scale, bias},
+                                   .options = options,
+                                   .integers = {axis}});
 }
 
 static void write_rms_norm(ig_draft *d)
@@ -81,8 +89,11 @@ static void write_rms_norm(ig_draft *d)
 ingot_op ingot_op_rms_norm(ingot_value x, ingot_value scale, int axis,
                            const ingot_norm_options *options)
 {
-    return ig_seal(
-        (ig_op_request){write_rms_norm, "rms_norm", {x, scale}, options, .integers = {axis}});
+    return ig_seal((ig_op_request){.write = write_rms_norm,
+                                   .name = "rms_norm",
+                                   .operands = {x, scale},
+                                   .options = options,
+                                   .integers = {axis}});
 }
 
 static void write_group_norm(ig_draft *d)
@@ -95,8 +106,11 @@ static void write_group_norm(ig_draft *d)
 ingot_op ingot_op_group_norm(ingot_value x, ingot_value scale, ingot_value bias, int groups,
                              const ingot_norm_options *options)
 {
-    return ig_seal((ig_op_request){write_group_norm, "group_norm", .operands = {x, scale, bias},
-                                   .options = options, .integers = {groups}});
+    return ig_seal((ig_op_request){.write = write_group_norm,
+                                   .name = "group_norm",
+                                   .operands = {x, scale, bias},
+                                   .options = options,
+                                   .integers = {groups}});
 }
 
 static void write_batch_norm(ig_draft *d)
@@ -111,7 +125,8 @@ static void write_batch_norm(ig_draft *d)
 ingot_op ingot_op_batch_norm(ingot_value x, ingot_value scale, ingot_value bias, ingot_value mean,
                              ingot_value variance, const ingot_norm_options *options)
 {
-    return ig_seal((ig_op_request){write_batch_norm, "batch_norm",
+    return ig_seal((ig_op_request){.write = write_batch_norm,
+                                   .name = "batch_norm",
                                    .operands = {x, scale, bias, mean, variance},
                                    .options = options});
 }

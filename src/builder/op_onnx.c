@@ -27,7 +27,8 @@ static ig_attribute copy_attribute(ig_draft *d, const ingot_attribute *given)
     const char *what = ig_format(d->arena, "attribute '%s'", given->name), *text = given->data;
     int kind = ig_draft_choice(d, ig_format(d->arena, "the kind of %s", what), given->kind,
                                INGOT_ATTRIBUTE_INTS, INGOT_ATTRIBUTE_TENSOR);
-    ig_attribute copy = {ig_format(d->arena, "%s", given->name), kinds[kind],
+    ig_attribute copy = {.name = ig_format(d->arena, "%s", given->name),
+                         .kind = kinds[kind],
                          .count = kind <= INGOT_ATTRIBUTE_STRINGS ? given->count : 1};
     if (copy.count > 0 && !given->data)
         ig_refuse(d, "the data of %s is null", what);
@@ -67,7 +68,8 @@ static void write_onnx(ig_draft *d)
         inputs[i] = ig_draft_value(d, operands[i], ig_format(d->arena, "operand %zu", i));
     for (size_t i = 0; i < options.attribute_count; i++)
         IG_PUSH(d->arena, d->attributes, copy_attribute(d, &options.attributes[i]));
-    ig_op_type type = {"", ig_format(d->arena, "%s", d->request.name),
+    ig_op_type type = {.domain = "",
+                       .name = ig_format(d->arena, "%s", d->request.name),
                        .version = options.opset ? options.opset : IG_DRAFT_OPSET};
     ig_draft_node(d, type, (ig_ids){inputs, count},
                   options.result_count ? options.result_count : 1);
@@ -76,6 +78,9 @@ static void write_onnx(ig_draft *d)
 ingot_op ingot_op_onnx(const char *name, const ingot_value *operands, size_t count,
                        const ingot_onnx_options *options)
 {
-    return ig_seal((ig_op_request){write_onnx, name, .options = options, .list = operands,
+    return ig_seal((ig_op_request){.write = write_onnx,
+                                   .name = name,
+                                   .options = options,
+                                   .list = operands,
                                    .integers = {(int64_t)count}});
 }

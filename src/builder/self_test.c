@@ -6,8 +6,9 @@
 #include "ingot/verify.h"
 #include "runtime/objects.h"
 
-/* No tile divides the side, so that edges are tested too. */
-enum { HEADS = 2, SIDE = 40, COUNT = HEADS * SIDE * SIDE, FILTERS = 8, PRODUCTS = 3 };
+/* No tile size divides SIDE, so partial tiles are tested too. The f16 precision is tested only on
+ * the first cases, which are those that use tensor cores. */
+enum { HEADS = 2, SIDE = 40, COUNT = HEADS * SIDE * SIDE, FILTERS = 8, F16_CASE_COUNT = 3 };
 
 static const int64_t shape[] = {1, HEADS, SIDE, SIDE};
 
@@ -15,14 +16,18 @@ static ingot_status describe_model(ingot_graph *graph, const float *numbers, boo
                                    ingot_error *error)
 {
     const int64_t filter_shape[] = {FILTERS, HEADS, 3, 3};
-    const ingot_tensor filter_tensor = {INGOT_FLOAT32, 4, filter_shape, numbers,
-                                        sizeof *numbers * FILTERS * HEADS * 9};
+    const ingot_tensor filter_tensor = {.type = INGOT_FLOAT32,
+                                        .rank = 4,
+                                        .shape = filter_shape,
+                                        .data = numbers,
+                                        .bytes = sizeof *numbers * FILTERS * HEADS * 9};
     ingot_value x, filters, sorted[2], result;
     IG_TRY(ingot_graph_input(graph, "x", INGOT_FLOAT32, 4, shape, &x, error));
     IG_TRY(ingot_graph_constant(graph, &filter_tensor, &filters, error));
     IG_TRY(ingot_graph_add(graph, ingot_op_sort(x, -1, NULL), sorted, error));
-    const ingot_matmul_options in_blocks = {sizeof in_blocks, true, .m0 = 2, .n0 = 4, .k0 = 4};
-    const ingot_conv_options padded = {sizeof padded, .padding = {1, 1, 1, 1}};
+    const ingot_matmul_options in_blocks = {
+        .size = sizeof in_blocks, .adj_lhs = true, .m0 = 2, .n0 = 4, .k0 = 4};
+    const ingot_conv_options padded = {.size = sizeof padded, .padding = {1, 1, 1, 1}};
     const struct {
         const char *name;
         ingot_op op;
@@ -35,7 +40,7 @@ static ingot_status describe_model(ingot_graph *graph, const float *numbers, boo
                  {"scan", ingot_op_cumsum(x, -1)},
                  {"sort", ingot_op_cast(sorted[0], INGOT_FLOAT16)},
                  {"scatter", ingot_op_scatter(x, sorted[1], x, -1, NULL)}};
-    for (size_t i = 0; i < (is_f16 ? PRODUCTS : IG_COUNT(cases)); i++) {
+    for (size_t i = 0; i < (is_f16 ? F16_CASE_COUNT : IG_COUNT(cases)); i++) {
         IG_TRY(ingot_graph_add(graph, cases[i].op, &result, error));
         IG_TRY(ingot_graph_output(graph, cases[i].name, result, error));
     }
@@ -46,9 +51,13 @@ static ingot_status test(ingot_device *device, const float *numbers, ingot_preci
                          const ingot_verify_options *options, ingot_verify_report **report,
                          ingot_error *error)
 {
-    const ingot_compile_options compiling = {sizeof compiling, .precision = precision};
-    const ingot_graph_options building = {sizeof building, .compile = &compiling};
-    const ingot_tensor x = {INGOT_FLOAT32, 4, shape, numbers, COUNT * sizeof *numbers};
+    const ingot_compile_options compiling = {.size = sizeof compiling, .precision = precision};
+    const ingot_graph_options building = {.size = sizeof building, .compile = &compiling};
+    const ingot_tensor x = {.type = INGOT_FLOAT32,
+                            .rank = 4,
+                            .shape = shape,
+                            .data = numbers,
+                            .bytes = COUNT * sizeof *numbers};
     ingot_graph *graph;
     ingot_program *program = NULL;
     IG_TRY(ingot_graph_create(device, &building, &graph, error));
@@ -77,17 +86,18 @@ ingot_status ingot_device_self_test(ingot_device *device, const ingot_verify_opt
     float *numbers = malloc(COUNT * sizeof *numbers);
     if (!numbers)
         return ig_out_of_memory(error);
+    /* Irregular but repeatable values from -1 to 1. */
     for (int i = 0; i < COUNT; i++)
         numbers[i] = (float)(i * i % 1009) / 504 - 1;
-    ingot_verify_report *halved = NULL;
-    ingot_status status = test(device, numbers, INGOT_PRECISION_F16, &own, &halved, error);
-    if (status == INGOT_OK && halved->passed) {
+    ingot_verify_report *f16_report = NULL;
+    ingot_status status = test(device, numbers, INGOT_PRECISION_F16, &own, &f16_report, error);
+    if (status == INGOT_OK && f16_report->passed) {
         status = test(device, numbers, INGOT_PRECISION_MODEL, &own, report, error);
         if (status == INGOT_OK)
-            (*report)->kernel_count += halved->kernel_count;
-        ingot_verify_report_release(halved);
+            (*report)->kernel_count += f16_report->kernel_count;
+        ingot_verify_report_release(f16_report);
     } else {
-        *report = halved;
+        *report = f16_report;
     }
     free(numbers);
     return status;
