@@ -1,27 +1,27 @@
 /* Typed loads and stores over bindings of plain words. */
 #include "kernels/gen.h"
 
-/* One piece of a tensor, as an access of some size sees it. */
-typedef struct target {
+/* Where an access lands in one piece of a tensor, and whether that piece holds it. */
+typedef struct piece_address {
     uint32_t binding;
     kir_val index, is_here;
-} target;
+} piece_address;
 
 static int count_pieces(const ig_gen *gen, int tensor)
 {
     return gen->layout->first_piece[tensor + 1] - gen->layout->first_piece[tensor];
 }
 
-/* `unit` counts accesses of `bytes` from the tensor's start. */
-static target aim(ig_gen *gen, int tensor, int piece, kir_val unit, uint32_t bytes)
+/* `chunk` counts accesses of `bytes` from the tensor's start. */
+static piece_address locate(ig_gen *gen, int tensor, int piece, kir_val chunk, uint32_t bytes)
 {
     kir_builder *b = gen->b;
     int number = gen->layout->first_piece[tensor] + piece;
-    target t = {gen->layout->pieces[number].binding, unit, kir_bool(b, true)};
+    piece_address t = {gen->layout->pieces[number].binding, chunk, kir_bool(b, true)};
     if (count_pieces(gen, tensor) > 1) {
-        uint32_t units = (uint32_t)(ig_piece_bytes(gen->limits) / bytes);
-        t.is_here = kir_opk(b, KIR_EQ, kir_opk(b, KIR_UDIV, unit, units), (uint32_t)piece);
-        t.index = kir_opk(b, KIR_UMOD, unit, units);
+        uint32_t chunks = (uint32_t)(ig_piece_bytes(gen->limits) / bytes);
+        t.is_here = kir_opk(b, KIR_EQ, kir_opk(b, KIR_UDIV, chunk, chunks), (uint32_t)piece);
+        t.index = kir_opk(b, KIR_UMOD, chunk, chunks);
     }
     if (gen->layout->pieces[number].has_offset)
         t.index =
@@ -29,19 +29,19 @@ static target aim(ig_gen *gen, int tensor, int piece, kir_val unit, uint32_t byt
     return t;
 }
 
-static kir_val load_words(ig_gen *gen, int tensor, kir_val unit, int words, kir_val active)
+static kir_val load_words(ig_gen *gen, int tensor, kir_val chunk, int words, kir_val active)
 {
     kir_builder *b = gen->b;
     uint32_t bytes = 4 * (uint32_t)words, is_active;
     if (count_pieces(gen, tensor) == 1 && kir_is_constant(b, active, &is_active) && is_active) {
-        target t = aim(gen, tensor, 0, unit, bytes);
+        piece_address t = locate(gen, tensor, 0, chunk, bytes);
         return kir_load(b, t.binding, t.index, words);
     }
     kir_var result = kir_local(b, kir_zero(b, words == 1   ? KIR_WORD
                                               : words == 2 ? KIR_WORD2
                                                            : KIR_WORD4));
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {
-        target t = aim(gen, tensor, piece, unit, bytes);
+        piece_address t = locate(gen, tensor, piece, chunk, bytes);
         KIR_IF (b, kir_and(b, active, t.is_here))
             kir_set(b, result, kir_load(b, t.binding, t.index, words));
     }
@@ -80,8 +80,8 @@ void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val acti
     kir_builder *b = gen->b;
     ingot_type type = gen->group->tensors[tensor].type;
     uint32_t size = (uint32_t)ingot_type_size(type), bytes = size * (uint32_t)count;
-    kir_val unit = kir_opk(b, KIR_UDIV, index, bytes < 4 ? 4 / size : (uint32_t)count);
-    kir_val words = load_words(gen, tensor, unit, bytes < 4 ? 1 : (int)bytes / 4, active);
+    kir_val chunk = kir_opk(b, KIR_UDIV, index, bytes < 4 ? 4 / size : (uint32_t)count);
+    kir_val words = load_words(gen, tensor, chunk, bytes < 4 ? 1 : (int)bytes / 4, active);
     if (bytes < 4)
         words = kir_op2(b, KIR_USHR, words, bit_offset(b, index, size));
     for (int i = 0; i < count; i++)
@@ -121,7 +121,8 @@ static kir_val encode(kir_builder *b, ingot_type type, const ig_reg *elements, i
 
 /* Threads that share a word each clear and set their own bits, which gives the same word in any
  * order. */
-static void store_by_atomics(kir_builder *b, target t, kir_val bits, kir_val shift, uint32_t bytes)
+static void store_by_atomics(kir_builder *b, piece_address t, kir_val bits, kir_val shift,
+                             uint32_t bytes)
 {
     kir_val mask = kir_op2(b, KIR_SHL, kir_word(b, (1U << 8 * bytes) - 1), shift);
     kir_atomic(b, KIR_AND, t.binding, t.index, kir_op1(b, KIR_NOT, mask));
@@ -140,10 +141,10 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
         words[w] = encode(b, type, elements, count, w);
     bool is_direct =
         bytes >= 4 || (bytes == 2 ? gen->limits->has_short_stores : gen->limits->has_byte_stores);
-    uint32_t unit_bytes = is_direct ? bytes : 4;
+    uint32_t chunk_bytes = is_direct ? bytes : 4;
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {
-        target t =
-            aim(gen, tensor, piece, kir_opk(b, KIR_UDIV, index, unit_bytes / size), unit_bytes);
+        piece_address t = locate(gen, tensor, piece,
+                                 kir_opk(b, KIR_UDIV, index, chunk_bytes / size), chunk_bytes);
         KIR_IF (b, kir_and(b, active, t.is_here)) {
             for (int i = 0; i < count; i++)
                 ig_gen_check_overflow(gen, tensor, elements[i].low);
@@ -160,7 +161,7 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
 void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
 {
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {
-        target t = aim(gen, tensor, piece, index, 4);
+        piece_address t = locate(gen, tensor, piece, index, 4);
         KIR_IF (gen->b, kir_and(gen->b, active, t.is_here))
             kir_atomic(gen->b, KIR_UMAX, t.binding, t.index, word);
     }

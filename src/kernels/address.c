@@ -1,18 +1,20 @@
 /* Index expressions as kernel code.
  *
- * In a parametric kernel the code must not follow accidents of one shape, so the terms come in the
- * order of their variables, and a batch of one has the same code as a larger batch. */
+ * With dynamic shapes, one kernel must serve many shapes, so its code must not depend on the sizes
+ * at hand. The terms therefore come in the order of their variables, and a batch of one has the
+ * same code as a larger batch. */
 #include "kernels/gen.h"
 
-/* The channels of a window, the width of a head and a block of weights: the model fixes these. */
+/* With dynamic shapes, a divisor stays a literal if it looks fixed by the model: a power of two
+ * from 8 up that divides K or N, such as a channel count, a head size or a quantisation block. */
 static bool has_literal_divisor(const ig_gen *gen, const ig_atom *atom)
 {
     return !gen->has_dynamic_shapes || (!(atom->vars & ~(IG_BIT(IG_VAR_K) | IG_BIT(IG_VAR_N))) &&
                                         atom->n >= 8 && atom->n == ig_ceil_pow2(atom->n));
 }
 
-/* Drivers turn a literal divisor into a multiplication; for a parameter we must. With
- * 2^(s-1) < n <= 2^s, the multiplier 2^(31+s) / n + 1 is exact for every dividend below 2^31. */
+/* Drivers turn a literal divisor into a multiplication; for a parameter, this does it. With 2^(s-1)
+ * < n <= 2^s, the multiplier 2^(31+s) / n + 1 is exact for every dividend below 2^31. */
 static kir_val divide(ig_gen *gen, kir_val x, const void *site, int64_t n)
 {
     int s = __builtin_ctzll((uint64_t)ig_ceil_pow2(n));
@@ -34,11 +36,16 @@ static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, i
     kir_val quotient = divide(gen, x, atom->of, atom->n);
     if (atom->kind == IG_ATOM_DIV)
         return quotient;
-    return kir_op2(b, KIR_SUB, x,
-                   kir_op2(b, KIR_MUL, quotient, ig_gen_number(gen, atom->of, -3, atom->n)));
+    return kir_op2(
+        b, KIR_SUB, x,
+        kir_op2(b, KIR_MUL, quotient, ig_gen_number(gen, atom->of, IG_PART_MODULUS, atom->n)));
 }
 
-/* ---- The variable that holds the batch as its top digit ---- */
+/* ---- The batch ---- */
+
+/* One variable runs over the batch and the dimensions inside it: x = batch * batch_radix + rest.
+ * With a batch of 1 the simplifier removes the division by the radix, which would give another
+ * kernel. So with dynamic shapes that division is always emitted. */
 
 static int batched_var(const ig_group *group)
 {
@@ -61,7 +68,7 @@ static int64_t find_radix(const ig_index *index, int var, int64_t found)
 void ig_gen_find_batch_radix(ig_gen *gen)
 {
     const ig_group *group = gen->group;
-    /* A map would pay for the division with every element. */
+    /* An element-wise kernel is left alone: it would pay for a division with every element. */
     if (!gen->has_dynamic_shapes || group->extents[IG_VAR_K] == 1)
         return;
     int64_t radix = 0;
@@ -80,7 +87,7 @@ static bool is_batch_term(const ig_gen *gen, const ig_atom *atom)
                                       : is_digit_of(atom, var) && atom->n == gen->batch_radix);
 }
 
-/* All those terms, as x * a + x / radix * b. */
+/* The sum of the index's batch terms, in the form x * whole + x / radix * top. */
 static kir_val gen_batch_terms(ig_gen *gen, const void *site, const ig_index *index, kir_val x)
 {
     kir_builder *b = gen->b;
@@ -95,8 +102,10 @@ static kir_val gen_batch_terms(ig_gen *gen, const void *site, const ig_index *in
                                                 : 0;
     }
     kir_val quotient = divide(gen, x, &gen->batch_radix, gen->batch_radix);
-    kir_val first = kir_op2(b, KIR_MUL, x, ig_gen_number(gen, site, -5, whole));
-    return kir_add(b, first, kir_op2(b, KIR_MUL, quotient, ig_gen_number(gen, site, -6, top)));
+    kir_val first = kir_op2(b, KIR_MUL, x, ig_gen_number(gen, site, IG_PART_BATCH_STRIDE, whole));
+    return kir_add(b, first,
+                   kir_op2(b, KIR_MUL, quotient,
+                           ig_gen_number(gen, site, IG_PART_BATCH_QUOTIENT_STRIDE, top)));
 }
 
 /* ---- Sums ---- */
@@ -104,14 +113,15 @@ static kir_val gen_batch_terms(ig_gen *gen, const void *site, const ig_index *in
 static kir_val gen_term(ig_gen *gen, const ig_index *index, int i, kir_val atom)
 {
     ig_term term = index->terms[i];
-    /* The place of a nibble in its word then folds to a constant. */
+    /* A literal scale lets the position of a nibble in its word fold to a constant. */
     if (term.scale == 1 || (index->count == 1 && term.atom->kind == IG_ATOM_MOD &&
                             has_literal_divisor(gen, term.atom)))
         return kir_opk(gen->b, KIR_MUL, atom, (uint32_t)term.scale);
     return kir_op2(gen->b, KIR_MUL, atom, ig_gen_number(gen, index, 1 + i, term.scale));
 }
 
-/* A mask that every head shares has no batch in its address, until the batch is larger than one. */
+/* An attention mask always counts as having batch terms: if the heads share it, they appear only
+ * when the batch is larger than one. */
 static bool has_batch_terms(const ig_gen *gen, const ig_index *index)
 {
     bool found = gen->batch_radix && gen->group->kind == IG_GROUP_ATTENTION &&

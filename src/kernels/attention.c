@@ -1,3 +1,4 @@
+/* The online softmax and the epilogue of flash attention, and the choice among its three forms. */
 #include "kernels/attention.h"
 
 #include <math.h>
@@ -38,7 +39,8 @@ void ig_gen_scores(ig_point *point, const kir_val *dots, kir_val *scores)
                                      values[element].low, kir_float(b, -INFINITY));
 }
 
-/* A total of zero is a row of -inf. With weights of zero its result is what the sum holds. */
+/* Divides by the softmax's total. A total of zero means that every score was -inf: the result is
+ * then NaN, or the undivided sum if the group gives such rows weights of zero. */
 static kir_val normalise(const ig_gen *gen, kir_val sum, kir_val total)
 {
     kir_builder *b = gen->b;
@@ -77,9 +79,9 @@ void ig_gen_attention(ig_gen *gen)
 {
     const ig_group *group = gen->group;
     ig_mma_atom atom = ig_choose_mma_atom(gen);
-    ig_heads heads = {ig_operand_describe(gen, atom, group->a, IG_VAR_M, IG_VAR_K),
-                      ig_operand_describe(gen, atom, group->b, IG_VAR_KEY, IG_VAR_K),
-                      ig_operand_describe(gen, atom, group->values, IG_VAR_N, IG_VAR_KEY)};
+    ig_heads heads = {.q = ig_operand_describe(gen, atom, group->a, IG_VAR_M, IG_VAR_K),
+                      .k = ig_operand_describe(gen, atom, group->b, IG_VAR_KEY, IG_VAR_K),
+                      .v = ig_operand_describe(gen, atom, group->values, IG_VAR_N, IG_VAR_KEY)};
     if (!ig_gen_attention_by_rows(gen, &heads) && !ig_gen_attention_in_matrices(gen, &heads))
         ig_gen_attention_in_tiles(gen, &heads);
 }

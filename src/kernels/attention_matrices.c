@@ -1,9 +1,10 @@
-/* Attention on matrix units, for heads that fit a tile whole.
+/* Flash attention on tensor cores, for heads that fit in one tile.
  *
- * The queries and the weighted sums stay in matrices from block to block, while the next keys and
- * values wait in registers. No portable call can scale a matrix by rows, so a row's weights are
- * taken against a maximum that may lag behind the true one. Only when it lags too far do the sums
- * leave their matrices, to be scaled and kept by the threads that own each row. */
+ * The queries and the output accumulators stay in fragments from block to block, while the next
+ * keys and values are prefetched into registers. No portable call can scale a fragment by rows, so
+ * the softmax uses a running maximum that may lag behind the true one. Only when it lags too far
+ * are the accumulators flushed through shared memory, to be rescaled and kept by the threads of
+ * each row. */
 #include <math.h>
 
 #include "kernels/attention.h"
@@ -13,18 +14,25 @@ enum {
     MAX_HELD = 64, /* scores, or results, for each thread */
     MAX_SHARE = 8, /* vectors of the keys, or of the values, for each thread */
     MAX_QUERY_SHARE = 16,
-    MAX_ROW_ATOMS = 2
+    MAX_ROW_ATOMS = 2,
+    MAX_OWNERS_M = 8,
+    MAX_OWNERS_N = 4,
+    MIN_KEYS = 16,
+    MAX_KEYS = 128,
+    MAX_REGISTERS = 240,             /* for each thread */
+    SPARE_REGISTERS = 40,            /* for addresses and the softmax */
+    MULTIPLY_ADDS_PER_CODE_UNIT = 64 /* converts a query's work to ig_offer_schedule's code size */
 };
 
-/* A weight is then at most 245, far inside float16. */
+/* How far the running maximum may lag. A weight is then at most e^5.5 = 245, far inside float16. */
 static const float max_lag = 5.5F;
 
 typedef struct schedule {
     ig_heads heads;
-    int down, across, row_atoms; /* subgroups along the rows and the keys; units for each */
+    int owners_m, owners_n, row_atoms; /* subgroups along M and the keys; atoms along M in each */
     int rows, keys, threads, thread_group;
     int pitch;       /* of the scores, which come first in shared memory */
-    int shared_size; /* its last vector tells when the sums must leave */
+    int shared_size; /* in vectors; the last one signals a flush */
 } schedule;
 
 static int count_chunks(const schedule *s)
@@ -37,7 +45,8 @@ static int count_registers(const schedule *s)
     const ig_heads *h = &s->heads;
     int queries = s->row_atoms * h->q.atom.m * h->q.k / 2 / h->q.atom.threads;
     int staged = 4 * (ig_operand_share(&h->k, s->threads) + ig_operand_share(&h->v, s->threads));
-    return queries + staged + (h->v.outer + (1 + count_chunks(s)) * s->keys) / s->thread_group + 40;
+    return queries + staged + (h->v.outer + (1 + count_chunks(s)) * s->keys) / s->thread_group +
+           SPARE_REGISTERS;
 }
 
 /* Fills in what follows from the sizes. False if the device cannot hold them. */
@@ -45,64 +54,96 @@ static bool complete(const ig_gen *gen, schedule *s)
 {
     ig_heads *h = &s->heads;
     ig_mma_atom atom = h->q.atom;
-    s->rows = s->down * s->row_atoms * atom.m;
-    s->threads = s->down * s->across * atom.threads;
+    s->rows = s->owners_m * s->row_atoms * atom.m;
+    s->threads = s->owners_m * s->owners_n * atom.threads;
     s->thread_group = s->threads / s->rows;
     h->q.outer = s->rows;
     h->k.outer = h->v.k = s->keys;
     h->q.k = h->k.k = (int)ig_round_up(gen->nominal[IG_VAR_K], atom.k);
-    h->v.outer = (int)ig_round_up(gen->nominal[IG_VAR_N], (int64_t)s->across * atom.n);
+    h->v.outer = (int)ig_round_up(gen->nominal[IG_VAR_N], (int64_t)s->owners_n * atom.n);
     s->pitch = s->keys / 4 | 1;
     h->k.start = s->rows * s->pitch;
     h->v.start = h->k.start + ig_operand_size(&h->k);
     s->shared_size = (int)ig_max(h->v.start + ig_operand_size(&h->v), ig_operand_size(&h->q)) + 1;
     return s->thread_group >= 1 && s->keys % (s->thread_group * atom.k) == 0 &&
-           s->keys % (s->across * atom.n) == 0 &&
+           s->keys % (s->owners_n * atom.n) == 0 &&
            count_chunks(s) * s->keys <= MAX_HELD * s->thread_group &&
            ig_operand_share(&h->q, s->threads) <= MAX_QUERY_SHARE &&
            ig_operand_share(&h->k, s->threads) <= MAX_SHARE &&
            ig_operand_share(&h->v, s->threads) <= MAX_SHARE &&
-           count_registers(s) <= ig_min(240, IG_CORE_REGISTERS / s->threads) &&
+           count_registers(s) <= ig_min(MAX_REGISTERS, IG_CORE_REGISTERS / s->threads) &&
            (uint32_t)s->threads <= gen->limits->max_invocations &&
            (uint32_t)s->shared_size * IG_VECTOR_BYTES <= gen->limits->max_shared_bytes;
 }
 
-/* In cycles. Shared memory bounds a busy core, and one thread's work an idle one. */
+/* The fitted constants of the cost model, for one core and one block of keys. */
+static const struct {
+    double shared_rate;   /* bytes of shared memory in a cycle */
+    double score_bytes;   /* shared memory traffic for each score, before its weight is read */
+    double block_latency; /* cycles, whatever the block's size */
+    double score_latency; /* cycles for each score that a thread holds */
+    double mma_rate;      /* multiply-adds in a cycle, for each row of a subgroup's atom */
+} core = {.shared_rate = 128,
+          .score_bytes = 14,
+          .block_latency = 400,
+          .score_latency = 16,
+          .mma_rate = 32};
+
+/* In cycles. A busy core is bound by shared memory, and an idle one by one thread's latency. */
 static double estimate(const ig_gen *gen, const schedule *s)
 {
+    const double half_bytes = 2;
     double groups =
         (double)(gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_M], s->rows));
-    double each = ceil(groups / gen->limits->cores), head = s->heads.k.k + s->heads.v.outer;
+    double per_core = ceil(groups / gen->limits->cores), head = s->heads.k.k + s->heads.v.outer;
     double blocks = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], s->keys) + 1;
-    double resident = fmin(fmin(each, floor((double)gen->limits->max_shared_bytes /
-                                            (IG_VECTOR_BYTES * s->shared_size))),
-                           floor((double)IG_CORE_REGISTERS / (s->threads * count_registers(s))));
-    double bytes = s->keys * (2 * head * (s->down + 2) + s->rows * (14.0 + 2 * s->across));
-    double serial =
-        400 + 16.0 * s->keys / s->thread_group + head * s->keys * s->row_atoms / s->across / 32;
-    return blocks * (each * bytes / 128 + ceil(each / resident) * serial);
+    double by_memory =
+        floor((double)gen->limits->max_shared_bytes / (IG_VECTOR_BYTES * s->shared_size));
+    double by_registers = floor((double)IG_CORE_REGISTERS / (s->threads * count_registers(s)));
+    double resident = fmin(fmin(per_core, by_memory), by_registers);
+    /* Keys and values are loaded, stored, and then read by each subgroup along M. */
+    double bytes = s->keys * (half_bytes * head * (s->owners_m + 2) +
+                              s->rows * (core.score_bytes + half_bytes * s->owners_n));
+    double latency = core.block_latency + core.score_latency * s->keys / s->thread_group +
+                     head * s->keys * s->row_atoms / s->owners_n / core.mma_rate;
+    return blocks * (per_core * bytes / core.shared_rate + ceil(per_core / resident) * latency);
 }
 
-/* Without a choice, it only counts the schedules that fit. */
-static int try_schedules(const ig_gen *gen, ig_choice *choice, schedule s)
+static int code_size(const schedule *s)
 {
-    int count = 0;
-    for (int digits = 0; digits < 8 * MAX_ROW_ATOMS * 3 * 4; digits++) {
-        s.down = 1 + digits % 8;
-        s.row_atoms = 1 + digits / 8 % MAX_ROW_ATOMS;
-        s.across = 1 << digits / (8 * MAX_ROW_ATOMS) % 3;
-        s.keys = 16 << digits / (8 * MAX_ROW_ATOMS * 3);
-        if (!complete(gen, &s))
-            continue;
-        count++;
-        if (!choice)
-            break;
-        ig_offer_schedule(choice, &s, estimate(gen, &s),
-                          (1 + count_chunks(&s)) * s.keys / s.thread_group +
-                              s.row_atoms * s.keys / s.across * (s.heads.k.k + s.heads.v.outer) /
-                                  64);
+    int held = (1 + count_chunks(s)) * s->keys / s->thread_group;
+    int multiply_adds = s->row_atoms * s->keys / s->owners_n * (s->heads.k.k + s->heads.v.outer);
+    return held + multiply_adds / MULTIPLY_ADDS_PER_CODE_UNIT;
+}
+
+static bool try_rows(const ig_gen *gen, ig_choice *choice, schedule s)
+{
+    bool fits = false;
+    for (s.row_atoms = 1; s.row_atoms <= MAX_ROW_ATOMS; s.row_atoms++) {
+        for (s.owners_m = 1; s.owners_m <= MAX_OWNERS_M; s.owners_m++) {
+            if (!complete(gen, &s))
+                continue;
+            if (!choice)
+                return true;
+            fits = true;
+            ig_offer_schedule(choice, &s, estimate(gen, &s), code_size(&s));
+        }
     }
-    return count;
+    return fits;
+}
+
+/* Returns whether any schedule fits, and offers all that do unless `choice` is null. */
+static bool try_schedules(const ig_gen *gen, ig_choice *choice, schedule s)
+{
+    bool fits = false;
+    for (s.keys = MIN_KEYS; s.keys <= MAX_KEYS; s.keys *= 2) {
+        for (s.owners_n = 1; s.owners_n <= MAX_OWNERS_N; s.owners_n *= 2) {
+            fits |= try_rows(gen, choice, s);
+            if (fits && !choice)
+                return true;
+        }
+    }
+    return fits;
 }
 
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
@@ -110,90 +151,94 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
     try_schedules(gen, choice, *(const schedule *)common);
 }
 
-typedef struct attender {
+typedef struct attention {
     ig_gen *gen;
     schedule s;
     ig_mma_atom atom;
     kir_shared array;
     kir_val firsts[IG_VAR_GATHERED];
 
-    /* The subgroup's part. Its units of keys and of columns alternate with the others'. */
+    /* The subgroup's part. Its atoms of keys and of output columns are interleaved with the other
+     * subgroups'. */
     kir_val first_row, first_atom;
-    kir_val *queries; /* by step along the depth, then by unit */
-    kir_var *sums;    /* by unit of columns, then of rows */
+    kir_val *queries;      /* by step along K, then by atom */
+    kir_var *accumulators; /* by atom along N, then along M */
 
-    /* The thread's part of its row: whole units of the keys, so that it can write their weights
+    /* The thread's part of its row: whole atoms of the keys, so that it can write their weights
      * over their scores. */
     ig_thread_group thread_group;
     kir_val row, member;
     ig_point *query;
     kir_var maximum, total, results[MAX_HELD];
     kir_var next_keys[MAX_SHARE], next_values[MAX_SHARE];
-} attender;
+} attention;
 
-/* ---- The subgroup's products ---- */
+/* ---- The subgroup's matmuls ---- */
 
-static kir_val load_atom(const attender *a, kir_type type, const ig_operand *o, kir_val outer,
-                         int depth)
+static kir_val load_atom(const attention *a, kir_type type, const ig_operand *o, kir_val outer,
+                         int k)
 {
     kir_builder *b = a->gen->b;
     uint32_t elements = (uint32_t)a->atom.vector_width;
-    kir_val slot = o->is_along_k
-                       ? ig_operand_slot(b, o, outer, kir_word(b, (uint32_t)depth / elements))
-                       : ig_operand_slot(b, o, kir_word(b, (uint32_t)depth),
-                                         kir_opk(b, KIR_UDIV, outer, elements));
+    kir_val slot = o->is_along_k ? ig_operand_slot(b, o, outer, kir_word(b, (uint32_t)k / elements))
+                                 : ig_operand_slot(b, o, kir_word(b, (uint32_t)k),
+                                                   kir_opk(b, KIR_UDIV, outer, elements));
     return kir_matrix_load(b, type, a->array, slot, (uint32_t)ig_operand_pitch(o),
                            o->is_along_k == (type == KIR_MATRIX_B));
 }
 
-static kir_val atom_row(const attender *a, int i)
+static kir_val atom_row(const attention *a, int i)
 {
     return kir_opk(a->gen->b, KIR_ADD, a->first_row, (uint32_t)(i * a->atom.m));
 }
 
-static kir_val atom_column(const attender *a, int j)
+static kir_val atom_column(const attention *a, int j)
 {
     kir_builder *b = a->gen->b;
-    return kir_opk(b, KIR_MUL, kir_opk(b, KIR_ADD, a->first_atom, (uint32_t)(j * a->s.across)),
+    return kir_opk(b, KIR_MUL, kir_opk(b, KIR_ADD, a->first_atom, (uint32_t)(j * a->s.owners_n)),
                    (uint32_t)a->atom.n);
 }
 
-static int count_atoms(const attender *a, int columns)
+static int count_atoms(const attention *a, int columns)
 {
-    return columns / a->s.across / a->atom.n;
+    return columns / a->s.owners_n / a->atom.n;
 }
 
-static kir_val score_slot(const attender *a, kir_val row, kir_val key)
+static kir_val score_slot(const attention *a, kir_val row, kir_val key)
 {
     kir_builder *b = a->gen->b;
     return kir_mad(b, row, (uint32_t)a->s.pitch, kir_opk(b, KIR_UDIV, key, 4));
 }
 
-static void stage_accumulator(const attender *a, int i, int j, kir_val sum)
+static void stage_accumulator(const attention *a, int i, int j, kir_val sum)
 {
     kir_matrix_store(a->gen->b, a->array, score_slot(a, atom_row(a, i), atom_column(a, j)),
                      (uint32_t)a->s.pitch, sum);
 }
 
-static void multiply_keys(const attender *a)
+static void multiply_keys(const attention *a)
 {
     kir_builder *b = a->gen->b;
     const ig_operand *k = &a->s.heads.k;
-    int count = count_atoms(a, a->s.keys) * a->s.row_atoms, atoms = a->s.row_atoms;
-    kir_val *dots = IG_NEW(a->gen->arena, kir_val, count), keys = {0};
+    int key_atoms = count_atoms(a, a->s.keys), atoms = a->s.row_atoms;
+    kir_val *dots = IG_NEW(a->gen->arena, kir_val, key_atoms * atoms);
     for (int step = 0; step < k->k / a->atom.k; step++) {
-        for (int at = 0; at < count; at++) {
-            if (at % atoms == 0)
-                keys = load_atom(a, KIR_MATRIX_B, k, atom_column(a, at / atoms), step * a->atom.k);
-            dots[at] = kir_matrix_mul_add(b, a->queries[step * atoms + at % atoms], keys,
-                                          step ? dots[at] : kir_zero(b, KIR_MATRIX_SUM));
+        for (int j = 0; j < key_atoms; j++) {
+            kir_val keys = load_atom(a, KIR_MATRIX_B, k, atom_column(a, j), step * a->atom.k);
+            for (int i = 0; i < atoms; i++) {
+                kir_val *dot = &dots[j * atoms + i];
+                *dot = kir_matrix_mul_add(b, a->queries[step * atoms + i], keys,
+                                          step ? *dot : kir_zero(b, KIR_MATRIX_SUM));
+            }
         }
     }
-    for (int at = 0; at < count; at++)
-        stage_accumulator(a, at % atoms, at / atoms, dots[at]);
+    for (int j = 0; j < key_atoms; j++) {
+        for (int i = 0; i < atoms; i++)
+            stage_accumulator(a, i, j, dots[j * atoms + i]);
+    }
 }
 
-static void multiply_values(const attender *a)
+static void multiply_values(const attention *a)
 {
     kir_builder *b = a->gen->b;
     const ig_operand *v = &a->s.heads.v;
@@ -206,7 +251,7 @@ static void multiply_values(const attender *a)
         for (int j = 0; j < count_atoms(a, v->outer); j++) {
             kir_val values = load_atom(a, KIR_MATRIX_B, v, atom_column(a, j), key);
             for (int i = 0; i < a->s.row_atoms; i++) {
-                kir_var sum = a->sums[j * a->s.row_atoms + i];
+                kir_var sum = a->accumulators[j * a->s.row_atoms + i];
                 kir_set(b, sum, kir_matrix_mul_add(b, weights[i], values, kir_get(b, sum)));
             }
         }
@@ -215,30 +260,30 @@ static void multiply_values(const attender *a)
 
 /* ---- The thread's row ---- */
 
-static int count_held(const attender *a)
+static int count_held(const attention *a)
 {
     return a->s.keys / a->s.thread_group;
 }
 
 /* Where the thread's element `i` is in the row. */
-static kir_val held_place(const attender *a, int i)
+static kir_val held_position(const attention *a, int i)
 {
     int atom = a->atom.k;
     return kir_mad(a->gen->b, a->member, (uint32_t)atom,
                    kir_word(a->gen->b, (uint32_t)(i / atom * atom * a->s.thread_group + i % atom)));
 }
 
-static void read_row(const attender *a, kir_val *floats)
+static void read_row(const attention *a, kir_val *floats)
 {
     for (int i = 0; i < count_held(a); i += 4)
-        ig_load_quad(a->gen->b, a->array, score_slot(a, a->row, held_place(a, i)), floats + i);
+        ig_load_quad(a->gen->b, a->array, score_slot(a, a->row, held_position(a, i)), floats + i);
 }
 
-static void write_weights(const attender *a, const kir_val *weights)
+static void write_weights(const attention *a, const kir_val *weights)
 {
     kir_builder *b = a->gen->b;
     for (int i = 0; i < count_held(a); i += a->atom.vector_width) {
-        kir_val atom = score_slot(a, a->row, held_place(a, i - i % a->atom.k));
+        kir_val atom = score_slot(a, a->row, held_position(a, i - i % a->atom.k));
         kir_shared_store(
             b, a->array,
             kir_opk(b, KIR_ADD, atom, (uint32_t)(i % a->atom.k / a->atom.vector_width)),
@@ -246,8 +291,9 @@ static void write_weights(const attender *a, const kir_val *weights)
     }
 }
 
-/* Moves the sums to the results, and scales those. They pass through the scores' memory. */
-static void flush(const attender *a, kir_val factor)
+/* Adds the accumulators to each thread's results, rescales those by `factor`, and clears the
+ * accumulators. They pass through the shared memory of the scores. */
+static void flush(const attention *a, kir_val factor)
 {
     kir_builder *b = a->gen->b;
     int atoms = count_atoms(a, a->s.keys) * a->s.row_atoms;
@@ -256,8 +302,8 @@ static void flush(const attender *a, kir_val factor)
         kir_barrier(b);
         for (int at = 0; at < atoms && chunk * atoms + at < all; at++) {
             stage_accumulator(a, at % a->s.row_atoms, at / a->s.row_atoms,
-                              kir_get(b, a->sums[chunk * atoms + at]));
-            kir_set(b, a->sums[chunk * atoms + at], kir_zero(b, KIR_MATRIX_SUM));
+                              kir_get(b, a->accumulators[chunk * atoms + at]));
+            kir_set(b, a->accumulators[chunk * atoms + at], kir_zero(b, KIR_MATRIX_SUM));
         }
         kir_barrier(b);
         kir_val sums[MAX_HELD] = {{0}};
@@ -271,15 +317,16 @@ static void flush(const attender *a, kir_val factor)
     }
 }
 
-static void set_signal(const attender *a, kir_val word)
+static void set_signal(const attention *a, kir_val word)
 {
     kir_builder *b = a->gen->b;
     kir_shared_store(b, a->array, kir_word(b, (uint32_t)a->s.shared_size - 1),
                      kir_vector(b, (kir_val[]){word, word, word, word}, 4));
 }
 
-/* Turns the scores into weights, and leaves the sums at their scale. */
-static void weigh(const attender *a, kir_val first_key, kir_val *scores)
+/* Turns the scores into weights. If any row's maximum moved, flushes the accumulators to rescale
+ * them. */
+static void update_softmax(const attention *a, kir_val first_key, kir_val *scores)
 {
     kir_builder *b = a->gen->b;
     kir_val before = kir_get(b, a->maximum);
@@ -312,7 +359,7 @@ static void weigh(const attender *a, kir_val first_key, kir_val *scores)
 
 /* ---- The loop over the keys ---- */
 
-static void fetch(attender *a, const ig_operand *o, kir_val key, const kir_var *held)
+static void fetch(attention *a, const ig_operand *o, kir_val key, const kir_var *held)
 {
     kir_builder *b = a->gen->b;
     kir_val vectors[MAX_SHARE];
@@ -324,7 +371,7 @@ static void fetch(attender *a, const ig_operand *o, kir_val key, const kir_var *
     }
 }
 
-static void commit(const attender *a, const ig_operand *o, const kir_var *held)
+static void commit(const attention *a, const ig_operand *o, const kir_var *held)
 {
     kir_val vectors[MAX_SHARE];
     for (int i = 0; i < ig_operand_share(o, a->s.threads); i++)
@@ -333,7 +380,7 @@ static void commit(const attender *a, const ig_operand *o, const kir_var *held)
 }
 
 /* Each tile is replaced while the other is in use, so a block takes three barriers. */
-static void attend_to_block(attender *a, kir_val key)
+static void attend_to_block(attention *a, kir_val key)
 {
     ig_gen *gen = a->gen;
     kir_builder *b = gen->b;
@@ -344,7 +391,7 @@ static void attend_to_block(attender *a, kir_val key)
     commit(a, &h->k, a->next_keys);
     fetch(a, &h->k, next, a->next_keys);
     for (int i = 0; i < count_held(a) / IG_MAX_VECTOR_WIDTH; i++) {
-        kir_val at = kir_add(b, key, held_place(a, i * IG_MAX_VECTOR_WIDTH));
+        kir_val at = kir_add(b, key, held_position(a, i * IG_MAX_VECTOR_WIDTH));
         points[i] = ig_point_within(a->query, IG_VAR_KEY, IG_MAX_VECTOR_WIDTH, at,
                                     ig_gen_in_range(gen, IG_VAR_KEY, at, a->s.keys));
         ig_point_preload(points[i], gen->group->score);
@@ -357,11 +404,11 @@ static void attend_to_block(attender *a, kir_val key)
     read_row(a, dots);
     for (int i = 0; i < count_held(a); i += IG_MAX_VECTOR_WIDTH)
         ig_gen_scores(points[i / IG_MAX_VECTOR_WIDTH], dots + i, scores + i);
-    weigh(a, key, scores);
+    update_softmax(a, key, scores);
     multiply_values(a);
 }
 
-static void load_queries(attender *a)
+static void load_queries(attention *a)
 {
     kir_builder *b = a->gen->b;
     const ig_heads *h = &a->s.heads;
@@ -382,8 +429,8 @@ static void load_queries(attender *a)
         kir_barrier(b);
 }
 
-/* Gives whether the thread's row exists. */
-static kir_val start(attender *a)
+/* Sets up the grid and the running state. Returns whether the thread's row exists. */
+static kir_val start(attention *a)
 {
     ig_gen *gen = a->gen;
     kir_builder *b = gen->b;
@@ -392,8 +439,8 @@ static kir_val start(attender *a)
     a->firsts[IG_VAR_N] = a->firsts[IG_VAR_K] = kir_word(b, 0);
     ig_gen_grid(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){s->rows, 1}, a->firsts);
     kir_val subgroup = kir_subgroup_index(b), thread = kir_thread_index(b);
-    a->first_atom = kir_opk(b, KIR_UMOD, subgroup, (uint32_t)s->across);
-    a->first_row = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, subgroup, (uint32_t)s->across),
+    a->first_atom = kir_opk(b, KIR_UMOD, subgroup, (uint32_t)s->owners_n);
+    a->first_row = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, subgroup, (uint32_t)s->owners_n),
                            (uint32_t)(s->row_atoms * a->atom.m));
     /* Neighbouring threads take neighbouring rows, which lie in different banks. */
     a->thread_group = (ig_thread_group){a->atom.threads / s->thread_group, s->thread_group};
@@ -403,9 +450,9 @@ static kir_val start(attender *a)
         kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, stride), (uint32_t)s->thread_group);
 
     int atoms = count_atoms(a, s->heads.v.outer) * s->row_atoms;
-    a->sums = IG_NEW(gen->arena, kir_var, atoms);
+    a->accumulators = IG_NEW(gen->arena, kir_var, atoms);
     for (int i = 0; i < atoms; i++)
-        a->sums[i] = kir_local(b, kir_zero(b, KIR_MATRIX_SUM));
+        a->accumulators[i] = kir_local(b, kir_zero(b, KIR_MATRIX_SUM));
     for (int i = 0; i < count_chunks(s) * count_held(a); i++)
         a->results[i] = kir_local(b, kir_float(b, 0));
     for (int i = 0; i < MAX_SHARE; i++) {
@@ -419,7 +466,7 @@ static kir_val start(attender *a)
     return ig_point_clamp(a->query, IG_VAR_M, kir_add(b, a->firsts[IG_VAR_M], a->row), s->rows);
 }
 
-static void store_results(const attender *a, kir_val has_row)
+static void store_results(const attention *a, kir_val has_row)
 {
     kir_builder *b = a->gen->b;
     flush(a, kir_float(b, 1));
@@ -429,22 +476,25 @@ static void store_results(const attender *a, kir_val has_row)
         kir_val sums[IG_MAX_VECTOR_WIDTH];
         for (int element = 0; element < IG_MAX_VECTOR_WIDTH; element++)
             sums[element] = kir_get(b, a->results[i + element]);
-        ig_finish_attention(a->query, held_place(a, i), IG_MAX_VECTOR_WIDTH, sums,
+        ig_finish_attention(a->query, held_position(a, i), IG_MAX_VECTOR_WIDTH, sums,
                             (ig_softmax_state){kir_get(b, a->maximum), total.low}, has_row);
     }
 }
 
 bool ig_gen_attention_in_matrices(ig_gen *gen, const ig_heads *heads)
 {
-    attender a = {gen, {.heads = *heads}, .atom = heads->q.atom};
+    attention a = {.gen = gen, .s = {.heads = *heads}, .atom = heads->q.atom};
     if (!a.atom.is_matrix || gen->nominal[IG_VAR_K] > MAX_HEAD ||
-        gen->nominal[IG_VAR_N] > MAX_HEAD || try_schedules(gen, NULL, a.s) == 0)
+        gen->nominal[IG_VAR_N] > MAX_HEAD || !try_schedules(gen, NULL, a.s))
         return false;
     ig_gen_choose(gen, list_schedules, ig_heads_key(heads), &a.s, sizeof a.s);
     const schedule *s = &a.s;
-    ig_gen_start(gen, ig_tiling_config(&(ig_tiling){a.atom, s->down, s->across, .owners_k = 1}));
-    gen->launch->schedule = ig_format(gen->arena, "matrices %dx%d, %dx%d workers", s->rows, s->keys,
-                                      s->down, s->across);
+    ig_gen_start(
+        gen, ig_tiling_config(&(ig_tiling){
+                 .atom = a.atom, .owners_m = s->owners_m, .owners_n = s->owners_n, .owners_k = 1}));
+    gen->launch->schedule =
+        ig_format(gen->arena, "tensor cores, %d queries x %d keys, %dx%d subgroups", s->rows,
+                  s->keys, s->owners_m, s->owners_n);
     kir_builder *b = gen->b;
     kir_val has_row = start(&a);
     load_queries(&a);

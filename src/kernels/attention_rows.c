@@ -1,19 +1,26 @@
-/* Attention for a query or two, as in decoding, where tiles would be nearly all padding.
+/* Flash attention for one or two queries, as in decoding, where tiles would be nearly all padding.
  *
- * A workgroup takes one query. The keys are shared among teams of threads, each of which reads
- * whole keys and values and keeps a softmax of its own. These are merged once, at the end. */
+ * A workgroup takes one query. The keys are split among thread groups, each of which reads whole
+ * keys and values and keeps its own online softmax. These are merged once, at the end. */
 #include <math.h>
 
 #include "kernels/attention.h"
 
-enum { ELEMENTS = IG_MAX_VECTOR_WIDTH, MAX_QUERIES = 2, MAX_THREAD_GROUP = 32, MAX_KEYS = 8 };
+enum {
+    ELEMENTS = IG_MAX_VECTOR_WIDTH,
+    MAX_QUERIES = 2,
+    MAX_THREAD_GROUP = 32,
+    MAX_KEYS = 8,
+    MIN_THREADS = 64,
+    MAX_KEY_THREADS = 4096 /* keys times threads, to bound a workgroup's registers */
+};
 
 typedef struct schedule {
     int threads, thread_group;
-    int keys; /* for each team in each trip */
+    int keys; /* for each thread group in each iteration */
 } schedule;
 
-/* The teams that can merge by shuffles. */
+/* The thread groups in one subgroup, which can merge by shuffles. */
 static int count_neighbours(const ig_gen *gen, const schedule *s)
 {
     return (int)ig_max(gen->limits->subgroup_size / (uint32_t)s->thread_group, 1);
@@ -25,32 +32,45 @@ static int slot_vectors(const schedule *s)
     return s->thread_group * ELEMENTS / 4 + 1;
 }
 
+/* The fitted constants of the cost model. */
+static const struct {
+    double key_issue, fixed_issue; /* cycles to issue a key's instructions, and all the others */
+    double issue_width;            /* threads that a core issues for in a cycle */
+    double iteration_latency;      /* cycles */
+    double merge_latency;          /* cycles for each slot */
+} core = {.key_issue = 60,
+          .fixed_issue = 100,
+          .issue_width = 128,
+          .iteration_latency = 800,
+          .merge_latency = 20};
+
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
 {
     schedule s = *(const schedule *)common;
     const ig_limits *limits = gen->limits;
     double groups = (double)(gen->nominal[IG_VAR_BATCH] * gen->nominal[IG_VAR_M]);
-    for (s.threads = (int)ig_max(64, (int64_t)4 * s.thread_group);
+    for (s.threads = (int)ig_max(MIN_THREADS, (int64_t)4 * s.thread_group);
          (uint32_t)s.threads <= limits->max_invocations; s.threads *= 2) {
         int thread_groups = s.threads / s.thread_group,
             slots = thread_groups / count_neighbours(gen, &s);
         uint32_t bytes = (uint32_t)(slots * slot_vectors(&s) * IG_VECTOR_BYTES) +
                          ig_combine_bytes((uint32_t)s.threads, limits->subgroup_size,
                                           (ig_thread_group){1, s.thread_group});
-        for (s.keys = 1;
-             s.keys <= MAX_KEYS && s.keys * s.threads <= 4096 && bytes <= limits->max_shared_bytes;
+        for (s.keys = 1; s.keys <= MAX_KEYS && s.keys * s.threads <= MAX_KEY_THREADS &&
+                         bytes <= limits->max_shared_bytes;
              s.keys *= 2) {
             double iterations =
                 (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], (int64_t)thread_groups * s.keys);
-            double issue = (60.0 * s.keys * iterations + 100) * fmax(s.threads / 128.0, 2);
-            ig_offer_schedule(
-                choice, &s, ceil(groups / limits->cores) * issue + 800 * iterations + 20.0 * slots,
-                4 * s.keys + slots);
+            double issue = (core.key_issue * s.keys * iterations + core.fixed_issue) *
+                           fmax(s.threads / core.issue_width, 2);
+            double cycles = ceil(groups / limits->cores) * issue +
+                            core.iteration_latency * iterations + core.merge_latency * slots;
+            ig_offer_schedule(choice, &s, cycles, 4 * s.keys + slots);
         }
     }
 }
 
-typedef struct reader {
+typedef struct attention {
     ig_gen *gen;
     schedule s;
     ig_heads heads;
@@ -58,9 +78,9 @@ typedef struct reader {
     kir_val first_element, thread_group;
     kir_val q[ELEMENTS];
     kir_var maximum, total, sums[ELEMENTS];
-} reader;
+} attention;
 
-static void read_vector(const reader *r, const ig_operand *o, kir_val key, kir_val *elements)
+static void read_vector(const attention *r, const ig_operand *o, kir_val key, kir_val *elements)
 {
     const kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = r->query->vars[IG_VAR_BATCH],
                                          [IG_VAR_M] = r->query->vars[IG_VAR_M],
@@ -70,7 +90,7 @@ static void read_vector(const reader *r, const ig_operand *o, kir_val key, kir_v
     ig_operand_load(r->gen, o, at, ELEMENTS, kir_bool(r->gen->b, true), elements);
 }
 
-static void weigh_values(const reader *r, const kir_val *scores, kir_val values[][ELEMENTS])
+static void weigh_values(const attention *r, const kir_val *scores, kir_val values[][ELEMENTS])
 {
     kir_builder *b = r->gen->b;
     kir_val before = kir_get(b, r->maximum), sums[ELEMENTS];
@@ -91,7 +111,7 @@ static void weigh_values(const reader *r, const kir_val *scores, kir_val values[
         kir_set(b, r->sums[element], sums[element]);
 }
 
-static void attend_to_keys(const reader *r, kir_val first)
+static void attend_to_keys(const attention *r, kir_val first)
 {
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
@@ -117,8 +137,8 @@ static void attend_to_keys(const reader *r, kir_val first)
     weigh_values(r, scores, values);
 }
 
-/* Merges neighbouring teams, and leaves the results in their slot. */
-static void publish(const reader *r, kir_shared array)
+/* Merges the thread groups of a subgroup, and leaves the results in their slot. */
+static void publish(const attention *r, kir_shared array)
 {
     kir_builder *b = r->gen->b;
     ig_thread_group neighbours = {r->s.thread_group, count_neighbours(r->gen, &r->s)};
@@ -144,8 +164,8 @@ static void publish(const reader *r, kir_shared array)
     }
 }
 
-/* One thread for each four columns. */
-static void merge(const reader *r, kir_shared array, int slots)
+/* Merges the slots and stores the result. Each thread takes four columns. */
+static void merge(const attention *r, kir_shared array, int slots)
 {
     kir_builder *b = r->gen->b;
     uint32_t size = (uint32_t)slot_vectors(&r->s);
@@ -168,7 +188,7 @@ static void merge(const reader *r, kir_shared array, int slots)
                         (ig_softmax_state){maximum, total}, kir_bool(b, true));
 }
 
-static void start(reader *r)
+static void start(attention *r)
 {
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
@@ -181,7 +201,11 @@ static void start(reader *r)
     r->first_element =
         kir_opk(b, KIR_MUL, kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)r->s.thread_group),
                 ELEMENTS);
-    r->heads.q = (ig_operand){gen->group->a, IG_VAR_M, IG_VAR_K, .is_along_k = true, .outer = 1};
+    r->heads.q = (ig_operand){.expr = gen->group->a,
+                              .outer_var = IG_VAR_M,
+                              .k_var = IG_VAR_K,
+                              .is_along_k = true,
+                              .outer = 1};
     r->heads.q.k = r->heads.k.k = r->heads.v.outer = r->s.thread_group * ELEMENTS;
     r->heads.k.outer = r->heads.v.k = r->s.threads / r->s.thread_group * r->s.keys;
     read_vector(r, &r->heads.q, kir_word(b, 0), r->q);
@@ -201,12 +225,13 @@ bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads)
         gen->limits->subgroup_size > 64 || !heads->k.is_along_k || heads->k.is_read_across ||
         heads->v.is_along_k)
         return false;
-    reader r = {
-        gen, {.thread_group = (int)ig_ceil_pow2(ig_ceil_div(head, ELEMENTS))}, .heads = *heads};
+    attention r = {.gen = gen,
+                   .s = {.thread_group = (int)ig_ceil_pow2(ig_ceil_div(head, ELEMENTS))},
+                   .heads = *heads};
     ig_gen_choose(gen, list_schedules, IG_KEY((uint64_t)r.s.thread_group), &r.s, sizeof r.s);
-    ig_gen_start(gen,
-                 (kir_config){(uint32_t)r.s.threads, .subgroup_size = gen->limits->subgroup_size});
-    gen->launch->schedule = ig_format(gen->arena, "%d threads a query, %d a key, %d keys ahead",
+    ig_gen_start(gen, (kir_config){.threads = (uint32_t)r.s.threads,
+                                   .subgroup_size = gen->limits->subgroup_size});
+    gen->launch->schedule = ig_format(gen->arena, "%d threads per query, %d per key, unrolled %dx",
                                       r.s.threads, r.s.thread_group, r.s.keys);
     kir_builder *b = gen->b;
     start(&r);

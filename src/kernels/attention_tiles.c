@@ -1,8 +1,8 @@
-/* The form of attention that suits any device and any head.
+/* The form of flash attention that suits any device and any head size.
  *
- * Both products use the tile machinery, and all their tiles take turns in one array. Between the
- * products a team of threads owns each query's row: its weights, its running maximum and total, and
- * its part of the result. */
+ * Both matmuls (queries by keys, and weights by values) are tile matmuls, whose tiles take turns in
+ * one shared array. Between them, a thread group owns each query's row: its weights, its running
+ * maximum and total, and its part of the result. */
 #include <math.h>
 
 #include "kernels/attention.h"
@@ -11,16 +11,22 @@ enum { MAX_KEY_VECTORS = 8, MAX_RESULT_VECTORS = 8, MAX_VALUE_SHARE = 16 }; /* f
 
 typedef struct schedule {
     int rows, keys, columns, threads;
-    ig_tiling scores, mix;
+    ig_tiling scores, output;
     ig_operand q, k, weights, v;
     int shared_size;
 } schedule;
 
 /* Shares a tile among the threads, as evenly on both sides as it can be. False if it cannot. */
-static bool share_tile(ig_mma_atom atom, int rows, int columns, int depth, int threads,
+static bool share_tile(ig_mma_atom atom, int rows, int columns, int tile_k, int threads,
                        ig_tiling *t)
 {
-    *t = (ig_tiling){atom, 1, 1, 1, rows / atom.m, columns / atom.n, depth};
+    *t = (ig_tiling){.atom = atom,
+                     .owners_m = 1,
+                     .owners_n = 1,
+                     .owners_k = 1,
+                     .atoms_m = rows / atom.m,
+                     .atoms_n = columns / atom.n,
+                     .k = tile_k};
     while (ig_tiling_threads(t) < threads) {
         if (t->atoms_n > 1 && t->atoms_n >= t->atoms_m) {
             t->atoms_n /= 2;
@@ -35,7 +41,7 @@ static bool share_tile(ig_mma_atom atom, int rows, int columns, int depth, int t
     int most = atom.is_matrix ? IG_MAX_MMA_ATOMS : 2;
     return ig_tiling_threads(t) == threads && ig_tiling_m(t) == rows && rows >= atom.m &&
            columns >= atom.n && t->atoms_m <= most && t->atoms_n <= most &&
-           depth >= atom.k * t->owners_k;
+           tile_k >= atom.k * t->owners_k;
 }
 
 static ig_thread_group find_thread_group(const schedule *s)
@@ -49,20 +55,20 @@ static uint32_t choose_subgroup(const ig_gen *gen, const schedule *s)
 }
 
 /* Fills in the tiles for the schedule's sizes. False if the device cannot hold them. */
-static bool complete(const ig_gen *gen, schedule *s, int depth)
+static bool complete(const ig_gen *gen, schedule *s, int tile_k)
 {
     ig_mma_atom atom = s->q.atom;
     int thread_group = s->threads / s->rows;
     if (thread_group < 1 || s->keys < thread_group * atom.vector_width ||
         s->keys > thread_group * atom.vector_width * MAX_KEY_VECTORS ||
         s->columns < thread_group * 4 || s->columns > thread_group * 4 * MAX_RESULT_VECTORS ||
-        !share_tile(atom, s->rows, s->keys, depth, s->threads, &s->scores) ||
-        !share_tile(atom, s->rows, s->columns, s->keys, s->threads, &s->mix))
+        !share_tile(atom, s->rows, s->keys, tile_k, s->threads, &s->scores) ||
+        !share_tile(atom, s->rows, s->columns, s->keys, s->threads, &s->output))
         return false;
     int64_t tiles = ig_max(ig_tile_matmul_lay_out(&s->scores, &s->q, &s->k),
-                           ig_tile_matmul_lay_out(&s->mix, &s->weights, &s->v));
+                           ig_tile_matmul_lay_out(&s->output, &s->weights, &s->v));
     s->shared_size = (int)ig_max(tiles, ig_max(ig_accumulator_staging_size(&s->scores, 1),
-                                               ig_accumulator_staging_size(&s->mix, 1)));
+                                               ig_accumulator_staging_size(&s->output, 1)));
     uint32_t bytes =
         (uint32_t)s->shared_size * IG_VECTOR_BYTES +
         ig_combine_bytes((uint32_t)s->threads, choose_subgroup(gen, s), find_thread_group(s));
@@ -71,41 +77,71 @@ static bool complete(const ig_gen *gen, schedule *s, int depth)
            ig_operand_share(&s->k, s->threads) <= MAX_VALUE_SHARE;
 }
 
-/* In cycles, by the same reasoning as a contraction's. */
+/* The fitted constants of the cost model, for one core. */
+static const struct {
+    double matrix_rate, scalar_rate;       /* multiply-adds in a cycle */
+    double matrix_threads, scalar_threads; /* resident threads needed to reach those rates */
+    double softmax_cost;                   /* cycles for each score */
+    double load_rate;                      /* bytes in a cycle */
+    double staging_rate;                   /* accumulators through shared memory in a cycle */
+    double block_latency, step_latency;    /* cycles for a block of keys, and a step along K */
+} core = {.matrix_rate = 512,
+          .scalar_rate = 64,
+          .matrix_threads = 128,
+          .scalar_threads = 256,
+          .softmax_cost = 0.3,
+          .load_rate = 40,
+          .staging_rate = 16,
+          .block_latency = 600,
+          .step_latency = 600};
+
+/* In cycles, by the same reasoning as in matmul_schedule.c. */
 static double estimate(const ig_gen *gen, const schedule *s)
 {
     const int64_t *extents = gen->nominal;
     double groups = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], s->rows) *
                              ig_ceil_div(extents[IG_VAR_N], s->columns));
-    double each = ceil(groups / gen->limits->cores),
+    double per_core = ceil(groups / gen->limits->cores),
            blocks = (double)ig_ceil_div(extents[IG_VAR_KEY], s->keys);
-    double steps = (double)ig_ceil_div(extents[IG_VAR_K], s->scores.k), depth = steps * s->scores.k;
+    double steps = (double)ig_ceil_div(extents[IG_VAR_K], s->scores.k),
+           padded_k = steps * s->scores.k;
     double scores = (double)s->rows * s->keys,
-           resident = fmin(each, floor((double)gen->limits->max_shared_bytes /
-                                       (IG_VECTOR_BYTES * s->shared_size)));
-    double math = scores * ((depth + s->columns) / (s->q.atom.is_matrix ? 512 : 64) + 0.3);
-    double bytes = (s->rows * depth + s->keys * (depth + s->columns)) * 16 / s->q.atom.vector_width;
-    double spills =
-        (scores * s->scores.owners_k + (double)s->rows * s->columns * s->mix.owners_k) / 16;
-    double busy = fmin(1, resident * s->threads / (s->q.atom.is_matrix ? 128 : 256));
-    return blocks * (each * (math / busy + bytes / 40 + spills) +
-                     ceil(each / resident) * (600 + 600 * steps));
+           resident = fmin(per_core, floor((double)gen->limits->max_shared_bytes /
+                                           (IG_VECTOR_BYTES * s->shared_size)));
+    double math = scores * ((padded_k + s->columns) /
+                                (s->q.atom.is_matrix ? core.matrix_rate : core.scalar_rate) +
+                            core.softmax_cost);
+    double bytes = (s->rows * padded_k + s->keys * (padded_k + s->columns)) * IG_VECTOR_BYTES /
+                   s->q.atom.vector_width;
+    double staging =
+        (scores * s->scores.owners_k + (double)s->rows * s->columns * s->output.owners_k) /
+        core.staging_rate;
+    double busy = fmin(1, resident * s->threads /
+                              (s->q.atom.is_matrix ? core.matrix_threads : core.scalar_threads));
+    return blocks * (per_core * (math / busy + bytes / core.load_rate + staging) +
+                     ceil(per_core / resident) * (core.block_latency + core.step_latency * steps));
+}
+
+static void try_rows(const ig_gen *gen, ig_choice *choice, schedule s, int tile_k)
+{
+    for (s.rows = 8; s.rows <= 64; s.rows *= 2) {
+        for (s.threads = 64; s.threads <= 512; s.threads *= 2) {
+            if ((uint32_t)s.threads <= gen->limits->max_invocations && complete(gen, &s, tile_k))
+                ig_offer_schedule(choice, &s, estimate(gen, &s),
+                                  ig_tile_matmul_code_size(&s.scores, &s.q, &s.k) +
+                                      ig_tile_matmul_code_size(&s.output, &s.weights, &s.v));
+        }
+    }
 }
 
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
 {
     schedule s = *(const schedule *)common;
-    /* Each pair of bits picks one size among four powers of two. */
-    for (int bits = 0; bits < 1 << 10; bits++) {
-        s.threads = 64 << (bits & 3);
-        s.rows = 8 << (bits >> 2 & 3);
-        s.keys = 32 << (bits >> 4 & 3);
-        s.columns = 16 << (bits >> 6 & 3);
-        if ((uint32_t)s.threads <= gen->limits->max_invocations &&
-            complete(gen, &s, 16 << (bits >> 8)))
-            ig_offer_schedule(choice, &s, estimate(gen, &s),
-                              ig_tile_matmul_code_size(&s.scores, &s.q, &s.k) +
-                                  ig_tile_matmul_code_size(&s.mix, &s.weights, &s.v));
+    for (int tile_k = 16; tile_k <= 128; tile_k *= 2) {
+        for (s.columns = 16; s.columns <= 128; s.columns *= 2) {
+            for (s.keys = 32; s.keys <= 256; s.keys *= 2)
+                try_rows(gen, choice, s, tile_k);
+        }
     }
 }
 
@@ -115,14 +151,14 @@ typedef struct row_state {
     const schedule *s;
     kir_shared array;
     kir_val firsts[IG_VAR_GATHERED];
-    kir_val row, member; /* in the block, and in the row's team */
+    kir_val row, member; /* in the block, and in the row's thread group */
     ig_point *query;
     kir_var maximum, total; /* the total is of this thread's weights alone */
     kir_var results[MAX_RESULT_VECTORS * 4];
     int key_vectors, result_vectors;
 } row_state;
 
-/* The place in the row of this thread's vector `i`. */
+/* The position in the row of this thread's vector `i`. */
 static kir_val vector_start(const row_state *r, int i, int elements)
 {
     kir_builder *b = r->gen->b;
@@ -156,7 +192,7 @@ static void find_scores(const row_state *r, kir_val *scores)
 }
 
 /* Turns the scores into weights, and gives the factor that brings earlier blocks to their scale. */
-static kir_val weigh(const row_state *r, kir_val *scores)
+static kir_val update_softmax(const row_state *r, kir_val *scores)
 {
     kir_builder *b = r->gen->b;
     int count = r->key_vectors * r->s->q.atom.vector_width;
@@ -181,7 +217,7 @@ static void attend_to_block(const row_state *r)
     kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_VECTOR_WIDTH] = {{0}};
     ig_operand_fetch(gen, &s->v, r->firsts, values);
     find_scores(r, weights);
-    kir_val factor = weigh(r, weights);
+    kir_val factor = update_softmax(r, weights);
 
     kir_barrier(b);
     for (int i = 0; i < r->key_vectors; i++)
@@ -190,7 +226,7 @@ static void attend_to_block(const row_state *r)
             ig_operand_pack(b, &s->weights, &weights[(size_t)i * (size_t)s->q.atom.vector_width]));
     ig_operand_commit(gen, &s->v, r->array, values);
     kir_barrier(b);
-    ig_tile_matmul matmul = ig_tile_matmul_start(gen, &s->mix, r->array, s->weights, s->v);
+    ig_tile_matmul matmul = ig_tile_matmul_start(gen, &s->output, r->array, s->weights, s->v);
     ig_tile_matmul_add_tiles(&matmul);
     kir_barrier(b);
     ig_tile_matmul_stage_accumulators(&matmul, 0, 1);
@@ -230,14 +266,15 @@ void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
     kir_config config = ig_tiling_config(&s.scores);
     config.subgroup_size = choose_subgroup(gen, &s);
     ig_gen_start(gen, config);
-    gen->launch->schedule = ig_format(gen->arena, "%s %dx%dx%dx%d, %d threads",
-                                      s.q.atom.is_matrix ? "matrices" : "registers", s.rows, s.keys,
-                                      s.columns, s.scores.k, s.threads);
+    gen->launch->schedule =
+        ig_format(gen->arena, "%s, %d queries x %d keys, tile N %d, K %d, %d threads",
+                  s.q.atom.is_matrix ? "tensor cores" : "registers", s.rows, s.keys, s.columns,
+                  s.scores.k, s.threads);
     kir_builder *b = gen->b;
     int thread_group = find_thread_group(&s).count;
-    row_state r = {gen,
-                   &s,
-                   kir_shared_array(b, 4, (uint32_t)s.shared_size),
+    row_state r = {.gen = gen,
+                   .s = &s,
+                   .array = kir_shared_array(b, 4, (uint32_t)s.shared_size),
                    .row = kir_opk(b, KIR_UDIV, kir_thread_index(b), (uint32_t)thread_group),
                    .member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)thread_group),
                    .query = ig_point_create(gen, IG_VAR_M, 1, IG_VAR_KEY),

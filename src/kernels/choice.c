@@ -1,4 +1,5 @@
-/* Ranks a generator's schedules by their estimated cost. */
+/* Ranks a generator's schedules by their estimated cost, and picks the nominal extents that a
+ * kernel with dynamic shapes is scheduled for. */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -49,7 +50,7 @@ void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *sche
     ig_remembered_schedule *slot = &gen->memo->slots[key.low % IG_COUNT(gen->memo->slots)];
     assert(size <= sizeof slot->bytes);
     if (!ig_key_equal(slot->key, key)) {
-        ig_choice choice = {gen, .size = size};
+        ig_choice choice = {.gen = gen, .size = size};
         list(gen, &choice, schedule);
         if (choice.count == 0)
             ig_raise(gen->arena, INGOT_UNSUPPORTED, "no schedule for %s fits this device's limits",
@@ -70,14 +71,14 @@ static int64_t nominal_side(int64_t extent)
     return extent <= 384 ? 128 : extent <= 1 << 15 ? 1024 : 1 << 16;
 }
 
-/* At least the extent, since a short row is held in registers. */
+/* Rounds up to a power of four. It must not round down, since a short row is held in registers. */
 static int64_t nominal_row_length(int64_t extent)
 {
     int64_t power = ig_ceil_pow2(extent);
     return extent <= 9 ? extent : __builtin_ctzll((uint64_t)power) % 2 ? 2 * power : power;
 }
 
-/* They are packed, or expanded by maps from integers. */
+/* Whether the right operand is a weight: packed, or dequantised by a map. */
 static bool has_fixed_weights(const ig_group *group)
 {
     return group->b_is_packed || group->exprs[group->b].kind == IG_EXPR_MAP;
@@ -88,9 +89,9 @@ static int64_t nominal_in_attention(const ig_group *group, int var)
     int64_t extent = group->extents[var];
     if (var == IG_VAR_BATCH)
         return 32;
-    if (var == IG_VAR_N || var == IG_VAR_K) /* the width of a head */
+    if (var == IG_VAR_N || var == IG_VAR_K) /* the head size */
         return ig_ceil_pow2(extent);
-    if (var == IG_VAR_KEY && group->extents[IG_VAR_M] == 1) /* a decoder's cache */
+    if (var == IG_VAR_KEY && group->extents[IG_VAR_M] == 1) /* a decoder's KV cache */
         return 1024;
     return extent == 1 ? 1 : 256;
 }

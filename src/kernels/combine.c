@@ -1,5 +1,5 @@
 /* Reductions across threads: by shuffles inside a subgroup, and through shared memory beyond it.
- * The order is fixed, so every thread of a team gets the same bits, on every run. */
+ * The order is fixed, so every thread of a thread group gets the same bits, on every run. */
 #include "kernels/gen.h"
 
 enum {
@@ -106,15 +106,16 @@ void ig_gen_combine(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_t
                     ig_reg *values, int count)
 {
     int subgroup = (int)gen->config.subgroup_size;
-    ig_thread_group near = {
+    ig_thread_group in_subgroup = {
         thread_group.stride,
         (int)ig_min(thread_group.count, ig_max(subgroup / thread_group.stride, 1))};
-    combine_by_shuffles(gen->b, near, op, type, values, count);
-    thread_group =
-        (ig_thread_group){thread_group.stride * near.count, thread_group.count / near.count};
+    combine_by_shuffles(gen->b, in_subgroup, op, type, values, count);
+    thread_group = (ig_thread_group){thread_group.stride * in_subgroup.count,
+                                     thread_group.count / in_subgroup.count};
     int batch = values[0].high.id ? REDUCTION_SCRATCH_WORDS / 2 : REDUCTION_SCRATCH_WORDS;
     while (thread_group.count > 1) {
-        bool shuffles = near.count == subgroup && thread_group.count > MAX_READS_BESIDE_SHUFFLES;
+        bool shuffles =
+            in_subgroup.count == subgroup && thread_group.count > MAX_READS_BESIDE_SHUFFLES;
         ig_thread_group round = {thread_group.stride,
                                  (int)ig_min(thread_group.count, shuffles ? subgroup : MAX_FAN_IN)};
         for (int i = 0; i < count; i += batch)

@@ -1,3 +1,4 @@
+/* Float32 arithmetic that gives the same results on every driver, special values included. */
 #include "kernels/float_math.h"
 
 #include <math.h>
@@ -72,11 +73,11 @@ static kir_val divide(kir_builder *b, kir_val x, kir_val y)
 
     kir_val guess = kir_op2(b, KIR_FDIV, x, y);
     kir_val fix = kir_op2(b, KIR_FDIV, mul_add(b, negated(b, guess), y, x), y);
-    kir_val is_sound = kir_op2(b, KIR_FLT, size_of(b, fix), size_of(b, guess));
+    kir_val is_sound = kir_op2(b, KIR_FLT, magnitude_of(b, fix), magnitude_of(b, guess));
     return kir_select(b, is_sound, plus(b, guess, fix), guess);
 }
 
-/* Long division of the significands, eight bits a turn. */
+/* Long division of the significands, eight bits an iteration. */
 static kir_val exact_remainder(kir_builder *b, kir_val x, kir_val y)
 {
     float_parts dividend = parts_of(b, x), divisor = parts_of(b, y);
@@ -89,12 +90,13 @@ static kir_val exact_remainder(kir_builder *b, kir_val x, kir_val y)
                 kir_op2(b, KIR_UMOD, kir_op2(b, KIR_SHL, kir_get(b, rest), count), modulus));
     }
     kir_val units = kir_op1(b, KIR_UINT_TO_FLOAT, kir_get(b, rest));
-    /* The sign goes in between the products, which keeps a driver from merging their scales. */
+    /* The sign goes in between the multiplications, which keeps a driver from merging their
+     * scales. */
     kir_val fraction = flip_sign(b, kir_opf(b, KIR_FMUL, units, 0x1p-23F), bits_of(b, x));
     kir_val result =
         times(b, fraction, from_bits(b, kir_opk(b, KIR_SHL, divisor.field, FRACTION_BITS)));
-    result = kir_select(b, kir_op2(b, KIR_FLT, size_of(b, x), size_of(b, y)), x, result);
-    kir_val is_defined = kir_and(b, is_within(b, x, INFINITY), is_positive(b, size_of(b, y)));
+    result = kir_select(b, kir_op2(b, KIR_FLT, magnitude_of(b, x), magnitude_of(b, y)), x, result);
+    kir_val is_defined = kir_and(b, is_within(b, x, INFINITY), is_positive(b, magnitude_of(b, y)));
     return kir_select(b, is_defined, result, kir_float(b, NAN));
 }
 
@@ -122,12 +124,13 @@ static kir_val unfoldable(kir_builder *b, ig_op op, kir_val x, kir_val y)
         return kir_select(b, is_within(b, other, INFINITY),
                           flip_sign(b, starts_with_zero ? x : y, bits_of(b, other)), nan);
     if (op == IG_OP_DIV && starts_with_zero)
-        return kir_select(b, is_positive(b, size_of(b, y)), flip_sign(b, x, bits_of(b, y)), nan);
+        return kir_select(b, is_positive(b, magnitude_of(b, y)), flip_sign(b, x, bits_of(b, y)),
+                          nan);
     if (op == IG_OP_DIV && has_zero)
         return times(b, x, reciprocal(b, y));
     if (op == IG_OP_DIV && x.id == y.id)
-        return constant_if(b, kir_and(b, is_within(b, x, INFINITY), is_positive(b, size_of(b, x))),
-                           1, nan);
+        return constant_if(
+            b, kir_and(b, is_within(b, x, INFINITY), is_positive(b, magnitude_of(b, x))), 1, nan);
     if (op == IG_OP_SUB && x.id == y.id)
         return constant_if(b, is_within(b, x, INFINITY), 0, nan);
     if (op == IG_OP_SUB && has_zero)

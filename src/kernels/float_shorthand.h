@@ -45,7 +45,7 @@ static inline kir_val negated(kir_builder *b, kir_val x)
     return kir_op1(b, KIR_FNEG, x);
 }
 
-static inline kir_val size_of(kir_builder *b, kir_val x)
+static inline kir_val magnitude_of(kir_builder *b, kir_val x)
 {
     return kir_op1(b, KIR_FABS, x);
 }
@@ -53,7 +53,7 @@ static inline kir_val size_of(kir_builder *b, kir_val x)
 /* False for NaN. */
 static inline kir_val is_within(kir_builder *b, kir_val x, float bound)
 {
-    return kir_opf(b, KIR_FLT, size_of(b, x), bound);
+    return kir_opf(b, KIR_FLT, magnitude_of(b, x), bound);
 }
 
 static inline kir_val is_positive(kir_builder *b, kir_val x)

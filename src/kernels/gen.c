@@ -1,3 +1,4 @@
+/* The frame of every generated kernel: its start and finish, its parameters, and its grid. */
 #include "kernels/gen.h"
 
 #include <assert.h>
@@ -101,6 +102,7 @@ void ig_gen_finish(ig_gen *gen)
 
 int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width)
 {
-    /* The number of keys changes with every shape, and decides only how a mask is read. */
+    /* The number of keys changes with every shape, and here decides only the vector width of a
+     * mask, which is not worth another kernel. */
     return gen->has_dynamic_shapes && var == IG_VAR_KEY ? 1 : (int)ig_gcd(extent, width);
 }

@@ -17,8 +17,8 @@ typedef struct ig_gen {
     int64_t nominal[IG_VAR_GATHERED]; /* the extents that the schedule is chosen for */
     int64_t batch_radix;              /* see address.c; 0 if there is none */
 
-    bool stores_halves; /* and nothing else, so their rounding hides the last bits of a float32 */
-    int widest_point;   /* if that is more than IG_MAX_VECTOR_WIDTH */
+    bool stores_halves; /* it stores only float16, which hides a float32's last bits */
+    int widest_point;   /* the widest vector, if more than IG_MAX_VECTOR_WIDTH */
 
     kir_builder *b;
     kir_config config;
@@ -26,23 +26,26 @@ typedef struct ig_gen {
     ig_table tags;
     kir_shared reduction_scratch; /* for ig_gen_combine */
     kir_var *overflow_distances;  /* for each of the group's overflow checks; see overflow.c */
-    bool checks_operands;         /* some operand has been rounded for matrix units */
+    bool checks_operands;         /* some operand has been rounded for tensor cores */
     ig_launch *launch;
 } ig_gen;
 
 /* ---- Choosing a schedule (choice.c) ---- */
 
-/* A parametric kernel is scheduled for one of a few sizes, so that few kernels serve all shapes. */
+/* With dynamic shapes, a kernel is scheduled for one of a few nominal sizes, so that few kernels
+ * serve all shapes. */
 void ig_gen_find_nominal(ig_gen *gen);
 
 typedef struct ig_choice ig_choice;
-/* Offers each schedule that fits the device. It is given what they have in common. */
+/* Calls ig_offer_schedule for each schedule that fits the device. `common` is a schedule with the
+ * fields that they all share. */
 typedef void ig_schedule_lister(const ig_gen *gen, ig_choice *choice, const void *common);
 
 /* `code_size` counts the vector accesses that the kernel would spell out. */
 void ig_offer_schedule(ig_choice *choice, const void *schedule, double cycles, int code_size);
-/* Replaces `schedule` by the offer of the rank that was asked for, and raises if there is none.
- * `key` covers all that the offers depend on but the nominal extents. */
+/* Replaces `schedule` by the one of rank `schedule_rank` among those offered, and raises if there
+ * is none. The choice is memoised, so `key` must cover all that it depends on besides the nominal
+ * extents. */
 void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *schedule, size_t size);
 
 /* ---- The kernel's frame (gen.c) ---- */
@@ -56,8 +59,17 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
 void ig_gen_finish(ig_gen *gen);
 
 kir_val ig_gen_param(ig_gen *gen, ig_param_kind kind, uint32_t value);
-/* A literal, or a parameter. `site` and `part` say which number this is, whatever its value, so
- * that two shapes get the same kernel even where one of them has equal extents by chance. */
+/* The `part` of some numbers of an index expression. Its offset is part 0 and the scales of its
+ * terms count from 1, so these are negative. */
+enum {
+    IG_PART_MODULUS = -3,
+    IG_PART_GUARD_LIMIT = -4,
+    IG_PART_BATCH_STRIDE = -5,
+    IG_PART_BATCH_QUOTIENT_STRIDE = -6
+};
+/* A number that depends on the shapes: a literal, or a parameter if they are dynamic. `site` (any
+ * address) and `part` identify the number, so that two that happen to be equal in one shape stay
+ * separate parameters, and other shapes get the same kernel. */
 kir_val ig_gen_number(ig_gen *gen, const void *site, int part, int64_t value);
 kir_val ig_gen_extent(ig_gen *gen, int var);
 /* Whether tiles of this size can overhang the variable's extent. */
@@ -65,15 +77,15 @@ bool ig_gen_is_ragged(const ig_gen *gen, int var, int64_t tile);
 /* Whether `value` is within the variable's extent; constant true if such tiles cannot overhang. */
 kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile);
 
-/* The largest part of `width` that the extent is taken to be a multiple of. */
+/* The largest divisor of `width` that the kernel may assume divides the extent. */
 int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width);
 
 /* ---- Addresses (address.c) ---- */
 
 void ig_gen_find_batch_radix(ig_gen *gen);
-/* `vars` holds the value of each variable. Terms with `inner_var` are added last, so that the rest
- * can leave a loop over it. `site` tells the access from others that have the same index by chance.
- */
+/* Emits an index expression. `vars` holds the value of each variable. Terms with `inner_var` are
+ * added last, so that the rest can be hoisted out of a loop over it. `site` is as in
+ * ig_gen_number. */
 kir_val ig_gen_index(ig_gen *gen, const void *site, const ig_index *index, const kir_val *vars,
                      int inner_var);
 
@@ -93,7 +105,7 @@ void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val acti
                  ig_reg *elements);
 void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
                   const ig_reg *elements);
-/* Atomically raises an element of a uint32 tensor to at least `word`. */
+/* An atomic maximum of `word` and an element of a uint32 tensor. */
 void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
 
 /* ---- Float16 overflows (overflow.c) ---- */
@@ -104,16 +116,18 @@ void ig_gen_report_overflows(ig_gen *gen);
 /* Notes a float that is about to be rounded. `check` is as ig_group_overflow_code takes it. */
 void ig_gen_check_overflow(ig_gen *gen, int check, kir_val x);
 
-/* ---- Working together (combine.c) ---- */
+/* ---- Reductions across threads (combine.c) ---- */
 
-/* A set of `count` threads whose indices are `stride` apart; both are powers of two. */
+/* The threads that share one row: `count` of them, with indices `stride` apart. Both are powers of
+ * two. */
 typedef struct ig_thread_group {
     int stride, count;
 } ig_thread_group;
 
 /* The most shared memory that ig_gen_combine takes. */
 uint32_t ig_combine_bytes(uint32_t threads, uint32_t subgroup_size, ig_thread_group thread_group);
-/* Replaces each of `count` values by `op` of it over the team. Every thread must reach this. */
+/* Replaces each of `count` values by `op` of it over the thread group. Every thread must reach
+ * this. */
 void ig_gen_combine(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_type type,
                     ig_reg *values, int count);
 

@@ -1,4 +1,4 @@
-
+/* Runs the generator for a group's kind, and keeps only the finished kernel. */
 #include "kernels/gen.h"
 #include "kir/kernel.h"
 
@@ -66,15 +66,21 @@ static void keep_launch(void *context)
     launch->schedule = ig_format(arena, "%s", launch->schedule);
 }
 
-/* Writing a kernel takes ten times the memory of the result, which its plan need not keep. */
+/* Generating a kernel takes ten times the memory of the result, so it uses a scratch arena. */
 const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_layout *layout,
                              const ig_target *target)
 {
     ig_arena scratch = {0};
-    generation job = {{&scratch, group, layout, target->limits, target->has_dynamic_shapes,
-                       target->schedule_rank, target->memo, .launch = IG_NEW(arena, ig_launch, 1)},
-                      arena,
-                      target->no_shared_tiles};
+    generation job = {.gen = {.arena = &scratch,
+                              .group = group,
+                              .layout = layout,
+                              .limits = target->limits,
+                              .has_dynamic_shapes = target->has_dynamic_shapes,
+                              .schedule_rank = target->schedule_rank,
+                              .memo = target->memo,
+                              .launch = IG_NEW(arena, ig_launch, 1)},
+                      .result_arena = arena,
+                      .no_shared_tiles = target->no_shared_tiles};
     ingot_error error;
     ingot_status status = ig_protect(&scratch, generate, &job, &error);
     if (status == INGOT_OK)

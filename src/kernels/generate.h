@@ -1,4 +1,5 @@
-/* From a fused group to a kernel and the way to launch it. */
+/* The entry to the GPU kernel generators: turns a fused group into kernel IR, with its grid and its
+ * parameters. */
 #ifndef IG_KERNELS_GENERATE_H
 #define IG_KERNELS_GENERATE_H
 
@@ -16,7 +17,7 @@ typedef struct ig_layout {
     const ig_piece *pieces;
     const int *first_piece; /* for each of the group's tensors, and then the count of pieces */
     uint32_t binding_count;
-    uint32_t fault_binding; /* of the word that a failed check raises to its fault code */
+    uint32_t fault_binding; /* holds the fault word, where a failed check puts its code */
 } ig_layout;
 
 typedef enum ig_param_kind {
@@ -31,13 +32,13 @@ typedef struct ig_param {
     uint32_t value;
 } ig_param;
 
-/* It serves every group with the same key and the same layout. */
+/* A kernel and how to dispatch it. It serves every group with the same key and the same layout. */
 typedef struct ig_launch {
     const kir_kernel *kernel;
     const ig_param *params; /* one for each of the kernel's */
     uint32_t groups[3];
     const char *schedule;
-    uint32_t schedule_count; /* that it was chosen from; 0 if there was no choice */
+    uint32_t schedule_count; /* how many schedules there were; 0 if there was no choice */
 } ig_launch;
 
 typedef struct ig_remembered_schedule {

@@ -1,3 +1,4 @@
+/* Integer arithmetic in kernel IR. A 64-bit integer is a pair of words. */
 #include "kernels/integer_math.h"
 
 #include <assert.h>
@@ -195,12 +196,12 @@ static ig_reg shift(kir_builder *b, kir_op op, ig_reg x, ig_reg count)
 
 /* ---- Division and powers ---- */
 
-/* One quotient bit a turn. The quotient fills the dividend's local as that shifts out. */
+/* One quotient bit an iteration. The quotient fills the dividend's local as that shifts out. */
 static ig_reg long_division(kir_builder *b, kir_op op, ig_reg x, ig_reg y)
 {
     reg_var quotient = local(b, x), remainder = local(b, constant_like(b, x, 0));
     ig_reg one = constant_like(b, x, 1);
-    KIR_FOR (b, turn, kir_word(b, 0), kir_word(b, 64), kir_word(b, 1)) {
+    KIR_FOR (b, iteration, kir_word(b, 0), kir_word(b, 64), kir_word(b, 1)) {
         ig_reg bits = get(b, quotient);
         ig_reg rest = shift(b, KIR_SHL, get(b, remainder), one);
         rest.low = kir_op2(b, KIR_OR, rest.low, kir_opk(b, KIR_USHR, bits.high, 31));
@@ -239,7 +240,7 @@ static ig_reg power_by_squaring(kir_builder *b, ig_reg base, ig_reg exponent)
 {
     ig_reg one = constant_like(b, base, 1);
     reg_var result = local(b, one), square = local(b, base), rest = local(b, exponent);
-    KIR_FOR (b, turn, kir_word(b, 0), ig_gen_bit_length(b, exponent), kir_word(b, 1)) {
+    KIR_FOR (b, iteration, kir_word(b, 0), ig_gen_bit_length(b, exponent), kir_word(b, 1)) {
         ig_reg factor = get(b, square), bits = get(b, rest);
         kir_val is_even = kir_opk(b, KIR_EQ, kir_opk(b, KIR_AND, bits.low, 1), 0);
         set(b, result, multiply(b, get(b, result), ig_gen_select(b, is_even, one, factor)));

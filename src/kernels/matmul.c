@@ -1,8 +1,9 @@
-/* The generator for matrix products and convolutions. A convolution's windows are only the address
- * of its left operand, so they are gathered into the tile and never stored. */
+/* The generator for tiled matmuls, and their epilogue. A convolution is an implicit GEMM: its
+ * windows are only the address of the left operand, so they are gathered into the tile and no
+ * im2col matrix is stored. */
 #include "kernels/matmul_schedule.h"
 
-/* Each thread's part of a small tile is unrolled, and its loads start before the product does. */
+/* Each thread's part of a small tile is unrolled, and its loads start before the main loop. */
 enum { MAX_EARLY_POINTS = 4, MAX_EARLY_EXPRS = 1024 };
 
 typedef struct epilogue {
@@ -11,13 +12,13 @@ typedef struct epilogue {
     int subtiles, subtile_rows;
     int width;
     bool is_by_rows; /* neighbouring threads take neighbouring rows, for a transposed store */
-    int count;       /* of points in a band */
+    int count;       /* of points in a subtile */
 } epilogue;
 
-/* One vector of a band. */
+/* An output fragment: one vector of a subtile. */
 typedef struct fragment {
     ig_point *point;
-    kir_val row, column; /* in the band */
+    kir_val row, column; /* in the subtile */
     kir_val is_real;
 } fragment;
 
@@ -39,7 +40,7 @@ static epilogue plan_epilogue(const ig_gen *gen, const ig_matmul_schedule *s)
     return e;
 }
 
-static fragment open_fragment(const epilogue *e, kir_val subtile, kir_val at)
+static fragment locate_fragment(const epilogue *e, kir_val subtile, kir_val at)
 {
     ig_gen *gen = e->matmul->gen;
     kir_builder *b = gen->b;
@@ -60,7 +61,7 @@ static fragment open_fragment(const epilogue *e, kir_val subtile, kir_val at)
     return o;
 }
 
-static void drain(const epilogue *e, fragment o)
+static void store_fragment(const epilogue *e, fragment o)
 {
     kir_val accumulators[IG_MAX_VECTOR_WIDTH];
     ig_tile_matmul_read(e->matmul, e->subtiles, o.row, o.column, e->width, accumulators);
@@ -75,7 +76,7 @@ static void multiply_with_early_loads(const epilogue *e, int points, int pipelin
     for (int i = 0; i < points; i++) {
         kir_val at = kir_opk(b, KIR_ADD, kir_thread_index(b), (uint32_t)i * gen->config.threads);
         bool overhangs = (i + 1) * (int)gen->config.threads > e->count;
-        fragments[i] = open_fragment(
+        fragments[i] = locate_fragment(
             e, kir_word(b, 0), overhangs ? kir_opk(b, KIR_UMIN, at, (uint32_t)e->count - 1) : at);
         if (overhangs)
             fragments[i].is_real =
@@ -87,10 +88,10 @@ static void multiply_with_early_loads(const epilogue *e, int points, int pipelin
     ig_tile_matmul_stage_accumulators(e->matmul, 0, 1);
     kir_barrier(b);
     for (int i = 0; i < points; i++)
-        drain(e, fragments[i]);
+        store_fragment(e, fragments[i]);
 }
 
-/* The bands are a loop, so that the kernel holds one copy of the epilogue. */
+/* The subtiles are a loop, so that the kernel holds one copy of the epilogue. */
 static void multiply_in_subtiles(const epilogue *e, int pipeline_stages)
 {
     ig_gen *gen = e->matmul->gen;
@@ -104,7 +105,7 @@ static void multiply_in_subtiles(const epilogue *e, int pipeline_stages)
         kir_barrier(b);
         KIR_FOR (b, at, kir_thread_index(b), kir_word(b, (uint32_t)e->count),
                  kir_word(b, gen->config.threads))
-            drain(e, open_fragment(e, subtile, at));
+            store_fragment(e, locate_fragment(e, subtile, at));
         kir_barrier(b);
     }
 }
@@ -115,9 +116,10 @@ void ig_gen_matmul(ig_gen *gen)
     const ig_tiling *t = &s.tiling;
     ig_gen_start(gen, ig_tiling_config(t));
     gen->launch->schedule =
-        ig_format(gen->arena, "%s %dx%dx%d, %dx%dx%d workers, %d ahead",
-                  t->atom.is_matrix ? "matrices" : "registers", ig_tiling_m(t), ig_tiling_n(t),
-                  t->k, t->owners_m, t->owners_n, t->owners_k, s.pipeline_stages);
+        ig_format(gen->arena, "%s, tile %dx%dx%d, %dx%dx%d %s, %d-stage pipeline",
+                  t->atom.is_matrix ? "tensor cores" : "registers", ig_tiling_m(t), ig_tiling_n(t),
+                  t->k, t->owners_m, t->owners_n, t->owners_k,
+                  t->atom.is_matrix ? "subgroups" : "threads", s.pipeline_stages);
 
     /* The shorter side varies fastest, so that the workgroups running together share the most. */
     bool is_tall = gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];

@@ -1,6 +1,7 @@
-/* Every tiling that fits the device is priced by a model of one core, and the cheapest is taken. No
- * single tile serves: a small product wants one workgroup for each core and all its loads in flight
- * at once, and a large one wants the most arithmetic for each byte. */
+/* The cost model for matmuls. Every tiling that fits the device is priced by a model of one core
+ * (an SM on NVIDIA), and the cheapest is taken. No single tile serves: a small matmul wants one
+ * workgroup for each core and all its loads in flight at once, and a large one wants the most
+ * arithmetic for each byte. */
 #include "kernels/matmul_schedule.h"
 
 #include <math.h>
@@ -9,6 +10,8 @@ enum {
     MIN_THREADS = 32,
     MAX_THREADS = 512,
     MAX_PIPELINE_STAGES = 4,
+    MAX_TILE_K = 256,
+    MAX_OWNERS_K = 16,
     MAX_REGISTERS = 200,
     SPARE_REGISTERS = 32 /* for addresses */
 };
@@ -30,11 +33,32 @@ static int count_registers(const ig_matmul_schedule *s)
 static const struct {
     double matrix_rate, scalar_rate; /* multiply-adds in a cycle */
     double shared_rate, global_rate; /* bytes in a cycle */
-    double busy_threads;             /* that it takes to reach those */
-    double memory_latency, step_latency, load_issue, subtile_latency;
-    double result_cost, spill_cost; /* for each element of a tile */
-    double instruction_fetch;       /* a kernel's code is cold, so each instruction costs once */
-} core = {4096, 140, 200, 200, 100, 420, 250, 6, 200, 0.25, 0.1, 4.6};
+    double busy_threads;             /* resident threads needed to reach those rates */
+    double memory_latency;           /* cycles for a load from global memory */
+    double step_latency;             /* cycles for each step along K */
+    double load_issue;               /* cycles for each vector that a thread loads */
+    double subtile_latency;          /* cycles for each subtile of the epilogue */
+    double result_cost;              /* cycles for each element of the output tile */
+    double staging_cost;             /* cycles for each accumulator staged through shared memory */
+    double instruction_fetch; /* cycles for each instruction, once: a kernel's code is cold */
+    double load_instructions; /* instructions for each vector that a thread loads */
+    double mma_multiply_adds; /* a thread's multiply-adds for each tensor core instruction */
+    double max_instructions;  /* the most that are counted for one pipeline stage */
+} core = {.matrix_rate = 4096,
+          .scalar_rate = 140,
+          .shared_rate = 200,
+          .global_rate = 200,
+          .busy_threads = 100,
+          .memory_latency = 420,
+          .step_latency = 250,
+          .load_issue = 6,
+          .subtile_latency = 200,
+          .result_cost = 0.25,
+          .staging_cost = 0.1,
+          .instruction_fetch = 4.6,
+          .load_instructions = 10,
+          .mma_multiply_adds = 64,
+          .max_instructions = 4000};
 
 /* The workgroups that share a core at once. */
 static double count_resident(const ig_gen *gen, const ig_matmul_schedule *s)
@@ -51,20 +75,20 @@ static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
     const ig_tiling *t = &s->tiling;
     const int64_t *extents = gen->nominal;
     int threads = ig_tiling_threads(t);
-    double rows = s->a.outer, columns = s->b.outer, products = rows * columns * t->k;
+    double m = s->a.outer, n = s->b.outer, multiply_adds = m * n * t->k;
     double tiles = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], s->a.outer) *
                             ig_ceil_div(extents[IG_VAR_N], s->b.outer));
-    double each = ceil(tiles / gen->limits->cores), resident = fmin(each, count_resident(gen, s));
+    double per_core = ceil(tiles / gen->limits->cores),
+           resident = fmin(per_core, count_resident(gen, s));
     double steps = (double)ig_ceil_div(extents[IG_VAR_K], t->k);
     double busy = fmin(1, resident * threads / core.busy_threads);
 
     /* Threads that read one vector of shared memory together pay for it once. */
-    double line = (double)t->k * IG_VECTOR_BYTES / t->atom.vector_width,
-           staged = (rows + columns) * line;
-    double read = (rows * t->owners_n + columns * t->owners_m) * line / (t->atom.is_matrix ? 1 : 4);
-    double math = products / (t->atom.is_matrix ? core.matrix_rate : core.scalar_rate);
+    double line = (double)t->k * IG_VECTOR_BYTES / t->atom.vector_width, staged = (m + n) * line;
+    double read = (m * t->owners_n + n * t->owners_m) * line / (t->atom.is_matrix ? 1 : 4);
+    double math = multiply_adds / (t->atom.is_matrix ? core.matrix_rate : core.scalar_rate);
     double step = (math + (staged + read) / core.shared_rate) / busy + staged / core.global_rate;
-    double epilogue = rows * columns * (core.result_cost + t->owners_k * core.spill_cost) / busy;
+    double epilogue = m * n * (core.result_cost + t->owners_k * core.staging_cost) / busy;
 
     double loads = ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads);
     double latency = core.memory_latency * ceil(steps / s->pipeline_stages) +
@@ -72,8 +96,10 @@ static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
                      core.subtile_latency * s->subtiles;
     double instructions =
         s->pipeline_stages *
-        fmin(10 * loads + products / threads / (t->atom.is_matrix ? 64 : 1), 4000);
-    return each * (steps * step + epilogue) + ceil(each / resident) * latency +
+        fmin(core.load_instructions * loads +
+                 multiply_adds / threads / (t->atom.is_matrix ? core.mma_multiply_adds : 1),
+             core.max_instructions);
+    return per_core * (steps * step + epilogue) + ceil(per_core / resident) * latency +
            instructions * core.instruction_fetch;
 }
 
@@ -81,26 +107,26 @@ static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
 static bool complete(const ig_gen *gen, ig_matmul_schedule *s)
 {
     const ig_tiling *t = &s->tiling;
-    int room = (int)gen->limits->max_shared_bytes / IG_VECTOR_BYTES;
+    int capacity = (int)gen->limits->max_shared_bytes / IG_VECTOR_BYTES;
     s->shared_size = ig_tile_matmul_lay_out(t, &s->a, &s->b);
     for (s->subtiles = 1;
          s->subtiles < t->atoms_m &&
-         (t->atoms_m % s->subtiles != 0 || ig_accumulator_staging_size(t, s->subtiles) > room);)
+         (t->atoms_m % s->subtiles != 0 || ig_accumulator_staging_size(t, s->subtiles) > capacity);)
         s->subtiles++;
     s->shared_size = (int)ig_max(s->shared_size, ig_accumulator_staging_size(t, s->subtiles));
-    return s->shared_size <= room &&
+    return s->shared_size <= capacity &&
            count_registers(s) <=
                ig_min(MAX_REGISTERS, IG_CORE_REGISTERS / ig_tiling_threads(t) - SPARE_REGISTERS);
 }
 
-static void try_depths(const ig_gen *gen, ig_choice *choice, ig_matmul_schedule s)
+static void try_k_and_stages(const ig_gen *gen, ig_choice *choice, ig_matmul_schedule s)
 {
     int least = s.tiling.atom.k * s.tiling.owners_k;
     int64_t extent = gen->nominal[IG_VAR_K];
-    for (int depth = least; depth <= 256 && (depth == least || depth < 2 * extent); depth *= 2) {
-        s.tiling.k = depth;
+    for (int k = least; k <= MAX_TILE_K && (k == least || k < 2 * extent); k *= 2) {
+        s.tiling.k = k;
         for (s.pipeline_stages = 1;
-             s.pipeline_stages <= ig_min(MAX_PIPELINE_STAGES, ig_ceil_div(extent, depth)) &&
+             s.pipeline_stages <= ig_min(MAX_PIPELINE_STAGES, ig_ceil_div(extent, k)) &&
              complete(gen, &s);
              s.pipeline_stages++)
             ig_offer_schedule(choice, &s, estimate(gen, &s),
@@ -108,7 +134,7 @@ static void try_depths(const ig_gen *gen, ig_choice *choice, ig_matmul_schedule 
     }
 }
 
-/* The ways to cover one side: workers, and units for each. */
+/* A way to cover M or N of a tile: how many owners, and how many atoms for each. */
 typedef struct cover {
     int owners, atoms;
 } cover;
@@ -125,23 +151,34 @@ static int list_covers(ig_mma_atom atom, int atom_extent, int64_t extent, cover 
     return count;
 }
 
+/* Tries splitting K among more and more owners within the workgroup. */
+static void try_k_splits(const ig_gen *gen, ig_choice *choice, ig_matmul_schedule s)
+{
+    int64_t max_threads = ig_min(MAX_THREADS, gen->limits->max_invocations);
+    for (s.tiling.owners_k = 1;
+         s.tiling.owners_k <= MAX_OWNERS_K && ig_tiling_threads(&s.tiling) <= max_threads;
+         s.tiling.owners_k *= 2) {
+        if (ig_tiling_threads(&s.tiling) >= MIN_THREADS)
+            try_k_and_stages(gen, choice, s);
+    }
+}
+
 static void list_tilings(const ig_gen *gen, ig_choice *choice, const void *common)
 {
     ig_matmul_schedule s = *(const ig_matmul_schedule *)common;
     ig_mma_atom atom = s.a.atom;
-    cover downs[3 * IG_MAX_MMA_ATOMS], acrosses[3 * IG_MAX_MMA_ATOMS];
-    int down_count = list_covers(atom, atom.m, gen->nominal[IG_VAR_M], downs);
-    int across_count = list_covers(atom, atom.n, gen->nominal[IG_VAR_N], acrosses);
+    cover along_m[3 * IG_MAX_MMA_ATOMS], along_n[3 * IG_MAX_MMA_ATOMS];
+    int m_count = list_covers(atom, atom.m, gen->nominal[IG_VAR_M], along_m);
+    int n_count = list_covers(atom, atom.n, gen->nominal[IG_VAR_N], along_n);
 
-    for (int i = 0; i < down_count * across_count; i++) {
-        cover down = downs[i / across_count], across = acrosses[i % across_count];
-        s.tiling =
-            (ig_tiling){atom, down.owners, across.owners, 1, down.atoms, across.atoms, .k = 0};
-        for (; ig_tiling_threads(&s.tiling) <= ig_min(MAX_THREADS, gen->limits->max_invocations) &&
-               s.tiling.owners_k <= 16;
-             s.tiling.owners_k *= 2) {
-            if (ig_tiling_threads(&s.tiling) >= MIN_THREADS)
-                try_depths(gen, choice, s);
+    for (int i = 0; i < m_count; i++) {
+        for (int j = 0; j < n_count; j++) {
+            s.tiling = (ig_tiling){.atom = atom,
+                                   .owners_m = along_m[i].owners,
+                                   .owners_n = along_n[j].owners,
+                                   .atoms_m = along_m[i].atoms,
+                                   .atoms_n = along_n[j].atoms};
+            try_k_splits(gen, choice, s);
         }
     }
 }

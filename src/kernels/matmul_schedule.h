@@ -1,4 +1,4 @@
-/* Chooses the tiles of a contraction for its shape and its device. */
+/* Chooses the tiles of a matmul for its shape and its device. */
 #ifndef IG_KERNELS_MATMUL_SCHEDULE_H
 #define IG_KERNELS_MATMUL_SCHEDULE_H
 
@@ -8,7 +8,7 @@ typedef struct ig_matmul_schedule {
     ig_tiling tiling;
     ig_operand a, b;
     int pipeline_stages;
-    int subtiles;    /* that the sums leave in, for want of shared memory */
+    int subtiles;    /* the epilogue's parts, if shared memory is too small for one */
     int shared_size; /* in vectors */
 } ig_matmul_schedule;
 

@@ -8,14 +8,14 @@ ig_operand ig_operand_describe(const ig_gen *gen, ig_mma_atom atom, int expr, in
     ig_analyze_expr_access(gen, expr, k_var, 0, &along);
     ig_analyze_expr_access(gen, expr, outer_var, 0, &across);
     bool is_packed = gen->group->b_is_packed && expr == gen->group->b && outer_var == IG_VAR_N;
-    bool lies_across =
+    bool is_adjacent_in_outer =
         !is_packed && (along.width != across.width ? across.width > along.width
                                                    : across.adjacent_bytes > along.adjacent_bytes);
-    return (ig_operand){expr,
-                        outer_var,
-                        k_var,
-                        .is_along_k = !lies_across || across.width <= 1,
-                        .is_read_across = lies_across && across.width <= 1,
+    return (ig_operand){.expr = expr,
+                        .outer_var = outer_var,
+                        .k_var = k_var,
+                        .is_along_k = !is_adjacent_in_outer || across.width <= 1,
+                        .is_read_across = is_adjacent_in_outer && across.width <= 1,
                         .is_padded =
                             is_packed && gen->limits->panel_k % (uint32_t)atom.vector_width == 0,
                         .atom = atom};
@@ -73,23 +73,25 @@ kir_val ig_operand_pack(kir_builder *b, const ig_operand *o, const kir_val *elem
 }
 
 /* Vector `i` of this thread's share. */
-typedef struct spot {
+typedef struct tile_position {
     kir_val line, vector, exists;
-} spot;
+} tile_position;
 
-static spot find_spot(const ig_gen *gen, const ig_operand *o, int i)
+static tile_position find_position(const ig_gen *gen, const ig_operand *o, int i)
 {
     kir_builder *b = gen->b;
     uint32_t lines = (uint32_t)count_lines(o), vectors = (uint32_t)line_vectors(o);
     uint32_t fast = o->is_read_across ? lines : vectors, slow = o->is_read_across ? vectors : lines;
     uint32_t threads = gen->config.threads, skipped = (uint32_t)i * threads;
-    /* Whole rounds are added apart, so that a thread's vectors share their arithmetic. */
+    /* Multiples of `fast` are added separately, as constants, so that a thread's vectors share
+     * their address arithmetic. */
     kir_val at = kir_opk(b, KIR_ADD, kir_thread_index(b), skipped % fast);
     kir_val high = kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, at, fast), skipped / fast);
     kir_val low = kir_opk(b, KIR_UMOD, at, fast);
     kir_val exists =
         skipped + threads > fast * slow ? kir_opk(b, KIR_ULT, high, slow) : kir_bool(b, true);
-    return o->is_read_across ? (spot){low, high, exists} : (spot){high, low, exists};
+    return o->is_read_across ? (tile_position){low, high, exists}
+                             : (tile_position){high, low, exists};
 }
 
 void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int width,
@@ -106,7 +108,7 @@ void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int wi
     if (o->is_padded && moves)
         p->vector_var_end = ig_round_up(p->vector_var_end, width);
 
-    /* Past the depth there must be zeros, which a load gives by itself. */
+    /* Past the end of K there must be zeros, which a masked load gives by itself. */
     const ig_reg *values = ig_point_eval(p, o->expr);
     for (int element = 0; element < width; element++) {
         kir_val exists = ig_point_element_exists(p, o->is_along_k ? element : 0);
@@ -135,7 +137,7 @@ void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, k
     int share = ig_operand_share(o, (int)gen->config.threads);
     kir_val *registers = IG_NEW(gen->arena, kir_val, share * o->atom.vector_width);
     for (int i = 0; i < share; i++) {
-        spot s = find_spot(gen, o, i);
+        tile_position s = find_position(gen, o, i);
         kir_val along = kir_opk(b, KIR_MUL, s.vector, (uint32_t)o->atom.vector_width);
         kir_val at[IG_VAR_GATHERED] = {[IG_VAR_BATCH] = firsts[IG_VAR_BATCH]};
         kir_val *elements = &registers[(size_t)i * (size_t)o->atom.vector_width];
@@ -156,7 +158,7 @@ void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, k
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors)
 {
     for (int i = 0; i < ig_operand_share(o, (int)gen->config.threads); i++) {
-        spot s = find_spot(gen, o, i);
+        tile_position s = find_position(gen, o, i);
         KIR_IF (gen->b, s.exists)
             kir_shared_store(gen->b, array, ig_operand_slot(gen->b, o, s.line, s.vector),
                              vectors[i]);

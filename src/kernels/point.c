@@ -1,3 +1,4 @@
+/* Emits the code for a group's expressions at a point: loads, index checks, maps and stores. */
 #include "kernels/point.h"
 
 #include <assert.h>
@@ -8,7 +9,7 @@
 ig_point *ig_point_create(ig_gen *gen, int vector_var, int width, int inner_var)
 {
     ig_point *p = IG_NEW(gen->arena, ig_point, 1);
-    *p = (ig_point){gen,
+    *p = (ig_point){.gen = gen,
                     .vector_var = vector_var,
                     .width = width,
                     .vector_var_end = gen->group->extents[vector_var],
@@ -52,199 +53,18 @@ kir_val ig_point_element_exists(const ig_point *p, int element)
     return kir_and(b, p->active, kir_op2(b, KIR_ULT, own, extent));
 }
 
-/* ---- Which lanes can go together ---- */
+/* ---- Evaluation ---- */
 
-/* A vector of `count` lanes along `var`, and which expressions differ between them. */
-typedef struct vector {
-    const ig_group *group;
-    int var, count;
-    bool *varies; /* by expression, as far as the last check; null where none matters */
-} vector;
-
-static bool varies_by_gather(const vector *v, const ig_index *index)
-{
-    for (int gathered = IG_VAR_GATHERED;
-         v->varies && gathered < IG_MAX_VARS && index->vars >> gathered; gathered++) {
-        if ((index->vars & IG_BIT(gathered)) && v->varies[v->group->checks[gathered]])
-            return true;
-    }
-    return false;
-}
-
-static bool share_guards(const vector *v, const ig_expr *e)
-{
-    for (int i = 0; i < e->guard_count; i++) {
-        if (varies_by_gather(v, e->guards[i].index) ||
-            !ig_guard_is_uniform(e->guards[i], v->var, v->count))
-            return false;
-    }
-    return true;
-}
-
-static bool share_index(const vector *v, const ig_index *index)
-{
-    ig_vector_pattern elements = ig_index_vector_pattern(index, v->var, v->count);
-    return elements.is_linear && elements.stride == 0 && !varies_by_gather(v, index);
-}
-
-/* An embedding's index follows the variable, yet is the same along a whole row. That is worked out
- * only if `user` has a gathered variable, and only for the expressions that a check could need. */
-static vector examine_vector(const ig_gen *gen, const ig_expr *user, int var, int count)
-{
-    const ig_group *group = gen->group;
-    vector v = {group, var, .count = count};
-    uint64_t vars = user->vars | (user->index ? user->index->vars : 0);
-    if (user->kind != IG_EXPR_CHECK && vars >> IG_VAR_GATHERED == 0)
-        return v;
-    int last = 0;
-    for (int gathered = IG_VAR_GATHERED; gathered < IG_MAX_VARS; gathered++)
-        last = (int)ig_max(last, group->checks[gathered]);
-    v.varies = IG_NEW(gen->arena, bool, last + 1);
-    for (int i = 0; i <= last; i++) {
-        const ig_expr *e = &group->exprs[i];
-        if (!(e->vars & IG_BIT(var)))
-            continue;
-        v.varies[i] = e->kind >= IG_EXPR_REDUCE || (e->index && !share_index(&v, e->index)) ||
-                      !share_guards(&v, e);
-        for (int a = 0; a < e->arg_count; a++)
-            v.varies[i] |= v.varies[e->args[a]];
-    }
-    return v;
-}
-
-/* A run of lanes that one access serves: adjacent elements, or one element repeated. */
-typedef struct run {
-    int count;
-    bool repeats;
-} run;
-
-static int widest_run(const ig_gen *gen, const ig_expr *load)
-{
-    return IG_VECTOR_BYTES / (int)ingot_type_size(gen->group->tensors[load->tensor].type);
-}
-
-static run longest_run(const ig_gen *gen, const ig_expr *load, int var, int limit)
-{
-    int widest = widest_run(gen, load);
-    for (int count = limit; count > 1; count /= 2) {
-        vector v = examine_vector(gen, load, var, count);
-        bool repeats = share_index(&v, load->index);
-        bool is_adjacent = !repeats && count <= widest && !varies_by_gather(&v, load->index) &&
-                           ig_index_is_vector(load->index, var, count, count);
-        if ((repeats || is_adjacent) && share_guards(&v, load))
-            return (run){count, repeats};
-    }
-    return (run){1, false};
-}
-
-/* Among the first `width` lanes of a point. */
-static run run_at(const ig_point *p, const ig_expr *load, int width)
+/* The run of elements that one access serves, among the first `width` of a point. */
+static ig_element_run run_at(const ig_point *p, const ig_expr *load, int width)
 {
     if (!p->aligned)
-        return longest_run(p->gen, load, p->vector_var,
-                           ig_gen_multiple(p->gen, p->vector_var, p->vector_var_end, width));
+        return ig_longest_run(p->gen, load, p->vector_var,
+                              ig_gen_multiple(p->gen, p->vector_var, p->vector_var_end, width));
     bool is_aligned = load->guard_count == 0 && ig_key_equal(load->index->key, p->aligned->key);
-    return (run){is_aligned ? (int)ig_min(width, widest_run(p->gen, load)) : 1, false};
+    return (ig_element_run){.count =
+                                is_aligned ? (int)ig_min(width, ig_widest_run(p->gen, load)) : 1};
 }
-
-/* Whether each word serves IG_MAX_VECTOR_WIDTH lanes, and a vector of words all
- * IG_QUANTIZED_VECTOR_WIDTH. */
-static bool reads_nibbles(const ig_gen *gen, const ig_expr *load, int var)
-{
-    const ig_index *index = load->index;
-    int words = IG_QUANTIZED_VECTOR_WIDTH / IG_MAX_VECTOR_WIDTH, found = 0;
-    bool fits = gen->group->tensors[load->tensor].type == INGOT_UINT32 && load->guard_count == 0 &&
-                index->vars >> IG_VAR_GATHERED == 0 && index->offset % words == 0 &&
-                gen->group->extents[var] % IG_QUANTIZED_VECTOR_WIDTH == 0;
-    for (int i = 0; i < index->count && fits; i++) {
-        const ig_atom *atom = index->terms[i].atom;
-        bool moves = atom->vars & IG_BIT(var);
-        found += moves;
-        fits = moves ? index->terms[i].scale == 1 && atom->kind == IG_ATOM_DIV &&
-                           atom->n == IG_MAX_VECTOR_WIDTH &&
-                           ig_index_is_vector(atom->of, var, IG_QUANTIZED_VECTOR_WIDTH,
-                                              IG_QUANTIZED_VECTOR_WIDTH)
-                     : index->terms[i].scale % words == 0;
-    }
-    return fits && found == 1;
-}
-
-/* Whether a vector of bytes serves all IG_QUANTIZED_VECTOR_WIDTH. */
-static bool reads_bytes(const ig_gen *gen, const ig_expr *load, int var)
-{
-    if (ingot_type_size(gen->group->tensors[load->tensor].type) != 1 ||
-        gen->group->extents[var] % IG_QUANTIZED_VECTOR_WIDTH != 0)
-        return false;
-    run r = longest_run(gen, load, var, IG_QUANTIZED_VECTOR_WIDTH);
-    return r.count == IG_QUANTIZED_VECTOR_WIDTH && !r.repeats;
-}
-
-static ig_expr as_load(const ig_store *store)
-{
-    return (ig_expr){IG_EXPR_LOAD, .index = store->index, .tensor = store->tensor};
-}
-
-/* Wherever the vector starts. */
-static bool is_adjacent_along(const ig_index *index, int var)
-{
-    bool found = false;
-    for (int i = 0; i < index->count; i++) {
-        ig_term term = index->terms[i];
-        if (term.atom->kind == IG_ATOM_VAR && term.atom->var == var)
-            found = term.scale == 1;
-        else if (term.atom->vars & IG_BIT(var))
-            return false;
-    }
-    return found && index->vars >> IG_VAR_GATHERED == 0;
-}
-
-static void survey(const ig_gen *gen, const ig_expr *load, int var, ig_access *access)
-{
-    const ig_group *group = gen->group;
-    run r = longest_run(gen, load, var,
-                        ig_gen_multiple(gen, var, group->extents[var], IG_MAX_VECTOR_WIDTH));
-    /* A word of nibbles is one element repeated, and the next lanes take the next word. */
-    if (!r.repeats ||
-        (load->index->vars & IG_BIT(var) && group->tensors[load->tensor].type == INGOT_UINT32))
-        access->width = (int)ig_max(access->width, r.count);
-    int whole = (int)ig_min(IG_MAX_VECTOR_WIDTH, widest_run(gen, load));
-    access->has_short_runs |= r.count != whole && r.count != IG_MAX_VECTOR_WIDTH;
-    if (!access->adjacent && load->guard_count == 0 && is_adjacent_along(load->index, var)) {
-        access->adjacent = load->index;
-        access->adjacent_width = whole;
-    }
-    access->is_quantized |= reads_nibbles(gen, load, var) || reads_bytes(gen, load, var);
-    int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
-    vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
-    if (ig_index_eval(load->index, vars) == first + 1)
-        access->adjacent_bytes += (int64_t)ingot_type_size(group->tensors[load->tensor].type);
-}
-
-static const bool *mark(const ig_gen *gen, int root)
-{
-    bool *needed = IG_NEW(gen->arena, bool, gen->group->expr_count);
-    ig_group_mark(gen->group, root, needed);
-    return needed;
-}
-
-void ig_analyze_expr_access(const ig_gen *gen, int root, int var, uint64_t needed_vars,
-                            ig_access *access)
-{
-    const bool *needed = mark(gen, root);
-    for (int i = 0; i <= root; i++) {
-        const ig_expr *e = &gen->group->exprs[i];
-        if (needed[i] && e->kind == IG_EXPR_LOAD && (e->vars & needed_vars) == needed_vars)
-            survey(gen, e, var, access);
-    }
-}
-
-void ig_analyze_store_access(const ig_gen *gen, const ig_store *store, int var, ig_access *access)
-{
-    ig_expr load = as_load(store);
-    survey(gen, &load, var, access);
-}
-
-/* ---- Evaluation ---- */
 
 static kir_val index_at(ig_point *p, const void *site, const ig_index *index, int element)
 {
@@ -265,7 +85,8 @@ static kir_val guards_hold(ig_point *p, const ig_expr *e, int element)
     kir_val all = kir_bool(b, true);
     for (int i = 0; i < e->guard_count; i++) {
         kir_val index = index_at(p, e->guards[i].index, e->guards[i].index, element);
-        kir_val limit = ig_gen_number(p->gen, e->guards[i].index, -4, e->guards[i].limit);
+        kir_val limit =
+            ig_gen_number(p->gen, e->guards[i].index, IG_PART_GUARD_LIMIT, e->guards[i].limit);
         all = kir_and(b, all, kir_op2(b, KIR_ULT, index, limit));
     }
     return all;
@@ -279,14 +100,14 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int element)
 
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *elements)
 {
-    if (width == IG_QUANTIZED_VECTOR_WIDTH && reads_nibbles(p->gen, e, p->vector_var)) {
+    if (width == IG_QUANTIZED_VECTOR_WIDTH && ig_reads_nibbles(p->gen, e, p->vector_var)) {
         ig_gen_load(p->gen, e->tensor, index_at(p, e, e->index, 0), width / IG_MAX_VECTOR_WIDTH,
                     p->active, elements);
         for (int element = width; element-- > 0;)
             elements[element] = elements[element / IG_MAX_VECTOR_WIDTH];
         return;
     }
-    run r = run_at(p, e, width);
+    ig_element_run r = run_at(p, e, width);
     for (int element = 0; element < width; element += r.count) {
         kir_val index = index_at(p, e, e->index, element);
         ig_gen_load(p->gen, e->tensor, index, r.repeats ? 1 : r.count, is_wanted(p, e, element),
@@ -317,8 +138,9 @@ static ig_reg eval_check(ig_point *p, int expr, int element)
     return (ig_reg){.low = kir_select(b, is_valid, index, kir_word(b, 0))};
 }
 
-/* A literal may come from a shape, as a mean's divisor does. Those below 2 hardly ever do, nor does
- * a uint32, and knowing them simplifies the most code. */
+/* With dynamic shapes, a whole-number literal becomes a parameter, because it may come from a
+ * shape, as a mean's divisor does. Those below 2 and those of uint32 hardly ever do, and they stay
+ * literals because they simplify the most code. */
 static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
 {
     kir_builder *b = gen->b;
@@ -335,8 +157,8 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
     return x;
 }
 
-/* A cheaper form of a map, if its error would be lost in another: in the rounding to float16, or
- * in that of the exponential which a softmax divides. Otherwise none. */
+/* A faster approximation of a map, where a larger error hides its own: the rounding to float16, or
+ * that of the exponential which a softmax divides. Otherwise no value. */
 static kir_val eval_roughly(const ig_gen *gen, const ig_expr *e, kir_val x, kir_val y)
 {
     const ig_expr *first = &gen->group->exprs[e->args[0]];
@@ -379,8 +201,9 @@ static ig_reg eval_element(ig_point *p, int expr, int element)
     }
 }
 
-/* Every array of lanes is full, so that a point of one lane can serve a wider one. */
-static const ig_reg *keep(ig_point *p, int expr, const ig_reg *elements, int width)
+/* Caches an expression's values. They are repeated to the full vector width, so that a point of
+ * width 1 can serve a wider one. */
+static const ig_reg *remember(ig_point *p, int expr, const ig_reg *elements, int width)
 {
     int count = (int)ig_max(IG_MAX_VECTOR_WIDTH, p->gen->widest_point);
     ig_reg *kept = IG_NEW(p->gen->arena, ig_reg, count);
@@ -396,8 +219,7 @@ static bool is_same_in_all_elements(const ig_point *p, int expr)
         return true;
     if (p->aligned || (e->kind != IG_EXPR_INSIDE && e->kind != IG_EXPR_CHECK))
         return false;
-    vector v = examine_vector(p->gen, e, p->vector_var, p->width);
-    return e->kind == IG_EXPR_CHECK ? !v.varies[expr] : share_guards(&v, e);
+    return ig_is_uniform_in_vector(p->gen, expr, p->vector_var, p->width);
 }
 
 const ig_reg *ig_point_eval(ig_point *p, int expr)
@@ -415,12 +237,12 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
         eval_load(p, e, width, elements);
     for (int element = 0; element < width && e->kind != IG_EXPR_LOAD; element++)
         elements[element] = eval_element(p, expr, element);
-    return keep(p, expr, elements, width);
+    return remember(p, expr, elements, width);
 }
 
 void ig_point_set(ig_point *p, int expr, const ig_reg *elements)
 {
-    keep(p, expr, elements, p->width);
+    remember(p, expr, elements, p->width);
 }
 
 void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *elements)
@@ -436,7 +258,7 @@ void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *elements
 
 void ig_point_preload(ig_point *p, int root)
 {
-    const bool *needed = mark(p->gen, root);
+    const bool *needed = ig_needed_exprs(p->gen, root);
     for (int i = 0; i <= root; i++) {
         const ig_expr *e = &p->gen->group->exprs[i];
         if (needed[i] && e->kind == IG_EXPR_LOAD && e->vars >> IG_VAR_GATHERED == 0)
@@ -446,7 +268,7 @@ void ig_point_preload(ig_point *p, int root)
 
 void ig_point_hoist(ig_point *p, int root)
 {
-    const bool *needed = mark(p->gen, root);
+    const bool *needed = ig_needed_exprs(p->gen, root);
     for (int i = 0; i <= root; i++) {
         if (needed[i] && !(p->gen->group->exprs[i].vars & IG_BIT(p->inner_var)))
             ig_point_eval(p, i);
@@ -456,7 +278,7 @@ void ig_point_hoist(ig_point *p, int root)
 void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
 {
     const ig_reg *elements = ig_point_eval(p, store->expr);
-    ig_expr load = as_load(store);
+    ig_expr load = ig_store_as_load(store);
     int count = run_at(p, &load, p->width).count;
     for (int element = 0; element < p->width; element += count) {
         kir_val exists = kir_and(p->gen->b, wanted, ig_point_element_exists(p, element));

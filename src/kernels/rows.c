@@ -1,7 +1,7 @@
-/* The generator for maps and reductions: element-wise chains, softmax and the norms, pooling,
- * depthwise convolution, and matrix-vector products.
+/* The generator for M rows of K elements, that is, for maps and reductions: element-wise chains,
+ * softmax and the norms, pooling, depthwise convolution, and matrix-vector products.
  *
- * A team of threads shares each row, or each vector of adjacent rows. The reductions run one after
+ * A thread group shares each row, or each vector of adjacent rows. The reductions run one after
  * another. If a thread's part of the row is short, it is loaded once and kept in registers.
  * Otherwise each reduction reads it again, except that a softmax's two share a pass. */
 #include <assert.h>
@@ -47,14 +47,14 @@ void ig_gen_rows(ig_gen *gen)
     ig_gen_start(gen, (kir_config){.threads = (uint32_t)s.threads,
                                    .subgroup_size = shuffles ? subgroup : 0});
     gen->launch->schedule =
-        ig_format(gen->arena, "%d threads, %d %s, %d lanes %s", s.threads, s.thread_group,
-                  s.rows > 1 ? ig_format(gen->arena, "for %d rows", s.rows) : "a row", s.width,
-                  s.vector_var == IG_VAR_K ? "along it" : "across rows");
+        ig_format(gen->arena, "%d threads, %d per %s, vector width %d %s", s.threads,
+                  s.thread_group, s.rows > 1 ? ig_format(gen->arena, "%d rows", s.rows) : "row",
+                  s.width, s.vector_var == IG_VAR_K ? "along the row" : "across rows");
     if (s.peels)
         gen->launch->schedule = ig_format(gen->arena, "%s, ends peeled", gen->launch->schedule);
     if (s.loops)
         gen->launch->schedule =
-            ig_format(gen->arena, "%s, %d a trip", gen->launch->schedule, s.vectors);
+            ig_format(gen->arena, "%s, unrolled %dx", gen->launch->schedule, s.vectors);
     assert(s.rows > 0 && s.vectors > 0);
     gen->widest_point = s.width;
     ig_row_walk w = ig_walk_start(gen, s);

@@ -1,4 +1,4 @@
-/* The reductions of a rows group: each thread's own totals, and then its team's. */
+/* The reductions of a rows group: each thread's own totals, and then its thread group's. */
 #include <math.h>
 
 #include "kernels/rows_walk.h"
@@ -14,7 +14,7 @@ static ig_reg identity_of(kir_builder *b, const ig_expr *e)
     return ig_gen_literal(b, e->type, ig_scalar_identity(e->op, e->type));
 }
 
-/* `total` with one more element. A product joins a sum in one step. */
+/* `total` with one more element. A sum of products uses FMA. */
 static ig_reg add_element(ig_point *p, const ig_expr *e, int element, ig_reg total)
 {
     kir_builder *b = p->gen->b;
@@ -92,13 +92,17 @@ static void add_point(ig_point *p, const ig_expr *e, ig_reg *totals)
 
 static void add_iteration(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
 {
-    for (int i = 0; i < w->s.vectors * w->s.rows; i++)
-        ig_point_eval(w->rows[i % w->s.rows].vectors[i / w->s.rows], e->args[0]);
-    for (int i = 0; i < w->s.vectors * w->s.rows; i++)
-        add_point(w->rows[i % w->s.rows].vectors[i / w->s.rows], e, &totals[i % w->s.rows]);
+    for (int v = 0; v < w->s.vectors; v++) {
+        for (int r = 0; r < w->s.rows; r++)
+            ig_point_eval(w->rows[r].vectors[v], e->args[0]);
+    }
+    for (int v = 0; v < w->s.vectors; v++) {
+        for (int r = 0; r < w->s.rows; r++)
+            add_point(w->rows[r].vectors[v], e, &totals[r]);
+    }
 }
 
-/* Each trip is summed by itself first, which keeps long sums accurate. */
+/* Each iteration is summed by itself first, which keeps long sums accurate. */
 static void add_iterations(ig_row_walk *w, const ig_expr *e, ig_reg *totals)
 {
     kir_builder *b = w->gen->b;
@@ -171,7 +175,7 @@ static kir_val rebase(kir_builder *b, kir_val sum, kir_val from, ig_reg to)
     return kir_op2(b, KIR_FMUL, sum, ig_gen_op(b, IG_OP_EXP, INGOT_FLOAT32, &gap).low);
 }
 
-/* A thread's sum is relative to the greatest element that it has met so far. */
+/* The online softmax: a thread's sum is relative to the greatest element that it has met so far. */
 static void reduce_softmax(ig_row_walk *w, int top, int sum)
 {
     kir_builder *b = w->gen->b;
@@ -185,7 +189,7 @@ static void reduce_softmax(ig_row_walk *w, int top, int sum)
     kir_val before = kir_get(b, own_top);
     ig_reg greatest = {.low = before}, part = {0};
     add_iteration(w, &exprs[top], &greatest);
-    /* Hidden elements must add nothing, even when no other has come yet. */
+    /* Masked (-inf) elements must add nothing, even while the maximum is still -inf. */
     ig_reg base = {
         .low = kir_select(b, kir_op2(b, KIR_FEQ, greatest.low, lowest), zero, greatest.low)};
     ig_point_set(row, top, &base);

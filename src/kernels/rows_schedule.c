@@ -1,4 +1,5 @@
-/* Rules give the first choice. The runners-up are its neighbours, for the tuner. */
+/* Schedules maps and reductions. Heuristics give the default, and the schedules near it are the
+ * autotuning candidates. */
 #include "kernels/rows_schedule.h"
 
 #include <stdlib.h>
@@ -8,17 +9,17 @@ enum {
     MAX_THREAD_GROUP = 1024,
     MAX_UNROLLED_EXPRS = 2048,
     WINDOW_VECTORS = 9, /* those of a 3x3 window stay in registers, however wide they are */
-    /* Of a row, in the registers of a thread that leaves room for many others. */
+    /* The elements of a row that a thread can keep in registers without lowering occupancy. */
     KEPT_ELEMENTS = 32,
-    /* The most that fit those of a thread in the largest team, if it reads one tensor. */
+    /* The most that a thread of the largest thread group can keep, if it reads one tensor. */
     CROWDED_ELEMENTS = 56,
     MIN_QUANTIZED_K = 32 * IG_QUANTIZED_VECTOR_WIDTH, /* a vector for each thread of a subgroup */
     MIN_PEELED_K = 192, /* in a shorter row, the ends cost more than vectors save */
     BUSY_THREADS = 256  /* on each core, to hide the latency of memory */
 };
 
-/* Of the accesses that happen for every element, not just once a row. */
-static ig_access survey(const ig_gen *gen, int var)
+/* Analyses the accesses that happen for every element, not just once a row. */
+static ig_access analyze_accesses(const ig_gen *gen, int var)
 {
     const ig_group *group = gen->group;
     bool is_map = group->extents[IG_VAR_K] == 1;
@@ -40,11 +41,11 @@ static ig_access survey(const ig_gen *gen, int var)
 
 const ig_index *ig_find_row_index(const ig_gen *gen)
 {
-    return survey(gen, IG_VAR_K).adjacent;
+    return analyze_accesses(gen, IG_VAR_K).adjacent;
 }
 
-/* Whether it is like a matrix times a vector: one value comes of each row, and all the rows read
- * one more tensor alike. */
+/* Whether the group is like a matrix-vector multiplication: each row gives one value, and all rows
+ * read the same vector. */
 static bool shares_vector(const ig_group *group)
 {
     bool shares = false;
@@ -69,7 +70,7 @@ static int64_t busy_threads(const ig_gen *gen)
     return (int64_t)gen->limits->cores * BUSY_THREADS;
 }
 
-/* In a workgroup. The exchange between subgroups takes 16 bytes a thread. */
+/* The most threads in a workgroup. The reduction scratch takes 16 bytes a thread. */
 static int64_t most_threads(const ig_gen *gen)
 {
     int64_t most = ig_min(gen->limits->max_invocations, gen->limits->max_shared_bytes / 16);
@@ -88,7 +89,7 @@ static int64_t count_threads(const ig_gen *gen, const ig_rows_schedule *s)
     return gen->nominal[IG_VAR_M] / s->rows * s->thread_group;
 }
 
-/* A team reads the vector once for two rows, if that still leaves work for every core. */
+/* A thread group reads the vector once for two rows, if that still leaves work for every core. */
 static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
 {
     int64_t busy = busy_threads(gen);
@@ -99,20 +100,23 @@ static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
         s->thread_group *= 2;
 }
 
-/* Whether a row that is read several times, as a norm's is, is better off with twice the team. */
+/* Whether a row that is read several times, as a norm's is, is better off with twice the
+ * threads. */
 static bool wants_more_threads(const ig_gen *gen, const ig_rows_schedule *s)
 {
     int64_t vectors = count_vectors(gen, s), elements = vectors * s->width;
     if (gen->nominal[IG_VAR_M] < gen->limits->cores)
         return vectors > IG_LOOP_VECTORS;
-    /* A large team waits long at its barriers, so its threads would rather hold twice as much. */
+    /* A large thread group waits long at its barriers, so its threads would rather hold twice as
+     * much. */
     if (s->thread_group >= MAX_THREAD_GROUP / 4)
         return elements > 2 * KEPT_ELEMENTS || vectors > IG_MAX_KEPT_VECTORS;
     bool fills_cores = !gen->has_dynamic_shapes && count_threads(gen, s) >= 2 * busy_threads(gen);
     return fills_cores ? elements > KEPT_ELEMENTS : vectors > IG_LOOP_VECTORS;
 }
 
-/* A row that no team can hold gets the largest, so that the few under way stay in the cache. */
+/* A row too long for registers gets the largest thread group, so that the few rows in flight stay
+ * in the hardware cache. */
 static void share_long_rows(const ig_gen *gen, ig_rows_schedule *s)
 {
     while (s->thread_group < MAX_THREAD_GROUP && wants_more_threads(gen, s))
@@ -125,7 +129,7 @@ static void share_long_rows(const ig_gen *gen, ig_rows_schedule *s)
     }
 }
 
-/* Rows lie along the depth: a subgroup reads each, or more threads. */
+/* For rows whose elements are adjacent: a subgroup reads each row, or more threads do. */
 static void share_along_k(const ig_gen *gen, ig_rows_schedule *s)
 {
     uint32_t subgroup = gen->limits->subgroup_size ? gen->limits->subgroup_size : 16;
@@ -133,18 +137,18 @@ static void share_along_k(const ig_gen *gen, ig_rows_schedule *s)
     (shares_vector(gen->group) ? share_matrix : share_long_rows)(gen, s);
 }
 
-/* Rows lie side by side: one thread reads each vector of them, or more if there are few. */
+/* For adjacent rows: one thread reads each vector of rows, or more do if there are few rows. */
 static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
 {
     int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_M];
-    int64_t depth = gen->nominal[IG_VAR_K];
-    /* With one lane, a small kernel serves every length, whatever divides it. */
+    int64_t k = gen->nominal[IG_VAR_K];
+    /* With vector width 1, a small kernel serves every length, whatever divides it. */
     while (s->width > (gen->has_dynamic_shapes ? 1 : 2) && rows / s->width < busy / 4)
         s->width /= 2;
     int64_t columns = ig_ceil_div(rows, s->width);
-    while (depth > (int64_t)s->thread_group * WINDOW_VECTORS &&
+    while (k > (int64_t)s->thread_group * WINDOW_VECTORS &&
            s->thread_group < MAX_THREAD_GROUP / 8 &&
-           (columns * s->thread_group < 4 * busy || depth > (int64_t)s->thread_group * 4096))
+           (columns * s->thread_group < 4 * busy || k > (int64_t)s->thread_group * 4096))
         s->thread_group *= 2;
 }
 
@@ -155,7 +159,7 @@ static bool can_peel(const ig_gen *gen)
 }
 
 /* The most vectors of a row that a thread keeps in registers. */
-static int64_t count_kept(const ig_gen *gen, const ig_rows_schedule *s)
+static int64_t max_kept_vectors(const ig_gen *gen, const ig_rows_schedule *s)
 {
     if (s->rows > 1 || s->width > IG_MAX_VECTOR_WIDTH)
         return IG_LOOP_VECTORS;
@@ -169,12 +173,12 @@ static int64_t count_kept(const ig_gen *gen, const ig_rows_schedule *s)
                : WINDOW_VECTORS;
 }
 
-/* The vectors that a thread reads in each trip of a loop. */
-static int64_t count_iteration(const ig_gen *gen, const ig_rows_schedule *s)
+/* The vectors that a thread reads in each iteration of a loop. */
+static int64_t choose_unroll(const ig_gen *gen, const ig_rows_schedule *s)
 {
     if (s->vector_var != IG_VAR_K)
         return IG_LOOP_VECTORS;
-    /* A thread of the largest team has few registers for what it reads. */
+    /* A thread of the largest thread group has few registers for what it reads. */
     if (s->thread_group == MAX_THREAD_GROUP && s->width > 1 && !shares_vector(gen->group))
         return IG_LOOP_VECTORS / (reads_several(gen->group) ? 2 : 1);
     /* Single elements need more loads under way to keep the memory busy. */
@@ -182,7 +186,7 @@ static int64_t count_iteration(const ig_gen *gen, const ig_rows_schedule *s)
     return is_starved ? 2 * IG_LOOP_VECTORS : IG_LOOP_VECTORS;
 }
 
-/* Holds the schedule to the device's limits, and fills in the trips. */
+/* Fits the schedule to the device's limits, and decides the loop and its unrolling. */
 static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int threads)
 {
     bool is_along = s.vector_var == IG_VAR_K;
@@ -194,18 +198,18 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
-    s.loops = each > ig_min(count_kept(gen, &s), affordable);
-    s.vectors = (int)(s.loops ? ig_min(count_iteration(gen, &s), affordable) : each);
+    s.loops = each > ig_min(max_kept_vectors(gen, &s), affordable);
+    s.vectors = (int)(s.loops ? ig_min(choose_unroll(gen, &s), affordable) : each);
     return s;
 }
 
-static int64_t scaled(int64_t x, int doublings)
+static int64_t scaled(int64_t x, int shift)
 {
-    return doublings < 0 ? x >> -doublings : x << doublings;
+    return shift < 0 ? x >> -shift : x << shift;
 }
 
-/* The same threads, in loops with other numbers of vectors in each trip. */
-static void offer_iterations(const ig_gen *gen, ig_choice *choice, ig_rows_schedule s, int distance)
+/* Offers the same threads with other unroll factors. */
+static void offer_unrolls(const ig_gen *gen, ig_choice *choice, ig_rows_schedule s, int distance)
 {
     int usual = s.loops ? s.vectors : 0;
     int64_t each = count_vectors(gen, &s);
@@ -216,50 +220,65 @@ static void offer_iterations(const ig_gen *gen, ig_choice *choice, ig_rows_sched
     }
 }
 
-static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *first)
+/* How a candidate differs from the default, in doublings (or halvings, if negative). */
+typedef struct doublings {
+    int thread_group;
+    int work; /* the rows of a thread group if they share a vector, else the vector width */
+    int threads;
+} doublings;
+
+static void offer_neighbour(const ig_gen *gen, ig_choice *choice, const ig_rows_schedule *rule,
+                            doublings by)
 {
-    enum { STEPS = 5, KNOBS = 3 };
-    const ig_rows_schedule *rule = first;
-    bool is_along = rule->vector_var == IG_VAR_K, has_rows = is_along && shares_vector(gen->group);
-    for (int digits = 0; digits < STEPS * STEPS * KNOBS; digits++) {
-        int thread_group = digits % STEPS - 2, other = digits / STEPS % STEPS - 2;
-        int threads = digits / STEPS / STEPS - 1;
-        ig_rows_schedule s = *rule;
-        s.thread_group = (int)scaled(s.thread_group, thread_group);
-        if (has_rows)
-            s.rows = (int)scaled(s.rows, other);
-        else
-            s.width = (int)scaled(s.width, other);
-        bool is_possible = s.thread_group >= 1 && s.rows >= 1 &&
-                           s.rows <= IG_MAX_THREAD_GROUP_ROWS && s.width >= 1 &&
-                           s.width <= ig_max(IG_MAX_VECTOR_WIDTH, rule->width);
-        if (!is_possible || (thread_group > 0 && s.thread_group > gen->nominal[IG_VAR_K]))
-            continue;
-        s = complete(gen, s, (int)scaled(GROUP_THREADS, threads));
-        if (threads != 0 && s.threads == complete(gen, s, GROUP_THREADS).threads)
-            continue;
-        int distance = 1 + abs(thread_group) + abs(other) + abs(threads);
-        ig_offer_schedule(choice, &s, distance, 0);
-        offer_iterations(gen, choice, s, distance + 1);
+    ig_rows_schedule s = *rule;
+    s.thread_group = (int)scaled(s.thread_group, by.thread_group);
+    if (rule->vector_var == IG_VAR_K && shares_vector(gen->group))
+        s.rows = (int)scaled(s.rows, by.work);
+    else
+        s.width = (int)scaled(s.width, by.work);
+    bool is_possible = s.thread_group >= 1 && s.rows >= 1 && s.rows <= IG_MAX_THREAD_GROUP_ROWS &&
+                       s.width >= 1 && s.width <= ig_max(IG_MAX_VECTOR_WIDTH, rule->width);
+    if (!is_possible || (by.thread_group > 0 && s.thread_group > gen->nominal[IG_VAR_K]))
+        return;
+    s = complete(gen, s, (int)scaled(GROUP_THREADS, by.threads));
+    if (by.threads != 0 && s.threads == complete(gen, s, GROUP_THREADS).threads)
+        return;
+    int distance = 1 + abs(by.thread_group) + abs(by.work) + abs(by.threads);
+    ig_offer_schedule(choice, &s, distance, 0);
+    offer_unrolls(gen, choice, s, distance + 1);
+}
+
+/* A candidate's cost is its distance from the default, so the default ranks first. */
+static void list_neighbours(const ig_gen *gen, ig_choice *choice, const void *rule)
+{
+    doublings by;
+    for (by.threads = -1; by.threads <= 1; by.threads++) {
+        for (by.work = -2; by.work <= 2; by.work++) {
+            for (by.thread_group = -2; by.thread_group <= 2; by.thread_group++)
+                offer_neighbour(gen, choice, rule, by);
+        }
     }
 }
 
 ig_rows_schedule ig_schedule_rows(ig_gen *gen)
 {
     const int64_t *extents = gen->group->extents;
-    ig_access across = survey(gen, IG_VAR_M), along = survey(gen, IG_VAR_K);
+    ig_access across = analyze_accesses(gen, IG_VAR_M), along = analyze_accesses(gen, IG_VAR_K);
     bool is_along = extents[IG_VAR_K] > 1 &&
                     (extents[IG_VAR_M] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
                     (extents[IG_VAR_K] > WINDOW_VECTORS || along.width > 1);
-    ig_rows_schedule s = {is_along ? IG_VAR_K : IG_VAR_M, is_along ? along.width : across.width,
-                          .thread_group = 1, .rows = 1};
+    ig_rows_schedule s = {.vector_var = is_along ? IG_VAR_K : IG_VAR_M,
+                          .width = is_along ? along.width : across.width,
+                          .thread_group = 1,
+                          .rows = 1};
     if (is_along && along.is_quantized && extents[IG_VAR_K] >= MIN_QUANTIZED_K &&
         shares_vector(gen->group))
         s.width = IG_QUANTIZED_VECTOR_WIDTH;
     s.peels = is_along && along.width < along.adjacent_width && can_peel(gen);
     if (s.peels)
         s.width = along.adjacent_width;
-    /* A shared map has two forms, and not one for each way that its extents may divide. */
+    /* With dynamic shapes a map is either fully vectorised or scalar, so that it has two kernels
+     * and not one for each way that its extents may divide. */
     if (gen->has_dynamic_shapes && extents[IG_VAR_K] == 1 && across.has_short_runs)
         s.width = 1;
     (is_along ? share_along_k : share_across_rows)(gen, &s);

@@ -9,13 +9,13 @@ enum { IG_MAX_KEPT_VECTORS = 32, IG_MAX_THREAD_GROUP_ROWS = 4, IG_LOOP_VECTORS =
 typedef struct ig_rows_schedule {
     int vector_var, width;
     int thread_group, threads;
-    int rows;    /* for each team, which then reads what they have in common once */
-    int vectors; /* along the depth, for each thread in each trip */
+    int rows;    /* for each thread group, which reads their shared vector once */
+    int vectors; /* along K, for each thread in each iteration */
     bool loops;
-    bool peels; /* vectors are aligned in memory, not in the row, whose ends go by themselves */
+    bool peels; /* vectors are aligned in memory, and the row's two ends are scalar */
 } ig_rows_schedule;
 
-/* Whether it happens for each element, and not just once a row. */
+/* Whether a store happens for each element, and not just once a row. */
 static inline bool ig_store_is_wide(const ig_store *store)
 {
     return store->index->vars & IG_BIT(IG_VAR_K);

@@ -1,3 +1,4 @@
+/* Assigns rows and their elements to threads, and emits the loop along a row. */
 #include "kernels/rows_walk.h"
 
 static int k_width(const ig_row_walk *w)
@@ -30,16 +31,17 @@ static void make_points(ig_row_walk *w, kir_val start)
         kir_val first = kir_opk(b, KIR_ADD, start, (uint32_t)(i * w->s.thread_group * k_width(w)));
         kir_val offset = kir_mad(b, w->member, (uint32_t)k_width(w), first);
         kir_val exists = is_in_body(w, offset, i);
-        kir_val depth = w->edge ? kir_add(b, w->body_start, offset) : offset;
+        kir_val k = w->edge ? kir_add(b, w->body_start, offset) : offset;
         for (ig_row *r = w->rows; r < w->rows + w->s.rows; r++) {
-            r->vectors[i] = ig_point_within(r->point, w->s.vector_var, w->s.width, depth, exists);
+            r->vectors[i] = ig_point_within(r->point, w->s.vector_var, w->s.width, k, exists);
             r->vectors[i]->row_independent = r == w->rows ? NULL : w->rows[0].vectors[i];
             r->vectors[i]->aligned = w->aligned;
         }
     }
 }
 
-/* Each pass starts where the last one ended, with what the caches are likeliest to have. */
+/* Passes alternate in direction, so each starts on the data most likely to be in the hardware
+ * cache. */
 void ig_walk_begin_iterations(ig_row_walk *w)
 {
     kir_builder *b = w->gen->b;
@@ -74,9 +76,9 @@ static void peel(ig_row_walk *w)
     w->body_start = kir_opk(b, KIR_AND, kir_op2(b, KIR_SUB, kir_word(b, 0), start), within_vector);
     w->body_length =
         kir_opk(b, KIR_AND, kir_op2(b, KIR_SUB, extent, w->body_start), ~within_vector);
-    kir_val depth = kir_select(b, kir_op2(b, KIR_ULT, w->member, w->body_start), w->member,
-                               kir_add(b, w->member, w->body_length));
-    w->edge = ig_point_within(row, IG_VAR_K, 1, depth, kir_op2(b, KIR_ULT, depth, extent));
+    kir_val k = kir_select(b, kir_op2(b, KIR_ULT, w->member, w->body_start), w->member,
+                           kir_add(b, w->member, w->body_length));
+    w->edge = ig_point_within(row, IG_VAR_K, 1, k, kir_op2(b, KIR_ULT, k, extent));
 }
 
 /* All the loads go first, so that their latencies overlap. */
@@ -110,23 +112,23 @@ static int64_t find_transposed_step(const ig_group *group)
 
 /* A map that transposes gives its threads patches of the result instead of runs, so that its reads
  * are adjacent as well as its writes. */
-static kir_val in_patches(ig_gen *gen, kir_val place, int width)
+static kir_val in_patches(ig_gen *gen, kir_val position, int width)
 {
     enum { PATCH_VECTORS = 4, PATCH_LINES = 32 };
     kir_builder *b = gen->b;
     bool is_fixed_map = gen->group->extents[IG_VAR_K] == 1 && !gen->has_dynamic_shapes;
     int64_t step = is_fixed_map ? find_transposed_step(gen->group) : 0;
     if (step == 0 || step % width != 0)
-        return place;
+        return position;
     uint32_t run = (uint32_t)ig_gcd(step, (int64_t)width * PATCH_VECTORS);
     uint32_t lines = (uint32_t)ig_gcd(gen->group->extents[IG_VAR_M] / step, PATCH_LINES);
-    kir_val patch = kir_opk(b, KIR_UDIV, place, run * lines),
+    kir_val patch = kir_opk(b, KIR_UDIV, position, run * lines),
             across = kir_word(b, (uint32_t)(step / run));
     kir_val line = kir_mad(b, kir_op2(b, KIR_UDIV, patch, across), lines,
-                           kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, place, run), lines));
+                           kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, position, run), lines));
     kir_val runs =
         kir_add(b, kir_op2(b, KIR_MUL, line, across), kir_op2(b, KIR_UMOD, patch, across));
-    return kir_mad(b, runs, run, kir_opk(b, KIR_UMOD, place, run));
+    return kir_mad(b, runs, run, kir_opk(b, KIR_UMOD, position, run));
 }
 
 static void find_rows(ig_row_walk *w)
@@ -154,7 +156,7 @@ static void find_rows(ig_row_walk *w)
 
 ig_row_walk ig_walk_start(ig_gen *gen, ig_rows_schedule s)
 {
-    ig_row_walk w = {gen, .s = s};
+    ig_row_walk w = {.gen = gen, .s = s};
     find_rows(&w);
     if (s.peels) {
         peel(&w);

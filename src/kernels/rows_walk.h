@@ -7,13 +7,13 @@
 typedef struct ig_row {
     ig_point *point;
     kir_val is_real;
-    ig_point *vectors[IG_MAX_KEPT_VECTORS]; /* of the current trip, or of the only one */
+    ig_point *vectors[IG_MAX_KEPT_VECTORS]; /* of the current iteration, or of the only one */
 } ig_row;
 
 typedef struct ig_row_walk {
     ig_gen *gen;
     ig_rows_schedule s;
-    kir_val member; /* this thread's place in its team */
+    kir_val member; /* this thread's index in its thread group */
     ig_row rows[IG_MAX_THREAD_GROUP_ROWS];
     /* Of a peeled row: where its whole vectors lie, and this thread's element outside them. */
     const ig_index *aligned;
@@ -22,7 +22,7 @@ typedef struct ig_row_walk {
     int passes; /* so far */
 } ig_row_walk;
 
-/* A thread has a total for each of its rows, or for each lane of its one vector of rows. */
+/* A thread has a total for each of its rows, or for each element of its one vector of rows. */
 static inline int ig_walk_row_width(const ig_row_walk *w)
 {
     return w->s.vector_var == IG_VAR_M ? w->s.width : 1;
@@ -38,7 +38,7 @@ static inline ig_thread_group ig_rows_thread_group(ig_rows_schedule s)
 
 /* Finds this thread's rows. If they need no loop, their loads start here. */
 ig_row_walk ig_walk_start(ig_gen *gen, ig_rows_schedule s);
-/* What stands between these two is done for every trip along the row. */
+/* Code emitted between these two runs in every iteration along the row. */
 void ig_walk_begin_iterations(ig_row_walk *w);
 void ig_walk_end_iterations(ig_row_walk *w);
 

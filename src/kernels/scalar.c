@@ -1,3 +1,4 @@
+/* Element-wise operations and casts, dispatched by type. */
 #include "kernels/scalar.h"
 
 #include <assert.h>

@@ -1,10 +1,11 @@
-/* The generator for scans. Where the depth is innermost a team of threads walks each row, and
- * passes totals along through shared memory. Otherwise one thread walks each vector of columns. */
+/* The generator for scans (prefix sums and the like) along K. If K is innermost, a thread group
+ * walks each row and passes totals along through shared memory. Otherwise one thread walks each
+ * vector of columns. */
 #include "kernels/thread_layout.h"
 
 enum { THREADS = 128, THREAD_GROUP_ELEMENTS = 8 };
 
-/* The total of the run that ends at some element, and that run's key. */
+/* The running total of a segmented scan at some element, and the key of its segment. */
 typedef struct total {
     ig_reg value;
     kir_val key;
@@ -21,7 +22,7 @@ typedef struct scanner {
     kir_shared reduction_scratch;
 } scanner;
 
-static total_var keep(kir_builder *b, total t)
+static total_var make_total_var(kir_builder *b, total t)
 {
     total_var var = {.low = kir_local(b, t.value.low)};
     var.high = t.value.high.id ? kir_local(b, t.value.high) : var.high;
@@ -43,7 +44,7 @@ static void set(kir_builder *b, total_var var, total t)
     kir_set(b, var.key, t.key);
 }
 
-/* `own`, with `before` taken in if it exists and is of the same run. */
+/* `own`, with `before` taken in if it exists and is of the same segment. */
 static total extend(const scanner *s, total before, kir_val exists, total own)
 {
     kir_builder *b = s->gen->b;
@@ -66,7 +67,7 @@ static void publish(const scanner *s, total t)
     kir_barrier(b);
 }
 
-/* What another member of the team has published. Its number wraps around. */
+/* What another member of the thread group has published. Its number wraps around. */
 static total published(const scanner *s, kir_val member)
 {
     kir_builder *b = s->gen->b;
@@ -90,7 +91,7 @@ static total extend_from(const scanner *s, uint32_t distance, total own)
                   kir_op2(b, KIR_ULT, kir_word(b, distance - 1), s->thread_layout.member), own);
 }
 
-/* Scans the lanes of all the team's members in turn, and gives the total of the last. */
+/* Scans the elements of the whole thread group in order, and returns the last total. */
 static total scan_thread_group(const scanner *s, total *totals, int width)
 {
     kir_builder *b = s->gen->b;
@@ -109,8 +110,8 @@ static total scan_thread_group(const scanner *s, total *totals, int width)
     return published(s, kir_word(b, (uint32_t)s->thread_layout.thread_group - 1));
 }
 
-/* `carried` has one total for each lane across the columns, or one for all along the depth. */
-static void scan_iteration(const scanner *s, ig_point *p, const total_var *carried, kir_val follows)
+/* `running` has one total for each column, or a single one if the vector lies along K. */
+static void scan_iteration(const scanner *s, ig_point *p, const total_var *running, kir_val follows)
 {
     kir_builder *b = s->gen->b;
     const ig_reg *elements = ig_point_eval(p, s->gen->group->a);
@@ -122,41 +123,45 @@ static void scan_iteration(const scanner *s, ig_point *p, const total_var *carri
     bool is_along = p->vector_var == IG_VAR_K;
     total last = is_along ? scan_thread_group(s, totals, p->width) : totals[0];
     for (int element = 0; element < p->width; element++) {
-        total own = extend(s, get(b, carried[is_along ? 0 : element]), follows, totals[element]);
+        total own = extend(s, get(b, running[is_along ? 0 : element]), follows, totals[element]);
         results[element] = own.value;
         if (!is_along)
-            set(b, carried[element], own);
+            set(b, running[element], own);
     }
     if (is_along)
-        set(b, carried[0], extend(s, get(b, carried[0]), follows, last));
+        set(b, running[0], extend(s, get(b, running[0]), follows, last));
     ig_point_store_results(p, results);
 }
 
 void ig_gen_scan(ig_gen *gen)
 {
     const ig_group *group = gen->group;
-    int64_t depth = group->extents[IG_VAR_K];
+    int64_t k = group->extents[IG_VAR_K];
     bool is_along = group->extents[IG_VAR_N] == 1;
     ig_access access = {.width = 1};
     ig_analyze_store_access(gen, &group->stores[0], IG_VAR_N, &access);
     int width = !is_along ? access.width
-                          : (int)ig_clamp(ig_ceil_pow2(depth) / 32, 2,
+                          : (int)ig_clamp(ig_ceil_pow2(k) / 32, 2,
                                           gen->limits->compiles_slowly ? 4 : THREAD_GROUP_ELEMENTS);
-    int thread_group = is_along ? (int)ig_min(ig_ceil_pow2(ig_ceil_div(depth, width)), THREADS) : 1;
-    scanner s = {
-        gen, group->exprs[group->a].type,
-        .thread_layout = {
-            2, {IG_VAR_N, IG_VAR_M}, is_along ? 1 : width, 1, .thread_group = thread_group}};
+    int thread_group = is_along ? (int)ig_min(ig_ceil_pow2(ig_ceil_div(k, width)), THREADS) : 1;
+    scanner s = {.gen = gen,
+                 .type = group->exprs[group->a].type,
+                 .thread_layout = {.count = 2,
+                                   .vars = {IG_VAR_N, IG_VAR_M},
+                                   .width = is_along ? 1 : width,
+                                   .vectors = 1,
+                                   .thread_group = thread_group}};
     ig_gen_thread_layout(gen, THREADS, &s.thread_layout);
-    gen->launch->schedule = ig_format(gen->arena, "%d threads, %d a line, %d lanes %s", THREADS,
-                                      thread_group, width, is_along ? "along it" : "across lines");
+    gen->launch->schedule =
+        ig_format(gen->arena, "%d threads, %d per row, vector width %d %s", THREADS, thread_group,
+                  width, is_along ? "along the row" : "across rows");
     kir_builder *b = gen->b;
     if (thread_group > 1)
         s.reduction_scratch = kir_shared_array(b, 4, THREADS);
-    total_var carried[IG_MAX_VECTOR_WIDTH] = {0};
+    total_var running[IG_MAX_VECTOR_WIDTH] = {0};
     for (int element = 0; element < s.thread_layout.width; element++)
-        carried[element] =
-            keep(b, (total){ig_gen_literal(b, s.type, (ig_scalar){0}), kir_word(b, 0)});
+        running[element] =
+            make_total_var(b, (total){ig_gen_literal(b, s.type, (ig_scalar){0}), kir_word(b, 0)});
     uint32_t each = is_along ? (uint32_t)width : 1, iteration = each * (uint32_t)thread_group;
     KIR_FOR (b, start, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_K), kir_word(b, iteration)) {
         ig_point *p =
@@ -164,7 +169,7 @@ void ig_gen_scan(ig_gen *gen)
         p->vars[IG_VAR_K] = kir_mad(b, s.thread_layout.member, each, start);
         p->active =
             kir_and(b, p->active, ig_gen_in_range(gen, IG_VAR_K, p->vars[IG_VAR_K], iteration));
-        scan_iteration(&s, p, carried, kir_op2(b, KIR_ULT, kir_word(b, 0), start));
+        scan_iteration(&s, p, running, kir_op2(b, KIR_ULT, kir_word(b, 0), start));
     }
     ig_gen_finish(gen);
 }

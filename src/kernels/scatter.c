@@ -41,14 +41,14 @@ void ig_gen_scatter(ig_gen *gen)
     const ig_group *group = gen->group;
     ig_access access = {.width = 1};
     ig_analyze_store_access(gen, &group->stores[0], IG_VAR_N, &access);
-    ig_thread_layout s = {3,
-                          {IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
-                          access.width,
-                          count_vectors(gen, access.width),
+    ig_thread_layout s = {.count = 3,
+                          .vars = {IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
+                          .width = access.width,
+                          .vectors = count_vectors(gen, access.width),
                           .thread_group = 1};
     ig_gen_thread_layout(gen, THREADS, &s);
-    gen->launch->schedule =
-        ig_format(gen->arena, "%d threads, %d vectors of %d lanes", THREADS, s.vectors, s.width);
+    gen->launch->schedule = ig_format(gen->arena, "%d threads, vector width %d, unrolled %dx",
+                                      THREADS, s.width, s.vectors);
     kir_builder *b = gen->b;
     KIR_IF (b, s.is_real) {
         s.is_real = kir_bool(b, true);

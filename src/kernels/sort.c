@@ -1,10 +1,10 @@
 /* The generators for sorts: a bitonic network in shared memory, and a merge of two sorted halves.
- * Both compare unsigned keys that end with the element's place, which makes them stable. */
+ * Both compare unsigned keys that end with the element's position, which makes them stable. */
 #include "kernels/thread_layout.h"
 
 enum { MERGE_THREADS = 128, MIN_THREADS = 128, MAX_THREADS = 512, MAX_KEY_WORDS = 3 };
 
-/* The least significant word comes first, and is the place. */
+/* The least significant word comes first, and is the position. */
 typedef struct sort_key {
     kir_val words[MAX_KEY_WORDS];
     int count;
@@ -26,16 +26,16 @@ static kir_val order_float(kir_builder *b, kir_val x)
 }
 
 /* Where `exists` is false it gives a key that follows every real one. */
-static sort_key load_key(ig_gen *gen, const ig_thread_layout *thread_layout, kir_val place,
+static sort_key load_key(ig_gen *gen, const ig_thread_layout *thread_layout, kir_val position,
                          kir_val exists)
 {
     kir_builder *b = gen->b;
     ingot_type type = gen->group->exprs[gen->group->a].type;
     ig_point *p = ig_thread_layout_point(gen, thread_layout, IG_VAR_K, 1);
-    p->vars[IG_VAR_K] = place;
+    p->vars[IG_VAR_K] = position;
     p->active = kir_and(b, p->active, exists);
     ig_reg x = ig_point_eval(p, gen->group->a)[0];
-    sort_key key = {{place, ig_gen_to_word(b, x.low), x.high}, count_key_words(gen->group)};
+    sort_key key = {{position, ig_gen_to_word(b, x.low), x.high}, count_key_words(gen->group)};
     kir_val *top = &key.words[key.count - 1];
     if (type == INGOT_FLOAT32)
         *top = order_float(b, x.low);
@@ -64,7 +64,8 @@ static kir_val precedes(kir_builder *b, sort_key x, sort_key y)
  * from the first half. */
 static void gen_merge(ig_gen *gen)
 {
-    ig_thread_layout s = {2, {IG_VAR_N, IG_VAR_M}, 1, 1, .thread_group = 1};
+    ig_thread_layout s = {
+        .count = 2, .vars = {IG_VAR_N, IG_VAR_M}, .width = 1, .vectors = 1, .thread_group = 1};
     ig_gen_thread_layout(gen, MERGE_THREADS, &s);
     gen->launch->schedule = ig_format(gen->arena, "%d threads, merging", MERGE_THREADS);
     kir_builder *b = gen->b;
@@ -88,9 +89,9 @@ static void gen_merge(ig_gen *gen)
     kir_val has_first = kir_op2(b, KIR_ULT, taken, half);
     sort_key first = load_key(gen, &s, taken, has_first);
     sort_key second = load_key(gen, &s, other, kir_op2(b, KIR_ULT, other, kir_add(b, half, half)));
-    ig_reg place = {
+    ig_reg position = {
         .low = kir_select(b, kir_and(b, has_first, precedes(b, first, second)), taken, other)};
-    ig_point_store_results(ig_thread_layout_point(gen, &s, IG_VAR_N, 1), &place);
+    ig_point_store_results(ig_thread_layout_point(gen, &s, IG_VAR_N, 1), &position);
 }
 
 /* ---- The network ---- */
@@ -100,7 +101,7 @@ typedef struct network {
     ig_thread_layout thread_layout;
     uint32_t size; /* a row's length, padded to a power of two */
     kir_shared words[MAX_KEY_WORDS];
-    kir_val start; /* of the team's row in those */
+    kir_val start; /* of the thread group's row in `words` */
 } network;
 
 static sort_key read_key(const network *n, kir_val at)
@@ -117,7 +118,8 @@ static void write_key(const network *n, kir_val at, sort_key key)
         kir_shared_store(n->gen->b, n->words[w], kir_add(n->gen->b, n->start, at), key.words[w]);
 }
 
-/* Orders each element that lacks the bit `distance` with the one whose place differs by `flip`. */
+/* Orders each element that lacks the bit `distance` with the one whose position differs by `flip`.
+ */
 static void order_pairs(const network *n, kir_val distance, kir_val flip)
 {
     kir_builder *b = n->gen->b;
@@ -151,13 +153,14 @@ static void run_network(const network *n)
 
 static void gen_network(ig_gen *gen)
 {
-    network n = {gen, .size = (uint32_t)ig_ceil_pow2(gen->group->extents[IG_VAR_K])};
+    network n = {.gen = gen, .size = (uint32_t)ig_ceil_pow2(gen->group->extents[IG_VAR_K])};
     int64_t most = ig_min(ig_ceil_pow2(gen->limits->max_invocations + 1) / 2, MAX_THREADS);
     int thread_group = (int)ig_min(n.size / 2, most),
         threads = (int)ig_max(thread_group, MIN_THREADS);
-    n.thread_layout = (ig_thread_layout){1, {IG_VAR_M}, 1, 1, .thread_group = thread_group};
+    n.thread_layout = (ig_thread_layout){
+        .count = 1, .vars = {IG_VAR_M}, .width = 1, .vectors = 1, .thread_group = thread_group};
     ig_gen_thread_layout(gen, threads, &n.thread_layout);
-    gen->launch->schedule = ig_format(gen->arena, "%d threads, %d a row", threads, thread_group);
+    gen->launch->schedule = ig_format(gen->arena, "%d threads, %d per row", threads, thread_group);
     kir_builder *b = gen->b;
     for (int w = 0; w < count_key_words(gen->group); w++)
         n.words[w] = kir_shared_array(b, 1, (uint32_t)(threads / thread_group) * n.size);
@@ -165,10 +168,10 @@ static void gen_network(ig_gen *gen)
                       n.size);
 
     kir_val step = kir_word(b, (uint32_t)thread_group);
-    KIR_FOR (b, place, n.thread_layout.member, kir_word(b, n.size), step)
-        write_key(
-            &n, place,
-            load_key(gen, &n.thread_layout, place, ig_gen_in_range(gen, IG_VAR_K, place, n.size)));
+    KIR_FOR (b, position, n.thread_layout.member, kir_word(b, n.size), step)
+        write_key(&n, position,
+                  load_key(gen, &n.thread_layout, position,
+                           ig_gen_in_range(gen, IG_VAR_K, position, n.size)));
     kir_barrier(b);
     run_network(&n);
     KIR_FOR (b, column, n.thread_layout.member, ig_gen_extent(gen, IG_VAR_N), step) {

@@ -1,3 +1,4 @@
+/* Computes a thread layout's grid, and each thread's coordinates in it. */
 #include "kernels/thread_layout.h"
 
 void ig_gen_thread_layout(ig_gen *gen, int threads, ig_thread_layout *s)

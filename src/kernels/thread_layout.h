@@ -1,4 +1,5 @@
-/* Dealing threads out over variables, for the generators whose threads need no particular tile. */
+/* Maps threads to the values of up to three variables, for the generators that need no tiles:
+ * scans, scatters and sorts. */
 #ifndef IG_KERNELS_THREAD_LAYOUT_H
 #define IG_KERNELS_THREAD_LAYOUT_H
 
@@ -6,22 +7,22 @@
 
 typedef struct ig_thread_layout {
     int count, vars[3]; /* the first varies fastest */
-    /* Along the first, each team has `vectors` runs of `width` values, `step` apart. */
+    /* Along the first, each thread group has `vectors` runs of `width` values, `step` apart. */
     int width, vectors;
     int thread_group; /* adjacent threads that share their values */
 
     /* Filled in by ig_gen_thread_layout. */
     int64_t step;
     kir_val firsts[IG_VAR_GATHERED], member;
-    kir_val is_real; /* whether the team's first values are all within their extents */
+    kir_val is_real; /* whether the thread group's first values are all within their extents */
 } ig_thread_layout;
 
 /* Starts a kernel of this many threads and lays out its grid. All the counts are powers of two. */
 void ig_gen_thread_layout(ig_gen *gen, int threads, ig_thread_layout *thread_layout);
-/* A point at the team's first values, which is active if they are real. */
+/* A point at the thread group's first values, which is active if they are real. */
 ig_point *ig_thread_layout_point(ig_gen *gen, const ig_thread_layout *thread_layout, int vector_var,
                                  int width);
-/* Gives the lanes to the point as the group's IG_EXPR_RESULT, and does every store. */
+/* Sets the group's IG_EXPR_RESULT to `elements`, and does every store. */
 void ig_point_store_results(ig_point *p, const ig_reg *elements);
 
 #endif

@@ -1,18 +1,20 @@
-/* Multiplies tiles, on matrix units or in registers, and hands the sums on. A worker's units are
- * interleaved with the other workers', so that each band of rows has some of everyone's. */
+/* Multiplies tiles, on tensor cores or in registers, and stages the accumulators for the epilogue.
+ * Each owner's atoms are interleaved with the others', so that every subtile has work for all of
+ * them. */
 #include "kernels/tile.h"
 
-enum { QUAD = 4, QUAD_SUMS = QUAD * QUAD };
+enum { QUAD = 4, QUAD_ACCUMULATORS = QUAD * QUAD };
 
 ig_mma_atom ig_choose_mma_atom(const ig_gen *gen)
 {
     const ig_limits *l = gen->limits;
     if (!gen->group->allows_half || l->mma_m == 0)
-        return (ig_mma_atom){false, QUAD, QUAD, QUAD, .threads = 1, .vector_width = 4};
-    return (ig_mma_atom){true,
-                         (int)l->mma_m,
-                         (int)l->mma_n,
-                         (int)l->mma_k,
+        return (ig_mma_atom){
+            .is_matrix = false, .m = QUAD, .n = QUAD, .k = QUAD, .threads = 1, .vector_width = 4};
+    return (ig_mma_atom){.is_matrix = true,
+                         .m = (int)l->mma_m,
+                         .n = (int)l->mma_n,
+                         .k = (int)l->mma_k,
                          .threads = (int)l->subgroup_size,
                          .vector_width = 8};
 }
@@ -60,10 +62,10 @@ int ig_tile_matmul_code_size(const ig_tiling *tiling, const ig_operand *a, const
     return staging + QUAD * (tiling->atoms_m + tiling->atoms_n + atoms) + tiling->owners_k;
 }
 
-static kir_var *atom_sums(const ig_tile_matmul *p, int down, int across)
+static kir_var *atom_accumulators(const ig_tile_matmul *p, int i, int j)
 {
-    size_t each = p->tiling.atom.is_matrix ? 1 : QUAD_SUMS;
-    return &p->accumulators[(size_t)(down * p->tiling.atoms_n + across) * each];
+    size_t each = p->tiling.atom.is_matrix ? 1 : QUAD_ACCUMULATORS;
+    return &p->accumulators[(size_t)(i * p->tiling.atoms_n + j) * each];
 }
 
 ig_tile_matmul ig_tile_matmul_start(ig_gen *gen, const ig_tiling *tiling, kir_shared array,
@@ -73,12 +75,12 @@ ig_tile_matmul ig_tile_matmul_start(ig_gen *gen, const ig_tiling *tiling, kir_sh
     bool is_matrix = tiling->atom.is_matrix;
     kir_val owner = is_matrix ? kir_subgroup_index(k) : kir_thread_index(k);
     kir_val beyond_row = kir_opk(k, KIR_UDIV, owner, (uint32_t)tiling->owners_n);
-    int count = tiling->atoms_m * tiling->atoms_n * (is_matrix ? 1 : QUAD_SUMS);
-    ig_tile_matmul p = {gen,
-                        *tiling,
-                        array,
-                        a,
-                        b,
+    int count = tiling->atoms_m * tiling->atoms_n * (is_matrix ? 1 : QUAD_ACCUMULATORS);
+    ig_tile_matmul p = {.gen = gen,
+                        .tiling = *tiling,
+                        .array = array,
+                        .a = a,
+                        .b = b,
                         .owner_m = kir_opk(k, KIR_UMOD, beyond_row, (uint32_t)tiling->owners_m),
                         .owner_n = kir_opk(k, KIR_UMOD, owner, (uint32_t)tiling->owners_n),
                         .owner_k = tiling->owners_k > 1 ? kir_opk(k, KIR_UDIV, beyond_row,
@@ -90,7 +92,7 @@ ig_tile_matmul ig_tile_matmul_start(ig_gen *gen, const ig_tiling *tiling, kir_sh
     return p;
 }
 
-/* One worker's view of an operand: where its first unit is, and how far the next ones are. */
+/* One owner's view of an operand: where its first atom is, and the strides to the next ones. */
 typedef struct side {
     const ig_operand *o;
     kir_val first;
@@ -105,10 +107,13 @@ static side find_side(const ig_tile_matmul *p, const ig_operand *o, kir_val owne
     uint32_t pitch = (uint32_t)ig_operand_pitch(o), elements = (uint32_t)atom.vector_width;
     uint32_t lines = atom.is_matrix ? (uint32_t)extent : 1; /* see ig_operand_slot */
     uint32_t outer = o->is_along_k ? lines * pitch : (uint32_t)extent / elements;
-    uint32_t depth = o->is_along_k ? (uint32_t)atom.k / elements : (uint32_t)atom.k * pitch;
+    uint32_t k_stride = o->is_along_k ? (uint32_t)atom.k / elements : (uint32_t)atom.k * pitch;
     kir_val first =
-        kir_mad(b, owner, outer, kir_mad(b, p->owner_k, depth, kir_word(b, (uint32_t)o->start)));
-    return (side){o, first, outer * (uint32_t)owners, depth * (uint32_t)p->tiling.owners_k};
+        kir_mad(b, owner, outer, kir_mad(b, p->owner_k, k_stride, kir_word(b, (uint32_t)o->start)));
+    return (side){.o = o,
+                  .first = first,
+                  .next_atom = outer * (uint32_t)owners,
+                  .next_k = k_stride * (uint32_t)p->tiling.owners_k};
 }
 
 static kir_val atom_start(kir_builder *b, side s, int atom, kir_val step)
@@ -127,14 +132,14 @@ static void multiply_matrices(const ig_tile_matmul *p, side left, side right, ki
         kir_val y = kir_matrix_load(b, KIR_MATRIX_B, p->array, atom_start(b, right, j, step),
                                     (uint32_t)ig_operand_pitch(right.o), right.o->is_along_k);
         for (int i = 0; i < p->tiling.atoms_m; i++) {
-            kir_var sum = *atom_sums(p, i, j);
+            kir_var sum = *atom_accumulators(p, i, j);
             kir_set(b, sum, kir_matrix_mul_add(b, x[i], y, kir_get(b, sum)));
         }
     }
 }
 
 typedef struct quad {
-    kir_val at[QUAD][QUAD]; /* by outer, then by depth */
+    kir_val at[QUAD][QUAD]; /* by outer, then by k */
 } quad;
 
 static quad load_quad(const ig_tile_matmul *p, side s, int atom, kir_val step)
@@ -154,6 +159,20 @@ static quad load_quad(const ig_tile_matmul *p, side s, int atom, kir_val step)
     return q;
 }
 
+static void add_quad_product(kir_builder *b, const quad *x, const quad *y,
+                             const kir_var *accumulators)
+{
+    for (int row = 0; row < QUAD; row++) {
+        for (int column = 0; column < QUAD; column++) {
+            kir_var accumulator = accumulators[row * QUAD + column];
+            kir_val sum = kir_get(b, accumulator);
+            for (int k = 0; k < QUAD; k++)
+                sum = kir_op3(b, KIR_FMA, x->at[row][k], y->at[column][k], sum);
+            kir_set(b, accumulator, sum);
+        }
+    }
+}
+
 static void multiply_quads(const ig_tile_matmul *p, side left, side right, kir_val step)
 {
     kir_builder *b = p->gen->b;
@@ -162,14 +181,8 @@ static void multiply_quads(const ig_tile_matmul *p, side left, side right, kir_v
         x[i] = load_quad(p, left, i, step);
     for (int j = 0; j < p->tiling.atoms_n; j++) {
         quad y = load_quad(p, right, j, step);
-        for (int i = 0; i < p->tiling.atoms_m; i++) {
-            for (int at = 0; at < QUAD_SUMS; at++) {
-                kir_val sum = kir_get(b, atom_sums(p, i, j)[at]);
-                for (int k = 0; k < QUAD; k++)
-                    sum = kir_op3(b, KIR_FMA, x[i].at[at / QUAD][k], y.at[at % QUAD][k], sum);
-                kir_set(b, atom_sums(p, i, j)[at], sum);
-            }
-        }
+        for (int i = 0; i < p->tiling.atoms_m; i++)
+            add_quad_product(b, &x[i], &y, atom_accumulators(p, i, j));
     }
 }
 
@@ -193,19 +206,19 @@ void ig_tile_matmul_add_tiles(const ig_tile_matmul *p)
         multiply(p, left, right, kir_word(b, (uint32_t)step));
 }
 
-/* ---- The loop along the depth ---- */
+/* ---- The main loop along K ---- */
 
 /* A pair of tiles on its way through registers. */
-typedef struct stage {
+typedef struct pipeline_stage {
     kir_var *held;
     kir_val *vectors;
     int first_of_b, count;
-} stage;
+} pipeline_stage;
 
-static stage make_stage(const ig_tile_matmul *p)
+static pipeline_stage make_stage(const ig_tile_matmul *p)
 {
     int threads = ig_tiling_threads(&p->tiling);
-    stage s = {.first_of_b = ig_operand_share(&p->a, threads)};
+    pipeline_stage s = {.first_of_b = ig_operand_share(&p->a, threads)};
     s.count = s.first_of_b + ig_operand_share(&p->b, threads);
     s.held = IG_NEW(p->gen->arena, kir_var, s.count);
     s.vectors = IG_NEW(p->gen->arena, kir_val, s.count);
@@ -214,20 +227,20 @@ static stage make_stage(const ig_tile_matmul *p)
     return s;
 }
 
-static void fetch_stage(const ig_tile_matmul *p, const stage *s, const kir_val *origin,
-                        kir_val depth)
+static void fetch_stage(const ig_tile_matmul *p, const pipeline_stage *s, const kir_val *origin,
+                        kir_val k)
 {
     kir_val firsts[IG_VAR_GATHERED];
     for (int var = 0; var < IG_VAR_GATHERED; var++)
-        firsts[var] = var == p->a.k_var ? depth : origin[var];
-    /* The right side is usually weights, which come from further away. */
+        firsts[var] = var == p->a.k_var ? k : origin[var];
+    /* The right operand is usually weights, which come from further away. */
     ig_operand_fetch(p->gen, &p->b, firsts, s->vectors + s->first_of_b);
     ig_operand_fetch(p->gen, &p->a, firsts, s->vectors);
     for (int i = 0; i < s->count; i++)
         kir_set(p->gen->b, s->held[i], s->vectors[i]);
 }
 
-static void commit_stage(const ig_tile_matmul *p, const stage *s)
+static void commit_stage(const ig_tile_matmul *p, const pipeline_stage *s)
 {
     for (int i = 0; i < s->count; i++)
         s->vectors[i] = kir_get(p->gen->b, s->held[i]);
@@ -241,20 +254,20 @@ void ig_tile_matmul_add_all(const ig_tile_matmul *p, const kir_val *firsts, int 
     kir_builder *b = gen->b;
     uint32_t step = (uint32_t)p->tiling.k, iteration = step * (uint32_t)pipeline_stages;
     kir_val extent = ig_gen_extent(gen, p->a.k_var);
-    stage *ring = IG_NEW(gen->arena, stage, pipeline_stages);
+    pipeline_stage *ring = IG_NEW(gen->arena, pipeline_stage, pipeline_stages);
     for (int i = 0; i < pipeline_stages; i++) {
         ring[i] = make_stage(p);
-        kir_val depth = kir_word(b, (uint32_t)i * step);
-        KIR_IF (b, i == 0 ? kir_bool(b, true) : kir_op2(b, KIR_ULT, depth, extent))
-            fetch_stage(p, &ring[i], firsts, depth);
+        kir_val k = kir_word(b, (uint32_t)i * step);
+        KIR_IF (b, i == 0 ? kir_bool(b, true) : kir_op2(b, KIR_ULT, k, extent))
+            fetch_stage(p, &ring[i], firsts, k);
     }
     bool loops = gen->has_dynamic_shapes || gen->group->extents[p->a.k_var] > iteration;
     kir_val start =
         loops ? kir_for(b, kir_word(b, 0), extent, kir_word(b, iteration)) : kir_word(b, 0);
     for (int i = 0; i < pipeline_stages; i++) {
-        kir_val depth = kir_opk(b, KIR_ADD, start, (uint32_t)i * step),
-                later = kir_opk(b, KIR_ADD, depth, iteration);
-        KIR_IF (b, ig_gen_in_range(gen, p->a.k_var, depth, i == 0 ? 1 : iteration)) {
+        kir_val k = kir_opk(b, KIR_ADD, start, (uint32_t)i * step),
+                later = kir_opk(b, KIR_ADD, k, iteration);
+        KIR_IF (b, ig_gen_in_range(gen, p->a.k_var, k, i == 0 ? 1 : iteration)) {
             commit_stage(p, &ring[i]);
             kir_barrier(b);
             KIR_IF (b, kir_op2(b, KIR_ULT, later, extent))
@@ -267,7 +280,7 @@ void ig_tile_matmul_add_all(const ig_tile_matmul *p, const kir_val *firsts, int 
         kir_end(b);
 }
 
-/* ---- Sums in shared memory, as [split][row of the band][column] ---- */
+/* ---- Accumulators in shared memory, as [owner along K][row of the subtile][column] ---- */
 
 static uint32_t staging_pitch(const ig_tiling *t)
 {
@@ -299,16 +312,17 @@ void ig_tile_matmul_stage_accumulators(const ig_tile_matmul *p, int subtile, int
 {
     kir_builder *b = p->gen->b;
     const ig_tiling *t = &p->tiling;
-    uint32_t atom_down = (uint32_t)t->atom.m * staging_pitch(t),
-             atom_across = (uint32_t)t->atom.n / 4;
+    uint32_t atom_stride_m = (uint32_t)t->atom.m * staging_pitch(t),
+             atom_stride_n = (uint32_t)t->atom.n / 4;
     kir_val first = kir_opk(b, KIR_MUL, p->owner_k,
                             (uint32_t)(ig_accumulator_staging_size(t, subtiles) / t->owners_k));
-    first = kir_mad(b, p->owner_n, atom_across, kir_mad(b, p->owner_m, atom_down, first));
+    first = kir_mad(b, p->owner_n, atom_stride_n, kir_mad(b, p->owner_m, atom_stride_m, first));
     for (int i = 0, count = t->atoms_m / subtiles; i < count; i++) {
         for (int j = 0; j < t->atoms_n; j++) {
-            uint32_t offset =
-                (uint32_t)(i * t->owners_m) * atom_down + (uint32_t)(j * t->owners_n) * atom_across;
-            stage_atom(p, atom_sums(p, subtile * count + i, j), kir_opk(b, KIR_ADD, first, offset));
+            uint32_t offset = (uint32_t)(i * t->owners_m) * atom_stride_m +
+                              (uint32_t)(j * t->owners_n) * atom_stride_n;
+            stage_atom(p, atom_accumulators(p, subtile * count + i, j),
+                       kir_opk(b, KIR_ADD, first, offset));
         }
     }
 }

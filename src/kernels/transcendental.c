@@ -1,6 +1,8 @@
-/* Drivers differ in whether they fuse a product and a sum, and some simplify (x + a) - a to x. So
- * wherever a step must be exact, its factors are short enough for their product to fit a float, and
- * its rounding passes through integer operations.
+/* Exponentials, logarithms, powers and trigonometric functions, with bounded errors.
+ *
+ * Drivers differ in whether they fuse a multiplication and an addition, and some simplify (x + a) -
+ * a to x. So wherever a step must be exact, its factors are short enough for their product to fit a
+ * float, and its rounding passes through integer operations.
  *
  * The polynomials are minimax fits over the stated intervals, weighted for the relative error of
  * the final result, with their coefficients listed from the constant term up. */
@@ -117,7 +119,7 @@ static kir_val hyperbolic_tangent(kir_builder *b, kir_val x)
 {
     /* on [0, 0.625] */
     static const float terms[] = {-0.333323419F, 0.133081838F, -0.0519482531F, 0.0151958037F};
-    kir_val growth = kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, size_of(b, x), 2 * LOG2_E));
+    kir_val growth = kir_op1(b, KIR_EXP2, kir_opf(b, KIR_FMUL, magnitude_of(b, x), 2 * LOG2_E));
     kir_val far = scale_add(b, reciprocal(b, kir_opf(b, KIR_FADD, growth, 1)), -2, kir_float(b, 1));
     return kir_select(b, is_within(b, x, 0.625F), odd_series(b, x, terms, IG_COUNT(terms)),
                       flip_sign(b, far, bits_of(b, x)));
@@ -132,7 +134,7 @@ static kir_val error_function(kir_builder *b, kir_val x)
     static const float far_terms[] = {-0.00139739388F, -1.62107909F,  -0.931457758F,
                                       -0.136760473F,   0.0243357215F, -0.00205810089F};
     kir_val near = mul_add(b, x, POLYNOMIAL(b, times(b, x, x), near_terms), x);
-    kir_val gap = kir_op1(b, KIR_EXP2, POLYNOMIAL(b, size_of(b, x), far_terms));
+    kir_val gap = kir_op1(b, KIR_EXP2, POLYNOMIAL(b, magnitude_of(b, x), far_terms));
     kir_val far = flip_sign(b, minus(b, kir_float(b, 1), gap), bits_of(b, x));
     return kir_select(b, is_within(b, x, 0.75F), near, far);
 }
@@ -236,7 +238,7 @@ static kir_val is_whole(kir_builder *b, kir_val x)
 
 static kir_val general_power(kir_builder *b, kir_val x, kir_val y)
 {
-    kir_val size = size_of(b, x), is_zero = kir_opf(b, KIR_FEQ, x, 0);
+    kir_val size = magnitude_of(b, x), is_zero = kir_opf(b, KIR_FEQ, x, 0);
     kir_val is_regular = kir_and(b, is_within(b, x, INFINITY), kir_op1(b, KIR_NOT, is_zero));
     kir_val is_huge = kir_op2(b, KIR_XOR, is_zero, is_positive(b, y));
     kir_val result = kir_select(b, is_regular, positive_power(b, size, y),
@@ -262,7 +264,7 @@ static kir_val power(kir_builder *b, kir_val x, kir_val y)
     if (fabsf(exponent) == 0.5F) {
         /* Unlike a square root, pow gives plus infinity and plus zero for the negative ones. */
         kir_val is_complex = kir_and(b, kir_opf(b, KIR_FLT, x, 0), is_within(b, x, INFINITY));
-        kir_val root = constant_if(b, is_complex, NAN, kir_op1(b, KIR_SQRT, size_of(b, x)));
+        kir_val root = constant_if(b, is_complex, NAN, kir_op1(b, KIR_SQRT, magnitude_of(b, x)));
         return exponent < 0 ? reciprocal(b, root) : root;
     }
     if (exponent != floorf(exponent) || exponent < -2 || exponent > 4)
@@ -318,7 +320,7 @@ static kir_val sine_or_cosine(kir_builder *b, bool is_cosine, kir_val x)
                   kir_op1(b, KIR_SINT_TO_FLOAT, kir_op2(b, KIR_SUB, turn.high, quarters)));
     kir_val is_small = is_within(b, x, PI / 4);
     kir_val angle =
-        kir_select(b, is_small, size_of(b, x), kir_opf(b, KIR_FMUL, rest, PI * 0x1p-31F));
+        kir_select(b, is_small, magnitude_of(b, x), kir_opf(b, KIR_FMUL, rest, PI * 0x1p-31F));
     quarters = kir_opk(b, KIR_ADD, kir_select(b, is_small, kir_word(b, 0), quarters),
                        is_cosine ? quarter : 0);
 
@@ -334,7 +336,8 @@ static kir_val arc_tangent(kir_builder *b, kir_val y, kir_val x)
     /* on [0, 1] */
     static const float terms[] = {-0.333331525F,  0.199937686F,  -0.142110243F,  0.106658928F,
                                   -0.0755199343F, 0.0432094261F, -0.0163665209F, 0.00292035984F};
-    kir_val rise = size_of(b, y), run = size_of(b, x), is_steep = kir_op2(b, KIR_FLT, run, rise);
+    kir_val rise = magnitude_of(b, y), run = magnitude_of(b, x),
+            is_steep = kir_op2(b, KIR_FLT, run, rise);
     kir_val smaller = kir_select(b, is_steep, run, rise),
             larger = kir_select(b, is_steep, rise, run);
     /* The divisor and its reciprocal must both be normal. */

@@ -188,7 +188,7 @@ def test_matmuls_without_shared_memory(gpu, seed):
     matmul = [random_matmul, random_convolution][seed % 2](rng, net)
     runner = check(gpu.but(NO_SHARED_TILES), net, matmul, f16=seed % 4 > 1)
     assert not any(
-        k.schedule.startswith(("matrices", "registers")) for k in runner._last_plan.kernels
+        k.schedule.startswith(("tensor cores", "registers")) for k in runner._last_plan.kernels
     )
 
 
