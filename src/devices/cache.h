@@ -1,4 +1,4 @@
-/* What drivers have compiled, kept on disk between processes. */
+/* The disk cache of compiled kernels, which lets a later process skip the driver's compiler. */
 #ifndef IG_DEVICES_CACHE_H
 #define IG_DEVICES_CACHE_H
 
@@ -24,7 +24,7 @@ static inline void ig_cache_count(ig_cache *cache, bool is_hit)
         atomic_fetch_add(is_hit ? &cache->hits : &cache->misses, 1);
 }
 
-/* Ends a batch of compilations, on the thread that asked for them. */
+/* Trims the disk cache after a batch of compilations. Call it on the thread that asked for them. */
 static inline void ig_cache_tidy(ig_cache *cache)
 {
     if (cache)

@@ -4,11 +4,11 @@
 
 void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
 {
-    /* Work is cut so that a slow core of each kind takes a few tenths of a second over its share,
-     * and watchdogs allow about two. */
+    /* Submissions are sized so that a slow core of each kind needs a few tenths of a second for its
+     * share. GPU watchdogs allow about two seconds. */
     const struct {
-        uint32_t cores;
-        uint64_t work_per_core;
+        uint32_t cores;         /* if the driver does not say */
+        uint64_t work_per_core; /* arithmetic operations in one submission */
     } assumed[] = {
         [IG_SOFTWARE_GPU] = {(uint32_t)ig_core_count(), IG_BIT(33)},
         [IG_VIRTUAL_GPU] = {8, IG_BIT(32)},
@@ -18,7 +18,8 @@ void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
     properties->is_gpu = kind != IG_SOFTWARE_GPU;
     properties->limits.compiles_slowly = !properties->is_gpu;
     /* Of two GPUs of one kind, the one with more memory is usually the faster. */
-    properties->preference = (int)kind << 24 | (int)(properties->memory_bytes >> 24 & 0xffffff);
+    int memory_in_16_mib = (int)(properties->memory_bytes >> 24 & 0xffffff);
+    properties->preference = (int)kind << 24 | memory_in_16_mib;
     if (properties->limits.cores == 0)
         properties->limits.cores = assumed[kind].cores;
     properties->work_per_submission = properties->limits.cores * assumed[kind].work_per_core;
@@ -120,18 +121,19 @@ void ig_require_well_formed(ig_arena *arena, const kir_kernel *kernel)
         ig_raise(arena, INGOT_DEVICE_ERROR, "a kernel is malformed: %s", problem);
 }
 
-#define LOSS "the device was lost, and must be opened again"
+#define DEVICE_LOST_MESSAGE "the device was lost, and must be opened again"
 
 ingot_status ig_device_lose(ig_device *device, ingot_error *error)
 {
     atomic_store(&device->is_lost, true);
-    return error ? ig_fail(error, INGOT_DEVICE_ERROR, LOSS ": %s", error->message)
+    return error ? ig_fail(error, INGOT_DEVICE_ERROR, DEVICE_LOST_MESSAGE ": %s", error->message)
                  : INGOT_DEVICE_ERROR;
 }
 
 ingot_status ig_check_not_lost(const ig_device *device, ingot_error *error)
 {
-    return atomic_load(&device->is_lost) ? ig_fail(error, INGOT_DEVICE_ERROR, LOSS) : INGOT_OK;
+    return atomic_load(&device->is_lost) ? ig_fail(error, INGOT_DEVICE_ERROR, DEVICE_LOST_MESSAGE)
+                                         : INGOT_OK;
 }
 
 ingot_status ig_device_copy(ig_device *device, ig_transfer transfer, ingot_error *error)

@@ -19,6 +19,7 @@ typedef struct ig_image ig_image;
 typedef struct ig_kernel ig_kernel;
 typedef struct ig_commands ig_commands;
 
+/* A range of bytes in a buffer. */
 typedef struct ig_span {
     ig_buffer *buffer;
     uint64_t offset, bytes;
@@ -29,18 +30,19 @@ typedef enum ig_memory {
     IG_MEMORY_HOST /* small, and read by the host after every run without a further submission */
 } ig_memory;
 
+/* One dispatch. */
 typedef struct ig_step {
-    /* A native device gets a group, and a binding for each of its tensors. The others get a kernel,
-     * with bindings that start at multiples of IG_ALIGNMENT, and may overlap. */
+    /* The CPU device gets a fused group, and a binding for each of its tensors. A GPU gets a
+     * kernel, with bindings that start at multiples of IG_ALIGNMENT and may overlap. */
     const ig_group *group;
     ig_kernel *kernel;
     const ig_span *bindings;
     uint32_t binding_count;
     const uint32_t *params;
     uint32_t param_count;
-    uint32_t groups[3];
-    bool waits;    /* for all earlier steps; otherwise it may overlap them */
-    uint64_t work; /* roughly, its arithmetic operations: for keeping submissions short */
+    uint32_t groups[3]; /* workgroups along x, y and z */
+    bool waits;         /* for all earlier steps; otherwise it may overlap them */
+    uint64_t work;      /* roughly, its arithmetic operations: for keeping submissions short */
 } ig_step;
 
 /* A copy on the device, of at least one byte, between spans of one size that do not overlap. They
@@ -57,11 +59,11 @@ typedef struct ig_transfers {
     size_t count;
 } ig_transfers;
 
-/* It has at least one step or transfer. */
+/* The work to record as one ig_commands. It has at least one step or transfer. */
 typedef struct ig_recording {
     const ig_step *steps; /* only their groups need outlive the call */
     size_t count;
-    ig_span fault_word; /* where a native device puts a non-zero result of ig_cpu_run */
+    ig_span fault_word; /* where the CPU device writes a fault code from ig_cpu_run */
     bool is_timed;
     /* In the same submission as the steps. Each transfer sees all that came before it. */
     ig_transfers before, after;
@@ -79,47 +81,50 @@ typedef struct ig_device_ops {
     ingot_status (*write)(ig_device *, ig_span to, const void *from, ingot_error *);
     ingot_status (*read)(ig_device *, ig_span from, void *to, ingot_error *);
 
-    /* Batched, so that they compile in parallel; on failure no kernel is left. Cancelling the
-     * calling thread stops it between kernels. These two are null
-     * on a native device. */
+    /* Kernels are compiled in a batch, so that they compile in parallel. On failure no kernel is
+     * left. Cancelling the calling thread stops it between kernels. These two are null on the CPU
+     * device. */
     ingot_status (*compile)(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
                             ingot_error *);
     void (*kernel_destroy)(ig_device *, ig_kernel *);
 
     ingot_status (*record)(ig_device *, const ig_recording *, ig_commands **, ingot_error *);
     void (*commands_destroy)(ig_device *, ig_commands *);
-    /* Each submit is followed by a wait before the next of the same commands. Neither allocates. */
+    /* Commands must be waited for before they are submitted again. Neither call allocates. */
     ingot_status (*submit)(ig_device *, ig_commands *, ingot_error *);
     ingot_status (*wait)(ig_device *, ig_commands *, ingot_error *);
-    /* Between a submit and its wait: whether that would return at once, if only with a failure. */
+    /* Call it between submit and wait. True if wait would return at once, even with an error. */
     bool (*has_finished)(ig_device *, ig_commands *);
     /* After the wait for timed commands: the microseconds of each step. */
     ingot_status (*read_times)(ig_device *, ig_commands *, double *microseconds, ingot_error *);
 
-    /* These six are a native device's alone. Its commands look up a buffer's memory each time
-     * they run, so a wrapped one may be pointed elsewhere, and written if it is aligned to 16. */
+    /* Only the CPU device has the next six. Its commands look up a buffer's memory on each run, so
+     * a wrapped buffer may be pointed at other memory. It may be written to if it is aligned to 16
+     * bytes. */
     void *(*buffer_memory)(ig_buffer *);
     void (*buffer_repoint)(ig_buffer *, void *data);
     uint64_t (*commands_bytes)(const ig_commands *);
-    /* Its `submit` does the work at once, and this one on another thread. Such submissions are in
-     * order with one another, but with other calls only by their wait or by `catch_up`. */
+    /* The CPU's `submit` does the work before it returns; this one does it on another thread.
+     * Background submissions run in order. Other calls follow them only after `wait` or `catch_up`.
+     */
     ingot_status (*submit_in_background)(ig_device *, ig_commands *, ingot_error *);
     void (*catch_up)(ig_device *);
     /* Asks such a submission to stop early. It must still be waited for. */
     void (*abandon)(ig_commands *);
 
-    /* The rest are null on a native device. A handle is the API's own: a VkBuffer or VkImage, a
-     * cl_mem, an MTLBuffer or MTLTexture. The destroy calls also let go of what was adopted.
+    /* The rest are null on the CPU device. A handle is the API's own: a VkBuffer or VkImage, a
+     * cl_mem, an MTLBuffer or MTLTexture. The destroy calls also release what was adopted.
      * Commands may outlive their buffers and images, as long as they are not running or run again.
      *
-     * `*bytes` comes in as the buffer's size if the API cannot tell it, and goes out as that. */
+     * The caller sets `*bytes` if the API cannot report a buffer's size. On return it is the size.
+     */
     ingot_status (*buffer_adopt)(ig_device *, uint64_t handle, uint64_t *bytes, ig_buffer **,
                                  ingot_error *);
     uint64_t (*buffer_handle)(const ig_buffer *);
     /* The format is known, and no extent is 0; the device checks its own limits. */
     ingot_status (*image_create)(ig_device *, const ingot_image_shape *, ig_image **,
                                  ingot_error *);
-    /* The shape comes in and goes out as `*bytes` does. `layout` is Vulkan's. */
+    /* The shape is passed and returned like `*bytes` above. `layout` is a VkImageLayout. */
     ingot_status (*image_adopt)(ig_device *, uint64_t handle, int layout, ingot_image_shape *,
                                 ig_image **, ingot_error *);
     uint64_t (*image_handle)(const ig_image *);
@@ -164,7 +169,7 @@ typedef struct ig_driver {
     ingot_status (*open)(int index, const ig_device_config *, ig_device **, int *opened,
                          ingot_error *);
     /* Opens the application's device: `own` is an ingot_vulkan_device, a cl_command_queue or an
-     * MTLCommandQueue. `*opened` is its place among the listed devices, or 0 if it has none. */
+     * MTLCommandQueue. `*opened` is its index among the listed devices, or 0 if it has none. */
     ingot_status (*adopt)(void *own, const ig_device_config *, ig_device **, int *opened,
                           ingot_error *);
 } ig_driver;

@@ -10,12 +10,12 @@
 enum {
     THREADS = 64,
     SIDE = IG_MSL_MATRIX_SIDE,
-    ROW_SUMS = SIDE / 4, /* the vectors in a row of a product */
+    VECTORS_PER_ROW = SIDE / 4, /* of a matmul's result */
     CHECKS = 4
 };
 
-static const char *const subjects[CHECKS] = {"shared memory", "special floats", "shuffles",
-                                             "matrices"};
+static const char *const check_names[CHECKS] = {"shared memory", "special floats", "shuffles",
+                                                "matrices"};
 
 typedef struct probe {
     ig_device *device;
@@ -27,7 +27,7 @@ typedef struct probe {
 } probe;
 
 /* The input is a matrix of float16 with a row for each thread. */
-static float entry(uint32_t row, uint32_t column)
+static float input_element(uint32_t row, uint32_t column)
 {
     return (float)((row * 5 + column * 3) % 17);
 }
@@ -44,28 +44,34 @@ static bool tests_shuffles(const ig_limits *l)
     return l->subgroup_size > 0 && l->subgroup_size <= THREADS;
 }
 
-/* Subgroup s multiplies rows 8s to 8s + 7 by the transpose of the first eight. Thread t gets sum
- * number 2t. */
-static kir_val build_product(kir_builder *b, kir_shared rows)
+/* Subgroup s multiplies rows 8s to 8s + 7 by the transpose of the first eight. Thread t returns
+ * element 2t of the results. */
+static kir_val build_matmul(kir_builder *b, kir_shared rows)
 {
     kir_val subgroup = kir_subgroup_index(b);
-    kir_shared sums = kir_shared_array(b, 4, THREADS / IG_MSL_SIMD_WIDTH * SIDE * ROW_SUMS);
+    kir_shared accumulators =
+        kir_shared_array(b, 4, THREADS / IG_MSL_SIMD_WIDTH * SIDE * VECTORS_PER_ROW);
     kir_val x =
         kir_matrix_load(b, KIR_MATRIX_A, rows, kir_opk(b, KIR_MUL, subgroup, SIDE), 1, false);
     kir_val y = kir_matrix_load(b, KIR_MATRIX_B, rows, kir_word(b, 0), 1, true);
-    kir_val product = kir_matrix_mul_add(b, x, y, kir_zero(b, KIR_MATRIX_SUM));
-    kir_matrix_store(b, sums, kir_opk(b, KIR_MUL, subgroup, SIDE * ROW_SUMS), ROW_SUMS, product);
+    kir_val result = kir_matrix_mul_add(b, x, y, kir_zero(b, KIR_MATRIX_SUM));
+    kir_matrix_store(b, accumulators, kir_opk(b, KIR_MUL, subgroup, SIDE * VECTORS_PER_ROW),
+                     VECTORS_PER_ROW, result);
     kir_barrier(b);
-    return kir_shared_load_word(b, sums, kir_opk(b, KIR_MUL, kir_thread_index(b), 2));
+    return kir_shared_load_word(b, accumulators, kir_opk(b, KIR_MUL, kir_thread_index(b), 2));
 }
 
-/* Each thread replaces its row with one answer for each subject. */
+/* Each thread overwrites its row with one answer for each check. */
 static void build_kernel(void *context)
 {
     probe *t = context;
     const ig_limits *l = &t->device->properties.limits;
-    kir_builder *b = kir_create(
-        &t->arena, &(kir_config){THREADS, l->subgroup_size, l->mma_m, l->mma_n, l->mma_k, 1});
+    kir_builder *b = kir_create(&t->arena, &(kir_config){.threads = THREADS,
+                                                         .subgroup_size = l->subgroup_size,
+                                                         .mma_m = l->mma_m,
+                                                         .mma_n = l->mma_n,
+                                                         .mma_k = l->mma_k,
+                                                         .binding_count = 1});
     kir_val thread = kir_thread_index(b), answers[CHECKS];
     kir_shared rows = kir_shared_array(b, 4, THREADS);
     kir_shared_store(b, rows, thread, kir_load(b, 0, thread, 4));
@@ -77,7 +83,7 @@ static void build_kernel(void *context)
     kir_val is_nan = kir_op1(b, KIR_IS_NAN, kir_op2(b, KIR_FSUB, infinity, infinity));
     answers[1] = kir_select(b, is_nan, kir_word(b, 1), kir_word(b, 0));
     answers[2] = tests_shuffles(l) ? kir_shuffle_xor(b, thread, l->subgroup_size - 1) : thread;
-    answers[3] = tests_matrices(l) ? build_product(b, rows) : kir_word(b, 0);
+    answers[3] = tests_matrices(l) ? build_matmul(b, rows) : kir_word(b, 0);
     kir_store(b, 0, thread, kir_vector(b, answers, CHECKS));
     t->code = kir_finish(b);
 }
@@ -87,14 +93,14 @@ static ingot_status check_answers(const ig_limits *limits, uint32_t thread, cons
 {
     float sum = 0;
     for (uint32_t k = 0; tests_matrices(limits) && k < SIDE; k++)
-        sum += entry(2 * thread / SIDE, k) * entry(2 * thread % SIDE, k);
+        sum += input_element(2 * thread / SIDE, k) * input_element(2 * thread % SIDE, k);
     const uint32_t expected[CHECKS] = {
-        ig_float_bits(entry(THREADS - 1 - thread, 1)), 1,
+        ig_float_bits(input_element(THREADS - 1 - thread, 1)), 1,
         tests_shuffles(limits) ? thread ^ (limits->subgroup_size - 1) : thread, ig_float_bits(sum)};
     for (int i = 0; i < CHECKS; i++) {
         if (answers[i] != expected[i])
             return ig_fail(error, INGOT_DEVICE_ERROR, "%s gave %#x in thread %u, not %#x",
-                           subjects[i], answers[i], thread, expected[i]);
+                           check_names[i], answers[i], thread, expected[i]);
     }
     return INGOT_OK;
 }
@@ -105,7 +111,7 @@ static ingot_status run_probe(probe *t, ingot_error *error)
     uint16_t halves[THREADS][SIDE];
     uint32_t answers[THREADS][CHECKS], infinity = ig_float_bits(INFINITY);
     for (uint32_t i = 0; i < THREADS * SIDE; i++)
-        halves[i / SIDE][i % SIDE] = ig_float_to_half(entry(i / SIDE, i % SIDE));
+        halves[i / SIDE][i % SIDE] = ig_float_to_half(input_element(i / SIDE, i % SIDE));
     t->memory.bytes = sizeof halves;
     IG_TRY(ig_protect(&t->arena, build_kernel, t, error));
     IG_TRY(device->ops->compile(device, &t->code, 1, &t->kernel, error));

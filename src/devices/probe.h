@@ -4,7 +4,7 @@
 
 #include "devices/device.h"
 
-/* For a device that takes kernels. */
+/* Not for the CPU device, which runs no generated kernels. */
 IG_MUST_CHECK ingot_status ig_device_probe(ig_device *device, ingot_error *error);
 
 #endif

@@ -1,5 +1,5 @@
-/* The CPU device: buffers are host memory, and a submission runs its groups with native routines.
- */
+/* The CPU device. Buffers are host memory, and a submission runs its fused groups with the routines
+ * of src/cpu. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +60,7 @@ static char *span_data(ig_span span)
     return ((cpu_buffer *)span.buffer)->data + span.offset;
 }
 
-/* Products stream through weights that span thousands of small pages. It is only advice, so a
+/* Matmuls stream through weights that span thousands of small pages. It is only advice, so a
  * refusal does not matter. */
 static void ask_for_huge_pages(char *data, size_t bytes)
 {
@@ -219,29 +219,29 @@ static void run_transfers(ig_transfers transfers)
 static ingot_status run_commands(cpu_commands *commands, ingot_error *error)
 {
     ig_cancel_scope *scope = ig_cancel_current();
-    uint32_t failure = 0;
+    uint32_t fault_code = 0;
     run_transfers(commands->before);
-    /* The steps after a failed check would only see a made-up element, and might fail in turn. */
-    for (size_t i = 0; i < commands->count && failure == 0; i++) {
+    /* Stop at the first fault: later steps would read a placeholder value, and might fault too. */
+    for (size_t i = 0; i < commands->count && fault_code == 0; i++) {
         cpu_step *step = &commands->steps[i];
         for (int k = 0; k < step->span_count; k++)
             step->tensors[k] = span_data(step->spans[k]);
         uint64_t start = commands->is_timed ? ig_now_ns() : 0;
-        failure = ig_cpu_run(step->routine, step->tensors, commands->scratch, commands->pool);
+        fault_code = ig_cpu_run(step->routine, step->tensors, commands->scratch, commands->pool);
         IG_TRY(ig_check_scope(scope, error));
         if (commands->is_timed)
             step->microseconds = (double)(ig_now_ns() - start) / 1000;
     }
-    if (failure != 0) {
+    if (fault_code != 0) {
         assert(commands->fault_word);
-        memcpy(commands->fault_word, &failure, sizeof failure);
+        memcpy(commands->fault_word, &fault_code, sizeof fault_code);
     } else {
         run_transfers(commands->after);
     }
     return INGOT_OK;
 }
 
-/* Whoever abandons the job knows that it did not finish. */
+/* The status is dropped: a job fails only when it is abandoned, and the caller knows that. */
 static void run_job(void *context)
 {
     cpu_commands *commands = context;
@@ -324,7 +324,7 @@ static void name_processor(char *name, size_t size)
 {
     snprintf(name, size, "CPU");
 #if defined(__x86_64__)
-    unsigned brand[13] = {0}; /* three leaves of text, and an end to it */
+    unsigned brand[13] = {0}; /* three CPUID leaves of text, and a terminator */
     for (unsigned leaf = 0, *part = brand; leaf < 3; leaf++, part += 4)
         __get_cpuid(0x80000002 + leaf, &part[0], &part[1], &part[2], &part[3]);
     const char *text = (const char *)brand + strspn((const char *)brand, " ");
@@ -389,7 +389,7 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     cpu_device *device = malloc(sizeof *device);
     if (!device)
         return ig_out_of_memory(error);
-    *device = (cpu_device){{&ops, .properties = describe(ig_pool_size(config->pool))},
+    *device = (cpu_device){{.ops = &ops, .properties = describe(ig_pool_size(config->pool))},
                            config->pool,
                            IG_EMPTY_JOB_QUEUE};
     *result = &device->base;

@@ -1,4 +1,4 @@
-/* Jobs that a thread of their own runs in order, so that whoever adds one need not wait. */
+/* A queue of jobs that one background thread runs in order, so that the caller need not wait. */
 #ifndef IG_DEVICES_CPU_JOB_QUEUE_H
 #define IG_DEVICES_CPU_JOB_QUEUE_H
 
@@ -22,9 +22,9 @@ typedef struct ig_job_queue {
     bool is_closing;
 } ig_job_queue;
 
-#define IG_EMPTY_JOB_QUEUE                                                 \
-    {                                                                      \
-        PTHREAD_MUTEX_INITIALIZER, .has_changed = PTHREAD_COND_INITIALIZER \
+#define IG_EMPTY_JOB_QUEUE                                                         \
+    {                                                                              \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .has_changed = PTHREAD_COND_INITIALIZER \
     }
 
 void ig_job_queue_close(ig_job_queue *job_queue);

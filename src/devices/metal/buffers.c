@@ -1,4 +1,5 @@
-/* Buffers, and copies to and from them. Where the GPU shares the host's memory, so do they. */
+/* Metal buffers, and copies to and from them. On a GPU with unified memory the host accesses them
+ * directly. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,9 +8,9 @@
 
 enum { STAGING_BYTES = 8 << 20 };
 
-/* Takes over the reference to `memory`. It needs a pool. */
-static ingot_status hold(const ig_mtl_api *mtl, ig_objc memory, bool is_internal, ig_buffer **held,
-                         ingot_error *error)
+/* Takes over the reference to `memory`. It needs an autorelease pool. */
+static ingot_status wrap_buffer(const ig_mtl_api *mtl, ig_objc memory, bool is_internal,
+                                ig_buffer **held, ingot_error *error)
 {
     ig_mtl_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer) {
@@ -38,7 +39,7 @@ ingot_status ig_mtl_buffer_create(ig_device *device, uint64_t bytes, ig_memory m
         IG_SEND(mtl, d->gpu, new_buffer, ig_padded_bytes(bytes),
                 is_shared ? MTLResourceStorageModeShared : MTLResourceStorageModePrivate);
     ingot_status status =
-        made ? hold(mtl, made, memory == IG_MEMORY_HOST, created, error)
+        made ? wrap_buffer(mtl, made, memory == IG_MEMORY_HOST, created, error)
              : ig_fail(error, INGOT_OUT_OF_MEMORY,
                        "Metal could not allocate %" PRIu64 " bytes: out of device memory", bytes);
     mtl->pop_pool(pool);
@@ -69,7 +70,7 @@ static ingot_status adopt(const ig_mtl_device *d, ig_objc memory, uint64_t *byte
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the object is not an MTLBuffer");
     IG_TRY(ig_mtl_check_resource(d, memory, "buffer", error));
     *bytes = IG_SEND(mtl, memory, length);
-    return hold(mtl, mtl->retain(memory), false, adopted, error);
+    return wrap_buffer(mtl, mtl->retain(memory), false, adopted, error);
 }
 
 ingot_status ig_mtl_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *bytes,
@@ -90,13 +91,13 @@ uint64_t ig_mtl_buffer_handle(const ig_buffer *buffer)
 void ig_mtl_buffer_destroy(ig_device *device, ig_buffer *buffer)
 {
     if (buffer)
-        ig_mtl_let_go(&((ig_mtl_device *)device)->mtl, ((ig_mtl_buffer *)buffer)->memory);
+        ig_mtl_release_in_pool(&((ig_mtl_device *)device)->mtl, ((ig_mtl_buffer *)buffer)->memory);
     free(buffer);
 }
 
 /* One of `from` and `to` is null. */
-static ingot_status stage(ig_device *device, ig_span span, const char *from, char *to,
-                          ingot_error *error)
+static ingot_status copy_through_staging(ig_device *device, ig_span span, const char *from,
+                                         char *to, ingot_error *error)
 {
     ig_span staged = {.bytes = span.bytes < STAGING_BYTES ? span.bytes : STAGING_BYTES};
     IG_TRY(ig_mtl_buffer_create(device, staged.bytes, IG_MEMORY_HOST, &staged.buffer, error));
@@ -126,8 +127,8 @@ static ingot_status copy(ig_device *device, ig_span span, const char *from, char
     if (span.bytes == 0)
         return INGOT_OK;
     if (!buffer->contents)
-        return stage(device, span, from, to, error);
-    IG_TRY(ig_mtl_settle((ig_mtl_device *)device, buffer, error));
+        return copy_through_staging(device, span, from, to, error);
+    IG_TRY(ig_mtl_wait_for_buffer((ig_mtl_device *)device, buffer, error));
     char *contents = buffer->contents + span.offset;
     memcpy(to ? to : contents, from ? from : contents, span.bytes);
     return INGOT_OK;

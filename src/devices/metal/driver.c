@@ -8,7 +8,7 @@
 #include "devices/metal/profiles.h"
 #include "devices/probe.h"
 
-/* ---- What is there ---- */
+/* ---- Listing devices ---- */
 
 static ig_device_properties describe(const ig_mtl_api *mtl, ig_objc gpu)
 {
@@ -46,7 +46,7 @@ typedef struct inventory {
     ig_device_properties properties[IG_MAX_DEVICES];
 } inventory;
 
-/* On success it has pushed a pool, which close_inventory pops. */
+/* On success it has pushed an autorelease pool, which close_inventory pops. */
 static ingot_status open_inventory(inventory *found, ingot_error *error)
 {
     const ig_mtl_api *mtl = &found->mtl;
@@ -138,7 +138,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_objc gpu, ig_objc queue,
         return ig_out_of_memory(error);
     bool has_large_textures = IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyApple3) ||
                               IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyMac2);
-    *d = (ig_mtl_device){.base = {&ops, .properties = describe(mtl, gpu)},
+    *d = (ig_mtl_device){.base = {.ops = &ops, .properties = describe(mtl, gpu)},
                          .mtl = *mtl,
                          .pool = config->pool,
                          .logger = config->logger,

@@ -39,7 +39,7 @@ ingot_status ig_mtl_load(ig_mtl_api *mtl, ingot_error *error)
     return INGOT_OK;
 }
 
-void ig_mtl_let_go(const ig_mtl_api *mtl, ig_objc object)
+void ig_mtl_release_in_pool(const ig_mtl_api *mtl, ig_objc object)
 {
     void *pool = mtl->push_pool();
     mtl->release(object);

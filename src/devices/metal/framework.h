@@ -17,8 +17,9 @@ typedef struct ig_mtl_api {
     ig_objc (*find_class)(const char *name);
     ig_objc (*retain)(ig_objc); /* both take null */
     void (*release)(ig_objc);
-    /* Any call may leave objects in the thread's pool, and a C program's threads have none. So each
-     * of the driver's functions that sends a message pushes one, and pops it before it returns. */
+    /* Any call may leave objects in the thread's autorelease pool, and a C program's threads have
+     * none. So each driver function that sends a message pushes a pool, and pops it before it
+     * returns. */
     void *(*push_pool)(void);
     void (*pop_pool)(void *);
     ig_objc (*create_data)(const void *bytes, size_t size, void *queue, void *destructor);
@@ -36,7 +37,7 @@ typedef struct ig_mtl_api {
 IG_MUST_CHECK ingot_status ig_mtl_load(ig_mtl_api *mtl, ingot_error *error);
 
 /* Releases an object, in a pool of its own. */
-void ig_mtl_let_go(const ig_mtl_api *mtl, ig_objc object);
+void ig_mtl_release_in_pool(const ig_mtl_api *mtl, ig_objc object);
 /* The results of these two last as long as the pool. The string is null if the text is not UTF-8.
  */
 ig_objc ig_mtl_string(const ig_mtl_api *mtl, const char *text);

@@ -1,4 +1,4 @@
-/* What the files of the Metal driver share. */
+/* The state of an open Metal device, and the functions that the files of this driver share. */
 #ifndef IG_DEVICES_METAL_METAL_H
 #define IG_DEVICES_METAL_METAL_H
 
@@ -44,7 +44,7 @@ void ig_mtl_buffer_destroy(ig_device *device, ig_buffer *buffer);
 ingot_status ig_mtl_write(ig_device *device, ig_span to, const void *from, ingot_error *error);
 ingot_status ig_mtl_read(ig_device *device, ig_span from, void *to, ingot_error *error);
 
-/* Whether Ingot can use a buffer or texture of the application's. It needs a pool. */
+/* Checks that Ingot can use the application's buffer or texture. It needs an autorelease pool. */
 IG_MUST_CHECK ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource,
                                                  const char *kind, ingot_error *error);
 
@@ -100,7 +100,7 @@ typedef struct ig_mtl_command {
 typedef struct ig_mtl_commands {
     ig_arena arena;
     IG_LIST(ig_mtl_command) list;
-    size_t first_step, step_count; /* the recording's own, among the copies */
+    size_t first_step, step_count; /* where the recording's steps are in `list` */
     ig_buffer *params;
     ig_objc *batches; /* of the latest submission */
     size_t batch_count;
@@ -119,7 +119,7 @@ bool ig_mtl_has_finished(ig_device *device, ig_commands *commands);
 ingot_status ig_mtl_read_times(ig_device *device, ig_commands *commands, double *microseconds,
                                ingot_error *error);
 /* Waits until no work that was committed before can touch the buffer. */
-IG_MUST_CHECK ingot_status ig_mtl_settle(ig_mtl_device *d, const ig_mtl_buffer *buffer,
-                                         ingot_error *error);
+IG_MUST_CHECK ingot_status ig_mtl_wait_for_buffer(ig_mtl_device *d, const ig_mtl_buffer *buffer,
+                                                  ingot_error *error);
 
 #endif

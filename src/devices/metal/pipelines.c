@@ -9,7 +9,7 @@
 
 _Static_assert((int)IG_MSL_VERSION == MTLLanguageVersion2_4, "the dialect's version");
 
-/* ---- One library, one pipeline. These need a pool. ---- */
+/* ---- One library, one pipeline. These need an autorelease pool. ---- */
 
 static ingot_status compile_source(const ig_mtl_device *d, const char *source, ig_objc *library,
                                    ingot_error *error)
@@ -96,7 +96,7 @@ typedef struct library_job {
     ig_cancel_scope *cancel;
     ig_objc library;
     bool has_stored_names;
-    ingot_error refusal, error; /* the first is the metallib's, which is not final */
+    ingot_error metallib_error, error; /* after the first, the source is tried */
 } library_job;
 
 typedef struct kernel_job {
@@ -115,7 +115,7 @@ typedef struct compilation {
     kernel_job *kernels;
 } compilation;
 
-static void share_out(void *context)
+static void assign_kernels_to_libraries(void *context)
 {
     compilation *c = context;
     size_t threads = ig_pool_size(c->device->pool);
@@ -140,14 +140,15 @@ static void share_out(void *context)
     }
 }
 
-/* A metallib is for one platform, and may be too new for the system. Source is for all. */
+/* A metallib is built for one platform and may be too new for the system, so source is the
+ * fallback. */
 static void build_library(void *context)
 {
     library_job *job = context;
     const kir_stored_code *stored = job->stored;
     job->has_stored_names = stored != NULL;
     if (stored && stored->binary.size > 0 &&
-        load_metallib(job->device, stored->binary, &job->library, &job->refusal) == INGOT_OK)
+        load_metallib(job->device, stored->binary, &job->library, &job->metallib_error) == INGOT_OK)
         return;
     const char *source = stored && stored->code.size > 0 ? (const char *)stored->code.data : NULL;
     if (!source) {
@@ -194,7 +195,7 @@ static void run_kernel_job(void *context, size_t task, size_t worker)
     d->mtl.pop_pool(pool);
 }
 
-static ingot_status pass_on(const ingot_error *failure, ingot_error *error)
+static ingot_status copy_error(const ingot_error *failure, ingot_error *error)
 {
     return failure->status == INGOT_OK ? INGOT_OK
                                        : ig_fail(error, failure->status, "%s", failure->message);
@@ -205,18 +206,18 @@ static ingot_status compile_all(compilation *c, ingot_error *error)
     const ig_mtl_device *d = c->device;
     for (size_t i = 0; i < c->count; i++)
         IG_TRY(ig_check_kernel(&d->base.properties.limits, c->sources[i], error));
-    IG_TRY(ig_protect(&c->arena, share_out, c, error));
+    IG_TRY(ig_protect(&c->arena, assign_kernels_to_libraries, c, error));
     ig_pool_run(d->pool, c->libraries.count, run_library_job, c->libraries.items);
     for (size_t i = 0; i < c->libraries.count; i++) {
         const library_job *job = c->libraries.items[i];
-        if (job->refusal.status != INGOT_OK)
+        if (job->metallib_error.status != INGOT_OK)
             ig_log(d->logger, INGOT_LOG_WARNING, "%s; compiling source instead",
-                   job->refusal.message);
-        IG_TRY(pass_on(&job->error, error));
+                   job->metallib_error.message);
+        IG_TRY(copy_error(&job->error, error));
     }
     ig_pool_run(d->pool, c->count, run_kernel_job, c->kernels);
     for (size_t i = 0; i < c->count; i++)
-        IG_TRY(pass_on(&c->kernels[i].error, error));
+        IG_TRY(copy_error(&c->kernels[i].error, error));
     return INGOT_OK;
 }
 
@@ -232,7 +233,7 @@ ingot_status ig_mtl_compile(ig_device *device, const kir_kernel *const *sources,
             ig_mtl_kernel_destroy(device, c.kernels[i].kernel);
     }
     for (size_t i = 0; i < c.libraries.count; i++)
-        ig_mtl_let_go(&c.device->mtl, c.libraries.items[i]->library);
+        ig_mtl_release_in_pool(&c.device->mtl, c.libraries.items[i]->library);
     ig_arena_free(&c.arena);
     return status;
 }
@@ -240,7 +241,8 @@ ingot_status ig_mtl_compile(ig_device *device, const kir_kernel *const *sources,
 void ig_mtl_kernel_destroy(ig_device *device, ig_kernel *kernel)
 {
     if (kernel)
-        ig_mtl_let_go(&((ig_mtl_device *)device)->mtl, ((ig_mtl_kernel *)kernel)->pipeline);
+        ig_mtl_release_in_pool(&((ig_mtl_device *)device)->mtl,
+                               ((ig_mtl_kernel *)kernel)->pipeline);
     free(kernel);
 }
 

@@ -8,7 +8,7 @@ ig_limits ig_metal_limits(ig_metal_profile profile)
     const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
     uint32_t side = profile >= IG_METAL_APPLE7 ? IG_MSL_MATRIX_SIDE : 0;
     return (ig_limits){
-        /* Metal does not say. Apple's GPUs have from 3 to 80. */
+        /* Metal does not report a core count. Apple's GPUs have from 3 to 80. */
         .cores = profile >= IG_METAL_APPLE7 ? 16 : 8,
         .panel_n = 1,
         .panel_k = 8,

@@ -93,7 +93,8 @@ static void commit_last_batch(ig_mtl_device *d, ig_mtl_commands *c)
     pthread_mutex_unlock(&d->lock);
 }
 
-/* Each batch is committed before the next is asked for: a queue blocks once it has lent out 64. */
+/* Commit each batch before creating the next: a queue blocks once 64 command buffers are
+ * outstanding. */
 static ingot_status commit_batches(ig_mtl_device *d, ig_mtl_commands *c, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
@@ -141,8 +142,8 @@ static void note_finished(ig_mtl_device *d, uint64_t submission)
     pthread_mutex_unlock(&d->lock);
 }
 
-/* After other failures, such as that of work which an app in the background may not do, the queue
- * goes on. */
+/* Only two errors mean that the device is lost. After others, such as GPU work from an app in the
+ * background, the queue still works. */
 static ingot_status check_batch(ig_mtl_device *d, ig_objc batch, ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
@@ -214,9 +215,9 @@ static ingot_status drain_queue(ig_mtl_device *d, ingot_error *error)
     return status;
 }
 
-/* Short of a loss, a failure of the work that this waits for is reported by that work's own wait.
- */
-ingot_status ig_mtl_settle(ig_mtl_device *d, const ig_mtl_buffer *buffer, ingot_error *error)
+/* This reports only a lost device. Other failures are reported by the failed work's own wait. */
+ingot_status ig_mtl_wait_for_buffer(ig_mtl_device *d, const ig_mtl_buffer *buffer,
+                                    ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
     if (d->shares_queue && !buffer->is_internal)

@@ -1,5 +1,5 @@
-/* A command buffer cannot be run twice, so a recording is a list, checked and cut into batches
- * once, that each submission encodes again. */
+/* Recording steps for Metal. A Metal command buffer cannot run twice, so a recording is a list of
+ * commands. It is checked and cut into batches once, and each submission encodes it again. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -134,7 +134,7 @@ void ig_mtl_commands_destroy(ig_device *device, ig_commands *commands)
     if (!c)
         return;
     for (size_t i = 0; c->batches && i < c->batch_count; i++)
-        ig_mtl_let_go(&((ig_mtl_device *)device)->mtl, c->batches[i]);
+        ig_mtl_release_in_pool(&((ig_mtl_device *)device)->mtl, c->batches[i]);
     ig_mtl_buffer_destroy(device, c->params);
     ig_arena_free(&c->arena);
     free(c);

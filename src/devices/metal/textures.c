@@ -22,7 +22,7 @@ static ingot_status hold(const ig_mtl_api *mtl, ig_objc texture, const ingot_ima
 {
     ig_mtl_image *image = malloc(sizeof *image);
     if (!image) {
-        ig_mtl_let_go(mtl, texture);
+        ig_mtl_release_in_pool(mtl, texture);
         return ig_out_of_memory(error);
     }
     *image = (ig_mtl_image){texture, *shape};
@@ -88,9 +88,10 @@ static ingot_status read_shape(const ig_mtl_device *d, ig_objc texture, ingot_im
     for (size_t i = 0; i < IG_COUNT(formats); i++) {
         if (formats[i].metal != pixel_format)
             continue;
-        *shape = (ingot_image_shape){formats[i].ours, (uint32_t)IG_SEND(mtl, texture, width),
-                                     (uint32_t)IG_SEND(mtl, texture, height),
-                                     (uint32_t)IG_SEND(mtl, texture, array_length)};
+        *shape = (ingot_image_shape){.format = formats[i].ours,
+                                     .width = (uint32_t)IG_SEND(mtl, texture, width),
+                                     .height = (uint32_t)IG_SEND(mtl, texture, height),
+                                     .layers = (uint32_t)IG_SEND(mtl, texture, array_length)};
         return INGOT_OK;
     }
     return ig_fail(error, INGOT_INVALID_ARGUMENT,
@@ -120,7 +121,7 @@ uint64_t ig_mtl_image_handle(const ig_image *image)
 void ig_mtl_image_destroy(ig_device *device, ig_image *image)
 {
     if (image)
-        ig_mtl_let_go(&((ig_mtl_device *)device)->mtl, ((ig_mtl_image *)image)->texture);
+        ig_mtl_release_in_pool(&((ig_mtl_device *)device)->mtl, ((ig_mtl_image *)image)->texture);
     free(image);
 }
 

@@ -55,7 +55,8 @@ void ig_cl_buffer_destroy(ig_device *device, ig_buffer *handle)
     free(buffer);
 }
 
-/* Both first wait until no submission is refreshing a mirror. After a run, that costs little. */
+/* Reads and writes of a mirrored buffer first wait for the queue, since a submission may be
+ * refreshing the mirror. After a run, that costs little. */
 ingot_status ig_cl_write(ig_device *device, ig_span to, const void *from, ingot_error *error)
 {
     const ig_cl_device *d = (ig_cl_device *)device;

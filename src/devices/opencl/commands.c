@@ -50,7 +50,7 @@ static ingot_status set_arguments(const ig_cl_device *d, const ig_step *step, la
                                   ingot_error *error)
 {
     const ig_cl_kernel *kernel = (ig_cl_kernel *)step->kernel;
-    argument_list list = {&d->cl, .kernel = l->kernel};
+    argument_list list = {.cl = &d->cl, .kernel = l->kernel};
     for (uint32_t i = 0; i < step->binding_count; i++) {
         if (!(kernel->bindings[i].read_sizes | kernel->bindings[i].written_sizes))
             continue;
@@ -219,8 +219,8 @@ ingot_status ig_cl_finish(ig_device *device, cl_command_queue queue, ingot_error
     return check_work(device, ((ig_cl_device *)device)->cl.Finish(queue), "finish its work", error);
 }
 
-/* After a failure that may have left work running, which its owner is about to forget. If the queue
- * cannot be waited for either, nothing on the device can be relied on. */
+/* Waits for the queue after a failure, because the caller may free what running work still uses. If
+ * the wait fails too, the device counts as lost. */
 static ingot_status drain(ig_device *device, cl_command_queue queue, ingot_error *error)
 {
     ingot_status status = ig_cl_finish(device, queue, error);
@@ -249,7 +249,7 @@ ingot_status ig_cl_submit(ig_device *device, ig_commands *commands, ingot_error 
     return status;
 }
 
-/* Of the latest submission: CL_COMPLETE, a stage before that, or the failure that ended it. */
+/* The status of the latest submission: CL_COMPLETE, an earlier state, or a negative error code. */
 static cl_int progress_of(const ig_cl_device *d, const command_list *list, cl_int otherwise)
 {
     d->cl.GetEventInfo(list->finished, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof otherwise,

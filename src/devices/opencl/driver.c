@@ -97,8 +97,10 @@ static ingot_status create(const ig_cl_api *cl, const ig_cl_inventory *found, in
     ig_cl_device *d = malloc(sizeof *d);
     if (!d)
         return ig_out_of_memory(error);
-    *d = (ig_cl_device){
-        {&ops, .properties = found->properties[index]}, *cl, config->pool, .id = found->ids[index]};
+    *d = (ig_cl_device){.base = {.ops = &ops, .properties = found->properties[index]},
+                        .cl = *cl,
+                        .pool = config->pool,
+                        .id = found->ids[index]};
     if (config->as_phone)
         ig_limits_restrict_to_phone(&d->base.properties.limits);
     ig_opencl_features features =

@@ -28,7 +28,7 @@ static ingot_status hold_image(const ig_cl_device *d, cl_mem memory, const ingot
     return INGOT_OK;
 }
 
-/* It asks only while `*result` is a success. */
+/* Does nothing if `*result` already holds an error. */
 static size_t device_limit(const ig_cl_device *d, cl_device_info property, cl_int *result)
 {
     size_t limit = 0;
@@ -109,7 +109,7 @@ uint64_t ig_cl_buffer_handle(const ig_buffer *buffer)
     return (uintptr_t)((const ig_cl_buffer *)buffer)->memory;
 }
 
-/* It asks only while `*result` is a success. */
+/* Does nothing if `*result` already holds an error. */
 static uint32_t image_extent(const ig_cl_device *d, cl_mem memory, cl_image_info property,
                              cl_int *result)
 {

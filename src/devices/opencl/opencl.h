@@ -1,4 +1,4 @@
-/* What the files of the OpenCL driver share. */
+/* The state of an open OpenCL device, and the functions that the files of this driver share. */
 #ifndef IG_DEVICES_OPENCL_OPENCL_H
 #define IG_DEVICES_OPENCL_OPENCL_H
 
@@ -79,7 +79,7 @@ typedef struct ig_cl_inventory {
 IG_MUST_CHECK ingot_status ig_cl_discover(const ig_cl_api *cl, ig_cl_inventory *found,
                                           ingot_error *error);
 
-/* The application's device alone, which may be part of one of those. */
+/* Lists only the application's device, which may be a sub-device of a discovered one. */
 IG_MUST_CHECK ingot_status ig_cl_examine(const ig_cl_api *cl, cl_device_id id,
                                          ig_cl_inventory *found, ingot_error *error);
 
@@ -91,7 +91,7 @@ typedef struct ig_cl_device {
     ig_pool *pool;
     cl_device_id id;
     cl_context context;
-    /* The first orders all work. Profiling may slow every launch, so timed runs have their own. */
+    /* `queue` orders all work. Profiling may slow every launch, so timed runs use `timed_queue`. */
     cl_command_queue queue, timed_queue;
     ig_dialect dialect;
     ig_cache *cache;
@@ -99,8 +99,8 @@ typedef struct ig_cl_device {
 
 /* ---- buffers.c ---- */
 
-/* Kernels may not use a buffer while it is mapped. So one in host memory has a second, mapped
- * buffer as its mirror, which each submission that writes it refreshes as its last act. */
+/* Kernels may not use a buffer while it is mapped. So an IG_MEMORY_HOST buffer has a second, mapped
+ * buffer as its mirror. A submission that writes the buffer ends by refreshing the mirror. */
 typedef struct ig_cl_buffer {
     cl_mem memory, mirror_memory;
     char *mirror;

@@ -174,7 +174,10 @@ ingot_status ig_cl_compile(ig_device *device, const kir_kernel *const *sources, 
         kernels[i] = NULL;
     for (size_t i = 0; i < batch_count; i++) {
         size_t first = count * i / batch_count, end = count * (i + 1) / batch_count;
-        batches[i] = (batch){d, sources + first, kernels + first, .count = end - first,
+        batches[i] = (batch){.device = d,
+                             .sources = sources + first,
+                             .kernels = kernels + first,
+                             .count = end - first,
                              .cancel = ig_cancel_current()};
     }
     /* Software drivers compile one program at a time: PoCL under a lock, and Oclgrind without. */

@@ -31,7 +31,7 @@ typedef struct recorder {
 
 /* ---- Resources ---- */
 
-static uint64_t uniform_room(const ig_step *step)
+static uint64_t uniform_capacity(const ig_step *step)
 {
     return (uint64_t)ig_round_up(ig_spirv_uniform_bytes(step->param_count), IG_ALIGNMENT);
 }
@@ -93,7 +93,7 @@ static ingot_status create_resources(vk_device *d, vk_commands *c, const ig_reco
         IG_TRY(ig_check_step(&d->base.properties.limits, step, error));
         IG_TRY(vk_check_loops(d, step, error));
         binding_count += step->binding_count;
-        uniform_bytes += uniform_room(step);
+        uniform_bytes += uniform_capacity(step);
     }
     c->step_count = step_count;
     c->parts = calloc(step_count + 1, sizeof(VkCommandBuffer));
@@ -151,7 +151,7 @@ static ingot_status bind_arguments(recorder *r, const ig_step *step, const vk_la
                         sizeof *step->params * (step->param_count - pushed)};
         IG_TRY(vk_write(&d->base, rest, step->params + pushed, error));
         describe_span(d, set, step->binding_count, VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, rest);
-        r->uniform_offset += uniform_room(step);
+        r->uniform_offset += uniform_capacity(step);
     }
     if (pushed > 0)
         d->vk.CmdPushConstants(r->part, layout->pipeline, VK_SHADER_STAGE_COMPUTE_BIT, 0,
@@ -228,7 +228,7 @@ ingot_status vk_record(ig_device *device, const ig_recording *recording, ig_comm
                        ingot_error *error)
 {
     assert(recording->count + recording->before.count + recording->after.count > 0);
-    recorder r = {vk_device_of(device), .commands = calloc(1, sizeof(vk_commands))};
+    recorder r = {.device = vk_device_of(device), .commands = calloc(1, sizeof(vk_commands))};
     if (!r.commands)
         return ig_out_of_memory(error);
     ingot_status status = create_resources(r.device, r.commands, recording, error);

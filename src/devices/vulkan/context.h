@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "devices/common.h"
+#include "devices/vulkan/open.h"
 #include "devices/vulkan/properties.h"
 
 typedef struct vk_buffer {
@@ -44,8 +45,8 @@ typedef struct vk_device {
     ig_cache *cache;
     VkDevice handle;
     VkQueue queue;
-    ingot_vulkan_device lender; /* zeroed unless the device is the application's */
-    struct vk_staging *staging; /* made by the first transfer that needs it */
+    ingot_vulkan_device adopted; /* zeroed unless the device is the application's */
+    struct vk_staging *staging;  /* made by the first transfer that needs it */
     vk_layout *layouts;
     pthread_mutex_t staging_lock, layouts_lock, queue_lock; /* the queue's is taken last */
 } vk_device;
@@ -76,20 +77,22 @@ static inline ingot_status vk_check_created(VkResult result, void *object, size_
 
 /* ---- queue.c ---- */
 
-/* Reading parameters stands apart, so that barriers between steps leave the constant cache be. */
+/* Who accesses memory on each side of a barrier. Parameter reads are separate, so that barriers
+ * between steps do not invalidate the GPU's constant cache. */
 typedef enum vk_actor {
     VK_KERNELS = 1,
     VK_PARAMETERS = 2,
     VK_COPIES = 4,
     VK_HOST = 8,
-    VK_APPLICATION = 16 /* whatever else it does on its own device; nothing on Ingot's */
+    VK_APPLICATION = 16 /* the application's own work, on an adopted device only */
 } vk_actor;
 
 ingot_status vk_create_command_pool(vk_device *, VkCommandPoolCreateFlags, VkCommandPool *,
                                     ingot_error *);
 ingot_status vk_allocate_commands(vk_device *, VkCommandPool, VkCommandBuffer *, ingot_error *);
 ingot_status vk_create_fence(vk_device *, VkFence *, ingot_error *);
-/* What `later` do comes after what `earlier` did, and sees it. Both are sets of vk_actor. */
+/* Makes the accesses of `later` wait for those of `earlier`, and see their writes. Both are sets of
+ * vk_actor. */
 void vk_barrier(vk_device *, VkCommandBuffer, unsigned earlier, unsigned later);
 /* As vk_check, for the calls that can find the device lost. On a lost one it always fails. */
 ingot_status vk_check_queue(vk_device *, VkResult, const char *action, ingot_error *);
@@ -122,7 +125,7 @@ ingot_status vk_image_adopt(ig_device *, uint64_t handle, int layout, ingot_imag
                             ig_image **, ingot_error *);
 uint64_t vk_image_handle(const ig_image *);
 void vk_image_destroy(ig_device *, ig_image *);
-/* With the barriers that set them apart from all other work. */
+/* Records the transfers, with barriers between them and all other work. */
 void vk_record_transfers(vk_device *, VkCommandBuffer, ig_transfers);
 
 /* ---- transfer.c ---- */

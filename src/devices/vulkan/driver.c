@@ -11,7 +11,7 @@ static void destroy(ig_device *device)
         vk_finish_transfers(d);
         vk_destroy_staging(d);
         vk_destroy_layouts(d);
-        if (!d->lender.device)
+        if (!d->adopted.device)
             d->vk.DestroyDevice(d->handle, NULL);
     }
     vk_close_api(&d->vk);
@@ -73,7 +73,7 @@ static ingot_status choose_profile(vk_device *d, int *index, ingot_error *error)
 
 static ingot_status borrow_profile(vk_device *d, int *index, ingot_error *error)
 {
-    const ingot_vulkan_device *own = &d->lender;
+    const ingot_vulkan_device *own = &d->adopted;
     const VkDeviceCreateInfo nothing = {VK_TYPE(DEVICE_CREATE_INFO)};
     IG_TRY(vk_find_profile(&d->vk, own->physical, own->created_with ? own->created_with : &nothing,
                            &d->profile, index, error));
@@ -81,8 +81,8 @@ static ingot_status borrow_profile(vk_device *d, int *index, ingot_error *error)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "%s has no queue family %" PRIu32 " that can compute",
                        d->profile.properties.name, own->queue_family);
-    /* Only the queue knows of the application's work on a buffer, so the host must go through it.
-     */
+    /* The application's work on a buffer is ordered only by the queue, so the host must copy
+     * through the queue instead of mapping. */
     d->profile.shares_host_memory = false;
     return INGOT_OK;
 }
@@ -90,32 +90,32 @@ static ingot_status borrow_profile(vk_device *d, int *index, ingot_error *error)
 static ingot_status start(vk_device *d, int *index, bool as_phone, ingot_error *error)
 {
     IG_TRY(vk_open_api(&d->vk, error));
-    IG_TRY((d->lender.device ? borrow_profile : choose_profile)(d, index, error));
+    IG_TRY((d->adopted.device ? borrow_profile : choose_profile)(d, index, error));
     if (as_phone)
         vk_restrict_to_phone(&d->profile);
     d->base.properties = d->profile.properties;
     d->base.properties.code = ig_code_of_vulkan(d->profile.spirv);
-    VkDevice handle = d->lender.device;
+    VkDevice handle = d->adopted.device;
     if (!handle)
         IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));
     d->handle = handle;
     vk_load_device_functions(&d->vk, handle);
-    d->queue = d->lender.queue;
+    d->queue = d->adopted.queue;
     if (!d->queue)
         d->vk.GetDeviceQueue(handle, d->profile.queue_family, 0, &d->queue);
     return INGOT_OK;
 }
 
-static ingot_status create(ingot_vulkan_device lender, int index, const ig_device_config *config,
+static ingot_status create(ingot_vulkan_device adopted, int index, const ig_device_config *config,
                            ig_device **device, int *opened, ingot_error *error)
 {
     vk_device *d = calloc(1, sizeof *d);
     if (!d)
         return ig_out_of_memory(error);
     d->base.ops = &ops;
-    d->lender = lender;
-    d->vk.find = lender.get_address;
-    d->vk.instance = lender.instance;
+    d->adopted = adopted;
+    d->vk.find = adopted.get_address;
+    d->vk.instance = adopted.instance;
     d->pool = config->pool;
     d->cache = config->cache;
     pthread_mutex_init(&d->staging_lock, NULL);

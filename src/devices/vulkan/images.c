@@ -7,7 +7,7 @@ typedef struct vk_image {
     VkImage handle;
     VkDeviceMemory memory;
     ingot_image_shape shape;
-    VkImageLayout layout; /* that it rests in between copies */
+    VkImageLayout layout; /* its layout between copies */
     bool is_borrowed;
 } vk_image;
 
@@ -15,21 +15,25 @@ typedef struct vk_image {
 static void change_layout(vk_device *d, VkCommandBuffer commands, const vk_image *image,
                           VkImageLayout from, VkImageLayout to)
 {
-    VkImageMemoryBarrier barrier = {
-        VK_TYPE(IMAGE_MEMORY_BARRIER),
-        .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
-        .dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT,
-        .oldLayout = from,
-        .newLayout = to,
-        .srcQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
-        .dstQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
-        .image = image->handle,
-        .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, image->shape.layers}};
+    VkImageMemoryBarrier barrier = {VK_TYPE(IMAGE_MEMORY_BARRIER),
+                                    .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
+                                    .dstAccessMask =
+                                        VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT,
+                                    .oldLayout = from,
+                                    .newLayout = to,
+                                    .srcQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
+                                    .dstQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
+                                    .image = image->handle,
+                                    .subresourceRange = {.aspectMask = VK_IMAGE_ASPECT_COLOR_BIT,
+                                                         .baseMipLevel = 0,
+                                                         .levelCount = 1,
+                                                         .baseArrayLayer = 0,
+                                                         .layerCount = image->shape.layers}};
     d->vk.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
                              VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, 0, 0, NULL, 0, NULL, 1, &barrier);
 }
 
-/* ---- Making them ---- */
+/* ---- Creating and adopting ---- */
 
 static ingot_status create_handle(vk_device *d, vk_image *image, ingot_error *error)
 {
@@ -145,9 +149,12 @@ static void record_image_copy(vk_device *d, VkCommandBuffer commands, const ig_t
     const vk_image *image = (const vk_image *)(t->to_image ? t->to_image : t->from_image);
     ig_span span = t->to_image ? t->from : t->to;
     VkBuffer buffer = vk_buffer_of(span.buffer)->handle;
-    VkBufferImageCopy all = {
-        span.offset, .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, image->shape.layers},
-        .imageExtent = {image->shape.width, image->shape.height, 1}};
+    VkBufferImageCopy all = {.bufferOffset = span.offset,
+                             .imageSubresource = {.aspectMask = VK_IMAGE_ASPECT_COLOR_BIT,
+                                                  .mipLevel = 0,
+                                                  .baseArrayLayer = 0,
+                                                  .layerCount = image->shape.layers},
+                             .imageExtent = {image->shape.width, image->shape.height, 1}};
     VkImageLayout layout =
         t->to_image ? VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL : VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL;
     /* All of it is about to be written, so it may be in any layout, as a new image is. */

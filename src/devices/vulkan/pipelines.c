@@ -31,8 +31,12 @@ static ingot_status create_layout(vk_device *d, vk_layout *layout, ingot_error *
     if (!bindings)
         return ig_out_of_memory(error);
     for (uint32_t i = 0; i <= layout->binding_count; i++)
-        bindings[i] = (VkDescriptorSetLayoutBinding){i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1,
-                                                     VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+        bindings[i] =
+            (VkDescriptorSetLayoutBinding){.binding = i,
+                                           .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                                           .descriptorCount = 1,
+                                           .stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
+                                           .pImmutableSamplers = NULL};
     bindings[layout->binding_count].descriptorType = VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
     VkDescriptorSetLayoutCreateInfo set = {
         VK_TYPE(DESCRIPTOR_SET_LAYOUT_CREATE_INFO),
@@ -53,7 +57,8 @@ static ingot_status create_layout(vk_device *d, vk_layout *layout, ingot_error *
 static ingot_status find_layout(vk_device *d, const kir_kernel *code, const vk_layout **found,
                                 ingot_error *error)
 {
-    vk_layout wanted = {d->layouts, code->config.binding_count,
+    vk_layout wanted = {.next = d->layouts,
+                        .binding_count = code->config.binding_count,
                         .has_uniform = ig_spirv_uniform_bytes(code->param_count) > 0};
     for (*found = d->layouts; *found; *found = (*found)->next) {
         if ((*found)->binding_count == wanted.binding_count &&
@@ -90,11 +95,14 @@ static ingot_status keep_for_loop_checks(const kir_kernel *code, vk_kernel *kern
 ingot_status vk_check_loops(const vk_device *d, const ig_step *step, ingot_error *error)
 {
     const vk_kernel *kernel = (const vk_kernel *)step->kernel;
-    uint32_t limit = d->profile.max_loop_rounds;
+    uint32_t limit = d->profile.max_loop_iterations;
     if (!limit)
         return INGOT_OK;
-    kir_dispatch dispatch = {kernel->insts, kernel->inst_count, kernel->threads, step->params,
-                             step->groups};
+    kir_dispatch dispatch = {.insts = kernel->insts,
+                             .inst_count = kernel->inst_count,
+                             .threads = kernel->threads,
+                             .params = step->params,
+                             .groups = step->groups};
     double iterations;
     IG_TRY(kir_count_iterations(&dispatch, &iterations, error));
     if (iterations <= limit)
@@ -176,7 +184,7 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
                                     ingot_error *error)
 {
     IG_TRY(ig_check_kernel(&d->base.properties.limits, code, error));
-    if (d->profile.max_loop_rounds)
+    if (d->profile.max_loop_iterations)
         IG_TRY(keep_for_loop_checks(code, kernel, error));
     pthread_mutex_lock(&d->layouts_lock);
     ingot_status status = find_layout(d, code, &kernel->layout, error);
@@ -194,7 +202,7 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
         info.stage.pNext = d->profile.can_require_subgroup_size ? &size : NULL;
     }
-    translation t = {d, code, .module = {VK_TYPE(SHADER_MODULE_CREATE_INFO)}};
+    translation t = {.device = d, .code = code, .module = {VK_TYPE(SHADER_MODULE_CREATE_INFO)}};
     status = ig_protect(&t.arena, translate, &t, error);
     if (status == INGOT_OK)
         status = compile_module(d, &t, info, &kernel->pipeline, error);
@@ -243,7 +251,10 @@ static void compile_one(void *context, size_t task, size_t worker)
 ingot_status vk_compile(ig_device *device, const kir_kernel *const *code, size_t count,
                         ig_kernel **kernels, ingot_error *error)
 {
-    batch b = {vk_device_of(device), code, kernels, .cancel = ig_cancel_current()};
+    batch b = {.device = vk_device_of(device),
+               .code = code,
+               .kernels = kernels,
+               .cancel = ig_cancel_current()};
     ig_pool_run(b.device->pool, count, compile_one, &b);
     ig_cache_tidy(b.device->cache);
     if (!atomic_load(&b.has_failed))

@@ -1,7 +1,8 @@
-/* The one queue: what it takes, and waiting for it. */
+/* The device's one queue: barriers, submitting work, and waiting for it. */
 #include "devices/vulkan/context.h"
 
-/* Waking a blocked thread takes tens of microseconds, which shows in runs up to about this long. */
+/* How long to poll a fence before blocking. Waking a blocked thread takes tens of microseconds,
+ * which matters for runs shorter than this. */
 enum { POLL_NANOSECONDS = 5 * 1000 * 1000 };
 
 ingot_status vk_create_command_pool(vk_device *d, VkCommandPoolCreateFlags flags,
@@ -46,7 +47,7 @@ void vk_barrier(vk_device *d, VkCommandBuffer commands, unsigned earlier, unsign
     VkMemoryBarrier barrier = {VK_TYPE(MEMORY_BARRIER)};
     VkPipelineStageFlags from = 0, to = 0;
     for (size_t i = 0; i < IG_COUNT(actors); i++) {
-        if (actors[i].actor == VK_APPLICATION && !d->lender.device)
+        if (actors[i].actor == VK_APPLICATION && !d->adopted.device)
             continue;
         if (earlier & actors[i].actor) {
             from |= actors[i].stage;
@@ -63,14 +64,14 @@ void vk_barrier(vk_device *d, VkCommandBuffer commands, unsigned earlier, unsign
 static void lock_queue(vk_device *d)
 {
     pthread_mutex_lock(&d->queue_lock);
-    if (d->lender.lock_queue)
-        d->lender.lock_queue(d->lender.lock_context);
+    if (d->adopted.lock_queue)
+        d->adopted.lock_queue(d->adopted.lock_context);
 }
 
 static void unlock_queue(vk_device *d)
 {
-    if (d->lender.unlock_queue)
-        d->lender.unlock_queue(d->lender.lock_context);
+    if (d->adopted.unlock_queue)
+        d->adopted.unlock_queue(d->adopted.lock_context);
     pthread_mutex_unlock(&d->queue_lock);
 }
 
@@ -83,8 +84,8 @@ ingot_status vk_check_queue(vk_device *d, VkResult result, const char *action, i
     return status;
 }
 
-/* After a failure that may have left work running, which its owner is about to forget. If the queue
- * cannot be waited for either, nothing on the device can be relied on. */
+/* Waits for the queue after a failure, because the caller may free what running work still uses. If
+ * the wait fails too, the device counts as lost. */
 static ingot_status drain(vk_device *d, ingot_error *error)
 {
     ingot_status status = vk_await_all(d, error);

@@ -113,7 +113,7 @@ static ingot_status record_copy(vk_device *d, VkCommandBuffer commands, ig_span 
     VkCommandBufferBeginInfo begin = {VK_TYPE(COMMAND_BUFFER_BEGIN_INFO),
                                       .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
     VK_TRY(d->vk.BeginCommandBuffer(commands, &begin), "record a copy", error);
-    vk_record_transfers(d, commands, (ig_transfers){&(ig_transfer){from, .to = to}, 1});
+    vk_record_transfers(d, commands, (ig_transfers){&(ig_transfer){.from = from, .to = to}, 1});
     return vk_check(d->vk.EndCommandBuffer(commands), "record a copy", error);
 }
 
@@ -175,13 +175,15 @@ static ingot_status run_transfer(vk_device *d, transfer t, ingot_error *error)
 
 ingot_status vk_write(ig_device *device, ig_span to, const void *from, ingot_error *error)
 {
-    transfer t = {vk_buffer_of(to.buffer), to.offset, to.bytes, .from = from};
+    transfer t = {
+        .buffer = vk_buffer_of(to.buffer), .offset = to.offset, .bytes = to.bytes, .from = from};
     return run_transfer(vk_device_of(device), t, error);
 }
 
 ingot_status vk_read(ig_device *device, ig_span from, void *to, ingot_error *error)
 {
-    transfer t = {vk_buffer_of(from.buffer), from.offset, from.bytes, .to = to};
+    transfer t = {
+        .buffer = vk_buffer_of(from.buffer), .offset = from.offset, .bytes = from.bytes, .to = to};
     return run_transfer(vk_device_of(device), t, error);
 }
 
