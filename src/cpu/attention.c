@@ -1,16 +1,21 @@
-/* Attention with an online softmax. A task takes some rows through all the keys, a block at a
- * time, and scales down what it has summed so far whenever a row meets a larger score. */
+/* Flash attention on the CPU. A task takes some query rows through all the keys, a block at a time.
+ * Whenever a row meets a larger score, it scales down what it has accumulated so far (an online
+ * softmax). */
 #include <math.h>
 #include <string.h>
 
 #include "cpu/block_matmul.h"
 
-enum { MOST_ROWS = 128, MOST_KEYS = 256, MOST_RESULTS = 32 << 10 };
+enum {
+    MAX_ROWS = 128,        /* query rows in a task */
+    MAX_KEYS = 256,        /* in a block */
+    MAX_RESULTS = 32 << 10 /* float32 accumulators in a task */
+};
 
 typedef struct softmax_row {
-    float top;   /* the largest score so far */
-    float total; /* of exp(score - top) */
-    float block_top;
+    float max_score; /* the largest score so far */
+    float total;     /* of exp(score - max_score) */
+    float block_max;
 } softmax_row;
 
 typedef struct attention {
@@ -29,29 +34,31 @@ static void scale_row(const ig_tile_op *operation, ig_tile row, float factor, in
 }
 
 /* Turns a block of scores into weights, relative to the largest score that each row has had. */
-static void weigh_keys(const attention *plan, const ig_frame *frame, const ig_range *ranges)
+static void softmax_block(const attention *plan, const ig_frame *frame, const ig_range *ranges)
 {
     softmax_row *rows = (softmax_row *)(frame->locals + plan->rows_offset);
     ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
-    ig_tile sums = ig_matrix_tile(&plan->weighted_sum.c, frame);
+    ig_tile accumulators = ig_matrix_tile(&plan->weighted_sum.c, frame);
     ig_area area = {ranges[IG_VAR_M].count, ranges[IG_VAR_KEY].count};
-    plan->isa->fold_max(&(ig_tile){(char *)&rows->block_top, .pitch = sizeof *rows}, &scores, area);
+    plan->isa->fold_max(&(ig_tile){.data = (char *)&rows->block_max, .pitch = sizeof *rows},
+                        &scores, area);
     for (int64_t i = 0; i < area.lines; i++) {
         softmax_row *row = &rows[i];
         if (ranges[IG_VAR_KEY].first == 0) {
-            row->top = row->block_top;
+            row->max_score = row->block_max;
             row->total = 0;
-        } else if (row->block_top > row->top) {
-            float factor = expf(row->top - row->block_top);
-            scale_row(&plan->multiply, ig_tile_at(sums, i, 0), factor, ranges[IG_VAR_N].count);
-            row->top = row->block_top;
+        } else if (row->block_max > row->max_score) {
+            float factor = expf(row->max_score - row->block_max);
+            scale_row(&plan->multiply, ig_tile_at(accumulators, i, 0), factor,
+                      ranges[IG_VAR_N].count);
+            row->max_score = row->block_max;
             row->total *= factor;
         }
         /* Keys that are masked out weigh nothing, even before any other has been seen. A score of
          * NaN or +inf makes the total NaN. */
-        float top = row->top == -INFINITY ? 0 : row->top;
+        float max_score = row->max_score == -INFINITY ? 0 : row->max_score;
         row->total +=
-            plan->isa->exponentiate((float *)ig_tile_at(scores, i, 0).data, area.lanes, top);
+            plan->isa->exponentiate((float *)ig_tile_at(scores, i, 0).data, area.lanes, max_score);
     }
 }
 
@@ -60,11 +67,11 @@ static void normalise(const attention *plan, const ig_frame *frame, const ig_ran
     const softmax_row *rows = (const softmax_row *)(frame->locals + plan->rows_offset);
     int64_t columns = ranges[IG_VAR_N].count;
     for (int64_t i = 0; i < ranges[IG_VAR_M].count; i++) {
-        ig_tile sums = ig_tile_at(ig_matrix_tile(&plan->weighted_sum.c, frame), i, 0);
+        ig_tile accumulators = ig_tile_at(ig_matrix_tile(&plan->weighted_sum.c, frame), i, 0);
         if (plan->group->zero_nan_rows && !(rows[i].total > 0))
-            memset(sums.data, 0, (size_t)columns * sizeof(float));
+            memset(accumulators.data, 0, (size_t)columns * sizeof(float));
         else if (!plan->group->zero_hidden_rows || rows[i].total != 0)
-            scale_row(&plan->divide, sums, rows[i].total, columns);
+            scale_row(&plan->divide, accumulators, rows[i].total, columns);
     }
 }
 
@@ -73,10 +80,10 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     const attention *plan = context;
     const int64_t *extents = plan->group->extents;
     const ig_matrix *scores = &plan->dots.c;
-    int64_t down = ig_ceil_div(extents[IG_VAR_M], scores->rows);
+    int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], scores->rows);
     ig_range ranges[IG_VAR_GATHERED] = {
-        [IG_VAR_BATCH] = {task / down, 1},
-        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], scores->rows, task % down),
+        [IG_VAR_BATCH] = {task / blocks_m, 1},
+        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], scores->rows, task % blocks_m),
         [IG_VAR_N] = {0, extents[IG_VAR_N]},
         [IG_VAR_K] = {0, extents[IG_VAR_K]},
     };
@@ -87,7 +94,7 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
             return;
         if (plan->scores.tile_loop)
             ig_matrix_tile_loop_run(&plan->scores, frame, ranges);
-        weigh_keys(plan, frame, ranges);
+        softmax_block(plan, frame, ranges);
         ig_block_matmul_run(&plan->weighted_sum, frame, ranges, i > 0);
     }
     normalise(plan, frame, ranges);
@@ -99,7 +106,7 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine)
     const int64_t *extents = routine->group->extents;
     int64_t pieces = ig_ceil_div(routine->threads, extents[IG_VAR_BATCH]);
     int64_t most = ig_min(ig_ceil_div(extents[IG_VAR_M], pieces),
-                          ig_clamp(MOST_RESULTS / extents[IG_VAR_N], 1, MOST_ROWS));
+                          ig_clamp(MAX_RESULTS / extents[IG_VAR_N], 1, MAX_ROWS));
     return ig_even_block(extents[IG_VAR_M], most, routine->isa->tile_rows);
 }
 
@@ -108,9 +115,10 @@ void ig_prepare_attention(ig_cpu_routine *routine)
     const ig_group *group = routine->group;
     const int64_t *extents = group->extents;
     int64_t rows = rows_for_a_task(routine);
-    int64_t keys = ig_even_block(extents[IG_VAR_KEY], MOST_KEYS, routine->isa->panel_n);
+    int64_t keys = ig_even_block(extents[IG_VAR_KEY], MAX_KEYS, routine->isa->panel_n);
     ig_matrix scores = ig_matrix_reserve(routine, IG_VAR_M, rows, IG_VAR_KEY, keys);
-    ig_matrix sums = ig_matrix_reserve(routine, IG_VAR_M, rows, IG_VAR_N, extents[IG_VAR_N]);
+    ig_matrix accumulators =
+        ig_matrix_reserve(routine, IG_VAR_M, rows, IG_VAR_N, extents[IG_VAR_N]);
 
     attention *plan = IG_NEW(routine->arena, attention, 1);
     plan->group = group;
@@ -118,8 +126,8 @@ void ig_prepare_attention(ig_cpu_routine *routine)
     plan->dots = ig_block_matmul_of_exprs(routine, &scores, group->a, group->b, IG_VAR_K);
     if (group->exprs[group->score].kind != IG_EXPR_DOT)
         plan->scores = ig_matrix_assign(routine, &scores, group->score);
-    plan->weighted_sum = ig_block_matmul_of_matrix(routine, &sums, &scores, group->values);
-    plan->epilogue = ig_matrix_epilogue(routine, &sums);
+    plan->weighted_sum = ig_block_matmul_of_matrix(routine, &accumulators, &scores, group->values);
+    plan->epilogue = ig_matrix_epilogue(routine, &accumulators);
     plan->rows_offset = ig_reserve_local(routine, rows * (int64_t)sizeof(softmax_row));
     plan->multiply = ig_tile_op_make(routine->isa, IG_OP_MUL, INGOT_FLOAT32, INGOT_FLOAT32);
     plan->divide = ig_tile_op_make(routine->isa, IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32);

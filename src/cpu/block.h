@@ -1,4 +1,5 @@
-/* A block: the value of one expression over a range of each variable, in a routine's own memory. */
+/* Blocks, which let scans, sorts and scatters work on plain arrays. A block holds the values of one
+ * expression over a range of each variable, in a task's scratch memory. */
 #ifndef IG_CPU_BLOCK_H
 #define IG_CPU_BLOCK_H
 
@@ -13,29 +14,34 @@ typedef struct ig_block {
     const ig_tile_loop *tile_loop;
 } ig_block;
 
-/* Holds the elements of any compute type as ig_scalar does. */
+/* The 64-bit type in which ig_scalar holds elements of `type`. */
 static inline ingot_type ig_scalar_type(ingot_type type)
 {
     return ig_type_is_float(type) ? INGOT_FLOAT64 : type == INGOT_UINT64 ? type : INGOT_INT64;
 }
 
-/* In place of an expression: the group's stores, with the block as its IG_EXPR_RESULT. */
+/* Pass this in place of an expression to run the group's stores, with the block as its
+ * IG_EXPR_RESULT. */
 enum { IG_EPILOGUE = -1 };
 
-/* The sweep that assigns `expr` to the block, whose old contents are any IG_EXPR_DOT in it. */
+/* Builds the tile loop that assigns `expr` to the block. An IG_EXPR_DOT in `expr` reads the block's
+ * old contents. */
 const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *block, int expr);
-/* A new block with that sweep, laid out in the order of the variables. */
+/* A new block with that tile loop, laid out in the order of the variables. */
 ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
                        const int64_t spans[IG_VAR_GATHERED]);
-/* Runs the block's sweep, and gives its elements. */
+/* Runs the block's tile loop, and gives its elements. */
 void *ig_block_run(const ig_block *block, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED]);
 
-/* Spans of about `elements` in all, filled from the last of the three variables to the first. */
+/* Chooses spans that cover about `elements` elements in all. The last of the three variables is
+ * filled first. */
 void ig_block_spans(const ig_group *group, const int vars[3], int64_t elements,
                     int64_t spans[IG_VAR_GATHERED]);
-/* One task for each block of the variables in `shared`. */
+/* `shared` has a bit for each variable that is divided among tasks. There is one task for each
+ * block of those. */
 int64_t ig_count_tasks(const ig_group *group, const int64_t *spans, uint64_t shared);
-/* A task's range of each variable: all of one that is not shared. */
+/* Finds a task's range of each variable. It gets the whole extent of a variable that is not in
+ * `shared`. */
 void ig_task_ranges(const ig_group *group, const int64_t *spans, uint64_t shared, int64_t task,
                     ig_range ranges[IG_VAR_GATHERED]);
 

@@ -5,16 +5,16 @@
 #include "cpu/block.h"
 
 enum {
-    /* So much of a panel stays in the first-level cache while the rows stream past it. */
+    /* This many K steps of a panel stay in the L1 cache while the rows of A stream past it. */
     K_BLOCK = 256,
     K_UNIT = 16,
     /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
     STREAMING_K_BLOCK = 1024,
-    /* So few rows are faster one by one, each reading the right operand as it lies. */
-    MOST_SEPARATE_ROWS = 2
+    /* Up to this many rows are faster one at a time, reading B in place. */
+    MAX_SEPARATE_ROWS = 2
 };
 
-/* What reading the left operand transposed costs the micro-kernel, for each multiply-add. */
+/* The extra cycles for each multiply-add when the micro-kernel reads A transposed. */
 #define TRANSPOSED_CYCLES 0.003
 
 /* ---- Matrices ---- */
@@ -31,7 +31,12 @@ static ig_matrix shape_matrix(const ig_cpu_routine *routine, int row_var, int64_
     int64_t stride = ig_round_up(columns, routine->isa->panel_n);
     if (stride % (8 * line) == 0) /* or a panel's rows would crowd into a few sets of the cache */
         stride += line;
-    return (ig_matrix){0, row_var, column_var, rows, columns, stride};
+    return (ig_matrix){.offset = 0,
+                       .row_var = row_var,
+                       .column_var = column_var,
+                       .rows = rows,
+                       .columns = columns,
+                       .stride = stride};
 }
 
 ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
@@ -50,7 +55,7 @@ ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame)
 
 ig_matrix_tile_loop ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr)
 {
-    ig_block block = {matrix->offset, .type = INGOT_FLOAT32};
+    ig_block block = {.offset = matrix->offset, .type = INGOT_FLOAT32};
     block.strides[matrix->row_var] = matrix->stride;
     block.strides[matrix->column_var] = 1;
     block.spans[matrix->row_var] = matrix->rows;
@@ -76,9 +81,9 @@ void ig_matrix_tile_loop_run(const ig_matrix_tile_loop *tile_loop, ig_frame *fra
     ig_tile_loop_run_ranges(tile_loop->tile_loop, frame, used);
 }
 
-/* ---- Preparing a product ---- */
+/* ---- Preparing a matmul ---- */
 
-/* Whether it is a load that each batch reads at a sum of strides. */
+/* Whether, within each batch, the load's address is a sum of strides. */
 static bool find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
 {
     if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->vars >> IG_VAR_GATHERED)
@@ -104,13 +109,13 @@ static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int k_va
     return strides[k_var] == 1;
 }
 
-/* A few rows would not repay packing or widening the right operand, such as a decoder's cache. */
+/* For a few rows, packing or widening B costs more than it saves, as with a decoder's KV cache. */
 static void choose_row_matmul(ig_block_matmul *p, const ig_expr *load, bool is_packed)
 {
     const int64_t *extents = p->group->extents, width = p->b.stride;
     const int k_var = p->b.row_var, column_var = p->b.column_var;
     int64_t strides[IG_VAR_GATHERED] = {0};
-    if (p->c.rows > MOST_SEPARATE_ROWS || (!is_packed && !find_strides(load, strides)))
+    if (p->c.rows > MAX_SEPARATE_ROWS || (!is_packed && !find_strides(load, strides)))
         return;
     ingot_type type = p->group->tensors[load->tensor].type;
     bool is_half = type == INGOT_FLOAT16, has_plain_rows = p->a.row_var == IG_VAR_M;
@@ -131,10 +136,10 @@ static void prepare_right(ig_cpu_routine *routine, ig_block_matmul *p, int b)
 {
     const ig_group *group = routine->group;
     const int64_t width = routine->isa->panel_n;
-    bool is_turned = p->a.row_var != IG_VAR_M;
-    p->b = (ig_matrix){.row_var = is_turned ? p->a.row_var : p->a.column_var,
+    bool is_transposed = p->a.row_var != IG_VAR_M;
+    p->b = (ig_matrix){.row_var = is_transposed ? p->a.row_var : p->a.column_var,
                        .column_var = p->c.column_var,
-                       .rows = is_turned ? p->a.rows : p->a.columns,
+                       .rows = is_transposed ? p->a.rows : p->a.columns,
                        .columns = ig_min(width, p->c.columns),
                        .stride = width};
     p->b.offset =
@@ -150,23 +155,24 @@ static void prepare_right(ig_cpu_routine *routine, ig_block_matmul *p, int b)
 ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
                                           const ig_matrix *a, int b)
 {
-    ig_block_matmul p = {routine->isa, routine->group, .a = *a, .c = *c};
+    ig_block_matmul p = {.isa = routine->isa, .group = routine->group, .a = *a, .c = *c};
     prepare_right(routine, &p, b);
     return p;
 }
 
-/* An operand that runs along its rows in memory, as an image with its channels first does, is
- * packed faster that way round. */
+/* An operand that is contiguous along M, such as a channels-first image, packs faster transposed.
+ */
 static void choose_packing(ig_cpu_routine *routine, ig_block_matmul *p, int a)
 {
-    ig_matrix turned = shape_matrix(routine, p->a.column_var, p->a.columns, IG_VAR_M, p->a.rows);
-    turned.offset = p->a.offset =
-        ig_reserve_local(routine, ig_max(bytes_of(&turned), bytes_of(&p->a)));
+    ig_matrix transposed =
+        shape_matrix(routine, p->a.column_var, p->a.columns, IG_VAR_M, p->a.rows);
+    transposed.offset = p->a.offset =
+        ig_reserve_local(routine, ig_max(bytes_of(&transposed), bytes_of(&p->a)));
     p->pack_a = ig_matrix_assign(routine, &p->a, a);
-    ig_matrix_tile_loop other = ig_matrix_assign(routine, &turned, a);
+    ig_matrix_tile_loop other = ig_matrix_assign(routine, &transposed, a);
     if (ig_tile_loop_cost(other.tile_loop) + TRANSPOSED_CYCLES * (double)p->c.columns <
         ig_tile_loop_cost(p->pack_a.tile_loop)) {
-        p->a = turned;
+        p->a = transposed;
         p->pack_a = other;
     }
 }
@@ -175,19 +181,20 @@ ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matri
                                          int k_var)
 {
     const ig_group *group = routine->group;
-    ig_quantized_weights found, *integers = NULL;
+    ig_quantized_weights found, *quantized = NULL;
     if (ig_quantized_weights_match(routine->isa, group, &found))
-        integers = IG_COPY(routine->arena, ig_quantized_weights, &found, 1);
-    bool widens = integers || (group->b_is_packed &&
-                               group->tensors[group->exprs[b].tensor].type != INGOT_FLOAT32);
-    bool streams = c->rows <= (widens ? MOST_SEPARATE_ROWS : routine->isa->tile_rows);
+        quantized = IG_COPY(routine->arena, ig_quantized_weights, &found, 1);
+    bool widens = quantized || (group->b_is_packed &&
+                                group->tensors[group->exprs[b].tensor].type != INGOT_FLOAT32);
+    bool streams = c->rows <= (widens ? MAX_SEPARATE_ROWS : routine->isa->tile_rows);
     int64_t most = streams ? STREAMING_K_BLOCK : K_BLOCK, whole = group->extents[k_var];
-    int64_t unit = integers && found.block < whole ? found.block : K_UNIT;
-    int64_t depth = whole <= most + most / 2 ? whole : ig_even_block(whole, most, unit);
-    if (integers)
-        ig_quantized_weights_reserve(routine, integers, depth);
-    ig_matrix left = shape_matrix(routine, IG_VAR_M, c->rows, k_var, depth);
-    ig_block_matmul p = {routine->isa, group, .a = left, .c = *c, .b_quantized = integers};
+    int64_t unit = quantized && found.block < whole ? found.block : K_UNIT;
+    int64_t k_block = whole <= most + most / 2 ? whole : ig_even_block(whole, most, unit);
+    if (quantized)
+        ig_quantized_weights_reserve(routine, quantized, k_block);
+    ig_matrix left = shape_matrix(routine, IG_VAR_M, c->rows, k_var, k_block);
+    ig_block_matmul p = {
+        .isa = routine->isa, .group = group, .a = left, .c = *c, .b_quantized = quantized};
     if (is_plain_matrix(group, &group->exprs[a], k_var, &p.a_stride))
         p.a_load = &group->exprs[a];
     else
@@ -196,7 +203,7 @@ ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matri
     return p;
 }
 
-/* ---- Running a product ---- */
+/* ---- Running a matmul ---- */
 
 /* The element at the start of every range. */
 static char *address_of(const ig_block_matmul *p, const ig_frame *frame, const ig_expr *load,
@@ -230,7 +237,7 @@ static const char *pack_panel(const ig_block_matmul *p, ig_frame *frame, const i
     return panel.data;
 }
 
-/* Null if the right operand is packed by a sweep. */
+/* Null if the right operand is packed by a tile loop. */
 static const char *locate_weights(const ig_block_matmul *p, const ig_frame *frame,
                                   const ig_range *ranges)
 {
@@ -246,7 +253,8 @@ static void multiply_weights(const ig_block_matmul *p, const ig_frame *frame, ig
     job->upcoming_bytes = job->k * p->b.stride * size;
     if (type != INGOT_FLOAT32) {
         ig_tile panel = ig_matrix_tile(&p->b, frame);
-        ig_tile_copy(p->isa, &panel, INGOT_FLOAT32, &(ig_tile){(char *)job->b, .step = size}, type,
+        ig_tile_copy(p->isa, &panel, INGOT_FLOAT32,
+                     &(ig_tile){.data = (char *)job->b, .step = size}, type,
                      (ig_area){1, job->k * p->b.stride});
         job->b = panel.data;
     }
@@ -257,7 +265,7 @@ static void multiply_integers(const ig_block_matmul *p, const ig_frame *frame,
                               const ig_range *ranges, ig_panel_matmul *job)
 {
     ig_integer_panel b = ig_quantized_weights_panel(p->b_quantized, frame, ranges, job->b);
-    if (job->m <= MOST_SEPARATE_ROWS && job->k * b.bits % 32 == 0) {
+    if (job->m <= MAX_SEPARATE_ROWS && job->k * b.bits % 32 == 0) {
         p->isa->multiply_integers(job, &b);
         return;
     }
@@ -268,7 +276,7 @@ static void multiply_integers(const ig_block_matmul *p, const ig_frame *frame,
     p->isa->multiply(job);
 }
 
-/* Moves on to the next panel, or to the first of the next block of the depth. Fails at the end. */
+/* Moves on to the next panel, or to the first of the next block of K. Fails at the end. */
 static bool next_panel(const ig_block_matmul *p, const ig_range *whole, ig_range *part)
 {
     const int vars[] = {p->b.column_var, p->b.row_var};

@@ -1,5 +1,6 @@
-/* One block of a matrix product, from operands that are expressions, and the sweeps over such a
- * block: what contractions and attention are made of. */
+/* Computes one block of a matmul whose operands are fused expressions, and runs tile loops over
+ * such a block. Matmuls and attention are both built on this. B is read one panel at a time: a
+ * strip of panel_n columns, which is the width of the micro-kernel. */
 #ifndef IG_CPU_BLOCK_MATMUL_H
 #define IG_CPU_BLOCK_MATMUL_H
 
@@ -14,7 +15,7 @@ typedef struct ig_matrix {
     int64_t stride;        /* in elements */
 } ig_matrix;
 
-/* A sweep that runs over one matrix. */
+/* A tile loop that runs over one matrix. */
 typedef struct ig_matrix_tile_loop {
     const ig_tile_loop *tile_loop;
     int row_var, column_var;
@@ -24,8 +25,8 @@ typedef struct ig_block_matmul {
     const ig_isa *isa;
     const ig_group *group;
     ig_matrix a, b, c; /* `a` may be transposed, and `b` is one panel */
-    /* An operand is read where it lies, if it has a load; else it is packed by a sweep, if it has
-     * one; else it is there already. */
+    /* An operand with a load is read in place. Otherwise its tile loop packs it. With neither, it
+     * has already been computed. */
     const ig_expr *a_load, *b_load;
     ig_matrix_tile_loop pack_a, pack_b;
     int64_t a_stride;
@@ -34,7 +35,7 @@ typedef struct ig_block_matmul {
     const ig_quantized_weights *b_quantized; /* in place of both, for quantised weights */
 } ig_block_matmul;
 
-/* Its rows have room for whole panels. */
+/* Reserves a matrix, with its rows padded to whole panels. */
 ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
                             int64_t columns);
 ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame);
@@ -42,7 +43,8 @@ ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame);
 /* c = a * b, summed over `k_var`, for the expressions `a` and `b`. */
 ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
                                          int k_var);
-/* The same for a left operand that has been computed, and so covers the depth of every run. */
+/* The same for a left operand that has already been computed. It must cover the K range of every
+ * run. */
 ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
                                           const ig_matrix *a, int b);
 /* Sets `c`, or adds to it. The ranges of the variables that it does not use are ignored. */

@@ -32,32 +32,32 @@ ig_limits ig_cpu_limits(size_t threads)
     };
 }
 
-/* The micro-kernel pays for packing its operands and for whole panels of columns. A product that
- * uses its operands too few times to repay that is faster as plain sums. */
+/* The micro-kernel has to pack its operands and compute whole panels of columns. A matmul that
+ * reuses its operands too little to repay that is faster as a plain reduction. */
 static bool suits_micro_kernel(const ig_isa *isa, const ig_group *group)
 {
     enum { TINY_MATMUL = 256 }; /* in multiply-adds */
-    int64_t rows = group->extents[IG_VAR_M], columns = group->extents[IG_VAR_N];
-    if (group->extents[IG_VAR_BATCH] > 1 &&
-        rows * columns <= TINY_MATMUL / group->extents[IG_VAR_K])
+    int64_t m = group->extents[IG_VAR_M], n = group->extents[IG_VAR_N];
+    if (group->extents[IG_VAR_BATCH] > 1 && m * n <= TINY_MATMUL / group->extents[IG_VAR_K])
         return false;
-    ig_quantized_weights integers;
-    return columns > 1 &&
-           (group->b_is_packed || rows > 2 || ig_quantized_weights_match(isa, group, &integers));
+    ig_quantized_weights quantized;
+    return n > 1 &&
+           (group->b_is_packed || m > 2 || ig_quantized_weights_match(isa, group, &quantized));
 }
 
 const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group, size_t threads,
                                          const ig_isa *isa)
 {
     ig_cpu_routine *routine = IG_NEW(arena, ig_cpu_routine, 1);
-    *routine = (ig_cpu_routine){arena, group, isa, .threads = (int64_t)threads};
+    *routine =
+        (ig_cpu_routine){.arena = arena, .group = group, .isa = isa, .threads = (int64_t)threads};
     static void (*const preparers[])(ig_cpu_routine *) = {
         [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_MATMUL] = ig_prepare_matmul,
         [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
         [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort,
         [IG_GROUP_HOST] = ig_prepare_host_step};
-    bool takes_sums = group->kind == IG_GROUP_MATMUL && !suits_micro_kernel(isa, group);
-    preparers[takes_sums ? IG_GROUP_ROWS : group->kind](routine);
+    bool runs_as_reduction = group->kind == IG_GROUP_MATMUL && !suits_micro_kernel(isa, group);
+    preparers[runs_as_reduction ? IG_GROUP_ROWS : group->kind](routine);
     return routine;
 }
 
@@ -82,7 +82,7 @@ typedef struct run {
     void *const *tensors;
     char *scratch;
     ig_cancel_scope *cancel;
-    _Atomic uint32_t failure;
+    _Atomic uint32_t fault_code;
 } run;
 
 static void run_task(void *context, size_t task, size_t worker)
@@ -94,13 +94,15 @@ static void run_task(void *context, size_t task, size_t worker)
     /* A few large tasks, such as one long sort, need no memory for the idle workers. */
     size_t slot = routine->task_count < routine->threads ? task : worker;
     char *locals = r->scratch + slot * worker_bytes(routine);
-    ig_frame frame = {r->tensors, locals, .workspace = locals + routine->local_bytes,
+    ig_frame frame = {.tensors = r->tensors,
+                      .locals = locals,
+                      .workspace = locals + routine->local_bytes,
                       .cancel = r->cancel};
     routine->run_task(routine->plan, &frame, (int64_t)task);
 
     uint32_t known = 0;
     while (known < frame.fault_code &&
-           !atomic_compare_exchange_weak(&r->failure, &known, frame.fault_code))
+           !atomic_compare_exchange_weak(&r->fault_code, &known, frame.fault_code))
         continue;
 }
 
@@ -109,7 +111,11 @@ uint32_t ig_cpu_run(const ig_cpu_routine *routine, void *const *tensors, void *s
 {
     assert((int64_t)ig_pool_size(pool) <= routine->threads);
     size_t padding = (0 - (uintptr_t)scratch) % IG_CACHE_LINE;
-    run r = {routine, tensors, (char *)scratch + padding, ig_cancel_current(), .failure = 0};
+    run r = {.routine = routine,
+             .tensors = tensors,
+             .scratch = (char *)scratch + padding,
+             .cancel = ig_cancel_current(),
+             .fault_code = 0};
     ig_pool_run(pool, (size_t)routine->task_count, run_task, &r);
-    return r.failure;
+    return r.fault_code;
 }

@@ -1,4 +1,5 @@
-/* Native routines that evaluate a fused group: the CPU device, and the constant folder. */
+/* Runs a fused group on the CPU, for the CPU device and for constant folding. ig_cpu_prepare plans
+ * a group once, as a routine of independent tasks. ig_cpu_run runs those tasks on a thread pool. */
 #ifndef IG_CPU_CPU_H
 #define IG_CPU_CPU_H
 

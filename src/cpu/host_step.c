@@ -1,12 +1,16 @@
+/* Runs a host step: an operator that is written as a C function, not as fused expressions. */
 #include "cpu/routine.h"
 
 static void run_task(const void *plan, ig_frame *frame, int64_t task)
 {
     const ig_group *group = plan;
     const ig_host_step *step = group->host_step;
-    step->run(&(ig_host_task){task, step->sizes, (const void *const *)frame->tensors,
-                              frame->tensors[group->tensor_count - 1], frame->locals,
-                              frame->cancel});
+    step->run(&(ig_host_task){.number = task,
+                              .sizes = step->sizes,
+                              .operands = (const void *const *)frame->tensors,
+                              .result = frame->tensors[group->tensor_count - 1],
+                              .scratch = frame->locals,
+                              .cancel = frame->cancel});
 }
 
 void ig_prepare_host_step(ig_cpu_routine *routine)

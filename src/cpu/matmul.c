@@ -1,5 +1,5 @@
-/* Matrix products and convolutions. A task sums one block of the result over the whole depth, and
- * runs the epilogue on it while it is still in the cache. */
+/* Matmuls and convolutions (as implicit GEMM). A task accumulates one block of the result over all
+ * of K, and runs the epilogue on it while it is still in the hardware cache. */
 #include <assert.h>
 #include <math.h>
 
@@ -7,13 +7,16 @@
 
 enum {
     /* With these, a block of the result and one of the left operand fit a second-level cache. */
-    MOST_ROWS = 256,
-    MOST_RESULTS = 32 << 10,
-    /* In multiply-adds: what it costs to fetch an element of an operand, and to start a task. */
+    MAX_ROWS = 256,
+    MAX_RESULTS = 32 << 10,
+    /* Costs in multiply-adds: to fetch an operand's element, to pack one, and to start a task. */
     FETCH_COST = 8,
     PACKING_COST = 16,
     TASK_COST = 40000
 };
+
+/* Some thread always finishes late, by about this fraction of a task. */
+#define STRAGGLER_TASKS 0.25
 
 typedef struct matmul_plan {
     const int64_t *extents;
@@ -22,24 +25,24 @@ typedef struct matmul_plan {
 } matmul_plan;
 
 typedef struct block {
-    int64_t rows, columns;
+    int64_t m, n;
 } block;
 
 static int64_t count_tasks(const int64_t *extents, block b)
 {
-    return extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], b.rows) *
-           ig_ceil_div(extents[IG_VAR_N], b.columns);
+    return extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], b.m) *
+           ig_ceil_div(extents[IG_VAR_N], b.n);
 }
 
 /* Large blocks fetch their operands less often, and small ones share the work more evenly. */
 static double estimate_time(const ig_cpu_routine *routine, block b)
 {
     const ig_group *group = routine->group;
-    int64_t per_k = b.rows * b.columns + b.rows * PACKING_COST +
-                    b.columns * (group->b_is_packed ? FETCH_COST : PACKING_COST);
+    int64_t per_k =
+        b.m * b.n + b.m * PACKING_COST + b.n * (group->b_is_packed ? FETCH_COST : PACKING_COST);
     double task = (double)per_k * (double)group->extents[IG_VAR_K] + TASK_COST;
     double rounds = (double)ig_ceil_div(count_tasks(group->extents, b), routine->threads);
-    return task * (routine->threads > 1 ? rounds + 0.25 : rounds); /* some thread is always late */
+    return task * (routine->threads > 1 ? rounds + STRAGGLER_TASKS : rounds);
 }
 
 /* The next smaller size, by about a fifth, that cuts `extent` evenly; 0 after the smallest. */
@@ -51,15 +54,14 @@ static int64_t shrink(int64_t extent, int64_t size, int64_t unit)
 
 static block choose_block(const ig_cpu_routine *routine)
 {
-    const int64_t rows = routine->group->extents[IG_VAR_M];
-    const int64_t columns = routine->group->extents[IG_VAR_N];
+    const int64_t m = routine->group->extents[IG_VAR_M];
+    const int64_t n = routine->group->extents[IG_VAR_N];
     const int64_t height = routine->isa->tile_rows, width = routine->isa->panel_n;
     block best = {0}, b;
     double least = INFINITY;
-    for (b.rows = ig_even_block(rows, MOST_ROWS, height); b.rows > 0;
-         b.rows = shrink(rows, b.rows, height)) {
-        for (b.columns = ig_even_block(columns, MOST_RESULTS / b.rows, width); b.columns > 0;
-             b.columns = shrink(columns, b.columns, width)) {
+    for (b.m = ig_even_block(m, MAX_ROWS, height); b.m > 0; b.m = shrink(m, b.m, height)) {
+        for (b.n = ig_even_block(n, MAX_RESULTS / b.m, width); b.n > 0;
+             b.n = shrink(n, b.n, width)) {
             double time = estimate_time(routine, b);
             if (time < least) {
                 least = time;
@@ -67,7 +69,7 @@ static block choose_block(const ig_cpu_routine *routine)
             }
         }
     }
-    assert(best.rows > 0 && best.columns > 0);
+    assert(best.m > 0 && best.n > 0);
     return best;
 }
 
@@ -76,12 +78,12 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     const matmul_plan *plan = context;
     const int64_t *extents = plan->extents;
     const ig_matrix *result = &plan->matmul.c;
-    int64_t across = ig_ceil_div(extents[IG_VAR_N], result->columns);
-    int64_t down = ig_ceil_div(extents[IG_VAR_M], result->rows);
+    int64_t blocks_n = ig_ceil_div(extents[IG_VAR_N], result->columns);
+    int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], result->rows);
     const ig_range ranges[IG_VAR_GATHERED] = {
-        [IG_VAR_BATCH] = {task / across / down, 1},
-        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], result->rows, task / across % down),
-        [IG_VAR_N] = ig_block_range(extents[IG_VAR_N], result->columns, task % across),
+        [IG_VAR_BATCH] = {task / blocks_n / blocks_m, 1},
+        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], result->rows, task / blocks_n % blocks_m),
+        [IG_VAR_N] = ig_block_range(extents[IG_VAR_N], result->columns, task % blocks_n),
         [IG_VAR_K] = {0, extents[IG_VAR_K]},
     };
     ig_block_matmul_run(&plan->matmul, frame, ranges, false);
@@ -92,7 +94,7 @@ void ig_prepare_matmul(ig_cpu_routine *routine)
 {
     const ig_group *group = routine->group;
     block b = choose_block(routine);
-    ig_matrix result = ig_matrix_reserve(routine, IG_VAR_M, b.rows, IG_VAR_N, b.columns);
+    ig_matrix result = ig_matrix_reserve(routine, IG_VAR_M, b.m, IG_VAR_N, b.n);
     matmul_plan *plan = IG_NEW(routine->arena, matmul_plan, 1);
     plan->extents = group->extents;
     plan->matmul = ig_block_matmul_of_exprs(routine, &result, group->a, group->b, IG_VAR_K);

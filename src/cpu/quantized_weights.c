@@ -29,7 +29,7 @@ static bool match_panels(const ig_group *group, int64_t width, const ig_expr *lo
     if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->offset != 0)
         return false;
     const ig_group_tensor *tensor = &group->tensors[load->tensor];
-    *p = (ig_panels){load->tensor, tensor->type, .run = group->extents[IG_VAR_K]};
+    *p = (ig_panels){.tensor = load->tensor, .type = tensor->type, .run = group->extents[IG_VAR_K]};
     bool has_columns = false;
     for (int i = 0; i < load->index->count; i++) {
         const ig_atom *atom = load->index->terms[i].atom;
@@ -55,11 +55,15 @@ static bool match_panels(const ig_group *group, int64_t width, const ig_expr *lo
     return has_columns && tensor->count % width == 0;
 }
 
-/* Takes the second operand of `op` off the expression, if that is what it is. */
+/* If the expression is an `op`, matches its second operand and moves on to its first. Otherwise `p`
+ * gets the identity of `op`. */
 static bool match_parameter(const ig_group *group, int64_t width, const ig_expr **expr, ig_op op,
                             ig_panels *p)
 {
-    *p = (ig_panels){-1, INGOT_FLOAT32, op == IG_OP_MUL ? 1 : 0, .run = group->extents[IG_VAR_K]};
+    *p = (ig_panels){.tensor = -1,
+                     .type = INGOT_FLOAT32,
+                     .literal = op == IG_OP_MUL ? 1 : 0,
+                     .run = group->extents[IG_VAR_K]};
     if (!is_map(*expr, op))
         return true;
     const ig_expr *operand = &group->exprs[(*expr)->args[1]];
@@ -72,7 +76,7 @@ static bool match_parameter(const ig_group *group, int64_t width, const ig_expr 
            (ig_compute_type(p->type) == INGOT_FLOAT32 || p->type == INGOT_UINT8);
 }
 
-/* words >> bits * (DEPTH % each) & mask */
+/* words >> bits * (K % each) & mask */
 static bool match_fields(const ig_group *group, const ig_expr *field, ig_quantized_weights *w)
 {
     const ig_expr *exprs = group->exprs;
@@ -83,12 +87,12 @@ static bool match_fields(const ig_group *group, const ig_expr *field, ig_quantiz
     if (mask->kind != IG_EXPR_LITERAL || shift->kind != IG_EXPR_INDEX || shift->index->count != 1 ||
         shift->index->offset != 0)
         return false;
-    ig_term place = shift->index->terms[0];
-    w->bits = place.scale == 4 ? 4 : 8;
-    return place.scale == w->bits && mask->literal.integer == (1 << w->bits) - 1 &&
-           is_digit(place.atom, IG_ATOM_MOD, IG_VAR_K) && place.atom->n == 32 / w->bits &&
+    ig_term shift_term = shift->index->terms[0];
+    w->bits = shift_term.scale == 4 ? 4 : 8;
+    return shift_term.scale == w->bits && mask->literal.integer == (1 << w->bits) - 1 &&
+           is_digit(shift_term.atom, IG_ATOM_MOD, IG_VAR_K) && shift_term.atom->n == 32 / w->bits &&
            match_panels(group, w->isa->panel_n, &exprs[lowered->args[0]], &w->words) &&
-           w->words.type == INGOT_UINT32 && w->words.run == place.atom->n;
+           w->words.type == INGOT_UINT32 && w->words.run == shift_term.atom->n;
 }
 
 bool ig_quantized_weights_match(const ig_isa *isa, const ig_group *group, ig_quantized_weights *w)
@@ -101,15 +105,14 @@ bool ig_quantized_weights_match(const ig_isa *isa, const ig_group *group, ig_qua
         !match_parameter(group, isa->panel_n, &expr, IG_OP_SUB, &w->zeros) ||
         !match_fields(group, beneath_cast(group, expr, INGOT_FLOAT32), w))
         return false;
-    int64_t depth = group->extents[IG_VAR_K], longer = ig_max(w->zeros.run, w->scales.run);
+    int64_t k = group->extents[IG_VAR_K], longer = ig_max(w->zeros.run, w->scales.run);
     w->block = ig_min(w->zeros.run, w->scales.run);
-    return w->block == depth ||
-           (w->block % w->words.run == 0 && (longer == w->block || longer == depth));
+    return w->block == k || (w->block % w->words.run == 0 && (longer == w->block || longer == k));
 }
 
-void ig_quantized_weights_reserve(ig_cpu_routine *routine, ig_quantized_weights *w, int64_t depth)
+void ig_quantized_weights_reserve(ig_cpu_routine *routine, ig_quantized_weights *w, int64_t k)
 {
-    int64_t bytes = ig_ceil_div(depth, w->block) * w->isa->panel_n * (int64_t)sizeof(float);
+    int64_t bytes = ig_ceil_div(k, w->block) * w->isa->panel_n * (int64_t)sizeof(float);
     w->zeros.local = ig_reserve_local(routine, bytes);
     w->scales.local = ig_reserve_local(routine, bytes);
 }
@@ -125,7 +128,7 @@ static char *locate(const ig_panels *p, int64_t width, const ig_frame *frame,
     return (char *)frame->tensors[p->tensor] + element * (int64_t)ingot_type_size(p->type);
 }
 
-/* As lines of float32. */
+/* Reads the zero points or the scales, as lines of float32. */
 static ig_tile read_parameter(const ig_quantized_weights *w, const ig_panels *p,
                               const ig_frame *frame, const ig_range *ranges)
 {
@@ -137,7 +140,7 @@ static ig_tile read_parameter(const ig_quantized_weights *w, const ig_panels *p,
         isa->copy(&floats, &(ig_tile){.data = (char *)&p->literal}, area);
         return floats;
     }
-    const ig_tile source = {locate(p, width, frame, ranges),
+    const ig_tile source = {.data = locate(p, width, frame, ranges),
                             .step = (ptrdiff_t)ingot_type_size(p->type)};
     if (p->type == INGOT_FLOAT32) {
         floats.data = source.data;
@@ -158,6 +161,9 @@ const char *ig_quantized_weights_words(const ig_quantized_weights *w, const ig_f
 ig_integer_panel ig_quantized_weights_panel(const ig_quantized_weights *w, const ig_frame *frame,
                                             const ig_range *ranges, const char *words)
 {
-    return (ig_integer_panel){words, w->bits, read_parameter(w, &w->zeros, frame, ranges),
-                              read_parameter(w, &w->scales, frame, ranges), w->block};
+    return (ig_integer_panel){.words = words,
+                              .bits = w->bits,
+                              .zeros = read_parameter(w, &w->zeros, frame, ranges),
+                              .scales = read_parameter(w, &w->scales, frame, ranges),
+                              .block = w->block};
 }

@@ -1,4 +1,5 @@
-/* What the parts of a routine share: while it is prepared, and while one of its tasks runs. */
+/* The inside of a routine, which is a fused group planned for the CPU, and the frame that each of
+ * its tasks runs in. */
 #ifndef IG_CPU_ROUTINE_H
 #define IG_CPU_ROUTINE_H
 
@@ -8,13 +9,13 @@
 #include "cpu/space.h"
 #include "cpu/tile.h"
 
-/* One worker's view of a run. */
+/* What a thread needs while it runs one task. */
 typedef struct ig_frame {
     void *const *tensors;
     char *locals;            /* the routine's own buffers: see ig_reserve_local */
-    char *workspace;         /* for whichever sweep is running */
+    char *workspace;         /* for whichever tile loop is running */
     uint32_t fault_code;     /* the greatest fault code so far */
-    ig_cancel_scope *cancel; /* a long task asks it, and may then return with nothing done */
+    ig_cancel_scope *cancel; /* a long task polls it, and may then return unfinished */
 } ig_frame;
 
 static inline void ig_frame_report(ig_frame *frame, uint32_t fault_code)
@@ -55,7 +56,8 @@ static inline ig_range ig_block_range(int64_t extent, int64_t block, int64_t num
     return (ig_range){number * block, ig_min(block, extent - number * block)};
 }
 
-/* Each of these fills in the tasks. The first also takes a contraction, as a sum over its rows. */
+/* Each of these sets the routine's tasks. ig_prepare_rows also takes a matmul, which it runs as a
+ * reduction. */
 void ig_prepare_rows(ig_cpu_routine *routine);
 void ig_prepare_matmul(ig_cpu_routine *routine);
 void ig_prepare_attention(ig_cpu_routine *routine);

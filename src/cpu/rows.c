@@ -1,5 +1,6 @@
-/* Maps and reductions. A task takes a box of rows and sweeps it once for each reduction, which
- * leaves its totals in a local, and then once for each kind of store. */
+/* Element-wise maps and reductions, over rows of K elements. A task takes a box of rows. It runs
+ * one tile loop for each reduction, which leaves its totals in a local, and then one for each kind
+ * of store. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,13 +8,13 @@
 #include "cpu/tile_loop.h"
 
 enum {
-    /* In elements. A small task is just worth handing to a thread, and fits the cache if it takes
-     * several passes; in a large one the set-up no longer shows. */
+    /* In elements. A small task is just worth handing to a thread, and stays in the hardware cache
+       over several passes. In a large task the set-up cost is negligible. */
     SMALL_TASK = 16 << 10,
     LARGE_TASK = 128 << 10,
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     TASKS_PER_THREAD = 4,
-    MOST_TOTALS = 2048,     /* of one reduction in a task, so that they stay in the cache */
+    MAX_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
     LONGEST_FLOAT_SUM = 256 /* longer ones are added up in float64 */
 };
@@ -27,16 +28,16 @@ typedef struct reduction {
 typedef struct rows_plan {
     const ig_isa *isa;
     const ig_space *space;
-    int64_t blocks[IG_SPACE_AXES]; /* a task's size along each axis, with all of the depth */
+    int64_t blocks[IG_SPACE_AXES]; /* a task's size along each axis, with all of K */
     int64_t rows_per_task;
     ig_linear row_layout;
-    bool rows_are_adjacent; /* in memory, rather than the elements of each */
+    bool rows_are_adjacent; /* neighbouring rows are contiguous, not each row's elements */
     reduction *reductions;
     int reduction_count;
     const ig_tile_loop *row_stores, *element_stores;
 } rows_plan;
 
-static bool is_depth(const ig_space *space, int axis)
+static bool is_k_axis(const ig_space *space, int axis)
 {
     return space->axes[axis].var == IG_VAR_K;
 }
@@ -92,12 +93,12 @@ static int order_axes(const ig_space *space, const int64_t *strides, int *order)
     int count = 0;
     assert(space->count <= IG_SPACE_AXES);
     for (int axis = space->count - 1; axis > 0; axis--) {
-        if (is_depth(space, axis))
+        if (is_k_axis(space, axis))
             continue;
-        int place = count++;
-        for (; place > 0 && strides[order[place - 1]] > strides[axis]; place--)
-            order[place] = order[place - 1];
-        order[place] = axis;
+        int position = count++;
+        for (; position > 0 && strides[order[position - 1]] > strides[axis]; position--)
+            order[position] = order[position - 1];
+        order[position] = axis;
     }
     return count;
 }
@@ -110,7 +111,7 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t want
     find_strides(routine->group, space, strides);
     int count = order_axes(space, strides, order);
     for (int axis = 0; axis < space->count; axis++)
-        blocks[axis] = is_depth(space, axis) ? space->axes[axis].extent : 1;
+        blocks[axis] = is_k_axis(space, axis) ? space->axes[axis].extent : 1;
     for (int i = 0; i < count && strides[order[i]] == 1 && rows <= SHORTEST_RUN; i++) {
         blocks[order[i]] = ig_min(space->axes[order[i]].extent, SHORTEST_RUN);
         rows *= blocks[order[i]];
@@ -131,23 +132,24 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t want
 
 static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool has_totals)
 {
-    const int64_t *extents = routine->group->extents, depth = extents[IG_VAR_K];
+    const int64_t *extents = routine->group->extents, k = extents[IG_VAR_K];
     int64_t rows = extents[IG_VAR_BATCH] * extents[IG_VAR_M] * extents[IG_VAR_N];
     int64_t share = ig_ceil_div(rows, TASKS_PER_THREAD * routine->threads);
-    rows = ig_clamp(share, SMALL_TASK / depth, (passes > 1 ? SMALL_TASK : LARGE_TASK) / depth);
-    return has_totals ? ig_min(rows, MOST_TOTALS) : rows;
+    rows = ig_clamp(share, SMALL_TASK / k, (passes > 1 ? SMALL_TASK : LARGE_TASK) / k);
+    return has_totals ? ig_min(rows, MAX_TOTALS) : rows;
 }
 
-/* ---- The sweeps ---- */
+/* ---- The tile loops ---- */
 
 typedef struct planning {
     ig_cpu_routine *routine;
     rows_plan *plan;
-    ig_tile_loop_source *sources; /* what the sweeps so far have left for later ones */
+    ig_tile_loop_source *sources; /* what the tile loops so far have left for later ones */
     bool *stores_need;            /* for each expression */
 } planning;
 
-/* Whether the stores would have to compute the term again, as a softmax's do its exponentials. */
+/* Whether the stores would otherwise compute a costly term again, such as a softmax's exponentials.
+ */
 static bool is_worth_keeping(const planning *p, int term)
 {
     const ig_group *group = p->routine->group;
@@ -161,22 +163,22 @@ static bool is_worth_keeping(const planning *p, int term)
 /* For a value at each element of a task, in the order in which they lie in memory. */
 static ig_local reserve_elements(ig_cpu_routine *routine, const rows_plan *plan, ingot_type type)
 {
-    const int64_t depth = routine->group->extents[IG_VAR_K];
+    const int64_t k = routine->group->extents[IG_VAR_K];
     int64_t strides[IG_VAR_GATHERED] = {[IG_VAR_K] =
                                             plan->rows_are_adjacent ? plan->rows_per_task : 1};
     ig_local local = {
-        ig_reserve_local(routine, plan->rows_per_task * depth * (int64_t)ingot_type_size(type)),
-        type, ig_space_layout(plan->space, strides)};
-    ig_linear_add(&local.address, &plan->row_layout, plan->rows_are_adjacent ? 1 : depth);
+        ig_reserve_local(routine, plan->rows_per_task * k * (int64_t)ingot_type_size(type)), type,
+        ig_space_layout(plan->space, strides)};
+    ig_linear_add(&local.address, &plan->row_layout, plan->rows_are_adjacent ? 1 : k);
     return local;
 }
 
-static void add_reduction(const planning *p, int place)
+static void add_reduction(const planning *p, int position)
 {
     ig_cpu_routine *routine = p->routine;
     rows_plan *plan = p->plan;
     const ig_group *group = routine->group;
-    const ig_expr *expr = &group->exprs[place];
+    const ig_expr *expr = &group->exprs[position];
     ig_op op = expr->kind == IG_EXPR_RESULT ? IG_OP_ADD : expr->op;
     bool is_long_sum = op == IG_OP_ADD && expr->type == INGOT_FLOAT32 &&
                        group->extents[IG_VAR_K] > LONGEST_FLOAT_SUM;
@@ -197,11 +199,11 @@ static void add_reduction(const planning *p, int place)
     }
     ig_tile_loop_reduce(b, op, term, &r->totals);
     r->tile_loop = ig_tile_loop_finish(b, plan->blocks);
-    p->sources[place].local = &r->totals;
+    p->sources[position].local = &r->totals;
 }
 
 /* Null if there are no stores of that kind. */
-static const ig_tile_loop *tile_loop_stores(const planning *p, bool per_element)
+static const ig_tile_loop *build_store_loop(const planning *p, bool per_element)
 {
     const ig_group *group = p->routine->group;
     const rows_plan *plan = p->plan;
@@ -214,20 +216,20 @@ static const ig_tile_loop *tile_loop_stores(const planning *p, bool per_element)
     }
     int64_t sizes[IG_SPACE_AXES] = {0};
     for (int axis = 0; axis < plan->space->count; axis++)
-        sizes[axis] = is_depth(plan->space, axis) && !per_element ? 1 : plan->blocks[axis];
+        sizes[axis] = is_k_axis(plan->space, axis) && !per_element ? 1 : plan->blocks[axis];
     return b ? ig_tile_loop_finish(b, sizes) : NULL;
 }
 
-/* Long rows are swept in parts, in order, so that a task can be cancelled. Those whose elements are
- * kept in a local are short, and so stay whole. False if it was cancelled. */
-static bool tile_loop_in_parts(const rows_plan *plan, const ig_tile_loop *tile_loop,
-                               ig_frame *frame, const ig_box *box)
+/* Runs long rows in parts, in order, so that a task can be cancelled. Rows whose elements are kept
+ * in a local are short, so they stay whole. False if it was cancelled. */
+static bool run_in_parts(const rows_plan *plan, const ig_tile_loop *tile_loop, ig_frame *frame,
+                         const ig_box *box)
 {
     int64_t elements = 1;
     int outermost = 0;
     for (int axis = plan->space->count - 1; axis > 0; axis--) {
         elements *= box->size[axis];
-        if (is_depth(plan->space, axis) && box->size[axis] > 1)
+        if (is_k_axis(plan->space, axis) && box->size[axis] > 1)
             outermost = axis;
     }
     if (elements <= LONGEST_TILE_LOOP || outermost == 0) {
@@ -239,8 +241,8 @@ static bool tile_loop_in_parts(const rows_plan *plan, const ig_tile_loop *tile_l
                                           box->size[outermost] > SMALL_TASK ? SHORTEST_RUN : 1);
     second.first[outermost] += first.size[outermost];
     second.size[outermost] -= first.size[outermost];
-    return tile_loop_in_parts(plan, tile_loop, frame, &first) && !ig_is_cancelled(frame->cancel) &&
-           tile_loop_in_parts(plan, tile_loop, frame, &second);
+    return run_in_parts(plan, tile_loop, frame, &first) && !ig_is_cancelled(frame->cancel) &&
+           run_in_parts(plan, tile_loop, frame, &second);
 }
 
 static void run_task(const void *context, ig_frame *frame, int64_t task)
@@ -258,17 +260,17 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     for (int i = 0; i < plan->reduction_count; i++) {
         const reduction *r = &plan->reductions[i];
         ingot_type type = r->totals.type;
-        ig_tile totals = {frame->locals + r->totals.offset,
+        ig_tile totals = {.data = frame->locals + r->totals.offset,
                           .step = (ptrdiff_t)ingot_type_size(type)};
         ig_tile_copy(plan->isa, &totals, type, &(ig_tile){.data = (char *)r->identity}, type,
                      (ig_area){1, plan->rows_per_task});
-        if (!tile_loop_in_parts(plan, r->tile_loop, frame, &box))
+        if (!run_in_parts(plan, r->tile_loop, frame, &box))
             return;
     }
-    if (plan->element_stores && !tile_loop_in_parts(plan, plan->element_stores, frame, &box))
+    if (plan->element_stores && !run_in_parts(plan, plan->element_stores, frame, &box))
         return;
     for (int axis = 1; axis < space->count; axis++) {
-        if (is_depth(space, axis))
+        if (is_k_axis(space, axis))
             box.size[axis] = 1;
     }
     if (plan->row_stores)
@@ -283,8 +285,10 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     memset(everything, true, (size_t)group->expr_count);
     plan->isa = routine->isa;
     plan->space = ig_space_create(routine->arena, group, everything, true);
-    planning p = {routine, plan, IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count),
-                  IG_NEW(routine->arena, bool, group->expr_count)};
+    planning p = {.routine = routine,
+                  .plan = plan,
+                  .sources = IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count),
+                  .stores_need = IG_NEW(routine->arena, bool, group->expr_count)};
 
     int reductions = 0, last = 0;
     for (int i = 0; i < group->expr_count; i++) {
@@ -307,8 +311,8 @@ void ig_prepare_rows(ig_cpu_routine *routine)
         if (is_reduction(&group->exprs[i]))
             add_reduction(&p, i);
     }
-    plan->element_stores = tile_loop_stores(&p, true);
-    plan->row_stores = tile_loop_stores(&p, false);
+    plan->element_stores = build_store_loop(&p, true);
+    plan->row_stores = build_store_loop(&p, false);
     routine->run_task = run_task;
     routine->plan = plan;
 }

@@ -1,4 +1,5 @@
-/* Scans. A task walks some rows and columns from end to end, keeping totals of 64 bits. */
+/* Scans, such as cumulative sums. A task walks some rows and columns along all of K, keeping 64-bit
+ * totals. */
 #include "cpu/block.h"
 
 enum { TASK_ELEMENTS = 4 << 10, WIDEST_TASK = 256 };
@@ -35,9 +36,9 @@ static void scan_block(const scan_plan *plan, ig_frame *frame, const ig_range *r
     for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
         const ig_scalar *before = ranges[IG_VAR_K].first > 0 ? carried : NULL;
         int64_t key_before = carried[columns].integer;
-        for (int64_t depth = 0; depth < ranges[IG_VAR_K].count; depth++) {
-            ig_scalar *own = elements + row * strides[IG_VAR_M] + depth * strides[IG_VAR_K];
-            int32_t key = keys[row * plan->keys.strides[IG_VAR_M] + depth];
+        for (int64_t k = 0; k < ranges[IG_VAR_K].count; k++) {
+            ig_scalar *own = elements + row * strides[IG_VAR_M] + k * strides[IG_VAR_K];
+            int32_t key = keys[row * plan->keys.strides[IG_VAR_M] + k];
             if (before && key == key_before)
                 combine(plan->group->op, plan->elements.type, own, before, columns);
             before = own;
@@ -53,11 +54,11 @@ static void scan_block(const scan_plan *plan, ig_frame *frame, const ig_range *r
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const scan_plan *plan = context;
-    int64_t depth = plan->group->extents[IG_VAR_K], span = plan->elements.spans[IG_VAR_K];
+    int64_t k = plan->group->extents[IG_VAR_K], span = plan->elements.spans[IG_VAR_K];
     ig_range ranges[IG_VAR_GATHERED];
     ig_task_ranges(plan->group, plan->elements.spans, shared_vars, task, ranges);
-    for (int64_t i = 0; i * span < depth; i++) {
-        ranges[IG_VAR_K] = ig_block_range(depth, span, i);
+    for (int64_t i = 0; i * span < k; i++) {
+        ranges[IG_VAR_K] = ig_block_range(k, span, i);
         scan_block(plan, frame, ranges);
     }
 }

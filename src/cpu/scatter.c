@@ -1,4 +1,5 @@
-/* Scatters. Rows that may meet all belong to one task, which applies them in order. */
+/* Scatters. Updates that may hit the same element all belong to one task, which applies them in
+ * order. */
 #include <string.h>
 
 #include "cpu/block.h"
@@ -39,7 +40,7 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig
     int tensor = plan->group->stores[0].tensor;
     ingot_type stored = plan->group->tensors[tensor].type, cell = plan->updates.type;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(stored);
-    ig_tile target = {(char *)frame->tensors[tensor] + address * size, .step = size};
+    ig_tile target = {.data = (char *)frame->tensors[tensor] + address * size, .step = size};
     ig_area area = {1, count};
     if (count == 1 && stored == cell && apply_one(plan->group->op, cell, target.data, updates.data))
         return;
@@ -48,7 +49,7 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig
         return;
     }
     if (plan->group->op != IG_OVERWRITE) {
-        ig_tile old = {frame->locals + plan->old_cells, .step = updates.step};
+        ig_tile old = {.data = frame->locals + plan->old_cells, .step = updates.step};
         ig_tile_copy(plan->isa, &old, cell, &target, stored, area);
         ig_tile_map(&plan->combine, &old, (ig_tile[3]){old, updates}, area);
         updates = old;
@@ -72,7 +73,8 @@ static void scatter_block(const scatter_plan *plan, ig_frame *frame, const ig_ra
             const int32_t *own = addresses + batch * at[IG_VAR_BATCH] + row * at[IG_VAR_M];
             char *line = updates + (batch * from[IG_VAR_BATCH] + row * from[IG_VAR_M]) * size;
             for (int64_t column = 0; mask[row] && column < columns; column += run)
-                apply(plan, frame, own[column], (ig_tile){line + column * size, .step = size}, run);
+                apply(plan, frame, own[column],
+                      (ig_tile){.data = line + column * size, .step = size}, run);
         }
     }
 }
@@ -108,7 +110,8 @@ void ig_prepare_scatter(ig_cpu_routine *routine)
     const ig_group *group = routine->group;
     ingot_type type = group->exprs[group->a].type;
     scatter_plan *plan = IG_NEW(routine->arena, scatter_plan, 1);
-    *plan = (scatter_plan){group, routine->isa, .shared = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_N)};
+    *plan = (scatter_plan){
+        .group = group, .isa = routine->isa, .shared = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_N)};
     int64_t spans[IG_VAR_GATHERED] = {0};
     ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_N}, TASK_ELEMENTS, spans);
     if (group->is_distinct)

@@ -8,7 +8,7 @@ enum { TASK_ELEMENTS = 4 << 10, SPARE_ENTRIES = 256, INSERTED_RUN = 8 };
 
 typedef struct entry {
     uint64_t key;
-    int32_t place;
+    int32_t position;
 } entry;
 
 typedef struct sort_plan {
@@ -18,12 +18,12 @@ typedef struct sort_plan {
     size_t lists;
 } sort_plan;
 
-/* The entries of one row that may yet be among its first. */
+/* The entries of one row that may still be among its top N. */
 typedef struct candidates {
     entry *entries, *spare;
     ig_cancel_scope *cancel;
     int64_t count;
-    bool has_enough; /* so that an entry must beat the last that is wanted */
+    bool has_enough; /* if so, a new entry must beat the Nth */
 } candidates;
 
 static uint64_t key_of(ingot_type type, ig_scalar x)
@@ -71,11 +71,12 @@ static void sort_candidates(candidates *c)
     }
 }
 
-static void offer(const sort_plan *plan, candidates *c, const ig_scalar *elements, ig_range places)
+static void add_candidates(const sort_plan *plan, candidates *c, const ig_scalar *elements,
+                           ig_range positions)
 {
     int64_t wanted = plan->group->extents[IG_VAR_N];
     uint64_t flip = plan->group->op == IG_OP_MAX ? UINT64_MAX : 0;
-    for (int64_t i = 0; i < places.count; i++) {
+    for (int64_t i = 0; i < positions.count; i++) {
         uint64_t key = key_of(plan->elements.type, elements[i]) ^ flip;
         if (c->has_enough && key >= c->entries[wanted - 1].key)
             continue;
@@ -84,7 +85,7 @@ static void offer(const sort_plan *plan, candidates *c, const ig_scalar *element
             c->count = wanted;
             c->has_enough = true;
         }
-        c->entries[c->count++] = (entry){key, (int32_t)(places.first + i)};
+        c->entries[c->count++] = (entry){key, (int32_t)(positions.first + i)};
     }
 }
 
@@ -99,17 +100,17 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     int32_t *results = (int32_t *)(frame->locals + plan->results.offset);
     const ig_scalar *elements = NULL;
     for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
-        candidates c = {lists, lists + plan->capacity, .cancel = frame->cancel};
+        candidates c = {.entries = lists, .spare = lists + plan->capacity, .cancel = frame->cancel};
         for (int64_t i = 0; i * span < extents[IG_VAR_K]; i++) {
             if (i > 0 && ig_is_cancelled(frame->cancel))
                 return;
             ranges[IG_VAR_K] = ig_block_range(extents[IG_VAR_K], span, i);
             elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges) : elements + span;
-            offer(plan, &c, elements, ranges[IG_VAR_K]);
+            add_candidates(plan, &c, elements, ranges[IG_VAR_K]);
         }
         sort_candidates(&c);
         for (int64_t column = 0; column < extents[IG_VAR_N]; column++)
-            *results++ = c.entries[column].place;
+            *results++ = c.entries[column].position;
     }
     ig_block_run(&plan->results, frame, ranges);
 }

@@ -112,7 +112,8 @@ const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bo
     space->axes[space->count++] = (ig_space_axis){.var = -1, .extent = 1, .place = 1};
     for (int var = 0; var < IG_VAR_GATHERED; var++) {
         if (group->extents[var] > 1)
-            space->axes[space->count++] = (ig_space_axis){var, group->extents[var], .place = 1};
+            space->axes[space->count++] =
+                (ig_space_axis){.var = var, .extent = group->extents[var], .place = 1};
     }
     for (int i = 0; i < group->expr_count; i++) {
         const ig_expr *expr = &group->exprs[i];

@@ -1,7 +1,6 @@
-/* The digits of a group's variables.
- *
- * Variables are flat, so addresses divide them: ROW / 56 % 56. Cutting each variable where the
- * addresses do turns it into several axes, and nearly every address into a plain sum of strides. */
+/* The iteration space of a fused group, as a nest of axes. A group's variables are flat, so
+ * addresses divide them, as in M / 56 % 56. Cutting each variable where the addresses do turns it
+ * into several axes, and nearly every address into a plain sum of strides. */
 #ifndef IG_CPU_SPACE_H
 #define IG_CPU_SPACE_H
 
@@ -51,7 +50,7 @@ bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *res
 /* The sum of each variable times its stride. */
 ig_linear ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED]);
 
-/* Sets the axes of `var` in `box` to the longest start of `range` that is a box, and returns its
+/* Sets the axes of `var` in `box` to the longest prefix of `range` that is a box, and returns its
  * length. */
 int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *box);
 

@@ -1,6 +1,6 @@
 #include "cpu/stencil.h"
 
-enum { MAX_TAPS = 128, MAX_BOUNDS = 4, LEAST_LANES = 4, PADDING_LANES = 512 };
+enum { MAX_TAPS = 128, MAX_BOUNDS = 4, MIN_LANES = 4, PADDING_LANES = 512 };
 
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 {
@@ -47,8 +47,7 @@ static bool match_source(ig_arena *arena, ig_stencil *w, const ig_expr *load)
         return false;
     for (int i = 1; i < w->space->count; i++) {
         const ig_space_axis *axis = &w->space->axes[i];
-        if (axis->var != IG_VAR_K && w->source.address.scales[i] == 1 &&
-            axis->extent >= LEAST_LANES)
+        if (axis->var != IG_VAR_K && w->source.address.scales[i] == 1 && axis->extent >= MIN_LANES)
             w->lane_axis = i;
     }
     ig_linear_bound *bounds = IG_NEW(arena, ig_linear_bound, load->guard_count);
@@ -88,7 +87,7 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
         padding = group->exprs[source->args[2]].literal;
         source = &group->exprs[source->args[1]];
     }
-    ig_stencil w = {space, .tap_count = (int)group->extents[IG_VAR_K]};
+    ig_stencil w = {.space = space, .tap_count = (int)group->extents[IG_VAR_K]};
     if (!match_source(routine->arena, &w, source))
         return NULL;
     w.has_weights = weights != NULL;
@@ -106,8 +105,8 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
     w.element_size = (ptrdiff_t)ingot_type_size(type);
     char *line = ig_alloc(routine->arena, PADDING_LANES, (size_t)w.element_size);
     ig_scalar_store(type, line, 0, padding);
-    ig_tile_copy(routine->isa, &(ig_tile){line + w.element_size, .step = w.element_size}, type,
-                 &(ig_tile){.data = line}, type, (ig_area){1, PADDING_LANES - 1});
+    ig_tile_copy(routine->isa, &(ig_tile){.data = line + w.element_size, .step = w.element_size},
+                 type, &(ig_tile){.data = line}, type, (ig_area){1, PADDING_LANES - 1});
     w.padding = line;
     return IG_COPY(routine->arena, ig_stencil, &w, 1);
 }
@@ -131,7 +130,7 @@ const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space
 
 /* ---- Running ---- */
 
-/* For each tap, the lines of the tile on which it is inside the fences. */
+/* For each tap, the lines of the tile on which it is inside the bounds. */
 static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis, int64_t lines,
                         ig_range *inside)
 {
@@ -147,7 +146,7 @@ static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis
     }
 }
 
-/* Takes the lines in runs over which no tap crosses a fence. */
+/* Takes the lines in runs over which no tap crosses a bound. */
 static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t *point,
                       int line_axis, ig_tile out, int64_t lines, ig_range lanes)
 {

@@ -23,7 +23,7 @@ typedef struct ig_stencil {
     const ig_linear_bound *bounds;
     const int64_t **bound_offsets;
     int bound_count;
-    const char *padding; /* a line of what the source holds outside the fences */
+    const char *padding; /* a line of what the source holds outside the bounds */
 } ig_stencil;
 
 /* Null if the IG_EXPR_REDUCE is not such a window. */

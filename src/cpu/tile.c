@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 
-enum { LEAST_HALVED_LANES = 32 };
+enum { MIN_HALVED_LANES = 32 };
 
 static bool is_one_line(const ig_tile *tile, ig_area area)
 {
@@ -135,7 +135,7 @@ static void move_every_other(ig_tile to, ig_tile from, ig_area area)
 static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_area area,
                  ptrdiff_t size)
 {
-    ig_area turned_area = {.lines = area.lanes, .lanes = area.lines};
+    ig_area transposed_area = {.lines = area.lanes, .lanes = area.lines};
     ptrdiff_t run = to->step == size && from->step == size ? area.lanes * size : 0;
     if (run >= 16 && run <= 32)
         move_short(*to, *from, area.lines, run, 16);
@@ -148,9 +148,9 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
     else if (size == 4 && to->step == 4 && from->pitch == 4 && area.lanes >= 4)
         transpose(*to, *from, area);
     else if (size == 4 && to->pitch == 4 && from->step == 4 && area.lanes >= 4)
-        transpose(ig_tile_transposed(*to), ig_tile_transposed(*from), turned_area);
+        transpose(ig_tile_transposed(*to), ig_tile_transposed(*from), transposed_area);
     else if (area.lanes < 8 && area.lines > area.lanes)
-        move_each(ig_tile_transposed(*to), ig_tile_transposed(*from), turned_area, size);
+        move_each(ig_tile_transposed(*to), ig_tile_transposed(*from), transposed_area, size);
     else
         move_each(*to, *from, area, size);
 }
@@ -160,8 +160,8 @@ static void gather_and_widen(ig_map_fn widen, ig_tile to, ig_tile from, ig_area 
                              ptrdiff_t size)
 {
     enum { SIDE = 32 };
-    uint32_t room[SIDE * SIDE];
-    const ig_tile gathered = {(char *)room, SIDE * size, size};
+    uint32_t scratch[SIDE * SIDE];
+    const ig_tile gathered = {(char *)scratch, SIDE * size, size};
     for (int64_t lane = 0; lane < area.lanes; lane += SIDE) {
         for (int64_t line = 0; line < area.lines; line += SIDE) {
             ig_area block = {ig_min(SIDE, area.lines - line), ig_min(SIDE, area.lanes - lane)};
@@ -240,13 +240,14 @@ ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_t
 }
 
 /* Lines of one lane are better taken as one line, if their elements are adjacent. */
-static bool turn_column(const ig_tile_op *operation, const ig_tile *args, ig_tile *turned_args)
+static bool column_as_line(const ig_tile_op *operation, const ig_tile *args,
+                           ig_tile *transposed_args)
 {
     for (int i = 0; i < 3; i++) {
         ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[i]));
         if (args[i].pitch != 0 && args[i].pitch != size)
             return false;
-        turned_args[i] = ig_tile_transposed(args[i]);
+        transposed_args[i] = ig_tile_transposed(args[i]);
     }
     return true;
 }
@@ -256,7 +257,7 @@ void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile 
 {
     ig_tile row, rows[3];
     if (area.lanes == 1 && out->pitch == operation->result_bytes &&
-        turn_column(operation, args, rows)) {
+        column_as_line(operation, args, rows)) {
         row = ig_tile_transposed(*out);
         out = &row;
         args = rows;
@@ -269,15 +270,15 @@ void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile 
         ig_wide_map(operation, *out, args, area);
 }
 
-/* Combines the two halves of each line, in `room`, for as long as they fill vectors. */
-static ig_tile halve_lines(const ig_isa *isa, const ig_tile_op *operation, char *room,
+/* Combines the two halves of each line, in `scratch`, for as long as they fill vectors. */
+static ig_tile halve_lines(const ig_isa *isa, const ig_tile_op *operation, char *scratch,
                            ig_tile source, ig_area *area)
 {
     ingot_type cell = ig_cell_type(operation->result);
     int64_t kept = area->lanes - area->lanes / 2;
-    ig_tile halves = {room, kept * source.step, source.step};
+    ig_tile halves = {scratch, kept * source.step, source.step};
     ig_tile_copy(isa, &halves, cell, &source, cell, (ig_area){area->lines, kept});
-    for (; area->lanes >= LEAST_HALVED_LANES; area->lanes = kept, source = halves) {
+    for (; area->lanes >= MIN_HALVED_LANES; area->lanes = kept, source = halves) {
         kept = area->lanes - area->lanes / 2;
         const ig_tile args[3] = {halves, ig_tile_at(source, 0, kept)};
         ig_tile_map(operation, &halves, args, (ig_area){area->lines, area->lanes / 2});
@@ -293,7 +294,7 @@ static bool has_own_fold(const ig_tile_op *operation)
 
 bool ig_folds_are_scalar(const ig_tile_op *operation, int64_t lanes)
 {
-    return !has_own_fold(operation) && (!operation->routine || lanes < LEAST_HALVED_LANES);
+    return !has_own_fold(operation) && (!operation->routine || lanes < MIN_HALVED_LANES);
 }
 
 void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, ig_tile source,

@@ -5,7 +5,8 @@
 
 #include "cpu/isa/isa.h"
 
-/* What holds a compute type in a tile. A bool is as wide as a float, so that their lanes match. */
+/* A cell is one element of a tile. This gives its type. A bool is as wide as a float, so that their
+ * lanes match. */
 static inline ingot_type ig_cell_type(ingot_type type)
 {
     return type == INGOT_BOOL ? INGOT_UINT32 : type;
@@ -20,7 +21,7 @@ static inline ig_tile ig_tile_at(ig_tile tile, int64_t line, int64_t lane)
 /* With its lines as lanes, and its lanes as lines. */
 static inline ig_tile ig_tile_transposed(ig_tile tile)
 {
-    return (ig_tile){tile.data, .pitch = tile.step, .step = tile.pitch};
+    return (ig_tile){.data = tile.data, .pitch = tile.step, .step = tile.pitch};
 }
 
 /* The types are as stored, and both floats or neither. Narrowing rounds or wraps. */
@@ -31,7 +32,7 @@ typedef struct ig_tile_op {
     ig_op op;
     int arity;
     ingot_type types[3]; /* of the operands: compute types */
-    ingot_type result;   /* a compute type, but for a cast's */
+    ingot_type result;   /* a compute type, or a cast's target */
     int result_bytes;    /* of one cell */
     ig_map_fn routine;   /* null if it takes scalar code */
 } ig_tile_op;
@@ -43,7 +44,7 @@ ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_t
 void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile args[3],
                  ig_area area);
 /* Reduces each line of `source`, which has the type of the operation's second operand, to one cell
- * of `out`. Those cells are adjacent, at the start of room for the whole area. */
+ * of `out`. Those cells are adjacent, and `out` must have space for the whole area. */
 void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, ig_tile source,
                   ig_area area);
 /* Whether that takes scalar code, for lines of this length. */

@@ -1,8 +1,9 @@
-/* A sweep evaluates some of a group's expressions over a box of its space, and stores or reduces
- * them. It does so a tile at a time, with one call of a vector routine for each operation, so that
- * intermediate values stay in the first-level cache and the cost of interpreting is spread thin.
+/* A tile loop evaluates some of a group's expressions over a box of its space, and stores or
+ * reduces them. It does so a tile at a time, with one call of a vector routine for each operation,
+ * so that intermediate values stay in the first-level cache and the cost of interpreting is
+ * amortised.
  *
- * Maps, reductions, the packing of a product's operands and epilogues are all sweeps. */
+ * Maps, reductions, the packing of a matmul's operands and epilogues are all tile loops. */
 #ifndef IG_CPU_TILE_LOOP_H
 #define IG_CPU_TILE_LOOP_H
 
@@ -12,7 +13,7 @@ typedef struct ig_tile_loop ig_tile_loop;
 typedef struct ig_tile_loop_builder ig_tile_loop_builder;
 
 /* A buffer of the routine's own, for the part of a value that one task works on. Its addresses
- * count from the first point of the box, or of the ranges, that a sweep runs over. */
+ * count from the first point of the box, or of the ranges, that a tile loop runs over. */
 typedef struct ig_local {
     size_t offset;   /* from ig_reserve_local */
     ingot_type type; /* a cell type */
@@ -27,8 +28,8 @@ typedef struct ig_tile_loop_source {
     const ig_stencil *stencil;
 } ig_tile_loop_source;
 
-/* `sources` has an entry for each expression. Every IG_EXPR_REDUCE, DOT or RESULT that the sweep
- * reaches must have one set. Only what a store or a reduction needs is translated. */
+/* `sources` has an entry for each expression. Every IG_EXPR_REDUCE, DOT or RESULT that the tile
+ * loop reaches must have one set. Only what a store or a reduction needs is translated. */
 ig_tile_loop_builder *ig_tile_loop_begin(ig_cpu_routine *routine, const ig_space *space,
                                          const ig_tile_loop_source *sources);
 int ig_tile_loop_value(ig_tile_loop_builder *b, int expr);

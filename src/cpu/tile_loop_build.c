@@ -1,5 +1,5 @@
-/* Translates expressions into a sweep's instructions. The parts of an address or a guard that are
- * not sums of strides become ordinary int64 arithmetic. */
+/* Translates expressions into a tile loop's instructions. The parts of an address or a guard that
+ * are not sums of strides become ordinary int64 arithmetic. */
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -21,7 +21,9 @@ ig_tile_loop_builder *ig_tile_loop_begin(ig_cpu_routine *routine, const ig_space
 {
     int count = routine->group->expr_count;
     ig_tile_loop_builder *b = IG_NEW(routine->arena, ig_tile_loop_builder, 1);
-    *b = (ig_tile_loop_builder){routine, space, .sources = sources,
+    *b = (ig_tile_loop_builder){.routine = routine,
+                                .space = space,
+                                .sources = sources,
                                 .values = IG_NEW(routine->arena, int, count),
                                 .is_missing = IG_NEW(routine->arena, bool, count)};
     for (int i = 0; i < count; i++)
@@ -51,7 +53,7 @@ static int emit(ig_tile_loop_builder *b, ig_instruction in)
 
 static int emit_literal(ig_tile_loop_builder *b, ingot_type type, ig_scalar value)
 {
-    ig_instruction in = {IG_CODE_LITERAL, .type = type};
+    ig_instruction in = {.code = IG_CODE_LITERAL, .type = type};
     ig_scalar_store(ig_cell_type(type), in.literal, 0, value);
     return emit(b, in);
 }
@@ -64,7 +66,8 @@ static int emit_int64(ig_tile_loop_builder *b, int64_t value)
 /* `result` is a cast's target. */
 static int emit_map(ig_tile_loop_builder *b, ig_op op, ingot_type result, const int *args)
 {
-    ig_instruction in = {IG_CODE_MAP, ig_compute_type(result), .arg_count = ig_op_arity(op)};
+    ig_instruction in = {
+        .code = IG_CODE_MAP, .type = ig_compute_type(result), .arg_count = ig_op_arity(op)};
     memcpy(in.args, args, (size_t)in.arg_count * sizeof *args);
     ingot_type type = b->code.items[args[in.arg_count - 1]].type;
     if (op == IG_OP_CAST && type == result)
@@ -94,16 +97,18 @@ static const ig_tile_loop_access *new_access(ig_tile_loop_builder *b, ig_tile_lo
 
 static const ig_tile_loop_access *access_local(ig_tile_loop_builder *b, const ig_local *local)
 {
-    return new_access(
-        b, (ig_tile_loop_access){IG_NONE, local->offset, local->type, .address = local->address});
+    return new_access(b, (ig_tile_loop_access){.tensor = IG_NONE,
+                                               .local = local->offset,
+                                               .type = local->type,
+                                               .address = local->address});
 }
 
 static const ig_tile_loop_access *access_tensor(ig_tile_loop_builder *b, int tensor,
                                                 const ig_linear *address)
 {
-    return new_access(b,
-                      (ig_tile_loop_access){tensor, .type = b->routine->group->tensors[tensor].type,
-                                            .address = *address});
+    return new_access(b, (ig_tile_loop_access){.tensor = tensor,
+                                               .type = b->routine->group->tensors[tensor].type,
+                                               .address = *address});
 }
 
 static int emit_index(ig_tile_loop_builder *b, const ig_index *index, ingot_type type);
@@ -147,15 +152,17 @@ static int split_index(ig_tile_loop_builder *b, const ig_index *index, ig_linear
 /* `type` is int32 or int64. */
 static int emit_index(ig_tile_loop_builder *b, const ig_index *index, ingot_type type)
 {
-    ig_tile_loop_access sum = {IG_NONE, .type = type};
+    ig_tile_loop_access sum = {.tensor = IG_NONE, .type = type};
     int rest = split_index(b, index, &sum.address);
-    int value = emit(b, (ig_instruction){IG_CODE_LINEAR, type, .access = new_access(b, sum)});
+    int value = emit(
+        b, (ig_instruction){.code = IG_CODE_LINEAR, .type = type, .access = new_access(b, sum)});
     if (rest == IG_NONE)
         return value;
     return emit_binary(b, IG_OP_ADD, value, emit_map(b, IG_OP_CAST, type, (const int[3]){rest}));
 }
 
-/* Gives `load` the guards that are fences, and returns whether the others hold, or IG_NONE. */
+/* Turns the linear guards into bounds of `load`. Returns the value that says whether the other
+ * guards hold, or IG_NONE if there are none. */
 static int split_guards(ig_tile_loop_builder *b, const ig_expr *expr, ig_instruction *load)
 {
     ig_linear_bound *bounds = IG_NEW(b->routine->arena, ig_linear_bound, expr->guard_count);
@@ -178,8 +185,8 @@ static int split_guards(ig_tile_loop_builder *b, const ig_expr *expr, ig_instruc
 
 static int emit_inside(ig_tile_loop_builder *b, const ig_expr *expr)
 {
-    ig_instruction fenced = {IG_CODE_LOAD, .type = INGOT_BOOL};
-    int rest = split_guards(b, expr, &fenced), value = emit(b, fenced);
+    ig_instruction bounded = {.code = IG_CODE_LOAD, .type = INGOT_BOOL};
+    int rest = split_guards(b, expr, &bounded), value = emit(b, bounded);
     return rest == IG_NONE ? value : emit_binary(b, IG_OP_AND, value, rest);
 }
 
@@ -187,14 +194,18 @@ static int emit_load(ig_tile_loop_builder *b, const ig_expr *expr)
 {
     ig_linear address;
     int offset = split_index(b, expr->index, &address);
-    ig_instruction load = {IG_CODE_LOAD, expr->type,
+    ig_instruction load = {.code = IG_CODE_LOAD,
+                           .type = expr->type,
                            .access = access_tensor(b, expr->tensor, &address)};
     if (offset == IG_NONE && split_guards(b, expr, &load) == IG_NONE)
         return emit(b, load);
     if (offset == IG_NONE)
         offset = emit_int64(b, 0);
-    return emit(b, (ig_instruction){IG_CODE_GATHER, expr->type, .arg_count = 2,
-                                    .args = {offset, emit_inside(b, expr)}, .access = load.access});
+    return emit(b, (ig_instruction){.code = IG_CODE_GATHER,
+                                    .type = expr->type,
+                                    .arg_count = 2,
+                                    .args = {offset, emit_inside(b, expr)},
+                                    .access = load.access});
 }
 
 static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
@@ -204,14 +215,17 @@ static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
         index = emit_binary(b, IG_OP_MIN, index, largest);
     }
     index = emit_map(b, IG_OP_CAST, INGOT_INT64, (const int[3]){index});
-    return emit(b, (ig_instruction){IG_CODE_CHECK, INGOT_INT64, .arg_count = 2,
-                                    .args = {index, emit_inside(b, expr)}, .check = expr});
+    return emit(b, (ig_instruction){.code = IG_CODE_CHECK,
+                                    .type = INGOT_INT64,
+                                    .arg_count = 2,
+                                    .args = {index, emit_inside(b, expr)},
+                                    .check = expr});
 }
 
 /* ---- Operations that share a pass ---- */
 
-/* A bound on a sum, as in a bias and a ReLU, costs no pass of its own. Returns IG_NONE if the
- * operation is something else. */
+/* Merges a clamp into the addition before it, as in a bias and a ReLU, to save a pass. Returns
+ * IG_NONE if the operation is something else. */
 static int emit_clamp(ig_tile_loop_builder *b, ig_op op, int x, int y)
 {
     const ig_isa *isa = b->routine->isa;
@@ -274,15 +288,19 @@ static int emit_expr(ig_tile_loop_builder *b, const ig_expr *expr, const int arg
 
 static int emit_local(ig_tile_loop_builder *b, ingot_type type, const ig_local *local)
 {
-    return emit(b, (ig_instruction){IG_CODE_LOAD, type, .access = access_local(b, local)});
+    return emit(
+        b, (ig_instruction){.code = IG_CODE_LOAD, .type = type, .access = access_local(b, local)});
 }
 
 static int emit_stencil(ig_tile_loop_builder *b, const ig_stencil *stencil)
 {
     const ig_tile_loop_access *source =
         access_tensor(b, stencil->source.tensor, &stencil->source.address);
-    return emit(b, (ig_instruction){IG_CODE_STENCIL, INGOT_FLOAT32, .access = source,
-                                    .bounds = stencil->bounds, .bound_count = stencil->bound_count,
+    return emit(b, (ig_instruction){.code = IG_CODE_STENCIL,
+                                    .type = INGOT_FLOAT32,
+                                    .access = source,
+                                    .bounds = stencil->bounds,
+                                    .bound_count = stencil->bound_count,
                                     .stencil = stencil});
 }
 
@@ -326,7 +344,10 @@ int ig_tile_loop_value(ig_tile_loop_builder *b, int expr)
 static ig_instruction effect(ig_tile_loop_builder *b, ig_opcode code, int value,
                              const ig_tile_loop_access *to)
 {
-    return (ig_instruction){code, b->code.items[value].type, .arg_count = 1, .args = {value},
+    return (ig_instruction){.code = code,
+                            .type = b->code.items[value].type,
+                            .arg_count = 1,
+                            .args = {value},
                             .access = to};
 }
 
@@ -369,7 +390,8 @@ const ig_tile_loop *ig_tile_loop_finish(ig_tile_loop_builder *b, const int64_t s
 {
     ig_cpu_routine *routine = b->routine;
     ig_tile_loop *tile_loop = IG_NEW(routine->arena, ig_tile_loop, 1);
-    *tile_loop = (ig_tile_loop){routine->isa, b->space, b->code.items, .count = (int)b->code.count};
+    *tile_loop = (ig_tile_loop){
+        .isa = routine->isa, .space = b->space, .code = b->code.items, .count = (int)b->code.count};
     size_t bytes = ig_tile_loop_schedule(routine->arena, tile_loop, sizes);
     if (bytes > routine->workspace_bytes)
         routine->workspace_bytes = bytes;

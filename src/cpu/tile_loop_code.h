@@ -1,4 +1,4 @@
-/* The instructions of a sweep: what tile_loop_build.c writes, tile_loop_schedule.c arranges and
+/* The instructions of a tile loop: what tile_loop_build.c writes, tile_loop_schedule.c arranges and
  * tile_loop_run.c executes. */
 #ifndef IG_CPU_TILE_LOOP_CODE_H
 #define IG_CPU_TILE_LOOP_CODE_H
@@ -18,7 +18,7 @@ typedef struct ig_tile_loop_access {
 typedef enum ig_opcode {
     IG_CODE_LITERAL,
     IG_CODE_LINEAR, /* the address of `access` itself */
-    /* Where the fences hold, the element of `access`, or true if there is none; elsewhere the
+    /* Where the bounds hold, the element of `access`, or true if there is none; elsewhere the
      * literal. */
     IG_CODE_LOAD,
     IG_CODE_GATHER, /* where args[1] is true, the element args[0] further on; elsewhere zero */

@@ -1,4 +1,4 @@
-/* Executes a sweep. A value is a tile that is as small as it can be: one that is the same along
+/* Executes a tile loop. A value is a tile that is as small as it can be: one that is the same along
  * the lanes or the lines is computed once and repeated, and a load that needs no conversion is
  * just a pointer into its tensor. */
 #include <stdlib.h>
@@ -6,14 +6,14 @@
 
 #include "cpu/tile_loop_code.h"
 
-typedef struct machine {
+typedef struct interpreter {
     const ig_tile_loop *tile_loop;
     ig_frame *frame;
     const int64_t *origin; /* where locals start */
     ig_tile *values;
     int64_t point[IG_SPACE_AXES]; /* the first of the current tile */
     ig_area area;
-} machine;
+} interpreter;
 
 /* Where a result goes, and how much of it there is to compute. */
 typedef struct target {
@@ -27,7 +27,7 @@ typedef struct plane {
     int64_t first, per_line, per_lane;
 } plane;
 
-static plane plane_of(const machine *m, const ig_linear *linear)
+static plane plane_of(const interpreter *m, const ig_linear *linear)
 {
     const ig_tile_loop *tile_loop = m->tile_loop;
     return (plane){ig_linear_at(linear, tile_loop->space, m->point),
@@ -35,7 +35,7 @@ static plane plane_of(const machine *m, const ig_linear *linear)
 }
 
 /* The memory from a line and lane of the current tile on, `further` elements ahead. */
-static inline ig_tile locate(const machine *m, const ig_tile_loop_access *access, int64_t line,
+static inline ig_tile locate(const interpreter *m, const ig_tile_loop_access *access, int64_t line,
                              int64_t lane, int64_t further)
 {
     plane p = plane_of(m, &access->address);
@@ -56,7 +56,8 @@ static ig_tile repeated(const void *cell)
     return (ig_tile){.data = (char *)cell};
 }
 
-static target in_slot(const machine *m, const ig_instruction *in, bool has_lines, bool has_lanes)
+static target in_slot(const interpreter *m, const ig_instruction *in, bool has_lines,
+                      bool has_lanes)
 {
     ig_area area = {has_lines ? m->area.lines : 1, has_lanes ? m->area.lanes : 1};
     ig_tile tile = {m->frame->workspace + (ptrdiff_t)in->slot * IG_SLOT_BYTES,
@@ -64,7 +65,7 @@ static target in_slot(const machine *m, const ig_instruction *in, bool has_lines
     return (target){tile, ig_cell_type(in->type), area};
 }
 
-static inline target target_of(const machine *m, const ig_instruction *in)
+static inline target target_of(const interpreter *m, const ig_instruction *in)
 {
     if (in->destination)
         return (target){locate(m, in->destination, 0, 0, 0), in->destination->type, m->area};
@@ -72,7 +73,7 @@ static inline target target_of(const machine *m, const ig_instruction *in)
                    in->axes >> m->tile_loop->lane_axis & 1);
 }
 
-static inline void copy_to(const machine *m, const target *to, ig_range lines, ig_range lanes,
+static inline void copy_to(const interpreter *m, const target *to, ig_range lines, ig_range lanes,
                            ig_tile from, ingot_type type)
 {
     ig_tile part = ig_tile_at(to->tile, lines.first, lanes.first);
@@ -80,7 +81,7 @@ static inline void copy_to(const machine *m, const target *to, ig_range lines, i
                  (ig_area){lines.count, lanes.count});
 }
 
-static void copy_all(const machine *m, const target *to, const ig_instruction *in)
+static void copy_all(const interpreter *m, const target *to, const ig_instruction *in)
 {
     ig_tile_copy(m->tile_loop->isa, &to->tile, to->type, &m->values[in->args[0]],
                  ig_cell_type(in->type), to->area);
@@ -107,9 +108,9 @@ static ig_range shifted(ig_range range, int64_t distance)
     return (ig_range){range.first + distance, range.count};
 }
 
-/* Narrows the ranges to where the fences hold. Fails at a fence that crosses the lines at a slant,
- * leaving in `lines` those on which it holds throughout: usually all but a few. */
-static bool find_inside(const machine *m, const ig_instruction *in, ig_range *lines,
+/* Narrows the ranges to where the bounds hold. Fails if a bound cuts the tile diagonally. `lines`
+ * then has the lines on which it holds throughout: usually all but a few. */
+static bool find_inside(const interpreter *m, const ig_instruction *in, ig_range *lines,
                         ig_range *lanes)
 {
     for (int i = 0; i < in->bound_count && lines->count > 0 && lanes->count > 0; i++) {
@@ -132,7 +133,7 @@ static bool find_inside(const machine *m, const ig_instruction *in, ig_range *li
     return true;
 }
 
-static ig_tile source_of(const machine *m, const ig_instruction *in, int64_t line, int64_t lane)
+static ig_tile source_of(const interpreter *m, const ig_instruction *in, int64_t line, int64_t lane)
 {
     static const uint32_t truth = 1;
     return in->access ? locate(m, in->access, line, lane, 0) : repeated(&truth);
@@ -143,7 +144,7 @@ static ingot_type source_type(const ig_instruction *in)
     return in->access ? in->access->type : INGOT_UINT32;
 }
 
-static inline void fill(const machine *m, const ig_instruction *in, const target *to,
+static inline void fill(const interpreter *m, const ig_instruction *in, const target *to,
                         ig_range lines, ig_range lanes)
 {
     if (lines.count > 0 && lanes.count > 0)
@@ -161,8 +162,9 @@ static ig_range after(ig_range whole, ig_range part)
     return (ig_range){first, whole.first + whole.count - first};
 }
 
-/* Divides the lines until the fences leave a rectangle, as they do of a single line. */
-static void load_lines(const machine *m, const ig_instruction *in, const target *to,
+/* Splits the lines until the part inside the bounds is a rectangle, as it always is for a single
+ * line. */
+static void load_lines(const interpreter *m, const ig_instruction *in, const target *to,
                        ig_range all_lines)
 {
     ig_range all_lanes = {0, to->area.lanes}, lines = all_lines, lanes = all_lanes;
@@ -187,7 +189,7 @@ static void load_lines(const machine *m, const ig_instruction *in, const target 
     fill(m, in, to, after(all_lines, lines), all_lanes);
 }
 
-static ig_tile load(const machine *m, const ig_instruction *in)
+static ig_tile load(const interpreter *m, const ig_instruction *in)
 {
     ig_range lines = {0, m->area.lines}, lanes = {0, m->area.lanes};
     if (!in->destination && find_inside(m, in, &lines, &lanes)) {
@@ -208,7 +210,7 @@ static ig_tile load(const machine *m, const ig_instruction *in)
 /* ---- Computed addresses ---- */
 
 /* Elements that are far apart are converted a few at a time, through this many cells. */
-enum { STAGED = 128 };
+enum { GATHER_CHUNK = 128 };
 
 static void move_element(char *to, const char *from, ptrdiff_t size)
 {
@@ -218,14 +220,14 @@ static void move_element(char *to, const char *from, ptrdiff_t size)
         memcpy(to, from, (size_t)size);
 }
 
-static void gather_lanes(const machine *m, const ig_instruction *in, const target *to, int64_t line,
-                         ig_range lanes)
+static void gather_lanes(const interpreter *m, const ig_instruction *in, const target *to,
+                         int64_t line, ig_range lanes)
 {
     const ig_tile_loop_access *access = in->access;
     ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
     const char *tensor = m->frame->tensors[access->tensor];
     plane p = plane_of(m, &access->address);
-    char staged[STAGED * sizeof(int64_t)] = {0};
+    char staged[GATHER_CHUNK * sizeof(int64_t)] = {0};
     for (int64_t i = 0, lane = lanes.first; i < lanes.count; i++, lane++) {
         if (!bool_at(holds, line, lane))
             continue;
@@ -233,19 +235,19 @@ static void gather_lanes(const machine *m, const ig_instruction *in, const targe
             p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
         move_element(staged + i * access->size, tensor + at * access->size, access->size);
     }
-    copy_to(m, to, (ig_range){line, 1}, lanes, (ig_tile){staged, .step = access->size},
+    copy_to(m, to, (ig_range){line, 1}, lanes, (ig_tile){.data = staged, .step = access->size},
             access->type);
 }
 
-static ig_tile gather(const machine *m, const ig_instruction *in)
+static ig_tile gather(const interpreter *m, const ig_instruction *in)
 {
     ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
     target to = target_of(m, in);
     for (int64_t line = 0; line < to.area.lines; line++) {
         ig_range one = {line, 1}, all = {0, to.area.lanes};
         if (offsets.step != 0 || holds.step != 0) {
-            for (int64_t i = 0; i * STAGED < all.count; i++)
-                gather_lanes(m, in, &to, line, ig_block_range(all.count, STAGED, i));
+            for (int64_t i = 0; i * GATHER_CHUNK < all.count; i++)
+                gather_lanes(m, in, &to, line, ig_block_range(all.count, GATHER_CHUNK, i));
         } else if (bool_at(holds, line, 0)) {
             copy_to(m, &to, one, all, locate(m, in->access, line, 0, int64_at(offsets, line, 0)),
                     in->access->type);
@@ -256,7 +258,7 @@ static ig_tile gather(const machine *m, const ig_instruction *in)
     return to.tile;
 }
 
-static void scatter(const machine *m, const ig_instruction *in)
+static void scatter(const interpreter *m, const ig_instruction *in)
 {
     const ig_tile_loop_access *access = in->access;
     ig_tile offsets = m->values[in->args[1]];
@@ -275,7 +277,7 @@ static void scatter(const machine *m, const ig_instruction *in)
     }
 }
 
-static ig_tile count_along(const machine *m, const ig_instruction *in)
+static ig_tile count_along(const interpreter *m, const ig_instruction *in)
 {
     plane p = plane_of(m, &in->access->address);
     target to = target_of(m, in);
@@ -292,7 +294,7 @@ static ig_tile count_along(const machine *m, const ig_instruction *in)
     return to.tile;
 }
 
-static ig_tile check(const machine *m, const ig_instruction *in)
+static ig_tile check(const interpreter *m, const ig_instruction *in)
 {
     const ig_expr *rule = in->check;
     target to = target_of(m, in);
@@ -313,13 +315,13 @@ static ig_tile check(const machine *m, const ig_instruction *in)
 
 /* ---- Arithmetic ---- */
 
-static bool is_in_slot(const machine *m, ig_tile tile)
+static bool is_in_slot(const interpreter *m, ig_tile tile)
 {
     return (uintptr_t)tile.data - (uintptr_t)m->frame->workspace <
            (uintptr_t)m->tile_loop->slot_count * IG_SLOT_BYTES;
 }
 
-static ig_tile map(const machine *m, const ig_instruction *in)
+static ig_tile map(const interpreter *m, const ig_instruction *in)
 {
     const ig_tile bounds = repeated(in->literal); /* for a clamp, which has only two operands */
     ig_tile args[3] = {bounds, bounds, bounds};
@@ -341,14 +343,14 @@ static ig_tile map(const machine *m, const ig_instruction *in)
     return to.tile;
 }
 
-static ig_tile slide_stencil(const machine *m, const ig_instruction *in)
+static ig_tile slide_stencil(const interpreter *m, const ig_instruction *in)
 {
     target to = target_of(m, in);
     ig_stencil_run(in->stencil, m->frame, m->point, m->tile_loop->line_axis, to.tile, to.area);
     return to.tile;
 }
 
-static void reduce(const machine *m, const ig_instruction *in)
+static void reduce(const interpreter *m, const ig_instruction *in)
 {
     ig_tile args[3] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
     ig_area area = m->area;
@@ -363,7 +365,7 @@ static void reduce(const machine *m, const ig_instruction *in)
 
 /* ---- Loops ---- */
 
-static void run_tile(machine *m)
+static void run_tile(interpreter *m)
 {
     for (int i = 0; i < m->tile_loop->count; i++) {
         const ig_instruction *in = &m->tile_loop->code[i];
@@ -410,7 +412,8 @@ static void run_box(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box
                     const int64_t *origin)
 {
     char *past_slots = frame->workspace + (ptrdiff_t)tile_loop->slot_count * IG_SLOT_BYTES;
-    machine m = {tile_loop, frame, origin, .values = (ig_tile *)past_slots};
+    interpreter m = {
+        .tile_loop = tile_loop, .frame = frame, .origin = origin, .values = (ig_tile *)past_slots};
     memcpy(m.point, box->first, sizeof m.point);
     const int lines = tile_loop->line_axis, lanes = tile_loop->lane_axis;
     int axis;

@@ -1,9 +1,10 @@
-/* Arranges a sweep's instructions: which two axes make its tiles, and where each value is kept. */
+/* Arranges a tile loop's instructions: which two axes make its tiles, and where each value is kept.
+ */
 #include <math.h>
 
 #include "cpu/tile_loop_code.h"
 
-/* Rough costs of one instruction. */
+/* Rough costs of one instruction, in CPU cycles. */
 #define CYCLES_PER_TILE 40.0
 #define CYCLES_PER_LINE 5.0
 #define CYCLES_PER_COPIED_LINE 2.0
@@ -32,14 +33,14 @@ static void drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *sk
         for (int k = 0; is_used[i] && k < in->arg_count; k++)
             is_used[in->args[k]] = true;
     }
-    int *places = IG_NEW(arena, int, tile_loop->count), kept = 0;
+    int *new_positions = IG_NEW(arena, int, tile_loop->count), kept = 0;
     for (int i = 0; i < tile_loop->count; i++) {
         if (!is_used[i])
             continue;
         ig_instruction in = tile_loop->code[i];
         for (int k = 0; k < in.arg_count; k++)
-            in.args[k] = places[in.args[k]];
-        places[i] = kept;
+            in.args[k] = new_positions[in.args[k]];
+        new_positions[i] = kept;
         tile_loop->code[kept++] = in;
     }
     tile_loop->count = kept;

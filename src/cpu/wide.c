@@ -1,4 +1,4 @@
-/* Scalar code for every type and operation. A stretch of a line is widened to 64 bits, computed on
+/* Scalar code for every type and operation. A chunk of a line is widened to 64 bits, computed on
  * and narrowed again, so that there is one loop for each type and one for each operation, not one
  * for each pair. What is rare goes element by element through graph/scalar.h. */
 #include <assert.h>
@@ -8,7 +8,7 @@
 #include "base/checked.h"
 #include "cpu/tile.h"
 
-enum { STRETCH = 128 };
+enum { CHUNK = 128 };
 
 #define WIDEN(c_type, field, formula)                    \
     for (int64_t i = 0; i < count; i++) {                \
@@ -172,7 +172,7 @@ static void apply(ig_op op, ingot_type type, ig_scalar *x, const ig_scalar *y, i
         x[i] = ig_scalar_apply(op, type, (const ig_scalar[]){x[i], y[i]});
 }
 
-static void map_stretch(const ig_tile_op *operation, ig_scalar args[3][STRETCH], int64_t count)
+static void map_chunk(const ig_tile_op *operation, ig_scalar args[3][CHUNK], int64_t count)
 {
     ig_scalar *x = args[0];
     if (operation->op == IG_OP_WHERE) {
@@ -189,15 +189,15 @@ static void map_stretch(const ig_tile_op *operation, ig_scalar args[3][STRETCH],
 void ig_wide_map(const ig_tile_op *operation, ig_tile out, const ig_tile *args, ig_area area)
 {
     ingot_type cell = ig_cell_type(ig_compute_type(operation->result));
-    ig_scalar wide[3][STRETCH];
+    ig_scalar wide[3][CHUNK];
     assert(operation->arity > 0 && (operation->op != IG_OP_WHERE || operation->arity == 3));
     for (int64_t line = 0; line < area.lines; line++) {
-        for (int64_t lane = 0; lane < area.lanes; lane += STRETCH) {
-            int64_t count = ig_min(STRETCH, area.lanes - lane);
+        for (int64_t lane = 0; lane < area.lanes; lane += CHUNK) {
+            int64_t count = ig_min(CHUNK, area.lanes - lane);
             for (int i = 0; i < operation->arity; i++)
                 widen(wide[i], ig_tile_at(args[i], line, lane), ig_cell_type(operation->types[i]),
                       count);
-            map_stretch(operation, wide, count);
+            map_chunk(operation, wide, count);
             narrow(ig_tile_at(out, line, lane), cell, wide[0], count);
         }
     }
@@ -205,10 +205,10 @@ void ig_wide_map(const ig_tile_op *operation, ig_tile out, const ig_tile *args, 
 
 void ig_wide_copy(ig_tile to, ingot_type to_type, ig_tile from, ingot_type from_type, ig_area area)
 {
-    ig_scalar wide[STRETCH];
+    ig_scalar wide[CHUNK];
     for (int64_t line = 0; line < area.lines; line++) {
-        for (int64_t lane = 0; lane < area.lanes; lane += STRETCH) {
-            int64_t count = ig_min(STRETCH, area.lanes - lane);
+        for (int64_t lane = 0; lane < area.lanes; lane += CHUNK) {
+            int64_t count = ig_min(CHUNK, area.lanes - lane);
             widen(wide, ig_tile_at(from, line, lane), from_type, count);
             narrow(ig_tile_at(to, line, lane), to_type, wide, count);
         }
@@ -217,12 +217,12 @@ void ig_wide_copy(ig_tile to, ingot_type to_type, ig_tile from, ingot_type from_
 
 void ig_wide_fold(ig_op op, ingot_type type, ig_tile out, ig_tile source, ig_area area)
 {
-    ig_scalar totals[STRETCH], wide[STRETCH];
+    ig_scalar totals[CHUNK], wide[CHUNK];
     for (int64_t line = 0; line < area.lines; line++) {
-        int64_t width = ig_min(STRETCH, area.lanes);
+        int64_t width = ig_min(CHUNK, area.lanes);
         widen(totals, ig_tile_at(source, line, 0), ig_cell_type(type), width);
-        for (int64_t lane = width; lane < area.lanes; lane += STRETCH) {
-            int64_t count = ig_min(STRETCH, area.lanes - lane);
+        for (int64_t lane = width; lane < area.lanes; lane += CHUNK) {
+            int64_t count = ig_min(CHUNK, area.lanes - lane);
             widen(wide, ig_tile_at(source, line, lane), ig_cell_type(type), count);
             apply(op, type, totals, wide, count);
         }

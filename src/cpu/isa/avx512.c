@@ -1,3 +1,4 @@
+/* The vector routines for x86-64 with AVX-512. */
 #include "cpu/isa/isa.h"
 
 #if defined(__x86_64__)

@@ -7,7 +7,8 @@
 
 enum { IG_CACHE_LINE = 64 };
 
-/* Lines of lanes. A distance of zero repeats one line, or one lane. */
+/* A 2D view of memory, as lines of elements. The elements of a line are called lanes, because they
+ * map to SIMD lanes. A pitch of 0 repeats one line, and a step of 0 repeats one lane. */
 typedef struct ig_tile {
     char *data;
     ptrdiff_t pitch; /* bytes from a line to the next */
@@ -22,11 +23,11 @@ typedef struct ig_area {
  * one of the arguments. A bool takes 32 bits. */
 typedef void (*ig_map_fn)(const ig_tile *out, const ig_tile *args, ig_area area);
 
-/* c (+)= a * b in float32, for one panel of columns. All of the panel's width in `b` is read, and
- * in `c` may be written. */
+/* The arguments of the matmul micro-kernel: c = a * b or c += a * b in float32, for one panel of
+ * columns. It reads the panel's whole width in `b`, and may write the whole width in `c`. */
 typedef struct ig_panel_matmul {
-    ig_tile a;     /* a line for each row, and a lane for each step of the depth */
-    const char *b; /* [depth][panel_n] */
+    ig_tile a;     /* a line for each row, and a lane for each step of K */
+    const char *b; /* [K][panel_n] */
     ig_tile c;
     int64_t m, n, k;
     bool adds;
@@ -34,16 +35,16 @@ typedef struct ig_panel_matmul {
     int64_t upcoming_bytes;
 } ig_panel_matmul;
 
-/* Such a product, a row at a time, where the lines of `b` are `pitch` bytes apart. */
-typedef void (*ig_row_matmul_fn)(const ig_panel_matmul *product, ptrdiff_t pitch);
+/* Such a matmul, a row at a time, where the lines of `b` are `pitch` bytes apart. */
+typedef void (*ig_row_matmul_fn)(const ig_panel_matmul *matmul, ptrdiff_t pitch);
 
 /* A panel of weights that are (integer - zero) * scale. */
 typedef struct ig_integer_panel {
-    /* [depth * bits / 32][panel_n] uint32, each with steps of the depth from its low end. */
+    /* [K * bits / 32][panel_n] uint32. Each packs consecutive K steps, from its low bits up. */
     const char *words;
     int bits;              /* 4 or 8 */
     ig_tile zeros, scales; /* a line of float32 for each block */
-    int64_t block;         /* steps of the depth, in whole words */
+    int64_t block;         /* steps of K, in whole words */
 } ig_integer_panel;
 
 /* One position in a sliding window. The lanes of both operands are adjacent. */
@@ -66,7 +67,7 @@ enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 /* The tables have nulls for what is left to scalar code. */
 typedef struct ig_isa {
     const char *name;
-    int tile_rows, panel_n; /* of the block of a product that stays in registers */
+    int tile_rows, panel_n; /* the micro-kernel's register tile, M by N */
 
     ig_map_fn floats[IG_OP_COUNT];
     ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
@@ -85,14 +86,16 @@ typedef struct ig_isa {
     /* Whether any finite float32 of the tile would round to a float16 infinity. */
     bool (*overflows_half)(const ig_tile *tile, ig_area area);
 
-    void (*multiply)(const ig_panel_matmul *product);
-    /* For float32 and for float16. The first have a line of `b` for each step of the depth. The
-     * second have one for each column, and need a depth of whole panel widths, adjacent in `a`. */
+    void (*multiply)(const ig_panel_matmul *matmul);
+    /* Row-at-a-time matmuls, indexed by whether `b` is float16. weigh_lines takes `b` as [K][N].
+     * dot_lines takes it as [N][K], and needs a K that is a multiple of panel_n and contiguous in
+     * `a`. */
     ig_row_matmul_fn weigh_lines[2], dot_lines[2];
-    /* A row at a time too. The product's `b` is unused, and its depth is whole words. */
-    void (*multiply_integers)(const ig_panel_matmul *product, const ig_integer_panel *b);
-    /* Writes a float32 panel, to the end of the last word. */
-    void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t depth);
+    /* A row-at-a-time matmul with quantised weights. `matmul->b` is unused, and K must fill whole
+     * words. */
+    void (*multiply_integers)(const ig_panel_matmul *matmul, const ig_integer_panel *b);
+    /* Dequantises into a float32 panel, up to the end of the last word. */
+    void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t k);
     ig_stencil_fn float_stencils[IG_STENCIL_KINDS], half_stencils[IG_STENCIL_KINDS];
     /* Replaces each x by exp(x - top), where top is no smaller, and returns their sum. */
     float (*exponentiate)(float *x, int64_t count, float top);

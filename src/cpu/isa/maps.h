@@ -5,20 +5,20 @@
 #include "cpu/isa/functions.h"
 #include "graph/fault.h"
 
-/* Reads along a line. A repeated lane is spread into a vector that the reader never leaves, so
- * that one loop serves every mixture of operands. */
+/* Reads along a line. A repeated lane is broadcast into one vector, which is read again and again,
+ * so that one loop serves every mixture of operands. */
 typedef struct reader {
     const char *at;
     ptrdiff_t advance;
 } reader;
 
-INLINE reader start_reading(const ig_tile *tile, int64_t line, int words, vfloat *spread)
+INLINE reader start_reading(const ig_tile *tile, int64_t line, int words, vfloat *broadcast)
 {
     const char *first = tile->data + line * tile->pitch;
     if (tile->step != 0)
         return (reader){first, VECTOR_BYTES};
-    *spread = words == 1 ? load_splat(first) : load_wide_splat(first);
-    return (reader){(const char *)spread, 0};
+    *broadcast = words == 1 ? load_splat(first) : load_wide_splat(first);
+    return (reader){(const char *)broadcast, 0};
 }
 
 INLINE vfloat read_next(reader *r)
@@ -33,13 +33,13 @@ typedef void (*vectors_fn)(char *to, const char *end, reader xs, reader ys, read
 typedef struct map_form {
     int arity;
     int words;       /* lanes that an element takes */
-    bool has_bounds; /* `zs` is args[2] as it lies */
+    bool has_bounds; /* `zs` is args[2] in place */
 } map_form;
 
-INLINE reader read_rest(reader r, int64_t vectors, int64_t rest, vfloat *room)
+INLINE reader read_rest(reader r, int64_t vectors, int64_t rest, vfloat *buffer)
 {
-    *room = load_part(r.at + vectors * r.advance, rest);
-    return (reader){(const char *)room, 0};
+    *buffer = load_part(r.at + vectors * r.advance, rest);
+    return (reader){(const char *)buffer, 0};
 }
 
 INLINE void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vectors_fn compute,
@@ -50,10 +50,10 @@ INLINE void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vec
     const reader bounds = {form.has_bounds ? args[2].data : NULL, 0};
     int64_t count = area.lanes * words, rest = count & (LANES - 1), vectors = count / LANES;
     for (int64_t line = 0; line < area.lines; line++) {
-        vfloat spread[3], last[4];
-        reader xs = start_reading(&first, line, words, &spread[0]);
-        reader ys = arity > 1 ? start_reading(&second, line, words, &spread[1]) : xs;
-        reader zs = arity > 2 ? start_reading(&third, line, words, &spread[2]) : bounds;
+        vfloat broadcast[3], last[4];
+        reader xs = start_reading(&first, line, words, &broadcast[0]);
+        reader ys = arity > 1 ? start_reading(&second, line, words, &broadcast[1]) : xs;
+        reader zs = arity > 2 ? start_reading(&third, line, words, &broadcast[2]) : bounds;
         char *to = target.data + line * target.pitch, *end = to + vectors * VECTOR_BYTES;
         compute(to, end, xs, ys, zs);
         if (rest == 0)
@@ -88,8 +88,8 @@ SHARED void map_lines_by_call(const ig_tile *out, const ig_tile *args, ig_area a
     {                                                                                         \
         walk(out, args, area, name##_vectors, (map_form){arity, words, has_bounds});          \
     }
-/* Most routines share one walk over the lines, which makes them a third of the size. The commonest
- * have their own, since a call for each short line would show. */
+/* Most routines share one loop over the lines, which makes them a third of the size. The commonest
+ * inline their own, since a call for each short line would be measurable. */
 #define DEFINE_MAP(name, arity, formula) \
     DEFINE_MAP_WITH(name, map_lines_by_call, arity, 1, false, formula)
 #define DEFINE_COMMON_MAP(name, arity, formula) \

@@ -1,4 +1,4 @@
-/* The routines that keep sums of products in registers: matrix products and sliding windows. */
+/* The micro-kernels that keep their accumulators in registers: matmuls and sliding windows. */
 #ifndef IG_CPU_ISA_MATMUL_H
 #define IG_CPU_ISA_MATMUL_H
 
@@ -8,7 +8,7 @@ enum { PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_BYTES = TILE_VECTORS * VECTOR
 /* Unrolled further, the loop runs out of registers and loses a tenth of its speed. */
 enum { K_UNROLL = 2 };
 
-/* The state of a product between its tiles of rows. */
+/* The state of a matmul between its tiles of rows. */
 typedef struct row_tile {
     const char *a;
     char *c;
@@ -28,7 +28,7 @@ INLINE vfloat factor_at(const char *a)
     return splat(factor);
 }
 
-INLINE void add_outer_product(vfloat sums[TILE_ROWS][TILE_VECTORS], int rows, int vectors,
+INLINE void add_outer_product(vfloat accumulators[TILE_ROWS][TILE_VECTORS], int rows, int vectors,
                               const char *a, ptrdiff_t a_pitch, const char *b)
 {
     vfloat columns[TILE_VECTORS];
@@ -40,20 +40,20 @@ INLINE void add_outer_product(vfloat sums[TILE_ROWS][TILE_VECTORS], int rows, in
         vfloat factor = factor_at(a + row * a_pitch);
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = mad(factor, columns[v], sums[row][v]);
+            accumulators[row][v] = mad(factor, columns[v], accumulators[row][v]);
     }
 }
 
-/* `rows` and `vectors` are constants, so that the sums become registers. They start from zero even
- * when `c` is added to: a long sum is then a sum of short ones, which is more accurate. */
+/* `rows` and `vectors` are constants, so that the accumulators become registers. They start from
+ * zero even when adding to `c`: a long sum is then a sum of short ones, which is more accurate. */
 INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, int vectors)
 {
-    vfloat sums[TILE_ROWS][TILE_VECTORS];
+    vfloat accumulators[TILE_ROWS][TILE_VECTORS];
     UNROLL
     for (int row = 0; row < rows; row++) {
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = splat(0);
+            accumulators[row][v] = splat(0);
     }
     const char *a = tile->a, *b = p->b;
     const ptrdiff_t a_pitch = p->a.pitch, a_step = p->a.step, c_pitch = p->c.pitch;
@@ -63,10 +63,10 @@ INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, in
         prefetch(upcoming);
         UNROLL
         for (int i = 0; i < K_UNROLL; i++, a += a_step, b += PANEL_BYTES)
-            add_outer_product(sums, rows, vectors, a, a_pitch, b);
+            add_outer_product(accumulators, rows, vectors, a, a_pitch, b);
     }
     for (; left > 0; left--, a += a_step, b += PANEL_BYTES)
-        add_outer_product(sums, rows, vectors, a, a_pitch, b);
+        add_outer_product(accumulators, rows, vectors, a, a_pitch, b);
 
     char *c = tile->c;
     bool adds = p->adds;
@@ -75,10 +75,13 @@ INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, in
         UNROLL
         for (ptrdiff_t v = 0; v < vectors; v++) {
             char *to = c + v * VECTOR_BYTES;
-            store(to, adds ? sums[row][v] + load(to) : sums[row][v]);
+            store(to, adds ? accumulators[row][v] + load(to) : accumulators[row][v]);
         }
     }
-    *tile = (row_tile){tile->a + rows * a_pitch, c, upcoming, upcoming_step};
+    *tile = (row_tile){.a = tile->a + rows * a_pitch,
+                       .c = c,
+                       .upcoming = upcoming,
+                       .upcoming_step = upcoming_step};
 }
 
 #define DEFINE_TILES(rows)                                                      \
@@ -100,8 +103,8 @@ INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, in
 
 FOR_EACH_HEIGHT(DEFINE_TILES)
 
-/* The rows are shared evenly among the tiles, since a tile of one or two has too few sums to keep
- * the arithmetic units busy. */
+/* The rows are shared evenly among the tiles, since a tile of one or two has too few accumulators
+ * to keep the arithmetic units busy. */
 ROUTINE void multiply(const ig_panel_matmul *p)
 {
     static void (*const by_height[TILE_ROWS][2])(const ig_panel_matmul *,
@@ -109,8 +112,10 @@ ROUTINE void multiply(const ig_panel_matmul *p)
     int64_t tiles = ig_ceil_div(p->m, TILE_ROWS);
     int64_t height = p->m / tiles, taller = p->m % tiles;
     int64_t step = ig_ceil_div(p->upcoming_bytes * K_UNROLL, tiles * p->k);
-    row_tile tile = {p->a.data, p->c.data, (uintptr_t)p->upcoming,
-                     (uintptr_t)ig_min(step, IG_CACHE_LINE)};
+    row_tile tile = {.a = p->a.data,
+                     .c = p->c.data,
+                     .upcoming = (uintptr_t)p->upcoming,
+                     .upcoming_step = (uintptr_t)ig_min(step, IG_CACHE_LINE)};
     for (int64_t i = 0; i < tiles; i++)
         by_height[height + (i < taller) - 1][p->n <= PANEL_COLUMNS / 2](p, &tile);
 }

@@ -1,5 +1,5 @@
-/* Defines the instruction set ISA, called ISA_NAME, from the primitives of vector.h. A product's
- * sums take TILE_ROWS by TILE_VECTORS registers. */
+/* Fills in the ig_isa table named ISA, from the primitives of vector.h. The matmul micro-kernel's
+ * accumulators take TILE_ROWS by TILE_VECTORS registers. */
 #ifndef IG_CPU_ISA_ROUTINES_H
 #define IG_CPU_ISA_ROUTINES_H
 

@@ -1,13 +1,13 @@
-/* Products that take a row at a time, and read their right operand as it lies, whatever its type;
- * and the expansion of integers into a panel, for more rows. */
+/* Matrix-vector kernels, which take one row of A at a time and read B in place, whatever its type.
+ * Also dequantises weights into a panel, for matmuls with more rows. */
 #ifndef IG_CPU_ISA_ROW_MATMUL_H
 #define IG_CPU_ISA_ROW_MATMUL_H
 
 #include "cpu/isa/maps.h"
 #include "cpu/isa/matmul.h"
 
-/* A single row takes the steps of the depth in turns between this many sums for each vector of
- * columns, to hide the latency of adding to one. */
+/* A single row alternates its K steps between this many accumulators for each vector of columns, to
+ * hide the latency of the additions. */
 enum { ROW_CHAINS = 2 };
 
 INLINE void finish_row(const ig_panel_matmul *p, int64_t row, const vfloat totals[TILE_VECTORS])
@@ -19,31 +19,33 @@ INLINE void finish_row(const ig_panel_matmul *p, int64_t row, const vfloat total
     }
 }
 
-INLINE void add_line(vfloat sums[TILE_VECTORS], const char *a, const char *b, bool is_half)
+INLINE void add_line(vfloat accumulators[TILE_VECTORS], const char *a, const char *b, bool is_half)
 {
     UNROLL
     for (int64_t v = 0; v < TILE_VECTORS; v++)
-        sums[v] = mad(factor_at(a), load_floats(is_half, b, v * LANES, LANES), sums[v]);
+        accumulators[v] =
+            mad(factor_at(a), load_floats(is_half, b, v * LANES, LANES), accumulators[v]);
 }
 
 INLINE void weigh_lines(const ig_panel_matmul *p, ptrdiff_t pitch, bool is_half)
 {
     for (int64_t row = 0; row < p->m; row++) {
         const char *a = p->a.data + row * p->a.pitch;
-        vfloat sums[ROW_CHAINS][TILE_VECTORS] = {0};
+        vfloat accumulators[ROW_CHAINS][TILE_VECTORS] = {0};
         int64_t step = 0;
         for (; step + ROW_CHAINS <= p->k; step += ROW_CHAINS) {
             prefetch((uintptr_t)p->upcoming + (uintptr_t)(step * pitch));
             UNROLL
             for (int i = 0; i < ROW_CHAINS; i++)
-                add_line(sums[i], a + (step + i) * p->a.step, p->b + (step + i) * pitch, is_half);
+                add_line(accumulators[i], a + (step + i) * p->a.step, p->b + (step + i) * pitch,
+                         is_half);
         }
         if (step < p->k)
-            add_line(sums[0], a + step * p->a.step, p->b + step * pitch, is_half);
+            add_line(accumulators[0], a + step * p->a.step, p->b + step * pitch, is_half);
         UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
-            sums[0][v] += sums[1][v];
-        finish_row(p, row, sums[0]);
+            accumulators[0][v] += accumulators[1][v];
+        finish_row(p, row, accumulators[0]);
     }
 }
 
@@ -54,10 +56,11 @@ INLINE void dot_lines(const ig_panel_matmul *p, ptrdiff_t pitch, bool is_half)
         float *c = (float *)(p->c.data + row * p->c.pitch);
         for (int64_t column = 0; column < p->n; column++) {
             const char *b = p->b + column * pitch;
-            vfloat sums = splat(0);
+            vfloat accumulators = splat(0);
             for (int64_t step = 0; step < p->k; step += LANES)
-                sums = mad(load(a + 4 * step), load_floats(is_half, b, step, LANES), sums);
-            c[column] = fold_lanes(false, sums) + (p->adds ? c[column] : 0);
+                accumulators =
+                    mad(load(a + 4 * step), load_floats(is_half, b, step, LANES), accumulators);
+            c[column] = fold_lanes(false, accumulators) + (p->adds ? c[column] : 0);
         }
     }
 }
@@ -77,7 +80,7 @@ DEFINE_ROW_MATMUL(dot_half_lines, dot_lines, true)
 
 /* Field `i` of each word, less the zero point. The multiply-add that subtracts also stands in for
  * a shift, and is exact. */
-INLINE vfloat steps_of(vuint words, int bits, int i, vfloat zero)
+INLINE vfloat field_minus_zero(vuint words, int bits, int i, vfloat zero)
 {
     int shift = bits * i % 16;
     vuint field = words >> (bits * i - shift) & ((1U << bits) - 1) << shift;
@@ -90,12 +93,12 @@ INLINE vfloat block_vector(ig_tile lines, int64_t block, ptrdiff_t v)
     return load(lines.data + block * lines.pitch + v * VECTOR_BYTES);
 }
 
-INLINE void expand_fields(char *to, const ig_integer_panel b, int64_t depth, int bits)
+INLINE void expand_fields(char *to, const ig_integer_panel b, int64_t k, int bits)
 {
     const int each = 32 / bits;
     const char *from = b.words;
-    for (int64_t step = 0, block = 0; step < depth; block++) {
-        for (int64_t end = ig_min(step + b.block, depth); step < end; step += each) {
+    for (int64_t step = 0, block = 0; step < k; block++) {
+        for (int64_t end = ig_min(step + b.block, k); step < end; step += each) {
             for (ptrdiff_t v = 0; v < TILE_VECTORS; v++, from += VECTOR_BYTES) {
                 vuint words = (vuint)load(from);
                 vfloat zero = block_vector(b.zeros, block, v);
@@ -103,18 +106,18 @@ INLINE void expand_fields(char *to, const ig_integer_panel b, int64_t depth, int
                 UNROLL
                 for (int i = 0; i < each; i++)
                     store(to + (step + i) * PANEL_BYTES + v * VECTOR_BYTES,
-                          steps_of(words, bits, i, zero) * scale);
+                          field_minus_zero(words, bits, i, zero) * scale);
             }
         }
     }
 }
 
-ROUTINE void expand_integers(char *panel, const ig_integer_panel *b, int64_t depth)
+ROUTINE void expand_integers(char *panel, const ig_integer_panel *b, int64_t k)
 {
     if (b->bits == 4)
-        expand_fields(panel, *b, depth, 4);
+        expand_fields(panel, *b, k, 4);
     else
-        expand_fields(panel, *b, depth, 8);
+        expand_fields(panel, *b, k, 8);
 }
 
 /* A block's sum is scaled once. */
@@ -126,16 +129,17 @@ INLINE void multiply_fields(const ig_panel_matmul *p, const ig_integer_panel *b,
     vfloat totals[TILE_VECTORS] = {0};
     ptrdiff_t at = 0;
     for (int64_t step = 0, block = 0; step < p->k; block++) {
-        vfloat sums[ROW_CHAINS][TILE_VECTORS] = {0};
+        vfloat accumulators[ROW_CHAINS][TILE_VECTORS] = {0};
         for (int64_t end = ig_min(step + b->block, p->k); step < end; step += each) {
             prefetch((uintptr_t)p->upcoming + (uintptr_t)at);
             UNROLL
             for (int i = 0; i < each; i++, a += p->a.step) {
-                vfloat *chain = sums[i % ROW_CHAINS];
+                vfloat *chain = accumulators[i % ROW_CHAINS];
                 UNROLL
                 for (ptrdiff_t v = 0; v < TILE_VECTORS; v++) {
                     vuint words = (vuint)load(b->words + at + v * VECTOR_BYTES);
-                    vfloat steps = steps_of(words, bits, i, block_vector(b->zeros, block, v));
+                    vfloat steps =
+                        field_minus_zero(words, bits, i, block_vector(b->zeros, block, v));
                     chain[v] = mad(factor_at(a), steps, chain[v]);
                 }
             }
@@ -143,7 +147,8 @@ INLINE void multiply_fields(const ig_panel_matmul *p, const ig_integer_panel *b,
         }
         UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
-            totals[v] = mad(sums[0][v] + sums[1][v], block_vector(b->scales, block, v), totals[v]);
+            totals[v] = mad(accumulators[0][v] + accumulators[1][v],
+                            block_vector(b->scales, block, v), totals[v]);
     }
     finish_row(p, row, totals);
 }

@@ -14,8 +14,8 @@
 #define ROUTINE static TARGET
 #define SHARED static __attribute__((noinline)) TARGET
 #define INLINE static inline __attribute__((always_inline)) TARGET
-/* For a loop of at most 8 turns, whose count is a constant once it is inlined. Clang takes GCC's
- * form to mean eight at a time, and does that too early to keep arrays in registers. */
+/* For a loop of at most 8 iterations, whose count is a constant once it is inlined. Clang takes
+ * GCC's form to mean eight at a time, and does that too early to keep arrays in registers. */
 #if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
