@@ -42,8 +42,8 @@ void ig_arena_free(ig_arena *arena)
 ingot_status ig_protect(ig_arena *arena, void (*body)(void *), void *context, ingot_error *error)
 {
     struct ig_trap *outer = arena->trap;
-    ingot_error unwanted;
-    struct ig_trap trap = {.error = error ? error : &unwanted};
+    ingot_error ignored;
+    struct ig_trap trap = {.error = error ? error : &ignored};
     arena->trap = &trap;
     if (setjmp(trap.target) != 0) {
         arena->trap = outer;
@@ -132,11 +132,11 @@ static void append_v(ig_arena *arena, ig_text *text, const char *format, va_list
 {
     va_list again;
     va_copy(again, args);
-    size_t room = text->capacity - text->length;
+    size_t available = text->capacity - text->length;
     char *end = text->chars ? text->chars + text->length : NULL;
-    size_t length = (size_t)ig_max(vsnprintf(end, room, format, again), 0);
+    size_t length = (size_t)ig_max(vsnprintf(end, available, format, again), 0);
     va_end(again);
-    if (length >= room) {
+    if (length >= available) {
         size_t capacity = text->length * 2 + length + 1;
         char *larger = ig_alloc(arena, capacity, 1);
         if (text->chars)

@@ -14,8 +14,9 @@ typedef struct ig_arena {
     char *next, *end;
     size_t bytes;
     struct ig_trap *trap;
-    /* Growing then raises INGOT_CANCELLED once the thread is cancelled. Every long loop of the
-     * compiler allocates, and must survive a failure there, so none needs a check of its own. */
+    /* If set, growing the arena raises INGOT_CANCELLED once the thread is cancelled. Every long
+     * loop of the compiler allocates, and must survive a failure there, so none needs a check of
+     * its own. */
     bool is_cancellable;
 } ig_arena;
 

@@ -6,7 +6,7 @@
 
 enum { POLL_NS = 50 * 1000 * 1000 };
 
-/* A key, since _Thread_local would make the library link the dynamic loader too. */
+/* A pthread key, since _Thread_local would make the library link the dynamic loader too. */
 static pthread_key_t stack_key;
 static atomic_bool has_key;
 
@@ -52,7 +52,7 @@ static void poll_if_due(ig_cancel_scope *scope)
         return;
     if (scope->next_poll_ns != 0) {
         const ingot_cancel_options *options = &scope->token->options;
-        /* Calls that the function makes are its own, and must not poll it again. */
+        /* The poll function may call Ingot, and those calls must not poll it again. */
         ig_cancel_scope *stack = ig_cancel_swap(NULL);
         if (options->poll(options->poll_context))
             scope->token->is_cancelled = true;

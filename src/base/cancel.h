@@ -1,7 +1,6 @@
-/* How long work learns that it has been cancelled.
- *
- * Each thread has a stack of tokens, so no function needs an argument for them. Cancelling is never
- * undone. Work may therefore stop halfway without a word, if its caller checks again afterwards. */
+/* Cancellation: how long-running work finds out that it should stop. Each thread has a stack of
+ * tokens, so no function needs an argument for them. A cancellation is never undone, so work may
+ * stop halfway without reporting it, as long as its caller checks again afterwards. */
 #ifndef IG_BASE_CANCEL_H
 #define IG_BASE_CANCEL_H
 
@@ -19,15 +18,15 @@ struct ingot_cancel_token {
     ingot_cancel_options options;
 };
 
-/* An entry of a thread's stack, which stands for itself and all those below it. */
+/* An entry in a thread's stack of tokens. Checking it also checks all the outer ones. */
 typedef struct ig_cancel_scope {
     ingot_cancel_token *token;
     struct ig_cancel_scope *outer;
-    pthread_t thread; /* it alone polls */
+    pthread_t thread; /* only this thread calls the poll function */
     uint64_t next_poll_ns;
 } ig_cancel_scope;
 
-/* This thread's, or null. */
+/* This thread's innermost scope, or null. */
 ig_cancel_scope *ig_cancel_current(void);
 /* Gives this thread another stack, and returns the old one. Null is for work that must finish. */
 ig_cancel_scope *ig_cancel_swap(ig_cancel_scope *scope);

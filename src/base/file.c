@@ -52,16 +52,16 @@ int ig_file_open_to_read(const char *path)
 
 static char *resolve(const char *path)
 {
-    enum { MOST_UNITS = 32768, MOST_BYTES = 3 * MOST_UNITS };
-    wchar_t *wide = ig_wide_text(path), *final = calloc(MOST_UNITS, sizeof *final);
-    char *result = malloc(MOST_BYTES);
+    enum { MAX_UNITS = 32768, MAX_BYTES = 3 * MAX_UNITS };
+    wchar_t *wide = ig_wide_text(path), *final = calloc(MAX_UNITS, sizeof *final);
+    char *result = malloc(MAX_BYTES);
     HANDLE file = wide ? CreateFileW(wide, 0, FILE_SHARE_READ | FILE_SHARE_WRITE, NULL,
                                      OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL)
                        : INVALID_HANDLE_VALUE;
     bool is_open = file != INVALID_HANDLE_VALUE;
     bool is_found = is_open && final && result &&
-                    GetFinalPathNameByHandleW(file, final, MOST_UNITS, VOLUME_NAME_NT) &&
-                    WideCharToMultiByte(CP_UTF8, 0, final, -1, result, MOST_BYTES, NULL, NULL);
+                    GetFinalPathNameByHandleW(file, final, MAX_UNITS, VOLUME_NAME_NT) &&
+                    WideCharToMultiByte(CP_UTF8, 0, final, -1, result, MAX_BYTES, NULL, NULL);
     if (is_open)
         CloseHandle(file);
     free(wide);
@@ -101,9 +101,9 @@ int ig_file_duplicate(int descriptor)
 
 static int64_t read_some(int descriptor, uint64_t offset, void *to, size_t size)
 {
-    OVERLAPPED place = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
+    OVERLAPPED position = {.Offset = (DWORD)offset, .OffsetHigh = (DWORD)(offset >> 32)};
     DWORD got = 0, wanted = size < INT32_MAX ? (DWORD)size : INT32_MAX;
-    if (ReadFile((HANDLE)_get_osfhandle(descriptor), to, wanted, &got, &place) ||
+    if (ReadFile((HANDLE)_get_osfhandle(descriptor), to, wanted, &got, &position) ||
         GetLastError() == ERROR_HANDLE_EOF)
         return got;
     errno = EIO;
@@ -205,7 +205,7 @@ bool ig_file_leaves_folder(ig_arena *arena, const char *path, const char *model_
     const char *spelled = ig_format(arena, "%.*s.", (int)ig_folder_length(model_path), model_path);
     bool lacks_memory = false;
     char *file = resolve_noting(path, &lacks_memory);
-    /* Opening reports these. */
+    /* These errors are left for opening the file to report. */
     bool stays = !file && (errno == ENOENT || errno == ENOTDIR || errno == EACCES);
     char *folder = resolve_noting(spelled, &lacks_memory);
     char *model = resolve_noting(model_path, &lacks_memory);

@@ -1,4 +1,4 @@
-/* Files, by their UTF-8 paths on every system. */
+/* Opening and reading files, by UTF-8 paths on every system. */
 #ifndef IG_BASE_FILE_H
 #define IG_BASE_FILE_H
 
@@ -21,10 +21,11 @@ int64_t ig_file_read_at(int descriptor, uint64_t offset, void *to, size_t size);
 /* A path to the same file from any working folder, or failing that a copy. For the caller to free;
  * null if memory runs out. */
 char *ig_file_absolute_path(const char *path);
-/* Of the path up to and with its last separator. */
+/* The length of the path up to and including its last separator. */
 size_t ig_folder_length(const char *path);
-/* Whether symbolic links lead a file out of the folder of the model that names it. One that ends up
- * right beside the model's own contents has not left: download caches link both into one store. */
+/* Whether symbolic links take a file outside the folder of the model that names it. A file that
+ * resolves to the same folder as the model does is accepted, since download caches link both into
+ * one store. */
 bool ig_file_leaves_folder(ig_arena *arena, const char *path, const char *model_path);
 
 /* As fopen. */

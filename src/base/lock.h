@@ -13,7 +13,8 @@ typedef struct ig_lock {
     pthread_t holder;
 } ig_lock;
 
-#define IG_FREE_LOCK ((ig_lock){PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER})
+#define IG_FREE_LOCK \
+    ((ig_lock){.mutex = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER})
 
 void ig_lock_destroy(ig_lock *lock);
 /* Fails if the thread is cancelled while it waits, or holds the lock already. */

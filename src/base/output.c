@@ -11,11 +11,11 @@
 
 #include "base/threads.h"
 
-typedef struct draft {
+typedef struct temp_file {
     char *name;
     bool is_named; /* the folder lists it */
     FILE *stream;
-} draft;
+} temp_file;
 
 #if defined(_WIN32)
 #include <direct.h>
@@ -26,14 +26,16 @@ typedef struct draft {
 
 ig_file_properties ig_file_describe(const char *path)
 {
-    struct _stat64 properties;
+    struct _stat64 info;
     wchar_t *wide = ig_wide_text(path);
-    bool exists = wide && _wstat64(wide, &properties) == 0;
+    bool exists = wide && _wstat64(wide, &info) == 0;
     free(wide);
     if (!exists)
         return (ig_file_properties){0};
-    return (ig_file_properties){true, S_ISREG(properties.st_mode), (uint64_t)properties.st_size,
-                                properties.st_mtime};
+    return (ig_file_properties){.exists = true,
+                                .is_regular = S_ISREG(info.st_mode),
+                                .bytes = (uint64_t)info.st_size,
+                                .modified = info.st_mtime};
 }
 
 static void apply(int (*function)(const wchar_t *), const char *path)
@@ -81,14 +83,14 @@ void ig_folder_list(const char *path, void (*visit)(void *, const char *), void 
 }
 
 /* It takes its folder's permissions. */
-static bool open_draft(draft *d, const char *path)
+static bool open_temp_file(temp_file *d, const char *path)
 {
     (void)path;
     d->stream = ig_file_open(d->name, "wb");
     return d->is_named = d->stream != NULL;
 }
 
-static bool name_draft(const draft *d)
+static bool name_temp_file(const temp_file *d)
 {
     return d->is_named;
 }
@@ -108,11 +110,13 @@ static bool move_over(const char *from, const char *to)
 #else
 ig_file_properties ig_file_describe(const char *path)
 {
-    struct stat properties;
-    if (stat(path, &properties) != 0)
+    struct stat info;
+    if (stat(path, &info) != 0)
         return (ig_file_properties){0};
-    return (ig_file_properties){true, S_ISREG(properties.st_mode), (uint64_t)properties.st_size,
-                                properties.st_mtime};
+    return (ig_file_properties){.exists = true,
+                                .is_regular = S_ISREG(info.st_mode),
+                                .bytes = (uint64_t)info.st_size,
+                                .modified = info.st_mtime};
 }
 
 void ig_file_touch(const char *path)
@@ -141,7 +145,7 @@ void ig_folder_list(const char *path, void (*visit)(void *, const char *), void 
 }
 
 /* A file that vanishes with its descriptor unless it is linked, which takes /proc; or -1. */
-static int create_nameless(draft *d, mode_t mode)
+static int create_nameless(temp_file *d, mode_t mode)
 {
 #if defined(O_TMPFILE)
     if (access("/proc/self/fd", X_OK) != 0)
@@ -158,18 +162,18 @@ static int create_nameless(draft *d, mode_t mode)
 #endif
 }
 
-/* Only root may give a file away, and some file systems have no modes, so this does what it can. */
+/* Best effort: only root may change a file's owner, and some file systems have no modes. */
 static void copy_permissions(int descriptor, const struct stat *old)
 {
     mode_t mode = old->st_mode & 0777;
-    /* Another group gets no more than everyone had. */
+    /* If the group cannot be kept, the new group gets no more access than everyone had. */
     if (fchown(descriptor, old->st_uid, old->st_gid) != 0 &&
         fchown(descriptor, (uid_t)-1, old->st_gid) != 0)
         mode &= (mode_t)~S_IRWXG | (mode & S_IRWXO) << 3;
     fchmod(descriptor, mode);
 }
 
-static bool open_draft(draft *d, const char *path)
+static bool open_temp_file(temp_file *d, const char *path)
 {
     struct stat old;
     bool replaces = stat(path, &old) == 0;
@@ -189,7 +193,7 @@ static bool open_draft(draft *d, const char *path)
     return d->stream != NULL;
 }
 
-static bool name_draft(draft *d)
+static bool name_temp_file(temp_file *d)
 {
     if (d->is_named)
         return true;
@@ -209,10 +213,10 @@ static ingot_status cannot_write(const char *path, ingot_error *error)
     return ig_fail(error, INGOT_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
 }
 
-static bool finish_draft(draft *d, bool is_durable)
+static bool finish_temp_file(temp_file *d, bool is_durable)
 {
     return !ferror(d->stream) && fflush(d->stream) == 0 &&
-           (!is_durable || fsync(fileno(d->stream)) == 0) && name_draft(d);
+           (!is_durable || fsync(fileno(d->stream)) == 0) && name_temp_file(d);
 }
 
 ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, bool is_durable,
@@ -224,15 +228,15 @@ ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context, b
         return ig_fail(error, INGOT_IO_ERROR, "cannot write %s: it is a folder, a pipe or a device",
                        path);
     size_t size = strlen(path) + 64;
-    draft d = {.name = malloc(size)};
+    temp_file d = {.name = malloc(size)};
     if (!d.name)
         return ig_out_of_memory(error);
-    /* The address tells threads apart, and the clock processes that share a number. */
+    /* The address tells threads apart, and the clock tells apart processes with the same id. */
     snprintf(d.name, size, "%s.%ld-%" PRIx64 ".part", path, (long)getpid(),
              ig_now_ns() ^ (uint64_t)(uintptr_t)d.name << 16);
     ingot_status status =
-        open_draft(&d, path) ? fill(context, d.stream, error) : cannot_write(path, error);
-    if (status == INGOT_OK && !finish_draft(&d, is_durable))
+        open_temp_file(&d, path) ? fill(context, d.stream, error) : cannot_write(path, error);
+    if (status == INGOT_OK && !finish_temp_file(&d, is_durable))
         status = cannot_write(path, error);
     bool is_closed = d.stream && fclose(d.stream) == 0;
     if (status == INGOT_OK && !(is_closed && move_over(d.name, path)))

@@ -1,4 +1,4 @@
-/* Changing files and folders. */
+/* Writing files atomically, and the few other operations on files and folders that Ingot needs. */
 #ifndef IG_BASE_OUTPUT_H
 #define IG_BASE_OUTPUT_H
 
@@ -8,10 +8,10 @@
  * stream remembers a failure. */
 typedef ingot_status (*ig_fill_fn)(void *context, FILE *stream, ingot_error *error);
 
-/* Fills a draft beside `path`, and renames it. A failure leaves the old file and no draft. Where
- * the system allows, the draft gets its name, "PATH.NUMBERS.part", only once it is whole, so that a
- * killed process leaves none either. The new file has the old one's permissions. A durable file is
- * on the disk before it takes the old one's place. */
+/* Writes a temporary file beside `path`, and renames it. A failure leaves the old file and no
+ * temporary one. Where the system allows, the temporary file gets its name, "PATH.NUMBERS.part",
+ * only once it is complete, so that a killed process leaves none either. The new file has the old
+ * one's permissions. With `is_durable`, it is flushed to disk before it replaces the old one. */
 IG_MUST_CHECK ingot_status ig_file_replace(const char *path, ig_fill_fn fill, void *context,
                                            bool is_durable, ingot_error *error);
 

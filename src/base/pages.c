@@ -43,7 +43,7 @@ bool ig_pages_commit(void *start, size_t size)
     if (mprotect(start, size, PROT_READ | PROT_WRITE) != 0)
         return false;
 #if defined(MADV_HUGEPAGE)
-    /* Large ranges fill faster so. It is only advice. */
+    /* Huge pages make large ranges faster to fill. It is only advice. */
     if (size >= 4 << 20)
         madvise(start, size, MADV_HUGEPAGE);
 #endif

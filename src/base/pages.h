@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-/* Null if there is no room. */
+/* Null if the address space is exhausted. */
 void *ig_pages_reserve(size_t size);
 void ig_pages_free(void *start, size_t size);
 /* These take whole pages. */

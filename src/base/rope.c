@@ -3,7 +3,7 @@
 #include <assert.h>
 
 /* The one pair of integers with which a rotation at each level restores a weight-balanced tree. */
-enum { MOST_IMBALANCE = 3, MOST_INNER_WEIGHT = 2 };
+enum { MAX_IMBALANCE = 3, MAX_INNER_WEIGHT = 2 };
 
 static size_t weight(const ig_rope *rope)
 {
@@ -26,12 +26,12 @@ static const ig_rope *join(ig_arena *arena, int side, const ig_rope *near, const
 static const ig_rope *balance(ig_arena *arena, int side, const ig_rope *near, const void *item,
                               const ig_rope *far)
 {
-    if (weight(near) > MOST_IMBALANCE * weight(far))
+    if (weight(near) > MAX_IMBALANCE * weight(far))
         return balance(arena, !side, far, item, near);
-    if (!far || weight(far) <= MOST_IMBALANCE * weight(near))
+    if (!far || weight(far) <= MAX_IMBALANCE * weight(near))
         return join(arena, side, near, item, far);
     const ig_rope *inner = far->sides[side], *outer = far->sides[!side];
-    if (!inner || weight(inner) < MOST_INNER_WEIGHT * weight(outer))
+    if (!inner || weight(inner) < MAX_INNER_WEIGHT * weight(outer))
         return join(arena, side, join(arena, side, near, item, inner), far->item, outer);
     return join(arena, side, join(arena, side, near, item, inner->sides[side]), inner->item,
                 join(arena, side, inner->sides[!side], far->item, outer));
@@ -46,39 +46,39 @@ const ig_rope *ig_rope_of(ig_arena *arena, const void *const *items, size_t coun
                 ig_rope_of(arena, items + middle + 1, count - middle - 1));
 }
 
-/* The side that holds a place, which becomes a place in that side. */
-static int descend(const ig_rope *rope, size_t *place)
+/* Returns the side that holds `*index`, and makes the index relative to that side. */
+static int descend(const ig_rope *rope, size_t *index)
 {
-    int side = *place > ig_rope_count(rope->sides[0]);
-    *place -= side ? weight(rope->sides[0]) : 0;
+    int side = *index > ig_rope_count(rope->sides[0]);
+    *index -= side ? weight(rope->sides[0]) : 0;
     return side;
 }
 
-const void *ig_rope_at(const ig_rope *rope, size_t place)
+const void *ig_rope_at(const ig_rope *rope, size_t index)
 {
     assert(rope);
-    if (place == ig_rope_count(rope->sides[0]))
+    if (index == ig_rope_count(rope->sides[0]))
         return rope->item;
-    int side = descend(rope, &place);
-    return ig_rope_at(rope->sides[side], place);
+    int side = descend(rope, &index);
+    return ig_rope_at(rope->sides[side], index);
 }
 
-const ig_rope *ig_rope_insert(ig_arena *arena, const ig_rope *rope, size_t place, const void *item)
+const ig_rope *ig_rope_insert(ig_arena *arena, const ig_rope *rope, size_t index, const void *item)
 {
     if (!rope)
         return join(arena, 0, NULL, item, NULL);
-    int side = descend(rope, &place);
-    return balance(arena, side, ig_rope_insert(arena, rope->sides[side], place, item), rope->item,
+    int side = descend(rope, &index);
+    return balance(arena, side, ig_rope_insert(arena, rope->sides[side], index, item), rope->item,
                    rope->sides[!side]);
 }
 
-const ig_rope *ig_rope_erase(ig_arena *arena, const ig_rope *rope, size_t place)
+const ig_rope *ig_rope_erase(ig_arena *arena, const ig_rope *rope, size_t index)
 {
     assert(rope);
     const ig_rope *before = rope->sides[0], *after = rope->sides[1];
-    if (place != ig_rope_count(before)) {
-        int side = descend(rope, &place);
-        return balance(arena, side, ig_rope_erase(arena, rope->sides[side], place), rope->item,
+    if (index != ig_rope_count(before)) {
+        int side = descend(rope, &index);
+        return balance(arena, side, ig_rope_erase(arena, rope->sides[side], index), rope->item,
                        rope->sides[!side]);
     }
     if (!after)

@@ -1,5 +1,5 @@
-/* A list of pointers that is never changed: an edit anywhere gives a new list, in logarithmic time
- * and memory. It is a tree, balanced by the counts of its branches. Null is the empty list. */
+/* A persistent list of pointers: an edit leaves the old list intact and gives a new one, in
+ * logarithmic time and memory. It is a weight-balanced tree. Null is the empty list. */
 #ifndef IG_BASE_ROPE_H
 #define IG_BASE_ROPE_H
 
@@ -17,9 +17,9 @@ static inline size_t ig_rope_count(const ig_rope *rope)
 }
 
 const ig_rope *ig_rope_of(ig_arena *arena, const void *const *items, size_t count);
-const void *ig_rope_at(const ig_rope *rope, size_t place);
-const ig_rope *ig_rope_insert(ig_arena *arena, const ig_rope *rope, size_t place, const void *item);
-const ig_rope *ig_rope_erase(ig_arena *arena, const ig_rope *rope, size_t place);
+const void *ig_rope_at(const ig_rope *rope, size_t index);
+const ig_rope *ig_rope_insert(ig_arena *arena, const ig_rope *rope, size_t index, const void *item);
+const ig_rope *ig_rope_erase(ig_arena *arena, const ig_rope *rope, size_t index);
 /* In a sorted list: how many items precede `key`. */
 size_t ig_rope_search(const ig_rope *rope, bool (*precedes)(const void *item, const void *key),
                       const void *key);

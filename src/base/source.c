@@ -31,7 +31,7 @@ typedef struct block {
 struct ig_source {
     int descriptor; /* or -1 */
     char *path;     /* absolute; null for a part of a file */
-    struct stat properties;
+    struct stat file_info;
     uint64_t offset;
     size_t size;
     uint8_t *start;
@@ -74,7 +74,8 @@ typedef struct reading {
     ig_source *source;
     block_range range;
     uint8_t *to;
-    bool only_sums; /* `to` has a block for each worker, and blocks with a checksum are skipped */
+    bool only_checksums; /* `to` has a block for each worker, and blocks with a checksum are skipped
+                          */
     int descriptor;
     atomic_int failure;
 } reading;
@@ -96,10 +97,10 @@ static void read_task(void *context, size_t task, size_t worker)
     reading *r = context;
     size_t first = r->range.first + task * TASK_BLOCKS;
     for (size_t i = first; i < first + TASK_BLOCKS && i < r->range.end; i++) {
-        if (r->only_sums && atomic_load(&r->source->blocks[i].checksum))
+        if (r->only_checksums && atomic_load(&r->source->blocks[i].checksum))
             continue;
         int failure =
-            read_block(r, i, r->to + (r->only_sums ? worker : i - r->range.first) * BLOCK);
+            read_block(r, i, r->to + (r->only_checksums ? worker : i - r->range.first) * BLOCK);
         if (failure)
             atomic_store(&r->failure, failure);
     }
@@ -124,7 +125,7 @@ static ingot_status read_blocks(reading *r, ig_pool *pool, ingot_error *error)
     return failure ? report(s, failure, error) : INGOT_OK;
 }
 
-ingot_status ig_source_read(ig_source *source, const void **data, size_t size, void *room,
+ingot_status ig_source_read(ig_source *source, const void **data, size_t size, void *buffer,
                             ig_pool *pool, ingot_error *error)
 {
     if (!source || size == 0)
@@ -132,8 +133,8 @@ ingot_status ig_source_read(ig_source *source, const void **data, size_t size, v
     block_range range = range_of(source, *data, size);
     if (skip(source, range, true) == range.end)
         return INGOT_OK;
-    IG_TRY(read_blocks(&(reading){source, range, .to = room}, pool, error));
-    *data = (uint8_t *)room + ((const uint8_t *)*data - source->start) % BLOCK;
+    IG_TRY(read_blocks(&(reading){.source = source, .range = range, .to = buffer}, pool, error));
+    *data = (uint8_t *)buffer + ((const uint8_t *)*data - source->start) % BLOCK;
     return INGOT_OK;
 }
 
@@ -147,7 +148,7 @@ static ingot_status keep_missing(ig_source *s, block_range range, ig_pool *pool,
         uint8_t *to = s->start + run.first * BLOCK;
         if (!ig_pages_commit(to, (run.end - run.first) * BLOCK))
             return ig_out_of_memory(error);
-        IG_TRY(read_blocks(&(reading){s, run, .to = to}, pool, error));
+        IG_TRY(read_blocks(&(reading){.source = s, .range = run, .to = to}, pool, error));
         for (size_t i = run.first; i < run.end; i++)
             atomic_store(&s->blocks[i].is_kept, true);
     }
@@ -184,13 +185,13 @@ void ig_source_forget(ig_source *source)
 static ingot_status create(int descriptor, uint64_t offset, uint64_t size, ig_source **source,
                            ingot_error *error)
 {
-    struct stat properties;
-    if (fstat(descriptor, &properties) != 0)
+    struct stat file_info;
+    if (fstat(descriptor, &file_info) != 0)
         return ig_fail(error, INGOT_IO_ERROR, "cannot read the file: %s", strerror(errno));
-    if (!S_ISREG(properties.st_mode))
+    if (!S_ISREG(file_info.st_mode))
         return ig_fail(error, INGOT_IO_ERROR, "this is %s, not a file",
-                       S_ISDIR(properties.st_mode) ? "a folder" : "a pipe or a device");
-    uint64_t length = (uint64_t)properties.st_size;
+                       S_ISDIR(file_info.st_mode) ? "a folder" : "a pipe or a device");
+    uint64_t length = (uint64_t)file_info.st_size;
     if (offset > length || size > length - offset)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
                        "%" PRIu64 " bytes from offset %" PRIu64 " do not fit a file of %" PRIu64,
@@ -204,7 +205,7 @@ static ingot_status create(int descriptor, uint64_t offset, uint64_t size, ig_so
     if (!s)
         return ig_out_of_memory(error);
     s->descriptor = -1;
-    s->properties = properties;
+    s->file_info = file_info;
     s->offset = offset;
     s->size = (size_t)size;
     s->block_count = count;
@@ -225,13 +226,14 @@ static bool is_same_version(const struct stat *a, const struct stat *b)
     return a->st_size == b->st_size && a->st_mtime == b->st_mtime && has_same_nanoseconds;
 }
 
-/* Checksums compare a block with its own past. Only this shows that all are of one version. */
+/* A checksum shows only that one block has not changed. This shows that all the blocks came from
+ * one version of the file. */
 static ingot_status check_version(const ig_source *s, ingot_error *error)
 {
     struct stat now;
     if (fstat(s->descriptor, &now) != 0)
         return report(s, errno, error);
-    return is_same_version(&s->properties, &now) ? INGOT_OK : report(s, CHANGED, error);
+    return is_same_version(&s->file_info, &now) ? INGOT_OK : report(s, CHANGED, error);
 }
 
 static ingot_status take_checksums(ig_source *s, ingot_error *error)
@@ -243,7 +245,10 @@ static ingot_status take_checksums(ig_source *s, ingot_error *error)
         return INGOT_OK;
     ig_pool *pool;
     IG_TRY(ig_pool_create(missing > MAX_SERIAL_BLOCKS ? 0 : 1, &pool, error));
-    reading r = {s, {0, s->block_count}, malloc(ig_pool_size(pool) * BLOCK), .only_sums = true};
+    reading r = {.source = s,
+                 .range = {0, s->block_count},
+                 .to = malloc(ig_pool_size(pool) * BLOCK),
+                 .only_checksums = true};
     ingot_status status = r.to ? read_blocks(&r, pool, error) : ig_out_of_memory(error);
     free(r.to);
     ig_pool_destroy(pool);

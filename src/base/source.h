@@ -1,9 +1,10 @@
 /* A file that a model is read from, which anyone may overwrite or truncate at any time.
  *
  * A mapping would show such a change, or end the process with SIGBUS. So a source only reserves an
- * address for each byte of the file, and a byte may be touched there once it has been kept. Bytes
- * that are needed once, as most weights are, go to the caller's memory instead. Each block gets a
- * checksum when it is first read, and a later read that does not match it fails.
+ * address for each byte of the file, and a byte may be accessed there only after ig_source_keep has
+ * read it in ("kept" it). Bytes that are needed once, as most weights are, go to the caller's
+ * memory instead. Each block gets a checksum when it is first read, and a later read that does not
+ * match it fails.
  *
  * A null source stands for bytes that are in memory already. Any threads may share a source. */
 #ifndef IG_BASE_SOURCE_H
@@ -25,7 +26,7 @@ IG_MUST_CHECK ingot_status ig_source_open_part(int descriptor, uint64_t offset, 
                                                ig_source **source, ingot_error *error);
 void ig_source_close(ig_source *source);
 
-/* The addresses. An empty file gives null data. */
+/* The file's reserved addresses. An empty file gives null data. */
 ig_bytes ig_source_bytes(const ig_source *source);
 /* Ends loading: takes the checksums that are still missing, and fails if the file has been written
  * since it was opened. */
@@ -35,19 +36,19 @@ IG_MUST_CHECK ingot_status ig_source_seal(ig_source *source, ingot_error *error)
  * here and below. */
 void ig_source_keep(ig_arena *arena, ig_source *source, const void *data, size_t size,
                     ig_pool *pool);
-/* Gives back what was kept, for a reader that has copied all that it needs. No other thread may be
+/* Frees the kept blocks, for a reader that has copied all that it needs. No other thread may be
  * using the source. */
 void ig_source_forget(ig_source *source);
 
-/* How much room ig_source_read needs for this many bytes. */
+/* The size of the buffer that ig_source_read needs for this many bytes. */
 static inline size_t ig_source_buffer_size(size_t size)
 {
     return size + 2 * (size_t)IG_SOURCE_BLOCK;
 }
 
-/* Reads the bytes without keeping them. `*data` is their address, and becomes the place where they
- * can be touched: in `room`, unless they are in memory already. */
+/* Reads the bytes without keeping them. `*data` is their reserved address. On return it points to
+ * readable bytes: in `buffer`, unless they were in memory already. */
 IG_MUST_CHECK ingot_status ig_source_read(ig_source *source, const void **data, size_t size,
-                                          void *room, ig_pool *pool, ingot_error *error);
+                                          void *buffer, ig_pool *pool, ingot_error *error);
 
 #endif

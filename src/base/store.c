@@ -155,7 +155,8 @@ typedef struct listing {
     uint64_t bytes;
 } listing;
 
-/* An entry, or the draft of one that a killed process left. The folder may hold other files. */
+/* An entry, or the temporary file of one that a killed process left. The folder may hold other
+ * files. */
 static bool is_ours(const char *name)
 {
     return strspn(name, "0123456789abcdef") == KEY_DIGITS && strlen(name) < MAX_NAME_BYTES &&

@@ -1,4 +1,5 @@
-/* A folder of entries that save time and can be lost: compiled pipelines, tuning results.
+/* The disk cache, a folder of entries that save time and can safely be lost: compiled pipelines,
+ * tuning results.
  *
  * Any number of threads and processes may share one. An entry is checksummed and replaced whole, so
  * a reader gets what some writer put, or nothing. No call fails, and all take a null store as one

@@ -39,7 +39,7 @@ static uint8_t tag_of(ig_key key)
     return (uint8_t)key.high | 1;
 }
 
-/* The place of the entry that holds `key`, or of the empty one where it would go. */
+/* The index of the entry that holds `key`, or of the empty one where it would go. */
 static size_t probe(const ig_table *table, ig_key key)
 {
     const uint8_t *tags = tags_of(table), tag = tag_of(key);
@@ -67,7 +67,7 @@ static void insert(ig_table *table, struct ig_table_entry entry)
 
 static void enlarge(ig_arena *arena, ig_table *table)
 {
-    /* Small tables are spared moves, and large ones memory. */
+    /* Small tables grow faster, to rehash less often. Large ones grow slower, to save memory. */
     size_t growth = table->capacity < 1 << 15 ? 4 : 2;
     ig_table larger = {.capacity = table->capacity ? table->capacity * growth : 32};
     larger.entries = ig_alloc(arena, larger.capacity, sizeof *larger.entries + 1);
@@ -88,7 +88,7 @@ void ig_table_put(ig_arena *arena, ig_table *table, ig_key key, const void *valu
 
 ig_table ig_table_recycle(ig_table *table)
 {
-    ig_table empty = {table->entries, .capacity = table->capacity};
+    ig_table empty = {.entries = table->entries, .capacity = table->capacity};
     if (table->count > 0)
         memset(tags_of(table), 0, table->capacity);
     *table = (ig_table){0};

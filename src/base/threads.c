@@ -19,24 +19,24 @@ enum {
     SPIN_NS = 100 * 1000
 };
 
-/* The gate is one word, so that a worker joins exactly the loop that it saw, or none: the loop's
- * number, whether workers may still join it, and how many are in it. The caller therefore never
- * waits for a worker that was slow to wake. */
+/* The gate packs three things into one atomic word: the loop's number, whether workers may still
+ * join it, and how many are in it. A worker therefore joins exactly the loop that it saw, or none,
+ * and the caller never waits for a worker that was slow to wake. */
 #define GATE_MEMBERS ((uint64_t)0xffff)
 #define GATE_OPEN ((uint64_t)1 << 16)
 #define GATE_LOOP ((uint64_t)1 << 17)
 
-/* Where threads sleep once they are tired of spinning. */
-typedef struct bell {
+/* Where threads sleep after spinning for SPIN_NS. */
+typedef struct wait_queue {
     pthread_mutex_t mutex;
-    pthread_cond_t rung;
+    pthread_cond_t woken;
     atomic_int sleepers;
-} bell;
+} wait_queue;
 
 struct ig_pool {
     atomic_bool is_busy, is_closing;
     _Atomic uint64_t gate;
-    bell loop_opened, loop_emptied;
+    wait_queue loop_opened, loop_emptied;
 
     /* Written by the holder of is_busy, while the gate is closed and empty. */
     ig_task_fn function;
@@ -60,32 +60,32 @@ static void relax(void)
 #endif
 }
 
-static void await(ig_pool *pool, bell *b, condition_fn holds, uint64_t last_loop)
+static void await(ig_pool *pool, wait_queue *queue, condition_fn holds, uint64_t last_loop)
 {
     for (uint64_t start = ig_now_ns(); ig_now_ns() - start < SPIN_NS; relax()) {
         if (holds(pool, last_loop))
             return;
     }
-    pthread_mutex_lock(&b->mutex);
-    b->sleepers++;
+    pthread_mutex_lock(&queue->mutex);
+    queue->sleepers++;
     while (!holds(pool, last_loop))
-        pthread_cond_wait(&b->rung, &b->mutex);
-    b->sleepers--;
-    pthread_mutex_unlock(&b->mutex);
+        pthread_cond_wait(&queue->woken, &queue->mutex);
+    queue->sleepers--;
+    pthread_mutex_unlock(&queue->mutex);
 }
 
 /* Call it after making the condition true. A thread counts itself as a sleeper before its last
  * look at the condition, so one of the two sees the other. */
-static void ring(bell *b)
+static void wake_all(wait_queue *queue)
 {
-    if (b->sleepers == 0)
+    if (queue->sleepers == 0)
         return;
-    pthread_mutex_lock(&b->mutex);
-    pthread_cond_broadcast(&b->rung);
-    pthread_mutex_unlock(&b->mutex);
+    pthread_mutex_lock(&queue->mutex);
+    pthread_cond_broadcast(&queue->woken);
+    pthread_mutex_unlock(&queue->mutex);
 }
 
-static bool has_news(ig_pool *pool, uint64_t last_loop)
+static bool has_new_loop(ig_pool *pool, uint64_t last_loop)
 {
     return pool->gate / GATE_LOOP != last_loop || pool->is_closing;
 }
@@ -114,10 +114,10 @@ static void *work(void *argument)
         if (gate & GATE_OPEN) {
             take_tasks(pool, worker);
             if ((--pool->gate & GATE_MEMBERS) == 0)
-                ring(&pool->loop_emptied);
+                wake_all(&pool->loop_emptied);
         }
         last_loop = gate / GATE_LOOP;
-        await(pool, &pool->loop_opened, has_news, last_loop);
+        await(pool, &pool->loop_opened, has_new_loop, last_loop);
     }
     return NULL;
 }
@@ -132,8 +132,8 @@ ingot_status ig_pool_create(size_t threads, ig_pool **pool, ingot_error *error)
     ig_pool *made = calloc(1, sizeof *made + (threads - 1) * sizeof(pthread_t));
     if (!made)
         return ig_out_of_memory(error);
-    made->loop_opened = (bell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
-    made->loop_emptied = (bell){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    made->loop_opened = (wait_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    made->loop_emptied = (wait_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
     for (; made->worker_count < threads - 1; made->worker_count++) {
         int failure = pthread_create(&made->workers[made->worker_count], NULL, work, made);
         if (failure) {
@@ -146,10 +146,10 @@ ingot_status ig_pool_create(size_t threads, ig_pool **pool, ingot_error *error)
     return INGOT_OK;
 }
 
-static void destroy_bell(bell *b)
+static void destroy_wait_queue(wait_queue *queue)
 {
-    pthread_cond_destroy(&b->rung);
-    pthread_mutex_destroy(&b->mutex);
+    pthread_cond_destroy(&queue->woken);
+    pthread_mutex_destroy(&queue->mutex);
 }
 
 void ig_pool_destroy(ig_pool *pool)
@@ -157,11 +157,11 @@ void ig_pool_destroy(ig_pool *pool)
     if (!pool)
         return;
     pool->is_closing = true;
-    ring(&pool->loop_opened);
+    wake_all(&pool->loop_opened);
     for (size_t i = 0; i < pool->worker_count; i++)
         pthread_join(pool->workers[i], NULL);
-    destroy_bell(&pool->loop_opened);
-    destroy_bell(&pool->loop_emptied);
+    destroy_wait_queue(&pool->loop_opened);
+    destroy_wait_queue(&pool->loop_emptied);
     free(pool);
 }
 
@@ -186,7 +186,7 @@ void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context
     pool->count = count;
     pool->next_task = done;
     pool->gate += GATE_LOOP + GATE_OPEN;
-    ring(&pool->loop_opened);
+    wake_all(&pool->loop_opened);
     take_tasks(pool, 0);
     pool->gate -= GATE_OPEN;
     await(pool, &pool->loop_emptied, is_empty, 0);

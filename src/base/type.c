@@ -20,10 +20,11 @@ typedef struct type_properties {
     ingot_type compute;
 } type_properties;
 
-static const type_properties *properties(ingot_type type)
+static const type_properties *properties_of(ingot_type type)
 {
     static const type_properties table[] = {
         [0] = {.name = "unknown"},
+        /* name, size, is_float, is_signed, compute */
         [INGOT_FLOAT32] = {"float32", 4, true, true, INGOT_FLOAT32},
         [INGOT_FLOAT16] = {"float16", 2, true, true, INGOT_FLOAT32},
         [INGOT_BFLOAT16] = {"bfloat16", 2, true, true, INGOT_FLOAT32},
@@ -43,32 +44,32 @@ static const type_properties *properties(ingot_type type)
 
 const char *ingot_type_name(ingot_type type)
 {
-    return properties(type)->name;
+    return properties_of(type)->name;
 }
 
 size_t ingot_type_size(ingot_type type)
 {
-    return properties(type)->size;
+    return properties_of(type)->size;
 }
 
 bool ig_type_is_float(ingot_type type)
 {
-    return properties(type)->is_float;
+    return properties_of(type)->is_float;
 }
 
 bool ig_type_is_signed(ingot_type type)
 {
-    return properties(type)->is_signed;
+    return properties_of(type)->is_signed;
 }
 
 bool ig_type_is_integer(ingot_type type)
 {
-    return !properties(type)->is_float && type != INGOT_BOOL;
+    return !properties_of(type)->is_float && type != INGOT_BOOL;
 }
 
 ingot_type ig_compute_type(ingot_type type)
 {
-    return properties(type)->compute;
+    return properties_of(type)->compute;
 }
 
 uint16_t ig_float_to_half(float x)

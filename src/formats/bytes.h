@@ -1,4 +1,4 @@
-/* Looking into a file's bytes without leaving them. */
+/* Bounds-checked access to a file's bytes. */
 #ifndef IG_FORMATS_BYTES_H
 #define IG_FORMATS_BYTES_H
 

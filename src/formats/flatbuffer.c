@@ -24,7 +24,8 @@ static _Noreturn void damaged(const flat_buffer *b, const char *part, uint64_t a
              b->what, part, (int64_t)at, b->bytes.size);
 }
 
-static const uint8_t *place(const flat_buffer *b, uint64_t at, uint64_t size, const char *part)
+static const uint8_t *checked_address(const flat_buffer *b, uint64_t at, uint64_t size,
+                                      const char *part)
 {
     if (at > b->bytes.size || size > b->bytes.size - at)
         damaged(b, part, at);
@@ -33,7 +34,7 @@ static const uint8_t *place(const flat_buffer *b, uint64_t at, uint64_t size, co
 
 static const uint8_t *fetch(const flat_buffer *b, uint64_t at, uint64_t size, const char *part)
 {
-    const uint8_t *data = place(b, at, size, part);
+    const uint8_t *data = checked_address(b, at, size, part);
     ig_source_keep(b->arena, b->file, data, (size_t)size, NULL);
     return data;
 }
@@ -65,15 +66,19 @@ static ig_flat_table table_at(flat_buffer *b, uint64_t at)
     uint64_t size = number_at(b, vtable, 2, "a table's layout");
     if (size < 4)
         damaged(b, "a table's layout", vtable);
-    place(b, vtable, size, "a table's layout");
-    return (ig_flat_table){b, (size_t)at, (size_t)vtable + 4, (size_t)(size - 4) / 2};
+    checked_address(b, vtable, size, "a table's layout");
+    return (ig_flat_table){.buffer = b,
+                           .at = (size_t)at,
+                           .slots_at = (size_t)vtable + 4,
+                           .slot_count = (size_t)(size - 4) / 2};
 }
 
 static ig_flat_vector vector_at(flat_buffer *b, uint64_t at, size_t width)
 {
     uint64_t count = number_at(b, at, 4, "a list");
-    place(b, at + 4, count * width, "a list");
-    return (ig_flat_vector){b, (size_t)at + 4, (size_t)count, width};
+    checked_address(b, at + 4, count * width, "a list");
+    return (ig_flat_vector){
+        .buffer = b, .at = (size_t)at + 4, .count = (size_t)count, .width = width};
 }
 
 static const char *string_at(flat_buffer *b, uint64_t at)
@@ -201,7 +206,7 @@ ig_bytes ig_flat_elements(ig_flat_vector vector)
     return (ig_bytes){fetch(vector.buffer, vector.at, size, "a list"), size};
 }
 
-/* Room for a copy of the vector, with elements of this size. */
+/* Allocates a copy of the vector, with elements of this size. */
 static void *allocate_copy(ig_flat_vector vector, size_t size)
 {
     flat_buffer *b = vector.buffer;

@@ -1,7 +1,7 @@
 /* A reader of the FlatBuffers wire format. It never reads outside the buffer, needs no alignment,
  * and raises INGOT_INVALID_MODEL on anything malformed.
  *
- * A field is named by its slot: its place in the schema's table, where a union takes two. An absent
+ * A field is named by its slot: its index in the schema's table, where a union takes two. An absent
  * number is 0, an absent string or vector is empty, and an absent table has no fields. */
 #ifndef IG_FORMATS_FLATBUFFER_H
 #define IG_FORMATS_FLATBUFFER_H
@@ -22,7 +22,8 @@ typedef struct ig_flat_vector {
 
 /* `what` names the buffer in messages, as in "the program". */
 ig_flat_table ig_flat_root(ig_arena *arena, ig_bytes bytes, const char *what);
-/* The same for a buffer in a file. What these calls look at or point to is kept. */
+/* The same for a buffer in a file. Bytes that these calls read or point to are loaded with
+ * ig_source_keep. */
 ig_flat_table ig_flat_root_in(ig_arena *arena, ig_source *file, ig_bytes bytes, const char *what);
 
 bool ig_flat_has(ig_flat_table table, int slot);
@@ -34,7 +35,7 @@ ig_flat_table ig_flat_child(ig_flat_table table, int slot);
 /* These two point into the buffer. */
 const char *ig_flat_string(ig_flat_table table, int slot);
 ig_bytes ig_flat_bytes(ig_flat_table table, int slot);
-/* Only the addresses, for weights and the like: the bytes are not kept. */
+/* Gives only the address, for weights and the like: the bytes are not read from the file. */
 ig_bytes ig_flat_unread_bytes(ig_flat_table table, int slot);
 /* A struct's bytes in the buffer, at any alignment; null if it is absent. */
 const void *ig_flat_struct(ig_flat_table table, int slot, size_t size);

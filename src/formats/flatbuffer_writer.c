@@ -7,7 +7,7 @@
 
 enum { WORD = 4, LARGEST_ALIGNMENT = 8, MAX_SLOTS = 30, FIRST_CAPACITY = 4096 };
 
-/* Zeroed room for `size` bytes that start at a multiple of `alignment`. */
+/* Reserves `size` zeroed bytes that start at a multiple of `alignment`. */
 static uint8_t *reserve(ig_flat_writer *w, size_t size, size_t alignment)
 {
     uint64_t total = ((uint64_t)w->size + size + alignment - 1) / alignment * alignment;
@@ -30,12 +30,12 @@ static ig_flat_ref put_word(ig_flat_writer *w, uint32_t word)
     return (ig_flat_ref)w->size;
 }
 
-/* An offset counts from its own place. */
+/* An offset is relative to its own position. */
 static void put_offset(ig_flat_writer *w, ig_flat_ref target)
 {
-    uint8_t *place = reserve(w, WORD, WORD);
+    uint8_t *at = reserve(w, WORD, WORD);
     uint32_t offset = (uint32_t)w->size - target;
-    memcpy(place, &offset, WORD);
+    memcpy(at, &offset, WORD);
 }
 
 static void put_field(ig_flat_writer *w, const ig_flat_field *field)
@@ -48,13 +48,13 @@ static void put_field(ig_flat_writer *w, const ig_flat_field *field)
         memcpy(reserve(w, field->width, field->width), &field->number, field->width);
 }
 
-static ig_flat_ref put_layout(ig_flat_writer *w, const uint16_t *layout)
+static ig_flat_ref put_vtable(ig_flat_writer *w, const uint16_t *vtable)
 {
-    ig_key key = ig_key_of(layout, layout[0]);
+    ig_key key = ig_key_of(vtable, vtable[0]);
     const ig_flat_ref *known = ig_table_get(&w->layouts, key);
     if (known)
         return *known;
-    memcpy(reserve(w, layout[0], sizeof *layout), layout, layout[0]);
+    memcpy(reserve(w, vtable[0], sizeof *vtable), vtable, vtable[0]);
     ig_flat_ref ref = (ig_flat_ref)w->size;
     ig_table_put(w->arena, &w->layouts, key, IG_COPY(w->arena, ig_flat_ref, &ref, 1));
     return ref;
@@ -63,18 +63,18 @@ static ig_flat_ref put_layout(ig_flat_writer *w, const uint16_t *layout)
 ig_flat_ref ig_flat_put_table(ig_flat_writer *w, const ig_flat_field *fields, size_t count)
 {
     assert(count <= MAX_SLOTS);
-    size_t end = w->size, places[MAX_SLOTS];
+    size_t end = w->size, positions[MAX_SLOTS];
     for (size_t slot = 0; slot < count; slot++) {
         if (fields[slot].number)
             put_field(w, &fields[slot]);
-        places[slot] = w->size;
+        positions[slot] = w->size;
     }
     ig_flat_ref table = put_word(w, 0);
     /* Its own size, the table's, and where each field is. */
-    uint16_t layout[2 + MAX_SLOTS] = {(uint16_t)(2 * (2 + count)), (uint16_t)(table - end)};
+    uint16_t vtable[2 + MAX_SLOTS] = {(uint16_t)(2 * (2 + count)), (uint16_t)(table - end)};
     for (size_t slot = 0; slot < count; slot++)
-        layout[2 + slot] = fields[slot].number ? (uint16_t)(table - places[slot]) : 0;
-    int32_t distance = (int32_t)put_layout(w, layout) - (int32_t)table;
+        vtable[2 + slot] = fields[slot].number ? (uint16_t)(table - positions[slot]) : 0;
+    int32_t distance = (int32_t)put_vtable(w, vtable) - (int32_t)table;
     memcpy(w->end - table, &distance, WORD);
     return table;
 }

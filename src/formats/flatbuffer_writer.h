@@ -14,7 +14,7 @@ typedef struct ig_flat_writer {
     ig_arena *arena;
     uint8_t *end;
     size_t size, capacity;
-    ig_table layouts; /* tables with the same fields share one */
+    ig_table layouts; /* vtables, shared by tables with the same fields */
 } ig_flat_writer;
 
 /* Something that has been put; 0 for nothing. */
@@ -28,9 +28,13 @@ typedef struct ig_flat_field {
     const uint32_t *words; /* of a struct, instead of the number */
 } ig_flat_field;
 
-#define IG_FLAT_NUMBER(type, value) ((ig_flat_field){sizeof(type), (uint64_t)(value), false, NULL})
-#define IG_FLAT_REF(ref) ((ig_flat_field){sizeof(ig_flat_ref), ref, true, NULL})
-#define IG_FLAT_WORDS(array) ((ig_flat_field){sizeof(array), 1, false, array})
+#define IG_FLAT_NUMBER(type, value) \
+    ((ig_flat_field){               \
+        .width = sizeof(type), .number = (uint64_t)(value), .is_ref = false, .words = NULL})
+#define IG_FLAT_REF(ref) \
+    ((ig_flat_field){.width = sizeof(ig_flat_ref), .number = ref, .is_ref = true, .words = NULL})
+#define IG_FLAT_WORDS(array) \
+    ((ig_flat_field){.width = sizeof(array), .number = 1, .is_ref = false, .words = array})
 
 /* `fields` is indexed by slot: IG_FLAT_TABLE(w, [NAME] = IG_FLAT_REF(name), ...). */
 ig_flat_ref ig_flat_put_table(ig_flat_writer *w, const ig_flat_field *fields, size_t count);

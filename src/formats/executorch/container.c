@@ -121,7 +121,7 @@ static void read_data_file(ig_pte *pte, const char *path)
     ig_flat_vector entries = ig_flat_list(root, DATA_ENTRIES, 4);
     for (size_t i = 0; i < entries.count; i++) {
         ig_flat_table table = ig_flat_child_at(entries, i);
-        data_entry entry = {label, .layout = ig_flat_child(table, ENTRY_LAYOUT)};
+        data_entry entry = {.file = label, .layout = ig_flat_child(table, ENTRY_LAYOUT)};
         entry.bytes = segment_of(arena, ig_flat_list(root, DATA_SEGMENTS, 4), area,
                                  ig_flat_uint(table, ENTRY_SEGMENT, 4));
         const char *name = ig_flat_string(table, ENTRY_NAME);
@@ -321,8 +321,8 @@ static bool has_external_tensors(const ig_pte *pte)
     ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
     for (size_t i = 0; i < plans.count; i++) {
         ig_flat_vector values = ig_flat_list(ig_flat_child_at(plans, i), PLAN_VALUES, 4);
-        for (size_t place = 0; place < values.count; place++) {
-            ig_flat_table value = ig_flat_child_at(values, place);
+        for (size_t position = 0; position < values.count; position++) {
+            ig_flat_table value = ig_flat_child_at(values, position);
             if (ig_flat_uint(value, UNION_TAG, 1) == IG_SLOT_TENSOR &&
                 is_external(ig_flat_child(value, UNION_TABLE)))
                 return true;

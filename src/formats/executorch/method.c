@@ -10,7 +10,7 @@ enum { CHAIN_INSTRUCTIONS = 2 };
 enum { CALL_TARGET, CALL_ARGUMENTS };
 enum { STEP_OPERAND, STEP_DESTINATION }; /* of a move or a jump */
 enum { OPERATOR_NAME, OPERATOR_OVERLOAD };
-enum { PLACE_MEMORY, PLACE_OFFSET_LOW, PLACE_OFFSET_HIGH };
+enum { ALLOCATION_MEMORY, ALLOCATION_OFFSET_LOW, ALLOCATION_OFFSET_HIGH };
 
 enum {
     MAX_NAME_LENGTH = 256,
@@ -73,11 +73,11 @@ static bool find_address(const pte_slot *slot, ig_key *address)
 {
     if (slot->kind != IG_SLOT_TENSOR || slot->declared.count == 0)
         return false;
-    ig_flat_table place = ig_flat_child(slot->table, IG_TENSOR_ALLOCATION);
-    *address =
-        IG_KEY(ig_flat_uint(place, PLACE_MEMORY, 4), ig_flat_uint(place, PLACE_OFFSET_LOW, 4),
-               ig_flat_uint(place, PLACE_OFFSET_HIGH, 4));
-    return place.at != 0;
+    ig_flat_table allocation = ig_flat_child(slot->table, IG_TENSOR_ALLOCATION);
+    *address = IG_KEY(ig_flat_uint(allocation, ALLOCATION_MEMORY, 4),
+                      ig_flat_uint(allocation, ALLOCATION_OFFSET_LOW, 4),
+                      ig_flat_uint(allocation, ALLOCATION_OFFSET_HIGH, 4));
+    return allocation.at != 0;
 }
 
 static void read_order(ig_model *model, pte_slot *slot)
@@ -124,7 +124,10 @@ static void read_values(decoding *d)
         if (tag < IG_SLOT_NULL || tag > IG_SLOT_OPTIONAL_TENSORS)
             ig_damaged(d->model, "value %zu is of the unknown kind %" PRIu64, i, tag);
         pte_slot *slot = &d->method->slots[i];
-        *slot = (pte_slot){(pte_slot_kind)tag, i, ig_flat_child(value, UNION_TABLE), .base = slot,
+        *slot = (pte_slot){.kind = (pte_slot_kind)tag,
+                           .index = i,
+                           .table = ig_flat_child(value, UNION_TABLE),
+                           .base = slot,
                            .id = IG_NO_VALUE};
         if (tag == IG_SLOT_TENSOR)
             read_tensor(d, slot);
@@ -135,7 +138,7 @@ static void read_values(decoding *d)
 
 static bool is_known(const pte_slot *slot)
 {
-    return slot->is_written || slot->is_old || slot->base != slot;
+    return slot->is_written || slot->is_preexisting || slot->base != slot;
 }
 
 /* A tensor that nothing has written is a view of whatever was last written at its address. If
@@ -155,7 +158,7 @@ static void note_read(decoding *d, pte_slot *slot)
         slot->base = owner ? owner : ((pte_slot *)ig_table_get(&d->first_at, address))->base;
         ig_table_put(&d->model->arena, &d->latest_at, address, slot->base);
     }
-    slot->base->is_old |= !slot->base->is_written;
+    slot->base->is_preexisting |= !slot->base->is_written;
 }
 
 static void note_write(decoding *d, pte_slot *slot)
@@ -165,7 +168,7 @@ static void note_write(decoding *d, pte_slot *slot)
     ig_key address;
     if (!is_known(slot) && find_address(slot, &address)) {
         pte_slot *owner = ig_table_get(&d->latest_at, address);
-        if (owner && owner->is_old)
+        if (owner && owner->is_preexisting)
             slot->base = owner;
         else
             ig_table_put(&d->model->arena, &d->latest_at, address, slot);
@@ -317,7 +320,7 @@ static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_sta
 
 /* ---- The method ---- */
 
-/* None has no place among a model's inputs and outputs, and nor has a string that is passed in. */
+/* Leaves out None among a model's inputs and outputs, and strings among its inputs. */
 static pte_slot_list interface_slots(const decoding *d, int field)
 {
     pte_slot_list all = slots_of(d->method, ig_flat_list(d->plan, field, 4), false), kept = {0};
@@ -332,14 +335,14 @@ static pte_slot_list interface_slots(const decoding *d, int field)
 /* A buffer that this method only reads has a name when another method writes it. */
 static bool is_state(const pte_slot *slot)
 {
-    if (!slot->is_old || slot->is_written)
-        return slot->is_old;
+    if (!slot->is_preexisting || slot->is_written)
+        return slot->is_preexisting;
     bool is_planned = ig_flat_has(slot->table, IG_TENSOR_ALLOCATION);
     return ig_pte_tensor_name(slot->table)[0] && (is_planned || !ig_pte_has_contents(slot->table));
 }
 
 /* One process exports all of a program's methods, so a scalar may come from any of them. */
-static void settle_mps_scalars(decoding *d)
+static void resolve_mps_scalars(decoding *d)
 {
     const ig_pte *pte = d->method->pte;
     ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
@@ -347,14 +350,14 @@ static void settle_mps_scalars(decoding *d)
     for (size_t i = 0; i < plans.count; i++) {
         ig_flat_table plan = ig_flat_child_at(plans, i);
         ig_flat_vector delegates = ig_flat_list(plan, PLAN_DELEGATES, 4);
-        for (size_t place = 0; plan.at != d->plan.at && place < delegates.count; place++) {
-            ig_flat_table delegate = ig_flat_child_at(delegates, place);
+        for (size_t position = 0; plan.at != d->plan.at && position < delegates.count; position++) {
+            ig_flat_table delegate = ig_flat_child_at(delegates, position);
             if (!strcmp(ig_flat_string(delegate, DELEGATE_ID), "MPSBackend"))
                 IG_PUSH(&d->model->arena, others, open_delegate(d, delegate));
         }
     }
     ig_logger logger = {pte->options->log, pte->options->log_context};
-    ig_mps_find_lenders(d->model, d->blobs, others, &logger);
+    ig_mps_find_scalar_sources(d->model, d->blobs, others, &logger);
     for (size_t i = 0; i < d->blobs.count; i++)
         ig_mps_check_labels(d->model, d->blobs.items[i]);
 }
@@ -371,8 +374,9 @@ ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
     for (size_t i = 0; i < chains.count; i++) {
         ig_flat_vector instructions =
             ig_flat_list(ig_flat_child_at(chains, i), CHAIN_INSTRUCTIONS, 4);
-        for (size_t place = 0, start = method.steps.count; place < instructions.count; place++)
-            decode_step(&d, ig_flat_child_at(instructions, place), start);
+        for (size_t position = 0, start = method.steps.count; position < instructions.count;
+             position++)
+            decode_step(&d, ig_flat_child_at(instructions, position), start);
     }
     method.outputs = interface_slots(&d, PLAN_OUTPUTS);
     for (size_t i = 0; i < method.outputs.count; i++)
@@ -382,6 +386,6 @@ ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
             IG_PUSH(&pte->model->arena, method.states, &method.slots[i]);
     }
     if (d.blobs.count > 0)
-        settle_mps_scalars(&d);
+        resolve_mps_scalars(&d);
     return method;
 }

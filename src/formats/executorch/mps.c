@@ -1,3 +1,4 @@
+/* Reads an MPS delegate's blob, and turns its graph into nodes. */
 #include "formats/executorch/mps.h"
 
 #include <math.h>
@@ -152,15 +153,15 @@ static ig_id add_constant(ig_model *model, const ig_mps_blob *blob, int64_t inde
 
 typedef struct node_reading {
     ig_mps_node node;
-    const ig_mps_blob *lender;
+    const ig_mps_blob *scalar_source;
     const char *label;
     ig_torch_call call;
 } node_reading;
 
 static ig_id operand(const inlining *in, const node_reading *n, int64_t index)
 {
-    if (n->lender && n->call.arguments.count == 1)
-        return add_constant(in->model, n->lender, index);
+    if (n->scalar_source && n->call.arguments.count == 1)
+        return add_constant(in->model, n->scalar_source, index);
     if (index == -1)
         return IG_NO_VALUE;
     if (index < 0 || (uint64_t)index >= in->blob->values.count || in->ids[index] == IG_NO_VALUE)
@@ -229,7 +230,7 @@ static bool has_varying_shape(const inlining *in, const node_reading *n)
     ig_mps_ids ids = {0};
     ig_mps_list_ids(&in->model->arena, n->node, "tT", &ids);
     for (size_t i = 0; i < ids.count; i++) {
-        if (ids.items[i] == -1 || (n->lender && i == 1))
+        if (ids.items[i] == -1 || (n->scalar_source && i == 1))
             continue;
         if (in->is_bounded[ids.items[i]])
             return true;
@@ -282,19 +283,20 @@ static void bind_results(inlining *in, node_reading *n)
     }
 }
 
-static void add_node(inlining *in, size_t place)
+static void add_node(inlining *in, size_t position)
 {
     ig_model *model = in->model;
-    node_reading n = {ig_mps_node_at(in->blob, place),
-                      .lender = in->blob->lenders ? in->blob->lenders[place] : NULL};
+    node_reading n = {.node = ig_mps_node_at(in->blob, position),
+                      .scalar_source =
+                          in->blob->scalar_sources ? in->blob->scalar_sources[position] : NULL};
     const ig_mps_kind *kind = n.node.kind;
     if (!kind)
-        ig_damaged(model, "MPS node %zu has the unknown node type %" PRIu64, place, n.node.tag);
-    n.label = ig_format(&model->arena, "MPS node %zu (%s)", place, kind->name);
+        ig_damaged(model, "MPS node %zu has the unknown node type %" PRIu64, position, n.node.tag);
+    n.label = ig_format(&model->arena, "MPS node %zu (%s)", position, kind->name);
     if (!n.node.fields.at)
         ig_damaged(model, "%s has no fields", n.label);
-    n.call =
-        (ig_torch_call){"mps", kind->name, .is_half = in->is_half && n.node.tag != IG_MPS_CAST};
+    n.call = (ig_torch_call){
+        .domain = "mps", .name = kind->name, .is_half = in->is_half && n.node.tag != IG_MPS_CAST};
     for (const char *field = kind->fields; !strchr("oO", field[0]);
          field = ig_mps_next_field(field))
         IG_PUSH(&model->arena, n.call.arguments, read_argument(in, &n, field));
@@ -319,7 +321,10 @@ static bool is_in_fp16_mode(const ig_mps_blob *blob)
 static inlining add_nodes(ig_model *model, ig_subgraph *graph, const ig_mps_blob *blob,
                           const ig_id *inputs, const ig_declared *given)
 {
-    inlining in = {model, graph, blob, IG_NEW(&model->arena, ig_id, blob->values.count),
+    inlining in = {.model = model,
+                   .graph = graph,
+                   .blob = blob,
+                   .ids = IG_NEW(&model->arena, ig_id, blob->values.count),
                    .is_half = is_in_fp16_mode(blob)};
     in.is_bounded = IG_NEW(&model->arena, bool, blob->values.count);
     for (size_t i = 0; i < blob->values.count; i++)
@@ -341,13 +346,13 @@ static inlining add_nodes(ig_model *model, ig_subgraph *graph, const ig_mps_blob
     return in;
 }
 
-static size_t output_index(const inlining *in, size_t place)
+static size_t output_index(const inlining *in, size_t position)
 {
-    size_t index =
-        checked_index(in->model, in->blob, ig_flat_int_at(in->blob->outputs, place), "an output");
+    size_t index = checked_index(in->model, in->blob, ig_flat_int_at(in->blob->outputs, position),
+                                 "an output");
     if (in->ids[index] == IG_NO_VALUE)
         ig_damaged(in->model, "no node produces output %zu of the MPS graph, which has the id %zu",
-                   place, index);
+                   position, index);
     return index;
 }
 

@@ -8,8 +8,9 @@ typedef struct ig_mps_blob {
     size_t graph_size;
     ig_bytes constants;
     ig_flat_vector nodes, values, inputs, outputs, constant_ids;
-    /* Null, or for each node the blob whose constant its second operand means, if not its own. */
-    const struct ig_mps_blob **lenders;
+    /* Null, or one entry for each node: the other blob that holds its second operand, if any. See
+     * mps_scalars.c. */
+    const struct ig_mps_blob **scalar_sources;
     bool has_fresh_ids; /* its compile specs say that the exporter remembered no earlier id */
 } ig_mps_blob;
 
@@ -33,11 +34,11 @@ ig_bytes ig_mps_bytes(ig_model *model, const ig_mps_blob *blob, int64_t index);
 
 /* ---- Scalars (mps_scalars.c) ---- */
 
-/* Sets the lenders of the blobs that a method uses, or raises if one is in doubt. `others` are
- * those of the program's other methods. */
-void ig_mps_find_lenders(ig_model *model, ig_mps_blob_list used, ig_mps_blob_list others,
-                         const ig_logger *logger);
-/* Raises if a scalar's type is in doubt. Any lenders must have been set. */
+/* Sets the scalar_sources of the blobs that a method uses, or raises if one is ambiguous. `others`
+ * are the blobs of the program's other methods. */
+void ig_mps_find_scalar_sources(ig_model *model, ig_mps_blob_list used, ig_mps_blob_list others,
+                                const ig_logger *logger);
+/* Raises if a scalar's type is ambiguous. Any scalar_sources must have been set. */
 void ig_mps_check_labels(ig_model *model, const ig_mps_blob *blob);
 
 /* ---- Nodes (mps_schema.c) ---- */
@@ -73,7 +74,7 @@ typedef struct ig_mps_node {
 
 typedef IG_LIST(int64_t) ig_mps_ids;
 
-ig_mps_node ig_mps_node_at(const ig_mps_blob *blob, size_t place);
+ig_mps_node ig_mps_node_at(const ig_mps_blob *blob, size_t position);
 /* The field after `field`, or null. */
 const char *ig_mps_next_field(const char *field);
 int ig_mps_slot(char digit);

@@ -1,4 +1,6 @@
-/* The MPS exporter remembers the id that it gave a Python number, and does not forget it between
+/* Works around a fault in ExecuTorch's MPS exporter.
+ *
+ * The exporter remembers the id that it gave a Python number, and does not forget it between
  * partitions. Where a later partition uses the same number, as each layer of a transformer does,
  * its operand is a stale id: one of the other partition. A scatter's indices go the same way.
  *
@@ -19,22 +21,24 @@ typedef struct binary {
 /* The constants that the exporter has remembered under one id. */
 typedef struct definition {
     const ig_mps_blob *blob; /* the first to have one */
-    bool is_disputed;        /* another blob has one that may differ */
+    bool has_conflict;       /* another blob has one that may differ */
 } definition;
 
 typedef struct search {
     ig_model *model;
     ig_table numbers, indices; /* from an id to its definition */
-    size_t borrowed, doubtful;
+    size_t borrowed, ambiguous;
 } search;
 
 #define EXPORT_AGAIN "export the model without the MPS partitioner, or as docs/executorch.md shows"
 
-static bool read_binary(const ig_mps_blob *blob, size_t place, binary *b)
+static bool read_binary(const ig_mps_blob *blob, size_t position, binary *b)
 {
-    ig_mps_node node = ig_mps_node_at(blob, place);
-    *b = (binary){node.tag, ig_flat_int(node.fields, 0, 4), ig_flat_int(node.fields, 1, 4),
-                  ig_flat_int(node.fields, 2, 4)};
+    ig_mps_node node = ig_mps_node_at(blob, position);
+    *b = (binary){.tag = node.tag,
+                  .first = ig_flat_int(node.fields, 0, 4),
+                  .second = ig_flat_int(node.fields, 1, 4),
+                  .result = ig_flat_int(node.fields, 2, 4)};
     bool is_binary = (b->tag >= IG_MPS_ADD && b->tag <= IG_MPS_MINIMUM) ||
                      (b->tag >= IG_MPS_EQ && b->tag <= IG_MPS_LT);
     return is_binary && (uint64_t)b->first < blob->values.count &&
@@ -61,11 +65,11 @@ static bool defines_number(const search *s, const ig_mps_blob *blob, binary b)
 }
 
 /* -1 unless the node is a scatter. New indices get their id just after the node's result. */
-static int64_t scatter_indices(const search *s, const ig_mps_blob *blob, size_t place,
+static int64_t scatter_indices(const search *s, const ig_mps_blob *blob, size_t position,
                                bool *are_new)
 {
     enum { RESULT = 1, INDICES = 3 };
-    ig_mps_node node = ig_mps_node_at(blob, place);
+    ig_mps_node node = ig_mps_node_at(blob, position);
     int64_t id = node.tag == IG_MPS_SCATTER ? ig_flat_int(node.fields, INDICES, 4) : -1;
     *are_new = (uint64_t)id < blob->values.count && id > ig_flat_int(node.fields, RESULT, 4) &&
                declared(s, blob, id).type == INGOT_INT64 &&
@@ -89,7 +93,7 @@ static void define(search *s, ig_table *definitions, const ig_mps_blob *blob, in
                      IG_COPY(&s->model->arena, definition, &(definition){.blob = blob}, 1));
         return;
     }
-    earlier->is_disputed |= !are_same_number(s, earlier->blob, blob, id);
+    earlier->has_conflict |= !are_same_number(s, earlier->blob, blob, id);
 }
 
 static void note_definitions(search *s, const ig_mps_blob *blob)
@@ -169,11 +173,11 @@ static size_t *count_readers(const search *s, const ig_mps_blob *blob)
     return counts;
 }
 
-static void find_lenders(search *s, ig_mps_blob *blob)
+static void find_scalar_sources(search *s, ig_mps_blob *blob)
 {
     const bool *is_accounted_for = find_accounted_for(s, blob);
     const size_t *readers = count_readers(s, blob);
-    blob->lenders = IG_NEW(&s->model->arena, const ig_mps_blob *, blob->nodes.count);
+    blob->scalar_sources = IG_NEW(&s->model->arena, const ig_mps_blob *, blob->nodes.count);
     binary b;
     for (size_t i = 0; i < blob->nodes.count; i++) {
         if (!read_binary(blob, i, &b) || defines_number(s, blob, b) || !fits(s, blob, b, b.first))
@@ -182,13 +186,13 @@ static void find_lenders(search *s, ig_mps_blob *blob)
         if (!number)
             continue;
         if (!may_be_own(s, blob, b)) {
-            blob->lenders[i] = number->blob;
+            blob->scalar_sources[i] = number->blob;
             s->borrowed++;
-            s->doubtful += number->is_disputed;
+            s->ambiguous += number->has_conflict;
         } else if (is_accounted_for[b.second] || readers[b.second] > 1) {
             /* Both readings fit, which is harmless only if they are the same number. */
-            s->doubtful += number->is_disputed || !is_number(s, blob, b.second) ||
-                           !are_same_number(s, blob, number->blob, b.second);
+            s->ambiguous += number->has_conflict || !is_number(s, blob, b.second) ||
+                            !are_same_number(s, blob, number->blob, b.second);
         }
     }
 }
@@ -204,12 +208,13 @@ static void check_indices(search *s, const ig_mps_blob *blob)
         if (are_new)
             is_own[id] = true;
         else if (known)
-            s->doubtful += known->is_disputed || (uint64_t)id >= blob->values.count || !is_own[id];
+            s->ambiguous +=
+                known->has_conflict || (uint64_t)id >= blob->values.count || !is_own[id];
     }
 }
 
-void ig_mps_find_lenders(ig_model *model, ig_mps_blob_list used, ig_mps_blob_list others,
-                         const ig_logger *logger)
+void ig_mps_find_scalar_sources(ig_model *model, ig_mps_blob_list used, ig_mps_blob_list others,
+                                const ig_logger *logger)
 {
     search s = {.model = model};
     for (size_t i = 0; i < used.count; i++)
@@ -219,14 +224,14 @@ void ig_mps_find_lenders(ig_model *model, ig_mps_blob_list used, ig_mps_blob_lis
     for (size_t i = 0; i < used.count; i++) {
         if (used.items[i]->has_fresh_ids)
             continue;
-        find_lenders(&s, used.items[i]);
+        find_scalar_sources(&s, used.items[i]);
         check_indices(&s, used.items[i]);
     }
-    if (s.doubtful > 0)
+    if (s.ambiguous > 0)
         ig_damaged(model,
                    "the MPS exporter reuses a constant's id from one partition in the next, and "
                    "here %zu operand(s) could mean either partition's value; " EXPORT_AGAIN,
-                   s.doubtful);
+                   s.ambiguous);
     if (s.borrowed > 0)
         ig_log(logger, INGOT_LOG_NOTICE,
                "%s: the MPS exporter gave %zu scalars the ids that they have in other partitions, "
@@ -244,7 +249,8 @@ void ig_mps_check_labels(ig_model *model, const ig_mps_blob *blob)
     for (size_t i = 0; i < blob->nodes.count; i++) {
         if (!read_binary(blob, i, &b) || declared(&s, blob, b.result).type == INGOT_INT32)
             continue;
-        const ig_mps_blob *owner = blob->lenders && blob->lenders[i] ? blob->lenders[i] : blob;
+        const ig_mps_blob *owner =
+            blob->scalar_sources && blob->scalar_sources[i] ? blob->scalar_sources[i] : blob;
         if (!is_number(&s, owner, b.second) || declared(&s, owner, b.second).type != INGOT_INT32)
             continue;
         ig_bytes bytes = ig_mps_bytes(model, owner, b.second);

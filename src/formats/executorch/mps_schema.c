@@ -102,13 +102,15 @@ static const ig_mps_kind kinds[] = {
 };
 /* clang-format on */
 
-ig_mps_node ig_mps_node_at(const ig_mps_blob *blob, size_t place)
+ig_mps_node ig_mps_node_at(const ig_mps_blob *blob, size_t position)
 {
     enum { NODE_TAG, NODE_FIELDS, NODE_BOUNDS };
-    ig_flat_table node = ig_flat_child_at(blob->nodes, place);
+    ig_flat_table node = ig_flat_child_at(blob->nodes, position);
     uint64_t tag = ig_flat_uint(node, NODE_TAG, 1);
-    return (ig_mps_node){tag, tag > 0 && tag < IG_COUNT(kinds) ? &kinds[tag] : NULL,
-                         ig_flat_child(node, NODE_FIELDS), ig_flat_child(node, NODE_BOUNDS)};
+    return (ig_mps_node){.tag = tag,
+                         .kind = tag > 0 && tag < IG_COUNT(kinds) ? &kinds[tag] : NULL,
+                         .fields = ig_flat_child(node, NODE_FIELDS),
+                         .bounds = ig_flat_child(node, NODE_BOUNDS)};
 }
 
 const char *ig_mps_next_field(const char *field)

@@ -8,7 +8,8 @@ ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, s
         ig_raise(&model->arena, INGOT_LIMIT_EXCEEDED,
                  "value %zu has rank %zu, past the limit of %d", index, sizes.count,
                  INGOT_MAX_RANK);
-    ig_declared declared = {type, (int)sizes.count, ig_flat_ints(sizes), .is_static = true};
+    ig_declared declared = {
+        .type = type, .rank = (int)sizes.count, .shape = ig_flat_ints(sizes), .is_static = true};
     for (int axis = 0; axis < declared.rank; axis++) {
         if (declared.shape[axis] < 0)
             ig_damaged(model, "value %zu has the shape %s, with a negative extent", index,
@@ -29,8 +30,11 @@ ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const c
         shape[axis] = declared.is_static || declared.shape[axis] <= 1 ? declared.shape[axis] : -1;
         names[axis] = shape[axis] < 0 ? ig_format(arena, "<=%" PRId64, declared.shape[axis]) : "";
     }
-    return (ingot_value_info){ig_format(arena, "%s_%zu", prefix, index), declared.type,
-                              declared.rank, shape, names};
+    return (ingot_value_info){.name = ig_format(arena, "%s_%zu", prefix, index),
+                              .type = declared.type,
+                              .rank = declared.rank,
+                              .shape = shape,
+                              .shape_names = names};
 }
 
 void ig_check_storable(ig_model *model, ig_declared declared, const char *kind, size_t index)
@@ -46,8 +50,12 @@ const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int
 {
     ig_arena *arena = &model->arena;
     ig_check_storable(model, declared, "constant", index);
-    ig_weights weights = {declared.type,  declared.rank, declared.shape,
-                          declared.count, bytes.data,    .packed_bits = packed_bits};
+    ig_weights weights = {.type = declared.type,
+                          .rank = declared.rank,
+                          .shape = declared.shape,
+                          .count = declared.count,
+                          .data = bytes.data,
+                          .packed_bits = packed_bits};
     uint64_t size = ig_weights_bytes(&weights);
     if (size > bytes.size)
         ig_damaged(model, "constant %zu, of %s %s, needs %" PRIu64 " bytes but has %zu", index,
@@ -61,7 +69,10 @@ const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int
 static ig_id add_number(ig_model *model, ingot_type type, const void *number)
 {
     ig_weights *weights = IG_NEW(&model->arena, ig_weights, 1);
-    *weights = (ig_weights){type, 0, &weights->count, 1,
+    *weights = (ig_weights){.type = type,
+                            .rank = 0,
+                            .shape = &weights->count,
+                            .count = 1,
                             .data = ig_copy(&model->arena, number, 1, ingot_type_size(type))};
     return ig_model_add_value(model, weights);
 }
@@ -84,7 +95,8 @@ ig_id ig_add_flag(ig_model *model, bool flag)
 ig_id ig_add_list(ig_model *model, ingot_type type, const void *items, size_t count)
 {
     ig_weights *weights = IG_NEW(&model->arena, ig_weights, 1);
-    *weights = (ig_weights){type, 1, &weights->count, (int64_t)count, .data = items};
+    *weights = (ig_weights){
+        .type = type, .rank = 1, .shape = &weights->count, .count = (int64_t)count, .data = items};
     ig_weights_normalise(&model->arena, weights);
     return ig_model_add_value(model, weights);
 }
@@ -123,8 +135,10 @@ const ig_id *ig_add_call(ig_model *model, ig_subgraph *graph, const ig_torch_cal
     ig_id *outputs = IG_NEW(arena, ig_id, count);
     for (size_t i = 0; i < count; i++)
         outputs[i] = ig_model_add_value(model, NULL);
-    ig_node node = {"", ig_model_op_type(model, call->domain, call->name, 1),
-                    .inputs = {inputs.items, inputs.count}, .outputs = {outputs, count}};
+    ig_node node = {.name = "",
+                    .type = ig_model_op_type(model, call->domain, call->name, 1),
+                    .inputs = {inputs.items, inputs.count},
+                    .outputs = {outputs, count}};
     add_attributes(arena, &node, call, results);
     ig_model_add_node(model, graph, &node);
     return outputs;
@@ -148,9 +162,9 @@ void ig_finish_main_graph(ig_model *model, ig_subgraph *graph)
     for (size_t i = 0; i < model->nodes.count; i++) {
         ig_ids *outputs = &model->nodes.items[i]->outputs;
         ig_id *ids = IG_COPY(&model->arena, ig_id, outputs->items, outputs->count);
-        for (size_t place = 1; place < outputs->count; place++) {
-            if (model->values.items[ids[place]].last_use == IG_NEVER_USED)
-                ids[place] = IG_NO_VALUE;
+        for (size_t position = 1; position < outputs->count; position++) {
+            if (model->values.items[ids[position]].last_use == IG_NEVER_USED)
+                ids[position] = IG_NO_VALUE;
         }
         outputs->items = ids;
     }

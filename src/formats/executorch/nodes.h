@@ -19,10 +19,11 @@ typedef struct ig_declared {
 
 /* A static tensor of these sizes. `index` numbers it in messages. */
 ig_declared ig_declare(ig_model *model, ingot_type type, ig_flat_vector sizes, size_t index);
-/* Named PREFIX_INDEX. An extent that may vary is free, and named for its bound, as in "<=8". */
+/* Named PREFIX_INDEX. A dynamic dimension is named for its upper bound, as in "<=8". */
 ingot_value_info ig_declared_info(ig_model *model, ig_declared declared, const char *prefix,
                                   size_t index);
-/* A declared shape may be only a bound, but a constant or a state has all of it. */
+/* Raises if a constant or a state has too many elements. Other tensors are exempt, since their
+ * declared shape may be only an upper bound. */
 void ig_check_storable(ig_model *model, ig_declared declared, const char *kind, size_t index);
 
 /* Borrows the bytes, and raises unless they hold the whole tensor. */

@@ -88,8 +88,8 @@ typedef struct pte_slot {
     /* The slot whose memory it names, which is itself unless it is a view. The exporter writes no
      * instruction for a static view: it only gives it its base's address. */
     struct pte_slot *base;
-    bool is_written; /* it is an input, or an instruction writes it */
-    bool is_old;     /* it is read before that, so it is a constant or a state */
+    bool is_written;     /* it is an input, or an instruction writes it */
+    bool is_preexisting; /* it is read before any write: a constant or a state */
     /* For the translation. */
     ig_id id, branch_ids[2];
     size_t stamp;
@@ -114,7 +114,7 @@ typedef struct pte_step {
     /* A read may be null. The writes are the results, and then the arguments that are mutated. */
     pte_slot_list reads, writes;
     size_t destination; /* of a jump */
-    size_t loop_end;    /* 1 + the place of the jump that comes back here, else 0 */
+    size_t loop_end;    /* 1 + the index of the jump that comes back here, else 0 */
 } pte_step;
 
 typedef struct ig_method {

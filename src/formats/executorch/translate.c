@@ -24,7 +24,8 @@ typedef struct translation {
 
 /* ---- Reading and writing slots ---- */
 
-/* With the shape that the bytes have, which is another if the tensor is channels-last. */
+/* The weights with their shape in memory, which differs from the declared one if the tensor is
+ * channels-last. */
 static const ig_weights *stored_weights(const translation *t, const pte_slot *slot)
 {
     ig_declared stored = slot->declared;
@@ -208,7 +209,10 @@ typedef struct block {
 static block open_block(translation *t)
 {
     ig_check_nesting(&t->model->arena, ++t->depth);
-    block b = {IG_NEW(&t->model->arena, ig_subgraph, 1), t->graph, t->journal.count, {0}};
+    block b = {.graph = IG_NEW(&t->model->arena, ig_subgraph, 1),
+               .outer = t->graph,
+               .journal_start = t->journal.count,
+               .changes = {0}};
     b.graph->first_value = (ig_id)t->model->values.count;
     t->graph = b.graph;
     return b;
@@ -245,8 +249,8 @@ static void add_control_node(translation *t, const char *name, ig_id_list inputs
         outputs[i] = ig_model_add_value(model, NULL);
         bind(t, results.items[i], outputs[i]);
     }
-    ig_node node = {"",
-                    ig_model_op_type(model, "", name, CONTROL_FLOW_OPSET),
+    ig_node node = {.name = "",
+                    .type = ig_model_op_type(model, "", name, CONTROL_FLOW_OPSET),
                     .inputs = {inputs.items, inputs.count},
                     .outputs = {outputs, results.count},
                     .attributes = IG_COPY(&model->arena, ig_attribute, blocks, block_count),
@@ -273,31 +277,33 @@ static pte_slot_list changed_slots(translation *t, const block *branches)
     return changed;
 }
 
-static _Noreturn void refuse_jump(const translation *t, size_t place)
+static _Noreturn void refuse_jump(const translation *t, size_t position)
 {
-    ig_damaged(t->model, "instruction %zu jumps to %zu, which fits no cond, map or scan", place,
-               t->method->steps.items[place].destination);
+    ig_damaged(t->model, "instruction %zu jumps to %zu, which fits no cond, map or scan", position,
+               t->method->steps.items[position].destination);
 }
 
-/* The first branch ends with a jump, always taken, over the second. Returns the place after it. */
-static size_t translate_cond(translation *t, size_t place, size_t limit)
+/* The first branch ends with a jump, always taken, over the second. Returns the position after it.
+ */
+static size_t translate_cond(translation *t, size_t position, size_t limit)
 {
     ig_arena *arena = &t->model->arena;
     const pte_step *steps = t->method->steps.items;
-    size_t middle = steps[place].destination;
-    const pte_step *skip = middle > place + 1 && middle <= limit ? &steps[middle - 1] : NULL;
+    size_t middle = steps[position].destination;
+    const pte_step *skip = middle > position + 1 && middle <= limit ? &steps[middle - 1] : NULL;
     if (!skip || skip->kind != IG_STEP_JUMP_IF_FALSE || skip->destination < middle ||
         skip->destination > limit)
-        refuse_jump(t, place);
+        refuse_jump(t, position);
     const pte_slot *never = skip->reads.items[0];
     if (never->kind != IG_SLOT_BOOL || never->is_written || ig_flat_uint(never->table, 0, 1))
-        refuse_jump(t, place);
+        refuse_jump(t, position);
     ig_id_list inputs = {0}, outputs[2] = {{0}};
-    IG_PUSH(arena, inputs, read_slot(t, steps[place].reads.items[0]));
+    IG_PUSH(arena, inputs, read_slot(t, steps[position].reads.items[0]));
     block branches[2];
     for (int side = 0; side < 2; side++) {
         branches[side] = open_block(t);
-        translate_steps(t, side ? middle : place + 1, side ? skip->destination : middle - 1, NULL);
+        translate_steps(t, side ? middle : position + 1, side ? skip->destination : middle - 1,
+                        NULL);
         close_block(t, &branches[side]);
     }
     pte_slot_list changed = changed_slots(t, branches), results = {0};
@@ -322,8 +328,8 @@ static pte_slot_list carried_slots(translation *t, size_t begin, size_t end)
 {
     pte_slot_list carried = {0};
     t->stamp++;
-    for (size_t place = begin; place < end; place++) {
-        const pte_step *step = &t->method->steps.items[place];
+    for (size_t position = begin; position < end; position++) {
+        const pte_step *step = &t->method->steps.items[position];
         for (size_t i = 0; i < step->writes.count; i++) {
             pte_slot *slot = step->writes.items[i]->base;
             if (slot->stamp != t->stamp && current_id(t, slot) != IG_NO_VALUE)
@@ -370,22 +376,22 @@ static void translate_loop(translation *t, size_t begin, size_t jump)
 
 static void translate_steps(translation *t, size_t begin, size_t end, change_list *gathered)
 {
-    for (size_t place = begin, next; place < end; place = next) {
-        const pte_step *step = &t->method->steps.items[place];
-        next = place + 1;
-        if (step->loop_end && !(gathered && place == begin)) {
+    for (size_t position = begin, next; position < end; position = next) {
+        const pte_step *step = &t->method->steps.items[position];
+        next = position + 1;
+        if (step->loop_end && !(gathered && position == begin)) {
             next = step->loop_end;
             if (next > end)
                 refuse_jump(t, next - 1);
-            translate_loop(t, place, next - 1);
+            translate_loop(t, position, next - 1);
         } else if (step->kind == IG_STEP_JUMP_IF_FALSE) {
-            next = translate_cond(t, place, end);
+            next = translate_cond(t, position, end);
         } else if (step->kind == IG_STEP_MOVE) {
             write_slot(t, step->writes.items[0], read_slot(t, step->reads.items[0]));
         } else if (step->kind == IG_STEP_GATHER) {
             if (!gathered)
                 ig_damaged(t->model, "instruction %zu keeps a loop's result, but is in no loop",
-                           place);
+                           position);
             IG_PUSH(&t->model->arena, *gathered,
                     (change){step->writes.items[0]->base, read_slot(t, step->reads.items[0])});
         } else if (step->kind != IG_STEP_FREE) {
@@ -397,11 +403,11 @@ static void translate_steps(translation *t, size_t begin, size_t end, change_lis
 /* ---- Inputs, outputs and states ---- */
 
 static ingot_value_info describe(const translation *t, const pte_slot *slot, const char *prefix,
-                                 size_t place)
+                                 size_t position)
 {
     static const uint8_t types[] = {
         [IG_SLOT_INT] = INGOT_INT64, [IG_SLOT_BOOL] = INGOT_BOOL, [IG_SLOT_DOUBLE] = INGOT_FLOAT64};
-    ingot_value_info info = ig_declared_info(t->model, slot->declared, prefix, place);
+    ingot_value_info info = ig_declared_info(t->model, slot->declared, prefix, position);
     if (ig_slot_is_number(slot))
         info.type = (ingot_type)types[slot->kind];
     else if (slot->kind != IG_SLOT_TENSOR)
@@ -428,16 +434,19 @@ static const ig_weights *row_major_copy(ig_arena *arena, const pte_slot *slot,
         }
         memcpy(data + (size_t)to * size, (const char *)stored->data + (size_t)from * size, size);
     }
-    ig_weights copy = {stored->type, stored->rank, slot->declared.shape, stored->count,
+    ig_weights copy = {.type = stored->type,
+                       .rank = stored->rank,
+                       .shape = slot->declared.shape,
+                       .count = stored->count,
                        .data = data};
     return IG_COPY(arena, ig_weights, &copy, 1);
 }
 
-static ig_state describe_state(const translation *t, pte_slot *slot, size_t place)
+static ig_state describe_state(const translation *t, pte_slot *slot, size_t position)
 {
     slot->declared.is_static = true;
-    ig_check_storable(t->model, slot->declared, "state", place);
-    ig_state state = {describe(t, slot, "state", place), NULL};
+    ig_check_storable(t->model, slot->declared, "state", position);
+    ig_state state = {describe(t, slot, "state", position), NULL};
     const char *name = ig_pte_tensor_name(slot->table);
     state.info.name = name[0] ? name : state.info.name;
     if (slot->declared.count > 0 && ig_pte_has_contents(slot->table))

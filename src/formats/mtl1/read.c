@@ -1,3 +1,4 @@
+/* Reads IREE's Metal executables, for ingot_mtl1_read. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,9 +84,10 @@ static ingot_mtl1_library read_library(ig_flat_table table)
 {
     ig_flat_table source = ig_flat_child(table, LIBRARY_SOURCE);
     ig_bytes metallib = ig_flat_bytes(table, LIBRARY_METALLIB);
-    return (ingot_mtl1_library){ig_flat_string(source, SOURCE_CODE),
-                                (uint32_t)ig_flat_uint(source, SOURCE_VERSION, 4), metallib.data,
-                                metallib.size};
+    return (ingot_mtl1_library){.source = ig_flat_string(source, SOURCE_CODE),
+                                .msl_version = (uint32_t)ig_flat_uint(source, SOURCE_VERSION, 4),
+                                .metallib = metallib.data,
+                                .metallib_bytes = metallib.size};
 }
 
 static ingot_mtl1_file read_source_file(ig_flat_table table)

@@ -1,10 +1,11 @@
+/* Writes IREE's Metal executables, for ingot_mtl1_save. */
 #include <string.h>
 
 #include "base/output.h"
 #include "formats/flatbuffer_writer.h"
 #include "formats/mtl1/schema.h"
 
-/* What IREE's loader allows. */
+/* The limits of IREE's loader. */
 enum { MAX_CONSTANTS = 64, MAX_BINDINGS = 16, MAX_MSL_VERSION = 3 << 16 };
 
 typedef struct writing {

@@ -13,7 +13,7 @@ typedef enum ig_wire {
     IG_WIRE_FIXED32 = 5
 } ig_wire;
 
-/* A place in a message. A copy reads on independently. */
+/* A cursor in a message. A copy reads on independently. */
 typedef struct ig_proto {
     ig_arena *arena;
     ig_source *source;              /* set by the caller, if the bytes must be read from a file */

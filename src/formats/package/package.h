@@ -56,14 +56,14 @@ bool ig_is_package(ig_bytes contents);
  * checksum. Raises. */
 void ig_package_read(ig_model *model, ig_bytes contents);
 
-/* The key by which a set names some float32 weights. */
+/* The key of some float32 weights in ig_package_write's `to_float16`. */
 static inline ig_key ig_weights_key(const void *data, int64_t count)
 {
     return IG_KEY((uintptr_t)data, (uint64_t)count);
 }
 
-/* `halved` is the set of weights to store as float16. Raises. */
+/* `to_float16` is the set of weights to store as float16. Raises. */
 void ig_package_write(ig_arena *arena, const char *path, const ig_model *model,
-                      const ig_package *package, const ig_table *halved);
+                      const ig_package *package, const ig_table *to_float16);
 
 #endif

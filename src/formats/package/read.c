@@ -120,17 +120,17 @@ typedef struct checking {
     ig_source *file;
     ig_bytes weights;
     const uint8_t *checksums;
-    uint8_t *rooms; /* one for each worker */
+    uint8_t *buffers; /* one for each worker */
     atomic_flag has_failed;
     ingot_error error; /* of the first task to fail */
 } checking;
 
-static ingot_status compare_block(const checking *c, size_t block, void *room, ingot_error *error)
+static ingot_status compare_block(const checking *c, size_t block, void *buffer, ingot_error *error)
 {
     size_t start = block * BLOCK_BYTES;
     size_t size = (size_t)ig_min(BLOCK_BYTES, (int64_t)(c->weights.size - start));
     const void *data = c->weights.data + start;
-    IG_TRY(ig_source_read(c->file, &data, size, room, NULL, error));
+    IG_TRY(ig_source_read(c->file, &data, size, buffer, NULL, error));
     if (ig_key_of(data, size).low == ig_little_endian(c->checksums + 8 * block, 8))
         return INGOT_OK;
     return ig_fail(error, INGOT_INVALID_MODEL,
@@ -142,27 +142,29 @@ static ingot_status compare_block(const checking *c, size_t block, void *room, i
 static void check_block(void *context, size_t block, size_t worker)
 {
     checking *c = context;
-    void *room = c->rooms + worker * ig_source_buffer_size(BLOCK_BYTES);
+    void *buffer = c->buffers + worker * ig_source_buffer_size(BLOCK_BYTES);
     ingot_error error;
-    if (compare_block(c, block, room, &error) != INGOT_OK &&
+    if (compare_block(c, block, buffer, &error) != INGOT_OK &&
         !atomic_flag_test_and_set(&c->has_failed))
         c->error = error;
 }
 
 static void check_weights(ig_model *model, ig_bytes weights, const uint8_t *checksums)
 {
-    checking c = {ig_model_file_at(model, weights.data), weights, checksums,
+    checking c = {.file = ig_model_file_at(model, weights.data),
+                  .weights = weights,
+                  .checksums = checksums,
                   .has_failed = ATOMIC_FLAG_INIT};
     size_t blocks = (size_t)count_blocks(weights.size);
     ig_pool *pool;
     if (ig_pool_create(blocks > MAX_SERIAL_BLOCKS ? 0 : 1, &pool, &c.error) != INGOT_OK)
         ig_raise_error(&model->arena, &c.error);
-    c.rooms = malloc(ig_pool_size(pool) * ig_source_buffer_size(BLOCK_BYTES));
-    if (c.rooms)
+    c.buffers = malloc(ig_pool_size(pool) * ig_source_buffer_size(BLOCK_BYTES));
+    if (c.buffers)
         ig_pool_run(pool, blocks, check_block, &c);
     else
         c.error.status = ig_out_of_memory(&c.error);
-    free(c.rooms);
+    free(c.buffers);
     ig_pool_destroy(pool);
     if (c.error.status != INGOT_OK)
         ig_raise_error(&model->arena, &c.error);

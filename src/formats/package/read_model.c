@@ -1,4 +1,5 @@
-/* Reads the model in a package. A checksum finds accidents only, so all is checked here too. */
+/* Reads the model in a package. A checksum catches only accidental damage, so every field is
+ * validated here too. */
 #include <string.h>
 
 #include "base/type.h"
@@ -9,7 +10,7 @@ typedef struct reader {
     ig_arena *arena;
     ig_bytes weights;
     IG_LIST(const ig_op_type *) operators;
-    ig_id_list in_view; /* by the numbers that the package gives them */
+    ig_id_list in_scope; /* by the numbers that the package gives them */
     /* Tables may share their parts, so a small file could stand for a huge model. One that Ingot
      * wrote has a byte or more for each item. */
     uint64_t items_left;
@@ -129,7 +130,7 @@ static ig_attribute read_attribute(reader *r, ig_flat_table table, int depth)
 static ig_id define_value(reader *r, const ig_weights *weights)
 {
     ig_id id = ig_model_add_value(r->model, weights);
-    IG_PUSH(r->arena, r->in_view, id);
+    IG_PUSH(r->arena, r->in_scope, id);
     return id;
 }
 
@@ -139,9 +140,9 @@ static ig_ids read_uses(reader *r, ig_flat_table table, int slot, bool may_omit)
     ig_id *ids = IG_NEW(r->arena, ig_id, numbers.count);
     for (size_t i = 0; i < numbers.count; i++) {
         uint64_t number = ig_flat_uint_at(numbers, i);
-        require(r, number < r->in_view.count || (may_omit && number == IG_NO_VALUE),
+        require(r, number < r->in_scope.count || (may_omit && number == IG_NO_VALUE),
                 "a value is used that nothing defines");
-        ids[i] = number == IG_NO_VALUE ? IG_NO_VALUE : r->in_view.items[number];
+        ids[i] = number == IG_NO_VALUE ? IG_NO_VALUE : r->in_scope.items[number];
     }
     return (ig_ids){ids, numbers.count};
 }
@@ -192,7 +193,7 @@ static void read_operators(reader *r, ig_flat_table model)
 static const ig_subgraph *read_graph(reader *r, ig_flat_table table, int depth)
 {
     ig_check_nesting(r->arena, depth);
-    size_t outer_values = r->in_view.count;
+    size_t outer_values = r->in_scope.count;
     ig_subgraph *graph = IG_NEW(r->arena, ig_subgraph, 1);
     /* The constants are the main graph's own. */
     graph->first_value = depth ? (ig_id)r->model->values.count : 0;
@@ -207,7 +208,7 @@ static const ig_subgraph *read_graph(reader *r, ig_flat_table table, int depth)
         read_node(r, ig_flat_child_at(nodes, i), graph, depth);
     graph->outputs = read_uses(r, table, GRAPH_OUTPUTS, false);
     ig_subgraph_finish(r->model, graph);
-    r->in_view.count = outer_values;
+    r->in_scope.count = outer_values;
     return graph;
 }
 
@@ -257,7 +258,10 @@ static ig_state read_state(reader *r, ig_flat_table table)
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
                            size_t description_bytes)
 {
-    reader r = {model, &model->arena, weights, .items_left = description_bytes};
+    reader r = {.model = model,
+                .arena = &model->arena,
+                .weights = weights,
+                .items_left = description_bytes};
     model->inputs = read_values(&r, table, MODEL_INPUTS, &model->input_count);
     model->outputs = read_values(&r, table, MODEL_OUTPUTS, &model->output_count);
     ig_flat_vector list = read_list(&r, table, MODEL_STATES, 4);

@@ -87,7 +87,7 @@ _Noreturn void ig_package_malformed(ig_arena *arena, const char *what);
 
 /* ---- write_model.c ---- */
 
-/* A tensor's place among the weights. */
+/* Where a tensor goes in the package's block of weights. */
 typedef struct placed_tensor {
     const void *data;
     ig_source *source;
@@ -96,7 +96,7 @@ typedef struct placed_tensor {
 } placed_tensor;
 
 typedef struct weight_layout {
-    const ig_table *halved; /* as ig_package_write takes it */
+    const ig_table *to_float16; /* as ig_package_write takes it */
     IG_LIST(placed_tensor) tensors;
     uint64_t bytes;
 } weight_layout;

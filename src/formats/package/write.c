@@ -108,7 +108,7 @@ static ig_flat_ref put_package(ig_flat_writer *w, const ig_model *model, const i
 typedef struct contents {
     ig_bytes description;
     weight_layout weights;
-    uint8_t *block, *room; /* the room takes a block's worth of a tensor from its file */
+    uint8_t *block, *read_buffer; /* read_buffer takes one block of a tensor from its file */
     uint64_t *checksums;
 } contents;
 
@@ -132,7 +132,7 @@ static ingot_status copy_into_block(const contents *c, const placed_tensor *t, u
     size_t scale = t->narrows ? 2 : 1;
     uint8_t *to = c->block + (t->offset + first - start);
     const void *from = (const uint8_t *)t->data + scale * first;
-    IG_TRY(ig_source_read(t->source, &from, scale * size, c->room, NULL, error));
+    IG_TRY(ig_source_read(t->source, &from, scale * size, c->read_buffer, NULL, error));
     if (t->narrows)
         narrow(to, from, size / 2);
     else
@@ -181,13 +181,13 @@ static ig_bytes finish_description(ig_flat_writer *w, ig_flat_ref root, uint64_t
 }
 
 void ig_package_write(ig_arena *arena, const char *path, const ig_model *model,
-                      const ig_package *package, const ig_table *halved)
+                      const ig_package *package, const ig_table *to_float16)
 {
     ig_flat_writer w = {.arena = arena};
-    contents c = {.weights.halved = halved, .block = IG_NEW(arena, uint8_t, BLOCK_BYTES)};
+    contents c = {.weights.to_float16 = to_float16, .block = IG_NEW(arena, uint8_t, BLOCK_BYTES)};
     ig_flat_ref root = put_package(&w, model, package, &c.weights);
     c.description = finish_description(&w, root, c.weights.bytes);
-    c.room = IG_NEW(arena, uint8_t, ig_source_buffer_size(2 * (size_t)BLOCK_BYTES));
+    c.read_buffer = IG_NEW(arena, uint8_t, ig_source_buffer_size(2 * (size_t)BLOCK_BYTES));
     c.checksums = IG_NEW(arena, uint64_t, c.weights.bytes / BLOCK_BYTES + 1);
     ingot_error error;
     if (ig_file_replace(path, fill_file, &c, true, &error) != INGOT_OK)

@@ -9,7 +9,7 @@ typedef struct writer {
     weight_layout *weights;
     ig_table offsets;  /* of the tensors so far, so that those which share memory still do */
     uint32_t *numbers; /* the package's, for each of the model's values */
-    uint32_t in_view;
+    uint32_t in_scope;
 } writer;
 
 static uint64_t place_tensor(writer *w, placed_tensor tensor)
@@ -25,13 +25,15 @@ static uint64_t place_tensor(writer *w, placed_tensor tensor)
     return tensor.offset;
 }
 
-static ig_flat_ref put_tensor(writer *w, ig_weights t, bool may_halve)
+static ig_flat_ref put_tensor(writer *w, ig_weights t, bool may_round)
 {
-    bool narrows = may_halve && t.type == INGOT_FLOAT32 && !t.is_rounded_to_half &&
-                   ig_table_get(w->weights->halved, ig_weights_key(t.data, t.count));
+    bool narrows = may_round && t.type == INGOT_FLOAT32 && !t.is_rounded_to_half &&
+                   ig_table_get(w->weights->to_float16, ig_weights_key(t.data, t.count));
     t.is_rounded_to_half |= narrows;
-    uint64_t offset =
-        place_tensor(w, (placed_tensor){t.data, t.source, narrows, .bytes = ig_weights_bytes(&t)});
+    uint64_t offset = place_tensor(w, (placed_tensor){.data = t.data,
+                                                      .source = t.source,
+                                                      .narrows = narrows,
+                                                      .bytes = ig_weights_bytes(&t)});
     ig_flat_ref shape = ig_flat_put_numbers(w->flat, t.shape, (size_t)t.rank, sizeof *t.shape);
     return IG_FLAT_TABLE(
         w->flat, [TENSOR_TYPE] = IG_FLAT_NUMBER(uint8_t, t.type),
@@ -109,7 +111,7 @@ static ig_flat_ref put_node(writer *w, const ig_node *node)
     for (size_t i = 0; i < node->outputs.count; i++) {
         is_present[i] = node->outputs.items[i] != IG_NO_VALUE;
         if (is_present[i])
-            w->numbers[node->outputs.items[i]] = w->in_view++;
+            w->numbers[node->outputs.items[i]] = w->in_scope++;
     }
     ig_flat_ref outputs = ig_flat_put_numbers(w->flat, is_present, node->outputs.count, 1);
     ig_flat_ref names = put_names(w, node->outputs);
@@ -122,17 +124,17 @@ static ig_flat_ref put_node(writer *w, const ig_node *node)
 
 static ig_flat_ref put_graph(writer *w, const ig_subgraph *graph)
 {
-    uint32_t outer_values = w->in_view;
-    for (size_t i = 0; i < graph->inputs.count; i++, w->in_view++) {
+    uint32_t outer_values = w->in_scope;
+    for (size_t i = 0; i < graph->inputs.count; i++, w->in_scope++) {
         if (graph->inputs.items[i] != IG_NO_VALUE)
-            w->numbers[graph->inputs.items[i]] = w->in_view;
+            w->numbers[graph->inputs.items[i]] = w->in_scope;
     }
     ig_flat_ref *refs = IG_NEW(w->arena, ig_flat_ref, graph->nodes.count);
     for (size_t i = 0; i < graph->nodes.count; i++)
         refs[i] = put_node(w, graph->nodes.items[i]);
     ig_flat_ref nodes = ig_flat_put_refs(w->flat, refs, graph->nodes.count);
     ig_flat_ref outputs = put_uses(w, graph->outputs);
-    w->in_view = outer_values;
+    w->in_scope = outer_values;
     return IG_FLAT_TABLE(
         w->flat, [GRAPH_INPUT_COUNT] = IG_FLAT_NUMBER(uint32_t, graph->inputs.count),
         [GRAPH_NODES] = IG_FLAT_REF(nodes), [GRAPH_OUTPUTS] = IG_FLAT_REF(outputs));
@@ -194,16 +196,19 @@ static ig_flat_ref put_constants(writer *w)
         const ig_model_value *value = &w->model->values.items[id];
         if (!value->weights || value->last_use == IG_NEVER_USED)
             continue;
-        refs[w->in_view] = put_tensor(w, *value->weights, true);
-        w->numbers[id] = w->in_view++;
+        refs[w->in_scope] = put_tensor(w, *value->weights, true);
+        w->numbers[id] = w->in_scope++;
     }
-    return ig_flat_put_refs(w->flat, refs, w->in_view);
+    return ig_flat_put_refs(w->flat, refs, w->in_scope);
 }
 
 ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
                                  weight_layout *weights)
 {
-    writer w = {flat, flat->arena, model, weights,
+    writer w = {.flat = flat,
+                .arena = flat->arena,
+                .model = model,
+                .weights = weights,
                 .numbers = IG_NEW(flat->arena, uint32_t, model->values.count)};
     ig_flat_field fields[MODEL_GRAPH + 1];
     fields[MODEL_INPUTS] = IG_FLAT_REF(put_values(&w, model->inputs, model->input_count));
