@@ -48,7 +48,7 @@ ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matri
 ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
                                           const ig_matrix *a, int b);
 /* Sets `c`, or adds to it. The ranges of the variables that it does not use are ignored. */
-void ig_block_matmul_run(const ig_block_matmul *matmul, ig_frame *frame,
+void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
                          const ig_range ranges[IG_VAR_GATHERED], bool adds);
 
 /* Sets the matrix to `expr`, in which an IG_EXPR_DOT is what the matrix held before. */

@@ -32,9 +32,9 @@ typedef struct ig_flat_field {
     ((ig_flat_field){               \
         .width = sizeof(type), .number = (uint64_t)(value), .is_ref = false, .words = NULL})
 #define IG_FLAT_REF(ref) \
-    ((ig_flat_field){.width = sizeof(ig_flat_ref), .number = ref, .is_ref = true, .words = NULL})
+    ((ig_flat_field){.width = sizeof(ig_flat_ref), .number = (ref), .is_ref = true, .words = NULL})
 #define IG_FLAT_WORDS(array) \
-    ((ig_flat_field){.width = sizeof(array), .number = 1, .is_ref = false, .words = array})
+    ((ig_flat_field){.width = sizeof(array), .number = 1, .is_ref = false, .words = (array)})
 
 /* `fields` is indexed by slot: IG_FLAT_TABLE(w, [NAME] = IG_FLAT_REF(name), ...). */
 ig_flat_ref ig_flat_put_table(ig_flat_writer *w, const ig_flat_field *fields, size_t count);

@@ -33,7 +33,7 @@ typedef void (*vectors_fn)(char *to, const char *end, reader xs, reader ys, read
 typedef struct map_form {
     int arity;
     int words;       /* lanes that an element takes */
-    bool has_bounds; /* `zs` is args[2] in place */
+    bool has_bounds; /* `zs` points straight at args[2] */
 } map_form;
 
 INLINE reader read_rest(reader r, int64_t vectors, int64_t rest, vfloat *buffer)
