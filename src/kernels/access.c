@@ -135,7 +135,7 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
     kir_builder *b = gen->b;
     ingot_type type = gen->group->tensors[tensor].type;
     uint32_t size = (uint32_t)ingot_type_size(type), bytes = size * (uint32_t)count;
-    kir_val words[4];
+    kir_val words[4] = {{0}};
     int word_count = bytes < 4 ? 1 : (int)bytes / 4;
     for (int w = 0; w < word_count; w++)
         words[w] = encode(b, type, elements, count, w);

@@ -18,7 +18,7 @@ typedef struct ig_thread_layout {
 } ig_thread_layout;
 
 /* Starts a kernel of this many threads and lays out its grid. All the counts are powers of two. */
-void ig_gen_thread_layout(ig_gen *gen, int threads, ig_thread_layout *thread_layout);
+void ig_gen_thread_layout(ig_gen *gen, int threads, ig_thread_layout *s);
 /* A point at the thread group's first values, which is active if they are real. */
 ig_point *ig_thread_layout_point(ig_gen *gen, const ig_thread_layout *thread_layout, int vector_var,
                                  int width);
