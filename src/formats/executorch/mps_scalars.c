@@ -30,7 +30,8 @@ typedef struct search {
     size_t borrowed, ambiguous;
 } search;
 
-#define EXPORT_AGAIN "export the model without the MPS partitioner, or as docs/executorch.md shows"
+#define EXPORT_AGAIN \
+    "export the model without the MPS partitioner, or as docs/using/executorch.md shows"
 
 static bool read_binary(const ig_mps_blob *blob, size_t position, binary *b)
 {
