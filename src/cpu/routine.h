@@ -5,6 +5,7 @@
 
 #include "base/cancel.h"
 #include "base/checked.h"
+#include "cpu/bad_index.h"
 #include "cpu/cpu.h"
 #include "cpu/space.h"
 #include "cpu/tile.h"
@@ -16,11 +17,23 @@ typedef struct ig_frame {
     char *workspace;         /* for whichever tile loop is running */
     uint32_t fault_code;     /* the greatest fault code so far */
     ig_cancel_scope *cancel; /* a long task polls it, and may then return unfinished */
+    /* Unless null, it gets the first bad index of node `wanted_origin`, and becomes null. */
+    ig_bad_index *wanted_index;
+    uint32_t wanted_origin;
 } ig_frame;
 
 static inline void ig_frame_report(ig_frame *frame, uint32_t fault_code)
 {
     frame->fault_code = (uint32_t)ig_max(frame->fault_code, fault_code);
+}
+
+static inline void ig_frame_report_index(ig_frame *frame, const ig_expr *check, int64_t value)
+{
+    ig_frame_report(frame, ig_fault_code(IG_FAULT_BAD_INDEX, check->origin));
+    if (frame->wanted_index && check->origin == frame->wanted_origin) {
+        *frame->wanted_index = (ig_bad_index){.value = value, .extent = check->extent};
+        frame->wanted_index = NULL;
+    }
 }
 
 struct ig_cpu_routine {

@@ -301,12 +301,11 @@ static ig_tile check(const interpreter *m, const ig_instruction *in)
     for (int64_t line = 0; line < to.area.lines; line++) {
         int64_t *cells = (int64_t *)ig_tile_at(to.tile, line, 0).data;
         for (int64_t lane = 0; lane < to.area.lanes; lane++) {
-            int64_t index = int64_at(m->values[in->args[0]], line, lane);
-            if (index < 0 && rule->wraps)
-                index += rule->extent;
+            int64_t given = int64_at(m->values[in->args[0]], line, lane);
+            int64_t index = given < 0 && rule->wraps ? given + rule->extent : given;
             bool is_valid = index >= 0 && index < rule->extent;
             if (!is_valid && bool_at(m->values[in->args[1]], line, lane))
-                ig_frame_report(m->frame, ig_fault_code(IG_FAULT_BAD_INDEX, rule->origin));
+                ig_frame_report_index(m->frame, rule, given);
             cells[lane] = is_valid ? index : 0;
         }
     }

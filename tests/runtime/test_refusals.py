@@ -83,9 +83,7 @@ def test_a_bad_index_before_a_run_time_shape_names_its_node(target):
     net = Net()
     shape = net.Gather(np.int64([2, 1]), net.input(ONE))
     runner = target.runner(net.model(net.Reshape(net.input(X), shape)))
-    assert "Gather 'gather0': an index is out" in refusal(
-        ingot.InputError, runner.run, [2 * ONE, X]
-    )
+    assert "Gather 'gather0': index 2 is out" in refusal(ingot.InputError, runner.run, [2 * ONE, X])
     assert runner.run([0 * ONE, X])[0].tolist() == [1, 2]
 
 
@@ -93,7 +91,7 @@ def test_a_bad_index_in_a_gpu_s_work_on_the_host_names_its_node():
     net, table = Net(), np.float64([1, 2])
     picked = net.Sqrt(net.Gather(net.input(table), net.input(ONE)))
     runner = TARGETS["vulkan"].runner(net.model(picked))
-    assert "'gather0': an index is out" in refusal(ingot.InputError, runner.run, [table, 2 * ONE])
+    assert "'gather0': index 2 is out" in refusal(ingot.InputError, runner.run, [table, 2 * ONE])
     runner.set_inputs([table, 0 * ONE])
     plan = runner.plan(profile=True)
     assert runner._output(0).tolist() == [1]
@@ -104,7 +102,8 @@ def test_a_bad_index_in_a_constant_shape_is_the_model_s(cpu):
     net = Net()
     extents = net.Gather(np.ones(1000, np.int64), np.arange(1, 1001))
     model = net.model(net.Reshape(net.input(X), net.ReduceMax(extents)))
-    assert "index is out of range" in refusal(ingot.ModelError, cpu.runner, model)
+    message = refusal(ingot.ModelError, cpu.runner, model)
+    assert "index 1000 is out of range for an axis of 1000" in message
 
 
 def test_a_cap_counts_recorded_commands(runner):

@@ -121,7 +121,7 @@ def test_a_bad_index_names_its_node_and_the_runner_recovers(target):
     runner = target.runner(net.model(net.Relu(net.Gather(table, net.input(np.array([0, 0]))))))
     for bad in 50, -51, 2**32, -(2**63):
         message = refusal(ingot.InputError, runner.run, [np.array([1, bad])])
-        assert "Gather 'gather0': an index is out of range" in message
+        assert f"Gather 'gather0': index {bad} is out of range for an axis of 50" in message
         assert "no outputs" in refusal(ingot.UsageError, runner._output, 0)
     assert_agrees(runner.run([np.array([-50, 49])])[0], table[[0, 49]])
 

@@ -13,6 +13,7 @@ typedef struct folding {
     ig_value *value;
     void *result;
     uint32_t failure;
+    ig_bad_index *bad_index; /* gets the details of a failure, unless null */
 } folding;
 
 /* Data in a file is read into the scratch, so that only one constant's operands are in memory at a
@@ -80,6 +81,9 @@ static void evaluate(ig_arena *scratch, void *context)
         const ig_cpu_routine *routine = ig_cpu_prepare(scratch, group, ig_pool_size(f->pool));
         void *room = ig_alloc(scratch, ig_cpu_scratch_bytes(routine), 1);
         f->failure = ig_cpu_run(routine, tensors, room, f->pool);
+        if (f->failure != 0 && f->bad_index)
+            ig_cpu_find_bad_index(routine, tensors, room, ig_fault_decode(f->failure).origin,
+                                  f->bad_index);
         ig_raise_if_cancelled(scratch);
     }
 }
@@ -99,9 +103,9 @@ static void keep_checkpoints(ig_arena *scratch, void *context)
 }
 
 uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold_history *history,
-                 ig_value *value, void *result)
+                 ig_value *value, void *result, ig_bad_index *bad_index)
 {
-    folding f = {arena, indices, pool, history, value, .result = result};
+    folding f = {arena, indices, pool, history, value, .result = result, .bad_index = bad_index};
     ig_with_scratch(arena, keep_checkpoints, &f);
     ig_with_scratch(arena, evaluate, &f);
     return f.failure;
@@ -110,7 +114,8 @@ uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold
 const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value)
 {
     void *elements = ig_alloc(g->arena, (size_t)value->count, ingot_type_size(value->type));
-    if (ig_fold(g->arena, g->indices, pool, history, value, elements) != 0)
-        ig_raise(g->arena, INGOT_INVALID_MODEL, "a constant index is out of range");
+    ig_bad_index bad = {0};
+    if (ig_fold(g->arena, g->indices, pool, history, value, elements, &bad) != 0)
+        ig_raise(g->arena, INGOT_INVALID_MODEL, "constant %s", ig_describe_bad_index(bad).text);
     return elements;
 }

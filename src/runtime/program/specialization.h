@@ -6,6 +6,7 @@
 #ifndef IG_RUNTIME_PROGRAM_SPECIALIZATION_H
 #define IG_RUNTIME_PROGRAM_SPECIALIZATION_H
 
+#include "cpu/bad_index.h"
 #include "graph/tensor.h"
 #include "kernels/generate.h"
 #include "ops/texels.h"
@@ -142,9 +143,10 @@ static inline ig_location ig_segment_result(const ig_segment *segment, size_t in
 /* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
 
 /* Evaluates a constant into `result`, which is aligned. The history lives in `arena`, which is also
- * that of the indices. Returns as ig_cpu_run does (fold.c). */
+ * that of the indices. Returns as ig_cpu_run does, and describes a bad index in `bad_index`,
+ * unless that is null (fold.c). */
 uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold_history *history,
-                 ig_value *value, void *result);
+                 ig_value *value, void *result, ig_bad_index *bad_index);
 /* The same, into the graph's arena; it raises for a bad index. */
 const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value);
 /* Places the plan's storages, uploading the weights that no variant has yet. Gives null if some

@@ -155,7 +155,7 @@ static void find_overflow(ig_arena *scratch, void *context)
     ig_specialization *specialization = u->specialization;
     float *elements = IG_NEW(scratch, float, search->weight->count);
     ig_fold(&specialization->arena, u->indices, specialization->program->device->pool,
-            &specialization->folds, search->weight, elements);
+            &specialization->folds, search->weight, elements, NULL);
     for (int64_t i = 0; i < search->weight->count; i++) {
         if (ig_overflows_half(elements[i])) {
             IG_PUSH(&specialization->arena, u->too_large, search->weight->key);
@@ -175,14 +175,16 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
     }
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
     const ingot_program *program = u->specialization->program;
+    ig_bad_index bad = {0};
     uint32_t failure = constant->kind == IG_DATA
                            ? 0
                            : ig_fold(arena, u->indices, program->device->pool,
-                                     &u->specialization->folds, constant, u->staging);
+                                     &u->specialization->folds, constant, u->staging, &bad);
     if (failure != 0)
-        ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': a constant index is out of range",
+        ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': constant %s",
                  ig_model_node_op(program->model->model, failure - 1),
-                 ig_model_node_name(program->model->model, failure - 1));
+                 ig_model_node_name(program->model->model, failure - 1),
+                 ig_describe_bad_index(bad).text);
     if (storage->unrounded && has_half_infinity(data, storage->bytes))
         ig_with_scratch(arena, find_overflow, &(overflow_search){u, storage->unrounded});
     ingot_error error;

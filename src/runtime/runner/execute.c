@@ -274,6 +274,7 @@ static ingot_status report_fault(ig_workspace *w, const ig_model *model, uint32_
         return INGOT_OK;
     ig_fault fault = ig_fault_decode(fault_code);
     bool is_index = fault.kind == IG_FAULT_BAD_INDEX;
+    w->pending_run.bad_index_code = is_index ? fault_code : 0;
     w->overflow_code = is_index ? 0 : fault_code;
     return ig_fail(error, is_index ? INGOT_INVALID_INPUT : INGOT_UNSUPPORTED, "%s: %s '%s': %s",
                    model->source, ig_model_node_op(model, fault.origin),

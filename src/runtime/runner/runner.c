@@ -182,7 +182,9 @@ static ingot_status ask(void *context, size_t depth, const ig_segment *segment, 
     if (depth == runner->depth) {
         IG_TRY(advance(runner, segment, true, error));
         IG_TRY(await_segment(runner, error));
-        IG_TRY(ig_workspace_finish(&runner->workspace, error));
+        ingot_status status = ig_workspace_finish(&runner->workspace, error);
+        ig_runner_explain_bad_index(runner, error);
+        IG_TRY(status);
     }
     ig_location location = ig_segment_result(segment, 0);
     IG_TRY(ig_host_buffer_reserve(runner->pool, &runner->answer, location.bytes, error));
@@ -253,6 +255,8 @@ static ingot_status finish(ingot_runner *runner, ingot_error *error)
     if (status == INGOT_OK && is_wanted)
         status = ig_state_manager_advance(runner, error);
     ig_cancel_swap(scope);
+    if (status != INGOT_OK && is_wanted)
+        ig_runner_explain_bad_index(runner, error);
     ig_runner_disconnect(runner);
     runner->is_in_flight = runner->is_abandoned = false;
     runner->is_planned = runner->has_run = status == INGOT_OK && is_wanted;

@@ -122,6 +122,12 @@ void ig_runner_pin_random(ingot_runner *runner, const ingot_compile_options *opt
 /* Uploads the run's key, if the latest segment of the path is the first to need it. */
 IG_MUST_CHECK ingot_status ig_runner_connect_random(ingot_runner *runner, ingot_error *error);
 
+/* ---- bad_index.c ---- */
+
+/* If the segment that has just finished met a bad index, puts the index's value and bound into the
+ * error. The error stays as it is if they cannot be found. The runner must still be connected. */
+void ig_runner_explain_bad_index(ingot_runner *runner, ingot_error *error);
+
 /* ---- overflow.c ---- */
 
 /* The overflows of one call. A zeroed one is empty. */

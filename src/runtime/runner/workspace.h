@@ -27,6 +27,7 @@ typedef struct ig_pending_run {
     double *microseconds;
     const ig_model *checked;  /* null if the segment cannot report a fault */
     uint32_t host_fault_code; /* as the error word */
+    uint32_t bad_index_code;  /* set once it has finished, if a bad index failed it */
     bool may_have_run;        /* some of it, even if starting it failed */
 } ig_pending_run;
 
