@@ -1,4 +1,4 @@
-/* Evaluates constants, by planning them for the CPU routines. */
+/* Constant folding: evaluates a constant by planning it and running it with the CPU routines. */
 #include <string.h>
 
 #include "base/scratch.h"
@@ -12,12 +12,12 @@ typedef struct folding {
     ig_fold_history *history;
     ig_value *value;
     void *result;
-    uint32_t failure;
+    uint32_t fault_code;
     ig_bad_index *bad_index; /* gets the details of a failure, unless null */
 } folding;
 
-/* Data in a file is read into the scratch, so that only one constant's operands are in memory at a
- * time. What is read again and again, as an unrolled loop reads a table, is kept instead. */
+/* Data in a file is read into the scratch arena, so that only one constant's operands are in memory
+ * at a time. Data that is read many times, such as a table in an unrolled loop, is kept instead. */
 static const void *read_data(ig_arena *scratch, const folding *f, const ig_value *v)
 {
     enum { MAX_READS = 16 };
@@ -36,14 +36,14 @@ static const void *read_data(ig_arena *scratch, const folding *f, const ig_value
     }
     ++*reads;
     ingot_error error;
-    void *room = ig_alloc(scratch, ig_source_buffer_size(size), 1);
-    if (ig_source_read(v->file, &data, size, room, f->pool, &error) != INGOT_OK)
+    void *buffer = ig_alloc(scratch, ig_source_buffer_size(size), 1);
+    if (ig_source_read(v->file, &data, size, buffer, f->pool, &error) != INGOT_OK)
         ig_raise_error(scratch, &error);
     return data;
 }
 
 /* The address of each of the plan's storages. */
-static void **place_storages(ig_arena *scratch, const folding *f, const ig_plan *plan)
+static void **storage_addresses(ig_arena *scratch, const folding *f, const ig_plan *plan)
 {
     char *workspace = ig_alloc(scratch, plan->scratch_end - plan->results_end, 1);
     void **addresses = IG_NEW(scratch, void *, plan->storage_count);
@@ -70,34 +70,35 @@ static void evaluate(ig_arena *scratch, void *context)
         return;
     }
     ig_limits limits = ig_cpu_limits(ig_pool_size(f->pool));
-    ig_plan_options options = {&limits, .is_folding = true, .kept = &f->history->kept};
+    ig_plan_options options = {.limits = &limits, .is_folding = true, .kept = &f->history->kept};
     const ig_plan *plan = ig_plan_build(scratch, f->indices, &f->value, 1, &options);
-    void **addresses = place_storages(scratch, f, plan);
-    for (size_t i = 0; i < plan->group_count && f->failure == 0; i++) {
+    void **addresses = storage_addresses(scratch, f, plan);
+    for (size_t i = 0; i < plan->group_count && f->fault_code == 0; i++) {
         const ig_group *group = &plan->groups[i];
         void **tensors = IG_NEW(scratch, void *, group->tensor_count);
         for (int t = 0; t < group->tensor_count; t++)
             tensors[t] = addresses[group->tensors[t].storage];
         const ig_cpu_routine *routine = ig_cpu_prepare(scratch, group, ig_pool_size(f->pool));
-        void *room = ig_alloc(scratch, ig_cpu_scratch_bytes(routine), 1);
-        f->failure = ig_cpu_run(routine, tensors, room, f->pool);
-        if (f->failure != 0 && f->bad_index)
-            ig_cpu_find_bad_index(routine, tensors, room, ig_fault_decode(f->failure).origin,
+        void *buffer = ig_alloc(scratch, ig_cpu_scratch_bytes(routine), 1);
+        f->fault_code = ig_cpu_run(routine, tensors, buffer, f->pool);
+        if (f->fault_code != 0 && f->bad_index)
+            ig_cpu_find_bad_index(routine, tensors, buffer, ig_fault_decode(f->fault_code).origin,
                                   f->bad_index);
         ig_raise_if_cancelled(scratch);
     }
 }
 
-/* A bad index in one is no error yet: the value may not need that element. */
+/* Evaluates and keeps some intermediate constants, so that a long chain is not recomputed from its
+ * start. A bad index in one of them is not an error yet: the result may not need that element. */
 static void keep_checkpoints(ig_arena *scratch, void *context)
 {
     folding f = *(folding *)context;
     ig_value_list checkpoints = ig_choose_checkpoints(f.arena, scratch, f.history, f.value);
-    for (size_t i = 0; i < checkpoints.count && f.failure == 0; i++) {
+    for (size_t i = 0; i < checkpoints.count && f.fault_code == 0; i++) {
         f.value = checkpoints.items[i];
         f.result = ig_alloc(f.arena, (size_t)f.value->count, ingot_type_size(f.value->type));
         ig_with_scratch(f.arena, evaluate, &f);
-        if (f.failure == 0)
+        if (f.fault_code == 0)
             ig_table_put(f.arena, &f.history->kept, f.value->key, f.result);
     }
 }
@@ -105,10 +106,16 @@ static void keep_checkpoints(ig_arena *scratch, void *context)
 uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold_history *history,
                  ig_value *value, void *result, ig_bad_index *bad_index)
 {
-    folding f = {arena, indices, pool, history, value, .result = result, .bad_index = bad_index};
+    folding f = {.arena = arena,
+                 .indices = indices,
+                 .pool = pool,
+                 .history = history,
+                 .value = value,
+                 .result = result,
+                 .bad_index = bad_index};
     ig_with_scratch(arena, keep_checkpoints, &f);
     ig_with_scratch(arena, evaluate, &f);
-    return f.failure;
+    return f.fault_code;
 }
 
 const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value)

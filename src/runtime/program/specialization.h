@@ -1,8 +1,9 @@
-/* A variant: a program planned for one set of input shapes.
+/* A specialization: a program planned for one set of input shapes.
  *
  * Its plan is a tree of segments. A segment ends where lowering needs a value that depends on the
- * inputs, such as a run-time shape or a condition, and has a child for each answer seen so far.
- * Most models have a single segment. */
+ * inputs, such as a data-dependent shape or a branch condition. That value is read back (the
+ * "answer"), and the segment has a child for each answer seen so far. Most models have a single
+ * segment. */
 #ifndef IG_RUNTIME_PROGRAM_SPECIALIZATION_H
 #define IG_RUNTIME_PROGRAM_SPECIALIZATION_H
 
@@ -16,22 +17,22 @@
 struct ig_binding_plan;
 struct ig_revision;
 
-/* A range of a weight buffer, or, with no buffer, of whichever runner's workspace. */
+/* A range of a weight buffer. With no buffer, it is a range of the workspace of any runner. */
 typedef ig_span ig_location;
 
-/* What it takes to give a dispatch another schedule. */
+/* What autotuning needs to give a dispatch another schedule. */
 typedef struct ig_tuning_site {
     ig_key key; /* as ig_tuning_key's */
     ig_schedule_choice choice;
     const struct ig_binding_plan *bindings;
-    const ig_location *storages; /* the segment's places */
+    const ig_location *storages; /* the segment's locations */
 } ig_tuning_site;
 
-/* A group, ready for the device but for the workspace's buffers. */
+/* A fused group that is ready to run, except that its workspace buffers are not yet known. */
 typedef struct ig_dispatch {
-    ig_step step;                         /* its bindings are places */
+    ig_step step;                         /* its bindings are ig_locations */
     const ig_launch *launch;              /* null on the host */
-    const struct ig_cpu_routine *routine; /* set if it leaves a GPU, to run on the host */
+    const struct ig_cpu_routine *routine; /* set if it falls back from a GPU to the CPU */
     const ig_tuning_site *site;           /* null unless tuning may choose its schedule */
 } ig_dispatch;
 
@@ -50,8 +51,8 @@ typedef struct ig_segment {
     const struct ig_output_layout *output_layouts; /* of each output */
     const uint64_t *state_buffers;                 /* as the planner takes them */
     struct ig_segment *commit;                     /* see state_layout.h; it may be null */
-    uint64_t copied_bytes;                         /* of the homes that a run writes whole */
-    ig_key answer; /* of the segment before, that leads to this one */
+    uint64_t copied_bytes; /* of the state buffers that a run rewrites whole */
+    ig_key answer;         /* of the segment before, that leads to this one */
     struct ig_segment *first_child, *next_sibling;
 } ig_segment;
 
@@ -59,16 +60,17 @@ typedef struct ig_specialization {
     atomic_size_t references;
     struct ig_specialization *next;
     ingot_program *program;
-    ig_key shapes, cache_key; /* the second is of its images and its carry */
+    ig_key shapes, cache_key; /* the second covers its images and state layout */
     bool is_declared;
     atomic_bool is_outdated; /* a declaration, a tuning or an overflow calls for a new plan */
     bool is_replaced;
     ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */
-    /* For the inputs and then the outputs, whose places then hold texels; null with no images. */
+    /* For the inputs and then the outputs. An image's location holds texels. Null with no
+     * images. */
     const ig_texel_map *texel_maps;
     const struct ig_state_layout *state_layout; /* null with no links */
-    bool may_draw;                              /* it has a place for the random key */
+    bool may_draw;                              /* it has a slot for the random key */
     const ig_location *input_locations;
     uint64_t inputs_end;
     ig_segment *first;
@@ -78,7 +80,7 @@ typedef struct ig_specialization {
     IG_LIST(struct ig_weight_buffer *) weight_buffers;
 } ig_specialization;
 
-/* A binding's offset that stands for the runner's error word. */
+/* The binding offset that stands for the runner's fault word. */
 #define IG_FAULT_WORD UINT64_MAX
 
 static inline const ig_limits *ig_program_limits(const ingot_program *program)
@@ -95,24 +97,24 @@ ig_specialization_texel_map(const ig_specialization *specialization, size_t numb
     return map && map->image.format ? map : NULL;
 }
 
-/* ---- The program's cache of variants (program.c) ---- */
+/* ---- The program's cache of specializations (program.c) ---- */
 
-/* What tells variants apart. All but the inputs, which have been checked, may be null. */
+/* What selects a specialization. The inputs have been checked; the other fields may be null. */
 typedef struct ig_request {
     const ingot_tensor *inputs;
     const ig_texel_map *texel_maps;
     const struct ig_state_layout *state_layout;
 } ig_request;
 
-/* Finds or adds a variant, and gives the caller a reference to it. */
+/* Finds or adds a specialization, and gives the caller a reference to it. */
 IG_MUST_CHECK ingot_status ig_specialization_acquire(ingot_program *program,
                                                      const ig_request *request,
                                                      ig_specialization **specialization,
                                                      ingot_error *error);
 void ig_specialization_release(ig_specialization *specialization);
-/* Whether new answers, or failures, have piled up so that it should give way to a fresh one. */
+/* Whether repeated traces have used so much memory that a fresh one should replace it. */
 bool ig_specialization_is_overgrown(const ig_specialization *specialization);
-/* Has each variant planned again when it is next used. Takes the lock. */
+/* Marks every specialization to be planned again at its next use. Takes the lock. */
 IG_MUST_CHECK ingot_status ig_program_outdate(ingot_program *program, ingot_error *error);
 /* The same, for a caller that holds the lock. */
 void ig_outdate_specializations(ingot_program *program);
@@ -127,9 +129,9 @@ typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_
  * gives null if it cannot: the trace that follows then fails in the same way. */
 const ig_segment *ig_specialization_next(ig_specialization *specialization,
                                          const ig_segment *parent, const void *answer);
-/* Lowers the model, planning the segments that are missing on the way, and gives the last one. With
- * no `run`, it stops after the first and may give null. A variant with a carry needs a `revision`.
- * Takes the lock. */
+/* Lowers the model, plans the segments that are missing, and gives the last one. With no `run`, it
+ * stops after the first segment and may give null. A specialization with a state layout needs a
+ * `revision`. Takes the lock. */
 IG_MUST_CHECK ingot_status ig_specialization_trace(ig_specialization *specialization,
                                                    ig_segment_runner run, void *context,
                                                    struct ig_revision *revision,
@@ -140,7 +142,8 @@ static inline ig_location ig_segment_result(const ig_segment *segment, size_t in
     return segment->locations[segment->plan->results[index]];
 }
 
-/* ---- Steps of planning a segment. They raise in the variant's arena, under the lock. ---- */
+/* ---- Steps of planning a segment. They raise in the specialization's arena, under the lock.
+ * ---- */
 
 /* Evaluates a constant into `result`, which is aligned. The history lives in `arena`, which is also
  * that of the indices. Returns as ig_cpu_run does, and describes a bad index in `bad_index`,
@@ -149,8 +152,9 @@ uint32_t ig_fold(ig_arena *arena, ig_index_pool *indices, ig_pool *pool, ig_fold
                  ig_value *value, void *result, ig_bad_index *bad_index);
 /* The same, into the graph's arena; it raises for a bad index. */
 const void *ig_fold_new(ig_graph *g, ig_pool *pool, ig_fold_history *history, ig_value *value);
-/* Places the plan's storages, uploading the weights that no variant has yet. Gives null if some
- * overflow float16: the next plan keeps those in float32 (weights.c). */
+/* Returns the location of each of the plan's storages, uploading the weights that no specialization
+ * has yet. Returns null if some overflow float16: the next plan keeps those in float32
+ * (weights.c). */
 const ig_location *ig_place_storages(ig_specialization *specialization, ig_index_pool *indices,
                                      const ig_plan *plan);
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
@@ -158,7 +162,8 @@ void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
                            bool has_dynamic_shapes);
 ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes);
-/* Gives a dispatch that has its group all that a launch decides, but for the compiled kernel. */
+/* Fills in a dispatch's bindings, parameters and grid from a launch, but not its compiled
+ * kernel. */
 void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,
                         const struct ig_binding_plan *bindings);
 

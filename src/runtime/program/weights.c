@@ -1,5 +1,5 @@
-/* Weights on the device. Variants share them by key, and a buffer lives while any variant uses it.
- */
+/* Uploads weights to the device. Specializations share them by key, and a buffer lives for as long
+ * as any of them uses it. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,7 +39,7 @@ void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer
     free(buffer);
 }
 
-/* The variant holds it before it exists, so that no failure can lose it. */
+/* The list grows before the buffer is allocated, so that no failure can leak it. */
 static struct ig_weight_buffer *add_buffer(ig_specialization *specialization)
 {
     IG_PUSH(&specialization->arena, specialization->weight_buffers, NULL);
@@ -56,7 +56,7 @@ static void remember(ig_specialization *specialization, ig_key key, ig_weight we
                  IG_COPY(&specialization->arena, ig_weight, &weight, 1));
 }
 
-static bool borrow(ig_specialization *specialization, ig_key key)
+static bool share_uploaded(ig_specialization *specialization, ig_key key)
 {
     const ig_weight *weight = ig_table_get(&specialization->weights, key);
     if (weight)
@@ -100,7 +100,7 @@ static void find_missing(uploader *u, const ig_storage *storage, ig_table *seen,
 {
     ig_arena *arena = &u->specialization->arena;
     if (storage->role != IG_STORAGE_WEIGHT || ig_table_get(seen, storage->constant->key) ||
-        borrow(u->specialization, storage->constant->key) || wrap(u, storage))
+        share_uploaded(u->specialization, storage->constant->key) || wrap(u, storage))
         return;
     ig_table_put(arena, seen, storage->constant->key, storage);
     IG_PUSH(arena, u->missing, storage);
@@ -127,17 +127,17 @@ static void upload_from_file(const uploader *u, const ig_storage *storage, ig_we
     }
 }
 
-/* Tests four halves at a time: an exponent of all ones carries into the sign's place. */
+/* Tests four float16 values at a time: an exponent of all ones carries into the sign bit. */
 static bool has_half_infinity(const void *halves, size_t bytes)
 {
-    const uint64_t lanes = 0x0001000100010001;
+    const uint64_t each_half = 0x0001000100010001;
     uint64_t carries = 0, word = 0;
     size_t whole = bytes - bytes % sizeof word;
     memcpy(&word, (const char *)halves + whole, bytes - whole);
     for (size_t at = 0;; at += sizeof word) {
-        carries |= (word & 0x7c00 * lanes) + 0x0400 * lanes;
+        carries |= (word & 0x7c00 * each_half) + 0x0400 * each_half;
         if (at == whole)
-            return carries & 0x8000 * lanes;
+            return carries & 0x8000 * each_half;
         memcpy(&word, (const char *)halves + at, sizeof word);
     }
 }
@@ -176,14 +176,14 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
     const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
     const ingot_program *program = u->specialization->program;
     ig_bad_index bad = {0};
-    uint32_t failure = constant->kind == IG_DATA
-                           ? 0
-                           : ig_fold(arena, u->indices, program->device->pool,
-                                     &u->specialization->folds, constant, u->staging, &bad);
-    if (failure != 0)
+    uint32_t fault_code = constant->kind == IG_DATA
+                              ? 0
+                              : ig_fold(arena, u->indices, program->device->pool,
+                                        &u->specialization->folds, constant, u->staging, &bad);
+    if (fault_code != 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': constant %s",
-                 ig_model_node_op(program->model->model, failure - 1),
-                 ig_model_node_name(program->model->model, failure - 1),
+                 ig_model_node_op(program->model->model, fault_code - 1),
+                 ig_model_node_name(program->model->model, fault_code - 1),
                  ig_describe_bad_index(bad).text);
     if (storage->unrounded && has_half_infinity(data, storage->bytes))
         ig_with_scratch(arena, find_overflow, &(overflow_search){u, storage->unrounded});
@@ -201,7 +201,7 @@ static void note_large_weights(void *context)
         ig_table_put(&program->arena, &program->fp32_weights, u->too_large.items[i], program);
 }
 
-/* This comes before their rounded forms are remembered, so that no plan can ever borrow those. */
+/* Call this before the rounded weights are remembered, so that no plan can ever share those. */
 static void keep_large_weights(uploader *u)
 {
     ingot_error error;
@@ -259,7 +259,7 @@ static void upload(uploader *u)
     ingot_status status =
         u->staging ? ig_protect(arena, upload_missing, u, &error) : ig_out_of_memory(&error);
     free(u->staging);
-    /* Otherwise each cancelled attempt would leave the variant holding one more buffer. */
+    /* Otherwise each cancelled attempt would leave the specialization holding one more buffer. */
     if (u->unfinished) {
         u->specialization->weight_buffers.count--;
         ig_weight_buffer_release(u->device, u->unfinished);
@@ -271,7 +271,9 @@ static void upload(uploader *u)
 const ig_location *ig_place_storages(ig_specialization *specialization, ig_index_pool *indices,
                                      const ig_plan *plan)
 {
-    uploader u = {specialization, specialization->program->device->device, .indices = indices};
+    uploader u = {.specialization = specialization,
+                  .device = specialization->program->device->device,
+                  .indices = indices};
     ig_table seen = {0};
     uint64_t end = 0;
     /* A kernel's weights lie side by side, so that they can share a binding. */
@@ -296,7 +298,7 @@ const ig_location *ig_place_storages(ig_specialization *specialization, ig_index
         if (storage->role == IG_STORAGE_WEIGHT) {
             const ig_weight *weight =
                 ig_table_get(&specialization->weights, storage->constant->key);
-            /* A rehearsal has no buffers, and needs only to tell them apart. */
+            /* A dry run has no buffers, and needs only to tell them apart. */
             ig_buffer *buffer = specialization->program->is_dry_run ? (ig_buffer *)weight->owner
                                                                     : weight->owner->buffer;
             locations[s] = (ig_location){buffer, weight->offset, storage->bytes};

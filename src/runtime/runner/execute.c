@@ -94,12 +94,12 @@ static void record(void *context)
         steps[i].bindings = spans;
     }
     ig_device *device = rc->w->device->device;
-    ig_recording recording = {steps,
-                              rc->count,
-                              rc->w->fault_word,
-                              rc->command_buffer->is_timed,
-                              list_transfers(rc, &fitted, false),
-                              list_transfers(rc, &fitted, true)};
+    ig_recording recording = {.steps = steps,
+                              .count = rc->count,
+                              .fault_word = rc->w->fault_word,
+                              .is_timed = rc->command_buffer->is_timed,
+                              .before = list_transfers(rc, &fitted, false),
+                              .after = list_transfers(rc, &fitted, true)};
     if (recording.count + recording.before.count + recording.after.count == 0)
         return;
     ingot_error error;

@@ -1,4 +1,5 @@
-/* The public calls that run a model. */
+/* The public calls that run a model. A run chooses the specialization for its input shapes, runs
+ * that plan's segments in order (planning any that are missing), and then updates the states. */
 #include "runtime/runner/runner.h"
 
 #include <stdlib.h>
@@ -6,7 +7,7 @@
 #include "base/cancel.h"
 #include "runtime/runner/state_manager.h"
 
-static ingot_status equip(ingot_runner *runner, ingot_error *error)
+static ingot_status allocate_members(ingot_runner *runner, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     size_t port_count = model->input_count + model->output_count;
@@ -35,7 +36,7 @@ ingot_status ingot_runner_create(ingot_program *program, ingot_runner **runner, 
     ig_retain(&program->references);
     made->program = program;
     ig_runner_start_random(made);
-    ingot_status status = equip(made, error);
+    ingot_status status = allocate_members(made, error);
     if (status == INGOT_OK)
         *runner = made;
     else
@@ -52,10 +53,10 @@ static void close_port(ingot_runner *runner, ig_port *port)
     ig_host_buffer_free(runner->pool, &port->copy);
 }
 
-/* Frees what a runner that has a pool may have come by. */
-static void empty(ingot_runner *runner)
+/* Frees everything that the runner allocated after its memory pool. */
+static void release_members(ingot_runner *runner)
 {
-    /* Nobody is left to hear how a run in flight went. */
+    /* A pending run must finish before its memory is freed, but its status is ignored. */
     ig_cancel_scope *scope = ig_cancel_swap(NULL);
     runner->is_abandoned = runner->is_in_flight;
     ingot_status outcome = ig_runner_settle(runner, NULL);
@@ -82,7 +83,7 @@ void ingot_runner_release(ingot_runner *runner)
     if (!runner)
         return;
     if (runner->pool)
-        empty(runner);
+        release_members(runner);
     free(runner->tensors);
     free(runner->inputs);
     free(runner->outputs);
@@ -106,8 +107,8 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
     return status;
 }
 
-/* A variant that may still be traced can grow until it is replaced, so it is looked up each time.
- */
+/* A specialization that may need more tracing can be replaced when it grows too large, so it is
+ * looked up again on each run. */
 static ingot_status choose_specialization(ingot_runner *runner, bool is_revised, ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
@@ -116,7 +117,7 @@ static ingot_status choose_specialization(ingot_runner *runner, bool is_revised,
             return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' has not been set",
                            model->inputs[i].name);
     }
-    ig_request request = {runner->tensors, .texel_maps = runner->texel_maps};
+    ig_request request = {.inputs = runner->tensors, .texel_maps = runner->texel_maps};
     IG_TRY(ig_state_manager_propose(runner, is_revised, &request, error));
     if (runner->keeps_specialization && !request.state_layout &&
         !atomic_load(&runner->specialization->is_outdated))
@@ -132,8 +133,8 @@ static ingot_status choose_specialization(ingot_runner *runner, bool is_revised,
 }
 
 /* Adds a segment to the path, and starts it unless only its plan is wanted. */
-static ingot_status advance(ingot_runner *runner, const ig_segment *segment, bool executes,
-                            ingot_error *error)
+static ingot_status start_segment(ingot_runner *runner, const ig_segment *segment, bool executes,
+                                  ingot_error *error)
 {
     ig_workspace *w = &runner->workspace;
     size_t first = runner->dispatch_count, count = segment->plan->group_count;
@@ -161,7 +162,8 @@ static ingot_status advance(ingot_runner *runner, const ig_segment *segment, boo
     return status;
 }
 
-/* A GPU cannot give back work, so a cancelled run stays in flight and keeps its memory. */
+/* Submitted GPU work cannot be withdrawn, so a cancelled run stays in flight and keeps its
+ * memory. */
 static ingot_status await_segment(ingot_runner *runner, ingot_error *error)
 {
     ingot_status status =
@@ -173,14 +175,14 @@ static ingot_status await_segment(ingot_runner *runner, ingot_error *error)
     return status;
 }
 
-/* A trace starts from the first segment, though the run may be past it: the answer is still there.
- */
-static ingot_status ask(void *context, size_t depth, const ig_segment *segment, const void **answer,
-                        ingot_error *error)
+/* Runs a segment and reads back the value that planning needs. A trace starts again from the first
+ * segment; one that has already run is not repeated, since its result is still in the workspace. */
+static ingot_status run_and_read_back(void *context, size_t depth, const ig_segment *segment,
+                                      const void **answer, ingot_error *error)
 {
     ingot_runner *runner = context;
     if (depth == runner->depth) {
-        IG_TRY(advance(runner, segment, true, error));
+        IG_TRY(start_segment(runner, segment, true, error));
         IG_TRY(await_segment(runner, error));
         ingot_status status = ig_workspace_finish(&runner->workspace, error);
         ig_runner_explain_bad_index(runner, error);
@@ -193,7 +195,8 @@ static ingot_status ask(void *context, size_t depth, const ig_segment *segment, 
 }
 
 /* Runs the segments before the last, planning what is missing. */
-static ingot_status reach_last(ingot_runner *runner, const ig_segment **last, ingot_error *error)
+static ingot_status run_to_last_segment(ingot_runner *runner, const ig_segment **last,
+                                        ingot_error *error)
 {
     runner->depth = runner->dispatch_count = 0;
     /* A steady run takes no lock, which another thread may hold for as long as it compiles. */
@@ -202,24 +205,24 @@ static ingot_status reach_last(ingot_runner *runner, const ig_segment **last, in
                 : ig_specialization_next(runner->specialization, NULL, NULL);
     while (*last && !(*last)->outputs) {
         const void *answer;
-        IG_TRY(ask(runner, runner->depth, *last, &answer, error));
+        IG_TRY(run_and_read_back(runner, runner->depth, *last, &answer, error));
         *last = ig_specialization_next(runner->specialization, *last, answer);
     }
     ig_revision *revision = runner->state_manager ? &runner->state_manager->revision : NULL;
     return *last ? INGOT_OK
-                 : ig_specialization_trace(runner->specialization, ask, runner, revision, last,
-                                           error);
+                 : ig_specialization_trace(runner->specialization, run_and_read_back, runner,
+                                           revision, last, error);
 }
 
-typedef enum purpose { PREPARE, SUBMIT, RUN, PROFILE } purpose;
+typedef enum run_mode { PREPARE, SUBMIT, RUN, PROFILE } run_mode;
 
 /* Goes through the segments, and leaves the last one running. */
-static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
+static ingot_status start(ingot_runner *runner, run_mode mode, ingot_error *error)
 {
     ig_runner_forget_outputs(runner);
     runner->is_planned = false;
-    runner->is_timed = why == PROFILE;
-    runner->is_submitted = why == SUBMIT;
+    runner->is_timed = mode == PROFILE;
+    runner->is_submitted = mode == SUBMIT;
     runner->has_released_tensors = false;
     runner->workspace.overflow_code = 0;
     runner->report = NULL;
@@ -228,7 +231,7 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
         ingot_error failure;
         IG_TRY(choose_specialization(runner, is_revised, error));
         IG_TRY(ig_state_manager_evict(runner, error));
-        ingot_status status = reach_last(runner, &segment, &failure);
+        ingot_status status = run_to_last_segment(runner, &segment, &failure);
         if (status == INGOT_OK)
             status = ig_state_manager_check_bound(runner, segment, &failure);
         if (status == INGOT_OK)
@@ -238,10 +241,10 @@ static ingot_status start(ingot_runner *runner, purpose why, ingot_error *error)
             return ig_fail(error, status, "%s", failure.message);
         ig_runner_disconnect(runner);
     }
-    IG_TRY(advance(runner, segment, why != PREPARE, error));
+    IG_TRY(start_segment(runner, segment, mode != PREPARE, error));
     runner->keeps_specialization = runner->depth == 1;
     runner->is_planned = true;
-    runner->has_run = runner->is_in_flight = why != PREPARE;
+    runner->has_run = runner->is_in_flight = mode != PREPARE;
     return INGOT_OK;
 }
 
@@ -265,17 +268,17 @@ static ingot_status finish(ingot_runner *runner, ingot_error *error)
 }
 
 /* Starts a run, and finishes it unless it is to stay in flight. */
-static ingot_status attempt(ingot_runner *runner, purpose why, ingot_error *error)
+static ingot_status attempt(ingot_runner *runner, run_mode mode, ingot_error *error)
 {
-    ingot_status status = start(runner, why, error);
+    ingot_status status = start(runner, mode, error);
     if (!runner->is_in_flight)
         ig_runner_disconnect(runner);
-    return status == INGOT_OK && runner->is_in_flight && why != SUBMIT ? finish(runner, error)
-                                                                       : status;
+    return status == INGOT_OK && runner->is_in_flight && mode != SUBMIT ? finish(runner, error)
+                                                                        : status;
 }
 
-/* Takes the outcome of an attempt, and repeats that for as long as it overflows float16. */
-static ingot_status repeat_overflows(ingot_runner *runner, purpose why, ingot_status status,
+/* Given the status of an attempt, runs again for as long as the run overflows float16. */
+static ingot_status repeat_overflows(ingot_runner *runner, run_mode mode, ingot_status status,
                                      ingot_error *error)
 {
     if (status != INGOT_UNSUPPORTED)
@@ -284,7 +287,7 @@ static ingot_status repeat_overflows(ingot_runner *runner, purpose why, ingot_st
     while (status == INGOT_UNSUPPORTED && runner->workspace.overflow_code) {
         status = ig_runner_widen(runner, &log, error);
         if (status == INGOT_OK)
-            status = attempt(runner, why, error);
+            status = attempt(runner, mode, error);
     }
     ig_runner_log_overflows(runner, &log);
     return status;
@@ -296,24 +299,24 @@ ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error)
                                 : INGOT_OK;
 }
 
-static ingot_status go(ingot_runner *runner, purpose why, ingot_error *error)
+static ingot_status settle_and_run(ingot_runner *runner, run_mode mode, ingot_error *error)
 {
     ingot_status status = ig_runner_settle(runner, error);
     if (status == INGOT_OK)
-        status = repeat_overflows(runner, why, attempt(runner, why, error), error);
-    if (why != PREPARE)
+        status = repeat_overflows(runner, mode, attempt(runner, mode, error), error);
+    if (mode != PREPARE)
         ig_runner_consume_inputs(runner, status == INGOT_OK);
     return status;
 }
 
 ingot_status ingot_runner_run(ingot_runner *runner, ingot_error *error)
 {
-    IG_RETURN_EXCLUSIVELY(runner, go(runner, RUN, error), error);
+    IG_RETURN_EXCLUSIVELY(runner, settle_and_run(runner, RUN, error), error);
 }
 
 ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error)
 {
-    return go(runner, PREPARE, error);
+    return settle_and_run(runner, PREPARE, error);
 }
 
 ingot_status ingot_runner_prepare(ingot_runner *runner, ingot_error *error)
@@ -323,12 +326,12 @@ ingot_status ingot_runner_prepare(ingot_runner *runner, ingot_error *error)
 
 ingot_status ingot_runner_profile(ingot_runner *runner, ingot_error *error)
 {
-    IG_RETURN_EXCLUSIVELY(runner, go(runner, PROFILE, error), error);
+    IG_RETURN_EXCLUSIVELY(runner, settle_and_run(runner, PROFILE, error), error);
 }
 
 ingot_status ingot_runner_submit(ingot_runner *runner, ingot_error *error)
 {
-    IG_RETURN_EXCLUSIVELY(runner, go(runner, SUBMIT, error), error);
+    IG_RETURN_EXCLUSIVELY(runner, settle_and_run(runner, SUBMIT, error), error);
 }
 
 ingot_status ingot_runner_wait(ingot_runner *runner, ingot_error *error)
@@ -336,7 +339,7 @@ ingot_status ingot_runner_wait(ingot_runner *runner, ingot_error *error)
     IG_RETURN_EXCLUSIVELY(runner, ig_runner_settle(runner, error), error);
 }
 
-static ingot_status look_in(ingot_runner *runner, bool *has_finished, ingot_error *error)
+static ingot_status poll_run(ingot_runner *runner, bool *has_finished, ingot_error *error)
 {
     *has_finished = ig_workspace_has_finished(&runner->workspace);
     return *has_finished ? ig_runner_settle(runner, error) : INGOT_OK;
@@ -346,5 +349,5 @@ ingot_status ingot_runner_poll(ingot_runner *runner, bool *has_finished, ingot_e
 {
     IG_REQUIRE(has_finished, error);
     *has_finished = false;
-    IG_RETURN_EXCLUSIVELY(runner, look_in(runner, has_finished, error), error);
+    IG_RETURN_EXCLUSIVELY(runner, poll_run(runner, has_finished, error), error);
 }

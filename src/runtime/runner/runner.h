@@ -1,4 +1,5 @@
-/* A runner, as its own calls and the reports see it. */
+/* The inside of an ingot_runner, shared by the files of this folder. A runner holds what one thread
+ * needs to run a program: its inputs and outputs, a workspace and any states. */
 #ifndef IG_RUNTIME_RUNNER_RUNNER_H
 #define IG_RUNTIME_RUNNER_RUNNER_H
 
@@ -9,9 +10,9 @@
 typedef struct ig_port {
     ig_host_buffer copy;
     ingot_device_tensor *bound; /* the caller's tensor, or an image's texels */
-    ig_allocation *in_use;      /* the bound tensor's, for as long as a run uses it */
-    /* On a native device, what commands are recorded against. It is pointed at each run's memory.
-     */
+    ig_allocation *in_use;      /* the bound tensor's memory, held while a run uses it */
+    /* On the CPU device, commands are recorded against this buffer, which is pointed at each run's
+     * memory. */
     ig_buffer *window;
 } ig_port;
 
@@ -19,7 +20,7 @@ typedef struct ig_runner_input {
     ig_port port;
     int64_t shape[INGOT_MAX_RANK];
     bool is_lent, is_on_device;
-    bool is_new; /* set since a link last started from it */
+    bool is_new; /* set by the caller since its link was last restarted */
 } ig_runner_input;
 
 /* Where the last run left an output. */
@@ -55,10 +56,10 @@ struct ingot_runner {
     ig_runner_input *inputs;
     ig_runner_output *outputs;
     ig_texel_map *texel_maps;               /* of the inputs, and then the outputs */
-    ig_external_bindings external_bindings; /* with room for all of them */
+    ig_external_bindings external_bindings; /* allocated for every input and output */
     struct ig_state_manager *state_manager; /* null with no states and no links */
     bool keeps_specialization; /* its plan is one segment, and no shape has changed since */
-    ig_host_buffer answer;
+    ig_host_buffer answer;     /* the value that the last segment run read back for planning */
     ig_random_state random;
 
     /* The last run: the segments that it went through, and each dispatch's time if it was timed. */
@@ -66,14 +67,13 @@ struct ingot_runner {
     ig_host_buffer path, times;
     size_t depth, dispatch_count;
     bool is_planned, has_run, is_timed, is_submitted, is_in_flight;
-    bool must_finish; /* the run in flight: to stop it would leave a state half written */
-    bool
-        has_released_tensors; /* it was submitted, and its tensors are no longer sure to be there */
-    bool is_abandoned;        /* it was cancelled, and only the device has yet to finish */
+    bool must_finish;          /* cancelling the pending run would leave a state half written */
+    bool has_released_tensors; /* the submitted run's tensors may have changed or gone */
+    bool is_abandoned;         /* it was cancelled, and only the device has yet to finish */
 
     ig_arena report_arena;
     const struct ig_report *report; /* made when it is first asked for */
-    ig_arena tuning_arena;          /* holds the report of the last search */
+    ig_arena tuning_arena;          /* holds the last autotuning report */
 };
 
 static inline const ig_model *ig_runner_model(const ingot_runner *runner)
@@ -86,7 +86,8 @@ static inline const ig_segment *ig_runner_segment(const ingot_runner *runner, si
     return ((const ig_segment *const *)runner->path.data)[depth];
 }
 
-/* The latest of the path: once a plan is whole, the one that has the outputs. */
+/* The last segment of the path so far. Once the plan is complete, it is the one with the
+ * outputs. */
 static inline const ig_segment *ig_runner_last_segment(const ingot_runner *runner)
 {
     return ig_runner_segment(runner, runner->depth - 1);
@@ -96,10 +97,11 @@ static inline const ig_segment *ig_runner_last_segment(const ingot_runner *runne
 
 /* Fails if the runner is inside another call. */
 IG_MUST_CHECK ingot_status ig_runner_enter(ingot_runner *runner, ingot_error *error);
-/* Gives back `status`. */
+/* Ends the call, and returns `status`. */
 ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status);
 
-/* The body of a public call on a runner: returns the status of `call`, which it makes alone. */
+/* The body of a public call on a runner: evaluates `call` with exclusive use of the runner, and
+ * returns its status. */
 #define IG_RETURN_EXCLUSIVELY(runner, call, error) \
     do {                                           \
         IG_REQUIRE(runner, error);                 \
@@ -169,14 +171,15 @@ IG_MUST_CHECK ingot_status ig_runner_bind_image_as(ingot_runner *runner, size_t 
 
 /* ---- transfers.c: how a run's inputs and outputs reach its plan ---- */
 
-/* On a native device: chooses whether the next segment runs in the background, and waits for the
- * submitted runs of others if it could otherwise overtake them. */
+/* On the CPU device, chooses whether the next segment runs in the background, and waits for other
+ * runners' submitted runs if it could otherwise overtake them. */
 void ig_runner_take_turn(ingot_runner *runner, bool leaves_it_running);
-/* Uploads the inputs that need it, and lists the exchanges of the latest segment of the path. */
+/* Uploads the inputs that need it, and lists the external bindings of the latest segment of the
+ * path. */
 IG_MUST_CHECK ingot_status ig_runner_connect(ingot_runner *runner, ingot_error *error);
-/* Once a run has been submitted, or has failed: ends the loans, and uses up the temporaries. */
+/* Call once a run is submitted or has failed. Drops lent inputs and expires temporary tensors. */
 void ig_runner_consume_inputs(ingot_runner *runner, bool has_started);
-/* Once the device has finished: lets go of the bound tensors' memory. */
+/* Call once the device has finished. Releases the bound tensors' memory. */
 void ig_runner_disconnect(ingot_runner *runner);
 /* Lets go of the last run's outputs. */
 void ig_runner_forget_outputs(ingot_runner *runner);

@@ -1,12 +1,13 @@
-/* A runner's device memory, and the commands that it has recorded against that memory. */
+/* A workspace: the device memory for a runner's inputs, states, intermediates and outputs, and the
+ * command buffers that have been recorded against that memory. */
 #ifndef IG_RUNTIME_RUNNER_WORKSPACE_H
 #define IG_RUNTIME_RUNNER_WORKSPACE_H
 
 #include "runtime/runner/external_bindings.h"
 #include "runtime/tensors/memory_pool.h"
 
-/* Consecutive dispatches of a segment, recorded together. The segment's first passage also copies
- * its inputs in, and its last copies its outputs out; either may have no dispatches. */
+/* Consecutive dispatches of a segment, recorded together. The segment's first command buffer also
+ * copies its inputs in, and its last copies its outputs out; either may have no dispatches. */
 typedef struct ig_command_buffer {
     struct ig_command_buffer *next;
     ig_specialization *specialization; /* it holds a reference */
@@ -14,7 +15,7 @@ typedef struct ig_command_buffer {
     const ig_dispatch *first;
     ig_key external_bindings;
     bool is_timed;
-    bool is_quick;         /* when it last ran, so waiting for it need not be cancellable */
+    bool is_quick;         /* its last run was too short to need a cancellable wait */
     ig_commands *commands; /* null if there was nothing to record */
     uint64_t bytes;        /* that the commands hold, as far as the device tells */
 } ig_command_buffer;
@@ -26,9 +27,9 @@ typedef struct ig_pending_run {
     uint64_t start_ns;
     double *microseconds;
     const ig_model *checked;  /* null if the segment cannot report a fault */
-    uint32_t host_fault_code; /* as the error word */
+    uint32_t host_fault_code; /* from groups run on the CPU; encoded as the fault word */
     uint32_t bad_index_code;  /* set once it has finished, if a bad index failed it */
-    bool may_have_run;        /* some of it, even if starting it failed */
+    bool may_have_run;        /* true even if starting it failed partway */
 } ig_pending_run;
 
 typedef struct ig_workspace {
@@ -39,10 +40,10 @@ typedef struct ig_workspace {
     ig_span fault_word;
     bool may_hold_fault;         /* also after a run that failed before the word was read */
     uint32_t overflow_code;      /* why the last segment failed, if it overflowed float16; else 0 */
-    ig_host_buffer host_scratch; /* for a group that leaves a GPU */
+    ig_host_buffer host_scratch; /* for a group that falls back to the CPU */
     ig_command_buffer *command_buffers; /* the most recently used first */
     ig_pending_run pending_run;
-    bool runs_in_background; /* the next segment does, on a native device */
+    bool runs_in_background; /* for the next segment, on the CPU device only */
 } ig_workspace;
 
 IG_MUST_CHECK ingot_status ig_workspace_create(ig_workspace *w, ingot_device *device,
@@ -76,7 +77,7 @@ bool ig_workspace_has_finished(const ig_workspace *w);
  * The segment's results are then lost, and it must still be finished. */
 IG_MUST_CHECK ingot_status ig_workspace_await(ig_workspace *w, ingot_error *error);
 IG_MUST_CHECK ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error);
-/* Drops all but the `kept` most recent passages. */
-void ig_workspace_forget(ig_workspace *w, size_t kept);
+/* Destroys all but the `keep_count` most recently used command buffers. */
+void ig_workspace_forget(ig_workspace *w, size_t keep_count);
 
 #endif
