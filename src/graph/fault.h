@@ -10,8 +10,8 @@
 
 typedef enum ig_fault_kind {
     IG_FAULT_BAD_INDEX,
-    /* A finite float32 became infinite when the f16 precision rounded it: as an operand of matrix
-     * units, or as a result on its way to memory. */
+    /* A finite float32 became infinite when the f16 precision rounded it: as a tensor core operand,
+     * or as a result that is stored to memory. */
     IG_FAULT_OPERAND_OVERFLOW,
     IG_FAULT_RESULT_OVERFLOW
 } ig_fault_kind;
@@ -28,7 +28,7 @@ static inline uint32_t ig_fault_code(ig_fault_kind kind, uint32_t origin)
     return UINT32_MAX - 2 * origin - (kind == IG_FAULT_RESULT_OVERFLOW);
 }
 
-/* The code is not 0. */
+/* `code` must not be 0. */
 static inline ig_fault ig_fault_decode(uint32_t code)
 {
     if (code <= INT32_MAX)

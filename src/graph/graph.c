@@ -1,3 +1,5 @@
+/* Constructors of primitive values. They simplify, fold small constants, and intern their results,
+ * so that equal computations are one value (common subexpression elimination). */
 #include "graph/graph.h"
 
 #include <assert.h>
@@ -41,13 +43,14 @@ static ig_key view_key(const ig_view *view, int index_count)
 
 static ig_key placing_key(const ig_placing *placing, int index_count)
 {
-    ig_view view = {placing->address, .extents = placing->extents, .wraps = placing->wraps};
+    ig_view view = {
+        .index = placing->address, .extents = placing->extents, .wraps = placing->wraps};
     ig_key key = view_key(&view, index_count);
     return ig_key_join(IG_KEY(key.low, key.high, placing->is_distinct),
                        ig_key_of(placing->sizes, sizeof placing->sizes));
 }
 
-/* The key of what the value's union holds. Data comes with its own. */
+/* The key of the fields that only this kind of value has. IG_DATA gets its key when it is made. */
 static ig_key detail_key(const ig_value *v)
 {
     switch (v->kind) {
@@ -77,21 +80,22 @@ static ig_key detail_key(const ig_value *v)
     }
 }
 
-static ig_value *intern_as(ig_graph *g, const ig_value *model, ig_value *const *args, ig_key key)
+static ig_value *intern_as(ig_graph *g, const ig_value *prototype, ig_value *const *args,
+                           ig_key key)
 {
     ig_value *v = ig_table_get(&g->interned, key);
     if (v) {
-        v->flags |= model->flags;
+        v->flags |= prototype->flags;
         return v;
     }
-    v = IG_COPY(g->arena, ig_value, model, 1);
+    v = IG_COPY(g->arena, ig_value, prototype, 1);
     v->args = IG_COPY(g->arena, ig_value *, args, v->arg_count);
     v->id = g->values.count;
     v->origin = g->origin;
     v->key = key;
     v->is_constant = v->kind != IG_INPUT && v->kind != IG_SCORE;
     v->last_anchor = ig_value_is_anchor(v) ? v->id + 1 : 0;
-    for (int i = 0; i < model->arg_count; i++) {
+    for (int i = 0; i < prototype->arg_count; i++) {
         v->is_constant &= args[i]->is_constant;
         v->last_anchor = (size_t)ig_max((int64_t)v->last_anchor, (int64_t)args[i]->last_anchor);
     }
@@ -100,39 +104,42 @@ static ig_value *intern_as(ig_graph *g, const ig_value *model, ig_value *const *
     return v;
 }
 
-static ig_value *intern_with(ig_graph *g, const ig_value *model, ig_value *const *args,
+static ig_value *intern_with(ig_graph *g, const ig_value *prototype, ig_value *const *args,
                              ig_key detail)
 {
-    /* The other flags are advice, and do not change the elements. */
-    ig_key key = IG_KEY(model->kind, model->type, (uint64_t)model->count, model->op,
-                        model->flags &
+    /* The other flags are hints that do not change the elements, so they stay out of the key. */
+    ig_key key = IG_KEY(prototype->kind, prototype->type, (uint64_t)prototype->count, prototype->op,
+                        prototype->flags &
                             (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS | IG_VALUE_PARTIAL),
                         detail.low, detail.high);
-    for (int i = 0; i < model->arg_count; i++)
+    for (int i = 0; i < prototype->arg_count; i++)
         key = ig_key_join(key, args[i]->key);
-    return intern_as(g, model, args, key);
+    return intern_as(g, prototype, args, key);
 }
 
-static ig_value *intern(ig_graph *g, const ig_value *model, ig_value *const *args)
+static ig_value *intern(ig_graph *g, const ig_value *prototype, ig_value *const *args)
 {
-    return intern_with(g, model, args, detail_key(model));
+    return intern_with(g, prototype, args, detail_key(prototype));
 }
 
-ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args)
+ig_value *ig_value_like(ig_graph *g, const ig_value *prototype, ig_value *const *args)
 {
-    return model->kind == IG_DATA ? intern_as(g, model, args, model->key) : intern(g, model, args);
+    return prototype->kind == IG_DATA ? intern_as(g, prototype, args, prototype->key)
+                                      : intern(g, prototype, args);
 }
 
 /* ---- Leaves ---- */
 
 ig_value *ig_value_input(ig_graph *g, ingot_type type, int64_t count, size_t slot)
 {
-    return intern(g, &(ig_value){IG_INPUT, type, count, .slot = slot}, NULL);
+    return intern(g, &(ig_value){.kind = IG_INPUT, .type = type, .count = count, .slot = slot},
+                  NULL);
 }
 
 ig_value *ig_value_literal(ig_graph *g, ingot_type type, int64_t count, ig_scalar literal)
 {
-    return intern(g, &(ig_value){IG_LITERAL, type, count, .literal = literal}, NULL);
+    return intern(
+        g, &(ig_value){.kind = IG_LITERAL, .type = type, .count = count, .literal = literal}, NULL);
 }
 
 static ig_value *zeros(ig_graph *g, ingot_type type, int64_t count)
@@ -147,8 +154,9 @@ ig_value *ig_value_data(ig_graph *g, ingot_type type, int64_t count, const void 
         return zeros(g, type, 0);
     if (memcmp(data, (const char *)data + size, bytes - size) == 0)
         return ig_value_literal(g, type, count, ig_scalar_load(type, data, 0));
-    ig_value model = {IG_DATA, type, count, .data = ig_copy(g->arena, data, bytes, 1)};
-    return intern_with(g, &model, NULL, ig_key_of(data, bytes));
+    ig_value prototype = {
+        .kind = IG_DATA, .type = type, .count = count, .data = ig_copy(g->arena, data, bytes, 1)};
+    return intern_with(g, &prototype, NULL, ig_key_of(data, bytes));
 }
 
 ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const void *data,
@@ -158,8 +166,13 @@ ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const vo
         ig_source_keep(g->arena, file, data, (size_t)count * ingot_type_size(type), NULL);
         return ig_value_data(g, type, count, data);
     }
-    ig_value model = {IG_DATA, type, count, .flags = IG_VALUE_MAPPED, .data = data, .file = file};
-    return intern_with(g, &model, NULL, (ig_key){(uintptr_t)data, 0});
+    ig_value prototype = {.kind = IG_DATA,
+                          .type = type,
+                          .count = count,
+                          .flags = IG_VALUE_MAPPED,
+                          .data = data,
+                          .file = file};
+    return intern_with(g, &prototype, NULL, (ig_key){(uintptr_t)data, 0});
 }
 
 static ig_scalar integer_as(ingot_type type, int64_t x)
@@ -171,7 +184,8 @@ ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_in
 {
     if (index->count == 0)
         return ig_value_literal(g, type, count, integer_as(type, index->offset));
-    return intern(g, &(ig_value){IG_IOTA, type, count, .index = index}, NULL);
+    return intern(g, &(ig_value){.kind = IG_IOTA, .type = type, .count = count, .index = index},
+                  NULL);
 }
 
 /* ---- Folding small constants ---- */
@@ -228,29 +242,30 @@ static ig_scalar view_element(ig_graph *g, const ig_value *v, ig_value *const *a
     return ig_value_element(g, args[IG_VIEW_SOURCE], ig_index_eval(v->view.index, vars));
 }
 
-/* Interns a map or a view, or its elements if they are few and known. */
-static ig_value *fold_or_intern(ig_graph *g, const ig_value *model, ig_value *const *args)
+/* Interns a map or a view. If it is small and its operands are known, folds it to data instead. */
+static ig_value *fold_or_intern(ig_graph *g, const ig_value *prototype, ig_value *const *args)
 {
-    bool is_known = true, is_uniform = model->kind == IG_MAP;
-    for (int i = 0; i < model->arg_count; i++) {
+    bool is_known = true, is_uniform = prototype->kind == IG_MAP;
+    for (int i = 0; i < prototype->arg_count; i++) {
         is_known &= ig_value_is_known(args[i]);
         is_uniform &= args[i]->kind == IG_LITERAL;
     }
-    if (model->count == 0)
-        return zeros(g, model->type, 0);
+    if (prototype->count == 0)
+        return zeros(g, prototype->type, 0);
     if (is_uniform)
-        return ig_value_literal(g, model->type, model->count, map_element(g, model, args, 0));
-    if (!is_known || model->count > SMALL_COUNT)
-        return intern(g, model, args);
+        return ig_value_literal(g, prototype->type, prototype->count,
+                                map_element(g, prototype, args, 0));
+    if (!is_known || prototype->count > SMALL_COUNT)
+        return intern(g, prototype, args);
     uint64_t data[SMALL_COUNT];
-    for (int64_t i = 0; i < model->count; i++) {
-        ig_scalar x = model->kind == IG_MAP ? map_element(g, model, args, i)
-                                            : view_element(g, model, args, i);
-        ig_scalar_store(model->type, data, i, x);
+    for (int64_t i = 0; i < prototype->count; i++) {
+        ig_scalar x = prototype->kind == IG_MAP ? map_element(g, prototype, args, i)
+                                                : view_element(g, prototype, args, i);
+        ig_scalar_store(prototype->type, data, i, x);
     }
-    ig_value *folded = ig_value_data(g, model->type, model->count, data);
+    ig_value *folded = ig_value_data(g, prototype->type, prototype->count, data);
     /* A view that is not folded would be read from its source, in the source's precision. */
-    if (model->kind == IG_VIEW)
+    if (prototype->kind == IG_VIEW)
         folded->flags |= args[IG_VIEW_SOURCE]->flags & IG_VALUE_FULL_PRECISION;
     return folded;
 }
@@ -304,8 +319,9 @@ ig_value *ig_value_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_v
     ig_value *simpler = simplify_map(g, op, type, a, b, c);
     if (simpler)
         return simpler;
-    ig_value model = {IG_MAP, type, a->count, .op = op, .arg_count = ig_op_arity(op)};
-    return fold_or_intern(g, &model, (ig_value *[]){a, b, c});
+    ig_value prototype = {
+        .kind = IG_MAP, .type = type, .count = a->count, .op = op, .arg_count = ig_op_arity(op)};
+    return fold_or_intern(g, &prototype, (ig_value *[]){a, b, c});
 }
 
 /* ---- Views ---- */
@@ -332,7 +348,7 @@ static bool simplify_guards(ig_graph *g, ig_view *view)
     return true;
 }
 
-/* Null if the result would be too large. */
+/* inner(outer), or null if that expression would be too large. */
 static const ig_index *compose(ig_graph *g, const ig_index *inner, const ig_index *outer)
 {
     const ig_index *composed = ig_index_at(g->indices, inner, outer);
@@ -370,32 +386,41 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
     for (int i = 0; i < index_count; i++)
         args[IG_VIEW_INDICES + i] = indices[i];
     view.extents = IG_COPY(g->arena, int64_t, view.extents, index_count);
-    ig_value model = {IG_VIEW, source->type, count, .arg_count = IG_VIEW_INDICES + index_count,
-                      .view = view};
-    return fold_or_intern(g, &model, args);
+    ig_value prototype = {.kind = IG_VIEW,
+                          .type = source->type,
+                          .count = count,
+                          .arg_count = IG_VIEW_INDICES + index_count,
+                          .view = view};
+    return fold_or_intern(g, &prototype, args);
 }
 
 /* ---- Anchors ---- */
 
-/* A window is never stored, so nothing else holds it to the limit. Kernels count it in 32 bits. */
-static void check_depth(ig_graph *g, int64_t depth)
+/* The operand of a reduction or a matmul may be a window that is never stored, so no other check
+ * limits K. Kernels count it in 32 bits. */
+static void check_k(ig_graph *g, int64_t k)
 {
-    if (depth > IG_MAX_ELEMENTS)
+    if (k > IG_MAX_ELEMENTS)
         ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
-                 "a window of %" PRId64 " elements is past the limit of %" PRId64 " elements",
-                 depth, IG_MAX_ELEMENTS);
+                 "a window of %" PRId64 " elements is past the limit of %" PRId64 " elements", k,
+                 IG_MAX_ELEMENTS);
 }
 
-ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth)
+ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t m, int64_t k)
 {
-    if (rows == 0 || depth == 0)
-        return ig_value_literal(g, source->type, rows, ig_scalar_identity(op, source->type));
-    if (depth == 1)
+    if (m == 0 || k == 0)
+        return ig_value_literal(g, source->type, m, ig_scalar_identity(op, source->type));
+    if (k == 1)
         return source;
-    check_depth(g, depth);
-    ig_extents extents = {.batch = 1, .m = rows, .n = 1, .k = depth, .keys = 1};
-    ig_value model = {IG_REDUCE, source->type, rows, op, .arg_count = 1, .extents = extents};
-    return intern(g, &model, &source);
+    check_k(g, k);
+    ig_extents extents = {.batch = 1, .m = m, .n = 1, .k = k, .keys = 1};
+    ig_value prototype = {.kind = IG_REDUCE,
+                          .type = source->type,
+                          .count = m,
+                          .op = op,
+                          .arg_count = 1,
+                          .extents = extents};
+    return intern(g, &prototype, &source);
 }
 
 ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg_count,
@@ -403,9 +428,13 @@ ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg
 {
     const ig_value *base = args[IG_SCATTER_BASE];
     placing.extents = IG_COPY(g->arena, int64_t, placing.extents, arg_count - IG_SCATTER_INDICES);
-    ig_value model = {IG_SCATTER,        base->type, base->count, op, .arg_count = arg_count,
-                      .placing = placing};
-    return intern(g, &model, args);
+    ig_value prototype = {.kind = IG_SCATTER,
+                          .type = base->type,
+                          .count = base->count,
+                          .op = op,
+                          .arg_count = arg_count,
+                          .placing = placing};
+    return intern(g, &prototype, args);
 }
 
 ig_value *ig_value_scan(ig_graph *g, ig_op op, ig_value *source, ig_value *keys, ig_extents e)
@@ -413,8 +442,13 @@ ig_value *ig_value_scan(ig_graph *g, ig_op op, ig_value *source, ig_value *keys,
     if (source->count == 0 || e.k == 1)
         return source;
     e.batch = e.keys = 1;
-    ig_value model = {IG_SCAN, source->type, source->count, op, .arg_count = 2, .extents = e};
-    return intern(g, &model,
+    ig_value prototype = {.kind = IG_SCAN,
+                          .type = source->type,
+                          .count = source->count,
+                          .op = op,
+                          .arg_count = 2,
+                          .extents = e};
+    return intern(g, &prototype,
                   (ig_value *[]){source, keys ? keys : zeros(g, INGOT_INT32, e.m * e.k)});
 }
 
@@ -424,16 +458,24 @@ ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e)
     if (count == 0 || e.k == 1)
         return zeros(g, INGOT_INT32, count);
     e.batch = e.keys = 1;
-    ig_value model = {IG_SORT, INGOT_INT32, count, op, .arg_count = 1, .extents = e};
-    return intern(g, &model, &source);
+    ig_value prototype = {.kind = IG_SORT,
+                          .type = INGOT_INT32,
+                          .count = count,
+                          .op = op,
+                          .arg_count = 1,
+                          .extents = e};
+    return intern(g, &prototype, &source);
 }
 
 ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, int64_t count,
                         ig_value *const *args, int arg_count)
 {
-    ig_value model = {IG_HOST, type, count, .arg_count = arg_count,
-                      .step = IG_COPY(g->arena, ig_host_step, step, 1)};
-    return intern(g, &model, args);
+    ig_value prototype = {.kind = IG_HOST,
+                          .type = type,
+                          .count = count,
+                          .arg_count = arg_count,
+                          .step = IG_COPY(g->arena, ig_host_step, step, 1)};
+    return intern(g, &prototype, args);
 }
 
 ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
@@ -443,9 +485,13 @@ ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents exte
     count = ig_checked_mul(g->arena, count, extents.n);
     if (count == 0 || extents.k == 0)
         return zeros(g, a->type, count);
-    check_depth(g, extents.k);
+    check_k(g, extents.k);
     extents.keys = 1;
-    ig_value model = {IG_MATMUL,          a->type,       count, .arg_count = 2,
-                      .extents = extents, .block = block};
-    return intern(g, &model, (ig_value *[]){a, b});
+    ig_value prototype = {.kind = IG_MATMUL,
+                          .type = a->type,
+                          .count = count,
+                          .arg_count = 2,
+                          .extents = extents,
+                          .block = block};
+    return intern(g, &prototype, (ig_value *[]){a, b});
 }

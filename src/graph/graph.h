@@ -1,8 +1,11 @@
-/* The graph of primitives.
+/* The graph of primitives: the few operations that every model operator is lowered to.
  *
  * A value is a flat array with a count and no shape: shapes belong to tensor.h, which lowerings
- * use. Constructors fold small constants and intern their results, and a value's operands always
- * precede it in the graph's list. */
+ * use. Maps (element-wise operations) and views (changes of index) fuse into other kernels. The
+ * other operations are anchors: each decides the loop structure of the kernel that computes it.
+ *
+ * Constructors fold small constants and intern their results, and a value's operands always precede
+ * it in the graph's list. */
 #ifndef IG_GRAPH_GRAPH_H
 #define IG_GRAPH_GRAPH_H
 
@@ -20,22 +23,23 @@ typedef enum ig_kind {
     /* Reindex and gather: out[i] = all guards hold ? args[0][index] : args[1][i]. Variable 0 is i,
      * and variable 1 + j is args[2 + j][i], checked against extents[j]. */
     IG_VIEW,
-    IG_REDUCE, /* out[r] = op over d of args[0][r, d] */
-    IG_MATMUL, /* out[b, r, c] = sum over d of args[0][b, r, d] * args[1][b, c, d] */
-    /* out[b, r, c] = sum over k of softmax(args[3][b, r, :])[k] * args[2][b, c, k], where args[3]
-     * is computed by maps from an IG_SCORE. */
+    IG_REDUCE, /* out[m] = op over k of args[0][m, k] */
+    IG_MATMUL, /* out[b, m, n] = sum over k of args[0][b, m, k] * args[1][b, n, k] */
+    /* out[b, m, n] = sum over key of softmax(args[3][b, m, :])[key] * args[2][b, n, key]. The
+     * operands are Q, K, V and the scores, which are computed by maps from an IG_SCORE. */
     IG_ATTENTION,
     /* args[0], except that where the mask[r] holds, out[address] = op(out[address], updates[b, r,
      * c]) for each r in turn. Index j is read at r, and checked against extents[j]. */
     IG_SCATTER,
-    /* out[r, d, c] = op over e <= d of args[0][r, e, c], where the int32 keys args[1][r, e] and
-     * args[1][r, d] are equal. Equal keys are adjacent. */
+    /* A segmented inclusive scan: out[m, k, n] = op of args[0][m, j, n] over the j <= k whose int32
+     * key args[1][m, j] equals args[1][m, k]. Equal keys are adjacent. */
     IG_SCAN,
-    /* out[r, c] = the d that comes c-th when args[0][r, d] is stably sorted with its op, MIN or
-     * MAX, first. */
+    /* A stable argsort: out[m, n] = the k that comes n-th when args[0][m, k] is sorted. The op is
+     * MIN for ascending order and MAX for descending. */
     IG_SORT,
     IG_HOST, /* out = step(args...) */
-    /* In its attention: out[b, r, k] = sum over d of args[0][b, r, d] * args[1][b, k, d] */
+    /* Q times K inside an IG_ATTENTION, whose args these are: out[b, m, key] = sum over k of
+     * args[0][b, m, k] * args[1][b, key, k] */
     IG_SCORE
 } ig_kind;
 
@@ -47,37 +51,39 @@ typedef struct ig_view {
     int guard_count;
     const int64_t *extents;
     bool wraps; /* a negative gathered index counts from the end */
-    /* Set on a part of a concatenation: where each element of the source lands. The parts that it
-     * falls back on land elsewhere. */
+    /* A concatenation is a chain of views, each falling back on the parts before it. On such a
+     * view, this maps each element of the source to its position in the result. Otherwise null. */
     const ig_index *embedding;
 } ig_view;
 
-/* In place of a scatter's ADD, MUL, MIN or MAX: a place takes its last update. */
+/* A scatter's op when it does not combine: the last update of an element wins. */
 #define IG_OVERWRITE IG_OP_COUNT
 
 enum { IG_SCATTER_BASE, IG_SCATTER_UPDATES, IG_SCATTER_MASK, IG_SCATTER_INDICES };
-/* The first variables of a scatter's address. Each index's has its operand's number. */
+/* The first variables of a scatter's address. After them, variable i stands for the index in
+ * args[i]. */
 enum { IG_PLACING_BATCH, IG_PLACING_ROW, IG_PLACING_COLUMN };
 
+/* Where a scatter writes its updates. */
 typedef struct ig_placing {
     int64_t sizes[3]; /* of the updates, along those variables */
-    /* A part that follows the row and its indices, plus one that follows the batch and the column.
-     * Two updates meet only if they differ in the row alone. */
+    /* The sum of a term in the row and its indices, and a term in the batch and the column. So two
+     * updates can collide only if they differ in the row alone. */
     const ig_index *address;
     const int64_t *extents;
     bool wraps;
-    bool is_distinct; /* no two rows that the mask lets through meet */
+    bool is_distinct; /* no two unmasked rows write the same element */
 } ig_placing;
 
-/* Of a reduction (rows, depth), a scan or a sort (and columns), a contraction (and batch) or an
- * attention. */
+/* An anchor's loop sizes. A reduction has M rows of K elements, a scan or a sort also has N, a
+ * matmul also has a batch, and an attention also has keys. Unused ones are 1. */
 typedef struct ig_extents {
     int64_t batch, m, n, k, keys;
 } ig_extents;
 
 enum { IG_MAX_BLOCK_SIDE = 16, IG_PARTIAL_COLUMNS = 8 };
 
-/* The part of a product that one GPU thread is asked to compute, and its step along the depth. A
+/* The register tile that one GPU thread is asked to compute in a matmul, and its step along K. A
  * side of 0 is left to the generator; with all three 0, so is the whole schedule. */
 typedef struct ig_work_block {
     int m, n, k;
@@ -90,17 +96,17 @@ static inline bool ig_block_is_set(ig_work_block block)
 
 enum {
     IG_VALUE_FULL_PRECISION = 1 << 0, /* never stored as float16 by the precision option */
-    IG_VALUE_SPLIT_SUM = 1 << 1,      /* a reduction that adds up the parts of a product */
-    IG_VALUE_PACKED = 1 << 2,   /* a contraction whose args[1] is laid out as the device asks */
-    IG_VALUE_MAPPED = 1 << 3,   /* data that lives as long as the model */
+    IG_VALUE_SPLIT_SUM = 1 << 1,      /* the reduction that ends a split-K matmul */
+    IG_VALUE_PACKED = 1 << 2,         /* a matmul whose args[1] is packed in panels */
+    IG_VALUE_MAPPED = 1 << 3,         /* data that lives as long as the model */
     IG_VALUE_STORED = 1 << 4,   /* given memory of its own, even where it could be recomputed */
-    IG_VALUE_MERGES = 1 << 5,   /* a sort of rows whose halves are in order already */
+    IG_VALUE_MERGES = 1 << 5,   /* a sort that only merges two sorted halves */
     IG_VALUE_NIBBLES = 1 << 6,  /* every element fits 4 bits, with a sign if its type has one */
     IG_VALUE_EXPANDED = 1 << 7, /* a constant that is computed where it is used */
-    IG_VALUE_ZERO_NAN_ROWS = 1 << 8,    /* an attention that takes a softmax row of NaNs as zeros */
-    IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 9, /* the same, for a row of -inf alone */
-    /* An attention that leaves its sums undivided. Its last IG_PARTIAL_COLUMNS have no values, and
-     * start with the row's maximum and its total. */
+    IG_VALUE_ZERO_NAN_ROWS = 1 << 8,    /* an attention that gives 0 for a NaN softmax row */
+    IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 9, /* the same, only for fully masked rows */
+    /* One part of a split attention, whose result is not yet divided by the softmax's sum. Its last
+     * IG_PARTIAL_COLUMNS columns are extra: the first two hold the row's maximum and that sum. */
     IG_VALUE_PARTIAL = 1 << 10
 };
 
@@ -125,14 +131,14 @@ struct ig_value {
         const ig_host_step *step; /* host */
         ig_extents extents;       /* the other anchors */
     };
-    ig_source *file;     /* that data must first be read from; null if it is in memory */
-    ig_work_block block; /* of a contraction */
+    ig_source *file;     /* the file that `data` must first be read from, or null */
+    ig_work_block block; /* of a matmul */
     /* The nodes that it stands for besides its origin, if a pass made it from several. */
     int more_origin_count;
     const uint32_t *more_origins;
     /* The constructors fill in the rest. */
-    size_t id;          /* its place in the graph's list */
-    size_t last_anchor; /* 1 + the id of the latest reduction or product it depends on, else 0 */
+    size_t id;          /* its index in the graph's list */
+    size_t last_anchor; /* 1 + the id of the latest anchor that it depends on, else 0 */
     uint32_t origin;    /* the model node that made it */
     bool is_constant;   /* it depends on no input */
     ig_key key;         /* of its whole computation: equal across graphs of one model */
@@ -168,8 +174,8 @@ ig_value *ig_value_reindex(ig_graph *g, ig_value *source, int64_t count, const i
 ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int64_t count,
                         ig_view view, ig_value *const *indices, int index_count);
 /* `op` is ADD, MUL, MIN or MAX. */
-ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t rows, int64_t depth);
-/* Of floats that compute in float32. */
+ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t m, int64_t k);
+/* The operands are floats whose compute type is float32. */
 ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
                           ig_work_block block);
 ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg_count,
@@ -180,8 +186,8 @@ ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e);
 /* Copies the step. No operand is empty. */
 ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, int64_t count,
                         ig_value *const *args, int arg_count);
-/* A value like `model`, which may be of another graph or of none, with other operands. */
-ig_value *ig_value_like(ig_graph *g, const ig_value *model, ig_value *const *args);
+/* A copy of `prototype` with other operands. The prototype need not belong to any graph. */
+ig_value *ig_value_like(ig_graph *g, const ig_value *prototype, ig_value *const *args);
 
 static inline bool ig_value_is_anchor(const ig_value *v)
 {
@@ -199,7 +205,7 @@ static inline bool ig_value_is_reindex(const ig_value *v)
 bool ig_value_is_known(const ig_value *v);
 /* Raises if it lies in a file that has changed. */
 ig_scalar ig_value_element(ig_graph *g, const ig_value *v, int64_t i);
-/* The place that an integer of this type means along an axis. Raises if there is none. */
+/* The position along an axis that an index of this type selects. Raises if it is out of range. */
 int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t extent, bool wraps);
 
 #endif

@@ -1,3 +1,5 @@
+/* Analyses of a fused group: dependencies, float16 ranges, its name and printed form, and its
+ * cost. */
 #include "graph/group.h"
 
 #include <math.h>
@@ -109,7 +111,7 @@ char *ig_group_name(ig_arena *arena, const ig_group *group)
 {
     static const int order[] = {IG_VAR_BATCH, IG_VAR_M, IG_VAR_KEY, IG_VAR_N, IG_VAR_K};
     static const char *const kinds[] = {
-        [IG_GROUP_ROWS] = "reduce",         [IG_GROUP_MATMUL] = "contract",
+        [IG_GROUP_ROWS] = "reduce",         [IG_GROUP_MATMUL] = "matmul",
         [IG_GROUP_ATTENTION] = "attention", [IG_GROUP_SCATTER] = "scatter",
         [IG_GROUP_SCAN] = "scan",           [IG_GROUP_SORT] = "sort"};
     bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_K] == 1;
@@ -121,8 +123,9 @@ char *ig_group_name(ig_arena *arena, const ig_group *group)
     char separator = '_';
     for (size_t i = 0; i < IG_COUNT(order); i++) {
         int var = order[i];
-        bool is_side = ig_group_has_matmul(group) && var != IG_VAR_BATCH && var != IG_VAR_KEY;
-        if (group->extents[var] > 1 || var == IG_VAR_M || is_side) {
+        bool is_matmul_extent =
+            ig_group_has_matmul(group) && var != IG_VAR_BATCH && var != IG_VAR_KEY;
+        if (group->extents[var] > 1 || var == IG_VAR_M || is_matmul_extent) {
             ig_append(arena, &text, "%c%" PRId64, separator, group->extents[var]);
             separator = 'x';
         }
@@ -161,7 +164,7 @@ static void print_expr(ig_arena *arena, ig_text *text, const ig_expr *e)
 
 void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
 {
-    static const char *const vars[] = {"batch", "row", "column", "depth", "key"};
+    static const char *const vars[] = {"batch", "M", "N", "K", "key"};
     ig_append(arena, text, "%s\n", ig_group_name(arena, group));
     for (int var = 0; var < IG_VAR_GATHERED; var++) {
         if (group->extents[var] > 1)
@@ -196,7 +199,7 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
 }
 
 /* How often an expression over these variables is evaluated, if nothing is repeated. */
-static double domain(const ig_group *group, uint64_t vars)
+static double iteration_count(const ig_group *group, uint64_t vars)
 {
     double count = 1;
     for (int var = 0; var < IG_VAR_GATHERED; var++)
@@ -211,10 +214,10 @@ uint64_t ig_group_bytes(const ig_group *group)
         const ig_group_tensor *tensor = &group->tensors[t];
         double touched = tensor->is_written || group->host_step ? (double)tensor->count : 0;
         if (tensor->is_written && group->kind == IG_GROUP_SCATTER)
-            touched = domain(group, UINT64_MAX);
+            touched = iteration_count(group, UINT64_MAX);
         for (int i = 0; i < group->expr_count; i++) {
             if (group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].tensor == t)
-                touched += domain(group, group->exprs[i].vars);
+                touched += iteration_count(group, group->exprs[i].vars);
         }
         int64_t count = touched < (double)tensor->count ? (int64_t)touched : tensor->count;
         bytes += (uint64_t)count * ingot_type_size(tensor->type);
@@ -225,19 +228,19 @@ uint64_t ig_group_bytes(const ig_group *group)
 uint64_t ig_group_flops(const ig_group *group)
 {
     const uint64_t rows = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_M) | IG_BIT(IG_VAR_KEY);
-    double depth = (double)group->extents[IG_VAR_K], flops = 0;
-    double columns = (double)group->extents[IG_VAR_N];
+    double k = (double)group->extents[IG_VAR_K], flops = 0;
+    double n = (double)group->extents[IG_VAR_N];
     if (ig_group_has_matmul(group))
-        flops = 2 * domain(group, rows) *
-                (group->kind == IG_GROUP_MATMUL ? depth * columns : depth + columns);
+        flops = 2 * iteration_count(group, rows) * (group->kind == IG_GROUP_MATMUL ? k * n : k + n);
     else if (group->kind == IG_GROUP_SORT)
-        flops = domain(group, rows) * depth * (64 - __builtin_clzll((uint64_t)depth));
+        flops = iteration_count(group, rows) * k * (64 - __builtin_clzll((uint64_t)k));
     else if (group->kind != IG_GROUP_ROWS)
-        flops = domain(group, UINT64_MAX);
+        flops = iteration_count(group, UINT64_MAX);
     for (int i = 0; i < group->expr_count && group->kind == IG_GROUP_ROWS; i++) {
         const ig_expr *e = &group->exprs[i];
         if (e->kind == IG_EXPR_MAP || e->kind == IG_EXPR_REDUCE)
-            flops += domain(group, e->kind == IG_EXPR_MAP ? e->vars : rows | IG_BIT(IG_VAR_K));
+            flops +=
+                iteration_count(group, e->kind == IG_EXPR_MAP ? e->vars : rows | IG_BIT(IG_VAR_K));
     }
     return flops < 0x1p63 ? (uint64_t)flops : IG_BIT(63);
 }

@@ -11,30 +11,29 @@
 #include "graph/graph.h"
 
 typedef enum ig_group_kind {
-    /* Maps and reductions, over ROW and DEPTH. Each IG_EXPR_REDUCE runs over DEPTH and may use the
-     * results of earlier ones. A plain map has a depth of 1. */
+    /* Maps and reductions over M rows of K elements. Each IG_EXPR_REDUCE runs over K and may use
+     * the results of earlier ones. A plain map has a K of 1. */
     IG_GROUP_ROWS,
-    /* result(BATCH, ROW, COLUMN) = sum over DEPTH of a(BATCH, ROW, DEPTH)
-     *                                                * b(BATCH, COLUMN, DEPTH) */
+    /* result(BATCH, M, N) = sum over K of a(BATCH, M, K) * b(BATCH, N, K) */
     IG_GROUP_MATMUL,
-    /* dot(BATCH, ROW, KEY) = sum over DEPTH of a(BATCH, ROW, DEPTH) * b(BATCH, KEY, DEPTH)
-     * result(BATCH, ROW, COLUMN) = sum over KEY of softmax(score)(BATCH, ROW, KEY)
-     *                                              * values(BATCH, KEY, COLUMN) */
+    /* dot(BATCH, M, KEY) = sum over K of a(BATCH, M, K) * b(BATCH, KEY, K)
+     * result(BATCH, M, N) = sum over KEY of softmax(score)(BATCH, M, KEY)
+     *                                              * values(BATCH, KEY, N) */
     IG_GROUP_ATTENTION,
-    /* Where the mask b(ROW) holds, the only store combines a(BATCH, ROW, COLUMN) into its element
-     * by `op`, for each ROW in turn. Kernels need distinct rows, except for the MAX of uint32. */
+    /* For each M in turn where the mask b(M) holds, the only store combines a(BATCH, M, N) into its
+     * element by `op`. Kernels need rows that do not collide, except for the MAX of uint32. */
     IG_GROUP_SCATTER,
-    /* result(ROW, DEPTH, COLUMN) = `op` of a(ROW, DEPTH, COLUMN) and of those before it along DEPTH
-     * that have the same key b(ROW, DEPTH) */
+    /* result(M, K, N) = `op` of a(M, K, N) and of the elements before it along K that have the same
+     * key b(M, K) */
     IG_GROUP_SCAN,
-    /* result(ROW, COLUMN) = the DEPTH of the COLUMN-th a(ROW, DEPTH), as IG_SORT orders them */
+    /* result(M, N) = the K of the N-th a(M, K), as IG_SORT orders them */
     IG_GROUP_SORT,
     /* No expressions or stores: `host_step` computes the last tensor from the others. */
     IG_GROUP_HOST
 } ig_group_kind;
 
-/* A variable of extent 1 appears in no expression. Those from IG_VAR_GATHERED on are each set by
- * an IG_EXPR_CHECK. */
+/* A group's loop variables. One of extent 1 appears in no expression. Those from IG_VAR_GATHERED on
+ * are gathered indices, each set by an IG_EXPR_CHECK. */
 enum { IG_VAR_BATCH, IG_VAR_M, IG_VAR_N, IG_VAR_K, IG_VAR_KEY, IG_VAR_GATHERED };
 
 typedef enum ig_expr_kind {
@@ -47,12 +46,12 @@ typedef enum ig_expr_kind {
      * negative one if `wraps`. One out of range becomes 0, and if the guards hold the run fails,
      * naming `origin`. */
     IG_EXPR_CHECK,
-    IG_EXPR_REDUCE, /* `op` (ADD, MUL, MIN or MAX) of args[0] over DEPTH */
-    IG_EXPR_DOT,    /* an attention's dot */
-    IG_EXPR_RESULT  /* of a contraction, an attention, a scan or a sort */
+    IG_EXPR_REDUCE, /* `op` (ADD, MUL, MIN or MAX) of args[0] over K */
+    IG_EXPR_DOT,    /* Q times K in an attention */
+    IG_EXPR_RESULT  /* of a matmul, an attention, a scan or a sort */
 } ig_expr_kind;
 
-/* Expressions refer to earlier ones by their place in the group's list. */
+/* Expressions refer to earlier ones by their index in the group's list. */
 typedef struct ig_expr {
     ig_expr_kind kind;
     ingot_type type; /* always a compute type (see ig_compute_type) */
@@ -74,7 +73,7 @@ typedef struct ig_expr {
     uint32_t origin;
 } ig_expr;
 
-/* In a rows group a store happens once for each row, or, if `index` has DEPTH, for each element.
+/* In a rows group a store happens once for each row, or, if `index` has K, for each element.
  * In the others it happens for each element of the result. No two write the same element. */
 typedef struct ig_store {
     int expr; /* rounded to the tensor's type, whose compute type it has */
@@ -87,7 +86,7 @@ typedef struct ig_group_tensor {
     int64_t count;
     bool is_written;
     size_t storage;  /* which of the plan's tensors it is */
-    bool is_updated; /* it is written over what it held, which may have to survive in part */
+    bool is_updated; /* it is written in place, so its old contents may matter */
     /* If not 0, the fault to report when a finite value that is stored here overflows float16. */
     uint32_t overflow_code;
 } ig_group_tensor;
@@ -103,11 +102,11 @@ typedef struct ig_group {
     int tensor_count;
     int checks[IG_MAX_VARS]; /* for each gathered variable, the expression that sets it */
 
-    /* The anchor's operands, all float32 in a product. Only `score` may depend on IG_EXPR_DOT. */
+    /* The anchor's operands, all float32 in a matmul. Only `score` may depend on IG_EXPR_DOT. */
     int a, b, values, score;
     /* `b` is a plain load of weights that are laid out as the device's limits ask. */
     bool b_is_packed;
-    /* The operands may be rounded to float16, for matrix units. */
+    /* The operands may be rounded to float16, for tensor cores. */
     bool allows_half;
     uint32_t operand_overflow_code; /* as a tensor's, for that rounding */
     /* A row of scores whose softmax is NaN (all -inf, or any NaN or +inf) has weights of zero. */
@@ -119,8 +118,8 @@ typedef struct ig_group {
     const ig_host_step *host_step;
     ig_op op;
     int address;      /* a scatter's store's index, as an expression */
-    bool is_distinct; /* no two rows of a scatter meet */
-    bool merges;      /* each half of a sort's depth is in order already */
+    bool is_distinct; /* no two rows of a scatter collide */
+    bool merges;      /* each half of a sort's K is already sorted */
 
     const uint32_t *origins; /* the model nodes that it fused, ascending */
     size_t origin_count;
@@ -154,6 +153,7 @@ void ig_group_mark(const ig_group *group, int root, bool *needed);
 /* Its anchor and extents, such as "matmul_128x768x768": safe as a file or function name. */
 char *ig_group_name(ig_arena *arena, const ig_group *group);
 void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group);
+/* Estimates of its memory traffic and its arithmetic, for reports. */
 uint64_t ig_group_bytes(const ig_group *group);
 uint64_t ig_group_flops(const ig_group *group);
 

@@ -1,6 +1,6 @@
-/* A step that no primitive can express, because each of its choices depends on the one before: a C
- * function over whole tensors. On a GPU it runs between two dispatches, with its tensors copied
- * both ways, and its node is reported. It does not end a segment, since it decides no shape. */
+/* A host step: a C function over whole tensors, for sequential algorithms that no primitive can
+ * express. On a GPU it runs between two dispatches, with its tensors copied both ways, and its node
+ * is reported as running on the host. It does not end a segment, since it decides no shape. */
 #ifndef IG_GRAPH_HOST_STEP_H
 #define IG_GRAPH_HOST_STEP_H
 
@@ -15,11 +15,11 @@ typedef struct ig_host_task {
     const void *const *operands;
     void *result;
     void *scratch;
-    ig_cancel_scope *cancel; /* a long task asks it, and may then stop halfway */
+    ig_cancel_scope *cancel; /* a long task polls it, and may stop early */
 } ig_host_task;
 
 typedef struct ig_host_step {
-    const char *name; /* of `run`, which no other function may share */
+    const char *name; /* identifies `run`, so it must be unique */
     /* Tasks run in parallel, and between them write each element of the result once. */
     void (*run)(const ig_host_task *task);
     int64_t task_count, scratch_bytes;

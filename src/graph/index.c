@@ -191,7 +191,8 @@ static const ig_index *from_atom(ig_index_pool *pool, ig_atom model)
 const ig_index *ig_index_var(ig_index_pool *pool, int var, int64_t extent)
 {
     assert(var >= 0 && var < IG_MAX_VARS);
-    return from_atom(pool, (ig_atom){IG_ATOM_VAR, .var = var, .n = extent, .max = extent - 1});
+    return from_atom(pool,
+                     (ig_atom){.kind = IG_ATOM_VAR, .var = var, .n = extent, .max = extent - 1});
 }
 
 const ig_index *ig_index_mad(ig_index_pool *pool, const ig_index *a, int64_t scale,
@@ -282,11 +283,12 @@ static const ig_index *divide_rest(ig_index_pool *pool, const ig_index *a, int64
         add_index(pool, &s, 1, last.atom->of);
         return ig_index_div(pool, intern(pool, &s), ig_checked_mul(pool->arena, last.atom->n, n));
     }
-    return from_atom(pool,
-                     (ig_atom){IG_ATOM_DIV, .of = a, .n = n, .min = a->min / n, .max = a->max / n});
+    return from_atom(
+        pool,
+        (ig_atom){.kind = IG_ATOM_DIV, .of = a, .n = n, .min = a->min / n, .max = a->max / n});
 }
 
-/* a % n, for such an `a`. */
+/* a % n, where `a` is not negative and has no term that n divides. */
 static const ig_index *modulo_rest(ig_index_pool *pool, const ig_index *a, int64_t n)
 {
     if (a->max < n)
@@ -297,7 +299,7 @@ static const ig_index *modulo_rest(ig_index_pool *pool, const ig_index *a, int64
     const ig_atom *mod = ig_index_sole_atom(a, IG_ATOM_MOD);
     if (mod && mod->n % n == 0)
         return ig_index_mod(pool, mod->of, n);
-    return from_atom(pool, (ig_atom){IG_ATOM_MOD, .of = a, .n = n, .max = n - 1});
+    return from_atom(pool, (ig_atom){.kind = IG_ATOM_MOD, .of = a, .n = n, .max = n - 1});
 }
 
 const ig_index *ig_index_div(ig_index_pool *pool, const ig_index *a, int64_t n)
@@ -329,7 +331,10 @@ const ig_index *ig_index_within(ig_index_pool *pool, const ig_index *a, int64_t 
     parts p = split_exactly(pool, a, n);
     if (p.factor > 1)
         return ig_index_mad(pool, ig_index_within(pool, p.high, n / p.factor), p.factor, p.low);
-    return from_atom(pool, (ig_atom){IG_ATOM_WITHIN, .of = a, .n = n, .min = ig_max(a->min, 0),
+    return from_atom(pool, (ig_atom){.kind = IG_ATOM_WITHIN,
+                                     .of = a,
+                                     .n = n,
+                                     .min = ig_max(a->min, 0),
                                      .max = ig_min(a->max, n - 1)});
 }
 
@@ -397,8 +402,8 @@ const ig_index *ig_index_unwrap(ig_index_pool *pool, const ig_index *a)
     return finish(pool, &s);
 }
 
-/* If the atom is a digit of variable 0, v / place % radix, its place; else 0. */
-static int64_t digit_place(const ig_atom *atom)
+/* If the atom is a digit of variable 0, v / stride % radix, its stride; else 0. */
+static int64_t digit_stride(const ig_atom *atom)
 {
     if (atom->kind == IG_ATOM_MOD) {
         const ig_atom *div = ig_index_sole_atom(atom->of, IG_ATOM_DIV);
@@ -416,13 +421,13 @@ const ig_index *ig_index_inverse(ig_index_pool *pool, const ig_index *a, int64_t
     const ig_index *i = ig_index_var(pool, 0, count), *inverse = ig_index_const(pool, 0);
     int64_t scale = 1;
     for (int t = a->count - 1; t >= 0; t--) {
-        int64_t place = digit_place(a->terms[t].atom), radix = a->terms[t].atom->max + 1;
-        if (place == 0 || a->terms[t].scale != scale)
+        int64_t stride = digit_stride(a->terms[t].atom), radix = a->terms[t].atom->max + 1;
+        if (stride == 0 || a->terms[t].scale != scale)
             return NULL;
         const ig_index *digit = ig_index_mod(pool, ig_index_div(pool, i, scale), radix);
-        inverse = ig_index_mad(pool, digit, place, inverse);
+        inverse = ig_index_mad(pool, digit, stride, inverse);
         scale *= radix;
     }
-    /* The digits of the result are whole; this shows that they took all of the variable, too. */
+    /* The loop has not shown that the digits cover the whole variable, so check the round trip. */
     return ig_index_at(pool, inverse, a) == i ? inverse : NULL;
 }

@@ -1,7 +1,8 @@
 /* Index expressions: integer formulas that say which element of a tensor is meant.
  *
- * An expression is a constant plus scaled atoms, with known bounds. Constructors simplify and
- * intern, so that within one pool equal pointers mean equal expressions. */
+ * An expression is a constant plus scaled index atoms (variables, quotients and remainders), with
+ * known bounds. Constructors simplify and intern, so that within one pool equal pointers mean equal
+ * expressions. */
 #ifndef IG_GRAPH_INDEX_H
 #define IG_GRAPH_INDEX_H
 
@@ -40,7 +41,7 @@ struct ig_index {
     int64_t offset;
     int64_t min, max;
     int64_t peak;  /* the largest magnitude of any dividend or WITHIN operand inside */
-    int size;      /* atoms at all depths */
+    int size;      /* the number of index atoms, nested ones included */
     uint64_t vars; /* a bit for each variable that it depends on */
     ig_key key;
     int count;
@@ -102,19 +103,19 @@ const ig_atom *ig_index_sole_atom(const ig_index *a, ig_atom_kind kind);
 int64_t ig_index_eval(const ig_index *a, const int64_t *vars);
 bool ig_guard_holds(ig_guard guard, const int64_t *vars);
 
-/* How an expression moves across the lanes of a vector: `width` consecutive values of one
+/* How an expression moves across the elements of a vector: `width` consecutive values of one
  * variable, starting at a multiple of `width`, with the other variables fixed. */
 typedef struct ig_vector_pattern {
-    bool is_linear; /* lane i has the value first + i * stride; if false, the rest means nothing */
+    bool is_linear; /* element i is first + i * stride; if false, the rest means nothing */
     int64_t stride;
     /* first % modulus == residue; a modulus of 0 means first == residue */
     int64_t modulus, residue;
 } ig_vector_pattern;
 
 ig_vector_pattern ig_index_vector_pattern(const ig_index *a, int var, int64_t width);
-/* Whether all the lanes of every such vector agree on the guard. */
+/* Whether all the elements of every such vector agree on the guard. */
 bool ig_guard_is_uniform(ig_guard guard, int var, int64_t width);
-/* Whether the lanes are adjacent elements, the first at a multiple of `alignment`. */
+/* Whether such a vector is contiguous in memory, and starts at a multiple of `alignment`. */
 bool ig_index_is_vector(const ig_index *a, int var, int64_t width, int64_t alignment);
 
 void ig_index_print(ig_arena *arena, ig_text *text, const ig_index *a);

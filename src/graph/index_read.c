@@ -1,4 +1,4 @@
-/* Questions about index expressions that need no pool. */
+/* Evaluates and prints index expressions, and finds out whether they allow vector accesses. */
 #include "base/checked.h"
 #include "graph/index.h"
 
@@ -30,12 +30,12 @@ bool ig_guard_holds(ig_guard guard, const int64_t *vars)
     return index >= 0 && index < guard.limit;
 }
 
-/* Whether all the lanes always lie between the same two multiples of n. */
-static bool share_block(ig_vector_pattern lanes, int64_t n, int64_t width)
+/* Whether all the elements of a vector always lie between the same two multiples of n. */
+static bool share_block(ig_vector_pattern pattern, int64_t n, int64_t width)
 {
-    int64_t block = ig_gcd(lanes.modulus, n);
-    int64_t last = ig_floor_mod(lanes.residue, block) + lanes.stride * (width - 1);
-    return lanes.is_linear && last >= 0 && last < block;
+    int64_t block = ig_gcd(pattern.modulus, n);
+    int64_t last = ig_floor_mod(pattern.residue, block) + pattern.stride * (width - 1);
+    return pattern.is_linear && last >= 0 && last < block;
 }
 
 static ig_vector_pattern atom_vector_pattern(const ig_atom *atom, int var, int64_t width)
@@ -65,12 +65,12 @@ ig_vector_pattern ig_index_vector_pattern(const ig_index *a, int var, int64_t wi
 {
     ig_vector_pattern total = {.is_linear = true, .residue = a->offset};
     for (int i = 0; i < a->count; i++) {
-        ig_vector_pattern lanes = atom_vector_pattern(a->terms[i].atom, var, width);
-        if (!lanes.is_linear)
-            return lanes;
-        total.stride += a->terms[i].scale * lanes.stride;
-        total.residue += a->terms[i].scale * lanes.residue;
-        total.modulus = ig_gcd(total.modulus, a->terms[i].scale * lanes.modulus);
+        ig_vector_pattern pattern = atom_vector_pattern(a->terms[i].atom, var, width);
+        if (!pattern.is_linear)
+            return pattern;
+        total.stride += a->terms[i].scale * pattern.stride;
+        total.residue += a->terms[i].scale * pattern.residue;
+        total.modulus = ig_gcd(total.modulus, a->terms[i].scale * pattern.modulus);
     }
     if (total.modulus != 0)
         total.residue = ig_floor_mod(total.residue, total.modulus);
@@ -84,9 +84,9 @@ bool ig_guard_is_uniform(ig_guard guard, int var, int64_t width)
 
 bool ig_index_is_vector(const ig_index *a, int var, int64_t width, int64_t alignment)
 {
-    ig_vector_pattern lanes = ig_index_vector_pattern(a, var, width);
-    return lanes.is_linear && (width == 1 || lanes.stride == 1) && lanes.modulus % alignment == 0 &&
-           lanes.residue % alignment == 0;
+    ig_vector_pattern pattern = ig_index_vector_pattern(a, var, width);
+    return pattern.is_linear && (width == 1 || pattern.stride == 1) &&
+           pattern.modulus % alignment == 0 && pattern.residue % alignment == 0;
 }
 
 void ig_index_print(ig_arena *arena, ig_text *text, const ig_index *a)

@@ -1,3 +1,4 @@
+/* The limits of a minimal phone GPU, which can be imposed on any device. */
 #include "graph/limits.h"
 
 void ig_limits_restrict_to_phone(ig_limits *limits)

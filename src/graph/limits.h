@@ -8,8 +8,8 @@ typedef struct ig_limits {
     bool is_cpu;    /* it runs fused groups on the host, and takes no kernel IR */
     uint32_t cores; /* threads, or a GPU's multiprocessors */
 
-    /* Constant right-hand operands are stored in zero-padded blocks of panel_n by
-     * panel_k, as [batch][column / pc][depth / pd][column % pc][depth % pd]. */
+    /* A matmul's constant right operand is packed in zero-padded panels, as
+     * [batch][n / panel_n][k / panel_k][n % panel_n][k % panel_k]. */
     uint32_t panel_n, panel_k;
 
     uint64_t max_buffer_bytes;
@@ -19,12 +19,13 @@ typedef struct ig_limits {
     uint32_t max_shared_bytes;
     uint32_t max_groups; /* along any axis of a dispatch */
 
-    /* Not 0 only if kernels get exactly this size, in full subgroups that can shuffle. */
+    /* The subgroup (warp) size, if it is fixed and subgroups are full and can shuffle; else 0. */
     uint32_t subgroup_size;
-    /* Subgroup matrices of float16 with float32 sums; 0 without them. */
+    /* The shape of a tensor core MMA with float16 operands and float32 accumulators; 0 if none. */
     uint32_t mma_m, mma_n, mma_k;
     bool has_byte_stores, has_short_stores;
-    /* As software drivers do: each unrolled access costs them milliseconds, and gains nothing. */
+    /* True of software drivers, where each unrolled access takes milliseconds to compile and gains
+     * nothing. */
     bool compiles_slowly;
 } ig_limits;
 

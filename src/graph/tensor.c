@@ -45,8 +45,12 @@ const ig_tensor *ig_wrap(ig_graph *g, ig_value *value, int rank, const int64_t *
     uint8_t *own_order = IG_NEW(g->arena, uint8_t, rank);
     for (int i = 0; i < rank; i++)
         own_order[i] = order ? order[i] : (uint8_t)i;
-    ig_tensor t = {
-        value, value->type, rank, value->count, IG_COPY(g->arena, int64_t, shape, rank), own_order};
+    ig_tensor t = {.value = value,
+                   .type = value->type,
+                   .rank = rank,
+                   .count = value->count,
+                   .shape = IG_COPY(g->arena, int64_t, shape, rank),
+                   .order = own_order};
     return IG_COPY(g->arena, ig_tensor, &t, 1);
 }
 
@@ -158,10 +162,10 @@ ig_value *ig_value_nibbles(ig_graph *g, ig_value *words, int64_t count)
 {
     ig_index_pool *pool = g->indices;
     ingot_type type = words->type;
-    int64_t each = 2 * (int64_t)ingot_type_size(type);
+    int64_t per_word = 2 * (int64_t)ingot_type_size(type);
     const ig_index *at = ig_index_var(pool, 0, count);
-    const ig_index *shift = ig_index_affine(pool, ig_index_mod(pool, at, each), 4, 0);
-    ig_value *spread = ig_value_reindex(g, words, count, ig_index_div(pool, at, each));
+    const ig_index *shift = ig_index_affine(pool, ig_index_mod(pool, at, per_word), 4, 0);
+    ig_value *spread = ig_value_reindex(g, words, count, ig_index_div(pool, at, per_word));
     ig_value *lowered =
         ig_value_map(g, IG_OP_SHR, type, spread, ig_value_iota(g, type, count, shift), NULL);
     ig_value *mask = ig_value_literal(g, type, count, (ig_scalar){.integer = 15});

@@ -10,8 +10,8 @@
 
 #include "graph/graph.h"
 
-/* More than a model may use, since windows and tiles double the axes of a temporary tensor. Its
- * count may likewise pass IG_MAX_ELEMENTS, as long as it is never stored. */
+/* More axes than a model may use, since windows and tiles double the axes of a temporary tensor.
+ * Such a tensor may also have over IG_MAX_ELEMENTS elements, as long as it is never stored. */
 enum { IG_MAX_AXES = 2 * INGOT_MAX_RANK + 4 };
 
 typedef struct ig_tensor {
@@ -105,14 +105,14 @@ typedef struct ig_reindexing {
 /* The general view, and the general gather. */
 const ig_tensor *ig_reindex(ig_graph *g, const ig_tensor *t, const ig_reindexing *how);
 
-/* ---- Reductions and products (tensor_reduce.c) ---- */
+/* ---- Reductions and matmuls (tensor_reduce.c) ---- */
 
 /* `op` is ADD, MUL, MIN or MAX, and `axes` has a bit for each axis to reduce. */
 const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes,
                            bool keep_axes);
-/* [batch..., rows..., depth...] by [batch..., columns..., depth...] gives
- * [batch..., rows..., columns...], of any numeric type. Batch and depth extents must be equal.
- * The columns are innermost in the result, so a convolution passes its windows as `a`. */
+/* [batch..., M..., K...] by [batch..., N..., K...] gives [batch..., M..., N...], of any numeric
+ * type. The operands' batch and K extents must be equal. N is innermost in the result, so a
+ * convolution (an implicit GEMM) passes its windows as `a`. */
 const ig_tensor *ig_general_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
                                    int batch_axes, int k_axes);
 /* What ig_value_matmul computes, as a reduction. */
@@ -124,7 +124,8 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
                                      ig_work_block block);
 /* exp(t - max) / sum over `axes`, in the form that the planner recognises inside attention. */
 const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes);
-/* What ig_softmax gave, or a cast of it, with zeros in place of the rows that were all -inf. */
+/* Zeroes the rows of a softmax that were fully masked (all -inf). `weights` is the result of
+ * ig_softmax, or a cast of it. */
 const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights);
 
 /* ---- Scatters (tensor_scatter.c) ---- */
@@ -133,10 +134,10 @@ typedef struct ig_updates {
     const ig_tensor *values;
     ig_op combine;         /* IG_OVERWRITE, ADD, MUL, MIN or MAX */
     const ig_tensor *mask; /* the values that take part; null means all */
-    bool is_distinct;      /* a promise that no two of those have the same place */
+    bool is_distinct;      /* a promise that no two of those write the same element */
 } ig_updates;
 
-/* `t`, with each of the updates combined into the place that ig_reindex(g, t, how) reads it from.
+/* `t`, with each of the updates combined into the element that ig_reindex(g, t, how) reads it from.
  * They broadcast to that shape, and "last" goes by its row-major order. `how` has no guards and no
  * fill, and each index coordinate stays in range and follows one axis at most. */
 const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing *how,
@@ -144,9 +145,9 @@ const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing
 
 /* ---- Scans and sorts (tensor_scan.c) ---- */
 
-/* The running ADD, MUL, MIN or MAX, each place's own element included. */
+/* An inclusive scan by ADD, MUL, MIN or MAX. */
 const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis);
-/* The int32 places along `axis` of the first `count` elements in sorted order. Equal elements keep
+/* The int32 indices along `axis` of the first `count` elements in sorted order. Equal elements keep
  * their order, in both directions. NaN is larger than any number, and -0 equals 0. */
 const ig_tensor *ig_argsort(ig_graph *g, const ig_tensor *t, int axis, bool is_descending,
                             int64_t count);

@@ -1,3 +1,5 @@
+/* Chooses the memory order of a result's axes, and converts between coordinates and flat
+ * positions. */
 #include "graph/tensor_order.h"
 
 void ig_check_rank(ig_graph *g, int rank)
@@ -113,17 +115,17 @@ void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, u
         order[i] = (uint8_t)(i < added ? i : leader->order[i - added] + added);
 }
 
-void ig_order_axis_positions(const ig_tensor *t, int *places)
+void ig_order_axis_positions(const ig_tensor *t, int *positions)
 {
     for (int i = 0; i < t->rank; i++)
-        places[t->order[i]] = i;
+        positions[t->order[i]] = i;
 }
 
-void ig_order_sort(int rank, const int *places, uint8_t *order)
+void ig_order_sort(int rank, const int *positions, uint8_t *order)
 {
     for (int axis = 0; axis < rank; axis++) {
         int at = axis;
-        for (; at > 0 && places[order[at - 1]] > places[axis]; at--)
+        for (; at > 0 && positions[order[at - 1]] > positions[axis]; at--)
             order[at] = order[at - 1];
         order[at] = (uint8_t)axis;
     }

@@ -1,4 +1,4 @@
-/* The memory order of tensors: what tensor.h is built on. */
+/* Helpers for the order of a tensor's axes in memory (its layout), on which tensor.h is built. */
 #ifndef IG_GRAPH_TENSOR_ORDER_H
 #define IG_GRAPH_TENSOR_ORDER_H
 
@@ -17,16 +17,16 @@ ig_value *ig_order_arrange(ig_graph *g, const ig_tensor *t, int rank, const int6
                            const uint8_t *order);
 /* The order for a result that is computed from these tensors, which broadcast to its rank. */
 void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, uint8_t *order);
-/* For each axis, its place in memory: 0 is the outermost. */
-void ig_order_axis_positions(const ig_tensor *t, int *places);
-/* The axes sorted by `places`, ties in their own order. */
-void ig_order_sort(int rank, const int *places, uint8_t *order);
+/* For each axis, its position in memory: 0 is the outermost. */
+void ig_order_axis_positions(const ig_tensor *t, int *positions);
+/* The axes sorted by `positions`, ties in their own order. */
+void ig_order_sort(int rank, const int *positions, uint8_t *order);
 
 /* ---- Shared by views and scatters (tensor_view.c) ---- */
 
-/* Each axis of the result takes the place of the innermost source axis that it moves along. */
+/* A view's order: each axis goes where the innermost source axis that it moves along was. */
 void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *order);
-/* Raises unless these could be places along an axis of this extent. */
+/* Raises unless the indices are integers and the axis is not empty. */
 void ig_check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent);
 
 #endif

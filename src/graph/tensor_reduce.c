@@ -1,4 +1,4 @@
-/* Reductions and products. Each reads its operand in the order that it has in memory. */
+/* Reductions, matmuls and softmax. Each reads its operand in the order that it has in memory. */
 #include <assert.h>
 #include <math.h>
 
@@ -33,21 +33,21 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
 {
     ig_check_operands(g, op, t, t);
     axis_list read = {0};
-    int64_t rows = pick(&read, t, ~axes, 0), depth = pick(&read, t, axes, 0);
-    ig_value *value = ig_value_reduce(g, op, ig_flatten(g, t, read.axes), rows, depth);
+    int64_t rows = pick(&read, t, ~axes, 0), k = pick(&read, t, axes, 0);
+    ig_value *value = ig_value_reduce(g, op, ig_flatten(g, t, read.axes), rows, k);
 
     int64_t shape[IG_MAX_AXES];
-    int source_places[IG_MAX_AXES], places[IG_MAX_AXES], rank = 0;
-    ig_order_axis_positions(t, source_places);
+    int source_positions[IG_MAX_AXES], positions[IG_MAX_AXES], rank = 0;
+    ig_order_axis_positions(t, source_positions);
     for (int axis = 0; axis < t->rank; axis++) {
         bool is_reduced = axes & IG_BIT(axis);
         if (is_reduced && !keep_axes)
             continue;
-        places[rank] = source_places[axis];
+        positions[rank] = source_positions[axis];
         shape[rank++] = is_reduced ? 1 : t->shape[axis];
     }
     uint8_t order[IG_MAX_AXES];
-    ig_order_sort(rank, places, order);
+    ig_order_sort(rank, positions, order);
     return ig_wrap(g, value, rank, shape, order);
 }
 
@@ -82,14 +82,14 @@ static void check_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, in
 static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
                                int k_axes, ig_work_block block)
 {
-    int row_axes = a->rank - batch_axes - k_axes;
-    int column_axes = b->rank - batch_axes - k_axes, rank = batch_axes + row_axes + column_axes;
-    assert(row_axes >= 0 && column_axes >= 0);
+    int m_axes = a->rank - batch_axes - k_axes;
+    int n_axes = b->rank - batch_axes - k_axes, rank = batch_axes + m_axes + n_axes;
+    assert(m_axes >= 0 && n_axes >= 0);
     ig_check_rank(g, rank);
     check_matmul(g, a, b, batch_axes, k_axes);
-    uint64_t batch = axis_range(0, batch_axes), rows = axis_range(batch_axes, row_axes);
-    uint64_t columns = axis_range(batch_axes, column_axes);
-    uint64_t depth = axis_range(a->rank - k_axes, k_axes);
+    uint64_t batch = axis_range(0, batch_axes), rows = axis_range(batch_axes, m_axes);
+    uint64_t columns = axis_range(batch_axes, n_axes);
+    uint64_t inner = axis_range(a->rank - k_axes, k_axes);
 
     axis_list left = {0};
     ig_extents extents = {.batch = pick(&left, a, batch, 0)};
@@ -97,15 +97,15 @@ static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor 
     extents.m = pick(&left, a, rows, 0);
     axis_list result = left;
     extents.n = pick(&right, b, columns, 0);
-    pick(&result, b, columns, row_axes);
-    extents.k = pick(&left, a, depth, 0);
-    pick(&right, a, depth, b->rank - a->rank);
+    pick(&result, b, columns, m_axes);
+    extents.k = pick(&left, a, inner, 0);
+    pick(&right, a, inner, b->rank - a->rank);
 
     int64_t shape[IG_MAX_AXES];
     for (int axis = 0; axis < rank; axis++)
-        shape[axis] = axis < batch_axes + row_axes ? a->shape[axis] : b->shape[axis - row_axes];
+        shape[axis] = axis < batch_axes + m_axes ? a->shape[axis] : b->shape[axis - m_axes];
     ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
-    /* Matrix kernels do not take integers or float64. */
+    /* Matmul kernels do not take integers or float64. */
     ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
                           ? ig_value_matmul(g, x, y, extents, block)
                           : ig_matmul_as_reduction(g, x, y, extents);
@@ -153,7 +153,7 @@ static void append_axes(axis_list *list, uint64_t mask)
     }
 }
 
-/* A batch axis that only one operand has becomes more of its rows or columns, so that a layer's
+/* A batch axis that only one operand has becomes part of M or N, so that a layer's
  * weights are read once for the whole batch. */
 const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
                                      ig_work_block block)
@@ -185,7 +185,7 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
     append_axes(&right, columns);
     append_axes(&left, IG_BIT(rank - 1));
     append_axes(&right, IG_BIT(rank - 2));
-    const ig_tensor *product =
+    const ig_tensor *result =
         matmul(g, select_axes(g, x, &left), select_axes(g, y, &right), batch_axes, 1, block);
 
     axis_list wanted = {0};
@@ -197,7 +197,7 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
             at++;
         wanted.axes[wanted.count++] = at;
     }
-    return select_axes(g, product, &wanted);
+    return select_axes(g, result, &wanted);
 }
 
 const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)

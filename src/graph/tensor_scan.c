@@ -1,14 +1,14 @@
-/* Scans and sorts. */
+/* Scans and sorts along one axis of a tensor. */
 #include "graph/tensor_order.h"
 
 const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis)
 {
     ig_check_operands(g, op, t, t);
     ig_extents e = {.m = 1, .n = 1, .k = t->shape[axis]};
-    int places[IG_MAX_AXES];
-    ig_order_axis_positions(t, places);
+    int positions[IG_MAX_AXES];
+    ig_order_axis_positions(t, positions);
     for (int other = 0; other < t->rank; other++) {
-        if (places[other] < places[axis])
+        if (positions[other] < positions[axis])
             e.m *= t->shape[other];
         else if (other != axis)
             e.n *= t->shape[other];

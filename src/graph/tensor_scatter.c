@@ -1,11 +1,12 @@
-/* Scatters: from the axes of tensors to the rows of the primitive. */
+/* Builds a scatter: sorts the axes of the updates into the primitive's batch, rows and columns. A
+ * row is a slice of the updates that one set of indices addresses. */
 #include "base/checked.h"
 #include "graph/tensor_order.h"
 
 /* Copying this many elements costs less than a dispatch. */
 enum { SMALL_TENSOR = 1 << 16 };
 
-/* The axes of the updates, of which some tell one row from another and the rest lie along each. */
+/* The axes of the updates that select a row. The others run within a row. */
 typedef struct row_axes {
     uint64_t bits;
     int64_t shape[IG_MAX_AXES]; /* with 1 for the rest */
@@ -47,8 +48,8 @@ static row_axes find_row_axes(const ig_tensor *t, const ig_reindexing *how, cons
     return rows;
 }
 
-/* Refuses early what the run would. A formula can stand for billions of indices, so only its first
- * ones are looked at. */
+/* Rejects constant indices that are out of range now, instead of at run time. An iota can stand for
+ * billions of indices, so only its first ones are checked. */
 static void check_known(ig_graph *g, const ig_tensor *indices, int64_t extent, bool wraps)
 {
     const ig_value *v = indices->value;
@@ -60,7 +61,7 @@ static void check_known(ig_graph *g, const ig_tensor *indices, int64_t extent, b
         ig_resolve_index(g, v->type, ig_value_element(g, v, i).integer, extent, wraps);
 }
 
-/* A run that fails for a bad index must still leave a cache's other rows as they were. */
+/* A run that fails for a bad index must still leave a KV cache's other rows as they were. */
 static const ig_tensor *mask_bad_indices(ig_graph *g, const ig_tensor *mask,
                                          const ig_tensor *indices, int64_t extent, bool wraps)
 {
@@ -144,7 +145,7 @@ static bool lies_along_rows(ig_coordinate from, const row_axes *rows)
     return from.index && from.index->vars && !(from.index->vars & rows->bits);
 }
 
-/* With constant indices, each place can look up the row that lands on it in a table that is made
+/* With constant indices, each element can look up the row that lands on it in a table that is made
  * ahead of time. That fuses like any view, but visits all of `t`. */
 static bool suits_view(ig_graph *g, const ig_tensor *t, const ig_reindexing *how,
                        const row_axes *rows, ig_updates updates)
@@ -178,7 +179,8 @@ static const ig_tensor *scatter_as_view(ig_graph *g, const ig_tensor *t, const i
             from[__builtin_ctzll(how->coordinates[axis].index->vars)].index =
                 ig_index_var(g->indices, axis, t->shape[axis]);
     }
-    ig_reindexing tabulating = {how->rank, rows->shape, to_table, .wraps = how->wraps};
+    ig_reindexing tabulating = {
+        .rank = how->rank, .shape = rows->shape, .coordinates = to_table, .wraps = how->wraps};
     ig_updates numbers = updates;
     numbers.values = ig_reshape(g, ig_iota(g, INGOT_INT32, count), how->rank, rows->shape);
     const ig_tensor *table = ig_broadcast(g, ig_number(g, INGOT_INT32, -1), t->rank, table_shape);
@@ -192,8 +194,9 @@ static const ig_tensor *scatter_as_view(ig_graph *g, const ig_tensor *t, const i
         from[axis] = (ig_coordinate){.gathered = ig_binary_number(g, IG_OP_REM, rest, extent)};
         rest = ig_binary_number(g, IG_OP_DIV, rest, extent);
     }
-    const ig_tensor *landed = ig_reindex(g, ig_broadcast(g, updates.values, how->rank, how->shape),
-                                         &(ig_reindexing){t->rank, t->shape, .coordinates = from});
+    const ig_tensor *landed =
+        ig_reindex(g, ig_broadcast(g, updates.values, how->rank, how->shape),
+                   &(ig_reindexing){.rank = t->rank, .shape = t->shape, .coordinates = from});
     return ig_where(g, ig_binary_number(g, IG_OP_LT, table, 0), t, landed);
 }
 
@@ -215,13 +218,14 @@ const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing
         check_known(g, indices, t->shape[axis], how->wraps);
         coordinates[axis].gathered = unexpand(g, indices);
     }
-    how = &(ig_reindexing){how->rank, how->shape, coordinates, .wraps = how->wraps};
+    how = &(ig_reindexing){
+        .rank = how->rank, .shape = how->shape, .coordinates = coordinates, .wraps = how->wraps};
     row_axes rows = find_row_axes(t, how, updates.mask);
     if (suits_view(g, t, how, &rows, updates))
         return scatter_as_view(g, t, how, &rows, updates);
-    bool rounds_often = (updates.combine == IG_OP_ADD || updates.combine == IG_OP_MUL) &&
-                        ig_type_is_float(t->type) && rows.bits && !updates.is_distinct;
-    if (!rounds_often)
+    bool accumulates_floats = (updates.combine == IG_OP_ADD || updates.combine == IG_OP_MUL) &&
+                              ig_type_is_float(t->type) && rows.bits && !updates.is_distinct;
+    if (!accumulates_floats)
         return scatter_rows(g, t, how, &rows, updates);
     const ig_tensor *wide = ig_cast(g, t, ig_compute_type(t->type));
     updates.values = ig_cast(g, updates.values, wide->type);

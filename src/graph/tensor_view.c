@@ -9,8 +9,8 @@ static const ig_tensor *empty(ig_graph *g, ingot_type type, int rank, const int6
     return ig_wrap(g, ig_value_literal(g, type, 0, (ig_scalar){0}), rank, shape, NULL);
 }
 
-/* The two shapes fall into runs of axes with equal products. Each run keeps the place of its last
- * axis, so nothing moves unless axes that are apart in memory are merged. */
+/* The two shapes fall into runs of axes with equal products. Each run keeps the position of its
+ * last axis, so nothing moves unless axes that are apart in memory are merged. */
 const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int64_t *shape)
 {
     ig_check_rank(g, rank);
@@ -20,39 +20,39 @@ const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int
                  ig_format_shape(g->arena, rank, shape));
     if (t->count == 0)
         return empty(g, t->type, rank, shape);
-    int old_places[IG_MAX_AXES], new_places[IG_MAX_AXES] = {0};
-    ig_order_axis_positions(t, old_places);
-    for (int from = 0, to = 0, place = 0; from < t->rank || to < rank;) {
+    int old_positions[IG_MAX_AXES], new_positions[IG_MAX_AXES] = {0};
+    ig_order_axis_positions(t, old_positions);
+    for (int from = 0, to = 0, position = 0; from < t->rank || to < rank;) {
         int first_from = from, first_to = to;
         int64_t had = 1, has = 1;
         while ((had != has || had == 1) && (from < t->rank || to < rank)) {
             if (from < t->rank && (had <= has || to == rank)) {
-                place = t->shape[from] > 1 ? old_places[from] : place;
+                position = t->shape[from] > 1 ? old_positions[from] : position;
                 had *= t->shape[from++];
             } else {
                 has *= shape[to++];
             }
         }
         for (int axis = first_from; axis < from; axis++)
-            old_places[axis] = place;
+            old_positions[axis] = position;
         for (int axis = first_to; axis < to; axis++)
-            new_places[axis] = place;
+            new_positions[axis] = position;
     }
     uint8_t old_order[IG_MAX_AXES], new_order[IG_MAX_AXES];
-    ig_order_sort(t->rank, old_places, old_order);
-    ig_order_sort(rank, new_places, new_order);
+    ig_order_sort(t->rank, old_positions, old_order);
+    ig_order_sort(rank, new_positions, new_order);
     return ig_wrap(g, ig_flatten(g, t, old_order), rank, shape, new_order);
 }
 
 const ig_tensor *ig_transpose(ig_graph *g, const ig_tensor *t, const int *permutation)
 {
-    int places[IG_MAX_AXES];
+    int positions[IG_MAX_AXES];
     int64_t shape[IG_MAX_AXES];
     uint8_t order[IG_MAX_AXES];
-    ig_order_axis_positions(t, places);
+    ig_order_axis_positions(t, positions);
     for (int axis = 0; axis < t->rank; axis++) {
         shape[axis] = t->shape[permutation[axis]];
-        order[places[permutation[axis]]] = (uint8_t)axis;
+        order[positions[permutation[axis]]] = (uint8_t)axis;
     }
     return ig_wrap(g, t->value, t->rank, shape, order);
 }
@@ -66,38 +66,38 @@ const ig_tensor *ig_broadcast(ig_graph *g, const ig_tensor *t, int rank, const i
     return ig_wrap(g, ig_order_arrange(g, t, rank, shape, order), rank, shape, order);
 }
 
-/* The place in memory of the innermost source axis whose index moves along this axis of the result,
- * or -1. */
-static int place_followed(const ig_tensor *t, const ig_reindexing *how, int axis)
+/* The position in memory of the innermost source axis whose index moves along this axis of the
+ * result, or -1. */
+static int position_followed(const ig_tensor *t, const ig_reindexing *how, int axis)
 {
-    for (int place = t->rank - 1; place >= 0; place--) {
-        const ig_index *index = how->coordinates[t->order[place]].index;
+    for (int position = t->rank - 1; position >= 0; position--) {
+        const ig_index *index = how->coordinates[t->order[position]].index;
         if (index && (index->vars & IG_BIT(axis)))
-            return place;
+            return position;
     }
     return -1;
 }
 
 void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *order)
 {
-    int places[IG_MAX_AXES], source_places[IG_MAX_AXES];
-    for (int axis = 0, place = 0; axis < how->rank; axis++) {
-        int followed = place_followed(t, how, axis);
-        place = followed >= 0 ? followed : place;
-        places[axis] = place;
+    int positions[IG_MAX_AXES], source_positions[IG_MAX_AXES];
+    for (int axis = 0, position = 0; axis < how->rank; axis++) {
+        int followed = position_followed(t, how, axis);
+        position = followed >= 0 ? followed : position;
+        positions[axis] = position;
     }
-    /* A gathered coordinate tells nothing: leave the axes that only it moves along in sequence. */
-    ig_order_axis_positions(t, source_places);
+    /* A gathered coordinate has no stride, so axes that only it moves along keep their order. */
+    ig_order_axis_positions(t, source_positions);
     for (int axis = 0; axis < t->rank; axis++) {
         const ig_tensor *gathered = how->coordinates[axis].gathered;
         for (int own = 0; gathered && own < gathered->rank; own++) {
             int result_axis = own + how->rank - gathered->rank;
             if (result_axis >= 0 && gathered->shape[own] > 1 &&
-                place_followed(t, how, result_axis) < 0)
-                places[result_axis] = source_places[axis];
+                position_followed(t, how, result_axis) < 0)
+                positions[result_axis] = source_positions[axis];
         }
     }
-    ig_order_sort(how->rank, places, order);
+    ig_order_sort(how->rank, positions, order);
 }
 
 void ig_check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent)
@@ -110,7 +110,8 @@ void ig_check_gather(ig_graph *g, const ig_tensor *indices, int64_t extent)
 }
 
 /* Gathered indices as an expression, if they are one and are all in range; else null. */
-static const ig_index *foresee(ig_graph *g, const ig_value *indices, int64_t extent, bool wraps)
+static const ig_index *as_index_expression(ig_graph *g, const ig_value *indices, int64_t extent,
+                                           bool wraps)
 {
     const ig_index *index = NULL;
     if (indices->kind == IG_IOTA && ingot_type_size(indices->type) >= sizeof(int32_t))
@@ -145,7 +146,7 @@ static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const 
         if (from.gathered) {
             ig_check_gather(g, from.gathered, t->shape[axis]);
             indices[index_count] = ig_order_arrange(g, from.gathered, how->rank, how->shape, order);
-            source[axis] = foresee(g, indices[index_count], t->shape[axis], how->wraps);
+            source[axis] = as_index_expression(g, indices[index_count], t->shape[axis], how->wraps);
             if (!source[axis]) {
                 extents[index_count++] = t->shape[axis];
                 source[axis] = ig_index_var(pool, index_count, t->shape[axis]);
@@ -160,7 +161,10 @@ static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const 
         ig_check_operands(g, IG_OP_WHERE, t, how->fill);
         fill = ig_order_arrange(g, how->fill, how->rank, how->shape, order);
     }
-    ig_view view = {ig_order_position(g, t, source), guards, guard_count, extents,
+    ig_view view = {.index = ig_order_position(g, t, source),
+                    .guards = guards,
+                    .guard_count = guard_count,
+                    .extents = extents,
                     .wraps = how->wraps};
     return ig_wrap(g, ig_value_view(g, t->value, fill, count, view, indices, index_count),
                    how->rank, how->shape, order);
@@ -175,12 +179,13 @@ const ig_tensor *ig_reindex(ig_graph *g, const ig_tensor *t, const ig_reindexing
 }
 
 /* A view of the same rank as `t`, being described axis by axis. It starts as the identity. */
-typedef struct frame {
+typedef struct view_builder {
     int64_t shape[IG_MAX_AXES];
     ig_coordinate coordinates[IG_MAX_AXES];
-} frame;
+} view_builder;
 
-static void set_axis(ig_graph *g, frame *f, int axis, int64_t start, int64_t step, int64_t count)
+static void set_axis(ig_graph *g, view_builder *f, int axis, int64_t start, int64_t step,
+                     int64_t count)
 {
     const ig_index *own = ig_index_var(g->indices, axis, count);
     f->shape[axis] = count;
@@ -188,16 +193,17 @@ static void set_axis(ig_graph *g, frame *f, int axis, int64_t start, int64_t ste
         .index = ig_index_affine(g->indices, own, count > 1 ? step : 1, count > 0 ? start : 0)};
 }
 
-static void start_frame(ig_graph *g, frame *f, const ig_tensor *t)
+static void start_view(ig_graph *g, view_builder *f, const ig_tensor *t)
 {
     for (int axis = 0; axis < t->rank; axis++)
         set_axis(g, f, axis, 0, 1, t->shape[axis]);
 }
 
-static const ig_tensor *apply_frame(ig_graph *g, const frame *f, const ig_tensor *t,
+static const ig_tensor *finish_view(ig_graph *g, const view_builder *f, const ig_tensor *t,
                                     const ig_tensor *fill, const uint8_t *order)
 {
-    ig_reindexing how = {t->rank, f->shape, f->coordinates, .fill = fill};
+    ig_reindexing how = {
+        .rank = t->rank, .shape = f->shape, .coordinates = f->coordinates, .fill = fill};
     return reindex_in_order(g, t, &how, order);
 }
 
@@ -206,22 +212,22 @@ const ig_tensor *ig_slice(ig_graph *g, const ig_tensor *t, int axis, int64_t sta
 {
     if (start == 0 && step == 1 && count == t->shape[axis])
         return t;
-    frame f;
-    start_frame(g, &f, t);
+    view_builder f;
+    start_view(g, &f, t);
     set_axis(g, &f, axis, start, step, count);
-    return apply_frame(g, &f, t, NULL, t->order);
+    return finish_view(g, &f, t, NULL, t->order);
 }
 
 const ig_tensor *ig_pad(ig_graph *g, const ig_tensor *t, const int64_t *before,
                         const int64_t *after, const ig_tensor *fill)
 {
-    frame f;
+    view_builder f;
     for (int axis = 0; axis < t->rank; axis++) {
         int64_t padded = ig_checked_add(g->arena, t->shape[axis], before[axis]);
         set_axis(g, &f, axis, ig_checked_mul(g->arena, before[axis], -1), 1,
                  ig_checked_add(g->arena, padded, after[axis]));
     }
-    return apply_frame(g, &f, t, fill, t->order);
+    return finish_view(g, &f, t, fill, t->order);
 }
 
 static void note_embedding(ig_graph *g, const ig_tensor *part, const ig_tensor *whole, int axis,
@@ -252,11 +258,11 @@ static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *par
         links[link_count] = concat_in_order(g, parts + i, taken, axis, order);
         total = ig_checked_add(g->arena, total, links[link_count++]->shape[axis]);
     }
-    frame f;
-    start_frame(g, &f, parts[0]);
+    view_builder f;
+    start_view(g, &f, parts[0]);
     for (size_t i = 0; i < link_count; i++) {
         set_axis(g, &f, axis, -start, 1, total);
-        result = apply_frame(g, &f, links[i], result, order);
+        result = finish_view(g, &f, links[i], result, order);
         note_embedding(g, links[i], result, axis, start);
         start += links[i]->shape[axis];
     }

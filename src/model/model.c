@@ -1,3 +1,4 @@
+/* Builds a model for the file readers: its values, nodes and files, and the order of its nodes. */
 #include "model/model.h"
 
 #include <stdlib.h>
@@ -36,18 +37,22 @@ void ig_weights_normalise(ig_arena *arena, ig_weights *weights)
 
 ig_attribute ig_attribute_of_int(ig_arena *arena, const char *name, int64_t x)
 {
-    return (ig_attribute){name, IG_ATTRIBUTE_INT, 1, .ints = IG_COPY(arena, int64_t, &x, 1)};
+    return (ig_attribute){
+        .name = name, .kind = IG_ATTRIBUTE_INT, .count = 1, .ints = IG_COPY(arena, int64_t, &x, 1)};
 }
 
 ig_attribute ig_attribute_of_float(ig_arena *arena, const char *name, double x)
 {
-    return (ig_attribute){name, IG_ATTRIBUTE_FLOAT, 1, .floats = IG_COPY(arena, double, &x, 1)};
+    return (ig_attribute){.name = name,
+                          .kind = IG_ATTRIBUTE_FLOAT,
+                          .count = 1,
+                          .floats = IG_COPY(arena, double, &x, 1)};
 }
 
 ig_attribute ig_attribute_of_string(ig_arena *arena, const char *name, const char *text)
 {
     const char *const *list = IG_COPY(arena, const char *, &text, 1);
-    return (ig_attribute){name, IG_ATTRIBUTE_STRING, 1, .strings = list};
+    return (ig_attribute){.name = name, .kind = IG_ATTRIBUTE_STRING, .count = 1, .strings = list};
 }
 
 void ig_model_destroy(ig_model *model)
@@ -147,7 +152,11 @@ const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const ch
     ig_op_type *type = ig_table_get(&model->op_types_by_name, key);
     if (!type) {
         type = IG_NEW(&model->arena, ig_op_type, 1);
-        *type = (ig_op_type){domain, name, version, model->op_types.count, 0};
+        *type = (ig_op_type){.domain = domain,
+                             .name = name,
+                             .version = version,
+                             .number = model->op_types.count,
+                             .uses = 0};
         IG_PUSH(&model->arena, model->op_types, type);
         ig_table_put(&model->arena, &model->op_types_by_name, key, type);
     }

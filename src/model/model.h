@@ -1,5 +1,5 @@
 /* A model as its author wrote it, whatever the file's format: named nodes over numbered values,
- * with shapes still free and weights still in the file. */
+ * with shapes that may be dynamic and weights still in the file. */
 #ifndef IG_MODEL_MODEL_H
 #define IG_MODEL_MODEL_H
 
@@ -8,7 +8,7 @@
 
 enum { IG_MAX_NODES = 1000000, IG_MAX_NESTING = 32 };
 
-/* A value's place in the model's list. An omitted input or output is IG_NO_VALUE. */
+/* A value's index in the model's list. An omitted input or output is IG_NO_VALUE. */
 typedef uint32_t ig_id;
 #define IG_NO_VALUE UINT32_MAX
 
@@ -74,14 +74,14 @@ typedef struct ig_op_type {
     const char *domain; /* "" for ONNX's own */
     const char *name;
     int64_t version; /* of the domain's operator set */
-    size_t number;   /* its place in the model's list */
+    size_t number;   /* its index in the model's list */
     size_t uses;
 } ig_op_type;
 
 typedef struct ig_node {
     const char *name;
     const ig_op_type *type;
-    uint32_t origin; /* its place in the model's list */
+    uint32_t origin; /* its index in the model's list */
     ig_ids inputs, outputs;
     ig_ids uses; /* its inputs that are present, and what its subgraphs capture */
     const ig_attribute *attributes;

@@ -1,3 +1,4 @@
+/* Attention as matmuls and a softmax, in the form that the planner turns into flash attention. */
 #include "ops/attention.h"
 
 #include <math.h>
@@ -20,10 +21,11 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
     ig_expect_shape(g, a->key, "the key", IG_SHAPE(shape[0], -1, -1, shape[3]));
     int64_t key_heads = a->key->shape[1], keys = a->key->shape[2];
     ig_expect_shape(g, a->value, "the value", IG_SHAPE(shape[0], key_heads, keys, -1));
-    int64_t sharing = ig_split_evenly(g, shape[1], key_heads, "query heads");
+    int64_t heads_per_kv_head = ig_split_evenly(g, shape[1], key_heads, "query heads");
 
     ig_attended out;
-    const ig_tensor *key = IG_PERMUTE(g, ig_repeat_each(g, a->key, 1, sharing), 0, 1, 3, 2);
+    const ig_tensor *key =
+        IG_PERMUTE(g, ig_repeat_each(g, a->key, 1, heads_per_kv_head), 0, 1, 3, 2);
     out.capped = out.scores = ig_times(g, ig_matmul(g, a->query, key), a->scale);
     if (a->softcap > 0)
         out.capped = ig_times(g, ig_unary(g, IG_OP_TANH, ig_times(g, out.scores, 1 / a->softcap)),
@@ -39,14 +41,15 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
             apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_length));
     }
     if (a->unused_keys) {
-        const ig_tensor *places = ig_add(g, ig_iota(g, INGOT_INT32, keys), a->unused_keys);
-        out.masked = apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LT, places, (double)keys));
+        const ig_tensor *positions = ig_add(g, ig_iota(g, INGOT_INT32, keys), a->unused_keys);
+        out.masked =
+            apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LT, positions, (double)keys));
     }
     const ig_tensor *p = ig_softmax(g, out.masked, IG_BIT(3));
     if (a->masks[0] || a->masks[1])
         p = ig_zero_hidden_rows(g, p);
     out.probabilities = p;
-    out.y = ig_matmul(g, p, ig_repeat_each(g, a->value, 1, sharing));
+    out.y = ig_matmul(g, p, ig_repeat_each(g, a->value, 1, heads_per_kv_head));
     return out;
 }
 
@@ -97,16 +100,17 @@ const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tenso
     if (2 * pairs > width)
         ig_invalid(g, "%" PRId64 " pairs do not fit a head of width %" PRId64, pairs, width);
     int pair_axis = is_interleaved ? 4 : 3;
-    const ig_tensor *turning = ig_slice(g, x, 3, 0, 1, 2 * pairs);
-    turning = ig_replace_axes(g, turning, 3, 4,
-                              IG_SHAPE(is_interleaved ? pairs : 2, is_interleaved ? 2 : pairs));
+    const ig_tensor *rotary = ig_slice(g, x, 3, 0, 1, 2 * pairs);
+    rotary = ig_replace_axes(g, rotary, 3, 4,
+                             IG_SHAPE(is_interleaved ? pairs : 2, is_interleaved ? 2 : pairs));
     cosines = ig_insert_axis(g, ig_insert_axis(g, cosines, 1), pair_axis);
     sines = ig_insert_axis(g, ig_insert_axis(g, sines, 1), pair_axis);
     sines = ig_join(g, ig_unary(g, IG_OP_NEG, sines), sines, pair_axis);
-    const ig_tensor *along = ig_mul(g, turning, ig_broadcast(g, cosines, 5, turning->shape));
-    const ig_tensor *turned = ig_add(g, along, ig_mul(g, ig_flip(g, turning, pair_axis), sines));
-    turned = ig_replace_axes(g, turned, 3, 5, IG_SHAPE(2 * pairs));
+    const ig_tensor *cosine_term = ig_mul(g, rotary, ig_broadcast(g, cosines, 5, rotary->shape));
+    const ig_tensor *rotated =
+        ig_add(g, cosine_term, ig_mul(g, ig_flip(g, rotary, pair_axis), sines));
+    rotated = ig_replace_axes(g, rotated, 3, 5, IG_SHAPE(2 * pairs));
     if (2 * pairs == width)
-        return turned;
-    return ig_join(g, turned, ig_slice(g, x, 3, 2 * pairs, 1, width - 2 * pairs), 3);
+        return rotated;
+    return ig_join(g, rotated, ig_slice(g, x, 3, 2 * pairs, 1, width - 2 * pairs), 3);
 }

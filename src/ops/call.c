@@ -1,3 +1,5 @@
+/* Checks a node against its operator's row, runs its lowering, and reads its attributes and
+ * inputs. */
 #include "ops/call.h"
 
 #include <assert.h>
@@ -8,10 +10,10 @@
 int ig_find_word(const char *list, const char *word)
 {
     size_t wanted = strlen(word);
-    for (int place = 0; list && *list; place++) {
+    for (int position = 0; list && *list; position++) {
         size_t length = strcspn(list, " ");
         if (length == wanted && !memcmp(list, word, length))
-            return place;
+            return position;
         list += length + (list[length] == ' ');
     }
     return -1;
@@ -56,8 +58,13 @@ ig_call ig_call_prepare(ig_graph *g, const ig_node *node, const ig_operator *op,
 {
     int64_t inputs = ig_max((int64_t)node->inputs.count, op->inputs[1]);
     int64_t outputs = ig_max((int64_t)node->outputs.count, op->outputs);
-    const ig_tensor **places = IG_NEW(g->arena, const ig_tensor *, inputs + outputs);
-    return (ig_call){g, node, op, context, .inputs = places, .outputs = places + inputs};
+    const ig_tensor **tensors = IG_NEW(g->arena, const ig_tensor *, inputs + outputs);
+    return (ig_call){.g = g,
+                     .node = node,
+                     .op = op,
+                     .context = context,
+                     .inputs = tensors,
+                     .outputs = tensors + inputs};
 }
 
 void ig_call_run(ig_call *call)
@@ -175,11 +182,11 @@ ig_ints ig_ints_attribute(const ig_call *call, const char *name)
 int ig_choice_attribute(const ig_call *call, const char *name, const char *choices, int fallback)
 {
     const ig_attribute *attribute = ig_find_attribute(call, name, IG_ATTRIBUTE_STRING);
-    int place = attribute ? ig_find_word(choices, attribute->strings[0]) : fallback;
-    if (attribute && place < 0)
+    int position = attribute ? ig_find_word(choices, attribute->strings[0]) : fallback;
+    if (attribute && position < 0)
         ig_invalid(call->g, "attribute '%s' is '%s', but must be one of: %s", name,
                    attribute->strings[0], choices);
-    return place;
+    return position;
 }
 
 /* ---- Inputs that are read on the host ---- */

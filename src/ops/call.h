@@ -41,11 +41,11 @@ typedef struct ig_lowering_context {
     void (*run)(const ig_call *call, const ig_subgraph *graph, const ig_tensor *const *inputs,
                 const ig_tensor **outputs);
     const ig_model *model;
-    struct ig_growth *growth; /* null unless a cache is linked */
+    struct ig_growth *growth; /* null unless a KV cache is linked */
     struct ig_random_source *random;
     uint64_t work;       /* nodes and subgraphs lowered */
     uint32_t *visits;    /* for each of the model's nodes */
-    ig_table past_loops; /* for ig_note_iterations: from a node's origin to what it did */
+    ig_table past_loops; /* for ig_note_iterations: from a node's origin to its history */
     /* For ig_onnx_packed_bits: from a value to the one that it is a view of. */
     ig_table type_sources;
 } ig_lowering_context;
@@ -55,9 +55,9 @@ struct ig_call {
     const ig_node *node;
     const ig_operator *op;
     ig_lowering_context *context;
-    /* Both have at least as many places as the row allows. Omitted inputs are null. */
+    /* Both have at least as many entries as the row allows. Omitted inputs are null. */
     const ig_tensor **inputs, **outputs;
-    ig_tensor_list held; /* what it has computed, and will use after reading a value back */
+    ig_tensor_list held; /* values that must stay live while it reads another back */
     uint32_t visit;      /* how often a loop has lowered this node before */
 };
 
@@ -85,9 +85,9 @@ bool ig_flag_attribute(const ig_call *call, const char *name, bool fallback);
 int ig_axis_attribute(const ig_call *call, int64_t fallback, int rank);
 double ig_float_attribute(const ig_call *call, const char *name, double fallback);
 ig_ints ig_ints_attribute(const ig_call *call, const char *name);
-/* The place of `word` in a list separated by spaces, or -1. */
+/* The index of `word` in a list separated by spaces, or -1. */
 int ig_find_word(const char *list, const char *word);
-/* Its place among `choices`, which are separated by spaces. */
+/* The index of the attribute's text among `choices`, which are separated by spaces. */
 int ig_choice_attribute(const ig_call *call, const char *name, const char *choices, int fallback);
 
 /* ---- Inputs that decide a shape, read on the host. An omitted input gives null items. ---- */

@@ -1,3 +1,5 @@
+/* Shorthands for arithmetic, shapes and views, and the checks that give operators their
+ * messages. */
 #include "ops/compose.h"
 
 const ig_tensor *ig_add(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
@@ -326,12 +328,19 @@ const ig_index *ig_mapping_exact_div(ig_mapping *m, const ig_index *index, int64
 
 const ig_tensor *ig_mapping_apply(const ig_mapping *m, const ig_tensor *source)
 {
-    ig_reindexing how = {m->rank, m->shape, m->from, m->guards, m->guard_count, m->fill, m->wraps};
+    ig_reindexing how = {.rank = m->rank,
+                         .shape = m->shape,
+                         .coordinates = m->from,
+                         .guards = m->guards,
+                         .guard_count = m->guard_count,
+                         .fill = m->fill,
+                         .wraps = m->wraps};
     return ig_reindex(m->g, source, &how);
 }
 
 const ig_tensor *ig_mapping_put(const ig_mapping *m, const ig_tensor *target, ig_updates updates)
 {
-    ig_reindexing how = {m->rank, m->shape, m->from, .wraps = m->wraps};
+    ig_reindexing how = {
+        .rank = m->rank, .shape = m->shape, .coordinates = m->from, .wraps = m->wraps};
     return ig_scatter(m->g, target, &how, updates);
 }

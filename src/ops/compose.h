@@ -82,7 +82,7 @@ const ig_tensor *ig_insert_axis(ig_graph *g, const ig_tensor *t, int axis);
 /* Adds axes of extent 1 around those of `t`, so that its first becomes `axis` of `rank`. */
 const ig_tensor *ig_align(ig_graph *g, const ig_tensor *t, int axis, int rank);
 const ig_tensor *ig_move_axis(ig_graph *g, const ig_tensor *t, int from, int to);
-/* One place along an axis, which is dropped. */
+/* One index along an axis, which is dropped. */
 const ig_tensor *ig_select(ig_graph *g, const ig_tensor *t, int axis, int64_t index);
 const ig_tensor *ig_flip(ig_graph *g, const ig_tensor *t, int axis);
 /* Joins tensors along a new axis. */

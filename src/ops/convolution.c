@@ -1,3 +1,5 @@
+/* Convolution as an implicit GEMM: a matmul whose left operand is a view of the input's windows
+ * (im2col, never stored). A depthwise convolution is a reduction instead. */
 #include "ops/indexing.h"
 #include "ops/window.h"
 
@@ -12,11 +14,12 @@ const ig_tensor *ig_add_channel_bias(ig_graph *g, const ig_tensor *y, const ig_t
 /* Splits an axis of channels into groups, which become the first axis. */
 static const ig_tensor *groups_first(ig_graph *g, const ig_tensor *t, int axis, int64_t groups)
 {
-    int64_t each = ig_split_evenly(g, t->shape[axis], groups, "channels");
-    return ig_move_axis(g, ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(groups, each)), axis, 0);
+    int64_t per_group = ig_split_evenly(g, t->shape[axis], groups, "channels");
+    return ig_move_axis(g, ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(groups, per_group)), axis,
+                        0);
 }
 
-/* From [groups, batch, places..., filters] to [batch, groups * filters, places...], with the
+/* From [groups, batch, spatial..., filters] to [batch, groups * filters, spatial...], with the
  * channels innermost in memory. */
 static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
 {
@@ -26,7 +29,7 @@ static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
     return ig_move_axis(g, ig_replace_axes(g, moved, last, last + 2, IG_SHAPE(channels)), last, 1);
 }
 
-/* With one channel to a group, a matrix product pays only if many filters read each window, as in
+/* With one channel to a group, a matmul pays only if many filters read each window, as in
  * the first layer for sound or a grey picture. */
 static bool is_depthwise(const ig_convolution *c)
 {
@@ -70,17 +73,17 @@ const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convoluti
  *
  * An output at p (counting what is cropped before it) takes input i through tap k where
  * p = i * stride + k * dilation. Without dilation, p = q * stride + r takes input q - j through tap
- * j * stride + r: each phase r is an ordinary convolution, and no product is spent on the gaps
- * between inputs. Any other axis has one phase, and reads zeros in the gaps. */
+ * j * stride + r: each phase r is an ordinary convolution, and no multiplication is spent on the
+ * gaps between inputs. Any other axis has one phase, and reads zeros in the gaps. */
 
-/* An axis whose phases differ in their number of taps doubles the number of products. */
+/* An axis whose phases differ in their number of taps doubles the number of matmuls. */
 enum { MAX_UNEVEN_AXES = 3 };
 
 typedef struct phased_axis {
     int64_t phases;
     int64_t first_step, steps;              /* the range of q */
     int64_t extent;                         /* of the result */
-    int64_t first_phase, phase_count, taps; /* of the product at hand */
+    int64_t first_phase, phase_count, taps; /* of the current matmul */
 } phased_axis;
 
 static phased_axis find_phases(ig_graph *g, ig_window_axis w, int64_t input_extent, int rank)
@@ -135,13 +138,13 @@ static const ig_tensor *phased_weights(ig_graph *g, const ig_tensor *weights, in
     for (int i = 0; i < rank; i++)
         m.from[3 + i].index =
             ig_index_mad(g->indices, ig_mapping_axis(&m, axes[i].taps), axes[i].phases, phases[i]);
-    /* The product's columns follow this order, and the filters belong innermost. */
+    /* The matmul's N follows this order, and the filters belong innermost. */
     return ig_row_major(g, ig_mapping_apply(&m, weights));
 }
 
 /* Gives [groups, batch, steps..., phases..., filters], with all the phases of the axes from `axis`
  * on. Where the stride does not divide the window, the first phases have one tap more. They get a
- * product of their own, since padding the others with zeros would turn an infinity into NaN. */
+ * matmul of their own, since padding the others with zeros would turn an infinity into NaN. */
 static const ig_tensor *phased_matmul(ig_graph *g, const ig_tensor *x, const ig_tensor *weights,
                                       const ig_window *window, phased_axis *axes, int axis)
 {
@@ -194,7 +197,7 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
         axes[i] = find_phases(g, c->window.axes[i], x->shape[2 + i], rank);
     x = groups_first(g, x, 1, c->groups);
     const ig_tensor *weights = groups_first(g, c->weights, 0, c->groups);
-    const ig_tensor *product = phased_matmul(g, x, weights, &c->window, axes, 0);
-    return ig_add_channel_bias(g, merge_groups(g, interleave_phases(g, product, &c->window, axes)),
+    const ig_tensor *phased = phased_matmul(g, x, weights, &c->window, axes, 0);
+    return ig_add_channel_bias(g, merge_groups(g, interleave_phases(g, phased, &c->window, axes)),
                                c->bias);
 }

@@ -1,3 +1,4 @@
+/* Parses an einsum equation, and lowers it to transposes, reductions and matmuls. */
 #include "ops/einsum.h"
 
 #include <string.h>
@@ -112,10 +113,10 @@ static term arrange(equation *e, const term *t, term wanted)
     for (int axis = 0; axis < wanted.rank; axis++)
         coordinates[axis] = ig_mapping_axis(&m, e->extents[(int)wanted.labels[axis]]);
     for (int axis = 0; axis < t->rank; axis++) {
-        int place = axis_of(&wanted, t->labels[axis]);
+        int position = axis_of(&wanted, t->labels[axis]);
         bool is_single = t->tensor->shape[axis] == 1;
-        assert(is_single || place >= 0);
-        m.from[axis].index = is_single ? ig_index_const(e->g->indices, 0) : coordinates[place];
+        assert(is_single || position >= 0);
+        m.from[axis].index = is_single ? ig_index_const(e->g->indices, 0) : coordinates[position];
     }
     wanted.tensor = ig_mapping_apply(&m, t->tensor);
     return wanted;
@@ -153,10 +154,10 @@ static term joined(term first, const term *second)
 
 static term multiply(equation *e, const term *a, const term *b)
 {
-    term batch = {0}, rows = {0}, columns = {0}, depth = {0};
+    term batch = {0}, rows = {0}, columns = {0}, summed_labels = {0};
     for (int axis = 0; axis < a->rank; axis++) {
         char label = a->labels[axis];
-        term *shared = e->uses[(int)label] > 0 ? &batch : &depth;
+        term *shared = e->uses[(int)label] > 0 ? &batch : &summed_labels;
         append(axis_of(b, label) < 0 ? &rows : shared, label);
     }
     for (int axis = 0; axis < b->rank; axis++) {
@@ -164,14 +165,15 @@ static term multiply(equation *e, const term *a, const term *b)
             append(&columns, b->labels[axis]);
     }
     term product = joined(joined(batch, &rows), &columns);
-    if (depth.rank == 0) {
+    if (summed_labels.rank == 0) {
         const ig_tensor *left = arrange(e, a, product).tensor;
         product.tensor = ig_mul(e->g, left, arrange(e, b, product).tensor);
         return product;
     }
-    term left = arrange(e, a, joined(joined(batch, &rows), &depth));
-    term right = arrange(e, b, joined(joined(batch, &columns), &depth));
-    product.tensor = ig_general_matmul(e->g, left.tensor, right.tensor, batch.rank, depth.rank);
+    term left = arrange(e, a, joined(joined(batch, &rows), &summed_labels));
+    term right = arrange(e, b, joined(joined(batch, &columns), &summed_labels));
+    product.tensor =
+        ig_general_matmul(e->g, left.tensor, right.tensor, batch.rank, summed_labels.rank);
     return product;
 }
 

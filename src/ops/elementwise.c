@@ -1,3 +1,4 @@
+/* Activations and other element-wise functions, in numerically stable forms. */
 #include "ops/elementwise.h"
 
 #include <math.h>
@@ -35,7 +36,7 @@ static const ig_tensor *shrink(ig_graph *g, const ig_tensor *x, double threshold
 }
 
 /* sqrt(1 - x * x), factored so that it stays accurate near 1. */
-static const ig_tensor *other_side(ig_graph *g, const ig_tensor *x)
+static const ig_tensor *sqrt_one_minus_square(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *less = ig_number_binary(g, IG_OP_SUB, 1, x);
     return ig_unary(g, IG_OP_SQRT, ig_mul(g, less, ig_plus(g, x, 1)));
@@ -64,29 +65,29 @@ static const ig_tensor *hyperbolic_cosine(ig_graph *g, const ig_tensor *x)
 }
 
 /* log(1 + excess), or its limit log(2 x) where x is large. */
-static const ig_tensor *hyperbolic_area(ig_graph *g, const ig_tensor *x, const ig_tensor *excess)
+static const ig_tensor *inverse_hyperbolic(ig_graph *g, const ig_tensor *x, const ig_tensor *excess)
 {
     const ig_tensor *near = ig_unary(g, IG_OP_LOG1P, excess);
     const ig_tensor *far = ig_plus(g, ig_unary(g, IG_OP_LOG, x), M_LN2);
     return ig_where(g, ig_binary_number(g, IG_OP_LT, x, LARGE), near, far);
 }
 
-static const ig_tensor *area_sine(ig_graph *g, const ig_tensor *x)
+static const ig_tensor *inverse_sinh(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *size = ig_unary(g, IG_OP_ABS, x), *square = ig_mul(g, x, x);
     const ig_tensor *root = ig_unary(g, IG_OP_SQRT, ig_plus(g, square, 1));
     const ig_tensor *excess = ig_add(g, size, ig_div(g, square, ig_plus(g, root, 1)));
-    return with_sign_of(g, x, hyperbolic_area(g, size, excess));
+    return with_sign_of(g, x, inverse_hyperbolic(g, size, excess));
 }
 
-static const ig_tensor *area_cosine(ig_graph *g, const ig_tensor *x)
+static const ig_tensor *inverse_cosh(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *less = ig_plus(g, x, -1), *less_root = ig_unary(g, IG_OP_SQRT, less);
     const ig_tensor *root = ig_mul(g, less_root, ig_unary(g, IG_OP_SQRT, ig_plus(g, x, 1)));
-    return hyperbolic_area(g, x, ig_add(g, less, root));
+    return inverse_hyperbolic(g, x, ig_add(g, less, root));
 }
 
-static const ig_tensor *area_tangent(ig_graph *g, const ig_tensor *x)
+static const ig_tensor *inverse_tanh(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *size = ig_unary(g, IG_OP_ABS, x);
     const ig_tensor *ratio = ig_div(g, size, ig_number_binary(g, IG_OP_SUB, 1, size));
@@ -166,9 +167,9 @@ const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation acti
         return ig_div(g, sine, ig_unary(g, IG_OP_COS, x));
     }
     case IG_FN_ASIN:
-        return ig_binary(g, IG_OP_ATAN2, x, other_side(g, x));
+        return ig_binary(g, IG_OP_ATAN2, x, sqrt_one_minus_square(g, x));
     case IG_FN_ACOS:
-        return ig_binary(g, IG_OP_ATAN2, other_side(g, x), x);
+        return ig_binary(g, IG_OP_ATAN2, sqrt_one_minus_square(g, x), x);
     case IG_FN_ATAN:
         return ig_binary_number(g, IG_OP_ATAN2, x, 1);
     case IG_FN_SINH:
@@ -178,11 +179,11 @@ const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation acti
     case IG_FN_TANH:
         return ig_unary(g, IG_OP_TANH, x);
     case IG_FN_ASINH:
-        return area_sine(g, x);
+        return inverse_sinh(g, x);
     case IG_FN_ACOSH:
-        return area_cosine(g, x);
+        return inverse_cosh(g, x);
     case IG_FN_ATANH:
-        return area_tangent(g, x);
+        return inverse_tanh(g, x);
     case IG_FN_SIGMOID:
         return ig_unary(g, IG_OP_SIGMOID, x);
     case IG_FN_SOFTPLUS:

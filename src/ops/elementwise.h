@@ -47,7 +47,7 @@ typedef struct ig_activation {
 } ig_activation;
 
 const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation activation);
-/* The bias has a value for each place along the last axis. Null adds nothing. */
+/* The bias has a value for each index along the last axis. Null adds nothing. */
 const ig_tensor *ig_add_row_bias(ig_graph *g, const ig_tensor *x, const ig_tensor *bias);
 /* alpha (exp(rate x) - 1) below zero. */
 const ig_tensor *ig_elu(ig_graph *g, const ig_tensor *x, double alpha, double rate);

@@ -1,3 +1,4 @@
+/* The operator table and the lowerings of the "ingot" domain. */
 #include "ops/extension.h"
 
 #include <string.h>
@@ -15,23 +16,23 @@ static const ig_tensor *matmul_operand(const ig_call *call, int index, const cha
     return ig_move_axis(call->g, t, t->rank - 1, t->rank - 2);
 }
 
-/* The sides that run along memory have the widths of OpenCL's vectors. */
-static int block_side(ig_arena *arena, ingot_status refusal, const char *name, int64_t side,
+/* Checks one side of a block. A side that is loaded as a vector must be an OpenCL vector width. */
+static int block_side(ig_arena *arena, ingot_status status, const char *name, int64_t side,
                       bool is_vector)
 {
     bool is_legal = is_vector ? side <= 4 || side == 8 || side == 16 : side <= IG_MAX_BLOCK_SIDE;
     if (side < 0 || !is_legal)
-        ig_raise(arena, refusal, "%s is %" PRId64 ", but must be %s %d, or 0 for automatic", name,
+        ig_raise(arena, status, "%s is %" PRId64 ", but must be %s %d, or 0 for automatic", name,
                  side, is_vector ? "1, 2, 3, 4, 8 or" : "from 1 to", IG_MAX_BLOCK_SIDE);
     return (int)side;
 }
 
-ig_work_block ig_checked_block(ig_arena *arena, ingot_status refusal, int64_t m0, int64_t n0,
+ig_work_block ig_checked_block(ig_arena *arena, ingot_status status, int64_t m0, int64_t n0,
                                int64_t k0)
 {
-    ig_work_block block = {.m = block_side(arena, refusal, "m0", m0, false)};
-    block.n = block_side(arena, refusal, "n0", n0, true);
-    block.k = block_side(arena, refusal, "k0", k0, true);
+    ig_work_block block = {.m = block_side(arena, status, "m0", m0, false)};
+    block.n = block_side(arena, status, "n0", n0, true);
+    block.k = block_side(arena, status, "k0", k0, true);
     return block;
 }
 
@@ -108,7 +109,8 @@ static const ig_tensor *lower_non_zero(ig_call *call)
 static const ig_operator operators[] = {
     {"Embedding", 1, lower_embedding, {2, 2}, .attributes = "zeroed_row"},
     {"Index", 1, lower_index, {2, IG_MANY}, .variant = 1, .takes = IG_TAKES_OMITTED},
-    {"IndexPut", 1, lower_index, {3, IG_MANY}, .attributes = "reduction", 2, IG_TAKES_OMITTED},
+    {"IndexPut", 1, lower_index, {3, IG_MANY}, .attributes = "reduction", .variant = 2,
+     .takes = IG_TAKES_OMITTED},
     {"MatMul", 1, lower_matmul, {2, 2}, .attributes = "adj_lhs adj_rhs m0 n0 k0"},
     {"NonZero", 1, lower_non_zero, {1, 1}, 2, .attributes = "capacity"},
     {"Scatter", 1, lower_scatter, {3, 3}, .attributes = "axis reduction"},

@@ -9,8 +9,9 @@
 /* Null if it is not one of them. */
 const ig_operator *ig_extension_operator(const ig_op_type *type);
 
-/* A matmul's block. An illegal side raises `refusal`, which blames either a call or a file. */
-ig_work_block ig_checked_block(ig_arena *arena, ingot_status refusal, int64_t m0, int64_t n0,
+/* A matmul's register tile. An illegal side raises `status`, which blames either a call or a
+ * file. */
+ig_work_block ig_checked_block(ig_arena *arena, ingot_status status, int64_t m0, int64_t n0,
                                int64_t k0);
 
 #endif

@@ -1,3 +1,4 @@
+/* Gathers, slices, repeats and padding, all lowered to views. */
 #include "ops/indexing.h"
 
 static int64_t wrapped_index(ig_graph *g, const ig_value *indices, int64_t i, int64_t extent)
@@ -16,9 +17,9 @@ static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_
     if (!ig_value_is_known(values))
         return NULL;
     int64_t extent = x->shape[axis], start = wrapped_index(g, values, 0, extent), step = 1;
-    /* Two elements show what a literal does, and it may have billions. */
-    int64_t telling = values->kind == IG_LITERAL ? ig_min(values->count, 2) : values->count;
-    for (int64_t i = 0; i < telling; i++) {
+    /* A literal may have billions of elements, but two are enough to tell its step. */
+    int64_t checked_count = values->kind == IG_LITERAL ? ig_min(values->count, 2) : values->count;
+    for (int64_t i = 0; i < checked_count; i++) {
         int64_t index = wrapped_index(g, values, i, extent);
         if (index < 0 || index >= extent)
             return NULL;
@@ -97,11 +98,11 @@ const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor
     return ig_mapping_apply(&m, x);
 }
 
-const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *places, int64_t limit)
+const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, int64_t limit)
 {
     ig_mapping m = {.g = g};
-    ig_mapping_keep(&m, places, 0, places->rank);
-    m.from[0] = (ig_coordinate){.gathered = places};
+    ig_mapping_keep(&m, positions, 0, positions->rank);
+    m.from[0] = (ig_coordinate){.gathered = positions};
     return ig_mapping_apply(&m, ig_iota(g, INGOT_INT32, limit));
 }
 
@@ -178,8 +179,8 @@ const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64
         return x;
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, x, 0, axis);
-    const ig_index *place = ig_mapping_axis(&m, ig_checked_mul(g->arena, x->shape[axis], count));
-    m.from[axis].index = ig_index_div(g->indices, place, ig_max(count, 1));
+    const ig_index *position = ig_mapping_axis(&m, ig_checked_mul(g->arena, x->shape[axis], count));
+    m.from[axis].index = ig_index_div(g->indices, position, ig_max(count, 1));
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     return ig_mapping_apply(&m, x);
 }
@@ -209,14 +210,14 @@ const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t be
     ig_expect_within_limits(g, 1, &padded);
     if (extent == 0)
         ig_invalid(g, "axis %d is empty, so it has no elements to pad with", axis);
-    const ig_tensor *places = ig_plus(g, ig_iota(g, INGOT_INT32, padded), (double)-before);
+    const ig_tensor *positions = ig_plus(g, ig_iota(g, INGOT_INT32, padded), (double)-before);
     if (border == IG_BORDER_WRAP) /* ig_take wraps the negative remainders */
-        return ig_take(g, x, ig_binary_number(g, IG_OP_REM, places, (double)extent), axis);
+        return ig_take(g, x, ig_binary_number(g, IG_OP_REM, positions, (double)extent), axis);
     if (border == IG_BORDER_EDGE || extent == 1)
-        return ig_take(g, x, ig_between(g, places, 0, (double)extent - 1), axis);
+        return ig_take(g, x, ig_between(g, positions, 0, (double)extent - 1), axis);
     double last = (double)extent - 1;
     const ig_tensor *phase =
-        ig_binary_number(g, IG_OP_REM, ig_unary(g, IG_OP_ABS, places), 2 * last);
+        ig_binary_number(g, IG_OP_REM, ig_unary(g, IG_OP_ABS, positions), 2 * last);
     const ig_tensor *from_end = ig_unary(g, IG_OP_ABS, ig_plus(g, phase, -last));
     return ig_take(g, x, ig_number_binary(g, IG_OP_SUB, last, from_end), axis);
 }

@@ -17,8 +17,8 @@ ig_mapping ig_taking_along(ig_graph *g, const ig_tensor *x, const ig_tensor *ind
 ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                             int batch_axes);
 /* The integers as int32. One that is negative or not below `limit` fails the run. */
-const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *places, int64_t limit);
-/* Reverses the first lengths[b] places along `time_axis`, for each b along `batch_axis`. */
+const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, int64_t limit);
+/* Reverses the first lengths[b] elements along `time_axis`, for each b along `batch_axis`. */
 const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
                                      int batch_axis, int time_axis);
 
@@ -26,7 +26,7 @@ typedef struct ig_steps {
     int64_t start, step, count;
 } ig_steps;
 
-/* The places that ig_slice_range takes. */
+/* The indices that ig_slice_range takes. */
 ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start, int64_t end,
                           int64_t step);
 /* x[start:end:step] along one axis. Both ends may lie outside it. */

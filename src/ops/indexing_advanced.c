@@ -1,3 +1,4 @@
+/* Indexing by masks and by lists of index tensors. A mask becomes indices through a prefix sum. */
 #include "ops/indexing_advanced.h"
 
 #include "ops/indexing.h"
@@ -5,14 +6,14 @@
 /* ---- Masks ---- */
 
 /* The elements of a tensor in row-major order: which are set, and how many up to each. */
-typedef struct tally {
+typedef struct prefix_count {
     const ig_tensor *is_set, *running;
-} tally;
+} prefix_count;
 
-static tally take_tally(ig_graph *g, const ig_tensor *x)
+static prefix_count count_prefixes(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *is_set = ig_reshape(g, ig_cast(g, x, INGOT_BOOL), 1, &x->count);
-    return (tally){is_set, ig_scan(g, IG_OP_ADD, ig_cast(g, is_set, INGOT_INT32), 0)};
+    return (prefix_count){is_set, ig_scan(g, IG_OP_ADD, ig_cast(g, is_set, INGOT_INT32), 0)};
 }
 
 const ig_tensor *ig_count_nonzero(ig_graph *g, const ig_tensor *x)
@@ -32,13 +33,16 @@ static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, int64_t coun
     const ig_tensor *positions = ig_filled(g, INGOT_INT32, -1, 1, &count);
     if (count == 0)
         return positions;
-    tally t = take_tally(g, x);
+    prefix_count t = count_prefixes(g, x);
     const ig_tensor *is_kept =
         ig_binary(g, IG_OP_AND, t.is_set, ig_binary_number(g, IG_OP_LE, t.running, (double)count));
     ig_mapping m = {.g = g};
     ig_mapping_axis(&m, x->count);
     m.from[0].gathered = ig_where_number(g, is_kept, ig_plus(g, t.running, -1), 0);
-    ig_updates updates = {ig_iota(g, INGOT_INT32, x->count), IG_OVERWRITE, is_kept, true};
+    ig_updates updates = {.values = ig_iota(g, INGOT_INT32, x->count),
+                          .combine = IG_OVERWRITE,
+                          .mask = is_kept,
+                          .is_distinct = true};
     return ig_mapping_put(&m, positions, updates);
 }
 
@@ -103,11 +107,12 @@ const ig_tensor *ig_masked_scatter(ig_graph *g, const ig_tensor *x, const ig_ten
 {
     broadcast_with_mask(g, &x, &mask);
     ig_check_operands(g, IG_OP_WHERE, x, source);
-    tally t = take_tally(g, mask);
-    /* The elements that stay read a place before the source, which may itself be empty. */
+    prefix_count t = count_prefixes(g, mask);
+    /* Unmasked elements read one element of padding before the source, which may itself be
+     * empty. */
     source = ig_pad_axis(g, ig_reshape(g, source, 1, &source->count), 0, 1, 0, NULL);
-    const ig_tensor *places = ig_where_number(g, t.is_set, t.running, 0);
-    const ig_tensor *taken = ig_take(g, source, ig_reshape(g, places, x->rank, x->shape), 0);
+    const ig_tensor *positions = ig_where_number(g, t.is_set, t.running, 0);
+    const ig_tensor *taken = ig_take(g, source, ig_reshape(g, positions, x->rank, x->shape), 0);
     return ig_where(g, ig_cast(g, mask, INGOT_BOOL), taken, x);
 }
 
@@ -219,7 +224,7 @@ static const ig_tensor *find_lone_mask(const ig_tensor *const *indices, size_t c
     return mask;
 }
 
-/* Assigning the same values at every place of a mask needs no count. Null if they differ. */
+/* Assigning the same values at every element of a mask needs no count. Null if they differ. */
 static const ig_tensor *fill_masked(ig_graph *g, const ig_tensor *x, const ig_tensor *mask,
                                     int axis, const ig_tensor *values, ig_op combine)
 {
@@ -254,7 +259,7 @@ const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
         return filled;
     subscript s = expand_masks(call, x, indices, count);
     ig_mapping m = map_subscript(g, &s);
-    ig_updates updates = {values, combine, .is_distinct = mask != NULL};
+    ig_updates updates = {.values = values, .combine = combine, .is_distinct = mask != NULL};
     return ig_reshape(g, ig_mapping_put(&m, s.x, updates), x->rank, x->shape);
 }
 
@@ -266,9 +271,9 @@ const ig_tensor *ig_embedding(ig_graph *g, const ig_tensor *table, const ig_tens
     if (zeroed_row == -1)
         return rows;
     double row = (double)ig_resolve_index(g, INGOT_INT64, zeroed_row, table->shape[0], true);
-    const ig_tensor *places = ig_align(g, ig_cast(g, indices, INGOT_INT32), 0, rows->rank);
-    const ig_tensor *is_zeroed = ig_binary_number(g, IG_OP_EQ, places, row);
+    const ig_tensor *positions = ig_align(g, ig_cast(g, indices, INGOT_INT32), 0, rows->rank);
+    const ig_tensor *is_zeroed = ig_binary_number(g, IG_OP_EQ, positions, row);
     is_zeroed = ig_binary(g, IG_OP_OR, is_zeroed,
-                          ig_binary_number(g, IG_OP_EQ, places, row - (double)table->shape[0]));
+                          ig_binary_number(g, IG_OP_EQ, positions, row - (double)table->shape[0]));
     return ig_number_where(g, is_zeroed, 0, rows);
 }

@@ -1,3 +1,5 @@
+/* Integer matmuls and convolutions, as float32 ones over parts of K that are short enough to be
+ * exact. */
 #include "ops/integer_matmul.h"
 
 #include "ops/elementwise.h"
@@ -24,8 +26,8 @@ static int64_t largest_difference(ig_graph *g, const ig_tensor *x, const ig_tens
 }
 
 /* How many products can be summed without rounding; 0 for operands wider than a byte. */
-static int64_t exact_depth(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
-                           const ig_tensor *b, const ig_tensor *b_zero)
+static int64_t longest_exact_k(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
+                               const ig_tensor *b, const ig_tensor *b_zero)
 {
     if (ingot_type_size(a->type) > 1 || ingot_type_size(b->type) > 1)
         return 0;
@@ -43,12 +45,13 @@ static int64_t count_parts(int64_t extent, int64_t most_in_each)
     return fewest;
 }
 
-/* As float32, with `axis` replaced by the parts and the places in each. */
+/* As float32, with `axis` replaced by [parts, part length]. */
 static const ig_tensor *in_parts(ig_graph *g, const ig_tensor *t, int axis, int64_t parts)
 {
-    int64_t each = ig_ceil_div(t->shape[axis], parts);
-    t = ig_pad_axis(g, ig_cast(g, t, INGOT_FLOAT32), axis, 0, parts * each - t->shape[axis], NULL);
-    return ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(parts, each));
+    int64_t part_length = ig_ceil_div(t->shape[axis], parts);
+    t = ig_pad_axis(g, ig_cast(g, t, INGOT_FLOAT32), axis, 0, parts * part_length - t->shape[axis],
+                    NULL);
+    return ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(parts, part_length));
 }
 
 static const ig_tensor *add_parts(ig_graph *g, const ig_tensor *sums, int axis)
@@ -61,7 +64,7 @@ const ig_tensor *ig_integer_matmul(ig_graph *g, const ig_tensor *a, const ig_ten
 {
     const ig_tensor *left = ig_without_zero_point(g, a, a_zero);
     const ig_tensor *right = ig_without_zero_point(g, b, b_zero);
-    int64_t most = exact_depth(g, a, a_zero, b, b_zero);
+    int64_t most = longest_exact_k(g, a, a_zero, b, b_zero);
     if (most == 0 || a->rank < 2 || b->rank < 2 || a->shape[a->rank - 1] != b->shape[b->rank - 2])
         return ig_matmul(g, left, right);
     int64_t parts = count_parts(a->shape[a->rank - 1], most);
@@ -78,16 +81,16 @@ const ig_tensor *ig_integer_convolve(ig_graph *g, const ig_tensor *x, const ig_t
     const ig_tensor *w = c->weights, *image = ig_without_zero_point(g, x, x_zero);
     split.weights = ig_without_zero_point(g, w, weight_zero);
     int64_t taps = ig_count_over(w, ig_axis_range(2, w->rank)), channels = w->shape[1];
-    int64_t most = exact_depth(g, x, x_zero, w, weight_zero) / taps;
+    int64_t most = longest_exact_k(g, x, x_zero, w, weight_zero) / taps;
     if (most == 0 || channels * c->groups != x->shape[1])
         return ig_convolve(g, image, &split);
-    int64_t parts = count_parts(channels, most), each = ig_ceil_div(channels, parts);
+    int64_t parts = count_parts(channels, most), part_length = ig_ceil_div(channels, parts);
     int64_t filters = ig_split_evenly(g, w->shape[0], c->groups, "filters");
     split.bias = NULL;
     split.groups *= parts;
 
     image = in_parts(g, ig_replace_axes(g, image, 1, 2, IG_SHAPE(c->groups, channels)), 2, parts);
-    image = ig_replace_axes(g, image, 1, 4, IG_SHAPE(split.groups * each));
+    image = ig_replace_axes(g, image, 1, 4, IG_SHAPE(split.groups * part_length));
     w = in_parts(g, ig_replace_axes(g, split.weights, 0, 1, IG_SHAPE(c->groups, filters)), 2,
                  parts);
     split.weights =

@@ -1,8 +1,8 @@
-/* Products of quantised tensors, exact in int32.
+/* Matmuls and convolutions of quantised tensors, exact in int32.
  *
- * Only floats have fast product kernels. But float32 holds every integer up to 2^24, and float16
+ * Only floats have fast matmul kernels. But float32 holds every integer up to 2^24, and float16
  * operands every difference of two bytes, so a sum of a few hundred products is exact there in any
- * order. A deeper one is cut into parts of that size, which are added as integers. */
+ * order. A longer K is cut into parts of that size, which are added as integers. */
 #ifndef IG_OPS_INTEGER_MATMUL_H
 #define IG_OPS_INTEGER_MATMUL_H
 

@@ -25,8 +25,8 @@ IG_MUST_CHECK ingot_status ig_check_operators(const ig_model *model, ingot_error
 /* Whether any of its operators can draw random numbers. */
 bool ig_may_draw(ig_arena *arena, const ig_model *model);
 
-/* Sets `keeps` for each node whose operator stays in float32 under the f16 precision. */
-void ig_find_fp32_operators(ig_arena *arena, const ig_model *model, bool *keeps);
+/* Sets `is_fp32` for each node whose operator stays in float32 under the f16 precision. */
+void ig_find_fp32_operators(ig_arena *arena, const ig_model *model, bool *is_fp32);
 
 /* Takes a tensor for each of the model's inputs and states, and gives one for each output and
  * state, of the declared type. What it raises names the node. Equal inputs and equal answers from

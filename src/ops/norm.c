@@ -1,3 +1,4 @@
+/* Layer, RMS, group and batch normalisation, as reductions and maps. */
 #include "ops/norm.h"
 
 #include "ops/reduction.h"

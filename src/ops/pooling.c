@@ -1,3 +1,4 @@
+/* Pooling and local response normalisation, as reductions over windows. */
 #include "ops/reduction.h"
 #include "ops/window.h"
 
@@ -14,11 +15,11 @@ const ig_tensor *ig_max_pool(ig_graph *g, const ig_tensor *x, const ig_window *w
 const ig_tensor *ig_max_pool_positions(ig_graph *g, const ig_tensor *x, const ig_window *window)
 {
     const ig_tensor *none = ig_number(g, INGOT_INT32, INT32_MAX);
-    const ig_tensor *spread = ig_windows(g, ig_positions(g, x, UINT64_MAX), window, none);
+    const ig_tensor *positions = ig_windows(g, ig_positions(g, x, UINT64_MAX), window, none);
     const ig_tensor *values = windows_for_max(g, ig_full_precision(x), window);
     uint64_t axes = ig_window_axes(window);
     return ig_reduce(g, IG_OP_MIN,
-                     ig_where(g, ig_is_extreme(g, IG_OP_MAX, values, axes), spread, none), axes,
+                     ig_where(g, ig_is_extreme(g, IG_OP_MAX, values, axes), positions, none), axes,
                      false);
 }
 
@@ -62,9 +63,13 @@ const ig_tensor *ig_local_response_norm(ig_graph *g, const ig_tensor *x, ig_loca
 {
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
     ig_window window = {.rank = x->rank - 1};
-    window.axes[0] = (ig_window_axis){p.size, 1, 1, (p.size - 1) / 2, p.size / 2};
+    window.axes[0] = (ig_window_axis){.size = p.size,
+                                      .stride = 1,
+                                      .dilation = 1,
+                                      .before = (p.size - 1) / 2,
+                                      .after = p.size / 2};
     for (int axis = 1; axis < window.rank; axis++)
-        window.axes[axis] = (ig_window_axis){1, 1, 1, 0, 0};
+        window.axes[axis] = (ig_window_axis){.size = 1, .stride = 1, .dilation = 1};
     const ig_tensor *sums = ig_sum_pool(g, ig_insert_axis(g, ig_inner_squares(g, x), 0), &window);
     const ig_tensor *level = ig_times(g, ig_select(g, sums, 0, 0), p.alpha / (double)p.size);
     return ig_mul(g, x, ig_binary_number(g, IG_OP_POW, ig_plus(g, level, p.bias), -p.beta));

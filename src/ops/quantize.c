@@ -1,10 +1,11 @@
+/* Quantising, dequantising and unpacking integers, as maps. */
 #include "ops/quantize.h"
 
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 
-const ig_tensor *ig_thread_layout_quantization(ig_graph *g, const ig_tensor *parameter,
-                                               const ig_tensor *x, int64_t axis, int64_t block)
+const ig_tensor *ig_broadcast_quantization(ig_graph *g, const ig_tensor *parameter,
+                                           const ig_tensor *x, int64_t axis, int64_t block)
 {
     const char *what = "a scale or a zero point";
     if (parameter->count == 1)

@@ -6,8 +6,8 @@
 
 /* Makes a scale or a zero point broadcast to `x`. It is a single value, a list along `axis`, or,
  * if `block` is positive, of x's shape but with a value for each block along `axis`. */
-const ig_tensor *ig_thread_layout_quantization(ig_graph *g, const ig_tensor *parameter,
-                                               const ig_tensor *x, int64_t axis, int64_t block);
+const ig_tensor *ig_broadcast_quantization(ig_graph *g, const ig_tensor *parameter,
+                                           const ig_tensor *x, int64_t axis, int64_t block);
 /* x - zero_point, as int32. The zero point may be null. */
 const ig_tensor *ig_without_zero_point(ig_graph *g, const ig_tensor *x,
                                        const ig_tensor *zero_point);

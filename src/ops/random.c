@@ -1,3 +1,4 @@
+/* The Threefry generator, and the distributions that are drawn from it, as maps. */
 #include "ops/random.h"
 
 #include <math.h>
@@ -5,10 +6,10 @@
 ingot_tensor ig_random_key_form(void)
 {
     static const int64_t words = sizeof(ig_random_key) / sizeof(uint32_t);
-    return (ingot_tensor){INGOT_UINT32, 1, .shape = &words};
+    return (ingot_tensor){.type = INGOT_UINT32, .rank = 1, .shape = &words};
 }
 
-/* Threefry's three key words, as scalars. A node with no seed takes its place in the model. */
+/* Threefry's three key words, as scalars. A node with no seed uses its index in the model. */
 static void make_keys(ig_draw draw, const ig_tensor *keys[3])
 {
     enum { KEY_PARITY = 0x1BD11BDA };
@@ -94,7 +95,8 @@ const ig_tensor *ig_dropout(const ig_call *call, const uint64_t *seed, const ig_
     *is_kept = ig_filled(g, INGOT_BOOL, 1, x->rank, x->shape);
     if (ratio == 0)
         return x;
-    const ig_tensor *u = ig_random_uniform((ig_draw){call, seed, x->type, x->rank, x->shape});
+    const ig_tensor *u = ig_random_uniform(
+        (ig_draw){.call = call, .seed = seed, .type = x->type, .rank = x->rank, .shape = x->shape});
     *is_kept = ig_number_binary(g, IG_OP_LE, ratio, u);
     x = ig_mul(g, x, ig_cast(g, *is_kept, x->type));
     return ratio < 1 ? ig_times(g, x, 1 / (1 - ratio)) : x;

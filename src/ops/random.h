@@ -27,7 +27,7 @@ typedef struct ig_draw {
     const int64_t *shape;
 } ig_draw;
 
-/* An operator that calls these needs IG_TAKES_RANDOM_KEY. Each turn of a loop draws anew. */
+/* An operator that calls these needs IG_TAKES_RANDOM_KEY. Each iteration of a loop draws anew. */
 
 /* Strictly between 0 and 1. */
 const ig_tensor *ig_random_uniform(ig_draw draw);

@@ -1,9 +1,11 @@
+/* RNN, GRU, LSTM and linear attention, unrolled into one set of primitives for each time step. */
 #include "ops/recurrent.h"
 
 #include "model/model.h"
 #include "ops/indexing.h"
 
-/* A place for each step's result. A step counts as about the nodes that would spell it out. */
+/* An array for the steps' results. Each step counts as NODES_IN_A_STEP towards the limit on
+ * nodes. */
 static const ig_tensor **step_results(ig_graph *g, int64_t steps)
 {
     enum { NODES_IN_A_STEP = 16 };
@@ -48,12 +50,13 @@ static const ig_tensor *gru_step(const stepper *s, const ig_tensor *input, const
     ig_graph *g = s->g;
     bool resets_after = s->r->resets_after_matmul;
     const ig_tensor *recurrent = from_hidden(s, hidden, 0, resets_after ? 3 : 2);
-    const ig_tensor *opened = gates(s, input, 1, 0, 2);
-    opened = activate(s, ig_add(g, opened, gates(s, recurrent, 1, 0, 2)), 0);
-    const ig_tensor *update = gates(s, opened, 1, 0, 1), *reset = gates(s, opened, 1, 1, 1);
-    const ig_tensor *recalled = resets_after ? ig_mul(g, reset, gates(s, recurrent, 1, 2, 1))
-                                             : from_hidden(s, ig_mul(g, reset, hidden), 2, 1);
-    const ig_tensor *candidate = activate(s, ig_add(g, gates(s, input, 1, 2, 1), recalled), 1);
+    const ig_tensor *update_and_reset = gates(s, input, 1, 0, 2);
+    update_and_reset = activate(s, ig_add(g, update_and_reset, gates(s, recurrent, 1, 0, 2)), 0);
+    const ig_tensor *update = gates(s, update_and_reset, 1, 0, 1),
+                    *reset = gates(s, update_and_reset, 1, 1, 1);
+    const ig_tensor *reset_hidden = resets_after ? ig_mul(g, reset, gates(s, recurrent, 1, 2, 1))
+                                                 : from_hidden(s, ig_mul(g, reset, hidden), 2, 1);
+    const ig_tensor *candidate = activate(s, ig_add(g, gates(s, input, 1, 2, 1), reset_hidden), 1);
     return ig_add(g, candidate, ig_mul(g, update, ig_sub(g, hidden, candidate)));
 }
 
@@ -74,13 +77,14 @@ static ig_recurrent_state step(const stepper *s, const ig_tensor *input, ig_recu
     const ig_tensor *sums = ig_add(g, from_hidden(s, old.hidden, 0, (int)s->r->cell), input);
     if (s->r->cell == IG_CELL_PLAIN)
         return (ig_recurrent_state){activate(s, sums, 0), old.memory};
-    const ig_tensor *admit = lstm_gate(s, sums, 0, old.memory);
-    const ig_tensor *keep = s->r->couples_forgetting ? ig_number_binary(g, IG_OP_SUB, 1, admit)
-                                                     : lstm_gate(s, sums, 2, old.memory);
-    const ig_tensor *admitted = ig_mul(g, admit, activate(s, gates(s, sums, 1, 3, 1), 1));
-    const ig_tensor *memory = ig_add(g, ig_mul(g, keep, old.memory), admitted);
-    const ig_tensor *shown = ig_activate(g, memory, s->r->activations[2]);
-    return (ig_recurrent_state){ig_mul(g, lstm_gate(s, sums, 1, memory), shown), memory};
+    const ig_tensor *input_gate = lstm_gate(s, sums, 0, old.memory);
+    const ig_tensor *forget_gate = s->r->couples_forgetting
+                                       ? ig_number_binary(g, IG_OP_SUB, 1, input_gate)
+                                       : lstm_gate(s, sums, 2, old.memory);
+    const ig_tensor *new_memory = ig_mul(g, input_gate, activate(s, gates(s, sums, 1, 3, 1), 1));
+    const ig_tensor *memory = ig_add(g, ig_mul(g, forget_gate, old.memory), new_memory);
+    const ig_tensor *activated = ig_activate(g, memory, s->r->activations[2]);
+    return (ig_recurrent_state){ig_mul(g, lstm_gate(s, sums, 1, memory), activated), memory};
 }
 
 const ig_tensor *ig_recur(ig_graph *g, const ig_tensor *x, const ig_recurrence *r,
@@ -114,7 +118,7 @@ const ig_tensor *ig_attend_linearly(ig_graph *g, const ig_linear_attention *a,
 {
     const int64_t *shape = a->query->shape;
     int64_t steps = shape[2],
-            sharing = ig_split_evenly(g, shape[1], a->key->shape[1], "query heads");
+            heads_per_kv_head = ig_split_evenly(g, shape[1], a->key->shape[1], "query heads");
     if (steps == 0)
         return ig_filled(g, a->query->type, 0, IG_SHAPE(shape[0], shape[1], 0, a->value->shape[3]));
     const ig_tensor **results = step_results(g, steps);
@@ -126,13 +130,13 @@ const ig_tensor *ig_attend_linearly(ig_graph *g, const ig_linear_attention *a,
             *state = ig_mul(g, *state, IG_PERMUTE(g, kept, 0, 1, 3, 2));
         }
         if (a->rate) {
-            const ig_tensor *surprise = ig_sub(g, value, ig_matmul(g, key, *state));
-            value = ig_mul(g, surprise, ig_slice(g, a->rate, 2, time, 1, 1));
+            const ig_tensor *delta = ig_sub(g, value, ig_matmul(g, key, *state));
+            value = ig_mul(g, delta, ig_slice(g, a->rate, 2, time, 1, 1));
         }
         *state = ig_add(g, *state, ig_mul(g, IG_PERMUTE(g, key, 0, 1, 3, 2), value));
         const ig_tensor *query = ig_slice(g, a->query, 2, time, 1, 1);
-        results[time] =
-            ig_times(g, ig_matmul(g, query, ig_repeat_each(g, *state, 1, sharing)), a->scale);
+        results[time] = ig_times(
+            g, ig_matmul(g, query, ig_repeat_each(g, *state, 1, heads_per_kv_head)), a->scale);
     }
     return ig_concat(g, results, (size_t)steps, 2);
 }

@@ -22,7 +22,7 @@ typedef struct ig_recurrence {
     ig_activation activations[3];              /* of the gates, the candidate and the memory */
     double clip;                               /* bounds what enters a gate; 0 for no bound */
     bool is_reversed;
-    bool resets_after_matmul; /* a GRU's reset gate scales the product, not the state */
+    bool resets_after_matmul; /* a GRU's reset gate scales the matmul's result, not the state */
     bool couples_forgetting;  /* an LSTM's forget gate is 1 - its input gate */
 } ig_recurrence;
 

@@ -1,3 +1,4 @@
+/* Means, norms, arg-extremes and other reductions that are composed of the four primitive ones. */
 #include "ops/reduction.h"
 
 #include <math.h>
@@ -14,8 +15,8 @@ const ig_tensor *ig_inner_squares(ig_graph *g, const ig_tensor *x)
 
 const ig_tensor *ig_mean_of_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *counts)
 {
-    if (counts->value->kind ==
-        IG_LITERAL) /* as a literal of any float type, it keeps its precision */
+    /* A literal keeps its precision in any float type, so it needs no cast. */
+    if (counts->value->kind == IG_LITERAL)
         return ig_binary_number(g, IG_OP_DIV, sums, counts->value->literal.real);
     return ig_cast(g, ig_div(g, ig_widen(g, sums), counts), sums->type);
 }

@@ -39,7 +39,7 @@ const ig_tensor *ig_extreme_position(ig_graph *g, ig_op op, const ig_tensor *x, 
                                      bool takes_last);
 
 const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes);
-/* The running ADD or MUL. An exclusive one leaves out each place's own element. */
+/* A cumulative sum or product. An exclusive one leaves out the element at each position. */
 const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
                                bool is_exclusive);
 

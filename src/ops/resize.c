@@ -1,5 +1,5 @@
-/* Positions and weights are worked out on the host in float64, so that ties between two elements
- * fall the same way on every device. */
+/* Resizing as gathers and weighted sums. Positions and weights are worked out on the host in
+ * float64, so that ties between two elements fall the same way on every device. */
 #include "ops/resize.h"
 
 #include <math.h>
@@ -152,7 +152,11 @@ static axis_resizing describe_axis(const ig_resizing *r, const ig_tensor *x, int
 {
     ig_resize_axis own = r->axes[axis];
     double from = (double)x->shape[axis], to = (double)own.extent;
-    return (axis_resizing){r, own, from, to, own.scale != 0 ? own.scale : to / from};
+    return (axis_resizing){.r = r,
+                           .axis = own,
+                           .from = from,
+                           .to = to,
+                           .scale = own.scale != 0 ? own.scale : to / from};
 }
 
 static bool is_unchanged(const axis_resizing *a)

@@ -1,3 +1,4 @@
+/* Grid sampling, deformable convolution and RoI align, as weighted sums of gathers. */
 #include "ops/sampling.h"
 
 #include <math.h>
@@ -13,23 +14,24 @@ typedef struct axis_taps {
     const ig_tensor *is_inside[MAX_TAPS]; /* null means always */
 } axis_taps;
 
-static const ig_tensor *mirrored(ig_graph *g, const ig_tensor *place, double low, double span)
+static const ig_tensor *mirrored(ig_graph *g, const ig_tensor *position, double low, double span)
 {
-    const ig_tensor *distance = ig_unary(g, IG_OP_ABS, ig_plus(g, place, -low));
+    const ig_tensor *distance = ig_unary(g, IG_OP_ABS, ig_plus(g, position, -low));
     const ig_tensor *phase = ig_binary_number(g, IG_OP_REM, distance, 2 * span);
     const ig_tensor *from_end = ig_unary(g, IG_OP_ABS, ig_plus(g, phase, -span));
     return ig_number_binary(g, IG_OP_SUB, low + span, from_end);
 }
 
-static void add_tap(ig_graph *g, axis_taps *taps, const ig_tensor *place, const ig_tensor *weight,
-                    int64_t extent, ig_sampler s)
+static void add_tap(ig_graph *g, axis_taps *taps, const ig_tensor *position,
+                    const ig_tensor *weight, int64_t extent, ig_sampler s)
 {
     double last = (double)extent - 1;
     if (s.outside == IG_OUTSIDE_MIRROR && extent > 1)
-        place = s.aligns_corners ? mirrored(g, place, 0, last) : mirrored(g, place, -0.5, last + 1);
-    const ig_tensor *nearest = ig_between(g, place, 0, last);
+        position = s.aligns_corners ? mirrored(g, position, 0, last)
+                                    : mirrored(g, position, -0.5, last + 1);
+    const ig_tensor *nearest = ig_between(g, position, 0, last);
     if (s.outside == IG_OUTSIDE_ZEROS)
-        taps->is_inside[taps->count] = ig_binary(g, IG_OP_EQ, place, nearest);
+        taps->is_inside[taps->count] = ig_binary(g, IG_OP_EQ, position, nearest);
     taps->weights[taps->count] = weight;
     taps->indices[taps->count++] = ig_cast(g, nearest, INGOT_INT32);
 }
@@ -149,8 +151,8 @@ const ig_tensor *ig_affine_grid(ig_graph *g, const ig_tensor *matrices, int rank
     return ig_cast(g, grid, matrices->type);
 }
 
-/* From [batch, groups * window * width, places...] to [batch * groups, width, places...,
- * window...], where `windows` is [batch, channels, places..., window...]. */
+/* From [batch, groups * window * width, spatial...] to [batch * groups, width, spatial...,
+ * window...], where `windows` is [batch, channels, spatial..., window...]. */
 static const ig_tensor *per_tap(ig_graph *g, const ig_tensor *t, const char *what,
                                 const ig_tensor *windows, int64_t groups, int width)
 {
@@ -202,7 +204,7 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
                                          r->most_samples[0], r->most_samples[1]));
     s.combine = takes_max ? IG_OP_MAX : IG_OP_ADD;
     s.mapping.from[0] = (ig_coordinate){.gathered = ig_align(g, r->images, 0, 6)};
-    ig_sampler sampler = {IG_INTERPOLATE_LINEAR, .outside = IG_OUTSIDE_EDGE};
+    ig_sampler sampler = {.interpolation = IG_INTERPOLATE_LINEAR, .outside = IG_OUTSIDE_EDGE};
     const ig_tensor *is_near[2], *is_taken[2], *counts[2];
     for (int axis = 0; axis < 2; axis++) {
         ingot_type type = r->starts[axis]->type;

@@ -1,3 +1,4 @@
+/* Scatters, slice assignment and KV cache updates. */
 #include "ops/scatter.h"
 
 #include "ops/indexing.h"
@@ -12,7 +13,7 @@ const ig_tensor *ig_put(ig_graph *g, const ig_tensor *x, const ig_tensor *indice
                         const ig_tensor *updates, int axis, ig_op combine)
 {
     ig_mapping m = ig_taking(g, x, indices, axis);
-    return ig_mapping_put(&m, x, (ig_updates){updates, .combine = combine});
+    return ig_mapping_put(&m, x, (ig_updates){.values = updates, .combine = combine});
 }
 
 const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
@@ -29,7 +30,8 @@ const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const ig_tensor *
         used = ig_slice(g, used, i, 0, 1, indices->shape[i]);
     }
     bool is_distinct = indices->shape[axis] == 1;
-    return ig_mapping_put(&m, x, (ig_updates){used, combine, .is_distinct = is_distinct});
+    return ig_mapping_put(
+        &m, x, (ig_updates){.values = used, .combine = combine, .is_distinct = is_distinct});
 }
 
 const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
@@ -37,13 +39,14 @@ const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor 
 {
     ig_mapping m = ig_taking_points(g, x, indices, 0);
     ig_expect_shape(g, updates, "the update", m.rank, m.shape);
-    return ig_mapping_put(&m, x, (ig_updates){updates, .combine = combine});
+    return ig_mapping_put(&m, x, (ig_updates){.values = updates, .combine = combine});
 }
 
 /* Past this size, and for a small enough slice, writing in place beats a view that fuses. */
 static bool is_worth_writing_in_place(const ig_tensor *x, const ig_tensor *updates)
 {
-    return x->count > 1 << 16 && x->count > 4 * updates->count;
+    enum { MIN_ELEMENTS = 1 << 16, MIN_SIZE_RATIO = 4 };
+    return x->count > MIN_ELEMENTS && x->count > MIN_SIZE_RATIO * updates->count;
 }
 
 const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
@@ -61,7 +64,8 @@ const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *
         ig_mapping_keep(&m, updates, 0, x->rank);
         m.from[axis].index =
             ig_index_affine(g->indices, m.from[axis].index, steps.step, steps.start);
-        return ig_mapping_put(&m, x, (ig_updates){updates, IG_OVERWRITE, .is_distinct = true});
+        return ig_mapping_put(
+            &m, x, (ig_updates){.values = updates, .combine = IG_OVERWRITE, .is_distinct = true});
     }
     m.fill = x;
     ig_mapping_keep(&m, x, 0, x->rank);
@@ -98,18 +102,20 @@ const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *s
     start = ig_align(g, ig_reshape(g, start, 1, &start->count), 0, x->rank);
     bool is_wide = is_circular || ingot_type_size(start->type) == sizeof(int64_t);
     start = ig_cast(g, start, is_wide ? INGOT_INT64 : INGOT_INT32);
-    const ig_tensor *places = start;
+    const ig_tensor *positions = start;
     if (count > 1)
-        places = ig_add(g, start, ig_cast(g, ig_positions(g, updates, IG_BIT(axis)), start->type));
+        positions =
+            ig_add(g, start, ig_cast(g, ig_positions(g, updates, IG_BIT(axis)), start->type));
     if (is_circular) {
-        places = ig_binary_number(g, IG_OP_REM, places, (double)capacity);
+        positions = ig_binary_number(g, IG_OP_REM, positions, (double)capacity);
     } else if (count > 1) {
         /* If the rows do not all fit, none may be written. */
         const ig_tensor *nearest = ig_between(g, start, 0, (double)(capacity - count));
-        places = ig_where_number(g, ig_binary(g, IG_OP_EQ, start, nearest), places, -1);
+        positions = ig_where_number(g, ig_binary(g, IG_OP_EQ, start, nearest), positions, -1);
     }
     ig_mapping m = {.g = g, .wraps = is_circular};
     ig_mapping_keep(&m, updates, 0, x->rank);
-    m.from[axis] = (ig_coordinate){.gathered = places};
-    return ig_mapping_put(&m, x, (ig_updates){updates, IG_OVERWRITE, .is_distinct = true});
+    m.from[axis] = (ig_coordinate){.gathered = positions};
+    return ig_mapping_put(
+        &m, x, (ig_updates){.values = updates, .combine = IG_OVERWRITE, .is_distinct = true});
 }

@@ -25,8 +25,8 @@ const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *
 /* As torch.select_scatter: the updates lack `axis`. */
 const ig_tensor *ig_put_select(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
                                int64_t index);
-/* A cache update: x[start:start + n] = updates along one axis, where the updates have n places.
- * `start` has one element, or one for each place along axis 0. Rows that pass the end go on from
+/* A KV cache update: x[start:start + n] = updates along one axis, where the updates have n rows.
+ * `start` has one element, or one for each index along axis 0. Rows that pass the end go on from
  * the beginning if `is_circular`; otherwise they fail the run, as a negative start does. */
 const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *start,
                              const ig_tensor *updates, int axis, bool is_circular);

@@ -1,3 +1,4 @@
+/* Non-maximum suppression, determinants and bit casts of floats, each with a host step. */
 #include "ops/serial.h"
 
 #include <math.h>
@@ -84,20 +85,20 @@ const ig_tensor *ig_suppress_boxes(ig_call *call, const ig_suppression *s)
     operands[CANDIDATES] = ig_flatten(g, candidates, NULL);
     operands[MOST_KEPT] = ig_cast(g, s->most_kept, INGOT_INT64)->value;
     operands[MOST_OVERLAP] = ig_cast(g, s->most_overlap, INGOT_FLOAT32)->value;
-    ig_host_step step = {"suppress",
-                         suppress,
-                         scores->count / count,
-                         count * (int64_t)sizeof(box),
-                         {count, scores->shape[1], s->is_centred}};
+    ig_host_step step = {.name = "suppress",
+                         .run = suppress,
+                         .task_count = scores->count / count,
+                         .scratch_bytes = count * (int64_t)sizeof(box),
+                         .sizes = {count, scores->shape[1], s->is_centred}};
     ig_value *is_kept =
         ig_value_host(g, &step, INGOT_BOOL, scores->count, operands, SUPPRESSION_OPERANDS);
     const ig_tensor *mask = ig_wrap(g, is_kept, 3, scores->shape, NULL);
     IG_PUSH(g->arena, call->held, mask);
     IG_PUSH(g->arena, call->held, candidates);
-    const ig_tensor *places = ig_nonzero(call, mask);
-    const ig_tensor *boxes = ig_cast(g, ig_take_points(g, candidates, places, 0), INGOT_INT64);
+    const ig_tensor *positions = ig_nonzero(call, mask);
+    const ig_tensor *boxes = ig_cast(g, ig_take_points(g, candidates, positions, 0), INGOT_INT64);
     boxes = ig_insert_axis(g, boxes, 1);
-    return ig_join(g, ig_slice(g, places, 1, 0, 1, 2), boxes, 1);
+    return ig_join(g, ig_slice(g, positions, 1, 0, 1, 2), boxes, 1);
 }
 
 /* ---- Determinants ---- */
@@ -148,11 +149,11 @@ const ig_tensor *ig_determinant(ig_graph *g, const ig_tensor *x)
         ig_invalid(g, "the matrices of shape %s are not square", ig_shape_text(g, x));
     if (x->count == 0)
         return ig_filled(g, x->type, 1, rank, x->shape);
-    ig_host_step step = {"determinant",
-                         determinant,
-                         x->count / (side * side),
-                         side * side * (int64_t)sizeof(double),
-                         {side, x->type}};
+    ig_host_step step = {.name = "determinant",
+                         .run = determinant,
+                         .task_count = x->count / (side * side),
+                         .scratch_bytes = side * side * (int64_t)sizeof(double),
+                         .sizes = {side, x->type}};
     ig_value *matrices = ig_flatten(g, x, NULL);
     return ig_wrap(g, ig_value_host(g, &step, x->type, step.task_count, &matrices, 1), rank,
                    x->shape, NULL);
@@ -172,7 +173,11 @@ const ig_tensor *ig_reinterpret(ig_graph *g, const ig_tensor *x, ingot_type type
         ig_invalid(g, "%s and %s differ in size", ingot_type_name(x->type), ingot_type_name(type));
     if (type == x->type || x->count == 0 || !(ig_type_is_float(type) || ig_type_is_float(x->type)))
         return ig_cast(g, x, type);
-    ig_host_step step = {"copy_bits", copy_bits, 1, 0, {x->count * (int64_t)ingot_type_size(type)}};
+    ig_host_step step = {.name = "copy_bits",
+                         .run = copy_bits,
+                         .task_count = 1,
+                         .scratch_bytes = 0,
+                         .sizes = {x->count * (int64_t)ingot_type_size(type)}};
     return ig_wrap(g, ig_value_host(g, &step, type, x->count, &x->value, 1), x->rank, x->shape,
                    x->order);
 }

@@ -1,3 +1,4 @@
+/* The DFT as a matmul, and window and mel filter tables that are computed on the host. */
 #include "ops/spectrum.h"
 
 #include <math.h>

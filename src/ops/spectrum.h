@@ -11,7 +11,7 @@ typedef struct ig_fourier {
     bool is_one_sided; /* the signal is real, and the spectrum has length / 2 + 1 bins */
 } ig_fourier;
 
-/* The last axis holds a real part, or a real and an imaginary one. This is a matrix product, so its
+/* The last axis holds a real part, or a real and an imaginary one. This is a matmul, so its
  * time and memory are quadratic in the length. */
 const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourier f);
 

@@ -1,3 +1,4 @@
+/* Converts between texels and tensors: channel order, layout, scale and rounding. */
 #include "ops/texels.h"
 
 #include "ops/elementwise.h"
@@ -17,7 +18,7 @@ ingot_tensor ig_texels_of(const ingot_image_shape *image, int64_t extents[4])
     extents[1] = image->height;
     extents[2] = image->width;
     extents[3] = 4;
-    return (ingot_tensor){ig_texel_type(image->format), 4, .shape = extents};
+    return (ingot_tensor){.type = ig_texel_type(image->format), .rank = 4, .shape = extents};
 }
 
 /* What a texel holds for a value of 1 in a tensor of this type. */

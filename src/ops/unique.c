@@ -1,3 +1,4 @@
+/* Finds distinct slices by ranking them with sorts and scans. */
 #include "ops/unique.h"
 
 #include "ops/indexing.h"
@@ -48,7 +49,7 @@ ig_distinct ig_unique(ig_call *call, const ig_tensor *x, int axis, bool is_sorte
     int64_t count = x->shape[axis];
     if (count == 0) {
         const ig_tensor *none = ig_iota(g, INGOT_INT32, 0);
-        return (ig_distinct){x, none, none, none};
+        return (ig_distinct){.values = x, .firsts = none, .counts = none, .inverse = none};
     }
     const ig_tensor *rows = ig_move_axis(g, ig_full_precision(x), axis, 0);
     rows = ig_reshape(g, rows, IG_SHAPE(count, x->count / count));

@@ -1,10 +1,11 @@
+/* Sliding windows as views (im2col), and their reverse (col2im). */
 #include "ops/window.h"
 
-static int64_t count_places(ig_graph *g, const ig_window *window, int axis, int64_t extent)
+static int64_t count_windows(ig_graph *g, const ig_window *window, int axis, int64_t extent)
 {
     ig_window_axis w = window->axes[axis];
-    int64_t padded = extent + w.before + w.after, room = padded - ig_window_span(w);
-    int64_t count = (window->keeps_partial ? ig_ceil_div : ig_floor_div)(room, w.stride) + 1;
+    int64_t padded = extent + w.before + w.after, last_start = padded - ig_window_span(w);
+    int64_t count = (window->keeps_partial ? ig_ceil_div : ig_floor_div)(last_start, w.stride) + 1;
     /* A window must start in the input or in the padding before it. */
     if (window->keeps_partial && (count - 1) * w.stride >= extent + w.before)
         count--;
@@ -24,9 +25,9 @@ const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *wi
     ig_mapping_keep(&m, x, 0, 2);
     for (int axis = 0; axis < window->rank; axis++) {
         ig_window_axis w = window->axes[axis];
-        const ig_index *place =
-            ig_mapping_axis(&m, count_places(g, window, axis, x->shape[axis + 2]));
-        m.from[axis + 2].index = ig_index_affine(g->indices, place, w.stride, -w.before);
+        const ig_index *position =
+            ig_mapping_axis(&m, count_windows(g, window, axis, x->shape[axis + 2]));
+        m.from[axis + 2].index = ig_index_affine(g->indices, position, w.stride, -w.before);
     }
     for (int axis = 0; axis < window->rank; axis++) {
         ig_window_axis w = window->axes[axis];
@@ -47,13 +48,13 @@ const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_
 {
     ig_expect_rank(g, columns, "the input", 3, 3);
     int rank = window->rank;
-    int64_t shape[IG_MAX_AXES] = {columns->shape[0]}, *sizes = shape + 2, *places = sizes + rank;
+    int64_t shape[IG_MAX_AXES] = {columns->shape[0]}, *sizes = shape + 2, *counts = sizes + rank;
     for (int axis = 0; axis < rank; axis++) {
         sizes[axis] = window->axes[axis].size;
-        places[axis] = count_places(g, window, axis, extents[axis]);
+        counts[axis] = count_windows(g, window, axis, extents[axis]);
     }
     shape[1] = ig_split_evenly(g, columns->shape[1], ig_shape_count(g, rank, sizes), "rows");
-    ig_expect_shape(g, columns, "the input", IG_SHAPE(-1, -1, ig_shape_count(g, rank, places)));
+    ig_expect_shape(g, columns, "the input", IG_SHAPE(-1, -1, ig_shape_count(g, rank, counts)));
     const ig_tensor *source = ig_reshape(g, columns, 2 + 2 * rank, shape);
 
     ig_mapping m = {.g = g};

@@ -22,12 +22,12 @@ static inline int64_t ig_window_span(ig_window_axis axis)
     return (axis.size - 1) * axis.dilation + 1;
 }
 
-/* [batch, channels, places..., window...], with `fill` (null for zero) in the padding. */
+/* [batch, channels, spatial..., window...], with `fill` (null for zero) in the padding. */
 const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *window,
                             const ig_tensor *fill);
 /* The axes of ig_windows's result that run within a window. */
 uint64_t ig_window_axes(const ig_window *window);
-/* The reverse of ig_windows: adds [batch, channels * window, places] into an image with these
+/* The reverse of ig_windows: adds [batch, channels * window, positions] into an image with these
  * spatial extents. */
 const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_window *window,
                                 const int64_t *extents);

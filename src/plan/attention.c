@@ -1,5 +1,6 @@
-/* The one pattern: a product, maps of it, a softmax, and another product. Whatever the maps do to
- * the scores (scale, mask, cap, bias) is kept as an expression, so none of it needs recognising. */
+/* Recognises attention (a matmul, maps of its result, a softmax and a second matmul) and replaces
+ * it by one IG_ATTENTION, which runs as flash attention. Whatever the maps do to the scores (scale,
+ * mask, cap, bias) is kept as an expression, so none of it needs recognising. */
 #include <math.h>
 
 #include "plan/attention_parts.h"
@@ -9,9 +10,9 @@ enum {
     MAX_SCORE_MAPS = 24
 };
 
-/* Whether `v` is a reduction of each row of `source`, spread back over the row. */
-static bool is_row_total(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
-                         const ig_value *source, int64_t keys)
+/* Whether `v` is a reduction of each row of `source`, broadcast back over the row. */
+static bool is_row_reduction(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
+                             const ig_value *source, int64_t keys)
 {
     if (!ig_value_is_reindex(v))
         return false;
@@ -22,15 +23,15 @@ static bool is_row_total(const ig_rewrite *rewrite, const ig_value *v, ig_op op,
            v->view.index == ig_index_div(pool, ig_index_var(pool, 0, v->count), keys);
 }
 
-/* If `v` is a softmax over rows of `keys` that nothing else looks into, its operand. */
+/* If `v` is a softmax over rows of `keys` that has no other users inside, its operand. */
 static const ig_value *find_softmax(const ig_rewrite *rewrite, const ig_value *v, int64_t keys)
 {
     if (!ig_is_map(v, IG_OP_DIV) || !ig_is_map(v->args[0], IG_OP_EXP))
         return NULL;
     const ig_value *weights = v->args[0], *shifted = weights->args[0];
     bool matches = ig_is_map(shifted, IG_OP_SUB) && rewrite->old->users[weights->id] == 2 &&
-                   is_row_total(rewrite, v->args[1], IG_OP_ADD, weights, keys) &&
-                   is_row_total(rewrite, shifted->args[1], IG_OP_MAX, shifted->args[0], keys);
+                   is_row_reduction(rewrite, v->args[1], IG_OP_ADD, weights, keys) &&
+                   is_row_reduction(rewrite, shifted->args[1], IG_OP_MAX, shifted->args[0], keys);
     return matches ? shifted->args[0] : NULL;
 }
 
@@ -42,10 +43,10 @@ static const ig_value *zeroing_test(const ig_value *v, ig_op op)
     return zeroes && ig_is_map(v->args[0], op) ? v->args[0] : NULL;
 }
 
-/* What stands between a softmax and its product. */
+/* What stands between a softmax and the second matmul. */
 typedef struct zeroing {
     bool of_nans;
-    const ig_value *hidden_top; /* the weights are 0 where this is -inf */
+    const ig_value *row_max; /* the weights are 0 where this is -inf */
 } zeroing;
 
 /* Steps back over float casts and zeroings. Null if something else uses the result. */
@@ -58,10 +59,10 @@ static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v
             found->of_nans = true;
             v = v->args[2];
             users = 2;
-        } else if (equal && !found->hidden_top && equal->args[1]->kind == IG_LITERAL &&
+        } else if (equal && !found->row_max && equal->args[1]->kind == IG_LITERAL &&
                    ig_type_is_float(equal->args[1]->type) &&
                    equal->args[1]->literal.real == -INFINITY) {
-            found->hidden_top = equal->args[0];
+            found->row_max = equal->args[0];
             v = v->args[2];
         } else if (ig_is_map(v, IG_OP_CAST) && ig_compute_type(v->args[0]->type) == INGOT_FLOAT32) {
             v = v->args[0];
@@ -74,14 +75,14 @@ static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v
 
 typedef struct score_search {
     ig_rewrite *rewrite;
-    ig_extents outer; /* of the second product */
+    ig_extents outer; /* of the second matmul */
     int maps_left;
-    const ig_value *dot; /* the first product, once found */
+    const ig_value *dot; /* the first matmul, once found */
     ig_value *q, *k, *scaled_dot;
     ig_value_list steps; /* the IG_SCORE, and the maps of it that have been rebuilt */
 } score_search;
 
-/* `v` without a constant factor, which joins `*scale`: there it costs no kernel. */
+/* Moves a constant factor of `v` into `*scale`, where it needs no kernel, and returns the rest. */
 static ig_value *strip_scale(ig_graph *g, ig_value *v, double *scale)
 {
     bool is_view = ig_value_is_reindex(v);
@@ -93,7 +94,7 @@ static ig_value *strip_scale(ig_graph *g, ig_value *v, double *scale)
         return v;
     double factor = scaled->args[at]->literal.real;
     factor = scaled->op == IG_OP_DIV ? 1 / factor : factor;
-    if (!(fabs(factor) >= 0x1p-10 && fabs(factor) <= 0x1p10)) /* it may prevent an overflow */
+    if (!(fabs(factor) >= 0x1p-10 && fabs(factor) <= 0x1p10)) /* it may guard against overflow */
         return v;
     *scale *= factor;
     ig_value *plain = scaled->args[1 - at];
@@ -108,8 +109,9 @@ static void take_dot(score_search *search, const ig_value *dot)
     search->q = strip_scale(g, search->rewrite->moved[dot->args[0]->id], &scale);
     search->k = strip_scale(g, search->rewrite->moved[dot->args[1]->id], &scale);
     g->origin = dot->origin;
-    ig_value *score =
-        ig_value_like(g, &(ig_value){IG_SCORE, dot->type, dot->count, .slot = dot->id}, NULL);
+    ig_value *score = ig_value_like(
+        g, &(ig_value){.kind = IG_SCORE, .type = dot->type, .count = dot->count, .slot = dot->id},
+        NULL);
     ig_value *factor =
         ig_value_literal(g, dot->type, dot->count, (ig_scalar){.real = (float)scale});
     search->scaled_dot = ig_value_map(g, IG_OP_MUL, dot->type, score, factor, NULL);
@@ -117,7 +119,7 @@ static void take_dot(score_search *search, const ig_value *dot)
     IG_PUSH(g->arena, search->steps, search->scaled_dot);
 }
 
-/* `v` written over an IG_SCORE, or null if no product of the right size lies behind its maps. */
+/* `v` written over an IG_SCORE, or null if no matmul of the right size lies behind its maps. */
 static ig_value *rebuild_score(score_search *search, const ig_value *v)
 {
     ig_rewrite *rewrite = search->rewrite;
@@ -155,22 +157,21 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
     const ig_value *scores = weights ? find_softmax(rewrite, weights, v->extents.k) : NULL;
     if (!scores || ig_compute_type(scores->type) != INGOT_FLOAT32)
         return NULL;
-    if (zeros.hidden_top &&
-        !is_row_total(rewrite, zeros.hidden_top, IG_OP_MAX, scores, v->extents.k))
+    if (zeros.row_max && !is_row_reduction(rewrite, zeros.row_max, IG_OP_MAX, scores, v->extents.k))
         return NULL;
-    score_search search = {rewrite, v->extents, .maps_left = MAX_SCORE_MAPS};
+    score_search search = {.rewrite = rewrite, .outer = v->extents, .maps_left = MAX_SCORE_MAPS};
     ig_value *score = rebuild_score(&search, scores);
     rewrite->g->origin = v->origin;
     if (!score)
         return NULL;
-    ig_value attention = {IG_ATTENTION,
-                          v->type,
-                          v->count,
+    ig_value attention = {.kind = IG_ATTENTION,
+                          .type = v->type,
+                          .count = v->count,
                           .arg_count = 4,
                           .extents = v->extents,
-                          .flags = zeros.of_nans      ? IG_VALUE_ZERO_NAN_ROWS
-                                   : zeros.hidden_top ? IG_VALUE_ZERO_HIDDEN_ROWS
-                                                      : 0};
+                          .flags = zeros.of_nans   ? IG_VALUE_ZERO_NAN_ROWS
+                                   : zeros.row_max ? IG_VALUE_ZERO_HIDDEN_ROWS
+                                                   : 0};
     attention.extents.keys = v->extents.k;
     attention.extents.k = search.dot->extents.k;
     ig_value *args[] = {search.q, search.k, rewrite->moved[v->args[1]->id], score};

@@ -1,3 +1,5 @@
+/* Split-KV attention: partial attentions over parts of the keys, and the reduction that merges
+ * them. */
 #include "plan/attention_parts.h"
 
 #include <math.h>
@@ -29,7 +31,7 @@ static ig_value *cut_like_scores(const splitter *s, ig_value *v)
     return ig_flatten(s->g, cut_keys(s, as_matrices(s, v, s->e.keys)), NULL);
 }
 
-/* The steps again, over the parts. Gives the last. */
+/* Rebuilds the maps that compute the scores, over the parts. Returns the last. */
 static ig_value *cut_steps(const splitter *s)
 {
     ig_table done = {0};
@@ -85,7 +87,8 @@ static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t colum
     return mean;
 }
 
-static ig_value *attend_in_parts(const splitter *s, const ig_value *model, ig_value *const *args)
+static ig_value *attend_in_parts(const splitter *s, const ig_value *attention,
+                                 ig_value *const *args)
 {
     ig_graph *g = s->g;
     ig_extents e = s->e;
@@ -97,27 +100,28 @@ static ig_value *attend_in_parts(const splitter *s, const ig_value *model, ig_va
     ig_value *cut[] = {ig_flatten(g, q, NULL), ig_flatten(g, k, (uint8_t[]){0, 1, 3, 2}),
                        ig_flatten(g, cut_keys(s, v), NULL), score_in_parts(s, args[3])};
     const int64_t shape[] = {e.batch, s->parts, e.m, e.n + IG_PARTIAL_COLUMNS};
-    ig_value partial = {IG_ATTENTION,
-                        INGOT_FLOAT32,
-                        ig_shape_count(g, 4, shape),
+    ig_value partial = {.kind = IG_ATTENTION,
+                        .type = INGOT_FLOAT32,
+                        .count = ig_shape_count(g, 4, shape),
                         .arg_count = 4,
                         .flags = IG_VALUE_PARTIAL | IG_VALUE_FULL_PRECISION,
                         .extents = {e.batch * s->parts, e.m, shape[3], e.k, s->length}};
     const ig_tensor *parts = ig_wrap(g, ig_value_like(g, &partial, cut), 4, shape, NULL);
-    const ig_tensor *merged = merge(g, IG_PERMUTE(g, parts, 0, 2, 3, 1), e.n, model->flags);
-    return ig_flatten(g, ig_cast(g, merged, model->type), NULL);
+    const ig_tensor *merged = merge(g, IG_PERMUTE(g, parts, 0, 2, 3, 1), e.n, attention->flags);
+    return ig_flatten(g, ig_cast(g, merged, attention->type), NULL);
 }
 
-ig_value *ig_split_attention(ig_graph *g, const ig_plan_options *options, const ig_value *model,
+ig_value *ig_split_attention(ig_graph *g, const ig_plan_options *options, const ig_value *attention,
                              ig_value *const *args, ig_value_list steps)
 {
-    ig_extents e = model->extents;
+    ig_extents e = attention->extents;
     int64_t parts = ig_min(e.keys / MIN_PART_KEYS,
                            PARTS_PER_CORE * ig_cores_to_fill(options) / (e.batch * e.m));
     if (options->limits->is_cpu || e.m > MAX_QUERIES || e.n % IG_PARTIAL_COLUMNS != 0 ||
         parts < MIN_PARTS)
         return NULL;
     int64_t length = ig_round_up(ig_ceil_div(e.keys, parts), MIN_PART_KEYS / 2);
-    splitter s = {g, e, ig_ceil_div(e.keys, length), length, steps};
-    return attend_in_parts(&s, model, args);
+    splitter s = {
+        .g = g, .e = e, .parts = ig_ceil_div(e.keys, length), .length = length, .steps = steps};
+    return attend_in_parts(&s, attention, args);
 }

@@ -1,3 +1,4 @@
+/* Propagates demand from each value's users to its operands, in one backward pass. */
 #include "plan/demand.h"
 
 #include <math.h>
@@ -9,12 +10,13 @@ static void pass_demand(const ig_region *region, ig_demand *demands, const ig_va
     ig_demand *demand = &demands[v->id];
     bool is_view = user->kind == IG_VIEW, is_stored = user->flags & IG_VALUE_STORED;
     bool is_cast = ig_is_map(user, IG_OP_CAST);
-    bool is_product = user->kind == IG_MATMUL || (user->kind == IG_ATTENTION && arg < 3);
+    bool is_matmul_operand = user->kind == IG_MATMUL || (user->kind == IG_ATTENTION && arg < 3);
 
-    /* A map that is repeated answers for its operands' cost, so here it counts once. */
-    double spread = (double)user->count / (double)v->count;
-    demand->repeats += is_view ? fmax(own->repeats, 1) * fmax(spread, 1) : 1;
-    demand->feeds_matmul |= is_product || (own->feeds_matmul && (is_view || is_cast) && !is_stored);
+    /* A recomputed map's cost already includes its operands', so here it counts once. */
+    double broadcast_factor = (double)user->count / (double)v->count;
+    demand->repeats += is_view ? fmax(own->repeats, 1) * fmax(broadcast_factor, 1) : 1;
+    demand->feeds_matmul |=
+        is_matmul_operand || (own->feeds_matmul && (is_view || is_cast) && !is_stored);
     bool keeps_count =
         user->kind == IG_MAP || (ig_value_is_reindex(user) && user->count == v->count);
     demand->feeds_reduction = region->users[v->id] == 1 &&

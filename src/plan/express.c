@@ -1,3 +1,4 @@
+/* Translates values into a group's expressions, by a recursive walk from each stored value. */
 #include "plan/express.h"
 
 #include <assert.h>
@@ -83,14 +84,18 @@ OUT_OF_LINE static int add_cast(ig_expr_builder *x, int operand, ingot_type targ
 {
     if (x->exprs.items[operand].type == target)
         return operand;
-    return add_plain(x, (ig_expr){IG_EXPR_MAP, ig_compute_type(target), .op = IG_OP_CAST,
-                                  .target = target, .arg_count = 1, .args = {operand}});
+    return add_plain(x, (ig_expr){.kind = IG_EXPR_MAP,
+                                  .type = ig_compute_type(target),
+                                  .op = IG_OP_CAST,
+                                  .target = target,
+                                  .arg_count = 1,
+                                  .args = {operand}});
 }
 
 OUT_OF_LINE static int add_map(ig_expr_builder *x, ig_op op, ingot_type type, const int *args,
                                int count)
 {
-    ig_expr e = {IG_EXPR_MAP, ig_compute_type(type), .op = op, .arg_count = count};
+    ig_expr e = {.kind = IG_EXPR_MAP, .type = ig_compute_type(type), .op = op, .arg_count = count};
     for (int i = 0; i < count; i++)
         e.args[i] = args[i];
     return add_plain(x, e);
@@ -104,7 +109,9 @@ OUT_OF_LINE static int add_inside(ig_expr_builder *x, conditions when)
 OUT_OF_LINE static int add_load(ig_expr_builder *x, ig_value *v, const ig_index *position,
                                 conditions when)
 {
-    ig_expr load = {IG_EXPR_LOAD, ig_compute_type(v->type), .index = ig_express_index(x, position),
+    ig_expr load = {.kind = IG_EXPR_LOAD,
+                    .type = ig_compute_type(v->type),
+                    .index = ig_express_index(x, position),
                     .tensor = x->tensor_of(x->context, v)};
     return add(x, load, when);
 }
@@ -135,14 +142,14 @@ static int express_map(ig_expr_builder *x, ig_value *v, const ig_index *position
     return ig_type_is_integer(v->type) && !picks_operand ? add_cast(x, result, v->type) : result;
 }
 
-/* The check of an operand of a view or a scatter. */
+/* The bounds check of an index operand of a view or a scatter. */
 OUT_OF_LINE static int express_check(ig_expr_builder *x, const ig_value *user, int arg,
                                      const ig_index *position, conditions when)
 {
     bool is_view = user->kind == IG_VIEW;
     ig_value *index = user->args[arg];
-    ig_expr check = {IG_EXPR_CHECK,
-                     INGOT_UINT32,
+    ig_expr check = {.kind = IG_EXPR_CHECK,
+                     .type = INGOT_UINT32,
                      .arg_count = 1,
                      .args = {express(x, index, position, when)},
                      .extent = is_view ? user->view.extents[arg - IG_VIEW_INDICES]
@@ -158,8 +165,9 @@ static const ig_index *checked_var(const ig_expr_builder *x, int check)
     return ig_index_var(x->pool, x->exprs.items[check].var, x->exprs.items[check].extent);
 }
 
-/* A check runs only if something needs it, and no address does along an axis of one element or of
- * one repeated. So where `used` lacks its variable, it chooses between `result` and itself. */
+/* An index check runs only if an expression needs it, and no address does when the axis has one
+ * element or is broadcast. A bad index must still fail, so if `used` lacks the check's variable
+ * this returns where(check, result, result). */
 static int keep_check(ig_expr_builder *x, int check, uint64_t used, int result)
 {
     if (used & IG_BIT(x->exprs.items[check].var))
@@ -223,10 +231,14 @@ static uint64_t live_vars(const ig_expr_builder *x, uint64_t vars)
 
 OUT_OF_LINE static int express_reduction(ig_expr_builder *x, ig_value *v, const ig_index *row)
 {
-    const ig_index *depth = ig_index_var(x->pool, IG_VAR_K, v->extents.k);
-    int operand = ig_express(x, v->args[0], ig_index_mad(x->pool, row, v->extents.k, depth));
-    int total = add_plain(x, (ig_expr){IG_EXPR_REDUCE, ig_compute_type(v->type), row->vars, v->op,
-                                       .arg_count = 1, .args = {operand}});
+    const ig_index *k = ig_index_var(x->pool, IG_VAR_K, v->extents.k);
+    int operand = ig_express(x, v->args[0], ig_index_mad(x->pool, row, v->extents.k, k));
+    int total = add_plain(x, (ig_expr){.kind = IG_EXPR_REDUCE,
+                                       .type = ig_compute_type(v->type),
+                                       .vars = row->vars,
+                                       .op = v->op,
+                                       .arg_count = 1,
+                                       .args = {operand}});
     return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
 }
 
@@ -237,23 +249,28 @@ OUT_OF_LINE static int express_leaf(ig_expr_builder *x, const ig_value *v, const
     ingot_type type = ig_compute_type(v->type);
     switch (v->kind) {
     case IG_LITERAL:
-        return add_plain(x, (ig_expr){IG_EXPR_LITERAL, type, .literal = v->literal});
+        return add_plain(x,
+                         (ig_expr){.kind = IG_EXPR_LITERAL, .type = type, .literal = v->literal});
     case IG_IOTA: {
         const ig_index *index = ig_express_index(x, ig_index_at(x->pool, v->index, position));
-        return add_cast(x, add_plain(x, (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = index}),
-                        v->type);
+        return add_cast(
+            x, add_plain(x, (ig_expr){.kind = IG_EXPR_INDEX, .type = INGOT_INT32, .index = index}),
+            v->type);
     }
     case IG_SCORE:
-        return add_plain(
-            x, (ig_expr){IG_EXPR_DOT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_KEY))});
+        return add_plain(x, (ig_expr){.kind = IG_EXPR_DOT,
+                                      .type = type,
+                                      .vars = live_vars(x, rows | IG_BIT(IG_VAR_KEY))});
     case IG_SCAN: {
-        int total = add_plain(x, (ig_expr){IG_EXPR_RESULT, type, .vars = position->vars});
+        int total =
+            add_plain(x, (ig_expr){.kind = IG_EXPR_RESULT, .type = type, .vars = position->vars});
         return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
     }
     default:
         assert(v->kind == IG_MATMUL || v->kind == IG_ATTENTION || v->kind == IG_SORT);
-        return add_plain(
-            x, (ig_expr){IG_EXPR_RESULT, type, .vars = live_vars(x, rows | IG_BIT(IG_VAR_N))});
+        return add_plain(x, (ig_expr){.kind = IG_EXPR_RESULT,
+                                      .type = type,
+                                      .vars = live_vars(x, rows | IG_BIT(IG_VAR_N))});
     }
 }
 
@@ -308,6 +325,7 @@ int ig_express_address(ig_expr_builder *x, const ig_value *scatter, int *mask)
     }
     const ig_index *address =
         ig_index_substitute(x->pool, scatter->placing.address, vars, scatter->arg_count);
-    return add_plain(x,
-                     (ig_expr){IG_EXPR_INDEX, INGOT_INT32, .index = ig_express_index(x, address)});
+    return add_plain(x, (ig_expr){.kind = IG_EXPR_INDEX,
+                                  .type = INGOT_INT32,
+                                  .index = ig_express_index(x, address)});
 }

@@ -23,8 +23,8 @@ typedef struct ig_expr_builder {
 
 /* The expression for the element of `v` at `position`. */
 int ig_express(ig_expr_builder *x, ig_value *v, const ig_index *position);
-/* The IG_EXPR_INDEX at which the cluster's scatter puts each update. The mask's
- * expression takes on any check that the address does not need. */
+/* The IG_EXPR_INDEX at which the cluster's scatter puts each update. Index checks that the address
+ * does not depend on are attached to `*mask`, so that they still run. */
 int ig_express_address(ig_expr_builder *x, const ig_value *scatter, int *mask);
 /* An index as kernels evaluate it. Raises if 32 bits are too few for it. */
 const ig_index *ig_express_index(ig_expr_builder *x, const ig_index *index);

@@ -1,10 +1,11 @@
-/* Fusion by rule, in one sweep from inputs to outputs.
+/* Fusion by rule, in one pass from inputs to outputs. A cluster is the set of values that will
+ * become one fused group, and so one kernel.
  *
- * An anchor founds a cluster. A map joins the latest cluster that it depends on, if it reads that
+ * An anchor starts a cluster. A map joins the latest cluster that it depends on, if it reads that
  * cluster's members exactly where the cluster computes them; since everything else it needs comes
  * earlier, no cycle can form. A reduction joins a cluster with the same rows by the same test,
- * which is all that softmax and the norms need. Any other map is computed again by each user if
- * that is cheap, and otherwise founds a cluster. */
+ * which is all that softmax and the norms need. Any other map is recomputed by each user if that is
+ * cheap, and otherwise starts a cluster. */
 #include "base/checked.h"
 #include "plan/demand.h"
 #include "plan/quantized.h"
@@ -20,21 +21,26 @@ enum {
     MAX_CLUSTER_LOADS = 48
 };
 
-/* In additions: what repeating a map may add for each element, or in all for a small map, which is
- * cheaper than a dispatch. */
-enum { COSTLY_OP = 8, MAX_REPEATED_COST = 4, MAX_SMALL_COST = 16, MAX_SMALL_TOTAL = 1 << 20 };
+/* Costs are in additions. Recomputing a map may add MAX_REPEATED_COST for each element. A map of up
+ * to MAX_SMALL_COST may instead add MAX_SMALL_TOTAL in all, which is cheaper than a dispatch. */
+enum {
+    EXPENSIVE_OP_COST = 8,
+    MAX_REPEATED_COST = 4,
+    MAX_SMALL_COST = 16,
+    MAX_SMALL_TOTAL = 1 << 20
+};
 
 /* What it takes to compute a value from stored ones. Shared operands count once for each use. */
-typedef struct recipe {
+typedef struct inline_cost {
     int latest; /* the last cluster that it reads from */
     int size, loads, cost;
     int64_t atoms; /* a bound on the size of its addresses, which multiplies from view to view */
     bool has_score;
-} recipe;
+} inline_cost;
 
 typedef struct cluster_state {
     int size, loads;
-    /* Where the first reduction's operand lies, for maps that spread its result over a row. */
+    /* Where the first reduction's operand lies, for maps that broadcast its result over a row. */
     const ig_index *row_elements;
 } cluster_state;
 
@@ -46,7 +52,7 @@ typedef struct fuser {
     int max_loads;
     IG_LIST(ig_cluster) clusters;
     IG_LIST(cluster_state) states;
-    recipe *recipes;
+    inline_cost *inline_costs;
     int *cluster_of;
     const ig_index **position_of;
 } fuser;
@@ -66,11 +72,12 @@ static int count_bindings(const fuser *f, const ig_value *v)
 }
 
 /* What it takes for a user to get the value. */
-static recipe access(const fuser *f, const ig_value *v)
+static inline_cost access(const fuser *f, const ig_value *v)
 {
     if (!is_stored(f, v))
-        return f->recipes[v->id];
-    return (recipe){f->cluster_of[v->id], 1, count_bindings(f, v), .atoms = 1};
+        return f->inline_costs[v->id];
+    return (inline_cost){
+        .latest = f->cluster_of[v->id], .size = 1, .loads = count_bindings(f, v), .atoms = 1};
 }
 
 static int own_cost(const ig_value *v)
@@ -79,7 +86,7 @@ static int own_cost(const ig_value *v)
         return v->kind == IG_VIEW ? v->view.guard_count > 0 : 0;
     if (v->op == IG_OP_CAST)
         return ig_type_is_float(v->type) != ig_type_is_float(v->args[0]->type);
-    return ig_op_is_cheap(v->op) ? 1 : COSTLY_OP;
+    return ig_op_is_cheap(v->op) ? 1 : EXPENSIVE_OP_COST;
 }
 
 /* A scatter's own kernel does not read it. */
@@ -94,19 +101,24 @@ static bool is_checked(const ig_value *v, int arg)
                                  : v->kind == IG_VIEW && arg >= IG_VIEW_INDICES;
 }
 
-static recipe write_recipe(const fuser *f, const ig_value *v)
+static inline_cost measure_inline_cost(const fuser *f, const ig_value *v)
 {
-    recipe r = {IG_NO_CLUSTER, v->kind != IG_LITERAL, 0, own_cost(v), 1, v->kind == IG_SCORE};
+    inline_cost r = {.latest = IG_NO_CLUSTER,
+                     .size = v->kind != IG_LITERAL,
+                     .loads = 0,
+                     .cost = own_cost(v),
+                     .atoms = 1,
+                     .has_score = v->kind == IG_SCORE};
     for (int i = 0; i < v->arg_count; i++) {
         if ((v->kind == IG_MAP && ig_is_repeated_arg(v, i)) || is_scatter_base(v, i))
             continue;
-        recipe arg = access(f, v->args[i]);
+        inline_cost arg = access(f, v->args[i]);
         if (v->kind == IG_VIEW && i == IG_VIEW_SOURCE)
             arg.atoms *= ig_max(v->view.index->size, 1);
         r.latest = (int)ig_max(r.latest, arg.latest);
         r.size += arg.size;
         r.cost += arg.cost + (r.loads > 0 && arg.loads > 0);
-        r.loads += arg.loads + is_checked(v, i); /* the error word */
+        r.loads += arg.loads + is_checked(v, i); /* the fault word */
         r.atoms = ig_max(r.atoms, arg.atoms);
         r.has_score |= arg.has_score;
     }
@@ -120,20 +132,21 @@ static const ig_index *variable(const fuser *f, const ig_cluster *cluster, int v
     return ig_index_var(f->pool, var, cluster->extents[var]);
 }
 
-static const ig_index *row_elements(const fuser *f, int64_t rows, int64_t depth)
+static const ig_index *row_elements(const fuser *f, int64_t rows, int64_t k)
 {
-    return ig_index_mad(f->pool, ig_index_var(f->pool, IG_VAR_M, rows), depth,
-                        ig_index_var(f->pool, IG_VAR_K, depth));
+    return ig_index_mad(f->pool, ig_index_var(f->pool, IG_VAR_M, rows), k,
+                        ig_index_var(f->pool, IG_VAR_K, k));
 }
 
-static void enter(fuser *f, int id, ig_value *v, const ig_index *position, int reads_of_members)
+static void add_member(fuser *f, int id, ig_value *v, const ig_index *position,
+                       int reads_of_members)
 {
     IG_PUSH(f->region->arena, f->clusters.items[id].members, v);
     f->cluster_of[v->id] = id;
     f->position_of[v->id] = position;
     cluster_state *state = &f->states.items[id];
-    state->size += f->recipes[v->id].size - reads_of_members;
-    state->loads += f->recipes[v->id].loads - reads_of_members;
+    state->size += f->inline_costs[v->id].size - reads_of_members;
+    state->loads += f->inline_costs[v->id].loads - reads_of_members;
     if (v->kind == IG_REDUCE && !state->row_elements) {
         const ig_value *source = v->args[0];
         state->row_elements = row_elements(f, v->extents.m, v->extents.k);
@@ -154,13 +167,17 @@ static ig_extents extents_of(const ig_value *v)
 {
     const int64_t *sizes = v->placing.sizes;
     if (v->kind == IG_SCATTER)
-        return (ig_extents){sizes[IG_PLACING_BATCH], sizes[IG_PLACING_ROW],
-                            sizes[IG_PLACING_COLUMN], 1, 1};
-    return ig_value_is_anchor(v) && v->kind != IG_HOST ? v->extents
-                                                       : (ig_extents){1, v->count, 1, 1, 1};
+        return (ig_extents){.batch = sizes[IG_PLACING_BATCH],
+                            .m = sizes[IG_PLACING_ROW],
+                            .n = sizes[IG_PLACING_COLUMN],
+                            .k = 1,
+                            .keys = 1};
+    return ig_value_is_anchor(v) && v->kind != IG_HOST
+               ? v->extents
+               : (ig_extents){.batch = 1, .m = v->count, .n = 1, .k = 1, .keys = 1};
 }
 
-static void found_cluster(fuser *f, ig_value *v, const char *reason)
+static void start_cluster(fuser *f, ig_value *v, const char *reason)
 {
     static const ig_group_kind kinds[] = {
         [IG_MATMUL] = IG_GROUP_MATMUL,   [IG_ATTENTION] = IG_GROUP_ATTENTION,
@@ -178,8 +195,8 @@ static void found_cluster(fuser *f, ig_value *v, const char *reason)
         v->kind == IG_SCAN
             ? ig_position(f->pool, cluster.extents, IG_VAR_M, IG_VAR_K, IG_VAR_N)
             : ig_position(f->pool, cluster.extents, IG_VAR_BATCH, IG_VAR_M, IG_VAR_N);
-    enter(f, add_cluster(f, cluster), v,
-          v->kind == IG_SCATTER || v->kind == IG_HOST ? NULL : position, 0);
+    add_member(f, add_cluster(f, cluster), v,
+               v->kind == IG_SCATTER || v->kind == IG_HOST ? NULL : position, 0);
 }
 
 /* ---- Joining ---- */
@@ -191,12 +208,13 @@ static bool reaches(const fuser *f, const ig_value *v, int id)
     int own = f->cluster_of[v->id];
     if (own != IG_NO_CLUSTER && own <= id)
         return own == id;
-    return v->kind != IG_INPUT && !f->is_weight[v->id] && f->recipes[v->id].latest == id;
+    return v->kind != IG_INPUT && !f->is_weight[v->id] && f->inline_costs[v->id].latest == id;
 }
 
-/* Whether `v` at this position reads the cluster's members only where they are; counts the reads.
- */
-static bool agrees(const fuser *f, const ig_value *v, const ig_index *position, int id, int *reads)
+/* Whether `v`, at this position, reads each of the cluster's members only at the element that the
+ * cluster computes there. Adds the number of such reads to `*reads`. */
+static bool reads_in_place(const fuser *f, const ig_value *v, const ig_index *position, int id,
+                           int *reads)
 {
     if (!reaches(f, v, id))
         return true;
@@ -214,13 +232,14 @@ static bool agrees(const fuser *f, const ig_value *v, const ig_index *position, 
                 return false;
             at = ig_index_at(f->pool, v->view.index, position);
         }
-        if (!agrees(f, v->args[i], at, id, reads))
+        if (!reads_in_place(f, v->args[i], at, id, reads))
             return false;
     }
     return true;
 }
 
-/* The position at which `v` meets a member one to one, or null. */
+/* The element of `v` that corresponds one to one to the element that the cluster computes, or
+ * null. */
 static const ig_index *locate(const fuser *f, const ig_value *v, int id)
 {
     if (!reaches(f, v, id))
@@ -238,26 +257,28 @@ static const ig_index *locate(const fuser *f, const ig_value *v, int id)
     return position;
 }
 
-static bool has_room(const fuser *f, int id, const ig_value *v, int reads)
+static bool fits_cluster(const fuser *f, int id, const ig_value *v, int reads)
 {
     const cluster_state *state = &f->states.items[id];
-    return state->size + f->recipes[v->id].size - reads <= MAX_CLUSTER_SIZE &&
-           state->loads + f->recipes[v->id].loads - reads <= f->max_loads - count_bindings(f, v);
+    return state->size + f->inline_costs[v->id].size - reads <= MAX_CLUSTER_SIZE &&
+           state->loads + f->inline_costs[v->id].loads - reads <=
+               f->max_loads - count_bindings(f, v);
 }
 
 static bool join_at(fuser *f, ig_value *v, int id, const ig_index *position)
 {
     int reads = 0;
-    if (!position || position->size > MAX_POSITION_ATOMS || !agrees(f, v, position, id, &reads) ||
-        !has_room(f, id, v, reads) || (reads == 0 && f->region->options->binds_each_tensor))
+    if (!position || position->size > MAX_POSITION_ATOMS ||
+        !reads_in_place(f, v, position, id, &reads) || !fits_cluster(f, id, v, reads) ||
+        (reads == 0 && f->region->options->binds_each_tensor))
         return false;
-    enter(f, id, v, position, reads);
+    add_member(f, id, v, position, reads);
     return true;
 }
 
 static bool join_as_map(fuser *f, ig_value *v)
 {
-    int id = f->recipes[v->id].latest;
+    int id = f->inline_costs[v->id].latest;
     if (id == IG_NO_CLUSTER || f->region->options->no_fusion)
         return false;
     const int64_t *extents = f->clusters.items[id].extents;
@@ -269,8 +290,7 @@ static bool join_as_map(fuser *f, ig_value *v)
             join_at(f, v, id, row_elements(f, extents[IG_VAR_M], extents[IG_VAR_K])));
 }
 
-/* Maps of one size share a kernel even if they have nothing in common, as the parts of a split do.
- */
+/* Horizontal fusion: independent maps of one size share a kernel, as the parts of a split do. */
 static bool join_as_neighbour(fuser *f, ig_value *v, int id)
 {
     if (id == IG_NO_CLUSTER || f->region->options->no_fusion)
@@ -288,7 +308,8 @@ static bool adopt_rows(fuser *f, int id, const ig_value *reduction)
     const ig_value *source = reduction->args[0];
     const ig_index *position = locate(f, source, id), *vars[IG_VAR_M + 1] = {0};
     int reads = 0;
-    if (!position || !agrees(f, source, position, id, &reads) || !has_room(f, id, reduction, reads))
+    if (!position || !reads_in_place(f, source, position, id, &reads) ||
+        !fits_cluster(f, id, reduction, reads))
         return false;
     vars[IG_VAR_M] = ig_index_var(f->pool, 0, source->count);
     position = ig_index_substitute(f->pool, position, vars, IG_COUNT(vars));
@@ -317,10 +338,10 @@ static bool join_as_reduction(fuser *f, ig_value *v, int id)
         return false;
     int reads = 0;
     if (cluster->extents[IG_VAR_M] != e.m || cluster->extents[IG_VAR_K] != e.k ||
-        !agrees(f, v->args[0], row_elements(f, e.m, e.k), id, &reads) ||
-        !has_room(f, id, v, reads) || (reads == 0 && f->region->options->binds_each_tensor))
+        !reads_in_place(f, v->args[0], row_elements(f, e.m, e.k), id, &reads) ||
+        !fits_cluster(f, id, v, reads) || (reads == 0 && f->region->options->binds_each_tensor))
         return false;
-    enter(f, id, v, variable(f, cluster, IG_VAR_M), reads);
+    add_member(f, id, v, variable(f, cluster, IG_VAR_M), reads);
     return true;
 }
 
@@ -329,13 +350,13 @@ static bool join_as_reduction(fuser *f, ig_value *v, int id)
 static void store(fuser *f, ig_value *v);
 
 /* Stores operands, the one with the most loads first, until `v` fits a kernel. */
-static void lighten(fuser *f, ig_value *v)
+static void store_operands_to_fit(fuser *f, ig_value *v)
 {
-    while (f->recipes[v->id].loads > f->max_loads - count_bindings(f, v)) {
+    while (f->inline_costs[v->id].loads > f->max_loads - count_bindings(f, v)) {
         ig_value *heaviest = NULL;
         for (int i = 0; i < v->arg_count; i++) {
             ig_value *arg = v->args[i];
-            recipe r = access(f, arg);
+            inline_cost r = access(f, arg);
             if (r.loads > count_bindings(f, arg) && !r.has_score && !is_scatter_base(v, i) &&
                 (!heaviest || r.loads > access(f, heaviest).loads))
                 heaviest = arg;
@@ -343,49 +364,49 @@ static void lighten(fuser *f, ig_value *v)
         if (!heaviest)
             return;
         store(f, heaviest);
-        f->recipes[v->id] = write_recipe(f, v);
+        f->inline_costs[v->id] = measure_inline_cost(f, v);
     }
 }
 
-/* For a value that has joined no cluster. */
-static const char *reason_to_found(const fuser *f, const ig_value *v)
+/* Why `v` joined no cluster, in words that follow "because". */
+static const char *reason_not_fused(const fuser *f, const ig_value *v)
 {
-    int latest = f->recipes[v->id].latest;
+    int latest = f->inline_costs[v->id].latest;
     if (f->region->options->no_fusion)
         return "fusion is turned off";
     if (v->kind == IG_MATMUL || v->kind == IG_ATTENTION)
-        return "a product starts a kernel, and takes in only views and casts of its operands";
+        return "a matmul starts a kernel, and fuses only views and casts of its operands";
     if (ig_value_is_anchor(v) && v->kind != IG_REDUCE)
         return "a scatter, a scan or a sort starts a kernel";
     if (v->flags & IG_VALUE_SPLIT_SUM)
-        return "it adds up a deep product that was split to fill the device";
+        return "it adds up the parts of a matmul that was split along K to fill the device";
     if (latest == IG_NO_CLUSTER)
         return "it reads no other kernel's results";
     if (f->clusters.items[latest].kind == IG_GROUP_SCATTER)
         return "it reads the result of a scatter, which has no epilogue";
     if (f->clusters.items[latest].kind == IG_GROUP_HOST)
         return "it reads the result of a step on the host";
-    if (!has_room(f, latest, v, 0))
+    if (!fits_cluster(f, latest, v, 0))
         return "the kernel before it can take no more operations or tensors";
     if (v->kind == IG_REDUCE)
-        return "a reduction joins only a kernel that has no product and runs over the same rows";
+        return "a reduction joins only a kernel that has no matmul and runs over the same rows";
     return "it does not use the elements of the kernel before it one to one, as they are computed";
 }
 
 static void store(fuser *f, ig_value *v)
 {
-    lighten(f, v);
-    int latest = f->recipes[v->id].latest, last = (int)f->clusters.count - 1;
+    store_operands_to_fit(f, v);
+    int latest = f->inline_costs[v->id].latest, last = (int)f->clusters.count - 1;
     if (v->kind == IG_REDUCE &&
         (join_as_reduction(f, v, latest) || (last != latest && join_as_reduction(f, v, last))))
         return;
     if (ig_value_is_anchor(v) || !join_as_neighbour(f, v, last))
-        found_cluster(f, v, reason_to_found(f, v));
+        start_cluster(f, v, reason_not_fused(f, v));
 }
 
 static bool fits_inline(const fuser *f, const ig_value *v)
 {
-    recipe r = f->recipes[v->id];
+    inline_cost r = f->inline_costs[v->id];
     return r.size <= MAX_INLINE_SIZE && r.atoms <= MAX_INLINE_ATOMS &&
            r.loads <= ig_min(MAX_INLINE_LOADS, f->max_loads - 1);
 }
@@ -393,17 +414,19 @@ static bool fits_inline(const fuser *f, const ig_value *v)
 static bool is_worth_repeating(const fuser *f, const ig_value *v)
 {
     const ig_demand *demand = &f->demands[v->id];
-    double cost = f->recipes[v->id].cost, added = cost * (demand->repeats - 1);
+    double cost = f->inline_costs[v->id].cost, added = cost * (demand->repeats - 1);
     if (f->region->options->no_fusion || (demand->feeds_matmul && v->op != IG_OP_CAST))
         return false;
-    /* A shared kernel should not change its form with the size, so there only indices count. */
+    /* With dynamic shapes, fusion must not depend on the size. Integers and bools, which are mostly
+     * indices and masks, count as small. */
     bool is_small = f->region->options->has_dynamic_shapes
                         ? !ig_type_is_float(v->type)
                         : added * (double)v->count <= MAX_SMALL_TOTAL;
     return added <= MAX_REPEATED_COST || (cost <= MAX_SMALL_COST && is_small);
 }
 
-/* The products inside a sum of products are part of it, even where fusion is off. */
+/* Whether `v` is inlined into the reduction that uses it. The multiplications of a matmul that runs
+ * as a reduction always are, even with fusion off. */
 static bool belongs_to_reduction(const fuser *f, const ig_value *v)
 {
     bool spreads =
@@ -413,8 +436,11 @@ static bool belongs_to_reduction(const fuser *f, const ig_value *v)
 
 static ig_fusion summarise(const fuser *f)
 {
-    return (ig_fusion){f->clusters.items, f->clusters.count, f->cluster_of, f->position_of,
-                       f->is_weight};
+    return (ig_fusion){.clusters = f->clusters.items,
+                       .cluster_count = f->clusters.count,
+                       .cluster_of = f->cluster_of,
+                       .position_of = f->position_of,
+                       .is_weight = f->is_weight};
 }
 
 static bool join_as_slices(fuser *f, ig_value *v)
@@ -440,8 +466,9 @@ static bool loads(const fuser *f, const ig_value *v, const ig_value *stored)
     return found;
 }
 
-/* The cluster that gives a scatter its base is dropped later if the scatter can work in place. That
- * it cannot while it reads the base, so operands that do are stored first. */
+/* A scatter gets two clusters: a copy of its base, which is dropped later if it can work in place,
+ * and the scatter itself. It cannot work in place while it reads the base, so operands that do are
+ * stored first. */
 static void store_scatter(fuser *f, ig_value *v)
 {
     ig_value *base = v->args[IG_SCATTER_BASE];
@@ -449,14 +476,14 @@ static void store_scatter(fuser *f, ig_value *v)
         if (!is_stored(f, v->args[i]) && loads(f, v->args[i], base))
             store(f, v->args[i]);
     }
-    f->recipes[v->id] = write_recipe(f, v);
-    lighten(f, v);
+    f->inline_costs[v->id] = measure_inline_cost(f, v);
+    store_operands_to_fit(f, v);
     add_cluster(f,
-                (ig_cluster){IG_GROUP_ROWS,
-                             {1, v->count, 1, 1, 1},
+                (ig_cluster){.kind = IG_GROUP_ROWS,
+                             .extents = {1, v->count, 1, 1, 1},
                              .prepares = v,
                              .reason = "a scatter cannot write into the tensor that it is given"});
-    found_cluster(f, v, reason_to_found(f, v));
+    start_cluster(f, v, reason_not_fused(f, v));
 }
 
 static void store_host_step(fuser *f, ig_value *v)
@@ -465,7 +492,7 @@ static void store_host_step(fuser *f, ig_value *v)
         if (!is_stored(f, v->args[i]))
             store(f, v->args[i]);
     }
-    found_cluster(f, v, "it is a function that runs on the host");
+    start_cluster(f, v, "it is a function that runs on the host");
 }
 
 static void decide(fuser *f, ig_value *v)
@@ -482,10 +509,10 @@ static void decide(fuser *f, ig_value *v)
         store(f, v);
         return;
     }
-    if (f->recipes[v->id].has_score)
+    if (f->inline_costs[v->id].has_score)
         return;
-    bool is_asked_for = (v->flags & IG_VALUE_STORED) && !v->is_constant;
-    bool may_inline = !f->region->is_root[v->id] && !is_asked_for && fits_inline(f, v);
+    bool must_be_stored = (v->flags & IG_VALUE_STORED) && !v->is_constant;
+    bool may_inline = !f->region->is_root[v->id] && !must_be_stored && fits_inline(f, v);
     if (may_inline && (v->kind != IG_MAP || ig_is_expanded(v) || belongs_to_reduction(f, v)))
         return;
     if (join_as_map(f, v) || (may_inline && is_worth_repeating(f, v)))
@@ -508,7 +535,7 @@ ig_fusion ig_fuse(const ig_region *region)
                          ? (int)ig_min(options->limits->max_bindings - options->stores_half,
                                        MAX_CLUSTER_LOADS)
                          : MAX_CLUSTER_LOADS,
-        .recipes = IG_NEW(arena, recipe, values.count),
+        .inline_costs = IG_NEW(arena, inline_cost, values.count),
         .cluster_of = IG_NEW(arena, int, values.count),
         .position_of = IG_NEW(arena, const ig_index *, values.count),
     };
@@ -525,7 +552,7 @@ ig_fusion ig_fuse(const ig_region *region)
         ig_value *v = values.items[id];
         if (!is_needed[id] || is_stored(&f, v) || v->count == 0)
             continue;
-        f.recipes[id] = write_recipe(&f, v);
+        f.inline_costs[id] = measure_inline_cost(&f, v);
         if (v->kind == IG_VIEW && region->is_root[id] && region->users[id] == 1)
             IG_PUSH(arena, views, v);
         else

@@ -16,7 +16,7 @@ typedef struct grouper {
     ig_expr_builder last; /* of the group before, whose table and list the next one reuses */
 } grouper;
 
-/* Gives a weight the constant that it holds. */
+/* Sets the constant that a weight holds, cast to its storage type. */
 static void round_weight(ig_graph *g, ig_value *v, ig_storage *storage)
 {
     storage->constant = v;
@@ -37,8 +37,10 @@ static size_t storage_of(grouper *gr, ig_value *v)
     if (v->count > IG_MAX_ELEMENTS)
         ig_raise(gr->region->arena, INGOT_LIMIT_EXCEEDED,
                  "a tensor of %" PRId64 " elements is past the limit of 2^31 - 1", v->count);
-    ig_storage storage = {gr->region->is_root[v->id] ? IG_STORAGE_RESULT : IG_STORAGE_SCRATCH,
-                          .type = gr->types[v->id], .origin = v->origin};
+    ig_storage storage = {.role =
+                              gr->region->is_root[v->id] ? IG_STORAGE_RESULT : IG_STORAGE_SCRATCH,
+                          .type = gr->types[v->id],
+                          .origin = v->origin};
     storage.bytes = (uint64_t)v->count * ingot_type_size(storage.type);
     if (v->type == INGOT_FLOAT32 && storage.type == INGOT_FLOAT16)
         storage.unrounded = v;
@@ -61,7 +63,8 @@ static int tensor_in(grouper *gr, size_t storage, int64_t count)
         at++;
     if (at == gr->tensors.count)
         IG_PUSH(gr->region->arena, gr->tensors,
-                (ig_group_tensor){gr->storages.items[storage].type, count, .storage = storage});
+                (ig_group_tensor){
+                    .type = gr->storages.items[storage].type, .count = count, .storage = storage});
     return (int)at;
 }
 
@@ -89,7 +92,7 @@ static void express_scan_or_sort(ig_expr_builder *x, ig_group *group, ig_value *
     group->b = express_operand(x, group, anchor->args[1], IG_VAR_M, IG_VAR_K);
 }
 
-/* A view that a pass has made belongs to no node, so its source answers for it. */
+/* A view that a pass has made belongs to no node, so its source's node is reported. */
 static uint32_t overflow_code(ig_fault_kind kind, const ig_value *v)
 {
     while (v->origin == IG_NO_ORIGIN && v->arg_count > 0)
@@ -184,12 +187,12 @@ static ig_expr_builder start_group(grouper *gr, int id)
 {
     gr->tensors.items = NULL;
     gr->tensors.count = 0;
-    return (ig_expr_builder){gr->region->arena,
-                             gr->region->g->indices,
-                             gr->fusion,
-                             id,
-                             tensor_of,
-                             gr,
+    return (ig_expr_builder){.arena = gr->region->arena,
+                             .pool = gr->region->g->indices,
+                             .fusion = gr->fusion,
+                             .cluster = id,
+                             .tensor_of = tensor_of,
+                             .context = gr,
                              .exprs = {gr->last.exprs.items, 0, gr->last.exprs.capacity},
                              .known = ig_table_recycle(&gr->last.known)};
 }
@@ -239,7 +242,7 @@ static void build_copy(grouper *gr, int id, ig_group *group, ig_value *v, size_t
 {
     ig_expr_builder x = start_group(gr, id);
     const ig_index *position = ig_index_var(x.pool, IG_VAR_M, v->count);
-    ig_store store = {ig_express(&x, v, position), .index = position};
+    ig_store store = {.expr = ig_express(&x, v, position), .index = position};
     store.tensor = tensor_in(gr, storage, v->count);
     gr->tensors.items[store.tensor].is_updated = id == (int)gr->fusion->cluster_count;
     IG_PUSH(x.arena, x.origins, origin);
@@ -275,8 +278,8 @@ static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
     return true;
 }
 
-/* False if the root is there already. */
-static bool build_homecoming(grouper *gr, ig_value *root, uint64_t state_buffer, ig_group *group)
+/* Builds the group that copies a root into its state buffer. False if it is there already. */
+static bool build_state_copy(grouper *gr, ig_value *root, uint64_t state_buffer, ig_group *group)
 {
     size_t own = storage_of(gr, root), at = 0;
     assert(gr->storages.items);
@@ -285,12 +288,14 @@ static bool build_homecoming(grouper *gr, ig_value *root, uint64_t state_buffer,
         at++;
     if (at == own || root->count == 0)
         return false;
-    ig_storage fresh = {IG_STORAGE_GIVEN, root->type, gr->storages.items[own].bytes,
+    ig_storage fresh = {.role = IG_STORAGE_GIVEN,
+                        .type = root->type,
+                        .bytes = gr->storages.items[own].bytes,
                         .offset = state_buffer};
     if (at == gr->storages.count)
         IG_PUSH(gr->region->arena, gr->storages, fresh);
-    *group = (ig_group){IG_GROUP_ROWS,
-                        {1, root->count, 1, 1, 1},
+    *group = (ig_group){.kind = IG_GROUP_ROWS,
+                        .extents = {1, root->count, 1, 1, 1},
                         .reason = "a new state replaces the old one only after its last reader"};
     build_copy(gr, (int)gr->fusion->cluster_count, group, root, at, root->origin);
     return true;
@@ -304,7 +309,10 @@ static void build_host_step(grouper *gr, int id, ig_group *group, ig_value *v)
     ig_expr_builder x = start_group(gr, id);
     for (int i = 0; i <= v->arg_count; i++) {
         ig_value *own = i < v->arg_count ? v->args[i] : v;
-        ig_group_tensor tensor = {own->type, own->count, own == v, .storage = storage_of(gr, own)};
+        ig_group_tensor tensor = {.type = own->type,
+                                  .count = own->count,
+                                  .is_written = own == v,
+                                  .storage = storage_of(gr, own)};
         IG_PUSH(x.arena, gr->tensors, tensor);
     }
     group->host_step = v->step;
@@ -376,14 +384,14 @@ void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *
     for (size_t i = 0; i < region->root_count; i++)
         results[i] = storage_of(&gr, region->roots[i]);
 
-    size_t room = fusion->cluster_count + (state_buffers ? region->root_count : 0);
-    ig_group *end = IG_NEW(arena, ig_group, room) + fusion->cluster_count;
+    size_t capacity = fusion->cluster_count + (state_buffers ? region->root_count : 0);
+    ig_group *end = IG_NEW(arena, ig_group, capacity) + fusion->cluster_count;
     ig_group *first = end;
     for (size_t id = fusion->cluster_count; id-- > 0;)
         first -= build_group(&gr, (int)id, first - 1);
     for (size_t i = 0; state_buffers && i < region->root_count; i++)
         end += state_buffers[i] != IG_NO_STATE_BUFFER &&
-               build_homecoming(&gr, region->roots[i], state_buffers[i], end);
+               build_state_copy(&gr, region->roots[i], state_buffers[i], end);
     *plan = (ig_plan){.groups = first,
                       .group_count = (size_t)(end - first),
                       .storages = gr.storages.items,

@@ -1,3 +1,5 @@
+/* A best-fit allocator over a sorted list of gaps, which merges adjacent gaps when they are
+ * freed. */
 #include "plan/heap.h"
 
 static bool precedes(const void *item, const void *key)
@@ -31,12 +33,12 @@ static ig_byte_range remove_gap(ig_heap *h, const ig_table *edges, uint64_t edge
 
 uint64_t ig_heap_take(ig_heap *h, uint64_t bytes)
 {
-    size_t place = ig_rope_search(h->gaps, precedes, &(ig_byte_range){0, bytes});
-    if (place == ig_rope_count(h->gaps)) {
+    size_t at = ig_rope_search(h->gaps, precedes, &(ig_byte_range){0, bytes});
+    if (at == ig_rope_count(h->gaps)) {
         h->end = remove_gap(h, &h->ends, h->end).start;
         return ig_plan_append(h->arena, h->limits, &h->end, bytes);
     }
-    const ig_byte_range *tightest = ig_rope_at(h->gaps, place);
+    const ig_byte_range *tightest = ig_rope_at(h->gaps, at);
     ig_byte_range gap = remove_gap(h, &h->starts, tightest->start);
     add_gap(h, (ig_byte_range){gap.start + ig_footprint(bytes), gap.end});
     return gap.start;

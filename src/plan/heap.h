@@ -1,4 +1,4 @@
-/* Offsets in a workspace, taken and given back in logarithmic time. */
+/* Allocates and frees offsets in a workspace, in logarithmic time. */
 #ifndef IG_PLAN_HEAP_H
 #define IG_PLAN_HEAP_H
 
@@ -10,7 +10,7 @@ typedef struct ig_byte_range {
     uint64_t start, end;
 } ig_byte_range;
 
-/* Set the first three to begin. No gap crosses from one buffer to the next. */
+/* Start with `arena`, `limits` and `end` set. No gap crosses from one buffer to the next. */
 typedef struct ig_heap {
     ig_arena *arena;
     const ig_limits *limits;

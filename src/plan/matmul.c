@@ -1,17 +1,18 @@
-/* Fits products to the device, by rewriting them as other primitives. */
+/* Fits matmuls to the device, by rewriting them as other primitives: packs constant weights, turns
+ * matrix-vector shapes into reductions, and splits a long K. */
 #include "ops/compose.h"
 #include "plan/norms.h"
 #include "plan/panels.h"
 #include "plan/quantized.h"
 
 enum {
-    /* With this few rows or columns, a GPU's tiles would be mostly padding. */
+    /* With an M or N this small, or this few results, a GPU's tiles would be mostly padding. */
     MAX_VECTORS = 2,
     MAX_TINY_TILE = 16,
-    /* A second dispatch pays only for this many parts, each still this deep. */
+    /* A second dispatch pays only for this many parts, each with at least this K. */
     MIN_SPLITS = 3,
     MIN_SPLIT_K = 1024,
-    /* A product deeper than this is always split. */
+    /* A matmul with a longer K is always split. */
     MAX_SERIAL_K = 1 << 17,
     PART_ALIGNMENT = 64,
     /* The smallest tile that keeps a core busy. */
@@ -20,21 +21,21 @@ enum {
     MIN_REUSE_FOR_COPY = 2048
 };
 
-/* Operands as [batch, rows or columns, depth]. */
-static const ig_tensor *as_operand(ig_graph *g, ig_value *v, int64_t batch, int64_t depth)
+/* An operand as [batch, M or N, K]. */
+static const ig_tensor *as_operand(ig_graph *g, ig_value *v, int64_t batch, int64_t k)
 {
-    return ig_wrap(g, v, IG_SHAPE(batch, v->count / batch / depth, depth), NULL);
+    return ig_wrap(g, v, IG_SHAPE(batch, v->count / batch / k, k), NULL);
 }
 
-/* The same operand, read from a copy that is laid out in the device's panels. Null if it is too
- * small or too plain to be read from memory at all. */
+/* The same operand, read from a copy that is packed in the device's panels. Null if it cannot be
+ * packed, or would be folded instead of read from memory. */
 static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_tensor *b)
 {
-    const ig_index *place;
-    ig_value *packed = ig_store_in_panels(g, limits, b, &place);
+    const ig_index *position;
+    ig_value *packed = ig_store_in_panels(g, limits, b, &position);
     if (!packed)
         return NULL;
-    ig_value *unpacked = ig_value_reindex(g, packed, b->count, place);
+    ig_value *unpacked = ig_value_reindex(g, packed, b->count, position);
     bool reads_packed =
         unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
     return reads_packed ? unpacked : NULL;
@@ -48,7 +49,7 @@ static bool is_thin(const ig_plan_options *options, ig_extents e)
 }
 
 /* Replaces a constant right operand by one in the device's panels. False if it stays as it is. */
-static bool lay_out(ig_graph *g, const ig_limits *limits, ig_value **b, ig_extents e)
+static bool pack_if_constant(ig_graph *g, const ig_limits *limits, ig_value **b, ig_extents e)
 {
     if (!(*b)->is_constant || ig_is_expanded(*b))
         return false;
@@ -60,18 +61,18 @@ static bool lay_out(ig_graph *g, const ig_limits *limits, ig_value **b, ig_exten
 static ig_value *multiply(ig_graph *g, const ig_limits *limits, ig_value *a, ig_value *b,
                           ig_extents e, ig_work_block block)
 {
-    bool is_packed = lay_out(g, limits, &b, e);
-    ig_value *product = ig_value_matmul(g, a, b, e, block);
-    product->flags |= is_packed ? IG_VALUE_PACKED : 0;
-    return product;
+    bool is_packed = pack_if_constant(g, limits, &b, e);
+    ig_value *matmul = ig_value_matmul(g, a, b, e, block);
+    matmul->flags |= is_packed ? IG_VALUE_PACKED : 0;
+    return matmul;
 }
 
-/* The matrix-vector form: a row reduction, which reads along the depth with every thread. */
+/* The matrix-vector form: a row reduction, which reads along K with every thread. */
 static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value *a, ig_value *b)
 {
     ig_graph *g = rewrite->g;
     ig_extents e = v->extents;
-    lay_out(g, rewrite->old->options->limits, &b, e);
+    pack_if_constant(g, rewrite->old->options->limits, &b, e);
     ig_value *normed = e.batch * e.m == 1 ? ig_repeat_with_norm(rewrite, v->args[0], e.n) : NULL;
     if (!normed)
         return ig_matmul_as_reduction(g, a, b, e);
@@ -89,9 +90,9 @@ static int64_t count_splits(const ig_plan_options *options, ig_extents e)
                   ig_ceil_div(e.k, MAX_SERIAL_K));
 }
 
-/* Split K: the parts of the depth become more batches, and a reduction adds them up. */
-static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_value **operands,
-                                   ig_extents e, int64_t splits)
+/* Split K: the parts of K become more batches, and a reduction adds them up. */
+static ig_value *multiply_split_k(ig_graph *g, const ig_limits *limits, ig_value **operands,
+                                  ig_extents e, int64_t splits)
 {
     ig_extents part = e;
     part.k = ig_round_up(ig_ceil_div(e.k, splits), PART_ALIGNMENT);
@@ -108,7 +109,8 @@ static ig_value *multiply_in_parts(ig_graph *g, const ig_limits *limits, ig_valu
     return sum;
 }
 
-/* Inputs keep the model's type, and a large product is bound by how fast it can read them. */
+/* Reads a float32 input through a float16 copy. Inputs keep the model's type, and a large matmul is
+ * bound by how fast it can read them. */
 static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
 {
     bool is_view = ig_value_is_reindex(operand);
@@ -157,7 +159,7 @@ static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
         return multiply_thin(rewrite, v, operands[0], operands[1]);
     int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
     return splits > 1
-               ? multiply_in_parts(rewrite->g, options->limits, operands, e, splits)
+               ? multiply_split_k(rewrite->g, options->limits, operands, e, splits)
                : multiply(rewrite->g, options->limits, operands[0], operands[1], e, v->block);
 }
 

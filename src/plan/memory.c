@@ -1,8 +1,8 @@
-/* Barriers and memory.
+/* Places barriers between groups, and gives each tensor an offset in the workspace.
  *
- * Groups run in waves: a wave ends where a group reads what the wave wrote, or updates in place
- * what the wave used. A tensor's memory is reused only from the wave after its last reader, so
- * reuse never needs a barrier of its own.
+ * Groups run in barrier stages: a stage ends where a group reads what the stage wrote, or updates
+ * in place what the stage used. A tensor's memory is reused only from the stage after its last
+ * reader, so reuse never needs a barrier of its own.
  *
  * Tensors are first placed as they are written, each in the tightest gap. If that wastes memory,
  * they are placed again, the largest first, and the best placement is kept. */
@@ -35,7 +35,7 @@ static const size_t *find_barrier_stages(ig_arena *arena, const ig_limits *limit
 {
     bool *waits = IG_NEW(arena, bool, plan->group_count);
     size_t *last_user = IG_NEW(arena, size_t, plan->storage_count);
-    /* Waves count from 1. */
+    /* Barrier stages count from 1. */
     size_t *used_in = IG_NEW(arena, size_t, plan->storage_count), barrier_stage = 1;
     size_t *written_in = IG_NEW(arena, size_t, plan->storage_count);
     for (size_t i = 0; i < plan->group_count; i++) {
@@ -64,109 +64,114 @@ static const size_t *find_barrier_stages(ig_arena *arena, const ig_limits *limit
 
 /* ---- The largest first ---- */
 
-typedef struct life {
+typedef struct lifetime {
     ig_storage *storage;
     size_t first_barrier_stage, last_barrier_stage;
-    struct life **neighbours; /* those that are live in one of its waves */
+    struct lifetime **neighbours; /* those whose lifetimes overlap this one */
     size_t neighbour_count;
-    uint64_t claim;      /* to an early turn; at first, its size */
-    ig_byte_range place; /* empty until it is placed */
-} life;
+    uint64_t priority;   /* higher is placed earlier; starts as its size */
+    ig_byte_range range; /* empty until it is placed */
+} lifetime;
 
-/* `lives` are in the order of their first waves, so the later ones that meet each come next. */
-static bool meets(const life *lives, size_t count, size_t earlier, size_t later)
+/* `lifetimes` are sorted by their start, so the later ones that overlap each come right after
+ * it. */
+static bool overlaps(const lifetime *lifetimes, size_t count, size_t earlier, size_t later)
 {
-    return later < count && lives[later].first_barrier_stage <= lives[earlier].last_barrier_stage;
+    return later < count &&
+           lifetimes[later].first_barrier_stage <= lifetimes[earlier].last_barrier_stage;
 }
 
 /* False if so many are live together that the work would grow with the square of the plan. */
-static bool find_neighbours(ig_arena *arena, life *lives, size_t count)
+static bool find_neighbours(ig_arena *arena, lifetime *lifetimes, size_t count)
 {
-    size_t pairs_left = (1 << 16) + 32 * count;
+    enum { BASE_PAIRS = 1 << 16, PAIRS_PER_TENSOR = 32 };
+    size_t pairs_left = BASE_PAIRS + PAIRS_PER_TENSOR * count;
     for (size_t i = 0; i < count; i++) {
-        for (size_t j = i + 1; meets(lives, count, i, j); j++) {
+        for (size_t j = i + 1; overlaps(lifetimes, count, i, j); j++) {
             if (pairs_left-- == 0)
                 return false;
-            lives[i].neighbour_count++;
-            lives[j].neighbour_count++;
+            lifetimes[i].neighbour_count++;
+            lifetimes[j].neighbour_count++;
         }
     }
     for (size_t i = 0; i < count; i++) {
-        lives[i].neighbours = IG_NEW(arena, life *, lives[i].neighbour_count);
-        lives[i].neighbour_count = 0;
+        lifetimes[i].neighbours = IG_NEW(arena, lifetime *, lifetimes[i].neighbour_count);
+        lifetimes[i].neighbour_count = 0;
     }
     for (size_t i = 0; i < count; i++) {
-        for (size_t j = i + 1; meets(lives, count, i, j); j++) {
-            lives[i].neighbours[lives[i].neighbour_count++] = &lives[j];
-            lives[j].neighbours[lives[j].neighbour_count++] = &lives[i];
+        for (size_t j = i + 1; overlaps(lifetimes, count, i, j); j++) {
+            lifetimes[i].neighbours[lifetimes[i].neighbour_count++] = &lifetimes[j];
+            lifetimes[j].neighbours[lifetimes[j].neighbour_count++] = &lifetimes[i];
         }
     }
     return true;
 }
 
-static int compare_claims(const void *a, const void *b)
+static int compare_priorities(const void *a, const void *b)
 {
-    const life *first = *(life *const *)a, *second = *(life *const *)b;
-    if (first->claim != second->claim)
-        return first->claim > second->claim ? -1 : 1;
+    const lifetime *first = *(lifetime *const *)a, *second = *(lifetime *const *)b;
+    if (first->priority != second->priority)
+        return first->priority > second->priority ? -1 : 1;
     return (first > second) - (first < second);
 }
 
-static int compare_places(const void *a, const void *b)
+static int compare_offsets(const void *a, const void *b)
 {
-    uint64_t first = (*(life *const *)a)->place.start, second = (*(life *const *)b)->place.start;
+    uint64_t first = (*(lifetime *const *)a)->range.start,
+             second = (*(lifetime *const *)b)->range.start;
     return (first > second) - (first < second);
 }
 
-/* The lowest place from `floor` on that no neighbour has. */
-static ig_byte_range lowest_place(const ig_heap *h, life *l, uint64_t floor)
+/* The lowest range from `floor` on that no neighbour has. */
+static ig_byte_range lowest_free_range(const ig_heap *h, lifetime *l, uint64_t floor)
 {
-    qsort((void *)l->neighbours, l->neighbour_count, sizeof(life *), compare_places);
-    ig_byte_range place = {.end = floor};
-    place.start = ig_plan_append(h->arena, h->limits, &place.end, l->storage->bytes);
-    for (size_t i = 0; i < l->neighbour_count && l->neighbours[i]->place.start < place.end; i++) {
-        if (l->neighbours[i]->place.end <= place.start)
+    qsort((void *)l->neighbours, l->neighbour_count, sizeof(lifetime *), compare_offsets);
+    ig_byte_range range = {.end = floor};
+    range.start = ig_plan_append(h->arena, h->limits, &range.end, l->storage->bytes);
+    for (size_t i = 0; i < l->neighbour_count && l->neighbours[i]->range.start < range.end; i++) {
+        if (l->neighbours[i]->range.end <= range.start)
             continue;
-        place.end = l->neighbours[i]->place.end;
-        place.start = ig_plan_append(h->arena, h->limits, &place.end, l->storage->bytes);
+        range.end = l->neighbours[i]->range.end;
+        range.start = ig_plan_append(h->arena, h->limits, &range.end, l->storage->bytes);
     }
-    return place;
+    return range;
 }
 
-/* Keeps the places if they are the best so far. */
-static void place_in_order(const ig_heap *h, ig_plan *plan, life **order, size_t count)
+/* Places the tensors by priority, and keeps the offsets if they are the best so far. */
+static void place_in_order(const ig_heap *h, ig_plan *plan, lifetime **order, size_t count)
 {
-    qsort((void *)order, count, sizeof(life *), compare_claims);
+    qsort((void *)order, count, sizeof(lifetime *), compare_priorities);
     for (size_t i = 0; i < count; i++)
-        order[i]->place = (ig_byte_range){0};
+        order[i]->range = (ig_byte_range){0};
     uint64_t end = plan->results_end;
     for (size_t i = 0; i < count; i++) {
-        order[i]->place = lowest_place(h, order[i], plan->results_end);
-        end = order[i]->place.end > end ? order[i]->place.end : end;
+        order[i]->range = lowest_free_range(h, order[i], plan->results_end);
+        end = order[i]->range.end > end ? order[i]->range.end : end;
     }
     if (end >= plan->scratch_end)
         return;
     plan->scratch_end = end;
     for (size_t i = 0; i < count; i++)
-        order[i]->storage->offset = order[i]->place.start;
+        order[i]->storage->offset = order[i]->range.start;
 }
 
-/* A tensor that ends up too high gets an earlier turn in the next attempt. */
-static void place_largest_first(const ig_heap *h, ig_plan *plan, life *lives, size_t count)
+/* A tensor that ends up too high gets a higher priority in the next attempt. */
+static void place_largest_first(const ig_heap *h, ig_plan *plan, lifetime *lifetimes, size_t count)
 {
-    enum { MAX_ATTEMPTS = 12 };
-    uint64_t goal = plan->live_end + (plan->live_end - plan->results_end) / 16;
-    if (plan->scratch_end <= goal || !find_neighbours(h->arena, lives, count))
+    /* The goal is to waste at most 1 / WASTE_DIVISOR of the peak of live bytes. */
+    enum { MAX_ATTEMPTS = 12, WASTE_DIVISOR = 16 };
+    uint64_t goal = plan->live_end + (plan->live_end - plan->results_end) / WASTE_DIVISOR;
+    if (plan->scratch_end <= goal || !find_neighbours(h->arena, lifetimes, count))
         return;
-    life **order = IG_NEW(h->arena, life *, count);
+    lifetime **order = IG_NEW(h->arena, lifetime *, count);
     for (size_t i = 0; i < count; i++) {
-        order[i] = &lives[i];
-        lives[i].claim = ig_footprint(lives[i].storage->bytes);
+        order[i] = &lifetimes[i];
+        lifetimes[i].priority = ig_footprint(lifetimes[i].storage->bytes);
     }
     for (int attempt = 0; attempt < MAX_ATTEMPTS && plan->scratch_end > goal; attempt++) {
         place_in_order(h, plan, order, count);
         for (size_t i = 0; i < count; i++)
-            lives[i].claim += lives[i].place.end > goal ? lives[i].claim / 2 : 0;
+            lifetimes[i].priority += lifetimes[i].range.end > goal ? lifetimes[i].priority / 2 : 0;
     }
 }
 
@@ -193,7 +198,7 @@ static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
 {
     const size_t *last_reader = find_barrier_stages(arena, options->limits, plan);
-    ig_heap h = {arena, options->limits, .end = options->first_free};
+    ig_heap h = {.arena = arena, .limits = options->limits, .end = options->first_free};
     for (size_t s = 0; s < plan->storage_count; s++) {
         if (plan->storages[s].role == IG_STORAGE_RESULT)
             plan->storages[s].offset = ig_heap_take(&h, plan->storages[s].bytes);
@@ -202,8 +207,8 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
     plan->live_end = h.end + find_live_peak(plan, last_reader);
 
     IG_LIST(const ig_storage *) finished = {0};
-    life *lives = IG_NEW(arena, life, plan->storage_count);
-    size_t *life_of = IG_NEW(arena, size_t, plan->storage_count), life_count = 0;
+    lifetime *lifetimes = IG_NEW(arena, lifetime, plan->storage_count);
+    size_t *lifetime_of = IG_NEW(arena, size_t, plan->storage_count), lifetime_count = 0;
     for (size_t i = 0, barrier_stage = 0; i < plan->group_count; i++) {
         barrier_stage += plan->waits[i];
         while (plan->waits[i] && finished.count > 0) {
@@ -217,14 +222,15 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
                 continue;
             if (tensor->is_written && !tensor->is_updated) {
                 storage->offset = ig_heap_take(&h, storage->bytes);
-                life_of[tensor->storage] = life_count;
-                lives[life_count++] = (life){storage, .first_barrier_stage = barrier_stage};
+                lifetime_of[tensor->storage] = lifetime_count;
+                lifetimes[lifetime_count++] =
+                    (lifetime){.storage = storage, .first_barrier_stage = barrier_stage};
             }
-            lives[life_of[tensor->storage]].last_barrier_stage = barrier_stage;
+            lifetimes[lifetime_of[tensor->storage]].last_barrier_stage = barrier_stage;
             if (last_reader[tensor->storage] == i)
                 IG_PUSH(arena, finished, storage);
         }
     }
     plan->scratch_end = h.end;
-    place_largest_first(&h, plan, lives, life_count);
+    place_largest_first(&h, plan, lifetimes, lifetime_count);
 }

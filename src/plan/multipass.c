@@ -1,20 +1,21 @@
-/* Cuts scans, sorts and scatters into the stages that a GPU's kernels can do: scans that one team
- * walks, sorts that fit shared memory, merges, and scatters whose rows never meet. */
+/* Cuts scans, sorts and scatters into passes that one GPU kernel can do: scans that one thread
+ * group walks, sorts that fit shared memory, merges, and scatters whose rows never collide. */
 #include <math.h>
 
 #include "ops/indexing.h"
 #include "plan/passes.h"
 
 enum {
-    /* A team of threads scans adjacent elements, and one thread scans those that lie apart. */
+    /* Elements in a block. A thread group scans contiguous elements, and one thread strided
+     * ones. */
     THREAD_GROUP_SCAN_BLOCK = 4096,
     THREAD_SCAN_BLOCK = 32,
     LONGEST_THREAD_SCAN = 4096,
-    BUSY_LINES = 1024, /* on each core */
+    SCANS_TO_FILL_CORE = 1024, /* independent scans that keep one core busy */
     MAX_SORT_CHUNK = 2048,
-    /* So few rows are sorted faster than a table of claims is cleared and filled. */
+    /* Up to this many rows, sorting is faster than the table of scatter_by_claims. */
     MAX_ROWS_TO_SORT = 128,
-    MAX_PLACES_PER_CLAIM = 256,
+    MAX_TABLE_ENTRIES_PER_ROW = 256,
     SMALL_CLAIMS_TABLE = 1 << 22
 };
 
@@ -24,32 +25,32 @@ static const ig_tensor *stored(const ig_tensor *t)
     return ig_full_precision(t);
 }
 
-/* [rows, depth, ...] as [rows * pieces, length, ...], padded with `fill`. */
+/* [rows, K, ...] as [rows * pieces, length, ...], padded with `fill`. */
 static const ig_tensor *cut(ig_graph *g, const ig_tensor *t, int64_t length, const ig_tensor *fill)
 {
     t = ig_cut_axis(g, t, 1, length, fill);
     return ig_replace_axes(g, t, 0, 2, IG_SHAPE(t->shape[0] * t->shape[1]));
 }
 
-/* The reverse, keeping the first `depth` of each row. */
-static const ig_tensor *rejoin(ig_graph *g, const ig_tensor *t, int64_t rows, int64_t depth)
+/* The reverse, keeping the first `k` of each row. */
+static const ig_tensor *rejoin(ig_graph *g, const ig_tensor *t, int64_t rows, int64_t k)
 {
     t = ig_replace_axes(g, t, 0, 2, IG_SHAPE(rows, t->shape[0] / rows * t->shape[1]));
-    return ig_slice(g, t, 1, 0, 1, depth);
+    return ig_slice(g, t, 1, 0, 1, k);
 }
 
 /* ---- Scans ---- */
 
-/* The whole depth, if it needs no cutting. */
+/* The length of a scan's blocks: all of K if one pass is enough. */
 static int64_t scan_block(const ig_limits *limits, ig_extents e)
 {
     if (e.n == 1)
         return e.k <= 2 * (int64_t)THREAD_GROUP_SCAN_BLOCK ? e.k : THREAD_GROUP_SCAN_BLOCK;
-    bool is_busy = e.m * e.n >= (int64_t)limits->cores * BUSY_LINES;
+    bool is_busy = e.m * e.n >= (int64_t)limits->cores * SCANS_TO_FILL_CORE;
     return e.k <= (is_busy ? LONGEST_THREAD_SCAN : 2 * THREAD_SCAN_BLOCK) ? e.k : THREAD_SCAN_BLOCK;
 }
 
-/* `x` is [rows, depth, columns], and `keys` is [rows, depth, 1] or null. Each block is scanned by
+/* `x` is [rows, K, columns], and `keys` is [rows, K, 1] or null. Each block is scanned by
  * itself, and then takes in the running total of the blocks before it. */
 static const ig_tensor *scan(ig_graph *g, const ig_limits *limits, ig_op op, const ig_tensor *x,
                              const ig_tensor *keys)
@@ -79,32 +80,32 @@ static const ig_tensor *scan(ig_graph *g, const ig_limits *limits, ig_op op, con
 
 /* ---- Sorts ---- */
 
-/* Rows of keys on their way into order, and the place that each key came from. */
+/* Rows of keys that are being sorted, and the original position of each key. */
 typedef struct sorting {
     ig_op op;
-    const ig_tensor *keys, *places;
+    const ig_tensor *keys, *positions;
 } sorting;
 
 /* Sorts each piece of this length, and keeps its first `kept`. */
 static void sort_pieces(ig_graph *g, sorting *s, int64_t length, int64_t kept, uint32_t flags)
 {
     ingot_type type = s->keys->type;
-    int64_t rows = s->keys->shape[0], depth = s->keys->shape[1];
+    int64_t rows = s->keys->shape[0], k = s->keys->shape[1];
     /* Padding goes last, since a sort is stable. */
     bool pads_with_nan = s->op == IG_OP_MIN && ig_type_is_float(type);
     ig_scalar last = pads_with_nan ? (ig_scalar){.real = NAN} : ig_scalar_identity(s->op, type);
     const ig_tensor *keys = cut(g, s->keys, length, ig_literal(g, type, last));
-    const ig_tensor *places = cut(g, s->places, length, NULL);
+    const ig_tensor *positions = cut(g, s->positions, length, NULL);
     ig_extents e = {.m = keys->shape[0], .n = kept, .k = length};
     ig_value *order = ig_value_sort(g, s->op, ig_flatten(g, keys, NULL), e);
     order->flags |= flags;
     const ig_tensor *picks = ig_wrap(g, order, IG_SHAPE(e.m, kept), NULL);
-    depth = depth / length * kept + ig_min(depth % length, kept);
-    s->keys = rejoin(g, stored(ig_take_along(g, keys, picks, 1)), rows, depth);
-    s->places = rejoin(g, stored(ig_take_along(g, places, picks, 1)), rows, depth);
+    k = k / length * kept + ig_min(k % length, kept);
+    s->keys = rejoin(g, stored(ig_take_along(g, keys, picks, 1)), rows, k);
+    s->positions = rejoin(g, stored(ig_take_along(g, positions, picks, 1)), rows, k);
 }
 
-/* The places of the first `count` in each row of `keys`, which is [rows, depth]. */
+/* The positions of the first `count` in each row of `keys`, which is [rows, K]. */
 static const ig_tensor *sort(ig_graph *g, const ig_limits *limits, ig_op op, const ig_tensor *keys,
                              int64_t count)
 {
@@ -113,24 +114,24 @@ static const ig_tensor *sort(ig_graph *g, const ig_limits *limits, ig_op op, con
     chunk = ig_min(chunk, MAX_SORT_CHUNK);
     if (keys->shape[1] <= chunk || keys->value->is_constant)
         return ig_argsort(g, keys, 1, op == IG_OP_MAX, count);
-    const ig_tensor *places = ig_iota(g, INGOT_INT32, keys->shape[1]);
-    sorting s = {op, keys, ig_broadcast(g, places, 2, keys->shape)};
+    const ig_tensor *positions = ig_iota(g, INGOT_INT32, keys->shape[1]);
+    sorting s = {op, keys, ig_broadcast(g, positions, 2, keys->shape)};
     while (s.keys->shape[1] > chunk && 4 * count <= chunk)
         sort_pieces(g, &s, chunk, count, 0);
     int64_t length = ig_min(s.keys->shape[1], chunk), run = ig_min(length, count);
     sort_pieces(g, &s, length, run, 0);
     for (; s.keys->shape[1] > run; run = ig_min(2 * run, count))
         sort_pieces(g, &s, 2 * run, ig_min(2 * run, count), IG_VALUE_MERGES);
-    return s.places;
+    return s.positions;
 }
 
 /* ---- Scatters ---- */
 
-/* A scatter's address is rest + step * place, where only the place depends on the row. */
+/* A scatter's address is rest + step * position, where only the position depends on the row. */
 typedef struct destinations {
     const ig_index *rest;
     int64_t step, count;
-    const ig_tensor *places; /* int32, for each row: `count` for one that is masked */
+    const ig_tensor *positions; /* int32, for each row: `count` for one that is masked */
 } destinations;
 
 static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *const *args)
@@ -141,7 +142,7 @@ static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *
     const ig_index *zero = ig_index_const(pool, 0), *vars[IG_MAX_VARS] = {zero, NULL, zero};
     const ig_index *own = ig_index_substitute(pool, placing->address, vars, IG_SCATTER_INDICES);
     own = ig_index_affine(pool, own, 1, -own->min);
-    destinations d = {ig_index_mad(pool, own, -1, placing->address), .step = 0};
+    destinations d = {.rest = ig_index_mad(pool, own, -1, placing->address), .step = 0};
     for (int i = 0; i < own->count; i++)
         d.step = ig_gcd(d.step, own->terms[i].scale);
     d.step = ig_max(d.step, 1);
@@ -151,27 +152,31 @@ static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *
     vars[IG_PLACING_ROW] = ig_index_var(pool, 0, rows);
     for (int j = 0; j < index_count; j++)
         vars[IG_SCATTER_INDICES + j] = ig_index_var(pool, 1 + j, placing->extents[j]);
-    ig_view view = {ig_index_substitute(pool, ig_index_div(pool, own, d.step), vars, v->arg_count),
-                    .extents = placing->extents, .wraps = placing->wraps};
-    ig_value *places = ig_value_view(g, ig_iota(g, INGOT_INT32, d.count)->value, NULL, rows, view,
-                                     args + IG_SCATTER_INDICES, index_count);
-    d.places = ig_where_number(g, ig_wrap(g, args[IG_SCATTER_MASK], 1, &rows, NULL),
-                               ig_wrap(g, places, 1, &rows, NULL), (double)d.count);
+    ig_view view = {
+        .index = ig_index_substitute(pool, ig_index_div(pool, own, d.step), vars, v->arg_count),
+        .extents = placing->extents,
+        .wraps = placing->wraps};
+    ig_value *positions = ig_value_view(g, ig_iota(g, INGOT_INT32, d.count)->value, NULL, rows,
+                                        view, args + IG_SCATTER_INDICES, index_count);
+    d.positions = ig_where_number(g, ig_wrap(g, args[IG_SCATTER_MASK], 1, &rows, NULL),
+                                  ig_wrap(g, positions, 1, &rows, NULL), (double)d.count);
     return d;
 }
 
-/* Each row writes its number at its place in a table, and the largest number stays. */
+/* Resolves collisions with an atomic maximum: each row writes its number at its position in a
+ * table, and only the row whose number stays, the last, is scattered. */
 static ig_value *scatter_by_claims(ig_graph *g, const ig_value *v, ig_value **args, destinations d)
 {
-    int64_t rows = d.places->count, size = d.count + 1;
+    int64_t rows = d.positions->count, size = d.count + 1;
     const ig_tensor *numbers = ig_iota(g, INGOT_UINT32, rows);
     ig_value *claims[] = {ig_value_literal(g, INGOT_UINT32, size, (ig_scalar){0}), numbers->value,
                           ig_value_literal(g, INGOT_BOOL, rows, (ig_scalar){.integer = 1}),
-                          d.places->value};
-    ig_placing placing = {
-        {1, rows, 1}, ig_index_var(g->indices, IG_SCATTER_INDICES, size), .extents = &size};
+                          d.positions->value};
+    ig_placing placing = {.sizes = {1, rows, 1},
+                          .address = ig_index_var(g->indices, IG_SCATTER_INDICES, size),
+                          .extents = &size};
     ig_value *table = ig_value_scatter(g, IG_OP_MAX, claims, IG_COUNT(claims), placing);
-    const ig_tensor *winners = ig_take(g, ig_wrap(g, table, 1, &size, NULL), d.places, 0);
+    const ig_tensor *winners = ig_take(g, ig_wrap(g, table, 1, &size, NULL), d.positions, 0);
     ig_value *wins = ig_binary(g, IG_OP_EQ, winners, numbers)->value;
     args[IG_SCATTER_MASK] =
         ig_value_map(g, IG_OP_AND, INGOT_BOOL, args[IG_SCATTER_MASK], wins, NULL);
@@ -180,32 +185,33 @@ static ig_value *scatter_by_claims(ig_graph *g, const ig_value *v, ig_value **ar
     return ig_value_scatter(g, v->op, args, v->arg_count, placing);
 }
 
-/* Sorting brings the rows for one place together, still in order. A scan combines them, and the
+/* Sorting brings the rows for one position together, still in order. A scan combines them, and the
  * last of each run is written. */
 static ig_value *scatter_by_sorting(ig_graph *g, const ig_limits *limits, const ig_value *v,
                                     ig_value **args, destinations d)
 {
     const int64_t *sizes = v->placing.sizes, rows = sizes[IG_PLACING_ROW];
-    const ig_tensor *order = sort(g, limits, IG_OP_MIN, ig_insert_axis(g, d.places, 0), rows);
+    const ig_tensor *order = sort(g, limits, IG_OP_MIN, ig_insert_axis(g, d.positions, 0), rows);
     order = ig_reshape(g, order, 1, &rows);
-    const ig_tensor *places = stored(ig_take(g, d.places, order, 0));
+    const ig_tensor *positions = stored(ig_take(g, d.positions, order, 0));
     const ig_tensor *updates =
         ig_take(g, ig_wrap(g, args[IG_SCATTER_UPDATES], 3, sizes, NULL), order, 1);
     if (v->op != IG_OVERWRITE) {
-        const ig_tensor *keys =
-            ig_broadcast(g, ig_align(g, places, 1, 3), IG_SHAPE(sizes[IG_PLACING_BATCH], rows, 1));
+        const ig_tensor *keys = ig_broadcast(g, ig_align(g, positions, 1, 3),
+                                             IG_SHAPE(sizes[IG_PLACING_BATCH], rows, 1));
         updates = ig_full_precision(scan(g, limits, v->op, updates, keys));
     }
-    /* Masked rows come last and have the largest place, so none of them ends a run. */
+    /* Masked rows come last and have the largest position, so none of them ends a run. */
     const ig_tensor *next =
-        ig_pad_axis(g, places, 0, -1, 1, ig_number(g, INGOT_INT32, (double)d.count));
+        ig_pad_axis(g, positions, 0, -1, 1, ig_number(g, INGOT_INT32, (double)d.count));
     args[IG_SCATTER_UPDATES] = ig_flatten(g, updates, NULL);
-    args[IG_SCATTER_MASK] = ig_binary(g, IG_OP_LT, places, next)->value;
-    args[IG_SCATTER_INDICES] = ig_binary_number(g, IG_OP_MIN, places, (double)d.count - 1)->value;
-    const ig_index *place = ig_index_var(g->indices, IG_SCATTER_INDICES, d.count);
-    ig_placing placing = {{sizes[0], rows, sizes[2]},
-                          ig_index_mad(g->indices, place, d.step, d.rest),
-                          &d.count,
+    args[IG_SCATTER_MASK] = ig_binary(g, IG_OP_LT, positions, next)->value;
+    args[IG_SCATTER_INDICES] =
+        ig_binary_number(g, IG_OP_MIN, positions, (double)d.count - 1)->value;
+    const ig_index *position = ig_index_var(g->indices, IG_SCATTER_INDICES, d.count);
+    ig_placing placing = {.sizes = {sizes[0], rows, sizes[2]},
+                          .address = ig_index_mad(g->indices, position, d.step, d.rest),
+                          .extents = &d.count,
                           .is_distinct = true};
     return ig_value_scatter(g, v->op, args, IG_SCATTER_INDICES + 1, placing);
 }
@@ -227,9 +233,9 @@ static ig_value *cut_into_passes(ig_rewrite *rewrite, const ig_value *v)
         args[i] = rewrite->moved[v->args[i]->id];
     if (v->kind == IG_SCATTER) {
         destinations d = find_destinations(g, v, args);
-        int64_t rows = d.places->count;
+        int64_t rows = d.positions->count;
         bool claims = v->op == IG_OVERWRITE && rows > MAX_ROWS_TO_SORT &&
-                      d.count <= ig_max(SMALL_CLAIMS_TABLE, rows * MAX_PLACES_PER_CLAIM);
+                      d.count <= ig_max(SMALL_CLAIMS_TABLE, rows * MAX_TABLE_ENTRIES_PER_ROW);
         return claims ? scatter_by_claims(g, v, args, d)
                       : scatter_by_sorting(g, limits, v, args, d);
     }

@@ -1,3 +1,4 @@
+/* Copies the computation of a norm once for each row of a matrix-vector matmul. */
 #include "plan/norms.h"
 
 enum {
@@ -42,16 +43,16 @@ static ig_value *compute_again(repeater *r, const ig_value *v)
                             ig_index_div(g->indices, at, r->length));
 }
 
-/* Null if there is too much of it. */
+/* `v` repeated for each row. Null if that would recompute over MAX_VALUES values. */
 static ig_value *repeat(repeater *r, const ig_value *v)
 {
     for (int i = 0; i < r->count; i++) {
         if (r->seen[i] == v)
             return r->repeated[i];
     }
-    bool spreads_total = ig_value_is_reindex(v) && v->args[IG_VIEW_SOURCE]->count == 1;
+    bool broadcasts_total = ig_value_is_reindex(v) && v->args[IG_VIEW_SOURCE]->count == 1;
     bool is_in_norm =
-        follows_norm(r, v) && (v->kind == IG_MAP || v->kind == IG_REDUCE || spreads_total);
+        follows_norm(r, v) && (v->kind == IG_MAP || v->kind == IG_REDUCE || broadcasts_total);
     if (v->is_constant ||
         !(is_in_norm || (v->kind == IG_MAP && r->rewrite->old->users[v->id] == 1))) {
         ig_graph *g = r->rewrite->g;
@@ -61,15 +62,15 @@ static ig_value *repeat(repeater *r, const ig_value *v)
     }
     if (r->count == MAX_VALUES)
         return NULL;
-    int place = r->count++;
-    r->seen[place] = v;
-    return r->repeated[place] = compute_again(r, v);
+    int slot = r->count++;
+    r->seen[slot] = v;
+    return r->repeated[slot] = compute_again(r, v);
 }
 
 ig_value *ig_repeat_with_norm(ig_rewrite *rewrite, const ig_value *vector, int64_t rows)
 {
     const ig_plan_options *options = rewrite->old->options;
-    repeater r = {rewrite, rows, .length = vector->count};
+    repeater r = {.rewrite = rewrite, .rows = rows, .length = vector->count};
     if (options->no_fusion || options->binds_each_tensor || rows > MAX_ELEMENTS / vector->count ||
         vector->kind != IG_MAP || !follows_norm(&r, vector))
         return NULL;

@@ -1,6 +1,6 @@
-/* A norm in front of a matrix-vector product costs a dispatch, and next to no arithmetic. So each
- * row of the product computes it again, and the fuser merges the reductions as it does any others
- * over the same rows. */
+/* Fuses a norm into the matrix-vector matmul after it. On its own the norm costs a dispatch for
+ * very little arithmetic, so each row of the matmul recomputes it, and fusion then merges the
+ * reductions as it does any others over the same rows. */
 #ifndef IG_PLAN_NORMS_H
 #define IG_PLAN_NORMS_H
 

@@ -1,14 +1,15 @@
+/* Packs a matmul's constant operand into panels, as a view that is evaluated ahead of time. */
 #include "plan/panels.h"
 
 #include "graph/tensor_order.h"
 #include "ops/compose.h"
 
 ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tensor *b,
-                             const ig_index **place)
+                             const ig_index **position)
 {
     const ig_tensor *t = ig_cut_axis(g, b, 2, limits->panel_k, NULL);
     t = ig_cut_axis(g, IG_PERMUTE(g, t, 0, 2, 3, 1), 3, limits->panel_n, NULL);
-    /* The axes are now batch, depth panel, depth, column panel, column. */
+    /* The axes are now batch, K panel, K within it, N panel, N within it. */
     static const uint8_t panel_order[] = {0, 3, 1, 4, 2};
     ig_value *packed = ig_flatten(g, t, panel_order);
     if (packed->kind == IG_LITERAL || packed->kind == IG_IOTA || packed->count > IG_MAX_ELEMENTS)
@@ -23,6 +24,6 @@ ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tens
     digits[2] = ig_index_mod(pool, from[2], limits->panel_k);
     digits[3] = ig_index_div(pool, from[1], limits->panel_n);
     digits[4] = ig_index_mod(pool, from[1], limits->panel_n);
-    *place = ig_order_position(g, ig_wrap(g, packed, 5, t->shape, panel_order), digits);
+    *position = ig_order_position(g, ig_wrap(g, packed, 5, t->shape, panel_order), digits);
     return packed;
 }

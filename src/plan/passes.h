@@ -50,13 +50,15 @@ static inline bool ig_is_repeated_arg(const ig_value *v, int i)
     return false;
 }
 
+/* Replaces each matmul, softmax and matmul by one IG_ATTENTION (attention.c). */
 void ig_match_attention(ig_region *region);
+/* Joins linear layers that read the same input into one matmul (siblings.c). */
 void ig_join_siblings(ig_region *region);
-/* Fits products to the device: splits deep ones, packs weights, turns thin ones into reductions. */
+/* Packs matmuls' weights, splits a long K, and turns thin matmuls into reductions (matmul.c). */
 void ig_shape_matmuls(ig_region *region);
-/* Leaves only the scatters, scans and sorts that one kernel can do. */
+/* Cuts scatters, scans and sorts into passes that one kernel can do (multipass.c). */
 void ig_cut_into_passes(ig_region *region);
-/* Cuts a very deep reduction into two stages. */
+/* Cuts a very long reduction into two passes (reductions.c). */
 void ig_split_reductions(ig_region *region);
 
 /* How many cores a sum may be split to keep busy. */
@@ -82,8 +84,8 @@ const bool *ig_choose_weights(const ig_region *region);
 
 enum { IG_NO_CLUSTER = -1 };
 
-/* A member that is written to the memory of `target`, which is the member itself or a whole that it
- * is a slice of. */
+/* A store of a cluster's member. `target` is the member itself, or a concatenation that it is a
+ * slice of. */
 typedef struct ig_output {
     ig_value *member, *target;
     const ig_index *index;
@@ -96,7 +98,7 @@ typedef struct ig_cluster {
     int64_t extents[IG_VAR_GATHERED];
     ig_value_list members; /* the anchor comes first, except in a rows cluster */
     ig_output_list slices;
-    /* Of the scatter after it, whose base it writes to the scatter's memory. It has no members. */
+    /* If set, the cluster has no members: it copies this scatter's base to the scatter's memory. */
     ig_value *prepares;
     const char *reason; /* why its first member joined no other */
 } ig_cluster;
@@ -121,6 +123,7 @@ static inline const ig_index *ig_position(ig_index_pool *pool, const int64_t *ex
     return ig_index_mad(pool, position, extents[inner], ig_index_var(pool, inner, extents[inner]));
 }
 
+/* Decides which values share a kernel (fuse.c). */
 ig_fusion ig_fuse(const ig_region *region);
 /* The members that together make up the view `v`; none if they do not (slices.c). */
 ig_output_list ig_find_slices(const ig_region *region, const ig_fusion *fusion, ig_value *v);
@@ -129,7 +132,7 @@ ig_output_list ig_find_slices(const ig_region *region, const ig_fusion *fusion, 
 
 /* Fills in the plan's groups, storages and results. */
 void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *plan);
-/* Fills in the rest. */
+/* Fills in the plan's barriers and its tensors' offsets (memory.c). */
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan);
 
 #endif

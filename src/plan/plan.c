@@ -1,3 +1,4 @@
+/* Runs the planner's passes in order. */
 #include "plan/passes.h"
 
 const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,

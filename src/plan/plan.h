@@ -1,4 +1,5 @@
-/* The planner: from values to compute, to fused groups in order and a place for every tensor. */
+/* The planner. Given the values to compute (the roots), it makes fused groups in the order that
+ * they run, with barriers between them and an offset for every tensor. */
 #ifndef IG_PLAN_PLAN_H
 #define IG_PLAN_PLAN_H
 
@@ -11,7 +12,7 @@
 typedef enum ig_fp32_level {
     IG_FP32_NOTHING,
     IG_FP32_RESULTS,   /* they have overflowed float16 */
-    IG_FP32_EVERYTHING /* its operands too, and its kernel uses no matrix units */
+    IG_FP32_EVERYTHING /* its operands too, and its kernel uses no tensor cores */
 } ig_fp32_level;
 
 typedef struct ig_plan_options {
@@ -21,12 +22,12 @@ typedef struct ig_plan_options {
     /* Null, or the keys of the constants that are known to overflow float16. */
     const ig_table *fp32_weights;
     bool no_fusion;
-    bool no_split_sums;      /* but for those too deep for one kernel */
+    bool no_split_sums;      /* no split-K, unless K is too long for one kernel */
     bool has_dynamic_shapes; /* the kernels should serve other shapes too */
     /* No group may touch more tensors than the device has bindings. Otherwise the planner counts on
      * tensors sharing a binding, as they nearly always can. */
     bool binds_each_tensor;
-    /* The plan evaluates constants itself, and has no weights but data. */
+    /* The plan is for constant folding: it computes constants, and only IG_DATA is a weight. */
     bool is_folding;
     /* Values that are in the workspace already: from each one's key to its offset, a uint64_t. All
      * inputs must be among them. */

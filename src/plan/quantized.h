@@ -6,12 +6,13 @@
 #include "graph/graph.h"
 #include "graph/limits.h"
 
-/* Whether it is a constant that maps make from as many integers of 4 or 8 bits. */
+/* Whether `v` is a float constant that maps compute from as many 4-bit or 8-bit integers. */
 bool ig_is_quantized(const ig_value *v);
-/* Such a constant, from a copy of its integers in which each run of `line` starts a word. */
+/* Rewrites such a constant to read a packed copy of its integers, in which each run of `line`
+ * elements starts a word (quantized_packing.c). */
 ig_value *ig_expand_quantized(ig_graph *g, ig_value *v, int64_t line);
-/* The same for a product's right operand on the CPU: (integer - zero) * scale in float32, with all
- * three in the device's panels. Null if the maps have another form. */
+/* The same for a matmul's right operand on the CPU: (integer - zero) * scale in float32, with all
+ * three in the device's panels. Null if the maps have another form (quantized_panels.c). */
 ig_value *ig_expand_from_panels(ig_graph *g, const ig_limits *limits, ig_value *v, ig_extents e);
 /* Whether it is one of those maps, or a view of one. */
 bool ig_is_expanded(const ig_value *v);

@@ -1,9 +1,11 @@
-/* Cuts very deep reductions in two: one over each part of a row, and one over their results. */
+/* Cuts a very long reduction into two passes: one over each part of a row, and one over their
+ * results. */
 #include "ops/compose.h"
 #include "plan/passes.h"
 
 enum {
-    /* A reduction this deep is split if its rows leave cores idle, and one this deep always. */
+    /* From MIN_SHARED_K on, a reduction is split if its rows leave cores idle; past MAX_SERIAL_K it
+     * always is. */
     MIN_SHARED_K = 1 << 17,
     MAX_SERIAL_K = 1 << 20,
     MIN_PART_K = 1 << 13,

@@ -22,12 +22,17 @@ static void count_users(ig_region *region)
 
 ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
 {
-    ig_value copy = {IG_MAP, v->type, v->count, .op = IG_OP_CAST, IG_VALUE_STORED, .arg_count = 1};
+    ig_value copy = {.kind = IG_MAP,
+                     .type = v->type,
+                     .count = v->count,
+                     .op = IG_OP_CAST,
+                     .flags = IG_VALUE_STORED,
+                     .arg_count = 1};
     return ig_value_like(g, &copy, &v);
 }
 
-/* `copies` has those of its operands. A kept constant becomes data under the same key, so what is
- * computed from it keeps its key too. */
+/* Copies `v` into the region; `copies` already has its operands. A constant that has been evaluated
+ * becomes data under the same key, so what is computed from it keeps its key too. */
 static ig_value *copy_value(const ig_region *region, const ig_table *copies, const ig_value *v)
 {
     const ig_plan_options *options = region->options;
@@ -35,9 +40,12 @@ static ig_value *copy_value(const ig_region *region, const ig_table *copies, con
     if (found && !v->is_constant)
         return ig_value_input(region->g, v->type, v->count, *(const uint64_t *)found);
     if (found) {
-        ig_value data = {IG_DATA,       v->type,
-                         v->count,      .flags = v->flags & IG_VALUE_FULL_PRECISION,
-                         .data = found, .key = v->key};
+        ig_value data = {.kind = IG_DATA,
+                         .type = v->type,
+                         .count = v->count,
+                         .flags = v->flags & IG_VALUE_FULL_PRECISION,
+                         .data = found,
+                         .key = v->key};
         return ig_value_like(region->g, &data, NULL);
     }
     assert(v->kind != IG_INPUT);
@@ -50,8 +58,11 @@ static ig_value *copy_value(const ig_region *region, const ig_table *copies, con
 ig_region ig_region_extract(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                             size_t root_count, const ig_plan_options *options)
 {
-    ig_region region = {arena, options, ig_graph_create(arena, indices),
-                        IG_NEW(arena, ig_value *, root_count), .root_count = root_count};
+    ig_region region = {.arena = arena,
+                        .options = options,
+                        .g = ig_graph_create(arena, indices),
+                        .roots = IG_NEW(arena, ig_value *, root_count),
+                        .root_count = root_count};
     ig_walk w = ig_find_ancestors(arena, options->given, options->kept, roots, root_count);
     for (size_t i = 0; i < w.found.count; i++) {
         const ig_value *v = w.found.items[i];
@@ -88,8 +99,10 @@ void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const 
                        void *context)
 {
     ig_value_list values = region->g->values;
-    ig_rewrite rewrite = {region, ig_graph_create(region->arena, region->g->indices),
-                          IG_NEW(region->arena, ig_value *, values.count), context};
+    ig_rewrite rewrite = {.old = region,
+                          .g = ig_graph_create(region->arena, region->g->indices),
+                          .moved = IG_NEW(region->arena, ig_value *, values.count),
+                          .context = context};
     rewrite.g->interned = ig_table_recycle(&region->g->interned);
     for (int constants = 1; constants >= 0; constants--) {
         for (size_t id = 0; id < values.count; id++) {

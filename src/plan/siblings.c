@@ -1,5 +1,5 @@
 /* Joins linear layers that read the same input, such as the Q, K and V projections, into one wider
- * product. Each layer's result becomes a slice of it. */
+ * matmul. Each layer's result becomes a slice of it. */
 #include "graph/tensor.h"
 #include "plan/passes.h"
 #include "plan/quantized.h"
@@ -7,7 +7,7 @@
 enum { MAX_SIBLINGS = 8, COLUMN_ALIGNMENT = 8 /* slices must keep their vector loads */ };
 
 typedef struct layer {
-    const ig_value *product;
+    const ig_value *matmul;
     const ig_value *bias; /* one for each column, or a literal, or null */
     uint32_t origin;      /* of its result */
     int64_t first_column;
@@ -21,10 +21,10 @@ typedef struct family {
     const ig_tensor *joined;
 } family;
 
-/* If the constant `v` is the same in every row of `product`, one row of it. */
-static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_value *product)
+/* If the constant `v` is the same in every row of `matmul`, one row of it. */
+static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_value *matmul)
 {
-    int64_t columns = product->extents.n;
+    int64_t columns = matmul->extents.n;
     if (!v->is_constant)
         return NULL;
     if (v->kind == IG_LITERAL || v->count == columns)
@@ -42,7 +42,8 @@ static bool is_layer(const ig_value *v)
            v->extents.n % COLUMN_ALIGNMENT == 0;
 }
 
-/* For each value: whether its kernel would have more to do with it, which a slice would prevent. */
+/* For each value: whether it is an output or feeds a map. Its matmul would fuse that as an
+ * epilogue, which it cannot do for a slice. */
 static const bool *find_epilogues(const ig_region *region)
 {
     ig_value_list values = region->g->values;
@@ -61,13 +62,13 @@ static const bool *find_epilogues(const ig_region *region)
 static layer describe_layer(const ig_region *region, const ig_value *v)
 {
     if (is_layer(v))
-        return (layer){.product = v};
+        return (layer){.matmul = v};
     for (int side = 0; side < 2 && ig_is_map(v, IG_OP_ADD); side++) {
-        const ig_value *product = v->args[side];
-        if (!is_layer(product) || region->users[product->id] != 1)
+        const ig_value *matmul = v->args[side];
+        if (!is_layer(matmul) || region->users[matmul->id] != 1)
             continue;
-        const ig_value *bias = as_bias(region->g->indices, v->args[1 - side], product);
-        return (layer){.product = bias ? product : NULL, .bias = bias};
+        const ig_value *bias = as_bias(region->g->indices, v->args[1 - side], matmul);
+        return (layer){.matmul = bias ? matmul : NULL, .bias = bias};
     }
     return (layer){0};
 }
@@ -75,16 +76,16 @@ static layer describe_layer(const ig_region *region, const ig_value *v)
 static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
 {
     ig_graph *g = rewrite->g;
-    const ig_value *first = f->layers[0]->product;
+    const ig_value *first = f->layers[0]->matmul;
     const ig_tensor *weights[MAX_SIBLINGS], *biases[MAX_SIBLINGS];
     uint32_t *origins = IG_NEW(g->arena, uint32_t, 2 * f->count), *origin = origins;
     bool has_bias = false;
     for (int i = 0; i < f->count; i++) {
         const layer *l = f->layers[i];
-        int64_t shape[] = {l->product->extents.n, first->extents.k};
-        weights[i] = ig_wrap(g, rewrite->moved[l->product->args[1]->id], 2, shape, NULL);
+        int64_t shape[] = {l->matmul->extents.n, first->extents.k};
+        weights[i] = ig_wrap(g, rewrite->moved[l->matmul->args[1]->id], 2, shape, NULL);
         has_bias |= l->bias != NULL;
-        *origin++ = l->product->origin;
+        *origin++ = l->matmul->origin;
         *origin++ = l->origin;
         ig_value *bias = l->bias ? rewrite->moved[l->bias->id] : NULL;
         if (!bias || bias->kind == IG_LITERAL) /* adding -0 changes nothing, not even a zero */
@@ -94,15 +95,15 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
     }
     int64_t shape[] = {first->extents.m, first->extents.k};
     const ig_tensor *input = ig_wrap(g, rewrite->moved[first->args[0]->id], 2, shape, NULL);
-    const ig_tensor *product =
+    const ig_tensor *matmul =
         ig_general_matmul(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
-    product->value->more_origins = origins;
-    product->value->more_origin_count = 2 * f->count;
+    matmul->value->more_origins = origins;
+    matmul->value->more_origin_count = 2 * f->count;
     if (!has_bias)
-        return product;
+        return matmul;
     const ig_tensor *bias = ig_concat(g, biases, (size_t)f->count, 0);
     bias->value->flags |= IG_VALUE_STORED;
-    return ig_binary(g, IG_OP_ADD, product, bias);
+    return ig_binary(g, IG_OP_ADD, matmul, bias);
 }
 
 static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
@@ -110,11 +111,11 @@ static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
     const layer *l = ((layer **)rewrite->context)[v->id];
     if (!l || l->family->count < 2)
         return NULL;
-    rewrite->g->origin = l->product->origin;
+    rewrite->g->origin = l->matmul->origin;
     if (!l->family->joined)
         l->family->joined = join(rewrite, l->family);
     rewrite->g->origin = IG_NO_ORIGIN;
-    int64_t columns = l->product->extents.n;
+    int64_t columns = l->matmul->extents.n;
     return ig_flatten(
         rewrite->g, ig_slice(rewrite->g, l->family->joined, 1, l->first_column, 1, columns), NULL);
 }
@@ -129,10 +130,10 @@ void ig_join_siblings(ig_region *region)
     bool has_siblings = false;
     for (size_t id = 0; id < values.count; id++) {
         layer l = describe_layer(region, values.items[id]);
-        if (!l.product || !region->users[id] || has_epilogue[id])
+        if (!l.matmul || !region->users[id] || has_epilogue[id])
             continue;
-        ig_extents e = l.product->extents;
-        ig_key key = IG_KEY(l.product->args[0]->id, (uint64_t)e.m);
+        ig_extents e = l.matmul->extents;
+        ig_key key = IG_KEY(l.matmul->args[0]->id, (uint64_t)e.m);
         l.family = ig_table_get(&families, key);
         if (!l.family || l.family->count == MAX_SIBLINGS ||
             l.family->columns + e.n > IG_MAX_ELEMENTS / (e.m + e.k)) {

@@ -12,9 +12,9 @@ typedef struct search {
     int steps_left;
 } search;
 
-/* `place` says where each element of `v` goes in the whole. Only `wanted` of them do, since later
- * parts of a concatenation cover the rest. */
-static bool find_parts(search *s, ig_value *v, const ig_index *place, int64_t wanted)
+/* `position` says where each element of `v` goes in the whole. Only `wanted` of them do, since
+ * later parts of a concatenation cover the rest. */
+static bool find_parts(search *s, ig_value *v, const ig_index *position, int64_t wanted)
 {
     ig_index_pool *pool = s->region->g->indices;
     if (wanted == 0)
@@ -22,7 +22,7 @@ static bool find_parts(search *s, ig_value *v, const ig_index *place, int64_t wa
     if (v->kind == IG_SCATTER || v->kind == IG_HOST)
         return false;
     if (s->fusion->cluster_of[v->id] != IG_NO_CLUSTER) {
-        const ig_index *index = ig_index_at(pool, place, s->fusion->position_of[v->id]);
+        const ig_index *index = ig_index_at(pool, position, s->fusion->position_of[v->id]);
         IG_PUSH(s->region->arena, s->found, (ig_output){v, s->whole, index});
         return wanted == v->count;
     }
@@ -32,14 +32,15 @@ static bool find_parts(search *s, ig_value *v, const ig_index *place, int64_t wa
     const ig_index *embedding = v->view.embedding;
     if (ig_value_is_reindex(v) && source->count == v->count && wanted == v->count)
         embedding = ig_index_inverse(pool, v->view.index, v->count);
-    return embedding && find_parts(s, source, ig_index_at(pool, place, embedding), source->count) &&
-           find_parts(s, v->args[IG_VIEW_OTHERWISE], place, wanted - source->count);
+    return embedding &&
+           find_parts(s, source, ig_index_at(pool, position, embedding), source->count) &&
+           find_parts(s, v->args[IG_VIEW_OTHERWISE], position, wanted - source->count);
 }
 
 ig_output_list ig_find_slices(const ig_region *region, const ig_fusion *fusion, ig_value *v)
 {
-    search s = {region, fusion, v, .steps_left = MAX_STEPS};
+    search s = {.region = region, .fusion = fusion, .whole = v, .steps_left = MAX_STEPS};
 
-    const ig_index *place = ig_index_var(region->g->indices, 0, v->count);
-    return find_parts(&s, v, place, v->count) ? s.found : (ig_output_list){0};
+    const ig_index *position = ig_index_var(region->g->indices, 0, v->count);
+    return find_parts(&s, v, position, v->count) ? s.found : (ig_output_list){0};
 }

@@ -1,4 +1,5 @@
-/* How values are stored, if they are: in which type, and which constants ahead of time. */
+/* Chooses how values are stored: which constants are evaluated ahead of time as weights, and which
+ * values the f16 precision rounds to float16. */
 #include <math.h>
 
 #include "base/checked.h"
@@ -95,15 +96,15 @@ const bool *ig_find_large_values(const ig_region *region)
 
 /* Earlier passes remake values but keep their origins, so the caller's nodes are marked only now.
  * An operand is followed back through views and constants, to whatever is stored. */
-static void mark_kept_nodes(const ig_region *region)
+static void mark_fp32_nodes(const ig_region *region)
 {
     bool *is_operand = IG_NEW(region->arena, bool, region->g->values.count);
     for (size_t id = region->g->values.count; id-- > 0;) {
         ig_value *v = region->g->values.items[id];
-        bool is_kept = level_of_value(region->options, v) == IG_FP32_EVERYTHING;
-        v->flags |= is_kept || is_operand[id] ? IG_VALUE_FULL_PRECISION : 0;
-        is_kept |= is_operand[id] && (v->kind == IG_VIEW || v->is_constant);
-        for (int i = 0; i < v->arg_count && is_kept && region->users[id]; i++)
+        bool is_fp32 = level_of_value(region->options, v) == IG_FP32_EVERYTHING;
+        v->flags |= is_fp32 || is_operand[id] ? IG_VALUE_FULL_PRECISION : 0;
+        is_fp32 |= is_operand[id] && (v->kind == IG_VIEW || v->is_constant);
+        for (int i = 0; i < v->arg_count && is_fp32 && region->users[id]; i++)
             is_operand[v->args[i]->id] = true;
     }
 }
@@ -130,7 +131,7 @@ const ingot_type *ig_choose_types(const ig_region *region, const bool *is_large)
     bool *is_exact = IG_NEW(region->arena, bool, values.count);
     mark_index_sources(region, is_exact);
     if (region->options->fp32_levels)
-        mark_kept_nodes(region);
+        mark_fp32_nodes(region);
     if (region->options->no_fusion)
         mark_inner_steps(region);
     const bool *is_mask = find_masks(region);

@@ -1,3 +1,4 @@
+/* Finds the values that some roots depend on, breadth first. */
 #include "plan/walk.h"
 
 #include <stdlib.h>

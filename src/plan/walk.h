@@ -1,4 +1,5 @@
-/* A walk towards the inputs that meets each value once, in time that follows what it reaches. */
+/* A walk from some values towards the inputs. Its time depends on what it reaches, not on the size
+ * of the graph. */
 #ifndef IG_PLAN_WALK_H
 #define IG_PLAN_WALK_H
 

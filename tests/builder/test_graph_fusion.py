@@ -139,7 +139,7 @@ def test_second_convolution_takes_a_second_kernel(target):
         y = graph.conv2d(graph.feed(x), weights, layout=NHWC)
         again = op.conv2d(y, weights, layout=NHWC)
         graph.check_support(again)
-        assert "a product starts a kernel" in refusal(graph.check_fusion, again)
+        assert "a matmul starts a kernel" in refusal(graph.check_fusion, again)
         if one_kernel:
             assert "promises one kernel" in refusal(graph.apply, again)
         pair = (

@@ -83,8 +83,8 @@ def test_matmuls_and_attention_use_tensor_cores_and_reductions_shuffle(plug_in, 
         runner.plan(net.feeds)
         runner._dump(tmp_path)
     for files, call in [
-        ("*contract*Conv*", "simdgroup_multiply_accumulate"),
-        ("*contract*MatMul*", "simdgroup_multiply_accumulate"),
+        ("*matmul*Conv*", "simdgroup_multiply_accumulate"),
+        ("*matmul*MatMul*", "simdgroup_multiply_accumulate"),
         ("*attention*", "simdgroup_multiply_accumulate"),
         ("*LayerNormalization*", "simd_shuffle_xor"),
     ]:

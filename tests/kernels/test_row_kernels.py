@@ -119,4 +119,4 @@ def test_many_filters_of_one_channel(target, groups, each):
     x = net.input(rng.standard_normal((2, groups, 400), np.float32))
     filters = rng.standard_normal((groups * each, 1, 10), np.float32)
     runner = check(target, net, net.Conv(x, filters, strides=[5], group=groups))
-    assert runner._last_plan.kernels[0].name.startswith("contract" if each >= 8 else "reduce")
+    assert runner._last_plan.kernels[0].name.startswith("matmul" if each >= 8 else "reduce")

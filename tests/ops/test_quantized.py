@@ -79,7 +79,7 @@ def test_a_cast_to_a_packed_type_is_refused(cpu):
 def check_exact(target, net, output, expected, f16):
     runner = target.runner(net.model(output), f16)
     np.testing.assert_array_equal(runner.run(net.feeds)[0], expected.astype(i32), strict=True)
-    assert any(kernel.name.startswith("contract") for kernel in runner._last_plan.kernels)
+    assert any(kernel.name.startswith("matmul") for kernel in runner._last_plan.kernels)
 
 
 @pytest.mark.parametrize(

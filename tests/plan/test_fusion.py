@@ -21,7 +21,7 @@ def test_linear_layer_with_bias_gate_and_residual(target, normal):
     x = net.input(normal(2, 20, 48))
     y = net.Add(net.MatMul(x, normal(48, 48) / 7), normal(48))
     gated = net.Add(net.Mul(y, net.Sigmoid(y)), x)
-    assert kinds(check(target, net, gated)) == ["contract"]
+    assert kinds(check(target, net, gated)) == ["matmul"]
     assert len(kinds(check(target.but(NO_FUSION), net, gated))) == 5
 
 
@@ -47,7 +47,7 @@ def test_projections_join_and_attention_absorbs_its_views(target, normal):
     mixed = net.MatMul(net.Where(net.IsNaN(p), np.float32(0), p), heads([0, 2, 1, 3]))
     merged = net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), np.array([2, 12, 32]))
     runner = check(target, net, merged)
-    assert kinds(runner) == ["contract", "attention"]
+    assert kinds(runner) == ["matmul", "attention"]
     joined = runner._last_plan.kernels[0]
     assert joined.node_ops == ["MatMul", "Add"] * 3
 
@@ -65,21 +65,21 @@ def test_convolutions_absorb_batch_norm_and_concatenation(target, normal):
     norm = net.BatchNormalization(first, normal(8), normal(8), normal(8), normal(8) ** 2 + 1)
     low, high = net.Split(net.Relu(norm), axis=1, num_outputs=2, outputs=2)
     joined = net.Concat(high, net.Conv(low, normal(8, 4, 1, 1)), x, axis=1)
-    assert kinds(check(target, net, net.Conv(joined, normal(5, 16, 3, 3)))) == ["contract"] * 3
+    assert kinds(check(target, net, net.Conv(joined, normal(5, 16, 3, 3)))) == ["matmul"] * 3
 
 
 def test_one_kernel_stores_several_results_in_different_orders(target, normal):
     net = Net()
     y = net.MatMul(net.input(normal(24, 16)), normal(16, 40))
     flipped = net.Add(net.Transpose(net.Relu(y)), net.input(normal(40, 24)))
-    assert kinds(check(target, net, y, flipped, net.Cast(y, to=10))) == ["contract"]
+    assert kinds(check(target, net, y, flipped, net.Cast(y, to=10))) == ["matmul"]
 
 
 def test_producers_write_the_slices_of_a_concatenated_output(target, normal):
     net = Net()
     x = net.Conv(net.input(normal(2, 4, 6, 5)), normal(8, 4, 1, 1))
     parts = net.Relu(net.Conv(x, normal(3, 8, 3, 3), pads=[1] * 4)), x, net.Softmax(x, axis=1)
-    assert kinds(check(target, net, net.Concat(*parts, axis=1))) == ["contract"] * 2 + ["reduce"]
+    assert kinds(check(target, net, net.Concat(*parts, axis=1))) == ["matmul"] * 2 + ["reduce"]
 
 
 def test_the_parts_of_a_split_share_a_kernel(target, normal):
@@ -91,7 +91,7 @@ def test_the_parts_of_a_split_share_a_kernel(target, normal):
 def test_a_value_read_in_two_orders_is_stored_first(target, normal):
     net = Net()
     y = net.MatMul(net.input(normal(16, 16)), normal(16, 16))
-    assert kinds(check(target, net, net.Add(y, net.Transpose(y)))) == ["contract", "map"]
+    assert kinds(check(target, net, net.Add(y, net.Transpose(y)))) == ["matmul", "map"]
 
 
 def test_a_long_chain_is_cut_into_few_kernels(cpu, normal):

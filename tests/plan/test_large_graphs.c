@@ -7,8 +7,9 @@
 #include <cmocka.h>
 #include <string.h>
 
+#include "plan/checkpoints.h"
 #include "plan/heap.h"
-#include "plan/reuse.h"
+#include "plan/segments.h"
 #include "plan/walk.h"
 
 static size_t draw(uint64_t *seed, size_t limit)

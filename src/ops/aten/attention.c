@@ -1,5 +1,5 @@
 /* Attention: the end of PyTorch's decomposition of it, and the operators of ExecuTorch's `llama`
- * namespace, whose tensors are [batch, places, heads, width]. */
+ * namespace, whose tensors are [batch, sequence, heads, head size]. */
 #include "ops/attention.h"
 
 #include <math.h>
@@ -62,11 +62,11 @@ const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y)
 static const ig_tensor *lower_update_cache(ig_aten *a)
 {
     ig_graph *g = a->g;
-    const ig_tensor *cache = a->in[1], *places = a->in[3];
+    const ig_tensor *cache = a->in[1], *positions = a->in[3];
     ig_expect_rank(g, cache, "the cache", 4, 4);
-    if (places) {
+    if (positions) {
         const ig_tensor *batch = ig_align(g, ig_iota(g, INGOT_INT32, cache->shape[0]), 0, 2);
-        a->out[1] = ig_put_indexed(a->call, cache, (const ig_tensor *[]){batch, places}, 2,
+        a->out[1] = ig_put_indexed(a->call, cache, (const ig_tensor *[]){batch, positions}, 2,
                                    a->in[0], IG_OVERWRITE);
     } else {
         a->out[1] = ig_put_from(g, cache, a->in[2], a->in[0], 1, false);
@@ -80,8 +80,8 @@ static const ig_tensor *heads_first(ig_graph *g, const ig_tensor *t)
     return IG_PERMUTE(g, t, 0, 2, 1, 3);
 }
 
-/* Which keys each query sees. The rest of the cache is masked and not cut off, so that the shapes
- * are the same at every position. */
+/* Which keys each query sees. The rest of the KV cache is masked and not cut off, so that the
+ * shapes are the same at every position. */
 static const ig_tensor *visible_keys(ig_graph *g, const ig_attention *at, const ig_tensor *start,
                                      bool is_causal)
 {

@@ -9,11 +9,12 @@
 /* ---- Windows ---- */
 
 /* One axis's value in a list that has one for each, or one for all, or none. */
-static int64_t size_at(const ig_aten *a, ig_ints list, int place, int64_t least, int64_t fallback)
+static int64_t size_at(const ig_aten *a, ig_ints list, int position, int64_t least,
+                       int64_t fallback)
 {
-    if (list.count > 1 && (size_t)place >= list.count)
+    if (list.count > 1 && (size_t)position >= list.count)
         ig_invalid(a->g, "the sizes %s are too few for the input's axes", ig_ints_text(a->g, list));
-    int64_t size = list.count == 0 ? fallback : list.items[list.count == 1 ? 0 : place];
+    int64_t size = list.count == 0 ? fallback : list.items[list.count == 1 ? 0 : position];
     if (size < least || size > IG_MAX_ELEMENTS)
         ig_invalid(a->g,
                    "a window's size, stride, dilation or padding is %" PRId64
@@ -32,9 +33,11 @@ static ig_window read_window(const ig_aten *a, int rank, ig_ints sizes, int firs
     ig_window window = {.rank = rank, .keeps_partial = is_ceil_mode};
     for (int i = 0; i < rank; i++) {
         int64_t size = size_at(a, sizes, i, 1, 0);
-        window.axes[i] =
-            (ig_window_axis){size, size_at(a, strides, i, 1, size), size_at(a, dilations, i, 1, 1),
-                             size_at(a, pads, i, 0, 0), size_at(a, pads, after + i, 0, 0)};
+        window.axes[i] = (ig_window_axis){.size = size,
+                                          .stride = size_at(a, strides, i, 1, size),
+                                          .dilation = size_at(a, dilations, i, 1, 1),
+                                          .before = size_at(a, pads, i, 0, 0),
+                                          .after = size_at(a, pads, after + i, 0, 0)};
         ig_expect_within_limits(a->g, IG_SHAPE(ig_window_span(window.axes[i])));
     }
     return window;
@@ -62,9 +65,11 @@ const ig_tensor *ig_aten_convolution(ig_aten *a)
     int rank = weights->rank - 2;
     bool is_single = add_batch(a, rank);
     ig_ints dilations = ig_aten_ints(a, 5);
-    ig_convolution c = {
-        weights, a->in[2], size_at(a, ig_aten_ints(a, 8), 0, 1, 1),
-        read_window(a, rank, (ig_ints){weights->shape + 2, (size_t)rank}, 3, dilations, false)};
+    ig_convolution c = {.weights = weights,
+                        .bias = a->in[2],
+                        .groups = size_at(a, ig_aten_ints(a, 8), 0, 1, 1),
+                        .window = read_window(a, rank, (ig_ints){weights->shape + 2, (size_t)rank},
+                                              3, dilations, false)};
     if (!ig_aten_int(a, 6, false))
         return drop_batch(g, ig_convolve(g, a->in[0], &c), is_single);
     ig_ints extra = ig_aten_ints(a, 7);
@@ -83,8 +88,8 @@ static const ig_tensor *lower_max_pool(ig_aten *a)
     ig_window window = read_window(a, a->variant, sizes, 2, ig_aten_ints(a, 4), is_ceil_mode);
     if (ig_wants_output(a->call, 1)) {
         double area = (double)ig_count_over(x, ig_axis_range(2, x->rank));
-        const ig_tensor *places = ig_max_pool_positions(g, x, &window);
-        a->out[1] = drop_batch(g, ig_binary_number(g, IG_OP_REM, places, area), is_single);
+        const ig_tensor *positions = ig_max_pool_positions(g, x, &window);
+        a->out[1] = drop_batch(g, ig_binary_number(g, IG_OP_REM, positions, area), is_single);
     }
     return drop_batch(g, ig_max_pool(g, x, &window), is_single);
 }
@@ -154,7 +159,7 @@ static const ig_tensor *lower_col2im(ig_aten *a)
     return drop_batch(a->g, ig_overlap_add(a->g, a->in[0], &window, image.items), is_single);
 }
 
-/* Any axes before the last three are the batch. The variant is 1 for the way back. */
+/* Any axes before the last three are the batch. The variant is 1 for the inverse. */
 static const ig_tensor *lower_pixel_shuffle(ig_aten *a)
 {
     ig_graph *g = a->g;
@@ -186,7 +191,8 @@ static ig_resizing read_resizing(const ig_aten *a, ig_floats scales)
         int64_t extent = axis < 2      ? x->shape[axis]
                          : sizes.items ? sizes.items[axis - 2]
                                        : (int64_t)((double)x->shape[axis] * scale);
-        r.axes[axis] = (ig_resize_axis){extent, extent == x->shape[axis] ? 0 : scale, 0, 1};
+        r.axes[axis] = (ig_resize_axis){
+            .extent = extent, .scale = extent == x->shape[axis] ? 0 : scale, .start = 0, .end = 1};
     }
     return r;
 }

@@ -184,7 +184,7 @@ static const ig_tensor *lower_masked_scatter(ig_aten *a)
     return ig_masked_scatter(a->g, a->in[0], a->in[1], a->in[2]);
 }
 
-/* Each place i, repeated repeats[i] times: the number of runs that have ended by then. */
+/* Each index i, repeated repeats[i] times: the number of runs that have ended by then. */
 static const ig_tensor *lower_repeat_interleave(ig_aten *a)
 {
     ig_graph *g = a->g;

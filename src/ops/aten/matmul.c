@@ -1,4 +1,4 @@
-/* Matrix products, and distances between rows. */
+/* Matmuls, and distances between rows. */
 #include <math.h>
 
 #include "ops/aten/table.h"

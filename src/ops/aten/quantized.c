@@ -18,7 +18,7 @@ static const ig_tensor *spread(const ig_aten *a, const ig_tensor *parameter)
 {
     const ig_tensor *x = a->in[0];
     if (a->variant == PER_CHANNEL)
-        return ig_thread_layout_quantization(a->g, parameter, x, ig_aten_int(a, 3, 0), 0);
+        return ig_broadcast_quantization(a->g, parameter, x, ig_aten_int(a, 3, 0), 0);
     if (a->variant == PER_TENSOR)
         return ig_as_scalar(a->g, parameter, "a scale or a zero point");
     ig_expect_rank(a->g, x, "the input", 1, INGOT_MAX_RANK);
@@ -116,7 +116,7 @@ static const ig_tensor *spread_over_row(ig_graph *g, const ig_tensor *parameter,
     parameter = parameter->rank == last ? ig_insert_axis(g, parameter, last) : parameter;
     ig_expect_rank(g, parameter, "a scale or a zero point", x->rank, x->rank);
     int64_t group = ig_split_evenly(g, x->shape[last], parameter->shape[last], "columns");
-    return ig_thread_layout_quantization(g, as_float(g, parameter), x, last, group);
+    return ig_broadcast_quantization(g, as_float(g, parameter), x, last, group);
 }
 
 const ig_tensor *ig_aten_dequantize_rows(ig_graph *g, const ig_tensor *x, const ig_tensor *scales,

@@ -8,7 +8,11 @@ enum { UNIFORM, NORMAL };
 static const ig_tensor *lower_random(ig_aten *a)
 {
     ig_ints sizes = ig_aten_sizes(a, 0);
-    ig_draw draw = {a->call, NULL, a->type, (int)sizes.count, sizes.items};
+    ig_draw draw = {.call = a->call,
+                    .seed = NULL,
+                    .type = a->type,
+                    .rank = (int)sizes.count,
+                    .shape = sizes.items};
     if (a->variant == NORMAL)
         return ig_random_normal(draw);
     /* PyTorch promises less than 1, which rounding to a 16-bit float could reach. */

@@ -31,26 +31,26 @@ static const ig_tensor *lower_any(ig_aten *a)
     return a->in[1] && a->in[1]->count == 0 ? a->in[0] : lower_summary(a);
 }
 
-static const ig_tensor *lower_extreme_place(ig_aten *a)
+static const ig_tensor *lower_arg_extreme(ig_aten *a)
 {
     const ig_tensor *x = a->in[0];
     uint64_t axes = reduced_axes(a);
-    const ig_tensor *places = ig_extreme_position(a->g, (ig_op)a->variant, x, axes, false);
+    const ig_tensor *positions = ig_extreme_position(a->g, (ig_op)a->variant, x, axes, false);
     if (ig_aten_int(a, 2, false))
-        return places;
+        return positions;
     int64_t shape[INGOT_MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
         if (!(axes & IG_BIT(axis)))
             shape[rank++] = x->shape[axis];
     }
-    return ig_reshape(a->g, places, rank, shape);
+    return ig_reshape(a->g, positions, rank, shape);
 }
 
 static const ig_tensor *lower_extreme(ig_aten *a)
 {
     if (ig_wants_output(a->call, 1))
-        a->out[1] = lower_extreme_place(a);
+        a->out[1] = lower_arg_extreme(a);
     uint64_t axes = reduced_axes(a);
     return ig_reduce(a->g, (ig_op)a->variant, a->in[0], axes, ig_aten_int(a, 2, false));
 }
@@ -82,7 +82,7 @@ static const ig_tensor *lower_cumulative(ig_aten *a)
     return ig_cumulative(a->g, (ig_op)a->variant, a->in[0], axis, false);
 }
 
-static const ig_tensor *with_places(ig_aten *a, ig_sorted sorted)
+static const ig_tensor *with_indices(ig_aten *a, ig_sorted sorted)
 {
     a->out[1] = sorted.indices;
     return sorted.values;
@@ -92,15 +92,15 @@ static const ig_tensor *lower_top_k(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 2, -1);
     int64_t k = ig_aten_int(a, 1, 0);
-    return with_places(a, ig_top_k(a->g, a->in[0], axis, k, ig_aten_int(a, 3, true)));
+    return with_indices(a, ig_top_k(a->g, a->in[0], axis, k, ig_aten_int(a, 3, true)));
 }
 
-/* The variant is the place of the axis among the arguments. */
+/* The variant is the index of the axis among the arguments. */
 static const ig_tensor *lower_sort(ig_aten *a)
 {
     int axis = ig_aten_axis(a, a->variant, -1);
     bool is_descending = ig_aten_int(a, a->variant + 1, false);
-    return with_places(a, ig_top_k(a->g, a->in[0], axis, a->in[0]->shape[axis], is_descending));
+    return with_indices(a, ig_top_k(a->g, a->in[0], axis, a->in[0]->shape[axis], is_descending));
 }
 
 /* ---- Norms ---- */
@@ -162,7 +162,11 @@ static const ig_tensor *lower_batch_norm(ig_aten *a)
     const ig_tensor *const *in = a->in;
     if (a->variant && ig_aten_int(a, 5, false))
         ig_unsupported(g, "training is not supported; export the model in eval mode");
-    ig_batch_norm p = {in[1], in[2], in[3], in[4], ig_aten_real(a, 6 + a->variant, 0)};
+    ig_batch_norm p = {.scale = in[1],
+                       .bias = in[2],
+                       .mean = in[3],
+                       .variance = in[4],
+                       .epsilon = ig_aten_real(a, 6 + a->variant, 0)};
     p.scale = p.scale ? p.scale : ig_filled(g, a->type, 1, p.mean->rank, p.mean->shape);
     p.bias = p.bias ? p.bias : ig_filled(g, a->type, 0, p.mean->rank, p.mean->shape);
     a->out[1] = a->out[2] = ig_filled(g, a->type, 0, IG_SHAPE(0));
@@ -179,8 +183,8 @@ const ig_aten_row ig_aten_reductions[] = {
     {"mean.dtype_out", lower_total, "T_", IG_SUMMARY_MEAN},
     {"prod.out", lower_total, "T_", IG_SUMMARY_PRODUCT},
     {"any.out any.dims_out any.all_out", lower_any, "Xxx", IG_SUMMARY_MAX},
-    {"argmax.out", lower_extreme_place, "Xxx", IG_OP_MAX},
-    {"argmin.out", lower_extreme_place, "Xxx", IG_OP_MIN},
+    {"argmax.out", lower_arg_extreme, "Xxx", IG_OP_MAX},
+    {"argmin.out", lower_arg_extreme, "Xxx", IG_OP_MIN},
     {"max.dim_max", lower_extreme, "TXx", IG_OP_MAX},
     {"min.dim_min", lower_extreme, "TXx", IG_OP_MIN},
     {"var.out var.correction_out var_mean.correction_out", lower_variance, "Txxx", 0},

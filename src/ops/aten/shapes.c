@@ -222,10 +222,10 @@ static const ig_tensor *lower_diagonal(ig_aten *a)
         if (axis != rows && axis != columns)
             ig_mapping_keep(&m, x, axis, axis + 1);
     }
-    const ig_index *place =
+    const ig_index *position =
         ig_mapping_axis(&m, ig_min(x->shape[rows] - row, x->shape[columns] - column));
-    m.from[rows].index = ig_index_affine(g->indices, place, 1, row);
-    m.from[columns].index = ig_index_affine(g->indices, place, 1, column);
+    m.from[rows].index = ig_index_affine(g->indices, position, 1, row);
+    m.from[columns].index = ig_index_affine(g->indices, position, 1, column);
     return ig_mapping_apply(&m, x);
 }
 
@@ -241,10 +241,10 @@ static const ig_tensor *lower_unfold(ig_aten *a)
                    size, step, extent);
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, x, 0, axis);
-    const ig_index *place = ig_mapping_axis(&m, (extent - size) / step + 1);
+    const ig_index *position = ig_mapping_axis(&m, (extent - size) / step + 1);
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     m.from[axis].index =
-        ig_index_mad(g->indices, place, ig_min(step, extent), ig_mapping_axis(&m, size));
+        ig_index_mad(g->indices, position, ig_min(step, extent), ig_mapping_axis(&m, size));
     return ig_mapping_apply(&m, x);
 }
 
@@ -263,15 +263,15 @@ static const ig_tensor *lower_as_strided(ig_aten *a)
     if (ig_shape_count(g, (int)sizes.count, sizes.items) == 0)
         return ig_filled(g, x->type, 0, (int)sizes.count, sizes.items);
     ig_mapping m = {.g = g};
-    const ig_index *place =
+    const ig_index *position =
         ig_index_const(g->indices, ig_clamp(ig_aten_int(a, 3, 0), -1, x->count));
     for (size_t axis = 0; axis < sizes.count; axis++)
-        place = ig_index_mad(g->indices, ig_mapping_axis(&m, sizes.items[axis]),
-                             ig_clamp(strides.items[axis], -x->count, x->count), place);
-    if (!ig_guard_always((ig_guard){place, x->count}))
+        position = ig_index_mad(g->indices, ig_mapping_axis(&m, sizes.items[axis]),
+                                ig_clamp(strides.items[axis], -x->count, x->count), position);
+    if (!ig_guard_always((ig_guard){position, x->count}))
         ig_invalid(g, "sizes %s with strides %s reach outside a tensor of shape %s",
                    ig_ints_text(g, sizes), ig_ints_text(g, strides), ig_shape_text(g, a->in[0]));
-    m.from[0].index = place;
+    m.from[0].index = position;
     return ig_mapping_apply(&m, ig_reshape(g, x, 1, &x->count));
 }
 

@@ -1,10 +1,11 @@
+/* Finds an ATen operator's row, converts a call's arguments as its signature says, and runs it. */
 #include "ops/aten/table.h"
 
 #include <math.h>
 #include <string.h>
 
 typedef struct aten_operator {
-    ig_operator op; /* first, so that a call leads back here */
+    ig_operator op; /* first, so that a call's operator casts to this */
     const ig_aten_row *row;
 } aten_operator;
 
@@ -56,7 +57,7 @@ static ingot_type type_of_numbers(ig_tensor_list operands)
 }
 
 /* In fp16 mode float16 spreads from the inputs and the weights. What is made from integers or from
- * a huge number, as positions and masks are, stays float32 until it meets a product. */
+ * a huge number, as positions and masks are, stays float32 until it meets a matmul. */
 static bool stays_half(ig_tensor_list operands)
 {
     bool has_half = false;
@@ -130,7 +131,7 @@ static const ig_tensor *run_row(ig_call *call)
     ig_graph *g = call->g;
     const ig_aten_row *row = ((const aten_operator *)call->op)->row;
     ig_ints types = declared_types(call);
-    ig_aten a = {g, call, row->variant, .type = (ingot_type)types.items[0]};
+    ig_aten a = {.g = g, .call = call, .variant = row->variant, .type = (ingot_type)types.items[0]};
     a.out = IG_NEW(g->arena, const ig_tensor *, ig_max((int64_t)types.count, 3));
     const ig_attribute *shape = ig_find_attribute(call, "shape", IG_ATTRIBUTE_INTS);
     if (shape) {
@@ -183,12 +184,12 @@ const ig_operator *ig_aten_operator_from(ig_arena *arena, const ig_op_type *type
     if (!row)
         return NULL;
     aten_operator *made = IG_NEW(arena, aten_operator, 1);
-    made->op = (ig_operator){type->name,
-                             1,
-                             run_row,
-                             {0, IG_MANY},
-                             IG_MANY,
-                             "types shape items text order half",
+    made->op = (ig_operator){.name = type->name,
+                             .since = 1,
+                             .lower = run_row,
+                             .inputs = {0, IG_MANY},
+                             .outputs = IG_MANY,
+                             .attributes = "types shape items text order half",
                              .takes = IG_TAKES_OMITTED};
     for (const ig_aten_row *drawing = ig_aten_random; drawing->names; drawing++)
         made->op.takes |= row == drawing ? IG_TAKES_RANDOM_KEY : 0;

@@ -26,17 +26,17 @@ typedef struct ig_aten {
     ig_graph *g;
     ig_call *call;
     int variant;
-    const ig_tensor **in; /* a place for each letter of the signature; null for None */
+    const ig_tensor **in; /* one for each letter of the signature; null for None */
     ig_tensor_list items;
     ingot_type type;       /* of the first result */
     ig_ints shape;         /* of that result; null items unless it is static */
-    const ig_tensor **out; /* at least three places */
+    const ig_tensor **out; /* at least three entries */
 } ig_aten;
 
 /* A signature has a letter for each argument, in lower case if it may be None or left off:
  *
  *     T  converted to the result's type      X  taken as it is       _  unused, or the string
- *     P  the same, for a product's operand   K  integer indices
+ *     P  the same, for a matmul's operand   K  integer indices
  *     L  a list, converted                   I  a list, taken as it is */
 typedef struct ig_aten_row {
     const char *names; /* separated by spaces; "NAMESPACE::" comes first unless that is aten */

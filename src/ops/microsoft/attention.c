@@ -6,7 +6,8 @@
 #include "ops/integer_matmul.h"
 #include "ops/onnx/table.h"
 
-/* Which keys take part, from a mask in any of its forms. `queries` and `keys` count the places. */
+/* Which keys take part, from a mask in any of its forms. `queries` and `keys` are sequence lengths.
+ */
 static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, int64_t batch,
                                       int64_t queries, int64_t keys)
 {
@@ -24,13 +25,13 @@ static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, int64_
     if (mask->count != batch && mask->count != 2 * batch && mask->count != 3 * batch + 2)
         ig_invalid(g, "a mask of %" PRId64 " lengths does not fit a batch of %" PRId64, mask->count,
                    batch);
-    const ig_tensor *places = ig_iota(g, mask->type, keys);
+    const ig_tensor *positions = ig_iota(g, mask->type, keys);
     const ig_tensor *is_seen =
-        ig_binary(g, IG_OP_LT, places, ig_align(g, ig_slice(g, mask, 0, 0, 1, batch), 0, 4));
+        ig_binary(g, IG_OP_LT, positions, ig_align(g, ig_slice(g, mask, 0, 0, 1, batch), 0, 4));
     if (mask->count != 2 * batch)
         return is_seen;
     const ig_tensor *starts = ig_align(g, ig_slice(g, mask, 0, batch, 1, batch), 0, 4);
-    return ig_binary(g, IG_OP_AND, is_seen, ig_binary(g, IG_OP_LE, starts, places));
+    return ig_binary(g, IG_OP_AND, is_seen, ig_binary(g, IG_OP_LE, starts, positions));
 }
 
 typedef struct context {

@@ -47,7 +47,7 @@ static const ig_tensor *per_block(ig_graph *g, const ig_tensor *t, const char *w
     return ig_reshape(g, t, 2, shape);
 }
 
-/* x times the transpose of the [columns, depth] weights. */
+/* x times the transpose of the [N, K] weights. */
 static const ig_tensor *project(ig_graph *g, const ig_tensor *x, const ig_tensor *weights)
 {
     ig_expect_rank(g, x, "the input", 1, INGOT_MAX_RANK);
@@ -118,8 +118,7 @@ static const ig_tensor *lower_matmul_bnb4(ig_call *call)
                                          levels[ig_flag_attribute(call, "quant_type", false)]);
     const ig_tensor *weights = ig_take(g, table, codes, 0);
     ig_expect_float(g, call->inputs[SCALES], "absmax");
-    const ig_tensor *scales =
-        ig_thread_layout_quantization(g, call->inputs[SCALES], weights, 0, block);
+    const ig_tensor *scales = ig_broadcast_quantization(g, call->inputs[SCALES], weights, 0, block);
     weights = ig_mul(g, weights, ig_cast(g, scales, INGOT_FLOAT32));
     weights = ig_reshape(g, weights, IG_SHAPE(columns, depth));
     return project(g, call->inputs[X],
@@ -151,9 +150,9 @@ static const ig_tensor *lower_gather_blocks(ig_call *call)
     const ig_tensor *picked[] = {data, scales, zero};
     for (size_t i = 0; i < IG_COUNT(picked) && picked[i]; i++) {
         if (i > 0)
-            picked[i] = ig_thread_layout_quantization(g, picked[i], data,
-                                                      ig_int_attribute(call, "quantize_axis", 1),
-                                                      block_attribute(call, 128));
+            picked[i] = ig_broadcast_quantization(g, picked[i], data,
+                                                  ig_int_attribute(call, "quantize_axis", 1),
+                                                  block_attribute(call, 128));
         picked[i] = picked[i]->rank ? ig_take(g, picked[i], rows, axis) : picked[i];
     }
     const ig_tensor *y = ig_dequantize(g, picked[0], picked[1], picked[2]);

@@ -1,4 +1,4 @@
-/* The attention of recent decoders: grouped queries, rotary positions, and a cache in which each
+/* The attention of recent decoders: grouped queries, rotary positions, and a KV cache in which each
  * entry of the batch has its own length. */
 #include "ops/attention.h"
 #include "ops/growth/growth.h"
@@ -7,7 +7,8 @@
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
 
-/* Rotates [batch, heads, places, width] by the tables' rows at the [batch, places] positions. */
+/* Rotates [batch, heads, sequence, head size] by the tables' rows at the [batch, sequence]
+ * positions. */
 static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor *positions,
                                const ig_tensor *const tables[2], int64_t pairs, bool is_interleaved)
 {
@@ -22,12 +23,12 @@ static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor 
     return ig_rotate_pairs(g, x, rows[0], rows[1], is_interleaved);
 }
 
-/* [1, places], counting up from the first element of `start`. */
-static const ig_tensor *positions_from(ig_graph *g, const ig_tensor *start, int64_t places)
+/* [1, length], counting up from the first element of `start`. */
+static const ig_tensor *positions_from(ig_graph *g, const ig_tensor *start, int64_t length)
 {
     start = ig_slice_range(g, ig_reshape(g, start, 1, &start->count), 0, 0, 1, 1);
     start = ig_as_scalar(g, start, "the first position");
-    return ig_align(g, ig_add(g, ig_iota(g, start->type, places), start), 1, 2);
+    return ig_align(g, ig_add(g, ig_iota(g, start->type, length), start), 1, 2);
 }
 
 static const ig_tensor *lower_rotary_embedding(ig_call *call)
@@ -61,7 +62,7 @@ enum {
     VALUE,
     PAST_KEY,
     PAST_VALUE,
-    LAST_PLACES,
+    LAST_POSITIONS,
     TOTAL,
     COSINES,
     SINES,
@@ -76,55 +77,57 @@ enum {
     INPUT_COUNT
 };
 
-/* Where this step's places lie in the cache. */
+/* Where this step's tokens go in the KV cache. */
 typedef struct step {
-    int64_t places, total; /* new ones, and the most that an entry has with them */
+    int64_t new_length, total; /* new tokens, and the longest length with them */
     bool is_first;
-    bool appends;                   /* every entry's new places follow the whole of the past */
-    const ig_tensor *starts, *ends; /* int32 [batch]: of the new places, and of those in use */
+    bool appends;                   /* every entry's new tokens follow the whole of the past */
+    const ig_tensor *starts, *ends; /* int32 [batch]: where the new tokens start and end */
 } step;
 
 static step find_step(const ig_call *call, const ig_tensor *query)
 {
     ig_graph *g = call->g;
-    const ig_tensor *past = call->inputs[PAST_KEY], *lasts = ig_onnx_need_input(call, LAST_PLACES);
+    const ig_tensor *past = call->inputs[PAST_KEY],
+                    *lasts = ig_onnx_need_input(call, LAST_POSITIONS);
     ig_onnx_need_input(call, TOTAL);
-    step s = {query->shape[2], .total = ig_input_int(call, TOTAL, "total_sequence_length", 0)};
+    step s = {.new_length = query->shape[2],
+              .total = ig_input_int(call, TOTAL, "total_sequence_length", 0)};
     if (past)
         ig_expect_rank(g, past, "the cache", 4, 4);
     int64_t batch = query->shape[0], before = past ? past->shape[2] : 0;
-    if (s.total < s.places || s.total > before + s.places)
+    if (s.total < s.new_length || s.total > before + s.new_length)
         ig_invalid(g,
                    "total_sequence_length is %" PRId64 ", but there are %" PRId64
-                   " new places and %" PRId64 " in the cache",
-                   s.total, s.places, before);
+                   " new tokens and %" PRId64 " in the KV cache",
+                   s.total, s.new_length, before);
     ig_expect_count(g, "seqlens_k", (size_t)lasts->count, (size_t)batch);
     ig_expect_integer(g, lasts, "seqlens_k");
     lasts = ig_reshape(g, lasts, 1, &batch);
-    s.is_first = s.total == s.places;
+    s.is_first = s.total == s.new_length;
     /* The total is the longest entry's length, so the only entry has that length. */
-    s.appends = s.total == before + s.places && (batch == 1 || s.is_first);
+    s.appends = s.total == before + s.new_length && (batch == 1 || s.is_first);
     if (s.is_first) {
         s.starts = ig_filled(g, INGOT_INT32, 0, 1, &batch);
         s.ends = ig_plus(g, ig_checked_positions(g, lasts, s.total), 1);
         return s;
     }
     int64_t lowest = s.appends ? before : 0;
-    s.starts = ig_plus(g, ig_cast(g, lasts, INGOT_INT32), (double)(1 - s.places - lowest));
-    /* With room to grow, the bounds are those of the greatest length. */
+    s.starts = ig_plus(g, ig_cast(g, lasts, INGOT_INT32), (double)(1 - s.new_length - lowest));
+    /* If the KV cache has spare capacity, the bounds are those of the greatest length. */
     const ig_tensor *unused = ig_unused_keys(call, past);
     s.starts = unused ? ig_add(g, s.starts, unused) : s.starts;
-    s.starts = ig_plus(g, ig_checked_positions(g, s.starts, s.total - s.places - lowest + 1),
+    s.starts = ig_plus(g, ig_checked_positions(g, s.starts, s.total - s.new_length - lowest + 1),
                        (double)lowest);
     if (unused) {
         s.starts = ig_checked_positions(g, ig_sub(g, s.starts, unused), s.total);
         s.appends = false;
     }
-    s.ends = ig_plus(g, s.starts, (double)s.places);
+    s.ends = ig_plus(g, s.starts, (double)s.new_length);
     return s;
 }
 
-/* The cache with the new places written at each entry's start, and zeros after them unless it is
+/* The KV cache with the new tokens written at each entry's start, and zeros after them unless it is
  * written in place. */
 static const ig_tensor *present(const ig_call *call, const step *s, const ig_tensor *past,
                                 const ig_tensor *current)
@@ -141,7 +144,7 @@ static const ig_tensor *present(const ig_call *call, const step *s, const ig_ten
     past = ig_pad_axis(g, past, 2, 0, ig_max(s->total - past->shape[2], 0), NULL);
     const ig_tensor *rows = ig_positions(g, past, IG_BIT(2));
     rows = ig_sub(g, rows, ig_align(g, s->starts, 0, 4));
-    const ig_tensor *nearest = ig_between(g, rows, 0, (double)s->places - 1);
+    const ig_tensor *nearest = ig_between(g, rows, 0, (double)s->new_length - 1);
     const ig_tensor *written =
         ig_take_along(g, current, ig_broadcast(g, nearest, 4, past->shape), 2);
     written = ig_where_number(g, ig_binary(g, IG_OP_EQ, rows, nearest), written, 0);
@@ -169,7 +172,7 @@ static void split_inputs(const ig_call *call, const ig_tensor *parts[3])
 
 /* Normalises and rotates the query or the key, as far as the node asks. */
 static const ig_tensor *with_position(const ig_call *call, int which, const ig_tensor *x,
-                                      const step *s, const ig_tensor *places)
+                                      const step *s, const ig_tensor *positions)
 {
     ig_graph *g = call->g;
     const ig_tensor *scale = call->inputs[QUERY_NORM + which], *given = call->inputs[POSITIONS];
@@ -183,27 +186,27 @@ static const ig_tensor *with_position(const ig_call *call, int which, const ig_t
     if (!ig_flag_attribute(call, "do_rotary", false))
         return x;
     if (given)
-        places = s->is_first ? positions_from(g, given, s->places) : given;
-    ig_expect_shape(g, places, "the tensor of positions", IG_SHAPE(-1, s->places));
+        positions = s->is_first ? positions_from(g, given, s->new_length) : given;
+    ig_expect_shape(g, positions, "the tensor of positions", IG_SHAPE(-1, s->new_length));
     const ig_tensor *tables[] = {ig_onnx_need_input(call, COSINES),
                                  ig_onnx_need_input(call, SINES)};
-    return rotate(g, x, places, tables, 0, ig_flag_attribute(call, "rotary_interleaved", false));
+    return rotate(g, x, positions, tables, 0, ig_flag_attribute(call, "rotary_interleaved", false));
 }
 
-/* [batch, 1, queries, keys], for queries at these [batch, queries] places. */
-static const ig_tensor *visible_keys(const ig_call *call, const step *s, const ig_tensor *places)
+/* [batch, 1, queries, keys], for queries at these [batch, queries] positions. */
+static const ig_tensor *visible_keys(const ig_call *call, const step *s, const ig_tensor *positions)
 {
     ig_graph *g = call->g;
     const ig_tensor *keys = ig_iota(g, INGOT_INT32, s->total);
     const ig_tensor *last = ig_align(g, ig_plus(g, s->ends, -1), 0, 4);
-    places = ig_insert_axis(g, ig_insert_axis(g, places, 2), 1);
+    positions = ig_insert_axis(g, ig_insert_axis(g, positions, 2), 1);
     if (ig_flag_attribute(call, "causal", true))
-        last = ig_binary(g, IG_OP_MIN, last, places);
+        last = ig_binary(g, IG_OP_MIN, last, positions);
     const ig_tensor *is_seen = ig_binary(g, IG_OP_LE, keys, last);
     int64_t window = ig_int_attribute(call, "local_window_size", -1);
     if (window < 0 || window >= s->total)
         return is_seen;
-    const ig_tensor *is_near = ig_binary(g, IG_OP_LT, ig_plus(g, places, (double)-window), keys);
+    const ig_tensor *is_near = ig_binary(g, IG_OP_LT, ig_plus(g, positions, (double)-window), keys);
     return ig_binary(g, IG_OP_AND, is_seen, is_near);
 }
 
@@ -240,11 +243,11 @@ static const ig_tensor *lower_group_query(ig_call *call)
     refuse_other_caches(call);
     split_inputs(call, parts);
     step s = find_step(call, parts[QUERY]);
-    const ig_tensor *places = ig_iota(g, INGOT_INT32, s.places);
-    places = ig_add(g, ig_insert_axis(g, s.starts, 1), places);
-    ig_attention a = {.query = with_position(call, QUERY, parts[QUERY], &s, places)};
+    const ig_tensor *positions = ig_iota(g, INGOT_INT32, s.new_length);
+    positions = ig_add(g, ig_insert_axis(g, s.starts, 1), positions);
+    ig_attention a = {.query = with_position(call, QUERY, parts[QUERY], &s, positions)};
     call->outputs[1] =
-        present(call, &s, in[PAST_KEY], with_position(call, KEY, parts[KEY], &s, places));
+        present(call, &s, in[PAST_KEY], with_position(call, KEY, parts[KEY], &s, positions));
     call->outputs[2] = present(call, &s, in[PAST_VALUE], parts[VALUE]);
     a.key = ig_slice_range(g, call->outputs[1], 2, 0, s.total, 1);
     a.value = ig_slice_range(g, call->outputs[2], 2, 0, s.total, 1);
@@ -255,7 +258,7 @@ static const ig_tensor *lower_group_query(ig_call *call)
         ig_expect_rank(g, in[SCORE_BIAS], "the attention bias", 4, 4);
         a.masks[0] = ig_slice_range(g, in[SCORE_BIAS], 3, 0, s.total, 1);
     }
-    a.masks[1] = visible_keys(call, &s, places);
+    a.masks[1] = visible_keys(call, &s, positions);
     ig_attended out = ig_attend(g, &a);
     if (in[SINKS] || ig_int_attribute(call, "smooth_softmax", 0) == 1)
         out.y = ig_mul(g, out.y, share_beside_sinks(call, out.masked));

@@ -17,7 +17,8 @@ static const ig_tensor *lower_gelu(ig_call *call)
 
 static const ig_tensor *lower_quick_gelu(ig_call *call)
 {
-    ig_activation swish = {IG_FN_SWISH, .alpha = ig_float_attribute(call, "alpha", 1.702F)};
+    ig_activation swish = {.function = IG_FN_SWISH,
+                           .alpha = ig_float_attribute(call, "alpha", 1.702F)};
     return ig_activate(call->g, call->inputs[0], swish);
 }
 

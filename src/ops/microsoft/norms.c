@@ -47,7 +47,7 @@ static const ig_tensor *lower_skip_norm(ig_call *call)
 
 /* The inputs of both embedding operators. The quantised one goes on with a scale for each of the
  * five weights, and then a zero point for each. */
-enum { TOKENS, SEGMENTS, TOKEN_TABLE, PLACE_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, PLACES };
+enum { TOKENS, SEGMENTS, TOKEN_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
 enum { WEIGHT_COUNT = MASK - TOKEN_TABLE };
 enum { PLAIN, QUANTISED };
 
@@ -81,11 +81,13 @@ static const ig_tensor *lower_embed_norm(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *const *in = call->inputs,
-                           *places = call->op->variant == PLAIN ? in[PLACES] : NULL;
+                           *positions = call->op->variant == PLAIN ? in[POSITIONS] : NULL;
     ig_expect_rank(g, in[TOKENS], "the tensor of tokens", 2, 2);
     const int64_t *shape = in[TOKENS]->shape;
     const ig_tensor *x = embed(call, TOKEN_TABLE, in[TOKENS]);
-    x = ig_add(g, x, embed(call, PLACE_TABLE, places ? places : ig_iota(g, INGOT_INT32, shape[1])));
+    x = ig_add(
+        g, x,
+        embed(call, POSITION_TABLE, positions ? positions : ig_iota(g, INGOT_INT32, shape[1])));
     if (in[SEGMENTS] || in[SEGMENT_TABLE])
         x = ig_add(g, x, embed(call, SEGMENT_TABLE, ig_onnx_need_input(call, SEGMENTS)));
     call->outputs[1] = ig_filled(g, INGOT_INT32, 0, 1, shape);

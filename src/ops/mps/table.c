@@ -1,3 +1,5 @@
+/* The operator table of the MPS delegate: mostly ATen's lowerings, with corrections for its
+ * exporter. */
 #include "ops/mps/table.h"
 
 #include <string.h>

@@ -28,9 +28,8 @@ typedef struct loop {
     ig_tensor_list slices; /* of each iteration so far */
 } loop;
 
-/* The call holds the results of the latest iteration, states first. Holding every slice would make
- * each read of a condition walk them all, and the read after each was made has kept what it needs.
- */
+/* The call holds the results of the latest iteration, states first. Earlier slices are not held:
+ * each read of a condition would walk them all, and earlier segments have kept what they need. */
 static loop start_loop(ig_call *call, const ig_subgraph *body, const ig_tensor *const *states,
                        size_t state_count)
 {
@@ -40,7 +39,10 @@ static loop start_loop(ig_call *call, const ig_subgraph *body, const ig_tensor *
             ig_invalid(call->g, "a state has no initial value");
         IG_PUSH(arena, call->held, states[i]);
     }
-    loop l = {call, body, state_count, .gathered_count = body->outputs.count - state_count};
+    loop l = {.call = call,
+              .body = body,
+              .state_count = state_count,
+              .gathered_count = body->outputs.count - state_count};
     l.arguments = IG_NEW(arena, const ig_tensor *, body->inputs.count);
     l.results = IG_NEW(arena, const ig_tensor *, body->outputs.count);
     return l;

@@ -1,3 +1,4 @@
+/* Element-wise operators: arithmetic, comparisons, activations and casts. */
 #include "ops/elementwise.h"
 
 #include <float.h>

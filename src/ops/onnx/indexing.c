@@ -41,9 +41,9 @@ static const ig_tensor *lower_scatter_nd(ig_call *call)
                          ig_reduction_attribute(call));
 }
 
-/* Places along an axis are compared as int32, which every device has; so a number that is larger
- * than any extent must first stop growing. */
-static const ig_tensor *as_place(ig_graph *g, const ig_tensor *t)
+/* Positions along an axis are compared as int32, which every device has, so a number that is larger
+ * than any extent is clamped first. */
+static const ig_tensor *as_position(ig_graph *g, const ig_tensor *t)
 {
     if (t->type != INGOT_INT32)
         t = ig_between(g, ig_cast(g, t, INGOT_INT64), -INT32_MAX, INT32_MAX);
@@ -53,7 +53,7 @@ static const ig_tensor *as_place(ig_graph *g, const ig_tensor *t)
 static const ig_tensor *lower_trilu(ig_call *call)
 {
     ig_graph *g = call->g;
-    const ig_tensor *k = call->inputs[1] ? as_place(g, ig_as_scalar(g, call->inputs[1], "k"))
+    const ig_tensor *k = call->inputs[1] ? as_position(g, ig_as_scalar(g, call->inputs[1], "k"))
                                          : ig_number(g, INGOT_INT32, 0);
     return ig_triangle(g, call->inputs[0], k, ig_flag_attribute(call, "upper", true));
 }
@@ -69,13 +69,13 @@ static const ig_tensor *lower_one_hot(ig_call *call)
         ig_invalid(g, "the depth is %" PRId64 ", but must be from 1 to %" PRId64, depth,
                    IG_MAX_ELEMENTS);
     int rank = call->inputs[0]->rank + 1, axis = ig_axis_attribute(call, -1, rank);
-    const ig_tensor *hot = as_place(g, call->inputs[0]);
+    const ig_tensor *hot = as_position(g, call->inputs[0]);
     if (call->node->type->version >= 11) {
         const ig_tensor *is_negative = ig_binary_number(g, IG_OP_LT, hot, 0);
         hot = ig_where(g, is_negative, ig_plus(g, hot, (double)depth), hot);
     }
-    const ig_tensor *places = ig_align(g, ig_iota(g, INGOT_INT32, depth), axis, rank);
-    const ig_tensor *is_hot = ig_binary(g, IG_OP_EQ, ig_insert_axis(g, hot, axis), places);
+    const ig_tensor *positions = ig_align(g, ig_iota(g, INGOT_INT32, depth), axis, rank);
+    const ig_tensor *is_hot = ig_binary(g, IG_OP_EQ, ig_insert_axis(g, hot, axis), positions);
     const ig_tensor *off = ig_select(g, values, 0, 0);
     return ig_where(g, is_hot, ig_select(g, values, 0, 1), off);
 }

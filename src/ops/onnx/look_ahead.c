@@ -1,3 +1,5 @@
+/* Predicts how many nodes a Loop will unroll to, from its trip count or by lowering only its
+ * condition. */
 #include "ops/onnx/look_ahead.h"
 
 #include <string.h>
@@ -7,10 +9,10 @@
 /* What a Loop did when it was last lowered. */
 typedef struct past_loop {
     const ig_subgraph *body;
-    uint64_t trips;
+    uint64_t iterations;
 } past_loop;
 
-void ig_note_iterations(const ig_call *call, const ig_subgraph *body, uint64_t trips)
+void ig_note_iterations(const ig_call *call, const ig_subgraph *body, uint64_t iterations)
 {
     ig_table *loops = &call->context->past_loops;
     past_loop *past = ig_table_get(loops, IG_KEY(call->node->origin));
@@ -18,7 +20,7 @@ void ig_note_iterations(const ig_call *call, const ig_subgraph *body, uint64_t t
         past = IG_NEW(call->g->arena, past_loop, 1);
         ig_table_put(call->g->arena, loops, IG_KEY(call->node->origin), past);
     }
-    *past = (past_loop){body, trips};
+    *past = (past_loop){body, iterations};
 }
 
 static bool is_made_by(const ig_model *model, ig_id id, const char *op)
@@ -64,18 +66,18 @@ static uint64_t repeated_work(const ig_lowering_context *around, const ig_subgra
     for (size_t n = 0; n < body->nodes.count; n++) {
         const ig_node *node = body->nodes.items[n];
         const past_loop *past = ig_table_get(&around->past_loops, IG_KEY(node->origin));
-        if (past && past->trips > 0 && is_invariant(model, outer, node->inputs.items[0]) &&
+        if (past && past->iterations > 0 && is_invariant(model, outer, node->inputs.items[0]) &&
             is_invariant(model, outer, node->inputs.items[1]) &&
             keeps_condition(model, outer, past->body))
-            work += past->trips * repeated_work(around, outer, past->body);
+            work += past->iterations * repeated_work(around, outer, past->body);
     }
     return work;
 }
 
-void ig_check_trip_count(const ig_call *call, const ig_subgraph *body, int64_t trips)
+void ig_check_trip_count(const ig_call *call, const ig_subgraph *body, int64_t iterations)
 {
     if (keeps_condition(call->context->model, body, body))
-        ig_check_node_count(call->g->arena, (uint64_t)ig_min(trips, IG_MAX_NODES + 1) *
+        ig_check_node_count(call->g->arena, (uint64_t)ig_min(iterations, IG_MAX_NODES + 1) *
                                                 repeated_work(call->context, body, body));
 }
 
@@ -106,7 +108,7 @@ static ig_table find_deciders(const ig_call *call, const ig_subgraph *body)
 }
 
 /* The body without the nodes and states that decide nothing. `arguments` gets the other states,
- * after a place for the iteration's number. */
+ * after an entry for the iteration's number. */
 static ig_subgraph cut_down(const ig_call *call, const ig_subgraph *body,
                             const ig_tensor **arguments)
 {
@@ -122,9 +124,9 @@ static ig_subgraph cut_down(const ig_call *call, const ig_subgraph *body,
         IG_PUSH(arena, inputs, body->inputs.items[i]);
         IG_PUSH(arena, outputs, body->outputs.items[i - 1]);
     }
-    ig_subgraph part = {body->first_value,
-                        {inputs.items, inputs.count},
-                        {outputs.items, outputs.count},
+    ig_subgraph part = {.first_value = body->first_value,
+                        .inputs = {inputs.items, inputs.count},
+                        .outputs = {outputs.items, outputs.count},
                         .captures = body->captures};
     for (size_t n = 0; n < body->nodes.count; n++) {
         ig_node *node = body->nodes.items[n];
@@ -145,7 +147,8 @@ static bool surely_holds(const ig_call *call, const ig_tensor *condition)
            ig_read_scalar(call, condition, "the condition").integer;
 }
 
-void ig_look_ahead(const ig_call *call, const ig_subgraph *body, int64_t iteration, int64_t trips)
+void ig_look_ahead(const ig_call *call, const ig_subgraph *body, int64_t iteration,
+                   int64_t iterations)
 {
     ig_graph *g = call->g;
     ig_lowering_context *around = call->context;
@@ -157,7 +160,7 @@ void ig_look_ahead(const ig_call *call, const ig_subgraph *body, int64_t iterati
         return;
     const uint64_t work = around->work;
     const uint32_t *visits = IG_COPY(g->arena, uint32_t, around->visits, node_count);
-    for (; iteration < trips && surely_holds(call, arguments[1]); iteration++) {
+    for (; iteration < iterations && surely_holds(call, arguments[1]); iteration++) {
         around->work += skipped;
         arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &iteration);
         around->run(call, &part, arguments, results);

@@ -1,4 +1,4 @@
-/* Matrix products, and determinants. */
+/* Matmuls, and determinants. */
 #include <math.h>
 
 #include "ops/einsum.h"

@@ -10,7 +10,7 @@ static const ig_tensor *count_grams(ig_graph *g, const ig_tensor *tokens, const 
     int64_t length = grams->shape[1];
     const ig_tensor *counts =
         ig_filled(g, INGOT_INT32, 0, IG_SHAPE(tokens->shape[0], grams->shape[0]));
-    ig_window window = {1, .axes = {{length, 1, 1, 0, 0}}};
+    ig_window window = {.rank = 1, .axes = {{length, 1, 1, 0, 0}}};
     for (int64_t skipped = 0; skipped <= (length > 1 ? most_skipped : 0); skipped++) {
         window.axes[0].dilation = skipped + 1;
         if (ig_window_span(window.axes[0]) > tokens->shape[2])
@@ -54,15 +54,15 @@ static const ig_tensor *count_pool(const ig_call *call, const ig_tensor *tokens)
     return ig_concat(g, counts, starts->count, 1);
 }
 
-/* The result's width: one more than the last place that a gram is counted in. */
-static int64_t width_for(ig_graph *g, ig_ints places)
+/* The result's width: one more than the last column that a gram is counted in. */
+static int64_t width_for(ig_graph *g, ig_ints columns)
 {
     int64_t width = 0;
-    for (size_t i = 0; i < places.count; i++) {
-        if (places.items[i] < 0 || places.items[i] >= IG_MAX_ELEMENTS)
-            ig_invalid(g, "ngram_indexes holds %" PRId64 ", which is no place in a tensor",
-                       places.items[i]);
-        width = ig_max(width, places.items[i] + 1);
+    for (size_t i = 0; i < columns.count; i++) {
+        if (columns.items[i] < 0 || columns.items[i] >= IG_MAX_ELEMENTS)
+            ig_invalid(g, "ngram_indexes holds %" PRId64 ", which is not a valid index",
+                       columns.items[i]);
+        width = ig_max(width, columns.items[i] + 1);
     }
     return width;
 }
@@ -77,17 +77,17 @@ static const ig_tensor *lower_tf_idf(ig_call *call)
     int64_t rows = x->rank == 2 ? x->shape[0] : 1;
     const ig_tensor *tokens = ig_reshape(g, x, IG_SHAPE(rows, 1, x->shape[x->rank - 1]));
     const ig_tensor *counts = count_pool(call, ig_cast(g, tokens, INGOT_INT64));
-    ig_ints places = ig_ints_attribute(call, "ngram_indexes");
-    ig_expect_count(g, "ngram_indexes", places.count, (size_t)counts->shape[1]);
-    int64_t width = width_for(g, places);
-    const ig_tensor *indices = ig_constant(g, INGOT_INT64, 1, &counts->shape[1], places.items);
+    ig_ints columns = ig_ints_attribute(call, "ngram_indexes");
+    ig_expect_count(g, "ngram_indexes", columns.count, (size_t)counts->shape[1]);
+    int64_t width = width_for(g, columns);
+    const ig_tensor *indices = ig_constant(g, INGOT_INT64, 1, &counts->shape[1], columns.items);
     ig_need_attribute(call, "mode", IG_ATTRIBUTE_STRING);
     int mode = ig_choice_attribute(call, "mode", "TF IDF TFIDF", TF);
     counts =
         ig_cast(g, mode == IDF ? ig_binary_number(g, IG_OP_MIN, counts, 1) : counts, INGOT_FLOAT32);
     const ig_attribute *weights = ig_find_attribute(call, "weights", IG_ATTRIBUTE_FLOATS);
     if (mode != TF && weights) {
-        ig_expect_count(g, "weights", weights->count, places.count);
+        ig_expect_count(g, "weights", weights->count, columns.count);
         counts = ig_mul(g, counts,
                         ig_table_tensor(g, INGOT_FLOAT32, 1, indices->shape, weights->floats));
     }

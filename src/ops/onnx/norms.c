@@ -57,7 +57,11 @@ static const ig_tensor *train_batch_norm(ig_call *call, const ig_tensor *x, ig_b
 static const ig_tensor *lower_batch_norm(ig_call *call)
 {
     const ig_tensor *const *in = call->inputs;
-    ig_batch_norm p = {in[1], in[2], in[3], in[4], epsilon_of(call)};
+    ig_batch_norm p = {.scale = in[1],
+                       .bias = in[2],
+                       .mean = in[3],
+                       .variance = in[4],
+                       .epsilon = epsilon_of(call)};
     return is_training(call) ? train_batch_norm(call, in[0], p)
                              : ig_batch_normalise(call->g, in[0], p);
 }

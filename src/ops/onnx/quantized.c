@@ -1,4 +1,4 @@
-/* Quantised tensors, and products of them, which are exact in int32. */
+/* Quantised tensors, and matmuls of them, which are exact in int32. */
 #include "formats/onnx/onnx.h"
 #include "ops/integer_matmul.h"
 #include "ops/onnx/table.h"
@@ -9,9 +9,9 @@ static const ig_tensor *spread_input(const ig_call *call, size_t index)
 {
     if (!call->inputs[index])
         return NULL;
-    return ig_thread_layout_quantization(call->g, call->inputs[index], call->inputs[0],
-                                         ig_int_attribute(call, "axis", 1),
-                                         ig_int_attribute(call, "block_size", 0));
+    return ig_broadcast_quantization(call->g, call->inputs[index], call->inputs[0],
+                                     ig_int_attribute(call, "axis", 1),
+                                     ig_int_attribute(call, "block_size", 0));
 }
 
 static const ig_tensor *lower_quantize(ig_call *call)
@@ -85,7 +85,7 @@ static const ig_tensor *integer_conv(const ig_call *call, const ig_tensor *x,
     ig_convolution c = ig_onnx_convolution(call, x, w, bias);
     x_zero = x_zero ? ig_as_scalar(g, x_zero, "x_zero_point") : NULL;
     return ig_integer_convolve(g, x, x_zero, &c,
-                               w_zero ? ig_thread_layout_quantization(g, w_zero, w, 0, 0) : NULL);
+                               w_zero ? ig_broadcast_quantization(g, w_zero, w, 0, 0) : NULL);
 }
 
 static const ig_tensor *lower_matmul_integer(ig_call *call)
@@ -129,7 +129,7 @@ static const ig_tensor *lower_qlinear_conv(ig_call *call)
     const ig_tensor *sums = integer_conv(call, in[A], in[A_ZERO], in[B], in[B_ZERO], in[BIAS]);
     const ig_tensor *x_scale = ig_as_scalar(call->g, in[A_SCALE], "x_scale");
     return requantize(call, sums, x_scale,
-                      ig_thread_layout_quantization(call->g, in[B_SCALE], sums, 1, 0));
+                      ig_broadcast_quantization(call->g, in[B_SCALE], sums, 1, 0));
 }
 
 /* clang-format off */

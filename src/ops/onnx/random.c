@@ -17,7 +17,11 @@ static const uint64_t *seed_of(const ig_call *call, ig_attribute_kind kind)
 
 static ig_draw start_draw(const ig_call *call, ingot_type type, int rank, const int64_t *shape)
 {
-    return (ig_draw){call, seed_of(call, IG_ATTRIBUTE_FLOAT), type, rank, shape};
+    return (ig_draw){.call = call,
+                     .seed = seed_of(call, IG_ATTRIBUTE_FLOAT),
+                     .type = type,
+                     .rank = rank,
+                     .shape = shape};
 }
 
 enum { UNIFORM, NORMAL };

@@ -36,7 +36,7 @@ static const ig_tensor *bound_input(const ig_call *call, size_t index, const cha
 static const ig_tensor *lower_suppression(ig_call *call)
 {
     ig_graph *g = call->g;
-    ig_suppression s = {call->inputs[0], .scores = call->inputs[1]};
+    ig_suppression s = {.boxes = call->inputs[0], .scores = call->inputs[1]};
     ig_expect_shape(g, s.boxes, "the tensor of boxes", IG_SHAPE(-1, -1, 4));
     ig_expect_shape(g, s.scores, "the tensor of scores",
                     IG_SHAPE(s.boxes->shape[0], -1, s.boxes->shape[1]));

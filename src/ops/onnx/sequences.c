@@ -38,13 +38,14 @@ static const ig_rope *input_elements(const ig_call *call)
     return sequence->elements;
 }
 
-/* One of `places`, by default the last. A negative position counts from the sequence's end. */
-static size_t position_input(const ig_call *call, size_t index, size_t places)
+/* A position below `position_count`, by default the last. A negative one counts from the sequence's
+ * end. */
+static size_t position_input(const ig_call *call, size_t index, size_t position_count)
 {
     int64_t length = (int64_t)ig_rope_count(input_elements(call));
-    int64_t given = ig_input_int(call, index, "the position", (int64_t)places - 1);
+    int64_t given = ig_input_int(call, index, "the position", (int64_t)position_count - 1);
     int64_t position = given < 0 ? given + length : given;
-    if (position < 0 || position >= (int64_t)places)
+    if (position < 0 || position >= (int64_t)position_count)
         ig_invalid(call->g, "position %" PRId64 " is outside a sequence of %" PRId64, given,
                    length);
     return (size_t)position;

@@ -28,13 +28,14 @@ static const ig_tensor *lower_stft(ig_call *call)
         ig_invalid(g,
                    "frames of %" PRId64 " in steps of %" PRId64 " do not fit a signal of shape %s",
                    length, step, ig_shape_text(g, x));
-    ig_window window = {1, .axes = {{length, ig_min(step, x->shape[1]), 1, 0, 0}}};
+    ig_window window = {.rank = 1, .axes = {{length, ig_min(step, x->shape[1]), 1, 0, 0}}};
     const ig_tensor *frames = ig_windows(g, IG_PERMUTE(g, x, 0, 2, 1), &window, NULL);
     if (taper) {
         ig_expect_shape(g, taper, "the window", IG_SHAPE(length));
         frames = ig_mul(g, frames, taper);
     }
-    ig_fourier f = {2, length, .is_one_sided = ig_flag_attribute(call, "onesided", true)};
+    ig_fourier f = {
+        .axis = 2, .length = length, .is_one_sided = ig_flag_attribute(call, "onesided", true)};
     return ig_fourier_transform(g, ig_move_axis(g, frames, 1, 3), f);
 }
 

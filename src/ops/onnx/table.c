@@ -1,3 +1,4 @@
+/* Finds the row for an ONNX operator and opset, among the families' tables. */
 #include "ops/onnx/table.h"
 
 #include <string.h>

@@ -50,8 +50,11 @@ static ig_window read_window(const ig_call *call, int rank, ig_ints sizes)
     ig_window window = {.rank = rank};
     bool is_given = auto_pad(call) == PAD_AS_GIVEN;
     for (int i = 0; i < rank; i++) {
-        window.axes[i] = (ig_window_axis){sizes.items[i], strides[i], dilations[i],
-                                          is_given ? pads[i] : 0, is_given ? pads[rank + i] : 0};
+        window.axes[i] = (ig_window_axis){.size = sizes.items[i],
+                                          .stride = strides[i],
+                                          .dilation = dilations[i],
+                                          .before = is_given ? pads[i] : 0,
+                                          .after = is_given ? pads[rank + i] : 0};
         ig_expect_within_limits(call->g, IG_SHAPE(ig_window_span(window.axes[i])));
     }
     window.keeps_partial = is_given && ig_flag_attribute(call, "ceil_mode", false);
@@ -71,8 +74,8 @@ static ig_window window_over(const ig_call *call, const ig_tensor *x, ig_ints si
     int mode = auto_pad(call);
     for (int i = 0; mode >= PAD_SAME_UPPER && i < window.rank; i++) {
         ig_window_axis *axis = &window.axes[i];
-        int64_t extent = x->shape[2 + i], places = ig_ceil_div(extent, axis->stride);
-        int64_t reach = (places - 1) * axis->stride + ig_window_span(*axis);
+        int64_t extent = x->shape[2 + i], window_count = ig_ceil_div(extent, axis->stride);
+        int64_t reach = (window_count - 1) * axis->stride + ig_window_span(*axis);
         share_padding(axis, ig_max(reach - extent, 0), mode == PAD_SAME_UPPER);
     }
     return window;
@@ -96,7 +99,10 @@ ig_convolution ig_onnx_convolution(const ig_call *call, const ig_tensor *x,
                                    const ig_tensor *weights, const ig_tensor *bias)
 {
     ig_window window = window_over(call, x, kernel_of(call, x, weights));
-    return (ig_convolution){weights, bias, ig_size_attribute(call, "group", 1), window};
+    return (ig_convolution){.weights = weights,
+                            .bias = bias,
+                            .groups = ig_size_attribute(call, "group", 1),
+                            .window = window};
 }
 
 static const ig_tensor *lower_conv(ig_call *call)
@@ -138,8 +144,10 @@ static const ig_tensor *lower_conv_transpose(ig_call *call)
     const ig_tensor *x = call->inputs[0];
     ig_ints kernel = kernel_of(call, x, call->inputs[1]);
     int rank = x->rank - 2, mode = auto_pad(call);
-    ig_convolution c = {call->inputs[1], call->inputs[2], ig_size_attribute(call, "group", 1),
-                        read_window(call, rank, kernel)};
+    ig_convolution c = {.weights = call->inputs[1],
+                        .bias = call->inputs[2],
+                        .groups = ig_size_attribute(call, "group", 1),
+                        .window = read_window(call, rank, kernel)};
     const int64_t *extra = sizes_attribute(call, "output_padding", rank, 0);
     ig_ints wanted = ig_ints_attribute(call, "output_shape");
     if (wanted.count == (size_t)x->rank)

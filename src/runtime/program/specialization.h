@@ -11,7 +11,8 @@
 #include "graph/tensor.h"
 #include "kernels/generate.h"
 #include "ops/texels.h"
-#include "plan/reuse.h"
+#include "plan/checkpoints.h"
+#include "plan/segments.h"
 #include "runtime/program/tuning_results.h"
 
 struct ig_binding_plan;
