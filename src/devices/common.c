@@ -71,6 +71,8 @@ static const char *missing_feature(const ig_limits *limits, const kir_kernel *ke
         return "1-byte stores";
     if ((written_sizes & 2) && !limits->has_short_stores)
         return "2-byte stores";
+    if (kernel->features & ~limits->features)
+        return "an instruction";
     if (config->subgroup_size && config->subgroup_size != limits->subgroup_size)
         return "a subgroup size";
     bool has_shape = config->mma_m == limits->mma_m && config->mma_n == limits->mma_n &&

@@ -11,6 +11,7 @@
 #include "graph/group.h"
 #include "graph/limits.h"
 #include "ingot/image.h"
+#include "kir/async.h"
 #include "kir/kernel.h"
 
 typedef struct ig_device ig_device;
@@ -40,9 +41,10 @@ typedef struct ig_step {
     uint32_t binding_count;
     const uint32_t *params;
     uint32_t param_count;
-    uint32_t groups[3]; /* workgroups along x, y and z */
-    bool waits;         /* for all earlier steps; otherwise it may overlap them */
-    uint64_t work;      /* roughly, its arithmetic operations: for keeping submissions short */
+    const kir_tensor_map *tensor_maps; /* as many as the kernel's config says */
+    uint32_t groups[3];                /* workgroups along x, y and z */
+    bool waits;                        /* for all earlier steps; otherwise it may overlap them */
+    uint64_t work; /* roughly, its arithmetic operations: for keeping submissions short */
 } ig_step;
 
 /* A copy on the device, of at least one byte, between spans of one size that do not overlap. They

@@ -27,6 +27,11 @@ ig_code_target ig_code_of_opencl(ig_opencl_features features)
                                              !features.is_software * IG_CODE_BRANCHES_REJOIN};
 }
 
+ig_code_target ig_code_of_cuda(ig_ptx_target target)
+{
+    return (ig_code_target){.language = IG_PTX, .features = ((1U << target) - 1) * IG_CODE_SM_80};
+}
+
 ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *const *kernels,
                       size_t count)
 {
@@ -53,6 +58,12 @@ ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *
         return ig_text_bytes(ig_emit_source(arena, &dialect, kernels, count));
     }
 #endif
+#if IG_WITH_CUDA
+    if (target.language == IG_PTX) {
+        ig_ptx_target sm = (ig_ptx_target)__builtin_popcount(target.features / IG_CODE_SM_80);
+        return ig_text_bytes(ig_emit_ptx(arena, sm, kernels[0]));
+    }
+#endif
     if (target.language != IG_MSL)
         ig_raise(arena, INGOT_UNSUPPORTED, "this build of Ingot leaves out that kind of device");
     return ig_text_bytes(ig_emit_msl(arena, kernels, count));
@@ -60,7 +71,9 @@ ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *
 
 const char *ig_code_extension(ig_language language)
 {
-    return language == IG_SPIRV ? "spv" : language == IG_OPENCL_C ? "cl" : "metal";
+    static const char *const extensions[] = {
+        [IG_SPIRV] = "spv", [IG_OPENCL_C] = "cl", [IG_MSL] = "metal", [IG_PTX] = "ptx"};
+    return extensions[language];
 }
 
 /* A kernel's key hashes opcodes as numbers, so this hashes the name of each number. */

@@ -85,6 +85,7 @@ typedef struct ig_group_tensor {
     ingot_type type; /* as stored */
     int64_t count;
     bool is_written;
+    bool is_weight;  /* no kernel writes it, so it may be read before earlier kernels have ended */
     size_t storage;  /* which of the plan's tensors it is */
     bool is_updated; /* it is written in place, so its old contents may matter */
     /* If not 0, the fault to report when a finite value that is stored here overflows float16. */

@@ -1,4 +1,4 @@
-/* The limits of a minimal phone GPU, which can be imposed on any device. */
+/* The limits of a minimal phone GPU, which can be imposed on any device, and those of NVIDIA's. */
 #include "graph/limits.h"
 
 void ig_limits_restrict_to_phone(ig_limits *limits)
@@ -15,4 +15,33 @@ void ig_limits_restrict_to_phone(ig_limits *limits)
         .max_shared_bytes = 16U << 10,
         .max_groups = 65535,
     };
+}
+
+ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shared_bytes)
+{
+    /* Kernels index a binding with 32 bits. */
+    const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
+    uint32_t features = IG_FEATURE_FRAGMENTS;
+    if (target >= IG_SM_80)
+        features |= IG_FEATURE_ASYNC_COPY | IG_FEATURE_WIDE_RANGE_MMA;
+    if (target >= IG_SM_90)
+        features |= IG_FEATURE_KERNEL_OVERLAP;
+    if (target == IG_SM_90A)
+        features |= IG_FEATURE_WARPGROUPS;
+    return (ig_limits){.cores = cores,
+                       .panel_n = 1,
+                       .panel_k = 8,
+                       .max_buffer_bytes = largest,
+                       .max_binding_bytes = largest,
+                       .max_bindings = 128, /* their addresses are among the kernel's arguments */
+                       .max_invocations = 1024,
+                       .max_shared_bytes = max_shared_bytes,
+                       .max_groups = INT32_MAX,
+                       .subgroup_size = 32,
+                       .mma_m = 16,
+                       .mma_n = 16,
+                       .mma_k = 16,
+                       .features = features,
+                       .has_byte_stores = true,
+                       .has_short_stores = true};
 }

@@ -4,6 +4,15 @@
 
 #include "ingot/ingot.h"
 
+/* Optional instructions, which kir/async.h and kir/mma.h describe. */
+enum {
+    IG_FEATURE_FRAGMENTS = 1,      /* tensor core operands with a known layout in registers */
+    IG_FEATURE_ASYNC_COPY = 2,     /* from a buffer to shared memory, past the registers */
+    IG_FEATURE_WIDE_RANGE_MMA = 4, /* bfloat16 and TF32 operands */
+    IG_FEATURE_KERNEL_OVERLAP = 8, /* a kernel starts while the one before it runs */
+    IG_FEATURE_WARPGROUPS = 16     /* Hopper's multiplies, tile copies, barriers and clusters */
+};
+
 typedef struct ig_limits {
     bool is_cpu;    /* it runs fused groups on the host, and takes no kernel IR */
     uint32_t cores; /* threads, or a GPU's multiprocessors */
@@ -23,6 +32,7 @@ typedef struct ig_limits {
     uint32_t subgroup_size;
     /* The shape of a tensor core MMA with float16 operands and float32 accumulators; 0 if none. */
     uint32_t mma_m, mma_n, mma_k;
+    uint32_t features; /* IG_FEATURE_* */
     bool has_byte_stores, has_short_stores;
     /* True of software drivers, where each unrolled access takes milliseconds to compile and gains
      * nothing. */
@@ -34,5 +44,12 @@ enum { IG_ALIGNMENT = 256 };
 
 /* Lowers a GPU's limits to the least that Vulkan 1.1 promises. */
 void ig_limits_restrict_to_phone(ig_limits *limits);
+
+/* NVIDIA's instruction sets. Code for one of these runs on every later GPU too, except that
+ * sm_90a's is for Hopper alone. */
+typedef enum ig_ptx_target { IG_SM_75, IG_SM_80, IG_SM_90, IG_SM_90A } ig_ptx_target;
+
+/* Of a CUDA device. `max_shared_bytes` is the most that a kernel can opt in to. */
+ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shared_bytes);
 
 #endif

@@ -158,6 +158,26 @@ void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val act
     }
 }
 
+bool ig_gen_is_one_piece(const ig_gen *gen, int tensor)
+{
+    return count_pieces(gen, tensor) == 1;
+}
+
+void ig_gen_copy_async(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_shared array,
+                       kir_val slot)
+{
+    uint32_t width = IG_VECTOR_BYTES / (uint32_t)ingot_type_size(gen->group->tensors[tensor].type);
+    piece_address t =
+        locate(gen, tensor, 0, kir_opk(gen->b, KIR_UDIV, index, width), IG_VECTOR_BYTES);
+    kir_async_copy(gen->b, array, slot, t.binding, t.index, active);
+}
+
+void ig_gen_prefetch(ig_gen *gen, int tensor, kir_val vector)
+{
+    piece_address t = locate(gen, tensor, 0, vector, IG_VECTOR_BYTES);
+    kir_prefetch(gen->b, t.binding, t.index);
+}
+
 void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
 {
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {

@@ -5,9 +5,24 @@
 
 #include "kir/kernel.h"
 
+/* A binding holds weights or parts of the workspace, never both. */
+static uint32_t find_weight_bindings(const ig_gen *gen)
+{
+    uint32_t bindings = 0;
+    for (int t = 0; t < gen->group->tensor_count; t++) {
+        uint32_t binding = gen->layout->pieces[gen->layout->first_piece[t]].binding;
+        if (gen->group->tensors[t].is_weight && binding < 32)
+            bindings |= 1U << binding;
+    }
+    return bindings;
+}
+
 void ig_gen_start(ig_gen *gen, kir_config config)
 {
     config.binding_count = gen->layout->binding_count;
+    config.tensor_map_count = (uint32_t)gen->tensor_maps.count;
+    if (gen->limits->features & IG_FEATURE_KERNEL_OVERLAP)
+        config.weight_bindings = find_weight_bindings(gen);
     gen->config = config;
     gen->b = kir_create(gen->arena, &config);
     ig_gen_start_overflow_checks(gen);
@@ -54,6 +69,43 @@ kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
     return kir_op2(gen->b, KIR_ULT, value, ig_gen_extent(gen, var));
 }
 
+/* A table that rows are gathered from is mostly left unread. */
+static bool is_worth_prefetching(const ig_gen *gen, int tensor)
+{
+    enum { MAX_BYTES = 16 << 20 }; /* a third of the L2 cache */
+    const ig_group_tensor *t = &gen->group->tensors[tensor];
+    for (int i = 0; i < gen->group->expr_count; i++) {
+        const ig_expr *e = &gen->group->exprs[i];
+        if (e->kind == IG_EXPR_LOAD && e->tensor == tensor && e->vars >> IG_VAR_GATHERED)
+            return false;
+    }
+    return t->is_weight && ig_gen_is_one_piece(gen, tensor) &&
+           t->count * (int64_t)ingot_type_size(t->type) <= MAX_BYTES;
+}
+
+/* The first workgroups start while the previous kernel still runs, and use that time to bring the
+ * weights into the L2 cache. */
+static void prefetch_weights(ig_gen *gen, kir_val id, int64_t groups)
+{
+    enum { LINE_VECTORS = 8 };
+    kir_builder *b = gen->b;
+    kir_val early = ig_gen_number(gen, &gen->config, 0, ig_min(groups, gen->limits->cores));
+    kir_val first = kir_mad(b, id, gen->config.threads, kir_thread_index(b));
+    KIR_IF (b, kir_op2(b, KIR_ULT, id, early)) {
+        for (int t = 0; t < gen->group->tensor_count; t++) {
+            const ig_group_tensor *tensor = &gen->group->tensors[t];
+            if (!is_worth_prefetching(gen, t))
+                continue;
+            int64_t bytes = tensor->count * (int64_t)ingot_type_size(tensor->type);
+            kir_val lines = ig_gen_number(
+                gen, tensor, 0, ig_ceil_div(bytes, (int64_t)LINE_VECTORS * IG_VECTOR_BYTES));
+            KIR_FOR (b, line, first, lines, kir_opk(b, KIR_MUL, early, gen->config.threads))
+                ig_gen_prefetch(gen, t, kir_opk(b, KIR_MUL, line, LINE_VECTORS));
+        }
+    }
+    kir_await_previous_kernel(b);
+}
+
 void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts)
 {
     kir_builder *b = gen->b;
@@ -73,6 +125,8 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
         id = kir_add(b, before, id);
         is_wanted = kir_op2(b, KIR_ULT, id, ig_gen_number(gen, groups, 1, total));
     }
+    if (gen->config.weight_bindings)
+        prefetch_weights(gen, id, total);
     kir_if(b, is_wanted);
     /* This changes nothing, but with a known bound the addresses simplify. */
     id = gen->has_dynamic_shapes ? id : kir_opk(b, KIR_UMIN, id, (uint32_t)total - 1);
@@ -87,10 +141,8 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
     }
 }
 
-void ig_gen_finish(ig_gen *gen)
+static void finish_kernel(ig_gen *gen)
 {
-    ig_gen_report_overflows(gen);
-    kir_end(gen->b);
     const kir_kernel *kernel = kir_finish(gen->b);
     assert(kernel->shared_bytes <= gen->limits->max_shared_bytes);
     ig_param *params = IG_NEW(gen->arena, ig_param, kernel->param_count);
@@ -98,6 +150,19 @@ void ig_gen_finish(ig_gen *gen)
         params[i] = gen->params.items[kernel->param_tags[i]];
     gen->launch->kernel = kernel;
     gen->launch->params = params;
+}
+
+void ig_gen_finish(ig_gen *gen)
+{
+    ig_gen_report_overflows(gen);
+    kir_end(gen->b);
+    finish_kernel(gen);
+}
+
+void ig_gen_finish_without_grid(ig_gen *gen)
+{
+    ig_gen_report_overflows(gen);
+    finish_kernel(gen);
 }
 
 int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width)

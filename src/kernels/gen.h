@@ -24,9 +24,10 @@ typedef struct ig_gen {
     kir_config config;
     IG_LIST(ig_param) params; /* by tag */
     ig_table tags;
-    kir_shared reduction_scratch; /* for ig_gen_combine */
-    kir_var *overflow_distances;  /* for each of the group's overflow checks; see overflow.c */
-    bool checks_operands;         /* some operand has been rounded for tensor cores */
+    IG_LIST(kir_tensor_map) tensor_maps; /* all are added before ig_gen_start */
+    kir_shared reduction_scratch;        /* for ig_gen_combine */
+    kir_var *overflow_distances; /* for each of the group's overflow checks; see overflow.c */
+    bool checks_operands;        /* some operand has been rounded for tensor cores */
     ig_launch *launch;
 } ig_gen;
 
@@ -57,6 +58,8 @@ void ig_gen_start(ig_gen *gen, kir_config config);
  * ig_gen_finish. */
 void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts);
 void ig_gen_finish(ig_gen *gen);
+/* In place of those two, for a kernel that sets its own grid. */
+void ig_gen_finish_without_grid(ig_gen *gen);
 
 kir_val ig_gen_param(ig_gen *gen, ig_param_kind kind, uint32_t value);
 /* The `part` of some numbers of an index expression. Its offset is part 0 and the scales of its
@@ -105,6 +108,13 @@ void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val acti
                  ig_reg *elements);
 void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
                   const ig_reg *elements);
+/* Whether the tensor is bound as one piece, as the next two need. */
+bool ig_gen_is_one_piece(const ig_gen *gen, int tensor);
+/* Starts to copy the vector at `index` to shared memory, or zeros if `active` is false. */
+void ig_gen_copy_async(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_shared array,
+                       kir_val slot);
+/* Asks for the cache line that holds a vector, counted from the tensor's start. */
+void ig_gen_prefetch(ig_gen *gen, int tensor, kir_val vector);
 /* An atomic maximum of `word` and an element of a uint32 tensor. */
 void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
 
@@ -135,6 +145,8 @@ void ig_gen_combine(ig_gen *gen, ig_thread_group thread_group, ig_op op, ingot_t
 
 void ig_gen_rows(ig_gen *gen);
 void ig_gen_matmul(ig_gen *gen);
+/* False if the group or the device does not suit it. */
+bool ig_gen_matmul_in_warpgroups(ig_gen *gen);
 void ig_gen_blocks(ig_gen *gen);
 void ig_gen_attention(ig_gen *gen);
 void ig_gen_scatter(ig_gen *gen);

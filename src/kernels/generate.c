@@ -63,6 +63,8 @@ static void keep_launch(void *context)
     kernel->param_tags = IG_COPY(arena, uint32_t, kernel->param_tags, kernel->param_count);
     launch->kernel = kernel;
     launch->params = IG_COPY(arena, ig_param, launch->params, kernel->param_count);
+    launch->tensor_maps =
+        IG_COPY(arena, kir_tensor_map, job->gen.tensor_maps.items, job->gen.tensor_maps.count);
     launch->schedule = ig_format(arena, "%s", launch->schedule);
 }
 

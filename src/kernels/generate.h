@@ -5,7 +5,7 @@
 
 #include "graph/group.h"
 #include "graph/limits.h"
-#include "kir/kir.h"
+#include "kir/async.h"
 
 /* A tensor is bound as one piece, or, past the device's range, as several of ig_piece_bytes. */
 typedef struct ig_piece {
@@ -36,6 +36,7 @@ typedef struct ig_param {
 typedef struct ig_launch {
     const kir_kernel *kernel;
     const ig_param *params; /* one for each of the kernel's */
+    const kir_tensor_map *tensor_maps;
     uint32_t groups[3];
     const char *schedule;
     uint32_t schedule_count; /* how many schedules there were; 0 if there was no choice */

@@ -275,6 +275,13 @@ void ig_point_hoist(ig_point *p, int root)
     }
 }
 
+void ig_point_copy_async(ig_point *p, int load, kir_shared array, kir_val slot)
+{
+    const ig_expr *e = &p->gen->group->exprs[load];
+    kir_val index = index_at(p, e, e->index, 0);
+    ig_gen_copy_async(p->gen, e->tensor, index, is_wanted(p, e, 0), array, slot);
+}
+
 void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted)
 {
     const ig_reg *elements = ig_point_eval(p, store->expr);

@@ -50,6 +50,8 @@ void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *elements
 void ig_point_preload(ig_point *p, int root);
 /* Evaluates what `root` needs that does not depend on the inner variable. */
 void ig_point_hoist(ig_point *p, int root);
+/* Starts to copy the point's elements of a load to shared memory. They must be one whole vector. */
+void ig_point_copy_async(ig_point *p, int load, kir_shared array, kir_val slot);
 void ig_point_store(ig_point *p, const ig_store *store, kir_val wanted);
 
 /* If `is_real`, takes a matmul's results through the epilogue and does every store. */

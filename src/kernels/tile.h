@@ -50,6 +50,13 @@ kir_config ig_tiling_config(const ig_tiling *t);
 
 /* ---- Operands (operand.c) ---- */
 
+/* How a tile gets to shared memory. */
+typedef enum ig_copy_method {
+    IG_COPY_REGISTERS, /* any expression: threads evaluate it, and store the results */
+    IG_COPY_ASYNC, /* whole vectors of a float16 tensor, which each thread asks for (cp.async) */
+    IG_COPY_TENSOR /* a box of a strided float16 tensor, which one thread asks for (TMA) */
+} ig_copy_method;
+
 /* One operand of a matmul: an expression, and the tile that it is staged in. "Outer" is its
  * variable other than K. The tile is stored as lines, which run along whichever of the two is
  * adjacent in the tensor. */
@@ -60,17 +67,28 @@ typedef struct ig_operand {
     /* Neighbouring threads take neighbouring lines, which are adjacent but cannot be read as
      * vectors. */
     bool is_read_across;
-    bool is_padded; /* with zeros, to whole vectors along K */
+    bool is_padded;   /* with zeros, to whole vectors along K */
+    bool is_swizzled; /* as kir_tile_descriptor describes; otherwise lines are padded */
     ig_mma_atom atom;
     int outer, k; /* the tile's extents */
     int start;    /* in shared memory */
+    ig_copy_method copy;
+    int threads; /* that copy it, from a multiple of this number on; 0 for the whole workgroup */
+    /* If this is w > 2, each 4w lines are stored in an order that leaves a thread's accumulators
+     * with w adjacent columns: line 8j + 2q + e holds column wq + 2j + e. */
+    int interleave;
+    int tensor_map; /* its number among the kernel's */
 } ig_operand;
 
 ig_operand ig_operand_describe(const ig_gen *gen, ig_mma_atom atom, int expr, int outer_var,
                                int k_var);
 /* Of what ig_operand_describe has filled in. */
 ig_key ig_operand_key(const ig_operand *o);
-/* The vectors from one line to the next. It is odd, to avoid bank conflicts. */
+/* The fastest way that the device and the operand's expression allow. */
+ig_copy_method ig_operand_fastest_copy(const ig_gen *gen, const ig_operand *o);
+/* Whether it reads weights and nothing else. */
+bool ig_operand_is_constant(const ig_gen *gen, const ig_operand *o);
+/* The vectors from one line to the next. Without a swizzle it is odd, to avoid bank conflicts. */
 int ig_operand_pitch(const ig_operand *o);
 int ig_operand_size(const ig_operand *o);
 /* The vectors that each thread moves. */
@@ -86,6 +104,20 @@ void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int wi
 void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors);
 /* Stores the fetched vectors in the shared tile. */
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors);
+
+/* Copies this thread's share to the tile that lies `offset` vectors past the operand's own. An
+ * IG_COPY_ASYNC is only started. */
+void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_shared array,
+                     kir_val offset);
+
+/* ---- Operands of IG_COPY_TENSOR (operand_tensor.c) ---- */
+
+/* Whether a load's address is a plain sum of strides. */
+bool ig_operand_is_strided(const ig_gen *gen, const ig_operand *o);
+bool ig_operand_can_interleave(const ig_gen *gen, const ig_operand *o, int width);
+/* Adds the operand's tensor map to the kernel, if it needs one. */
+void ig_operand_map_tensor(ig_gen *gen, ig_operand *o);
+kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts);
 
 /* ---- Matmuls (tile_matmul.c) ---- */
 

@@ -144,8 +144,7 @@ bool kir_is_constant(const kir_builder *b, kir_val x, uint32_t *bits)
 
 /* ---- Ordered nodes ---- */
 
-/* Adds an ordered instruction that is dropped unless its result is used. */
-static kir_val add_ordered(kir_builder *b, kir_inst inst)
+kir_val kir_add_ordered(kir_builder *b, kir_inst inst)
 {
     uint32_t block = b->scope.block;
     uint32_t depth = b->nodes.items[block].depth + kir_begins_block(inst.op);
@@ -155,10 +154,9 @@ static kir_val add_ordered(kir_builder *b, kir_inst inst)
     return result;
 }
 
-/* Adds an instruction that is always kept, unless it is unreachable. */
-static void add_effect(kir_builder *b, kir_inst inst)
+void kir_add_effect(kir_builder *b, kir_inst inst)
 {
-    kir_val effect = add_ordered(b, inst);
+    kir_val effect = kir_add_ordered(b, inst);
     if (!b->scope.is_unreachable)
         IG_PUSH(b->arena, b->effects, effect.id);
 }
@@ -166,7 +164,7 @@ static void add_effect(kir_builder *b, kir_inst inst)
 /* Adds a write that is dropped unless its local or shared array is read. */
 static void add_writer(kir_builder *b, kir_inst inst)
 {
-    kir_val writer = add_ordered(b, inst);
+    kir_val writer = kir_add_ordered(b, inst);
     if (b->scope.is_unreachable)
         return;
     kir_storage *storage = &b->storage.items[inst.subject];
@@ -174,7 +172,7 @@ static void add_writer(kir_builder *b, kir_inst inst)
     storage->last_writer = writer.id;
 }
 
-static uint32_t add_storage(kir_builder *b, kir_type type, uint32_t count)
+uint32_t kir_add_storage(kir_builder *b, kir_type type, uint32_t count)
 {
     IG_PUSH(b->arena, b->storage, (kir_storage){.type = type, .count = count});
     return (uint32_t)b->storage.count - 1;
@@ -182,7 +180,7 @@ static uint32_t add_storage(kir_builder *b, kir_type type, uint32_t count)
 
 kir_var kir_local(kir_builder *b, kir_val initial)
 {
-    kir_var var = {add_storage(b, kir_type_of(b, initial), 1)};
+    kir_var var = {kir_add_storage(b, kir_type_of(b, initial), 1)};
     kir_set(b, var, initial);
     return var;
 }
@@ -201,7 +199,7 @@ kir_val kir_get(kir_builder *b, kir_var var)
             return earlier;
     }
     kir_type type = b->storage.items[var.id].type;
-    kir_val result = add_ordered(b, (kir_inst){.op = KIR_GET, .type = type, .subject = var.id});
+    kir_val result = kir_add_ordered(b, (kir_inst){.op = KIR_GET, .type = type, .subject = var.id});
     uint32_t *slot = &b->ordered.items[at];
     memmove(slot + 1, slot, (b->ordered.count - 1 - at) * sizeof *slot);
     *slot = result.id;
@@ -216,7 +214,7 @@ void kir_set(kir_builder *b, kir_var var, kir_val x)
 
 static kir_val begin_block(kir_builder *b, kir_inst inst, bool never_runs)
 {
-    kir_val begin = add_ordered(b, inst);
+    kir_val begin = kir_add_ordered(b, inst);
     b->scope = (kir_scope){begin.id, b->scope.is_unreachable || never_runs};
     return begin;
 }
@@ -257,7 +255,7 @@ void kir_end(kir_builder *b)
     assert(b->outer_scopes.count > 0);
     kir_scope outer = b->outer_scopes.items[--b->outer_scopes.count];
     if (outer.block != b->scope.block)
-        add_ordered(b, (kir_inst){.op = KIR_END, .subject = b->scope.block});
+        kir_add_ordered(b, (kir_inst){.op = KIR_END, .subject = b->scope.block});
     b->scope = outer;
 }
 
@@ -266,33 +264,34 @@ void kir_end(kir_builder *b)
 kir_val kir_load(kir_builder *b, uint32_t binding, kir_val index, int words)
 {
     kir_type type = kir_words_type((uint32_t)words);
-    return add_ordered(
+    return kir_add_ordered(
         b, (kir_inst){.op = KIR_LOAD, .type = type, .args = {index.id}, .subject = binding});
 }
 
 void kir_store(kir_builder *b, uint32_t binding, kir_val index, kir_val words)
 {
-    add_effect(b, (kir_inst){.op = KIR_STORE, .args = {index.id, words.id}, .subject = binding});
+    kir_add_effect(b,
+                   (kir_inst){.op = KIR_STORE, .args = {index.id, words.id}, .subject = binding});
 }
 
 void kir_store_narrow(kir_builder *b, uint32_t binding, kir_val index, kir_val word, int bytes)
 {
     assert(bytes == 1 || bytes == 2);
-    add_effect(b, (kir_inst){.op = KIR_STORE_NARROW,
-                             .type = KIR_VOID,
-                             .args = {index.id, word.id},
-                             .subject = binding,
-                             .detail = bytes});
+    kir_add_effect(b, (kir_inst){.op = KIR_STORE_NARROW,
+                                 .type = KIR_VOID,
+                                 .args = {index.id, word.id},
+                                 .subject = binding,
+                                 .detail = bytes});
 }
 
 void kir_atomic(kir_builder *b, kir_op op, uint32_t binding, kir_val index, kir_val word)
 {
     assert(op == KIR_AND || op == KIR_OR || op == KIR_UMAX);
-    add_effect(b, (kir_inst){.op = KIR_ATOMIC,
-                             .type = KIR_VOID,
-                             .args = {index.id, word.id},
-                             .subject = binding,
-                             .detail = op});
+    kir_add_effect(b, (kir_inst){.op = KIR_ATOMIC,
+                                 .type = KIR_VOID,
+                                 .args = {index.id, word.id},
+                                 .subject = binding,
+                                 .detail = op});
 }
 
 /* ---- Shared memory, barriers, shuffles and tensor cores ---- */
@@ -300,13 +299,13 @@ void kir_atomic(kir_builder *b, kir_op op, uint32_t binding, kir_val index, kir_
 kir_shared kir_shared_array(kir_builder *b, int words, uint32_t count)
 {
     assert((words == 1 || words == 4) && count > 0);
-    return (kir_shared){add_storage(b, kir_words_type((uint32_t)words), count)};
+    return (kir_shared){kir_add_storage(b, kir_words_type((uint32_t)words), count)};
 }
 
 kir_val kir_shared_load(kir_builder *b, kir_shared array, kir_val element)
 {
     kir_type type = b->storage.items[array.id].type;
-    return add_ordered(
+    return kir_add_ordered(
         b,
         (kir_inst){.op = KIR_SHARED_LOAD, .type = type, .args = {element.id}, .subject = array.id});
 }
@@ -315,7 +314,7 @@ kir_val kir_shared_load_word(kir_builder *b, kir_shared array, kir_val word)
 {
     bool is_scalar = b->storage.items[array.id].type == KIR_WORD;
     uint16_t op = is_scalar ? KIR_SHARED_LOAD : KIR_SHARED_LOAD_WORD;
-    return add_ordered(
+    return kir_add_ordered(
         b, (kir_inst){.op = op, .type = KIR_WORD, .args = {word.id}, .subject = array.id});
 }
 
@@ -327,12 +326,12 @@ void kir_shared_store(kir_builder *b, kir_shared array, kir_val element, kir_val
 
 void kir_barrier(kir_builder *b)
 {
-    add_effect(b, (kir_inst){.op = KIR_BARRIER});
+    kir_add_effect(b, (kir_inst){.op = KIR_BARRIER});
 }
 
 kir_val kir_shuffle_xor(kir_builder *b, kir_val x, uint32_t mask)
 {
-    return add_ordered(
+    return kir_add_ordered(
         b, (kir_inst){
                .op = KIR_SHUFFLE_XOR, .type = kir_type_of(b, x), .args = {x.id}, .subject = mask});
 }
@@ -341,7 +340,7 @@ kir_val kir_matrix_load(kir_builder *b, kir_type type, kir_shared array, kir_val
                         uint32_t pitch, bool by_columns)
 {
     uint16_t op = by_columns ? KIR_MATRIX_LOAD_COLUMNS : KIR_MATRIX_LOAD_ROWS;
-    return add_ordered(
+    return kir_add_ordered(
         b, (kir_inst){
                .op = op, .type = type, .args = {element.id}, .subject = array.id, .detail = pitch});
 }
@@ -360,5 +359,5 @@ kir_val kir_matrix_mul_add(kir_builder *b, kir_val x, kir_val y, kir_val sum)
 {
     kir_inst inst = {
         .op = KIR_MATRIX_MUL_ADD, .type = KIR_MATRIX_SUM, .args = {x.id, y.id, sum.id}};
-    return add_ordered(b, inst);
+    return kir_add_ordered(b, inst);
 }

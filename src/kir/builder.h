@@ -70,4 +70,11 @@ uint32_t kir_evaluate_words(kir_op op, uint32_t x, uint32_t y);
  * lower bound on the last. It passes UINT32_MAX if the result may wrap. */
 uint64_t kir_result_bound(kir_op op, uint32_t left, uint32_t right, uint32_t least_right);
 
+/* Add an instruction that happens in order. The first is dropped unless its result is used, and the
+ * second is always kept, unless it is unreachable. */
+kir_val kir_add_ordered(kir_builder *b, kir_inst inst);
+void kir_add_effect(kir_builder *b, kir_inst inst);
+/* Adds a local or a shared array, and gives its number. */
+uint32_t kir_add_storage(kir_builder *b, kir_type type, uint32_t count);
+
 #endif

@@ -212,13 +212,16 @@ static void summarise(ig_arena *arena, kir_kernel *kernel)
     for (uint32_t number = 1; number <= kernel->inst_count; number++) {
         const kir_inst *inst = &kernel->insts[number];
         kernel->used_types |= 1U << inst->type;
+        kernel->features |= kir_describe(inst->op)->feature;
+        if (inst->op == KIR_ASYNC_COPY && inst->detail < kernel->config.binding_count)
+            bindings[inst->detail].read_sizes |= 16;
         if (kir_describe(inst->op)->space != KIR_IN_BINDING ||
             inst->subject >= kernel->config.binding_count)
             continue;
         uint32_t bytes = kir_access_bytes(kernel, inst);
-        if (inst->op == KIR_LOAD || inst->op == KIR_ATOMIC)
+        if (inst->op == KIR_LOAD || inst->op == KIR_PREFETCH || inst->op == KIR_ATOMIC)
             bindings[inst->subject].read_sizes |= bytes;
-        if (inst->op != KIR_LOAD)
+        if (inst->op != KIR_LOAD && inst->op != KIR_PREFETCH)
             bindings[inst->subject].written_sizes |= bytes;
     }
     kernel->bindings = bindings;

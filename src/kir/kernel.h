@@ -5,7 +5,9 @@
 #define IG_KIR_KERNEL_H
 
 #include "base/file.h"
-#include "kir/kir.h"
+#include "graph/limits.h"
+#include "kir/async.h"
+#include "kir/mma.h"
 
 /* The instructions other than kir_op's, whose numbers they continue. Comments give the operands,
  * then `subject` and `detail`. */
@@ -15,9 +17,10 @@ enum {
     KIR_PARAM,                        /* (); its position in param_tags */
     KIR_THREAD_INDEX,
     KIR_SUBGROUP_INDEX,
-    KIR_GROUP_INDEX, /* (); the axis */
-    KIR_VECTOR,      /* (2 or 4 words) */
-    KIR_EXTRACT,     /* (vector); which word */
+    KIR_GROUP_INDEX,   /* (); the axis */
+    KIR_ARRAY_ADDRESS, /* (); the array. Its place in shared memory, in units of 16 bytes. */
+    KIR_VECTOR,        /* (2 or 4 words) */
+    KIR_EXTRACT,       /* (vector); which word */
 
     /* From here on, the order matters. */
     KIR_GET,                 /* (); the local */
@@ -38,10 +41,59 @@ enum {
     KIR_MATRIX_LOAD_COLUMNS, /* the same */
     KIR_MATRIX_STORE,        /* (element, sum); the array; the pitch */
     KIR_MATRIX_MUL_ADD,      /* (a, b, sum) */
+
+    /* Those of async.h. */
+    KIR_ASYNC_COPY,   /* (element, index, is_wanted); the array; the binding */
+    KIR_ASYNC_COMMIT, /* () */
+    KIR_ASYNC_WAIT,   /* (); 0; the pending batches */
+    KIR_AWAIT_PREVIOUS_KERNEL,
+    KIR_PREFETCH,        /* (index); the binding */
+    KIR_MBARRIER_INIT,   /* (element); the array; the arrivals */
+    KIR_MBARRIER_ARRIVE, /* (element); the array */
+    KIR_MBARRIER_EXPECT, /* (element); the array; the bytes */
+    KIR_MBARRIER_ARRIVE_AFTER_COPIES,
+    KIR_MBARRIER_WAIT, /* (element, parity); the array */
+    KIR_ASYNC_FENCE,
+    /* (four coordinates, a fifth, element, barrier); the array; map * KIR_RANKS_PER_MAP + rank */
+    KIR_TENSOR_COPY,
+    KIR_TENSOR_PREFETCH, /* (four coordinates, a fifth); 0; as a copy's */
+    KIR_CLUSTER_ARRIVE,
+    KIR_CLUSTER_WAIT,
+    KIR_REMOTE_STORE, /* (element, words, barrier, rank); the array */
+
+    /* Those of mma.h. */
+    KIR_FRAGMENT_LOAD,   /* (element); the array; whether it transposes */
+    KIR_FRAGMENT_MMA,    /* (x, y, sum); 0; the kir_mma_type */
+    KIR_ACCUMULATOR_GET, /* (); the local; which float */
+    KIR_ACCUMULATOR_SET, /* (float); the local; which float */
+    KIR_WARPGROUP_BEGIN,
+    KIR_WARPGROUP_MMA, /* (a, b, adds); the local; a packed kir_warpgroup_shape */
+    KIR_WARPGROUP_COMMIT,
+    KIR_WARPGROUP_WAIT, /* (); 0; the pending batches */
+    KIR_TAKE_REGISTERS, /* (); 0; the count */
+    KIR_GIVE_REGISTERS,
+    KIR_RETURN,
     KIR_OP_COUNT
 };
 
-enum { KIR_MAX_ARGS = 4 };
+enum { KIR_MAX_ARGS = 4, KIR_RANKS_PER_MAP = 8, KIR_MAX_WARPGROUP_N = 256 };
+
+typedef struct kir_warpgroup_shape {
+    uint32_t n;
+    kir_mma_type type;
+    bool b_is_along_n;
+} kir_warpgroup_shape;
+
+static inline uint32_t kir_pack_warpgroup_shape(kir_warpgroup_shape shape)
+{
+    return shape.n | (uint32_t)shape.type << 16 | (uint32_t)shape.b_is_along_n << 24;
+}
+
+static inline kir_warpgroup_shape kir_unpack_warpgroup_shape(uint32_t bits)
+{
+    return (kir_warpgroup_shape){
+        .n = bits & 0xffff, .type = (kir_mma_type)(bits >> 16 & 0xff), .b_is_along_n = bits >> 24};
+}
 
 typedef struct kir_inst {
     uint16_t op;
@@ -80,6 +132,7 @@ struct kir_kernel {
     uint32_t param_count;
     uint32_t shared_bytes;
     uint32_t used_types;           /* bit t is set if an instruction yields kir_type t */
+    uint32_t features;             /* the IG_FEATURE_* that its instructions need */
     ig_key key;                    /* hashes all but the tags: equal keys give equal code */
     const kir_stored_code *stored; /* for a device to use instead of emitting; usually null */
     bool is_transient;             /* an autotuning candidate: keep it out of the disk cache */
@@ -95,6 +148,7 @@ typedef struct kir_op_info {
     uint8_t result;   /* a kir_op's type; KIR_VOID where it is the last operand's */
     uint8_t space;
     bool commutes;
+    uint8_t feature; /* the IG_FEATURE_* that it needs, or 0 */
 } kir_op_info;
 
 const kir_op_info *kir_describe(unsigned op);

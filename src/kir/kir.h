@@ -22,9 +22,10 @@ typedef enum kir_type {
     KIR_FLOAT,
     KIR_WORD2,
     KIR_WORD4,
-    KIR_MATRIX_A,  /* a tensor core fragment, held by a subgroup: float16, M by K */
-    KIR_MATRIX_B,  /* float16, K by N */
-    KIR_MATRIX_SUM /* the accumulator: float32, M by N */
+    KIR_ACCUMULATOR, /* only a local has this type: see mma.h */
+    KIR_MATRIX_A,    /* a tensor core fragment, held by a subgroup: float16, M by K */
+    KIR_MATRIX_B,    /* float16, K by N */
+    KIR_MATRIX_SUM   /* the accumulator: float32, M by N */
 } kir_type;
 
 /* The pure operations that kir_op1, kir_op2 and kir_op3 take. */
@@ -104,7 +105,17 @@ typedef struct kir_config {
     uint32_t subgroup_size;
     uint32_t mma_m, mma_n, mma_k; /* the shape of one tensor core instruction */
     uint32_t binding_count;
+    /* The rest are for the instructions of async.h and mma.h, and are 0 in other kernels. */
+    uint32_t weight_bindings; /* a bit for each of the first 32 that no kernel ever writes */
+    uint32_t tensor_map_count;
+    uint32_t cluster_size;    /* in workgroups */
+    uint32_t resident_groups; /* registers are rationed so that this many workgroups fit a core */
 } kir_config;
+
+static inline bool kir_binds_weights(const kir_config *config, uint32_t binding)
+{
+    return binding < 32 && config->weight_bindings >> binding & 1;
+}
 
 typedef struct kir_builder kir_builder;
 typedef struct kir_kernel kir_kernel; /* see kernel.h */

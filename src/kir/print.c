@@ -5,9 +5,16 @@
 static const char *type_name(kir_type type)
 {
     static const char *const names[] = {
-        [KIR_VOID] = "void",         [KIR_BOOL] = "bool",         [KIR_WORD] = "word",
-        [KIR_FLOAT] = "float",       [KIR_WORD2] = "word2",       [KIR_WORD4] = "word4",
-        [KIR_MATRIX_A] = "matrix_a", [KIR_MATRIX_B] = "matrix_b", [KIR_MATRIX_SUM] = "matrix_sum",
+        [KIR_VOID] = "void",
+        [KIR_BOOL] = "bool",
+        [KIR_WORD] = "word",
+        [KIR_FLOAT] = "float",
+        [KIR_WORD2] = "word2",
+        [KIR_WORD4] = "word4",
+        [KIR_MATRIX_A] = "matrix_a",
+        [KIR_MATRIX_B] = "matrix_b",
+        [KIR_MATRIX_SUM] = "matrix_sum",
+        [KIR_ACCUMULATOR] = "accumulator",
     };
     return names[type];
 }
@@ -75,6 +82,8 @@ static void print_instruction(ig_arena *arena, ig_text *text, const kir_kernel *
         ig_append(arena, text, " #%u", inst->subject);
     if (inst->op == KIR_ATOMIC)
         ig_append(arena, text, " (%s)", kir_describe(inst->detail)->name);
+    else if (info->feature && inst->detail)
+        ig_append(arena, text, " #%u", inst->detail);
     else if (inst->detail)
         ig_append(arena, text, " (%s %u)", info->space == KIR_IN_ARRAY ? "pitch" : "bytes",
                   inst->detail);

@@ -35,12 +35,36 @@ static bool array_access_fits(const kir_kernel *kernel, const kir_inst *inst, ki
     }
 }
 
+/* The instructions of async.h and mma.h each take fixed types, but for a warpgroup's first operand.
+ */
+static bool extension_types_fit(const kir_kernel *kernel, const kir_inst *inst)
+{
+    static const uint8_t operands[KIR_OP_COUNT][KIR_MAX_ARGS] = {
+        [KIR_ASYNC_COPY] = {KIR_WORD, KIR_WORD, KIR_BOOL},
+        [KIR_TENSOR_COPY] = {KIR_WORD4, KIR_WORD, KIR_WORD, KIR_WORD},
+        [KIR_TENSOR_PREFETCH] = {KIR_WORD4, KIR_WORD},
+        [KIR_REMOTE_STORE] = {KIR_WORD, KIR_WORD4, KIR_WORD, KIR_WORD},
+        [KIR_FRAGMENT_MMA] = {KIR_WORD4, KIR_WORD2, KIR_WORD4},
+        [KIR_ACCUMULATOR_SET] = {KIR_FLOAT},
+        [KIR_WARPGROUP_MMA] = {KIR_WORD2, KIR_WORD2, KIR_BOOL}};
+    const kir_op_info *info = kir_describe(inst->op);
+    bool fits = info->space != KIR_IN_ARRAY || kernel->arrays[inst->subject].words == 4;
+    for (int i = 0; i < info->arity; i++) {
+        kir_type type = kernel->insts[inst->args[i]].type;
+        fits &= type == (operands[inst->op][i] ? operands[inst->op][i] : KIR_WORD) ||
+                (inst->op == KIR_WARPGROUP_MMA && i == 0 && type == KIR_WORD4);
+    }
+    return fits;
+}
+
 static bool types_fit(const kir_kernel *kernel, const kir_inst *inst)
 {
     kir_type x = kernel->insts[inst->args[0]].type, y = kernel->insts[inst->args[1]].type;
     kir_type z = kernel->insts[inst->args[2]].type, w = kernel->insts[inst->args[3]].type;
     if (inst->op < KIR_PURE_OP_COUNT)
         return kir_result_type(inst->op, x, y, z) != KIR_VOID;
+    if (kir_describe(inst->op)->feature)
+        return extension_types_fit(kernel, inst);
     if (kir_describe(inst->op)->space == KIR_IN_ARRAY)
         return x == KIR_WORD && array_access_fits(kernel, inst, y);
     switch (inst->op) {
@@ -74,6 +98,11 @@ static const char *check_against_config(const kir_config *config, const kir_inst
 {
     if (kir_describe(inst->op)->space == KIR_IN_BINDING && inst->subject >= config->binding_count)
         return "names a binding that the kernel lacks";
+    if (inst->op == KIR_ASYNC_COPY && inst->detail >= config->binding_count)
+        return "names a binding that the kernel lacks";
+    if ((inst->op == KIR_TENSOR_COPY || inst->op == KIR_TENSOR_PREFETCH) &&
+        inst->detail / KIR_RANKS_PER_MAP >= config->tensor_map_count)
+        return "names a tensor map that the kernel lacks";
     if (inst->op == KIR_SHUFFLE_XOR && inst->subject >= config->subgroup_size)
         return "reaches outside the subgroup";
     bool has_shape = config->mma_m && config->mma_n && config->mma_k;
@@ -129,7 +158,7 @@ static bool propagate_divergence(verifier *v)
     for (uint32_t number = 1; number <= v->kernel->inst_count; number++) {
         const kir_inst *inst = &v->kernel->insts[number];
         inst_state *state = &v->states[number];
-        if (inst->op == KIR_THREAD_INDEX)
+        if (inst->op == KIR_THREAD_INDEX || inst->op == KIR_ACCUMULATOR_GET)
             state->value = PER_THREAD;
         else if (inst->op == KIR_SUBGROUP_INDEX)
             state->value = SUBGROUP_UNIFORM;
@@ -146,6 +175,12 @@ static bool propagate_divergence(verifier *v)
     return has_changed;
 }
 
+static bool needs_whole_subgroup(unsigned op)
+{
+    return op == KIR_SHUFFLE_XOR || op == KIR_FRAGMENT_LOAD || op == KIR_FRAGMENT_MMA ||
+           (op >= KIR_WARPGROUP_BEGIN && op <= KIR_GIVE_REGISTERS);
+}
+
 static const char *check_uniformity(verifier *v, uint32_t number)
 {
     const kir_inst *inst = &v->kernel->insts[number];
@@ -154,7 +189,7 @@ static const char *check_uniformity(verifier *v, uint32_t number)
         return "may be reached by only part of the workgroup";
     bool is_on_matrices = kir_is_matrix(inst->type) || inst->op == KIR_MATRIX_STORE ||
                           (inst->op == KIR_SET && kir_is_matrix(v->kernel->locals[inst->subject]));
-    if ((is_on_matrices || inst->op == KIR_SHUFFLE_XOR) && control == PER_THREAD)
+    if ((is_on_matrices || needs_whole_subgroup(inst->op)) && control == PER_THREAD)
         return "may be reached by only part of a subgroup";
     if (is_on_matrices && v->states[number].value == PER_THREAD)
         return "has an address that may differ within a subgroup";

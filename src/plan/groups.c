@@ -62,9 +62,12 @@ static int tensor_in(grouper *gr, size_t storage, int64_t count)
     while (at < gr->tensors.count && gr->tensors.items[at].storage != storage)
         at++;
     if (at == gr->tensors.count)
-        IG_PUSH(gr->region->arena, gr->tensors,
-                (ig_group_tensor){
-                    .type = gr->storages.items[storage].type, .count = count, .storage = storage});
+        IG_PUSH(
+            gr->region->arena, gr->tensors,
+            (ig_group_tensor){.type = gr->storages.items[storage].type,
+                              .count = count,
+                              .storage = storage,
+                              .is_weight = gr->storages.items[storage].role == IG_STORAGE_WEIGHT});
     return (int)at;
 }
 
@@ -179,7 +182,7 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
     }
     for (int i = 0; i < group->tensor_count; i++)
         key = IG_KEY(key.low, key.high, group->tensors[i].type, (uint64_t)group->tensors[i].count,
-                     group->tensors[i].overflow_code != 0);
+                     group->tensors[i].is_weight, group->tensors[i].overflow_code != 0);
     return key;
 }
 

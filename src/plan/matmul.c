@@ -12,6 +12,7 @@ enum {
     /* A second dispatch pays only for this many parts, each with at least this K. */
     MIN_SPLITS = 3,
     MIN_SPLIT_K = 1024,
+    MIN_SPLIT_K_BESIDE_CLUSTERS = 8192,
     /* A matmul with a longer K is always split. */
     MAX_SERIAL_K = 1 << 17,
     PART_ALIGNMENT = 64,
@@ -85,7 +86,10 @@ static int64_t count_splits(const ig_plan_options *options, ig_extents e)
     if (options->limits->is_cpu)
         return 1;
     int64_t tiles = e.batch * ig_ceil_div(e.m, TILE_SIDE) * ig_ceil_div(e.n, TILE_SIDE);
-    int64_t for_idle_cores = ig_min(ig_cores_to_fill(options) / tiles, e.k / MIN_SPLIT_K);
+    /* Warpgroup kernels split K by themselves, over a cluster. */
+    bool has_clusters = options->limits->features & IG_FEATURE_WARPGROUPS && options->stores_half;
+    int64_t least_k = has_clusters ? MIN_SPLIT_K_BESIDE_CLUSTERS : MIN_SPLIT_K;
+    int64_t for_idle_cores = ig_min(ig_cores_to_fill(options) / tiles, e.k / least_k);
     return ig_max(for_idle_cores >= MIN_SPLITS ? for_idle_cores : 1,
                   ig_ceil_div(e.k, MAX_SERIAL_K));
 }

@@ -46,6 +46,7 @@ void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch 
         params[i] = resolve_param(launch->params[i], step->group, bindings);
     step->params = params;
     step->param_count = launch->kernel->param_count;
+    step->tensor_maps = launch->tensor_maps;
     step->bindings = bindings->locations;
     step->binding_count = bindings->layout.binding_count;
     for (int axis = 0; axis < 3; axis++)

@@ -60,6 +60,22 @@ static ig_limits common_metal_limits(void)
     return ig_metal_limits(IG_METAL_COMMON);
 }
 
+/* A T4, an RTX 3070 and an H100. The shared memory is the least of each generation. */
+static ig_limits sm75_limits(void)
+{
+    return ig_cuda_limits(IG_SM_75, 40, 64 << 10);
+}
+
+static ig_limits sm80_limits(void)
+{
+    return ig_cuda_limits(IG_SM_80, 46, 99 << 10);
+}
+
+static ig_limits sm90_limits(void)
+{
+    return ig_cuda_limits(IG_SM_90A, 132, 227 << 10);
+}
+
 enum {
     FLOAT_CONTROLS = IG_CODE_FLOAT16 | IG_CODE_KEEPS_FLOAT32_SPECIALS |
                      IG_CODE_KEEPS_FLOAT16_SPECIALS | IG_CODE_KEEPS_FLOAT16_SUBNORMALS |
@@ -89,13 +105,25 @@ static const struct profile {
     {.info = {"metal-common", "metal", "any Metal GPU, and the iOS simulator"},
      .limits = common_metal_limits,
      .code = {IG_MSL, 0}},
+    {.info = {"cuda-sm75", "cuda", "any NVIDIA GPU from Turing on"},
+     .limits = sm75_limits,
+     .code = {IG_PTX, 0}},
+    {.info = {"cuda-sm80", "cuda", "any NVIDIA GPU from Ampere on"},
+     .limits = sm80_limits,
+     .code = {IG_PTX, IG_CODE_SM_80}},
+    {.info = {"cuda-sm90", "cuda", "NVIDIA's Hopper GPUs, such as the H100"},
+     .limits = sm90_limits,
+     .code = {IG_PTX, IG_CODE_SM_80 | IG_CODE_SM_90 | IG_CODE_SM_90A}},
 };
 
-/* A build without Vulkan or OpenCL has no emitter for it, but can still plan for its profiles. */
+/* A build without Vulkan, OpenCL or CUDA has no emitter for it, but can still plan for its
+ * profiles. */
 const ingot_profile_info *ingot_package_profile(size_t index)
 {
-    const bool can_emit[] = {
-        [IG_SPIRV] = IG_WITH_VULKAN, [IG_OPENCL_C] = IG_WITH_OPENCL, [IG_MSL] = true};
+    const bool can_emit[] = {[IG_SPIRV] = IG_WITH_VULKAN,
+                             [IG_OPENCL_C] = IG_WITH_OPENCL,
+                             [IG_MSL] = true,
+                             [IG_PTX] = IG_WITH_CUDA};
     for (size_t i = 0; i < IG_COUNT(profiles); i++) {
         if (can_emit[profiles[i].code.language] && index-- == 0)
             return &profiles[i].info;
@@ -121,8 +149,8 @@ static ingot_status refuse_name(const char *name, ingot_error *error)
     for (size_t i = 0; i < IG_COUNT(profiles); i++)
         ig_extend_text(known, sizeof known, ", %s", profiles[i].info.name);
     return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                   "there is no target '%s'; the targets are cpu, vulkan, opencl, metal%s", name,
-                   known);
+                   "there is no target '%s'; the targets are cpu, vulkan, opencl, metal, cuda%s",
+                   name, known);
 }
 
 static void destroy(ig_device *device)

@@ -21,6 +21,7 @@ static bool can_run(const ig_limits *device, const ig_limits *profile)
            device->max_groups >= profile->max_groups &&
            (!profile->subgroup_size || device->subgroup_size == profile->subgroup_size) &&
            (!profile->mma_m || has_same_mma_shape(device, profile)) &&
+           (profile->features & ~device->features) == 0 &&
            device->has_byte_stores >= profile->has_byte_stores &&
            device->has_short_stores >= profile->has_short_stores;
 }
@@ -38,8 +39,9 @@ static bool prefers_own_kernels(const ig_device_properties *device, const ig_lim
         return code_bytes > LITTLE_CODE_BYTES;
     bool loses_f16_features =
         !has_same_mma_shape(own, profile) || own->has_short_stores != profile->has_short_stores;
-    return own->subgroup_size != profile->subgroup_size || (is_f16 && loses_f16_features) ||
-           2 * own->cores > 3 * profile->cores || 2 * own->cores < profile->cores;
+    return own->subgroup_size != profile->subgroup_size || own->features != profile->features ||
+           (is_f16 && loses_f16_features) || 2 * own->cores > 3 * profile->cores ||
+           2 * own->cores < profile->cores;
 }
 
 /* From the least fitting to the most. */

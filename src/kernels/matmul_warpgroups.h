@@ -1,0 +1,73 @@
+/* Matmuls and convolutions on warpgroup tensor cores (Hopper's wgmma).
+ *
+ * A producer copies tiles of both operands into a ring of stages in shared memory. Consumer
+ * warpgroups multiply them, and run the epilogue straight from their accumulators. Each stage has a
+ * "full" barrier that the producer completes, and an "empty" one that the consumers do. */
+#ifndef IG_KERNELS_MATMUL_WARPGROUPS_H
+#define IG_KERNELS_MATMUL_WARPGROUPS_H
+
+#include "kernels/tile.h"
+
+enum { IG_STAGE_K = 64 }; /* one line of a swizzled tile */
+
+typedef struct ig_warpgroup_schedule {
+    ig_operand a, b;
+    int consumers; /* warpgroups */
+    int m_repeats; /* the blocks of 64 rows that each has */
+    /* The consumers take whole tiles in turn, so that one's epilogue overlaps the other's main
+     * loop. Otherwise they share the rows of each tile. */
+    bool alternates;
+    int stages;
+    int k_splits;       /* the workgroups of a cluster, which share a tile's K */
+    int resident;       /* workgroups that fit a core at once */
+    bool is_persistent; /* there are only that many, and each loops over tiles */
+    int width;          /* the adjacent columns that a thread has: 2, 4 or 8 */
+} ig_warpgroup_schedule;
+
+/* False if the group or the device does not suit these kernels. */
+bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule);
+
+/* Shared memory, in vectors: the stages, then the partial sums of a split K, then the barriers. */
+static inline int ig_stage_size(const ig_warpgroup_schedule *s)
+{
+    return ig_operand_size(&s->a) + ig_operand_size(&s->b);
+}
+
+static inline int ig_partial_sums_size(const ig_warpgroup_schedule *s)
+{
+    return s->k_splits > 1 ? s->a.outer * s->b.outer / 4 : 0;
+}
+
+/* Two for each stage, one for each consumer's turn, and one for the partial sums. */
+static inline int ig_warpgroup_shared_size(const ig_warpgroup_schedule *s)
+{
+    return s->stages * (ig_stage_size(s) + 2) + ig_partial_sums_size(s) + 3;
+}
+
+/* The registers that a consumer's thread has, and the producer's threads. */
+int ig_consumer_registers(const ig_warpgroup_schedule *s);
+int ig_producer_threads(const ig_warpgroup_schedule *s);
+/* If the producer gives some of its registers to the consumers, those that it keeps; else 0. */
+int ig_producer_registers(const ig_warpgroup_schedule *s);
+
+/* ---- The epilogue (accumulator_epilogue.c) ---- */
+
+/* One thread's part of an output tile, as fragments: `width` adjacent columns of one row. Fragment
+ * f has row f % 2 * 8 of a block of 16, and the rest of f counts the groups of 4 * width columns,
+ * and then the blocks, which are `block_rows` apart. */
+typedef struct ig_fragments {
+    ig_gen *gen;
+    kir_val batch, row, column; /* of fragment 0 */
+    int tile_m, tile_n, width, block_rows;
+    ig_point **points; /* of the fragments whose loads have been issued */
+    kir_val *are_real;
+} ig_fragments;
+
+/* `row` is the first of the subgroup's, and `column` the first of the tile's. */
+ig_fragments ig_fragments_create(ig_fragments layout, int count);
+/* Issues the epilogue's loads for some fragments. Their numbers are `first + i * step + shift`. */
+void ig_fragments_preload(ig_fragments *f, int first, int count, int step, kir_val shift);
+/* Takes the sums of a preloaded fragment through the epilogue. `number` is without its shift. */
+void ig_fragments_finish(const ig_fragments *f, int number, const kir_val *sums);
+
+#endif

@@ -1,0 +1,256 @@
+/* Lists the schedules of a matmul on warpgroups, and prices each by a model of one core. */
+#include <math.h>
+
+#include "kernels/matmul_warpgroups.h"
+#include "kir/mma.h"
+
+enum {
+    MAX_STAGES = 12,
+    MAX_K_SPLITS = 8,
+    MAX_ACCUMULATORS = 128,       /* floats in one thread */
+    EPILOGUE_REGISTERS = 56,      /* beside those */
+    RESERVED_SHARED_BYTES = 1024, /* that the driver takes for each workgroup */
+    CORE_PARTITIONS = 4           /* each has its own share of the registers, and whole subgroups */
+};
+
+static bool is_copied_by(const ig_warpgroup_schedule *s, ig_copy_method method)
+{
+    return s->a.copy == method || s->b.copy == method;
+}
+
+static int count_accumulators(const ig_warpgroup_schedule *s)
+{
+    return s->m_repeats * s->b.outer / 2;
+}
+
+int ig_producer_registers(const ig_warpgroup_schedule *s)
+{
+    if (s->consumers == 1 || s->resident > 1 || count_accumulators(s) < 96)
+        return 0;
+    return is_copied_by(s, IG_COPY_REGISTERS) ? 120 : is_copied_by(s, IG_COPY_ASYNC) ? 88 : 40;
+}
+
+int ig_producer_threads(const ig_warpgroup_schedule *s)
+{
+    bool needs_one = s->a.copy == IG_COPY_TENSOR && s->b.copy == IG_COPY_TENSOR;
+    return needs_one && !ig_producer_registers(s) ? 32 : KIR_WARPGROUP_THREADS;
+}
+
+int ig_consumer_registers(const ig_warpgroup_schedule *s)
+{
+    int subgroups =
+        s->resident * (s->consumers * KIR_WARPGROUP_THREADS + ig_producer_threads(s)) / 32;
+    int in_partition = (int)ig_ceil_div(subgroups, CORE_PARTITIONS);
+    int each = IG_CORE_REGISTERS / CORE_PARTITIONS / 32 / in_partition / 8 * 8;
+    int kept = ig_producer_registers(s);
+    return kept ? (each * (s->consumers + 1) - kept) / s->consumers / 8 * 8
+                : (int)ig_min(each, 255);
+}
+
+/* ---- The cost model ---- */
+
+/* One core of an H100, in cycles and bytes, fitted to the times of the benchmark models' matmuls.
+ */
+static const struct {
+    double core_bytes_per_cycle;  /* that one core can copy from the L2 cache */
+    double total_bytes_per_cycle; /* and all of them together, for each core */
+    double copy_latency;          /* before a stage that was released is full again */
+    double step_cycles;           /* of the barriers in one step */
+    double async_vector_cycles, register_vector_cycles; /* for each vector of a producer's thread */
+    double result_cycles;               /* for each accumulator of a thread, and each expression */
+    double store_cycles;                /* for each byte of a tile */
+    double tile_latency;                /* from a workgroup's start to its first multiply */
+    double split_latency, split_cycles; /* to exchange partial sums; and for each accumulator */
+    double exposed_start; /* the cost of starting only when the previous kernel has left */
+} core = {.core_bytes_per_cycle = 56,
+          .total_bytes_per_cycle = 42,
+          .copy_latency = 900,
+          .step_cycles = 70,
+          .async_vector_cycles = 25,
+          .register_vector_cycles = 120,
+          .result_cycles = 1.5,
+          .store_cycles = 0.04,
+          .tile_latency = 1200,
+          .split_latency = 600,
+          .split_cycles = 12,
+          .exposed_start = 1000};
+
+static double count_tiles(const ig_gen *gen, const ig_warpgroup_schedule *s)
+{
+    return (double)(gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_M], s->a.outer) *
+                    ig_ceil_div(gen->nominal[IG_VAR_N], s->b.outer));
+}
+
+static int64_t count_steps(const ig_gen *gen, const ig_warpgroup_schedule *s)
+{
+    return ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K) / s->k_splits;
+}
+
+static double producer_cycles(const ig_operand *o)
+{
+    if (o->copy == IG_COPY_TENSOR)
+        return 0;
+    return ig_operand_share(o, o->threads) *
+           (o->copy == IG_COPY_ASYNC ? core.async_vector_cycles : core.register_vector_cycles);
+}
+
+static double estimate(const ig_gen *gen, const ig_warpgroup_schedule *s)
+{
+    double m = s->a.outer, n = s->b.outer, cores = gen->limits->cores;
+    double groups = count_tiles(gen, s) * s->k_splits, each = ceil(groups / cores);
+    double together = fmin(each, s->resident), steps = (double)count_steps(gen, s);
+    /* A multiply of 64 x n x 16 is bound by the tensor cores, or by reading shared memory. */
+    double multiply = m / KIR_WARPGROUP_M * 4 * fmax(n / 2, 16 + n / 4);
+    double rate =
+        fmin(core.core_bytes_per_cycle, core.total_bytes_per_cycle * cores * each / groups);
+    double busy = fmax(multiply, IG_VECTOR_BYTES * ig_stage_size(s) / rate);
+    double serial = fmax(core.step_cycles + producer_cycles(&s->a) + producer_cycles(&s->b),
+                         each * steps > s->stages ? core.copy_latency / (s->stages - 1) : 0);
+    double main_loop = steps * fmax(busy, serial / together);
+    double epilogue = (m * n / KIR_WARPGROUP_THREADS * core.result_cycles * gen->group->expr_count +
+                       2 * m * n * core.store_cycles) /
+                      s->k_splits;
+    if (s->k_splits > 1)
+        epilogue += core.split_latency + core.split_cycles * m * n / KIR_WARPGROUP_THREADS;
+    double tile = main_loop + epilogue + (s->is_persistent ? 0 : core.tile_latency);
+    bool overlaps = s->alternates || together > 1;
+    double later =
+        overlaps ? fmax(fmax(main_loop, epilogue), tile / (s->alternates ? 2 : together)) : tile;
+    return core.tile_latency + main_loop + epilogue + (each - 1) * later +
+           (s->resident == 1 ? core.exposed_start : 0);
+}
+
+/* ---- The schedules ---- */
+
+/* What the schedules of one group have in common. */
+typedef struct candidate {
+    ig_warpgroup_schedule s;
+    int store_width; /* of the widest store */
+    bool may_split;
+} candidate;
+
+/* The widest that the stores can use and that cuts the tile evenly, or 0 if a split has none. A
+ * tensor copy interleaves whole groups of columns, with axes that a batch would need. */
+static int choose_width(const ig_gen *gen, const candidate *c)
+{
+    const ig_warpgroup_schedule *s = &c->s;
+    int least = s->k_splits > 1 ? 4 : 2;
+    for (int width = (int)ig_max(c->store_width, least); width >= least; width /= 2) {
+        bool can_copy = s->b.copy != IG_COPY_TENSOR || width == 2 ||
+                        ig_operand_can_interleave(gen, &s->b, width);
+        if (can_copy && s->b.outer % (4 * width) == 0 &&
+            s->m_repeats * s->b.outer / (2 * width) % s->k_splits == 0)
+            return width;
+    }
+    return 0;
+}
+
+/* Takes as many stages as fit, and as the workgroup can use. */
+static void offer_with_stages(const ig_gen *gen, ig_choice *choice, candidate c)
+{
+    ig_warpgroup_schedule *s = &c.s;
+    double tiles = count_tiles(gen, s), cores = gen->limits->cores;
+    int room = ((int)gen->limits->max_shared_bytes + RESERVED_SHARED_BYTES) / s->resident -
+               RESERVED_SHARED_BYTES;
+    int64_t useful = count_steps(gen, s) * (s->is_persistent ? MAX_STAGES : 1);
+    for (s->stages = (int)ig_clamp(useful, 2, MAX_STAGES);
+         s->stages >= 2 && IG_VECTOR_BYTES * ig_warpgroup_shared_size(s) > room;)
+        s->stages--;
+    int needed =
+        count_accumulators(s) + (is_copied_by(s, IG_COPY_REGISTERS) ? 24 : 0) + EPILOGUE_REGISTERS;
+    if (s->stages < ig_clamp(useful, 2, 3) ||
+        ig_consumer_registers(s) < ig_min(needed, 192) - (s->resident > 1 ? 24 : 0))
+        return;
+    if (s->is_persistent ? tiles <= cores * s->resident
+                         : s->alternates || (s->resident == 1 && tiles > cores))
+        return;
+    ig_offer_schedule(choice, &c, estimate(gen, s), 0);
+}
+
+static void offer_tile(const ig_gen *gen, ig_choice *choice, candidate c)
+{
+    ig_warpgroup_schedule *s = &c.s;
+    s->b.start = ig_operand_size(&s->a);
+    double tiles = count_tiles(gen, s), cores = gen->limits->cores;
+    int64_t steps = ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K);
+    for (s->k_splits = 1; s->k_splits <= (c.may_split && !s->alternates ? MAX_K_SPLITS : 1);
+         s->k_splits++) {
+        s->b.interleave = s->width = choose_width(gen, &c);
+        bool is_worthwhile = s->k_splits == 1 || (tiles * s->k_splits <= 1.5 * cores &&
+                                                  steps >= 2 * (int64_t)s->k_splits);
+        if (!s->width || steps % s->k_splits != 0 || !is_worthwhile)
+            continue;
+        for (s->resident = 1; s->resident <= (s->alternates ? 1 : 3); s->resident++) {
+            for (int persists = 0; persists <= (s->k_splits == 1); persists++) {
+                s->is_persistent = persists;
+                if (s->resident < 3 || tiles * s->k_splits > cores)
+                    offer_with_stages(gen, choice, c);
+            }
+        }
+    }
+}
+
+static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
+{
+    static const int tile_ns[] = {16, 24, 32, 48, 64, 96, 128, 160, 192, 256};
+    static const struct {
+        int consumers, m_repeats;
+        bool alternates;
+    } shapes[] = {{1, 1, false}, {2, 1, false}, {2, 2, false}, {2, 1, true}, {2, 2, true}};
+    candidate c = *(const candidate *)common;
+    ig_warpgroup_schedule *s = &c.s;
+    int64_t m = gen->nominal[IG_VAR_M], n = gen->nominal[IG_VAR_N];
+    for (size_t i = 0; i < IG_COUNT(shapes); i++) {
+        s->consumers = shapes[i].consumers;
+        s->m_repeats = shapes[i].m_repeats;
+        s->alternates = shapes[i].alternates;
+        s->a.outer = KIR_WARPGROUP_M * s->m_repeats * (s->alternates ? 1 : s->consumers);
+        for (size_t j = 0; j < IG_COUNT(tile_ns) && (i == 0 || s->a.outer < 2 * m); j++) {
+            s->b.outer = tile_ns[j];
+            bool is_too_wide = j > 0 && tile_ns[j - 1] >= n;
+            /* Narrow tiles are for filling the cores, and reread A too often in a large matmul. */
+            bool is_too_narrow = s->b.outer < ig_min(n, 64) &&
+                                 count_tiles(gen, s) > 8.0 * gen->limits->cores && n > 32;
+            if (!is_too_wide && !is_too_narrow && count_accumulators(s) <= MAX_ACCUMULATORS)
+                offer_tile(gen, choice, c);
+        }
+    }
+}
+
+static ig_operand describe_operand(const ig_gen *gen, int expr, int outer_var)
+{
+    ig_operand o = ig_operand_describe(gen, ig_choose_mma_atom(gen), expr, outer_var, IG_VAR_K);
+    o.k = IG_STAGE_K;
+    o.threads = KIR_WARPGROUP_THREADS;
+    o.is_swizzled = true;
+    o.copy = ig_operand_fastest_copy(gen, &o);
+    return o;
+}
+
+bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
+{
+    const ig_group *group = gen->group;
+    if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) || !group->allows_half)
+        return false;
+    candidate c = {.s = {.a = describe_operand(gen, group->a, IG_VAR_M),
+                         .b = describe_operand(gen, group->b, IG_VAR_N)}};
+    if (!c.s.a.is_along_k || !c.s.b.is_along_k)
+        return false;
+    ig_access stores = {.width = 1};
+    for (int i = 0; i < group->store_count; i++)
+        ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &stores);
+    c.store_width = stores.width;
+    /* A cluster has memory for the partial sums of one tile, so it must never be given a second. */
+    int64_t most_tiles = group->extents[IG_VAR_BATCH] *
+                         ig_ceil_div(group->extents[IG_VAR_M], KIR_WARPGROUP_M) *
+                         ig_ceil_div(group->extents[IG_VAR_N], 16);
+    c.may_split = gen->nominal[IG_VAR_K] == group->extents[IG_VAR_K] &&
+                  most_tiles * MAX_K_SPLITS <= gen->limits->max_groups;
+    ig_key key = IG_KEY((uint64_t)c.store_width, c.may_split, (uint64_t)group->expr_count,
+                        ig_operand_can_interleave(gen, &c.s.b, 4),
+                        ig_operand_can_interleave(gen, &c.s.b, 8));
+    key = ig_key_join(key, ig_key_join(ig_operand_key(&c.s.a), ig_operand_key(&c.s.b)));
+    ig_gen_choose(gen, list_schedules, key, &c, sizeof c);
+    *schedule = c.s;
+    return true;
+}

@@ -1,0 +1,118 @@
+#include "kir/async.h"
+
+#include <assert.h>
+
+#include "kir/builder.h"
+
+void kir_async_copy(kir_builder *b, kir_shared array, kir_val element, uint32_t binding,
+                    kir_val index, kir_val is_wanted)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_ASYNC_COPY,
+                                 .args = {element.id, index.id, is_wanted.id},
+                                 .subject = array.id,
+                                 .detail = binding});
+}
+
+void kir_async_commit(kir_builder *b)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_ASYNC_COMMIT});
+}
+
+void kir_async_wait(kir_builder *b, uint32_t pending)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_ASYNC_WAIT, .detail = pending});
+}
+
+void kir_await_previous_kernel(kir_builder *b)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_AWAIT_PREVIOUS_KERNEL});
+}
+
+void kir_prefetch(kir_builder *b, uint32_t binding, kir_val index)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_PREFETCH, .args = {index.id}, .subject = binding});
+}
+
+/* ---- Barriers ---- */
+
+static void add_barrier_op(kir_builder *b, uint16_t op, kir_mbarrier barrier, kir_val operand,
+                           uint32_t detail)
+{
+    kir_add_effect(b, (kir_inst){.op = op,
+                                 .args = {barrier.element.id, operand.id},
+                                 .subject = barrier.array.id,
+                                 .detail = detail});
+}
+
+void kir_mbarrier_init(kir_builder *b, kir_mbarrier barrier, uint32_t arrivals)
+{
+    add_barrier_op(b, KIR_MBARRIER_INIT, barrier, (kir_val){0}, arrivals);
+}
+
+void kir_mbarrier_arrive(kir_builder *b, kir_mbarrier barrier, uint32_t bytes)
+{
+    add_barrier_op(b, bytes ? KIR_MBARRIER_EXPECT : KIR_MBARRIER_ARRIVE, barrier, (kir_val){0},
+                   bytes);
+}
+
+void kir_mbarrier_arrive_after_copies(kir_builder *b, kir_mbarrier barrier)
+{
+    add_barrier_op(b, KIR_MBARRIER_ARRIVE_AFTER_COPIES, barrier, (kir_val){0}, 0);
+}
+
+void kir_mbarrier_wait(kir_builder *b, kir_mbarrier barrier, kir_val parity)
+{
+    add_barrier_op(b, KIR_MBARRIER_WAIT, barrier, parity, 0);
+}
+
+void kir_async_fence(kir_builder *b)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_ASYNC_FENCE});
+}
+
+/* ---- Tensor copies ---- */
+
+/* The coordinates take two operands: the first four, and the fifth. */
+static kir_inst box_instruction(kir_builder *b, uint16_t op, kir_box box)
+{
+    assert(box.rank >= 1 && box.rank <= KIR_MAX_TENSOR_RANK);
+    for (uint32_t axis = box.rank; axis < KIR_MAX_TENSOR_RANK; axis++)
+        box.coordinates[axis] = kir_word(b, 0);
+    return (kir_inst){.op = op,
+                      .args = {kir_vector(b, box.coordinates, 4).id, box.coordinates[4].id},
+                      .detail = box.map * KIR_RANKS_PER_MAP + box.rank};
+}
+
+void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier)
+{
+    kir_inst inst = box_instruction(b, KIR_TENSOR_COPY, box);
+    inst.args[2] = element.id;
+    inst.args[3] = barrier.element.id;
+    inst.subject = barrier.array.id;
+    kir_add_effect(b, inst);
+}
+
+void kir_tensor_prefetch(kir_builder *b, kir_box box)
+{
+    kir_add_effect(b, box_instruction(b, KIR_TENSOR_PREFETCH, box));
+}
+
+/* ---- Clusters ---- */
+
+void kir_cluster_arrive(kir_builder *b)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_CLUSTER_ARRIVE});
+}
+
+void kir_cluster_wait(kir_builder *b)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_CLUSTER_WAIT});
+}
+
+void kir_remote_store(kir_builder *b, kir_val rank, kir_val element, kir_val words,
+                      kir_mbarrier barrier)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_REMOTE_STORE,
+                                 .args = {element.id, words.id, barrier.element.id, rank.id},
+                                 .subject = barrier.array.id});
+}
