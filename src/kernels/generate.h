@@ -45,7 +45,7 @@ typedef struct ig_launch {
 typedef struct ig_remembered_schedule {
     ig_key key;
     uint32_t count;
-    char bytes[364];
+    char bytes[492];
 } ig_remembered_schedule;
 
 /* Recent choices for one device, since a search takes longer than writing the kernel. A zeroed one
