@@ -159,8 +159,17 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
 
 /* A faster approximation of a map, where a larger error hides its own: the rounding to float16, or
  * that of the exponential which a softmax divides. Otherwise no value. */
-static kir_val eval_roughly(const ig_gen *gen, const ig_expr *e, kir_val x, kir_val y)
+static kir_val eval_roughly(ig_point *p, const ig_expr *e, int element, kir_val x, kir_val y)
 {
+    const ig_gen *gen = p->gen;
+    for (int i = 0; i < 2 && e->op == IG_OP_ADD && gen->stores_halves; i++) {
+        const ig_expr *curve = &gen->group->exprs[e->args[i]],
+                      *one = &gen->group->exprs[e->args[!i]];
+        if (curve->kind == IG_EXPR_MAP && (curve->op == IG_OP_ERF || curve->op == IG_OP_TANH) &&
+            one->kind == IG_EXPR_LITERAL && one->literal.real == 1)
+            return ig_gen_rough_one_plus(gen->b, curve->op,
+                                         ig_point_eval(p, curve->args[0])[element].low);
+    }
     const ig_expr *first = &gen->group->exprs[e->args[0]];
     if (e->op == IG_OP_DIV && first->kind == IG_EXPR_MAP && first->op == IG_OP_EXP)
         return ig_gen_rough_quotient(gen->b, x, y);
@@ -179,7 +188,7 @@ static ig_reg eval_map(ig_point *p, const ig_expr *e, int element)
     ingot_type type = p->gen->group->exprs[e->args[e->arg_count - 1]].type;
     if (e->op == IG_OP_CAST)
         return ig_gen_cast(p->gen->b, type, e->target, args[0]);
-    kir_val rough = eval_roughly(p->gen, e, args[0].low, args[1].low);
+    kir_val rough = eval_roughly(p, e, element, args[0].low, args[1].low);
     return rough.id ? (ig_reg){.low = rough} : ig_gen_op(p->gen->b, e->op, type, args);
 }
 

@@ -139,6 +139,18 @@ static kir_val error_function(kir_builder *b, kir_val x)
     return kir_select(b, is_within(b, x, 0.75F), near, far);
 }
 
+kir_val ig_gen_rough_one_plus(kir_builder *b, ig_op op, kir_val x)
+{
+    /* log2(1 - erf(x)) / x on [0, 4]; beyond that it keeps falling */
+    static const float terms[] = {-1.62778246F, -0.919396639F, -0.146542281F, 0.0277210008F,
+                                  -0.00241115666F};
+    if (op == IG_OP_TANH)
+        return kir_opf(b, KIR_FMUL, ig_gen_rough_sigmoid(b, kir_opf(b, KIR_FMUL, x, 2)), 2);
+    kir_val size = magnitude_of(b, x);
+    kir_val gap = kir_op1(b, KIR_EXP2, times(b, size, POLYNOMIAL(b, size, terms)));
+    return kir_select(b, kir_opf(b, KIR_FLT, x, 0), gap, minus(b, kir_float(b, 2), gap));
+}
+
 /* ---- Logarithms and powers ---- */
 
 /* x = mantissa * 2^exponent, with the mantissa between the square roots of 1/2 and 2. */

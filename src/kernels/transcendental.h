@@ -12,5 +12,7 @@ kir_val ig_gen_transcendental(kir_builder *b, ig_op op, kir_val x, kir_val y);
  * of float32's range. */
 kir_val ig_gen_rough_exp(kir_builder *b, kir_val x);
 kir_val ig_gen_rough_sigmoid(kir_builder *b, kir_val x);
+/* 1 + erf(x) or 1 + tanh(x), as in a GELU, for half the work and an absolute error of 4e-6. */
+kir_val ig_gen_rough_one_plus(kir_builder *b, ig_op op, kir_val x);
 
 #endif
