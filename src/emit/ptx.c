@@ -147,6 +147,7 @@ static void end_block(ptx_emitter *e, uint32_t begin)
 static const char *const plain_forms[KIR_OP_COUNT] = {
     [KIR_BEGIN_IF] = "@!$0 bra end$n;",
     [KIR_BARRIER] = "bar.sync 0;",
+    [KIR_SUBGROUP_BARRIER] = "bar.warp.sync 0xffffffff;",
     [KIR_SHUFFLE_XOR] = "shfl.sync.bfly.b32 $r, $0, $s, 31, 0xffffffff;",
     [KIR_ASYNC_COMMIT] = "cp.async.commit_group;",
     [KIR_ASYNC_WAIT] = "cp.async.wait_group $d;",

@@ -96,6 +96,10 @@ static void emit_mbarrier(ptx_emitter *e, uint32_t number)
     case KIR_MBARRIER_ARRIVE_AFTER_COPIES:
         ptx_emitf(e, number, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%s];", at);
         break;
+    case KIR_MBARRIER_ARRIVE_REMOTE:
+        ptx_emitf(e, number, "mapa.shared::cluster.u32 %%t1, %s, $1;", at);
+        ptx_emit(e, number, "mbarrier.arrive.shared::cluster.b64 _, [%t1];");
+        break;
     default:
         ptx_emit(e, number, "wait$n:");
         ptx_emitf(e, number, "mbarrier.try_wait.parity.shared::cta.b64 %%test, [%s], $1;", at);
@@ -107,6 +111,12 @@ static void emit_tensor_copy(ptx_emitter *e, uint32_t number)
 {
     const kir_inst *inst = &e->kernel->insts[number];
     uint32_t rank = inst->detail % KIR_RANKS_PER_MAP;
+    bool is_im2col = rank == KIR_IM2COL;
+    const char *mode = is_im2col ? ".im2col" : "", *offsets = is_im2col ? ", {%low, %high}" : "";
+    if (is_im2col) {
+        rank = 4;
+        ptx_emit(e, number, "mov.b32 {%low, %high}, $1;");
+    }
     ig_text box = {0};
     for (int axis = 0; axis < (int)rank; axis++)
         ig_append(e->arena, &box, "%s%%r%u", axis ? ", " : "",
@@ -114,16 +124,20 @@ static void emit_tensor_copy(ptx_emitter *e, uint32_t number)
     ptx_emitf(e, number, "add.u64 %%address, %%maps, %u;",
               inst->detail / KIR_RANKS_PER_MAP * IG_PTX_TENSOR_MAP_BYTES);
     if (inst->op == KIR_TENSOR_PREFETCH) {
-        ptx_emitf(e, number, "cp.async.bulk.prefetch.tensor.%ud.L2.global [%%address, {%s}];", rank,
-                  box.chars);
+        ptx_emitf(e, number, "cp.async.bulk.prefetch.tensor.%ud.L2.global%s [%%address, {%s}]%s;",
+                  rank, mode, box.chars, offsets);
         return;
     }
+    bool is_multicast = inst->op == KIR_TENSOR_MULTICAST;
+    const char *receivers =
+        is_multicast ? ig_format(e->arena, ", %u", (1U << e->kernel->config.cluster_size) - 1) : "";
     const char *to = ptx_shared_address(e, number, 2, 16, "%t0");
     const char *barrier = ptx_shared_address(e, number, 3, 16, "%t1");
     ptx_emitf(e, number,
-              "cp.async.bulk.tensor.%ud.shared::cluster.global.mbarrier::complete_tx::bytes "
-              "[%s], [%%address, {%s}], [%s];",
-              rank, to, box.chars, barrier);
+              "cp.async.bulk.tensor.%ud.shared::cluster.global%s.mbarrier::complete_tx::bytes%s "
+              "[%s], [%%address, {%s}], [%s]%s%s;",
+              rank, mode, is_multicast ? ".multicast::cluster" : "", to, box.chars, barrier,
+              offsets, receivers);
 }
 
 static void emit_remote_store(ptx_emitter *e, uint32_t number)
@@ -148,7 +162,7 @@ bool ptx_emit_memory(ptx_emitter *e, uint32_t number)
         emit_async_copy(e, number);
     else if (op >= KIR_MBARRIER_INIT && op <= KIR_MBARRIER_WAIT)
         emit_mbarrier(e, number);
-    else if (op == KIR_TENSOR_COPY || op == KIR_TENSOR_PREFETCH)
+    else if (op >= KIR_TENSOR_COPY && op <= KIR_TENSOR_PREFETCH)
         emit_tensor_copy(e, number);
     else if (op == KIR_REMOTE_STORE)
         emit_remote_store(e, number);

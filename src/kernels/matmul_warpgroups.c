@@ -1,22 +1,19 @@
 /* The generator for matmuls on warpgroups: its producer, its consumers and its split K. */
 #include "kernels/matmul_warpgroups.h"
 
-#include "kir/mma.h"
-
 enum {
     SUBGROUP_THREADS = 32,
     SUBGROUP_ROWS = 16,
     WARPGROUP_SUBGROUPS = KIR_WARPGROUP_THREADS / SUBGROUP_THREADS,
     MAX_M_REPEATS = 2,
-    LINE_VECTORS = 8,
-    /* The fragments whose loads are issued together. More would take too many registers. */
-    PRELOADED_FRAGMENTS = 8
+    LINE_VECTORS = 8
 };
 
 typedef struct pipeline {
     ig_gen *gen;
     ig_warpgroup_schedule s;
-    kir_shared array;
+    kir_shared array, staging;
+    ig_operand b_part;      /* what this workgroup copies of B */
     kir_val steps;          /* along K, for one tile in this workgroup */
     kir_val rank;           /* in the cluster */
     kir_val first_tile;     /* this workgroup's */
@@ -24,8 +21,19 @@ typedef struct pipeline {
     kir_val rounds;         /* the tiles that it has */
     kir_val tile_counts[2]; /* along the faster and the slower of M and N */
     bool is_tall;           /* N is the faster */
-    bool reuses_stages;
+    bool has_one_round, reuses_stages;
 } pipeline;
+
+static int cluster_size(const ig_warpgroup_schedule *s)
+{
+    return s->k_splits * s->sharers;
+}
+
+/* Of a whole cluster. */
+static int tile_rows(const ig_warpgroup_schedule *s)
+{
+    return s->a.outer * s->sharers;
+}
 
 /* ---- Barriers ---- */
 
@@ -85,7 +93,8 @@ static void initialise_barriers(const pipeline *p)
                           count_arrivals(&s->a) + count_arrivals(&s->b));
         if (p->reuses_stages)
             kir_mbarrier_init(b, empty_barrier(p, thread),
-                              WARPGROUP_SUBGROUPS * (uint32_t)(s->alternates ? 1 : s->consumers));
+                              WARPGROUP_SUBGROUPS *
+                                  (uint32_t)(s->sharers * (s->alternates ? 1 : s->consumers)));
     }
     KIR_IF (b, s->alternates ? kir_opk(b, KIR_ULT, thread, 2) : kir_bool(b, false))
         kir_mbarrier_init(b, turn_barrier(p, thread), WARPGROUP_SUBGROUPS);
@@ -95,8 +104,10 @@ static void initialise_barriers(const pipeline *p)
                             IG_VECTOR_BYTES * (uint32_t)ig_partial_sums_size(s));
     }
     kir_barrier(b);
-    if (s->k_splits > 1)
+    if (cluster_size(s) > 1)
         kir_cluster_arrive(b);
+    if (s->sharers > 1)
+        kir_cluster_wait(b);
 }
 
 /* One lane arrives for its subgroup. */
@@ -104,6 +115,20 @@ static void subgroup_arrives(kir_builder *b, kir_mbarrier barrier)
 {
     KIR_IF (b, kir_opk(b, KIR_EQ, kir_opk(b, KIR_UMOD, kir_thread_index(b), SUBGROUP_THREADS), 0))
         kir_mbarrier_arrive(b, barrier, 0);
+}
+
+/* Tells each producer that writes to the stage that this subgroup has read it. */
+static void release_stage(const pipeline *p, kir_val position)
+{
+    kir_builder *b = p->gen->b;
+    kir_mbarrier empty = empty_barrier(p, stage_of(p, position));
+    kir_val lane = kir_opk(b, KIR_UMOD, kir_thread_index(b), SUBGROUP_THREADS);
+    if (p->s.sharers == 1) {
+        subgroup_arrives(b, empty);
+        return;
+    }
+    KIR_IF (b, kir_opk(b, KIR_ULT, lane, (uint32_t)p->s.sharers))
+        kir_remote_arrive(b, lane, empty);
 }
 
 /* ---- Tiles ---- */
@@ -121,32 +146,42 @@ static void divide_work(pipeline *p)
     const int64_t *extents = gen->group->extents;
     /* The shorter side varies fastest, so that the workgroups running together share the most. */
     p->is_tall = gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];
-    p->tile_counts[p->is_tall] = divide_up(b, ig_gen_extent(gen, IG_VAR_M), s->a.outer);
+    p->tile_counts[p->is_tall] = divide_up(b, ig_gen_extent(gen, IG_VAR_M), tile_rows(s));
     p->tile_counts[!p->is_tall] = divide_up(b, ig_gen_extent(gen, IG_VAR_N), s->b.outer);
     kir_val tiles = kir_op2(b, KIR_MUL, kir_op2(b, KIR_MUL, p->tile_counts[0], p->tile_counts[1]),
                             ig_gen_extent(gen, IG_VAR_BATCH));
-    int64_t most_tiles = extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], s->a.outer) *
+    int64_t most_tiles = extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], tile_rows(s)) *
                          ig_ceil_div(extents[IG_VAR_N], s->b.outer);
     int64_t clusters =
-        ig_min(most_tiles, s->is_persistent ? (int64_t)gen->limits->cores * s->resident
+        ig_min(most_tiles, s->is_persistent ? (int64_t)gen->limits->cores * s->resident / s->sharers
                                             : gen->limits->max_groups);
-    gen->launch->groups[0] = (uint32_t)(clusters * s->k_splits);
+    gen->launch->groups[0] = (uint32_t)(clusters * cluster_size(s));
     gen->launch->groups[1] = gen->launch->groups[2] = 1;
 
     kir_val id = kir_group_index(b, 0);
-    p->rank = kir_opk(b, KIR_UMOD, id, (uint32_t)s->k_splits);
+    p->rank = kir_opk(b, KIR_UMOD, id, (uint32_t)cluster_size(s));
     p->tile_stride = ig_gen_number(gen, gen->launch->groups, 0, clusters);
     /* The minimum changes nothing, but with a known bound the addresses simplify. */
-    p->first_tile = kir_op2(b, KIR_UMIN, kir_opk(b, KIR_UDIV, id, (uint32_t)s->k_splits),
+    p->first_tile = kir_op2(b, KIR_UMIN, kir_opk(b, KIR_UDIV, id, (uint32_t)cluster_size(s)),
                             kir_opk(b, KIR_SUB, p->tile_stride, 1));
     kir_val reach = kir_op2(b, KIR_SUB, kir_add(b, tiles, kir_opk(b, KIR_SUB, p->tile_stride, 1)),
                             p->first_tile);
-    bool has_one_round = kir_is_constant(b, tiles, NULL) && clusters == most_tiles;
-    p->rounds = has_one_round ? kir_word(b, 1) : kir_op2(b, KIR_UDIV, reach, p->tile_stride);
+    p->has_one_round = s->sharers == 1 && kir_is_constant(b, tiles, NULL) && clusters == most_tiles;
+    p->rounds = p->has_one_round ? kir_word(b, 1) : kir_op2(b, KIR_UDIV, reach, p->tile_stride);
     p->steps = divide_up(b, ig_gen_extent(gen, IG_VAR_K), IG_STAGE_K * s->k_splits);
     uint32_t steps;
     p->reuses_stages =
-        !has_one_round || !kir_is_constant(b, p->steps, &steps) || steps > (uint32_t)s->stages;
+        !p->has_one_round || !kir_is_constant(b, p->steps, &steps) || steps > (uint32_t)s->stages;
+}
+
+static kir_val sharer_of(const pipeline *p)
+{
+    return p->s.sharers > 1 ? p->rank : kir_word(p->gen->b, 0);
+}
+
+static kir_val split_of(const pipeline *p)
+{
+    return p->s.k_splits > 1 ? p->rank : kir_word(p->gen->b, 0);
 }
 
 /* Gives the first value of each variable in the workgroup's tile number `round`. */
@@ -155,9 +190,13 @@ static void find_tile(const pipeline *p, kir_val round, kir_val firsts[IG_VAR_GA
     kir_builder *b = p->gen->b;
     kir_val rest = kir_add(b, kir_op2(b, KIR_MUL, round, p->tile_stride), p->first_tile);
     for (int i = 0; i < 2; i++) {
-        const ig_operand *o = i == p->is_tall ? &p->s.a : &p->s.b;
-        firsts[o->outer_var] =
-            kir_opk(b, KIR_MUL, kir_op2(b, KIR_UMOD, rest, p->tile_counts[i]), (uint32_t)o->outer);
+        kir_val tile = kir_op2(b, KIR_UMOD, rest, p->tile_counts[i]);
+        if (i == p->is_tall)
+            firsts[IG_VAR_M] =
+                kir_opk(b, KIR_MUL, kir_mad(b, tile, (uint32_t)p->s.sharers, sharer_of(p)),
+                        (uint32_t)p->s.a.outer);
+        else
+            firsts[IG_VAR_N] = kir_opk(b, KIR_MUL, tile, (uint32_t)p->s.b.outer);
         rest = kir_op2(b, KIR_UDIV, rest, p->tile_counts[i]);
     }
     firsts[IG_VAR_BATCH] = p->gen->group->extents[IG_VAR_BATCH] > 1 ? rest : kir_word(b, 0);
@@ -168,8 +207,8 @@ static void find_tile(const pipeline *p, kir_val round, kir_val firsts[IG_VAR_GA
 static void set_step(const pipeline *p, kir_val step, kir_val *firsts)
 {
     kir_builder *b = p->gen->b;
-    firsts[IG_VAR_K] =
-        kir_opk(b, KIR_MUL, kir_add(b, kir_op2(b, KIR_MUL, p->rank, p->steps), step), IG_STAGE_K);
+    firsts[IG_VAR_K] = kir_opk(
+        b, KIR_MUL, kir_add(b, kir_op2(b, KIR_MUL, split_of(p), p->steps), step), IG_STAGE_K);
 }
 
 static kir_val is_first_producer(const pipeline *p)
@@ -184,6 +223,21 @@ static bool has_one_producer(const pipeline *p)
     return p->s.a.copy == IG_COPY_TENSOR && p->s.b.copy == IG_COPY_TENSOR;
 }
 
+static void copy_box(const pipeline *p, const ig_operand *o, const kir_val *firsts, kir_val to,
+                     kir_mbarrier full)
+{
+    kir_builder *b = p->gen->b;
+    if (o == &p->s.a) {
+        kir_tensor_copy(b, to, ig_operand_box(p->gen, o, firsts), full, false);
+        return;
+    }
+    kir_val part[IG_VAR_GATHERED] = {
+        [IG_VAR_BATCH] = firsts[IG_VAR_BATCH], [IG_VAR_K] = firsts[IG_VAR_K]};
+    part[IG_VAR_N] = kir_mad(b, sharer_of(p), (uint32_t)p->b_part.outer, firsts[IG_VAR_N]);
+    kir_tensor_copy(b, kir_mad(b, sharer_of(p), (uint32_t)ig_operand_size(&p->b_part), to),
+                    ig_operand_box(p->gen, &p->b_part, part), full, p->s.sharers > 1);
+}
+
 static void fill(const pipeline *p, const ig_operand *o, const kir_val *firsts, kir_val stage)
 {
     ig_gen *gen = p->gen;
@@ -193,8 +247,7 @@ static void fill(const pipeline *p, const ig_operand *o, const kir_val *firsts, 
     if (o->copy == IG_COPY_TENSOR) {
         KIR_IF (b, has_one_producer(p) ? kir_bool(b, true) : is_first_producer(p)) {
             kir_mbarrier_arrive(b, full, IG_VECTOR_BYTES * (uint32_t)ig_operand_size(o));
-            kir_tensor_copy(b, kir_opk(b, KIR_ADD, offset, (uint32_t)o->start),
-                            ig_operand_box(gen, o, firsts), full);
+            copy_box(p, o, firsts, kir_opk(b, KIR_ADD, offset, (uint32_t)o->start), full);
         }
         return;
     }
@@ -227,10 +280,17 @@ static kir_val fetch_weights_early(const pipeline *p)
     KIR_IF (b, kir_and(b, is_first_producer(p), kir_opk(b, KIR_EQ, firsts[IG_VAR_M], 0))) {
         KIR_FOR (b, step, early, p->steps, one) {
             set_step(p, step, firsts);
-            kir_tensor_prefetch(b, ig_operand_box(p->gen, weights, firsts));
+            kir_tensor_prefetch(b, ig_operand_box(p->gen, &p->b_part, firsts));
         }
     }
     return early;
+}
+
+static void await_empty(const pipeline *p, kir_val position)
+{
+    kir_builder *b = p->gen->b;
+    kir_mbarrier_wait(b, empty_barrier(p, stage_of(p, position)),
+                      kir_opk(b, KIR_XOR, parity_of(p, position), 1));
 }
 
 static void produce(const pipeline *p)
@@ -247,12 +307,17 @@ static void produce(const pipeline *p)
             set_step(p, step, firsts);
             KIR_IF (b, kir_op1(b, KIR_NOT, kir_op2(b, KIR_ULT, position, early))) {
                 if (p->reuses_stages)
-                    kir_mbarrier_wait(b, empty_barrier(p, stage),
-                                      kir_opk(b, KIR_XOR, parity_of(p, position), 1));
+                    await_empty(p, position);
                 fill(p, &p->s.b, firsts, stage);
             }
             fill(p, &p->s.a, firsts, stage);
         }
+    }
+    /* A workgroup must not end while the other may still arrive at its barriers. */
+    if (p->s.sharers > 1) {
+        kir_val end = kir_op2(b, KIR_MUL, p->rounds, p->steps);
+        KIR_FOR (b, position, end, kir_opk(b, KIR_ADD, end, (uint32_t)p->s.stages), one)
+            await_empty(p, position);
     }
     /* A thread's copies are not sure to finish once it has ended. */
     if (p->s.a.copy == IG_COPY_ASYNC || p->s.b.copy == IG_COPY_ASYNC) {
@@ -317,14 +382,13 @@ static void multiply_tile(const consumer *c, kir_val round)
             continue;
         kir_warpgroup_wait(b, 1);
         KIR_IF (b, is_later)
-            subgroup_arrives(b, empty_barrier(p, stage_of(p, kir_opk(b, KIR_SUB, position, 1))));
+            release_stage(p, kir_opk(b, KIR_SUB, position, 1));
     }
     if (p->s.alternates)
         subgroup_arrives(b, turn_barrier(p, kir_opk(b, KIR_XOR, c->number, 1)));
     kir_warpgroup_wait(b, 0);
-    if (!kir_is_constant(b, p->rounds, NULL))
-        subgroup_arrives(
-            b, empty_barrier(p, stage_of(p, kir_opk(b, KIR_SUB, kir_add(b, first, p->steps), 1))));
+    if (!p->has_one_round)
+        release_stage(p, kir_opk(b, KIR_SUB, kir_add(b, first, p->steps), 1));
 }
 
 static int count_fragments(const ig_warpgroup_schedule *s)
@@ -389,16 +453,19 @@ static void finish_split(const consumer *c, ig_fragments *fragments)
     }
 }
 
-/* The loads for each batch of fragments are issued before the batch ahead of it is finished. */
+/* How many fragments the epilogue's loads run ahead by, as the spare registers allow. */
+static int count_lookahead(const ig_warpgroup_schedule *s)
+{
+    int spare = ig_consumer_registers(s) - s->m_repeats * s->b.outer / 2;
+    return spare >= 88 ? 8 : spare >= 56 ? 4 : spare >= 40 ? 2 : 0;
+}
+
 static void finish_whole(const consumer *c, ig_fragments *fragments, int preloaded)
 {
-    int count = count_fragments(&c->p->s), batch = PRELOADED_FRAGMENTS / 2;
+    int count = count_fragments(&c->p->s), ahead = count_lookahead(&c->p->s);
     for (int number = 0; number < count; number++) {
-        if (number % batch == 0 && preloaded < count && preloaded < number + 2 * batch) {
-            int more = (int)ig_min(count, number + 2 * batch) - preloaded;
-            ig_fragments_preload(fragments, preloaded, more, 1, kir_word(c->p->gen->b, 0));
-            preloaded += more;
-        }
+        for (; preloaded < count && preloaded <= number + ig_max(ahead - 2, 0); preloaded += 2)
+            ig_fragments_preload(fragments, preloaded, 2, 1, kir_word(c->p->gen->b, 0));
         kir_val sums[IG_MAX_VECTOR_WIDTH];
         read_fragment(c, number, sums);
         ig_fragments_finish(fragments, number, sums);
@@ -413,20 +480,28 @@ static void consume_tile(const consumer *c, kir_val round)
     kir_val firsts[IG_VAR_GATHERED] = {0};
     find_tile(p, round, firsts);
     kir_val subgroup = kir_opk(b, KIR_UMOD, kir_subgroup_index(b), WARPGROUP_SUBGROUPS);
+    firsts[IG_VAR_M] =
+        kir_mad(b, subgroup, SUBGROUP_ROWS, kir_add(b, firsts[IG_VAR_M], c->first_row));
+    if (s->is_staged) {
+        multiply_tile(c, round);
+        for (int i = 0; i < s->m_repeats; i++) {
+            ig_finish_by_staging(p->gen, p->staging, c->sums[i], firsts, tile_rows(s));
+            firsts[IG_VAR_M] = kir_opk(b, KIR_ADD, firsts[IG_VAR_M], KIR_WARPGROUP_M);
+        }
+        return;
+    }
     int count = count_fragments(s);
-    ig_fragments fragments = ig_fragments_create(
-        (ig_fragments){
-            .gen = p->gen,
-            .batch = firsts[IG_VAR_BATCH],
-            .row = kir_mad(b, subgroup, SUBGROUP_ROWS, kir_add(b, firsts[IG_VAR_M], c->first_row)),
-            .column = firsts[IG_VAR_N],
-            .tile_m = s->a.outer,
-            .tile_n = s->b.outer,
-            .width = s->width,
-            .block_rows = KIR_WARPGROUP_M},
-        count);
-    int preloaded = s->k_splits > 1 ? count / s->k_splits : (int)ig_min(count, PRELOADED_FRAGMENTS);
-    ig_fragments_preload(&fragments, 0, preloaded, s->k_splits, p->rank);
+    ig_fragments fragments = ig_fragments_create((ig_fragments){.gen = p->gen,
+                                                                .batch = firsts[IG_VAR_BATCH],
+                                                                .row = firsts[IG_VAR_M],
+                                                                .column = firsts[IG_VAR_N],
+                                                                .tile_m = tile_rows(s),
+                                                                .tile_n = s->b.outer,
+                                                                .width = s->width,
+                                                                .block_rows = KIR_WARPGROUP_M},
+                                                 count);
+    int preloaded = s->k_splits > 1 ? count / s->k_splits : (int)ig_min(count, count_lookahead(s));
+    ig_fragments_preload(&fragments, 0, preloaded, s->k_splits, split_of(p));
     multiply_tile(c, round);
     if (s->k_splits > 1)
         finish_split(c, &fragments);
@@ -461,12 +536,12 @@ static void describe(const pipeline *p)
     static const char *const copies[] = {
         [IG_COPY_REGISTERS] = "registers", [IG_COPY_ASYNC] = "cp.async", [IG_COPY_TENSOR] = "TMA"};
     const ig_warpgroup_schedule *s = &p->s;
-    p->gen->launch->schedule =
-        ig_format(p->gen->arena,
-                  "wgmma, tile %dx%d, K in %d, %d %sconsumers, %d stages, %d per core%s, %s and %s",
-                  s->a.outer, s->b.outer, s->k_splits, s->consumers,
-                  s->alternates ? "alternating " : "", s->stages, s->resident,
-                  s->is_persistent ? ", persistent" : "", copies[s->a.copy], copies[s->b.copy]);
+    p->gen->launch->schedule = ig_format(
+        p->gen->arena,
+        "wgmma, tile %dx%d, K in %d, %d %sconsumers, %d stages, %d per core%s, %s and %s%s",
+        s->a.outer, s->b.outer, s->k_splits, s->consumers, s->alternates ? "alternating " : "",
+        s->stages, s->resident, s->is_persistent ? ", persistent" : "", copies[s->a.copy],
+        copies[s->b.copy], s->sharers > 1 ? " multicast" : "");
 }
 
 bool ig_gen_matmul_in_warpgroups(ig_gen *gen)
@@ -477,14 +552,18 @@ bool ig_gen_matmul_in_warpgroups(ig_gen *gen)
         return false;
     describe(&p);
     ig_operand_map_tensor(gen, &s->a);
-    ig_operand_map_tensor(gen, &s->b);
+    p.b_part = s->b;
+    p.b_part.outer /= s->sharers;
+    ig_operand_map_tensor(gen, &p.b_part);
     uint32_t consumer_threads = (uint32_t)s->consumers * KIR_WARPGROUP_THREADS;
     ig_gen_start(gen, (kir_config){.threads = consumer_threads + (uint32_t)ig_producer_threads(s),
                                    .subgroup_size = SUBGROUP_THREADS,
-                                   .cluster_size = (uint32_t)s->k_splits,
+                                   .cluster_size = (uint32_t)cluster_size(s),
                                    .resident_groups = (uint32_t)s->resident});
     kir_builder *b = gen->b;
     p.array = kir_shared_array(b, 4, (uint32_t)ig_warpgroup_shared_size(s));
+    if (s->is_staged)
+        p.staging = kir_shared_array(b, 1, (uint32_t)ig_staging_size(s));
     divide_work(&p);
     initialise_barriers(&p);
     uint32_t producer_registers = (uint32_t)ig_producer_registers(s);

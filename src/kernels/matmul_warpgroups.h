@@ -7,6 +7,7 @@
 #define IG_KERNELS_MATMUL_WARPGROUPS_H
 
 #include "kernels/tile.h"
+#include "kir/mma.h"
 
 enum { IG_STAGE_K = 64 }; /* one line of a swizzled tile */
 
@@ -22,6 +23,10 @@ typedef struct ig_warpgroup_schedule {
     int resident;       /* workgroups that fit a core at once */
     bool is_persistent; /* there are only that many, and each loops over tiles */
     int width;          /* the adjacent columns that a thread has: 2, 4 or 8 */
+    /* 2 if a cluster has two tiles along M, and each workgroup copies half of B for both; else 1.
+     */
+    int sharers;
+    bool is_staged; /* see ig_finish_by_staging */
 } ig_warpgroup_schedule;
 
 /* False if the group or the device does not suit these kernels. */
@@ -43,6 +48,17 @@ static inline int ig_warpgroup_shared_size(const ig_warpgroup_schedule *s)
 {
     return s->stages * (ig_stage_size(s) + 2) + ig_partial_sums_size(s) + 3;
 }
+
+/* In words, in an array of its own. */
+static inline int ig_staging_size(const ig_warpgroup_schedule *s)
+{
+    return s->is_staged ? 8 * KIR_WARPGROUP_THREADS * s->consumers : 0;
+}
+
+/* Takes a subgroup's 16 rows through the epilogue (staged_epilogue.c). `firsts` has its first row.
+ */
+void ig_finish_by_staging(ig_gen *gen, kir_shared array, kir_accumulator sums,
+                          const kir_val *firsts, int tile_m);
 
 /* The registers that a consumer's thread has, and the producer's threads. */
 int ig_consumer_registers(const ig_warpgroup_schedule *s);

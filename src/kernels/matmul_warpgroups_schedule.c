@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "kernels/matmul_warpgroups.h"
-#include "kir/mma.h"
 
 enum {
     MAX_STAGES = 12,
@@ -77,7 +76,8 @@ static const struct {
 
 static double count_tiles(const ig_gen *gen, const ig_warpgroup_schedule *s)
 {
-    return (double)(gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_M], s->a.outer) *
+    int64_t rows = ig_round_up(ig_ceil_div(gen->nominal[IG_VAR_M], s->a.outer), s->sharers);
+    return (double)(gen->nominal[IG_VAR_BATCH] * rows *
                     ig_ceil_div(gen->nominal[IG_VAR_N], s->b.outer));
 }
 
@@ -101,8 +101,8 @@ static double estimate(const ig_gen *gen, const ig_warpgroup_schedule *s)
     double together = fmin(each, s->resident), steps = (double)count_steps(gen, s);
     /* A multiply of 64 x n x 16 is bound by the tensor cores, or by reading shared memory. */
     double multiply = m / KIR_WARPGROUP_M * 4 * fmax(n / 2, 16 + n / 4);
-    double rate =
-        fmin(core.core_bytes_per_cycle, core.total_bytes_per_cycle * cores * each / groups);
+    double shared_rate = core.total_bytes_per_cycle * (m + n) / (m + n / s->sharers);
+    double rate = fmin(core.core_bytes_per_cycle, shared_rate * cores * each / groups);
     double busy = fmax(multiply, IG_VECTOR_BYTES * ig_stage_size(s) / rate);
     double serial = fmax(core.step_cycles + producer_cycles(&s->a) + producer_cycles(&s->b),
                          each * steps > s->stages ? core.copy_latency / (s->stages - 1) : 0);
@@ -126,7 +126,7 @@ static double estimate(const ig_gen *gen, const ig_warpgroup_schedule *s)
 typedef struct candidate {
     ig_warpgroup_schedule s;
     int store_width; /* of the widest store */
-    bool may_split;
+    bool may_split, has_unaligned_rows;
 } candidate;
 
 /* The widest that the stores can use and that cuts the tile evenly, or 0 if a split has none. A
@@ -151,7 +151,7 @@ static void offer_with_stages(const ig_gen *gen, ig_choice *choice, candidate c)
     ig_warpgroup_schedule *s = &c.s;
     double tiles = count_tiles(gen, s), cores = gen->limits->cores;
     int room = ((int)gen->limits->max_shared_bytes + RESERVED_SHARED_BYTES) / s->resident -
-               RESERVED_SHARED_BYTES;
+               RESERVED_SHARED_BYTES - 4 * ig_staging_size(s);
     int64_t useful = count_steps(gen, s) * (s->is_persistent ? MAX_STAGES : 1);
     for (s->stages = (int)ig_clamp(useful, 2, MAX_STAGES);
          s->stages >= 2 && IG_VECTOR_BYTES * ig_warpgroup_shared_size(s) > room;)
@@ -164,7 +164,11 @@ static void offer_with_stages(const ig_gen *gen, ig_choice *choice, candidate c)
     if (s->is_persistent ? tiles <= cores * s->resident
                          : s->alternates || (s->resident == 1 && tiles > cores))
         return;
-    ig_offer_schedule(choice, &c, estimate(gen, s), 0);
+    bool can_share = s->is_persistent && s->resident == 1 && s->b.outer % 64 == 0 &&
+                     gen->limits->cores % 2 == 0 && s->a.copy == IG_COPY_TENSOR &&
+                     s->b.copy == IG_COPY_TENSOR && gen->nominal[IG_VAR_M] > s->a.outer;
+    for (s->sharers = 1; s->sharers <= 1 + can_share; s->sharers++)
+        ig_offer_schedule(choice, &c, estimate(gen, s), 0);
 }
 
 static void offer_tile(const ig_gen *gen, ig_choice *choice, candidate c)
@@ -176,6 +180,7 @@ static void offer_tile(const ig_gen *gen, ig_choice *choice, candidate c)
     for (s->k_splits = 1; s->k_splits <= (c.may_split && !s->alternates ? MAX_K_SPLITS : 1);
          s->k_splits++) {
         s->b.interleave = s->width = choose_width(gen, &c);
+        s->is_staged = c.has_unaligned_rows && s->k_splits == 1 && s->b.outer % 32 == 0;
         bool is_worthwhile = s->k_splits == 1 || (tiles * s->k_splits <= 1.5 * cores &&
                                                   steps >= 2 * (int64_t)s->k_splits);
         if (!s->width || steps % s->k_splits != 0 || !is_worthwhile)
@@ -233,21 +238,23 @@ bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
     if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) || !group->allows_half)
         return false;
     candidate c = {.s = {.a = describe_operand(gen, group->a, IG_VAR_M),
-                         .b = describe_operand(gen, group->b, IG_VAR_N)}};
+                         .b = describe_operand(gen, group->b, IG_VAR_N),
+                         .sharers = 1}};
     if (!c.s.a.is_along_k || !c.s.b.is_along_k)
         return false;
     ig_access stores = {.width = 1};
     for (int i = 0; i < group->store_count; i++)
         ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &stores);
     c.store_width = stores.width;
+    c.has_unaligned_rows = stores.width == 1 && stores.adjacent_bytes > 0;
     /* A cluster has memory for the partial sums of one tile, so it must never be given a second. */
     int64_t most_tiles = group->extents[IG_VAR_BATCH] *
                          ig_ceil_div(group->extents[IG_VAR_M], KIR_WARPGROUP_M) *
                          ig_ceil_div(group->extents[IG_VAR_N], 16);
     c.may_split = gen->nominal[IG_VAR_K] == group->extents[IG_VAR_K] &&
                   most_tiles * MAX_K_SPLITS <= gen->limits->max_groups;
-    ig_key key = IG_KEY((uint64_t)c.store_width, c.may_split, (uint64_t)group->expr_count,
-                        ig_operand_can_interleave(gen, &c.s.b, 4),
+    ig_key key = IG_KEY((uint64_t)c.store_width, c.may_split, c.has_unaligned_rows,
+                        (uint64_t)group->expr_count, ig_operand_can_interleave(gen, &c.s.b, 4),
                         ig_operand_can_interleave(gen, &c.s.b, 8));
     key = ig_key_join(key, ig_key_join(ig_operand_key(&c.s.a), ig_operand_key(&c.s.b)));
     ig_gen_choose(gen, list_schedules, key, &c, sizeof c);

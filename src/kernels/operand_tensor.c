@@ -1,5 +1,8 @@
 /* Describes an operand to the engine that copies whole tiles (TMA), where its address allows. */
+#include <stdlib.h>
+
 #include "kernels/tile.h"
+#include "kernels/windows.h"
 
 /* An address that is a plain sum of strides, in elements. */
 typedef struct strides {
@@ -19,10 +22,32 @@ static bool find_strides(const ig_gen *gen, const ig_operand *o, strides *found)
     return load->guard_count == 0 && found->along[o->k_var] == 1 && found->along[o->outer_var] > 0;
 }
 
+/* What the im2col mode calls the upper corner. */
+static int64_t find_upper(const ig_window_axis *axis)
+{
+    return axis->first + (axis->windows - 1) * axis->stride + 1 - axis->size;
+}
+
+/* Those within the limits of the im2col mode. A copy takes one element of each window. */
+static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_windows *w)
+{
+    enum { LINE_ELEMENTS = 64, MAX_CORNER = 127, MAX_OFFSET = 255 };
+    const ig_group *group = gen->group;
+    if (o->outer_var != IG_VAR_M || !ig_find_windows(group, &group->exprs[o->expr], w))
+        return false;
+    bool fits = (w->channels % LINE_ELEMENTS == 0 || w->channels == group->extents[IG_VAR_K]) &&
+                (w->offset | w->image_pitch) % o->atom.vector_width == 0;
+    for (const ig_window_axis *axis = w->axes; axis < w->axes + 2; axis++)
+        fits &= llabs(axis->first) <= MAX_CORNER && llabs(find_upper(axis)) <= MAX_CORNER &&
+                (axis->length - 1) * axis->dilation <= MAX_OFFSET &&
+                axis->pitch % o->atom.vector_width == 0;
+    return fits;
+}
+
 bool ig_operand_is_strided(const ig_gen *gen, const ig_operand *o)
 {
     int tensor = gen->group->exprs[o->expr].tensor;
-    return find_strides(gen, o, &(strides){0}) &&
+    return (find_strides(gen, o, &(strides){0}) || find_windows(gen, o, &(ig_windows){0})) &&
            !gen->layout->pieces[gen->layout->first_piece[tensor]].has_offset;
 }
 
@@ -39,37 +64,87 @@ static void add_axis(kir_tensor_map *map, int64_t size, int64_t stride, int box)
     map->box[map->rank++] = (uint32_t)box;
 }
 
+static void map_strides(const ig_gen *gen, const ig_operand *o, const strides *s,
+                        kir_tensor_map *map)
+{
+    const int64_t *extents = gen->group->extents;
+    int64_t line = s->along[o->outer_var], lines = extents[o->outer_var];
+    map->offset = 2 * (uint64_t)gen->group->exprs[o->expr].index->offset;
+    add_axis(map, extents[o->k_var], 1, o->k);
+    if (o->interleave > 2) { /* the digits of a line's number, in the order that they are stored */
+        int group = 4 * o->interleave;
+        add_axis(map, 2, line, 2);
+        add_axis(map, 4, o->interleave * line, 4);
+        add_axis(map, o->interleave / 2, 2 * line, o->interleave / 2);
+        add_axis(map, lines / group, group * line, o->outer / group);
+        return;
+    }
+    add_axis(map, lines, line, o->outer);
+    if (s->along[IG_VAR_BATCH])
+        add_axis(map, extents[IG_VAR_BATCH], s->along[IG_VAR_BATCH], 1);
+}
+
+static void map_windows(const ig_operand *o, const ig_windows *w, kir_tensor_map *map)
+{
+    map->is_im2col = true;
+    map->offset = 2 * (uint64_t)w->offset;
+    add_axis(map, w->channels, 1, o->k);
+    for (int i = 0; i < 2; i++) {
+        add_axis(map, w->axes[i].size, w->axes[i].pitch, i == 0 ? o->outer : 1);
+        map->lower[i] = (int32_t)w->axes[i].first;
+        map->upper[i] = (int32_t)find_upper(&w->axes[i]);
+        map->steps[i] = (uint32_t)w->axes[i].stride;
+    }
+    add_axis(map, w->images, w->image_pitch, 1);
+}
+
 void ig_operand_map_tensor(ig_gen *gen, ig_operand *o)
 {
     if (o->copy != IG_COPY_TENSOR)
         return;
-    const ig_expr *load = &gen->group->exprs[o->expr];
-    const int64_t *extents = gen->group->extents;
+    int tensor = gen->group->exprs[o->expr].tensor;
+    kir_tensor_map map = {.binding = gen->layout->pieces[gen->layout->first_piece[tensor]].binding};
     strides s;
-    find_strides(gen, o, &s);
-    kir_tensor_map map = {.binding =
-                              gen->layout->pieces[gen->layout->first_piece[load->tensor]].binding,
-                          .offset = 2 * (uint64_t)load->index->offset};
-    int64_t line = s.along[o->outer_var], lines = extents[o->outer_var];
-    add_axis(&map, extents[o->k_var], 1, o->k);
-    if (o->interleave >
-        2) { /* the digits of a line's number, as ig_operand's `interleave` orders them */
-        int group = 4 * o->interleave;
-        add_axis(&map, 2, line, 2);
-        add_axis(&map, 4, o->interleave * line, 4);
-        add_axis(&map, o->interleave / 2, 2 * line, o->interleave / 2);
-        add_axis(&map, lines / group, group * line, o->outer / group);
-    } else {
-        add_axis(&map, lines, line, o->outer);
-        if (s.along[IG_VAR_BATCH])
-            add_axis(&map, extents[IG_VAR_BATCH], s.along[IG_VAR_BATCH], 1);
-    }
+    ig_windows w;
+    if (find_strides(gen, o, &s))
+        map_strides(gen, o, &s, &map);
+    else if (find_windows(gen, o, &w))
+        map_windows(o, &w, &map);
     o->tensor_map = (int)gen->tensor_maps.count;
     IG_PUSH(gen->arena, gen->tensor_maps, map);
 }
 
+static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_windows *w,
+                          const kir_val *firsts)
+{
+    kir_builder *b = gen->b;
+    kir_val m = firsts[IG_VAR_M], k = firsts[IG_VAR_K];
+    kir_box box = {.map = (uint32_t)o->tensor_map, .rank = KIR_IM2COL};
+    box.coordinates[0] = w->channels == gen->group->extents[IG_VAR_K]
+                             ? k
+                             : kir_opk(b, KIR_UMOD, k, (uint32_t)w->channels);
+    box.coordinates[4] = kir_word(b, 0);
+    for (int i = 0; i < 2; i++) {
+        const ig_window_axis *axis = &w->axes[i];
+        kir_val windows = ig_gen_number(gen, o, i, axis->windows);
+        box.coordinates[1 + i] =
+            kir_mad(b, kir_op2(b, KIR_UMOD, m, windows), (uint32_t)axis->stride,
+                    kir_word(b, (uint32_t)axis->first));
+        m = kir_op2(b, KIR_UDIV, m, windows);
+        kir_val within = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, k, (uint32_t)axis->k_place),
+                                 (uint32_t)axis->length);
+        box.coordinates[4] =
+            kir_mad(b, within, (uint32_t)axis->dilation << 16 * i, box.coordinates[4]);
+    }
+    box.coordinates[3] = m;
+    return box;
+}
+
 kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts)
 {
+    ig_windows w;
+    if (gen->tensor_maps.items[o->tensor_map].is_im2col && find_windows(gen, o, &w))
+        return window_box(gen, o, &w, firsts);
     kir_val zero = kir_word(gen->b, 0), line = firsts[o->outer_var];
     kir_box box = {.map = (uint32_t)o->tensor_map,
                    .rank = gen->tensor_maps.items[o->tensor_map].rank,

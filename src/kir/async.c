@@ -75,7 +75,7 @@ void kir_async_fence(kir_builder *b)
 /* The coordinates take two operands: the first four, and the fifth. */
 static kir_inst box_instruction(kir_builder *b, uint16_t op, kir_box box)
 {
-    assert(box.rank >= 1 && box.rank <= KIR_MAX_TENSOR_RANK);
+    assert(box.rank >= 1 && box.rank <= KIR_IM2COL);
     for (uint32_t axis = box.rank; axis < KIR_MAX_TENSOR_RANK; axis++)
         box.coordinates[axis] = kir_word(b, 0);
     return (kir_inst){.op = op,
@@ -83,9 +83,10 @@ static kir_inst box_instruction(kir_builder *b, uint16_t op, kir_box box)
                       .detail = box.map * KIR_RANKS_PER_MAP + box.rank};
 }
 
-void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier)
+void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier,
+                     bool is_multicast)
 {
-    kir_inst inst = box_instruction(b, KIR_TENSOR_COPY, box);
+    kir_inst inst = box_instruction(b, is_multicast ? KIR_TENSOR_MULTICAST : KIR_TENSOR_COPY, box);
     inst.args[2] = element.id;
     inst.args[3] = barrier.element.id;
     inst.subject = barrier.array.id;
@@ -107,6 +108,11 @@ void kir_cluster_arrive(kir_builder *b)
 void kir_cluster_wait(kir_builder *b)
 {
     kir_add_effect(b, (kir_inst){.op = KIR_CLUSTER_WAIT});
+}
+
+void kir_remote_arrive(kir_builder *b, kir_val rank, kir_mbarrier barrier)
+{
+    add_barrier_op(b, KIR_MBARRIER_ARRIVE_REMOTE, barrier, rank, 0);
 }
 
 void kir_remote_store(kir_builder *b, kir_val rank, kir_val element, kir_val words,

@@ -49,7 +49,7 @@ void kir_async_fence(kir_builder *b);
 
 /* ---- Copies of whole tiles (TMA): IG_FEATURE_WARPGROUPS ---- */
 
-enum { KIR_MAX_TENSOR_RANK = 5 };
+enum { KIR_MAX_TENSOR_RANK = 5, KIR_IM2COL = 6 };
 
 /* A tensor of 16-bit elements, and the box of it that one copy takes. A dispatch supplies these.
  * The first axis is contiguous, and the box has 64 elements along it. */
@@ -58,17 +58,27 @@ typedef struct kir_tensor_map {
     uint64_t offset; /* in bytes from the binding's start; a multiple of 16, as the strides are */
     uint64_t sizes[KIR_MAX_TENSOR_RANK], strides[KIR_MAX_TENSOR_RANK];
     uint32_t box[KIR_MAX_TENSOR_RANK];
+    /* In im2col mode the axes are the channels, the width, the height and the images, and a copy
+     * takes box[1] pixels. It goes from `lower` in `steps` to before the size plus `upper`, first
+     * along the width and then along the height, and then goes on to the next image. */
+    bool is_im2col;
+    int32_t lower[2], upper[2];
+    uint32_t steps[2];
 } kir_tensor_map;
 
-/* Where a box starts. Coordinates are signed, and elements outside the tensor read as zeros. */
+/* Where a box starts. Coordinates are signed, and elements outside the tensor read as zeros. With
+ * the rank KIR_IM2COL, the fifth has two 16-bit offsets, which move every pixel along the width and
+ * the height. */
 typedef struct kir_box {
     uint32_t map, rank;
     kir_val coordinates[KIR_MAX_TENSOR_RANK];
 } kir_box;
 
 /* By one thread. The box arrives as a swizzled tile (see kir_tile_descriptor), and its bytes count
- * towards the barrier, which is in the same array. */
-void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier);
+ * towards the barrier, which is in the same array. A multicast does that in every workgroup of the
+ * cluster. */
+void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier,
+                     bool is_multicast);
 /* Asks for a box to be brought into the L2 cache. */
 void kir_tensor_prefetch(kir_builder *b, kir_box box);
 
@@ -78,6 +88,8 @@ void kir_tensor_prefetch(kir_builder *b, kir_box box);
  * started, and have initialised their barriers. */
 void kir_cluster_arrive(kir_builder *b);
 void kir_cluster_wait(kir_builder *b);
+/* Arrives at the barrier of the cluster's workgroup number `rank`. */
+void kir_remote_arrive(kir_builder *b, kir_val rank, kir_mbarrier barrier);
 /* Stores four words in the array of the cluster's workgroup number `rank`, where they count towards
  * the barrier. */
 void kir_remote_store(kir_builder *b, kir_val rank, kir_val element, kir_val words,

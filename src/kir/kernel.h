@@ -52,16 +52,19 @@ enum {
     KIR_MBARRIER_ARRIVE, /* (element); the array */
     KIR_MBARRIER_EXPECT, /* (element); the array; the bytes */
     KIR_MBARRIER_ARRIVE_AFTER_COPIES,
-    KIR_MBARRIER_WAIT, /* (element, parity); the array */
+    KIR_MBARRIER_ARRIVE_REMOTE, /* (element, rank); the array */
+    KIR_MBARRIER_WAIT,          /* (element, parity); the array */
     KIR_ASYNC_FENCE,
     /* (four coordinates, a fifth, element, barrier); the array; map * KIR_RANKS_PER_MAP + rank */
     KIR_TENSOR_COPY,
-    KIR_TENSOR_PREFETCH, /* (four coordinates, a fifth); 0; as a copy's */
+    KIR_TENSOR_MULTICAST, /* as a copy */
+    KIR_TENSOR_PREFETCH,  /* (four coordinates, a fifth); 0; as a copy's */
     KIR_CLUSTER_ARRIVE,
     KIR_CLUSTER_WAIT,
     KIR_REMOTE_STORE, /* (element, words, barrier, rank); the array */
 
     /* Those of mma.h. */
+    KIR_SUBGROUP_BARRIER,
     KIR_FRAGMENT_LOAD,   /* (element); the array; whether it transposes */
     KIR_FRAGMENT_MMA,    /* (x, y, sum); 0; the kir_mma_type */
     KIR_ACCUMULATOR_GET, /* (); the local; which float */

@@ -4,6 +4,11 @@
 
 #include "kir/builder.h"
 
+void kir_subgroup_barrier(kir_builder *b)
+{
+    kir_add_effect(b, (kir_inst){.op = KIR_SUBGROUP_BARRIER});
+}
+
 kir_val kir_fragment_load(kir_builder *b, kir_shared array, kir_val element, bool transposes)
 {
     return kir_add_ordered(b, (kir_inst){.op = KIR_FRAGMENT_LOAD,

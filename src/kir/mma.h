@@ -12,6 +12,9 @@
 
 /* ---- One subgroup: IG_FEATURE_FRAGMENTS ---- */
 
+/* Orders the subgroup's accesses to shared memory. */
+void kir_subgroup_barrier(kir_builder *b);
+
 /* What the operands' words hold. All but the first need IG_FEATURE_WIDE_RANGE_MMA. */
 typedef enum kir_mma_type {
     KIR_MMA_FLOAT16,
