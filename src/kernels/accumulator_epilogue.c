@@ -1,5 +1,4 @@
-/* An epilogue that takes a matmul's sums from the registers that the tensor cores left them in. */
-#include "kernels/matmul_warpgroups.h"
+#include "kernels/accumulator_epilogue.h"
 
 ig_fragments ig_fragments_create(ig_fragments layout, int count)
 {
@@ -26,7 +25,7 @@ void ig_fragments_preload(ig_fragments *f, int first, int count, int step, kir_v
 {
     kir_builder *b = f->gen->b;
     const ig_group *group = f->gen->group;
-    uint32_t group_columns = 4 * (uint32_t)f->width, groups = (uint32_t)f->tile_n / group_columns;
+    uint32_t group_columns = 4 * (uint32_t)f->width, groups = (uint32_t)f->columns / group_columns;
     for (int i = 0, own = first; i < count; i++, own += step) {
         kir_val number = kir_opk(b, KIR_ADD, shift, (uint32_t)own),
                 pair = kir_opk(b, KIR_UDIV, number, 2);
@@ -45,7 +44,26 @@ void ig_fragments_preload(ig_fragments *f, int first, int count, int step, kir_v
     }
 }
 
+void ig_fragments_read(const ig_fragments *f, int number, kir_val *sums)
+{
+    int per_block = f->columns / (2 * f->width), own = number % per_block;
+    for (int i = 0; i < f->width; i++)
+        sums[i] = f->read_sum(f->context, number / per_block,
+                              own / 2 * 2 * f->width + i / 2 * 4 + own % 2 * 2 + i % 2);
+}
+
 void ig_fragments_finish(const ig_fragments *f, int number, const kir_val *sums)
 {
     ig_point_finish(f->points[number], sums, f->are_real[number]);
+}
+
+void ig_fragments_finish_all(ig_fragments *f, int count, int preloaded, int ahead)
+{
+    for (int number = 0; number < count; number++) {
+        for (; preloaded < count && preloaded <= number + ig_max(ahead - 2, 0); preloaded += 2)
+            ig_fragments_preload(f, preloaded, 2, 1, kir_word(f->gen->b, 0));
+        kir_val sums[IG_MAX_VECTOR_WIDTH];
+        ig_fragments_read(f, number, sums);
+        ig_fragments_finish(f, number, sums);
+    }
 }

@@ -2,6 +2,7 @@
  * windows are only the address of the left operand, so they are gathered into the tile and no
  * im2col matrix is stored. */
 #include "kernels/matmul_schedule.h"
+#include "kernels/matmul_warps.h"
 
 /* Each thread's part of a small tile is unrolled, and its loads start before the main loop. */
 enum { MAX_EARLY_POINTS = 4, MAX_EARLY_EXPRS = 1024 };
@@ -112,7 +113,7 @@ static void multiply_in_subtiles(const epilogue *e, int pipeline_stages)
 
 void ig_gen_matmul(ig_gen *gen)
 {
-    if (ig_gen_matmul_in_warpgroups(gen))
+    if (ig_gen_matmul_in_warpgroups(gen) || ig_gen_matmul_in_warps(gen))
         return;
     ig_matmul_schedule s = ig_schedule_matmul(gen);
     const ig_tiling *t = &s.tiling;
@@ -123,12 +124,8 @@ void ig_gen_matmul(ig_gen *gen)
                   t->k, t->owners_m, t->owners_n, t->owners_k,
                   t->atom.is_matrix ? "subgroups" : "threads", s.pipeline_stages);
 
-    /* The shorter side varies fastest, so that the workgroups running together share the most. */
-    bool is_tall = gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];
-    const int vars[] = {is_tall ? IG_VAR_N : IG_VAR_M, is_tall ? IG_VAR_M : IG_VAR_N, IG_VAR_BATCH};
-    const int64_t tiles[] = {is_tall ? s.b.outer : s.a.outer, is_tall ? s.a.outer : s.b.outer, 1};
     kir_val firsts[IG_VAR_GATHERED] = {0};
-    ig_gen_grid(gen, 3, vars, tiles, firsts);
+    ig_gen_matmul_grid(gen, s.a.outer, s.b.outer, firsts);
 
     ig_tile_matmul matmul = ig_tile_matmul_start(
         gen, t, kir_shared_array(gen->b, 4, (uint32_t)s.shared_size), s.a, s.b);

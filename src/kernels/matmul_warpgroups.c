@@ -1,6 +1,8 @@
 /* The generator for matmuls on warpgroups: its producer, its consumers and its split K. */
 #include "kernels/matmul_warpgroups.h"
 
+#include "kernels/accumulator_epilogue.h"
+
 enum {
     SUBGROUP_THREADS = 32,
     SUBGROUP_ROWS = 16,
@@ -396,15 +398,10 @@ static int count_fragments(const ig_warpgroup_schedule *s)
     return s->m_repeats * s->b.outer / (2 * s->width);
 }
 
-/* B's columns are interleaved so that these floats belong to adjacent columns. */
-static void read_fragment(const consumer *c, int number, kir_val *sums)
+static kir_val read_sum(const void *context, int block, int index)
 {
-    const ig_warpgroup_schedule *s = &c->p->s;
-    int per_block = count_fragments(s) / s->m_repeats, own = number % per_block;
-    for (int i = 0; i < s->width; i++)
-        sums[i] = kir_accumulator_get(
-            c->p->gen->b, c->sums[number / per_block],
-            (uint32_t)(own / 2 * 2 * s->width + i / 2 * 4 + own % 2 * 2 + i % 2));
+    const consumer *c = context;
+    return kir_accumulator_get(c->p->gen->b, c->sums[block], (uint32_t)index);
 }
 
 /* Where a thread's vector of partial sums lies. They are ordered by their sender, then by fragment.
@@ -428,7 +425,7 @@ static void finish_split(const consumer *c, ig_fragments *fragments)
     int splits = p->s.k_splits, count = count_fragments(&p->s);
     kir_val sums[IG_MAX_VECTOR_WIDTH], words[4], part[4];
     for (int number = 0; number < count; number++) {
-        read_fragment(c, number, sums);
+        ig_fragments_read(fragments, number, sums);
         for (int i = 0; i < p->s.width; i++) {
             words[i % 4] = kir_op1(b, KIR_FLOAT_TO_BITS, sums[i]);
             if (i % 4 == 3)
@@ -460,18 +457,6 @@ static int count_lookahead(const ig_warpgroup_schedule *s)
     return spare >= 88 ? 8 : spare >= 56 ? 4 : spare >= 40 ? 2 : 0;
 }
 
-static void finish_whole(const consumer *c, ig_fragments *fragments, int preloaded)
-{
-    int count = count_fragments(&c->p->s), ahead = count_lookahead(&c->p->s);
-    for (int number = 0; number < count; number++) {
-        for (; preloaded < count && preloaded <= number + ig_max(ahead - 2, 0); preloaded += 2)
-            ig_fragments_preload(fragments, preloaded, 2, 1, kir_word(c->p->gen->b, 0));
-        kir_val sums[IG_MAX_VECTOR_WIDTH];
-        read_fragment(c, number, sums);
-        ig_fragments_finish(fragments, number, sums);
-    }
-}
-
 static void consume_tile(const consumer *c, kir_val round)
 {
     const pipeline *p = c->p;
@@ -498,7 +483,10 @@ static void consume_tile(const consumer *c, kir_val round)
                                                                 .tile_m = tile_rows(s),
                                                                 .tile_n = s->b.outer,
                                                                 .width = s->width,
-                                                                .block_rows = KIR_WARPGROUP_M},
+                                                                .block_rows = KIR_WARPGROUP_M,
+                                                                .columns = s->b.outer,
+                                                                .read_sum = read_sum,
+                                                                .context = c},
                                                  count);
     int preloaded = s->k_splits > 1 ? count / s->k_splits : (int)ig_min(count, count_lookahead(s));
     ig_fragments_preload(&fragments, 0, preloaded, s->k_splits, split_of(p));
@@ -506,7 +494,7 @@ static void consume_tile(const consumer *c, kir_val round)
     if (s->k_splits > 1)
         finish_split(c, &fragments);
     else
-        finish_whole(c, &fragments, preloaded);
+        ig_fragments_finish_all(&fragments, count, preloaded, count_lookahead(s));
 }
 
 static void consume(const pipeline *p)

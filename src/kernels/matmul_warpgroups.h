@@ -66,24 +66,4 @@ int ig_producer_threads(const ig_warpgroup_schedule *s);
 /* If the producer gives some of its registers to the consumers, those that it keeps; else 0. */
 int ig_producer_registers(const ig_warpgroup_schedule *s);
 
-/* ---- The epilogue (accumulator_epilogue.c) ---- */
-
-/* One thread's part of an output tile, as fragments: `width` adjacent columns of one row. Fragment
- * f has row f % 2 * 8 of a block of 16, and the rest of f counts the groups of 4 * width columns,
- * and then the blocks, which are `block_rows` apart. */
-typedef struct ig_fragments {
-    ig_gen *gen;
-    kir_val batch, row, column; /* of fragment 0 */
-    int tile_m, tile_n, width, block_rows;
-    ig_point **points; /* of the fragments whose loads have been issued */
-    kir_val *are_real;
-} ig_fragments;
-
-/* `row` is the first of the subgroup's, and `column` the first of the tile's. */
-ig_fragments ig_fragments_create(ig_fragments layout, int count);
-/* Issues the epilogue's loads for some fragments. Their numbers are `first + i * step + shift`. */
-void ig_fragments_preload(ig_fragments *f, int first, int count, int step, kir_val shift);
-/* Takes the sums of a preloaded fragment through the epilogue. `number` is without its shift. */
-void ig_fragments_finish(const ig_fragments *f, int number, const kir_val *sums);
-
 #endif

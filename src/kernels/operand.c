@@ -24,7 +24,7 @@ ig_operand ig_operand_describe(const ig_gen *gen, ig_mma_atom atom, int expr, in
 ig_key ig_operand_key(const ig_operand *o)
 {
     return IG_KEY((uint64_t)o->expr, o->is_along_k, o->is_read_across, o->is_padded,
-                  o->atom.is_matrix, o->copy);
+                  o->atom.is_matrix, o->atom.type, o->copy);
 }
 
 /* Where the elements along the tile's lines end. */
@@ -40,7 +40,7 @@ ig_copy_method ig_operand_fastest_copy(const ig_gen *gen, const ig_operand *o)
     const ig_expr *e = &gen->group->exprs[o->expr];
     int var = o->is_along_k ? o->k_var : o->outer_var, width = o->atom.vector_width;
     if (!(gen->limits->features & IG_FEATURE_ASYNC_COPY) || !o->atom.is_matrix ||
-        e->kind != IG_EXPR_LOAD || gen->group->tensors[e->tensor].type != INGOT_FLOAT16 ||
+        e->kind != IG_EXPR_LOAD || gen->group->tensors[e->tensor].type != o->atom.type ||
         !ig_gen_is_one_piece(gen, e->tensor) || !(e->vars & IG_BIT(o->k_var)))
         return IG_COPY_REGISTERS;
     ig_element_run run =
@@ -95,18 +95,30 @@ kir_val ig_operand_slot(kir_builder *b, const ig_operand *o, kir_val line, kir_v
         line = kir_mad(b, kir_opk(b, KIR_UMOD, line, 4), (uint32_t)o->outer / 4,
                        kir_opk(b, KIR_UDIV, line, 4));
     if (o->is_swizzled)
-        vector = kir_op2(b, KIR_XOR, vector, kir_opk(b, KIR_UMOD, line, 8));
+        vector = kir_op2(
+            b, KIR_XOR, vector,
+            kir_opk(b, KIR_UDIV, kir_opk(b, KIR_UMOD, line, 8), line_vectors(o) == 4 ? 2 : 1));
     kir_val slot = kir_mad(b, line, (uint32_t)ig_operand_pitch(o), vector);
     return kir_opk(b, KIR_ADD, slot, (uint32_t)o->start);
+}
+
+/* A tile is bfloat16 only if its elements already are, so there is nothing to round. */
+static kir_val pack_word(kir_builder *b, ingot_type type, const kir_val *elements)
+{
+    if (type == INGOT_FLOAT16)
+        return kir_op2(b, KIR_PACK_HALVES, elements[0], elements[1]);
+    kir_val first = kir_op1(b, KIR_FLOAT_TO_BITS, elements[0]);
+    if (type == INGOT_FLOAT32)
+        return first;
+    return kir_op2(b, KIR_OR, kir_opk(b, KIR_USHR, first, 16),
+                   kir_op1(b, KIR_FLOAT_TO_BITS, elements[1]));
 }
 
 kir_val ig_operand_pack(kir_builder *b, const ig_operand *o, const kir_val *elements)
 {
     kir_val words[4];
     for (size_t w = 0; w < 4; w++)
-        words[w] = o->atom.is_matrix
-                       ? kir_op2(b, KIR_PACK_HALVES, elements[2 * w], elements[2 * w + 1])
-                       : kir_op1(b, KIR_FLOAT_TO_BITS, elements[w]);
+        words[w] = pack_word(b, o->atom.type, elements + w * (size_t)o->atom.vector_width / 4);
     return kir_vector(b, words, 4);
 }
 
@@ -200,7 +212,7 @@ void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int wi
 static kir_val checks_overflow(const ig_gen *gen, const ig_operand *o, const kir_val *firsts)
 {
     const ig_group *group = gen->group;
-    if (!o->atom.is_matrix || !group->operand_overflow_code ||
+    if (o->atom.type != INGOT_FLOAT16 || !group->operand_overflow_code ||
         ig_group_fits_half(gen->arena, group)[o->expr])
         return kir_bool(gen->b, false);
     if (group->kind != IG_GROUP_MATMUL)
@@ -230,7 +242,7 @@ void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, k
     }
 }
 
-static void store_vectors(ig_gen *gen, const ig_operand *o, kir_shared array, kir_val offset,
+void ig_operand_commit_at(ig_gen *gen, const ig_operand *o, kir_shared array, kir_val offset,
                           const kir_val *vectors)
 {
     kir_builder *b = gen->b;
@@ -244,7 +256,7 @@ static void store_vectors(ig_gen *gen, const ig_operand *o, kir_shared array, ki
 
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors)
 {
-    store_vectors(gen, o, array, kir_word(gen->b, 0), vectors);
+    ig_operand_commit_at(gen, o, array, kir_word(gen->b, 0), vectors);
 }
 
 void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_shared array,
@@ -255,7 +267,7 @@ void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, ki
     if (o->copy == IG_COPY_REGISTERS) {
         kir_val *vectors = IG_NEW(gen->arena, kir_val, share);
         ig_operand_fetch(gen, o, firsts, vectors);
-        store_vectors(gen, o, array, offset, vectors);
+        ig_operand_commit_at(gen, o, array, offset, vectors);
         return;
     }
     for (int i = 0; i < share; i++) {

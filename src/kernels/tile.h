@@ -14,6 +14,7 @@ typedef struct ig_mma_atom {
     int m, n, k;
     int threads;      /* in an owner */
     int vector_width; /* elements in a vector of a tile */
+    ingot_type type;  /* of those elements */
 } ig_mma_atom;
 
 typedef struct ig_tiling {
@@ -53,7 +54,7 @@ kir_config ig_tiling_config(const ig_tiling *t);
 /* How a tile gets to shared memory. */
 typedef enum ig_copy_method {
     IG_COPY_REGISTERS, /* any expression: threads evaluate it, and store the results */
-    IG_COPY_ASYNC, /* whole vectors of a float16 tensor, which each thread asks for (cp.async) */
+    IG_COPY_ASYNC, /* a tensor of the tile's type, whose vectors each thread asks for (cp.async) */
     IG_COPY_TENSOR /* a box of a strided float16 tensor, which one thread asks for (TMA) */
 } ig_copy_method;
 
@@ -67,8 +68,10 @@ typedef struct ig_operand {
     /* Neighbouring threads take neighbouring lines, which are adjacent but cannot be read as
      * vectors. */
     bool is_read_across;
-    bool is_padded;   /* with zeros, to whole vectors along K */
-    bool is_swizzled; /* as kir_tile_descriptor describes; otherwise lines are padded */
+    bool is_padded; /* with zeros, to whole vectors along K */
+    /* As kir_tile_descriptor describes; otherwise lines are padded. Two lines of four vectors are
+     * swizzled as one. */
+    bool is_swizzled;
     ig_mma_atom atom;
     int outer, k; /* the tile's extents */
     int start;    /* in shared memory */
@@ -104,6 +107,9 @@ void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int wi
 void ig_operand_fetch(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_val *vectors);
 /* Stores the fetched vectors in the shared tile. */
 void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const kir_val *vectors);
+/* The same, in the tile that lies `offset` vectors past the operand's own. */
+void ig_operand_commit_at(ig_gen *gen, const ig_operand *o, kir_shared array, kir_val offset,
+                          const kir_val *vectors);
 
 /* Copies this thread's share to the tile that lies `offset` vectors past the operand's own. An
  * IG_COPY_ASYNC is only started. */
@@ -120,6 +126,9 @@ void ig_operand_map_tensor(ig_gen *gen, ig_operand *o);
 kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts);
 
 /* ---- Matmuls (tile_matmul.c) ---- */
+
+/* ig_gen_grid, for output tiles of this size. */
+void ig_gen_matmul_grid(ig_gen *gen, int tile_m, int tile_n, kir_val *firsts);
 
 /* Four floats, as one vector of shared memory. */
 void ig_load_quad(kir_builder *b, kir_shared array, kir_val slot, kir_val *floats);

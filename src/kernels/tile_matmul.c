@@ -9,14 +9,20 @@ ig_mma_atom ig_choose_mma_atom(const ig_gen *gen)
 {
     const ig_limits *l = gen->limits;
     if (!gen->group->allows_half || l->mma_m == 0)
-        return (ig_mma_atom){
-            .is_matrix = false, .m = QUAD, .n = QUAD, .k = QUAD, .threads = 1, .vector_width = 4};
+        return (ig_mma_atom){.is_matrix = false,
+                             .m = QUAD,
+                             .n = QUAD,
+                             .k = QUAD,
+                             .threads = 1,
+                             .vector_width = 4,
+                             .type = INGOT_FLOAT32};
     return (ig_mma_atom){.is_matrix = true,
                          .m = (int)l->mma_m,
                          .n = (int)l->mma_n,
                          .k = (int)l->mma_k,
                          .threads = (int)l->subgroup_size,
-                         .vector_width = 8};
+                         .vector_width = 8,
+                         .type = INGOT_FLOAT16};
 }
 
 kir_config ig_tiling_config(const ig_tiling *t)
@@ -29,6 +35,15 @@ kir_config ig_tiling_config(const ig_tiling *t)
         config.mma_k = (uint32_t)t->atom.k;
     }
     return config;
+}
+
+/* The shorter side varies fastest, so that the workgroups running together share the most. */
+void ig_gen_matmul_grid(ig_gen *gen, int tile_m, int tile_n, kir_val *firsts)
+{
+    bool is_tall = gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];
+    const int vars[] = {is_tall ? IG_VAR_N : IG_VAR_M, is_tall ? IG_VAR_M : IG_VAR_N, IG_VAR_BATCH};
+    const int64_t tiles[] = {is_tall ? tile_n : tile_m, is_tall ? tile_m : tile_n, 1};
+    ig_gen_grid(gen, 3, vars, tiles, firsts);
 }
 
 void ig_load_quad(kir_builder *b, kir_shared array, kir_val slot, kir_val *floats)
