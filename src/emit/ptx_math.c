@@ -65,10 +65,35 @@ static const char pack_one_by_one[] = "cvt.rn.f16.f32 %low, $0;\n"
                                       "    cvt.rn.f16.f32 %high, $1;\n"
                                       "    mov.b32 $r, {%low, %high};";
 
+/* The assembler divides by a constant as slowly as by a variable, so this multiplies by its
+ * reciprocal. With 2^s < divisor <= 2^(s+1), 32 bits of that are enough if they are rounded up by
+ * at most 2^s / divisor. Otherwise it takes 33, of which the first adds the dividend itself. */
+static void emit_division(ptx_emitter *e, uint32_t number, uint32_t divisor)
+{
+    int s = 31 - __builtin_clz(divisor - 1);
+    uint64_t power = UINT64_C(1) << (32 + s), multiplier = power / divisor + 1;
+    if (multiplier * divisor - power <= UINT64_C(1) << s) {
+        ptx_emitf(e, number, "mul.hi.u32 %%t0, $0, %u;", (uint32_t)multiplier);
+    } else {
+        uint64_t rest = (((UINT64_C(2) << s) - divisor) << 32) / divisor + 1;
+        ptx_emitf(e, number, "mul.hi.u32 %%t0, $0, %u;", (uint32_t)rest);
+        ptx_emit(e, number, "sub.u32 %t1, $0, %t0;");
+        ptx_emit(e, number, "shr.u32 %t1, %t1, 1;");
+        ptx_emit(e, number, "add.u32 %t0, %t0, %t1;");
+    }
+    ptx_emitf(e, number, "shr.u32 $r, %%t0, %d;", s);
+    if (e->kernel->insts[number].op == KIR_UMOD)
+        ptx_emitf(e, number, "mad.lo.u32 $r, $r, %u, $0;", 0 - divisor);
+}
+
 void ptx_emit_math(ptx_emitter *e, uint32_t number)
 {
     const kir_inst *insts = e->kernel->insts, *inst = &insts[number];
-    if (inst->op == KIR_PACK_HALVES && e->target < IG_SM_80)
+    const kir_inst *second = &insts[inst->args[1]];
+    if ((inst->op == KIR_UDIV || inst->op == KIR_UMOD) && second->op == KIR_CONSTANT &&
+        second->subject > 1)
+        emit_division(e, number, second->subject);
+    else if (inst->op == KIR_PACK_HALVES && e->target < IG_SM_80)
         ptx_emit(e, number, pack_one_by_one);
     else if (insts[inst->args[kir_describe(inst->op)->arity - 1]].type == KIR_BOOL)
         ptx_emit(e, number, forms_on_bools[inst->op]);
