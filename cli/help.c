@@ -66,7 +66,7 @@ static void print_group(option_group group, command topic)
 
 static void print_profiles(void)
 {
-    puts("\nProfiles for --target (vulkan, opencl and metal each mean their first profile):");
+    puts("\nProfiles for --target (vulkan, opencl, metal and cuda each mean their first profile):");
     const ingot_profile_info *profile = NULL;
     for (size_t i = 0; (profile = ingot_package_profile(i)); i++)
         printf("  %-13s %-7s %s\n", profile->name, profile->kind, profile->description);

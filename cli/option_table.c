@@ -258,15 +258,15 @@ static const option_row rows[] = {
      "embed this source file"},
 
     {"device", 'd', "DEVICE", &text, AT(device), FOR_MODELS, GROUP_DEVICE,
-     "auto (the default), cpu, metal, vulkan, opencl, or an id from 'ingot devices'"},
+     "auto (the default), cpu, cuda, metal, vulkan, opencl, or an id from 'ingot devices'"},
     {"precision", 0, "f16", &precision, AT(precision), FOR_MODELS, GROUP_DEVICE,
      "store floats as float16 and use tensor cores; also spelt fp16"},
     {"fp32", 0, "NODE", &listed, AT(fp32_nodes), FOR_MODELS, GROUP_DEVICE,
      "keep this node, or every node of this operator, in float32"},
     {"threads", 0, "N", &count, AT(threads), FOR_MODELS, GROUP_DEVICE,
      "CPU threads (default: every core)"},
-    {"limits", 0, "phone", &text, AT(limits), FOR_MODELS, GROUP_DEVICE,
-     "restrict a GPU to a low-end phone's limits"},
+    {"limits", 0, "NAME", &text, AT(limits), FOR_MODELS, GROUP_DEVICE,
+     "hold a GPU to a lesser one's: phone, cuda-sm75, cuda-sm80 or cuda-sm90"},
 
     {"resize", 0, "N|HxW", &size, AT(picture.resize), FOR_MODELS, GROUP_PICTURES,
      "resize the shorter side to N, or both sides"},

@@ -78,7 +78,7 @@ ingot_status load_model(const options *given, ingot_model **model, ingot_error *
 
 static ingot_status suggest_device(const char *id, ingot_error *error)
 {
-    static const char *const kinds[] = {"auto", "cpu", "metal", "vulkan", "opencl", NULL};
+    static const char *const kinds[] = {"auto", "cpu", "cuda", "metal", "vulkan", "opencl", NULL};
     char *kind = format_text("%.*s", (int)strcspn(id, ":"), id);
     /* "gpu" is one letter from "cpu", but asks for the opposite. */
     const ingot_status status = strcasecmp(kind, "gpu") == 0
@@ -102,7 +102,9 @@ ingot_status open_device(const options *given, ingot_device **device, ingot_erro
     if (status == INGOT_DEVICE_UNAVAILABLE && given->device)
         return suggest_device(given->device, error);
     if (status == INGOT_INVALID_ARGUMENT && given->limits)
-        return suggest_one_of((const char *[]){"phone", NULL}, given->limits, error);
+        return suggest_one_of(
+            (const char *[]){"phone", "cuda-sm75", "cuda-sm80", "cuda-sm90", NULL}, given->limits,
+            error);
     return status;
 }
 

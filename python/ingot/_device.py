@@ -58,14 +58,15 @@ def _cache_folder(cache: bool | FilePath) -> bytes:
 
 
 class Device:
-    """An open device: "auto", "cpu", "vulkan", "metal", "opencl", or a GPU such as "vulkan:1".
+    """An open device: "auto", "cpu", "cuda", "vulkan", "metal", "opencl", or one such as "cuda:1".
 
     Asking again for a device with the same settings gives the same object, so models share its
     threads and can pass tensors to each other.
 
     `threads` is for the CPU device and for compiling; 0 means every core. `cache` is the folder for
     compiled kernels: True for the `ingot` command's, or False for none. `limits="phone"` holds a
-    GPU to a low-end phone's limits.
+    GPU to a low-end phone's limits, and "cuda-sm75", "cuda-sm80" or "cuda-sm90" holds an NVIDIA GPU
+    to that profile.
     """
 
     _open: ClassVar["weakref.WeakValueDictionary[object, Device]"] = weakref.WeakValueDictionary()
@@ -79,7 +80,7 @@ class Device:
         *,
         threads: int = 0,
         cache: bool | FilePath = True,
-        limits: Literal["phone"] | None = None,
+        limits: Literal["phone", "cuda-sm75", "cuda-sm80", "cuda-sm90"] | None = None,
     ) -> "Device":
         key = os.getpid(), threads, _cache_folder(cache), limits
         device = cls._open.get((id, key))

@@ -15,6 +15,7 @@ from ._signature import ValueInfo
 
 _PROVIDERS = {
     "metal": "MetalExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
     "vulkan": "VulkanExecutionProvider",
     "opencl": "OpenCLExecutionProvider",
     "cpu": "CPUExecutionProvider",
@@ -144,15 +145,19 @@ def _with_options(
 
 
 def _device_of(provider: str, options: Mapping[str, Any]) -> str:
-    """A provider that Ingot lacks, such as CUDA's, means the best device. Its options describe
-    machinery that is not here, unless they are Ingot's keywords in the wrong place."""
+    """A provider that Ingot lacks, such as TensorRT's, means the best device. Its options describe
+    machinery that is not here, unless they are Ingot's keywords in the wrong place. The same goes
+    for CUDA's, except that its `device_id` counts if there is such a CUDA device."""
     kind = next((kind for kind, name in _PROVIDERS.items() if name == provider), "auto")
     known = _IDLE_CPU_OPTIONS if kind == "cpu" else ("device_id",)
     for key in options:
         if key in inspect.signature(load).parameters:
             raise UsageError(f"{key!r} is a keyword of InferenceSession, not a provider's option")
-        if kind != "auto" and key not in known:
+        if kind not in ("auto", "cuda") and key not in known:
             raise UsageError(f"{provider} has no option {key!r}; it has {', '.join(known)}")
+    if kind == "cuda":
+        wanted = f"cuda:{options.get('device_id')}"
+        return wanted if any(info.id == wanted for info in devices()) else "auto"
     return f"{kind}:{options['device_id']}" if kind != "auto" and "device_id" in options else kind
 
 

@@ -152,10 +152,20 @@ struct ig_device {
     atomic_bool is_lost; /* see ig_device_lose */
 };
 
+/* Limits that a GPU can be held to, so that it runs what a lesser one would. */
+typedef enum ig_imposed_limits {
+    IG_OWN_LIMITS,
+    IG_PHONE_LIMITS, /* ig_limits_restrict_to_phone, with no optional feature enabled */
+    /* For the CUDA device alone: the instructions and the shared memory of a profile. */
+    IG_SM_75_LIMITS,
+    IG_SM_80_LIMITS,
+    IG_SM_90_LIMITS
+} ig_imposed_limits;
+
 typedef struct ig_device_config {
     ig_pool *pool; /* these two outlive the device */
     const ig_logger *logger;
-    bool as_phone;   /* report ig_limits_restrict_to_phone, and enable no optional feature */
+    ig_imposed_limits limits;
     ig_cache *cache; /* null for none; it outlives the device too */
 } ig_device_config;
 
@@ -176,6 +186,7 @@ typedef struct ig_driver {
                           ingot_error *);
 } ig_driver;
 
-extern const ig_driver ig_cpu_driver, ig_vulkan_driver, ig_opencl_driver, ig_metal_driver;
+extern const ig_driver ig_cpu_driver, ig_vulkan_driver, ig_opencl_driver, ig_metal_driver,
+    ig_cuda_driver;
 
 #endif

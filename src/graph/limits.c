@@ -45,3 +45,10 @@ ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shar
                        .has_byte_stores = true,
                        .has_short_stores = true};
 }
+
+ig_limits ig_cuda_profile_limits(ig_ptx_target target, uint32_t cores)
+{
+    static const uint32_t shared_kib[] = {
+        [IG_SM_75] = 64, [IG_SM_80] = 99, [IG_SM_90] = 99, [IG_SM_90A] = 227};
+    return ig_cuda_limits(target, cores, shared_kib[target] << 10);
+}

@@ -51,5 +51,7 @@ typedef enum ig_ptx_target { IG_SM_75, IG_SM_80, IG_SM_90, IG_SM_90A } ig_ptx_ta
 
 /* Of a CUDA device. `max_shared_bytes` is the most that a kernel can opt in to. */
 ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shared_bytes);
+/* The same, with the least shared memory of any GPU that runs the target's code. */
+ig_limits ig_cuda_profile_limits(ig_ptx_target target, uint32_t cores);
 
 #endif

@@ -19,6 +19,9 @@ static const ig_driver *const drivers[] = {
 #if IG_WITH_OPENCL
     &ig_opencl_driver,
 #endif
+#if IG_WITH_CUDA
+    &ig_cuda_driver,
+#endif
     &ig_cpu_driver};
 
 static ingot_device_info describe(const ig_driver *driver, size_t index,
@@ -142,6 +145,36 @@ static ingot_status adopt(ingot_device *device, const char *api, void *borrowed,
     return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this build of Ingot has no %s device", api);
 }
 
+/* The limits of a CUDA profile make "auto" mean "cuda". The CPU device ignores all limits. */
+static ingot_status find_limits(const char *name, const char **id, ig_imposed_limits *limits,
+                                ingot_error *error)
+{
+    static const char *const names[] = {[IG_PHONE_LIMITS] = "phone",
+                                        [IG_SM_75_LIMITS] = "cuda-sm75",
+                                        [IG_SM_80_LIMITS] = "cuda-sm80",
+                                        [IG_SM_90_LIMITS] = "cuda-sm90"};
+    *limits = IG_OWN_LIMITS;
+    if (!name)
+        return INGOT_OK;
+    char known[64] = "";
+    for (size_t i = IG_PHONE_LIMITS; i < IG_COUNT(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            *limits = (ig_imposed_limits)i;
+        ig_extend_text(known, sizeof known, "%s%s", known[0] ? ", " : "", names[i]);
+    }
+    if (*limits == IG_OWN_LIMITS)
+        return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                       "there are no limits named '%s'; there are %s", name, known);
+    if (*limits == IG_PHONE_LIMITS)
+        return INGOT_OK;
+    if (!*id || strcmp(*id, "auto") == 0)
+        *id = "cuda";
+    if (strncmp(*id, "cuda", strlen("cuda")) == 0 || strncmp(*id, "cpu", strlen("cpu")) == 0)
+        return INGOT_OK;
+    return ig_fail(error, INGOT_UNSUPPORTED, "the limits '%s' are for the cuda device, not for %s",
+                   name, *id);
+}
+
 /* Opens the device `id`. If `borrowed` is the application's own device, `id` is its driver's
  * name. */
 static ingot_status create(const char *id, void *borrowed, const ingot_device_options *options,
@@ -149,9 +182,8 @@ static ingot_status create(const char *id, void *borrowed, const ingot_device_op
 {
     ingot_device_options own;
     IG_TRY(ig_read_options(&own, sizeof own, options, error));
-    if (own.limits && strcmp(own.limits, "phone") != 0)
-        return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "there are no limits named '%s'; the only ones are 'phone'", own.limits);
+    ig_imposed_limits limits;
+    IG_TRY(find_limits(own.limits, &id, &limits, error));
     ingot_device *opened = calloc(1, sizeof *opened);
     if (!opened)
         return ig_out_of_memory(error);
@@ -161,10 +193,8 @@ static ingot_status create(const char *id, void *borrowed, const ingot_device_op
     opened->cache.logger = &opened->logger;
     opened->cache.store =
         ig_store_open(own.cache_folder, own.cache_bytes ? own.cache_bytes : DEFAULT_CACHE_BYTES);
-    ig_device_config config = {.pool = opened->pool,
-                               .logger = &opened->logger,
-                               .as_phone = own.limits != NULL,
-                               .cache = &opened->cache};
+    ig_device_config config = {
+        .pool = opened->pool, .logger = &opened->logger, .limits = limits, .cache = &opened->cache};
     if (status == INGOT_OK)
         status = borrowed ? adopt(opened, id, borrowed, &config, error)
                           : open_named(opened, id, &config, error);

@@ -102,7 +102,7 @@ static void what_metal_forbids_does_not_compile(void **state)
     };
     gpu *g = *state;
     kir_kernel code = *build_sum_kernel(&g->arena);
-    for (size_t i = 0; i < IG_COUNT(cases) && !g->config.as_phone; i++) {
+    for (size_t i = 0; i < IG_COUNT(cases) && g->config.limits == IG_OWN_LIMITS; i++) {
         const char *source = ig_format(&g->arena,
                                        "#include <metal_stdlib>\nusing namespace metal;\n"
                                        "kernel void bad(device uint *words [[buffer(0)]], "

@@ -146,7 +146,8 @@ static inline int gpu_run_group(const ig_driver *driver, ig_device_config config
     }
     g.ops = g.device->ops;
     g.limits = &g.device->properties.limits;
-    print_message("%s%s\n", g.device->properties.driver, config.as_phone ? ", as a phone" : "");
+    print_message("%s%s\n", g.device->properties.driver,
+                  config.limits == IG_PHONE_LIMITS ? ", as a phone" : "");
     for (size_t i = 0; i < count; i++) {
         tests[i].initial_state = &g;
         tests[i].teardown_func = gpu_clean_up;
@@ -171,9 +172,8 @@ static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tes
     if (ig_pool_create(3, &pool, NULL) != INGOT_OK)
         return 1;
     int failures = 0;
-    for (int as_phone = 0; as_phone < 2; as_phone++)
-        failures +=
-            gpu_run_group(driver, (ig_device_config){pool, .as_phone = as_phone}, tests, count);
+    for (ig_imposed_limits limits = IG_OWN_LIMITS; limits <= IG_PHONE_LIMITS; limits++)
+        failures += gpu_run_group(driver, (ig_device_config){pool, .limits = limits}, tests, count);
     ig_pool_destroy(pool);
     return failures;
 }
@@ -183,7 +183,7 @@ static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tes
 static inline ingot_status gpu_open_stand_in(int index, const ig_device_config *config,
                                              ig_device **device, int *opened, ingot_error *error)
 {
-    setenv("METAL_STAND_IN_GPUS", config->as_phone ? "amd" : "apple7", 1);
+    setenv("METAL_STAND_IN_GPUS", config->limits == IG_PHONE_LIMITS ? "amd" : "apple7", 1);
     return ig_metal_driver.open(index, config, device, opened, error);
 }
 

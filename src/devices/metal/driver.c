@@ -148,7 +148,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_objc gpu, ig_objc queue,
                          .shares_queue = queue != NULL,
                          .max_texture_side = has_large_textures ? 16384 : 8192};
     pthread_mutex_init(&d->lock, NULL);
-    if (config->as_phone)
+    if (config->limits == IG_PHONE_LIMITS)
         ig_limits_restrict_to_phone(&d->base.properties.limits);
     ingot_status status =
         d->queue ? ig_device_probe(&d->base, error)

@@ -101,10 +101,10 @@ static ingot_status create(const ig_cl_api *cl, const ig_cl_inventory *found, in
                         .cl = *cl,
                         .pool = config->pool,
                         .id = found->ids[index]};
-    if (config->as_phone)
+    if (config->limits == IG_PHONE_LIMITS)
         ig_limits_restrict_to_phone(&d->base.properties.limits);
     ig_opencl_features features =
-        config->as_phone ? (ig_opencl_features){0} : found->features[index];
+        config->limits == IG_PHONE_LIMITS ? (ig_opencl_features){0} : found->features[index];
     features.is_software = !d->base.properties.is_gpu;
     ig_opencl_dialect(features, &d->dialect);
     d->base.properties.code = ig_code_of_opencl(features);

@@ -121,7 +121,7 @@ static ingot_status create(ingot_vulkan_device adopted, int index, const ig_devi
     pthread_mutex_init(&d->staging_lock, NULL);
     pthread_mutex_init(&d->layouts_lock, NULL);
     pthread_mutex_init(&d->queue_lock, NULL);
-    ingot_status status = start(d, &index, config->as_phone, error);
+    ingot_status status = start(d, &index, config->limits == IG_PHONE_LIMITS, error);
     if (status != INGOT_OK) {
         destroy(&d->base);
         return status;

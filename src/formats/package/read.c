@@ -98,7 +98,7 @@ static void read_schedules(ig_arena *arena, ig_flat_vector list, ig_package_targ
 
 static ig_package_target read_target(ig_arena *arena, ig_flat_table table)
 {
-    static const char *const kinds[] = {"unknown", "vulkan", "opencl", "metal"};
+    static const char *const kinds[] = {"unknown", "vulkan", "opencl", "metal", "cuda"};
     ig_package_target target = {.language = (uint32_t)ig_flat_uint(table, TARGET_LANGUAGE, 1),
                                 .features = (uint32_t)ig_flat_uint(table, TARGET_FEATURES, 4),
                                 .convention = ig_flat_uint(table, TARGET_CONVENTION, 8)};

@@ -60,20 +60,20 @@ static ig_limits common_metal_limits(void)
     return ig_metal_limits(IG_METAL_COMMON);
 }
 
-/* A T4, an RTX 3070 and an H100. The shared memory is the least of each generation. */
+/* With the cores of a T4, an RTX 3070 and an H100. */
 static ig_limits sm75_limits(void)
 {
-    return ig_cuda_limits(IG_SM_75, 40, 64 << 10);
+    return ig_cuda_profile_limits(IG_SM_75, 40);
 }
 
 static ig_limits sm80_limits(void)
 {
-    return ig_cuda_limits(IG_SM_80, 46, 99 << 10);
+    return ig_cuda_profile_limits(IG_SM_80, 46);
 }
 
 static ig_limits sm90_limits(void)
 {
-    return ig_cuda_limits(IG_SM_90A, 132, 227 << 10);
+    return ig_cuda_profile_limits(IG_SM_90A, 132);
 }
 
 enum {
