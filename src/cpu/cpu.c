@@ -49,13 +49,13 @@ const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group,
                                          const ig_isa *isa)
 {
     ig_cpu_routine *routine = IG_NEW(arena, ig_cpu_routine, 1);
-    *routine =
-        (ig_cpu_routine){.arena = arena, .group = group, .isa = isa, .threads = (int64_t)threads};
+    *routine = (ig_cpu_routine){
+        .arena = arena, .group = group, .isa = isa, .threads = (int64_t)threads, .round_count = 1};
     static void (*const preparers[])(ig_cpu_routine *) = {
         [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_MATMUL] = ig_prepare_matmul,
         [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
         [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort,
-        [IG_GROUP_HOST] = ig_prepare_host_step};
+        [IG_GROUP_HOST] = ig_prepare_host_step,      [IG_GROUP_RECURRENCE] = ig_prepare_recurrence};
     bool runs_as_reduction = group->kind == IG_GROUP_MATMUL && !suits_micro_kernel(isa, group);
     preparers[runs_as_reduction ? IG_GROUP_ROWS : group->kind](routine);
     return routine;
@@ -82,6 +82,7 @@ typedef struct run {
     void *const *tensors;
     char *scratch;
     ig_cancel_scope *cancel;
+    int64_t round;
     _Atomic uint32_t fault_code;
 } run;
 
@@ -97,6 +98,7 @@ static void run_task(void *context, size_t task, size_t worker)
     ig_frame frame = {.tensors = r->tensors,
                       .locals = locals,
                       .workspace = locals + routine->local_bytes,
+                      .round = r->round,
                       .cancel = r->cancel};
     routine->run_task(routine->plan, &frame, (int64_t)task);
 
@@ -116,6 +118,8 @@ uint32_t ig_cpu_run(const ig_cpu_routine *routine, void *const *tensors, void *s
              .scratch = (char *)scratch + padding,
              .cancel = ig_cancel_current(),
              .fault_code = 0};
-    ig_pool_run(pool, (size_t)routine->task_count, run_task, &r);
+    do
+        ig_pool_run(pool, (size_t)routine->task_count, run_task, &r);
+    while (++r.round < routine->round_count && !ig_is_cancelled(r.cancel));
     return r.fault_code;
 }

@@ -13,8 +13,9 @@
 /* What a thread needs while it runs one task. */
 typedef struct ig_frame {
     void *const *tensors;
-    char *locals;            /* the routine's own buffers: see ig_reserve_local */
-    char *workspace;         /* for whichever tile loop is running */
+    char *locals;    /* the routine's own buffers: see ig_reserve_local */
+    char *workspace; /* for whichever tile loop is running */
+    int64_t round;
     uint32_t fault_code;     /* the greatest fault code so far */
     ig_cancel_scope *cancel; /* a long task polls it, and may then return unfinished */
     /* Unless null, it gets the first bad index of node `wanted_origin`, and becomes null. */
@@ -45,6 +46,7 @@ struct ig_cpu_routine {
 
     /* Each output element belongs to one task, so results do not depend on who runs which. */
     int64_t task_count;
+    int64_t round_count; /* how often the tasks run; a round ends before the next starts */
     void (*run_task)(const void *plan, ig_frame *frame, int64_t task);
     const void *plan;
 };
@@ -77,6 +79,7 @@ void ig_prepare_attention(ig_cpu_routine *routine);
 void ig_prepare_scatter(ig_cpu_routine *routine);
 void ig_prepare_scan(ig_cpu_routine *routine);
 void ig_prepare_sort(ig_cpu_routine *routine);
+void ig_prepare_recurrence(ig_cpu_routine *routine);
 void ig_prepare_host_step(ig_cpu_routine *routine);
 
 /* ig_cpu_prepare for any instruction set that the processor has. Packed weights must be in that

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "graph/recurrence.h"
 
 enum {
     /* Constants this small are folded as they are built: they are shapes, axes and scalars. */
@@ -68,6 +69,8 @@ static ig_key detail_key(const ig_value *v)
     case IG_HOST:
         return ig_key_join(ig_key_of_text(v->step->name),
                            ig_key_of(v->step->sizes, sizeof v->step->sizes));
+    case IG_RECURRENCE:
+        return ig_recurrence_key(v->recurrence);
     case IG_SCAN:
     case IG_SORT:
     case IG_REDUCE:

@@ -37,7 +37,8 @@ typedef enum ig_kind {
     /* A stable argsort: out[m, n] = the k that comes n-th when args[0][m, k] is sorted. The op is
      * MIN for ascending order and MAX for descending. */
     IG_SORT,
-    IG_HOST, /* out = step(args...) */
+    IG_RECURRENCE, /* the steps of a recurrent layer: see recurrence.h */
+    IG_HOST,       /* out = step(args...) */
     /* Q times K inside an IG_ATTENTION, whose args these are: out[b, m, key] = sum over k of
      * args[0][b, m, k] * args[1][b, key, k] */
     IG_SCORE
@@ -129,7 +130,8 @@ struct ig_value {
         ig_view view;             /* view */
         ig_placing placing;       /* scatter */
         const ig_host_step *step; /* host */
-        ig_extents extents;       /* the other anchors */
+        const struct ig_recurrence *recurrence;
+        ig_extents extents; /* the other anchors */
     };
     ig_source *file;     /* the file that `data` must first be read from, or null */
     ig_work_block block; /* of a matmul */
@@ -189,10 +191,17 @@ ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, 
 /* A copy of `prototype` with other operands. The prototype need not belong to any graph. */
 ig_value *ig_value_like(ig_graph *g, const ig_value *prototype, ig_value *const *args);
 
+/* An anchor that fuses with nothing: it reads stored operands, and stores its result. */
+static inline bool ig_value_is_opaque(const ig_value *v)
+{
+    return v->kind == IG_HOST || v->kind == IG_RECURRENCE;
+}
+
 static inline bool ig_value_is_anchor(const ig_value *v)
 {
     return v->kind == IG_REDUCE || v->kind == IG_MATMUL || v->kind == IG_ATTENTION ||
-           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT || v->kind == IG_HOST;
+           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT ||
+           ig_value_is_opaque(v);
 }
 
 /* A view with no guards and no gathered indices. */

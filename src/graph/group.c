@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "graph/recurrence.h"
 
 static void mark_checks(const ig_group *group, const ig_index *index, bool *needed)
 {
@@ -110,10 +111,13 @@ const bool *ig_group_fits_half(ig_arena *arena, const ig_group *group)
 char *ig_group_name(ig_arena *arena, const ig_group *group)
 {
     static const int order[] = {IG_VAR_BATCH, IG_VAR_M, IG_VAR_KEY, IG_VAR_N, IG_VAR_K};
-    static const char *const kinds[] = {
-        [IG_GROUP_ROWS] = "reduce",         [IG_GROUP_MATMUL] = "matmul",
-        [IG_GROUP_ATTENTION] = "attention", [IG_GROUP_SCATTER] = "scatter",
-        [IG_GROUP_SCAN] = "scan",           [IG_GROUP_SORT] = "sort"};
+    static const char *const kinds[] = {[IG_GROUP_ROWS] = "reduce",
+                                        [IG_GROUP_MATMUL] = "matmul",
+                                        [IG_GROUP_ATTENTION] = "attention",
+                                        [IG_GROUP_SCATTER] = "scatter",
+                                        [IG_GROUP_SCAN] = "scan",
+                                        [IG_GROUP_SORT] = "sort",
+                                        [IG_GROUP_RECURRENCE] = "recurrence"};
     bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_K] == 1;
     ig_text text = {0};
     ig_append(arena, &text, "%s",
@@ -179,7 +183,7 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
         print_expr(arena, text, &group->exprs[i]);
         ig_append(arena, text, "\n");
     }
-    if (group->host_step)
+    if (group->store_count == 0)
         return;
     if (group->kind == IG_GROUP_SORT)
         ig_append(arena, text, "  a = e%d\n", group->a);
@@ -212,7 +216,7 @@ uint64_t ig_group_bytes(const ig_group *group)
     uint64_t bytes = 0;
     for (int t = 0; t < group->tensor_count; t++) {
         const ig_group_tensor *tensor = &group->tensors[t];
-        double touched = tensor->is_written || group->host_step ? (double)tensor->count : 0;
+        double touched = tensor->is_written || group->store_count == 0 ? (double)tensor->count : 0;
         if (tensor->is_written && group->kind == IG_GROUP_SCATTER)
             touched = iteration_count(group, UINT64_MAX);
         for (int i = 0; i < group->expr_count; i++) {
@@ -232,6 +236,8 @@ uint64_t ig_group_flops(const ig_group *group)
     double n = (double)group->extents[IG_VAR_N];
     if (ig_group_has_matmul(group))
         flops = 2 * iteration_count(group, rows) * (group->kind == IG_GROUP_MATMUL ? k * n : k + n);
+    else if (group->recurrence)
+        flops = 2 * iteration_count(group, UINT64_MAX) * group->recurrence->gate_count;
     else if (group->kind == IG_GROUP_SORT)
         flops = iteration_count(group, rows) * k * (64 - __builtin_clzll((uint64_t)k));
     else if (group->kind != IG_GROUP_ROWS)

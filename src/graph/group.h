@@ -28,6 +28,9 @@ typedef enum ig_group_kind {
     IG_GROUP_SCAN,
     /* result(M, N) = the K of the N-th a(M, K), as IG_SORT orders them */
     IG_GROUP_SORT,
+    /* No expressions or stores: `recurrence` computes the last tensor from the others. BATCH counts
+     * its directions, M its batch entries, N and K its units, and KEY its steps. */
+    IG_GROUP_RECURRENCE,
     /* No expressions or stores: `host_step` computes the last tensor from the others. */
     IG_GROUP_HOST
 } ig_group_kind;
@@ -117,6 +120,7 @@ typedef struct ig_group {
     bool is_split_sum;
     ig_work_block block;
     const ig_host_step *host_step;
+    const struct ig_recurrence *recurrence;
     ig_op op;
     int address;      /* a scatter's store's index, as an expression */
     bool is_distinct; /* no two rows of a scatter collide */

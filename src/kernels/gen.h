@@ -152,5 +152,6 @@ void ig_gen_attention(ig_gen *gen);
 void ig_gen_scatter(ig_gen *gen);
 void ig_gen_scan(ig_gen *gen);
 void ig_gen_sort(ig_gen *gen);
+void ig_gen_recurrence(ig_gen *gen);
 
 #endif

@@ -25,7 +25,7 @@ static bool stores_only_halves(const ig_group *group)
         if (group->tensors[group->stores[i].tensor].type != INGOT_FLOAT16)
             return false;
     }
-    return true;
+    return group->store_count > 0;
 }
 
 typedef struct generation {
@@ -36,12 +36,16 @@ typedef struct generation {
 
 static void generate(void *context)
 {
-    static void (*const generators[])(ig_gen *) = {
-        [IG_GROUP_ROWS] = ig_gen_rows,           [IG_GROUP_MATMUL] = ig_gen_matmul,
-        [IG_GROUP_ATTENTION] = ig_gen_attention, [IG_GROUP_SCATTER] = ig_gen_scatter,
-        [IG_GROUP_SCAN] = ig_gen_scan,           [IG_GROUP_SORT] = ig_gen_sort};
+    static void (*const generators[])(ig_gen *) = {[IG_GROUP_ROWS] = ig_gen_rows,
+                                                   [IG_GROUP_MATMUL] = ig_gen_matmul,
+                                                   [IG_GROUP_ATTENTION] = ig_gen_attention,
+                                                   [IG_GROUP_SCATTER] = ig_gen_scatter,
+                                                   [IG_GROUP_SCAN] = ig_gen_scan,
+                                                   [IG_GROUP_SORT] = ig_gen_sort,
+                                                   [IG_GROUP_RECURRENCE] = ig_gen_recurrence};
     generation *job = context;
     ig_gen *gen = &job->gen;
+    gen->launch->count = 1;
     ig_gen_find_nominal(gen);
     ig_gen_find_batch_radix(gen);
     gen->stores_halves = stores_only_halves(gen->group);

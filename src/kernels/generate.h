@@ -22,6 +22,7 @@ typedef struct ig_layout {
 
 typedef enum ig_param_kind {
     IG_PARAM_NUMBER,
+    IG_PARAM_LAUNCH,  /* which of the launch's `count` repeats this is, from 0 */
     IG_PARAM_OFFSET,  /* of the piece numbered `value` in its binding, in units of 16 bytes */
     IG_PARAM_FAULT,   /* the fault code of the index check numbered `value` among the expressions */
     IG_PARAM_OVERFLOW /* ig_group_overflow_code of `value` */
@@ -38,6 +39,7 @@ typedef struct ig_launch {
     const ig_param *params; /* one for each of the kernel's */
     const kir_tensor_map *tensor_maps;
     uint32_t groups[3];
+    uint32_t count; /* how often to launch it, each time after a barrier */
     const char *schedule;
     uint32_t schedule_count; /* how many schedules there were; 0 if there was no choice */
 } ig_launch;

@@ -7,6 +7,7 @@
  * which is all that softmax and the norms need. Any other map is recomputed by each user if that is
  * cheap, and otherwise starts a cluster. */
 #include "base/checked.h"
+#include "graph/recurrence.h"
 #include "plan/demand.h"
 #include "plan/quantized.h"
 
@@ -172,6 +173,10 @@ static ig_extents extents_of(const ig_value *v)
                             .n = sizes[IG_PLACING_COLUMN],
                             .k = 1,
                             .keys = 1};
+    const ig_recurrence *r = v->recurrence;
+    if (v->kind == IG_RECURRENCE)
+        return (ig_extents){
+            .batch = r->directions, .m = r->batch, .n = r->units, .k = r->units, .keys = r->steps};
     return ig_value_is_anchor(v) && v->kind != IG_HOST
                ? v->extents
                : (ig_extents){.batch = 1, .m = v->count, .n = 1, .k = 1, .keys = 1};
@@ -179,10 +184,13 @@ static ig_extents extents_of(const ig_value *v)
 
 static void start_cluster(fuser *f, ig_value *v, const char *reason)
 {
-    static const ig_group_kind kinds[] = {
-        [IG_MATMUL] = IG_GROUP_MATMUL,   [IG_ATTENTION] = IG_GROUP_ATTENTION,
-        [IG_SCATTER] = IG_GROUP_SCATTER, [IG_SCAN] = IG_GROUP_SCAN,
-        [IG_SORT] = IG_GROUP_SORT,       [IG_HOST] = IG_GROUP_HOST};
+    static const ig_group_kind kinds[] = {[IG_MATMUL] = IG_GROUP_MATMUL,
+                                          [IG_ATTENTION] = IG_GROUP_ATTENTION,
+                                          [IG_SCATTER] = IG_GROUP_SCATTER,
+                                          [IG_SCAN] = IG_GROUP_SCAN,
+                                          [IG_SORT] = IG_GROUP_SORT,
+                                          [IG_HOST] = IG_GROUP_HOST,
+                                          [IG_RECURRENCE] = IG_GROUP_RECURRENCE};
     ig_extents e = extents_of(v);
     ig_cluster cluster = {.kind = ig_value_is_anchor(v) ? kinds[v->kind] : IG_GROUP_ROWS,
                           .extents = {[IG_VAR_BATCH] = e.batch,
@@ -196,7 +204,7 @@ static void start_cluster(fuser *f, ig_value *v, const char *reason)
             ? ig_position(f->pool, cluster.extents, IG_VAR_M, IG_VAR_K, IG_VAR_N)
             : ig_position(f->pool, cluster.extents, IG_VAR_BATCH, IG_VAR_M, IG_VAR_N);
     add_member(f, add_cluster(f, cluster), v,
-               v->kind == IG_SCATTER || v->kind == IG_HOST ? NULL : position, 0);
+               v->kind == IG_SCATTER || ig_value_is_opaque(v) ? NULL : position, 0);
 }
 
 /* ---- Joining ---- */
@@ -386,6 +394,8 @@ static const char *reason_not_fused(const fuser *f, const ig_value *v)
         return "it reads the result of a scatter, which has no epilogue";
     if (f->clusters.items[latest].kind == IG_GROUP_HOST)
         return "it reads the result of a step on the host";
+    if (f->clusters.items[latest].kind == IG_GROUP_RECURRENCE)
+        return "it reads the result of a recurrence, which has no epilogue";
     if (!fits_cluster(f, latest, v, 0))
         return "the kernel before it can take no more operations or tensors";
     if (v->kind == IG_REDUCE)
@@ -486,19 +496,21 @@ static void store_scatter(fuser *f, ig_value *v)
     start_cluster(f, v, reason_not_fused(f, v));
 }
 
-static void store_host_step(fuser *f, ig_value *v)
+static void store_opaque(fuser *f, ig_value *v)
 {
     for (int i = 0; i < v->arg_count; i++) {
         if (!is_stored(f, v->args[i]))
             store(f, v->args[i]);
     }
-    start_cluster(f, v, "it is a function that runs on the host");
+    start_cluster(f, v,
+                  v->kind == IG_HOST ? "it is a function that runs on the host"
+                                     : "it loops over the steps of a recurrent layer");
 }
 
 static void decide(fuser *f, ig_value *v)
 {
-    if (v->kind == IG_HOST) {
-        store_host_step(f, v);
+    if (ig_value_is_opaque(v)) {
+        store_opaque(f, v);
         return;
     }
     if (v->kind == IG_SCATTER) {

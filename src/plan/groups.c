@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "graph/recurrence.h"
 #include "plan/express.h"
 
 typedef struct grouper {
@@ -273,7 +274,7 @@ static bool share_storage(grouper *gr, const ig_value *base, size_t shared)
     if (base->kind == IG_INPUT && is_state_buffer_of(gr, base->slot, shared)) {
         storage->role = IG_STORAGE_GIVEN;
         storage->offset = base->slot;
-    } else if (gr->fusion->cluster_of[base->id] == IG_NO_CLUSTER || base->kind == IG_HOST ||
+    } else if (gr->fusion->cluster_of[base->id] == IG_NO_CLUSTER || ig_value_is_opaque(base) ||
                ingot_type_size(gr->types[base->id]) > ingot_type_size(storage->type)) {
         return false;
     }
@@ -307,18 +308,26 @@ static bool build_state_copy(grouper *gr, ig_value *root, uint64_t state_buffer,
 /* ---- From clusters to groups ---- */
 
 /* Each operand has a tensor of its own, even one that is given twice. */
-static void build_host_step(grouper *gr, int id, ig_group *group, ig_value *v)
+static void build_opaque(grouper *gr, int id, ig_group *group, ig_value *v)
 {
     ig_expr_builder x = start_group(gr, id);
     for (int i = 0; i <= v->arg_count; i++) {
         ig_value *own = i < v->arg_count ? v->args[i] : v;
-        ig_group_tensor tensor = {.type = own->type,
+        size_t storage = storage_of(gr, own);
+        ig_group_tensor tensor = {.type = gr->storages.items[storage].type,
                                   .count = own->count,
                                   .is_written = own == v,
-                                  .storage = storage_of(gr, own)};
+                                  .is_weight =
+                                      gr->storages.items[storage].role == IG_STORAGE_WEIGHT,
+                                  .storage = storage};
         IG_PUSH(x.arena, gr->tensors, tensor);
     }
-    group->host_step = v->step;
+    if (v->kind == IG_HOST) {
+        group->host_step = v->step;
+    } else {
+        group->recurrence = v->recurrence;
+        x.key = ig_recurrence_key(v->recurrence);
+    }
     IG_PUSH(x.arena, x.origins, v->origin);
     finish_group(gr, &x, group, NULL, 0);
 }
@@ -366,8 +375,8 @@ static bool build_group(grouper *gr, int id, ig_group *group)
     }
     if (stored.count > 0 && group->kind == IG_GROUP_SCATTER)
         build_scatter(gr, id, group, cluster->members.items[0]);
-    else if (stored.count > 0 && group->kind == IG_GROUP_HOST)
-        build_host_step(gr, id, group, cluster->members.items[0]);
+    else if (stored.count > 0 && ig_value_is_opaque(cluster->members.items[0]))
+        build_opaque(gr, id, group, cluster->members.items[0]);
     else if (stored.count > 0)
         build_members(gr, id, group, stored);
     return stored.count > 0;

@@ -56,6 +56,8 @@ void ig_match_attention(ig_region *region);
 void ig_join_siblings(ig_region *region);
 /* Packs matmuls' weights, splits a long K, and turns thin matmuls into reductions (matmul.c). */
 void ig_shape_matmuls(ig_region *region);
+/* Packs the weights of recurrences (recurrence.c). */
+void ig_pack_recurrences(ig_region *region);
 /* Cuts scatters, scans and sorts into passes that one kernel can do (multipass.c). */
 void ig_cut_into_passes(ig_region *region);
 /* Cuts a very long reduction into two passes (reductions.c). */

@@ -11,6 +11,7 @@ const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *
         if (!options->no_fusion)
             ig_join_siblings(&region);
         ig_shape_matmuls(&region);
+        ig_pack_recurrences(&region);
         ig_cut_into_passes(&region);
         ig_split_reductions(&region);
     }

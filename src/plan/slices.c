@@ -19,7 +19,7 @@ static bool find_parts(search *s, ig_value *v, const ig_index *position, int64_t
     ig_index_pool *pool = s->region->g->indices;
     if (wanted == 0)
         return true;
-    if (v->kind == IG_SCATTER || v->kind == IG_HOST)
+    if (v->kind == IG_SCATTER || ig_value_is_opaque(v))
         return false;
     if (s->fusion->cluster_of[v->id] != IG_NO_CLUSTER) {
         const ig_index *index = ig_index_at(pool, position, s->fusion->position_of[v->id]);

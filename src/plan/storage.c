@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/checked.h"
+#include "graph/recurrence.h"
 #include "plan/passes.h"
 #include "plan/quantized.h"
 
@@ -138,9 +139,11 @@ const ingot_type *ig_choose_types(const ig_region *region, const bool *is_large)
     for (size_t id = 0; id < values.count; id++) {
         const ig_value *v = values.items[id];
         types[id] = v->type;
-        for (int i = 0; v->kind == IG_HOST && i < v->arg_count; i++)
-            types[v->args[i]->id] = v->args[i]->type;
-        if (v->kind == IG_INPUT || v->kind == IG_HOST || region->is_root[id] ||
+        for (int i = 0; ig_value_is_opaque(v) && i < v->arg_count; i++) {
+            if (v->kind != IG_RECURRENCE || i == IG_RECURRENCE_INITIAL)
+                types[v->args[i]->id] = v->args[i]->type;
+        }
+        if (v->kind == IG_INPUT || ig_value_is_opaque(v) || region->is_root[id] ||
             !ig_type_is_float(v->type))
             continue;
         if (v->flags & IG_VALUE_FULL_PRECISION)
