@@ -120,56 +120,58 @@ typedef struct cu_edge {
 
 /* Each row has a function's name without its "cu", the suffix of its symbol, and its parameters.
  * All return a cu_result. */
-#define IG_CU_FUNCTIONS(X)                                                                       \
-    X(DriverGetVersion, , int *)                                                                 \
-    X(Init, , unsigned)                                                                          \
-    X(GetErrorString, , cu_result, const char **)                                                \
-    X(DeviceGetCount, , int *)                                                                   \
-    X(DeviceGet, , int *, int)                                                                   \
-    X(DeviceGetName, , char *, int, int)                                                         \
-    X(DeviceGetAttribute, , int *, int, int)                                                     \
-    X(DeviceTotalMem, _v2, size_t *, int)                                                        \
-    X(DevicePrimaryCtxRetain, , cu_context *, int)                                               \
-    X(DevicePrimaryCtxRelease, _v2, int)                                                         \
-    X(CtxPushCurrent, _v2, cu_context)                                                           \
-    X(CtxPopCurrent, _v2, cu_context *)                                                          \
-    X(CtxGetDevice, , int *)                                                                     \
-    X(StreamCreate, , cu_stream *, unsigned)                                                     \
-    X(StreamDestroy, _v2, cu_stream)                                                             \
-    X(StreamGetCtx, , cu_stream, cu_context *)                                                   \
-    X(StreamSynchronize, , cu_stream)                                                            \
-    X(StreamWaitEvent, , cu_stream, cu_event, unsigned)                                          \
-    X(EventCreate, , cu_event *, unsigned)                                                       \
-    X(EventDestroy, _v2, cu_event)                                                               \
-    X(EventRecord, , cu_event, cu_stream)                                                        \
-    X(EventQuery, , cu_event)                                                                    \
-    X(EventSynchronize, , cu_event)                                                              \
-    X(MemAlloc, _v2, cu_address *, size_t)                                                       \
-    X(MemFree, _v2, cu_address)                                                                  \
-    X(MemHostAlloc, , void **, size_t, unsigned)                                                 \
-    X(MemFreeHost, , void *)                                                                     \
-    X(MemcpyAsync, , cu_address, cu_address, size_t, cu_stream)                                  \
-    X(PointerGetAttributes, , unsigned, int *, void **, cu_address)                              \
-    X(Array3DCreate, _v2, cu_array *, const cu_array_shape *)                                    \
-    X(Array3DGetDescriptor, _v2, cu_array_shape *, cu_array)                                     \
-    X(ArrayDestroy, , cu_array)                                                                  \
-    X(LinkCreate, _v2, unsigned, int *, void **, cu_link *)                                      \
-    X(LinkAddData, _v2, cu_link, int, void *, size_t, const char *, unsigned, int *, void **)    \
-    X(LinkComplete, , cu_link, void **, size_t *)                                                \
-    X(LinkDestroy, , cu_link)                                                                    \
-    X(ModuleLoadDataEx, , cu_module *, const void *, unsigned, int *, void **)                   \
-    X(ModuleGetFunction, , cu_function *, cu_module, const char *)                               \
-    X(ModuleUnload, , cu_module)                                                                 \
-    X(FuncSetAttribute, , cu_function, int, int)                                                 \
-    X(TensorMapEncodeTiled, , void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, \
-      const uint32_t *, const uint32_t *, int, int, int, int)                                    \
-    X(GraphCreate, , cu_graph *, unsigned)                                                       \
-    X(GraphDestroy, , cu_graph)                                                                  \
-    X(GraphAddKernelNode, , cu_node *, cu_graph, const cu_node *, size_t, const cu_launch *)     \
-    X(GraphAddMemcpyNode, , cu_node *, cu_graph, const cu_node *, size_t, const cu_copy *,       \
-      cu_context)                                                                                \
-    X(GraphInstantiateWithFlags, , cu_graph_exec *, cu_graph, unsigned long long)                \
-    X(GraphLaunch, , cu_graph_exec, cu_stream)                                                   \
+#define IG_CU_FUNCTIONS(X)                                                                        \
+    X(DriverGetVersion, , int *)                                                                  \
+    X(Init, , unsigned)                                                                           \
+    X(GetErrorString, , cu_result, const char **)                                                 \
+    X(DeviceGetCount, , int *)                                                                    \
+    X(DeviceGet, , int *, int)                                                                    \
+    X(DeviceGetName, , char *, int, int)                                                          \
+    X(DeviceGetAttribute, , int *, int, int)                                                      \
+    X(DeviceTotalMem, _v2, size_t *, int)                                                         \
+    X(DevicePrimaryCtxRetain, , cu_context *, int)                                                \
+    X(DevicePrimaryCtxRelease, _v2, int)                                                          \
+    X(CtxPushCurrent, _v2, cu_context)                                                            \
+    X(CtxPopCurrent, _v2, cu_context *)                                                           \
+    X(CtxGetDevice, , int *)                                                                      \
+    X(StreamCreate, , cu_stream *, unsigned)                                                      \
+    X(StreamDestroy, _v2, cu_stream)                                                              \
+    X(StreamGetCtx, , cu_stream, cu_context *)                                                    \
+    X(StreamSynchronize, , cu_stream)                                                             \
+    X(StreamWaitEvent, , cu_stream, cu_event, unsigned)                                           \
+    X(EventCreate, , cu_event *, unsigned)                                                        \
+    X(EventDestroy, _v2, cu_event)                                                                \
+    X(EventRecord, , cu_event, cu_stream)                                                         \
+    X(EventQuery, , cu_event)                                                                     \
+    X(EventSynchronize, , cu_event)                                                               \
+    X(MemAlloc, _v2, cu_address *, size_t)                                                        \
+    X(MemFree, _v2, cu_address)                                                                   \
+    X(MemHostAlloc, , void **, size_t, unsigned)                                                  \
+    X(MemFreeHost, , void *)                                                                      \
+    X(MemcpyAsync, , cu_address, cu_address, size_t, cu_stream)                                   \
+    X(PointerGetAttributes, , unsigned, int *, void **, cu_address)                               \
+    X(Array3DCreate, _v2, cu_array *, const cu_array_shape *)                                     \
+    X(Array3DGetDescriptor, _v2, cu_array_shape *, cu_array)                                      \
+    X(ArrayDestroy, , cu_array)                                                                   \
+    X(LinkCreate, _v2, unsigned, int *, void **, cu_link *)                                       \
+    X(LinkAddData, _v2, cu_link, int, void *, size_t, const char *, unsigned, int *, void **)     \
+    X(LinkComplete, , cu_link, void **, size_t *)                                                 \
+    X(LinkDestroy, , cu_link)                                                                     \
+    X(ModuleLoadDataEx, , cu_module *, const void *, unsigned, int *, void **)                    \
+    X(ModuleGetFunction, , cu_function *, cu_module, const char *)                                \
+    X(ModuleUnload, , cu_module)                                                                  \
+    X(FuncSetAttribute, , cu_function, int, int)                                                  \
+    X(TensorMapEncodeTiled, , void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,  \
+      const uint32_t *, const uint32_t *, int, int, int, int)                                     \
+    X(TensorMapEncodeIm2col, , void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, \
+      const int32_t *, const int32_t *, uint32_t, uint32_t, const uint32_t *, int, int, int, int) \
+    X(GraphCreate, , cu_graph *, unsigned)                                                        \
+    X(GraphDestroy, , cu_graph)                                                                   \
+    X(GraphAddKernelNode, , cu_node *, cu_graph, const cu_node *, size_t, const cu_launch *)      \
+    X(GraphAddMemcpyNode, , cu_node *, cu_graph, const cu_node *, size_t, const cu_copy *,        \
+      cu_context)                                                                                 \
+    X(GraphInstantiateWithFlags, , cu_graph_exec *, cu_graph, unsigned long long)                 \
+    X(GraphLaunch, , cu_graph_exec, cu_stream)                                                    \
     X(GraphExecDestroy, , cu_graph_exec)
 
 /* These are null before CUDA 12.3. */

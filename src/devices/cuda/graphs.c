@@ -80,12 +80,21 @@ static ingot_status add_transfers(chain *c, ig_transfers transfers, ingot_error 
 static ingot_status encode_tensor_map(cu_device *d, const ig_step *step, uint32_t number, char *to,
                                       ingot_error *error)
 {
-    static const uint32_t every_element[KIR_MAX_TENSOR_RANK] = {1, 1, 1, 1, 1};
+    uint32_t steps[KIR_MAX_TENSOR_RANK] = {1, 1, 1, 1, 1};
     const kir_tensor_map *map = &step->tensor_maps[number];
     void *start = cu_as_pointer(cu_address_of(step->bindings[map->binding]) + map->offset);
+    if (map->is_im2col) {
+        memcpy(steps + 1, map->steps, sizeof map->steps);
+        CU_TRY(d, "describe an image for its copy engine", error, TensorMapEncodeIm2col, to,
+               CU_TENSOR_MAP_DATA_TYPE_UINT16, map->rank, start, map->sizes, map->strides + 1,
+               map->lower, map->upper, map->box[0], map->box[1], steps,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        return INGOT_OK;
+    }
     CU_TRY(d, "describe a tensor for its copy engine", error, TensorMapEncodeTiled, to,
            CU_TENSOR_MAP_DATA_TYPE_UINT16, map->rank, start, map->sizes, map->strides + 1, map->box,
-           every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+           steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return INGOT_OK;
 }
