@@ -10,7 +10,8 @@ enum {
     IG_FEATURE_ASYNC_COPY = 2,     /* from a buffer to shared memory, past the registers */
     IG_FEATURE_WIDE_RANGE_MMA = 4, /* bfloat16 and TF32 operands */
     IG_FEATURE_KERNEL_OVERLAP = 8, /* a kernel starts while the one before it runs */
-    IG_FEATURE_WARPGROUPS = 16     /* Hopper's multiplies, tile copies, barriers and clusters */
+    IG_FEATURE_WARPGROUPS = 16,    /* Hopper's multiplies, tile copies, barriers and clusters */
+    IG_FEATURE_FAST_TF32 = 32      /* several times the speed of float32 arithmetic */
 };
 
 typedef struct ig_limits {

@@ -347,6 +347,8 @@ bool ig_schedule_warps(ig_gen *gen, ig_warp_schedule *schedule)
                          .a_has_low = is_tf32 && !fits_tf32(gen, group->a),
                          .b_has_low = is_tf32 && !fits_tf32(gen, group->b)},
                    .needs_chains = !has_coarse_results(gen, type)};
+    if (count_products(&c.s) > 1 && !(gen->limits->features & IG_FEATURE_FAST_TF32))
+        return false;
     ig_access stores = {.width = 1};
     for (int i = 0; i < group->store_count; i++)
         ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &stores);

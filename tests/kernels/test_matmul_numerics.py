@@ -1,0 +1,120 @@
+"""Matmuls keep float32's answers however a GPU multiplies: on CUDA, as parts on tensor cores."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import TensorProto
+from support import Net, assert_agrees, check, normal, seeds
+
+TESTS_PER_DEVICE = {"vulkan": 3, "opencl": 1, "metal": 1}
+FLOAT_MAX = np.finfo(np.float32).max
+
+
+def multiply(gpu, x, y):
+    net = Net()
+    return gpu.run(net.model(net.MatMul(net.input(x), y)), net.feeds)[0]
+
+
+def exact_product(x, y):
+    """Without BLAS, which may skip the zeros that turn an infinity into a NaN."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return (x.astype(np.float64)[:, :, None] * y.astype(np.float64)).sum(1).astype(np.float32)
+
+
+def test_infinities_and_nans_reach_only_their_own_results(gpu):
+    x, y = normal(24, 40), normal(40, 24)
+    y[:, ::2] = np.round(y[:, ::2])  # zeros, and numbers whose low part is zero
+    x[1, 3], x[2, 5], x[3, 7], x[4, :2] = np.inf, -np.inf, np.nan, (np.inf, -np.inf)
+    y[9, 1], y[3, 3], y[11, 5] = -np.inf, np.inf, np.nan
+    x[6, 9], x[7, 9] = 0, 2
+    x.view(np.uint32)[5, 0] = y.view(np.uint32)[0, 7] = 0x7F800001  # a NaN by its last bit alone
+    assert_agrees(multiply(gpu, x, y), exact_product(x, y))
+
+
+def test_the_whole_range_of_float32(gpu):
+    x, y = normal(16, 32), normal(32, 16) / np.float32(1024)
+    x[0], x[1, 4], x[2], x[3] = FLOAT_MAX, -FLOAT_MAX, x[2] * 1e30, x[3] * 1e-25
+    actual, expected = multiply(gpu, x, y), exact_product(x, y)
+    for row in range(len(x)):
+        assert_agrees(actual[row], expected[row])
+
+
+def test_whole_numbers_give_exact_sums(gpu):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-20000, 20000, (20, 64)), rng.integers(-9, 9, (64, 24))
+    for left, right in (x, y), (y.T, x.T):
+        actual = multiply(gpu, left.astype(np.float32), right.astype(np.float32))
+        np.testing.assert_array_equal(actual, left @ right)
+
+
+def test_a_long_sum_of_one_sign_does_not_drift(gpu):
+    """Tensor cores round towards zero, which a sum of both signs would hide."""
+    x, y = np.abs(normal(16, 3000)), np.abs(normal(3000, 16))
+    np.testing.assert_allclose(multiply(gpu, x, y), exact_product(x, y), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8])
+def test_float32_beside_a_narrow_operand(gpu, dtype):
+    x, y, net = normal(20, 48), (normal(48, 24) * 30).astype(dtype), Net()
+    product = net.MatMul(net.input(x), net.Cast(net.input(y), to=TensorProto.FLOAT))
+    assert_agrees(gpu.run(net.model(product), net.feeds)[0], exact_product(x, y))
+
+
+@pytest.mark.parametrize("k", [64, 37])
+def test_bfloat16_keeps_its_range(gpu, k):
+    x, y = (
+        (normal(33, k) * 1e20).astype(ml_dtypes.bfloat16),
+        normal(k, 40).astype(ml_dtypes.bfloat16),
+    )
+    assert_agrees(multiply(gpu, x, y), exact_product(x, y).astype(ml_dtypes.bfloat16))
+
+
+def test_quantised_operands_give_exact_sums(gpu):
+    rng, net = np.random.default_rng(1), Net()
+    x, y = (
+        rng.integers(256, size=(20, 200), dtype=np.uint8),
+        rng.integers(-128, 128, (200, 24), np.int8),
+    )
+    model = net.model(net.MatMulInteger(net.input(x), y, np.uint8(255), np.int8(-128)))
+    expected = (x.astype(np.int32) - 255) @ (y.astype(np.int32) + 128)
+    assert_agrees(gpu.run(model, net.feeds)[0], expected)
+
+
+def scheduled(gpu, seed):
+    """Each seed takes another schedule. Hopper leaves float16 to its warpgroups, so on CUDA that
+    is held to an older profile."""
+    dtype = (np.float32, np.float16, np.float32, np.float16, ml_dtypes.bfloat16)[seed % 5]
+    if gpu.device == "cuda" and dtype == np.float16:
+        gpu = dataclasses.replace(gpu, limits="cuda-sm80" if seed % 5 == 1 else "cuda-sm75")
+    return dataclasses.replace(gpu, schedule_rank=seed * 37), dtype
+
+
+@pytest.mark.parametrize("seed", seeds(20, 200))
+def test_schedules_of_every_layout(gpu, seed):
+    rng, net = np.random.default_rng(seed), Net()
+    gpu, dtype = scheduled(gpu, seed)
+    m, n, k = (int(8 * rng.integers(1, top) + rng.choice([0, 0, 0, 3, 4])) for top in (18, 18, 50))
+    x, y, bias = (normal(*shape).astype(dtype) for shape in ((2, m, k), (k, n), (m, n)))
+
+    def operand(array, is_transposed):
+        if not is_transposed:
+            return net.input(array)
+        order = [*range(array.ndim - 2), array.ndim - 1, array.ndim - 2]
+        return net.Transpose(net.input(array.transpose(order).copy()), perm=order)
+
+    right = y if rng.random() < 0.4 else operand(y, rng.random() < 0.5)
+    result = net.Add(net.MatMul(operand(x, seed // 5 % 2), right), net.input(bias))
+    expected = x.astype(np.float64) @ y.astype(np.float64) + bias.astype(np.float64)
+    assert_agrees(gpu.run(net.model(result), net.feeds)[0], expected.astype(dtype))
+
+
+@pytest.mark.parametrize("seed", [seed for seed in seeds(4, 40) if seed % 5 != 4])
+def test_schedules_of_convolutions(gpu, seed):
+    """The first reads planes through registers, and the second copies whole vectors of channels."""
+    gpu, dtype = scheduled(gpu, seed)
+    net = Net()
+    x = net.input(normal(2, 3, 11, 9, seed=seed).astype(dtype))
+    x = net.Relu(net.Conv(x, normal(24, 3, 3, 3).astype(dtype), pads=[1] * 4))
+    check(gpu, net, net.Conv(x, normal(20, 24, 3, 3).astype(dtype), pads=[1] * 4, strides=[2, 1]))
