@@ -74,9 +74,10 @@ def test_bfloat16_keeps_its_range(gpu, k):
 def test_quantised_operands_give_exact_sums(gpu):
     rng, net = np.random.default_rng(1), Net()
     x, y = (
-        rng.integers(256, size=(20, 200), dtype=np.uint8),
-        rng.integers(-128, 128, (200, 24), np.int8),
+        rng.integers(256, size=(20, 257), dtype=np.uint8),
+        rng.integers(-128, 128, (257, 24), np.int8),
     )
+    x[0], y[:, 0] = 0, 127  # a sum that needs all 24 bits
     model = net.model(net.MatMulInteger(net.input(x), y, np.uint8(255), np.int8(-128)))
     expected = (x.astype(np.int32) - 255) @ (y.astype(np.int32) + 128)
     assert_agrees(gpu.run(model, net.feeds)[0], expected)
