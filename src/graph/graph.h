@@ -26,7 +26,8 @@ typedef enum ig_kind {
     IG_REDUCE, /* out[m] = op over k of args[0][m, k] */
     IG_MATMUL, /* out[b, m, n] = sum over k of args[0][b, m, k] * args[1][b, n, k] */
     /* out[b, m, n] = sum over key of softmax(args[3][b, m, :])[key] * args[2][b, n, key]. The
-     * operands are Q, K, V and the scores, which are computed by maps from an IG_SCORE. */
+     * operands are Q, K, V and the scores, which are computed by maps from an IG_SCORE. Two more
+     * may follow: each row has weights only for the keys from args[4][b, m] up to args[5][b, m]. */
     IG_ATTENTION,
     /* args[0], except that where the mask[r] holds, out[address] = op(out[address], updates[b, r,
      * c]) for each r in turn. Index j is read at r, and checked against extents[j]. */
@@ -103,7 +104,7 @@ enum {
     IG_VALUE_STORED = 1 << 4,   /* given memory of its own, even where it could be recomputed */
     IG_VALUE_MERGES = 1 << 5,   /* a sort that only merges two sorted halves */
     IG_VALUE_NIBBLES = 1 << 6,  /* every element fits 4 bits, with a sign if its type has one */
-    IG_VALUE_EXPANDED = 1 << 7, /* a constant that is computed where it is used */
+    IG_VALUE_EXPANDED = 1 << 7, /* a map that is computed where it is used, even if constant */
     IG_VALUE_ZERO_NAN_ROWS = 1 << 8,    /* an attention that gives 0 for a NaN softmax row */
     IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 9, /* the same, only for fully masked rows */
     /* One part of a split attention, whose result is not yet divided by the softmax's sum. Its last

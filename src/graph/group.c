@@ -194,6 +194,8 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
                   group->op == IG_OVERWRITE ? "overwriting" : ig_op_name(group->op));
     if (group->kind == IG_GROUP_ATTENTION)
         ig_append(arena, text, "  score = e%d, values = e%d\n", group->score, group->values);
+    if (group->has_key_range)
+        ig_append(arena, text, "  keys from e%d to e%d\n", group->first_key, group->end_key);
     for (int i = 0; i < group->store_count; i++) {
         const ig_store *store = &group->stores[i];
         ig_append(arena, text, "  store e%d in t%d at ", store->expr, store->tensor);

@@ -108,6 +108,10 @@ typedef struct ig_group {
 
     /* The anchor's operands, all float32 in a matmul. Only `score` may depend on IG_EXPR_DOT. */
     int a, b, values, score;
+    /* If set, an attention need not visit the keys outside [first_key, end_key). Those two are
+     * int32 expressions of BATCH and M, which may lie outside the keys. */
+    bool has_key_range;
+    int first_key, end_key;
     /* `b` is a plain load of weights that are laid out as the device's limits ask. */
     bool b_is_packed;
     /* The operands may be rounded to float16, for tensor cores. */

@@ -114,6 +114,13 @@ static void express_matmul(const grouper *gr, ig_expr_builder *x, ig_group *grou
         group->values = express_operand(x, group, anchor->args[2], IG_VAR_N, IG_VAR_KEY);
         group->score = express_operand(x, group, anchor->args[3], IG_VAR_M, IG_VAR_KEY);
     }
+    group->has_key_range = is_attention && anchor->arg_count > 4;
+    if (group->has_key_range) {
+        const int64_t extents[] = {group->extents[IG_VAR_BATCH], group->extents[IG_VAR_M], 1};
+        const ig_index *row = ig_position(x->pool, extents, IG_VAR_BATCH, IG_VAR_M, IG_VAR_N);
+        group->first_key = ig_express(x, anchor->args[4], row);
+        group->end_key = ig_express(x, anchor->args[5], row);
+    }
     group->b_is_packed =
         (anchor->flags & IG_VALUE_PACKED) && x->exprs.items[group->b].kind == IG_EXPR_LOAD;
     group->block = anchor->block;
@@ -174,7 +181,8 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                group->allows_half, group->zero_nan_rows, group->zero_hidden_rows, group->is_partial,
                (uint64_t)group->block.m, (uint64_t)group->block.n, (uint64_t)group->block.k);
     key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
-                 group->merges, group->operand_overflow_code != 0);
+                 group->merges, group->operand_overflow_code != 0, group->has_key_range,
+                 (uint64_t)group->first_key, (uint64_t)group->end_key);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
     for (int i = 0; i < group->store_count; i++) {
         const ig_store *store = &group->stores[i];
