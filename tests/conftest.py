@@ -15,14 +15,16 @@ import pytest
 
 pytest.register_assert_rewrite("support", "command_line")
 
+import cuda_stand_in  # noqa: E402
 import metal_stand_in  # noqa: E402
 from command_line import Shell  # noqa: E402
 from support import CPU, FULL, TARGETS, open_device  # noqa: E402
 
-TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2}
+TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2, "cuda": 6}
 # No test may touch the user's own cache. Those that want one name a folder.
 os.environ["INGOT_CACHE_DIR"] = ""
 metal_stand_in.install()
+cuda_stand_in.install()
 
 
 def pytest_generate_tests(metafunc):
@@ -57,7 +59,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def metal_gpu(request, monkeypatch):
+def stand_in_gpu(request, monkeypatch):
+    if device_of(request.node) == "cuda" and not cuda_stand_in.IS_REAL:
+        cuda_stand_in.plug_in(monkeypatch)
     if device_of(request.node) == "metal" and not metal_stand_in.IS_REAL:
         metal_stand_in.plug_in(monkeypatch)
 

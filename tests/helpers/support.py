@@ -84,6 +84,9 @@ TARGETS = {
     "parametric": Target("vulkan", flags=PARAMETRIC),
     "opencl": Target("opencl"),
     "metal": Target("metal"),
+    "cuda": Target("cuda"),
+    "cuda-sm80": Target("cuda", limits="cuda-sm80"),
+    "cuda-sm75": Target("cuda", limits="cuda-sm75"),
 }
 CPU = TARGETS["cpu"]
 
