@@ -185,8 +185,10 @@ typedef struct ingot_device_options {
     size_t size;
     ingot_log_fn log; /* also receives the messages of programs and runners on this device */
     void *log_context;
-    uint32_t threads;   /* for the CPU device, compiling and copying; 0 means every core */
-    const char *limits; /* "phone" gives a GPU a low-end phone's limits; null means its own */
+    uint32_t threads; /* for the CPU device, compiling and copying; 0 means every core */
+    /* "phone" gives a GPU a low-end phone's limits, and "cuda-sm75", "cuda-sm80" or "cuda-sm90"
+     * holds an NVIDIA GPU to that profile. Null means the GPU's own. */
+    const char *limits;
     /* Where a GPU keeps compiled kernels between processes; null or "" means nowhere. If this disk
      * cache is damaged or cannot be written, kernels are just compiled again. */
     const char *cache_folder;
@@ -196,8 +198,8 @@ typedef struct ingot_device_options {
 /* Calls `visit` for each device on this machine. The info is valid during that call only. */
 INGOT_API ingot_status ingot_device_list(void (*visit)(void *context, const ingot_device_info *),
                                          void *context, ingot_error *error);
-/* `id` is "cpu", "metal", "vulkan", "opencl", a numbered GPU such as "vulkan:1", or "auto" (also
- * null): the best real GPU through Metal, else Vulkan, else OpenCL; or else the CPU. */
+/* `id` is "cpu", "cuda", "metal", "vulkan", "opencl", a numbered GPU such as "vulkan:1", or "auto"
+ * (also null): the best real GPU through Metal, else Vulkan, else OpenCL; or else the CPU. */
 INGOT_API ingot_status ingot_device_open(const char *id, const ingot_device_options *options,
                                          ingot_device **device, ingot_error *error);
 INGOT_API const ingot_device_info *ingot_device_describe(const ingot_device *device);

@@ -29,8 +29,8 @@ typedef struct ingot_package_options {
      * is loaded. */
     const ingot_compile_options *compile;
 
-    /* Profiles to make kernels for, with commas between; "vulkan", "opencl" and "metal" stand for
-     * the usual profile of each. No device need be present. Null means none. */
+    /* Profiles to make kernels for, with commas between; "vulkan", "opencl", "metal" and "cuda"
+     * stand for the usual profile of each. No device need be present. Null means none. */
     const char *targets;
     /* Also make the kernels that this open device would, unless null. */
     ingot_device *device;
@@ -59,7 +59,7 @@ INGOT_API ingot_status ingot_model_save_package(ingot_model *model, const char *
 
 typedef struct ingot_profile_info {
     const char *name;
-    const char *kind; /* "vulkan", "opencl" or "metal" */
+    const char *kind; /* "vulkan", "opencl", "metal" or "cuda" */
     const char *description;
 } ingot_profile_info;
 

@@ -1,5 +1,6 @@
 """Tensors that stay on a device, and other libraries' tensors by way of DLPack."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from ._arrays import Array, dense, dtype_of, from_numbers
 from ._device import Device, as_device
 from ._errors import Error, InputError
 
-_HOST = (1, 0)  # as DLPack numbers devices
+# As DLPack numbers devices, and CUDA's legacy default stream.
+_HOST = (1, 0)
+_CUDA = 2
+_DEFAULT_STREAM = 1
 
 
 class Tensor:
@@ -55,13 +59,15 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """The export waits for the device, so it needs no stream."""
+        """CUDA's default stream is made to wait for the device. For any other, the host waits."""
         moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
         if moves and (tuple(dl_device or ()) != _HOST or copy is False):
             raise BufferError(f"a tensor on {self.device.id} can move only to the host, by a copy")
         is_versioned = max_version is not None and max_version[0] >= 1
         try:
-            return _core.tensor_to_capsule(self._handle, is_versioned, moves, bool(copy))
+            return _core.tensor_to_capsule(
+                self._handle, is_versioned, moves, bool(copy), stream in (None, _DEFAULT_STREAM)
+            )
         except Error as error:
             raise BufferError(str(error)) from error
 
@@ -80,13 +86,20 @@ def tensor(value: Any, device: Device | str = "auto") -> Tensor:
     )
 
 
+def _is_on_cuda(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
+
+
 def from_dlpack(value: Any, device: Device | str = "cpu") -> Tensor:
     """Shares another library's tensor if it is dense and on that device, and else copies it."""
     device = as_device(device)
+    # The producer makes the device's stream wait for the work that writes the tensor.
+    stream = _core.dlpack_stream(device._handle)
+    ordering = {"stream": stream} if stream and _is_on_cuda(value) else {}
     try:
-        capsule = value.__dlpack__(max_version=(1, 0))
+        capsule = value.__dlpack__(max_version=(1, 0), **ordering)
     except TypeError:  # the producer predates DLPack 1.0
-        capsule = value.__dlpack__()
+        capsule = value.__dlpack__(**ordering)
     return Tensor(_core.tensor_from_capsule(device._handle, capsule), device)
 
 
@@ -102,11 +115,10 @@ def as_operand(
         return from_numbers(value, dtype, what)
     if getattr(value, "requires_grad", False):
         value = value.detach()  # PyTorch exports no tensor that it is tracking
-    try:
-        # A view on the host costs no device memory. NumPy has none of bfloat16, or of a GPU's.
-        return dense(np.from_dlpack(value))
-    except (BufferError, RuntimeError):
-        pass
+    # A view on the host costs no device memory. NumPy has none of bfloat16, or of a GPU's.
+    with contextlib.suppress(BufferError, RuntimeError):
+        if not _is_on_cuda(value):
+            return dense(np.from_dlpack(value))
     try:
         return from_dlpack(value, device)._handle
     except (BufferError, Error) as error:

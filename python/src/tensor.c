@@ -99,10 +99,12 @@ static void destroy_capsule(PyObject *capsule)
 static PyObject *tensor_to_capsule(PyObject *module, PyObject *args)
 {
     handle_argument tensor = {module, .kind = TENSOR};
-    int is_versioned, to_host, copies;
-    if (!PyArg_ParseTuple(args, "O&ppp", parse_handle, &tensor, &is_versioned, &to_host, &copies))
+    int is_versioned, to_host, copies, is_on_default_stream;
+    if (!PyArg_ParseTuple(args, "O&pppp", parse_handle, &tensor, &is_versioned, &to_host, &copies,
+                          &is_on_default_stream))
         return NULL;
-    uint32_t flags = (to_host ? INGOT_DLPACK_HOST : 0) | (copies ? INGOT_DLPACK_COPY : 0);
+    uint32_t flags = (to_host ? INGOT_DLPACK_HOST : 0) | (copies ? INGOT_DLPACK_COPY : 0) |
+                     (is_on_default_stream ? INGOT_DLPACK_DEFAULT_STREAM : 0);
     struct DLManagedTensorVersioned *versioned = NULL;
     struct DLManagedTensor *legacy = NULL;
     if (!(is_versioned ? CALL(module, ingot_dlpack_export, tensor.pointer, flags, &versioned)
@@ -124,6 +126,15 @@ static PyObject *dlpack_device(PyObject *module, PyObject *handle)
     return Py_BuildValue("ii", type, id);
 }
 
+static PyObject *dlpack_stream(PyObject *module, PyObject *handle)
+{
+    const ingot_device *device = unwrap(module, DEVICE, handle);
+    int64_t stream;
+    if (!device || !CALL(module, ingot_device_dlpack_stream, device, &stream))
+        return NULL;
+    return PyLong_FromLongLong(stream);
+}
+
 PyMethodDef tensor_functions[] = {FUNCTION(tensor_from_array, METH_VARARGS),
                                   FUNCTION(tensor_describe, METH_O),
                                   FUNCTION(tensor_read, METH_O),
@@ -131,4 +142,5 @@ PyMethodDef tensor_functions[] = {FUNCTION(tensor_from_array, METH_VARARGS),
                                   FUNCTION(tensor_from_capsule, METH_VARARGS),
                                   FUNCTION(tensor_to_capsule, METH_VARARGS),
                                   FUNCTION(dlpack_device, METH_O),
+                                  FUNCTION(dlpack_stream, METH_O),
                                   {0}};

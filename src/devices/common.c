@@ -160,6 +160,9 @@ bool ig_spans_overlap(const ig_device *device, ig_span first, ig_span second)
     if (device->properties.limits.is_cpu) {
         first.offset += (uintptr_t)ops->buffer_memory(first.buffer);
         second.offset += (uintptr_t)ops->buffer_memory(second.buffer);
+    } else if (device->properties.has_addresses) {
+        first.offset += ops->buffer_handle(first.buffer);
+        second.offset += ops->buffer_handle(second.buffer);
     } else if (ops->buffer_handle(first.buffer) != ops->buffer_handle(second.buffer)) {
         return false;
     }

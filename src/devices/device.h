@@ -71,6 +71,13 @@ typedef struct ig_recording {
     ig_transfers before, after;
 } ig_recording;
 
+/* Ways to order a CUDA device's work with the application's work on other streams. */
+typedef enum ig_stream_order {
+    IG_DEFAULT_STREAM_WAITS,    /* its later work waits for the device's work so far */
+    IG_WAIT_FOR_DEFAULT_STREAM, /* the reverse */
+    IG_WAIT_FOR_ALL_STREAMS     /* the host waits for them */
+} ig_stream_order;
+
 typedef struct ig_device_ops {
     ingot_status (*buffer_create)(ig_device *, uint64_t bytes, ig_memory, ig_buffer **,
                                   ingot_error *);
@@ -115,8 +122,9 @@ typedef struct ig_device_ops {
     void (*abandon)(ig_commands *);
 
     /* The rest are null on the CPU device. A handle is the API's own: a VkBuffer or VkImage, a
-     * cl_mem, an MTLBuffer or MTLTexture. The destroy calls also release what was adopted.
-     * Commands may outlive their buffers and images, as long as they are not running or run again.
+     * cl_mem, an MTLBuffer or MTLTexture, a device pointer or CUarray. The destroy calls also
+     * release what was adopted. Commands may outlive their buffers and images, as long as they are
+     * not running or run again.
      *
      * The caller sets `*bytes` if the API cannot report a buffer's size. On return it is the size.
      */
@@ -132,6 +140,10 @@ typedef struct ig_device_ops {
     uint64_t (*image_handle)(const ig_image *);
     void (*image_destroy)(ig_device *, ig_image *);
 
+    /* Only the CUDA device has these two. The handle of its stream is never 0. */
+    uint64_t (*stream_handle)(ig_device *);
+    ingot_status (*order_streams)(ig_device *, ig_stream_order, ingot_error *);
+
     void (*destroy)(ig_device *);
 } ig_device_ops;
 
@@ -139,7 +151,8 @@ typedef struct ig_device_ops {
 typedef struct ig_device_properties {
     char name[256], driver[256];
     bool is_gpu;
-    int preference; /* among GPUs, the highest is the best */
+    bool has_addresses; /* a buffer's handle is its address, and commands keep nothing else of it */
+    int preference;     /* among GPUs, the highest is the best */
     uint64_t memory_bytes;
     uint64_t work_per_submission; /* in the units of ig_step's `work` */
     ig_limits limits;
@@ -180,8 +193,9 @@ typedef struct ig_driver {
      * tells which that was. */
     ingot_status (*open)(int index, const ig_device_config *, ig_device **, int *opened,
                          ingot_error *);
-    /* Opens the application's device: `own` is an ingot_vulkan_device, a cl_command_queue or an
-     * MTLCommandQueue. `*opened` is its index among the listed devices, or 0 if it has none. */
+    /* Opens the application's device: `own` is an ingot_vulkan_device, a cl_command_queue, an
+     * MTLCommandQueue or a cu_queue. `*opened` is its index among the listed devices, or 0 if it
+     * has none. */
     ingot_status (*adopt)(void *own, const ig_device_config *, ig_device **, int *opened,
                           ingot_error *);
 } ig_driver;

@@ -136,7 +136,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(ingot):
 @pytest.mark.parametrize(
     "words",
     [
-        ["--target", "cuda"],
+        ["--target", "rocm"],
         ["--target", "vulkan,"],
         ["--debug-level", "4"],
         ["--metal-platform", "tvos"],

@@ -296,8 +296,8 @@ def test_forged_packages_never_crash(cpu, tmp_path, seed):
 
 
 def test_an_unknown_target_lists_the_known_ones(tmp_path):
-    with pytest.raises(ingot.Error, match=r"no target 'cuda'.*nvidia-h100"):
-        save(layers()[1], tmp_path / "p", "vulkan,cuda")
+    with pytest.raises(ingot.Error, match=r"no target 'rocm'.*nvidia-h100"):
+        save(layers()[1], tmp_path / "p", "vulkan,rocm")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -102,7 +102,7 @@ def test_missing_headers_are_named_with_their_packages(tmp_path):
 
 @compiles_the_library
 def test_subdirectory_with_the_cpu_device_alone(tmp_path):
-    options = [f"-DINGOT_{kind}=OFF" for kind in ("VULKAN", "OPENCL", "METAL")]
+    options = [f"-DINGOT_{kind}=OFF" for kind in ("VULKAN", "OPENCL", "METAL", "CUDA")]
     build_project(tmp_path, f"add_subdirectory({ROOT} ingot)", "-DCMAKE_BUILD_TYPE=None", *options)
 
 

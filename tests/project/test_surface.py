@@ -15,7 +15,7 @@ from support import Net, load, open_device
 
 FUNCTIONS = surface.functions()
 # These would go on to use an object of the application's, which the test cannot make up.
-TAKE_FOREIGN_OBJECTS = ("_wrap_queue", "_wrap_device", "_features_create")
+TAKE_FOREIGN_OBJECTS = ("_wrap_queue", "_wrap_stream", "_wrap_device", "_features_create")
 
 
 def assert_still_offered(kinds, offered):

@@ -132,8 +132,8 @@ def test_each_failure_has_its_exception(tmp_path):
         ingot.load(tmp_path, "cpu")
     with pytest.raises(ingot.ModelError):
         ingot.load(layer()[:-9], "cpu")
-    with pytest.raises(ingot.DeviceUnavailableError, match="no device 'cuda'"):
-        ingot.load(layer(), "cuda")
+    with pytest.raises(ingot.DeviceUnavailableError, match="no device 'rocm'"):
+        ingot.load(layer(), "rocm")
     with pytest.raises(ingot.UsageError, match="one of model, f16"):
         ingot.load(layer(), "cpu", precision="half")
     with pytest.raises(ValueError, match="threads cannot be -1"):

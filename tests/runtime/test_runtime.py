@@ -252,6 +252,6 @@ def test_option_structs_of_other_versions():
     assert "`size` is 0" in refusal(ingot.UsageError, open_with, 0)
 
 
-@pytest.mark.parametrize("name", ["cuda", "vulkan:99", "vulkan:", "vulkan:-1", "cpu:1", ""])
+@pytest.mark.parametrize("name", ["rocm", "vulkan:99", "vulkan:", "vulkan:-1", "cpu:1", ""])
 def test_absent_devices_are_refused(name):
     refusal(ingot.DeviceUnavailableError, new_device, name)

@@ -82,6 +82,9 @@ enum {
 #undef IG_CU_ENUMERATOR
 };
 
+/* The handles of the two default streams. A null stream is the first. */
+enum { CU_LEGACY_STREAM = 1, CU_PER_THREAD_STREAM = 2 };
+
 /* One end of a cu_copy. Its memory type says which of the three places counts. */
 typedef struct cu_copy_end {
     size_t x_bytes, y, z, level;
@@ -133,6 +136,7 @@ typedef struct cu_edge {
     X(DevicePrimaryCtxRelease, _v2, int)                                                          \
     X(CtxPushCurrent, _v2, cu_context)                                                            \
     X(CtxPopCurrent, _v2, cu_context *)                                                           \
+    X(CtxSynchronize, , void)                                                                     \
     X(CtxGetDevice, , int *)                                                                      \
     X(StreamCreate, , cu_stream *, unsigned)                                                      \
     X(StreamDestroy, _v2, cu_stream)                                                              \

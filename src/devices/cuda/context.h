@@ -16,6 +16,12 @@ typedef struct cu_gpu {
     ig_device_properties properties;
 } cu_gpu;
 
+/* The application's own, as the driver's `adopt` takes them. Either may be null. */
+typedef struct cu_queue {
+    cu_context context;
+    cu_stream stream;
+} cu_queue;
+
 typedef struct cu_buffer {
     cu_address address;
     uint64_t bytes;
@@ -78,10 +84,10 @@ static inline void *cu_as_pointer(uint64_t value)
 
 /* Calls cuNAME with the device's context current. The thread's own context is put back, since the
  * application may be using CUDA too. */
-#define CU_CALL(d, name, ...)                             \
-    ((d)->cu.CtxPushCurrent((d)->context) == CUDA_SUCCESS \
-         ? cu_leave_context(d, (d)->cu.name(__VA_ARGS__)) \
-         : CUDA_ERROR_CONTEXT_IS_DESTROYED)
+#define CU_CALL(d, name, ...) CU_IN_CONTEXT(d, (d)->cu.name(__VA_ARGS__))
+#define CU_IN_CONTEXT(d, call)                                                        \
+    ((d)->cu.CtxPushCurrent((d)->context) == CUDA_SUCCESS ? cu_leave_context(d, call) \
+                                                          : CUDA_ERROR_CONTEXT_IS_DESTROYED)
 cu_result cu_leave_context(const cu_device *, cu_result);
 
 /* As cu_explain. If the error is one that spoils the context for good, it also loses the device. */
@@ -94,6 +100,8 @@ void cu_destroy_event(cu_device *, cu_event);
 IG_MUST_CHECK ingot_status cu_record_event(cu_device *, cu_event, ingot_error *);
 ingot_status cu_await(cu_device *, cu_event, ingot_error *);
 ingot_status cu_await_all(cu_device *, ingot_error *);
+uint64_t cu_stream_handle(ig_device *);
+ingot_status cu_order_streams(ig_device *, ig_stream_order, ingot_error *);
 
 /* ---- discovery.c ---- */
 

@@ -48,6 +48,7 @@ static cu_result examine(const cu_api *cu, int ordinal, cu_gpu *gpu)
     snprintf(properties->driver, sizeof properties->driver,
              "CUDA %d.%d, compute capability %" PRIu32 ".%" PRIu32, cu->version / 1000,
              cu->version % 1000 / 10, major, minor);
+    properties->has_addresses = true;
     properties->memory_bytes = memory_bytes;
     properties->limits = ig_cuda_limits(newest_target(gpu->capability), cores, shared);
     ig_rank_device(properties, is_integrated ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);

@@ -36,6 +36,8 @@ static const ig_device_ops ops = {
     .image_adopt = cu_image_adopt,
     .image_handle = cu_image_handle,
     .image_destroy = cu_image_destroy,
+    .stream_handle = cu_stream_handle,
+    .order_streams = cu_order_streams,
     .destroy = close_device,
 };
 
@@ -73,21 +75,49 @@ static ingot_status join_primary_context(cu_device *d, ingot_error *error)
     return INGOT_OK;
 }
 
-static ingot_status start(cu_device *d, int *index, const ig_device_config *config,
+/* Takes the application's context and stream, and finds which of the GPUs they are on. */
+static ingot_status borrow_queue(cu_device *d, const cu_queue *own, const cu_gpu *gpus,
+                                 size_t count, int *index, ingot_error *error)
+{
+    if ((uintptr_t)own->stream == CU_PER_THREAD_STREAM)
+        return ig_fail(error, INGOT_UNSUPPORTED,
+                       "the per-thread default stream cannot be wrapped, since any thread may use "
+                       "the device");
+    d->stream = (uintptr_t)own->stream == CU_LEGACY_STREAM ? NULL : own->stream;
+    d->context = own->context;
+    if (d->stream || !d->context) {
+        IG_TRY(cu_explain(&d->cu, d->cu.StreamGetCtx(d->stream, &d->context),
+                          "find the stream's context", error));
+        if (own->context && own->context != d->context)
+            return ig_fail(error, INGOT_INVALID_ARGUMENT,
+                           "the stream belongs to another CUDA context");
+    }
+    int handle;
+    CU_TRY(d, "find the context's GPU", error, CtxGetDevice, &handle);
+    for (*index = 0; *index < (int)count; ++*index) {
+        if (gpus[*index].handle == handle)
+            return INGOT_OK;
+    }
+    return ig_fail(error, INGOT_UNSUPPORTED, "the context's GPU is not among the first %d",
+                   IG_MAX_DEVICES);
+}
+
+static ingot_status start(cu_device *d, const cu_queue *own, int *index, ig_imposed_limits limits,
                           ingot_error *error)
 {
     cu_gpu gpus[IG_MAX_DEVICES];
     ig_device_properties properties[IG_MAX_DEVICES];
     size_t count;
     IG_TRY(survey(&d->cu, gpus, properties, &count, error));
-    IG_TRY(ig_choose_device(ig_cuda_driver.name, properties, count, index, error));
+    IG_TRY(own ? borrow_queue(d, own, gpus, count, index, error)
+               : ig_choose_device(ig_cuda_driver.name, properties, count, index, error));
     d->gpu = gpus[*index];
-    IG_TRY(cu_choose_target(d, config->limits, error));
-    return join_primary_context(d, error);
+    IG_TRY(cu_choose_target(d, limits, error));
+    return own ? INGOT_OK : join_primary_context(d, error);
 }
 
-static ingot_status open_device(int index, const ig_device_config *config, ig_device **device,
-                                int *opened, ingot_error *error)
+static ingot_status create(const cu_queue *own, int index, const ig_device_config *config,
+                           ig_device **device, int *opened, ingot_error *error)
 {
     cu_device *d = malloc(sizeof *d);
     if (!d)
@@ -95,9 +125,10 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     *d = (cu_device){.base.ops = &ops,
                      .pool = config->pool,
                      .cache = config->cache,
+                     .is_adopted = own != NULL,
                      .staging_lock = PTHREAD_MUTEX_INITIALIZER,
                      .marker_lock = PTHREAD_MUTEX_INITIALIZER};
-    ingot_status status = start(d, &index, config, error);
+    ingot_status status = start(d, own, &index, config->limits, error);
     if (status != INGOT_OK) {
         close_device(&d->base);
         return status;
@@ -107,4 +138,17 @@ static ingot_status open_device(int index, const ig_device_config *config, ig_de
     return INGOT_OK;
 }
 
-const ig_driver ig_cuda_driver = {.name = "cuda", .list = list_devices, .open = open_device};
+static ingot_status open_device(int index, const ig_device_config *config, ig_device **device,
+                                int *opened, ingot_error *error)
+{
+    return create(NULL, index, config, device, opened, error);
+}
+
+static ingot_status adopt(void *own, const ig_device_config *config, ig_device **device,
+                          int *opened, ingot_error *error)
+{
+    return create(own, 0, config, device, opened, error);
+}
+
+const ig_driver ig_cuda_driver = {
+    .name = "cuda", .list = list_devices, .open = open_device, .adopt = adopt};

@@ -80,3 +80,35 @@ ingot_status cu_record_event(cu_device *d, cu_event event, ingot_error *error)
         IG_TRY(cu_await_all(d, error));
     return cu_check(d, result, "submit work", error);
 }
+
+/* ---- The application's streams ---- */
+
+uint64_t cu_stream_handle(ig_device *device)
+{
+    cu_stream stream = cu_device_of(device)->stream;
+    return stream ? (uintptr_t)stream : CU_LEGACY_STREAM;
+}
+
+static ingot_status make_wait(cu_device *d, cu_stream later, cu_stream earlier, ingot_error *error)
+{
+    cu_event event;
+    IG_TRY(cu_create_event(d, &event, error));
+    cu_result result = CU_CALL(d, EventRecord, event, earlier);
+    if (result == CUDA_SUCCESS)
+        result = CU_CALL(d, StreamWaitEvent, later, event, 0);
+    cu_destroy_event(d, event); /* the driver keeps it for as long as the wait needs it */
+    return cu_check(d, result, "order two streams", error);
+}
+
+ingot_status cu_order_streams(ig_device *device, ig_stream_order order, ingot_error *error)
+{
+    cu_device *d = cu_device_of(device);
+    IG_TRY(ig_check_not_lost(device, error));
+    if (order == IG_WAIT_FOR_ALL_STREAMS)
+        return cu_check(d, CU_IN_CONTEXT(d, d->cu.CtxSynchronize()),
+                        "wait for the application's work", error);
+    if (!d->stream)
+        return INGOT_OK;
+    return order == IG_DEFAULT_STREAM_WAITS ? make_wait(d, NULL, d->stream, error)
+                                            : make_wait(d, d->stream, NULL, error);
+}

@@ -1,6 +1,7 @@
 /* Wraps the application's own buffers and images as device tensors, for any GPU API. */
 #include <string.h>
 
+#include "base/checked.h"
 #include "devices/common.h"
 #include "runtime/tensors/resident.h"
 
@@ -50,6 +51,13 @@ ingot_status ig_borrow_buffer(const char *api, ingot_device *device, uint64_t ha
     IG_TRY(ig_measure_tensor(like, &measured, error));
     IG_TRY(begin(api, device, handle, &allocation, error));
     ig_device *d = device->device;
+    if (d->properties.has_addresses) {
+        uint64_t address = handle + offset;
+        offset = address % IG_ALIGNMENT;
+        handle = address - offset;
+        /* Callers wrap the same memory anew for each run, and its command buffers can be reused. */
+        allocation->serial = address | IG_BIT(63);
+    }
     allocation->span = (ig_span){NULL, offset, measured.bytes};
     /* A kernel may rewrite its binding's padding, which here is the application's memory. */
     allocation->must_be_copied = offset % IG_ALIGNMENT != 0 || offset > UINT32_MAX ||

@@ -55,7 +55,8 @@ ingot_status ingot_type_to_dlpack(ingot_type type, uint8_t *code, uint8_t *bits,
 static const struct gpu_api {
     const char *name;
     DLDeviceType type;
-} gpu_apis[] = {{"vulkan", kDLVulkan}, {"opencl", kDLOpenCL}, {"metal", kDLMetal}};
+} gpu_apis[] = {
+    {"vulkan", kDLVulkan}, {"opencl", kDLOpenCL}, {"metal", kDLMetal}, {"cuda", kDLCUDA}};
 
 /* Null for the cpu device. */
 static const struct gpu_api *api_of(const ingot_device *device)
@@ -86,6 +87,16 @@ ingot_status ingot_device_to_dlpack(const ingot_device *device, int32_t *device_
     return INGOT_OK;
 }
 
+ingot_status ingot_device_dlpack_stream(const ingot_device *device, int64_t *stream,
+                                        ingot_error *error)
+{
+    IG_REQUIRE(device, error);
+    IG_REQUIRE(stream, error);
+    ig_device *d = device->device;
+    *stream = d->ops->stream_handle ? (int64_t)d->ops->stream_handle(d) : 0;
+    return INGOT_OK;
+}
+
 /* ---- Export ---- */
 
 /* The consumer gets one of the two DLPack structs. The `manager_ctx` of each points to this. */
@@ -94,6 +105,7 @@ typedef struct export_context {
     DLManagedTensor legacy;
     ig_allocation *allocation; /* null if the tensor is in `host_copy` */
     void *host_copy;
+    bool is_on_default_stream; /* the consumer's work is */
     int64_t shape[INGOT_MAX_RANK], strides[INGOT_MAX_RANK];
 } export_context;
 
@@ -104,14 +116,27 @@ static void free_export(export_context *p)
     free(p);
 }
 
+/* A consumer on CUDA lets go of a tensor while its kernels may still be waiting to use it. They
+ * must come before whatever the memory is used for next. The consumer's own stream may be gone by
+ * now, so only the default stream can be waited for by itself. */
+static void take_back(export_context *p)
+{
+    ig_device *d = p->allocation ? p->allocation->device->device : NULL;
+    if (d && d->ops->order_streams &&
+        (!p->is_on_default_stream ||
+         d->ops->order_streams(d, IG_WAIT_FOR_DEFAULT_STREAM, NULL) != INGOT_OK))
+        d->ops->order_streams(d, IG_WAIT_FOR_ALL_STREAMS, NULL);
+    free_export(p);
+}
+
 static void delete_versioned(struct DLManagedTensorVersioned *managed)
 {
-    free_export(managed->manager_ctx);
+    take_back(managed->manager_ctx);
 }
 
 static void delete_legacy(DLManagedTensor *managed)
 {
-    free_export(managed->manager_ctx);
+    take_back(managed->manager_ctx);
 }
 
 static ingot_status copy_to_host(ingot_device_tensor *tensor, export_context *p, ingot_error *error)
@@ -137,8 +162,13 @@ static ingot_status share(ingot_device_tensor *tensor, export_context *p, ingot_
     ig_device_catch_up(d);
     if (t->device.device_type == kDLCPU)
         return INGOT_OK;
-    t->data = ig_handle_as_pointer(d->ops->buffer_handle(p->allocation->span.buffer));
-    t->byte_offset = p->allocation->span.offset;
+    uint64_t handle = d->ops->buffer_handle(p->allocation->span.buffer);
+    uint64_t offset = p->allocation->span.offset;
+    /* Not every consumer of a pointer heeds the offset. */
+    t->data = ig_handle_as_pointer(d->properties.has_addresses ? handle + offset : handle);
+    t->byte_offset = d->properties.has_addresses ? 0 : offset;
+    if (p->is_on_default_stream && d->ops->order_streams)
+        return d->ops->order_streams(d, IG_DEFAULT_STREAM_WAITS, error);
     /* DLPack carries no fence. A read waits for the runs before it. */
     char first;
     return d->ops->read(d, ig_span_of(p->allocation, tensor->info.tensor.bytes > 0), &first, error);
@@ -169,6 +199,7 @@ static ingot_status fill_export(ingot_device_tensor *tensor, uint32_t flags, exp
         p->shape[axis] = own->shape[axis];
         p->strides[axis] = (int64_t)stride;
     }
+    p->is_on_default_stream = flags & INGOT_DLPACK_DEFAULT_STREAM;
     bool leaves_gpu = (flags & INGOT_DLPACK_HOST) && api_of(tensor->info.device);
     bool is_copy = leaves_gpu || (flags & INGOT_DLPACK_COPY);
     IG_TRY((leaves_gpu ? copy_to_host : is_copy ? share_copy : share)(tensor, p, error));
@@ -190,7 +221,7 @@ ingot_status ingot_dlpack_export(ingot_device_tensor *tensor, uint32_t flags,
     IG_REQUIRE(managed, error);
     *managed = NULL;
     IG_REQUIRE(tensor, error);
-    if (flags & ~(uint32_t)(INGOT_DLPACK_HOST | INGOT_DLPACK_COPY))
+    if (flags & ~(uint32_t)(INGOT_DLPACK_HOST | INGOT_DLPACK_COPY | INGOT_DLPACK_DEFAULT_STREAM))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "unknown DLPack flags: %#" PRIx32, flags);
     IG_TRY(ig_check_access(tensor, tensor->info.device, false, error));
     export_context *p = calloc(1, sizeof *p);

@@ -96,7 +96,6 @@ void finish_all_work(void)
         finish(queue->number);
 }
 
-__attribute__((visibility("default"))) cu_result cuCtxSynchronize(void);
 cu_result cuCtxSynchronize(void)
 {
     BEGIN_CALL(CAN_LOSE);
