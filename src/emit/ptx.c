@@ -85,10 +85,14 @@ static bool rename_registers(ptx_emitter *e, uint32_t number)
 
 /* ---- Instructions ---- */
 
+/* The next kernel may start only once this one runs. If several started early, they would crowd
+ * each other's workgroups onto a few cores. */
 static void emit_await(ptx_emitter *e, uint32_t number)
 {
-    if (e->target >= IG_SM_90)
+    if (e->target >= IG_SM_90) {
         ptx_emit(e, number, "griddepcontrol.wait;");
+        ptx_emit(e, number, "griddepcontrol.launch_dependents;");
+    }
     ptx_emit(e, number, "@%stamps mov.u64 %address, %globaltimer;");
     ptx_emit(e, number, "@%stamps st.global.b64 [%timestamp], %address;");
 }
@@ -252,8 +256,6 @@ static void read_arguments(ptx_emitter *e)
 static void emit_body(ptx_emitter *e)
 {
     const kir_kernel *kernel = e->kernel;
-    if (e->target >= IG_SM_90)
-        ptx_emit(e, 0, "griddepcontrol.launch_dependents;");
     read_arguments(e);
     bool awaits = false;
     for (uint32_t number = 1; number <= kernel->inst_count; number++)

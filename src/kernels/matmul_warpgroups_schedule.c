@@ -240,7 +240,8 @@ bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
     candidate c = {.s = {.a = describe_operand(gen, group->a, IG_VAR_M),
                          .b = describe_operand(gen, group->b, IG_VAR_N),
                          .sharers = 1}};
-    if (!c.s.a.is_along_k || !c.s.b.is_along_k)
+    /* One producer is too slow at gathering A element by element. */
+    if (c.s.a.copy == IG_COPY_REGISTERS || !c.s.a.is_along_k || !c.s.b.is_along_k)
         return false;
     ig_access stores = {.width = 1};
     for (int i = 0; i < group->store_count; i++)
