@@ -115,7 +115,11 @@ static void emit_tensor_copy(ptx_emitter *e, uint32_t number)
     const char *mode = is_im2col ? ".im2col" : "", *offsets = is_im2col ? ", {%low, %high}" : "";
     if (is_im2col) {
         rank = 4;
-        ptx_emit(e, number, "mov.b32 {%low, %high}, $1;");
+        /* The assembler of CUDA 13.0 loses the upper offset if both come from halves of a word. */
+        ptx_emit(e, number, "and.b32 %t2, $1, 255;");
+        ptx_emit(e, number, "shr.u32 %t3, $1, 8;");
+        ptx_emit(e, number, "cvt.u16.u32 %low, %t2;");
+        ptx_emit(e, number, "cvt.u16.u32 %high, %t3;");
     }
     ig_text box = {0};
     for (int axis = 0; axis < (int)rank; axis++)

@@ -134,7 +134,7 @@ static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_windows *w,
         kir_val within = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, k, (uint32_t)axis->k_place),
                                  (uint32_t)axis->length);
         box.coordinates[4] =
-            kir_mad(b, within, (uint32_t)axis->dilation << 16 * i, box.coordinates[4]);
+            kir_mad(b, within, (uint32_t)axis->dilation << 8 * i, box.coordinates[4]);
     }
     box.coordinates[3] = m;
     return box;

@@ -67,7 +67,7 @@ typedef struct kir_tensor_map {
 } kir_tensor_map;
 
 /* Where a box starts. Coordinates are signed, and elements outside the tensor read as zeros. With
- * the rank KIR_IM2COL, the fifth has two 16-bit offsets, which move every pixel along the width and
+ * the rank KIR_IM2COL, the fifth has two 8-bit offsets, which move every pixel along the width and
  * the height. */
 typedef struct kir_box {
     uint32_t map, rank;
