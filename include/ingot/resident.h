@@ -101,12 +101,14 @@ INGOT_API ingot_status ingot_runner_wait(ingot_runner *runner, ingot_error *erro
 /* ---- Memory ---- */
 
 /* In bytes, on the host and the device together: scratch memory, state, copies of inputs and
- * outputs, and the pool's tensors and images. Weights and kernels are the program's. */
+ * outputs, the pool's tensors and images, and plans for shapes that were not declared. Weights,
+ * kernels and the plans for declared shapes are the program's. */
 typedef struct ingot_memory_info {
     uint64_t current, peak;
     uint64_t idle; /* the part of `current` that waits in the pool to be used again */
     uint64_t cap;
     uint64_t allocations; /* how often `current` has grown */
+    uint64_t plans;       /* the part of `current` that is plans */
 } ingot_memory_info;
 
 /* A call that would take the runner past the cap fails with INGOT_LIMIT_EXCEEDED, and the runner
@@ -116,8 +118,9 @@ INGOT_API ingot_status ingot_runner_set_memory_cap(ingot_runner *runner, uint64_
 /* The report is valid until this is next called on the runner. */
 INGOT_API ingot_status ingot_runner_memory(ingot_runner *runner, const ingot_memory_info **info,
                                            ingot_error *error);
-/* Frees the pool's idle memory, scratch memory, recorded commands and the last run's outputs.
- * Inputs, bindings and state stay. */
+/* Frees the pool's idle memory, scratch memory, recorded commands, the last run's outputs and the
+ * plans that no other runner has used. Inputs, bindings and state stay, and the program keeps the
+ * last run's plan along with its weights. */
 INGOT_API ingot_status ingot_runner_trim(ingot_runner *runner, ingot_error *error);
 
 /* ---- Types ---- */

@@ -39,6 +39,7 @@ class Memory:
     idle: int
     cap: int
     allocations: int
+    plans: int
 
 
 @dataclasses.dataclass(frozen=True)

@@ -238,7 +238,8 @@ static PyObject *runner_set_memory_cap(PyObject *module, PyObject *args)
 static PyObject *runner_memory(PyObject *module, PyObject *handle)
 {
 #define F(name) FIELD(ingot_memory_info, name)
-    static const field fields[] = {F(current), F(peak), F(idle), F(cap), F(allocations), {0}};
+    static const field fields[] = {F(current),     F(peak),  F(idle), F(cap),
+                                   F(allocations), F(plans), {0}};
 #undef F
     ingot_runner *runner = unwrap(module, RUNNER, handle);
     const ingot_memory_info *info;

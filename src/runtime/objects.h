@@ -41,18 +41,21 @@ struct ingot_program {
     ig_limits limits;    /* the device's, or those of the profile whose stored kernels it uses */
     const struct ig_package_target *stored; /* in its model's package; or null */
 
-    ig_lock lock; /* guards the fields below, and the specializations' contents */
+    /* Threads plan side by side. These two are taken only by a plan that lacks kernels, or weights
+     * of the model, so that two threads never make the same ones. */
+    ig_lock compile_lock, upload_lock;
+
+    /* Guards the fields below, and each specialization's table of weights. Runs take it, so it is
+     * never held while planning, compiling, calling a device or calling back. */
+    pthread_mutex_t mutex;
     struct ig_specialization *specializations; /* the most recently used first */
     ig_arena arena;
     ig_table kernels_by_key;
     ig_kernel_list kernels;
     size_t stored_kernel_count;
     size_t plan_count;
-    ig_schedule_memo schedules;
-    /* What the f16 precision leaves in float32, as ig_plan_options takes it. See fp32_nodes.h. */
-    uint8_t *fp32_levels;
-    ig_table fp32_weights;
-    bool is_all_fp32;
+    struct ig_planner *planners;
+    const struct ig_fp32_choices *fp32; /* replaced whole, so a plan can go on reading it */
 };
 
 static inline void ig_retain(atomic_size_t *references)

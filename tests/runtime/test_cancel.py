@@ -7,7 +7,6 @@ import signal
 import subprocess
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ingot
@@ -177,25 +176,6 @@ def test_rows_that_are_swept_in_parts_are_right():
     assert_agrees(softmax, (weights / weights.sum(1, keepdims=True)).astype(np.float32))
     assert_agrees(largest, x.argmax(1, keepdims=True))
     assert_agrees(squares, np.float32(np.square(x, dtype=np.float64).sum(keepdims=True)))
-
-
-def test_waiting_for_another_thread_s_plan_is_cancelled():
-    model, planner = ingot.load(slow_to_plan(), "cpu"), ingot.CancelToken()
-
-    def plan():
-        with planner:
-            model(HUGE)
-
-    with ThreadPoolExecutor(1) as pool:
-        planning = pool.submit(plan)
-        with pytest.raises(ingot.CancelledError):
-            while not planning.done():  # until the other thread has the lock
-                with ingot.CancelToken(timeout=0.1):
-                    model.declare_shapes(SMALL.shape)
-        assert not planning.done()
-        planner.cancel()
-    assert isinstance(planning.exception(), ingot.CancelledError)
-    assert_agrees(model(SMALL), planned_of(SMALL))
 
 
 def test_a_submitted_run_is_cancelled_by_its_wait():

@@ -1,7 +1,6 @@
 /* Turns a segment's groups into dispatches: bindings, kernels and parameters. */
 #include "cpu/cpu.h"
 #include "runtime/program/bindings.h"
-#include "runtime/program/stored.h"
 
 static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *step)
 {
@@ -53,65 +52,12 @@ void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch 
         step->groups[axis] = launch->groups[axis];
 }
 
-typedef struct compilation {
-    ingot_program *program;
-    IG_LIST(const kir_kernel *) sources;
-} compilation;
-
-/* The list grows before compiling, so that no later failure can leak a kernel. */
-static void compile_and_keep(void *context)
-{
-    const compilation *c = context;
-    ingot_program *program = c->program;
-    size_t first = program->kernels.count;
-    ig_kernel_list longer = program->kernels;
-    for (size_t i = 0; i < c->sources.count; i++)
-        IG_PUSH(&program->arena, longer, NULL);
-    ig_device *device = program->device->device;
-    ig_kernel **compiled = longer.items + first;
-    ingot_error error;
-    if (device->ops->compile(device, c->sources.items, c->sources.count, compiled, &error) !=
-        INGOT_OK)
-        ig_raise_error(&program->arena, &error);
-    program->kernels = longer;
-    for (size_t i = 0; i < c->sources.count; i++)
-        ig_table_put(&program->arena, &program->kernels_by_key, c->sources.items[i]->key,
-                     compiled[i]);
-}
-
-static void attach_kernels(ig_specialization *specialization, ig_segment *segment)
-{
-    ingot_program *program = specialization->program;
-    compilation c = {.program = program};
-    ig_table seen = {0};
-    for (size_t i = 0; i < segment->plan->group_count; i++) {
-        const ig_launch *launch = segment->dispatches[i].launch;
-        if (!launch || ig_table_get(&program->kernels_by_key, launch->kernel->key) ||
-            ig_table_get(&seen, launch->kernel->key))
-            continue;
-        ig_table_put(&specialization->arena, &seen, launch->kernel->key, launch);
-        IG_PUSH(&specialization->arena, c.sources,
-                ig_with_stored_code(program, &specialization->arena, launch->kernel));
-    }
-    ingot_error error;
-    if (c.sources.count > 0 &&
-        ig_protect(&program->arena, compile_and_keep, &c, &error) != INGOT_OK)
-        ig_raise_error(&specialization->arena, &error);
-    for (size_t i = 0; i < segment->plan->group_count; i++) {
-        ig_dispatch *dispatch = &segment->dispatches[i];
-        if (dispatch->launch)
-            dispatch->step.kernel =
-                ig_table_get(&program->kernels_by_key, dispatch->launch->kernel->key);
-    }
-}
-
 ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes)
 {
     return (ig_target){.limits = ig_program_limits(program),
                        .has_dynamic_shapes = has_dynamic_shapes,
                        .no_shared_tiles = program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
-                       .schedule_rank = program->options.schedule_rank,
-                       .memo = &program->schedules};
+                       .schedule_rank = program->options.schedule_rank};
 }
 
 /* Null unless tuning chose a schedule, and its rank still names the same one. */
@@ -156,6 +102,7 @@ static void generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_bindi
     ingot_program *program = d->specialization->program;
     const ig_group *group = dispatch->step.group;
     ig_target target = ig_program_target(program, d->has_dynamic_shapes || is_unrolled(d, group));
+    target.memo = &d->specialization->planner->schedules;
     const ig_launch *launch = NULL;
     ig_raise_if_cancelled(arena);
     if (!target.has_dynamic_shapes && target.schedule_rank == 0) {
@@ -222,6 +169,6 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
         follows_wide_binding = bindings->spans_others;
     }
     if (!specialization->program->is_dry_run)
-        attach_kernels(specialization, segment);
+        ig_attach_kernels(specialization, segment);
     return true;
 }

@@ -64,6 +64,8 @@ static void choose_nodes(void *context)
     ingot_program *program = context;
     const ig_model *model = program->model->model;
     const ingot_package_info *stored = model->package ? &model->package->info : NULL;
+    ig_fp32_choices *choices = IG_NEW(&program->arena, ig_fp32_choices, 1);
+    program->fp32 = choices;
     if (program->options.fp32_node_count == 0 && (!stored || stored->fp32_node_count == 0) &&
         program->options.precision != INGOT_PRECISION_F16)
         return;
@@ -76,9 +78,10 @@ static void choose_nodes(void *context)
         ig_find_nodes(&program->arena, model, stored->fp32_nodes, stored->fp32_node_count, keeps);
     if (program->options.precision == INGOT_PRECISION_F16)
         ig_find_fp32_operators(&program->arena, model, keeps);
-    program->fp32_levels = IG_NEW(&program->arena, uint8_t, model->nodes.count + 1);
+    uint8_t *levels = IG_NEW(&program->arena, uint8_t, model->nodes.count + 1);
     for (size_t n = 0; n < model->nodes.count; n++)
-        program->fp32_levels[n] = keeps[n] ? IG_FP32_EVERYTHING : IG_FP32_NOTHING;
+        levels[n] = keeps[n] ? IG_FP32_EVERYTHING : IG_FP32_NOTHING;
+    choices->levels = levels;
 }
 
 ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error)
@@ -86,19 +89,67 @@ ingot_status ig_choose_fp32_nodes(ingot_program *program, ingot_error *error)
     return ig_protect(&program->arena, choose_nodes, program, error);
 }
 
+const ig_fp32_choices *ig_program_fp32(ingot_program *program)
+{
+    pthread_mutex_lock(&program->mutex);
+    const ig_fp32_choices *choices = program->fp32;
+    pthread_mutex_unlock(&program->mutex);
+    return choices;
+}
+
+typedef struct node_overflow {
+    ig_specialization *specialization;
+    ig_fault fault;
+    bool keeps_all;
+} node_overflow;
+
+static void raise_level(void *context)
+{
+    const node_overflow *o = context;
+    ingot_program *program = o->specialization->program;
+    ig_fp32_choices *choices = IG_COPY(&program->arena, ig_fp32_choices, program->fp32, 1);
+    uint8_t *levels =
+        IG_COPY(&program->arena, uint8_t, choices->levels, program->model->model->nodes.count + 1);
+    uint8_t *level = &levels[o->fault.origin];
+    uint8_t needed =
+        o->fault.kind == IG_FAULT_RESULT_OVERFLOW ? IG_FP32_RESULTS : IG_FP32_EVERYTHING;
+    /* If another thread met the same overflow, this plan may be older than the current level. */
+    bool was_tried = *level >= needed && !atomic_load(&o->specialization->is_outdated);
+    choices->is_whole_model |= o->keeps_all || (was_tried && *level == IG_FP32_EVERYTHING);
+    *level = was_tried ? IG_FP32_EVERYTHING : *level > needed ? *level : needed;
+    choices->levels = levels;
+    program->fp32 = choices;
+    ig_outdate_specializations(program);
+}
+
 ingot_status ig_keep_in_fp32(ig_specialization *specialization, ig_fault fault, bool keeps_all,
                              ingot_error *error)
 {
-    ingot_program *program = specialization->program;
-    IG_TRY(ig_lock_take(&program->lock, error));
-    uint8_t *level = &program->fp32_levels[fault.origin];
-    uint8_t needed = fault.kind == IG_FAULT_RESULT_OVERFLOW ? IG_FP32_RESULTS : IG_FP32_EVERYTHING;
-    /* If another thread met the same overflow, this plan may be older than the current level. */
-    bool was_tried = *level >= needed && !atomic_load(&specialization->is_outdated);
-    program->is_all_fp32 |= keeps_all || (was_tried && *level == IG_FP32_EVERYTHING);
-    *level = was_tried ? IG_FP32_EVERYTHING : *level > needed ? *level : needed;
-    atomic_store(&specialization->is_outdated, true);
-    ig_outdate_specializations(program);
-    ig_lock_release(&program->lock);
-    return INGOT_OK;
+    node_overflow overflow = {specialization, fault, keeps_all};
+    return ig_program_protect(specialization->program, raise_level, &overflow, error);
+}
+
+typedef struct weight_overflow {
+    ingot_program *program;
+    const ig_key *keys;
+    size_t count;
+} weight_overflow;
+
+static void add_weights(void *context)
+{
+    const weight_overflow *o = context;
+    ig_arena *arena = &o->program->arena;
+    ig_fp32_choices *choices = IG_COPY(arena, ig_fp32_choices, o->program->fp32, 1);
+    for (size_t i = 0; i < o->count; i++)
+        IG_PUSH(arena, choices->weight_keys, o->keys[i]);
+    choices->weights = (ig_table){0};
+    for (size_t i = 0; i < choices->weight_keys.count; i++)
+        ig_table_put(arena, &choices->weights, choices->weight_keys.items[i], choices);
+    o->program->fp32 = choices;
+}
+
+void ig_keep_weights_in_fp32(ig_specialization *specialization, const ig_key *keys, size_t count)
+{
+    weight_overflow overflow = {specialization->program, keys, count};
+    ig_with_program_mutex(specialization->program, &specialization->arena, add_weights, &overflow);
 }

@@ -54,18 +54,24 @@ typedef struct ig_segment {
     struct ig_segment *commit;                     /* see state_layout.h; it may be null */
     uint64_t copied_bytes; /* of the state buffers that a run rewrites whole */
     ig_key answer;         /* of the segment before, that leads to this one */
-    struct ig_segment *first_child, *next_sibling;
+    /* A segment is complete before it is linked in, so runs read the tree with no lock. */
+    _Atomic(struct ig_segment *) first_child;
+    struct ig_segment *next_sibling;
 } ig_segment;
+
+/* What a thread borrows from the program for the length of a trace. */
+typedef struct ig_planner {
+    struct ig_planner *next;
+    bool is_busy;
+    pthread_t thread;
+    ig_schedule_memo schedules;
+} ig_planner;
 
 typedef struct ig_specialization {
     atomic_size_t references;
-    struct ig_specialization *next;
     ingot_program *program;
     ig_key shapes, cache_key; /* the second covers its images and state layout */
     bool is_declared;
-    atomic_bool is_outdated; /* a declaration, a tuning or an overflow calls for a new plan */
-    bool is_replaced;
-    ig_arena arena;
     const ingot_tensor *inputs; /* types and shapes alone */
     /* For the inputs and then the outputs. An image's location holds texels. Null with no
      * images. */
@@ -74,11 +80,24 @@ typedef struct ig_specialization {
     bool may_draw;                              /* it has a slot for the random key */
     const ig_location *input_locations;
     uint64_t inputs_end;
-    ig_segment *first;
+    _Atomic(ig_segment *) first;
+
+    /* Its place in the program's cache, which changes under the program's mutex. */
+    struct ig_specialization *next;
+    bool is_replaced;
+    atomic_bool is_evicted;
+    atomic_bool is_outdated;     /* a declaration, a tuning or an overflow calls for a new plan */
+    atomic_size_t users;         /* the runners and calls that are using it */
+    atomic_uint_least64_t bytes; /* that it counts against the budget */
+
+    ig_lock lock; /* held by a trace; guards the fields below */
+    ig_arena arena;
     size_t trace_count;
+    ig_planner *planner;
     ig_fold_history folds;
     ig_table weights; /* from a constant's key to its ig_weight */
     IG_LIST(struct ig_weight_buffer *) weight_buffers;
+    uint64_t constant_bytes; /* of those weights that belong to its shapes, such as a mask */
 } ig_specialization;
 
 /* The binding offset that stands for the runner's fault word. */
@@ -98,26 +117,55 @@ ig_specialization_texel_map(const ig_specialization *specialization, size_t numb
     return map && map->image.format ? map : NULL;
 }
 
-/* ---- The program's cache of specializations (program.c) ---- */
+/* ---- Locking (program.c) ---- */
+
+/* Runs `body` under the program's mutex. It may raise in the program's arena. */
+IG_MUST_CHECK ingot_status ig_program_protect(ingot_program *program, void (*body)(void *),
+                                              void *context, ingot_error *error);
+/* The same, but `body` may raise in `arena` too, and either error is raised again in `arena`. */
+void ig_with_program_mutex(ingot_program *program, ig_arena *arena, void (*body)(void *),
+                           void *context);
+/* Runs `body`, which may raise in `arena`, while holding `lock`. */
+void ig_with_lock(ig_lock *lock, ig_arena *arena, void (*body)(void *), void *context);
+
+/* ---- Creating a specialization (specialization.c) ---- */
 
 /* What selects a specialization. The inputs have been checked; the other fields may be null. */
 typedef struct ig_request {
     const ingot_tensor *inputs;
     const ig_texel_map *texel_maps;
     const struct ig_state_layout *state_layout;
+    bool declares; /* the shapes, as ingot_program_declare_shapes does */
 } ig_request;
 
-/* Finds or adds a specialization, and gives the caller a reference to it. */
+ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request);
+ig_key ig_request_cache_key(const ig_model *model, const ig_request *request);
+/* It has no segments yet. */
+IG_MUST_CHECK ingot_status ig_specialization_create(ingot_program *program,
+                                                    const ig_request *request,
+                                                    ig_specialization **specialization,
+                                                    ingot_error *error);
+void ig_specialization_release(ig_specialization *specialization);
+
+/* ---- The program's cache of specializations (plan_cache.c) ---- */
+
+/* Finds or adds a specialization. The caller gets a reference to it, and becomes one of its users,
+ * which keeps it in the cache. */
 IG_MUST_CHECK ingot_status ig_specialization_acquire(ingot_program *program,
                                                      const ig_request *request,
                                                      ig_specialization **specialization,
                                                      ingot_error *error);
-void ig_specialization_release(ig_specialization *specialization);
-/* Whether repeated traces have used so much memory that a fresh one should replace it. */
-bool ig_specialization_is_overgrown(const ig_specialization *specialization);
-/* Marks every specialization to be planned again at its next use. Takes the lock. */
-IG_MUST_CHECK ingot_status ig_program_outdate(ingot_program *program, ingot_error *error);
-/* The same, for a caller that holds the lock. */
+/* Ends that use. The reference remains. */
+void ig_specialization_leave(ig_specialization *specialization);
+/* Call at the end of a trace. Updates `bytes`, and evicts other plans to stay within the budget. */
+void ig_specialization_measure(ig_specialization *specialization);
+/* Releases it, and evicts it too unless another runner keeps it. */
+void ig_specialization_discard(ig_specialization *specialization);
+/* Evicts the plans that no runner keeps. */
+void ig_program_trim(ingot_program *program);
+/* Marks every specialization to be planned again at its next use. */
+void ig_program_outdate(ingot_program *program);
+/* The same, for a caller that holds the program's mutex. */
 void ig_outdate_specializations(ingot_program *program);
 
 /* ---- Tracing (trace.c) ---- */
@@ -126,13 +174,12 @@ void ig_outdate_specializations(ingot_program *program);
 typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_segment *segment,
                                           const void **answer, ingot_error *error);
 
-/* The segment after `parent` (null for the first), if it has been planned. Takes the lock, and
- * gives null if it cannot: the trace that follows then fails in the same way. */
+/* The segment after `parent` (null for the first), if it has been planned. */
 const ig_segment *ig_specialization_next(ig_specialization *specialization,
                                          const ig_segment *parent, const void *answer);
 /* Lowers the model, plans the segments that are missing, and gives the last one. With no `run`, it
  * stops after the first segment and may give null. A specialization with a state layout needs a
- * `revision`. Takes the lock. */
+ * `revision`. Takes the specialization's lock. */
 IG_MUST_CHECK ingot_status ig_specialization_trace(ig_specialization *specialization,
                                                    ig_segment_runner run, void *context,
                                                    struct ig_revision *revision,
@@ -143,7 +190,7 @@ static inline ig_location ig_segment_result(const ig_segment *segment, size_t in
     return segment->locations[segment->plan->results[index]];
 }
 
-/* ---- Steps of planning a segment. They raise in the specialization's arena, under the lock.
+/* ---- Steps of planning a segment. They raise in the specialization's arena, under its lock.
  * ---- */
 
 /* Evaluates a constant into `result`, which is aligned. The history lives in `arena`, which is also
@@ -162,6 +209,9 @@ void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer
 /* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
                            bool has_dynamic_shapes);
+/* Gives each dispatch its compiled kernel, compiling those that the program lacks (kernels.c). */
+void ig_attach_kernels(ig_specialization *specialization, ig_segment *segment);
+/* The caller supplies the memo. */
 ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes);
 /* Fills in a dispatch's bindings, parameters and grid from a launch, but not its compiled
  * kernel. */

@@ -119,7 +119,7 @@ bool ig_package_declares(const ig_model *model, const ingot_tensor *inputs)
     return false;
 }
 
-const kir_kernel *ig_with_stored_code(ingot_program *program, ig_arena *arena,
+const kir_kernel *ig_with_stored_code(const ingot_program *program, ig_arena *arena,
                                       const kir_kernel *kernel)
 {
     const ig_package_target *target = program->stored;
@@ -136,6 +136,5 @@ const kir_kernel *ig_with_stored_code(ingot_program *program, ig_arena *arena,
         return kernel;
     kir_kernel *copy = IG_COPY(arena, kir_kernel, kernel, 1);
     copy->stored = IG_COPY(arena, kir_stored_code, &code, 1);
-    program->stored_kernel_count++;
     return copy;
 }

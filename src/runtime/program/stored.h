@@ -12,8 +12,8 @@
 void ig_choose_stored_target(ingot_program *program);
 /* Whether the model's package was compiled for these input shapes. */
 bool ig_package_declares(const ig_model *model, const ingot_tensor *inputs);
-/* The kernel, or else a copy of it that has the package's code. Raises; call it under the lock. */
-const kir_kernel *ig_with_stored_code(ingot_program *program, ig_arena *arena,
+/* The kernel, or else a copy of it that has the package's code. Raises. */
+const kir_kernel *ig_with_stored_code(const ingot_program *program, ig_arena *arena,
                                       const kir_kernel *kernel);
 
 #endif

@@ -2,6 +2,7 @@
  * wherever lowering needs a value that is known only at run time. */
 #include "base/cancel.h"
 #include "ops/lower.h"
+#include "runtime/program/fp32_nodes.h"
 #include "runtime/program/state_layout.h"
 
 typedef struct tracer {
@@ -37,12 +38,7 @@ static ig_segment *find_child(const ig_specialization *specialization, const ig_
 const ig_segment *ig_specialization_next(ig_specialization *specialization,
                                          const ig_segment *parent, const void *answer)
 {
-    ig_key key = answer_key(parent, answer);
-    if (ig_lock_take(&specialization->program->lock, NULL) != INGOT_OK)
-        return NULL;
-    const ig_segment *child = find_child(specialization, parent, key);
-    ig_lock_release(&specialization->program->lock);
-    return child;
+    return find_child(specialization, parent, answer_key(parent, answer));
 }
 
 /* When each step of planning a segment ended. */
@@ -75,13 +71,16 @@ static bool uses_dynamic_shapes(const tracer *t)
 
 /* Plans the segment and uploads its weights. It plans again if a weight overflows float16, which
  * keeps that weight in float32. */
-static void plan_and_upload(tracer *t, ig_segment *segment, const ig_plan_options *options,
+static void plan_and_upload(tracer *t, ig_segment *segment, ig_plan_options options,
                             plan_times *times)
 {
     do {
+        const ig_fp32_choices *fp32 = ig_program_fp32(t->specialization->program);
+        options.fp32_levels = fp32->levels;
+        options.fp32_weights = &fp32->weights;
         times->start_ns = ig_now_ns();
         segment->plan = ig_plan_build(&t->specialization->arena, t->g->indices,
-                                      segment->roots.items, segment->roots.count, options);
+                                      segment->roots.items, segment->roots.count, &options);
         times->planned_ns = ig_now_ns();
         segment->locations = ig_place_storages(t->specialization, t->g->indices, segment->plan);
         times->uploaded_ns = ig_now_ns();
@@ -94,8 +93,6 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
     const ingot_compile_options *chosen = &specialization->program->options;
     ig_plan_options options = {.limits = ig_program_limits(specialization->program),
                                .stores_half = stores_half,
-                               .fp32_levels = specialization->program->fp32_levels,
-                               .fp32_weights = &specialization->program->fp32_weights,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
                                .has_dynamic_shapes = uses_dynamic_shapes(t),
@@ -105,7 +102,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
                                .state_buffers = segment->state_buffers,
                                .first_free = segment->first_free};
     plan_times times;
-    plan_and_upload(t, segment, &options, &times);
+    plan_and_upload(t, segment, options, &times);
     bool fits = ig_prepare_dispatches(specialization, segment, options.has_dynamic_shapes);
     times.compiled_ns = ig_now_ns();
     log_segment(specialization, segment, &times);
@@ -116,8 +113,9 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
  * binding for overflow checks. */
 static void plan(tracer *t, ig_segment *segment)
 {
-    const ingot_program *program = t->specialization->program;
-    bool is_f16 = program->options.precision == INGOT_PRECISION_F16 && !program->is_all_fp32;
+    ingot_program *program = t->specialization->program;
+    bool is_f16 = program->options.precision == INGOT_PRECISION_F16 &&
+                  !ig_program_fp32(program)->is_whole_model;
     if (try_plan(t, segment, false, is_f16) || try_plan(t, segment, true, is_f16) ||
         (is_f16 && try_plan(t, segment, true, false)))
         return;
@@ -133,7 +131,8 @@ static ig_segment *add_segment(tracer *t, const ig_segment *draft)
 {
     ig_specialization *specialization = t->specialization;
     ig_segment *segment = IG_COPY(&specialization->arena, ig_segment, draft, 1);
-    ig_segment **siblings = t->current ? &t->current->first_child : &specialization->first;
+    _Atomic(ig_segment *) *siblings =
+        t->current ? &t->current->first_child : &specialization->first;
     segment->answer = t->answer;
     segment->may_draw = t->host.random.is_used;
     segment->next_sibling = *siblings;
@@ -143,9 +142,12 @@ static ig_segment *add_segment(tracer *t, const ig_segment *draft)
         segment->commit = ig_state_layout_commit(&t->layout_builder, segment, &t->given);
         if (segment->commit)
             plan(t, segment->commit);
+        pthread_mutex_lock(&specialization->program->mutex);
         specialization->program->plan_count++;
+        pthread_mutex_unlock(&specialization->program->mutex);
     }
-    return *siblings = segment;
+    *siblings = segment;
+    return segment;
 }
 
 static const void *fold(ig_host *host, ig_value *value)
@@ -233,6 +235,47 @@ static void trace(void *context)
     t->current = last ? last : add_segment(t, &draft);
 }
 
+typedef struct planner_loan {
+    ingot_program *program;
+    ig_planner *planner;
+} planner_loan;
+
+/* A trace inside another could wait for a thread that waits for the outer one. */
+static void borrow_planner(void *context)
+{
+    planner_loan *loan = context;
+    ingot_program *program = loan->program;
+    for (ig_planner *planner = program->planners; planner; planner = planner->next) {
+        if (!planner->is_busy)
+            loan->planner = planner;
+        else if (pthread_equal(planner->thread, pthread_self()))
+            ig_raise(&program->arena, INGOT_INVALID_ARGUMENT,
+                     "a callback or signal handler cannot use the program whose call it "
+                     "interrupted");
+    }
+    if (!loan->planner) {
+        loan->planner = IG_NEW(&program->arena, ig_planner, 1);
+        loan->planner->next = program->planners;
+        program->planners = loan->planner;
+    }
+    loan->planner->is_busy = true;
+    loan->planner->thread = pthread_self();
+}
+
+static ingot_status trace_under_lock(tracer *t, ig_planner *planner, ingot_error *error)
+{
+    ig_specialization *specialization = t->specialization;
+    IG_TRY(ig_lock_take(&specialization->lock, error));
+    specialization->planner = planner;
+    specialization->arena.is_cancellable = true;
+    specialization->trace_count++;
+    ingot_status status = ig_protect(&specialization->arena, trace, t, error);
+    specialization->arena.is_cancellable = false;
+    ig_specialization_measure(specialization);
+    ig_lock_release(&specialization->lock);
+    return status;
+}
+
 ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segment_runner run,
                                      void *context, ig_revision *revision, const ig_segment **last,
                                      ingot_error *error)
@@ -244,12 +287,13 @@ ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segme
                 .layout_builder = {.specialization = specialization, .revision = revision}};
     ingot_error raised;
     IG_TRY(ig_check_cancel(error));
-    IG_TRY(ig_lock_take(&specialization->program->lock, error));
-    specialization->arena.is_cancellable = true;
-    specialization->trace_count++;
-    ingot_status status = ig_protect(&specialization->arena, trace, &t, &raised);
-    specialization->arena.is_cancellable = false;
-    ig_lock_release(&specialization->program->lock);
+    ingot_program *program = specialization->program;
+    planner_loan loan = {.program = program};
+    IG_TRY(ig_program_protect(program, borrow_planner, &loan, error));
+    ingot_status status = trace_under_lock(&t, loan.planner, &raised);
+    pthread_mutex_lock(&program->mutex);
+    loan.planner->is_busy = false;
+    pthread_mutex_unlock(&program->mutex);
     *last = t.current;
     if (revision)
         revision->cut = t.layout_builder.growth.cut;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/scratch.h"
-#include "runtime/program/specialization.h"
+#include "runtime/program/fp32_nodes.h"
 
 /* Weights go from their file to the device in pieces of this size. */
 enum { PIECE_BYTES = 8 << 20 };
@@ -17,12 +17,15 @@ struct ig_weight_buffer {
 typedef struct ig_weight {
     struct ig_weight_buffer *owner;
     uint64_t offset;
+    uint64_t plan_bytes; /* what it adds to the size of each plan that uses it */
 } ig_weight;
 
 typedef struct uploader {
     ig_specialization *specialization;
     ig_device *device;
     ig_index_pool *indices;
+    const ig_plan *plan;
+    bool lacks_model_weights;
     IG_LIST(const ig_storage *) missing; /* in the order of first use */
     IG_LIST(uint64_t) offsets;           /* of those, in an address space of their own */
     void *staging;
@@ -50,29 +53,78 @@ static struct ig_weight_buffer *add_buffer(ig_specialization *specialization)
     return specialization->weight_buffers.items[specialization->weight_buffers.count - 1] = buffer;
 }
 
-static void remember(ig_specialization *specialization, ig_key key, ig_weight weight)
+typedef struct weight_entry {
+    ig_specialization *specialization;
+    ig_key key;
+    ig_weight weight; /* it has no owner until it is found */
+} weight_entry;
+
+static void add_entry(void *context)
 {
-    ig_table_put(&specialization->arena, &specialization->weights, key,
-                 IG_COPY(&specialization->arena, ig_weight, &weight, 1));
+    const weight_entry *entry = context;
+    ig_specialization *specialization = entry->specialization;
+    ig_table_put(&specialization->arena, &specialization->weights, entry->key,
+                 IG_COPY(&specialization->arena, ig_weight, &entry->weight, 1));
+    specialization->constant_bytes += entry->weight.plan_bytes;
 }
 
-static bool share_uploaded(ig_specialization *specialization, ig_key key)
+static void remember(ig_specialization *specialization, ig_key key, ig_weight weight)
 {
-    const ig_weight *weight = ig_table_get(&specialization->weights, key);
-    if (weight)
-        return true;
+    ig_with_program_mutex(specialization->program, &specialization->arena, add_entry,
+                          &(weight_entry){specialization, key, weight});
+}
+
+static void copy_entry_of_another_plan(void *context)
+{
+    weight_entry *entry = context;
+    ig_specialization *specialization = entry->specialization;
+    const ig_weight *weight = NULL;
     for (ig_specialization *other = specialization->program->specializations; other && !weight;
          other = other->next)
-        weight = ig_table_get(&other->weights, key);
+        weight = ig_table_get(&other->weights, entry->key);
     if (!weight)
-        return false;
+        return;
     size_t count = specialization->weight_buffers.count;
     if (count == 0 || specialization->weight_buffers.items[count - 1] != weight->owner) {
         IG_PUSH(&specialization->arena, specialization->weight_buffers, weight->owner);
         ig_retain(&weight->owner->references);
     }
-    remember(specialization, key, *weight);
-    return true;
+    entry->weight = *weight;
+    add_entry(entry);
+}
+
+static bool share_uploaded(ig_specialization *specialization, ig_key key)
+{
+    if (ig_table_get(&specialization->weights, key))
+        return true;
+    weight_entry entry = {.specialization = specialization, .key = key};
+    ig_with_program_mutex(specialization->program, &specialization->arena,
+                          copy_entry_of_another_plan, &entry);
+    return entry.weight.owner != NULL;
+}
+
+/* Whether `v` reads one of the model's tensors that has at least `bytes`. A search that runs out of
+ * steps says yes. */
+static bool reads_model_tensor(const ig_value *v, uint64_t bytes, int *steps)
+{
+    if (--*steps < 0)
+        return true;
+    if (v->kind == IG_DATA)
+        return v->flags & IG_VALUE_MAPPED && (uint64_t)v->count * ingot_type_size(v->type) >= bytes;
+    for (int i = 0; i < v->arg_count; i++) {
+        if (reads_model_tensor(v->args[i], bytes, steps))
+            return true;
+    }
+    return false;
+}
+
+/* Tells the model's weights, in whatever layout and type, from constants that are as large as the
+ * shapes make them, such as masks and tables of positions. */
+static bool is_model_weight(const ig_storage *storage)
+{
+    enum { MAX_EXPANSION = 64 }; /* by dequantising, joining and padding */
+    int steps = 4096;
+    return reads_model_tensor(storage->constant, storage->bytes / MAX_EXPANSION, &steps);
 }
 
 /* Weights that the model holds as they are needed stay where they are, if the device can read them
@@ -92,7 +144,7 @@ static bool wrap(const uploader *u, const ig_storage *storage)
     if (u->device->ops->buffer_wrap(u->device, constant->data, storage->bytes, &owner->buffer,
                                     &error) != INGOT_OK)
         ig_raise_error(&u->specialization->arena, &error);
-    remember(u->specialization, constant->key, (ig_weight){owner, 0});
+    remember(u->specialization, constant->key, (ig_weight){.owner = owner});
     return true;
 }
 
@@ -103,6 +155,7 @@ static void find_missing(uploader *u, const ig_storage *storage, ig_table *seen,
         share_uploaded(u->specialization, storage->constant->key) || wrap(u, storage))
         return;
     ig_table_put(arena, seen, storage->constant->key, storage);
+    u->lacks_model_weights |= is_model_weight(storage);
     IG_PUSH(arena, u->missing, storage);
     IG_PUSH(arena, u->offsets,
             ig_plan_append(arena, &u->device->properties.limits, end, storage->bytes));
@@ -193,20 +246,13 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
         ig_raise_error(arena, &error);
 }
 
-static void note_large_weights(void *context)
+static bool is_too_large(const uploader *u, const ig_storage *storage)
 {
-    const uploader *u = context;
-    ingot_program *program = u->specialization->program;
-    for (size_t i = 0; i < u->too_large.count; i++)
-        ig_table_put(&program->arena, &program->fp32_weights, u->too_large.items[i], program);
-}
-
-/* Call this before the rounded weights are remembered, so that no plan can ever share those. */
-static void keep_large_weights(uploader *u)
-{
-    ingot_error error;
-    if (ig_protect(&u->specialization->program->arena, note_large_weights, u, &error) != INGOT_OK)
-        ig_raise_error(&u->specialization->arena, &error);
+    for (size_t i = 0; storage->unrounded && i < u->too_large.count; i++) {
+        if (ig_key_equal(u->too_large.items[i], storage->unrounded->key))
+            return true;
+    }
+    return false;
 }
 
 static void upload_missing(void *context)
@@ -228,13 +274,18 @@ static void upload_missing(void *context)
         for (size_t i = first; i < end; i++) {
             if (is_real ||
                 (u->specialization->program->checks_weights && u->missing.items[i]->unrounded))
-                upload_one(u, u->missing.items[i], (ig_weight){owner, u->offsets.items[i] % size});
+                upload_one(u, u->missing.items[i],
+                           (ig_weight){.owner = owner, .offset = u->offsets.items[i] % size});
         }
-        keep_large_weights(u);
         u->unfinished = NULL;
-        for (size_t i = first; i < end; i++)
-            remember(u->specialization, u->missing.items[i]->constant->key,
-                     (ig_weight){owner, u->offsets.items[i] % size});
+        for (size_t i = first; i < end; i++) {
+            const ig_storage *storage = u->missing.items[i];
+            uint64_t plan_bytes = is_model_weight(storage) ? 0 : storage->bytes;
+            /* No plan may share a weight that rounding has clipped. */
+            if (!is_too_large(u, storage))
+                remember(u->specialization, storage->constant->key,
+                         (ig_weight){owner, u->offsets.items[i] % size, plan_bytes});
+        }
     }
 }
 
@@ -268,23 +319,43 @@ static void upload(uploader *u)
         ig_raise_error(arena, &error);
 }
 
+static void list_missing(uploader *u)
+{
+    const ig_plan *plan = u->plan;
+    ig_table seen = {0};
+    uint64_t end = 0;
+    u->missing.count = u->offsets.count = 0;
+    /* A kernel's weights lie side by side, so that they can share a binding. */
+    for (size_t i = 0; i < plan->group_count; i++) {
+        for (int t = 0; t < plan->groups[i].tensor_count; t++)
+            find_missing(u, &plan->storages[plan->groups[i].tensors[t].storage], &seen, &end);
+    }
+    for (size_t s = 0; s < plan->storage_count; s++)
+        find_missing(u, &plan->storages[s], &seen, &end);
+}
+
+/* The thread that had the lock before may have uploaded the same weights. */
+static void list_again_and_upload(void *context)
+{
+    list_missing(context);
+    upload(context);
+}
+
 const ig_location *ig_place_storages(ig_specialization *specialization, ig_index_pool *indices,
                                      const ig_plan *plan)
 {
     uploader u = {.specialization = specialization,
                   .device = specialization->program->device->device,
-                  .indices = indices};
-    ig_table seen = {0};
-    uint64_t end = 0;
-    /* A kernel's weights lie side by side, so that they can share a binding. */
-    for (size_t i = 0; i < plan->group_count; i++) {
-        for (int t = 0; t < plan->groups[i].tensor_count; t++)
-            find_missing(&u, &plan->storages[plan->groups[i].tensors[t].storage], &seen, &end);
-    }
-    for (size_t s = 0; s < plan->storage_count; s++)
-        find_missing(&u, &plan->storages[s], &seen, &end);
-    upload(&u);
+                  .indices = indices,
+                  .plan = plan};
+    list_missing(&u);
+    if (u.lacks_model_weights)
+        ig_with_lock(&specialization->program->upload_lock, &specialization->arena,
+                     list_again_and_upload, &u);
+    else
+        upload(&u);
     if (u.too_large.count > 0) {
+        ig_keep_weights_in_fp32(specialization, u.too_large.items, u.too_large.count);
         ig_log(&specialization->program->device->logger, INGOT_LOG_NOTICE,
                "%zu of the model's constants would overflow float16, and stay in float32",
                u.too_large.count);

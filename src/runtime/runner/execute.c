@@ -21,19 +21,33 @@ enum {
     SLEEPS_PER_ELAPSED_TIME = 256
 };
 
+static void destroy_command_buffer(ig_workspace *w, ig_command_buffer **link)
+{
+    ig_command_buffer *command_buffer = *link;
+    *link = command_buffer->next;
+    if (command_buffer->commands)
+        w->device->device->ops->commands_destroy(w->device->device, command_buffer->commands);
+    ig_refund(w->pool, command_buffer->bytes);
+    ig_specialization_release(command_buffer->specialization);
+    free(command_buffer);
+}
+
 void ig_workspace_forget(ig_workspace *w, size_t keep_count)
 {
     ig_command_buffer **link = &w->command_buffers;
     for (; *link && keep_count > 0; keep_count--)
         link = &(*link)->next;
-    while (*link) {
-        ig_command_buffer *command_buffer = *link;
-        *link = command_buffer->next;
-        if (command_buffer->commands)
-            w->device->device->ops->commands_destroy(w->device->device, command_buffer->commands);
-        ig_refund(w->pool, command_buffer->bytes);
-        ig_specialization_release(command_buffer->specialization);
-        free(command_buffer);
+    while (*link)
+        destroy_command_buffer(w, link);
+}
+
+void ig_workspace_forget_plan(ig_workspace *w, const ig_specialization *specialization)
+{
+    for (ig_command_buffer **link = &w->command_buffers; *link;) {
+        if ((*link)->specialization == specialization)
+            destroy_command_buffer(w, link);
+        else
+            link = &(*link)->next;
     }
 }
 

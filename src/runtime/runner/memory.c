@@ -35,6 +35,7 @@ ingot_status ingot_runner_set_memory_cap(ingot_runner *runner, uint64_t bytes, i
 static ingot_status report_memory(ingot_runner *runner, const ingot_memory_info **info)
 {
     runner->memory = ig_memory_pool_report(runner->pool);
+    runner->memory.plans = ig_runner_plan_bytes(runner);
     *info = &runner->memory;
     return INGOT_OK;
 }
@@ -62,6 +63,7 @@ static ingot_status trim(ingot_runner *runner, ingot_error *error)
     }
     ig_host_buffer_free(runner->pool, &runner->answer);
     ig_memory_pool_trim(runner->pool);
+    ig_runner_trim_plans(runner);
     return ig_workspace_shrink(&runner->workspace, ig_state_manager_end(runner), error);
 }
 

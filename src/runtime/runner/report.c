@@ -1,5 +1,4 @@
 /* The public calls that describe a runner's plan. */
-#include "base/cancel.h"
 #include "runtime/runner/state_manager.h"
 
 typedef struct ig_report {
@@ -107,17 +106,11 @@ static void write_report(void *context)
     report->plan.host_node_count = host_nodes.count;
     report->plan.host_nodes = host_nodes.items;
     count_memory(arena, runner, &report->plan);
-    /* A report has no status to say that it was cancelled. */
-    ingot_error error;
-    ig_cancel_scope *scope = ig_cancel_swap(NULL);
-    ingot_status status = ig_lock_take(&runner->program->lock, &error);
-    ig_cancel_swap(scope);
-    if (status != INGOT_OK)
-        ig_raise_error(arena, &error);
+    pthread_mutex_lock(&runner->program->mutex);
     report->plan.pipelines = runner->program->kernels.count;
     report->plan.stored_pipelines = runner->program->stored_kernel_count;
     report->plan.plans = runner->program->plan_count;
-    ig_lock_release(&runner->program->lock);
+    pthread_mutex_unlock(&runner->program->mutex);
     runner->report = report;
 }
 

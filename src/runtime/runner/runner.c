@@ -20,7 +20,7 @@ static ingot_status allocate_members(ingot_runner *runner, ingot_error *error)
     if (!runner->tensors || !runner->inputs || !runner->outputs || !runner->texel_maps ||
         !runner->external_bindings.items)
         return ig_out_of_memory(error);
-    IG_TRY(ig_memory_pool_create(&runner->pool, error));
+    IG_TRY(ig_memory_pool_create(ig_runner_discard_plan, runner, &runner->pool, error));
     IG_TRY(ig_workspace_create(&runner->workspace, runner->program->device, runner->pool, error));
     return model->state_count > 0 ? ig_state_manager_create(runner, error) : INGOT_OK;
 }
@@ -62,8 +62,8 @@ static void release_members(ingot_runner *runner)
     ingot_status outcome = ig_runner_settle(runner, NULL);
     (void)outcome;
     ig_cancel_swap(scope);
+    ig_runner_release_plans(runner);
     ig_workspace_destroy(&runner->workspace);
-    ig_specialization_release(runner->specialization);
     ig_state_manager_destroy(runner);
     ig_runner_forget_outputs(runner);
     for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
@@ -122,14 +122,8 @@ static ingot_status choose_specialization(ingot_runner *runner, bool is_revised,
     if (runner->keeps_specialization && !request.state_layout &&
         !atomic_load(&runner->specialization->is_outdated))
         return INGOT_OK;
-    ig_specialization *specialization;
-    IG_TRY(ig_specialization_acquire(runner->program, &request, &specialization, error));
-    for (size_t i = 0; i < model->input_count && specialization != runner->specialization; i++)
-        runner->inputs[i].is_on_device = false;
-    ig_specialization_release(runner->specialization);
-    runner->specialization = specialization;
     runner->keeps_specialization = false;
-    return INGOT_OK;
+    return ig_runner_use_plan(runner, &request, error);
 }
 
 /* Adds a segment to the path, and starts it unless only its plan is wanted. */
@@ -199,10 +193,7 @@ static ingot_status run_to_last_segment(ingot_runner *runner, const ig_segment *
                                         ingot_error *error)
 {
     runner->depth = runner->dispatch_count = 0;
-    /* A steady run takes no lock, which another thread may hold for as long as it compiles. */
-    *last = runner->keeps_specialization
-                ? ig_runner_segment(runner, 0)
-                : ig_specialization_next(runner->specialization, NULL, NULL);
+    *last = ig_specialization_next(runner->specialization, NULL, NULL);
     while (*last && !(*last)->outputs) {
         const void *answer;
         IG_TRY(run_and_read_back(runner, runner->depth, *last, &answer, error));
@@ -241,6 +232,7 @@ static ingot_status start(ingot_runner *runner, run_mode mode, ingot_error *erro
             return ig_fail(error, status, "%s", failure.message);
         ig_runner_disconnect(runner);
     }
+    IG_TRY(ig_runner_charge_plan(runner, error));
     IG_TRY(start_segment(runner, segment, mode != PREPARE, error));
     runner->keeps_specialization = runner->depth == 1;
     runner->is_planned = true;

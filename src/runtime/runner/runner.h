@@ -61,6 +61,7 @@ struct ingot_runner {
     bool keeps_specialization; /* its plan is one segment, and no shape has changed since */
     ig_host_buffer answer;     /* the value that the last segment run read back for planning */
     ig_random_state random;
+    struct ig_kept_plan *kept_plans; /* the most recently used first, which is `specialization` */
 
     /* The last run: the segments that it went through, and each dispatch's time if it was timed. */
     ig_specialization *specialization;
@@ -114,6 +115,21 @@ IG_MUST_CHECK ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *
 /* Waits for the run in flight, if there is one, and gives its outcome. If the wait is cancelled,
  * so is the run, but it stays in flight until a later call has waited for it. */
 IG_MUST_CHECK ingot_status ig_runner_settle(ingot_runner *runner, ingot_error *error);
+
+/* ---- kept_plans.c ---- */
+
+/* Makes the specialization for this request the runner's. */
+IG_MUST_CHECK ingot_status ig_runner_use_plan(ingot_runner *runner, const ig_request *request,
+                                              ingot_error *error);
+/* Lets go of evicted plans, and charges for what planning has added to the one in use. */
+IG_MUST_CHECK ingot_status ig_runner_charge_plan(ingot_runner *runner, ingot_error *error);
+/* Frees a runner's least recently used plan. False if only the one in use is left. */
+bool ig_runner_discard_plan(void *context);
+/* Frees them all, but for the last: that goes back to the program, since it has the weights. */
+void ig_runner_trim_plans(ingot_runner *runner);
+uint64_t ig_runner_plan_bytes(const ingot_runner *runner);
+/* Leaves them to the program's cache. */
+void ig_runner_release_plans(ingot_runner *runner);
 
 /* ---- random.c ---- */
 

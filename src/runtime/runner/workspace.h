@@ -79,5 +79,7 @@ IG_MUST_CHECK ingot_status ig_workspace_await(ig_workspace *w, ingot_error *erro
 IG_MUST_CHECK ingot_status ig_workspace_finish(ig_workspace *w, ingot_error *error);
 /* Destroys all but the `keep_count` most recently used command buffers. */
 void ig_workspace_forget(ig_workspace *w, size_t keep_count);
+/* Destroys the command buffers of one specialization. */
+void ig_workspace_forget_plan(ig_workspace *w, const ig_specialization *specialization);
 
 #endif

@@ -9,7 +9,9 @@ enum { MAX_IDLE_ALLOCATIONS = 256 };
 
 struct ig_memory_pool {
     atomic_size_t references; /* the runner's, and one for each allocation that is in use */
-    pthread_mutex_t lock;     /* guards all below */
+    ig_reclaimer reclaim;
+    void *context;
+    pthread_mutex_t lock; /* guards all below */
     ingot_memory_info info;
     ig_allocation *idle; /* the most recently used first */
     size_t idle_count;
@@ -54,9 +56,14 @@ static bool fits_cap(const ig_memory_pool *pool, uint64_t bytes, uint64_t cap)
     return cap == 0 || pool->info.current - pool->info.idle + bytes <= cap;
 }
 
-static ingot_status free_idle_to_fit(ig_memory_pool *pool, uint64_t bytes, uint64_t cap,
-                                     ingot_error *error)
+static ingot_status make_room(ig_memory_pool *pool, uint64_t bytes, uint64_t cap,
+                              ingot_error *error)
 {
+    for (bool has_more = true; has_more && !fits_cap(pool, bytes, cap);) {
+        pthread_mutex_unlock(&pool->lock); /* what it frees is refunded */
+        has_more = pool->reclaim(pool->context);
+        pthread_mutex_lock(&pool->lock);
+    }
     if (!fits_cap(pool, bytes, cap))
         return ig_fail(error, INGOT_LIMIT_EXCEEDED,
                        "the runner would use %" PRIu64 " bytes, past its memory cap of %" PRIu64,
@@ -82,7 +89,8 @@ static ig_allocation **find_idle(ig_memory_pool *pool, uint64_t bytes, ingot_ima
 
 /* ---- The pool ---- */
 
-ingot_status ig_memory_pool_create(ig_memory_pool **pool, ingot_error *error)
+ingot_status ig_memory_pool_create(ig_reclaimer reclaim, void *context, ig_memory_pool **pool,
+                                   ingot_error *error)
 {
     ig_memory_pool *made = calloc(1, sizeof *made);
     if (!made || pthread_mutex_init(&made->lock, NULL) != 0) {
@@ -90,6 +98,8 @@ ingot_status ig_memory_pool_create(ig_memory_pool **pool, ingot_error *error)
         return ig_out_of_memory(error);
     }
     atomic_init(&made->references, 1);
+    made->reclaim = reclaim;
+    made->context = context;
     *pool = made;
     return INGOT_OK;
 }
@@ -124,7 +134,7 @@ void ig_memory_pool_close(ig_memory_pool *pool)
 ingot_status ig_memory_pool_set_cap(ig_memory_pool *pool, uint64_t cap, ingot_error *error)
 {
     pthread_mutex_lock(&pool->lock);
-    ingot_status status = free_idle_to_fit(pool, 0, cap, error);
+    ingot_status status = make_room(pool, 0, cap, error);
     if (status == INGOT_OK)
         pool->info.cap = cap;
     pthread_mutex_unlock(&pool->lock);
@@ -151,7 +161,7 @@ ingot_status ig_charge(ig_memory_pool *pool, uint64_t bytes, ingot_error *error)
 {
     ingot_memory_info *info = &pool->info;
     pthread_mutex_lock(&pool->lock);
-    ingot_status status = free_idle_to_fit(pool, bytes, info->cap, error);
+    ingot_status status = make_room(pool, bytes, info->cap, error);
     if (status == INGOT_OK) {
         info->current += bytes;
         info->peak = info->current > info->peak ? info->current : info->peak;

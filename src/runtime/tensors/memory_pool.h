@@ -1,5 +1,5 @@
 /* The memory behind device tensors and images. A runner's pool counts all that the runner has
- * allocated, and keeps released allocations for reuse. Any thread may call these. */
+ * allocated, and keeps released allocations for reuse. Any thread may release one. */
 #ifndef IG_RUNTIME_TENSORS_MEMORY_POOL_H
 #define IG_RUNTIME_TENSORS_MEMORY_POOL_H
 
@@ -23,7 +23,12 @@ typedef struct ig_allocation {
     void *owner;
 } ig_allocation;
 
-IG_MUST_CHECK ingot_status ig_memory_pool_create(ig_memory_pool **pool, ingot_error *error);
+/* Frees some memory that can be made again, and returns false if there is none. The pool calls it
+ * when a charge or a new cap does not fit, so only the runner's thread may make those two calls. */
+typedef bool (*ig_reclaimer)(void *context);
+
+IG_MUST_CHECK ingot_status ig_memory_pool_create(ig_reclaimer reclaim, void *context,
+                                                 ig_memory_pool **pool, ingot_error *error);
 /* Drops the runner's reference. Allocations still in use stay valid, and are freed on release. */
 void ig_memory_pool_close(ig_memory_pool *pool);
 void ig_memory_pool_trim(ig_memory_pool *pool);

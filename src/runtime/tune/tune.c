@@ -393,7 +393,7 @@ static void publish(tuner *t)
     ig_tuning_results_publish(program->device, t->tuning_results);
     t->tuning_results = NULL;
     if (has_changed)
-        check(t, t->arena, ig_program_outdate(program, &t->error));
+        ig_program_outdate(program);
 }
 
 static void search(void *context)
