@@ -96,12 +96,11 @@ ingot_status cu_choose_target(cu_device *d, ig_imposed_limits imposed, ingot_err
     ig_ptx_target newest = newest_target(gpu->capability);
     d->target = imposed == IG_OWN_LIMITS ? newest : imposed_target(imposed);
     if (d->target > newest)
-        return ig_fail(error, INGOT_UNSUPPORTED,
-                       "%s cannot be held to those limits: they need compute capability %s, and it "
-                       "has %d.%d",
-                       gpu->properties.name,
-                       d->target == IG_SM_90A ? "9.0 exactly" : "8.0 or later",
-                       gpu->capability / 10, gpu->capability % 10);
+        return ig_fail(
+            error, INGOT_UNSUPPORTED, "%s cannot be held to %s: it has compute capability %d.%d",
+            gpu->properties.name,
+            d->target == IG_SM_90A ? "cuda-sm90, which is for Hopper alone" : "cuda-sm80",
+            gpu->capability / 10, gpu->capability % 10);
     ig_device_properties *properties = &d->base.properties;
     *properties = gpu->properties;
     properties->code = ig_code_of_cuda(d->target);
