@@ -199,7 +199,8 @@ typedef struct ingot_device_options {
 INGOT_API ingot_status ingot_device_list(void (*visit)(void *context, const ingot_device_info *),
                                          void *context, ingot_error *error);
 /* `id` is "cpu", "cuda", "metal", "vulkan", "opencl", a numbered GPU such as "vulkan:1", or "auto"
- * (also null): the best real GPU through Metal, else Vulkan, else OpenCL; or else the CPU. */
+ * (also null): the best real GPU through CUDA, else Metal, else Vulkan, else OpenCL; or else the
+ * CPU. */
 INGOT_API ingot_status ingot_device_open(const char *id, const ingot_device_options *options,
                                          ingot_device **device, ingot_error *error);
 INGOT_API const ingot_device_info *ingot_device_describe(const ingot_device *device);

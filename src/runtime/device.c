@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/probe.h"
 #include "runtime/checks.h"
 #include "runtime/program/tuning_results.h"
 
@@ -10,6 +11,9 @@ enum { DEFAULT_CACHE_BYTES = 256 << 20 };
 
 /* In the order that "auto" tries them. */
 static const ig_driver *const drivers[] = {
+#if IG_WITH_CUDA
+    &ig_cuda_driver,
+#endif
 #if IG_WITH_METAL
     &ig_metal_driver,
 #endif
@@ -18,9 +22,6 @@ static const ig_driver *const drivers[] = {
 #endif
 #if IG_WITH_OPENCL
     &ig_opencl_driver,
-#endif
-#if IG_WITH_CUDA
-    &ig_cuda_driver,
 #endif
     &ig_cpu_driver};
 
@@ -86,11 +87,14 @@ static ingot_status open_best(ingot_device *device, const ig_device_config *conf
     for (size_t d = 0; drivers[d] != &ig_cpu_driver; d++) {
         ingot_error reason;
         ingot_status status = open_with(device, drivers[d], -1, config, &reason);
+        /* NVIDIA's driver opens even without its compiler, which is another library. */
+        if (status == INGOT_OK && device->device->properties.code.language == IG_PTX)
+            status = ig_device_probe(device->device, &reason);
         if (status == INGOT_OK && device->info.is_gpu)
             return INGOT_OK;
-        if (status == INGOT_OK)
+        if (device->device)
             device->device->ops->destroy(device->device);
-        else
+        if (status != INGOT_OK)
             ig_log(&device->logger,
                    status == INGOT_DEVICE_UNAVAILABLE ? INGOT_LOG_TRACE : INGOT_LOG_WARNING,
                    "passing over %s: %s", drivers[d]->name, reason.message);
