@@ -157,6 +157,7 @@ typedef struct attention {
     ig_mma_atom atom;
     kir_shared array;
     kir_val firsts[IG_VAR_GATHERED];
+    ig_key_range keys;
 
     /* The subgroup's part. Its atoms of keys and of output columns are interleaved with the other
      * subgroups'. */
@@ -364,7 +365,7 @@ static void fetch(attention *a, const ig_operand *o, kir_val key, const kir_var 
     kir_builder *b = a->gen->b;
     kir_val vectors[MAX_SHARE];
     a->firsts[IG_VAR_KEY] = key;
-    KIR_IF (b, kir_op2(b, KIR_ULT, key, ig_gen_extent(a->gen, IG_VAR_KEY))) {
+    KIR_IF (b, kir_op2(b, KIR_ULT, key, a->keys.end)) {
         ig_operand_fetch(a->gen, o, a->firsts, vectors);
         for (int i = 0; i < ig_operand_share(o, a->s.threads); i++)
             kir_set(b, held[i], vectors[i]);
@@ -414,8 +415,8 @@ static void load_queries(attention *a)
     const ig_heads *h = &a->s.heads;
     kir_val vectors[MAX_QUERY_SHARE];
     ig_operand_fetch(a->gen, &h->q, a->firsts, vectors);
-    fetch(a, &h->k, kir_word(b, 0), a->next_keys);
-    fetch(a, &h->v, kir_word(b, 0), a->next_values);
+    fetch(a, &h->k, a->keys.first, a->next_keys);
+    fetch(a, &h->v, a->keys.first, a->next_values);
     ig_operand_commit(a->gen, &h->q, a->array, vectors);
     KIR_IF (b, kir_opk(b, KIR_EQ, kir_thread_index(b), 0))
         set_signal(a, kir_word(b, UINT32_MAX));
@@ -437,7 +438,8 @@ static kir_val start(attention *a)
     const schedule *s = &a->s;
     a->array = kir_shared_array(b, 4, (uint32_t)s->shared_size);
     a->firsts[IG_VAR_N] = a->firsts[IG_VAR_K] = kir_word(b, 0);
-    ig_gen_grid(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){s->rows, 1}, a->firsts);
+    ig_gen_attention_grid(gen, s->rows, a->firsts);
+    a->keys = ig_gen_key_range(gen, a->firsts, s->rows, s->keys, a->array);
     kir_val subgroup = kir_subgroup_index(b), thread = kir_thread_index(b);
     a->first_atom = kir_opk(b, KIR_UMOD, subgroup, (uint32_t)s->owners_n);
     a->first_row = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, subgroup, (uint32_t)s->owners_n),
@@ -499,7 +501,7 @@ bool ig_gen_attention_in_matrices(ig_gen *gen, const ig_heads *heads)
     kir_val has_row = start(&a);
     load_queries(&a);
     ig_point_hoist(a.query, gen->group->score);
-    KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY), kir_word(b, (uint32_t)s->keys))
+    KIR_FOR (b, key, a.keys.first, a.keys.end, kir_word(b, (uint32_t)s->keys))
         attend_to_block(&a, key);
     store_results(&a, has_row);
     ig_gen_finish(gen);

@@ -235,11 +235,11 @@ bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads)
                                       r.s.threads, r.s.thread_group, r.s.keys);
     kir_builder *b = gen->b;
     start(&r);
-    KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY),
-             kir_word(b, (uint32_t)r.heads.k.outer))
-        attend_to_keys(&r, key);
     int slots = r.s.threads / r.s.thread_group / count_neighbours(gen, &r.s);
     kir_shared array = kir_shared_array(b, 4, (uint32_t)(slots * slot_vectors(&r.s)));
+    ig_key_range keys = ig_gen_key_range(gen, r.query->vars, 1, r.heads.k.outer, array);
+    KIR_FOR (b, key, keys.first, keys.end, kir_word(b, (uint32_t)r.heads.k.outer))
+        attend_to_keys(&r, key);
     publish(&r, array);
     kir_barrier(b);
     KIR_IF (b, kir_opk(b, KIR_ULT, kir_thread_index(b), (uint32_t)slot_vectors(&r.s)))

@@ -295,8 +295,8 @@ void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
     if (!gen->has_dynamic_shapes && gen->group->extents[IG_VAR_KEY] <= s.keys) {
         attend_to_block(&r);
     } else {
-        KIR_FOR (b, key, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_KEY),
-                 kir_word(b, (uint32_t)s.keys)) {
+        ig_key_range keys = ig_gen_key_range(gen, r.firsts, s.rows, s.keys, r.array);
+        KIR_FOR (b, key, keys.first, keys.end, kir_word(b, (uint32_t)s.keys)) {
             r.firsts[IG_VAR_KEY] = key;
             attend_to_block(&r);
             kir_barrier(b);

@@ -1,0 +1,196 @@
+/* Lists the schedules of flash attention in registers, and estimates their times. */
+#include <math.h>
+
+#include "kernels/attention_fragments.h"
+
+enum {
+    SIDE = IG_FRAGMENT_SIDE,
+    PANEL = 64,
+    MAX_HEAD = 256,
+    MAX_SUBGROUPS = 16,
+    MAX_KEY_SPLITS = 8,
+    MAX_OWN_KEYS = 256,
+    MAX_SHARE = 16, /* vectors of one operand that a thread copies */
+    MAX_REGISTERS = 255,
+    SPARE_REGISTERS = 40, /* for addresses and the softmax */
+    SCHEDULERS = 4,       /* in a core; each has its own tensor core */
+    RESERVED_SHARED_BYTES = 1024
+};
+
+static int count_share(const ig_flash_schedule *s, const ig_operand *o)
+{
+    return ig_flash_panels(s, o) * ig_operand_share(o, ig_flash_threads(s));
+}
+
+static int count_registers(const ig_flash_schedule *s)
+{
+    const ig_heads *h = &s->heads;
+    int queries = s->uses_warpgroups ? 0 : s->atoms * s->head_k / 4;
+    /* A copy holds an address for each vector, or else the vector as floats. */
+    int copies = s->stages == 1                   ? 0
+                 : h->k.copy == IG_COPY_REGISTERS ? 8 * count_share(s, &h->k)
+                 : h->v.copy == IG_COPY_REGISTERS ? 8 * count_share(s, &h->v)
+                                                  : count_share(s, &h->k);
+    int weights = ig_flash_score_count(s) / 2;
+    return (int)ig_round_up(
+        queries + ig_flash_sum_count(s) + 3 * weights + copies + SPARE_REGISTERS, 8);
+}
+
+static int64_t count_groups(const ig_gen *gen, const ig_flash_schedule *s)
+{
+    return gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_M], s->heads.q.outer);
+}
+
+static int count_resident(const ig_gen *gen, const ig_flash_schedule *s)
+{
+    /* Registers are handed out to each scheduler's subgroups separately. */
+    int64_t subgroups = IG_CORE_REGISTERS / (SCHEDULERS * IG_FRAGMENT_THREADS * count_registers(s));
+    int64_t by_registers = subgroups * SCHEDULERS / ((int64_t)s->subgroups_m * s->key_splits);
+    int64_t by_memory = (gen->limits->max_shared_bytes + RESERVED_SHARED_BYTES) /
+                        (ig_flash_shared_size(s) * IG_VECTOR_BYTES + RESERVED_SHARED_BYTES);
+    return (int)ig_min(ig_min(by_registers, by_memory),
+                       ig_ceil_div(count_groups(gen, s), gen->limits->cores));
+}
+
+/* Fills in what follows from the sizes. False if the device cannot hold them. */
+static bool complete(const ig_gen *gen, ig_flash_schedule *s)
+{
+    ig_heads *h = &s->heads;
+    h->q.is_swizzled = h->k.is_swizzled = h->v.is_swizzled = s->uses_warpgroups;
+    s->head_k = (int)ig_round_up(gen->nominal[IG_VAR_K], SIDE);
+    s->head_n = (int)ig_round_up(gen->nominal[IG_VAR_N], s->uses_warpgroups ? PANEL : SIDE);
+    h->q.outer = s->subgroups_m * s->atoms * SIDE;
+    h->k.outer = h->v.k = s->key_splits * s->own_keys;
+    h->q.k = h->k.k = s->uses_warpgroups ? PANEL : s->head_k;
+    h->v.outer = s->uses_warpgroups ? PANEL : s->head_n;
+    h->k.start = ig_flash_panels(s, &h->q) * ig_operand_size(&h->q);
+    h->v.start = h->k.start + ig_flash_panels(s, &h->k) * ig_operand_size(&h->k);
+    s->stages = !gen->has_dynamic_shapes && gen->nominal[IG_VAR_KEY] <= h->k.outer ? 1 : 2;
+    s->resident = count_resident(gen, s);
+    return s->resident > 0 && count_registers(s) <= MAX_REGISTERS &&
+           (uint32_t)ig_flash_threads(s) <= gen->limits->max_invocations &&
+           count_share(s, &h->q) <= MAX_SHARE && count_share(s, &h->k) <= MAX_SHARE &&
+           count_share(s, &h->v) <= MAX_SHARE;
+}
+
+/* A block that divides the keys badly wastes its work, and one that is longer than needed has a
+ * better neighbour. Leaving those out keeps the tuner's candidates distinct. */
+static bool is_sensible(const ig_gen *gen, const ig_flash_schedule *s)
+{
+    int64_t keys = gen->nominal[IG_VAR_KEY], rows = gen->nominal[IG_VAR_M];
+    int64_t blocks = ig_ceil_div(keys, s->heads.k.outer),
+            tiles = ig_ceil_div(rows, s->heads.q.outer);
+    bool has_even_keys = blocks * s->key_splits * (s->own_keys - SIDE) < keys;
+    int fewer_rows = s->heads.q.outer - (s->uses_warpgroups ? KIR_WARPGROUP_M : s->atoms * SIDE);
+    return has_even_keys && tiles * fewer_rows < rows &&
+           (s->key_splits - 1) * (int64_t)s->own_keys < keys &&
+           (blocks <= 2 || s->own_keys == ig_ceil_pow2(s->own_keys));
+}
+
+/* The constants of the cost model, in cycles of an H100's core. */
+static const struct {
+    double mma_rate, wgmma_rate; /* multiply-adds in a cycle, for one scheduler */
+    double score_cycles;         /* for each score that a thread holds */
+    double copy_cycles;          /* for each vector that a thread copies */
+    double shared_rate;          /* bytes in a cycle */
+    double cache_rate;           /* bytes in a cycle from the L2 cache, when all cores read */
+    double memory_latency, block_latency, merge_latency;
+} core = {.mma_rate = 320,
+          .wgmma_rate = 480,
+          .score_cycles = 9,
+          .copy_cycles = 8,
+          .shared_rate = 128,
+          .cache_rate = 28,
+          .memory_latency = 800,
+          .block_latency = 250,
+          .merge_latency = 40};
+
+/* A busy core is bound by its slowest unit, and an idle one by one subgroup's latency. */
+static double estimate(const ig_gen *gen, const ig_flash_schedule *s)
+{
+    const double half_bytes = 2, unhidden = 0.3;
+    const ig_heads *h = &s->heads;
+    double head = s->head_k + s->head_n, subgroups = s->subgroups_m * s->key_splits;
+    double per_core = (double)ig_ceil_div(count_groups(gen, s), gen->limits->cores);
+    double blocks = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], h->k.outer);
+
+    double tensor = s->atoms * SIDE * s->own_keys * head /
+                    (s->uses_warpgroups ? core.wgmma_rate : core.mma_rate);
+    double scalar = core.score_cycles * ig_flash_score_count(s) + ig_flash_sum_count(s) +
+                    core.copy_cycles * (count_share(s, &h->k) + count_share(s, &h->v));
+    double readers = s->uses_warpgroups ? subgroups / SCHEDULERS : subgroups;
+    double shared = (readers + s->key_splits) * s->own_keys * head * half_bytes / core.shared_rate;
+    double issue =
+        subgroups / SCHEDULERS * (fmax(tensor, scalar) + unhidden * fmin(tensor, scalar));
+    double cache = (blocks * h->k.outer + h->q.outer) * head * half_bytes / core.cache_rate;
+    double finish = core.merge_latency * (s->key_splits + 3) *
+                    ceil(h->q.outer * s->head_n / 16.0 / ig_flash_threads(s));
+    double busy = fmax(blocks * fmax(issue, shared) + subgroups / SCHEDULERS * finish, cache);
+
+    double block = tensor + scalar + core.block_latency;
+    double latency =
+        core.memory_latency + (blocks - 1) * fmax(block, core.memory_latency) + block + finish;
+    return hypot(per_core * busy, ceil(per_core / s->resident) * latency);
+}
+
+/* Returns whether any schedule fits, and offers those that do unless `choice` is null. */
+static bool try_keys(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
+{
+    bool fits = false;
+    int most_splits =
+        s.uses_warpgroups ? 1 : (int)ig_min(MAX_KEY_SPLITS, MAX_SUBGROUPS / s.subgroups_m);
+    for (s.key_splits = 1; s.key_splits <= most_splits; s.key_splits++) {
+        for (s.own_keys = SIDE; s.own_keys <= MAX_OWN_KEYS; s.own_keys += SIDE) {
+            if (!complete(gen, &s) || !is_sensible(gen, &s))
+                continue;
+            fits = true;
+            if (choice)
+                ig_offer_schedule(choice, &s, estimate(gen, &s), ig_flash_score_count(&s));
+        }
+    }
+    return fits;
+}
+
+static bool suits_warpgroups(const ig_gen *gen, const ig_heads *h)
+{
+    return gen->limits->features & IG_FEATURE_WARPGROUPS && h->q.is_along_k && h->k.is_along_k &&
+           !h->v.is_along_k && gen->nominal[IG_VAR_N] > PANEL / 2;
+}
+
+static bool try_schedules(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
+{
+    bool fits = false;
+    for (s.atoms = 1; s.atoms <= IG_MAX_QUERY_ATOMS; s.atoms++) {
+        for (s.subgroups_m = 1; s.subgroups_m <= MAX_SUBGROUPS / 2; s.subgroups_m++) {
+            fits |= try_keys(gen, choice, s);
+            if (fits && !choice)
+                return true;
+        }
+    }
+    s.atoms = 1;
+    s.uses_warpgroups = true;
+    for (s.subgroups_m = SCHEDULERS; s.subgroups_m <= MAX_SUBGROUPS; s.subgroups_m += SCHEDULERS)
+        fits |= suits_warpgroups(gen, &s.heads) && try_keys(gen, choice, s);
+    return fits;
+}
+
+static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
+{
+    try_schedules(gen, choice, *(const ig_flash_schedule *)common);
+}
+
+bool ig_schedule_flash(ig_gen *gen, const ig_heads *heads, ig_flash_schedule *s)
+{
+    if (!(gen->limits->features & IG_FEATURE_FRAGMENTS) || heads->q.atom.type != INGOT_FLOAT16 ||
+        gen->nominal[IG_VAR_K] > MAX_HEAD || gen->nominal[IG_VAR_N] > MAX_HEAD)
+        return false;
+    *s = (ig_flash_schedule){.heads = *heads};
+    s->heads.q.copy = ig_operand_fastest_copy(gen, &heads->q);
+    s->heads.k.copy = ig_operand_fastest_copy(gen, &heads->k);
+    s->heads.v.copy = ig_operand_fastest_copy(gen, &heads->v);
+    if (!try_schedules(gen, NULL, *s))
+        return false;
+    ig_key key = ig_key_join(ig_heads_key(&s->heads), IG_KEY(gen->has_dynamic_shapes));
+    ig_gen_choose(gen, list_schedules, key, s, sizeof *s);
+    return true;
+}
