@@ -1,9 +1,10 @@
-/* Flash attention on the CPU. A task takes some query rows through all the keys, a block at a time.
+/* Flash attention on the CPU. A task takes some query rows through their keys, a block at a time.
  * Whenever a row meets a larger score, it scales down what it has accumulated so far (an online
  * softmax). */
 #include <math.h>
 #include <string.h>
 
+#include "cpu/block.h"
 #include "cpu/block_matmul.h"
 
 enum {
@@ -23,6 +24,7 @@ typedef struct attention {
     const ig_isa *isa;
     ig_block_matmul dots, weighted_sum;
     ig_matrix_tile_loop scores, epilogue;
+    ig_block first_keys, end_keys; /* of each row, if the group has a range of keys */
     size_t rows_offset;
     ig_tile_op multiply, divide;
 } attention;
@@ -34,7 +36,8 @@ static void scale_row(const ig_tile_op *operation, ig_tile row, float factor, in
 }
 
 /* Turns a block of scores into weights, relative to the largest score that each row has had. */
-static void softmax_block(const attention *plan, const ig_frame *frame, const ig_range *ranges)
+static void softmax_block(const attention *plan, const ig_frame *frame, const ig_range *ranges,
+                          bool is_first)
 {
     softmax_row *rows = (softmax_row *)(frame->locals + plan->rows_offset);
     ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
@@ -44,7 +47,7 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
                         &scores, area);
     for (int64_t i = 0; i < area.lines; i++) {
         softmax_row *row = &rows[i];
-        if (ranges[IG_VAR_KEY].first == 0) {
+        if (is_first) {
             row->max_score = row->block_max;
             row->total = 0;
         } else if (row->block_max > row->max_score) {
@@ -75,6 +78,25 @@ static void normalise(const attention *plan, const ig_frame *frame, const ig_ran
     }
 }
 
+/* The keys that some row of the task may see, in whole panels. There is always one. */
+static ig_range find_keys(const attention *plan, ig_frame *frame, const ig_range *ranges)
+{
+    int64_t keys = plan->group->extents[IG_VAR_KEY], panel = plan->isa->panel_n;
+    if (!plan->group->has_key_range)
+        return (ig_range){0, keys};
+    const ig_range rows[IG_VAR_GATHERED] = {
+        ranges[IG_VAR_BATCH], ranges[IG_VAR_M], {0, 1}, {0, 1}, {0, 1}};
+    const int32_t *firsts = ig_block_run(&plan->first_keys, frame, rows);
+    const int32_t *ends = ig_block_run(&plan->end_keys, frame, rows);
+    int64_t first = keys - 1, end = 0;
+    for (int64_t i = 0; i < ranges[IG_VAR_M].count; i++) {
+        first = ig_min(first, ig_max(firsts[i], 0));
+        end = ig_max(end, ends[i]);
+    }
+    first = first / panel * panel;
+    return (ig_range){first, ig_min(ig_round_up(ig_max(end - first, 1), panel), keys - first)};
+}
+
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const attention *plan = context;
@@ -87,14 +109,16 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
         [IG_VAR_N] = {0, extents[IG_VAR_N]},
         [IG_VAR_K] = {0, extents[IG_VAR_K]},
     };
-    for (int64_t i = 0; i * scores->columns < extents[IG_VAR_KEY]; i++) {
-        ranges[IG_VAR_KEY] = ig_block_range(extents[IG_VAR_KEY], scores->columns, i);
+    ig_range keys = find_keys(plan, frame, ranges);
+    for (int64_t i = 0; i * scores->columns < keys.count; i++) {
+        ranges[IG_VAR_KEY] = ig_block_range(keys.count, scores->columns, i);
+        ranges[IG_VAR_KEY].first += keys.first;
         ig_block_matmul_run(&plan->dots, frame, ranges, false);
         if (ig_is_cancelled(frame->cancel))
             return;
         if (plan->scores.tile_loop)
             ig_matrix_tile_loop_run(&plan->scores, frame, ranges);
-        softmax_block(plan, frame, ranges);
+        softmax_block(plan, frame, ranges, i == 0);
         ig_block_matmul_run(&plan->weighted_sum, frame, ranges, i > 0);
     }
     normalise(plan, frame, ranges);
@@ -128,6 +152,11 @@ void ig_prepare_attention(ig_cpu_routine *routine)
         plan->scores = ig_matrix_assign(routine, &scores, group->score);
     plan->weighted_sum = ig_block_matmul_of_matrix(routine, &accumulators, &scores, group->values);
     plan->epilogue = ig_matrix_epilogue(routine, &accumulators);
+    if (group->has_key_range) {
+        const int64_t spans[IG_VAR_GATHERED] = {[IG_VAR_M] = rows};
+        plan->first_keys = ig_block_make(routine, group->first_key, INGOT_INT32, spans);
+        plan->end_keys = ig_block_make(routine, group->end_key, INGOT_INT32, spans);
+    }
     plan->rows_offset = ig_reserve_local(routine, rows * (int64_t)sizeof(softmax_row));
     plan->multiply = ig_tile_op_make(routine->isa, IG_OP_MUL, INGOT_FLOAT32, INGOT_FLOAT32);
     plan->divide = ig_tile_op_make(routine->isa, IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32);

@@ -1,9 +1,11 @@
 /* Recognises attention (a matmul, maps of its result, a softmax and a second matmul) and replaces
  * it by one IG_ATTENTION, which runs as flash attention. Whatever the maps do to the scores (scale,
- * mask, cap, bias) is kept as an expression, so none of it needs recognising. */
+ * mask, cap, bias) is kept as an expression, so it is right whether or not masks.h recognises it.
+ */
 #include <math.h>
 
 #include "plan/attention_parts.h"
+#include "plan/masks.h"
 
 enum {
     MAX_HEAD_SIZE = 512, /* past this, computing the scores again for each slice of V costs more */
@@ -133,15 +135,23 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
         return search->scaled_dot;
     if (v->kind != IG_MAP || v->last_anchor == 0 || search->maps_left-- <= 0)
         return NULL;
-    ig_value *args[3];
+    ig_value *args[3] = {0};
     bool has_dot = false;
     for (int i = 0; i < v->arg_count; i++) {
         args[i] = rebuild_score(search, v->args[i]);
         has_dot |= args[i] != NULL;
-        args[i] = args[i] ? args[i] : rewrite->moved[v->args[i]->id];
     }
     if (!has_dot)
         return NULL;
+    for (int i = 0; i < v->arg_count; i++) {
+        if (args[i])
+            continue;
+        args[i] = ig_inline_mask(rewrite->g, rewrite->context, search->outer.m, search->outer.k,
+                                 rewrite->moved[v->args[i]->id]);
+        /* A softmax does not see the sign of a zero. */
+        if (v->op == IG_OP_ADD && args[i]->kind == IG_LITERAL && args[i]->literal.real == 0)
+            return args[1 - i];
+    }
     rewrite->g->origin = v->origin;
     ig_value *rebuilt = ig_value_like(rewrite->g, v, args);
     IG_PUSH(rewrite->g->arena, search->steps, rebuilt);
@@ -174,7 +184,10 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
                                                    : 0};
     attention.extents.keys = v->extents.k;
     attention.extents.k = search.dot->extents.k;
-    ig_value *args[] = {search.q, search.k, rewrite->moved[v->args[1]->id], score};
+    ig_key_bounds bounds = ig_find_key_bounds(rewrite->g, attention.extents, score, search.steps);
+    attention.arg_count += bounds.first ? 2 : 0;
+    ig_value *args[] = {search.q, search.k,     rewrite->moved[v->args[1]->id],
+                        score,    bounds.first, bounds.end};
     ig_value *merged =
         ig_split_attention(rewrite->g, rewrite->old->options, &attention, args, search.steps);
     return merged ? merged : ig_value_like(rewrite->g, &attention, args);
@@ -184,7 +197,8 @@ void ig_match_attention(ig_region *region)
 {
     for (size_t id = 0; id < region->g->values.count; id++) {
         if (region->g->values.items[id]->kind == IG_MATMUL) {
-            ig_region_rewrite(region, match, NULL);
+            ig_table inlined_masks = {0};
+            ig_region_rewrite(region, match, &inlined_masks);
             return;
         }
     }

@@ -63,6 +63,16 @@ static ig_value *score_in_parts(const splitter *s, const ig_value *score)
     return ig_value_map(g, IG_OP_WHERE, cut->type, cut_like_scores(s, exists), cut, none);
 }
 
+/* A bound on the keys of each row, counted from the start of each part. */
+static ig_value *cut_bound(const splitter *s, ig_value *bound)
+{
+    ig_graph *g = s->g;
+    const ig_tensor *whole = ig_wrap(g, bound, IG_SHAPE(s->e.batch, 1, s->e.m), NULL);
+    const ig_tensor *part = ig_insert_axis(g, ig_iota(g, INGOT_INT32, s->parts), 1);
+    return ig_flatten(g, ig_sub(g, whole, ig_binary_number(g, IG_OP_MUL, part, (double)s->length)),
+                      NULL);
+}
+
 /* `parts` is [batch, row, column, part]. Every reduction has the same rows, so they fuse. */
 static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t columns, uint32_t flags)
 {
@@ -97,13 +107,19 @@ static ig_value *attend_in_parts(const splitter *s, const ig_value *attention,
     const ig_tensor *k = cut_keys(s, IG_PERMUTE(g, as_matrices(s, args[1], e.k), 0, 2, 1));
     const ig_tensor *v =
         ig_pad_axis(g, as_matrices(s, args[2], e.keys), 1, 0, IG_PARTIAL_COLUMNS, NULL);
-    ig_value *cut[] = {ig_flatten(g, q, NULL), ig_flatten(g, k, (uint8_t[]){0, 1, 3, 2}),
-                       ig_flatten(g, cut_keys(s, v), NULL), score_in_parts(s, args[3])};
+    ig_value *cut[] = {ig_flatten(g, q, NULL),
+                       ig_flatten(g, k, (uint8_t[]){0, 1, 3, 2}),
+                       ig_flatten(g, cut_keys(s, v), NULL),
+                       score_in_parts(s, args[3]),
+                       NULL,
+                       NULL};
+    for (int i = 4; i < attention->arg_count; i++)
+        cut[i] = cut_bound(s, args[i]);
     const int64_t shape[] = {e.batch, s->parts, e.m, e.n + IG_PARTIAL_COLUMNS};
     ig_value partial = {.kind = IG_ATTENTION,
                         .type = INGOT_FLOAT32,
                         .count = ig_shape_count(g, 4, shape),
-                        .arg_count = 4,
+                        .arg_count = attention->arg_count,
                         .flags = IG_VALUE_PARTIAL | IG_VALUE_FULL_PRECISION,
                         .extents = {e.batch * s->parts, e.m, shape[3], e.k, s->length}};
     const ig_tensor *parts = ig_wrap(g, ig_value_like(g, &partial, cut), 4, shape, NULL);

@@ -1,0 +1,179 @@
+"""Attention skips the keys that its masks hide, and stores no mask that is made from indices."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from support import Net, assert_agrees, check, normal, reference
+
+LOWEST, HIDDEN, ZERO = np.finfo(np.float32).min, np.float32(-np.inf), np.float32(0)
+QUERIES, KEYS, HEAD_SIZE = 150, 1300, 8
+# The queries follow a past, and the keys from here on are far beyond the last of them.
+PAST, FAR = 600, 1100
+
+
+def integers(*values):
+    return np.array(values, np.int64)
+
+
+def positions(net, past=None):
+    """Of the queries and the keys, as exporters compute them."""
+    rows = net.Range(np.int64(0), np.int64(QUERIES), np.int64(1))
+    rows = net.Add(rows, np.int64(PAST) if past is None else past)
+    return net.Unsqueeze(rows, integers(1)), net.Range(np.int64(0), np.int64(KEYS), np.int64(1))
+
+
+def band(window=KEYS):
+    behind = np.arange(QUERIES)[:, None] + PAST - np.arange(KEYS)
+    return (behind >= 0) & (behind < window)
+
+
+def padding(first=(0, 0), end=(700, 333)):
+    keys = np.arange(KEYS)
+    return np.stack([(keys >= a) & (keys < b) for a, b in zip(first, end, strict=True)]).astype(
+        np.int64
+    )
+
+
+def real_keys(net, **ranges):
+    return net.Unsqueeze(
+        net.Cast(net.input(padding(**ranges)), to=TensorProto.BOOL), integers(1, 2)
+    )
+
+
+def causal(net, fill):
+    rows, keys = positions(net)
+    return net.Where(net.LessOrEqual(keys, rows), ZERO, fill)
+
+
+def causal_after_a_given_past(net, fill):
+    rows, keys = positions(net, net.input(np.int64(PAST)))
+    return net.Where(net.Greater(keys, rows), fill, ZERO)
+
+
+def causal_by_given_positions(net, fill):
+    rows = net.input(np.random.default_rng(0).integers(-2, 800, (2, 1, QUERIES, 1)))
+    return net.Where(net.Less(np.arange(KEYS), rows), ZERO, fill)
+
+
+def window(net, fill):
+    rows, keys = positions(net)
+    is_near = net.Greater(keys, net.Sub(rows, np.int64(90)))
+    return net.Where(net.And(net.Not(net.Less(rows, keys)), is_near), ZERO, fill)
+
+
+def triangle(net, fill):
+    return net.Trilu(net.Expand(fill, integers(QUERIES, KEYS)), np.int64(PAST + 1))
+
+
+def constant_window(net, fill):
+    return np.where(band(90), ZERO, fill)
+
+
+def constant_bools(net, fill):
+    return net.Where(band(), ZERO, fill)
+
+
+def constant_blocks(net, fill):
+    return np.where(np.arange(QUERIES)[:, None] // 40 == np.arange(KEYS) // 200, ZERO, fill)
+
+
+def padded(net, fill):
+    return net.Where(real_keys(net), ZERO, fill)
+
+
+def causal_and_padded_on_the_left(net, fill):
+    """Some queries of the second sequence see no key at all."""
+    rows, keys = positions(net)
+    is_real = real_keys(net, first=(300, PAST + 20), end=(KEYS, KEYS))
+    return net.Where(net.And(net.LessOrEqual(keys, rows), is_real), ZERO, fill)
+
+
+def given(net, fill):
+    return net.input(np.where(band() & padding().astype(bool)[:, None, None], ZERO, fill))
+
+
+MASKS = [causal, causal_after_a_given_past, causal_by_given_positions, window, triangle]
+MASKS += [
+    constant_window,
+    constant_bools,
+    constant_blocks,
+    padded,
+    causal_and_padded_on_the_left,
+    given,
+]
+
+
+def attention(net, *masks):
+    q, k, v = (normal(2, 2, n, HEAD_SIZE, seed=i) for i, n in enumerate([QUERIES, KEYS, KEYS]))
+    scores = net.MatMul(net.input(q), net.Transpose(net.input(k), perm=[0, 1, 3, 2]))
+    for mask in masks:
+        scores = net.Add(scores, mask)
+    values = net.input(v)
+    return net.MatMul(net.Softmax(scores), values), values
+
+
+def scratch_bytes(runner):
+    return runner._last_plan.scratch_bytes
+
+
+@pytest.mark.parametrize("fill", [HIDDEN, LOWEST], ids=["infinite", "finite"])
+@pytest.mark.parametrize("mask", MASKS)
+def test_each_spelling_of_a_mask(target, mask, fill):
+    net = Net()
+    mixed, _ = attention(net, mask(net, fill))
+    runner = check(target, net, mixed)
+    assert scratch_bytes(runner) < QUERIES * KEYS // 8
+
+
+SKIPPING = [(mask, HIDDEN) for mask in MASKS]
+SKIPPING += [
+    (mask, LOWEST)
+    for mask in MASKS
+    if mask not in (causal_by_given_positions, causal_and_padded_on_the_left)
+]
+
+
+@pytest.mark.parametrize(("mask", "fill"), SKIPPING)
+def test_far_hidden_keys_are_not_read(target, mask, fill):
+    """A kernel that visited them would multiply their NaNs by zero."""
+    net = Net()
+    mixed, values = attention(net, mask(net, fill))
+    model = net.model(mixed)
+    (expected,) = reference(model, net.feeds)
+    net.feeds[values][:, :, FAR:] = np.nan
+    if mask in (window, constant_window):
+        net.feeds[values][:, :, :200] = np.nan
+    assert_agrees(target.run(model, net.feeds, f16=fill == HIDDEN)[0], expected, f16=fill == HIDDEN)
+
+
+@pytest.mark.parametrize("other", ["hole", "bias", "small"])
+def test_a_finite_mask_hides_nothing_from_a_row_with_no_visible_key(target, other):
+    """Here a second mask takes away the keys that the first leaves."""
+    net, keys = Net(), np.arange(KEYS)
+    masks = {
+        "hole": np.where((keys > 500) & (keys < 900), HIDDEN, ZERO),
+        "bias": np.where(band(90), HIDDEN, ZERO) + np.zeros((2, 2, 1, 1), np.float32),
+        "small": np.where(keys < 900, np.float32(-2e9), ZERO),
+    }
+    first = window(net, np.float32(-1e9) if other == "small" else LOWEST)
+    check(target, net, attention(net, first, net.input(masks[other]))[0])
+
+
+def test_a_moderate_bias_is_no_mask(target):
+    net = Net()
+    check(target, net, attention(net, causal(net, np.float32(-3)))[0])
+
+
+@pytest.mark.parametrize("length", [0, 1, 700, 4100])
+def test_split_keys_follow_a_length(target, length):
+    net, keys = Net(), 4100
+    q, k, v = normal(2, 1, 16), normal(2, 16, keys), normal(2, keys, 16)
+    is_used = net.Less(
+        net.Range(np.int64(0), np.int64(keys), np.int64(1)), net.input(np.int64(length))
+    )
+    values = net.input(v)
+    weights = net.Softmax(net.Where(is_used, net.MatMul(net.input(q), net.input(k)), HIDDEN))
+    model = net.model(net.MatMul(net.Where(net.IsNaN(weights), ZERO, weights), values))
+    (expected,) = reference(model, net.feeds)
+    v[:, 4099:] = np.nan if length < keys else v[:, 4099:]
+    assert_agrees(target.run(model, net.feeds)[0], expected)
