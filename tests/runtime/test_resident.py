@@ -175,6 +175,8 @@ def test_a_run_sees_what_was_submitted_before_it(opened, runner):
 def test_a_gpu_s_own_buffer_can_be_wrapped_in_parts(target, opened, runner):
     if target.device == "cpu":
         pytest.skip("the cpu device's memory is shared through DLPack")
+    if target.device == "cuda":
+        pytest.skip("CUDA has pointers, not buffers with offsets; test_own_cuda.py wraps those")
     expected, handle = rows(16), c.c_uint64()
     whole = ingot.tensor(expected, opened)
     c_api.call(f"{target.device}_buffer_of", whole, c.byref(handle), None)
