@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+import cuda_stand_in
 import metal_stand_in
 from checkout import BUILD
 from command_line import call
@@ -27,15 +28,14 @@ class User:
     def __init__(self, folder, prefix):
         self.folder = folder
         libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+        stand_ins = {str(each.LIBRARY.parent) for each in (cuda_stand_in, metal_stand_in)}
         self.variables = {
             "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": ROOT / "build" / "python",
             "CMAKE_PREFIX_PATH": prefix,
             "PKG_CONFIG_PATH": next(prefix.rglob("pkgconfig")),
-            # An example finds the stand-in for Metal only if it asks for it.
-            "LD_LIBRARY_PATH": os.pathsep.join(
-                path for path in libraries if path != str(metal_stand_in.LIBRARY.parent)
-            ),
+            # An example finds a stand-in only if it asks for it.
+            "LD_LIBRARY_PATH": os.pathsep.join(path for path in libraries if path not in stand_ins),
             "METAL_STAND_IN_GPUS": "apple7",
             "VK_INSTANCE_LAYERS": "",  # their greeting would go down an example's pipe
             "MAKEFLAGS": "",
@@ -83,11 +83,16 @@ def check_build_settings(user, line):
         assert f"\n{option}:" in (ROOT / "build" / "CMakeCache.txt").read_text()
 
 
+def check_on_cpu(user, line):
+    """The CPU device knows the names of all limits, and ignores them."""
+    user.shell(f"{line} --device cpu --runs 1")
+
+
 def check_python(user, code):
     compile(code, "example", "exec")
 
 
-def check_apple_c(user, code):
+def check_c(user, code):
     user.compile(CONTEXT.replace("@EXAMPLE@", code), "-D__bridge=", "-fsyntax-only")
 
 
@@ -112,9 +117,11 @@ NOT_RUN = [
         "sh", r"\b(pip|venv)\b", "it downloads; test_wheel_from_git runs pip", check_build_settings
     ),
     NotRun("sh", r"\bcmake -", "it builds the library again, or installs it", check_build_settings),
+    NotRun("sh", r"ingot bench .*--limits cuda", "it needs NVIDIA's driver", check_on_cpu),
     NotRun("python", "import torch", "it needs PyTorch; tests/models runs it", check_python),
     NotRun("python", "def test_", "it tests an operator that does not exist", check_python),
-    NotRun("c", "__bridge", "it needs Apple's objects", check_apple_c),
+    NotRun("c", "__bridge", "it needs Apple's objects", check_c),
+    NotRun("c", "ingot_cuda_", "it needs NVIDIA's driver", check_c),
     NotRun("c", '#include "ops/', "it is a part of the library", check_inner_c),
 ]
 
