@@ -2,13 +2,14 @@
 
 import dataclasses
 
+import cuda_stand_in
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import Net, assert_agrees, check, normal, seeds
+from support import PARAMETRIC, Net, Target, assert_agrees, check, normal, seeds
 
-TESTS_PER_DEVICE = {"vulkan": 3, "opencl": 1, "metal": 1}
+TESTS_PER_DEVICE = {"vulkan": 3, "opencl": 1, "metal": 1, "cuda": 40}
 FLOAT_MAX = np.finfo(np.float32).max
 
 
@@ -83,12 +84,29 @@ def test_quantised_operands_give_exact_sums(gpu):
     assert_agrees(gpu.run(model, net.feeds)[0], expected)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "schedules"),
+    [
+        (np.float32, {None: "3xTF32", "cuda-sm80": "registers,", "cuda-sm75": "registers,"}),
+        (ml_dtypes.bfloat16, {None: "1xbf16", "cuda-sm80": "1xbf16", "cuda-sm75": "registers,"}),
+        (np.float16, {None: "wgmma", "cuda-sm80": "1xf16", "cuda-sm75": "1xf16"}),
+    ],
+)
+def test_each_cuda_profile_uses_the_tensor_cores_that_pay(monkeypatch, dtype, schedules):
+    cuda_stand_in.plug_in(monkeypatch)
+    net = Net()
+    model = net.model(
+        net.MatMul(net.input(normal(64, 64).astype(dtype)), normal(64, 32).astype(dtype))
+    )
+    for limits, expected in schedules.items():
+        (kernel,) = Target("cuda", limits).runner(model).plan(net.feeds).kernels
+        assert expected in kernel.schedule
+
+
 def scheduled(gpu, seed):
-    """Each seed takes another schedule. Hopper leaves float16 to its warpgroups, so on CUDA that
-    is held to an older profile."""
+    """Each seed takes another schedule, and every third takes its sizes as parameters."""
     dtype = (np.float32, np.float16, np.float32, np.float16, ml_dtypes.bfloat16)[seed % 5]
-    if gpu.device == "cuda" and dtype == np.float16:
-        gpu = dataclasses.replace(gpu, limits="cuda-sm80" if seed % 5 == 1 else "cuda-sm75")
+    gpu = gpu.but(PARAMETRIC if seed % 3 == 2 else 0)
     return dataclasses.replace(gpu, schedule_rank=seed * 37), dtype
 
 
