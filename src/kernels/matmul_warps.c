@@ -8,7 +8,7 @@
 
 enum {
     MMA_N = 8, /* so a block of B serves two instructions */
-    MAX_MMAS_N = IG_MAX_WARP_BLOCKS * IG_BLOCK_SIDE / MMA_N,
+    MAX_MMAS_N = IG_MAX_WARPGROUP_BLOCKS * IG_BLOCK_SIDE / MMA_N,
     TF32_DROPPED_BITS = 13,
     LOOKAHEAD_SUMS = 32, /* that the epilogue's loads run ahead by */
     MAX_EARLY_SUMS = 16 /* a thread with no more issues the epilogue's loads before the main loop */
@@ -363,6 +363,137 @@ static void multiply_in_chains(const matmul *p)
     }
 }
 
+/* ---- The main loop of warpgroups ---- */
+
+static kir_val low_parts_offset(const matmul *p, kir_val step)
+{
+    kir_builder *b = p->gen->b;
+    return kir_mad(b, kir_opk(b, KIR_UMOD, step, 2), (uint32_t)ig_operand_size(&p->s.b),
+                   kir_word(b, (uint32_t)(p->s.stages * ig_warp_stage_size(&p->s))));
+}
+
+/* Warpgroups read B from shared memory, so its low parts are stored there, in the same layout. The
+ * stage itself serves as the high parts, and is rewritten only where a NaN must be made quiet. */
+static void split_right_tile(const matmul *p, kir_val step)
+{
+    kir_builder *b = p->gen->b;
+    int threads = ig_warp_threads(&p->s);
+    int count = ig_operand_share(&p->s.b, threads);
+    kir_val from = kir_add(b, kir_thread_index(b), stage_offset(p, step));
+    kir_val to = kir_add(b, kir_thread_index(b), low_parts_offset(p, step));
+    kir_val *vectors = IG_NEW(p->gen->arena, kir_val, count);
+    for (int i = 0; i < count; i++)
+        vectors[i] = kir_shared_load(
+            b, p->array, kir_opk(b, KIR_ADD, from, (uint32_t)(p->s.b.start + i * threads)));
+    for (int i = 0; i < count; i++) {
+        kir_val low;
+        split_block(b, &vectors[i], &low);
+        kir_val total =
+            kir_op2(b, KIR_FADD, kir_op2(b, KIR_FADD, float_at(b, low, 0), float_at(b, low, 1)),
+                    kir_op2(b, KIR_FADD, float_at(b, low, 2), float_at(b, low, 3)));
+        kir_shared_store(b, p->array, kir_opk(b, KIR_ADD, to, (uint32_t)(i * threads)), low);
+        KIR_IF (b, kir_op1(b, KIR_IS_NAN, total))
+            kir_shared_store(b, p->array,
+                             kir_opk(b, KIR_ADD, from, (uint32_t)(p->s.b.start + i * threads)),
+                             vectors[i]);
+    }
+}
+
+typedef struct warpgroup_step {
+    const matmul *p;
+    kir_accumulator part, corrections;
+    kir_val step;
+    kir_val high[IG_MAX_CHAIN], low[IG_MAX_CHAIN]; /* of A */
+} warpgroup_step;
+
+/* The locals make the split happen here, and not inside the batch of multiplies that uses it. */
+static void load_left_half(warpgroup_step *w, int first)
+{
+    kir_builder *b = w->p->gen->b;
+    for (int k = first; k < first + IG_MAX_CHAIN / 2; k++)
+        w->high[k] = load_block(w->p, 0, stage_offset(w->p, w->step), 0, k);
+    for (int k = first; k < first + IG_MAX_CHAIN / 2; k++) {
+        split_block(b, &w->high[k], &w->low[k]);
+        w->high[k] = kir_get(b, kir_local(b, w->high[k]));
+        w->low[k] = kir_get(b, kir_local(b, w->low[k]));
+    }
+}
+
+static void start_multiply(const matmul *p, kir_accumulator sums, kir_val x, kir_val tile, int k,
+                           kir_val adds)
+{
+    kir_builder *b = p->gen->b;
+    kir_val y = kir_tile_descriptor(b, p->array, kir_opk(b, KIR_ADD, tile, 2 * (uint32_t)k), 0);
+    kir_warpgroup_mma(b, sums,
+                      (kir_warpgroup_operands){.type = KIR_MMA_TF32, .a = x, .b = y, .adds = adds});
+}
+
+/* Starts two batches: the products of the high parts, and then the corrections. */
+static void multiply_half(const warpgroup_step *w, int first)
+{
+    const matmul *p = w->p;
+    kir_builder *b = p->gen->b;
+    kir_val high = kir_opk(b, KIR_ADD, stage_offset(p, w->step), (uint32_t)p->s.b.start);
+    kir_val is_later = kir_op2(b, KIR_ULT, kir_word(b, 0), w->step), yes = kir_bool(b, true);
+    kir_warpgroup_begin(b);
+    for (int k = first; k < first + IG_MAX_CHAIN / 2; k++)
+        start_multiply(p, w->part, w->high[k], high, k, kir_bool(b, k > 0));
+    kir_warpgroup_commit(b);
+    kir_warpgroup_begin(b);
+    for (int k = first; k < first + IG_MAX_CHAIN / 2; k++) {
+        start_multiply(p, w->corrections, w->low[k], high, k, k > 0 ? yes : is_later);
+        start_multiply(p, w->corrections, w->high[k], low_parts_offset(p, w->step), k, yes);
+    }
+    kir_warpgroup_commit(b);
+}
+
+static kir_val read_quad(kir_builder *b, kir_accumulator sums, int j)
+{
+    kir_val words[4];
+    for (int i = 0; i < 4; i++)
+        words[i] =
+            kir_op1(b, KIR_FLOAT_TO_BITS, kir_accumulator_get(b, sums, (uint32_t)(4 * j + i)));
+    return kir_vector(b, words, 4);
+}
+
+/* A step is one chain, in two halves, so that the tensor cores always have work. The next tile of B
+ * is split while they run, and the chain joins the sums during the last corrections. */
+static void multiply_in_warpgroups(const matmul *p)
+{
+    kir_builder *b = p->gen->b;
+    warpgroup_step w = {.p = p};
+    w.part = kir_accumulator_create(b, (uint32_t)p->s.b.outer);
+    w.corrections = kir_accumulator_create(b, (uint32_t)p->s.b.outer);
+    await_stage(p);
+    split_right_tile(p, kir_word(b, 0));
+    kir_async_fence(b);
+    kir_barrier(b);
+    KIR_FOR (b, step, kir_word(b, 0), p->steps, kir_word(b, 1)) {
+        kir_val next = kir_opk(b, KIR_ADD, step, 1);
+        w.step = step;
+        load_left_half(&w, 0);
+        multiply_half(&w, 0);
+        kir_warpgroup_wait(b, 2);
+        load_left_half(&w, IG_MAX_CHAIN / 2);
+        kir_async_wait(b, (uint32_t)ig_max(lookahead(p), 2) - 2);
+        kir_barrier(b);
+        multiply_half(&w, IG_MAX_CHAIN / 2);
+        KIR_IF (b, kir_op2(b, KIR_ULT, next, p->steps))
+            split_right_tile(p, next);
+        kir_async_fence(b);
+        kir_barrier(b);
+        start_refill(p, step);
+        kir_warpgroup_wait(b, 1);
+        for (int j = 0; j < 2 * p->s.blocks_n; j++) {
+            kir_val part = read_quad(b, w.part, j);
+            kir_set(b, p->sums[0][j], add_quads(b, kir_get(b, p->sums[0][j]), part));
+        }
+    }
+    kir_warpgroup_wait(b, 0);
+    for (int j = 0; j < 2 * p->s.blocks_n; j++)
+        kir_set(b, p->corrections[0][j], read_quad(b, w.corrections, j));
+}
+
 /* ---- The epilogue ---- */
 
 /* An infinite operand makes its corrections NaN, through inf - inf or inf * 0. The sum of the high
@@ -445,12 +576,12 @@ static void describe(const matmul *p)
         [IG_COPY_REGISTERS] = "registers", [IG_COPY_ASYNC] = "cp.async"};
     const ig_warp_schedule *s = &p->s;
     const char *chain = s->chain ? ig_format(p->gen->arena, " in chains of %d", s->chain) : "";
-    p->gen->launch->schedule = ig_format(
-        p->gen->arena,
-        "mma.sync, %dx%s%s, tile %dx%dx%d, %dx%dx%d warps, %d stages, %d per core, %s and %s",
-        1 + s->a_has_low + s->b_has_low, types[p->type], chain, s->a.outer, s->b.outer, s->a.k,
-        s->warps_m, s->warps_n, s->warps_k, s->stages, s->resident, copies[s->a.copy],
-        copies[s->b.copy]);
+    p->gen->launch->schedule =
+        ig_format(p->gen->arena,
+                  "%s, %dx%s%s, tile %dx%dx%d, %dx%dx%d warps, %d stages, %d per core, %s and %s",
+                  s->in_warpgroups ? "wgmma" : "mma.sync", 1 + s->a_has_low + s->b_has_low,
+                  types[p->type], chain, s->a.outer, s->b.outer, s->a.k, s->warps_m, s->warps_n,
+                  s->warps_k, s->stages, s->resident, copies[s->a.copy], copies[s->b.copy]);
 }
 
 static void divide_work(matmul *p)
@@ -497,7 +628,9 @@ static void multiply_and_finish(matmul *p)
     int early = owned * s->width <= MAX_EARLY_SUMS ? owned : 0;
     fill_first_stages(p);
     ig_fragments_preload(&fragments, 0, early, s->warps_k, p->warp_k);
-    (s->chain ? multiply_in_chains : multiply_directly)(p);
+    (s->in_warpgroups ? multiply_in_warpgroups
+     : s->chain       ? multiply_in_chains
+                      : multiply_directly)(p);
     if (s->warps_k == 1) {
         ig_fragments_finish_all(&fragments, count, early, LOOKAHEAD_SUMS / s->width);
         return;

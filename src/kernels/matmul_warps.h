@@ -14,7 +14,8 @@ enum {
     IG_WARP_THREADS = 32,
     /* A block is what one ldmatrix loads: 16 rows or columns, and one instruction's K. */
     IG_BLOCK_SIDE = 16,
-    IG_MAX_WARP_BLOCKS = 4, /* along M or N */
+    IG_MAX_WARP_BLOCKS = 4,      /* along M or N */
+    IG_MAX_WARPGROUP_BLOCKS = 8, /* along N */
     IG_MAX_CHAIN = 4
 };
 
@@ -27,6 +28,9 @@ typedef struct ig_warp_schedule {
      * They add only this many blocks along K, and ordinary additions do the rest. It is 0 if the
      * results are too coarse to show that error. */
     int chain;
+    /* Four warps multiply together (wgmma), which on Hopper is much faster. Both operands are then
+     * float32 tensors, and each warp has one block of rows and all the columns. */
+    bool in_warpgroups;
     int stages;
     bool holds_all_k; /* no stage is filled twice */
     int resident;     /* workgroups that fit a core at once */
@@ -48,7 +52,8 @@ static inline int ig_warp_sums(const ig_warp_schedule *s)
     return s->blocks_m * s->blocks_n * IG_BLOCK_SIDE * IG_BLOCK_SIDE / IG_WARP_THREADS;
 }
 
-/* Shared memory, in vectors. The partial sums of a split K take the place of the stages. */
+/* Shared memory, in vectors: the stages, and for warpgroups the low parts of two tiles of B. The
+ * partial sums of a split K later take the place of the stages. */
 static inline int ig_warp_stage_size(const ig_warp_schedule *s)
 {
     return ig_operand_size(&s->a) + ig_operand_size(&s->b);
@@ -57,7 +62,8 @@ static inline int ig_warp_stage_size(const ig_warp_schedule *s)
 static inline int ig_warp_shared_size(const ig_warp_schedule *s)
 {
     int partial_sums = s->warps_k > 1 ? ig_warp_threads(s) * ig_warp_sums(s) / 4 : 0;
-    return (int)ig_max((int64_t)s->stages * ig_warp_stage_size(s), partial_sums);
+    int low_parts = s->in_warpgroups ? 2 * ig_operand_size(&s->b) : 0;
+    return (int)ig_max((int64_t)s->stages * ig_warp_stage_size(s) + low_parts, partial_sums);
 }
 
 #endif

@@ -6,6 +6,7 @@
 
 enum {
     MAX_WARPS = 8,
+    WARPGROUP_WARPS = 4,
     MAX_STAGES = 6,
     MAX_REGISTERS = 255,
     SPARE_REGISTERS = 28,         /* for addresses */
@@ -103,6 +104,8 @@ static int count_copied(const ig_warp_schedule *s, ig_copy_method method)
 
 static int count_registers(const ig_warp_schedule *s)
 {
+    if (s->in_warpgroups)
+        return 3 * ig_warp_sums(s) + 2 * 4 * IG_MAX_CHAIN + SPARE_REGISTERS;
     int sums = ig_warp_sums(s) * (count_products(s) > 1 ? 2 : 1);
     int blocks = s->chain ? s->chain * s->blocks_n * (1 + s->b_has_low) + 2 * s->blocks_n +
                                 2 * (1 + s->a_has_low)
@@ -140,19 +143,19 @@ static const struct {
     double tile_latency;      /* from a workgroup's start to its first multiply */
     double split_latency;     /* to exchange partial sums */
     double instruction_fetch; /* for each instruction, once: a kernel's code is cold */
-} core = {.mma_cycles = 3.3,
+} core = {.mma_cycles = 6.2,
           .shared_bytes_per_cycle = 128,
           .core_bytes_per_cycle = 56,
           .total_bytes_per_cycle = 42,
-          .exposed_share = 0.2,
-          .lone_warp_slowdown = 1.3,
-          .copy_latency = 900,
+          .exposed_share = 0.3,
+          .lone_warp_slowdown = 1.05,
+          .copy_latency = 1500,
           .step_latency = 120,
           .async_instructions = 8,
           .register_instructions = 30,
           .result_instructions = 1.5,
           .store_cycles = 0.1,
-          .tile_latency = 1200,
+          .tile_latency = 2000,
           .split_latency = 150,
           .instruction_fetch = 2};
 
@@ -193,6 +196,13 @@ static double estimate(const ig_gen *gen, const ig_warp_schedule *s)
            issue = turns * count_instructions(s);
     double shared = (bytes + warps * s->blocks_k * (s->blocks_m + s->blocks_n) * BLOCK_BYTES) /
                     core.shared_bytes_per_cycle;
+    if (s->in_warpgroups) {
+        multiply = warps / 4 * count_mmas(s) * 4;
+        issue = turns * (ig_warp_sums(s) + 150 + 20 * ig_operand_share(&s->b, ig_warp_threads(s)));
+        shared = (bytes + warps * 4 * BLOCK_BYTES +
+                  (warps / 4 * 3 + 2) * IG_VECTOR_BYTES * ig_operand_size(&s->b)) /
+                 core.shared_bytes_per_cycle;
+    }
     double copy =
         bytes / fmin(core.core_bytes_per_cycle, core.total_bytes_per_cycle * cores * each / tiles);
     double busiest = fmax(fmax(multiply, issue), fmax(shared, copy));
@@ -249,7 +259,7 @@ static void offer_stages(const ig_gen *gen, ig_choice *choice, candidate c)
          s->stages--) {
         s->holds_all_k = !gen->has_dynamic_shapes && s->stages == steps;
         s->resident = (int)ig_min(count_resident(gen, s), needed);
-        if (s->resident > offered && (s->stages > 1 || s->holds_all_k)) {
+        if (s->resident > offered && (s->stages > (s->in_warpgroups ? 2 : 1) || s->holds_all_k)) {
             offered = s->resident;
             ig_offer_schedule(choice, &c, estimate(gen, s), 0);
         }
@@ -304,12 +314,39 @@ static bool is_too_long(cover c, int64_t extent)
     return side >= 2 * extent && (c.blocks > 1 || c.warps > 2);
 }
 
+/* A line of a tile is the 128 bytes that a warpgroup's swizzle takes, and all threads have equal
+ * shares of B to split. */
+static void offer_warpgroups(const ig_gen *gen, ig_choice *choice, candidate c)
+{
+    ig_warp_schedule *s = &c.s;
+    if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) || count_products(s) < 3 ||
+        !s->a.is_along_k || !s->b.is_along_k || s->a.copy != IG_COPY_ASYNC ||
+        s->b.copy != IG_COPY_ASYNC)
+        return;
+    s->in_warpgroups = true;
+    s->blocks_m = s->warps_n = s->warps_k = 1;
+    s->blocks_k = s->chain = IG_MAX_CHAIN;
+    s->a.k = s->b.k = s->blocks_k * s->a.atom.k;
+    for (s->warps_m = WARPGROUP_WARPS; s->warps_m <= MAX_WARPS; s->warps_m += WARPGROUP_WARPS) {
+        s->a.outer = s->warps_m * IG_BLOCK_SIDE;
+        s->b.start = ig_operand_size(&s->a);
+        for (s->blocks_n = 1; s->blocks_n <= IG_MAX_WARPGROUP_BLOCKS; s->blocks_n++) {
+            s->b.outer = s->blocks_n * IG_BLOCK_SIDE;
+            s->b.interleave = s->width = choose_width(&c);
+            if (ig_operand_size(&s->b) % ig_warp_threads(s) == 0 &&
+                s->b.outer < gen->nominal[IG_VAR_N] + 2 * IG_BLOCK_SIDE)
+                offer_stages(gen, choice, c);
+        }
+    }
+}
+
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
 {
     static const cover covers[] = {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 1}, {2, 2},
                                    {2, 3}, {2, 4}, {4, 1}, {4, 2}, {4, 3}, {4, 4}};
     candidate c = *(const candidate *)common;
     ig_warp_schedule *s = &c.s;
+    offer_warpgroups(gen, choice, c);
     for (const cover *m = covers; m < covers + IG_COUNT(covers); m++) {
         for (const cover *n = covers; n < covers + IG_COUNT(covers); n++) {
             s->warps_m = m->warps;

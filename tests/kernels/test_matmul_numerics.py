@@ -13,9 +13,18 @@ TESTS_PER_DEVICE = {"vulkan": 3, "opencl": 1, "metal": 1, "cuda": 40}
 FLOAT_MAX = np.finfo(np.float32).max
 
 
-def multiply(gpu, x, y):
-    net = Net()
-    return gpu.run(net.model(net.MatMul(net.input(x), y)), net.feeds)[0]
+def products(gpu, x, y):
+    """By the first schedule, and on CUDA by the first of each instruction that it offers."""
+    net, results = Net(), {}
+    model = net.model(net.MatMul(net.input(x), y))
+    for rank in range(32 if (gpu.device, gpu.limits) == ("cuda", None) else 1):
+        runner = dataclasses.replace(gpu, schedule_rank=rank).runner(model)
+        instruction = runner.plan(net.feeds).kernels[0].schedule.split(",")[0]
+        if instruction not in results:
+            results[instruction] = runner.run()[0]
+        if len(results) == 2:
+            break
+    return list(results.values())
 
 
 def exact_product(x, y):
@@ -31,29 +40,31 @@ def test_infinities_and_nans_reach_only_their_own_results(gpu):
     y[9, 1], y[3, 3], y[11, 5] = -np.inf, np.inf, np.nan
     x[6, 9], x[7, 9] = 0, 2
     x.view(np.uint32)[5, 0] = y.view(np.uint32)[0, 7] = 0x7F800001  # a NaN by its last bit alone
-    assert_agrees(multiply(gpu, x, y), exact_product(x, y))
+    for actual in products(gpu, x, y):
+        assert_agrees(actual, exact_product(x, y))
 
 
 def test_the_whole_range_of_float32(gpu):
     x, y = normal(16, 32), normal(32, 16) / np.float32(1024)
     x[0], x[1, 4], x[2], x[3] = FLOAT_MAX, -FLOAT_MAX, x[2] * 1e30, x[3] * 1e-25
-    actual, expected = multiply(gpu, x, y), exact_product(x, y)
-    for row in range(len(x)):
-        assert_agrees(actual[row], expected[row])
+    for actual in products(gpu, x, y):
+        for row, expected in zip(actual, exact_product(x, y), strict=True):
+            assert_agrees(row, expected)
 
 
 def test_whole_numbers_give_exact_sums(gpu):
     rng = np.random.default_rng(0)
     x, y = rng.integers(-20000, 20000, (20, 64)), rng.integers(-9, 9, (64, 24))
     for left, right in (x, y), (y.T, x.T):
-        actual = multiply(gpu, left.astype(np.float32), right.astype(np.float32))
-        np.testing.assert_array_equal(actual, left @ right)
+        for actual in products(gpu, left.astype(np.float32), right.astype(np.float32)):
+            np.testing.assert_array_equal(actual, left @ right)
 
 
 def test_a_long_sum_of_one_sign_does_not_drift(gpu):
     """Tensor cores round towards zero, which a sum of both signs would hide."""
     x, y = np.abs(normal(16, 3000)), np.abs(normal(3000, 16))
-    np.testing.assert_allclose(multiply(gpu, x, y), exact_product(x, y), rtol=1e-5)
+    for actual in products(gpu, x, y):
+        np.testing.assert_allclose(actual, exact_product(x, y), rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int8])
@@ -69,7 +80,8 @@ def test_bfloat16_keeps_its_range(gpu, k):
         (normal(33, k) * 1e20).astype(ml_dtypes.bfloat16),
         normal(k, 40).astype(ml_dtypes.bfloat16),
     )
-    assert_agrees(multiply(gpu, x, y), exact_product(x, y).astype(ml_dtypes.bfloat16))
+    for actual in products(gpu, x, y):
+        assert_agrees(actual, exact_product(x, y).astype(ml_dtypes.bfloat16))
 
 
 def test_quantised_operands_give_exact_sums(gpu):
@@ -137,3 +149,13 @@ def test_schedules_of_convolutions(gpu, seed):
     x = net.input(normal(2, 3, 11, 9, seed=seed).astype(dtype))
     x = net.Relu(net.Conv(x, normal(24, 3, 3, 3).astype(dtype), pads=[1] * 4))
     check(gpu, net, net.Conv(x, normal(20, 24, 3, 3).astype(dtype), pads=[1] * 4, strides=[2, 1]))
+
+
+@pytest.mark.parametrize("seed", seeds(4, 40))
+def test_float32_tiles_of_warpgroups(gpu, seed):
+    """A K of one step, of a few, and of more than the ring has stages."""
+    rng = np.random.default_rng(seed)
+    m, n, k = int(rng.integers(60, 300)), int(rng.integers(20, 270)), (20, 64, 100, 420)[seed % 4]
+    x, y = normal(m, k), normal(k, n)
+    for actual in products(gpu.but(PARAMETRIC if seed % 3 == 2 else 0), x, y):
+        assert_agrees(actual, (x.astype(np.float64) @ y).astype(np.float32))
