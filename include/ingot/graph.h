@@ -43,7 +43,8 @@ typedef struct ingot_graph_options {
     size_t size;
     const ingot_compile_options *compile; /* copied; support and fusion are checked under these */
     /* Promises a program of at most one kernel: an operator or an output that would need a second
-     * is refused with INGOT_NOT_FUSED. It implies INGOT_COMPILE_NO_SPLIT_SUMS. */
+     * is refused with INGOT_NOT_FUSED. It implies INGOT_COMPILE_NO_SPLIT_SUMS, and the inputs'
+     * shapes must be fixed. */
     bool one_kernel;
 } ingot_graph_options;
 
@@ -52,10 +53,18 @@ INGOT_API ingot_status ingot_graph_create(ingot_device *device, const ingot_grap
 /* Its models and programs stay valid. */
 INGOT_API void ingot_graph_release(ingot_graph *graph);
 
-/* Inputs are numbered in the order of these calls. A null name means "input_0" and so on. */
+/* Inputs are numbered in the order of these calls. A null name means "input_0" and so on. An extent
+ * of -1 is a dynamic dimension with no name. */
 INGOT_API ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type type,
                                          int rank, const int64_t *shape, ingot_value *value,
                                          ingot_error *error);
+/* The same, with names for the dynamic dimensions; `shape_names`, and any of them, may be null.
+ * Operators are checked with each dynamic dimension at a typical size. If they need a particular
+ * one, such as the sum of two others, give the shape of an input that works as `example`. It is
+ * otherwise null. Dimensions with the same name have the same example. */
+INGOT_API ingot_status ingot_graph_dynamic_input(ingot_graph *graph, const ingot_value_info *input,
+                                                 const int64_t *example, ingot_value *value,
+                                                 ingot_error *error);
 /* Copies the tensor. */
 INGOT_API ingot_status ingot_graph_constant(ingot_graph *graph, const ingot_tensor *tensor,
                                             ingot_value *value, ingot_error *error);
@@ -63,7 +72,8 @@ INGOT_API ingot_status ingot_graph_constant(ingot_graph *graph, const ingot_tens
 INGOT_API ingot_status ingot_graph_output(ingot_graph *graph, const char *name, ingot_value value,
                                           ingot_error *error);
 /* A value's type and shape, valid as long as the graph; null if it is not the graph's. A result
- * has the name of its operator, as ingot_kernel_info lists it. A sequence has a rank of -1. */
+ * has the name of its operator, as ingot_kernel_info lists it. A sequence has a rank of -1. An
+ * extent is -1 if it changes with the inputs' dynamic dimensions. */
 INGOT_API const ingot_value_info *ingot_graph_describe(const ingot_graph *graph, ingot_value value);
 
 /* Can the graph's device run this operator, with these types, shapes and settings? The operator is
@@ -249,7 +259,10 @@ INGOT_API ingot_op ingot_op_cast(ingot_value x, ingot_type type);
 
 /* ---- Moving elements ---- */
 
-/* One extent may be -1, for whatever is left. */
+enum { INGOT_SAME_EXTENT = -2 };
+
+/* One extent may be -1, for whatever is left. INGOT_SAME_EXTENT keeps the extent that x has on that
+ * axis, which may be dynamic. */
 INGOT_API ingot_op ingot_op_reshape(ingot_value x, int rank, const int64_t *shape);
 /* Axis i of the result is axis permutation[i] of x. */
 INGOT_API ingot_op ingot_op_transpose(ingot_value x, int rank, const int *permutation);

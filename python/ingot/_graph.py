@@ -45,7 +45,7 @@ class _Question(Operators[Answer, Answer]):
 
 
 class Graph(Operators[Value, tuple[Value, ...]]):
-    """A model under construction, for one device and precision. Its shapes are fixed.
+    """A model under construction, for one device and precision.
 
     With `one_kernel`, an operator or an output that would need a second kernel raises
     `NotFusedError`. A call that raises leaves the graph as it was.
@@ -76,8 +76,19 @@ class Graph(Operators[Value, tuple[Value, ...]]):
         """`graph.fuses.relu(x)` says whether that would join the kernel that produces `x`."""
         return _Question(self, "fusion")
 
-    def input(self, name: str | None, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Value:
-        return self._values(_core.graph_input, name, type_code(dtype), shape)[0]
+    def input(
+        self,
+        name: str | None,
+        shape: Sequence[int | str | None],
+        dtype: DTypeLike = np.float32,
+        *,
+        example: Sequence[int] | None = None,
+    ) -> Value:
+        """A dynamic dimension is a name, or None. If operators will need particular sizes there,
+        such as the sum of two others, `example` is the shape of an input that works."""
+        extents = [-1 if n is None or isinstance(n, str) else n for n in shape]
+        names = tuple(n if isinstance(n, str) else "" for n in shape)
+        return self._values(_core.graph_input, name, type_code(dtype), extents, names, example)[0]
 
     def constant(self, value: Any, dtype: DTypeLike | None = None) -> Value:
         """Copies the value. Python's numbers take `dtype`, or else NumPy's default type."""

@@ -20,6 +20,7 @@ Operand = Any  # a Value; or an array or numbers, which become a constant
 Pair = int | Sequence[int]
 Combining = Literal["overwrite", "add", "mul", "min", "max"]
 Layout = Literal["nchw", "nhwc"]
+_SAME_EXTENT = -2
 Activation = Literal["relu", "leaky_relu", "elu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu",
                      "hard_swish", "softplus", "mish"]  # fmt: skip
 
@@ -321,8 +322,21 @@ class Operators(abc.ABC, Generic[Result, Results]):
 
     # ---- Moving elements ----
 
-    def reshape(self, x: Operand, shape: Sequence[int]) -> Result:
-        return self._op("reshape", Use(x), tuple(shape))
+    def reshape(self, x: Operand, shape: Sequence[int | str | None]) -> Result:
+        """One extent may be -1. A dynamic one, as in `x.shape`, must stay on its own axis."""
+        own = getattr(x, "shape", None) or ()
+        extents = []
+        for axis, n in enumerate(shape):
+            if n is not None and not isinstance(n, str):
+                extents.append(n)
+            elif axis < len(own) and own[axis] == n:
+                extents.append(_SAME_EXTENT)
+            else:
+                raise UsageError(
+                    f"axis {axis} of {list(own)} is not the dynamic dimension {n!r}; "
+                    "use -1, or give the ONNX Reshape a computed shape"
+                )
+        return self._op("reshape", Use(x), tuple(extents))
 
     def transpose(self, x: Operand, permutation: Sequence[int]) -> Result:
         return self._op("transpose", Use(x), tuple(permutation))

@@ -269,14 +269,24 @@ static PyObject *graph_create(PyObject *module, PyObject *args)
 static PyObject *graph_input(PyObject *module, PyObject *args)
 {
     handle_argument graph = {module, .kind = GRAPH};
-    const char *name;
+    ingot_value_info input = {0};
     int type;
-    extents shape;
+    extents shape, example;
+    PyObject *labels, *given;
+    if (!PyArg_ParseTuple(args, "O&ziO&O!O", parse_handle, &graph, &input.name, &type,
+                          parse_extents, &shape, &PyTuple_Type, &labels, &given) ||
+        (given != Py_None && !parse_extents(given, &example)))
+        return NULL;
+    if (given != Py_None && example.count != shape.count)
+        return PyErr_Format(PyExc_ValueError, "the example has %d axes, but the shape has %d",
+                            example.count, shape.count);
+    const char *names[INGOT_MAX_RANK];
+    for (int axis = 0; axis < shape.count; axis++)
+        parse_item(labels, axis, "s", &names[axis]);
+    input = (ingot_value_info){input.name, type, shape.count, shape.items, names};
     ingot_value value;
-    if (!PyArg_ParseTuple(args, "O&ziO&", parse_handle, &graph, &name, &type, parse_extents,
-                          &shape) ||
-        !CALL(module, ingot_graph_input, graph.pointer, name, type, shape.count, shape.items,
-              &value))
+    if (PyErr_Occurred() || !CALL(module, ingot_graph_dynamic_input, graph.pointer, &input,
+                                  given == Py_None ? NULL : example.items, &value))
         return NULL;
     return from_values(graph.pointer, &value, 1);
 }

@@ -7,6 +7,7 @@ typedef struct assembly {
     const ingot_graph *graph;
     ig_mark_list outputs;
     const ig_operation *alone;
+    ig_probe probe;
     ig_model *model;
     ig_subgraph *main;
     IG_LIST(const ig_operation *) operations;
@@ -64,11 +65,12 @@ static ig_id id_of(assembly *a, const ig_slot *slot)
     const ig_id *known = ig_table_get(&a->ids, address_key(slot));
     if (known)
         return *known;
-    ig_id id = ig_model_add_value(a->model, slot->weights);
+    ig_sample sample = ig_slot_at(slot, a->probe);
+    ig_id id = ig_model_add_value(a->model, sample.weights);
     bind(a, slot, id);
-    if (!slot->weights) {
+    if (!sample.weights) {
         IG_PUSH(&a->model->arena, a->input_ids, id);
-        IG_PUSH(&a->model->arena, a->input_infos, slot->info);
+        IG_PUSH(&a->model->arena, a->input_infos, sample.info);
     }
     return id;
 }
@@ -138,10 +140,14 @@ static void assemble(void *context)
 }
 
 ingot_status ig_assemble(const ingot_graph *graph, ig_mark_list outputs, const ig_operation *alone,
-                         ingot_model **model, ingot_error *error)
+                         ig_probe probe, ingot_model **model, ingot_error *error)
 {
     IG_TRY(ig_create_empty_model(graph->store, model, error));
-    assembly a = {.graph = graph, .outputs = outputs, .alone = alone, .model = (*model)->model};
+    assembly a = {.graph = graph,
+                  .outputs = outputs,
+                  .alone = alone,
+                  .probe = probe,
+                  .model = (*model)->model};
     ingot_status status = ig_protect(&a.model->arena, assemble, &a, error);
     if (status != INGOT_OK) {
         ingot_model_release(*model);

@@ -7,12 +7,31 @@
 #include "ingot/graph.h"
 #include "runtime/objects.h"
 
+/* Lowering needs concrete shapes, so a graph with dynamic dimensions infers each result at these
+ * sizes. Only descriptions and checks come from them; the compiled model holds none. */
+typedef enum ig_probe {
+    IG_PROBE_EXAMPLE, /* every operator must work at this one */
+    IG_PROBE_LARGER,
+    IG_PROBE_ONES,
+    IG_PROBE_COUNT,
+    IG_AS_DECLARED = IG_PROBE_COUNT
+} ig_probe;
+
+/* A value as it is at one probe. */
+typedef struct ig_sample {
+    bool exists; /* false if an operator refused those sizes */
+    ingot_value_info info;
+    const ig_weights *weights; /* if it is a small constant there */
+    bool is_constant;
+} ig_sample;
+
 /* What an ingot_value refers to. */
 typedef struct ig_slot {
     ingot_value_info info;
     const struct ig_operation *producer; /* null for an input or a declared constant */
     const ig_weights *weights;           /* of a declared constant, or of a small computed one */
     bool is_constant;
+    const ig_sample *samples; /* for each probe; null unless it depends on a dynamic input */
 } ig_slot;
 
 static inline bool ig_slot_is_sequence(const ig_slot *slot)
@@ -42,6 +61,12 @@ typedef struct ig_mark {
     const ig_slot *slot;
 } ig_mark;
 
+/* A dynamic dimension that has a name. */
+typedef struct ig_dimension {
+    const char *name;
+    int64_t example;
+} ig_dimension;
+
 typedef IG_LIST(ig_mark) ig_mark_list;
 typedef IG_LIST(const ig_slot *) ig_slot_list;
 
@@ -55,6 +80,8 @@ struct ingot_graph {
     ig_slot_list slots, inputs;
     ig_mark_list outputs;
     ig_table input_names, output_names;
+    IG_LIST(ig_dimension) dimensions;
+    bool is_dynamic;
     size_t operation_count, node_count;
 };
 
@@ -71,6 +98,20 @@ const ig_weights *ig_copy_tensor(ig_arena *arena, const ingot_tensor *tensor, co
 /* Describes a value with a static shape. It borrows the name and the shape. */
 ingot_value_info ig_fixed_info(const char *name, ingot_type type, int rank, const int64_t *shape);
 
+/* ---- Dynamic dimensions (samples.c) ---- */
+
+ig_sample ig_slot_at(const ig_slot *slot, ig_probe probe);
+/* Checks an input, and fills in all of its slot but the name. Adds its named dimensions to the
+ * graph, in whose arena it raises. */
+void ig_describe_input(ig_arena *arena, ingot_graph *graph, const ingot_value_info *input,
+                       const int64_t *example, ig_slot *slot);
+/* Whether one of its operands depends on a dynamic input. */
+bool ig_operation_is_dynamic(const ig_operation *operation);
+bool ig_operands_exist_at(const ig_operation *operation, ig_probe probe);
+/* The shape that a result's samples have in common, with -1 where they differ. */
+ingot_value_info ig_merge_samples(ig_arena *arena, const ig_operation *operation,
+                                  const ig_sample *samples);
+
 /* ---- From a description to nodes (draft.c) ---- */
 
 /* Copies all that it keeps, and raises. The results have no types or shapes yet. */
@@ -81,9 +122,9 @@ ig_operation *ig_draft_operation(ig_arena *arena, const ingot_graph *graph, cons
 /* Makes a model that computes `outputs`, and that borrows their operations. It has every operation
  * that they need and the graph's inputs. If `alone` is given, it has just that operation, whose
  * operands become inputs and constants. Sequences among the outputs are computed but not
- * declared. */
+ * declared. The inputs have their shapes at `probe`. */
 IG_MUST_CHECK ingot_status ig_assemble(const ingot_graph *graph, ig_mark_list outputs,
-                                       const ig_operation *alone, ingot_model **model,
-                                       ingot_error *error);
+                                       const ig_operation *alone, ig_probe probe,
+                                       ingot_model **model, ingot_error *error);
 
 #endif

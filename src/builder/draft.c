@@ -122,6 +122,20 @@ const ingot_value_info *ig_draft_info(const ig_draft *draft, ig_id operand)
     return &draft->operation->locals.items[operand].operand->info;
 }
 
+bool ig_draft_is_dynamic(const ig_draft *draft, ig_id operand)
+{
+    return draft->operation->locals.items[operand].operand->samples != NULL;
+}
+
+ig_id ig_draft_extents(ig_draft *draft, ig_id operand, int first, int end)
+{
+    if (!ig_draft_is_dynamic(draft, operand))
+        return ig_draft_list(draft, ig_draft_info(draft, operand)->shape + first, end - first);
+    ig_draft_int(draft, "start", first);
+    ig_draft_int(draft, "end", end);
+    return IG_DRAFT_ONNX(draft, "Shape", operand);
+}
+
 static ig_id add_constant(ig_draft *draft, ingot_type type, const int64_t *extent, const void *data)
 {
     ig_weights weights = ig_copy_form(draft->arena, type, extent != NULL, extent, "a constant");

@@ -50,6 +50,11 @@ ig_id ig_draft_optional(ig_draft *draft, int index, const char *what);
 /* With a rank from `least` to `most`. */
 ig_id ig_draft_ranked(ig_draft *draft, int index, const char *what, int least, int most);
 const ingot_value_info *ig_draft_info(const ig_draft *draft, ig_id operand);
+/* Whether the operand's shape may follow a dynamic dimension. Nodes must then read its extents with
+ * ig_draft_extents, and not from its info. */
+bool ig_draft_is_dynamic(const ig_draft *draft, ig_id operand);
+/* A vector of the operand's extents, from axis `first` up to `end`. */
+ig_id ig_draft_extents(ig_draft *draft, ig_id operand, int first, int end);
 
 /* A constant filled with `x`: a scalar, or a vector if `extent` is given. */
 ig_id ig_draft_filled(ig_draft *draft, ingot_type type, const int64_t *extent, double x);

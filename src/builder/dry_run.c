@@ -30,11 +30,12 @@ void ig_graph_dry_run_end(ig_graph_dry_run *dry_run)
 }
 
 static ig_model *assemble(ig_graph_dry_run *dry_run, ig_mark_list outputs,
-                          const ig_operation *alone)
+                          const ig_operation *alone, ig_probe probe)
 {
     ingot_error error;
     forget_model(dry_run);
-    require(dry_run, ig_assemble(dry_run->graph, outputs, alone, &dry_run->model, &error), &error);
+    require(dry_run, ig_assemble(dry_run->graph, outputs, alone, probe, &dry_run->model, &error),
+            &error);
     return dry_run->model->model;
 }
 
@@ -44,10 +45,11 @@ static const ig_segment *plan_dry_run(ig_graph_dry_run *dry_run, ig_mark_list ou
 {
     const ingot_graph *graph = dry_run->graph;
     ingot_error error;
-    assemble(dry_run, outputs, alone);
+    assemble(dry_run, outputs, alone, IG_PROBE_EXAMPLE);
+    ingot_compile_options options = graph->options;
+    options.flags |= graph->is_dynamic ? INGOT_COMPILE_PARAMETRIC : 0;
     require(dry_run,
-            ig_dry_run(dry_run->model, graph->device, &graph->options, false, &dry_run->program,
-                       &error),
+            ig_dry_run(dry_run->model, graph->device, &options, false, &dry_run->program, &error),
             &error);
     return dry_run->program->specializations->first;
 }
@@ -83,11 +85,13 @@ static const void *refuse_fetch(ig_host *host, ig_value *value, ig_value *const 
                    "a shape would depend on the values of a tensor that is not a small constant");
 }
 
-static void record_result(inference *i, ig_slot *slot, const ig_tensor *t, bool reads_constants)
+static void record_result(inference *i, ig_sample *sample, const char *name, const ig_tensor *t,
+                          bool reads_constants)
 {
     bool is_sequence = ig_as_sequence(t);
-    slot->info = ig_fixed_info(slot->info.name, t->type, is_sequence ? -1 : t->rank, t->shape);
-    slot->is_constant = reads_constants || (!is_sequence && t->value->is_constant);
+    sample->exists = true;
+    sample->info = ig_fixed_info(name, t->type, is_sequence ? -1 : t->rank, t->shape);
+    sample->is_constant = reads_constants || (!is_sequence && t->value->is_constant);
     if (is_sequence || !t->value->is_constant || t->count > MAX_EVALUATED_ELEMENTS)
         return;
     ig_weights weights = {.type = t->type,
@@ -95,13 +99,25 @@ static void record_result(inference *i, ig_slot *slot, const ig_tensor *t, bool 
                           .shape = t->shape,
                           .count = t->count,
                           .data = fold(&i->host, ig_flatten(i->g, t, NULL))};
-    slot->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
+    sample->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
 }
 
-static void infer_results(ig_graph_dry_run *dry_run, ig_operation *operation, ig_mark_list results)
+typedef struct probing {
+    ig_graph_dry_run *dry_run;
+    const ig_operation *operation;
+    ig_mark_list results;
+    ig_probe probe;
+    ig_sample (*samples)[IG_PROBE_COUNT]; /* for each result */
+} probing;
+
+static void infer_at_probe(void *context)
 {
+    const probing *p = context;
+    ig_graph_dry_run *dry_run = p->dry_run;
+    const ig_operation *operation = p->operation;
+    ig_mark_list results = p->results;
     ig_arena *arena = &dry_run->arena;
-    ig_model *model = assemble(dry_run, results, operation);
+    ig_model *model = assemble(dry_run, results, operation, p->probe);
     model->output_count = 0; /* nothing is declared about them, so they may be sequences */
     ingot_error error;
     require(dry_run, ig_check_operators(model, &error), &error);
@@ -122,10 +138,59 @@ static void infer_results(ig_graph_dry_run *dry_run, ig_operation *operation, ig
     bool reads_constants = !i.host.random.is_used;
     for (size_t k = 0; k < operation->locals.count; k++) {
         const ig_slot *operand = operation->locals.items[k].operand;
-        reads_constants &= !operand || operand->is_constant;
+        reads_constants &= !operand || ig_slot_at(operand, p->probe).is_constant;
     }
     for (size_t k = 0; k < results.count; k++)
-        record_result(&i, &operation->results[k], outputs[k], reads_constants);
+        record_result(&i, &p->samples[k][p->probe], operation->name, outputs[k], reads_constants);
+}
+
+/* An operator may refuse these sizes, as a convolution does an image smaller than its window. */
+static void try_other_probe(probing *p)
+{
+    if (!ig_operands_exist_at(p->operation, p->probe))
+        return;
+    ingot_error error;
+    ingot_status status = ig_protect(&p->dry_run->arena, infer_at_probe, p, &error);
+    if (status == INGOT_OUT_OF_MEMORY || status == INGOT_CANCELLED)
+        ig_raise_error(&p->dry_run->arena, &error);
+    for (size_t k = 0; k < p->results.count; k++) {
+        ig_sample *samples = p->samples[k];
+        if (status != INGOT_OK || samples[p->probe].info.rank != samples->info.rank)
+            samples[p->probe] = (ig_sample){0};
+    }
+}
+
+static void infer_at_example(probing *p, bool is_dynamic)
+{
+    ingot_error error;
+    if (ig_protect(&p->dry_run->arena, infer_at_probe, p, &error) == INGOT_OK)
+        return;
+    if (is_dynamic && error.status != INGOT_OUT_OF_MEMORY && error.status != INGOT_CANCELLED)
+        ig_error_context(&error, "with the dynamic dimensions at their example sizes");
+    ig_raise_error(&p->dry_run->arena, &error);
+}
+
+static void infer_results(ig_graph_dry_run *dry_run, ig_operation *operation, ig_mark_list results)
+{
+    ig_arena *arena = &dry_run->arena;
+    bool is_dynamic = ig_operation_is_dynamic(operation);
+    probing p = {dry_run, operation, results, IG_PROBE_EXAMPLE,
+                 ig_alloc(arena, results.count, sizeof *p.samples)};
+    infer_at_example(&p, is_dynamic);
+    for (p.probe++; is_dynamic && p.probe < IG_PROBE_COUNT; p.probe++)
+        try_other_probe(&p);
+    for (size_t k = 0; k < results.count; k++) {
+        ig_slot *slot = &operation->results[k];
+        const ig_sample *samples = p.samples[k];
+        if (is_dynamic) {
+            slot->samples = samples;
+            slot->info = ig_merge_samples(arena, operation, samples);
+        } else {
+            slot->info = samples->info;
+            slot->weights = samples->weights;
+            slot->is_constant = samples->is_constant;
+        }
+    }
 }
 
 const ig_operation *ig_try_support(ig_graph_dry_run *dry_run, const ingot_op *op)
@@ -134,7 +199,7 @@ const ig_operation *ig_try_support(ig_graph_dry_run *dry_run, const ingot_op *op
     ig_mark_list results =
         with_slots(dry_run, (ig_mark_list){0}, operation->results, operation->result_count);
     infer_results(dry_run, operation, results);
-    if (operation->results[0].is_constant)
+    if (ig_slot_at(operation->results, IG_PROBE_EXAMPLE).is_constant)
         return operation;
     const ig_segment *segment = plan_dry_run(dry_run, results, operation);
     for (size_t i = 0; i < segment->plan->group_count; i++) {
@@ -189,7 +254,7 @@ void ig_try_fusion(ig_graph_dry_run *dry_run, const ig_operation *operation)
     operands.capacity = 0;
     for (size_t i = 0; i < operation->locals.count; i++) {
         const ig_slot *slot = operation->locals.items[i].operand;
-        if (slot && slot->producer && !slot->is_constant)
+        if (slot && slot->producer && !ig_slot_at(slot, IG_PROBE_EXAMPLE).is_constant)
             IG_PUSH(&dry_run->arena, operands, (ig_mark){slot->info.name, slot});
     }
     if (operands.count == marked.count)

@@ -49,6 +49,8 @@ typedef struct call {
     ingot_graph *graph;
     const char *name;
     const ingot_tensor *tensor;
+    const ingot_value_info *input;
+    const int64_t *example;
     ingot_value value;
     ingot_op op;
     const ig_operation *operation; /* as it was tried */
@@ -99,25 +101,29 @@ static void check_input(void *context)
     choose_name(c, &c->graph->input_names, "input");
 }
 
-static const ig_slot *keep_leaf(ingot_graph *graph, const char *name, const ig_weights *form)
-{
-    ig_slot *slot = IG_NEW(arena_of(graph), ig_slot, 1);
-    slot->info = ig_fixed_info(name, form->type, form->rank, form->shape);
-    slot->is_constant = form->data != NULL;
-    slot->weights = slot->is_constant ? form : NULL;
-    IG_PUSH(arena_of(graph), graph->slots, slot);
-    return slot;
-}
-
 static void keep_input(void *context)
 {
     const call *c = context;
     ig_arena *arena = arena_of(c->graph);
-    const ingot_tensor *t = c->tensor;
-    ig_weights form = ig_copy_form(arena, t->type, t->rank, t->shape, "the input");
-    const ig_slot *slot = keep_leaf(c->graph, ig_format(arena, "%s", c->name), &form);
+    ig_slot *slot = IG_NEW(arena, ig_slot, 1);
+    slot->info.name = ig_format(arena, "%s", c->name);
+    ig_describe_input(arena, c->graph, c->input, c->example, slot);
+    IG_PUSH(arena, c->graph->slots, slot);
     IG_PUSH(arena, c->graph->inputs, slot);
     ig_table_put(arena, &c->graph->input_names, ig_key_of_text(c->name), slot);
+}
+
+ingot_status ingot_graph_dynamic_input(ingot_graph *graph, const ingot_value_info *input,
+                                       const int64_t *example, ingot_value *value,
+                                       ingot_error *error)
+{
+    IG_REQUIRE(graph, error);
+    IG_REQUIRE(input, error);
+    IG_REQUIRE(value, error);
+    call c = {.graph = graph, .name = input->name, .input = input, .example = example};
+    IG_TRY(perform(&c, check_input, keep_input, error));
+    hand_out(graph, value, 1);
+    return INGOT_OK;
 }
 
 ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type type, int rank,
@@ -125,18 +131,19 @@ ingot_status ingot_graph_input(ingot_graph *graph, const char *name, ingot_type 
 {
     IG_REQUIRE(graph, error);
     IG_REQUIRE(value, error);
-    call c = {.graph = graph,
-              .name = name,
-              .tensor = &(ingot_tensor){.type = type, .rank = rank, .shape = shape}};
-    IG_TRY(perform(&c, check_input, keep_input, error));
-    hand_out(graph, value, 1);
-    return INGOT_OK;
+    ingot_value_info input = {.name = name, .type = type, .rank = rank, .shape = shape};
+    return ingot_graph_dynamic_input(graph, &input, NULL, value, error);
 }
 
 static void keep_constant(void *context)
 {
     const call *c = context;
-    keep_leaf(c->graph, "constant", ig_copy_tensor(arena_of(c->graph), c->tensor, "the constant"));
+    ig_arena *arena = arena_of(c->graph);
+    const ig_weights *weights = ig_copy_tensor(arena, c->tensor, "the constant");
+    ig_slot slot = {.info = ig_fixed_info("constant", weights->type, weights->rank, weights->shape),
+                    .weights = weights,
+                    .is_constant = true};
+    IG_PUSH(arena, c->graph->slots, IG_COPY(arena, ig_slot, &slot, 1));
 }
 
 ingot_status ingot_graph_constant(ingot_graph *graph, const ingot_tensor *tensor,
@@ -212,21 +219,42 @@ static void check_addition(void *context)
         ig_try_one_kernel(&c->dry_run, tried->results, tried->result_count, tried->name);
 }
 
+/* The names of dimensions are in the graph's arena already. */
+static ig_sample keep_sample(ig_arena *arena, const char *name, ig_sample sample)
+{
+    ingot_value_info *info = &sample.info;
+    if (!sample.exists)
+        return sample;
+    info->name = name;
+    if (info->rank < 0) {
+        info->shape = NULL;
+        return sample;
+    }
+    info->shape = IG_COPY(arena, int64_t, info->shape, info->rank);
+    info->shape_names = IG_COPY(arena, const char *, info->shape_names, info->rank);
+    if (!sample.weights)
+        return sample;
+    ingot_tensor elements = {.type = info->type,
+                             .rank = info->rank,
+                             .shape = info->shape,
+                             .data = sample.weights->data,
+                             .bytes = (size_t)sample.weights->count * ingot_type_size(info->type)};
+    sample.weights = ig_copy_tensor(arena, &elements, name);
+    return sample;
+}
+
 static void keep_result(ig_arena *arena, ig_slot *slot, const ig_slot *tried)
 {
-    ingot_value_info info = tried->info;
-    const int64_t *shape =
-        ig_slot_is_sequence(tried) ? NULL : IG_COPY(arena, int64_t, info.shape, info.rank);
-    slot->info = ig_fixed_info(slot->info.name, info.type, info.rank, shape);
-    slot->is_constant = tried->is_constant;
-    if (!tried->weights)
+    ig_sample declared = keep_sample(arena, slot->info.name, ig_slot_at(tried, IG_AS_DECLARED));
+    slot->info = declared.info;
+    slot->weights = declared.weights;
+    slot->is_constant = declared.is_constant;
+    if (!tried->samples)
         return;
-    ingot_tensor elements = {.type = info.type,
-                             .rank = info.rank,
-                             .shape = shape,
-                             .data = tried->weights->data,
-                             .bytes = (size_t)tried->weights->count * ingot_type_size(info.type)};
-    slot->weights = ig_copy_tensor(arena, &elements, info.name);
+    ig_sample *samples = IG_NEW(arena, ig_sample, IG_PROBE_COUNT);
+    for (int probe = 0; probe < IG_PROBE_COUNT; probe++)
+        samples[probe] = keep_sample(arena, slot->info.name, tried->samples[probe]);
+    slot->samples = samples;
 }
 
 static void keep_operation(void *context)
@@ -265,7 +293,7 @@ ingot_status ingot_graph_to_model(const ingot_graph *graph, ingot_model **model,
     if (graph->outputs.count == 0)
         return ig_fail(error, INGOT_INVALID_MODEL,
                        "the graph has no output; mark one with ingot_graph_output");
-    return ig_assemble(graph, graph->outputs, NULL, model, error);
+    return ig_assemble(graph, graph->outputs, NULL, IG_AS_DECLARED, model, error);
 }
 
 ingot_status ingot_graph_compile(const ingot_graph *graph, ingot_program **program,

@@ -112,10 +112,31 @@ static int read_rank(ig_draft *d, const char *list)
     return rank;
 }
 
+/* The shape as a vector, with the input's extents in place of each INGOT_SAME_EXTENT. */
+static ig_id write_shape(ig_draft *d, ig_id x, const int64_t *shape, int rank)
+{
+    ig_id parts[INGOT_MAX_RANK];
+    bool keeps_any = false;
+    for (int axis = 0; axis < rank; axis++)
+        keeps_any |= shape[axis] == INGOT_SAME_EXTENT;
+    if (!keeps_any)
+        return ig_draft_list(d, shape, rank);
+    for (int axis = 0; axis < rank; axis++) {
+        bool is_kept = shape[axis] == INGOT_SAME_EXTENT;
+        if (is_kept && axis >= ig_draft_info(d, x)->rank)
+            ig_refuse(d, "axis %d is to keep its extent, but the input has no such axis", axis);
+        parts[axis] =
+            is_kept ? ig_draft_extents(d, x, axis, axis + 1) : ig_draft_list(d, &shape[axis], 1);
+    }
+    ig_draft_int(d, "axis", 0);
+    ig_op_type concat = {.domain = "", .name = "Concat", .version = IG_DRAFT_OPSET};
+    return ig_draft_node(d, concat, (ig_ids){parts, (size_t)rank}, 1);
+}
+
 static void write_reshape(ig_draft *d)
 {
     ig_id x = ig_draft_operand(d, 0, "the input");
-    ig_id shape = ig_draft_list(d, d->request.list, read_rank(d, "the shape"));
+    ig_id shape = write_shape(d, x, d->request.list, read_rank(d, "the shape"));
     ig_draft_int(d, "allowzero", true);
     IG_DRAFT_ONNX(d, "Reshape", x, shape);
 }

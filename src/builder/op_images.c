@@ -4,7 +4,7 @@
 typedef struct image {
     ig_id id;
     int64_t channels, extents[2];
-    bool is_nhwc;
+    bool is_nhwc, is_dynamic;
 } image;
 
 static image read_image(ig_draft *d, ingot_layout layout)
@@ -12,13 +12,17 @@ static image read_image(ig_draft *d, ingot_layout layout)
     bool is_nhwc = ig_draft_is_nhwc(d, layout);
     ig_id x = ig_draft_ranked(d, 0, "the input", 4, 4);
     const int64_t *shape = ig_draft_info(d, x)->shape;
+    bool is_dynamic = ig_draft_is_dynamic(d, x);
     if (!is_nhwc)
-        return (image){
-            .id = x, .channels = shape[1], .extents = {shape[2], shape[3]}, .is_nhwc = false};
+        return (image){.id = x,
+                       .channels = shape[1],
+                       .extents = {shape[2], shape[3]},
+                       .is_dynamic = is_dynamic};
     return (image){.id = ig_draft_move_axis(d, x, 4, 3, 1),
                    .channels = shape[3],
                    .extents = {shape[1], shape[2]},
-                   .is_nhwc = true};
+                   .is_nhwc = true,
+                   .is_dynamic = is_dynamic};
 }
 
 static void restore_layout(ig_draft *d, const image *x, ig_id result)
@@ -47,6 +51,8 @@ static void write_convolution(ig_draft *d)
     if (is_depthwise && options.groups != 0)
         ig_refuse(d, "groups is %d, but must be 0: each channel is a group", options.groups);
     image x = read_image(d, options.layout);
+    if (is_depthwise && x.channels < 0)
+        ig_refuse(d, "the number of channels is dynamic, but must be fixed");
     ig_id weights = ig_draft_ranked(d, 1, "the weight tensor", 4, 4);
     ig_id bias = ig_draft_optional(d, 2, "the bias");
     if (x.is_nhwc)
@@ -75,6 +81,24 @@ ingot_op ingot_op_depthwise_conv2d(ingot_value x, ingot_value weights, ingot_val
                                    .integers = {true}});
 }
 
+/* A window is an attribute, so one over a whole axis that may change size becomes a reduction.
+ * Returns the window that is left to pool with. */
+static int pool_whole_axis(ig_draft *d, image *x, int i, bool is_max,
+                           const ingot_pool_options *options)
+{
+    bool is_plain = options->padding[i] == 0 && options->padding[i + 2] == 0 &&
+                    or_one(options->dilations[i]) == 1;
+    if (x->is_dynamic && is_plain) {
+        ig_id axis = ig_draft_list(d, &(int64_t){2 + i}, 1);
+        x->id = IG_DRAFT_ONNX(d, is_max ? "ReduceMax" : "ReduceMean", x->id, axis);
+        return 1;
+    }
+    if (x->is_dynamic)
+        ig_refuse(d,
+                  "with dynamic shapes, a window over a whole axis takes no padding or dilation");
+    return (int)x->extents[i];
+}
+
 static void write_pooling(ig_draft *d)
 {
     ingot_pool_options options;
@@ -83,7 +107,8 @@ static void write_pooling(ig_draft *d)
                                   INGOT_POOL_AVERAGE) == INGOT_POOL_MAX;
     image x = read_image(d, options.layout);
     for (int i = 0; i < 2; i++)
-        options.window[i] = options.window[i] ? options.window[i] : (int)x.extents[i];
+        options.window[i] =
+            options.window[i] ? options.window[i] : pool_whole_axis(d, &x, i, is_max, &options);
     ig_draft_ints(d, "kernel_shape", options.window, 2);
     write_window(d, options.strides, options.dilations, options.padding);
     ig_draft_int(d, "ceil_mode", options.ceil_mode);

@@ -35,7 +35,7 @@ static void write_attention(ig_draft *d)
     ig_id mask = ig_draft_optional(d, 3, "the mask");
     if (mask != IG_NO_VALUE) {
         /* ONNX would pad a mask that is short of keys, where the other axes broadcast. */
-        ig_id keys = ig_draft_list(d, &ig_draft_info(d, key)->shape[2], 1);
+        ig_id keys = ig_draft_extents(d, key, 2, 3);
         mask = IG_DRAFT_ONNX(d, "Expand", mask, keys);
     }
     if (options.scale != 0)

@@ -43,6 +43,8 @@ static norm read_norm(ig_draft *d, bool is_by_channel)
     n.has_moved_channels = ig_draft_is_nhwc(d, options.layout) && is_by_channel;
     if (is_by_channel)
         n.channels = x->shape[n.has_moved_channels ? n.rank - 1 : 1];
+    if (n.channels < 0)
+        ig_refuse(d, "the number of channels is dynamic, but must be fixed");
     if (n.has_moved_channels)
         n.x = ig_draft_move_axis(d, n.x, n.rank, n.rank - 1, 1);
     n.scale = ig_draft_optional(d, 1, "the scale");

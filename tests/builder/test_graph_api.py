@@ -156,7 +156,7 @@ BAD_CALLS = {
     "unknown type number 0": lambda g: c_api.result(
         "graph_input", g, None, 0, 1, (c.c_int64 * 1)(1)
     ),
-    "negative extent": lambda g: g.input(None, [2, -1]),
+    "negative extent": lambda g: g.input(None, [2, -2]),
     "has rank 2 and no shape": lambda g: c_api.call(
         "graph_input", g, None, 1, 2, None, c.byref(c.c_uint64())
     ),
