@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import Net, assert_agrees, check, normal, reference
+from support import Net, assert_agrees, check, normal, reference, seeds
 
 LOWEST, HIDDEN, ZERO = np.finfo(np.float32).min, np.float32(-np.inf), np.float32(0)
 QUERIES, KEYS, HEAD_SIZE = 150, 1300, 8
@@ -177,3 +177,44 @@ def test_split_keys_follow_a_length(target, length):
     (expected,) = reference(model, net.feeds)
     v[:, 4099:] = np.nan if length < keys else v[:, 4099:]
     assert_agrees(target.run(model, net.feeds)[0], expected)
+
+
+def random_condition(net, rng, queries, keys, depth=0):
+    kind = rng.integers(7 if depth < 2 else 5)
+    if kind == 6:
+        return net.Not(random_condition(net, rng, queries, keys, depth + 1))
+    if kind == 5:
+        parts = [random_condition(net, rng, queries, keys, depth + 1) for _ in range(2)]
+        return net.node(rng.choice(["And", "And", "Or"]), *parts)
+    if kind == 4:
+        ends = np.sort(rng.integers(keys + 1, size=(2, 2, 1, rng.choice([1, queries]), 1)), 0)
+        is_real = (np.arange(keys) >= ends[0]) & (np.arange(keys) < ends[1])
+        return net.input(is_real & (rng.random(keys) < rng.choice([0.9, 1])))
+    if kind == 3:
+        low, high = np.sort(rng.integers(-queries, keys, 2))
+        return np.triu(np.tril(np.ones((queries, keys), bool), high), low)
+    dtype = [np.int32, np.int64][rng.integers(2)]
+    row, key = (net.Range(dtype(0), dtype(n), dtype(1)) for n in (queries, keys))
+    row, shift = net.Unsqueeze(row, integers(1)), dtype(rng.integers(-queries, keys))
+    shift = net.input(shift) if rng.random() < 0.5 else shift
+    sides = [(key, net.Add(row, shift)), (net.Sub(row, key), net.Neg(shift)), (key, shift)][kind]
+    op = rng.choice(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+    return net.node(op, *sides[:: rng.choice([1, -1])])
+
+
+@pytest.mark.parametrize("seed", seeds(20, 2000))
+def test_random_combinations_of_masks(cpu, seed):
+    rng, net = np.random.default_rng(seed), Net()
+    queries, keys = int(rng.choice([1, 2, 5, 140])), int(rng.choice([65, 300, 700]))
+    scores = net.MatMul(net.input(normal(2, 2, queries, 4)), net.input(normal(2, 2, 4, keys)))
+    for _ in range(rng.integers(1, 4)):
+        seen = random_condition(net, rng, queries, keys)
+        fill, how = np.float32(rng.choice([HIDDEN, HIDDEN, LOWEST, -1e30, -5])), rng.integers(4)
+        if how < 2:
+            scores = net.Where(seen, *[scores, fill][:: 1 - 2 * how])
+        else:
+            scores = net.Add(scores, net.Where(seen, ZERO, fill))
+        scores = net.Max(scores, LOWEST) if how == 3 else scores
+    weights = net.Softmax(scores)
+    weights = net.Where(net.IsNaN(weights), ZERO, weights)
+    check(cpu, net, net.MatMul(weights, net.input(1 + normal(2, 2, keys, 4))))
