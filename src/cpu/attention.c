@@ -6,6 +6,7 @@
 
 #include "cpu/block.h"
 #include "cpu/block_matmul.h"
+#include "graph/score_masks.h"
 
 enum {
     MAX_ROWS = 128,        /* query rows in a task */
@@ -23,8 +24,10 @@ typedef struct attention {
     const ig_group *group;
     const ig_isa *isa;
     ig_block_matmul dots, weighted_sum;
-    ig_matrix_tile_loop scores, epilogue;
-    ig_block first_keys, end_keys; /* of each row, if the group has a range of keys */
+    ig_matrix_tile_loop scores, unmasked_scores, epilogue;
+    ig_score_masks masks;
+    ig_block conditions[IG_MAX_SCORE_MASKS]; /* of each row, at one key */
+    ig_block first_keys, end_keys;           /* of each row, if the group has a range of keys */
     size_t rows_offset;
     ig_tile_op multiply, divide;
 } attention;
@@ -97,6 +100,25 @@ static ig_range find_keys(const attention *plan, ig_frame *frame, const ig_range
     return (ig_range){first, ig_min(ig_round_up(ig_max(end - first, 1), panel), keys - first)};
 }
 
+/* Whether every row sees the first and the last key of the block, and so all of them. */
+static bool is_clear(const attention *plan, ig_frame *frame, const ig_range *ranges)
+{
+    ig_range keys = ranges[IG_VAR_KEY];
+    for (int i = 0; i < 2 * plan->masks.count; i++) {
+        const ig_range end[IG_VAR_GATHERED] = {ranges[IG_VAR_BATCH],
+                                               ranges[IG_VAR_M],
+                                               {0, 1},
+                                               {0, 1},
+                                               {keys.first + i % 2 * (keys.count - 1), 1}};
+        const uint32_t *holds = ig_block_run(&plan->conditions[i / 2], frame, end);
+        for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
+            if ((holds[row] != 0) != plan->masks.wanted[i / 2])
+                return false;
+        }
+    }
+    return true;
+}
+
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const attention *plan = context;
@@ -116,8 +138,10 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
         ig_block_matmul_run(&plan->dots, frame, ranges, false);
         if (ig_is_cancelled(frame->cancel))
             return;
-        if (plan->scores.tile_loop)
-            ig_matrix_tile_loop_run(&plan->scores, frame, ranges);
+        const ig_matrix_tile_loop *scoring =
+            is_clear(plan, frame, ranges) ? &plan->unmasked_scores : &plan->scores;
+        if (scoring->tile_loop)
+            ig_matrix_tile_loop_run(scoring, frame, ranges);
         softmax_block(plan, frame, ranges, i == 0);
         ig_block_matmul_run(&plan->weighted_sum, frame, ranges, i > 0);
     }
@@ -148,12 +172,18 @@ void ig_prepare_attention(ig_cpu_routine *routine)
     plan->group = group;
     plan->isa = routine->isa;
     plan->dots = ig_block_matmul_of_exprs(routine, &scores, group->a, group->b, IG_VAR_K);
-    if (group->exprs[group->score].kind != IG_EXPR_DOT)
+    plan->masks = ig_find_score_masks(group);
+    if (plan->masks.count > 0)
         plan->scores = ig_matrix_assign(routine, &scores, group->score);
+    if (group->exprs[plan->masks.unmasked].kind != IG_EXPR_DOT)
+        plan->unmasked_scores = ig_matrix_assign(routine, &scores, plan->masks.unmasked);
+    const int64_t spans[IG_VAR_GATHERED] = {[IG_VAR_M] = rows};
+    for (int i = 0; i < plan->masks.count; i++)
+        plan->conditions[i] =
+            ig_block_make(routine, plan->masks.conditions[i], ig_cell_type(INGOT_BOOL), spans);
     plan->weighted_sum = ig_block_matmul_of_matrix(routine, &accumulators, &scores, group->values);
     plan->epilogue = ig_matrix_epilogue(routine, &accumulators);
     if (group->has_key_range) {
-        const int64_t spans[IG_VAR_GATHERED] = {[IG_VAR_M] = rows};
         plan->first_keys = ig_block_make(routine, group->first_key, INGOT_INT32, spans);
         plan->end_keys = ig_block_make(routine, group->end_key, INGOT_INT32, spans);
     }

@@ -172,15 +172,14 @@ ig_score_scale ig_find_score_scale(const ig_gen *gen)
     return (ig_score_scale){-1, 1};
 }
 
-void ig_gen_unscaled_scores(ig_point *point, ig_score_scale scale, const kir_val *dots,
-                            kir_val *scores)
+void ig_set_unscaled_dots(ig_point *point, ig_score_scale scale, const kir_val *dots)
 {
     ig_reg unscaled[IG_MAX_VECTOR_WIDTH] = {0};
     for (int element = 0; element < point->width; element++)
         unscaled[element].low = dots[element];
+    ig_point_set_floats(point, IG_EXPR_DOT, dots);
     if (scale.expr >= 0)
         ig_point_set(point, scale.expr, unscaled);
-    ig_gen_scores(point, dots, scores);
 }
 
 /* Divides by the softmax's total. A total of zero means that every score was -inf: the result is

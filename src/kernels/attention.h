@@ -45,9 +45,8 @@ typedef struct ig_score_scale {
 } ig_score_scale;
 
 ig_score_scale ig_find_score_scale(const ig_gen *gen);
-/* As ig_gen_scores, but without the scale's factor. */
-void ig_gen_unscaled_scores(ig_point *point, ig_score_scale scale, const kir_val *dots,
-                            kir_val *scores);
+/* Supplies the dots of a point, so that its scores come without the scale's factor. */
+void ig_set_unscaled_dots(ig_point *point, ig_score_scale scale, const kir_val *dots);
 
 typedef struct ig_softmax_state {
     kir_val maximum, total;

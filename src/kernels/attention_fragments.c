@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "graph/score_masks.h"
 #include "kir/async.h"
 
 enum {
@@ -19,6 +20,7 @@ typedef struct attention {
     kir_val firsts[IG_VAR_GATHERED];
     ig_key_range keys;
     ig_score_scale scale;
+    ig_score_masks masks;
     ig_point *queries[MAX_ROWS];
     /* A total covers only this thread's keys until the end. */
     kir_var maxima[MAX_ROWS], totals[MAX_ROWS];
@@ -107,6 +109,53 @@ static ig_point **start_scores(const attention *a, kir_val key)
     return points;
 }
 
+/* Whether all of this thread's keys exist, and pass the masks that compare positions. */
+static kir_val is_clear(const attention *a, ig_point *const *points)
+{
+    ig_gen *gen = a->gen;
+    kir_builder *b = gen->b;
+    kir_val first = points[0]->vars[IG_VAR_KEY];
+    kir_val last = kir_opk(b, KIR_ADD, first, (uint32_t)a->s.own_keys - BLOCK + 1);
+    kir_val all = ig_gen_in_range(gen, IG_VAR_KEY, last, a->s.heads.k.outer);
+    for (int i = 0; i < 4 * a->s.atoms; i++) {
+        ig_point *end = ig_point_within(a->queries[i / 2], IG_VAR_KEY, 1, i % 2 ? last : first,
+                                        kir_bool(b, true));
+        for (int mask = 0; mask < a->masks.count; mask++) {
+            kir_val holds = ig_point_eval(end, a->masks.conditions[mask])->low;
+            all = kir_and(b, all, a->masks.wanted[mask] ? holds : kir_op1(b, KIR_NOT, holds));
+        }
+    }
+    return all;
+}
+
+/* Of many blocks, few meet an edge, so the others branch around the masking. */
+static kir_val *find_scores(const attention *a, ig_point *const *points)
+{
+    ig_gen *gen = a->gen;
+    kir_builder *b = gen->b;
+    int count = ig_flash_score_count(&a->s);
+    kir_val *dots = IG_NEW(gen->arena, kir_val, count),
+            *scores = IG_NEW(gen->arena, kir_val, count);
+    kir_var *held = IG_NEW(gen->arena, kir_var, count);
+    for (int i = 0; i < count; i++) {
+        dots[i] = ig_flash_dot(&a->matmuls, i);
+        if (i % 2)
+            ig_set_unscaled_dots(points[i / 2], a->scale, dots + i - 1);
+    }
+    for (int i = 0; i < count; i++)
+        held[i] = kir_local(b, ig_point_eval(points[i / 2], a->masks.unmasked)[i % 2].low);
+    KIR_IF (b, a->s.stages == 1 ? kir_bool(b, true) : kir_op1(b, KIR_NOT, is_clear(a, points))) {
+        for (int i = 0; i < count; i++) {
+            if (i % 2 == 0)
+                ig_gen_scores(points[i / 2], dots + i, scores + i);
+            kir_set(b, held[i], scores[i]);
+        }
+    }
+    for (int i = 0; i < count; i++)
+        scores[i] = kir_get(b, held[i]);
+    return scores;
+}
+
 typedef struct block_weights {
     kir_val *words;            /* of two float16 weights each */
     kir_val factors[MAX_ROWS]; /* by which the earlier sums must shrink */
@@ -117,13 +166,8 @@ static block_weights update_softmax(const attention *a, ig_point *const *points)
     ig_gen *gen = a->gen;
     kir_builder *b = gen->b;
     int count = ig_flash_score_count(&a->s), rows = 2 * a->s.atoms;
-    kir_val *scores = IG_NEW(gen->arena, kir_val, count), maxima[MAX_ROWS] = {{0}},
-            totals[MAX_ROWS] = {{0}};
+    kir_val *scores = find_scores(a, points), maxima[MAX_ROWS] = {{0}}, totals[MAX_ROWS] = {{0}};
     for (int i = 0; i < count; i += 2) {
-        kir_val dots[2];
-        for (int j = 0; j < 2; j++)
-            dots[j] = ig_flash_dot(&a->matmuls, i + j);
-        ig_gen_unscaled_scores(points[i / 2], a->scale, dots, scores + i);
         kir_val *maximum = &maxima[row_of(i, a->s.own_keys)];
         kir_val larger = kir_op2(b, KIR_FMAX, scores[i], scores[i + 1]);
         *maximum = maximum->id ? kir_op2(b, KIR_FMAX, *maximum, larger) : larger;
@@ -390,7 +434,8 @@ static void start(attention *a)
 
 bool ig_gen_attention_in_fragments(ig_gen *gen, const ig_heads *heads)
 {
-    attention a = {.gen = gen, .scale = ig_find_score_scale(gen)};
+    attention a = {
+        .gen = gen, .scale = ig_find_score_scale(gen), .masks = ig_find_score_masks(gen->group)};
     const ig_flash_schedule *s = &a.s;
     if (!ig_schedule_flash(gen, heads, &a.s))
         return false;
