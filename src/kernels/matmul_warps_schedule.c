@@ -127,37 +127,42 @@ static int count_resident(const ig_gen *gen, const ig_warp_schedule *s)
 
 /* ---- The cost model ---- */
 
-/* One core of an H100, in cycles and bytes. */
+/* One core of an H100, in cycles and bytes, fitted to the times of several hundred schedules. */
 static const struct {
-    double mma_cycles; /* of one instruction, in its partition */
+    /* A partition's times for one mma.sync and for any other instruction, which add up. */
+    double mma_cycles, instruction_cycles;
+    double warpgroup_mma_cycles; /* for the work of one mma.sync */
+    double warpgroup_instruction_cycles;
     double shared_bytes_per_cycle;
     double core_bytes_per_cycle;  /* that one core can copy from the L2 cache */
     double total_bytes_per_cycle; /* and all of them together, for each core */
     double exposed_share;         /* of the units' times, that the busiest one does not hide */
-    double lone_warp_slowdown;    /* in a partition with no other warp to fill its stalls */
     double copy_latency;          /* before a stage that was released is full again */
-    double step_latency;          /* of the barrier, and of the first loads after it */
+    double step_latency, warpgroup_step_latency; /* of the barriers, and of the loads after them */
     double async_instructions, register_instructions; /* for each vector that a thread copies */
     double result_instructions;                       /* for each sum, and each expression */
-    double store_cycles;                              /* for each element of a tile */
+    double store_cycles;                              /* for each byte of a tile */
     double tile_latency;      /* from a workgroup's start to its first multiply */
     double split_latency;     /* to exchange partial sums */
     double instruction_fetch; /* for each instruction, once: a kernel's code is cold */
-} core = {.mma_cycles = 6.2,
-          .shared_bytes_per_cycle = 128,
-          .core_bytes_per_cycle = 56,
-          .total_bytes_per_cycle = 42,
-          .exposed_share = 0.3,
-          .lone_warp_slowdown = 1.05,
-          .copy_latency = 1500,
-          .step_latency = 120,
-          .async_instructions = 8,
+} core = {.mma_cycles = 6,
+          .instruction_cycles = 0.87,
+          .warpgroup_mma_cycles = 4,
+          .warpgroup_instruction_cycles = 0.5,
+          .shared_bytes_per_cycle = 186,
+          .core_bytes_per_cycle = 116,
+          .total_bytes_per_cycle = 78,
+          .exposed_share = 0.23,
+          .copy_latency = 720,
+          .step_latency = 110,
+          .warpgroup_step_latency = 150,
+          .async_instructions = 2.3,
           .register_instructions = 30,
-          .result_instructions = 1.5,
-          .store_cycles = 0.1,
-          .tile_latency = 2000,
-          .split_latency = 150,
-          .instruction_fetch = 2};
+          .result_instructions = 0.4,
+          .store_cycles = 0.05,
+          .tile_latency = 540,
+          .split_latency = 315,
+          .instruction_fetch = 1};
 
 static double count_tiles(const ig_gen *gen, const ig_warp_schedule *s)
 {
@@ -165,62 +170,84 @@ static double count_tiles(const ig_gen *gen, const ig_warp_schedule *s)
                     ig_ceil_div(gen->nominal[IG_VAR_N], s->b.outer));
 }
 
-/* Of one warp in one step, as the next is. */
+/* Of one warp in one step. */
 static double count_mmas(const ig_warp_schedule *s)
 {
     return 2.0 * s->blocks_m * s->blocks_n * s->blocks_k * count_products(s);
 }
 
-static double count_instructions(const ig_warp_schedule *s)
+static double count_other_instructions(const ig_warp_schedule *s)
 {
-    enum { SPLIT_INSTRUCTIONS = 12 }; /* for a block */
-    double for_blocks = s->blocks_m * (1 + SPLIT_INSTRUCTIONS * s->a_has_low) +
-                        s->blocks_n * (1 + SPLIT_INSTRUCTIONS * s->b_has_low);
-    double for_sums = s->chain ? (double)ig_warp_sums(s) / s->chain : 0;
-    return count_mmas(s) + s->blocks_k * (for_blocks + for_sums) +
-           core.async_instructions * count_copied(s, IG_COPY_ASYNC) +
+    enum { SPLIT_BLOCK = 12, SPLIT_IN_SHARED = 18 };
+    int for_a = s->blocks_k * s->blocks_m * (1 + SPLIT_BLOCK * s->a_has_low);
+    int for_b = s->in_warpgroups ? SPLIT_IN_SHARED * ig_operand_share(&s->b, ig_warp_threads(s))
+                                 : s->blocks_k * s->blocks_n * (1 + SPLIT_BLOCK * s->b_has_low);
+    int for_sums = s->chain ? s->blocks_k / s->chain * ig_warp_sums(s) : 0;
+    return for_a + for_b + for_sums + core.async_instructions * count_copied(s, IG_COPY_ASYNC) +
            core.register_instructions * count_copied(s, IG_COPY_REGISTERS);
+}
+
+/* That a workgroup writes to and reads from shared memory in one step. */
+static double count_shared_bytes(const ig_warp_schedule *s)
+{
+    enum { BLOCK_VECTORS = 32, SPLIT_PASSES = 2 };
+    int warps = ig_warp_threads(s) / IG_WARP_THREADS;
+    int for_a = warps * s->blocks_k * s->blocks_m * BLOCK_VECTORS;
+    int for_b = s->in_warpgroups ? (warps / WARPGROUP_WARPS * count_products(s) + SPLIT_PASSES) *
+                                       ig_operand_size(&s->b)
+                                 : warps * s->blocks_k * s->blocks_n * BLOCK_VECTORS;
+    return IG_VECTOR_BYTES * (ig_warp_stage_size(s) + for_a + for_b);
+}
+
+/* The steps that a copy has to arrive in. Warpgroups need B one step early, to split it. */
+static int count_steps_ahead(const ig_warp_schedule *s)
+{
+    if (count_copied(s, IG_COPY_REGISTERS))
+        return 1;
+    return s->holds_all_k ? s->stages : s->stages - 1 - s->in_warpgroups;
+}
+
+/* How the workgroups are spread over the cores. */
+typedef struct occupancy {
+    double each;     /* the tiles of the busiest core */
+    double together; /* of those, at once */
+    double turns;    /* the warps that the busiest partition runs for each tile */
+} occupancy;
+
+static double estimate_main_loop(const ig_gen *gen, const ig_warp_schedule *s, occupancy o)
+{
+    double steps = (double)ig_ceil_div(gen->nominal[IG_VAR_K], s->a.k),
+           ahead = count_steps_ahead(s);
+    double mma = s->in_warpgroups ? core.warpgroup_mma_cycles : core.mma_cycles;
+    double other = s->in_warpgroups ? core.warpgroup_instruction_cycles : core.instruction_cycles;
+    double issue = o.turns * (count_mmas(s) * mma + count_other_instructions(s) * other);
+    double shared = count_shared_bytes(s) / core.shared_bytes_per_cycle;
+    double rate = core.total_bytes_per_cycle * gen->limits->cores * o.each / count_tiles(gen, s);
+    double copy = IG_VECTOR_BYTES * ig_warp_stage_size(s) / fmin(core.core_bytes_per_cycle, rate);
+    double wait = fmax(steps - ahead, 0) / steps * core.copy_latency / ahead / o.together;
+    double busiest = fmax(fmax(issue, shared), fmax(copy, wait));
+    double latency = s->in_warpgroups ? core.warpgroup_step_latency : core.step_latency;
+    return steps * (busiest + core.exposed_share * (issue + shared + copy + wait - busiest) +
+                    latency / o.together);
 }
 
 static double estimate(const ig_gen *gen, const ig_warp_schedule *s)
 {
-    enum { BLOCK_BYTES = 512 };
-    double cores = gen->limits->cores, tiles = count_tiles(gen, s), each = ceil(tiles / cores);
-    double together = fmin(each, s->resident), warps = (double)ig_warp_threads(s) / IG_WARP_THREADS;
-    double steps = (double)ig_ceil_div(gen->nominal[IG_VAR_K], s->a.k);
-    double in_partition = ceil(warps * together / CORE_PARTITIONS);
-    double turns = (in_partition > 1 ? in_partition : core.lone_warp_slowdown) / together;
-
-    double bytes = IG_VECTOR_BYTES * ig_warp_stage_size(s);
-    double multiply = turns * count_mmas(s) * core.mma_cycles,
-           issue = turns * count_instructions(s);
-    double shared = (bytes + warps * s->blocks_k * (s->blocks_m + s->blocks_n) * BLOCK_BYTES) /
-                    core.shared_bytes_per_cycle;
-    if (s->in_warpgroups) {
-        multiply = warps / 4 * count_mmas(s) * 4;
-        issue = turns * (ig_warp_sums(s) + 150 + 20 * ig_operand_share(&s->b, ig_warp_threads(s)));
-        shared = (bytes + warps * 4 * BLOCK_BYTES +
-                  (warps / 4 * 3 + 2) * IG_VECTOR_BYTES * ig_operand_size(&s->b)) /
-                 core.shared_bytes_per_cycle;
-    }
-    double copy =
-        bytes / fmin(core.core_bytes_per_cycle, core.total_bytes_per_cycle * cores * each / tiles);
-    double busiest = fmax(fmax(multiply, issue), fmax(shared, copy));
-    double step = busiest + core.exposed_share * (multiply + issue + shared + copy - busiest) +
-                  core.step_latency / together;
-    int ahead = count_copied(s, IG_COPY_REGISTERS) ? 1 : s->holds_all_k ? s->stages : s->stages - 1;
-    double main_loop = fmax(steps * step, (steps - ahead) * core.copy_latency / ahead / together);
+    occupancy o = {.each = ceil(count_tiles(gen, s) / gen->limits->cores)};
+    o.together = fmin(o.each, s->resident);
+    o.turns =
+        ceil(o.together * ig_warp_threads(s) / IG_WARP_THREADS / CORE_PARTITIONS) / o.together;
 
     double results =
         core.result_instructions * gen->group->expr_count * ig_warp_sums(s) / s->warps_k;
-    double epilogue = turns * results + s->a.outer * s->b.outer * core.store_cycles;
+    double tile_bytes = (double)ingot_type_size(s->a.atom.type) * s->a.outer * s->b.outer;
+    double ends = core.tile_latency + o.turns * results + tile_bytes * core.store_cycles;
+    double partial_bytes = 2.0 * sizeof(float) * ig_warp_threads(s) * ig_warp_sums(s);
     if (s->warps_k > 1)
-        epilogue += core.split_latency / together + 2.0 * sizeof(float) * ig_warp_threads(s) *
-                                                        ig_warp_sums(s) /
-                                                        core.shared_bytes_per_cycle;
-    return each * (main_loop + epilogue) +
-           core.tile_latency * (1 + (each - together) / together / together) +
-           core.instruction_fetch * (count_instructions(s) + results);
+        ends += core.split_latency + partial_bytes / core.shared_bytes_per_cycle;
+    double code = (s->in_warpgroups ? 0 : count_mmas(s)) + count_other_instructions(s) + results;
+    return o.each * (estimate_main_loop(gen, s, o) + ends / o.together) +
+           core.instruction_fetch * code;
 }
 
 /* ---- The schedules ---- */
