@@ -25,17 +25,20 @@ typedef struct instruction {
 typedef struct cell_code {
     const int64_t *slots; /* by the id of a value */
     IG_LIST(instruction) instructions;
+    size_t operands; /* among the locals */
 } cell_code;
 
 typedef struct recurrence_plan {
     const ig_recurrence *r;
     const ig_isa *isa;
     ingot_type input_type, weight_type;
+    int64_t input_size, weight_size; /* of an element */
+    int64_t gate_bytes; /* of the weights */
     int64_t rows, span; /* the most batch entries, and units, of a task; the span is whole panels */
     int64_t row_blocks, unit_blocks;
     int64_t phases_per_round;
     cell_code cells[IG_MAX_PHASES];
-    int64_t slot_count;
+    int64_t slot_count, slot_bytes;
     size_t slots, panel;
 } recurrence_plan;
 
@@ -44,6 +47,8 @@ typedef struct task {
     const ig_frame *frame;
     int64_t direction;
     ig_range rows, units;
+    int64_t panels;
+    const char *weights; /* of its direction */
 } task;
 
 /* The slots start with the sums, the inputs and the states. */
@@ -52,14 +57,9 @@ static int64_t state_slot(const ig_recurrence *r, int state)
     return 2 * r->gate_count + state;
 }
 
-static int64_t slot_bytes(const recurrence_plan *plan)
-{
-    return plan->rows * plan->span * (int64_t)sizeof(float);
-}
-
 static ig_tile slot(const task *t, int64_t number)
 {
-    return (ig_tile){t->frame->locals + t->plan->slots + number * slot_bytes(t->plan),
+    return (ig_tile){t->frame->locals + t->plan->slots + number * t->plan->slot_bytes,
                      t->plan->span * (ptrdiff_t)sizeof(float), sizeof(float)};
 }
 
@@ -102,7 +102,7 @@ static const char *gather_panel(const task *t, const char *gate, int64_t first_u
 {
     const recurrence_plan *plan = t->plan;
     const ig_recurrence *r = plan->r;
-    const int64_t width = plan->isa->panel_n, size = (int64_t)ingot_type_size(plan->weight_type);
+    const int64_t width = plan->isa->panel_n, size = plan->weight_size;
     char *panel = t->frame->locals + plan->panel;
     memset(panel, 0, (size_t)(r->units * width * size));
     for (int64_t unit = first_unit; unit < ig_min(first_unit + width, r->units); unit++) {
@@ -120,24 +120,29 @@ static void multiply(const task *t, const ig_phase *phase, int64_t step)
     const recurrence_plan *plan = t->plan;
     const ig_recurrence *r = plan->r;
     const ig_isa *isa = plan->isa;
-    const int64_t size = (int64_t)ingot_type_size(plan->weight_type), row_bytes = r->units * size;
-    const int64_t gate_bytes = ig_round_up(r->units, r->panel) * row_bytes;
-    const int64_t panels = ig_ceil_div(t->units.count, isa->panel_n);
-    const bool is_half = plan->weight_type == INGOT_FLOAT16, is_odd = step % 2;
-    ig_panel_matmul p = {
-        .a = source_of(t, phase, step), .m = t->rows.count, .n = isa->panel_n, .k = r->units};
-    for (int g = 0; g < phase->gate_count; g++) {
-        int gate = phase->first_gate + (is_odd ? phase->gate_count - 1 - g : g);
-        const char *weights = (const char *)t->frame->tensors[IG_RECURRENCE_WEIGHTS] +
-                              (t->direction * r->gate_count + gate) * gate_bytes;
-        for (int64_t i = 0; i < panels; i++) {
-            int64_t offset = (is_odd ? panels - 1 - i : i) * isa->panel_n;
+    const int64_t row_bytes = r->units * plan->weight_size;
+    const bool is_half = plan->weight_type == INGOT_FLOAT16, is_packed = r->panel == isa->panel_n;
+    const bool takes_several = is_packed && !is_half && plan->rows == 1, is_odd = step % 2;
+    /* The panels of whole gates follow one another, in the weights and in the slots. */
+    const int joined = takes_several && plan->unit_blocks == 1 ? phase->gate_count : 1;
+    const int64_t panels = t->panels * joined, each = takes_several ? IG_PANELS_AT_ONCE : 1;
+    const ig_tile source = source_of(t, phase, step);
+    for (int g = 0; g < phase->gate_count; g += joined) {
+        int gate = phase->first_gate + (is_odd ? phase->gate_count - joined - g : g);
+        const char *weights = t->weights + gate * plan->gate_bytes;
+        for (int64_t done = 0; done < panels; done += each) {
+            int64_t count = ig_min(each, panels - done);
+            int64_t offset = (is_odd ? panels - done - count : done) * isa->panel_n;
             int64_t unit = t->units.first + offset;
-            p.upcoming = p.b = r->panel == isa->panel_n ? weights + unit * row_bytes
-                                                        : gather_panel(t, weights, unit);
-            p.c = ig_tile_at(slot(t, gate), 0, offset);
-            if (p.m == 1 || is_half)
-                isa->weigh_lines[is_half](&p, isa->panel_n * size);
+            const char *b = is_packed ? weights + unit * row_bytes : gather_panel(t, weights, unit);
+            ig_tile c = ig_tile_at(slot(t, gate), 0, offset);
+            if (takes_several) {
+                isa->weigh_panels(c.data, source.data, b, r->units, count);
+                continue;
+            }
+            ig_panel_matmul p = {.a = source, .b = b, .c = c, .m = t->rows.count, .n = isa->panel_n, .k = r->units};
+            if (is_half)
+                isa->weigh_lines[is_half](&p, isa->panel_n * plan->weight_size);
             else
                 isa->multiply(&p);
         }
@@ -146,37 +151,56 @@ static void multiply(const task *t, const ig_phase *phase, int64_t step)
 
 static void load_inputs(const task *t, const ig_phase *phase, int64_t step)
 {
-    const ig_recurrence *r = t->plan->r;
-    const int64_t size = (int64_t)ingot_type_size(t->plan->input_type);
-    const int64_t row = r->directions * r->gate_count * r->units;
-    for (int gate = phase->first_gate; gate < phase->first_gate + phase->gate_count; gate++) {
-        int64_t at = (time_of(t, step) * r->batch + t->rows.first) * row +
-                     (t->direction * r->gate_count + gate) * r->units + t->units.first;
-        ig_tile from = {(char *)t->frame->tensors[IG_RECURRENCE_INPUTS] + at * size, row * size,
-                        size};
-        copy(t, slot(t, r->gate_count + gate), from, t->plan->input_type);
+    const recurrence_plan *plan = t->plan;
+    const ig_recurrence *r = plan->r;
+    const int64_t size = plan->input_size, row = r->directions * r->gate_count * r->units;
+    int64_t at = (time_of(t, step) * r->batch + t->rows.first) * row +
+                 (t->direction * r->gate_count + phase->first_gate) * r->units + t->units.first;
+    ig_tile from = {(char *)t->frame->tensors[IG_RECURRENCE_INPUTS] + at * size, row * size, size};
+    ig_tile to = slot(t, r->gate_count + phase->first_gate);
+    if (plan->rows == 1 && plan->span == r->units && plan->input_type == INGOT_FLOAT32) {
+        memcpy(to.data, from.data, (size_t)(phase->gate_count * plan->slot_bytes));
+        return;
+    }
+    for (int g = 0; g < phase->gate_count; g++) {
+        copy(t, to, from, plan->input_type);
+        to.data += plan->slot_bytes;
+        from.data += r->units * size;
     }
 }
 
-static void run_cell(const task *t, const ig_phase *phase, const cell_code *code)
+/* Where a task's instruction reads and writes. */
+typedef struct operands {
+    ig_tile out, args[3];
+    ig_area area;
+} operands;
+
+static operands *operands_of(const task *t, const cell_code *code)
 {
-    const int64_t bytes = slot_bytes(t->plan);
-    char *slots = slot(t, 0).data;
-    for (size_t i = 0; i < code->instructions.count; i++) {
-        const instruction *in = &code->instructions.items[i];
-        ig_tile out = {slots + in->out * bytes, 0, sizeof(float)}, args[3];
-        for (int a = 0; a < 3; a++)
-            args[a] = (ig_tile){slots + in->args[a] * bytes, 0, sizeof(float)};
-        ig_area area = {1, in->count * bytes / (int64_t)sizeof(float)};
-        if (in->operation.routine)
-            in->operation.routine(&out, args, area);
+    return (operands *)(t->frame->locals + code->operands);
+}
+
+static void run_cell(const task *t, const cell_code *code)
+{
+    const operands *own = operands_of(t, code);
+    for (size_t i = 0; i < code->instructions.count; i++, own++) {
+        const ig_tile_op *operation = &code->instructions.items[i].operation;
+        if (operation->routine)
+            operation->routine(&own->out, own->args, own->area);
         else
-            ig_tile_map(&in->operation, &out, args, area);
+            ig_tile_map(operation, &own->out, own->args, own->area);
     }
-    for (int s = 0; s < t->plan->r->state_count; s++) {
-        if (phase->next[s])
-            memcpy(slots + state_slot(t->plan->r, s) * bytes,
-                   slots + code->slots[phase->next[s]->id] * bytes, (size_t)bytes);
+}
+
+static void locate_operands(const task *t, const cell_code *code)
+{
+    operands *own = operands_of(t, code);
+    for (size_t i = 0; i < code->instructions.count; i++, own++) {
+        const instruction *in = &code->instructions.items[i];
+        own->out = slot(t, in->out);
+        for (int a = 0; a < 3; a++)
+            own->args[a] = slot(t, in->args[a]);
+        own->area = (ig_area){1, in->count * t->plan->rows * t->plan->span};
     }
 }
 
@@ -185,8 +209,9 @@ static void prepare_slots(const task *t)
 {
     const recurrence_plan *plan = t->plan;
     const ig_recurrence *r = plan->r;
-    memset(slot(t, 0).data, 0, (size_t)(state_slot(r, r->state_count) * slot_bytes(plan)));
+    memset(slot(t, 0).data, 0, (size_t)(state_slot(r, r->state_count) * plan->slot_bytes));
     for (int p = 0; p < r->phase_count; p++) {
+        locate_operands(t, &plan->cells[p]);
         ig_value_list values = r->phases[p].cell->values;
         for (size_t id = 0; id < values.count; id++) {
             const ig_value *v = values.items[id];
@@ -205,12 +230,14 @@ static void run_task(const void *context, ig_frame *frame, int64_t number)
 {
     const recurrence_plan *plan = context;
     const ig_recurrence *r = plan->r;
-    const task t = {
+    task t = {
         .plan = plan,
         .frame = frame,
         .direction = number / plan->unit_blocks / plan->row_blocks,
         .rows = ig_block_range(r->batch, plan->rows, number / plan->unit_blocks % plan->row_blocks),
         .units = ig_block_range(r->units, plan->span, number % plan->unit_blocks)};
+    t.panels = ig_ceil_div(t.units.count, plan->isa->panel_n);
+    t.weights = (const char *)frame->tensors[IG_RECURRENCE_WEIGHTS] + t.direction * r->gate_count * plan->gate_bytes;
     const int64_t first = frame->round * plan->phases_per_round;
     prepare_slots(&t);
     for (int s = 0; s < r->state_count; s++)
@@ -224,14 +251,14 @@ static void run_task(const void *context, ig_frame *frame, int64_t number)
         const ig_phase *phase = &r->phases[p];
         load_inputs(&t, phase, step);
         multiply(&t, phase, step);
-        run_cell(&t, phase, &plan->cells[p]);
+        run_cell(&t, &plan->cells[p]);
         source = phase->source;
         if (++p == r->phase_count) {
             copy(&t, block(&t, IG_RECURRENCE_RESULT, time_of(&t, step++), t.units.first),
                  slot(&t, state_slot(r, 0)), INGOT_FLOAT32);
             p = 0;
         }
-        work += slot_bytes(plan) * r->units;
+        work += plan->slot_bytes * r->units;
         if (work >= WORK_BETWEEN_POLLS && ig_is_cancelled(frame->cancel))
             return;
         work = work >= WORK_BETWEEN_POLLS ? 0 : work;
@@ -250,22 +277,42 @@ static bool continues(const instruction *run, const instruction *in)
     bool does = run->operation.routine && run->operation.routine == in->operation.routine &&
                 in->out == run->out + run->count;
     for (int a = 0; a < in->operation.arity; a++)
-        does &= in->args[a] == run->args[a] + run->count && in->args[a] < run->out;
+        does &= in->args[a] == run->args[a] + run->count && (in->args[a] < run->out || in->args[a] >= in->out);
     return does;
 }
 
-static cell_code translate_cell(ig_arena *arena, recurrence_plan *plan, const ig_phase *phase)
+/* A state's next value is computed straight into its slot, if nothing later reads the old one. */
+static int64_t choose_slot(recurrence_plan *plan, const ig_phase *phase, const ig_value *v)
 {
+    const ig_recurrence *r = plan->r;
+    const int gates = phase->gate_count, id = (int)v->id;
+    if (v->kind == IG_INPUT && id < 2 * gates)
+        return id / gates * r->gate_count + phase->first_gate + id % gates;
+    if (v->kind == IG_INPUT)
+        return state_slot(r, id - 2 * gates);
+    ig_value_list values = phase->cell->values;
+    for (int s = 0; s < r->state_count && v->kind == IG_MAP; s++) {
+        bool is_free = phase->next[s] == v;
+        for (size_t later = v->id + 1; is_free && later < values.count; later++) {
+            for (int a = 0; a < values.items[later]->arg_count; a++)
+                is_free &= values.items[later]->args[a] != values.items[2 * gates + s];
+        }
+        if (is_free)
+            return state_slot(r, s);
+    }
+    return plan->slot_count++;
+}
+
+static cell_code translate_cell(ig_cpu_routine *routine, recurrence_plan *plan, const ig_phase *phase)
+{
+    ig_arena *arena = routine->arena;
     const ig_recurrence *r = plan->r;
     ig_value_list values = phase->cell->values;
     int64_t *slots = IG_NEW(arena, int64_t, values.count);
     cell_code code = {.slots = slots};
     for (int id = 0; id < (int)values.count; id++) {
         const ig_value *v = values.items[id];
-        const int gates = phase->gate_count;
-        slots[id] = v->kind != IG_INPUT ? plan->slot_count++
-                    : id < 2 * gates ? id / gates * r->gate_count + phase->first_gate + id % gates
-                                     : state_slot(r, id - 2 * gates);
+        slots[id] = choose_slot(plan, phase, v);
         if (v->kind != IG_MAP)
             continue;
         instruction in = {.operation = ig_tile_op_make(plan->isa, v->op,
@@ -280,6 +327,13 @@ static cell_code translate_cell(ig_arena *arena, recurrence_plan *plan, const ig
         else
             IG_PUSH(arena, code.instructions, in);
     }
+    for (int s = 0; s < r->state_count; s++) {
+        instruction move = {.operation.routine = plan->isa->copy, .out = state_slot(r, s), .count = 1};
+        move.args[0] = phase->next[s] ? slots[phase->next[s]->id] : move.out;
+        if (move.args[0] != move.out)
+            IG_PUSH(arena, code.instructions, move);
+    }
+    code.operands = ig_reserve_local(routine, (int64_t)(code.instructions.count * sizeof(operands)));
     return code;
 }
 
@@ -312,9 +366,13 @@ void ig_prepare_recurrence(ig_cpu_routine *routine)
                               .weight_type = group->tensors[IG_RECURRENCE_WEIGHTS].type,
                               .slot_count = state_slot(r, r->state_count)};
     divide_work(routine, plan);
+    plan->slot_bytes = plan->rows * plan->span * (int64_t)sizeof(float);
+    plan->input_size = (int64_t)ingot_type_size(plan->input_type);
+    plan->weight_size = (int64_t)ingot_type_size(plan->weight_type);
+    plan->gate_bytes = ig_round_up(r->units, r->panel) * r->units * plan->weight_size;
     for (int p = 0; p < r->phase_count; p++)
-        plan->cells[p] = translate_cell(routine->arena, plan, &r->phases[p]);
-    plan->slots = ig_reserve_local(routine, plan->slot_count * slot_bytes(plan));
+        plan->cells[p] = translate_cell(routine, plan, &r->phases[p]);
+    plan->slots = ig_reserve_local(routine, plan->slot_count * plan->slot_bytes);
     if (r->panel != routine->isa->panel_n)
         plan->panel =
             ig_reserve_local(routine, r->units * routine->isa->panel_n * (int64_t)sizeof(float));

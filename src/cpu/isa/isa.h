@@ -62,6 +62,9 @@ typedef enum ig_stencil_kind {
 
 typedef void (*ig_stencil_fn)(const ig_tile *out, const ig_tap *taps, int count, ig_area area);
 
+/* Enough that a single row has the accumulators to keep the arithmetic units busy. */
+enum { IG_PANELS_AT_ONCE = 4 };
+
 enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 
 /* The tables have nulls for what is left to scalar code. */
@@ -91,6 +94,8 @@ typedef struct ig_isa {
      * dot_lines takes it as [N][K], and needs a K that is a multiple of panel_n and contiguous in
      * `a`. */
     ig_row_matmul_fn weigh_lines[2], dot_lines[2];
+    /* One contiguous row times up to IG_PANELS_AT_ONCE consecutive float32 panels, into a contiguous row. */
+    void (*weigh_panels)(char *c, const char *a, const char *b, int64_t k, int64_t count);
     /* A row-at-a-time matmul with quantised weights. `matmul->b` is unused, and K must fill whole
      * words. */
     void (*multiply_integers)(const ig_panel_matmul *matmul, const ig_integer_panel *b);

@@ -74,6 +74,7 @@ const ig_isa ISA = {
     .multiply = multiply,
     .weigh_lines = {weigh_float_lines, weigh_half_lines},
     .dot_lines = {dot_float_lines, dot_half_lines},
+    .weigh_panels = weigh_panels,
     .multiply_integers = multiply_integers,
     .expand_integers = expand_integers,
     .float_stencils = {weigh_floats, sum_floats, max_floats},

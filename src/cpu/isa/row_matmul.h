@@ -49,6 +49,32 @@ INLINE void weigh_lines(const ig_panel_matmul *p, ptrdiff_t pitch, bool is_half)
     }
 }
 
+/* `count` is a constant, so that the accumulators become registers. */
+INLINE void weigh_some_panels(char *c, const char *a, const char *b, int64_t k, int count)
+{
+    vfloat accumulators[IG_PANELS_AT_ONCE][TILE_VECTORS] = {0};
+    for (int64_t step = 0; step < k; step++, a += sizeof(float), b += PANEL_BYTES) {
+        UNROLL
+        for (int i = 0; i < count; i++)
+            add_line(accumulators[i], a, b + i * k * PANEL_BYTES, false);
+    }
+    UNROLL
+    for (ptrdiff_t v = 0; v < (ptrdiff_t)count * TILE_VECTORS; v++)
+        store(c + v * VECTOR_BYTES, accumulators[v / TILE_VECTORS][v % TILE_VECTORS]);
+}
+
+ROUTINE void weigh_panels(char *c, const char *a, const char *b, int64_t k, int64_t count)
+{
+    if (count == 1)
+        weigh_some_panels(c, a, b, k, 1);
+    else if (count == 2)
+        weigh_some_panels(c, a, b, k, 2);
+    else if (count == 3)
+        weigh_some_panels(c, a, b, k, 3);
+    else
+        weigh_some_panels(c, a, b, k, IG_PANELS_AT_ONCE);
+}
+
 INLINE void dot_lines(const ig_panel_matmul *p, ptrdiff_t pitch, bool is_half)
 {
     for (int64_t row = 0; row < p->m; row++) {
