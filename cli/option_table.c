@@ -176,6 +176,14 @@ static bool parse_platform(const char *text, void *field)
     return false;
 }
 
+static bool parse_iterations(const char *text, void *field)
+{
+    optional_seed number = {0};
+    bool is_parsed = parse_seed(text, &number);
+    *(uint64_t *)field = number.value;
+    return is_parsed && number.value > 0;
+}
+
 static bool parse_level(const char *text, void *field)
 {
     *(int *)field = text[0] - '0';
@@ -189,6 +197,8 @@ static const value_kind count = {.parse = parse_count,
                                  .expectation = "a whole number from 1 to a million"};
 static const value_kind seed = {.parse = parse_seed,
                                 .expectation = "a whole number from 0 to 2^64 - 1"};
+static const value_kind iterations = {.parse = parse_iterations,
+                                      .expectation = "a whole number from 1 to 2^64 - 1"};
 static const value_kind size = {.parse = parse_size,
                                 .expectation = "a size such as 256 or 480x640"};
 static const value_kind scale = {.parse = parse_scale,
@@ -215,6 +225,8 @@ static const option_row rows[] = {
      "the shape of a dynamic input that has no file"},
     {"seed", 0, "N", &seed, AT(seed), FOR_MODELS & ~FOR(COMPILE), GROUP_INPUTS,
      "make the model's random operators repeatable"},
+    {"max-iterations", 0, "N", &iterations, AT(max_iterations), FOR_MODELS, GROUP_INPUTS,
+     "the limit for a loop with no trip count; 100000 by default"},
 
     {"output", 'o', "PATH", &text, AT(output), FOR(RUN) | FOR(VERIFY) | FOR_PACKING, GROUP_RESULTS,
      "the file to write; outputs go to FILE.npy, or to a folder as NAME.npy"},

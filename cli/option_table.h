@@ -10,7 +10,7 @@
 #define FOR_PACKING (FOR(COMPILE) | FOR(METAL_PACK))
 #define FOR_ALL (FOR_MODELS | FOR(METAL_PACK) | FOR(DEVICES) | FOR(NO_COMMAND))
 
-enum { OPTION_COUNT = 43, MAX_EXAMPLES = 3 };
+enum { OPTION_COUNT = 44, MAX_EXAMPLES = 3 };
 
 typedef struct command_row {
     const char *name, *operand, *summary;

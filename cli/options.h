@@ -46,6 +46,7 @@ typedef struct options {
     text_list fp32_nodes;
     bool no_fusion, parametric;
     optional_seed seed;
+    uint64_t max_iterations;
 
     const char *output, *labels;
     int top;

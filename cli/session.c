@@ -56,6 +56,7 @@ ingot_compile_options compile_options(const options *given)
         .fp32_node_count = given->fp32_nodes.count,
         .has_seed = given->seed.is_given,
         .seed = given->seed.value,
+        .max_iterations = given->max_iterations,
     };
 }
 

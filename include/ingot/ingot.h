@@ -234,6 +234,8 @@ enum {
     INGOT_COMPILE_NO_SPLIT_SUMS = 16
 };
 
+enum { INGOT_DEFAULT_MAX_ITERATIONS = 100000 };
+
 typedef struct ingot_compile_options {
     size_t size;
     ingot_precision precision;
@@ -249,6 +251,9 @@ typedef struct ingot_compile_options {
      * does not store the seed. */
     bool has_seed;
     uint64_t seed;
+    /* A loop with no trip count fails with INGOT_LIMIT_EXCEEDED after this many iterations. 0 means
+     * INGOT_DEFAULT_MAX_ITERATIONS. A package does not store it. */
+    uint64_t max_iterations;
 } ingot_compile_options;
 
 /* Compiles a model for a device. Kernels are generated once the input shapes are known: in this

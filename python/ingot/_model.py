@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import operator
 import os
 import tempfile
 import threading
@@ -37,6 +38,7 @@ class Settings:
     splits_sums: bool = True
     fp32_nodes: tuple[str, ...] = ()
     seed: int | None = None
+    max_iterations: int | None = None
     # Only tests set these two.
     flags: int = 0
     schedule_rank: int = 0
@@ -48,6 +50,7 @@ class Settings:
             "schedule_rank": self.schedule_rank,
             "fp32_nodes": self.fp32_nodes,
             "seed": self.seed,
+            "max_iterations": self.max_iterations or 0,
         }
 
 
@@ -255,6 +258,7 @@ def load(
     precision: Precision = "model",
     fp32_nodes: str | Sequence[str] = (),
     seed: int | None = None,
+    max_iterations: int | None = None,
     method: str | None = None,
     data: FilePath | Sequence[FilePath] = (),
 ) -> Model:
@@ -263,9 +267,15 @@ def load(
     With the "f16" precision, floats are stored as float16 and matmuls use tensor cores. Inputs and
     outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`
     picks one of a .pte file's, and `data` names its .ptd files. Random operators draw new numbers
-    in each call, and a `seed` makes that sequence of calls repeatable.
+    in each call, and a `seed` makes that sequence of calls repeatable. A loop with no trip count
+    fails after `max_iterations`, which is 100,000 by default.
     """
     handle = read(source, method, data)
     names = (fp32_nodes,) if isinstance(fp32_nodes, str) else tuple(fp32_nodes)
     seed = None if seed is None else check_seed(seed)
-    return Model(handle, Settings(device, precision, fp32_nodes=names, seed=seed))
+    if max_iterations is not None and not 0 < operator.index(max_iterations) < 2**63:
+        raise ValueError(f"max_iterations must be from 1 to 2**63 - 1, not {max_iterations}")
+    settings = Settings(
+        device, precision, fp32_nodes=names, seed=seed, max_iterations=max_iterations
+    )
+    return Model(handle, settings)

@@ -247,6 +247,7 @@ int parse_compile_options(PyObject *dict, void *result)
     static const field fields[] = {FIELD(ingot_compile_options, precision),
                                    FIELD(ingot_compile_options, flags),
                                    FIELD(ingot_compile_options, schedule_rank),
+                                   FIELD(ingot_compile_options, max_iterations),
                                    {0}};
     ingot_compile_options *options = result;
     PyObject *names = PyDict_GetItemString(dict, "fp32_nodes");

@@ -33,7 +33,7 @@ typedef struct recurrence_plan {
     const ig_isa *isa;
     ingot_type input_type, weight_type;
     int64_t input_size, weight_size; /* of an element */
-    int64_t gate_bytes; /* of the weights */
+    int64_t gate_bytes;              /* of the weights */
     int64_t rows, span; /* the most batch entries, and units, of a task; the span is whole panels */
     int64_t row_blocks, unit_blocks;
     int64_t phases_per_round;
@@ -140,7 +140,8 @@ static void multiply(const task *t, const ig_phase *phase, int64_t step)
                 isa->weigh_panels(c.data, source.data, b, r->units, count);
                 continue;
             }
-            ig_panel_matmul p = {.a = source, .b = b, .c = c, .m = t->rows.count, .n = isa->panel_n, .k = r->units};
+            ig_panel_matmul p = {
+                .a = source, .b = b, .c = c, .m = t->rows.count, .n = isa->panel_n, .k = r->units};
             if (is_half)
                 isa->weigh_lines[is_half](&p, isa->panel_n * plan->weight_size);
             else
@@ -237,7 +238,8 @@ static void run_task(const void *context, ig_frame *frame, int64_t number)
         .rows = ig_block_range(r->batch, plan->rows, number / plan->unit_blocks % plan->row_blocks),
         .units = ig_block_range(r->units, plan->span, number % plan->unit_blocks)};
     t.panels = ig_ceil_div(t.units.count, plan->isa->panel_n);
-    t.weights = (const char *)frame->tensors[IG_RECURRENCE_WEIGHTS] + t.direction * r->gate_count * plan->gate_bytes;
+    t.weights = (const char *)frame->tensors[IG_RECURRENCE_WEIGHTS] +
+                t.direction * r->gate_count * plan->gate_bytes;
     const int64_t first = frame->round * plan->phases_per_round;
     prepare_slots(&t);
     for (int s = 0; s < r->state_count; s++)
@@ -277,7 +279,8 @@ static bool continues(const instruction *run, const instruction *in)
     bool does = run->operation.routine && run->operation.routine == in->operation.routine &&
                 in->out == run->out + run->count;
     for (int a = 0; a < in->operation.arity; a++)
-        does &= in->args[a] == run->args[a] + run->count && (in->args[a] < run->out || in->args[a] >= in->out);
+        does &= in->args[a] == run->args[a] + run->count &&
+                (in->args[a] < run->out || in->args[a] >= in->out);
     return does;
 }
 
@@ -303,7 +306,8 @@ static int64_t choose_slot(recurrence_plan *plan, const ig_phase *phase, const i
     return plan->slot_count++;
 }
 
-static cell_code translate_cell(ig_cpu_routine *routine, recurrence_plan *plan, const ig_phase *phase)
+static cell_code translate_cell(ig_cpu_routine *routine, recurrence_plan *plan,
+                                const ig_phase *phase)
 {
     ig_arena *arena = routine->arena;
     const ig_recurrence *r = plan->r;
@@ -328,12 +332,14 @@ static cell_code translate_cell(ig_cpu_routine *routine, recurrence_plan *plan, 
             IG_PUSH(arena, code.instructions, in);
     }
     for (int s = 0; s < r->state_count; s++) {
-        instruction move = {.operation.routine = plan->isa->copy, .out = state_slot(r, s), .count = 1};
+        instruction move = {
+            .operation.routine = plan->isa->copy, .out = state_slot(r, s), .count = 1};
         move.args[0] = phase->next[s] ? slots[phase->next[s]->id] : move.out;
         if (move.args[0] != move.out)
             IG_PUSH(arena, code.instructions, move);
     }
-    code.operands = ig_reserve_local(routine, (int64_t)(code.instructions.count * sizeof(operands)));
+    code.operands =
+        ig_reserve_local(routine, (int64_t)(code.instructions.count * sizeof(operands)));
     return code;
 }
 

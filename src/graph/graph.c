@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "graph/loop.h"
 #include "graph/recurrence.h"
 
 enum {
@@ -57,6 +58,7 @@ static ig_key detail_key(const ig_value *v)
     switch (v->kind) {
     case IG_INPUT:
     case IG_SCORE:
+    case IG_LOOP_STATE:
         return (ig_key){v->slot, 0};
     case IG_LITERAL:
         return (ig_key){(uint64_t)v->literal.integer, 0};
@@ -69,6 +71,8 @@ static ig_key detail_key(const ig_value *v)
     case IG_HOST:
         return ig_key_join(ig_key_of_text(v->step->name),
                            ig_key_of(v->step->sizes, sizeof v->step->sizes));
+    case IG_LOOP:
+        return v->loop->key;
     case IG_RECURRENCE:
         return ig_recurrence_key(v->recurrence);
     case IG_SCAN:
@@ -96,10 +100,12 @@ static ig_value *intern_as(ig_graph *g, const ig_value *prototype, ig_value *con
     v->id = g->values.count;
     v->origin = g->origin;
     v->key = key;
-    v->is_constant = v->kind != IG_INPUT && v->kind != IG_SCORE;
+    v->is_constant = v->kind != IG_INPUT && v->kind != IG_SCORE && v->kind != IG_LOOP;
+    v->loop_depth = v->kind == IG_INPUT ? v->loop_depth : 0;
     v->last_anchor = ig_value_is_anchor(v) ? v->id + 1 : 0;
     for (int i = 0; i < prototype->arg_count; i++) {
         v->is_constant &= args[i]->is_constant;
+        v->loop_depth = (uint8_t)ig_max(v->loop_depth, args[i]->loop_depth);
         v->last_anchor = (size_t)ig_max((int64_t)v->last_anchor, (int64_t)args[i]->last_anchor);
     }
     IG_PUSH(g->arena, g->values, v);
@@ -325,6 +331,17 @@ ig_value *ig_value_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_v
     ig_value prototype = {
         .kind = IG_MAP, .type = type, .count = a->count, .op = op, .arg_count = ig_op_arity(op)};
     return fold_or_intern(g, &prototype, (ig_value *[]){a, b, c});
+}
+
+ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
+{
+    ig_value copy = {.kind = IG_MAP,
+                     .type = v->type,
+                     .count = v->count,
+                     .op = IG_OP_CAST,
+                     .flags = IG_VALUE_STORED,
+                     .arg_count = 1};
+    return ig_value_like(g, &copy, &v);
 }
 
 /* ---- Views ---- */

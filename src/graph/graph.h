@@ -39,6 +39,8 @@ typedef enum ig_kind {
      * MIN for ascending order and MAX for descending. */
     IG_SORT,
     IG_RECURRENCE, /* the steps of a recurrent layer: see recurrence.h */
+    IG_LOOP,       /* see loop.h; it has no elements to read */
+    IG_LOOP_STATE, /* the last value of state `slot` of the loop args[0] */
     IG_HOST,       /* out = step(args...) */
     /* Q times K inside an IG_ATTENTION, whose args these are: out[b, m, key] = sum over k of
      * args[0][b, m, k] * args[1][b, key, k] */
@@ -132,6 +134,7 @@ struct ig_value {
         ig_placing placing;       /* scatter */
         const ig_host_step *step; /* host */
         const struct ig_recurrence *recurrence;
+        const struct ig_loop *loop;
         ig_extents extents; /* the other anchors */
     };
     ig_source *file;     /* the file that `data` must first be read from, or null */
@@ -143,8 +146,10 @@ struct ig_value {
     size_t id;          /* its index in the graph's list */
     size_t last_anchor; /* 1 + the id of the latest anchor that it depends on, else 0 */
     uint32_t origin;    /* the model node that made it */
-    bool is_constant;   /* it depends on no input */
-    ig_key key;         /* of its whole computation: equal across graphs of one model */
+    /* How many loops enclose it: 0 unless it depends on a parameter, which sets its own. */
+    uint8_t loop_depth;
+    bool is_constant; /* it depends on no input and no loop */
+    ig_key key;       /* of its whole computation: equal across graphs of one model */
 };
 
 typedef IG_LIST(ig_value *) ig_value_list;
@@ -155,6 +160,7 @@ typedef struct ig_graph {
     ig_value_list values;
     ig_table interned;
     uint32_t origin; /* given to the values made from now on */
+    int loop_depth;  /* how many loops are having their bodies built */
 } ig_graph;
 
 /* Graphs that exchange values must share a pool; null makes a new one. */
@@ -189,13 +195,16 @@ ig_value *ig_value_sort(ig_graph *g, ig_op op, ig_value *source, ig_extents e);
 /* Copies the step. No operand is empty. */
 ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, int64_t count,
                         ig_value *const *args, int arg_count);
+/* A copy of `v` that has memory of its own. */
+ig_value *ig_stored_copy(ig_graph *g, ig_value *v);
 /* A copy of `prototype` with other operands. The prototype need not belong to any graph. */
 ig_value *ig_value_like(ig_graph *g, const ig_value *prototype, ig_value *const *args);
 
 /* An anchor that fuses with nothing: it reads stored operands, and stores its result. */
 static inline bool ig_value_is_opaque(const ig_value *v)
 {
-    return v->kind == IG_HOST || v->kind == IG_RECURRENCE;
+    return v->kind == IG_HOST || v->kind == IG_RECURRENCE || v->kind == IG_LOOP ||
+           v->kind == IG_LOOP_STATE;
 }
 
 static inline bool ig_value_is_anchor(const ig_value *v)

@@ -29,7 +29,8 @@ void ig_bindings_set(ig_bindings *b, ig_ids ids, const ig_tensor *const *tensors
         ig_id id = ids.items[i];
         if (id == IG_NO_VALUE || b->model->values.items[id].last_use == IG_NEVER_USED)
             continue;
-        ig_bindings_release(b, id); /* looking ahead in a loop may have skipped its last use */
+        ig_bindings_release(b,
+                            id); /* lowering a loop's body may have stopped before its last use */
         b->values[id].tensor = tensors[i];
         if (ig_as_sequence(tensors[i]) || !tensors[i]->value->is_constant) {
             IG_PUSH(b->g->arena, b->live, id);

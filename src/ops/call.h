@@ -40,12 +40,16 @@ typedef struct ig_lowering_context {
     /* Lowers one of the node's subgraphs, with a tensor for each of its inputs and outputs. */
     void (*run)(const ig_call *call, const ig_subgraph *graph, const ig_tensor *const *inputs,
                 const ig_tensor **outputs);
+    /* The same for the body of ig_repeat. False if it needs to know a value that changes from one
+     * iteration to the next, or which iteration it is. */
+    bool (*run_once_for_all)(const ig_call *call, const ig_subgraph *graph,
+                             const ig_tensor *const *inputs, const ig_tensor **outputs);
     const ig_model *model;
+    uint64_t max_iterations;  /* of a loop with no trip count */
     struct ig_growth *growth; /* null unless a KV cache is linked */
     struct ig_random_source *random;
-    uint64_t work;       /* nodes and subgraphs lowered */
-    uint32_t *visits;    /* for each of the model's nodes */
-    ig_table past_loops; /* for ig_note_iterations: from a node's origin to its history */
+    uint64_t work;    /* nodes and subgraphs lowered */
+    uint32_t *visits; /* for each of the model's nodes */
     /* For ig_onnx_packed_bits: from a value to the one that it is a view of. */
     ig_table type_sources;
 } ig_lowering_context;

@@ -18,7 +18,15 @@ typedef struct lowering {
     const ig_call *open_calls[IG_MAX_NESTING + 1]; /* the current node and those around it */
     int depth;
     const ig_node *blamed; /* the node that an error is reported against */
+    bool must_unroll;      /* why the last error was raised */
 } lowering;
+
+/* Abandons the innermost run_once_for_all. */
+static _Noreturn void ask_to_unroll(lowering *l)
+{
+    l->must_unroll = true;
+    ig_raise(l->g->arena, INGOT_UNSUPPORTED, "its loop must be unrolled");
+}
 
 static const void *fetch(lowering *l, ig_value *value)
 {
@@ -32,6 +40,8 @@ static const void *evaluate(const ig_call *call, ig_value *value)
     const void *data = ig_table_get(&l->evaluated, value->key);
     if (data)
         return data;
+    if (value->loop_depth > 0)
+        ask_to_unroll(l);
     if (!value->is_constant)
         ig_growth_check_fetch(l->host->growth, value);
     l->blamed = NULL; /* the host runs earlier nodes, and names the one that fails */
@@ -47,6 +57,8 @@ static void lower_node(lowering *l, const ig_node *node)
     l->g->origin = node->origin;
     ig_check_node_count(l->g->arena, ++l->context.work);
     ig_call call = ig_call_prepare(l->g, node, l->rows[node->type->number], &l->context);
+    if (l->g->loop_depth > 0 && (call.op->takes & IG_TAKES_RANDOM_KEY))
+        ask_to_unroll(l);
     call.visit = l->context.visits[node->origin]++;
     ig_bindings_get(&l->bindings, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
@@ -84,6 +96,37 @@ static void run_subgraph(const ig_call *call, const ig_subgraph *graph,
     ig_growth_check_results(l->host->growth, call, outputs, graph->outputs.count);
 }
 
+typedef struct subgraph_run {
+    const ig_call *call;
+    const ig_subgraph *graph;
+    const ig_tensor *const *inputs;
+    const ig_tensor **outputs;
+} subgraph_run;
+
+static void run_protected(void *context)
+{
+    const subgraph_run *r = context;
+    run_subgraph(r->call, r->graph, r->inputs, r->outputs);
+}
+
+static bool run_once_for_all(const ig_call *call, const ig_subgraph *graph,
+                             const ig_tensor *const *inputs, const ig_tensor **outputs)
+{
+    lowering *l = (lowering *)call->context;
+    const int depth = l->depth;
+    ingot_error error;
+    subgraph_run run = {.call = call, .graph = graph, .inputs = inputs, .outputs = outputs};
+    if (ig_protect(l->g->arena, run_protected, &run, &error) == INGOT_OK)
+        return true;
+    if (!l->must_unroll)
+        ig_raise_error(l->g->arena, &error);
+    l->must_unroll = false;
+    l->depth = depth;
+    l->blamed = call->node;
+    l->g->origin = call->node->origin;
+    return false;
+}
+
 static void lower_model(void *context)
 {
     lowering *l = context;
@@ -115,7 +158,10 @@ void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs
 {
     lowering l = {.context = {.evaluate = evaluate,
                               .run = run_subgraph,
+                              .run_once_for_all = run_once_for_all,
                               .model = model,
+                              .max_iterations = host->max_iterations ? host->max_iterations
+                                                                     : INGOT_DEFAULT_MAX_ITERATIONS,
                               .growth = host->growth,
                               .random = &host->random},
                   .g = g,

@@ -7,6 +7,7 @@
  * which is all that softmax and the norms need. Any other map is recomputed by each user if that is
  * cheap, and otherwise starts a cluster. */
 #include "base/checked.h"
+#include "graph/loop.h"
 #include "graph/recurrence.h"
 #include "plan/demand.h"
 #include "plan/quantized.h"
@@ -177,7 +178,7 @@ static ig_extents extents_of(const ig_value *v)
     if (v->kind == IG_RECURRENCE)
         return (ig_extents){
             .batch = r->directions, .m = r->batch, .n = r->units, .k = r->units, .keys = r->steps};
-    return ig_value_is_anchor(v) && v->kind != IG_HOST
+    return ig_value_is_anchor(v) && !ig_value_is_opaque(v)
                ? v->extents
                : (ig_extents){.batch = 1, .m = v->count, .n = 1, .k = 1, .keys = 1};
 }
@@ -190,7 +191,8 @@ static void start_cluster(fuser *f, ig_value *v, const char *reason)
                                           [IG_SCAN] = IG_GROUP_SCAN,
                                           [IG_SORT] = IG_GROUP_SORT,
                                           [IG_HOST] = IG_GROUP_HOST,
-                                          [IG_RECURRENCE] = IG_GROUP_RECURRENCE};
+                                          [IG_RECURRENCE] = IG_GROUP_RECURRENCE,
+                                          [IG_LOOP] = IG_GROUP_HOST};
     ig_extents e = extents_of(v);
     ig_cluster cluster = {.kind = ig_value_is_anchor(v) ? kinds[v->kind] : IG_GROUP_ROWS,
                           .extents = {[IG_VAR_BATCH] = e.batch,
@@ -393,7 +395,7 @@ static const char *reason_not_fused(const fuser *f, const ig_value *v)
     if (f->clusters.items[latest].kind == IG_GROUP_SCATTER)
         return "it reads the result of a scatter, which has no epilogue";
     if (f->clusters.items[latest].kind == IG_GROUP_HOST)
-        return "it reads the result of a step on the host";
+        return "it reads the result of a loop, or of a step on the host";
     if (f->clusters.items[latest].kind == IG_GROUP_RECURRENCE)
         return "it reads the result of a recurrence, which has no epilogue";
     if (!fits_cluster(f, latest, v, 0))
@@ -496,15 +498,22 @@ static void store_scatter(fuser *f, ig_value *v)
     start_cluster(f, v, reason_not_fused(f, v));
 }
 
+/* A loop's cluster stands for all the groups of its body, and its states are the other members.
+ * Their initial values need not be stored, since they are copied in. */
 static void store_opaque(fuser *f, ig_value *v)
 {
-    for (int i = 0; i < v->arg_count; i++) {
+    if (v->kind == IG_LOOP_STATE) {
+        add_member(f, f->cluster_of[v->args[0]->id], v, NULL, 0);
+        return;
+    }
+    for (int i = v->kind == IG_LOOP ? v->loop->state_count : 0; i < v->arg_count; i++) {
         if (!is_stored(f, v->args[i]))
             store(f, v->args[i]);
     }
     start_cluster(f, v,
-                  v->kind == IG_HOST ? "it is a function that runs on the host"
-                                     : "it loops over the steps of a recurrent layer");
+                  v->kind == IG_HOST   ? "it is a function that runs on the host"
+                  : v->kind == IG_LOOP ? "it gives a loop's state its initial value"
+                                       : "it loops over the steps of a recurrent layer");
 }
 
 static void decide(fuser *f, ig_value *v)

@@ -15,6 +15,10 @@ typedef struct grouper {
     size_t *storage_of;               /* by id: 1 + its storage, or 0 if nothing has asked for it */
     IG_LIST(ig_group_tensor) tensors; /* of the group being built */
     ig_expr_builder last; /* of the group before, whose table and list the next one reuses */
+    /* Both run from the last to the first until the end, and so a loop counts its groups from the
+     * last. */
+    IG_LIST(ig_group) groups;
+    IG_LIST(ig_plan_loop) loops;
 } grouper;
 
 /* Sets the constant that a weight holds, cast to its storage type. */
@@ -390,6 +394,120 @@ static bool build_group(grouper *gr, int id, ig_group *group)
     return stored.count > 0;
 }
 
+/* ---- Loops ---- */
+
+/* The storage of each of a loop's parameters. Null if nothing needs the loop. */
+static const size_t *parameter_storages(grouper *gr, const ig_cluster *cluster)
+{
+    const ig_value *loop = cluster->members.items[0];
+    size_t *storages = IG_NEW(gr->region->arena, size_t, loop->arg_count);
+    bool *is_read_later = IG_NEW(gr->region->arena, bool, loop->arg_count), is_needed = false;
+    for (size_t i = 1; i < cluster->members.count; i++) {
+        const ig_value *state = cluster->members.items[i];
+        is_needed |= is_read_later[state->slot] = gr->storage_of[state->id] != 0;
+        storages[state->slot] = gr->storage_of[state->id] - 1;
+    }
+    for (int i = 0; is_needed && i < loop->arg_count; i++) {
+        ig_value *v = loop->args[i];
+        if (i >= loop->loop->state_count) {
+            storages[i] = storage_of(gr, v);
+        } else if (!is_read_later[i]) {
+            storages[i] = gr->storages.count;
+            IG_PUSH(gr->region->arena, gr->storages,
+                    (ig_storage){.role = IG_STORAGE_SCRATCH,
+                                 .type = v->type,
+                                 .bytes = (uint64_t)v->count * ingot_type_size(v->type),
+                                 .origin = loop->origin});
+        }
+    }
+    return is_needed ? storages : NULL;
+}
+
+/* Takes over the storages, the groups and the inner loops of a loop's body. */
+static void adopt_body(grouper *gr, const ig_plan *body, const size_t *parameters)
+{
+    ig_arena *arena = gr->region->arena;
+    size_t *adopted = IG_NEW(arena, size_t, body->storage_count);
+    for (size_t s = 0; s < body->storage_count; s++) {
+        ig_storage storage = body->storages[s];
+        bool is_parameter = storage.role == IG_STORAGE_GIVEN;
+        adopted[s] = is_parameter ? parameters[storage.offset] : gr->storages.count;
+        storage.role = storage.role == IG_STORAGE_RESULT ? IG_STORAGE_SCRATCH : storage.role;
+        if (!is_parameter)
+            IG_PUSH(arena, gr->storages, storage);
+    }
+    for (size_t i = body->loop_count; i-- > 0;) {
+        ig_plan_loop inner = body->loops[i];
+        inner.first = gr->groups.count + body->group_count - inner.first;
+        inner.end = gr->groups.count + body->group_count - inner.end;
+        inner.condition = adopted[inner.condition];
+        IG_PUSH(arena, gr->loops, inner);
+    }
+    for (size_t i = body->group_count; i-- > 0;) {
+        ig_group group = body->groups[i];
+        ig_group_tensor *tensors =
+            IG_COPY(arena, ig_group_tensor, group.tensors, group.tensor_count);
+        for (int t = 0; t < group.tensor_count; t++)
+            tensors[t].storage = adopted[tensors[t].storage];
+        group.tensors = tensors;
+        IG_PUSH(arena, gr->groups, group);
+    }
+}
+
+/* A copy of each initial state, and then the body. */
+static void build_loop(grouper *gr, int id)
+{
+    const ig_cluster *cluster = &gr->fusion->clusters[id];
+    const ig_value *v = cluster->members.items[0];
+    const size_t *parameters = parameter_storages(gr, cluster);
+    if (!parameters)
+        return;
+    ig_plan_loop loop = {.end = gr->groups.count,
+                         .bound = v->loop->bound,
+                         .condition = parameters[0],
+                         .origin = v->origin};
+    adopt_body(gr, ig_plan_body(gr->region, v), parameters);
+    loop.first = gr->groups.count;
+    IG_PUSH(gr->region->arena, gr->loops, loop);
+    for (int i = 0; i < v->loop->state_count; i++) {
+        ig_group copy = {.kind = IG_GROUP_ROWS,
+                         .extents = {1, v->args[i]->count, 1, 1, 1},
+                         .reason = cluster->reason};
+        build_copy(gr, id, &copy, v->args[i], parameters[i], v->origin);
+        IG_PUSH(gr->region->arena, gr->groups, copy);
+    }
+}
+
+/* ---- The pass ---- */
+
+/* Builds the clusters' groups, and leaves them and the loops in the order that they run. */
+static void build_clusters(grouper *gr, ig_plan *plan)
+{
+    ig_arena *arena = gr->region->arena;
+    for (int id = (int)gr->fusion->cluster_count; id-- > 0;) {
+        ig_value_list members = gr->fusion->clusters[id].members;
+        ig_group group;
+        if (members.count > 0 && members.items[0]->kind == IG_LOOP)
+            build_loop(gr, id);
+        else if (build_group(gr, id, &group))
+            IG_PUSH(arena, gr->groups, group);
+    }
+    size_t count = gr->groups.count;
+    for (size_t i = 0; i < count / 2; i++) {
+        ig_group group = gr->groups.items[i];
+        gr->groups.items[i] = gr->groups.items[count - 1 - i];
+        gr->groups.items[count - 1 - i] = group;
+    }
+    ig_plan_loop *loops = IG_NEW(arena, ig_plan_loop, gr->loops.count);
+    for (size_t i = 0; i < gr->loops.count; i++) {
+        loops[i] = gr->loops.items[gr->loops.count - 1 - i];
+        loops[i].first = count - loops[i].first;
+        loops[i].end = count - loops[i].end;
+    }
+    plan->loops = loops;
+    plan->loop_count = gr->loops.count;
+}
+
 void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *plan)
 {
     ig_arena *arena = region->arena;
@@ -404,17 +522,18 @@ void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *
     for (size_t i = 0; i < region->root_count; i++)
         results[i] = storage_of(&gr, region->roots[i]);
 
-    size_t capacity = fusion->cluster_count + (state_buffers ? region->root_count : 0);
-    ig_group *end = IG_NEW(arena, ig_group, capacity) + fusion->cluster_count;
-    ig_group *first = end;
-    for (size_t id = fusion->cluster_count; id-- > 0;)
-        first -= build_group(&gr, (int)id, first - 1);
-    for (size_t i = 0; state_buffers && i < region->root_count; i++)
-        end += state_buffers[i] != IG_NO_STATE_BUFFER &&
-               build_state_copy(&gr, region->roots[i], state_buffers[i], end);
-    *plan = (ig_plan){.groups = first,
-                      .group_count = (size_t)(end - first),
-                      .storages = gr.storages.items,
-                      .storage_count = gr.storages.count,
-                      .results = results};
+    gr.groups.capacity = fusion->cluster_count + (state_buffers ? region->root_count : 0);
+    gr.groups.items = IG_NEW(arena, ig_group, gr.groups.capacity);
+    build_clusters(&gr, plan);
+    for (size_t i = 0; state_buffers && i < region->root_count; i++) {
+        ig_group copy;
+        if (state_buffers[i] != IG_NO_STATE_BUFFER &&
+            build_state_copy(&gr, region->roots[i], state_buffers[i], &copy))
+            IG_PUSH(arena, gr.groups, copy);
+    }
+    plan->groups = gr.groups.items;
+    plan->group_count = gr.groups.count;
+    plan->storages = gr.storages.items;
+    plan->storage_count = gr.storages.count;
+    plan->results = results;
 }

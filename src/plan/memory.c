@@ -31,16 +31,21 @@ uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end,
 }
 
 /* Sets each written tensor's writer and each group's wait. Returns each tensor's last user. */
-static const size_t *find_barrier_stages(ig_arena *arena, const ig_limits *limits, ig_plan *plan)
+static size_t *find_barrier_stages(ig_arena *arena, const ig_limits *limits, ig_plan *plan)
 {
     bool *waits = IG_NEW(arena, bool, plan->group_count);
     size_t *last_user = IG_NEW(arena, size_t, plan->storage_count);
     /* Barrier stages count from 1. */
     size_t *used_in = IG_NEW(arena, size_t, plan->storage_count), barrier_stage = 1;
     size_t *written_in = IG_NEW(arena, size_t, plan->storage_count);
+    for (size_t l = 0; l < plan->loop_count; l++) {
+        const ig_plan_loop *loop = &plan->loops[l];
+        waits[loop->first] = true;
+        waits[loop->end < plan->group_count ? loop->end : loop->first] = true;
+    }
     for (size_t i = 0; i < plan->group_count; i++) {
         const ig_group_tensor *tensors = plan->groups[i].tensors;
-        waits[i] = limits->is_cpu; /* it runs one group at a time, and so frees memory sooner */
+        waits[i] |= limits->is_cpu; /* it runs one group at a time, and so frees memory sooner */
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
             size_t s = tensors[t].storage;
             waits[i] |= tensors[t].is_updated
@@ -60,6 +65,47 @@ static const size_t *find_barrier_stages(ig_arena *arena, const ig_limits *limit
     }
     plan->waits = waits;
     return last_user;
+}
+
+/* What was written before a loop and is used in it must last until its last iteration has ended. */
+static void keep_through_loops(ig_arena *arena, const ig_plan *plan, size_t *last_user)
+{
+    size_t *first_user = IG_NEW(arena, size_t, plan->storage_count);
+    for (size_t i = plan->group_count; i-- > 0;) {
+        for (int t = 0; t < plan->groups[i].tensor_count; t++)
+            first_user[plan->groups[i].tensors[t].storage] = i;
+    }
+    for (size_t l = 0; l < plan->loop_count; l++) {
+        const ig_plan_loop *loop = &plan->loops[l];
+        for (size_t i = loop->first; i < loop->end; i++) {
+            for (int t = 0; t < plan->groups[i].tensor_count; t++) {
+                size_t s = plan->groups[i].tensors[t].storage;
+                if (first_user[s] < loop->first && last_user[s] < loop->end)
+                    last_user[s] = loop->end - 1;
+            }
+        }
+        if (last_user[loop->condition] < loop->end)
+            last_user[loop->condition] = loop->end - 1;
+    }
+}
+
+/* The scratch tensors that are last used by each group, as linked lists of 1 + a storage. */
+typedef struct last_uses {
+    size_t *first; /* by group */
+    size_t *next;  /* by storage */
+} last_uses;
+
+static last_uses list_last_uses(ig_arena *arena, const ig_plan *plan, const size_t *last_user)
+{
+    last_uses uses = {IG_NEW(arena, size_t, plan->group_count),
+                      IG_NEW(arena, size_t, plan->storage_count)};
+    for (size_t s = plan->storage_count; s-- > 0;) {
+        if (plan->storages[s].role != IG_STORAGE_SCRATCH)
+            continue;
+        uses.next[s] = uses.first[last_user[s]];
+        uses.first[last_user[s]] = s + 1;
+    }
+    return uses;
 }
 
 /* ---- The largest first ---- */
@@ -177,34 +223,35 @@ static void place_largest_first(const ig_heap *h, ig_plan *plan, lifetime *lifet
 
 /* ---- The pass ---- */
 
-static uint64_t find_live_peak(const ig_plan *plan, const size_t *last_reader)
+static uint64_t find_live_peak(const ig_plan *plan, last_uses uses)
 {
     uint64_t live = 0, peak = 0;
     for (size_t i = 0; i < plan->group_count; i++) {
-        uint64_t dying = 0;
         for (int t = 0; t < plan->groups[i].tensor_count; t++) {
             const ig_group_tensor *tensor = &plan->groups[i].tensors[t];
             const ig_storage *storage = &plan->storages[tensor->storage];
             uint64_t bytes = storage->role == IG_STORAGE_SCRATCH ? ig_footprint(storage->bytes) : 0;
             live += tensor->is_written && !tensor->is_updated ? bytes : 0;
-            dying += last_reader[tensor->storage] == i ? bytes : 0;
         }
         peak = live > peak ? live : peak;
-        live -= dying;
+        for (size_t s = uses.first[i]; s; s = uses.next[s - 1])
+            live -= ig_footprint(plan->storages[s - 1].bytes);
     }
     return peak;
 }
 
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan)
 {
-    const size_t *last_reader = find_barrier_stages(arena, options->limits, plan);
+    size_t *last_user = find_barrier_stages(arena, options->limits, plan);
+    keep_through_loops(arena, plan, last_user);
+    const last_uses uses = list_last_uses(arena, plan, last_user);
     ig_heap h = {.arena = arena, .limits = options->limits, .end = options->first_free};
     for (size_t s = 0; s < plan->storage_count; s++) {
         if (plan->storages[s].role == IG_STORAGE_RESULT)
             plan->storages[s].offset = ig_heap_take(&h, plan->storages[s].bytes);
     }
     plan->results_end = h.end;
-    plan->live_end = h.end + find_live_peak(plan, last_reader);
+    plan->live_end = h.end + find_live_peak(plan, uses);
 
     IG_LIST(const ig_storage *) finished = {0};
     lifetime *lifetimes = IG_NEW(arena, lifetime, plan->storage_count);
@@ -226,9 +273,10 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
                 lifetimes[lifetime_count++] =
                     (lifetime){.storage = storage, .first_barrier_stage = barrier_stage};
             }
-            lifetimes[lifetime_of[tensor->storage]].last_barrier_stage = barrier_stage;
-            if (last_reader[tensor->storage] == i)
-                IG_PUSH(arena, finished, storage);
+        }
+        for (size_t s = uses.first[i]; s; s = uses.next[s - 1]) {
+            lifetimes[lifetime_of[s - 1]].last_barrier_stage = barrier_stage;
+            IG_PUSH(arena, finished, &plan->storages[s - 1]);
         }
     }
     plan->scratch_end = h.end;

@@ -134,6 +134,9 @@ ig_output_list ig_find_slices(const ig_region *region, const ig_fusion *fusion, 
 
 /* Fills in the plan's groups, storages and results. */
 void ig_build_groups(const ig_region *region, const ig_fusion *fusion, ig_plan *plan);
+/* Plans a loop's body, all but its memory. The offset of each given storage is the number of its
+ * parameter (plan.c). */
+const ig_plan *ig_plan_body(const ig_region *outer, const ig_value *loop);
 /* Fills in the plan's barriers and its tensors' offsets (memory.c). */
 void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *plan);
 

@@ -1,8 +1,8 @@
 /* Runs the planner's passes in order. */
 #include "plan/passes.h"
 
-const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
-                             size_t root_count, const ig_plan_options *options)
+static ig_plan *plan_groups(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
+                            size_t root_count, const ig_plan_options *options)
 {
     ig_region region = ig_region_extract(arena, indices, roots, root_count, options);
     if (!options->is_folding) {
@@ -18,6 +18,29 @@ const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *
     ig_fusion fusion = ig_fuse(&region);
     ig_plan *plan = IG_NEW(arena, ig_plan, 1);
     ig_build_groups(&region, &fusion, plan);
+    return plan;
+}
+
+const ig_plan *ig_plan_body(const ig_region *outer, const ig_value *loop)
+{
+    ig_arena *arena = outer->arena;
+    ig_table given = {0};
+    uint64_t *numbers = IG_NEW(arena, uint64_t, loop->arg_count);
+    for (int i = 0; i < loop->arg_count; i++) {
+        numbers[i] = (uint64_t)i;
+        ig_table_put(arena, &given, loop->loop->parameters[i]->key, &numbers[i]);
+    }
+    ig_plan_options options = *outer->options;
+    options.given = &given;
+    options.state_buffers = numbers;
+    return plan_groups(arena, outer->g->indices, loop->loop->next, (size_t)loop->loop->state_count,
+                       &options);
+}
+
+const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
+                             size_t root_count, const ig_plan_options *options)
+{
+    ig_plan *plan = plan_groups(arena, indices, roots, root_count, options);
     ig_place_tensors(arena, options, plan);
     return plan;
 }

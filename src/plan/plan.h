@@ -5,6 +5,7 @@
 
 #include "graph/group.h"
 #include "graph/limits.h"
+#include "graph/loop.h"
 
 #define IG_NO_STATE_BUFFER UINT64_MAX
 
@@ -62,7 +63,18 @@ typedef struct ig_storage {
     size_t writer;   /* the last group that writes it */
 } ig_storage;
 
+/* Consecutive groups that are repeated. At least one other comes before them, in any enclosing
+ * loop too. */
+typedef struct ig_plan_loop {
+    size_t first, end;
+    ig_loop_bound bound;
+    size_t condition; /* the storage of state 0 */
+    uint32_t origin;
+} ig_plan_loop;
+
 typedef struct ig_plan {
+    const ig_plan_loop *loops; /* in the order of their first groups */
+    size_t loop_count;
     const ig_group *groups;
     const bool *waits; /* for each group: whether all earlier ones must have finished */
     size_t group_count;
@@ -77,9 +89,6 @@ typedef struct ig_plan {
 /* Allocates in `arena`, and in the pool of the graph that holds the roots. */
 const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                              size_t root_count, const ig_plan_options *options);
-
-/* A copy of `v` that has memory of its own. */
-ig_value *ig_stored_copy(ig_graph *g, ig_value *v);
 
 /* Gives `bytes` an offset at or after `*end`, inside one buffer, and moves `*end` past them. */
 uint64_t ig_plan_append(ig_arena *arena, const ig_limits *limits, uint64_t *end, uint64_t bytes);

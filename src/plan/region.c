@@ -20,17 +20,6 @@ static void count_users(ig_region *region)
     }
 }
 
-ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
-{
-    ig_value copy = {.kind = IG_MAP,
-                     .type = v->type,
-                     .count = v->count,
-                     .op = IG_OP_CAST,
-                     .flags = IG_VALUE_STORED,
-                     .arg_count = 1};
-    return ig_value_like(g, &copy, &v);
-}
-
 /* Copies `v` into the region; `copies` already has its operands. A constant that has been evaluated
  * becomes data under the same key, so what is computed from it keeps its key too. */
 static ig_value *copy_value(const ig_region *region, const ig_table *copies, const ig_value *v)

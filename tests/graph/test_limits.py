@@ -101,6 +101,7 @@ COSTLY = [
     node("LayerNormalization", "e,e", "n"),
     node("Softmax", "n", "w"),
 ]
+ITERATIONS = "limit of 100000 iterations"
 CASES = {
     "rank": (lambda: model_of([node("Neg", "x", "y")], shape=[1] * 17), "16"),
     "computed rank": (
@@ -121,20 +122,10 @@ CASES = {
     ),
     "nesting": (lambda: functions(40, 1), "limit of 32 levels"),
     "inlining": (lambda: functions(7, 8), NODES),
-    "endless loop": (lambda: loop(GROWS), NODES),
-    "endless constant loop": (lambda: loop(GROWS, start="one"), NODES),
-    "loop with no condition": (lambda: loop(GROWS, condition=""), NODES),
-    "loop whose condition is computed": (
-        lambda: loop([*GROWS, node("Less", "one,w", "on")], "one", result="on"),
-        NODES,
-    ),
-    "costly loop that reads its iteration": (
-        lambda: loop([*COSTLY, node("Less", "i,many", "on")], result="on"),
-        NODES,
-    ),
-    "long loop": (lambda: loop(GROWS, start="one", trip_count="many"), NODES),
-    "loop in a loop": (lambda: nested(COSTLY, "long", "long", long=1000), NODES),
-    "four loops in one another": (lambda: nested(COSTLY, *["few"] * 4), NODES),
+    "endless loop": (lambda: loop(GROWS), ITERATIONS),
+    "endless constant loop": (lambda: loop(GROWS, start="one"), ITERATIONS),
+    "loop with no condition": (lambda: loop(GROWS, condition=""), ITERATIONS),
+    "long loop": (lambda: loop(GROWS, start="one", trip_count="many"), ITERATIONS),
     "doubling loop": (lambda: loop([node("Concat", "v,v", "w", axis=0)], "one", "few"), ELEMENTS),
     "filled constant": (
         lambda: summed([node("ConstantOfShape", "n", "t")], [("n", np.int64([2**31 - 1]))]),
@@ -165,14 +156,34 @@ def test_refused_under_a_memory_cap(tmp_path, name):
     )
 
 
+ENDLESS = {
+    "its condition is computed": loop([*GROWS, node("Less", "one,w", "on")], "one", result="on"),
+    "it reads its iteration": loop([*COSTLY, node("Less", "i,many", "on")], result="on"),
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_loop_that_only_a_run_shows_to_be_endless(tmp_path, name):
+    shell = Shell(tmp_path)
+    assert ITERATIONS in shell.refusal(
+        *("run", shell.save("model.onnx", ENDLESS[name]), "-i", shell.save("x.npy", ONE)),
+        *("-d", "cpu", "--threads", 1),
+        status=1,
+        program=RELEASE_COMMAND,
+        preexec_fn=lambda: cap_memory(200 << 20),
+    )
+
+
+def four_loops_in_one_another(count):
+    return nested(GROWS, *["long"] * 4, long=count)
+
+
 def shrinking_inner_loop(count):
-    """It would pass the limit if it kept its first length."""
     first = [node("Equal", "i0,zero", "is_first"), node("Where", "is_first,long,zero", "n")]
     return nested(GROWS, "long", "n", first=first, long=count)
 
 
 def counting(count):
-    """Its condition is looked ahead to, and the loop then ends as it should."""
     steps = [node("Cast", "i", "f", to=TensorProto.FLOAT), node("Max", "v,f", "w")]
     return loop([*steps, node("Less", "i,last", "on")], result="on", last=count)
 
@@ -221,6 +232,7 @@ def segments(count):
 
 # How long each is, and what it gives for an input of 1.
 LONG_GRAPHS = {
+    four_loops_in_one_another: (32, ONE + 32**4),
     shrinking_inner_loop: (1000, ONE + 1000),
     counting: (3000, ONE * 3000),
     constant_condition: (3000, np.linspace(2999, 3000, 100, dtype=np.float32)),

@@ -331,7 +331,7 @@ def test_a_loop_that_never_ends_is_refused():
     net = Net()
     forever = body(LOOP_INPUTS, ["going", "value"])
     model = net.model(net.Loop(None, np.bool_(True), net.input(f32(1)), body=forever))
-    with pytest.raises(ingot.Error, match="limit of 1000000 nodes"):
+    with pytest.raises(ingot.Error, match="limit of 100000 iterations"):
         CPU.run(model, net.feeds)
 
 

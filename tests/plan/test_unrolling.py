@@ -1,15 +1,16 @@
-"""Long loops are unrolled, which must cost no more than their length."""
+"""The iterations of an unrolled loop must not each need a kernel of their own."""
 
-import numpy as np
-from support import TARGETS, Net, check
+from onnx import parser
+from support import TARGETS, Net, check, normal
 
 
-def test_the_steps_of_a_recurrent_layer_share_their_pipelines():
-    rng, net, steps = np.random.default_rng(0), Net(), 200
-    x, weights, recurrence = (
-        np.float32(0.3 * rng.standard_normal(shape))
-        for shape in [(steps, 1, 4), (1, 4, 4), (1, 4, 4)]
-    )
-    _, last = net.RNN(net.input(x), weights, recurrence, hidden_size=4, outputs=2)
+def test_the_steps_of_a_short_scan_share_their_pipelines():
+    net, steps = Net(), 200
+    body = parser.parse_graph(f"""step (float[1, 4] v, float[1, 4] row) => (float[1, 4] next) {{
+        product = MatMul(v, {net.operand(normal(4, 4) / 3)})
+        sum = Add(product, row)
+        next = Tanh(sum)
+    }}""")
+    last = net.Scan(normal(1, 4), net.input(normal(steps, 1, 4)), body=body, num_scan_inputs=1)
     plan = check(TARGETS["vulkan"], net, last)._last_plan
     assert plan.dispatches >= steps / 2 and plan.pipelines < 25

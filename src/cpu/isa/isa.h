@@ -94,7 +94,8 @@ typedef struct ig_isa {
      * dot_lines takes it as [N][K], and needs a K that is a multiple of panel_n and contiguous in
      * `a`. */
     ig_row_matmul_fn weigh_lines[2], dot_lines[2];
-    /* One contiguous row times up to IG_PANELS_AT_ONCE consecutive float32 panels, into a contiguous row. */
+    /* One contiguous row times up to IG_PANELS_AT_ONCE consecutive float32 panels, into a
+     * contiguous row. */
     void (*weigh_panels)(char *c, const char *a, const char *b, int64_t k, int64_t count);
     /* A row-at-a-time matmul with quantised weights. `matmul->b` is unused, and K must fill whole
      * words. */

@@ -1,13 +1,25 @@
-/* Control flow. Conditions are read on the host, so only the branch that is taken is lowered, and
- * loops are unrolled. */
-#include "ops/onnx/look_ahead.h"
+/* Control flow. An If reads its condition on the host, so only the branch that is taken is lowered.
+ * A loop starts by unrolling. Once it proves long, or its end depends on the inputs, the rest of it
+ * becomes a loop in the plan, provided that its states have settled on their shapes. */
+#include "ops/loop.h"
 #include "ops/onnx/table.h"
+
+/* The most nodes that are unrolled, unless a loop cannot be repeated. Unrolled iterations can fuse
+ * and fold, and need no copies of their states. */
+enum { MAX_UNROLLED_NODES = 1 << 12 };
+
+static const ig_tensor *as_condition(ig_graph *g, const ig_tensor *t)
+{
+    if (ig_as_sequence(t))
+        ig_invalid(g, "the condition is a sequence, but must be a tensor");
+    if (t->type != INGOT_BOOL)
+        ig_invalid(g, "the condition is %s, not bool", ingot_type_name(t->type));
+    return ig_as_scalar(g, t, "the condition");
+}
 
 static bool holds(const ig_call *call, const ig_tensor *condition)
 {
-    if (condition->type != INGOT_BOOL)
-        ig_invalid(call->g, "the condition is %s, not bool", ingot_type_name(condition->type));
-    return ig_read_scalar(call, condition, "the condition").integer;
+    return ig_read_scalar(call, as_condition(call->g, condition), "the condition").integer;
 }
 
 static const ig_tensor *lower_if(ig_call *call)
@@ -18,14 +30,21 @@ static const ig_tensor *lower_if(ig_call *call)
     return call->outputs[0];
 }
 
-/* A loop in progress. Its body takes the states and then anything else, and gives the next states
- * and then the slices that are gathered. */
+/* A Loop or a Scan in progress. Its body gives the next states and then the slices that are
+ * gathered. A Loop's first state is its condition. */
 typedef struct loop {
     ig_call *call;
     const ig_subgraph *body;
-    size_t state_count, gathered_count, iterations;
+    size_t state_count, gathered_count;
+    const ig_tensor **scanned;   /* a Scan's inputs; null for a Loop */
+    const ig_tensor *trip_count; /* a Loop's, if it is part of the condition */
     const ig_tensor **arguments, **results;
-    ig_tensor_list slices; /* of each iteration so far */
+
+    int64_t iterations;    /* that have been unrolled */
+    ig_tensor_list slices; /* of each of those */
+    uint64_t first_work;
+    int64_t next_attempt;        /* the iteration from which to try repeating the body again */
+    const ig_tensor **remainder; /* the stacked slices of the repeated iterations, if any */
 } loop;
 
 /* The call holds the results of the latest iteration, states first. Earlier slices are not held:
@@ -42,27 +61,58 @@ static loop start_loop(ig_call *call, const ig_subgraph *body, const ig_tensor *
     loop l = {.call = call,
               .body = body,
               .state_count = state_count,
-              .gathered_count = body->outputs.count - state_count};
+              .gathered_count = body->outputs.count - state_count,
+              .first_work = call->context->work};
     l.arguments = IG_NEW(arena, const ig_tensor *, body->inputs.count);
     l.results = IG_NEW(arena, const ig_tensor *, body->outputs.count);
     return l;
 }
 
-/* The states go to the arguments from `first_state` on; the others are already in place. */
-static void run_body(loop *l, size_t first_state)
+static void set_arguments(loop *l, const ig_tensor *iteration, const ig_tensor *const *states)
 {
+    ig_graph *g = l->call->g;
     for (size_t i = 0; i < l->state_count; i++)
-        l->arguments[first_state + i] = l->call->held.items[i];
-    l->call->context->run(l->call, l->body, l->arguments, l->results);
-    for (size_t i = 0; i < l->gathered_count; i++) {
-        if (ig_as_sequence(l->results[l->state_count + i]))
-            ig_invalid(l->call->g, "scan output %zu is a sequence, but must be a tensor", i);
-    }
+        l->arguments[!l->scanned + i] = states[i];
+    for (size_t i = l->state_count; l->scanned && i < l->body->inputs.count; i++)
+        l->arguments[i] = ig_select_at(g, l->scanned[i - l->state_count], 0, iteration);
+    if (l->scanned)
+        return;
+    l->arguments[0] = iteration;
+    l->arguments[1] = ig_filled(g, INGOT_BOOL, 1, states[0]->rank, states[0]->shape);
 }
 
-static void iterate(loop *l, size_t first_state)
+/* Whether the iteration with this number is to run, given the condition before it. It keeps the
+ * condition's shape, which the body sees. */
+static const ig_tensor *goes_on(const loop *l, const ig_tensor *condition, const ig_tensor *number)
 {
-    run_body(l, first_state);
+    ig_graph *g = l->call->g;
+    const ig_tensor *t = as_condition(g, condition);
+    if (l->trip_count)
+        t = ig_binary(g, IG_OP_AND, t, ig_binary(g, IG_OP_LT, number, l->trip_count));
+    return ig_reshape(g, t, condition->rank, condition->shape);
+}
+
+static void take_results(const loop *l, const ig_tensor *iteration, const ig_tensor **results)
+{
+    for (size_t i = 0; i < l->gathered_count; i++) {
+        if (ig_as_sequence(results[l->state_count + i]))
+            ig_invalid(l->call->g, "scan output %zu is a sequence, but must be a tensor", i);
+    }
+    if (!l->scanned)
+        results[0] = goes_on(l, results[0], ig_plus(l->call->g, iteration, 1));
+}
+
+static void run_body(loop *l)
+{
+    const ig_tensor *iteration = ig_number(l->call->g, INGOT_INT64, (double)l->iterations);
+    set_arguments(l, iteration, l->call->held.items);
+    l->call->context->run(l->call, l->body, l->arguments, l->results);
+    take_results(l, iteration, l->results);
+}
+
+static void unroll_once(loop *l)
+{
+    run_body(l);
     l->call->held.count = 0;
     for (size_t i = 0; i < l->body->outputs.count; i++) {
         IG_PUSH(l->call->g->arena, l->call->held, l->results[i]);
@@ -72,31 +122,139 @@ static void iterate(loop *l, size_t first_state)
     l->iterations++;
 }
 
-/* After no iterations, the body must have been run once for the shapes of its results. */
+static bool run_repeated_body(void *context, const ig_tensor *iteration, const ig_tensor **tensors)
+{
+    loop *l = context;
+    set_arguments(l, iteration, tensors);
+    if (!l->call->context->run_once_for_all(l->call, l->body, l->arguments, tensors))
+        return false;
+    take_results(l, iteration, tensors);
+    return true;
+}
+
+/* Tries to leave the iterations up to `end` to a loop in the plan. `limit` is as a bound's. A
+ * failure is not final, since shapes may yet settle, but the attempts become rarer. */
+static bool repeat_rest(loop *l, int64_t end, uint64_t limit)
+{
+    ig_call *call = l->call;
+    if (l->iterations < l->next_attempt)
+        return false;
+    l->next_attempt = 2 * l->iterations + 1;
+    ig_repetition r = {
+        .first = l->iterations,
+        .bound = {.iterations = end - l->iterations, .has_condition = !l->scanned, .limit = limit},
+        .state_count = l->state_count,
+        .slice_count = l->gathered_count,
+        .tensors = IG_NEW(call->g->arena, const ig_tensor *, l->body->outputs.count),
+        .body = run_repeated_body,
+        .context = l};
+    for (size_t i = 0; i < l->state_count; i++)
+        r.tensors[i] = call->held.items[i];
+    if (!ig_repeat(call->g, &r))
+        return false;
+    if (r.end) {
+        /* The slices' shape depends on the count, so a first loop finds that, and a second runs. */
+        r.bound = (ig_loop_bound){.iterations =
+                                      ig_read_scalar(call, r.end, "the count").integer - r.first};
+        if (r.bound.iterations == 0)
+            return true;
+        if (!ig_repeat(call->g, &r))
+            return false;
+    }
+    for (size_t i = 0; i < l->state_count; i++)
+        call->held.items[i] = r.tensors[i];
+    l->remainder = r.tensors + l->state_count;
+    return true;
+}
+
+/* Whether unrolling up to the iteration `end` takes too many nodes, to judge by those so far. */
+static bool is_long(const loop *l, int64_t end)
+{
+    uint64_t work = l->call->context->work - l->first_work;
+    return (double)work * (double)end > (double)MAX_UNROLLED_NODES * (double)l->iterations;
+}
+
+/* With no iterations at all, the body must have been run once for the shapes of its results. */
 static const ig_tensor *gathered(const loop *l, size_t index, int64_t axis, bool is_reversed)
 {
     ig_graph *g = l->call->g;
+    const ig_tensor *rest = l->remainder ? l->remainder[index] : NULL;
     const ig_tensor *last = l->results[l->state_count + index];
+    if (l->iterations == 0 && rest)
+        return rest;
     int resolved = ig_axis(g, axis, last->rank + 1);
     if (l->iterations == 0)
         return ig_slice(g, ig_insert_axis(g, last, resolved), resolved, 0, 1, 0);
-    const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, l->iterations);
-    for (size_t i = 0; i < l->iterations; i++)
-        slices[is_reversed ? l->iterations - 1 - i : i] =
-            l->slices.items[i * l->gathered_count + index];
-    return ig_stack(g, slices, l->iterations, resolved);
+    size_t count = (size_t)l->iterations;
+    const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, count);
+    for (size_t i = 0; i < count; i++)
+        slices[is_reversed ? count - 1 - i : i] = l->slices.items[i * l->gathered_count + index];
+    const ig_tensor *first = ig_stack(g, slices, count, resolved);
+    if (!rest)
+        return first;
+    rest = ig_move_axis(g, rest, 0, resolved);
+    return is_reversed ? ig_join(g, ig_flip(g, rest, resolved), first, resolved)
+                       : ig_join(g, first, rest, resolved);
 }
 
-static bool is_used(const ig_model *model, ig_id id)
+/* A trip count that depends on the inputs becomes part of the condition, so that one plan serves
+ * all its values, unless it decides the shape of an output. */
+static int64_t read_trip_count(loop *l)
 {
-    return id != IG_NO_VALUE && model->values.items[id].last_use != IG_NEVER_USED;
+    const ig_tensor *t = l->call->inputs[0];
+    if (!t || ig_as_sequence(t) || t->value->is_constant || l->gathered_count > 0)
+        return ig_input_int(l->call, 0, "the trip count", INT64_MAX);
+    ig_expect_integer(l->call->g, t, "the trip count");
+    l->trip_count = ig_cast(l->call->g, ig_as_scalar(l->call->g, t, "the trip count"), INGOT_INT64);
+    return INT64_MAX;
 }
 
-enum { LONG_LOOP_NODES = 1 << 12 };
+/* The limit on iterations, or 0 if the trip count stands in its place. Exporters write a huge trip
+ * count to mean none. */
+static uint64_t limit_for(const loop *l, int64_t trip_count)
+{
+    uint64_t limit = l->call->context->max_iterations;
+    return trip_count >= INT32_MAX && limit < (uint64_t)trip_count ? limit : 0;
+}
 
-/* The condition is the first state, and starts as true if it is omitted. The specification's
- * pseudocode then ignores the body's condition, but ONNX Runtime obeys it, and exporters rely on
- * that for `break`. */
+/* Each unrolled iteration costs memory, so a loop that cannot be repeated gets a lower limit. */
+static void check_unrolled_count(const loop *l, uint64_t limit)
+{
+    enum { UNROLLED_SHARE = 10 };
+    uint64_t count = (uint64_t)l->iterations;
+    if (limit &&
+        (count == limit || (count >= limit / UNROLLED_SHARE && count > MAX_UNROLLED_NODES)))
+        ig_refuse_endless_loop(l->call->g, count);
+}
+
+static void run_loop(loop *l, int64_t trip_count)
+{
+    ig_call *call = l->call;
+    for (; l->iterations < trip_count; unroll_once(l)) {
+        const ig_tensor *condition = call->held.items[0];
+        uint64_t limit = limit_for(l, trip_count);
+        int64_t end = limit ? (int64_t)limit : trip_count;
+        /* The first iteration is unrolled if it can be, since it often changes the shapes. */
+        bool is_unknown =
+            l->iterations > 0 ? !condition->value->is_constant : condition->value->loop_depth > 0;
+        if (!is_unknown && !holds(call, condition))
+            return;
+        if ((is_unknown || is_long(l, trip_count < INT32_MAX ? end : l->iterations)) &&
+            repeat_rest(l, end, limit))
+            return;
+        if (!holds(call, condition))
+            return;
+        check_unrolled_count(l, limit);
+        if (is_unknown && l->trip_count) {
+            /* One read now saves one for each iteration. */
+            trip_count = ig_read_scalar(call, l->trip_count, "the trip count").integer;
+            l->trip_count = NULL;
+        }
+    }
+}
+
+/* The condition starts as true if it is omitted. The specification's pseudocode then ignores the
+ * body's condition, but ONNX Runtime obeys it, and exporters rely on that for `break`. */
 static const ig_tensor *lower_loop(ig_call *call)
 {
     ig_graph *g = call->g;
@@ -106,25 +264,13 @@ static const ig_tensor *lower_loop(ig_call *call)
         ig_invalid(g, "it carries %zu values, but has only %zu outputs", carried, outputs);
     if (!call->inputs[1])
         call->inputs[1] = ig_number(g, INGOT_BOOL, 1);
-    int64_t limit = ig_input_int(call, 0, "the trip count", INT64_MAX);
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs + 1), call->inputs + 1,
                         carried + 1);
-    bool is_counted = is_used(call->context->model, l.body->inputs.items[0]);
-    int64_t long_loop = 2 + LONG_LOOP_NODES / (1 + (int64_t)l.body->nodes.count);
-    for (int64_t i = 0;; i++) {
-        if (i == 0 || is_counted)
-            l.arguments[0] = ig_constant(g, INGOT_INT64, 0, NULL, &i);
-        if (i >= limit || !holds(call, call->held.items[0]))
-            break;
-        if (i == 1)
-            ig_check_trip_count(call, l.body, limit);
-        if (i == long_loop)
-            ig_look_ahead(call, l.body, i, limit);
-        iterate(&l, 1);
-    }
-    ig_note_iterations(call, l.body, l.iterations);
-    if (l.iterations == 0 && l.gathered_count > 0)
-        run_body(&l, 1);
+    int64_t trip_count = read_trip_count(&l);
+    call->held.items[0] = goes_on(&l, call->inputs[1], ig_number(g, INGOT_INT64, 0));
+    run_loop(&l, trip_count);
+    if (l.iterations == 0 && l.gathered_count > 0 && !l.remainder)
+        run_body(&l);
     for (size_t i = 0; i < outputs; i++)
         call->outputs[i] =
             i < carried ? call->held.items[1 + i] : gathered(&l, i - carried, 0, false);
@@ -177,15 +323,13 @@ static void scan(ig_call *call, const ig_tensor *const *tensors, size_t inputs)
     const ig_tensor **scanned = scanned_inputs(call, tensors + states, inputs - states);
     int64_t length = scanned[0]->shape[0];
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs), tensors, states);
-    for (int64_t step = 0; step < ig_max(length, 1); step++) {
-        for (size_t i = 0; i < inputs - states; i++)
-            l.arguments[states + i] =
-                ig_select(g, ig_pad_axis(g, scanned[i], 0, 0, length == 0, NULL), 0, step);
-        if (length > 0)
-            iterate(&l, 0);
-        else
-            run_body(&l, 0);
-    }
+    l.scanned = scanned;
+    for (size_t i = 0; length == 0 && i < inputs - states; i++)
+        scanned[i] = ig_pad_axis(g, scanned[i], 0, 0, 1, NULL);
+    if (length == 0)
+        run_body(&l);
+    while (l.iterations < length && !(is_long(&l, length) && repeat_rest(&l, length, 0)))
+        unroll_once(&l);
     const int64_t *axes = per_tensor(call, "scan_output_axes", l.gathered_count);
     const int64_t *directions = per_tensor(call, "scan_output_directions", l.gathered_count);
     for (size_t i = 0; i < outputs; i++)

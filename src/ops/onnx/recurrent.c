@@ -48,9 +48,9 @@ static const ig_tensor *optional(const ig_call *call, size_t index)
     return index < call->node->inputs.count ? call->inputs[index] : NULL;
 }
 
-/* One direction's part of an input that must have this shape. Null if it is omitted. */
-static const ig_tensor *part(const ig_call *call, size_t index, const char *what, int64_t direction,
-                             int rank, const int64_t *shape)
+/* An input that must have this shape. Null if it is omitted. */
+static const ig_tensor *shaped(const ig_call *call, size_t index, const char *what, int rank,
+                               const int64_t *shape)
 {
     const ig_tensor *t = optional(call, index);
     if (!t)
@@ -59,66 +59,54 @@ static const ig_tensor *part(const ig_call *call, size_t index, const char *what
         ig_flag_attribute(call, "layout", false))
         t = IG_PERMUTE(call->g, t, 1, 0, 2);
     ig_expect_shape(call->g, t, what, rank, shape);
-    return ig_select(call->g, t, 0, direction);
+    return t;
 }
 
 /* `x` is [steps, batch, features]. */
-static ig_recurrence read_direction(const ig_call *call, const ig_tensor *x, int64_t direction,
-                                    int64_t directions, ig_recurrent_state *state)
+static ig_recurrent_layer read_layer(const ig_call *call, const ig_tensor *x,
+                                     ig_recurrent_state *state)
 {
+    enum { FORWARD, REVERSE, BOTH };
     ig_graph *g = call->g;
+    int way = ig_choice_attribute(call, "direction", "forward reverse bidirectional", FORWARD);
+    int64_t directions = way == BOTH ? 2 : 1;
+    ig_recurrent_layer l = {.cell = (ig_cell)call->op->variant,
+                            .is_reversed = {way == REVERSE, true}};
+    read_activations(call, (size_t)directions, l.activations);
     ig_expect_rank(g, call->inputs[HIDDEN_WEIGHTS], "R", 3, 3);
-    int64_t width = ig_size_attribute(call, "hidden_size", call->inputs[HIDDEN_WEIGHTS]->shape[2]);
-    int64_t rows = call->op->variant * width, batch = x->shape[1];
-    ig_recurrence r = {.cell = (ig_cell)call->op->variant, .lengths = optional(call, LENGTHS)};
-    r.input_weights = part(call, WEIGHTS, "W", direction, IG_SHAPE(directions, rows, x->shape[2]));
-    r.hidden_weights =
-        part(call, HIDDEN_WEIGHTS, "R", direction, IG_SHAPE(directions, rows, width));
-    r.peepholes = part(call, PEEPHOLES, "P", direction, IG_SHAPE(directions, 3 * width));
-    const ig_tensor *bias = part(call, BIAS, "B", direction, IG_SHAPE(directions, 2 * rows));
-    r.input_bias = bias ? ig_slice(g, bias, 0, 0, 1, rows) : NULL;
-    r.hidden_bias = bias ? ig_slice(g, bias, 0, rows, 1, rows) : NULL;
-    if (r.lengths)
-        ig_expect_shape(g, r.lengths, "sequence_lens", IG_SHAPE(batch));
-    r.clip = ig_float_attribute(call, "clip", 0);
-    r.resets_after_matmul = ig_flag_attribute(call, "linear_before_reset", false);
-    r.couples_forgetting = ig_flag_attribute(call, "input_forget", false);
+    int64_t units = ig_size_attribute(call, "hidden_size", call->inputs[HIDDEN_WEIGHTS]->shape[2]);
+    int64_t rows = call->op->variant * units, batch = x->shape[1];
+    l.input_weights = shaped(call, WEIGHTS, "W", IG_SHAPE(directions, rows, x->shape[2]));
+    l.hidden_weights = shaped(call, HIDDEN_WEIGHTS, "R", IG_SHAPE(directions, rows, units));
+    l.peepholes = shaped(call, PEEPHOLES, "P", IG_SHAPE(directions, 3 * units));
+    const ig_tensor *bias = shaped(call, BIAS, "B", IG_SHAPE(directions, 2 * rows));
+    l.input_bias = bias ? ig_slice(g, bias, 1, 0, 1, rows) : NULL;
+    l.hidden_bias = bias ? ig_slice(g, bias, 1, rows, 1, rows) : NULL;
+    l.lengths = shaped(call, LENGTHS, "sequence_lens", IG_SHAPE(batch));
+    l.clip = ig_float_attribute(call, "clip", 0);
+    l.resets_after_matmul = ig_flag_attribute(call, "linear_before_reset", false);
+    l.couples_forgetting = ig_flag_attribute(call, "input_forget", false);
 
-    const int64_t shape[] = {directions, batch, width};
-    const ig_tensor *zeros = ig_filled(g, x->type, 0, 2, shape + 1);
-    const ig_tensor *hidden = part(call, INITIAL_HIDDEN, "initial_h", direction, 3, shape);
-    const ig_tensor *memory = part(call, INITIAL_MEMORY, "initial_c", direction, 3, shape);
+    const int64_t shape[] = {directions, batch, units};
+    const ig_tensor *zeros = ig_filled(g, x->type, 0, 3, shape);
+    const ig_tensor *hidden = shaped(call, INITIAL_HIDDEN, "initial_h", 3, shape);
+    const ig_tensor *memory = shaped(call, INITIAL_MEMORY, "initial_c", 3, shape);
     *state = (ig_recurrent_state){hidden ? hidden : zeros, memory ? memory : zeros};
-    return r;
+    return l;
 }
 
 static const ig_tensor *lower_recurrent(ig_call *call)
 {
-    enum { FORWARD, REVERSE, BOTH };
     ig_graph *g = call->g;
     ig_expect_rank(g, call->inputs[X], "the input", 3, 3);
     bool is_batch_first = ig_flag_attribute(call, "layout", false);
     const ig_tensor *x = ig_move_axis(g, call->inputs[X], is_batch_first, 0);
-    int way = ig_choice_attribute(call, "direction", "forward reverse bidirectional", FORWARD);
-    size_t directions = way == BOTH ? 2 : 1;
-    ig_activation activations[2][3] = {0};
-    read_activations(call, directions, activations);
-
-    const ig_tensor *sequences[2], *hiddens[2], *memories[2];
-    for (size_t d = 0; d < directions; d++) {
-        ig_recurrent_state state;
-        ig_recurrence r = read_direction(call, x, (int64_t)d, (int64_t)directions, &state);
-        r.is_reversed = way == REVERSE || d == 1;
-        for (size_t i = 0; i < IG_COUNT(r.activations); i++)
-            r.activations[i] = activations[d][i];
-        sequences[d] = ig_recur(g, x, &r, &state);
-        hiddens[d] = state.hidden;
-        memories[d] = state.memory;
-    }
-    call->outputs[1] = ig_stack(g, hiddens, directions, is_batch_first);
+    ig_recurrent_state state;
+    ig_recurrent_layer layer = read_layer(call, x, &state);
+    const ig_tensor *y = ig_recur(g, x, &layer, &state);
+    call->outputs[1] = ig_move_axis(g, state.hidden, 0, is_batch_first);
     if (call->op->variant == IG_CELL_LSTM)
-        call->outputs[2] = ig_stack(g, memories, directions, is_batch_first);
-    const ig_tensor *y = ig_stack(g, sequences, directions, 1);
+        call->outputs[2] = ig_move_axis(g, state.memory, 0, is_batch_first);
     return is_batch_first ? ig_move_axis(g, y, 2, 0) : y;
 }
 

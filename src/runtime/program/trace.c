@@ -280,7 +280,9 @@ ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segme
                                      void *context, ig_revision *revision, const ig_segment **last,
                                      ingot_error *error)
 {
-    tracer t = {.host = {.fold = fold, .fetch = fetch},
+    tracer t = {.host = {.fold = fold,
+                         .fetch = fetch,
+                         .max_iterations = specialization->program->options.max_iterations},
                 .specialization = specialization,
                 .run = run,
                 .context = context,

@@ -153,7 +153,9 @@ static void find_index(void *context)
 
 void ig_runner_explain_bad_index(ingot_runner *runner, ingot_error *error)
 {
-    if (!error || !runner->workspace.pending_run.bad_index_code)
+    /* The search evaluates each group once, so it cannot follow a loop. */
+    if (!error || !runner->workspace.pending_run.bad_index_code ||
+        ig_runner_last_segment(runner)->plan->loop_count > 0)
         return;
     search s = {.runner = runner,
                 .segment = ig_runner_last_segment(runner),

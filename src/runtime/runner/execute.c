@@ -60,7 +60,8 @@ typedef struct recording_context {
     const ig_segment *segment;
     const ig_external_bindings *external_bindings;
     const ig_dispatch *first;
-    size_t count;
+    size_t count, repeats;
+    int loop_depth;
     ig_command_buffer *command_buffer;
 } recording_context;
 
@@ -71,7 +72,8 @@ static bool opens_segment(const recording_context *rc)
 
 static bool closes_segment(const recording_context *rc)
 {
-    return rc->first + rc->count == rc->segment->dispatches + rc->segment->plan->group_count;
+    return rc->loop_depth == 0 &&
+           rc->first + rc->count == rc->segment->dispatches + rc->segment->plan->group_count;
 }
 
 /* Lists the copies for the bound inputs, or outputs, that kernels cannot use in place. */
@@ -93,23 +95,57 @@ static ig_transfers list_transfers(recording_context *rc, const ig_external_bind
     return (ig_transfers){items, count};
 }
 
+static uint32_t launch_count(const ig_dispatch *dispatch)
+{
+    return dispatch->launch ? dispatch->launch->count : 1;
+}
+
+/* Makes the later launches of a dispatch from its first, and returns the step after them. */
+static ig_step *repeat_launch(ig_arena *arena, const ig_dispatch *dispatch, ig_step *first)
+{
+    uint32_t count = launch_count(dispatch);
+    first->work /= count;
+    for (uint32_t i = 1; i < count; i++) {
+        uint32_t *params = IG_COPY(arena, uint32_t, first->params, first->param_count);
+        for (uint32_t p = 0; p < first->param_count; p++)
+            params[p] = dispatch->launch->params[p].kind == IG_PARAM_LAUNCH ? i : params[p];
+        first[i] = *first;
+        first[i].params = params;
+        first[i].waits = true;
+    }
+    return first + count;
+}
+
+static size_t count_launches(const ig_dispatch *first, size_t count)
+{
+    size_t launches = 0;
+    for (size_t i = 0; i < count; i++)
+        launches += launch_count(&first[i]);
+    return launches;
+}
+
 static void record(void *context)
 {
     recording_context *rc = context;
     ig_external_bindings fitted = ig_fit_external_bindings(
         &rc->arena, rc->external_bindings, rc->segment, opens_segment(rc) && closes_segment(rc));
-    ig_step *steps = IG_NEW(&rc->arena, ig_step, rc->count);
+    ig_step *steps =
+        IG_NEW(&rc->arena, ig_step, count_launches(rc->first, rc->count) * rc->repeats);
+    ig_step *step = steps;
     for (size_t i = 0; i < rc->count; i++) {
-        steps[i] = rc->first[i].step;
-        ig_span *spans = IG_NEW(&rc->arena, ig_span, steps[i].binding_count);
-        for (uint32_t b = 0; b < steps[i].binding_count; b++)
+        *step = rc->first[i].step;
+        ig_span *spans = IG_NEW(&rc->arena, ig_span, step->binding_count);
+        for (uint32_t b = 0; b < step->binding_count; b++)
             spans[b] = ig_workspace_resolve(
-                rc->w, ig_resolve_external_binding(&fitted, steps[i].bindings[b]));
-        steps[i].bindings = spans;
+                rc->w, ig_resolve_external_binding(&fitted, step->bindings[b]));
+        step->bindings = spans;
+        step = repeat_launch(&rc->arena, &rc->first[i], step);
     }
+    for (size_t each = (size_t)(step - steps), i = each; i < each * rc->repeats; i++)
+        *step++ = steps[i - each];
     ig_device *device = rc->w->device->device;
     ig_recording recording = {.steps = steps,
-                              .count = rc->count,
+                              .count = (size_t)(step - steps),
                               .fault_word = rc->w->fault_word,
                               .is_timed = rc->command_buffer->is_timed,
                               .before = list_transfers(rc, &fitted, false),
@@ -158,7 +194,7 @@ static ingot_status find_or_record(recording_context *rc, bool is_timed, ingot_e
 {
     ig_command_buffer **link = &rc->w->command_buffers;
     while (*link && ((*link)->segment != rc->segment || (*link)->first != rc->first ||
-                     (*link)->is_timed != is_timed ||
+                     (*link)->repeats != rc->repeats || (*link)->is_timed != is_timed ||
                      !ig_key_equal((*link)->external_bindings, rc->external_bindings->key)))
         link = &(*link)->next;
     bool is_new = !*link;
@@ -169,6 +205,8 @@ static ingot_status find_or_record(recording_context *rc, bool is_timed, ingot_e
         *rc->command_buffer = (ig_command_buffer){.specialization = rc->specialization,
                                                   .segment = rc->segment,
                                                   .first = rc->first,
+                                                  .count = rc->count,
+                                                  .repeats = rc->repeats,
                                                   .external_bindings = rc->external_bindings->key,
                                                   .is_timed = is_timed};
         ingot_status status = ig_protect(&rc->arena, record, rc, error);
@@ -200,11 +238,30 @@ static ingot_status start_on_device(recording_context *rc, double *microseconds,
     rc->w->pending_run.may_have_run = true;
     rc->w->pending_run.command_buffer = rc->command_buffer;
     rc->w->pending_run.start_ns = ig_now_ns();
-    IG_TRY((rc->w->runs_in_background ? ops->submit_in_background
-                                      : ops->submit)(device, rc->command_buffer->commands, error));
+    IG_TRY((rc->w->runs_in_background && rc->loop_depth == 0
+                ? ops->submit_in_background
+                : ops->submit)(device, rc->command_buffer->commands, error));
     rc->w->pending_run.commands = rc->command_buffer->commands;
     rc->w->pending_run.microseconds = rc->command_buffer->is_timed ? microseconds : NULL;
     return INGOT_OK;
+}
+
+/* Adds the time of each launch to its dispatch's. */
+static ingot_status read_times(ig_device *device, const ig_command_buffer *command_buffer,
+                               double *microseconds, ingot_error *error)
+{
+    const ig_dispatch *first = command_buffer->first;
+    const size_t count = command_buffer->count, repeats = command_buffer->repeats;
+    double *times = malloc((count_launches(first, count) * repeats + 1) * sizeof *times);
+    if (!times)
+        return ig_out_of_memory(error);
+    ingot_status status = device->ops->read_times(device, command_buffer->commands, times, error);
+    for (size_t i = 0, at = 0; status == INGOT_OK && i < count * repeats; i++) {
+        for (uint32_t launch = 0; launch < launch_count(&first[i % count]); launch++)
+            microseconds[i % count] += times[at++];
+    }
+    free(times);
+    return status;
 }
 
 static ingot_status await_device(ig_workspace *w, ingot_error *error)
@@ -217,7 +274,8 @@ static ingot_status await_device(ig_workspace *w, ingot_error *error)
     IG_TRY(device->ops->wait(device, commands, error));
     w->pending_run.command_buffer->is_quick = ig_now_ns() - w->pending_run.start_ns < QUICK_RUN_NS;
     double *microseconds = w->pending_run.microseconds;
-    return microseconds ? device->ops->read_times(device, commands, microseconds, error) : INGOT_OK;
+    return microseconds ? read_times(device, w->pending_run.command_buffer, microseconds, error)
+                        : INGOT_OK;
 }
 
 /* Returns the offset of the next block of host scratch memory, aligned as the CPU routines need. */
@@ -265,7 +323,7 @@ static ingot_status run_on_host(recording_context *rc, double *microseconds, ing
     uint64_t start = ig_now_ns();
     IG_TRY(compute_on_host(rc->w, rc->first, error));
     if (microseconds)
-        *microseconds = (double)(ig_now_ns() - start) / 1e3;
+        *microseconds += (double)(ig_now_ns() - start) / 1e3;
     return INGOT_OK;
 }
 
@@ -296,34 +354,126 @@ static ingot_status report_fault(ig_workspace *w, const ig_model *model, uint32_
                    is_index ? "an index is out of range" : "a value overflows float16");
 }
 
+/* A walk through a segment's dispatches and loops. */
+typedef struct execution {
+    recording_context rc;
+    double *microseconds;
+    bool has_faulted; /* in a loop, which must not go on with placeholder values */
+} execution;
+
+/* Runs dispatches that no loop starts or ends among. The last of them may be left running. */
+static ingot_status run_straight(execution *x, size_t at, size_t end, ingot_error *error)
+{
+    recording_context *rc = &x->rc;
+    for (;; at++) {
+        rc->first = rc->segment->dispatches + at;
+        for (rc->count = 0; at + rc->count < end && !rc->first[rc->count].routine;)
+            rc->count++;
+        if (rc->count > 0 ||
+            (rc->external_bindings->count > 0 && (opens_segment(rc) || closes_segment(rc))))
+            IG_TRY(start_on_device(rc, x->microseconds ? x->microseconds + at : NULL, error));
+        at += rc->count;
+        if (at == end)
+            return INGOT_OK;
+        rc->first = rc->segment->dispatches + at;
+        IG_TRY(run_on_host(rc, x->microseconds ? x->microseconds + at : NULL, error));
+    }
+}
+
+/* A submission costs a GPU as much as many small kernels, so one holds several iterations if the
+ * host has nothing to do between them. */
+static size_t iterations_per_submission(const execution *x, const ig_plan_loop *loop)
+{
+    enum { LAUNCHES_PER_SUBMISSION = 512 };
+    const ig_segment *segment = x->rc.segment;
+    const ig_plan *plan = segment->plan;
+    bool needs_host = loop->bound.has_condition ||
+                      (loop + 1 < plan->loops + plan->loop_count && loop[1].first < loop->end);
+    for (size_t i = loop->first; i < loop->end; i++)
+        needs_host |= !segment->dispatches[i].launch;
+    size_t launches = count_launches(segment->dispatches + loop->first, loop->end - loop->first);
+    return needs_host ? 1 : 1 + LAUNCHES_PER_SUBMISSION / (launches + 1);
+}
+
+/* Waits for the work so far, and tells whether the loop's condition holds. */
+static ingot_status test_condition(execution *x, const ig_plan_loop *loop, bool *holds,
+                                   ingot_error *error)
+{
+    ig_workspace *w = x->rc.w;
+    uint32_t fault_code = 0;
+    uint8_t condition = 1;
+    IG_TRY(await_device(w, error));
+    IG_TRY(ig_check_cancel(error));
+    if (x->rc.segment->has_checks)
+        IG_TRY(ig_workspace_read(w, w->fault_word, &fault_code, error));
+    x->has_faulted = fault_code != 0 || w->pending_run.host_fault_code != 0;
+    if (loop->bound.has_condition)
+        IG_TRY(ig_workspace_read(w, x->rc.segment->locations[loop->condition], &condition, error));
+    *holds = condition && !x->has_faulted;
+    return INGOT_OK;
+}
+
+static ingot_status run_range(execution *x, size_t at, size_t end, const ig_plan_loop *loop,
+                              ingot_error *error);
+
+static ingot_status run_loop(execution *x, const ig_plan_loop *loop, ingot_error *error)
+{
+    const size_t most = iterations_per_submission(x, loop);
+    bool holds;
+    IG_TRY(test_condition(x, loop, &holds, error));
+    x->rc.loop_depth++;
+    for (int64_t left = loop->bound.iterations; holds && left > 0;) {
+        x->rc.repeats = (size_t)ig_min(left, (int64_t)most);
+        left -= (int64_t)x->rc.repeats;
+        IG_TRY(run_range(x, loop->first, loop->end, loop + 1, error));
+        IG_TRY(test_condition(x, loop, &holds, error));
+    }
+    x->rc.loop_depth--;
+    x->rc.repeats = 1;
+    if (!holds || !loop->bound.limit)
+        return INGOT_OK;
+    const ig_model *model = x->rc.specialization->program->model->model;
+    return ig_fail(error, INGOT_LIMIT_EXCEEDED, "%s: %s '%s': " IG_ENDLESS_LOOP, model->source,
+                   ig_model_node_op(model, loop->origin), ig_model_node_name(model, loop->origin),
+                   loop->bound.limit);
+}
+
+/* `loop` is the first of the plan's loops that starts after `at`, or the end of their list. */
+static ingot_status run_range(execution *x, size_t at, size_t end, const ig_plan_loop *loop,
+                              ingot_error *error)
+{
+    const ig_plan *plan = x->rc.segment->plan;
+    for (; loop && loop < plan->loops + plan->loop_count && loop->first < end; loop++) {
+        if (loop->first < at)
+            continue; /* it lies in the loop before */
+        IG_TRY(run_straight(x, at, loop->first, error));
+        IG_TRY(run_loop(x, loop, error));
+        if (x->has_faulted)
+            return INGOT_OK;
+        at = loop->end;
+    }
+    return run_straight(x, at, end, error);
+}
+
 ingot_status ig_workspace_start(ig_workspace *w, ig_specialization *specialization,
                                 const ig_segment *segment,
                                 const ig_external_bindings *external_bindings, double *microseconds,
                                 ingot_error *error)
 {
-    recording_context rc = {.w = w,
-                            .specialization = specialization,
-                            .segment = segment,
-                            .external_bindings = external_bindings};
+    execution x = {.rc = {.w = w,
+                          .specialization = specialization,
+                          .segment = segment,
+                          .external_bindings = external_bindings,
+                          .repeats = 1},
+                   .microseconds = microseconds};
     w->pending_run = (ig_pending_run){
         .checked = segment->has_checks ? specialization->program->model->model : NULL};
     IG_TRY(ig_check_cancel(error));
     IG_TRY(clear_fault_word(w, error));
     w->may_hold_fault = segment->has_checks;
-    size_t total = segment->plan->group_count;
-    for (size_t at = 0;; at++) {
-        rc.first = segment->dispatches + at;
-        for (rc.count = 0; at + rc.count < total && !rc.first[rc.count].routine;)
-            rc.count++;
-        if (rc.count > 0 ||
-            (external_bindings->count > 0 && (opens_segment(&rc) || closes_segment(&rc))))
-            IG_TRY(start_on_device(&rc, microseconds ? microseconds + at : NULL, error));
-        at += rc.count;
-        if (at == total)
-            return INGOT_OK;
-        rc.first = segment->dispatches + at;
-        IG_TRY(run_on_host(&rc, microseconds ? microseconds + at : NULL, error));
-    }
+    for (size_t i = 0; microseconds && i < segment->plan->group_count; i++)
+        microseconds[i] = 0;
+    return run_range(&x, 0, segment->plan->group_count, segment->plan->loops, error);
 }
 
 bool ig_workspace_has_finished(const ig_workspace *w)

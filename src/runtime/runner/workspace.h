@@ -13,6 +13,7 @@ typedef struct ig_command_buffer {
     ig_specialization *specialization; /* it holds a reference */
     const ig_segment *segment;
     const ig_dispatch *first;
+    size_t count, repeats; /* the dispatches are recorded that many times over */
     ig_key external_bindings;
     bool is_timed;
     bool is_quick;         /* its last run was too short to need a cancellable wait */

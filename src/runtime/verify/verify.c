@@ -92,8 +92,10 @@ static void run_reference(verifier *v)
 {
     ingot_device_options opening = {.size = sizeof opening,
                                     .threads = (uint32_t)ig_pool_size(v->program->device->pool)};
-    ingot_compile_options compiling = {
-        .size = sizeof compiling, .flags = v->program->limits.is_cpu ? INGOT_COMPILE_NO_FUSION : 0};
+    ingot_compile_options compiling = {.size = sizeof compiling,
+                                       .flags =
+                                           v->program->limits.is_cpu ? INGOT_COMPILE_NO_FUSION : 0,
+                                       .max_iterations = v->program->options.max_iterations};
     check(v, ingot_device_open("cpu", &opening, &v->cpu, &v->error));
     check(v, ingot_model_expose(v->program->model, NULL, 0, &v->plain, &v->error));
     v->plain->model->package = NULL;

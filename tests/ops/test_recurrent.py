@@ -1,0 +1,85 @@
+"""RNN, GRU and LSTM against ONNX Runtime, at the sizes where their kernels change form."""
+
+import numpy as np
+import pytest
+from support import Net, assert_agrees, check, load, new_device, normal, reference
+
+LAYERS = {
+    "rnn": ("RNN", 1, {}),
+    "gru": ("GRU", 3, {}),
+    "gru that resets last": ("GRU", 3, {"linear_before_reset": 1}),
+    "lstm": ("LSTM", 4, {}),
+}
+
+
+def layer(
+    kind, steps, batch, units, direction="bidirectional", is_full=True, dtype=np.float32, **more
+):
+    """With `is_full` it has lengths, initial states and peepholes. Else its steps are dynamic."""
+    op, gates, attributes = LAYERS[kind]
+    count, net = 1 + (direction == "bidirectional"), Net(opset=14)
+    operands = [
+        net.input(normal(steps, batch, 3).astype(dtype), None if is_full else ["steps", batch, 3]),
+        normal(count, gates * units, 3).astype(dtype),
+        (normal(count, gates * units, units) * 0.5 * units**-0.5).astype(dtype),
+        normal(count, 2 * gates * units).astype(dtype),
+    ]
+    if is_full:
+        operands.append(net.input(np.int32([steps - 2 * i % steps for i in range(batch)])))
+        operands.append(net.input(normal(count, batch, units).astype(dtype)))
+    if is_full and op == "LSTM":
+        operands.append(net.input(normal(count, batch, units, seed=1).astype(dtype)))
+        operands.append((normal(count, 3 * units) / 4).astype(dtype))
+    attributes = attributes | more | {"hidden_size": units, "direction": direction}
+    return net, *net.node(op, *operands, outputs=2 + (op == "LSTM"), **attributes)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize(("batch", "units"), [(1, 1), (3, 21), (5, 260)])
+def test_layers(target, kind, batch, units):
+    check(target, *layer(kind, 5, batch, units))
+
+
+@pytest.mark.parametrize(("batch", "units"), [(2, 32), (33, 264)])
+def test_the_f16_precision(target, batch, units):
+    check(target, *layer("lstm", 3, batch, units, "reverse"), f16=True)
+
+
+def test_each_direction_has_its_own_activations(target):
+    names = ["HardSigmoid", "Softplus", "Sigmoid", "Elu"]
+    numbers = {"activation_alpha": [0.3, 0.7], "activation_beta": [0.4]}
+    check(target, *layer("gru", 4, 2, 6, activations=names, **numbers))
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_other_float_types(cpu, kind, dtype):
+    """ONNX Runtime has no float64 layers, so the reference is the layer in float32."""
+    net, *outputs = layer(kind, 70, 2, 5, dtype=dtype)
+    wide, *wide_outputs = layer(kind, 70, 2, 5)
+    expected = reference(wide.model(*wide_outputs), wide.feeds)
+    for actual, wanted in zip(cpu.run(net.model(*outputs), net.feeds), expected, strict=True):
+        assert actual.dtype == dtype
+        assert_agrees(actual.astype(np.float32), wanted, f16=dtype == np.float16)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_threads_share_the_units_of_a_large_layer(kind):
+    net, *outputs = layer(kind, 4, 2, 520)
+    model = net.model(*outputs)
+    actual = load(model, new_device("cpu", threads=6)).runner().run(net.feeds)
+    for y, expected in zip(actual, reference(model, net.feeds), strict=True):
+        assert_agrees(y, expected)
+
+
+def test_the_plan_does_not_grow_with_the_steps(target):
+    """The longest takes several launches on a GPU."""
+    net, *outputs = layer("lstm", 1, 1, 4, is_full=False)
+    model = net.model(*outputs)
+    runner, dispatches = target.runner(model), set()
+    for steps in 100, 1, 70_000:
+        feeds = {"x0": normal(steps, 1, 3)}
+        for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
+            assert_agrees(actual, expected)
+        dispatches.add(len(runner.plan(feeds).kernels))
+    assert max(dispatches) <= 6
