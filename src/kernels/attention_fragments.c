@@ -157,7 +157,7 @@ static kir_val *find_scores(const attention *a, ig_point *const *points)
 }
 
 typedef struct block_weights {
-    kir_val *words;            /* of two float16 weights each */
+    kir_val *floats;
     kir_val factors[MAX_ROWS]; /* by which the earlier sums must shrink */
 } block_weights;
 
@@ -172,25 +172,37 @@ static block_weights update_softmax(const attention *a, ig_point *const *points)
         kir_val larger = kir_op2(b, KIR_FMAX, scores[i], scores[i + 1]);
         *maximum = maximum->id ? kir_op2(b, KIR_FMAX, *maximum, larger) : larger;
     }
-    block_weights weights = {.words = IG_NEW(gen->arena, kir_val, count / 2)};
+    block_weights weights = {.floats = scores};
     for (int row = 0; row < rows; row++) {
         kir_val before = kir_get(b, a->maxima[row]);
-        maxima[row] =
-            ig_gen_maximum(gen, (ig_thread_group){1, ROW_THREADS}, before, &maxima[row], 1);
+        maxima[row] = kir_op2(b, KIR_FMAX, before, maxima[row]);
+        for (uint32_t mask = 1; mask < ROW_THREADS; mask *= 2)
+            maxima[row] = kir_op2(b, KIR_FMAX, maxima[row], kir_shuffle_xor(b, maxima[row], mask));
         weights.factors[row] = ig_scaled_softmax_weight(b, before, maxima[row], a->scale.factor);
         totals[row] = kir_op2(b, KIR_FMUL, kir_get(b, a->totals[row]), weights.factors[row]);
         kir_set(b, a->maxima[row], maxima[row]);
     }
     for (int i = 0; i < count; i += 2) {
         int row = row_of(i, a->s.own_keys);
-        kir_val x = ig_scaled_softmax_weight(b, scores[i], maxima[row], a->scale.factor);
-        kir_val y = ig_scaled_softmax_weight(b, scores[i + 1], maxima[row], a->scale.factor);
-        totals[row] = kir_op2(b, KIR_FADD, totals[row], kir_op2(b, KIR_FADD, x, y));
-        weights.words[i / 2] = kir_op2(b, KIR_PACK_HALVES, x, y);
+        for (int j = i; j < i + 2; j++)
+            weights.floats[j] =
+                ig_scaled_softmax_weight(b, scores[j], maxima[row], a->scale.factor);
+        totals[row] = kir_op2(b, KIR_FADD, totals[row],
+                              kir_op2(b, KIR_FADD, weights.floats[i], weights.floats[i + 1]));
     }
     for (int row = 0; row < rows; row++)
         kir_set(b, a->totals[row], totals[row]);
     return weights;
+}
+
+static kir_val *pack_weights(const attention *a, const block_weights *weights)
+{
+    int count = ig_flash_score_count(&a->s);
+    kir_val *words = IG_NEW(a->gen->arena, kir_val, count / 2);
+    for (int i = 0; i < count; i += 2)
+        words[i / 2] =
+            kir_op2(a->gen->b, KIR_PACK_HALVES, weights->floats[i], weights->floats[i + 1]);
+    return words;
 }
 
 static void rescale_sums(const attention *a, const block_weights *weights)
@@ -217,64 +229,87 @@ static void attend_in_order(attention *a)
         ig_flash_multiply_keys(&a->matmuls, stage_of(a, key));
         block_weights weights = update_softmax(a, points);
         rescale_sums(a, &weights);
-        ig_flash_multiply_values(&a->matmuls, stage_of(a, key), weights.words);
+        ig_flash_multiply_values(&a->matmuls, stage_of(a, key), pack_weights(a, &weights));
     }
 }
 
 /* The weights that wait for their block of values. */
 typedef struct held_weights {
-    kir_var *words, stage;
+    kir_var *floats, factors[MAX_ROWS], stage;
 } held_weights;
 
-static void multiply_held(const attention *a, const held_weights *held)
+static void keep(kir_builder *b, kir_var *local, kir_val x)
+{
+    if (local->id)
+        kir_set(b, *local, x);
+    else
+        *local = kir_local(b, x);
+}
+
+static void hold_weights(const attention *a, held_weights *held, kir_val key,
+                         ig_point *const *points)
 {
     kir_builder *b = a->gen->b;
-    int count = ig_flash_score_count(&a->s) / 2;
-    kir_val *words = IG_NEW(a->gen->arena, kir_val, count);
+    block_weights weights = update_softmax(a, points);
+    for (int i = 0; i < ig_flash_score_count(&a->s); i++)
+        keep(b, &held->floats[i], weights.floats[i]);
+    for (int row = 0; row < 2 * a->s.atoms; row++)
+        keep(b, &held->factors[row], weights.factors[row]);
+    keep(b, &held->stage, stage_of(a, key));
+}
+
+/* Starts the matmul of the held weights, after that of the keys from `next` if there are any. */
+static void multiply_held(attention *a, const held_weights *held, const kir_val *next)
+{
+    kir_builder *b = a->gen->b;
+    int count = ig_flash_score_count(&a->s);
+    block_weights weights = {.floats = IG_NEW(a->gen->arena, kir_val, count)};
+    ig_flash_wait(&a->matmuls, 0);
     for (int i = 0; i < count; i++)
-        words[i] = kir_get(b, held->words[i]);
+        weights.floats[i] = kir_get(b, held->floats[i]);
+    for (int row = 0; row < 2 * a->s.atoms; row++)
+        weights.factors[row] = kir_get(b, held->factors[row]);
+    /* Locals make the packing happen here, which frees the floats' registers for the next dots. */
+    kir_val *words = pack_weights(a, &weights);
+    for (int i = 0; i < count / 2; i++)
+        words[i] = kir_get(b, kir_local(b, words[i]));
+    await_copies(a, 0);
+    if (next)
+        ig_flash_multiply_keys(&a->matmuls, stage_of(a, *next));
+    if (a->s.stages > 1)
+        rescale_sums(a, &weights);
     ig_flash_multiply_values(&a->matmuls, kir_get(b, held->stage), words);
 }
 
 /* Multiplies each block's values one step late. The first softmax then runs while the first values
- * are on their way, and with wgmma each later one runs beside the previous block's matmul. */
+ * are on their way, and with wgmma each later one runs beside the previous block's matmul. The wait
+ * for that matmul is in the next iteration, since ptxas would otherwise move it above the softmax.
+ */
 static void attend_staggered(attention *a)
 {
     kir_builder *b = a->gen->b;
-    int count = ig_flash_score_count(&a->s) / 2;
+    held_weights held = {.floats = IG_NEW(a->gen->arena, kir_var, ig_flash_score_count(&a->s))};
     ig_point **points = start_scores(a, a->keys.first);
     await_copies(a, 1);
-    copy_next_tile(a, &a->s.heads.k, a->keys.first);
-    commit_copies(a);
     ig_flash_matmuls_start(&a->matmuls, a->gen->arena);
     ig_flash_multiply_keys(&a->matmuls, stage_of(a, a->keys.first));
+    copy_next_tile(a, &a->s.heads.k, a->keys.first);
+    commit_copies(a);
     ig_flash_wait(&a->matmuls, 0);
-    block_weights weights = update_softmax(a, points);
-    held_weights held = {IG_NEW(a->gen->arena, kir_var, count),
-                         kir_local(b, stage_of(a, a->keys.first))};
-    for (int i = 0; i < count; i++)
-        held.words[i] = kir_local(b, weights.words[i]);
-    kir_val step = kir_word(b, (uint32_t)a->s.heads.k.outer);
+    hold_weights(a, &held, a->keys.first, points);
     if (a->s.stages > 1) {
-        KIR_FOR (b, key, next_block(a, a->keys.first), a->keys.end, step) {
-            await_copies(a, 0);
-            ig_flash_multiply_keys(&a->matmuls, stage_of(a, key));
-            multiply_held(a, &held);
+        KIR_FOR (b, key, next_block(a, a->keys.first), a->keys.end,
+                 kir_word(b, (uint32_t)a->s.heads.k.outer)) {
+            multiply_held(a, &held, &key);
             copy_tile(a, &a->s.heads.v, key);
             copy_next_tile(a, &a->s.heads.k, key);
             commit_copies(a);
             points = start_scores(a, key);
             ig_flash_wait(&a->matmuls, 1);
-            weights = update_softmax(a, points);
-            ig_flash_wait(&a->matmuls, 0);
-            rescale_sums(a, &weights);
-            for (int i = 0; i < count; i++)
-                kir_set(b, held.words[i], weights.words[i]);
-            kir_set(b, held.stage, stage_of(a, key));
+            hold_weights(a, &held, key, points);
         }
     }
-    await_copies(a, 0);
-    multiply_held(a, &held);
+    multiply_held(a, &held, NULL);
     ig_flash_wait(&a->matmuls, 0);
 }
 
