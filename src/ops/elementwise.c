@@ -105,7 +105,7 @@ static const ig_tensor *softplus(ig_graph *g, const ig_tensor *x)
 static const ig_tensor *gelu(ig_graph *g, const ig_tensor *x)
 {
     const ig_tensor *error = ig_unary(g, IG_OP_ERF, ig_times(g, x, M_SQRT1_2));
-    return ig_mul(g, x, ig_plus(g, ig_times(g, error, 0.5), 0.5));
+    return ig_mul(g, x, ig_times(g, ig_plus(g, error, 1), 0.5));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u. */
