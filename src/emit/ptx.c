@@ -1,5 +1,6 @@
 /* A kernel's registers, control flow and entry point, in PTX. */
 #include <assert.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -199,7 +200,8 @@ static void emit_instruction(ptx_emitter *e, uint32_t number)
 ig_ptx_arguments ig_ptx_lay_out_arguments(const kir_kernel *kernel)
 {
     ig_ptx_arguments at = {.timestamp = kernel->config.tensor_map_count * IG_PTX_TENSOR_MAP_BYTES};
-    at.bindings = at.timestamp + 8;
+    at.prefetch = at.timestamp + 8;
+    at.bindings = at.prefetch + sizeof(ig_ptx_prefetch);
     at.params = at.bindings + 8 * kernel->config.binding_count;
     at.bytes = at.params + 4 * kernel->param_count;
     return at;
@@ -253,10 +255,33 @@ static void read_arguments(ptx_emitter *e)
         ptx_emitf(e, 0, "@%%test prefetch.tensormap [%%maps+%u];", i * IG_PTX_TENSOR_MAP_BYTES);
 }
 
+static void emit_prefetch(ptx_emitter *e)
+{
+    uint32_t at = ig_ptx_lay_out_arguments(e->kernel).prefetch;
+    ptx_emitf(e, 0, "ld.param.b32 %%t0, [arguments+%zu];", at + offsetof(ig_ptx_prefetch, bytes));
+    ptx_emitf(e, 0, "ld.param.b32 %%t1, [arguments+%zu];",
+              at + offsetof(ig_ptx_prefetch, slice_bytes));
+    ptx_emit(e, 0, "mov.u32 %t2, %ctaid.x;");
+    ptx_emit(e, 0, "min.u32 %t2, %t2, 4096;"); /* so that the product cannot wrap */
+    ptx_emit(e, 0, "mul.lo.u32 %t2, %t2, %t1;");
+    ptx_emit(e, 0, "setp.eq.u32 %test, %thread, 0;");
+    ptx_emit(e, 0, "selp.b32 %t0, %t0, 0, %test;");
+    ptx_emit(e, 0, "setp.lt.u32 %test, %t2, %t0;");
+    ptx_emit(e, 0, "@!%test bra prefetched;");
+    ptx_emit(e, 0, "sub.u32 %t0, %t0, %t2;");
+    ptx_emit(e, 0, "min.u32 %t0, %t0, %t1;");
+    ptx_emitf(e, 0, "ld.param.b64 %%address, [arguments+%u];", at);
+    ptx_emit(e, 0, "mad.wide.u32 %address, %t2, 1, %address;");
+    ptx_emit(e, 0, "cp.async.bulk.prefetch.L2.global [%address], %t0;");
+    ptx_emit(e, 0, "prefetched:");
+}
+
 static void emit_body(ptx_emitter *e)
 {
     const kir_kernel *kernel = e->kernel;
     read_arguments(e);
+    if (e->target >= IG_SM_90)
+        emit_prefetch(e);
     bool awaits = false;
     for (uint32_t number = 1; number <= kernel->inst_count; number++)
         awaits |= kernel->insts[number].op == KIR_AWAIT_PREVIOUS_KERNEL;

@@ -7,6 +7,13 @@
 
 #define IG_PTX_ENTRY "kernel0"
 
+/* Memory that the kernel asks to have brought into the L2 cache, for a later kernel, from sm_90 on.
+ * Each workgroup along the first axis takes a slice. All three are multiples of 16. */
+typedef struct ig_ptx_prefetch {
+    uint64_t address;
+    uint32_t bytes, slice_bytes;
+} ig_ptx_prefetch;
+
 /* A kernel has one argument: a block of bytes with these parts, at these offsets. It also takes its
  * `shared_bytes` as dynamic shared memory. */
 typedef struct ig_ptx_arguments {
@@ -14,6 +21,7 @@ typedef struct ig_ptx_arguments {
     /* Null, or the address of a uint64_t. That gets the GPU's time in nanoseconds when the kernel
      * finds that the one before it has finished. */
     uint32_t timestamp;
+    uint32_t prefetch; /* an ig_ptx_prefetch */
     uint32_t bindings; /* an address for each */
     uint32_t params;   /* a word for each */
     uint32_t bytes;

@@ -47,8 +47,6 @@ static void emit_buffer_access(ptx_emitter *e, uint32_t number)
     if (inst->op == KIR_LOAD)
         ptx_emitf(e, number, "ld.global%s.%s $r, [%s];", is_constant ? ".nc" : "",
                   access_type(bytes), address);
-    else if (inst->op == KIR_PREFETCH)
-        ptx_emitf(e, number, "prefetch.global.L2 [%s];", address);
     else if (inst->op == KIR_ATOMIC)
         ptx_emitf(e, number, "red.global.%s [%s], $1;",
                   inst->detail == KIR_AND  ? "and.b32"
@@ -127,11 +125,6 @@ static void emit_tensor_copy(ptx_emitter *e, uint32_t number)
                   ptx_operand(e, number, axis / 4, axis % 4));
     ptx_emitf(e, number, "add.u64 %%address, %%maps, %u;",
               inst->detail / KIR_RANKS_PER_MAP * IG_PTX_TENSOR_MAP_BYTES);
-    if (inst->op == KIR_TENSOR_PREFETCH) {
-        ptx_emitf(e, number, "cp.async.bulk.prefetch.tensor.%ud.L2.global%s [%%address, {%s}]%s;",
-                  rank, mode, box.chars, offsets);
-        return;
-    }
     bool is_multicast = inst->op == KIR_TENSOR_MULTICAST;
     const char *receivers =
         is_multicast ? ig_format(e->arena, ", %u", (1U << e->kernel->config.cluster_size) - 1) : "";
@@ -166,7 +159,7 @@ bool ptx_emit_memory(ptx_emitter *e, uint32_t number)
         emit_async_copy(e, number);
     else if (op >= KIR_MBARRIER_INIT && op <= KIR_MBARRIER_WAIT)
         emit_mbarrier(e, number);
-    else if (op >= KIR_TENSOR_COPY && op <= KIR_TENSOR_PREFETCH)
+    else if (op == KIR_TENSOR_COPY || op == KIR_TENSOR_MULTICAST)
         emit_tensor_copy(e, number);
     else if (op == KIR_REMOTE_STORE)
         emit_remote_store(e, number);

@@ -172,12 +172,6 @@ void ig_gen_copy_async(ig_gen *gen, int tensor, kir_val index, kir_val active, k
     kir_async_copy(gen->b, array, slot, t.binding, t.index, active);
 }
 
-void ig_gen_prefetch(ig_gen *gen, int tensor, kir_val vector)
-{
-    piece_address t = locate(gen, tensor, 0, vector, IG_VECTOR_BYTES);
-    kir_prefetch(gen->b, t.binding, t.index);
-}
-
 void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
 {
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {

@@ -69,43 +69,6 @@ kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
     return kir_op2(gen->b, KIR_ULT, value, ig_gen_extent(gen, var));
 }
 
-/* A table that rows are gathered from is mostly left unread. */
-static bool is_worth_prefetching(const ig_gen *gen, int tensor)
-{
-    enum { MAX_BYTES = 16 << 20 }; /* a third of the L2 cache */
-    const ig_group_tensor *t = &gen->group->tensors[tensor];
-    for (int i = 0; i < gen->group->expr_count; i++) {
-        const ig_expr *e = &gen->group->exprs[i];
-        if (e->kind == IG_EXPR_LOAD && e->tensor == tensor && e->vars >> IG_VAR_GATHERED)
-            return false;
-    }
-    return t->is_weight && ig_gen_is_one_piece(gen, tensor) &&
-           t->count * (int64_t)ingot_type_size(t->type) <= MAX_BYTES;
-}
-
-/* The first workgroups start while the previous kernel still runs, and use that time to bring the
- * weights into the L2 cache. */
-static void prefetch_weights(ig_gen *gen, kir_val id, int64_t groups)
-{
-    enum { LINE_VECTORS = 8 };
-    kir_builder *b = gen->b;
-    kir_val early = ig_gen_number(gen, &gen->config, 0, ig_min(groups, gen->limits->cores));
-    kir_val first = kir_mad(b, id, gen->config.threads, kir_thread_index(b));
-    KIR_IF (b, kir_op2(b, KIR_ULT, id, early)) {
-        for (int t = 0; t < gen->group->tensor_count; t++) {
-            const ig_group_tensor *tensor = &gen->group->tensors[t];
-            if (!is_worth_prefetching(gen, t))
-                continue;
-            int64_t bytes = tensor->count * (int64_t)ingot_type_size(tensor->type);
-            kir_val lines = ig_gen_number(
-                gen, tensor, 0, ig_ceil_div(bytes, (int64_t)LINE_VECTORS * IG_VECTOR_BYTES));
-            KIR_FOR (b, line, first, lines, kir_opk(b, KIR_MUL, early, gen->config.threads))
-                ig_gen_prefetch(gen, t, kir_opk(b, KIR_MUL, line, LINE_VECTORS));
-        }
-    }
-    kir_await_previous_kernel(b);
-}
-
 void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts)
 {
     kir_builder *b = gen->b;
@@ -125,8 +88,6 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
         id = kir_add(b, before, id);
         is_wanted = kir_op2(b, KIR_ULT, id, ig_gen_number(gen, groups, 1, total));
     }
-    if (gen->config.weight_bindings)
-        prefetch_weights(gen, id, total);
     kir_if(b, is_wanted);
     /* This changes nothing, but with a known bound the addresses simplify. */
     id = gen->has_dynamic_shapes ? id : kir_opk(b, KIR_UMIN, id, (uint32_t)total - 1);

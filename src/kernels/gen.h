@@ -108,13 +108,11 @@ void ig_gen_load(ig_gen *gen, int tensor, kir_val index, int count, kir_val acti
                  ig_reg *elements);
 void ig_gen_store(ig_gen *gen, int tensor, kir_val index, int count, kir_val active,
                   const ig_reg *elements);
-/* Whether the tensor is bound as one piece, as the next two need. */
+/* Whether the tensor is bound as one piece, as the next function needs. */
 bool ig_gen_is_one_piece(const ig_gen *gen, int tensor);
 /* Starts to copy the vector at `index` to shared memory, or zeros if `active` is false. */
 void ig_gen_copy_async(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_shared array,
                        kir_val slot);
-/* Asks for the cache line that holds a vector, counted from the tensor's start. */
-void ig_gen_prefetch(ig_gen *gen, int tensor, kir_val vector);
 /* An atomic maximum of `word` and an element of a uint32 tensor. */
 void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
 

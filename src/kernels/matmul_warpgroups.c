@@ -147,7 +147,7 @@ static void divide_work(pipeline *p)
     const ig_warpgroup_schedule *s = &p->s;
     const int64_t *extents = gen->group->extents;
     /* The shorter side varies fastest, so that the workgroups running together share the most. */
-    p->is_tall = gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];
+    p->is_tall = s->keeps_b || gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];
     p->tile_counts[p->is_tall] = divide_up(b, ig_gen_extent(gen, IG_VAR_M), tile_rows(s));
     p->tile_counts[!p->is_tall] = divide_up(b, ig_gen_extent(gen, IG_VAR_N), s->b.outer);
     kir_val tiles = kir_op2(b, KIR_MUL, kir_op2(b, KIR_MUL, p->tile_counts[0], p->tile_counts[1]),
@@ -157,6 +157,8 @@ static void divide_work(pipeline *p)
     int64_t clusters =
         ig_min(most_tiles, s->is_persistent ? (int64_t)gen->limits->cores * s->resident / s->sharers
                                             : gen->limits->max_groups);
+    if (s->keeps_b)
+        clusters -= clusters % ig_ceil_div(extents[IG_VAR_N], s->b.outer);
     gen->launch->groups[0] = (uint32_t)(clusters * cluster_size(s));
     gen->launch->groups[1] = gen->launch->groups[2] = 1;
 
@@ -262,8 +264,8 @@ static void fill(const pipeline *p, const ig_operand *o, const kir_val *firsts, 
     }
 }
 
-/* Fetches weights while the previous kernel still runs: into the stages, and the rest of a lone
- * tile's into the L2 cache. Gives the number of steps that have theirs. */
+/* Fetches weights while the previous kernel still runs. Gives the number of steps that have theirs.
+ */
 static kir_val fetch_weights_early(const pipeline *p)
 {
     kir_builder *b = p->gen->b;
@@ -277,15 +279,20 @@ static kir_val fetch_weights_early(const pipeline *p)
         set_step(p, step, firsts);
         fill(p, weights, firsts, step);
     }
-    if (weights->copy != IG_COPY_TENSOR || p->s.is_persistent)
-        return early;
-    KIR_IF (b, kir_and(b, is_first_producer(p), kir_opk(b, KIR_EQ, firsts[IG_VAR_M], 0))) {
-        KIR_FOR (b, step, early, p->steps, one) {
-            set_step(p, step, firsts);
-            kir_tensor_prefetch(b, ig_operand_box(p->gen, &p->b_part, firsts));
-        }
-    }
     return early;
+}
+
+static void fill_b(const pipeline *p, const kir_val *firsts, kir_val position)
+{
+    kir_builder *b = p->gen->b;
+    kir_val stage = stage_of(p, position);
+    kir_val is_new =
+        p->s.keeps_b ? kir_opk(b, KIR_ULT, position, (uint32_t)p->s.stages) : kir_bool(b, true);
+    KIR_IF (b, is_new)
+        fill(p, &p->s.b, firsts, stage);
+    kir_val arrives = p->s.b.copy == IG_COPY_TENSOR ? is_first_producer(p) : kir_bool(b, true);
+    KIR_IF (b, kir_and(b, kir_op1(b, KIR_NOT, is_new), arrives))
+        kir_mbarrier_arrive(b, full_barrier(p, stage), 0);
 }
 
 static void await_empty(const pipeline *p, kir_val position)
@@ -310,7 +317,7 @@ static void produce(const pipeline *p)
             KIR_IF (b, kir_op1(b, KIR_NOT, kir_op2(b, KIR_ULT, position, early))) {
                 if (p->reuses_stages)
                     await_empty(p, position);
-                fill(p, &p->s.b, firsts, stage);
+                fill_b(p, firsts, position);
             }
             fill(p, &p->s.a, firsts, stage);
         }
@@ -393,11 +400,6 @@ static void multiply_tile(const consumer *c, kir_val round)
         release_stage(p, kir_opk(b, KIR_SUB, kir_add(b, first, p->steps), 1));
 }
 
-static int count_fragments(const ig_warpgroup_schedule *s)
-{
-    return s->m_repeats * s->b.outer / (2 * s->width);
-}
-
 static kir_val read_sum(const void *context, int block, int index)
 {
     const consumer *c = context;
@@ -422,7 +424,7 @@ static void finish_split(const consumer *c, ig_fragments *fragments)
 {
     const pipeline *p = c->p;
     kir_builder *b = p->gen->b;
-    int splits = p->s.k_splits, count = count_fragments(&p->s);
+    int splits = p->s.k_splits, count = ig_count_fragments(&p->s);
     kir_val sums[IG_MAX_VECTOR_WIDTH], words[4], part[4];
     for (int number = 0; number < count; number++) {
         ig_fragments_read(fragments, number, sums);
@@ -450,13 +452,6 @@ static void finish_split(const consumer *c, ig_fragments *fragments)
     }
 }
 
-/* How many fragments the epilogue's loads run ahead by, as the spare registers allow. */
-static int count_lookahead(const ig_warpgroup_schedule *s)
-{
-    int spare = ig_consumer_registers(s) - s->m_repeats * s->b.outer / 2;
-    return spare >= 88 ? 8 : spare >= 56 ? 4 : spare >= 40 ? 2 : 0;
-}
-
 static void consume_tile(const consumer *c, kir_val round)
 {
     const pipeline *p = c->p;
@@ -475,7 +470,7 @@ static void consume_tile(const consumer *c, kir_val round)
         }
         return;
     }
-    int count = count_fragments(s);
+    int count = ig_count_fragments(s);
     ig_fragments fragments = ig_fragments_create((ig_fragments){.gen = p->gen,
                                                                 .batch = firsts[IG_VAR_BATCH],
                                                                 .row = firsts[IG_VAR_M],
@@ -488,13 +483,14 @@ static void consume_tile(const consumer *c, kir_val round)
                                                                 .read_sum = read_sum,
                                                                 .context = c},
                                                  count);
-    int preloaded = s->k_splits > 1 ? count / s->k_splits : (int)ig_min(count, count_lookahead(s));
+    int preloaded =
+        s->k_splits > 1 ? count / s->k_splits : (int)ig_min(count, ig_count_lookahead(s));
     ig_fragments_preload(&fragments, 0, preloaded, s->k_splits, split_of(p));
     multiply_tile(c, round);
     if (s->k_splits > 1)
         finish_split(c, &fragments);
     else
-        ig_fragments_finish_all(&fragments, count, preloaded, count_lookahead(s));
+        ig_fragments_finish_all(&fragments, count, preloaded, ig_count_lookahead(s));
 }
 
 static void consume(const pipeline *p)
@@ -529,7 +525,10 @@ static void describe(const pipeline *p)
         "wgmma, tile %dx%d, K in %d, %d %sconsumers, %d stages, %d per core%s, %s and %s%s",
         s->a.outer, s->b.outer, s->k_splits, s->consumers, s->alternates ? "alternating " : "",
         s->stages, s->resident, s->is_persistent ? ", persistent" : "", copies[s->a.copy],
-        copies[s->b.copy], s->sharers > 1 ? " multicast" : "");
+        copies[s->b.copy],
+        s->sharers > 1 ? " multicast"
+        : s->keeps_b   ? " once"
+                       : "");
 }
 
 bool ig_gen_matmul_in_warpgroups(ig_gen *gen)

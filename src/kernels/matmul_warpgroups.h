@@ -26,6 +26,9 @@ typedef struct ig_warpgroup_schedule {
     /* 2 if a cluster has two tiles along M, and each workgroup copies half of B for both; else 1.
      */
     int sharers;
+    /* Every tile of a workgroup has the same columns, and each stage the same part of K, so B is
+     * copied only once. */
+    bool keeps_b;
     bool is_staged; /* see ig_finish_by_staging */
 } ig_warpgroup_schedule;
 
@@ -65,5 +68,28 @@ int ig_consumer_registers(const ig_warpgroup_schedule *s);
 int ig_producer_threads(const ig_warpgroup_schedule *s);
 /* If the producer gives some of its registers to the consumers, those that it keeps; else 0. */
 int ig_producer_registers(const ig_warpgroup_schedule *s);
+/* How many fragments the epilogue's loads run ahead by, as the spare registers allow. */
+int ig_count_lookahead(const ig_warpgroup_schedule *s);
+/* At the nominal extents: the tiles, and one workgroup's steps along K for each. */
+double ig_count_tiles(const ig_gen *gen, const ig_warpgroup_schedule *s);
+int ig_count_steps(const ig_gen *gen, const ig_warpgroup_schedule *s);
+
+/* Of one thread. */
+static inline int ig_count_fragments(const ig_warpgroup_schedule *s)
+{
+    return s->m_repeats * s->b.outer / (2 * s->width);
+}
+
+/* ---- The cost model (matmul_warpgroups_cost.c) ---- */
+
+/* What the epilogue does for each element. */
+typedef struct ig_epilogue_work {
+    int costly_ops;
+    bool has_loads;
+} ig_epilogue_work;
+
+ig_epilogue_work ig_measure_epilogue(const ig_group *group);
+double ig_estimate_warpgroups(const ig_gen *gen, const ig_warpgroup_schedule *s,
+                              ig_epilogue_work work);
 
 #endif

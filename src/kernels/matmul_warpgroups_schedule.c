@@ -1,11 +1,11 @@
-/* Lists the schedules of a matmul on warpgroups, and prices each by a model of one core. */
-#include <math.h>
-
+/* Lists the schedules of a matmul on warpgroups. */
 #include "kernels/matmul_warpgroups.h"
 
 enum {
     MAX_STAGES = 12,
     MAX_K_SPLITS = 8,
+    MAX_SHORT_K = 128,
+    MAX_KEPT_TILES = 12, /* along N, for keeps_b: the grid is rounded down to a multiple of them */
     MAX_ACCUMULATORS = 128,       /* floats in one thread */
     EPILOGUE_REGISTERS = 56,      /* beside those */
     RESERVED_SHARED_BYTES = 1024, /* that the driver takes for each workgroup */
@@ -46,78 +46,22 @@ int ig_consumer_registers(const ig_warpgroup_schedule *s)
                 : (int)ig_min(each, 255);
 }
 
-/* ---- The cost model ---- */
+int ig_count_lookahead(const ig_warpgroup_schedule *s)
+{
+    int spare = ig_consumer_registers(s) - count_accumulators(s);
+    return spare >= 88 ? 8 : spare >= 56 ? 4 : spare >= 40 ? 2 : 0;
+}
 
-/* One core of an H100, in cycles and bytes, fitted to the times of the benchmark models' matmuls.
- */
-static const struct {
-    double core_bytes_per_cycle;  /* that one core can copy from the L2 cache */
-    double total_bytes_per_cycle; /* and all of them together, for each core */
-    double copy_latency;          /* before a stage that was released is full again */
-    double step_cycles;           /* of the barriers in one step */
-    double async_vector_cycles, register_vector_cycles; /* for each vector of a producer's thread */
-    double result_cycles;               /* for each accumulator of a thread, and each expression */
-    double store_cycles;                /* for each byte of a tile */
-    double tile_latency;                /* from a workgroup's start to its first multiply */
-    double split_latency, split_cycles; /* to exchange partial sums; and for each accumulator */
-    double exposed_start; /* the cost of starting only when the previous kernel has left */
-} core = {.core_bytes_per_cycle = 56,
-          .total_bytes_per_cycle = 42,
-          .copy_latency = 900,
-          .step_cycles = 70,
-          .async_vector_cycles = 25,
-          .register_vector_cycles = 120,
-          .result_cycles = 1.5,
-          .store_cycles = 0.04,
-          .tile_latency = 1200,
-          .split_latency = 600,
-          .split_cycles = 12,
-          .exposed_start = 1000};
-
-static double count_tiles(const ig_gen *gen, const ig_warpgroup_schedule *s)
+double ig_count_tiles(const ig_gen *gen, const ig_warpgroup_schedule *s)
 {
     int64_t rows = ig_round_up(ig_ceil_div(gen->nominal[IG_VAR_M], s->a.outer), s->sharers);
     return (double)(gen->nominal[IG_VAR_BATCH] * rows *
                     ig_ceil_div(gen->nominal[IG_VAR_N], s->b.outer));
 }
 
-static int64_t count_steps(const ig_gen *gen, const ig_warpgroup_schedule *s)
+int ig_count_steps(const ig_gen *gen, const ig_warpgroup_schedule *s)
 {
-    return ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K) / s->k_splits;
-}
-
-static double producer_cycles(const ig_operand *o)
-{
-    if (o->copy == IG_COPY_TENSOR)
-        return 0;
-    return ig_operand_share(o, o->threads) *
-           (o->copy == IG_COPY_ASYNC ? core.async_vector_cycles : core.register_vector_cycles);
-}
-
-static double estimate(const ig_gen *gen, const ig_warpgroup_schedule *s)
-{
-    double m = s->a.outer, n = s->b.outer, cores = gen->limits->cores;
-    double groups = count_tiles(gen, s) * s->k_splits, each = ceil(groups / cores);
-    double together = fmin(each, s->resident), steps = (double)count_steps(gen, s);
-    /* A multiply of 64 x n x 16 is bound by the tensor cores, or by reading shared memory. */
-    double multiply = m / KIR_WARPGROUP_M * 4 * fmax(n / 2, 16 + n / 4);
-    double shared_rate = core.total_bytes_per_cycle * (m + n) / (m + n / s->sharers);
-    double rate = fmin(core.core_bytes_per_cycle, shared_rate * cores * each / groups);
-    double busy = fmax(multiply, IG_VECTOR_BYTES * ig_stage_size(s) / rate);
-    double serial = fmax(core.step_cycles + producer_cycles(&s->a) + producer_cycles(&s->b),
-                         each * steps > s->stages ? core.copy_latency / (s->stages - 1) : 0);
-    double main_loop = steps * fmax(busy, serial / together);
-    double epilogue = (m * n / KIR_WARPGROUP_THREADS * core.result_cycles * gen->group->expr_count +
-                       2 * m * n * core.store_cycles) /
-                      s->k_splits;
-    if (s->k_splits > 1)
-        epilogue += core.split_latency + core.split_cycles * m * n / KIR_WARPGROUP_THREADS;
-    double tile = main_loop + epilogue + (s->is_persistent ? 0 : core.tile_latency);
-    bool overlaps = s->alternates || together > 1;
-    double later =
-        overlaps ? fmax(fmax(main_loop, epilogue), tile / (s->alternates ? 2 : together)) : tile;
-    return core.tile_latency + main_loop + epilogue + (each - 1) * later +
-           (s->resident == 1 ? core.exposed_start : 0);
+    return (int)ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K) / s->k_splits;
 }
 
 /* ---- The schedules ---- */
@@ -125,8 +69,9 @@ static double estimate(const ig_gen *gen, const ig_warpgroup_schedule *s)
 /* What the schedules of one group have in common. */
 typedef struct candidate {
     ig_warpgroup_schedule s;
+    ig_epilogue_work work;
     int store_width; /* of the widest store */
-    bool may_split, has_unaligned_rows;
+    bool may_split, may_keep_b, has_unaligned_rows;
 } candidate;
 
 /* The widest that the stores can use and that cuts the tile evenly, or 0 if a split has none. A
@@ -145,14 +90,36 @@ static int choose_width(const ig_gen *gen, const candidate *c)
     return 0;
 }
 
+/* A persistent workgroup may copy B only once, or share each copy with a second workgroup. */
+static void offer_copies(const ig_gen *gen, ig_choice *choice, candidate c)
+{
+    ig_warpgroup_schedule *s = &c.s;
+    int steps = ig_count_steps(gen, s);
+    int64_t most_columns = s->b.outer * ig_min(MAX_KEPT_TILES, gen->limits->cores);
+    if (s->is_persistent && c.may_keep_b && steps <= s->stages &&
+        gen->nominal[IG_VAR_N] <= most_columns) {
+        candidate keeping = c;
+        keeping.s.keeps_b = true;
+        keeping.s.stages -= s->stages % steps;
+        ig_offer_schedule(choice, &keeping, ig_estimate_warpgroups(gen, &keeping.s, c.work), 0);
+        if (keeping.s.stages == s->stages)
+            return;
+    }
+    bool can_share = s->is_persistent && s->resident == 1 && s->b.outer % 64 == 0 &&
+                     gen->limits->cores % 2 == 0 && s->a.copy == IG_COPY_TENSOR &&
+                     s->b.copy == IG_COPY_TENSOR && gen->nominal[IG_VAR_M] > s->a.outer;
+    for (s->sharers = 1; s->sharers <= 1 + can_share; s->sharers++)
+        ig_offer_schedule(choice, &c, ig_estimate_warpgroups(gen, s, c.work), 0);
+}
+
 /* Takes as many stages as fit, and as the workgroup can use. */
 static void offer_with_stages(const ig_gen *gen, ig_choice *choice, candidate c)
 {
     ig_warpgroup_schedule *s = &c.s;
-    double tiles = count_tiles(gen, s), cores = gen->limits->cores;
+    double tiles = ig_count_tiles(gen, s), cores = gen->limits->cores;
     int room = ((int)gen->limits->max_shared_bytes + RESERVED_SHARED_BYTES) / s->resident -
                RESERVED_SHARED_BYTES - 4 * ig_staging_size(s);
-    int64_t useful = count_steps(gen, s) * (s->is_persistent ? MAX_STAGES : 1);
+    int useful = ig_count_steps(gen, s) * (s->is_persistent ? MAX_STAGES : 1);
     for (s->stages = (int)ig_clamp(useful, 2, MAX_STAGES);
          s->stages >= 2 && IG_VECTOR_BYTES * ig_warpgroup_shared_size(s) > room;)
         s->stages--;
@@ -164,18 +131,14 @@ static void offer_with_stages(const ig_gen *gen, ig_choice *choice, candidate c)
     if (s->is_persistent ? tiles <= cores * s->resident
                          : s->alternates || (s->resident == 1 && tiles > cores))
         return;
-    bool can_share = s->is_persistent && s->resident == 1 && s->b.outer % 64 == 0 &&
-                     gen->limits->cores % 2 == 0 && s->a.copy == IG_COPY_TENSOR &&
-                     s->b.copy == IG_COPY_TENSOR && gen->nominal[IG_VAR_M] > s->a.outer;
-    for (s->sharers = 1; s->sharers <= 1 + can_share; s->sharers++)
-        ig_offer_schedule(choice, &c, estimate(gen, s), 0);
+    offer_copies(gen, choice, c);
 }
 
 static void offer_tile(const ig_gen *gen, ig_choice *choice, candidate c)
 {
     ig_warpgroup_schedule *s = &c.s;
     s->b.start = ig_operand_size(&s->a);
-    double tiles = count_tiles(gen, s), cores = gen->limits->cores;
+    double tiles = ig_count_tiles(gen, s), cores = gen->limits->cores;
     int64_t steps = ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K);
     for (s->k_splits = 1; s->k_splits <= (c.may_split && !s->alternates ? MAX_K_SPLITS : 1);
          s->k_splits++) {
@@ -215,7 +178,7 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
             bool is_too_wide = j > 0 && tile_ns[j - 1] >= n;
             /* Narrow tiles are for filling the cores, and reread A too often in a large matmul. */
             bool is_too_narrow = s->b.outer < ig_min(n, 64) &&
-                                 count_tiles(gen, s) > 8.0 * gen->limits->cores && n > 32;
+                                 ig_count_tiles(gen, s) > 8.0 * gen->limits->cores && n > 32;
             if (!is_too_wide && !is_too_narrow && count_accumulators(s) <= MAX_ACCUMULATORS)
                 offer_tile(gen, choice, c);
         }
@@ -247,6 +210,11 @@ bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
     for (int i = 0; i < group->store_count; i++)
         ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &stores);
     c.store_width = stores.width;
+    c.work = ig_measure_epilogue(group);
+    /* With a short K the stores matter most, and threads can interleave any number of columns. */
+    if (c.s.b.copy == IG_COPY_TENSOR && gen->nominal[IG_VAR_K] <= MAX_SHORT_K && stores.width > 2 &&
+        !ig_operand_can_interleave(gen, &c.s.b, stores.width))
+        c.s.b.copy = IG_COPY_ASYNC;
     c.has_unaligned_rows = stores.width == 1 && stores.adjacent_bytes > 0;
     /* A cluster has memory for the partial sums of one tile, so it must never be given a second. */
     int64_t most_tiles = group->extents[IG_VAR_BATCH] *
@@ -254,8 +222,12 @@ bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
                          ig_ceil_div(group->extents[IG_VAR_N], 16);
     c.may_split = gen->nominal[IG_VAR_K] == group->extents[IG_VAR_K] &&
                   most_tiles * MAX_K_SPLITS <= gen->limits->max_groups;
-    ig_key key = IG_KEY((uint64_t)c.store_width, c.may_split, c.has_unaligned_rows,
-                        (uint64_t)group->expr_count, ig_operand_can_interleave(gen, &c.s.b, 4),
+    c.may_keep_b = group->extents[IG_VAR_BATCH] == 1 &&
+                   gen->nominal[IG_VAR_N] == group->extents[IG_VAR_N] &&
+                   gen->nominal[IG_VAR_K] == group->extents[IG_VAR_K];
+    ig_key key = IG_KEY((uint64_t)c.store_width, c.may_split, c.may_keep_b, c.has_unaligned_rows,
+                        (uint64_t)c.work.costly_ops, c.work.has_loads,
+                        ig_operand_can_interleave(gen, &c.s.b, 4),
                         ig_operand_can_interleave(gen, &c.s.b, 8));
     key = ig_key_join(key, ig_key_join(ig_operand_key(&c.s.a), ig_operand_key(&c.s.b)));
     ig_gen_choose(gen, list_schedules, key, &c, sizeof c);

@@ -28,11 +28,6 @@ void kir_await_previous_kernel(kir_builder *b)
     kir_add_effect(b, (kir_inst){.op = KIR_AWAIT_PREVIOUS_KERNEL});
 }
 
-void kir_prefetch(kir_builder *b, uint32_t binding, kir_val index)
-{
-    kir_add_effect(b, (kir_inst){.op = KIR_PREFETCH, .args = {index.id}, .subject = binding});
-}
-
 /* ---- Barriers ---- */
 
 static void add_barrier_op(kir_builder *b, uint16_t op, kir_mbarrier barrier, kir_val operand,
@@ -73,29 +68,18 @@ void kir_async_fence(kir_builder *b)
 /* ---- Tensor copies ---- */
 
 /* The coordinates take two operands: the first four, and the fifth. */
-static kir_inst box_instruction(kir_builder *b, uint16_t op, kir_box box)
+void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier,
+                     bool is_multicast)
 {
     assert(box.rank >= 1 && box.rank <= KIR_IM2COL);
     for (uint32_t axis = box.rank; axis < KIR_MAX_TENSOR_RANK; axis++)
         box.coordinates[axis] = kir_word(b, 0);
-    return (kir_inst){.op = op,
-                      .args = {kir_vector(b, box.coordinates, 4).id, box.coordinates[4].id},
-                      .detail = box.map * KIR_RANKS_PER_MAP + box.rank};
-}
-
-void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier,
-                     bool is_multicast)
-{
-    kir_inst inst = box_instruction(b, is_multicast ? KIR_TENSOR_MULTICAST : KIR_TENSOR_COPY, box);
-    inst.args[2] = element.id;
-    inst.args[3] = barrier.element.id;
-    inst.subject = barrier.array.id;
-    kir_add_effect(b, inst);
-}
-
-void kir_tensor_prefetch(kir_builder *b, kir_box box)
-{
-    kir_add_effect(b, box_instruction(b, KIR_TENSOR_PREFETCH, box));
+    kir_val first_four = kir_vector(b, box.coordinates, 4);
+    kir_add_effect(b, (kir_inst){.op = is_multicast ? KIR_TENSOR_MULTICAST : KIR_TENSOR_COPY,
+                                 .args = {first_four.id, box.coordinates[4].id, element.id,
+                                          barrier.element.id},
+                                 .subject = barrier.array.id,
+                                 .detail = box.map * KIR_RANKS_PER_MAP + box.rank});
 }
 
 /* ---- Clusters ---- */

@@ -21,8 +21,6 @@ void kir_async_wait(kir_builder *b, uint32_t pending);
 /* Waits for all earlier kernels. Until then, a thread may read weights but touch no other buffer.
  * A kernel that never calls this waits at its start. One that does must have thread 0 call it. */
 void kir_await_previous_kernel(kir_builder *b);
-/* Asks for the cache line of a 16-byte element to be brought into the L2 cache. */
-void kir_prefetch(kir_builder *b, uint32_t binding, kir_val index);
 
 /* ---- Barriers that count arrivals and bytes (mbarrier): IG_FEATURE_WARPGROUPS ---- */
 
@@ -79,8 +77,6 @@ typedef struct kir_box {
  * cluster. */
 void kir_tensor_copy(kir_builder *b, kir_val element, kir_box box, kir_mbarrier barrier,
                      bool is_multicast);
-/* Asks for a box to be brought into the L2 cache. */
-void kir_tensor_prefetch(kir_builder *b, kir_box box);
 
 /* ---- Clusters of workgroups, adjacent along the grid's first axis: IG_FEATURE_WARPGROUPS ---- */
 

@@ -219,9 +219,9 @@ static void summarise(ig_arena *arena, kir_kernel *kernel)
             inst->subject >= kernel->config.binding_count)
             continue;
         uint32_t bytes = kir_access_bytes(kernel, inst);
-        if (inst->op == KIR_LOAD || inst->op == KIR_PREFETCH || inst->op == KIR_ATOMIC)
+        if (inst->op == KIR_LOAD || inst->op == KIR_ATOMIC)
             bindings[inst->subject].read_sizes |= bytes;
-        if (inst->op != KIR_LOAD && inst->op != KIR_PREFETCH)
+        if (inst->op != KIR_LOAD)
             bindings[inst->subject].written_sizes |= bytes;
     }
     kernel->bindings = bindings;

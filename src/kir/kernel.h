@@ -47,7 +47,6 @@ enum {
     KIR_ASYNC_COMMIT, /* () */
     KIR_ASYNC_WAIT,   /* (); 0; the pending batches */
     KIR_AWAIT_PREVIOUS_KERNEL,
-    KIR_PREFETCH,        /* (index); the binding */
     KIR_MBARRIER_INIT,   /* (element); the array; the arrivals */
     KIR_MBARRIER_ARRIVE, /* (element); the array */
     KIR_MBARRIER_EXPECT, /* (element); the array; the bytes */
@@ -58,7 +57,6 @@ enum {
     /* (four coordinates, a fifth, element, barrier); the array; map * KIR_RANKS_PER_MAP + rank */
     KIR_TENSOR_COPY,
     KIR_TENSOR_MULTICAST, /* as a copy */
-    KIR_TENSOR_PREFETCH,  /* (four coordinates, a fifth); 0; as a copy's */
     KIR_CLUSTER_ARRIVE,
     KIR_CLUSTER_WAIT,
     KIR_REMOTE_STORE, /* (element, words, barrier, rank); the array */

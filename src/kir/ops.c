@@ -112,10 +112,6 @@ static const kir_op_info table[KIR_OP_COUNT] = {
     [KIR_ASYNC_WAIT] = {.name = "async_wait", .feature = IG_FEATURE_ASYNC_COPY},
     [KIR_AWAIT_PREVIOUS_KERNEL] = {.name = "await_previous_kernel",
                                    .feature = IG_FEATURE_KERNEL_OVERLAP},
-    [KIR_PREFETCH] = {.name = "prefetch",
-                      .arity = 1,
-                      .space = KIR_IN_BINDING,
-                      .feature = IG_FEATURE_KERNEL_OVERLAP},
     [KIR_MBARRIER_INIT] = {.name = "mbarrier_init",
                            .arity = 1,
                            .space = KIR_IN_ARRAY,
@@ -149,9 +145,6 @@ static const kir_op_info table[KIR_OP_COUNT] = {
                               .arity = 4,
                               .space = KIR_IN_ARRAY,
                               .feature = IG_FEATURE_WARPGROUPS},
-    [KIR_TENSOR_PREFETCH] = {.name = "tensor_prefetch",
-                             .arity = 2,
-                             .feature = IG_FEATURE_WARPGROUPS},
     [KIR_CLUSTER_ARRIVE] = {.name = "cluster_arrive", .feature = IG_FEATURE_WARPGROUPS},
     [KIR_CLUSTER_WAIT] = {.name = "cluster_wait", .feature = IG_FEATURE_WARPGROUPS},
     [KIR_REMOTE_STORE] = {.name = "remote_store",
@@ -217,8 +210,6 @@ uint32_t kir_access_bytes(const kir_kernel *kernel, const kir_inst *inst)
 {
     if (inst->op == KIR_STORE_NARROW)
         return inst->detail;
-    if (inst->op == KIR_PREFETCH)
-        return 16;
     const kir_inst *moved = inst->op == KIR_LOAD ? inst : &kernel->insts[inst->args[1]];
     return 4 * kir_type_words(moved->type);
 }

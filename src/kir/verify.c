@@ -43,7 +43,6 @@ static bool extension_types_fit(const kir_kernel *kernel, const kir_inst *inst)
         [KIR_ASYNC_COPY] = {KIR_WORD, KIR_WORD, KIR_BOOL},
         [KIR_TENSOR_COPY] = {KIR_WORD4, KIR_WORD, KIR_WORD, KIR_WORD},
         [KIR_TENSOR_MULTICAST] = {KIR_WORD4, KIR_WORD, KIR_WORD, KIR_WORD},
-        [KIR_TENSOR_PREFETCH] = {KIR_WORD4, KIR_WORD},
         [KIR_REMOTE_STORE] = {KIR_WORD, KIR_WORD4, KIR_WORD, KIR_WORD},
         [KIR_FRAGMENT_MMA] = {KIR_WORD4, KIR_WORD2, KIR_WORD4},
         [KIR_ACCUMULATOR_SET] = {KIR_FLOAT},
@@ -101,7 +100,7 @@ static const char *check_against_config(const kir_config *config, const kir_inst
         return "names a binding that the kernel lacks";
     if (inst->op == KIR_ASYNC_COPY && inst->detail >= config->binding_count)
         return "names a binding that the kernel lacks";
-    if (inst->op >= KIR_TENSOR_COPY && inst->op <= KIR_TENSOR_PREFETCH &&
+    if ((inst->op == KIR_TENSOR_COPY || inst->op == KIR_TENSOR_MULTICAST) &&
         inst->detail / KIR_RANKS_PER_MAP >= config->tensor_map_count)
         return "names a tensor map that the kernel lacks";
     if (inst->op == KIR_SHUFFLE_XOR && inst->subject >= config->subgroup_size)

@@ -143,8 +143,28 @@ static ingot_status add_launch(chain *c, const cu_launch *launch, ingot_error *e
     return INGOT_OK;
 }
 
-static ingot_status add_step(chain *c, const ig_step *step, cu_address timestamp,
-                             ingot_error *error)
+/* A model's weights seldom fit the L2 cache, and memory is idle for much of a short kernel. So each
+ * kernel prefetches the largest weight of a later one, unless that would push too much out. */
+static ig_ptx_prefetch choose_prefetch(const cu_device *d, const ig_step *step,
+                                       const ig_step *later)
+{
+    enum { MAX_BYTES = 8 << 20, MAX_SLICE_BYTES = 64 << 10, LINE_BYTES = 128 };
+    ig_ptx_prefetch chosen = {0};
+    uint32_t weights = later ? ((cu_kernel *)later->kernel)->weight_bindings : 0;
+    for (; weights; weights &= weights - 1) {
+        ig_span span = later->bindings[__builtin_ctz(weights)];
+        if (span.bytes > chosen.bytes && span.bytes <= MAX_BYTES)
+            chosen = (ig_ptx_prefetch){.address = cu_address_of(span),
+                                       .bytes = (uint32_t)span.bytes / 16 * 16};
+    }
+    int64_t slices = ig_min(step->groups[0], d->base.properties.limits.cores);
+    chosen.slice_bytes = (uint32_t)ig_min(
+        ig_round_up(ig_ceil_div(chosen.bytes, slices), LINE_BYTES), MAX_SLICE_BYTES);
+    return chosen;
+}
+
+static ingot_status add_step(chain *c, const ig_step *step, const ig_step *later,
+                             cu_address timestamp, ingot_error *error)
 {
     IG_TRY(ig_check_step(&c->device->base.properties.limits, step, error));
     if (cu_is_empty(step))
@@ -152,6 +172,8 @@ static ingot_status add_step(chain *c, const ig_step *step, cu_address timestamp
     const cu_kernel *kernel = (cu_kernel *)step->kernel;
     _Alignas(IG_PTX_TENSOR_MAP_BYTES) char arguments[IG_PTX_MAX_ARGUMENT_BYTES];
     IG_TRY(write_arguments(c->device, step, timestamp, arguments, error));
+    ig_ptx_prefetch prefetch = choose_prefetch(c->device, step, later);
+    memcpy(arguments + kernel->layout.prefetch, &prefetch, sizeof prefetch);
     cu_launch launch = {.function = kernel->function,
                         .grid = {step->groups[0], step->groups[1], step->groups[2]},
                         .block = {kernel->threads, 1, 1},
@@ -160,17 +182,23 @@ static ingot_status add_step(chain *c, const ig_step *step, cu_address timestamp
     return add_launch(c, &launch, error);
 }
 
+/* The next kernel starts early and fetches its own weights, so a kernel serves the one after it. */
+enum { PREFETCH_DISTANCE = 2 };
+
 static ingot_status add_recording(chain *c, const ig_recording *recording, cu_address timestamps,
                                   ingot_error *error)
 {
     IG_TRY(add_transfers(c, recording->before, error));
-    for (size_t i = 0; i < recording->count; i++)
-        IG_TRY(add_step(c, &recording->steps[i], timestamps ? timestamps + i * sizeof(uint64_t) : 0,
-                        error));
+    for (size_t i = 0; i < recording->count; i++) {
+        const ig_step *step = &recording->steps[i];
+        const ig_step *later =
+            i + PREFETCH_DISTANCE < recording->count ? step + PREFETCH_DISTANCE : NULL;
+        IG_TRY(add_step(c, step, later, timestamps ? timestamps + i * sizeof(uint64_t) : 0, error));
+    }
     if (timestamps) {
         IG_TRY(cu_compile_marker(c->device, error));
         ig_step marker = {.kernel = c->device->marker, .groups = {1, 1, 1}};
-        IG_TRY(add_step(c, &marker, timestamps + recording->count * sizeof(uint64_t), error));
+        IG_TRY(add_step(c, &marker, NULL, timestamps + recording->count * sizeof(uint64_t), error));
     }
     return add_transfers(c, recording->after, error);
 }

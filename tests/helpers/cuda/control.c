@@ -147,7 +147,7 @@ const form control_forms[] = {
     {"setmaxnreg.dec.sync.aligned.u32", 1, set_registers, false, .is_hopper_only = true},
     /* Hints, and a fence for an order that an interpreter has anyway. */
     {"griddepcontrol.launch_dependents", 0, set_outcome, GOES_ON, .since = 90},
-    {"prefetch.global.L2", 1, set_outcome, GOES_ON},
+    {"cp.async.bulk.prefetch.L2.global", 2, set_outcome, GOES_ON, .since = 90},
     {"prefetch.tensormap", 1, set_outcome, GOES_ON, .since = 90},
     {"fence.mbarrier_init.release.cluster", 0, set_outcome, GOES_ON, .since = 90},
     {0}};

@@ -114,12 +114,6 @@ static void copy(warp *w, const instruction *in)
     }
 }
 
-static void prefetch(warp *w, const instruction *in)
-{
-    FOR_ACTIVE_LANES (w, lane)
-        start_walk(w, in, 0, lane);
-}
-
 #define COPY(mode, suffix) \
     "cp.async.bulk.tensor.#d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes" suffix
 
@@ -128,6 +122,4 @@ const form tensor_forms[] = {
     {COPY(".im2col", ""), 5, copy, IM2COL, .since = 90},
     {COPY("", ".multicast::cluster"), 5, copy, MULTICAST, .since = 90},
     {COPY(".im2col", ".multicast::cluster"), 6, copy, IM2COL | MULTICAST, .since = 90},
-    {"cp.async.bulk.prefetch.tensor.#d.L2.global", 2, prefetch, .since = 90},
-    {"cp.async.bulk.prefetch.tensor.#d.L2.global.im2col", 3, prefetch, IM2COL, .since = 90},
     {0}};
