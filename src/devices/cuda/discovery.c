@@ -61,7 +61,7 @@ static ingot_status check_age(const cu_gpu *gpu, ingot_error *error)
 {
     if (gpu->capability >= TURING)
         return INGOT_OK;
-    return ig_fail(error, INGOT_UNSUPPORTED,
+    return ig_fail(error, INGOT_DEVICE_ERROR,
                    "%s is too old for the cuda device: it has compute capability %d.%d, and Ingot "
                    "needs 7.5; use the vulkan device",
                    gpu->properties.name, gpu->capability / 10, gpu->capability % 10);

@@ -40,11 +40,11 @@ ingot_status cu_load(cu_api *cu, ingot_error *error)
     IG_TRY(cu_explain(cu, result, "start", error));
     IG_TRY(cu_explain(cu, cu->DriverGetVersion(&cu->version), "report its version", error));
     if (cu->version < OLDEST_VERSION)
-        return ig_fail(error, INGOT_UNSUPPORTED,
+        return ig_fail(error, INGOT_DEVICE_ERROR,
                        "NVIDIA's driver is too old: it has CUDA %d.%d, and Ingot needs 12.1, which "
                        "came with driver 530",
                        cu->version / 1000, cu->version % 1000 / 10);
-    return missing ? ig_fail(error, INGOT_UNSUPPORTED, "NVIDIA's driver has no %s", missing)
+    return missing ? ig_fail(error, INGOT_DEVICE_ERROR, "NVIDIA's driver has no %s", missing)
                    : INGOT_OK;
 }
 
