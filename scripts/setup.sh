@@ -36,7 +36,7 @@ install_python() {
     echo "$wanted" >"$folder/requirements.txt"
     if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
         say "those versions need Python 3.11; taking the newest that this one can run"
-        sed -i '/^onnx==/!s/==.*//' "$folder/requirements.txt"
+        sed -i '/^onnx==/!s/==[0-9][^;]*//' "$folder/requirements.txt"
     fi
     "$folder/bin/pip" install -q --disable-pip-version-check -r "$folder/requirements.txt"
     echo "$wanted" >"$folder/installed"

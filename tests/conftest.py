@@ -58,6 +58,11 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in dropped]
 
 
+def pytest_exception_interact():
+    """A test that failed may have lost its device, and the later ones should not fail for that."""
+    open_device.cache_clear()
+
+
 @pytest.fixture(autouse=True)
 def stand_in_gpu(request, monkeypatch):
     if device_of(request.node) == "cuda" and not cuda_stand_in.IS_REAL:

@@ -20,3 +20,9 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 target_link_options(cuda_stand_in PRIVATE -fno-sanitize=all LINKER:-z,nodelete LINKER:-Bsymbolic)
 target_link_libraries(cuda_stand_in PRIVATE m -pthread)
+
+# A C test that links this learns where the stand-in is.
+add_library(cuda_stand_in_path INTERFACE)
+target_compile_definitions(cuda_stand_in_path INTERFACE
+                           CUDA_STAND_IN="$<TARGET_FILE:cuda_stand_in>")
+add_dependencies(cuda_stand_in_path cuda_stand_in)

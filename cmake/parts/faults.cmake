@@ -30,7 +30,7 @@ add_executable(test_faults tests/faults/sweep.c tests/faults/written.c tests/fau
 add_executable(test_flat_memory tests/faults/flat_memory.c)
 foreach(name test_faults test_flat_memory)
   target_sources(${name} PRIVATE tests/faults/scene.c)
-  target_link_libraries(${name} PRIVATE fault_wrappers)
+  target_link_libraries(${name} PRIVATE fault_wrappers $<TARGET_NAME_IF_EXISTS:cuda_stand_in_path>)
   if(INGOT_METAL AND INGOT_VULKAN)
     target_compile_definitions(${name} PRIVATE METAL_STAND_IN="$<TARGET_FILE:metal_stand_in>")
     add_dependencies(${name} metal_stand_in)

@@ -21,7 +21,8 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE ingot_internal)
   target_include_directories(${name} PRIVATE tests/helpers)
   if(gpu_includes)
-    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:spirv_cross>)
+    target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:spirv_cross>
+                                          $<TARGET_NAME_IF_EXISTS:cuda_stand_in_path>)
   endif()
   ingot_require(${name} HEADER cmocka.h LIBRARY cmocka UNLESS INGOT_BUILD_TESTS
                 APT libcmocka-dev DNF libcmocka-devel BREW cmocka)

@@ -13,9 +13,11 @@ import pytest
 from command_line import AWKWARD_NAME, DIGITS
 from PIL import Image
 from python_support import PTE
-from support import Net, assert_agrees, reference
+from support import FULL, Net, assert_agrees, reference
 
 MODEL, SEVEN, LABELS = (DIGITS / name for name in ("digits.onnx", "seven.png", "labels.txt"))
+# A profile measures the GPU's peak rate with a large matmul, which is slow to interpret.
+TESTS_PER_DEVICE = {} if FULL else {"cuda": 0}
 
 
 def target_options(target):

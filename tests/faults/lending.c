@@ -13,6 +13,10 @@
 #include "devices/metal/metal.h"
 #include "ingot/metal.h"
 #endif
+#if IG_WITH_CUDA
+#include "devices/cuda/context.h"
+#include "ingot/cuda.h"
+#endif
 
 #if IG_WITH_VULKAN
 /* One that the library does not use, so that it never fails. */
@@ -74,6 +78,11 @@ static void own_device(scene *s)
 #if IG_WITH_METAL
     if (is_on(s->target, "metal"))
         CALL(s, ingot_metal_wrap_queue, ((ig_mtl_device *)s->lender->device)->queue, &options,
+             &s->device);
+#endif
+#if IG_WITH_CUDA
+    if (is_on(s->target, "cuda"))
+        CALL(s, ingot_cuda_wrap_stream, NULL, cu_device_of(s->lender->device)->stream, &options,
              &s->device);
 #endif
     EXPECT(s, s->device);

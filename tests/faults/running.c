@@ -60,7 +60,14 @@ static ingot_status run_job(ig_device *device, job *j, uint32_t *sum, ingot_erro
     IG_TRY(ops->write(device, j->word, &(uint32_t){0}, error));
     IG_TRY(ops->compile(device, &j->code, 1, &j->kernel, error));
     const uint32_t params[SUM_PARAMS] = {1, [SUM_PARAMS - 1] = 20};
-    ig_step step = {NULL, j->kernel, &j->word, 1, params, SUM_PARAMS, {1, 1, 1}, true, 1ULL << 60};
+    ig_step step = {.kernel = j->kernel,
+                    .bindings = &j->word,
+                    .binding_count = 1,
+                    .params = params,
+                    .param_count = SUM_PARAMS,
+                    .groups = {1, 1, 1},
+                    .waits = true,
+                    .work = 1ULL << 60};
     ig_recording recording = {(ig_step[]){step, step}, 2, .is_timed = true};
     IG_TRY(ops->record(device, &recording, &j->commands, error));
     IG_TRY(ops->submit(device, j->commands, error));

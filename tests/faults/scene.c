@@ -22,6 +22,9 @@ const target targets[] = {
 #ifdef METAL_STAND_IN
     {"metal", "metal", NULL, true, 10},
 #endif
+#ifdef CUDA_STAND_IN
+    {"cuda", "cuda", NULL, true, 10},
+#endif
 };
 const size_t target_count = IG_COUNT(targets);
 
@@ -52,6 +55,10 @@ bool can_use(const target *t)
         setenv("METAL_STAND_IN_GPUS", "apple7", 1);
         dlopen(METAL_STAND_IN, RTLD_NOW);
     }
+#endif
+#ifdef CUDA_STAND_IN
+    if (is_on(t, "cuda"))
+        dlopen(CUDA_STAND_IN, RTLD_NOW);
 #endif
     return true;
 }

@@ -69,7 +69,7 @@ extern const size_t target_count;
 bool is_full_run(void);
 bool is_on(const target *t, const char *id);
 bool is_cpu(const target *t);
-/* Whether it is built, and INGOT_TARGETS allows it. It readies Metal's stand-in. */
+/* Whether it is built, and INGOT_TARGETS allows it. It loads a stand-in driver. */
 bool can_use(const target *t);
 
 /* Makes the folders. */

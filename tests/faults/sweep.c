@@ -208,11 +208,10 @@ static bool is_new(ig_key site, bool marks)
     return was_new;
 }
 
-/* Software drivers are slow to open and to compile. Metal's stand-in is not, and makes few calls.
- */
+/* Software drivers are slow to open and to compile. The stand-ins are not, and make few calls. */
 static bool is_quick(const target *t, fault_kind kind)
 {
-    return is_cpu(t) || (kind != HOST_FAULT && is_on(t, "metal"));
+    return is_cpu(t) || (kind != HOST_FAULT && (is_on(t, "metal") || is_on(t, "cuda")));
 }
 
 /* Besides those of new callers. */

@@ -41,7 +41,8 @@ def refusal(data):
 @pytest.mark.parametrize("f16", [False, True])
 def test_stored_kernels_give_the_source_models_answers(target, tmp_path, f16):
     net, model = layers()
-    path = save(model, tmp_path / "p", PROFILES[target.device], f16=f16, flags=target.flags)
+    profile = target.limits or "cuda-sm90" if target.device == "cuda" else PROFILES[target.device]
+    path = save(model, tmp_path / "p", profile, f16=f16, flags=target.flags)
     runner = target.runner(path)
     assert_agrees(runner.run(net.feeds)[0], reference(model, net.feeds)[0], f16)
     if not open_device(target.device).info.is_gpu:  # a real one may prefer kernels of its own

@@ -23,7 +23,7 @@ import onnx
 import onnx_manual
 from conformance_failures import EXPECTED_FAILURES
 from onnx import helper, numpy_helper
-from support import DTYPES, Target, new_device
+from support import DTYPES, TARGETS, Target, new_device
 
 DATA = Path(os.environ.get("INGOT_ONNX_DATA", Path(onnx.__file__).parent / "backend/test/data"))
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
@@ -94,9 +94,14 @@ def check_case(target, case):
     return len(runner._last_plan.host_nodes)
 
 
+def find_target(name):
+    """One of the tests' targets, or any device."""
+    return TARGETS.get(name, Target(name))
+
+
 def try_case(device, case):
     try:
-        return Outcome(uses_host=check_case(Target(device), case) > 0)
+        return Outcome(uses_host=check_case(find_target(device), case) > 0)
     except (AssertionError, ingot.Error) as error:
         return Outcome(" ".join(str(error).split())[:300] or "the shape or the type is wrong")
 
@@ -160,7 +165,8 @@ def main():
     runs, has_problems = [], False
     for device in arguments.devices.split(","):
         try:
-            name = (opened := new_device(device)).info.name
+            target = find_target(device)
+            name = (opened := new_device(target.device, target.limits)).info.name
         except ingot.Error as error:
             sys.exit(str(error))
         del opened

@@ -14,9 +14,10 @@
 
 #include "devices/device.h"
 
-#ifdef METAL_STAND_IN
+#if defined(METAL_STAND_IN) || defined(CUDA_STAND_IN)
 #include <dlfcn.h>
-
+#endif
+#ifdef METAL_STAND_IN
 #include "spirv_cross.h"
 #endif
 
@@ -213,6 +214,22 @@ static inline int gpu_run_metal(struct CMUnitTest *tests, size_t count)
 #endif
 }
 
+/* On the stand-in, unless INGOT_REAL_CUDA asks for the machine's own driver. */
+static inline int gpu_run_cuda(struct CMUnitTest *tests, size_t count)
+{
+#if IG_WITH_CUDA
+    const char *real = getenv("INGOT_REAL_CUDA");
+    if (real && strcmp(real, "1") == 0)
+        return gpu_run_driver(&ig_cuda_driver, tests, count);
+#endif
+#ifdef CUDA_STAND_IN
+    return dlopen(CUDA_STAND_IN, RTLD_NOW) ? gpu_run_driver(&ig_cuda_driver, tests, count) : 1;
+#else
+    print_message("skipped: %zu tests on CUDA, from %s on\n", count, tests->name);
+    return 0;
+#endif
+}
+
 static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
 {
     int failures = 0;
@@ -227,7 +244,7 @@ static inline int gpu_run_tests(struct CMUnitTest *tests, size_t count)
     const ig_driver crossed = {"crossed", ig_metal_driver.list, .open = gpu_open_crossed};
     failures += gpu_run_driver(&crossed, tests, count);
 #endif
-    return failures;
+    return failures + gpu_run_cuda(tests, count);
 }
 
 #endif

@@ -16,7 +16,7 @@ static kir_builder *new_subgroup_builder(gpu *g, uint32_t subgroups)
 {
     const ig_limits *l = g->limits;
     return kir_create(&g->arena, &(kir_config){subgroups * l->subgroup_size, l->subgroup_size,
-                                               l->mma_m, l->mma_n, l->mma_k, 2});
+                                               l->mma_m, l->mma_n, l->mma_k, .binding_count = 2});
 }
 
 /* Runs a kernel whose bindings are an input and an output of `words` words. */

@@ -122,7 +122,7 @@ def test_json_keys_are_those_of_the_command():
 def test_variables_and_build_options_are_documented():
     cmake = text_of("cmake") + (ROOT / "CMakeLists.txt").read_text()
     names = re.findall(r"option\((INGOT_\w+)", cmake)
-    names += re.findall(r'"((?:INGOT|METAL_STAND_IN)_[A-Z_]+)"', text_of(*CODE))
+    names += re.findall(r'"((?:INGOT|METAL_STAND_IN|CUDA_STAND_IN)_[A-Z_]+)"', text_of(*CODE))
     names += re.findall(r'getenv\("(\w+)"', text_of("src", "cli", "python"))
     assert set(names) - words_in("".join(page.read_text() for page in PAGES)) == set()
 

@@ -102,6 +102,7 @@ static uint32_t extract_field(uint32_t x, uint32_t start, uint32_t length)
     X(to_unsigned, "cvt.rzi.u32.f32", 2, saturate(x, 0, UINT32_MAX))                   \
     X(from_signed, "cvt.rn.f32.s32", 2, from_real((float)(int32_t)a))                  \
     X(from_unsigned, "cvt.rn.f32.u32", 2, from_real((float)a))                         \
+    X(truncate, "cvt.u16.u32", 2, (a & 0xffff))                                        \
     X(narrow, "cvt.rn.f16.f32", 2, to_half(x))                                         \
     X(widen, "cvt.f32.f16", 2, from_real(ig_half_to_float((uint16_t)a)))
 

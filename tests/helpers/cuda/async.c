@@ -203,8 +203,8 @@ static void map_address(warp *w, const instruction *in)
 {
     row result;
     FOR_LANES (lane)
-        result[lane] =
-            row_of(w, in, 1)[lane] % (1U << RANK_SHIFT) + (row_of(w, in, 2)[lane] << RANK_SHIFT);
+        result[lane] = shared_address(w, in, 1, lane) % (1U << RANK_SHIFT) +
+                       (row_of(w, in, 2)[lane] << RANK_SHIFT);
     put_row(w, in->operands[0].rows[0], result);
 }
 

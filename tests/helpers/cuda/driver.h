@@ -29,6 +29,7 @@ struct CUctx_st {
     int capability, max_shared_bytes;
     int references;
     cu_result sticky_error;
+    bool has_faulted; /* a kernel has, and no wait has said so yet */
     uint64_t allocated_bytes;
 };
 

@@ -1,4 +1,6 @@
 /* The tensor cores: ldmatrix, mma.sync and wgmma, with the specification's fragment layouts. */
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,6 +60,14 @@ static void read_b(const warp *w, const operand *from, element type, float b[MAX
     }
 }
 
+/* The specification leaves the rounding open. This is the worst for a long sum, and what GPUs do.
+ */
+static uint32_t add_towards_zero(float x, float y)
+{
+    float sum = x + y;
+    return ig_float_bits(sum) - (fabsf(sum) > fabs((double)x + y) && fabsf(sum) <= FLT_MAX);
+}
+
 /* Every four registers are 8 more columns. With no `from`, the sums start at 0. */
 static void accumulate(warp *w, const operand *to, const operand *from, uint32_t k_count,
                        float a[M][MAX_K], float b[MAX_K][MAX_N])
@@ -74,7 +84,7 @@ static void accumulate(warp *w, const operand *to, const operand *from, uint32_t
             FOR_LANES (lane) {
                 float old = from ? ig_bits_float(w->rows[from->rows[first + i]][lane]) : 0;
                 w->rows[to->rows[first + i]][lane] =
-                    ig_float_bits(old + product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2]);
+                    add_towards_zero(old, product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2]);
             }
         }
     }

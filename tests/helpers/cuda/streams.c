@@ -54,13 +54,13 @@ void enqueue(cu_stream stream, work job)
 static void run_entry(const entry *e)
 {
     ingot_error fault;
-    if (e->context->sticky_error)
+    if (e->context->sticky_error || e->context->has_faulted)
         return;
     if (e->job.copy)
         run_copy(e->job.copy);
     if (e->job.graph && !run_graph(e->job.graph, &fault)) {
         fprintf(stderr, "CUDA stand-in: %s\n", fault.message);
-        e->context->sticky_error = CUDA_ERROR_LAUNCH_FAILED;
+        e->context->has_faulted = true;
     }
 }
 
@@ -90,6 +90,15 @@ static void finish(uint64_t number)
     }
 }
 
+/* A kernel's fault is reported once. On a GPU it lasts, which here would fail every later test. */
+static cu_result outcome_of_work(void)
+{
+    cu_context context = current_context();
+    bool has_faulted = context->has_faulted;
+    context->has_faulted = false;
+    return has_faulted ? CUDA_ERROR_LAUNCH_FAILED : context->sticky_error;
+}
+
 void finish_all_work(void)
 {
     while (queue)
@@ -100,7 +109,7 @@ cu_result cuCtxSynchronize(void)
 {
     BEGIN_CALL(CAN_LOSE);
     finish_all_work();
-    return current_context()->sticky_error;
+    return outcome_of_work();
 }
 
 /* ---- Streams ---- */
@@ -132,7 +141,7 @@ cu_result cuStreamSynchronize(cu_stream stream)
 {
     BEGIN_CALL(CAN_LOSE);
     finish(add_entry(stream)->number);
-    return current_context()->sticky_error;
+    return outcome_of_work();
 }
 
 cu_result cuStreamWaitEvent(cu_stream stream, cu_event event, unsigned flags)
@@ -172,7 +181,7 @@ cu_result cuEventSynchronize(cu_event event)
     BEGIN_CALL(CAN_LOSE);
     checked("event", event);
     finish(event->awaited);
-    return current_context()->sticky_error;
+    return outcome_of_work();
 }
 
 /* The first query finds the work unfinished, and the second finishes it. */
@@ -185,5 +194,5 @@ cu_result cuEventQuery(cu_event event)
         return CUDA_ERROR_NOT_READY;
     }
     finish(event->awaited);
-    return current_context()->sticky_error;
+    return outcome_of_work();
 }
