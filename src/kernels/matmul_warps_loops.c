@@ -222,7 +222,9 @@ static void start_multiply(const ig_warp_matmul *p, kir_accumulator sums, kir_va
                            int k, kir_val adds)
 {
     kir_builder *b = p->gen->b;
-    kir_val y = kir_tile_descriptor(b, p->array, kir_opk(b, KIR_ADD, tile, 2 * (uint32_t)k), 0);
+    kir_val panel =
+        kir_mad(b, p->warp_k, (uint32_t)(ig_operand_size(&p->s.b) / p->s.warps_k), tile);
+    kir_val y = kir_tile_descriptor(b, p->array, kir_opk(b, KIR_ADD, panel, 2 * (uint32_t)k), 0);
     kir_warpgroup_mma(b, sums,
                       (kir_warpgroup_operands){.type = KIR_MMA_TF32, .a = x, .b = y, .adds = adds});
 }

@@ -145,24 +145,24 @@ static const struct {
     double tile_latency;      /* from a workgroup's start to its first multiply */
     double split_latency;     /* to exchange partial sums */
     double instruction_fetch; /* for each instruction, once: a kernel's code is cold */
-} core = {.mma_cycles = 6,
-          .instruction_cycles = 0.87,
-          .warpgroup_mma_cycles = 4,
-          .warpgroup_instruction_cycles = 0.5,
+} core = {.mma_cycles = 6.2,
+          .instruction_cycles = 0.74,
+          .warpgroup_mma_cycles = 2.8,
+          .warpgroup_instruction_cycles = 1.15,
           .shared_bytes_per_cycle = 186,
-          .core_bytes_per_cycle = 116,
-          .total_bytes_per_cycle = 78,
-          .exposed_share = 0.23,
-          .copy_latency = 720,
-          .step_latency = 110,
-          .warpgroup_step_latency = 150,
-          .async_instructions = 2.3,
+          .core_bytes_per_cycle = 75,
+          .total_bytes_per_cycle = 66,
+          .exposed_share = 0.19,
+          .copy_latency = 550,
+          .step_latency = 128,
+          .warpgroup_step_latency = 300,
+          .async_instructions = 5,
           .register_instructions = 30,
-          .result_instructions = 0.4,
+          .result_instructions = 0.3,
           .store_cycles = 0.05,
-          .tile_latency = 540,
-          .split_latency = 315,
-          .instruction_fetch = 1};
+          .tile_latency = 310,
+          .split_latency = 150,
+          .instruction_fetch = 0.55};
 
 static double count_tiles(const ig_gen *gen, const ig_warp_schedule *s)
 {
@@ -193,18 +193,19 @@ static double count_shared_bytes(const ig_warp_schedule *s)
     enum { BLOCK_VECTORS = 32, SPLIT_PASSES = 2 };
     int warps = ig_warp_threads(s) / IG_WARP_THREADS;
     int for_a = warps * s->blocks_k * s->blocks_m * BLOCK_VECTORS;
-    int for_b = s->in_warpgroups ? (warps / WARPGROUP_WARPS * count_products(s) + SPLIT_PASSES) *
-                                       ig_operand_size(&s->b)
-                                 : warps * s->blocks_k * s->blocks_n * BLOCK_VECTORS;
+    int for_b = s->in_warpgroups
+                    ? (s->warps_m / WARPGROUP_WARPS * count_products(s) + SPLIT_PASSES) *
+                          ig_operand_size(&s->b)
+                    : warps * s->blocks_k * s->blocks_n * BLOCK_VECTORS;
     return IG_VECTOR_BYTES * (ig_warp_stage_size(s) + for_a + for_b);
 }
 
-/* The steps that a copy has to arrive in. Warpgroups need B one step early, to split it. */
-static int count_steps_ahead(const ig_warp_schedule *s)
+/* The steps that a copy has to arrive in. Warpgroups start it late in a step, and need B early. */
+static double count_steps_ahead(const ig_warp_schedule *s)
 {
     if (count_copied(s, IG_COPY_REGISTERS))
         return 1;
-    return s->holds_all_k ? s->stages : s->stages - 1 - s->in_warpgroups;
+    return s->holds_all_k ? s->stages : s->stages - (s->in_warpgroups ? 2.5 : 1);
 }
 
 /* How the workgroups are spread over the cores. */
@@ -341,26 +342,32 @@ static bool is_too_long(cover c, int64_t extent)
     return side >= 2 * extent && (c.blocks > 1 || c.warps > 2);
 }
 
-/* A line of a tile is the 128 bytes that a warpgroup's swizzle takes, and all threads have equal
+/* Each warpgroup along K has one panel of a tile, and all threads have equal
  * shares of B to split. */
 static void offer_warpgroups(const ig_gen *gen, ig_choice *choice, candidate c)
 {
+    static const struct {
+        int along_m, along_k;
+    } shapes[] = {{1, 1}, {2, 1}, {1, 2}, {1, 4}, {2, 2}};
     ig_warp_schedule *s = &c.s;
     if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) || count_products(s) < 3 ||
         !s->a.is_along_k || !s->b.is_along_k || s->a.copy != IG_COPY_ASYNC ||
         s->b.copy != IG_COPY_ASYNC)
         return;
     s->in_warpgroups = true;
-    s->blocks_m = s->warps_n = s->warps_k = 1;
+    s->a.has_panels = s->b.has_panels = true;
+    s->blocks_m = s->warps_n = 1;
     s->blocks_k = s->chain = IG_MAX_CHAIN;
-    s->a.k = s->b.k = s->blocks_k * s->a.atom.k;
-    for (s->warps_m = WARPGROUP_WARPS; s->warps_m <= MAX_WARPS; s->warps_m += WARPGROUP_WARPS) {
+    for (size_t i = 0; i < IG_COUNT(shapes); i++) {
+        s->warps_m = WARPGROUP_WARPS * shapes[i].along_m;
+        s->warps_k = shapes[i].along_k;
         s->a.outer = s->warps_m * IG_BLOCK_SIDE;
+        s->a.k = s->b.k = s->warps_k * s->blocks_k * s->a.atom.k;
         s->b.start = ig_operand_size(&s->a);
         for (s->blocks_n = 1; s->blocks_n <= IG_MAX_WARPGROUP_BLOCKS; s->blocks_n++) {
             s->b.outer = s->blocks_n * IG_BLOCK_SIDE;
             s->b.interleave = s->width = choose_width(&c);
-            if (ig_operand_size(&s->b) % ig_warp_threads(s) == 0 &&
+            if (s->width && ig_operand_size(&s->b) % ig_warp_threads(s) == 0 &&
                 s->b.outer < gen->nominal[IG_VAR_N] + 2 * IG_BLOCK_SIDE)
                 offer_stages(gen, choice, c);
         }

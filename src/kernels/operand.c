@@ -75,12 +75,12 @@ static int line_vectors(const ig_operand *o)
 
 int ig_operand_pitch(const ig_operand *o)
 {
-    return line_vectors(o) | !o->is_swizzled;
+    return o->has_panels ? 8 : line_vectors(o) | !o->is_swizzled;
 }
 
 int ig_operand_size(const ig_operand *o)
 {
-    return count_lines(o) * ig_operand_pitch(o);
+    return count_lines(o) * (o->has_panels ? line_vectors(o) : ig_operand_pitch(o));
 }
 
 int ig_operand_share(const ig_operand *o, int threads)
@@ -98,6 +98,9 @@ kir_val ig_operand_slot(kir_builder *b, const ig_operand *o, kir_val line, kir_v
         vector = kir_op2(
             b, KIR_XOR, vector,
             kir_opk(b, KIR_UDIV, kir_opk(b, KIR_UMOD, line, 8), line_vectors(o) == 4 ? 2 : 1));
+    if (o->has_panels)
+        vector = kir_mad(b, kir_opk(b, KIR_UDIV, vector, 8), 8 * (uint32_t)count_lines(o),
+                         kir_opk(b, KIR_UMOD, vector, 8));
     kir_val slot = kir_mad(b, line, (uint32_t)ig_operand_pitch(o), vector);
     return kir_opk(b, KIR_ADD, slot, (uint32_t)o->start);
 }

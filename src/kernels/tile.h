@@ -72,6 +72,7 @@ typedef struct ig_operand {
     /* As kir_tile_descriptor describes; otherwise lines are padded. Two lines of four vectors are
      * swizzled as one. */
     bool is_swizzled;
+    bool has_panels; /* each 8 vectors of the lines are stored as a swizzled tile of their own */
     ig_mma_atom atom;
     int outer, k; /* the tile's extents */
     int start;    /* in shared memory */

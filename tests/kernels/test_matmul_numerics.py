@@ -1,6 +1,7 @@
 """Matmuls keep float32's answers however a GPU multiplies: on CUDA, as parts on tensor cores."""
 
 import dataclasses
+import re
 
 import cuda_stand_in
 import ml_dtypes
@@ -159,3 +160,14 @@ def test_float32_tiles_of_warpgroups(gpu, seed):
     x, y = normal(m, k), normal(k, n)
     for actual in products(gpu.but(PARAMETRIC if seed % 3 == 2 else 0), x, y):
         assert_agrees(actual, (x.astype(np.float64) @ y).astype(np.float32))
+
+
+@pytest.mark.parametrize("along_k", [2, 4])
+def test_warpgroups_that_split_k(monkeypatch, along_k):
+    cuda_stand_in.plug_in(monkeypatch)
+    x, y, net = normal(70, 1000), normal(1000, 44), Net()
+    model = net.model(net.MatMul(net.input(x), y))
+    runners = (Target("cuda", schedule_rank=rank).runner(model) for rank in range(200))
+    wanted = re.compile(rf"wgmma.* 4x1x{along_k} warps")
+    runner = next(r for r in runners if wanted.match(r.plan(net.feeds).kernels[0].schedule))
+    assert_agrees(runner.run()[0], exact_product(x, y))
