@@ -1,4 +1,4 @@
-/* Matmuls and convolutions on the tensor core instructions of single warps (mma.sync).
+/* Matmuls and convolutions on tensor cores, with warps that all do the same work (mma.sync).
  *
  * All threads copy tiles of both operands into a ring of stages in shared memory, several steps
  * ahead. Each warp multiplies its part of a stage, and runs the epilogue from its accumulators.

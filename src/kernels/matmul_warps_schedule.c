@@ -1,4 +1,4 @@
-/* Decides how single warps multiply a matmul's operands, lists its schedules, and prices each by a
+/* Decides how warps multiply a matmul's operands, lists its schedules, and prices each by a
  * model of one core. */
 #include <math.h>
 
