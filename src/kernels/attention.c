@@ -18,9 +18,8 @@ ig_key ig_heads_key(const ig_heads *heads)
 void ig_gen_attention_grid(ig_gen *gen, int rows, kir_val *firsts)
 {
     enum { MAX_CACHED_ELEMENTS = 16 << 20 };
-    const ig_group *group = gen->group;
     const int64_t *sizes = gen->nominal;
-    bool is_uneven = group->has_key_range && group->exprs[group->end_key].vars & IG_BIT(IG_VAR_M);
+    bool is_uneven = ig_has_uneven_keys(gen->group);
     int64_t head = sizes[IG_VAR_KEY] * (sizes[IG_VAR_K] + sizes[IG_VAR_N]);
     if (is_uneven && !gen->has_dynamic_shapes && sizes[IG_VAR_BATCH] <= MAX_CACHED_ELEMENTS / head)
         ig_gen_grid(gen, 2, (int[]){IG_VAR_BATCH, IG_VAR_M}, (int64_t[]){1, rows}, firsts);

@@ -12,6 +12,12 @@ typedef struct ig_heads {
 
 ig_key ig_heads_key(const ig_heads *heads);
 
+/* Whether some queries see more keys than others, as under a causal mask. */
+static inline bool ig_has_uneven_keys(const ig_group *group)
+{
+    return group->has_key_range && group->exprs[group->end_key].vars & IG_BIT(IG_VAR_M);
+}
+
 /* Launches a workgroup for each `rows` queries of each head, and sets `firsts` as ig_gen_grid does.
  */
 void ig_gen_attention_grid(ig_gen *gen, int rows, kir_val *firsts);

@@ -87,50 +87,68 @@ static bool is_sensible(const ig_gen *gen, const ig_flash_schedule *s)
            (blocks <= 2 || s->own_keys == ig_ceil_pow2(s->own_keys));
 }
 
-/* The constants of the cost model, in cycles of an H100's core. */
+/* The constants of the cost model, in cycles of one core, fitted on Hopper. */
 static const struct {
-    double mma_rate, wgmma_rate; /* multiply-adds in a cycle, for one scheduler */
-    double score_cycles;         /* for each score that a thread holds */
-    double copy_cycles;          /* for each vector that a thread copies */
-    double shared_rate;          /* bytes in a cycle */
-    double cache_rate;           /* bytes in a cycle from the L2 cache, when all cores read */
-    double memory_latency, block_latency, merge_latency;
-} core = {.mma_rate = 320,
-          .wgmma_rate = 480,
-          .score_cycles = 9,
-          .copy_cycles = 8,
+    /* Multiply-adds in a cycle, for one scheduler. Those of wgmma are mostly hidden. */
+    double mma_rate, wgmma_rate;
+    double score_cycles; /* for each score that a thread holds */
+    double edge_cycles;  /* more for each, if any subgroup may have the last key */
+    double copy_cycles;  /* for each vector that a thread copies */
+    double merge_cycles; /* for each split of each vector that a thread stores */
+    /* Bytes in a cycle: of shared memory, and from the L2 cache when all cores read or only one. */
+    double shared_rate, cache_rate, lone_rate;
+    double start_latency, block_latency;
+} core = {.mma_rate = 390,
+          .wgmma_rate = 1500,
+          .score_cycles = 7.9,
+          .edge_cycles = 4.5,
+          .copy_cycles = 25,
+          .merge_cycles = 80,
           .shared_rate = 128,
-          .cache_rate = 28,
-          .memory_latency = 800,
-          .block_latency = 250,
-          .merge_latency = 40};
+          .cache_rate = 38,
+          .lone_rate = 82,
+          .start_latency = 1100,
+          .block_latency = 550};
 
-/* A busy core is bound by its slowest unit, and an idle one by one subgroup's latency. */
+/* What one subgroup spends on a block of keys. */
+static double estimate_block(const ig_gen *gen, const ig_flash_schedule *s)
+{
+    const ig_heads *h = &s->heads;
+    bool has_edges = s->key_splits > 1 && ig_gen_is_ragged(gen, IG_VAR_KEY, h->k.outer);
+    double multiply_adds = s->atoms * SIDE * s->own_keys * (s->head_k + s->head_n);
+    return multiply_adds / (s->uses_warpgroups ? core.wgmma_rate : core.mma_rate) +
+           (core.score_cycles + has_edges * core.edge_cycles) * ig_flash_score_count(s) +
+           ig_flash_sum_count(s) +
+           core.copy_cycles * (count_share(s, &h->k) + count_share(s, &h->v));
+}
+
+/* A busy core is bound by its slowest unit, and an idle one by a workgroup's latency. The subgroups
+ * of one workgroup move in step, so they do not hide each other's. */
 static double estimate(const ig_gen *gen, const ig_flash_schedule *s)
 {
-    const double half_bytes = 2, unhidden = 0.3;
-    const ig_heads *h = &s->heads;
-    double head = s->head_k + s->head_n, subgroups = s->subgroups_m * s->key_splits;
+    double rows = s->heads.q.outer, keys = s->heads.k.outer,
+           line_bytes = 2 * (s->head_k + s->head_n);
+    double per_scheduler = (double)s->subgroups_m * s->key_splits / SCHEDULERS;
     double per_core = (double)ig_ceil_div(count_groups(gen, s), gen->limits->cores);
-    double blocks = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], h->k.outer);
+    double all_keys = (double)gen->nominal[IG_VAR_KEY], most_blocks = ceil(all_keys / keys),
+           blocks = most_blocks;
+    if (ig_has_uneven_keys(gen->group))
+        blocks = fmin(
+            blocks, (2 * all_keys - fmin((double)gen->nominal[IG_VAR_M], all_keys) + rows + keys) /
+                        2 / keys);
 
-    double tensor = s->atoms * SIDE * s->own_keys * head /
-                    (s->uses_warpgroups ? core.wgmma_rate : core.mma_rate);
-    double scalar = core.score_cycles * ig_flash_score_count(s) + ig_flash_sum_count(s) +
-                    core.copy_cycles * (count_share(s, &h->k) + count_share(s, &h->v));
-    double readers = s->uses_warpgroups ? subgroups / SCHEDULERS : subgroups;
-    double shared = (readers + s->key_splits) * s->own_keys * head * half_bytes / core.shared_rate;
-    double issue =
-        subgroups / SCHEDULERS * (fmax(tensor, scalar) + unhidden * fmin(tensor, scalar));
-    double cache = (blocks * h->k.outer + h->q.outer) * head * half_bytes / core.cache_rate;
-    double finish = core.merge_latency * (s->key_splits + 3) *
-                    ceil(h->q.outer * s->head_n / 16.0 / ig_flash_threads(s));
-    double busy = fmax(blocks * fmax(issue, shared) + subgroups / SCHEDULERS * finish, cache);
+    double work = estimate_block(gen, s),
+           readers = per_scheduler * (s->uses_warpgroups ? 1 : SCHEDULERS);
+    double shared = (readers + s->key_splits) * s->own_keys * line_bytes / core.shared_rate;
+    double finish = core.merge_cycles * (s->key_splits + 2) *
+                    ceil(rows * s->head_n / SIDE / ig_flash_threads(s));
+    double busy = fmax(blocks * fmax(per_scheduler * work, shared) + per_scheduler * finish,
+                       (blocks * keys + rows) * line_bytes / core.cache_rate);
 
-    double block = tensor + scalar + core.block_latency;
-    double latency =
-        core.memory_latency + (blocks - 1) * fmax(block, core.memory_latency) + block + finish;
-    return hypot(per_core * busy, ceil(per_core / s->resident) * latency);
+    double block = ceil(per_scheduler) * work + core.block_latency;
+    double fixed = core.start_latency + (keys + rows) * line_bytes / core.lone_rate + finish;
+    return hypot(per_core * busy, fmax(ceil(per_core / s->resident) * (fixed + blocks * block),
+                                       fixed + most_blocks * block));
 }
 
 /* Returns whether any schedule fits, and offers those that do unless `choice` is null. */
@@ -190,7 +208,8 @@ bool ig_schedule_flash(ig_gen *gen, const ig_heads *heads, ig_flash_schedule *s)
     s->heads.v.copy = ig_operand_fastest_copy(gen, &heads->v);
     if (!try_schedules(gen, NULL, *s))
         return false;
-    ig_key key = ig_key_join(ig_heads_key(&s->heads), IG_KEY(gen->has_dynamic_shapes));
+    ig_key key = ig_key_join(ig_heads_key(&s->heads),
+                             IG_KEY(gen->has_dynamic_shapes, ig_has_uneven_keys(gen->group)));
     ig_gen_choose(gen, list_schedules, key, s, sizeof *s);
     return true;
 }
