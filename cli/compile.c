@@ -57,12 +57,13 @@ static void add_target(compilation *c, const char *name)
     c->targets = longer;
 }
 
-static void add_each_kind(compilation *c)
+/* CUDA is left out: its first profile is Turing's, and every later GPU prefers its own kernels. */
+static void add_default_kinds(compilation *c)
 {
     const ingot_profile_info *profile = NULL;
     const char *kind = "";
     for (size_t i = 0; (profile = ingot_package_profile(i)); i++) {
-        if (strcmp(profile->kind, kind) != 0)
+        if (strcmp(profile->kind, kind) != 0 && strcmp(profile->kind, "cuda") != 0)
             add_target(c, profile->kind);
         kind = profile->kind;
     }
@@ -81,7 +82,7 @@ static void list_targets(compilation *c)
         }
     }
     if (!lists->count && !c->given->device)
-        add_each_kind(c);
+        add_default_kinds(c);
 }
 
 /* ---- Shapes ---- */
