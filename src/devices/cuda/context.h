@@ -92,7 +92,12 @@ cu_result cu_leave_context(const cu_device *, cu_result);
 
 /* As cu_explain. If the error is one that spoils the context for good, it also loses the device. */
 IG_MUST_CHECK ingot_status cu_check(cu_device *, cu_result, const char *action, ingot_error *);
-#define CU_TRY(d, action, error, ...) IG_TRY(cu_check(d, CU_CALL(d, __VA_ARGS__), action, error))
+#define CU_TRY(d, action, error, ...)                       \
+    do {                                                    \
+        cu_result try_result_ = CU_CALL(d, __VA_ARGS__);    \
+        if (try_result_ != CUDA_SUCCESS)                    \
+            return cu_check(d, try_result_, action, error); \
+    } while (0)
 
 IG_MUST_CHECK ingot_status cu_create_event(cu_device *, cu_event *, ingot_error *);
 void cu_destroy_event(cu_device *, cu_event);

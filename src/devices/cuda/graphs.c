@@ -109,6 +109,7 @@ static ingot_status write_arguments(cu_device *d, const ig_step *step, cu_addres
                        IG_PTX_MAX_ARGUMENT_BYTES);
     assert(at->bindings + step->binding_count * sizeof(cu_address) <= at->params);
     assert(at->params + step->param_count * sizeof *step->params <= at->bytes);
+    assert(step->tensor_maps || kernel->tensor_map_count == 0);
     memset(to, 0, at->bytes);
     for (uint32_t i = 0; i < kernel->tensor_map_count; i++)
         IG_TRY(encode_tensor_map(

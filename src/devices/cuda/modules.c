@@ -77,7 +77,7 @@ static ingot_status load_ptx(job *j, ingot_error *error)
     char log[sizeof error->message] = "";
     int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     void *values[] = {log, cu_as_pointer(sizeof log - 1)};
-    cu_module module;
+    cu_module module = NULL;
     cu_result result = CU_CALL(j->device, ModuleLoadDataEx, &module, j->ptx.data, IG_COUNT(options),
                                options, values);
     ingot_status status = cu_check(j->device, result, "compile a kernel", error);

@@ -91,7 +91,7 @@ uint64_t cu_stream_handle(ig_device *device)
 
 static ingot_status make_wait(cu_device *d, cu_stream later, cu_stream earlier, ingot_error *error)
 {
-    cu_event event;
+    cu_event event = NULL;
     IG_TRY(cu_create_event(d, &event, error));
     cu_result result = CU_CALL(d, EventRecord, event, earlier);
     if (result == CUDA_SUCCESS)
