@@ -36,7 +36,8 @@ get_target_property(libraries ingot_cli LINK_LIBRARIES)
 list(REMOVE_ITEM libraries ingot_static)
 target_link_libraries(fuzz_harness PUBLIC ingot_internal ${libraries})
 target_link_options(fuzz_harness INTERFACE
-                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=ig_cpu_prepare)
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=ig_cpu_prepare
+                    LINKER:--wrap=ig_plan_build)
 
 add_executable(fuzz_replay tests/fuzz/replay.c)
 target_link_libraries(fuzz_replay PRIVATE fuzz_harness)

@@ -169,9 +169,9 @@ static void add_length_states(ig_graph *g, cell_form *form, const ig_tensor **st
     const ig_recurrence *r = &form->r;
     if (r->steps > EXACT_FLOATS)
         ig_unsupported(g, "sequence_lens is supported for up to %d steps", EXACT_FLOATS);
-    const ig_tensor *length = ig_cast(g, lengths, INGOT_FLOAT32), *starts[2];
+    const ig_tensor *length = ig_full_precision(ig_cast(g, lengths, INGOT_FLOAT32)), *starts[2];
     for (int d = 0; d < r->directions; d++)
-        starts[d] = r->is_reversed[d] ? ig_plus(g, length, -(double)r->steps)
+        starts[d] = r->is_reversed[d] ? ig_full_precision(ig_plus(g, length, -(double)r->steps))
                                       : ig_filled(g, INGOT_FLOAT32, 0, 2, length->shape);
     form->position = add_state(g, form, states, ig_stack(g, starts, (size_t)r->directions, 0));
     form->length = add_state(g, form, states, length);
@@ -246,10 +246,12 @@ static bool run_step(void *context, const ig_tensor *step, const ig_tensor **ten
         c.states[i] = tensors[i];
     for (int p = 0; p < r->phase_count; p++) {
         const ig_phase *phase = &r->phases[p];
+        const ig_tensor *weights = gates(g, c.form, ig_widen(g, c.form->layer->hidden_weights),
+                                         phase->first_gate, phase->gate_count);
+        const ig_tensor *sums =
+            ig_select(g, ig_general_matmul(g, c.states[phase->source], weights, 1, 1), 0, 0);
         for (int k = 0; k < phase->gate_count; k++) {
-            const ig_tensor *weights =
-                gates(g, c.form, c.form->layer->hidden_weights, phase->first_gate + k, 1);
-            c.sums[k] = ig_general_matmul(g, c.states[phase->source], weights, 1, 1);
+            c.sums[k] = ig_insert_axis(g, gates(g, c.form, sums, k, 1), 0);
             c.inputs[k] = gates(g, c.form, input, phase->first_gate + k, 1);
         }
         run_cell(&c, p);
@@ -260,7 +262,7 @@ static bool run_step(void *context, const ig_tensor *step, const ig_tensor **ten
     return true;
 }
 
-/* One direction in float64, which a recurrence lacks, as an ordinary loop. */
+/* One direction as an ordinary loop, with a matmul for each step. */
 static const ig_tensor *run_steps(ig_graph *g, const cell_form *form, const ig_tensor *inputs,
                                   const ig_tensor **states)
 {
@@ -274,6 +276,16 @@ static const ig_tensor *run_steps(ig_graph *g, const cell_form *form, const ig_t
                                             .body = run_step,
                                             .context = &s});
     return r->is_reversed[0] ? ig_flip(g, states[r->state_count], 0) : states[r->state_count];
+}
+
+/* A recurrence lacks float64. It also uses no tensor cores, which repay the dispatches of an
+ * ordinary loop once a step's matmul is large. */
+static bool needs_matmuls(const ig_tensor *x, const ig_recurrent_layer *layer)
+{
+    enum { LARGE_BATCH = 32, LARGE_MATMUL = 1 << 27 };
+    const int64_t *shape = layer->hidden_weights->shape, batch = x->shape[1];
+    return x->type == INGOT_FLOAT64 ||
+           (batch >= LARGE_BATCH && batch * shape[1] * shape[2] >= LARGE_MATMUL);
 }
 
 /* The directions of a layer whose cells are the same. */
@@ -296,8 +308,8 @@ static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
         add_length_states(g, &form, states, lengths);
     }
     const ig_tensor *inputs = project(g, &form, x);
-    const ig_tensor *y = x->type == INGOT_FLOAT64 ? run_steps(g, &form, inputs, states)
-                                                  : run_recurrence(g, &form, inputs, states);
+    const ig_tensor *y = needs_matmuls(x, layer) ? run_steps(g, &form, inputs, states)
+                                                 : run_recurrence(g, &form, inputs, states);
     state->hidden = ig_cast(g, states[0], x->type);
     state->memory = ig_cast(g, states[form.memory], x->type);
     if (lengths) {
@@ -334,7 +346,7 @@ const ig_tensor *ig_recur(ig_graph *g, const ig_tensor *x, const ig_recurrent_la
     const int64_t *shape = state->hidden->shape;
     if (x->shape[0] == 0 || state->hidden->count == 0)
         return ig_filled(g, x->type, 0, IG_SHAPE(x->shape[0], shape[0], shape[1], shape[2]));
-    if (shape[0] == 1 || (directions_agree(layer) && x->type != INGOT_FLOAT64))
+    if (shape[0] == 1 || (directions_agree(layer) && !needs_matmuls(x, layer)))
         return recur_together(g, x, layer, state);
     const ig_tensor *sequences[2];
     ig_recurrent_state states[2];

@@ -1,6 +1,7 @@
 /* Bounds the memory and the arithmetic of one input. The linker sends the library's calls here. */
 #include "cpu/cpu.h"
 #include "fuzz.h"
+#include "plan/plan.h"
 
 enum {
     WORK_BYTES = 12 << 20,
@@ -55,6 +56,7 @@ void *__real_malloc(size_t), *__wrap_malloc(size_t);
 void *__real_calloc(size_t, size_t), *__wrap_calloc(size_t, size_t);
 void *__real_realloc(void *, size_t), *__wrap_realloc(void *, size_t);
 __typeof__(ig_cpu_prepare) __real_ig_cpu_prepare, __wrap_ig_cpu_prepare;
+__typeof__(ig_plan_build) __real_ig_plan_build, __wrap_ig_plan_build;
 
 void *__wrap_malloc(size_t size)
 {
@@ -84,4 +86,18 @@ const ig_cpu_routine *__wrap_ig_cpu_prepare(ig_arena *arena, const ig_group *gro
     if (!spend(&left.operations, points))
         ig_raise(arena, INGOT_OUT_OF_MEMORY, "past the fuzzer's budget of operations");
     return routine;
+}
+
+/* A loop's groups are prepared once, so its iterations are charged here, as if its loops were all
+ * nested. */
+const ig_plan *__wrap_ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
+                                    size_t root_count, const ig_plan_options *options)
+{
+    const ig_plan *plan = __real_ig_plan_build(arena, indices, roots, root_count, options);
+    double iterations = 1;
+    for (size_t i = 0; i < plan->loop_count; i++)
+        iterations *= (double)plan->loops[i].bound.iterations;
+    if (!spend(&left.operations, (iterations - 1) * 4))
+        ig_raise(arena, INGOT_OUT_OF_MEMORY, "past the fuzzer's budget of iterations");
+    return plan;
 }

@@ -126,6 +126,14 @@ CASES = {
     "endless constant loop": (lambda: loop(GROWS, start="one"), ITERATIONS),
     "loop with no condition": (lambda: loop(GROWS, condition=""), ITERATIONS),
     "long loop": (lambda: loop(GROWS, start="one", trip_count="many"), ITERATIONS),
+    "long loop that must be unrolled": (
+        lambda: loop([node("Concat", "v,one", "w", axis=0)], trip_count="long", long=10**8),
+        NODES,
+    ),
+    "endless loop that must be unrolled": (
+        lambda: loop([node("Concat", "v,one", "w", axis=0)]),
+        "limit of 10000 iterations",
+    ),
     "doubling loop": (lambda: loop([node("Concat", "v,v", "w", axis=0)], "one", "few"), ELEMENTS),
     "filled constant": (
         lambda: summed([node("ConstantOfShape", "n", "t")], [("n", np.int64([2**31 - 1]))]),

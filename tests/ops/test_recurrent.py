@@ -45,6 +45,17 @@ def test_the_f16_precision(target, batch, units):
     check(target, *layer("lstm", 3, batch, units, "reverse"), f16=True)
 
 
+@pytest.mark.parametrize("f16", [False, True])
+def test_a_large_batch_takes_a_matmul_for_each_step(cpu, f16):
+    runner = check(cpu, *layer("lstm", 3, 128, 512), f16=f16)
+    assert not any(kernel.name.startswith("recurrence") for kernel in runner._last_plan.kernels)
+
+
+def test_lengths_stay_exact_under_the_f16_precision(cpu):
+    """Float16 cannot count past 2,048."""
+    check(cpu, *layer("rnn", 4099, 3, 4), f16=True)
+
+
 def test_each_direction_has_its_own_activations(target):
     names = ["HardSigmoid", "Softplus", "Sigmoid", "Elu"]
     numbers = {"activation_alpha": [0.3, 0.7], "activation_beta": [0.4]}

@@ -1,6 +1,8 @@
 /* Control flow. An If reads its condition on the host, so only the branch that is taken is lowered.
  * A loop starts by unrolling. Once it proves long, or its end depends on the inputs, the rest of it
  * becomes a loop in the plan, provided that its states have settled on their shapes. */
+#include <string.h>
+
 #include "ops/loop.h"
 #include "ops/onnx/table.h"
 
@@ -227,6 +229,27 @@ static void check_unrolled_count(const loop *l, uint64_t limit)
         ig_refuse_endless_loop(l->call->g, count);
 }
 
+/* Whether the body only passes its condition on, so that nothing but the trip count ends it. */
+static bool keeps_condition(const loop *l)
+{
+    const ig_model *model = l->call->context->model;
+    ig_id id = l->body->outputs.items[0];
+    for (const ig_node *node; id >= l->body->first_value &&
+                              (node = model->values.items[id].producer) &&
+                              strcmp(node->type->name, "Identity") == 0;)
+        id = node->inputs.items[0];
+    return id == l->body->inputs.items[1];
+}
+
+/* Refuses a loop that is sure to pass the limit on nodes, without unrolling all of it. By now its
+ * shapes have had time to settle. */
+static void check_unrolled_nodes(const loop *l, int64_t trip_count)
+{
+    if (l->iterations == MAX_UNROLLED_NODES && !l->trip_count && keeps_condition(l))
+        ig_check_node_count(l->call->g->arena, (uint64_t)ig_min(trip_count, IG_MAX_NODES + 1) *
+                                                   (1 + l->body->nodes.count));
+}
+
 static void run_loop(loop *l, int64_t trip_count)
 {
     ig_call *call = l->call;
@@ -245,6 +268,8 @@ static void run_loop(loop *l, int64_t trip_count)
         if (!holds(call, condition))
             return;
         check_unrolled_count(l, limit);
+        if (!limit)
+            check_unrolled_nodes(l, trip_count);
         if (is_unknown && l->trip_count) {
             /* One read now saves one for each iteration. */
             trip_count = ig_read_scalar(call, l->trip_count, "the trip count").integer;

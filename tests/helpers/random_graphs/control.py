@@ -53,13 +53,17 @@ def next_state(g, state, addend):
 
 @move(1.2)
 def loop(g, x):
-    turns, going = whole(g, (), 1, 3, constant=0.7), g.constant(np.True_)
+    """The plan repeats it if its count or its condition depends on the inputs."""
+    turns, going = whole(g, (), 1, 4, constant=0.4), g.constant(np.True_)
     other, first = partner(g, x), len(g.nodes)
     inputs = [g.add("turn", [np.array(0)] * g.runs), stand_in(g, going), stand_in(g, x)]
     turn, goes_on, state = inputs
     if g.chance(0.4):
         goes_on = g.Less(turn, whole(g, (), 0, 2))
     result = next_state(g, state, g.Sub(other, cast(g, turn, x.dtype)))
+    if g.chance(0.5):
+        body, captured = g.subgraph(first, inputs, [goes_on, result])
+        return g.Loop(turns, going, x, body=body, captured=captured)
     body, captured = g.subgraph(first, inputs, [goes_on, result, g.Neg(result)])
     return g.Loop(turns, going, x, body=body, captured=captured, outputs=2)[: g.between(1, 2)]
 
