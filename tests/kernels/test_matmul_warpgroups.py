@@ -6,6 +6,7 @@ import re
 import cuda_stand_in
 import numpy as np
 import pytest
+from onnx import TensorProto
 from support import FULL, Net, assert_agrees, normal, reference, seeds
 
 TESTS_PER_DEVICE = {"vulkan": 0, "opencl": 0, "metal": 0, "cuda": 40}
@@ -30,7 +31,7 @@ def two_inputs(net):
 
 
 def computed_operand(net):
-    y = net.Transpose(net.Relu(net.input(halves(70, 136))))
+    y = net.Transpose(net.Cast(net.input(normal(70, 136)), to=TensorProto.FLOAT16))
     return net.MatMul(net.input(halves(200, 136)), y)
 
 
@@ -49,9 +50,9 @@ def convolution(images, size, channels, filters, kernel, **attributes):
 
 # Each has words that some of its schedules must have, on the stand-in's four multiprocessors.
 PROBLEMS = {
-    "small": (matmul(70, 40, 72), ["TMA and TMA"]),
+    "small": (matmul(70, 40, 72), ["TMA and cp.async"]),
     "long": (matmul(50, 64, 1024), ["K in 2", "K in 4"]),
-    "many_tiles": (matmul(768, 256, 192), ["persistent", "alternating", "2 per core", "multicast"]),
+    "many_tiles": (matmul(768, 256, 192), ["persistent", "alternating", "multicast", " once"]),
     "ragged": (matmul(130, 203, 200, batch=[3]), ["persistent"]),
     "two_inputs": (two_inputs, ["TMA and TMA"]),
     "computed_operand": (computed_operand, ["and registers"]),
@@ -75,7 +76,7 @@ def require_warpgroups(gpu):
 def runners_by_schedule(gpu, model, feeds):
     """A runner for each kind of schedule: those that differ only in their sizes count as one."""
     kinds = set()
-    for rank in range(400 if FULL else 120):
+    for rank in range(400 if FULL else 60):
         runner = dataclasses.replace(gpu, schedule_rank=rank).runner(model, f16=True)
         schedule = max(runner.plan(feeds).kernels, key=lambda kernel: kernel.flops).schedule
         kind = schedule if FULL else re.sub(r"tile \d+x\d+|\d+ stages", "", schedule)

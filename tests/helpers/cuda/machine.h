@@ -82,7 +82,7 @@ struct warp {
     bool has_multiply_fence;
 };
 
-#define FOR_LANES(lane) for (uint32_t lane = 0; lane < WARP_SIZE; lane++)
+#define FOR_LANES(lane) for (uint32_t lane = 0; (lane) < WARP_SIZE; (lane)++)
 #define FOR_ACTIVE_LANES(w, lane) \
     FOR_LANES (lane)              \
         if ((w)->active >> (lane)&1)

@@ -48,7 +48,7 @@ static void read_a(const warp *w, const operand *from, element type, float a[M][
     }
 }
 
-static void read_b(const warp *w, const operand *from, element type, float b[MAX_K][MAX_N])
+static void read_b(const warp *w, const operand *from, element type, float b[MAX_K][8])
 {
     uint32_t packed = elements_per_word(type);
     for (uint32_t r = 0; r < from->count; r++) {
@@ -68,16 +68,17 @@ static uint32_t add_towards_zero(float x, float y)
     return ig_float_bits(sum) - (fabsf(sum) > fabs((double)x + y) && fabsf(sum) <= FLT_MAX);
 }
 
-/* Every four registers are 8 more columns. With no `from`, the sums start at 0. */
+/* Every four registers are 8 more columns of `b`, which is dense. With no `from`, the sums start at
+ * 0. */
 static void accumulate(warp *w, const operand *to, const operand *from, uint32_t k_count,
-                       float a[M][MAX_K], float b[MAX_K][MAX_N])
+                       float a[M][MAX_K], const float *b)
 {
     for (uint32_t first = 0; first < to->count; first += 4) {
         float product[M][8] = {0};
         for (uint32_t m = 0; m < M; m++) {
             for (uint32_t k = 0; k < k_count; k++) {
                 for (uint32_t n = 0; n < 8; n++)
-                    product[m][n] += a[m][k] * b[k][2 * first + n];
+                    product[m][n] += a[m][k] * b[k * 2 * to->count + 2 * first + n];
             }
         }
         for (uint32_t i = 0; i < 4; i++) {
@@ -97,7 +98,7 @@ static void load_matrices(warp *w, const instruction *in)
     const operand *to = &in->operands[0];
     if (to->count != in->number || to->count > 4)
         fault(w, "wrong number of registers");
-    uint16_t lines[WARP_SIZE][8];
+    uint16_t lines[WARP_SIZE][8] = {0};
     for (uint32_t lane = 0; lane < 8 * to->count; lane++) {
         uint32_t offset = shared_offset(w, w->block, shared_address(w, in, 1, lane), CHUNK_BYTES);
         memcpy(lines[lane], w->block->shared + offset, CHUNK_BYTES);
@@ -125,10 +126,10 @@ static void multiply_in_warp(warp *w, const instruction *in)
     if (o[0].count != 4 || o[3].count != 4 || o[2].count > 2 || o[1].count != 2 * o[2].count ||
         k != strtoul(strchr(in->form->name, 'k') + 1, NULL, 10))
         fault(w, "wrong number of registers");
-    float a[M][MAX_K], b[MAX_K][MAX_N];
+    float a[M][MAX_K] = {0}, b[MAX_K][8] = {0};
     read_a(w, &o[1], type, a);
     read_b(w, &o[2], type, b);
-    accumulate(w, &o[0], &o[3], k, a, b);
+    accumulate(w, &o[0], &o[3], k, a, (const float *)b);
 }
 
 /* ---- wgmma ---- */
@@ -195,14 +196,14 @@ static void finish_multiply(warp *w, const multiply *m)
     const operand *o = m->in->operands;
     element type = m->in->form->detail;
     bool is_a_shared = o[1].count == 1;
-    float a[M][MAX_K], b[MAX_K][MAX_N];
+    float a[M][MAX_K] = {0}, b[MAX_K * MAX_N] = {0};
     if (is_a_shared)
         read_tile(w, describe_tile(w, m->a, type, type != TF32 && o[6].value),
-                  w->index % WARPGROUP_WARPS * M, M, a[0], MAX_K, 1);
+                  w->index % WARPGROUP_WARPS * M, M, (float *)a, MAX_K, 1);
     else
         read_a(w, &o[1], type, a);
     read_tile(w, describe_tile(w, m->b, type, type != TF32 && o[6 + is_a_shared].value), 0,
-              m->in->number, b[0], 1, MAX_N);
+              m->in->number, b, 1, m->in->number);
     accumulate(w, &o[0], m->adds ? &o[0] : NULL, 8 * elements_per_word(type), a, b);
 }
 
@@ -221,7 +222,8 @@ static void issue_multiply(warp *w, const instruction *in)
         return;
     const operand *o = in->operands;
     bool is_a_shared = o[1].count == 1;
-    if (in->number % 8 || o[0].count != in->number / 2 || (!is_a_shared && o[1].count != 4) ||
+    if (in->number % 8 || in->number > MAX_N || o[0].count != in->number / 2 ||
+        (!is_a_shared && o[1].count != 4) ||
         in->operand_count != (in->form->detail == TF32 ? 6 : 7U + is_a_shared) || o[4].value != 1 ||
         o[5].value != 1)
         fault(w, "wrong operands");

@@ -209,10 +209,11 @@ static void make_block(cluster *c, uint32_t rank)
 static void run_grid(void *context)
 {
     cluster *c = context;
+    const uint32_t *grid = c->job->grid;
+    uint64_t clusters = (uint64_t)grid[0] * grid[1] * grid[2] / c->size;
     for (uint32_t rank = 0; rank < c->size; rank++)
         make_block(c, rank);
-    const uint32_t *grid = c->job->grid;
-    for (uint64_t number = (uint64_t)grid[0] * grid[1] * grid[2] / c->size; number-- > 0;)
+    for (uint64_t number = clusters; number-- > 0;)
         run_cluster(c, number);
 }
 
