@@ -73,6 +73,8 @@ void ig_call_run(ig_call *call)
         const ig_tensor *input = call->inputs[i];
         if (input && ig_as_sequence(input) && !(call->op->takes & IG_TAKES_SEQUENCES))
             ig_invalid(call->g, "input %zu is a sequence, but must be a tensor", i);
+        if (input && input->count > IG_MAX_ELEMENTS && !(call->op->takes & IG_TAKES_SCORES))
+            ig_expect_within_limits(call->g, (size_t)input->rank, input->shape);
     }
     if (call->op->takes & IG_TAKES_FLOATS)
         ig_expect_float(call->g, call->inputs[0], "the input");
@@ -81,7 +83,9 @@ void ig_call_run(ig_call *call)
         if (!ig_wants_output(call, i))
             continue;
         assert(call->outputs[i]);
-        ig_expect_within_limits(call->g, (size_t)call->outputs[i]->rank, call->outputs[i]->shape);
+        (call->op->takes & IG_TAKES_SCORES ? ig_expect_scores_within_limits
+                                           : ig_expect_within_limits)(
+            call->g, (size_t)call->outputs[i]->rank, call->outputs[i]->shape);
     }
 }
 

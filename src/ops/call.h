@@ -12,11 +12,14 @@ typedef struct ig_call ig_call;
 enum { IG_MANY = -1 };
 
 enum {
-    IG_TAKES_FLOATS = 1,         /* its first input must hold floats */
-    IG_TAKES_OMITTED = 2,        /* any input may be omitted, and the lowering checks */
-    IG_TAKES_SEQUENCES = 4,      /* any input may be a sequence, and the lowering checks */
-    IG_TAKES_RANDOM_KEY = 8,     /* it may draw random numbers */
-    IG_TAKES_FULL_PRECISION = 16 /* the f16 precision leaves it in float32 */
+    IG_TAKES_FLOATS = 1,          /* its first input must hold floats */
+    IG_TAKES_OMITTED = 2,         /* any input may be omitted, and the lowering checks */
+    IG_TAKES_SEQUENCES = 4,       /* any input may be a sequence, and the lowering checks */
+    IG_TAKES_RANDOM_KEY = 8,      /* it may draw random numbers */
+    IG_TAKES_FULL_PRECISION = 16, /* the f16 precision leaves it in float32 */
+    /* It may take and give tensors past the limit on elements, as ig_expect_scores_within_limits
+     * allows. Such operators spell out attention, whose scores and masks are never stored. */
+    IG_TAKES_SCORES = 32
 };
 
 /* A table has a row for each version of an operator that differs in meaning or in form, oldest

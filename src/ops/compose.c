@@ -165,6 +165,16 @@ void ig_expect_within_limits(ig_graph *g, size_t rank, const int64_t *shape)
                  ig_format_shape(g->arena, (int)rank, shape), IG_MAX_ELEMENTS);
 }
 
+void ig_expect_scores_within_limits(ig_graph *g, size_t rank, const int64_t *shape)
+{
+    enum { MAX_TOKENS = 1 << 20, MAX_MATRICES = 1 << 12 };
+    bool are_scores = rank >= 2 && rank <= INGOT_MAX_RANK && shape[rank - 1] <= MAX_TOKENS &&
+                      shape[rank - 2] <= MAX_TOKENS &&
+                      ig_capped_count(rank - 2, shape) <= MAX_MATRICES;
+    if (!are_scores)
+        ig_expect_within_limits(g, rank, shape);
+}
+
 const ig_tensor *ig_as_scalar(ig_graph *g, const ig_tensor *t, const char *what)
 {
     if (t->count != 1)

@@ -63,6 +63,9 @@ void ig_expect_float(ig_graph *g, const ig_tensor *t, const char *what);
 void ig_expect_integer(ig_graph *g, const ig_tensor *t, const char *what);
 /* The design's limits on a rank and on a number of elements. */
 void ig_expect_within_limits(ig_graph *g, size_t rank, const int64_t *shape);
+/* The same, but it also passes the scores of a very long attention. The planner refuses one that it
+ * would have to store. */
+void ig_expect_scores_within_limits(ig_graph *g, size_t rank, const int64_t *shape);
 /* A tensor of one element, with rank 0. */
 const ig_tensor *ig_as_scalar(ig_graph *g, const ig_tensor *t, const char *what);
 /* `extent` / `parts`, which must be exact. */

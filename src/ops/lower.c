@@ -79,6 +79,10 @@ static void lower_graph(lowering *l, const ig_subgraph *graph, const ig_tensor *
         lower_node(l, graph->nodes.items[i]);
     ig_bindings_get(&l->bindings, graph->outputs, outputs);
     for (size_t i = 0; i < graph->outputs.count; i++) {
+        if (outputs[i] && outputs[i]->count > IG_MAX_ELEMENTS) {
+            l->blamed = l->model->values.items[graph->outputs.items[i]].producer;
+            ig_expect_within_limits(l->g, (size_t)outputs[i]->rank, outputs[i]->shape);
+        }
         if (graph->outputs.items[i] >= graph->first_value)
             ig_bindings_release(&l->bindings, graph->outputs.items[i]);
     }

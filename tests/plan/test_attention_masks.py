@@ -1,9 +1,10 @@
 """Attention skips the keys that its masks hide, and stores no mask that is made from indices."""
 
+import ingot
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support import Net, assert_agrees, check, normal, reference, seeds
+from support import Net, assert_agrees, check, normal, reference, refusal, seeds
 
 LOWEST, HIDDEN, ZERO = np.finfo(np.float32).min, np.float32(-np.inf), np.float32(0)
 QUERIES, KEYS, HEAD_SIZE = 150, 1300, 8
@@ -218,3 +219,43 @@ def test_random_combinations_of_masks(cpu, seed):
     weights = net.Softmax(scores)
     weights = net.Where(net.IsNaN(weights), ZERO, weights)
     check(cpu, net, net.MatMul(weights, net.input(1 + normal(2, 2, keys, 4))))
+
+
+def long_window(net, tokens, reach):
+    keys = net.Range(np.int64(0), np.int64(tokens), np.int64(1))
+    rows = net.Unsqueeze(keys, integers(1))
+    is_near = net.And(net.LessOrEqual(keys, rows), net.Less(net.Sub(rows, keys), np.int64(reach)))
+    return net.Expand(is_near, integers(1, 1, tokens, tokens))
+
+
+@pytest.mark.parametrize("is_spelled_out", [False, True])
+def test_a_window_over_131072_tokens(cpu, is_spelled_out):
+    net, tokens, reach = Net(23), 131072, 32
+    x = normal(1, 1, tokens, 4)
+    given, is_near = net.input(x), long_window(net, tokens, reach)
+    if is_spelled_out:
+        scores = net.Mul(
+            net.MatMul(given, net.Transpose(given, perm=[0, 1, 3, 2])), np.float32(0.5)
+        )
+        mixed = net.MatMul(net.Softmax(net.Add(scores, net.Where(is_near, ZERO, LOWEST))), given)
+    else:
+        mixed = net.Attention(given, given, given, is_near, is_causal=1)
+    runner = cpu.runner(net.model(mixed))
+    (y,) = runner.run(net.feeds)
+    assert scratch_bytes(runner) == 0
+    for row in (0, 5, 70000, tokens - 1):
+        near = x[0, 0, max(row + 1 - reach, 0) : row + 1]
+        weights = np.exp(near @ x[0, 0, row] / 2)
+        assert_agrees(y[0, 0, row], weights / weights.sum() @ near)
+
+
+@pytest.mark.parametrize("use", ["output", "CumSum", "Softmax"])
+def test_a_mask_past_the_limit_cannot_be_stored(cpu, use):
+    net = Net()
+    x = net.input(normal(131072, 1))
+    y = net.Where(long_window(net, 131072, 32), x, ZERO)
+    if use == "CumSum":
+        y = net.CumSum(y, np.int64(3))
+    if use == "Softmax":
+        y = net.MatMul(net.Softmax(y), net.Concat(*[x] * 16, axis=1))
+    assert "past the limit" in refusal(ingot.LimitError, cpu.run, net.model(y), net.feeds)

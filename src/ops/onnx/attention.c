@@ -77,7 +77,7 @@ static const ig_tensor *lower_rotary_embedding(ig_call *call)
 const ig_operator ig_onnx_attention[] = {
     {"Attention", 23, lower_attention, {3, 7}, 4,
      "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-     .takes = IG_TAKES_FLOATS},
+     .takes = IG_TAKES_FLOATS | IG_TAKES_SCORES},
     {"RotaryEmbedding", 23, lower_rotary_embedding, {3, 4},
      .attributes = "interleaved num_heads rotary_embedding_dim", .takes = IG_TAKES_FLOATS},
     {0}

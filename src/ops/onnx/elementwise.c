@@ -159,8 +159,10 @@ static const ig_tensor *lower_identity(ig_call *call)
 }
 
 /* clang-format off */
-#define UNARY(name, since, op) {name, since, lower_unary, {1, 1}, .variant = (op)}
-#define BINARY(name, since, lower, op) {name, since, lower, {2, 2}, .variant = (op)}
+#define UNARY(name, since, op) \
+    {name, since, lower_unary, {1, 1}, .variant = (op), .takes = IG_TAKES_SCORES}
+#define BINARY(name, since, lower, op) \
+    {name, since, lower, {2, 2}, .variant = (op), .takes = IG_TAKES_SCORES}
 #define FUNCTION(name, since, function, names) \
     {name, since, lower_function, {1, 1}, .attributes = (names), .variant = (function)}
 
@@ -227,22 +229,23 @@ const ig_operator ig_onnx_elementwise[] = {
 
     {"BitCast", 26, lower_bit_cast, {1, 1}, .attributes = "to"},
     {"BitShift", 11, lower_bit_shift, {2, 2}, .attributes = "direction"},
-    {"Cast", 6, lower_cast, {1, 1}, .attributes = "to saturate round_mode"},
+    {"Cast", 6, lower_cast, {1, 1}, .attributes = "to saturate round_mode",
+     .takes = IG_TAKES_SCORES},
     {"CastLike", 15, lower_cast, {2, 2}, .attributes = "saturate round_mode"},
     {"Clip", 1, lower_clip_attributes, {1, 1}, .attributes = "min max"},
     {"Clip", 11, lower_clip, .inputs = {1, 3}},
     {"Identity", 1, lower_identity, {1, 1}, .takes = IG_TAKES_SEQUENCES},
     {"IsInf", 10, lower_is_inf, {1, 1}, .attributes = "detect_negative detect_positive",
      .takes = IG_TAKES_FLOATS},
-    {"Max", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_MAX},
+    {"Max", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_MAX, .takes = IG_TAKES_SCORES},
     {"Mean", 1, lower_mean, {1, IG_MANY}, .variant = IG_OP_ADD, .takes = IG_TAKES_FLOATS},
     {"Min", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_MIN},
     {"Mod", 10, lower_mod, {2, 2}, .attributes = "fmod", .variant = IG_OP_REM},
-    {"Not", 1, lower_logical, {1, 1}, .variant = IG_OP_NOT},
+    {"Not", 1, lower_logical, {1, 1}, .variant = IG_OP_NOT, .takes = IG_TAKES_SCORES},
     {"Pow", 7, lower_pow, .inputs = {2, 2}},
     {"PRelu", 7, lower_prelu, .inputs = {2, 2}},
     {"Sum", 1, lower_binary, {1, IG_MANY}, .variant = IG_OP_ADD},
-    {"Where", 9, lower_where, .inputs = {3, 3}},
+    {"Where", 9, lower_where, .inputs = {3, 3}, .takes = IG_TAKES_SCORES},
     {0}
 };
 /* clang-format on */

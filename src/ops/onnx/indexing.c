@@ -145,7 +145,7 @@ const ig_operator ig_onnx_indexing[] = {
     {"TopK", 1, lower_top_k, {1, 1}, 2, .attributes = "axis k"},
     {"TopK", 10, lower_top_k, {2, 2}, 2, .attributes = "axis"},
     {"TopK", 11, lower_top_k, {2, 2}, 2, .attributes = "axis largest sorted"},
-    {"Trilu", 14, lower_trilu, {1, 2}, .attributes = "upper"},
+    {"Trilu", 14, lower_trilu, {1, 2}, .attributes = "upper", .takes = IG_TAKES_SCORES},
     {0}
 };
 /* clang-format on */

@@ -49,7 +49,7 @@ const ig_operator ig_onnx_matmuls[] = {
     {"Det", 11, lower_det, {1, 1}, .takes = IG_TAKES_FLOATS},
     {"Einsum", 12, lower_einsum, {1, IG_MANY}, .attributes = "equation"},
     {"Gemm", 7, lower_gemm, {2, 3}, .attributes = "alpha beta transA transB"},
-    {"MatMul", 1, lower_matmul, .inputs = {2, 2}},
+    {"MatMul", 1, lower_matmul, .inputs = {2, 2}, .takes = IG_TAKES_SCORES},
     {0}
 };
 /* clang-format on */

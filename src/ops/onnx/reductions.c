@@ -148,7 +148,8 @@ const ig_operator ig_onnx_reductions[] = {
     {"LogSoftmax", 1, lower_log_softmax, {1, 1}, .attributes = "axis", .takes = IG_TAKES_FLOATS},
     {"NegativeLogLikelihoodLoss", 12, lower_likelihood_loss, {2, 3},
      .attributes = "ignore_index reduction", .takes = IG_TAKES_FLOATS},
-    {"Softmax", 1, lower_softmax, {1, 1}, .attributes = "axis", .takes = IG_TAKES_FLOATS},
+    {"Softmax", 1, lower_softmax, {1, 1}, .attributes = "axis",
+     .takes = IG_TAKES_FLOATS | IG_TAKES_SCORES},
     {"SoftmaxCrossEntropyLoss", 12, lower_cross_entropy, {2, 3}, 2,
      .attributes = "ignore_index reduction", .takes = IG_TAKES_FLOATS},
     {0}

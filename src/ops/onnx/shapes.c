@@ -138,7 +138,7 @@ static const ig_tensor *lower_slice(ig_call *call)
 static const ig_tensor *lower_expand(ig_call *call)
 {
     ig_ints wanted = ig_input_ints(call, 1, "the shape");
-    ig_expect_within_limits(call->g, wanted.count, wanted.items);
+    ig_expect_scores_within_limits(call->g, wanted.count, wanted.items);
     int64_t shape[IG_MAX_AXES];
     int rank = (int)wanted.count;
     for (int axis = 0; axis < rank; axis++)
@@ -214,13 +214,13 @@ const ig_operator ig_onnx_shapes[] = {
     {"Concat", 1, lower_concat, {1, IG_MANY}, .attributes = "axis"},
     {"DepthToSpace", 1, lower_depth_to_space, {1, 1}, .attributes = "blocksize mode"},
     {"DynamicSlice", 1, lower_slice, .inputs = {3, 4}},
-    {"Expand", 8, lower_expand, .inputs = {2, 2}},
+    {"Expand", 8, lower_expand, .inputs = {2, 2}, .takes = IG_TAKES_SCORES},
     {"Flatten", 1, lower_flatten, {1, 1}, .attributes = "axis"},
     {"Pad", 2, lower_pad, {1, 1}, .attributes = "mode pads value"},
     {"Pad", 11, lower_pad, {2, 4}, .attributes = "mode"},
     {"Reshape", 5, lower_reshape, {2, 2}, .attributes = "allowzero"},
-    {"Slice", 1, lower_slice, {1, 1}, .attributes = "axes starts ends"},
-    {"Slice", 10, lower_slice, .inputs = {3, 5}},
+    {"Slice", 1, lower_slice, {1, 1}, .attributes = "axes starts ends", .takes = IG_TAKES_SCORES},
+    {"Slice", 10, lower_slice, .inputs = {3, 5}, .takes = IG_TAKES_SCORES},
     {"SpaceToDepth", 1, lower_space_to_depth, {1, 1}, .attributes = "blocksize"},
     {"Split", 2, lower_split, {1, 1}, IG_MANY, .attributes = "axis split"},
     {"Split", 13, lower_split, {1, 2}, IG_MANY, .attributes = "axis num_outputs"},
@@ -228,8 +228,8 @@ const ig_operator ig_onnx_shapes[] = {
     {"Squeeze", 13, lower_squeeze, .inputs = {1, 2}},
     {"Tile", 6, lower_tile, .inputs = {2, 2}},
     {"Transpose", 1, lower_transpose, {1, 1}, .attributes = "perm"},
-    {"Unsqueeze", 1, lower_unsqueeze, {1, 1}, .attributes = "axes"},
-    {"Unsqueeze", 13, lower_unsqueeze, .inputs = {2, 2}},
+    {"Unsqueeze", 1, lower_unsqueeze, {1, 1}, .attributes = "axes", .takes = IG_TAKES_SCORES},
+    {"Unsqueeze", 13, lower_unsqueeze, .inputs = {2, 2}, .takes = IG_TAKES_SCORES},
     {0}
 };
 /* clang-format on */
