@@ -117,11 +117,19 @@ static ig_value *intern_with(ig_graph *g, const ig_value *prototype, ig_value *c
                              ig_key detail)
 {
     /* The other flags are hints that do not change the elements, so they stay out of the key. */
-    ig_key key = IG_KEY(prototype->kind, prototype->type, (uint64_t)prototype->count, prototype->op,
-                        prototype->flags &
-                            (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS | IG_VALUE_PARTIAL),
-                        detail.low, detail.high);
-    for (int i = 0; i < prototype->arg_count; i++)
+    uint32_t flags =
+        prototype->flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS | IG_VALUE_PARTIAL);
+    /* Every new shape hashes every value several times, so the usual operands share one hash. */
+    ig_key parts[6] = {
+        {(uint64_t)prototype->kind << 32 | prototype->type, (uint64_t)prototype->op << 32 | flags},
+        {(uint64_t)prototype->count, (uint64_t)prototype->arg_count},
+        detail};
+    size_t count = 3;
+    int i = 0;
+    while (i < prototype->arg_count && count < IG_COUNT(parts))
+        parts[count++] = args[i++]->key;
+    ig_key key = ig_key_of(parts, count * sizeof *parts);
+    for (; i < prototype->arg_count; i++)
         key = ig_key_join(key, args[i]->key);
     return intern_as(g, prototype, args, key);
 }

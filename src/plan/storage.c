@@ -10,12 +10,32 @@
 /* A constant this small is folded even if it is larger than what it is computed from. */
 enum { SMALL_CONSTANT = 1 << 16 };
 
+/* With dynamic shapes, the part of a large table that a view takes usually follows the shapes, as
+ * the positions of a sequence do. Folding it would read the table and upload a weight for each new
+ * shape, so kernels read the table itself. They also scale it. Any other map is still folded, since
+ * it could magnify the table's rounding to float16, as the sine of a large angle would. */
+static bool follows_shapes(const ig_value *v, const int64_t *held, const bool *follows)
+{
+    bool is_scaling =
+        ig_is_map(v, IG_OP_MUL) || (ig_is_map(v, IG_OP_CAST) && ig_type_is_float(v->type));
+    for (int i = 0; i < v->arg_count && (is_scaling || v->kind == IG_VIEW); i++) {
+        if (follows[v->args[i]->id])
+            return true;
+    }
+    if (v->kind != IG_VIEW)
+        return false;
+    const ig_value *table = v->args[IG_VIEW_SOURCE];
+    return held[table->id] > SMALL_CONSTANT &&
+           (v->count < table->count || v->arg_count > IG_VIEW_INDICES);
+}
+
 const bool *ig_choose_weights(const ig_region *region)
 {
     ig_value_list values = region->g->values;
     bool *is_weight = IG_NEW(region->arena, bool, values.count);
     /* How many stored elements it takes to get each value. */
     int64_t *held = IG_NEW(region->arena, int64_t, values.count);
+    bool *follows = IG_NEW(region->arena, bool, values.count);
     for (size_t id = 0; id < values.count; id++) {
         const ig_value *v = values.items[id];
         if (!v->is_constant || v->kind == IG_LITERAL || v->kind == IG_IOTA)
@@ -23,11 +43,13 @@ const bool *ig_choose_weights(const ig_region *region)
         for (int i = 0; i < v->arg_count; i++)
             held[id] = ig_min(held[id] + held[v->args[i]->id], IG_MAX_ELEMENTS);
         int64_t allowance = v->kind == IG_MAP ? ig_max(held[id], SMALL_CONSTANT) : held[id];
-        bool is_worthwhile =
-            ig_value_is_anchor(v) || (v->flags & IG_VALUE_STORED) ||
-            (v->count <= allowance && !ig_value_is_reindex(v) && !ig_is_expanded(v));
+        follows[id] = region->options->has_dynamic_shapes && follows_shapes(v, held, follows);
+        bool is_worthwhile = ig_value_is_anchor(v) || (v->flags & IG_VALUE_STORED) ||
+                             (v->count <= allowance && !ig_value_is_reindex(v) &&
+                              !ig_is_expanded(v) && !follows[id]);
         is_weight[id] = v->kind == IG_DATA || (is_worthwhile && !region->options->is_folding);
         held[id] = is_weight[id] ? v->count : held[id];
+        follows[id] &= !is_weight[id];
     }
     return is_weight;
 }
