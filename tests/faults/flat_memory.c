@@ -53,11 +53,12 @@ static void run_from_pool(scene *s)
     }
 }
 
-/* More shapes than a program keeps plans for, so each run makes one and drops one. */
+/* Trimming drops the plans, so each round makes them all again. */
 static void run_each_shape(scene *s)
 {
     for (int64_t extent = 2; extent < 2 + SHAPES; extent++)
         run_with(s, extent);
+    CALL(s, ingot_runner_trim, s->runners[0]);
 }
 
 static void decode(scene *s)

@@ -49,6 +49,11 @@ def test_many_small_plans_stay(opened):
     assert counts[39] == counts[-1] == 40
 
 
+def test_small_plans_do_not_pile_up():
+    runner = load(layer(), "cpu").runner()
+    assert [check_layer(runner, rows) for rows in [*range(1, 601), 100, 1]][-3:] == [600, 600, 601]
+
+
 def test_large_plans_keep_to_the_budget():
     runner = load(masked(), "cpu").runner()
     lengths = range(2400, 2408)
@@ -71,6 +76,27 @@ def test_the_model_s_weights_and_declared_shapes_are_not_counted():
     for rows in 1, 9:
         runner.plan([weights[:rows]])
     assert 0 < runner.memory.plans < weights.nbytes / 4
+
+
+def test_a_table_of_positions_is_uploaded_once(opened):
+    net, table = Net(), normal(600, 128)
+    x = net.input(table, ["length", 128])
+    length = net.Gather(net.Shape(x), np.int64(0))
+    positions = net.Gather(table, net.Range(np.int64(0), length, np.int64(1)))
+    runner = load(net.model(net.Add(x, net.Mul(positions, np.float32(2)))), opened).runner()
+    for length in 600, 0, 1, 77, 500:
+        rows = normal(length, 128, seed=1)
+        assert_agrees(runner.run([rows])[0], rows + 2 * table[:length])
+        assert runner._last_plan.weight_bytes == table.nbytes or length == 0
+    assert "out of range" in refusal(ingot.Error, runner.run, [normal(601, 128)])
+
+
+def test_a_function_of_a_table_is_taken_before_rounding(opened):
+    net, angles = Net(), 1000 * normal(600, 128)
+    x = net.input(angles, ["length", 128])
+    rows = net.Slice(angles, np.int64([0]), net.Shape(x, end=1))
+    runner = load(net.model(net.Add(x, net.Sin(rows))), opened, f16=True).runner()
+    assert_agrees(runner.run([0 * angles[:50]])[0], np.sin(angles[:50]), f16=True)
 
 
 def test_plans_give_way_to_the_cap():

@@ -3,7 +3,11 @@
 #include "runtime/program/specialization.h"
 #include "runtime/program/stored.h"
 
-enum { BUDGET_BYTES = 128 << 20, MAX_RETRACED_BYTES = 256 << 20 };
+enum {
+    BUDGET_BYTES = 128 << 20,
+    MIN_SHARE_BYTES = 256 << 10, /* that a plan takes of it, which keeps the list quick to search */
+    MAX_RETRACED_BYTES = 256 << 20
+};
 
 static bool is_pinned(const ig_specialization *specialization)
 {
@@ -19,6 +23,12 @@ typedef struct eviction {
     bool discards_all;
 } eviction;
 
+static uint64_t share_of_budget(const ig_specialization *specialization)
+{
+    uint64_t bytes = specialization->bytes;
+    return is_pinned(specialization) || bytes > MIN_SHARE_BYTES ? bytes : MIN_SHARE_BYTES;
+}
+
 static bool should_evict(const ig_specialization *specialization, eviction e, uint64_t newer_bytes)
 {
     if (specialization->is_replaced)
@@ -27,7 +37,7 @@ static bool should_evict(const ig_specialization *specialization, eviction e, ui
         return false;
     bool is_discarded = e.discards_all || specialization == e.discarded;
     return (is_discarded && specialization->references == 1) ||
-           newer_bytes + specialization->bytes > BUDGET_BYTES;
+           newer_bytes + share_of_budget(specialization) > BUDGET_BYTES;
 }
 
 /* The newest specialization with a plan always stays, because the next will share its weights.
@@ -48,7 +58,7 @@ static void evict(ingot_program *program, eviction e)
             evicted = specialization;
         } else {
             holds_weights |= specialization->first != NULL;
-            newer_bytes += specialization->bytes;
+            newer_bytes += share_of_budget(specialization);
             link = &specialization->next;
         }
     }
