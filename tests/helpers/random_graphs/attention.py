@@ -47,6 +47,7 @@ def repeat_heads(g, x, heads):
 
 def visible(g, shape, may_hide_rows):
     """Which keys each query sees. Whole runs of them are hidden, as padding is."""
+    require(least(shape[3]) > 0)
 
     def fill(sizes):
         seen = g.rng.random(sizes) < 0.8

@@ -53,10 +53,14 @@ def extent(g, limit):
 
 
 def varying(g, n):
-    """With several runs, now and then an extent that is `n` in only one of them."""
+    """With several runs, now and then an extent that changes between them. With more than two,
+    some of those are 0 in one run and 1 in another."""
     if not g.style.has_dynamic_shapes or g.chance(0.5):
         return n
-    sizes = [n] + [g.choice(1, n + 1, max(n - 1, 1), g.between(1, n + 3))] * (g.runs - 1)
+    edges = [0, 1] if g.runs > 2 and g.chance(0.4) else []
+    sizes = [n, *edges]
+    while len(sizes) < g.runs:
+        sizes.append(g.choice(1, n + 1, max(n - 1, 1), g.between(1, n + 3)))
     g.random.shuffle(sizes)
     return extent_of(sizes)
 

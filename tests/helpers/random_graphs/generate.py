@@ -28,7 +28,9 @@ def first_shape(g):
         axis = g.choice(len(shape), g.between(0, len(shape)))
         return (*shape[:axis], varying(g, length), *shape[axis:])
     shape = new_shape(g, g.choice(1, 2, 2, 3, 3, 3, 4, 4, 4, 5), g.capacity // 2)
-    empty = g.choice(0, Dynamic((0, 3)), Dynamic((2, 0))) if g.style.has_dynamic_shapes else 0
+    others = (3, 1, 2)[: g.runs - 1]
+    changing = Dynamic((0, *others)), Dynamic((*others, 0))
+    empty = g.choice(0, *changing) if g.style.has_dynamic_shapes else 0
     return replaced(shape, g.between(0, 4), empty) if g.chance(0.04) else shape
 
 
@@ -84,7 +86,7 @@ def draw_style(dice):
         return dice.choices(*zip(*pairs, strict=True))[0]
 
     capacity = weighted((SMALL_CAPACITY, 85), (MIDDLE_CAPACITY, 10), (LARGE_CAPACITY, 5))
-    runs = weighted(((1, False), 65), ((2, False), 10), ((2, True), 25))
+    runs = weighted(((1, False), 65), ((2, False), 10), ((2, True), 15), ((4, True), 10))
     floats = weighted(((False, np.float32), 6), ((True, np.float32), 3), ((False, np.float16), 1))
     extents = dice.sample(SMALL + EDGES[:14], weighted((0, 6), (1, 2), (2, 2)))
     return Style(capacity, *runs, *floats, extents)
