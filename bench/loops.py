@@ -31,7 +31,9 @@ def floats(name: str, *shape: int | str | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
-def model_of(node: onnx.NodeProto, inputs: list, outputs: list, **weights) -> onnx.ModelProto:
+def model_of(
+    node: onnx.NodeProto, inputs: list, outputs: list, **weights: object
+) -> onnx.ModelProto:
     constants = [numpy_helper.from_array(np.asarray(w), name) for name, w in weights.items()]
     graph = helper.make_graph([node], "case", inputs, outputs, constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)

@@ -225,8 +225,6 @@ static const option_row rows[] = {
      "the shape of a dynamic input that has no file"},
     {"seed", 0, "N", &seed, AT(seed), FOR_MODELS & ~FOR(COMPILE), GROUP_INPUTS,
      "make the model's random operators repeatable"},
-    {"max-iterations", 0, "N", &iterations, AT(max_iterations), FOR_MODELS, GROUP_INPUTS,
-     "the limit for a loop with no trip count; 100000 by default"},
 
     {"output", 'o', "PATH", &text, AT(output), FOR(RUN) | FOR(VERIFY) | FOR_PACKING, GROUP_RESULTS,
      "the file to write; outputs go to FILE.npy, or to a folder as NAME.npy"},
@@ -303,6 +301,8 @@ static const option_row rows[] = {
      "make one kernel for each primitive"},
     {"parametric", 0, NULL, &flag, AT(parametric), FOR_MODELS, GROUP_COMPILER,
      "make kernels for dynamic shapes, not for the inputs' exact ones"},
+    {"max-iterations", 0, "N", &iterations, AT(max_iterations), FOR_MODELS, GROUP_COMPILER,
+     "the limit for a loop with no trip count; 100000 by default"},
 
     {"json", 0, NULL, &flag, AT(json), FOR_ALL, GROUP_GENERAL, "report in JSON"},
     {"verbose", 'v', NULL, &flag, AT(verbose), FOR_ALL, GROUP_GENERAL,

@@ -57,12 +57,12 @@ static void lower_node(lowering *l, const ig_node *node)
     l->g->origin = node->origin;
     ig_check_node_count(l->g->arena, ++l->context.work);
     ig_call call = ig_call_prepare(l->g, node, l->rows[node->type->number], &l->context);
-    if (l->g->loop_depth > 0 && (call.op->takes & IG_TAKES_RANDOM_KEY))
-        ask_to_unroll(l);
     call.visit = l->context.visits[node->origin]++;
     ig_bindings_get(&l->bindings, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
     ig_growth_run(l->host->growth, &call);
+    if (l->host->random.has_drawn_in_loop)
+        ask_to_unroll(l);
     l->open_calls[--l->depth] = NULL;
     for (size_t i = 0; i < node->uses.count; i++) {
         if (l->model->values.items[node->uses.items[i]].last_use == node->origin)
@@ -124,7 +124,7 @@ static bool run_once_for_all(const ig_call *call, const ig_subgraph *graph,
         return true;
     if (!l->must_unroll)
         ig_raise_error(l->g->arena, &error);
-    l->must_unroll = false;
+    l->must_unroll = l->host->random.has_drawn_in_loop = false;
     l->depth = depth;
     l->blamed = call->node;
     l->g->origin = call->node->origin;

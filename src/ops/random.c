@@ -15,6 +15,7 @@ static void make_keys(ig_draw draw, const ig_tensor *keys[3])
     enum { KEY_PARITY = 0x1BD11BDA };
     ig_graph *g = draw.call->g;
     ig_random_source *source = draw.call->context->random;
+    source->has_drawn_in_loop |= g->loop_depth > 0;
     source->is_used = true;
     uint64_t seed = draw.seed ? *draw.seed : IG_BIT(63) | draw.call->node->origin;
     size_t offset = draw.seed ? offsetof(ig_random_key, for_seeded_nodes)

@@ -16,7 +16,8 @@ ingot_tensor ig_random_key_form(void);
 
 typedef struct ig_random_source {
     const ig_tensor *key;
-    bool is_used; /* some node has drawn so far */
+    bool has_drawn_in_loop; /* in a repeated body, whose iterations would all draw the same */
+    bool is_used;           /* some node has drawn so far */
 } ig_random_source;
 
 typedef struct ig_draw {

@@ -170,7 +170,7 @@ static void add_length_states(ig_graph *g, cell_form *form, const ig_tensor **st
     if (r->steps > EXACT_FLOATS)
         ig_unsupported(g, "sequence_lens is supported for up to %d steps", EXACT_FLOATS);
     const ig_tensor *length = ig_full_precision(ig_cast(g, lengths, INGOT_FLOAT32)), *starts[2];
-    for (int d = 0; d < r->directions; d++)
+    for (size_t d = 0; d < IG_COUNT(starts); d++)
         starts[d] = r->is_reversed[d] ? ig_full_precision(ig_plus(g, length, -(double)r->steps))
                                       : ig_filled(g, INGOT_FLOAT32, 0, 2, length->shape);
     form->position = add_state(g, form, states, ig_stack(g, starts, (size_t)r->directions, 0));

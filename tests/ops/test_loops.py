@@ -189,6 +189,39 @@ def test_a_body_that_cannot_be_repeated_is_unrolled(cpu, step):
     assert "limit of 50 iterations" in refusal(ingot.Error, endless, normal(2), f32(np.inf))
 
 
+def test_a_submitted_loop_with_bound_tensors(target):
+    model, x = countdown(), normal(3, 20)
+    runner, device = target.runner(model), open_device(target.device, target.limits)
+    y = ingot.tensor(np.zeros_like(x), device)
+    runner.bind_output(0, y)
+    for n in np.array(1, f32), np.array(6, f32):
+        runner.submit([ingot.tensor(x, device), n])
+        runner.wait([1])
+        assert_agrees(y.numpy(), reference(model, {"x": x, "n": n})[0])
+
+
+@pytest.mark.parametrize("draws", [False, True])
+def test_only_a_body_that_draws_is_unrolled_for_its_dropout(cpu, draws):
+    model = parsed(
+        "(float[64] x, int64 n) => (float[64] y)",
+        """
+        y = Loop(n, yes, x) <body = step (int64 i, bool c, float[64] v)
+            => (bool go, float[64] next) {
+            go = Identity(c)
+            kept = Dropout(x, half, training)
+            next = Add(v, kept)
+        }>""",
+        half=f32(0.5),
+        training=draws,
+    )
+    runner = cpu.runner(model)
+    (y,) = runner.run([np.ones(64, f32), np.array(200)])
+    if draws:  # a repeated draw would keep an element nearly always or nearly never
+        assert (abs(y - 201) < 100).all() and y.std() > 1
+    else:
+        assert (y == 201).all() and runner._last_plan.segments <= 2
+
+
 def test_a_bad_index_ends_a_loop(target):
     model = parsed(
         "(float[5] x) => (float y)",
