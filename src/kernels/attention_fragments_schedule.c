@@ -9,8 +9,8 @@ enum {
     MAX_HEAD = 256,
     MAX_SUBGROUPS = 16,
     MAX_KEY_SPLITS = 8,
-    MAX_OWN_KEYS = 256,
-    MAX_SHARE = 16, /* vectors of one operand that a thread copies */
+    MAX_BLOCK_KEYS = 256, /* longer blocks would leave few for a mask to skip */
+    MAX_SHARE = 16,       /* vectors of one operand that a thread copies */
     MAX_REGISTERS = 255,
     SPARE_REGISTERS = 40, /* for addresses and the softmax */
     SCHEDULERS = 4,       /* in a core; each has its own tensor core */
@@ -32,8 +32,10 @@ static int count_registers(const ig_flash_schedule *s)
                  : h->v.copy == IG_COPY_REGISTERS ? 8 * count_share(s, &h->v)
                                                   : count_share(s, &h->k);
     int weights = ig_flash_score_count(s) / 2;
+    /* With wgmma, ptxas keeps some of a block's weights as floats until the next has begun. */
+    int held = s->uses_warpgroups && s->stages > 1 ? weights / 4 : 0;
     return (int)ig_round_up(
-        queries + ig_flash_sum_count(s) + 3 * weights + copies + SPARE_REGISTERS, 8);
+        queries + ig_flash_sum_count(s) + 3 * weights + held + copies + SPARE_REGISTERS, 8);
 }
 
 static int64_t count_groups(const ig_gen *gen, const ig_flash_schedule *s)
@@ -158,7 +160,7 @@ static bool try_keys(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
     int most_splits =
         s.uses_warpgroups ? 1 : (int)ig_min(MAX_KEY_SPLITS, MAX_SUBGROUPS / s.subgroups_m);
     for (s.key_splits = 1; s.key_splits <= most_splits; s.key_splits++) {
-        for (s.own_keys = SIDE; s.own_keys <= MAX_OWN_KEYS; s.own_keys += SIDE) {
+        for (s.own_keys = SIDE; s.own_keys * s.key_splits <= MAX_BLOCK_KEYS; s.own_keys += SIDE) {
             if (!complete(gen, &s) || !is_sensible(gen, &s))
                 continue;
             fits = true;

@@ -2,6 +2,7 @@
  * the square of a sequence, while what it is computed from does not. */
 #include "plan/masks.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum {
@@ -17,6 +18,7 @@ typedef struct inliner {
 
 static ig_value *map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b, ig_value *c)
 {
+    assert(a && (b || op != IG_OP_AND));
     if (op == IG_OP_AND && type == INGOT_BOOL && (a->kind == IG_LITERAL || b->kind == IG_LITERAL)) {
         ig_value *literal = a->kind == IG_LITERAL ? a : b, *other = literal == a ? b : a;
         return literal->literal.integer ? other : literal;

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import Net, assert_agrees, normal, seeds
+from support import PARAMETRIC, Net, assert_agrees, normal, seeds
 
 
 def attend(q, k, v, bias):
@@ -38,6 +38,7 @@ def test_any_layout_and_schedule(gpu, seed):
         scores = net.Add(scores, net.input(bias))
     mixed = net.MatMul(net.Softmax(scores), stored(net, v, swaps[2]))
     target = dataclasses.replace(gpu, schedule_rank=int(rng.integers(1000)) if seed else 0)
+    target = target.but(PARAMETRIC if seed % 5 == 4 else 0)
     (y,) = target.run(net.model(mixed), net.feeds, f16=True)
     assert_agrees(y, attend(q, k, v, bias).astype(dtype), f16=True)
 

@@ -117,7 +117,7 @@ const ig_operator ig_onnx_constants[] = {
     {"ConstantOfShape", 9, lower_constant_of_shape, {1, 1}, .attributes = "value"},
     {"EyeLike", 9, lower_eye_like, {1, 1}, .attributes = "dtype k"},
     {"Range", 11, lower_range, {3, 3}, .attributes = "stash_type"},
-    {"Shape", 1, lower_shape, {1, 1}, .attributes = "start end"},
+    {"Shape", 1, lower_shape, {1, 1}, .attributes = "start end", .takes = IG_TAKES_SCORES},
     {"Size", 1, lower_size, .inputs = {1, 1}},
     {0}
 };
