@@ -271,7 +271,7 @@ static PyObject *graph_input(PyObject *module, PyObject *args)
     handle_argument graph = {module, .kind = GRAPH};
     ingot_value_info input = {0};
     int type;
-    extents shape, example;
+    extents shape, example = {0};
     PyObject *labels, *given;
     if (!PyArg_ParseTuple(args, "O&ziO&O!O", parse_handle, &graph, &input.name, &type,
                           parse_extents, &shape, &PyTuple_Type, &labels, &given) ||

@@ -65,8 +65,11 @@ void ig_describe_input(ig_arena *arena, ingot_graph *graph, const ingot_value_in
                        const int64_t *example, ig_slot *slot)
 {
     int rank = input->rank;
-    if (rank < 0 || rank > INGOT_MAX_RANK || (rank > 0 && !input->shape))
-        ig_copy_form(arena, input->type, rank, input->shape, "the input"); /* which raises */
+    if (rank < 0 || (rank > 0 && !input->shape))
+        ig_raise(arena, INGOT_INVALID_ARGUMENT, "the input has rank %d and no shape", rank);
+    if (rank > INGOT_MAX_RANK)
+        ig_raise(arena, INGOT_LIMIT_EXCEEDED, "the input has rank %d, past the limit of %d", rank,
+                 INGOT_MAX_RANK);
     int64_t *concrete = IG_COPY(arena, int64_t, input->shape, rank);
     const char **names = IG_NEW(arena, const char *, rank);
     bool is_dynamic = false;

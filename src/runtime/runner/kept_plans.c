@@ -22,43 +22,60 @@ static ig_specialization *unlink_plan(ingot_runner *runner, ig_kept_plan **link)
     return specialization;
 }
 
-/* The last plan goes if it failed, was trimmed, or was refused by the cap. */
-static void leave_plan(ingot_runner *runner)
+/* `plan` was in use until now. It goes if it failed, was trimmed, or was refused by the cap. */
+static void leave_plan(ingot_runner *runner, ig_kept_plan **link)
 {
-    ig_specialization *last = runner->specialization;
-    if (!last)
-        return;
-    ig_specialization_leave(last);
-    if (runner->kept_plans->next->charged == 0 && last->bytes > 0)
-        ig_specialization_discard(unlink_plan(runner, &runner->kept_plans->next));
+    const ig_kept_plan *plan = *link;
+    ig_specialization_leave(plan->specialization);
+    if (plan->charged == 0 && plan->specialization->bytes > 0)
+        ig_specialization_discard(unlink_plan(runner, link));
+}
+
+/* Takes the specialization's entry out of the list, or makes one. Null if there is no memory. */
+static ig_kept_plan *take_entry(ingot_runner *runner, ig_specialization *specialization)
+{
+    ig_kept_plan **link = &runner->kept_plans;
+    while (*link && (*link)->specialization != specialization)
+        link = &(*link)->next;
+    ig_kept_plan *plan = *link;
+    if (plan) {
+        *link = plan->next;
+        return plan;
+    }
+    plan = malloc(sizeof *plan);
+    if (plan) {
+        *plan = (ig_kept_plan){.specialization = specialization};
+        ig_retain(&specialization->references);
+    }
+    return plan;
+}
+
+static ingot_status switch_plan(ingot_runner *runner, ig_specialization *specialization,
+                                ingot_error *error)
+{
+    ig_kept_plan *plan = take_entry(runner, specialization);
+    if (!plan)
+        return ig_out_of_memory(error);
+    plan->next = runner->kept_plans;
+    runner->kept_plans = plan;
+    runner->specialization = specialization;
+    if (plan->next)
+        leave_plan(runner, &plan->next);
+    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
+        runner->inputs[i].is_on_device = false;
+    return INGOT_OK;
 }
 
 ingot_status ig_runner_use_plan(ingot_runner *runner, const ig_request *request, ingot_error *error)
 {
     ig_specialization *specialization;
     IG_TRY(ig_specialization_acquire(runner->program, request, &specialization, error));
-    ig_kept_plan **link = &runner->kept_plans;
-    while (*link && (*link)->specialization != specialization)
-        link = &(*link)->next;
-    ig_kept_plan *plan = *link ? *link : malloc(sizeof *plan);
-    if (!plan || specialization == runner->specialization) {
+    bool is_in_use = specialization == runner->specialization;
+    ingot_status status = is_in_use ? INGOT_OK : switch_plan(runner, specialization, error);
+    if (is_in_use || status != INGOT_OK)
         ig_specialization_leave(specialization);
-        ig_specialization_release(specialization);
-        return plan ? INGOT_OK : ig_out_of_memory(error);
-    }
-    if (*link) {
-        *link = plan->next;
-        ig_specialization_release(specialization);
-    } else {
-        *plan = (ig_kept_plan){.specialization = specialization};
-    }
-    plan->next = runner->kept_plans;
-    runner->kept_plans = plan;
-    leave_plan(runner);
-    runner->specialization = specialization;
-    for (size_t i = 0; i < ig_runner_model(runner)->input_count; i++)
-        runner->inputs[i].is_on_device = false;
-    return INGOT_OK;
+    ig_specialization_release(specialization);
+    return status;
 }
 
 ingot_status ig_runner_charge_plan(ingot_runner *runner, ingot_error *error)
