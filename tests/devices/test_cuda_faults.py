@@ -69,6 +69,12 @@ def test_auto_says_why_it_passes_over_cuda(ingot, case):
     assert kind != "cuda" and "passing over cuda" in notices and words in notices
 
 
+@pytest.mark.parametrize("quirk", ["rejects-kernels", "loses-context"])
+def test_auto_passes_over_a_driver_that_cannot_run_a_kernel(ingot, quirk):
+    kind, notices = device_for_auto(ingot, {"CUDA_STAND_IN_QUIRKS": quirk})
+    assert kind != "cuda" and "passing over cuda" in notices
+
+
 def test_an_old_card_beside_a_new_one(monkeypatch):
     monkeypatch.setenv("CUDA_STAND_IN_GPUS", "sm_61,sm_89")
     assert new_device("cuda").id == "cuda:1"
