@@ -12,7 +12,7 @@ from . import attention, control, indexing, quantized  # noqa: F401 (they add to
 from .case import Case
 from .draws import EDGES, INTEGERS, MOVES, SMALL, data, new_shape, number, varying
 from .graph import LARGEST, Graph, Style
-from .values import Dynamic, Unfit, replaced, require
+from .values import Dynamic, Unfit, count, replaced, require
 
 # Past these, matmuls split along K, KV caches are cut into parts, and sorts, scans and
 # reductions take several passes.
@@ -59,6 +59,8 @@ def take_step(g, weights):
 
 def write_graph(g, weights, steps):
     shape = first_shape(g)
+    while count(shape) > 4 * g.capacity:  # several dynamic extents may each have grown
+        shape = first_shape(g)
     if g.chance(0.3):
         g.offered.append(data(g, shape, g.choice(*INTEGERS, np.bool_), constant=0))
     if g.chance(0.15):
