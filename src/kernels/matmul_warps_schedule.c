@@ -406,6 +406,17 @@ static bool has_coarse_results(const ig_gen *gen, ingot_type tile_type)
     return is_coarse || group->allows_half;
 }
 
+/* Splitting costs the products' last bits. That buys no time in a matmul with less work than one
+ * step of the smallest tile, which is a block for each partition. */
+static bool is_worth_splitting(const ig_gen *gen)
+{
+    enum { TF32_K = 8, LEAST_WORK = CORE_PARTITIONS * IG_BLOCK_SIDE * IG_BLOCK_SIDE * TF32_K };
+    double work = 1;
+    for (int var = IG_VAR_BATCH; var <= IG_VAR_K; var++)
+        work *= (double)gen->nominal[var];
+    return gen->limits->features & IG_FEATURE_FAST_TF32 && work >= LEAST_WORK;
+}
+
 bool ig_schedule_warps(ig_gen *gen, ig_warp_schedule *schedule)
 {
     const ig_group *group = gen->group;
@@ -418,7 +429,7 @@ bool ig_schedule_warps(ig_gen *gen, ig_warp_schedule *schedule)
                          .a_has_low = is_tf32 && !fits_tf32(gen, group->a),
                          .b_has_low = is_tf32 && !fits_tf32(gen, group->b)},
                    .needs_chains = !has_coarse_results(gen, type)};
-    if (count_products(&c.s) > 1 && !(gen->limits->features & IG_FEATURE_FAST_TF32))
+    if (count_products(&c.s) > 1 && !is_worth_splitting(gen))
         return false;
     ig_access stores = {.width = 1};
     for (int i = 0; i < group->store_count; i++)

@@ -116,6 +116,12 @@ def test_each_cuda_profile_uses_the_tensor_cores_that_pay(monkeypatch, dtype, sc
         assert expected in kernel.schedule
 
 
+def test_a_tiny_matmul_keeps_all_of_float32s_bits(gpu):
+    x = normal(12, 12)
+    for actual in products(gpu, x, np.eye(12, dtype=np.float32)):
+        np.testing.assert_array_equal(actual, x)
+
+
 def scheduled(gpu, seed):
     """Each seed takes another schedule, and every third takes its sizes as parameters."""
     dtype = (np.float32, np.float16, np.float32, np.float16, ml_dtypes.bfloat16)[seed % 5]
