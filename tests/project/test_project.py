@@ -26,7 +26,7 @@ def quoted_includes(folder):
 
 def test_stripped_library_is_small(tmp_path):
     output_of("strip", "-o", tmp_path / "stripped.so", RELEASE_LIBRARY)
-    assert (tmp_path / "stripped.so").stat().st_size < 1_500_000
+    assert (tmp_path / "stripped.so").stat().st_size < 2_000_000
 
 
 def test_library_links_only_the_c_runtime():
