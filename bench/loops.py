@@ -32,7 +32,10 @@ def floats(name: str, *shape: int | str | None) -> onnx.ValueInfoProto:
 
 
 def model_of(
-    node: onnx.NodeProto, inputs: list, outputs: list, **weights: object
+    node: onnx.NodeProto,
+    inputs: list[onnx.ValueInfoProto],
+    outputs: list[onnx.ValueInfoProto],
+    **weights: object,
 ) -> onnx.ModelProto:
     constants = [numpy_helper.from_array(np.asarray(w), name) for name, w in weights.items()]
     graph = helper.make_graph([node], "case", inputs, outputs, constants)

@@ -23,13 +23,13 @@ static bool find_strides(const ig_gen *gen, const ig_operand *o, strides *found)
 }
 
 /* What the im2col mode calls the upper corner. */
-static int64_t find_upper(const ig_window_axis *axis)
+static int64_t find_upper(const ig_image_axis *axis)
 {
     return axis->first + (axis->windows - 1) * axis->stride + 1 - axis->size;
 }
 
 /* Those within the limits of the im2col mode. A copy takes one element of each window. */
-static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_windows *w)
+static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_image_windows *w)
 {
     enum { LINE_ELEMENTS = 64, MAX_CORNER = 127, MAX_OFFSET = 255 };
     const ig_group *group = gen->group;
@@ -37,7 +37,7 @@ static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_windows *w)
         return false;
     bool fits = (w->channels % LINE_ELEMENTS == 0 || w->channels == group->extents[IG_VAR_K]) &&
                 (w->offset | w->image_pitch) % o->atom.vector_width == 0;
-    for (const ig_window_axis *axis = w->axes; axis < w->axes + 2; axis++)
+    for (const ig_image_axis *axis = w->axes; axis < w->axes + 2; axis++)
         fits &= llabs(axis->first) <= MAX_CORNER && llabs(find_upper(axis)) <= MAX_CORNER &&
                 (axis->length - 1) * axis->dilation <= MAX_OFFSET &&
                 axis->pitch % o->atom.vector_width == 0;
@@ -47,7 +47,7 @@ static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_windows *w)
 bool ig_operand_is_strided(const ig_gen *gen, const ig_operand *o)
 {
     int tensor = gen->group->exprs[o->expr].tensor;
-    return (find_strides(gen, o, &(strides){0}) || find_windows(gen, o, &(ig_windows){0})) &&
+    return (find_strides(gen, o, &(strides){0}) || find_windows(gen, o, &(ig_image_windows){0})) &&
            !gen->layout->pieces[gen->layout->first_piece[tensor]].has_offset;
 }
 
@@ -84,7 +84,7 @@ static void map_strides(const ig_gen *gen, const ig_operand *o, const strides *s
         add_axis(map, extents[IG_VAR_BATCH], s->along[IG_VAR_BATCH], 1);
 }
 
-static void map_windows(const ig_operand *o, const ig_windows *w, kir_tensor_map *map)
+static void map_windows(const ig_operand *o, const ig_image_windows *w, kir_tensor_map *map)
 {
     map->is_im2col = true;
     map->offset = 2 * (uint64_t)w->offset;
@@ -105,7 +105,7 @@ void ig_operand_map_tensor(ig_gen *gen, ig_operand *o)
     int tensor = gen->group->exprs[o->expr].tensor;
     kir_tensor_map map = {.binding = gen->layout->pieces[gen->layout->first_piece[tensor]].binding};
     strides s;
-    ig_windows w;
+    ig_image_windows w;
     if (find_strides(gen, o, &s))
         map_strides(gen, o, &s, &map);
     else if (find_windows(gen, o, &w))
@@ -114,7 +114,7 @@ void ig_operand_map_tensor(ig_gen *gen, ig_operand *o)
     IG_PUSH(gen->arena, gen->tensor_maps, map);
 }
 
-static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_windows *w,
+static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_image_windows *w,
                           const kir_val *firsts)
 {
     kir_builder *b = gen->b;
@@ -125,7 +125,7 @@ static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_windows *w,
                              : kir_opk(b, KIR_UMOD, k, (uint32_t)w->channels);
     box.coordinates[4] = kir_word(b, 0);
     for (int i = 0; i < 2; i++) {
-        const ig_window_axis *axis = &w->axes[i];
+        const ig_image_axis *axis = &w->axes[i];
         kir_val windows = ig_gen_number(gen, o, i, axis->windows);
         box.coordinates[1 + i] =
             kir_mad(b, kir_op2(b, KIR_UMOD, m, windows), (uint32_t)axis->stride,
@@ -142,7 +142,7 @@ static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_windows *w,
 
 kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts)
 {
-    ig_windows w;
+    ig_image_windows w;
     if (gen->tensor_maps.items[o->tensor_map].is_im2col && find_windows(gen, o, &w))
         return window_box(gen, o, &w, firsts);
     kir_val zero = kir_word(gen->b, 0), line = firsts[o->outer_var];

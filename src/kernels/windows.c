@@ -103,14 +103,14 @@ static bool guards_axis(const matcher *x, const ig_guard *guard, int m_digit, in
     return true;
 }
 
-static bool match_axis(const matcher *x, int number, ig_window_axis *axis, int *guards_used)
+static bool match_axis(const matcher *x, int number, ig_image_axis *axis, int *guards_used)
 {
     int m_digit = x->m_digits[number], k_digit = x->k_digits[number];
     int64_t m_scale = scale_of(x->load->index, &x->m, m_digit);
     int64_t k_scale = scale_of(x->load->index, &x->k, k_digit);
-    *axis = (ig_window_axis){.windows = radix_of(&x->m, m_digit),
-                             .length = radix_of(&x->k, k_digit),
-                             .k_place = k_digit < x->k.count ? x->k.places[k_digit] : 1};
+    *axis = (ig_image_axis){.windows = radix_of(&x->m, m_digit),
+                            .length = radix_of(&x->k, k_digit),
+                            .k_place = k_digit < x->k.count ? x->k.places[k_digit] : 1};
     if (m_scale < (axis->windows > 1) || k_scale < (axis->length > 1))
         return false;
     axis->pitch = m_scale + k_scale > 0 ? ig_gcd(m_scale, k_scale) : radix_of(&x->k, 0);
@@ -133,13 +133,13 @@ static bool match_axis(const matcher *x, int number, ig_window_axis *axis, int *
     return axis->stride <= MAX_STRIDE && axis->dilation <= MAX_DILATION;
 }
 
-static bool match_axes(const matcher *x, ig_windows *w)
+static bool match_axes(const matcher *x, ig_image_windows *w)
 {
     int guards_used = 0;
-    *w = (ig_windows){.offset = x->load->index->offset,
-                      .channels = radix_of(&x->k, 0),
-                      .images = radix_of(&x->m, x->m_digits[2]),
-                      .image_pitch = scale_of(x->load->index, &x->m, x->m_digits[2])};
+    *w = (ig_image_windows){.offset = x->load->index->offset,
+                            .channels = radix_of(&x->k, 0),
+                            .images = radix_of(&x->m, x->m_digits[2]),
+                            .image_pitch = scale_of(x->load->index, &x->m, x->m_digits[2])};
     for (int i = 0; i < 2; i++) {
         if (!match_axis(x, i, &w->axes[i], &guards_used))
             return false;
@@ -150,7 +150,7 @@ static bool match_axes(const matcher *x, ig_windows *w)
     return guards_used == x->load->guard_count && w->offset >= 0 && w->image_pitch > 0;
 }
 
-bool ig_find_windows(const ig_group *group, const ig_expr *load, ig_windows *found)
+bool ig_find_windows(const ig_group *group, const ig_expr *load, ig_image_windows *found)
 {
     enum { NONE = MAX_DIGITS };
     static const int m_orders[][3] = {{0, 1, 2}, {0, NONE, 1}}, k_orders[][2] = {{1, 2}, {2, 1}};
