@@ -100,12 +100,13 @@ static void initialise_barriers(const pipeline *p)
     }
     KIR_IF (b, s->alternates ? kir_opk(b, KIR_ULT, thread, 2) : kir_bool(b, false))
         kir_mbarrier_init(b, turn_barrier(p, thread), WARPGROUP_SUBGROUPS);
-    KIR_IF (b, s->k_splits > 1 ? kir_opk(b, KIR_EQ, thread, 0) : kir_bool(b, false)) {
+    kir_val expects_sums = s->k_splits > 1 ? kir_opk(b, KIR_EQ, thread, 0) : kir_bool(b, false);
+    KIR_IF (b, expects_sums)
         kir_mbarrier_init(b, sums_barrier(p), 1);
+    kir_barrier(b);
+    KIR_IF (b, expects_sums)
         kir_mbarrier_arrive(b, sums_barrier(p),
                             IG_VECTOR_BYTES * (uint32_t)ig_partial_sums_size(s));
-    }
-    kir_barrier(b);
     if (cluster_size(s) > 1)
         kir_cluster_arrive(b);
     if (s->sharers > 1)
