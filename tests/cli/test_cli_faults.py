@@ -110,8 +110,8 @@ def test_a_lost_device_is_a_device_failure(ingot, device_id, verb):
         pytest.skip("this device cannot be made to fail")
     more = {"bench": ["--runs", 2], "tune": ["--seconds", 0.1, "--cache", "cache"]}
     words = [verb, "-d", device_id, MODELS / "layer.onnx", "-i", "x.npy", *more.get(verb, [])]
-    # Closing OpenCL's device waits for its two queues, when the answer is already out.
-    closing_waits = 2 if device_id == "opencl" else 0
+    # When the answer is already out, closing waits for OpenCL's two queues, or for CUDA's uploads.
+    closing_waits = {"opencl": 2, "cuda": 3}.get(device_id, 0)
     for turn in turns(ingot, "loss", words, 1, 4, closing_waits)[1]:
         shutil.rmtree(ingot.folder / "cache", ignore_errors=True)
         # How a search ends depends on the times that it has measured.
