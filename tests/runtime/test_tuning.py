@@ -1,7 +1,6 @@
 """Tuning, the profile and the trace, as users meet them. Which schedule wins depends on timing, so
 test_tuning.c covers that, with times of its own."""
 
-import itertools
 import json
 import os
 import pty
@@ -60,12 +59,6 @@ def test_results_with_nowhere_to_go_are_warned_of(shell, vulkan):
 
 
 def test_a_terminal_sees_progress_and_an_interrupt_ends_the_search(shell, vulkan):
-    # Each layer has a kernel of its own, so the search cannot end before the interrupt comes.
-    net, widths = Net(), range(16, 80, 8)
-    x = net.input(normal(24, widths[0]))
-    for k, n in itertools.pairwise(widths):
-        x = net.Relu(net.MatMul(x, normal(k, n)))
-    shell.save("model.onnx", net.model(x))
     terminal, end = pty.openpty()
     words = ["tune", *vulkan, "--cache", "cache", "--seconds", 1000, "--json"]
     with subprocess.Popen(
@@ -74,6 +67,8 @@ def test_a_terminal_sees_progress_and_an_interrupt_ends_the_search(shell, vulkan
         env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
         stdout=subprocess.PIPE,
         stderr=end,
+        # A shell's background jobs ignore interrupts, and the command would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         os.close(end)
         shown = b""
