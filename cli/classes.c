@@ -1,54 +1,47 @@
 #include "classes.h"
 
 #include "array.h"
+#include "files.h"
+#include "metadata.h"
 #include "text.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
-static char *trim(char *text)
-{
-    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
-        *--end = '\0';
-    return text + strspn(text, " \t");
-}
-
-/* Cuts the first line off the text, whichever way it ends. */
-static char *take_line(char **text)
-{
-    char *line = *text, *end = line + strcspn(line, "\r\n");
-    *text = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
-    *end = '\0';
-    return line;
-}
-
-static ingot_status read_labels(const char *path, size_t classes, ranking *result,
+static ingot_status read_labels(const char *path, size_t classes, cJSON **labels,
                                 ingot_error *error)
 {
-    file_contents *file = &result->label_file;
-    TRY(read_file(path, file, error));
-    if (strlen(file->data) != file->size || !is_utf8(file->data))
-        return FAIL(error, INGOT_INVALID_INPUT, "%s is not UTF-8 text; save it as UTF-8", path);
-    char *text = file->data;
-    if (file_starts_with(file, BYTE_ORDER_MARK))
-        text += strlen(BYTE_ORDER_MARK);
-    result->labels = allocate_zeroed(classes, sizeof *result->labels);
-    size_t count = 0;
-    for (text = trim(text); *text; count++) {
-        const char *label = trim(take_line(&text));
-        if (count < classes)
-            result->labels[count] = label;
-    }
+    file_contents file = {0};
+    ingot_status status = read_file(path, &file, error);
+    if (status == INGOT_OK && (strlen(file.data) != file.size || !is_utf8(file.data)))
+        status = FAIL(error, INGOT_INVALID_INPUT, "%s is not UTF-8 text; save it as UTF-8", path);
+    if (status == INGOT_OK)
+        *labels = labels_of_lines(file.data);
+    free(file.data);
+    TRY(status);
     /* A title, a blank line or a background class would shift every answer. */
+    const size_t count = (size_t)cJSON_GetArraySize(*labels);
     if (count != classes)
         return FAIL(error, INGOT_INVALID_INPUT,
                     "%s has %zu lines, and the model scores %zu classes; it needs one line for "
                     "each, and no others",
                     path, count, classes);
+    return INGOT_OK;
+}
+
+static ingot_status find_labels(const ingot_model *model, const char *path, size_t classes,
+                                ranking *result, ingot_error *error)
+{
+    if (path)
+        TRY(read_labels(path, classes, &result->label_list, error));
+    else
+        result->label_list = labels_of_metadata(model, classes);
+    if (!result->label_list)
+        return INGOT_OK;
+    const char **next = result->labels = allocate_zeroed(classes, sizeof *result->labels);
+    for (const cJSON *label = result->label_list->child; label; label = label->next)
+        *next++ = label->valuestring;
     return INGOT_OK;
 }
 
@@ -78,8 +71,8 @@ static void add_probabilities(ranked_class *sorted, size_t count)
                                     : exp(sorted[i].score - sorted[0].score) / exponential_sum;
 }
 
-ingot_status rank_classes(const ingot_tensor *scores, size_t top, const char *label_path,
-                          ranking *result, ingot_error *error)
+ingot_status rank_classes(const ingot_model *model, const ingot_tensor *scores, size_t top,
+                          const char *label_path, ranking *result, ingot_error *error)
 {
     size_t classes = 1;
     for (int axis = 0; axis < scores->rank; axis++)
@@ -88,8 +81,7 @@ ingot_status rank_classes(const ingot_tensor *scores, size_t top, const char *la
         return FAIL(error, INGOT_INVALID_INPUT,
                     "--top needs a score for each class, and the first output is %s",
                     shape_phrase(scores->rank, scores->shape, NULL).text);
-    if (label_path)
-        TRY(read_labels(label_path, classes, result, error));
+    TRY(find_labels(model, label_path, classes, result, error));
     result->rows = tensor_count(scores) / classes;
     result->per_row = top < classes ? top : classes;
     result->best = allocate_zeroed(result->rows * result->per_row, sizeof *result->best);
@@ -108,7 +100,7 @@ ingot_status rank_classes(const ingot_tensor *scores, size_t top, const char *la
 void ranking_free(ranking *result)
 {
     free(result->best);
-    free(result->label_file.data);
+    cJSON_Delete(result->label_list);
     free(result->labels);
 }
 

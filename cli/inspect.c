@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "kernels.h"
+#include "metadata.h"
 #include "package.h"
 #include "text.h"
 
@@ -28,6 +29,7 @@ static void print_signature(const ingot_model *model)
     for (size_t i = 0; ingot_model_method(model, i); i++)
         print_line("method   %s", ingot_model_method(model, i));
     print_package(model);
+    print_metadata(model);
     print_values("input", model, ingot_model_input);
     print_values("output", model, ingot_model_output);
     print_values("state", model, ingot_model_state);
@@ -39,6 +41,7 @@ static void add_signature(cJSON *report, const ingot_model *model)
     for (size_t i = 0; ingot_model_method(model, i); i++)
         cJSON_AddItemToArray(methods, json_text(ingot_model_method(model, i)));
     json_add_package(report, model);
+    json_add_metadata(report, model);
     cJSON_AddItemToObject(report, "inputs", values_json(model, ingot_model_input));
     cJSON_AddItemToObject(report, "outputs", values_json(model, ingot_model_output));
     cJSON_AddItemToObject(report, "states", values_json(model, ingot_model_state));

@@ -233,7 +233,7 @@ static const option_row rows[] = {
     {"top", 0, "K", &count, AT(top), FOR(RUN), GROUP_RESULTS,
      "print the first output's K best classes"},
     {"labels", 0, "FILE", &text, AT(labels), FOR(RUN), GROUP_RESULTS,
-     "the classes' names, one on each line"},
+     "the classes' names, one on each line; by default, the model's own"},
     {"dot", 0, NULL, &flag, AT(dot), FOR(INSPECT), GROUP_RESULTS,
      "print the kernels as a Graphviz graph"},
     {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT) | FOR_PACKING, GROUP_RESULTS,

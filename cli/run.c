@@ -49,8 +49,9 @@ static ingot_status compute(const options *given, const session *job, results *a
         all->outputs[i] = name_output(ingot_model_output(job->model, i)->name, i, tensor);
     }
     if (all->count && (given->top || given->labels))
-        TRY(rank_classes(&all->outputs[0].tensor, (size_t)(given->top ? given->top : DEFAULT_TOP),
-                         given->labels, &all->classes, error));
+        TRY(rank_classes(job->model, &all->outputs[0].tensor,
+                         (size_t)(given->top ? given->top : DEFAULT_TOP), given->labels,
+                         &all->classes, error));
     return given->output ? save_outputs(given->output, all->outputs, all->count, error) : INGOT_OK;
 }
 

@@ -162,6 +162,19 @@ INGOT_API const ingot_value_info *ingot_model_state(const ingot_model *model, si
 INGOT_API ingot_status ingot_model_find_state(const ingot_model *model, const char *name,
                                               size_t *index, ingot_error *error);
 
+/* What a model's file carries for applications, such as labels, an alphabet or a licence. */
+typedef struct ingot_metadata {
+    const char *name;
+    const char *value; /* usually UTF-8 text, but any bytes; a zero byte follows them */
+    size_t size;       /* without that zero */
+} ingot_metadata;
+
+/* In the file's order; null past the last one. An entry lasts as long as the model. */
+INGOT_API const ingot_metadata *ingot_model_metadata(const ingot_model *model, size_t index);
+/* Null if the model has no entry of this name. */
+INGOT_API const ingot_metadata *ingot_model_find_metadata(const ingot_model *model,
+                                                          const char *name);
+
 /* ---- Devices ---- */
 
 typedef struct ingot_device ingot_device;

@@ -73,6 +73,11 @@ class Model(Runnable):
         self._has_lost_states = False
         self._compile(as_device(settings.device))
 
+    @functools.cached_property
+    def metadata(self) -> dict[str, str | bytes]:
+        """What the file carries for applications, such as labels. Only binary values are bytes."""
+        return {name: _as_text(value) for name, value in _core.model_metadata(self._handle)}
+
     def _compile(self, device: Device) -> None:
         self.device = device
         self._program = _core.program_create(self._handle, device._handle, self._settings.options())
@@ -212,6 +217,13 @@ class Model(Runnable):
     def __repr__(self) -> str:
         inputs, outputs = ", ".join(self._inputs.names), ", ".join(self._outputs.names)
         return f"<ingot.Model ({inputs}) -> ({outputs}) on {self.device.id}>"
+
+
+def _as_text(value: bytes) -> str | bytes:
+    try:
+        return value if b"\0" in value else value.decode()
+    except UnicodeDecodeError:
+        return value
 
 
 def _unpickle(package: bytes, settings: Settings, declared: list[Forms]) -> Model:

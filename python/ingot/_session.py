@@ -112,6 +112,17 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+@dataclasses.dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str | bytes]
+
+
 def _node_arg(info: ValueInfo) -> NodeArg:
     name = "undefined" if info.dtype is None else info.dtype.name
     element = _ONNX_TYPE_NAMES.get(name, name)
@@ -203,6 +214,14 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self.model.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        custom = dict(self.model.metadata)
+        fields = ("producer_name", "graph_name", "domain", "doc_string", "graph_doc_string")
+        producer, graph, domain, doc, graph_doc = (str(custom.pop(f"onnx.{x}", "")) for x in fields)
+        version = int(custom.pop("onnx.model_version", 0))
+        custom.pop("onnx.producer_version", None)
+        return ModelMetadata(producer, graph, domain, doc, graph_doc, version, custom)
 
     def get_providers(self) -> list[str]:
         return [_provider_of(self.model.device.id)]

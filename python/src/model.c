@@ -144,6 +144,18 @@ static PyObject *model_methods(PyObject *module, PyObject *handle)
     return list;
 }
 
+static PyObject *model_metadata(PyObject *module, PyObject *handle)
+{
+    const ingot_model *model = unwrap(module, MODEL, handle);
+    PyObject *list = model ? PyList_New(0) : NULL;
+    const ingot_metadata *entry;
+    for (size_t i = 0; list && (entry = ingot_model_metadata(model, i)); i++)
+        append(&list,
+               Py_BuildValue("NN", from_text(entry->name),
+                             PyBytes_FromStringAndSize(entry->value, (Py_ssize_t)entry->size)));
+    return list;
+}
+
 static PyObject *model_save(PyObject *module, PyObject *args)
 {
     handle_argument model = {module, .kind = MODEL}, device = {module, .kind = DEVICE};
@@ -212,6 +224,7 @@ PyMethodDef model_functions[] = {FUNCTION(device_list, METH_NOARGS),
                                  FUNCTION(device_type_support, METH_VARARGS),
                                  FUNCTION(user_cache_folder, METH_NOARGS),
                                  FUNCTION(model_load, METH_VARARGS),
+                                 FUNCTION(model_metadata, METH_O),
                                  FUNCTION(model_methods, METH_O),
                                  FUNCTION(model_save, METH_VARARGS),
                                  FUNCTION(model_values, METH_VARARGS),

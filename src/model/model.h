@@ -131,6 +131,8 @@ typedef struct ig_model {
     IG_LIST(ig_model_value) values;
     IG_LIST(ig_op_type *) op_types;
     ig_table op_types_by_name;
+    IG_LIST(const ingot_metadata *) metadata;
+    ig_table metadata_by_name;
     IG_LIST(ig_source *) files;
     const struct ig_package *package; /* what else its file holds, if that is a package */
 } ig_model;
@@ -151,6 +153,8 @@ ig_bytes ig_model_open_part(ig_model *model, int descriptor, uint64_t offset, ui
 ig_source *ig_model_file_at(const ig_model *model, const void *data);
 /* Makes some bytes readable for as long as the model lives. */
 void ig_model_keep(ig_model *model, const void *data, size_t size);
+/* A zero byte must follow the value. It replaces any earlier one of the same name. */
+void ig_model_add_metadata(ig_model *model, const char *name, const char *value, size_t size);
 /* `weights` is null for an input or a node's result. */
 ig_id ig_model_add_value(ig_model *model, const ig_weights *weights);
 const ig_op_type *ig_model_op_type(ig_model *model, const char *domain, const char *name,

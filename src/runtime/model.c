@@ -135,6 +135,18 @@ const ingot_value_info *ingot_model_state(const ingot_model *model, size_t index
     return index < ingot_model_state_count(model) ? &model->model->states[index].info : NULL;
 }
 
+const ingot_metadata *ingot_model_metadata(const ingot_model *model, size_t index)
+{
+    return model && index < model->model->metadata.count ? model->model->metadata.items[index]
+                                                         : NULL;
+}
+
+const ingot_metadata *ingot_model_find_metadata(const ingot_model *model, const char *name)
+{
+    return model && name ? ig_table_get(&model->model->metadata_by_name, ig_key_of_text(name))
+                         : NULL;
+}
+
 const ingot_package_info *ingot_model_package(const ingot_model *model)
 {
     return model && model->model->package ? &model->model->package->info : NULL;

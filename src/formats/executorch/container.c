@@ -346,4 +346,5 @@ void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
                  options->data_paths[0]);
     ig_method method = ig_method_read(&pte, choose_method(&pte));
     ig_method_translate(&method);
+    ig_pte_read_metadata(&pte);
 }

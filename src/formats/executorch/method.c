@@ -6,7 +6,6 @@
 
 /* Slots of the schema's tables. */
 enum { SPEC_KEY };
-enum { CHAIN_INSTRUCTIONS = 2 };
 enum { CALL_TARGET, CALL_ARGUMENTS };
 enum { STEP_OPERAND, STEP_DESTINATION }; /* of a move or a jump */
 enum { OPERATOR_NAME, OPERATOR_OVERLOAD };

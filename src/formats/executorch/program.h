@@ -26,6 +26,7 @@ enum {
     PLAN_OPERATORS,
     PLAN_DELEGATES
 };
+enum { CHAIN_INSTRUCTIONS = 2 };
 enum { DELEGATE_ID, DELEGATE_BLOB, DELEGATE_SPECS };
 enum { UNION_TAG, UNION_TABLE }; /* of a value or an instruction */
 
@@ -48,6 +49,9 @@ ig_bytes ig_pte_contents(ig_pte *pte, ig_flat_table tensor, ig_declared declared
 const char *ig_pte_tensor_name(ig_flat_table tensor);
 /* Opens a BackendDelegate's blob, or refuses it by name. */
 ig_mps_blob ig_pte_delegate(const ig_pte *pte, ig_flat_table delegate);
+
+/* Gives the model an entry for each constant method that returns numbers or strings. */
+void ig_pte_read_metadata(const ig_pte *pte);
 
 /* Slots of the Tensor table. */
 enum {

@@ -5,11 +5,24 @@
 #include "base/type.h"
 #include "formats/onnx/syntax.h"
 
-enum { MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
+enum {
+    MODEL_PRODUCER = 2,
+    MODEL_PRODUCER_VERSION = 3,
+    MODEL_DOMAIN = 4,
+    MODEL_VERSION = 5,
+    MODEL_DOC = 6,
+    MODEL_GRAPH = 7,
+    MODEL_OPSET = 8,
+    MODEL_METADATA = 14,
+    MODEL_FUNCTION = 25
+};
+enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
 enum {
     GRAPH_NODE = 1,
+    GRAPH_NAME = 2,
     GRAPH_INITIALIZER = 5,
+    GRAPH_DOC = 10,
     GRAPH_INPUT = 11,
     GRAPH_OUTPUT = 12,
     GRAPH_SPARSE_INITIALIZER = 15
@@ -314,6 +327,34 @@ static const ingot_value_info *read_declarations(ig_proto graph, uint64_t list, 
     return infos;
 }
 
+/* ---- Metadata ---- */
+
+/* An empty field is no entry, unless `may_be_empty`. */
+static void add_metadata(ig_model *model, const char *name, ig_proto message, uint64_t field,
+                         bool may_be_empty)
+{
+    size_t size = ig_proto_find(&message, field) ? ig_proto_bytes(&message).size : 0;
+    if (size > 0 || may_be_empty)
+        ig_model_add_metadata(model, name, size ? ig_proto_string(&message) : "", size);
+}
+
+static void read_metadata(ig_model *model, ig_proto message, ig_proto graph)
+{
+    add_metadata(model, "onnx.producer_name", message, MODEL_PRODUCER, false);
+    add_metadata(model, "onnx.producer_version", message, MODEL_PRODUCER_VERSION, false);
+    add_metadata(model, "onnx.domain", message, MODEL_DOMAIN, false);
+    const char *version = ig_format(&model->arena, "%" PRId64, int_field(message, MODEL_VERSION));
+    if (strcmp(version, "0") != 0)
+        ig_model_add_metadata(model, "onnx.model_version", version, strlen(version));
+    add_metadata(model, "onnx.doc_string", message, MODEL_DOC, false);
+    add_metadata(model, "onnx.graph_name", graph, GRAPH_NAME, false);
+    add_metadata(model, "onnx.graph_doc_string", graph, GRAPH_DOC, false);
+    while (ig_proto_find(&message, MODEL_METADATA)) {
+        ig_proto entry = ig_proto_message(&message);
+        add_metadata(model, string_field(entry, ENTRY_KEY), entry, ENTRY_VALUE, true);
+    }
+}
+
 /* Whether the file could begin with a field of ModelProto: a number for the two versions, else a
  * string or a message. This tells a foreign file from a truncated one. */
 static bool begins_like_a_model(uint8_t tag)
@@ -338,6 +379,7 @@ void ig_onnx_read(ig_model *model, ig_bytes contents, const char *path)
     if (file.opsets.count == 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "the file declares no opset; it may be truncated");
     ig_proto graph = ig_proto_message(&graph_field);
+    read_metadata(model, message, graph);
     file.graph = read_graph(&file, graph, 0);
     while (ig_proto_find(&message, MODEL_FUNCTION))
         read_function(&file, ig_proto_message(&message));

@@ -255,6 +255,21 @@ static ig_state read_state(reader *r, ig_flat_table table)
     return state;
 }
 
+static void read_metadata(reader *r, ig_flat_table model)
+{
+    ig_flat_vector list = read_list(r, model, MODEL_METADATA, 4);
+    for (size_t i = 0; i < list.count; i++) {
+        ig_flat_table entry = ig_flat_child_at(list, i);
+        const char *name = ig_flat_string(entry, METADATA_NAME);
+        ig_bytes value = ig_flat_bytes(entry, METADATA_VALUE);
+        spend(r, strlen(name) + value.size);
+        char *copy = IG_NEW(r->arena, char, value.size + 1);
+        if (value.size > 0)
+            memcpy(copy, value.data, value.size);
+        ig_model_add_metadata(r->model, name, copy, value.size);
+    }
+}
+
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
                            size_t description_bytes)
 {
@@ -271,6 +286,7 @@ void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weight
     model->states = states;
     model->state_count = list.count;
 
+    read_metadata(&r, table);
     read_operators(&r, table);
     list = read_list(&r, table, MODEL_CONSTANTS, 4);
     for (size_t i = 0; i < list.count; i++)

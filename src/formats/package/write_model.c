@@ -202,6 +202,20 @@ static ig_flat_ref put_constants(writer *w)
     return ig_flat_put_refs(w->flat, refs, w->in_scope);
 }
 
+static ig_flat_ref put_metadata(writer *w)
+{
+    size_t count = w->model->metadata.count;
+    ig_flat_ref *refs = IG_NEW(w->arena, ig_flat_ref, count);
+    for (size_t i = 0; i < count; i++) {
+        const ingot_metadata *entry = w->model->metadata.items[i];
+        ig_flat_ref name = ig_flat_put_string(w->flat, entry->name);
+        ig_flat_ref value = ig_flat_put_text(w->flat, entry->value, entry->size);
+        refs[i] = IG_FLAT_TABLE(
+            w->flat, [METADATA_NAME] = IG_FLAT_REF(name), [METADATA_VALUE] = IG_FLAT_REF(value));
+    }
+    return ig_flat_put_refs(w->flat, refs, count);
+}
+
 ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
                                  weight_layout *weights)
 {
@@ -210,12 +224,13 @@ ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
                 .model = model,
                 .weights = weights,
                 .numbers = IG_NEW(flat->arena, uint32_t, model->values.count)};
-    ig_flat_field fields[MODEL_GRAPH + 1];
+    ig_flat_field fields[MODEL_METADATA + 1];
     fields[MODEL_INPUTS] = IG_FLAT_REF(put_values(&w, model->inputs, model->input_count));
     fields[MODEL_OUTPUTS] = IG_FLAT_REF(put_values(&w, model->outputs, model->output_count));
     fields[MODEL_STATES] = IG_FLAT_REF(put_states(&w));
     fields[MODEL_OPERATORS] = IG_FLAT_REF(put_operators(&w));
     fields[MODEL_CONSTANTS] = IG_FLAT_REF(put_constants(&w));
     fields[MODEL_GRAPH] = IG_FLAT_REF(put_graph(&w, model->graph));
+    fields[MODEL_METADATA] = IG_FLAT_REF(put_metadata(&w));
     return ig_flat_put_table(flat, fields, IG_COUNT(fields));
 }
