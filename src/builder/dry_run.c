@@ -90,14 +90,14 @@ static void record_result(inference *i, ig_sample *sample, const char *name, con
 {
     bool is_sequence = ig_as_sequence(t);
     sample->exists = true;
-    sample->info = ig_fixed_info(name, t->type, is_sequence ? -1 : t->rank, t->shape);
+    sample->info = ig_fixed_info(name, t->type, is_sequence ? -1 : t->rank, ig_shape(t));
     sample->is_constant = reads_constants || (!is_sequence && t->value->is_constant);
-    if (is_sequence || !t->value->is_constant || t->count > MAX_EVALUATED_ELEMENTS)
+    if (is_sequence || !t->value->is_constant || ig_count(t) > MAX_EVALUATED_ELEMENTS)
         return;
     ig_weights weights = {.type = t->type,
                           .rank = t->rank,
-                          .shape = t->shape,
-                          .count = t->count,
+                          .shape = ig_shape(t),
+                          .count = ig_count(t),
                           .data = fold(&i->host, ig_flatten(i->g, t, NULL))};
     sample->weights = IG_COPY(i->g->arena, ig_weights, &weights, 1);
 }

@@ -26,11 +26,11 @@ void ig_shape_broadcast(ig_graph *g, int *rank, int64_t *shape, const ig_tensor 
     int wider_rank = (int)ig_max(*rank, t->rank);
     for (int back = 1; back <= wider_rank; back++) {
         int64_t mine = back <= *rank ? shape[*rank - back] : 1;
-        int64_t theirs = back <= t->rank ? t->shape[t->rank - back] : 1;
+        int64_t theirs = back <= t->rank ? t->bounds[t->rank - back] : 1;
         if (mine != theirs && mine != 1 && theirs != 1)
             ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s do not broadcast together",
                      ig_format_shape(g->arena, *rank, shape),
-                     ig_format_shape(g->arena, t->rank, t->shape));
+                     ig_format_shape(g->arena, t->rank, t->bounds));
         wider[wider_rank - back] = mine == 1 ? theirs : mine;
     }
     memcpy(shape, wider, (size_t)wider_rank * sizeof *wider);
@@ -48,15 +48,14 @@ const ig_tensor *ig_wrap(ig_graph *g, ig_value *value, int rank, const int64_t *
     ig_tensor t = {.value = value,
                    .type = value->type,
                    .rank = rank,
-                   .count = value->count,
-                   .shape = IG_COPY(g->arena, int64_t, shape, rank),
+                   .bounds = IG_COPY(g->arena, int64_t, shape, rank),
                    .order = own_order};
     return IG_COPY(g->arena, ig_tensor, &t, 1);
 }
 
 ig_value *ig_flatten(ig_graph *g, const ig_tensor *t, const uint8_t *order)
 {
-    return ig_order_arrange(g, t, t->rank, t->shape, order);
+    return ig_order_arrange(g, t, t->rank, t->bounds, order);
 }
 
 const ig_tensor *ig_input(ig_graph *g, ingot_type type, int rank, const int64_t *shape, size_t slot)
@@ -178,10 +177,11 @@ const ig_tensor *ig_unpack_nibbles(ig_graph *g, const ig_tensor *bytes, int rank
                                    const int64_t *shape, bool is_signed)
 {
     int64_t count = ig_shape_count(g, rank, shape);
-    if (bytes->type != INGOT_UINT8 || bytes->count < ig_ceil_div(count, 2))
+    if (bytes->type != INGOT_UINT8 || ig_count(bytes) < ig_ceil_div(count, 2))
         ig_raise(g->arena, INGOT_INVALID_MODEL,
-                 "%" PRId64 " elements of %s do not hold 4-bit integers of shape %s", bytes->count,
-                 ingot_type_name(bytes->type), ig_format_shape(g->arena, rank, shape));
+                 "%" PRId64 " elements of %s do not hold 4-bit integers of shape %s",
+                 ig_count(bytes), ingot_type_name(bytes->type),
+                 ig_format_shape(g->arena, rank, shape));
     if (count == 0)
         return ig_broadcast(g, ig_number(g, is_signed ? INGOT_INT8 : INGOT_UINT8, 0), rank, shape);
     const ig_tensor *t =

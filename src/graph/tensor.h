@@ -18,10 +18,25 @@ typedef struct ig_tensor {
     ig_value *value;
     ingot_type type;
     int rank;
-    int64_t count;
-    const int64_t *shape;
-    const uint8_t *order; /* the axes, from outermost to innermost in `value` */
+    const int64_t *bounds; /* the extents that `value` is laid out for */
+    const uint8_t *order;  /* the axes, from outermost to innermost in `value` */
 } ig_tensor;
+
+static inline int64_t ig_extent(const ig_tensor *t, int axis)
+{
+    return t->bounds[axis];
+}
+
+static inline const int64_t *ig_shape(const ig_tensor *t)
+{
+    return t->bounds;
+}
+
+/* Of its elements. A sequence has none. */
+static inline int64_t ig_count(const ig_tensor *t)
+{
+    return t->value ? t->value->count : 0;
+}
 
 /* ---- Making tensors (tensor.c) ---- */
 

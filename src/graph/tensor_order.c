@@ -28,8 +28,8 @@ const ig_index *ig_order_position(ig_graph *g, const ig_tensor *t,
     const ig_index *position = ig_index_const(g->indices, 0);
     for (int i = 0; i < t->rank; i++) {
         int axis = t->order[i];
-        if (t->shape[axis] != 1)
-            position = ig_index_mad(g->indices, position, t->shape[axis], coordinates[axis]);
+        if (t->bounds[axis] != 1)
+            position = ig_index_mad(g->indices, position, t->bounds[axis], coordinates[axis]);
     }
     return position;
 }
@@ -40,9 +40,9 @@ static bool lies_in_order(const ig_tensor *t, int rank, const uint8_t *order)
     int next = 0;
     for (int i = 0; i < rank; i++) {
         int axis = (order ? order[i] : i) - (rank - t->rank);
-        if (axis < 0 || t->shape[axis] == 1)
+        if (axis < 0 || t->bounds[axis] == 1)
             continue;
-        while (t->shape[t->order[next]] == 1)
+        while (t->bounds[t->order[next]] == 1)
             next++;
         if (t->order[next++] != axis)
             return false;
@@ -68,10 +68,10 @@ static const ig_tensor *repack(ig_graph *g, const ig_tensor *t, int rank, const 
         if (axis >= 0)
             own_order[count++] = (uint8_t)axis;
     }
-    ig_value *moved = view_in_order(g, t, t->rank, t->shape, own_order);
+    ig_value *moved = view_in_order(g, t, t->rank, t->bounds, own_order);
     if (moved->kind == IG_VIEW && moved->count <= moved->args[IG_VIEW_SOURCE]->count)
         moved->flags |= IG_VALUE_STORED;
-    return ig_wrap(g, moved, t->rank, t->shape, own_order);
+    return ig_wrap(g, moved, t->rank, t->bounds, own_order);
 }
 
 ig_value *ig_order_arrange(ig_graph *g, const ig_tensor *t, int rank, const int64_t *shape,
@@ -79,13 +79,13 @@ ig_value *ig_order_arrange(ig_graph *g, const ig_tensor *t, int rank, const int6
 {
     bool fits = t->rank <= rank;
     for (int axis = 0; fits && axis < t->rank; axis++)
-        fits = t->shape[axis] == 1 || t->shape[axis] == shape[axis + rank - t->rank];
+        fits = t->bounds[axis] == 1 || t->bounds[axis] == shape[axis + rank - t->rank];
     if (!fits)
         ig_raise(g->arena, INGOT_INVALID_MODEL, "shape %s does not broadcast to %s",
-                 ig_format_shape(g->arena, t->rank, t->shape),
+                 ig_format_shape(g->arena, t->rank, t->bounds),
                  ig_format_shape(g->arena, rank, shape));
     int64_t count = ig_shape_count(g, rank, shape);
-    if (count == t->count && lies_in_order(t, rank, order))
+    if (count == ig_count(t) && lies_in_order(t, rank, order))
         return t->value;
     if (count == 0 || t->value->kind == IG_LITERAL)
         return ig_value_literal(g, t->type, count, count ? t->value->literal : (ig_scalar){0});
@@ -107,7 +107,7 @@ void ig_order_follow(const ig_tensor *const *operands, size_t count, int rank, u
     const ig_tensor *leader = operands[0];
     for (size_t i = 1; i < count; i++) {
         const ig_tensor *t = operands[i];
-        if (t->count > leader->count || (t->count == leader->count && leads(t, leader)))
+        if (ig_count(t) > ig_count(leader) || (ig_count(t) == ig_count(leader) && leads(t, leader)))
             leader = t;
     }
     int added = rank - leader->rank;

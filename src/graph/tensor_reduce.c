@@ -18,7 +18,7 @@ static int64_t pick(axis_list *list, const ig_tensor *t, uint64_t mask, int shif
     for (int i = 0; i < t->rank; i++) {
         if (mask & IG_BIT(t->order[i])) {
             list->axes[list->count++] = (uint8_t)(t->order[i] + shift);
-            product *= t->shape[t->order[i]];
+            product *= t->bounds[t->order[i]];
         }
     }
     return product;
@@ -44,7 +44,7 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
         if (is_reduced && !keep_axes)
             continue;
         positions[rank] = source_positions[axis];
-        shape[rank++] = is_reduced ? 1 : t->shape[axis];
+        shape[rank++] = is_reduced ? 1 : t->bounds[axis];
     }
     uint8_t order[IG_MAX_AXES];
     ig_order_sort(rank, positions, order);
@@ -62,8 +62,8 @@ ig_value *ig_matmul_as_reduction(ig_graph *g, ig_value *a, ig_value *b, ig_exten
 static _Noreturn void refuse_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
 {
     ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
-             ig_format_shape(g->arena, a->rank, a->shape),
-             ig_format_shape(g->arena, b->rank, b->shape));
+             ig_format_shape(g->arena, a->rank, a->bounds),
+             ig_format_shape(g->arena, b->rank, b->bounds));
 }
 
 static void check_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
@@ -71,9 +71,9 @@ static void check_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, in
 {
     bool fits = true;
     for (int axis = 0; axis < batch_axes; axis++)
-        fits &= a->shape[axis] == b->shape[axis];
+        fits &= a->bounds[axis] == b->bounds[axis];
     for (int back = 1; back <= k_axes; back++)
-        fits &= a->shape[a->rank - back] == b->shape[b->rank - back];
+        fits &= a->bounds[a->rank - back] == b->bounds[b->rank - back];
     if (!fits)
         refuse_matmul(g, a, b);
     ig_check_operands(g, IG_OP_MUL, a, b);
@@ -103,7 +103,7 @@ static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor 
 
     int64_t shape[IG_MAX_AXES];
     for (int axis = 0; axis < rank; axis++)
-        shape[axis] = axis < batch_axes + m_axes ? a->shape[axis] : b->shape[axis - m_axes];
+        shape[axis] = axis < batch_axes + m_axes ? a->bounds[axis] : b->bounds[axis - m_axes];
     ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
     /* Matmul kernels do not take integers or float64. */
     ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
@@ -124,7 +124,7 @@ static const ig_tensor *as_matrices(ig_graph *g, const ig_tensor *t, int rank, b
     int64_t shape[IG_MAX_AXES];
     int end = rank - (t->rank == 1 && is_right);
     for (int axis = 0; axis < rank; axis++)
-        shape[axis] = axis < end - t->rank || axis >= end ? 1 : t->shape[axis - (end - t->rank)];
+        shape[axis] = axis < end - t->rank || axis >= end ? 1 : t->bounds[axis - (end - t->rank)];
     return ig_reshape(g, t, rank, shape);
 }
 
@@ -142,7 +142,7 @@ static const ig_tensor *select_axes(ig_graph *g, const ig_tensor *t, const axis_
             permutation[count++] = axis;
     }
     const ig_tensor *moved = ig_transpose(g, t, permutation);
-    return ig_reshape(g, moved, list->count, moved->shape);
+    return ig_reshape(g, moved, list->count, moved->bounds);
 }
 
 static void append_axes(axis_list *list, uint64_t mask)
@@ -161,15 +161,15 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
     int rank = (int)ig_max(ig_max(a->rank, b->rank), 2);
     const ig_tensor *x = as_matrices(g, a, rank, false), *y = as_matrices(g, b, rank, true);
     uint64_t batch = 0, rows = IG_BIT(rank - 2), columns = IG_BIT(rank - 1);
-    bool fits = a->rank > 0 && b->rank > 0 && x->shape[rank - 1] == y->shape[rank - 2];
+    bool fits = a->rank > 0 && b->rank > 0 && x->bounds[rank - 1] == y->bounds[rank - 2];
     for (int axis = 0; axis < rank - 2; axis++) {
-        if (y->shape[axis] == 1) {
+        if (y->bounds[axis] == 1) {
             rows |= IG_BIT(axis);
-        } else if (x->shape[axis] == 1) {
+        } else if (x->bounds[axis] == 1) {
             columns |= IG_BIT(axis);
         } else {
             batch |= IG_BIT(axis);
-            fits &= x->shape[axis] == y->shape[axis];
+            fits &= x->bounds[axis] == y->bounds[axis];
         }
     }
     if (!fits)
@@ -222,7 +222,7 @@ const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights)
     if (v->kind != IG_MAP) /* it was folded as it was built */
         return ig_where(g, ig_unary(g, IG_OP_IS_NAN, weights), ig_number(g, weights->type, 0),
                         weights);
-    const ig_tensor *top = ig_wrap(g, v->args[1], weights->rank, weights->shape, weights->order);
+    const ig_tensor *top = ig_wrap(g, v->args[1], weights->rank, weights->bounds, weights->order);
     return ig_where(g, ig_binary_number(g, IG_OP_EQ, top, -INFINITY),
                     ig_number(g, weights->type, 0), weights);
 }

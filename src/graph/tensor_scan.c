@@ -4,16 +4,16 @@
 const ig_tensor *ig_scan(ig_graph *g, ig_op op, const ig_tensor *t, int axis)
 {
     ig_check_operands(g, op, t, t);
-    ig_extents e = {.m = 1, .n = 1, .k = t->shape[axis]};
+    ig_extents e = {.m = 1, .n = 1, .k = t->bounds[axis]};
     int positions[IG_MAX_AXES];
     ig_order_axis_positions(t, positions);
     for (int other = 0; other < t->rank; other++) {
         if (positions[other] < positions[axis])
-            e.m *= t->shape[other];
+            e.m *= t->bounds[other];
         else if (other != axis)
-            e.n *= t->shape[other];
+            e.n *= t->bounds[other];
     }
-    return ig_wrap(g, ig_value_scan(g, op, t->value, NULL, e), t->rank, t->shape, t->order);
+    return ig_wrap(g, ig_value_scan(g, op, t->value, NULL, e), t->rank, t->bounds, t->order);
 }
 
 const ig_tensor *ig_argsort(ig_graph *g, const ig_tensor *t, int axis, bool is_descending,
@@ -21,10 +21,10 @@ const ig_tensor *ig_argsort(ig_graph *g, const ig_tensor *t, int axis, bool is_d
 {
     uint8_t order[IG_MAX_AXES];
     int64_t shape[IG_MAX_AXES];
-    ig_extents e = {.m = 1, .n = count, .k = t->shape[axis]};
+    ig_extents e = {.m = 1, .n = count, .k = t->bounds[axis]};
     for (int i = 0, placed = 0; i < t->rank; i++) {
-        shape[i] = i == axis ? count : t->shape[i];
-        e.m *= i == axis ? 1 : t->shape[i];
+        shape[i] = i == axis ? count : t->bounds[i];
+        e.m *= i == axis ? 1 : t->bounds[i];
         if (t->order[i] != axis)
             order[placed++] = t->order[i];
     }

@@ -17,7 +17,7 @@ static const ig_tensor *unexpand(ig_graph *g, const ig_tensor *t)
 {
     for (int axis = 0; axis < t->rank && ig_value_is_reindex(t->value); axis++) {
         const ig_tensor *first = ig_slice(g, t, axis, 0, 1, 1);
-        if (ig_order_arrange(g, first, t->rank, t->shape, t->order) == t->value)
+        if (ig_order_arrange(g, first, t->rank, t->bounds, t->order) == t->value)
             t = first;
     }
     return t;
@@ -27,7 +27,7 @@ static uint64_t varying_axes(const ig_tensor *t, int rank)
 {
     uint64_t axes = 0;
     for (int axis = 0; axis < t->rank; axis++)
-        axes |= t->shape[axis] > 1 ? IG_BIT(axis + rank - t->rank) : 0;
+        axes |= t->bounds[axis] > 1 ? IG_BIT(axis + rank - t->rank) : 0;
     return axes;
 }
 
@@ -126,17 +126,17 @@ static const ig_tensor *scatter_rows(ig_graph *g, const ig_tensor *t, const ig_r
             target[axis] = ig_index_substitute(g->indices, from.index, own, how->rank);
             continue;
         }
-        mask = mask_bad_indices(g, mask, from.gathered, t->shape[axis], how->wraps);
-        extents[count - IG_SCATTER_INDICES] = t->shape[axis];
-        target[axis] = ig_index_var(g->indices, count, t->shape[axis]);
+        mask = mask_bad_indices(g, mask, from.gathered, t->bounds[axis], how->wraps);
+        extents[count - IG_SCATTER_INDICES] = t->bounds[axis];
+        target[axis] = ig_index_var(g->indices, count, t->bounds[axis]);
         args[count++] = ig_order_arrange(g, from.gathered, how->rank, rows->shape, NULL);
     }
     mask = mask ? mask : ig_number(g, INGOT_BOOL, 1);
     args[IG_SCATTER_MASK] = ig_order_arrange(g, mask, how->rank, rows->shape, NULL);
     args[IG_SCATTER_UPDATES] = ig_order_arrange(g, updates.values, how->rank, how->shape, order);
     placing.address = ig_order_position(g, t, target);
-    return ig_wrap(g, ig_value_scatter(g, updates.combine, args, count, placing), t->rank, t->shape,
-                   t->order);
+    return ig_wrap(g, ig_value_scatter(g, updates.combine, args, count, placing), t->rank,
+                   t->bounds, t->order);
 }
 
 /* Whether this axis of `t` is written whole by every row, or else is one that rows choose along. */
@@ -151,14 +151,14 @@ static bool suits_view(ig_graph *g, const ig_tensor *t, const ig_reindexing *how
                        const row_axes *rows, ig_updates updates)
 {
     bool suits = updates.combine == IG_OVERWRITE && !updates.mask &&
-                 t->count <= ig_max(SMALL_TENSOR, 4 * ig_shape_count(g, how->rank, how->shape));
+                 ig_count(t) <= ig_max(SMALL_TENSOR, 4 * ig_shape_count(g, how->rank, how->shape));
     for (int axis = 0; axis < t->rank && suits; axis++) {
         ig_coordinate from = how->coordinates[axis];
         if (from.gathered)
             suits = from.gathered->value->is_constant;
         else if (lies_along_rows(from, rows))
             suits = from.index ==
-                    ig_index_var(g->indices, __builtin_ctzll(from.index->vars), t->shape[axis]);
+                    ig_index_var(g->indices, __builtin_ctzll(from.index->vars), t->bounds[axis]);
     }
     return suits;
 }
@@ -173,11 +173,11 @@ static const ig_tensor *scatter_as_view(ig_graph *g, const ig_tensor *t, const i
         from[axis] = (ig_coordinate){.index = zero};
     for (int axis = 0; axis < t->rank; axis++) {
         bool is_along = lies_along_rows(how->coordinates[axis], rows);
-        table_shape[axis] = is_along ? 1 : t->shape[axis];
+        table_shape[axis] = is_along ? 1 : t->bounds[axis];
         to_table[axis] = is_along ? (ig_coordinate){.index = zero} : how->coordinates[axis];
         if (is_along)
             from[__builtin_ctzll(how->coordinates[axis].index->vars)].index =
-                ig_index_var(g->indices, axis, t->shape[axis]);
+                ig_index_var(g->indices, axis, t->bounds[axis]);
     }
     ig_reindexing tabulating = {
         .rank = how->rank, .shape = rows->shape, .coordinates = to_table, .wraps = how->wraps};
@@ -196,7 +196,7 @@ static const ig_tensor *scatter_as_view(ig_graph *g, const ig_tensor *t, const i
     }
     const ig_tensor *landed =
         ig_reindex(g, ig_broadcast(g, updates.values, how->rank, how->shape),
-                   &(ig_reindexing){.rank = t->rank, .shape = t->shape, .coordinates = from});
+                   &(ig_reindexing){.rank = t->rank, .shape = t->bounds, .coordinates = from});
     return ig_where(g, ig_binary_number(g, IG_OP_LT, table, 0), t, landed);
 }
 
@@ -206,7 +206,7 @@ const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing
     if (t->type == INGOT_BOOL && (updates.combine == IG_OP_ADD || updates.combine == IG_OP_MUL))
         updates.combine = updates.combine == IG_OP_ADD ? IG_OP_MAX : IG_OP_MIN;
     ig_check_operands(g, IG_OP_WHERE, t, updates.values);
-    if (ig_broadcast(g, updates.values, how->rank, how->shape)->count == 0)
+    if (ig_count(ig_broadcast(g, updates.values, how->rank, how->shape)) == 0)
         return t;
     ig_coordinate coordinates[IG_MAX_AXES];
     for (int axis = 0; axis < t->rank; axis++) {
@@ -214,8 +214,8 @@ const ig_tensor *ig_scatter(ig_graph *g, const ig_tensor *t, const ig_reindexing
         const ig_tensor *indices = coordinates[axis].gathered;
         if (!indices)
             continue;
-        ig_check_gather(g, indices, t->shape[axis]);
-        check_known(g, indices, t->shape[axis], how->wraps);
+        ig_check_gather(g, indices, t->bounds[axis]);
+        check_known(g, indices, t->bounds[axis], how->wraps);
         coordinates[axis].gathered = unexpand(g, indices);
     }
     how = &(ig_reindexing){

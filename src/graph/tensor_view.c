@@ -14,11 +14,11 @@ static const ig_tensor *empty(ig_graph *g, ingot_type type, int rank, const int6
 const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int64_t *shape)
 {
     ig_check_rank(g, rank);
-    if (ig_shape_count(g, rank, shape) != t->count)
+    if (ig_shape_count(g, rank, shape) != ig_count(t))
         ig_raise(g->arena, INGOT_INVALID_MODEL, "shape %s cannot be reshaped to %s",
-                 ig_format_shape(g->arena, t->rank, t->shape),
+                 ig_format_shape(g->arena, t->rank, t->bounds),
                  ig_format_shape(g->arena, rank, shape));
-    if (t->count == 0)
+    if (ig_count(t) == 0)
         return empty(g, t->type, rank, shape);
     int old_positions[IG_MAX_AXES], new_positions[IG_MAX_AXES] = {0};
     ig_order_axis_positions(t, old_positions);
@@ -27,8 +27,8 @@ const ig_tensor *ig_reshape(ig_graph *g, const ig_tensor *t, int rank, const int
         int64_t had = 1, has = 1;
         while ((had != has || had == 1) && (from < t->rank || to < rank)) {
             if (from < t->rank && (had <= has || to == rank)) {
-                position = t->shape[from] > 1 ? old_positions[from] : position;
-                had *= t->shape[from++];
+                position = t->bounds[from] > 1 ? old_positions[from] : position;
+                had *= t->bounds[from++];
             } else {
                 has *= shape[to++];
             }
@@ -51,7 +51,7 @@ const ig_tensor *ig_transpose(ig_graph *g, const ig_tensor *t, const int *permut
     uint8_t order[IG_MAX_AXES];
     ig_order_axis_positions(t, positions);
     for (int axis = 0; axis < t->rank; axis++) {
-        shape[axis] = t->shape[permutation[axis]];
+        shape[axis] = t->bounds[permutation[axis]];
         order[positions[permutation[axis]]] = (uint8_t)axis;
     }
     return ig_wrap(g, t->value, t->rank, shape, order);
@@ -92,7 +92,7 @@ void ig_order_of_view(const ig_tensor *t, const ig_reindexing *how, uint8_t *ord
         const ig_tensor *gathered = how->coordinates[axis].gathered;
         for (int own = 0; gathered && own < gathered->rank; own++) {
             int result_axis = own + how->rank - gathered->rank;
-            if (result_axis >= 0 && gathered->shape[own] > 1 &&
+            if (result_axis >= 0 && gathered->bounds[own] > 1 &&
                 position_followed(t, how, result_axis) < 0)
                 positions[result_axis] = source_positions[axis];
         }
@@ -144,17 +144,18 @@ static const ig_tensor *reindex_in_order(ig_graph *g, const ig_tensor *t, const 
     for (int axis = 0; axis < t->rank; axis++) {
         ig_coordinate from = how->coordinates[axis];
         if (from.gathered) {
-            ig_check_gather(g, from.gathered, t->shape[axis]);
+            ig_check_gather(g, from.gathered, t->bounds[axis]);
             indices[index_count] = ig_order_arrange(g, from.gathered, how->rank, how->shape, order);
-            source[axis] = as_index_expression(g, indices[index_count], t->shape[axis], how->wraps);
+            source[axis] =
+                as_index_expression(g, indices[index_count], t->bounds[axis], how->wraps);
             if (!source[axis]) {
-                extents[index_count++] = t->shape[axis];
-                source[axis] = ig_index_var(pool, index_count, t->shape[axis]);
+                extents[index_count++] = t->bounds[axis];
+                source[axis] = ig_index_var(pool, index_count, t->bounds[axis]);
             }
         } else {
             const ig_index *index = ig_index_substitute(pool, from.index, own, how->rank);
-            guards[guard_count++] = (ig_guard){index, t->shape[axis]};
-            source[axis] = ig_index_within(pool, index, t->shape[axis]);
+            guards[guard_count++] = (ig_guard){index, t->bounds[axis]};
+            source[axis] = ig_index_within(pool, index, t->bounds[axis]);
         }
     }
     if (how->fill) {
@@ -196,7 +197,7 @@ static void set_axis(ig_graph *g, view_builder *f, int axis, int64_t start, int6
 static void start_view(ig_graph *g, view_builder *f, const ig_tensor *t)
 {
     for (int axis = 0; axis < t->rank; axis++)
-        set_axis(g, f, axis, 0, 1, t->shape[axis]);
+        set_axis(g, f, axis, 0, 1, t->bounds[axis]);
 }
 
 static const ig_tensor *finish_view(ig_graph *g, const view_builder *f, const ig_tensor *t,
@@ -210,7 +211,7 @@ static const ig_tensor *finish_view(ig_graph *g, const view_builder *f, const ig
 const ig_tensor *ig_slice(ig_graph *g, const ig_tensor *t, int axis, int64_t start, int64_t step,
                           int64_t count)
 {
-    if (start == 0 && step == 1 && count == t->shape[axis])
+    if (start == 0 && step == 1 && count == t->bounds[axis])
         return t;
     view_builder f;
     start_view(g, &f, t);
@@ -223,7 +224,7 @@ const ig_tensor *ig_pad(ig_graph *g, const ig_tensor *t, const int64_t *before,
 {
     view_builder f;
     for (int axis = 0; axis < t->rank; axis++) {
-        int64_t padded = ig_checked_add(g->arena, t->shape[axis], before[axis]);
+        int64_t padded = ig_checked_add(g->arena, t->bounds[axis], before[axis]);
         set_axis(g, &f, axis, ig_checked_mul(g->arena, before[axis], -1), 1,
                  ig_checked_add(g->arena, padded, after[axis]));
     }
@@ -237,7 +238,7 @@ static void note_embedding(ig_graph *g, const ig_tensor *part, const ig_tensor *
     if (v->kind != IG_VIEW || v->args[IG_VIEW_SOURCE] != part->value || v->view.guard_count == 0)
         return;
     const ig_index *coordinates[IG_MAX_AXES];
-    ig_order_coordinates(g, part->rank, part->shape, part->order, coordinates);
+    ig_order_coordinates(g, part->rank, part->bounds, part->order, coordinates);
     coordinates[axis] = ig_index_affine(g->indices, coordinates[axis], 1, start);
     v->view.embedding = ig_order_position(g, whole, coordinates);
 }
@@ -256,7 +257,7 @@ static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *par
     for (size_t i = 0; i < count; i += per_link) {
         size_t taken = count - i < per_link ? count - i : per_link;
         links[link_count] = concat_in_order(g, parts + i, taken, axis, order);
-        total = ig_checked_add(g->arena, total, links[link_count++]->shape[axis]);
+        total = ig_checked_add(g->arena, total, links[link_count++]->bounds[axis]);
     }
     view_builder f;
     start_view(g, &f, parts[0]);
@@ -264,7 +265,7 @@ static const ig_tensor *concat_in_order(ig_graph *g, const ig_tensor *const *par
         set_axis(g, &f, axis, -start, 1, total);
         result = finish_view(g, &f, links[i], result, order);
         note_embedding(g, links[i], result, axis, start);
-        start += links[i]->shape[axis];
+        start += links[i]->bounds[axis];
     }
     return result;
 }
@@ -276,11 +277,11 @@ const ig_tensor *ig_concat(ig_graph *g, const ig_tensor *const *parts, size_t co
     for (size_t i = 1; i < count; i++) {
         bool fits = parts[i]->rank == first->rank;
         for (int other = 0; fits && other < first->rank; other++)
-            fits = other == axis || parts[i]->shape[other] == first->shape[other];
+            fits = other == axis || parts[i]->bounds[other] == first->bounds[other];
         if (!fits)
             ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be joined on axis %d",
-                     ig_format_shape(g->arena, first->rank, first->shape),
-                     ig_format_shape(g->arena, parts[i]->rank, parts[i]->shape), axis);
+                     ig_format_shape(g->arena, first->rank, first->bounds),
+                     ig_format_shape(g->arena, parts[i]->rank, parts[i]->bounds), axis);
         ig_check_operands(g, IG_OP_WHERE, first, parts[i]);
     }
     uint8_t order[IG_MAX_AXES];

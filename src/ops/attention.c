@@ -8,7 +8,7 @@
 
 static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const ig_tensor *mask)
 {
-    mask = ig_broadcast(g, mask, scores->rank, scores->shape);
+    mask = ig_broadcast(g, mask, scores->rank, ig_shape(scores));
     if (mask->type == INGOT_BOOL)
         return ig_where_number(g, mask, scores, -INFINITY);
     return ig_add(g, scores, ig_cast(g, mask, scores->type));
@@ -17,9 +17,9 @@ static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const i
 ig_attended ig_attend(ig_graph *g, const ig_attention *a)
 {
     ig_expect_rank(g, a->query, "the query", 4, 4);
-    const int64_t *shape = a->query->shape;
+    const int64_t *shape = ig_shape(a->query);
     ig_expect_shape(g, a->key, "the key", IG_SHAPE(shape[0], -1, -1, shape[3]));
-    int64_t key_heads = a->key->shape[1], keys = a->key->shape[2];
+    int64_t key_heads = ig_extent(a->key, 1), keys = ig_extent(a->key, 2);
     ig_expect_shape(g, a->value, "the value", IG_SHAPE(shape[0], key_heads, keys, -1));
     int64_t heads_per_kv_head = ig_split_evenly(g, shape[1], key_heads, "query heads");
 
@@ -55,7 +55,7 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
 
 double ig_usual_scale(const ig_tensor *query)
 {
-    return 1 / sqrt((double)query->shape[3]);
+    return 1 / sqrt((double)ig_extent(query, 3));
 }
 
 double ig_scale_attribute(const ig_call *call, const ig_tensor *query)
@@ -80,13 +80,13 @@ const ig_tensor *ig_unused_keys(const ig_call *call, const ig_tensor *key)
 const ig_tensor *ig_split_heads(ig_graph *g, const ig_tensor *x, int64_t heads)
 {
     ig_expect_rank(g, x, "an input with its heads joined", 3, 3);
-    int64_t width = ig_split_evenly(g, x->shape[2], heads, "features");
+    int64_t width = ig_split_evenly(g, ig_extent(x, 2), heads, "features");
     return IG_PERMUTE(g, ig_replace_axes(g, x, 2, 3, IG_SHAPE(heads, width)), 0, 2, 1, 3);
 }
 
 const ig_tensor *ig_merge_heads(ig_graph *g, const ig_tensor *x)
 {
-    int64_t features = x->shape[1] * x->shape[3];
+    int64_t features = ig_extent(x, 1) * ig_extent(x, 3);
     return ig_replace_axes(g, IG_PERMUTE(g, x, 0, 2, 1, 3), 2, 4, IG_SHAPE(features));
 }
 
@@ -94,9 +94,9 @@ const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tenso
                                  const ig_tensor *sines, bool is_interleaved)
 {
     ig_expect_rank(g, x, "the input", 4, 4);
-    ig_expect_shape(g, cosines, "the table of cosines", IG_SHAPE(-1, x->shape[2], -1));
-    ig_expect_shape(g, sines, "the table of sines", 3, cosines->shape);
-    int64_t pairs = cosines->shape[2], width = x->shape[3];
+    ig_expect_shape(g, cosines, "the table of cosines", IG_SHAPE(-1, ig_extent(x, 2), -1));
+    ig_expect_shape(g, sines, "the table of sines", 3, ig_shape(cosines));
+    int64_t pairs = ig_extent(cosines, 2), width = ig_extent(x, 3);
     if (2 * pairs > width)
         ig_invalid(g, "%" PRId64 " pairs do not fit a head of width %" PRId64, pairs, width);
     int pair_axis = is_interleaved ? 4 : 3;
@@ -106,7 +106,7 @@ const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tenso
     cosines = ig_insert_axis(g, ig_insert_axis(g, cosines, 1), pair_axis);
     sines = ig_insert_axis(g, ig_insert_axis(g, sines, 1), pair_axis);
     sines = ig_join(g, ig_unary(g, IG_OP_NEG, sines), sines, pair_axis);
-    const ig_tensor *cosine_term = ig_mul(g, rotary, ig_broadcast(g, cosines, 5, rotary->shape));
+    const ig_tensor *cosine_term = ig_mul(g, rotary, ig_broadcast(g, cosines, 5, ig_shape(rotary)));
     const ig_tensor *rotated =
         ig_add(g, cosine_term, ig_mul(g, ig_flip(g, rotary, pair_axis), sines));
     rotated = ig_replace_axes(g, rotated, 3, 5, IG_SHAPE(2 * pairs));

@@ -73,8 +73,8 @@ void ig_call_run(ig_call *call)
         const ig_tensor *input = call->inputs[i];
         if (input && ig_as_sequence(input) && !(call->op->takes & IG_TAKES_SEQUENCES))
             ig_invalid(call->g, "input %zu is a sequence, but must be a tensor", i);
-        if (input && input->count > IG_MAX_ELEMENTS && !(call->op->takes & IG_TAKES_SCORES))
-            ig_expect_within_limits(call->g, (size_t)input->rank, input->shape);
+        if (input && ig_count(input) > IG_MAX_ELEMENTS && !(call->op->takes & IG_TAKES_SCORES))
+            ig_expect_within_limits(call->g, (size_t)input->rank, ig_shape(input));
     }
     if (call->op->takes & IG_TAKES_FLOATS)
         ig_expect_float(call->g, call->inputs[0], "the input");
@@ -85,7 +85,7 @@ void ig_call_run(ig_call *call)
         assert(call->outputs[i]);
         (call->op->takes & IG_TAKES_SCORES ? ig_expect_scores_within_limits
                                            : ig_expect_within_limits)(
-            call->g, (size_t)call->outputs[i]->rank, call->outputs[i]->shape);
+            call->g, (size_t)call->outputs[i]->rank, ig_shape(call->outputs[i]));
     }
 }
 
@@ -200,16 +200,16 @@ static const void *read_elements(const ig_call *call, const ig_tensor *t, ingot_
                                  const char *what)
 {
     ig_graph *g = call->g;
-    if (t->count > IG_MAX_NODES)
+    if (ig_count(t) > IG_MAX_NODES)
         ig_invalid(g, "%s has shape %s, which is far too large", what, ig_shape_text(g, t));
     ig_value *value = ig_flatten(g, t, NULL);
     const void *data = NULL;
-    if (t->count > 0 && !ig_value_is_known(value)) {
+    if (ig_count(t) > 0 && !ig_value_is_known(value)) {
         value->flags |= IG_VALUE_FULL_PRECISION;
         data = call->context->evaluate(call, value);
     }
-    void *elements = ig_alloc(g->arena, (size_t)t->count, ingot_type_size(type));
-    for (int64_t i = 0; i < t->count; i++) {
+    void *elements = ig_alloc(g->arena, (size_t)ig_count(t), ingot_type_size(type));
+    for (int64_t i = 0; i < ig_count(t); i++) {
         ig_scalar x = data ? ig_scalar_load(t->type, data, i) : ig_value_element(g, value, i);
         ig_scalar_store(type, elements, i, ig_scalar_cast(t->type, type, x));
     }
@@ -222,7 +222,7 @@ ig_ints ig_input_ints(const ig_call *call, size_t index, const char *what)
     if (!t)
         return (ig_ints){0};
     ig_expect_integer(call->g, t, what);
-    return (ig_ints){read_elements(call, t, INGOT_INT64, what), (size_t)t->count};
+    return (ig_ints){read_elements(call, t, INGOT_INT64, what), (size_t)ig_count(t)};
 }
 
 ig_floats ig_input_floats(const ig_call *call, size_t index, const char *what)
@@ -230,7 +230,7 @@ ig_floats ig_input_floats(const ig_call *call, size_t index, const char *what)
     const ig_tensor *t = call->inputs[index];
     if (!t)
         return (ig_floats){0};
-    return (ig_floats){read_elements(call, t, INGOT_FLOAT64, what), (size_t)t->count};
+    return (ig_floats){read_elements(call, t, INGOT_FLOAT64, what), (size_t)ig_count(t)};
 }
 
 ig_ints ig_attribute_or_input(const ig_call *call, const char *name, size_t index)

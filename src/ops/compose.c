@@ -96,13 +96,13 @@ int64_t ig_count_over(const ig_tensor *t, uint64_t axes)
 {
     int64_t count = 1;
     for (int axis = 0; axis < t->rank; axis++)
-        count *= axes & IG_BIT(axis) ? t->shape[axis] : 1;
+        count *= axes & IG_BIT(axis) ? ig_extent(t, axis) : 1;
     return count;
 }
 
 const char *ig_shape_text(ig_graph *g, const ig_tensor *t)
 {
-    return ig_format_shape(g->arena, t->rank, t->shape);
+    return ig_format_shape(g->arena, t->rank, ig_shape(t));
 }
 
 const char *ig_ints_text(ig_graph *g, ig_ints ints)
@@ -128,8 +128,8 @@ void ig_expect_shape(ig_graph *g, const ig_tensor *t, const char *what, int rank
     int64_t expected[IG_MAX_AXES];
     bool fits = true;
     for (int axis = 0; axis < rank; axis++) {
-        expected[axis] = shape[axis] < 0 ? t->shape[axis] : shape[axis];
-        fits &= expected[axis] == t->shape[axis];
+        expected[axis] = shape[axis] < 0 ? ig_extent(t, axis) : shape[axis];
+        fits &= expected[axis] == ig_extent(t, axis);
     }
     if (!fits)
         ig_invalid(g, "%s has shape %s, but must have %s", what, ig_shape_text(g, t),
@@ -177,7 +177,7 @@ void ig_expect_scores_within_limits(ig_graph *g, size_t rank, const int64_t *sha
 
 const ig_tensor *ig_as_scalar(ig_graph *g, const ig_tensor *t, const char *what)
 {
-    if (t->count != 1)
+    if (ig_count(t) != 1)
         ig_invalid(g, "%s must be a single value, but has shape %s", what, ig_shape_text(g, t));
     return t->rank ? ig_reshape(g, t, 0, NULL) : t;
 }
@@ -198,11 +198,11 @@ const ig_tensor *ig_replace_axes(ig_graph *g, const ig_tensor *t, int first, int
     int64_t shape[2 * IG_MAX_AXES];
     int rank = 0;
     for (int axis = 0; axis < first; axis++)
-        shape[rank++] = t->shape[axis];
+        shape[rank++] = ig_extent(t, axis);
     for (int i = 0; i < count; i++)
         shape[rank++] = extents[i];
     for (int axis = end; axis < t->rank; axis++)
-        shape[rank++] = t->shape[axis];
+        shape[rank++] = ig_extent(t, axis);
     return ig_reshape(g, t, rank, shape);
 }
 
@@ -215,7 +215,7 @@ const ig_tensor *ig_align(ig_graph *g, const ig_tensor *t, int axis, int rank)
 {
     int64_t shape[IG_MAX_AXES];
     for (int i = 0; i < rank; i++)
-        shape[i] = i >= axis && i < axis + t->rank ? t->shape[i - axis] : 1;
+        shape[i] = i >= axis && i < axis + t->rank ? ig_extent(t, i - axis) : 1;
     return ig_reshape(g, t, rank, shape);
 }
 
@@ -236,14 +236,15 @@ const ig_tensor *ig_select(ig_graph *g, const ig_tensor *t, int axis, int64_t in
 
 const ig_tensor *ig_flip(ig_graph *g, const ig_tensor *t, int axis)
 {
-    return ig_slice(g, t, axis, t->shape[axis] - 1, -1, t->shape[axis]);
+    return ig_slice(g, t, axis, ig_extent(t, axis) - 1, -1, ig_extent(t, axis));
 }
 
 const ig_tensor *ig_stack(ig_graph *g, const ig_tensor *const *parts, size_t count, int axis)
 {
     const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, count);
     for (size_t i = 0; i < count; i++) {
-        ig_expect_shape(g, parts[i], "one of the stacked tensors", parts[0]->rank, parts[0]->shape);
+        ig_expect_shape(g, parts[i], "one of the stacked tensors", parts[0]->rank,
+                        ig_shape(parts[0]));
         slices[i] = ig_insert_axis(g, parts[i], axis);
     }
     return ig_concat(g, slices, count, axis);
@@ -266,8 +267,8 @@ const ig_tensor *ig_pad_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t 
 const ig_tensor *ig_cut_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t length,
                              const ig_tensor *fill)
 {
-    int64_t parts = ig_ceil_div(t->shape[axis], length);
-    t = ig_pad_axis(g, t, axis, 0, parts * length - t->shape[axis], fill);
+    int64_t parts = ig_ceil_div(ig_extent(t, axis), length);
+    t = ig_pad_axis(g, t, axis, 0, parts * length - ig_extent(t, axis), fill);
     return ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(parts, length));
 }
 
@@ -278,14 +279,14 @@ const ig_tensor *ig_filled(ig_graph *g, ingot_type type, double x, int rank, con
 
 const ig_tensor *ig_row_major(ig_graph *g, const ig_tensor *t)
 {
-    return ig_wrap(g, ig_flatten(g, t, NULL), t->rank, t->shape, NULL);
+    return ig_wrap(g, ig_flatten(g, t, NULL), t->rank, ig_shape(t), NULL);
 }
 
 const ig_tensor *ig_positions(ig_graph *g, const ig_tensor *t, uint64_t axes)
 {
     int64_t shape[IG_MAX_AXES];
     for (int axis = 0; axis < t->rank; axis++)
-        shape[axis] = axes & IG_BIT(axis) ? t->shape[axis] : 1;
+        shape[axis] = axes & IG_BIT(axis) ? ig_extent(t, axis) : 1;
     return ig_reshape(g, ig_iota(g, INGOT_INT32, ig_count_over(t, axes)), t->rank, shape);
 }
 
@@ -327,7 +328,7 @@ const ig_index *ig_mapping_axis(ig_mapping *m, int64_t extent)
 void ig_mapping_keep(ig_mapping *m, const ig_tensor *source, int first, int end)
 {
     for (int axis = first; axis < end; axis++)
-        m->from[axis].index = ig_mapping_axis(m, source->shape[axis]);
+        m->from[axis].index = ig_mapping_axis(m, ig_extent(source, axis));
 }
 
 const ig_index *ig_mapping_exact_div(ig_mapping *m, const ig_index *index, int64_t divisor)

@@ -7,14 +7,14 @@ const ig_tensor *ig_add_channel_bias(ig_graph *g, const ig_tensor *y, const ig_t
 {
     if (!bias)
         return y;
-    ig_expect_shape(g, bias, "the bias", IG_SHAPE(y->shape[1]));
+    ig_expect_shape(g, bias, "the bias", IG_SHAPE(ig_extent(y, 1)));
     return ig_add(g, y, ig_align(g, bias, 1, y->rank));
 }
 
 /* Splits an axis of channels into groups, which become the first axis. */
 static const ig_tensor *groups_first(ig_graph *g, const ig_tensor *t, int axis, int64_t groups)
 {
-    int64_t per_group = ig_split_evenly(g, t->shape[axis], groups, "channels");
+    int64_t per_group = ig_split_evenly(g, ig_extent(t, axis), groups, "channels");
     return ig_move_axis(g, ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(groups, per_group)), axis,
                         0);
 }
@@ -24,7 +24,7 @@ static const ig_tensor *groups_first(ig_graph *g, const ig_tensor *t, int axis, 
 static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
 {
     int last = t->rank - 2;
-    int64_t channels = t->shape[0] * t->shape[last + 1];
+    int64_t channels = ig_extent(t, 0) * ig_extent(t, last + 1);
     const ig_tensor *moved = ig_move_axis(g, t, 0, last);
     return ig_move_axis(g, ig_replace_axes(g, moved, last, last + 2, IG_SHAPE(channels)), last, 1);
 }
@@ -34,13 +34,13 @@ static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
 static bool is_depthwise(const ig_convolution *c)
 {
     enum { MANY_FILTERS = 8 };
-    return c->weights->shape[1] == 1 && c->weights->shape[0] < MANY_FILTERS * c->groups;
+    return ig_extent(c->weights, 1) == 1 && ig_extent(c->weights, 0) < MANY_FILTERS * c->groups;
 }
 
 static const ig_tensor *depthwise(ig_graph *g, const ig_tensor *windows, const ig_convolution *c)
 {
     const ig_tensor *weights = c->weights;
-    int64_t multiplier = ig_split_evenly(g, weights->shape[0], c->groups, "filters");
+    int64_t multiplier = ig_split_evenly(g, ig_extent(weights, 0), c->groups, "filters");
     windows = ig_repeat_each(g, windows, 1, multiplier);
     for (int axis = 1; axis < c->window.rank; axis++)
         weights = ig_insert_axis(g, weights, 1);
@@ -49,12 +49,12 @@ static const ig_tensor *depthwise(ig_graph *g, const ig_tensor *windows, const i
 
 const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, const ig_convolution *c)
 {
-    if (c->weights->shape[1] * c->groups != windows->shape[1])
+    if (ig_extent(c->weights, 1) * c->groups != ig_extent(windows, 1))
         ig_invalid(g,
                    "the input has %" PRId64 " channels, but weights of shape %s in %" PRId64
                    " group(s) take %" PRId64,
-                   windows->shape[1], ig_shape_text(g, c->weights), c->groups,
-                   c->weights->shape[1] * c->groups);
+                   ig_extent(windows, 1), ig_shape_text(g, c->weights), c->groups,
+                   ig_extent(c->weights, 1) * c->groups);
     if (is_depthwise(c))
         return ig_add_channel_bias(g, depthwise(g, windows, c), c->bias);
     int rank = c->window.rank;
@@ -189,12 +189,12 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
 {
     int rank = c->window.rank;
     ig_expect_rank(g, x, "the input", rank + 2, rank + 2);
-    if (c->weights->shape[0] != x->shape[1])
+    if (ig_extent(c->weights, 0) != ig_extent(x, 1))
         ig_invalid(g, "the input has %" PRId64 " channels, but weights of shape %s take %" PRId64,
-                   x->shape[1], ig_shape_text(g, c->weights), c->weights->shape[0]);
+                   ig_extent(x, 1), ig_shape_text(g, c->weights), ig_extent(c->weights, 0));
     phased_axis axes[INGOT_MAX_RANK] = {0};
     for (int i = 0; i < rank; i++)
-        axes[i] = find_phases(g, c->window.axes[i], x->shape[2 + i], rank);
+        axes[i] = find_phases(g, c->window.axes[i], ig_extent(x, 2 + i), rank);
     x = groups_first(g, x, 1, c->groups);
     const ig_tensor *weights = groups_first(g, c->weights, 0, c->groups);
     const ig_tensor *phased = phased_matmul(g, x, weights, &c->window, axes, 0);

@@ -70,7 +70,7 @@ static void note_extents(equation *e, const term *t)
 {
     for (int axis = 0; axis < t->rank; axis++) {
         int label = (unsigned char)t->labels[axis];
-        int64_t extent = t->tensor->shape[axis];
+        int64_t extent = ig_extent(t->tensor, axis);
         if (e->uses[label]++ == 0 || e->extents[label] == 1)
             e->extents[label] = extent;
         else if (extent != 1 && extent != e->extents[label])
@@ -114,7 +114,7 @@ static term arrange(equation *e, const term *t, term wanted)
         coordinates[axis] = ig_mapping_axis(&m, e->extents[(int)wanted.labels[axis]]);
     for (int axis = 0; axis < t->rank; axis++) {
         int position = axis_of(&wanted, t->labels[axis]);
-        bool is_single = t->tensor->shape[axis] == 1;
+        bool is_single = ig_extent(t->tensor, axis) == 1;
         assert(is_single || position >= 0);
         m.from[axis].index = is_single ? ig_index_const(e->g->indices, 0) : coordinates[position];
     }
@@ -193,7 +193,7 @@ const ig_tensor *ig_einsum(ig_graph *g, const char *text, const ig_tensor *const
         term operand = take_operand(&e, &terms[i], &product);
         product = i > 0 ? multiply(&e, &product, &operand) : operand;
         if (i + 1 < count)
-            ig_expect_within_limits(g, (size_t)product.rank, product.tensor->shape);
+            ig_expect_within_limits(g, (size_t)product.rank, ig_shape(product.tensor));
     }
     return arrange(&e, &product, result).tensor;
 }

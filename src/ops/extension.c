@@ -93,8 +93,9 @@ static const ig_tensor *lower_sort(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0];
     int axis = axis_of(call);
-    ig_sorted sorted = ig_top_k(call->g, x, axis, ig_int_attribute(call, "count", x->shape[axis]),
-                                ig_flag_attribute(call, "descending", false));
+    ig_sorted sorted =
+        ig_top_k(call->g, x, axis, ig_int_attribute(call, "count", ig_extent(x, axis)),
+                 ig_flag_attribute(call, "descending", false));
     call->outputs[1] = sorted.indices;
     return sorted.values;
 }

@@ -11,12 +11,12 @@ static int64_t wrapped_index(ig_graph *g, const ig_value *indices, int64_t i, in
 static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                                       int axis)
 {
-    if (indices->count == 0 || !indices->value->is_constant)
+    if (ig_count(indices) == 0 || !indices->value->is_constant)
         return NULL;
     const ig_value *values = ig_flatten(g, indices, NULL);
     if (!ig_value_is_known(values))
         return NULL;
-    int64_t extent = x->shape[axis], start = wrapped_index(g, values, 0, extent), step = 1;
+    int64_t extent = ig_extent(x, axis), start = wrapped_index(g, values, 0, extent), step = 1;
     /* A literal may have billions of elements, but two are enough to tell its step. */
     int64_t checked_count = values->kind == IG_LITERAL ? ig_min(values->count, 2) : values->count;
     for (int64_t i = 0; i < checked_count; i++) {
@@ -27,8 +27,8 @@ static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_
         if (index != start + i * step)
             return NULL;
     }
-    const ig_tensor *slice = ig_slice(g, x, axis, start, step, indices->count);
-    return ig_replace_axes(g, slice, axis, axis + 1, indices->rank, indices->shape);
+    const ig_tensor *slice = ig_slice(g, x, axis, start, step, ig_count(indices));
+    return ig_replace_axes(g, slice, axis, axis + 1, indices->rank, ig_shape(indices));
 }
 
 ig_mapping ig_taking(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
@@ -37,7 +37,7 @@ ig_mapping ig_taking(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, 
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, x, 0, axis);
     for (int i = 0; i < indices->rank; i++)
-        ig_mapping_axis(&m, indices->shape[i]);
+        ig_mapping_axis(&m, ig_extent(indices, i));
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     m.from[axis].gathered = ig_align(g, indices, axis, m.rank);
     return m;
@@ -54,7 +54,7 @@ ig_mapping ig_taking_along(ig_graph *g, const ig_tensor *x, const ig_tensor *ind
 {
     ig_expect_rank(g, indices, "the index tensor", x->rank, x->rank);
     for (int i = 0; i < x->rank; i++) {
-        if (i != axis && indices->shape[i] > x->shape[i])
+        if (i != axis && ig_extent(indices, i) > ig_extent(x, i))
             ig_invalid(g, "indices of shape %s are larger than data of shape %s on axis %d",
                        ig_shape_text(g, indices), ig_shape_text(g, x), i);
     }
@@ -74,17 +74,17 @@ ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *in
                             int batch_axes)
 {
     int last = indices->rank - 1;
-    bool fits = batch_axes <= last && batch_axes + indices->shape[last] <= x->rank;
+    bool fits = batch_axes <= last && batch_axes + ig_extent(indices, last) <= x->rank;
     for (int axis = 0; fits && axis < batch_axes; axis++)
-        fits = indices->shape[axis] == x->shape[axis];
+        fits = ig_extent(indices, axis) == ig_extent(x, axis);
     if (!fits)
         ig_invalid(g, "indices of shape %s do not fit data of shape %s with %d batch axes",
                    ig_shape_text(g, indices), ig_shape_text(g, x), batch_axes);
-    int width = (int)indices->shape[last];
+    int width = (int)ig_extent(indices, last);
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, x, 0, batch_axes);
     for (int axis = batch_axes; axis < last; axis++)
-        ig_mapping_axis(&m, indices->shape[axis]);
+        ig_mapping_axis(&m, ig_extent(indices, axis));
     ig_mapping_keep(&m, x, batch_axes + width, x->rank);
     for (int i = 0; i < width; i++)
         m.from[batch_axes + i].gathered = ig_align(g, ig_select(g, indices, last, i), 0, m.rank);
@@ -109,13 +109,13 @@ const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, i
 const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
                                      int batch_axis, int time_axis)
 {
-    ig_expect_shape(g, lengths, "the list of lengths", IG_SHAPE(x->shape[batch_axis]));
-    lengths = ig_checked_positions(g, lengths, x->shape[time_axis] + 1);
+    ig_expect_shape(g, lengths, "the list of lengths", IG_SHAPE(ig_extent(x, batch_axis)));
+    lengths = ig_checked_positions(g, lengths, ig_extent(x, time_axis) + 1);
     const ig_tensor *last = ig_align(g, ig_plus(g, lengths, -1), batch_axis, x->rank);
     const ig_tensor *times = ig_positions(g, x, IG_BIT(time_axis));
     const ig_tensor *mirrored = ig_sub(g, last, times);
     times = ig_where(g, ig_binary_number(g, IG_OP_LT, mirrored, 0), times, mirrored);
-    return ig_take_along(g, x, ig_broadcast(g, times, x->rank, x->shape), time_axis);
+    return ig_take_along(g, x, ig_broadcast(g, times, x->rank, ig_shape(x)), time_axis);
 }
 
 ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start, int64_t end,
@@ -123,7 +123,7 @@ ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, int64_t sta
 {
     if (step == 0)
         ig_invalid(g, "the step along axis %d is 0", axis);
-    int64_t extent = x->shape[axis], lowest = step > 0 ? 0 : -1;
+    int64_t extent = ig_extent(x, axis), lowest = step > 0 ? 0 : -1;
     start = ig_clamp(start < 0 ? start + extent : start, 0, extent + lowest);
     end = ig_clamp(end < 0 ? end + extent : end, lowest, extent + lowest);
     step = ig_clamp(step, -extent - 1, extent + 1);
@@ -148,7 +148,7 @@ ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count)
 
 void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces)
 {
-    int64_t extent = x->shape[axis], start = 0;
+    int64_t extent = ig_extent(x, axis), start = 0;
     size_t done = 0;
     for (; done < sizes.count; start += sizes.items[done++]) {
         if (sizes.items[done] < 0 || sizes.items[done] > extent - start)
@@ -166,9 +166,9 @@ const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const int64_t 
     for (int axis = 0; axis < x->rank; axis++) {
         if (repeats[axis] < 0)
             ig_invalid(g, "axis %d cannot be repeated %" PRId64 " times", axis, repeats[axis]);
-        int64_t extent = ig_checked_mul(g->arena, x->shape[axis], repeats[axis]);
+        int64_t extent = ig_checked_mul(g->arena, ig_extent(x, axis), repeats[axis]);
         m.from[axis].index =
-            ig_index_mod(g->indices, ig_mapping_axis(&m, extent), ig_max(x->shape[axis], 1));
+            ig_index_mod(g->indices, ig_mapping_axis(&m, extent), ig_max(ig_extent(x, axis), 1));
     }
     return ig_mapping_apply(&m, x);
 }
@@ -179,7 +179,8 @@ const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64
         return x;
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, x, 0, axis);
-    const ig_index *position = ig_mapping_axis(&m, ig_checked_mul(g->arena, x->shape[axis], count));
+    const ig_index *position =
+        ig_mapping_axis(&m, ig_checked_mul(g->arena, ig_extent(x, axis), count));
     m.from[axis].index = ig_index_div(g->indices, position, ig_max(count, 1));
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     return ig_mapping_apply(&m, x);
@@ -188,8 +189,8 @@ const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64
 const ig_tensor *ig_take_listed(ig_graph *g, const ig_tensor *x, int axis, const double *indices,
                                 int64_t count)
 {
-    int64_t repeats = count / ig_max(x->shape[axis], 1);
-    bool only_repeats = count == repeats * x->shape[axis];
+    int64_t repeats = count / ig_max(ig_extent(x, axis), 1);
+    bool only_repeats = count == repeats * ig_extent(x, axis);
     for (int64_t i = 0; i < count && only_repeats; i++)
         only_repeats = (int64_t)indices[i] == i / repeats;
     if (only_repeats)
@@ -205,7 +206,7 @@ const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t be
     after = ig_max(after, 0);
     if (before == 0 && after == 0)
         return x;
-    int64_t extent = x->shape[axis];
+    int64_t extent = ig_extent(x, axis);
     int64_t padded = ig_checked_add(g->arena, ig_checked_add(g->arena, extent, before), after);
     ig_expect_within_limits(g, 1, &padded);
     if (extent == 0)
@@ -232,7 +233,7 @@ const ig_tensor *ig_triangle(ig_graph *g, const ig_tensor *x, const ig_tensor *d
                              bool is_upper)
 {
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
-    const ig_tensor *own = ig_diagonals(g, x->shape[x->rank - 2], x->shape[x->rank - 1]);
+    const ig_tensor *own = ig_diagonals(g, ig_extent(x, x->rank - 2), ig_extent(x, x->rank - 1));
     const ig_tensor *is_kept =
         is_upper ? ig_binary(g, IG_OP_LE, diagonal, own) : ig_binary(g, IG_OP_LE, own, diagonal);
     return ig_where_number(g, is_kept, x, 0);
@@ -242,24 +243,25 @@ const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t bloc
                                    bool channels_outermost)
 {
     ig_expect_rank(g, x, "the input", 4, 4);
-    int64_t channels = ig_split_evenly(g, x->shape[1], block * block, "channels");
+    int64_t channels = ig_split_evenly(g, ig_extent(x, 1), block * block, "channels");
     const ig_tensor *blocks =
         channels_outermost
             ? IG_PERMUTE(g, ig_replace_axes(g, x, 1, 2, IG_SHAPE(channels, block, block)), 0, 1, 4,
                          2, 5, 3)
             : IG_PERMUTE(g, ig_replace_axes(g, x, 1, 2, IG_SHAPE(block, block, channels)), 0, 3, 4,
                          1, 5, 2);
-    return ig_replace_axes(g, blocks, 2, 6, IG_SHAPE(x->shape[2] * block, x->shape[3] * block));
+    return ig_replace_axes(g, blocks, 2, 6,
+                           IG_SHAPE(ig_extent(x, 2) * block, ig_extent(x, 3) * block));
 }
 
 const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block,
                                    bool channels_outermost)
 {
     ig_expect_rank(g, x, "the input", 4, 4);
-    int64_t height = ig_split_evenly(g, x->shape[2], block, "rows");
-    int64_t width = ig_split_evenly(g, x->shape[3], block, "columns");
+    int64_t height = ig_split_evenly(g, ig_extent(x, 2), block, "rows");
+    int64_t width = ig_split_evenly(g, ig_extent(x, 3), block, "columns");
     const ig_tensor *blocks = ig_replace_axes(g, x, 2, 4, IG_SHAPE(height, block, width, block));
-    int64_t channels = ig_checked_mul(g->arena, x->shape[1], block * block);
+    int64_t channels = ig_checked_mul(g->arena, ig_extent(x, 1), block * block);
     blocks = channels_outermost ? IG_PERMUTE(g, blocks, 0, 1, 3, 5, 2, 4)
                                 : IG_PERMUTE(g, blocks, 0, 3, 5, 1, 2, 4);
     return ig_replace_axes(g, blocks, 1, 4, IG_SHAPE(channels));

@@ -12,7 +12,7 @@ typedef struct prefix_count {
 
 static prefix_count count_prefixes(ig_graph *g, const ig_tensor *x)
 {
-    const ig_tensor *is_set = ig_reshape(g, ig_cast(g, x, INGOT_BOOL), 1, &x->count);
+    const ig_tensor *is_set = ig_reshape(g, ig_cast(g, x, INGOT_BOOL), 1, (int64_t[]){ig_count(x)});
     return (prefix_count){is_set, ig_scan(g, IG_OP_ADD, ig_cast(g, is_set, INGOT_INT32), 0)};
 }
 
@@ -37,9 +37,9 @@ static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, int64_t coun
     const ig_tensor *is_kept =
         ig_binary(g, IG_OP_AND, t.is_set, ig_binary_number(g, IG_OP_LE, t.running, (double)count));
     ig_mapping m = {.g = g};
-    ig_mapping_axis(&m, x->count);
+    ig_mapping_axis(&m, ig_count(x));
     m.from[0].gathered = ig_where_number(g, is_kept, ig_plus(g, t.running, -1), 0);
-    ig_updates updates = {.values = ig_iota(g, INGOT_INT32, x->count),
+    ig_updates updates = {.values = ig_iota(g, INGOT_INT32, ig_count(x)),
                           .combine = IG_OVERWRITE,
                           .mask = is_kept,
                           .is_distinct = true};
@@ -56,7 +56,7 @@ static void unravel(ig_graph *g, const ig_tensor *positions, const ig_tensor *x,
                     const ig_tensor **coordinates)
 {
     for (int axis = x->rank - 1; axis >= 0; axis--) {
-        double extent = (double)x->shape[axis];
+        double extent = (double)ig_extent(x, axis);
         coordinates[axis] = axis ? ig_binary_number(g, IG_OP_REM, positions, extent) : positions;
         positions = ig_binary_number(g, IG_OP_DIV, positions, extent);
     }
@@ -99,7 +99,7 @@ const ig_tensor *ig_masked_select(const ig_call *call, const ig_tensor *x, const
 {
     broadcast_with_mask(call->g, &x, &mask);
     const ig_tensor *positions = ig_nonzero_positions(call, mask);
-    return ig_take(call->g, ig_reshape(call->g, x, 1, &x->count), positions, 0);
+    return ig_take(call->g, ig_reshape(call->g, x, 1, (int64_t[]){ig_count(x)}), positions, 0);
 }
 
 const ig_tensor *ig_masked_scatter(ig_graph *g, const ig_tensor *x, const ig_tensor *mask,
@@ -110,9 +110,9 @@ const ig_tensor *ig_masked_scatter(ig_graph *g, const ig_tensor *x, const ig_ten
     prefix_count t = count_prefixes(g, mask);
     /* Unmasked elements read one element of padding before the source, which may itself be
      * empty. */
-    source = ig_pad_axis(g, ig_reshape(g, source, 1, &source->count), 0, 1, 0, NULL);
+    source = ig_pad_axis(g, ig_reshape(g, source, 1, (int64_t[]){ig_count(source)}), 0, 1, 0, NULL);
     const ig_tensor *positions = ig_where_number(g, t.is_set, t.running, 0);
-    const ig_tensor *taken = ig_take(g, source, ig_reshape(g, positions, x->rank, x->shape), 0);
+    const ig_tensor *taken = ig_take(g, source, ig_reshape(g, positions, x->rank, ig_shape(x)), 0);
     return ig_where(g, ig_cast(g, mask, INGOT_BOOL), taken, x);
 }
 
@@ -141,7 +141,7 @@ static void check_indices(ig_graph *g, const ig_tensor *x, const ig_tensor *cons
             ig_invalid(g, "there are too many indices for a tensor of shape %s",
                        ig_shape_text(g, x));
         if (indices[i] && indices[i]->type == INGOT_BOOL)
-            ig_expect_shape(g, indices[i], "the mask", indices[i]->rank, x->shape + axis);
+            ig_expect_shape(g, indices[i], "the mask", indices[i]->rank, ig_shape(x) + axis);
         else if (indices[i])
             ig_expect_integer(g, indices[i], "the indices");
     }
@@ -232,13 +232,13 @@ static const ig_tensor *fill_masked(ig_graph *g, const ig_tensor *x, const ig_te
     if (values->rank > rank || (combine != IG_OVERWRITE && x->type == INGOT_BOOL))
         return NULL;
     values = ig_align(g, values, rank - values->rank, rank);
-    if (values->shape[axis] != 1)
+    if (ig_extent(values, axis) != 1)
         return NULL;
     int64_t ones[IG_MAX_AXES];
     for (int i = 0; i < mask->rank; i++)
         ones[i] = 1;
     values = ig_replace_axes(g, values, axis, axis + 1, mask->rank, ones);
-    values = ig_broadcast(g, values, x->rank, x->shape);
+    values = ig_broadcast(g, values, x->rank, ig_shape(x));
     if (combine != IG_OVERWRITE)
         values = ig_binary(g, combine, x, values);
     return ig_where(g, ig_align(g, mask, axis, x->rank), values, x);
@@ -250,7 +250,7 @@ const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
 {
     ig_graph *g = call->g;
     check_indices(g, x, indices, count);
-    while (values->rank > 0 && values->shape[0] == 1)
+    while (values->rank > 0 && ig_extent(values, 0) == 1)
         values = ig_select(g, values, 0, 0);
     int axis = 0;
     const ig_tensor *mask = find_lone_mask(indices, count, &axis);
@@ -260,7 +260,7 @@ const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
     subscript s = expand_masks(call, x, indices, count);
     ig_mapping m = map_subscript(g, &s);
     ig_updates updates = {.values = values, .combine = combine, .is_distinct = mask != NULL};
-    return ig_reshape(g, ig_mapping_put(&m, s.x, updates), x->rank, x->shape);
+    return ig_reshape(g, ig_mapping_put(&m, s.x, updates), x->rank, ig_shape(x));
 }
 
 const ig_tensor *ig_embedding(ig_graph *g, const ig_tensor *table, const ig_tensor *indices,
@@ -270,10 +270,11 @@ const ig_tensor *ig_embedding(ig_graph *g, const ig_tensor *table, const ig_tens
     const ig_tensor *rows = ig_take(g, table, indices, 0);
     if (zeroed_row == -1)
         return rows;
-    double row = (double)ig_resolve_index(g, INGOT_INT64, zeroed_row, table->shape[0], true);
+    double row = (double)ig_resolve_index(g, INGOT_INT64, zeroed_row, ig_extent(table, 0), true);
     const ig_tensor *positions = ig_align(g, ig_cast(g, indices, INGOT_INT32), 0, rows->rank);
     const ig_tensor *is_zeroed = ig_binary_number(g, IG_OP_EQ, positions, row);
-    is_zeroed = ig_binary(g, IG_OP_OR, is_zeroed,
-                          ig_binary_number(g, IG_OP_EQ, positions, row - (double)table->shape[0]));
+    is_zeroed =
+        ig_binary(g, IG_OP_OR, is_zeroed,
+                  ig_binary_number(g, IG_OP_EQ, positions, row - (double)ig_extent(table, 0)));
     return ig_number_where(g, is_zeroed, 0, rows);
 }

@@ -16,8 +16,8 @@ static int64_t largest_difference(ig_graph *g, const ig_tensor *x, const ig_tens
     if (!ig_value_is_known(zero_point->value))
         return UINT8_MAX;
     int64_t largest = 1;
-    int64_t count =
-        zero_point->value->kind == IG_LITERAL ? ig_min(zero_point->count, 1) : zero_point->count;
+    int64_t count = zero_point->value->kind == IG_LITERAL ? ig_min(ig_count(zero_point), 1)
+                                                          : ig_count(zero_point);
     for (int64_t i = 0; i < count; i++) {
         int64_t zero = ig_value_element(g, zero_point->value, i).integer;
         largest = ig_max(largest, ig_max(zero - lowest, highest - zero));
@@ -48,9 +48,9 @@ static int64_t count_parts(int64_t extent, int64_t most_in_each)
 /* As float32, with `axis` replaced by [parts, part length]. */
 static const ig_tensor *in_parts(ig_graph *g, const ig_tensor *t, int axis, int64_t parts)
 {
-    int64_t part_length = ig_ceil_div(t->shape[axis], parts);
-    t = ig_pad_axis(g, ig_cast(g, t, INGOT_FLOAT32), axis, 0, parts * part_length - t->shape[axis],
-                    NULL);
+    int64_t part_length = ig_ceil_div(ig_extent(t, axis), parts);
+    t = ig_pad_axis(g, ig_cast(g, t, INGOT_FLOAT32), axis, 0,
+                    parts * part_length - ig_extent(t, axis), NULL);
     return ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(parts, part_length));
 }
 
@@ -65,9 +65,10 @@ const ig_tensor *ig_integer_matmul(ig_graph *g, const ig_tensor *a, const ig_ten
     const ig_tensor *left = ig_without_zero_point(g, a, a_zero);
     const ig_tensor *right = ig_without_zero_point(g, b, b_zero);
     int64_t most = longest_exact_k(g, a, a_zero, b, b_zero);
-    if (most == 0 || a->rank < 2 || b->rank < 2 || a->shape[a->rank - 1] != b->shape[b->rank - 2])
+    if (most == 0 || a->rank < 2 || b->rank < 2 ||
+        ig_extent(a, a->rank - 1) != ig_extent(b, b->rank - 2))
         return ig_matmul(g, left, right);
-    int64_t parts = count_parts(a->shape[a->rank - 1], most);
+    int64_t parts = count_parts(ig_extent(a, a->rank - 1), most);
     left = ig_move_axis(g, in_parts(g, left, a->rank - 1, parts), a->rank - 1, a->rank - 2);
     const ig_tensor *sums = ig_matmul(g, left, in_parts(g, right, b->rank - 2, parts));
     return add_parts(g, sums, sums->rank - 3);
@@ -80,12 +81,12 @@ const ig_tensor *ig_integer_convolve(ig_graph *g, const ig_tensor *x, const ig_t
     ig_convolution split = *c;
     const ig_tensor *w = c->weights, *image = ig_without_zero_point(g, x, x_zero);
     split.weights = ig_without_zero_point(g, w, weight_zero);
-    int64_t taps = ig_count_over(w, ig_axis_range(2, w->rank)), channels = w->shape[1];
+    int64_t taps = ig_count_over(w, ig_axis_range(2, w->rank)), channels = ig_extent(w, 1);
     int64_t most = longest_exact_k(g, x, x_zero, w, weight_zero) / taps;
-    if (most == 0 || channels * c->groups != x->shape[1])
+    if (most == 0 || channels * c->groups != ig_extent(x, 1))
         return ig_convolve(g, image, &split);
     int64_t parts = count_parts(channels, most), part_length = ig_ceil_div(channels, parts);
-    int64_t filters = ig_split_evenly(g, w->shape[0], c->groups, "filters");
+    int64_t filters = ig_split_evenly(g, ig_extent(w, 0), c->groups, "filters");
     split.bias = NULL;
     split.groups *= parts;
 

@@ -17,10 +17,10 @@ static const ig_tensor *parameter_like(const loop_builder *b, const ig_tensor *t
 {
     ig_value prototype = {.kind = IG_INPUT,
                           .type = t->type,
-                          .count = t->count,
+                          .count = ig_count(t),
                           .slot = SIZE_MAX - number * (UINT8_MAX + 1) - (size_t)b->depth,
                           .loop_depth = (uint8_t)b->depth};
-    return ig_wrap(b->g, ig_value_like(b->g, &prototype, NULL), t->rank, t->shape, NULL);
+    return ig_wrap(b->g, ig_value_like(b->g, &prototype, NULL), t->rank, ig_shape(t), NULL);
 }
 
 /* Returns whether the body leaves the state as it is. */
@@ -90,17 +90,17 @@ static const ig_tensor *last_state(ig_graph *g, ig_value *loop, size_t state, co
 {
     ig_value prototype = {.kind = IG_LOOP_STATE,
                           .type = like->type,
-                          .count = like->count,
+                          .count = ig_count(like),
                           .arg_count = 1,
                           .slot = state};
-    return ig_wrap(g, ig_value_like(g, &prototype, &loop), like->rank, like->shape, NULL);
+    return ig_wrap(g, ig_value_like(g, &prototype, &loop), like->rank, ig_shape(like), NULL);
 }
 
 static bool have_one_form(const ig_tensor *a, const ig_tensor *b)
 {
     bool have = b->value && a->type == b->type && a->rank == b->rank;
     for (int axis = 0; have && axis < a->rank; axis++)
-        have = a->shape[axis] == b->shape[axis];
+        have = ig_extent(a, axis) == ig_extent(b, axis);
     return have;
 }
 
@@ -117,10 +117,10 @@ static const ig_tensor *add_slices(loop_builder *b, const ig_repetition *r, cons
     ig_graph *g = b->g;
     int64_t shape[IG_MAX_AXES] = {r->bound.iterations};
     for (int axis = 0; axis < slice->rank; axis++)
-        shape[1 + axis] = slice->shape[axis];
+        shape[1 + axis] = ig_extent(slice, axis);
     ig_expect_within_limits(g, (size_t)slice->rank + 1, shape);
     const ig_tensor *initial = ig_filled(g, slice->type, 0, slice->rank + 1, shape);
-    if (initial->count == 0)
+    if (ig_count(initial) == 0)
         return initial;
     const ig_tensor *rows = parameter_like(b, initial, number);
     const ig_tensor *row = ig_insert_axis(g, ig_plus(g, iteration, -(double)r->first), 0);
@@ -138,7 +138,7 @@ static bool build_loop(loop_builder *b, ig_repetition *r)
     for (size_t i = 0; i < r->state_count; i++) {
         if (!initial[i]->value)
             return false;
-        parameters[i] = initial[i]->count > 0 ? parameter_like(b, initial[i], i) : initial[i];
+        parameters[i] = ig_count(initial[i]) > 0 ? parameter_like(b, initial[i], i) : initial[i];
     }
     const ig_tensor *first = ig_constant(g, INGOT_INT64, 0, NULL, &r->first);
     const ig_tensor *iteration = parameter_like(b, first, count);
@@ -149,7 +149,7 @@ static bool build_loop(loop_builder *b, ig_repetition *r)
     for (size_t i = 0; i < r->state_count; i++) {
         if (!have_one_form(initial[i], next[i]))
             return false;
-        if (initial[i]->count > 0)
+        if (ig_count(initial[i]) > 0)
             changes_nothing &= add_state(b, initial[i], parameters[i], next[i]);
     }
     ig_loop_bound bound = r->bound;
@@ -169,7 +169,7 @@ static bool build_loop(loop_builder *b, ig_repetition *r)
         r->end = last_state(g, loop, b->next.count - 1, first);
     for (size_t i = 0, state = 0; loop && !only_counts && i < count; i++)
         r->tensors[i] =
-            initial[i]->count > 0 ? last_state(g, loop, state++, initial[i]) : initial[i];
+            ig_count(initial[i]) > 0 ? last_state(g, loop, state++, initial[i]) : initial[i];
     return loop != NULL;
 }
 

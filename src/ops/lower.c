@@ -79,9 +79,9 @@ static void lower_graph(lowering *l, const ig_subgraph *graph, const ig_tensor *
         lower_node(l, graph->nodes.items[i]);
     ig_bindings_get(&l->bindings, graph->outputs, outputs);
     for (size_t i = 0; i < graph->outputs.count; i++) {
-        if (outputs[i] && outputs[i]->count > IG_MAX_ELEMENTS) {
+        if (outputs[i] && ig_count(outputs[i]) > IG_MAX_ELEMENTS) {
             l->blamed = l->model->values.items[graph->outputs.items[i]].producer;
-            ig_expect_within_limits(l->g, (size_t)outputs[i]->rank, outputs[i]->shape);
+            ig_expect_within_limits(l->g, (size_t)outputs[i]->rank, ig_shape(outputs[i]));
         }
         if (graph->outputs.items[i] >= graph->first_value)
             ig_bindings_release(&l->bindings, graph->outputs.items[i]);
@@ -139,7 +139,7 @@ static void lower_model(void *context)
     l->context.visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
     l->bindings = ig_bindings_create(l->g, model);
     for (size_t i = 0; i < model->input_count; i++)
-        ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, l->inputs[i]->shape);
+        ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, ig_shape(l->inputs[i]));
     lower_graph(l, model->graph, l->inputs, l->outputs);
     for (size_t i = 0; i < model->output_count + model->state_count; i++) {
         bool is_state = i >= model->output_count;

@@ -38,14 +38,14 @@ static const ig_tensor *window_counts(ig_graph *g, const ig_tensor *x, const ig_
     bool overhangs = false;
     for (int axis = 2; axis < x->rank; axis++) {
         ig_window_axis *w = &window.axes[axis - 2];
-        int64_t reach = (sums->shape[axis] - 1) * w->stride + ig_window_span(*w);
-        counted[axis] = x->shape[axis] + (counts_padding ? w->before + w->after : 0);
+        int64_t reach = (ig_extent(sums, axis) - 1) * w->stride + ig_window_span(*w);
+        counted[axis] = ig_extent(x, axis) + (counts_padding ? w->before + w->after : 0);
         w->before = counts_padding ? 0 : w->before;
         w->after = reach - w->before - counted[axis];
         overhangs |= w->before > 0 || w->after > 0;
         size *= (double)w->size;
     }
-    if (!overhangs || sums->count == 0)
+    if (!overhangs || ig_count(sums) == 0)
         return ig_number(g, type, size);
     window.keeps_partial = false;
     return ig_sum_pool(g, ig_filled(g, type, 1, x->rank, counted), &window);

@@ -93,11 +93,11 @@ const ig_tensor *ig_dropout(const ig_call *call, const uint64_t *seed, const ig_
                             double ratio, const ig_tensor **is_kept)
 {
     ig_graph *g = call->g;
-    *is_kept = ig_filled(g, INGOT_BOOL, 1, x->rank, x->shape);
+    *is_kept = ig_filled(g, INGOT_BOOL, 1, x->rank, ig_shape(x));
     if (ratio == 0)
         return x;
-    const ig_tensor *u = ig_random_uniform(
-        (ig_draw){.call = call, .seed = seed, .type = x->type, .rank = x->rank, .shape = x->shape});
+    const ig_tensor *u = ig_random_uniform((ig_draw){
+        .call = call, .seed = seed, .type = x->type, .rank = x->rank, .shape = ig_shape(x)});
     *is_kept = ig_number_binary(g, IG_OP_LE, ratio, u);
     x = ig_mul(g, x, ig_cast(g, *is_kept, x->type));
     return ratio < 1 ? ig_times(g, x, 1 / (1 - ratio)) : x;

@@ -172,7 +172,7 @@ static void add_length_states(ig_graph *g, cell_form *form, const ig_tensor **st
     const ig_tensor *length = ig_full_precision(ig_cast(g, lengths, INGOT_FLOAT32)), *starts[2];
     for (size_t d = 0; d < IG_COUNT(starts); d++)
         starts[d] = r->is_reversed[d] ? ig_full_precision(ig_plus(g, length, -(double)r->steps))
-                                      : ig_filled(g, INGOT_FLOAT32, 0, 2, length->shape);
+                                      : ig_filled(g, INGOT_FLOAT32, 0, 2, ig_shape(length));
     form->position = add_state(g, form, states, ig_stack(g, starts, (size_t)r->directions, 0));
     form->length = add_state(g, form, states, length);
 }
@@ -283,7 +283,7 @@ static const ig_tensor *run_steps(ig_graph *g, const cell_form *form, const ig_t
 static bool needs_matmuls(const ig_tensor *x, const ig_recurrent_layer *layer)
 {
     enum { LARGE_BATCH = 32, LARGE_MATMUL = 1 << 27 };
-    const int64_t *shape = layer->hidden_weights->shape, batch = x->shape[1];
+    const int64_t *shape = ig_shape(layer->hidden_weights), batch = ig_extent(x, 1);
     return x->type == INGOT_FLOAT64 ||
            (batch >= LARGE_BATCH && batch * shape[1] * shape[2] >= LARGE_MATMUL);
 }
@@ -292,9 +292,9 @@ static bool needs_matmuls(const ig_tensor *x, const ig_recurrent_layer *layer)
 static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
                                        const ig_recurrent_layer *layer, ig_recurrent_state *state)
 {
-    const int64_t *shape = state->hidden->shape;
+    const int64_t *shape = ig_shape(state->hidden);
     cell_form form = {.layer = layer,
-                      .r = {.steps = x->shape[0],
+                      .r = {.steps = ig_extent(x, 0),
                             .directions = shape[0],
                             .batch = shape[1],
                             .units = shape[2],
@@ -304,7 +304,7 @@ static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
     const ig_tensor *states[IG_MAX_CELL_STATES + 1] = {0}, *lengths = NULL;
     list_states(g, &form, *state, states);
     if (layer->lengths) {
-        lengths = ig_align(g, ig_checked_positions(g, layer->lengths, x->shape[0] + 1), 0, 2);
+        lengths = ig_align(g, ig_checked_positions(g, layer->lengths, ig_extent(x, 0) + 1), 0, 2);
         add_length_states(g, &form, states, lengths);
     }
     const ig_tensor *inputs = project(g, &form, x);
@@ -313,7 +313,7 @@ static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
     state->hidden = ig_cast(g, states[0], x->type);
     state->memory = ig_cast(g, states[form.memory], x->type);
     if (lengths) {
-        const ig_tensor *times = ig_align(g, ig_iota(g, lengths->type, x->shape[0]), 0, 4);
+        const ig_tensor *times = ig_align(g, ig_iota(g, lengths->type, ig_extent(x, 0)), 0, 4);
         y = ig_where_number(g, ig_binary(g, IG_OP_LT, times, lengths), y, 0);
     }
     return ig_cast(g, y, x->type);
@@ -343,9 +343,9 @@ const ig_tensor *ig_recur(ig_graph *g, const ig_tensor *x, const ig_recurrent_la
         if (same_type[i])
             ig_check_operands(g, IG_OP_ADD, x, same_type[i]);
     }
-    const int64_t *shape = state->hidden->shape;
-    if (x->shape[0] == 0 || state->hidden->count == 0)
-        return ig_filled(g, x->type, 0, IG_SHAPE(x->shape[0], shape[0], shape[1], shape[2]));
+    const int64_t *shape = ig_shape(state->hidden);
+    if (ig_extent(x, 0) == 0 || ig_count(state->hidden) == 0)
+        return ig_filled(g, x->type, 0, IG_SHAPE(ig_extent(x, 0), shape[0], shape[1], shape[2]));
     if (shape[0] == 1 || (directions_agree(layer) && !needs_matmuls(x, layer)))
         return recur_together(g, x, layer, state);
     const ig_tensor *sequences[2];
@@ -405,13 +405,14 @@ static bool attend_once(void *context, const ig_tensor *step, const ig_tensor **
 const ig_tensor *ig_attend_linearly(ig_graph *g, const ig_linear_attention *a,
                                     const ig_tensor **state)
 {
-    const int64_t *shape = a->query->shape;
+    const int64_t *shape = ig_shape(a->query);
     attender t = {.g = g,
                   .a = a,
                   .heads_per_kv_head =
-                      ig_split_evenly(g, shape[1], a->key->shape[1], "query heads")};
+                      ig_split_evenly(g, shape[1], ig_extent(a->key, 1), "query heads")};
     if (shape[2] == 0)
-        return ig_filled(g, a->query->type, 0, IG_SHAPE(shape[0], shape[1], 0, a->value->shape[3]));
+        return ig_filled(g, a->query->type, 0,
+                         IG_SHAPE(shape[0], shape[1], 0, ig_extent(a->value, 3)));
     const ig_tensor *tensors[2] = {*state};
     ig_repeat_or_unroll(g, &(ig_repetition){.bound.iterations = shape[2],
                                             .state_count = 1,

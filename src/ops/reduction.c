@@ -30,7 +30,7 @@ static const ig_tensor *log_sum_exp(ig_graph *g, const ig_tensor *x, uint64_t ax
     const ig_tensor *shift = ig_where_number(g, is_finite, top, 0);
     const ig_tensor *terms = ig_unary(g, IG_OP_EXP, ig_sub(g, x, shift));
     const ig_tensor *rest = ig_unary(g, IG_OP_LOG, ig_inner_sum(g, terms, axes, keep_axes));
-    return ig_add(g, rest, ig_reshape(g, shift, rest->rank, rest->shape));
+    return ig_add(g, rest, ig_reshape(g, shift, rest->rank, ig_shape(rest)));
 }
 
 const ig_tensor *ig_summarise(ig_graph *g, ig_summary summary, const ig_tensor *x, uint64_t axes,
@@ -109,7 +109,7 @@ const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes)
 const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
                                bool is_exclusive)
 {
-    if (is_exclusive && x->count > 0)
+    if (is_exclusive && ig_count(x) > 0)
         x = ig_pad_axis(g, x, axis, 1, -1, ig_identity(g, op, x->type));
     return ig_scan(g, op, x, axis);
 }

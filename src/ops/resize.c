@@ -123,7 +123,7 @@ static const ig_tensor *interpolate(ig_graph *g, const ig_tensor *x, int axis,
                                     const axis_resizing *a)
 {
     filter all = design_filter(g, a, x->type);
-    int64_t taps = all.indices->shape[0];
+    int64_t taps = ig_extent(all.indices, 0);
     if (taps > 4)
         return ig_reduce(g, IG_OP_ADD, weighted_taps(g, x, axis, all), IG_BIT(axis), false);
     const ig_tensor *sum = NULL;
@@ -151,7 +151,7 @@ static const ig_tensor *fill_outside_crop(ig_graph *g, const ig_tensor *y, int a
 static axis_resizing describe_axis(const ig_resizing *r, const ig_tensor *x, int axis)
 {
     ig_resize_axis own = r->axes[axis];
-    double from = (double)x->shape[axis], to = (double)own.extent;
+    double from = (double)ig_extent(x, axis), to = (double)own.extent;
     return (axis_resizing){.r = r,
                            .axis = own,
                            .from = from,
@@ -173,7 +173,7 @@ const ig_tensor *ig_resize(ig_graph *g, const ig_tensor *x, const ig_resizing *r
     ig_expect_within_limits(g, (size_t)x->rank, shape);
     if (ig_shape_count(g, x->rank, shape) == 0)
         return ig_filled(g, x->type, 0, x->rank, shape);
-    if (x->count == 0)
+    if (ig_count(x) == 0)
         ig_invalid(g, "the empty shape %s cannot be resized to %s", ig_shape_text(g, x),
                    ig_format_shape(g->arena, x->rank, shape));
     bool is_nearest = r->interpolation == IG_INTERPOLATE_NEAREST;

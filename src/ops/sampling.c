@@ -114,20 +114,20 @@ const ig_tensor *ig_grid_sample(ig_graph *g, const ig_tensor *x, const ig_tensor
     ig_expect_rank(g, x, "the input", 3, INGOT_MAX_RANK);
     ig_expect_float(g, grid, "the grid");
     int rank = x->rank - 2;
-    int64_t shape[INGOT_MAX_RANK] = {x->shape[0]};
+    int64_t shape[INGOT_MAX_RANK] = {ig_extent(x, 0)};
     for (int axis = 1; axis < x->rank; axis++)
         shape[axis] = axis <= rank ? -1 : rank;
     ig_expect_shape(g, grid, "the grid", x->rank, shape);
     for (int axis = 1; axis < x->rank; axis++)
-        shape[axis] = axis == 1 ? x->shape[1] : grid->shape[axis - 1];
+        shape[axis] = axis == 1 ? ig_extent(x, 1) : ig_extent(grid, axis - 1);
     sampling s = start_sampling(g, x, x->rank, shape);
     for (int axis = 0; axis < rank; axis++) {
-        double extent = (double)x->shape[2 + axis];
+        double extent = (double)ig_extent(x, 2 + axis);
         const ig_tensor *unit = ig_select(g, ig_widen(g, grid), rank + 1, rank - 1 - axis);
         const ig_tensor *twice = ig_plus(g, ig_insert_axis(g, unit, 1), 1);
         twice = sampler.aligns_corners ? ig_times(g, twice, extent - 1)
                                        : ig_plus(g, ig_times(g, twice, extent), -1);
-        s.taps[axis] = find_taps(g, ig_times(g, twice, 0.5), x->shape[2 + axis], sampler);
+        s.taps[axis] = find_taps(g, ig_times(g, twice, 0.5), ig_extent(x, 2 + axis), sampler);
     }
     return ig_cast(g, sample(&s, 0), x->type);
 }
@@ -158,7 +158,7 @@ static const ig_tensor *per_tap(ig_graph *g, const ig_tensor *t, const char *wha
 {
     int rank = windows->rank / 2 - 1;
     int64_t taps = ig_count_over(windows, ig_axis_range(2 + rank, windows->rank));
-    int64_t *shape = IG_COPY(g->arena, int64_t, windows->shape, windows->rank);
+    int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(windows), windows->rank);
     shape[1] = ig_checked_mul(g->arena, groups * width, taps);
     ig_expect_shape(g, t, what, 2 + rank, shape);
     t = ig_replace_axes(g, ig_widen(g, t), 0, 2, IG_SHAPE(shape[0] * groups, taps, width));
@@ -172,9 +172,9 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
 {
     const ig_tensor *plain = ig_windows(g, x, &c->window, NULL);
     int rank = c->window.rank;
-    int64_t *shape = IG_COPY(g->arena, int64_t, plain->shape, plain->rank);
+    int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(plain), plain->rank);
     shape[0] *= groups;
-    shape[1] = ig_split_evenly(g, x->shape[1], groups, "channels");
+    shape[1] = ig_split_evenly(g, ig_extent(x, 1), groups, "channels");
     sampling s = start_sampling(g, ig_replace_axes(g, x, 0, 2, 2, shape), plain->rank, shape);
     offsets = per_tap(g, offsets, "the tensor of offsets", plain, groups, rank);
     for (int axis = 0; axis < rank; axis++) {
@@ -186,12 +186,12 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
         const ig_tensor *regular = ig_cast(g, ig_add(g, start, tap), offsets->type);
         s.taps[axis] =
             find_taps(g, ig_add(g, ig_slice(g, offsets, 1, axis, 1, 1), regular),
-                      x->shape[2 + axis], (ig_sampler){.interpolation = IG_INTERPOLATE_LINEAR});
+                      ig_extent(x, 2 + axis), (ig_sampler){.interpolation = IG_INTERPOLATE_LINEAR});
     }
     const ig_tensor *windows = sample(&s, 0);
     if (mask)
         windows = ig_mul(g, windows, per_tap(g, mask, "the mask", plain, groups, 1));
-    windows = ig_reshape(g, ig_cast(g, windows, x->type), plain->rank, plain->shape);
+    windows = ig_reshape(g, ig_cast(g, windows, x->type), plain->rank, ig_shape(plain));
     return ig_convolve_windows(g, windows, c);
 }
 
@@ -200,15 +200,15 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
                                   bool takes_max)
 {
     sampling s = start_sampling(g, x,
-                                IG_SHAPE(r->images->count, x->shape[1], r->bins[0], r->bins[1],
-                                         r->most_samples[0], r->most_samples[1]));
+                                IG_SHAPE(ig_count(r->images), ig_extent(x, 1), r->bins[0],
+                                         r->bins[1], r->most_samples[0], r->most_samples[1]));
     s.combine = takes_max ? IG_OP_MAX : IG_OP_ADD;
     s.mapping.from[0] = (ig_coordinate){.gathered = ig_align(g, r->images, 0, 6)};
     ig_sampler sampler = {.interpolation = IG_INTERPOLATE_LINEAR, .outside = IG_OUTSIDE_EDGE};
     const ig_tensor *is_near[2], *is_taken[2], *counts[2];
     for (int axis = 0; axis < 2; axis++) {
         ingot_type type = r->starts[axis]->type;
-        double extent = (double)x->shape[2 + axis];
+        double extent = (double)ig_extent(x, 2 + axis);
         const ig_tensor *bin = ig_align(g, ig_iota(g, type, r->bins[axis]), 2 + axis, 6);
         const ig_tensor *step = ig_align(g, ig_iota(g, type, r->most_samples[axis]), 4 + axis, 6);
         counts[axis] = ig_align(g, ig_binary_number(g, IG_OP_MAX, r->samples[axis], 0), 0, 6);
@@ -217,7 +217,8 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
         at = ig_add(g, at, ig_align(g, r->starts[axis], 0, 6));
         is_taken[axis] = ig_binary(g, IG_OP_LT, step, counts[axis]);
         is_near[axis] = ig_binary(g, IG_OP_EQ, at, ig_between(g, at, -1, extent));
-        s.taps[axis] = find_taps(g, ig_between(g, at, 0, extent - 1), x->shape[2 + axis], sampler);
+        s.taps[axis] =
+            find_taps(g, ig_between(g, at, 0, extent - 1), ig_extent(x, 2 + axis), sampler);
     }
     const ig_tensor *y = sample(&s, 0);
     y = ig_where_number(g, ig_binary(g, IG_OP_AND, is_near[0], is_near[1]), y, 0);
@@ -227,5 +228,5 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
     const ig_tensor *count = ig_cast(g, ig_mul(g, counts[0], counts[1]), y->type);
     y = takes_max ? y : ig_div(g, y, count);
     y = ig_where_number(g, ig_number_binary(g, IG_OP_LT, 0, count), y, 0);
-    return ig_cast(g, ig_reshape(g, y, 4, y->shape), x->type);
+    return ig_cast(g, ig_reshape(g, y, 4, ig_shape(y)), x->type);
 }

@@ -24,12 +24,12 @@ const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const ig_tensor *
         ig_expect_rank(g, updates, "the update", x->rank, x->rank);
     const ig_tensor *used = updates;
     for (int i = 0; i < updates->rank; i++) {
-        if (updates->shape[i] < indices->shape[i])
+        if (ig_extent(updates, i) < ig_extent(indices, i))
             ig_invalid(g, "indices of shape %s are larger than updates of shape %s on axis %d",
                        ig_shape_text(g, indices), ig_shape_text(g, updates), i);
-        used = ig_slice(g, used, i, 0, 1, indices->shape[i]);
+        used = ig_slice(g, used, i, 0, 1, ig_extent(indices, i));
     }
-    bool is_distinct = indices->shape[axis] == 1;
+    bool is_distinct = ig_extent(indices, axis) == 1;
     return ig_mapping_put(
         &m, x, (ig_updates){.values = used, .combine = combine, .is_distinct = is_distinct});
 }
@@ -46,18 +46,18 @@ const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor 
 static bool is_worth_writing_in_place(const ig_tensor *x, const ig_tensor *updates)
 {
     enum { MIN_ELEMENTS = 1 << 16, MIN_SIZE_RATIO = 4 };
-    return x->count > MIN_ELEMENTS && x->count > MIN_SIZE_RATIO * updates->count;
+    return ig_count(x) > MIN_ELEMENTS && ig_count(x) > MIN_SIZE_RATIO * ig_count(updates);
 }
 
 const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
                               int64_t start, int64_t end, int64_t step)
 {
     ig_steps steps = ig_resolve_range(g, x, axis, start, end, step);
-    int64_t *shape = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
     shape[axis] = steps.count;
     ig_check_operands(g, IG_OP_WHERE, x, updates);
     updates = ig_broadcast(g, updates, x->rank, shape);
-    if (updates->count == 0)
+    if (ig_count(updates) == 0)
         return x;
     ig_mapping m = {.g = g};
     if (is_worth_writing_in_place(x, updates)) {
@@ -79,27 +79,29 @@ const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *
 const ig_tensor *ig_put_select(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
                                int64_t index)
 {
-    index = ig_resolve_index(g, INGOT_INT64, index, x->shape[axis], true);
+    index = ig_resolve_index(g, INGOT_INT64, index, ig_extent(x, axis), true);
     const ig_tensor *old = ig_select(g, x, axis, index);
-    updates = ig_insert_axis(g, ig_broadcast(g, updates, old->rank, old->shape), axis);
+    updates = ig_insert_axis(g, ig_broadcast(g, updates, old->rank, ig_shape(old)), axis);
     return ig_put_slice(g, x, updates, axis, index, index + 1, 1);
 }
 
 const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *start,
                              const ig_tensor *updates, int axis, bool is_circular)
 {
-    int64_t capacity = x->shape[axis], *expected = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    int64_t capacity = ig_extent(x, axis),
+            *expected = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
     expected[axis] = -1;
     ig_expect_shape(g, updates, "the update", x->rank, expected);
     ig_expect_integer(g, start, "the start");
-    int64_t count = updates->shape[axis];
-    if (count > capacity || (start->count != 1 && (axis == 0 || start->count != x->shape[0])))
+    int64_t count = ig_extent(updates, axis);
+    if (count > capacity ||
+        (ig_count(start) != 1 && (axis == 0 || ig_count(start) != ig_extent(x, 0))))
         ig_invalid(g,
                    "an update of shape %s from %" PRId64 " starts does not fit axis %d of shape %s",
-                   ig_shape_text(g, updates), start->count, axis, ig_shape_text(g, x));
-    if (updates->count == 0)
+                   ig_shape_text(g, updates), ig_count(start), axis, ig_shape_text(g, x));
+    if (ig_count(updates) == 0)
         return x;
-    start = ig_align(g, ig_reshape(g, start, 1, &start->count), 0, x->rank);
+    start = ig_align(g, ig_reshape(g, start, 1, (int64_t[]){ig_count(start)}), 0, x->rank);
     bool is_wide = is_circular || ingot_type_size(start->type) == sizeof(int64_t);
     start = ig_cast(g, start, is_wide ? INGOT_INT64 : INGOT_INT32);
     const ig_tensor *positions = start;

@@ -71,9 +71,9 @@ const ig_tensor *ig_suppress_boxes(ig_call *call, const ig_suppression *s)
 {
     ig_graph *g = call->g;
     const ig_tensor *scores = s->scores;
-    if (scores->count == 0)
+    if (ig_count(scores) == 0)
         return ig_filled(g, INGOT_INT64, 0, IG_SHAPE(0, 3));
-    int64_t count = scores->shape[2];
+    int64_t count = ig_extent(scores, 2);
     const ig_tensor *candidates = ig_argsort(g, scores, 2, true, count);
     if (s->low_score) {
         const ig_tensor *sorted = ig_take_along(g, scores, candidates, 2);
@@ -87,12 +87,12 @@ const ig_tensor *ig_suppress_boxes(ig_call *call, const ig_suppression *s)
     operands[MOST_OVERLAP] = ig_cast(g, s->most_overlap, INGOT_FLOAT32)->value;
     ig_host_step step = {.name = "suppress",
                          .run = suppress,
-                         .task_count = scores->count / count,
+                         .task_count = ig_count(scores) / count,
                          .scratch_bytes = count * (int64_t)sizeof(box),
-                         .sizes = {count, scores->shape[1], s->is_centred}};
+                         .sizes = {count, ig_extent(scores, 1), s->is_centred}};
     ig_value *is_kept =
-        ig_value_host(g, &step, INGOT_BOOL, scores->count, operands, SUPPRESSION_OPERANDS);
-    const ig_tensor *mask = ig_wrap(g, is_kept, 3, scores->shape, NULL);
+        ig_value_host(g, &step, INGOT_BOOL, ig_count(scores), operands, SUPPRESSION_OPERANDS);
+    const ig_tensor *mask = ig_wrap(g, is_kept, 3, ig_shape(scores), NULL);
     IG_PUSH(g->arena, call->held, mask);
     IG_PUSH(g->arena, call->held, candidates);
     const ig_tensor *positions = ig_nonzero(call, mask);
@@ -144,19 +144,19 @@ const ig_tensor *ig_determinant(ig_graph *g, const ig_tensor *x)
 {
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
     int rank = x->rank - 2;
-    int64_t side = x->shape[rank];
-    if (x->shape[rank + 1] != side)
+    int64_t side = ig_extent(x, rank);
+    if (ig_extent(x, rank + 1) != side)
         ig_invalid(g, "the matrices of shape %s are not square", ig_shape_text(g, x));
-    if (x->count == 0)
-        return ig_filled(g, x->type, 1, rank, x->shape);
+    if (ig_count(x) == 0)
+        return ig_filled(g, x->type, 1, rank, ig_shape(x));
     ig_host_step step = {.name = "determinant",
                          .run = determinant,
-                         .task_count = x->count / (side * side),
+                         .task_count = ig_count(x) / (side * side),
                          .scratch_bytes = side * side * (int64_t)sizeof(double),
                          .sizes = {side, x->type}};
     ig_value *matrices = ig_flatten(g, x, NULL);
     return ig_wrap(g, ig_value_host(g, &step, x->type, step.task_count, &matrices, 1), rank,
-                   x->shape, NULL);
+                   ig_shape(x), NULL);
 }
 
 /* ---- Bit casts ---- */
@@ -171,13 +171,14 @@ const ig_tensor *ig_reinterpret(ig_graph *g, const ig_tensor *x, ingot_type type
 {
     if (ingot_type_size(type) != ingot_type_size(x->type))
         ig_invalid(g, "%s and %s differ in size", ingot_type_name(x->type), ingot_type_name(type));
-    if (type == x->type || x->count == 0 || !(ig_type_is_float(type) || ig_type_is_float(x->type)))
+    if (type == x->type || ig_count(x) == 0 ||
+        !(ig_type_is_float(type) || ig_type_is_float(x->type)))
         return ig_cast(g, x, type);
     ig_host_step step = {.name = "copy_bits",
                          .run = copy_bits,
                          .task_count = 1,
                          .scratch_bytes = 0,
-                         .sizes = {x->count * (int64_t)ingot_type_size(type)}};
-    return ig_wrap(g, ig_value_host(g, &step, type, x->count, &x->value, 1), x->rank, x->shape,
-                   x->order);
+                         .sizes = {ig_count(x) * (int64_t)ingot_type_size(type)}};
+    return ig_wrap(g, ig_value_host(g, &step, type, ig_count(x), &x->value, 1), x->rank,
+                   ig_shape(x), x->order);
 }

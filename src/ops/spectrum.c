@@ -37,7 +37,7 @@ static const ig_tensor *fourier_matrix(ig_graph *g, ingot_type type, const int64
 const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourier f)
 {
     int last = x->rank - 1;
-    int64_t parts = x->shape[last], bins = f.is_one_sided ? f.length / 2 + 1 : f.length;
+    int64_t parts = ig_extent(x, last), bins = f.is_one_sided ? f.length / 2 + 1 : f.length;
     if (f.axis == last || (parts != 1 && parts != 2) ||
         (f.is_one_sided && parts != 1 + f.is_inverse))
         ig_invalid(g,
@@ -46,7 +46,7 @@ const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourie
                    f.axis, ig_shape_text(g, x));
     if (f.length < 1 || f.length > IG_MAX_ELEMENTS)
         ig_invalid(g, "a transform cannot have the length %" PRId64, f.length);
-    int64_t inputs = ig_min(x->shape[f.axis], f.is_inverse ? bins : f.length);
+    int64_t inputs = ig_min(ig_extent(x, f.axis), f.is_inverse ? bins : f.length);
     int64_t shape[] = {f.is_inverse ? f.length : bins, f.is_inverse && f.is_one_sided ? 1 : 2,
                        inputs, parts};
     const ig_tensor *matrix =

@@ -32,14 +32,14 @@ static const ig_tensor *swap_red_and_blue(ig_graph *g, const ig_tensor *t)
 {
     int axis = t->rank - 1;
     const ig_tensor *colours = ig_slice(g, t, axis, 2, -1, 3);
-    return ig_join(g, colours, ig_slice(g, t, axis, 3, 1, t->shape[axis] - 3), axis);
+    return ig_join(g, colours, ig_slice(g, t, axis, 3, 1, ig_extent(t, axis) - 3), axis);
 }
 
 /* op(t, values[channel % 4]), unless that would change nothing. */
 static const ig_tensor *by_channel(ig_graph *g, ig_op op, const ig_tensor *t,
                                    const double values[4])
 {
-    int64_t channels = t->shape[t->rank - 1];
+    int64_t channels = ig_extent(t, t->rank - 1);
     float *row = IG_NEW(g->arena, float, channels);
     bool is_uniform = true;
     for (int64_t c = 0; c < channels; c++) {
@@ -97,13 +97,13 @@ static const ig_tensor *as_pictures(ig_graph *g, const ig_tensor *given, const i
         t = ig_insert_axis(g, t, 0);
     if (t->rank == 4 && !map->is_channels_last)
         t = IG_PERMUTE(g, t, 0, 2, 3, 1);
-    if (t->rank == 4 && t->shape[1] == image->height && t->shape[2] == image->width &&
-        t->shape[0] * ig_ceil_div(t->shape[3], 4) == image->layers)
+    if (t->rank == 4 && ig_extent(t, 1) == image->height && ig_extent(t, 2) == image->width &&
+        ig_extent(t, 0) * ig_ceil_div(ig_extent(t, 3), 4) == image->layers)
         return t;
     ig_raise(g->arena, INGOT_INVALID_INPUT,
              "output '%s' has shape %s, which as [N,] %s does not fill an image %" PRIu32
              " wide and %" PRIu32 " high, of %" PRIu32 " layers",
-             name, ig_format_shape(g->arena, given->rank, given->shape),
+             name, ig_format_shape(g->arena, given->rank, ig_shape(given)),
              map->is_channels_last ? "H, W, C" : "C, H, W", image->width, image->height,
              image->layers);
 }
@@ -118,7 +118,7 @@ const ig_tensor *ig_to_texels(ig_graph *g, const ig_tensor *t, const ig_texel_ma
     }
     t = scale_and_shift(g, as_pictures(g, t, map, name), scale, shift);
 
-    int64_t channels = t->shape[3], slices = ig_ceil_div(channels, 4), extents[4];
+    int64_t channels = ig_extent(t, 3), slices = ig_ceil_div(channels, 4), extents[4];
     if (channels < 4) {
         t = ig_pad_axis(g, t, 3, 0, 3 - channels, NULL);
         t = ig_pad_axis(g, t, 3, 0, 1, ig_number(g, INGOT_FLOAT32, texel_unit(map, INGOT_FLOAT32)));
@@ -126,7 +126,7 @@ const ig_tensor *ig_to_texels(ig_graph *g, const ig_tensor *t, const ig_texel_ma
         t = ig_pad_axis(g, t, 3, 0, 4 * slices - channels, NULL);
     }
     t = map->is_bgr ? swap_red_and_blue(g, t) : t;
-    t = ig_reshape(g, t, IG_SHAPE(t->shape[0], t->shape[1], t->shape[2], slices, 4));
+    t = ig_reshape(g, t, IG_SHAPE(ig_extent(t, 0), ig_extent(t, 1), ig_extent(t, 2), slices, 4));
     ingot_tensor texels = ig_texels_of(&map->image, extents);
     t = ig_reshape(g, IG_PERMUTE(g, t, 0, 3, 1, 2, 4), 4, texels.shape);
     return round_to(g, map->image.format == INGOT_BGRA8 ? swap_red_and_blue(g, t) : t, texels.type);

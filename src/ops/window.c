@@ -26,7 +26,7 @@ const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *wi
     for (int axis = 0; axis < window->rank; axis++) {
         ig_window_axis w = window->axes[axis];
         const ig_index *position =
-            ig_mapping_axis(&m, count_windows(g, window, axis, x->shape[axis + 2]));
+            ig_mapping_axis(&m, count_windows(g, window, axis, ig_extent(x, axis + 2)));
         m.from[axis + 2].index = ig_index_affine(g->indices, position, w.stride, -w.before);
     }
     for (int axis = 0; axis < window->rank; axis++) {
@@ -48,12 +48,13 @@ const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_
 {
     ig_expect_rank(g, columns, "the input", 3, 3);
     int rank = window->rank;
-    int64_t shape[IG_MAX_AXES] = {columns->shape[0]}, *sizes = shape + 2, *counts = sizes + rank;
+    int64_t shape[IG_MAX_AXES] = {ig_extent(columns, 0)}, *sizes = shape + 2,
+            *counts = sizes + rank;
     for (int axis = 0; axis < rank; axis++) {
         sizes[axis] = window->axes[axis].size;
         counts[axis] = count_windows(g, window, axis, extents[axis]);
     }
-    shape[1] = ig_split_evenly(g, columns->shape[1], ig_shape_count(g, rank, sizes), "rows");
+    shape[1] = ig_split_evenly(g, ig_extent(columns, 1), ig_shape_count(g, rank, sizes), "rows");
     ig_expect_shape(g, columns, "the input", IG_SHAPE(-1, -1, ig_shape_count(g, rank, counts)));
     const ig_tensor *source = ig_reshape(g, columns, 2 + 2 * rank, shape);
 

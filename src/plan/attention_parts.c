@@ -78,9 +78,10 @@ static const ig_tensor *merge(ig_graph *g, const ig_tensor *parts, int64_t colum
 {
     const ig_tensor *sums = ig_slice(g, parts, 2, 0, 1, columns),
                     *zero = ig_number(g, parts->type, 0);
-    const ig_tensor *maxima = ig_broadcast(g, ig_slice(g, parts, 2, columns, 1, 1), 4, sums->shape);
+    const ig_tensor *maxima =
+        ig_broadcast(g, ig_slice(g, parts, 2, columns, 1, 1), 4, ig_shape(sums));
     const ig_tensor *totals =
-        ig_broadcast(g, ig_slice(g, parts, 2, columns + 1, 1, 1), 4, sums->shape);
+        ig_broadcast(g, ig_slice(g, parts, 2, columns + 1, 1, 1), 4, ig_shape(sums));
     sums = ig_row_major(g, sums);
     maxima = ig_row_major(g, maxima);
     const ig_tensor *top = ig_reduce(g, IG_OP_MAX, maxima, IG_BIT(3), true);

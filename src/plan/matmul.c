@@ -36,7 +36,7 @@ static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_ten
     ig_value *packed = ig_store_in_panels(g, limits, b, &position);
     if (!packed)
         return NULL;
-    ig_value *unpacked = ig_value_reindex(g, packed, b->count, position);
+    ig_value *unpacked = ig_value_reindex(g, packed, ig_count(b), position);
     bool reads_packed =
         unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
     return reads_packed ? unpacked : NULL;

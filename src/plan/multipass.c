@@ -29,13 +29,13 @@ static const ig_tensor *stored(const ig_tensor *t)
 static const ig_tensor *cut(ig_graph *g, const ig_tensor *t, int64_t length, const ig_tensor *fill)
 {
     t = ig_cut_axis(g, t, 1, length, fill);
-    return ig_replace_axes(g, t, 0, 2, IG_SHAPE(t->shape[0] * t->shape[1]));
+    return ig_replace_axes(g, t, 0, 2, IG_SHAPE(ig_extent(t, 0) * ig_extent(t, 1)));
 }
 
 /* The reverse, keeping the first `k` of each row. */
 static const ig_tensor *rejoin(ig_graph *g, const ig_tensor *t, int64_t rows, int64_t k)
 {
-    t = ig_replace_axes(g, t, 0, 2, IG_SHAPE(rows, t->shape[0] / rows * t->shape[1]));
+    t = ig_replace_axes(g, t, 0, 2, IG_SHAPE(rows, ig_extent(t, 0) / rows * ig_extent(t, 1)));
     return ig_slice(g, t, 1, 0, 1, k);
 }
 
@@ -55,12 +55,12 @@ static int64_t scan_block(const ig_limits *limits, ig_extents e)
 static const ig_tensor *scan(ig_graph *g, const ig_limits *limits, ig_op op, const ig_tensor *x,
                              const ig_tensor *keys)
 {
-    ig_extents e = {.m = x->shape[0], .k = x->shape[1], .n = x->shape[2]};
+    ig_extents e = {.m = ig_extent(x, 0), .k = ig_extent(x, 1), .n = ig_extent(x, 2)};
     int64_t block = scan_block(limits, e), count = ig_ceil_div(e.k, block);
     if (count == 1) {
         ig_value *elements = ig_flatten(g, x, NULL);
         ig_value *runs = keys ? ig_flatten(g, keys, NULL) : NULL;
-        return ig_wrap(g, ig_value_scan(g, op, elements, runs, e), 3, x->shape, NULL);
+        return ig_wrap(g, ig_value_scan(g, op, elements, runs, e), 3, ig_shape(x), NULL);
     }
     keys = keys ? cut(g, keys, block, NULL) : NULL;
     const ig_tensor *within = ig_full_precision(scan(g, limits, op, cut(g, x, block, NULL), keys));
@@ -90,13 +90,13 @@ typedef struct sorting {
 static void sort_pieces(ig_graph *g, sorting *s, int64_t length, int64_t kept, uint32_t flags)
 {
     ingot_type type = s->keys->type;
-    int64_t rows = s->keys->shape[0], k = s->keys->shape[1];
+    int64_t rows = ig_extent(s->keys, 0), k = ig_extent(s->keys, 1);
     /* Padding goes last, since a sort is stable. */
     bool pads_with_nan = s->op == IG_OP_MIN && ig_type_is_float(type);
     ig_scalar last = pads_with_nan ? (ig_scalar){.real = NAN} : ig_scalar_identity(s->op, type);
     const ig_tensor *keys = cut(g, s->keys, length, ig_literal(g, type, last));
     const ig_tensor *positions = cut(g, s->positions, length, NULL);
-    ig_extents e = {.m = keys->shape[0], .n = kept, .k = length};
+    ig_extents e = {.m = ig_extent(keys, 0), .n = kept, .k = length};
     ig_value *order = ig_value_sort(g, s->op, ig_flatten(g, keys, NULL), e);
     order->flags |= flags;
     const ig_tensor *picks = ig_wrap(g, order, IG_SHAPE(e.m, kept), NULL);
@@ -112,15 +112,15 @@ static const ig_tensor *sort(ig_graph *g, const ig_limits *limits, ig_op op, con
     int64_t entry_bytes = 4 + (int64_t)ingot_type_size(ig_compute_type(keys->type));
     int64_t chunk = ig_ceil_pow2(limits->max_shared_bytes / entry_bytes + 1) / 2;
     chunk = ig_min(chunk, MAX_SORT_CHUNK);
-    if (keys->shape[1] <= chunk || keys->value->is_constant)
+    if (ig_extent(keys, 1) <= chunk || keys->value->is_constant)
         return ig_argsort(g, keys, 1, op == IG_OP_MAX, count);
-    const ig_tensor *positions = ig_iota(g, INGOT_INT32, keys->shape[1]);
-    sorting s = {op, keys, ig_broadcast(g, positions, 2, keys->shape)};
-    while (s.keys->shape[1] > chunk && 4 * count <= chunk)
+    const ig_tensor *positions = ig_iota(g, INGOT_INT32, ig_extent(keys, 1));
+    sorting s = {op, keys, ig_broadcast(g, positions, 2, ig_shape(keys))};
+    while (ig_extent(s.keys, 1) > chunk && 4 * count <= chunk)
         sort_pieces(g, &s, chunk, count, 0);
-    int64_t length = ig_min(s.keys->shape[1], chunk), run = ig_min(length, count);
+    int64_t length = ig_min(ig_extent(s.keys, 1), chunk), run = ig_min(length, count);
     sort_pieces(g, &s, length, run, 0);
-    for (; s.keys->shape[1] > run; run = ig_min(2 * run, count))
+    for (; ig_extent(s.keys, 1) > run; run = ig_min(2 * run, count))
         sort_pieces(g, &s, 2 * run, ig_min(2 * run, count), IG_VALUE_MERGES);
     return s.positions;
 }
@@ -167,7 +167,7 @@ static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *
  * table, and only the row whose number stays, the last, is scattered. */
 static ig_value *scatter_by_claims(ig_graph *g, const ig_value *v, ig_value **args, destinations d)
 {
-    int64_t rows = d.positions->count, size = d.count + 1;
+    int64_t rows = ig_count(d.positions), size = d.count + 1;
     const ig_tensor *numbers = ig_iota(g, INGOT_UINT32, rows);
     ig_value *claims[] = {ig_value_literal(g, INGOT_UINT32, size, (ig_scalar){0}), numbers->value,
                           ig_value_literal(g, INGOT_BOOL, rows, (ig_scalar){.integer = 1}),
@@ -233,7 +233,7 @@ static ig_value *cut_into_passes(ig_rewrite *rewrite, const ig_value *v)
         args[i] = rewrite->moved[v->args[i]->id];
     if (v->kind == IG_SCATTER) {
         destinations d = find_destinations(g, v, args);
-        int64_t rows = d.positions->count;
+        int64_t rows = ig_count(d.positions);
         bool claims = v->op == IG_OVERWRITE && rows > MAX_ROWS_TO_SORT &&
                       d.count <= ig_max(SMALL_CLAIMS_TABLE, rows * MAX_TABLE_ENTRIES_PER_ROW);
         return claims ? scatter_by_claims(g, v, args, d)

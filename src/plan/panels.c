@@ -18,12 +18,12 @@ ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tens
 
     ig_index_pool *pool = g->indices;
     const ig_index *from[3], *digits[5];
-    ig_order_coordinates(g, 3, b->shape, NULL, from);
+    ig_order_coordinates(g, 3, ig_shape(b), NULL, from);
     digits[0] = from[0];
     digits[1] = ig_index_div(pool, from[2], limits->panel_k);
     digits[2] = ig_index_mod(pool, from[2], limits->panel_k);
     digits[3] = ig_index_div(pool, from[1], limits->panel_n);
     digits[4] = ig_index_mod(pool, from[1], limits->panel_n);
-    *position = ig_order_position(g, ig_wrap(g, packed, 5, t->shape, panel_order), digits);
+    *position = ig_order_position(g, ig_wrap(g, packed, 5, ig_shape(t), panel_order), digits);
     return packed;
 }

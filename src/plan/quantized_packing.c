@@ -80,7 +80,7 @@ ig_value *ig_pack_words(const ig_expansion *x, ig_indexed_value integers)
         return words;
     int64_t bits = ig_quantized_bits(integers.v), per_word = IG_WORD_BITS / bits;
     const ig_tensor *t = padded_lines(x, integers, per_word);
-    t = ig_wrap(g, ig_flatten(g, t, NULL), IG_SHAPE(t->count / per_word, per_word), NULL);
+    t = ig_wrap(g, ig_flatten(g, t, NULL), IG_SHAPE(ig_count(t) / per_word, per_word), NULL);
     const ig_index *shift =
         ig_index_affine(g->indices, ig_index_var(g->indices, 0, per_word), bits, 0);
     const ig_tensor *shifts =

@@ -44,7 +44,7 @@ const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type)
                        ig_type_is_float(type) && ig_type_is_float(t->type) &&
                        ingot_type_size(t->type) > ingot_type_size(type);
     if (was_widened)
-        return ig_wrap(g, v->args[0], t->rank, t->shape, t->order);
+        return ig_wrap(g, v->args[0], t->rank, ig_shape(t), t->order);
     return t->type == type ? t : ig_cast(g, t, type);
 }
 

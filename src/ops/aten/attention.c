@@ -53,7 +53,7 @@ const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y)
     const ig_value *scores = operand_of(shifted, IG_MAP, IG_OP_SUB);
     if (!scores || find_hidden_rows(v->args[0], shifted->args[1]) != scores)
         return y;
-    return ig_zero_hidden_rows(g, ig_wrap(g, weights, y->rank, y->shape, y->order));
+    return ig_zero_hidden_rows(g, ig_wrap(g, weights, y->rank, ig_shape(y), y->order));
 }
 
 /* ---- Caches ---- */
@@ -65,7 +65,7 @@ static const ig_tensor *lower_update_cache(ig_aten *a)
     const ig_tensor *cache = a->in[1], *positions = a->in[3];
     ig_expect_rank(g, cache, "the cache", 4, 4);
     if (positions) {
-        const ig_tensor *batch = ig_align(g, ig_iota(g, INGOT_INT32, cache->shape[0]), 0, 2);
+        const ig_tensor *batch = ig_align(g, ig_iota(g, INGOT_INT32, ig_extent(cache, 0)), 0, 2);
         a->out[1] = ig_put_indexed(a->call, cache, (const ig_tensor *[]){batch, positions}, 2,
                                    a->in[0], IG_OVERWRITE);
     } else {
@@ -85,7 +85,7 @@ static const ig_tensor *heads_first(ig_graph *g, const ig_tensor *t)
 static const ig_tensor *visible_keys(ig_graph *g, const ig_attention *at, const ig_tensor *start,
                                      bool is_causal)
 {
-    int64_t queries = at->query->shape[2], keys = at->key->shape[2];
+    int64_t queries = ig_extent(at->query, 2), keys = ig_extent(at->key, 2);
     start = ig_cast(
         g, ig_between(g, ig_as_scalar(g, start, "the position"), -(double)queries, (double)keys),
         INGOT_INT32);

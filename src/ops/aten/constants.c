@@ -26,7 +26,7 @@ static const ig_tensor *lower_fill(ig_aten *a)
 {
     const ig_tensor *like = a->in[0];
     if (like)
-        return ig_broadcast(a->g, a->in[1], like->rank, like->shape);
+        return ig_broadcast(a->g, a->in[1], like->rank, ig_shape(like));
     return a->shape.items ? ig_broadcast(a->g, a->in[1], (int)a->shape.count, a->shape.items)
                           : a->in[1];
 }
@@ -64,7 +64,8 @@ static const ig_tensor *lower_arange(ig_aten *a)
 static const ig_tensor *lower_size(ig_aten *a)
 {
     const ig_tensor *x = a->in[0];
-    int64_t size = a->in[1] ? x->shape[ig_axis(a->g, ig_aten_int(a, 1, 0), x->rank)] : x->count;
+    int64_t size =
+        a->in[1] ? ig_extent(x, ig_axis(a->g, ig_aten_int(a, 1, 0), x->rank)) : ig_count(x);
     return ig_number(a->g, INGOT_INT64, (double)size);
 }
 
@@ -94,7 +95,7 @@ static const ig_tensor *lower_bounded(ig_aten *a)
     ig_ints bounds = ig_aten_ints(a, 1);
     ig_expect_count(a->g, "the list of bounds", bounds.count, (size_t)x->rank);
     for (int axis = 0; axis < x->rank; axis++) {
-        if (x->shape[axis] > bounds.items[axis])
+        if (ig_extent(x, axis) > bounds.items[axis])
             ig_raise(a->g->arena, INGOT_INVALID_INPUT,
                      "an input has shape %s, but the program was exported for at most %s",
                      ig_shape_text(a->g, x), ig_ints_text(a->g, bounds));

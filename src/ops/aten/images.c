@@ -68,8 +68,9 @@ const ig_tensor *ig_aten_convolution(ig_aten *a)
     ig_convolution c = {.weights = weights,
                         .bias = a->in[2],
                         .groups = size_at(a, ig_aten_ints(a, 8), 0, 1, 1),
-                        .window = read_window(a, rank, (ig_ints){weights->shape + 2, (size_t)rank},
-                                              3, dilations, false)};
+                        .window =
+                            read_window(a, rank, (ig_ints){ig_shape(weights) + 2, (size_t)rank}, 3,
+                                        dilations, false)};
     if (!ig_aten_int(a, 6, false))
         return drop_batch(g, ig_convolve(g, a->in[0], &c), is_single);
     ig_ints extra = ig_aten_ints(a, 7);
@@ -117,7 +118,7 @@ static const ig_tensor *sum_bins(ig_graph *g, const ig_tensor *x, ig_ints bins)
     for (int axis = first; axis < x->rank; axis++)
         m.from[axis].index = ig_mapping_axis(&m, bins.items[axis - first]);
     for (int axis = first; axis < x->rank; axis++) {
-        int64_t extent = x->shape[axis], count = ig_max(m.shape[axis], 1);
+        int64_t extent = ig_extent(x, axis), count = ig_max(m.shape[axis], 1);
         int64_t widest = ig_ceil_div(extent, count) + (extent % count != 0);
         const ig_index *bin = m.from[axis].index;
         const ig_index *start = ig_index_div(pool, ig_index_affine(pool, bin, extent, 0), count);
@@ -139,7 +140,7 @@ static const ig_tensor *lower_adaptive_pool(ig_aten *a)
     ig_expect_rank(g, x, "the input", rank, INGOT_MAX_RANK);
     ig_expect_float(g, x, "the input");
     ig_expect_count(g, "the output's size", bins.count, (size_t)rank);
-    const int64_t *extents = x->shape + x->rank - rank;
+    const int64_t *extents = ig_shape(x) + x->rank - rank;
     if (ig_shape_count(g, rank, bins.items) == 0 || ig_shape_count(g, rank, extents) == 0)
         ig_invalid(g, "shape %s cannot be pooled to %s", ig_shape_text(g, x),
                    ig_ints_text(g, bins));
@@ -170,7 +171,7 @@ static const ig_tensor *lower_pixel_shuffle(ig_aten *a)
     const ig_tensor *y =
         ig_replace_axes(g, x, 0, batch, IG_SHAPE(ig_count_over(x, ig_axis_range(0, batch))));
     y = (a->variant ? ig_space_to_depth : ig_depth_to_space)(g, y, block, true);
-    return ig_replace_axes(g, y, 0, 1, batch, x->shape);
+    return ig_replace_axes(g, y, 0, 1, batch, ig_shape(x));
 }
 
 /* ---- Resampling ---- */
@@ -188,11 +189,13 @@ static ig_resizing read_resizing(const ig_aten *a, ig_floats scales)
         double scale = axis >= 2 && (size_t)axis - 2 < scales.count ? scales.items[axis - 2] : 0;
         if (!(scale >= 0 && scale < 0x1p31))
             ig_invalid(a->g, "the scale of axis %d is %g", axis, scale);
-        int64_t extent = axis < 2      ? x->shape[axis]
+        int64_t extent = axis < 2      ? ig_extent(x, axis)
                          : sizes.items ? sizes.items[axis - 2]
-                                       : (int64_t)((double)x->shape[axis] * scale);
-        r.axes[axis] = (ig_resize_axis){
-            .extent = extent, .scale = extent == x->shape[axis] ? 0 : scale, .start = 0, .end = 1};
+                                       : (int64_t)((double)ig_extent(x, axis) * scale);
+        r.axes[axis] = (ig_resize_axis){.extent = extent,
+                                        .scale = extent == ig_extent(x, axis) ? 0 : scale,
+                                        .start = 0,
+                                        .end = 1};
     }
     return r;
 }
@@ -204,7 +207,7 @@ static const ig_tensor *lower_nearest(ig_aten *a)
     ig_resizing r = read_resizing(a, ig_input_floats(a->call, 2, "the scales"));
     const ig_tensor *x = a->in[0];
     for (int axis = 2; axis < x->rank; axis++) {
-        int64_t from = x->shape[axis], to = r.axes[axis].extent;
+        int64_t from = ig_extent(x, axis), to = r.axes[axis].extent;
         double *sources = ig_host_table(g, 1, &to), scale = r.axes[axis].scale;
         float step = scale > 0 && to != 2 * from ? (float)(1 / scale) : (float)from / (float)to;
         for (int64_t i = 0; i < to; i++)

@@ -54,7 +54,7 @@ static const ig_tensor *lower_pdist(ig_aten *a)
 {
     ig_graph *g = a->g;
     ig_expect_rank(g, a->in[0], "the list of points", 2, 2);
-    int64_t rows = a->in[0]->shape[0], count = rows * (rows - 1) / 2, at = 0;
+    int64_t rows = ig_extent(a->in[0], 0), count = rows * (rows - 1) / 2, at = 0;
     double *pairs = ig_host_table(g, IG_SHAPE(count, 2));
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t later = row + 1; later < rows; later++) {

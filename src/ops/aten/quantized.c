@@ -22,7 +22,7 @@ static const ig_tensor *spread(const ig_aten *a, const ig_tensor *parameter)
     if (a->variant == PER_TENSOR)
         return ig_as_scalar(a->g, parameter, "a scale or a zero point");
     ig_expect_rank(a->g, x, "the input", 1, INGOT_MAX_RANK);
-    return ig_insert_axis(a->g, ig_reshape(a->g, parameter, x->rank - 1, x->shape), x->rank - 1);
+    return ig_insert_axis(a->g, ig_reshape(a->g, parameter, x->rank - 1, ig_shape(x)), x->rank - 1);
 }
 
 /* The arguments from `first` on are the scale, the zero point, any axis, and the two limits. */
@@ -115,7 +115,7 @@ static const ig_tensor *spread_over_row(ig_graph *g, const ig_tensor *parameter,
     int last = x->rank - 1;
     parameter = parameter->rank == last ? ig_insert_axis(g, parameter, last) : parameter;
     ig_expect_rank(g, parameter, "a scale or a zero point", x->rank, x->rank);
-    int64_t group = ig_split_evenly(g, x->shape[last], parameter->shape[last], "columns");
+    int64_t group = ig_split_evenly(g, ig_extent(x, last), ig_extent(parameter, last), "columns");
     return ig_broadcast_quantization(g, as_float(g, parameter), x, last, group);
 }
 
@@ -134,7 +134,7 @@ const ig_tensor *ig_aten_dequantize_rows(ig_graph *g, const ig_tensor *x, const 
 static const ig_tensor *unpack_row(ig_graph *g, const ig_tensor *bytes, int bits)
 {
     const uint8_t *shifts = bits == 4 ? (const uint8_t[]){4, 0} : (const uint8_t[]){0, 2, 4, 6};
-    int64_t each = 8 / bits, width = bytes->shape[bytes->rank - 1] * each;
+    int64_t each = 8 / bits, width = ig_extent(bytes, bytes->rank - 1) * each;
     const ig_tensor *column = ig_insert_axis(g, bytes, bytes->rank);
     const ig_tensor *t =
         ig_binary(g, IG_OP_SHR, column, ig_constant(g, INGOT_UINT8, 1, &each, shifts));

@@ -28,7 +28,7 @@ static const ig_tensor *lower_total(ig_aten *a)
 static const ig_tensor *lower_any(ig_aten *a)
 {
     a->in[0] = ig_cast(a->g, a->in[0], INGOT_BOOL);
-    return a->in[1] && a->in[1]->count == 0 ? a->in[0] : lower_summary(a);
+    return a->in[1] && ig_count(a->in[1]) == 0 ? a->in[0] : lower_summary(a);
 }
 
 static const ig_tensor *lower_arg_extreme(ig_aten *a)
@@ -42,7 +42,7 @@ static const ig_tensor *lower_arg_extreme(ig_aten *a)
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
         if (!(axes & IG_BIT(axis)))
-            shape[rank++] = x->shape[axis];
+            shape[rank++] = ig_extent(x, axis);
     }
     return ig_reshape(a->g, positions, rank, shape);
 }
@@ -66,7 +66,7 @@ static const ig_tensor *lower_variance(ig_aten *a)
     const ig_tensor *mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
     const ig_tensor *centred = ig_sub(g, x, mean);
     const ig_tensor *squares = ig_inner_sum(g, ig_inner_squares(g, centred), axes, keeps_axes);
-    a->out[1] = ig_reshape(g, mean, squares->rank, squares->shape);
+    a->out[1] = ig_reshape(g, mean, squares->rank, ig_shape(squares));
     return ig_binary_number(g, IG_OP_DIV, squares, freedom > 0 ? freedom : 0);
 }
 
@@ -100,7 +100,8 @@ static const ig_tensor *lower_sort(ig_aten *a)
 {
     int axis = ig_aten_axis(a, a->variant, -1);
     bool is_descending = ig_aten_int(a, a->variant + 1, false);
-    return with_indices(a, ig_top_k(a->g, a->in[0], axis, a->in[0]->shape[axis], is_descending));
+    return with_indices(a,
+                        ig_top_k(a->g, a->in[0], axis, ig_extent(a->in[0], axis), is_descending));
 }
 
 /* ---- Norms ---- */
@@ -124,7 +125,8 @@ static const ig_tensor *scale_channels(ig_aten *a, const ig_tensor *y)
     for (int i = 1; i <= 2; i++) {
         if (!a->in[i])
             continue;
-        ig_expect_shape(a->g, a->in[i], i == 1 ? "the scale" : "the bias", IG_SHAPE(y->shape[1]));
+        ig_expect_shape(a->g, a->in[i], i == 1 ? "the scale" : "the bias",
+                        IG_SHAPE(ig_extent(y, 1)));
         a->in[i] = ig_align(a->g, a->in[i], 1, y->rank);
     }
     return ig_scale_and_shift(a->g, y, a->in[1], a->in[2]);
@@ -142,7 +144,7 @@ static const ig_tensor *lower_group_norm(ig_aten *a)
 {
     int64_t groups = ig_aten_int(a, 6, 1);
     ig_normalised n = ig_group_normalise(a->g, a->in[0], groups, ig_aten_real(a, 7, 0));
-    return with_statistics(a, n, 2, n.mean->shape);
+    return with_statistics(a, n, 2, ig_shape(n.mean));
 }
 
 /* With the batch's own statistics, which is how an instance norm is exported. */
@@ -152,7 +154,7 @@ static const ig_tensor *lower_batch_statistics_norm(ig_aten *a)
     ig_expect_rank(a->g, x, "the input", 2, INGOT_MAX_RANK);
     uint64_t axes = ig_axis_range(0, x->rank) & ~IG_BIT(1);
     return with_statistics(a, ig_normalise(a->g, x, axes, ig_aten_real(a, 5, 0), true), 1,
-                           x->shape + 1);
+                           ig_shape(x) + 1);
 }
 
 /* The variant is 1 for the overload that has a flag for training before the momentum. */
@@ -167,8 +169,8 @@ static const ig_tensor *lower_batch_norm(ig_aten *a)
                        .mean = in[3],
                        .variance = in[4],
                        .epsilon = ig_aten_real(a, 6 + a->variant, 0)};
-    p.scale = p.scale ? p.scale : ig_filled(g, a->type, 1, p.mean->rank, p.mean->shape);
-    p.bias = p.bias ? p.bias : ig_filled(g, a->type, 0, p.mean->rank, p.mean->shape);
+    p.scale = p.scale ? p.scale : ig_filled(g, a->type, 1, p.mean->rank, ig_shape(p.mean));
+    p.bias = p.bias ? p.bias : ig_filled(g, a->type, 0, p.mean->rank, ig_shape(p.mean));
     a->out[1] = a->out[2] = ig_filled(g, a->type, 0, IG_SHAPE(0));
     return ig_batch_normalise(g, in[0], p);
 }

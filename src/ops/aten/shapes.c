@@ -11,7 +11,7 @@ static const ig_tensor *lower_view(ig_aten *a)
         if (shape[axis] != -1)
             continue;
         shape[axis] = 1;
-        shape[axis] = a->in[0]->count / ig_max(ig_shape_count(a->g, rank, shape), 1);
+        shape[axis] = ig_count(a->in[0]) / ig_max(ig_shape_count(a->g, rank, shape), 1);
     }
     return ig_reshape(a->g, a->in[0], rank, shape);
 }
@@ -20,7 +20,7 @@ static const ig_tensor *lower_view(ig_aten *a)
 static const ig_tensor *aligned_with(const ig_aten *a, ig_ints sizes)
 {
     const ig_tensor *x = a->in[0];
-    if (x->count == 1 && sizes.count == 0)
+    if (ig_count(x) == 1 && sizes.count == 0)
         return ig_as_scalar(a->g, x, "the input");
     ig_expect_rank(a->g, x, "the input", 0, (int)sizes.count);
     return ig_align(a->g, x, (int)sizes.count - x->rank, (int)sizes.count);
@@ -32,7 +32,7 @@ static const ig_tensor *lower_expand(ig_aten *a)
     const ig_tensor *x = aligned_with(a, sizes);
     int64_t shape[INGOT_MAX_RANK];
     for (int axis = 0; axis < x->rank; axis++)
-        shape[axis] = sizes.items[axis] == -1 ? x->shape[axis] : sizes.items[axis];
+        shape[axis] = sizes.items[axis] == -1 ? ig_extent(x, axis) : sizes.items[axis];
     return ig_broadcast(a->g, x, x->rank, shape);
 }
 
@@ -72,8 +72,8 @@ static const ig_tensor *lower_squeeze(ig_aten *a)
     int64_t shape[INGOT_MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
-        if (x->shape[axis] != 1 || !(named & IG_BIT(axis)))
-            shape[rank++] = x->shape[axis];
+        if (ig_extent(x, axis) != 1 || !(named & IG_BIT(axis)))
+            shape[rank++] = ig_extent(x, axis);
     }
     return ig_reshape(a->g, x, rank, shape);
 }
@@ -99,17 +99,17 @@ static const ig_tensor *lower_roll(ig_aten *a)
     const ig_tensor *x = a->in[0];
     ig_ints shifts = ig_aten_ints(a, 1), axes = ig_aten_ints(a, 2);
     ig_expect_count(g, "the list of shifts", shifts.count, axes.count ? axes.count : 1);
-    const ig_tensor *y = axes.count && x->rank ? x : ig_reshape(g, x, 1, &x->count);
-    for (size_t i = 0; i < shifts.count && x->count > 0; i++) {
+    const ig_tensor *y = axes.count && x->rank ? x : ig_reshape(g, x, 1, (int64_t[]){ig_count(x)});
+    for (size_t i = 0; i < shifts.count && ig_count(x) > 0; i++) {
         int axis = axes.count ? ig_axis(g, axes.items[i], y->rank) : 0;
-        int64_t extent = y->shape[axis], back = extent - ig_floor_mod(shifts.items[i], extent);
+        int64_t extent = ig_extent(y, axis), back = extent - ig_floor_mod(shifts.items[i], extent);
         ig_mapping m = {.g = g};
         ig_mapping_keep(&m, y, 0, y->rank);
         m.from[axis].index = ig_index_mod(
             g->indices, ig_index_affine(g->indices, m.from[axis].index, 1, back), extent);
         y = ig_mapping_apply(&m, y);
     }
-    return ig_reshape(g, y, x->rank, x->shape);
+    return ig_reshape(g, y, x->rank, ig_shape(x));
 }
 
 /* ---- Joining and cutting ---- */
@@ -126,7 +126,7 @@ static const ig_tensor *lower_cat(ig_aten *a)
     expect_items(a);
     ig_tensor_list parts = {0};
     for (size_t i = 0; i < a->items.count; i++) {
-        if (a->items.items[i]->rank != 1 || a->items.items[i]->count > 0)
+        if (a->items.items[i]->rank != 1 || ig_count(a->items.items[i]) > 0)
             IG_PUSH(a->g->arena, parts, a->items.items[i]);
     }
     if (parts.count == 0)
@@ -146,7 +146,7 @@ static const ig_tensor *lower_stack(ig_aten *a)
 static const ig_tensor *lower_split(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 2, 0);
-    int64_t extent = a->in[0]->shape[axis], count = (int64_t)a->call->node->outputs.count;
+    int64_t extent = ig_extent(a->in[0], axis), count = (int64_t)a->call->node->outputs.count;
     ig_ints sizes =
         a->in[1]->rank > 0
             ? ig_aten_ints(a, 1)
@@ -160,7 +160,7 @@ static const ig_tensor *lower_unbind(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 1, 0);
     size_t count = a->call->node->outputs.count;
-    ig_expect_count(a->g, "the list of results", count, (size_t)a->in[0]->shape[axis]);
+    ig_expect_count(a->g, "the list of results", count, (size_t)ig_extent(a->in[0], axis));
     for (size_t i = 0; i < count; i++)
         a->out[i] = ig_select(a->g, a->in[0], axis, (int64_t)i);
     return a->out[0];
@@ -215,7 +215,7 @@ static const ig_tensor *lower_diagonal(ig_aten *a)
     if (rows == columns)
         ig_invalid(g, "a diagonal needs two axes, not axis %d twice", rows);
     const ig_tensor *x = a->in[0];
-    int64_t offset = ig_clamp(ig_aten_int(a, 1, 0), -x->shape[rows], x->shape[columns]);
+    int64_t offset = ig_clamp(ig_aten_int(a, 1, 0), -ig_extent(x, rows), ig_extent(x, columns));
     int64_t row = ig_max(-offset, 0), column = ig_max(offset, 0);
     ig_mapping m = {.g = g};
     for (int axis = 0; axis < x->rank; axis++) {
@@ -223,7 +223,7 @@ static const ig_tensor *lower_diagonal(ig_aten *a)
             ig_mapping_keep(&m, x, axis, axis + 1);
     }
     const ig_index *position =
-        ig_mapping_axis(&m, ig_min(x->shape[rows] - row, x->shape[columns] - column));
+        ig_mapping_axis(&m, ig_min(ig_extent(x, rows) - row, ig_extent(x, columns) - column));
     m.from[rows].index = ig_index_affine(g->indices, position, 1, row);
     m.from[columns].index = ig_index_affine(g->indices, position, 1, column);
     return ig_mapping_apply(&m, x);
@@ -234,7 +234,7 @@ static const ig_tensor *lower_unfold(ig_aten *a)
     ig_graph *g = a->g;
     int axis = ig_aten_axis(a, 1, 0);
     const ig_tensor *x = a->in[0];
-    int64_t extent = x->shape[axis], size = ig_aten_int(a, 2, 0), step = ig_aten_int(a, 3, 1);
+    int64_t extent = ig_extent(x, axis), size = ig_aten_int(a, 2, 0), step = ig_aten_int(a, 3, 1);
     if (size < 0 || size > extent || step < 1)
         ig_invalid(g,
                    "windows of %" PRId64 " in steps of %" PRId64 " do not fit an axis of %" PRId64,
@@ -264,15 +264,15 @@ static const ig_tensor *lower_as_strided(ig_aten *a)
         return ig_filled(g, x->type, 0, (int)sizes.count, sizes.items);
     ig_mapping m = {.g = g};
     const ig_index *position =
-        ig_index_const(g->indices, ig_clamp(ig_aten_int(a, 3, 0), -1, x->count));
+        ig_index_const(g->indices, ig_clamp(ig_aten_int(a, 3, 0), -1, ig_count(x)));
     for (size_t axis = 0; axis < sizes.count; axis++)
         position = ig_index_mad(g->indices, ig_mapping_axis(&m, sizes.items[axis]),
-                                ig_clamp(strides.items[axis], -x->count, x->count), position);
-    if (!ig_guard_always((ig_guard){position, x->count}))
+                                ig_clamp(strides.items[axis], -ig_count(x), ig_count(x)), position);
+    if (!ig_guard_always((ig_guard){position, ig_count(x)}))
         ig_invalid(g, "sizes %s with strides %s reach outside a tensor of shape %s",
                    ig_ints_text(g, sizes), ig_ints_text(g, strides), ig_shape_text(g, a->in[0]));
     m.from[0].index = position;
-    return ig_mapping_apply(&m, ig_reshape(g, x, 1, &x->count));
+    return ig_mapping_apply(&m, ig_reshape(g, x, 1, (int64_t[]){ig_count(x)}));
 }
 
 /* clang-format off */

@@ -112,11 +112,11 @@ const ig_tensor *ig_aten_as_declared(const ig_aten *a, const ig_tensor *y)
     int rank = (int)a->shape.count;
     bool is_equal = y->rank == rank;
     for (int axis = 0; is_equal && axis < rank; axis++)
-        is_equal = y->shape[axis] == a->shape.items[axis];
+        is_equal = ig_extent(y, axis) == a->shape.items[axis];
     if (is_equal)
         return y;
     /* A tensor of rank 0 is given an axis by ig_aten_axis, and by the MPS exporter. */
-    if (y->count == 1 && ig_shape_count(g, rank, a->shape.items) == 1)
+    if (ig_count(y) == 1 && ig_shape_count(g, rank, a->shape.items) == 1)
         return ig_reshape(g, y, rank, a->shape.items);
     bool is_mps = !strcmp(a->call->node->type->domain, "mps");
     ig_invalid(g, "its result has shape %s, but the file declares %s%s", ig_shape_text(g, y),

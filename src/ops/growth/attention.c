@@ -78,7 +78,7 @@ void ig_grow_group_query(ig_growth *growth, ig_call *call, uint64_t shaping)
     if (!total || call->inputs[QUERY]->rank != 3 || !ig_growth_facts(growth, past)->slopes[2])
         ig_growth_refuse(growth, "its past does not grow with the cache");
     ig_affine *wanted = IG_NEW(g->arena, ig_affine, 1);
-    *wanted = ig_affine_plus(ig_growth_extent(growth, past, 2), call->inputs[QUERY]->shape[1]);
+    *wanted = ig_affine_plus(ig_growth_extent(growth, past, 2), ig_extent(call->inputs[QUERY], 1));
     const ig_affine *given = ig_growth_facts(growth, total)->elements;
     call->inputs[TOTAL] = ig_growth_numbers(growth, INGOT_INT32, 0, NULL, wanted);
     total = ig_as_scalar(g, total, "total_sequence_length");

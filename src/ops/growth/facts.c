@@ -39,7 +39,7 @@ const ig_tensor *ig_growth_mark(ig_growth *growth, const ig_tensor *t, ig_facts 
     ig_arena *arena = growth->g->arena;
     facts.axes = 0;
     for (int axis = 0; axis < t->rank; axis++) {
-        ig_affine extent = {t->shape[axis], facts.slopes[axis]};
+        ig_affine extent = {ig_extent(t, axis), facts.slopes[axis]};
         if (extent.slope == 0)
             continue;
         if (extent.slope < 0)
@@ -58,7 +58,7 @@ const ig_tensor *ig_growth_mark(ig_growth *growth, const ig_tensor *t, ig_facts 
 
 ig_affine ig_growth_extent(const ig_growth *growth, const ig_tensor *t, int axis)
 {
-    return (ig_affine){t->shape[axis], ig_growth_facts(growth, t)->slopes[axis]};
+    return (ig_affine){ig_extent(t, axis), ig_growth_facts(growth, t)->slopes[axis]};
 }
 
 const ig_tensor *ig_growth_evaluate(const ig_growth *growth, ingot_type type, int rank,
@@ -104,7 +104,7 @@ const ig_tensor *ig_growth_fill(ig_growth *growth, const ig_tensor *t, uint64_t 
             continue;
         const ig_tensor *places = ig_positions(g, t, IG_BIT(axis));
         const ig_tensor *end =
-            ig_growth_scalar(growth, (ig_affine){t->shape[axis], facts.slopes[axis]});
+            ig_growth_scalar(growth, (ig_affine){ig_extent(t, axis), facts.slopes[axis]});
         t = ig_where(g, ig_binary(g, IG_OP_LT, places, end), t, fill);
     }
     facts.padding = IG_PADDING_ANY;

@@ -26,9 +26,9 @@ const ig_tensor *ig_growth_freeze(const ig_growth *growth, const ig_tensor *t, i
     if (!elements)
         return t;
     ig_affine frozen[IG_MAX_AFFINE];
-    for (int64_t i = 0; i < t->count; i++)
+    for (int64_t i = 0; i < ig_count(t); i++)
         frozen[i] = (ig_affine){elements[i].last - elements[i].slope * padding, 0};
-    return ig_growth_evaluate(growth, t->type, t->rank, t->shape, frozen);
+    return ig_growth_evaluate(growth, t->type, t->rank, ig_shape(t), frozen);
 }
 
 const ig_affine *ig_growth_read(const ig_growth *growth, const ig_call *call, const char *name,
@@ -37,7 +37,7 @@ const ig_affine *ig_growth_read(const ig_growth *growth, const ig_call *call, co
     const ig_tensor *t = index < call->node->inputs.count ? call->inputs[index] : NULL;
     const ig_affine *known = t ? ig_growth_facts(growth, t)->elements : NULL;
     ig_ints fixed = known ? (ig_ints){0} : ig_attribute_or_input(call, name, index);
-    size_t count = known ? (size_t)t->count : fixed.count;
+    size_t count = known ? (size_t)ig_count(t) : fixed.count;
     ig_affine *elements = IG_NEW(call->g->arena, ig_affine, count);
     for (size_t i = 0; i < count; i++) {
         elements[i] = known ? known[i] : (ig_affine){fixed.items[i], 0};
@@ -120,18 +120,18 @@ static const ig_tensor *follow(ig_growth *growth, const ig_call *call, const ig_
 {
     if (last->type == INGOT_BOOL && strcmp(call->op->name, "Cast") != 0)
         return last;
-    if ((last->type != INGOT_INT32 && last->type != INGOT_INT64) || last->count > IG_MAX_AFFINE)
+    if ((last->type != INGOT_INT32 && last->type != INGOT_INT64) || ig_count(last) > IG_MAX_AFFINE)
         return NULL;
     const int64_t *a = read_constant(call, last), *b = read_constant(call, before);
-    ig_affine *elements = IG_NEW(call->g->arena, ig_affine, last->count);
-    for (int64_t i = 0; i < last->count; i++) {
+    ig_affine *elements = IG_NEW(call->g->arena, ig_affine, ig_count(last));
+    for (int64_t i = 0; i < ig_count(last); i++) {
         bool is_small = a[i] == ig_clamp(a[i], -MAX_VARYING, MAX_VARYING) &&
                         b[i] == ig_clamp(b[i], -MAX_VARYING, MAX_VARYING);
         if (a[i] != b[i] && (!is_small || llabs(a[i] - b[i]) * growth->most_padding >= MAX_VARYING))
             return NULL;
         elements[i] = (ig_affine){a[i], a[i] - b[i]};
     }
-    return ig_growth_numbers(growth, last->type, last->rank, last->shape, elements);
+    return ig_growth_numbers(growth, last->type, last->rank, ig_shape(last), elements);
 }
 
 bool ig_growth_compute(ig_growth *growth, ig_call *call)
@@ -144,7 +144,7 @@ bool ig_growth_compute(ig_growth *growth, ig_call *call)
         if (facts->elements)
             varying |= IG_BIT(ig_min((int64_t)i, 63));
         else if (t && (facts->axes || ig_as_sequence(t) || !t->value->is_constant ||
-                       t->count > IG_MAX_AFFINE))
+                       ig_count(t) > IG_MAX_AFFINE))
             return false;
     }
     if (!varying || !is_linear(growth, call, varying))

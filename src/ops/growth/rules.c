@@ -16,7 +16,7 @@ static const ig_tensor *one_shorter(const ig_growth *growth, const ig_tensor *t)
         return t;
     int64_t shape[INGOT_MAX_RANK];
     for (int axis = 0; axis < t->rank; axis++)
-        shape[axis] = t->shape[axis] - facts->slopes[axis];
+        shape[axis] = ig_extent(t, axis) - facts->slopes[axis];
     return ig_filled(growth->g, t->type, 0, t->rank, shape);
 }
 
@@ -46,7 +46,7 @@ void ig_growth_lower(ig_growth *growth, ig_call *call, uint64_t shaping)
             ig_growth_refuse(growth, "its rank depends on the cache's length");
         ig_facts facts = {0};
         for (int axis = 0; axis < t->rank; axis++)
-            facts.slopes[axis] = t->shape[axis] - before.outputs[i]->shape[axis];
+            facts.slopes[axis] = ig_extent(t, axis) - ig_extent(before.outputs[i], axis);
         const ig_facts *own = ig_growth_facts(growth, t);
         bool is_marked = own->axes && !memcmp(own->slopes, facts.slopes, sizeof facts.slopes);
         call->outputs[i] = is_marked ? t : ig_growth_mark(growth, t, facts);
@@ -65,7 +65,7 @@ const ig_tensor *ig_growth_inherit(ig_growth *growth, const ig_tensor *t, const 
     ig_facts facts = *ig_growth_facts(growth, t);
     facts.padding = ig_growth_facts(growth, source)->padding;
     bool keeps_rows = facts.axes == IG_BIT(t->rank - 1) && ig_type_is_float(t->type) &&
-                      t->shape[t->rank - 1] == source->shape[source->rank - 1];
+                      ig_extent(t, t->rank - 1) == ig_extent(source, source->rank - 1);
     if (facts.padding == IG_PADDING_WEIGHTS && !keeps_rows)
         return t;
     return ig_growth_mark(growth, t, facts);
@@ -170,13 +170,13 @@ static void grow_shape(ig_growth *growth, ig_call *call, uint64_t shaping)
     ig_call_run(&before);
     ig_call_run(call);
     const ig_tensor *y = call->outputs[0];
-    ig_affine *elements = IG_NEW(call->g->arena, ig_affine, y->count);
-    for (int64_t i = 0; i < y->count; i++) {
+    ig_affine *elements = IG_NEW(call->g->arena, ig_affine, ig_count(y));
+    for (int64_t i = 0; i < ig_count(y); i++) {
         int64_t last = ig_value_element(call->g, y->value, i).integer;
         elements[i] = (ig_affine){
             last, last - ig_value_element(call->g, before.outputs[0]->value, i).integer};
     }
-    call->outputs[0] = ig_growth_numbers(growth, y->type, y->rank, y->shape, elements);
+    call->outputs[0] = ig_growth_numbers(growth, y->type, y->rank, ig_shape(y), elements);
 }
 
 static void grow_range(ig_growth *growth, ig_call *call, uint64_t shaping)

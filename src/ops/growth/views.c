@@ -22,7 +22,7 @@ static const ig_tensor *take_from(ig_growth *growth, const ig_tensor *x, int axi
     ig_graph *g = growth->g;
     const ig_tensor *first = ig_growth_scalar(growth, start);
     const ig_tensor *places = ig_add(g, ig_iota(g, INGOT_INT32, count), first);
-    return ig_take(g, x, ig_between(g, places, 0, (double)x->shape[axis] - 1), axis);
+    return ig_take(g, x, ig_between(g, places, 0, (double)ig_extent(x, axis) - 1), axis);
 }
 
 /* ---- Reshape ---- */
@@ -49,11 +49,11 @@ static bool keeps_places(const ig_growth *growth, const ig_tensor *x, const ig_t
 static ig_affine row_length(const ig_growth *growth, const ig_tensor *t)
 {
     uint64_t axes = ig_growth_facts(growth, t)->axes;
-    if (__builtin_popcountll(axes) != 1 || t->count == 0)
+    if (__builtin_popcountll(axes) != 1 || ig_count(t) == 0)
         ig_growth_refuse(growth, "it mixes axes that grow with the cache");
     int axis = __builtin_ctzll(axes);
     int64_t inner = ig_count_over(t, ig_axis_range(axis + 1, t->rank));
-    return (ig_affine){t->shape[axis] * inner, ig_growth_extent(growth, t, axis).slope * inner};
+    return (ig_affine){ig_extent(t, axis) * inner, ig_growth_extent(growth, t, axis).slope * inner};
 }
 
 /* From positions in rows of `from` elements to the same ones in rows of `to`. */
@@ -71,7 +71,7 @@ void ig_grow_reshape(ig_growth *growth, ig_call *call, uint64_t shaping)
     const ig_tensor *x = call->inputs[0];
     const ig_tensor *shape = call->node->inputs.count > 1 ? call->inputs[1] : NULL;
     const ig_affine *wanted = ig_growth_facts(growth, shape)->elements;
-    for (int64_t i = 0; shape && wanted && i < shape->count; i++) {
+    for (int64_t i = 0; shape && wanted && i < ig_count(shape); i++) {
         if (wanted[i].slope && !ig_growth_decide(growth, ig_affine_plus(wanted[i], -1)))
             ig_growth_refuse(growth, "an extent that follows the cache's length is not positive");
     }
@@ -82,12 +82,12 @@ void ig_grow_reshape(ig_growth *growth, ig_call *call, uint64_t shaping)
         return;
     }
     ig_affine from = row_length(growth, x), to = row_length(growth, y);
-    const ig_tensor *places = ig_iota(g, INGOT_INT32, y->count);
+    const ig_tensor *places = ig_iota(g, INGOT_INT32, ig_count(y));
     places = change_rows(growth, places, (ig_affine){to.last, 0}, to);
     places = change_rows(growth, places, from, (ig_affine){from.last, 0});
-    places = ig_between(g, places, 0, (double)x->count - 1);
-    const ig_tensor *moved = ig_take(g, ig_reshape(g, x, IG_SHAPE(x->count)), places, 0);
-    call->outputs[0] = ig_growth_mark(growth, ig_reshape(g, moved, y->rank, y->shape),
+    places = ig_between(g, places, 0, (double)ig_count(x) - 1);
+    const ig_tensor *moved = ig_take(g, ig_reshape(g, x, IG_SHAPE(ig_count(x))), places, 0);
+    call->outputs[0] = ig_growth_mark(growth, ig_reshape(g, moved, y->rank, ig_shape(y)),
                                       *ig_growth_facts(growth, y));
 }
 
@@ -150,11 +150,11 @@ const ig_tensor *ig_growth_write(const ig_call *call, const ig_tensor *past,
 {
     ig_growth *growth = call->context->growth;
     ig_facts facts = *ig_growth_facts(growth, past);
-    bool fits = facts.state_buffer && past->count > 0 && !(facts.axes & ~IG_BIT(axis)) &&
+    bool fits = facts.state_buffer && ig_count(past) > 0 && !(facts.axes & ~IG_BIT(axis)) &&
                 !ig_growth_facts(growth, rows)->axes;
     for (int i = 0; fits && i < past->rank; i++)
-        fits = i == axis ? extent <= facts.state_buffer->shape[i]
-                         : past->shape[i] == facts.state_buffer->shape[i];
+        fits = i == axis ? extent <= ig_extent(facts.state_buffer, i)
+                         : ig_extent(past, i) == ig_extent(facts.state_buffer, i);
     if (!fits)
         return NULL;
     facts.state_buffer = ig_put_from(call->g, facts.state_buffer, starts, rows, axis, false);
@@ -167,17 +167,17 @@ static const ig_tensor *join(const ig_call *call, const ig_tensor *a, const ig_t
     ig_growth *growth = call->context->growth;
     const ig_tensor *y = ig_join(g, a, b, axis);
     ig_affine length = ig_growth_extent(growth, a, axis);
-    if (b->shape[axis] == 0)
+    if (ig_extent(b, axis) == 0)
         return a;
     /* Rows at a constant place would be joined by a view of the whole home, and not written. */
     const ig_tensor *start =
         ig_growth_scalar(growth, (ig_affine){length.last, growth->most_padding ? length.slope : 1});
-    const ig_tensor *in_place = ig_growth_write(call, a, start, b, axis, y->shape[axis]);
+    const ig_tensor *in_place = ig_growth_write(call, a, start, b, axis, ig_extent(y, axis));
     if (in_place)
         return in_place;
     if (length.slope) {
         const ig_tensor *moved =
-            take_from(growth, b, axis, ig_affine_sub((ig_affine){0}, length), y->shape[axis]);
+            take_from(growth, b, axis, ig_affine_sub((ig_affine){0}, length), ig_extent(y, axis));
         const ig_tensor *places = ig_positions(g, y, IG_BIT(axis));
         y = ig_where(g, ig_binary(g, IG_OP_LT, places, start), y, moved);
     }
@@ -281,12 +281,12 @@ void ig_grow_scatter_points(ig_growth *growth, ig_call *call, uint64_t shaping)
     const ig_tensor *x = call->inputs[0];
     int64_t width = point_width(growth, call, 0);
     const ig_tensor *points = resolve_indices(growth, x, call->inputs[1], 0, width);
-    ig_affine spare[INGOT_MAX_RANK] = {{x->shape[0], 0}};
+    ig_affine spare[INGOT_MAX_RANK] = {{ig_extent(x, 0), 0}};
     const ig_tensor *nowhere = ig_growth_evaluate(growth, points->type, 1, &width, spare);
     call->inputs[1] = ig_growth_fill(growth, points, UINT64_MAX, nowhere);
     int64_t slope = ig_growth_extent(growth, x, 0).slope;
     call->inputs[0] = mark_along(growth, ig_pad_axis(g, x, 0, 0, 1, NULL), x, 0, slope);
     ig_growth_lower(growth, call, shaping);
     const ig_tensor *y = call->outputs[0];
-    call->outputs[0] = mark_along(growth, ig_slice(g, y, 0, 0, 1, x->shape[0]), y, 0, slope);
+    call->outputs[0] = mark_along(growth, ig_slice(g, y, 0, 0, 1, ig_extent(x, 0)), y, 0, slope);
 }

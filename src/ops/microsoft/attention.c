@@ -22,13 +22,13 @@ static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, int64_
         return ig_number_binary(g, IG_OP_LT, 0, mask);
     }
     /* The ends; then either the starts, or running totals that only CUDA kernels use. */
-    if (mask->count != batch && mask->count != 2 * batch && mask->count != 3 * batch + 2)
-        ig_invalid(g, "a mask of %" PRId64 " lengths does not fit a batch of %" PRId64, mask->count,
-                   batch);
+    if (ig_count(mask) != batch && ig_count(mask) != 2 * batch && ig_count(mask) != 3 * batch + 2)
+        ig_invalid(g, "a mask of %" PRId64 " lengths does not fit a batch of %" PRId64,
+                   ig_count(mask), batch);
     const ig_tensor *positions = ig_iota(g, mask->type, keys);
     const ig_tensor *is_seen =
         ig_binary(g, IG_OP_LT, positions, ig_align(g, ig_slice(g, mask, 0, 0, 1, batch), 0, 4));
-    if (mask->count != 2 * batch)
+    if (ig_count(mask) != 2 * batch)
         return is_seen;
     const ig_tensor *starts = ig_align(g, ig_slice(g, mask, 0, batch, 1, batch), 0, 4);
     return ig_binary(g, IG_OP_AND, is_seen, ig_binary(g, IG_OP_LE, starts, positions));
@@ -42,14 +42,15 @@ typedef struct context {
 static ig_attended attend(const ig_call *call, ig_attention *a, context c)
 {
     ig_graph *g = call->g;
-    const int64_t *shape = a->query->shape;
+    const int64_t *shape = ig_shape(a->query);
     a->scale = ig_scale_attribute(call, a->query);
     a->is_causal = ig_flag_attribute(call, "unidirectional", false) && shape[2] > 1;
     if (c.bias)
         ig_expect_float(g, c.bias, "the attention bias");
     a->masks[0] = c.bias;
     if (c.mask) {
-        const ig_tensor *is_seen = unmasked_keys(g, c.mask, shape[0], shape[2], a->key->shape[2]);
+        const ig_tensor *is_seen =
+            unmasked_keys(g, c.mask, shape[0], shape[2], ig_extent(a->key, 2));
         const ig_tensor *filter =
             ig_number(g, a->query->type, ig_float_attribute(call, "mask_filter_value", -10000));
         a->masks[1] = ig_number_where(g, is_seen, 0, filter);
@@ -66,8 +67,8 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
     ig_expect_rank(g, projected, "the projected input", 3, 3);
     ig_ints sizes = ig_ints_attribute(call, "qkv_hidden_sizes");
     if (sizes.count == 0)
-        sizes = ig_piece_sizes(g, projected->shape[2],
-                               ig_split_evenly(g, projected->shape[2], 3, "features"), 3);
+        sizes = ig_piece_sizes(g, ig_extent(projected, 2),
+                               ig_split_evenly(g, ig_extent(projected, 2), 3, "features"), 3);
     ig_expect_count(g, "qkv_hidden_sizes", sizes.count, 3);
     const ig_tensor *parts[3];
     ig_split(g, projected, 2, sizes, parts);
@@ -81,7 +82,7 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
         call->outputs[1] = ig_growth_append(call, past, call->outputs[1], 3);
         a.key = ig_select(g, call->outputs[1], 0, 0);
         a.value = ig_select(g, call->outputs[1], 0, 1);
-        a.past_length = past->shape[3];
+        a.past_length = ig_extent(past, 3);
         a.unused_keys = ig_growth_unused(call, past, 3);
     }
     const ig_tensor *y = attend(call, &a, c).y;
@@ -140,13 +141,13 @@ static void unpack_heads(const ig_call *call, const ig_tensor *parts[3])
         }
         ig_expect_shape(g, t, "an input, by heads,", IG_SHAPE(-1, heads, -1, -1));
         int64_t first = features;
-        features += heads * t->shape[3];
+        features += heads * ig_extent(t, 3);
         if (bias && !is_ready) {
             ig_expect_rank(g, bias, "the bias", 1, 1);
             const ig_tensor *own = ig_slice_range(g, bias, 0, first, features, 1);
-            ig_expect_count(g, "this input's part of the bias", (size_t)own->count,
+            ig_expect_count(g, "this input's part of the bias", (size_t)ig_count(own),
                             (size_t)(features - first));
-            t = ig_add(g, t, ig_reshape(g, own, IG_SHAPE(heads, 1, t->shape[3])));
+            t = ig_add(g, t, ig_reshape(g, own, IG_SHAPE(heads, 1, ig_extent(t, 3))));
         }
         parts[i] = t;
     }
@@ -167,7 +168,7 @@ static const ig_tensor *lower_multi_head(ig_call *call)
     ig_attention a = {.query = parts[0]};
     a.key = call->outputs[1] = ig_after_past(call, in[PAST_KEY], parts[1]);
     a.value = call->outputs[2] = ig_after_past(call, in[PAST_VALUE], parts[2]);
-    a.past_length = in[PAST_KEY] ? in[PAST_KEY]->shape[2] : 0;
+    a.past_length = in[PAST_KEY] ? ig_extent(in[PAST_KEY], 2) : 0;
     a.unused_keys = ig_unused_keys(call, a.key);
     ig_attended out = attend(call, &a, (context){in[MASK], in[SCORE_BIAS]});
     call->outputs[3] = out.masked;

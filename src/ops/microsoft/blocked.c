@@ -29,7 +29,7 @@ static const ig_tensor *unpack_rows(ig_graph *g, const ig_tensor *bytes, const c
     int64_t *padded = IG_COPY(g->arena, int64_t, shape, rank), in_a_byte = 8 / bits;
     padded[rank - 1] = ig_round_up(shape[rank - 1], in_a_byte);
     int64_t needed = ig_shape_count(g, rank, padded) / in_a_byte;
-    if (bytes->type != INGOT_UINT8 || bytes->count != needed)
+    if (bytes->type != INGOT_UINT8 || ig_count(bytes) != needed)
         ig_invalid(g,
                    "%s are %s %s, but must be %" PRId64 " bytes of uint8, for %s values of %d bits",
                    what, ingot_type_name(bytes->type), ig_shape_text(g, bytes), needed,
@@ -43,7 +43,7 @@ static const ig_tensor *per_block(ig_graph *g, const ig_tensor *t, const char *w
                                   const int64_t shape[2])
 {
     ig_expect_float(g, t, what);
-    ig_expect_count(g, what, (size_t)t->count, (size_t)(shape[0] * shape[1]));
+    ig_expect_count(g, what, (size_t)ig_count(t), (size_t)(shape[0] * shape[1]));
     return ig_reshape(g, t, 2, shape);
 }
 
@@ -64,10 +64,10 @@ static const ig_tensor *over_blocks(const ig_call *call, const ig_tensor *t, int
     const ig_tensor *chosen = call->inputs[BLOCK_OF_EACH];
     if (!chosen)
         return ig_insert_axis(g, t, 2);
-    int64_t padded = t->shape[1] * block;
-    ig_expect_shape(g, chosen, "g_idx", IG_SHAPE(chosen->count == padded ? padded : depth));
-    chosen = ig_pad_axis(g, chosen, 0, 0, padded - chosen->count, NULL);
-    return ig_take(g, t, ig_reshape(g, chosen, IG_SHAPE(t->shape[1], block)), 1);
+    int64_t padded = ig_extent(t, 1) * block;
+    ig_expect_shape(g, chosen, "g_idx", IG_SHAPE(ig_count(chosen) == padded ? padded : depth));
+    chosen = ig_pad_axis(g, chosen, 0, 0, padded - ig_count(chosen), NULL);
+    return ig_take(g, t, ig_reshape(g, chosen, IG_SHAPE(ig_extent(t, 1), block)), 1);
 }
 
 /* `accuracy_level` allows a runtime to round the input, which is never done. */
@@ -113,7 +113,8 @@ static const ig_tensor *lower_matmul_bnb4(ig_call *call)
     int64_t count = depth * columns, block = block_attribute(call, 0);
     const ig_tensor *codes =
         unpack_rows(g, call->inputs[WEIGHTS], "the weights", 4, IG_SHAPE(ig_ceil_div(count, 2), 2));
-    codes = ig_slice(g, ig_reshape(g, ig_flip(g, codes, 1), 1, &codes->count), 0, 0, 1, count);
+    codes = ig_slice(g, ig_reshape(g, ig_flip(g, codes, 1), 1, (int64_t[]){ig_count(codes)}), 0, 0,
+                     1, count);
     const ig_tensor *table = ig_constant(g, INGOT_FLOAT32, IG_SHAPE(16),
                                          levels[ig_flag_attribute(call, "quant_type", false)]);
     const ig_tensor *weights = ig_take(g, table, codes, 0);
@@ -137,16 +138,16 @@ static const ig_tensor *lower_gather_blocks(ig_call *call)
         bits = bits_attribute(call);
     ig_expect_rank(g, scales, "the tensor of scales", data->rank, data->rank);
     if (!ig_onnx_packed_bits(call, DATA)) {
-        int64_t *shape = IG_COPY(g->arena, int64_t, data->shape, data->rank);
+        int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(data), data->rank);
         shape[data->rank - 1] *= 8 / bits;
         data = unpack_rows(g, data, "the data", bits, data->rank, shape);
-        zero = zero ? unpack_rows(g, zero, "the zero points", bits, scales->rank, scales->shape)
+        zero = zero ? unpack_rows(g, zero, "the zero points", bits, scales->rank, ig_shape(scales))
                     : ig_number(g, INGOT_UINT8, (double)IG_BIT(bits - 1));
     }
     ig_expect_integer(g, call->inputs[INDICES], "the indices");
     const ig_tensor *given = ig_cast(g, call->inputs[INDICES], INGOT_INT64);
     const ig_tensor *rows =
-        ig_between(g, given, -(double)data->shape[axis], (double)data->shape[axis] - 1);
+        ig_between(g, given, -(double)ig_extent(data, axis), (double)ig_extent(data, axis) - 1);
     const ig_tensor *picked[] = {data, scales, zero};
     for (size_t i = 0; i < IG_COUNT(picked) && picked[i]; i++) {
         if (i > 0)

@@ -18,7 +18,7 @@ static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor 
         const ig_tensor *table =
             pairs > 0 ? ig_slice_range(g, tables[i], 1, 0, pairs, 1) : tables[i];
         ig_expect_shape(g, table, "a cache of angles", IG_SHAPE(-1, pairs > 0 ? pairs : -1));
-        rows[i] = ig_take(g, table, ig_checked_positions(g, positions, table->shape[0]), 0);
+        rows[i] = ig_take(g, table, ig_checked_positions(g, positions, ig_extent(table, 0)), 0);
     }
     return ig_rotate_pairs(g, x, rows[0], rows[1], is_interleaved);
 }
@@ -26,7 +26,7 @@ static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor 
 /* [1, length], counting up from the first element of `start`. */
 static const ig_tensor *positions_from(ig_graph *g, const ig_tensor *start, int64_t length)
 {
-    start = ig_slice_range(g, ig_reshape(g, start, 1, &start->count), 0, 0, 1, 1);
+    start = ig_slice_range(g, ig_reshape(g, start, 1, (int64_t[]){ig_count(start)}), 0, 0, 1, 1);
     start = ig_as_scalar(g, start, "the first position");
     return ig_align(g, ig_add(g, ig_iota(g, start->type, length), start), 1, 2);
 }
@@ -47,11 +47,12 @@ static const ig_tensor *lower_rotary_embedding(ig_call *call)
     if (x->rank == 3)
         x = ig_split_heads(
             g, x,
-            pairs > 0 ? heads : ig_split_evenly(g, x->shape[2], 2 * in[2]->shape[1], "features"));
+            pairs > 0 ? heads
+                      : ig_split_evenly(g, ig_extent(x, 2), 2 * ig_extent(in[2], 1), "features"));
     if (positions->rank < 2)
         positions =
-            positions_from(g, ig_as_scalar(g, positions, "a list of positions"), x->shape[2]);
-    ig_expect_shape(g, positions, "the tensor of positions", IG_SHAPE(-1, x->shape[2]));
+            positions_from(g, ig_as_scalar(g, positions, "a list of positions"), ig_extent(x, 2));
+    ig_expect_shape(g, positions, "the tensor of positions", IG_SHAPE(-1, ig_extent(x, 2)));
     x = rotate(g, x, positions, in + 2, pairs, ig_flag_attribute(call, "interleaved", false));
     return in[0]->rank == 3 ? ig_merge_heads(g, x) : x;
 }
@@ -91,17 +92,17 @@ static step find_step(const ig_call *call, const ig_tensor *query)
     const ig_tensor *past = call->inputs[PAST_KEY],
                     *lasts = ig_onnx_need_input(call, LAST_POSITIONS);
     ig_onnx_need_input(call, TOTAL);
-    step s = {.new_length = query->shape[2],
+    step s = {.new_length = ig_extent(query, 2),
               .total = ig_input_int(call, TOTAL, "total_sequence_length", 0)};
     if (past)
         ig_expect_rank(g, past, "the cache", 4, 4);
-    int64_t batch = query->shape[0], before = past ? past->shape[2] : 0;
+    int64_t batch = ig_extent(query, 0), before = past ? ig_extent(past, 2) : 0;
     if (s.total < s.new_length || s.total > before + s.new_length)
         ig_invalid(g,
                    "total_sequence_length is %" PRId64 ", but there are %" PRId64
                    " new tokens and %" PRId64 " in the KV cache",
                    s.total, s.new_length, before);
-    ig_expect_count(g, "seqlens_k", (size_t)lasts->count, (size_t)batch);
+    ig_expect_count(g, "seqlens_k", (size_t)ig_count(lasts), (size_t)batch);
     ig_expect_integer(g, lasts, "seqlens_k");
     lasts = ig_reshape(g, lasts, 1, &batch);
     s.is_first = s.total == s.new_length;
@@ -135,18 +136,19 @@ static const ig_tensor *present(const ig_call *call, const step *s, const ig_ten
     ig_graph *g = call->g;
     if (s->appends)
         return ig_after_past(call, past, current);
-    ig_expect_shape(g, past, "the cache",
-                    IG_SHAPE(current->shape[0], current->shape[1], -1, current->shape[3]));
+    ig_expect_shape(
+        g, past, "the cache",
+        IG_SHAPE(ig_extent(current, 0), ig_extent(current, 1), -1, ig_extent(current, 3)));
     const ig_tensor *in_place =
-        ig_growth_write(call, past, s->starts, current, 2, ig_max(s->total, past->shape[2]));
+        ig_growth_write(call, past, s->starts, current, 2, ig_max(s->total, ig_extent(past, 2)));
     if (in_place)
         return in_place;
-    past = ig_pad_axis(g, past, 2, 0, ig_max(s->total - past->shape[2], 0), NULL);
+    past = ig_pad_axis(g, past, 2, 0, ig_max(s->total - ig_extent(past, 2), 0), NULL);
     const ig_tensor *rows = ig_positions(g, past, IG_BIT(2));
     rows = ig_sub(g, rows, ig_align(g, s->starts, 0, 4));
     const ig_tensor *nearest = ig_between(g, rows, 0, (double)s->new_length - 1);
     const ig_tensor *written =
-        ig_take_along(g, current, ig_broadcast(g, nearest, 4, past->shape), 2);
+        ig_take_along(g, current, ig_broadcast(g, nearest, 4, ig_shape(past)), 2);
     written = ig_where_number(g, ig_binary(g, IG_OP_EQ, rows, nearest), written, 0);
     return ig_where(g, ig_binary_number(g, IG_OP_LT, rows, 0), past, written);
 }
@@ -166,7 +168,7 @@ static void split_inputs(const ig_call *call, const ig_tensor *parts[3])
     for (size_t i = 0; i < 3; i++) {
         parts[i] = ig_split_heads(g, ig_onnx_need_input(call, i), heads[i]);
         ig_expect_shape(g, parts[i], "an input, by heads,",
-                        IG_SHAPE(parts[QUERY]->shape[0], -1, parts[QUERY]->shape[2], -1));
+                        IG_SHAPE(ig_extent(parts[QUERY], 0), -1, ig_extent(parts[QUERY], 2), -1));
     }
 }
 
@@ -180,7 +182,7 @@ static const ig_tensor *with_position(const ig_call *call, int which, const ig_t
         double epsilon =
             ig_float_attribute(call, which == KEY ? "k_norm_epsilon" : "q_norm_epsilon",
                                ig_float_attribute(call, "qk_norm_epsilon", 1e-6F));
-        ig_expect_shape(g, scale, "the weight of a head's norm", 1, &x->shape[3]);
+        ig_expect_shape(g, scale, "the weight of a head's norm", 1, ig_shape(x) + 3);
         x = ig_mul(g, ig_normalise(g, x, IG_BIT(3), epsilon, false).y, scale);
     }
     if (!ig_flag_attribute(call, "do_rotary", false))
@@ -216,7 +218,7 @@ static const ig_tensor *share_beside_sinks(const ig_call *call, const ig_tensor 
     ig_graph *g = call->g;
     const ig_tensor *level = ig_summarise(g, IG_SUMMARY_LOG_SUM_EXP, scores, IG_BIT(3), true);
     if (call->inputs[SINKS]) {
-        ig_expect_shape(g, call->inputs[SINKS], "head_sink", 1, &scores->shape[1]);
+        ig_expect_shape(g, call->inputs[SINKS], "head_sink", 1, ig_shape(scores) + 1);
         level = ig_sub(g, level, ig_align(g, call->inputs[SINKS], 1, 4));
     }
     return ig_unary(g, IG_OP_SIGMOID, level);

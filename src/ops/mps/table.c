@@ -32,7 +32,7 @@ static const ig_tensor *lower_slice(ig_aten *a)
 {
     ig_ints bounds = check_at_bounds(a, 5, ig_aten_slice);
     int axis = ig_aten_axis(a, 1, 0);
-    int64_t extent = a->in[0]->shape[axis];
+    int64_t extent = ig_extent(a->in[0], axis);
     if ((size_t)axis < bounds.count && extent != bounds.items[axis])
         ig_raise(a->g->arena, INGOT_INVALID_INPUT,
                  "axis %d has %" PRId64 " elements, but its slice was exported for %" PRId64
@@ -54,8 +54,8 @@ static const ig_tensor *convolve(ig_aten *a)
     const ig_tensor *x = a->in[0], *weights = a->in[1];
     double groups = ig_aten_real(a, 6, 1);
     bool is_plain = weights->rank >= 3 && weights->rank <= 4 && x->rank == weights->rank &&
-                    (double)weights->shape[1] * groups == (double)x->shape[1] &&
-                    (!a->in[2] || a->in[2]->count == weights->shape[0]);
+                    (double)ig_extent(weights, 1) * groups == (double)ig_extent(x, 1) &&
+                    (!a->in[2] || ig_count(a->in[2]) == ig_extent(weights, 0));
     if (!is_plain)
         ig_invalid(
             g,
@@ -65,7 +65,7 @@ static const ig_tensor *convolve(ig_aten *a)
             ig_shape_text(g, weights), ig_shape_text(g, x));
     for (int i = 3; i <= 5 && weights->rank == 3; i++) {
         ig_expect_rank(g, a->in[i], "a list of sizes", 1, 1);
-        a->in[i] = ig_slice(g, a->in[i], 0, 1, 2, a->in[i]->count / 2);
+        a->in[i] = ig_slice(g, a->in[i], 0, 1, 2, ig_count(a->in[i]) / 2);
     }
     a->in[8] = a->in[6];
     a->in[6] = NULL;

@@ -49,12 +49,12 @@ static const ig_tensor *lower_shape(ig_call *call)
     const ig_tensor *x = call->inputs[0];
     int64_t start = clamped_axis(ig_int_attribute(call, "start", 0), x->rank);
     int64_t end = clamped_axis(ig_int_attribute(call, "end", x->rank), x->rank);
-    return ig_constant(call->g, INGOT_INT64, IG_SHAPE(ig_max(end - start, 0)), x->shape + start);
+    return ig_constant(call->g, INGOT_INT64, IG_SHAPE(ig_max(end - start, 0)), ig_shape(x) + start);
 }
 
 static const ig_tensor *lower_size(ig_call *call)
 {
-    return ig_constant(call->g, INGOT_INT64, 0, NULL, &call->inputs[0]->count);
+    return ig_constant(call->g, INGOT_INT64, 0, NULL, (int64_t[]){ig_count(call->inputs[0])});
 }
 
 static double integer_steps(int64_t start, int64_t limit, int64_t delta)
@@ -105,7 +105,7 @@ static const ig_tensor *lower_eye_like(ig_call *call)
     ig_expect_rank(g, x, "the input", 2, 2);
     double offset = (double)ig_int_attribute(call, "k", 0);
     const ig_tensor *is_one =
-        ig_binary_number(g, IG_OP_EQ, ig_diagonals(g, x->shape[0], x->shape[1]), offset);
+        ig_binary_number(g, IG_OP_EQ, ig_diagonals(g, ig_extent(x, 0), ig_extent(x, 1)), offset);
     return ig_cast(g, is_one, ig_onnx_type_attribute(call, "dtype", x->type));
 }
 

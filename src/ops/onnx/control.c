@@ -80,7 +80,7 @@ static void set_arguments(loop *l, const ig_tensor *iteration, const ig_tensor *
     if (l->scanned)
         return;
     l->arguments[0] = iteration;
-    l->arguments[1] = ig_filled(g, INGOT_BOOL, 1, states[0]->rank, states[0]->shape);
+    l->arguments[1] = ig_filled(g, INGOT_BOOL, 1, states[0]->rank, ig_shape(states[0]));
 }
 
 /* Whether the iteration with this number is to run, given the condition before it. It keeps the
@@ -91,7 +91,7 @@ static const ig_tensor *goes_on(const loop *l, const ig_tensor *condition, const
     const ig_tensor *t = as_condition(g, condition);
     if (l->trip_count)
         t = ig_binary(g, IG_OP_AND, t, ig_binary(g, IG_OP_LT, number, l->trip_count));
-    return ig_reshape(g, t, condition->rank, condition->shape);
+    return ig_reshape(g, t, condition->rank, ig_shape(condition));
 }
 
 static void take_results(const loop *l, const ig_tensor *iteration, const ig_tensor **results)
@@ -323,9 +323,9 @@ static const ig_tensor **scanned_inputs(ig_call *call, const ig_tensor *const *i
     for (size_t i = 0; i < count; i++) {
         const ig_tensor *x = ig_move_axis(g, inputs[i], ig_axis(g, axes[i], inputs[i]->rank), 0);
         scanned[i] = directions[i] ? ig_flip(g, x, 0) : x;
-        if (x->shape[0] != scanned[0]->shape[0])
+        if (ig_extent(x, 0) != ig_extent(scanned[0], 0))
             ig_invalid(g, "the scanned inputs differ in length: %" PRId64 " and %" PRId64,
-                       scanned[0]->shape[0], x->shape[0]);
+                       ig_extent(scanned[0], 0), ig_extent(x, 0));
     }
     return scanned;
 }
@@ -346,7 +346,7 @@ static void scan(ig_call *call, const ig_tensor *const *tensors, size_t inputs)
     ig_graph *g = call->g;
     size_t states = count_scan_states(call, inputs), outputs = call->node->outputs.count;
     const ig_tensor **scanned = scanned_inputs(call, tensors + states, inputs - states);
-    int64_t length = scanned[0]->shape[0];
+    int64_t length = ig_extent(scanned[0], 0);
     loop l = start_loop(call, ig_onnx_subgraph(call, "body", inputs, outputs), tensors, states);
     l.scanned = scanned;
     for (size_t i = 0; length == 0 && i < inputs - states; i++)
@@ -376,7 +376,8 @@ static const ig_tensor *batch_entry(ig_graph *g, const ig_tensor *x, const ig_te
 {
     bool is_state = length < 0;
     ig_expect_rank(g, x, "an input", is_state ? 1 : 2, INGOT_MAX_RANK);
-    if (x->shape[0] != scanned->shape[0] || (!is_state && x->shape[1] != scanned->shape[1]))
+    if (ig_extent(x, 0) != ig_extent(scanned, 0) ||
+        (!is_state && ig_extent(x, 1) != ig_extent(scanned, 1)))
         ig_invalid(g, "inputs of shapes %s and %s differ in their batch or length",
                    ig_shape_text(g, x), ig_shape_text(g, scanned));
     x = ig_select(g, x, 0, entry);
@@ -391,7 +392,7 @@ static const ig_tensor *lower_batched_scan(ig_call *call)
     size_t states = count_scan_states(call, inputs);
     const ig_tensor *last = ig_onnx_need_input(call, inputs);
     ig_expect_rank(g, last, "a scanned input", 2, INGOT_MAX_RANK);
-    int64_t batch = last->shape[0], longest = last->shape[1];
+    int64_t batch = ig_extent(last, 0), longest = ig_extent(last, 1);
     if (batch == 0)
         ig_unsupported(g, "a batch with no entries is not supported");
     ig_check_node_count(g->arena, (uint64_t)batch * outputs);

@@ -31,7 +31,7 @@ static const ig_tensor *lower_scatter_elements(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0], *indices = call->inputs[1], *updates = call->inputs[2];
     int axis = ig_axis_attribute(call, 0, x->rank);
-    ig_expect_shape(call->g, updates, "the update", indices->rank, indices->shape);
+    ig_expect_shape(call->g, updates, "the update", indices->rank, ig_shape(indices));
     return ig_put_along(call->g, x, indices, updates, axis, ig_reduction_attribute(call));
 }
 
@@ -100,7 +100,7 @@ static const ig_tensor *lower_tensor_scatter(ig_call *call)
     if (axis == 0)
         ig_invalid(g, "an update cannot be written along axis 0, which is the batch");
     if (starts)
-        ig_expect_shape(g, starts, "write_indices", IG_SHAPE(cache->shape[0]));
+        ig_expect_shape(g, starts, "write_indices", IG_SHAPE(ig_extent(cache, 0)));
     return ig_put_from(g, cache, starts ? starts : ig_number(g, INGOT_INT32, 0), call->inputs[1],
                        axis, ig_choice_attribute(call, "mode", "linear circular", 0));
 }
@@ -125,7 +125,7 @@ static const ig_tensor *lower_compress(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0];
     if (!ig_find_attribute(call, "axis", IG_ATTRIBUTE_INT))
-        x = ig_reshape(call->g, x, 1, &x->count);
+        x = ig_reshape(call->g, x, 1, (int64_t[]){ig_count(x)});
     return ig_compress(call, x, call->inputs[1], ig_axis_attribute(call, 0, x->rank));
 }
 

@@ -24,15 +24,15 @@ static const ig_tensor *lower_binary(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *a = call->inputs[0], *b = call->inputs[1];
     if (!ig_flag_attribute(call, "broadcast", false)) {
-        ig_expect_shape(g, b, "without 'broadcast', the second operand", a->rank, a->shape);
-    } else if (b->count == 1) {
+        ig_expect_shape(g, b, "without 'broadcast', the second operand", a->rank, ig_shape(a));
+    } else if (ig_count(b) == 1) {
         b = ig_as_scalar(g, b, "the second operand");
     } else {
         int64_t axis = ig_int_attribute(call, "axis", a->rank - b->rank);
         if (axis < 0 || axis > a->rank - b->rank)
             ig_invalid(g, "shape %s does not fit into shape %s at axis %" PRId64,
                        ig_shape_text(g, b), ig_shape_text(g, a), axis);
-        b = ig_broadcast(g, ig_align(g, b, (int)axis, a->rank), a->rank, a->shape);
+        b = ig_broadcast(g, ig_align(g, b, (int)axis, a->rank), a->rank, ig_shape(a));
     }
     return as_modern(call, IG_INPUTS(a, b));
 }
@@ -123,7 +123,8 @@ static const ig_tensor *lower_crop(ig_call *call)
     if (size.count > 0)
         ig_expect_count(g, "scale", size.count, 2);
     for (int i = 0; i < 2; i++) {
-        int64_t extent = x->shape[2 + i], start = border.items[1 - i], margin = border.items[3 - i];
+        int64_t extent = ig_extent(x, 2 + i), start = border.items[1 - i],
+                margin = border.items[3 - i];
         bool fits = start >= 0 && start <= extent && margin >= 0 && margin <= extent;
         int64_t count = !fits ? -1 : size.count ? size.items[i] : extent - start - margin;
         if (count < 0 || count > extent - start)

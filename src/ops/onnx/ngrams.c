@@ -7,13 +7,13 @@
 static const ig_tensor *count_grams(ig_graph *g, const ig_tensor *tokens, const ig_tensor *grams,
                                     int64_t most_skipped)
 {
-    int64_t length = grams->shape[1];
+    int64_t length = ig_extent(grams, 1);
     const ig_tensor *counts =
-        ig_filled(g, INGOT_INT32, 0, IG_SHAPE(tokens->shape[0], grams->shape[0]));
+        ig_filled(g, INGOT_INT32, 0, IG_SHAPE(ig_extent(tokens, 0), ig_extent(grams, 0)));
     ig_window window = {.rank = 1, .axes = {{length, 1, 1, 0, 0}}};
     for (int64_t skipped = 0; skipped <= (length > 1 ? most_skipped : 0); skipped++) {
         window.axes[0].dilation = skipped + 1;
-        if (ig_window_span(window.axes[0]) > tokens->shape[2])
+        if (ig_window_span(window.axes[0]) > ig_extent(tokens, 2))
             break;
         ig_check_node_count(g->arena, g->values.count);
         const ig_tensor *found = ig_windows(g, tokens, &window, NULL);
@@ -49,7 +49,7 @@ static const ig_tensor *count_pool(const ig_call *call, const ig_tensor *tokens)
         const ig_tensor *grams = ig_constant(g, INGOT_INT64, 2, shape, pool->ints + start);
         counts[i] = length >= shortest && length <= longest
                         ? count_grams(g, tokens, grams, skip)
-                        : ig_filled(g, INGOT_INT32, 0, IG_SHAPE(tokens->shape[0], shape[0]));
+                        : ig_filled(g, INGOT_INT32, 0, IG_SHAPE(ig_extent(tokens, 0), shape[0]));
     }
     return ig_concat(g, counts, starts->count, 1);
 }
@@ -74,13 +74,13 @@ static const ig_tensor *lower_tf_idf(ig_call *call)
     const ig_tensor *x = call->inputs[0];
     ig_expect_integer(g, x, "the input");
     ig_expect_rank(g, x, "the input", 1, 2);
-    int64_t rows = x->rank == 2 ? x->shape[0] : 1;
-    const ig_tensor *tokens = ig_reshape(g, x, IG_SHAPE(rows, 1, x->shape[x->rank - 1]));
+    int64_t rows = x->rank == 2 ? ig_extent(x, 0) : 1;
+    const ig_tensor *tokens = ig_reshape(g, x, IG_SHAPE(rows, 1, ig_extent(x, x->rank - 1)));
     const ig_tensor *counts = count_pool(call, ig_cast(g, tokens, INGOT_INT64));
     ig_ints columns = ig_ints_attribute(call, "ngram_indexes");
-    ig_expect_count(g, "ngram_indexes", columns.count, (size_t)counts->shape[1]);
+    ig_expect_count(g, "ngram_indexes", columns.count, (size_t)ig_extent(counts, 1));
     int64_t width = width_for(g, columns);
-    const ig_tensor *indices = ig_constant(g, INGOT_INT64, 1, &counts->shape[1], columns.items);
+    const ig_tensor *indices = ig_constant(g, INGOT_INT64, 1, ig_shape(counts) + 1, columns.items);
     ig_need_attribute(call, "mode", IG_ATTRIBUTE_STRING);
     int mode = ig_choice_attribute(call, "mode", "TF IDF TFIDF", TF);
     counts =
@@ -89,7 +89,7 @@ static const ig_tensor *lower_tf_idf(ig_call *call)
     if (mode != TF && weights) {
         ig_expect_count(g, "weights", weights->count, columns.count);
         counts = ig_mul(g, counts,
-                        ig_table_tensor(g, INGOT_FLOAT32, 1, indices->shape, weights->floats));
+                        ig_table_tensor(g, INGOT_FLOAT32, 1, ig_shape(indices), weights->floats));
     }
     const ig_tensor *y = ig_filled(g, INGOT_FLOAT32, 0, IG_SHAPE(rows, width));
     y = ig_put(g, y, indices, counts, 1, IG_OP_ADD);

@@ -14,7 +14,7 @@ static const ig_tensor *running(ig_call *call, const ig_tensor *old, const ig_te
 {
     double momentum = ig_float_attribute(call, "momentum", 0.9F);
     const ig_tensor *kept = ig_times(call->g, old, momentum);
-    current = ig_cast(call->g, ig_reshape(call->g, current, old->rank, old->shape), old->type);
+    current = ig_cast(call->g, ig_reshape(call->g, current, old->rank, ig_shape(old)), old->type);
     return ig_add(call->g, kept, ig_times(call->g, current, 1 - momentum));
 }
 
@@ -45,8 +45,8 @@ static const ig_tensor *train_batch_norm(ig_call *call, const ig_tensor *x, ig_b
     ig_normalised n = ig_normalise(g, x, axes, p.epsilon, true);
     call->outputs[1] = running(call, p.mean, n.mean);
     call->outputs[2] = running(call, p.variance, n.variance);
-    p.mean = ig_reshape(g, n.mean, rank, x->shape + 1);
-    p.variance = ig_reshape(g, n.variance, rank, x->shape + 1);
+    p.mean = ig_reshape(g, n.mean, rank, ig_shape(x) + 1);
+    p.variance = ig_reshape(g, n.variance, rank, ig_shape(x) + 1);
     if (call->op->outputs == 5) {
         call->outputs[3] = p.mean;
         call->outputs[4] = p.variance;
@@ -104,7 +104,7 @@ static const ig_tensor *group_norm(ig_call *call, int64_t groups, int64_t count)
     const ig_tensor *parameters[2];
     for (int i = 0; i < 2; i++) {
         ig_expect_shape(g, call->inputs[1 + i], i ? "the bias" : "the scale", IG_SHAPE(count));
-        int64_t sharing = y->shape[1] / ig_max(count, 1);
+        int64_t sharing = ig_extent(y, 1) / ig_max(count, 1);
         parameters[i] = ig_align(g, ig_repeat_each(g, call->inputs[1 + i], 0, sharing), 1, y->rank);
     }
     return ig_scale_and_shift(g, y, parameters[0], parameters[1]);
@@ -113,7 +113,7 @@ static const ig_tensor *group_norm(ig_call *call, int64_t groups, int64_t count)
 static int64_t channels_of(const ig_call *call)
 {
     ig_expect_rank(call->g, call->inputs[0], "the input", 2, INGOT_MAX_RANK);
-    return call->inputs[0]->shape[1];
+    return ig_extent(call->inputs[0], 1);
 }
 
 static const ig_tensor *lower_group_norm(ig_call *call)

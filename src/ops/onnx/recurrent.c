@@ -74,9 +74,10 @@ static ig_recurrent_layer read_layer(const ig_call *call, const ig_tensor *x,
                             .is_reversed = {way == REVERSE, true}};
     read_activations(call, (size_t)directions, l.activations);
     ig_expect_rank(g, call->inputs[HIDDEN_WEIGHTS], "R", 3, 3);
-    int64_t units = ig_size_attribute(call, "hidden_size", call->inputs[HIDDEN_WEIGHTS]->shape[2]);
-    int64_t rows = call->op->variant * units, batch = x->shape[1];
-    l.input_weights = shaped(call, WEIGHTS, "W", IG_SHAPE(directions, rows, x->shape[2]));
+    int64_t units =
+        ig_size_attribute(call, "hidden_size", ig_extent(call->inputs[HIDDEN_WEIGHTS], 2));
+    int64_t rows = call->op->variant * units, batch = ig_extent(x, 1);
+    l.input_weights = shaped(call, WEIGHTS, "W", IG_SHAPE(directions, rows, ig_extent(x, 2)));
     l.hidden_weights = shaped(call, HIDDEN_WEIGHTS, "R", IG_SHAPE(directions, rows, units));
     l.peepholes = shaped(call, PEEPHOLES, "P", IG_SHAPE(directions, 3 * units));
     const ig_tensor *bias = shaped(call, BIAS, "B", IG_SHAPE(directions, 2 * rows));
@@ -116,8 +117,8 @@ static const ig_tensor *per_head(const ig_call *call, size_t index, const char *
     const ig_tensor *query = call->inputs[0], *t = call->inputs[index];
     if (!t)
         ig_invalid(call->g, "the update rule needs %s", what);
-    ig_expect_shape(call->g, t, what, IG_SHAPE(query->shape[0], query->shape[1], -1));
-    return ig_split_heads(call->g, ig_widen(call->g, t), t->shape[2] == 1 ? 1 : heads);
+    ig_expect_shape(call->g, t, what, IG_SHAPE(ig_extent(query, 0), ig_extent(query, 1), -1));
+    return ig_split_heads(call->g, ig_widen(call->g, t), ig_extent(t, 2) == 1 ? 1 : heads);
 }
 
 static const ig_tensor *lower_linear_attention(ig_call *call)
@@ -134,14 +135,15 @@ static const ig_tensor *lower_linear_attention(ig_call *call)
     a.value = per_head(call, 2, "the value", heads);
     a.decay = rule & GATED ? per_head(call, 4, "the decay", heads) : NULL;
     a.rate = rule & DELTA ? per_head(call, 5, "beta", heads) : NULL;
-    ig_expect_shape(g, a.key, "the key, by heads,", IG_SHAPE(-1, heads, -1, a.query->shape[3]));
+    ig_expect_shape(g, a.key, "the key, by heads,", IG_SHAPE(-1, heads, -1, ig_extent(a.query, 3)));
     if (a.decay)
-        a.decay = ig_broadcast(g, a.decay, 4, a.key->shape);
+        a.decay = ig_broadcast(g, a.decay, 4, ig_shape(a.key));
     if (a.rate)
         ig_expect_shape(g, a.rate, "beta, by heads,", IG_SHAPE(-1, -1, -1, 1));
     a.scale = ig_scale_attribute(call, a.query);
 
-    const int64_t shape[] = {a.key->shape[0], heads, a.key->shape[3], a.value->shape[3]};
+    const int64_t shape[] = {ig_extent(a.key, 0), heads, ig_extent(a.key, 3),
+                             ig_extent(a.value, 3)};
     ingot_type type = call->inputs[0]->type;
     const ig_tensor *past = call->inputs[3] ? call->inputs[3] : ig_filled(g, type, 0, 4, shape);
     ig_expect_shape(g, past, "the state", 4, shape);

@@ -12,7 +12,7 @@ static ig_resizing start_resizing(const ig_call *call)
     ig_resizing r = {.interpolation = (ig_interpolation)ig_choice_attribute(
                          call, "mode", modes, IG_INTERPOLATE_NEAREST)};
     for (int axis = 0; axis < x->rank; axis++)
-        r.axes[axis] = (ig_resize_axis){.extent = x->shape[axis], .end = 1};
+        r.axes[axis] = (ig_resize_axis){.extent = ig_extent(x, axis), .end = 1};
     return r;
 }
 

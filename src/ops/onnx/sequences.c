@@ -100,8 +100,8 @@ static const ig_tensor *lower_split_to_sequence(ig_call *call)
         int64_t each = split ? sizes.items[0] : 1;
         if (each < 1)
             ig_invalid(g, "pieces cannot have the size %" PRId64, each);
-        ig_check_node_count(g->arena, (uint64_t)(x->shape[axis] / each));
-        sizes = ig_piece_sizes(g, x->shape[axis], each, ig_ceil_div(x->shape[axis], each));
+        ig_check_node_count(g->arena, (uint64_t)(ig_extent(x, axis) / each));
+        sizes = ig_piece_sizes(g, ig_extent(x, axis), each, ig_ceil_div(ig_extent(x, axis), each));
     }
     const ig_tensor **pieces = IG_NEW(g->arena, const ig_tensor *, sizes.count);
     ig_split(g, x, axis, sizes, pieces);

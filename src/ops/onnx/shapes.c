@@ -14,7 +14,7 @@ static const ig_tensor *lower_reshape(ig_call *call)
     for (int axis = 0; axis < rank; axis++) {
         shape[axis] = wanted.items[axis];
         if (shape[axis] == 0 && copies_zeros) {
-            shape[axis] = axis < x->rank ? x->shape[axis] : -1;
+            shape[axis] = axis < x->rank ? ig_extent(x, axis) : -1;
         } else if (shape[axis] == -1 && inferred < 0) {
             inferred = axis;
             shape[axis] = 1;
@@ -22,11 +22,11 @@ static const ig_tensor *lower_reshape(ig_call *call)
         fits &= shape[axis] >= 0;
     }
     int64_t known = fits ? ig_shape_count(g, rank, shape) : 0;
-    if (!fits || (inferred < 0 ? known != x->count : known == 0 || x->count % known != 0))
+    if (!fits || (inferred < 0 ? known != ig_count(x) : known == 0 || ig_count(x) % known != 0))
         ig_invalid(g, "shape %s cannot be reshaped to %s", ig_shape_text(g, x),
                    ig_ints_text(g, wanted));
     if (inferred >= 0)
-        shape[inferred] = x->count / known;
+        shape[inferred] = ig_count(x) / known;
     return ig_reshape(g, x, rank, shape);
 }
 
@@ -47,9 +47,9 @@ static const ig_tensor *lower_squeeze(ig_call *call)
     int64_t shape[INGOT_MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
-        if (named ? !(named & IG_BIT(axis)) : x->shape[axis] != 1)
-            shape[rank++] = x->shape[axis];
-        else if (x->shape[axis] != 1)
+        if (named ? !(named & IG_BIT(axis)) : ig_extent(x, axis) != 1)
+            shape[rank++] = ig_extent(x, axis);
+        else if (ig_extent(x, axis) != 1)
             ig_invalid(g, "axis %d of shape %s cannot be squeezed", axis, ig_shape_text(g, x));
     }
     return ig_reshape(g, x, rank, shape);
@@ -67,7 +67,7 @@ static const ig_tensor *lower_unsqueeze(ig_call *call)
     int rank = x->rank + (int)axes.count;
     uint64_t added = ig_axes(g, axes, rank, NULL);
     for (int axis = 0, from = 0; axis < rank; axis++)
-        shape[axis] = added & IG_BIT(axis) ? 1 : x->shape[from++];
+        shape[axis] = added & IG_BIT(axis) ? 1 : ig_extent(x, from++);
     return ig_reshape(g, x, rank, shape);
 }
 
@@ -97,7 +97,7 @@ static const ig_tensor *lower_split(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
     int axis = ig_axis_attribute(call, 0, x->rank);
-    int64_t extent = x->shape[axis], count = (int64_t)call->node->outputs.count;
+    int64_t extent = ig_extent(x, axis), count = (int64_t)call->node->outputs.count;
     if (ig_int_attribute(call, "num_outputs", count) != count)
         ig_invalid(g, "attribute 'num_outputs' differs from its %" PRId64 " outputs", count);
     ig_ints sizes = ig_attribute_or_input(call, "split", 1);
@@ -175,7 +175,7 @@ static const ig_tensor *lower_pad(ig_call *call)
         after[axes[i]] = pads.items[count + i];
     }
     const ig_tensor *given = call->node->inputs.count > 2 ? call->inputs[2] : NULL;
-    if (given && given->count > 0)
+    if (given && ig_count(given) > 0)
         return ig_pad(g, x, before, after, ig_as_scalar(g, given, "constant_value"));
     return ig_pad(g, x, before, after, ig_number(g, x->type, ig_float_attribute(call, "value", 0)));
 }
@@ -190,7 +190,7 @@ static const ig_tensor *lower_center_crop_pad(ig_call *call)
     ig_expect_count(g, "the shape", shape.count, count);
     ig_shape_count(g, (int)count, shape.items);
     for (size_t i = 0; i < count; i++) {
-        int64_t growth = shape.items[i] - x->shape[axes[i]];
+        int64_t growth = shape.items[i] - ig_extent(x, axes[i]);
         x = ig_pad_axis(g, x, axes[i], growth / 2, growth - growth / 2, NULL);
     }
     return x;

@@ -10,7 +10,7 @@ static const ig_tensor *lower_dft(ig_call *call)
     ig_fourier f = {.axis = ig_axis(call->g, axis, x->rank),
                     .is_inverse = ig_flag_attribute(call, "inverse", false),
                     .is_one_sided = ig_flag_attribute(call, "onesided", false)};
-    int64_t extent = x->shape[f.axis];
+    int64_t extent = ig_extent(x, f.axis);
     f.length = ig_input_int(call, 1, "dft_length",
                             f.is_inverse && f.is_one_sided ? 2 * (extent - 1) : extent);
     return ig_fourier_transform(call->g, x, f);
@@ -23,12 +23,13 @@ static const ig_tensor *lower_stft(ig_call *call)
     ig_expect_rank(g, x, "the signal", 2, 3);
     x = x->rank == 2 ? ig_insert_axis(g, x, 2) : x;
     int64_t step = ig_input_int(call, 1, "frame_step", 0);
-    int64_t length = ig_input_int(call, 3, "frame_length", taper ? taper->count : x->shape[1]);
-    if (step < 1 || length < 1 || length > x->shape[1])
+    int64_t length =
+        ig_input_int(call, 3, "frame_length", taper ? ig_count(taper) : ig_extent(x, 1));
+    if (step < 1 || length < 1 || length > ig_extent(x, 1))
         ig_invalid(g,
                    "frames of %" PRId64 " in steps of %" PRId64 " do not fit a signal of shape %s",
                    length, step, ig_shape_text(g, x));
-    ig_window window = {.rank = 1, .axes = {{length, ig_min(step, x->shape[1]), 1, 0, 0}}};
+    ig_window window = {.rank = 1, .axes = {{length, ig_min(step, ig_extent(x, 1)), 1, 0, 0}}};
     const ig_tensor *frames = ig_windows(g, IG_PERMUTE(g, x, 0, 2, 1), &window, NULL);
     if (taper) {
         ig_expect_shape(g, taper, "the window", IG_SHAPE(length));

@@ -74,7 +74,7 @@ static ig_window window_over(const ig_call *call, const ig_tensor *x, ig_ints si
     int mode = auto_pad(call);
     for (int i = 0; mode >= PAD_SAME_UPPER && i < window.rank; i++) {
         ig_window_axis *axis = &window.axes[i];
-        int64_t extent = x->shape[2 + i], window_count = ig_ceil_div(extent, axis->stride);
+        int64_t extent = ig_extent(x, 2 + i), window_count = ig_ceil_div(extent, axis->stride);
         int64_t reach = (window_count - 1) * axis->stride + ig_window_span(*axis);
         share_padding(axis, ig_max(reach - extent, 0), mode == PAD_SAME_UPPER);
     }
@@ -85,7 +85,7 @@ static ig_ints kernel_of(const ig_call *call, const ig_tensor *x, const ig_tenso
 {
     ig_expect_rank(call->g, x, "the input", 3, INGOT_MAX_RANK);
     ig_expect_rank(call->g, weights, "the weight tensor", x->rank, x->rank);
-    ig_ints kernel = {weights->shape + 2, (size_t)x->rank - 2};
+    ig_ints kernel = {ig_shape(weights) + 2, (size_t)x->rank - 2};
     ig_ints declared = ig_ints_attribute(call, "kernel_shape");
     for (size_t i = 0; i < declared.count; i++) {
         if (declared.count != kernel.count || declared.items[i] != kernel.items[i])
@@ -125,14 +125,14 @@ static const ig_tensor *lower_causal_conv(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0], *weights = call->inputs[1], *past = call->inputs[3];
     ig_expect_rank(g, x, "the input", 3, 3);
-    ig_expect_shape(g, weights, "the weight tensor", IG_SHAPE(x->shape[1], 1, -1));
+    ig_expect_shape(g, weights, "the weight tensor", IG_SHAPE(ig_extent(x, 1), 1, -1));
     ig_convolution c = ig_onnx_convolution(call, x, weights, call->inputs[2]);
-    c.groups = x->shape[1];
-    int64_t kept = weights->shape[2] - 1;
+    c.groups = ig_extent(x, 1);
+    int64_t kept = ig_extent(weights, 2) - 1;
     if (past)
-        ig_expect_shape(g, past, "the state", IG_SHAPE(x->shape[0], x->shape[1], kept));
+        ig_expect_shape(g, past, "the state", IG_SHAPE(ig_extent(x, 0), ig_extent(x, 1), kept));
     const ig_tensor *history = past ? ig_join(g, past, x, 2) : ig_pad_axis(g, x, 2, kept, 0, NULL);
-    call->outputs[1] = ig_slice(g, history, 2, x->shape[2], 1, kept);
+    call->outputs[1] = ig_slice(g, history, 2, ig_extent(x, 2), 1, kept);
     const ig_tensor *y = ig_convolve(g, history, &c);
     if (ig_choice_attribute(call, "activation", "none silu swish", 0) == 0)
         return y;
@@ -156,10 +156,10 @@ static const ig_tensor *lower_conv_transpose(ig_call *call)
         check_sizes(call->g, "output_shape", wanted, rank, 1);
     for (int i = 0; i < rank; i++) {
         ig_window_axis *axis = &c.window.axes[i];
-        int64_t full = (x->shape[2 + i] - 1) * axis->stride + ig_window_span(*axis) + extra[i];
+        int64_t full = (ig_extent(x, 2 + i) - 1) * axis->stride + ig_window_span(*axis) + extra[i];
         if (wanted.count > 0 || mode >= PAD_SAME_UPPER) {
             int64_t total =
-                full - (wanted.count ? wanted.items[i] : x->shape[2 + i] * axis->stride);
+                full - (wanted.count ? wanted.items[i] : ig_extent(x, 2 + i) * axis->stride);
             share_padding(axis, ig_max(total, 0), mode == PAD_SAME_UPPER);
             axis->after += ig_min(total, 0); /* an output that is longer grows at its end */
         }
@@ -179,7 +179,7 @@ static const ig_tensor *column_major(ig_graph *g, const ig_tensor *x, const ig_t
 {
     const ig_tensor *rest = positions, *result = NULL;
     for (int axis = x->rank - 1; axis >= 2; axis--) {
-        double extent = (double)x->shape[axis];
+        double extent = (double)ig_extent(x, axis);
         const ig_tensor *digit = ig_binary_number(g, IG_OP_REM, rest, extent);
         result = result ? ig_add(g, ig_times(g, result, extent), digit) : digit;
         rest = ig_binary_number(g, IG_OP_DIV, rest, extent);
@@ -215,8 +215,8 @@ static const ig_tensor *lower_max_unpool(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
     ig_window window = pool_window(call);
-    ig_expect_shape(g, call->inputs[1], "the index tensor", x->rank, x->shape);
-    int64_t *shape = IG_COPY(g->arena, int64_t, x->shape, x->rank);
+    ig_expect_shape(g, call->inputs[1], "the index tensor", x->rank, ig_shape(x));
+    int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
     ig_ints wanted = ig_input_ints(call, 2, "output_shape");
     for (int i = 0; i < window.rank; i++) {
         ig_window_axis w = window.axes[i];

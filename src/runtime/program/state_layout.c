@@ -88,7 +88,7 @@ static void check_links(ig_state_layout_builder *c, const ig_tensor **outputs)
             continue;
         const ig_tensor *past = c->inputs[i], **present = &outputs[layout->output - 1];
         /* Merged decoders give an empty tensor for a cache that they have not changed. */
-        const ig_tensor *t = *present = (*present)->count > 0 ? *present : past;
+        const ig_tensor *t = *present = ig_count((*present)) > 0 ? *present : past;
         if (t->type != past->type || t->rank != past->rank)
             ig_raise(c->growth.g->arena, INGOT_INVALID_INPUT,
                      "output '%s' is %s %s, and cannot feed input '%s', which is %s of rank %d",
@@ -96,12 +96,13 @@ static void check_links(ig_state_layout_builder *c, const ig_tensor **outputs)
                      ig_shape_text(c->growth.g, t), model->inputs[i].name,
                      ingot_type_name(past->type), past->rank);
         for (int axis = 0; axis < t->rank; axis++) {
-            c->revision->wanted[i][axis] = t->shape[axis];
-            c->revision->needs_capacity |= t->shape[axis] > c->state_buffers[i]->shape[axis];
+            c->revision->wanted[i][axis] = ig_extent(t, axis);
+            c->revision->needs_capacity |=
+                ig_extent(t, axis) > ig_extent(c->state_buffers[i], axis);
         }
         if (has_step || layout->axis == IG_NO_AXIS)
             continue;
-        int64_t step = t->shape[layout->axis] - past->shape[layout->axis];
+        int64_t step = ig_extent(t, layout->axis) - ig_extent(past, layout->axis);
         has_step = step > 0 && ig_growth_facts(&c->growth, t)->slopes[layout->axis] == 1;
         c->revision->step = has_step && step != state_layout->step ? step : 0;
     }
@@ -117,8 +118,8 @@ static ig_value *update_in_place(ig_state_layout_builder *c, const ig_tensor *st
     const ig_facts *facts = ig_growth_facts(&c->growth, output);
     const ig_tensor *whole = facts->state_buffer ? facts->state_buffer : output;
     if ((facts->axes && !facts->state_buffer) ||
-        memcmp(whole->shape, state_buffer->shape,
-               (size_t)state_buffer->rank * sizeof *state_buffer->shape) != 0)
+        memcmp(ig_shape(whole), ig_shape(state_buffer),
+               (size_t)state_buffer->rank * sizeof *ig_shape(state_buffer)) != 0)
         return NULL;
     ig_value *updated = ig_flatten(c->growth.g, whole, NULL), *base = updated;
     while (base->kind == IG_SCATTER)
@@ -146,7 +147,7 @@ void ig_state_layout_end(ig_state_layout_builder *c, const ig_tensor **outputs, 
     ig_value **roots = IG_NEW(g->arena, ig_value *, count);
     for (size_t i = 0; i < count; i++) {
         output_layouts[i] =
-            (ig_output_layout){.capacity = outputs[i]->shape,
+            (ig_output_layout){.capacity = ig_shape(outputs[i]),
                                .slopes = ig_growth_facts(&c->growth, outputs[i])->slopes};
         state_buffers[i] = IG_NO_STATE_BUFFER;
     }
@@ -158,7 +159,7 @@ void ig_state_layout_end(ig_state_layout_builder *c, const ig_tensor **outputs, 
         output_layouts[i].feeds_state = true;
         roots[i] = update_in_place(c, c->state_buffers[slot], outputs[i]);
         if (roots[i]) {
-            output_layouts[i].capacity = c->state_buffers[slot]->shape;
+            output_layouts[i].capacity = ig_shape(c->state_buffers[slot]);
             state_buffers[i] = c->specialization->input_locations[slot].offset;
             last->state_buffers = state_buffers;
         }
@@ -179,22 +180,22 @@ static ig_value *fill_state_buffer(ig_state_layout_builder *c, const ig_segment 
 {
     ig_graph *g = c->growth.g;
     const ig_tensor *output = last->outputs[root];
-    const ig_tensor *t = ig_wrap(g, last->roots.items[root], output->rank, output->shape, NULL);
+    const ig_tensor *t = ig_wrap(g, last->roots.items[root], output->rank, ig_shape(output), NULL);
     const ig_location *location = &last->locations[last->plan->results[root]];
     if (!t->value->is_constant) {
         /* A new input, since a view of the root itself would reach past it to its source. */
-        t = ig_input(g, t->type, t->rank, t->shape, ig_slot_count(c->specialization) + root);
+        t = ig_input(g, t->type, t->rank, ig_shape(t), ig_slot_count(c->specialization) + root);
         ig_table_put(g->arena, given, t->value->key, &location->offset);
     }
     ig_facts facts = {0};
     int64_t before[INGOT_MAX_RANK] = {0}, after[INGOT_MAX_RANK];
     for (int axis = 0; axis < t->rank; axis++) {
         facts.slopes[axis] = last->output_layouts[root].slopes[axis];
-        after[axis] = state_buffer->shape[axis] - t->shape[axis];
+        after[axis] = ig_extent(state_buffer, axis) - ig_extent(t, axis);
     }
     t = ig_growth_zero(&c->growth, ig_growth_mark(&c->growth, t, facts), UINT64_MAX);
-    return ig_flatten(g, t->count == state_buffer->count ? t : ig_pad(g, t, before, after, NULL),
-                      NULL);
+    return ig_flatten(
+        g, ig_count(t) == ig_count(state_buffer) ? t : ig_pad(g, t, before, after, NULL), NULL);
 }
 
 ig_segment *ig_state_layout_commit(ig_state_layout_builder *c, ig_segment *last, ig_table *given)
@@ -205,7 +206,7 @@ ig_segment *ig_state_layout_commit(ig_state_layout_builder *c, ig_segment *last,
     uint64_t *state_buffers = IG_NEW(g->arena, uint64_t, slots);
     for (size_t slot = 0; slot < slots; slot++) {
         size_t i = ig_state_layout_source(c->specialization, slot);
-        if (i-- == 0 || last->outputs[i]->count == 0)
+        if (i-- == 0 || ig_count(last->outputs[i]) == 0)
             continue;
         ig_location state_buffer = c->specialization->input_locations[slot];
         bool is_in_place = last->state_buffers && last->state_buffers[i] != IG_NO_STATE_BUFFER;

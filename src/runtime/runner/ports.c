@@ -141,7 +141,7 @@ static ingot_status describe_output(const ingot_runner *runner, size_t index, in
     const ig_tensor *t = ig_runner_last_segment(runner)->outputs[index];
     *tensor = (ingot_tensor){.type = t->type,
                              .rank = t->rank,
-                             .shape = t->shape,
+                             .shape = ig_shape(t),
                              .data = NULL,
                              .bytes = location_of_output(runner, index).bytes};
     ig_state_manager_describe(runner, index, tensor);

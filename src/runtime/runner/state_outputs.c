@@ -6,7 +6,7 @@ void ig_unpadded_output_shape(const ingot_runner *runner, size_t root, int64_t *
 {
     const ig_segment *last = ig_runner_last_segment(runner);
     for (int axis = 0; axis < last->outputs[root]->rank; axis++)
-        shape[axis] = last->outputs[root]->shape[axis] -
+        shape[axis] = last->outputs[root]->bounds[axis] -
                       last->output_layouts[root].slopes[axis] * runner->state_manager->padding;
 }
 

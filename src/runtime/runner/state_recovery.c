@@ -10,7 +10,7 @@ bool ig_state_manager_overwrites(const ingot_runner *runner, const ig_segment *s
         size_t root = slot->output - 1;
         if (slot->output && slot->is_on_device && !slot->value && !slot->is_zeros &&
             segment->state_buffers[root] != IG_NO_STATE_BUFFER && !ig_output_grows(segment, root) &&
-            ig_same_extents(slot->rank, slot->shape, segment->outputs[root]->shape))
+            ig_same_extents(slot->rank, slot->shape, segment->outputs[root]->bounds))
             return true;
     }
     return false;

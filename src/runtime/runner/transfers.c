@@ -98,7 +98,7 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
         const char *name = ig_runner_model(runner)->outputs[index].name;
         const ig_tensor *t = segment->outputs[index];
         ingot_status status = ig_check_alike(
-            "it", &(ingot_tensor){.type = t->type, .rank = t->rank, .shape = t->shape},
+            "it", &(ingot_tensor){.type = t->type, .rank = t->rank, .shape = ig_shape(t)},
             "the tensor bound to it", &output->port.bound->info.tensor, error);
         if (status != INGOT_OK) {
             ig_error_context(error, "output '%s'", name);
