@@ -111,7 +111,9 @@ enum {
     IG_VALUE_ZERO_HIDDEN_ROWS = 1 << 9, /* the same, only for fully masked rows */
     /* One part of a split attention, whose result is not yet divided by the softmax's sum. Its last
      * IG_PARTIAL_COLUMNS columns are extra: the first two hold the row's maximum and that sum. */
-    IG_VALUE_PARTIAL = 1 << 10
+    IG_VALUE_PARTIAL = 1 << 10,
+    /* A stored copy of a view, made only to give a matmul a layout that it reads faster. */
+    IG_VALUE_RELAYOUT = 1 << 15
 };
 
 #define IG_NO_ORIGIN UINT32_MAX

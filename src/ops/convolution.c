@@ -66,6 +66,8 @@ const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, cons
 
 const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
 {
+    if (!is_depthwise(c))
+        x = ig_with_adjacent_channels(g, x, c);
     return ig_convolve_windows(g, ig_windows(g, x, &c->window, NULL), c);
 }
 

@@ -390,6 +390,8 @@ static const char *reason_not_fused(const fuser *f, const ig_value *v)
         return "a scatter, a scan or a sort starts a kernel";
     if (v->flags & IG_VALUE_SPLIT_SUM)
         return "it adds up the parts of a matmul that was split along K to fill the device";
+    if (v->flags & IG_VALUE_RELAYOUT)
+        return "it copies a convolution's input so that the channels are adjacent";
     if (latest == IG_NO_CLUSTER)
         return "it reads no other kernel's results";
     if (f->clusters.items[latest].kind == IG_GROUP_SCATTER)
@@ -526,7 +528,8 @@ static void decide(fuser *f, ig_value *v)
         store_scatter(f, v);
         return;
     }
-    if (ig_value_is_anchor(v)) {
+    /* In the kernel that computes its source, a change of layout would scatter the stores. */
+    if (ig_value_is_anchor(v) || v->flags & IG_VALUE_RELAYOUT) {
         store(f, v);
         return;
     }

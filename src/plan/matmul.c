@@ -138,8 +138,19 @@ static ig_value *gather_quantized(ig_rewrite *rewrite, const ig_value *v)
     return ig_value_like(rewrite->g, v, args);
 }
 
+/* The copy is of no use if an earlier pass has left its source in that layout. Nor is it made where
+ * the caller wants no kernels added. */
+static ig_value *drop_relayout(ig_rewrite *rewrite, const ig_value *v)
+{
+    const ig_plan_options *options = rewrite->old->options;
+    ig_value *source = rewrite->moved[v->args[0]->id];
+    return source->kind != IG_VIEW || options->no_split_sums || options->no_fusion ? source : NULL;
+}
+
 static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
 {
+    if (v->flags & IG_VALUE_RELAYOUT)
+        return drop_relayout(rewrite, v);
     if (v->kind != IG_MATMUL)
         return v->kind == IG_VIEW ? gather_quantized(rewrite, v) : NULL;
     const ig_plan_options *options = rewrite->old->options;

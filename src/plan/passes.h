@@ -50,6 +50,9 @@ static inline bool ig_is_repeated_arg(const ig_value *v, int i)
     return false;
 }
 
+/* Cuts a norm of a few long rows into parts, which it reads as they lie in memory (long_norms.c).
+ */
+void ig_split_long_norms(ig_region *region);
 /* Replaces each matmul, softmax and matmul by one IG_ATTENTION (attention.c). */
 void ig_match_attention(ig_region *region);
 /* Joins linear layers that read the same input into one matmul (siblings.c). */

@@ -6,6 +6,8 @@ static ig_plan *plan_groups(ig_arena *arena, ig_index_pool *indices, ig_value *c
 {
     ig_region region = ig_region_extract(arena, indices, roots, root_count, options);
     if (!options->is_folding) {
+        if (!options->no_fusion)
+            ig_split_long_norms(&region);
         if (!options->no_fusion && !options->binds_each_tensor)
             ig_match_attention(&region);
         if (!options->no_fusion)

@@ -1,0 +1,98 @@
+"""Norms of long rows, and convolutions whose input needs another layout, against NumPy and ONNX
+Runtime."""
+
+import numpy as np
+import pytest
+from support import Net, assert_agrees, check, normal
+
+TESTS_PER_DEVICE = {"cpu": 20, "vulkan": 6, "opencl": 2, "metal": 2, "cuda": 6}
+
+
+def channels_last(net, x):
+    stored = net.input(np.ascontiguousarray(x.transpose(0, 2, 3, 1)))
+    return net.Transpose(stored, perm=[0, 3, 1, 2])
+
+
+def group_norm_as_exported(net, x, shape, groups, dtype=np.float32):
+    """PyTorch's exporters write it as an instance norm between two reshapes."""
+    rows = net.Reshape(x, np.array([shape[0], groups, -1]))
+    rows = net.InstanceNormalization(rows, np.ones(groups, dtype), np.zeros(groups, dtype))
+    return net.Reshape(rows, np.array(shape))
+
+
+def group_norm(x, groups):
+    rows = x.astype(np.float64).reshape(len(x), groups, -1)
+    centred = rows - rows.mean(-1, keepdims=True)
+    return (centred / np.sqrt(rows.var(-1, keepdims=True) + 1e-5)).reshape(x.shape)
+
+
+def kernels_of(target, model, feeds):
+    return [kernel.name for kernel in target.runner(model).plan(feeds).kernels]
+
+
+NORMS = {
+    "even_parts": ((1, 32, 48, 48), 8, True),
+    "uneven_parts": ((2, 24, 37, 41), 4, True),
+    "instances": ((1, 16, 67, 71), 16, True),
+    "channels_first": ((1, 8, 91, 93), 1, False),
+}
+
+
+@pytest.mark.parametrize("is_exported", [True, False])
+@pytest.mark.parametrize("name", NORMS)
+def test_long_rows_with_a_large_mean(target, name, is_exported):
+    (shape, groups, is_last), net = NORMS[name], Net(21)
+    x = normal(*shape) + 3 * normal(*shape[:2], 1, 1, seed=1) + 100
+    scale, shift = normal(shape[1], seed=2), normal(shape[1], seed=3)
+    image = channels_last(net, x) if is_last else net.input(x)
+    if is_exported:
+        y = group_norm_as_exported(net, image, shape, groups)
+        y = net.Add(net.Mul(y, scale[:, None, None]), shift[:, None, None])
+    else:
+        y = net.GroupNormalization(image, scale, shift, num_groups=groups)
+    model = net.model(y)
+    expected = group_norm(x, groups) * scale[:, None, None] + shift[:, None, None]
+    assert_agrees(target.run(model, net.feeds)[0], expected.astype(np.float32))
+    assert_agrees(target.run(model, net.feeds, f16=True)[0], expected.astype(np.float32), f16=True)
+    if is_last:
+        assert len(kernels_of(target, model, net.feeds)) == 3
+
+
+def test_float16_sums_past_its_range(target):
+    shape, net = (1, 16, 67, 71), Net()
+    x = (30 * normal(*shape) + 900).astype(np.float16)
+    y = group_norm_as_exported(net, channels_last(net, x), shape, 2, np.float16)
+    assert_agrees(target.run(net.model(y), net.feeds)[0], group_norm(x, 2).astype(np.float16))
+
+
+def test_a_norm_between_convolutions_needs_no_copy(target):
+    shape, net = (1, 16, 64, 64), Net()
+    x = net.Conv(net.input(normal(1, 3, 64, 64)), normal(16, 3, 1, 1))
+    y = group_norm_as_exported(net, x, shape, 4)
+    y = net.Mul(y, normal(16, 1, 1))
+    y = net.Conv(net.Mul(y, net.Sigmoid(y)), normal(8, 16, 3, 3), pads=[1] * 4)
+    check(target, net, y)
+    assert len(kernels_of(target, net.model(y), net.feeds)) == 5
+
+
+INPUTS = {
+    "channels_first": lambda net, x: net.input(x),
+    "upsampled": lambda net, x: net.Resize(channels_last(net, x), "", np.float32([1, 1, 2, 2])),
+    "shuffled": lambda net, x: net.DepthToSpace(
+        channels_last(net, np.tile(x, (1, 4, 1, 1))), blocksize=2, mode="CRD"
+    ),
+    "joined": lambda net, x: net.Concat(
+        channels_last(net, x[:, :8]), channels_last(net, x[:, 8:]), axis=1
+    ),
+    "reflected": lambda net, x: net.Pad(
+        channels_last(net, x), np.array([0, 0, 1, 1] * 2), mode="reflect"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_a_convolution_reads_a_copy(target, name):
+    net = Net()
+    y = net.Conv(INPUTS[name](net, normal(2, 16, 21, 25)), normal(8, 16, 3, 3), pads=[1] * 4)
+    check(target, net, y)
+    assert len(kernels_of(target, net.model(y), net.feeds)) == 2
