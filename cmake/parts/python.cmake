@@ -41,12 +41,12 @@ if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   endif()
 endif()
 
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/ingot python/ingot/*.py*
-     python/ingot/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/ingot
+     python/ingot/*.py python/ingot/*.pyi python/ingot/py.typed)
 foreach(module ${modules})
   set(source ${PROJECT_SOURCE_DIR}/python/ingot/${module})
   add_custom_command(OUTPUT ${package}/${module} DEPENDS ${source}
-                     COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package} VERBATIM)
+                     COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${module} VERBATIM)
   target_sources(ingot_python PRIVATE ${package}/${module})
 endforeach()
 

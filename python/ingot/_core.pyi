@@ -41,6 +41,16 @@ def model_load(
     source: bytes, is_path: bool, method: str | None, data: tuple[bytes, ...], /
 ) -> Handle: ...
 def model_metadata(model: Handle, /) -> list[tuple[str, bytes]]: ...
+def aten_has_operator(op: str, /) -> bool: ...
+def aten_create_model(
+    values: tuple[tuple[str, int, Sequence[int], tuple[str, ...], int], ...],
+    input_count: int,
+    calls: tuple[tuple[str, str, bytes, int, str | None, bytes], ...],
+    owner: object,
+    outputs: bytes,
+    output_names: tuple[str, ...],
+    /,
+) -> Handle: ...
 def model_methods(model: Handle, /) -> list[str]: ...
 def model_save(
     model: Handle,
@@ -69,6 +79,16 @@ def runner_act(
     is_resident: bool,
     /,
 ) -> list[Any]: ...
+def runner_run_foreign(
+    runner: Handle,
+    home: Handle,
+    is_shared: bool,
+    inputs: list[Any],
+    outputs: list[Any] | Callable[[list[list[int]]], list[Any]],
+    output_count: int,
+    meanwhile: Callable[[], None] | None,
+    /,
+) -> None: ...
 def runner_poll(runner: Handle, /) -> bool: ...
 def runner_reset(runner: Handle, /) -> None: ...
 def runner_seed(runner: Handle, seed: int, /) -> None: ...

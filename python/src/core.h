@@ -176,6 +176,9 @@ bool write_fields(void *target, const field *fields, PyObject *dict);
 /* For "O&". The caller gives `fp32_nodes` to PyMem_Free. */
 int parse_compile_options(PyObject *dict, void *result);
 
+/* Takes over a DLPack capsule's tensor (tensor.c). Null, with an exception, if it has none. */
+void *take_capsule(PyObject *capsule, bool is_versioned);
+
 /* ---- The functions, by the file that has them ---- */
 
 /* clang-format off */
@@ -183,6 +186,7 @@ int parse_compile_options(PyObject *dict, void *result);
 /* clang-format on */
 
 extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[],
-    tune_functions[], verify_functions[], cancel_functions[], handle_functions[];
+    tune_functions[], verify_functions[], cancel_functions[], handle_functions[], aten_functions[],
+    foreign_functions[];
 
 #endif

@@ -90,7 +90,8 @@ static int set_up(PyObject *module)
         PyModule_AddStringConstant(module, "version", ingot_version()))
         return -1;
     PyMethodDef *lists[] = {model_functions, runner_functions, tensor_functions, graph_functions,
-                            tune_functions,  verify_functions, cancel_functions, handle_functions};
+                            tune_functions,  verify_functions, cancel_functions, handle_functions,
+                            aten_functions,  foreign_functions};
     for (size_t i = 0; i < COUNT(lists); i++) {
         if (PyModule_AddFunctions(module, lists[i]))
             return -1;

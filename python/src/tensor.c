@@ -63,6 +63,14 @@ static PyObject *tensor_write(PyObject *module, PyObject *args)
 #define LEGACY "dltensor"
 #define VERSIONED "dltensor_versioned"
 
+void *take_capsule(PyObject *capsule, bool is_versioned)
+{
+    void *managed = PyCapsule_GetPointer(capsule, is_versioned ? VERSIONED : LEGACY);
+    if (!managed || PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" LEGACY))
+        return NULL;
+    return managed;
+}
+
 static PyObject *tensor_from_capsule(PyObject *module, PyObject *args)
 {
     handle_argument device = {module, .kind = DEVICE};
@@ -70,8 +78,8 @@ static PyObject *tensor_from_capsule(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O", parse_handle, &device, &capsule))
         return NULL;
     bool is_versioned = PyCapsule_IsValid(capsule, VERSIONED);
-    void *managed = PyCapsule_GetPointer(capsule, is_versioned ? VERSIONED : LEGACY);
-    if (!managed || PyCapsule_SetName(capsule, is_versioned ? "used_" VERSIONED : "used_" LEGACY))
+    void *managed = take_capsule(capsule, is_versioned);
+    if (!managed)
         return NULL;
     ingot_device_tensor *tensor;
     bool is_made = is_versioned

@@ -16,7 +16,8 @@ import executorch.kernels.quantized  # noqa: F401
 import families as ops
 import torch
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
-from exporting import Case, Function, write_each
+from exporting import Case, write_each
+from families import Function
 from torch import Tensor, nn
 from torch._higher_order_ops import map as map_over
 from torch._higher_order_ops import scan

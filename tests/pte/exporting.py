@@ -21,25 +21,8 @@ from executorch.backends.apple.mps.operators.node_visitor import NodeVisitor
 from executorch.backends.apple.mps.partition.mps_partitioner import MPSPartitioner
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge
 from executorch.exir.backend.backend_details import CompileSpec
-from torch import Tensor, nn
-
-Inputs = tuple[Any, ...]
-
-
-class Function(nn.Module):
-    """A module that calls `body(self, *inputs)`, and holds the given layers and buffers."""
-
-    def __init__(self, body: Callable[..., Any], **members: nn.Module | Tensor) -> None:
-        super().__init__()
-        self.body = body
-        for name, member in members.items():
-            if isinstance(member, nn.Module):
-                self.add_module(name, member)
-            else:
-                self.register_buffer(name, member)
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.body(self, *inputs)
+from families import Function, Inputs
+from torch import nn
 
 
 @dataclasses.dataclass

@@ -1,16 +1,35 @@
 """Modules that each call a family of operators, and name the results."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
-from exporting import Function, Inputs
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+Inputs = tuple[Any, ...]
 Results = dict[str, Tensor]
 aten = torch.ops.aten
 
 ANY_REAL = "abs asinh atan ceil cos cosh erf exp floor neg round sigmoid sign sin sinh tan tanh"
 POSITIVE = "log log10 log2 reciprocal rsqrt sqrt"
 COMPARISONS = "eq ne ge gt le lt"
+
+
+class Function(nn.Module):
+    """A module that calls `body(self, *inputs)`, and holds the given layers and buffers."""
+
+    def __init__(self, body: Callable[..., Any], **members: nn.Module | Tensor) -> None:
+        super().__init__()
+        self.body = body
+        for name, member in members.items():
+            if isinstance(member, nn.Module):
+                self.add_module(name, member)
+            else:
+                self.register_buffer(name, member)
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.body(self, *inputs)
 
 
 def call_each(names: str, *arguments: object, suffix: str = "") -> Results:

@@ -96,19 +96,36 @@ static const ig_tensor *visible_keys(ig_graph *g, const ig_attention *at, const 
 }
 
 /* From `first` on the arguments are the mask, the dropout, the causal flag and the scale. */
+static ig_attention read_attention(const ig_aten *a, const ig_tensor *query, int first)
+{
+    if (ig_aten_real(a, first + 1, 0) != 0)
+        ig_unsupported(a->g, "dropping at random is not supported; export the model in eval mode");
+    ig_expect_rank(a->g, query, "the query", 4, 4);
+    return (ig_attention){.query = query,
+                          .masks = {a->in[first]},
+                          .is_causal = ig_aten_int(a, first + 2, false),
+                          .scale = ig_aten_real(a, first + 3, ig_usual_scale(query))};
+}
+
+/* PyTorch's own, which has the heads before the sequence. */
+static const ig_tensor *lower_sdpa(ig_aten *a)
+{
+    ig_attention at = read_attention(a, a->in[0], 3);
+    at.key = a->in[1];
+    at.value = a->in[2];
+    return ig_attend(a->g, &at).y;
+}
+
 static const ig_tensor *attend(const ig_aten *a, const ig_tensor *keys, const ig_tensor *values,
                                const ig_tensor *start, int first)
 {
     ig_graph *g = a->g;
-    if (ig_aten_real(a, first + 1, 0) != 0)
-        ig_unsupported(g, "dropping at random is not supported; export the model in eval mode");
-    ig_attention at = {.query = heads_first(g, a->in[0]), .masks = {a->in[first]}};
+    ig_attention at = read_attention(a, heads_first(g, a->in[0]), first);
     at.key = heads_first(g, keys);
     at.value = heads_first(g, values);
-    at.scale = ig_aten_real(a, first + 3, ig_usual_scale(at.query));
-    bool is_causal = ig_aten_int(a, first + 2, false);
-    if (!at.masks[0] || is_causal)
-        at.masks[1] = visible_keys(g, &at, start, is_causal);
+    if (!at.masks[0] || at.is_causal)
+        at.masks[1] = visible_keys(g, &at, start, at.is_causal);
+    at.is_causal = false;
     return heads_first(g, ig_attend(g, &at).y);
 }
 
@@ -128,6 +145,7 @@ static const ig_tensor *lower_sdpa_with_cache(ig_aten *a)
 
 /* clang-format off */
 const ig_aten_row ig_aten_attention[] = {
+    {"scaled_dot_product_attention", lower_sdpa, "PPPxxxx", 0},
     {"llama::update_cache.out llama::update_cache_with_indices.out", lower_update_cache, "XXKx", 0},
     {"llama::custom_sdpa.out", lower_custom_sdpa, "TTTKxxxx", 0},
     {"llama::sdpa_with_kv_cache.out", lower_sdpa_with_cache, "TXXXXK_xxxx", 0},
