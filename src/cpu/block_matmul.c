@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/block.h"
+#include "cpu/chosen_weights.h"
 
 enum {
     /* This many K steps of a panel stay in the L1 cache while the rows of A stream past it. */
@@ -144,7 +145,10 @@ static void prepare_right(ig_cpu_routine *routine, ig_block_matmul *p, int b)
                        .stride = width};
     p->b.offset =
         ig_reserve_local(routine, ig_round_up(p->b.rows, K_UNIT) * width * (int64_t)sizeof(float));
-    bool is_packed = group->kind == IG_GROUP_MATMUL && group->b_is_packed;
+    const ig_expr *choice = ig_weights_choice(group);
+    bool is_packed = group->kind == IG_GROUP_MATMUL && group->b_is_packed &&
+                     (choice || !(group->exprs[b].vars >> IG_VAR_GATHERED));
+    p->b_choice = is_packed || p->b_quantized ? choice : NULL;
     choose_row_matmul(p, &group->exprs[b], is_packed);
     if (is_packed || p->by_rows)
         p->b_load = &group->exprs[b];
@@ -209,9 +213,11 @@ ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matri
 static char *address_of(const ig_block_matmul *p, const ig_frame *frame, const ig_expr *load,
                         const ig_range *ranges)
 {
-    int64_t vars[IG_VAR_GATHERED];
+    int64_t vars[IG_MAX_VARS];
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         vars[var] = ranges[var].first;
+    if (p->b_choice)
+        vars[p->b_choice->var] = vars[IG_VAR_BATCH];
     int64_t size = (int64_t)ingot_type_size(p->group->tensors[load->tensor].type);
     return (char *)frame->tensors[load->tensor] + ig_index_eval(load->index, vars) * size;
 }
@@ -301,6 +307,10 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
     part[column_var].count = ig_min(part[column_var].count, p->b.stride);
     part[k_var].count = ig_min(part[k_var].count, p->b.rows);
 
+    if (p->b_choice)
+        part[IG_VAR_BATCH].first =
+            ig_chosen_weights(p->group, p->b_choice, frame, ranges[IG_VAR_BATCH].first);
+
     ig_panel_matmul job = {.m = ranges[IG_VAR_M].count};
     job.upcoming = locate_weights(p, frame, part);
     for (bool has_more = true; has_more;) {
@@ -308,14 +318,16 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
         bool is_later_block = column == 0 && part[k_var].first > ranges[k_var].first;
         if (is_later_block && ig_is_cancelled(frame->cancel))
             return;
-        if (column == 0)
-            job.a = left_operand(p, frame, part);
         job.c = ig_tile_at(ig_matrix_tile(&p->c, frame), 0, column);
         job.n = part[column_var].count;
         job.k = part[k_var].count;
         job.adds = adds || part[k_var].first > ranges[k_var].first;
         ig_range current[IG_VAR_GATHERED];
         memcpy(current, part, sizeof current);
+        current[IG_VAR_BATCH] = ranges[IG_VAR_BATCH];
+        if (column == 0)
+            job.a = left_operand(p, frame, current);
+        current[IG_VAR_BATCH] = part[IG_VAR_BATCH];
         has_more = next_panel(p, ranges, part);
         job.b = job.upcoming;
         job.upcoming = locate_weights(p, frame, part);

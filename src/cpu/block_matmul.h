@@ -33,6 +33,7 @@ typedef struct ig_block_matmul {
     ig_row_matmul_fn by_rows; /* if set, it reads `b_load` in place of the micro-kernel */
     ptrdiff_t b_pitch;
     const ig_quantized_weights *b_quantized; /* in place of both, for quantised weights */
+    const ig_expr *b_choice; /* of the matrix that either reads in place: see chosen_weights.h */
 } ig_block_matmul;
 
 /* Reserves a matrix, with its rows padded to whole panels. */

@@ -1,5 +1,7 @@
 #include "cpu/quantized_weights.h"
 
+#include "cpu/chosen_weights.h"
+
 /* ---- Matching ---- */
 
 static bool is_variable(const ig_atom *atom, int var)
@@ -30,13 +32,14 @@ static bool match_panels(const ig_group *group, int64_t width, const ig_expr *lo
         return false;
     const ig_group_tensor *tensor = &group->tensors[load->tensor];
     *p = (ig_panels){.tensor = load->tensor, .type = tensor->type, .run = group->extents[IG_VAR_K]};
+    const ig_expr *choice = ig_weights_choice(group);
     bool has_columns = false;
     for (int i = 0; i < load->index->count; i++) {
         const ig_atom *atom = load->index->terms[i].atom;
         int64_t scale = load->index->terms[i].scale;
         bool is_panels = scale % width == 0, starts_columns = scale == 1 && !has_columns;
         bool has_one_run = p->run == group->extents[IG_VAR_K];
-        if (is_panels && is_variable(atom, IG_VAR_BATCH)) {
+        if (is_panels && is_variable(atom, choice ? choice->var : IG_VAR_BATCH)) {
             p->batch_stride = scale;
         } else if (is_panels && is_digit(atom, IG_ATOM_DIV, IG_VAR_N) && atom->n == width) {
             p->panel_stride += scale;

@@ -2,6 +2,9 @@
  * supported, which stay in float32, and whether any draws random numbers. */
 #include "ops/check.h"
 
+#include <string.h>
+
+#include "formats/onnx/onnx.h"
 #include "ops/aten/table.h"
 #include "ops/extension.h"
 #include "ops/lower.h"
@@ -38,23 +41,42 @@ static void describe_unsupported(ig_arena *arena, ig_text *list, const ig_op_typ
     ig_append(arena, list, " (%zu node%s)", type->uses, type->uses == 1 ? "" : "s");
 }
 
+/* How to export the model without this unsupported operator; or null. */
+static const char *advice_for(const ig_op_type *type)
+{
+    static const char strings[] = "CategoryMapper RegexFullMatch StringConcat StringNormalizer "
+                                  "StringSplit Tokenizer";
+    if (ig_find_word("com.microsoft.nchwc com.ms.internal.nhwc", type->domain) >= 0)
+        return "ONNX Runtime has saved it in a layout for one processor: use the original model, "
+               "or save it with a graph_optimization_level of at most ORT_ENABLE_EXTENDED";
+    if (!strcmp(type->name, "ZipMap"))
+        return IG_WITHOUT_MAPS;
+    return ig_find_word(strings, type->name) >= 0 ? IG_WITHOUT_STRINGS : NULL;
+}
+
 static void check_model(void *context)
 {
     checking *c = context;
     const ig_model *model = c->model;
     const ig_operator **rows = ig_find_operators(&c->arena, model);
-    ig_text missing = {0};
+    ig_text missing = {0}, advice = {0};
+    ig_append(&c->arena, &advice, "%s", "");
     for (size_t i = 0; i < model->op_types.count; i++) {
         const ig_op_type *type = model->op_types.items[i];
         if (!type->domain[0] && type->version > IG_NEWEST_OPSET)
             ig_raise(&c->arena, INGOT_UNSUPPORTED,
                      "opset %" PRId64 " is not supported; the newest that is known is %d",
                      type->version, IG_NEWEST_OPSET);
-        if (!rows[i])
-            describe_unsupported(&c->arena, &missing, type);
+        if (rows[i])
+            continue;
+        describe_unsupported(&c->arena, &missing, type);
+        const char *remedy = advice_for(type);
+        if (remedy && !strstr(advice.chars, remedy))
+            ig_append(&c->arena, &advice, "; %s", remedy);
     }
     if (missing.length > 0)
-        ig_raise(&c->arena, INGOT_UNSUPPORTED, "unsupported operators: %s", missing.chars);
+        ig_raise(&c->arena, INGOT_UNSUPPORTED, "unsupported operators: %s%s", missing.chars,
+                 advice.chars);
     for (size_t i = 0; i < model->nodes.count; i++) {
         c->node = model->nodes.items[i];
         ig_operator_check(&c->arena, rows[c->node->type->number], c->node);

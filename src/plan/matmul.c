@@ -147,12 +147,67 @@ static ig_value *drop_relayout(ig_rewrite *rewrite, const ig_value *v)
     return source->kind != IG_VIEW || options->no_split_sums || options->no_fusion ? source : NULL;
 }
 
+/* If a right operand takes whole matrices of a constant, one for each batch, gives their numbers.
+ */
+static ig_value *find_chosen_matrices(ig_rewrite *rewrite, const ig_value *b, ig_extents e)
+{
+    ig_index_pool *pool = rewrite->g->indices;
+    if (b->kind != IG_VIEW || b->is_constant || b->arg_count != IG_VIEW_INDICES + 1 ||
+        b->view.guard_count > 0 || !b->args[IG_VIEW_SOURCE]->is_constant)
+        return NULL;
+    const int64_t size = e.n * e.k, count = b->view.extents[0];
+    const ig_index *at = ig_index_var(pool, 0, b->count);
+    const ig_index *whole =
+        ig_index_mad(pool, ig_index_var(pool, 1, count), size, ig_index_mod(pool, at, size));
+    const ig_value *numbers = b->args[IG_VIEW_INDICES];
+    if (b->view.index != whole || b->args[IG_VIEW_SOURCE]->count != count * size ||
+        !ig_value_is_reindex(numbers))
+        return NULL;
+    const ig_index *batch = ig_index_var(pool, 0, e.batch);
+    const ig_index *index = ig_index_at(
+        pool, numbers->view.index, ig_index_mad(pool, batch, size, ig_index_var(pool, 1, size)));
+    return index->vars & IG_BIT(1)
+               ? NULL
+               : ig_value_reindex(rewrite->g, rewrite->moved[numbers->args[IG_VIEW_SOURCE]->id],
+                                  e.batch, index);
+}
+
+/* The CPU reads such matrices in place, from a constant that is packed whole. */
+static ig_value *multiply_chosen(ig_rewrite *rewrite, const ig_value *v)
+{
+    ig_graph *g = rewrite->g;
+    const ig_limits *limits = rewrite->old->options->limits;
+    const ig_value *b = v->args[1];
+    ig_value *chosen = limits->is_cpu ? find_chosen_matrices(rewrite, b, v->extents) : NULL;
+    if (!chosen)
+        return NULL;
+    ig_extents e = v->extents;
+    e.batch = b->view.extents[0];
+    ig_value *table = rewrite->moved[b->args[IG_VIEW_SOURCE]->id];
+    bool is_quantized = ig_is_quantized(table);
+    table = is_quantized ? ig_expand_from_panels(g, limits, table, e)
+                         : pack_weights(g, limits, as_operand(g, table, e.batch, e.k));
+    if (!table)
+        return NULL;
+    const ig_index *batch =
+        ig_index_div(g->indices, ig_index_var(g->indices, 0, b->count), e.n * e.k);
+    ig_value *args[] = {table, rewrite->moved[b->args[IG_VIEW_OTHERWISE]->id],
+                        ig_value_reindex(g, ig_stored_copy(g, chosen), b->count, batch)};
+    ig_value *matmul = ig_value_matmul(g, rewrite->moved[v->args[0]->id], ig_value_like(g, b, args),
+                                       v->extents, v->block);
+    matmul->flags |= is_quantized ? 0 : IG_VALUE_PACKED;
+    return matmul;
+}
+
 static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
 {
     if (v->flags & IG_VALUE_RELAYOUT)
         return drop_relayout(rewrite, v);
     if (v->kind != IG_MATMUL)
         return v->kind == IG_VIEW ? gather_quantized(rewrite, v) : NULL;
+    ig_value *chosen = multiply_chosen(rewrite, v);
+    if (chosen)
+        return chosen;
     const ig_plan_options *options = rewrite->old->options;
     ig_extents e = v->extents;
     ig_value *operands[] = {rewrite->moved[v->args[0]->id], rewrite->moved[v->args[1]->id]};

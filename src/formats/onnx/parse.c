@@ -63,6 +63,7 @@ enum {
 enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
 enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_MAP = 5, TYPE_SPARSE = 8, TYPE_OPTIONAL = 9 };
 enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE = 2, SHAPE_EXTENT = 1 };
+enum { CONTAINER_ELEMENT = 1 };
 enum { EXTENT_VALUE = 1, EXTENT_NAME = 2 };
 
 static const onnx_graph *read_graph(onnx_file *file, ig_proto message, int depth);
@@ -295,6 +296,11 @@ static void read_declared_type(ig_proto type, ingot_value_info *info, const char
                                              [TYPE_MAP] = "a map",
                                              [TYPE_SPARSE] = "a sparse tensor",
                                              [TYPE_OPTIONAL] = "an optional"};
+    ig_proto element = message_field(message_field(type, TYPE_SEQUENCE), CONTAINER_ELEMENT);
+    if (ig_proto_find(&element, TYPE_MAP))
+        ig_raise(type.arena, INGOT_UNSUPPORTED,
+                 "%s '%s' is a sequence of maps, which is not supported; " IG_WITHOUT_MAPS, kind,
+                 info->name);
     for (ig_proto p = type; ig_proto_next(&p);) {
         if (p.field < IG_COUNT(containers) && containers[p.field])
             ig_raise(type.arena, INGOT_UNSUPPORTED,

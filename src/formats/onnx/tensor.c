@@ -24,6 +24,7 @@ enum {
     TENSOR_EXTERNAL = 13,
     TENSOR_LOCATION = 14
 };
+enum { TYPE_STRING = 8 };
 enum { LOCATION_EXTERNAL = 1 };
 enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 enum { SPARSE_VALUES = 1, SPARSE_INDICES = 2, SPARSE_DIMS = 3 };
@@ -35,7 +36,7 @@ ingot_type ig_onnx_type(ig_arena *arena, int64_t code, const char *kind, const c
         [5] = INGOT_INT16,    [6] = INGOT_INT32,    [7] = INGOT_INT64,   [9] = INGOT_BOOL,
         [10] = INGOT_FLOAT16, [11] = INGOT_FLOAT64, [12] = INGOT_UINT32, [13] = INGOT_UINT64,
         [16] = INGOT_BFLOAT16};
-    static const char *const others[] = {[8] = "string",
+    static const char *const others[] = {[TYPE_STRING] = "string",
                                          [14] = "complex64",
                                          [15] = "complex128",
                                          [17] = "float8e4m3fn",
@@ -51,8 +52,8 @@ ingot_type ig_onnx_type(ig_arena *arena, int64_t code, const char *kind, const c
     if ((uint64_t)code < IG_COUNT(supported) && supported[code])
         return supported[code];
     if ((uint64_t)code < IG_COUNT(others) && others[code])
-        ig_raise(arena, INGOT_UNSUPPORTED, "%s '%s' has the type %s, which is not supported", kind,
-                 name, others[code]);
+        ig_raise(arena, INGOT_UNSUPPORTED, "%s '%s' has the type %s, which is not supported%s",
+                 kind, name, others[code], code == TYPE_STRING ? "; " IG_WITHOUT_STRINGS : "");
     ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s' has the unknown type number %" PRId64, kind, name,
              code);
 }
@@ -273,9 +274,10 @@ static int64_t sparse_position(const ig_weights *dense, const ig_weights *indice
     int width = indices->rank == 1 ? 1 : dense->rank;
     const int64_t *extents = indices->rank == 1 ? &dense->count : dense->shape;
     int64_t position = 0;
+    size_t size = ingot_type_size(indices->type);
     for (int axis = 0; axis < width; axis++) {
-        int64_t index;
-        memcpy(&index, (const char *)indices->data + (i * width + axis) * 8, sizeof index);
+        const uint8_t *bytes = (const uint8_t *)indices->data + (size_t)(i * width + axis) * size;
+        int64_t index = bytes[size - 1] & 0x80 ? -1 : (int64_t)ig_little_endian(bytes, size);
         if (index < 0 || index >= extents[axis] || dense->count == 0)
             return -1;
         position = position * extents[axis] + index;
@@ -323,10 +325,14 @@ onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message)
     const ig_weights *indices = NULL;
     if (ig_proto_find(&indices_field, SPARSE_INDICES))
         indices = ig_onnx_read_tensor(file, ig_proto_message(&indices_field)).weights;
-    if (count > 0 && !(indices && indices->type == INGOT_INT64 &&
-                       indices->count == count * (indices->rank == 1 ? 1 : dense->rank)))
+    /* ONNX Runtime saves the narrowest type that holds them. */
+    bool has_indices = indices && ig_type_is_integer(indices->type) &&
+                       ig_type_is_signed(indices->type) && !indices->packed_bits;
+    if (count > 0 &&
+        !(has_indices && indices->count == count * (indices->rank == 1 ? 1 : dense->rank)))
         ig_raise(arena, INGOT_INVALID_MODEL,
-                 "sparse tensor '%s' needs an int64 index for each of its %" PRId64 " values",
+                 "sparse tensor '%s' needs a signed integer index for each of its %" PRId64
+                 " values",
                  values.name, count);
     size_t size = ingot_type_size(dense->type);
     ig_weights_keep(arena, values.weights);

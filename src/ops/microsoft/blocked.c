@@ -1,16 +1,20 @@
 /* Weights of 2, 4 or 8 bits, with a scale for each block of them. */
+#include "ops/microsoft/blocked.h"
+
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
-#include "ops/onnx/table.h"
 #include "ops/quantize.h"
+
+int ig_checked_bits(ig_graph *g, int64_t bits)
+{
+    if (bits != 2 && bits != 4 && bits != 8)
+        ig_unsupported(g, "weights of %" PRId64 " bits are not supported; 2, 4 and 8 are", bits);
+    return (int)bits;
+}
 
 static int bits_attribute(const ig_call *call)
 {
-    int64_t bits = ig_int_attribute(call, "bits", 4);
-    if (bits != 2 && bits != 4 && bits != 8)
-        ig_unsupported(call->g, "weights of %" PRId64 " bits are not supported; 2, 4 and 8 are",
-                       bits);
-    return (int)bits;
+    return ig_checked_bits(call->g, ig_int_attribute(call, "bits", 4));
 }
 
 static int64_t block_attribute(const ig_call *call, int64_t fallback)
@@ -22,9 +26,8 @@ static int64_t block_attribute(const ig_call *call, int64_t fallback)
     return block;
 }
 
-/* Gives uint8 of this shape. Each row along its last axis starts in a new byte. */
-static const ig_tensor *unpack_rows(ig_graph *g, const ig_tensor *bytes, const char *what, int bits,
-                                    int rank, const int64_t *shape)
+const ig_tensor *ig_unpack_rows(ig_graph *g, const ig_tensor *bytes, const char *what, int bits,
+                                int rank, const int64_t *shape)
 {
     int64_t *padded = IG_COPY(g->arena, int64_t, shape, rank), in_a_byte = 8 / bits;
     padded[rank - 1] = ig_round_up(shape[rank - 1], in_a_byte);
@@ -80,7 +83,8 @@ static const ig_tensor *lower_matmul_n_bits(ig_call *call)
     int bits = bits_attribute(call);
     int64_t depth = ig_size_attribute(call, "K", 0), block = block_attribute(call, 0);
     const int64_t shape[] = {ig_size_attribute(call, "N", 0), ig_ceil_div(depth, block), block};
-    const ig_tensor *steps = unpack_rows(g, in[WEIGHTS], "the weights", bits, 3, shape), *weights;
+    const ig_tensor *steps = ig_unpack_rows(g, in[WEIGHTS], "the weights", bits, 3, shape),
+                    *weights;
     const ig_tensor *scales =
         over_blocks(call, per_block(g, in[SCALES], "the list of scales", shape), depth, block);
     if (zero && ig_type_is_float(zero->type)) {
@@ -88,7 +92,7 @@ static const ig_tensor *lower_matmul_n_bits(ig_call *call)
             over_blocks(call, per_block(g, zero, "the list of zero points", shape), depth, block);
         weights = ig_mul(g, ig_sub(g, ig_cast(g, steps, zero->type), zero), scales);
     } else {
-        zero = zero ? over_blocks(call, unpack_rows(g, zero, "the zero points", bits, 2, shape),
+        zero = zero ? over_blocks(call, ig_unpack_rows(g, zero, "the zero points", bits, 2, shape),
                                   depth, block)
                     : ig_number(g, INGOT_UINT8, (double)IG_BIT(bits - 1));
         weights = ig_dequantize(g, steps, scales, zero);
@@ -111,8 +115,8 @@ static const ig_tensor *lower_matmul_bnb4(ig_call *call)
     ig_need_attribute(call, "quant_type", IG_ATTRIBUTE_INT);
     int64_t depth = ig_size_attribute(call, "K", 0), columns = ig_size_attribute(call, "N", 0);
     int64_t count = depth * columns, block = block_attribute(call, 0);
-    const ig_tensor *codes =
-        unpack_rows(g, call->inputs[WEIGHTS], "the weights", 4, IG_SHAPE(ig_ceil_div(count, 2), 2));
+    const ig_tensor *codes = ig_unpack_rows(g, call->inputs[WEIGHTS], "the weights", 4,
+                                            IG_SHAPE(ig_ceil_div(count, 2), 2));
     codes = ig_slice(g, ig_reshape(g, ig_flip(g, codes, 1), 1, (int64_t[]){ig_count(codes)}), 0, 0,
                      1, count);
     const ig_tensor *table = ig_constant(g, INGOT_FLOAT32, IG_SHAPE(16),
@@ -140,9 +144,10 @@ static const ig_tensor *lower_gather_blocks(ig_call *call)
     if (!ig_onnx_packed_bits(call, DATA)) {
         int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(data), data->rank);
         shape[data->rank - 1] *= 8 / bits;
-        data = unpack_rows(g, data, "the data", bits, data->rank, shape);
-        zero = zero ? unpack_rows(g, zero, "the zero points", bits, scales->rank, ig_shape(scales))
-                    : ig_number(g, INGOT_UINT8, (double)IG_BIT(bits - 1));
+        data = ig_unpack_rows(g, data, "the data", bits, data->rank, shape);
+        zero =
+            zero ? ig_unpack_rows(g, zero, "the zero points", bits, scales->rank, ig_shape(scales))
+                 : ig_number(g, INGOT_UINT8, (double)IG_BIT(bits - 1));
     }
     ig_expect_integer(g, call->inputs[INDICES], "the indices");
     const ig_tensor *given = ig_cast(g, call->inputs[INDICES], INGOT_INT64);

@@ -9,7 +9,8 @@
 
 enum { IG_NEWEST_OPSET = 27 };
 
-/* Of the default domain or com.microsoft. Null if it is not supported in that version. */
+/* Of the default domain, ai.onnx.ml or com.microsoft. Null if it is not supported in that version.
+ */
 const ig_operator *ig_onnx_operator(const ig_op_type *type);
 
 extern const ig_operator ig_onnx_elementwise[], ig_onnx_constants[], ig_onnx_shapes[],
@@ -19,7 +20,9 @@ extern const ig_operator ig_onnx_elementwise[], ig_onnx_constants[], ig_onnx_sha
     ig_onnx_legacy[], ig_onnx_random[], ig_onnx_selection[], ig_onnx_ngrams[];
 /* ONNX Runtime's own, in ops/microsoft. */
 extern const ig_operator ig_microsoft_attention[], ig_microsoft_blocked[], ig_microsoft_decoder[],
-    ig_microsoft_norms[], ig_microsoft_fused[], ig_microsoft_quantized[];
+    ig_microsoft_norms[], ig_microsoft_fused[], ig_microsoft_quantized[], ig_microsoft_experts[];
+/* Those of ai.onnx.ml, in ops/ml. */
+extern const ig_operator ig_ml_features[], ig_ml_linear[], ig_ml_trees[];
 
 /* ---- Shared between the families ---- */
 
