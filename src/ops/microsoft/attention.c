@@ -63,7 +63,6 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
                                          const ig_tensor *past, context c)
 {
     ig_graph *g = call->g;
-    ig_onnx_refuse_flags(call, "do_rotary past_present_share_buffer");
     ig_expect_rank(g, projected, "the projected input", 3, 3);
     ig_ints sizes = ig_ints_attribute(call, "qkv_hidden_sizes");
     if (sizes.count == 0)
@@ -89,11 +88,18 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
     return ig_merge_heads(g, y);
 }
 
+/* Options come first, so that they are refused whatever the shapes. */
+static void check_projection(const ig_call *call, const ig_tensor *weights)
+{
+    ig_onnx_refuse_flags(call, "do_rotary past_present_share_buffer");
+    ig_expect_rank(call->g, weights, "the weight tensor", 2, 2);
+}
+
 static const ig_tensor *lower_attention(ig_call *call)
 {
     enum { X, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS };
     const ig_tensor *const *in = call->inputs;
-    ig_expect_rank(call->g, in[WEIGHTS], "the weight tensor", 2, 2);
+    check_projection(call, in[WEIGHTS]);
     const ig_tensor *projected =
         ig_add_row_bias(call->g, ig_matmul(call->g, in[X], in[WEIGHTS]), in[BIAS]);
     return attend_projected(call, projected, in[PAST],
@@ -104,7 +110,7 @@ static const ig_tensor *lower_quantized_attention(ig_call *call)
 {
     enum { X, WEIGHTS, BIAS, X_SCALE, WEIGHT_SCALE, MASK, X_ZERO, WEIGHT_ZERO, PAST };
     const ig_tensor *const *in = call->inputs;
-    ig_expect_rank(call->g, in[WEIGHTS], "the weight tensor", 2, 2);
+    check_projection(call, in[WEIGHTS]);
     const ig_tensor *sums =
         ig_integer_matmul(call->g, in[X], in[X_ZERO], in[WEIGHTS], in[WEIGHT_ZERO]);
     const ig_tensor *projected =
