@@ -43,6 +43,12 @@ INGOT_API ingot_status ingot_device_tensor_create(ingot_device *device, const in
 INGOT_API ingot_status ingot_runner_create_tensor(ingot_runner *runner, const ingot_tensor *like,
                                                   ingot_lifetime lifetime,
                                                   ingot_device_tensor **tensor, ingot_error *error);
+/* A tensor with the type and shape of `like`, which shares the memory of another from the byte at
+ * `offset`, and keeps it alive. Kernels use it in place if the offset is a multiple of 256 and its
+ * size is a multiple of 16; otherwise runs copy it on the device. */
+INGOT_API ingot_status ingot_device_tensor_view(ingot_device_tensor *tensor, uint64_t offset,
+                                                const ingot_tensor *like,
+                                                ingot_device_tensor **view, ingot_error *error);
 INGOT_API void ingot_device_tensor_release(ingot_device_tensor *tensor);
 INGOT_API const ingot_device_tensor_info *
 ingot_device_tensor_describe(const ingot_device_tensor *tensor);

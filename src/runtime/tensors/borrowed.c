@@ -25,8 +25,14 @@ static ingot_status begin(const char *api, ingot_device *device, uint64_t handle
     return *allocation ? INGOT_OK : ig_out_of_memory(error);
 }
 
-static ingot_status check_range(const ingot_tensor *tensor, uint64_t offset, uint64_t buffer_bytes,
-                                ingot_error *error)
+bool ig_can_bind_in_place(ig_span span)
+{
+    return span.offset % IG_ALIGNMENT == 0 && span.offset <= UINT32_MAX &&
+           span.bytes == ig_padded_bytes(span.bytes);
+}
+
+ingot_status ig_check_buffer_range(const ingot_tensor *tensor, uint64_t offset,
+                                   uint64_t buffer_bytes, ingot_error *error)
 {
     if (offset > buffer_bytes || tensor->bytes > buffer_bytes - offset)
         return ig_fail(error, INGOT_INVALID_INPUT,
@@ -59,13 +65,11 @@ ingot_status ig_borrow_buffer(const char *api, ingot_device *device, uint64_t ha
         allocation->serial = address | IG_BIT(63);
     }
     allocation->span = (ig_span){NULL, offset, measured.bytes};
-    /* A kernel may rewrite its binding's padding, which here is the application's memory. */
-    allocation->must_be_copied = offset % IG_ALIGNMENT != 0 || offset > UINT32_MAX ||
-                                 measured.bytes != ig_padded_bytes(measured.bytes);
+    allocation->must_be_copied = !ig_can_bind_in_place(allocation->span);
     ingot_status status =
         d->ops->buffer_adopt(d, handle, &buffer_bytes, &allocation->span.buffer, error);
     if (status == INGOT_OK)
-        status = check_range(&measured, offset, buffer_bytes, error);
+        status = ig_check_buffer_range(&measured, offset, buffer_bytes, error);
     if (status == INGOT_OK)
         return ig_device_tensor_over(allocation, &measured, tensor, error);
     ig_allocation_release(allocation);

@@ -23,7 +23,9 @@ static void destroy_allocation(ig_allocation *allocation)
     ig_device *d = allocation->device->device;
     if (allocation->image)
         d->ops->image_destroy(d, allocation->image);
-    if (allocation->span.buffer)
+    if (allocation->whole)
+        ig_allocation_release(allocation->whole);
+    else if (allocation->span.buffer)
         d->ops->buffer_destroy(d, allocation->span.buffer);
     if (allocation->release_owner)
         allocation->release_owner(allocation->owner);

@@ -19,6 +19,7 @@ typedef struct ig_allocation {
     ingot_image_shape image_shape;
     bool must_be_copied; /* its start or end is not aligned as a GPU binding must be */
 
+    struct ig_allocation *whole;   /* if this is a view: the one that has the buffer */
     void (*release_owner)(void *); /* called last, if the memory was borrowed */
     void *owner;
 } ig_allocation;

@@ -35,14 +35,14 @@ ingot_status ig_device_tensor_over(ig_allocation *allocation, const ingot_tensor
         return ig_out_of_memory(error);
     }
     const ig_device *d = allocation->device->device;
-    void *data =
+    char *data =
         d->properties.limits.is_cpu ? d->ops->buffer_memory(allocation->span.buffer) : NULL;
     for (int axis = 0; axis < like->rank; axis++)
         made->shape[axis] = like->shape[axis];
     made->info.tensor = (ingot_tensor){.type = like->type,
                                        .rank = like->rank,
                                        .shape = made->shape,
-                                       .data = data,
+                                       .data = data ? data + allocation->span.offset : NULL,
                                        .bytes = like->bytes};
     made->info.device = allocation->device;
     made->image = allocation->image_shape;

@@ -55,6 +55,12 @@ IG_MUST_CHECK ingot_status ig_image_create(ingot_device *device, ig_memory_pool 
 
 /* ---- The application's objects (borrowed.c). `api` is a driver's name. ---- */
 
+/* For part of a buffer. A kernel may rewrite its binding's padding, which there holds other data.
+ */
+bool ig_can_bind_in_place(ig_span span);
+/* Whether the tensor fits in the buffer, and is aligned there. */
+IG_MUST_CHECK ingot_status ig_check_buffer_range(const ingot_tensor *tensor, uint64_t offset,
+                                                 uint64_t buffer_bytes, ingot_error *error);
 /* `buffer_bytes` is needed only if the API cannot tell it. */
 IG_MUST_CHECK ingot_status ig_borrow_buffer(const char *api, ingot_device *device, uint64_t handle,
                                             uint64_t buffer_bytes, uint64_t offset,
