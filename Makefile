@@ -3,7 +3,7 @@
 # A Python that already has PyTorch saves a large download: make bench TORCH_PYTHON=python3
 TORCH_PYTHON ?= build/venv-models/bin/python
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERROR=$(WERROR))
-C_FILES = $(shell find cli examples include python src tests -name '*.[ch]')
+C_FILES = $(shell find cli examples include plugins python src tests -name '*.[ch]')
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
 .PHONY: all demo test test-full test-random test-models test-ports

@@ -59,11 +59,25 @@ install_vulkan_tools() {
     fi
 }
 
+# The provider for ONNX Runtime needs its C headers, which neither Debian nor its wheel has.
+install_onnxruntime_headers() {
+    local wanted='onnxruntime-cpp=1.24.2=*cpu'
+    [[ -d build/onnxruntime/include ]] && return
+    if ! command -v micromamba >/dev/null; then
+        say "the ONNX Runtime provider needs conda-forge's onnxruntime-cpp; micromamba is not on the PATH"
+        return
+    fi
+    say "installing from conda-forge into build/onnxruntime: $wanted"
+    micromamba create -q -y --no-deps -p "$PWD/build/onnxruntime" -c conda-forge "$wanted" ||
+        say "could not install it; going on without the ONNX Runtime provider"
+}
+
 case ${1:-} in
 build)
     install_packages gcc libc6-dev cmake ninja-build libvulkan-dev spirv-headers \
         opencl-c-headers libxxhash-dev libdlpack-dev libcjson-dev libstb-dev \
         libspirv-cross-c-shared-dev python3-dev
+    install_onnxruntime_headers
     ;;
 test)
     install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \
