@@ -17,6 +17,7 @@ typedef struct attention {
     ig_gen *gen;
     ig_flash_schedule s;
     ig_flash_matmuls matmuls;
+    ig_flash_ring ring;
     kir_val firsts[IG_VAR_GATHERED];
     ig_key_range keys;
     ig_score_scale scale;
@@ -39,12 +40,19 @@ static int row_of(int i, int columns)
 
 /* ---- Copies ---- */
 
-static kir_val stage_of(const attention *a, kir_val key)
+/* Which of the workgroup's blocks starts at this key. */
+static kir_val block_of(const attention *a, kir_val key)
 {
     kir_builder *b = a->gen->b;
-    kir_val block = kir_opk(b, KIR_UDIV, key, (uint32_t)a->s.heads.k.outer);
-    return kir_opk(b, KIR_MUL, kir_opk(b, KIR_UMOD, block, (uint32_t)a->s.stages),
-                   (uint32_t)ig_flash_stage_size(&a->s));
+    if (key.id == a->keys.first.id)
+        return kir_word(b, 0);
+    return kir_opk(b, KIR_UDIV, kir_op2(b, KIR_SUB, key, a->keys.first),
+                   (uint32_t)a->s.heads.k.outer);
+}
+
+static kir_val stage_of(const attention *a, kir_val key)
+{
+    return ig_flash_stage_of(a->gen->b, &a->s, block_of(a, key));
 }
 
 static void copy_tile(attention *a, const ig_operand *o, kir_val key)
@@ -235,7 +243,7 @@ static void attend_in_order(attention *a)
 
 /* The weights that wait for their block of values. */
 typedef struct held_weights {
-    kir_var *floats, factors[MAX_ROWS], stage;
+    kir_var *floats, factors[MAX_ROWS], block;
 } held_weights;
 
 static void keep(kir_builder *b, kir_var *local, kir_val x)
@@ -255,7 +263,7 @@ static void hold_weights(const attention *a, held_weights *held, kir_val key,
         keep(b, &held->floats[i], weights.floats[i]);
     for (int row = 0; row < 2 * a->s.atoms; row++)
         keep(b, &held->factors[row], weights.factors[row]);
-    keep(b, &held->stage, stage_of(a, key));
+    keep(b, &held->block, block_of(a, key));
 }
 
 /* Starts the matmul of the held weights, after that of the keys from `next` if there are any. */
@@ -273,12 +281,33 @@ static void multiply_held(attention *a, const held_weights *held, const kir_val 
     kir_val *words = pack_weights(a, &weights);
     for (int i = 0; i < count / 2; i++)
         words[i] = kir_get(b, kir_local(b, words[i]));
-    await_copies(a, 0);
+    kir_val block = a->s.stages > 1 ? kir_get(b, held->block) : kir_word(b, 0);
+    if (!ig_flash_has_ring(&a->s))
+        await_copies(a, 0);
+    else if (next)
+        ig_flash_ring_enter(&a->ring, block_of(a, *next));
+    else
+        ig_flash_ring_await(&a->ring, kir_opk(b, KIR_ADD, block, 1));
     if (next)
         ig_flash_multiply_keys(&a->matmuls, stage_of(a, *next));
     if (a->s.stages > 1)
         rescale_sums(a, &weights);
-    ig_flash_multiply_values(&a->matmuls, kir_get(b, held->stage), words);
+    ig_flash_multiply_values(&a->matmuls, ig_flash_stage_of(b, &a->s, block), words);
+}
+
+/* Starts the copies that can follow the multiplies of the keys from `key`. */
+static void copy_ahead(attention *a, kir_val key)
+{
+    bool is_first = key.id == a->keys.first.id;
+    if (ig_flash_has_ring(&a->s)) {
+        if (!is_first)
+            ig_flash_ring_refill(&a->ring, block_of(a, key));
+        return;
+    }
+    if (!is_first)
+        copy_tile(a, &a->s.heads.v, key);
+    copy_next_tile(a, &a->s.heads.k, key);
+    commit_copies(a);
 }
 
 /* Multiplies each block's values one step late. The first softmax then runs while the first values
@@ -290,20 +319,20 @@ static void attend_staggered(attention *a)
     kir_builder *b = a->gen->b;
     held_weights held = {.floats = IG_NEW(a->gen->arena, kir_var, ig_flash_score_count(&a->s))};
     ig_point **points = start_scores(a, a->keys.first);
-    await_copies(a, 1);
+    if (ig_flash_has_ring(&a->s))
+        ig_flash_ring_await(&a->ring, kir_word(b, 0));
+    else
+        await_copies(a, 1);
     ig_flash_matmuls_start(&a->matmuls, a->gen->arena);
     ig_flash_multiply_keys(&a->matmuls, stage_of(a, a->keys.first));
-    copy_next_tile(a, &a->s.heads.k, a->keys.first);
-    commit_copies(a);
+    copy_ahead(a, a->keys.first);
     ig_flash_wait(&a->matmuls, 0);
     hold_weights(a, &held, a->keys.first, points);
     if (a->s.stages > 1) {
         KIR_FOR (b, key, next_block(a, a->keys.first), a->keys.end,
                  kir_word(b, (uint32_t)a->s.heads.k.outer)) {
             multiply_held(a, &held, &key);
-            copy_tile(a, &a->s.heads.v, key);
-            copy_next_tile(a, &a->s.heads.k, key);
-            commit_copies(a);
+            copy_ahead(a, key);
             points = start_scores(a, key);
             ig_flash_wait(&a->matmuls, 1);
             hold_weights(a, &held, key, points);
@@ -331,7 +360,10 @@ static void stage_sums(const attention *a)
                    2 * s->atoms);
     kir_val line =
         kir_mad(b, kir_subgroup_index(b), (uint32_t)s->atoms * IG_FRAGMENT_THREADS, lane_of(b));
-    await_copies(a, 0);
+    if (ig_flash_has_ring(s))
+        kir_barrier(b);
+    else
+        await_copies(a, 0);
     for (int atom = 0; atom < s->atoms; atom++) {
         for (int block = 0; block < pitch; block++) {
             kir_val quad[4];
@@ -456,14 +488,23 @@ static void start(attention *a)
                              (uint32_t)s->atoms * SIDE),
         .first_key = kir_opk(b, KIR_MUL, kir_opk(b, KIR_UDIV, subgroup, (uint32_t)s->subgroups_m),
                              (uint32_t)s->own_keys)};
+    a->ring = (ig_flash_ring){.gen = gen, .s = s, .array = a->matmuls.array, .firsts = a->firsts};
+    if (ig_flash_has_ring(s)) {
+        ig_flash_ring_initialise(&a->ring);
+        kir_await_previous_kernel(b);
+    }
     ig_gen_attention_grid(gen, s->heads.q.outer, a->firsts);
-    a->keys =
+    a->keys = a->ring.keys =
         ig_gen_key_range(gen, a->firsts, s->heads.q.outer, s->heads.k.outer, a->matmuls.array);
-    copy_tile(a, &s->heads.q, kir_word(b, 0));
-    copy_tile(a, &s->heads.k, a->keys.first);
-    commit_copies(a);
-    copy_tile(a, &s->heads.v, a->keys.first);
-    commit_copies(a);
+    if (ig_flash_has_ring(s)) {
+        ig_flash_ring_start(&a->ring);
+    } else {
+        copy_tile(a, &s->heads.q, kir_word(b, 0));
+        copy_tile(a, &s->heads.k, a->keys.first);
+        commit_copies(a);
+        copy_tile(a, &s->heads.v, a->keys.first);
+        commit_copies(a);
+    }
     start_rows(a);
 }
 
@@ -474,6 +515,9 @@ bool ig_gen_attention_in_fragments(ig_gen *gen, const ig_heads *heads)
     const ig_flash_schedule *s = &a.s;
     if (!ig_schedule_flash(gen, heads, &a.s))
         return false;
+    ig_operand_map_tensor(gen, &a.s.heads.q);
+    ig_operand_map_tensor(gen, &a.s.heads.k);
+    ig_operand_map_tensor(gen, &a.s.heads.v);
     ig_gen_start(gen, (kir_config){.threads = (uint32_t)ig_flash_threads(s),
                                    .subgroup_size = IG_FRAGMENT_THREADS,
                                    .resident_groups = (uint32_t)s->resident});
@@ -481,6 +525,9 @@ bool ig_gen_attention_in_fragments(ig_gen *gen, const ig_heads *heads)
         ig_format(gen->arena, "%s, %d queries x %d keys, %dx%d subgroups, %d per core",
                   s->uses_warpgroups ? "wgmma" : "mma.sync", s->heads.q.outer, s->heads.k.outer,
                   s->subgroups_m, s->key_splits, s->resident);
+    if (ig_flash_has_ring(s))
+        gen->launch->schedule =
+            ig_format(gen->arena, "%s, %d stages by TMA", gen->launch->schedule, s->stages);
     start(&a);
     (s->uses_warpgroups || s->stages == 1 ? attend_staggered : attend_in_order)(&a);
     stage_sums(&a);

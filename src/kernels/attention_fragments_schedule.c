@@ -5,24 +5,26 @@
 
 enum {
     SIDE = IG_FRAGMENT_SIDE,
-    PANEL = 64,
+    PANEL = IG_FLASH_PANEL,
     MAX_HEAD = 256,
     MAX_SUBGROUPS = 16,
     MAX_KEY_SPLITS = 8,
     MAX_BLOCK_KEYS = 256, /* longer blocks would leave few for a mask to skip */
     MAX_SHARE = 16,       /* vectors of one operand that a thread copies */
     MAX_REGISTERS = 255,
-    SPARE_REGISTERS = 40, /* for addresses and the softmax */
-    SCHEDULERS = 4,       /* in a core; each has its own tensor core */
+    SPARE_REGISTERS = 40,     /* for addresses and the softmax */
+    RING_SAVED_REGISTERS = 8, /* of those, since tensor copies need no addresses */
+    SCHEDULERS = 4,           /* in a core; each has its own tensor core */
     RESERVED_SHARED_BYTES = 1024
 };
 
 static int count_share(const ig_flash_schedule *s, const ig_operand *o)
 {
-    return ig_flash_panels(s, o) * ig_operand_share(o, ig_flash_threads(s));
+    return ig_flash_has_ring(s) ? 0
+                                : ig_flash_panels(s, o) * ig_operand_share(o, ig_flash_threads(s));
 }
 
-static int count_registers(const ig_flash_schedule *s)
+static int count_registers(const ig_gen *gen, const ig_flash_schedule *s)
 {
     const ig_heads *h = &s->heads;
     int queries = s->uses_warpgroups ? 0 : s->atoms * s->head_k / 4;
@@ -34,6 +36,8 @@ static int count_registers(const ig_flash_schedule *s)
     int weights = ig_flash_score_count(s) / 2;
     /* With wgmma, ptxas keeps some of a block's weights as floats until the next has begun. */
     int held = s->uses_warpgroups && s->stages > 1 ? weights / 4 : 0;
+    if (ig_flash_has_ring(s) && gen->nominal[IG_VAR_KEY] > 2 * (int64_t)s->own_keys)
+        held = (int)ig_max(held, weights - RING_SAVED_REGISTERS);
     return (int)ig_round_up(
         queries + ig_flash_sum_count(s) + 3 * weights + held + copies + SPARE_REGISTERS, 8);
 }
@@ -46,7 +50,8 @@ static int64_t count_groups(const ig_gen *gen, const ig_flash_schedule *s)
 static int count_resident(const ig_gen *gen, const ig_flash_schedule *s)
 {
     /* Registers are handed out to each scheduler's subgroups separately. */
-    int64_t subgroups = IG_CORE_REGISTERS / (SCHEDULERS * IG_FRAGMENT_THREADS * count_registers(s));
+    int64_t subgroups =
+        IG_CORE_REGISTERS / (SCHEDULERS * IG_FRAGMENT_THREADS * count_registers(gen, s));
     int64_t by_registers = subgroups * SCHEDULERS / ((int64_t)s->subgroups_m * s->key_splits);
     int64_t by_memory = (gen->limits->max_shared_bytes + RESERVED_SHARED_BYTES) /
                         (ig_flash_shared_size(s) * IG_VECTOR_BYTES + RESERVED_SHARED_BYTES);
@@ -67,9 +72,8 @@ static bool complete(const ig_gen *gen, ig_flash_schedule *s)
     h->v.outer = s->uses_warpgroups ? PANEL : s->head_n;
     h->k.start = ig_flash_panels(s, &h->q) * ig_operand_size(&h->q);
     h->v.start = h->k.start + ig_flash_panels(s, &h->k) * ig_operand_size(&h->k);
-    s->stages = !gen->has_dynamic_shapes && gen->nominal[IG_VAR_KEY] <= h->k.outer ? 1 : 2;
     s->resident = count_resident(gen, s);
-    return s->resident > 0 && count_registers(s) <= MAX_REGISTERS &&
+    return s->resident > 0 && count_registers(gen, s) <= MAX_REGISTERS &&
            (uint32_t)ig_flash_threads(s) <= gen->limits->max_invocations &&
            count_share(s, &h->q) <= MAX_SHARE && count_share(s, &h->k) <= MAX_SHARE &&
            count_share(s, &h->v) <= MAX_SHARE;
@@ -86,7 +90,8 @@ static bool is_sensible(const ig_gen *gen, const ig_flash_schedule *s)
     int fewer_rows = s->heads.q.outer - (s->uses_warpgroups ? KIR_WARPGROUP_M : s->atoms * SIDE);
     return has_even_keys && tiles * fewer_rows < rows &&
            (s->key_splits - 1) * (int64_t)s->own_keys < keys &&
-           (blocks <= 2 || s->own_keys == ig_ceil_pow2(s->own_keys));
+           (blocks <= 2 || s->own_keys == ig_ceil_pow2(s->own_keys) ||
+            (ig_flash_has_ring(s) && s->own_keys % (2 * SIDE) == 0));
 }
 
 /* The constants of the cost model, in cycles of one core, fitted on Hopper. */
@@ -100,6 +105,12 @@ static const struct {
     /* Bytes in a cycle: of shared memory, and from the L2 cache when all cores read or only one. */
     double shared_rate, cache_rate, lone_rate;
     double start_latency, block_latency;
+    /* With tensor copies. Lines that are not whole panels straddle the cache's sectors. */
+    struct {
+        double wgmma_rate, cache_rate, ragged_cache_rate, block_latency;
+        double exposure;      /* the share of another warpgroup's work that delays a block */
+        double late_per_byte; /* of a block, if only two stages let its copy start late */
+    } ring;
 } core = {.mma_rate = 390,
           .wgmma_rate = 1500,
           .score_cycles = 7.9,
@@ -110,7 +121,13 @@ static const struct {
           .cache_rate = 38,
           .lone_rate = 82,
           .start_latency = 1100,
-          .block_latency = 550};
+          .block_latency = 550,
+          .ring = {.wgmma_rate = 700,
+                   .cache_rate = 50,
+                   .ragged_cache_rate = 22,
+                   .block_latency = 500,
+                   .exposure = 0.15,
+                   .late_per_byte = 0.003}};
 
 /* What one subgroup spends on a block of keys. */
 static double estimate_block(const ig_gen *gen, const ig_flash_schedule *s)
@@ -118,14 +135,35 @@ static double estimate_block(const ig_gen *gen, const ig_flash_schedule *s)
     const ig_heads *h = &s->heads;
     bool has_edges = s->key_splits > 1 && ig_gen_is_ragged(gen, IG_VAR_KEY, h->k.outer);
     double multiply_adds = s->atoms * SIDE * s->own_keys * (s->head_k + s->head_n);
-    return multiply_adds / (s->uses_warpgroups ? core.wgmma_rate : core.mma_rate) +
+    double rate = ig_flash_has_ring(s) ? core.ring.wgmma_rate
+                  : s->uses_warpgroups ? core.wgmma_rate
+                                       : core.mma_rate;
+    return multiply_adds / rate +
            (core.score_cycles + has_edges * core.edge_cycles) * ig_flash_score_count(s) +
            ig_flash_sum_count(s) +
            core.copy_cycles * (count_share(s, &h->k) + count_share(s, &h->v));
 }
 
-/* A busy core is bound by its slowest unit, and an idle one by a workgroup's latency. The subgroups
- * of one workgroup move in step, so they do not hide each other's. */
+static double find_cache_rate(const ig_gen *gen, const ig_flash_schedule *s)
+{
+    if (!ig_flash_has_ring(s))
+        return core.cache_rate;
+    return gen->nominal[IG_VAR_K] % PANEL ? core.ring.ragged_cache_rate : core.ring.cache_rate;
+}
+
+/* Of one block, in a workgroup that has a core to itself. Without a ring its subgroups move in
+ * step, so they do not hide each other's. */
+static double estimate_latency(const ig_flash_schedule *s, double work)
+{
+    double others = ceil((double)s->subgroups_m * s->key_splits / SCHEDULERS) - 1;
+    if (!ig_flash_has_ring(s))
+        return (1 + others) * work + core.block_latency;
+    double late_bytes = s->stages == 2 ? IG_VECTOR_BYTES * ig_flash_stage_size(s) : 0;
+    return (1 + others * core.ring.exposure) * work + core.ring.block_latency +
+           late_bytes * core.ring.late_per_byte;
+}
+
+/* A busy core is bound by its slowest unit, and an idle one by a workgroup's latency. */
 static double estimate(const ig_gen *gen, const ig_flash_schedule *s)
 {
     double rows = s->heads.q.outer, keys = s->heads.k.outer,
@@ -145,15 +183,28 @@ static double estimate(const ig_gen *gen, const ig_flash_schedule *s)
     double finish = core.merge_cycles * (s->key_splits + 2) *
                     ceil(rows * s->head_n / SIDE / ig_flash_threads(s));
     double busy = fmax(blocks * fmax(per_scheduler * work, shared) + per_scheduler * finish,
-                       (blocks * keys + rows) * line_bytes / core.cache_rate);
+                       (blocks * keys + rows) * line_bytes / find_cache_rate(gen, s));
 
-    double block = ceil(per_scheduler) * work + core.block_latency;
+    double block = estimate_latency(s, work);
     double fixed = core.start_latency + (keys + rows) * line_bytes / core.lone_rate + finish;
     return hypot(per_core * busy, fmax(ceil(per_core / s->resident) * (fixed + blocks * block),
                                        fixed + most_blocks * block));
 }
 
 /* Returns whether any schedule fits, and offers those that do unless `choice` is null. */
+static bool try_stages(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
+{
+    int64_t blocks = ig_ceil_div(gen->nominal[IG_VAR_KEY], (int64_t)s.key_splits * s.own_keys);
+    int least = blocks == 1 && !gen->has_dynamic_shapes ? 1 : 2;
+    int most = ig_flash_has_ring(&s) && least > 1 ? IG_MAX_FLASH_STAGES : least;
+    for (s.stages = least; s.stages <= most && complete(gen, &s) && is_sensible(gen, &s);
+         s.stages++) {
+        if (choice)
+            ig_offer_schedule(choice, &s, estimate(gen, &s), ig_flash_score_count(&s));
+    }
+    return s.stages > least;
+}
+
 static bool try_keys(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
 {
     bool fits = false;
@@ -161,11 +212,7 @@ static bool try_keys(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
         s.uses_warpgroups ? 1 : (int)ig_min(MAX_KEY_SPLITS, MAX_SUBGROUPS / s.subgroups_m);
     for (s.key_splits = 1; s.key_splits <= most_splits; s.key_splits++) {
         for (s.own_keys = SIDE; s.own_keys * s.key_splits <= MAX_BLOCK_KEYS; s.own_keys += SIDE) {
-            if (!complete(gen, &s) || !is_sensible(gen, &s))
-                continue;
-            fits = true;
-            if (choice)
-                ig_offer_schedule(choice, &s, estimate(gen, &s), ig_flash_score_count(&s));
+            fits |= try_stages(gen, choice, s);
         }
     }
     return fits;
@@ -175,6 +222,17 @@ static bool suits_warpgroups(const ig_gen *gen, const ig_heads *h)
 {
     return gen->limits->features & IG_FEATURE_WARPGROUPS && h->q.is_along_k && h->k.is_along_k &&
            !h->v.is_along_k && gen->nominal[IG_VAR_N] > PANEL / 2;
+}
+
+static bool has_boxes(const ig_gen *gen, const ig_heads *h)
+{
+    ig_operand operands[] = {h->q, h->k, h->v};
+    bool all = suits_warpgroups(gen, h);
+    for (size_t i = 0; i < IG_COUNT(operands) && all; i++) {
+        operands[i].is_swizzled = true;
+        all = ig_operand_fastest_copy(gen, &operands[i]) == IG_COPY_TENSOR;
+    }
+    return all;
 }
 
 static bool try_schedules(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
@@ -189,6 +247,8 @@ static bool try_schedules(const ig_gen *gen, ig_choice *choice, ig_flash_schedul
     }
     s.atoms = 1;
     s.uses_warpgroups = true;
+    if (has_boxes(gen, &s.heads))
+        s.heads.q.copy = s.heads.k.copy = s.heads.v.copy = IG_COPY_TENSOR;
     for (s.subgroups_m = SCHEDULERS; s.subgroups_m <= MAX_SUBGROUPS; s.subgroups_m += SCHEDULERS)
         fits |= suits_warpgroups(gen, &s.heads) && try_keys(gen, choice, s);
     return fits;
@@ -210,8 +270,9 @@ bool ig_schedule_flash(ig_gen *gen, const ig_heads *heads, ig_flash_schedule *s)
     s->heads.v.copy = ig_operand_fastest_copy(gen, &heads->v);
     if (!try_schedules(gen, NULL, *s))
         return false;
-    ig_key key = ig_key_join(ig_heads_key(&s->heads),
-                             IG_KEY(gen->has_dynamic_shapes, ig_has_uneven_keys(gen->group)));
+    ig_key key = ig_key_join(
+        ig_heads_key(&s->heads),
+        IG_KEY(gen->has_dynamic_shapes, ig_has_uneven_keys(gen->group), has_boxes(gen, &s->heads)));
     ig_gen_choose(gen, list_schedules, key, s, sizeof *s);
     return true;
 }

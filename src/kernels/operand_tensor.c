@@ -4,22 +4,37 @@
 #include "kernels/tile.h"
 #include "kernels/windows.h"
 
-/* An address that is a plain sum of strides, in elements. */
-typedef struct strides {
-    int64_t along[IG_VAR_GATHERED];
-} strides;
+typedef struct ig_tensor_form {
+    int64_t pitch; /* of a matrix's lines; 0 for windows */
+    ig_image_windows windows;
+    uint32_t map; /* its number among the kernel's */
+} ig_tensor_form;
 
-static bool find_strides(const ig_gen *gen, const ig_operand *o, strides *found)
+/* The variables that run along a tile's lines, and from one line to the next. */
+static int along_var(const ig_operand *o)
 {
-    const ig_expr *load = &gen->group->exprs[o->expr];
-    *found = (strides){0};
+    return o->is_along_k ? o->k_var : o->outer_var;
+}
+
+static int line_var(const ig_operand *o)
+{
+    return o->is_along_k ? o->outer_var : o->k_var;
+}
+
+/* The elements from one line to the next, if each batch entry is a plain matrix; else 0. Where an
+ * entry starts may be any function of its number, as with heads that share their keys. */
+static int64_t find_pitch(const ig_expr *load, const ig_operand *o)
+{
+    int64_t strides[IG_VAR_GATHERED] = {0};
     for (int i = 0; i < load->index->count; i++) {
         ig_term term = load->index->terms[i];
+        if (term.atom->vars == IG_BIT(IG_VAR_BATCH))
+            continue;
         if (term.atom->kind != IG_ATOM_VAR || term.atom->var >= IG_VAR_GATHERED || term.scale < 0)
-            return false;
-        found->along[term.atom->var] = term.scale;
+            return 0;
+        strides[term.atom->var] = term.scale;
     }
-    return load->guard_count == 0 && found->along[o->k_var] == 1 && found->along[o->outer_var] > 0;
+    return load->guard_count == 0 && strides[along_var(o)] == 1 ? strides[line_var(o)] : 0;
 }
 
 /* What the im2col mode calls the upper corner. */
@@ -33,7 +48,8 @@ static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_image_window
 {
     enum { LINE_ELEMENTS = 64, MAX_CORNER = 127, MAX_OFFSET = 255 };
     const ig_group *group = gen->group;
-    if (o->outer_var != IG_VAR_M || !ig_find_windows(group, &group->exprs[o->expr], w))
+    if (group->kind != IG_GROUP_MATMUL || o->outer_var != IG_VAR_M ||
+        !ig_find_windows(group, &group->exprs[o->expr], w))
         return false;
     bool fits = (w->channels % LINE_ELEMENTS == 0 || w->channels == group->extents[IG_VAR_K]) &&
                 (w->offset | w->image_pitch) % o->atom.vector_width == 0;
@@ -44,11 +60,21 @@ static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_image_window
     return fits;
 }
 
+static const ig_piece *piece_of(const ig_gen *gen, const ig_operand *o)
+{
+    return &gen->layout->pieces[gen->layout->first_piece[gen->group->exprs[o->expr].tensor]];
+}
+
+static bool find_form(const ig_gen *gen, const ig_operand *o, ig_tensor_form *form)
+{
+    const ig_expr *load = &gen->group->exprs[o->expr];
+    *form = (ig_tensor_form){.pitch = find_pitch(load, o)};
+    return !piece_of(gen, o)->has_offset && (form->pitch || find_windows(gen, o, &form->windows));
+}
+
 bool ig_operand_is_strided(const ig_gen *gen, const ig_operand *o)
 {
-    int tensor = gen->group->exprs[o->expr].tensor;
-    return (find_strides(gen, o, &(strides){0}) || find_windows(gen, o, &(ig_image_windows){0})) &&
-           !gen->layout->pieces[gen->layout->first_piece[tensor]].has_offset;
+    return find_form(gen, o, &(ig_tensor_form){0});
 }
 
 bool ig_operand_can_interleave(const ig_gen *gen, const ig_operand *o, int width)
@@ -64,13 +90,14 @@ static void add_axis(kir_tensor_map *map, int64_t size, int64_t stride, int box)
     map->box[map->rank++] = (uint32_t)box;
 }
 
-static void map_strides(const ig_gen *gen, const ig_operand *o, const strides *s,
-                        kir_tensor_map *map)
+static void map_matrix(const ig_gen *gen, const ig_operand *o, int64_t line, kir_tensor_map *map)
 {
     const int64_t *extents = gen->group->extents;
-    int64_t line = s->along[o->outer_var], lines = extents[o->outer_var];
-    map->offset = 2 * (uint64_t)gen->group->exprs[o->expr].index->offset;
-    add_axis(map, extents[o->k_var], 1, o->k);
+    const ig_index *index = gen->group->exprs[o->expr].index;
+    int64_t lines = extents[line_var(o)];
+    bool has_batch = index->vars & IG_BIT(IG_VAR_BATCH);
+    map->offset = has_batch ? 0 : 2 * (uint64_t)index->offset;
+    add_axis(map, extents[along_var(o)], 1, o->is_along_k ? o->k : o->outer);
     if (o->interleave > 2) { /* the digits of a line's number, in the order that they are stored */
         int group = 4 * o->interleave;
         add_axis(map, 2, line, 2);
@@ -79,9 +106,9 @@ static void map_strides(const ig_gen *gen, const ig_operand *o, const strides *s
         add_axis(map, lines / group, group * line, o->outer / group);
         return;
     }
-    add_axis(map, lines, line, o->outer);
-    if (s->along[IG_VAR_BATCH])
-        add_axis(map, extents[IG_VAR_BATCH], s->along[IG_VAR_BATCH], 1);
+    add_axis(map, lines, line, o->is_along_k ? o->outer : o->k);
+    if (has_batch) /* an axis of vectors, on which a batch entry can start anywhere */
+        add_axis(map, index->max / o->atom.vector_width + 1, o->atom.vector_width, 1);
 }
 
 static void map_windows(const ig_operand *o, const ig_image_windows *w, kir_tensor_map *map)
@@ -102,15 +129,15 @@ void ig_operand_map_tensor(ig_gen *gen, ig_operand *o)
 {
     if (o->copy != IG_COPY_TENSOR)
         return;
-    int tensor = gen->group->exprs[o->expr].tensor;
-    kir_tensor_map map = {.binding = gen->layout->pieces[gen->layout->first_piece[tensor]].binding};
-    strides s;
-    ig_image_windows w;
-    if (find_strides(gen, o, &s))
-        map_strides(gen, o, &s, &map);
-    else if (find_windows(gen, o, &w))
-        map_windows(o, &w, &map);
-    o->tensor_map = (int)gen->tensor_maps.count;
+    kir_tensor_map map = {.binding = piece_of(gen, o)->binding};
+    ig_tensor_form *form = IG_NEW(gen->arena, ig_tensor_form, 1);
+    find_form(gen, o, form);
+    if (form->pitch)
+        map_matrix(gen, o, form->pitch, &map);
+    else
+        map_windows(o, &form->windows, &map);
+    form->map = (uint32_t)gen->tensor_maps.count;
+    o->form = form;
     IG_PUSH(gen->arena, gen->tensor_maps, map);
 }
 
@@ -119,7 +146,7 @@ static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_image_windo
 {
     kir_builder *b = gen->b;
     kir_val m = firsts[IG_VAR_M], k = firsts[IG_VAR_K];
-    kir_box box = {.map = (uint32_t)o->tensor_map, .rank = KIR_IM2COL};
+    kir_box box = {.map = o->form->map, .rank = KIR_IM2COL};
     box.coordinates[0] = w->channels == gen->group->extents[IG_VAR_K]
                              ? k
                              : kir_opk(b, KIR_UMOD, k, (uint32_t)w->channels);
@@ -142,13 +169,21 @@ static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_image_windo
 
 kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts)
 {
-    ig_image_windows w;
-    if (gen->tensor_maps.items[o->tensor_map].is_im2col && find_windows(gen, o, &w))
-        return window_box(gen, o, &w, firsts);
-    kir_val zero = kir_word(gen->b, 0), line = firsts[o->outer_var];
-    kir_box box = {.map = (uint32_t)o->tensor_map,
-                   .rank = gen->tensor_maps.items[o->tensor_map].rank,
-                   .coordinates = {firsts[o->k_var], line, firsts[IG_VAR_BATCH], zero, zero}};
+    if (!o->form->pitch)
+        return window_box(gen, o, &o->form->windows, firsts);
+    kir_val zero = kir_word(gen->b, 0), line = firsts[line_var(o)];
+    kir_box box = {.map = o->form->map,
+                   .rank = gen->tensor_maps.items[o->form->map].rank,
+                   .coordinates = {firsts[along_var(o)], line, zero, zero, zero}};
+    const ig_index *index = gen->group->exprs[o->expr].index;
+    if (index->vars & IG_BIT(IG_VAR_BATCH)) {
+        kir_val corner[IG_VAR_GATHERED];
+        for (int var = 0; var < IG_VAR_GATHERED; var++)
+            corner[var] = var == IG_VAR_BATCH ? firsts[var] : zero;
+        box.coordinates[2] =
+            kir_opk(gen->b, KIR_UDIV, ig_gen_index(gen, index, index, corner, o->k_var),
+                    (uint32_t)o->atom.vector_width);
+    }
     if (o->interleave > 2) {
         box.coordinates[1] = box.coordinates[2] = zero;
         box.coordinates[4] = kir_opk(gen->b, KIR_UDIV, line, 4 * (uint32_t)o->interleave);

@@ -81,7 +81,7 @@ typedef struct ig_operand {
     /* If this is w > 2, each 4w lines are stored in an order that leaves a thread's accumulators
      * with w adjacent columns: line 8j + 2q + e holds column wq + 2j + e. */
     int interleave;
-    int tensor_map; /* its number among the kernel's */
+    const struct ig_tensor_form *form; /* set by ig_operand_map_tensor */
 } ig_operand;
 
 ig_operand ig_operand_describe(const ig_gen *gen, ig_mma_atom atom, int expr, int outer_var,
@@ -119,7 +119,7 @@ void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, ki
 
 /* ---- Operands of IG_COPY_TENSOR (operand_tensor.c) ---- */
 
-/* Whether a load's address is a plain sum of strides. */
+/* Whether a load is a strided matrix for each batch entry, or the windows of an image. */
 bool ig_operand_is_strided(const ig_gen *gen, const ig_operand *o);
 bool ig_operand_can_interleave(const ig_gen *gen, const ig_operand *o, int width);
 /* Adds the operand's tensor map to the kernel, if it needs one. */

@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 
-enum { MAX_DIGITS = 3, MAX_STRIDE = 8, MAX_DILATION = 32 };
+enum { MAX_DIGITS = 3, MAX_STRIDE = 8, MAX_DILATION = 64 };
 
 /* Digit i is the variable / places[i] % (places[i + 1] / places[i]). The last place is the extent.
  */

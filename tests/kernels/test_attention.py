@@ -43,6 +43,22 @@ def test_any_layout_and_schedule(gpu, seed):
     assert_agrees(y, attend(q, k, v, bias).astype(dtype), f16=True)
 
 
+@pytest.mark.parametrize("rank", range(0, 24, 4))
+def test_tensor_copies_of_a_window(gpu, rank):
+    """Workgroups start at different keys, and have different numbers of blocks."""
+    if gpu.device != "cuda" or gpu.limits:
+        pytest.skip("only the cuda device has tensor copies, and not under an older profile")
+    net, tokens = Net(23), 600
+    q, k, v = (normal(1, 2, tokens, 64, seed=i).astype(np.float16) for i in range(3))
+    behind = np.arange(tokens)[:, None] - np.arange(tokens)
+    is_visible = (behind >= 0) & (behind < 330)
+    model = net.model(net.Attention(*map(net.input, (q, k, v)), is_visible))
+    runner = dataclasses.replace(gpu, schedule_rank=rank).runner(model)
+    assert rank > 0 or "by TMA" in runner.plan(net.feeds).kernels[0].schedule
+    expected = attend(q, k, v, np.where(is_visible, 0, -np.inf))
+    assert_agrees(runner.run(net.feeds)[0], expected.astype(np.float16))
+
+
 @pytest.mark.parametrize(("tokens", "head_size"), [(128, 32), (197, 64), (400, 128)])
 @pytest.mark.parametrize("is_causal", [0, 1])
 def test_grouped_queries(gpu, tokens, head_size, is_causal):
