@@ -35,7 +35,10 @@ static ingot_status add_external_binding(ingot_runner *runner, ig_port *port,
     if (d->properties.limits.is_cpu) {
         if (!port->window)
             IG_TRY(d->ops->buffer_wrap(d, NULL, 0, &port->window, error));
-        void *memory = allocation ? d->ops->buffer_memory(allocation->span.buffer) : (void *)data;
+        void *memory = (void *)data;
+        if (allocation)
+            memory =
+                (char *)d->ops->buffer_memory(allocation->span.buffer) + allocation->span.offset;
         d->ops->buffer_repoint(port->window, memory);
         binding.span = (ig_span){port->window, 0, binding.location.bytes};
         binding.is_bound = !binding.is_output || (uintptr_t)memory % 16 == 0;
