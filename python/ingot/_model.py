@@ -6,23 +6,27 @@ import functools
 import itertools
 import operator
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
 from ._arrays import Array, from_numbers
 from ._device import Device, FilePath, Precision, as_device, precision_code
-from ._errors import FileError, InputError, MissingFileError, UsageError
+from ._errors import FileError, InputError, MissingFileError, ModelError, UsageError
 from ._runner import Action, Runner, check_seed
 from ._signature import Inputs, Runnable, Values
 from ._tensor import as_array
 from ._tuning import Progress, Tuning
 from ._verification import Verification, as_verification, check_runs
 
-Source = FilePath | bytes | bytearray | memoryview
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+Source: TypeAlias = "FilePath | bytes | bytearray | memoryview | ExportedProgram"
 Forms = list[tuple[int, tuple[int, ...]]]  # each input's type code and shape
 
 # The INGOT_COMPILE_ flags.
@@ -102,6 +106,13 @@ class Model(Runnable):
         self._has_lost_states |= bool(self.states and self._idle)
         self._compile(Device("cpu", **self.device._settings))
 
+    def _take_runner(self) -> _core.Handle:
+        """The caller gives it back to `_idle`."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._add_runner()
+
     def _add_runner(self) -> _core.Handle:
         runner = _core.runner_create(self._program)
         # Nodes with their own seed would repeat the first runner's numbers in each of the others.
@@ -117,10 +128,7 @@ class Model(Runnable):
                 "start from their initial values"
             )
         with self._turn:
-            try:
-                runner = self._idle.pop()
-            except IndexError:
-                runner = self._add_runner()
+            runner = self._take_runner()
             try:
                 return _core.runner_act(
                     runner, Action.RUN_ONCE, inputs, self._convert, outputs, resident
@@ -255,6 +263,18 @@ def read(
     paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
     if isinstance(source, bytes | bytearray | memoryview):
         return _core.model_load(bytes(source), False, method, paths)
+    # Only a program that has imported PyTorch can have one of its objects.
+    if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        if method not in (None, "forward") or paths:
+            raise UsageError("an exported program has one method and no data files")
+        from .torch import _exported
+
+        return _exported.read(source)
+    if os.fsdecode(source).endswith(".pt2"):
+        raise ModelError(
+            f"{os.fsdecode(source)}: reading a .pt2 file can run code that it holds; if you trust "
+            "it, call ingot.load(torch.export.load(path))"
+        )
     try:
         return _core.model_load(os.fsencode(source), True, method, paths)
     except FileError as error:
@@ -275,6 +295,8 @@ def load(
     data: FilePath | Sequence[FilePath] = (),
 ) -> Model:
     """Loads an .onnx, .pte or .ingot model from a path or from bytes, and compiles it.
+
+    It also takes what `torch.export.export` returns, and copies its weights.
 
     With the "f16" precision, floats are stored as float16 and matmuls use tensor cores. Inputs and
     outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`

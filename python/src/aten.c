@@ -68,7 +68,7 @@ static PyObject *aten_create_model(PyObject *module, PyObject *args)
     PyObject *value_tuples, *call_tuples, *owner;
     Py_ssize_t input_count;
     id_list outputs;
-    text_list names;
+    text_list names = {0};
     if (!PyArg_ParseTuple(args, "O!nO!OO&O&", &PyTuple_Type, &value_tuples, &input_count,
                           &PyTuple_Type, &call_tuples, &owner, parse_ids, &outputs, parse_texts,
                           &names))

@@ -1,0 +1,120 @@
+"""Noticing that PyTorch's weights have changed since Ingot packed them.
+
+A tensor's version counter misses writes through `.data`, which is how adapters are merged and
+averages are kept. A copy-on-write storage misses none that PyTorch makes. Once its other copy is
+gone, a write only clears its flag and moves nothing, so the flag serves as a dirty bit.
+"""
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from ._translate import host_copy
+
+_SAMPLES = 32  # bytes of each tensor, where there is no dirty bit
+
+_is_clean = torch._C._is_cow_tensor
+_storage_address = torch._C._data_address
+_offset = Tensor.storage_offset
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    return tensor.reshape(-1).view(torch.uint8)
+
+
+def _mark_clean(tensor: Tensor) -> bool:
+    """False for memory that PyTorch does not own alone: a mapped file's, or NumPy's."""
+    if not tensor.untyped_storage().resizable():
+        return False
+    try:
+        tensor.detach()._lazy_clone()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _sample(tensor: Tensor) -> memoryview:
+    """A few bytes of the live tensor. The step is odd, to meet every byte of an element."""
+    dense = tensor.detach().as_strided([tensor.numel()], [1]) if _is_dense(tensor) else None
+    if dense is None or not tensor.is_cpu:
+        return memoryview(b"")
+    memory = memoryview(_bytes_of(dense).numpy())  # type: ignore[arg-type]
+    return memory[:: len(memory) // _SAMPLES | 1]
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return torch._prims_common.is_non_overlapping_and_dense_or_false(tensor)
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class Snapshot:
+    """Copies of some weights, and a quick test of whether the originals still equal them."""
+
+    # Marking a storage clean hides its past writes from any other snapshot, so that must be told.
+    _all: ClassVar["weakref.WeakSet[Snapshot]"] = weakref.WeakSet()
+    _lock = threading.RLock()
+
+    def __init__(self, weights: Sequence[Tensor]) -> None:
+        self._watch(weights)
+        self.copies = [host_copy(weight) for weight in weights]
+
+    def _watch(self, weights: Sequence[Tensor]) -> None:
+        with self._lock:
+            dirty = {_storage_address(weight) for weight in weights if not _is_clean(weight)}
+            self._flags = [_mark_clean(weight) for weight in weights]
+            dirty = {
+                a
+                for a, flag in zip(map(_storage_address, weights), self._flags, strict=True)
+                if flag and a in dirty
+            }
+            for other in self._all:
+                other._is_suspect |= not dirty.isdisjoint(other._addresses)
+            self._addresses = [*map(_storage_address, weights)]
+            self._offsets = [*map(_offset, weights)]
+            self._unflagged = [i for i, flag in enumerate(self._flags) if not flag]
+            self._versions = [_version(weights[i]) for i in self._unflagged]
+            self._samples = [_sample(weights[i]) for i in self._unflagged]
+            self._sampled = [memoryview(sample.tobytes()) for sample in self._samples]
+            self._is_suspect = False
+            self._all.add(self)
+
+    def is_untouched(self, weights: Sequence[Tensor]) -> bool:
+        """True only if they are unchanged. This runs in every call, so its loops are in C."""
+        return (
+            [*map(_is_clean, weights)] == self._flags
+            and [*map(_storage_address, weights)] == self._addresses
+            and [*map(_offset, weights)] == self._offsets
+            and not self._is_suspect
+            and (
+                not self._unflagged
+                or (
+                    [_version(weights[i]) for i in self._unflagged] == self._versions
+                    and self._samples == self._sampled
+                )
+            )
+        )
+
+    def compare(self, weights: Sequence[Tensor]) -> tuple[list[int], list[int]]:
+        """Which were touched, and which of those differ. If none does, all count as untouched."""
+        touched = [
+            i
+            for i, weight in enumerate(weights)
+            if self._is_suspect
+            or not _is_clean(weight)
+            or (_storage_address(weight), _offset(weight)) != (self._addresses[i], self._offsets[i])
+        ]
+        self._watch(weights)
+        changed = [
+            i
+            for i in touched
+            if not torch.equal(_bytes_of(host_copy(weights[i])), _bytes_of(self.copies[i]))
+        ]
+        self._is_suspect |= bool(changed)
+        return touched, changed
