@@ -1,8 +1,9 @@
-"""Stopping calls from another thread, or after a timeout."""
+"""Stopping calls from another thread, or after a timeout, and following their progress."""
 
 import contextvars
 import os
 import threading
+from collections.abc import Callable
 
 from . import _core
 
@@ -11,16 +12,31 @@ _TOKENS: contextvars.ContextVar[tuple[_core.Handle, ...]] = contextvars.ContextV
     "ingot_cancel_tokens", default=()
 )
 
+# In the order of ingot_stage.
+_STAGES = ("done", "planning", "weights", "generating", "compiling")
+
 
 class CancelToken:
     """Stops the calls that are made inside `with token:`, which then raise `CancelledError`.
 
     Any thread may call `cancel`. With a `timeout`, the token cancels itself that many seconds after
     it was made. It stays cancelled, and many threads may use it at once.
+
+    While one of the calls compiles, `progress(stage, done, total)` is called about every 50 ms. The
+    stages are "planning", "weights" (in bytes), "generating" and "compiling" (in kernels), and
+    lastly "done".
     """
 
-    def __init__(self, timeout: float | None = None) -> None:
-        self._handle = _core.token_create(0 if timeout is None else timeout)
+    def __init__(
+        self,
+        timeout: float | None = None,
+        *,
+        progress: Callable[[str, int, int], object] | None = None,
+    ) -> None:
+        self._handle = _core.token_create(
+            0 if timeout is None else timeout,
+            progress and (lambda stage, done, total: progress(_STAGES[stage], done, total)),
+        )
         if timeout == 0:
             self.cancel()
 

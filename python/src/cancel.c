@@ -112,14 +112,34 @@ static PyObject *connect_tokens(PyObject *module, PyObject *args)
     return none_if(true);
 }
 
+/* An exception has no call to end, since a token may serve many. Ctrl-C is delivered again. */
+static void report_progress(void *callback, ingot_stage stage, uint64_t done, uint64_t total)
+{
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(callback, "iKK", (int)stage, (unsigned long long)done,
+                                             (unsigned long long)total);
+    if (!result && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
+        PyErr_Clear();
+        PyErr_SetInterrupt();
+    } else if (!result) {
+        PyErr_WriteUnraisable(callback);
+    }
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+}
+
 static PyObject *token_create(PyObject *module, PyObject *args)
 {
     ingot_cancel_options options = {.size = sizeof options};
     ingot_cancel_token *token;
-    if (!PyArg_ParseTuple(args, "d", &options.timeout_seconds) ||
-        !CALL(module, ingot_cancel_token_create, &options, &token))
+    PyObject *progress;
+    if (!PyArg_ParseTuple(args, "dO", &options.timeout_seconds, &progress))
         return NULL;
-    return wrap(module, TOKEN, token, NULL);
+    options.progress = progress == Py_None ? NULL : report_progress;
+    options.progress_context = progress;
+    if (!CALL(module, ingot_cancel_token_create, &options, &token))
+        return NULL;
+    return wrap(module, TOKEN, token, progress);
 }
 
 static PyObject *token_cancel(PyObject *module, PyObject *handle)

@@ -45,16 +45,40 @@ static uint64_t coarse_now_ns(void)
 #endif
 }
 
+/* A callback may call Ingot, and those calls must not call it again. */
+static void report(ig_cancel_scope *listener, const ig_cancel_scope *compile)
+{
+    const ingot_cancel_options *options = &listener->token->options;
+    if (!options->progress || (compile->stage == INGOT_STAGE_DONE && !listener->has_reported))
+        return;
+    listener->has_reported = compile->stage != INGOT_STAGE_DONE;
+    ig_cancel_scope *stack = ig_cancel_swap(NULL);
+    options->progress(options->progress_context, compile->stage, compile->done, compile->total);
+    ig_cancel_swap(stack);
+}
+
+void ig_progress_begin(ingot_stage stage, uint64_t total)
+{
+    ig_cancel_scope *innermost = ig_cancel_current();
+    if (!innermost)
+        return;
+    innermost->stage = stage;
+    innermost->total = total;
+    innermost->done = 0;
+    for (ig_cancel_scope *s = innermost; s && stage == INGOT_STAGE_DONE; s = s->outer)
+        report(s, innermost);
+}
+
 /* The first check only starts the clock, so a short call is never polled. */
-static void poll_if_due(ig_cancel_scope *scope)
+static void poll_if_due(ig_cancel_scope *scope, const ig_cancel_scope *innermost)
 {
     if (scope->next_poll_ns != 0 && coarse_now_ns() < scope->next_poll_ns)
         return;
     if (scope->next_poll_ns != 0) {
         const ingot_cancel_options *options = &scope->token->options;
-        /* The poll function may call Ingot, and those calls must not poll it again. */
+        report(scope, innermost);
         ig_cancel_scope *stack = ig_cancel_swap(NULL);
-        if (options->poll(options->poll_context))
+        if (options->poll && options->poll(options->poll_context))
             scope->token->is_cancelled = true;
         ig_cancel_swap(stack);
     }
@@ -73,11 +97,11 @@ ingot_status ig_check_token(const ingot_cancel_token *token, ingot_error *error)
 
 ingot_status ig_check_scope(ig_cancel_scope *scope, ingot_error *error)
 {
-    for (; scope; scope = scope->outer) {
+    for (const ig_cancel_scope *innermost = scope; scope; scope = scope->outer) {
         const ingot_cancel_token *token = scope->token;
-        if (token->options.poll && !token->is_cancelled &&
+        if ((token->options.poll || token->options.progress) && !token->is_cancelled &&
             pthread_equal(scope->thread, pthread_self()))
-            poll_if_due(scope);
+            poll_if_due(scope, innermost);
         IG_TRY(ig_check_token(token, error));
     }
     return INGOT_OK;

@@ -24,6 +24,11 @@ typedef struct ig_cancel_scope {
     struct ig_cancel_scope *outer;
     pthread_t thread; /* only this thread calls the poll function */
     uint64_t next_poll_ns;
+    bool has_reported; /* progress, since the last compile ended */
+    /* Only the innermost scope has these, and it tells the outer ones. */
+    ingot_stage stage;
+    uint64_t total;
+    atomic_uint_least64_t done;
 } ig_cancel_scope;
 
 /* This thread's innermost scope, or null. */
@@ -39,5 +44,14 @@ IG_MUST_CHECK ingot_status ig_check_scope(ig_cancel_scope *scope, ingot_error *e
 bool ig_is_cancelled(ig_cancel_scope *scope);
 /* For this thread's scope. */
 IG_MUST_CHECK ingot_status ig_check_cancel(ingot_error *error);
+
+/* Begins a stage of this thread's compile. Checking the scope is what reports it. */
+void ig_progress_begin(ingot_stage stage, uint64_t total);
+/* A pool's workers may call this too. The scope may be null. */
+static inline void ig_progress_add(ig_cancel_scope *scope, uint64_t amount)
+{
+    if (scope)
+        scope->done += amount;
+}
 
 #endif

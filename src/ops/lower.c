@@ -69,6 +69,8 @@ static void lower_node(lowering *l, const ig_node *node)
             ig_bindings_release(&l->bindings, node->uses.items[i]);
     }
     ig_bindings_set(&l->bindings, node->outputs, call.outputs);
+    if (l->host->node_results)
+        l->host->node_results[node->origin] = call.outputs[0];
 }
 
 static void lower_graph(lowering *l, const ig_subgraph *graph, const ig_tensor *const *inputs,

@@ -15,9 +15,10 @@ typedef struct ig_host {
      * that later nodes will use; any other is computed again if it turns out to be needed. */
     const void *(*fetch)(struct ig_host *host, ig_value *value, ig_value *const *live,
                          size_t live_count);
-    uint64_t max_iterations;  /* 0 for INGOT_DEFAULT_MAX_ITERATIONS */
-    struct ig_growth *growth; /* if it has marked any of the inputs; else null */
-    ig_random_source random;  /* needs a key if ig_may_draw says so */
+    uint64_t max_iterations;        /* 0 for INGOT_DEFAULT_MAX_ITERATIONS */
+    struct ig_growth *growth;       /* if it has marked any of the inputs; else null */
+    ig_random_source random;        /* needs a key if ig_may_draw says so */
+    const ig_tensor **node_results; /* unless null, gets the first result of each node */
 } ig_host;
 
 /* Fails with INGOT_UNSUPPORTED, listing every operator that cannot be lowered with its count. */

@@ -193,6 +193,7 @@ static void run_kernel_job(void *context, size_t task, size_t worker)
         d, job->owner->library, job->owner->has_stored_names ? source->stored->entry_point : name,
         &source->config, used, &job->kernel, &job->error);
     d->mtl.pop_pool(pool);
+    ig_progress_add(job->owner->cancel, 1);
 }
 
 static ingot_status copy_error(const ingot_error *failure, ingot_error *error)

@@ -147,6 +147,7 @@ static void run_batch(void *context, size_t task, size_t worker)
     if (job->program)
         job->device->cl.ReleaseProgram(job->program);
     ig_arena_free(&job->arena);
+    ig_progress_add(job->cancel, job->count);
 }
 
 static size_t count_batches(const ig_cl_device *d, const kir_kernel *const *sources, size_t count)

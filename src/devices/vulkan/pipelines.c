@@ -246,6 +246,7 @@ static void compile_one(void *context, size_t task, size_t worker)
         status = create_pipeline(b->device, b->code[task], kernel, &error);
     if (status != INGOT_OK && !atomic_exchange(&b->has_failed, true))
         b->error = error;
+    ig_progress_add(b->cancel, 1);
 }
 
 ingot_status vk_compile(ig_device *device, const kir_kernel *const *code, size_t count,

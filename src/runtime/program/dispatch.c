@@ -1,4 +1,5 @@
 /* Turns a segment's groups into dispatches: bindings, kernels and parameters. */
+#include "base/cancel.h"
 #include "cpu/cpu.h"
 #include "runtime/program/bindings.h"
 
@@ -143,7 +144,8 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
             IG_NEW(arena, uint32_t, specialization->program->model->model->nodes.count);
     bool follows_wide_binding = false;
     segment->dispatches = IG_NEW(arena, ig_dispatch, plan->group_count);
-    for (size_t i = 0; i < plan->group_count; i++) {
+    ig_progress_begin(INGOT_STAGE_GENERATING, plan->group_count);
+    for (size_t i = 0; i < plan->group_count; i++, ig_progress_add(ig_cancel_current(), 1)) {
         const ig_group *group = &plan->groups[i];
         ig_dispatch *dispatch = &segment->dispatches[i];
         dispatch->step =

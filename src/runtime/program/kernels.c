@@ -1,5 +1,6 @@
 /* Compiles kernels. A program keeps each one for as long as it lives, and all its plans share
  * them. */
+#include "base/cancel.h"
 #include "runtime/program/specialization.h"
 #include "runtime/program/stored.h"
 
@@ -65,6 +66,7 @@ static void compile_missing(void *context)
     ig_with_program_mutex(c->program, c->arena, make_room, c);
     ig_device *device = c->program->device->device;
     ingot_error error;
+    ig_progress_begin(INGOT_STAGE_COMPILING, c->missing.count);
     if (device->ops->compile(device, c->missing.items, c->missing.count, c->compiled, &error) !=
         INGOT_OK)
         ig_raise_error(c->arena, &error);

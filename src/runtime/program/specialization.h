@@ -49,6 +49,7 @@ typedef struct ig_segment {
      * the value to read back. */
     ig_value_list roots;
     const ig_tensor *const *outputs;
+    const ig_tensor *const *node_results;          /* of the last segment, for reports */
     const struct ig_output_layout *output_layouts; /* of each output */
     const uint64_t *state_buffers;                 /* as the planner takes them */
     struct ig_segment *commit;                     /* see state_layout.h; it may be null */

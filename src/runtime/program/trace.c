@@ -105,6 +105,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
     plan_and_upload(t, segment, options, &times);
     bool fits = ig_prepare_dispatches(specialization, segment, options.has_dynamic_shapes);
     times.compiled_ns = ig_now_ns();
+    ig_progress_begin(INGOT_STAGE_PLANNING, 0);
     log_segment(specialization, segment, &times);
     return fits;
 }
@@ -216,6 +217,7 @@ static void trace(void *context)
         IG_NEW(arena, const ig_tensor *, model->output_count + model->state_count);
     t->host.growth = specialization->state_layout ? &t->layout_builder.growth : NULL;
     t->host.random.key = specialization->may_draw ? inputs[ig_random_slot(specialization)] : NULL;
+    t->host.node_results = IG_NEW(arena, const ig_tensor *, model->nodes.count);
     uint64_t start = ig_now_ns();
     ig_lower(g, model, inputs, outputs, &t->host);
     ig_log(&specialization->program->device->logger, INGOT_LOG_TRACE,
@@ -230,7 +232,8 @@ static void trace(void *context)
         if (map)
             outputs[i] = ig_to_texels(g, outputs[i], map, model->outputs[i].name);
     }
-    ig_segment draft = {0}, *last = find_child(specialization, t->current, t->answer);
+    ig_segment draft = {.node_results = t->host.node_results};
+    ig_segment *last = find_child(specialization, t->current, t->answer);
     ig_state_layout_end(&t->layout_builder, outputs, &draft);
     t->current = last ? last : add_segment(t, &draft);
 }
@@ -292,7 +295,9 @@ ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segme
     ingot_program *program = specialization->program;
     planner_loan loan = {.program = program};
     IG_TRY(ig_program_protect(program, borrow_planner, &loan, error));
+    ig_progress_begin(INGOT_STAGE_PLANNING, 0);
     ingot_status status = trace_under_lock(&t, loan.planner, &raised);
+    ig_progress_begin(INGOT_STAGE_DONE, 0);
     pthread_mutex_lock(&program->mutex);
     loan.planner->is_busy = false;
     pthread_mutex_unlock(&program->mutex);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "base/scratch.h"
 #include "runtime/program/fp32_nodes.h"
 
@@ -276,6 +277,7 @@ static void upload_missing(void *context)
                 (u->specialization->program->checks_weights && u->missing.items[i]->unrounded))
                 upload_one(u, u->missing.items[i],
                            (ig_weight){.owner = owner, .offset = u->offsets.items[i] % size});
+            ig_progress_add(ig_cancel_current(), u->missing.items[i]->bytes);
         }
         u->unfinished = NULL;
         for (size_t i = first; i < end; i++) {
@@ -300,11 +302,13 @@ static uint64_t staging_bytes(const ig_storage *storage)
 static void upload(uploader *u)
 {
     ig_arena *arena = &u->specialization->arena;
-    uint64_t largest = 1;
+    uint64_t largest = 1, total = 0;
     for (size_t i = 0; i < u->missing.count; i++) {
+        total += u->missing.items[i]->bytes;
         if (staging_bytes(u->missing.items[i]) > largest)
             largest = staging_bytes(u->missing.items[i]);
     }
+    ig_progress_begin(INGOT_STAGE_WEIGHTS, total);
     ingot_error error;
     u->staging = malloc(largest);
     ingot_status status =
