@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "html.h"
 #include "kernels.h"
 #include "text.h"
 
@@ -149,8 +150,10 @@ ingot_status command_bench(const options *given, const session *job, ingot_error
     TRY(warm_up(given, job, &measured, error));
     ingot_device_cache_counts(job->device, &measured.cache_hits, &measured.cache_misses);
     ingot_status status = time_runs(job, &measured, error);
-    if (status == INGOT_OK && (given->profile || given->trace))
+    if (status == INGOT_OK && (given->profile || given->trace || given->html))
         status = profile_kernels(given, job, &measured, error);
+    if (status == INGOT_OK && given->html)
+        status = write_html(given->html, job, timings_json(given, job, &measured), error);
     if (status == INGOT_OK && given->json)
         json_print(timings_json(given, job, &measured));
     else if (status == INGOT_OK)

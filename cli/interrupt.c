@@ -1,5 +1,6 @@
 #include "interrupt.h"
 
+#include "progress.h"
 #include "session.h"
 #include "text.h"
 
@@ -64,7 +65,8 @@ static void set_actions(void (*action)(int))
 ingot_status catch_interrupts(ingot_error *error)
 {
     ingot_cancel_token *made = NULL;
-    TRY(ingot_cancel_token_create(NULL, &made, error));
+    const ingot_cancel_options watching = {.size = sizeof watching, .progress = choose_progress()};
+    TRY(ingot_cancel_token_create(&watching, &made, error));
     token = made;
     TRY(ingot_cancel_push(made, error));
     set_actions(on_signal);

@@ -1,4 +1,4 @@
-/* The kernels of a runner's plan, as a table, as JSON, as a trace and as a graph. */
+/* The kernels of a runner's plan, as a table, as JSON and as a trace. */
 #ifndef CLI_KERNELS_H
 #define CLI_KERNELS_H
 
@@ -15,6 +15,5 @@ cJSON *kernels_json(ingot_runner *runner, const profile *times);
 /* In Chrome's trace event format. */
 ingot_status write_trace(const char *path, const session *job, const profile *times,
                          ingot_error *error);
-void print_kernel_graph(ingot_runner *runner);
 
 #endif

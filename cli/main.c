@@ -51,10 +51,8 @@ static ingot_status refuse_any_of(const text_list *inputs, const char *written, 
 
 /* Refuses to write over a file that the command reads. `compile` checks its model itself, since a
  * package may be compiled again in place, and inputs.c checks the files of -i and --expect. */
-static ingot_status protect_inputs(const options *given, ingot_error *error)
+static ingot_status protect_from(const options *given, const char *written, ingot_error *error)
 {
-    const bool packs = given->command == COMPILE || given->command == METAL_PACK;
-    const char *written = packs ? given->output : given->trace;
     if (!written)
         return INGOT_OK;
     if (given->command != COMPILE)
@@ -62,6 +60,13 @@ static ingot_status protect_inputs(const options *given, ingot_error *error)
     TRY(refuse_any_of(&given->data_files, written, error));
     TRY(refuse_any_of(&given->sources, written, error));
     return given->layout ? refuse_same_file(given->layout, written, error) : INGOT_OK;
+}
+
+static ingot_status protect_inputs(const options *given, ingot_error *error)
+{
+    const bool packs = given->command == COMPILE || given->command == METAL_PACK;
+    TRY(protect_from(given, packs ? given->output : given->trace, error));
+    return protect_from(given, given->html, error);
 }
 
 static ingot_status run_command(const options *given, ingot_error *error)
@@ -72,13 +77,15 @@ static ingot_status run_command(const options *given, ingot_error *error)
         print_line("ingot %s", ingot_version());
     else if (given->command == DEVICES)
         TRY(command_devices(given, error));
+    else if (given->command == COMPLETION)
+        TRY(command_completion(given, error));
     else if (given->command == VERIFY && !given->model)
         TRY(command_self_test(given, error));
     else if (given->command == COMPILE)
         TRY(command_compile(given, error));
     else if (given->command == METAL_PACK)
         TRY(pack_for_metal(given, error));
-    else if (given->command == INSPECT && !given->dot && is_metal_executable(given->model))
+    else if (given->command == INSPECT && !given->dot && !given->html && is_metal_executable(given->model))
         TRY(report_executable(given->model, given->json, given->dump_folder, error));
     else
         TRY(run_model_command(given, error));

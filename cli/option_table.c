@@ -47,6 +47,11 @@ const command_row command_table[NO_COMMAND] = {
                     .operand = "SPV...",
                     .summary = "turn SPIR-V modules into IREE's Metal executable",
                     .examples = {"add.spv matmul.spv -o kernels.mtl1"}},
+    [COMPLETION] = {.name = "completion",
+                    .operand = "SHELL",
+                    .summary = "print a script that completes commands in bash, zsh or fish",
+                    .examples = {"bash >~/.local/share/bash-completion/completions/ingot",
+                                 "fish >~/.config/fish/completions/ingot.fish"}},
 };
 
 /* ---- Values ---- */
@@ -156,6 +161,8 @@ static bool parse_precision(const char *text, void *field)
     return is_f16 || strcmp(text, "model") == 0;
 }
 
+const char *const device_kinds[] = {"auto", "cpu", "cuda", "metal", "vulkan", "opencl", NULL};
+const char *const limit_names[] = {"phone", "cuda-sm75", "cuda-sm80", "cuda-sm90", NULL};
 static const char *const precisions[] = {"model", "f16", "fp16", NULL};
 static const char *const platforms[] = {
     [MACOS] = "macos", [IOS] = "ios", [IOS_SIMULATOR] = "ios-simulator", NULL};
@@ -236,6 +243,8 @@ static const option_row rows[] = {
      "the classes' names, one on each line; by default, the model's own"},
     {"dot", 0, NULL, &flag, AT(dot), FOR(INSPECT), GROUP_RESULTS,
      "print the kernels as a Graphviz graph"},
+    {"html", 0, "FILE.html", &text, AT(html), FOR(INSPECT) | FOR(BENCH), GROUP_RESULTS,
+     "also write a page with the fused graph, and each kernel's cost and code"},
     {"dump", 0, "DIR", &text, AT(dump_folder), FOR(INSPECT) | FOR_PACKING, GROUP_RESULTS,
      "write each kernel's IR and code"},
 

@@ -135,6 +135,8 @@ static ingot_status check_combination(const options *parsed, const bool *is_give
                              parsed->expected.count || parsed->fp32_nodes.count || parsed->method ||
                              parsed->data_files.count || parsed->precision || parsed->no_fusion ||
                              parsed->parametric;
+    if (parsed->command == COMPLETION && !parsed->model)
+        return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs bash, zsh or fish", name);
     if (*command_table[parsed->command].operand && wants_model && !parsed->model)
         return FAIL(error, INGOT_INVALID_ARGUMENT, "'%s' needs a %s file", name,
                     parsed->command == METAL_PACK ? "SPIR-V" : "model");

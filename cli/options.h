@@ -13,6 +13,7 @@ typedef enum command {
     VERIFY,
     COMPILE,
     METAL_PACK,
+    COMPLETION,
     NO_COMMAND
 } command;
 
@@ -59,7 +60,7 @@ typedef struct options {
     text_list fetched, expected;
     double tolerance;
 
-    const char *dump_folder;
+    const char *dump_folder, *html;
     bool dot;
 
     text_list targets, sources;
@@ -72,6 +73,8 @@ typedef struct options {
 /* Wrong usage is INGOT_INVALID_ARGUMENT. Call options_free whatever this returns. */
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error);
 void options_free(options *parsed);
+/* What --device and --limits take, each ending with null. A GPU may also have a number. */
+extern const char *const device_kinds[], *const limit_names[];
 const char *metal_platform_name(metal_platform platform);
 
 /* "1x3x224x224", or the same with commas. */

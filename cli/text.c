@@ -46,6 +46,22 @@ char *format_text(const char *format, ...)
     return text;
 }
 
+void add_text(text_buffer *buffer, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text = format_text_v(format, args);
+    va_end(args);
+    const size_t size = strlen(text) + 1;
+    if (buffer->length + size > buffer->capacity) {
+        buffer->capacity = 2 * (buffer->length + size);
+        buffer->chars = or_exit(realloc(buffer->chars, buffer->capacity));
+    }
+    memcpy(buffer->chars + buffer->length, text, size);
+    buffer->length += size - 1;
+    free(text);
+}
+
 /* The length of the character that starts the text, or 0 if it is not well-formed UTF-8. */
 static int decode_character(const char *text, uint32_t *code)
 {

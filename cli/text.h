@@ -27,6 +27,14 @@ void *or_exit(const void *memory);
 void *allocate_zeroed(size_t count, size_t size);
 PRINTF_LIKE(1) char *format_text(const char *format, ...);
 
+/* A zeroed one is empty. The caller frees `chars`. */
+typedef struct text_buffer {
+    char *chars;
+    size_t length, capacity;
+} text_buffer;
+
+PRINTF_LIKE(2) void add_text(text_buffer *buffer, const char *format, ...);
+
 /* These replace control characters and broken UTF-8, so that a name cannot drive the terminal. */
 PRINTF_LIKE(1) void print_text(const char *format, ...);
 PRINTF_LIKE(1) void print_line(const char *format, ...);

@@ -14,6 +14,18 @@ ingot_require(ingot_cli HEADER stb_image.h SUFFIX stb LIBRARY stb UNLESS INGOT_B
 target_link_libraries(ingot_cli PRIVATE m)
 add_dependencies(ingot_cli ingot)
 
+# The page that --html writes, with its style and script inside, as the bytes of an array.
+foreach(part html css js)
+  set(path ${PROJECT_SOURCE_DIR}/cli/page/report.${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} page_${part})
+endforeach()
+string(CONFIGURE "${page_html}" page @ONLY)
+string(HEX "${page}" page)
+string(REGEX REPLACE ".." "0x\\0," page ${page})
+file(CONFIGURE OUTPUT page/report.inc CONTENT "${page}0\n")
+target_include_directories(ingot_cli PRIVATE ${PROJECT_BINARY_DIR}/page)
+
 # metal-pack opens SPIRV-Cross at run time, so that no other command needs it.
 find_path(INGOT_SPIRV_CROSS_DIR spirv_cross_c.h PATH_SUFFIXES spirv_cross)
 find_library(INGOT_SPIRV_CROSS_LIBRARY spirv-cross-c-shared)
