@@ -3,6 +3,7 @@
 #define CLI_KERNELS_H
 
 #include "ceilings.h"
+#include "drawing.h"
 
 typedef struct profile {
     double *microseconds; /* of each kernel */
