@@ -6,6 +6,7 @@
 #include "spelling.h"
 #include "text.h"
 
+#include <ingot/interface.h>
 #include <ingot/package.h>
 
 #include <stdlib.h>
@@ -263,6 +264,21 @@ static bool has_steps(const picture_options *steps)
            steps->std.count || steps->imagenet;
 }
 
+/* An optional that is not given is empty: its elements and its list of shapes are given a shape of
+ * 0, and this in place of a path. */
+static const char left_empty[] = "";
+
+static void leave_optionals_empty(const ingot_model *model, const char **paths, const char **shapes)
+{
+    for (size_t i = 0; ingot_model_input(model, i); i++) {
+        const ingot_packing packing = ingot_model_input_packing(model, i);
+        if (packing.is_optional && !paths[i] && !paths[packing.shapes_index]) {
+            paths[i] = paths[packing.shapes_index] = left_empty;
+            shapes[i] = shapes[packing.shapes_index] = "0";
+        }
+    }
+}
+
 static ingot_status fill_inputs(const options *given, const ingot_model *model, const char **paths,
                                 const char **shapes, array *inputs, guesses *guessed,
                                 ingot_error *error)
@@ -271,10 +287,13 @@ static ingot_status fill_inputs(const options *given, const ingot_model *model, 
     bool has_picture = false;
     TRY(assign(model, &input_side, &given->inputs, paths, error));
     TRY(assign(model, &input_side, &given->shapes, shapes, error));
+    leave_optionals_empty(model, paths, shapes);
     for (size_t i = 0; i < count; i++) {
         const ingot_value_info *input = ingot_model_input(model, i);
         TRY(declare(input, shapes[i], &inputs[i], error));
-        if (paths[i])
+        if (paths[i] == left_empty)
+            TRY(array_allocate(&inputs[i], error));
+        else if (paths[i])
             TRY(read_input(paths[i], given, input, &inputs[i], &has_picture, error));
         else if (given->command == RUN)
             return FAIL(error, INGOT_INVALID_INPUT,

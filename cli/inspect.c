@@ -4,22 +4,50 @@
 #include "package.h"
 #include "text.h"
 
+#include <ingot/interface.h>
+
 typedef const ingot_value_info *(*value_getter)(const ingot_model *model, size_t index);
+
+static ingot_packing packing_of(const ingot_model *model, value_getter get, size_t index)
+{
+    if (get == ingot_model_input)
+        return ingot_model_input_packing(model, index);
+    return get == ingot_model_output ? ingot_model_output_packing(model, index)
+                                     : (ingot_packing){0};
+}
 
 static void print_values(const char *title, const ingot_model *model, value_getter get)
 {
     const ingot_value_info *value = NULL;
-    for (size_t i = 0; (value = get(model, i)); i++)
-        print_line("%-8s %s: %s %s", title, value->name, ingot_type_name(value->type),
+    for (size_t i = 0; (value = get(model, i)); i++) {
+        const ingot_packing packing = packing_of(model, get, i);
+        print_text("%-8s %s: %s %s", title, value->name, ingot_type_name(value->type),
                    shape_phrase(value->rank, value->shape, value->shape_names).text);
+        if (packing.narrow_type)
+            print_text(", the bits of %s", packing.narrow_type);
+        if (packing.is_sequence || packing.is_optional)
+            print_text(", %s %s in the shapes of %s", packing.is_optional ? "an optional" : "a",
+                       packing.is_sequence ? "sequence" : "tensor",
+                       get(model, packing.shapes_index)->name);
+        print_line("%s", "");
+    }
 }
 
 static cJSON *values_json(const ingot_model *model, value_getter get)
 {
     cJSON *values = cJSON_CreateArray();
     const ingot_value_info *value = NULL;
-    for (size_t i = 0; (value = get(model, i)); i++)
-        json_add_value(json_append_object(values), value);
+    for (size_t i = 0; (value = get(model, i)); i++) {
+        const ingot_packing packing = packing_of(model, get, i);
+        cJSON *object = json_append_object(values);
+        json_add_value(object, value);
+        if (packing.narrow_type)
+            json_add_text(object, "narrow_type", packing.narrow_type);
+        if (packing.is_sequence)
+            cJSON_AddTrueToObject(object, "is_sequence");
+        if (packing.is_optional)
+            cJSON_AddTrueToObject(object, "is_optional");
+    }
     return values;
 }
 
@@ -31,6 +59,7 @@ static void print_signature(const ingot_model *model)
     print_package(model);
     print_metadata(model);
     print_values("input", model, ingot_model_input);
+    print_values("default", model, ingot_model_default);
     print_values("output", model, ingot_model_output);
     print_values("state", model, ingot_model_state);
 }
@@ -43,6 +72,7 @@ static void add_signature(cJSON *report, const ingot_model *model)
     json_add_package(report, model);
     json_add_metadata(report, model);
     cJSON_AddItemToObject(report, "inputs", values_json(model, ingot_model_input));
+    cJSON_AddItemToObject(report, "defaults", values_json(model, ingot_model_default));
     cJSON_AddItemToObject(report, "outputs", values_json(model, ingot_model_output));
     cJSON_AddItemToObject(report, "states", values_json(model, ingot_model_state));
 }

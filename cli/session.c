@@ -4,6 +4,7 @@
 #include "spelling.h"
 #include "text.h"
 
+#include <ingot/interface.h>
 #include <ingot/package.h>
 #include <ingot/verify.h>
 
@@ -60,6 +61,28 @@ ingot_compile_options compile_options(const options *given)
     };
 }
 
+/* Makes an input of each default that an argument such as -i NAME=FILE names. */
+static ingot_status override_defaults(const text_list *arguments, ingot_model **model,
+                                      ingot_error *error)
+{
+    const ingot_value_info *input = NULL;
+    for (size_t i = 0; (input = ingot_model_default(*model, i));) {
+        const size_t length = strlen(input->name);
+        bool is_named = false;
+        for (size_t a = 0; a < arguments->count; a++)
+            is_named |= strncmp(arguments->items[a], input->name, length) == 0 &&
+                        arguments->items[a][length] == '=';
+        i += !is_named;
+        if (!is_named)
+            continue;
+        ingot_model *original = *model;
+        const ingot_status status = ingot_model_override(original, &input->name, 1, model, error);
+        ingot_model_release(original);
+        TRY(status);
+    }
+    return INGOT_OK;
+}
+
 ingot_status load_model(const options *given, ingot_model **model, ingot_error *error)
 {
     const ingot_load_options loading = {.size = sizeof loading,
@@ -68,6 +91,8 @@ ingot_status load_model(const options *given, ingot_model **model, ingot_error *
                                         .data_paths = given->data_files.items,
                                         .data_path_count = given->data_files.count};
     TRY(ingot_model_load_file(given->model, &loading, model, error));
+    TRY(override_defaults(&given->inputs, model, error));
+    TRY(override_defaults(&given->shapes, model, error));
     if (given->command != RUN || given->fetched.count == 0)
         return INGOT_OK;
     ingot_model *whole = *model;

@@ -14,8 +14,17 @@ Array = NDArray[Any]
 # In the order of ingot_type, from 1.
 _TYPE_NAMES = ("float32", "float16", "bfloat16", "float64", "bool", "int8", "uint8", "int16",
                "uint16", "int32", "uint32", "int64", "uint64")  # fmt: skip
-# The kinds of Python number that each kind of type can hold. bfloat16's kind is "V".
+# The kinds of Python number that each kind of type can hold. Most of ml_dtypes' have the kind "V".
 _HOLDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "V": "biuf"}
+
+
+def ml_dtype(name: str) -> np.dtype[Any]:
+    """One of the types that NumPy itself lacks."""
+    try:
+        dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except (ImportError, AttributeError):
+        raise UnsupportedError(f"{name} needs a package: pip install ml_dtypes") from None
+    return dtype
 
 
 class _TypeCodes(dict[np.dtype[Any], int]):
@@ -32,12 +41,7 @@ class _Dtypes(dict[int, np.dtype[Any]]):
 
     def __missing__(self, code: int) -> np.dtype[Any]:
         name = _TYPE_NAMES[code - 1]
-        if name == "bfloat16":
-            try:
-                importlib.import_module("ml_dtypes")
-            except ImportError:
-                raise UnsupportedError("bfloat16 needs a package: pip install ml_dtypes") from None
-        return self.setdefault(code, np.dtype(name))
+        return self.setdefault(code, ml_dtype(name) if name == "bfloat16" else np.dtype(name))
 
 
 _CODES, _DTYPES = _TypeCodes(), _Dtypes()
@@ -72,11 +76,12 @@ def from_numbers(value: object, dtype: np.dtype[Any] | None, what: str) -> Array
         raise InputError(f"{what} is a {type(value).__name__}, and not a tensor of numbers")
     if dtype is None or not isinstance(value, list | tuple | int | float):
         return dense(array)
-    if array.size and array.dtype.kind not in _HOLDS[dtype.kind]:
+    kind = "i" if dtype.kind == "V" and "int" in dtype.name else dtype.kind
+    if array.size and array.dtype.kind not in _HOLDS[kind]:
         raise InputError(f"{what} holds {array.dtype} numbers, but must be {dtype}")
     with np.errstate(over="ignore"):
         converted = array.astype(dtype, order="C")
-    is_lost = converted != array if dtype.kind in "iu" else np.isinf(converted) != np.isinf(array)
+    is_lost = converted != array if kind in "iu" else np.isfinite(converted) != np.isfinite(array)
     if is_lost.any():
         raise InputError(f"{what} holds numbers that are out of range for {dtype}")
     return converted

@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -18,7 +18,7 @@ from ._arrays import Array, from_numbers
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, ModelError, UsageError
 from ._runner import Action, Runner, check_seed
-from ._signature import Inputs, Runnable, Values
+from ._signature import Inputs, Runnable, ValueInfo, Values, choose_act
 from ._tensor import as_array
 from ._tuning import Progress, Tuning
 from ._verification import Verification, as_verification, check_runs
@@ -73,6 +73,8 @@ class Model(Runnable):
         self.inputs, self.outputs = self._inputs.infos, self._outputs.infos
         self.states = self._states.infos
         self.methods = tuple(_core.model_methods(handle))
+        self._runner_act = choose_act(self._inputs, self._outputs, True)
+        self._overrides: dict[tuple[str, ...], Model] = {}
         self._declared: list[Forms] = []
         self._has_lost_states = False
         self._compile(as_device(settings.device))
@@ -81,6 +83,24 @@ class Model(Runnable):
     def metadata(self) -> dict[str, str | bytes]:
         """What the file carries for applications, such as labels. Only binary values are bytes."""
         return {name: _as_text(value) for name, value in _core.model_metadata(self._handle)}
+
+    @functools.cached_property
+    def defaults(self) -> tuple[ValueInfo, ...]:
+        """The inputs that have a default, and so are not among `inputs`."""
+        return Values(self._handle, "default").infos
+
+    def override(self, *names: str) -> "Model":
+        """The same model, with these `defaults` as further inputs. Calls with them use it."""
+        if names not in self._overrides:
+            self._overrides[names] = Model(
+                _core.model_override(self._handle, names), self._settings
+            )
+        return self._overrides[names]
+
+    def _overridden(self, names: Iterable[str]) -> "Model | None":
+        given = set(names)
+        chosen = [info.name for info in self.defaults if info.name in given]
+        return self.override(*chosen) if chosen else None
 
     def _compile(self, device: Device) -> None:
         self.device = device
@@ -130,7 +150,7 @@ class Model(Runnable):
         with self._turn:
             runner = self._take_runner()
             try:
-                return _core.runner_act(
+                return self._runner_act(
                     runner, Action.RUN_ONCE, inputs, self._convert, outputs, resident
                 )
             finally:
@@ -147,16 +167,19 @@ class Model(Runnable):
     ) -> Tuning:
         """As `Runner.tune`, on a runner of its own. The inputs' shapes become declared."""
         arrays = self._as_arrays(inputs)
-        self.declare_shapes(*(array.shape for array in arrays))
-        return self.runner().tune(arrays, seconds=seconds, progress=progress)
+        self._declare([array.shape for array in arrays])
+        return self.runner().tune(
+            inputs if self._inputs.packed else arrays, seconds=seconds, progress=progress
+        )
 
     def _as_arrays(self, inputs: Inputs) -> list[Array]:
-        given = zip(self._inputs.arrange(inputs), self.inputs, self._inputs.labels, strict=True)
-        arrays = []
-        for value, info, label in given:
-            if value is None:
+        """One for each of the library's tensors."""
+        self._survive_fork()
+        arrays = list(self._inputs.pack(self._inputs.arrange(inputs), True))
+        for index, label in enumerate(self._inputs.labels):
+            if arrays[index] is None:
                 raise InputError(f"{label} is missing")
-            arrays.append(as_array(value, info.dtype, label))
+            arrays[index] = as_array(arrays[index], self.inputs[index].dtype, label)
         return arrays
 
     def verify(
@@ -167,13 +190,15 @@ class Model(Runnable):
         With several `runs` it also looks for changes between them. A `tolerance` of 0 means 1e-4,
         or 1e-2 where results are rounded to float16.
         """
-        self._survive_fork()
         arrays: list[Any] = self._as_arrays(inputs)
-        for value, label in zip(self._outputs.arrange(expected), self._outputs.labels, strict=True):
-            arrays.append(None if value is None else from_numbers(value, None, label))
+        count = len(arrays)
+        wanted = list(self._outputs.pack(self._outputs.arrange(expected), False))
+        for index, label in enumerate(self._outputs.labels):
+            if wanted[index] is not None:
+                wanted[index] = from_numbers(wanted[index], None, label)
         return as_verification(
             _core.program_verify(
-                self._program, tuple(arrays), len(self.inputs), check_runs(runs), tolerance
+                self._program, (*arrays, *wanted), count, check_runs(runs), tolerance
             )
         )
 
@@ -186,6 +211,7 @@ class Model(Runnable):
         self._survive_fork()
         with self._turn:
             self._idle.clear()
+            self._overrides.clear()
             self._has_lost_states = False
             self._runner_numbers = itertools.count()
 
@@ -196,10 +222,15 @@ class Model(Runnable):
         for label, shape in zip(self._inputs.labels, arranged, strict=True):
             if shape is None:
                 raise InputError(f"{label} has no shape")
-        forms = [
-            (code, tuple(shape))
-            for code, shape in zip(self._inputs.type_codes, arranged, strict=True)
-        ]
+        if any(self._inputs.packed.values()):
+            raise UsageError(
+                "a model that takes a sequence or an optional has no shapes to declare"
+            )
+        self._declare(arranged)
+
+    def _declare(self, shapes: Sequence[Sequence[int]]) -> None:
+        codes = self._inputs.type_codes
+        forms = [(code, tuple(shape)) for code, shape in zip(codes, shapes, strict=True)]
         _core.program_declare_shapes(self._program, forms)
         if forms not in self._declared:
             self._declared.append(forms)
@@ -237,7 +268,7 @@ def _as_text(value: bytes) -> str | bytes:
 def _unpickle(package: bytes, settings: Settings, declared: list[Forms]) -> Model:
     model = Model(read(package), settings)
     for forms in declared:
-        model.declare_shapes(*(shape for _, shape in forms))
+        model._declare([shape for _, shape in forms])
     return model
 
 

@@ -13,7 +13,7 @@ from . import _core
 from ._arrays import Array
 from ._device import Device, FilePath
 from ._errors import UsageError
-from ._signature import Inputs, Key, Outputs, Runnable, Values
+from ._signature import Inputs, Key, Outputs, Runnable, Values, choose_act
 from ._tensor import Tensor, as_array
 from ._tuning import Progress, Tuning, as_tuning
 
@@ -122,13 +122,14 @@ class Runner(Runnable):
         self._inputs, self._outputs, self._states = values
         self.device = device
         self._convert = functools.partial(self._inputs.operand, device, False)
+        self._runner_act = choose_act(self._inputs, self._outputs, False)
 
     def _act(self, runner: _core.Handle, inputs: Inputs, action: Action) -> None:
-        _core.runner_act(runner, action, self._inputs.arrange(inputs), self._convert, (), False)
+        self._runner_act(runner, action, self._inputs.arrange(inputs), self._convert, (), False)
 
     def _run(self, inputs: tuple[Any, ...], outputs: tuple[int, ...], resident: bool) -> list[Any]:
         with self._turn as runner:
-            return _core.runner_act(runner, Action.RUN, inputs, self._convert, outputs, resident)
+            return self._runner_act(runner, Action.RUN, inputs, self._convert, outputs, resident)
 
     def set_inputs(self, inputs: Inputs) -> None:
         with self._turn as runner:
@@ -156,14 +157,14 @@ class Runner(Runnable):
         """Waits for the latest run, and returns its outputs."""
         indices = self._outputs.select(outputs)
         with self._turn as runner:
-            results = _core.runner_act(runner, Action.WAIT, (), self._convert, indices, resident)
+            results = self._runner_act(runner, Action.WAIT, (), self._convert, indices, resident)
         return self._name(results, indices, resident)
 
     def _output(self, output: Key, *, resident: bool = False) -> Any:
         """An output of the latest run. Unlike `wait`, a resident one lets that run go on."""
         indices = self._outputs.select([output])
         with self._turn as runner:
-            results = _core.runner_act(
+            results = self._runner_act(
                 runner, Action.ONLY_SET, (), self._convert, indices, resident
             )
         return self._name(results, indices, resident)[0]

@@ -21,6 +21,7 @@ _PROVIDERS = {
     "cpu": "CPUExecutionProvider",
 }
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_TYPE_NAMES |= {"float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
 
 # These only tune ONNX Runtime's own machinery, so no answer depends on them.
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -125,8 +126,10 @@ class ModelMetadata:
 
 def _node_arg(info: ValueInfo) -> NodeArg:
     name = "undefined" if info.dtype is None else info.dtype.name
-    element = _ONNX_TYPE_NAMES.get(name, name)
-    return NodeArg(info.name, f"tensor({element})", list(info.shape or ()))
+    kind = f"tensor({_ONNX_TYPE_NAMES.get(name, name.replace('_', ''))})"
+    kind = f"seq({kind})" if info.is_sequence else kind
+    kind = f"optional({kind})" if info.is_optional else kind
+    return NodeArg(info.name, kind, list(info.shape or ()))
 
 
 def _provider_of(device_id: str) -> str:
@@ -214,6 +217,9 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self.model.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self.model.defaults]
 
     def get_modelmeta(self) -> ModelMetadata:
         custom = dict(self.model.metadata)

@@ -2,15 +2,16 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
 from . import _core
-from ._arrays import dtype_of
+from ._arrays import dtype_of, ml_dtype
 from ._device import Device
-from ._errors import InputError
+from ._errors import InputError, UsageError
+from ._packing import Empty, pack_bits, pack_tensors, unpack_tensors
 from ._tensor import Tensor, as_operand
 
 Key = str | int
@@ -24,14 +25,21 @@ def _is_mapping(value: object) -> TypeGuard[Mapping[str, Any]]:
     return hasattr(value, "keys")
 
 
+def _names_in(inputs: object) -> Iterable[str]:
+    return inputs.keys() if _is_mapping(inputs) else ()
+
+
 @dataclasses.dataclass(frozen=True)
 class ValueInfo:
     """An input, output or state. A dynamic dimension is its name or None. The shape is None if the
-    rank is not declared, as is an output's dtype if that is not."""
+    rank is not declared, as is an output's dtype if that is not. So is the shape of
+    a sequence or an optional."""
 
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
+    is_sequence: bool = dataclasses.field(default=False, repr=False)
+    is_optional: bool = dataclasses.field(default=False, repr=False)
 
 
 def value_info(name: str, code: int, extents: list[int] | None, names: Sequence[str]) -> ValueInfo:
@@ -60,19 +68,38 @@ class Outputs(tuple[Any, ...]):
 
 
 class Values:
-    """A model's inputs, its outputs or its states."""
+    """A model's inputs, its outputs, its states or its defaults.
+
+    The library has a further tensor, after all these, for the shapes of each sequence and optional.
+    """
 
     def __init__(self, model: _core.Handle, kind: str) -> None:
-        self.kind = kind
+        self.kind, self._model = kind, model
         values = _core.model_values(model, kind)
-        self.infos = tuple(value_info(*fields) for fields in values)
         self.type_codes = tuple(code for _, code, _, _ in values)
+        infos = [value_info(*fields) for fields in values]
+        self.packed: dict[int, int] = {}  # from an index to that of its shapes, or 0
+        for index in range(len(infos) if kind in ("input", "output") else 0):
+            narrow, is_sequence, is_optional, shapes = _core.model_packing(
+                model, kind == "output", index
+            )
+            if narrow or shapes:
+                info, self.packed[index] = infos[index], shapes
+                dtype = ml_dtype(narrow) if narrow else info.dtype
+                infos[index] = ValueInfo(
+                    info.name, dtype, None if shapes else info.shape, is_sequence, is_optional
+                )
+        self.infos = tuple(infos[: min(filter(None, self.packed.values()), default=len(infos))])
         self.names = tuple(info.name for info in self.infos)
         self.labels = tuple(f"{kind} {name!r}" for name in self.names)
         self.all = tuple(range(len(self.infos)))
         self._indices = {name: index for index, name in enumerate(self.names)}
 
     def refuse(self, key: object) -> NoReturn:
+        if self.kind == "input" and key in Values(self._model, "default").names:
+            raise InputError(
+                f"input {key!r} has a default; to give it, use model.override({key!r})"
+            )
         known = ", ".join(map(repr, self.names)) or "none"
         raise InputError(f"the model has no {self.kind} {key!r}; it has {known}")
 
@@ -88,6 +115,8 @@ class Values:
 
     def arrange(self, values: Inputs) -> tuple[Any, ...]:
         """In the model's order, with None for any that is not given."""
+        if self.packed and self.kind == "input":
+            values = self._mark_empty(values)
         if isinstance(values, _SEQUENCES):
             spare = len(self.names) - len(values)
             if spare < 0:
@@ -101,12 +130,66 @@ class Values:
             self.refuse(next(name for name in values if name not in self._indices))
         return tuple(map(values.get, self.names))
 
+    def _mark_empty(self, values: Inputs) -> Inputs:
+        optional = {
+            x for i, info in enumerate(self.infos) if info.is_optional for x in (i, info.name)
+        }
+        if isinstance(values, _SEQUENCES):
+            return [Empty if x is None and i in optional else x for i, x in enumerate(values)]
+        if not _is_mapping(values):
+            return values
+        return {key: Empty if x is None and key in optional else x for key, x in values.items()}
+
+    def pack(self, values: tuple[Any, ...], are_needed: bool) -> tuple[Any, ...]:
+        """From what `arrange` gives to the library's tensors."""
+        tensors = [*values, *[None] * (len(self.type_codes) - len(values))]
+        for index, shapes in self.packed.items():
+            value, info, label = tensors[index], self.infos[index], self.labels[index]
+            if shapes and (value is not None or are_needed):
+                stored = dtype_of(self.type_codes[index] or 1)
+                tensors[index], tensors[shapes] = pack_tensors(value, info, stored, label)
+            elif value is not None:
+                tensors[index] = pack_bits(value, info, label)
+        return tuple(tensors)
+
     def operand(self, device: Device, is_needed: bool, index: int, value: Any) -> Any:
         if value is not None:
             return as_operand(value, self.infos[index].dtype, device, self.labels[index])
         if is_needed:
             raise InputError(f"{self.labels[index]} is missing")
         return None
+
+
+def choose_act(inputs: Values, outputs: Values, are_needed: bool) -> Callable[..., list[Any]]:
+    """`_core.runner_act`, with packing around it if the model needs any."""
+    if not inputs.packed and not outputs.packed:
+        return _core.runner_act
+
+    def act(
+        runner: _core.Handle,
+        action: int,
+        values: tuple[Any, ...],
+        convert: Any,
+        indices: tuple[int, ...],
+        resident: bool,
+    ) -> list[Any]:
+        lists = tuple(filter(None, map(outputs.packed.get, indices)))
+        if resident and lists:
+            raise UsageError("a sequence or an optional cannot stay on the device")
+        tensors = inputs.pack(values, are_needed)
+        results = _core.runner_act(runner, action, tensors, convert, indices + lists, resident)
+        shapes = dict(zip(lists, results[len(indices) :], strict=True))
+        for place, index in enumerate(() if resident else indices):
+            info = outputs.infos[index]
+            if index in outputs.packed and info.dtype is not None:
+                results[place] = results[place].view(info.dtype)
+            if outputs.packed.get(index):
+                results[place] = unpack_tensors(
+                    results[place], shapes[outputs.packed[index]].tolist(), info
+                )
+        return results[: len(indices)]
+
+    return act
 
 
 class Runnable(abc.ABC):
@@ -126,7 +209,14 @@ class Runnable(abc.ABC):
         Returns the output as an array if there is one, and otherwise all of them as `Outputs`.
         """
         indices = self._outputs.all
-        results = self._run(self._merge(args, named), indices, False)
+        try:
+            inputs = self._merge(args, named)
+        except InputError:
+            other = self._overridden([*named, *_names_in(args[0] if len(args) == 1 else ())])
+            if not other:
+                raise
+            return other(*args, **named)
+        results = self._run(inputs, indices, False)
         return results[0] if len(results) == 1 else self._name(results, indices, False)
 
     def run(
@@ -138,9 +228,18 @@ class Runnable(abc.ABC):
         `Tensor`s that stay on the device. Later runs change neither.
         """
         indices = self._outputs.select(outputs)
-        return self._name(
-            self._run(self._inputs.arrange(inputs), indices, resident), indices, resident
-        )
+        try:
+            arranged = self._inputs.arrange(inputs)
+        except InputError:
+            other = self._overridden(_names_in(inputs))
+            if not other:
+                raise
+            return other.run(inputs, outputs, resident=resident)
+        return self._name(self._run(arranged, indices, resident), indices, resident)
+
+    def _overridden(self, names: Iterable[str]) -> "Runnable | None":
+        """What runs in place of this if some of the names are those of defaults."""
+        return None
 
     def _merge(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         if not args:

@@ -1,6 +1,7 @@
 /* Devices, models and programs. */
 #include "core.h"
 
+#include <ingot/interface.h>
 #include <ingot/package.h>
 
 /* ---- Devices ---- */
@@ -183,13 +184,27 @@ static PyObject *model_values(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&s", parse_handle, &model, &kind))
         return NULL;
     const ingot_value_info *(*get)(const ingot_model *, size_t) =
-        strcmp(kind, "input") == 0    ? ingot_model_input
-        : strcmp(kind, "output") == 0 ? ingot_model_output
-                                      : ingot_model_state;
+        strcmp(kind, "input") == 0     ? ingot_model_input
+        : strcmp(kind, "output") == 0  ? ingot_model_output
+        : strcmp(kind, "default") == 0 ? ingot_model_default
+                                       : ingot_model_state;
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && get(model.pointer, i); i++)
         append(&list, from_value_info(get(model.pointer, i)));
     return list;
+}
+
+static PyObject *model_packing(PyObject *module, PyObject *args)
+{
+    handle_argument model = {module, .kind = MODEL};
+    int is_output;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(args, "O&pn", parse_handle, &model, &is_output, &index))
+        return NULL;
+    ingot_packing packing = (is_output ? ingot_model_output_packing
+                                       : ingot_model_input_packing)(model.pointer, (size_t)index);
+    return Py_BuildValue("zNNn", packing.narrow_type, PyBool_FromLong(packing.is_sequence),
+                         PyBool_FromLong(packing.is_optional), (Py_ssize_t)packing.shapes_index);
 }
 
 /* ---- Programs ---- */
@@ -226,6 +241,7 @@ PyMethodDef model_functions[] = {FUNCTION(device_list, METH_NOARGS),
                                  FUNCTION(model_load, METH_VARARGS),
                                  FUNCTION(model_metadata, METH_O),
                                  FUNCTION(model_methods, METH_O),
+                                 FUNCTION(model_packing, METH_VARARGS),
                                  FUNCTION(model_save, METH_VARARGS),
                                  FUNCTION(model_values, METH_VARARGS),
                                  FUNCTION(program_create, METH_VARARGS),

@@ -1,6 +1,7 @@
 /* Verifying a program or a device, and exposing a model's tensors. */
 #include "core.h"
 
+#include <ingot/interface.h>
 #include <ingot/verify.h>
 
 static PyObject *from_difference(const ingot_difference *difference)
@@ -101,19 +102,32 @@ static PyObject *device_self_test(PyObject *module, PyObject *args)
     return from_report(module, report);
 }
 
-static PyObject *model_expose(PyObject *module, PyObject *args)
+typedef ingot_status (*derive_fn)(ingot_model *, const char *const *, size_t, ingot_model **,
+                                  ingot_error *);
+
+static PyObject *derive_model(PyObject *module, PyObject *args, derive_fn derive)
 {
     handle_argument model = {module, .kind = MODEL};
     text_list names = {0};
-    ingot_model *exposed;
-    bool is_ok =
-        PyArg_ParseTuple(args, "O&O&", parse_handle, &model, parse_texts, &names) &&
-        CALL(module, ingot_model_expose, model.pointer, names.items, names.count, &exposed);
+    ingot_model *derived;
+    bool is_ok = PyArg_ParseTuple(args, "O&O&", parse_handle, &model, parse_texts, &names) &&
+                 CALL(module, derive, model.pointer, names.items, names.count, &derived);
     PyMem_Free(names.items);
-    return is_ok ? wrap(module, MODEL, exposed, model.object) : NULL;
+    return is_ok ? wrap(module, MODEL, derived, model.object) : NULL;
+}
+
+static PyObject *model_expose(PyObject *module, PyObject *args)
+{
+    return derive_model(module, args, ingot_model_expose);
+}
+
+static PyObject *model_override(PyObject *module, PyObject *args)
+{
+    return derive_model(module, args, ingot_model_override);
 }
 
 PyMethodDef verify_functions[] = {FUNCTION(program_verify, METH_VARARGS),
                                   FUNCTION(device_self_test, METH_VARARGS),
                                   FUNCTION(model_expose, METH_VARARGS),
+                                  FUNCTION(model_override, METH_VARARGS),
                                   {0}};

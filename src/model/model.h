@@ -115,6 +115,12 @@ typedef struct ig_state {
     const ig_weights *initial; /* of that type and shape; null for zeros */
 } ig_state;
 
+/* An input that the caller may override. Until then it is a constant. */
+typedef struct ig_default {
+    ingot_value_info info;
+    ig_id id;
+} ig_default;
+
 typedef struct ig_model {
     ig_arena arena;
     const char *source;         /* the path, or "the model", for messages */
@@ -122,6 +128,7 @@ typedef struct ig_model {
     size_t method_count;
     const ingot_value_info *inputs, *outputs;
     size_t input_count, output_count;
+    IG_LIST(ig_default) defaults;
     const ig_state *states;
     size_t state_count;
     /* Its inputs are the model's and then each state's old value. Its outputs are the model's and

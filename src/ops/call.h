@@ -53,7 +53,7 @@ typedef struct ig_lowering_context {
     struct ig_random_source *random;
     uint64_t work;    /* nodes and subgraphs lowered */
     uint32_t *visits; /* for each of the model's nodes */
-    /* For ig_onnx_packed_bits: from a value to the one that it is a view of. */
+    /* For ig_onnx_narrow_input: from a value to the one that gives it its type. */
     ig_table type_sources;
 } ig_lowering_context;
 

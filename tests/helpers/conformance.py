@@ -1,7 +1,7 @@
 """Runs the tests that the onnx package installs, at their own tolerances, on each device.
 
-A test is in scope if it uses only the default domain, and its inputs and outputs are tensors of
-8-bit or wider integers, 16-bit or wider floats, or bools. The run fails if a test that is not in
+A test is in scope unless it uses strings, or the operators for training or those in preview.
+The run fails if a test that is not in
 conformance_failures.py fails, if one that is there passes, if one crashes, or if too many compute
 on the host.
 """
@@ -28,6 +28,7 @@ from support import DTYPES, TARGETS, Target, new_device
 DATA = Path(os.environ.get("INGOT_ONNX_DATA", Path(onnx.__file__).parent / "backend/test/data"))
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
 TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in DTYPES}
+DOMAINS = {"", "ai.onnx.ml"}
 MOST_ON_THE_HOST = 0.05
 
 
@@ -36,6 +37,7 @@ class Case:
     name: str  # with its suite in front, but for the node tests
     folder: Path
     operators: frozenset
+    is_plain: bool = True  # it has only the default domain, and tensors of Ingot's own types
 
     @property
     def is_node_test(self):
@@ -56,22 +58,56 @@ def nodes_of(graph):
             yield from nodes_of(attribute.g)
 
 
+def element_type(kind):
+    inner = getattr(kind, kind.WhichOneof("value")).elem_type
+    return inner if isinstance(inner, int) else element_type(inner)
+
+
 def find_cases(data=DATA):
     for suite in SUITES:
         for path in sorted((data / suite).glob("*/model.onnx")):
             graph = onnx.load(path).graph
             nodes, values = list(nodes_of(graph)), [*graph.input, *graph.output]
-            if all(value.type.tensor_type.elem_type in TYPES for value in values) and not any(
-                node.domain for node in nodes
-            ):
+            has_strings = any(element_type(x.type) == onnx.TensorProto.STRING for x in values)
+            if not has_strings and {node.domain for node in nodes} <= DOMAINS:
                 name = f"{suite}/{path.parent.name}".removeprefix("node/")
-                yield Case(name, path.parent, frozenset(node.op_type for node in nodes))
+                is_plain = all(x.type.tensor_type.elem_type in TYPES for x in values)
+                is_plain &= not any(node.domain for node in nodes)
+                yield Case(name, path.parent, frozenset(node.op_type for node in nodes), is_plain)
 
 
 def read_tensors(folder, kind):
+    """For a plain case."""
     count = len(list(folder.glob(f"{kind}_*.pb")))
-    paths = [folder / f"{kind}_{i}.pb" for i in range(count)]
-    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+    return read_values(folder, kind, [ingot.ValueInfo("", None, None)] * count)
+
+
+def read_value(path, info):
+    if info.is_optional:
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(path.read_bytes()))
+    if info.is_sequence:
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+    return numpy_helper.to_array(onnx.load_tensor(path))
+
+
+def read_values(folder, kind, infos):
+    assert len(list(folder.glob(f"{kind}_*.pb"))) == len(infos)
+    return [read_value(folder / f"{kind}_{i}.pb", info) for i, info in enumerate(infos)]
+
+
+def compare(actual, expected, settings):
+    assert type(actual) is type(expected)
+    if isinstance(expected, list):
+        for pair in zip(actual, expected, strict=True):
+            compare(*pair, settings)
+    elif expected is not None:
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        relative = settings.get("rtol", 1e-3)
+        if expected.dtype.name == "bfloat16":  # the suite's runner allows it two last places
+            relative = max(relative, 2**-6)
+        if expected.dtype.isbuiltin != 1:
+            actual, expected = actual.astype(np.float32), expected.astype(np.float32)
+        np.testing.assert_allclose(actual, expected, relative, settings.get("atol", 1e-7))
 
 
 def check_case(target, case):
@@ -83,14 +119,8 @@ def check_case(target, case):
     folders = sorted(case.folder.glob("test_data_set_*"))
     assert folders, "it has no data"
     for folder in folders:
-        outputs = runner.run(read_tensors(folder, "input"))
-        for actual, expected in zip(outputs, read_tensors(folder, "output"), strict=True):
-            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            relative = settings.get("rtol", 1e-3)
-            if expected.dtype.name == "bfloat16":  # the suite's runner allows it two last places
-                actual, expected = actual.astype(np.float32), expected.astype(np.float32)
-                relative = max(relative, 2**-6)
-            np.testing.assert_allclose(actual, expected, relative, settings.get("atol", 1e-7))
+        outputs = runner.run(read_values(folder, "input", runner._inputs.infos))
+        compare(list(outputs), read_values(folder, "output", runner._outputs.infos), settings)
     return len(runner._last_plan.host_nodes)
 
 

@@ -57,6 +57,13 @@ def runtime_operators(domain):
     return sorted(name for name in names if load_status(name, 1, domain) != "unsupported")
 
 
+def ml_operators():
+    schemas = [x for x in defs.get_all_schemas_with_history() if x.domain == defs.ONNX_ML_DOMAIN]
+    return sorted(
+        {x.name for x in schemas if load_status(x.name, x.since_version, x.domain) != "unsupported"}
+    )
+
+
 def listed_operators():
     """From each name in the page's table to its versions."""
     rows = re.findall(r"^\| (\w+) \| (\d+(?:, \d+)*) \|", PAGE.read_text(), re.MULTILINE)
@@ -106,6 +113,8 @@ def page(runs):
         "Not in the specification, but written by old exporters or by ONNX Runtime: "
         + ", ".join(runtime_operators(""))
         + ".",
+        "## ai.onnx.ml",
+        ", ".join(ml_operators()) + ".",
         "## com.microsoft",
         ", ".join(runtime_operators("com.microsoft")) + ".",
     ]

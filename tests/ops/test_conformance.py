@@ -54,6 +54,7 @@ def test_the_list_of_failures_can_only_shrink():
 def test_the_manual_lists_what_the_library_supports():
     supported = {name: x for name, x in onnx_manual.standard_operators().items() if x}
     assert onnx_manual.listed_operators() == supported
+    assert ", ".join(onnx_manual.ml_operators()) in onnx_manual.PAGE.read_text()
     assert ", ".join(onnx_manual.runtime_operators("com.microsoft")) in onnx_manual.PAGE.read_text()
 
 

@@ -34,7 +34,8 @@ def data_bytes(case):
 def find_uses():
     uses = collections.defaultdict(list)
     for case in conformance.find_cases():
-        if len(case.operators) == 1 and case.is_node_test and case.name not in EXPECTED_FAILURES:
+        is_one_node = len(case.operators) == 1 and case.is_node_test
+        if is_one_node and case.is_plain and case.name not in EXPECTED_FAILURES:
             uses[min(case.operators)].append(case)
     # The evaluator takes seconds over a large tensor.
     return {op: [x for x in cases if data_bytes(x) < 5000] or cases for op, cases in uses.items()}

@@ -69,13 +69,6 @@ def test_packed_weights_that_are_cut_short_are_refused():
         read(model)
 
 
-def test_a_cast_to_a_packed_type_is_refused(cpu):
-    net = Net()
-    y = net.Cast(net.CastLike(net.input(f32([100])), integers(int4, 2)), to=1)
-    with pytest.raises(ingot.Error, match="casts to integers of 4 bits"):
-        cpu.run(net.model(y), net.feeds)
-
-
 def check_exact(target, net, output, expected, f16):
     runner = target.runner(net.model(output), f16)
     np.testing.assert_array_equal(runner.run(net.feeds)[0], expected.astype(i32), strict=True)

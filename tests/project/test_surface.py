@@ -110,7 +110,10 @@ def call_with_null(name, is_null):
     ]
     for _, pointer in handles:
         pointer[0] = 0xBAD
-    status = getattr(c_api.LIBRARY, name)(*arguments)
+    function = getattr(c_api.LIBRARY, name)
+    if result == "ingot_packing":
+        function.restype = c_api.struct(words=c.c_size_t * 3)
+    status = function(*arguments)
     c_api.LIBRARY.ingot_cancel_pop()
     for kind, pointer in handles:
         if status == 0:

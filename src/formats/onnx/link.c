@@ -180,6 +180,32 @@ static void inline_function(const scope *caller, const onnx_node *syntax, const 
     }
 }
 
+/* Makes `value` the floats whose bits are in the returned id. */
+static ig_id add_bits(ig_model *model, ig_subgraph *graph, ig_narrow narrow,
+                      const ig_weights *weights, ig_id value)
+{
+    ig_id bits = ig_model_add_value(model, weights);
+    ig_add_packing_node(model, graph, (ig_packed_type){.element = narrow}, true, &bits, value);
+    return bits;
+}
+
+/* Constant and ConstantOfShape only repeat their tensor, so its bits are decoded after them. */
+static void decode_attribute(const scope *s, const onnx_node *written, ig_node *node,
+                             ig_subgraph *graph)
+{
+    for (size_t i = 0; i < written->attributes.count; i++) {
+        const onnx_attribute *given = resolve_attribute(s, &written->attributes.items[i]).attribute;
+        if (!given || !given->narrow)
+            continue;
+        if (strncmp(written->op, "Constant", strlen("Constant")) != 0 || node->outputs.count != 1 ||
+            node->outputs.items[0] == IG_NO_VALUE)
+            ig_raise(s->file->arena, INGOT_UNSUPPORTED, "%s '%s' cannot take an attribute of %s",
+                     written->op, written->name, ig_describe_narrow(given->narrow)->name);
+        ig_id bits = add_bits(s->file->model, graph, given->narrow, NULL, node->outputs.items[0]);
+        node->outputs.items = IG_COPY(s->file->arena, ig_id, &bits, 1);
+    }
+}
+
 static void link_nodes(scope *s, const onnx_graph *syntax, ig_subgraph *graph, int depth)
 {
     onnx_file *file = s->file;
@@ -203,6 +229,7 @@ static void link_nodes(scope *s, const onnx_graph *syntax, ig_subgraph *graph, i
         }
         node.type = find_op_type(s, written->domain, written->op);
         link_attributes(s, written->attributes, &node, depth);
+        decode_attribute(s, written, &node, graph);
         ig_model_add_node(file->model, graph, &node);
     }
 }
@@ -216,12 +243,22 @@ static const ig_subgraph *link_graph(const scope *outer, const onnx_graph *synta
     ig_subgraph *graph = IG_NEW(&model->arena, ig_subgraph, 1);
     graph->first_value = (ig_id)model->values.count;
     graph->inputs = define_values(&s, syntax->inputs);
+    if (depth == 0)
+        graph->inputs = ig_onnx_pack_ports(model, graph, &s.file->inputs, graph->inputs, true);
     for (size_t i = 0; i < syntax->initializers.count; i++) {
         const onnx_initializer *constant = &syntax->initializers.items[i];
-        bind(&s, constant->name, ig_model_add_value(model, constant->weights));
+        ig_id id = ig_model_add_value(model, constant->narrow ? NULL : constant->weights);
+        bind(&s, constant->name, id);
+        ig_key name = ig_key_of_text(constant->name);
+        if (constant->narrow)
+            add_bits(model, graph, constant->narrow, constant->weights, id);
+        else if (depth == 0 && !constant->weights->packed_bits)
+            ig_table_put(&model->arena, &s.file->constants, name, ig_table_get(&s.values, name));
     }
     link_nodes(&s, syntax, graph, depth);
     graph->outputs = find_values(&s, syntax->outputs, NULL);
+    if (depth == 0)
+        graph->outputs = ig_onnx_pack_ports(model, graph, &s.file->outputs, graph->outputs, false);
     ig_subgraph_finish(model, graph);
     return graph;
 }

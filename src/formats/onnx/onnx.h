@@ -18,8 +18,5 @@ void ig_onnx_read(ig_model *model, ig_bytes contents, const char *path);
 
 /* Raises unless the type is supported. The message reads "KIND 'NAME' has the type...". */
 ingot_type ig_onnx_type(ig_arena *arena, int64_t code, const char *kind, const char *name);
-/* For integers of 4 or 2 bits, gives their width and the 8-bit type that they widen to. For any
- * other type it gives 0. */
-int ig_onnx_packed_type(int64_t code, ingot_type *wide);
 
 #endif

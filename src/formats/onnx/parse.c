@@ -1,11 +1,11 @@
 /* From the messages of onnx.proto to the structs of syntax.h. Unknown fields are skipped. */
 #include <string.h>
 
-#include "base/checked.h"
 #include "base/type.h"
 #include "formats/onnx/syntax.h"
 
 enum {
+    MODEL_IR_VERSION = 1,
     MODEL_PRODUCER = 2,
     MODEL_PRODUCER_VERSION = 3,
     MODEL_DOMAIN = 4,
@@ -60,33 +60,15 @@ enum {
     FUNCTION_DEFAULT = 11,
     FUNCTION_OVERLOAD = 13
 };
-enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
-enum { TYPE_TENSOR = 1, TYPE_SEQUENCE = 4, TYPE_MAP = 5, TYPE_SPARSE = 8, TYPE_OPTIONAL = 9 };
-enum { TENSOR_TYPE_ELEMENT = 1, TENSOR_TYPE_SHAPE = 2, SHAPE_EXTENT = 1 };
-enum { CONTAINER_ELEMENT = 1 };
-enum { EXTENT_VALUE = 1, EXTENT_NAME = 2 };
+
+/* Before this, every initializer had to be listed as an input. */
+enum { FIRST_IR_WITH_DEFAULTS = 4 };
 
 static const onnx_graph *read_graph(onnx_file *file, ig_proto message, int depth);
 
-/* These three give protobuf's defaults for a field that is absent. */
-static const char *string_field(ig_proto message, uint64_t field)
-{
-    return ig_proto_find(&message, field) ? ig_proto_string(&message) : "";
-}
-
-static int64_t int_field(ig_proto message, uint64_t field)
-{
-    return ig_proto_find(&message, field) ? ig_proto_int(&message) : 0;
-}
-
-static ig_proto message_field(ig_proto message, uint64_t field)
-{
-    return ig_proto_find(&message, field) ? ig_proto_message(&message) : message;
-}
-
 static const char *domain_field(ig_proto message, uint64_t field)
 {
-    const char *domain = string_field(message, field);
+    const char *domain = ig_proto_string_field(message, field);
     return strcmp(domain, "ai.onnx") != 0 ? domain : "";
 }
 
@@ -112,7 +94,7 @@ static uint64_t attribute_field(ig_proto message)
         [1] = ATTRIBUTE_FLOAT,  [2] = ATTRIBUTE_INT,     [3] = ATTRIBUTE_STRING,
         [4] = ATTRIBUTE_TENSOR, [5] = ATTRIBUTE_GRAPH,   [6] = ATTRIBUTE_FLOATS,
         [7] = ATTRIBUTE_INTS,   [8] = ATTRIBUTE_STRINGS, [11] = ATTRIBUTE_SPARSE_TENSOR};
-    uint64_t type = (uint64_t)int_field(message, ATTRIBUTE_TYPE);
+    uint64_t type = (uint64_t)ig_proto_int_field(message, ATTRIBUTE_TYPE);
     if (type != 0)
         return type < IG_COUNT(by_type) ? by_type[type] : 0;
     /* The earliest exporters wrote no type. */
@@ -136,8 +118,9 @@ static ig_attribute read_floats(ig_proto message, uint64_t field)
     return (ig_attribute){.kind = IG_ATTRIBUTE_FLOATS, .count = count, .floats = floats};
 }
 
-/* A graph is left to the caller. */
-static ig_attribute read_attribute_value(onnx_file *file, ig_proto message, uint64_t field)
+/* A graph is left to the caller. `narrow` is set as an initializer's is. */
+static ig_attribute read_attribute_value(onnx_file *file, ig_proto message, uint64_t field,
+                                         ig_narrow *narrow)
 {
     ig_attribute value = {.kind = IG_ATTRIBUTE_OPAQUE, .count = 1};
     switch (field) {
@@ -145,9 +128,9 @@ static ig_attribute read_attribute_value(onnx_file *file, ig_proto message, uint
     case ATTRIBUTE_FLOATS:
         return read_floats(message, field);
     case ATTRIBUTE_INT:
-        return ig_attribute_of_int(file->arena, NULL, int_field(message, field));
+        return ig_attribute_of_int(file->arena, NULL, ig_proto_int_field(message, field));
     case ATTRIBUTE_STRING:
-        return ig_attribute_of_string(file->arena, NULL, string_field(message, field));
+        return ig_attribute_of_string(file->arena, NULL, ig_proto_string_field(message, field));
     case ATTRIBUTE_INTS:
         value.kind = IG_ATTRIBUTE_INTS;
         value.ints = ig_proto_ints(message, field, &value.count);
@@ -157,13 +140,15 @@ static ig_attribute read_attribute_value(onnx_file *file, ig_proto message, uint
         value.strings = ig_proto_strings(message, field, &value.count);
         return value;
     case ATTRIBUTE_TENSOR:
+    case ATTRIBUTE_SPARSE_TENSOR: {
+        onnx_initializer tensor =
+            (field == ATTRIBUTE_TENSOR ? ig_onnx_read_tensor : ig_onnx_read_sparse_tensor)(
+                file, ig_proto_message_field(message, field));
         value.kind = IG_ATTRIBUTE_TENSOR;
-        value.tensor = ig_onnx_read_tensor(file, message_field(message, field)).weights;
+        value.tensor = tensor.weights;
+        *narrow = tensor.narrow;
         return value;
-    case ATTRIBUTE_SPARSE_TENSOR:
-        value.kind = IG_ATTRIBUTE_TENSOR;
-        value.tensor = ig_onnx_read_sparse_tensor(file, message_field(message, field)).weights;
-        return value;
+    }
     case ATTRIBUTE_GRAPH:
         value.kind = IG_ATTRIBUTE_GRAPH;
         return value;
@@ -177,12 +162,13 @@ static onnx_attributes read_attributes(onnx_file *file, ig_proto owner, uint64_t
     onnx_attributes attributes = {0};
     while (ig_proto_find(&owner, list)) {
         ig_proto message = ig_proto_message(&owner);
-        onnx_attribute attribute = {.reference = string_field(message, ATTRIBUTE_REFERENCE)};
+        onnx_attribute attribute = {.reference =
+                                        ig_proto_string_field(message, ATTRIBUTE_REFERENCE)};
         uint64_t field = attribute.reference[0] ? 0 : attribute_field(message);
-        attribute.value = read_attribute_value(file, message, field);
-        attribute.value.name = string_field(message, ATTRIBUTE_NAME);
+        attribute.value = read_attribute_value(file, message, field, &attribute.narrow);
+        attribute.value.name = ig_proto_string_field(message, ATTRIBUTE_NAME);
         if (field == ATTRIBUTE_GRAPH)
-            attribute.graph = read_graph(file, message_field(message, field), depth + 1);
+            attribute.graph = read_graph(file, ig_proto_message_field(message, field), depth + 1);
         IG_PUSH(file->arena, attributes, attribute);
     }
     return attributes;
@@ -196,10 +182,11 @@ static void read_nodes(onnx_file *file, ig_proto owner, uint64_t list, onnx_grap
     graph->nodes.items = IG_NEW(file->arena, onnx_node, count);
     while (ig_proto_find(&owner, list)) {
         ig_proto message = ig_proto_message(&owner);
-        onnx_node node = {.name = string_field(message, NODE_NAME)};
+        onnx_node node = {.name = ig_proto_string_field(message, NODE_NAME)};
         node.domain = domain_field(message, NODE_DOMAIN);
-        node.op = string_field(message, NODE_OP);
-        node.callee = callee_key(node.domain, node.op, string_field(message, NODE_OVERLOAD));
+        node.op = ig_proto_string_field(message, NODE_OP);
+        node.callee =
+            callee_key(node.domain, node.op, ig_proto_string_field(message, NODE_OVERLOAD));
         node.inputs = names_field(message, NODE_INPUT);
         node.outputs = names_field(message, NODE_OUTPUT);
         node.attributes = read_attributes(file, message, NODE_ATTRIBUTE, depth);
@@ -214,7 +201,7 @@ static onnx_names read_value_names(ig_proto graph, uint64_t list, const ig_table
 {
     IG_LIST(const char *) names = {0};
     while (ig_proto_find(&graph, list)) {
-        const char *name = string_field(ig_proto_message(&graph), VALUE_NAME);
+        const char *name = ig_proto_string_field(ig_proto_message(&graph), VALUE_NAME);
         if (!ig_table_get(skipped, ig_key_of_text(name)))
             IG_PUSH(graph.arena, names, name);
     }
@@ -236,7 +223,7 @@ static const onnx_graph *read_graph(onnx_file *file, ig_proto message, int depth
         IG_PUSH(file->arena, graph->initializers, constant);
         ig_table_put(file->arena, &constants, ig_key_of_text(constant.name), constant.weights);
     }
-    /* Older exporters list every initializer as an input too. */
+    /* An input that is also an initializer has that default. */
     graph->inputs = read_value_names(message, GRAPH_INPUT, &constants);
     graph->outputs = read_value_names(message, GRAPH_OUTPUT, &(ig_table){0});
     return graph;
@@ -247,7 +234,7 @@ static ig_table read_opsets(ig_proto owner, uint64_t list)
     ig_table opsets = {0};
     while (ig_proto_find(&owner, list)) {
         ig_proto opset = ig_proto_message(&owner);
-        int64_t version = int_field(opset, OPSET_VERSION);
+        int64_t version = ig_proto_int_field(opset, OPSET_VERSION);
         ig_key domain = ig_key_of_text(domain_field(opset, OPSET_DOMAIN));
         ig_table_put(owner.arena, &opsets, domain, IG_COPY(owner.arena, int64_t, &version, 1));
     }
@@ -262,75 +249,12 @@ static void read_function(onnx_file *file, ig_proto message)
     function->body.outputs = names_field(message, FUNCTION_OUTPUT);
     function->defaults = read_attributes(file, message, FUNCTION_DEFAULT, 1);
     function->opsets = read_opsets(message, FUNCTION_OPSET);
-    const char *name = string_field(message, FUNCTION_NAME);
+    const char *name = ig_proto_string_field(message, FUNCTION_NAME);
     ig_key key = callee_key(domain_field(message, FUNCTION_DOMAIN), name,
-                            string_field(message, FUNCTION_OVERLOAD));
+                            ig_proto_string_field(message, FUNCTION_OVERLOAD));
     if (ig_table_get(&file->functions, key))
         ig_raise(file->arena, INGOT_INVALID_MODEL, "function '%s' is defined twice", name);
     ig_table_put(file->arena, &file->functions, key, function);
-}
-
-/* ---- The model's inputs and outputs ---- */
-
-static void read_declared_shape(ig_proto message, ingot_value_info *info, const char *kind)
-{
-    size_t rank = 0;
-    for (ig_proto p = message; ig_proto_find(&p, SHAPE_EXTENT);)
-        rank++;
-    ig_onnx_check_rank(message.arena, rank, kind, info->name);
-    int64_t *shape = IG_NEW(message.arena, int64_t, rank);
-    const char **names = IG_NEW(message.arena, const char *, rank);
-    for (size_t axis = 0; ig_proto_find(&message, SHAPE_EXTENT); axis++) {
-        ig_proto extent = ig_proto_message(&message), value = extent;
-        shape[axis] = ig_proto_find(&value, EXTENT_VALUE) ? ig_max(ig_proto_int(&value), -1) : -1;
-        names[axis] = shape[axis] < 0 ? string_field(extent, EXTENT_NAME) : "";
-    }
-    info->rank = (int)rank;
-    info->shape = shape;
-    info->shape_names = names;
-}
-
-static void read_declared_type(ig_proto type, ingot_value_info *info, const char *kind)
-{
-    static const char *const containers[] = {[TYPE_SEQUENCE] = "a sequence",
-                                             [TYPE_MAP] = "a map",
-                                             [TYPE_SPARSE] = "a sparse tensor",
-                                             [TYPE_OPTIONAL] = "an optional"};
-    ig_proto element = message_field(message_field(type, TYPE_SEQUENCE), CONTAINER_ELEMENT);
-    if (ig_proto_find(&element, TYPE_MAP))
-        ig_raise(type.arena, INGOT_UNSUPPORTED,
-                 "%s '%s' is a sequence of maps, which is not supported; " IG_WITHOUT_MAPS, kind,
-                 info->name);
-    for (ig_proto p = type; ig_proto_next(&p);) {
-        if (p.field < IG_COUNT(containers) && containers[p.field])
-            ig_raise(type.arena, INGOT_UNSUPPORTED,
-                     "%s '%s' is %s; only tensors are supported as inputs and outputs", kind,
-                     info->name, containers[p.field]);
-    }
-    ig_proto tensor = message_field(type, TYPE_TENSOR);
-    int64_t code = int_field(tensor, TENSOR_TYPE_ELEMENT);
-    if (code != 0)
-        info->type = ig_onnx_type(type.arena, code, kind, info->name);
-    if (ig_proto_find(&tensor, TENSOR_TYPE_SHAPE))
-        read_declared_shape(ig_proto_message(&tensor), info, kind);
-}
-
-/* `names` are some of the list's values, in its order. */
-static const ingot_value_info *read_declarations(ig_proto graph, uint64_t list, onnx_names names)
-{
-    ingot_value_info *infos = IG_NEW(graph.arena, ingot_value_info, names.count);
-    const char *kind = list == GRAPH_INPUT ? "input" : "output";
-    for (size_t i = 0; i < names.count && ig_proto_find(&graph, list);) {
-        ig_proto value = ig_proto_message(&graph);
-        if (strcmp(string_field(value, VALUE_NAME), names.items[i]) != 0)
-            continue;
-        infos[i] = (ingot_value_info){.name = names.items[i], .rank = -1};
-        read_declared_type(message_field(value, VALUE_TYPE), &infos[i], kind);
-        if (list == GRAPH_INPUT && !infos[i].type)
-            ig_raise(graph.arena, INGOT_INVALID_MODEL, "input '%s' has no type", infos[i].name);
-        i++;
-    }
-    return infos;
 }
 
 /* ---- Metadata ---- */
@@ -349,7 +273,8 @@ static void read_metadata(ig_model *model, ig_proto message, ig_proto graph)
     add_metadata(model, "onnx.producer_name", message, MODEL_PRODUCER, false);
     add_metadata(model, "onnx.producer_version", message, MODEL_PRODUCER_VERSION, false);
     add_metadata(model, "onnx.domain", message, MODEL_DOMAIN, false);
-    const char *version = ig_format(&model->arena, "%" PRId64, int_field(message, MODEL_VERSION));
+    const char *version =
+        ig_format(&model->arena, "%" PRId64, ig_proto_int_field(message, MODEL_VERSION));
     if (strcmp(version, "0") != 0)
         ig_model_add_metadata(model, "onnx.model_version", version, strlen(version));
     add_metadata(model, "onnx.doc_string", message, MODEL_DOC, false);
@@ -357,7 +282,7 @@ static void read_metadata(ig_model *model, ig_proto message, ig_proto graph)
     add_metadata(model, "onnx.graph_doc_string", graph, GRAPH_DOC, false);
     while (ig_proto_find(&message, MODEL_METADATA)) {
         ig_proto entry = ig_proto_message(&message);
-        add_metadata(model, string_field(entry, ENTRY_KEY), entry, ENTRY_VALUE, true);
+        add_metadata(model, ig_proto_string_field(entry, ENTRY_KEY), entry, ENTRY_VALUE, true);
     }
 }
 
@@ -387,16 +312,24 @@ void ig_onnx_read(ig_model *model, ig_bytes contents, const char *path)
     ig_proto graph = ig_proto_message(&graph_field);
     read_metadata(model, message, graph);
     file.graph = read_graph(&file, graph, 0);
-    while (ig_proto_find(&message, MODEL_FUNCTION))
-        read_function(&file, ig_proto_message(&message));
+    for (ig_proto p = message; ig_proto_find(&p, MODEL_FUNCTION);)
+        read_function(&file, ig_proto_message(&p));
     if (file.graph->outputs.count == 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "the graph has no outputs");
 
-    model->inputs = read_declarations(graph, GRAPH_INPUT, file.graph->inputs);
-    model->outputs = read_declarations(graph, GRAPH_OUTPUT, file.graph->outputs);
-    model->input_count = file.graph->inputs.count;
-    model->output_count = file.graph->outputs.count;
+    file.inputs = ig_onnx_read_ports(graph, GRAPH_INPUT, file.graph->inputs, "input");
+    file.outputs = ig_onnx_read_ports(graph, GRAPH_OUTPUT, file.graph->outputs, "output");
+    model->inputs = file.inputs.infos;
+    model->outputs = file.outputs.infos;
+    model->input_count = file.inputs.count;
+    model->output_count = file.outputs.count;
+    for (size_t i = 0; i < model->input_count; i++) {
+        if (!model->inputs[i].type)
+            ig_raise(arena, INGOT_INVALID_MODEL, "input '%s' has no type", model->inputs[i].name);
+    }
     ig_onnx_link(&file);
+    if (ig_proto_int_field(message, MODEL_IR_VERSION) >= FIRST_IR_WITH_DEFAULTS)
+        ig_onnx_read_defaults(&file, graph, GRAPH_INPUT);
     /* All but the weights has been copied, and the blocks around it are mostly weights. */
     ig_source_forget(message.source);
 }

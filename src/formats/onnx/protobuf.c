@@ -163,3 +163,18 @@ const char **ig_proto_strings(ig_proto message, uint64_t field, size_t *count)
         *next++ = ig_proto_string(&message);
     return strings;
 }
+
+const char *ig_proto_string_field(ig_proto message, uint64_t field)
+{
+    return ig_proto_find(&message, field) ? ig_proto_string(&message) : "";
+}
+
+int64_t ig_proto_int_field(ig_proto message, uint64_t field)
+{
+    return ig_proto_find(&message, field) ? ig_proto_int(&message) : 0;
+}
+
+ig_proto ig_proto_message_field(ig_proto message, uint64_t field)
+{
+    return ig_proto_find(&message, field) ? ig_proto_message(&message) : message;
+}

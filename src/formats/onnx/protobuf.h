@@ -37,6 +37,11 @@ ig_bytes ig_proto_bytes(const ig_proto *p); /* not read from the source */
 const char *ig_proto_string(const ig_proto *p);
 ig_proto ig_proto_message(const ig_proto *p);
 
+/* The first field with this number, or protobuf's default if there is none. */
+const char *ig_proto_string_field(ig_proto message, uint64_t field);
+int64_t ig_proto_int_field(ig_proto message, uint64_t field);
+ig_proto ig_proto_message_field(ig_proto message, uint64_t field);
+
 /* The elements of a repeated number field, which may be packed, unpacked or both. */
 typedef struct ig_proto_numbers {
     ig_proto message, packed;

@@ -36,35 +36,17 @@ ingot_type ig_onnx_type(ig_arena *arena, int64_t code, const char *kind, const c
         [5] = INGOT_INT16,    [6] = INGOT_INT32,    [7] = INGOT_INT64,   [9] = INGOT_BOOL,
         [10] = INGOT_FLOAT16, [11] = INGOT_FLOAT64, [12] = INGOT_UINT32, [13] = INGOT_UINT64,
         [16] = INGOT_BFLOAT16};
-    static const char *const others[] = {[TYPE_STRING] = "string",
-                                         [14] = "complex64",
-                                         [15] = "complex128",
-                                         [17] = "float8e4m3fn",
-                                         [18] = "float8e4m3fnuz",
-                                         [19] = "float8e5m2",
-                                         [20] = "float8e5m2fnuz",
-                                         [21] = "uint4",
-                                         [22] = "int4",
-                                         [23] = "float4e2m1",
-                                         [24] = "float8e8m0",
-                                         [25] = "uint2",
-                                         [26] = "int2"};
+    static const char *const others[] = {
+        [TYPE_STRING] = "string", [14] = "complex64", [15] = "complex128"};
     if ((uint64_t)code < IG_COUNT(supported) && supported[code])
         return supported[code];
-    if ((uint64_t)code < IG_COUNT(others) && others[code])
+    const char *other = (uint64_t)code < IG_COUNT(others) ? others[code] : NULL;
+    other = ig_narrow_of(code) ? ig_describe_narrow(ig_narrow_of(code))->name : other;
+    if (other)
         ig_raise(arena, INGOT_UNSUPPORTED, "%s '%s' has the type %s, which is not supported%s",
-                 kind, name, others[code], code == TYPE_STRING ? "; " IG_WITHOUT_STRINGS : "");
+                 kind, name, other, code == TYPE_STRING ? "; " IG_WITHOUT_STRINGS : "");
     ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s' has the unknown type number %" PRId64, kind, name,
              code);
-}
-
-int ig_onnx_packed_type(int64_t code, ingot_type *wide)
-{
-    enum { UINT4 = 21, INT4 = 22, UINT2 = 25, INT2 = 26 };
-    int bits = code == UINT4 || code == INT4 ? 4 : code == UINT2 || code == INT2 ? 2 : 0;
-    if (bits)
-        *wide = code == INT4 || code == INT2 ? INGOT_INT8 : INGOT_UINT8;
-    return bits;
 }
 
 void ig_onnx_check_rank(ig_arena *arena, size_t rank, const char *kind, const char *name)
@@ -249,11 +231,14 @@ onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message)
         else if (p.field == TENSOR_SEGMENT)
             ig_raise(file->arena, INGOT_UNSUPPORTED, "tensors in segments are not supported");
     }
-    ingot_type type = 0;
-    int packed_bits = ig_onnx_packed_type(code, &type);
-    type = packed_bits ? type : ig_onnx_type(file->arena, code, "tensor", name);
+    const ig_narrow_info *narrow =
+        ig_narrow_of(code) ? ig_describe_narrow(ig_narrow_of(code)) : NULL;
+    bool holds_bits = narrow && narrow->wide == INGOT_FLOAT32;
+    ingot_type type = holds_bits ? INGOT_UINT8
+                      : narrow   ? narrow->wide
+                                 : ig_onnx_type(file->arena, code, "tensor", name);
     ig_weights *weights = read_shape(message, TENSOR_DIMS, type, name);
-    weights->packed_bits = packed_bits;
+    weights->packed_bits = narrow ? narrow->bits % 8 : 0;
     if (location == LOCATION_EXTERNAL) {
         weights->data = external_data(file, message, weights, name);
     } else if (raw.size > 0) {
@@ -264,7 +249,7 @@ onnx_initializer ig_onnx_read_tensor(onnx_file *file, ig_proto message)
     }
     weights->source = ig_model_file_at(file->model, weights->data);
     ig_weights_normalise(file->arena, weights);
-    return (onnx_initializer){name, weights};
+    return (onnx_initializer){name, weights, holds_bits ? ig_narrow_of(code) : IG_NOT_NARROW};
 }
 
 /* Where the i-th value of a sparse tensor goes, or -1 if that is outside it. The indices are either
@@ -349,5 +334,5 @@ onnx_initializer ig_onnx_read_sparse_tensor(onnx_file *file, ig_proto message)
                (const char *)values.weights->data + (size_t)i * size, size);
     }
     dense->data = data;
-    return (onnx_initializer){values.name, dense};
+    return (onnx_initializer){values.name, dense, values.narrow};
 }

@@ -270,6 +270,17 @@ static void read_metadata(reader *r, ig_flat_table model)
     }
 }
 
+/* Only the constants are in scope. */
+static void read_defaults(reader *r, ig_flat_table model)
+{
+    size_t count;
+    const ingot_value_info *infos = read_values(r, model, MODEL_DEFAULTS, &count);
+    ig_ids ids = read_uses(r, model, MODEL_DEFAULT_CONSTANTS, false);
+    require(r, ids.count == count, "an input lacks its default");
+    for (size_t i = 0; i < count; i++)
+        IG_PUSH(r->arena, r->model->defaults, (ig_default){infos[i], ids.items[i]});
+}
+
 void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weights,
                            size_t description_bytes)
 {
@@ -291,6 +302,7 @@ void ig_package_read_model(ig_model *model, ig_flat_table table, ig_bytes weight
     list = read_list(&r, table, MODEL_CONSTANTS, 4);
     for (size_t i = 0; i < list.count; i++)
         define_value(&r, read_tensor(&r, ig_flat_child_at(list, i)));
+    read_defaults(&r, table);
     model->graph = read_graph(&r, ig_flat_child(table, MODEL_GRAPH), 0);
     require(&r,
             model->graph->inputs.count == model->input_count + model->state_count &&

@@ -39,7 +39,9 @@ enum {
     MODEL_OPERATORS,
     MODEL_CONSTANTS,
     MODEL_GRAPH,
-    MODEL_METADATA
+    MODEL_METADATA,
+    MODEL_DEFAULTS,
+    MODEL_DEFAULT_CONSTANTS
 };
 enum { LIBRARY_SPIRV, LIBRARY_SOURCE, LIBRARY_METALLIB };
 /* Kernels and schedules both start with a key. */

@@ -188,13 +188,16 @@ static ig_flat_ref put_operators(writer *w)
     return ig_flat_put_refs(w->flat, refs, count);
 }
 
-/* Those that nothing uses are left out. */
+/* Those that nothing uses are left out, unless a caller may override them. */
 static ig_flat_ref put_constants(writer *w)
 {
     ig_flat_ref *refs = IG_NEW(w->arena, ig_flat_ref, w->model->values.count);
+    bool *is_default = IG_NEW(w->arena, bool, w->model->values.count);
+    for (size_t i = 0; i < w->model->defaults.count; i++)
+        is_default[w->model->defaults.items[i].id] = true;
     for (size_t id = 0; id < w->model->values.count; id++) {
         const ig_model_value *value = &w->model->values.items[id];
-        if (!value->weights || value->last_use == IG_NEVER_USED)
+        if (!value->weights || (value->last_use == IG_NEVER_USED && !is_default[id]))
             continue;
         refs[w->in_scope] = put_tensor(w, *value->weights, true);
         w->numbers[id] = w->in_scope++;
@@ -216,6 +219,19 @@ static ig_flat_ref put_metadata(writer *w)
     return ig_flat_put_refs(w->flat, refs, count);
 }
 
+static void put_defaults(writer *w, ig_flat_field *fields)
+{
+    size_t count = w->model->defaults.count;
+    ingot_value_info *infos = IG_NEW(w->arena, ingot_value_info, count);
+    ig_id *ids = IG_NEW(w->arena, ig_id, count);
+    for (size_t i = 0; i < count; i++) {
+        infos[i] = w->model->defaults.items[i].info;
+        ids[i] = w->model->defaults.items[i].id;
+    }
+    fields[MODEL_DEFAULTS] = IG_FLAT_REF(put_values(w, infos, count));
+    fields[MODEL_DEFAULT_CONSTANTS] = IG_FLAT_REF(put_uses(w, (ig_ids){ids, count}));
+}
+
 ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
                                  weight_layout *weights)
 {
@@ -224,7 +240,7 @@ ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
                 .model = model,
                 .weights = weights,
                 .numbers = IG_NEW(flat->arena, uint32_t, model->values.count)};
-    ig_flat_field fields[MODEL_METADATA + 1];
+    ig_flat_field fields[MODEL_DEFAULT_CONSTANTS + 1];
     fields[MODEL_INPUTS] = IG_FLAT_REF(put_values(&w, model->inputs, model->input_count));
     fields[MODEL_OUTPUTS] = IG_FLAT_REF(put_values(&w, model->outputs, model->output_count));
     fields[MODEL_STATES] = IG_FLAT_REF(put_states(&w));
@@ -232,5 +248,6 @@ ig_flat_ref ig_package_put_model(ig_flat_writer *flat, const ig_model *model,
     fields[MODEL_CONSTANTS] = IG_FLAT_REF(put_constants(&w));
     fields[MODEL_GRAPH] = IG_FLAT_REF(put_graph(&w, model->graph));
     fields[MODEL_METADATA] = IG_FLAT_REF(put_metadata(&w));
+    put_defaults(&w, fields);
     return ig_flat_put_table(flat, fields, IG_COUNT(fields));
 }

@@ -141,7 +141,7 @@ static const ig_tensor *lower_gather_blocks(ig_call *call)
     int axis = ig_axis(g, ig_int_attribute(call, "gather_axis", 0), data->rank),
         bits = bits_attribute(call);
     ig_expect_rank(g, scales, "the tensor of scales", data->rank, data->rank);
-    if (!ig_onnx_packed_bits(call, DATA)) {
+    if (!ig_onnx_narrow_input(call, DATA)) {
         int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(data), data->rank);
         shape[data->rank - 1] *= 8 / bits;
         data = ig_unpack_rows(g, data, "the data", bits, data->rank, shape);

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "ops/narrow.h"
 #include "ops/onnx/table.h"
 #include "ops/serial.h"
 
@@ -137,20 +138,29 @@ static const ig_tensor *lower_where(ig_call *call)
     return ig_where(call->g, call->inputs[0], call->inputs[1], call->inputs[2]);
 }
 
-/* The other attributes concern 8-bit floats alone. */
 static const ig_tensor *lower_cast(ig_call *call)
 {
     bool is_like = call->node->inputs.count == 2;
-    if (is_like && ig_onnx_packed_bits(call, 1))
-        ig_unsupported(call->g, "casts to integers of %d bits are not supported",
-                       ig_onnx_packed_bits(call, 1));
+    ig_narrow narrow =
+        is_like ? ig_onnx_narrow_input(call, 1) : ig_narrow_of(ig_int_attribute(call, "to", 0));
+    if (narrow)
+        return ig_round_to_narrow(
+            call->g, call->inputs[0], narrow, ig_flag_attribute(call, "saturate", true),
+            (ig_power_rounding)ig_choice_attribute(call, "round_mode", "up down nearest", 0));
     ingot_type type = is_like ? call->inputs[1]->type : ig_onnx_type_attribute(call, "to", 0);
     return ig_cast(call->g, call->inputs[0], type);
 }
 
 static const ig_tensor *lower_bit_cast(ig_call *call)
 {
-    return ig_reinterpret(call->g, call->inputs[0], ig_onnx_type_attribute(call, "to", 0));
+    ig_graph *g = call->g;
+    ig_narrow from = ig_onnx_narrow_input(call, 0),
+              to = ig_narrow_of(ig_int_attribute(call, "to", 0));
+    if ((from ? ig_describe_narrow(from)->bits : 8) != (to ? ig_describe_narrow(to)->bits : 8))
+        ig_invalid(g, "the two types differ in size");
+    const ig_tensor *x = from ? ig_encode_narrow(g, call->inputs[0], from) : call->inputs[0];
+    x = ig_reinterpret(g, x, to ? INGOT_UINT8 : ig_onnx_type_attribute(call, "to", 0));
+    return to ? ig_decode_narrow(g, x, to) : x;
 }
 
 static const ig_tensor *lower_identity(ig_call *call)

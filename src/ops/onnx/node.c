@@ -1,4 +1,6 @@
 /* Reading a node's inputs and attributes, in the ways that several families share. */
+#include <string.h>
+
 #include "formats/onnx/onnx.h"
 #include "ops/onnx/table.h"
 
@@ -38,10 +40,32 @@ void ig_onnx_refuse_flags(const ig_call *call, const char *names)
     }
 }
 
-static bool keeps_type(const ig_node *node)
+/* ONNX's number for the type that an attribute of the node gives its result, or 0. */
+static int64_t named_type(const ig_node *node)
 {
-    static const char names[] = "Flatten Identity Pad Reshape Squeeze Transpose Unsqueeze";
-    return node && ig_find_word(names, node->type->name) >= 0;
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        const ig_attribute *a = &node->attributes[i];
+        if (a->kind == IG_ATTRIBUTE_INT && ig_find_word("element output_dtype to", a->name) >= 0)
+            return a->ints[0];
+    }
+    return 0;
+}
+
+/* The input whose type the value's producer gives it, or IG_NO_VALUE. */
+static ig_id type_giver(const ig_model_value *value)
+{
+    static const char movers[] = "Concat Expand Flatten Gather Identity Pad Reshape Slice Split "
+                                 "Squeeze Tile Transpose Unsqueeze";
+    const ig_node *node = value->producer;
+    if (!node || named_type(node))
+        return IG_NO_VALUE;
+    const char *op = node->type->name;
+    int index = !strcmp(op, "QuantizeLinear")   ? 2
+                : !strcmp(op, "CastLike")       ? 1
+                : ig_find_word(movers, op) >= 0 ? 0
+                                                : -1;
+    return index >= 0 && (size_t)index < node->inputs.count ? node->inputs.items[index]
+                                                            : IG_NO_VALUE;
 }
 
 /* The value that gives `id` its type. Each on the way is remembered, so that all the users of a
@@ -51,26 +75,28 @@ static const ig_model_value *find_type_source(const ig_call *call, ig_id id)
     ig_table *known = &call->context->type_sources;
     const ig_model_value *values = call->context->model->values.items, *source = NULL;
     ig_id end = id;
-    while (!(source = ig_table_get(known, IG_KEY(end))) && keeps_type(values[end].producer))
-        end = values[end].producer->inputs.items[0];
+    while (!(source = ig_table_get(known, IG_KEY(end))) && type_giver(&values[end]) != IG_NO_VALUE)
+        end = type_giver(&values[end]);
     source = source ? source : &values[end];
-    for (; id != end; id = values[id].producer->inputs.items[0])
+    for (; id != end; id = type_giver(&values[id]))
         ig_table_put(call->g->arena, known, IG_KEY(id), source);
     return source;
 }
 
-int ig_onnx_packed_bits(const ig_call *call, size_t index)
+ig_narrow ig_onnx_narrow_input(const ig_call *call, size_t index)
 {
     ig_ids inputs = call->node->inputs;
     if (!inputs.items || index >= inputs.count || inputs.items[index] == IG_NO_VALUE)
-        return 0;
+        return IG_NOT_NARROW;
     const ig_model_value *source = find_type_source(call, inputs.items[index]);
     const ig_node *node = source->producer;
-    if (!node)
-        return source->weights ? source->weights->packed_bits : 0;
-    bool is_constant =
-        node->attribute_count == 1 && node->attributes[0].kind == IG_ATTRIBUTE_TENSOR;
-    return is_constant ? node->attributes[0].tensor->packed_bits : 0;
+    const ig_weights *weights = source->weights;
+    if (node && node->attribute_count == 1 && node->attributes[0].kind == IG_ATTRIBUTE_TENSOR)
+        weights = node->attributes[0].tensor;
+    if (!weights || !weights->packed_bits)
+        return node ? ig_narrow_of(named_type(node)) : IG_NOT_NARROW;
+    return (ig_narrow)((weights->packed_bits == 4 ? IG_UINT4 : IG_UINT2) +
+                       (weights->type == INGOT_INT8));
 }
 
 ingot_type ig_onnx_type_attribute(const ig_call *call, const char *name, ingot_type fallback)

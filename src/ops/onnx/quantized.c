@@ -1,6 +1,6 @@
 /* Quantised tensors, and matmuls of them, which are exact in int32. */
-#include "formats/onnx/onnx.h"
 #include "ops/integer_matmul.h"
+#include "ops/narrow.h"
 #include "ops/onnx/table.h"
 #include "ops/quantize.h"
 
@@ -18,12 +18,11 @@ static const ig_tensor *lower_quantize(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *scale = spread_input(call, 1), *zero_point = spread_input(call, 2);
-    ingot_type type = zero_point ? zero_point->type : INGOT_UINT8;
-    int bits = ig_onnx_packed_type(ig_int_attribute(call, "output_dtype", 0), &type);
-    if (!bits) {
-        type = ig_onnx_type_attribute(call, "output_dtype", type);
-        bits = ig_onnx_packed_bits(call, 2);
-    }
+    int64_t code = ig_int_attribute(call, "output_dtype", 0);
+    ig_narrow narrow = code ? ig_narrow_of(code) : ig_onnx_narrow_input(call, 2);
+    ingot_type type = narrow ? ig_describe_narrow(narrow)->wide
+                             : ig_onnx_type_attribute(call, "output_dtype",
+                                                      zero_point ? zero_point->type : INGOT_UINT8);
     if (zero_point && zero_point->type != type)
         ig_invalid(g, "output_dtype is %s, but the zero point is %s", ingot_type_name(type),
                    ingot_type_name(zero_point->type));
@@ -31,10 +30,16 @@ static const ig_tensor *lower_quantize(ig_call *call)
         call, "precision", ig_type_is_float(scale->type) ? scale->type : INGOT_FLOAT32);
     const ig_tensor *x = ig_cast(g, call->inputs[0], precision);
     const ig_tensor *scaled = ig_div(g, x, ig_cast(g, scale, precision));
+    if (narrow && type == INGOT_FLOAT32) {
+        scaled = zero_point ? ig_add(g, scaled, ig_cast(g, zero_point, precision)) : scaled;
+        return ig_round_to_narrow(g, scaled, narrow, ig_flag_attribute(call, "saturate", true),
+                                  IG_POWER_UP);
+    }
     const ig_tensor *y =
         ig_quantize_scaled(g, scaled, zero_point ? zero_point : ig_number(g, type, 0));
-    if (!bits)
+    if (!narrow)
         return y;
+    int bits = ig_describe_narrow(narrow)->bits;
     double lowest = type == INGOT_INT8 ? -(double)IG_BIT(bits - 1) : 0;
     return ig_between(g, y, lowest, lowest + (double)IG_BIT(bits) - 1);
 }
@@ -45,6 +50,11 @@ static const ig_tensor *lower_dequantize(ig_call *call)
     ig_expect_float(g, call->inputs[1], "the scale");
     const ig_tensor *scale = spread_input(call, 1);
     ingot_type type = ig_onnx_type_attribute(call, "output_dtype", scale->type);
+    if (call->inputs[0]->type == INGOT_FLOAT32) { /* which holds a narrow float */
+        const ig_tensor *x = call->inputs[0], *zero_point = spread_input(call, 2);
+        x = zero_point ? ig_sub(g, x, zero_point) : x;
+        return ig_cast(g, ig_mul(g, x, ig_cast(g, scale, x->type)), type);
+    }
     scale = type == scale->type ? scale : ig_widen(g, scale);
     return ig_cast(g, ig_dequantize(g, call->inputs[0], scale, spread_input(call, 2)), type);
 }

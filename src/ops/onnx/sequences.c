@@ -18,8 +18,8 @@ static void check_element(ig_graph *g, ingot_type type, const ig_tensor *t)
                    ingot_type_name(t->type), ig_as_sequence(t) ? "sequence" : "tensor");
 }
 
-static const ig_tensor *sequence_of(ig_graph *g, ingot_type type, const ig_tensor *const *tensors,
-                                    size_t count)
+const ig_tensor *ig_sequence_of(ig_graph *g, ingot_type type, const ig_tensor *const *tensors,
+                                size_t count)
 {
     const void **items = IG_NEW(g->arena, const void *, count);
     for (size_t i = 0; i < count; i++) {
@@ -58,7 +58,7 @@ static const ig_tensor *lower_empty(ig_call *call)
 
 static const ig_tensor *lower_construct(ig_call *call)
 {
-    return sequence_of(call->g, call->inputs[0]->type, call->inputs, call->node->inputs.count);
+    return ig_sequence_of(call->g, call->inputs[0]->type, call->inputs, call->node->inputs.count);
 }
 
 static const ig_tensor *lower_length(ig_call *call)
@@ -108,7 +108,7 @@ static const ig_tensor *lower_split_to_sequence(ig_call *call)
     bool drops_axis = !split && !ig_flag_attribute(call, "keepdims", true);
     for (size_t i = 0; drops_axis && i < sizes.count; i++)
         pieces[i] = ig_select(g, pieces[i], axis, 0);
-    return sequence_of(g, x->type, pieces, sizes.count);
+    return ig_sequence_of(g, x->type, pieces, sizes.count);
 }
 
 static const ig_tensor *lower_concat_from_sequence(ig_call *call)
@@ -150,8 +150,8 @@ static const ig_tensor *lower_map(ig_call *call)
         }
     }
     for (size_t i = 0; i < outputs; i++)
-        call->outputs[i] = sequence_of(g, (length ? call->outputs[i] : call->inputs[0])->type,
-                                       results[i].items, length);
+        call->outputs[i] = ig_sequence_of(g, (length ? call->outputs[i] : call->inputs[0])->type,
+                                          results[i].items, length);
     return call->outputs[0];
 }
 

@@ -35,5 +35,7 @@ const ig_operator *ig_onnx_operator(const ig_op_type *type)
         return newest_row(microsoft, IG_COUNT(microsoft), type);
     if (!strcmp(type->domain, "ai.onnx.ml"))
         return newest_row(ml, IG_COUNT(ml), type);
+    if (!strcmp(type->domain, "ingot"))
+        return newest_row((const ig_operator *[]){ig_onnx_packing}, 1, type);
     return NULL;
 }

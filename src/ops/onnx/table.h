@@ -3,13 +3,15 @@
 #ifndef IG_OPS_ONNX_TABLE_H
 #define IG_OPS_ONNX_TABLE_H
 
+#include "model/packing.h"
 #include "ops/call.h"
 #include "ops/elementwise.h"
 #include "ops/window.h"
 
 enum { IG_NEWEST_OPSET = 27 };
 
-/* Of the default domain, ai.onnx.ml or com.microsoft. Null if it is not supported in that version.
+/* Of the default domain, ai.onnx.ml or com.microsoft, or one that packs. Null if it is not
+ * supported in that version.
  */
 const ig_operator *ig_onnx_operator(const ig_op_type *type);
 
@@ -17,7 +19,7 @@ extern const ig_operator ig_onnx_elementwise[], ig_onnx_constants[], ig_onnx_sha
     ig_onnx_indexing[], ig_onnx_matmuls[], ig_onnx_windows[], ig_onnx_reductions[], ig_onnx_norms[],
     ig_onnx_resizing[], ig_onnx_attention[], ig_onnx_control[], ig_onnx_sequences[],
     ig_onnx_recurrent[], ig_onnx_quantized[], ig_onnx_sampling[], ig_onnx_spectra[],
-    ig_onnx_legacy[], ig_onnx_random[], ig_onnx_selection[], ig_onnx_ngrams[];
+    ig_onnx_legacy[], ig_onnx_random[], ig_onnx_selection[], ig_onnx_ngrams[], ig_onnx_packing[];
 /* ONNX Runtime's own, in ops/microsoft. */
 extern const ig_operator ig_microsoft_attention[], ig_microsoft_blocked[], ig_microsoft_decoder[],
     ig_microsoft_norms[], ig_microsoft_fused[], ig_microsoft_quantized[], ig_microsoft_experts[];
@@ -38,8 +40,11 @@ const ig_tensor *const *ig_onnx_as(const ig_call *call, const char *name, int op
 const ig_tensor *ig_onnx_need_input(const ig_call *call, size_t index);
 /* Raises INGOT_UNSUPPORTED if one of these attributes, which spaces separate, is not 0. */
 void ig_onnx_refuse_flags(const ig_call *call, const char *names);
-/* 4 or 2 if the input comes from a constant of such integers, which lowering widens; else 0. */
-int ig_onnx_packed_bits(const ig_call *call, size_t index);
+/* The input's type, if the model gives it a narrow one, which lowering widens. */
+ig_narrow ig_onnx_narrow_input(const ig_call *call, size_t index);
+/* A type of 0 makes an empty optional. */
+const ig_tensor *ig_sequence_of(ig_graph *g, ingot_type type, const ig_tensor *const *tensors,
+                                size_t count);
 
 /* An attribute that numbers an element type. Absent or 0 gives `fallback`, if there is one. */
 ingot_type ig_onnx_type_attribute(const ig_call *call, const char *name, ingot_type fallback);

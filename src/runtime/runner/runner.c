@@ -22,6 +22,7 @@ static ingot_status allocate_members(ingot_runner *runner, ingot_error *error)
         return ig_out_of_memory(error);
     IG_TRY(ig_memory_pool_create(ig_runner_discard_plan, runner, &runner->pool, error));
     IG_TRY(ig_workspace_create(&runner->workspace, runner->program->device, runner->pool, error));
+    IG_TRY(ig_runner_empty_optionals(runner, error));
     return model->state_count > 0 ? ig_state_manager_create(runner, error) : INGOT_OK;
 }
 

@@ -176,6 +176,11 @@ IG_MUST_CHECK ingot_status ig_runner_bind_output(ingot_runner *runner, size_t in
                                                  ingot_device_tensor *bound,
                                                  const ig_texel_map *map, ingot_error *error);
 
+/* ---- sequences.c ---- */
+
+/* Sets a new runner's optional inputs, as empty. */
+IG_MUST_CHECK ingot_status ig_runner_empty_optionals(ingot_runner *runner, ingot_error *error);
+
 /* ---- image_ports.c ---- */
 
 /* Binds an input. `wanted` has the tensor's type, and what is known of its shape. */
