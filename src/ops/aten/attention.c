@@ -7,6 +7,7 @@
 #include "ops/aten/table.h"
 #include "ops/indexing.h"
 #include "ops/indexing_advanced.h"
+#include "ops/recurrent.h"
 #include "ops/scatter.h"
 
 /* ---- The safe softmax ---- */
@@ -134,6 +135,20 @@ static const ig_tensor *lower_custom_sdpa(ig_aten *a)
     return attend(a, a->in[1], a->in[2], a->in[3], 4);
 }
 
+/* The query, the keys and the values are int8, with a zero point and a scale for each row. */
+static const ig_tensor *lower_quantized_sdpa(ig_aten *a)
+{
+    enum { PARAMETERS = 8, HAS_HEADS_FIRST = 14 };
+    bool has_heads_first = ig_aten_int(a, HAS_HEADS_FIRST, false);
+    for (int i = 0; i < 3; i++) {
+        const ig_tensor *x = ig_aten_dequantize_rows(a->g, a->in[i], a->in[PARAMETERS + 2 * i + 1],
+                                                     a->in[PARAMETERS + 2 * i], a->type);
+        a->in[i] = has_heads_first ? heads_first(a->g, x) : x;
+    }
+    const ig_tensor *y = lower_custom_sdpa(a);
+    return has_heads_first ? heads_first(a->g, y) : y;
+}
+
 static const ig_tensor *lower_sdpa_with_cache(ig_aten *a)
 {
     for (int i = 1; i <= 2; i++) {
@@ -143,12 +158,38 @@ static const ig_tensor *lower_sdpa_with_cache(ig_aten *a)
     return attend(a, a->out[1], a->out[2], a->in[5], 7);
 }
 
+/* Linear attention, with the heads first. The decay is a factor for each token, or for each element
+ * of its key. */
+static const ig_tensor *lower_gated_delta_rule(ig_aten *a)
+{
+    enum { QUERY, KEY, VALUE, DECAY, RATE, STATE };
+    ig_graph *g = a->g;
+    const ig_tensor *const *in = a->in, *decay = in[DECAY];
+    ig_expect_float(g, in[KEY], "the key");
+    ig_expect_rank(g, in[KEY], "the key", 4, 4);
+    const int64_t *key = ig_shape(in[KEY]);
+    ig_expect_shape(g, in[QUERY], "the query", IG_SHAPE(key[0], -1, key[2], key[3]));
+    ig_expect_shape(g, in[VALUE], "the value", IG_SHAPE(key[0], key[1], key[2], -1));
+    ig_expect_shape(g, in[RATE], "beta", 3, key);
+    ig_expect_shape(g, decay, "the decay", decay->rank == 3 ? 3 : 4, key);
+    ig_expect_shape(g, in[STATE], "the state",
+                    IG_SHAPE(key[0], key[1], key[3], ig_extent(in[VALUE], 3)));
+    ig_linear_attention rule = {in[QUERY], in[KEY], in[VALUE], .scale = 1};
+    rule.decay = ig_broadcast(g, ig_align(g, ig_unary(g, IG_OP_LOG, decay), 0, 4), 4, key);
+    rule.rate = ig_insert_axis(g, in[RATE], 3);
+    a->out[1] = in[STATE];
+    return ig_attend_linearly(g, &rule, &a->out[1]);
+}
+
 /* clang-format off */
 const ig_aten_row ig_aten_attention[] = {
     {"scaled_dot_product_attention", lower_sdpa, "PPPxxxx", 0},
     {"llama::update_cache.out llama::update_cache_with_indices.out", lower_update_cache, "XXKx", 0},
     {"llama::custom_sdpa.out", lower_custom_sdpa, "TTTKxxxx", 0},
     {"llama::sdpa_with_kv_cache.out", lower_sdpa_with_cache, "TXXXXK_xxxx", 0},
+    {"llama::custom_quantized_sdpa.out", lower_quantized_sdpa, "XXXKxxxxXXXXXXx", 0},
+    {"llama::gated_delta_rule.out llama::channelwise_gated_delta_rule.out", lower_gated_delta_rule,
+     "TTTTTT", 0},
     {0}
 };
 /* clang-format on */

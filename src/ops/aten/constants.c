@@ -107,7 +107,7 @@ static const ig_tensor *lower_bounded(ig_aten *a)
 const ig_aten_row ig_aten_constants[] = {
     {"clone.out _to_copy.out alias_copy.out detach_copy.out lift_fresh_copy.out _conj_physical.out "
      "dim_order_ops::_to_dim_order_copy.out dim_order_ops::_clone_dim_order.out "
-     "et_copy::_h2d_copy.out et_copy::_d2h_copy.out", lower_same, "X__", 0},
+     "et_copy::_h2d_copy.out et_copy::_d2h_copy.out llama::fallback.out", lower_same, "X__", 0},
     {"scalar_tensor.out", lower_same, "T", 0},
     {"full.out", lower_full, "XT", 0},
     {"zeros.out empty.out dim_order_ops::_empty_dim_order.out", lower_filled, "X_", 0},

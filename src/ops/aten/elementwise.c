@@ -211,7 +211,7 @@ static ingot_type promote(ingot_type a, ingot_type b)
 
 /* As torch.result_type: a tensor with axes outranks one without, which outranks a Python number,
  * unless the lesser is of a higher category. */
-static ingot_type common_type(const ig_tensor *x, const ig_tensor *y, bool is_python_number)
+ingot_type ig_aten_common_type(const ig_tensor *x, const ig_tensor *y, bool is_python_number)
 {
     int x_weight = x->rank > 0 ? 2 : 1, y_weight = is_python_number ? 0 : y->rank > 0 ? 2 : 1;
     if (x_weight == y_weight)
@@ -228,7 +228,7 @@ enum { OPERATION = 255, SWAPPED = 256, NEGATED = 512 };
 static const ig_tensor *lower_compare(ig_aten *a)
 {
     ig_graph *g = a->g;
-    ingot_type type = common_type(a->in[0], a->in[1], strstr(a->call->op->name, "Scalar"));
+    ingot_type type = ig_aten_common_type(a->in[0], a->in[1], strstr(a->call->op->name, "Scalar"));
     bool is_swapped = a->variant & SWAPPED;
     const ig_tensor *left = ig_cast(g, a->in[is_swapped], type);
     const ig_tensor *y =

@@ -27,6 +27,50 @@ static const ig_tensor *lower_linear(ig_aten *a)
     return a->in[2] ? ig_add(a->g, y, a->in[2]) : y;
 }
 
+/* An entry of the Hadamard matrix of this order: Sylvester's for a power of two, and for 28
+ * Williamson's, whose 7x7 blocks are circulant and follow the quaternions' multiplication table. */
+static double hadamard_entry(int64_t order, int64_t row, int64_t column)
+{
+    static const int8_t signs[4][4] = {
+        {1, 1, 1, 1}, {-1, 1, -1, 1}, {-1, 1, 1, -1}, {-1, -1, 1, 1}};
+    if (order != 28) {
+        double entry = 1;
+        for (int64_t shared = row & column; shared; shared &= shared - 1)
+            entry = -entry;
+        return entry;
+    }
+    int64_t block = (row / 7) ^ (column / 7), shift = ig_floor_mod(row - column, 7);
+    bool is_positive = shift == 0 || shift == block || shift == 7 - block;
+    return signs[row / 7][column / 7] * (is_positive ? 1 : -1);
+}
+
+/* The matrix is a Kronecker product of small ones. Each multiplies the innermost part of the last
+ * axis, which then becomes the outermost. ExecuTorch does not normalise the factor of order 28. */
+static const ig_tensor *lower_hadamard(ig_aten *a)
+{
+    enum { LARGEST_FACTOR = 64 };
+    ig_graph *g = a->g;
+    const ig_tensor *x = a->in[0];
+    ig_expect_rank(g, x, "the input", 1, INGOT_MAX_RANK);
+    int last = x->rank - 1;
+    int64_t width = ig_extent(x, last), odd = width % 28 == 0 ? 28 : 1;
+    if (width == 0 || width / odd != ig_ceil_pow2(width / odd))
+        ig_invalid(g, "the last axis has %" PRId64 " elements, not a power of two or 28 times one",
+                   width);
+    for (int64_t left = width, order; left > 1; left /= order) {
+        order = left == odd ? odd : ig_min(left / odd, LARGEST_FACTOR);
+        double *entries = ig_host_table(g, IG_SHAPE(order, order));
+        for (int64_t i = 0; i < order * order; i++)
+            entries[i] = hadamard_entry(order, i % order, i / order);
+        x = ig_replace_axes(g, x, last, last + 1, IG_SHAPE(width / order, order));
+        x = ig_matmul(g, x, ig_table_tensor(g, x->type, IG_SHAPE(order, order), entries));
+        x = ig_move_axis(g, order == odd ? x : ig_times(g, x, 1 / sqrt((double)order)), last + 1,
+                         last);
+        x = ig_replace_axes(g, x, last, last + 2, IG_SHAPE(width));
+    }
+    return x;
+}
+
 /* The p-norm of a - b along the last axis. */
 static const ig_tensor *distance(ig_graph *g, const ig_tensor *a, const ig_tensor *b, double p)
 {
@@ -73,6 +117,7 @@ const ig_aten_row ig_aten_matmuls[] = {
     {"mm.out bmm.out", lower_matmul, "PP", 0},
     {"addmm.out", lower_addmm, "TPPxx", 0},
     {"linear.out", lower_linear, "PPt", 0},
+    {"llama::fast_hadamard_transform.out", lower_hadamard, "P", 0},
     {"_cdist_forward.out", lower_cdist, "TTX_", 0},
     {"_pdist_forward.out", lower_pdist, "Tx", 0},
     {0}

@@ -89,7 +89,8 @@ static const ig_tensor *lower_choose_per_tensor(ig_aten *a)
     return ig_insert_axis(g, scale, 0);
 }
 
-/* For int8. The zero point comes from whichever end of the range PyTorch takes it from. */
+/* For int8. The zero point comes from whichever end of the range PyTorch takes it from. Only the
+ * reader of programs gives a least scale, for the rounding that other kernels do. */
 static const ig_tensor *lower_choose_per_token(ig_aten *a)
 {
     ig_graph *g = a->g;
@@ -178,7 +179,7 @@ const ig_aten_row ig_aten_quantized[] = {
     {Q("dequantize_per_channel.out"), lower_dequantize, "XXxX____", PER_CHANNEL},
     {Q("dequantize_per_token.out"), lower_dequantize, "XXX____", PER_TOKEN},
     {Q("choose_qparams.Tensor_out"), lower_choose_per_tensor, "XXXX_", 0},
-    {Q("choose_qparams_per_token_asymmetric.out"), lower_choose_per_token, "X_", 0},
+    {Q("choose_qparams_per_token_asymmetric.out"), lower_choose_per_token, "X__x", 0},
     {Q("add.out"), lower_add, "XXX__XXX__XXXX", PER_TENSOR},
     EMBEDDING("embedding_byte", 8),
     EMBEDDING("embedding_4bit", 4),

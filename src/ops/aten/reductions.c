@@ -82,6 +82,36 @@ static const ig_tensor *lower_cumulative(ig_aten *a)
     return ig_cumulative(a->g, (ig_op)a->variant, a->in[0], axis, false);
 }
 
+/* An index is that of the latest element which equals the result, or is NaN. */
+static const ig_tensor *lower_cumulative_extreme(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *y = lower_cumulative(a), *x = a->in[0];
+    if (ig_wants_output(a->call, 1)) {
+        int axis = ig_aten_axis(a, 1, 0);
+        const ig_tensor *is_taken = ig_binary(g, IG_OP_EQ, x, y);
+        if (ig_type_is_float(x->type))
+            is_taken = ig_binary(g, IG_OP_OR, is_taken, ig_unary(g, IG_OP_IS_NAN, x));
+        const ig_tensor *taken = ig_where_number(g, is_taken, ig_positions(g, x, IG_BIT(axis)), 0);
+        a->out[1] = ig_cumulative(g, IG_OP_MAX, taken, axis, false);
+    }
+    return y;
+}
+
+/* Counts the boundaries that an element is not below, so NaN lands after them all. */
+static const ig_tensor *lower_bucketize(ig_aten *a)
+{
+    ig_graph *g = a->g;
+    const ig_tensor *x = a->in[0], *edges = a->in[1];
+    ig_expect_rank(g, edges, "the list of boundaries", 1, 1);
+    ingot_type type = ig_aten_common_type(edges, x, a->variant);
+    x = ig_insert_axis(g, ig_cast(g, x, type), x->rank);
+    const ig_tensor *is_below =
+        ig_binary(g, ig_aten_int(a, 3, false) ? IG_OP_LT : IG_OP_LE, x, ig_cast(g, edges, type));
+    const ig_tensor *passed = ig_cast(g, ig_unary(g, IG_OP_NOT, is_below), INGOT_INT32);
+    return ig_reduce(g, IG_OP_ADD, passed, IG_BIT(x->rank - 1), false);
+}
+
 static const ig_tensor *with_indices(ig_aten *a, ig_sorted sorted)
 {
     a->out[1] = sorted.indices;
@@ -194,6 +224,10 @@ const ig_aten_row ig_aten_reductions[] = {
     {"_log_softmax.out", lower_softmax, "TX_", true},
     {"cumsum.out", lower_cumulative, "TX_", IG_OP_ADD},
     {"cumprod.out", lower_cumulative, "TX_", IG_OP_MUL},
+    {"cummin.out", lower_cumulative_extreme, "TX", IG_OP_MIN},
+    {"cummax.out", lower_cumulative_extreme, "TX", IG_OP_MAX},
+    {"bucketize.Tensor_out", lower_bucketize, "XX_x", false},
+    {"bucketize.Scalar_out", lower_bucketize, "XX_x", true},
     {"topk.values", lower_top_k, "TXxx_", 0},
     {"sort.values", lower_sort, "Txx", 1},
     {"sort.values_stable", lower_sort, "T_xx", 2},

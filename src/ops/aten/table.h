@@ -73,6 +73,8 @@ int ig_aten_axis(ig_aten *a, int index, int64_t fallback);
 /* As ig_cast, but a float that was only widened goes back to what it was. MPS partitions in fp16
  * mode pass their tensors as float32, and PyTorch passes quantisation's scales as float64. */
 const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type);
+/* As torch.result_type, where `y` may be a Python number. */
+ingot_type ig_aten_common_type(const ig_tensor *x, const ig_tensor *y, bool is_python_number);
 /* Whether a number is only known during a run, as one that comes from item() is. */
 bool ig_aten_is_computed(const ig_tensor *number);
 /* end - start, where `end` was made by adding a count to the computed `start`; else -1. */
