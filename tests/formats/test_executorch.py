@@ -179,6 +179,15 @@ def test_unknown_operators_are_listed():
     assert "mine.erf.out (1 node)" in refusal(ingot.UnsupportedError, read, data)
 
 
+@pytest.mark.parametrize("address", [0, 32], ids=["reused", "fresh"])
+def test_operators_with_scratch_tensors_are_listed(address):
+    """Nothing writes a cortex_m kernel's scratch, which may have another tensor's address."""
+    values = [tensor(32), tensor(16), tensor(address, (100,), kind=0)]
+    calls = [call(0, 3, 2, 2), call(2, 3, 1, 1)]
+    data = built(values, calls, operator="cortex_m::quantized_conv2d")
+    assert "cortex_m.quantized_conv2d.out (2 nodes)" in refusal(ingot.UnsupportedError, read, data)
+
+
 def test_a_transposed_convolution_in_mps_is_refused(cpu):
     assert "transposed" in refusal(
         ingot.ModelError, lambda: cpu.runner(program("refused_transposed"))

@@ -11,7 +11,7 @@ from support import read, seeds
 
 SMALL = ["buffers", "channels_last", "control", "dynamic", "mps_fp16_attention", "mps_indexing"]
 LARGE = ["llama_custom_sdpa", "more_indexing", "more_layers", "mps_layers", "quantized"]
-LARGE += ["reductions", "more_elements"]
+LARGE += ["reductions", "more_elements", "xnnpack_layers", "xnnpack_int8", "xnnpack_blocked4"]
 
 
 def damaged(data, seed):

@@ -35,7 +35,7 @@ from support import DTYPES  # noqa: E402
 MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE, RANDOM_GRAPHS = 8192, 256, 2, 200
 BUILDERS = """decoding edge_cases executorch fusion graph_operators growth indexing
     legacy loading microsoft mps_blobs operators primitives quantized random
-    scan_and_sort selection states"""
+    scan_and_sort selection states torchao xnnpack_blobs"""
 
 
 class Seeds:
@@ -117,6 +117,10 @@ def add_onnx(seeds, data):
     seeds.add("onnx", model.SerializeToString(), (nodes, types))
 
 
+def target_of(program, otherwise="pte"):
+    return "xnnpack" if b"XnnpackBackend" in program else otherwise
+
+
 def add_models(seeds, folder):
     made = [*uses.models(), *(generate(seed, 1 + seed % 3).model for seed in range(RANDOM_GRAPHS))]
     paths = [*TESTS.glob("faults/models/*.onnx"), TESTS.parent / "examples/digits/digits.onnx"]
@@ -126,12 +130,14 @@ def add_models(seeds, folder):
         add_package(seeds, data)
     for data in files + harvest.files:
         if target := {b"ET": "pte", b"MP": "mps"}.get(data[4:6]):
-            seeds.add(target, data)
+            seeds.add(target_of(data, target), data)
         else:
             add_onnx(seeds, data)
     programs = sorted(pte_support.FILES.glob("*.pte"))
     for path in programs:
-        seeds.add("pte", path.read_bytes())
+        seeds.add(target_of(path.read_bytes()), path.read_bytes())
+        for kind, data in slices.xnnpack_nodes_of(path.read_bytes()):
+            seeds.add("xnnpack", data, kind)
         for operator, data in slices.calls_of(path.read_bytes()):
             seeds.add("pte", data, (operator, len(data)))
     blobs = [blob for path in programs for blob in pte_support.mps_blobs(path)]
@@ -163,6 +169,7 @@ def add_packages(seeds, folder):
     for path in sorted(TESTS.glob("packages/*.ingot")):
         add_package(seeds, path.read_bytes())
     models = seeds.taken["onnx"][::4] + seeds.taken["pte"] + seeds.taken["mps"]
+    models += seeds.taken["xnnpack"][::3]
     for number, model in enumerate(models):
         targets = {0: "vulkan", 3: "opencl", 6: "metal"}.get(number % 10, ())
         with contextlib.suppress(ingot.Error):

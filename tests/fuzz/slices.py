@@ -1,56 +1,18 @@
-"""Cuts the committed ExecuTorch files into programs and MPS blobs of one operator each.
+"""Cuts the committed ExecuTorch files into programs and blobs of one operator each.
 
 A fuzzer's change then lands on something that matters, and an input takes a millisecond.
 """
 
 import re
-import struct
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
-from pte_support import Blob, flatbuffer, ints
+import xnnpack_support as xnn
+from pte_support import Blob, Table, flatbuffer, ints, xnnpack_graphs
 
 MPS_SCHEMA = Path(__file__).parents[2] / "src" / "formats" / "executorch" / "mps_schema.c"
 KERNEL_CALL, DYNAMIC = 1, 1
 INT, BOOL, DOUBLE, TENSOR, STRING, INTS, DOUBLES, BOOLS, TENSORS, OPTIONAL_TENSORS = range(2, 12)
-
-
-class Table:
-    """Reads a FlatBuffers table by its slots."""
-
-    def __init__(self, data, position):
-        """`position` holds the table's offset."""
-        self.data = data
-        self.table = flatbuffers.table.Table(
-            data, position + struct.unpack_from("<I", data, position)[0]
-        )
-
-    def offset(self, slot):
-        return self.table.Offset(4 + 2 * slot)
-
-    def number(self, slot, kind=np.int32):
-        at = self.offset(slot)
-        return np.frombuffer(self.data, kind, 1, self.table.Pos + at)[0] if at else kind(0)
-
-    def numbers(self, slot, kind=np.int32):
-        at = self.offset(slot)
-        extent = (self.table.VectorLen(at), self.table.Vector(at)) if at else (0, 0)
-        return np.frombuffer(self.data, kind, *extent)
-
-    def text(self, slot):
-        return self.numbers(slot, np.uint8).tobytes().decode()
-
-    def first_text(self, slot):
-        return self.table.String(self.table.Vector(self.offset(slot)))
-
-    def child(self, slot):
-        return Table(self.data, self.table.Pos + self.offset(slot))
-
-    def children(self, slot):
-        count = len(self.numbers(slot))
-        start = count and self.table.Vector(self.offset(slot))
-        return [Table(self.data, start + 4 * i) for i in range(count)]
 
 
 class Call:
@@ -160,3 +122,58 @@ def nodes_of(blobs):
         for node in graph.children(1):
             tag = node.number(0, np.uint8)
             yield tag, one_node_blob(node, fields[tag], values)
+
+
+# For XNNPACK's kinds of node that have more than an input and a result: the slots of the inputs,
+# that of the result, and those of any lists.
+XNNPACK_SLOTS = {
+    **dict.fromkeys((1, 8, 12, 15, 16, 26, 31, 37), ((0, 1), 2, ())),
+    **dict.fromkeys((7, 13, 39), ((15, 16, 17), 18, ())),
+    **dict.fromkeys((32, 33, 34, 38), ((1, 2, 3, 4, 7), 5, ())),
+    **dict.fromkeys((11, 14), ((10,), 11, ())),
+    **dict.fromkeys((5, 20), ((2,), 3, (1,))),
+    **dict.fromkeys((25, 29), ((1,), 2, ())),
+    2: ((0, 1, 2), 3, ()),
+    9: ((2,), 3, ()),
+    10: ((3,), 4, (0, 1)),
+    35: ((3,), 4, (1, 2)),
+}
+
+
+def copy_xnnpack_value(graph, value, is_result):
+    """Weights and scales are made up, and all else becomes an argument."""
+    table, quantization = value.child(1), None
+    if value.number(0, np.uint8) == 2:
+        scheme, parameters = table.number(1, np.uint8), table.child(2)
+        table, numbers = table.child(0), {slot: parameters.number(slot) for slot in range(3)}
+        if scheme in (xnn.PER_CHANNEL, xnn.PER_BLOCK):
+            scales = graph.data(np.full(max(table.numbers(2)), 0.1, np.float32))
+            numbers |= {0: np.float32([]), 2 if scheme == xnn.PER_CHANNEL else 4: scales}
+        quantization = scheme, numbers
+    kind = int(table.number(0, np.int16))
+    dtype = {xnn.FP16: "f2", xnn.QINT8: "i1", xnn.QCINT8: "i1", xnn.QCINT4: "u1", xnn.QBINT4: "u1"}
+    like = np.ones(table.numbers(2), dtype.get(kind, "f4"))
+    add = graph.output if is_result else graph.constant if table.number(3) else graph.input
+    return add(like, kind, quantization)
+
+
+def xnnpack_nodes_of(program):
+    """Yields each node's tag with its values' types, and a program of that node alone."""
+    for source in xnnpack_graphs(program):
+        values = source.children(2)
+        for node in source.children(1):
+            tag, table, graph = node.number(0, np.uint8), node.child(1), xnn.XnnGraph()
+            inputs, result, lists = XNNPACK_SLOTS.get(tag, ((0,), 1, ()))
+            fields = [table.number(slot) for slot in range(max(result + 1, *inputs) + 1)]
+            for slot in lists:
+                fields[slot] = table.numbers(slot)
+            for slot in *inputs, result:
+                if fields[slot] != xnn.OMITTED:
+                    fields[slot] = copy_xnnpack_value(graph, values[fields[slot]], slot == result)
+            graph.arguments[-1][1][8] = np.int8(DYNAMIC)
+            bounds = node.offset(3) and [node.child(3).number(i, np.float32) for i in (0, 1)]
+            graph.node(tag, *fields, bounds=bounds)
+            kinds = tuple(
+                x[0][0] if is_quantised == 2 else x[0] for is_quantised, x in graph.values
+            )
+            yield (tag, kinds), graph.program()

@@ -1,5 +1,6 @@
 """The committed ExecuTorch programs, and a way to build the files that no exporter writes."""
 
+import re
 import struct
 from pathlib import Path
 
@@ -14,14 +15,15 @@ def program(name):
     return FILES / f"{name}.pte"
 
 
-def recorded_runs(path):
-    """For each run, its inputs in order and eager PyTorch's outputs by name."""
+def recorded_runs(path, answers="out"):
+    """For each run, its inputs in order and its outputs by name: eager PyTorch's, or for XNNPACK
+    those of ExecuTorch's runtime. Some of the latter also have PyTorch's, as "torch"."""
     runs = {}
     with np.load(path.with_suffix(".npz")) as arrays:
         for key, array in arrays.items():
             run, kind, name = key.split("/")
-            runs.setdefault(run, {"in": {}, "out": {}})[kind][name] = array
-    return [(list(run["in"].values()), run["out"]) for run in runs.values()]
+            runs.setdefault(run, {"in": {}}).setdefault(kind, {})[name] = array
+    return [(list(run["in"].values()), run[answers]) for run in runs.values()]
 
 
 def check_run(runner, inputs, expected, f16=False):
@@ -41,6 +43,43 @@ def check_program(target, path, f16=False):
     return runner
 
 
+class Table:
+    """Reads a FlatBuffers table by its slots."""
+
+    def __init__(self, data, position):
+        """`position` holds the table's offset."""
+        self.data = data
+        self.table = flatbuffers.table.Table(
+            data, position + struct.unpack_from("<I", data, position)[0]
+        )
+
+    def offset(self, slot):
+        return self.table.Offset(4 + 2 * slot)
+
+    def number(self, slot, kind=np.int32):
+        at = self.offset(slot)
+        return np.frombuffer(self.data, kind, 1, self.table.Pos + at)[0] if at else kind(0)
+
+    def numbers(self, slot, kind=np.int32):
+        at = self.offset(slot)
+        extent = (self.table.VectorLen(at), self.table.Vector(at)) if at else (0, 0)
+        return np.frombuffer(self.data, kind, *extent)
+
+    def text(self, slot):
+        return self.numbers(slot, np.uint8).tobytes().decode()
+
+    def first_text(self, slot):
+        return self.table.String(self.table.Vector(self.offset(slot)))
+
+    def child(self, slot):
+        return Table(self.data, self.table.Pos + self.offset(slot))
+
+    def children(self, slot):
+        count = len(self.numbers(slot))
+        start = count and self.table.Vector(self.offset(slot))
+        return [Table(self.data, start + 4 * i) for i in range(count)]
+
+
 def mps_blobs(path):
     data, blobs = path.read_bytes(), []
     start = data.find(b"\0\0\0\0MP00")
@@ -52,11 +91,12 @@ def mps_blobs(path):
 
 
 def mps_node_tags(blob):
-    graph = flatbuffers.table.Table(blob, 24 + struct.unpack_from("<I", blob, 24)[0])
-    nodes = graph.Offset(6)
-    for i in range(graph.VectorLen(nodes)):
-        node = flatbuffers.table.Table(blob, graph.Indirect(graph.Vector(nodes) + 4 * i))
-        yield blob[node.Pos + node.Offset(4)]
+    return [node.number(0, np.uint8) for node in Table(blob, 24).children(1)]
+
+
+def xnnpack_graphs(data):
+    """The root table of each XNNPACK blob, which follows a header of 32 bytes."""
+    return [Table(data, found.start() + 32) for found in re.finditer(b"\0\0\0\0XH00", data)]
 
 
 # ---- Building. A table is a dictionary from slots to fields, or a tuple of them in order. ----

@@ -3,6 +3,7 @@
 
 #include "base/output.h"
 #include "formats/executorch/executorch.h"
+#include "formats/executorch/mps.h"
 #include "formats/executorch/program.h"
 
 /* Slots of the schemas' tables. */
@@ -108,6 +109,7 @@ static void read_data_file(ig_pte *pte, const char *path)
     if (!ig_bytes_have_tag(file, 4, "FT01") || !ig_bytes_have_tag(file, 8, "FH01"))
         ig_damaged(pte->model, "%s is not a .ptd file: it lacks the identifiers 'FT01' and 'FH01'",
                    label);
+    pte->file_bytes += file.size;
     const uint8_t *header = ig_bytes_within(arena, file, 0, HEADER_END, label).data;
     ig_bytes area = ig_bytes_within(arena, file, ig_little_endian(header + SEGMENTS_AT, 8),
                                     ig_little_endian(header + SEGMENTS_SIZE_AT, 8), label);
@@ -173,14 +175,20 @@ static void read_data_files(ig_pte *pte, const char *wanted)
     read_data_file(pte, path);
 }
 
-static ig_bytes external_contents(ig_pte *pte, const char *name, ig_declared declared)
+static const data_entry *external_entry(ig_pte *pte, const char *name)
 {
-    ig_model *model = pte->model;
     if (!pte->has_read_data)
         read_data_files(pte, name);
     const data_entry *entry = ig_table_get(&pte->external, ig_key_of_text(name));
     if (!entry)
-        ig_damaged(model, "no .ptd data file holds the tensor '%s'", name);
+        ig_damaged(pte->model, "no .ptd data file holds the tensor '%s'", name);
+    return entry;
+}
+
+static ig_bytes external_contents(ig_pte *pte, const char *name, ig_declared declared)
+{
+    ig_model *model = pte->model;
+    const data_entry *entry = external_entry(pte, name);
     if (!entry->layout.at)
         return entry->bytes;
     ig_declared stored =
@@ -229,20 +237,27 @@ ig_bytes ig_pte_contents(ig_pte *pte, ig_flat_table tensor, ig_declared declared
     return rest_from(&pte->model->arena, segment, ig_flat_uint_at(offsets, index), "a constant");
 }
 
-ig_mps_blob ig_pte_delegate(const ig_pte *pte, ig_flat_table delegate)
+ig_bytes ig_pte_blob(const ig_pte *pte, ig_flat_table delegate)
 {
-    const char *id = ig_flat_string(delegate, DELEGATE_ID);
-    if (strcmp(id, "MPSBackend") != 0)
-        ig_raise(&pte->model->arena, INGOT_UNSUPPORTED,
-                 "it was lowered for the delegate '%s', and only 'MPSBackend' is supported; export "
-                 "it again with no partitioner: to_edge(torch.export.export(model, "
-                 "inputs)).to_executorch()",
-                 id);
     ig_flat_table reference = ig_flat_child(delegate, DELEGATE_BLOB);
     uint64_t index = ig_flat_uint(reference, BLOB_INDEX, 4);
-    bool is_segment = ig_flat_uint(reference, BLOB_IS_SEGMENT, 1);
-    return ig_mps_open(pte->model, is_segment ? program_segment(pte, index)
-                                              : inline_buffer(pte, PROGRAM_BLOBS, index));
+    return ig_flat_uint(reference, BLOB_IS_SEGMENT, 1) ? program_segment(pte, index)
+                                                       : inline_buffer(pte, PROGRAM_BLOBS, index);
+}
+
+ig_bytes ig_pte_named_data(ig_pte *pte, const char *key)
+{
+    ig_arena *arena = &pte->model->arena;
+    ig_flat_vector entries = ig_flat_list(pte->root, PROGRAM_NAMED_DATA, 4);
+    for (size_t i = 0; !pte->has_read_names && i < entries.count; i++) {
+        ig_flat_table entry = ig_flat_child_at(entries, i);
+        ig_table_put(arena, &pte->named, ig_key_of_text(ig_flat_string(entry, ENTRY_NAME)),
+                     IG_COPY(arena, ig_flat_table, &entry, 1));
+    }
+    pte->has_read_names = true;
+    const ig_flat_table *entry = ig_table_get(&pte->named, ig_key_of_text(key));
+    return entry ? program_segment(pte, ig_flat_uint(*entry, ENTRY_SEGMENT, 4))
+                 : external_entry(pte, key)->bytes;
 }
 
 /* ---- The program ---- */
@@ -315,20 +330,40 @@ static ig_flat_table choose_method(const ig_pte *pte)
              all.chars);
 }
 
-/* In any method, since a caller may give the same data files for each. */
-static bool has_external_tensors(const ig_pte *pte)
+static bool has_external_tensors(ig_flat_table plan)
 {
-    ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
-    for (size_t i = 0; i < plans.count; i++) {
-        ig_flat_vector values = ig_flat_list(ig_flat_child_at(plans, i), PLAN_VALUES, 4);
-        for (size_t position = 0; position < values.count; position++) {
-            ig_flat_table value = ig_flat_child_at(values, position);
-            if (ig_flat_uint(value, UNION_TAG, 1) == IG_SLOT_TENSOR &&
-                is_external(ig_flat_child(value, UNION_TABLE)))
-                return true;
-        }
+    ig_flat_vector values = ig_flat_list(plan, PLAN_VALUES, 4);
+    for (size_t i = 0; i < values.count; i++) {
+        ig_flat_table value = ig_flat_child_at(values, i);
+        if (ig_flat_uint(value, UNION_TAG, 1) == IG_SLOT_TENSOR &&
+            is_external(ig_flat_child(value, UNION_TABLE)))
+            return true;
     }
     return false;
+}
+
+static bool has_named_data(ig_flat_table plan)
+{
+    ig_flat_vector delegates = ig_flat_list(plan, PLAN_DELEGATES, 4);
+    for (size_t i = 0; i < delegates.count; i++) {
+        const pte_delegate *delegate = ig_pte_find_delegate(ig_flat_child_at(delegates, i));
+        if (delegate && delegate->has_named_data)
+            return true;
+    }
+    return false;
+}
+
+/* After a method has been read. The others count too, since a caller may give the same data files
+ * for each. */
+static bool may_need_data(const ig_method *method)
+{
+    ig_flat_vector plans = ig_flat_list(method->pte->root, PROGRAM_METHODS, 4);
+    for (size_t i = 0; i < plans.count; i++) {
+        ig_flat_table plan = ig_flat_child_at(plans, i);
+        if (has_external_tensors(plan) || (plan.at != method->plan.at && has_named_data(plan)))
+            return true;
+    }
+    return method->pte->has_read_data;
 }
 
 void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
@@ -338,13 +373,13 @@ void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
         ig_mps_read(model, contents);
         return;
     }
-    ig_pte pte = {.model = model, .path = path, .options = options};
+    ig_pte pte = {.model = model, .path = path, .options = options, .file_bytes = contents.size};
     open_program(&pte, contents);
-    if (options->data_path_count > 0 && !has_external_tensors(&pte))
+    ig_method method = ig_method_read(&pte, choose_method(&pte));
+    ig_method_translate(&method);
+    if (options->data_path_count > 0 && !may_need_data(&method))
         ig_raise(&model->arena, INGOT_INVALID_INPUT,
                  "it holds all of its own weights, so the data file %s would not be used",
                  options->data_paths[0]);
-    ig_method method = ig_method_read(&pte, choose_method(&pte));
-    ig_method_translate(&method);
     ig_pte_read_metadata(&pte);
 }

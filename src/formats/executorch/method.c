@@ -5,25 +5,18 @@
 #include "formats/executorch/program.h"
 
 /* Slots of the schema's tables. */
-enum { SPEC_KEY };
 enum { CALL_TARGET, CALL_ARGUMENTS };
 enum { STEP_OPERAND, STEP_DESTINATION }; /* of a move or a jump */
 enum { OPERATOR_NAME, OPERATOR_OVERLOAD };
 enum { ALLOCATION_MEMORY, ALLOCATION_OFFSET_LOW, ALLOCATION_OFFSET_HIGH };
 
-enum {
-    MAX_NAME_LENGTH = 256,
-    MAX_BLOB_BYTES = 1 << 27 /* of all delegate calls' graphs together, since they may share one */
-};
+enum { MAX_NAME_LENGTH = 256 };
 
 typedef struct decoding {
     ig_method *method;
     ig_model *model;
-    ig_flat_table plan;
     ig_table first_at;  /* from an address to the first slot there */
     ig_table latest_at; /* and to the slot that owns it now */
-    ig_mps_blob_list blobs;
-    size_t blob_bytes;
 } decoding;
 
 /* ---- Values ---- */
@@ -31,6 +24,22 @@ typedef struct decoding {
 bool ig_slot_is_number(const pte_slot *slot)
 {
     return slot->kind == IG_SLOT_INT || slot->kind == IG_SLOT_BOOL || slot->kind == IG_SLOT_DOUBLE;
+}
+
+const ig_declared *ig_slot_declarations(ig_arena *arena, pte_slot_list slots)
+{
+    ig_declared *all = IG_NEW(arena, ig_declared, slots.count);
+    for (size_t i = 0; i < slots.count; i++)
+        all[i] = slots.items[i]->declared;
+    return all;
+}
+
+const int64_t *ig_slot_inverse_order(ig_arena *arena, const pte_slot *slot)
+{
+    int64_t *inverse = IG_NEW(arena, int64_t, slot->declared.rank);
+    for (int i = 0; i < slot->declared.rank; i++)
+        inverse[slot->order[i]] = i;
+    return inverse;
 }
 
 static pte_slot *slot_at(const ig_method *method, int64_t index)
@@ -114,7 +123,7 @@ static void read_tensor(decoding *d, pte_slot *slot)
 
 static void read_values(decoding *d)
 {
-    ig_flat_vector values = ig_flat_list(d->plan, PLAN_VALUES, 4);
+    ig_flat_vector values = ig_flat_list(d->method->plan, PLAN_VALUES, 4);
     d->method->slots = IG_NEW(&d->model->arena, pte_slot, values.count);
     d->method->slot_count = values.count;
     for (size_t i = 0; i < values.count; i++) {
@@ -180,7 +189,7 @@ static void note_write(decoding *d, pte_slot *slot)
 /* "aten::add" and "out" give the domain "aten" and the name "add.out". */
 static void read_operator(const decoding *d, pte_step *step, uint64_t index)
 {
-    ig_flat_table op = ig_flat_child_at(ig_flat_list(d->plan, PLAN_OPERATORS, 4), index);
+    ig_flat_table op = ig_flat_child_at(ig_flat_list(d->method->plan, PLAN_OPERATORS, 4), index);
     const char *overload = ig_flat_string(op, OPERATOR_OVERLOAD);
     char *whole = ig_format(&d->model->arena, "%.*s%s%.*s", MAX_NAME_LENGTH,
                             ig_flat_string(op, OPERATOR_NAME), overload[0] ? "." : "",
@@ -220,6 +229,25 @@ static void decode_in_place(decoding *d, pte_step *step, pte_slot *result)
     IG_PUSH(&d->model->arena, step->writes, self);
 }
 
+/* The kernels of other back ends, such as cortex_m, also take scratch tensors, which nothing writes
+ * and which are no views. None of those kernels is supported, so leaving out whatever may be
+ * scratch loses nothing, and lets the method be read to its end, where they are all listed. */
+static void omit_scratch(pte_step *step)
+{
+    static const char usual[][21] = {"aten",    "dim_order_ops", "executorch_prim",
+                                     "et_copy", "executorch",    "quantized_decomposed",
+                                     "llama",   "torchao"};
+    for (size_t i = 0; i < IG_COUNT(usual); i++) {
+        if (!strcmp(step->domain, usual[i]))
+            return;
+    }
+    for (size_t i = 0; i < step->reads.count; i++) {
+        const pte_slot *slot = step->reads.items[i];
+        if (slot && slot->kind == IG_SLOT_TENSOR && !is_known(slot))
+            step->reads.items[i] = NULL;
+    }
+}
+
 /* The arguments are those of the operator's out variant, and then its result once more. */
 static void decode_kernel(decoding *d, pte_step *step)
 {
@@ -249,38 +277,7 @@ static void decode_kernel(decoding *d, pte_step *step)
         if (mutated >> i & 1 && reads->items[i])
             IG_PUSH(arena, step->writes, reads->items[i]);
     }
-}
-
-static ig_mps_blob *open_delegate(decoding *d, ig_flat_table delegate)
-{
-    ig_arena *arena = &d->model->arena;
-    ig_mps_blob blob = ig_pte_delegate(d->method->pte, delegate);
-    ig_flat_vector specs = ig_flat_list(delegate, DELEGATE_SPECS, 4);
-    d->blob_bytes += blob.graph_size + 4 * specs.count;
-    if (d->blob_bytes > MAX_BLOB_BYTES)
-        ig_raise(arena, INGOT_LIMIT_EXCEEDED,
-                 "the MPS graphs that it calls are past the limit of %d bytes", MAX_BLOB_BYTES);
-    for (size_t i = 0; i < specs.count; i++)
-        blob.has_fresh_ids |=
-            !strcmp(ig_flat_string(ig_flat_child_at(specs, i), SPEC_KEY), "fresh_ids");
-    return IG_COPY(arena, ig_mps_blob, &blob, 1);
-}
-
-static void decode_delegate(decoding *d, pte_step *step, uint64_t index)
-{
-    ig_arena *arena = &d->model->arena;
-    ig_mps_blob *blob =
-        open_delegate(d, ig_flat_child_at(ig_flat_list(d->plan, PLAN_DELEGATES, 4), index));
-    if (step->reads.count != blob->inputs.count + blob->outputs.count)
-        ig_damaged(d->model,
-                   "delegate %" PRIu64
-                   " is called with %zu arguments, but has %zu inputs and %zu outputs",
-                   index, step->reads.count, blob->inputs.count, blob->outputs.count);
-    IG_PUSH(arena, d->blobs, blob);
-    step->blob = blob;
-    step->reads.count = blob->inputs.count;
-    for (size_t i = 0; i < blob->outputs.count; i++)
-        IG_PUSH(arena, step->writes, step->reads.items[blob->inputs.count + i]);
+    omit_scratch(step);
 }
 
 static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_start)
@@ -301,7 +298,9 @@ static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_sta
         read_operator(d, &step, ig_flat_uint(fields, CALL_TARGET, 4));
         decode_kernel(d, &step);
     } else if (tag == IG_STEP_DELEGATE) {
-        decode_delegate(d, &step, ig_flat_uint(fields, CALL_TARGET, 4));
+        ig_flat_vector delegates = ig_flat_list(method->plan, PLAN_DELEGATES, 4);
+        ig_pte_open_delegate(
+            method->pte, ig_flat_child_at(delegates, ig_flat_uint(fields, CALL_TARGET, 4)), &step);
     } else if (tag == IG_STEP_MOVE) {
         IG_PUSH(arena, step.writes, slot_at(method, ig_flat_int(fields, STEP_DESTINATION, 4)));
     } else if (tag == IG_STEP_JUMP_IF_FALSE) {
@@ -322,7 +321,8 @@ static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_sta
 /* Leaves out None among a model's inputs and outputs, and strings among its inputs. */
 static pte_slot_list interface_slots(const decoding *d, int field)
 {
-    pte_slot_list all = slots_of(d->method, ig_flat_list(d->plan, field, 4), false), kept = {0};
+    pte_slot_list all = slots_of(d->method, ig_flat_list(d->method->plan, field, 4), false),
+                  kept = {0};
     for (size_t i = 0; i < all.count; i++) {
         pte_slot_kind kind = all.items[i]->kind;
         if (kind != IG_SLOT_NULL && (kind != IG_SLOT_STRING || field == PLAN_OUTPUTS))
@@ -340,31 +340,10 @@ static bool is_state(const pte_slot *slot)
     return ig_pte_tensor_name(slot->table)[0] && (is_planned || !ig_pte_has_contents(slot->table));
 }
 
-/* One process exports all of a program's methods, so a scalar may come from any of them. */
-static void resolve_mps_scalars(decoding *d)
-{
-    const ig_pte *pte = d->method->pte;
-    ig_flat_vector plans = ig_flat_list(pte->root, PROGRAM_METHODS, 4);
-    ig_mps_blob_list others = {0};
-    for (size_t i = 0; i < plans.count; i++) {
-        ig_flat_table plan = ig_flat_child_at(plans, i);
-        ig_flat_vector delegates = ig_flat_list(plan, PLAN_DELEGATES, 4);
-        for (size_t position = 0; plan.at != d->plan.at && position < delegates.count; position++) {
-            ig_flat_table delegate = ig_flat_child_at(delegates, position);
-            if (!strcmp(ig_flat_string(delegate, DELEGATE_ID), "MPSBackend"))
-                IG_PUSH(&d->model->arena, others, open_delegate(d, delegate));
-        }
-    }
-    ig_logger logger = {pte->options->log, pte->options->log_context};
-    ig_mps_find_scalar_sources(d->model, d->blobs, others, &logger);
-    for (size_t i = 0; i < d->blobs.count; i++)
-        ig_mps_check_labels(d->model, d->blobs.items[i]);
-}
-
 ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
 {
-    ig_method method = {.pte = pte};
-    decoding d = {.method = &method, .model = pte->model, .plan = plan};
+    ig_method method = {.pte = pte, .plan = plan};
+    decoding d = {.method = &method, .model = pte->model};
     read_values(&d);
     method.inputs = interface_slots(&d, PLAN_INPUTS);
     for (size_t i = 0; i < method.inputs.count; i++)
@@ -384,7 +363,6 @@ ig_method ig_method_read(ig_pte *pte, ig_flat_table plan)
         if (is_state(&method.slots[i]))
             IG_PUSH(&pte->model->arena, method.states, &method.slots[i]);
     }
-    if (d.blobs.count > 0)
-        resolve_mps_scalars(&d);
+    ig_method_link_delegates(&method);
     return method;
 }

@@ -66,7 +66,7 @@ const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int
     return IG_COPY(arena, ig_weights, &weights, 1);
 }
 
-static ig_id add_number(ig_model *model, ingot_type type, const void *number)
+ig_id ig_add_number(ig_model *model, ingot_type type, const void *number)
 {
     ig_weights *weights = IG_NEW(&model->arena, ig_weights, 1);
     *weights = (ig_weights){.type = type,
@@ -79,17 +79,17 @@ static ig_id add_number(ig_model *model, ingot_type type, const void *number)
 
 ig_id ig_add_integer(ig_model *model, int64_t number)
 {
-    return add_number(model, INGOT_INT64, &number);
+    return ig_add_number(model, INGOT_INT64, &number);
 }
 
 ig_id ig_add_real(ig_model *model, double number)
 {
-    return add_number(model, INGOT_FLOAT64, &number);
+    return ig_add_number(model, INGOT_FLOAT64, &number);
 }
 
 ig_id ig_add_flag(ig_model *model, bool flag)
 {
-    return add_number(model, INGOT_BOOL, &flag);
+    return ig_add_number(model, INGOT_BOOL, &flag);
 }
 
 ig_id ig_add_list(ig_model *model, ingot_type type, const void *items, size_t count)

@@ -30,6 +30,7 @@ void ig_check_storable(ig_model *model, ig_declared declared, const char *kind, 
 const ig_weights *ig_declared_weights(ig_model *model, ig_declared declared, int packed_bits,
                                       ig_bytes bytes, size_t index);
 /* Constants for a call's arguments. A list's items are borrowed. */
+ig_id ig_add_number(ig_model *model, ingot_type type, const void *number);
 ig_id ig_add_integer(ig_model *model, int64_t number);
 ig_id ig_add_real(ig_model *model, double number);
 ig_id ig_add_flag(ig_model *model, bool flag);

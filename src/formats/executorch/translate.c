@@ -1,8 +1,9 @@
 /* From a method's instructions to nodes. Each write to a slot makes a new value, jumps become
- * ONNX's If and Loop, and the graphs of MPS delegates join the nodes around them. */
+ * ONNX's If and Loop, and the graphs of delegates join the nodes around them. */
 #include <string.h>
 
 #include "formats/executorch/program.h"
+#include "formats/executorch/torchao.h"
 
 enum { CONTROL_FLOW_OPSET = 21 };
 
@@ -47,11 +48,8 @@ static ig_id read_constant(translation *t, pte_slot *slot)
     ig_id id = ig_model_add_value(model, stored_weights(t, slot));
     if (!slot->order)
         return slot->id = id;
-    int64_t *inverse = IG_NEW(&model->arena, int64_t, slot->declared.rank);
-    for (int i = 0; i < slot->declared.rank; i++)
-        inverse[slot->order[i]] = i;
-    return ig_add_simple_call(model, t->graph, "aten", "permute_copy.out", id, inverse,
-                              slot->declared);
+    return ig_add_simple_call(model, t->graph, "aten", "permute_copy.out", id,
+                              ig_slot_inverse_order(&model->arena, slot), slot->declared);
 }
 
 /* What a slot holds now, which for a number begins as the file gives it. Else IG_NO_VALUE. */
@@ -156,27 +154,22 @@ static ig_id read_argument(translation *t, ig_torch_call *call, pte_slot *slot)
     return IG_NO_VALUE;
 }
 
-static const ig_declared *declarations(const translation *t, pte_slot_list slots)
-{
-    ig_declared *all = IG_NEW(&t->model->arena, ig_declared, slots.count);
-    for (size_t i = 0; i < slots.count; i++)
-        all[i] = slots.items[i]->declared;
-    return all;
-}
-
 /* These two return an id for each of the step's writes. */
 static const ig_id *call_kernel(translation *t, const pte_step *step)
 {
     ig_torch_call call = {.domain = step->domain, .name = step->name};
     for (size_t i = 0; i < step->reads.count; i++)
         IG_PUSH(&t->model->arena, call.arguments, read_argument(t, &call, step->reads.items[i]));
+    const ig_id *unpacked = ig_torchao_add_nodes(t->method->pte, t->graph, step, call.arguments);
+    if (unpacked)
+        return unpacked;
     const pte_slot *first = step->reads.count > 0 ? step->reads.items[0] : NULL;
     if (first) {
         call.order = first->order;
         call.order_count = first->declared.rank;
     }
-    return ig_add_call(t->model, t->graph, &call, declarations(t, step->writes),
-                       step->writes.count);
+    return ig_add_call(t->model, t->graph, &call,
+                       ig_slot_declarations(&t->model->arena, step->writes), step->writes.count);
 }
 
 static const ig_id *call_delegate(translation *t, const pte_step *step)
@@ -184,13 +177,12 @@ static const ig_id *call_delegate(translation *t, const pte_step *step)
     ig_id *inputs = IG_NEW(&t->model->arena, ig_id, step->reads.count);
     for (size_t i = 0; i < step->reads.count; i++)
         inputs[i] = read_slot(t, step->reads.items[i]);
-    return ig_mps_inline(t->model, t->graph, step->blob, inputs, declarations(t, step->reads),
-                         declarations(t, step->writes));
+    return step->delegate->add_nodes(t->method->pte, t->graph, step, inputs);
 }
 
 static void translate_call(translation *t, const pte_step *step)
 {
-    const ig_id *ids = step->blob ? call_delegate(t, step) : call_kernel(t, step);
+    const ig_id *ids = step->delegate ? call_delegate(t, step) : call_kernel(t, step);
     for (size_t i = 0; i < step->writes.count; i++)
         write_slot(t, step->writes.items[i], ids[i]);
 }
