@@ -3,17 +3,18 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
 file(GLOB public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} include/ingot/*.h)
 
-# A device owns the files that have one of these words in their paths. Other files ask for it with
-# `#if IG_WITH_VULKAN` and the like.
+# A device or a format owns the files that have one of these words in their paths. Other files ask
+# for it with `#if IG_WITH_VULKAN` and the like.
 set(VULKAN_words "vulkan|spirv")
 set(OPENCL_words "opencl")
 set(METAL_words "devices/metal|ingot/metal|runtime/[a-z_/]*metal")
 set(CUDA_words "cuda|ptx")
-foreach(device VULKAN OPENCL METAL CUDA)
-  list(APPEND device_switches IG_WITH_${device}=$<BOOL:${INGOT_${device}}>)
-  if(NOT INGOT_${device})
-    list(FILTER sources EXCLUDE REGEX ${${device}_words})
-    list(FILTER public_headers EXCLUDE REGEX ${${device}_words})
+set(TFLITE_words "formats/tflite")
+foreach(part VULKAN OPENCL METAL CUDA TFLITE)
+  list(APPEND device_switches IG_WITH_${part}=$<BOOL:${INGOT_${part}}>)
+  if(NOT INGOT_${part})
+    list(FILTER sources EXCLUDE REGEX ${${part}_words})
+    list(FILTER public_headers EXCLUDE REGEX ${${part}_words})
   endif()
 endforeach()
 # Packages are compiled for Metal without the device.
@@ -24,6 +25,10 @@ add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
+# The TFLite reader runs once for a model, and has many small functions.
+set(small_sources ${sources})
+list(FILTER small_sources INCLUDE REGEX ${TFLITE_words})
+set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 ingot_require(ingot_objects HEADER xxhash.h NOTICE "xxHash, in the library and all that links it"
               APT libxxhash-dev DNF xxhash-devel BREW xxhash)

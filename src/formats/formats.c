@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/bytes.h"
 #include "formats/executorch/executorch.h"
 #include "formats/onnx/onnx.h"
 #include "formats/package/package.h"
+#include "formats/tflite/tflite.h"
 
 #define EXPORT_IT "; export the model to ONNX or ExecuTorch"
 #define UNPACK_IT "; unpack it first"
@@ -25,7 +27,6 @@ static const struct {
     {SIGNATURE(0, "\x80\2\x8a\n"), "a pickled PyTorch checkpoint" EXPORT_IT},
     {SIGNATURE(4, "\0\0\0\0{"), "a safetensors file, which has weights but no graph" EXPORT_IT},
     {SIGNATURE(0, "GGUF"), "a GGUF file" EXPORT_IT},
-    {SIGNATURE(4, "TFL3"), "a TFLite model; convert it to ONNX"},
     {SIGNATURE(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it came from"},
     {SIGNATURE(4, "FT01"), "an ExecuTorch data file; give the .pte program that it belongs to"},
     {SIGNATURE(0, "MTL1"), METAL_EXECUTABLE},
@@ -61,7 +62,7 @@ static const char *describe_foreign(ig_bytes file)
     return NULL;
 }
 
-typedef enum format { ONNX, PACKAGE, EXECUTORCH } format;
+typedef enum format { ONNX, PACKAGE, EXECUTORCH, TFLITE } format;
 
 /* ONNX has no signature, so it is what remains. */
 static format format_of(ig_bytes file)
@@ -72,6 +73,8 @@ static format format_of(ig_bytes file)
         return ONNX;
     if (ig_is_package(file))
         return PACKAGE;
+    if (ig_bytes_have_tag(file, 4, "TFL3"))
+        return TFLITE;
     return ig_is_executorch(file) ? EXECUTORCH : ONNX;
 }
 
@@ -102,6 +105,16 @@ static void finish_files(ig_model *model)
     }
 }
 
+static void read_tflite(const reading *r)
+{
+#if IG_WITH_TFLITE
+    ig_tflite_read(r->model, r->contents, r->options->method);
+#else
+    ig_raise(&r->model->arena, INGOT_UNSUPPORTED,
+             "this is a TFLite model, and Ingot was built with INGOT_TFLITE off");
+#endif
+}
+
 static void read_contents(void *context)
 {
     reading *r = context;
@@ -123,6 +136,8 @@ static void read_contents(void *context)
         ig_package_read(r->model, r->contents);
     else if (kind == EXECUTORCH)
         ig_executorch_read(r->model, r->contents, r->path, r->options);
+    else if (kind == TFLITE)
+        read_tflite(r);
     else
         ig_onnx_read(r->model, r->contents, r->path);
     const char *method = r->options->method;
@@ -133,8 +148,10 @@ static void read_contents(void *context)
                  method);
     if (method && r->model->method_count == 0 && strcmp(method, "forward") != 0)
         ig_raise(arena, INGOT_INVALID_INPUT,
-                 "it has no method '%s': only a .pte program has several", method);
-    if (r->options->data_path_count > 0 && r->model->method_count == 0)
+                 "it has no method '%s': only a .pte program, or a TFLite model with signatures, "
+                 "has several",
+                 method);
+    if (r->options->data_path_count > 0 && (r->model->method_count == 0 || kind == TFLITE))
         ig_raise(arena, INGOT_INVALID_INPUT,
                  "the data file %s would not be used: only a .pte program takes one",
                  r->options->data_paths[0]);

@@ -440,7 +440,6 @@ FOREIGN_FILES = {
     "TorchScript": zipped(),
     "safetensors": struct.pack("<Q", 8) + b'{"w":{}}',
     "GGUF": b"GGUF" + struct.pack("<IQQ", 3, 0, 0),
-    "TFLite": struct.pack("<I", 28) + b"TFL3" + bytes(32),
     "web page": b"\n\n<!DOCTYPE html>\n<html></html>",
     "gzip": gzip.compress(b"model"),
     "JSON": b'{"error": "not found"}',

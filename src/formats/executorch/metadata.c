@@ -1,10 +1,9 @@
 /* A program's metadata. The exporter writes each of its `constant_methods` as a method with no
  * inputs and no instructions, and a list as several outputs. */
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "formats/executorch/program.h"
+#include "formats/text.h"
 
 /* Methods may share their values, so a small file could stand for any amount of text. */
 enum { MAX_TEXT_BYTES = 1 << 24 };
@@ -24,18 +23,6 @@ static void append_json_string(ig_arena *arena, ig_text *text, const char *strin
     ig_append(arena, text, "\"");
 }
 
-/* With the fewest digits that read back as the same number, and a point in every locale. */
-static void append_double(ig_arena *arena, ig_text *text, double x)
-{
-    char *digits = ig_format(arena, "%.15g", x);
-    for (int count = 16; count <= 17 && isfinite(x) && strtod(digits, NULL) != x; count++)
-        digits = ig_format(arena, "%.*g", count, x);
-    char *comma = strchr(digits, ',');
-    if (comma)
-        *comma = '.';
-    ig_append(arena, text, "%s", digits);
-}
-
 /* False for a value that is no number and no string. */
 static bool append_value(ig_arena *arena, ig_text *text, ig_flat_table value, bool is_in_list)
 {
@@ -46,7 +33,7 @@ static bool append_value(ig_arena *arena, ig_text *text, ig_flat_table value, bo
     else if (kind == IG_SLOT_BOOL)
         ig_append(arena, text, "%s", ig_flat_uint(fields, 0, 1) ? "true" : "false");
     else if (kind == IG_SLOT_DOUBLE)
-        append_double(arena, text, ig_flat_float(fields, 0, 8));
+        ig_append_double(arena, text, ig_flat_float(fields, 0, 8));
     else if (kind == IG_SLOT_STRING && is_in_list)
         append_json_string(arena, text, ig_flat_string(fields, 0));
     else if (kind == IG_SLOT_STRING)
