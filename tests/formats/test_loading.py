@@ -153,7 +153,7 @@ def test_the_forms_of_constant(attribute, value, expected):
         ({"dims": [0, 2**62, 2**62]}, ingot.LimitError, "2147483647 elements"),
         ({"dims": [1] * 17, "raw_data": bytes(4)}, ingot.LimitError, "rank 17"),
         ({"data_type": TensorProto.STRING}, ingot.UnsupportedError, "type string"),
-        ({"data_type": TensorProto.FLOAT4E2M1}, ingot.UnsupportedError, "type float4e2m1"),
+        ({"data_type": TensorProto.COMPLEX64}, ingot.UnsupportedError, "type complex64"),
         ({"data_type": 99}, ingot.ModelError, "type number 99"),
     ],
 )
@@ -356,11 +356,11 @@ def test_bad_declarations():
     def negation():
         return make_model([node("Neg", ["x"], ["y"])])
 
-    untyped, sequence, no_opset = negation(), negation(), negation()
+    untyped, sparse, no_opset = negation(), negation(), negation()
     untyped.graph.input[0].ClearField("type")
     assert "input 'x' has no type" in refusal(untyped)
-    sequence.graph.input[0].CopyFrom(helper.make_tensor_sequence_value_info("x", 1, [3]))
-    assert "input 'x' is a sequence" in refusal(sequence, ingot.UnsupportedError)
+    sparse.graph.input[0].CopyFrom(helper.make_sparse_tensor_value_info("x", 1, [3]))
+    assert "input 'x' holds sparse tensors" in refusal(sparse, ingot.UnsupportedError)
     del no_opset.opset_import[0]
     assert "uses Neg but declares no opset" in refusal(no_opset)
     assert "no outputs" in refusal(make_model([node("Neg", ["x"], ["y"])], outputs=()))

@@ -456,7 +456,7 @@ WRONG_NODES = {
         21, "ConvTranspose", IMAGE, normal(4, 1, 1, 1), pads=[3] * 4
     ),
     "exactly one of scales and sizes": case(21, "Resize", IMAGE),
-    "past the limit of 67108864 entries": case(17, "DFT", normal(1, 9000, 1)),
+    "past the limit of 67108864 entries": case(17, "DFT", normal(1, 9, 1), i64(2**26)),
     "the ratio is 1.5": case(21, "Dropout", CUBE, f32(1.5), np.bool_(True)),
 }
 
