@@ -12,7 +12,7 @@ from support import FULL, read, refusal
 
 TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 4, "opencl": 1, "metal": 1}
 
-PROGRAMS = """elements layers fp16_elements fp16_layers channels_last dynamic_shapes
+PROGRAMS = """elements layers layers_1_4 fp16_elements fp16_layers channels_last dynamic_shapes
     external int8 int8_per_tensor dynamic8 dynamic4 blocked4 dynamic_convolution newer_operators"""
 DECODERS = ["llama", "llama_blocked4", "llama_blocked4_1_4", "llama_int8_cache"]
 

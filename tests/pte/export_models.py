@@ -13,7 +13,7 @@ import models
 from exporting import Case, Exported, write_each
 from xnnpack_forms import in_form, language_model
 
-LLAMA = {"dim": 256, "n_heads": 8, "n_kv_heads": 2, "n_layers": 4, "vocab_size": 2048}
+LLAMA = {"dim": 256, "n_heads": 8, "n_kv_heads": 2, "n_layers": 2, "vocab_size": 2048}
 LLAMA_SETTINGS = {
     "float": "",
     "fused": "model.use_sdpa_with_kv_cache=True",
@@ -39,7 +39,5 @@ def model_case(name: str, route: str) -> Case | Exported:
 
 
 if __name__ == "__main__":
-    # Transformers would take bench/kernels.py for its optional package of that name.
-    sys.modules["kernels"] = None  # type: ignore[assignment]
     cases = {name: partial(model_case, *name.split(".")) for name in sys.argv[2:]}
     sys.exit(not write_each(cases, [], Path(sys.argv[1])))
