@@ -1,21 +1,20 @@
 /* Buffers, and reading and writing them: directly where they are mapped, else through pinned
  * staging memory. */
-#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "devices/cuda/context.h"
 
 static ingot_status allocate(cu_device *d, ig_memory memory, cu_buffer *buffer, ingot_error *error)
 {
     char action[64];
-    snprintf(action, sizeof action, "allocate %" PRIu64 " bytes", buffer->bytes);
+    snprintf(action, sizeof action, "allocate %" PRIu64 " bytes", buffer->head.bytes);
     if (memory == IG_MEMORY_DEVICE)
-        return cu_check(d, CU_CALL(d, MemAlloc, &buffer->address, buffer->bytes), action, error);
+        return cu_check(d, CU_CALL(d, MemAlloc, &buffer->address, buffer->head.bytes), action,
+                        error);
     void *mapped;
-    CU_TRY(d, action, error, MemHostAlloc, &mapped, buffer->bytes, CU_MEMHOSTALLOC_DEVICEMAP);
-    buffer->mapped = mapped;
+    CU_TRY(d, action, error, MemHostAlloc, &mapped, buffer->head.bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    buffer->head.mapped = mapped;
     buffer->address = (uintptr_t)mapped;
     return INGOT_OK;
 }
@@ -28,7 +27,7 @@ ingot_status cu_buffer_create(ig_device *device, uint64_t bytes, ig_memory memor
     cu_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer)
         return ig_out_of_memory(error);
-    buffer->bytes = ig_padded_bytes(bytes);
+    buffer->head.bytes = ig_padded_bytes(bytes);
     ingot_status status = allocate(cu_device_of(device), memory, buffer, error);
     if (status == INGOT_OK)
         *created = (ig_buffer *)buffer;
@@ -60,7 +59,7 @@ ingot_status cu_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *bytes
     if (!buffer)
         return ig_out_of_memory(error);
     buffer->address = handle;
-    *bytes = buffer->bytes = start + size - handle;
+    *bytes = buffer->head.bytes = start + size - handle;
     buffer->is_borrowed = true;
     *adopted = (ig_buffer *)buffer;
     return INGOT_OK;
@@ -81,8 +80,8 @@ void cu_buffer_destroy(ig_device *device, ig_buffer *handle)
     pthread_mutex_lock(&d->staging_lock);
     ig_staging_finish(&d->staging, NULL);
     pthread_mutex_unlock(&d->staging_lock);
-    if (buffer->mapped)
-        (void)CU_CALL(d, MemFreeHost, buffer->mapped);
+    if (buffer->head.mapped)
+        (void)CU_CALL(d, MemFreeHost, buffer->head.mapped);
     else if (!buffer->is_borrowed)
         (void)CU_CALL(d, MemFree, buffer->address);
     free(buffer);
@@ -114,11 +113,11 @@ static ingot_status create_staging(cu_device *d, ingot_error *error)
         if (!d->slot_events[i])
             IG_TRY(cu_create_event(d, &d->slot_events[i], error));
     }
-    cu_buffer pinned = {.bytes = (uint64_t)IG_STAGING_SLOTS * IG_STAGING_SLOT_BYTES};
+    cu_buffer pinned = {.head.bytes = (uint64_t)IG_STAGING_SLOTS * IG_STAGING_SLOT_BYTES};
     IG_TRY(allocate(d, IG_MEMORY_HOST, &pinned, error));
     d->staging = (ig_staging){.device = &d->base,
                               .pool = d->pool,
-                              .memory = pinned.mapped,
+                              .memory = pinned.head.mapped,
                               .start = start_slot,
                               .await = await_slot};
     return INGOT_OK;
@@ -133,8 +132,9 @@ void cu_destroy_staging(cu_device *d)
         (void)CU_CALL(d, MemFreeHost, d->staging.memory);
 }
 
-static ingot_status transfer_staged(cu_device *d, ig_host_transfer t, ingot_error *error)
+static ingot_status transfer_staged(ig_device *device, ig_host_transfer t, ingot_error *error)
 {
+    cu_device *d = cu_device_of(device);
     pthread_mutex_lock(&d->staging_lock);
     ingot_status status = d->staging.memory ? INGOT_OK : create_staging(d, error);
     if (status == INGOT_OK)
@@ -143,28 +143,21 @@ static ingot_status transfer_staged(cu_device *d, ig_host_transfer t, ingot_erro
     return status;
 }
 
-static ingot_status transfer(cu_device *d, ig_host_transfer t, ingot_error *error)
+static ingot_status await_all(ig_device *device, ingot_error *error)
 {
-    IG_TRY(ig_check_not_lost(&d->base, error));
-    if (t.span.bytes == 0)
-        return INGOT_OK;
-    cu_buffer *buffer = cu_buffer_of(t.span.buffer);
-    assert(t.span.offset <= buffer->bytes && t.span.bytes <= buffer->bytes - t.span.offset);
-    if (!buffer->mapped)
-        return transfer_staged(d, t, error);
-    if (atomic_load(&buffer->running_users) > 0)
-        IG_TRY(cu_await_all(d, error));
-    char *mapped = buffer->mapped + t.span.offset;
-    memcpy(t.to ? t.to : mapped, t.from ? t.from : mapped, t.span.bytes);
-    return INGOT_OK;
+    return cu_await_all(cu_device_of(device), error);
 }
+
+static const ig_host_access host_access = {await_all, transfer_staged};
 
 ingot_status cu_write(ig_device *device, ig_span to, const void *from, ingot_error *error)
 {
-    return transfer(cu_device_of(device), (ig_host_transfer){.span = to, .from = from}, error);
+    return ig_transfer_with_host(device, &host_access, (ig_host_transfer){.span = to, .from = from},
+                                 error);
 }
 
 ingot_status cu_read(ig_device *device, ig_span from, void *to, ingot_error *error)
 {
-    return transfer(cu_device_of(device), (ig_host_transfer){.span = from, .to = to}, error);
+    return ig_transfer_with_host(device, &host_access, (ig_host_transfer){.span = from, .to = to},
+                                 error);
 }

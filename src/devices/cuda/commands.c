@@ -9,8 +9,7 @@ typedef struct cu_commands {
     cu_graph_exec graph;
     cu_event finished;
     bool is_running;
-    cu_buffer **mapped; /* those that it uses; valid only while it may be submitted */
-    size_t mapped_count;
+    ig_mapped_buffers mapped; /* valid only while it may be submitted */
     /* The rest are for timed commands. There is a timestamp for each step, and one for the end. */
     ig_span timestamps;
     uint64_t *nanoseconds; /* the host's copy of them */
@@ -19,31 +18,6 @@ typedef struct cu_commands {
 } cu_commands;
 
 /* ---- Recording ---- */
-
-static ingot_status note_if_mapped(cu_commands *c, ig_span span, ingot_error *error)
-{
-    cu_buffer *buffer = cu_buffer_of(span.buffer);
-    bool is_new = buffer && buffer->mapped;
-    for (size_t i = 0; is_new && i < c->mapped_count; i++)
-        is_new = c->mapped[i] != buffer;
-    if (!is_new)
-        return INGOT_OK;
-    cu_buffer **longer = realloc(c->mapped, (c->mapped_count + 1) * sizeof(void *));
-    if (!longer)
-        return ig_out_of_memory(error);
-    c->mapped = longer;
-    longer[c->mapped_count++] = buffer;
-    return INGOT_OK;
-}
-
-static ingot_status note_transfers(cu_commands *c, ig_transfers transfers, ingot_error *error)
-{
-    for (size_t i = 0; i < transfers.count; i++) {
-        IG_TRY(note_if_mapped(c, transfers.items[i].from, error));
-        IG_TRY(note_if_mapped(c, transfers.items[i].to, error));
-    }
-    return INGOT_OK;
-}
 
 /* The timestamps are in the device's memory, since a write to the host's would slow each kernel. */
 static ingot_status create_timestamps(cu_device *d, cu_commands *c, ingot_error *error)
@@ -60,14 +34,9 @@ static ingot_status record(cu_device *d, const ig_recording *recording, cu_comma
                            ingot_error *error)
 {
     c->step_count = recording->count;
-    for (size_t i = 0; i < recording->count; i++) {
-        const ig_step *step = &recording->steps[i];
-        c->is_empty[i] = cu_is_empty(step);
-        for (uint32_t b = 0; b < step->binding_count; b++)
-            IG_TRY(note_if_mapped(c, step->bindings[b], error));
-    }
-    IG_TRY(note_transfers(c, recording->before, error));
-    IG_TRY(note_transfers(c, recording->after, error));
+    for (size_t i = 0; i < recording->count; i++)
+        c->is_empty[i] = cu_is_empty(&recording->steps[i]);
+    IG_TRY(ig_list_mapped_buffers(recording, &c->mapped, error));
     if (recording->is_timed)
         IG_TRY(create_timestamps(d, c, error));
     IG_TRY(cu_create_event(d, &c->finished, error));
@@ -103,7 +72,7 @@ void cu_commands_destroy(ig_device *device, ig_commands *commands)
     cu_destroy_event(d, c->finished);
     cu_buffer_destroy(device, c->timestamps.buffer);
     free(c->nanoseconds);
-    free(c->mapped);
+    free(c->mapped.items);
     free(c);
 }
 
@@ -112,8 +81,7 @@ void cu_commands_destroy(ig_device *device, ig_commands *commands)
 static void set_running(cu_commands *c, bool is_running)
 {
     c->is_running = is_running;
-    for (size_t i = 0; i < c->mapped_count; i++)
-        atomic_fetch_add(&c->mapped[i]->running_users, is_running ? 1 : -1);
+    ig_set_buffers_running(c->mapped, is_running);
 }
 
 ingot_status cu_submit(ig_device *device, ig_commands *commands, ingot_error *error)

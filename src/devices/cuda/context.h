@@ -23,11 +23,9 @@ typedef struct cu_queue {
 } cu_queue;
 
 typedef struct cu_buffer {
+    ig_buffer_head head; /* the device sees mapped memory at the host's address */
     cu_address address;
-    uint64_t bytes;
-    char *mapped; /* an IG_MEMORY_HOST buffer, which the host and the device see at one address */
     bool is_borrowed;
-    atomic_uint running_users; /* of a mapped one: commands submitted and not yet waited for */
 } cu_buffer;
 
 typedef struct cu_image {

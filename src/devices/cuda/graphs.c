@@ -29,7 +29,7 @@ static ingot_status add_copy(chain *c, const cu_copy *copy, ingot_error *error)
 static cu_copy_end span_end(ig_span span, uint64_t skipped, size_t row_bytes, size_t height)
 {
     cu_copy_end end = {.pitch = row_bytes, .height = height};
-    char *mapped = cu_buffer_of(span.buffer)->mapped;
+    char *mapped = cu_buffer_of(span.buffer)->head.mapped;
     end.memory_type = mapped ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     if (mapped)
         end.host = mapped + span.offset + skipped;

@@ -14,8 +14,7 @@ typedef struct vk_commands {
     bool is_running;
     VkDescriptorPool descriptors;
     vk_buffer uniforms; /* the parameters that are not push constants */
-    vk_buffer **mapped; /* the mapped buffers that the steps bind, once each */
-    size_t mapped_count;
+    ig_mapped_buffers mapped;
     VkQueryPool timestamps; /* if timed: one before the first step, and one after each */
     size_t step_count;
 } vk_commands;
@@ -34,42 +33,6 @@ typedef struct recorder {
 static uint64_t uniform_capacity(const ig_step *step)
 {
     return (uint64_t)ig_round_up(ig_spirv_uniform_bytes(step->param_count), IG_ALIGNMENT);
-}
-
-static int compare_addresses(const void *first, const void *second)
-{
-    uintptr_t x = (uintptr_t) * (vk_buffer *const *)first,
-              y = (uintptr_t) * (vk_buffer *const *)second;
-    return (x > y) - (x < y);
-}
-
-static size_t add_if_mapped(vk_commands *c, size_t count, ig_span span)
-{
-    if (span.buffer && vk_buffer_of(span.buffer)->mapped)
-        c->mapped[count++] = vk_buffer_of(span.buffer);
-    return count;
-}
-
-static size_t add_transfers(vk_commands *c, size_t count, ig_transfers transfers)
-{
-    for (size_t i = 0; i < transfers.count; i++)
-        count = add_if_mapped(c, add_if_mapped(c, count, transfers.items[i].from),
-                              transfers.items[i].to);
-    return count;
-}
-
-static void list_mapped_buffers(vk_commands *c, const ig_recording *recording)
-{
-    size_t count = add_transfers(c, add_transfers(c, 0, recording->before), recording->after);
-    for (size_t s = 0; s < recording->count; s++) {
-        for (uint32_t i = 0; i < recording->steps[s].binding_count; i++)
-            count = add_if_mapped(c, count, recording->steps[s].bindings[i]);
-    }
-    qsort(c->mapped, count, sizeof(vk_buffer *), compare_addresses);
-    for (size_t i = 0; i < count; i++) {
-        if (c->mapped_count == 0 || c->mapped[i] != c->mapped[c->mapped_count - 1])
-            c->mapped[c->mapped_count++] = c->mapped[i];
-    }
 }
 
 static ingot_status create_timestamps(vk_device *d, vk_commands *c, ingot_error *error)
@@ -97,11 +60,9 @@ static ingot_status create_resources(vk_device *d, vk_commands *c, const ig_reco
     }
     c->step_count = step_count;
     c->parts = calloc(step_count + 1, sizeof(VkCommandBuffer));
-    c->mapped = calloc(binding_count + 2 * (recording->before.count + recording->after.count),
-                       sizeof(vk_buffer *));
-    if (!c->parts || !c->mapped)
+    if (!c->parts)
         return ig_out_of_memory(error);
-    list_mapped_buffers(c, recording);
+    IG_TRY(ig_list_mapped_buffers(recording, &c->mapped, error));
 
     const VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, binding_count},
                                           {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, step_count}};
@@ -125,7 +86,7 @@ static void describe_span(vk_device *d, VkDescriptorSet set, uint32_t binding,
     const vk_buffer *buffer = vk_buffer_of(span.buffer);
     VkDescriptorBufferInfo range = {buffer->handle, span.bytes ? span.offset : 0,
                                     ig_padded_bytes(span.bytes)};
-    assert(range.offset % IG_ALIGNMENT == 0 && range.offset + range.range <= buffer->bytes);
+    assert(range.offset % IG_ALIGNMENT == 0 && range.offset + range.range <= buffer->head.bytes);
     VkWriteDescriptorSet write = {VK_TYPE(WRITE_DESCRIPTOR_SET), .dstSet = set,
                                   .dstBinding = binding,         .descriptorCount = 1,
                                   .descriptorType = type,        .pBufferInfo = &range};
@@ -254,7 +215,7 @@ void vk_commands_destroy(ig_device *device, ig_commands *commands)
     d->vk.DestroyQueryPool(d->handle, c->timestamps, NULL);
     d->vk.DestroyDescriptorPool(d->handle, c->descriptors, NULL);
     vk_free_buffer(d, &c->uniforms);
-    free(c->mapped);
+    free(c->mapped.items);
     free(c->parts);
     free(c);
 }
@@ -264,8 +225,7 @@ void vk_commands_destroy(ig_device *device, ig_commands *commands)
 static void set_running(vk_commands *c, bool is_running)
 {
     c->is_running = is_running;
-    for (size_t i = 0; i < c->mapped_count; i++)
-        atomic_fetch_add(&c->mapped[i]->running_users, is_running ? 1 : -1);
+    ig_set_buffers_running(c->mapped, is_running);
 }
 
 ingot_status vk_submit(ig_device *device, ig_commands *commands, ingot_error *error)

@@ -7,17 +7,16 @@
 #include <string.h>
 
 #include "devices/common.h"
+#include "devices/staging.h"
 #include "devices/vulkan/open.h"
 #include "devices/vulkan/properties.h"
 
 typedef struct vk_buffer {
+    ig_buffer_head head;
     VkBuffer handle;
     VkDeviceMemory memory;
-    uint64_t bytes;
-    char *mapped;   /* where the host reads and writes it directly */
-    bool is_staged; /* or else it does so through the staging slots */
+    bool is_staged; /* the host reaches it through the staging slots */
     bool is_borrowed;
-    atomic_uint running_users; /* of a mapped one: commands submitted and not yet waited for */
 } vk_buffer;
 
 /* Kernels that have the same bindings share one. */

@@ -49,9 +49,9 @@ ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, 
                                 ingot_error *error)
 {
     IG_TRY(ig_check_buffer(&d->base.properties.limits, bytes, error));
-    buffer->bytes = ig_padded_bytes(bytes);
+    buffer->head.bytes = ig_padded_bytes(bytes);
     VkBufferCreateInfo info = {
-        VK_TYPE(BUFFER_CREATE_INFO), .size = buffer->bytes,
+        VK_TYPE(BUFFER_CREATE_INFO), .size = buffer->head.bytes,
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
                  VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     IG_TRY(VK_CREATE(d, Buffer, &info, &buffer->handle, "create a buffer", error));
@@ -66,7 +66,7 @@ ingot_status vk_allocate_buffer(vk_device *d, uint64_t bytes, ig_memory memory, 
     if (flags & MAPPED)
         VK_TRY(d->vk.MapMemory(d->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, &mapped),
                "map a buffer", error);
-    buffer->mapped = mapped;
+    buffer->head.mapped = mapped;
     buffer->is_staged = !mapped;
     return INGOT_OK;
 }
@@ -112,7 +112,7 @@ ingot_status vk_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *bytes
     if (!buffer)
         return ig_out_of_memory(error);
     memcpy(&buffer->handle, &handle, sizeof handle);
-    buffer->bytes = *bytes;
+    buffer->head.bytes = *bytes;
     buffer->is_staged = buffer->is_borrowed = true;
     *result = (ig_buffer *)buffer;
     return INGOT_OK;

@@ -1,8 +1,6 @@
 /* Reading and writing buffers: directly where they are mapped, else through staging slots. */
-#include <assert.h>
 #include <stdlib.h>
 
-#include "devices/staging.h"
 #include "devices/vulkan/context.h"
 
 typedef struct vk_staging {
@@ -69,49 +67,42 @@ static ingot_status create_staging(vk_device *d, ingot_error *error)
     }
     staging->ring = (ig_staging){.device = &d->base,
                                  .pool = d->pool,
-                                 .memory = staging->buffer.mapped,
+                                 .memory = staging->buffer.head.mapped,
                                  .start = start_slot,
                                  .await = await_slot};
     return INGOT_OK;
 }
 
-static ingot_status run_staged(vk_device *d, ig_host_transfer t, ingot_error *error)
+static ingot_status transfer_staged(ig_device *device, ig_host_transfer t, ingot_error *error)
 {
+    vk_device *d = vk_device_of(device);
+    pthread_mutex_lock(&d->staging_lock);
     ingot_status status = d->staging ? INGOT_OK : create_staging(d, error);
     if (status == INGOT_OK)
-        return ig_staging_transfer(&d->staging->ring, t, error);
-    vk_destroy_staging(d);
+        status = ig_staging_transfer(&d->staging->ring, t, error);
+    else
+        vk_destroy_staging(d);
+    pthread_mutex_unlock(&d->staging_lock);
     return status;
 }
 
-static ingot_status run_transfer(vk_device *d, ig_host_transfer t, ingot_error *error)
+static ingot_status await_all(ig_device *device, ingot_error *error)
 {
-    IG_TRY(ig_check_not_lost(&d->base, error));
-    if (t.span.bytes == 0)
-        return INGOT_OK;
-    vk_buffer *buffer = vk_buffer_of(t.span.buffer);
-    assert(t.span.offset <= buffer->bytes && t.span.bytes <= buffer->bytes - t.span.offset);
-    if (buffer->is_staged) {
-        pthread_mutex_lock(&d->staging_lock);
-        ingot_status status = run_staged(d, t, error);
-        pthread_mutex_unlock(&d->staging_lock);
-        return status;
-    }
-    if (atomic_load(&buffer->running_users) > 0)
-        IG_TRY(vk_await_all(d, error));
-    char *mapped = buffer->mapped + t.span.offset;
-    memcpy(t.to ? t.to : mapped, t.from ? t.from : mapped, t.span.bytes);
-    return INGOT_OK;
+    return vk_await_all(vk_device_of(device), error);
 }
+
+static const ig_host_access host_access = {await_all, transfer_staged};
 
 ingot_status vk_write(ig_device *device, ig_span to, const void *from, ingot_error *error)
 {
-    return run_transfer(vk_device_of(device), (ig_host_transfer){.span = to, .from = from}, error);
+    return ig_transfer_with_host(device, &host_access, (ig_host_transfer){.span = to, .from = from},
+                                 error);
 }
 
 ingot_status vk_read(ig_device *device, ig_span from, void *to, ingot_error *error)
 {
-    return run_transfer(vk_device_of(device), (ig_host_transfer){.span = from, .to = to}, error);
+    return ig_transfer_with_host(device, &host_access, (ig_host_transfer){.span = from, .to = to},
+                                 error);
 }
 
 void vk_finish_transfers(vk_device *d)
