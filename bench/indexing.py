@@ -7,17 +7,15 @@ its wait. Ingot checks every index and lets the last of repeated rows win; PyTor
 import argparse
 import dataclasses
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import built  # noqa: F401
 import ingot
 import numpy as np
 import torch
+from comparison import Row, print_rows
 from peers import median_ms
 from torch_peer import captured
-
-WARM_UP_SECONDS = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,14 +48,6 @@ def cases(megabytes: int, width: int, dtype: str) -> Iterator[Case]:
     yield Case("index_put, copying, distinct rows", table, distinct, values)
 
 
-def warm_median_ms(step: Callable[[], object], runs: int) -> float:
-    step()
-    warm = time.perf_counter() + WARM_UP_SECONDS
-    while time.perf_counter() < warm:
-        step()
-    return median_ms(step, runs)
-
-
 def time_ingot(case: Case, device: ingot.Device, runs: int) -> tuple[float, np.ndarray]:
     graph = ingot.Graph(device)
     feeds = [x for x in (case.table, case.rows, case.values) if x is not None]
@@ -69,7 +59,7 @@ def time_ingot(case: Case, device: ingot.Device, runs: int) -> tuple[float, np.n
     if case.in_place:
         runner.link(0, 0)
     runner.set_inputs(feeds)
-    return warm_median_ms(lambda: runner.run(outputs=()), runs), runner.wait()[0]
+    return median_ms(lambda: runner.run(outputs=()), runs), runner.wait()[0]
 
 
 def time_torch(case: Case, runs: int) -> float:
@@ -80,7 +70,14 @@ def time_torch(case: Case, runs: int) -> float:
         values = torch.from_numpy(case.values).cuda()
         put = table.index_put_ if case.in_place else table.index_put
         replay = captured(lambda: put((rows,), values))
-    return warm_median_ms(replay, runs)
+    return median_ms(replay, runs)
+
+
+def compare(case: Case, device: ingot.Device, runs: int) -> Row:
+    ms, result = time_ingot(case, device, runs)
+    peer_ms = time_torch(case, runs) if torch.cuda.is_available() else float("nan")
+    is_right = np.array_equal(result.view(np.uint32), case.expected().view(np.uint32))
+    return Row(case.name, ms, peer_ms, is_right)
 
 
 def main() -> int:
@@ -91,17 +88,10 @@ def main() -> int:
     parser.add_argument("--dtype", default="float32", choices=["float32", "float16"])
     parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
-    device, failures = ingot.Device(options.device, cache=False), 0
-    print(f"{device.info.name}: {options.megabytes} MiB of {options.dtype} rows\n")
-    print("| Case | Ingot, ms | PyTorch, ms | Ingot's speed |\n|---|---|---|---|")
-    for case in cases(options.megabytes, options.width, options.dtype):
-        ms, result = time_ingot(case, device, options.runs)
-        peer = time_torch(case, options.runs) if torch.cuda.is_available() else float("nan")
-        is_right = np.array_equal(result.view(np.uint32), case.expected().view(np.uint32))
-        failures += not is_right
-        verdict = f"{peer / ms:.2f}" if is_right else "WRONG"
-        print(f"| {case.name} | {ms:.3f} | {peer:.3f} | {verdict} |", flush=True)
-    return 1 if failures else 0
+    device = ingot.Device(options.device, cache=False)
+    chosen = cases(options.megabytes, options.width, options.dtype)
+    title = f"{device.info.name}: {options.megabytes} MiB of {options.dtype} rows"
+    return print_rows(title, (compare(case, device, options.runs) for case in chosen))
 
 
 if __name__ == "__main__":

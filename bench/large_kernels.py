@@ -15,8 +15,9 @@ import ingot
 import numpy as np
 import torch
 from command import TOLERANCE, relative_error
-from indexing import warm_median_ms
+from comparison import Row, print_rows
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+from peers import median_ms
 from torch_peer import captured
 
 # M, N and K: a square, then the layers of BERT-base and of ViT-B/16 at batch 32.
@@ -62,13 +63,20 @@ def time_ingot(case: Case, device: ingot.Device, runs: int) -> tuple[float, np.n
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
     runner = ingot.load(model.SerializeToString(), device, precision="f16").runner()
     result = runner.run(case.inputs)[0]
-    return warm_median_ms(lambda: runner.run(outputs=()), runs), result
+    return median_ms(lambda: runner.run(outputs=()), runs), result
 
 
 def time_torch(case: Case, runs: int) -> tuple[float, np.ndarray]:
     operands = [torch.from_numpy(x).cuda() for x in (case.inputs | case.weights).values()]
     replay = captured(lambda: case.peer(*operands))
-    return warm_median_ms(replay, runs), replay().float().cpu().numpy()
+    return median_ms(replay, runs), replay().float().cpu().numpy()
+
+
+def compare(case: Case, device: ingot.Device, runs: int) -> Row:
+    ms, result = time_ingot(case, device, runs)
+    peer_ms, expected = time_torch(case, runs)
+    error = relative_error(result.astype(np.float32), expected)
+    return Row(case.name, ms, peer_ms, error <= TOLERANCE["f16"])
 
 
 def main() -> int:
@@ -76,17 +84,8 @@ def main() -> int:
     parser.add_argument("--limits", choices=["cuda-sm75", "cuda-sm80"], help="an older profile")
     parser.add_argument("--runs", type=int, default=200)
     options = parser.parse_args()
-    device, failures = ingot.Device("cuda", cache=False, limits=options.limits), 0
-    print(f"{device.info.name}\n")
-    print("| Case | Ingot, ms | PyTorch, ms | Ingot's speed |\n|---|---|---|---|")
-    for case in cases():
-        ms, result = time_ingot(case, device, options.runs)
-        peer_ms, expected = time_torch(case, options.runs)
-        is_right = relative_error(result.astype(np.float32), expected) <= TOLERANCE["f16"]
-        failures += not is_right
-        verdict = f"{peer_ms / ms:.2f}" if is_right else "WRONG"
-        print(f"| {case.name} | {ms:.3f} | {peer_ms:.3f} | {verdict} |", flush=True)
-    return 1 if failures else 0
+    device = ingot.Device("cuda", cache=False, limits=options.limits)
+    return print_rows(device.info.name, (compare(case, device, options.runs) for case in cases()))
 
 
 if __name__ == "__main__":
