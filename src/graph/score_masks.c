@@ -27,19 +27,41 @@ static bool is_linear(const ig_group *group, int expr, int depth)
     return holds;
 }
 
-/* Whether a bool is `wanted` on one run of keys. */
-static bool is_one_run(const ig_group *group, int expr, bool wanted, int depth)
+/* Whether a comparison holds on one run of keys, and fails on one too. */
+static bool is_one_run(const ig_group *group, const ig_expr *e)
+{
+    return (e->op == IG_OP_LT || e->op == IG_OP_LE) && is_linear(group, e->args[0], 0) &&
+           is_linear(group, e->args[1], 0);
+}
+
+static bool is_one_sided(const ig_expr *e)
+{
+    return !(e->vars & IG_BIT(IG_VAR_M)) || !(e->vars & IG_BIT(IG_VAR_KEY));
+}
+
+/* Whether a comparison that is `wanted` at two values of a query's integer is so between them. */
+static bool is_separable(const ig_group *group, const ig_expr *e, bool wanted)
+{
+    if (e->op != IG_OP_LT && e->op != IG_OP_LE && (e->op != IG_OP_EQ || !wanted))
+        return false;
+    const ig_expr *left = &group->exprs[e->args[0]], *right = &group->exprs[e->args[1]];
+    return ig_type_is_integer(left->type) && is_one_sided(left) && is_one_sided(right);
+}
+
+/* Whether a bool is `wanted` exactly where several conditions of the masks' kind all are. */
+static bool qualifies(const ig_group *group, bool separable, int expr, bool wanted, int depth)
 {
     const ig_expr *e = &group->exprs[expr];
+    if (separable && is_one_sided(e))
+        return true;
     if (e->kind != IG_EXPR_MAP || depth == MAX_DEPTH)
         return false;
     if (e->op == IG_OP_NOT)
-        return is_one_run(group, e->args[0], !wanted, depth + 1);
+        return qualifies(group, separable, e->args[0], !wanted, depth + 1);
     if (e->op == (wanted ? IG_OP_AND : IG_OP_OR))
-        return is_one_run(group, e->args[0], wanted, depth + 1) &&
-               is_one_run(group, e->args[1], wanted, depth + 1);
-    return (e->op == IG_OP_LT || e->op == IG_OP_LE) && is_linear(group, e->args[0], 0) &&
-           is_linear(group, e->args[1], 0);
+        return qualifies(group, separable, e->args[0], wanted, depth + 1) &&
+               qualifies(group, separable, e->args[1], wanted, depth + 1);
+    return separable ? is_separable(group, e, wanted) : is_one_run(group, e);
 }
 
 static bool is_literal(const ig_group *group, int expr)
@@ -60,7 +82,7 @@ static bool peel(const ig_group *group, ig_score_masks *masks)
         int kept = where->args[side];
         bool keeps_score = adds ? is_literal(group, kept) && group->exprs[kept].literal.real == 0
                                 : is_literal(group, where->args[3 - side]);
-        if (keeps_score && is_one_run(group, where->args[0], side == 1, 0)) {
+        if (keeps_score && qualifies(group, masks->are_separable, where->args[0], side == 1, 0)) {
             masks->conditions[masks->count] = where->args[0];
             masks->wanted[masks->count++] = side == 1;
             masks->unmasked = adds ? top->args[0] : kept;
@@ -70,10 +92,20 @@ static bool peel(const ig_group *group, ig_score_masks *masks)
     return false;
 }
 
-ig_score_masks ig_find_score_masks(const ig_group *group)
+static ig_score_masks find_masks(const ig_group *group, bool separable)
 {
-    ig_score_masks masks = {.unmasked = group->score};
+    ig_score_masks masks = {.unmasked = group->score, .are_separable = separable};
     while (masks.count < IG_MAX_SCORE_MASKS && peel(group, &masks))
         continue;
     return masks;
+}
+
+ig_score_masks ig_find_score_masks(const ig_group *group)
+{
+    return find_masks(group, false);
+}
+
+ig_score_masks ig_find_separable_masks(const ig_group *group)
+{
+    return find_masks(group, true);
 }

@@ -14,8 +14,12 @@ typedef struct ig_score_masks {
     int conditions[IG_MAX_SCORE_MASKS];
     bool wanted[IG_MAX_SCORE_MASKS];
     int unmasked; /* the expression that the score then equals */
+    bool are_separable;
 } ig_score_masks;
 
 ig_score_masks ig_find_score_masks(const ig_group *group);
+/* The masks that may hide any keys, but whose conditions each depend on the query alone, or on the
+ * key alone, or compare an integer of the one with an integer of the other. */
+ig_score_masks ig_find_separable_masks(const ig_group *group);
 
 #endif

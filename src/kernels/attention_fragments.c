@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "graph/score_masks.h"
+#include "kernels/attention_masks.h"
 #include "kir/async.h"
 
 enum {
@@ -22,6 +22,8 @@ typedef struct attention {
     ig_key_range keys;
     ig_score_scale scale;
     ig_score_masks masks;
+    ig_block_test block_test; /* if the masks are separable */
+    kir_val is_visible;       /* its answer for the block whose scores were last started */
     ig_point *queries[MAX_ROWS];
     /* A total covers only this thread's keys until the end. */
     kir_var maxima[MAX_ROWS], totals[MAX_ROWS];
@@ -97,8 +99,13 @@ static void await_copies(const attention *a, uint32_t pending)
 
 /* ---- The softmax ---- */
 
+static bool tests_blocks(const attention *a)
+{
+    return a->masks.are_separable && a->s.stages > 1;
+}
+
 /* Gives a point for each two of the thread's scores, with the loads of its masks under way. */
-static ig_point **start_scores(const attention *a, kir_val key)
+static ig_point **start_scores(attention *a, kir_val key)
 {
     ig_gen *gen = a->gen;
     kir_builder *b = gen->b;
@@ -112,12 +119,15 @@ static ig_point **start_scores(const attention *a, kir_val key)
         points[i] = ig_point_within(a->queries[row], IG_VAR_KEY, 2, at,
                                     ig_gen_in_range(gen, IG_VAR_KEY, at, a->s.heads.k.outer));
         points[i]->row_independent = row > 0 ? points[(size_t)2 * (size_t)block] : NULL;
-        ig_point_preload(points[i], gen->group->score);
+        ig_point_preload(points[i], tests_blocks(a) ? a->masks.unmasked : gen->group->score);
     }
+    if (tests_blocks(a))
+        a->is_visible = ig_block_is_visible(&a->block_test, kir_add(b, key, a->matmuls.first_key),
+                                            a->s.own_keys);
     return points;
 }
 
-/* Whether all of this thread's keys exist, and pass the masks that compare positions. */
+/* Whether all of this thread's keys exist, and pass the masks. */
 static kir_val is_clear(const attention *a, ig_point *const *points)
 {
     ig_gen *gen = a->gen;
@@ -125,6 +135,8 @@ static kir_val is_clear(const attention *a, ig_point *const *points)
     kir_val first = points[0]->vars[IG_VAR_KEY];
     kir_val last = kir_opk(b, KIR_ADD, first, (uint32_t)a->s.own_keys - BLOCK + 1);
     kir_val all = ig_gen_in_range(gen, IG_VAR_KEY, last, a->s.heads.k.outer);
+    if (tests_blocks(a))
+        return kir_and(b, all, a->is_visible);
     for (int i = 0; i < 4 * a->s.atoms; i++) {
         ig_point *end = ig_point_within(a->queries[i / 2], IG_VAR_KEY, 1, i % 2 ? last : first,
                                         kir_bool(b, true));
@@ -472,6 +484,8 @@ static void start_rows(attention *a)
         a->maxima[row] = kir_local(b, kir_float(b, -INFINITY));
         a->totals[row] = kir_local(b, kir_float(b, 0));
     }
+    if (tests_blocks(a))
+        a->block_test = ig_block_test_start(&a->masks, a->queries, 2 * a->s.atoms);
 }
 
 static void start(attention *a)
@@ -511,7 +525,7 @@ static void start(attention *a)
 bool ig_gen_attention_in_fragments(ig_gen *gen, const ig_heads *heads)
 {
     attention a = {
-        .gen = gen, .scale = ig_find_score_scale(gen), .masks = ig_find_score_masks(gen->group)};
+        .gen = gen, .scale = ig_find_score_scale(gen), .masks = ig_choose_score_masks(gen)};
     const ig_flash_schedule *s = &a.s;
     if (!ig_schedule_flash(gen, heads, &a.s))
         return false;

@@ -26,8 +26,9 @@ typedef struct ig_flash_schedule {
     int subgroups_m, atoms;
     /* Subgroups that share the same queries, and each take `own_keys` of a block. */
     int key_splits, own_keys;
-    int stages;   /* 1 if one block has all the keys */
-    int resident; /* workgroups that run on a core at once */
+    int stages;     /* 1 if one block has all the keys */
+    int mask_bytes; /* that a thread loads for each of its keys */
+    int resident;   /* workgroups that run on a core at once */
 } ig_flash_schedule;
 
 /* False if the group or the device does not suit these kernels. */

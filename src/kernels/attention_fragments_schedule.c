@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/attention_fragments.h"
+#include "kernels/attention_masks.h"
 
 enum {
     SIDE = IG_FRAGMENT_SIDE,
@@ -38,8 +39,10 @@ static int count_registers(const ig_gen *gen, const ig_flash_schedule *s)
     int held = s->uses_warpgroups && s->stages > 1 ? weights / 4 : 0;
     if (ig_flash_has_ring(s) && gen->nominal[IG_VAR_KEY] > 2 * (int64_t)s->own_keys)
         held = (int)ig_max(held, weights - RING_SAVED_REGISTERS);
-    return (int)ig_round_up(
-        queries + ig_flash_sum_count(s) + 3 * weights + held + copies + SPARE_REGISTERS, 8);
+    int masks = s->own_keys / 4 * s->mask_bytes / 4;
+    return (int)ig_round_up(queries + ig_flash_sum_count(s) + 3 * weights + ig_max(held, masks) +
+                                copies + SPARE_REGISTERS,
+                            8);
 }
 
 static int64_t count_groups(const ig_gen *gen, const ig_flash_schedule *s)
@@ -105,6 +108,7 @@ static const struct {
     /* Bytes in a cycle: of shared memory, and from the L2 cache when all cores read or only one. */
     double shared_rate, cache_rate, lone_rate;
     double start_latency, block_latency;
+    double crowding; /* to find room on every core, beside the kernel before */
     /* With tensor copies. Lines that are not whole panels straddle the cache's sectors. */
     struct {
         double wgmma_rate, cache_rate, ragged_cache_rate, block_latency;
@@ -122,12 +126,13 @@ static const struct {
           .lone_rate = 82,
           .start_latency = 1100,
           .block_latency = 550,
+          .crowding = 400,
           .ring = {.wgmma_rate = 700,
                    .cache_rate = 50,
-                   .ragged_cache_rate = 22,
-                   .block_latency = 500,
-                   .exposure = 0.15,
-                   .late_per_byte = 0.003}};
+                   .ragged_cache_rate = 25,
+                   .block_latency = 510,
+                   .exposure = 0.16,
+                   .late_per_byte = 0.0036}};
 
 /* What one subgroup spends on a block of keys. */
 static double estimate_block(const ig_gen *gen, const ig_flash_schedule *s)
@@ -187,6 +192,8 @@ static double estimate(const ig_gen *gen, const ig_flash_schedule *s)
 
     double block = estimate_latency(s, work);
     double fixed = core.start_latency + (keys + rows) * line_bytes / core.lone_rate + finish;
+    if (gen->limits->features & IG_FEATURE_KERNEL_OVERLAP)
+        fixed += core.crowding * fmin((double)count_groups(gen, s) / gen->limits->cores, 1);
     return hypot(per_core * busy, fmax(ceil(per_core / s->resident) * (fixed + blocks * block),
                                        fixed + most_blocks * block));
 }
@@ -259,20 +266,38 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
     try_schedules(gen, choice, *(const ig_flash_schedule *)common);
 }
 
+/* A thread has two rows of an atom, which share whatever does not depend on the query. */
+static int count_mask_bytes(const ig_gen *gen)
+{
+    enum { MOST = 64 }; /* so that the shortest block always fits */
+    const ig_group *group = gen->group;
+    ig_score_masks masks = ig_choose_score_masks(gen);
+    int score = masks.are_separable ? masks.unmasked : group->score;
+    const bool *needed = ig_needed_exprs(gen, score);
+    int bytes = 0;
+    for (int i = 0; i <= score; i++) {
+        const ig_expr *e = &group->exprs[i];
+        if (needed[i] && e->kind == IG_EXPR_LOAD && e->vars & IG_BIT(IG_VAR_KEY))
+            bytes += (int)ingot_type_size(group->tensors[e->tensor].type) *
+                     (e->vars & IG_BIT(IG_VAR_M) ? 2 : 1);
+    }
+    return (int)ig_min(bytes, MOST);
+}
+
 bool ig_schedule_flash(ig_gen *gen, const ig_heads *heads, ig_flash_schedule *s)
 {
     if (!(gen->limits->features & IG_FEATURE_FRAGMENTS) || heads->q.atom.type != INGOT_FLOAT16 ||
         gen->nominal[IG_VAR_K] > MAX_HEAD || gen->nominal[IG_VAR_N] > MAX_HEAD)
         return false;
-    *s = (ig_flash_schedule){.heads = *heads};
+    *s = (ig_flash_schedule){.heads = *heads, .mask_bytes = count_mask_bytes(gen)};
     s->heads.q.copy = ig_operand_fastest_copy(gen, &heads->q);
     s->heads.k.copy = ig_operand_fastest_copy(gen, &heads->k);
     s->heads.v.copy = ig_operand_fastest_copy(gen, &heads->v);
     if (!try_schedules(gen, NULL, *s))
         return false;
-    ig_key key = ig_key_join(
-        ig_heads_key(&s->heads),
-        IG_KEY(gen->has_dynamic_shapes, ig_has_uneven_keys(gen->group), has_boxes(gen, &s->heads)));
+    ig_key key = ig_key_join(ig_heads_key(&s->heads),
+                             IG_KEY(gen->has_dynamic_shapes, ig_has_uneven_keys(gen->group),
+                                    has_boxes(gen, &s->heads), (uint64_t)s->mask_bytes));
     ig_gen_choose(gen, list_schedules, key, s, sizeof *s);
     return true;
 }

@@ -59,6 +59,30 @@ def test_tensor_copies_of_a_window(gpu, rank):
     assert_agrees(runner.run(net.feeds)[0], expected.astype(np.float16))
 
 
+@pytest.mark.parametrize("seed", seeds(3, 40))
+def test_masks_loaded_for_each_key_and_query(gpu, seed):
+    """Packed sequences with padding. One odd key or query must spoil a block that is visible."""
+    rng, net, tokens = np.random.default_rng(seed), Net(23), 700
+    q, k, v = (normal(1, 1, tokens, 64, seed=i).astype(np.float16) for i in range(3))
+    positions, sequences = np.arange(tokens) - 2**32 - 350, np.arange(tokens) // 450
+    positions[rng.integers(tokens)] += 300
+    sequences[rng.integers(tokens, size=2)] = 7
+    is_padding = np.isin(np.arange(tokens), rng.integers(tokens, size=2))
+    rows, keys = (
+        [net.input(x.reshape(shape)) for x in (positions, sequences)]
+        for shape in ((-1, 1), (1, -1))
+    )
+    mask = net.And(net.Not(net.Less(rows[0], keys[0])), net.Equal(keys[1], rows[1]))
+    mask = net.And(mask, net.Not(net.input(is_padding[None])))
+    is_visible = (positions <= positions[:, None]) & (sequences == sequences[:, None]) & ~is_padding
+    bias = net.Where(mask, np.float16(0), np.float16(-30000))
+    model = net.model(net.Attention(*map(net.input, (q, k, v)), bias))
+    target = dataclasses.replace(gpu, schedule_rank=int(rng.integers(100)) if seed else 0)
+    (y,), expected = target.run(model, net.feeds), attend(q, k, v, np.where(is_visible, 0, -30000))
+    seeing = is_visible.any(1)
+    np.testing.assert_allclose(y[0, 0, seeing], expected[0, 0, seeing], rtol=0, atol=4e-3)
+
+
 @pytest.mark.parametrize(("tokens", "head_size"), [(128, 32), (197, 64), (400, 128)])
 @pytest.mark.parametrize("is_causal", [0, 1])
 def test_grouped_queries(gpu, tokens, head_size, is_causal):
