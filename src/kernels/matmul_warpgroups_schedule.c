@@ -26,7 +26,9 @@ int ig_producer_registers(const ig_warpgroup_schedule *s)
 {
     if (s->consumers == 1 || s->resident > 1 || count_accumulators(s) < 96)
         return 0;
-    return is_copied_by(s, IG_COPY_REGISTERS) ? 120 : is_copied_by(s, IG_COPY_ASYNC) ? 88 : 40;
+    if (is_copied_by(s, IG_COPY_REGISTERS) || is_copied_by(s, IG_COPY_ASYNC))
+        return is_copied_by(s, IG_COPY_REGISTERS) ? 120 : 88;
+    return s->consumers > 2 ? 32 : 40;
 }
 
 int ig_producer_threads(const ig_warpgroup_schedule *s)
@@ -164,7 +166,8 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
     static const struct {
         int consumers, m_repeats;
         bool alternates;
-    } shapes[] = {{1, 1, false}, {2, 1, false}, {2, 2, false}, {2, 1, true}, {2, 2, true}};
+    } shapes[] = {{1, 1, false}, {2, 1, false}, {2, 2, false},
+                  {2, 1, true},  {2, 2, true},  {3, 1, false}};
     candidate c = *(const candidate *)common;
     ig_warpgroup_schedule *s = &c.s;
     int64_t m = gen->nominal[IG_VAR_M], n = gen->nominal[IG_VAR_N];

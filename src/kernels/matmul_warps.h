@@ -14,7 +14,7 @@ enum {
     IG_WARP_THREADS = 32,
     /* A block is what one ldmatrix loads: 16 rows or columns, and one instruction's K. */
     IG_BLOCK_SIDE = 16,
-    IG_MAX_WARP_BLOCKS = 4,      /* along M or N */
+    IG_MAX_WARP_BLOCKS = 6,      /* along M or N */
     IG_MAX_WARPGROUP_BLOCKS = 8, /* along N */
     IG_MAX_CHAIN = 4
 };

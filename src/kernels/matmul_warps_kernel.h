@@ -39,6 +39,10 @@ void ig_ring_await(const ig_warp_matmul *p, uint32_t steps);
  * registers are loaded by the first and stored by the second, so multiplies belong between them. */
 void ig_ring_start_refill(const ig_warp_matmul *p, kir_val step);
 void ig_ring_finish_refill(const ig_warp_matmul *p, kir_val step);
+/* In place of those two, a large tile spreads its copies among its multiplies, in `parts` shares.
+ * Some may still be under way after the last step. */
+bool ig_ring_refills_in_parts(const ig_warp_matmul *p);
+void ig_ring_refill_part(const ig_warp_matmul *p, kir_val step, int part, int parts);
 /* One of this warp's blocks of the stage at `offset`, as kir_fragment_mma takes it. */
 kir_val ig_ring_load_block(const ig_warp_matmul *p, int side, kir_val offset, int block, int k);
 

@@ -45,6 +45,7 @@ static void multiply_directly(const ig_warp_matmul *p)
 {
     kir_builder *b = p->gen->b;
     kir_var carried[2][IG_MAX_WARP_BLOCKS];
+    bool in_parts = ig_ring_refills_in_parts(p);
     ig_ring_await(p, 1);
     slice now = load_slice(p, kir_word(b, 0), 0);
     for (int side = 0; side < 2; side++) {
@@ -56,7 +57,8 @@ static void multiply_directly(const ig_warp_matmul *p)
             for (int i = 0; i < count_blocks(p, side); i++)
                 now.blocks[side][i] = kir_get(b, carried[side][i]);
         }
-        ig_ring_start_refill(p, step);
+        if (!in_parts)
+            ig_ring_start_refill(p, step);
         kir_val later =
             kir_op2(b, KIR_UMIN, kir_opk(b, KIR_ADD, step, 1), kir_opk(b, KIR_SUB, p->steps, 1));
         for (int k = 1; k <= p->s.blocks_k; k++) {
@@ -68,6 +70,9 @@ static void multiply_directly(const ig_warp_matmul *p)
             for (int i = 0; i < p->s.blocks_m; i++) {
                 for (int j = 0; j < 2 * p->s.blocks_n; j++)
                     accumulate(p, p->sums[i][j], now.blocks[0][i], columns_of(b, now.blocks[1], j));
+                if (in_parts && k < p->s.blocks_k)
+                    ig_ring_refill_part(p, step, (k - 1) * p->s.blocks_m + i,
+                                        (p->s.blocks_k - 1) * p->s.blocks_m);
             }
             now = next;
         }
@@ -76,6 +81,8 @@ static void multiply_directly(const ig_warp_matmul *p)
                 kir_set(b, carried[side][i], now.blocks[side][i]);
         }
     }
+    if (in_parts)
+        kir_async_wait(b, 0);
 }
 
 /* ---- The main loop that sums in short chains ---- */

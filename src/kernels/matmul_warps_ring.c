@@ -97,6 +97,37 @@ void ig_ring_start_refill(const ig_warp_matmul *p, kir_val step)
         kir_async_commit(b);
 }
 
+/* It pays where a step is long, and a copy that starts late in it still has a whole one to arrive.
+ */
+bool ig_ring_refills_in_parts(const ig_warp_matmul *p)
+{
+    enum { MIN_SUMS = 128, MIN_ROUNDS = 4 };
+    const ig_warp_schedule *s = &p->s;
+    return s->stages > 2 && s->blocks_k > 1 && ig_warp_sums(s) >= MIN_SUMS &&
+           p->gen->nominal[IG_VAR_K] >= (int64_t)MIN_ROUNDS * s->stages * s->a.k &&
+           count_held(p, 0) + count_held(p, 1) == 0;
+}
+
+/* A branch would keep the copies apart from the multiplies. So the steps past the last copy its
+ * tiles again, into stages that nothing reads. */
+void ig_ring_refill_part(const ig_warp_matmul *p, kir_val step, int part, int parts)
+{
+    kir_builder *b = p->gen->b;
+    kir_val later = kir_opk(b, KIR_ADD, step, lookahead(p)), firsts[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        firsts[var] = p->firsts[var];
+    firsts[IG_VAR_K] =
+        kir_opk(b, KIR_MUL, kir_op2(b, KIR_UMIN, later, kir_opk(b, KIR_SUB, p->steps, 1)),
+                (uint32_t)p->s.a.k);
+    int for_b = ig_operand_share(&p->s.b, ig_warp_threads(&p->s));
+    int count = for_b + ig_operand_share(&p->s.a, ig_warp_threads(&p->s));
+    for (int i = count * part / parts; i < count * (part + 1) / parts; i++)
+        ig_operand_copy_vector(p->gen, operand_at(p, i < for_b), firsts, p->array,
+                               ig_ring_offset(p, later), i < for_b ? i : i - for_b);
+    if (part == parts - 1)
+        kir_async_commit(b);
+}
+
 void ig_ring_finish_refill(const ig_warp_matmul *p, kir_val step)
 {
     if (!p->s.holds_all_k)

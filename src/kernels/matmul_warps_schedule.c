@@ -139,6 +139,7 @@ static const struct {
     double exposed_share;         /* of the units' times, that the busiest one does not hide */
     double copy_latency;          /* before a stage that was released is full again */
     double step_latency, warpgroup_step_latency; /* of the barriers, and of the loads after them */
+    double two_stage_latency; /* more, if a step's barrier awaits the copies that it started */
     double async_instructions, register_instructions; /* for each vector that a thread copies */
     double result_instructions;                       /* for each sum, and each expression */
     double store_cycles;                              /* for each byte of a tile */
@@ -156,6 +157,7 @@ static const struct {
           .copy_latency = 550,
           .step_latency = 128,
           .warpgroup_step_latency = 300,
+          .two_stage_latency = 250,
           .async_instructions = 5,
           .register_instructions = 30,
           .result_instructions = 0.3,
@@ -228,6 +230,8 @@ static double estimate_main_loop(const ig_gen *gen, const ig_warp_schedule *s, o
     double wait = fmax(steps - ahead, 0) / steps * core.copy_latency / ahead / o.together;
     double busiest = fmax(fmax(issue, shared), fmax(copy, wait));
     double latency = s->in_warpgroups ? core.warpgroup_step_latency : core.step_latency;
+    if (s->stages == 2 && !s->holds_all_k && !s->chain && !count_copied(s, IG_COPY_REGISTERS))
+        latency += core.two_stage_latency;
     return steps * (busiest + core.exposed_share * (issue + shared + copy + wait - busiest) +
                     latency / o.together);
 }
@@ -376,8 +380,8 @@ static void offer_warpgroups(const ig_gen *gen, ig_choice *choice, candidate c)
 
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
 {
-    static const cover covers[] = {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 1}, {2, 2},
-                                   {2, 3}, {2, 4}, {4, 1}, {4, 2}, {4, 3}, {4, 4}};
+    static const cover covers[] = {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 1}, {2, 2}, {2, 3},
+                                   {2, 4}, {4, 1}, {4, 2}, {4, 3}, {4, 4}, {2, 5}, {2, 6}};
     candidate c = *(const candidate *)common;
     ig_warp_schedule *s = &c.s;
     offer_warpgroups(gen, choice, c);

@@ -262,10 +262,22 @@ void ig_operand_commit(ig_gen *gen, const ig_operand *o, kir_shared array, const
     ig_operand_commit_at(gen, o, array, kir_word(gen->b, 0), vectors);
 }
 
+void ig_operand_copy_vector(ig_gen *gen, const ig_operand *o, const kir_val *firsts,
+                            kir_shared array, kir_val offset, int vector)
+{
+    kir_builder *b = gen->b;
+    tile_position s = find_position(gen, o, vector);
+    kir_val at[IG_VAR_GATHERED] = {0};
+    find_coordinates(b, o, firsts, s, at);
+    KIR_IF (b, s.exists)
+        ig_point_copy_async(create_point(gen, o, at, o->atom.vector_width, kir_bool(b, true)),
+                            o->expr, array,
+                            kir_add(b, ig_operand_slot(b, o, s.line, s.vector), offset));
+}
+
 void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_shared array,
                      kir_val offset)
 {
-    kir_builder *b = gen->b;
     int share = ig_operand_share(o, count_threads(gen, o));
     if (o->copy == IG_COPY_REGISTERS) {
         kir_val *vectors = IG_NEW(gen->arena, kir_val, share);
@@ -273,13 +285,6 @@ void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, ki
         ig_operand_commit_at(gen, o, array, offset, vectors);
         return;
     }
-    for (int i = 0; i < share; i++) {
-        tile_position s = find_position(gen, o, i);
-        kir_val at[IG_VAR_GATHERED] = {0};
-        find_coordinates(b, o, firsts, s, at);
-        KIR_IF (b, s.exists)
-            ig_point_copy_async(create_point(gen, o, at, o->atom.vector_width, kir_bool(b, true)),
-                                o->expr, array,
-                                kir_add(b, ig_operand_slot(b, o, s.line, s.vector), offset));
-    }
+    for (int i = 0; i < share; i++)
+        ig_operand_copy_vector(gen, o, firsts, array, offset, i);
 }

@@ -116,6 +116,9 @@ void ig_operand_commit_at(ig_gen *gen, const ig_operand *o, kir_shared array, ki
  * IG_COPY_ASYNC is only started. */
 void ig_operand_copy(ig_gen *gen, const ig_operand *o, const kir_val *firsts, kir_shared array,
                      kir_val offset);
+/* One vector of that share, for an IG_COPY_ASYNC. */
+void ig_operand_copy_vector(ig_gen *gen, const ig_operand *o, const kir_val *firsts,
+                            kir_shared array, kir_val offset, int vector);
 
 /* ---- Operands of IG_COPY_TENSOR (operand_tensor.c) ---- */
 

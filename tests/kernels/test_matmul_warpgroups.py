@@ -52,7 +52,10 @@ def convolution(images, size, channels, filters, kernel, **attributes):
 PROBLEMS = {
     "small": (matmul(70, 40, 72), ["TMA and cp.async"]),
     "long": (matmul(50, 64, 1024), ["K in 2", "K in 4"]),
-    "many_tiles": (matmul(768, 256, 192), ["persistent", "alternating", "multicast", " once"]),
+    "many_tiles": (
+        matmul(768, 256, 192),
+        ["persistent", "alternating", "multicast", " once", "3 consumers"],
+    ),
     "ragged": (matmul(130, 203, 200, batch=[3]), ["persistent"]),
     "two_inputs": (two_inputs, ["TMA and TMA"]),
     "computed_operand": (computed_operand, ["and registers"]),
