@@ -122,11 +122,17 @@ static void share_long_rows(const ig_gen *gen, ig_rows_schedule *s)
     while (s->thread_group < MAX_THREAD_GROUP && wants_more_threads(gen, s))
         s->thread_group *= 2;
     /* A small norm is bound by one thread's latency, so idle cores get a share of it. */
-    if (s->width == IG_MAX_VECTOR_WIDTH && count_vectors(gen, s) > 1 &&
-        2 * count_threads(gen, s) <= busy_threads(gen)) {
+    if (s->width != IG_MAX_VECTOR_WIDTH)
+        return;
+    while (s->width > 2 && count_vectors(gen, s) > 1 &&
+           2 * count_threads(gen, s) <= busy_threads(gen)) {
         s->width /= 2;
         s->thread_group *= 2;
     }
+    /* Three whole vectors each are quicker than two that need a test for the row's end. */
+    if (s->width < IG_MAX_VECTOR_WIDTH &&
+        2 * gen->nominal[IG_VAR_K] == 3 * (int64_t)s->thread_group * s->width)
+        s->thread_group /= 2;
 }
 
 /* For rows whose elements are adjacent: a subgroup reads each row, or more threads do. */
