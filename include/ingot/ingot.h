@@ -124,6 +124,7 @@ typedef struct ingot_load_options {
      * _default_external_constant.ptd. */
     const char *const *data_paths;
     size_t data_path_count;
+    const struct ingot_custom_ops *custom_ops; /* the application's own operators: see custom.h */
 } ingot_load_options;
 
 /* Loads an .onnx, .pte or .ingot file. Weights stay in the file and its external data until a

@@ -68,6 +68,10 @@ def make_error(status: int, message: str) -> Error:
     return _BY_STATUS[status - 1](message)
 
 
+def status_of(kind: type[Error]) -> int:
+    return next((1 + _BY_STATUS.index(base) for base in kind.__mro__ if base in _BY_STATUS), 1)
+
+
 def log(level: int, message: str) -> None:
     _LOGGER.log(_LEVELS[level], "%s", message)
 

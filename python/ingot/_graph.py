@@ -66,6 +66,15 @@ class Graph(Operators[Value, tuple[Value, ...]]):
         self._handle = _core.graph_create(self.device._handle, self._settings.options(), one_kernel)
         self._lock = threading.RLock()
 
+    @classmethod
+    def _borrow(cls, handle: _core.Handle) -> "Graph":
+        """The graph that the library lends to a custom operator. It serves any device."""
+        graph = cls.__new__(cls)
+        graph.device = Device("cpu", threads=1)
+        graph._settings, graph._handle = Settings(graph.device, "model"), handle
+        graph._lock = threading.RLock()
+        return graph
+
     @property
     def supports(self) -> Operators[Answer, Answer]:
         """`graph.supports.matmul(a, b)` says whether the device can run that."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
 from ._arrays import Array, from_numbers
+from ._custom import CustomOp, for_library
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, ModelError, UsageError
 from ._runner import Action, Runner, check_seed
@@ -43,6 +44,7 @@ class Settings:
     fp32_nodes: tuple[str, ...] = ()
     seed: int | None = None
     max_iterations: int | None = None
+    custom_ops: tuple[CustomOp, ...] = ()
     # Only tests set these two.
     flags: int = 0
     schedule_rank: int = 0
@@ -266,7 +268,7 @@ def _as_text(value: bytes) -> str | bytes:
 
 
 def _unpickle(package: bytes, settings: Settings, declared: list[Forms]) -> Model:
-    model = Model(read(package), settings)
+    model = Model(read(package, custom_ops=settings.custom_ops), settings)
     for forms in declared:
         model._declare([shape for _, shape in forms])
     return model
@@ -288,16 +290,19 @@ def save(
 
 
 def read(
-    source: Source, method: str | None = None, data: FilePath | Sequence[FilePath] = ()
+    source: Source,
+    method: str | None = None,
+    data: FilePath | Sequence[FilePath] = (),
+    custom_ops: Sequence[CustomOp] = (),
 ) -> _core.Handle:
     """The first half of `load`: a model that is not yet compiled."""
     paths = tuple(map(os.fsencode, [data] if isinstance(data, str | os.PathLike) else data))
     if isinstance(source, bytes | bytearray | memoryview):
-        return _core.model_load(bytes(source), False, method, paths)
+        return _core.model_load(bytes(source), False, method, paths, for_library(custom_ops))
     # Only a program that has imported PyTorch can have one of its objects.
     if isinstance(source, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
-        if method not in (None, "forward") or paths:
-            raise UsageError("an exported program has one method and no data files")
+        if method not in (None, "forward") or paths or custom_ops:
+            raise UsageError("an exported program takes no other method, data or custom_ops")
         from .torch import _exported
 
         return _exported.read(source)
@@ -307,7 +312,7 @@ def read(
             "it, call ingot.load(torch.export.load(path))"
         )
     try:
-        return _core.model_load(os.fsencode(source), True, method, paths)
+        return _core.model_load(os.fsencode(source), True, method, paths, for_library(custom_ops))
     except FileError as error:
         if os.path.exists(source):
             raise
@@ -324,6 +329,7 @@ def load(
     max_iterations: int | None = None,
     method: str | None = None,
     data: FilePath | Sequence[FilePath] = (),
+    custom_ops: Sequence[CustomOp] = (),
 ) -> Model:
     """Loads an .onnx, .pte or .ingot model from a path or from bytes, and compiles it.
 
@@ -333,14 +339,21 @@ def load(
     outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`
     picks one of a .pte file's, and `data` names its .ptd files. Random operators draw new numbers
     in each call, and a `seed` makes that sequence of calls repeatable. A loop with no trip count
-    fails after `max_iterations`, which is 100,000 by default.
+    fails after `max_iterations`, which is 100,000 by default. `custom_ops` are `GraphOp`s and
+    `HostOp`s, for operators that Ingot lacks.
     """
-    handle = read(source, method, data)
+    custom_ops = tuple(custom_ops)
+    handle = read(source, method, data, custom_ops)
     names = (fp32_nodes,) if isinstance(fp32_nodes, str) else tuple(fp32_nodes)
     seed = None if seed is None else check_seed(seed)
     if max_iterations is not None and not 0 < operator.index(max_iterations) < 2**63:
         raise ValueError(f"max_iterations must be from 1 to 2**63 - 1, not {max_iterations}")
     settings = Settings(
-        device, precision, fp32_nodes=names, seed=seed, max_iterations=max_iterations
+        device,
+        precision,
+        fp32_nodes=names,
+        seed=seed,
+        max_iterations=max_iterations,
+        custom_ops=custom_ops,
     )
     return Model(handle, settings)

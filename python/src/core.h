@@ -98,6 +98,8 @@ typedef enum handle_kind { MODEL, DEVICE, PROGRAM, RUNNER, TENSOR, GRAPH, TOKEN 
 PyObject *create_handle_type(PyObject *module);
 /* Takes over the pointer, even if it fails. `lender`, if any, is kept until that is released. */
 PyObject *wrap(PyObject *module, handle_kind kind, void *pointer, PyObject *lender);
+/* Points a handle at an object that it does not own, until this is called again with null. */
+void lend(PyObject *object, void *pointer);
 /* Null, with an exception, if it is no such handle or comes from before a fork. */
 void *unwrap(PyObject *module, handle_kind kind, PyObject *object);
 
@@ -178,6 +180,11 @@ int parse_compile_options(PyObject *dict, void *result);
 
 /* Takes over a DLPack capsule's tensor (tensor.c). Null, with an exception, if it has none. */
 void *take_capsule(PyObject *capsule, bool is_versioned);
+
+/* A list of each value's id and description (graph.c). */
+PyObject *from_values(const ingot_graph *graph, const ingot_value *values, size_t count);
+/* The set borrows the tuple's items, and the caller releases it (custom.c). */
+struct ingot_custom_ops *parse_custom_ops(PyObject *module, PyObject *tuple);
 
 /* ---- The functions, by the file that has them ---- */
 

@@ -212,7 +212,7 @@ static bool describe(request *r, const char *name, ingot_op *op)
 
 /* ---- Graphs ---- */
 
-static PyObject *from_values(const ingot_graph *graph, const ingot_value *values, size_t count)
+PyObject *from_values(const ingot_graph *graph, const ingot_value *values, size_t count)
 {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)

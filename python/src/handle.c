@@ -74,6 +74,11 @@ PyObject *wrap(PyObject *module, handle_kind kind, void *pointer, PyObject *lend
     return &self->base;
 }
 
+void lend(PyObject *object, void *pointer)
+{
+    ((handle *)object)->pointer = pointer;
+}
+
 void *unwrap(PyObject *module, handle_kind kind, PyObject *object)
 {
     const handle *self = (handle *)object;

@@ -1,6 +1,7 @@
 /* Devices, models and programs. */
 #include "core.h"
 
+#include <ingot/custom.h>
 #include <ingot/interface.h>
 #include <ingot/package.h>
 
@@ -101,7 +102,7 @@ static PyObject *user_cache_folder(PyObject *module, PyObject *nothing)
 
 /* ---- Models ---- */
 
-static PyObject *load(PyObject *module, PyObject *source, bool is_path,
+static PyObject *load(PyObject *module, PyObject *args, PyObject *source, bool is_path,
                       const ingot_load_options *options)
 {
     char *bytes;
@@ -112,16 +113,18 @@ static PyObject *load(PyObject *module, PyObject *source, bool is_path,
     bool is_loaded =
         is_path ? CALL(module, ingot_model_load_file, bytes, options, &model)
                 : CALL(module, ingot_model_load_bytes, bytes, (size_t)size, options, &model);
-    return is_loaded ? wrap(module, MODEL, model, source) : NULL;
+    /* The arguments hold what the model borrows: its bytes and its custom operators. */
+    return is_loaded ? wrap(module, MODEL, model, args) : NULL;
 }
 
 /* `source` is a bytes object: the model's path, or with `is_path` false the model itself. */
 static PyObject *model_load(PyObject *module, PyObject *args)
 {
-    PyObject *source, *data;
+    PyObject *source, *data, *custom;
     int is_path;
     ingot_load_options options = {sizeof options, .log = hold_message};
-    if (!PyArg_ParseTuple(args, "SpzO!", &source, &is_path, &options.method, &PyTuple_Type, &data))
+    if (!PyArg_ParseTuple(args, "SpzO!O!", &source, &is_path, &options.method, &PyTuple_Type, &data,
+                          &PyTuple_Type, &custom))
         return NULL;
     options.data_path_count = (size_t)PyTuple_Size(data);
     const char **paths = PyMem_Calloc(options.data_path_count, sizeof *paths);
@@ -131,7 +134,10 @@ static PyObject *model_load(PyObject *module, PyObject *args)
     bool is_ok = true;
     for (size_t i = 0; i < options.data_path_count && is_ok; i++)
         is_ok = PyArg_Parse(PyTuple_GetItem(data, (Py_ssize_t)i), "y", &paths[i]);
-    PyObject *model = is_ok ? load(module, source, is_path, &options) : NULL;
+    ingot_custom_ops *ops = is_ok ? parse_custom_ops(module, custom) : NULL;
+    options.custom_ops = ops;
+    PyObject *model = ops ? load(module, args, source, is_path, &options) : NULL;
+    ingot_custom_ops_release(ops);
     PyMem_Free(paths);
     return model;
 }

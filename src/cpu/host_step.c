@@ -7,6 +7,7 @@ static void run_task(const void *plan, ig_frame *frame, int64_t task)
     const ig_host_step *step = group->host_step;
     step->run(&(ig_host_task){.number = task,
                               .sizes = step->sizes,
+                              .data = step->data,
                               .operands = (const void *const *)frame->tensors,
                               .result = frame->tensors[group->tensor_count - 1],
                               .scratch = frame->locals,

@@ -11,6 +11,7 @@
 typedef struct ig_host_task {
     int64_t number;
     const int64_t *sizes;
+    const void *data;
     /* Each has its value's own type, whatever the precision. The operands may not be aligned. */
     const void *const *operands;
     void *result;
@@ -24,6 +25,7 @@ typedef struct ig_host_step {
     void (*run)(const ig_host_task *task);
     int64_t task_count, scratch_bytes;
     int64_t sizes[3]; /* anything else that `run` must know */
+    const void *data; /* more of that, in the graph's arena; `sizes` must then identify it */
 } ig_host_step;
 
 #endif

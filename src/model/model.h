@@ -76,6 +76,7 @@ typedef struct ig_op_type {
     int64_t version; /* of the domain's operator set */
     size_t number;   /* its index in the model's list */
     size_t uses;
+    const struct ig_operator *custom; /* the application's own, if it has given one */
 } ig_op_type;
 
 typedef struct ig_node {

@@ -22,7 +22,7 @@ const ig_operator **ig_find_operators(ig_arena *arena, const ig_model *model)
     const ig_operator **rows = IG_NEW(arena, const ig_operator *, model->op_types.count);
     for (size_t i = 0; i < model->op_types.count; i++) {
         const ig_op_type *type = model->op_types.items[i];
-        rows[i] = ig_onnx_operator(type);
+        rows[i] = type->custom ? type->custom : ig_onnx_operator(type);
         rows[i] = rows[i] ? rows[i] : ig_extension_operator(type);
         rows[i] = rows[i] ? rows[i] : ig_mps_operator(arena, type);
         rows[i] = rows[i] ? rows[i] : ig_aten_operator(arena, type);
@@ -41,9 +41,11 @@ static void describe_unsupported(ig_arena *arena, ig_text *list, const ig_op_typ
     ig_append(arena, list, " (%zu node%s)", type->uses, type->uses == 1 ? "" : "s");
 }
 
-/* How to export the model without this unsupported operator; or null. */
+/* How to do without this unsupported operator. */
 static const char *advice_for(const ig_op_type *type)
 {
+    static const char supply_it[] = "from Python or C, you can supply a custom operator in "
+                                    "custom_ops: see docs/using/custom-operators.md";
     static const char strings[] = "CategoryMapper RegexFullMatch StringConcat StringNormalizer "
                                   "StringSplit Tokenizer";
     if (ig_find_word("com.microsoft.nchwc com.ms.internal.nhwc", type->domain) >= 0)
@@ -51,7 +53,7 @@ static const char *advice_for(const ig_op_type *type)
                "or save it with a graph_optimization_level of at most ORT_ENABLE_EXTENDED";
     if (!strcmp(type->name, "ZipMap"))
         return IG_WITHOUT_MAPS;
-    return ig_find_word(strings, type->name) >= 0 ? IG_WITHOUT_STRINGS : NULL;
+    return ig_find_word(strings, type->name) >= 0 ? IG_WITHOUT_STRINGS : supply_it;
 }
 
 static void check_model(void *context)
@@ -71,7 +73,7 @@ static void check_model(void *context)
             continue;
         describe_unsupported(&c->arena, &missing, type);
         const char *remedy = advice_for(type);
-        if (remedy && !strstr(advice.chars, remedy))
+        if (!strstr(advice.chars, remedy))
             ig_append(&c->arena, &advice, "; %s", remedy);
     }
     if (missing.length > 0)
@@ -79,7 +81,10 @@ static void check_model(void *context)
                  advice.chars);
     for (size_t i = 0; i < model->nodes.count; i++) {
         c->node = model->nodes.items[i];
-        ig_operator_check(&c->arena, rows[c->node->type->number], c->node);
+        ig_node node = *c->node;
+        if (node.type->custom)
+            node.attribute_count = 0; /* it takes any */
+        ig_operator_check(&c->arena, rows[node.type->number], &node);
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include "formats/formats.h"
 #include "formats/package/package.h"
+#include "ops/custom.h"
 #include "ops/lower.h"
 #include "runtime/checks.h"
 
@@ -17,7 +18,8 @@ static ingot_status read_load_options(ingot_load_options *options, const ingot_l
 }
 
 /* Takes over `read`, even if it fails. */
-static ingot_status finish_loading(ig_model *read, ingot_model **result, ingot_error *error)
+static ingot_status finish_loading(ig_model *read, const ingot_load_options *options,
+                                   ingot_model **result, ingot_error *error)
 {
     ingot_model *model = calloc(1, sizeof *model);
     if (!model) {
@@ -26,7 +28,9 @@ static ingot_status finish_loading(ig_model *read, ingot_model **result, ingot_e
     }
     model->model = read;
     atomic_init(&model->references, 1);
-    ingot_status status = ig_check_operators(read, error);
+    ingot_status status = ig_bind_custom_ops(read, options->custom_ops, error);
+    if (status == INGOT_OK)
+        status = ig_check_operators(read, error);
     if (status == INGOT_OK)
         *result = model;
     else
@@ -44,7 +48,7 @@ ingot_status ingot_model_load_file(const char *path, const ingot_load_options *o
     ig_model *read;
     IG_TRY(read_load_options(&chosen, options, error));
     IG_TRY(ig_model_read_file(path, &chosen, &read, error));
-    return finish_loading(read, model, error);
+    return finish_loading(read, &chosen, model, error);
 }
 
 ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
@@ -58,7 +62,7 @@ ingot_status ingot_model_load_bytes(const void *bytes, size_t size,
     ig_model *read;
     IG_TRY(read_load_options(&chosen, options, error));
     IG_TRY(ig_model_read_bytes(bytes, size, &chosen, &read, error));
-    return finish_loading(read, model, error);
+    return finish_loading(read, &chosen, model, error);
 }
 
 ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
@@ -71,7 +75,7 @@ ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offset, uint64
     ig_model *read;
     IG_TRY(read_load_options(&chosen, options, error));
     IG_TRY(ig_model_read_part(descriptor, offset, size, &chosen, &read, error));
-    return finish_loading(read, model, error);
+    return finish_loading(read, &chosen, model, error);
 }
 
 ingot_status ig_create_empty_model(ingot_model *lender, ingot_model **model, ingot_error *error)
