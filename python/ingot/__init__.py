@@ -6,6 +6,7 @@ y = model(x)
 
 from . import _core
 from ._cancel import CancelToken
+from ._custom import GraphOp, HostOp
 from ._device import Device, DeviceInfo, TypeSupport, devices
 from ._errors import (
     CancelledError,
@@ -25,15 +26,24 @@ from ._errors import (
 from ._graph import Answer, Graph
 from ._model import Model, load
 from ._operators import Operators
+from ._ort_options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from ._ort_values import IOBinding, OrtValue
 from ._runner import Kernel, Memory, Plan, Runner
 from ._session import (
-    ExecutionMode,
-    GraphOptimizationLevel,
     InferenceSession,
     ModelMetadata,
     NodeArg,
-    RunOptions,
-    SessionOptions,
+    get_all_providers,
     get_available_providers,
     get_device,
 )
@@ -45,13 +55,14 @@ from ._verification import Difference, Finding, Verification, VerifiedOutput
 
 __version__: str = _core.version
 __all__ = [
-    "Answer", "CancelToken", "CancelledError",
-    "Device", "DeviceError", "DeviceInfo", "DeviceUnavailableError", "Difference",
-    "Error", "ExecutionMode", "FileError", "Finding", "Graph", "GraphOptimizationLevel",
+    "Answer", "CancelToken", "CancelledError", "Device", "DeviceError", "DeviceInfo",
+    "DeviceUnavailableError", "Difference", "Error", "ExecutionMode", "ExecutionOrder", "FileError",
+    "Finding", "Graph", "GraphOp", "GraphOptimizationLevel", "HostOp", "IOBinding",
     "InferenceSession", "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model",
-    "ModelError", "ModelMetadata", "NodeArg", "NotFusedError", "Operators", "OutOfMemoryError",
-    "Outputs", "Plan",
-    "RunOptions", "Runner", "SessionOptions", "Tensor", "TunedKernel", "Tuning", "TypeSupport",
-    "UnsupportedError", "UsageError", "Value", "ValueInfo", "Verification", "VerifiedOutput",
-    "devices", "from_dlpack", "get_available_providers", "get_device", "load", "tensor",
+    "ModelError", "ModelMetadata", "NodeArg", "NotFusedError", "Operators", "OrtValue",
+    "OutOfMemoryError", "Outputs", "Plan", "RunOptions", "Runner", "SessionOptions", "Tensor",
+    "TunedKernel", "Tuning", "TypeSupport", "UnsupportedError", "UsageError", "Value", "ValueInfo",
+    "Verification", "VerifiedOutput", "devices", "disable_telemetry_events", "from_dlpack",
+    "get_all_providers", "get_available_providers", "get_device", "load", "preload_dlls",
+    "set_default_logger_severity", "set_default_logger_verbosity", "tensor",
 ]  # fmt: skip

@@ -1,18 +1,25 @@
 """ONNX Runtime's interface, so that a script can switch with `import ingot as ort`."""
 
+import contextlib
 import dataclasses
-import enum
 import inspect
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ._arrays import Array
-from ._cancel import CancelToken
 from ._device import Device, Precision, devices
 from ._errors import UsageError
-from ._model import Source, load
+from ._model import Model, Source, load
+from ._ort_options import RunOptions, SessionOptions, check_options
+from ._ort_values import IOBinding, OrtValue, cuda_device_or_best, tensor_type_name
 from ._signature import ValueInfo
 
+Providers = Sequence[Any] | None
+ProviderOptions = Sequence[Mapping[str, Any]] | None
+
+PROVIDER = "IngotExecutionProvider"
 _PROVIDERS = {
     "metal": "MetalExecutionProvider",
     "cuda": "CUDAExecutionProvider",
@@ -20,90 +27,12 @@ _PROVIDERS = {
     "opencl": "OpenCLExecutionProvider",
     "cpu": "CPUExecutionProvider",
 }
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
-_ONNX_TYPE_NAMES |= {"float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
+# As the provider for the stock ONNX Runtime has them.
+_OWN_OPTIONS = ("device", "device_id", "max_iterations", "precision", "seed", "threads")
 
 # These only tune ONNX Runtime's own machinery, so no answer depends on them.
 _IDLE_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 _IDLE_CPU_OPTIONS = ("arena_extend_strategy", "enable_cpu_mem_arena", "use_arena")
-_IDLE_CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "memory.", "ep.")
-# This one has such a prefix, but chooses the weights.
-_WEIGHTS_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
-
-
-class GraphOptimizationLevel(enum.IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class _Options:
-    """Takes its fields and ONNX Runtime's other settings. Python would take any name silently."""
-
-    _idle_settings: ClassVar[tuple[str, ...]] = ("log_verbosity_level", "logid")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not hasattr(type(self), name) and name not in self._idle_settings:
-            raise AttributeError(f"{type(self).__name__} has no setting {name!r}")
-        super().__setattr__(name, value)
-
-
-@dataclasses.dataclass
-class SessionOptions(_Options):
-    """Only `intra_op_num_threads` has an effect. ONNX Runtime's other settings can be set, since
-    they only tune its own machinery. Any other name is an error."""
-
-    intra_op_num_threads: int = 0
-    inter_op_num_threads: int = 0
-    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    log_severity_level: int = -1
-
-    _idle_settings = (
-        *_Options._idle_settings,
-        *("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse", "enable_profiling"),
-        *("execution_order", "optimized_model_filepath", "profile_file_prefix"),
-        *("use_deterministic_compute", "use_per_session_threads"),
-    )
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Accepts the entries that tune ONNX Runtime's own machinery, and refuses any other."""
-        if key == _WEIGHTS_FOLDER_KEY or not key.startswith(_IDLE_CONFIG_PREFIXES):
-            raise UsageError(f"Ingot cannot honour the session config entry {key!r}")
-
-
-@dataclasses.dataclass
-class RunOptions(_Options):
-    """While `terminate` is set, the runs that have these options are cancelled, even those under
-    way. The other settings have no effect."""
-
-    log_severity_level: int = -1
-    terminate: bool = False
-
-    _idle_settings = (*_Options._idle_settings, "only_execute_path_to_fetches")
-    _token: ClassVar[CancelToken]  # each object has its own, but it is no field
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name != "terminate":
-            return
-        if "_token" not in vars(self) or self._token.cancelled:
-            vars(self)["_token"] = CancelToken()
-        if value:
-            self._token.cancel()
-
-
-def _check_options(name: str, options: object, kind: type) -> None:
-    """ONNX Runtime's own objects may hold initializers or adapters, and do not show them."""
-    if not isinstance(options, kind):
-        given = f"{type(options).__module__}.{type(options).__name__}"
-        raise TypeError(f"{name} must be an ingot.{kind.__name__}, not {given}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,8 +54,7 @@ class ModelMetadata:
 
 
 def _node_arg(info: ValueInfo) -> NodeArg:
-    name = "undefined" if info.dtype is None else info.dtype.name
-    kind = f"tensor({_ONNX_TYPE_NAMES.get(name, name.replace('_', ''))})"
+    kind = tensor_type_name(info.dtype)
     kind = f"seq({kind})" if info.is_sequence else kind
     kind = f"optional({kind})" if info.is_optional else kind
     return NodeArg(info.name, kind, list(info.shape or ()))
@@ -142,12 +70,16 @@ def get_available_providers() -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def get_all_providers() -> list[str]:
+    return [PROVIDER, *_PROVIDERS.values()]
+
+
 def get_device() -> str:
     return "GPU" if any(info.is_gpu for info in devices()) else "CPU"
 
 
-def _with_options(
-    providers: Sequence[Any] | None, provider_options: Sequence[Mapping[str, Any]] | None
+def with_options(
+    providers: Providers, provider_options: ProviderOptions
 ) -> list[tuple[str, Mapping[str, Any]]]:
     """Each provider's name and options, from either of ONNX Runtime's two forms."""
     given = [providers] if isinstance(providers, str) else list(providers or ())
@@ -170,34 +102,96 @@ def _device_of(provider: str, options: Mapping[str, Any]) -> str:
         if kind not in ("auto", "cuda") and key not in known:
             raise UsageError(f"{provider} has no option {key!r}; it has {', '.join(known)}")
     if kind == "cuda":
-        wanted = f"cuda:{options.get('device_id')}"
-        return wanted if any(info.id == wanted for info in devices()) else "auto"
+        return cuda_device_or_best(options.get("device_id"))
     return f"{kind}:{options['device_id']}" if kind != "auto" and "device_id" in options else kind
 
 
+def _own_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """ONNX Runtime takes any option as text, so the numbers may come that way."""
+    settings = {}
+    for key, value in options.items():
+        if key not in _OWN_OPTIONS:
+            raise UsageError(f"{PROVIDER} has no option {key!r}; it has {', '.join(_OWN_OPTIONS)}")
+        if key not in ("device", "precision") and not str(value).isdecimal():
+            raise UsageError(f"the option {key} is {value!r}, but must be a number from 0 up")
+        settings[key] = value if key in ("device", "precision") else int(value)
+    if "device_id" in settings:
+        gpus = [info.id for info in devices() if info.id != "cpu"]
+        number = settings.pop("device_id")
+        if number >= len(gpus) or settings.setdefault("device", gpus[number]) != gpus[number]:
+            raise UsageError(
+                f"device_id {number} is not the device that is asked for, among {gpus}"
+            )
+    return settings
+
+
+def _settings_of(provider: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `load` that a provider stands for, and `threads`."""
+    return (
+        _own_settings(options)
+        if provider == PROVIDER
+        else {"device": _device_of(provider, options)}
+    )
+
+
+def _with_threads(device: Device | str, threads: int) -> Device | str:
+    """A GPU is left as the one that `OrtValue`s are on."""
+    if threads <= 0 or isinstance(device, Device):
+        return device
+    opened = Device(device, threads=threads)
+    return opened if opened.id == "cpu" else device
+
+
+def _stoppable(run_options: RunOptions | None) -> contextlib.AbstractContextManager[object]:
+    if run_options is None:
+        return contextlib.nullcontext()
+    check_options("run_options", run_options, RunOptions)
+    return run_options._token
+
+
 class InferenceSession:
-    """As `onnxruntime.InferenceSession`. It also takes each keyword of `ingot.load`, and `device`
-    overrides `providers`. The underlying `Model` is `model`."""
+    """As `onnxruntime.InferenceSession`. It also takes each keyword of `ingot.load`, and those
+    override `providers`. The underlying `Model` is `model`."""
 
     def __init__(
         self,
         path_or_bytes: Source,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[Any] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
         *,
         device: Device | str | None = None,
-        precision: Precision = "model",
+        precision: Precision | None = None,
         **keywords: Any,
     ) -> None:
-        wanted = [_device_of(*pair) for pair in _with_options(providers, provider_options)]
-        device = device or (wanted[0] if wanted else "auto")
         if sess_options is not None:
-            _check_options("sess_options", sess_options, SessionOptions)
-            if sess_options.intra_op_num_threads > 0 and isinstance(device, str):
-                device = Device(device, threads=sess_options.intra_op_num_threads)
+            check_options("sess_options", sess_options, SessionOptions)
+        self._options = sess_options or SessionOptions()
+        # Optimum reads this attribute of ONNX Runtime's.
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_path else None  # type: ignore[arg-type]
         keywords = {key: x for key, x in keywords.items() if key not in _IDLE_KEYWORDS}
-        self.model = load(path_or_bytes, device, precision=precision, **keywords)
+        keywords |= {key: x for key, x in (("device", device), ("precision", precision)) if x}
+        self.model = load(path_or_bytes, **self._choose(providers, provider_options, **keywords))
+
+    def _choose(
+        self, providers: Providers, provider_options: ProviderOptions, /, **keywords: Any
+    ) -> dict[str, Any]:
+        """The first provider counts, but the options of all are checked."""
+        settings = [_settings_of(*pair) for pair in with_options(providers, provider_options)]
+        chosen = settings[0] if settings else {}
+        threads = chosen.pop("threads", self._options.intra_op_num_threads)
+        chosen |= keywords
+        return chosen | {"device": _with_threads(chosen.get("device", "auto"), threads)}
+
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        """Compiles the model again for another device. Its other settings stay, unless given."""
+        settings = dataclasses.replace(
+            self.model._settings, **self._choose(providers, provider_options)
+        )
+        self.model = Model(self.model._handle, settings)
 
     def run(
         self,
@@ -206,11 +200,54 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """With no names, it returns every output."""
-        if run_options is None:
-            return list(self.model.run(input_feed, output_names or None))
-        _check_options("run_options", run_options, RunOptions)
-        with run_options._token:
-            return self.run(output_names, input_feed)
+        if run_options is not None:
+            with _stoppable(run_options):
+                return self.run(output_names, input_feed)
+        if OrtValue in map(type, input_feed.values()):
+            input_feed = {
+                name: x._for_device(self.model.device) if isinstance(x, OrtValue) else x
+                for name, x in input_feed.items()
+            }
+        return list(self.model.run(input_feed, output_names or None))
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(x) for x in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Array], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which then calls `callback(outputs, user_data, message)`. The
+        message is empty unless the run failed."""
+
+        def run_and_report(feed: Mapping[str, Any]) -> None:
+            try:
+                outputs, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, message = [], str(error) or type(error).__name__
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=run_and_report, args=(dict(input_feed),)).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise UsageError("the IOBinding belongs to another session")
+        with _stoppable(run_options):
+            iobinding._run()
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self.model.inputs]
@@ -231,3 +268,13 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return [_provider_of(self.model.device.id)]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        kind, _, number = self.model.device.id.partition(":")
+        return {_PROVIDERS[kind]: {"device_id": number} if number else {}}
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def disable_fallback(self) -> None:
+        """Has no effect: a session never moves to another provider by itself."""

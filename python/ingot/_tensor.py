@@ -86,7 +86,7 @@ def tensor(value: Any, device: Device | str = "auto") -> Tensor:
     )
 
 
-def _is_on_cuda(value: Any) -> bool:
+def is_on_cuda(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
 
 
@@ -95,7 +95,7 @@ def from_dlpack(value: Any, device: Device | str = "cpu") -> Tensor:
     device = as_device(device)
     # The producer makes the device's stream wait for the work that writes the tensor.
     stream = _core.dlpack_stream(device._handle)
-    ordering = {"stream": stream} if stream and _is_on_cuda(value) else {}
+    ordering = {"stream": stream} if stream and is_on_cuda(value) else {}
     try:
         capsule = value.__dlpack__(max_version=(1, 0), **ordering)
     except TypeError:  # the producer predates DLPack 1.0
@@ -117,7 +117,7 @@ def as_operand(
         value = value.detach()  # PyTorch exports no tensor that it is tracking
     # A view on the host costs no device memory. NumPy has none of bfloat16, or of a GPU's.
     with contextlib.suppress(BufferError, RuntimeError):
-        if not _is_on_cuda(value):
+        if not is_on_cuda(value):
             return dense(np.from_dlpack(value))
     try:
         return from_dlpack(value, device)._handle

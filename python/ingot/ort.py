@@ -7,7 +7,7 @@ session = onnxruntime.InferenceSession("model.onnx", providers=["IngotExecutionP
 import functools
 import inspect
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -16,10 +16,10 @@ import onnxruntime
 
 from ._device import Device
 from ._errors import DeviceUnavailableError, UnsupportedError
+from ._session import PROVIDER, with_options
 
 __all__ = ["PROVIDER", "Default", "device_id", "library_path", "make_default", "register"]
 
-PROVIDER = "IngotExecutionProvider"
 _LOCK = threading.Lock()
 
 
@@ -61,16 +61,6 @@ def device_id(device: str = "auto") -> int:
     raise DeviceUnavailableError(f"{wanted} is not among the GPUs that ONNX Runtime can use")
 
 
-def _put_first(
-    options: Mapping[str, Any],
-    providers: Sequence[Any] | None,
-    provider_options: Sequence[Mapping[str, Any]] | None,
-) -> list[tuple[str, Mapping[str, Any]]]:
-    given = list(zip(providers or (), provider_options, strict=True)) if provider_options else []
-    given = given or [(x, {}) if isinstance(x, str) else x for x in providers or ()]
-    return given if any(name == PROVIDER for name, _ in given) else [(PROVIDER, options), *given]
-
-
 class Default:
     """What `make_default` returns. As a context manager, it calls `undo` at the end."""
 
@@ -84,11 +74,10 @@ class Default:
             call = signature.bind(*args, **keywords)
             given = call.arguments
             threads = getattr(given.get("sess_options"), "intra_op_num_threads", 0)
-            given["providers"] = _put_first(
-                {"threads": max(threads, 0), **options},
-                given.get("providers"),
-                given.pop("provider_options", None),
-            )
+            providers = with_options(given.get("providers"), given.pop("provider_options", None))
+            if all(name != PROVIDER for name, _ in providers):
+                providers.insert(0, (PROVIDER, {"threads": max(threads, 0), **options}))
+            given["providers"] = providers
             original(*call.args, **call.kwargs)
 
         onnxruntime.InferenceSession.__init__ = initialise

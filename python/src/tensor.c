@@ -1,6 +1,7 @@
 /* Tensors on a device, and DLPack's capsules. */
 #include "core.h"
 
+#include <ingot/cuda.h>
 #include <ingot/dlpack.h>
 
 static PyObject *tensor_from_array(PyObject *module, PyObject *args)
@@ -143,12 +144,48 @@ static PyObject *dlpack_stream(PyObject *module, PyObject *handle)
     return PyLong_FromLongLong(stream);
 }
 
-PyMethodDef tensor_functions[] = {FUNCTION(tensor_from_array, METH_VARARGS),
-                                  FUNCTION(tensor_describe, METH_O),
-                                  FUNCTION(tensor_read, METH_O),
-                                  FUNCTION(tensor_write, METH_VARARGS),
-                                  FUNCTION(tensor_from_capsule, METH_VARARGS),
-                                  FUNCTION(tensor_to_capsule, METH_VARARGS),
-                                  FUNCTION(dlpack_device, METH_O),
-                                  FUNCTION(dlpack_stream, METH_O),
-                                  {0}};
+/* ---- CUDA's addresses ---- */
+
+#if WITH_CUDA
+static PyObject *tensor_at_cuda_address(PyObject *module, PyObject *args)
+{
+    handle_argument device = {module, .kind = DEVICE};
+    PyObject *address;
+    int type;
+    extents shape;
+    if (!PyArg_ParseTuple(args, "O&OiO&", parse_handle, &device, &address, &type, parse_extents,
+                          &shape))
+        return NULL;
+    void *pointer = PyLong_AsVoidPtr(address);
+    ingot_tensor like = {.type = type, .rank = shape.count, .shape = shape.items};
+    ingot_device_tensor *tensor;
+    if ((!pointer && PyErr_Occurred()) ||
+        !SHORT_CALL(module, ingot_cuda_wrap_pointer, device.pointer, pointer, &like, &tensor))
+        return NULL;
+    return wrap(module, TENSOR, tensor, NULL);
+}
+
+static PyObject *tensor_cuda_address(PyObject *module, PyObject *handle)
+{
+    ingot_device_tensor *tensor = unwrap(module, TENSOR, handle);
+    void *pointer;
+    if (!tensor || !SHORT_CALL(module, ingot_cuda_pointer_of, tensor, &pointer))
+        return NULL;
+    return PyLong_FromVoidPtr(pointer);
+}
+#endif
+
+PyMethodDef tensor_functions[] = {
+#if WITH_CUDA
+    FUNCTION(tensor_at_cuda_address, METH_VARARGS),
+    FUNCTION(tensor_cuda_address, METH_O),
+#endif
+    FUNCTION(tensor_from_array, METH_VARARGS),
+    FUNCTION(tensor_describe, METH_O),
+    FUNCTION(tensor_read, METH_O),
+    FUNCTION(tensor_write, METH_VARARGS),
+    FUNCTION(tensor_from_capsule, METH_VARARGS),
+    FUNCTION(tensor_to_capsule, METH_VARARGS),
+    FUNCTION(dlpack_device, METH_O),
+    FUNCTION(dlpack_stream, METH_O),
+    {0}};
