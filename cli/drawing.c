@@ -108,7 +108,8 @@ static ingot_status add_box(text_buffer *dot, ingot_runner *runner, size_t index
                                             shape_phrase(result.rank, result.shape, NULL).text)
                               : format_text("-");
     add_text(dot, "k%zu [id=k%zu, ", index, index);
-    add_label(dot, (const char *[]){kernel->name, operators, shape, "0000 x 000.0 ms, 00.0%", NULL});
+    add_label(dot,
+              (const char *[]){kernel->name, operators, shape, "0000 x 000.0 ms, 00.0%", NULL});
     add_text(dot, "];\n");
     free(shape);
     free(operators);
@@ -138,7 +139,7 @@ static ingot_status add_folded_graph(text_buffer *dot, ingot_runner *runner, con
                   "graph [bgcolor=transparent, ranksep=0.22, nodesep=0.2, nslimit=4, mclimit=0.5, "
                   "fontname=Helvetica, fontsize=12, labeljust=l, style=rounded];\n"
                   "node [shape=box, style=\"rounded,filled\", fontname=Helvetica, fontsize=10, "
-                  "margin=\"0.14,0.05\"];\nedge [arrowsize=0.6];\n");
+                  "margin=\"0.2,0.05\"];\nedge [arrowsize=0.6];\n");
     size_t drawn = 0;
     for (size_t i = 0; i < count; i += blocks[i].length * blocks[i].repeats) {
         if (blocks[i].repeats > 1)

@@ -1,5 +1,6 @@
 #include "files.h"
 
+#include "system.h"
 #include "text.h"
 
 #include <errno.h>
@@ -64,7 +65,7 @@ ingot_status write_file(const char *path, const bytes *parts, size_t count, ingo
     ingot_status status = INGOT_OK;
     char *temporary = format_text("%s.%ld.part", path, (long)getpid());
     FILE *stream = fopen(temporary, "wb");
-    if (!stream || !write_and_close(stream, parts, count) || rename(temporary, path) != 0) {
+    if (!stream || !write_and_close(stream, parts, count) || !replace_file(temporary, path)) {
         status = fail_to("write", path, error);
         remove(temporary);
     }
@@ -76,28 +77,47 @@ ingot_status refuse_same_file(const char *input, const char *output, ingot_error
 {
     if (!output)
         return INGOT_OK;
-    struct stat from, to;
-    /* Windows numbers every file 0. */
-    const bool is_same = stat(input, &from) == 0 && stat(output, &to) == 0 && from.st_ino &&
-                         from.st_ino == to.st_ino && from.st_dev == to.st_dev;
-    if (is_same || strcmp(input, output) == 0)
+    if (are_same_file(input, output) || strcmp(input, output) == 0)
         return FAIL(error, INGOT_INVALID_ARGUMENT, "writing %s would replace its own input",
                     output);
     return INGOT_OK;
 }
 
+static bool is_folder(const char *path)
+{
+    struct stat found;
+    const bool exists = stat(path, &found) == 0;
+    if (exists && !S_ISDIR(found.st_mode))
+        errno = ENOTDIR;
+    return exists && S_ISDIR(found.st_mode);
+}
+
+/* Parents come second, since a drive or a share on Windows is no folder that can be made. */
+static bool make_with_parents(const char *path)
+{
+    if (create_folder(path))
+        return true;
+    if (errno != ENOENT) {
+        const int refusal = errno;
+        const bool is_there = is_folder(path);
+        errno = errno == ENOENT ? refusal : errno;
+        return is_there;
+    }
+    char *parent = parent_of(path);
+    const bool has_parent = *parent && make_with_parents(parent);
+    free(parent);
+    return has_parent && (create_folder(path) || is_folder(path));
+}
+
 ingot_status make_folder(const char *path, ingot_error *error)
 {
-    char *prefix = format_text("%s/", path);
-    bool made = true;
-    for (char *slash = strchr(prefix + 1, '/'); slash && made; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        made = mkdir(prefix, 0777) == 0 || errno == EEXIST;
-        *slash = '/';
-    }
-    /* With its final slash, the path is found only if it is a folder. */
-    made = made && access(prefix, F_OK) == 0;
-    const ingot_status status = made ? INGOT_OK : fail_to("make the folder", path, error);
-    free(prefix);
-    return status;
+    return make_with_parents(path) ? INGOT_OK : fail_to("make the folder", path, error);
+}
+
+char *parent_of(const char *path)
+{
+    size_t length = strlen(path);
+    while (length > 0 && !strchr(PATH_SEPARATORS, path[length - 1]))
+        length--;
+    return format_text("%.*s", length ? (int)length - 1 : 0, path);
 }

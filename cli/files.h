@@ -24,5 +24,7 @@ ingot_status write_file(const char *path, const bytes *parts, size_t count, ingo
 ingot_status refuse_same_file(const char *input, const char *output, ingot_error *error);
 /* With its parents. It may exist already. */
 ingot_status make_folder(const char *path, ingot_error *error);
+/* All before the last separator; "" if there is none. The caller frees it. */
+char *parent_of(const char *path);
 
 #endif

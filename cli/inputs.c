@@ -189,6 +189,7 @@ static ingot_status read_input(const char *path, const options *given,
                                ingot_error *error)
 {
     TRY(refuse_same_file(path, given->output, error));
+    TRY(refuse_same_file(path, given->html, error));
     file_contents file;
     ingot_status status = read_file(path, &file, error);
     if (status == INGOT_OK) {

@@ -1,4 +1,6 @@
 #include "commands.h"
+#include "drawing.h"
+#include "html.h"
 #include "kernels.h"
 #include "metadata.h"
 #include "package.h"
@@ -113,6 +115,8 @@ ingot_status command_inspect(const options *given, const session *job, ingot_err
         TRY(make_folder(given->dump_folder, error));
         TRY(ingot_runner_dump(job->runner, given->dump_folder, error));
     }
+    if (given->html)
+        TRY(write_html(given->html, job, plan_json(given, job), error));
     if (given->dot)
         print_kernel_graph(job->runner);
     else if (given->json)
@@ -124,7 +128,7 @@ ingot_status command_inspect(const options *given, const session *job, ingot_err
 
 ingot_status inspect_without_plan(const options *given, const session *job, ingot_error *error)
 {
-    if (given->dot || given->dump_folder)
+    if (given->dot || given->dump_folder || given->html)
         return error->status;
     if (given->json) {
         cJSON *report = cJSON_CreateObject();

@@ -3,7 +3,6 @@
 #define CLI_KERNELS_H
 
 #include "ceilings.h"
-#include "drawing.h"
 
 typedef struct profile {
     double *microseconds; /* of each kernel */

@@ -3,6 +3,7 @@
 #include "files.h"
 #include "help.h"
 #include "interrupt.h"
+#include "system.h"
 #include "text.h"
 
 #include <errno.h>
@@ -85,7 +86,8 @@ static ingot_status run_command(const options *given, ingot_error *error)
         TRY(command_compile(given, error));
     else if (given->command == METAL_PACK)
         TRY(pack_for_metal(given, error));
-    else if (given->command == INSPECT && !given->dot && !given->html && is_metal_executable(given->model))
+    else if (given->command == INSPECT && !given->dot && !given->html &&
+             is_metal_executable(given->model))
         TRY(report_executable(given->model, given->json, given->dump_folder, error));
     else
         TRY(run_model_command(given, error));
@@ -116,6 +118,7 @@ int main(int argc, char **argv)
     signal(SIGXFSZ,
            SIG_IGN); /* so that a write past the limit fails, and its temporary file goes */
 #endif
+    set_up_console();
     json_set_up();
     options given;
     ingot_error error = {0};

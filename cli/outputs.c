@@ -100,8 +100,7 @@ static ingot_status save_in_folder(const char *folder, output_file *outputs, siz
 
 static ingot_status save_as(const char *path, output_file *output, ingot_error *error)
 {
-    const char *slash = strrchr(path, '/');
-    char *folder = format_text("%.*s", slash ? (int)(slash - path) : 0, path);
+    char *folder = parent_of(path);
     const ingot_status status = *folder ? make_folder(folder, error) : INGOT_OK;
     free(folder);
     TRY(status);

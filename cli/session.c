@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include "inputs.h"
+#include "progress.h"
 #include "spelling.h"
 #include "text.h"
 
@@ -23,8 +24,10 @@ double now_ms(void)
 static void log_briefly(void *context, ingot_log_level level, const char *message)
 {
     (void)context;
-    if (level != INGOT_LOG_TRACE)
-        print_notice("%s%s", level == INGOT_LOG_WARNING ? "warning: " : "", message);
+    if (level == INGOT_LOG_TRACE)
+        return;
+    clear_progress();
+    print_notice("%s%s", level == INGOT_LOG_WARNING ? "warning: " : "", message);
 }
 
 static void log_everything(void *context, ingot_log_level level, const char *message)
@@ -104,12 +107,11 @@ ingot_status load_model(const options *given, ingot_model **model, ingot_error *
 
 static ingot_status suggest_device(const char *id, ingot_error *error)
 {
-    static const char *const kinds[] = {"auto", "cpu", "cuda", "metal", "vulkan", "opencl", NULL};
     char *kind = format_text("%.*s", (int)strcspn(id, ":"), id);
     /* "gpu" is one letter from "cpu", but asks for the opposite. */
     const ingot_status status = strcasecmp(kind, "gpu") == 0
                                     ? suggest(&(suggestion){.best = "auto"}, "", error)
-                                    : suggest_one_of(kinds, kind, error);
+                                    : suggest_one_of(device_kinds, kind, error);
     free(kind);
     return status;
 }
@@ -128,9 +130,7 @@ ingot_status open_device(const options *given, ingot_device **device, ingot_erro
     if (status == INGOT_DEVICE_UNAVAILABLE && given->device)
         return suggest_device(given->device, error);
     if (status == INGOT_INVALID_ARGUMENT && given->limits)
-        return suggest_one_of(
-            (const char *[]){"phone", "cuda-sm75", "cuda-sm80", "cuda-sm90", NULL}, given->limits,
-            error);
+        return suggest_one_of(limit_names, given->limits, error);
     return status;
 }
 

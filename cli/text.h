@@ -5,7 +5,11 @@
 #include <cJSON.h>
 #include <ingot/ingot.h>
 
+#if defined(__MINGW32__) && !defined(__clang__)
+#define PRINTF_LIKE(n) __attribute__((format(gnu_printf, n, (n) + 1))) /* not Microsoft's */
+#else
 #define PRINTF_LIKE(n) __attribute__((format(printf, n, (n) + 1)))
+#endif
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 #define TRY(call)                            \

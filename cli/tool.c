@@ -1,49 +1,19 @@
 #include "tool.h"
 
+#include "system.h"
 #include "text.h"
 
-#if defined(_WIN32)
-
-/* None of the programs that the command starts is made for Windows. */
-bool tool_exists(const char *name)
-{
-    (void)name;
-    return false;
-}
-
-ingot_status tool_run(const char *const *words, const char *input_name, bytes input,
-                      const char *output_name, file_contents *output, ingot_error *error)
-{
-    (void)input_name, (void)input, (void)output_name, (void)output;
-    return FAIL(error, INGOT_UNSUPPORTED, "%s cannot be run on Windows", words[0]);
-}
-
-#else
-
 #include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-extern char **environ; /* NOLINT(readability-redundant-declaration): only glibc declares it */
 
 enum { MAX_WORDS = 16, MAX_SHOWN_LINES = 100 };
 
 bool tool_exists(const char *name)
 {
-    bool exists = false;
-    for (const char *rest = getenv("PATH"); rest && *rest && !exists;) {
-        const size_t length = strcspn(rest, ":");
-        char *path = format_text("%.*s%s%s", (int)length, rest, length ? "/" : "", name);
-        exists = access(path, X_OK) == 0;
-        free(path);
-        rest += length + (rest[length] == ':');
-    }
-    return exists;
+    return is_on_path(name);
 }
 
 typedef struct scratch {
@@ -71,25 +41,14 @@ static ingot_status spawn(const char *const *words, const scratch *files, ingot_
         arguments[i] = strcmp(words[i], INPUT_FILE) == 0    ? files->input
                        : strcmp(words[i], OUTPUT_FILE) == 0 ? files->output
                                                             : (char *)words[i];
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, files->messages, O_WRONLY | O_CREAT,
-                                     0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    pid_t child = 0;
-    const int failure = posix_spawnp(&child, words[0], &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    int result = 0;
-    if (failure || waitpid(child, &result, 0) < 0)
-        return FAIL(error, INGOT_IO_ERROR, "cannot run %s: %s", words[0],
-                    strerror(failure ? failure : errno));
-    if (WIFEXITED(result) && WEXITSTATUS(result) == 0)
+    ending end;
+    if (!run_program(arguments, files->messages, &end))
+        return FAIL(error, INGOT_IO_ERROR, "cannot run %s: %s", words[0], strerror(errno));
+    if (!end.is_signal && end.number == 0)
         return INGOT_OK;
     show_messages(files->messages);
     return FAIL(error, INGOT_INVALID_MODEL, "%s ended with %s %d", words[0],
-                WIFEXITED(result) ? "status" : "signal",
-                WIFEXITED(result) ? WEXITSTATUS(result) : WTERMSIG(result));
+                end.is_signal ? "signal" : "status", end.number);
 }
 
 static ingot_status run_in(const scratch *files, const char *const *words, bytes input,
@@ -105,9 +64,8 @@ static ingot_status run_in(const scratch *files, const char *const *words, bytes
 ingot_status tool_run(const char *const *words, const char *input_name, bytes input,
                       const char *output_name, file_contents *output, ingot_error *error)
 {
-    const char *parent = getenv("TMPDIR");
-    scratch files = {.folder = format_text("%s/ingot-XXXXXX", parent && *parent ? parent : "/tmp")};
-    ingot_status status = mkdtemp(files.folder)
+    scratch files = {0};
+    ingot_status status = create_temporary_folder(&files.folder)
                               ? INGOT_OK
                               : FAIL(error, INGOT_IO_ERROR, "cannot make the folder %s: %s",
                                      files.folder, strerror(errno));
@@ -126,5 +84,3 @@ ingot_status tool_run(const char *const *words, const char *input_name, bytes in
     free(files.folder);
     return status;
 }
-
-#endif

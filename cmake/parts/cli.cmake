@@ -7,10 +7,29 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(ingot_cli ${cli_sources})
 set_target_properties(ingot_cli PROPERTIES OUTPUT_NAME ingot)
 target_link_libraries(ingot_cli PRIVATE ingot_static)
-ingot_require(ingot_cli HEADER cJSON.h SUFFIX cjson LIBRARY cjson UNLESS INGOT_BUILD_CLI
-              NOTICE "cJSON, in the command" APT libcjson-dev DNF cjson-devel BREW cjson)
-ingot_require(ingot_cli HEADER stb_image.h SUFFIX stb LIBRARY stb UNLESS INGOT_BUILD_CLI
-              NOTICE "stb_image, in the command" APT libstb-dev DNF stb-devel BREW stb)
+
+set(INGOT_CJSON_SOURCE_DIR "" CACHE PATH
+    "A folder with cJSON.c. The command then compiles that and stb_image, and links neither")
+set(stb HEADER stb_image.h SUFFIX stb UNLESS INGOT_BUILD_CLI NOTICE "stb_image, in the command"
+        APT libstb-dev DNF stb-devel BREW stb)
+if(INGOT_CJSON_SOURCE_DIR)
+  file(CONFIGURE OUTPUT stb_image.c CONTENT "#define STB_IMAGE_IMPLEMENTATION\n#include <stb_image.h>\n")
+  set(others ${INGOT_CJSON_SOURCE_DIR}/cJSON.c ${PROJECT_BINARY_DIR}/stb_image.c)
+  set_source_files_properties(${others} PROPERTIES COMPILE_OPTIONS -w)
+  target_sources(ingot_cli PRIVATE ${others})
+  target_include_directories(ingot_cli SYSTEM PRIVATE ${INGOT_CJSON_SOURCE_DIR})
+  target_compile_definitions(ingot_cli PRIVATE CJSON_HIDE_SYMBOLS)
+  ingot_add_notice("cJSON, in the command" ${INGOT_CJSON_SOURCE_DIR}/cJSON.h)
+  ingot_require(ingot_cli ${stb})
+else()
+  ingot_require(ingot_cli HEADER cJSON.h SUFFIX cjson LIBRARY cjson UNLESS INGOT_BUILD_CLI
+                NOTICE "cJSON, in the command" APT libcjson-dev DNF cjson-devel BREW cjson)
+  ingot_require(ingot_cli ${stb} LIBRARY stb)
+endif()
+if(WIN32)
+  enable_language(RC)
+  target_sources(ingot_cli PRIVATE cli/windows/ingot.rc)
+endif()
 target_link_libraries(ingot_cli PRIVATE m)
 add_dependencies(ingot_cli ingot)
 

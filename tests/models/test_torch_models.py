@@ -16,6 +16,7 @@ from torch_support import assert_same
 pytestmark = pytest.mark.filterwarnings("error::ingot.torch.FallbackWarning")
 TEXT = {"num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 100}
 TEXT |= {"hidden_size": 32, "intermediate_size": 48}
+T5 = {"vocab_size": 100, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
 SPEECH = {"d_model": 48, "encoder_layers": 2, "decoder_layers": 1, "max_source_positions": 20}
 
 
@@ -57,7 +58,7 @@ OTHERS = {
     ),
     "roberta": (lambda: hf.RobertaModel(hf.RobertaConfig(use_cache=False, **TEXT)), sentences),
     "t5": (
-        lambda: hf.T5Model(hf.T5Config(100, 32, 8, 48, 2, num_heads=4, use_cache=False)),
+        lambda: hf.T5Model(hf.T5Config(use_cache=False, **T5)),
         with_targets(sentences),
     ),
     "whisper": (
