@@ -89,6 +89,48 @@ def test_families_of_operators(name, built):
     assert built
 
 
+def python_forms(x, i):
+    """Defaults, Python's numbers and type promotion, as PyTorch's decompositions spell them."""
+    rows, ones = x.shape[0], i % 3 + 1
+    modes = "nearest", "bilinear", "bicubic", "nearest-exact"
+    return {
+        "promoted": (i * 0.5, i / 2, i + x, 2 - i, 2**ones, (i > 0) + (i < 3), i == 2.0, i > 0.5),
+        "rounded": (i // 2, i % -3, x // 0.7, torch.div(i, 2, rounding_mode="trunc"), x.int()),
+        "scaled": (torch.add(x, i, alpha=0.5), torch.rsub(x, 3, alpha=2), x.round(decimals=1)),
+        "totals": (x.sum(), i.sum(), (i > 0).sum(1), x.mean(), x.sum(0, dtype=torch.float64)),
+        "spread": (x.var(), x.std(0), x.var(1, correction=0), x.norm(), x.logsumexp(1)),
+        "extremes": (x.argmax(), x.argmin(1, True), x.max(), x.amin((0, 1)), *x.max(0), i.all(1)),
+        "sorted": (*x.sort(), *i.sort(dim=0, descending=True, stable=True), *x.topk(2)),
+        "bounded": (x.clamp(min=0), i.clamp(max=1), i.clamp(0.5, 2.5), x.clamp(-x.abs() / 2)),
+        "chosen": (torch.where(i > 0, 1, 0), torch.where(x > 0, x, 0.0), x.masked_fill(i > 0, -9)),
+        "made": (torch.arange(rows), torch.arange(0.5, rows, 0.75), torch.eye(rows),
+                 torch.linspace(0, 1, rows), torch.full((rows,), rows), x.new_ones(rows, 2)),
+        "sliced": [view + 0 for view in (
+            x[-2:], x[:, 1:-1:2], x[rows // 2], x[-1, None], x[rows:], x[1 - rows :],
+            x.narrow(0, -2, 2), x.t().as_strided((2, 2), (1, 3), 1), x.chunk(2, 1)[1])],
+        "indexed": (x[ones[:, 0] - 2], x[:, ones[0]], x.gather(1, ones), x.index_add(1, ones[0], x),
+                    x.scatter_add(1, ones, x), F.one_hot(ones, 5), x.take(ones)),
+        "joined": (torch.cat([x, i]), torch.stack([x, x], -1), x.repeat_interleave(2, 0),
+                   x.flip(0, 1), x.roll(1), x.tril(-1), F.pad(x, (1, -1), value=2), x.diag_embed()),
+        "active": (F.softplus(x), F.mish(x), F.hardswish(x), F.gelu(x, approximate="tanh"),
+                   F.elu(x), F.normalize(x), F.rms_norm(x, [6]), F.logsigmoid(x)),
+        "products": (x @ x[0], torch.einsum("ij,kj->ik", x, x), x[0].outer(x[1]), i.cumsum(1)),
+        "pooled": (F.max_pool1d(x[None], 2), F.avg_pool1d(x[None], 3, 2, 1),
+                   F.conv1d(x[:, None], x[:2, None, :3])),
+        "resized": [F.interpolate(x[None, None], scale_factor=1.5, mode=mode) for mode in modes],
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True], ids=["static", "dynamic"])
+def test_python_s_forms_of_calls(is_dynamic):
+    run = compiled(python_forms)
+    for rows in (5, 7) if is_dynamic else (5,):
+        x, i = torch.randn(rows, 6), torch.randint(-4, 5, (rows, 6))
+        for each in (x, i) if is_dynamic else ():
+            torch._dynamo.maybe_mark_dynamic(each, 0)
+        assert_same(run(x, i), python_forms(x, i))
+
+
 def test_attention(anywhere):
     def attend(q, k, v, seen, bias):
         sdpa = F.scaled_dot_product_attention

@@ -2,12 +2,16 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import ingot
 import numpy as np
 import pytest
 import torch
 from families import Function
+from manual import DOCS, examples
+from python_support import environment
 from support import assert_agrees, refusal
 from torch import nn
 from torch.export import Dim, export
@@ -129,3 +133,12 @@ def test_weights_with_no_elements_are_refused():
 def test_a_wrong_input_is_refused():
     model = ingot.load(export(nn.Linear(3, 2), (torch.randn(4, 3),)), "cpu")
     assert "[4, 3]" in refusal(ingot.InputError, model, np.zeros((5, 3), np.float32))
+
+
+def test_the_manual_s_examples(tmp_path):
+    code = "".join(
+        x.code for x in examples(DOCS / "using" / "pytorch.md") if x.language == "python"
+    )
+    script = f"import ingot.torch\n{code}"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), check=True)
+    assert ingot.load(tmp_path / "softmax.ingot", "cpu")(torch.ones(3, 8)).shape == (3, 4)

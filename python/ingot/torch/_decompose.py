@@ -21,8 +21,8 @@ _FURTHER = [aten.native_batch_norm, aten._native_batch_norm_legit_functional,
             aten.linalg_vector_norm, aten.upsample_bicubic2d, aten.upsample_bilinear2d,
             aten.upsample_nearest1d, aten.upsample_nearest2d, aten.upsample_nearest3d,
             aten._upsample_nearest_exact1d, aten._upsample_nearest_exact2d,
-            aten._upsample_nearest_exact3d, aten.adaptive_max_pool2d, aten.hypot, aten.erfc,
-            aten.fmax, aten.fmin, aten.bucketize]  # fmt: skip
+            aten._upsample_nearest_exact3d, aten.adaptive_max_pool2d,
+            aten.bucketize]  # fmt: skip
 
 
 def _attention_mask(mask: Tensor | None, mask_type: int | None, like: Tensor) -> Tensor | None:
@@ -75,6 +75,11 @@ def _encoder_layer(
     return x
 
 
+def _round(x: Tensor, *, decimals: int) -> Tensor:
+    scale = 10.0 ** abs(decimals)
+    return (x * scale).round() / scale if decimals >= 0 else (x / scale).round() * scale
+
+
 def _unusual_attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any) -> Any:
     """Ingot's attention takes four axes, and broadcasts only the mask."""
     if (
@@ -95,6 +100,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table[aten.scaled_dot_product_attention.default] = _unusual_attention
     table[aten.empty_strided.default] = lambda size, stride, **options: torch.zeros(size, **options)
     table[aten.empty_permuted.default] = lambda size, order, **options: torch.zeros(size, **options)
+    table[aten.round.decimals] = _round
     return table
 
 

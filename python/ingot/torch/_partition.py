@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ._notices import notice
-from ._operators import ASSERTIONS, is_number, obstacle
+from ._operators import ASSERTIONS, ATTENTION, is_number, obstacle
 
 aten = torch.ops.aten
 
@@ -73,7 +72,7 @@ def _choose_nodes(graph: fx.Graph, device: torch.device) -> set[fx.Node]:
             chosen |= {node} if node.args[0] in chosen else set()
         elif node in views or not _is_work(node, device):
             continue
-        elif isinstance(node.target, OpOverload) and _draws(node):
+        elif _draws(node):
             reasons["random numbers, which follow PyTorch's seed"] = None
         elif reason := obstacle(node):
             reasons[reason] = None
@@ -85,9 +84,9 @@ def _choose_nodes(graph: fx.Graph, device: torch.device) -> set[fx.Node]:
 
 
 def _draws(node: fx.Node) -> bool:
-    # Attention has the tag for its dropout, which is an obstacle of its own.
-    tags = node.target.tags  # type: ignore[union-attr]
-    return torch.Tag.nondeterministic_seeded in tags and "attention" not in str(node.target)
+    """Attention has the tag for its dropout, which is an obstacle of its own."""
+    tags = getattr(node.target, "tags", ())
+    return torch.Tag.nondeterministic_seeded in tags and node.target not in ATTENTION
 
 
 def _number_stages(graph: fx.Graph, chosen: set[fx.Node]) -> dict[fx.Node, int]:

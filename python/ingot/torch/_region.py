@@ -65,22 +65,25 @@ class _Packed:
         self.snapshot = Snapshot(self.pick_weights(arguments))
         self.calls = self.hurried_changes = 0
         self._region = region
+        self.model = Model(self._translate(), region.settings)
+        self._settle_devices()
+        self._shapes: dict[object, list[list[int]]] = {}
+
+    def _translate(self) -> _core.Handle:
+        """Also decides which of the arguments are the model's inputs."""
+        region, frozen, translation = self._region, self.frozen, Translation()
         placeholders = region.module.graph.find_nodes(op="placeholder")
         examples = [node.meta["val"] for node in placeholders]
-        tensors = [i for i, n in enumerate(placeholders) if not is_number(n) and i not in frozen]
-        extents = {str(size) for i in tensors for size in examples[i].shape}
-        sizes = [
-            i for i, x in enumerate(examples) if isinstance(x, torch.SymInt) and str(x) in extents
-        ]
-        self._numbers = [i for i, n in enumerate(placeholders) if is_number(n) and i not in sizes]
-        self._number_types = [number_type(examples[i]) for i in self._numbers]
+        numbers = [i for i, node in enumerate(placeholders) if is_number(node)]
+        tensors = sorted(set(range(len(examples))) - {*numbers, *frozen})
         self._inputs = [(i, _layout(examples[i])) for i in tensors]
-
-        translation = Translation()
         values = {}
         for i, order in self._inputs:
             example = examples[i].permute(order) if order else examples[i]
             values[i] = translation.input(placeholders[i].name, example)
+        sizes = [i for i in numbers if translation.knows_size(examples[i])]
+        self._numbers = [i for i in numbers if i not in sizes]
+        self._number_types = [number_type(examples[i]) for i in self._numbers]
         values |= {i: translation.input(placeholders[i].name, examples[i]) for i in self._numbers}
         values |= {i: translation.permute(values[i], _inverse(o)) for i, o in self._inputs if o}
         values |= {i: translation.size_from_inputs(examples[i]) for i in sizes}
@@ -92,9 +95,7 @@ class _Packed:
             node.name: translation.permute(translation.operand(node), order or [])
             for node, order in zip(returned, region.layouts, strict=True)
         }
-        self.model = Model(translation.finish(outputs), region.settings)
-        self._settle_devices()
-        self._shapes: dict[object, list[list[int]]] = {}
+        return translation.finish(outputs)
 
     def _settle_devices(self) -> None:
         device, where = self.model.device, self._region.device

@@ -102,6 +102,8 @@ class Translation:
     def _literal(self, numbers: Sequence[Any], rank: int) -> int:
         kinds = set(map(type, numbers))
         dtype = torch.float64 if float in kinds else torch.bool if kinds == {bool} else torch.int64
+        if dtype == torch.int64 and not all(-(2**63) <= n < 2**63 for n in numbers):
+            raise UnsupportedError(f"{max(numbers, key=abs)} does not fit in int64")
         key = dtype, rank, struct.pack(f"{len(numbers)}{_PACKINGS[dtype]}", *numbers)
         if key not in self._literals:
             memory = array.array("B", key[2] or bytes(1))
@@ -109,6 +111,9 @@ class Translation:
             shape, address = [len(numbers)] * rank, memory.buffer_info()[0]
             self._literals[key] = self._add_value("", TYPE_CODES[dtype], shape, address)
         return self._literals[key]
+
+    def knows_size(self, number: Any) -> bool:
+        return _fixed(number) is not None or number.node.expr in self._axes
 
     def size_from_inputs(self, number: Any) -> int:
         """A dynamic size as an input's extent, which Ingot follows without reading any tensor."""

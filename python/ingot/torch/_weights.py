@@ -13,6 +13,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ._operators import memory_order
 from ._translate import host_copy
 
 _SAMPLES = 32  # bytes of each tensor, where there is no dirty bit
@@ -39,15 +40,10 @@ def _mark_clean(tensor: Tensor) -> bool:
 
 def _sample(tensor: Tensor) -> memoryview:
     """A few bytes of the live tensor. The step is odd, to meet every byte of an element."""
-    dense = tensor.detach().as_strided([tensor.numel()], [1]) if _is_dense(tensor) else None
-    if dense is None or not tensor.is_cpu:
+    if not tensor.is_cpu or memory_order(tensor) is None:
         return memoryview(b"")
-    memory = memoryview(_bytes_of(dense).numpy())  # type: ignore[arg-type]
+    memory = _bytes_of(tensor.detach().as_strided([tensor.numel()], [1])).numpy().data
     return memory[:: len(memory) // _SAMPLES | 1]
-
-
-def _is_dense(tensor: Tensor) -> bool:
-    return torch._prims_common.is_non_overlapping_and_dense_or_false(tensor)
 
 
 def _version(tensor: Tensor) -> int:
@@ -67,16 +63,11 @@ class Snapshot:
 
     def _watch(self, weights: Sequence[Tensor]) -> None:
         with self._lock:
-            dirty = {_storage_address(weight) for weight in weights if not _is_clean(weight)}
-            self._flags = [_mark_clean(weight) for weight in weights]
-            dirty = {
-                a
-                for a, flag in zip(map(_storage_address, weights), self._flags, strict=True)
-                if flag and a in dirty
-            }
-            for other in self._all:
-                other._is_suspect |= not dirty.isdisjoint(other._addresses)
             self._addresses = [*map(_storage_address, weights)]
+            marked = {_storage_address(w) for w in weights if not _is_clean(w) and _mark_clean(w)}
+            for other in self._all:
+                other._is_suspect |= not marked.isdisjoint(other._addresses)
+            self._flags = [*map(_is_clean, weights)]
             self._offsets = [*map(_offset, weights)]
             self._unflagged = [i for i, flag in enumerate(self._flags) if not flag]
             self._versions = [_version(weights[i]) for i in self._unflagged]
