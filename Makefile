@@ -7,7 +7,7 @@ C_FILES = $(shell find cli examples include plugins python src tests -name '*.[c
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
 .PHONY: all demo test test-full test-random test-models test-ports
-.PHONY: fuzz coverage conformance bench lint clean build-tests torch
+.PHONY: fuzz coverage conformance bench release lint clean build-tests torch
 .NOTPARALLEL:
 
 all:
@@ -27,8 +27,9 @@ build-tests: all
 test: build-tests
 	scripts/test.sh $(ARGS)
 
+test-full: export INGOT_FULL = 1
 test-full: build-tests
-	INGOT_FULL=1 scripts/test.sh $(ARGS)
+	scripts/test.sh $(ARGS)
 
 test-random: all
 	@scripts/setup.sh test
@@ -62,6 +63,9 @@ test-ports:
 
 bench: torch
 	$(TORCH_PYTHON) bench/run.py $(ARGS)
+
+release:
+	scripts/release.sh $(ARGS)
 
 lint: WERROR = ON
 lint: build-tests

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Cross-builds the library for other platforms, and runs the C tests that need no GPU on those that
-# can be emulated. Usage: scripts/ports.sh [aarch64|windows|macos|android]...
+# can be emulated. Usage: scripts/ports.sh [aarch64|windows|macos|ios|android]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,21 +8,6 @@ work=$PWD/build/ports
 export WINEPREFIX=$work/wine WINEDEBUG=-all ZIG_GLOBAL_CACHE_DIR=$work/zig
 export PATH=$PWD/build/venv-zig/bin:$PATH
 mkdir -p "$work"
-
-# Debian has no cmocka for MinGW, so each port builds one from Debian's source package. A private
-# list of sources leaves the system's alone.
-fetch_cmocka() {
-    [[ -d $work/cmocka ]] && return
-    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/apt/sources.list"
-        -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::Lists=$work/apt/lists"
-        -o "Dir::Cache=$work/apt")
-    mkdir -p "$work/apt/lists/partial"
-    # shellcheck disable=SC2016 # apt expands these
-    apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' |
-        sort -u >"$work/apt/sources.list"
-    "${apt[@]}" update
-    (cd "$work/apt" && "${apt[@]}" source cmocka && mv cmocka-*/ ../cmocka)
-}
 
 # build PORT OPTIONS...
 build() {
@@ -35,8 +20,7 @@ build() {
 build_and_test() {
     local cmocka=$work/cmocka-$1
     if [[ ! -d $cmocka/include ]]; then
-        fetch_cmocka
-        cmake -S "$work/cmocka" -B "$cmocka/build" -G Ninja --install-prefix "$cmocka" \
+        cmake -S build/sources/cmocka -B "$cmocka/build" -G Ninja --install-prefix "$cmocka" \
             --toolchain "$PWD/cmake/toolchains/$2.cmake" -DWITH_EXAMPLES=OFF \
             "${@:3}" -Wno-dev >/dev/null
         cmake --build "$cmocka/build" --target install >/dev/null
@@ -45,14 +29,24 @@ build_and_test() {
     WINEPATH=$cmocka/bin ctest --test-dir "build/$1" --output-on-failure --no-tests=error
 }
 
-(($#)) || set -- aarch64 windows macos android
+(($#)) || set -- aarch64 windows macos ios android
 for port; do
     echo "==== $port"
     scripts/setup.sh "$port"
     case $port in
     aarch64) build_and_test aarch64 aarch64 ;;
-    windows) build_and_test windows mingw -DCMAKE_SHARED_LINKER_FLAGS=-static ;;
+    windows)
+        build_and_test windows mingw -DCMAKE_SHARED_LINKER_FLAGS=-static
+        scripts/check_windows_command.sh build/windows/ingot.exe
+        ;;
     macos) build macos ;;
+    ios)
+        if command -v xcrun >/dev/null; then
+            build ios
+        else
+            echo "NOT BUILT: iOS needs Xcode."
+        fi
+        ;;
     android)
         if [[ -n ${ANDROID_NDK_HOME:-} ]]; then
             build android

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs what a make target needs, and says so. What is there already is left alone.
-# Usage: scripts/setup.sh build|test|fuzz|lint|models|PORT, for a port of scripts/ports.sh
+# Usage: scripts/setup.sh build|test|fuzz|lint|models|release|PORT, for a port of scripts/ports.sh
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -38,7 +38,10 @@ install_python() {
         say "those versions need Python 3.11; taking the newest that this one can run"
         sed -i '/^onnx==/!s/==[0-9][^;]*//' "$folder/requirements.txt"
     fi
-    "$folder/bin/pip" install -q --disable-pip-version-check -r "$folder/requirements.txt"
+    # The scripts of a virtual environment have another folder on Windows.
+    local bin=$folder/bin
+    [[ -d $bin ]] || bin=$folder/Scripts
+    "$bin/pip" install -q --disable-pip-version-check -r "$folder/requirements.txt"
     echo "$wanted" >"$folder/installed"
 }
 
@@ -62,7 +65,7 @@ install_vulkan_tools() {
 # The provider for ONNX Runtime needs its C headers, which neither Debian nor its wheel has.
 install_onnxruntime_headers() {
     local wanted='onnxruntime-cpp=1.24.2=*cpu'
-    [[ -d build/onnxruntime/include ]] && return
+    [[ -d build/onnxruntime/conda-meta ]] && return
     if ! command -v micromamba >/dev/null; then
         say "the ONNX Runtime provider needs conda-forge's onnxruntime-cpp; micromamba is not on the PATH"
         return
@@ -70,6 +73,37 @@ install_onnxruntime_headers() {
     say "installing from conda-forge into build/onnxruntime: $wanted"
     micromamba create -q -y --no-deps -p "$PWD/build/onnxruntime" -c conda-forge "$wanted" ||
         say "could not install it; going on without the ONNX Runtime provider"
+}
+
+# Unpacks Debian's source package into build/sources, for a build that cannot use its library. A
+# private list of sources leaves the system's alone.
+install_source() {
+    local work=$PWD/build/sources/apt
+    [[ -d build/sources/$1 ]] && return
+    install_packages dpkg-dev
+    say "unpacking Debian's source of $1 into build/sources/$1"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list"
+        -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work")
+    mkdir -p "$work/lists/partial"
+    # shellcheck disable=SC2016 # apt expands these
+    apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Origin: Debian' |
+        sort -u >"$work/sources.list"
+    "${apt[@]}" update
+    (cd "$work" && "${apt[@]}" source "$1" >/dev/null && mv "$1"-*/ "../$1")
+}
+
+# A wheel takes nothing from the system that builds it, so that it runs on older ones.
+install_release_tools() {
+    local wanted=(xxhash dlpack libvulkan-headers spirv-headers opencl-headers)
+    case $(uname -sm) in
+    "Linux x86_64") wanted+=(gcc_linux-64=12 sysroot_linux-64=2.28) ;;
+    "Linux aarch64") wanted+=(gcc_linux-aarch64=12 sysroot_linux-aarch64=2.28) ;;
+    esac
+    [[ -f build/release/installed && $(<build/release/installed) == "${wanted[*]}" ]] && return
+    say "installing from conda-forge into build/release/tools: ${wanted[*]}"
+    rm -rf build/release/tools
+    micromamba create -y -p "$PWD/build/release/tools" -c conda-forge "${wanted[@]}" >/dev/null
+    echo "${wanted[*]}" >build/release/installed
 }
 
 case ${1:-} in
@@ -82,7 +116,8 @@ build)
 test)
     install_packages binutils graphviz libcmocka-dev mesa-vulkan-drivers ocl-icd-libopencl1 \
         pocl-opencl-icd oclgrind clang spirv-cross g++ git pkgconf flatbuffers-compiler \
-        glslang-tools
+        glslang-tools fish
+    [[ -z ${INGOT_FULL:-} ]] || install_packages chromium zsh
     install_python build/venv tests/requirements.txt
     install_vulkan_tools
     ;;
@@ -99,18 +134,28 @@ models)
 executorch)
     install_python build/venv-executorch tests/pte/requirements.txt
     ;;
+release)
+    install_release_tools
+    install_onnxruntime_headers
+    install_source cjson
+    install_source libstb
+    install_python build/venv-release scripts/release-requirements.txt
+    ;;
 aarch64)
-    install_packages dpkg-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+    install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+    install_source cmocka
     ;;
 windows)
-    install_packages dpkg-dev gcc-mingw-w64-x86-64-posix wine wine64
+    install_packages gcc-mingw-w64-x86-64-posix libstb-dev wine wine64
+    install_source cjson
+    install_source cmocka
     ;;
 macos)
     install_python build/venv-zig <(echo ziglang==0.15.2)
     ;;
-android) ;;
+ios | android) ;;
 *)
-    say "usage: $0 build|test|fuzz|lint|models|executorch|aarch64|windows|macos|android"
+    say "usage: $0 build|test|fuzz|lint|models|executorch|release|aarch64|windows|macos|ios|android"
     exit 2
     ;;
 esac

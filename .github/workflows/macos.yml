@@ -19,7 +19,7 @@ jobs:
 
       - name: Install dependencies
         run: |
-          brew install cjson cmocka ninja xxhash
+          brew install cjson cmocka dlpack ninja xxhash
           python -m pip install -r tests/requirements.txt
           git clone --depth 1 https://github.com/nothings/stb "$RUNNER_TEMP/stb"
           cd "$RUNNER_TEMP/stb"
@@ -33,6 +33,11 @@ jobs:
             -DCMAKE_INCLUDE_PATH="$RUNNER_TEMP/stb" -DCMAKE_LIBRARY_PATH="$RUNNER_TEMP/stb"
           cmake --build build
           build/ingot devices
+
+      - name: Build for iOS
+        run: |
+          cmake --preset ios -DCMAKE_PREFIX_PATH="$(brew --prefix)"
+          cmake --build --preset ios
 
       - name: C tests, under Metal's validation layer
         run: ctest --test-dir build --output-on-failure --no-tests=error

@@ -3,10 +3,14 @@ if(NOT INGOT_INSTALL)
   return()
 endif()
 
+# The major version changes only with a release that breaks programs which are already linked.
+set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
 include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ingot)
 install(TARGETS ingot ingot_static EXPORT ingot INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES ${public_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ingot)
+install(FILES ${public_headers} include/ingot/ingot.hpp
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ingot)
 install(FILES LICENSE ${notices} TYPE DOC)
 install(EXPORT ingot NAMESPACE ingot:: FILE ingotConfig.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(ingotConfigVersion.cmake COMPATIBILITY SameMajorVersion)

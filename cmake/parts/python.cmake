@@ -53,7 +53,9 @@ endforeach()
 if(SKBUILD)
   install(TARGETS ingot_python DESTINATION ingot)
   install(FILES ${notices} DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
-  if(INGOT_BUILD_CLI)
+  if(INGOT_BUILD_CLI AND INGOT_CJSON_SOURCE_DIR)
+    install(TARGETS ingot_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  elseif(INGOT_BUILD_CLI)
     # Some systems have the command's libraries only in shared form. Those travel in the wheel.
     set_target_properties(ingot_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib/ingot-gpu)
     install(TARGETS ingot_cli

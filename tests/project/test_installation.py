@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 
+import ingot
 import pytest
 from checkout import ROOT
 from command_line import DIGITS, call
@@ -87,7 +88,25 @@ def test_each_header_compiles_alone(prefix, language, standard):
     headers = sorted((prefix / "include" / "ingot").iterdir())
     assert [h.name for h in headers] == sorted(os.listdir(ROOT / "include" / "ingot"))
     strict = [f"-std={standard}", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+    headers = [header for header in headers if header.suffix == ".h"]
     call("cc", "-x", language, *strict, f"-I{prefix}/include", *headers)
+
+
+def test_the_shared_library_has_a_versioned_name(prefix):
+    library = next(prefix.rglob("libingot.so"))
+    major = library.resolve().name.split(".")[2]
+    assert re.search(rf"SONAME +libingot\.so\.{major}\n", call("objdump", "-p", library))
+    assert library.resolve().name == f"libingot.so.{ingot.__version__}"
+
+
+def test_the_c_plus_plus_header(prefix, tmp_path):
+    strict = ["-pedantic", "-Wall", "-Werror", f"-I{prefix}/include"]
+    header = prefix / "include" / "ingot" / "ingot.hpp"
+    call("c++", "-std=c++17", *strict, "-Wextra", "-fsyntax-only", "-x", "c++", header)
+    program, libraries = tmp_path / "app", [next(prefix.rglob("libingot.a")), "-ldl", "-pthread"]
+    call("c++", "-std=c++20", *strict, EXAMPLE.with_suffix(".cpp"), *libraries, "-o", program)
+    assert_sees_a_one(program)
+    assert "missing.onnx" in call(program, "missing.onnx", status=1)
 
 
 def test_missing_headers_are_named_with_their_packages(tmp_path):
@@ -123,14 +142,4 @@ def test_wheel_from_git(tmp_path):
     shutil.rmtree(source)
     call(python, "-m", "pip", "install", *tmp_path.glob("ingot_gpu-*.whl"))
     assert_has_licences(next((tmp_path / "venv").rglob("ingot_gpu-*.dist-info")))
-    script = f"""if True:
-        import ingot, numpy, os
-        x = numpy.zeros((1, 1, 8, 8), "float32")
-        x[..., 3:5] = 1
-        assert ingot.load({str(MODEL)!r})(x).argmax() == 1
-        assert {{"py.typed", "_core.pyi"}} < set(os.listdir(ingot.__path__[0]))
-    """
-    call(python, "-c", script, cwd=tmp_path)
-    picture, labels = DIGITS / "seven.png", DIGITS / "labels.txt"
-    words = ["run", MODEL, "-i", picture, "--top", 1, "--labels", labels]
-    assert "seven" in call(python.parent / "ingot", *words, cwd=tmp_path)
+    assert "by the command" in call(python, ROOT / "scripts" / "check_wheel.py", cwd=tmp_path)
