@@ -115,7 +115,8 @@ def test_json_keys_are_those_of_the_command():
     }
     adding = r'(?:json_add_\w+|cJSON_Add\w+ToObject)\(\s*[^",;]+,\s*"(\w+)"'
     documented = {word for word in quoted(section(CLI, "JSON")) if word.isidentifier()}
-    assert set(re.findall(adding, text_of("cli"))) - chrome_trace - documented == set()
+    printed = text_of("cli").replace((ROOT / "cli" / "html.c").read_text(), "")  # it writes a page
+    assert set(re.findall(adding, printed)) - chrome_trace - documented == set()
     assert documented - set(re.findall(r'"(\w+)"', text_of("cli"))) == {"null"}
 
 
