@@ -1,6 +1,7 @@
 /* The public calls that describe a model's defaults and packed values, and override defaults. */
 #include <string.h>
 
+#include "formats/package/package.h"
 #include "model/packing.h"
 #include "runtime/derive.h"
 
@@ -20,18 +21,22 @@ const ingot_value_info *ingot_model_default(const ingot_model *model, size_t ind
                                                          : NULL;
 }
 
-/* Removes it from the list. */
+/* Removes it from the list, in which a damaged file may have it twice. */
 static ig_default take_default(ig_model *model, const char *name)
 {
-    ig_default *next = model->defaults.items, *end = next + model->defaults.count;
-    while (next < end && strcmp(next->info.name, name) != 0)
-        next++;
-    if (next == end || !model->values.items[next->id].weights)
+    ig_default *all = model->defaults.items;
+    size_t count = model->defaults.count, found = 0;
+    while (found < count && strcmp(all[found].info.name, name) != 0)
+        found++;
+    if (found == count)
         ig_raise(&model->arena, INGOT_INVALID_INPUT, "%s has no input '%s' with a default",
                  model->source, name);
-    ig_default taken = *next;
-    memmove(next, next + 1, (size_t)(end - next - 1) * sizeof *next);
-    model->defaults.count--;
+    const ig_default taken = all[found];
+    model->defaults.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (all[i].id != taken.id)
+            all[model->defaults.count++] = all[i];
+    }
     return taken;
 }
 
@@ -41,6 +46,11 @@ static void override(void *context)
     ig_model *model = d->model;
     model->defaults.items =
         IG_COPY(&model->arena, ig_default, model->defaults.items, model->defaults.count);
+    if (model->package) { /* whose shapes are for fewer inputs */
+        ig_package *package = IG_COPY(&model->arena, ig_package, model->package, 1);
+        package->info.input_set_count = 0;
+        model->package = package;
+    }
     ig_new_ports ports = ig_insert_ports(d, false);
     for (size_t i = 0; i < d->count; i++) {
         ig_default taken = take_default(model, d->names[i]);

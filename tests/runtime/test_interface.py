@@ -96,6 +96,21 @@ def test_the_command_overrides_a_default(tmp_path):
     assert "[13, 18]" in shell("run", model, "-i", f"gain={gain}", "-i", x).stdout
 
 
+def test_a_package_s_shapes_do_not_cover_an_overridden_input(tmp_path):
+    shell = Shell(tmp_path)
+    shell.start("compile", shell.save("m.onnx", scaled()), "-o", "m.ingot", "--target", "vulkan")
+    report = shell.json("inspect", "m.ingot", "--shape", "gain=2")
+    assert [x["name"] for x in report["inputs"]] == ["x", "gain"]
+    assert report["kernels"]
+
+
+def test_an_input_that_is_listed_twice_is_overridden_once():
+    model = scaled()
+    model.graph.input.append(model.graph.input[1])
+    overridden = pickle.loads(pickle.dumps(CPU.load(model).override("gain")))
+    assert [x.name for x in overridden.defaults] == ["bias", "spare"]
+
+
 # ---- Sequences and optionals ----
 
 
