@@ -85,11 +85,17 @@ const char *value_name(task *t, const OrtValueInfo *value)
 }
 
 /* ONNX's numbers, since older headers do not name them all. */
-static bool is_packed_integer(ONNXTensorElementDataType element)
+enum { FLOAT8_E4M3FN = 17, FLOAT8_E5M2FNUZ = 20, UINT4, INT4, FLOAT4, FLOAT8_E8M0, UINT2, INT2 };
+
+static bool is_float8(int code)
 {
-    enum { UINT4 = 21, INT4 = 22, UINT2 = 25, INT2 = 26 };
-    int code = (int)element;
-    return code == UINT4 || code == INT4 || code == UINT2 || code == INT2;
+    return (code >= FLOAT8_E4M3FN && code <= FLOAT8_E5M2FNUZ) || code == FLOAT8_E8M0;
+}
+
+/* ONNX Runtime packs these, while Ingot's inputs and outputs have one in each byte. */
+static bool is_packed(int code)
+{
+    return code >= UINT4 && code <= INT2 && !is_float8(code);
 }
 
 static value_type read_tensor_type(task *t, const OrtTypeInfo *info)
@@ -102,9 +108,9 @@ static value_type read_tensor_type(task *t, const OrtTypeInfo *info)
     ORT(t, GetDimensionsCount, tensor, &rank);
     if (t->status || rank > INGOT_MAX_RANK)
         return type;
-    type.kind = element_type(type.element)        ? VALUE_TENSOR
-                : is_packed_integer(type.element) ? VALUE_INTERNAL
-                                                  : VALUE_UNSUPPORTED;
+    type.kind = element_type(type.element) ? VALUE_TENSOR
+                : is_packed(type.element)  ? VALUE_INTERNAL
+                                           : VALUE_UNSUPPORTED;
     if (t->api->TensorTypeAndShape_HasShape(tensor)) {
         type.rank = (int)rank;
         ORT(t, GetDimensions, tensor, type.shape, rank);
@@ -178,6 +184,8 @@ ingot_type element_type(ONNXTensorElementDataType element)
         TYPE(UINT32) = INGOT_UINT32,     TYPE(INT64) = INGOT_INT64,
         TYPE(UINT64) = INGOT_UINT64};
 #undef TYPE
+    if (is_float8(element))
+        return INGOT_UINT8;
     return (size_t)element < sizeof types / sizeof *types ? types[element] : 0;
 }
 

@@ -33,16 +33,16 @@ typedef struct node {
 typedef enum value_kind {
     VALUE_UNSUPPORTED,
     VALUE_TENSOR,
-    /* A sequence, an optional, or integers of under 8 bits. It may pass between Ingot's nodes, but
-     * not to or from ONNX Runtime's. */
+    /* A sequence, an optional, or a tensor of a type under 8 bits. It may pass between Ingot's
+     * nodes, but not to or from ONNX Runtime's. */
     VALUE_INTERNAL
 } value_kind;
 
 typedef struct value_type {
     value_kind kind;
-    ONNXTensorElementDataType element;
-    int rank;                      /* -1 if it is not known */
-    int64_t shape[INGOT_MAX_RANK]; /* -1 for a dynamic dimension */
+    ONNXTensorElementDataType element; /* 0 unless it is a tensor */
+    int rank;                          /* -1 if it is not known */
+    int64_t shape[INGOT_MAX_RANK];     /* -1 for a dynamic dimension */
     const char *shape_names[INGOT_MAX_RANK];
 } value_type;
 
@@ -61,7 +61,7 @@ bool has_fixed_shape(const value_type *type);
 /* Null unless it is an initializer that no run can override. */
 const OrtValue *constant_of(task *t, const OrtValueInfo *value);
 
-/* 0 if Ingot has no such type. */
+/* How Ingot's inputs and outputs hold the type; 0 if they cannot. */
 ingot_type element_type(ONNXTensorElementDataType element);
 /* Borrows the shape and the data, which may be in a GPU's memory. `element` may be null. */
 ingot_tensor read_tensor(task *t, const OrtValue *value, ONNXTensorElementDataType *element);

@@ -87,7 +87,7 @@ static bool check_edge(const partition *p, const OrtValueInfo *value, member *us
     if (type_of(p->t, value).kind == VALUE_TENSOR || constant_of(p->t, value))
         return false;
     const char *reason =
-        "it exchanges a sequence, an optional or packed integers with ONNX Runtime";
+        "it exchanges a sequence, an optional or a type under 8 bits with ONNX Runtime";
     bool has_left_producer = leave(p, from, reason);
     return leave(p, user, reason) || has_left_producer;
 }

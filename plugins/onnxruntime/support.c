@@ -49,10 +49,11 @@ static void add_operand(trial *x, const OrtValueInfo *value)
     const OrtValue *constant = constant_of(&x->t, value);
     if (constant && read_tensor(&x->t, constant, NULL).bytes <= MAX_COPIED_BYTES) {
         d.constant = constant;
-    } else if (d.type.kind == VALUE_TENSOR) {
+    } else if (d.type.element) {
         fix_shape(x, &d.type);
     } else {
-        /* It cannot be a model's input. Loading does not look at operands' types. */
+        /* A tensor stands in for a sequence or an optional. Loading does not look at operands'
+         * types. */
         d.type = (value_type){.element = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, .rank = -1};
         x->can_compile = false;
     }
@@ -63,10 +64,7 @@ static void add_result(trial *x, const OrtValueInfo *value)
 {
     declaration d = {.name = value_name(&x->t, value), .type = checked_type(x, value)};
     d.type.rank = -1;
-    if (d.type.kind != VALUE_TENSOR) {
-        d.type.element = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-        x->can_compile = false;
-    }
+    x->can_compile &= d.type.element != ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
     x->parts.outputs.items[x->parts.outputs.count++] = d;
 }
 

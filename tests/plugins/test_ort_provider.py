@@ -109,6 +109,18 @@ def test_a_sequence_may_pass_between_ingot_s_nodes_but_not_to_onnx_runtime():
     )
 
 
+def test_narrow_types_pass_inside_a_group_and_float8_between_groups():
+    model = parse("""g (float[N, 4] x) => (float[N, 4] y) <float step = {0.25}> {
+        nibbles = QuantizeLinear<output_dtype = 22>(x, step)
+        a = DequantizeLinear(nibbles, step)
+        bytes = Cast<to = 17>(x)
+        b = ViaText(a)
+        scale = ReduceMax<keepdims = 0>(b)
+        y = DequantizeLinear(bytes, scale)
+    }""")
+    assert check(model, {"x": normal(3, 4)})[1] == ["Cast", "Cast"]
+
+
 BRANCHES = """g (float[N, 4] x, bool c) => (float[N, 4] y) <float[4] w = {1, 2, 3, 4}> {
     a = Relu(x)
     y = If(c) <
