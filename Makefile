@@ -4,6 +4,8 @@
 TORCH_PYTHON ?= build/venv-models/bin/python
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(if $(WERROR),-DINGOT_WERROR=$(WERROR))
 C_FILES = $(shell find cli examples include plugins python src tests -name '*.[ch]')
+# Without ONNX Runtime's headers, its provider cannot be analysed.
+NOT_BUILT = $(if $(shell ls build/libingot_ort.* 2>/dev/null),,plugins/%)
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
 .PHONY: all demo test test-full test-random test-models test-ports
@@ -71,7 +73,7 @@ lint: WERROR = ON
 lint: build-tests
 	@scripts/setup.sh lint
 	@echo clang-format; clang-format --dry-run -Werror $(C_FILES)
-	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	@echo clang-tidy; printf '%s\n' $(filter-out $(NOT_BUILT),$(filter %.c,$(C_FILES))) | \
 	    xargs -n 8 -P "$$(nproc)" clang-tidy --quiet -p build/sanitize
 	shellcheck scripts/*.sh .ci/run
 	build/venv/bin/ruff check

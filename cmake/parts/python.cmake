@@ -30,6 +30,7 @@ else()
   Python3_add_library(ingot_python MODULE WITH_SOABI ${extension_sources})
 endif()
 set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+target_compile_definitions(ingot_python PRIVATE WITH_CUDA=$<BOOL:${INGOT_CUDA}>)
 target_link_libraries(ingot_python PRIVATE ingot_static)
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   # Keeps its copy of the library apart from any libingot.so in the same process.

@@ -302,7 +302,11 @@ ingot_device_tensor *gpu_memory_view(task *t, gpu_memory *m, const ingot_tensor 
     pthread_mutex_lock(&m->mutex);
     open_device(t, m);
     const block *b = block_at(m, tensor->data);
-    if (b)
+    /* ONNX Runtime makes a tensor even if the allocator gives it nothing. */
+    if (!tensor->data)
+        task_fail(t, ORT_EP_FAIL, "%s has no memory for a tensor of %zu bytes", m->name,
+                  tensor->bytes);
+    else if (b)
         INGOT(t, ingot_device_tensor_view, b->tensor,
               (uint64_t)((const char *)tensor->data - b->address), tensor, &view);
 #if WITH_CUDA

@@ -6,6 +6,7 @@ session = onnxruntime.InferenceSession("model.onnx", providers=["IngotExecutionP
 
 import functools
 import inspect
+import logging
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ from ._session import PROVIDER, with_options
 
 __all__ = ["PROVIDER", "Default", "device_id", "library_path", "make_default", "register"]
 
+_LOGGER = logging.getLogger("ingot")
 _LOCK = threading.Lock()
 
 
@@ -61,6 +63,19 @@ def device_id(device: str = "auto") -> int:
     raise DeviceUnavailableError(f"{wanted} is not among the GPUs that ONNX Runtime can use")
 
 
+def _put_first(options: Mapping[str, Any], arguments: dict[str, Any]) -> None:
+    """Changes the arguments of a session."""
+    settings = arguments.get("sess_options")
+    if path := getattr(settings, "optimized_model_filepath", ""):
+        _LOGGER.warning("not using Ingot for the session that saves its model to %s", path)
+        return
+    providers = with_options(arguments.get("providers"), arguments.pop("provider_options", None))
+    if all(name != PROVIDER for name, _ in providers):
+        threads = max(getattr(settings, "intra_op_num_threads", 0), 0)
+        providers.insert(0, (PROVIDER, {"threads": threads, **options}))
+    arguments["providers"] = providers
+
+
 class Default:
     """What `make_default` returns. As a context manager, it calls `undo` at the end."""
 
@@ -72,12 +87,7 @@ class Default:
         @functools.wraps(original)
         def initialise(*args: Any, **keywords: Any) -> None:
             call = signature.bind(*args, **keywords)
-            given = call.arguments
-            threads = getattr(given.get("sess_options"), "intra_op_num_threads", 0)
-            providers = with_options(given.get("providers"), given.pop("provider_options", None))
-            if all(name != PROVIDER for name, _ in providers):
-                providers.insert(0, (PROVIDER, {"threads": max(threads, 0), **options}))
-            given["providers"] = providers
+            _put_first(options, call.arguments)
             original(*call.args, **call.kwargs)
 
         onnxruntime.InferenceSession.__init__ = initialise

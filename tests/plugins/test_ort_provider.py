@@ -309,6 +309,16 @@ def test_a_bad_input_raises_and_the_session_keeps_ingot():
     assert session.get_providers()[0] == PROVIDER
 
 
+def test_a_tensor_that_the_gpu_cannot_hold_is_an_error():
+    number = ingot.ort.device_id("vulkan")
+    session = open_session(layer(), device_id=number)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(
+        [2**35, 32], np.float32, "gpu", number
+    )
+    with pytest.raises(EPFail, match=r"vulkan:. has no memory for a tensor"):
+        session.run_with_ort_values(None, {"x0": value})
+
+
 def test_a_limit_of_ingot_s_lets_onnx_runtime_take_over():
     model = parse("""g (float x) => (float y) <bool yes = {1}, float one = {1}, float end = {50}> {
         y = Loop(, yes, x) <body = b (int64 i, bool go, float s) => (bool on, float next) {
@@ -363,6 +373,14 @@ def test_make_default_reaches_sessions_that_name_other_providers():
         assert session.get_provider_options()[PROVIDER]["precision"] == "f16"
     assert "precision" not in own.get_provider_options()[PROVIDER]
     assert imported_earlier(source).get_providers() == [cpu]
+
+
+def test_make_default_spares_a_session_that_saves_its_model(tmp_path, caplog):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 4
+    with ingot.ort.make_default(device="cpu"):
+        onnxruntime.InferenceSession(layer().SerializeToString(), options)
+    assert onnx.load(tmp_path / "saved.onnx").graph.node and "not using Ingot" in caplog.text
 
 
 def test_the_cpu_has_no_device_id():

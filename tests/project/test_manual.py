@@ -10,7 +10,18 @@ from manual import DOCS, PAGES, ROOT, prose, quoted, section
 
 CLI, PYTHON = DOCS / "reference" / "cli.md", DOCS / "using" / "python.md"
 CHANGELOG = ROOT / "CHANGELOG.md"
-CODE = ["bench", "cli", "cmake", "examples", "include", "python", "scripts", "src", "tests"]
+CODE = [
+    "bench",
+    "cli",
+    "cmake",
+    "examples",
+    "include",
+    "plugins",
+    "python",
+    "scripts",
+    "src",
+    "tests",
+]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

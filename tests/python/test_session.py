@@ -3,6 +3,7 @@
 import logging
 import queue
 
+import cuda_stand_in
 import ingot
 import numpy as np
 import onnxruntime
@@ -88,6 +89,22 @@ def test_bound_tensors_stay_on_the_device(device_id):
         assert value.value.device is session.model.device and best.device_name() == "cpu"
     assert_agrees(value.numpy(), expected)
     assert_agrees(best.numpy(), product.argmax(1)[:, None])
+
+
+def test_cuda_addresses_can_be_bound(monkeypatch):
+    if not cuda_stand_in.IS_REAL:
+        cuda_stand_in.plug_in(monkeypatch)
+    session = ingot.InferenceSession(
+        layer(), providers=[("CUDAExecutionProvider", {"device_id": 0})]
+    )
+    assert session.get_provider_options() == {"CUDAExecutionProvider": {"device_id": "0"}}
+    x, y = (ingot.OrtValue.ortvalue_from_numpy(X, "cuda", 0) for _ in range(2))
+    binding = session.io_binding()
+    binding.bind_input("x0", "cuda", 0, np.float32, X.shape, x.data_ptr())
+    binding.bind_output(Y, "cuda", 0, np.float32, X.shape, y.data_ptr())
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    assert_agrees(y.numpy(), np.tanh(X @ W))
 
 
 def test_a_binding_s_mistakes_are_named():
