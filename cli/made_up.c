@@ -4,11 +4,20 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 /* Below the size of any vocabulary, one of characters included. */
 enum { TOKEN_LIMIT = 26 };
 
 typedef enum pattern { ONES, ZEROS, POSITIONS, TOKENS, BYTES, NOISE } pattern;
+
+/* As strcasestr, which Windows lacks. */
+static bool has_word(const char *name, const char *word)
+{
+    while (*name && strncasecmp(name, word, strlen(word)) != 0)
+        name++;
+    return *name;
+}
 
 static pattern choose_pattern(ingot_type type, const char *name)
 {
@@ -19,12 +28,12 @@ static pattern choose_pattern(ingot_type type, const char *name)
         {"type", ZEROS}, {"segment", ZEROS}, {"position", POSITIONS},
         {"ids", TOKENS}, {"token", TOKENS},
     };
-    if (type == INGOT_BOOL || strcasestr(name, "mask"))
+    if (type == INGOT_BOOL || has_word(name, "mask"))
         return ONES;
     if (is_float_type(type))
         return NOISE;
     for (size_t i = 0; i < COUNT_OF(integer_words); i++) {
-        if (strcasestr(name, integer_words[i].word))
+        if (has_word(name, integer_words[i].word))
             return integer_words[i].values;
     }
     /* Bytes are pixels. Of other integers, 1 is the likeliest to suit an index, size or divisor. */
