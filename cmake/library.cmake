@@ -25,10 +25,12 @@ add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
-# The TFLite reader runs once for a model, and has many small functions.
+# The TFLite reader runs once for a model, and has many small functions. No exception can pass
+# through it, and a debugger finds its frames in the debug information.
 set(small_sources ${sources})
 list(FILTER small_sources INCLUDE REGEX ${TFLITE_words})
-set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
+set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>
+             $<$<PLATFORM_ID:Linux,Android>:-fno-asynchronous-unwind-tables>)
 
 ingot_require(ingot_objects HEADER xxhash.h NOTICE "xxHash, in the library and all that links it"
               APT libxxhash-dev DNF xxhash-devel BREW xxhash)

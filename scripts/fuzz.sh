@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 declare -A ROUND_RUNS=([onnx]=6000 [pte]=8000 [mps]=5000 [package]=5000 [ptd]=2000 [cache]=200
-    [pb]=3000 [npy]=20000 [mtl1]=5000 [spirv]=20000 [xnnpack]=5000)
+    [pb]=3000 [npy]=20000 [mtl1]=5000 [spirv]=20000 [xnnpack]=5000 [tflite]=5000)
 length=${1:?usage: $0 SECONDS|round [TARGET...]}
 targets=("${@:2}")
 ((${#targets[@]})) || mapfile -t targets < <(printf '%s\n' "${!ROUND_RUNS[@]}" | sort)

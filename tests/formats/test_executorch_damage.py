@@ -1,29 +1,17 @@
 """Damaged and unusual .pte and .ptd files give errors, never crashes."""
 
 import contextlib
-import random
 
 import ingot
 import numpy as np
 import pytest
+from damage import damaged
 from pte_support import FILES, built, call, flatbuffer, jump, number, program, recorded_runs, tensor
 from support import read, seeds
 
 SMALL = ["buffers", "channels_last", "control", "dynamic", "mps_fp16_attention", "mps_indexing"]
 LARGE = ["llama_custom_sdpa", "more_indexing", "more_layers", "mps_layers", "quantized"]
 LARGE += ["reductions", "more_elements", "xnnpack_layers", "xnnpack_int8", "xnnpack_blocked4"]
-
-
-def damaged(data, seed):
-    """Most of a FlatBuffer is padding and high bytes, so this aims at what is not zero."""
-    generator, data = random.Random(seed), bytearray(data)
-    for _ in range(generator.choice([1, 1, 2, 4])):
-        offset = generator.randrange(len(data))
-        while data[offset] == 0 and generator.random() < 0.9:
-            offset = generator.randrange(len(data))
-        nearby = (data[offset] + generator.choice([-4, -2, -1, 1, 2, 4])) % 256
-        data[offset] = generator.choice([0, 1, 0x7F, 0x80, 0xFF, nearby, nearby, nearby])
-    return bytes(data)
 
 
 @pytest.mark.parametrize("name", ["channels_last", "mps_indexing"])

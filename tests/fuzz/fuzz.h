@@ -66,7 +66,7 @@ void fuzz_exercise(ingot_model *model, unsigned way);
 bool fuzz_set_inputs(ingot_runner *runner, const ingot_model *model);
 
 void fuzz_onnx(ig_bytes input, unsigned way);
-void fuzz_executorch(ig_bytes input, unsigned way);
+void fuzz_methods(ig_bytes input, unsigned way);
 void fuzz_data_file(ig_bytes input, unsigned way);
 void fuzz_package(ig_bytes input, unsigned way);
 void fuzz_cache(ig_bytes input, unsigned way);

@@ -37,7 +37,8 @@ void fuzz_onnx(ig_bytes input, unsigned way)
     exercise(load(input, is_external ? path.text : NULL, NULL), way);
 }
 
-void fuzz_executorch(ig_bytes input, unsigned way)
+/* An ExecuTorch or a TFLite file, which may have a second method. */
+void fuzz_methods(ig_bytes input, unsigned way)
 {
     ingot_model *model = load(input, NULL, NULL);
     const ingot_load_options second = {sizeof second, .method = ingot_model_method(model, 1)};

@@ -26,6 +26,7 @@ import package_support  # noqa: E402
 import pte_support  # noqa: E402
 import pytest  # noqa: E402
 import slices  # noqa: E402
+import tflite_cases  # noqa: E402
 import uses  # noqa: E402
 from as_onnx import as_onnx  # noqa: E402
 from google.protobuf.message import DecodeError  # noqa: E402
@@ -35,7 +36,7 @@ from support import DTYPES  # noqa: E402
 MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE, RANDOM_GRAPHS = 8192, 256, 2, 200
 BUILDERS = """decoding edge_cases executorch fusion graph_operators growth indexing
     legacy loading microsoft mps_blobs operators primitives quantized random
-    scan_and_sort selection states torchao xnnpack_blobs"""
+    scan_and_sort selection states tflite tflite_damage torchao xnnpack_blobs"""
 
 
 class Seeds:
@@ -129,7 +130,7 @@ def add_models(seeds, folder):
     for data in harvest.packages:
         add_package(seeds, data)
     for data in files + harvest.files:
-        if target := {b"ET": "pte", b"MP": "mps"}.get(data[4:6]):
+        if target := {b"ET": "pte", b"MP": "mps", b"TF": "tflite"}.get(data[4:6]):
             seeds.add(target_of(data, target), data)
         else:
             add_onnx(seeds, data)
@@ -145,6 +146,9 @@ def add_models(seeds, folder):
         seeds.add("mps", blob)
     for tag, data in slices.nodes_of(blobs):
         seeds.add("mps", data, (tag, len(data)))
+    for make in tflite_cases.CASES.values():
+        for data in slices.tflite_operators_of(make()):
+            seeds.add("tflite", data)
     seeds.add("ptd", (pte_support.FILES / "external.ptd").read_bytes())
 
 
@@ -169,7 +173,7 @@ def add_packages(seeds, folder):
     for path in sorted(TESTS.glob("packages/*.ingot")):
         add_package(seeds, path.read_bytes())
     models = seeds.taken["onnx"][::4] + seeds.taken["pte"] + seeds.taken["mps"]
-    models += seeds.taken["xnnpack"][::3]
+    models += seeds.taken["xnnpack"][::3] + seeds.taken["tflite"][::8]
     for number, model in enumerate(models):
         targets = {0: "vulkan", 3: "opencl", 6: "metal"}.get(number % 10, ())
         with contextlib.suppress(ingot.Error):

@@ -1,4 +1,4 @@
-"""Cuts the committed ExecuTorch files into programs and blobs of one operator each.
+"""Cuts the tests' ExecuTorch and TFLite files into programs and blobs of one operator each.
 
 A fuzzer's change then lands on something that matters, and an input takes a millisecond.
 """
@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import tflite_files
 import xnnpack_support as xnn
 from pte_support import Blob, Table, flatbuffer, ints, xnnpack_graphs
 
@@ -177,3 +178,20 @@ def xnnpack_nodes_of(program):
                 x[0][0] if is_quantised == 2 else x[0] for is_quantised, x in graph.values
             )
             yield (tag, kinds), graph.program()
+
+
+def tflite_operators_of(file):
+    """Tensors and buffers keep their numbers, so those that are not used are emptied."""
+    root = file.table()
+    main, *others = root[2]
+    for operator in main[3]:
+        used = {*operator[1], *operator[2]} - {-1}
+        used |= {main[0][i][4][5][0] for i in used if 5 in main[0][i].get(4, {})}  # blocks' scales
+        tensors = [
+            t if i in used else {} for i, t in enumerate(main[0][: max(used, default=0) + 1])
+        ]
+        buffers = {t.get(2) for graph in [{0: tensors}, *others] for t in graph[0]}
+        given = [i for i in set(operator[1]) - {-1} if not {2, 5} & tensors[i].keys()]
+        graph = {0: tensors, 1: ints(*given), 2: operator[2], 3: [operator]}
+        kept = [buffer if i in buffers else {} for i, buffer in enumerate(root[4])]
+        yield tflite_files.flatbuffer(root | {2: [graph, *others], 4: kept}, b"TFL3")

@@ -8,10 +8,11 @@
 
 static const fuzz_target targets[] = {
     {"onnx", fuzz_onnx, FUZZ_MODEL_WAYS, FUZZ_ONNX_MODEL},
-    {"pte", fuzz_executorch, FUZZ_MODEL_WAYS, FUZZ_WORDS},
-    {"mps", fuzz_executorch, FUZZ_MODEL_WAYS, FUZZ_WORDS},
-    {"xnnpack", fuzz_executorch, FUZZ_MODEL_WAYS, FUZZ_WORDS},
+    {"pte", fuzz_methods, FUZZ_MODEL_WAYS, FUZZ_WORDS},
+    {"mps", fuzz_methods, FUZZ_MODEL_WAYS, FUZZ_WORDS},
+    {"xnnpack", fuzz_methods, FUZZ_MODEL_WAYS, FUZZ_WORDS},
     {"ptd", fuzz_data_file, 1, FUZZ_WORDS},
+    {"tflite", fuzz_methods, FUZZ_MODEL_WAYS, FUZZ_WORDS},
     {"package", fuzz_package, FUZZ_MODEL_WAYS, FUZZ_WORDS},
     {"cache", fuzz_cache, FUZZ_CACHE_WAYS, FUZZ_WORDS},
     {"pb", fuzz_onnx_tensor, 1, FUZZ_ONNX_TENSOR},

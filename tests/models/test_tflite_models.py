@@ -11,11 +11,11 @@ import ingot
 import numpy as np
 import pytest
 from checkout import ROOT
+from litert_peer import KERNEL_SETS, MEDIAPIPE, litert, made_up_inputs, mediapipe_model
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from support import assert_agrees, read, refusal
 from tflite_cases import CASES, assert_results
-from tflite_models import KERNEL_SETS, MEDIAPIPE, litert, made_up_inputs, mediapipe_model
 
 FLOAT = """keras_mobilenet_v2_float32 keras_mobilenet_v3_float16 keras_unet_float32
     keras_transformer_float32 keras_recurrent_float32 keras_stream_float32

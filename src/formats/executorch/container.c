@@ -5,6 +5,7 @@
 #include "formats/executorch/executorch.h"
 #include "formats/executorch/mps.h"
 #include "formats/executorch/program.h"
+#include "formats/methods.h"
 
 /* Slots of the schemas' tables. */
 enum { SEGMENT_OFFSET, SEGMENT_SIZE };
@@ -314,20 +315,10 @@ static ig_flat_table choose_method(const ig_pte *pte)
     const char **names = IG_NEW(&model->arena, const char *, plans.count);
     for (size_t i = 0; i < plans.count; i++)
         names[i] = ig_flat_string(ig_flat_child_at(plans, i), PLAN_NAME);
-    model->methods = names;
-    model->method_count = plans.count;
     const char *wanted = pte->options->method;
     if (!wanted)
         wanted = plans.count == 1 ? names[0] : "forward";
-    ig_text all = {0};
-    for (size_t i = 0; i < plans.count; i++) {
-        if (!strcmp(names[i], wanted))
-            return ig_flat_child_at(plans, i);
-        if (all.length < sizeof(ingot_error))
-            ig_append(&model->arena, &all, "%s'%.100s'", i ? ", " : "", names[i]);
-    }
-    ig_raise(&model->arena, INGOT_INVALID_INPUT, "it has no method '%s'; choose one of %s", wanted,
-             all.chars);
+    return ig_flat_child_at(plans, ig_choose_method(model, names, plans.count, wanted));
 }
 
 static bool has_external_tensors(ig_flat_table plan)

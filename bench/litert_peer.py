@@ -3,10 +3,17 @@
 import subprocess
 import sys
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from ai_edge_litert.compiled_model import CompiledModel
+from ai_edge_litert.hardware_accelerator import HardwareAccelerator
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+Arrays = dict[str, np.ndarray]
+Run = Callable[[Arrays], Arrays]
 
 KERNEL_SETS = {
     "xnnpack": OpResolverType.AUTO,
@@ -14,19 +21,29 @@ KERNEL_SETS = {
     "reference": OpResolverType.BUILTIN_REF,
 }
 # The fourteenth, face_landmark_with_attention, has operators that LiteRT lacks too.
-MEDIAPIPE = """face_detection_full_range_sparse face_detection_short_range face_landmark
-    hand_landmark_full hand_landmark_lite hand_recrop iris_landmark palm_detection_full
-    palm_detection_lite pose_detection pose_landmark_full selfie_segmentation
-    selfie_segmentation_landscape"""
-MEDIAPIPE = MEDIAPIPE.split()
+MEDIAPIPE = [
+    "face_detection_full_range_sparse",
+    "face_detection_short_range",
+    "face_landmark",
+    "hand_landmark_full",
+    "hand_landmark_lite",
+    "hand_recrop",
+    "iris_landmark",
+    "palm_detection_full",
+    "palm_detection_lite",
+    "pose_detection",
+    "pose_landmark_full",
+    "selfie_segmentation",
+    "selfie_segmentation_landscape",
+]
 
 
-def mediapipe_model(folder, name):
+def mediapipe_model(folder: Path, name: str) -> Path:
     """From the last wheel that has them."""
     path = folder / "mediapipe" / f"{name}.tflite"
     if not path.exists():
         wheel = ["--no-deps", "--python-version=3.11", "--platform=manylinux_2_28_x86_64"]
-        command = [sys.executable, "-m", "pip", "download", "-q", "-d", path.parent, *wheel]
+        command = [sys.executable, "-m", "pip", "download", "-q", "-d", str(path.parent), *wheel]
         subprocess.run([*command, "mediapipe==0.10.21"], check=True)
         with zipfile.ZipFile(next(path.parent.glob("*.whl"))) as archive:
             for member in (x for x in archive.namelist() if x.endswith(".tflite")):
@@ -34,7 +51,7 @@ def mediapipe_model(folder, name):
     return path
 
 
-def litert(data, kernels, method=None, threads=1):
+def litert(data: bytes, kernels: str, method: str | None = None, threads: int = 1) -> Run:
     """A function from a dict of inputs to a dict of outputs, by the names that Ingot gives them."""
     interpreter = Interpreter(
         model_content=data, experimental_op_resolver_type=KERNEL_SETS[kernels], num_threads=threads
@@ -45,7 +62,7 @@ def litert(data, kernels, method=None, threads=1):
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
     interpreter.allocate_tensors()
 
-    def run(feeds):
+    def run(feeds: Arrays) -> Arrays:
         for tensor in inputs:
             interpreter.set_tensor(tensor["index"], feeds[tensor["name"]])
         interpreter.invoke()
@@ -54,7 +71,24 @@ def litert(data, kernels, method=None, threads=1):
     return run
 
 
-def made_up_inputs(model, seed=0):
+def litert_on_gpu(path: Path, like: Arrays) -> Run:
+    """LiteRT's GPU accelerator, with its default options. `like` has the outputs, in order."""
+    model = CompiledModel.from_file(str(path), HardwareAccelerator.GPU | HardwareAccelerator.CPU)
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+
+    def run(feeds: Arrays) -> Arrays:
+        for buffer, x in zip(inputs, feeds.values(), strict=True):
+            buffer.write(x)
+        model.run_by_index(0, inputs, outputs)
+        pairs = zip(outputs, like.items(), strict=True)
+        return {
+            name: buffer.read(y.size, y.dtype.type).reshape(y.shape) for buffer, (name, y) in pairs
+        }
+
+    return run
+
+
+def made_up_inputs(model: Any, seed: int = 0) -> Arrays:
     """Noise, and small integers for tokens and positions. A dynamic dimension is 6 or 12."""
     generator, feeds = np.random.default_rng(seed), {}
     for value in model.inputs:
