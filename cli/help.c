@@ -17,7 +17,7 @@ static const char *const group_titles[GROUP_COUNT] = {
     [GROUP_PACKAGING] = "Packaging",
     [GROUP_DEVICE] = "Device and precision",
     [GROUP_PICTURES] = "PNG and JPEG inputs (the steps apply in this order)",
-    [GROUP_EXECUTORCH] = "ExecuTorch programs (.pte)",
+    [GROUP_METHODS] = "ExecuTorch and TFLite files",
     [GROUP_COMPILER] = "Compiler",
     [GROUP_GENERAL] = "General",
 };
@@ -34,8 +34,8 @@ static void print_overview(void)
         "Usage: ingot COMMAND [OPTION]...\nRuns neural networks on a GPU or the CPU.\n\nCommands:");
     for (const command_row *row = command_table; row < command_table + NO_COMMAND; row++)
         printf("  %-10s %-7s %s\n", row->name, row->operand, row->summary);
-    puts("\nA MODEL is an .onnx, .pte or .ingot file. 'ingot COMMAND --help' lists a command's "
-         "options.\n\nExamples:");
+    puts("\nA MODEL is an .onnx, .pte, .tflite or .ingot file. 'ingot COMMAND --help' lists a "
+         "command's options.\n\nExamples:");
     for (const command_row *row = command_table; row < command_table + NO_COMMAND; row++)
         print_examples(row, 1);
 }

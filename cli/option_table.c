@@ -297,10 +297,10 @@ static const option_row rows[] = {
     {"imagenet", 0, NULL, &flag, AT(picture.imagenet), FOR_MODELS, GROUP_PICTURES,
      "use ImageNet's usual resize, crop, mean and std"},
 
-    {"method", 0, "NAME", &text, AT(method), FOR_MODELS, GROUP_EXECUTORCH,
-     "the method to load (default: forward)"},
-    {"data", 0, "FILE.ptd", &listed, AT(data_files), FOR_MODELS, GROUP_EXECUTORCH,
-     "the program's weights, if they are not beside it"},
+    {"method", 0, "NAME", &text, AT(method), FOR_MODELS, GROUP_METHODS,
+     "the method or signature to load"},
+    {"data", 0, "FILE.ptd", &listed, AT(data_files), FOR_MODELS, GROUP_METHODS,
+     "a .pte program's weights, if they are not beside it"},
 
     {"cache", 0, "DIR", &text, AT(cache_folder), FOR_MODELS, GROUP_COMPILER,
      "keep compiled kernels here, not in the user's cache folder"},

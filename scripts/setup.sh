@@ -134,6 +134,9 @@ models)
 executorch)
     install_python build/venv-executorch tests/pte/requirements.txt
     ;;
+tflite)
+    install_python build/venv-tflite tests/tflite/requirements.txt
+    ;;
 release)
     install_release_tools
     install_onnxruntime_headers
@@ -155,7 +158,7 @@ macos)
     ;;
 ios | android) ;;
 *)
-    say "usage: $0 build|test|fuzz|lint|models|executorch|release|aarch64|windows|macos|ios|android"
+    say "usage: $0 build|test|fuzz|lint|models|executorch|tflite|release|aarch64|windows|macos|ios|android"
     exit 2
     ;;
 esac

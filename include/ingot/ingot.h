@@ -117,7 +117,7 @@ typedef struct ingot_load_options {
     void *log_context;
     /* Has no effect: loading always compares all of a package with its checksums. */
     bool checks_all_weights;
-    /* The method of an ExecuTorch program; null means "forward", or its only one. */
+    /* An ExecuTorch method (null means "forward", or the only one), or a TFLite signature. */
     const char *method;
     /* The .ptd files that hold an ExecuTorch program's weights; all three load calls read them. If
      * none is given and NAME.pte needs one, the library looks beside it for NAME.ptd or
@@ -127,9 +127,9 @@ typedef struct ingot_load_options {
     const struct ingot_custom_ops *custom_ops; /* the application's own operators: see custom.h */
 } ingot_load_options;
 
-/* Loads an .onnx, .pte or .ingot file. Weights stay in the file and its external data until a
- * compile, a plan for new shapes or a save needs them. If they have been overwritten by then, that
- * call fails with INGOT_IO_ERROR. */
+/* Loads an .onnx, .pte, .tflite or .ingot file. Weights stay in the file and its external data
+ * until a compile, a plan for new shapes or a save needs them. If they have been overwritten by
+ * then, that call fails with INGOT_IO_ERROR. */
 INGOT_API ingot_status ingot_model_load_file(const char *path, const ingot_load_options *options,
                                              ingot_model **model, ingot_error *error);
 /* Loads a model from memory. It reads no file and copies no weights: the bytes must outlive the
@@ -144,7 +144,7 @@ INGOT_API ingot_status ingot_model_load_descriptor(int descriptor, uint64_t offs
                                                    ingot_model **model, ingot_error *error);
 INGOT_API void ingot_model_release(ingot_model *model);
 
-/* The name of each method in an ExecuTorch program; null past the last one. */
+/* The name of each ExecuTorch method or TFLite signature; null past the last one. */
 INGOT_API const char *ingot_model_method(const ingot_model *model, size_t index);
 
 INGOT_API size_t ingot_model_input_count(const ingot_model *model);

@@ -331,16 +331,16 @@ def load(
     data: FilePath | Sequence[FilePath] = (),
     custom_ops: Sequence[CustomOp] = (),
 ) -> Model:
-    """Loads an .onnx, .pte or .ingot model from a path or from bytes, and compiles it.
+    """Loads an .onnx, .pte, .tflite or .ingot model from a path or from bytes, and compiles it.
 
     It also takes what `torch.export.export` returns, and copies its weights.
 
     With the "f16" precision, floats are stored as float16 and matmuls use tensor cores. Inputs and
     outputs keep the model's types, as do the nodes and operators that `fp32_nodes` names. `method`
-    picks one of a .pte file's, and `data` names its .ptd files. Random operators draw new numbers
-    in each call, and a `seed` makes that sequence of calls repeatable. A loop with no trip count
-    fails after `max_iterations`, which is 100,000 by default. `custom_ops` are `GraphOp`s and
-    `HostOp`s, for operators that Ingot lacks.
+    picks a .pte file's method or a .tflite file's signature, and `data` names the former's .ptd
+    files. Random operators draw new numbers in each call, and a `seed` makes that sequence of calls
+    repeatable. A loop with no trip count fails after `max_iterations`, which is 100,000 by default.
+    `custom_ops` are `GraphOp`s and `HostOp`s, for operators that Ingot lacks.
     """
     custom_ops = tuple(custom_ops)
     handle = read(source, method, data, custom_ops)

@@ -1,16 +1,16 @@
 """TFLite files: every operator, signatures, states, metadata, and each way of using them."""
 
-import io
 import json
 import pickle
-import zipfile
+import re
 
 import ingot as library
 import numpy as np
 import pytest
+from checkout import ROOT
 from support import read, refusal
-from tflite_cases import CASES, assert_results, function, normal
-from tflite_files import File, Graph, Quantized, flatbuffer
+from tflite_cases import CASES, assert_results, classifier, counter, normal
+from tflite_files import OPERATORS, File, Quantized
 
 TESTS_PER_DEVICE = {"vulkan": 3, "opencl": 1, "metal": 1, "cuda": 2}
 
@@ -79,25 +79,22 @@ def test_cache_update_needs_one_plan_for_every_position(cpu):
     assert runner.plan().segments == 1
 
 
+def test_manual_lists_the_operators_and_the_cases_use_them_all():
+    page = (ROOT / "docs/using/tflite.md").read_text()
+    listed = re.findall(r"`(\w+)`", page[page.index("| Not supported") : page.index("These forms")])
+    supported = {name for name in OPERATORS if (name in listed) == name.startswith("STABLEHLO_")}
+    supported.remove("CUSTOM")
+    assert f"Of the {len(OPERATORS)} built-in operators, {len(supported)} are supported" in page
+    used = {OPERATORS[code[3]] for make in CASES.values() for code in make().codes}
+    random = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"}
+    assert (used | random) - {"CUSTOM"} == supported
+    for name in set(OPERATORS) - supported:
+        file = File()
+        file.main.add(name, [], [])
+        assert "unsupported operators" in refusal(library.UnsupportedError, read, file.bytes())
+
+
 # ---- Signatures and states ----
-
-
-def counter():
-    """Two signatures that share a variable. The first lists its outputs in another order."""
-    file, zero = File(), np.float32([0])
-    start = function(
-        file, body=lambda g: g.add("ASSIGN_VARIABLE", [g.handle("count"), [5.0]], []) and []
-    )
-    for key, g in ("add", file.main), ("serving_default", Graph(file)):
-        g.add("CALL_ONCE", [], [], subgraph=start)
-        old = g.op("READ_VARIABLE", g.handle("count"), gives=zero)
-        if key == "add":
-            new = g.op("ADD", old, g.input(zero), gives=zero)
-            g.add("ASSIGN_VARIABLE", [g.handle("count"), new], [])
-            file.sign(key, g, {"amount": g.inputs[0]}, {"new": new, "old": old})
-        else:
-            file.sign(key, g, {}, {"count": old})
-    return file.bytes()
 
 
 def test_signatures_are_methods_with_states():
@@ -158,25 +155,6 @@ def test_equal_and_empty_names_are_told_apart(cpu):
 
 
 # ---- Metadata ----
-
-
-def classifier(offsets_from_file=True):
-    file, x = File(), Quantized(np.uint8([[3, 9, 5]]), np.float32([0.5]), 128)
-    y = file.main.op("DEQUANTIZE", file.main.input(x, name="image"), gives=x.real)
-    y.fields[3] = "scores"
-    normalization = {0: np.uint8(1), 1: {0: np.float32([127.5]), 1: np.float32([1, 2, 4])}}
-    files = [{0: "about.txt", 2: np.int8(1)}, {0: "en.txt", 2: np.int8(2)}]
-    tensors = {2: [{1: "A picture", 4: [normalization]}], 3: [{6: files}]}
-    description = flatbuffer({0: "Pets", 3: [tensors], 5: "MIT"}, b"M001")
-    for name, data in ("min_runtime_version", b"1.5.0\0\0\0"), ("TFLITE_METADATA", description):
-        file.metadata.append({0: name, 1: file.buffer(data)})
-    stream = io.BytesIO(file.bytes() if offsets_from_file else b"")
-    with zipfile.ZipFile(stream, "a") as archive:
-        archive.writestr("about.txt", b"\xff\0")
-        archive.writestr("deflated.txt", "a" * 100, zipfile.ZIP_DEFLATED)
-        archive.writestr("en.txt", "cat\ndog\nfish\n")
-        archive.comment = b"PK\5\6, in a comment that is long enough for a record"
-    return (b"" if offsets_from_file else file.bytes()) + stream.getvalue()
 
 
 @pytest.mark.parametrize("offsets_from_file", [True, False])

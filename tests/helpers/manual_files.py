@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import onnx
+import tflite_cases
 from command_line import DIGITS
 from decoder_nets import Decoder
 from manual import ROOT
@@ -61,6 +62,7 @@ def write_files(folder):
         "input.npy": seven,
         "expected.npy": reference(DIGITS / "digits.onnx", {"image": seven})[0],
         "input_0.npy": recorded_runs(FILES / "external.pte")[0][0][0],
+        "image.npy": np.uint8([[3, 9, 5]]),
         "resnet50.onnx": classifier(),
         "head.onnx": head(),
         "encoder.onnx": encoder(),
@@ -70,6 +72,7 @@ def write_files(folder):
         shell.save(name, content)
     for name in "input", "expected":
         np.load(folder / f"{name}.npy").tofile(folder / f"{name}.bin")
+    (folder / "model.tflite").write_bytes(tflite_cases.classifier())
     Image.new("RGB", (320, 240), "orange").save(folder / "cat.jpg")
     shell.shader("scale", SCALE)
     shell.shader("fill", FILL)
