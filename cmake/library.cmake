@@ -9,8 +9,9 @@ set(VULKAN_words "vulkan|spirv")
 set(OPENCL_words "opencl")
 set(METAL_words "devices/metal|ingot/metal|runtime/[a-z_/]*metal")
 set(CUDA_words "cuda|ptx")
+set(EXECUTORCH_words "formats/executorch")
 set(TFLITE_words "formats/tflite")
-foreach(part VULKAN OPENCL METAL CUDA TFLITE)
+foreach(part VULKAN OPENCL METAL CUDA EXECUTORCH TFLITE)
   list(APPEND device_switches IG_WITH_${part}=$<BOOL:${INGOT_${part}}>)
   if(NOT INGOT_${part})
     list(FILTER sources EXCLUDE REGEX ${${part}_words})
@@ -19,16 +20,18 @@ foreach(part VULKAN OPENCL METAL CUDA TFLITE)
 endforeach()
 # Packages are compiled for Metal without the device.
 list(APPEND sources src/devices/metal/profiles.c)
+# The calls of aten.h write the same nodes as the reader of ExecuTorch.
+list(APPEND sources src/formats/executorch/nodes.c)
 list(REMOVE_DUPLICATES sources)
 
 add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
-# The TFLite reader runs once for a model, and has many small functions. No exception can pass
-# through it, and a debugger finds its frames in the debug information.
+# The TFLite and XNNPACK readers run once for a model, and have many small functions. No exception
+# can pass through them, and a debugger finds their frames in the debug information.
 set(small_sources ${sources})
-list(FILTER small_sources INCLUDE REGEX ${TFLITE_words})
+list(FILTER small_sources INCLUDE REGEX "${TFLITE_words}|executorch/(writer|xnnpack)")
 set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>
              $<$<PLATFORM_ID:Linux,Android>:-fno-asynchronous-unwind-tables>)
 

@@ -134,6 +134,9 @@ models)
 executorch)
     install_python build/venv-executorch tests/pte/requirements.txt
     ;;
+executorch-current)
+    install_python build/venv-executorch-current tests/pte/requirements-current.txt
+    ;;
 tflite)
     install_python build/venv-tflite tests/tflite/requirements.txt
     ;;
@@ -158,7 +161,7 @@ macos)
     ;;
 ios | android) ;;
 *)
-    say "usage: $0 build|test|fuzz|lint|models|executorch|tflite|release|aarch64|windows|macos|ios|android"
+    say "usage: $0 build|test|fuzz|lint|models|executorch[-current]|tflite|release|aarch64|windows|macos|ios|android"
     exit 2
     ;;
 esac

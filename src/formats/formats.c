@@ -64,6 +64,15 @@ static const char *describe_foreign(ig_bytes file)
 
 typedef enum format { ONNX, PACKAGE, EXECUTORCH, TFLITE } format;
 
+/* A program or an MPS blob, in any of their versions. */
+static bool is_executorch(ig_bytes contents)
+{
+    /* No ONNX model begins with a zero, so a damaged blob can be known by its second identifier. */
+    bool has_graph = ig_bytes_have_family(contents, 28, "MP") && contents.data[0] == 0;
+    return ig_bytes_have_family(contents, 4, "ET") || ig_bytes_have_family(contents, 4, "MP") ||
+           has_graph;
+}
+
 /* ONNX has no signature, so it is what remains. */
 static format format_of(ig_bytes file)
 {
@@ -75,7 +84,7 @@ static format format_of(ig_bytes file)
         return PACKAGE;
     if (ig_bytes_have_tag(file, 4, "TFL3"))
         return TFLITE;
-    return ig_is_executorch(file) ? EXECUTORCH : ONNX;
+    return is_executorch(file) ? EXECUTORCH : ONNX;
 }
 
 typedef struct file_part {
@@ -103,6 +112,16 @@ static void finish_files(ig_model *model)
         if (ig_source_seal(model->files.items[i], &error) != INGOT_OK)
             ig_raise_error(&model->arena, &error);
     }
+}
+
+static void read_executorch(const reading *r)
+{
+#if IG_WITH_EXECUTORCH
+    ig_executorch_read(r->model, r->contents, r->path, r->options);
+#else
+    ig_raise(&r->model->arena, INGOT_UNSUPPORTED,
+             "this is an ExecuTorch model, and Ingot was built with INGOT_EXECUTORCH off");
+#endif
 }
 
 static void read_tflite(const reading *r)
@@ -135,7 +154,7 @@ static void read_contents(void *context)
     if (kind == PACKAGE)
         ig_package_read(r->model, r->contents);
     else if (kind == EXECUTORCH)
-        ig_executorch_read(r->model, r->contents, r->path, r->options);
+        read_executorch(r);
     else if (kind == TFLITE)
         read_tflite(r);
     else

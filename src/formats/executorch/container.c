@@ -17,14 +17,6 @@ enum { ENTRY_NAME, ENTRY_SEGMENT, ENTRY_LAYOUT };
 enum { LAYOUT_TYPE, LAYOUT_SIZES };
 enum { BUFFER_BYTES };
 
-bool ig_is_executorch(ig_bytes contents)
-{
-    /* No ONNX model begins with a zero, so a damaged blob can be known by its second identifier. */
-    bool has_graph = ig_bytes_have_family(contents, 28, "MP") && contents.data[0] == 0;
-    return ig_bytes_have_family(contents, 4, "ET") || ig_bytes_have_family(contents, 4, "MP") ||
-           has_graph;
-}
-
 ingot_type ig_pte_type(ig_model *model, int64_t code)
 {
     enum { FIRST_BIT_PACKED = 16, FIRST_FLOAT8 = 23 };

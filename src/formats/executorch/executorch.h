@@ -4,9 +4,6 @@
 
 #include "model/model.h"
 
-/* Whether the identifier is that of either format, in any of its versions. */
-bool ig_is_executorch(ig_bytes contents);
-
 /* Fills in an empty model, or raises in its arena. Unless the options name data files, one is
  * looked for beside `path`, which may be null. */
 void ig_executorch_read(ig_model *model, ig_bytes contents, const char *path,
