@@ -9,9 +9,15 @@
 
 static const char *const shells[] = {"bash", "zsh", "fish", NULL};
 
-#define EACH_OPTION(row, topic)                                                      \
-    for (const option_row *row = option_table; row < option_table + OPTION_COUNT; row++) \
-        if ((row)->commands & FOR(topic))
+/* The command's option after `row`, or its first one after null. Null after the last. */
+static const option_row *next_option(command topic, const option_row *row)
+{
+    for (row = row ? row + 1 : option_table; row < option_table + OPTION_COUNT; row++) {
+        if (row->commands & FOR(topic))
+            return row;
+    }
+    return NULL;
+}
 
 /* Null unless the option takes one of a few words. */
 static const char *const *choices_of(const option_row *row)
@@ -67,12 +73,13 @@ static void print_bash_values(void)
 
 static void print_bash(void)
 {
-    puts("_ingot() {\n"
-         "    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words\n"
-         "    COMPREPLY=()\n"
-         "    # bash splits --name=value at the equals sign.\n"
-         "    [[ $previous == = ]] && previous=${COMP_WORDS[COMP_CWORD - 2]}\n"
-         "    [[ $current == = ]] && current=");
+    puts(
+        "_ingot() {\n"
+        "    local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} words\n"
+        "    COMPREPLY=()\n"
+        "    # bash splits --name=value at the equals sign.\n"
+        "    [[ $previous == = ]] && previous=${COMP_WORDS[COMP_CWORD - 2]}\n"
+        "    [[ $current == = ]] && current=");
     print_bash_values();
     fputs("    *) case $COMP_CWORD:${COMP_WORDS[1]}:$current in\n        1:*) words='", stdout);
     for (command each = 0; each < NO_COMMAND; each++)
@@ -80,7 +87,8 @@ static void print_bash(void)
     puts("--help --version' ;;");
     for (command each = 0; each < NO_COMMAND; each++) {
         printf("        *:%s:-*) words='", command_table[each].name);
-        EACH_OPTION(row, each) printf(" --%s", row->name);
+        for (const option_row *row = NULL; (row = next_option(each, row));)
+            printf(" --%s", row->name);
         puts("' ;;");
     }
     fputs("        *:completion:*) words='", stdout);
@@ -100,7 +108,7 @@ static void print_bash(void)
 static void print_zsh_option(const option_row *row, const char *spelling)
 {
     printf(" \\\n        '%s%s%s[", row->kind->is_list ? "*" : "", spelling,
-           !row->argument      ? ""
+           !row->argument       ? ""
            : spelling[1] == '-' ? "="
                                 : "+");
     print_quoted(row->help, false);
@@ -130,8 +138,7 @@ static void print_zsh(void)
                each == COMPLETION ? ":shell:(" : "*:file:_files");
         print_words(each == COMPLETION ? shells : NULL);
         fputs(each == COMPLETION ? ")'" : "'", stdout);
-        EACH_OPTION(row, each)
-        {
+        for (const option_row *row = NULL; (row = next_option(each, row));) {
             phrase name;
             snprintf(name.text, sizeof name.text, "--%s", row->name);
             print_zsh_option(row, name.text);
@@ -165,10 +172,12 @@ static void print_fish_option(const option_row *row, command topic)
 static void print_fish(void)
 {
     for (command each = 0; each < NO_COMMAND; each++) {
-        printf("complete -c ingot -n __fish_use_subcommand -f -a %s -d '", command_table[each].name);
+        printf("complete -c ingot -n __fish_use_subcommand -f -a %s -d '",
+               command_table[each].name);
         print_quoted(command_table[each].summary, true);
         puts("'");
-        EACH_OPTION(row, each) print_fish_option(row, each);
+        for (const option_row *row = NULL; (row = next_option(each, row));)
+            print_fish_option(row, each);
     }
     fputs("complete -c ingot -n '__fish_seen_subcommand_from completion' -f -a '", stdout);
     print_words(shells);

@@ -78,7 +78,9 @@ static PyObject *aten_create_model(PyObject *module, PyObject *args)
     ingot_aten_value *values = PyMem_Calloc(value_count, sizeof *values);
     value_form *forms = PyMem_Calloc(value_count, sizeof *forms);
     ingot_aten_call *calls = PyMem_Calloc(call_count, sizeof *calls);
-    bool is_ok = (values && forms && calls) || PyErr_NoMemory();
+    bool is_ok = values && forms && calls;
+    if (!is_ok)
+        PyErr_NoMemory();
     for (size_t i = 0; i < value_count && is_ok; i++)
         is_ok = parse_value(PyTuple_GetItem(value_tuples, (Py_ssize_t)i), &values[i], &forms[i]);
     for (size_t i = 0; i < call_count && is_ok; i++)

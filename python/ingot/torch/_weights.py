@@ -58,6 +58,7 @@ class Snapshot:
     _lock = threading.RLock()
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
+        self._is_suspect: bool = False
         self._watch(weights)
         self.copies = [host_copy(weight) for weight in weights]
 
