@@ -5,6 +5,7 @@
 #include "base/table.h"
 #include "cpu/cpu.h"
 #include "fuzz.h"
+#include "ingot/interface.h"
 #include "ingot/package.h"
 #include "runtime/program/specialization.h"
 
@@ -98,6 +99,15 @@ static bool set_inputs(ingot_runner *runner, const ingot_model *model, const man
         if (!is_linked && !set_input(runner, i, choose_shape(input, m, runs, &room), m->is_wild))
             return false;
     }
+    /* Made-up numbers are hardly ever a list of shapes. */
+    for (size_t i = 0; !m->is_wild && i < ingot_model_input_count(model); i++) {
+        static const int64_t zeros[2], extent = 2;
+        const ingot_type type = ingot_model_input(model, i)->type;
+        const ingot_tensor pair = {type, 1, &extent, zeros, 2 * ingot_type_size(type)};
+        if (ingot_model_input_packing(model, i).shapes_index)
+            ingot_runner_set_sequence(runner, i, (ingot_tensor[]){pair, pair}, m->free_extent % 3,
+                                      NULL);
+    }
     return true;
 }
 
@@ -108,6 +118,17 @@ bool fuzz_set_inputs(ingot_runner *runner, const ingot_model *model)
 
 /* ---- Running ---- */
 
+static void read_sequence(ingot_runner *runner, size_t index)
+{
+    ingot_tensor tensors[4];
+    int64_t length = 0;
+    if (ingot_runner_get_sequence(runner, index, tensors, IG_COUNT(tensors), &length, NULL) !=
+        INGOT_OK)
+        return;
+    for (int64_t i = 0; i < length && i < (int64_t)IG_COUNT(tensors); i++)
+        fuzz_touch(tensors[i].data, tensors[i].bytes);
+}
+
 static void read_results(ingot_runner *runner, const ingot_model *model)
 {
     ingot_tensor tensor;
@@ -115,6 +136,7 @@ static void read_results(ingot_runner *runner, const ingot_model *model)
     for (size_t i = 0; i < ingot_model_output_count(model); i++) {
         if (fuzz_succeeds(ingot_runner_get_output(runner, i, &tensor, &error), &error))
             fuzz_touch(tensor.data, tensor.bytes);
+        read_sequence(runner, i);
     }
     for (size_t i = 0; i < ingot_model_state_count(model); i++) {
         if (fuzz_succeeds(ingot_runner_get_state(runner, i, &tensor, &error), &error))
@@ -227,8 +249,25 @@ static void save_and_load(ingot_model *model, const ingot_compile_options *compi
     ingot_model_release(copy);
 }
 
+/* Takes over the model, and gives one in which its first default, if any, is an input. */
+static ingot_model *with_override(ingot_model *model)
+{
+    const ingot_value_info *first = ingot_model_default(model, 0);
+    ingot_model *overridden;
+    ingot_error error;
+    if (!first ||
+        !fuzz_succeeds(ingot_model_override(model, &first->name, 1, &overridden, &error), &error))
+        return model;
+    ingot_model_release(model);
+    return overridden;
+}
+
 void fuzz_exercise(ingot_model *model, unsigned way)
 {
+    const ingot_metadata *entry;
+    for (size_t i = 0; (entry = ingot_model_metadata(model, i)); i++)
+        fuzz_touch(entry->value, entry->size + 1);
+    model = way % 2 ? with_override(model) : model;
     const manner *m = &manners[way];
     const ingot_compile_options options = {sizeof options, m->precision, .flags = m->flags};
     if (m->is_saved)

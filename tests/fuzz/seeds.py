@@ -34,9 +34,11 @@ from random_graphs.generate import generate  # noqa: E402
 from support import DTYPES  # noqa: E402
 
 MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE, RANDOM_GRAPHS = 8192, 256, 2, 200
-BUILDERS = """decoding edge_cases executorch fusion graph_operators growth indexing
-    legacy loading microsoft mps_blobs operators primitives quantized random
-    scan_and_sort selection states tflite tflite_damage torchao xnnpack_blobs"""
+BUILDERS = """decoding edge_cases executorch experts fusion graph_operators growth indexing
+    interface legacy loading metadata microsoft ml mps_blobs narrow operators primitives
+    quantized random scan_and_sort selection states tflite tflite_damage torchao
+    xnnpack_blobs"""
+PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind)) for kind in DTYPES}
 
 
 class Seeds:
@@ -88,14 +90,15 @@ def harvest_tests(folder):
 
 
 def slim(graph):
-    """Leaves what a lowering sees. Large constants become inputs, and outputs may have any type."""
+    """Leaves what a lowering sees. Large constants become inputs, and plain outputs untyped."""
     for tensor in [x for x in graph.initializer if x.ByteSize() > MAX_CONSTANT_BYTES]:
         name, kind, shape = tensor.name, tensor.data_type, tensor.dims
         graph.input.append(onnx.helper.make_tensor_value_info(name, kind, shape))
         graph.initializer.remove(tensor)
     graph.ClearField("value_info")
     for output in graph.output:
-        output.ClearField("type")
+        if output.type.tensor_type.elem_type in PLAIN_TYPES:
+            output.ClearField("type")
     for node in graph.node:
         node.ClearField("name")
 
