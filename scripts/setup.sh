@@ -131,6 +131,10 @@ models)
     install_packages mesa-vulkan-drivers flatbuffers-compiler
     install_python build/venv-models tests/requirements.txt bench/requirements.txt
     ;;
+ort-packages)
+    install_packages mesa-vulkan-drivers
+    install_python build/venv-ort-packages tests/requirements.txt tests/models/ort-packages.txt
+    ;;
 executorch)
     install_python build/venv-executorch tests/pte/requirements.txt
     ;;
@@ -161,7 +165,7 @@ macos)
     ;;
 ios | android) ;;
 *)
-    say "usage: $0 build|test|fuzz|lint|models|executorch[-current]|tflite|release|aarch64|windows|macos|ios|android"
+    say "usage: $0 build|test|fuzz|lint|models|ort-packages|executorch[-current]|tflite|release|aarch64|windows|macos|ios|android"
     exit 2
     ;;
 esac

@@ -4,8 +4,8 @@
 
 #include "provider.h"
 
-/* Before this release of ONNX Runtime 1, a Python session cannot ask for a plug-in by name. */
-enum { OLDEST_RELEASE = 26 };
+/* Before this release of ONNX Runtime 1, a fused node is not given what its subgraphs capture. */
+enum { OLDEST_RELEASE = 27 };
 
 #ifdef _WIN32
 #define EXPORT __declspec(dllexport)

@@ -246,7 +246,7 @@ static const ingot_tensor *add_inputs(task *t, const provider *p, fused_node *f,
     ingot_tensor *forms = TASK_NEW(t, ingot_tensor, values.count);
     bool are_fixed = true;
     f->input_places = task_check_memory(t, calloc(values.count + 1, sizeof(size_t)));
-    for (size_t i = 0; i < values.count && !t->status; i++) {
+    for (size_t i = 0; i < values.count && inputs->items && !t->status; i++) {
         declaration *d = &inputs->items[inputs->count];
         *d = (declaration){.name = value_name(t, values.items[i]),
                            .type = type_of(t, values.items[i])};
@@ -302,6 +302,22 @@ static uint64_t unique_seed(void)
     return ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) ^ (uint64_t)getpid() << 40;
 }
 
+static void destroy(fused_node *f)
+{
+    while (f->idle) {
+        pooled_runner *pooled = f->idle;
+        f->idle = pooled->next;
+        ingot_runner_release(pooled->runner);
+        free(pooled);
+    }
+    ingot_program_release(f->program);
+    ingot_model_release(f->model);
+    pthread_mutex_destroy(&f->mutex);
+    free(f->input_places);
+    free(f->file);
+    free(f);
+}
+
 OrtNodeComputeInfo *compile_fused_node(task *t, const provider *p, const OrtGraph *graph,
                                        const OrtNode *fused)
 {
@@ -321,7 +337,7 @@ OrtNodeComputeInfo *compile_fused_node(task *t, const provider *p, const OrtGrap
     load_and_compile(t, p, f, graph, &n);
     if (!t->status)
         return &f->base;
-    release_fused_node(&f->base);
+    destroy(f);
     return NULL;
 }
 
@@ -329,18 +345,6 @@ void release_fused_node(OrtNodeComputeInfo *info)
 {
     fused_node *f = (fused_node *)info;
     /* A forked child has neither the threads that a release would join nor the GPU's context. */
-    if (f->process != getpid())
-        return;
-    while (f->idle) {
-        pooled_runner *pooled = f->idle;
-        f->idle = pooled->next;
-        ingot_runner_release(pooled->runner);
-        free(pooled);
-    }
-    ingot_program_release(f->program);
-    ingot_model_release(f->model);
-    pthread_mutex_destroy(&f->mutex);
-    free(f->input_places);
-    free(f->file);
-    free(f);
+    if (f->process == getpid())
+        destroy(f);
 }

@@ -116,6 +116,18 @@ static void make_room_for_block(task *t, gpu_memory *m)
     }
 }
 
+static char *address_for(task *t, const gpu_memory *m, const block *b)
+{
+    /* It is never touched, so it takes addresses and hardly any memory. */
+    if (!m->is_cuda)
+        return task_check_memory(t, malloc(b->bytes));
+    void *address = NULL;
+#if WITH_CUDA
+    INGOT(t, ingot_cuda_pointer_of, b->tensor, &address);
+#endif
+    return address;
+}
+
 static void *add_block(task *t, gpu_memory *m, size_t bytes)
 {
     /* Wide elements, since a tensor has a limit on their number. */
@@ -124,14 +136,9 @@ static void *add_block(task *t, gpu_memory *m, size_t bytes)
     block b = {.bytes = bytes};
     make_room_for_block(t, m);
     INGOT(t, ingot_device_tensor_create, m->device, &like, &b.tensor);
-    if (!m->is_cuda) /* it is never touched, so it takes addresses and hardly any memory */
-        b.address = task_check_memory(t, malloc(bytes));
-#if WITH_CUDA
-    else
-        INGOT(t, ingot_cuda_pointer_of, b.tensor, (void **)&b.address);
-#endif
-    if (t->status) {
-        destroy_block(m, &b);
+    b.address = b.tensor ? address_for(t, m, &b) : NULL;
+    if (!b.address) {
+        ingot_device_tensor_release(b.tensor);
         return NULL;
     }
     size_t place = count_up_to(m, b.address);

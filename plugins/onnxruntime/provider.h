@@ -64,7 +64,8 @@ bool is_supported(const provider *p, const OrtGraph *graph, const OrtNode *handl
 
 /* ---- partition.c ---- */
 
-void claim_nodes(task *t, const provider *p, const OrtGraph *graph, OrtEpGraphSupportInfo *claims);
+void claim_nodes(task *t, const provider *owner, const OrtGraph *graph,
+                 OrtEpGraphSupportInfo *claims);
 
 /* ---- fused_node.c ---- */
 

@@ -33,13 +33,6 @@ void task_fail_with(task *t, const ingot_error *error)
     task_fail(t, is_callers ? ORT_INVALID_ARGUMENT : ORT_EP_FAIL, "%s", error->message);
 }
 
-void *task_check_memory(task *t, void *memory)
-{
-    if (!memory)
-        task_fail(t, ORT_FAIL, "out of host memory");
-    return memory;
-}
-
 void *task_alloc(task *t, size_t count, size_t size)
 {
     if (t->status)

@@ -36,7 +36,13 @@ void task_fail(task *t, OrtErrorCode code, const char *format, ...)
 void task_fail_with(task *t, const ingot_error *error);
 
 /* Passes on the result of an allocation, and fails the task if it is null. */
-void *task_check_memory(task *t, void *memory);
+static inline void *task_check_memory(task *t, void *memory)
+{
+    if (!memory)
+        task_fail(t, ORT_FAIL, "out of host memory");
+    return memory;
+}
+
 /* Zeroed memory that lasts until the task ends. Null if the task has failed. */
 void *task_alloc(task *t, size_t count, size_t size);
 #define TASK_NEW(t, type, count) ((type *)task_alloc(t, count, sizeof(type)))

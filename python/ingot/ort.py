@@ -41,9 +41,9 @@ def _entries() -> list[Any]:
 
 def register() -> None:
     """Lets sessions ask for "IngotExecutionProvider". Calling it again does nothing."""
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 26):
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):
         raise UnsupportedError(
-            f"the provider needs ONNX Runtime 1.26 or later, but this is {onnxruntime.__version__}"
+            f"the provider needs ONNX Runtime 1.27 or later, but this is {onnxruntime.__version__}"
         )
     with _LOCK:
         if not _entries():

@@ -243,6 +243,12 @@ def test_groups_on_the_gpu_exchange_tensors_with_each_other_and_the_host():
     assert check(model, *feeds, device_id=ingot.ort.device_id("vulkan"))[1] == ["Cast", "Cast"]
 
 
+def test_onnx_runtime_s_control_flow_can_hold_groups_on_the_gpu():
+    model = parse(BRANCHES.replace("OPERATOR", "ViaText"))
+    feeds = [{"x": normal(3, 4), "c": c} for c in (YES, NO)]
+    assert "If" in check(model, *feeds, device_id=ingot.ort.device_id("vulkan"))[1]
+
+
 def run_python(code, **environment):
     environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
