@@ -1,6 +1,11 @@
 # The execution provider for ONNX Runtime. It needs ONNX Runtime's C headers, and links none of its
 # code. The Python package gets a copy.
-option(INGOT_BUILD_ORT "Build the ONNX Runtime provider, if its headers are found" ${is_top_level})
+if(CMAKE_CROSSCOMPILING OR NOT is_top_level)
+  set(ort_by_default OFF)
+else()
+  set(ort_by_default ON)
+endif()
+option(INGOT_BUILD_ORT "Build the ONNX Runtime provider, if its headers are found" ${ort_by_default})
 option(INGOT_REQUIRE_ORT "Fail if the ONNX Runtime provider cannot be built" OFF)
 if(NOT INGOT_BUILD_ORT)
   return()
