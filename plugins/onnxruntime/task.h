@@ -8,6 +8,14 @@
 
 #include <ingot/resident.h>
 #include <onnxruntime_c_api.h>
+#include <stdio.h>
+
+/* MinGW names the dialect of the printf that it links. */
+#ifdef __MINGW_PRINTF_FORMAT
+#define PRINTF_LIKE(string, first) __attribute__((format(__MINGW_PRINTF_FORMAT, string, first)))
+#else
+#define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
+#endif
 
 #define PROVIDER_NAME "IngotExecutionProvider"
 
@@ -31,8 +39,7 @@ typedef struct task {
             task_fail_with(t, &error_);                                 \
     } while (0)
 
-void task_fail(task *t, OrtErrorCode code, const char *format, ...)
-    __attribute__((format(__printf__, 3, 4)));
+void task_fail(task *t, OrtErrorCode code, const char *format, ...) PRINTF_LIKE(3, 4);
 void task_fail_with(task *t, const ingot_error *error);
 
 /* Passes on the result of an allocation, and fails the task if it is null. */
@@ -53,6 +60,6 @@ OrtStatus *task_end(task *t);
 bool task_end_quietly(task *t);
 
 void log_message(const OrtApi *api, const OrtLogger *logger, OrtLoggingLevel level,
-                 const char *format, ...) __attribute__((format(__printf__, 4, 5)));
+                 const char *format, ...) PRINTF_LIKE(4, 5);
 
 #endif
