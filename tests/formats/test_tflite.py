@@ -79,6 +79,14 @@ def test_cache_update_needs_one_plan_for_every_position(cpu):
     assert runner.plan().segments == 1
 
 
+def test_application_supplies_a_custom_operator():
+    file, x = File(), Quantized.of(normal(5), scale=0.03)
+    y = Quantized.of(x.real * 3, scale=0.1, zero=2)
+    file.main.op("Times", file.main.input(x), custom=bytes([3]), gives=y)
+    times = library.GraphOp("tflite", "Times", lambda _, x, options: x * options[0])
+    assert_results(file.main, library.load(file.bytes(), device="cpu", custom_ops=[times]).run)
+
+
 def test_manual_lists_the_operators_and_the_cases_use_them_all():
     page = (ROOT / "docs/using/tflite.md").read_text()
     listed = re.findall(r"`(\w+)`", page[page.index("| Not supported") : page.index("These forms")])
@@ -90,7 +98,7 @@ def test_manual_lists_the_operators_and_the_cases_use_them_all():
     assert (used | random) - {"CUSTOM"} == supported
     for name in set(OPERATORS) - supported:
         file = File()
-        file.main.add(name, [], [])
+        file.main.op(name, gives=0)
         assert "unsupported operators" in refusal(library.UnsupportedError, read, file.bytes())
 
 

@@ -1,6 +1,7 @@
 """Damaged and unusual TFLite files give errors, never crashes."""
 
 import contextlib
+import re
 
 import ingot
 import numpy as np
@@ -30,19 +31,19 @@ def test_changed_bytes(cpu, name):
             cpu.run(damaged(data, seed), inputs)
 
 
-def test_unsupported_operators_are_all_listed():
-    """Also in other subgraphs, and even though a type is unsupported too."""
+@pytest.mark.parametrize("type", ["float32", "string"])
+def test_unsupported_operators_are_all_listed(type):
+    """Also in other subgraphs, and even if a type is unsupported too."""
     file = File()
-    g, text = file.main, file.main.input(0, type="string")
+    g, x = file.main, file.main.input(A, type=type)
     inner = function(file, A, body=lambda g, x: [g.op("FlexErf", x, gives=A)])
     for name in "SKIP_GRAM", "SKIP_GRAM", "HASHTABLE_SIZE", "Mine":
-        g.op(name, text, gives=A)
+        g.op(name, x, gives=A)
     file.codes[-2][3] = i32(999)
     g.op("STABLEHLO_COMPOSITE", A, subgraph=inner, gives=A)
-    assert refusal(ingot.UnsupportedError, read, file.bytes()).endswith(
-        "unsupported operators: tflite.SKIP_GRAM (2 nodes), tflite.OPERATOR_999 (1 node), "
-        "tflite.Mine (1 node), tflite.FlexErf (1 node)"
-    )
+    message = refusal(ingot.UnsupportedError, read, file.bytes())
+    assert re.findall(r"tflite\.(\w+)", message) == ["SKIP_GRAM", "OPERATOR_999", "Mine", "FlexErf"]
+    assert ("type string" if type == "string" else "SKIP_GRAM (2 nodes)") in message
 
 
 def changed(t, fields):

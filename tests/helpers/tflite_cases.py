@@ -765,7 +765,9 @@ def quantized_layers(g, dtype, zero, per_channel):
     g.op("QUANTIZE", x, gives=result(a.real))
     g.op("QUANTIZE", g.input(a.real * 9), gives=result(a.real * 9))
     g.op("DEQUANTIZE", x, gives=a.real)
-    if size == 1:
+    if size > 1:
+        g.op("QUANTIZE", x, gives=Quantized.of(a.real, i32, 1e-5))
+    else:
         g.op("GREATER", x, other, gives=a.real > other.real)
         lowest = np.iinfo(dtype).min
         g.op("SOFTMAX", x, beta=1, gives=Quantized.of(softmax(a.real), dtype, 1 / 256, lowest))

@@ -4,9 +4,15 @@
 
 #include "formats/tflite/reader.h"
 
-static ig_id input(ig_tfl_reader *r)
+/* QUANTIZE and DEQUANTIZE, which scale even the wide integers that other operators take as they
+ * are. */
+static ig_id requantize(ig_tfl_reader *r)
 {
-    return ig_tfl_weights(r, 0);
+    ig_tfl_tensor *output = ig_tfl_output(r, 0), form = *output;
+    form.is_quantized = form.quantization != NULL;
+    r->op.type = form.is_quantized ? INGOT_FLOAT32 : r->op.type;
+    ig_tfl_store(r, output, ig_tfl_encode(r, &form, ig_tfl_weights(r, 0)));
+    return IG_NO_VALUE;
 }
 
 static ig_id add_all(ig_tfl_reader *r)
@@ -240,9 +246,9 @@ const ig_tfl_row ig_tfl_arithmetic[] = {
     {TFL_BUCKETIZE, .translate = bucketize},
     {TFL_CAST, IG_TFL_MOVES | IG_TFL_CASTS, .translate = cast},
     {TFL_DENSIFY, IG_TFL_MOVES, .text = "$0"},
-    {TFL_DEQUANTIZE, .translate = input},
+    {TFL_DEQUANTIZE, .translate = requantize},
     {TFL_FAKE_QUANT, .translate = fake_quantize},
-    {TFL_QUANTIZE, .translate = input},
+    {TFL_QUANTIZE, .translate = requantize},
 
     {TFL_ARG_MAX, IG_TFL_MOVES | IG_TFL_CASTS, .translate = extreme_position, "ArgMax"},
     {TFL_ARG_MIN, IG_TFL_MOVES | IG_TFL_CASTS, .translate = extreme_position, "ArgMin"},

@@ -76,8 +76,6 @@ static void read_model(void *context)
     uint64_t subgraph = ig_flat_uint(job->signature, SIGNATURE_SUBGRAPH, 4);
     r->model->graph = r->graph = IG_NEW(r->arena, ig_subgraph, 1);
     ig_tfl_survey(r, subgraph);
-    if (r->has_unsupported)
-        return;
     ig_tfl_read_metadata(r);
     r->frame = ig_tfl_new_frame(r, subgraph);
     ig_id_list inputs = declare(job, true);
@@ -102,5 +100,8 @@ void ig_tflite_read(ig_model *model, ig_bytes contents, const char *method)
         return;
     if (job.r.op.name)
         ig_error_context(&error, "operator '%s'", job.r.op.name);
+    /* These usually explain a refused type, and the check that would list them is not reached. */
+    if (job.r.unknown.length > 0)
+        ig_error_context(&error, "unsupported operators: %s; besides", job.r.unknown.chars);
     ig_raise_error(&model->arena, &error);
 }

@@ -53,8 +53,8 @@ typedef struct ig_tfl_frame {
 } ig_tfl_frame;
 
 typedef struct ig_tfl_operator {
-    const struct ig_tfl_row *row; /* null if it is not supported */
-    const char *name;             /* of its nodes */
+    const struct ig_tfl_row *row;
+    const char *kind, *name; /* as in "ADD", and the name of its nodes */
     ig_flat_table table, options;
     ig_flat_vector inputs, outputs;
     ingot_type type; /* that it computes in */
@@ -71,7 +71,8 @@ typedef struct ig_tfl_reader {
     ig_table visited;  /* subgraphs that have been surveyed, and those that have run once */
     IG_LIST(ig_tfl_variable *) variables;
     ig_table variables_by_key;
-    bool has_unsupported;
+    ig_table unknown_kinds; /* of operator, which no table has */
+    ig_text unknown;        /* the same, as a list for messages */
 
     /* Where the translation is. */
     ig_subgraph *graph;
@@ -110,8 +111,7 @@ extern const ig_tfl_row ig_tfl_arithmetic[], ig_tfl_shapes[], ig_tfl_indexing[],
  * huge model. This counts `items` of work, and raises once that and the memory in use are out of
  * proportion to the file. */
 void ig_tfl_spend(ig_tfl_reader *r, uint64_t items);
-/* Declares the variables of a subgraph and of those that it calls, and adds a node for each
- * operator that is not supported, which ig_check_operators then lists. */
+/* Declares the variables of a subgraph and of those that it calls, and notes unknown operators. */
 void ig_tfl_survey(ig_tfl_reader *r, uint64_t subgraph);
 /* An operator's number. `name`, unless it is null, gets the name of its kind. */
 int64_t ig_tfl_code(ig_tfl_reader *r, ig_flat_table table, const char **name);

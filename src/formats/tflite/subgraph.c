@@ -27,6 +27,30 @@ static const char *builtin_name(ig_arena *arena, int64_t number)
     return name;
 }
 
+/* It becomes a node of the domain "tflite", which the application may supply as a custom operator.
+ * Otherwise ig_check_operators lists it. */
+static ig_id pass_on(ig_tfl_reader *r)
+{
+    ig_id_list inputs = {0};
+    for (size_t i = 0; i < r->op.inputs.count; i++) {
+        ig_id input = ig_tfl_has_input(r, i) ? ig_tfl_value(r, i) : IG_NO_VALUE;
+        IG_PUSH(r->arena, inputs, input);
+    }
+    ig_bytes bytes = ig_tfl_custom_options(r);
+    ig_tfl_spend(r, 2 * bytes.size * sizeof(int64_t));
+    int64_t *options = IG_NEW(r->arena, int64_t, bytes.size);
+    for (size_t i = 0; i < bytes.size; i++)
+        options[i] = bytes.data[i];
+    const ig_id *results =
+        ig_tfl_emit_many(r, r->op.outputs.count, "tflite::%s<options=%u>(%p)", r->op.kind,
+                         ig_tfl_list(r, options, bytes.size), (void *)&inputs);
+    for (size_t i = 0; i < r->op.outputs.count; i++)
+        ig_tfl_set_output(r, i, results[i]);
+    return IG_NO_VALUE;
+}
+
+static const ig_tfl_row unknown_row = {TFL_CUSTOM, .translate = pass_on};
+
 static const ig_tfl_row *find_row(int64_t number, const char *name)
 {
     static const ig_tfl_row *const families[] = {
@@ -38,7 +62,7 @@ static const ig_tfl_row *find_row(int64_t number, const char *name)
                 return row;
         }
     }
-    return NULL;
+    return &unknown_row;
 }
 
 int64_t ig_tfl_code(ig_tfl_reader *r, ig_flat_table table, const char **name)
@@ -54,8 +78,8 @@ int64_t ig_tfl_code(ig_tfl_reader *r, ig_flat_table table, const char **name)
     return number;
 }
 
-/* Makes it the current operator, and returns the name of its kind. */
-static const char *open_operator(ig_tfl_reader *r, ig_flat_vector operators, size_t index)
+/* Makes it the current operator. */
+static void open_operator(ig_tfl_reader *r, ig_flat_vector operators, size_t index)
 {
     r->op.name = NULL;
     ig_flat_table table = ig_flat_child_at(operators, index);
@@ -63,13 +87,13 @@ static const char *open_operator(ig_tfl_reader *r, ig_flat_vector operators, siz
     int64_t number = ig_tfl_code(r, table, &name);
     int options = ig_flat_has(table, OPERATOR_OPTIONS) ? OPERATOR_OPTIONS : OPERATOR_LATER_OPTIONS;
     r->op = (ig_tfl_operator){.row = find_row(number, name),
+                              .kind = name,
                               .name = ig_format(r->arena, "%.100s_%zu", name, index),
                               .table = table,
                               .options = ig_flat_child(table, options),
                               .inputs = ig_flat_list(table, OPERATOR_INPUTS, 4),
                               .outputs = ig_flat_list(table, OPERATOR_OUTPUTS, 4)};
     ig_tfl_spend(r, strlen(name) + r->op.inputs.count + r->op.outputs.count);
-    return name;
 }
 
 ig_tfl_frame *ig_tfl_new_frame(ig_tfl_reader *r, uint64_t subgraph)
@@ -99,11 +123,12 @@ void ig_tfl_survey(ig_tfl_reader *r, uint64_t subgraph)
     }
     ig_flat_vector operators = ig_flat_list(frame->table, SUBGRAPH_OPERATORS, 4);
     for (size_t i = 0; i < operators.count; i++) {
-        const char *name = open_operator(r, operators, i);
-        if (!r->op.row) {
-            ig_tfl_emit(r, "tflite::%s()", name);
-            r->has_unsupported = true;
-            continue;
+        open_operator(r, operators, i);
+        ig_key kind = ig_key_of_text(r->op.kind);
+        if (r->op.row == &unknown_row && !ig_table_get(&r->unknown_kinds, kind)) {
+            ig_table_put(r->arena, &r->unknown_kinds, kind, r);
+            ig_append(r->arena, &r->unknown, "%stflite.%.100s", r->unknown.length ? ", " : "",
+                      r->op.kind);
         }
         if (r->op.row->code == TFL_VAR_HANDLE)
             ig_tfl_named_variable(r, r->op.options);
