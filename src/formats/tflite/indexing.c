@@ -32,8 +32,11 @@ static ig_id slice(ig_tfl_reader *r)
         return ig_tfl_emit(r, "Slice($0, #1, Where(Equal(#2, -1), %d, Add(#1, #2)))", INT32_MAX);
     ig_id x = ig_tfl_stored(r, 0);
     for (int axis = 0; axis < (int)count; axis++) {
-        if (sizes[axis] == ig_tfl_extent(ig_tfl_input(r, 0), axis) && sizes[axis] >= 0)
+        if (sizes[axis] == ig_tfl_extent(ig_tfl_input(r, 0), axis) && sizes[axis] >= 0) {
+            /* It can only start at 0. The extent is a hint, and this fails if that is wrong. */
+            x = ig_tfl_emit(r, "Split<axis=%d>(%u, [%d])", axis, x, (int)sizes[axis]);
             continue;
+        }
         ig_id start = ig_tfl_element(r, 1, axis);
         x = sizes[axis] < 0 ? ig_tfl_emit(r, "Slice(%u, %u, [%d], [%d])", x, start, INT32_MAX, axis)
                             : take_window(r, x, axis, start, ig_tfl_list(r, sizes + axis, 1));
@@ -114,7 +117,9 @@ static ig_id update_from(ig_tfl_reader *r, ig_id x, int axis)
 
 static ig_id update_slice(ig_tfl_reader *r)
 {
-    return update_from(r, ig_tfl_stored(r, 0), 0);
+    /* The extents are hints, and this fails if they wrongly said that the update is the whole. */
+    return ig_tfl_emit(r, "Reshape<allowzero=1>(%u, Shape($0))",
+                       update_from(r, ig_tfl_stored(r, 0), 0));
 }
 
 static ig_id reverse(ig_tfl_reader *r)
