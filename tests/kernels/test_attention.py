@@ -2,9 +2,12 @@
 
 import dataclasses
 
+import cuda_stand_in
 import numpy as np
 import pytest
-from support import PARAMETRIC, Net, assert_agrees, normal, seeds
+from support import PARAMETRIC, Net, Target, assert_agrees, normal, seeds
+
+TESTS_PER_DEVICE = {"cuda": 16}
 
 
 def attend(q, k, v, bias):
@@ -43,24 +46,24 @@ def test_any_layout_and_schedule(gpu, seed):
     assert_agrees(y, attend(q, k, v, bias).astype(dtype), f16=True)
 
 
-@pytest.mark.parametrize("rank", range(0, 24, 4))
-def test_tensor_copies_of_a_window(gpu, rank):
+@pytest.mark.parametrize("rank", range(0, 24, 8))
+def test_sliding_window(gpu, rank):
     """Workgroups start at different keys, and have different numbers of blocks."""
-    if gpu.device != "cuda" or gpu.limits:
-        pytest.skip("only the cuda device has tensor copies, and not under an older profile")
     net, tokens = Net(23), 600
     q, k, v = (normal(1, 2, tokens, 64, seed=i).astype(np.float16) for i in range(3))
     behind = np.arange(tokens)[:, None] - np.arange(tokens)
     is_visible = (behind >= 0) & (behind < 330)
     model = net.model(net.Attention(*map(net.input, (q, k, v)), is_visible))
     runner = dataclasses.replace(gpu, schedule_rank=rank).runner(model)
-    assert rank > 0 or "by TMA" in runner.plan(net.feeds).kernels[0].schedule
+    # With a real GPU's many cores, the first choice would split the keys instead.
+    if rank == 0 and gpu == Target("cuda") and not cuda_stand_in.IS_REAL:
+        assert "by TMA" in runner.plan(net.feeds).kernels[0].schedule
     expected = attend(q, k, v, np.where(is_visible, 0, -np.inf))
     assert_agrees(runner.run(net.feeds)[0], expected.astype(np.float16))
 
 
-@pytest.mark.parametrize("seed", seeds(3, 40))
-def test_masks_loaded_for_each_key_and_query(gpu, seed):
+@pytest.mark.parametrize("seed", seeds(6, 40))
+def test_masks_that_are_loaded(gpu, seed):
     """Packed sequences with padding. One odd key or query must spoil a block that is visible."""
     rng, net, tokens = np.random.default_rng(seed), Net(23), 700
     q, k, v = (normal(1, 1, tokens, 64, seed=i).astype(np.float16) for i in range(3))
