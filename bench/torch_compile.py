@@ -24,7 +24,7 @@ from layout import MAIN_MODELS
 from torch import Tensor, nn
 
 SMALL = "linear"  # one layer, whose time is nearly all overhead
-BATCH_SECONDS = 0.01
+BATCH_SECONDS = 0.0005  # short enough that some batches meet no other process
 
 
 def prepare(name: str, tensors: str) -> tuple[nn.Module, Tensor]:

@@ -64,14 +64,14 @@ install_vulkan_tools() {
 
 # The provider for ONNX Runtime needs its C headers, which neither Debian nor its wheel has.
 install_onnxruntime_headers() {
-    local wanted='onnxruntime-cpp=1.24.2=*cpu'
+    local package='onnxruntime-cpp=1.24.2=*cpu'
     [[ -d build/onnxruntime/conda-meta ]] && return
     if ! command -v micromamba >/dev/null; then
         say "the ONNX Runtime provider needs conda-forge's onnxruntime-cpp; micromamba is not on the PATH"
         return
     fi
-    say "installing from conda-forge into build/onnxruntime: $wanted"
-    micromamba create -q -y --no-deps -p "$PWD/build/onnxruntime" -c conda-forge "$wanted" ||
+    say "installing from conda-forge into build/onnxruntime: $package"
+    micromamba create -q -y --no-deps -p "$PWD/build/onnxruntime" -c conda-forge "$package" ||
         say "could not install it; going on without the ONNX Runtime provider"
 }
 

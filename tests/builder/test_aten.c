@@ -123,7 +123,7 @@ static void test_wrong_calls_are_refused(void **state)
 {
     (void)state;
     const ingot_status wrong = INGOT_INVALID_ARGUMENT;
-    EXPECT_REFUSAL(e.calls[ADD].op = "aten::cummax.out", INGOT_UNSUPPORTED, "cummax");
+    EXPECT_REFUSAL(e.calls[ADD].op = "aten::invented.out", INGOT_UNSUPPORTED, "invented");
     EXPECT_REFUSAL(e.calls[ADD].op = "add.out", wrong, "namespace");
     EXPECT_REFUSAL(e.calls[ADD].op = NULL, wrong, "null");
     EXPECT_REFUSAL(e.calls[ADD].item_count = 3, wrong, "item");
@@ -131,7 +131,7 @@ static void test_wrong_calls_are_refused(void **state)
     EXPECT_REFUSAL(e.calls[IF].op = "prim::Else", wrong, "follows no prim::If");
     assert_true(ingot_aten_has_operator("aten::add.out"));
     assert_true(ingot_aten_has_operator("executorch_prim::add.Scalar"));
-    assert_false(ingot_aten_has_operator("aten::cummax.out"));
+    assert_false(ingot_aten_has_operator("aten::invented.out"));
 }
 
 int main(void)

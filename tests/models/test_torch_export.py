@@ -113,7 +113,7 @@ def test_a_saved_program_is_read_by_pytorch(tmp_path):
 
 
 REFUSED = {
-    "cummax.default (1 node)": lambda _, x: x.cummax(0)[0],
+    "special_bessel_j0.default (1 node)": lambda _, x: torch.special.bessel_j0(x),
     "complex64": lambda _, x: torch.fft.rfft(x).abs(),
     "changes its input": lambda _, x: x.add_(1) * 2,
 }

@@ -94,7 +94,7 @@ class Translation:
     def constant(self, name: str, copy: torch.Tensor) -> int:
         """Also a state's first value. `copy` comes from `host_copy`."""
         value = self._declare(name, copy)
-        memory = copy if copy.numel() else torch.empty(1)  # an address marks a constant
+        memory = copy if copy.numel() else copy.new_empty(1)  # an address marks a constant
         self._owned.append(memory)
         self._values[value] = (*self._values[value][:4], memory.data_ptr())
         return value
