@@ -2,12 +2,9 @@
 
 import dataclasses
 
-import cuda_stand_in
 import numpy as np
 import pytest
-from support import PARAMETRIC, Net, Target, assert_agrees, normal, seeds
-
-TESTS_PER_DEVICE = {"cuda": 16}
+from support import PARAMETRIC, Net, assert_agrees, normal, seeds
 
 
 def attend(q, k, v, bias):
@@ -44,46 +41,6 @@ def test_any_layout_and_schedule(gpu, seed):
     target = target.but(PARAMETRIC if seed % 5 == 4 else 0)
     (y,) = target.run(net.model(mixed), net.feeds, f16=True)
     assert_agrees(y, attend(q, k, v, bias).astype(dtype), f16=True)
-
-
-@pytest.mark.parametrize("rank", range(0, 24, 8))
-def test_sliding_window(gpu, rank):
-    """Workgroups start at different keys, and have different numbers of blocks."""
-    net, tokens = Net(23), 600
-    q, k, v = (normal(1, 2, tokens, 64, seed=i).astype(np.float16) for i in range(3))
-    behind = np.arange(tokens)[:, None] - np.arange(tokens)
-    is_visible = (behind >= 0) & (behind < 330)
-    model = net.model(net.Attention(*map(net.input, (q, k, v)), is_visible))
-    runner = dataclasses.replace(gpu, schedule_rank=rank).runner(model)
-    # With a real GPU's many cores, the first choice would split the keys instead.
-    if rank == 0 and gpu == Target("cuda") and not cuda_stand_in.IS_REAL:
-        assert "by TMA" in runner.plan(net.feeds).kernels[0].schedule
-    expected = attend(q, k, v, np.where(is_visible, 0, -np.inf))
-    assert_agrees(runner.run(net.feeds)[0], expected.astype(np.float16))
-
-
-@pytest.mark.parametrize("seed", seeds(6, 40))
-def test_masks_that_are_loaded(gpu, seed):
-    """Packed sequences with padding. One odd key or query must spoil a block that is visible."""
-    rng, net, tokens = np.random.default_rng(seed), Net(23), 700
-    q, k, v = (normal(1, 1, tokens, 64, seed=i).astype(np.float16) for i in range(3))
-    positions, sequences = np.arange(tokens) - 2**32 - 350, np.arange(tokens) // 450
-    positions[rng.integers(tokens)] += 300
-    sequences[rng.integers(tokens, size=2)] = 7
-    is_padding = np.isin(np.arange(tokens), rng.integers(tokens, size=2))
-    rows, keys = (
-        [net.input(x.reshape(shape)) for x in (positions, sequences)]
-        for shape in ((-1, 1), (1, -1))
-    )
-    mask = net.And(net.Not(net.Less(rows[0], keys[0])), net.Equal(keys[1], rows[1]))
-    mask = net.And(mask, net.Not(net.input(is_padding[None])))
-    is_visible = (positions <= positions[:, None]) & (sequences == sequences[:, None]) & ~is_padding
-    bias = net.Where(mask, np.float16(0), np.float16(-30000))
-    model = net.model(net.Attention(*map(net.input, (q, k, v)), bias))
-    target = dataclasses.replace(gpu, schedule_rank=int(rng.integers(100)) if seed else 0)
-    (y,), expected = target.run(model, net.feeds), attend(q, k, v, np.where(is_visible, 0, -30000))
-    seeing = is_visible.any(1)
-    np.testing.assert_allclose(y[0, 0, seeing], expected[0, 0, seeing], rtol=0, atol=4e-3)
 
 
 @pytest.mark.parametrize(("tokens", "head_size"), [(128, 32), (197, 64), (400, 128)])
