@@ -42,10 +42,10 @@ def quickest(calls: list[Callable[[], object]], seconds: float) -> list[float]:
     while time.perf_counter() < end:
         for index, call in enumerate(calls):
             call()
-            count, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < BATCH_SECONDS:
+            count, elapsed, start = 0, 0.0, time.perf_counter()
+            while elapsed < BATCH_SECONDS:
                 call()
-                count += 1
+                count, elapsed = count + 1, time.perf_counter() - start
             best[index] = min(best[index], elapsed / count * 1e6)
     return best
 

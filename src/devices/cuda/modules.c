@@ -139,6 +139,7 @@ static void run_job(void *context, size_t task, size_t worker)
     job *j = (job *)context + task;
     j->error.status = build(j, &j->error);
     ig_arena_free(&j->arena);
+    ig_progress_add(j->cancel, 1);
 }
 
 ingot_status cu_compile(ig_device *device, const kir_kernel *const *sources, size_t count,
