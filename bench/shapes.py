@@ -1,122 +1,146 @@
-"""Runs MiniLM at many batch sizes and lengths: the pipelines, the planning time and the memory.
+"""Runs models at shapes that change with every call, and that are never declared.
 
-Every tenth result is checked against ONNX Runtime, whose memory is followed in the same way.
+An encoder is timed beside itself at declared shapes. For the others, the calls that have to plan
+are counted. `capacity` times decoding with a small and a large KV cache. Some calls of each model
+are checked against ONNX Runtime.
 
-    python bench/shapes.py [-d vulkan] [--precision f16] [--shapes 200]
+    python bench/shapes.py [-d cuda] [--precision f16] [bert_base piper capacity ...]
 """
 
 import argparse
 import statistics
 import sys
 import time
-import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import built
+import dynamic_models
 import ingot
-import models
 import numpy as np
 import onnxruntime
-import torch
 from command import TOLERANCE, relative_error
-from memory import MIB, anonymous_bytes
+from decode import ingot_step
+from dynamic_models import Feeds
 
-LARGEST = (16, 128)
-Feeds = dict[str, np.ndarray]
-
-
-class MaskedEncoder(models.TextModel):
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return (self.model(*inputs).last_hidden_state,)
+WARM_UP, CHECKED = 30, 4
+CAPACITIES, PROMPT, STEPS = (1024, 32768), 600, 200
 
 
-def export(path: Path) -> None:
-    ids, names = models.sample_input("minilm_l6", 2), ["input_ids", "attention_mask"]
-    mask = torch.ones_like(ids)
-    mask[0, -1] = 0  # or the mask would be left out
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            MaskedEncoder(models.build("minilm_l6").model).eval(),
-            (ids, mask),
-            path,
-            input_names=names,
-            dynamic_axes={name: {0: "batch", 1: "length"} for name in names},
-            dynamo=False,
-        )
+def load(name: str, options: argparse.Namespace) -> ingot.Model:
+    precision = "f16" if options.precision == "f16" else "model"
+    path = dynamic_models.find(name, options.folder)
+    return ingot.load(path, ingot.Device(options.device), precision=precision)
 
 
-def draw_inputs(count: int) -> list[Feeds]:
-    """The largest shape comes first, so that later growth is not a larger workspace."""
-    rng = np.random.default_rng(0)
-    indices = [np.prod(LARGEST) - 1, *rng.choice(np.prod(LARGEST) - 1, count - 1, replace=False)]
-    feeds = []
-    for shape in np.transpose(np.unravel_index(indices, LARGEST)) + 1:
-        mask = np.arange(shape[1]) <= rng.integers(shape[1], size=(shape[0], 1))
-        ids = rng.integers(1000, 20000, shape)
-        feeds.append({"input_ids": ids, "attention_mask": mask.astype(np.int64)})
-    return feeds
-
-
-def follow_memory(name: str, run: Callable[[int], object], count: int) -> None:
-    sizes = []
-    for number in range(count):
-        run(number)
-        sizes.append(anonymous_bytes() / MIB)
-    growth = sizes[-1] - sizes[count // 2]
-    print(f"{name}: host memory grew by {growth:.1f} MiB over the second half of the shapes")
-
-
-def milliseconds(step: Callable[[], object]) -> float:
+def seconds(runner: ingot.Runner, feeds: Feeds) -> float:
     start = time.perf_counter()
-    step()
-    return (time.perf_counter() - start) * 1e3
+    runner.run(feeds, [0])
+    return time.perf_counter() - start
+
+
+def check(name: str, runner: ingot.Runner, calls: list[Feeds], options: argparse.Namespace) -> None:
+    peer = onnxruntime.InferenceSession(dynamic_models.find(name, options.folder))
+    empty = {
+        x.name: np.zeros([1, x.shape[1], 0, x.shape[3]], np.float32)
+        for x in peer.get_inputs()
+        if x.name.startswith("past")
+    }
+    # Scores that are close may swap their boxes, so a detector's are compared instead.
+    output, errors = 2 if name == "detector" else 0, []
+    for feeds in calls:
+        runner.reset()
+        actual, expected = runner.run(feeds, [output])[0], peer.run(None, feeds | empty)[output]
+        if name == "detector":
+            actual, expected = actual[:10], expected[:10]
+        errors.append(
+            relative_error(actual, expected) if actual.shape == expected.shape else np.inf
+        )
+    print(f"  largest error in {len(calls)} calls: {np.max(errors):.1e}")
+    if not np.max(errors) <= TOLERANCE[options.precision]:
+        sys.exit(f"{name}'s results are wrong")
+
+
+def time_encoder(name: str, options: argparse.Namespace) -> None:
+    """Declaring a shape compiles its kernels, so only a sample of the calls is run that way."""
+    calls = list(dynamic_models.calls(name, options.calls or 2000, options.seed))
+    runner = load(name, options).runner()
+    first = sum(seconds(runner, feeds) for feeds in calls)
+    times, plans = [seconds(runner, feeds) for feeds in calls], runner.plan().plans
+    print(
+        f"{name}: {len(calls)} calls in {sum(times):.2f} s, or {first:.2f} s with compiling; "
+        f"{plans} plans"
+    )
+    model, sample = load(name, options), calls[-options.declared :]
+    for feeds in sample:
+        model.declare_shapes({key: x.shape for key, x in feeds.items()})
+    declared = model.runner()
+    rounds = [[seconds(r, feeds) for feeds in sample] for _ in range(7) for r in (runner, declared)]
+    changing, fixed = (np.median(rounds[side + 2 :: 2], 0).sum() for side in (0, 1))
+    print(
+        f"  {len(sample)} of them: {changing * 1e3:.1f} ms, against {fixed * 1e3:.1f} ms at "
+        f"declared shapes, or {changing / fixed:.2f} times"
+    )
+    check(name, runner, calls[-CHECKED:], options)
+
+
+def count_plans(name: str, options: argparse.Namespace) -> None:
+    calls = list(dynamic_models.calls(name, options.calls or 200, options.seed))
+    runner, counts, times = load(name, options).runner(), [], []
+    if name == "decoder":
+        runner.link_cache(1024)
+    for feeds in calls:
+        runner.reset()
+        times.append(seconds(runner, feeds))
+        counts.append(runner._last_plan.plans)
+    share = np.mean(np.diff(counts[WARM_UP - 1 :]) == 0)
+    print(
+        f"{name}: {share:.1%} of the calls after the first {WARM_UP} planned nothing; "
+        f"{counts[-1]} plans; median call {statistics.median(times) * 1e3:.2f} ms"
+    )
+    check(name, runner, calls[-CHECKED:], options)
+
+
+def time_capacities(_: str, options: argparse.Namespace) -> None:
+    model = load("decoder", options)
+    tokens = np.random.default_rng(options.seed).integers(1000, 20000, (1, PROMPT + STEPS))
+    steps, times = [], np.zeros((STEPS, len(CAPACITIES)))
+    for capacity in CAPACITIES:
+        runner = model.runner()
+        runner.link_cache(capacity)
+        steps.append(ingot_step(runner, tokens))
+        steps[-1](0, PROMPT)
+    for position in range(PROMPT, PROMPT + STEPS):
+        logits = []
+        for side, step in enumerate(steps):
+            start = time.perf_counter()
+            logits.append(step(position, position + 1))
+            times[position - PROMPT, side] = time.perf_counter() - start
+        if not relative_error(*logits) <= TOLERANCE[options.precision]:
+            sys.exit("the capacity has changed the logits")
+    small, large = np.median(times, 0) * 1e3
+    print(
+        f"capacity: a step takes {small:.3f} ms with {CAPACITIES[0]}, and {large:.3f} ms with "
+        f"{CAPACITIES[1]}, or {large / small:.2f} times"
+    )
+
+
+CASES = dict.fromkeys(["bert_base", "minilm_l6"], time_encoder)
+CASES |= dict.fromkeys(["detector", "piper", "decoder"], count_plans)
+CASES["capacity"] = time_capacities
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Run MiniLM at many shapes.")
+    parser = argparse.ArgumentParser(description="Run models at changing shapes.")
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("-d", "--device", default="auto")
     parser.add_argument("--precision", choices=list(TOLERANCE), default="f16")
-    parser.add_argument("--shapes", type=int, default=200)
-    parser.add_argument("--model", type=Path, default=built.BUILD / "models/minilm_dynamic.onnx")
+    parser.add_argument("--calls", type=int, help="2,000 for an encoder, and otherwise 200")
+    parser.add_argument("--declared", type=int, default=32, help="shapes to compare at")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--folder", type=Path, default=built.BUILD / "models")
     options = parser.parse_args()
-    if not options.model.exists():
-        options.model.parent.mkdir(parents=True, exist_ok=True)
-        export(options.model)
-    feeds, device = draw_inputs(options.shapes), ingot.Device(options.device, cache=False)
-    runner = ingot.load(
-        options.model, device, precision="f16" if options.precision == "f16" else "model"
-    ).runner()
-    pipelines, planning, first_runs, later_runs = [], [], [], []
-
-    def run_ingot(number: int) -> None:
-        runner.set_inputs(feeds[number])
-        planning.append(milliseconds(runner._prepare))
-        first_runs.append(milliseconds(lambda: runner.run(outputs=())))
-        later_runs.append(milliseconds(lambda: runner.run(outputs=())))
-        pipelines.append(runner.plan().pipelines)
-
-    follow_memory(f"Ingot on {device.info.name}", run_ingot, len(feeds))
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = torch.get_num_threads()
-    peer, sample = onnxruntime.InferenceSession(options.model, settings), feeds[::10]
-    errors = []
-
-    def run_peer(number: int) -> None:
-        expected = peer.run(None, sample[number])[0]
-        errors.append(relative_error(runner.run(sample[number])[0], expected))
-
-    follow_memory("ONNX Runtime", run_peer, len(sample))
-    error = np.max(errors)
-    plans = [ms for ms, new in zip(planning[1:], np.diff(pipelines), strict=True) if not new]
-    print(f"Pipelines: {pipelines[0]} for one shape, {pipelines[-1]} for {len(feeds)}")
-    print(f"Planning: median {statistics.median(plans):.2f} ms, longest {max(plans):.2f} ms")
-    first, later = statistics.median(first_runs), statistics.median(later_runs)
-    print(f"Runs: median {first:.2f} ms for a shape's first, {later:.2f} ms for its second")
-    print(f"Largest error: {error:.1e}")
-    if not error <= TOLERANCE[options.precision]:
-        sys.exit("Ingot's results are wrong")
+    for name in options.cases:
+        CASES[name](name, options)
 
 
 if __name__ == "__main__":

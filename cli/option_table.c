@@ -309,7 +309,7 @@ static const option_row rows[] = {
     {"no-fusion", 0, NULL, &flag, AT(no_fusion), FOR_MODELS, GROUP_COMPILER,
      "make one kernel for each primitive"},
     {"parametric", 0, NULL, &flag, AT(parametric), FOR_MODELS, GROUP_COMPILER,
-     "make kernels for dynamic shapes, not for the inputs' exact ones"},
+     "make kernels that take their sizes as parameters"},
     {"max-iterations", 0, "N", &iterations, AT(max_iterations), FOR_MODELS, GROUP_COMPILER,
      "the limit for a loop with no trip count; 100000 by default"},
 

@@ -240,7 +240,7 @@ typedef enum ingot_precision {
 
 enum {
     INGOT_COMPILE_NO_FUSION = 1,  /* a kernel for each primitive, for comparison */
-    INGOT_COMPILE_PARAMETRIC = 2, /* use dynamic-shape kernels even for fixed shapes */
+    INGOT_COMPILE_PARAMETRIC = 2, /* a plan for each shape; kernels take sizes as parameters */
     INGOT_COMPILE_POISON = 4,     /* fill scratch memory with NaNs before each run, for tests */
     /* Matmuls and convolutions use no shared memory, as suits Mali-class GPUs. */
     INGOT_COMPILE_NO_SHARED_TILES = 8,
@@ -272,13 +272,12 @@ typedef struct ingot_compile_options {
 
 /* Compiles a model for a device. Kernels are generated once the input shapes are known: in this
  * call if they are all fixed, and otherwise in ingot_program_declare_shapes or at the first run
- * with each set of shapes. */
+ * with each range of shapes. */
 INGOT_API ingot_status ingot_compile(ingot_model *model, ingot_device *device,
                                      const ingot_compile_options *options, ingot_program **program,
                                      ingot_error *error);
 /* Compiles kernels made for exactly these input shapes: one tensor for each input, its data unused.
- * Shapes that are not declared share slower, dynamic-shape kernels, which take the sizes as
- * parameters. */
+ * Other shapes work too: a dimension that changes gets a plan for each range of sizes. */
 INGOT_API ingot_status ingot_program_declare_shapes(ingot_program *program,
                                                     const ingot_tensor *inputs, size_t count,
                                                     ingot_error *error);
@@ -321,8 +320,9 @@ INGOT_API ingot_status ingot_runner_set_state(ingot_runner *runner, size_t index
  * restarts it from that tensor. An empty output leaves the input as it was.
  *
  * The shape of an input that was never set is chosen as follows. A dynamic dimension that another
- * input also names takes its size from there. Of the others, the last is taken for the sequence
- * length and starts at 0, unless the output uses the same name for it. Any that remain are 1. */
+ * input also names takes its size from there. Of the others, the last that the output does not name
+ * alike is the sequence length, and starts at 0. Any that remain are 1, but an attention operator
+ * supplies its own head size. */
 INGOT_API ingot_status ingot_runner_link(ingot_runner *runner, size_t output, size_t input,
                                          ingot_error *error);
 
@@ -335,7 +335,8 @@ typedef struct ingot_cache_options {
 
 /* Keeps a decoder's KV cache on the device. It links each output named "present..." to the input
  * "past..." or "past_key_values..." that has the same suffix. `count`, unless null, gets the number
- * of pairs. It is an error if there are none. */
+ * of pairs. It is an error if there are none. Under INGOT_PRECISION_F16, a float32 KV cache is
+ * stored as float16. */
 INGOT_API ingot_status ingot_runner_link_cache(ingot_runner *runner,
                                                const ingot_cache_options *options, size_t *count,
                                                ingot_error *error);

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* The type and shape of the first result of one of a kernel's nodes, with null data. The type is 0
- * if that is no tensor. Under dynamic-shape kernels, an extent may be an upper bound. */
+ * if that is no tensor. The shape is valid until the next call on the runner. */
 INGOT_API ingot_status ingot_runner_node_result(ingot_runner *runner, size_t kernel, size_t node,
                                                 ingot_tensor *result, ingot_error *error);
 

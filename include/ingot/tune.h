@@ -53,7 +53,7 @@ typedef struct ingot_tune_options {
  * The runner's program uses the results from its next run, as do programs that are compiled for the
  * device later, and packages that are saved for it. They are kept in its cache folder after each
  * round, and another call goes on where this one stopped. The CPU device has nothing to tune, nor
- * have dynamic-shape kernels: `kernel_count` is then 0.
+ * have parametric kernels: `kernel_count` is then 0.
  *
  * `report`, unless null, gets a report that is valid until the runner is tuned again or
  * released. */

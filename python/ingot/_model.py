@@ -218,7 +218,7 @@ class Model(Runnable):
             self._runner_numbers = itertools.count()
 
     def declare_shapes(self, /, *shapes: Any, **named: Sequence[int]) -> None:
-        """Compiles kernels for exactly these input shapes, which beat those for dynamic shapes."""
+        """Compiles kernels for exactly these input shapes, ahead of their first run."""
         self._survive_fork()
         arranged = self._merge(shapes, named)
         for label, shape in zip(self._inputs.labels, arranged, strict=True):

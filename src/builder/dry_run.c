@@ -78,7 +78,7 @@ static const void *fold(ig_host *host, ig_value *value)
     return ig_fold_new(i->g, i->pool, &i->folds, value);
 }
 
-static const void *refuse_fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t count)
+static ig_value *refuse_fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t count)
 {
     (void)value, (void)live, (void)count;
     ig_unsupported(((inference *)host)->g,

@@ -6,6 +6,7 @@
 
 #include "cpu/block.h"
 #include "cpu/block_matmul.h"
+#include "cpu/padding.h"
 #include "graph/score_masks.h"
 
 enum {
@@ -84,7 +85,7 @@ static void normalise(const attention *plan, const ig_frame *frame, const ig_ran
 /* The keys that some row of the task may see, in whole panels. There is always one. */
 static ig_range find_keys(const attention *plan, ig_frame *frame, const ig_range *ranges)
 {
-    int64_t keys = plan->group->extents[IG_VAR_KEY], panel = plan->isa->panel_n;
+    int64_t keys = ig_needed_end(plan->group, frame, IG_VAR_KEY), panel = plan->isa->panel_n;
     if (!plan->group->has_key_range)
         return (ig_range){0, keys};
     const ig_range rows[IG_VAR_GATHERED] = {
@@ -119,18 +120,9 @@ static bool is_clear(const attention *plan, ig_frame *frame, const ig_range *ran
     return true;
 }
 
-static void run_task(const void *context, ig_frame *frame, int64_t task)
+static void attend(const attention *plan, ig_frame *frame, ig_range *ranges)
 {
-    const attention *plan = context;
-    const int64_t *extents = plan->group->extents;
     const ig_matrix *scores = &plan->dots.c;
-    int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], scores->rows);
-    ig_range ranges[IG_VAR_GATHERED] = {
-        [IG_VAR_BATCH] = {task / blocks_m, 1},
-        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], scores->rows, task % blocks_m),
-        [IG_VAR_N] = {0, extents[IG_VAR_N]},
-        [IG_VAR_K] = {0, extents[IG_VAR_K]},
-    };
     ig_range keys = find_keys(plan, frame, ranges);
     for (int64_t i = 0; i * scores->columns < keys.count; i++) {
         ranges[IG_VAR_KEY] = ig_block_range(keys.count, scores->columns, i);
@@ -147,6 +139,24 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     }
     normalise(plan, frame, ranges);
     ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
+}
+
+static void run_task(const void *context, ig_frame *frame, int64_t task)
+{
+    const attention *plan = context;
+    const int64_t *extents = plan->group->extents, height = plan->dots.c.rows;
+    int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], height);
+    ig_range ranges[IG_VAR_GATHERED] = {
+        [IG_VAR_BATCH] = {task / blocks_m, 1},
+        [IG_VAR_N] = {0, extents[IG_VAR_N]},
+        [IG_VAR_K] = {0, extents[IG_VAR_K]},
+    };
+    ig_range batch = ranges[IG_VAR_BATCH];
+    ig_range rows = ig_block_range(extents[IG_VAR_M], height, task % blocks_m);
+    if (ig_next_needed(plan->group, frame, IG_VAR_BATCH, &batch).count == 0)
+        return;
+    while ((ranges[IG_VAR_M] = ig_next_needed(plan->group, frame, IG_VAR_M, &rows)).count > 0)
+        attend(plan, frame, ranges);
 }
 
 static int64_t rows_for_a_task(const ig_cpu_routine *routine)

@@ -127,7 +127,7 @@ static void choose_row_matmul(ig_block_matmul *p, const ig_expr *load, bool is_p
         p->by_rows = p->isa->weigh_lines[is_half];
         p->b_pitch = (is_packed ? width : strides[k_var]) * size;
     } else if (strides[k_var] == 1 && has_plain_rows && extents[k_var] % width == 0 &&
-               p->b.rows % width == 0) {
+               p->b.rows % width == 0 && (k_var != IG_VAR_KEY || !p->group->padded_var_count)) {
         p->by_rows = p->isa->dot_lines[is_half];
         p->b_pitch = strides[column_var] * size;
     }

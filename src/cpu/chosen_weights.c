@@ -10,7 +10,8 @@ const ig_expr *ig_weights_choice(const ig_group *group)
     const ig_expr *check =
         &group->exprs[group->checks[IG_VAR_GATHERED + __builtin_ctzll(gathered)]];
     const ig_expr *load = &group->exprs[check->args[0]];
-    bool is_plain = load->kind == IG_EXPR_LOAD && load->guard_count + check->guard_count == 0;
+    bool is_plain = !check->is_trusted && check->arg_count == 1 && load->kind == IG_EXPR_LOAD &&
+                    load->guard_count + check->guard_count == 0;
     return is_plain && !(load->vars & ~IG_BIT(IG_VAR_BATCH)) ? check : NULL;
 }
 
@@ -27,6 +28,6 @@ int64_t ig_chosen_weights(const ig_group *group, const ig_expr *choice, ig_frame
         given < 0 && choice->wraps && ig_type_is_signed(type) ? given + choice->extent : given;
     if (index >= 0 && index < choice->extent)
         return index;
-    ig_frame_report_index(frame, choice, given);
+    ig_frame_report_index(frame, choice, given, choice->extent);
     return 0;
 }

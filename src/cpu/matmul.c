@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cpu/block_matmul.h"
+#include "cpu/padding.h"
 
 enum {
     /* With these, a block of the result and one of the left operand fit a second-level cache. */
@@ -80,14 +81,21 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     const ig_matrix *result = &plan->matmul.c;
     int64_t blocks_n = ig_ceil_div(extents[IG_VAR_N], result->columns);
     int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], result->rows);
-    const ig_range ranges[IG_VAR_GATHERED] = {
+    ig_range ranges[IG_VAR_GATHERED] = {
         [IG_VAR_BATCH] = {task / blocks_n / blocks_m, 1},
         [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], result->rows, task / blocks_n % blocks_m),
         [IG_VAR_N] = ig_block_range(extents[IG_VAR_N], result->columns, task % blocks_n),
         [IG_VAR_K] = {0, extents[IG_VAR_K]},
     };
-    ig_block_matmul_run(&plan->matmul, frame, ranges, false);
-    ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
+    const ig_group *group = plan->matmul.group;
+    ig_range batch = ranges[IG_VAR_BATCH], rows = ranges[IG_VAR_M], *columns = &ranges[IG_VAR_N];
+    columns->count = ig_min(columns->count, ig_needed_end(group, frame, IG_VAR_N) - columns->first);
+    if (columns->count <= 0 || ig_next_needed(group, frame, IG_VAR_BATCH, &batch).count == 0)
+        return;
+    while ((ranges[IG_VAR_M] = ig_next_needed(group, frame, IG_VAR_M, &rows)).count > 0) {
+        ig_block_matmul_run(&plan->matmul, frame, ranges, false);
+        ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
+    }
 }
 
 void ig_prepare_matmul(ig_cpu_routine *routine)

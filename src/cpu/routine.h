@@ -28,13 +28,20 @@ static inline void ig_frame_report(ig_frame *frame, uint32_t fault_code)
     frame->fault_code = (uint32_t)ig_max(frame->fault_code, fault_code);
 }
 
-static inline void ig_frame_report_index(ig_frame *frame, const ig_expr *check, int64_t value)
+static inline void ig_frame_report_index(ig_frame *frame, const ig_expr *check, int64_t value,
+                                         int64_t extent)
 {
     ig_frame_report(frame, ig_fault_code(IG_FAULT_BAD_INDEX, check->origin));
     if (frame->wanted_index && check->origin == frame->wanted_origin) {
-        *frame->wanted_index = (ig_bad_index){.value = value, .extent = check->extent};
+        *frame->wanted_index = (ig_bad_index){.value = value, .extent = extent};
         frame->wanted_index = NULL;
     }
+}
+
+/* The int32 that a load takes from a fixed place in the size table. */
+static inline int64_t ig_frame_size(const ig_frame *frame, const ig_expr *load)
+{
+    return ((const int32_t *)frame->tensors[load->tensor])[load->index->offset];
 }
 
 struct ig_cpu_routine {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/padding.h"
 #include "cpu/tile_loop.h"
 
 enum {
@@ -26,6 +27,7 @@ typedef struct reduction {
 } reduction;
 
 typedef struct rows_plan {
+    const ig_group *group;
     const ig_isa *isa;
     const ig_space *space;
     int64_t blocks[IG_SPACE_AXES]; /* a task's size along each axis, with all of K */
@@ -257,6 +259,8 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
         box.size[axis] = range.count;
         task /= count;
     }
+    if (!ig_trim_box(plan->group, frame, space, &box))
+        return;
     for (int i = 0; i < plan->reduction_count; i++) {
         const reduction *r = &plan->reductions[i];
         ingot_type type = r->totals.type;
@@ -283,6 +287,7 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     rows_plan *plan = IG_NEW(routine->arena, rows_plan, 1);
     bool *everything = IG_NEW(routine->arena, bool, group->expr_count);
     memset(everything, true, (size_t)group->expr_count);
+    plan->group = group;
     plan->isa = routine->isa;
     plan->space = ig_space_create(routine->arena, group, everything, true);
     planning p = {.routine = routine,

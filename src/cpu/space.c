@@ -25,7 +25,7 @@ static bool divide(const ig_space *space, const ig_linear *dividend, int64_t n, 
 {
     int64_t least = dividend->offset, most = dividend->offset;
     *quotient = (ig_linear){0};
-    for (int axis = 1; axis < space->count; axis++) {
+    for (int axis = 1; axis < IG_SPACE_AXES; axis++) {
         int64_t scale = dividend->scales[axis], reach = scale * (space->axes[axis].extent - 1);
         if (scale % n == 0)
             quotient->scales[axis] = scale / n;
@@ -38,11 +38,22 @@ static bool divide(const ig_space *space, const ig_linear *dividend, int64_t n, 
     return quotient->offset == ig_floor_div(most, n);
 }
 
+static bool find_size_axis(const ig_space *space, int var, ig_linear *result)
+{
+    *result = (ig_linear){0};
+    for (int axis = space->first_size; axis < IG_SPACE_AXES; axis++) {
+        result->scales[axis] = space->axes[axis].var == var;
+        if (result->scales[axis])
+            return true;
+    }
+    return false;
+}
+
 bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_linear *result)
 {
     if (atom->kind == IG_ATOM_VAR) {
         if (atom->var >= IG_VAR_GATHERED)
-            return false;
+            return find_size_axis(space, atom->var, result);
         int64_t strides[IG_VAR_GATHERED] = {0};
         strides[atom->var] = 1;
         *result = ig_space_layout(space, strides);
@@ -77,7 +88,7 @@ bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *res
 /* Cuts each axis that passes through a multiple of n, if it does so evenly. */
 static void cut_for_division(ig_space *space, const ig_linear *dividend, int64_t n)
 {
-    for (int i = space->count - 1; i > 0 && space->count < IG_SPACE_AXES; i--) {
+    for (int i = space->count - 1; i > 0 && space->count < space->first_size; i--) {
         ig_space_axis *axis = &space->axes[i];
         int64_t scale = llabs(dividend->scales[i]);
         if (scale == 0 || scale >= n || n % scale != 0)
@@ -105,6 +116,31 @@ static void cut_for_index(ig_space *space, const ig_index *index)
     }
 }
 
+static void add_size_axes(ig_space *space, const ig_group *group, const bool *needed)
+{
+    space->first_size = IG_SPACE_AXES;
+    for (int i = 0; i < group->expr_count; i++) {
+        const ig_expr *check = &group->exprs[i];
+        const ig_expr *load = needed[i] && check->kind == IG_EXPR_CHECK
+                                  ? ig_group_size_of_var(group, check->var)
+                                  : NULL;
+        if (!load || space->first_size == IG_SPACE_AXES - IG_MAX_SIZE_AXES)
+            continue;
+        space->size_loads[--space->first_size] = load;
+        space->axes[space->first_size] =
+            (ig_space_axis){.var = check->var, .extent = check->extent, .place = 1};
+    }
+}
+
+/* So that the padding of a variable is the end of one axis. */
+static void cut_for_padding(ig_space *space, ig_padded_var padded)
+{
+    int64_t strides[IG_VAR_GATHERED] = {0};
+    strides[padded.var] = 1;
+    ig_linear var = ig_space_layout(space, strides);
+    cut_for_division(space, &var, padded.period);
+}
+
 const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
                                 bool has_stores)
 {
@@ -115,6 +151,9 @@ const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bo
             space->axes[space->count++] =
                 (ig_space_axis){.var = var, .extent = group->extents[var], .place = 1};
     }
+    add_size_axes(space, group, needed);
+    for (int i = 0; group->kind == IG_GROUP_ROWS && i < group->padded_var_count; i++)
+        cut_for_padding(space, group->padded_vars[i]);
     for (int i = 0; i < group->expr_count; i++) {
         const ig_expr *expr = &group->exprs[i];
         if (!needed[i])

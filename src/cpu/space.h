@@ -7,7 +7,7 @@
 #include "graph/group.h"
 
 /* Axis 0 has an extent of 1 and no variable: it stands in where a loop has nothing to run over. */
-enum { IG_SPACE_AXES = 16, IG_UNIT_AXIS = 0 };
+enum { IG_SPACE_AXES = 16, IG_UNIT_AXIS = 0, IG_MAX_SIZE_AXES = 6 };
 
 typedef struct ig_space_axis {
     int var;
@@ -18,6 +18,10 @@ typedef struct ig_space_axis {
 typedef struct ig_space {
     int count;
     ig_space_axis axes[IG_SPACE_AXES];
+    /* The axes from this one to the last are not looped over. Each is a gathered variable that
+     * holds a run-time size, which keeps the addresses and guards that use it linear. */
+    int first_size;
+    const ig_expr *size_loads[IG_SPACE_AXES];
 } ig_space;
 
 /* A constant plus a multiple of each axis. */
@@ -44,7 +48,7 @@ typedef struct ig_range {
 const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
                                 bool has_stores);
 
-/* These two fail where a division remains, or a gathered variable. */
+/* These two fail where a division remains, or a gathered variable that is no size. */
 bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_linear *result);
 bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *result);
 /* The sum of each variable times its stride. */
@@ -61,6 +65,8 @@ static inline int64_t ig_linear_at(const ig_linear *a, const ig_space *space, co
 {
     int64_t value = a->offset;
     for (int axis = 1; axis < space->count; axis++)
+        value += a->scales[axis] * point[axis];
+    for (int axis = space->first_size; axis < IG_SPACE_AXES; axis++)
         value += a->scales[axis] * point[axis];
     return value;
 }

@@ -1,6 +1,6 @@
 #include "cpu/stencil.h"
 
-enum { MAX_TAPS = 128, MAX_BOUNDS = 4, MIN_LANES = 4, PADDING_LANES = 512 };
+enum { MAX_TAPS = 128, MAX_BOUNDS = 6, MIN_LANES = 4, PADDING_LANES = 512 };
 
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 {

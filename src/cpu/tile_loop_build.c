@@ -219,7 +219,10 @@ static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
                                     .type = INGOT_INT64,
                                     .arg_count = 2,
                                     .args = {index, emit_inside(b, expr)},
-                                    .check = expr});
+                                    .check = expr,
+                                    .extent = expr->arg_count > 1
+                                                  ? &b->routine->group->exprs[expr->args[1]]
+                                                  : NULL});
 }
 
 /* ---- Operations that share a pass ---- */

@@ -46,6 +46,7 @@ typedef struct ig_instruction {
     int bound_count;
     const ig_stencil *stencil;
     const ig_expr *check;
+    const ig_expr *extent; /* loads that of the check, if it is dynamic */
     uint32_t fault;
 
     /* Its result is computed straight into `destination`, if it has one, and else into a slot of

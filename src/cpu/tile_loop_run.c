@@ -297,15 +297,16 @@ static ig_tile count_along(const interpreter *m, const ig_instruction *in)
 static ig_tile check(const interpreter *m, const ig_instruction *in)
 {
     const ig_expr *rule = in->check;
+    int64_t extent = in->extent ? ig_frame_size(m->frame, in->extent) : rule->extent;
     target to = target_of(m, in);
     for (int64_t line = 0; line < to.area.lines; line++) {
         int64_t *cells = (int64_t *)ig_tile_at(to.tile, line, 0).data;
         for (int64_t lane = 0; lane < to.area.lanes; lane++) {
             int64_t given = int64_at(m->values[in->args[0]], line, lane);
-            int64_t index = given < 0 && rule->wraps ? given + rule->extent : given;
-            bool is_valid = index >= 0 && index < rule->extent;
-            if (!is_valid && bool_at(m->values[in->args[1]], line, lane))
-                ig_frame_report_index(m->frame, rule, given);
+            int64_t index = given < 0 && rule->wraps ? given + extent : given;
+            bool is_valid = index >= 0 && index < extent;
+            if (!is_valid && !rule->is_trusted && bool_at(m->values[in->args[1]], line, lane))
+                ig_frame_report_index(m->frame, rule, given, extent);
             cells[lane] = is_valid ? index : 0;
         }
     }
@@ -414,6 +415,8 @@ static void run_box(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box
     interpreter m = {
         .tile_loop = tile_loop, .frame = frame, .origin = origin, .values = (ig_tile *)past_slots};
     memcpy(m.point, box->first, sizeof m.point);
+    for (int i = tile_loop->space->first_size; i < IG_SPACE_AXES; i++)
+        m.point[i] = ig_frame_size(frame, tile_loop->space->size_loads[i]);
     const int lines = tile_loop->line_axis, lanes = tile_loop->lane_axis;
     int axis;
     do {
@@ -455,7 +458,7 @@ void ig_tile_loop_run_ranges(const ig_tile_loop *tile_loop, ig_frame *frame,
                              const ig_range ranges[IG_VAR_GATHERED])
 {
     ig_box box = {.size[IG_UNIT_AXIS] = 1};
-    int64_t origin[IG_SPACE_AXES];
+    int64_t origin[IG_SPACE_AXES] = {0};
     for (int i = 1; i < tile_loop->space->count; i++) {
         const ig_space_axis *axis = &tile_loop->space->axes[i];
         origin[i] = ranges[axis->var].first / axis->place % axis->extent;

@@ -140,11 +140,16 @@ ingot_status ig_check_not_lost(const ig_device *device, ingot_error *error)
 
 ingot_status ig_device_copy(ig_device *device, ig_transfer transfer, ingot_error *error)
 {
-    if (transfer.from.bytes == 0 && transfer.to.bytes == 0)
+    bool is_empty = transfer.from.bytes == 0 && transfer.to.bytes == 0;
+    return ig_device_copy_all(device, (ig_transfers){&transfer, !is_empty}, error);
+}
+
+ingot_status ig_device_copy_all(ig_device *device, ig_transfers transfers, ingot_error *error)
+{
+    if (transfers.count == 0)
         return INGOT_OK;
     ig_commands *commands;
-    IG_TRY(
-        device->ops->record(device, &(ig_recording){.before = {&transfer, 1}}, &commands, error));
+    IG_TRY(device->ops->record(device, &(ig_recording){.before = transfers}, &commands, error));
     ingot_status status = device->ops->submit(device, commands, error);
     if (status == INGOT_OK)
         status = device->ops->wait(device, commands, error);

@@ -49,6 +49,8 @@ static inline void ig_device_catch_up(ig_device *device)
 
 /* Makes one transfer, unless it is empty, and waits for it. */
 IG_MUST_CHECK ingot_status ig_device_copy(ig_device *, ig_transfer, ingot_error *);
+/* The same for several, none of which is empty. */
+IG_MUST_CHECK ingot_status ig_device_copy_all(ig_device *, ig_transfers, ingot_error *);
 /* Also detects two different buffers that wrap the same memory of the application. */
 bool ig_spans_overlap(const ig_device *, ig_span, ig_span);
 

@@ -8,10 +8,9 @@
 #include "base/checked.h"
 #include "graph/loop.h"
 #include "graph/recurrence.h"
+#include "graph/small_values.h"
 
 enum {
-    /* Constants this small are folded as they are built: they are shapes, axes and scalars. */
-    SMALL_COUNT = 64,
     /* A view composes with a view or an iota beneath it while the index stays this simple. Without
      * a bound it could double with each view, and so would the time to evaluate it. */
     MAX_COMPOSED_SIZE = 48
@@ -32,14 +31,31 @@ ig_graph *ig_graph_create(ig_arena *arena, ig_index_pool *indices)
 
 static ig_key view_key(const ig_view *view, int index_count)
 {
-    ig_key key = IG_KEY(view->index->key.low, view->index->key.high, view->wraps);
+    ig_key key = IG_KEY(view->index->key.low, view->index->key.high, view->wraps, view->trusted);
     for (int i = 0; i < view->guard_count; i++) {
         ig_guard guard = view->guards[i];
         key = IG_KEY(key.low, key.high, guard.index->key.low, guard.index->key.high,
                      (uint64_t)guard.limit);
     }
     for (int i = 0; i < index_count; i++)
-        key = IG_KEY(key.low, key.high, (uint64_t)view->extents[i]);
+        key = ig_key_join(key, ig_size_key(view->extents[i]));
+    return key;
+}
+
+static ig_key sizes_key(const ig_size *sizes, int64_t count)
+{
+    ig_key key = {0};
+    for (int64_t i = 0; i < count; i++)
+        key = ig_key_join(key, ig_size_key(sizes[i]));
+    return key;
+}
+
+static ig_key padding_key(const ig_padding *padding, ig_key key)
+{
+    for (int i = 0; i < padding->axis_count; i++) {
+        ig_key size = ig_size_key(padding->axes[i].size);
+        key = IG_KEY(key.low, key.high, size.low, size.high, (uint64_t)padding->axes[i].stride);
+    }
     return key;
 }
 
@@ -64,6 +80,8 @@ static ig_key detail_key(const ig_value *v)
         return (ig_key){(uint64_t)v->literal.integer, 0};
     case IG_IOTA:
         return v->index->key;
+    case IG_SIZES:
+        return sizes_key(v->sizes.items, v->sizes.count);
     case IG_VIEW:
         return view_key(&v->view, v->arg_count - IG_VIEW_INDICES);
     case IG_SCATTER:
@@ -87,6 +105,26 @@ static ig_key detail_key(const ig_value *v)
     }
 }
 
+/* Whether it depends on the symbols other than through its operands. */
+static bool reads_symbols(const ig_value *v)
+{
+    bool is_view = v->kind == IG_VIEW, reads = v->kind == IG_SIZES;
+    int count = is_view                 ? v->arg_count - IG_VIEW_INDICES
+                : v->kind == IG_SCATTER ? v->arg_count - IG_SCATTER_INDICES
+                                        : 0;
+    for (int i = 0; i < count; i++)
+        reads |= (is_view ? v->view.extents : v->placing.extents)[i].formula != NULL;
+    return reads;
+}
+
+static bool is_constant(const ig_value *v, ig_value *const *args)
+{
+    bool holds = v->kind != IG_INPUT && v->kind != IG_SCORE && v->kind != IG_LOOP;
+    for (int i = 0; i < v->arg_count; i++)
+        holds &= args[i]->is_constant;
+    return holds && !reads_symbols(v);
+}
+
 static ig_value *intern_as(ig_graph *g, const ig_value *prototype, ig_value *const *args,
                            ig_key key)
 {
@@ -100,11 +138,10 @@ static ig_value *intern_as(ig_graph *g, const ig_value *prototype, ig_value *con
     v->id = g->values.count;
     v->origin = g->origin;
     v->key = key;
-    v->is_constant = v->kind != IG_INPUT && v->kind != IG_SCORE && v->kind != IG_LOOP;
+    v->is_constant = is_constant(v, args);
     v->loop_depth = v->kind == IG_INPUT ? v->loop_depth : 0;
     v->last_anchor = ig_value_is_anchor(v) ? v->id + 1 : 0;
     for (int i = 0; i < prototype->arg_count; i++) {
-        v->is_constant &= args[i]->is_constant;
         v->loop_depth = (uint8_t)ig_max(v->loop_depth, args[i]->loop_depth);
         v->last_anchor = (size_t)ig_max((int64_t)v->last_anchor, (int64_t)args[i]->last_anchor);
     }
@@ -117,8 +154,8 @@ static ig_value *intern_with(ig_graph *g, const ig_value *prototype, ig_value *c
                              ig_key detail)
 {
     /* The other flags are hints that do not change the elements, so they stay out of the key. */
-    uint32_t flags =
-        prototype->flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS | IG_VALUE_PARTIAL);
+    uint32_t flags = prototype->flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS |
+                                         IG_VALUE_PARTIAL | IG_VALUE_HALF);
     /* Every new shape hashes every value several times, so the usual operands share one hash. */
     ig_key parts[6] = {
         {(uint64_t)prototype->kind << 32 | prototype->type, (uint64_t)prototype->op << 32 | flags},
@@ -136,7 +173,19 @@ static ig_value *intern_with(ig_graph *g, const ig_value *prototype, ig_value *c
 
 static ig_value *intern(ig_graph *g, const ig_value *prototype, ig_value *const *args)
 {
-    return intern_with(g, prototype, args, detail_key(prototype));
+    ig_value padded;
+    if (g->padding && !prototype->padding && g->padding->count == prototype->count &&
+        prototype->arg_count > 0 && !is_constant(prototype, args)) {
+        padded = *prototype;
+        padded.padding = g->padding;
+        prototype = &padded;
+    }
+    assert(!prototype->padding || prototype->padding->count == prototype->count);
+    ig_key key = detail_key(prototype);
+    if (prototype->key_count.formula)
+        key = ig_key_join(key, ig_size_key(prototype->key_count));
+    return intern_with(g, prototype, args,
+                       prototype->padding ? padding_key(prototype->padding, key) : key);
 }
 
 ig_value *ig_value_like(ig_graph *g, const ig_value *prototype, ig_value *const *args)
@@ -192,99 +241,46 @@ ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const vo
     return intern_with(g, &prototype, NULL, (ig_key){(uintptr_t)data, 0});
 }
 
-static ig_scalar integer_as(ingot_type type, int64_t x)
-{
-    return ig_scalar_cast(INGOT_INT64, type, (ig_scalar){.integer = x});
-}
-
 ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_index *index)
 {
     if (index->count == 0)
-        return ig_value_literal(g, type, count, integer_as(type, index->offset));
+        return ig_value_literal(
+            g, type, count,
+            ig_scalar_cast(INGOT_INT64, type, (ig_scalar){.integer = index->offset}));
     return intern(g, &(ig_value){.kind = IG_IOTA, .type = type, .count = count, .index = index},
                   NULL);
 }
 
-/* ---- Folding small constants ---- */
-
-bool ig_value_is_known(const ig_value *v)
+ig_value *ig_value_sizes(ig_graph *g, ingot_type type, int64_t count, const ig_size *sizes,
+                         int64_t size_count)
 {
-    assert(v);
-    return v->kind == IG_DATA || v->kind == IG_LITERAL || v->kind == IG_IOTA;
-}
-
-ig_scalar ig_value_element(ig_graph *g, const ig_value *v, int64_t i)
-{
-    assert(ig_value_is_known(v) && i >= 0 && i < v->count);
-    if (v->kind == IG_DATA) {
-        size_t size = ingot_type_size(v->type);
-        ig_source_keep(g->arena, v->file, (const char *)v->data + (size_t)i * size, size, NULL);
-        return ig_scalar_load(v->type, v->data, i);
+    bool is_fixed = true, is_repeated = true;
+    for (int64_t i = 0; i < size_count; i++) {
+        is_fixed &= !sizes[i].formula;
+        is_repeated &= sizes[i].formula == sizes[0].formula && sizes[i].bound == sizes[0].bound;
     }
-    return v->kind == IG_LITERAL ? v->literal : integer_as(v->type, ig_index_eval(v->index, &i));
-}
-
-int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t extent, bool wraps)
-{
-    if (index < (wraps && ig_type_is_signed(type) ? -extent : 0) || index >= extent)
-        ig_raise(g->arena, INGOT_INVALID_MODEL,
-                 "index %" PRId64 " is out of range for an axis of %" PRId64, index, extent);
-    return index < 0 ? index + extent : index;
-}
-
-static ig_scalar map_element(ig_graph *g, const ig_value *v, ig_value *const *args, int64_t i)
-{
-    ig_scalar operands[3] = {{0}};
-    for (int a = 0; a < v->arg_count; a++)
-        operands[a] = ig_value_element(g, args[a], i);
-    ingot_type type = args[v->arg_count - 1]->type;
-    if (v->op == IG_OP_CAST)
-        return ig_scalar_cast(type, v->type, operands[0]);
-    /* A float scalar keeps a kernel's precision, as ig_number promises. */
-    return ig_scalar_apply(v->op, ig_type_is_float(type) ? ig_compute_type(type) : type, operands);
-}
-
-static ig_scalar view_element(ig_graph *g, const ig_value *v, ig_value *const *args, int64_t i)
-{
-    int64_t vars[IG_MAX_VARS] = {i};
-    for (int j = 0; j < v->arg_count - IG_VIEW_INDICES; j++) {
-        const ig_value *indices = args[IG_VIEW_INDICES + j];
-        vars[1 + j] = ig_resolve_index(g, indices->type, ig_value_element(g, indices, i).integer,
-                                       v->view.extents[j], v->view.wraps);
+    if (count == 0 || (is_fixed && size_count < count))
+        return count == 0 ? zeros(g, type, 0) : ig_value_literal(g, type, count, sizes[0].scalar);
+    if (is_fixed) {
+        void *data = ig_alloc(g->arena, (size_t)count, ingot_type_size(type));
+        for (int64_t i = 0; i < count; i++)
+            ig_scalar_store(type, data, i, sizes[i].scalar);
+        return ig_value_data(g, type, count, data);
     }
-    for (int k = 0; k < v->view.guard_count; k++) {
-        if (!ig_guard_holds(v->view.guards[k], vars))
-            return ig_value_element(g, args[IG_VIEW_OTHERWISE], i);
-    }
-    return ig_value_element(g, args[IG_VIEW_SOURCE], ig_index_eval(v->view.index, vars));
+    size_count = is_repeated ? 1 : size_count;
+    ig_value prototype = {.kind = IG_SIZES,
+                          .type = type,
+                          .count = count,
+                          .sizes = {IG_COPY(g->arena, ig_size, sizes, size_count), size_count}};
+    return intern(g, &prototype, NULL);
 }
 
-/* Interns a map or a view. If it is small and its operands are known, folds it to data instead. */
+/* Interns a map or a view, unless it can be folded. */
 static ig_value *fold_or_intern(ig_graph *g, const ig_value *prototype, ig_value *const *args)
 {
-    bool is_known = true, is_uniform = prototype->kind == IG_MAP;
-    for (int i = 0; i < prototype->arg_count; i++) {
-        is_known &= ig_value_is_known(args[i]);
-        is_uniform &= args[i]->kind == IG_LITERAL;
-    }
-    if (prototype->count == 0)
-        return zeros(g, prototype->type, 0);
-    if (is_uniform)
-        return ig_value_literal(g, prototype->type, prototype->count,
-                                map_element(g, prototype, args, 0));
-    if (!is_known || prototype->count > SMALL_COUNT)
-        return intern(g, prototype, args);
-    uint64_t data[SMALL_COUNT];
-    for (int64_t i = 0; i < prototype->count; i++) {
-        ig_scalar x = prototype->kind == IG_MAP ? map_element(g, prototype, args, i)
-                                                : view_element(g, prototype, args, i);
-        ig_scalar_store(prototype->type, data, i, x);
-    }
-    ig_value *folded = ig_value_data(g, prototype->type, prototype->count, data);
-    /* A view that is not folded would be read from its source, in the source's precision. */
-    if (prototype->kind == IG_VIEW)
-        folded->flags |= args[IG_VIEW_SOURCE]->flags & IG_VALUE_FULL_PRECISION;
-    return folded;
+    ig_value *folded =
+        prototype->count == 0 ? zeros(g, prototype->type, 0) : ig_fold_small(g, prototype, args);
+    return folded ? folded : intern(g, prototype, args);
 }
 
 /* ---- Maps ---- */
@@ -348,6 +344,7 @@ ig_value *ig_stored_copy(ig_graph *g, ig_value *v)
                      .count = v->count,
                      .op = IG_OP_CAST,
                      .flags = IG_VALUE_STORED,
+                     .padding = v->padding,
                      .arg_count = 1};
     return ig_value_like(g, &copy, &v);
 }
@@ -401,6 +398,8 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
     if (view.guard_count == 0 && index_count == 0) {
         if (source->kind == IG_LITERAL)
             return ig_value_literal(g, source->type, count, source->literal);
+        if (ig_value_is_one_size(source))
+            return ig_value_sizes(g, source->type, count, source->sizes.items, 1);
         const ig_index *composed =
             source->kind == IG_IOTA ? compose(g, source->index, view.index) : NULL;
         if (composed)
@@ -413,13 +412,50 @@ ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int6
         args[IG_VIEW_OTHERWISE] = zeros(g, source->type, count);
     for (int i = 0; i < index_count; i++)
         args[IG_VIEW_INDICES + i] = indices[i];
-    view.extents = IG_COPY(g->arena, int64_t, view.extents, index_count);
+    view.extents = IG_COPY(g->arena, ig_size, view.extents, index_count);
     ig_value prototype = {.kind = IG_VIEW,
                           .type = source->type,
                           .count = count,
                           .arg_count = IG_VIEW_INDICES + index_count,
                           .view = view};
     return fold_or_intern(g, &prototype, args);
+}
+
+const ig_index *ig_padded_coordinate(ig_index_pool *pool, ig_padded_axis axis,
+                                     const ig_index *position)
+{
+    return ig_index_mod(pool, ig_index_div(pool, position, axis.stride), axis.size.bound);
+}
+
+/* A guard's limit is a number, so each has the amount of padding added to its index instead. */
+ig_value *ig_value_hide_padding(ig_graph *g, ig_value *v, const ig_padding *padding, ig_scalar fill)
+{
+    if (!padding || (v->kind == IG_LITERAL && v->literal.integer == fill.integer))
+        return v;
+    ig_index_pool *pool = g->indices;
+    int count = padding->axis_count;
+    ig_guard *guards = IG_NEW(g->arena, ig_guard, count);
+    ig_size *extents = IG_NEW(g->arena, ig_size, count);
+    ig_value **amounts = IG_NEW(g->arena, ig_value *, count);
+    ig_view view = {.index = ig_index_var(pool, 0, v->count),
+                    .guards = guards,
+                    .guard_count = count,
+                    .extents = extents,
+                    .trusted = IG_BIT(count) - 1};
+    for (int i = 0; i < count; i++) {
+        ig_padded_axis axis = padding->axes[i];
+        ig_size amount = ig_size_sub(axis.size.bound, axis.size);
+        amounts[i] = ig_value_sizes(g, INGOT_INT32, v->count, &amount, 1);
+        extents[i] = ig_fixed_size(axis.size.bound);
+        const ig_index *own = ig_padded_coordinate(pool, axis, view.index);
+        guards[i] =
+            (ig_guard){ig_index_mad(pool, ig_index_var(pool, 1 + i, axis.size.bound), 1, own),
+                       axis.size.bound};
+    }
+    ig_value *hidden = ig_value_view(g, v, ig_value_literal(g, v->type, v->count, fill), v->count,
+                                     view, amounts, count);
+    hidden->flags |= hidden->kind == IG_VIEW ? IG_VALUE_HIDES_PADDING : 0;
+    return hidden;
 }
 
 /* ---- Anchors ---- */
@@ -440,6 +476,9 @@ ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t m, in
         return ig_value_literal(g, source->type, m, ig_scalar_identity(op, source->type));
     if (k == 1)
         return source;
+    ig_value *of_sizes = ig_reduce_sizes(g, op, source, m, k);
+    if (of_sizes)
+        return of_sizes;
     check_k(g, k);
     ig_extents extents = {.batch = 1, .m = m, .n = 1, .k = k, .keys = 1};
     ig_value prototype = {.kind = IG_REDUCE,
@@ -455,11 +494,12 @@ ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg
                            ig_placing placing)
 {
     const ig_value *base = args[IG_SCATTER_BASE];
-    placing.extents = IG_COPY(g->arena, int64_t, placing.extents, arg_count - IG_SCATTER_INDICES);
+    placing.extents = IG_COPY(g->arena, ig_size, placing.extents, arg_count - IG_SCATTER_INDICES);
     ig_value prototype = {.kind = IG_SCATTER,
                           .type = base->type,
                           .count = base->count,
                           .op = op,
+                          .flags = base->flags & IG_VALUE_HALF,
                           .arg_count = arg_count,
                           .placing = placing};
     return intern(g, &prototype, args);

@@ -12,13 +12,14 @@
 #include "base/source.h"
 #include "graph/host_step.h"
 #include "graph/index.h"
-#include "graph/scalar.h"
+#include "graph/size.h"
 
 typedef enum ig_kind {
     IG_INPUT,   /* memory that is filled before the graph runs */
     IG_DATA,    /* a constant in host memory */
     IG_LITERAL, /* one constant, repeated */
     IG_IOTA,    /* out[i] = index(i) */
+    IG_SIZES,   /* a few numbers that the host works out from the symbols, or one repeated */
     IG_MAP,     /* out[i] = op(args[0][i], ...) */
     /* Reindex and gather: out[i] = all guards hold ? args[0][index] : args[1][i]. Variable 0 is i,
      * and variable 1 + j is args[2 + j][i], checked against extents[j]. */
@@ -53,7 +54,10 @@ typedef struct ig_view {
     const ig_index *index;
     const ig_guard *guards;
     int guard_count;
-    const int64_t *extents;
+    const ig_size *extents;
+    /* A bit for each gathered index that cannot fail the run. One that is out of range reads
+     * element 0, which may happen only in padding. */
+    uint64_t trusted;
     bool wraps; /* a negative gathered index counts from the end */
     /* A concatenation is a chain of views, each falling back on the parts before it. On such a
      * view, this maps each element of the source to its position in the result. Otherwise null. */
@@ -74,7 +78,7 @@ typedef struct ig_placing {
     /* The sum of a term in the row and its indices, and a term in the batch and the column. So two
      * updates can collide only if they differ in the row alone. */
     const ig_index *address;
-    const int64_t *extents;
+    const ig_size *extents;
     bool wraps;
     bool is_distinct; /* no two unmasked rows write the same element */
 } ig_placing;
@@ -84,6 +88,21 @@ typedef struct ig_placing {
 typedef struct ig_extents {
     int64_t batch, m, n, k, keys;
 } ig_extents;
+
+/* An axis of a value that is laid out for `size.bound` elements, of which the first `size` count.
+ */
+typedef struct ig_padded_axis {
+    int64_t stride;
+    ig_size size;
+} ig_padded_axis;
+
+/* Which elements of a value are padding: those past the size along any of the axes. They may hold
+ * anything, so kernels need not compute them. */
+typedef struct ig_padding {
+    int64_t count; /* of the value */
+    int axis_count;
+    const ig_padded_axis *axes;
+} ig_padding;
 
 enum { IG_MAX_BLOCK_SIDE = 16, IG_PARTIAL_COLUMNS = 8 };
 
@@ -113,7 +132,9 @@ enum {
      * IG_PARTIAL_COLUMNS columns are extra: the first two hold the row's maximum and that sum. */
     IG_VALUE_PARTIAL = 1 << 10,
     /* A stored copy of a view, made only to give a matmul a layout that it reads faster. */
-    IG_VALUE_RELAYOUT = 1 << 15
+    IG_VALUE_RELAYOUT = 1 << 11,
+    IG_VALUE_HIDES_PADDING = 1 << 12, /* a view from ig_value_hide_padding */
+    IG_VALUE_HALF = 1 << 13 /* float32 that is stored as float16, even as an input or a result */
 };
 
 #define IG_NO_ORIGIN UINT32_MAX
@@ -128,10 +149,14 @@ struct ig_value {
     int arg_count;
     ig_value **args;
     union {
-        size_t slot;              /* input; for a score, a number that tells it from others */
-        const void *data;         /* not always aligned */
-        ig_scalar literal;        /* literal */
-        const ig_index *index;    /* iota */
+        size_t slot;           /* input; for a score, a number that tells it from others */
+        const void *data;      /* not always aligned */
+        ig_scalar literal;     /* literal */
+        const ig_index *index; /* iota */
+        struct {
+            const ig_size *items;
+            int64_t count; /* the value's, or 1 */
+        } sizes;
         ig_view view;             /* view */
         ig_placing placing;       /* scatter */
         const ig_host_step *step; /* host */
@@ -139,8 +164,11 @@ struct ig_value {
         const struct ig_loop *loop;
         ig_extents extents; /* the other anchors */
     };
-    ig_source *file;     /* the file that `data` must first be read from, or null */
-    ig_work_block block; /* of a matmul */
+    ig_source *file;           /* the file that `data` must first be read from, or null */
+    ig_work_block block;       /* of a matmul */
+    const ig_padding *padding; /* may be null, and then all its elements are computed */
+    /* Of an attention: if it has a formula, the keys from this one on are padding. */
+    ig_size key_count;
     /* The nodes that it stands for besides its origin, if a pass made it from several. */
     int more_origin_count;
     const uint32_t *more_origins;
@@ -161,8 +189,9 @@ typedef struct ig_graph {
     ig_index_pool *indices;
     ig_value_list values;
     ig_table interned;
-    uint32_t origin; /* given to the values made from now on */
-    int loop_depth;  /* how many loops are having their bodies built */
+    uint32_t origin;           /* given to the values made from now on */
+    const ig_padding *padding; /* the same, for values of its count; usually null */
+    int loop_depth;            /* how many loops are having their bodies built */
 } ig_graph;
 
 /* Graphs that exchange values must share a pool; null makes a new one. */
@@ -176,6 +205,9 @@ ig_value *ig_value_weights(ig_graph *g, ingot_type type, int64_t count, const vo
                            ig_source *file);
 ig_value *ig_value_literal(ig_graph *g, ingot_type type, int64_t count, ig_scalar literal);
 ig_value *ig_value_iota(ig_graph *g, ingot_type type, int64_t count, const ig_index *index);
+/* `size_count` is `count`, or 1 to repeat that one. Gives a constant if all are fixed. */
+ig_value *ig_value_sizes(ig_graph *g, ingot_type type, int64_t count, const ig_size *sizes,
+                         int64_t size_count);
 /* `type` is the result's. Unused operands are null. */
 ig_value *ig_value_map(ig_graph *g, ig_op op, ingot_type type, ig_value *a, ig_value *b,
                        ig_value *c);
@@ -184,6 +216,9 @@ ig_value *ig_value_reindex(ig_graph *g, ig_value *source, int64_t count, const i
 /* `otherwise` may be null, for zeros. */
 ig_value *ig_value_view(ig_graph *g, ig_value *source, ig_value *otherwise, int64_t count,
                         ig_view view, ig_value *const *indices, int index_count);
+/* `v`, with the scalar `fill` in its padding. Null padding gives `v`. */
+ig_value *ig_value_hide_padding(ig_graph *g, ig_value *v, const ig_padding *padding,
+                                ig_scalar fill);
 /* `op` is ADD, MUL, MIN or MAX. */
 ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t m, int64_t k);
 /* The operands are floats whose compute type is float32. */
@@ -222,10 +257,22 @@ static inline bool ig_value_is_reindex(const ig_value *v)
     return v->kind == IG_VIEW && v->view.guard_count == 0 && v->arg_count == IG_VIEW_INDICES;
 }
 
+/* Whether all its elements are one number, which the host works out before each run. */
+static inline bool ig_value_is_one_size(const ig_value *v)
+{
+    return v->kind == IG_SIZES && v->sizes.count == 1;
+}
+
+/* The position along a padded axis of the element at `position`. */
+const ig_index *ig_padded_coordinate(ig_index_pool *pool, ig_padded_axis axis,
+                                     const ig_index *position);
+
 /* Whether ig_value_element can read it: data, a literal or an iota. */
 bool ig_value_is_known(const ig_value *v);
 /* Raises if it lies in a file that has changed. */
 ig_scalar ig_value_element(ig_graph *g, const ig_value *v, int64_t i);
+/* The same for a value that is known, or is of kind IG_SIZES. */
+ig_size ig_value_size(ig_graph *g, const ig_value *v, int64_t i);
 /* The position along an axis that an index of this type selects. Raises if it is out of range. */
 int64_t ig_resolve_index(ig_graph *g, ingot_type type, int64_t index, int64_t extent, bool wraps);
 

@@ -35,11 +35,19 @@ void ig_group_mark(const ig_group *group, int root, bool *needed)
     }
 }
 
+const ig_expr *ig_group_size_of_var(const ig_group *group, int var)
+{
+    const ig_expr *check = &group->exprs[group->checks[var]], *load = &group->exprs[check->args[0]];
+    bool is_size = check->is_trusted && load->kind == IG_EXPR_LOAD && load->vars == 0 &&
+                   load->type == INGOT_INT32 && group->tensors[load->tensor].is_sizes;
+    return is_size ? load : NULL;
+}
+
 bool ig_group_can_fault(const ig_group *group)
 {
     bool can_fault = false;
     for (int i = 0; i < group->expr_count; i++)
-        can_fault |= group->exprs[i].kind == IG_EXPR_CHECK;
+        can_fault |= group->exprs[i].kind == IG_EXPR_CHECK && !group->exprs[i].is_trusted;
     for (int check = 0; check <= group->tensor_count; check++)
         can_fault |= ig_group_overflow_code(group, check) != 0;
     return can_fault;
@@ -194,6 +202,10 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
                   group->op == IG_OVERWRITE ? "overwriting" : ig_op_name(group->op));
     if (group->kind == IG_GROUP_ATTENTION)
         ig_append(arena, text, "  score = e%d, values = e%d\n", group->score, group->values);
+    for (int i = 0; i < group->padded_var_count; i++) {
+        ig_padded_var p = group->padded_vars[i];
+        ig_append(arena, text, "  only where v%d %% %" PRId64 " < e%d\n", p.var, p.period, p.end);
+    }
     if (group->has_key_range)
         ig_append(arena, text, "  keys from e%d to e%d\n", group->first_key, group->end_key);
     for (int i = 0; i < group->store_count; i++) {

@@ -46,8 +46,8 @@ typedef enum ig_expr_kind {
     IG_EXPR_LOAD,   /* element `index` of `tensor`; zero, and no access, where a guard fails */
     IG_EXPR_MAP,    /* `op` of the args */
     /* Turns the integer args[0] into variable `var`, a uint32 in [0, extent), adding `extent` to a
-     * negative one if `wraps`. One out of range becomes 0, and if the guards hold the run fails,
-     * naming `origin`. */
+     * negative one if `wraps`. One out of range becomes 0, and unless it `is_trusted`, the run
+     * fails if the guards hold, naming `origin`. An int32 args[1], if given, is the true extent. */
     IG_EXPR_CHECK,
     IG_EXPR_REDUCE, /* `op` (ADD, MUL, MIN or MAX) of args[0] over K */
     IG_EXPR_DOT,    /* Q times K in an attention */
@@ -72,7 +72,7 @@ typedef struct ig_expr {
     int guard_count;
     int var;
     int64_t extent;
-    bool wraps;
+    bool wraps, is_trusted;
     uint32_t origin;
 } ig_expr;
 
@@ -88,12 +88,23 @@ typedef struct ig_group_tensor {
     ingot_type type; /* as stored */
     int64_t count;
     bool is_written;
+    bool is_sizes;   /* it is the plan's size table */
     bool is_weight;  /* no kernel writes it, so it may be read before earlier kernels have ended */
     size_t storage;  /* which of the plan's tensors it is */
     bool is_updated; /* it is written in place, so its old contents may matter */
     /* If not 0, the fault to report when a finite value that is stored here overflows float16. */
     uint32_t overflow_code;
 } ig_group_tensor;
+
+/* Nothing needs the results at which var % period is not below a run-time size, so a kernel may
+ * skip them or not. For IG_VAR_KEY, the keys from there on are masked, and the CPU never reads
+ * them. */
+typedef struct ig_padded_var {
+    int var;
+    int64_t period;
+    ig_size size;
+    int end; /* the expression that loads that size, from a fixed place in the size table */
+} ig_padded_var;
 
 typedef struct ig_group {
     ig_group_kind kind;
@@ -105,6 +116,8 @@ typedef struct ig_group {
     const ig_group_tensor *tensors;
     int tensor_count;
     int checks[IG_MAX_VARS]; /* for each gathered variable, the expression that sets it */
+    const ig_padded_var *padded_vars;
+    int padded_var_count;
 
     /* The anchor's operands, all float32 in a matmul. Only `score` may depend on IG_EXPR_DOT. */
     int a, b, values, score;
@@ -148,6 +161,9 @@ static inline uint32_t ig_group_overflow_code(const ig_group *group, int check)
                                        : group->operand_overflow_code;
 }
 
+/* If a gathered variable is just one element of the size table, the expression that loads it. It is
+ * then the same throughout the kernel. Otherwise null. */
+const ig_expr *ig_group_size_of_var(const ig_group *group, int var);
 /* Whether it checks an index or an overflow, and so needs the runner's fault word. */
 bool ig_group_can_fault(const ig_group *group);
 /* For each expression: whether it is known to have no finite value past float16's range. */

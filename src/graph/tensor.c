@@ -20,42 +20,106 @@ int64_t ig_shape_count(ig_graph *g, int rank, const int64_t *shape)
     return is_empty ? 0 : count;
 }
 
-void ig_shape_broadcast(ig_graph *g, int *rank, int64_t *shape, const ig_tensor *t)
+int64_t ig_extent(const ig_tensor *t, int axis)
 {
-    int64_t wider[IG_MAX_AXES];
+    return ig_size_pin(t->sizes[axis]);
+}
+
+const int64_t *ig_shape(const ig_tensor *t)
+{
+    if (!t->dynamic_axes)
+        return t->bounds;
+    ig_arena *arena = ig_size_arena(t->sizes[__builtin_ctzll(t->dynamic_axes)]);
+    int64_t *shape = IG_NEW(arena, int64_t, t->rank);
+    for (int axis = 0; axis < t->rank; axis++)
+        shape[axis] = ig_extent(t, axis);
+    return shape;
+}
+
+int64_t ig_count(const ig_tensor *t)
+{
+    int64_t count = !ig_is_empty(t);
+    for (int axis = 0; axis < t->rank && count > 0; axis++)
+        count *= ig_extent(t, axis);
+    return count;
+}
+
+const char *ig_sizes_text(ig_graph *g, int rank, const ig_size *sizes)
+{
+    int64_t *shape = IG_NEW(g->arena, int64_t, rank);
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = ig_size_now(sizes[axis]);
+    return ig_format_shape(g->arena, rank, shape);
+}
+
+const ig_size *ig_fixed_sizes(ig_graph *g, int rank, const int64_t *shape)
+{
+    ig_size *sizes = IG_NEW(g->arena, ig_size, rank);
+    for (int axis = 0; axis < rank; axis++)
+        sizes[axis] = ig_fixed_size(shape[axis]);
+    return sizes;
+}
+
+const ig_size *ig_same_sizes(ig_graph *g, int rank, const ig_size *sizes)
+{
+    (void)g;
+    (void)rank;
+    return sizes;
+}
+
+void ig_shape_broadcast(ig_graph *g, int *rank, ig_size *sizes, const ig_tensor *t)
+{
+    ig_size wider[IG_MAX_AXES];
     int wider_rank = (int)ig_max(*rank, t->rank);
     for (int back = 1; back <= wider_rank; back++) {
-        int64_t mine = back <= *rank ? shape[*rank - back] : 1;
-        int64_t theirs = back <= t->rank ? t->bounds[t->rank - back] : 1;
-        if (mine != theirs && mine != 1 && theirs != 1)
+        ig_size mine = back <= *rank ? ig_size_fit(sizes[*rank - back]) : ig_fixed_size(1);
+        ig_size theirs = back <= t->rank ? t->sizes[t->rank - back] : ig_fixed_size(1);
+        if (mine.bound != 1 && theirs.bound != 1 && !ig_size_equal(mine, theirs))
             ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s do not broadcast together",
-                     ig_format_shape(g->arena, *rank, shape),
-                     ig_format_shape(g->arena, t->rank, t->bounds));
-        wider[wider_rank - back] = mine == 1 ? theirs : mine;
+                     ig_sizes_text(g, *rank, sizes), ig_sizes_text(g, t->rank, t->sizes));
+        wider[wider_rank - back] = mine.bound == 1     ? theirs
+                                   : theirs.bound == 1 ? mine
+                                                       : ig_size_either(mine, theirs);
     }
-    memcpy(shape, wider, (size_t)wider_rank * sizeof *wider);
+    memcpy(sizes, wider, (size_t)wider_rank * sizeof *wider);
     *rank = wider_rank;
 }
 
-const ig_tensor *ig_wrap(ig_graph *g, ig_value *value, int rank, const int64_t *shape,
-                         const uint8_t *order)
+const ig_tensor *(ig_wrap)(ig_graph *g, ig_value *value, int rank, const ig_size *sizes,
+                           const uint8_t *order)
 {
     ig_check_rank(g, rank);
-    assert(value->count == ig_shape_count(g, rank, shape));
+    assert(value->count == ig_bounds_count(g, rank, sizes));
     uint8_t *own_order = IG_NEW(g->arena, uint8_t, rank);
-    for (int i = 0; i < rank; i++)
-        own_order[i] = order ? order[i] : (uint8_t)i;
+    int64_t *bounds = IG_NEW(g->arena, int64_t, rank);
     ig_tensor t = {.value = value,
                    .type = value->type,
                    .rank = rank,
-                   .bounds = IG_COPY(g->arena, int64_t, shape, rank),
+                   .sizes = IG_COPY(g->arena, ig_size, sizes, rank),
+                   .bounds = bounds,
                    .order = own_order};
+    for (int i = 0; i < rank; i++) {
+        own_order[i] = order ? order[i] : (uint8_t)i;
+        bounds[i] = sizes[i].bound;
+        t.dynamic_axes |= sizes[i].formula ? IG_BIT(i) : 0;
+    }
     return IG_COPY(g->arena, ig_tensor, &t, 1);
 }
 
 ig_value *ig_flatten(ig_graph *g, const ig_tensor *t, const uint8_t *order)
 {
-    return ig_order_arrange(g, t, t->rank, t->bounds, order);
+    const ig_size *sizes = t->dynamic_axes ? ig_fixed_sizes(g, t->rank, ig_shape(t)) : t->sizes;
+    return ig_lay_out(g, t, t->rank, sizes, order);
+}
+
+const ig_tensor *ig_hide_padding(ig_graph *g, const ig_tensor *t, uint64_t axes, ig_scalar fill)
+{
+    const ig_padding *padding = ig_find_padding(g, t->rank, t->sizes, t->order, axes);
+    if (!padding)
+        return t;
+    g->padding = ig_find_padding(g, t->rank, t->sizes, t->order, ~axes);
+    return ig_wrap_padded(g, ig_value_hide_padding(g, t->value, padding, fill), t->rank, t->sizes,
+                          t->order);
 }
 
 const ig_tensor *ig_input(ig_graph *g, ingot_type type, int rank, const int64_t *shape, size_t slot)
@@ -82,25 +146,36 @@ const ig_tensor *ig_number(ig_graph *g, ingot_type type, double x)
     return ig_literal(g, type, ig_scalar_cast(INGOT_FLOAT64, held, (ig_scalar){.real = x}));
 }
 
-const ig_tensor *ig_iota(ig_graph *g, ingot_type type, int64_t count)
+const ig_tensor *ig_size_number(ig_graph *g, ingot_type type, ig_size size)
 {
-    const ig_index *position = ig_index_var(g->indices, 0, ig_shape_count(g, 1, &count));
-    return ig_wrap(g, ig_value_iota(g, type, count, position), 1, &count, NULL);
+    ingot_type held = ig_type_is_float(type) ? ig_compute_type(type) : type;
+    size = ig_size_apply(IG_OP_CAST, INGOT_INT64, held, &size);
+    return size.formula ? ig_wrap(g, ig_value_sizes(g, type, 1, &size, 1), 0, NULL, NULL)
+                        : ig_literal(g, type, size.scalar);
+}
+
+const ig_tensor *(ig_iota)(ig_graph *g, ingot_type type, ig_size count)
+{
+    count = ig_size_fit(count);
+    const ig_index *position = ig_index_var(g->indices, 0, ig_bounds_count(g, 1, &count));
+    return ig_wrap(g, ig_value_iota(g, type, count.bound, position), 1, &count, NULL);
 }
 
 static const ig_tensor *map(ig_graph *g, ig_op op, ingot_type type,
                             const ig_tensor *const *operands, int arity)
 {
     int rank = 0;
-    int64_t shape[IG_MAX_AXES];
+    ig_size sizes[IG_MAX_AXES];
     for (int i = 0; i < arity; i++)
-        ig_shape_broadcast(g, &rank, shape, operands[i]);
+        ig_shape_broadcast(g, &rank, sizes, operands[i]);
     uint8_t order[IG_MAX_AXES];
     ig_order_follow(operands, (size_t)arity, rank, order);
     ig_value *args[3] = {0};
     for (int i = 0; i < arity; i++)
-        args[i] = ig_order_arrange(g, operands[i], rank, shape, order);
-    return ig_wrap(g, ig_value_map(g, op, type, args[0], args[1], args[2]), rank, shape, order);
+        args[i] = ig_lay_out(g, operands[i], rank, sizes, order);
+    g->padding = ig_find_padding(g, rank, sizes, order, UINT64_MAX);
+    return ig_wrap_padded(g, ig_value_map(g, op, type, args[0], args[1], args[2]), rank, sizes,
+                          order);
 }
 
 void ig_check_operands(ig_graph *g, ig_op op, const ig_tensor *a, const ig_tensor *b)
@@ -148,7 +223,7 @@ const ig_tensor *ig_where(ig_graph *g, const ig_tensor *condition, const ig_tens
 
 const ig_tensor *ig_cast(ig_graph *g, const ig_tensor *a, ingot_type type)
 {
-    return map(g, IG_OP_CAST, type, &a, 1);
+    return a->type == type ? a : map(g, IG_OP_CAST, type, &a, 1);
 }
 
 const ig_tensor *ig_full_precision(const ig_tensor *t)

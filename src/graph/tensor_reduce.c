@@ -1,6 +1,7 @@
 /* Reductions, matmuls and softmax. Each reads its operand in the order that it has in memory. */
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "graph/tensor_order.h"
@@ -29,14 +30,36 @@ static uint64_t axis_range(int first, int count)
     return (IG_BIT(count) - 1) << first;
 }
 
+/* `t` with these axes fixed at their bounds, and the identity of `op` in what was their padding.
+ * Unlike ig_hide_padding's view, this is a map, so it fuses with a reduction, and an attention
+ * takes it for one more mask. */
+static const ig_tensor *mask_padding(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes)
+{
+    if (!(t->dynamic_axes & axes))
+        return t;
+    ig_size sizes[IG_MAX_AXES];
+    const ig_tensor *is_true = NULL;
+    for (int axis = 0; axis < t->rank; axis++) {
+        bool is_masked = t->dynamic_axes & axes & IG_BIT(axis);
+        sizes[axis] = is_masked ? ig_fixed_size(t->bounds[axis]) : t->sizes[axis];
+        if (!is_masked)
+            continue;
+        const ig_tensor *own = ig_is_before(g, t->rank, axis, t->sizes[axis]);
+        is_true = is_true ? ig_binary(g, IG_OP_AND, is_true, own) : own;
+    }
+    return ig_where(g, is_true, ig_wrap(g, t->value, t->rank, sizes, t->order),
+                    ig_literal(g, t->type, ig_scalar_identity(op, t->type)));
+}
+
 const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes, bool keep_axes)
 {
     ig_check_operands(g, op, t, t);
+    t = mask_padding(g, op, t, axes);
     axis_list read = {0};
     int64_t rows = pick(&read, t, ~axes, 0), k = pick(&read, t, axes, 0);
-    ig_value *value = ig_value_reduce(g, op, ig_flatten(g, t, read.axes), rows, k);
+    ig_value *source = ig_lay_out(g, t, t->rank, t->sizes, read.axes);
 
-    int64_t shape[IG_MAX_AXES];
+    ig_size sizes[IG_MAX_AXES];
     int source_positions[IG_MAX_AXES], positions[IG_MAX_AXES], rank = 0;
     ig_order_axis_positions(t, source_positions);
     for (int axis = 0; axis < t->rank; axis++) {
@@ -44,17 +67,18 @@ const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t a
         if (is_reduced && !keep_axes)
             continue;
         positions[rank] = source_positions[axis];
-        shape[rank++] = is_reduced ? 1 : t->bounds[axis];
+        sizes[rank++] = is_reduced ? ig_fixed_size(1) : t->sizes[axis];
     }
     uint8_t order[IG_MAX_AXES];
     ig_order_sort(rank, positions, order);
-    return ig_wrap(g, value, rank, shape, order);
+    g->padding = ig_find_padding(g, rank, sizes, order, UINT64_MAX);
+    return ig_wrap_padded(g, ig_value_reduce(g, op, source, rows, k), rank, sizes, order);
 }
 
 ig_value *ig_matmul_as_reduction(ig_graph *g, ig_value *a, ig_value *b, ig_extents e)
 {
-    const ig_tensor *left = ig_wrap(g, a, 4, (int64_t[]){e.batch, e.m, 1, e.k}, NULL);
-    const ig_tensor *right = ig_wrap(g, b, 4, (int64_t[]){e.batch, 1, e.n, e.k}, NULL);
+    const ig_tensor *left = ig_wrap(g, a, 4, ((int64_t[]){e.batch, e.m, 1, e.k}), NULL);
+    const ig_tensor *right = ig_wrap(g, b, 4, ((int64_t[]){e.batch, 1, e.n, e.k}), NULL);
     const ig_tensor *products = ig_binary(g, IG_OP_MUL, left, right);
     return ig_flatten(g, ig_reduce(g, IG_OP_ADD, products, IG_BIT(3), false), NULL);
 }
@@ -62,21 +86,38 @@ ig_value *ig_matmul_as_reduction(ig_graph *g, ig_value *a, ig_value *b, ig_exten
 static _Noreturn void refuse_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
 {
     ig_raise(g->arena, INGOT_INVALID_MODEL, "shapes %s and %s cannot be multiplied",
-             ig_format_shape(g->arena, a->rank, a->bounds),
-             ig_format_shape(g->arena, b->rank, b->bounds));
+             ig_sizes_text(g, a->rank, a->sizes), ig_sizes_text(g, b->rank, b->sizes));
 }
 
-static void check_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
-                         int k_axes)
+/* Checks the operands, and lays both out for the same bounds along the axes that they share. */
+static void match_operands(ig_graph *g, const ig_tensor **operands, int batch_axes, int k_axes)
 {
-    bool fits = true;
-    for (int axis = 0; axis < batch_axes; axis++)
-        fits &= a->bounds[axis] == b->bounds[axis];
-    for (int back = 1; back <= k_axes; back++)
-        fits &= a->bounds[a->rank - back] == b->bounds[b->rank - back];
-    if (!fits)
-        refuse_matmul(g, a, b);
+    const ig_tensor *a = operands[0], *b = operands[1];
+    ig_size sizes[2][IG_MAX_AXES];
+    memcpy(sizes[0], a->sizes, (size_t)a->rank * sizeof *a->sizes);
+    memcpy(sizes[1], b->sizes, (size_t)b->rank * sizeof *b->sizes);
+    for (int i = -k_axes; i < batch_axes; i++) {
+        ig_size *left = &sizes[0][i < 0 ? a->rank + i : i];
+        ig_size *right = &sizes[1][i < 0 ? b->rank + i : i];
+        if (!ig_size_equal(*left, *right))
+            refuse_matmul(g, a, b);
+        *left = *right = ig_size_either(*left, *right);
+    }
     ig_check_operands(g, IG_OP_MUL, a, b);
+    for (int i = 0; i < 2; i++) {
+        const ig_tensor *t = operands[i];
+        operands[i] =
+            ig_wrap(g, ig_lay_out(g, t, t->rank, sizes[i], t->order), t->rank, sizes[i], t->order);
+    }
+}
+
+/* Both operands need zeros in the padding of K, since either's may hold NaNs. */
+static ig_value *matmul_operand(ig_graph *g, const ig_tensor *t, const uint8_t *order, int k_axes)
+{
+    uint64_t inner = axis_range(t->rank - k_axes, k_axes);
+    return ig_value_hide_padding(g, ig_lay_out(g, t, t->rank, t->sizes, order),
+                                 ig_find_padding(g, t->rank, t->sizes, order, inner),
+                                 (ig_scalar){0});
 }
 
 static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b, int batch_axes,
@@ -86,7 +127,10 @@ static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor 
     int n_axes = b->rank - batch_axes - k_axes, rank = batch_axes + m_axes + n_axes;
     assert(m_axes >= 0 && n_axes >= 0);
     ig_check_rank(g, rank);
-    check_matmul(g, a, b, batch_axes, k_axes);
+    const ig_tensor *operands[] = {a, b};
+    match_operands(g, operands, batch_axes, k_axes);
+    a = operands[0];
+    b = operands[1];
     uint64_t batch = axis_range(0, batch_axes), rows = axis_range(batch_axes, m_axes);
     uint64_t columns = axis_range(batch_axes, n_axes);
     uint64_t inner = axis_range(a->rank - k_axes, k_axes);
@@ -101,15 +145,16 @@ static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor 
     extents.k = pick(&left, a, inner, 0);
     pick(&right, a, inner, b->rank - a->rank);
 
-    int64_t shape[IG_MAX_AXES];
+    ig_size sizes[IG_MAX_AXES];
     for (int axis = 0; axis < rank; axis++)
-        shape[axis] = axis < batch_axes + m_axes ? a->bounds[axis] : b->bounds[axis - m_axes];
-    ig_value *x = ig_flatten(g, a, left.axes), *y = ig_flatten(g, b, right.axes);
+        sizes[axis] = axis < batch_axes + m_axes ? a->sizes[axis] : b->sizes[axis - m_axes];
+    ig_value *x = matmul_operand(g, a, left.axes, k_axes);
+    ig_value *y = matmul_operand(g, b, right.axes, k_axes);
     /* Matmul kernels do not take integers or float64. */
-    ig_value *value = ig_compute_type(a->type) == INGOT_FLOAT32
-                          ? ig_value_matmul(g, x, y, extents, block)
-                          : ig_matmul_as_reduction(g, x, y, extents);
-    return ig_wrap(g, value, rank, shape, result.axes);
+    if (ig_compute_type(a->type) != INGOT_FLOAT32)
+        return ig_wrap(g, ig_matmul_as_reduction(g, x, y, extents), rank, sizes, result.axes);
+    g->padding = ig_find_padding(g, rank, sizes, result.axes, UINT64_MAX);
+    return ig_wrap_padded(g, ig_value_matmul(g, x, y, extents, block), rank, sizes, result.axes);
 }
 
 const ig_tensor *ig_general_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b,
@@ -121,11 +166,12 @@ const ig_tensor *ig_general_matmul(ig_graph *g, const ig_tensor *a, const ig_ten
 /* `t` with leading axes of 1 up to `rank`, and a vector as a row or a column. */
 static const ig_tensor *as_matrices(ig_graph *g, const ig_tensor *t, int rank, bool is_right)
 {
-    int64_t shape[IG_MAX_AXES];
+    ig_size sizes[IG_MAX_AXES];
     int end = rank - (t->rank == 1 && is_right);
     for (int axis = 0; axis < rank; axis++)
-        shape[axis] = axis < end - t->rank || axis >= end ? 1 : t->bounds[axis - (end - t->rank)];
-    return ig_reshape(g, t, rank, shape);
+        sizes[axis] = axis < end - t->rank || axis >= end ? ig_fixed_size(1)
+                                                          : t->sizes[axis - (end - t->rank)];
+    return ig_reshape(g, t, rank, sizes);
 }
 
 /* The axes listed, in that order. Those left out must have extent 1. */
@@ -142,7 +188,7 @@ static const ig_tensor *select_axes(ig_graph *g, const ig_tensor *t, const axis_
             permutation[count++] = axis;
     }
     const ig_tensor *moved = ig_transpose(g, t, permutation);
-    return ig_reshape(g, moved, list->count, moved->bounds);
+    return ig_reshape(g, moved, list->count, moved->sizes);
 }
 
 static void append_axes(axis_list *list, uint64_t mask)
@@ -161,7 +207,7 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
     int rank = (int)ig_max(ig_max(a->rank, b->rank), 2);
     const ig_tensor *x = as_matrices(g, a, rank, false), *y = as_matrices(g, b, rank, true);
     uint64_t batch = 0, rows = IG_BIT(rank - 2), columns = IG_BIT(rank - 1);
-    bool fits = a->rank > 0 && b->rank > 0 && x->bounds[rank - 1] == y->bounds[rank - 2];
+    bool fits = a->rank > 0 && b->rank > 0 && ig_size_equal(x->sizes[rank - 1], y->sizes[rank - 2]);
     for (int axis = 0; axis < rank - 2; axis++) {
         if (y->bounds[axis] == 1) {
             rows |= IG_BIT(axis);
@@ -169,7 +215,7 @@ const ig_tensor *ig_matmul_in_blocks(ig_graph *g, const ig_tensor *a, const ig_t
             columns |= IG_BIT(axis);
         } else {
             batch |= IG_BIT(axis);
-            fits &= x->bounds[axis] == y->bounds[axis];
+            fits &= ig_size_equal(x->sizes[axis], y->sizes[axis]);
         }
     }
     if (!fits)
@@ -207,11 +253,17 @@ const ig_tensor *ig_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *b)
 
 const ig_tensor *ig_softmax(ig_graph *g, const ig_tensor *t, uint64_t axes)
 {
+    const ig_size *sizes = t->sizes;
+    t = mask_padding(g, IG_OP_MAX, t, axes);
     const ig_tensor *shifted = ig_binary(g, IG_OP_SUB, t, ig_reduce(g, IG_OP_MAX, t, axes, true));
     const ig_tensor *weights = ig_unary(g, IG_OP_EXP, shifted);
     /* The total of a long row can pass float16's range. */
     const ig_tensor *total = ig_full_precision(ig_reduce(g, IG_OP_ADD, weights, axes, true));
-    return ig_binary(g, IG_OP_DIV, weights, total);
+    const ig_tensor *y = ig_binary(g, IG_OP_DIV, weights, total);
+    ig_size *own = IG_COPY(g->arena, ig_size, y->sizes, y->rank);
+    for (int axis = 0; axis < y->rank; axis++)
+        own[axis] = axes & IG_BIT(axis) ? sizes[axis] : own[axis];
+    return ig_wrap(g, y->value, y->rank, own, y->order);
 }
 
 const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights)
@@ -222,7 +274,7 @@ const ig_tensor *ig_zero_hidden_rows(ig_graph *g, const ig_tensor *weights)
     if (v->kind != IG_MAP) /* it was folded as it was built */
         return ig_where(g, ig_unary(g, IG_OP_IS_NAN, weights), ig_number(g, weights->type, 0),
                         weights);
-    const ig_tensor *top = ig_wrap(g, v->args[1], weights->rank, weights->bounds, weights->order);
+    const ig_tensor *top = ig_wrap(g, v->args[1], weights->rank, weights->sizes, weights->order);
     return ig_where(g, ig_binary_number(g, IG_OP_EQ, top, -INFINITY),
                     ig_number(g, weights->type, 0), weights);
 }

@@ -1,16 +1,16 @@
 /* Index expressions as kernel code.
  *
- * With dynamic shapes, one kernel must serve many shapes, so its code must not depend on the sizes
+ * A parametric kernel must serve many shapes, so its code must not depend on the sizes
  * at hand. The terms therefore come in the order of their variables, and a batch of one has the
  * same code as a larger batch. */
 #include "kernels/gen.h"
 
-/* With dynamic shapes, a divisor stays a literal if it looks fixed by the model: a power of two
+/* In a parametric kernel, a divisor stays a literal if it looks fixed by the model: a power of two
  * from 8 up that divides K or N, such as a channel count, a head size or a quantisation block. */
 static bool has_literal_divisor(const ig_gen *gen, const ig_atom *atom)
 {
-    return !gen->has_dynamic_shapes || (!(atom->vars & ~(IG_BIT(IG_VAR_K) | IG_BIT(IG_VAR_N))) &&
-                                        atom->n >= 8 && atom->n == ig_ceil_pow2(atom->n));
+    return !gen->is_parametric || (!(atom->vars & ~(IG_BIT(IG_VAR_K) | IG_BIT(IG_VAR_N))) &&
+                                   atom->n >= 8 && atom->n == ig_ceil_pow2(atom->n));
 }
 
 /* Drivers turn a literal divisor into a multiplication; for a parameter, this does it. With 2^(s-1)
@@ -45,7 +45,7 @@ static kir_val gen_atom(ig_gen *gen, const ig_atom *atom, const kir_val *vars, i
 
 /* One variable runs over the batch and the dimensions inside it: x = batch * batch_radix + rest.
  * With a batch of 1 the simplifier removes the division by the radix, which would give another
- * kernel. So with dynamic shapes that division is always emitted. */
+ * kernel. So in a parametric kernel that division is always emitted. */
 
 static int batched_var(const ig_group *group)
 {
@@ -69,7 +69,7 @@ void ig_gen_find_batch_radix(ig_gen *gen)
 {
     const ig_group *group = gen->group;
     /* An element-wise kernel is left alone: it would pay for a division with every element. */
-    if (!gen->has_dynamic_shapes || group->extents[IG_VAR_K] == 1)
+    if (!gen->is_parametric || group->extents[IG_VAR_K] == 1)
         return;
     int64_t radix = 0;
     for (int i = 0; i < group->expr_count; i++)

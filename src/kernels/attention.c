@@ -12,6 +12,16 @@ ig_key ig_heads_key(const ig_heads *heads)
 
 /* ---- The keys of a workgroup ---- */
 
+static kir_val from_last_query(ig_gen *gen, int rows, kir_val first)
+{
+    kir_builder *b = gen->b;
+    kir_val last =
+        kir_opk(b, KIR_UDIV, kir_opk(b, KIR_SUB, ig_gen_extent(gen, IG_VAR_M), 1), (uint32_t)rows);
+    kir_val tile = kir_op2(b, KIR_SUB, last, kir_opk(b, KIR_UDIV, first, (uint32_t)rows));
+    /* The minimum changes nothing, but with a known bound the addresses simplify. */
+    return kir_opk(b, KIR_MUL, kir_op2(b, KIR_UMIN, tile, last), (uint32_t)rows);
+}
+
 /* Under a causal mask the last queries have the most keys. They start first, so that short
  * workgroups fill the gaps at the end. That takes the heads side by side, if the cache holds them.
  */
@@ -21,19 +31,13 @@ void ig_gen_attention_grid(ig_gen *gen, int rows, kir_val *firsts)
     const int64_t *sizes = gen->nominal;
     bool is_uneven = ig_has_uneven_keys(gen->group);
     int64_t head = sizes[IG_VAR_KEY] * (sizes[IG_VAR_K] + sizes[IG_VAR_N]);
-    if (is_uneven && !gen->has_dynamic_shapes && sizes[IG_VAR_BATCH] <= MAX_CACHED_ELEMENTS / head)
+    if (is_uneven && !gen->is_parametric && sizes[IG_VAR_BATCH] <= MAX_CACHED_ELEMENTS / head)
         ig_gen_grid(gen, 2, (int[]){IG_VAR_BATCH, IG_VAR_M}, (int64_t[]){1, rows}, firsts);
     else
         ig_gen_grid(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){rows, 1}, firsts);
-    if (!is_uneven)
-        return;
-    kir_builder *b = gen->b;
-    kir_val last =
-        kir_opk(b, KIR_UDIV, kir_opk(b, KIR_SUB, ig_gen_extent(gen, IG_VAR_M), 1), (uint32_t)rows);
-    kir_val tile =
-        kir_op2(b, KIR_SUB, last, kir_opk(b, KIR_UDIV, firsts[IG_VAR_M], (uint32_t)rows));
-    /* The minimum changes nothing, but with a known bound the addresses simplify. */
-    firsts[IG_VAR_M] = kir_opk(b, KIR_MUL, kir_op2(b, KIR_UMIN, tile, last), (uint32_t)rows);
+    if (is_uneven)
+        firsts[IG_VAR_M] = from_last_query(gen, rows, firsts[IG_VAR_M]);
+    ig_gen_skip_padding(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){rows, 1}, firsts);
 }
 
 /* Whether an int32 never falls from one query to the next. */
@@ -101,7 +105,7 @@ ig_key_range ig_gen_key_range(ig_gen *gen, const kir_val *firsts, int rows, int 
     kir_builder *b = gen->b;
     const ig_group *group = gen->group;
     kir_val extent = ig_gen_extent(gen, IG_VAR_KEY);
-    if (!group->has_key_range || (!gen->has_dynamic_shapes && group->extents[IG_VAR_KEY] <= keys))
+    if (!group->has_key_range || (!gen->is_parametric && group->extents[IG_VAR_KEY] <= keys))
         return (ig_key_range){kir_word(b, 0), extent};
     kir_val first = bound_of_tile(gen, group->first_key, IG_OP_MIN, firsts, rows, scratch);
     kir_val end = bound_of_tile(gen, group->end_key, IG_OP_MAX, firsts, rows, scratch);

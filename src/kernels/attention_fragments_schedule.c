@@ -202,7 +202,7 @@ static double estimate(const ig_gen *gen, const ig_flash_schedule *s)
 static bool try_stages(const ig_gen *gen, ig_choice *choice, ig_flash_schedule s)
 {
     int64_t blocks = ig_ceil_div(gen->nominal[IG_VAR_KEY], (int64_t)s.key_splits * s.own_keys);
-    int least = blocks == 1 && !gen->has_dynamic_shapes ? 1 : 2;
+    int least = blocks == 1 && !gen->is_parametric ? 1 : 2;
     int most = ig_flash_has_ring(&s) && least > 1 ? IG_MAX_FLASH_STAGES : least;
     for (s.stages = least; s.stages <= most && complete(gen, &s) && is_sensible(gen, &s);
          s.stages++) {
@@ -296,7 +296,7 @@ bool ig_schedule_flash(ig_gen *gen, const ig_heads *heads, ig_flash_schedule *s)
     if (!try_schedules(gen, NULL, *s))
         return false;
     ig_key key = ig_key_join(ig_heads_key(&s->heads),
-                             IG_KEY(gen->has_dynamic_shapes, ig_has_uneven_keys(gen->group),
+                             IG_KEY(gen->is_parametric, ig_has_uneven_keys(gen->group),
                                     has_boxes(gen, &s->heads), (uint64_t)s->mask_bytes));
     ig_gen_choose(gen, list_schedules, key, s, sizeof *s);
     return true;

@@ -193,7 +193,9 @@ static void start(attention *r)
     ig_gen *gen = r->gen;
     kir_builder *b = gen->b;
     kir_val firsts[IG_VAR_GATHERED];
-    ig_gen_grid(gen, 2, (int[]){IG_VAR_M, IG_VAR_BATCH}, (int64_t[]){1, 1}, firsts);
+    const int vars[] = {IG_VAR_M, IG_VAR_BATCH};
+    ig_gen_grid(gen, 2, vars, (int64_t[]){1, 1}, firsts);
+    ig_gen_skip_padding(gen, 2, vars, (int64_t[]){1, 1}, firsts);
     r->query = ig_point_create(gen, IG_VAR_M, 1, IG_VAR_KEY);
     r->query->vars[IG_VAR_BATCH] = firsts[IG_VAR_BATCH];
     r->query->vars[IG_VAR_M] = firsts[IG_VAR_M];

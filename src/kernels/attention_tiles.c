@@ -280,8 +280,10 @@ void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
                    .query = ig_point_create(gen, IG_VAR_M, 1, IG_VAR_KEY),
                    .key_vectors = s.keys / thread_group / s.q.atom.vector_width,
                    .result_vectors = s.columns / thread_group / 4};
-    ig_gen_grid(gen, 3, (int[]){IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
-                (int64_t[]){s.columns, s.rows, 1}, r.firsts);
+    const int vars[] = {IG_VAR_N, IG_VAR_M, IG_VAR_BATCH};
+    const int64_t tiles[] = {s.columns, s.rows, 1};
+    ig_gen_grid(gen, 3, vars, tiles, r.firsts);
+    ig_gen_skip_padding(gen, 3, vars, tiles, r.firsts);
     r.query->vars[IG_VAR_BATCH] = r.firsts[IG_VAR_BATCH];
     kir_val has_row =
         ig_point_clamp(r.query, IG_VAR_M, kir_add(b, r.firsts[IG_VAR_M], r.row), s.rows);
@@ -292,7 +294,7 @@ void ig_gen_attention_in_tiles(ig_gen *gen, const ig_heads *heads)
         r.results[i] = kir_local(b, kir_float(b, 0));
 
     r.firsts[IG_VAR_KEY] = kir_word(b, 0);
-    if (!gen->has_dynamic_shapes && gen->group->extents[IG_VAR_KEY] <= s.keys) {
+    if (!gen->is_parametric && gen->group->extents[IG_VAR_KEY] <= s.keys) {
         attend_to_block(&r);
     } else {
         ig_key_range keys = ig_gen_key_range(gen, r.firsts, s.rows, s.keys, r.array);

@@ -112,8 +112,10 @@ void ig_gen_blocks(ig_gen *gen)
     gen->launch->schedule = ig_format(gen->arena, "blocks %dx%dx%d, %d threads", mm.block.m,
                                       mm.block.n, mm.block.k, GROUP_THREADS);
     kir_builder *b = gen->b;
-    ig_gen_grid(gen, 3, (int[]){IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
-                (int64_t[]){mm.tile_n, mm.tile_m, 1}, mm.firsts);
+    const int vars[] = {IG_VAR_N, IG_VAR_M, IG_VAR_BATCH};
+    const int64_t tiles[] = {mm.tile_n, mm.tile_m, 1};
+    ig_gen_grid(gen, 3, vars, tiles, mm.firsts);
+    ig_gen_skip_padding(gen, 3, vars, tiles, mm.firsts);
     kir_val thread = kir_thread_index(b);
     mm.firsts[IG_VAR_M] = kir_mad(b, kir_opk(b, KIR_UDIV, thread, (uint32_t)threads_n),
                                   (uint32_t)mm.block.m, mm.firsts[IG_VAR_M]);

@@ -1,5 +1,5 @@
 /* Ranks a generator's schedules by their estimated cost, and picks the nominal extents that a
- * kernel with dynamic shapes is scheduled for. */
+ * parametric kernel is scheduled for. */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -47,6 +47,10 @@ void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *sche
 {
     key = ig_key_join(IG_KEY(key.low, key.high, (uintptr_t)list, gen->schedule_rank),
                       ig_key_of(gen->nominal, sizeof gen->nominal));
+    for (int i = 0; i < gen->group->padded_var_count; i++) {
+        ig_padded_var padded = gen->group->padded_vars[i];
+        key = IG_KEY(key.low, key.high, (uint64_t)padded.var, (uint64_t)padded.period);
+    }
     ig_remembered_schedule *slot = &gen->memo->slots[key.low % IG_COUNT(gen->memo->slots)];
     assert(size <= sizeof slot->bytes);
     if (!ig_key_equal(slot->key, key)) {
@@ -122,5 +126,5 @@ void ig_gen_find_nominal(ig_gen *gen)
 {
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         gen->nominal[var] =
-            gen->has_dynamic_shapes ? nominal_extent(gen->group, var) : gen->group->extents[var];
+            gen->is_parametric ? nominal_extent(gen->group, var) : gen->group->extents[var];
 }

@@ -5,16 +5,16 @@
 
 #include "kir/kernel.h"
 
-/* A binding holds weights or parts of the workspace, never both. */
+/* Weights share no binding with other tensors, but the size table may. */
 static uint32_t find_weight_bindings(const ig_gen *gen)
 {
-    uint32_t bindings = 0;
+    uint32_t bindings[2] = {0};
     for (int t = 0; t < gen->group->tensor_count; t++) {
         uint32_t binding = gen->layout->pieces[gen->layout->first_piece[t]].binding;
-        if (gen->group->tensors[t].is_weight && binding < 32)
-            bindings |= 1U << binding;
+        if (binding < 32)
+            bindings[gen->group->tensors[t].is_weight] |= 1U << binding;
     }
-    return bindings;
+    return bindings[true] & ~bindings[false];
 }
 
 void ig_gen_start(ig_gen *gen, kir_config config)
@@ -46,7 +46,7 @@ kir_val ig_gen_param(ig_gen *gen, ig_param_kind kind, uint32_t value)
 
 kir_val ig_gen_number(ig_gen *gen, const void *site, int part, int64_t value)
 {
-    if (!gen->has_dynamic_shapes)
+    if (!gen->is_parametric)
         return kir_word(gen->b, (uint32_t)value);
     return tagged_param(gen, IG_KEY((uintptr_t)site, (uint64_t)part, (uint64_t)value),
                         (ig_param){IG_PARAM_NUMBER, (uint32_t)value});
@@ -59,7 +59,7 @@ kir_val ig_gen_extent(ig_gen *gen, int var)
 
 bool ig_gen_is_ragged(const ig_gen *gen, int var, int64_t tile)
 {
-    return tile > 1 && (gen->has_dynamic_shapes || gen->group->extents[var] % tile != 0);
+    return tile > 1 && (gen->is_parametric || gen->group->extents[var] % tile != 0);
 }
 
 kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
@@ -82,7 +82,7 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
     groups[1] = (uint32_t)height;
     groups[2] = 1;
     kir_val id = kir_group_index(b, 0), is_wanted = kir_bool(b, true);
-    if (gen->has_dynamic_shapes || height > 1) {
+    if (gen->is_parametric || height > 1) {
         kir_val before =
             kir_op2(b, KIR_MUL, kir_group_index(b, 1), ig_gen_number(gen, groups, 0, width));
         id = kir_add(b, before, id);
@@ -90,12 +90,12 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
     }
     kir_if(b, is_wanted);
     /* This changes nothing, but with a known bound the addresses simplify. */
-    id = gen->has_dynamic_shapes ? id : kir_opk(b, KIR_UMIN, id, (uint32_t)total - 1);
+    id = gen->is_parametric ? id : kir_opk(b, KIR_UMIN, id, (uint32_t)total - 1);
     for (int i = 0; i < count; i++) {
         int64_t along = ig_ceil_div(gen->group->extents[vars[i]], tiles[i]);
         kir_val radix = ig_gen_number(gen, groups, 2 + i, along);
         bool is_outermost =
-            gen->has_dynamic_shapes ? i == count - 1 : (total /= along) == 1 && along > 1;
+            gen->is_parametric ? i == count - 1 : (total /= along) == 1 && along > 1;
         kir_val tile = is_outermost ? id : kir_op2(b, KIR_UMOD, id, radix);
         firsts[vars[i]] = kir_opk(b, KIR_MUL, tile, (uint32_t)tiles[i]);
         id = kir_op2(b, KIR_UDIV, id, radix);
@@ -116,6 +116,8 @@ static void finish_kernel(ig_gen *gen)
 void ig_gen_finish(ig_gen *gen)
 {
     ig_gen_report_overflows(gen);
+    if (gen->skips_padding)
+        kir_end(gen->b);
     kir_end(gen->b);
     finish_kernel(gen);
 }
@@ -130,5 +132,5 @@ int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width)
 {
     /* The number of keys changes with every shape, and here decides only the vector width of a
      * mask, which is not worth another kernel. */
-    return gen->has_dynamic_shapes && var == IG_VAR_KEY ? 1 : (int)ig_gcd(extent, width);
+    return gen->is_parametric && var == IG_VAR_KEY ? 1 : (int)ig_gcd(extent, width);
 }

@@ -11,7 +11,7 @@ typedef struct ig_gen {
     const ig_group *group;
     const ig_layout *layout;
     const ig_limits *limits;
-    bool has_dynamic_shapes;
+    bool is_parametric;
     uint32_t schedule_rank;
     ig_schedule_memo *memo;
     int64_t nominal[IG_VAR_GATHERED]; /* the extents that the schedule is chosen for */
@@ -21,6 +21,7 @@ typedef struct ig_gen {
     int widest_point;   /* the widest vector, if more than IG_MAX_VECTOR_WIDTH */
 
     kir_builder *b;
+    bool skips_padding; /* the body lies in one more `if` */
     kir_config config;
     IG_LIST(ig_param) params; /* by tag */
     ig_table tags;
@@ -33,7 +34,7 @@ typedef struct ig_gen {
 
 /* ---- Choosing a schedule (choice.c) ---- */
 
-/* With dynamic shapes, a kernel is scheduled for one of a few nominal sizes, so that few kernels
+/* A parametric kernel is scheduled for one of a few nominal sizes, so that few kernels
  * serve all shapes. */
 void ig_gen_find_nominal(ig_gen *gen);
 
@@ -82,6 +83,21 @@ kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile);
 
 /* The largest divisor of `width` that the kernel may assume divides the extent. */
 int ig_gen_multiple(const ig_gen *gen, int var, int64_t extent, int width);
+
+/* ---- Run-time sizes (padding.c) ---- */
+
+/* Call it once, after ig_gen_grid, with the tile that the workgroup ends up with. The rest of the
+ * body runs only if some of that tile is needed. */
+void ig_gen_skip_padding(ig_gen *gen, int count, const int *vars, const int64_t *tiles,
+                         const kir_val *firsts);
+kir_val ig_gen_true_size(ig_gen *gen, const ig_padded_var *padded);
+kir_val ig_gen_period(ig_gen *gen, const ig_padded_var *padded);
+/* These two may be null: the padding of a variable with the shortest period that whole tiles
+ * divide, and the one that ends the variable. */
+const ig_padded_var *ig_gen_padding_in_tiles(const ig_gen *gen, int var, int64_t tile);
+const ig_padded_var *ig_gen_padding_at_end(const ig_gen *gen, int var);
+/* For a cost model: the share of the variable's tiles that a usual run needs. */
+double ig_gen_needed_share(const ig_gen *gen, int var, int64_t tile);
 
 /* ---- Addresses (address.c) ---- */
 

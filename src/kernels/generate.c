@@ -81,7 +81,7 @@ const ig_launch *ig_generate(ig_arena *arena, const ig_group *group, const ig_la
                               .group = group,
                               .layout = layout,
                               .limits = target->limits,
-                              .has_dynamic_shapes = target->has_dynamic_shapes,
+                              .is_parametric = target->is_parametric,
                               .schedule_rank = target->schedule_rank,
                               .memo = target->memo,
                               .launch = IG_NEW(arena, ig_launch, 1)},

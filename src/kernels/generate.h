@@ -59,7 +59,7 @@ typedef struct ig_schedule_memo {
 typedef struct ig_target {
     const ig_limits *limits;
     /* Extents, strides and literals are parameters, so that other shapes can share the kernel. */
-    bool has_dynamic_shapes;
+    bool is_parametric;
     bool no_shared_tiles;
     uint32_t schedule_rank; /* 0 is the one that looks cheapest */
     ig_schedule_memo *memo;

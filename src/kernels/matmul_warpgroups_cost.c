@@ -104,7 +104,8 @@ static double load_cycles(const ig_warpgroup_schedule *s, ig_epilogue_work work)
 double ig_estimate_warpgroups(const ig_gen *gen, const ig_warpgroup_schedule *s,
                               ig_epilogue_work work)
 {
-    double cores = gen->limits->cores, groups = ig_count_tiles(gen, s) * s->k_splits;
+    double share = ig_gen_needed_share(gen, IG_VAR_M, (int64_t)s->a.outer * s->sharers);
+    double cores = gen->limits->cores, groups = ceil(ig_count_tiles(gen, s) * share) * s->k_splits;
     double each = ceil(groups / (s->k_splits > 2 ? cores * core.cluster_cores : cores));
     double together = fmin(each, s->resident), steps = ig_count_steps(gen, s);
     double serial =

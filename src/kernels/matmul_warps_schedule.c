@@ -287,9 +287,8 @@ static void offer_stages(const ig_gen *gen, ig_choice *choice, candidate c)
     int64_t most = count_copied(s, IG_COPY_REGISTERS) ? 2 : MAX_STAGES;
     int needed = (int)fmin(ceil(count_tiles(gen, s) / gen->limits->cores) + 1, MAX_RESIDENT),
         offered = 0;
-    for (s->stages = (int)ig_min(most, steps + gen->has_dynamic_shapes); s->stages > 0;
-         s->stages--) {
-        s->holds_all_k = !gen->has_dynamic_shapes && s->stages == steps;
+    for (s->stages = (int)ig_min(most, steps + gen->is_parametric); s->stages > 0; s->stages--) {
+        s->holds_all_k = !gen->is_parametric && s->stages == steps;
         s->resident = (int)ig_min(count_resident(gen, s), needed);
         if (s->resident > offered && (s->stages > (s->in_warpgroups ? 2 : 1) || s->holds_all_k)) {
             offered = s->resident;
@@ -440,7 +439,7 @@ bool ig_schedule_warps(ig_gen *gen, ig_warp_schedule *schedule)
         ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &stores);
     c.store_width = stores.width;
     ig_key key = IG_KEY((uint64_t)c.store_width, c.needs_chains, c.s.a_has_low, c.s.b_has_low,
-                        (uint64_t)group->expr_count, gen->has_dynamic_shapes);
+                        (uint64_t)group->expr_count, gen->is_parametric);
     key = ig_key_join(key, ig_key_join(ig_operand_key(&c.s.a), ig_operand_key(&c.s.b)));
     ig_gen_choose(gen, list_schedules, key, &c, sizeof c);
     *schedule = c.s;

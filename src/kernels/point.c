@@ -123,7 +123,11 @@ static ig_reg eval_check(ig_point *p, int expr, int element)
     kir_builder *b = gen->b;
     const ig_expr *e = &gen->group->exprs[expr];
     ig_reg x = ig_point_eval(p, e->args[0])[element];
-    kir_val extent = ig_gen_number(gen, e, 0, e->extent), index = x.low, sign = kir_word(b, 0);
+    if (ig_group_size_of_var(gen->group, e->var))
+        return x;
+    kir_val extent = e->arg_count > 1 ? ig_point_eval(p, e->args[1])[element].low
+                                      : ig_gen_number(gen, e, 0, e->extent);
+    kir_val index = x.low, sign = kir_word(b, 0);
     if (e->wraps) {
         sign = kir_opk(b, KIR_SSHR, x.low, 31);
         index = kir_add(b, x.low, kir_and(b, sign, extent));
@@ -131,14 +135,16 @@ static ig_reg eval_check(ig_point *p, int expr, int element)
     kir_val is_valid = kir_op2(b, KIR_ULT, index, extent);
     if (x.high.id)
         is_valid = kir_and(b, is_valid, kir_op2(b, KIR_EQ, x.high, sign));
-    kir_val matters = is_wanted(p, e, element);
-    KIR_IF (b, kir_and(b, matters, kir_op1(b, KIR_NOT, is_valid)))
-        kir_atomic(b, KIR_UMAX, gen->layout->fault_binding, kir_word(b, 0),
-                   ig_gen_param(gen, IG_PARAM_FAULT, (uint32_t)expr));
+    if (!e->is_trusted) {
+        kir_val matters = is_wanted(p, e, element);
+        KIR_IF (b, kir_and(b, matters, kir_op1(b, KIR_NOT, is_valid)))
+            kir_atomic(b, KIR_UMAX, gen->layout->fault_binding, kir_word(b, 0),
+                       ig_gen_param(gen, IG_PARAM_FAULT, (uint32_t)expr));
+    }
     return (ig_reg){.low = kir_select(b, is_valid, index, kir_word(b, 0))};
 }
 
-/* With dynamic shapes, a whole-number literal becomes a parameter, because it may come from a
+/* In a parametric kernel, a whole-number literal becomes a parameter, because it may come from a
  * shape, as a mean's divisor does. Those below 2 and those of uint32 hardly ever do, and they stay
  * literals because they simplify the most code. */
 static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
@@ -148,9 +154,8 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
     bool is_float = e->type == INGOT_FLOAT32;
     double number = is_float ? e->literal.real : (double)e->literal.integer;
     uint32_t bits;
-    if (!gen->has_dynamic_shapes || e->type == INGOT_UINT32 ||
-        !(number >= 2 && number <= INT32_MAX) || number != (int32_t)number ||
-        !kir_is_constant(b, x.low, &bits))
+    if (!gen->is_parametric || e->type == INGOT_UINT32 || !(number >= 2 && number <= INT32_MAX) ||
+        number != (int32_t)number || !kir_is_constant(b, x.low, &bits))
         return x;
     kir_val word = ig_gen_number(gen, e, 0, bits);
     x.low = is_float ? kir_op1(b, KIR_BITS_TO_FLOAT, word) : word;

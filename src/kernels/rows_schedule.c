@@ -111,7 +111,7 @@ static bool wants_more_threads(const ig_gen *gen, const ig_rows_schedule *s)
      * much. */
     if (s->thread_group >= MAX_THREAD_GROUP / 4)
         return elements > 2 * KEPT_ELEMENTS || vectors > IG_MAX_KEPT_VECTORS;
-    bool fills_cores = !gen->has_dynamic_shapes && count_threads(gen, s) >= 2 * busy_threads(gen);
+    bool fills_cores = !gen->is_parametric && count_threads(gen, s) >= 2 * busy_threads(gen);
     return fills_cores ? elements > KEPT_ELEMENTS : vectors > IG_LOOP_VECTORS;
 }
 
@@ -149,7 +149,7 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
     int64_t busy = busy_threads(gen), rows = gen->nominal[IG_VAR_M];
     int64_t k = gen->nominal[IG_VAR_K];
     /* With vector width 1, a small kernel serves every length, whatever divides it. */
-    while (s->width > (gen->has_dynamic_shapes ? 1 : 2) && rows / s->width < busy / 4)
+    while (s->width > (gen->is_parametric ? 1 : 2) && rows / s->width < busy / 4)
         s->width /= 2;
     int64_t columns = ig_ceil_div(rows, s->width);
     while (k > (int64_t)s->thread_group * WINDOW_VECTORS &&
@@ -160,7 +160,7 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
 
 static bool can_peel(const ig_gen *gen)
 {
-    return !gen->has_dynamic_shapes && gen->group->extents[IG_VAR_K] >= MIN_PEELED_K &&
+    return !gen->is_parametric && gen->group->extents[IG_VAR_K] >= MIN_PEELED_K &&
            !shares_vector(gen->group) && most_threads(gen) >= 2 * IG_MAX_VECTOR_WIDTH;
 }
 
@@ -283,9 +283,9 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
     s.peels = is_along && along.width < along.adjacent_width && can_peel(gen);
     if (s.peels)
         s.width = along.adjacent_width;
-    /* With dynamic shapes a map is either fully vectorised or scalar, so that it has two kernels
+    /* A parametric map is either fully vectorised or scalar, so that it has two kernels
      * and not one for each way that its extents may divide. */
-    if (gen->has_dynamic_shapes && extents[IG_VAR_K] == 1 && across.has_short_runs)
+    if (gen->is_parametric && extents[IG_VAR_K] == 1 && across.has_short_runs)
         s.width = 1;
     (is_along ? share_along_k : share_across_rows)(gen, &s);
     ig_key key = IG_KEY((uint64_t)s.vector_var, (uint64_t)s.width, (uint64_t)s.thread_group,

@@ -17,8 +17,7 @@ static kir_val is_in_body(const ig_row_walk *w, kir_val offset, int vector)
     ig_gen *gen = w->gen;
     int64_t reach = (int64_t)(vector + 1) * w->s.thread_group * k_width(w);
     int64_t longest_head = w->edge ? w->s.width - 1 : 0;
-    if (!w->s.loops && !gen->has_dynamic_shapes &&
-        longest_head + reach <= gen->group->extents[IG_VAR_K])
+    if (!w->s.loops && !gen->is_parametric && longest_head + reach <= gen->group->extents[IG_VAR_K])
         return kir_bool(gen->b, true);
     return w->edge ? kir_op2(gen->b, KIR_ULT, offset, w->body_length)
                    : ig_gen_in_range(gen, IG_VAR_K, offset, iteration_length(w));
@@ -110,15 +109,24 @@ static int64_t find_transposed_step(const ig_group *group)
     return 0;
 }
 
+/* 0 unless the kernel works in patches. Their tiles could not skip padding. */
+static int64_t find_patch_step(const ig_gen *gen, int width)
+{
+    const ig_group *group = gen->group;
+    bool is_fixed_map =
+        group->extents[IG_VAR_K] == 1 && !gen->is_parametric && group->padded_var_count == 0;
+    int64_t step = is_fixed_map ? find_transposed_step(group) : 0;
+    return step % width == 0 ? step : 0;
+}
+
 /* A map that transposes gives its threads patches of the result instead of runs, so that its reads
  * are adjacent as well as its writes. */
 static kir_val in_patches(ig_gen *gen, kir_val position, int width)
 {
     enum { PATCH_VECTORS = 4, PATCH_LINES = 32 };
     kir_builder *b = gen->b;
-    bool is_fixed_map = gen->group->extents[IG_VAR_K] == 1 && !gen->has_dynamic_shapes;
-    int64_t step = is_fixed_map ? find_transposed_step(gen->group) : 0;
-    if (step == 0 || step % width != 0)
+    int64_t step = find_patch_step(gen, width);
+    if (step == 0)
         return position;
     uint32_t run = (uint32_t)ig_gcd(step, (int64_t)width * PATCH_VECTORS);
     uint32_t lines = (uint32_t)ig_gcd(gen->group->extents[IG_VAR_M] / step, PATCH_LINES);
@@ -140,6 +148,7 @@ static void find_rows(ig_row_walk *w)
     int64_t tile = (int64_t)w->s.threads / thread_group.count * each;
     kir_val firsts[IG_VAR_GATHERED], thread = kir_thread_index(b);
     ig_gen_grid(gen, 1, (int[]){IG_VAR_M}, &tile, firsts);
+    ig_gen_skip_padding(gen, 1, (int[]){IG_VAR_M}, &tile, firsts);
     w->member = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, thread, (uint32_t)thread_group.stride),
                         (uint32_t)thread_group.count);
     kir_val own = w->s.vector_var == IG_VAR_M

@@ -14,6 +14,7 @@ void ig_gen_thread_layout(ig_gen *gen, int threads, ig_thread_layout *s)
         left /= along[i];
     }
     ig_gen_grid(gen, s->count, s->vars, tiles, s->firsts);
+    ig_gen_skip_padding(gen, s->count, s->vars, tiles, s->firsts);
     s->step = along[0] * s->width;
     s->member = kir_opk(b, KIR_UMOD, kir_thread_index(b), (uint32_t)s->thread_group);
     s->is_real = kir_bool(b, true);

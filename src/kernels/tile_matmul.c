@@ -44,6 +44,7 @@ void ig_gen_matmul_grid(ig_gen *gen, int tile_m, int tile_n, kir_val *firsts)
     const int vars[] = {is_tall ? IG_VAR_N : IG_VAR_M, is_tall ? IG_VAR_M : IG_VAR_N, IG_VAR_BATCH};
     const int64_t tiles[] = {is_tall ? tile_n : tile_m, is_tall ? tile_m : tile_n, 1};
     ig_gen_grid(gen, 3, vars, tiles, firsts);
+    ig_gen_skip_padding(gen, 3, vars, tiles, firsts);
 }
 
 void ig_load_quad(kir_builder *b, kir_shared array, kir_val slot, kir_val *floats)
@@ -276,7 +277,7 @@ void ig_tile_matmul_add_all(const ig_tile_matmul *p, const kir_val *firsts, int 
         KIR_IF (b, i == 0 ? kir_bool(b, true) : kir_op2(b, KIR_ULT, k, extent))
             fetch_stage(p, &ring[i], firsts, k);
     }
-    bool loops = gen->has_dynamic_shapes || gen->group->extents[p->a.k_var] > iteration;
+    bool loops = gen->is_parametric || gen->group->extents[p->a.k_var] > iteration;
     kir_val start =
         loops ? kir_for(b, kir_word(b, 0), extent, kir_word(b, iteration)) : kir_word(b, 0);
     for (int i = 0; i < pipeline_stages; i++) {

@@ -17,8 +17,8 @@ static void multiply_stage(const consumer *c, kir_val stage, kir_val adds)
     kir_builder *b = p->gen->b;
     kir_val right = kir_opk(b, KIR_MUL, stage, (uint32_t)ig_stage_size(&p->s));
     kir_val left = kir_mad(b, c->first_row, LINE_VECTORS, right);
-    int64_t k = p->gen->has_dynamic_shapes ? IG_STAGE_K
-                                           : ig_min(IG_STAGE_K, p->gen->group->extents[IG_VAR_K]);
+    int64_t k =
+        p->gen->is_parametric ? IG_STAGE_K : ig_min(IG_STAGE_K, p->gen->group->extents[IG_VAR_K]);
     kir_warpgroup_begin(b);
     for (int at = 0; at < k; at += KIR_WARPGROUP_K) {
         for (int i = 0; i < p->s.m_repeats; i++) {

@@ -113,6 +113,40 @@ static kir_val divide_up(kir_builder *b, kir_val x, int divisor)
     return kir_opk(b, KIR_UDIV, kir_opk(b, KIR_ADD, x, (uint32_t)divisor - 1), (uint32_t)divisor);
 }
 
+static kir_val true_extent(ig_gen *gen, int var)
+{
+    const ig_padded_var *padded = ig_gen_padding_at_end(gen, var);
+    return padded ? ig_gen_true_size(gen, padded) : ig_gen_extent(gen, var);
+}
+
+/* Leaving the padding out of the count spreads the needed tiles evenly over the workgroups. */
+static kir_val count_row_tiles(ig_pipeline *p)
+{
+    ig_gen *gen = p->gen;
+    kir_builder *b = gen->b;
+    const int rows = ig_pipeline_tile_rows(&p->s);
+    const ig_padded_var *inner = ig_gen_padding_in_tiles(gen, IG_VAR_M, rows);
+    kir_val extent = true_extent(gen, IG_VAR_M);
+    if (!inner || inner == ig_gen_padding_at_end(gen, IG_VAR_M))
+        return divide_up(b, extent, rows);
+    kir_val period = ig_gen_period(gen, inner);
+    p->needed_tiles = divide_up(b, ig_gen_true_size(gen, inner), rows);
+    p->period_tiles = kir_opk(b, KIR_UDIV, period, (uint32_t)rows);
+    kir_val periods =
+        kir_op2(b, KIR_UDIV, kir_add(b, extent, kir_opk(b, KIR_SUB, period, 1)), period);
+    return kir_op2(b, KIR_MUL, periods, p->needed_tiles);
+}
+
+static kir_val row_tile_at(const ig_pipeline *p, kir_val number)
+{
+    kir_builder *b = p->gen->b;
+    if (!p->needed_tiles.id)
+        return number;
+    kir_val periods = kir_op2(b, KIR_UDIV, number, p->needed_tiles);
+    return kir_add(b, kir_op2(b, KIR_MUL, periods, p->period_tiles),
+                   kir_op2(b, KIR_UMOD, number, p->needed_tiles));
+}
+
 void ig_pipeline_divide_work(ig_pipeline *p)
 {
     ig_gen *gen = p->gen;
@@ -121,11 +155,10 @@ void ig_pipeline_divide_work(ig_pipeline *p)
     const int64_t *extents = gen->group->extents;
     /* The shorter side varies fastest, so that the workgroups running together share the most. */
     p->is_tall = s->keeps_b || gen->nominal[IG_VAR_M] > gen->nominal[IG_VAR_N];
-    p->tile_counts[p->is_tall] =
-        divide_up(b, ig_gen_extent(gen, IG_VAR_M), ig_pipeline_tile_rows(s));
+    p->tile_counts[p->is_tall] = count_row_tiles(p);
     p->tile_counts[!p->is_tall] = divide_up(b, ig_gen_extent(gen, IG_VAR_N), s->b.outer);
     kir_val tiles = kir_op2(b, KIR_MUL, kir_op2(b, KIR_MUL, p->tile_counts[0], p->tile_counts[1]),
-                            ig_gen_extent(gen, IG_VAR_BATCH));
+                            true_extent(gen, IG_VAR_BATCH));
     int64_t most_tiles = extents[IG_VAR_BATCH] *
                          ig_ceil_div(extents[IG_VAR_M], ig_pipeline_tile_rows(s)) *
                          ig_ceil_div(extents[IG_VAR_N], s->b.outer);
@@ -172,7 +205,8 @@ void ig_pipeline_find_tile(const ig_pipeline *p, kir_val round, kir_val firsts[I
         kir_val tile = kir_op2(b, KIR_UMOD, rest, p->tile_counts[i]);
         if (i == p->is_tall)
             firsts[IG_VAR_M] = kir_opk(
-                b, KIR_MUL, kir_mad(b, tile, (uint32_t)p->s.sharers, ig_pipeline_sharer_of(p)),
+                b, KIR_MUL,
+                kir_mad(b, row_tile_at(p, tile), (uint32_t)p->s.sharers, ig_pipeline_sharer_of(p)),
                 (uint32_t)p->s.a.outer);
         else
             firsts[IG_VAR_N] = kir_opk(b, KIR_MUL, tile, (uint32_t)p->s.b.outer);

@@ -20,7 +20,10 @@ typedef struct ig_pipeline {
     kir_val tile_stride;    /* to its next */
     kir_val rounds;         /* the tiles that it has */
     kir_val tile_counts[2]; /* along the faster and the slower of M and N */
-    bool is_tall;           /* N is the faster */
+    /* If M has padding between its rows: of the tiles in each period, how many are needed. Only
+     * those are counted. */
+    kir_val needed_tiles, period_tiles;
+    bool is_tall; /* N is the faster */
     bool has_one_round, reuses_stages;
 } ig_pipeline;
 

@@ -71,6 +71,8 @@ static kir_val fetch_weights_early(const ig_pipeline *p)
         return kir_word(b, 0);
     kir_val firsts[IG_VAR_GATHERED] = {0}, one = kir_word(b, 1);
     kir_val early = kir_opk(b, KIR_UMIN, p->steps, (uint32_t)p->s.stages);
+    if (p->gen->group->padded_var_count > 0) /* a workgroup may then have no tile */
+        early = kir_select(b, kir_opk(b, KIR_EQ, p->rounds, 0), kir_word(b, 0), early);
     ig_pipeline_find_tile(p, kir_word(b, 0), firsts);
     KIR_FOR (b, step, kir_word(b, 0), early, one) {
         set_step(p, step, firsts);

@@ -3,12 +3,11 @@
 
 #include <math.h>
 
-#include "ops/growth/growth.h"
 #include "ops/indexing.h"
 
 static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const ig_tensor *mask)
 {
-    mask = ig_broadcast(g, mask, scores->rank, ig_shape(scores));
+    mask = ig_broadcast(g, mask, scores->rank, scores->sizes);
     if (mask->type == INGOT_BOOL)
         return ig_where_number(g, mask, scores, -INFINITY);
     return ig_add(g, scores, ig_cast(g, mask, scores->type));
@@ -17,11 +16,13 @@ static const ig_tensor *apply_mask(ig_graph *g, const ig_tensor *scores, const i
 ig_attended ig_attend(ig_graph *g, const ig_attention *a)
 {
     ig_expect_rank(g, a->query, "the query", 4, 4);
-    const int64_t *shape = ig_shape(a->query);
-    ig_expect_shape(g, a->key, "the key", IG_SHAPE(shape[0], -1, -1, shape[3]));
-    int64_t key_heads = ig_extent(a->key, 1), keys = ig_extent(a->key, 2);
-    ig_expect_shape(g, a->value, "the value", IG_SHAPE(shape[0], key_heads, keys, -1));
-    int64_t heads_per_kv_head = ig_split_evenly(g, shape[1], key_heads, "query heads");
+    const ig_size *sizes = a->query->sizes;
+    ig_expect_shape(g, a->key, "the key", IG_SIZE_LIST(sizes[0], -1, -1, sizes[3]));
+    int64_t key_heads = ig_extent(a->key, 1);
+    ig_size keys = a->key->sizes[2];
+    ig_expect_shape(g, a->value, "the value", IG_SIZE_LIST(sizes[0], key_heads, keys, -1));
+    int64_t heads_per_kv_head =
+        ig_split_evenly(g, ig_extent(a->query, 1), key_heads, "query heads");
 
     ig_attended out;
     const ig_tensor *key =
@@ -34,16 +35,8 @@ ig_attended ig_attend(ig_graph *g, const ig_attention *a)
     for (size_t i = 0; i < IG_COUNT(a->masks); i++)
         out.masked = a->masks[i] ? apply_mask(g, out.masked, a->masks[i]) : out.masked;
     if (a->is_causal) {
-        const ig_tensor *ahead = ig_diagonals(g, shape[2], keys);
-        if (a->unused_keys && a->past_length > 0)
-            ahead = ig_add(g, ahead, a->unused_keys);
-        out.masked =
-            apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LE, ahead, (double)a->past_length));
-    }
-    if (a->unused_keys) {
-        const ig_tensor *positions = ig_add(g, ig_iota(g, INGOT_INT32, keys), a->unused_keys);
-        out.masked =
-            apply_mask(g, out.masked, ig_binary_number(g, IG_OP_LT, positions, (double)keys));
+        const ig_tensor *ahead = ig_diagonals(g, sizes[2], keys);
+        out.masked = apply_mask(g, out.masked, ig_binary_size(g, IG_OP_LE, ahead, a->past_length));
     }
     const ig_tensor *p = ig_softmax(g, out.masked, IG_BIT(3));
     if (a->masks[0] || a->masks[1])
@@ -64,17 +57,20 @@ double ig_scale_attribute(const ig_call *call, const ig_tensor *query)
     return scale != 0 ? scale : ig_usual_scale(query);
 }
 
+const ig_tensor *ig_adapt_empty_past(ig_graph *g, const ig_tensor *past, const ig_tensor *current)
+{
+    if (past->rank != 4 || past->bounds[2] != 0 || ig_size_equal(past->sizes[3], current->sizes[3]))
+        return past;
+    return ig_filled(g, past->type, 0,
+                     IG_SIZE_LIST(past->sizes[0], past->sizes[1], 0, current->sizes[3]));
+}
+
 const ig_tensor *ig_after_past(const ig_call *call, const ig_tensor *past, const ig_tensor *current)
 {
     if (!past)
         return current;
     ig_expect_rank(call->g, past, "the cache", 4, 4);
-    return ig_growth_append(call, past, current, 2);
-}
-
-const ig_tensor *ig_unused_keys(const ig_call *call, const ig_tensor *key)
-{
-    return ig_growth_unused(call, key, 2);
+    return ig_join(call->g, ig_adapt_empty_past(call->g, past, current), current, 2);
 }
 
 const ig_tensor *ig_split_heads(ig_graph *g, const ig_tensor *x, int64_t heads)
@@ -94,8 +90,8 @@ const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tenso
                                  const ig_tensor *sines, bool is_interleaved)
 {
     ig_expect_rank(g, x, "the input", 4, 4);
-    ig_expect_shape(g, cosines, "the table of cosines", IG_SHAPE(-1, ig_extent(x, 2), -1));
-    ig_expect_shape(g, sines, "the table of sines", 3, ig_shape(cosines));
+    ig_expect_shape(g, cosines, "the table of cosines", IG_SIZE_LIST(-1, x->sizes[2], -1));
+    ig_expect_shape(g, sines, "the table of sines", 3, cosines->sizes);
     int64_t pairs = ig_extent(cosines, 2), width = ig_extent(x, 3);
     if (2 * pairs > width)
         ig_invalid(g, "%" PRId64 " pairs do not fit a head of width %" PRId64, pairs, width);
@@ -106,7 +102,7 @@ const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tenso
     cosines = ig_insert_axis(g, ig_insert_axis(g, cosines, 1), pair_axis);
     sines = ig_insert_axis(g, ig_insert_axis(g, sines, 1), pair_axis);
     sines = ig_join(g, ig_unary(g, IG_OP_NEG, sines), sines, pair_axis);
-    const ig_tensor *cosine_term = ig_mul(g, rotary, ig_broadcast(g, cosines, 5, ig_shape(rotary)));
+    const ig_tensor *cosine_term = ig_mul(g, rotary, ig_broadcast(g, cosines, 5, rotary->sizes));
     const ig_tensor *rotated =
         ig_add(g, cosine_term, ig_mul(g, ig_flip(g, rotary, pair_axis), sines));
     rotated = ig_replace_axes(g, rotated, 3, 5, IG_SHAPE(2 * pairs));

@@ -14,9 +14,7 @@ typedef struct ig_attention {
     double scale;
     double softcap; /* 0 for none */
     bool is_causal; /* query i sees the keys up to i + past_length */
-    int64_t past_length;
-    /* From ig_unused_keys: how many keys at the end of the KV cache are padding, or null. */
-    const ig_tensor *unused_keys;
+    ig_size past_length;
 } ig_attention;
 
 /* The result, and the intermediate scores as [batch, heads, queries, keys]. */
@@ -31,11 +29,12 @@ double ig_usual_scale(const ig_tensor *query);
 /* The node's `scale`, or the usual scale if that is absent or 0. */
 double ig_scale_attribute(const ig_call *call, const ig_tensor *query);
 
+/* An empty KV cache takes the new rows' head size, since a runner that starts one cannot know it.
+ */
+const ig_tensor *ig_adapt_empty_past(ig_graph *g, const ig_tensor *past, const ig_tensor *current);
 /* Appends to a KV cache. Both are [batch, heads, sequence, head size], and `past` may be null. */
 const ig_tensor *ig_after_past(const ig_call *call, const ig_tensor *past,
                                const ig_tensor *current);
-/* The number of padding keys, if `key` is a KV cache with spare capacity; else null. */
-const ig_tensor *ig_unused_keys(const ig_call *call, const ig_tensor *key);
 
 /* Between [batch, sequence, heads * head size] and [batch, heads, sequence, head size]. */
 const ig_tensor *ig_split_heads(ig_graph *g, const ig_tensor *x, int64_t heads);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "ops/quantize.h"
+#include "ops/sizes.h"
 
 int ig_find_word(const char *list, const char *word)
 {
@@ -73,8 +74,9 @@ void ig_call_run(ig_call *call)
         const ig_tensor *input = call->inputs[i];
         if (input && ig_as_sequence(input) && !(call->op->takes & IG_TAKES_SEQUENCES))
             ig_invalid(call->g, "input %zu is a sequence, but must be a tensor", i);
-        if (input && ig_count(input) > IG_MAX_ELEMENTS && !(call->op->takes & IG_TAKES_SCORES))
-            ig_expect_within_limits(call->g, (size_t)input->rank, ig_shape(input));
+        if (input && input->value && input->value->count > IG_MAX_ELEMENTS &&
+            !(call->op->takes & IG_TAKES_SCORES))
+            ig_expect_within_limits(call->g, (size_t)input->rank, input->sizes);
     }
     if (call->op->takes & IG_TAKES_FLOATS)
         ig_expect_float(call->g, call->inputs[0], "the input");
@@ -85,7 +87,7 @@ void ig_call_run(ig_call *call)
         assert(call->outputs[i]);
         (call->op->takes & IG_TAKES_SCORES ? ig_expect_scores_within_limits
                                            : ig_expect_within_limits)(
-            call->g, (size_t)call->outputs[i]->rank, ig_shape(call->outputs[i]));
+            call->g, (size_t)call->outputs[i]->rank, call->outputs[i]->sizes);
     }
 }
 
@@ -195,24 +197,15 @@ int ig_choice_attribute(const ig_call *call, const char *name, const char *choic
 
 /* ---- Inputs that are read on the host ---- */
 
-/* The elements in row-major order, cast to `type`. */
+/* As ig_read_sizes, but pinned to their values. */
 static const void *read_elements(const ig_call *call, const ig_tensor *t, ingot_type type,
                                  const char *what)
 {
-    ig_graph *g = call->g;
-    if (ig_count(t) > IG_MAX_NODES)
-        ig_invalid(g, "%s has shape %s, which is far too large", what, ig_shape_text(g, t));
-    ig_value *value = ig_flatten(g, t, NULL);
-    const void *data = NULL;
-    if (ig_count(t) > 0 && !ig_value_is_known(value)) {
-        value->flags |= IG_VALUE_FULL_PRECISION;
-        data = call->context->evaluate(call, value);
-    }
-    void *elements = ig_alloc(g->arena, (size_t)ig_count(t), ingot_type_size(type));
-    for (int64_t i = 0; i < ig_count(t); i++) {
-        ig_scalar x = data ? ig_scalar_load(t->type, data, i) : ig_value_element(g, value, i);
-        ig_scalar_store(type, elements, i, ig_scalar_cast(t->type, type, x));
-    }
+    const ig_size *sizes = ig_read_sizes(call, t, type, what);
+    int64_t count = ig_count(t);
+    void *elements = ig_alloc(call->g->arena, (size_t)count, ingot_type_size(type));
+    for (int64_t i = 0; i < count; i++)
+        ig_scalar_store(type, elements, i, (ig_scalar){.integer = ig_size_pin(sizes[i])});
     return elements;
 }
 

@@ -38,8 +38,8 @@ typedef struct ig_operator {
 
 /* What a node needs from whoever is lowering it. */
 typedef struct ig_lowering_context {
-    /* The elements of a value that ig_value_element cannot read. */
-    const void *(*evaluate)(const ig_call *call, ig_value *value);
+    /* Gives an equal value that ig_value_size can read. */
+    ig_value *(*evaluate)(const ig_call *call, ig_value *value);
     /* Lowers one of the node's subgraphs, with a tensor for each of its inputs and outputs. */
     void (*run)(const ig_call *call, const ig_subgraph *graph, const ig_tensor *const *inputs,
                 const ig_tensor **outputs);
@@ -48,8 +48,7 @@ typedef struct ig_lowering_context {
     bool (*run_once_for_all)(const ig_call *call, const ig_subgraph *graph,
                              const ig_tensor *const *inputs, const ig_tensor **outputs);
     const ig_model *model;
-    uint64_t max_iterations;  /* of a loop with no trip count */
-    struct ig_growth *growth; /* null unless a KV cache is linked */
+    uint64_t max_iterations; /* of a loop with no trip count */
     struct ig_random_source *random;
     uint64_t work;    /* nodes and subgraphs lowered */
     uint32_t *visits; /* for each of the model's nodes */

@@ -32,6 +32,11 @@ const ig_tensor *ig_times(ig_graph *g, const ig_tensor *a, double b)
     return ig_binary_number(g, IG_OP_MUL, a, b);
 }
 
+const ig_tensor *ig_binary_size(ig_graph *g, ig_op op, const ig_tensor *a, ig_size b)
+{
+    return ig_binary(g, op, a, ig_size_number(g, a->type, b));
+}
+
 const ig_tensor *ig_number_binary(ig_graph *g, ig_op op, double a, const ig_tensor *b)
 {
     return ig_binary(g, op, ig_number(g, b->type, a), b);
@@ -92,17 +97,42 @@ uint64_t ig_axis_range(int first, int end)
     return IG_BIT(end) - IG_BIT(first);
 }
 
+ig_size ig_size_over(const ig_tensor *t, uint64_t axes)
+{
+    ig_size count = ig_fixed_size(1);
+    for (int axis = 0; axis < t->rank; axis++)
+        count = axes & IG_BIT(axis) ? ig_size_mul(count, t->sizes[axis]) : count;
+    return count;
+}
+
 int64_t ig_count_over(const ig_tensor *t, uint64_t axes)
 {
-    int64_t count = 1;
-    for (int axis = 0; axis < t->rank; axis++)
-        count *= axes & IG_BIT(axis) ? ig_extent(t, axis) : 1;
-    return count;
+    return ig_size_pin(ig_size_over(t, axes));
 }
 
 const char *ig_shape_text(ig_graph *g, const ig_tensor *t)
 {
-    return ig_format_shape(g->arena, t->rank, ig_shape(t));
+    return ig_sizes_text(g, t->rank, t->sizes);
+}
+
+/* As they are in this run. */
+static ig_ints current_values(ig_graph *g, ig_size_list list)
+{
+    int64_t *numbers = IG_NEW(g->arena, int64_t, list.count);
+    for (size_t i = 0; i < list.count; i++)
+        numbers[i] = ig_size_now(list.items[i]);
+    return (ig_ints){numbers, list.count};
+}
+
+const char *ig_size_list_text(ig_graph *g, ig_size_list list)
+{
+    return ig_ints_text(g, current_values(g, list));
+}
+
+ig_size_list ig_fixed_size_list(ig_graph *g, ig_ints ints)
+{
+    return (ig_size_list){ints.items ? ig_fixed_sizes(g, (int)ints.count, ints.items) : NULL,
+                          ints.count};
 }
 
 const char *ig_ints_text(ig_graph *g, ig_ints ints)
@@ -121,19 +151,19 @@ void ig_expect_rank(ig_graph *g, const ig_tensor *t, const char *what, int least
                least == most ? "" : bound, t->rank < least ? least : most);
 }
 
-void ig_expect_shape(ig_graph *g, const ig_tensor *t, const char *what, int rank,
-                     const int64_t *shape)
+void(ig_expect_shape)(ig_graph *g, const ig_tensor *t, const char *what, int rank,
+                      const ig_size *sizes)
 {
     ig_expect_rank(g, t, what, rank, rank);
-    int64_t expected[IG_MAX_AXES];
+    ig_size expected[IG_MAX_AXES];
     bool fits = true;
     for (int axis = 0; axis < rank; axis++) {
-        expected[axis] = shape[axis] < 0 ? ig_extent(t, axis) : shape[axis];
-        fits &= expected[axis] == ig_extent(t, axis);
+        expected[axis] = ig_size_less(sizes[axis], 0) ? t->sizes[axis] : sizes[axis];
+        fits &= ig_size_equal(expected[axis], t->sizes[axis]);
     }
     if (!fits)
         ig_invalid(g, "%s has shape %s, but must have %s", what, ig_shape_text(g, t),
-                   ig_format_shape(g->arena, rank, expected));
+                   ig_sizes_text(g, rank, expected));
 }
 
 void ig_expect_count(ig_graph *g, const char *what, size_t count, size_t expected)
@@ -154,69 +184,88 @@ void ig_expect_integer(ig_graph *g, const ig_tensor *t, const char *what)
         ig_invalid(g, "%s must hold integers, not %s", what, ingot_type_name(t->type));
 }
 
-void ig_expect_within_limits(ig_graph *g, size_t rank, const int64_t *shape)
+/* The rank is within the limit. */
+static int64_t capped_count(size_t rank, const ig_size *sizes)
+{
+    int64_t bounds[INGOT_MAX_RANK];
+    for (size_t axis = 0; axis < rank; axis++)
+        bounds[axis] = ig_max(sizes[axis].bound, ig_size_now(sizes[axis]));
+    return ig_capped_count(rank, bounds);
+}
+
+void(ig_expect_within_limits)(ig_graph *g, size_t rank, const ig_size *sizes)
 {
     if (rank > INGOT_MAX_RANK)
         ig_raise(g->arena, INGOT_LIMIT_EXCEEDED, "a tensor of rank %zu is past the limit of %d",
                  rank, INGOT_MAX_RANK);
-    if (ig_capped_count(rank, shape) > IG_MAX_ELEMENTS)
+    if (capped_count(rank, sizes) > IG_MAX_ELEMENTS)
         ig_raise(g->arena, INGOT_LIMIT_EXCEEDED,
                  "a tensor of shape %s is past the limit of %" PRId64 " elements",
-                 ig_format_shape(g->arena, (int)rank, shape), IG_MAX_ELEMENTS);
+                 ig_sizes_text(g, (int)rank, sizes), IG_MAX_ELEMENTS);
 }
 
-void ig_expect_scores_within_limits(ig_graph *g, size_t rank, const int64_t *shape)
+void ig_expect_scores_within_limits(ig_graph *g, size_t rank, const ig_size *sizes)
 {
     enum { MAX_TOKENS = 1 << 20, MAX_MATRICES = 1 << 12 };
-    bool are_scores = rank >= 2 && rank <= INGOT_MAX_RANK && shape[rank - 1] <= MAX_TOKENS &&
-                      shape[rank - 2] <= MAX_TOKENS &&
-                      ig_capped_count(rank - 2, shape) <= MAX_MATRICES;
+    bool are_scores = rank >= 2 && rank <= INGOT_MAX_RANK && sizes[rank - 1].bound <= MAX_TOKENS &&
+                      sizes[rank - 2].bound <= MAX_TOKENS &&
+                      capped_count(rank - 2, sizes) <= MAX_MATRICES;
     if (!are_scores)
-        ig_expect_within_limits(g, rank, shape);
+        ig_expect_within_limits(g, rank, sizes);
 }
 
 const ig_tensor *ig_as_scalar(ig_graph *g, const ig_tensor *t, const char *what)
 {
-    if (ig_count(t) != 1)
+    if (!ig_is_single(t))
         ig_invalid(g, "%s must be a single value, but has shape %s", what, ig_shape_text(g, t));
     return t->rank ? ig_reshape(g, t, 0, NULL) : t;
 }
 
+ig_size ig_split_size(ig_graph *g, ig_size size, int64_t parts, const char *what)
+{
+    if (parts <= 0 || !ig_size_equal(ig_size_mul(ig_size_div(size, parts), parts), size))
+        ig_invalid(g, "%" PRId64 " %s cannot be divided into %" PRId64 " equal parts",
+                   ig_size_now(size), what, parts);
+    return ig_size_div(size, parts);
+}
+
 int64_t ig_split_evenly(ig_graph *g, int64_t extent, int64_t parts, const char *what)
 {
-    if (parts <= 0 || extent % parts != 0)
-        ig_invalid(g, "%" PRId64 " %s cannot be divided into %" PRId64 " equal parts", extent, what,
-                   parts);
-    return extent / parts;
+    return ig_split_size(g, ig_fixed_size(extent), parts, what).bound;
 }
 
 /* ---- Shapes ---- */
 
-const ig_tensor *ig_replace_axes(ig_graph *g, const ig_tensor *t, int first, int end, int count,
-                                 const int64_t *extents)
+const ig_tensor *(ig_replace_axes)(ig_graph *g, const ig_tensor *t, int first, int end, int count,
+                                   const ig_size *sizes)
 {
-    int64_t shape[2 * IG_MAX_AXES];
+    ig_size all[2 * IG_MAX_AXES];
     int rank = 0;
     for (int axis = 0; axis < first; axis++)
-        shape[rank++] = ig_extent(t, axis);
+        all[rank++] = t->sizes[axis];
     for (int i = 0; i < count; i++)
-        shape[rank++] = extents[i];
+        all[rank++] = sizes[i];
     for (int axis = end; axis < t->rank; axis++)
-        shape[rank++] = ig_extent(t, axis);
-    return ig_reshape(g, t, rank, shape);
+        all[rank++] = t->sizes[axis];
+    return ig_reshape(g, t, rank, all);
+}
+
+const ig_tensor *ig_ravel(ig_graph *g, const ig_tensor *t)
+{
+    return ig_reshape(g, t, IG_SIZE_LIST(ig_size_over(t, UINT64_MAX)));
 }
 
 const ig_tensor *ig_insert_axis(ig_graph *g, const ig_tensor *t, int axis)
 {
-    return ig_replace_axes(g, t, axis, axis, IG_SHAPE(1));
+    return ig_replace_axes(g, t, axis, axis, IG_SIZE_LIST(1));
 }
 
 const ig_tensor *ig_align(ig_graph *g, const ig_tensor *t, int axis, int rank)
 {
-    int64_t shape[IG_MAX_AXES];
+    ig_size sizes[IG_MAX_AXES];
     for (int i = 0; i < rank; i++)
-        shape[i] = i >= axis && i < axis + t->rank ? ig_extent(t, i - axis) : 1;
-    return ig_reshape(g, t, rank, shape);
+        sizes[i] = i >= axis && i < axis + t->rank ? t->sizes[i - axis] : ig_fixed_size(1);
+    return ig_reshape(g, t, rank, sizes);
 }
 
 const ig_tensor *ig_move_axis(ig_graph *g, const ig_tensor *t, int from, int to)
@@ -229,22 +278,21 @@ const ig_tensor *ig_move_axis(ig_graph *g, const ig_tensor *t, int from, int to)
     return ig_transpose(g, t, permutation);
 }
 
-const ig_tensor *ig_select(ig_graph *g, const ig_tensor *t, int axis, int64_t index)
+const ig_tensor *(ig_select)(ig_graph *g, const ig_tensor *t, int axis, ig_size index)
 {
     return ig_replace_axes(g, ig_slice(g, t, axis, index, 1, 1), axis, axis + 1, 0, NULL);
 }
 
 const ig_tensor *ig_flip(ig_graph *g, const ig_tensor *t, int axis)
 {
-    return ig_slice(g, t, axis, ig_extent(t, axis) - 1, -1, ig_extent(t, axis));
+    return ig_slice(g, t, axis, ig_size_sub(t->sizes[axis], 1), -1, t->sizes[axis]);
 }
 
 const ig_tensor *ig_stack(ig_graph *g, const ig_tensor *const *parts, size_t count, int axis)
 {
     const ig_tensor **slices = IG_NEW(g->arena, const ig_tensor *, count);
     for (size_t i = 0; i < count; i++) {
-        ig_expect_shape(g, parts[i], "one of the stacked tensors", parts[0]->rank,
-                        ig_shape(parts[0]));
+        ig_expect_shape(g, parts[i], "one of the stacked tensors", parts[0]->rank, parts[0]->sizes);
         slices[i] = ig_insert_axis(g, parts[i], axis);
     }
     return ig_concat(g, slices, count, axis);
@@ -255,39 +303,40 @@ const ig_tensor *ig_join(ig_graph *g, const ig_tensor *a, const ig_tensor *b, in
     return ig_concat(g, (const ig_tensor *[]){a, b}, 2, axis);
 }
 
-const ig_tensor *ig_pad_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t before,
-                             int64_t after, const ig_tensor *fill)
+const ig_tensor *(ig_pad_axis)(ig_graph *g, const ig_tensor *t, int axis, ig_size before,
+                               ig_size after, const ig_tensor *fill)
 {
-    int64_t befores[IG_MAX_AXES] = {0}, afters[IG_MAX_AXES] = {0};
+    ig_size befores[IG_MAX_AXES] = {0}, afters[IG_MAX_AXES] = {0};
     befores[axis] = before;
     afters[axis] = after;
-    return before || after ? ig_pad(g, t, befores, afters, fill) : t;
+    bool adds_nothing = ig_size_is_same(before, IG_SIZE(0)) && ig_size_is_same(after, IG_SIZE(0));
+    return adds_nothing ? t : ig_pad(g, t, befores, afters, fill);
 }
 
 const ig_tensor *ig_cut_axis(ig_graph *g, const ig_tensor *t, int axis, int64_t length,
                              const ig_tensor *fill)
 {
-    int64_t parts = ig_ceil_div(ig_extent(t, axis), length);
-    t = ig_pad_axis(g, t, axis, 0, parts * length - ig_extent(t, axis), fill);
-    return ig_replace_axes(g, t, axis, axis + 1, IG_SHAPE(parts, length));
+    ig_size parts = ig_size_ceil_div(t->sizes[axis], length);
+    t = ig_pad_axis(g, t, axis, 0, ig_size_sub(ig_size_mul(parts, length), t->sizes[axis]), fill);
+    return ig_replace_axes(g, t, axis, axis + 1, IG_SIZE_LIST(parts, length));
 }
 
-const ig_tensor *ig_filled(ig_graph *g, ingot_type type, double x, int rank, const int64_t *shape)
+const ig_tensor *(ig_filled)(ig_graph *g, ingot_type type, double x, int rank, const ig_size *sizes)
 {
-    return ig_broadcast(g, ig_number(g, type, x), rank, shape);
+    return ig_broadcast(g, ig_number(g, type, x), rank, sizes);
 }
 
 const ig_tensor *ig_row_major(ig_graph *g, const ig_tensor *t)
 {
-    return ig_wrap(g, ig_flatten(g, t, NULL), t->rank, ig_shape(t), NULL);
+    return ig_wrap(g, ig_lay_out(g, t, t->rank, t->sizes, NULL), t->rank, t->sizes, NULL);
 }
 
 const ig_tensor *ig_positions(ig_graph *g, const ig_tensor *t, uint64_t axes)
 {
-    int64_t shape[IG_MAX_AXES];
+    ig_size sizes[IG_MAX_AXES];
     for (int axis = 0; axis < t->rank; axis++)
-        shape[axis] = axes & IG_BIT(axis) ? ig_extent(t, axis) : 1;
-    return ig_reshape(g, ig_iota(g, INGOT_INT32, ig_count_over(t, axes)), t->rank, shape);
+        sizes[axis] = axes & IG_BIT(axis) ? t->sizes[axis] : ig_fixed_size(1);
+    return ig_reshape(g, ig_iota(g, INGOT_INT32, ig_size_over(t, axes)), t->rank, sizes);
 }
 
 /* ---- Host tables ---- */
@@ -316,19 +365,19 @@ const ig_tensor *ig_table_tensor(ig_graph *g, ingot_type type, int rank, const i
 
 /* ---- General views ---- */
 
-const ig_index *ig_mapping_axis(ig_mapping *m, int64_t extent)
+const ig_index *(ig_mapping_axis)(ig_mapping *m, ig_size size)
 {
     if (m->rank == IG_MAX_AXES)
         ig_raise(m->g->arena, INGOT_LIMIT_EXCEEDED, "a tensor's rank is past the limit of %d",
                  INGOT_MAX_RANK);
-    m->shape[m->rank] = extent;
-    return ig_index_var(m->g->indices, m->rank++, extent);
+    size = m->sizes[m->rank] = ig_size_fit(size);
+    return ig_index_var(m->g->indices, m->rank++, size.bound);
 }
 
 void ig_mapping_keep(ig_mapping *m, const ig_tensor *source, int first, int end)
 {
     for (int axis = first; axis < end; axis++)
-        m->from[axis].index = ig_mapping_axis(m, ig_extent(source, axis));
+        m->from[axis].index = ig_mapping_axis(m, source->sizes[axis]);
 }
 
 const ig_index *ig_mapping_exact_div(ig_mapping *m, const ig_index *index, int64_t divisor)
@@ -340,7 +389,7 @@ const ig_index *ig_mapping_exact_div(ig_mapping *m, const ig_index *index, int64
 const ig_tensor *ig_mapping_apply(const ig_mapping *m, const ig_tensor *source)
 {
     ig_reindexing how = {.rank = m->rank,
-                         .shape = m->shape,
+                         .sizes = m->sizes,
                          .coordinates = m->from,
                          .guards = m->guards,
                          .guard_count = m->guard_count,
@@ -352,6 +401,6 @@ const ig_tensor *ig_mapping_apply(const ig_mapping *m, const ig_tensor *source)
 const ig_tensor *ig_mapping_put(const ig_mapping *m, const ig_tensor *target, ig_updates updates)
 {
     ig_reindexing how = {
-        .rank = m->rank, .shape = m->shape, .coordinates = m->from, .wraps = m->wraps};
+        .rank = m->rank, .sizes = m->sizes, .coordinates = m->from, .wraps = m->wraps};
     return ig_scatter(m->g, target, &how, updates);
 }

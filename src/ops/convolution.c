@@ -34,7 +34,7 @@ static const ig_tensor *merge_groups(ig_graph *g, const ig_tensor *t)
 static bool is_depthwise(const ig_convolution *c)
 {
     enum { MANY_FILTERS = 8 };
-    return ig_extent(c->weights, 1) == 1 && ig_extent(c->weights, 0) < MANY_FILTERS * c->groups;
+    return ig_is_unit_axis(c->weights, 1) && ig_extent(c->weights, 0) < MANY_FILTERS * c->groups;
 }
 
 static const ig_tensor *depthwise(ig_graph *g, const ig_tensor *windows, const ig_convolution *c)
@@ -83,24 +83,26 @@ enum { MAX_UNEVEN_AXES = 3 };
 
 typedef struct phased_axis {
     int64_t phases;
-    int64_t first_step, steps;              /* the range of q */
-    int64_t extent;                         /* of the result */
+    int64_t first_step;
+    ig_size steps;                          /* with that, the range of q */
+    ig_size extent;                         /* of the result */
     int64_t first_phase, phase_count, taps; /* of the current matmul */
 } phased_axis;
 
-static phased_axis find_phases(ig_graph *g, ig_window_axis w, int64_t input_extent, int rank)
+static phased_axis find_phases(ig_graph *g, ig_window_axis w, ig_size input_extent, int rank)
 {
     bool has_phases = w.dilation == 1 && (w.size % w.stride == 0 || rank <= MAX_UNEVEN_AXES);
     phased_axis a = {.phases = has_phases ? w.stride : 1};
-    int64_t full = ig_checked_add(g->arena, (input_extent - 1) * w.stride, ig_window_span(w));
-    a.extent = full - w.before - w.after;
-    if (a.extent <= 0)
+    ig_size full = ig_size_add(ig_size_mul(input_extent, w.stride), ig_window_span(w) - w.stride);
+    a.extent = ig_size_sub(full, w.before + w.after);
+    if (ig_size_less(a.extent, 1))
         ig_invalid(g,
                    "padding of %" PRId64 " and %" PRId64 " leaves nothing of %" PRId64 " outputs",
-                   w.before, w.after, full);
+                   w.before, w.after, ig_size_now(full));
     ig_expect_within_limits(g, 1, &a.extent);
     a.first_step = ig_floor_div(w.before, a.phases);
-    a.steps = ig_floor_div(w.before + a.extent - 1, a.phases) - a.first_step + 1;
+    a.steps =
+        ig_size_sub(ig_size_div(ig_size_add(a.extent, w.before - 1), a.phases), a.first_step - 1);
     return a;
 }
 
@@ -196,7 +198,7 @@ const ig_tensor *ig_convolve_transposed(ig_graph *g, const ig_tensor *x, const i
                    ig_extent(x, 1), ig_shape_text(g, c->weights), ig_extent(c->weights, 0));
     phased_axis axes[INGOT_MAX_RANK] = {0};
     for (int i = 0; i < rank; i++)
-        axes[i] = find_phases(g, c->window.axes[i], ig_extent(x, 2 + i), rank);
+        axes[i] = find_phases(g, c->window.axes[i], x->sizes[2 + i], rank);
     x = groups_first(g, x, 1, c->groups);
     const ig_tensor *weights = groups_first(g, c->weights, 0, c->groups);
     const ig_tensor *phased = phased_matmul(g, x, weights, &c->window, axes, 0);

@@ -55,7 +55,12 @@ static ingot_tensor describe_tensor(const ig_call *call, const ig_tensor *t, boo
     if (shows_data && described.bytes > 0) {
         ig_value *elements = ig_flatten(g, t, NULL);
         elements->flags |= IG_VALUE_FULL_PRECISION;
-        described.data = call->context->evaluate(call, elements);
+        elements = elements->is_constant ? call->context->evaluate(call, elements) : elements;
+        void *data = ig_alloc(g->arena, described.bytes, 1);
+        for (int64_t i = 0; i < elements->count; i++)
+            ig_scalar_store(t->type, data, i,
+                            (ig_scalar){.integer = ig_size_pin(ig_value_size(g, elements, i))});
+        described.data = data;
     }
     return described;
 }
@@ -96,7 +101,8 @@ ingot_custom_node ig_describe_custom_node(const ig_call *call)
         const ig_tensor *t = call->inputs[i];
         if (t)
             inputs[i] = describe_tensor(call, t,
-                                        t->value->is_constant && ig_count(t) <= MAX_SHOWN_ELEMENTS);
+                                        (t->value->is_constant || t->value->kind == IG_SIZES) &&
+                                            ig_count(t) <= MAX_SHOWN_ELEMENTS);
     }
     return (ingot_custom_node){.name = node->name,
                                .version = node->type->version,

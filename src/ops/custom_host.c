@@ -7,6 +7,7 @@
 
 #include "base/checked.h"
 #include "ops/custom.h"
+#include "ops/sizes.h"
 
 /* Positions in the record. The status and each character take one element, as a number. */
 enum { STATUS, MESSAGE, HEADER_ELEMENTS = 512, OUTPUT_ALIGNMENT = 64 };
@@ -166,8 +167,11 @@ static void raise_if_failed(const ig_call *call, const ig_tensor *record)
     int64_t status = ig_read_scalar(call, ig_slice(g, header, 0, STATUS, 1, 1), "a status").integer;
     if (status == INGOT_OK)
         return;
-    const char *text = call->context->evaluate(call, ig_flatten(g, header, NULL));
-    ig_raise(g->arena, (ingot_status)status, "%.*s", MESSAGE_LENGTH, text + MESSAGE);
+    const ig_size *bytes = ig_read_sizes(call, header, INGOT_UINT8, "a message");
+    char text[MESSAGE_LENGTH];
+    for (int i = 0; i < MESSAGE_LENGTH; i++)
+        text[i] = (char)bytes[MESSAGE + i].bound;
+    ig_raise(g->arena, (ingot_status)status, "%.*s", MESSAGE_LENGTH, text);
 }
 
 static const ig_tensor *take_output(ig_graph *g, const host_call *h, const ig_tensor *record,

@@ -16,7 +16,7 @@ typedef struct term {
 typedef struct equation {
     ig_graph *g;
     const char *text, *next;
-    int64_t extents[LABEL_COUNT];
+    ig_size extents[LABEL_COUNT];
     size_t uses[LABEL_COUNT]; /* by the terms that are still to be multiplied, and by the result */
     int broadcast_rank;
 } equation;
@@ -70,12 +70,12 @@ static void note_extents(equation *e, const term *t)
 {
     for (int axis = 0; axis < t->rank; axis++) {
         int label = (unsigned char)t->labels[axis];
-        int64_t extent = ig_extent(t->tensor, axis);
-        if (e->uses[label]++ == 0 || e->extents[label] == 1)
+        ig_size extent = t->tensor->sizes[axis];
+        if (e->uses[label]++ == 0 || e->extents[label].bound == 1)
             e->extents[label] = extent;
-        else if (extent != 1 && extent != e->extents[label])
+        else if (extent.bound != 1 && !ig_size_equal(extent, e->extents[label]))
             ig_invalid(e->g, "in '%s', one index has the extents %" PRId64 " and %" PRId64, e->text,
-                       e->extents[label], extent);
+                       ig_size_now(e->extents[label]), ig_size_now(extent));
     }
 }
 
@@ -114,9 +114,10 @@ static term arrange(equation *e, const term *t, term wanted)
         coordinates[axis] = ig_mapping_axis(&m, e->extents[(int)wanted.labels[axis]]);
     for (int axis = 0; axis < t->rank; axis++) {
         int position = axis_of(&wanted, t->labels[axis]);
-        bool is_single = ig_extent(t->tensor, axis) == 1;
+        bool is_single = ig_is_unit_axis(t->tensor, axis);
         assert(is_single || position >= 0);
         m.from[axis].index = is_single ? ig_index_const(e->g->indices, 0) : coordinates[position];
+        m.from[axis].is_inside = true;
     }
     wanted.tensor = ig_mapping_apply(&m, t->tensor);
     return wanted;
@@ -193,7 +194,7 @@ const ig_tensor *ig_einsum(ig_graph *g, const char *text, const ig_tensor *const
         term operand = take_operand(&e, &terms[i], &product);
         product = i > 0 ? multiply(&e, &product, &operand) : operand;
         if (i + 1 < count)
-            ig_expect_within_limits(g, (size_t)product.rank, ig_shape(product.tensor));
+            ig_expect_within_limits(g, (size_t)product.rank, product.tensor->sizes);
     }
     return arrange(&e, &product, result).tensor;
 }

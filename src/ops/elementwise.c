@@ -208,13 +208,13 @@ const ig_tensor *ig_add_row_bias(ig_graph *g, const ig_tensor *x, const ig_tenso
     if (!bias)
         return x;
     ig_expect_rank(g, x, "the input", 1, INGOT_MAX_RANK);
-    ig_expect_shape(g, bias, "the bias", 1, ig_shape(x) + x->rank - 1);
+    ig_expect_shape(g, bias, "the bias", 1, x->sizes + x->rank - 1);
     return ig_add(g, x, bias);
 }
 
 const ig_tensor *ig_prelu(ig_graph *g, const ig_tensor *x, const ig_tensor *slope)
 {
-    const ig_tensor *scaled = ig_mul(g, x, ig_broadcast(g, slope, x->rank, ig_shape(x)));
+    const ig_tensor *scaled = ig_mul(g, x, ig_broadcast(g, slope, x->rank, x->sizes));
     return ig_where(g, is_negative(g, x), scaled, x);
 }
 

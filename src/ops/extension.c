@@ -78,8 +78,8 @@ static const ig_tensor *lower_scatter(ig_call *call)
 static const ig_tensor *lower_slice_scatter(ig_call *call)
 {
     return ig_put_slice(call->g, call->inputs[0], call->inputs[1], axis_of(call),
-                        ig_int_attribute(call, "start", 0),
-                        ig_int_attribute(call, "end", INT64_MAX),
+                        ig_fixed_size(ig_int_attribute(call, "start", 0)),
+                        ig_fixed_size(ig_int_attribute(call, "end", INT64_MAX)),
                         ig_int_attribute(call, "step", 1));
 }
 
@@ -93,9 +93,10 @@ static const ig_tensor *lower_sort(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0];
     int axis = axis_of(call);
-    ig_sorted sorted =
-        ig_top_k(call->g, x, axis, ig_int_attribute(call, "count", ig_extent(x, axis)),
-                 ig_flag_attribute(call, "descending", false));
+    const bool has_count = ig_find_attribute(call, "count", IG_ATTRIBUTE_INT);
+    ig_sorted sorted = ig_top_k(
+        call->g, x, axis, has_count ? IG_SIZE(ig_int_attribute(call, "count", 0)) : x->sizes[axis],
+        ig_flag_attribute(call, "descending", false));
     call->outputs[1] = sorted.indices;
     return sorted.values;
 }
@@ -103,7 +104,8 @@ static const ig_tensor *lower_sort(ig_call *call)
 static const ig_tensor *lower_non_zero(ig_call *call)
 {
     call->outputs[1] = ig_cast(call->g, ig_count_nonzero(call->g, call->inputs[0]), INGOT_INT64);
-    return ig_first_nonzero(call->g, call->inputs[0], ig_int_attribute(call, "capacity", 0));
+    return ig_first_nonzero(call->g, call->inputs[0],
+                            ig_fixed_size(ig_int_attribute(call, "capacity", 0)));
 }
 
 /* clang-format off */

@@ -11,7 +11,8 @@ static int64_t wrapped_index(ig_graph *g, const ig_value *indices, int64_t i, in
 static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                                       int axis)
 {
-    if (ig_count(indices) == 0 || !indices->value->is_constant)
+    if (ig_is_empty(indices) || !indices->value->is_constant || indices->dynamic_axes ||
+        x->sizes[axis].formula)
         return NULL;
     const ig_value *values = ig_flatten(g, indices, NULL);
     if (!ig_value_is_known(values))
@@ -28,7 +29,7 @@ static const ig_tensor *take_as_slice(ig_graph *g, const ig_tensor *x, const ig_
             return NULL;
     }
     const ig_tensor *slice = ig_slice(g, x, axis, start, step, ig_count(indices));
-    return ig_replace_axes(g, slice, axis, axis + 1, indices->rank, ig_shape(indices));
+    return ig_replace_axes(g, slice, axis, axis + 1, indices->rank, indices->sizes);
 }
 
 ig_mapping ig_taking(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, int axis)
@@ -37,7 +38,7 @@ ig_mapping ig_taking(ig_graph *g, const ig_tensor *x, const ig_tensor *indices, 
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, x, 0, axis);
     for (int i = 0; i < indices->rank; i++)
-        ig_mapping_axis(&m, ig_extent(indices, i));
+        ig_mapping_axis(&m, indices->sizes[i]);
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     m.from[axis].gathered = ig_align(g, indices, axis, m.rank);
     return m;
@@ -54,7 +55,7 @@ ig_mapping ig_taking_along(ig_graph *g, const ig_tensor *x, const ig_tensor *ind
 {
     ig_expect_rank(g, indices, "the index tensor", x->rank, x->rank);
     for (int i = 0; i < x->rank; i++) {
-        if (i != axis && ig_extent(indices, i) > ig_extent(x, i))
+        if (i != axis && ig_size_less(x->sizes[i], indices->sizes[i]))
             ig_invalid(g, "indices of shape %s are larger than data of shape %s on axis %d",
                        ig_shape_text(g, indices), ig_shape_text(g, x), i);
     }
@@ -76,7 +77,7 @@ ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *in
     int last = indices->rank - 1;
     bool fits = batch_axes <= last && batch_axes + ig_extent(indices, last) <= x->rank;
     for (int axis = 0; fits && axis < batch_axes; axis++)
-        fits = ig_extent(indices, axis) == ig_extent(x, axis);
+        fits = ig_size_equal(indices->sizes[axis], x->sizes[axis]);
     if (!fits)
         ig_invalid(g, "indices of shape %s do not fit data of shape %s with %d batch axes",
                    ig_shape_text(g, indices), ig_shape_text(g, x), batch_axes);
@@ -84,7 +85,7 @@ ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *in
     ig_mapping m = {.g = g, .wraps = true};
     ig_mapping_keep(&m, x, 0, batch_axes);
     for (int axis = batch_axes; axis < last; axis++)
-        ig_mapping_axis(&m, ig_extent(indices, axis));
+        ig_mapping_axis(&m, indices->sizes[axis]);
     ig_mapping_keep(&m, x, batch_axes + width, x->rank);
     for (int i = 0; i < width; i++)
         m.from[batch_axes + i].gathered = ig_align(g, ig_select(g, indices, last, i), 0, m.rank);
@@ -98,7 +99,7 @@ const ig_tensor *ig_take_points(ig_graph *g, const ig_tensor *x, const ig_tensor
     return ig_mapping_apply(&m, x);
 }
 
-const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, int64_t limit)
+const ig_tensor *(ig_checked_positions)(ig_graph *g, const ig_tensor *positions, ig_size limit)
 {
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, positions, 0, positions->rank);
@@ -109,66 +110,101 @@ const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, i
 const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
                                      int batch_axis, int time_axis)
 {
-    ig_expect_shape(g, lengths, "the list of lengths", IG_SHAPE(ig_extent(x, batch_axis)));
-    lengths = ig_checked_positions(g, lengths, ig_extent(x, time_axis) + 1);
+    ig_expect_shape(g, lengths, "the list of lengths", 1, x->sizes + batch_axis);
+    lengths = ig_checked_positions(g, lengths, ig_size_add(x->sizes[time_axis], 1));
     const ig_tensor *last = ig_align(g, ig_plus(g, lengths, -1), batch_axis, x->rank);
     const ig_tensor *times = ig_positions(g, x, IG_BIT(time_axis));
     const ig_tensor *mirrored = ig_sub(g, last, times);
     times = ig_where(g, ig_binary_number(g, IG_OP_LT, mirrored, 0), times, mirrored);
-    return ig_take_along(g, x, ig_broadcast(g, times, x->rank, ig_shape(x)), time_axis);
+    return ig_take_along(g, x, ig_broadcast(g, times, x->rank, x->sizes), time_axis);
 }
 
-ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start, int64_t end,
+/* An end of a range, counted from the start and kept between the limits. Deciding by guards leaves
+ * the result a simpler formula than a minimum and a maximum would. */
+static ig_size resolve_end(ig_size end, ig_size extent, int64_t lowest, ig_size highest)
+{
+    if (ig_size_less(end, 0))
+        end = ig_size_less(end, ig_size_sub(lowest, extent)) ? ig_fixed_size(lowest)
+                                                             : ig_size_add(end, extent);
+    /* Where they are equal, the choice that holds for more sizes is taken. */
+    bool is_within = end.formula ? !ig_size_less(highest, end) : ig_size_less(end, highest);
+    return is_within ? end : highest;
+}
+
+ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, ig_size start, ig_size end,
                           int64_t step)
 {
     if (step == 0)
         ig_invalid(g, "the step along axis %d is 0", axis);
-    int64_t extent = ig_extent(x, axis), lowest = step > 0 ? 0 : -1;
-    start = ig_clamp(start < 0 ? start + extent : start, 0, extent + lowest);
-    end = ig_clamp(end < 0 ? end + extent : end, lowest, extent + lowest);
-    step = ig_clamp(step, -extent - 1, extent + 1);
-    int64_t count = step > 0 ? ig_ceil_div(end - start, step) : ig_ceil_div(start - end, -step);
-    return (ig_steps){start, step, ig_max(count, 0)};
+    int64_t lowest = step > 0 ? 0 : -1;
+    ig_size extent = x->sizes[axis], highest = ig_size_add(extent, lowest);
+    start = resolve_end(start, extent, 0, highest);
+    end = resolve_end(end, extent, lowest, highest);
+    step = ig_clamp(step, -extent.bound - 1, extent.bound + 1);
+    ig_size count = step > 0 ? ig_size_ceil_div(ig_size_sub(end, start), step)
+                             : ig_size_ceil_div(ig_size_sub(start, end), -step);
+    return (ig_steps){
+        .start = start, .count = ig_size_less(count, 1) ? ig_fixed_size(0) : count, .step = step};
 }
 
-const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
-                                int64_t end, int64_t step)
+const ig_tensor *(ig_slice_range)(ig_graph *g, const ig_tensor *x, int axis, ig_size start,
+                                  ig_size end, int64_t step)
 {
     ig_steps steps = ig_resolve_range(g, x, axis, start, end, step);
     return ig_slice(g, x, axis, steps.start, steps.step, steps.count);
 }
 
-ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count)
+ig_size_list(ig_piece_sizes)(ig_graph *g, ig_size extent, ig_size each, int64_t count)
 {
-    int64_t *sizes = IG_NEW(g->arena, int64_t, count);
-    for (int64_t i = 0; i < count; i++)
-        sizes[i] = ig_clamp(extent - i * each, 0, each);
-    return (ig_ints){sizes, (size_t)count};
-}
-
-void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces)
-{
-    int64_t extent = ig_extent(x, axis), start = 0;
-    size_t done = 0;
-    for (; done < sizes.count; start += sizes.items[done++]) {
-        if (sizes.items[done] < 0 || sizes.items[done] > extent - start)
-            break;
-        pieces[done] = ig_slice(g, x, axis, start, 1, sizes.items[done]);
+    ig_size *sizes = IG_NEW(g->arena, ig_size, count);
+    for (int64_t i = 0; i < count; i++) {
+        sizes[i] = ig_size_less(extent, each) ? extent : each;
+        extent = ig_size_sub(extent, sizes[i]);
     }
-    if (done < sizes.count || start != extent)
-        ig_invalid(g, "axis %d of shape %s cannot be split into the sizes %s", axis,
-                   ig_shape_text(g, x), ig_ints_text(g, sizes));
+    return (ig_size_list){sizes, (size_t)count};
 }
 
-const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const int64_t *repeats)
+void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_size_list sizes,
+              const ig_tensor **pieces)
+{
+    ig_size extent = x->sizes[axis], start = ig_fixed_size(0);
+    size_t done = 0;
+    for (; done < sizes.count; done++) {
+        ig_size size = sizes.items[done];
+        if (ig_size_less(size, 0) || ig_size_less(ig_size_sub(extent, start), size))
+            break;
+        pieces[done] = ig_slice(g, x, axis, start, 1, size);
+        start = ig_size_add(start, size);
+    }
+    if (done < sizes.count || !ig_size_equal(start, extent))
+        ig_invalid(g, "axis %d of shape %s cannot be split into the sizes %s", axis,
+                   ig_shape_text(g, x), ig_size_list_text(g, sizes));
+}
+
+static ig_size times(ig_graph *g, ig_size size, ig_size count)
+{
+    ig_checked_mul(g->arena, size.bound, count.bound);
+    return ig_size_mul(size, count);
+}
+
+const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const ig_size *repeats)
 {
     ig_mapping m = {.g = g};
     for (int axis = 0; axis < x->rank; axis++) {
-        if (repeats[axis] < 0)
-            ig_invalid(g, "axis %d cannot be repeated %" PRId64 " times", axis, repeats[axis]);
-        int64_t extent = ig_checked_mul(g->arena, ig_extent(x, axis), repeats[axis]);
-        m.from[axis].index =
-            ig_index_mod(g->indices, ig_mapping_axis(&m, extent), ig_max(ig_extent(x, axis), 1));
+        if (ig_size_less(repeats[axis], 0))
+            ig_invalid(g, "axis %d cannot be repeated %" PRId64 " times", axis,
+                       ig_size_now(repeats[axis]));
+        ig_size size = x->sizes[axis];
+        const ig_index *position = ig_mapping_axis(&m, times(g, size, repeats[axis]));
+        if (!size.formula) {
+            m.from[axis].index = ig_index_mod(g->indices, position, ig_max(size.bound, 1));
+        } else if (ig_size_equal(repeats[axis], 1)) {
+            m.from[axis].index = position;
+        } else {
+            const ig_tensor *positions = ig_iota(g, INGOT_INT32, m.sizes[axis]);
+            positions = ig_align(g, ig_binary_size(g, IG_OP_REM, positions, size), axis, x->rank);
+            m.from[axis] = (ig_coordinate){.gathered = positions, .is_inside = true};
+        }
     }
     return ig_mapping_apply(&m, x);
 }
@@ -179,8 +215,7 @@ const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64
         return x;
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, x, 0, axis);
-    const ig_index *position =
-        ig_mapping_axis(&m, ig_checked_mul(g->arena, ig_extent(x, axis), count));
+    const ig_index *position = ig_mapping_axis(&m, times(g, x->sizes[axis], IG_SIZE(count)));
     m.from[axis].index = ig_index_div(g->indices, position, ig_max(count, 1));
     ig_mapping_keep(&m, x, axis + 1, x->rank);
     return ig_mapping_apply(&m, x);
@@ -206,24 +241,25 @@ const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t be
     after = ig_max(after, 0);
     if (before == 0 && after == 0)
         return x;
-    int64_t extent = ig_extent(x, axis);
-    int64_t padded = ig_checked_add(g->arena, ig_checked_add(g->arena, extent, before), after);
+    ig_size extent = x->sizes[axis], last = ig_size_sub(extent, 1);
+    ig_size padded = ig_size_add(ig_size_add(extent, before), after);
     ig_expect_within_limits(g, 1, &padded);
-    if (extent == 0)
+    if (extent.bound == 0)
         ig_invalid(g, "axis %d is empty, so it has no elements to pad with", axis);
     const ig_tensor *positions = ig_plus(g, ig_iota(g, INGOT_INT32, padded), (double)-before);
     if (border == IG_BORDER_WRAP) /* ig_take wraps the negative remainders */
-        return ig_take(g, x, ig_binary_number(g, IG_OP_REM, positions, (double)extent), axis);
-    if (border == IG_BORDER_EDGE || extent == 1)
-        return ig_take(g, x, ig_between(g, positions, 0, (double)extent - 1), axis);
-    double last = (double)extent - 1;
+        return ig_take(g, x, ig_binary_size(g, IG_OP_REM, positions, extent), axis);
+    if (border == IG_BORDER_EDGE || extent.bound == 1) {
+        positions = ig_binary_number(g, IG_OP_MAX, positions, 0);
+        return ig_take(g, x, ig_binary_size(g, IG_OP_MIN, positions, last), axis);
+    }
     const ig_tensor *phase =
-        ig_binary_number(g, IG_OP_REM, ig_unary(g, IG_OP_ABS, positions), 2 * last);
-    const ig_tensor *from_end = ig_unary(g, IG_OP_ABS, ig_plus(g, phase, -last));
-    return ig_take(g, x, ig_number_binary(g, IG_OP_SUB, last, from_end), axis);
+        ig_binary_size(g, IG_OP_REM, ig_unary(g, IG_OP_ABS, positions), ig_size_mul(last, 2));
+    const ig_tensor *from_end = ig_unary(g, IG_OP_ABS, ig_binary_size(g, IG_OP_SUB, phase, last));
+    return ig_take(g, x, ig_sub(g, ig_size_number(g, INGOT_INT32, last), from_end), axis);
 }
 
-const ig_tensor *ig_diagonals(ig_graph *g, int64_t rows, int64_t columns)
+const ig_tensor *(ig_diagonals)(ig_graph *g, ig_size rows, ig_size columns)
 {
     const ig_tensor *row = ig_align(g, ig_iota(g, INGOT_INT32, rows), 0, 2);
     return ig_sub(g, ig_iota(g, INGOT_INT32, columns), row);
@@ -233,7 +269,7 @@ const ig_tensor *ig_triangle(ig_graph *g, const ig_tensor *x, const ig_tensor *d
                              bool is_upper)
 {
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
-    const ig_tensor *own = ig_diagonals(g, ig_extent(x, x->rank - 2), ig_extent(x, x->rank - 1));
+    const ig_tensor *own = ig_diagonals(g, x->sizes[x->rank - 2], x->sizes[x->rank - 1]);
     const ig_tensor *is_kept =
         is_upper ? ig_binary(g, IG_OP_LE, diagonal, own) : ig_binary(g, IG_OP_LE, own, diagonal);
     return ig_where_number(g, is_kept, x, 0);
@@ -250,17 +286,19 @@ const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t bloc
                          2, 5, 3)
             : IG_PERMUTE(g, ig_replace_axes(g, x, 1, 2, IG_SHAPE(block, block, channels)), 0, 3, 4,
                          1, 5, 2);
-    return ig_replace_axes(g, blocks, 2, 6,
-                           IG_SHAPE(ig_extent(x, 2) * block, ig_extent(x, 3) * block));
+    return ig_replace_axes(
+        g, blocks, 2, 6,
+        IG_SIZE_LIST(ig_size_mul(x->sizes[2], block), ig_size_mul(x->sizes[3], block)));
 }
 
 const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block,
                                    bool channels_outermost)
 {
     ig_expect_rank(g, x, "the input", 4, 4);
-    int64_t height = ig_split_evenly(g, ig_extent(x, 2), block, "rows");
-    int64_t width = ig_split_evenly(g, ig_extent(x, 3), block, "columns");
-    const ig_tensor *blocks = ig_replace_axes(g, x, 2, 4, IG_SHAPE(height, block, width, block));
+    ig_size height = ig_split_size(g, x->sizes[2], block, "rows");
+    ig_size width = ig_split_size(g, x->sizes[3], block, "columns");
+    const ig_tensor *blocks =
+        ig_replace_axes(g, x, 2, 4, IG_SIZE_LIST(height, block, width, block));
     int64_t channels = ig_checked_mul(g->arena, ig_extent(x, 1), block * block);
     blocks = channels_outermost ? IG_PERMUTE(g, blocks, 0, 1, 3, 5, 2, 4)
                                 : IG_PERMUTE(g, blocks, 0, 3, 5, 1, 2, 4);

@@ -17,27 +17,29 @@ ig_mapping ig_taking_along(ig_graph *g, const ig_tensor *x, const ig_tensor *ind
 ig_mapping ig_taking_points(ig_graph *g, const ig_tensor *x, const ig_tensor *indices,
                             int batch_axes);
 /* The integers as int32. One that is negative or not below `limit` fails the run. */
-const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, int64_t limit);
+const ig_tensor *ig_checked_positions(ig_graph *g, const ig_tensor *positions, ig_size limit);
 /* Reverses the first lengths[b] elements along `time_axis`, for each b along `batch_axis`. */
 const ig_tensor *ig_reverse_prefixes(ig_graph *g, const ig_tensor *x, const ig_tensor *lengths,
                                      int batch_axis, int time_axis);
 
 typedef struct ig_steps {
-    int64_t start, step, count;
+    ig_size start, count;
+    int64_t step;
 } ig_steps;
 
 /* The indices that ig_slice_range takes. */
-ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start, int64_t end,
+ig_steps ig_resolve_range(ig_graph *g, const ig_tensor *x, int axis, ig_size start, ig_size end,
                           int64_t step);
 /* x[start:end:step] along one axis. Both ends may lie outside it. */
-const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, int64_t start,
-                                int64_t end, int64_t step);
+const ig_tensor *ig_slice_range(ig_graph *g, const ig_tensor *x, int axis, ig_size start,
+                                ig_size end, int64_t step);
 /* The sizes of `count` pieces that each take `each` elements, for as long as `extent` lasts. */
-ig_ints ig_piece_sizes(ig_graph *g, int64_t extent, int64_t each, int64_t count);
+ig_size_list ig_piece_sizes(ig_graph *g, ig_size extent, ig_size each, int64_t count);
 /* Consecutive pieces of these sizes, which must add up to the axis's extent. */
-void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_ints sizes, const ig_tensor **pieces);
+void ig_split(ig_graph *g, const ig_tensor *x, int axis, ig_size_list sizes,
+              const ig_tensor **pieces);
 /* As numpy.tile: `repeats` has a count for each axis. */
-const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const int64_t *repeats);
+const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const ig_size *repeats);
 /* As numpy.repeat: each element `count` times in a row. */
 const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64_t count);
 
@@ -51,7 +53,7 @@ typedef enum ig_border { IG_BORDER_EDGE, IG_BORDER_REFLECT, IG_BORDER_WRAP } ig_
 const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t before, int64_t after,
                            ig_border border);
 /* column - row for each element of a matrix, as int32. */
-const ig_tensor *ig_diagonals(ig_graph *g, int64_t rows, int64_t columns);
+const ig_tensor *ig_diagonals(ig_graph *g, ig_size rows, ig_size columns);
 /* Zeroes what lies below one of those int32 diagonals, or above it, in the last two axes. */
 const ig_tensor *ig_triangle(ig_graph *g, const ig_tensor *x, const ig_tensor *diagonal,
                              bool is_upper);
@@ -62,5 +64,13 @@ const ig_tensor *ig_depth_to_space(ig_graph *g, const ig_tensor *x, int64_t bloc
                                    bool channels_outermost);
 const ig_tensor *ig_space_to_depth(ig_graph *g, const ig_tensor *x, int64_t block,
                                    bool channels_outermost);
+
+/* These take integers in place of sizes too. */
+#define ig_checked_positions(g, positions, limit) ig_checked_positions(g, positions, IG_SIZE(limit))
+#define ig_slice_range(g, x, axis, start, end, step) \
+    ig_slice_range(g, x, axis, IG_SIZE(start), IG_SIZE(end), step)
+#define ig_piece_sizes(g, extent, each, count) \
+    ig_piece_sizes(g, IG_SIZE(extent), IG_SIZE(each), count)
+#define ig_diagonals(g, rows, columns) ig_diagonals(g, IG_SIZE(rows), IG_SIZE(columns))
 
 #endif

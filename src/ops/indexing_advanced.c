@@ -2,6 +2,7 @@
 #include "ops/indexing_advanced.h"
 
 #include "ops/indexing.h"
+#include "ops/sizes.h"
 
 /* ---- Masks ---- */
 
@@ -12,7 +13,7 @@ typedef struct prefix_count {
 
 static prefix_count count_prefixes(ig_graph *g, const ig_tensor *x)
 {
-    const ig_tensor *is_set = ig_reshape(g, ig_cast(g, x, INGOT_BOOL), 1, (int64_t[]){ig_count(x)});
+    const ig_tensor *is_set = ig_ravel(g, ig_cast(g, x, INGOT_BOOL));
     return (prefix_count){is_set, ig_scan(g, IG_OP_ADD, ig_cast(g, is_set, INGOT_INT32), 0)};
 }
 
@@ -22,24 +23,24 @@ const ig_tensor *ig_count_nonzero(ig_graph *g, const ig_tensor *x)
     return ig_reduce(g, IG_OP_ADD, ones, ig_axis_range(0, x->rank), false);
 }
 
-static int64_t read_count(const ig_call *call, const ig_tensor *x)
+static ig_size read_count(const ig_call *call, const ig_tensor *x)
 {
-    return ig_read_scalar(call, ig_count_nonzero(call->g, x), "the count").integer;
+    return ig_read_size(call, ig_count_nonzero(call->g, x), "the count");
 }
 
 /* The row-major positions of the first `count` elements that are set, and then -1. */
-static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, int64_t count)
+static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, ig_size count)
 {
     const ig_tensor *positions = ig_filled(g, INGOT_INT32, -1, 1, &count);
-    if (count == 0)
+    if (ig_is_empty(positions))
         return positions;
     prefix_count t = count_prefixes(g, x);
     const ig_tensor *is_kept =
-        ig_binary(g, IG_OP_AND, t.is_set, ig_binary_number(g, IG_OP_LE, t.running, (double)count));
+        ig_binary(g, IG_OP_AND, t.is_set, ig_binary_size(g, IG_OP_LE, t.running, count));
     ig_mapping m = {.g = g};
-    ig_mapping_axis(&m, ig_count(x));
+    ig_mapping_keep(&m, t.is_set, 0, 1);
     m.from[0].gathered = ig_where_number(g, is_kept, ig_plus(g, t.running, -1), 0);
-    ig_updates updates = {.values = ig_iota(g, INGOT_INT32, ig_count(x)),
+    ig_updates updates = {.values = ig_iota(g, INGOT_INT32, m.sizes[0]),
                           .combine = IG_OVERWRITE,
                           .mask = is_kept,
                           .is_distinct = true};
@@ -56,17 +57,17 @@ static void unravel(ig_graph *g, const ig_tensor *positions, const ig_tensor *x,
                     const ig_tensor **coordinates)
 {
     for (int axis = x->rank - 1; axis >= 0; axis--) {
-        double extent = (double)ig_extent(x, axis);
-        coordinates[axis] = axis ? ig_binary_number(g, IG_OP_REM, positions, extent) : positions;
-        positions = ig_binary_number(g, IG_OP_DIV, positions, extent);
+        ig_size extent = x->sizes[axis];
+        coordinates[axis] = axis ? ig_binary_size(g, IG_OP_REM, positions, extent) : positions;
+        positions = ig_binary_size(g, IG_OP_DIV, positions, extent);
     }
 }
 
-const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, int64_t count)
+const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, ig_size count)
 {
     const ig_tensor *positions = find_first(g, x, count), *coordinates[IG_MAX_AXES];
     if (x->rank == 0)
-        return ig_filled(g, INGOT_INT64, 0, IG_SHAPE(count, 0));
+        return ig_filled(g, INGOT_INT64, 0, IG_SIZE_LIST(count, 0));
     unravel(g, positions, x, coordinates);
     const ig_tensor *is_spare = ig_insert_axis(g, ig_binary_number(g, IG_OP_LT, positions, 0), 1);
     const ig_tensor *stacked = ig_stack(g, coordinates, (size_t)x->rank, 1);
@@ -88,7 +89,7 @@ const ig_tensor *ig_compress(const ig_call *call, const ig_tensor *x, const ig_t
 static void broadcast_with_mask(ig_graph *g, const ig_tensor **x, const ig_tensor **mask)
 {
     int rank = 0;
-    int64_t shape[IG_MAX_AXES];
+    ig_size shape[IG_MAX_AXES];
     ig_shape_broadcast(g, &rank, shape, *x);
     ig_shape_broadcast(g, &rank, shape, *mask);
     *x = ig_broadcast(g, *x, rank, shape);
@@ -99,7 +100,7 @@ const ig_tensor *ig_masked_select(const ig_call *call, const ig_tensor *x, const
 {
     broadcast_with_mask(call->g, &x, &mask);
     const ig_tensor *positions = ig_nonzero_positions(call, mask);
-    return ig_take(call->g, ig_reshape(call->g, x, 1, (int64_t[]){ig_count(x)}), positions, 0);
+    return ig_take(call->g, ig_ravel(call->g, x), positions, 0);
 }
 
 const ig_tensor *ig_masked_scatter(ig_graph *g, const ig_tensor *x, const ig_tensor *mask,
@@ -110,9 +111,9 @@ const ig_tensor *ig_masked_scatter(ig_graph *g, const ig_tensor *x, const ig_ten
     prefix_count t = count_prefixes(g, mask);
     /* Unmasked elements read one element of padding before the source, which may itself be
      * empty. */
-    source = ig_pad_axis(g, ig_reshape(g, source, 1, (int64_t[]){ig_count(source)}), 0, 1, 0, NULL);
+    source = ig_pad_axis(g, ig_ravel(g, source), 0, 1, 0, NULL);
     const ig_tensor *positions = ig_where_number(g, t.is_set, t.running, 0);
-    const ig_tensor *taken = ig_take(g, source, ig_reshape(g, positions, x->rank, ig_shape(x)), 0);
+    const ig_tensor *taken = ig_take(g, source, ig_reshape(g, positions, x->rank, x->sizes), 0);
     return ig_where(g, ig_cast(g, mask, INGOT_BOOL), taken, x);
 }
 
@@ -141,7 +142,7 @@ static void check_indices(ig_graph *g, const ig_tensor *x, const ig_tensor *cons
             ig_invalid(g, "there are too many indices for a tensor of shape %s",
                        ig_shape_text(g, x));
         if (indices[i] && indices[i]->type == INGOT_BOOL)
-            ig_expect_shape(g, indices[i], "the mask", indices[i]->rank, ig_shape(x) + axis);
+            ig_expect_shape(g, indices[i], "the mask", indices[i]->rank, x->sizes + axis);
         else if (indices[i])
             ig_expect_integer(g, indices[i], "the indices");
     }
@@ -173,7 +174,7 @@ static ig_mapping map_subscript(ig_graph *g, const subscript *s)
 {
     int rank = 0, first = 0;
     bool has_index = false;
-    int64_t shape[IG_MAX_AXES];
+    ig_size shape[IG_MAX_AXES];
     for (int axis = 0; axis < s->count; axis++) {
         if (!s->indices[axis])
             continue;
@@ -232,13 +233,13 @@ static const ig_tensor *fill_masked(ig_graph *g, const ig_tensor *x, const ig_te
     if (values->rank > rank || (combine != IG_OVERWRITE && x->type == INGOT_BOOL))
         return NULL;
     values = ig_align(g, values, rank - values->rank, rank);
-    if (ig_extent(values, axis) != 1)
+    if (!ig_is_unit_axis(values, axis))
         return NULL;
     int64_t ones[IG_MAX_AXES];
     for (int i = 0; i < mask->rank; i++)
         ones[i] = 1;
     values = ig_replace_axes(g, values, axis, axis + 1, mask->rank, ones);
-    values = ig_broadcast(g, values, x->rank, ig_shape(x));
+    values = ig_broadcast(g, values, x->rank, x->sizes);
     if (combine != IG_OVERWRITE)
         values = ig_binary(g, combine, x, values);
     return ig_where(g, ig_align(g, mask, axis, x->rank), values, x);
@@ -250,7 +251,7 @@ const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
 {
     ig_graph *g = call->g;
     check_indices(g, x, indices, count);
-    while (values->rank > 0 && ig_extent(values, 0) == 1)
+    while (values->rank > 0 && ig_is_unit_axis(values, 0))
         values = ig_select(g, values, 0, 0);
     int axis = 0;
     const ig_tensor *mask = find_lone_mask(indices, count, &axis);
@@ -260,7 +261,7 @@ const ig_tensor *ig_put_indexed(const ig_call *call, const ig_tensor *x,
     subscript s = expand_masks(call, x, indices, count);
     ig_mapping m = map_subscript(g, &s);
     ig_updates updates = {.values = values, .combine = combine, .is_distinct = mask != NULL};
-    return ig_reshape(g, ig_mapping_put(&m, s.x, updates), x->rank, ig_shape(x));
+    return ig_reshape(g, ig_mapping_put(&m, s.x, updates), x->rank, x->sizes);
 }
 
 const ig_tensor *ig_embedding(ig_graph *g, const ig_tensor *table, const ig_tensor *indices,

@@ -25,7 +25,7 @@ const ig_tensor *ig_nonzero_positions(const ig_call *call, const ig_tensor *x);
 /* As torch.nonzero: their int64 coordinates, of shape [count, rank]. */
 const ig_tensor *ig_nonzero(const ig_call *call, const ig_tensor *x);
 /* As torch.nonzero_static: the first `count` of those, and then rows of -1. */
-const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, int64_t count);
+const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, ig_size count);
 /* As numpy.compress. The condition has rank 1, and may be shorter than the axis. */
 const ig_tensor *ig_compress(const ig_call *call, const ig_tensor *x, const ig_tensor *condition,
                              int axis);

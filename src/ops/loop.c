@@ -17,10 +17,10 @@ static const ig_tensor *parameter_like(const loop_builder *b, const ig_tensor *t
 {
     ig_value prototype = {.kind = IG_INPUT,
                           .type = t->type,
-                          .count = ig_count(t),
+                          .count = t->value->count,
                           .slot = SIZE_MAX - number * (UINT8_MAX + 1) - (size_t)b->depth,
                           .loop_depth = (uint8_t)b->depth};
-    return ig_wrap(b->g, ig_value_like(b->g, &prototype, NULL), t->rank, ig_shape(t), NULL);
+    return ig_wrap(b->g, ig_value_like(b->g, &prototype, NULL), t->rank, t->sizes, NULL);
 }
 
 /* Returns whether the body leaves the state as it is. */
@@ -28,11 +28,11 @@ static bool add_state(loop_builder *b, const ig_tensor *initial, const ig_tensor
                       const ig_tensor *next)
 {
     ig_graph *g = b->g;
-    ig_value *value = ig_flatten(g, next, NULL);
+    ig_value *value = ig_lay_out(g, next, parameter->rank, parameter->sizes, NULL);
     /* Another state's memory may be overwritten before this one is copied from it. */
     if (value->kind == IG_INPUT && value != parameter->value)
         value = ig_stored_copy(g, value);
-    IG_PUSH(g->arena, b->operands, ig_flatten(g, initial, NULL));
+    IG_PUSH(g->arena, b->operands, ig_row_major(g, initial)->value);
     IG_PUSH(g->arena, b->parameters, parameter->value);
     IG_PUSH(g->arena, b->next, value);
     return value == parameter->value;
@@ -48,7 +48,7 @@ static ig_value_list find_captures(loop_builder *b)
         IG_PUSH(arena, waiting, b->next.items[i]);
     while (waiting.count > 0) {
         ig_value *v = waiting.items[--waiting.count];
-        if (v->is_constant || ig_table_get(&b->seen, v->key))
+        if (v->is_constant || v->kind == IG_SIZES || ig_table_get(&b->seen, v->key))
             continue;
         ig_table_put(arena, &b->seen, v->key, v);
         if (v->loop_depth < b->depth && !ig_value_is_reindex(v)) {
@@ -90,17 +90,17 @@ static const ig_tensor *last_state(ig_graph *g, ig_value *loop, size_t state, co
 {
     ig_value prototype = {.kind = IG_LOOP_STATE,
                           .type = like->type,
-                          .count = ig_count(like),
+                          .count = like->value->count,
                           .arg_count = 1,
                           .slot = state};
-    return ig_wrap(g, ig_value_like(g, &prototype, &loop), like->rank, ig_shape(like), NULL);
+    return ig_wrap(g, ig_value_like(g, &prototype, &loop), like->rank, like->sizes, NULL);
 }
 
 static bool have_one_form(const ig_tensor *a, const ig_tensor *b)
 {
     bool have = b->value && a->type == b->type && a->rank == b->rank;
     for (int axis = 0; have && axis < a->rank; axis++)
-        have = ig_extent(a, axis) == ig_extent(b, axis);
+        have = ig_size_equal(a->sizes[axis], b->sizes[axis]);
     return have;
 }
 
@@ -115,12 +115,12 @@ static const ig_tensor *add_slices(loop_builder *b, const ig_repetition *r, cons
                                    const ig_tensor *iteration, size_t number)
 {
     ig_graph *g = b->g;
-    int64_t shape[IG_MAX_AXES] = {r->bound.iterations};
+    ig_size shape[IG_MAX_AXES] = {IG_SIZE(r->bound.iterations)};
     for (int axis = 0; axis < slice->rank; axis++)
-        shape[1 + axis] = ig_extent(slice, axis);
+        shape[1 + axis] = slice->sizes[axis];
     ig_expect_within_limits(g, (size_t)slice->rank + 1, shape);
     const ig_tensor *initial = ig_filled(g, slice->type, 0, slice->rank + 1, shape);
-    if (ig_count(initial) == 0)
+    if (ig_is_empty(initial))
         return initial;
     const ig_tensor *rows = parameter_like(b, initial, number);
     const ig_tensor *row = ig_insert_axis(g, ig_plus(g, iteration, -(double)r->first), 0);
@@ -138,7 +138,7 @@ static bool build_loop(loop_builder *b, ig_repetition *r)
     for (size_t i = 0; i < r->state_count; i++) {
         if (!initial[i]->value)
             return false;
-        parameters[i] = ig_count(initial[i]) > 0 ? parameter_like(b, initial[i], i) : initial[i];
+        parameters[i] = !ig_is_empty(initial[i]) ? parameter_like(b, initial[i], i) : initial[i];
     }
     const ig_tensor *first = ig_constant(g, INGOT_INT64, 0, NULL, &r->first);
     const ig_tensor *iteration = parameter_like(b, first, count);
@@ -149,7 +149,7 @@ static bool build_loop(loop_builder *b, ig_repetition *r)
     for (size_t i = 0; i < r->state_count; i++) {
         if (!have_one_form(initial[i], next[i]))
             return false;
-        if (ig_count(initial[i]) > 0)
+        if (!ig_is_empty(initial[i]))
             changes_nothing &= add_state(b, initial[i], parameters[i], next[i]);
     }
     ig_loop_bound bound = r->bound;
@@ -169,7 +169,7 @@ static bool build_loop(loop_builder *b, ig_repetition *r)
         r->end = last_state(g, loop, b->next.count - 1, first);
     for (size_t i = 0, state = 0; loop && !only_counts && i < count; i++)
         r->tensors[i] =
-            ig_count(initial[i]) > 0 ? last_state(g, loop, state++, initial[i]) : initial[i];
+            !ig_is_empty(initial[i]) ? last_state(g, loop, state++, initial[i]) : initial[i];
     return loop != NULL;
 }
 

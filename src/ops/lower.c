@@ -3,7 +3,6 @@
 
 #include "ops/bindings.h"
 #include "ops/check.h"
-#include "ops/growth/growth.h"
 
 typedef struct lowering {
     ig_lowering_context context; /* first, so that a call's context casts to this */
@@ -14,7 +13,7 @@ typedef struct lowering {
     const ig_tensor **outputs;
     const ig_operator **rows;
     ig_bindings bindings;
-    ig_table evaluated;                            /* from a value's key to its elements */
+    ig_table evaluated; /* from a value's key to an equal one that is known */
     const ig_call *open_calls[IG_MAX_NESTING + 1]; /* the current node and those around it */
     int depth;
     const ig_node *blamed; /* the node that an error is reported against */
@@ -28,24 +27,24 @@ static _Noreturn void ask_to_unroll(lowering *l)
     ig_raise(l->g->arena, INGOT_UNSUPPORTED, "its loop must be unrolled");
 }
 
-static const void *fetch(lowering *l, ig_value *value)
+static ig_value *fetch(lowering *l, ig_value *value)
 {
     ig_value_list live = ig_list_live_values(&l->bindings, l->open_calls, l->depth);
     return l->host->fetch(l->host, value, live.items, live.count);
 }
 
-static const void *evaluate(const ig_call *call, ig_value *value)
+static ig_value *evaluate(const ig_call *call, ig_value *value)
 {
     lowering *l = (lowering *)call->context;
-    const void *data = ig_table_get(&l->evaluated, value->key);
+    ig_value *data = ig_table_get(&l->evaluated, value->key);
     if (data)
         return data;
     if (value->loop_depth > 0)
         ask_to_unroll(l);
-    if (!value->is_constant)
-        ig_growth_check_fetch(l->host->growth, value);
     l->blamed = NULL; /* the host runs earlier nodes, and names the one that fails */
-    data = value->is_constant ? l->host->fold(l->host, value) : fetch(l, value);
+    data = value->is_constant
+               ? ig_value_data(l->g, value->type, value->count, l->host->fold(l->host, value))
+               : fetch(l, value);
     l->blamed = call->node;
     ig_table_put(l->g->arena, &l->evaluated, value->key, data);
     return data;
@@ -60,7 +59,7 @@ static void lower_node(lowering *l, const ig_node *node)
     call.visit = l->context.visits[node->origin]++;
     ig_bindings_get(&l->bindings, node->inputs, call.inputs);
     l->open_calls[l->depth++] = &call;
-    ig_growth_run(l->host->growth, &call);
+    ig_call_run(&call);
     if (l->host->random.has_drawn_in_loop)
         ask_to_unroll(l);
     l->open_calls[--l->depth] = NULL;
@@ -81,9 +80,9 @@ static void lower_graph(lowering *l, const ig_subgraph *graph, const ig_tensor *
         lower_node(l, graph->nodes.items[i]);
     ig_bindings_get(&l->bindings, graph->outputs, outputs);
     for (size_t i = 0; i < graph->outputs.count; i++) {
-        if (outputs[i] && ig_count(outputs[i]) > IG_MAX_ELEMENTS) {
+        if (outputs[i] && outputs[i]->value && outputs[i]->value->count > IG_MAX_ELEMENTS) {
             l->blamed = l->model->values.items[graph->outputs.items[i]].producer;
-            ig_expect_within_limits(l->g, (size_t)outputs[i]->rank, ig_shape(outputs[i]));
+            ig_expect_within_limits(l->g, (size_t)outputs[i]->rank, outputs[i]->sizes);
         }
         if (graph->outputs.items[i] >= graph->first_value)
             ig_bindings_release(&l->bindings, graph->outputs.items[i]);
@@ -99,7 +98,6 @@ static void run_subgraph(const ig_call *call, const ig_subgraph *graph,
     lower_graph(l, graph, inputs, outputs);
     l->blamed = call->node;
     l->g->origin = call->node->origin;
-    ig_growth_check_results(l->host->growth, call, outputs, graph->outputs.count);
 }
 
 typedef struct subgraph_run {
@@ -141,7 +139,7 @@ static void lower_model(void *context)
     l->context.visits = IG_NEW(l->g->arena, uint32_t, model->nodes.count);
     l->bindings = ig_bindings_create(l->g, model);
     for (size_t i = 0; i < model->input_count; i++)
-        ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, ig_shape(l->inputs[i]));
+        ig_expect_within_limits(l->g, (size_t)l->inputs[i]->rank, l->inputs[i]->sizes);
     lower_graph(l, model->graph, l->inputs, l->outputs);
     for (size_t i = 0; i < model->output_count + model->state_count; i++) {
         bool is_state = i >= model->output_count;
@@ -168,7 +166,6 @@ void ig_lower(ig_graph *g, const ig_model *model, const ig_tensor *const *inputs
                               .model = model,
                               .max_iterations = host->max_iterations ? host->max_iterations
                                                                      : INGOT_DEFAULT_MAX_ITERATIONS,
-                              .growth = host->growth,
                               .random = &host->random},
                   .g = g,
                   .model = model,

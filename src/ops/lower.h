@@ -1,4 +1,4 @@
-/* Lowering: from a model's operators to primitives, for concrete input shapes. */
+/* Lowering: from a model's operators to primitives, for some input shapes. */
 #ifndef IG_OPS_LOWER_H
 #define IG_OPS_LOWER_H
 
@@ -6,17 +6,16 @@
 #include "model/model.h"
 #include "ops/random.h"
 
-/* How a lowering learns the elements of a value that decides a shape. Both calls return them in
- * aligned memory that outlasts the lowering, or raise. */
+/* How a lowering learns the elements of a value that decides a shape. Both calls may raise. */
 typedef struct ig_host {
-    /* Evaluates a constant. */
+    /* Evaluates a constant, into aligned memory. */
     const void *(*fold)(struct ig_host *host, ig_value *value);
     /* Ends a segment of the plan: runs what `value` needs and reads it back. `live` are the values
-     * that later nodes will use; any other is computed again if it turns out to be needed. */
-    const void *(*fetch)(struct ig_host *host, ig_value *value, ig_value *const *live,
-                         size_t live_count);
+     * that later nodes will use; any other is computed again if it turns out to be needed. Returns
+     * a value that is known, or is of kind IG_SIZES. */
+    ig_value *(*fetch)(struct ig_host *host, ig_value *value, ig_value *const *live,
+                       size_t live_count);
     uint64_t max_iterations;        /* 0 for INGOT_DEFAULT_MAX_ITERATIONS */
-    struct ig_growth *growth;       /* if it has marked any of the inputs; else null */
     ig_random_source random;        /* needs a key if ig_may_draw says so */
     const ig_tensor **node_results; /* unless null, gets the first result of each node */
 } ig_host;

@@ -25,7 +25,7 @@ ig_normalised ig_group_normalise(ig_graph *g, const ig_tensor *x, int64_t groups
     int64_t each = ig_split_evenly(g, ig_extent(x, 1), groups, "channels");
     const ig_tensor *grouped = ig_replace_axes(g, x, 1, 2, IG_SHAPE(groups, each));
     ig_normalised n = ig_normalise(g, grouped, ig_axis_range(2, grouped->rank), epsilon, true);
-    n.y = ig_reshape(g, n.y, x->rank, ig_shape(x));
+    n.y = ig_reshape(g, n.y, x->rank, x->sizes);
     return n;
 }
 
@@ -34,7 +34,7 @@ const ig_tensor *ig_scale_and_shift(ig_graph *g, const ig_tensor *x, const ig_te
 {
     const ig_tensor *y = scale ? ig_mul(g, x, scale) : x;
     y = shift ? ig_add(g, y, shift) : y;
-    ig_expect_shape(g, y, "the result, with its scale and bias,", x->rank, ig_shape(x));
+    ig_expect_shape(g, y, "the result, with its scale and bias,", x->rank, x->sizes);
     return y;
 }
 
@@ -47,7 +47,7 @@ const ig_tensor *ig_batch_normalise(ig_graph *g, const ig_tensor *x, ig_batch_no
     const ig_tensor **parameters[] = {&p.scale, &p.bias, &p.mean, &p.variance};
     const char *names[] = {"the scale", "the bias", "the mean", "the variance"};
     for (size_t i = 0; i < IG_COUNT(parameters); i++) {
-        ig_expect_shape(g, *parameters[i], names[i], p.scale->rank, ig_shape(x) + 1);
+        ig_expect_shape(g, *parameters[i], names[i], p.scale->rank, x->sizes + 1);
         *parameters[i] = ig_cast(g, *parameters[i], ig_compute_type(x->type));
     }
     const ig_tensor *scale =

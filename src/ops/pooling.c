@@ -33,22 +33,29 @@ static const ig_tensor *window_counts(ig_graph *g, const ig_tensor *x, const ig_
                                       ig_window window, bool counts_padding)
 {
     ingot_type type = ig_compute_type(x->type);
-    int64_t counted[IG_MAX_AXES] = {1, 1};
+    ig_size counted[IG_MAX_AXES] = {IG_SIZE(1), IG_SIZE(1)};
     double size = 1;
     bool overhangs = false;
     for (int axis = 2; axis < x->rank; axis++) {
         ig_window_axis *w = &window.axes[axis - 2];
-        int64_t reach = (ig_extent(sums, axis) - 1) * w->stride + ig_window_span(*w);
-        counted[axis] = ig_extent(x, axis) + (counts_padding ? w->before + w->after : 0);
+        counted[axis] = ig_size_add(x->sizes[axis], counts_padding ? w->before + w->after : 0);
         w->before = counts_padding ? 0 : w->before;
-        w->after = reach - w->before - counted[axis];
-        overhangs |= w->before > 0 || w->after > 0;
+        ig_size reach = ig_size_add(ig_size_mul(sums->sizes[axis], w->stride),
+                                    ig_window_span(*w) - w->stride - w->before);
+        ig_size beyond = ig_size_sub(reach, counted[axis]);
+        overhangs |= w->before > 0 ||
+                     (beyond.formula ? window.keeps_partial || (w->after > 0 && !counts_padding)
+                                     : beyond.bound > 0);
+        w->after = beyond.formula ? ig_window_span(*w) + w->after : beyond.bound;
         size *= (double)w->size;
     }
-    if (!overhangs || ig_count(sums) == 0)
+    if (!overhangs || ig_is_empty(sums))
         return ig_number(g, type, size);
     window.keeps_partial = false;
-    return ig_sum_pool(g, ig_filled(g, type, 1, x->rank, counted), &window);
+    const ig_tensor *counts = ig_sum_pool(g, ig_filled(g, type, 1, x->rank, counted), &window);
+    for (int axis = 2; axis < x->rank; axis++)
+        counts = ig_slice(g, counts, axis, 0, 1, sums->sizes[axis]);
+    return counts;
 }
 
 const ig_tensor *ig_average_pool(ig_graph *g, const ig_tensor *x, const ig_window *window,

@@ -8,15 +8,15 @@ const ig_tensor *ig_broadcast_quantization(ig_graph *g, const ig_tensor *paramet
                                            const ig_tensor *x, int64_t axis, int64_t block)
 {
     const char *what = "a scale or a zero point";
-    if (ig_count(parameter) == 1)
+    if (ig_is_single(parameter))
         return ig_as_scalar(g, parameter, what);
     int along = ig_axis(g, axis, x->rank);
     if (block <= 0) {
         ig_expect_shape(g, parameter, what, IG_SHAPE(ig_extent(x, along)));
         return ig_align(g, parameter, along, x->rank);
     }
-    int64_t *blocks = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
-    blocks[along] = ig_ceil_div(ig_extent(x, along), block);
+    ig_size *blocks = IG_COPY(g->arena, ig_size, x->sizes, x->rank);
+    blocks[along] = ig_size_ceil_div(x->sizes[along], block);
     ig_expect_shape(g, parameter, what, x->rank, blocks);
     const ig_tensor *repeated =
         ig_repeat_each(g, parameter, along, ig_min(block, ig_extent(x, along)));
@@ -32,8 +32,7 @@ const ig_tensor *ig_without_zero_point(ig_graph *g, const ig_tensor *x, const ig
     if (zero_point->type != x->type)
         ig_invalid(g, "the zero point is %s, but its tensor is %s",
                    ingot_type_name(zero_point->type), ingot_type_name(x->type));
-    return ig_sub(g, wide,
-                  ig_broadcast(g, ig_cast(g, zero_point, INGOT_INT32), x->rank, ig_shape(x)));
+    return ig_sub(g, wide, ig_broadcast(g, ig_cast(g, zero_point, INGOT_INT32), x->rank, x->sizes));
 }
 
 const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor *scale,
@@ -44,7 +43,7 @@ const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor 
     /* Every float type holds the difference of two bytes exactly. */
     const ig_tensor *wide = ingot_type_size(x->type) == 1 ? scale : ig_widen(g, scale);
     steps = ig_cast(g, steps, wide->type);
-    return ig_cast(g, ig_mul(g, steps, ig_broadcast(g, wide, x->rank, ig_shape(x))), scale->type);
+    return ig_cast(g, ig_mul(g, steps, ig_broadcast(g, wide, x->rank, x->sizes)), scale->type);
 }
 
 const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
@@ -77,7 +76,6 @@ const ig_tensor *ig_unpack_bits(ig_graph *g, const ig_tensor *bytes, int bits, i
     t = ig_binary_number(g, IG_OP_AND, ig_binary(g, IG_OP_SHR, t, shifts), 3);
     if (type == INGOT_INT8)
         t = ig_plus(g, ig_cast(g, ig_binary_number(g, IG_OP_XOR, t, 2), type), -2);
-    t = ig_slice(g, ig_reshape(g, t, 1, (int64_t[]){ig_count(t)}), 0, 0, 1,
-                 ig_shape_count(g, rank, shape));
+    t = ig_slice(g, ig_ravel(g, t), 0, 0, 1, ig_shape_count(g, rank, shape));
     return ig_reshape(g, t, rank, shape);
 }

@@ -39,7 +39,7 @@ static void random_words(ig_draw draw, const ig_tensor *words[2])
     ig_expect_within_limits(g, (size_t)draw.rank, draw.shape);
     const ig_tensor *keys[3];
     make_keys(draw, keys);
-    const ig_tensor *a = ig_iota(g, INGOT_UINT32, ig_shape_count(g, draw.rank, draw.shape));
+    const ig_tensor *a = ig_iota(g, INGOT_UINT32, ig_size_product(draw.rank, draw.shape));
     a = ig_add(g, ig_reshape(g, a, draw.rank, draw.shape), keys[0]);
     const ig_tensor *b =
         ig_broadcast(g, ig_plus(g, keys[1], draw.call->visit), draw.rank, draw.shape);
@@ -93,11 +93,11 @@ const ig_tensor *ig_dropout(const ig_call *call, const uint64_t *seed, const ig_
                             double ratio, const ig_tensor **is_kept)
 {
     ig_graph *g = call->g;
-    *is_kept = ig_filled(g, INGOT_BOOL, 1, x->rank, ig_shape(x));
+    *is_kept = ig_filled(g, INGOT_BOOL, 1, x->rank, x->sizes);
     if (ratio == 0)
         return x;
-    const ig_tensor *u = ig_random_uniform((ig_draw){
-        .call = call, .seed = seed, .type = x->type, .rank = x->rank, .shape = ig_shape(x)});
+    const ig_tensor *u = ig_random_uniform(
+        (ig_draw){.call = call, .seed = seed, .type = x->type, .rank = x->rank, .shape = x->sizes});
     *is_kept = ig_number_binary(g, IG_OP_LE, ratio, u);
     x = ig_mul(g, x, ig_cast(g, *is_kept, x->type));
     return ratio < 1 ? ig_times(g, x, 1 / (1 - ratio)) : x;

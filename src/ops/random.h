@@ -25,7 +25,7 @@ typedef struct ig_draw {
     const uint64_t *seed; /* null if the node has none */
     ingot_type type;      /* any float type; the numbers come in its compute type */
     int rank;
-    const int64_t *shape;
+    const ig_size *shape;
 } ig_draw;
 
 /* An operator that calls these needs IG_TAKES_RANDOM_KEY. Each iteration of a loop draws anew. */

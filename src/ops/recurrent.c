@@ -172,7 +172,7 @@ static void add_length_states(ig_graph *g, cell_form *form, const ig_tensor **st
     const ig_tensor *length = ig_full_precision(ig_cast(g, lengths, INGOT_FLOAT32)), *starts[2];
     for (size_t d = 0; d < IG_COUNT(starts); d++)
         starts[d] = r->is_reversed[d] ? ig_full_precision(ig_plus(g, length, -(double)r->steps))
-                                      : ig_filled(g, INGOT_FLOAT32, 0, 2, ig_shape(length));
+                                      : ig_filled(g, INGOT_FLOAT32, 0, 2, length->sizes);
     form->position = add_state(g, form, states, ig_stack(g, starts, (size_t)r->directions, 0));
     form->length = add_state(g, form, states, length);
 }
@@ -344,7 +344,7 @@ const ig_tensor *ig_recur(ig_graph *g, const ig_tensor *x, const ig_recurrent_la
             ig_check_operands(g, IG_OP_ADD, x, same_type[i]);
     }
     const int64_t *shape = ig_shape(state->hidden);
-    if (ig_extent(x, 0) == 0 || ig_count(state->hidden) == 0)
+    if (ig_extent(x, 0) == 0 || ig_is_empty(state->hidden))
         return ig_filled(g, x->type, 0, IG_SHAPE(ig_extent(x, 0), shape[0], shape[1], shape[2]));
     if (shape[0] == 1 || (directions_agree(layer) && !needs_matmuls(x, layer)))
         return recur_together(g, x, layer, state);

@@ -30,7 +30,7 @@ static const ig_tensor *log_sum_exp(ig_graph *g, const ig_tensor *x, uint64_t ax
     const ig_tensor *shift = ig_where_number(g, is_finite, top, 0);
     const ig_tensor *terms = ig_unary(g, IG_OP_EXP, ig_sub(g, x, shift));
     const ig_tensor *rest = ig_unary(g, IG_OP_LOG, ig_inner_sum(g, terms, axes, keep_axes));
-    return ig_add(g, rest, ig_reshape(g, shift, rest->rank, ig_shape(rest)));
+    return ig_add(g, rest, ig_reshape(g, shift, rest->rank, rest->sizes));
 }
 
 const ig_tensor *ig_summarise(ig_graph *g, ig_summary summary, const ig_tensor *x, uint64_t axes,
@@ -48,8 +48,8 @@ const ig_tensor *ig_summarise(ig_graph *g, ig_summary summary, const ig_tensor *
     case IG_SUMMARY_MAX:
         return ig_reduce(g, IG_OP_MAX, x, axes, keep_axes);
     case IG_SUMMARY_MEAN:
-        return ig_binary_number(g, IG_OP_DIV, ig_inner_sum(g, x, axes, keep_axes),
-                                (double)ig_count_over(x, axes));
+        return ig_binary_size(g, IG_OP_DIV, ig_inner_sum(g, x, axes, keep_axes),
+                              ig_size_over(x, axes));
     case IG_SUMMARY_L1:
         return ig_reduce(g, IG_OP_ADD, ig_unary(g, IG_OP_ABS, x), axes, keep_axes);
     case IG_SUMMARY_SUM_SQUARE:
@@ -89,8 +89,8 @@ const ig_tensor *ig_is_extreme(ig_graph *g, ig_op op, const ig_tensor *x, uint64
 const ig_tensor *ig_extreme_position(ig_graph *g, ig_op op, const ig_tensor *x, uint64_t axes,
                                      bool takes_last)
 {
-    int64_t count = ig_count_over(x, axes);
-    if (count == 0 && ig_count_over(x, ~axes) > 0)
+    int64_t count = ig_size_over(x, axes).bound; /* only an upper bound is needed */
+    if (count == 0 && ig_size_over(x, ~axes).bound > 0)
         ig_invalid(g, "the input has shape %s, and an empty axis has no extreme",
                    ig_shape_text(g, x));
     const ig_tensor *is_extreme = ig_is_extreme(g, op, x, axes);
@@ -109,7 +109,7 @@ const ig_tensor *ig_log_softmax(ig_graph *g, const ig_tensor *x, uint64_t axes)
 const ig_tensor *ig_cumulative(ig_graph *g, ig_op op, const ig_tensor *x, int axis,
                                bool is_exclusive)
 {
-    if (is_exclusive && ig_count(x) > 0)
+    if (is_exclusive && !ig_is_empty(x))
         x = ig_pad_axis(g, x, axis, 1, -1, ig_identity(g, op, x->type));
     return ig_scan(g, op, x, axis);
 }

@@ -30,7 +30,7 @@ typedef enum ig_rounding {
 } ig_rounding;
 
 typedef struct ig_resize_axis {
-    int64_t extent;    /* of the result */
+    ig_size extent;    /* of the result */
     double scale;      /* 0 means the exact ratio of the extents */
     double start, end; /* of the crop, as fractions of the input */
 } ig_resize_axis;
@@ -46,6 +46,8 @@ typedef struct ig_resizing {
     ig_resize_axis axes[INGOT_MAX_RANK];
 } ig_resizing;
 
+/* size * scale, rounded down. With `in_float32`, the product is first rounded to that. */
+ig_size ig_scale_size(ig_size size, double scale, bool in_float32);
 const ig_tensor *ig_resize(ig_graph *g, const ig_tensor *x, const ig_resizing *r);
 
 #endif

@@ -22,14 +22,18 @@ static const ig_tensor *mirrored(ig_graph *g, const ig_tensor *position, double 
     return ig_number_binary(g, IG_OP_SUB, low + span, from_end);
 }
 
-static void add_tap(ig_graph *g, axis_taps *taps, const ig_tensor *position,
-                    const ig_tensor *weight, int64_t extent, ig_sampler s)
+static const ig_tensor *clamped(ig_graph *g, const ig_tensor *x, double low, ig_size high)
 {
-    double last = (double)extent - 1;
-    if (s.outside == IG_OUTSIDE_MIRROR && extent > 1)
-        position = s.aligns_corners ? mirrored(g, position, 0, last)
-                                    : mirrored(g, position, -0.5, last + 1);
-    const ig_tensor *nearest = ig_between(g, position, 0, last);
+    return ig_binary_size(g, IG_OP_MIN, ig_binary_number(g, IG_OP_MAX, x, low), high);
+}
+
+static void add_tap(ig_graph *g, axis_taps *taps, const ig_tensor *position,
+                    const ig_tensor *weight, ig_size extent, ig_sampler s)
+{
+    if (s.outside == IG_OUTSIDE_MIRROR && extent.bound > 1)
+        position = mirrored(g, position, s.aligns_corners ? 0 : -0.5,
+                            (double)(ig_size_pin(extent) - s.aligns_corners));
+    const ig_tensor *nearest = clamped(g, position, 0, ig_size_sub(extent, 1));
     if (s.outside == IG_OUTSIDE_ZEROS)
         taps->is_inside[taps->count] = ig_binary(g, IG_OP_EQ, position, nearest);
     taps->weights[taps->count] = weight;
@@ -47,7 +51,7 @@ static const ig_tensor *cubic_weight(ig_graph *g, const ig_tensor *distance, boo
 }
 
 /* `position` counts pixels. */
-static axis_taps find_taps(ig_graph *g, const ig_tensor *position, int64_t extent, ig_sampler s)
+static axis_taps find_taps(ig_graph *g, const ig_tensor *position, ig_size extent, ig_sampler s)
 {
     axis_taps taps = {0};
     ig_full_precision(position);
@@ -75,7 +79,7 @@ typedef struct sampling {
     ig_op combine; /* the weighted pixels */
 } sampling;
 
-static sampling start_sampling(ig_graph *g, const ig_tensor *image, int rank, const int64_t *shape)
+static sampling start_sampling(ig_graph *g, const ig_tensor *image, int rank, const ig_size *shape)
 {
     if (image->rank > 2 + MAX_SAMPLED_AXES)
         ig_unsupported(g, "sampling along more than %d axes is not supported", MAX_SAMPLED_AXES);
@@ -114,20 +118,21 @@ const ig_tensor *ig_grid_sample(ig_graph *g, const ig_tensor *x, const ig_tensor
     ig_expect_rank(g, x, "the input", 3, INGOT_MAX_RANK);
     ig_expect_float(g, grid, "the grid");
     int rank = x->rank - 2;
-    int64_t shape[INGOT_MAX_RANK] = {ig_extent(x, 0)};
+    ig_size shape[INGOT_MAX_RANK] = {x->sizes[0]};
     for (int axis = 1; axis < x->rank; axis++)
-        shape[axis] = axis <= rank ? -1 : rank;
+        shape[axis] = ig_fixed_size(axis <= rank ? -1 : rank);
     ig_expect_shape(g, grid, "the grid", x->rank, shape);
     for (int axis = 1; axis < x->rank; axis++)
-        shape[axis] = axis == 1 ? ig_extent(x, 1) : ig_extent(grid, axis - 1);
+        shape[axis] = axis == 1 ? x->sizes[1] : grid->sizes[axis - 1];
     sampling s = start_sampling(g, x, x->rank, shape);
     for (int axis = 0; axis < rank; axis++) {
-        double extent = (double)ig_extent(x, 2 + axis);
+        ig_size extent = x->sizes[2 + axis];
         const ig_tensor *unit = ig_select(g, ig_widen(g, grid), rank + 1, rank - 1 - axis);
         const ig_tensor *twice = ig_plus(g, ig_insert_axis(g, unit, 1), 1);
-        twice = sampler.aligns_corners ? ig_times(g, twice, extent - 1)
-                                       : ig_plus(g, ig_times(g, twice, extent), -1);
-        s.taps[axis] = find_taps(g, ig_times(g, twice, 0.5), ig_extent(x, 2 + axis), sampler);
+        twice = sampler.aligns_corners
+                    ? ig_binary_size(g, IG_OP_MUL, twice, ig_size_sub(extent, 1))
+                    : ig_plus(g, ig_binary_size(g, IG_OP_MUL, twice, extent), -1);
+        s.taps[axis] = find_taps(g, ig_times(g, twice, 0.5), extent, sampler);
     }
     return ig_cast(g, sample(&s, 0), x->type);
 }
@@ -175,7 +180,8 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
     int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(plain), plain->rank);
     shape[0] *= groups;
     shape[1] = ig_split_evenly(g, ig_extent(x, 1), groups, "channels");
-    sampling s = start_sampling(g, ig_replace_axes(g, x, 0, 2, 2, shape), plain->rank, shape);
+    sampling s = start_sampling(g, ig_replace_axes(g, x, 0, 2, 2, shape), plain->rank,
+                                ig_fixed_sizes(g, plain->rank, shape));
     offsets = per_tap(g, offsets, "the tensor of offsets", plain, groups, rank);
     for (int axis = 0; axis < rank; axis++) {
         ig_window_axis w = c->window.axes[axis];
@@ -186,12 +192,12 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
         const ig_tensor *regular = ig_cast(g, ig_add(g, start, tap), offsets->type);
         s.taps[axis] =
             find_taps(g, ig_add(g, ig_slice(g, offsets, 1, axis, 1, 1), regular),
-                      ig_extent(x, 2 + axis), (ig_sampler){.interpolation = IG_INTERPOLATE_LINEAR});
+                      x->sizes[2 + axis], (ig_sampler){.interpolation = IG_INTERPOLATE_LINEAR});
     }
     const ig_tensor *windows = sample(&s, 0);
     if (mask)
         windows = ig_mul(g, windows, per_tap(g, mask, "the mask", plain, groups, 1));
-    windows = ig_reshape(g, ig_cast(g, windows, x->type), plain->rank, ig_shape(plain));
+    windows = ig_reshape(g, ig_cast(g, windows, x->type), plain->rank, plain->sizes);
     return ig_convolve_windows(g, windows, c);
 }
 
@@ -200,15 +206,15 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
                                   bool takes_max)
 {
     sampling s = start_sampling(g, x,
-                                IG_SHAPE(ig_count(r->images), ig_extent(x, 1), r->bins[0],
-                                         r->bins[1], r->most_samples[0], r->most_samples[1]));
+                                IG_SIZE_LIST(r->images->sizes[0], x->sizes[1], r->bins[0],
+                                             r->bins[1], r->most_samples[0], r->most_samples[1]));
     s.combine = takes_max ? IG_OP_MAX : IG_OP_ADD;
     s.mapping.from[0] = (ig_coordinate){.gathered = ig_align(g, r->images, 0, 6)};
     ig_sampler sampler = {.interpolation = IG_INTERPOLATE_LINEAR, .outside = IG_OUTSIDE_EDGE};
     const ig_tensor *is_near[2], *is_taken[2], *counts[2];
     for (int axis = 0; axis < 2; axis++) {
         ingot_type type = r->starts[axis]->type;
-        double extent = (double)ig_extent(x, 2 + axis);
+        ig_size extent = x->sizes[2 + axis];
         const ig_tensor *bin = ig_align(g, ig_iota(g, type, r->bins[axis]), 2 + axis, 6);
         const ig_tensor *step = ig_align(g, ig_iota(g, type, r->most_samples[axis]), 4 + axis, 6);
         counts[axis] = ig_align(g, ig_binary_number(g, IG_OP_MAX, r->samples[axis], 0), 0, 6);
@@ -216,9 +222,8 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
         at = ig_mul(g, at, ig_align(g, r->bin_sizes[axis], 0, 6));
         at = ig_add(g, at, ig_align(g, r->starts[axis], 0, 6));
         is_taken[axis] = ig_binary(g, IG_OP_LT, step, counts[axis]);
-        is_near[axis] = ig_binary(g, IG_OP_EQ, at, ig_between(g, at, -1, extent));
-        s.taps[axis] =
-            find_taps(g, ig_between(g, at, 0, extent - 1), ig_extent(x, 2 + axis), sampler);
+        is_near[axis] = ig_binary(g, IG_OP_EQ, at, clamped(g, at, -1, extent));
+        s.taps[axis] = find_taps(g, clamped(g, at, 0, ig_size_sub(extent, 1)), extent, sampler);
     }
     const ig_tensor *y = sample(&s, 0);
     y = ig_where_number(g, ig_binary(g, IG_OP_AND, is_near[0], is_near[1]), y, 0);
@@ -228,5 +233,5 @@ const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regi
     const ig_tensor *count = ig_cast(g, ig_mul(g, counts[0], counts[1]), y->type);
     y = takes_max ? y : ig_div(g, y, count);
     y = ig_where_number(g, ig_number_binary(g, IG_OP_LT, 0, count), y, 0);
-    return ig_cast(g, ig_reshape(g, y, 4, ig_shape(y)), x->type);
+    return ig_cast(g, ig_reshape(g, y, 4, y->sizes), x->type);
 }

@@ -24,12 +24,12 @@ const ig_tensor *ig_put_along(ig_graph *g, const ig_tensor *x, const ig_tensor *
         ig_expect_rank(g, updates, "the update", x->rank, x->rank);
     const ig_tensor *used = updates;
     for (int i = 0; i < updates->rank; i++) {
-        if (ig_extent(updates, i) < ig_extent(indices, i))
+        if (ig_size_less(updates->sizes[i], indices->sizes[i]))
             ig_invalid(g, "indices of shape %s are larger than updates of shape %s on axis %d",
                        ig_shape_text(g, indices), ig_shape_text(g, updates), i);
-        used = ig_slice(g, used, i, 0, 1, ig_extent(indices, i));
+        used = ig_slice(g, used, i, 0, 1, indices->sizes[i]);
     }
-    bool is_distinct = ig_extent(indices, axis) == 1;
+    bool is_distinct = ig_is_unit_axis(indices, axis);
     return ig_mapping_put(
         &m, x, (ig_updates){.values = used, .combine = combine, .is_distinct = is_distinct});
 }
@@ -38,7 +38,7 @@ const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor 
                                const ig_tensor *updates, ig_op combine)
 {
     ig_mapping m = ig_taking_points(g, x, indices, 0);
-    ig_expect_shape(g, updates, "the update", m.rank, m.shape);
+    ig_expect_shape(g, updates, "the update", m.rank, m.sizes);
     return ig_mapping_put(&m, x, (ig_updates){.values = updates, .combine = combine});
 }
 
@@ -46,32 +46,32 @@ const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor 
 static bool is_worth_writing_in_place(const ig_tensor *x, const ig_tensor *updates)
 {
     enum { MIN_ELEMENTS = 1 << 16, MIN_SIZE_RATIO = 4 };
-    return ig_count(x) > MIN_ELEMENTS && ig_count(x) > MIN_SIZE_RATIO * ig_count(updates);
+    return x->value->count > MIN_ELEMENTS &&
+           x->value->count > MIN_SIZE_RATIO * updates->value->count;
 }
 
 const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
-                              int64_t start, int64_t end, int64_t step)
+                              ig_size start, ig_size end, int64_t step)
 {
     ig_steps steps = ig_resolve_range(g, x, axis, start, end, step);
-    int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
+    ig_size *shape = IG_COPY(g->arena, ig_size, x->sizes, x->rank);
     shape[axis] = steps.count;
     ig_check_operands(g, IG_OP_WHERE, x, updates);
     updates = ig_broadcast(g, updates, x->rank, shape);
-    if (ig_count(updates) == 0)
+    if (ig_is_empty(updates))
         return x;
     ig_mapping m = {.g = g};
+    int64_t first = ig_size_pin(steps.start);
     if (is_worth_writing_in_place(x, updates)) {
         ig_mapping_keep(&m, updates, 0, x->rank);
-        m.from[axis].index =
-            ig_index_affine(g->indices, m.from[axis].index, steps.step, steps.start);
+        m.from[axis].index = ig_index_affine(g->indices, m.from[axis].index, steps.step, first);
         return ig_mapping_put(
             &m, x, (ig_updates){.values = updates, .combine = IG_OVERWRITE, .is_distinct = true});
     }
     m.fill = x;
     ig_mapping_keep(&m, x, 0, x->rank);
     int64_t sign = steps.step > 0 ? 1 : -1;
-    const ig_index *distance =
-        ig_index_affine(g->indices, m.from[axis].index, sign, -sign * steps.start);
+    const ig_index *distance = ig_index_affine(g->indices, m.from[axis].index, sign, -sign * first);
     m.from[axis].index = ig_mapping_exact_div(&m, distance, sign * steps.step);
     return ig_mapping_apply(&m, updates);
 }
@@ -81,38 +81,39 @@ const ig_tensor *ig_put_select(ig_graph *g, const ig_tensor *x, const ig_tensor 
 {
     index = ig_resolve_index(g, INGOT_INT64, index, ig_extent(x, axis), true);
     const ig_tensor *old = ig_select(g, x, axis, index);
-    updates = ig_insert_axis(g, ig_broadcast(g, updates, old->rank, ig_shape(old)), axis);
-    return ig_put_slice(g, x, updates, axis, index, index + 1, 1);
+    updates = ig_insert_axis(g, ig_broadcast(g, updates, old->rank, old->sizes), axis);
+    return ig_put_slice(g, x, updates, axis, IG_SIZE(index), IG_SIZE(index + 1), 1);
 }
 
 const ig_tensor *ig_put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *start,
                              const ig_tensor *updates, int axis, bool is_circular)
 {
-    int64_t capacity = ig_extent(x, axis),
-            *expected = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
-    expected[axis] = -1;
+    ig_size capacity = x->sizes[axis], *expected = IG_COPY(g->arena, ig_size, x->sizes, x->rank);
+    expected[axis] = ig_fixed_size(-1);
     ig_expect_shape(g, updates, "the update", x->rank, expected);
     ig_expect_integer(g, start, "the start");
-    int64_t count = ig_extent(updates, axis);
-    if (count > capacity ||
-        (ig_count(start) != 1 && (axis == 0 || ig_count(start) != ig_extent(x, 0))))
-        ig_invalid(g,
-                   "an update of shape %s from %" PRId64 " starts does not fit axis %d of shape %s",
-                   ig_shape_text(g, updates), ig_count(start), axis, ig_shape_text(g, x));
-    if (ig_count(updates) == 0)
+    ig_size count = updates->sizes[axis];
+    start = ig_ravel(g, start);
+    if (ig_size_less(capacity, count) ||
+        (!ig_is_single(start) && (axis == 0 || !ig_size_equal(start->sizes[0], x->sizes[0]))))
+        ig_invalid(
+            g, "an update of shape %s from %" PRId64 " starts does not fit axis %d of shape %s",
+            ig_shape_text(g, updates), ig_size_now(start->sizes[0]), axis, ig_shape_text(g, x));
+    if (ig_is_empty(updates))
         return x;
-    start = ig_align(g, ig_reshape(g, start, 1, (int64_t[]){ig_count(start)}), 0, x->rank);
+    start = ig_align(g, start, 0, x->rank);
     bool is_wide = is_circular || ingot_type_size(start->type) == sizeof(int64_t);
     start = ig_cast(g, start, is_wide ? INGOT_INT64 : INGOT_INT32);
     const ig_tensor *positions = start;
-    if (count > 1)
+    if (count.bound > 1)
         positions =
             ig_add(g, start, ig_cast(g, ig_positions(g, updates, IG_BIT(axis)), start->type));
     if (is_circular) {
-        positions = ig_binary_number(g, IG_OP_REM, positions, (double)capacity);
-    } else if (count > 1) {
+        positions = ig_binary_size(g, IG_OP_REM, positions, capacity);
+    } else if (count.bound > 1) {
         /* If the rows do not all fit, none may be written. */
-        const ig_tensor *nearest = ig_between(g, start, 0, (double)(capacity - count));
+        const ig_tensor *nearest = ig_binary_size(
+            g, IG_OP_MIN, ig_binary_number(g, IG_OP_MAX, start, 0), ig_size_sub(capacity, count));
         positions = ig_where_number(g, ig_binary(g, IG_OP_EQ, start, nearest), positions, -1);
     }
     ig_mapping m = {.g = g, .wraps = is_circular};

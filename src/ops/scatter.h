@@ -21,7 +21,7 @@ const ig_tensor *ig_put_points(ig_graph *g, const ig_tensor *x, const ig_tensor 
 
 /* As torch.slice_scatter: x[start:end:step] = updates along one axis. */
 const ig_tensor *ig_put_slice(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
-                              int64_t start, int64_t end, int64_t step);
+                              ig_size start, ig_size end, int64_t step);
 /* As torch.select_scatter: the updates lack `axis`. */
 const ig_tensor *ig_put_select(ig_graph *g, const ig_tensor *x, const ig_tensor *updates, int axis,
                                int64_t index);

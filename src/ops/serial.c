@@ -71,28 +71,31 @@ const ig_tensor *ig_suppress_boxes(ig_call *call, const ig_suppression *s)
 {
     ig_graph *g = call->g;
     const ig_tensor *scores = s->scores;
-    if (ig_count(scores) == 0)
+    if (ig_is_empty(scores))
         return ig_filled(g, INGOT_INT64, 0, IG_SHAPE(0, 3));
-    int64_t count = ig_extent(scores, 2);
-    const ig_tensor *candidates = ig_argsort(g, scores, 2, true, count);
+    const ig_tensor *candidates = ig_argsort(g, scores, 2, true, scores->sizes[2]);
     if (s->low_score) {
         const ig_tensor *sorted = ig_take_along(g, scores, candidates, 2);
         candidates =
             ig_where_number(g, ig_binary(g, IG_OP_LT, s->low_score, sorted), candidates, -1);
     }
+    /* The step sees the bounds, and no candidates in the padding. */
+    const ig_size *sizes = candidates->sizes;
+    const ig_size box_sizes[] = {sizes[0], sizes[2], IG_SIZE(4)};
+    int64_t count = sizes[2].bound, total = candidates->value->count;
     ig_value *operands[SUPPRESSION_OPERANDS];
-    operands[BOXES] = ig_flatten(g, ig_cast(g, s->boxes, INGOT_FLOAT32), NULL);
-    operands[CANDIDATES] = ig_flatten(g, candidates, NULL);
+    operands[BOXES] = ig_lay_out(g, ig_cast(g, s->boxes, INGOT_FLOAT32), 3, box_sizes, NULL);
+    operands[CANDIDATES] = ig_lay_out(
+        g, ig_hide_padding(g, candidates, UINT64_MAX, (ig_scalar){.integer = -1}), 3, sizes, NULL);
     operands[MOST_KEPT] = ig_cast(g, s->most_kept, INGOT_INT64)->value;
     operands[MOST_OVERLAP] = ig_cast(g, s->most_overlap, INGOT_FLOAT32)->value;
     ig_host_step step = {.name = "suppress",
                          .run = suppress,
-                         .task_count = ig_count(scores) / count,
+                         .task_count = total / count,
                          .scratch_bytes = count * (int64_t)sizeof(box),
-                         .sizes = {count, ig_extent(scores, 1), s->is_centred}};
-    ig_value *is_kept =
-        ig_value_host(g, &step, INGOT_BOOL, ig_count(scores), operands, SUPPRESSION_OPERANDS);
-    const ig_tensor *mask = ig_wrap(g, is_kept, 3, ig_shape(scores), NULL);
+                         .sizes = {count, sizes[1].bound, s->is_centred}};
+    ig_value *is_kept = ig_value_host(g, &step, INGOT_BOOL, total, operands, SUPPRESSION_OPERANDS);
+    const ig_tensor *mask = ig_wrap(g, is_kept, 3, sizes, NULL);
     IG_PUSH(g->arena, call->held, mask);
     IG_PUSH(g->arena, call->held, candidates);
     const ig_tensor *positions = ig_nonzero(call, mask);
@@ -147,8 +150,8 @@ const ig_tensor *ig_determinant(ig_graph *g, const ig_tensor *x)
     int64_t side = ig_extent(x, rank);
     if (ig_extent(x, rank + 1) != side)
         ig_invalid(g, "the matrices of shape %s are not square", ig_shape_text(g, x));
-    if (ig_count(x) == 0)
-        return ig_filled(g, x->type, 1, rank, ig_shape(x));
+    if (ig_is_empty(x))
+        return ig_filled(g, x->type, 1, rank, x->sizes);
     ig_host_step step = {.name = "determinant",
                          .run = determinant,
                          .task_count = ig_count(x) / (side * side),
@@ -171,14 +174,14 @@ const ig_tensor *ig_reinterpret(ig_graph *g, const ig_tensor *x, ingot_type type
 {
     if (ingot_type_size(type) != ingot_type_size(x->type))
         ig_invalid(g, "%s and %s differ in size", ingot_type_name(x->type), ingot_type_name(type));
-    if (type == x->type || ig_count(x) == 0 ||
-        !(ig_type_is_float(type) || ig_type_is_float(x->type)))
+    if (type == x->type || ig_is_empty(x) || !(ig_type_is_float(type) || ig_type_is_float(x->type)))
         return ig_cast(g, x, type);
     ig_host_step step = {.name = "copy_bits",
                          .run = copy_bits,
                          .task_count = 1,
                          .scratch_bytes = 0,
                          .sizes = {ig_count(x) * (int64_t)ingot_type_size(type)}};
-    return ig_wrap(g, ig_value_host(g, &step, type, ig_count(x), &x->value, 1), x->rank,
+    ig_value *elements = ig_flatten(g, x, x->order);
+    return ig_wrap(g, ig_value_host(g, &step, type, ig_count(x), &elements, 1), x->rank,
                    ig_shape(x), x->order);
 }

@@ -9,6 +9,7 @@ typedef struct ig_sorted {
 } ig_sorted;
 
 /* The k largest or smallest, the most extreme first. Raises unless the axis has that many. */
-ig_sorted ig_top_k(ig_graph *g, const ig_tensor *x, int axis, int64_t k, bool takes_largest);
+ig_sorted ig_top_k(ig_graph *g, const ig_tensor *x, int axis, ig_size k, bool takes_largest);
+#define ig_top_k(g, x, axis, k, takes_largest) ig_top_k(g, x, axis, IG_SIZE(k), takes_largest)
 
 #endif

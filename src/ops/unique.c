@@ -53,7 +53,7 @@ ig_distinct ig_unique(ig_call *call, const ig_tensor *x, int axis, bool is_sorte
     }
     const ig_tensor *rows = ig_move_axis(g, ig_full_precision(x), axis, 0);
     rows = ig_reshape(g, rows, IG_SHAPE(count, ig_count(x) / count));
-    ranking r = rank_rows(g, ig_pad_axis(g, rows, 1, 0, ig_count(x) == 0, NULL));
+    ranking r = rank_rows(g, ig_pad_axis(g, rows, 1, 0, ig_is_empty(x), NULL));
     IG_PUSH(g->arena, call->held, r.order);
     IG_PUSH(g->arena, call->held, r.is_new);
     const ig_tensor *starts = ig_nonzero_positions(call, r.is_new);

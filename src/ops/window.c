@@ -1,20 +1,24 @@
 /* Sliding windows as views (im2col), and their reverse (col2im). */
 #include "ops/window.h"
 
-static int64_t count_windows(ig_graph *g, const ig_window *window, int axis, int64_t extent)
+static ig_size count_windows(ig_graph *g, const ig_window *window, int axis, ig_size extent)
 {
     ig_window_axis w = window->axes[axis];
-    int64_t padded = extent + w.before + w.after, last_start = padded - ig_window_span(w);
-    int64_t count = (window->keeps_partial ? ig_ceil_div : ig_floor_div)(last_start, w.stride) + 1;
+    ig_size padded = ig_size_add(extent, w.before + w.after);
+    ig_size last_start = ig_size_sub(padded, ig_window_span(w));
+    ig_size last = (window->keeps_partial ? ig_size_ceil_div : ig_size_div)(last_start, w.stride);
     /* A window must start in the input or in the padding before it. */
-    if (window->keeps_partial && (count - 1) * w.stride >= extent + w.before)
-        count--;
-    if (count <= 0 && extent > 0)
+    if (window->keeps_partial &&
+        !ig_size_less(ig_size_mul(last, w.stride), ig_size_add(extent, w.before)))
+        last = ig_size_sub(last, 1);
+    if (!ig_size_less(last, 0))
+        return ig_size_add(last, 1);
+    if (extent.bound > 0)
         ig_invalid(g,
                    "a window that spans %" PRId64 " does not fit axis %d, which has %" PRId64
                    " elements with its padding",
-                   ig_window_span(w), axis + 2, padded);
-    return ig_max(count, 0);
+                   ig_window_span(w), axis + 2, ig_size_now(padded));
+    return ig_fixed_size(0);
 }
 
 const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *window,
@@ -26,8 +30,9 @@ const ig_tensor *ig_windows(ig_graph *g, const ig_tensor *x, const ig_window *wi
     for (int axis = 0; axis < window->rank; axis++) {
         ig_window_axis w = window->axes[axis];
         const ig_index *position =
-            ig_mapping_axis(&m, count_windows(g, window, axis, ig_extent(x, axis + 2)));
+            ig_mapping_axis(&m, count_windows(g, window, axis, x->sizes[axis + 2]));
         m.from[axis + 2].index = ig_index_affine(g->indices, position, w.stride, -w.before);
+        m.from[axis + 2].is_inside = w.before == 0 && w.after <= 0 && !window->keeps_partial;
     }
     for (int axis = 0; axis < window->rank; axis++) {
         ig_window_axis w = window->axes[axis];
@@ -52,7 +57,7 @@ const ig_tensor *ig_overlap_add(ig_graph *g, const ig_tensor *columns, const ig_
             *counts = sizes + rank;
     for (int axis = 0; axis < rank; axis++) {
         sizes[axis] = window->axes[axis].size;
-        counts[axis] = count_windows(g, window, axis, extents[axis]);
+        counts[axis] = count_windows(g, window, axis, IG_SIZE(extents[axis])).bound;
     }
     shape[1] = ig_split_evenly(g, ig_extent(columns, 1), ig_shape_count(g, rank, sizes), "rows");
     ig_expect_shape(g, columns, "the input", IG_SHAPE(-1, -1, ig_shape_count(g, rank, counts)));

@@ -51,6 +51,25 @@ typedef struct zeroing {
     const ig_value *row_max; /* the weights are 0 where this is -inf */
 } zeroing;
 
+/* If `v` is an operand whose keys have their padding hidden, the true number of keys; else 0. */
+static ig_size find_key_count(const ig_value *v, int64_t keys)
+{
+    bool hides_keys = v->flags & IG_VALUE_HIDES_PADDING && v->arg_count == IG_VIEW_INDICES + 1 &&
+                      v->view.extents[0].bound == keys &&
+                      v->args[IG_VIEW_INDICES]->kind == IG_SIZES;
+    return hides_keys ? ig_size_sub(keys, v->args[IG_VIEW_INDICES]->sizes.items[0])
+                      : ig_fixed_size(0);
+}
+
+/* Whether a softmax has masked the keys from this one on, as the last thing that it did. */
+static bool masks_keys(const ig_value *scores, ig_size key_count)
+{
+    const ig_value *is_true = ig_is_map(scores, IG_OP_WHERE) ? scores->args[0] : scores;
+    is_true = ig_value_is_reindex(is_true) ? is_true->args[IG_VIEW_SOURCE] : is_true;
+    return ig_is_map(is_true, IG_OP_LT) && ig_value_is_one_size(is_true->args[1]) &&
+           ig_size_is_same(is_true->args[1]->sizes.items[0], key_count);
+}
+
 /* Steps back over float casts and zeroings. Null if something else uses the result. */
 static const ig_value *find_weights(const ig_rewrite *rewrite, const ig_value *v, zeroing *found)
 {
@@ -163,7 +182,13 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
     if (v->kind != IG_MATMUL || ig_block_is_set(v->block) || v->extents.n > MAX_HEAD_SIZE)
         return NULL;
     zeroing zeros = {0};
-    const ig_value *weights = find_weights(rewrite, v->args[0], &zeros);
+    const ig_value *weights = v->args[0];
+    /* The padding's weights are zero already, or else the whole row is NaN. */
+    ig_size key_count = find_key_count(weights, v->extents.k);
+    if (key_count.formula && rewrite->old->users[weights->id] == 1 &&
+        weights->view.index == ig_index_var(rewrite->g->indices, 0, weights->count))
+        weights = weights->args[IG_VIEW_SOURCE];
+    weights = find_weights(rewrite, weights, &zeros);
     const ig_value *scores = weights ? find_softmax(rewrite, weights, v->extents.k) : NULL;
     if (!scores || ig_compute_type(scores->type) != INGOT_FLOAT32)
         return NULL;
@@ -184,10 +209,17 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
                                                    : 0};
     attention.extents.keys = v->extents.k;
     attention.extents.k = search.dot->extents.k;
-    ig_key_bounds bounds = ig_find_key_bounds(rewrite->g, attention.extents, score, search.steps);
+    ig_value *values = rewrite->moved[v->args[1]->id];
+    if (key_count.formula && masks_keys(scores, key_count))
+        attention.key_count = key_count;
+    /* The CPU never reads the padding, and can then read the values where they lie. */
+    if (attention.key_count.formula && rewrite->old->options->limits->is_cpu &&
+        find_key_count(values, v->extents.k).formula)
+        values = ig_value_reindex(rewrite->g, values->args[IG_VIEW_SOURCE], values->count,
+                                  values->view.index);
+    ig_key_bounds bounds = ig_find_key_bounds(rewrite->g, &attention, score, search.steps);
     attention.arg_count += bounds.first ? 2 : 0;
-    ig_value *args[] = {search.q, search.k,     rewrite->moved[v->args[1]->id],
-                        score,    bounds.first, bounds.end};
+    ig_value *args[] = {search.q, search.k, values, score, bounds.first, bounds.end};
     ig_value *merged =
         ig_split_attention(rewrite->g, rewrite->old->options, &attention, args, search.steps);
     return merged ? merged : ig_value_like(rewrite->g, &attention, args);

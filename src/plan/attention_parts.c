@@ -43,6 +43,7 @@ static ig_value *cut_steps(const splitter *s)
             args[a] = args[a] ? args[a] : cut_like_scores(s, step.args[a]);
         }
         step.count = s->e.batch * s->parts * s->e.m * s->length;
+        step.padding = NULL;
         if (step.kind == IG_SCORE)
             step.slot = ~step.slot; /* it must differ from the whole, even with the same count */
         s->g->origin = step.origin;

@@ -51,10 +51,10 @@ static int remember(ig_expr_builder *x, ig_key key, int expr)
 static int add(ig_expr_builder *x, ig_expr e, conditions when)
 {
     ig_key index = e.index ? e.index->key : (ig_key){0};
-    ig_key key =
-        IG_KEY(e.kind, e.type, e.op, e.target, (uint64_t)e.args[0], (uint64_t)e.args[1],
-               (uint64_t)e.args[2], (uint64_t)e.literal.integer, (uint64_t)e.tensor,
-               (uint64_t)e.extent, e.wraps, index.low, index.high, when.key.low, when.key.high);
+    ig_key key = IG_KEY(e.kind, e.type, e.op, e.target, (uint64_t)e.args[0], (uint64_t)e.args[1],
+                        (uint64_t)e.args[2], (uint64_t)e.literal.integer, (uint64_t)e.tensor,
+                        (uint64_t)e.extent, e.wraps | e.is_trusted << 1, index.low, index.high,
+                        when.key.low, when.key.high);
     if (find(x, key))
         return *find(x, key);
     e.guards = when.guards;
@@ -128,6 +128,65 @@ OUT_OF_LINE static conditions add_condition(ig_expr_builder *x, conditions when,
         IG_KEY(when.key.low, when.key.high, index.low, index.high, (uint64_t)guard.limit)};
 }
 
+/* ---- Run-time sizes ---- */
+
+/* `position` is among the sizes. */
+OUT_OF_LINE static int add_sizes(ig_expr_builder *x, ingot_type type, const ig_size *sizes,
+                                 int64_t count, const ig_index *position, conditions when)
+{
+    type = ig_compute_type(type);
+    size_t first = ig_size_table_add(x->arena, x->sizes, type, sizes, (size_t)count);
+    const ig_index *index = ig_index_affine(x->pool, position, count > 1, (int64_t)first);
+    ig_expr load = {.kind = IG_EXPR_LOAD,
+                    .type = type,
+                    .index = ig_express_index(x, index),
+                    .tensor = x->sizes_tensor(x->context, type)};
+    return add(x, load, count > 1 ? when : (conditions){0});
+}
+
+int ig_express_size(ig_expr_builder *x, ingot_type type, ig_size size)
+{
+    return add_sizes(x, type, &size, 1, ig_index_const(x->pool, 0), (conditions){0});
+}
+
+/* It cannot fail, so no guard matters to it. */
+OUT_OF_LINE static int add_trusted_check(ig_expr_builder *x, int index, int64_t extent)
+{
+    return add_plain(x, (ig_expr){.kind = IG_EXPR_CHECK,
+                                  .type = INGOT_UINT32,
+                                  .arg_count = 1,
+                                  .args = {index},
+                                  .extent = extent,
+                                  .is_trusted = true});
+}
+
+static const ig_index *checked_var(const ig_expr_builder *x, int check)
+{
+    return ig_index_var(x->pool, x->exprs.items[check].var, x->exprs.items[check].extent);
+}
+
+ig_guard ig_express_before(ig_expr_builder *x, const ig_index *index, ig_size size, int64_t limit)
+{
+    int padding = ig_express_size(x, INGOT_INT32, ig_size_sub(limit, size));
+    const ig_index *amount = checked_var(x, add_trusted_check(x, padding, limit));
+    return (ig_guard){ig_express_index(x, ig_index_mad(x->pool, amount, 1, index)), limit};
+}
+
+int ig_express_where_inside(ig_expr_builder *x, const ig_guard *guards, int count, int expr)
+{
+    conditions all = {0};
+    for (int i = 0; i < count; i++)
+        all = add_condition(x, all, guards[i]);
+    if (count == 0)
+        return expr;
+    ingot_type type = x->exprs.items[expr].type;
+    int inside = add_inside(x, all);
+    int zero = add_plain(x, (ig_expr){.kind = IG_EXPR_LITERAL, .type = type});
+    return add_map(x, IG_OP_WHERE, type, (int[]){inside, expr, zero}, 3);
+}
+
+/* ---- Values ---- */
+
 static int express(ig_expr_builder *x, ig_value *v, const ig_index *position, conditions when);
 
 static int express_map(ig_expr_builder *x, ig_value *v, const ig_index *position, conditions when)
@@ -148,21 +207,21 @@ OUT_OF_LINE static int express_check(ig_expr_builder *x, const ig_value *user, i
 {
     bool is_view = user->kind == IG_VIEW;
     ig_value *index = user->args[arg];
+    ig_size extent = is_view ? user->view.extents[arg - IG_VIEW_INDICES]
+                             : user->placing.extents[arg - IG_SCATTER_INDICES];
+    if (ig_is_trusted(user, arg))
+        return add_trusted_check(x, express(x, index, position, when), extent.bound);
     ig_expr check = {.kind = IG_EXPR_CHECK,
                      .type = INGOT_UINT32,
                      .arg_count = 1,
                      .args = {express(x, index, position, when)},
-                     .extent = is_view ? user->view.extents[arg - IG_VIEW_INDICES]
-                                       : user->placing.extents[arg - IG_SCATTER_INDICES],
+                     .extent = extent.bound,
                      .wraps = (is_view ? user->view.wraps : user->placing.wraps) &&
                               ig_type_is_signed(index->type),
                      .origin = user->origin};
+    if (extent.formula)
+        check.args[check.arg_count++] = ig_express_size(x, INGOT_INT32, extent);
     return add(x, check, when);
-}
-
-static const ig_index *checked_var(const ig_expr_builder *x, int check)
-{
-    return ig_index_var(x->pool, x->exprs.items[check].var, x->exprs.items[check].extent);
 }
 
 /* An index check runs only if an expression needs it, and no address does when the axis has one
@@ -170,7 +229,7 @@ static const ig_index *checked_var(const ig_expr_builder *x, int check)
  * this returns where(check, result, result). */
 static int keep_check(ig_expr_builder *x, int check, uint64_t used, int result)
 {
-    if (used & IG_BIT(x->exprs.items[check].var))
+    if (used & IG_BIT(x->exprs.items[check].var) || x->exprs.items[check].is_trusted)
         return result;
     int choice = add_cast(x, check, INGOT_BOOL);
     return add_map(x, IG_OP_WHERE, x->exprs.items[result].type, (int[]){choice, result, result}, 3);
@@ -283,6 +342,8 @@ static int express_computed(ig_expr_builder *x, ig_value *v, const ig_index *pos
         return express_map(x, v, position, when);
     case IG_VIEW:
         return express_view(x, v, position, when);
+    case IG_SIZES:
+        return add_sizes(x, v->type, v->sizes.items, v->sizes.count, position, when);
     case IG_REDUCE:
         return express_reduction(x, v, position);
     default:
@@ -299,7 +360,7 @@ static int express(ig_expr_builder *x, ig_value *v, const ig_index *position, co
     if (v->kind == IG_INPUT || x->fusion->is_weight[v->id] ||
         (cluster != IG_NO_CLUSTER && cluster < x->cluster))
         return remember(x, key, add_load(x, v, position, when));
-    if (!v->is_constant)
+    if (!v->is_constant && v->kind != IG_SIZES)
         IG_PUSH(x->arena, x->origins, v->origin);
     for (int i = 0; i < v->more_origin_count; i++)
         IG_PUSH(x->arena, x->origins, v->more_origins[i]);

@@ -20,7 +20,9 @@ enum {
     MAX_INLINE_ATOMS = 1 << 14,
     MAX_POSITION_ATOMS = 1 << 10, /* a member's position multiplies from view to view too */
     MAX_CLUSTER_SIZE = 512,
-    MAX_CLUSTER_LOADS = 48
+    MAX_CLUSTER_LOADS = 48,
+    MAX_INLINE_VARIABLES = 8,
+    MAX_CLUSTER_VARIABLES = 16
 };
 
 /* Costs are in additions. Recomputing a map may add MAX_REPEATED_COST for each element. A map of up
@@ -36,12 +38,13 @@ enum {
 typedef struct inline_cost {
     int latest; /* the last cluster that it reads from */
     int size, loads, cost;
+    int variables; /* the gathered ones that need no fault word, and so are not among the loads */
     int64_t atoms; /* a bound on the size of its addresses, which multiplies from view to view */
     bool has_score;
 } inline_cost;
 
 typedef struct cluster_state {
-    int size, loads;
+    int size, loads, variables;
     /* Where the first reduction's operand lies, for maps that broadcast its result over a row. */
     const ig_index *row_elements;
 } cluster_state;
@@ -99,8 +102,9 @@ static bool is_scatter_base(const ig_value *v, int arg)
 
 static bool is_checked(const ig_value *v, int arg)
 {
-    return v->kind == IG_SCATTER ? arg >= IG_SCATTER_INDICES
-                                 : v->kind == IG_VIEW && arg >= IG_VIEW_INDICES;
+    return v->kind == IG_SCATTER
+               ? arg >= IG_SCATTER_INDICES
+               : v->kind == IG_VIEW && arg >= IG_VIEW_INDICES && !ig_is_trusted(v, arg);
 }
 
 static inline_cost measure_inline_cost(const fuser *f, const ig_value *v)
@@ -121,6 +125,7 @@ static inline_cost measure_inline_cost(const fuser *f, const ig_value *v)
         r.size += arg.size;
         r.cost += arg.cost + (r.loads > 0 && arg.loads > 0);
         r.loads += arg.loads + is_checked(v, i); /* the fault word */
+        r.variables += arg.variables + ig_is_trusted(v, i);
         r.atoms = ig_max(r.atoms, arg.atoms);
         r.has_score |= arg.has_score;
     }
@@ -149,6 +154,7 @@ static void add_member(fuser *f, int id, ig_value *v, const ig_index *position,
     cluster_state *state = &f->states.items[id];
     state->size += f->inline_costs[v->id].size - reads_of_members;
     state->loads += f->inline_costs[v->id].loads - reads_of_members;
+    state->variables += f->inline_costs[v->id].variables;
     if (v->kind == IG_REDUCE && !state->row_elements) {
         const ig_value *source = v->args[0];
         state->row_elements = row_elements(f, v->extents.m, v->extents.k);
@@ -271,6 +277,8 @@ static bool fits_cluster(const fuser *f, int id, const ig_value *v, int reads)
 {
     const cluster_state *state = &f->states.items[id];
     return state->size + f->inline_costs[v->id].size - reads <= MAX_CLUSTER_SIZE &&
+           (f->inline_costs[v->id].variables == 0 ||
+            state->variables + f->inline_costs[v->id].variables <= MAX_CLUSTER_VARIABLES) &&
            state->loads + f->inline_costs[v->id].loads - reads <=
                f->max_loads - count_bindings(f, v);
 }
@@ -422,6 +430,7 @@ static bool fits_inline(const fuser *f, const ig_value *v)
 {
     inline_cost r = f->inline_costs[v->id];
     return r.size <= MAX_INLINE_SIZE && r.atoms <= MAX_INLINE_ATOMS &&
+           r.variables <= MAX_INLINE_VARIABLES &&
            r.loads <= ig_min(MAX_INLINE_LOADS, f->max_loads - 1);
 }
 
@@ -431,11 +440,10 @@ static bool is_worth_repeating(const fuser *f, const ig_value *v)
     double cost = f->inline_costs[v->id].cost, added = cost * (demand->repeats - 1);
     if (f->region->options->no_fusion || (demand->feeds_matmul && v->op != IG_OP_CAST))
         return false;
-    /* With dynamic shapes, fusion must not depend on the size. Integers and bools, which are mostly
-     * indices and masks, count as small. */
-    bool is_small = f->region->options->has_dynamic_shapes
-                        ? !ig_type_is_float(v->type)
-                        : added * (double)v->count <= MAX_SMALL_TOTAL;
+    /* For parametric kernels, fusion must not depend on the size. Integers and bools, which are
+     * mostly indices and masks, count as small. */
+    bool is_small = f->region->options->is_parametric ? !ig_type_is_float(v->type)
+                                                      : added * (double)v->count <= MAX_SMALL_TOTAL;
     return added <= MAX_REPEATED_COST || (cost <= MAX_SMALL_COST && is_small);
 }
 
@@ -544,6 +552,14 @@ static void decide(fuser *f, ig_value *v)
     store(f, v);
 }
 
+static bool has_sizes(ig_value_list values)
+{
+    bool has = false;
+    for (size_t id = 0; id < values.count; id++)
+        has |= values.items[id]->kind == IG_SIZES || values.items[id]->padding;
+    return has;
+}
+
 ig_fusion ig_fuse(const ig_region *region)
 {
     ig_arena *arena = region->arena;
@@ -554,9 +570,10 @@ ig_fusion ig_fuse(const ig_region *region)
         .pool = region->g->indices,
         .demands = ig_find_demands(region),
         .is_weight = ig_choose_weights(region),
-        /* The overflow checks take a binding for the fault word. */
+        /* The overflow checks take a binding for the fault word, and so does the size table. */
         .max_loads = options->binds_each_tensor
-                         ? (int)ig_min(options->limits->max_bindings - options->stores_half,
+                         ? (int)ig_min(options->limits->max_bindings - options->stores_half -
+                                           has_sizes(values),
                                        MAX_CLUSTER_LOADS)
                          : MAX_CLUSTER_LOADS,
         .inline_costs = IG_NEW(arena, inline_cost, values.count),

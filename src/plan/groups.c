@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "graph/recurrence.h"
-#include "plan/express.h"
+#include "plan/padding.h"
 
 typedef struct grouper {
     const ig_region *region;
@@ -12,8 +12,9 @@ typedef struct grouper {
     const bool *is_large;
     const ingot_type *types;
     IG_LIST(ig_storage) storages;
-    size_t *storage_of;               /* by id: 1 + its storage, or 0 if nothing has asked for it */
-    IG_LIST(ig_group_tensor) tensors; /* of the group being built */
+    size_t *storage_of; /* by id: 1 + its storage, or 0 if nothing has asked for it */
+    size_t size_storages[INGOT_UINT64 + 1]; /* the same for the size table, by type */
+    IG_LIST(ig_group_tensor) tensors;       /* of the group being built */
     ig_expr_builder last; /* of the group before, whose table and list the next one reuses */
     /* Both run from the last to the first until the end, and so a loop counts its groups from the
      * last. */
@@ -79,6 +80,21 @@ static int tensor_in(grouper *gr, size_t storage, int64_t count)
 static int tensor_of(void *context, ig_value *v)
 {
     return tensor_in(context, storage_of(context, v), v->count);
+}
+
+static int sizes_tensor(void *context, ingot_type type)
+{
+    grouper *gr = context;
+    if (!gr->size_storages[type]) {
+        IG_PUSH(gr->region->arena, gr->storages,
+                (ig_storage){.role = IG_STORAGE_SIZES, .type = type, .origin = IG_NO_ORIGIN});
+        gr->size_storages[type] = gr->storages.count;
+    }
+    int number = tensor_in(gr, gr->size_storages[type] - 1, 0);
+    ig_group_tensor *tensor = &gr->tensors.items[number];
+    tensor->count = (int64_t)(ig_size_table_bytes(gr->region->sizes) / ingot_type_size(type));
+    tensor->is_sizes = tensor->is_weight = true;
+    return number;
 }
 
 /* An operand of the anchor, which is laid out as [batch, outer, inner]. */
@@ -188,6 +204,10 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                  group->merges, group->operand_overflow_code != 0, group->has_key_range,
                  (uint64_t)group->first_key, (uint64_t)group->end_key);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
+    for (int i = 0; i < group->padded_var_count; i++) {
+        ig_padded_var p = group->padded_vars[i];
+        key = IG_KEY(key.low, key.high, (uint64_t)p.var, (uint64_t)p.period, (uint64_t)p.end);
+    }
     for (int i = 0; i < group->store_count; i++) {
         const ig_store *store = &group->stores[i];
         key = IG_KEY(key.low, key.high, (uint64_t)store->expr, (uint64_t)store->tensor,
@@ -208,7 +228,9 @@ static ig_expr_builder start_group(grouper *gr, int id)
                              .fusion = gr->fusion,
                              .cluster = id,
                              .tensor_of = tensor_of,
+                             .sizes_tensor = sizes_tensor,
                              .context = gr,
+                             .sizes = gr->region->sizes,
                              .exprs = {gr->last.exprs.items, 0, gr->last.exprs.capacity},
                              .known = ig_table_recycle(&gr->last.known)};
 }
@@ -233,6 +255,41 @@ static void finish_group(grouper *gr, const ig_expr_builder *x, ig_group *group,
             ig_fp32_level_of(gr->region->options, group->origins[i]) != IG_FP32_EVERYTHING;
     check_overflows(gr, group);
     group->key = group_key(group, x->key);
+}
+
+/* ---- Padding ---- */
+
+/* Whether each expression so far is known not to overflow float16. */
+static const bool *find_fits(const grouper *gr, const ig_expr_builder *x)
+{
+    ig_group so_far = {
+        .exprs = x->exprs.items, .expr_count = (int)x->exprs.count, .tensors = gr->tensors.items};
+    return ig_group_fits_half(x->arena, &so_far);
+}
+
+/* `stores` lack only `may_overflow`. `anchor` is null unless the group has a matmul. */
+static void add_padding(grouper *gr, ig_expr_builder *x, ig_group *group, const ig_value *anchor,
+                        const ig_store *stores, ig_padded_store *padded, size_t count)
+{
+    ig_size key_count = anchor ? anchor->key_count : ig_fixed_size(0);
+    bool has_padding = key_count.formula;
+    for (size_t i = 0; i < count; i++)
+        has_padding |= padded[i].padding != NULL;
+    if (!has_padding)
+        return;
+    const bool *fits = find_fits(gr, x);
+    for (size_t i = 0; i < count; i++) {
+        size_t storage = gr->tensors.items[stores[i].tensor].storage;
+        padded[i].may_overflow = gr->storages.items[storage].unrounded && !fits[stores[i].expr];
+    }
+    ig_express_padding(x, group, padded, count, key_count);
+    if (!anchor || !gr->region->options->stores_half || !group->operand_overflow_code)
+        return;
+    int *operands[] = {&group->a, &group->b, &group->values};
+    for (int i = 0; i < (group->kind == IG_GROUP_ATTENTION ? 3 : 2); i++) {
+        if (group->allows_half && !fits[*operands[i]] && !anchor->args[i]->is_constant)
+            *operands[i] = ig_express_without_padding(x, group, *operands[i]);
+    }
 }
 
 /* ---- Writing in place ---- */
@@ -262,6 +319,8 @@ static void build_copy(grouper *gr, int id, ig_group *group, ig_value *v, size_t
     store.tensor = tensor_in(gr, storage, v->count);
     gr->tensors.items[store.tensor].is_updated = id == (int)gr->fusion->cluster_count;
     IG_PUSH(x.arena, x.origins, origin);
+    ig_padded_store padded = {.padding = v->padding, .position = position, .expr = &store.expr};
+    add_padding(gr, &x, group, NULL, &store, &padded, 1);
     finish_group(gr, &x, group, &store, 1);
 }
 
@@ -305,7 +364,7 @@ static bool build_state_copy(grouper *gr, ig_value *root, uint64_t state_buffer,
     if (at == own || root->count == 0)
         return false;
     ig_storage fresh = {.role = IG_STORAGE_GIVEN,
-                        .type = root->type,
+                        .type = gr->storages.items[own].type,
                         .bytes = gr->storages.items[own].bytes,
                         .offset = state_buffer};
     if (at == gr->storages.count)
@@ -353,13 +412,19 @@ static void build_members(grouper *gr, int id, ig_group *group, ig_output_list s
     else if (group->kind != IG_GROUP_ROWS)
         express_scan_or_sort(&x, group, anchor);
     ig_store *stores = IG_NEW(x.arena, ig_store, stored.count);
+    ig_padded_store *padded = IG_NEW(x.arena, ig_padded_store, stored.count);
     for (size_t i = 0; i < stored.count; i++) {
         ig_output output = stored.items[i];
-        stores[i].expr = ig_express(&x, output.member, gr->fusion->position_of[output.member->id]);
+        padded[i] = (ig_padded_store){.padding = output.member->padding,
+                                      .position = gr->fusion->position_of[output.member->id],
+                                      .expr = &stores[i].expr};
+        stores[i].expr = ig_express(&x, output.member, padded[i].position);
         stores[i].index = ig_express_index(&x, output.index);
         stores[i].tensor = tensor_of(gr, output.target);
         IG_PUSH(x.arena, x.origins, output.target->origin);
     }
+    add_padding(gr, &x, group, ig_group_has_matmul(group) ? anchor : NULL, stores, padded,
+                stored.count);
     finish_group(gr, &x, group, stores, stored.count);
 }
 

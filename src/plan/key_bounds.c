@@ -38,6 +38,7 @@ typedef struct finder {
     ig_index_pool *pool;
     ig_extents e;
     int64_t rows; /* of all batch entries */
+    ig_size key_count;
     ig_value_list steps;
     int visits_left, biases;
     ig_key_bounds hard, all; /* from the hard masks alone, and from all; null is no bound */
@@ -184,7 +185,7 @@ static bool add_linear(finder *f, linear *sum, element x, int sign)
             sign);
     if (v->kind == IG_IOTA)
         return add_index(f, sum, ig_index_at(f->pool, v->index, x.at), sign);
-    if (!(x.at->vars & IG_BIT(KEY))) {
+    if (!(x.at->vars & IG_BIT(KEY)) || ig_value_is_one_size(v)) {
         /* The clamp keeps a number that stands for "no limit" from wrapping. */
         ig_value *rest = cast(g, ig_value_reindex(g, x.v, f->rows, by_row(f, x.at)), INGOT_INT64);
         rest = v->type == INGOT_INT64 ? clamp(g, rest, 0x1p56) : rest;
@@ -254,7 +255,7 @@ static void find_sharing(finder *f, element x, sharing *s)
     if (x.v->kind == IG_MAP && x.v->flags & IG_VALUE_EXPANDED && f->visits_left-- > 0) {
         for (int i = 0; i < x.v->arg_count; i++)
             find_sharing(f, operand(x, i), s);
-    } else if (x.v->kind != IG_LITERAL) {
+    } else if (x.v->kind != IG_LITERAL && !ig_value_is_one_size(x.v)) {
         share_index(f, x.v->kind == IG_IOTA ? ig_index_at(f->pool, x.v->index, x.at) : x.at, s);
     }
 }
@@ -305,6 +306,12 @@ static void search(finder *f, element x, bool wanted, bool is_soft)
     int64_t keys = f->e.keys, rows = mask->count / keys;
     const ig_index *key = ig_index_mod(f->pool, ig_index_var(f->pool, 0, mask->count), keys);
     ig_value *own = ig_value_iota(g, INGOT_INT32, mask->count, key);
+    if (f->key_count.formula) {
+        ig_value *end = ig_value_sizes(g, INGOT_INT32, mask->count, &f->key_count, 1);
+        hides = ig_unstored(binary(g, IG_OP_OR, hides, ig_unstored(binary(g, IG_OP_LE, end, own))));
+        is_plain =
+            ig_unstored(binary(g, IG_OP_AND, is_plain, ig_unstored(binary(g, IG_OP_LT, own, end))));
+    }
     ig_value *next =
         ig_value_iota(g, INGOT_INT32, mask->count, ig_index_affine(f->pool, key, 1, 1));
     ig_value *firsts =
@@ -431,14 +438,17 @@ static ig_key_bounds choose_bounds(const finder *f)
         ig_value_map(g, IG_OP_WHERE, INGOT_INT32, has_key, all.end, hard.end)};
 }
 
-ig_key_bounds ig_find_key_bounds(ig_graph *g, ig_extents e, ig_value *score, ig_value_list steps)
+ig_key_bounds ig_find_key_bounds(ig_graph *g, const ig_value *attention, ig_value *score,
+                                 ig_value_list steps)
 {
+    ig_extents e = attention->extents;
     if (e.keys < MIN_KEYS || e.keys > MAX_BOUND)
         return (ig_key_bounds){0};
     finder f = {.g = g,
                 .pool = g->indices,
                 .e = e,
                 .rows = e.batch * e.m,
+                .key_count = attention->key_count,
                 .steps = steps,
                 .visits_left = MAX_VISITS};
     const int64_t extents[] = {[BATCH] = e.batch, [ROW] = e.m, [KEY] = e.keys};

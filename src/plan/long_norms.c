@@ -118,7 +118,8 @@ static bool is_sum(const ig_value *v)
 static const ig_value *match_norm(const ig_region *region, const ig_value *v, norm *n)
 {
     ig_index_pool *pool = region->g->indices;
-    if (!is_sum(v) || v->args[0]->count < MIN_ELEMENTS || v->extents.k < MIN_INTERLEAVED_K)
+    if (!is_sum(v) || v->padding || v->args[0]->count < MIN_ELEMENTS ||
+        v->extents.k < MIN_INTERLEAVED_K)
         return NULL;
     const ig_index *each = ig_index_var(pool, 0, v->args[0]->count);
     arrangement squares = trace(pool, v->args[0], each);
@@ -217,7 +218,9 @@ static ig_value *map_in_memory_order(ig_rewrite *rewrite, const ig_value *v, int
                       ? states[id].in_memory
                       : ig_value_reindex(g, rewrite->moved[id], v->count, inverse);
     }
-    own->in_memory = ig_value_like(g, v, args);
+    ig_value permuted = *v;
+    permuted.padding = NULL;
+    own->in_memory = ig_value_like(g, &permuted, args);
     return ig_value_reindex(g, own->in_memory, v->count, own->permutation);
 }
 

@@ -126,7 +126,8 @@ static ig_value *inline_operation(const inliner *in, ig_value *v, int depth)
 /* Null if it needs a whole matrix from memory. */
 static ig_value *inline_value(const inliner *in, ig_value *v, int depth)
 {
-    if (v->count < in->rows * in->keys || v->kind == IG_LITERAL || v->kind == IG_IOTA)
+    if (v->count < in->rows * in->keys || v->kind == IG_LITERAL || v->kind == IG_IOTA ||
+        v->kind == IG_SIZES)
         return v;
     ig_key key = IG_KEY(v->key.low, v->key.high, (uint64_t)in->rows, (uint64_t)in->keys);
     ig_value **known = ig_table_get(in->known, key);

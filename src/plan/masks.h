@@ -25,6 +25,7 @@ typedef struct ig_key_bounds {
 
 /* Both are null if no keys can be skipped. `steps` are the IG_SCORE, and each map on the way from
  * it to `score` (key_bounds.c). */
-ig_key_bounds ig_find_key_bounds(ig_graph *g, ig_extents e, ig_value *score, ig_value_list steps);
+ig_key_bounds ig_find_key_bounds(ig_graph *g, const ig_value *attention, ig_value *score,
+                                 ig_value_list steps);
 
 #endif

@@ -2,6 +2,7 @@
  * matrix-vector shapes into reductions, and splits a long K. */
 #include "ops/compose.h"
 #include "plan/norms.h"
+#include "plan/padding.h"
 #include "plan/panels.h"
 #include "plan/quantized.h"
 
@@ -45,7 +46,7 @@ static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_ten
 static bool is_thin(const ig_plan_options *options, ig_extents e)
 {
     return !options->limits->is_cpu &&
-           (ig_min(e.m, e.n) <= (options->has_dynamic_shapes ? 1 : MAX_VECTORS) ||
+           (ig_min(e.m, e.n) <= (options->is_parametric ? 1 : MAX_VECTORS) ||
             e.m * e.n <= MAX_TINY_TILE);
 }
 
@@ -96,9 +97,9 @@ static int64_t count_splits(const ig_plan_options *options, ig_extents e)
 
 /* Split K: the parts of K become more batches, and a reduction adds them up. */
 static ig_value *multiply_split_k(ig_graph *g, const ig_limits *limits, ig_value **operands,
-                                  ig_extents e, int64_t splits)
+                                  const ig_value *v, int64_t splits)
 {
-    ig_extents part = e;
+    ig_extents e = v->extents, part = e;
     part.k = ig_round_up(ig_ceil_div(e.k, splits), PART_ALIGNMENT);
     splits = ig_ceil_div(e.k, part.k);
     part.batch *= splits;
@@ -107,6 +108,8 @@ static ig_value *multiply_split_k(ig_graph *g, const ig_limits *limits, ig_value
         operands[i] = ig_flatten(g, ig_cut_axis(g, t, 2, part.k, NULL), (uint8_t[]){0, 2, 1, 3});
     }
     ig_value *parts = multiply(g, limits, operands[0], operands[1], part, (ig_work_block){0});
+    if (e.batch == 1)
+        parts = ig_with_padding(g, parts, ig_padding_of_rows(g, v->padding, 1, 1, parts->count));
     const ig_tensor *t = ig_wrap(g, parts, IG_SHAPE(e.batch, splits, e.m * e.n), NULL);
     ig_value *sum = ig_reduce(g, IG_OP_ADD, ig_full_precision(t), IG_BIT(1), false)->value;
     sum->flags |= IG_VALUE_SPLIT_SUM;
@@ -153,9 +156,10 @@ static ig_value *find_chosen_matrices(ig_rewrite *rewrite, const ig_value *b, ig
 {
     ig_index_pool *pool = rewrite->g->indices;
     if (b->kind != IG_VIEW || b->is_constant || b->arg_count != IG_VIEW_INDICES + 1 ||
-        b->view.guard_count > 0 || !b->args[IG_VIEW_SOURCE]->is_constant)
+        b->view.guard_count > 0 || b->view.trusted || b->view.extents[0].formula ||
+        !b->args[IG_VIEW_SOURCE]->is_constant)
         return NULL;
-    const int64_t size = e.n * e.k, count = b->view.extents[0];
+    const int64_t size = e.n * e.k, count = b->view.extents[0].bound;
     const ig_index *at = ig_index_var(pool, 0, b->count);
     const ig_index *whole =
         ig_index_mad(pool, ig_index_var(pool, 1, count), size, ig_index_mod(pool, at, size));
@@ -182,7 +186,7 @@ static ig_value *multiply_chosen(ig_rewrite *rewrite, const ig_value *v)
     if (!chosen)
         return NULL;
     ig_extents e = v->extents;
-    e.batch = b->view.extents[0];
+    e.batch = b->view.extents[0].bound;
     ig_value *table = rewrite->moved[b->args[IG_VIEW_SOURCE]->id];
     bool is_quantized = ig_is_quantized(table);
     table = is_quantized ? ig_expand_from_panels(g, limits, table, e)
@@ -229,7 +233,7 @@ static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
         return multiply_thin(rewrite, v, operands[0], operands[1]);
     int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
     return splits > 1
-               ? multiply_split_k(rewrite->g, options->limits, operands, e, splits)
+               ? multiply_split_k(rewrite->g, options->limits, operands, v, splits)
                : multiply(rewrite->g, options->limits, operands[0], operands[1], e, v->block);
 }
 

@@ -246,9 +246,15 @@ void ig_place_tensors(ig_arena *arena, const ig_plan_options *options, ig_plan *
     keep_through_loops(arena, plan, last_user);
     const last_uses uses = list_last_uses(arena, plan, last_user);
     ig_heap h = {.arena = arena, .limits = options->limits, .end = options->first_free};
-    for (size_t s = 0; s < plan->storage_count; s++) {
-        if (plan->storages[s].role == IG_STORAGE_RESULT)
-            plan->storages[s].offset = ig_heap_take(&h, plan->storages[s].bytes);
+    uint64_t table_bytes = ig_size_table_bytes(plan->sizes);
+    plan->sizes->offset = table_bytes > 0 ? ig_heap_take(&h, table_bytes) : 0;
+    for (ig_storage *s = plan->storages; s && s < plan->storages + plan->storage_count; s++) {
+        if (s->role == IG_STORAGE_RESULT)
+            s->offset = ig_heap_take(&h, s->bytes);
+        if (s->role == IG_STORAGE_SIZES) {
+            s->offset = plan->sizes->offset;
+            s->bytes = table_bytes;
+        }
     }
     plan->results_end = h.end;
     plan->live_end = h.end + find_live_peak(plan, uses);

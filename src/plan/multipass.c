@@ -151,7 +151,7 @@ static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *
     int index_count = v->arg_count - IG_SCATTER_INDICES;
     vars[IG_PLACING_ROW] = ig_index_var(pool, 0, rows);
     for (int j = 0; j < index_count; j++)
-        vars[IG_SCATTER_INDICES + j] = ig_index_var(pool, 1 + j, placing->extents[j]);
+        vars[IG_SCATTER_INDICES + j] = ig_index_var(pool, 1 + j, placing->extents[j].bound);
     ig_view view = {
         .index = ig_index_substitute(pool, ig_index_div(pool, own, d.step), vars, v->arg_count),
         .extents = placing->extents,
@@ -174,7 +174,7 @@ static ig_value *scatter_by_claims(ig_graph *g, const ig_value *v, ig_value **ar
                           d.positions->value};
     ig_placing placing = {.sizes = {1, rows, 1},
                           .address = ig_index_var(g->indices, IG_SCATTER_INDICES, size),
-                          .extents = &size};
+                          .extents = ig_fixed_sizes(g, 1, &size)};
     ig_value *table = ig_value_scatter(g, IG_OP_MAX, claims, IG_COUNT(claims), placing);
     const ig_tensor *winners = ig_take(g, ig_wrap(g, table, 1, &size, NULL), d.positions, 0);
     ig_value *wins = ig_binary(g, IG_OP_EQ, winners, numbers)->value;
@@ -211,7 +211,7 @@ static ig_value *scatter_by_sorting(ig_graph *g, const ig_limits *limits, const 
     const ig_index *position = ig_index_var(g->indices, IG_SCATTER_INDICES, d.count);
     ig_placing placing = {.sizes = {sizes[0], rows, sizes[2]},
                           .address = ig_index_mad(g->indices, position, d.step, d.rest),
-                          .extents = &d.count,
+                          .extents = ig_fixed_sizes(g, 1, &d.count),
                           .is_distinct = true};
     return ig_value_scatter(g, v->op, args, IG_SCATTER_INDICES + 1, placing);
 }

@@ -18,7 +18,7 @@ ig_value *ig_store_in_panels(ig_graph *g, const ig_limits *limits, const ig_tens
 
     ig_index_pool *pool = g->indices;
     const ig_index *from[3], *digits[5];
-    ig_order_coordinates(g, 3, ig_shape(b), NULL, from);
+    ig_order_coordinates(g, 3, b->sizes, NULL, from);
     digits[0] = from[0];
     digits[1] = ig_index_div(pool, from[2], limits->panel_k);
     digits[2] = ig_index_mod(pool, from[2], limits->panel_k);

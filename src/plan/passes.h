@@ -14,6 +14,7 @@ typedef struct ig_region {
     /* By id: how many live values use it, with one more for a root. Dead values have 0. */
     uint32_t *users;
     bool *is_root;
+    ig_size_table *sizes; /* a loop's body shares that of its plan */
 } ig_region;
 
 /* ---- Rewriting (region.c) ---- */
@@ -38,6 +39,13 @@ void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const 
 static inline bool ig_is_map(const ig_value *v, ig_op op)
 {
     return v->kind == IG_MAP && v->op == op;
+}
+
+/* Whether args[i] is a gathered index that cannot fail the run. */
+static inline bool ig_is_trusted(const ig_value *v, int i)
+{
+    return v->kind == IG_VIEW && i >= IG_VIEW_INDICES &&
+           v->view.trusted >> (i - IG_VIEW_INDICES) & 1;
 }
 
 /* Whether args[i] is also an earlier operand of `v`, which counts as one user. */

@@ -2,9 +2,10 @@
 #include "plan/passes.h"
 
 static ig_plan *plan_groups(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
-                            size_t root_count, const ig_plan_options *options)
+                            size_t root_count, const ig_plan_options *options, ig_size_table *sizes)
 {
     ig_region region = ig_region_extract(arena, indices, roots, root_count, options);
+    region.sizes = sizes;
     if (!options->is_folding) {
         if (!options->no_fusion)
             ig_split_long_norms(&region);
@@ -19,6 +20,7 @@ static ig_plan *plan_groups(ig_arena *arena, ig_index_pool *indices, ig_value *c
     }
     ig_fusion fusion = ig_fuse(&region);
     ig_plan *plan = IG_NEW(arena, ig_plan, 1);
+    plan->sizes = sizes;
     ig_build_groups(&region, &fusion, plan);
     return plan;
 }
@@ -36,13 +38,14 @@ const ig_plan *ig_plan_body(const ig_region *outer, const ig_value *loop)
     options.given = &given;
     options.state_buffers = numbers;
     return plan_groups(arena, outer->g->indices, loop->loop->next, (size_t)loop->loop->state_count,
-                       &options);
+                       &options, outer->sizes);
 }
 
 const ig_plan *ig_plan_build(ig_arena *arena, ig_index_pool *indices, ig_value *const *roots,
                              size_t root_count, const ig_plan_options *options)
 {
-    ig_plan *plan = plan_groups(arena, indices, roots, root_count, options);
+    ig_plan *plan =
+        plan_groups(arena, indices, roots, root_count, options, IG_NEW(arena, ig_size_table, 1));
     ig_place_tensors(arena, options, plan);
     return plan;
 }

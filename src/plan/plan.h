@@ -6,6 +6,7 @@
 #include "graph/group.h"
 #include "graph/limits.h"
 #include "graph/loop.h"
+#include "plan/size_table.h"
 
 #define IG_NO_STATE_BUFFER UINT64_MAX
 
@@ -23,8 +24,8 @@ typedef struct ig_plan_options {
     /* Null, or the keys of the constants that are known to overflow float16. */
     const ig_table *fp32_weights;
     bool no_fusion;
-    bool no_split_sums;      /* no split-K, unless K is too long for one kernel */
-    bool has_dynamic_shapes; /* the kernels should serve other shapes too */
+    bool no_split_sums; /* no split-K, unless K is too long for one kernel */
+    bool is_parametric; /* the kernels should serve other shapes too */
     /* No group may touch more tensors than the device has bindings. Otherwise the planner counts on
      * tensors sharing a binding, as they nearly always can. */
     bool binds_each_tensor;
@@ -45,6 +46,7 @@ typedef struct ig_plan_options {
 typedef enum ig_storage_role {
     IG_STORAGE_GIVEN,
     IG_STORAGE_WEIGHT,
+    IG_STORAGE_SIZES, /* the size table, as elements of one type */
     IG_STORAGE_RESULT,
     IG_STORAGE_SCRATCH
 } ig_storage_role;
@@ -81,6 +83,7 @@ typedef struct ig_plan {
     ig_storage *storages;
     size_t storage_count;
     const size_t *results; /* the storage of each root, which keeps the root's type */
+    ig_size_table *sizes;
     uint64_t results_end, scratch_end;
     /* Where scratch would end if the live tensors never had a gap between them. */
     uint64_t live_end;

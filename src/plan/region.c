@@ -1,7 +1,7 @@
 /* Cutting a region out of a graph, and copying it with changes. */
 #include <assert.h>
 
-#include "plan/passes.h"
+#include "plan/padding.h"
 #include "plan/walk.h"
 
 static void count_users(ig_region *region)
@@ -27,7 +27,13 @@ static ig_value *copy_value(const ig_region *region, const ig_table *copies, con
     const ig_plan_options *options = region->options;
     const void *found = ig_look_up(v->is_constant ? options->kept : options->given, v);
     if (found && !v->is_constant)
-        return ig_value_input(region->g, v->type, v->count, *(const uint64_t *)found);
+        return ig_value_like(region->g,
+                             &(ig_value){.kind = IG_INPUT,
+                                         .type = v->type,
+                                         .count = v->count,
+                                         .flags = v->flags & IG_VALUE_HALF,
+                                         .slot = *(const uint64_t *)found},
+                             NULL);
     if (found) {
         ig_value data = {.kind = IG_DATA,
                          .type = v->type,
@@ -70,7 +76,9 @@ static void move_value(ig_rewrite *rewrite, const ig_value *v,
 {
     rewrite->g->origin = v->origin;
     ig_value *moved = v->is_constant ? NULL : rule(rewrite, v);
-    if (!moved) {
+    if (moved) {
+        moved = ig_with_padding(rewrite->g, moved, v->padding);
+    } else {
         ig_value *args[IG_VIEW_INDICES + IG_MAX_VARS];
         for (int i = 0; i < v->arg_count; i++)
             args[i] = rewrite->moved[v->args[i]->id];

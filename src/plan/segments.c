@@ -33,7 +33,7 @@ static void find_roots(ig_arena *scratch, void *context)
             ig_look_up(c->given, v) || ig_look_up(&seen, v))
             continue;
         ig_table_put(scratch, &seen, v->key, v);
-        if (is_computed && v->kind != IG_VIEW) {
+        if (is_computed && v->kind != IG_VIEW && v->kind != IG_SIZES) {
             IG_PUSH(c->g->arena, s->roots, v);
             continue;
         }

@@ -1,7 +1,7 @@
 /* Joins linear layers that read the same input, such as the Q, K and V projections, into one wider
  * matmul. Each layer's result becomes a slice of it. */
 #include "graph/tensor.h"
-#include "plan/passes.h"
+#include "plan/padding.h"
 #include "plan/quantized.h"
 
 enum { MAX_SIBLINGS = 8, COLUMN_ALIGNMENT = 8 /* slices must keep their vector loads */ };
@@ -99,11 +99,14 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
         ig_general_matmul(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
     matmul->value->more_origins = origins;
     matmul->value->more_origin_count = 2 * f->count;
-    if (!has_bias)
-        return matmul;
-    const ig_tensor *bias = ig_concat(g, biases, (size_t)f->count, 0);
-    bias->value->flags |= IG_VALUE_STORED;
-    return ig_binary(g, IG_OP_ADD, matmul, bias);
+    if (has_bias) {
+        const ig_tensor *bias = ig_concat(g, biases, (size_t)f->count, 0);
+        bias->value->flags |= IG_VALUE_STORED;
+        matmul = ig_binary(g, IG_OP_ADD, matmul, bias);
+    }
+    const ig_padding *padding =
+        ig_padding_of_rows(g, first->padding, first->extents.n, f->columns, matmul->value->count);
+    return ig_wrap(g, ig_with_padding(g, matmul->value, padding), 2, matmul->sizes, matmul->order);
 }
 
 static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
@@ -134,6 +137,8 @@ void ig_join_siblings(ig_region *region)
             continue;
         ig_extents e = l.matmul->extents;
         ig_key key = IG_KEY(l.matmul->args[0]->id, (uint64_t)e.m);
+        for (int i = 0; l.matmul->padding && i < l.matmul->padding->axis_count; i++)
+            key = ig_key_join(key, ig_size_key(l.matmul->padding->axes[i].size));
         l.family = ig_table_get(&families, key);
         if (!l.family || l.family->count == MAX_SIBLINGS ||
             l.family->columns + e.n > IG_MAX_ELEMENTS / (e.m + e.k)) {

@@ -10,10 +10,10 @@
 /* A constant this small is folded even if it is larger than what it is computed from. */
 enum { SMALL_CONSTANT = 1 << 16 };
 
-/* With dynamic shapes, the part of a large table that a view takes usually follows the shapes, as
- * the positions of a sequence do. Folding it would read the table and upload a weight for each new
- * shape, so kernels read the table itself. They also scale it. Any other map is still folded, since
- * it could magnify the table's rounding to float16, as the sine of a large angle would. */
+/* For parametric kernels, the part of a large table that a view takes usually follows the shapes,
+ * as the positions of a sequence do. Folding it would read the table and upload a weight for each
+ * new shape, so kernels read the table itself. They also scale it. Any other map is still folded,
+ * since it could magnify the table's rounding to float16, as the sine of a large angle would. */
 static bool follows_shapes(const ig_value *v, const int64_t *held, const bool *follows)
 {
     bool is_scaling =
@@ -43,7 +43,7 @@ const bool *ig_choose_weights(const ig_region *region)
         for (int i = 0; i < v->arg_count; i++)
             held[id] = ig_min(held[id] + held[v->args[i]->id], IG_MAX_ELEMENTS);
         int64_t allowance = v->kind == IG_MAP ? ig_max(held[id], SMALL_CONSTANT) : held[id];
-        follows[id] = region->options->has_dynamic_shapes && follows_shapes(v, held, follows);
+        follows[id] = region->options->is_parametric && follows_shapes(v, held, follows);
         bool is_worthwhile = ig_value_is_anchor(v) || (v->flags & IG_VALUE_STORED) ||
                              (v->count <= allowance && !ig_value_is_reindex(v) &&
                               !ig_is_expanded(v) && !follows[id]);
@@ -164,6 +164,10 @@ const ingot_type *ig_choose_types(const ig_region *region, const bool *is_large)
         for (int i = 0; ig_value_is_opaque(v) && i < v->arg_count; i++) {
             if (v->kind != IG_RECURRENCE || i == IG_RECURRENCE_INITIAL)
                 types[v->args[i]->id] = v->args[i]->type;
+        }
+        if (v->flags & IG_VALUE_HALF) {
+            types[id] = INGOT_FLOAT16;
+            continue;
         }
         if (v->kind == IG_INPUT || ig_value_is_opaque(v) || region->is_root[id] ||
             !ig_type_is_float(v->type))

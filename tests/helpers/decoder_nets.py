@@ -319,8 +319,8 @@ class GivenTotal(GroupQuery):
         return {"total": np.array(length + new, np.int32)}
 
 
-class Unprovable(Decoder):
-    """No rule covers a pooling along the positions."""
+class Pooled(Decoder):
+    """Also takes the mean of its values."""
 
     def attend(self, query, key, value):
         return self.Add(super().attend(query, key, value), self.GlobalAveragePool(value))

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from random_graphs.case import Case
 from random_graphs.draws import MOVES
-from random_graphs.generate import generate, offer
+from random_graphs.generate import CHANGING, generate, offer
 from random_graphs.graph import Graph, Style
 from random_graphs.shrink import shrink
 from random_graphs.values import Unfit
@@ -25,9 +25,13 @@ def operators(case):
     return [node.op_type for node in case.model.graph.node]
 
 
-@pytest.mark.parametrize("batch", seeds(3, 40))
+BATCHES = [range(50 * n, 50 * (n + 1)) for n in seeds(2, 30)]
+BATCHES += [range(CHANGING + 25 * n, CHANGING + 25 * (n + 1)) for n in seeds(2, 20)]
+
+
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch.start)
 def test_many_graphs_on_the_cpu(cpu, batch):
-    for seed in range(50 * batch, 50 * (batch + 1)):
+    for seed in batch:
         try:
             generate(seed).check(cpu)
         except AssertionError as error:

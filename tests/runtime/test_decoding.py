@@ -8,6 +8,7 @@ import ingot
 import numpy as np
 import pytest
 from conversation import Conversation
+from onnx import helper
 from support import FULL, Net, open_device
 
 
@@ -33,7 +34,8 @@ FORMS += [nets.MultiHead, nets.StackedPast, nets.GroupQuery]
 @pytest.mark.parametrize("form", FORMS)
 def test_a_plan_serves_every_length_up_to_its_capacity(cpu, form, batch):
     plan = start(cpu, form(), batch=batch).say(3, *[1] * 15)
-    assert (plan.plans, plan.segments, plan.state_copied_bytes) == (4, 1, 0)  # prompt, 8, 16, 32
+    plans = 4 + (form is nets.GroupQuery)  # the prompt, 8, 16 and 32; and where its window fills
+    assert (plan.plans, plan.segments, plan.state_copied_bytes) == (plans, 1, 0)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def test_a_plan_serves_every_length_up_to_its_capacity(cpu, form, batch):
 )
 def test_attention_over_a_kv_cache_is_one_kernel(target, form, f16):
     conversation = start(target, form(), f16, batch=2, capacity=16)
-    plan = conversation.say(1, 1, 1, 1)
+    plan = conversation.say(2, 1, 1, 1)
     assert (plan.plans, plan.state_copied_bytes) == (2, 0)
     if not target.limits:
         assert (
@@ -60,12 +62,12 @@ def test_several_tokens_at_a_time(cpu, form):
 @pytest.mark.parametrize("form", [nets.Window, nets.SlicedTable])
 def test_a_bound_that_turns_inside_the_capacity_splits_it(cpu, notices, form):
     conversation = start(cpu, form())
-    assert conversation.say(2, *[1] * (nets.POSITIONS - 2)).plans <= 7
+    assert conversation.say(2, *[1] * (nets.POSITIONS - 2)).plans <= 8
     assert not notices()
 
 
 def test_a_total_length_that_is_an_input_is_only_compared(cpu):
-    plan = start(cpu, nets.GivenTotal(), capacity=16).say(2, *[1] * 6)
+    plan = start(cpu, nets.GivenTotal(), capacity=16).say(7, *[1] * 6)
     assert (plan.plans, plan.segments, plan.state_copied_bytes) == (2, 2, 0)
 
 
@@ -74,12 +76,51 @@ def test_a_merged_decoder_keeps_its_second_kv_cache(cpu):
     assert (plan.plans, plan.state_copied_bytes) == (3, 0)
 
 
-def test_what_cannot_be_proved_is_planned_for_each_length_and_named(cpu, notices):
-    conversation = start(cpu, nets.Unprovable())
-    plan = conversation.say(2, 1, 1, 1)
-    assert (plan.plans, plan.state_copied_bytes) == (4, 0)
-    assert len(notices()) == 1
-    assert "GlobalAveragePool 'globalaveragepool" in notices()[0]
+def test_any_operator_may_read_a_kv_cache(cpu, notices):
+    plan = start(cpu, nets.Pooled()).say(2, 1, 1, 1)
+    assert (plan.plans, plan.state_copied_bytes, notices()) == (2, 0, [])
+
+
+@pytest.mark.parametrize("form", [nets.Decoder, nets.Merged, nets.Forgetful])
+def test_a_kv_cache_is_float16_under_that_precision(target, form):
+    full, half = (start(target, form(), f16, capacity=4).say(3, 1, 1, 1) for f16 in (False, True))
+    assert half.state_bytes * 2 == full.state_bytes
+
+
+@pytest.mark.parametrize("is_set", [False, True])
+def test_a_kv_cache_past_float16_stays_float32(cpu, is_set):
+    net, rows = Net(), np.float32([[1 + 2**-9, 2]])
+    model = net.model(net.Concat(net.input(rows[:0], ["past", 2]), net.input(rows), axis=0))
+    model.graph.input[0].name = model.graph.node[0].input[0] = "past"
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "present"
+    runner, expected = cpu.runner(model, f16=True), np.concatenate([rows, rows * 1e6, rows])
+    runner.link_cache()
+    if is_set:
+        runner.set_inputs({"past": expected[:2]})
+    for row in expected[2 * is_set :]:
+        (cache,) = runner.run({"x1": row[None]})
+    np.testing.assert_array_equal(cache, expected)
+
+
+def test_a_head_size_that_is_dynamic_is_learnt(cpu):
+    """ONNX Runtime GenAI's exports name it alike in the past and the present."""
+    net = nets.GroupQuery()
+    model = net.model()
+    for values, length in (model.graph.input[2:], "past"), (model.graph.output[1:], "total"):
+        for value in values:
+            shape = ["batch", 2, length, "kv_cache_dim"]
+            value.CopyFrom(helper.make_tensor_value_info(value.name, nets.FLOAT, shape))
+    conversation = Conversation(cpu.runner(model), net, capacity=16)
+    plans = conversation.say(3, 1, 1).plans
+    conversation.runner.reset()
+    conversation.forget()
+    plan = conversation.say(3, 1, 1)
+    assert (plan.plans, plan.state_copied_bytes) == (plans, 0)
+
+
+def test_scratch_memory_follows_the_length_and_not_the_capacity(cpu):
+    small, large = (start(cpu, nets.Dynamo(), capacity=n).say(3, 1, 1) for n in (256, 32768))
+    assert (small.scratch_bytes, small.dispatches) == (large.scratch_bytes, large.dispatches)
 
 
 def test_a_kv_cache_that_changes_as_a_whole_is_copied_on_the_device(cpu):

@@ -8,12 +8,19 @@ import decoder_nets as nets
 import ingot
 import numpy as np
 import pytest
+import support
 from conversation import Conversation
-from support import Net, assert_agrees, load, normal, refusal
+from ingot._model import PARAMETRIC
+from support import Net, assert_agrees, normal, refusal
 
 MIB = 1 << 20
 BUDGET = 128 * MIB
 W = normal(16, 16) / 4
+
+
+def load(model, device, **options):
+    """With a plan for each shape, which fills the cache soonest."""
+    return support.load(model, device, flags=PARAMETRIC, **options)
 
 
 def layer():
@@ -160,7 +167,7 @@ def test_a_runner_goes_on_while_another_thread_plans(rows):
 def test_a_decoder_goes_on_while_another_thread_plans_a_prompt():
     with interrupted_cpu() as (device, work):
         net = nets.Decoder()
-        model = load(net.model(), device)
+        model = support.load(net.model(), device)
         first = Conversation(model.runner(), net)
         first.say(3, 1)
         work.append(lambda: first.say(*[1] * 6))  # past the capacity, so it plans too
@@ -194,7 +201,7 @@ def test_waiting_for_the_plan_that_another_thread_is_making_is_cancelled():
 
 
 def test_threads_that_plan_at_once_agree(opened):
-    model = load(layer(), opened)
+    model = support.load(layer(), opened)
 
     def run(first):
         runner = model.runner()

@@ -62,6 +62,7 @@ def test_a_runner_takes_up_shapes_that_are_declared_after_its_run(layer, tmp_pat
 
     model = TARGETS["vulkan"].load(layer[0])
     runner = model.runner()
+    runner.plan([rows(5)])
     shared = kernels_of(runner)
     model.declare_shapes((3, 16))
     assert shared != kernels_of(runner) == kernels_of(model.runner())

@@ -1,13 +1,18 @@
 /* Reading a call's arguments, in the ways that several families share. */
 #include "ops/aten/table.h"
 
-int64_t ig_aten_int(const ig_aten *a, int index, int64_t fallback)
+ig_size ig_aten_size(const ig_aten *a, int index, int64_t fallback)
 {
     if (!a->in[index])
-        return fallback;
+        return ig_fixed_size(fallback);
     const ig_tensor *number =
         ig_cast(a->g, ig_as_scalar(a->g, a->in[index], "a number"), INGOT_INT64);
-    return ig_read_scalar(a->call, number, "a number").integer;
+    return ig_read_size(a->call, number, "a number");
+}
+
+int64_t ig_aten_int(const ig_aten *a, int index, int64_t fallback)
+{
+    return ig_size_pin(ig_aten_size(a, index, fallback));
 }
 
 double ig_aten_real(const ig_aten *a, int index, double fallback)
@@ -23,11 +28,18 @@ ig_ints ig_aten_ints(const ig_aten *a, int index)
     return ig_input_ints(a->call, (size_t)index, "a list of integers");
 }
 
-ig_ints ig_aten_sizes(const ig_aten *a, int index)
+ig_size_list ig_aten_sizes(const ig_aten *a, int index)
 {
-    ig_ints sizes = ig_aten_ints(a, index);
+    ig_size_list sizes = ig_input_sizes(a->call, (size_t)index, "a list of integers");
     ig_expect_within_limits(a->g, sizes.count, sizes.items);
     return sizes;
+}
+
+ig_ints ig_aten_extents(const ig_aten *a, int index)
+{
+    ig_ints extents = ig_aten_ints(a, index);
+    ig_expect_within_limits(a->g, extents.count, extents.items);
+    return extents;
 }
 
 int ig_aten_axis(ig_aten *a, int index, int64_t fallback)
@@ -44,29 +56,30 @@ const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type)
                        ig_type_is_float(type) && ig_type_is_float(t->type) &&
                        ingot_type_size(t->type) > ingot_type_size(type);
     if (was_widened)
-        return ig_wrap(g, v->args[0], t->rank, ig_shape(t), t->order);
+        return ig_wrap(g, v->args[0], t->rank, t->sizes, t->order);
     return t->type == type ? t : ig_cast(g, t, type);
 }
 
 bool ig_aten_is_computed(const ig_tensor *number)
 {
-    return number && !number->value->is_constant;
+    return number && !number->value->is_constant && number->value->kind != IG_SIZES;
 }
 
-int64_t ig_aten_distance(const ig_tensor *start, const ig_tensor *end)
+ig_size ig_aten_distance(ig_graph *g, const ig_tensor *start, const ig_tensor *end)
 {
     const ig_value *sum = start && end ? end->value : NULL;
-    if (!sum || sum->kind != IG_MAP || sum->op != IG_OP_ADD || sum->type != INGOT_INT64)
-        return -1;
-    for (int side = 0; side < 2; side++) {
-        if (sum->args[side] == start->value && sum->args[!side]->kind == IG_LITERAL)
-            return ig_clamp(sum->args[!side]->literal.integer, -1, IG_MAX_ELEMENTS + 1);
+    bool is_sum = sum && sum->kind == IG_MAP && sum->op == IG_OP_ADD && sum->type == INGOT_INT64;
+    for (int side = 0; side < 2 && is_sum; side++) {
+        const ig_value *added = sum->args[!side];
+        if (sum->args[side] == start->value &&
+            (added->kind == IG_LITERAL || added->kind == IG_SIZES))
+            return ig_value_size(g, added, 0);
     }
-    return -1;
+    return ig_fixed_size(-1);
 }
 
 const ig_tensor *ig_aten_sequence(ig_graph *g, const ig_tensor *start, const ig_tensor *step,
-                                  int64_t count)
+                                  ig_size count)
 {
     ig_expect_within_limits(g, 1, &count);
     const ig_tensor *steps = ig_iota(g, start->type, count);

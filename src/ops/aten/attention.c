@@ -12,31 +12,45 @@
 
 /* ---- The safe softmax ---- */
 
-/* The first operand of `v`, past any casts between floats, if `v` is of this kind; else null. */
-static const ig_value *operand_of(const ig_value *v, ig_kind kind, ig_op op)
+static const ig_value *past_casts(const ig_value *v)
 {
-    if (!v || v->kind != kind || v->op != op)
-        return NULL;
-    v = v->args[0];
     while (v->kind == IG_MAP && v->op == IG_OP_CAST && ig_type_is_float(v->type) &&
            ig_type_is_float(v->args[0]->type))
         v = v->args[0];
     return v;
 }
 
-/* The scores, if `v` is "all of the row is -inf", spread over rows as `spread` is. */
-static const ig_value *find_hidden_rows(const ig_value *v, const ig_value *spread)
+/* The first operand of `v`, past any casts between floats, if `v` is of this kind; else null. */
+static const ig_value *operand_of(const ig_value *v, ig_kind kind, ig_op op)
+{
+    return v && v->kind == kind && v->op == op ? past_casts(v->args[0]) : NULL;
+}
+
+/* Whether `v` keeps some elements and gives the others this number. */
+static bool is_mask(const ig_value *v, ig_scalar fill)
+{
+    return v && v->kind == IG_MAP && v->op == IG_OP_WHERE && v->args[2]->kind == IG_LITERAL &&
+           v->args[2]->literal.integer == fill.integer;
+}
+
+/* Whether `v` is "all of the row of `wanted` is -inf", spread over rows as `spread` is. With a
+ * dynamic number of keys, the two have the same mask over their padding. */
+static bool finds_hidden_rows(const ig_value *v, const ig_value *spread, const ig_value *wanted)
 {
     if (!ig_value_is_reindex(v) || !ig_value_is_reindex(spread) ||
         v->view.index != spread->view.index)
-        return NULL;
+        return false;
     const ig_value *any = operand_of(v->args[IG_VIEW_SOURCE], IG_MAP, IG_OP_NOT);
-    const ig_value *is_hidden =
-        operand_of(operand_of(any, IG_REDUCE, IG_OP_MAX), IG_MAP, IG_OP_NOT);
+    const ig_value *is_seen = operand_of(any, IG_REDUCE, IG_OP_MAX);
+    if (is_mask(is_seen, (ig_scalar){0}) && is_mask(wanted, (ig_scalar){.real = -INFINITY}) &&
+        is_seen->args[0] == wanted->args[0]) {
+        is_seen = is_seen->args[1];
+        wanted = past_casts(wanted->args[1]);
+    }
+    const ig_value *is_hidden = operand_of(is_seen, IG_MAP, IG_OP_NOT);
     const ig_value *scores = operand_of(is_hidden, IG_MAP, IG_OP_EQ);
-    if (!scores || !ig_type_is_float(scores->type) || is_hidden->args[1]->kind != IG_LITERAL)
-        return NULL;
-    return is_hidden->args[1]->literal.real == -INFINITY ? scores : NULL;
+    return scores == wanted && ig_type_is_float(scores->type) &&
+           is_hidden->args[1]->kind == IG_LITERAL && is_hidden->args[1]->literal.real == -INFINITY;
 }
 
 /* PyTorch zeroes the rows whose scores are all -inf, by looking at the scores again, which would
@@ -52,9 +66,9 @@ const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y)
     const ig_value *shifted =
         operand_of(operand_of(cast ? cast : weights, IG_MAP, IG_OP_DIV), IG_MAP, IG_OP_EXP);
     const ig_value *scores = operand_of(shifted, IG_MAP, IG_OP_SUB);
-    if (!scores || find_hidden_rows(v->args[0], shifted->args[1]) != scores)
+    if (!scores || !finds_hidden_rows(v->args[0], shifted->args[1], scores))
         return y;
-    return ig_zero_hidden_rows(g, ig_wrap(g, weights, y->rank, ig_shape(y), y->order));
+    return ig_zero_hidden_rows(g, ig_wrap(g, weights, y->rank, y->sizes, y->order));
 }
 
 /* ---- Caches ---- */
@@ -86,13 +100,13 @@ static const ig_tensor *heads_first(ig_graph *g, const ig_tensor *t)
 static const ig_tensor *visible_keys(ig_graph *g, const ig_attention *at, const ig_tensor *start,
                                      bool is_causal)
 {
-    int64_t queries = ig_extent(at->query, 2), keys = ig_extent(at->key, 2);
-    start = ig_cast(
-        g, ig_between(g, ig_as_scalar(g, start, "the position"), -(double)queries, (double)keys),
-        INGOT_INT32);
-    const ig_tensor *ahead = is_causal
-                                 ? ig_diagonals(g, queries, keys)
-                                 : ig_plus(g, ig_iota(g, INGOT_INT32, keys), 1 - (double)queries);
+    ig_size queries = at->query->sizes[2], keys = at->key->sizes[2];
+    start = ig_as_scalar(g, start, "the position");
+    start =
+        ig_cast(g, ig_between(g, start, -(double)queries.bound, (double)keys.bound), INGOT_INT32);
+    const ig_tensor *ahead = is_causal ? ig_diagonals(g, queries, keys)
+                                       : ig_binary_size(g, IG_OP_ADD, ig_iota(g, INGOT_INT32, keys),
+                                                        ig_size_sub(1, queries));
     return ig_binary(g, IG_OP_LE, ahead, start);
 }
 

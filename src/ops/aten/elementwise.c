@@ -113,7 +113,7 @@ static const ig_tensor *lower_is_special(ig_aten *a)
 {
     const ig_tensor *x = a->in[0];
     if (!ig_type_is_float(x->type))
-        return ig_filled(a->g, INGOT_BOOL, 0, x->rank, ig_shape(x));
+        return ig_filled(a->g, INGOT_BOOL, 0, x->rank, x->sizes);
     x = lower_unary(a);
     return a->variant == IG_OP_IS_NAN ? x : ig_binary_number(a->g, IG_OP_EQ, x, INFINITY);
 }
@@ -178,7 +178,7 @@ static const ig_tensor *lower_pow(ig_aten *a)
 {
     const ig_tensor *x = a->in[0], *exponent = a->in[1];
     bool is_fixed = ig_type_is_float(a->type) && exponent->value->kind == IG_LITERAL &&
-                    ig_count(exponent) == 1 && exponent->rank <= x->rank;
+                    ig_is_single(exponent) && exponent->rank <= x->rank;
     double power = is_fixed ? exponent->value->literal.real : 0;
     if (power == 0.5 || power == -0.5)
         return power > 0 ? ig_unary(a->g, IG_OP_SQRT, x) : inverse_root(a->g, x);

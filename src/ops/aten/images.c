@@ -88,9 +88,9 @@ static const ig_tensor *lower_max_pool(ig_aten *a)
     ig_ints sizes = ig_aten_ints(a, 1);
     ig_window window = read_window(a, a->variant, sizes, 2, ig_aten_ints(a, 4), is_ceil_mode);
     if (ig_wants_output(a->call, 1)) {
-        double area = (double)ig_count_over(x, ig_axis_range(2, x->rank));
+        ig_size area = ig_size_over(x, ig_axis_range(2, x->rank));
         const ig_tensor *positions = ig_max_pool_positions(g, x, &window);
-        a->out[1] = drop_batch(g, ig_binary_number(g, IG_OP_REM, positions, area), is_single);
+        a->out[1] = drop_batch(g, ig_binary_size(g, IG_OP_REM, positions, area), is_single);
     }
     return drop_batch(g, ig_max_pool(g, x, &window), is_single);
 }
@@ -118,7 +118,7 @@ static const ig_tensor *sum_bins(ig_graph *g, const ig_tensor *x, ig_ints bins)
     for (int axis = first; axis < x->rank; axis++)
         m.from[axis].index = ig_mapping_axis(&m, bins.items[axis - first]);
     for (int axis = first; axis < x->rank; axis++) {
-        int64_t extent = ig_extent(x, axis), count = ig_max(m.shape[axis], 1);
+        int64_t extent = ig_extent(x, axis), count = ig_max(m.sizes[axis].bound, 1);
         int64_t widest = ig_ceil_div(extent, count) + (extent % count != 0);
         const ig_index *bin = m.from[axis].index;
         const ig_index *start = ig_index_div(pool, ig_index_affine(pool, bin, extent, 0), count);
@@ -135,12 +135,17 @@ static const ig_tensor *lower_adaptive_pool(ig_aten *a)
 {
     ig_graph *g = a->g;
     const ig_tensor *x = a->in[0];
-    ig_ints bins = ig_aten_sizes(a, 1);
+    ig_ints bins = ig_aten_extents(a, 1);
     int rank = a->variant;
     ig_expect_rank(g, x, "the input", rank, INGOT_MAX_RANK);
     ig_expect_float(g, x, "the input");
     ig_expect_count(g, "the output's size", bins.count, (size_t)rank);
-    const int64_t *extents = ig_shape(x) + x->rank - rank;
+    const uint64_t axes = ig_axis_range(x->rank - rank, x->rank);
+    if (x->dynamic_axes & axes && ig_shape_count(g, rank, bins.items) == 1)
+        return ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
+    int64_t extents[INGOT_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        extents[i] = ig_extent(x, x->rank - rank + i);
     if (ig_shape_count(g, rank, bins.items) == 0 || ig_shape_count(g, rank, extents) == 0)
         ig_invalid(g, "shape %s cannot be pooled to %s", ig_shape_text(g, x),
                    ig_ints_text(g, bins));
@@ -152,7 +157,8 @@ static const ig_tensor *lower_adaptive_pool(ig_aten *a)
 static const ig_tensor *lower_col2im(ig_aten *a)
 {
     bool is_single = add_batch(a, 1);
-    ig_ints image = ig_aten_sizes(a, 1), sizes = ig_aten_ints(a, 2), dilations = ig_aten_ints(a, 3);
+    ig_ints image = ig_aten_extents(a, 1), sizes = ig_aten_ints(a, 2),
+            dilations = ig_aten_ints(a, 3);
     ig_expect_count(a->g, "the image's size", image.count, 2);
     ig_shape_count(a->g, 2, image.items);
     a->in[3] = a->in[5]; /* the stride comes last here */
@@ -169,9 +175,9 @@ static const ig_tensor *lower_pixel_shuffle(ig_aten *a)
     int64_t block = size_at(a, ig_aten_ints(a, 1), 0, 1, 1);
     int batch = x->rank - 3;
     const ig_tensor *y =
-        ig_replace_axes(g, x, 0, batch, IG_SHAPE(ig_count_over(x, ig_axis_range(0, batch))));
+        ig_replace_axes(g, x, 0, batch, IG_SIZE_LIST(ig_size_over(x, ig_axis_range(0, batch))));
     y = (a->variant ? ig_space_to_depth : ig_depth_to_space)(g, y, block, true);
-    return ig_replace_axes(g, y, 0, 1, batch, ig_shape(x));
+    return ig_replace_axes(g, y, 0, 1, batch, x->sizes);
 }
 
 /* ---- Resampling ---- */
@@ -180,7 +186,7 @@ static const ig_tensor *lower_pixel_shuffle(ig_aten *a)
 static ig_resizing read_resizing(const ig_aten *a, ig_floats scales)
 {
     const ig_tensor *x = a->in[0];
-    ig_ints sizes = ig_aten_sizes(a, 1);
+    ig_size_list sizes = ig_aten_sizes(a, 1);
     ig_expect_rank(a->g, x, "the input", 3, 5);
     ig_expect_count(a->g, "the list of sizes or of scales",
                     sizes.items ? sizes.count : scales.count, (size_t)x->rank - 2);
@@ -189,15 +195,32 @@ static ig_resizing read_resizing(const ig_aten *a, ig_floats scales)
         double scale = axis >= 2 && (size_t)axis - 2 < scales.count ? scales.items[axis - 2] : 0;
         if (!(scale >= 0 && scale < 0x1p31))
             ig_invalid(a->g, "the scale of axis %d is %g", axis, scale);
-        int64_t extent = axis < 2      ? ig_extent(x, axis)
+        ig_size extent = axis < 2      ? x->sizes[axis]
                          : sizes.items ? sizes.items[axis - 2]
-                                       : (int64_t)((double)ig_extent(x, axis) * scale);
+                                       : ig_scale_size(x->sizes[axis], scale, false);
         r.axes[axis] = (ig_resize_axis){.extent = extent,
-                                        .scale = extent == ig_extent(x, axis) ? 0 : scale,
+                                        .scale = ig_size_equal(extent, x->sizes[axis]) ? 0 : scale,
                                         .start = 0,
                                         .end = 1};
     }
     return r;
+}
+
+/* As lower_nearest's table, but computed by the kernel. */
+static const ig_tensor *take_nearest(ig_graph *g, const ig_tensor *x, int axis, ig_resize_axis to)
+{
+    ig_size from = x->sizes[axis], extents[2];
+    if (ig_size_equal(to.extent, ig_size_mul(from, 2)))
+        return ig_repeat_each(g, x, axis, 2);
+    extents[0] = ig_size_apply(IG_OP_CAST, INGOT_INT64, INGOT_FLOAT32, &from);
+    extents[1] = ig_size_apply(IG_OP_CAST, INGOT_INT64, INGOT_FLOAT32, &to.extent);
+    ig_size step = to.scale > 0 ? (ig_size){.scalar.real = (float)(1 / to.scale)}
+                                : ig_size_apply(IG_OP_DIV, INGOT_FLOAT32, INGOT_FLOAT32, extents);
+    const ig_tensor *steps =
+        ig_wrap(g, ig_value_sizes(g, INGOT_FLOAT32, 1, &step, 1), 0, NULL, NULL);
+    const ig_tensor *sources = ig_mul(g, ig_iota(g, INGOT_FLOAT32, to.extent), steps);
+    sources = ig_cast(g, sources, INGOT_INT32);
+    return ig_take(g, x, ig_binary_size(g, IG_OP_MIN, sources, ig_size_sub(from, 1)), axis);
 }
 
 /* PyTorch finds the sources in float32, and so sometimes just below an exact boundary. */
@@ -207,7 +230,11 @@ static const ig_tensor *lower_nearest(ig_aten *a)
     ig_resizing r = read_resizing(a, ig_input_floats(a->call, 2, "the scales"));
     const ig_tensor *x = a->in[0];
     for (int axis = 2; axis < x->rank; axis++) {
-        int64_t from = ig_extent(x, axis), to = r.axes[axis].extent;
+        if (x->sizes[axis].formula || r.axes[axis].extent.formula) {
+            x = take_nearest(g, x, axis, r.axes[axis]);
+            continue;
+        }
+        int64_t from = x->bounds[axis], to = r.axes[axis].extent.bound;
         double *sources = ig_host_table(g, 1, &to), scale = r.axes[axis].scale;
         float step = scale > 0 && to != 2 * from ? (float)(1 / scale) : (float)from / (float)to;
         for (int64_t i = 0; i < to; i++)

@@ -11,7 +11,7 @@
 /* ---- Slices ---- */
 
 static const ig_tensor *take_from(ig_aten *a, int axis, const ig_tensor *start, int64_t step,
-                                  int64_t count)
+                                  ig_size count)
 {
     ig_graph *g = a->g;
     start = start ? ig_cast(g, start, INGOT_INT64) : ig_number(g, INGOT_INT64, 0);
@@ -30,19 +30,20 @@ static int64_t slice_step(const ig_aten *a, int index)
 const ig_tensor *ig_aten_slice(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 1, 0);
-    int64_t step = slice_step(a, 4), distance = ig_aten_distance(a->in[2], a->in[3]);
+    int64_t step = slice_step(a, 4);
+    ig_size distance = ig_aten_distance(a->g, a->in[2], a->in[3]);
     if (ig_aten_is_computed(a->in[2]) && a->shape.count == (size_t)a->in[0]->rank)
-        return take_from(a, axis, a->in[2], step, a->shape.items[axis]);
-    if (distance >= 0 && distance <= ig_extent(a->in[0], axis))
-        return take_from(a, axis, a->in[2], step, ig_ceil_div(distance, step));
-    int64_t start = ig_aten_int(a, 2, 0);
-    return ig_slice_range(a->g, a->in[0], axis, start, ig_aten_int(a, 3, INT64_MAX), step);
+        return take_from(a, axis, a->in[2], step, ig_fixed_size(a->shape.items[axis]));
+    if (!ig_size_less(distance, 0) && !ig_size_less(a->in[0]->sizes[axis], distance))
+        return take_from(a, axis, a->in[2], step, ig_size_ceil_div(distance, step));
+    ig_size start = ig_aten_size(a, 2, 0);
+    return ig_slice_range(a->g, a->in[0], axis, start, ig_aten_size(a, 3, INT64_MAX), step);
 }
 
 static const ig_tensor *lower_narrow(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 1, 0);
-    return take_from(a, axis, a->in[2], 1, ig_aten_int(a, 3, 0));
+    return take_from(a, axis, a->in[2], 1, ig_aten_size(a, 3, 0));
 }
 
 static const ig_tensor *lower_select(ig_aten *a)
@@ -54,7 +55,7 @@ static const ig_tensor *lower_select(ig_aten *a)
 static const ig_tensor *put_from(ig_graph *g, const ig_tensor *x, const ig_tensor *start,
                                  const ig_tensor *updates, int axis)
 {
-    const ig_tensor *wrapped = ig_plus(g, start, (double)ig_extent(x, axis));
+    const ig_tensor *wrapped = ig_binary_size(g, IG_OP_ADD, start, x->sizes[axis]);
     start = ig_where(g, ig_binary_number(g, IG_OP_LT, start, 0), wrapped, start);
     return ig_put_from(g, x, start, updates, axis, false);
 }
@@ -65,8 +66,8 @@ static const ig_tensor *lower_slice_scatter(ig_aten *a)
     int64_t step = slice_step(a, 5);
     if (ig_aten_is_computed(a->in[3]) && step == 1)
         return put_from(a->g, a->in[0], a->in[3], a->in[1], axis);
-    int64_t start = ig_aten_int(a, 3, 0);
-    return ig_put_slice(a->g, a->in[0], a->in[1], axis, start, ig_aten_int(a, 4, INT64_MAX), step);
+    ig_size start = ig_aten_size(a, 3, 0);
+    return ig_put_slice(a->g, a->in[0], a->in[1], axis, start, ig_aten_size(a, 4, INT64_MAX), step);
 }
 
 static const ig_tensor *lower_select_scatter(ig_aten *a)
@@ -108,7 +109,7 @@ static const ig_tensor *scatter_into(ig_aten *a, const ig_tensor *x, const ig_te
 {
     int axis = ig_aten_axis(a, 1, 0);
     x = with_an_axis(a->g, x);
-    if (ig_count(a->in[2]) == 0)
+    if (ig_is_empty(a->in[2]))
         return x;
     op = op == IG_OP_ADD && x->type == INGOT_BOOL ? IG_OP_MAX : op;
     return ig_put_along(a->g, x, with_an_axis(a->g, a->in[2]), updates, axis, op);
@@ -133,7 +134,7 @@ static const ig_tensor *lower_scatter_reduce(ig_aten *a)
     if (kind != MEAN)
         return x;
     ig_expect_float(g, x, "the input of a mean");
-    const ig_tensor *counts = ig_filled(g, x->type, includes_self, x->rank, ig_shape(x));
+    const ig_tensor *counts = ig_filled(g, x->type, includes_self, x->rank, x->sizes);
     counts = scatter_into(a, counts, ig_number(g, x->type, 1), IG_OP_ADD);
     return ig_div(g, x, ig_binary_number(g, IG_OP_MAX, counts, 1));
 }

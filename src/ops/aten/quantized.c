@@ -22,7 +22,7 @@ static const ig_tensor *spread(const ig_aten *a, const ig_tensor *parameter)
     if (a->variant == PER_TENSOR)
         return ig_as_scalar(a->g, parameter, "a scale or a zero point");
     ig_expect_rank(a->g, x, "the input", 1, INGOT_MAX_RANK);
-    return ig_insert_axis(a->g, ig_reshape(a->g, parameter, x->rank - 1, ig_shape(x)), x->rank - 1);
+    return ig_insert_axis(a->g, ig_reshape(a->g, parameter, x->rank - 1, x->sizes), x->rank - 1);
 }
 
 /* The arguments from `first` on are the scale, the zero point, any axis, and the two limits. */

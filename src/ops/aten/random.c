@@ -7,7 +7,7 @@ enum { UNIFORM, NORMAL };
 
 static const ig_tensor *lower_random(ig_aten *a)
 {
-    ig_ints sizes = ig_aten_sizes(a, 0);
+    ig_size_list sizes = ig_aten_sizes(a, 0);
     ig_draw draw = {.call = a->call,
                     .seed = NULL,
                     .type = a->type,

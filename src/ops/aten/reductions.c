@@ -28,7 +28,7 @@ static const ig_tensor *lower_total(ig_aten *a)
 static const ig_tensor *lower_any(ig_aten *a)
 {
     a->in[0] = ig_cast(a->g, a->in[0], INGOT_BOOL);
-    return a->in[1] && ig_count(a->in[1]) == 0 ? a->in[0] : lower_summary(a);
+    return a->in[1] && ig_is_empty(a->in[1]) ? a->in[0] : lower_summary(a);
 }
 
 static const ig_tensor *lower_arg_extreme(ig_aten *a)
@@ -38,11 +38,11 @@ static const ig_tensor *lower_arg_extreme(ig_aten *a)
     const ig_tensor *positions = ig_extreme_position(a->g, (ig_op)a->variant, x, axes, false);
     if (ig_aten_int(a, 2, false))
         return positions;
-    int64_t shape[INGOT_MAX_RANK];
+    ig_size shape[INGOT_MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
         if (!(axes & IG_BIT(axis)))
-            shape[rank++] = ig_extent(x, axis);
+            shape[rank++] = x->sizes[axis];
     }
     return ig_reshape(a->g, positions, rank, shape);
 }
@@ -61,13 +61,21 @@ static const ig_tensor *lower_variance(ig_aten *a)
     ig_graph *g = a->g;
     const ig_tensor *x = a->in[0];
     uint64_t axes = reduced_axes(a);
-    double freedom = (double)ig_count_over(x, axes) - ig_aten_real(a, 2, 1);
+    ig_size count = ig_size_over(x, axes);
+    ig_size terms[] = {ig_size_apply(IG_OP_CAST, INGOT_INT64, INGOT_FLOAT64, &count),
+                       {.scalar.real = ig_aten_real(a, 2, 1)}};
+    ig_size freedom = ig_size_apply(IG_OP_SUB, INGOT_FLOAT64, INGOT_FLOAT64, terms);
+    freedom = ig_size_apply(IG_OP_MAX, INGOT_FLOAT64, INGOT_FLOAT64,
+                            (ig_size[]){freedom, ig_fixed_size(0)});
     bool keeps_axes = ig_aten_int(a, 3, false);
     const ig_tensor *mean = ig_summarise(g, IG_SUMMARY_MEAN, x, axes, true);
     const ig_tensor *centred = ig_sub(g, x, mean);
     const ig_tensor *squares = ig_inner_sum(g, ig_inner_squares(g, centred), axes, keeps_axes);
-    a->out[1] = ig_reshape(g, mean, squares->rank, ig_shape(squares));
-    return ig_binary_number(g, IG_OP_DIV, squares, freedom > 0 ? freedom : 0);
+    a->out[1] = ig_reshape(g, mean, squares->rank, squares->sizes);
+    const ig_tensor *divisor =
+        ig_wrap(g, ig_value_sizes(g, INGOT_FLOAT64, 1, &freedom, 1), 0, NULL, NULL);
+    ingot_type wide = ig_compute_type(squares->type);
+    return ig_div(g, ig_cast(g, squares, wide), ig_cast(g, divisor, wide));
 }
 
 static const ig_tensor *lower_softmax(ig_aten *a)
@@ -130,8 +138,7 @@ static const ig_tensor *lower_sort(ig_aten *a)
 {
     int axis = ig_aten_axis(a, a->variant, -1);
     bool is_descending = ig_aten_int(a, a->variant + 1, false);
-    return with_indices(a,
-                        ig_top_k(a->g, a->in[0], axis, ig_extent(a->in[0], axis), is_descending));
+    return with_indices(a, ig_top_k(a->g, a->in[0], axis, a->in[0]->sizes[axis], is_descending));
 }
 
 /* ---- Norms ---- */
@@ -163,7 +170,7 @@ static const ig_tensor *scale_channels(ig_aten *a, const ig_tensor *y)
 }
 
 /* Gives the statistics in this shape. */
-static const ig_tensor *with_statistics(ig_aten *a, ig_normalised n, int rank, const int64_t *shape)
+static const ig_tensor *with_statistics(ig_aten *a, ig_normalised n, int rank, const ig_size *shape)
 {
     a->out[1] = ig_reshape(a->g, n.mean, rank, shape);
     a->out[2] = ig_reshape(a->g, n.inverse_deviation, rank, shape);
@@ -174,7 +181,7 @@ static const ig_tensor *lower_group_norm(ig_aten *a)
 {
     int64_t groups = ig_aten_int(a, 6, 1);
     ig_normalised n = ig_group_normalise(a->g, a->in[0], groups, ig_aten_real(a, 7, 0));
-    return with_statistics(a, n, 2, ig_shape(n.mean));
+    return with_statistics(a, n, 2, n.mean->sizes);
 }
 
 /* With the batch's own statistics, which is how an instance norm is exported. */
@@ -184,7 +191,7 @@ static const ig_tensor *lower_batch_statistics_norm(ig_aten *a)
     ig_expect_rank(a->g, x, "the input", 2, INGOT_MAX_RANK);
     uint64_t axes = ig_axis_range(0, x->rank) & ~IG_BIT(1);
     return with_statistics(a, ig_normalise(a->g, x, axes, ig_aten_real(a, 5, 0), true), 1,
-                           ig_shape(x) + 1);
+                           x->sizes + 1);
 }
 
 /* The variant is 1 for the overload that has a flag for training before the momentum. */

@@ -4,23 +4,26 @@
 
 static const ig_tensor *lower_view(ig_aten *a)
 {
-    ig_ints sizes = ig_aten_sizes(a, 1);
-    int64_t *shape = IG_COPY(a->g->arena, int64_t, sizes.items, sizes.count);
+    ig_size_list sizes = ig_aten_sizes(a, 1);
+    ig_size *shape = IG_COPY(a->g->arena, ig_size, sizes.items, sizes.count);
     int rank = (int)sizes.count;
     for (int axis = 0; axis < rank; axis++) {
-        if (shape[axis] != -1)
+        if (!ig_size_equal(shape[axis], -1))
             continue;
-        shape[axis] = 1;
-        shape[axis] = ig_count(a->in[0]) / ig_max(ig_shape_count(a->g, rank, shape), 1);
+        shape[axis] = ig_fixed_size(1);
+        if (ig_size_less(0, ig_size_product(rank, shape)))
+            shape[axis] = ig_remaining_size(a->in[0], rank, shape);
+        else
+            shape[axis] = ig_size_over(a->in[0], UINT64_MAX);
     }
     return ig_reshape(a->g, a->in[0], rank, shape);
 }
 
 /* The input with leading axes of 1, so that it has one for each of the sizes. */
-static const ig_tensor *aligned_with(const ig_aten *a, ig_ints sizes)
+static const ig_tensor *aligned_with(const ig_aten *a, ig_size_list sizes)
 {
     const ig_tensor *x = a->in[0];
-    if (ig_count(x) == 1 && sizes.count == 0)
+    if (ig_is_single(x) && sizes.count == 0)
         return ig_as_scalar(a->g, x, "the input");
     ig_expect_rank(a->g, x, "the input", 0, (int)sizes.count);
     return ig_align(a->g, x, (int)sizes.count - x->rank, (int)sizes.count);
@@ -28,17 +31,17 @@ static const ig_tensor *aligned_with(const ig_aten *a, ig_ints sizes)
 
 static const ig_tensor *lower_expand(ig_aten *a)
 {
-    ig_ints sizes = ig_aten_sizes(a, 1);
+    ig_size_list sizes = ig_aten_sizes(a, 1);
     const ig_tensor *x = aligned_with(a, sizes);
-    int64_t shape[INGOT_MAX_RANK];
+    ig_size shape[INGOT_MAX_RANK];
     for (int axis = 0; axis < x->rank; axis++)
-        shape[axis] = sizes.items[axis] == -1 ? ig_extent(x, axis) : sizes.items[axis];
+        shape[axis] = ig_size_equal(sizes.items[axis], -1) ? x->sizes[axis] : sizes.items[axis];
     return ig_broadcast(a->g, x, x->rank, shape);
 }
 
 static const ig_tensor *lower_repeat(ig_aten *a)
 {
-    ig_ints repeats = ig_aten_sizes(a, 1);
+    ig_size_list repeats = ig_aten_sizes(a, 1);
     return ig_repeat_whole(a->g, aligned_with(a, repeats), repeats.items);
 }
 
@@ -69,11 +72,11 @@ static const ig_tensor *lower_squeeze(ig_aten *a)
 {
     const ig_tensor *x = a->in[0];
     uint64_t named = a->in[1] ? named_axes(a, 1) : UINT64_MAX;
-    int64_t shape[INGOT_MAX_RANK];
+    ig_size shape[INGOT_MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
-        if (ig_extent(x, axis) != 1 || !(named & IG_BIT(axis)))
-            shape[rank++] = ig_extent(x, axis);
+        if (!ig_is_unit_axis(x, axis) || !(named & IG_BIT(axis)))
+            shape[rank++] = x->sizes[axis];
     }
     return ig_reshape(a->g, x, rank, shape);
 }
@@ -99,8 +102,8 @@ static const ig_tensor *lower_roll(ig_aten *a)
     const ig_tensor *x = a->in[0];
     ig_ints shifts = ig_aten_ints(a, 1), axes = ig_aten_ints(a, 2);
     ig_expect_count(g, "the list of shifts", shifts.count, axes.count ? axes.count : 1);
-    const ig_tensor *y = axes.count && x->rank ? x : ig_reshape(g, x, 1, (int64_t[]){ig_count(x)});
-    for (size_t i = 0; i < shifts.count && ig_count(x) > 0; i++) {
+    const ig_tensor *y = axes.count && x->rank ? x : ig_ravel(g, x);
+    for (size_t i = 0; i < shifts.count && !ig_is_empty(x); i++) {
         int axis = axes.count ? ig_axis(g, axes.items[i], y->rank) : 0;
         int64_t extent = ig_extent(y, axis), back = extent - ig_floor_mod(shifts.items[i], extent);
         ig_mapping m = {.g = g};
@@ -109,7 +112,7 @@ static const ig_tensor *lower_roll(ig_aten *a)
             g->indices, ig_index_affine(g->indices, m.from[axis].index, 1, back), extent);
         y = ig_mapping_apply(&m, y);
     }
-    return ig_reshape(g, y, x->rank, ig_shape(x));
+    return ig_reshape(g, y, x->rank, x->sizes);
 }
 
 /* ---- Joining and cutting ---- */
@@ -126,7 +129,7 @@ static const ig_tensor *lower_cat(ig_aten *a)
     expect_items(a);
     ig_tensor_list parts = {0};
     for (size_t i = 0; i < a->items.count; i++) {
-        if (a->items.items[i]->rank != 1 || ig_count(a->items.items[i]) > 0)
+        if (a->items.items[i]->rank != 1 || !ig_is_empty(a->items.items[i]))
             IG_PUSH(a->g->arena, parts, a->items.items[i]);
     }
     if (parts.count == 0)
@@ -146,11 +149,13 @@ static const ig_tensor *lower_stack(ig_aten *a)
 static const ig_tensor *lower_split(ig_aten *a)
 {
     int axis = ig_aten_axis(a, 2, 0);
-    int64_t extent = ig_extent(a->in[0], axis), count = (int64_t)a->call->node->outputs.count;
-    ig_ints sizes =
-        a->in[1]->rank > 0
-            ? ig_aten_ints(a, 1)
-            : ig_piece_sizes(a->g, extent, ig_clamp(ig_aten_int(a, 1, 0), 0, extent), count);
+    int64_t count = (int64_t)a->call->node->outputs.count;
+    ig_size extent = a->in[0]->sizes[axis];
+    ig_size_list sizes = ig_input_sizes(a->call, 1, "the sizes");
+    if (a->in[1]->rank == 0) {
+        ig_size each = ig_size_less(sizes.items[0], 0) ? ig_fixed_size(0) : sizes.items[0];
+        sizes = ig_piece_sizes(a->g, extent, ig_size_less(extent, each) ? extent : each, count);
+    }
     ig_expect_count(a->g, "the list of sizes", sizes.count, (size_t)count);
     ig_split(a->g, a->in[0], axis, sizes, a->out);
     return a->out[0];
@@ -168,19 +173,19 @@ static const ig_tensor *lower_unbind(ig_aten *a)
 
 /* ---- Padding: the amounts come in pairs, from the last axis back ---- */
 
-static ig_ints pad_amounts(const ig_aten *a)
+static ig_size_list pad_amounts(const ig_aten *a)
 {
-    ig_ints amounts = ig_aten_ints(a, 1);
+    ig_size_list amounts = ig_input_sizes(a->call, 1, "a list of integers");
     if (amounts.count % 2 != 0 || amounts.count / 2 > (size_t)a->in[0]->rank)
-        ig_invalid(a->g, "the padding %s does not fit shape %s", ig_ints_text(a->g, amounts),
+        ig_invalid(a->g, "the padding %s does not fit shape %s", ig_size_list_text(a->g, amounts),
                    ig_shape_text(a->g, a->in[0]));
     return amounts;
 }
 
 static const ig_tensor *lower_constant_pad(ig_aten *a)
 {
-    ig_ints amounts = pad_amounts(a);
-    int64_t sides[2][INGOT_MAX_RANK] = {{0}};
+    ig_size_list amounts = pad_amounts(a);
+    ig_size sides[2][INGOT_MAX_RANK] = {0};
     for (size_t i = 0; i < amounts.count; i++)
         sides[i % 2][(size_t)a->in[0]->rank - 1 - i / 2] = amounts.items[i];
     return ig_pad(a->g, a->in[0], sides[0], sides[1], a->in[2]);
@@ -188,11 +193,11 @@ static const ig_tensor *lower_constant_pad(ig_aten *a)
 
 static const ig_tensor *lower_border_pad(ig_aten *a)
 {
-    ig_ints amounts = pad_amounts(a);
+    ig_size_list amounts = pad_amounts(a);
     const ig_tensor *x = a->in[0];
     for (size_t i = 0; i < amounts.count; i += 2) {
         int axis = x->rank - 1 - (int)i / 2;
-        int64_t before = amounts.items[i], after = amounts.items[i + 1];
+        int64_t before = ig_size_pin(amounts.items[i]), after = ig_size_pin(amounts.items[i + 1]);
         /* PyTorch mirrors the whole tensor, and crops afterwards. */
         x = ig_extend(a->g, x, axis, ig_max(before, 0), ig_max(after, 0), (ig_border)a->variant);
         x = ig_pad_axis(a->g, x, axis, ig_min(before, 0), ig_min(after, 0), NULL);
@@ -204,8 +209,8 @@ static const ig_tensor *lower_border_pad(ig_aten *a)
 
 static const ig_tensor *lower_triangle(ig_aten *a)
 {
-    double diagonal = (double)ig_aten_int(a, 1, 0);
-    return ig_triangle(a->g, a->in[0], ig_number(a->g, INGOT_INT32, diagonal), a->variant);
+    ig_size diagonal = ig_size_max(ig_size_min(ig_aten_size(a, 1, 0), INT32_MAX), INT32_MIN);
+    return ig_triangle(a->g, a->in[0], ig_size_number(a->g, INGOT_INT32, diagonal), a->variant);
 }
 
 static const ig_tensor *lower_diagonal(ig_aten *a)
@@ -258,7 +263,7 @@ static const ig_tensor *lower_as_strided(ig_aten *a)
         ig_axes(g, order, x->rank, permutation);
         x = ig_transpose(g, x, permutation);
     }
-    ig_ints sizes = ig_aten_sizes(a, 1), strides = ig_aten_ints(a, 2);
+    ig_ints sizes = ig_aten_extents(a, 1), strides = ig_aten_ints(a, 2);
     ig_expect_count(g, "the list of strides", strides.count, sizes.count);
     if (ig_shape_count(g, (int)sizes.count, sizes.items) == 0)
         return ig_filled(g, x->type, 0, (int)sizes.count, sizes.items);
@@ -272,7 +277,7 @@ static const ig_tensor *lower_as_strided(ig_aten *a)
         ig_invalid(g, "sizes %s with strides %s reach outside a tensor of shape %s",
                    ig_ints_text(g, sizes), ig_ints_text(g, strides), ig_shape_text(g, a->in[0]));
     m.from[0].index = position;
-    return ig_mapping_apply(&m, ig_reshape(g, x, 1, (int64_t[]){ig_count(x)}));
+    return ig_mapping_apply(&m, ig_ravel(g, x));
 }
 
 /* clang-format off */

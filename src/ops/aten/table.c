@@ -116,7 +116,7 @@ const ig_tensor *ig_aten_as_declared(const ig_aten *a, const ig_tensor *y)
     if (is_equal)
         return y;
     /* A tensor of rank 0 is given an axis by ig_aten_axis, and by the MPS exporter. */
-    if (ig_count(y) == 1 && ig_shape_count(g, rank, a->shape.items) == 1)
+    if (ig_is_single(y) && ig_shape_count(g, rank, a->shape.items) == 1)
         return ig_reshape(g, y, rank, a->shape.items);
     bool is_mps = !strcmp(a->call->node->type->domain, "mps");
     ig_invalid(g, "its result has shape %s, but the file declares %s%s", ig_shape_text(g, y),

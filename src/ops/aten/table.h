@@ -17,7 +17,7 @@
 #ifndef IG_OPS_ATEN_TABLE_H
 #define IG_OPS_ATEN_TABLE_H
 
-#include "ops/call.h"
+#include "ops/sizes.h"
 
 enum { IG_ATEN_MAX_ARGUMENTS = 20 };
 
@@ -63,8 +63,11 @@ const ig_operator *ig_aten_operator_from(ig_arena *arena, const ig_op_type *type
 int64_t ig_aten_int(const ig_aten *a, int index, int64_t fallback);
 double ig_aten_real(const ig_aten *a, int index, double fallback);
 ig_ints ig_aten_ints(const ig_aten *a, int index);
-/* A list that is a tensor's shape, within the limits. */
-ig_ints ig_aten_sizes(const ig_aten *a, int index);
+/* These two stay dynamic. The list is a tensor's shape, within the limits. */
+ig_size ig_aten_size(const ig_aten *a, int index, int64_t fallback);
+ig_size_list ig_aten_sizes(const ig_aten *a, int index);
+/* The same list as numbers. */
+ig_ints ig_aten_extents(const ig_aten *a, int index);
 /* An axis of the first argument, which gains one if it has none, as PyTorch allows. */
 int ig_aten_axis(ig_aten *a, int index, int64_t fallback);
 
@@ -75,13 +78,13 @@ int ig_aten_axis(ig_aten *a, int index, int64_t fallback);
 const ig_tensor *ig_aten_cast(ig_graph *g, const ig_tensor *t, ingot_type type);
 /* As torch.result_type, where `y` may be a Python number. */
 ingot_type ig_aten_common_type(const ig_tensor *x, const ig_tensor *y, bool is_python_number);
-/* Whether a number is only known during a run, as one that comes from item() is. */
+/* Whether a number is only known on the device, as one that comes from item() is. */
 bool ig_aten_is_computed(const ig_tensor *number);
-/* end - start, where `end` was made by adding a count to the computed `start`; else -1. */
-int64_t ig_aten_distance(const ig_tensor *start, const ig_tensor *end);
+/* end - start, where `end` was made by adding a size to the computed `start`; else negative. */
+ig_size ig_aten_distance(ig_graph *g, const ig_tensor *start, const ig_tensor *end);
 /* start + step * [0, count), of the type of `start`. */
 const ig_tensor *ig_aten_sequence(ig_graph *g, const ig_tensor *start, const ig_tensor *step,
-                                  int64_t count);
+                                  ig_size count);
 /* The result of a `where`, in the form that attention absorbs if it ends PyTorch's safe softmax. */
 const ig_tensor *ig_aten_fusable_softmax(ig_graph *g, const ig_tensor *y);
 const ig_tensor *ig_aten_convolution(ig_aten *a);

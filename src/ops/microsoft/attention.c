@@ -1,20 +1,19 @@
 /* The attention of BERT, GPT-2 and Whisper as ONNX Runtime's optimiser writes it. */
 #include "ops/attention.h"
 
-#include "ops/growth/growth.h"
 #include "ops/indexing.h"
 #include "ops/integer_matmul.h"
 #include "ops/onnx/table.h"
 
 /* Which keys take part, from a mask in any of its forms. `queries` and `keys` are sequence lengths.
  */
-static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, int64_t batch,
-                                      int64_t queries, int64_t keys)
+static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, ig_size batch,
+                                      ig_size queries, ig_size keys)
 {
     ig_expect_integer(g, mask, "the mask");
     ig_expect_rank(g, mask, "the mask", 1, 4);
     if (mask->rank == 4) { /* one for the longest sequence, of which these queries are a part */
-        mask = ig_slice_range(g, mask, 2, keys - queries, keys, 1);
+        mask = ig_slice_range(g, mask, 2, ig_size_sub(keys, queries), keys, 1);
         return ig_number_binary(g, IG_OP_LT, 0, ig_slice_range(g, mask, 3, 0, keys, 1));
     }
     if (mask->rank > 1) {
@@ -22,13 +21,16 @@ static const ig_tensor *unmasked_keys(ig_graph *g, const ig_tensor *mask, int64_
         return ig_number_binary(g, IG_OP_LT, 0, mask);
     }
     /* The ends; then either the starts, or running totals that only CUDA kernels use. */
-    if (ig_count(mask) != batch && ig_count(mask) != 2 * batch && ig_count(mask) != 3 * batch + 2)
+    ig_size count = mask->sizes[0];
+    bool has_starts = ig_size_equal(count, ig_size_mul(batch, 2));
+    if (!has_starts && !ig_size_equal(count, batch) &&
+        !ig_size_equal(count, ig_size_add(ig_size_mul(batch, 3), 2)))
         ig_invalid(g, "a mask of %" PRId64 " lengths does not fit a batch of %" PRId64,
-                   ig_count(mask), batch);
+                   ig_size_now(count), ig_size_now(batch));
     const ig_tensor *positions = ig_iota(g, mask->type, keys);
     const ig_tensor *is_seen =
         ig_binary(g, IG_OP_LT, positions, ig_align(g, ig_slice(g, mask, 0, 0, 1, batch), 0, 4));
-    if (ig_count(mask) != 2 * batch)
+    if (!has_starts)
         return is_seen;
     const ig_tensor *starts = ig_align(g, ig_slice(g, mask, 0, batch, 1, batch), 0, 4);
     return ig_binary(g, IG_OP_AND, is_seen, ig_binary(g, IG_OP_LE, starts, positions));
@@ -42,15 +44,14 @@ typedef struct context {
 static ig_attended attend(const ig_call *call, ig_attention *a, context c)
 {
     ig_graph *g = call->g;
-    const int64_t *shape = ig_shape(a->query);
+    const ig_size *shape = a->query->sizes;
     a->scale = ig_scale_attribute(call, a->query);
-    a->is_causal = ig_flag_attribute(call, "unidirectional", false) && shape[2] > 1;
+    a->is_causal = ig_flag_attribute(call, "unidirectional", false) && shape[2].bound > 1;
     if (c.bias)
         ig_expect_float(g, c.bias, "the attention bias");
     a->masks[0] = c.bias;
     if (c.mask) {
-        const ig_tensor *is_seen =
-            unmasked_keys(g, c.mask, shape[0], shape[2], ig_extent(a->key, 2));
+        const ig_tensor *is_seen = unmasked_keys(g, c.mask, shape[0], shape[2], a->key->sizes[2]);
         const ig_tensor *filter =
             ig_number(g, a->query->type, ig_float_attribute(call, "mask_filter_value", -10000));
         a->masks[1] = ig_number_where(g, is_seen, 0, filter);
@@ -64,7 +65,7 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
 {
     ig_graph *g = call->g;
     ig_expect_rank(g, projected, "the projected input", 3, 3);
-    ig_ints sizes = ig_ints_attribute(call, "qkv_hidden_sizes");
+    ig_size_list sizes = ig_fixed_size_list(g, ig_ints_attribute(call, "qkv_hidden_sizes"));
     if (sizes.count == 0)
         sizes = ig_piece_sizes(g, ig_extent(projected, 2),
                                ig_split_evenly(g, ig_extent(projected, 2), 3, "features"), 3);
@@ -78,11 +79,10 @@ static const ig_tensor *attend_projected(ig_call *call, const ig_tensor *project
         call->outputs[1] = ig_stack(g, parts + 1, 2, 0);
     if (past) {
         ig_expect_shape(g, past, "the past", IG_SHAPE(2, -1, -1, -1, -1));
-        call->outputs[1] = ig_growth_append(call, past, call->outputs[1], 3);
+        call->outputs[1] = ig_join(g, past, call->outputs[1], 3);
         a.key = ig_select(g, call->outputs[1], 0, 0);
         a.value = ig_select(g, call->outputs[1], 0, 1);
-        a.past_length = ig_extent(past, 3);
-        a.unused_keys = ig_growth_unused(call, past, 3);
+        a.past_length = past->sizes[3];
     }
     const ig_tensor *y = attend(call, &a, c).y;
     return ig_merge_heads(g, y);
@@ -174,8 +174,7 @@ static const ig_tensor *lower_multi_head(ig_call *call)
     ig_attention a = {.query = parts[0]};
     a.key = call->outputs[1] = ig_after_past(call, in[PAST_KEY], parts[1]);
     a.value = call->outputs[2] = ig_after_past(call, in[PAST_VALUE], parts[2]);
-    a.past_length = in[PAST_KEY] ? ig_extent(in[PAST_KEY], 2) : 0;
-    a.unused_keys = ig_unused_keys(call, a.key);
+    a.past_length = in[PAST_KEY] ? in[PAST_KEY]->sizes[2] : ig_fixed_size(0);
     ig_attended out = attend(call, &a, (context){in[MASK], in[SCORE_BIAS]});
     call->outputs[3] = out.masked;
     return ig_merge_heads(call->g, out.y);

@@ -1,11 +1,11 @@
 /* The attention of recent decoders: grouped queries, rotary positions, and a KV cache in which each
  * entry of the batch has its own length. */
 #include "ops/attention.h"
-#include "ops/growth/growth.h"
 #include "ops/indexing.h"
 #include "ops/norm.h"
 #include "ops/onnx/table.h"
 #include "ops/reduction.h"
+#include "ops/sizes.h"
 
 /* Rotates [batch, heads, sequence, head size] by the tables' rows at the [batch, sequence]
  * positions. */
@@ -24,9 +24,9 @@ static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor 
 }
 
 /* [1, length], counting up from the first element of `start`. */
-static const ig_tensor *positions_from(ig_graph *g, const ig_tensor *start, int64_t length)
+static const ig_tensor *positions_from(ig_graph *g, const ig_tensor *start, ig_size length)
 {
-    start = ig_slice_range(g, ig_reshape(g, start, 1, (int64_t[]){ig_count(start)}), 0, 0, 1, 1);
+    start = ig_slice_range(g, ig_ravel(g, start), 0, 0, 1, 1);
     start = ig_as_scalar(g, start, "the first position");
     return ig_align(g, ig_add(g, ig_iota(g, start->type, length), start), 1, 2);
 }
@@ -51,8 +51,8 @@ static const ig_tensor *lower_rotary_embedding(ig_call *call)
                       : ig_split_evenly(g, ig_extent(x, 2), 2 * ig_extent(in[2], 1), "features"));
     if (positions->rank < 2)
         positions =
-            positions_from(g, ig_as_scalar(g, positions, "a list of positions"), ig_extent(x, 2));
-    ig_expect_shape(g, positions, "the tensor of positions", IG_SHAPE(-1, ig_extent(x, 2)));
+            positions_from(g, ig_as_scalar(g, positions, "a list of positions"), x->sizes[2]);
+    ig_expect_shape(g, positions, "the tensor of positions", IG_SIZE_LIST(-1, x->sizes[2]));
     x = rotate(g, x, positions, in + 2, pairs, ig_flag_attribute(call, "interleaved", false));
     return in[0]->rank == 3 ? ig_merge_heads(g, x) : x;
 }
@@ -80,7 +80,7 @@ enum {
 
 /* Where this step's tokens go in the KV cache. */
 typedef struct step {
-    int64_t new_length, total; /* new tokens, and the longest length with them */
+    ig_size new_length, total; /* new tokens, and the longest length with them */
     bool is_first;
     bool appends;                   /* every entry's new tokens follow the whole of the past */
     const ig_tensor *starts, *ends; /* int32 [batch]: where the new tokens start and end */
@@ -91,40 +91,36 @@ static step find_step(const ig_call *call, const ig_tensor *query)
     ig_graph *g = call->g;
     const ig_tensor *past = call->inputs[PAST_KEY],
                     *lasts = ig_onnx_need_input(call, LAST_POSITIONS);
-    ig_onnx_need_input(call, TOTAL);
-    step s = {.new_length = ig_extent(query, 2),
-              .total = ig_input_int(call, TOTAL, "total_sequence_length", 0)};
+    ig_expect_integer(g, ig_onnx_need_input(call, TOTAL), "total_sequence_length");
+    step s = {.new_length = query->sizes[2],
+              .total = ig_read_size(call, call->inputs[TOTAL], "total_sequence_length")};
     if (past)
         ig_expect_rank(g, past, "the cache", 4, 4);
-    int64_t batch = ig_extent(query, 0), before = past ? ig_extent(past, 2) : 0;
-    if (s.total < s.new_length || s.total > before + s.new_length)
+    ig_size batch = query->sizes[0], before = past ? past->sizes[2] : ig_fixed_size(0);
+    ig_size longest = ig_size_add(before, s.new_length);
+    if (ig_size_less(s.total, s.new_length) || ig_size_less(longest, s.total))
         ig_invalid(g,
                    "total_sequence_length is %" PRId64 ", but there are %" PRId64
                    " new tokens and %" PRId64 " in the KV cache",
-                   s.total, s.new_length, before);
-    ig_expect_count(g, "seqlens_k", (size_t)ig_count(lasts), (size_t)batch);
+                   ig_size_now(s.total), ig_size_now(s.new_length), ig_size_now(before));
+    lasts = ig_ravel(g, lasts);
+    if (!ig_size_equal(lasts->sizes[0], batch))
+        ig_expect_count(g, "seqlens_k", (size_t)ig_count(lasts), (size_t)ig_size_now(batch));
     ig_expect_integer(g, lasts, "seqlens_k");
-    lasts = ig_reshape(g, lasts, 1, &batch);
-    s.is_first = s.total == s.new_length;
+    s.is_first = ig_size_equal(s.total, s.new_length);
     /* The total is the longest entry's length, so the only entry has that length. */
-    s.appends = s.total == before + s.new_length && (batch == 1 || s.is_first);
+    s.appends = ig_size_equal(s.total, longest) && (batch.bound == 1 || s.is_first);
     if (s.is_first) {
         s.starts = ig_filled(g, INGOT_INT32, 0, 1, &batch);
         s.ends = ig_plus(g, ig_checked_positions(g, lasts, s.total), 1);
         return s;
     }
-    int64_t lowest = s.appends ? before : 0;
-    s.starts = ig_plus(g, ig_cast(g, lasts, INGOT_INT32), (double)(1 - s.new_length - lowest));
-    /* If the KV cache has spare capacity, the bounds are those of the greatest length. */
-    const ig_tensor *unused = ig_unused_keys(call, past);
-    s.starts = unused ? ig_add(g, s.starts, unused) : s.starts;
-    s.starts = ig_plus(g, ig_checked_positions(g, s.starts, s.total - s.new_length - lowest + 1),
-                       (double)lowest);
-    if (unused) {
-        s.starts = ig_checked_positions(g, ig_sub(g, s.starts, unused), s.total);
-        s.appends = false;
-    }
-    s.ends = ig_plus(g, s.starts, (double)s.new_length);
+    ig_size lowest = s.appends ? before : ig_fixed_size(0);
+    ig_size least_last = ig_size_sub(ig_size_add(lowest, s.new_length), 1);
+    s.starts = ig_binary_size(g, IG_OP_SUB, ig_cast(g, lasts, INGOT_INT32), least_last);
+    s.starts = ig_checked_positions(g, s.starts, ig_size_sub(s.total, least_last));
+    s.starts = ig_binary_size(g, IG_OP_ADD, s.starts, lowest);
+    s.ends = ig_binary_size(g, IG_OP_ADD, s.starts, s.new_length);
     return s;
 }
 
@@ -136,19 +132,23 @@ static const ig_tensor *present(const ig_call *call, const step *s, const ig_ten
     ig_graph *g = call->g;
     if (s->appends)
         return ig_after_past(call, past, current);
-    ig_expect_shape(
-        g, past, "the cache",
-        IG_SHAPE(ig_extent(current, 0), ig_extent(current, 1), -1, ig_extent(current, 3)));
-    const ig_tensor *in_place =
-        ig_growth_write(call, past, s->starts, current, 2, ig_max(s->total, ig_extent(past, 2)));
-    if (in_place)
-        return in_place;
-    past = ig_pad_axis(g, past, 2, 0, ig_max(s->total - ig_extent(past, 2), 0), NULL);
-    const ig_tensor *rows = ig_positions(g, past, IG_BIT(2));
-    rows = ig_sub(g, rows, ig_align(g, s->starts, 0, 4));
-    const ig_tensor *nearest = ig_between(g, rows, 0, (double)s->new_length - 1);
+    const ig_size *sizes = current->sizes;
+    past = ig_adapt_empty_past(g, past, current);
+    ig_expect_shape(g, past, "the cache", IG_SIZE_LIST(sizes[0], sizes[1], -1, sizes[3]));
+    if (ig_size_less(past->sizes[2], s->total)) {
+        ig_size added = ig_size_sub(s->total, past->sizes[2]);
+        past = ig_join(
+            g, past, ig_filled(g, past->type, 0, IG_SIZE_LIST(sizes[0], sizes[1], added, sizes[3])),
+            2);
+    }
+    const ig_tensor *buffer = ig_buffer_along(g, past, 2), *starts = ig_align(g, s->starts, 0, 4);
+    if (buffer)
+        return ig_begin_buffer(g, ig_write_rows(g, buffer, starts, current, 2), 2, past->sizes[2]);
+    const ig_tensor *rows = ig_sub(g, ig_positions(g, past, IG_BIT(2)), starts);
+    const ig_tensor *nearest = ig_binary_size(g, IG_OP_MIN, ig_binary_number(g, IG_OP_MAX, rows, 0),
+                                              ig_size_sub(s->new_length, 1));
     const ig_tensor *written =
-        ig_take_along(g, current, ig_broadcast(g, nearest, 4, ig_shape(past)), 2);
+        ig_take_along(g, current, ig_broadcast(g, nearest, 4, past->sizes), 2);
     written = ig_where_number(g, ig_binary(g, IG_OP_EQ, rows, nearest), written, 0);
     return ig_where(g, ig_binary_number(g, IG_OP_LT, rows, 0), past, written);
 }
@@ -162,13 +162,13 @@ static void split_inputs(const ig_call *call, const ig_tensor *parts[3])
     if (!call->inputs[KEY] && !call->inputs[VALUE]) {
         const ig_tensor *all =
             ig_split_heads(g, call->inputs[QUERY], heads[QUERY] + 2 * heads[KEY]);
-        ig_split(g, all, 1, (ig_ints){heads, 3}, parts);
+        ig_split(g, all, 1, ig_fixed_size_list(g, (ig_ints){heads, 3}), parts);
         return;
     }
     for (size_t i = 0; i < 3; i++) {
         parts[i] = ig_split_heads(g, ig_onnx_need_input(call, i), heads[i]);
         ig_expect_shape(g, parts[i], "an input, by heads,",
-                        IG_SHAPE(ig_extent(parts[QUERY], 0), -1, ig_extent(parts[QUERY], 2), -1));
+                        IG_SIZE_LIST(parts[QUERY]->sizes[0], -1, parts[QUERY]->sizes[2], -1));
     }
 }
 
@@ -182,14 +182,14 @@ static const ig_tensor *with_position(const ig_call *call, int which, const ig_t
         double epsilon =
             ig_float_attribute(call, which == KEY ? "k_norm_epsilon" : "q_norm_epsilon",
                                ig_float_attribute(call, "qk_norm_epsilon", 1e-6F));
-        ig_expect_shape(g, scale, "the weight of a head's norm", 1, ig_shape(x) + 3);
+        ig_expect_shape(g, scale, "the weight of a head's norm", 1, x->sizes + 3);
         x = ig_mul(g, ig_normalise(g, x, IG_BIT(3), epsilon, false).y, scale);
     }
     if (!ig_flag_attribute(call, "do_rotary", false))
         return x;
     if (given)
         positions = s->is_first ? positions_from(g, given, s->new_length) : given;
-    ig_expect_shape(g, positions, "the tensor of positions", IG_SHAPE(-1, s->new_length));
+    ig_expect_shape(g, positions, "the tensor of positions", IG_SIZE_LIST(-1, s->new_length));
     const ig_tensor *tables[] = {ig_onnx_need_input(call, COSINES),
                                  ig_onnx_need_input(call, SINES)};
     return rotate(g, x, positions, tables, 0, ig_flag_attribute(call, "rotary_interleaved", false));
@@ -206,7 +206,7 @@ static const ig_tensor *visible_keys(const ig_call *call, const step *s, const i
         last = ig_binary(g, IG_OP_MIN, last, positions);
     const ig_tensor *is_seen = ig_binary(g, IG_OP_LE, keys, last);
     int64_t window = ig_int_attribute(call, "local_window_size", -1);
-    if (window < 0 || window >= s->total)
+    if (window < 0 || !ig_size_less(window, s->total))
         return is_seen;
     const ig_tensor *is_near = ig_binary(g, IG_OP_LT, ig_plus(g, positions, (double)-window), keys);
     return ig_binary(g, IG_OP_AND, is_seen, is_near);
@@ -218,7 +218,7 @@ static const ig_tensor *share_beside_sinks(const ig_call *call, const ig_tensor 
     ig_graph *g = call->g;
     const ig_tensor *level = ig_summarise(g, IG_SUMMARY_LOG_SUM_EXP, scores, IG_BIT(3), true);
     if (call->inputs[SINKS]) {
-        ig_expect_shape(g, call->inputs[SINKS], "head_sink", 1, ig_shape(scores) + 1);
+        ig_expect_shape(g, call->inputs[SINKS], "head_sink", 1, scores->sizes + 1);
         level = ig_sub(g, level, ig_align(g, call->inputs[SINKS], 1, 4));
     }
     return ig_unary(g, IG_OP_SIGMOID, level);

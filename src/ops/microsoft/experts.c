@@ -229,7 +229,7 @@ static const ig_tensor *lower_experts(ig_call *call)
     const int64_t width = ig_extent(given, given->rank - 1);
     const int64_t tokens = ig_count_over(given, ig_axis_range(0, given->rank - 1));
     const routes r = route(call, tokens);
-    if (ig_count(given) == 0)
+    if (ig_is_empty(given))
         return given;
     const blocks b = sort_into_blocks(g, r.experts, ig_extent(call->inputs[ROUTER], 1));
     const ig_tensor *y = ig_take(g, ig_reshape(g, given, IG_SHAPE(tokens, width)), b.tokens, 0);
@@ -238,7 +238,7 @@ static const ig_tensor *lower_experts(ig_call *call)
     y = ig_widen(g, ig_take(g, ig_reshape(g, y, IG_SHAPE(ig_count(b.tokens), width)), b.slots, 0));
     y = ig_mul(g, y, ig_cast(g, ig_insert_axis(g, r.shares, 2), y->type));
     y = ig_cast(g, ig_reduce(g, IG_OP_ADD, y, IG_BIT(1), false), given->type);
-    return ig_reshape(g, y, given->rank, ig_shape(given));
+    return ig_reshape(g, y, given->rank, given->sizes);
 }
 
 /* clang-format off */

@@ -43,7 +43,7 @@ static const ig_tensor *lower_split_gelu(ig_call *call)
 static const ig_tensor *lower_bias_add(ig_call *call)
 {
     const ig_tensor *x = ig_add_row_bias(call->g, call->inputs[0], call->inputs[1]);
-    ig_expect_shape(call->g, call->inputs[2], "the residual", x->rank, ig_shape(x));
+    ig_expect_shape(call->g, call->inputs[2], "the residual", x->rank, x->sizes);
     return ig_add(call->g, x, call->inputs[2]);
 }
 
@@ -111,7 +111,7 @@ static const ig_tensor *lower_fused_conv(ig_call *call)
 {
     const ig_tensor *y = ig_onnx_as(call, "Conv", IG_NEWEST_OPSET, 3, call->inputs)[0];
     if (call->inputs[3]) {
-        ig_expect_shape(call->g, call->inputs[3], "the residual", y->rank, ig_shape(y));
+        ig_expect_shape(call->g, call->inputs[3], "the residual", y->rank, y->sizes);
         y = ig_add(call->g, y, call->inputs[3]);
     }
     return activate(call, y);

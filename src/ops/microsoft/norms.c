@@ -10,7 +10,7 @@ static const ig_tensor *per_feature(ig_graph *g, const ig_tensor *t, const char 
 {
     if (!t)
         return NULL;
-    ig_expect_shape(g, t, what, 1, ig_shape(x) + x->rank - 1);
+    ig_expect_shape(g, t, what, 1, x->sizes + x->rank - 1);
     return ig_cast(g, t, x->type);
 }
 
@@ -35,11 +35,11 @@ static const ig_tensor *lower_skip_norm(ig_call *call)
     ig_expect_rank(g, x, "the input", 2, 3);
     const ig_tensor *bias = per_feature(g, in[centres ? 4 : 3], "the bias", x);
     x = bias ? ig_add(g, x, bias) : x;
-    x = call->outputs[3] = ig_add(g, x, ig_broadcast(g, in[1], x->rank, ig_shape(x)));
+    x = call->outputs[3] = ig_add(g, x, ig_broadcast(g, in[1], x->rank, x->sizes));
     ig_normalised n = normalise_rows(call, x, in[2], centres ? in[3] : NULL, centres);
     if (ig_wants_output(call, 1))
         call->outputs[1] = centres ? ig_cast(g, n.mean, INGOT_FLOAT32)
-                                   : ig_filled(g, INGOT_FLOAT32, 0, x->rank, ig_shape(n.variance));
+                                   : ig_filled(g, INGOT_FLOAT32, 0, x->rank, n.variance->sizes);
     if (ig_wants_output(call, 2))
         call->outputs[2] = ig_cast(g, n.inverse_deviation, INGOT_FLOAT32);
     return n.y;
@@ -73,7 +73,7 @@ static const ig_tensor *embed(const ig_call *call, size_t weight, const ig_tenso
     ig_expect_shape(g, table, "an embedding table",
                     IG_SHAPE(-1, ig_count(ig_onnx_need_input(call, GAMMA))));
     ig_expect_integer(g, ids, "the ids");
-    ids = ig_checked_positions(g, ig_broadcast(g, ids, 2, ig_shape(tokens)), ig_extent(table, 0));
+    ids = ig_checked_positions(g, ig_broadcast(g, ids, 2, tokens->sizes), ig_extent(table, 0));
     return in_floats(call, weight, ig_take(g, table, ids, 0));
 }
 
@@ -83,7 +83,7 @@ static const ig_tensor *lower_embed_norm(ig_call *call)
     const ig_tensor *const *in = call->inputs,
                            *positions = call->op->variant == PLAIN ? in[POSITIONS] : NULL;
     ig_expect_rank(g, in[TOKENS], "the tensor of tokens", 2, 2);
-    const int64_t *shape = ig_shape(in[TOKENS]);
+    const ig_size *shape = in[TOKENS]->sizes;
     const ig_tensor *x = embed(call, TOKEN_TABLE, in[TOKENS]);
     x = ig_add(
         g, x,
@@ -119,7 +119,7 @@ static const ig_tensor *group_norm_input(ig_call *call, bool is_channels_last)
         skip = ig_replace_axes(g, skip, 1, 1, IG_SHAPE(1, 1));
     else if (!is_channels_last)
         skip = ig_channels_last(g, skip);
-    x = ig_add(g, x, ig_broadcast(g, skip, 4, ig_shape(x)));
+    x = ig_add(g, x, ig_broadcast(g, skip, 4, x->sizes));
     x = bias ? ig_add(g, x, bias) : x;
     call->outputs[1] = is_channels_last ? x : ig_channels_first(g, x);
     return x;

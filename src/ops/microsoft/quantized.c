@@ -90,7 +90,7 @@ static const ig_tensor *lower_gemm(ig_call *call)
     const ig_tensor *a = ig_onnx_gemm_operand(call, A, "A", "transA");
     const ig_tensor *b = ig_onnx_gemm_operand(call, B, "B", "transB");
     const ig_tensor *sums = ig_integer_matmul(g, a, single(call, A_ZERO), b, in[B_ZERO]);
-    sums = in[C] ? ig_add(g, sums, ig_broadcast(g, in[C], 2, ig_shape(sums))) : sums;
+    sums = in[C] ? ig_add(g, sums, ig_broadcast(g, in[C], 2, sums->sizes)) : sums;
     const ig_tensor *scale =
         ig_times(g, single(call, A_SCALE), ig_float_attribute(call, "alpha", 1));
     const ig_tensor *y = ig_scale_sums(g, sums, scale, in[B_SCALE], NULL);

@@ -11,11 +11,11 @@
  * of its result. Lowering it for those shows whether the exporter has lost something. */
 static ig_ints check_at_bounds(ig_aten *a, int first, const ig_tensor *(*lower)(ig_aten *a))
 {
-    ig_ints bounds = ig_aten_sizes(a, first);
+    ig_ints bounds = ig_aten_extents(a, first);
     if (!bounds.items)
         return bounds;
     const ig_tensor *x = a->in[0];
-    a->shape = ig_aten_sizes(a, first + 1);
+    a->shape = ig_aten_extents(a, first + 1);
     a->in[first] = a->in[first + 1] = NULL;
     ig_aten trial = *a;
     trial.in = IG_COPY(a->g->arena, const ig_tensor *, a->in, IG_ATEN_MAX_ARGUMENTS);

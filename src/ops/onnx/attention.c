@@ -13,15 +13,15 @@ static const ig_tensor *with_heads(const ig_call *call, size_t index, const char
 }
 
 /* The keys that a short mask leaves out are masked. Before opset 24, a mask for one broadcasts. */
-static const ig_tensor *padded_mask(const ig_call *call, const ig_tensor *mask, int64_t keys)
+static const ig_tensor *padded_mask(const ig_call *call, const ig_tensor *mask, ig_size keys)
 {
     if (!mask || mask->rank == 0)
         return mask;
     int last = mask->rank - 1;
-    int64_t given = ig_extent(mask, last);
-    if (given >= keys || (given == 1 && call->node->type->version < 24))
+    ig_size given = mask->sizes[last];
+    if (!ig_size_less(given, keys) || (given.bound == 1 && call->node->type->version < 24))
         return mask;
-    return ig_pad_axis(call->g, mask, last, 0, keys - given,
+    return ig_pad_axis(call->g, mask, last, 0, ig_size_sub(keys, given),
                        ig_identity(call->g, IG_OP_MAX, mask->type));
 }
 
@@ -36,12 +36,11 @@ static const ig_tensor *lower_attention(ig_call *call)
     a.scale = ig_float_attribute(call, "scale", ig_usual_scale(a.query));
     a.softcap = ig_float_attribute(call, "softcap", 0);
     a.is_causal = ig_flag_attribute(call, "is_causal", false);
-    a.past_length = past ? ig_extent(past, 2) : 0;
-    a.unused_keys = ig_unused_keys(call, a.key);
-    a.masks[0] = padded_mask(call, call->inputs[3], ig_extent(a.key, 2));
+    a.past_length = past ? past->sizes[2] : ig_fixed_size(0);
+    a.masks[0] = padded_mask(call, call->inputs[3], a.key->sizes[2]);
     if (lengths) {
-        ig_expect_shape(g, lengths, "nonpad_kv_seqlen", 1, ig_shape(a.query));
-        const ig_tensor *keys = ig_iota(g, INGOT_INT64, ig_extent(a.key, 2));
+        ig_expect_shape(g, lengths, "nonpad_kv_seqlen", 1, a.query->sizes);
+        const ig_tensor *keys = ig_iota(g, INGOT_INT64, a.key->sizes[2]);
         a.masks[1] = ig_binary(g, IG_OP_LT, keys, ig_align(g, lengths, 0, 4));
     }
     a.value = ig_cast(g, a.value, a.query->type);
@@ -66,7 +65,7 @@ static const ig_tensor *lower_rotary_embedding(ig_call *call)
         ig_expect_rank(g, table, "a cache of angles", positions ? 2 : 3, positions ? 2 : 3);
         table = ig_slice_range(g, table, table->rank - 1, 0, pairs, 1);
         tables[i] = positions ? ig_take(g, table, positions, 0) : table;
-        ig_expect_shape(g, tables[i], "a cache of angles", IG_SHAPE(-1, ig_extent(x, 2), pairs));
+        ig_expect_shape(g, tables[i], "a cache of angles", IG_SIZE_LIST(-1, x->sizes[2], pairs));
     }
     const ig_tensor *y =
         ig_rotate_pairs(g, x, tables[0], tables[1], ig_flag_attribute(call, "interleaved", false));

@@ -80,7 +80,7 @@ static void set_arguments(loop *l, const ig_tensor *iteration, const ig_tensor *
     if (l->scanned)
         return;
     l->arguments[0] = iteration;
-    l->arguments[1] = ig_filled(g, INGOT_BOOL, 1, states[0]->rank, ig_shape(states[0]));
+    l->arguments[1] = ig_filled(g, INGOT_BOOL, 1, states[0]->rank, states[0]->sizes);
 }
 
 /* Whether the iteration with this number is to run, given the condition before it. It keeps the
@@ -91,7 +91,7 @@ static const ig_tensor *goes_on(const loop *l, const ig_tensor *condition, const
     const ig_tensor *t = as_condition(g, condition);
     if (l->trip_count)
         t = ig_binary(g, IG_OP_AND, t, ig_binary(g, IG_OP_LT, number, l->trip_count));
-    return ig_reshape(g, t, condition->rank, ig_shape(condition));
+    return ig_reshape(g, t, condition->rank, condition->sizes);
 }
 
 static void take_results(const loop *l, const ig_tensor *iteration, const ig_tensor **results)

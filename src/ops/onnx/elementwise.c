@@ -102,7 +102,7 @@ static const ig_tensor *lower_is_inf(ig_call *call)
     bool negative = ig_flag_attribute(call, "detect_negative", true);
     bool positive = ig_flag_attribute(call, "detect_positive", true);
     if (!negative && !positive)
-        return ig_filled(g, INGOT_BOOL, 0, x->rank, ig_shape(x));
+        return ig_filled(g, INGOT_BOOL, 0, x->rank, x->sizes);
     return ig_binary_number(g, IG_OP_EQ, negative && positive ? ig_unary(g, IG_OP_ABS, x) : x,
                             positive ? INFINITY : -INFINITY);
 }

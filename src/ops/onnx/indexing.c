@@ -4,6 +4,7 @@
 #include "ops/indexing_advanced.h"
 #include "ops/onnx/table.h"
 #include "ops/scatter.h"
+#include "ops/sizes.h"
 #include "ops/sorting.h"
 
 static const ig_tensor *lower_gather(ig_call *call)
@@ -31,7 +32,7 @@ static const ig_tensor *lower_scatter_elements(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0], *indices = call->inputs[1], *updates = call->inputs[2];
     int axis = ig_axis_attribute(call, 0, x->rank);
-    ig_expect_shape(call->g, updates, "the update", indices->rank, ig_shape(indices));
+    ig_expect_shape(call->g, updates, "the update", indices->rank, indices->sizes);
     return ig_put_along(call->g, x, indices, updates, axis, ig_reduction_attribute(call));
 }
 
@@ -100,7 +101,7 @@ static const ig_tensor *lower_tensor_scatter(ig_call *call)
     if (axis == 0)
         ig_invalid(g, "an update cannot be written along axis 0, which is the batch");
     if (starts)
-        ig_expect_shape(g, starts, "write_indices", IG_SHAPE(ig_extent(cache, 0)));
+        ig_expect_shape(g, starts, "write_indices", 1, cache->sizes);
     return ig_put_from(g, cache, starts ? starts : ig_number(g, INGOT_INT32, 0), call->inputs[1],
                        axis, ig_choice_attribute(call, "mode", "linear circular", 0));
 }
@@ -108,8 +109,11 @@ static const ig_tensor *lower_tensor_scatter(ig_call *call)
 static const ig_tensor *lower_top_k(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0];
-    int64_t k = call->op->since < 10 ? ig_need_attribute(call, "k", IG_ATTRIBUTE_INT)->ints[0]
-                                     : ig_input_int(call, 1, "k", 0);
+    if (call->op->since >= 10)
+        ig_expect_integer(call->g, call->inputs[1], "k");
+    ig_size k = call->op->since < 10
+                    ? ig_fixed_size(ig_need_attribute(call, "k", IG_ATTRIBUTE_INT)->ints[0])
+                    : ig_read_size(call, call->inputs[1], "k");
     ig_sorted top = ig_top_k(call->g, x, ig_axis_attribute(call, -1, x->rank), k,
                              ig_flag_attribute(call, "largest", true));
     call->outputs[1] = top.indices;
@@ -125,7 +129,7 @@ static const ig_tensor *lower_compress(ig_call *call)
 {
     const ig_tensor *x = call->inputs[0];
     if (!ig_find_attribute(call, "axis", IG_ATTRIBUTE_INT))
-        x = ig_reshape(call->g, x, 1, (int64_t[]){ig_count(x)});
+        x = ig_ravel(call->g, x);
     return ig_compress(call, x, call->inputs[1], ig_axis_attribute(call, 0, x->rank));
 }
 

@@ -24,15 +24,15 @@ static const ig_tensor *lower_binary(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *a = call->inputs[0], *b = call->inputs[1];
     if (!ig_flag_attribute(call, "broadcast", false)) {
-        ig_expect_shape(g, b, "without 'broadcast', the second operand", a->rank, ig_shape(a));
-    } else if (ig_count(b) == 1) {
+        ig_expect_shape(g, b, "without 'broadcast', the second operand", a->rank, a->sizes);
+    } else if (ig_is_single(b)) {
         b = ig_as_scalar(g, b, "the second operand");
     } else {
         int64_t axis = ig_int_attribute(call, "axis", a->rank - b->rank);
         if (axis < 0 || axis > a->rank - b->rank)
             ig_invalid(g, "shape %s does not fit into shape %s at axis %" PRId64,
                        ig_shape_text(g, b), ig_shape_text(g, a), axis);
-        b = ig_broadcast(g, ig_align(g, b, (int)axis, a->rank), a->rank, ig_shape(a));
+        b = ig_broadcast(g, ig_align(g, b, (int)axis, a->rank), a->rank, a->sizes);
     }
     return as_modern(call, IG_INPUTS(a, b));
 }
@@ -97,7 +97,7 @@ static const ig_tensor *lower_tile(ig_call *call)
     int tiled = ig_axis(g, given[1], x->rank);
     for (int axis = 0; axis < x->rank; axis++)
         repeats[axis] = axis == tiled ? given[0] : 1;
-    return ig_repeat_whole(g, x, repeats);
+    return ig_repeat_whole(g, x, ig_fixed_sizes(g, x->rank, repeats));
 }
 
 static const ig_tensor *lower_scale(ig_call *call)

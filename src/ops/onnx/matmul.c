@@ -30,7 +30,7 @@ static const ig_tensor *lower_gemm(ig_call *call)
     const ig_tensor *y = ig_times(g, ig_matmul(g, a, b), alpha);
     if (!c || beta == 0)
         return y;
-    return ig_add(g, y, ig_broadcast(g, ig_times(g, c, beta), 2, ig_shape(y)));
+    return ig_add(g, y, ig_broadcast(g, ig_times(g, c, beta), 2, y->sizes));
 }
 
 static const ig_tensor *lower_einsum(ig_call *call)

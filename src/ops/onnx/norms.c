@@ -14,7 +14,7 @@ static const ig_tensor *running(ig_call *call, const ig_tensor *old, const ig_te
 {
     double momentum = ig_float_attribute(call, "momentum", 0.9F);
     const ig_tensor *kept = ig_times(call->g, old, momentum);
-    current = ig_cast(call->g, ig_reshape(call->g, current, old->rank, ig_shape(old)), old->type);
+    current = ig_cast(call->g, ig_reshape(call->g, current, old->rank, old->sizes), old->type);
     return ig_add(call->g, kept, ig_times(call->g, current, 1 - momentum));
 }
 
@@ -45,8 +45,8 @@ static const ig_tensor *train_batch_norm(ig_call *call, const ig_tensor *x, ig_b
     ig_normalised n = ig_normalise(g, x, axes, p.epsilon, true);
     call->outputs[1] = running(call, p.mean, n.mean);
     call->outputs[2] = running(call, p.variance, n.variance);
-    p.mean = ig_reshape(g, n.mean, rank, ig_shape(x) + 1);
-    p.variance = ig_reshape(g, n.variance, rank, ig_shape(x) + 1);
+    p.mean = ig_reshape(g, n.mean, rank, x->sizes + 1);
+    p.variance = ig_reshape(g, n.variance, rank, x->sizes + 1);
     if (call->op->outputs == 5) {
         call->outputs[3] = p.mean;
         call->outputs[4] = p.variance;

@@ -76,7 +76,7 @@ static const ig_tensor *lower_dynamic_quantize(ig_call *call)
 /* A left operand's list of parameters has one for each row. Null gives null. */
 static const ig_tensor *per_row(ig_graph *g, const ig_tensor *t)
 {
-    if (t && ig_count(t) == 1)
+    if (t && ig_is_single(t))
         return ig_as_scalar(g, t, "a parameter");
     return t && t->rank == 1 ? ig_align(g, t, 0, 2) : t;
 }
@@ -121,7 +121,7 @@ static const ig_tensor *requantize(const ig_call *call, const ig_tensor *sums,
     const ig_tensor *scale = ig_widen(g, a_scale);
     scale = ig_mul(g, scale, ig_widen(g, b_scale));
     scale = ig_div(g, scale, ig_widen(g, per_row(g, call->inputs[Y_SCALE])));
-    scale = ig_broadcast(g, ig_full_precision(scale), sums->rank, ig_shape(sums));
+    scale = ig_broadcast(g, ig_full_precision(scale), sums->rank, sums->sizes);
     const ig_tensor *scaled = ig_mul(g, ig_cast(g, sums, scale->type), scale);
     return ig_quantize_scaled(g, scaled, per_row(g, call->inputs[Y_ZERO]));
 }

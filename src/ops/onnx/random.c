@@ -15,7 +15,7 @@ static const uint64_t *seed_of(const ig_call *call, ig_attribute_kind kind)
     return IG_COPY(call->g->arena, uint64_t, &seed, 1);
 }
 
-static ig_draw start_draw(const ig_call *call, ingot_type type, int rank, const int64_t *shape)
+static ig_draw start_draw(const ig_call *call, ingot_type type, int rank, const ig_size *shape)
 {
     return (ig_draw){.call = call,
                      .seed = seed_of(call, IG_ATTRIBUTE_FLOAT),
@@ -30,8 +30,8 @@ static const ig_tensor *lower_random(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *like = call->node->inputs.count ? call->inputs[0] : NULL;
-    ig_ints shape =
-        like ? (ig_ints){ig_shape(like), (size_t)like->rank} : ig_ints_attribute(call, "shape");
+    ig_size_list shape = like ? (ig_size_list){like->sizes, (size_t)like->rank}
+                              : ig_fixed_size_list(g, ig_ints_attribute(call, "shape"));
     if (!like)
         ig_need_attribute(call, "shape", IG_ATTRIBUTE_INTS);
     ig_expect_within_limits(g, shape.count, shape.items);
@@ -49,7 +49,7 @@ static const ig_tensor *lower_bernoulli(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *p = ig_widen(g, call->inputs[0]);
-    const ig_tensor *u = ig_random_uniform(start_draw(call, p->type, p->rank, ig_shape(p)));
+    const ig_tensor *u = ig_random_uniform(start_draw(call, p->type, p->rank, p->sizes));
     ingot_type type = ig_onnx_type_attribute(call, "dtype", call->inputs[0]->type);
     return ig_cast(g, ig_binary(g, IG_OP_LT, u, p), type);
 }
@@ -63,8 +63,8 @@ static const ig_tensor *lower_multinomial(ig_call *call)
     ingot_type type = ig_onnx_type_attribute(call, "dtype", INGOT_INT32);
     if (type != INGOT_INT32 && type != INGOT_INT64)
         ig_invalid(g, "dtype is %s, but must be int32 or int64", ingot_type_name(type));
-    const int64_t shape[] = {ig_extent(logits, 0), ig_size_attribute(call, "sample_size", 1),
-                             ig_extent(logits, 1)};
+    const ig_size shape[] = {logits->sizes[0], IG_SIZE(ig_size_attribute(call, "sample_size", 1)),
+                             logits->sizes[1]};
     const ig_tensor *u = ig_random_uniform(start_draw(call, logits->type, 3, shape));
     const ig_tensor *noise =
         ig_unary(g, IG_OP_LOG, ig_unary(g, IG_OP_NEG, ig_unary(g, IG_OP_LOG, u)));

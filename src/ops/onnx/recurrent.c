@@ -118,7 +118,7 @@ static const ig_tensor *per_head(const ig_call *call, size_t index, const char *
     if (!t)
         ig_invalid(call->g, "the update rule needs %s", what);
     ig_expect_shape(call->g, t, what, IG_SHAPE(ig_extent(query, 0), ig_extent(query, 1), -1));
-    return ig_split_heads(call->g, ig_widen(call->g, t), ig_extent(t, 2) == 1 ? 1 : heads);
+    return ig_split_heads(call->g, ig_widen(call->g, t), ig_is_unit_axis(t, 2) ? 1 : heads);
 }
 
 static const ig_tensor *lower_linear_attention(ig_call *call)
@@ -137,7 +137,7 @@ static const ig_tensor *lower_linear_attention(ig_call *call)
     a.rate = rule & DELTA ? per_head(call, 5, "beta", heads) : NULL;
     ig_expect_shape(g, a.key, "the key, by heads,", IG_SHAPE(-1, heads, -1, ig_extent(a.query, 3)));
     if (a.decay)
-        a.decay = ig_broadcast(g, a.decay, 4, ig_shape(a.key));
+        a.decay = ig_broadcast(g, a.decay, 4, a.key->sizes);
     if (a.rate)
         ig_expect_shape(g, a.rate, "beta, by heads,", IG_SHAPE(-1, -1, -1, 1));
     a.scale = ig_scale_attribute(call, a.query);

@@ -51,7 +51,7 @@ static const ig_tensor *lower_hardmax(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
     uint64_t axes = softmax_axes(call);
-    if (ig_count(x) == 0)
+    if (ig_is_empty(x))
         return x;
     const ig_tensor *winner = ig_extreme_position(g, IG_OP_MAX, x, axes, false);
     return ig_cast(g, ig_binary(g, IG_OP_EQ, ig_positions(g, x, axes), winner), x->type);
@@ -74,8 +74,8 @@ static const ig_tensor *likelihood_loss(ig_call *call, const ig_tensor *log_prob
     ig_graph *g = call->g;
     const ig_tensor *labels = call->inputs[1], *class_weights = call->inputs[2];
     const ig_tensor *classes_first = ig_move_axis(g, log_probabilities, 1, 0);
-    ig_expect_shape(g, labels, "the target", classes_first->rank - 1, ig_shape(classes_first) + 1);
-    const ig_tensor *is_ignored = ig_filled(g, INGOT_BOOL, 0, labels->rank, ig_shape(labels));
+    ig_expect_shape(g, labels, "the target", classes_first->rank - 1, classes_first->sizes + 1);
+    const ig_tensor *is_ignored = ig_filled(g, INGOT_BOOL, 0, labels->rank, labels->sizes);
     const ig_attribute *ignored = ig_find_attribute(call, "ignore_index", IG_ATTRIBUTE_INT);
     if (ignored) {
         const ig_tensor *label = ig_constant(g, INGOT_INT64, 0, NULL, ignored->ints);
@@ -86,7 +86,7 @@ static const ig_tensor *likelihood_loss(ig_call *call, const ig_tensor *log_prob
                                   ig_extent(classes_first, 0));
     const ig_tensor *weights = ig_number(g, classes_first->type, 1);
     if (class_weights) {
-        ig_expect_shape(g, class_weights, "the list of weights", 1, ig_shape(classes_first));
+        ig_expect_shape(g, class_weights, "the list of weights", 1, classes_first->sizes);
         weights = ig_take(g, class_weights, labels, 0);
     }
     const ig_tensor *picked = ig_take_along(g, classes_first, ig_insert_axis(g, labels, 0), 0);

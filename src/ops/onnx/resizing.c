@@ -3,6 +3,7 @@
 
 #include "ops/onnx/table.h"
 #include "ops/resize.h"
+#include "ops/sizes.h"
 
 /* Leaves every axis as it is. */
 static ig_resizing start_resizing(const ig_call *call)
@@ -12,7 +13,7 @@ static ig_resizing start_resizing(const ig_call *call)
     ig_resizing r = {.interpolation = (ig_interpolation)ig_choice_attribute(
                          call, "mode", modes, IG_INTERPOLATE_NEAREST)};
     for (int axis = 0; axis < x->rank; axis++)
-        r.axes[axis] = (ig_resize_axis){.extent = ig_extent(x, axis), .end = 1};
+        r.axes[axis] = (ig_resize_axis){.extent = x->sizes[axis], .end = 1};
     return r;
 }
 
@@ -26,30 +27,35 @@ static void apply_scales(ig_graph *g, ig_resizing *r, const int *axes, size_t co
         if (!(axis->scale > 0) || isinf(axis->scale))
             ig_invalid(g, "the scale of axis %d is %g, but must be positive", axes[i], axis->scale);
         /* In float32, as ONNX's shape inference has it, 10 * 0.7 is 7 and not just under. */
-        double extent = (double)axis->extent * axis->scale;
-        axis->extent = (int64_t)fmin(extent < 0x1p22 ? (float)extent : extent, 0x1p62);
+        axis->extent = ig_scale_size(axis->extent, axis->scale, true);
     }
 }
 
 static void apply_sizes(const ig_call *call, ig_resizing *r, const int *axes, size_t count,
-                        ig_ints sizes)
+                        ig_size_list sizes)
 {
     enum { STRETCH, NOT_LARGER, NOT_SMALLER };
     int policy = ig_choice_attribute(call, "keep_aspect_ratio_policy",
                                      "stretch not_larger not_smaller", STRETCH);
     ig_expect_count(call->g, "sizes", sizes.count, count);
-    ig_shape_count(call->g, (int)count, sizes.items);
-    double scale = policy == NOT_LARGER ? INFINITY : 0;
     for (size_t i = 0; i < count; i++) {
-        double ratio = (double)sizes.items[i] / (double)ig_max(r->axes[axes[i]].extent, 1);
+        if (ig_size_less(sizes.items[i], 0))
+            ig_invalid(call->g, "shape %s has a negative extent",
+                       ig_size_list_text(call->g, sizes));
+    }
+    double scale = policy == NOT_LARGER ? INFINITY : 0;
+    for (size_t i = 0; i < count && policy != STRETCH; i++) {
+        double ratio = (double)ig_size_pin(sizes.items[i]) /
+                       (double)ig_max(ig_size_pin(r->axes[axes[i]].extent), 1);
         scale = policy == NOT_LARGER ? fmin(scale, ratio) : fmax(scale, ratio);
     }
     for (size_t i = 0; i < count; i++) {
         ig_resize_axis *axis = &r->axes[axes[i]];
         axis->scale = policy == STRETCH ? 0 : scale;
-        axis->extent = policy == STRETCH
-                           ? sizes.items[i]
-                           : (int64_t)fmin(round((double)axis->extent * scale), 0x1p62);
+        axis->extent =
+            policy == STRETCH
+                ? sizes.items[i]
+                : IG_SIZE((int64_t)fmin(round((double)ig_size_pin(axis->extent) * scale), 0x1p62));
     }
 }
 
@@ -97,7 +103,7 @@ static const ig_tensor *lower_resize(ig_call *call)
     size_t count =
         ig_onnx_axes_or_all(g, ig_ints_attribute(call, "axes"), call->inputs[0]->rank, axes);
     ig_floats scales = ig_input_floats(call, 2, "scales");
-    ig_ints sizes = ig_input_ints(call, 3, "sizes");
+    ig_size_list sizes = ig_input_sizes(call, 3, "sizes");
     if ((scales.count > 0) == (sizes.count > 0))
         ig_invalid(g, "exactly one of scales and sizes must be given");
     if (scales.count > 0)

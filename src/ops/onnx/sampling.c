@@ -37,7 +37,7 @@ static void count_samples(const ig_call *call, ig_regions *r)
     const ig_tensor *most[2];
     for (int axis = 0; axis < 2; axis++) {
         const ig_tensor *sizes = r->bin_sizes[axis];
-        r->samples[axis] = ratio > 0 ? ig_filled(g, sizes->type, (double)ratio, 1, ig_shape(sizes))
+        r->samples[axis] = ratio > 0 ? ig_filled(g, sizes->type, (double)ratio, 1, sizes->sizes)
                                      : ig_unary(g, IG_OP_CEIL, sizes);
         most[axis] = ig_reduce(g, IG_OP_MAX, r->samples[axis], 1, false);
     }
@@ -57,7 +57,7 @@ static const ig_tensor *lower_roi_align(ig_call *call)
     ig_expect_rank(g, call->inputs[0], "the input", 4, 4);
     ig_expect_float(g, call->inputs[1], "the list of boxes");
     ig_expect_shape(g, call->inputs[1], "the list of boxes", IG_SHAPE(-1, 4));
-    ig_expect_shape(g, r.images, "batch_indices", 1, ig_shape(call->inputs[1]));
+    ig_expect_shape(g, r.images, "batch_indices", 1, call->inputs[1]->sizes);
     bool is_half_pixel =
         ig_choice_attribute(call, "coordinate_transformation_mode", "output_half_pixel half_pixel",
                             call->node->type->version >= 16);
@@ -126,7 +126,7 @@ static const ig_tensor *lower_max_roi_pool(ig_call *call)
     const ig_tensor *boxes = ig_full_precision(ig_widen(g, call->inputs[1]));
     const int64_t shape[] = {ig_extent(boxes, 0), ig_extent(x, 1), bins.items[0], bins.items[1]};
     ig_expect_within_limits(g, 4, shape);
-    if (ig_count(x) == 0 || ig_count(boxes) == 0)
+    if (ig_is_empty(x) || ig_is_empty(boxes))
         return ig_filled(g, x->type, 0, 4, shape);
     ig_mapping m = {.g = g};
     ig_mapping_axis(&m, shape[0]);

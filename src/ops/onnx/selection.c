@@ -8,7 +8,7 @@ static const ig_tensor *lower_unique(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
     if (!ig_find_attribute(call, "axis", IG_ATTRIBUTE_INT))
-        x = ig_reshape(g, x, 1, (int64_t[]){ig_count(x)});
+        x = ig_ravel(g, x);
     int axis = ig_axis_attribute(call, 0, x->rank);
     ig_distinct d = ig_unique(call, x, axis, ig_flag_attribute(call, "sorted", true));
     call->outputs[1] = ig_cast(g, d.firsts, INGOT_INT64);
@@ -19,7 +19,7 @@ static const ig_tensor *lower_unique(ig_call *call)
 
 static bool is_given(const ig_call *call, size_t index)
 {
-    return call->inputs[index] && ig_count(call->inputs[index]) > 0;
+    return call->inputs[index] && !ig_is_empty(call->inputs[index]);
 }
 
 /* 0 if it is omitted or empty. */
@@ -39,7 +39,7 @@ static const ig_tensor *lower_suppression(ig_call *call)
     ig_suppression s = {.boxes = call->inputs[0], .scores = call->inputs[1]};
     ig_expect_shape(g, s.boxes, "the tensor of boxes", IG_SHAPE(-1, -1, 4));
     ig_expect_shape(g, s.scores, "the tensor of scores",
-                    IG_SHAPE(ig_extent(s.boxes, 0), -1, ig_extent(s.boxes, 1)));
+                    IG_SIZE_LIST(s.boxes->sizes[0], -1, s.boxes->sizes[1]));
     ig_expect_float(g, s.scores, "the tensor of scores");
     s.most_kept = bound_input(call, 2, "max_output_boxes_per_class", INGOT_INT64);
     s.most_overlap = bound_input(call, 3, "iou_threshold", INGOT_FLOAT32);

@@ -2,6 +2,7 @@
  * nothing in a run. An optional is its element, or, if it is empty, a sequence of no type. */
 #include "ops/indexing.h"
 #include "ops/onnx/table.h"
+#include "ops/sizes.h"
 
 static const ig_tensor *make_sequence(ig_graph *g, ingot_type type, const ig_rope *elements)
 {
@@ -95,9 +96,9 @@ static const ig_tensor *lower_split_to_sequence(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0], *split = call->inputs[1];
     int axis = ig_axis_attribute(call, 0, x->rank);
-    ig_ints sizes = ig_input_ints(call, 1, "split");
+    ig_size_list sizes = ig_input_sizes(call, 1, "split");
     if (!split || split->rank == 0) {
-        int64_t each = split ? sizes.items[0] : 1;
+        int64_t each = split ? ig_size_pin(sizes.items[0]) : 1;
         if (each < 1)
             ig_invalid(g, "pieces cannot have the size %" PRId64, each);
         ig_check_node_count(g->arena, (uint64_t)(ig_extent(x, axis) / each));

@@ -1,33 +1,36 @@
 /* Operators that rearrange, cut, join or pad tensors. */
 #include "ops/indexing.h"
 #include "ops/onnx/table.h"
+#include "ops/sizes.h"
 
 static const ig_tensor *lower_reshape(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
-    ig_ints wanted = ig_input_ints(call, 1, "the shape");
+    ig_size_list wanted = ig_input_sizes(call, 1, "the shape");
     ig_expect_within_limits(g, wanted.count, wanted.items);
     bool copies_zeros = !ig_flag_attribute(call, "allowzero", false), fits = true;
-    int64_t shape[INGOT_MAX_RANK];
+    ig_size sizes[INGOT_MAX_RANK];
     int rank = (int)wanted.count, inferred = -1;
     for (int axis = 0; axis < rank; axis++) {
-        shape[axis] = wanted.items[axis];
-        if (shape[axis] == 0 && copies_zeros) {
-            shape[axis] = axis < x->rank ? ig_extent(x, axis) : -1;
-        } else if (shape[axis] == -1 && inferred < 0) {
+        sizes[axis] = ig_size_fit(wanted.items[axis]);
+        if (sizes[axis].bound == 0 && copies_zeros) {
+            sizes[axis] = axis < x->rank ? x->sizes[axis] : ig_fixed_size(-1);
+        } else if (sizes[axis].bound == -1 && inferred < 0) {
             inferred = axis;
-            shape[axis] = 1;
+            sizes[axis] = ig_fixed_size(1);
         }
-        fits &= shape[axis] >= 0;
+        fits &= sizes[axis].bound >= 0;
     }
-    int64_t known = fits ? ig_shape_count(g, rank, shape) : 0;
-    if (!fits || (inferred < 0 ? known != ig_count(x) : known == 0 || ig_count(x) % known != 0))
+    /* ig_reshape guards what these check. */
+    int64_t known = fits ? ig_size_now(ig_size_product(rank, sizes)) : 0;
+    int64_t count = ig_size_now(ig_size_over(x, UINT64_MAX));
+    if (!fits || (inferred < 0 ? known != count : known == 0 || count % known != 0))
         ig_invalid(g, "shape %s cannot be reshaped to %s", ig_shape_text(g, x),
-                   ig_ints_text(g, wanted));
+                   ig_size_list_text(g, wanted));
     if (inferred >= 0)
-        shape[inferred] = ig_count(x) / known;
-    return ig_reshape(g, x, rank, shape);
+        sizes[inferred] = ig_remaining_size(x, rank, sizes);
+    return ig_reshape(g, x, rank, sizes);
 }
 
 static const ig_tensor *lower_flatten(ig_call *call)
@@ -35,7 +38,7 @@ static const ig_tensor *lower_flatten(ig_call *call)
     const ig_tensor *x = call->inputs[0];
     int64_t axis = ig_int_attribute(call, "axis", 1);
     uint64_t outer = ig_axis_range(0, axis == x->rank ? x->rank : ig_axis(call->g, axis, x->rank));
-    return ig_reshape(call->g, x, IG_SHAPE(ig_count_over(x, outer), ig_count_over(x, ~outer)));
+    return ig_reshape(call->g, x, IG_SIZE_LIST(ig_size_over(x, outer), ig_size_over(x, ~outer)));
 }
 
 static const ig_tensor *lower_squeeze(ig_call *call)
@@ -44,12 +47,12 @@ static const ig_tensor *lower_squeeze(ig_call *call)
     const ig_tensor *x = call->inputs[0];
     ig_ints axes = ig_attribute_or_input(call, "axes", 1);
     uint64_t named = ig_axes(g, axes, x->rank, NULL);
-    int64_t shape[INGOT_MAX_RANK];
+    ig_size shape[INGOT_MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
-        if (named ? !(named & IG_BIT(axis)) : ig_extent(x, axis) != 1)
-            shape[rank++] = ig_extent(x, axis);
-        else if (ig_extent(x, axis) != 1)
+        if (named ? !(named & IG_BIT(axis)) : !ig_is_unit_axis(x, axis))
+            shape[rank++] = x->sizes[axis];
+        else if (!ig_is_unit_axis(x, axis))
             ig_invalid(g, "axis %d of shape %s cannot be squeezed", axis, ig_shape_text(g, x));
     }
     return ig_reshape(g, x, rank, shape);
@@ -62,12 +65,12 @@ static const ig_tensor *lower_unsqueeze(ig_call *call)
     ig_ints axes = ig_attribute_or_input(call, "axes", 1);
     if (!axes.items)
         ig_invalid(g, "attribute 'axes' is required");
-    int64_t shape[INGOT_MAX_RANK] = {0};
+    ig_size shape[INGOT_MAX_RANK] = {0};
     ig_expect_within_limits(g, (size_t)x->rank + axes.count, shape);
     int rank = x->rank + (int)axes.count;
     uint64_t added = ig_axes(g, axes, rank, NULL);
     for (int axis = 0, from = 0; axis < rank; axis++)
-        shape[axis] = added & IG_BIT(axis) ? 1 : ig_extent(x, from++);
+        shape[axis] = added & IG_BIT(axis) ? ig_fixed_size(1) : x->sizes[from++];
     return ig_reshape(g, x, rank, shape);
 }
 
@@ -97,14 +100,14 @@ static const ig_tensor *lower_split(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
     int axis = ig_axis_attribute(call, 0, x->rank);
-    int64_t extent = ig_extent(x, axis), count = (int64_t)call->node->outputs.count;
+    ig_size extent = x->sizes[axis];
+    int64_t count = (int64_t)call->node->outputs.count;
     if (ig_int_attribute(call, "num_outputs", count) != count)
         ig_invalid(g, "attribute 'num_outputs' differs from its %" PRId64 " outputs", count);
-    ig_ints sizes = ig_attribute_or_input(call, "split", 1);
+    ig_size_list sizes = ig_sizes_attribute_or_input(call, "split", 1);
     if (sizes.count == 0) {
-        int64_t each = call->node->type->version < 18
-                           ? ig_split_evenly(g, extent, count, "elements")
-                           : ig_ceil_div(extent, count);
+        ig_size each = call->node->type->version < 18 ? ig_split_size(g, extent, count, "elements")
+                                                      : ig_size_ceil_div(extent, count);
         sizes = ig_piece_sizes(g, extent, each, count);
     }
     ig_expect_count(g, "the list of sizes", sizes.count, (size_t)count);
@@ -116,8 +119,8 @@ static const ig_tensor *lower_slice(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
-    ig_ints starts = ig_attribute_or_input(call, "starts", 1);
-    ig_ints ends = ig_attribute_or_input(call, "ends", 2);
+    ig_size_list starts = ig_sizes_attribute_or_input(call, "starts", 1);
+    ig_size_list ends = ig_sizes_attribute_or_input(call, "ends", 2);
     ig_ints steps = ig_attribute_or_input(call, "steps", 4);
     if (!starts.items)
         ig_invalid(g, "attribute 'starts' is required");
@@ -137,9 +140,9 @@ static const ig_tensor *lower_slice(ig_call *call)
 
 static const ig_tensor *lower_expand(ig_call *call)
 {
-    ig_ints wanted = ig_input_ints(call, 1, "the shape");
+    ig_size_list wanted = ig_input_sizes(call, 1, "the shape");
     ig_expect_scores_within_limits(call->g, wanted.count, wanted.items);
-    int64_t shape[IG_MAX_AXES];
+    ig_size shape[IG_MAX_AXES];
     int rank = (int)wanted.count;
     for (int axis = 0; axis < rank; axis++)
         shape[axis] = wanted.items[axis];
@@ -149,7 +152,7 @@ static const ig_tensor *lower_expand(ig_call *call)
 
 static const ig_tensor *lower_tile(ig_call *call)
 {
-    ig_ints repeats = ig_input_ints(call, 1, "repeats");
+    ig_size_list repeats = ig_input_sizes(call, 1, "repeats");
     ig_expect_count(call->g, "repeats", repeats.count, (size_t)call->inputs[0]->rank);
     return ig_repeat_whole(call->g, call->inputs[0], repeats.items);
 }
@@ -160,22 +163,23 @@ static const ig_tensor *lower_pad(ig_call *call)
     const ig_tensor *x = call->inputs[0];
     int axes[INGOT_MAX_RANK];
     size_t count = ig_onnx_axes_or_all(g, ig_attribute_or_input(call, "axes", 3), x->rank, axes);
-    ig_ints pads = ig_attribute_or_input(call, "pads", 1);
+    ig_size_list pads = ig_sizes_attribute_or_input(call, "pads", 1);
     ig_expect_count(g, "pads", pads.count, 2 * count);
     enum { CONSTANT = IG_BORDER_WRAP + 1 };
     int mode = ig_choice_attribute(call, "mode", "edge reflect wrap constant", CONSTANT);
     if (mode != CONSTANT) {
         for (size_t i = 0; i < count; i++)
-            x = ig_extend(g, x, axes[i], pads.items[i], pads.items[count + i], (ig_border)mode);
+            x = ig_extend(g, x, axes[i], ig_size_pin(pads.items[i]),
+                          ig_size_pin(pads.items[count + i]), (ig_border)mode);
         return x;
     }
-    int64_t before[INGOT_MAX_RANK] = {0}, after[INGOT_MAX_RANK] = {0};
+    ig_size before[INGOT_MAX_RANK] = {0}, after[INGOT_MAX_RANK] = {0};
     for (size_t i = 0; i < count; i++) {
         before[axes[i]] = pads.items[i];
         after[axes[i]] = pads.items[count + i];
     }
     const ig_tensor *given = call->node->inputs.count > 2 ? call->inputs[2] : NULL;
-    if (given && ig_count(given) > 0)
+    if (given && !ig_is_empty(given))
         return ig_pad(g, x, before, after, ig_as_scalar(g, given, "constant_value"));
     return ig_pad(g, x, before, after, ig_number(g, x->type, ig_float_attribute(call, "value", 0)));
 }

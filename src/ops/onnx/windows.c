@@ -74,9 +74,12 @@ static ig_window window_over(const ig_call *call, const ig_tensor *x, ig_ints si
     int mode = auto_pad(call);
     for (int i = 0; mode >= PAD_SAME_UPPER && i < window.rank; i++) {
         ig_window_axis *axis = &window.axes[i];
-        int64_t extent = ig_extent(x, 2 + i), window_count = ig_ceil_div(extent, axis->stride);
-        int64_t reach = (window_count - 1) * axis->stride + ig_window_span(*axis);
-        share_padding(axis, ig_max(reach - extent, 0), mode == PAD_SAME_UPPER);
+        /* It depends only on the remainder by the stride, so the size itself stays dynamic. */
+        ig_size extent = x->sizes[2 + i];
+        ig_size whole = ig_size_mul(ig_size_ceil_div(extent, axis->stride), axis->stride);
+        int64_t beyond = ig_size_choose(ig_size_sub(whole, extent));
+        share_padding(axis, ig_max(beyond + ig_window_span(*axis) - axis->stride, 0),
+                      mode == PAD_SAME_UPPER);
     }
     return window;
 }
@@ -130,9 +133,9 @@ static const ig_tensor *lower_causal_conv(ig_call *call)
     c.groups = ig_extent(x, 1);
     int64_t kept = ig_extent(weights, 2) - 1;
     if (past)
-        ig_expect_shape(g, past, "the state", IG_SHAPE(ig_extent(x, 0), ig_extent(x, 1), kept));
+        ig_expect_shape(g, past, "the state", IG_SIZE_LIST(x->sizes[0], x->sizes[1], kept));
     const ig_tensor *history = past ? ig_join(g, past, x, 2) : ig_pad_axis(g, x, 2, kept, 0, NULL);
-    call->outputs[1] = ig_slice(g, history, 2, ig_extent(x, 2), 1, kept);
+    call->outputs[1] = ig_slice(g, history, 2, x->sizes[2], 1, kept);
     const ig_tensor *y = ig_convolve(g, history, &c);
     if (ig_choice_attribute(call, "activation", "none silu swish", 0) == 0)
         return y;
@@ -156,10 +159,9 @@ static const ig_tensor *lower_conv_transpose(ig_call *call)
         check_sizes(call->g, "output_shape", wanted, rank, 1);
     for (int i = 0; i < rank; i++) {
         ig_window_axis *axis = &c.window.axes[i];
-        int64_t full = (ig_extent(x, 2 + i) - 1) * axis->stride + ig_window_span(*axis) + extra[i];
         if (wanted.count > 0 || mode >= PAD_SAME_UPPER) {
-            int64_t total =
-                full - (wanted.count ? wanted.items[i] : ig_extent(x, 2 + i) * axis->stride);
+            int64_t total = ig_window_span(*axis) - axis->stride + extra[i];
+            total += wanted.count ? ig_extent(x, 2 + i) * axis->stride - wanted.items[i] : 0;
             share_padding(axis, ig_max(total, 0), mode == PAD_SAME_UPPER);
             axis->after += ig_min(total, 0); /* an output that is longer grows at its end */
         }
@@ -215,7 +217,7 @@ static const ig_tensor *lower_max_unpool(ig_call *call)
     ig_graph *g = call->g;
     const ig_tensor *x = call->inputs[0];
     ig_window window = pool_window(call);
-    ig_expect_shape(g, call->inputs[1], "the index tensor", x->rank, ig_shape(x));
+    ig_expect_shape(g, call->inputs[1], "the index tensor", x->rank, x->sizes);
     int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(x), x->rank);
     ig_ints wanted = ig_input_ints(call, 2, "output_shape");
     for (int i = 0; i < window.rank; i++) {

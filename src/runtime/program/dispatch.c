@@ -53,10 +53,10 @@ void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch 
         step->groups[axis] = launch->groups[axis];
 }
 
-ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes)
+ig_target ig_program_target(ingot_program *program, bool is_parametric)
 {
     return (ig_target){.limits = ig_program_limits(program),
-                       .has_dynamic_shapes = has_dynamic_shapes,
+                       .is_parametric = is_parametric,
                        .no_shared_tiles = program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
                        .schedule_rank = program->options.schedule_rank};
 }
@@ -81,7 +81,7 @@ static const ig_launch *generate_tuned(ig_specialization *specialization, const 
 typedef struct dispatcher {
     ig_specialization *specialization;
     const ig_segment *segment;
-    bool has_dynamic_shapes;
+    bool is_parametric;
     uint32_t *kernels_of_node; /* counted only for static shapes */
     ig_table duplicates;       /* the first dispatch with each group and layout */
 } dispatcher;
@@ -96,17 +96,27 @@ static bool is_unrolled(dispatcher *d, const ig_group *group)
            ++d->kernels_of_node[group->origins[0]] > MAX_STATIC_KERNELS_PER_NODE;
 }
 
+/* Such a kernel leaves its padding unwritten, so tuning could not compare its results. */
+static bool reads_sizes(const dispatcher *d, const ig_group *group)
+{
+    for (int t = 0; t < group->tensor_count; t++) {
+        if (d->segment->plan->storages[group->tensors[t].storage].role == IG_STORAGE_SIZES)
+            return true;
+    }
+    return false;
+}
+
 static void generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
                             ig_key key)
 {
     ig_arena *arena = &d->specialization->arena;
     ingot_program *program = d->specialization->program;
     const ig_group *group = dispatch->step.group;
-    ig_target target = ig_program_target(program, d->has_dynamic_shapes || is_unrolled(d, group));
+    ig_target target = ig_program_target(program, d->is_parametric || is_unrolled(d, group));
     target.memo = &d->specialization->planner->schedules;
     const ig_launch *launch = NULL;
     ig_raise_if_cancelled(arena);
-    if (!target.has_dynamic_shapes && target.schedule_rank == 0) {
+    if (!target.is_parametric && target.schedule_rank == 0 && !reads_sizes(d, group)) {
         ig_tuning_site site = {.key = ig_tuning_key(program, key),
                                .bindings = bindings,
                                .storages = d->segment->locations};
@@ -131,15 +141,14 @@ static void reuse_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_bindin
 }
 
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
-                           bool has_dynamic_shapes)
+                           bool is_parametric)
 {
     ig_arena *arena = &specialization->arena;
     const ig_plan *plan = segment->plan;
     const ig_limits *limits = ig_program_limits(specialization->program);
-    dispatcher d = {.specialization = specialization,
-                    .segment = segment,
-                    .has_dynamic_shapes = has_dynamic_shapes};
-    if (!has_dynamic_shapes)
+    dispatcher d = {
+        .specialization = specialization, .segment = segment, .is_parametric = is_parametric};
+    if (!is_parametric)
         d.kernels_of_node =
             IG_NEW(arena, uint32_t, specialization->program->model->model->nodes.count);
     bool follows_wide_binding = false;

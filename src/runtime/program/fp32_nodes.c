@@ -118,6 +118,7 @@ static void raise_level(void *context)
     choices->is_whole_model |= o->keeps_all || (was_tried && *level == IG_FP32_EVERYTHING);
     *level = was_tried ? IG_FP32_EVERYTHING : *level > needed ? *level : needed;
     choices->levels = levels;
+    choices->has_overflowed = true;
     program->fp32 = choices;
     ig_outdate_specializations(program);
 }

@@ -11,6 +11,7 @@ typedef struct ig_fp32_choices {
     ig_table weights;
     IG_LIST(ig_key) weight_keys; /* those of the table */
     bool is_whole_model;
+    bool has_overflowed; /* in a run */
 } ig_fp32_choices;
 
 /* Sets `keeps` for each node whose name or operator is in `names`. Raises if a name matches

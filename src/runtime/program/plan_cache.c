@@ -11,8 +11,7 @@ enum {
 
 static bool is_pinned(const ig_specialization *specialization)
 {
-    return specialization->is_declared && !specialization->texel_maps &&
-           !specialization->state_layout;
+    return specialization->is_declared && !specialization->texel_maps && !specialization->links;
 }
 
 /* ---- Evicting ---- */
@@ -122,7 +121,7 @@ static bool are_declared(const ingot_program *program, const ingot_tensor *input
     return ig_package_declares(program->model->model, inputs);
 }
 
-/* Otherwise a runner that has already run these shapes would keep its dynamic-shape kernels. */
+/* Otherwise a runner that has already run these shapes would keep its undeclared plan. */
 static void outdate_undeclared(ingot_program *program, ig_key shapes)
 {
     for (ig_specialization *specialization = program->specializations; specialization;
@@ -132,26 +131,43 @@ static void outdate_undeclared(ingot_program *program, ig_key shapes)
     }
 }
 
-static ingot_status find_or_add(ingot_program *program, const ig_request *request,
-                                ig_specialization **result, ingot_error *error)
+static ig_specialization **find(ingot_program *program, ig_key shapes, ig_key cache_key)
 {
-    ig_key shapes = ig_request_shapes_key(program->model->model, request);
-    ig_key cache_key = ig_request_cache_key(program->model->model, request);
-    if (request->declares)
-        outdate_undeclared(program, shapes);
     ig_specialization **link = &program->specializations;
     while (*link &&
            !(ig_key_equal((*link)->shapes, shapes) && ig_key_equal((*link)->cache_key, cache_key)))
         link = &(*link)->next;
+    return link;
+}
+
+/* A plan for exactly these shapes comes first. */
+static ingot_status find_or_add(ingot_program *program, const ig_request *request,
+                                ig_specialization **result, ingot_error *error)
+{
+    const ig_model *model = program->model->model;
+    ig_input_sizes sizes = {0};
+    ig_key shapes = ig_request_shapes_key(model, request, &sizes);
+    ig_key cache_key = ig_request_cache_key(model, request);
+    if (request->declares)
+        outdate_undeclared(program, shapes);
+    ig_specialization **link = find(program, shapes, cache_key);
+    bool is_declared = request->declares;
+    if (!*link || (*link)->is_outdated)
+        is_declared |= are_declared(program, request->inputs, shapes);
+    if (*link)
+        sizes.has_exact_changes = (*link)->sizes.has_exact_changes && !is_declared;
+    else if (!is_declared)
+        ig_choose_input_sizes(program, request, &sizes);
+    if (sizes.count > 0)
+        link = find(program, ig_request_shapes_key(model, request, &sizes), cache_key);
     ig_specialization *specialization = *link;
     if (specialization && !specialization->is_outdated) {
         *link = specialization->next;
     } else {
-        IG_TRY(ig_specialization_create(program, request, &specialization, error));
+        IG_TRY(ig_specialization_create(program, request, &sizes, &specialization, error));
         if (*link)
             (*link)->is_replaced = true;
-        specialization->is_declared =
-            request->declares || are_declared(program, request->inputs, shapes);
+        specialization->is_declared = is_declared;
         specialization->bytes = is_pinned(specialization) ? 0 : specialization->arena.bytes;
     }
     specialization->next = program->specializations;

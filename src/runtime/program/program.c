@@ -68,9 +68,9 @@ ingot_status ingot_program_declare_shapes(ingot_program *program, const ingot_te
     ig_request request = {.inputs = inputs, .declares = true};
     IG_TRY(ig_specialization_acquire(program, &request, &specialization, error));
     ingot_status status =
-        ig_specialization_next(specialization, NULL, NULL)
+        specialization->first
             ? INGOT_OK
-            : ig_specialization_trace(specialization, NULL, NULL, NULL, &last, error);
+            : ig_specialization_trace(specialization, &(ig_trace_client){0}, &last, error);
     ig_specialization_leave(specialization);
     ig_specialization_release(specialization);
     return status;
@@ -119,6 +119,8 @@ static ingot_status compile(ingot_model *model, ingot_device *device,
     ig_retain(&model->references);
     ig_retain(&device->references);
     ingot_status status = ig_choose_fp32_nodes(made, error);
+    if (status == INGOT_OK)
+        status = ig_shape_history_create(made, error);
     if (status == INGOT_OK)
         status = declare_fixed_shapes(made, error);
     if (status == INGOT_OK)

@@ -4,13 +4,23 @@
 #include "ops/lower.h"
 #include "runtime/program/state_layout.h"
 
-ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request)
+static void find_bounds(const ingot_tensor *inputs, const ig_input_sizes *sizes, size_t input,
+                        int64_t *bounds)
 {
-    const ingot_tensor *inputs = request->inputs;
-    ig_key key = {0};
+    for (int axis = 0; axis < inputs[input].rank; axis++) {
+        const ig_input_symbol *symbol = ig_axis_symbol(sizes, input, axis);
+        bounds[axis] = symbol ? symbol->bound : inputs[input].shape[axis];
+    }
+}
+
+ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request,
+                             const ig_input_sizes *sizes)
+{
+    ig_key key = ig_key_of(sizes->axes, sizes->count ? model->input_count * INGOT_MAX_RANK : 0);
     for (size_t i = 0; i < model->input_count; i++) {
-        size_t bytes = (size_t)inputs[i].rank * sizeof *inputs[i].shape;
-        key = ig_key_join(key, ig_key_of(inputs[i].shape, bytes));
+        int64_t bounds[INGOT_MAX_RANK];
+        find_bounds(request->inputs, sizes, i, bounds);
+        key = ig_key_join(key, ig_key_of(bounds, (size_t)request->inputs[i].rank * sizeof *bounds));
     }
     return key;
 }
@@ -26,12 +36,23 @@ static ig_key images_key(const ig_model *model, const ig_texel_map *maps)
     return (ig_key){0};
 }
 
+static bool has_images(const ig_model *model, const ig_request *request)
+{
+    return !ig_key_equal(images_key(model, request->texel_maps), (ig_key){0});
+}
+
+bool ig_request_is_exact(const ingot_program *program, const ig_request *request)
+{
+    return request->refuses_padding || (program->options.flags & INGOT_COMPILE_PARAMETRIC) ||
+           has_images(program->model->model, request);
+}
+
 ig_key ig_request_cache_key(const ig_model *model, const ig_request *request)
 {
-    ig_key images = images_key(model, request->texel_maps);
-    return request->state_layout
-               ? ig_key_join(images, ig_state_layout_key(model, request->state_layout))
-               : images;
+    size_t link_count = request->links ? model->input_count : 0;
+    ig_key key = ig_key_join(images_key(model, request->texel_maps),
+                             ig_key_of(request->links, link_count * sizeof *request->links));
+    return IG_KEY(key.low, key.high, request->refuses_padding);
 }
 
 static ig_location allocate_slot(ig_specialization *specialization, size_t slot)
@@ -75,22 +96,23 @@ static void adopt_inputs(void *context)
             IG_COPY(arena, ig_texel_map, specialization->texel_maps, count + model->output_count);
     ingot_tensor *inputs = IG_COPY(arena, ingot_tensor, specialization->inputs, count);
     for (size_t i = 0; i < count; i++) {
-        inputs[i].shape = IG_COPY(arena, int64_t, inputs[i].shape, inputs[i].rank);
-        inputs[i].data = NULL;
+        int64_t *bounds = IG_NEW(arena, int64_t, inputs[i].rank);
+        find_bounds(inputs, &specialization->sizes, i, bounds);
+        inputs[i] = (ingot_tensor){.type = inputs[i].type, .rank = inputs[i].rank, .shape = bounds};
     }
     specialization->inputs = inputs;
-    if (specialization->state_layout) {
-        ig_state_layout *state_layout =
-            IG_COPY(arena, ig_state_layout, specialization->state_layout, 1);
-        state_layout->inputs = IG_COPY(arena, ig_input_layout, state_layout->inputs, count);
-        specialization->state_layout = state_layout;
-    }
+    if (specialization->sizes.count > 0)
+        specialization->sizes.axes =
+            IG_COPY(arena, uint8_t, specialization->sizes.axes, count * INGOT_MAX_RANK);
+    if (specialization->links)
+        specialization->links = IG_COPY(arena, ig_link, specialization->links, count);
     specialization->may_draw = ig_may_draw(arena, model);
     allocate_inputs(specialization);
 }
 
 ingot_status ig_specialization_create(ingot_program *program, const ig_request *request,
-                                      ig_specialization **result, ingot_error *error)
+                                      const ig_input_sizes *sizes, ig_specialization **result,
+                                      ingot_error *error)
 {
     ig_specialization *specialization = calloc(1, sizeof *specialization);
     if (!specialization)
@@ -99,11 +121,12 @@ ingot_status ig_specialization_create(ingot_program *program, const ig_request *
     specialization->lock = IG_FREE_LOCK;
     specialization->program = program;
     const ig_model *model = program->model->model;
-    specialization->shapes = ig_request_shapes_key(model, request);
+    specialization->shapes = ig_request_shapes_key(model, request, sizes);
     specialization->cache_key = ig_request_cache_key(model, request);
-    if (!ig_key_equal(images_key(model, request->texel_maps), (ig_key){0}))
-        specialization->texel_maps = request->texel_maps;
-    specialization->state_layout = request->state_layout;
+    specialization->texel_maps = has_images(model, request) ? request->texel_maps : NULL;
+    specialization->links = request->links;
+    specialization->sizes = *sizes;
+    specialization->is_exact = ig_request_is_exact(program, request);
     specialization->inputs = request->inputs;
     ingot_status status = ig_protect(&specialization->arena, adopt_inputs, specialization, error);
     if (status == INGOT_OK)

@@ -1,9 +1,10 @@
-/* A specialization: a program planned for one set of input shapes.
+/* A specialization: a program planned for one set of input shapes, or for one bucket of each axis
+ * that is dynamic.
  *
  * Its plan is a tree of segments. A segment ends where lowering needs a value that depends on the
  * inputs, such as a data-dependent shape or a branch condition. That value is read back (the
- * "answer"), and the segment has a child for each answer seen so far. Most models have a single
- * segment. */
+ * "answer"). The next segment is the child that was planned for that answer and whose guards hold.
+ * Most models have a single segment. */
 #ifndef IG_RUNTIME_PROGRAM_SPECIALIZATION_H
 #define IG_RUNTIME_PROGRAM_SPECIALIZATION_H
 
@@ -13,6 +14,7 @@
 #include "ops/texels.h"
 #include "plan/checkpoints.h"
 #include "plan/segments.h"
+#include "runtime/program/input_sizes.h"
 #include "runtime/program/tuning_results.h"
 
 struct ig_binding_plan;
@@ -37,6 +39,16 @@ typedef struct ig_dispatch {
     const ig_tuning_site *site;           /* null unless tuning may choose its schedule */
 } ig_dispatch;
 
+/* A run has its inputs' symbols first, and then those of its answers. Further answers are exact. */
+enum { IG_MAX_SYMBOLS = 256 };
+
+/* See ig_match_answer. */
+typedef struct ig_answer_match {
+    ig_key key;
+    uint32_t varying;
+    size_t first_symbol;
+} ig_answer_match;
+
 typedef struct ig_segment {
     const ig_plan *plan;
     const ig_location *locations; /* of each of the plan's storages */
@@ -49,15 +61,16 @@ typedef struct ig_segment {
      * the value to read back. */
     ig_value_list roots;
     const ig_tensor *const *outputs;
-    const ig_tensor *const *node_results;          /* of the last segment, for reports */
-    const struct ig_output_layout *output_layouts; /* of each output */
-    const uint64_t *state_buffers;                 /* as the planner takes them */
-    struct ig_segment *commit;                     /* see state_layout.h; it may be null */
-    uint64_t copied_bytes; /* of the state buffers that a run rewrites whole */
-    ig_key answer;         /* of the segment before, that leads to this one */
+    const ig_tensor *const *node_results; /* of the last segment, for reports */
+    const size_t *fed_slots;       /* for each root, 1 + the input or state that it feeds, or 0 */
+    const uint64_t *state_buffers; /* as the planner takes them */
+    struct ig_segment *commit;     /* see state_layout.h; it may be null */
+    uint64_t copied_bytes;         /* of the state buffers that a run rewrites whole */
+    ig_answer_match answer;        /* of the segment before, that leads to this one */
+    const ig_size_guard *guards;   /* besides those of the segments before */
+    size_t guard_count;
     /* A segment is complete before it is linked in, so runs read the tree with no lock. */
-    _Atomic(struct ig_segment *) first_child;
-    struct ig_segment *next_sibling;
+    _Atomic(struct ig_segment *) first_child, next_sibling;
 } ig_segment;
 
 /* What a thread borrows from the program for the length of a trace. */
@@ -71,14 +84,16 @@ typedef struct ig_planner {
 typedef struct ig_specialization {
     atomic_size_t references;
     ingot_program *program;
-    ig_key shapes, cache_key; /* the second covers its images and state layout */
+    ig_key shapes, cache_key; /* the second covers its images and links */
     bool is_declared;
-    const ingot_tensor *inputs; /* types and shapes alone */
+    bool is_exact;              /* no answer becomes a symbol */
+    const ingot_tensor *inputs; /* types and shapes alone; a dynamic axis has its bound */
+    ig_input_sizes sizes;
     /* For the inputs and then the outputs. An image's location holds texels. Null with no
      * images. */
     const ig_texel_map *texel_maps;
-    const struct ig_state_layout *state_layout; /* null with no links */
-    bool may_draw;                              /* it has a slot for the random key */
+    const struct ig_link *links; /* for each input; null if none is linked */
+    bool may_draw;               /* it has a slot for the random key */
     const ig_location *input_locations;
     uint64_t inputs_end;
     _Atomic(ig_segment *) first;
@@ -135,15 +150,20 @@ void ig_with_lock(ig_lock *lock, ig_arena *arena, void (*body)(void *), void *co
 typedef struct ig_request {
     const ingot_tensor *inputs;
     const ig_texel_map *texel_maps;
-    const struct ig_state_layout *state_layout;
-    bool declares; /* the shapes, as ingot_program_declare_shapes does */
+    const struct ig_link *links;
+    bool declares;        /* the shapes, as ingot_program_declare_shapes does */
+    bool refuses_padding; /* since a plan with dynamic sizes has failed */
 } ig_request;
 
-ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request);
+/* Whether its plan must have no dynamic sizes. */
+bool ig_request_is_exact(const ingot_program *program, const ig_request *request);
+ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request,
+                             const ig_input_sizes *sizes);
 ig_key ig_request_cache_key(const ig_model *model, const ig_request *request);
 /* It has no segments yet. */
 IG_MUST_CHECK ingot_status ig_specialization_create(ingot_program *program,
                                                     const ig_request *request,
+                                                    const ig_input_sizes *sizes,
                                                     ig_specialization **specialization,
                                                     ingot_error *error);
 void ig_specialization_release(ig_specialization *specialization);
@@ -175,15 +195,22 @@ void ig_outdate_specializations(ingot_program *program);
 typedef ingot_status (*ig_segment_runner)(void *context, size_t depth, const ig_segment *segment,
                                           const void **answer, ingot_error *error);
 
-/* The segment after `parent` (null for the first), if it has been planned. */
-const ig_segment *ig_specialization_next(ig_specialization *specialization,
-                                         const ig_segment *parent, const void *answer);
-/* Lowers the model, plans the segments that are missing, and gives the last one. With no `run`, it
- * stops after the first segment and may give null. A specialization with a state layout needs a
- * `revision`. Takes the specialization's lock. */
+/* The run that a trace is for. With no `run`, the trace stops after the first segment. */
+typedef struct ig_trace_client {
+    ig_segment_runner run;
+    void *context;
+    int64_t *symbols; /* IG_MAX_SYMBOLS of them, with the inputs' filled in; or null for none */
+    struct ig_revision *revision; /* needed with links */
+} ig_trace_client;
+
+/* The segment after `parent` (null for the first), if it has been planned. It sets the symbols that
+ * come from the answer (answers.c). */
+ig_segment *ig_specialization_next(const ig_specialization *specialization,
+                                   const ig_segment *parent, const void *answer, int64_t *symbols);
+/* Lowers the model, plans the segments that are missing, and gives the last one, or null if it
+ * stopped. Takes the specialization's lock. */
 IG_MUST_CHECK ingot_status ig_specialization_trace(ig_specialization *specialization,
-                                                   ig_segment_runner run, void *context,
-                                                   struct ig_revision *revision,
+                                                   const ig_trace_client *client,
                                                    const ig_segment **last, ingot_error *error);
 
 static inline ig_location ig_segment_result(const ig_segment *segment, size_t index)
@@ -209,11 +236,11 @@ const ig_location *ig_place_storages(ig_specialization *specialization, ig_index
 void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer);
 /* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
-                           bool has_dynamic_shapes);
+                           bool is_parametric);
 /* Gives each dispatch its compiled kernel, compiling those that the program lacks (kernels.c). */
 void ig_attach_kernels(ig_specialization *specialization, ig_segment *segment);
 /* The caller supplies the memo. */
-ig_target ig_program_target(ingot_program *program, bool has_dynamic_shapes);
+ig_target ig_program_target(ingot_program *program, bool is_parametric);
 /* Fills in a dispatch's bindings, parameters and grid from a launch, but not its compiled
  * kernel. */
 void ig_dispatch_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_launch *launch,

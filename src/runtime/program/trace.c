@@ -2,44 +2,27 @@
  * wherever lowering needs a value that is known only at run time. */
 #include "base/cancel.h"
 #include "ops/lower.h"
+#include "runtime/program/answers.h"
 #include "runtime/program/fp32_nodes.h"
 #include "runtime/program/state_layout.h"
 
 typedef struct tracer {
     ig_host host;
     ig_specialization *specialization;
-    ig_segment_runner run;
-    void *context;
+    ig_trace_client client;
     ig_graph *g;
+    ig_formula_pool *formulas;
     ig_table given;
     ig_segmenter segmenter;
-    ig_segment *current; /* the latest segment on the way */
-    ig_key answer;       /* what it read back */
+    ig_segment *current;    /* the latest segment on the way */
+    ig_segment *next;       /* the one after it, if that has been planned */
+    ig_answer_match answer; /* what `current` read back */
+    size_t first_guard;     /* of the next segment */
     size_t depth;
     bool has_stopped;
-    bool has_read_numbers; /* it has read back more than branch conditions */
+    bool has_exact_numbers; /* it has read back numbers that cannot be symbols */
     ig_state_layout_builder layout_builder;
 } tracer;
-
-static ig_key answer_key(const ig_segment *segment, const void *answer)
-{
-    return segment ? ig_key_of(answer, ig_segment_result(segment, 0).bytes) : (ig_key){0};
-}
-
-static ig_segment *find_child(const ig_specialization *specialization, const ig_segment *parent,
-                              ig_key answer)
-{
-    ig_segment *child = parent ? parent->first_child : specialization->first;
-    while (child && !ig_key_equal(child->answer, answer))
-        child = child->next_sibling;
-    return child;
-}
-
-const ig_segment *ig_specialization_next(ig_specialization *specialization,
-                                         const ig_segment *parent, const void *answer)
-{
-    return find_child(specialization, parent, answer_key(parent, answer));
-}
 
 /* When each step of planning a segment ended. */
 typedef struct plan_times {
@@ -56,17 +39,15 @@ static void log_segment(const ig_specialization *specialization, const ig_segmen
            (double)(times->compiled_ns - times->uploaded_ns) / 1e6);
 }
 
-/* Whether kernels take their shapes as parameters. After a value has been read back, shapes may
- * differ on every run. But a decoding plan serves many tokens, one at a time, so it is worth static
- * kernels. */
-static bool uses_dynamic_shapes(const tracer *t)
+/* Whether kernels take their shapes as parameters. That is slower, but suits a plan that is one of
+ * very many: one for each value of a size, or for each iteration of a loop. */
+static bool is_parametric(const tracer *t)
 {
+    enum { MAX_STATIC_DEPTH = 16 };
     const ig_specialization *specialization = t->specialization;
-    if (specialization->program->options.flags & INGOT_COMPILE_PARAMETRIC)
-        return true;
-    if (specialization->state_layout && specialization->state_layout->step == 1)
-        return t->has_read_numbers;
-    return !specialization->is_declared || t->depth > 0;
+    return (specialization->program->options.flags & INGOT_COMPILE_PARAMETRIC) ||
+           specialization->sizes.has_exact_changes || t->formulas->pinned || t->has_exact_numbers ||
+           t->depth > MAX_STATIC_DEPTH;
 }
 
 /* Plans the segment and uploads its weights. It plans again if a weight overflows float16, which
@@ -95,7 +76,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
                                .stores_half = stores_half,
                                .no_fusion = chosen->flags & INGOT_COMPILE_NO_FUSION,
                                .no_split_sums = chosen->flags & INGOT_COMPILE_NO_SPLIT_SUMS,
-                               .has_dynamic_shapes = uses_dynamic_shapes(t),
+                               .is_parametric = is_parametric(t),
                                .binds_each_tensor = binds_each_tensor,
                                .given = &t->given,
                                .kept = &specialization->folds.kept,
@@ -103,7 +84,7 @@ static bool try_plan(tracer *t, ig_segment *segment, bool binds_each_tensor, boo
                                .first_free = segment->first_free};
     plan_times times;
     plan_and_upload(t, segment, options, &times);
-    bool fits = ig_prepare_dispatches(specialization, segment, options.has_dynamic_shapes);
+    bool fits = ig_prepare_dispatches(specialization, segment, options.is_parametric);
     times.compiled_ns = ig_now_ns();
     ig_progress_begin(INGOT_STAGE_PLANNING, 0);
     log_segment(specialization, segment, &times);
@@ -136,17 +117,22 @@ static ig_segment *add_segment(tracer *t, const ig_segment *draft)
         t->current ? &t->current->first_child : &specialization->first;
     segment->answer = t->answer;
     segment->may_draw = t->host.random.is_used;
-    segment->next_sibling = *siblings;
     segment->first_free = t->current ? t->current->plan->results_end : specialization->inputs_end;
     plan(t, segment);
     if (segment->outputs) {
-        segment->commit = ig_state_layout_commit(&t->layout_builder, segment, &t->given);
+        segment->commit = ig_state_layout_commit(&t->layout_builder, segment);
         if (segment->commit)
             plan(t, segment->commit);
         pthread_mutex_lock(&specialization->program->mutex);
         specialization->program->plan_count++;
         pthread_mutex_unlock(&specialization->program->mutex);
     }
+    segment->guard_count = t->formulas->guards.count - t->first_guard;
+    if (segment->guard_count > 0)
+        segment->guards = IG_COPY(&specialization->arena, ig_size_guard,
+                                  t->formulas->guards.items + t->first_guard, segment->guard_count);
+    while (*siblings)
+        siblings = &(*siblings)->next_sibling;
     *siblings = segment;
     return segment;
 }
@@ -158,50 +144,96 @@ static const void *fold(ig_host *host, ig_value *value)
                        value);
 }
 
-static const void *fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t live_count)
+/* The answer as a value, with a new symbol for each element that varies. */
+static ig_value *take_answer(tracer *t, const ig_value *value, const void *answer)
+{
+    /* It is raised where a size turns out larger. */
+    enum { FIRST_BOUND = 64 };
+    if (!t->answer.varying)
+        return ig_value_data(t->g, value->type, value->count, answer);
+    ig_size *sizes = IG_NEW(t->g->arena, ig_size, value->count);
+    for (int64_t i = 0; i < value->count; i++) {
+        int64_t now = ig_scalar_load(value->type, answer, i).integer;
+        sizes[i] = t->answer.varying & IG_BIT(i) ? ig_new_symbol(t->formulas, now, FIRST_BOUND)
+                                                 : ig_fixed_size(now);
+    }
+    return ig_value_sizes(t->g, value->type, value->count, sizes, value->count);
+}
+
+static void follow_answer(tracer *t, const ig_value *value, const void *answer)
+{
+    ig_specialization *specialization = t->specialization;
+    size_t first = t->formulas->symbol_count;
+    bool has_symbols = !specialization->is_exact && ig_may_be_symbols(value) &&
+                       first + (size_t)value->count <= IG_MAX_SYMBOLS;
+    uint32_t varying = 0;
+    t->next = ig_specialization_next(specialization, t->current, answer, t->client.symbols);
+    if (t->next)
+        varying = t->next->answer.varying;
+    else if (has_symbols)
+        varying = ig_observe_answer(specialization->program, t->g->arena, t->depth, value, answer);
+    t->answer = ig_match_answer(t->current, answer, varying, first, t->client.symbols);
+    t->has_exact_numbers |= !has_symbols && value->type != INGOT_BOOL;
+    t->first_guard = t->formulas->guards.count;
+}
+
+static ig_value *fetch(ig_host *host, ig_value *value, ig_value *const *live, size_t live_count)
 {
     tracer *t = (tracer *)host;
     ig_arena *arena = t->g->arena;
-    ig_segment *segment = find_child(t->specialization, t->current, t->answer);
+    ig_segment *segment = t->next;
     if (!segment)
         segment = add_segment(t, &(ig_segment){.roots = ig_choose_segment_roots(
                                                    &t->segmenter, value, live, live_count)});
-    t->has_stopped = !t->run;
+    t->has_stopped = !t->client.run;
     if (t->has_stopped)
         ig_raise(arena, INGOT_INVALID_INPUT, "the rest of the plan depends on the inputs' values");
     const void *answer;
     ingot_error error;
-    if (t->run(t->context, t->depth++, segment, &answer, &error) != INGOT_OK)
+    if (t->client.run(t->client.context, t->depth++, segment, &answer, &error) != INGOT_OK)
         ig_raise_error(arena, &error);
     for (size_t i = 0; i < segment->roots.count; i++)
         ig_table_put(arena, &t->given, segment->roots.items[i]->key,
                      &segment->locations[segment->plan->results[i]].offset);
-    t->has_read_numbers |= value->type != INGOT_BOOL;
     t->current = segment;
-    t->answer = answer_key(segment, answer);
-    return ig_copy(arena, answer, (size_t)value->count, ingot_type_size(value->type));
+    follow_answer(t, value, answer);
+    return take_answer(t, value, answer);
 }
 
 static const ig_tensor **make_inputs(tracer *t)
 {
-    ig_specialization *specialization = t->specialization;
-    size_t count = ig_slot_count(specialization),
-           input_count = specialization->program->model->model->input_count;
-    const ig_tensor **inputs = IG_NEW(&specialization->arena, const ig_tensor *, count);
-    for (size_t i = 0; i < count; i++) {
-        int64_t extents[4];
-        ingot_tensor input = ig_slot_tensor(specialization, i, extents);
-        ig_expect_within_limits(t->g, (size_t)input.rank, input.shape);
-        inputs[i] = ig_input(t->g, input.type, input.rank, input.shape, i);
-        ig_table_put(&specialization->arena, &t->given, inputs[i]->value->key,
-                     &specialization->input_locations[i].offset);
-        const ig_texel_map *map =
-            i < input_count ? ig_specialization_texel_map(specialization, i) : NULL;
-        if (map)
-            inputs[i] = ig_from_texels(t->g, inputs[i], map, &specialization->inputs[i]);
-    }
-    ig_state_layout_begin(&t->layout_builder, t->g, inputs);
-    return inputs;
+    const ig_input_sizes *sizes = &t->specialization->sizes;
+    ig_size symbols[IG_MAX_INPUT_SYMBOLS];
+    t->formulas = IG_COPY(t->g->arena, ig_formula_pool,
+                          (&(ig_formula_pool){.arena = t->g->arena, .origin = &t->g->origin}), 1);
+    for (size_t i = 0; i < sizes->count; i++)
+        symbols[i] =
+            ig_size_fit(ig_new_symbol(t->formulas, t->client.symbols[i], sizes->symbols[i].bound));
+    t->layout_builder = (ig_state_layout_builder){.specialization = t->specialization,
+                                                  .g = t->g,
+                                                  .given = &t->given,
+                                                  .revision = t->client.revision};
+    ig_state_layout_begin(&t->layout_builder, symbols);
+    return t->layout_builder.inputs;
+}
+
+/* An axis that an operator needs as a number gains nothing from its padding. */
+static void learn_pinned_axes(const tracer *t)
+{
+    const ig_specialization *specialization = t->specialization;
+    ingot_program *program = specialization->program;
+    const ig_model *model = program->model->model;
+    pthread_mutex_lock(&program->mutex);
+    const ig_input_symbol *first =
+        ig_pin_input_sizes(program, &specialization->sizes, t->formulas->pinned);
+    pthread_mutex_unlock(&program->mutex);
+    if (first)
+        ig_log(&program->device->logger, specialization->links ? INGOT_LOG_NOTICE : INGOT_LOG_TRACE,
+               "each size of axis %" PRId64
+               " of input '%s' needs a plan of its own, because of %s '%s'",
+               first->axis, model->inputs[first->input].name,
+               ig_model_node_op(model, t->formulas->pinned_by),
+               ig_model_node_name(model, t->formulas->pinned_by));
 }
 
 static void trace(void *context)
@@ -212,11 +244,11 @@ static void trace(void *context)
     const ig_model *model = specialization->program->model->model;
     ig_graph *g = t->g = ig_graph_create(arena, NULL);
     t->segmenter = (ig_segmenter){.g = g, .given = &t->given, .kept = &specialization->folds.kept};
+    t->next = ig_specialization_next(specialization, NULL, NULL, t->client.symbols);
     const ig_tensor **inputs = make_inputs(t);
     const ig_tensor **outputs =
         IG_NEW(arena, const ig_tensor *, model->output_count + model->state_count);
-    t->host.growth = specialization->state_layout ? &t->layout_builder.growth : NULL;
-    t->host.random.key = specialization->may_draw ? inputs[ig_random_slot(specialization)] : NULL;
+    t->host.random.key = specialization->may_draw ? inputs[ig_random_slot(model)] : NULL;
     t->host.node_results = IG_NEW(arena, const ig_tensor *, model->nodes.count);
     uint64_t start = ig_now_ns();
     ig_lower(g, model, inputs, outputs, &t->host);
@@ -227,15 +259,13 @@ static void trace(void *context)
         g->origin = outputs[i]->value->origin;
         const ig_texel_map *map =
             ig_specialization_texel_map(specialization, model->input_count + i);
-        if (map && ig_growth_facts(t->host.growth, outputs[i])->axes)
-            ig_unsupported(g, "output '%s' is an image", model->outputs[i].name);
         if (map)
             outputs[i] = ig_to_texels(g, outputs[i], map, model->outputs[i].name);
     }
     ig_segment draft = {.node_results = t->host.node_results};
-    ig_segment *last = find_child(specialization, t->current, t->answer);
     ig_state_layout_end(&t->layout_builder, outputs, &draft);
-    t->current = last ? last : add_segment(t, &draft);
+    t->current = t->next ? t->next : add_segment(t, &draft);
+    learn_pinned_axes(t);
 }
 
 typedef struct planner_loan {
@@ -279,17 +309,15 @@ static ingot_status trace_under_lock(tracer *t, ig_planner *planner, ingot_error
     return status;
 }
 
-ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segment_runner run,
-                                     void *context, ig_revision *revision, const ig_segment **last,
+ingot_status ig_specialization_trace(ig_specialization *specialization,
+                                     const ig_trace_client *client, const ig_segment **last,
                                      ingot_error *error)
 {
     tracer t = {.host = {.fold = fold,
                          .fetch = fetch,
                          .max_iterations = specialization->program->options.max_iterations},
                 .specialization = specialization,
-                .run = run,
-                .context = context,
-                .layout_builder = {.specialization = specialization, .revision = revision}};
+                .client = *client};
     ingot_error raised;
     IG_TRY(ig_check_cancel(error));
     ingot_program *program = specialization->program;
@@ -302,8 +330,6 @@ ingot_status ig_specialization_trace(ig_specialization *specialization, ig_segme
     loan.planner->is_busy = false;
     pthread_mutex_unlock(&program->mutex);
     *last = t.current;
-    if (revision)
-        revision->cut = t.layout_builder.growth.cut;
     if (status == INGOT_OK || t.has_stopped)
         return INGOT_OK;
     return ig_fail(error, status, "%s", raised.message);

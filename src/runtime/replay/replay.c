@@ -96,6 +96,10 @@ ingot_status ig_replay_rewind(ig_replay *replay, ingot_error *error)
                                 .to = ig_workspace_resolve(&replay->workspace, location)};
         IG_TRY(ig_device_copy(device, transfer, error));
     }
+    for (size_t depth = 0; depth < replay->runner->depth; depth++)
+        IG_TRY(ig_workspace_write_sizes(&replay->workspace,
+                                        ig_runner_segment(replay->runner, depth)->plan,
+                                        replay->runner->symbols, error));
     return INGOT_OK;
 }
 

@@ -23,11 +23,12 @@ typedef struct search {
     ig_bad_index found;
 } search;
 
-/* Weights, inputs, states and the results of earlier segments are still on the device. */
+/* Weights, sizes, inputs, states and the results of earlier segments are still on the device. */
 static bool outlives_segment(const search *s, size_t storage)
 {
     ig_location location = s->segment->locations[storage];
-    return location.buffer || location.offset < s->segment->first_free;
+    return location.buffer || location.offset < s->segment->first_free ||
+           s->segment->plan->storages[storage].role == IG_STORAGE_SIZES;
 }
 
 static const bool *all_tensors(ig_arena *arena, const ig_group *group)
@@ -163,9 +164,7 @@ void ig_runner_explain_bad_index(ingot_runner *runner, ingot_error *error)
     ingot_error ignored; /* the run's own error stands, without the value */
     ingot_status status = ig_protect(&s.arena, find_index, &s, &ignored);
     ig_arena_free(&s.arena);
-    /* Along a growing axis, ops/growth replaces any bad index by this one before the check. */
-    bool is_replaced = runner->specialization->state_layout && s.found.value == INT32_MAX;
-    if (status != INGOT_OK || !s.is_found || is_replaced)
+    if (status != INGOT_OK || !s.is_found)
         return;
     const ig_model *model = ig_runner_model(runner);
     (void)ig_fail(error, INGOT_INVALID_INPUT, "%s: %s '%s': %s", model->source,

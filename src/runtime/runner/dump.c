@@ -149,8 +149,12 @@ static ingot_status get_result(ingot_runner *runner, size_t kernel, size_t node,
     const ig_tensor *t = group->origins[node] < ig_runner_model(runner)->nodes.count
                              ? ig_runner_last_segment(runner)->node_results[group->origins[node]]
                              : NULL;
-    *result = t && t->value ? (ingot_tensor){.type = t->type, .rank = t->rank, .shape = t->bounds}
-                            : (ingot_tensor){0};
+    *result = (ingot_tensor){0};
+    if (!t || !t->value)
+        return INGOT_OK;
+    for (int axis = 0; axis < t->rank; axis++)
+        runner->node_shape[axis] = ig_size_evaluate(t->sizes[axis], runner->symbols).integer;
+    *result = (ingot_tensor){.type = t->type, .rank = t->rank, .shape = runner->node_shape};
     return INGOT_OK;
 }
 

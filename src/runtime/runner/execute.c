@@ -11,7 +11,7 @@
 /* How many command buffers a workspace caches. One that binds the caller's tensors may never be
  * used again, so it counts as several. */
 enum {
-    MAX_COMMAND_BUFFERS = 16,
+    MAX_COMMAND_BUFFERS = 48,
     MAX_COMMAND_BUFFERS_OF_ONE_SPECIALIZATION = 256,
     WEIGHT_OF_EXTERNAL_BINDINGS = 8
 };

@@ -11,7 +11,8 @@ typedef struct ig_external_binding {
     ig_span span;         /* the external memory, unless that is an image */
     ig_image *image;
     bool is_output;
-    bool is_bound; /* kernels use the span itself */
+    bool is_padded; /* kernels may touch more than `location`, so it must be copied */
+    bool is_bound;  /* kernels use the span itself */
 } ig_external_binding;
 
 typedef struct ig_external_bindings {

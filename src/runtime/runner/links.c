@@ -97,8 +97,9 @@ static ingot_status check_link(const ingot_runner *runner, size_t output, size_t
                        from->name, ingot_type_name(from->type), to->name,
                        ingot_type_name(to->type));
     for (size_t i = 0; i < model->input_count; i++) {
-        size_t source =
-            ig_state_manager_holds(runner, i) ? runner->state_manager->slots[i].output : 0;
+        size_t source = ig_state_manager_holds(runner, i)
+                            ? (size_t)runner->state_manager->slots[i].link.output
+                            : 0;
         if (source && (i == input) != (source == output + 1))
             return ig_fail(error, INGOT_INVALID_ARGUMENT,
                            "output '%s' is linked to input '%s' already",
@@ -107,12 +108,14 @@ static ingot_status check_link(const ingot_runner *runner, size_t output, size_t
     return INGOT_OK;
 }
 
-static void add_link(ig_state_manager *manager, size_t output, size_t input)
+static void add_link(ig_state_manager *manager, size_t output, size_t input, bool is_cache)
 {
     ig_state_slot *slot = &manager->slots[input];
-    if (slot->output)
+    if (slot->link.output)
         return;
-    *slot = (ig_state_slot){.output = output + 1, .restarts = true, .copy = slot->copy};
+    *slot = (ig_state_slot){.link = {.output = (int64_t)output + 1, .axis = IG_NO_AXIS},
+                            .restarts = true,
+                            .may_be_half = is_cache};
     manager->link_count++;
 }
 
@@ -121,7 +124,7 @@ static ingot_status link_one(ingot_runner *runner, size_t output, size_t input, 
     IG_TRY(check_link(runner, output, input, error));
     IG_TRY(ig_runner_settle(runner, error));
     IG_TRY(ig_state_manager_create(runner, error));
-    add_link(runner->state_manager, output, input);
+    add_link(runner->state_manager, output, input, false);
     return INGOT_OK;
 }
 
@@ -175,7 +178,7 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
                 continue;
             IG_TRY(check_link(runner, output, input, error));
             if (pass_adds_links)
-                add_link(runner->state_manager, output, input);
+                add_link(runner->state_manager, output, input, true);
             ++*count;
         }
     }

@@ -127,9 +127,11 @@ ingot_status ingot_runner_bind_output(ingot_runner *runner, size_t index,
     IG_RETURN_EXCLUSIVELY(runner, ig_runner_bind_output(runner, index, tensor, NULL, error), error);
 }
 
-static ig_location location_of_output(const ingot_runner *runner, size_t index)
+static ig_location location_of_output(const ingot_runner *runner, size_t index, size_t bytes)
 {
-    return ig_segment_result(ig_runner_last_segment(runner), index);
+    ig_location location = ig_segment_result(ig_runner_last_segment(runner), index);
+    location.bytes = bytes;
+    return location;
 }
 
 static ingot_status describe_output(const ingot_runner *runner, size_t index, ingot_tensor *tensor,
@@ -138,13 +140,8 @@ static ingot_status describe_output(const ingot_runner *runner, size_t index, in
     IG_TRY(ig_check_output_index(ig_runner_model(runner), index, error));
     if (!runner->is_planned)
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no outputs until a run succeeds");
-    const ig_tensor *t = ig_runner_last_segment(runner)->outputs[index];
-    *tensor = (ingot_tensor){.type = t->type,
-                             .rank = t->rank,
-                             .shape = ig_shape(t),
-                             .data = NULL,
-                             .bytes = location_of_output(runner, index).bytes};
-    ig_state_manager_describe(runner, index, tensor);
+    *tensor = ig_runner_result(runner, ig_runner_last_segment(runner), index,
+                               runner->outputs[index].shape);
     return INGOT_OK;
 }
 
@@ -179,11 +176,13 @@ static ingot_status read_output(ingot_runner *runner, size_t index, void *to, si
     const ig_runner_output *output = &runner->outputs[index];
     if (output->residence == IG_OUTPUT_IN_BOUND)
         return ingot_device_tensor_read(output->port.bound, to, capacity, error);
+    size_t fed_slot = ig_runner_last_segment(runner)->fed_slots[index];
+    if (fed_slot)
+        return ig_state_slot_read(runner, &runner->state_manager->slots[fed_slot - 1], to, error);
     ig_location location = output->residence == IG_OUTPUT_IN_POOL
                                ? ig_span_of(output->pooled, like.bytes)
-                               : location_of_output(runner, index);
-    const int64_t *stored_shape = ig_runner_last_segment(runner)->output_layouts[index].capacity;
-    return ig_read_unpadded(runner, location, stored_shape, &like, to, error);
+                               : location_of_output(runner, index, like.bytes);
+    return ig_workspace_read(&runner->workspace, location, to, error);
 }
 
 ingot_status ingot_runner_read_output(ingot_runner *runner, size_t index, void *to, size_t capacity,
@@ -215,19 +214,6 @@ ingot_status ingot_runner_get_output(ingot_runner *runner, size_t index, ingot_t
     IG_RETURN_EXCLUSIVELY(runner, get_output(runner, index, tensor, error), error);
 }
 
-static ingot_status copy_output(ingot_runner *runner, size_t index, ig_span to, ingot_error *error)
-{
-    ig_device *d = runner->program->device->device;
-    if (!ig_output_grows(ig_runner_last_segment(runner), index)) {
-        ig_span from = ig_workspace_resolve(&runner->workspace, location_of_output(runner, index));
-        return ig_device_copy(d, (ig_transfer){.from = from, .to = to}, error);
-    }
-    /* The output is padded, and the padding is removed on the host. */
-    ingot_tensor dense;
-    IG_TRY(get_output(runner, index, &dense, error));
-    return d->ops->write(d, to, dense.data, error);
-}
-
 static ingot_status move_to_pool(ingot_runner *runner, size_t index, size_t bytes,
                                  ingot_error *error)
 {
@@ -236,8 +222,12 @@ static ingot_status move_to_pool(ingot_runner *runner, size_t index, size_t byte
     IG_TRY(ig_runner_settle(runner, error));
     if (!output->pooled)
         IG_TRY(ig_allocate(device, runner->pool, bytes, NULL, &output->pooled, error));
-    if (bytes > 0)
-        IG_TRY(copy_output(runner, index, ig_span_of(output->pooled, bytes), error));
+    if (bytes > 0) {
+        ig_transfer transfer = {.from = ig_workspace_resolve(
+                                    &runner->workspace, location_of_output(runner, index, bytes)),
+                                .to = ig_span_of(output->pooled, bytes)};
+        IG_TRY(ig_device_copy(device->device, transfer, error));
+    }
     output->residence = IG_OUTPUT_IN_POOL;
     output->is_taken = true;
     return INGOT_OK;

@@ -47,7 +47,7 @@ ingot_status ig_runner_connect_random(ingot_runner *runner, ingot_error *error)
     ig_random_key key = {{(uint32_t)seeded, (uint32_t)(seeded >> 32)},
                          {(uint32_t)other, (uint32_t)(other >> 32)}};
     ig_location location =
-        runner->specialization->input_locations[ig_random_slot(runner->specialization)];
+        runner->specialization->input_locations[ig_random_slot(ig_runner_model(runner))];
     IG_TRY(ig_workspace_write(&runner->workspace, location, &key, error));
     r->is_on_device = true;
     return INGOT_OK;

@@ -110,7 +110,8 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
 
 /* A specialization that may need more tracing can be replaced when it grows too large, so it is
  * looked up again on each run. */
-static ingot_status choose_specialization(ingot_runner *runner, bool is_revised, ingot_error *error)
+static ingot_status choose_specialization(ingot_runner *runner, bool is_retry, bool refuses_padding,
+                                          ingot_error *error)
 {
     const ig_model *model = ig_runner_model(runner);
     for (size_t i = 0; i < model->input_count; i++) {
@@ -118,13 +119,19 @@ static ingot_status choose_specialization(ingot_runner *runner, bool is_revised,
             return ig_fail(error, INGOT_INVALID_INPUT, "input '%s' has not been set",
                            model->inputs[i].name);
     }
-    ig_request request = {.inputs = runner->tensors, .texel_maps = runner->texel_maps};
-    IG_TRY(ig_state_manager_propose(runner, is_revised, &request, error));
-    if (runner->keeps_specialization && !request.state_layout &&
+    ig_request request = {.inputs = runner->tensors,
+                          .texel_maps = runner->texel_maps,
+                          .refuses_padding = refuses_padding};
+    IG_TRY(ig_state_manager_propose(runner, is_retry, &request, error));
+    if (runner->keeps_specialization && !is_retry && !request.links &&
         !atomic_load(&runner->specialization->is_outdated))
         return INGOT_OK;
     runner->keeps_specialization = false;
-    return ig_runner_use_plan(runner, &request, error);
+    IG_TRY(ig_runner_use_plan(runner, &request, error));
+    const ig_input_sizes *sizes = &runner->specialization->sizes;
+    for (size_t i = 0; i < sizes->count; i++)
+        runner->symbols[i] = request.inputs[sizes->symbols[i].input].shape[sizes->symbols[i].axis];
+    return INGOT_OK;
 }
 
 /* Adds a segment to the path, and starts it unless only its plan is wanted. */
@@ -148,6 +155,7 @@ static ingot_status start_segment(ingot_runner *runner, const ig_segment *segmen
     IG_TRY(ig_runner_connect(runner, error));
     if (runner->program->options.flags & INGOT_COMPILE_POISON)
         IG_TRY(ig_workspace_poison(w, segment->first_free, segment->plan->scratch_end, error));
+    IG_TRY(ig_workspace_write_sizes(w, segment->plan, runner->symbols, error));
     double *times = runner->is_timed ? (double *)runner->times.data + first : NULL;
     runner->must_finish = ig_state_manager_overwrites(runner, segment);
     ig_cancel_scope *scope = ig_cancel_swap(runner->must_finish ? NULL : ig_cancel_current());
@@ -194,19 +202,43 @@ static ingot_status run_to_last_segment(ingot_runner *runner, const ig_segment *
                                         ingot_error *error)
 {
     runner->depth = runner->dispatch_count = 0;
-    *last = ig_specialization_next(runner->specialization, NULL, NULL);
+    *last = ig_specialization_next(runner->specialization, NULL, NULL, runner->symbols);
     while (*last && !(*last)->outputs) {
         const void *answer;
         IG_TRY(run_and_read_back(runner, runner->depth, *last, &answer, error));
-        *last = ig_specialization_next(runner->specialization, *last, answer);
+        *last = ig_specialization_next(runner->specialization, *last, answer, runner->symbols);
     }
-    ig_revision *revision = runner->state_manager ? &runner->state_manager->revision : NULL;
-    return *last ? INGOT_OK
-                 : ig_specialization_trace(runner->specialization, run_and_read_back, runner,
-                                           revision, last, error);
+    ig_trace_client client = {.run = run_and_read_back,
+                              .context = runner,
+                              .symbols = runner->symbols,
+                              .revision =
+                                  runner->state_manager ? &runner->state_manager->revision : NULL};
+    return *last ? INGOT_OK : ig_specialization_trace(runner->specialization, &client, last, error);
 }
 
 typedef enum run_mode { PREPARE, SUBMIT, RUN, PROFILE } run_mode;
+
+static ingot_status start_last_segment(ingot_runner *runner, run_mode mode, ingot_error *error)
+{
+    const ig_segment *last;
+    runner->depth = 0;
+    IG_TRY(ig_state_manager_relocate(runner, error));
+    IG_TRY(run_to_last_segment(runner, &last, error));
+    IG_TRY(ig_runner_charge_plan(runner, error));
+    runner->workspace.pending_run.may_have_run = false;
+    return start_segment(runner, last, mode != PREPARE, error);
+}
+
+/* Padding takes memory, and may take a tensor past a limit that its true size is within. */
+static bool may_fit_without_padding(const ingot_runner *runner, ingot_status status)
+{
+    bool has_started = runner->depth > 0 && runner->workspace.pending_run.may_have_run &&
+                       ig_runner_last_segment(runner)->outputs;
+    bool may_be_padded = runner->specialization->sizes.count > 0 || runner->depth > 1 ||
+                         (runner->depth == 1 && !ig_runner_last_segment(runner)->outputs);
+    return (status == INGOT_LIMIT_EXCEEDED || status == INGOT_OUT_OF_MEMORY) && may_be_padded &&
+           !has_started && !runner->specialization->is_exact;
+}
 
 /* Goes through the segments, and leaves the last one running. */
 static ingot_status start(ingot_runner *runner, run_mode mode, ingot_error *error)
@@ -218,23 +250,19 @@ static ingot_status start(ingot_runner *runner, run_mode mode, ingot_error *erro
     runner->has_released_tensors = false;
     runner->workspace.overflow_code = 0;
     runner->report = NULL;
-    const ig_segment *segment;
-    for (bool is_revised = false;; is_revised = true) {
+    for (bool is_retry = false, refuses_padding = false;; is_retry = true) {
         ingot_error failure;
-        IG_TRY(choose_specialization(runner, is_revised, error));
-        IG_TRY(ig_state_manager_evict(runner, error));
-        ingot_status status = run_to_last_segment(runner, &segment, &failure);
-        if (status == INGOT_OK)
-            status = ig_state_manager_check_bound(runner, segment, &failure);
+        IG_TRY(choose_specialization(runner, is_retry, refuses_padding, error));
+        ingot_status status = start_last_segment(runner, mode, &failure);
         if (status == INGOT_OK)
             break;
-        if (status == INGOT_CANCELLED || runner->workspace.overflow_code ||
-            !ig_state_manager_revise(runner, &failure))
+        if (may_fit_without_padding(runner, status))
+            refuses_padding = true;
+        else if (!ig_state_manager_revise(runner))
             return ig_fail(error, status, "%s", failure.message);
         ig_runner_disconnect(runner);
+        ig_runner_forget_outputs(runner);
     }
-    IG_TRY(ig_runner_charge_plan(runner, error));
-    IG_TRY(start_segment(runner, segment, mode != PREPARE, error));
     runner->keeps_specialization = runner->depth == 1;
     runner->is_planned = true;
     runner->has_run = runner->is_in_flight = mode != PREPARE;

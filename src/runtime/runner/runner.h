@@ -35,6 +35,7 @@ typedef struct ig_runner_output {
     ig_port port;
     ig_output_residence residence;
     ig_allocation *pooled;
+    int64_t shape[INGOT_MAX_RANK];
     bool is_on_host;
     bool is_taken; /* the caller takes it as a device tensor, so runs write it into the pool */
 } ig_runner_output;
@@ -60,6 +61,7 @@ struct ingot_runner {
     struct ig_state_manager *state_manager; /* null with no states and no links */
     bool keeps_specialization; /* its plan is one segment, and no shape has changed since */
     ig_host_buffer answer;     /* the value that the last segment run read back for planning */
+    int64_t symbols[IG_MAX_SYMBOLS]; /* of the run's dynamic sizes */
     ig_random_state random;
     struct ig_kept_plan *kept_plans; /* the most recently used first, which is `specialization` */
 
@@ -73,8 +75,9 @@ struct ingot_runner {
     bool is_abandoned;         /* it was cancelled, and only the device has yet to finish */
 
     ig_arena report_arena;
-    const struct ig_report *report; /* made when it is first asked for */
-    ig_arena tuning_arena;          /* holds the last autotuning report */
+    const struct ig_report *report;     /* made when it is first asked for */
+    int64_t node_shape[INGOT_MAX_RANK]; /* the last that ingot_runner_node_result gave */
+    ig_arena tuning_arena;              /* holds the last autotuning report */
 };
 
 static inline const ig_model *ig_runner_model(const ingot_runner *runner)
@@ -92,6 +95,19 @@ static inline const ig_segment *ig_runner_segment(const ingot_runner *runner, si
 static inline const ig_segment *ig_runner_last_segment(const ingot_runner *runner)
 {
     return ig_runner_segment(runner, runner->depth - 1);
+}
+
+/* The type, shape and size of a root of the last segment in this run. The shape goes to `shape`. */
+static inline ingot_tensor ig_runner_result(const ingot_runner *runner, const ig_segment *last,
+                                            size_t root, int64_t *shape)
+{
+    const ig_tensor *t = last->outputs[root];
+    size_t bytes = ingot_type_size(t->type);
+    for (int axis = 0; axis < t->rank; axis++) {
+        shape[axis] = ig_size_evaluate(t->sizes[axis], runner->symbols).integer;
+        bytes *= (size_t)shape[axis];
+    }
+    return (ingot_tensor){.type = t->type, .rank = t->rank, .shape = shape, .bytes = bytes};
 }
 
 /* ---- runner.c ---- */

@@ -14,31 +14,29 @@ ingot_status ig_state_manager_create(ingot_runner *runner, ingot_error *error)
     if (runner->state_manager)
         return INGOT_OK;
     const ig_model *model = ig_runner_model(runner);
-    size_t count = ig_padding_slot(model) + 1;
+    size_t count = model->input_count + model->state_count + 1;
     ig_state_manager *manager = runner->state_manager = calloc(1, sizeof *manager);
     if (!manager)
         return ig_out_of_memory(error);
     manager->capacity = DEFAULT_CAPACITY;
     manager->slots = calloc(count, sizeof *manager->slots);
-    manager->state_layout.inputs = manager->input_layouts =
-        calloc(count, sizeof *manager->input_layouts);
+    manager->links = calloc(count, sizeof *manager->links);
     manager->tensors = calloc(count, sizeof *manager->tensors);
     manager->revision.wanted = calloc(count, sizeof *manager->revision.wanted);
-    manager->output_shapes = calloc(model->output_count + 1, sizeof *manager->output_shapes);
-    if (!manager->slots || !manager->input_layouts || !manager->tensors ||
-        !manager->revision.wanted || !manager->output_shapes) {
+    if (!manager->slots || !manager->links || !manager->tensors || !manager->revision.wanted) {
         ig_state_manager_destroy(runner);
         return ig_out_of_memory(error);
     }
     for (size_t i = 0; i < model->state_count; i++) {
         const ig_state *state = &model->states[i];
         ig_state_slot *slot = &manager->slots[model->input_count + i];
-        *slot = (ig_state_slot){.output = 1 + model->output_count + i,
-                                .type = state->info.type,
-                                .rank = state->info.rank,
-                                .value = state->initial ? state->initial->data : NULL};
+        *slot = (ig_state_slot){
+            .link = {.output = (int64_t)(1 + model->output_count + i), .axis = IG_NO_AXIS},
+            .type = state->info.type,
+            .rank = state->info.rank,
+            .value = state->initial ? state->initial->data : NULL};
         for (int axis = 0; axis < slot->rank; axis++)
-            slot->shape[axis] = slot->capacity[axis] = state->info.shape[axis];
+            slot->shape[axis] = slot->link.capacity[axis] = state->info.shape[axis];
     }
     return INGOT_OK;
 }
@@ -51,17 +49,16 @@ void ig_state_manager_destroy(ingot_runner *runner)
     for (size_t i = 0; manager->slots && i < ig_state_slot_count(runner); i++)
         ig_host_buffer_free(runner->pool, &manager->slots[i].copy);
     free(manager->slots);
-    free(manager->input_layouts);
+    free(manager->links);
     free(manager->tensors);
     free(manager->revision.wanted);
-    free(manager->output_shapes);
     free(manager);
     runner->state_manager = NULL;
 }
 
 bool ig_state_manager_holds(const ingot_runner *runner, size_t input)
 {
-    return runner->state_manager && runner->state_manager->slots[input].output;
+    return runner->state_manager && runner->state_manager->slots[input].link.output;
 }
 
 uint64_t ig_state_manager_end(const ingot_runner *runner)
@@ -109,97 +106,57 @@ ingot_status ig_state_slot_fetch(ingot_runner *runner, ig_state_slot *slot, ingo
                        "a run failed while it replaced a state or a linked input, so the "
                        "runner must be reset");
     }
-    ingot_tensor like = ig_state_slot_tensor(slot);
-    IG_TRY(ig_pad_into(runner, &slot->copy, &like, slot->shape, error));
+    size_t bytes = ig_state_slot_tensor(slot).bytes;
+    IG_TRY(ig_host_buffer_reserve(runner->pool, &slot->copy, bytes, error));
+    memset(slot->copy.data, 0, bytes);
     if (slot->is_on_device && !slot->is_zeros)
-        IG_TRY(
-            ig_read_unpadded(runner, slot->location, slot->stored, &like, slot->copy.data, error));
+        IG_TRY(ig_state_slot_read(runner, slot, slot->copy.data, error));
     slot->value = slot->copy.data;
     return INGOT_OK;
 }
 
-static ingot_status upload(ingot_runner *runner, ig_state_slot *slot, ig_location location,
-                           ingot_error *error)
-{
-    ingot_tensor dense = ig_state_slot_tensor(slot);
-    ig_host_buffer padded = {0};
-    bool is_padded = !dense.data || dense.bytes != location.bytes;
-    if (is_padded)
-        IG_TRY(ig_pad_into(runner, &padded, &dense, slot->capacity, error));
-    ingot_status status = ig_workspace_write(&runner->workspace, location,
-                                             is_padded ? padded.data : dense.data, error);
-    ig_host_buffer_free(runner->pool, &padded);
-    slot->is_on_device = status == INGOT_OK;
-    slot->is_zeros = !dense.data;
-    slot->location = location;
-    memcpy(slot->stored, slot->capacity, sizeof slot->capacity);
-    return status;
-}
-
 /* ---- A run ---- */
-
-/* A failed run may have written past the end of a KV cache, where there must be zeros. A round trip
- * through the host drops those rows, and restores any value of which the host still has a copy. */
-ingot_status ig_state_manager_evict(ingot_runner *runner, ingot_error *error)
-{
-    ig_state_manager *manager = runner->state_manager;
-    for (size_t i = 0; i < ig_state_slot_count(runner); i++) {
-        ig_state_slot *slot = &manager->slots[i];
-        if (!slot->is_on_device ||
-            (!manager->is_unsettled &&
-             slot->location.offset == runner->specialization->input_locations[i].offset &&
-             ig_same_extents(slot->rank, slot->capacity, slot->stored)))
-            continue;
-        IG_TRY(ig_state_slot_fetch(runner, slot, error));
-        slot->is_on_device = false;
-    }
-    if (manager)
-        manager->is_unsettled = false;
-    return INGOT_OK;
-}
 
 ingot_status ig_state_manager_connect(ingot_runner *runner, const ig_segment *segment,
                                       ingot_error *error)
 {
     ig_state_manager *manager = runner->state_manager;
-    if (!manager)
-        return INGOT_OK;
-    const ig_location *locations = runner->specialization->input_locations;
     for (size_t i = 0; i < ig_state_slot_count(runner); i++) {
         ig_state_slot *slot = &manager->slots[i];
-        /* An empty tensor is never read, and the run that first fills it also writes its
-         * padding. */
-        if (slot->output && !slot->is_on_device && ig_state_slot_tensor(slot).bytes > 0)
-            IG_TRY(upload(runner, slot, locations[i], error));
+        ig_location location = runner->specialization->input_locations[i];
+        if (!slot->link.output || slot->is_on_device)
+            continue;
+        if (ig_state_slot_tensor(slot).bytes > 0)
+            IG_TRY(ig_state_slot_upload(runner, slot, location, error));
+        else if (runner->program->options.flags & INGOT_COMPILE_POISON)
+            IG_TRY(ig_workspace_poison(&runner->workspace, location.offset,
+                                       location.offset + location.bytes, error));
     }
-    manager->is_unsettled = segment->state_buffers != NULL;
-    if (runner->depth > 1 || !runner->specialization->state_layout)
+    if (manager)
+        manager->is_unsettled = segment->state_buffers != NULL;
+    return INGOT_OK;
+}
+
+ingot_status ig_state_manager_check_unlinked(const ingot_runner *runner, size_t output,
+                                             ingot_error *error)
+{
+    if (!ig_runner_last_segment(runner)->fed_slots[output])
         return INGOT_OK;
-    return ig_workspace_write(&runner->workspace, locations[ig_state_slot_count(runner)],
-                              &manager->padding, error);
+    return ig_fail(error, INGOT_UNSUPPORTED,
+                   "output '%s' is linked, so it can be read but cannot be a device tensor",
+                   ig_runner_model(runner)->outputs[output].name);
 }
 
 static void take_new_value(ingot_runner *runner, ig_state_slot *slot, ig_location location)
 {
-    int64_t shape[INGOT_MAX_RANK];
-    int changes = 0;
-    ig_unpadded_output_shape(runner, slot->output - 1, shape);
-    for (int axis = 0; axis < slot->rank; axis++) {
-        if (shape[axis] == slot->shape[axis])
-            continue;
-        changes++;
-        slot->axis = axis;
-        slot->growth = shape[axis] - slot->shape[axis];
-        slot->shape[axis] = shape[axis];
-    }
-    if (changes != 1 || slot->growth < 0)
-        slot->axis = IG_NO_AXIS;
+    ingot_tensor value = ig_runner_result(runner, ig_runner_last_segment(runner),
+                                          (size_t)slot->link.output - 1, slot->shape);
     slot->restarts = slot->is_zeros = false;
     slot->value = NULL;
     ig_host_buffer_free(runner->pool, &slot->copy);
-    slot->is_on_device = ig_state_slot_tensor(slot).bytes > 0;
+    slot->is_on_device = value.bytes > 0;
     slot->location = location;
-    memcpy(slot->stored, slot->capacity, sizeof slot->capacity);
+    slot->stored = slot->link;
 }
 
 ingot_status ig_state_manager_advance(ingot_runner *runner, ingot_error *error)
@@ -211,17 +168,9 @@ ingot_status ig_state_manager_advance(ingot_runner *runner, ingot_error *error)
     if (commit)
         IG_TRY(ig_commit_states(runner, commit, error));
     for (size_t i = 0; i < ig_state_slot_count(runner); i++) {
-        ig_state_slot *slot = &manager->slots[i];
-        if (slot->output)
-            take_new_value(runner, slot, runner->specialization->input_locations[i]);
-        for (int axis = 0; !slot->output && axis < runner->specialization->inputs[i].rank; axis++)
-            slot->shape[axis] = runner->specialization->inputs[i].shape[axis] -
-                                (manager->input_layouts[i].axis == axis ? manager->padding : 0);
+        if (manager->slots[i].link.output)
+            take_new_value(runner, &manager->slots[i], runner->specialization->input_locations[i]);
     }
     manager->is_unsettled = false;
-    if (manager->excuse.status && !manager->has_explained)
-        ig_log(&runner->program->device->logger, INGOT_LOG_NOTICE,
-               "each length of the cache needs a plan of its own: %s", manager->excuse.message);
-    manager->has_explained |= manager->excuse.status != INGOT_OK;
     return INGOT_OK;
 }

@@ -48,44 +48,72 @@ static ingot_status add_external_binding(ingot_runner *runner, ig_port *port,
         binding.image = allocation->image;
         binding.is_bound = !allocation->image && !allocation->must_be_copied;
     }
+    binding.is_bound &= !binding.is_padded;
     ig_external_bindings *list = &runner->external_bindings;
     /* Kernels must not write the caller's tensor while they use its memory for something else. */
     for (size_t i = 0; i < list->count && binding.is_output && port->bound; i++)
         binding.is_bound &= !ig_spans_overlap(d, list->items[i].span, binding.span);
     list->items[list->count++] = binding;
-    list->key = IG_KEY(list->key.low, list->key.high, (uintptr_t)port, serial, binding.is_bound);
+    list->key = IG_KEY(list->key.low, list->key.high, (uintptr_t)port, serial, binding.is_bound,
+                       binding.location.bytes);
     return INGOT_OK;
 }
 
-static ingot_status connect_bound(ingot_runner *runner, ig_port *port, ig_external_binding binding,
-                                  const char *name, ingot_error *error)
+static ingot_status hold_bound(ingot_runner *runner, ig_port *port, bool is_output,
+                               const char *name, ingot_error *error)
 {
-    ingot_status status =
-        ig_check_access(port->bound, runner->program->device, binding.is_output, error);
+    ingot_status status = ig_check_access(port->bound, runner->program->device, is_output, error);
     if (status != INGOT_OK) {
-        ig_error_context(error, "%s '%s'", binding.is_output ? "output" : "input", name);
+        ig_error_context(error, "%s '%s'", is_output ? "output" : "input", name);
         return status;
     }
     port->in_use = port->bound->allocation;
     ig_retain(&port->in_use->references);
-    return add_external_binding(runner, port, binding, port->in_use, NULL, error);
+    return INGOT_OK;
+}
+
+/* A dynamic tensor fills only the start of its location. */
+static ig_external_binding binding_at(ig_location location, size_t bytes, bool is_output)
+{
+    return (ig_external_binding){.location = {location.buffer, location.offset, bytes},
+                                 .is_output = is_output,
+                                 .is_padded = bytes < location.bytes};
+}
+
+/* A copy that is recorded with the commands has a fixed size, so each size would record them again.
+ * Only a run that must not wait pays that. */
+static ingot_status connect_bound_input(ingot_runner *runner, ig_port *port,
+                                        ig_external_binding binding, ingot_error *error)
+{
+    if (!binding.is_padded || runner->is_submitted)
+        return add_external_binding(runner, port, binding, port->in_use, NULL, error);
+    ig_transfer transfer = {.from = ig_span_of(port->in_use, binding.location.bytes),
+                            .to = ig_workspace_resolve(&runner->workspace, binding.location)};
+    return ig_device_copy(device_of(runner), transfer, error);
 }
 
 static ingot_status connect_input(ingot_runner *runner, size_t index, ingot_error *error)
 {
     ig_runner_input *input = &runner->inputs[index];
-    ig_external_binding binding = {.location = runner->specialization->input_locations[index]};
-    const void *data;
+    const ingot_tensor *tensor = &runner->tensors[index];
+    ig_location room = runner->specialization->input_locations[index];
     if (ig_state_manager_holds(runner, index))
         return INGOT_OK;
-    IG_TRY(ig_state_manager_pad_input(runner, index, &data, error));
-    if (input->port.bound)
-        return connect_bound(runner, &input->port, binding,
-                             ig_runner_model(runner)->inputs[index].name, error);
-    if (device_of(runner)->properties.limits.is_cpu && !runner->workspace.runs_in_background)
-        return add_external_binding(runner, &input->port, binding, NULL, data, error);
+    bool is_image = ig_specialization_texel_map(runner->specialization, index);
+    ig_external_binding binding = binding_at(room, is_image ? room.bytes : tensor->bytes, false);
+    if (runner->program->options.flags & INGOT_COMPILE_POISON)
+        IG_TRY(ig_workspace_poison(&runner->workspace, room.offset + binding.location.bytes,
+                                   room.offset + room.bytes, error));
+    if (input->port.bound) {
+        IG_TRY(hold_bound(runner, &input->port, false, ig_runner_model(runner)->inputs[index].name,
+                          error));
+        return connect_bound_input(runner, &input->port, binding, error);
+    }
+    if (device_of(runner)->properties.limits.is_cpu && !runner->workspace.runs_in_background &&
+        !binding.is_padded)
+        return add_external_binding(runner, &input->port, binding, NULL, tensor->data, error);
     if (!input->is_on_device)
-        IG_TRY(ig_workspace_write(&runner->workspace, binding.location, data, error));
+        IG_TRY(ig_workspace_write(&runner->workspace, binding.location, tensor->data, error));
     input->is_on_device = true;
     return INGOT_OK;
 }
@@ -94,25 +122,24 @@ static ingot_status connect_output(ingot_runner *runner, const ig_segment *segme
                                    ingot_error *error)
 {
     ig_runner_output *output = &runner->outputs[index];
-    ig_external_binding binding = {.location = ig_segment_result(segment, index),
-                                   .is_output = true};
+    ingot_tensor result = ig_runner_result(runner, segment, index, output->shape);
+    ig_external_binding binding = binding_at(ig_segment_result(segment, index), result.bytes, true);
     if (output->port.bound) {
         IG_TRY(ig_state_manager_check_unlinked(runner, index, error));
         const char *name = ig_runner_model(runner)->outputs[index].name;
-        const ig_tensor *t = segment->outputs[index];
-        ingot_status status = ig_check_alike(
-            "it", &(ingot_tensor){.type = t->type, .rank = t->rank, .shape = ig_shape(t)},
-            "the tensor bound to it", &output->port.bound->info.tensor, error);
+        ingot_status status = ig_check_alike("it", &result, "the tensor bound to it",
+                                             &output->port.bound->info.tensor, error);
         if (status != INGOT_OK) {
             ig_error_context(error, "output '%s'", name);
             return status;
         }
         output->residence = IG_OUTPUT_IN_BOUND;
-        return connect_bound(runner, &output->port, binding, name, error);
+        IG_TRY(hold_bound(runner, &output->port, true, name, error));
+        return add_external_binding(runner, &output->port, binding, output->port.in_use, NULL,
+                                    error);
     }
     /* An output that the caller took once goes to the pool, unless it is now linked or padded. */
-    if (!output->is_taken || segment->output_layouts[index].feeds_state ||
-        ig_output_grows(segment, index))
+    if (!output->is_taken || segment->fed_slots[index] || binding.is_padded)
         return INGOT_OK;
     IG_TRY(ig_allocate(runner->program->device, runner->pool, binding.location.bytes, NULL,
                        &output->pooled, error));

@@ -149,6 +149,17 @@ ingot_status ig_workspace_read(ig_workspace *w, ig_location from, void *to, ingo
     return from.bytes ? d->ops->read(d, ig_workspace_resolve(w, from), to, error) : INGOT_OK;
 }
 
+ingot_status ig_workspace_write_sizes(ig_workspace *w, const ig_plan *plan, const int64_t *symbols,
+                                      ingot_error *error)
+{
+    ig_location table = {.offset = plan->sizes->offset, .bytes = ig_size_table_bytes(plan->sizes)};
+    if (table.bytes == 0)
+        return INGOT_OK;
+    IG_TRY(ig_host_buffer_reserve(w->pool, &w->host_scratch, table.bytes, error));
+    ig_size_table_fill(plan->sizes, symbols, w->host_scratch.data);
+    return ig_workspace_write(w, table, w->host_scratch.data, error);
+}
+
 ingot_status ig_workspace_poison(ig_workspace *w, uint64_t start, uint64_t end, ingot_error *error)
 {
     enum { MAX_WRITE_BYTES = 4 << 20 };

@@ -41,7 +41,7 @@ typedef struct ig_workspace {
     ig_span fault_word;
     bool may_hold_fault;         /* also after a run that failed before the word was read */
     uint32_t overflow_code;      /* why the last segment failed, if it overflowed float16; else 0 */
-    ig_host_buffer host_scratch; /* for a group that falls back to the CPU */
+    ig_host_buffer host_scratch; /* for a size table, or a group that falls back to the CPU */
     ig_command_buffer *command_buffers; /* the most recently used first */
     ig_pending_run pending_run;
     bool runs_in_background; /* for the next segment, on the CPU device only */
@@ -64,6 +64,9 @@ IG_MUST_CHECK ingot_status ig_workspace_write(ig_workspace *w, ig_location to, c
                                               ingot_error *error);
 IG_MUST_CHECK ingot_status ig_workspace_read(ig_workspace *w, ig_location from, void *to,
                                              ingot_error *error);
+/* Writes the plan's size table, as it is for these symbols. */
+IG_MUST_CHECK ingot_status ig_workspace_write_sizes(ig_workspace *w, const ig_plan *plan,
+                                                    const int64_t *symbols, ingot_error *error);
 
 /* ---- Running (execute.c) ---- */
 

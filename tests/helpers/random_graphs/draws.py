@@ -59,6 +59,9 @@ def varying(g, n):
         return n
     edges = [0, 1] if g.runs > 2 and g.chance(0.4) else []
     sizes = [n, *edges]
+    if g.runs > 4:  # a plan's last size, and the next plan's first
+        bucket = g.choice(*[x for x in (2, 4, 16, 64, 128, 256) if x <= max(2 * n, 4)][-2:])
+        sizes += [bucket, bucket + 1][: g.between(0, 2)]
     while len(sizes) < g.runs:
         sizes.append(g.choice(1, n + 1, max(n - 1, 1), g.between(1, n + 3)))
     g.random.shuffle(sizes)

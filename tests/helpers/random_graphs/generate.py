@@ -18,6 +18,7 @@ from .values import Dynamic, Unfit, count, replaced, require
 # reductions take several passes.
 LONG = [513, 1025, 2049, 2304, 3072, 4099, 8192, 8193, 12_289, 131_072, 140_001]
 SMALL_CAPACITY, MIDDLE_CAPACITY, LARGE_CAPACITY = 3000, 30_000, 150_000
+CHANGING = 1_000_000  # from this seed on, each graph runs at six sets of shapes
 LARGEST_OFFERED = 100  # so that float16 holds a product of two
 
 
@@ -28,7 +29,7 @@ def first_shape(g):
         axis = g.choice(len(shape), g.between(0, len(shape)))
         return (*shape[:axis], varying(g, length), *shape[axis:])
     shape = new_shape(g, g.choice(1, 2, 2, 3, 3, 3, 4, 4, 4, 5), g.capacity // 2)
-    others = (3, 1, 2)[: g.runs - 1]
+    others = (3, 1, 2, 5, 4)[: g.runs - 1]
     changing = Dynamic((0, *others)), Dynamic((*others, 0))
     empty = g.choice(0, *changing) if g.style.has_dynamic_shapes else 0
     return replaced(shape, g.between(0, 4), empty) if g.chance(0.04) else shape
@@ -83,12 +84,13 @@ def choose_outputs(g):
     return [x for x in offered if x.name not in read or x is offered[-1] or g.chance(0.1)]
 
 
-def draw_style(dice):
+def draw_style(dice, always_changes):
     def weighted(*pairs):
         return dice.choices(*zip(*pairs, strict=True))[0]
 
     capacity = weighted((SMALL_CAPACITY, 85), (MIDDLE_CAPACITY, 10), (LARGE_CAPACITY, 5))
     runs = weighted(((1, False), 65), ((2, False), 10), ((2, True), 15), ((4, True), 10))
+    runs = (6, True) if always_changes else runs
     floats = weighted(((False, np.float32), 6), ((True, np.float32), 3), ((False, np.float16), 1))
     extents = dice.sample(SMALL + EDGES[:14], weighted((0, 6), (1, 2), (2, 2)))
     return Style(capacity, *runs, *floats, extents)
@@ -107,7 +109,7 @@ def draw_weights(dice, style):
 @np.errstate(all="ignore")
 def generate(seed, steps=None):
     dice = random.Random(f"style {seed}")
-    style = draw_style(dice)
+    style = draw_style(dice, seed >= CHANGING)
     g = Graph(seed, style)
     longest = {
         SMALL_CAPACITY: 40 if dice.random() < 0.04 else 12,

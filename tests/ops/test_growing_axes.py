@@ -1,12 +1,14 @@
-"""Each rule for a growing axis, at each length in turn, against ONNX Runtime.
+"""Operators along the growing axis of a linked input, at each length in turn, against ONNX Runtime.
 
 A case gets `x`, of shape [2, length, 3], and the length as a scalar.
 """
 
+import logging
+
 import numpy as np
 import pytest
 from decoder_nets import BOOL, END, FLOAT, INT32, INT64, ints
-from support import Net, assert_agrees, reference
+from support import Net, assert_agrees, open_device, reference
 
 LENGTHS, ONE, F = 19, np.int64(1), np.float32
 TABLE = np.arange(24, dtype=F)
@@ -31,9 +33,9 @@ def reduction(name):
     return lambda n, x, t: n.node(name, n.Div(n.Abs(x), x), ints(1))  # NaNs in the padding
 
 
-PROVED = {name: reduction(name) for name in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd")}
-PROVED |= {name: reduction(name) for name in ("ReduceL1", "ReduceL2", "ReduceLogSumExp")}
-PROVED |= {
+ONE_PLAN = {name: reduction(name) for name in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd")}
+ONE_PLAN |= {name: reduction(name) for name in ("ReduceL1", "ReduceL2", "ReduceLogSumExp")}
+ONE_PLAN |= {
     "softmax inside": lambda n, x, t: n.Softmax(x, axis=1),
     "log softmax": lambda n, x, t: n.LogSoftmax(x, axis=1),
     "sum backwards": lambda n, x, t: n.CumSum(n.Exp(x), ONE, reverse=1),
@@ -63,30 +65,27 @@ PROVED |= {
     "points": lambda n, x, t: n.GatherND(x, np.array([[1, -1], [0, 0]])),
     "put at the end": lambda n, x, t: n.ScatterND(x, np.array([[1, -1]]), np.ones((1, 3), F)),
     "last": lambda n, x, t: n.cut(x, -1, END),
-}
-# One plan, or more, on each side of the length at which they turn.
-CUT = {
-    "last five": lambda n, x, t: n.cut(x, -5, END),
-    "first five": lambda n, x, t: n.cut(x, 0, 5),
-    "all but five": lambda n, x, t: n.cut(x, 5, END),
-    "short table": lambda n, x, t: n.cut(TABLE[:11], n.Sub(t, np.int64(3)), t, axis=0),
-    "late range": lambda n, x, t: n.count(6, t),
     "least": lambda n, x, t: n.ConstantOfShape(n.row(n.Min(t, np.int64(4)))),
     "equal": lambda n, x, t: n.Where(n.Equal(t, np.int64(6)), x, n.Neg(x)),
-}
-UNPROVED = {
     "mean": reduction("ReduceMean"),
     "argmax": lambda n, x, t: n.ArgMax(x, axis=1),
     "tile": lambda n, x, t: n.Tile(x, ints(1, 2, 1)),
     "stride": lambda n, x, t: n.cut(x, 0, END, step=2),
     "reverse": lambda n, x, t: n.cut(x, -1, -END, step=-1),
-    "shrinking": lambda n, x, t: n.cut(TABLE, t, END, axis=0),
-    "half": lambda n, x, t: n.count(0, n.Div(t, np.int64(2))),
     "float range": lambda n, x, t: n.Range(F(0), n.Cast(t, to=FLOAT), F(1)),
     "squeeze all": lambda n, x, t: n.Shape(n.Squeeze(x)),
     "flat square": lambda n, x, t: n.Flatten(n.square(x)),
     "padded": lambda n, x, t: n.Pad(x, ints(0, 0, 0, 0, 2, 0)),
-    "one hot": lambda n, x, t: n.OneHot(n.Cast(F([0]), to=INT64), t, F([0, 1])),
+}
+# A plan on each side of the length at which they turn, and for each extent of 0 or 1.
+FEW_PLANS = {
+    "last five": lambda n, x, t: n.cut(x, -5, END),
+    "first five": lambda n, x, t: n.cut(x, 0, 5),
+    "all but five": lambda n, x, t: n.cut(x, 5, END),
+    "short table": lambda n, x, t: n.cut(TABLE[:11], n.Sub(t, np.int64(3)), t, axis=0),
+    "late range": lambda n, x, t: n.count(6, t),
+    "shrinking": lambda n, x, t: n.cut(TABLE, t, END, axis=0),
+    "half": lambda n, x, t: n.count(0, n.Div(t, np.int64(2))),
 }
 
 
@@ -106,12 +105,12 @@ def count_plans(cpu, case):
     return runner._last_plan.plans
 
 
-@pytest.mark.parametrize("name", PROVED)
-def test_one_plan_serves_all_but_the_first_run(cpu, name):
-    assert count_plans(cpu, PROVED[name]) == 2
+@pytest.mark.parametrize("name", ONE_PLAN)
+def test_one_plan_serves_every_past_of_two_or_more(cpu, name):
+    assert count_plans(cpu, ONE_PLAN[name]) == 3
 
 
-def test_a_step_that_no_mask_foretells_is_learnt(cpu):
+def test_a_cache_grows_by_several_rows_with_no_mask(cpu):
     net, rows = Net(), np.arange(6, dtype=F).reshape(3, 2)
     longer = net.Concat(net.input(rows, ["length", 2]), net.input(rows), axis=0)
     runner = cpu.runner(net.model(longer, net.ReduceSum(longer, ints(0))))
@@ -123,11 +122,14 @@ def test_a_step_that_no_mask_foretells_is_learnt(cpu):
     assert runner._last_plan.plans == 2
 
 
-@pytest.mark.parametrize("name", CUT)
+@pytest.mark.parametrize("name", FEW_PLANS)
 def test_a_few_plans_serve(cpu, name):
-    assert 2 < count_plans(cpu, CUT[name]) <= 7
+    assert 2 < count_plans(cpu, FEW_PLANS[name]) <= 9
 
 
-@pytest.mark.parametrize("name", UNPROVED)
-def test_each_length_gets_a_plan(cpu, name):
-    assert count_plans(cpu, UNPROVED[name]) == LENGTHS
+def test_a_length_that_is_needed_as_a_number_gets_a_plan_each_and_is_named(cpu, caplog):
+    open_device("cpu")
+    caplog.set_level(logging.INFO, "ingot")
+    plans = count_plans(cpu, lambda n, x, t: n.OneHot(n.Cast(F([0]), to=INT64), t, F([0, 1])))
+    (notice,) = [x.getMessage() for x in caplog.records if "plan of its own" in x.getMessage()]
+    assert plans == LENGTHS and "axis 1 of input 'x0'" in notice and "OneHot 'onehot" in notice
