@@ -13,12 +13,13 @@ from pathlib import Path
 
 import ingot
 import numpy as np
+from numpy.typing import NDArray
 
 DIGITS = Path(__file__).resolve().parents[1] / "examples" / "digits"
 MODEL = DIGITS / "digits.onnx"
 
 
-def stroke() -> np.typing.NDArray[np.float32]:
+def stroke() -> NDArray[np.float32]:
     picture = np.zeros((1, 1, 8, 8), np.float32)
     picture[..., 3:5] = 1
     return picture
