@@ -3,8 +3,8 @@
 
 #include "kernels/matmul_warpgroups.h"
 
-/* In cycles, unless they are rates or shares. Fitted to the times of 4,000 schedules of the
- * benchmark models' matmuls on an H100, with an error of 11%. */
+/* In cycles, unless they are rates or shares. Fitted to the times of 2,400 schedules of the
+ * benchmark models' matmuls on an H100, with an error of 8%. */
 static const struct {
     double core_bytes_per_cycle;          /* that one core can copy from the L2 cache */
     double total_bytes_per_cycle;         /* and all of them together, for each core */
@@ -12,39 +12,45 @@ static const struct {
     double line_write;                    /* of one line of a tile to shared memory */
     double copy_latency;                  /* before a stage that was released is full again */
     double step, multicast_step;          /* of the barriers in one step */
+    double tall_multicast_step;           /* if one warpgroup has two blocks, and releases alone */
+    double cold_step;                     /* whose weights were not fetched ahead of the kernel */
     double async_vector, register_vector; /* for each vector of a producer's thread */
     double result, costly_result; /* for each accumulator of a thread; and each costly operation */
     double store, narrow_store;   /* for each element of a tile; and each extra store instruction */
     double load_latency, epilogue_latency, tile_latency;
     double split_latency, split_result; /* to exchange partial sums; and for each accumulator */
+    double split_member;                /* for each workgroup of the cluster */
     /* The share of the shorter of main loop and epilogue that the longer does not hide. */
     double alternating_exposure, resident_exposure;
     double crowding;      /* the chance that a core gets two workgroups while another has none */
     double cluster_cores; /* the share of the cores that larger clusters than pairs can fill */
     double late_start;    /* of a kernel that finds no room beside the one before it */
-} core = {.core_bytes_per_cycle = 168,
-          .total_bytes_per_cycle = 56.5,
-          .multiply_scale = 0.92,
-          .line_write = 0.33,
-          .copy_latency = 310,
-          .step = 84,
-          .multicast_step = 52,
-          .async_vector = 37,
+} core = {.core_bytes_per_cycle = 177,
+          .total_bytes_per_cycle = 64.5,
+          .multiply_scale = 0.948,
+          .line_write = 0.267,
+          .copy_latency = 244,
+          .step = 70,
+          .multicast_step = 76,
+          .tall_multicast_step = 22,
+          .cold_step = 26,
+          .async_vector = 25,
           .register_vector = 120,
-          .result = 4.2,
-          .costly_result = 25,
-          .store = 0.031,
-          .narrow_store = 0.053,
-          .load_latency = 510,
-          .epilogue_latency = 510,
-          .tile_latency = 320,
-          .split_latency = 400,
-          .split_result = 30,
-          .alternating_exposure = 0.49,
-          .resident_exposure = 0.96,
-          .crowding = 0.38,
+          .result = 3.3,
+          .costly_result = 21.5,
+          .store = 0.034,
+          .narrow_store = 0.049,
+          .load_latency = 471,
+          .epilogue_latency = 512,
+          .tile_latency = 228,
+          .split_latency = 246,
+          .split_result = 23.5,
+          .split_member = 58,
+          .alternating_exposure = 0.4,
+          .resident_exposure = 0.875,
+          .crowding = 0.23,
           .cluster_cores = 0.91,
-          .late_start = 250};
+          .late_start = 150};
 
 ig_epilogue_work ig_measure_epilogue(const ig_group *group)
 {
@@ -80,7 +86,8 @@ static double busy_cycles(const ig_gen *gen, const ig_warpgroup_schedule *s, dou
                   fmax((m + copied_n) / core.core_bytes_per_cycle,
                        (m + copied_n / s->sharers) * active / core.total_bytes_per_cycle);
     return cbrt(multiply * multiply * multiply + copy * copy * copy) +
-           (s->sharers - 1) * core.multicast_step;
+           (s->sharers - 1) *
+               (s->alternates && blocks > 1 ? core.tall_multicast_step : core.multicast_step);
 }
 
 static double epilogue_cycles(const ig_gen *gen, const ig_warpgroup_schedule *s,
@@ -115,7 +122,7 @@ double ig_estimate_warpgroups(const ig_gen *gen, const ig_warpgroup_schedule *s,
     double epilogue = epilogue_cycles(gen, s, work), loads = load_cycles(s, work);
     double first = main_loop + epilogue + loads + core.epilogue_latency;
     if (s->k_splits > 1)
-        first += core.split_latency +
+        first += core.split_latency + core.split_member * s->k_splits +
                  core.split_result * s->a.outer * s->b.outer / KIR_WARPGROUP_THREADS;
 
     double later = first + (s->is_persistent ? 0 : core.tile_latency),
@@ -127,6 +134,8 @@ double ig_estimate_warpgroups(const ig_gen *gen, const ig_warpgroup_schedule *s,
                  later / ways);
 
     double total = first + (each - 1) * later;
+    if (each == 1)
+        total += core.cold_step * fmin(fmax(steps - s->stages, 0), s->stages);
     if (2 * IG_VECTOR_BYTES * ig_warpgroup_shared_size(s) > (int)gen->limits->max_shared_bytes)
         return total + core.late_start;
     bool may_crowd = !s->is_persistent && each < ig_max(s->resident, 2);
