@@ -128,6 +128,20 @@ static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
     return is_view ? ig_value_reindex(g, copy, operand->count, operand->view.index) : copy;
 }
 
+/* Has an attention store its heads side by side, as the matmul after it reads them. A tensor copy
+ * can do that by itself only for heads that are whole lines of a tile. */
+static ig_value *merge_heads_early(ig_rewrite *rewrite, const ig_value *old, ig_value *operand)
+{
+    enum { TILE_LINE = 64, VECTOR = 8 };
+    const ig_value *heads = ig_value_is_reindex(old) ? old->args[IG_VIEW_SOURCE] : NULL;
+    bool gains = heads && !heads->padding && heads->kind == IG_ATTENTION &&
+                 heads->extents.n % TILE_LINE != 0 && rewrite->old->users[heads->id] == 1 &&
+                 rewrite->old->users[old->id] == 1 && old->count == heads->count &&
+                 ig_index_is_vector(old->view.index, 0, VECTOR, VECTOR) &&
+                 ig_index_inverse(rewrite->g->indices, old->view.index, old->count);
+    return gains ? ig_stored_copy(rewrite->g, operand) : operand;
+}
+
 /* An embedding from a quantised table expands only the rows that it takes. */
 static ig_value *gather_quantized(ig_rewrite *rewrite, const ig_value *v)
 {
@@ -229,6 +243,9 @@ static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
         for (int i = 0; i < 2; i++)
             operands[i] = read_through_copy(rewrite->g, operands[i]);
     }
+    if (options->limits->features & IG_FEATURE_WARPGROUPS && options->stores_half &&
+        !options->no_fusion && !options->binds_each_tensor && !is_thin(options, e))
+        operands[0] = merge_heads_early(rewrite, v->args[0], operands[0]);
     if (is_thin(options, e) && !ig_block_is_set(v->block))
         return multiply_thin(rewrite, v, operands[0], operands[1]);
     int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);

@@ -55,3 +55,15 @@ def test_masks_that_are_loaded(gpu, seed):
     (y,), expected = target.run(model, net.feeds), attend(q, k, v, np.where(is_visible, 0, -30000))
     seeing = is_visible.any(1)
     np.testing.assert_allclose(y[0, 0, seeing], expected[0, 0, seeing], rtol=0, atol=4e-3)
+
+
+def test_narrow_heads_are_stored_as_the_next_matmul_reads_them(gpu):
+    net, weights = Net(23), (normal(96, 64) / 10).astype(np.float16)
+    q, k, v = (normal(2, 3, 40, 32, seed=i).astype(np.float16) for i in range(3))
+    heads = net.Transpose(net.Attention(*map(net.input, (q, k, v))), perm=[0, 2, 1, 3])
+    model = net.model(net.MatMul(net.Reshape(heads, np.array([2, 40, 96])), weights))
+    runner = gpu.runner(model, f16=True)
+    expected = attend(q, k, v, 0).swapaxes(1, 2).reshape(2, 40, 96) @ weights
+    assert_agrees(runner.run(net.feeds)[0], expected.astype(np.float16))
+    _, projection = runner.plan(net.feeds).kernels
+    assert "cp.async and" not in projection.schedule or "wgmma" not in projection.schedule
