@@ -16,7 +16,7 @@
  * compile, walks over operands short, and gathered variables within IG_MAX_VARS. */
 enum {
     MAX_INLINE_SIZE = 96,
-    MAX_INLINE_LOADS = 16,
+    MAX_INLINE_LOADS = 20, /* a 3x3 window has 18, with its weights */
     MAX_INLINE_ATOMS = 1 << 14,
     MAX_POSITION_ATOMS = 1 << 10, /* a member's position multiplies from view to view too */
     MAX_CLUSTER_SIZE = 512,

@@ -65,6 +65,8 @@ void ig_split_long_norms(ig_region *region);
 void ig_match_attention(ig_region *region);
 /* Joins linear layers that read the same input into one matmul (siblings.c). */
 void ig_join_siblings(ig_region *region);
+/* Has a small pointwise convolution compute the depthwise one before it (depthwise.c). */
+void ig_fold_depthwise(ig_region *region);
 /* Packs matmuls' weights, splits a long K, and turns thin matmuls into reductions (matmul.c). */
 void ig_shape_matmuls(ig_region *region);
 /* Packs the weights of recurrences (recurrence.c). */

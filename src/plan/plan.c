@@ -13,6 +13,7 @@ static ig_plan *plan_groups(ig_arena *arena, ig_index_pool *indices, ig_value *c
             ig_match_attention(&region);
         if (!options->no_fusion)
             ig_join_siblings(&region);
+        ig_fold_depthwise(&region);
         ig_shape_matmuls(&region);
         ig_pack_recurrences(&region);
         ig_cut_into_passes(&region);
