@@ -74,6 +74,17 @@ def test_separate_weights_for_mixing(cpu, normalises):
     check(cpu, *quantized_experts(6, 4, more=[shares], normalize_routing_weights=normalises))
 
 
+def test_prompts_of_similar_lengths_share_a_plan(target):
+    model, feeds = quantized_experts(31, 4, 16, **SWIGLU)
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_param = "tokens"
+    runner = target.runner(model)
+    for tokens in 31, 17, 22:
+        part = {name: x[:tokens] for name, x in feeds.items()}
+        assert_agrees(runner.run(part)[0], reference(model, part)[0])
+    assert runner._last_plan.plans == 2  # a size becomes dynamic once it has changed
+
+
 def test_every_token_may_choose_one_expert(cpu):
     model, feeds = float_experts((50,), 1)
     feeds["x1"][:, 2] = 9

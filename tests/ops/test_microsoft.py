@@ -165,7 +165,7 @@ def test_operators_that_onnx_runtime_has_only_for_gpus(cpu, op, shapes, attribut
     [
         ("'do_rotary' is supported only as 0", bert(do_rotary=1)),
         ("a mask of 5 lengths does not fit a batch of 2", bert(i32(range(5)))),
-        ("a quantised cache is not supported", group_query(1, 3, [4], k_quant_type="PER_TENSOR")),
+        ("input 12 is required", group_query(1, 3, [4], k_quant_type="PER_TENSOR")),
         ("total_sequence_length is 9, but there are 1 new", group_query(1, 3, [9])),
         (r"index -?\d+ is out of range", group_query(1, 3, [4, -5])),
         (r"index -?\d+ is out of range", group_query(1, 3, [4], *angles(3, 8), do_rotary=1)),

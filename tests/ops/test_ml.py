@@ -2,6 +2,7 @@
 
 import ingot
 import numpy as np
+import onnx
 import pytest
 from ml_cases import features, listed_trees, ml_model, named_trees
 from support import CPU, FULL, assert_agrees, normal, reference, refusal
@@ -191,6 +192,18 @@ def test_the_work_follows_the_depth_and_not_the_number_of_nodes():
     bushy = plan(**named_trees("target", lambda tree: [0], 1, 10, full=True), n_targets=1)
     assert sum(x.flops for x in bushy.kernels) < 2 * sum(x.flops for x in thin.kernels)
     assert bushy.scratch_bytes < 2 * thin.scratch_bytes
+
+
+def test_batches_of_similar_sizes_share_a_plan(target):
+    model, _ = EVERYWHERE["boosted classes"]
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    runner = target.runner(model)
+    for rows in 40, 33, 37:
+        feeds = {"x0": X[:rows]}
+        for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
+            assert_agrees(actual, expected)
+    assert runner._last_plan.plans == 2  # a size becomes dynamic once it has changed
 
 
 def test_a_float64_threshold_is_not_rounded_to_the_features_type():

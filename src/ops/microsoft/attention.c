@@ -3,6 +3,7 @@
 
 #include "ops/indexing.h"
 #include "ops/integer_matmul.h"
+#include "ops/microsoft/shared_cache.h"
 #include "ops/onnx/table.h"
 
 /* Which keys take part, from a mask in any of its forms. `queries` and `keys` are sequence lengths.
@@ -163,15 +164,23 @@ static void unpack_heads(const ig_call *call, const ig_tensor *parts[3])
 
 static const ig_tensor *lower_multi_head(ig_call *call)
 {
-    enum { MASK = 4, SCORE_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH, BEAMS };
+    enum { MASK = 4, SCORE_BIAS, PAST_KEY, PAST_VALUE, PAST_LENGTH };
     const ig_tensor *const *in = call->inputs, *parts[3];
-    if (in[PAST_LENGTH] || in[BEAMS])
-        ig_unsupported(call->g,
-                       "the inputs past_sequence_length and cache_indirection are not supported");
     unpack_heads(call, parts);
     if (!in[PAST_KEY] != !in[PAST_VALUE])
         ig_invalid(call->g, "the past must have both keys and values");
-    ig_attention a = {.query = parts[0]};
+    ig_attention a = {.query = parts[0], .key = parts[1], .value = parts[2]};
+    if (in[PAST_KEY] && in[PAST_LENGTH]) {
+        context c = {in[MASK], in[SCORE_BIAS]};
+        ig_use_shared_cache(call, &a, &c.mask, &c.bias);
+        ig_attended out = attend(call, &a, c);
+        if (ig_wants_output(call, 3)) {
+            int64_t length = ig_input_int(call, PAST_LENGTH, "past_sequence_length", 0);
+            length = ig_checked_add(call->g->arena, length, ig_extent(parts[1], 2));
+            call->outputs[3] = ig_slice_range(call->g, out.masked, 3, 0, length, 1);
+        }
+        return ig_merge_heads(call->g, out.y);
+    }
     a.key = call->outputs[1] = ig_after_past(call, in[PAST_KEY], parts[1]);
     a.value = call->outputs[2] = ig_after_past(call, in[PAST_VALUE], parts[2]);
     a.past_length = in[PAST_KEY] ? in[PAST_KEY]->sizes[2] : ig_fixed_size(0);

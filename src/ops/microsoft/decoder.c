@@ -1,9 +1,9 @@
 /* The attention of recent decoders: grouped queries, rotary positions, and a KV cache in which each
  * entry of the batch has its own length. */
-#include "ops/attention.h"
+#include "ops/microsoft/decoder.h"
+
 #include "ops/indexing.h"
 #include "ops/norm.h"
-#include "ops/onnx/table.h"
 #include "ops/reduction.h"
 #include "ops/sizes.h"
 
@@ -56,27 +56,6 @@ static const ig_tensor *lower_rotary_embedding(ig_call *call)
     x = rotate(g, x, positions, in + 2, pairs, ig_flag_attribute(call, "interleaved", false));
     return in[0]->rank == 3 ? ig_merge_heads(g, x) : x;
 }
-
-enum {
-    QUERY,
-    KEY,
-    VALUE,
-    PAST_KEY,
-    PAST_VALUE,
-    LAST_POSITIONS,
-    TOTAL,
-    COSINES,
-    SINES,
-    POSITIONS,
-    SCORE_BIAS,
-    SINKS,
-    KEY_SCALE,
-    VALUE_SCALE,
-    QUERY_NORM,
-    KEY_NORM,
-    QUERY_LENGTHS,
-    INPUT_COUNT
-};
 
 /* Where this step's tokens go in the KV cache. */
 typedef struct step {
@@ -167,14 +146,15 @@ static void split_inputs(const ig_call *call, const ig_tensor *parts[3])
     }
     for (size_t i = 0; i < 3; i++) {
         parts[i] = ig_split_heads(g, ig_onnx_need_input(call, i), heads[i]);
+        /* A layer that shares another's KV cache has no keys and values of its own. */
+        ig_size length = parts[i > QUERY && ig_is_empty(parts[KEY]) ? KEY : QUERY]->sizes[2];
         ig_expect_shape(g, parts[i], "an input, by heads,",
-                        IG_SIZE_LIST(parts[QUERY]->sizes[0], -1, parts[QUERY]->sizes[2], -1));
+                        IG_SIZE_LIST(parts[QUERY]->sizes[0], -1, length, -1));
     }
 }
 
-/* Normalises and rotates the query or the key, as far as the node asks. */
-static const ig_tensor *with_position(const ig_call *call, int which, const ig_tensor *x,
-                                      const step *s, const ig_tensor *positions)
+const ig_tensor *ig_gqa_with_position(const ig_call *call, int which, const ig_tensor *x,
+                                      bool is_first, const ig_tensor *positions)
 {
     ig_graph *g = call->g;
     const ig_tensor *scale = call->inputs[QUERY_NORM + which], *given = call->inputs[POSITIONS];
@@ -188,8 +168,8 @@ static const ig_tensor *with_position(const ig_call *call, int which, const ig_t
     if (!ig_flag_attribute(call, "do_rotary", false))
         return x;
     if (given)
-        positions = s->is_first ? positions_from(g, given, s->new_length) : given;
-    ig_expect_shape(g, positions, "the tensor of positions", IG_SIZE_LIST(-1, s->new_length));
+        positions = is_first ? positions_from(g, given, x->sizes[2]) : given;
+    ig_expect_shape(g, positions, "the tensor of positions", IG_SIZE_LIST(-1, x->sizes[2]));
     const ig_tensor *tables[] = {ig_onnx_need_input(call, COSINES),
                                  ig_onnx_need_input(call, SINES)};
     return rotate(g, x, positions, tables, 0, ig_flag_attribute(call, "rotary_interleaved", false));
@@ -224,52 +204,59 @@ static const ig_tensor *share_beside_sinks(const ig_call *call, const ig_tensor 
     return ig_unary(g, IG_OP_SIGMOID, level);
 }
 
-static void refuse_other_caches(const ig_call *call)
+const ig_tensor *ig_gqa_attend(ig_call *call, ig_attention *a)
 {
-    const ig_tensor *const *in = call->inputs;
-    ig_onnx_refuse_flags(call, "qk_output sliding_window_cache");
-    const char *kinds = "NONE PER_TENSOR PER_CHANNEL";
-    if (in[KEY_SCALE] || in[VALUE_SCALE] || ig_choice_attribute(call, "k_quant_type", kinds, 0) ||
-        ig_choice_attribute(call, "v_quant_type", kinds, 0))
-        ig_unsupported(call->g, "a quantised cache is not supported");
-    if (in[QUERY_LENGTHS])
-        ig_unsupported(call->g, "the input query_seqlens is not supported");
-    if (!in[PAST_KEY] != !in[PAST_VALUE])
-        ig_invalid(call->g, "the past must have both keys and values");
+    enum { PROBABILITIES = 2 }; /* of qk_output */
+    ig_graph *g = call->g;
+    a->query = ig_gqa_scale(call, KEY, a->query);
+    a->key = ig_gqa_cached_steps(call, KEY, a->key);
+    a->value = ig_gqa_cached_steps(call, VALUE, a->value);
+    a->scale = ig_scale_attribute(call, a->query);
+    a->softcap = ig_float_attribute(call, "softcap", 0);
+    ig_attended out = ig_attend(g, a);
+    const ig_tensor *share = NULL;
+    if (call->inputs[SINKS] || ig_int_attribute(call, "smooth_softmax", 0) == 1)
+        share = share_beside_sinks(call, out.masked);
+    if (ig_wants_output(call, 3) && ig_int_attribute(call, "qk_output", 0) == PROBABILITIES)
+        call->outputs[3] = share ? ig_mul(g, out.probabilities, share) : out.probabilities;
+    else if (ig_wants_output(call, 3))
+        call->outputs[3] = ig_where_number(g, a->masks[1], out.masked, 0);
+    return ig_merge_heads(g, ig_gqa_scale(call, VALUE, share ? ig_mul(g, out.y, share) : out.y));
 }
 
 static const ig_tensor *lower_group_query(ig_call *call)
 {
     ig_graph *g = call->g;
     const ig_tensor *const *in = call->inputs, *parts[3];
-    refuse_other_caches(call);
+    if (!in[PAST_KEY] != !in[PAST_VALUE])
+        ig_invalid(g, "the past must have both keys and values");
     split_inputs(call, parts);
+    if (ig_flag_attribute(call, "sliding_window_cache", false) || in[QUERY_LENGTHS] ||
+        (ig_is_empty(parts[KEY]) && !ig_is_empty(parts[QUERY])))
+        return ig_gqa_by_positions(call, parts);
     step s = find_step(call, parts[QUERY]);
     const ig_tensor *positions = ig_iota(g, INGOT_INT32, s.new_length);
     positions = ig_add(g, ig_insert_axis(g, s.starts, 1), positions);
-    ig_attention a = {.query = with_position(call, QUERY, parts[QUERY], &s, positions)};
-    call->outputs[1] =
-        present(call, &s, in[PAST_KEY], with_position(call, KEY, parts[KEY], &s, positions));
-    call->outputs[2] = present(call, &s, in[PAST_VALUE], parts[VALUE]);
+    ig_attention a = {.query =
+                          ig_gqa_with_position(call, QUERY, parts[QUERY], s.is_first, positions)};
+    const ig_tensor *key = ig_gqa_with_position(call, KEY, parts[KEY], s.is_first, positions);
+    call->outputs[1] = present(call, &s, in[PAST_KEY], ig_gqa_quantize(call, KEY, key));
+    call->outputs[2] =
+        present(call, &s, in[PAST_VALUE], ig_gqa_quantize(call, VALUE, parts[VALUE]));
     a.key = ig_slice_range(g, call->outputs[1], 2, 0, s.total, 1);
     a.value = ig_slice_range(g, call->outputs[2], 2, 0, s.total, 1);
-    a.scale = ig_scale_attribute(call, a.query);
-    a.softcap = ig_float_attribute(call, "softcap", 0);
     if (in[SCORE_BIAS]) {
         ig_expect_float(g, in[SCORE_BIAS], "the attention bias");
         ig_expect_rank(g, in[SCORE_BIAS], "the attention bias", 4, 4);
         a.masks[0] = ig_slice_range(g, in[SCORE_BIAS], 3, 0, s.total, 1);
     }
     a.masks[1] = visible_keys(call, &s, positions);
-    ig_attended out = ig_attend(g, &a);
-    if (in[SINKS] || ig_int_attribute(call, "smooth_softmax", 0) == 1)
-        out.y = ig_mul(g, out.y, share_beside_sinks(call, out.masked));
-    return ig_merge_heads(g, out.y);
+    return ig_gqa_attend(call, &a);
 }
 
 /* clang-format off */
 const ig_operator ig_microsoft_decoder[] = {
-    {"GroupQueryAttention", 1, lower_group_query, {1, INPUT_COUNT}, 3,
+    {"GroupQueryAttention", 1, lower_group_query, {1, INPUT_COUNT}, 4,
      "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "
      "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved "
      "scale sliding_window_cache smooth_softmax softcap v_quant_type", .takes = IG_TAKES_FLOATS},

@@ -42,11 +42,11 @@ static routes mix_sparsely(ig_graph *g, const ig_tensor *scores)
     return r;
 }
 
-static routes route(const ig_call *call, int64_t tokens)
+static routes route(const ig_call *call, ig_size tokens)
 {
     ig_graph *g = call->g;
     ig_expect_float(g, call->inputs[ROUTER], "router_probs");
-    ig_expect_shape(g, call->inputs[ROUTER], "router_probs", IG_SHAPE(tokens, -1));
+    ig_expect_shape(g, call->inputs[ROUTER], "router_probs", IG_SIZE_LIST(tokens, -1));
     const ig_tensor *scores = ig_full_precision(ig_widen(g, call->inputs[ROUTER]));
     const int64_t k = ig_size_attribute(call, "k", 1), expert_count = ig_extent(scores, 1);
     if (k > expert_count)
@@ -58,7 +58,7 @@ static routes route(const ig_call *call, int64_t tokens)
     }
     const ig_tensor *given = call->op->variant ? call->inputs[ROUTER_WEIGHTS] : NULL;
     if (given)
-        ig_expect_shape(g, given, "router_weights", IG_SHAPE(tokens, expert_count));
+        ig_expect_shape(g, given, "router_weights", IG_SIZE_LIST(tokens, expert_count));
     routes r = {.experts = ig_argsort(g, scores, 1, true, k)};
     const ig_tensor *all =
         given ? ig_cast(g, given, scores->type) : ig_softmax(g, scores, IG_BIT(1));
@@ -84,20 +84,24 @@ typedef struct blocks {
  * While there are few routes, each is a block. */
 static blocks sort_into_blocks(ig_graph *g, const ig_tensor *chosen, int64_t expert_count)
 {
-    const int64_t count = ig_count(chosen), k = ig_extent(chosen, 1);
-    const int64_t rows = ig_min(ig_ceil_pow2(count / expert_count + 1) / 2, MAX_BLOCK);
+    const int64_t k = ig_extent(chosen, 1);
+    const ig_size count = ig_size_mul(chosen->sizes[0], k);
+    int64_t rows = 1;
+    while (rows < MAX_BLOCK && !ig_size_less(count, 2 * rows * expert_count))
+        rows *= 2;
     const ig_tensor *numbers = ig_iota(g, INGOT_INT32, count);
     const ig_tensor *tokens = ig_binary_number(g, IG_OP_DIV, numbers, (double)k);
     const ig_tensor *experts = ig_reshape(g, chosen, 1, &count);
-    if (rows <= 1) {
+    if (rows == 1) {
         blocks b = {.experts = experts, .tokens = ig_insert_axis(g, tokens, 1)};
-        b.slots = ig_reshape(g, numbers, IG_SHAPE(count / k, k));
+        b.slots = ig_reshape(g, numbers, 2, chosen->sizes);
         return b;
     }
     const ig_tensor *each = ig_insert_axis(g, ig_iota(g, INGOT_INT32, expert_count), 1);
     const ig_tensor *so_far = ig_cast(g, ig_binary(g, IG_OP_EQ, each, experts), INGOT_INT32);
     so_far = ig_scan(g, IG_OP_ADD, ig_row_major(g, so_far), 1);
-    const ig_tensor *used = ig_plus(g, ig_select(g, so_far, 1, count - 1), (double)rows - 1);
+    const ig_tensor *used =
+        ig_plus(g, ig_select(g, so_far, 1, ig_size_sub(count, 1)), (double)rows - 1);
     used = ig_binary_number(g, IG_OP_DIV, used, (double)rows);
     const ig_tensor *ends = ig_scan(g, IG_OP_ADD, used, 0);
     const ig_tensor *slots =
@@ -106,13 +110,14 @@ static blocks sort_into_blocks(ig_graph *g, const ig_tensor *chosen, int64_t exp
                    ig_select(g, ig_take_along(g, so_far, ig_insert_axis(g, experts, 0), 0), 0, 0));
     slots = ig_plus(g, slots, -1);
 
-    const int64_t block_count = (count + expert_count * (rows - 1)) / rows;
-    const ig_tensor *spare = ig_filled(g, INGOT_INT32, 0, IG_SHAPE(block_count * rows));
+    const ig_size block_count = ig_size_div(ig_size_add(count, expert_count * (rows - 1)), rows);
+    const ig_tensor *spare =
+        ig_filled(g, INGOT_INT32, 0, IG_SIZE_LIST(ig_size_mul(block_count, rows)));
     ig_mapping to_slots = ig_taking(g, spare, slots, 0);
     ig_updates updates = {.values = tokens, .combine = IG_OVERWRITE, .is_distinct = true};
     blocks b = {.tokens = ig_reshape(g, ig_mapping_put(&to_slots, spare, updates),
-                                     IG_SHAPE(block_count, rows))};
-    b.slots = ig_reshape(g, slots, IG_SHAPE(count / k, k));
+                                     IG_SIZE_LIST(block_count, rows))};
+    b.slots = ig_reshape(g, slots, 2, chosen->sizes);
     /* Spare blocks take the expert of the last block that is used. */
     const ig_tensor *last = ig_plus(g, ig_select(g, ends, 0, expert_count - 1), -1);
     const ig_tensor *block = ig_binary(g, IG_OP_MIN, ig_iota(g, INGOT_INT32, block_count), last);
@@ -227,15 +232,19 @@ static const ig_tensor *lower_experts(ig_call *call)
                           "supported; export the model for the CPU");
     ig_expect_rank(g, given, "the input", 2, 3);
     const int64_t width = ig_extent(given, given->rank - 1);
-    const int64_t tokens = ig_count_over(given, ig_axis_range(0, given->rank - 1));
+    const ig_size tokens = ig_size_over(given, ig_axis_range(0, given->rank - 1));
     const routes r = route(call, tokens);
     if (ig_is_empty(given))
         return given;
     const blocks b = sort_into_blocks(g, r.experts, ig_extent(call->inputs[ROUTER], 1));
-    const ig_tensor *y = ig_take(g, ig_reshape(g, given, IG_SHAPE(tokens, width)), b.tokens, 0);
+    const ig_tensor *y = ig_take(g, ig_reshape(g, given, IG_SIZE_LIST(tokens, width)), b.tokens, 0);
     y = apply_layer(call, DOWN, hidden_layer(call, y, b.experts), b.experts);
     ig_expect_shape(g, y, "the experts' result", IG_SHAPE(-1, -1, width));
-    y = ig_widen(g, ig_take(g, ig_reshape(g, y, IG_SHAPE(ig_count(b.tokens), width)), b.slots, 0));
+    y = ig_widen(
+        g,
+        ig_take(g,
+                ig_reshape(g, y, IG_SIZE_LIST(ig_size_over(b.tokens, ig_axis_range(0, 2)), width)),
+                b.slots, 0));
     y = ig_mul(g, y, ig_cast(g, ig_insert_axis(g, r.shares, 2), y->type));
     y = ig_cast(g, ig_reduce(g, IG_OP_ADD, y, IG_BIT(1), false), given->type);
     return ig_reshape(g, y, given->rank, given->sizes);

@@ -158,9 +158,9 @@ const ig_tensor *ig_forest_scores(ig_graph *g, const ig_forest *forest, const ig
     const subtree *subtrees = measure_subtrees(g, forest);
     descent d = make_tables(g, forest, x);
     const ig_tensor *roots = ig_plus(g, group_roots(g, forest, subtrees), 1);
-    const int64_t rows = ig_extent(x, 0), groups = ig_extent(roots, 0), trees = ig_extent(roots, 1);
+    const int64_t groups = ig_extent(roots, 0), trees = ig_extent(roots, 1);
     const ig_tensor *nodes = ig_reshape(g, roots, IG_SHAPE(groups * trees));
-    nodes = ig_broadcast(g, nodes, IG_SHAPE(rows, groups * trees));
+    nodes = ig_broadcast(g, nodes, IG_SIZE_LIST(x->sizes[0], groups * trees));
     ig_repetition r = {.state_count = 1, .tensors = &nodes, .body = descend, .context = &d};
     for (size_t i = 0; i < forest->roots.count; i++)
         r.bound.iterations = ig_max(r.bound.iterations, subtrees[forest->roots.items[i]].depth);

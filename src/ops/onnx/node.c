@@ -17,6 +17,9 @@ const ig_tensor *const *ig_onnx_as(const ig_call *call, const char *name, int op
     node->inputs = (ig_ids){are_its_own ? node->inputs.items : NULL, count};
     const ig_operator *op =
         ig_onnx_operator(&(ig_op_type){.domain = "", .name = name, .version = opset});
+    op = op ? op
+            : ig_onnx_operator(
+                  &(ig_op_type){.domain = type->domain, .name = name, .version = opset});
     ig_call other = ig_call_prepare(call->g, node, op, call->context);
     for (size_t i = 0; i < count; i++)
         other.inputs[i] = inputs[i];

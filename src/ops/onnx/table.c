@@ -26,8 +26,9 @@ const ig_operator *ig_onnx_operator(const ig_op_type *type)
         ig_onnx_recurrent,   ig_onnx_quantized, ig_onnx_sampling,   ig_onnx_spectra,
         ig_onnx_legacy,      ig_onnx_random,    ig_onnx_selection,  ig_onnx_ngrams};
     static const ig_operator *const microsoft[] = {
-        ig_microsoft_attention, ig_microsoft_blocked,   ig_microsoft_decoder, ig_microsoft_norms,
-        ig_microsoft_fused,     ig_microsoft_quantized, ig_microsoft_experts};
+        ig_microsoft_attention, ig_microsoft_blocked,     ig_microsoft_decoder,
+        ig_microsoft_norms,     ig_microsoft_fused,       ig_microsoft_quantized,
+        ig_microsoft_experts,   ig_microsoft_shared_cache};
     static const ig_operator *const ml[] = {ig_ml_features, ig_ml_linear, ig_ml_trees};
     if (!type->domain[0])
         return newest_row(standard, IG_COUNT(standard), type);

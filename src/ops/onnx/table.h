@@ -22,7 +22,8 @@ extern const ig_operator ig_onnx_elementwise[], ig_onnx_constants[], ig_onnx_sha
     ig_onnx_legacy[], ig_onnx_random[], ig_onnx_selection[], ig_onnx_ngrams[], ig_onnx_packing[];
 /* ONNX Runtime's own, in ops/microsoft. */
 extern const ig_operator ig_microsoft_attention[], ig_microsoft_blocked[], ig_microsoft_decoder[],
-    ig_microsoft_norms[], ig_microsoft_fused[], ig_microsoft_quantized[], ig_microsoft_experts[];
+    ig_microsoft_norms[], ig_microsoft_fused[], ig_microsoft_quantized[], ig_microsoft_experts[],
+    ig_microsoft_shared_cache[];
 /* Those of ai.onnx.ml, in ops/ml. */
 extern const ig_operator ig_ml_features[], ig_ml_linear[], ig_ml_trees[];
 
@@ -32,8 +33,8 @@ extern const ig_operator ig_ml_features[], ig_ml_linear[], ig_ml_trees[];
 #define IG_INPUTS(...) \
     IG_COUNT(((const ig_tensor *[]){__VA_ARGS__})), ((const ig_tensor *[]){__VA_ARGS__})
 
-/* Lowers the node as an operator of the default domain, with its own attributes but these inputs,
- * which must be as many as that operator takes. Gives all the outputs. */
+/* Lowers the node as an operator of the default domain, or else of its own, with its own attributes
+ * but these inputs, which must be as many as that operator takes. Gives all the outputs. */
 const ig_tensor *const *ig_onnx_as(const ig_call *call, const char *name, int opset, size_t count,
                                    const ig_tensor *const *inputs);
 /* For an input that is required, though one before it is not. */
