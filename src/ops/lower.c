@@ -147,8 +147,9 @@ static void lower_model(void *context)
             is_state ? &model->states[i - model->output_count].info : &model->outputs[i];
         l->blamed = model->values.items[model->graph->outputs.items[i]].producer;
         if (ig_as_sequence(l->outputs[i]))
-            ig_unsupported(l->g, "output '%s' is a sequence; only tensors are supported as outputs",
-                           declared->name);
+            ig_unsupported(
+                l->g, "output '%s' is a sequence or an empty optional, but is not declared as one",
+                declared->name);
         if (declared->type && declared->type != l->outputs[i]->type)
             ig_invalid(l->g, "output '%s' is declared as %s, but is %s", declared->name,
                        ingot_type_name(declared->type), ingot_type_name(l->outputs[i]->type));

@@ -4,8 +4,9 @@ import ingot
 import numpy as np
 import pytest
 from microsoft_cases import Fed, one_node
-from support import CPU, Net, assert_agrees, normal, reference, refusal
+from support import CPU, FULL, Net, assert_agrees, normal, reference, refusal
 
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
 EXPERTS, WIDTH, HIDDEN = 4, 32, 64
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "swiglu_limit": 0.7}
 SWIGLU |= {"activation_alpha": 1.702, "activation_beta": 1.0}
@@ -82,7 +83,8 @@ def test_prompts_of_similar_lengths_share_a_plan(target):
     for tokens in 31, 17, 22:
         part = {name: x[:tokens] for name, x in feeds.items()}
         assert_agrees(runner.run(part)[0], reference(model, part)[0])
-    assert runner._last_plan.plans == 2  # a size becomes dynamic once it has changed
+    # A size becomes dynamic once it has changed, unless the target asks for a plan for each.
+    assert runner._last_plan.plans == (3 if target.flags else 2)
 
 
 def test_every_token_may_choose_one_expert(cpu):

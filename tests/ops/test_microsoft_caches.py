@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from microsoft_cases import Fed, angles, f32, fed, floats, i8, i32, integers, one_node, u8
 from onnx import TensorProto
-from support import CPU, assert_agrees, reference, reference_session, refusal
+from support import CPU, FULL, assert_agrees, reference, reference_session, refusal
 
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
 HEADS = {"num_heads": 4, "kv_num_heads": 2}
 ANGLES = angles(32, 8)
 
@@ -147,8 +148,6 @@ def test_a_float8_cache_is_a_float_cache_of_its_values(cpu):
 
 @pytest.mark.parametrize("capacity", [4, 6])
 def test_a_window_over_a_whole_conversation(target, capacity):
-    if capacity == 4 and target.device != "cpu":
-        pytest.skip("one capacity is enough for the GPUs, whose compilers are slow")
     window = {"sliding_window_cache": 1, "local_window_size": 4}
     ours = theirs = [np.zeros_like(x) for x in cache(capacity)]
     total, models = 0, {}

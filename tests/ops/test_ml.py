@@ -7,6 +7,7 @@ import pytest
 from ml_cases import features, listed_trees, ml_model, named_trees
 from support import CPU, FULL, assert_agrees, normal, reference, refusal
 
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
 X, f32, i64 = features(40), np.float32, np.int64
 PLAIN = normal(9, 4)
 
@@ -203,7 +204,8 @@ def test_batches_of_similar_sizes_share_a_plan(target):
         feeds = {"x0": X[:rows]}
         for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
             assert_agrees(actual, expected)
-    assert runner._last_plan.plans == 2  # a size becomes dynamic once it has changed
+    # A size becomes dynamic once it has changed, unless the target asks for a plan for each.
+    assert runner._last_plan.plans == (3 if target.flags else 2)
 
 
 def test_a_float64_threshold_is_not_rounded_to_the_features_type():

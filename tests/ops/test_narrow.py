@@ -7,6 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 from support import CPU, FULL, Net, normal, refusal
 
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
 FLOATS = [
     ml.float8_e4m3fn,
     ml.float8_e5m2fnuz,
@@ -50,8 +51,6 @@ def assert_same(actual, expected):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_every_float_is_decoded_and_every_tie_goes_to_even(target, dtype):
-    if not FULL and target.device != "cpu" and dtype not in FLOATS[:2]:
-        pytest.skip("only `make test-full` runs every type on the GPUs")
     x, net, most = around_every_tie(dtype), Net(25), float(ml.finfo(dtype).max)
     casts = [net.Cast(net.input(x), to=code(dtype), saturate=flag) for flag in (0, 1)]
     model = net.model(*casts, net.Cast(net.input(every_value(dtype)), to=1))

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from support import Net, assert_agrees, normal
+from support import FULL, Net, assert_agrees, normal
 
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
 # A power of two, mixed factors, a prime, and twice a prime.
 LENGTHS = [16384, 1200, 1031, 2 * 1031]
 

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 import pytest
 from command_line import Shell
-from support import CPU, normal, reference, reference_session, refusal
+from support import CPU, FULL, normal, reference, reference_session, refusal
 
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
 X, GAIN = np.float32([1, 2]), np.float32([3, 4])
 PARTS = [normal(2, 3), normal(0, 4), np.array(5, np.float32), normal(4)]
 
