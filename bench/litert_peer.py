@@ -93,6 +93,7 @@ def made_up_inputs(model: Any, seed: int = 0) -> Arrays:
     generator, feeds = np.random.default_rng(seed), {}
     for value in model.inputs:
         shape = [n if isinstance(n, int) and n >= 0 else 6 + 6 * seed for n in value.shape]
+        x: np.ndarray
         if value.dtype.kind == "f":
             x = generator.uniform(-1, 1, shape)
         elif value.dtype.itemsize == 1:

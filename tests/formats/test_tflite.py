@@ -76,7 +76,7 @@ def test_cache_update_needs_one_plan_for_every_position(cpu):
     for position in 2, 5:
         (y,) = runner.run([np.int32(position), cache, row])
         assert np.flatnonzero((y != cache).any((0, 2, 3))).tolist() == [position]
-    assert runner.plan().segments == 1
+    assert (runner.plan().plans, runner.plan().segments) == (1, 1)
 
 
 def test_application_supplies_a_custom_operator():

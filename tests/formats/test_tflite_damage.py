@@ -7,9 +7,10 @@ import ingot
 import numpy as np
 import pytest
 from damage import damaged
+from pte_support import flatbuffer
 from support import read, refusal, seeds
 from tflite_cases import CASES, function, in_blocks, normal, sparse
-from tflite_files import File, Quantized, flatbuffer, ints
+from tflite_files import File, Quantized, ints
 
 A = normal(2, 4)
 i32 = np.int32

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import tflite_files
 import xnnpack_support as xnn
 from pte_support import Blob, Table, flatbuffer, ints, xnnpack_graphs
 
@@ -194,4 +193,4 @@ def tflite_operators_of(file):
         given = [i for i in set(operator[1]) - {-1} if not {2, 5} & tensors[i].keys()]
         graph = {0: tensors, 1: ints(*given), 2: operator[2], 3: [operator]}
         kept = [buffer if i in buffers else {} for i, buffer in enumerate(root[4])]
-        yield tflite_files.flatbuffer(root | {2: [graph, *others], 4: kept}, b"TFL3")
+        yield flatbuffer(root | {2: [graph, *others], 4: kept}, b"TFL3")

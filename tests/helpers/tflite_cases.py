@@ -7,7 +7,8 @@ import zipfile
 
 import numpy as np
 from flatbuffers import flexbuffers
-from tflite_files import TYPES, File, Graph, Quantized, flatbuffer, ints
+from pte_support import flatbuffer
+from tflite_files import TYPES, File, Graph, Quantized, ints
 
 CASES = {}
 SAME, VALID, RELU, RELU6, TANH = 0, 1, 1, 3, 4

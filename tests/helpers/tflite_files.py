@@ -3,9 +3,9 @@
 import dataclasses
 import re
 
-import flatbuffers
 import numpy as np
 from checkout import ROOT
+from pte_support import flatbuffer
 
 OPERATORS = re.findall(r"X\((\w+)\)", (ROOT / "src/formats/tflite/schema.h").read_text())
 TYPES = """float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128
@@ -78,35 +78,6 @@ OPTIONS = [
 OPTIONS = {
     name: (kind, fields.split()) for names, kind, fields in OPTIONS for name in names.split()
 }
-
-
-def put(builder, value):
-    """A dict from slots to values is a table, an array or a list a vector, and a str a string."""
-    if isinstance(value, str):
-        return builder.CreateString(value)
-    if isinstance(value, np.ndarray):
-        builder.Prep(16, value.nbytes)
-        return builder.CreateNumpyVector(value)
-    if isinstance(value, list):
-        items = [put(builder, item) for item in value]
-        builder.StartVector(4, len(items), 4)
-        for item in reversed(items):
-            builder.PrependUOffsetTRelative(item)
-        return builder.EndVector()
-    children = {slot: put(builder, x) for slot, x in value.items() if not isinstance(x, np.generic)}
-    builder.StartObject(max(value, default=0) + 1)
-    for slot, x in value.items():
-        if slot in children:
-            builder.PrependUOffsetTRelativeSlot(slot, children[slot], 0)
-        else:
-            getattr(builder, f"Prepend{x.dtype.name.capitalize()}Slot")(slot, x.item(), None)
-    return builder.EndObject()
-
-
-def flatbuffer(root, identifier):
-    builder = flatbuffers.Builder()
-    builder.Finish(put(builder, root), identifier)
-    return bytes(builder.Output())
 
 
 def ints(items):

@@ -7,9 +7,11 @@ build/venv-tflite.
 import os
 import subprocess
 
+import flatbuffers
 import ingot
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from checkout import ROOT
 from litert_peer import KERNEL_SETS, MEDIAPIPE, litert, made_up_inputs, mediapipe_model
 from PIL import Image
@@ -23,7 +25,6 @@ FLOAT = """keras_mobilenet_v2_float32 keras_mobilenet_v3_float16 keras_unet_floa
     torch_assorted_float32 torch_decoder_float32 torch_decoder_int4weights"""
 FLOAT = FLOAT.split()
 INT8 = ["keras_mobilenet_v2_int8", "keras_mobilenet_v3_int8"]
-OTHERS = ["keras_mobilenet_v2_int16", "keras_transformer_hybrid", "torch_decoder_hybrid"]
 
 
 def converted(folder, name):
@@ -101,12 +102,48 @@ def test_int8_model_is_as_near_to_litert_as_its_kernel_sets_are_to_each_other(fo
     assert min(distance(ours, x) for x in theirs) <= spread
 
 
-@pytest.mark.parametrize("name", OTHERS)
-def test_other_forms_are_nearer_to_litert_than_it_is_to_the_float_model(folder, name, device):
-    """All its kernel sets round where Ingot does not: scales to 16 bits, or float inputs to 8."""
-    path, original = (converted(folder, x) for x in (name, name.rpartition("_")[0] + "_float32"))
-    model, method = device.load(path), ingot.load(path, device="cpu").methods[0]
+def test_int16_model_is_nearer_to_litert_than_that_is_to_the_float_model(folder, device):
+    """All its kernel sets round the scales to 16 bits, and Ingot does not."""
+    path, original = (converted(folder, f"keras_mobilenet_v2_{x}") for x in ("int16", "float32"))
+    model = device.load(path)
     feeds = made_up_inputs(model, seed=1)
-    exact, theirs = (litert(x.read_bytes(), "xnnpack", method)(feeds) for x in (original, path))
+    exact, theirs = (litert(x.read_bytes(), "xnnpack")(feeds) for x in (original, path))
     for output, actual in run(model, feeds).items():
         assert distance(actual, theirs[output]) <= distance(exact[output], theirs[output])
+
+
+def with_float_weights(data):
+    """The same model, where each quantised constant holds the floats that it stands for."""
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    for graph, t in ((g, t) for g in model.subgraphs for t in g.tensors):
+        q, stored = t.quantization, model.buffers[t.buffer].data
+        if t.type not in (schema.TensorType.INT8, schema.TensorType.INT4) or stored is None:
+            continue
+        steps = stored.view(np.int8)
+        if t.type == schema.TensorType.INT4:
+            steps = np.stack([steps << 4, steps], 1) >> 4
+        scales = q.scale
+        if q.details:
+            scales = model.buffers[graph.tensors[q.details.scales].buffer].data.view(np.float16)
+        real = steps.reshape(len(scales), -1) * np.float32(scales)[:, None]
+        t.type, t.quantization, t.buffer = schema.TensorType.FLOAT32, None, len(model.buffers)
+        model.buffers.append(schema.BufferT())
+        model.buffers[-1].data = real.reshape(-1).view(np.uint8)
+    for code in model.operatorCodes:
+        if code.builtinCode == schema.BuiltinOperator.DEQUANTIZE:  # now from float32 to float32
+            code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+@pytest.mark.parametrize("name", ["keras_transformer_hybrid", "torch_decoder_hybrid"])
+def test_integer_weights_beside_float_inputs(folder, name, device):
+    """LiteRT would round those inputs to 8 bits, so it is given the weights as floats."""
+    path = converted(folder, name)
+    model = device.load(path)
+    feeds = made_up_inputs(model)
+    reference = litert(with_float_weights(path.read_bytes()), "builtin", model.methods[0])
+    actual = run(model, feeds)
+    for output, expected in reference(feeds).items():
+        assert_agrees(actual[output], expected)

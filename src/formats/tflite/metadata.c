@@ -20,7 +20,7 @@ static void add_text(ig_tfl_reader *r, const char *prefix, const char *name, con
                   (ig_bytes){(const uint8_t *)text, strlen(text)});
 }
 
-/* As JSON: one number, or a list of them. */
+/* As JSON: one number, or a list of them. They have at most 32 bits. */
 static void add_numbers(ig_tfl_reader *r, const char *prefix, const char *name, ingot_type type,
                         const uint8_t *items, size_t count)
 {
@@ -28,7 +28,7 @@ static void add_numbers(ig_tfl_reader *r, const char *prefix, const char *name, 
     ig_text text = {0};
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = ig_little_endian(items + i * size, size);
-        uint64_t sign = ig_type_is_signed(type) ? IG_BIT(8 * size - 1) : 0;
+        uint64_t sign = ig_type_is_signed(type) ? IG_BIT(8 * size) / 2 : 0;
         ig_append(r->arena, &text, "%s", i ? ", " : count > 1 ? "[" : "");
         if (type == INGOT_FLOAT32)
             ig_append_double(r->arena, &text, ig_bits_float((uint32_t)bits));

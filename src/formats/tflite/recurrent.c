@@ -143,7 +143,8 @@ enum { ONE_STEP = -1 };
 static ig_id run(ig_tfl_reader *r, const cell *c, int time_axis, bool is_reversed)
 {
     size_t count = c->state_count;
-    ig_id given = linear(r, ig_tfl_value(r, 0), c->input_weights, c->bias), starts[3], shapes[2];
+    ig_id given = linear(r, ig_tfl_value(r, 0), c->input_weights, c->bias), starts[3] = {0},
+          shapes[2] = {0};
     /* A state's tensor may be flat. */
     ig_id rows =
         ig_tfl_emit(r, "Concat<axis=0>(%u, [-1])", ig_tfl_extent_of(r, given, time_axis == 0));
