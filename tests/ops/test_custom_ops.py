@@ -83,6 +83,19 @@ def test_shapes_may_change(cpu):
             assert_agrees(model(normal(rows, 16)), function(normal(rows, 16) @ W) @ W)
 
 
+def test_an_inner_dimension_may_change(cpu):
+    """Plans for changing shapes leave room at the end of each row."""
+    mean = ingot.GraphOp(
+        DOMAIN, "Centre", lambda graph, x: x - x @ np.full((x.shape[1], 1), 1 / x.shape[1], "f")
+    )
+    for op, function in (SORT, sort_rows), (mean, lambda x: x - x.mean(1, keepdims=True)):
+        net = Net()
+        custom = net.node(op.name, net.Exp(net.input(X, ["N", "M"])), domain=DOMAIN)
+        model = load(cpu, source(net, net.Neg(custom)), op)
+        for shape in (3, 17), (2, 19), (3, 21), (5, 18), (3, 19):
+            assert_agrees(model(normal(*shape)), -function(np.exp(normal(*shape))))
+
+
 def test_constants_in_a_graph_outlast_it_and_may_differ_by_shape(target):
     def build(graph, x):
         ramp = np.arange(x.shape[0], dtype=np.float32)
