@@ -334,8 +334,10 @@ def test_modules_that_share_a_graph_keep_their_own_weights(built):
 def test_threads(anywhere):
     model = network()
     run, inputs = torch.no_grad()(anywhere(model)), [picture() for _ in range(24)]
-    run(inputs[0])
+    # PyTorch cannot trace in one thread while others run. It would trace again for these threads
+    # if this one had gone first, because only this one has a default device.
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        pool.submit(run, inputs[0]).result()
         assert_same(list(pool.map(run, inputs)), [model(x) for x in inputs])
 
 
