@@ -37,7 +37,7 @@ static bool has_same_padding(const ig_index *index, const ig_reindexing *how, ig
 {
     ig_size own = index->vars ? how->sizes[__builtin_ctzll(index->vars)] : ig_fixed_size(1);
     return !own.formula || (ig_index_sole_atom(index, IG_ATOM_VAR) && target.formula &&
-                            own.bound <= target.bound && ig_size_equal(own, target));
+                            own.bound <= target.bound && ig_size_is_same(own, target));
 }
 
 static row_axes find_row_axes(const ig_tensor *t, const ig_reindexing *how, const ig_tensor *mask)

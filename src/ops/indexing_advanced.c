@@ -23,9 +23,14 @@ const ig_tensor *ig_count_nonzero(ig_graph *g, const ig_tensor *x)
     return ig_reduce(g, IG_OP_ADD, ones, ig_axis_range(0, x->rank), false);
 }
 
+/* A model may filter many times over, and each count that leaves its bucket takes a plan for all
+ * the rest. So the first bucket is wide, but no wider than `x`. */
 static ig_size read_count(const ig_call *call, const ig_tensor *x)
 {
-    return ig_read_size(call, ig_count_nonzero(call->g, x), "the count");
+    enum { FIRST_BUCKET = 512 };
+    ig_size count = ig_read_size(call, ig_count_nonzero(call->g, x), "the count");
+    count.bound = count.formula ? ig_min(x->value->count, FIRST_BUCKET) : count.bound;
+    return count;
 }
 
 /* The row-major positions of the first `count` elements that are set, and then -1. */

@@ -84,6 +84,7 @@ def recur(g, x):
     x = with_rank(g, x, 3)
     require(count(x.shape[:1]) <= 4 and not is_dynamic(x.shape[2]))
     op, gates = g.choice(("RNN", 1), ("GRU", 3), ("LSTM", 4))
+    require(op != "GRU" or x.dtype != np.float64)  # ONNX Runtime refuses that only in a run
     direction, sides = g.choice(("forward", 1), ("reverse", 1), ("bidirectional", 2))
     hidden = extent(g, 17)
     inward, onward = (weights(g, (sides, gates * hidden, n), x, n) for n in (x.shape[2], hidden))

@@ -155,4 +155,7 @@ def fused_activation(g, x):
     """As ONNX Runtime's optimiser writes them."""
     op = g.choice("BiasGelu", "FastGelu", "QuickGelu")
     biases = [] if op == "QuickGelu" else [data(g, x.shape[-1:], x.dtype)]
-    return g.node(op, x, *biases, domain="com.microsoft")
+    y = g.node(op, x, *biases, domain="com.microsoft")
+    # Far below zero, float32 leaves only a few digits of 1 + erf(x).
+    require(all(abs(run).max() > 0.01 for run in y.arrays if run.size))
+    return y
