@@ -72,7 +72,7 @@ static int set_up(void **state)
     create_device(a);
     SUCCEED(a, vk_allocate_buffer, &a->own, COUNT * sizeof(float), IG_MEMORY_HOST, &a->buffer);
     for (int i = 0; i < COUNT; i++)
-        ((float *)a->buffer.mapped)[i] = (float)i;
+        ((float *)a->buffer.head.mapped)[i] = (float)i;
     a->lent = (ingot_vulkan_device){sizeof a->lent,
                                     .instance = a->own.vk.instance,
                                     .physical = a->own.profile.physical,
@@ -103,7 +103,7 @@ static ingot_status wrap(app *a, size_t first, int64_t count, ingot_device_tenso
                          ingot_error *error)
 {
     return ingot_vulkan_wrap_buffer(
-        a->device, a->buffer.handle, a->buffer.bytes, first * sizeof(float),
+        a->device, a->buffer.handle, a->buffer.head.bytes, first * sizeof(float),
         &(ingot_tensor){INGOT_FLOAT32, 1, .shape = &count}, tensor, error);
 }
 
@@ -144,7 +144,7 @@ static void buffers_are_used_in_place_or_copied_and_their_neighbours_kept(void *
     for (int i = 0; i < COUNT; i++) {
         int from = i - COUNT / 2;
         bool is_written = (from >= 64 && from < 72) || (from >= 3 && from < 10);
-        assert_float_equal(((float *)a->buffer.mapped)[i], is_written ? 2 * from : i, 0);
+        assert_float_equal(((float *)a->buffer.head.mapped)[i], is_written ? 2 * from : i, 0);
     }
     assert_true(a->locks > 0);
 }
@@ -165,7 +165,7 @@ static void a_run_stays_in_flight_until_a_timeline_lets_it_go(void **state)
     SUCCEED(a, ingot_runner_poll, runner, &has_finished);
     assert_false(has_finished);
 
-    float *floats = (float *)a->buffer.mapped;
+    float *floats = (float *)a->buffer.head.mapped;
     floats[5] = 21;
     VkSemaphoreSignalInfo go = {VK_TYPE(SEMAPHORE_SIGNAL_INFO), .semaphore = timeline, .value = 1};
     VkSemaphoreWaitInfo done = {VK_TYPE(SEMAPHORE_WAIT_INFO), .semaphoreCount = 1,
