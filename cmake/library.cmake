@@ -28,10 +28,11 @@ add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
-# The TFLite and XNNPACK readers run once for a model, and have many small functions. No exception
-# can pass through them, and a debugger finds their frames in the debug information.
+# The TFLite and XNNPACK readers run once for a model, the lowerings of trees and experts once for a
+# plan, and all have many small functions. No exception can pass through them, and a debugger finds
+# their frames in the debug information.
 set(small_sources ${sources})
-list(FILTER small_sources INCLUDE REGEX "${TFLITE_words}|executorch/(writer|xnnpack)")
+list(FILTER small_sources INCLUDE REGEX "${TFLITE_words}|executorch/(writer|xnnpack)|ops/ml/|/experts")
 set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>
              $<$<PLATFORM_ID:Linux,Android>:-fno-asynchronous-unwind-tables>)
 
