@@ -109,7 +109,7 @@ static void read_floats(unpacking *u, const ig_weights *to, int64_t first_row, i
 
 static void read_table_row(unpacking *u, int64_t row)
 {
-    int8_t integers[MAX_CHUNK];
+    int8_t integers[MAX_CHUNK] = {0};
     int count = MAX_CHUNK;
     for (int64_t column = 0; column < u->w->shape.columns; column += count) {
         while (column + count > u->w->shape.columns)
@@ -138,7 +138,7 @@ static void read_zero_points(unpacking *u, int64_t first_row, int64_t group)
 static void read_universal_panel(unpacking *u, int64_t row)
 {
     const torchao_weights *w = u->w;
-    int8_t integers[MAX_CHUNK];
+    int8_t integers[MAX_CHUNK] = {0};
     for (int64_t column = 0; column < w->shape.columns; column += 16) {
         read_chunk(u, MAX_CHUNK, integers);
         for (int i = 0; i < MAX_CHUNK; i++)

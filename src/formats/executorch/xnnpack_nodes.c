@@ -419,7 +419,7 @@ static xnn_value *find_input(const xnn_node *n, int index)
 /* Returns whether the node works on quantised elements as they are stored. */
 static bool read_inputs(xnn_node *n, bool may_move)
 {
-    xnn_value *inputs[MAX_INPUTS];
+    xnn_value *inputs[MAX_INPUTS] = {0};
     for (int i = 0; i < n->kind->input_count; i++) {
         n->inputs[i] = inputs[i] = find_input(n, i);
         may_move = may_move && inputs[i] && ig_xnn_are_stored_alike(inputs[i], n->result);
