@@ -55,7 +55,7 @@ struct ingot_program {
     size_t stored_kernel_count;
     size_t plan_count;
     struct ig_planner *planners;
-    struct ig_shape_history *shapes;    /* see input_sizes.h */
+    struct ig_shape_history *shapes;    /* see dynamic_axes.h */
     ig_table answers;                   /* see answers.h */
     const struct ig_fp32_choices *fp32; /* replaced whole, so a plan can go on reading it */
 };

@@ -68,3 +68,10 @@ def scans_and_sorts(net):
 
 NETS = [convolutions, encoder_layer, matmuls, reductions, other_types, many_inputs]
 NETS += [scatters, scans_and_sorts]
+
+
+def attend(q, k, v, bias):
+    q, k, v = (x.astype(np.float64) for x in (q, k, v))
+    scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v

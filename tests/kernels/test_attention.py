@@ -4,14 +4,8 @@ import dataclasses
 
 import numpy as np
 import pytest
+from kernel_nets import attend
 from support import PARAMETRIC, Net, assert_agrees, normal, seeds
-
-
-def attend(q, k, v, bias):
-    q, k, v = (x.astype(np.float64) for x in (q, k, v))
-    scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + bias
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True) @ v
 
 
 def stored(net, x, transposes):

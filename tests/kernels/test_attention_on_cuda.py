@@ -5,8 +5,8 @@ import dataclasses
 import cuda_stand_in
 import numpy as np
 import pytest
+from kernel_nets import attend
 from support import Net, Target, assert_agrees, normal, seeds
-from test_attention import attend
 
 TESTS_PER_DEVICE = {"vulkan": 0, "opencl": 0, "metal": 0, "cuda": 12}
 

@@ -145,7 +145,7 @@ static ingot_status find_or_add(ingot_program *program, const ig_request *reques
                                 ig_specialization **result, ingot_error *error)
 {
     const ig_model *model = program->model->model;
-    ig_input_sizes sizes = {0};
+    ig_dynamic_axes sizes = {0};
     ig_key shapes = ig_request_shapes_key(model, request, &sizes);
     ig_key cache_key = ig_request_cache_key(model, request);
     if (request->declares)
@@ -157,7 +157,7 @@ static ingot_status find_or_add(ingot_program *program, const ig_request *reques
     if (*link)
         sizes.has_exact_changes = (*link)->sizes.has_exact_changes && !is_declared;
     else if (!is_declared)
-        ig_choose_input_sizes(program, request, &sizes);
+        ig_choose_dynamic_axes(program, request, &sizes);
     if (sizes.count > 0)
         link = find(program, ig_request_shapes_key(model, request, &sizes), cache_key);
     ig_specialization *specialization = *link;

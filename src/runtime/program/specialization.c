@@ -4,7 +4,7 @@
 #include "ops/lower.h"
 #include "runtime/program/state_layout.h"
 
-static void find_bounds(const ingot_tensor *inputs, const ig_input_sizes *sizes, size_t input,
+static void find_bounds(const ingot_tensor *inputs, const ig_dynamic_axes *sizes, size_t input,
                         int64_t *bounds)
 {
     for (int axis = 0; axis < inputs[input].rank; axis++) {
@@ -14,7 +14,7 @@ static void find_bounds(const ingot_tensor *inputs, const ig_input_sizes *sizes,
 }
 
 ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request,
-                             const ig_input_sizes *sizes)
+                             const ig_dynamic_axes *sizes)
 {
     ig_key key = ig_key_of(sizes->axes, sizes->count ? model->input_count * INGOT_MAX_RANK : 0);
     for (size_t i = 0; i < model->input_count; i++) {
@@ -111,7 +111,7 @@ static void adopt_inputs(void *context)
 }
 
 ingot_status ig_specialization_create(ingot_program *program, const ig_request *request,
-                                      const ig_input_sizes *sizes, ig_specialization **result,
+                                      const ig_dynamic_axes *sizes, ig_specialization **result,
                                       ingot_error *error)
 {
     ig_specialization *specialization = calloc(1, sizeof *specialization);

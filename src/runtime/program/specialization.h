@@ -14,7 +14,7 @@
 #include "ops/texels.h"
 #include "plan/checkpoints.h"
 #include "plan/segments.h"
-#include "runtime/program/input_sizes.h"
+#include "runtime/program/dynamic_axes.h"
 #include "runtime/program/tuning_results.h"
 
 struct ig_binding_plan;
@@ -88,7 +88,7 @@ typedef struct ig_specialization {
     bool is_declared;
     bool is_exact;              /* no answer becomes a symbol */
     const ingot_tensor *inputs; /* types and shapes alone; a dynamic axis has its bound */
-    ig_input_sizes sizes;
+    ig_dynamic_axes sizes;
     /* For the inputs and then the outputs. An image's location holds texels. Null with no
      * images. */
     const ig_texel_map *texel_maps;
@@ -158,12 +158,12 @@ typedef struct ig_request {
 /* Whether its plan must have no dynamic sizes. */
 bool ig_request_is_exact(const ingot_program *program, const ig_request *request);
 ig_key ig_request_shapes_key(const ig_model *model, const ig_request *request,
-                             const ig_input_sizes *sizes);
+                             const ig_dynamic_axes *sizes);
 ig_key ig_request_cache_key(const ig_model *model, const ig_request *request);
 /* It has no segments yet. */
 IG_MUST_CHECK ingot_status ig_specialization_create(ingot_program *program,
                                                     const ig_request *request,
-                                                    const ig_input_sizes *sizes,
+                                                    const ig_dynamic_axes *sizes,
                                                     ig_specialization **specialization,
                                                     ingot_error *error);
 void ig_specialization_release(ig_specialization *specialization);

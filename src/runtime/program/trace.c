@@ -202,7 +202,7 @@ static ig_value *fetch(ig_host *host, ig_value *value, ig_value *const *live, si
 
 static const ig_tensor **make_inputs(tracer *t)
 {
-    const ig_input_sizes *sizes = &t->specialization->sizes;
+    const ig_dynamic_axes *sizes = &t->specialization->sizes;
     ig_size symbols[IG_MAX_INPUT_SYMBOLS];
     t->formulas = IG_COPY(t->g->arena, ig_formula_pool,
                           (&(ig_formula_pool){.arena = t->g->arena, .origin = &t->g->origin}), 1);
@@ -225,7 +225,7 @@ static void learn_pinned_axes(const tracer *t)
     const ig_model *model = program->model->model;
     pthread_mutex_lock(&program->mutex);
     const ig_input_symbol *first =
-        ig_pin_input_sizes(program, &specialization->sizes, t->formulas->pinned);
+        ig_pin_dynamic_axes(program, &specialization->sizes, t->formulas->pinned);
     pthread_mutex_unlock(&program->mutex);
     if (first)
         ig_log(&program->device->logger, specialization->links ? INGOT_LOG_NOTICE : INGOT_LOG_TRACE,

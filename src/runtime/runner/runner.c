@@ -108,8 +108,8 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status)
     return status;
 }
 
-/* A specialization that may need more tracing can be replaced when it grows too large, so it is
- * looked up again on each run. */
+/* A specialization that may need more tracing can be replaced when it grows too large, and one for
+ * a bucket gives way to declared shapes. So those are looked up again on each run. */
 static ingot_status choose_specialization(ingot_runner *runner, bool is_retry, bool refuses_padding,
                                           ingot_error *error)
 {
@@ -128,7 +128,7 @@ static ingot_status choose_specialization(ingot_runner *runner, bool is_retry, b
         return INGOT_OK;
     runner->keeps_specialization = false;
     IG_TRY(ig_runner_use_plan(runner, &request, error));
-    const ig_input_sizes *sizes = &runner->specialization->sizes;
+    const ig_dynamic_axes *sizes = &runner->specialization->sizes;
     for (size_t i = 0; i < sizes->count; i++)
         runner->symbols[i] = request.inputs[sizes->symbols[i].input].shape[sizes->symbols[i].axis];
     return INGOT_OK;
@@ -263,7 +263,7 @@ static ingot_status start(ingot_runner *runner, run_mode mode, ingot_error *erro
         ig_runner_disconnect(runner);
         ig_runner_forget_outputs(runner);
     }
-    runner->keeps_specialization = runner->depth == 1;
+    runner->keeps_specialization = runner->depth == 1 && runner->specialization->sizes.count == 0;
     runner->is_planned = true;
     runner->has_run = runner->is_in_flight = mode != PREPARE;
     return INGOT_OK;

@@ -59,7 +59,8 @@ struct ingot_runner {
     ig_texel_map *texel_maps;               /* of the inputs, and then the outputs */
     ig_external_bindings external_bindings; /* allocated for every input and output */
     struct ig_state_manager *state_manager; /* null with no states and no links */
-    bool keeps_specialization; /* its plan is one segment, and no shape has changed since */
+    bool keeps_specialization; /* its plan is exact and one segment, and no shape has changed since
+                                */
     ig_host_buffer answer;     /* the value that the last segment run read back for planning */
     int64_t symbols[IG_MAX_SYMBOLS]; /* of the run's dynamic sizes */
     ig_random_state random;

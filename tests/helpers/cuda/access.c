@@ -4,7 +4,7 @@
 
 #include "machine.h"
 
-/* The check on overlapping kernels goes by whole allocations. */
+/* The check on overlapping kernels goes by blocks of TRACKED_BYTES. */
 uint8_t *global_bytes(warp *w, uint32_t lane, uint64_t address, uint32_t size, access kind)
 {
     cluster *c = w->block->cluster;
@@ -16,14 +16,15 @@ uint8_t *global_bytes(warp *w, uint32_t lane, uint64_t address, uint32_t size, a
         fault(w, "lane %u is out of bounds at global address %#" PRIx64, lane, address);
     if (address & (size - 1))
         fault(w, "lane %u is misaligned at global address %#" PRIx64, lane, address);
+    writers *seen = &a->blocks[(address - a->address) / TRACKED_BYTES];
     if (job->first_overlapped < job->number && (kind == READS_EARLY || !(w->awaited >> lane & 1))) {
-        uint64_t writer = a->last_writer == job->number ? a->previous_writer : a->last_writer;
+        uint64_t writer = seen->last == job->number ? seen->previous : seen->last;
         if (kind == WRITES || writer >= job->first_overlapped)
             fault(w, "lane %u races with the previous kernel, which may still be running", lane);
     }
-    if (kind == WRITES && a->last_writer != job->number) {
-        a->previous_writer = a->last_writer;
-        a->last_writer = job->number;
+    if (kind == WRITES && seen->last != job->number) {
+        seen->previous = seen->last;
+        seen->last = job->number;
     }
     return a->bytes + (address - a->address);
 }

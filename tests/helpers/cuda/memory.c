@@ -48,6 +48,7 @@ static const allocation *allocate(size_t size, bool is_on_host)
     region *r = make_object("memory", sizeof *r);
     *r = (region){{(uintptr_t)bytes | (is_on_host ? 0 : DEVICE_BIT), size, bytes, is_on_host},
                   context};
+    r->range.blocks = must_have(calloc(size / TRACKED_BYTES + 1, sizeof *r->range.blocks));
     context->allocated_bytes += is_on_host ? 0 : size;
     must_have(tsearch(r, &regions, compare_ranges));
     return &r->range;
@@ -62,6 +63,7 @@ static cu_result release(uint64_t address, bool is_on_host)
     ((region *)a)->context->allocated_bytes -= is_on_host ? 0 : a->size;
     tdelete(a, &regions, compare_ranges);
     free(a->bytes);
+    free(a->blocks);
     free_object("memory", a);
     return CUDA_SUCCESS;
 }

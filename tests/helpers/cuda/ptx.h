@@ -93,11 +93,18 @@ bool run_kernel(const launch *job, ingot_error *error);
 
 /* ---- What the interpreter needs from the driver ---- */
 
+enum { TRACKED_BYTES = 256 };
+
+/* The last two launches that wrote a block of TRACKED_BYTES. */
+typedef struct writers {
+    uint64_t last, previous;
+} writers;
+
 typedef struct allocation {
     uint64_t address, size;
     uint8_t *bytes;
     bool is_on_host;
-    uint64_t last_writer, previous_writer; /* two different launches */
+    writers *blocks;
 } allocation;
 
 /* Null unless one holds all those bytes. */

@@ -1,5 +1,5 @@
 /* The history of a program's input shapes, and the symbols and buckets that follow from it. */
-#include "runtime/program/input_sizes.h"
+#include "runtime/program/dynamic_axes.h"
 
 #include <string.h>
 
@@ -16,7 +16,7 @@ typedef struct axis_history {
 typedef struct ig_shape_history {
     bool is_started;
     axis_history *axes; /* INGOT_MAX_RANK for each input */
-    uint8_t *symbols;   /* room for ig_input_sizes's `axes` */
+    uint8_t *symbols;   /* room for ig_dynamic_axes's `axes` */
 } ig_shape_history;
 
 static size_t axis_count(const ingot_program *program)
@@ -121,12 +121,13 @@ static int64_t choose_bound(const classes *c, const axis_class *class)
     return ig_bucket(class->extent, smallest);
 }
 
-void ig_choose_input_sizes(ingot_program *program, const ig_request *request, ig_input_sizes *sizes)
+void ig_choose_dynamic_axes(ingot_program *program, const ig_request *request,
+                            ig_dynamic_axes *sizes)
 {
     ig_shape_history *history = program->shapes;
     classes c = {0};
     uint8_t symbols[1 + IG_MAX_INPUT_SYMBOLS] = {0}; /* of each class */
-    *sizes = (ig_input_sizes){.axes = history->symbols};
+    *sizes = (ig_dynamic_axes){.axes = history->symbols};
     memset(history->symbols, 0, axis_count(program));
     for (size_t i = 0; i < program->model->model->input_count; i++)
         sizes->has_exact_changes |= !observe(history, request, i, &c);
@@ -145,8 +146,8 @@ void ig_choose_input_sizes(ingot_program *program, const ig_request *request, ig
         history->symbols[at] = symbols[history->symbols[at]];
 }
 
-const ig_input_symbol *ig_pin_input_sizes(ingot_program *program, const ig_input_sizes *sizes,
-                                          uint64_t pinned)
+const ig_input_symbol *ig_pin_dynamic_axes(ingot_program *program, const ig_dynamic_axes *sizes,
+                                           uint64_t pinned)
 {
     const ig_input_symbol *first = NULL;
     for (size_t at = 0; sizes->count > 0 && at < axis_count(program); at++) {
