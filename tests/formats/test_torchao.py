@@ -8,7 +8,7 @@ import pytest
 from pte_support import FILES, built, call, check_run, number, tensor
 from support import FULL
 
-TESTS_PER_DEVICE = {} if FULL else {"vulkan": 2, "opencl": 1, "metal": 1}
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 2, "opencl": 0, "metal": 1}
 
 RECORDED = dict(np.load(FILES / "torchao.npz"))
 X, ALL_BITS = RECORDED["x"], range(1, 9)

@@ -10,7 +10,7 @@ from package_support import save
 from pte_support import FILES, check_program, check_run, program, recorded_runs, xnnpack_graphs
 from support import FULL, read, refusal
 
-TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 4, "opencl": 1, "metal": 1}
+TESTS_PER_DEVICE = {"opencl": 4, "metal": 6} if FULL else {"vulkan": 2, "opencl": 0, "metal": 1}
 
 PROGRAMS = """elements layers layers_1_4 fp16_elements fp16_layers channels_last dynamic_shapes
     external int8 int8_per_tensor dynamic8 dynamic4 blocked4 dynamic_convolution newer_operators"""
