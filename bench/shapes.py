@@ -11,6 +11,7 @@ import argparse
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import built
@@ -27,9 +28,12 @@ CAPACITIES, PROMPT, STEPS = (1024, 32768), 600, 200
 
 
 def load(name: str, options: argparse.Namespace) -> ingot.Model:
-    precision = "f16" if options.precision == "f16" else "model"
     path = dynamic_models.find(name, options.folder)
-    return ingot.load(path, ingot.Device(options.device), precision=precision)
+    return ingot.load(
+        path,
+        ingot.Device(options.device),
+        precision="f16" if options.precision == "f16" else "model",
+    )
 
 
 def seconds(runner: ingot.Runner, feeds: Feeds) -> float:
@@ -124,7 +128,8 @@ def time_capacities(_: str, options: argparse.Namespace) -> None:
     )
 
 
-CASES = dict.fromkeys(["bert_base", "minilm_l6"], time_encoder)
+CASES: dict[str, Callable[[str, argparse.Namespace], None]] = {}
+CASES |= dict.fromkeys(["bert_base", "minilm_l6"], time_encoder)
 CASES |= dict.fromkeys(["detector", "piper", "decoder"], count_plans)
 CASES["capacity"] = time_capacities
 
