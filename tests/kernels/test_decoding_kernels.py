@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import Net, assert_agrees, check, reference, seeds
+from support import PARAMETRIC, Net, assert_agrees, check, reference, seeds
 
 
 def normal(rng, *shape):
@@ -78,7 +78,7 @@ def test_two_attentions_split_the_same_scores(gpu, queries, keys):
     check(gpu, net, *(net.MatMul(net.Softmax(x), values) for x in masked))
 
 
-def test_a_layer_has_the_same_pipelines_at_any_batch_and_length(gpu):
+def test_a_layer_has_the_same_parametric_pipelines_at_any_batch_and_length(gpu):
     rng, net = np.random.default_rng(0), Net()
     x = net.input(normal(rng, 2, 5, 32), ["batch", "length", 32])
     heads = net.Reshape(net.MatMul(x, normal(rng, 32, 48) / 6), np.array([0, 0, 3, 16]))
@@ -86,7 +86,7 @@ def test_a_layer_has_the_same_pipelines_at_any_batch_and_length(gpu):
     mixed = net.Transpose(net.MatMul(net.Softmax(net.MatMul(q, k)), q), perm=[0, 2, 1, 3])
     y = net.MatMul(net.Reshape(mixed, np.array([0, 0, 48])), normal(rng, 48, 32) / 7)
     model = net.model(net.LayerNormalization(net.Add(x, y), normal(rng, 32)))
-    runner = gpu.runner(model)
+    runner = gpu.but(PARAMETRIC).runner(model)
     for shape in (2, 5), (1, 7), (3, 8), (1, 33), (5, 20):
         feeds = {"x0": normal(rng, *shape, 32)}
         assert_agrees(runner.run(feeds)[0], reference(model, feeds)[0])
