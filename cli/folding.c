@@ -59,7 +59,8 @@ static void fold(const search *s, size_t begin, size_t end)
 block *find_blocks(ingot_runner *runner)
 {
     const size_t count = plan_of(runner)->dispatches;
-    const search s = {allocate_zeroed(count, sizeof(void *)), allocate_zeroed(count, sizeof(block))};
+    const search s = {allocate_zeroed(count, sizeof(void *)),
+                      allocate_zeroed(count, sizeof(block))};
     for (size_t i = 0; i < count; i++) {
         s.kernels[i] = kernel_of(runner, i);
         s.blocks[i] = (block){.first = i, .length = 1, .repeats = 1};

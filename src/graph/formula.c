@@ -205,6 +205,7 @@ static bool is_modest(int64_t x)
 
 static ig_size plain_quotient(ig_size a, int64_t divisor)
 {
+    assert(a.formula);
     return intern((ig_formula){.pool = a.formula->pool,
                                .kind = IG_FORMULA_QUOTIENT,
                                .number = divisor,

@@ -138,7 +138,7 @@ static ig_value *intern_as(ig_graph *g, const ig_value *prototype, ig_value *con
     v->id = g->values.count;
     v->origin = g->origin;
     v->key = key;
-    v->is_constant = is_constant(v, args);
+    v->is_constant = is_constant(prototype, args);
     v->loop_depth = v->kind == IG_INPUT ? v->loop_depth : 0;
     v->last_anchor = ig_value_is_anchor(v) ? v->id + 1 : 0;
     for (int i = 0; i < prototype->arg_count; i++) {

@@ -34,7 +34,7 @@ static int find_runs(const int ranks[2], const int64_t *const shapes[2], run *ru
 static const ig_tensor *reshape_bounds(ig_graph *g, const ig_tensor *t, int rank,
                                        const ig_size *sizes)
 {
-    int64_t bounds[IG_MAX_AXES];
+    int64_t bounds[IG_MAX_AXES] = {0};
     for (int axis = 0; axis < rank; axis++)
         bounds[axis] = sizes[axis].bound;
     run runs[IG_MAX_AXES + 1];
@@ -210,7 +210,7 @@ const ig_tensor *(ig_reshape)(ig_graph *g, const ig_tensor *t, int rank, const i
 {
     ig_check_rank(g, rank);
     ig_size fitted[IG_MAX_AXES];
-    int64_t shapes[2][IG_MAX_AXES];
+    int64_t shapes[2][IG_MAX_AXES] = {0};
     for (int axis = 0; axis < t->rank; axis++)
         shapes[OLD][axis] = ig_size_now(t->sizes[axis]);
     for (int axis = 0; axis < rank; axis++) {

@@ -160,7 +160,7 @@ const ig_tensor *ig_concat(ig_graph *g, const ig_tensor *const *parts, size_t co
 {
     assert(count > 0);
     const ig_tensor *first = parts[0];
-    ig_size like[IG_MAX_AXES];
+    ig_size like[IG_MAX_AXES] = {0};
     for (int other = 0; other < first->rank; other++)
         like[other] = first->sizes[other];
     for (size_t i = 1; i < count; i++) {

@@ -234,7 +234,7 @@ static uint64_t find_live_peak(const ig_plan *plan, last_uses uses)
             live += tensor->is_written && !tensor->is_updated ? bytes : 0;
         }
         peak = live > peak ? live : peak;
-        for (size_t s = uses.first[i]; s; s = uses.next[s - 1])
+        for (size_t s = uses.first[i]; s && plan->storages; s = uses.next[s - 1])
             live -= ig_footprint(plan->storages[s - 1].bytes);
     }
     return peak;

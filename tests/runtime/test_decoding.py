@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from conversation import Conversation
 from onnx import helper
-from support import FULL, Net, open_device
+from support import FULL, PARAMETRIC, Net, open_device
 
 
 def start(target, net, f16=False, **options):
@@ -44,7 +44,7 @@ def test_a_plan_serves_every_length_up_to_its_capacity(cpu, form, batch):
 def test_attention_over_a_kv_cache_is_one_kernel(target, form, f16):
     conversation = start(target, form(), f16, batch=2, capacity=16)
     plan = conversation.say(2, 1, 1, 1)
-    assert (plan.plans, plan.state_copied_bytes) == (2, 0)
+    assert (plan.plans, plan.state_copied_bytes) == (4 if target.flags & PARAMETRIC else 2, 0)
     if not target.limits:
         assert (
             sum(k.name.startswith("attention") for k in conversation.runner._last_plan.kernels) == 1

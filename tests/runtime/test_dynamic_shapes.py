@@ -3,7 +3,7 @@
 import ingot
 import numpy as np
 import pytest
-from support import Net, assert_agrees, load, normal, reference, refusal
+from support import PARAMETRIC, Net, assert_agrees, load, normal, reference, refusal
 
 W = normal(16, 16) / 4
 
@@ -68,7 +68,7 @@ def test_an_encoder_layer(target):
     model = net.model(y, net.ReduceMean(y, np.int64([1])))
     feeds = [{"x0": normal(*shape, 16)} for shape in [(2, 3), (3, 5), (4, 16), (2, 11)]]
     plan = check_each(target.runner(model), model, feeds)
-    assert plan.plans == 2
+    assert plan.plans == (4 if target.flags & PARAMETRIC else 2)
     assert target.limits or any(k.name.startswith("attention") for k in plan.kernels)
 
 
@@ -92,7 +92,7 @@ def test_a_count_that_depends_on_the_data(cpu):
     model = net.model(net.Softmax(kept), net.NonZero(net.Relu(x)))
     counts = [20, 30, 2, 64, 41, 0, 1, 65, 128, 3]
     feeds = [{"x0": np.float32(np.arange(200) < count) * abs(normal(200))} for count in counts]
-    assert check_each(cpu.runner(model), model, feeds).plans == 5
+    assert check_each(cpu.runner(model), model, feeds).plans == 4
 
 
 @pytest.mark.parametrize("is_submitted", [False, True])

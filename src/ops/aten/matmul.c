@@ -41,7 +41,8 @@ static double hadamard_entry(int64_t order, int64_t row, int64_t column)
     }
     int64_t block = (row / 7) ^ (column / 7), shift = ig_floor_mod(row - column, 7);
     bool is_positive = shift == 0 || shift == block || shift == 7 - block;
-    return signs[row / 7][column / 7] * (is_positive ? 1 : -1);
+    int sign = (int)signs[row / 7][column / 7];
+    return is_positive ? sign : -sign;
 }
 
 /* The matrix is a Kronecker product of small ones. Each multiplies the innermost part of the last
