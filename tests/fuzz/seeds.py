@@ -34,7 +34,7 @@ from random_graphs.generate import generate  # noqa: E402
 from support import DTYPES  # noqa: E402
 
 MAX_BYTES, MAX_CONSTANT_BYTES, MOST_ALIKE, RANDOM_GRAPHS = 8192, 256, 2, 200
-BUILDERS = """decoding edge_cases executorch experts fusion graph_operators growth indexing
+BUILDERS = """decoding edge_cases executorch experts fusion graph_operators growing_axes indexing
     interface legacy loading metadata microsoft ml mps_blobs narrow operators primitives
     quantized random scan_and_sort selection states tflite tflite_damage torchao
     xnnpack_blobs"""
