@@ -17,8 +17,7 @@ import torch
 from command import TOLERANCE, relative_error
 from comparison import Row, print_rows
 from onnx import NodeProto, TensorProto, helper, numpy_helper
-from peers import median_ms
-from torch_peer import captured
+from peers import captured, median_ms
 
 # M, N and K: a square, then the layers of BERT-base and of ViT-B/16 at batch 32.
 MATMULS = [(4096, 4096, 4096)] + [

@@ -29,18 +29,48 @@ MAX_MESSAGE = 160
 Report = Callable[[dict[str, Any]], None]
 
 
-def median_ms(step: Callable[[], object], runs: int, max_seconds: float = math.inf) -> float:
+def median_ms(
+    step: Callable[[], object],
+    runs: int,
+    max_seconds: float = math.inf,
+    warm_up: float = WARM_UP_SECONDS,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     step()
-    warm = time.perf_counter() + WARM_UP_SECONDS
-    while time.perf_counter() < warm:
+    warm = clock() + warm_up
+    while clock() < warm:
         step()
     times: list[float] = []
-    end = time.perf_counter() + max_seconds
-    while len(times) < runs and (len(times) < MIN_RUNS or time.perf_counter() < end):
-        start = time.perf_counter()
+    end = clock() + max_seconds
+    while len(times) < runs and (len(times) < MIN_RUNS or clock() < end):
+        start = clock()
         step()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times) * 1e3
+
+
+def captured(step: Callable[[], Any]) -> Callable[[], Any]:
+    """Replays the step and waits for it. The caller keeps alive the tensors that it reads."""
+    import torch
+
+    torch.cuda.synchronize()
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):  # torch.cuda.graph would also empty the allocator's cache
+        graph.capture_begin()
+        result = step()
+        graph.capture_end()
+
+    def replay() -> Any:
+        graph.replay()
+        torch.cuda.synchronize()
+        return result
+
+    return replay
 
 
 def time_onnxruntime(model: Path, sample: Path, threads: int, runs: int) -> float:

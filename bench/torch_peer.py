@@ -13,9 +13,8 @@ import numpy as np
 import torch
 import torch._inductor.config
 from command import CommandError, relative_error
-from peers import Report, median_ms, run_as_peer
+from peers import Report, captured, median_ms, run_as_peer
 
-Step = Callable[[], Any]
 Model = Callable[[torch.Tensor], Any]
 # These two leave the capture to us. The other modes' own graphs pay for guards and input copies.
 COMPILE_MODES = {"frozen": "default", "autotuned": "max-autotune-no-cudagraphs"}
@@ -40,25 +39,6 @@ def load(name: str, batch: int, device: str) -> tuple[Model, torch.Tensor, list[
     if sample.ndim == 4:
         sample = sample.to(memory_format=torch.channels_last)
     return model.half().to(memory_format=torch.channels_last), sample, expected
-
-
-def captured(step: Step) -> Step:
-    """Replays the step and waits for it. The caller keeps alive the tensors that it reads."""
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            step()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = step()
-
-    def replay() -> Any:
-        graph.replay()
-        torch.cuda.synchronize()
-        return result
-
-    return replay
 
 
 @torch.no_grad()  # freezing applies only without gradients
