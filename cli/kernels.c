@@ -53,6 +53,8 @@ static void print_operators(const ingot_kernel_info *kernel)
         print_text(" and %zu more", kernel->node_count - SHOWN_OPERATORS);
     if (kernel->node_count && *kernel->node_names[0])
         print_text(" (from %s)", kernel->node_names[0]);
+    if (kernel->spills)
+        print_text(" [spills: %u]", (unsigned)kernel->spills);
     print_line("%s", kernel->is_split_sum ? " [split sum]" : "");
 }
 
@@ -98,6 +100,16 @@ static void add_nodes_and_sources(cJSON *object, const ingot_kernel_info *kernel
         cJSON_AddItemToArray(sources, cJSON_CreateNumber((double)kernel->sources[i]));
 }
 
+static void add_statistics(cJSON *object, const ingot_kernel_info *kernel)
+{
+    if (kernel->has_spill_count)
+        json_add_count(object, "spills", kernel->spills);
+    if (kernel->instructions)
+        json_add_count(object, "instructions", kernel->instructions);
+    if (kernel->compile_milliseconds > 0)
+        cJSON_AddNumberToObject(object, "compile_ms", kernel->compile_milliseconds);
+}
+
 cJSON *kernels_json(ingot_runner *runner, const profile *times)
 {
     cJSON *kernels = cJSON_CreateArray();
@@ -109,6 +121,7 @@ cJSON *kernels_json(ingot_runner *runner, const profile *times)
         cJSON_AddBoolToObject(object, "is_split_sum", kernel->is_split_sum);
         json_add_count(object, "bytes", kernel->bytes);
         json_add_count(object, "flops", kernel->flops);
+        add_statistics(object, kernel);
         if (times) {
             const rates reached = rates_of(kernel, times, i);
             cJSON_AddNumberToObject(object, "microseconds", times->microseconds[i]);

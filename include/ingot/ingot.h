@@ -200,8 +200,8 @@ typedef struct ingot_device_options {
     ingot_log_fn log; /* also receives the messages of programs and runners on this device */
     void *log_context;
     uint32_t threads; /* for the CPU device, compiling and copying; 0 means every core */
-    /* "phone" gives a GPU a low-end phone's limits, and "cuda-sm75", "cuda-sm80" or "cuda-sm90"
-     * holds an NVIDIA GPU to that profile. Null means the GPU's own. */
+    /* "phone" gives a GPU a low-end phone's limits, and the name of a profile (see package.h), such
+     * as "adreno" or "cuda-sm80", holds it to that profile. Null means the GPU's own. */
     const char *limits;
     /* Where a GPU keeps compiled kernels between processes; null or "" means nowhere. If this disk
      * cache is damaged or cannot be written, kernels are just compiled again. */
@@ -366,6 +366,12 @@ typedef struct ingot_kernel_info {
     double microseconds; /* from the last ingot_runner_profile, else 0 */
     size_t source_count;
     const size_t *sources; /* the earlier dispatches whose results it reads */
+    /* What the GPU's driver says of its machine code; only Vulkan's say anything. `spills` counts
+     * the registers stored to memory for lack of room, if the driver counts them. */
+    bool has_spill_count;
+    uint32_t spills;
+    uint32_t instructions;       /* or 0 */
+    double compile_milliseconds; /* of CPU time in the driver, or 0 */
 } ingot_kernel_info;
 
 typedef struct ingot_plan_info {

@@ -55,6 +55,10 @@ class Kernel:
     microseconds: float
     is_split_sum: bool = False
     sources: list[int] = dataclasses.field(default_factory=list)
+    has_spill_count: bool = False
+    spills: int = 0
+    instructions: int = 0
+    compile_milliseconds: float = dataclasses.field(default=0.0, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -251,8 +251,17 @@ static PyObject *runner_memory(PyObject *module, PyObject *handle)
 static PyObject *describe_kernel(const ingot_kernel_info *kernel)
 {
 #define F(name) FIELD(ingot_kernel_info, name)
-    static const field fields[] = {F(name),         F(schedule),     F(bytes), F(flops),
-                                   F(microseconds), F(is_split_sum), {0}};
+    static const field fields[] = {F(name),
+                                   F(schedule),
+                                   F(bytes),
+                                   F(flops),
+                                   F(microseconds),
+                                   F(is_split_sum),
+                                   F(has_spill_count),
+                                   F(spills),
+                                   F(instructions),
+                                   F(compile_milliseconds),
+                                   {0}};
 #undef F
     PyObject *sources = PyList_New(0);
     for (size_t i = 0; sources && i < kernel->source_count; i++)

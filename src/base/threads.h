@@ -20,6 +20,8 @@ void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context
 size_t ig_core_count(void);
 /* Monotonic. */
 uint64_t ig_now_ns(void);
+/* The CPU time that the calling thread has had. */
+uint64_t ig_thread_time_ns(void);
 /* For less than a second. A signal may end it early. */
 void ig_sleep_ns(uint64_t duration);
 

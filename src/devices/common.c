@@ -1,6 +1,7 @@
 #include "devices/common.h"
 
 #include "base/checked.h"
+#include "graph/families.h"
 
 void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
 {
@@ -23,6 +24,15 @@ void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
     if (properties->limits.cores == 0)
         properties->limits.cores = assumed[kind].cores;
     properties->work_per_submission = properties->limits.cores * assumed[kind].work_per_core;
+}
+
+/* A software driver has no registers to run out of, so it gets the largest core. */
+void ig_recognize_family(ig_device_properties *properties, uint32_t vendor,
+                         uint32_t least_subgroup_size)
+{
+    properties->limits.core = ig_family_core(
+        properties->is_gpu ? ig_find_family(vendor, properties->name, least_subgroup_size)
+                           : IG_FAMILY_NVIDIA);
 }
 
 ingot_status ig_choose_device(const char *driver_name, const ig_device_properties *properties,

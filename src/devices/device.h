@@ -78,6 +78,13 @@ typedef enum ig_stream_order {
     IG_WAIT_FOR_ALL_STREAMS     /* the host waits for them */
 } ig_stream_order;
 
+/* What a driver says of a kernel that it has compiled. What it does not say is 0. */
+typedef struct ig_kernel_statistics {
+    bool has_spill_count;
+    uint32_t spills, instructions;
+    uint64_t compile_ns; /* CPU time */
+} ig_kernel_statistics;
+
 typedef struct ig_device_ops {
     ingot_status (*buffer_create)(ig_device *, uint64_t bytes, ig_memory, ig_buffer **,
                                   ingot_error *);
@@ -96,6 +103,7 @@ typedef struct ig_device_ops {
     ingot_status (*compile)(ig_device *, const kir_kernel *const *, size_t count, ig_kernel **,
                             ingot_error *);
     void (*kernel_destroy)(ig_device *, ig_kernel *);
+    ig_kernel_statistics (*kernel_statistics)(const ig_kernel *); /* may be null */
 
     ingot_status (*record)(ig_device *, const ig_recording *, ig_commands **, ingot_error *);
     void (*commands_destroy)(ig_device *, ig_commands *);

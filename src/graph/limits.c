@@ -1,10 +1,14 @@
 /* The limits of a minimal phone GPU, which can be imposed on any device, and those of NVIDIA's. */
 #include "graph/limits.h"
 
+#include "base/checked.h"
+#include "graph/families.h"
+
 void ig_limits_restrict_to_phone(ig_limits *limits)
 {
     *limits = (ig_limits){
         .cores = limits->cores,
+        .core = ig_family_core(IG_FAMILY_UNKNOWN),
         .compiles_slowly = limits->compiles_slowly,
         .panel_n = limits->panel_n,
         .panel_k = limits->panel_k,
@@ -15,6 +19,32 @@ void ig_limits_restrict_to_phone(ig_limits *limits)
         .max_shared_bytes = 16U << 10,
         .max_groups = 65535,
     };
+}
+
+static void lower(uint32_t *limit, uint32_t other)
+{
+    *limit = (uint32_t)ig_min(*limit, other);
+}
+
+void ig_limits_hold_to(ig_limits *limits, const ig_limits *other)
+{
+    limits->cores = other->cores;
+    limits->core = other->core;
+    if (limits->max_buffer_bytes > other->max_buffer_bytes)
+        limits->max_buffer_bytes = other->max_buffer_bytes;
+    if (limits->max_binding_bytes > other->max_binding_bytes)
+        limits->max_binding_bytes = other->max_binding_bytes;
+    lower(&limits->max_bindings, other->max_bindings);
+    lower(&limits->max_invocations, other->max_invocations);
+    lower(&limits->max_shared_bytes, other->max_shared_bytes);
+    lower(&limits->max_groups, other->max_groups);
+    if (!other->subgroup_size)
+        limits->subgroup_size = 0;
+    if (!other->mma_m)
+        limits->mma_m = limits->mma_n = limits->mma_k = 0;
+    limits->features &= other->features;
+    limits->has_byte_stores &= other->has_byte_stores;
+    limits->has_short_stores &= other->has_short_stores;
 }
 
 ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shared_bytes)
@@ -33,6 +63,7 @@ ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shar
     if (target >= IG_SM_80 && max_shared_bytes > 128 << 10)
         features |= IG_FEATURE_FAST_TF32;
     return (ig_limits){.cores = cores,
+                       .core = ig_family_core(IG_FAMILY_NVIDIA),
                        .panel_n = 1,
                        .panel_k = 8,
                        .max_buffer_bytes = largest,

@@ -14,9 +14,21 @@ enum {
     IG_FEATURE_FAST_TF32 = 32      /* several times the speed of float32 arithmetic */
 };
 
+/* One of a GPU's cores, as the schedules see it. graph/families.h has one for each family. */
+typedef struct ig_core {
+    /* Of 32 bits: those that a thread can have before it spills, and those of the whole core. */
+    uint32_t thread_registers, registers;
+    uint32_t best_subgroup_size; /* for a driver that offers a choice */
+    bool has_shared_memory;      /* of its own; otherwise that is only the hardware cache */
+    /* Multiply-adds and bytes in a cycle, as shares of an H100's, to which the cost models were
+     * fitted. */
+    float scalar_rate, matrix_rate, shared_rate, global_rate;
+} ig_core;
+
 typedef struct ig_limits {
     bool is_cpu;    /* it runs fused groups on the host, and takes no kernel IR */
     uint32_t cores; /* threads, or a GPU's multiprocessors */
+    ig_core core;   /* of a GPU */
 
     /* A matmul's constant right operand is packed in zero-padded panels, as
      * [batch][n / panel_n][k / panel_k][n % panel_n][k % panel_k]. */
@@ -45,6 +57,9 @@ enum { IG_ALIGNMENT = 256 };
 
 /* Lowers a GPU's limits to the least that Vulkan 1.1 promises. */
 void ig_limits_restrict_to_phone(ig_limits *limits);
+/* Gives a GPU the cores of another, and lowers the rest of its limits to that one's. Where both
+ * have subgroups or tensor cores, it keeps its own shapes of them. */
+void ig_limits_hold_to(ig_limits *limits, const ig_limits *other);
 
 /* NVIDIA's instruction sets. Code for one of these runs on every later GPU too, except that
  * sm_90a's is for Hopper alone. */

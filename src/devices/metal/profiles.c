@@ -1,6 +1,7 @@
 #include "devices/metal/profiles.h"
 
 #include "emit/msl.h"
+#include "graph/families.h"
 
 ig_limits ig_metal_limits(ig_metal_profile profile)
 {
@@ -10,6 +11,7 @@ ig_limits ig_metal_limits(ig_metal_profile profile)
     return (ig_limits){
         /* Metal does not report a core count. Apple's GPUs have from 3 to 80. */
         .cores = profile >= IG_METAL_APPLE7 ? 16 : 8,
+        .core = ig_family_core(profile >= IG_METAL_APPLE6 ? IG_FAMILY_APPLE : IG_FAMILY_UNKNOWN),
         .panel_n = 1,
         .panel_k = 8,
         .max_buffer_bytes = largest,

@@ -170,6 +170,7 @@ static void add_if_usable(device_query q, cl_platform_id platform, ig_cl_invento
                                        .limits = limits_of(q, features)};
     ig_rank_device(&properties, kind_of(q));
     append_text(q, CL_DEVICE_NAME, properties.name, sizeof properties.name);
+    ig_recognize_family(&properties, (uint32_t)query_integer(q, CL_DEVICE_VENDOR_ID), 0);
     succeeds(q, q.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof properties.driver - 1,
                                       properties.driver, NULL));
     append_text(q, CL_DRIVER_VERSION, properties.driver, sizeof properties.driver);

@@ -31,6 +31,7 @@ typedef struct vk_layout {
 typedef struct vk_kernel {
     VkPipeline pipeline;
     const vk_layout *layout;
+    ig_kernel_statistics statistics;
     /* For vk_check_loops, on drivers that need it. */
     kir_inst *insts;
     uint32_t inst_count, threads;
@@ -133,6 +134,12 @@ ingot_status vk_write(ig_device *, ig_span to, const void *from, ingot_error *);
 ingot_status vk_read(ig_device *, ig_span from, void *to, ingot_error *);
 void vk_finish_transfers(vk_device *);
 void vk_destroy_staging(vk_device *);
+
+/* ---- statistics.c ---- */
+
+/* For a pipeline that was asked to keep them. */
+void vk_read_statistics(vk_device *, vk_kernel *);
+ig_kernel_statistics vk_kernel_statistics(const ig_kernel *);
 
 /* ---- pipelines.c ---- */
 

@@ -3,8 +3,6 @@
 #include "base/checked.h"
 #include "devices/vulkan/quirks.h"
 
-enum { PREFERRED_SUBGROUP_SIZE = 32 }; /* in threads: an NVIDIA warp */
-
 static void set_size_limits(ig_limits *limits, const vk_report *r)
 {
     const VkPhysicalDeviceLimits *own = &r->core.properties.limits;
@@ -39,8 +37,8 @@ static void choose_subgroup_size(vk_profile *profile, const vk_report *r)
         (!can_require && sizes->minSubgroupSize != sizes->maxSubgroupSize))
         return;
     ig_limits *limits = &profile->properties.limits;
-    limits->subgroup_size =
-        (uint32_t)ig_clamp(PREFERRED_SUBGROUP_SIZE, sizes->minSubgroupSize, sizes->maxSubgroupSize);
+    limits->subgroup_size = (uint32_t)ig_clamp(limits->core.best_subgroup_size,
+                                               sizes->minSubgroupSize, sizes->maxSubgroupSize);
     profile->can_require_subgroup_size = can_require;
     if (can_require)
         limits->max_invocations =

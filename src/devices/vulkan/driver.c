@@ -28,6 +28,7 @@ static const ig_device_ops ops = {
     .read = vk_read,
     .compile = vk_compile,
     .kernel_destroy = vk_kernel_destroy,
+    .kernel_statistics = vk_kernel_statistics,
     .record = vk_record,
     .commands_destroy = vk_commands_destroy,
     .submit = vk_submit,

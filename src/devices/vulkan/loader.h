@@ -22,6 +22,7 @@
     X(AllocateMemory) X(FreeMemory) X(MapMemory) \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline) \
     X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
+    X(GetPipelineExecutableStatisticsKHR) \
     X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) \
     X(CreatePipelineLayout) X(DestroyPipelineLayout) \
     X(CreateDescriptorPool) X(DestroyDescriptorPool) \

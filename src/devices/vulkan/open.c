@@ -22,6 +22,7 @@ static void fill_request(const vk_profile *profile, feature_request *request)
         [IG_VK_SUBGROUP_SIZE] = limits->subgroup_size != 0,
         [IG_VK_MEMORY_MODEL] = limits->mma_m != 0,
         [IG_VK_MATRIX] = limits->mma_m != 0,
+        [IG_VK_STATISTICS] = profile->has_statistics,
     };
     /* No robust buffer access: kernels stay inside their bindings, and it would slow each load. */
     request->features = (vk_features){
@@ -33,6 +34,7 @@ static void fill_request(const vk_profile *profile, feature_request *request)
         .memory_model.vulkanMemoryModel = VK_TRUE,
         .memory_model.vulkanMemoryModelDeviceScope = VK_TRUE,
         .matrix.cooperativeMatrix = VK_TRUE,
+        .statistics.pipelineExecutableInfo = VK_TRUE,
     };
     vk_chain_features(&request->features, uses);
     request->list = (ingot_vulkan_features){.extensions = request->names,

@@ -163,7 +163,7 @@ static void save_cache(vk_device *d, ig_key key, VkPipelineCache cache)
 }
 
 static ingot_status compile_module(vk_device *d, const translation *t,
-                                   VkComputePipelineCreateInfo info, VkPipeline *pipeline,
+                                   VkComputePipelineCreateInfo info, vk_kernel *kernel,
                                    ingot_error *error)
 {
     IG_TRY(VK_CREATE(d, ShaderModule, &t->module, &info.stage.module, "accept a kernel", error));
@@ -171,7 +171,14 @@ static ingot_status compile_module(vk_device *d, const translation *t,
     ig_key key = ig_key_join(d->profile.compiler, code);
     bool is_hit;
     VkPipelineCache cache = open_cache(d, key, &is_hit);
-    VkResult result = d->vk.CreateComputePipelines(d->handle, cache, 1, &info, NULL, pipeline);
+    if (d->profile.has_statistics)
+        info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+    uint64_t start = ig_thread_time_ns();
+    VkResult result =
+        d->vk.CreateComputePipelines(d->handle, cache, 1, &info, NULL, &kernel->pipeline);
+    kernel->statistics.compile_ns = ig_thread_time_ns() - start;
+    if (d->profile.has_statistics && result == VK_SUCCESS)
+        vk_read_statistics(d, kernel);
     ig_cache_count(d->cache, is_hit);
     if (cache && !is_hit && result == VK_SUCCESS && !t->code->is_transient)
         save_cache(d, key, cache);
@@ -205,7 +212,7 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
     translation t = {.device = d, .code = code, .module = {VK_TYPE(SHADER_MODULE_CREATE_INFO)}};
     status = ig_protect(&t.arena, translate, &t, error);
     if (status == INGOT_OK)
-        status = compile_module(d, &t, info, &kernel->pipeline, error);
+        status = compile_module(d, &t, info, kernel, error);
     ig_arena_free(&t.arena);
     return status;
 }

@@ -88,6 +88,10 @@ static void describe(vk_profile *profile, const vk_report *r)
         IG_KEY(names.low, names.high, core->vendorID, core->deviceID, core->driverVersion);
     properties->limits.cores = reported_cores(r);
     ig_rank_device(properties, kind_of(core->deviceType));
+    ig_recognize_family(properties, core->vendorID, r->subgroup_size.minSubgroupSize);
+    /* NVIDIA's own driver has the extension too, but does not count spills. */
+    profile->has_statistics = r->features.statistics.pipelineExecutableInfo && properties->is_gpu &&
+                              r->driver.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY;
     profile->nanoseconds_per_tick = core->limits.timestampPeriod;
     profile->shares_host_memory = core->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
 }
@@ -164,6 +168,6 @@ void vk_restrict_to_phone(vk_profile *profile)
 {
     ig_limits_restrict_to_phone(&profile->properties.limits);
     profile->spirv = (ig_spirv_target){0};
-    profile->can_require_subgroup_size = false;
+    profile->can_require_subgroup_size = profile->has_statistics = false;
     profile->shares_host_memory = false;
 }

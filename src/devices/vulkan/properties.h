@@ -19,6 +19,7 @@ typedef struct vk_profile {
     uint32_t max_loop_iterations; /* for one thread, over all its loops; 0 for no limit */
     bool shares_host_memory;
     bool can_require_subgroup_size; /* otherwise it has only one */
+    bool has_statistics;            /* of each pipeline, with its spills */
 } vk_profile;
 
 /* The devices that have Vulkan 1.1 and a compute queue; it fails if there is none. */

@@ -10,6 +10,7 @@ const char *const vk_extension_names[IG_VK_EXTENSION_COUNT] = {
     [IG_VK_SUBGROUP_SIZE] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
     [IG_VK_MEMORY_MODEL] = VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME,
     [IG_VK_MATRIX] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
+    [IG_VK_STATISTICS] = VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME,
     [IG_VK_DRIVER_PROPERTIES] = VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME,
     [IG_VK_NVIDIA_CORES] = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
     [IG_VK_AMD_CORES] = VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME,
@@ -40,6 +41,7 @@ void vk_chain_features(vk_features *f, const bool has[IG_VK_EXTENSION_COUNT])
     CHAIN_IF(has[IG_VK_SUBGROUP_SIZE], f, subgroup_size, SUBGROUP_SIZE_CONTROL_FEATURES);
     CHAIN_IF(has[IG_VK_MEMORY_MODEL], f, memory_model, VULKAN_MEMORY_MODEL_FEATURES);
     CHAIN_IF(has[IG_VK_MATRIX], f, matrix, COOPERATIVE_MATRIX_FEATURES_KHR);
+    CHAIN_IF(has[IG_VK_STATISTICS], f, statistics, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 }
 
 static ingot_status find_extensions(const vk_api *vk, VkPhysicalDevice physical,
@@ -125,6 +127,9 @@ void vk_keep_enabled_features(vk_report *r, const VkDeviceCreateInfo *info)
                     SUBGROUP_SIZE_CONTROL_FEATURES, 3, computeFullSubgroups);
     f->matrix.cooperativeMatrix &= IS_ENABLED(info, CooperativeMatrixFeaturesKHR,
                                               COOPERATIVE_MATRIX_FEATURES_KHR, cooperativeMatrix);
+    f->statistics.pipelineExecutableInfo &=
+        IS_ENABLED(info, PipelineExecutablePropertiesFeaturesKHR,
+                   PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR, pipelineExecutableInfo);
 
     bool has_float_controls =
         find_in_chain(info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);

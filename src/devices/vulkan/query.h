@@ -12,6 +12,7 @@ typedef enum vk_extension {
     IG_VK_SUBGROUP_SIZE,
     IG_VK_MEMORY_MODEL,
     IG_VK_MATRIX,
+    IG_VK_STATISTICS,
     IG_VK_DRIVER_PROPERTIES,
     IG_VK_NVIDIA_CORES,
     IG_VK_AMD_CORES,
@@ -29,6 +30,7 @@ typedef struct vk_features {
     VkPhysicalDeviceSubgroupSizeControlFeatures subgroup_size;
     VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+    VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
 } vk_features;
 
 /* What the driver says of a device. The parts that it lacks the extension for stay zero. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "devices/metal/profiles.h"
+#include "graph/families.h"
 #include "runtime/checks.h"
 
 static ig_limits phone_limits(void)
@@ -29,6 +30,7 @@ static ig_limits h100_limits(void)
 {
     const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
     return (ig_limits){.cores = 132,
+                       .core = ig_family_core(IG_FAMILY_NVIDIA),
                        .panel_n = 1,
                        .panel_k = 8,
                        .max_buffer_bytes = largest,

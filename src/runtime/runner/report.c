@@ -48,6 +48,18 @@ static ingot_kernel_info describe(ig_arena *arena, const ig_model *model,
                                .flops = ig_group_flops(group)};
 }
 
+static void add_statistics(const ig_device *device, const ig_kernel *kernel,
+                           ingot_kernel_info *info)
+{
+    if (!kernel || !device->ops->kernel_statistics)
+        return;
+    ig_kernel_statistics statistics = device->ops->kernel_statistics(kernel);
+    info->has_spill_count = statistics.has_spill_count;
+    info->spills = statistics.spills;
+    info->instructions = statistics.instructions;
+    info->compile_milliseconds = (double)statistics.compile_ns / 1e6;
+}
+
 static void count_memory(ig_arena *arena, const ingot_runner *runner, ingot_plan_info *info)
 {
     ig_table seen = {0};
@@ -91,6 +103,7 @@ static void write_report(void *context)
             const ig_dispatch *dispatch = &segment->dispatches[i];
             ingot_kernel_info *info = &report->kernels[first + i];
             *info = describe(arena, runner->program->model->model, dispatch);
+            add_statistics(runner->program->device->device, dispatch->step.kernel, info);
             find_sources(arena, dispatch->step.group, first + i, writers, info);
             info->microseconds =
                 runner->is_timed ? ((const double *)runner->times.data)[first + i] : 0;
