@@ -93,20 +93,25 @@ static const struct {
 static double estimate(const ig_gen *gen, const schedule *s)
 {
     const double half_bytes = 2;
+    const ig_core *own = &gen->limits->core;
     double groups =
         (double)(gen->nominal[IG_VAR_BATCH] * ig_ceil_div(gen->nominal[IG_VAR_M], s->rows));
     double per_core = ceil(groups / gen->limits->cores), head = s->heads.k.k + s->heads.v.outer;
     double blocks = (double)ig_ceil_div(gen->nominal[IG_VAR_KEY], s->keys) + 1;
     double by_memory =
         floor((double)gen->limits->max_shared_bytes / (IG_VECTOR_BYTES * s->shared_size));
-    double by_registers = floor((double)IG_CORE_REGISTERS / (s->threads * count_registers(s)));
+    double by_registers =
+        fmax(floor((double)own->registers / (s->threads * count_registers(s))), 1);
     double resident = fmin(fmin(per_core, by_memory), by_registers);
     /* Keys and values are loaded, stored, and then read by each subgroup along M. */
     double bytes = s->keys * (half_bytes * head * (s->owners_m + 2) +
                               s->rows * (core.score_bytes + half_bytes * s->owners_n));
-    double latency = core.block_latency + core.score_latency * s->keys / s->thread_group +
-                     head * s->keys * s->row_atoms / s->owners_n / core.mma_rate;
-    return blocks * (per_core * bytes / core.shared_rate + ceil(per_core / resident) * latency);
+    double latency =
+        core.block_latency + core.score_latency * s->keys / s->thread_group +
+        head * s->keys * s->row_atoms / s->owners_n / (core.mma_rate * own->matrix_rate);
+    double block = per_core * bytes / (core.shared_rate * own->shared_rate) +
+                   ceil(per_core / resident) * latency;
+    return blocks * block * ig_spill_factor(gen, count_registers(s), s->threads);
 }
 
 static int code_size(const schedule *s)

@@ -12,6 +12,7 @@ enum {
     MAX_THREAD_GROUP = 32,
     MAX_KEYS = 8,
     MIN_THREADS = 64,
+    SPARE_REGISTERS = 24,  /* for addresses and the softmax */
     MAX_KEY_THREADS = 4096 /* keys times threads, to bound a workgroup's registers */
 };
 
@@ -65,7 +66,9 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
                            fmax(s.threads / core.issue_width, 2);
             double cycles = ceil(groups / limits->cores) * issue +
                             core.iteration_latency * iterations + core.merge_latency * slots;
-            ig_offer_schedule(choice, &s, cycles, 4 * s.keys + slots);
+            int registers = 2 * ELEMENTS * (s.keys + 1) + SPARE_REGISTERS;
+            ig_offer_schedule(choice, &s, cycles * ig_spill_factor(gen, registers, s.threads),
+                              4 * s.keys + slots);
         }
     }
 }

@@ -49,9 +49,27 @@ static ig_thread_group find_thread_group(const schedule *s)
     return (ig_thread_group){1, s->threads / s->rows};
 }
 
+/* A thread holds its results throughout, and the values while it finds the scores, unless registers
+ * are few. */
+static int count_registers(const ig_gen *gen, const schedule *s)
+{
+    enum { SPARE_REGISTERS = 32 }; /* for addresses and the softmax */
+    int thread_group = find_thread_group(s).count, values = 4 * ig_operand_share(&s->v, s->threads);
+    int scores = ig_tiling_registers(&s->scores) +
+                 4 * (ig_operand_share(&s->q, s->threads) + ig_operand_share(&s->k, s->threads));
+    int64_t most = ig_max(scores + (ig_has_few_registers(gen) ? 0 : values),
+                          ig_max(s->keys / thread_group + values, ig_tiling_registers(&s->output)));
+    return s->columns / thread_group + (int)most + SPARE_REGISTERS;
+}
+
+/* With no size to keep to, Intel's compiler narrows the subgroups until their registers suffice. */
 static uint32_t choose_subgroup(const ig_gen *gen, const schedule *s)
 {
-    return gen->limits->subgroup_size <= (uint32_t)s->threads ? gen->limits->subgroup_size : 0;
+    const ig_limits *limits = gen->limits;
+    bool spills =
+        ig_has_few_registers(gen) && count_registers(gen, s) > (int)limits->core.thread_registers;
+    bool is_free = spills && !s->q.atom.is_matrix;
+    return limits->subgroup_size <= (uint32_t)s->threads && !is_free ? limits->subgroup_size : 0;
 }
 
 /* Fills in the tiles for the schedule's sizes. False if the device cannot hold them. */
@@ -108,18 +126,21 @@ static double estimate(const ig_gen *gen, const schedule *s)
     double scores = (double)s->rows * s->keys,
            resident = fmin(per_core, floor((double)gen->limits->max_shared_bytes /
                                            (IG_VECTOR_BYTES * s->shared_size)));
-    double math = scores * ((padded_k + s->columns) /
-                                (s->q.atom.is_matrix ? core.matrix_rate : core.scalar_rate) +
-                            core.softmax_cost);
+    const ig_core *own = &gen->limits->core;
+    double rate = s->q.atom.is_matrix ? core.matrix_rate * own->matrix_rate
+                                      : core.scalar_rate * own->scalar_rate;
+    double math = scores * ((padded_k + s->columns) / rate + core.softmax_cost / own->scalar_rate);
     double bytes = (s->rows * padded_k + s->keys * (padded_k + s->columns)) * IG_VECTOR_BYTES /
                    s->q.atom.vector_width;
     double staging =
         (scores * s->scores.owners_k + (double)s->rows * s->columns * s->output.owners_k) /
-        core.staging_rate;
+        (core.staging_rate * own->shared_rate);
     double busy = fmin(1, resident * s->threads /
                               (s->q.atom.is_matrix ? core.matrix_threads : core.scalar_threads));
-    return blocks * (per_core * (math / busy + bytes / core.load_rate + staging) +
-                     ceil(per_core / resident) * (core.block_latency + core.step_latency * steps));
+    double block =
+        per_core * (math / busy + bytes / (core.load_rate * own->global_rate) + staging) +
+        ceil(per_core / resident) * (core.block_latency + core.step_latency * steps);
+    return blocks * block * ig_spill_factor(gen, count_registers(gen, s), s->threads);
 }
 
 static void try_rows(const ig_gen *gen, ig_choice *choice, schedule s, int tile_k)
@@ -178,7 +199,8 @@ static void find_scores(const row_state *r, kir_val *scores)
         kir_val key = kir_add(b, r->firsts[IG_VAR_KEY], vector_start(r, i, elements));
         points[i] = ig_point_within(r->query, IG_VAR_KEY, elements, key,
                                     ig_gen_in_range(gen, IG_VAR_KEY, key, r->s->keys));
-        ig_point_preload(points[i], gen->group->score);
+        if (!ig_has_few_registers(gen))
+            ig_point_preload(points[i], gen->group->score);
     }
     ig_tile_matmul matmul = ig_tile_matmul_start(gen, &r->s->scores, r->array, r->s->q, r->s->k);
     ig_tile_matmul_add_all(&matmul, r->firsts, 1);
@@ -215,9 +237,12 @@ static void attend_to_block(const row_state *r)
     kir_builder *b = gen->b;
     const schedule *s = r->s;
     kir_val values[MAX_VALUE_SHARE], weights[MAX_KEY_VECTORS * IG_MAX_VECTOR_WIDTH] = {{0}};
-    ig_operand_fetch(gen, &s->v, r->firsts, values);
+    if (!ig_has_few_registers(gen))
+        ig_operand_fetch(gen, &s->v, r->firsts, values);
     find_scores(r, weights);
     kir_val factor = update_softmax(r, weights);
+    if (ig_has_few_registers(gen))
+        ig_operand_fetch(gen, &s->v, r->firsts, values);
 
     kir_barrier(b);
     for (int i = 0; i < r->key_vectors; i++)

@@ -35,6 +35,17 @@ void ig_offer_schedule(ig_choice *choice, const void *schedule, double cycles, i
     choice->count++;
 }
 
+double ig_spill_factor(const ig_gen *gen, int registers, int threads)
+{
+    enum { FITTED_REGISTERS = 255, LEAST_DOUBLINGS = 20, MOST_DOUBLINGS = 900 };
+    const ig_core *core = &gen->limits->core;
+    /* The cost models were fitted to times that include the spills of such a core. */
+    if (core->thread_registers >= FITTED_REGISTERS)
+        return 1;
+    int64_t excess = registers - ig_min(core->thread_registers, core->registers / threads);
+    return excess > 0 ? ldexp(1, (int)ig_min(LEAST_DOUBLINGS + excess / 4, MOST_DOUBLINGS)) : 1;
+}
+
 static int compare_offers(const void *a, const void *b)
 {
     const offer *first = a, *second = b;
@@ -45,7 +56,8 @@ static int compare_offers(const void *a, const void *b)
 
 void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *schedule, size_t size)
 {
-    key = ig_key_join(IG_KEY(key.low, key.high, (uintptr_t)list, gen->schedule_rank),
+    key = ig_key_join(IG_KEY(key.low, key.high, (uintptr_t)list, gen->schedule_rank,
+                             gen->limits->core.thread_registers),
                       ig_key_of(gen->nominal, sizeof gen->nominal));
     for (int i = 0; i < gen->group->padded_var_count; i++) {
         ig_padded_var padded = gen->group->padded_vars[i];

@@ -45,6 +45,14 @@ typedef void ig_schedule_lister(const ig_gen *gen, ig_choice *choice, const void
 
 /* `code_size` counts the vector accesses that the kernel would spell out. */
 void ig_offer_schedule(ig_choice *choice, const void *schedule, double cycles, int code_size);
+/* What to multiply a schedule's cycles by if its threads need about this many registers. It is 1 if
+ * they fit. Otherwise the schedule ranks after those that do, and by how much it would spill. */
+double ig_spill_factor(const ig_gen *gen, int registers, int threads);
+/* Where registers are this few, a kernel loads each value late instead of early. */
+static inline bool ig_has_few_registers(const ig_gen *gen)
+{
+    return gen->limits->core.thread_registers <= 128;
+}
 /* Replaces `schedule` by the one of rank `schedule_rank` among those offered, and raises if there
  * is none. The choice is memoised, so `key` must cover all that it depends on besides the nominal
  * extents. */

@@ -50,7 +50,8 @@ static void generate(void *context)
     ig_gen_find_batch_radix(gen);
     gen->stores_halves = stores_only_halves(gen->group);
     bool takes_blocks = gen->group->kind == IG_GROUP_MATMUL &&
-                        (job->no_shared_tiles || ig_block_is_set(gen->group->block));
+                        (job->no_shared_tiles || !gen->limits->core.has_shared_memory ||
+                         ig_block_is_set(gen->group->block));
     (takes_blocks ? ig_gen_blocks : generators[gen->group->kind])(gen);
 }
 

@@ -133,7 +133,10 @@ void ig_gen_matmul(ig_gen *gen)
     e.matmul = &matmul;
     e.firsts = firsts;
     int points = (int)ig_ceil_div(e.count, ig_tiling_threads(t));
-    if (s.subtiles == 1 && points <= (gen->limits->compiles_slowly ? 1 : MAX_EARLY_POINTS) &&
+    int early_points = ig_has_few_registers(gen)      ? 0
+                       : gen->limits->compiles_slowly ? 1
+                                                      : MAX_EARLY_POINTS;
+    if (s.subtiles == 1 && points <= early_points &&
         points * e.width * gen->group->expr_count <= MAX_EARLY_EXPRS)
         multiply_with_early_loads(&e, points, s.pipeline_stages);
     else

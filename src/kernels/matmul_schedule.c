@@ -20,16 +20,13 @@ static int count_registers(const ig_matmul_schedule *s)
 {
     const ig_tiling *t = &s->tiling;
     int threads = ig_tiling_threads(t);
-    int accumulators = ig_tiling_m(t) * ig_tiling_n(t) * t->owners_k / threads;
-    int operands =
-        (t->atoms_m + 1) * t->atom.m * t->atom.k * 4 / t->atom.vector_width / t->atom.threads;
-    return accumulators + operands +
+    return ig_tiling_registers(t) +
            s->pipeline_stages * 4 *
                (ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads));
 }
 
 /* One core, in cycles and bytes. These were fitted to the times of a few thousand schedules on an
- * H100; only their proportions matter. */
+ * H100; only their proportions matter. A device's ig_core scales the four rates. */
 static const struct {
     double matrix_rate, scalar_rate; /* multiply-adds in a cycle */
     double shared_rate, global_rate; /* bytes in a cycle */
@@ -63,7 +60,7 @@ static const struct {
 /* The workgroups that share a core at once. */
 static double count_resident(const ig_gen *gen, const ig_matmul_schedule *s)
 {
-    int by_registers = IG_CORE_REGISTERS /
+    int by_registers = (int)gen->limits->core.registers /
                        (ig_tiling_threads(&s->tiling) * (count_registers(s) + SPARE_REGISTERS));
     int by_memory = (int)gen->limits->max_shared_bytes / (IG_VECTOR_BYTES * s->shared_size);
     return (double)ig_max(ig_min(by_registers, by_memory), 1);
@@ -86,8 +83,11 @@ static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
     /* Threads that read one vector of shared memory together pay for it once. */
     double line = (double)t->k * IG_VECTOR_BYTES / t->atom.vector_width, staged = (m + n) * line;
     double read = (m * t->owners_n + n * t->owners_m) * line / (t->atom.is_matrix ? 1 : 4);
-    double math = multiply_adds / (t->atom.is_matrix ? core.matrix_rate : core.scalar_rate);
-    double step = (math + (staged + read) / core.shared_rate) / busy + staged / core.global_rate;
+    const ig_core *own = &gen->limits->core;
+    double math = multiply_adds / (t->atom.is_matrix ? core.matrix_rate * own->matrix_rate
+                                                     : core.scalar_rate * own->scalar_rate);
+    double step = (math + (staged + read) / (core.shared_rate * own->shared_rate)) / busy +
+                  staged / (core.global_rate * own->global_rate);
     double epilogue = m * n * (core.result_cost + t->owners_k * core.staging_cost) / busy;
 
     double loads = ig_operand_share(&s->a, threads) + ig_operand_share(&s->b, threads);
@@ -99,8 +99,9 @@ static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
         fmin(core.load_instructions * loads +
                  multiply_adds / threads / (t->atom.is_matrix ? core.mma_multiply_adds : 1),
              core.max_instructions);
-    return per_core * (steps * step + epilogue) + ceil(per_core / resident) * latency +
-           instructions * core.instruction_fetch;
+    double cycles = per_core * (steps * step + epilogue) + ceil(per_core / resident) * latency +
+                    instructions * core.instruction_fetch;
+    return cycles * ig_spill_factor(gen, count_registers(s) + SPARE_REGISTERS, threads);
 }
 
 /* Fills in what follows from the tiling. False if the device cannot hold it. */

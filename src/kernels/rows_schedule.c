@@ -100,11 +100,21 @@ static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
         s->thread_group *= 2;
 }
 
+/* The vectors of a row that a thread has room for, beside what it computes from them. */
+static int64_t room_for_vectors(const ig_gen *gen, const ig_rows_schedule *s)
+{
+    if (!ig_has_few_registers(gen) || s->vector_var != IG_VAR_K)
+        return IG_MAX_KEPT_VECTORS;
+    return ig_max(gen->limits->core.thread_registers / 4 / (uint32_t)(s->width * s->rows), 1);
+}
+
 /* Whether a row that is read several times, as a norm's is, is better off with twice the
  * threads. */
 static bool wants_more_threads(const ig_gen *gen, const ig_rows_schedule *s)
 {
     int64_t vectors = count_vectors(gen, s), elements = vectors * s->width;
+    if (vectors > room_for_vectors(gen, s))
+        return true;
     if (gen->nominal[IG_VAR_M] < gen->limits->cores)
         return vectors > IG_LOOP_VECTORS;
     /* A large thread group waits long at its barriers, so its threads would rather hold twice as
@@ -204,6 +214,7 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
     int64_t affordable = ig_max(MAX_UNROLLED_EXPRS / (gen->limits->compiles_slowly ? 16 : 1) /
                                     (gen->group->expr_count * s.width),
                                 1);
+    affordable = ig_min(affordable, room_for_vectors(gen, &s));
     s.loops = each > ig_min(max_kept_vectors(gen, &s), affordable);
     s.vectors = (int)(s.loops ? ig_min(choose_unroll(gen, &s), affordable) : each);
     return s;

@@ -26,7 +26,7 @@ typedef struct ig_tiling {
 
 enum {
     IG_MAX_MMA_ATOMS = 4,       /* along either side, for one owner */
-    IG_CORE_REGISTERS = 1 << 16 /* which no API reports; most desktop GPUs have this many */
+    IG_CORE_REGISTERS = 1 << 16 /* NVIDIA's; no schedule asks for more */
 };
 
 static inline int ig_tiling_m(const ig_tiling *t)
@@ -48,6 +48,8 @@ static inline int ig_tiling_threads(const ig_tiling *t)
  * atom. */
 ig_mma_atom ig_choose_mma_atom(const ig_gen *gen);
 kir_config ig_tiling_config(const ig_tiling *t);
+/* Those that a thread needs for its accumulators, and for the atoms that it is multiplying. */
+int ig_tiling_registers(const ig_tiling *t);
 
 /* ---- Operands (operand.c) ---- */
 

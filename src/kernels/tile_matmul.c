@@ -37,6 +37,13 @@ kir_config ig_tiling_config(const ig_tiling *t)
     return config;
 }
 
+int ig_tiling_registers(const ig_tiling *t)
+{
+    int accumulators = t->atoms_m * t->atoms_n * t->atom.m * t->atom.n / t->atom.threads;
+    return accumulators +
+           (t->atoms_m + 1) * t->atom.m * t->atom.k * 4 / t->atom.vector_width / t->atom.threads;
+}
+
 /* The shorter side varies fastest, so that the workgroups running together share the most. */
 void ig_gen_matmul_grid(ig_gen *gen, int tile_m, int tile_n, kir_val *firsts)
 {
@@ -212,7 +219,7 @@ void ig_tile_matmul_add_tiles(const ig_tile_matmul *p)
     int steps = t->k / t->atom.k / t->owners_k;
     void (*multiply)(const ig_tile_matmul *, side, side, kir_val) =
         t->atom.is_matrix ? multiply_matrices : multiply_quads;
-    if (p->gen->limits->compiles_slowly ||
+    if (p->gen->limits->compiles_slowly || ig_has_few_registers(p->gen) ||
         (!t->atom.is_matrix && steps * t->atoms_m * t->atoms_n > MAX_UNROLLED_QUADS)) {
         KIR_FOR (b, step, kir_word(b, 0), kir_word(b, (uint32_t)steps), kir_word(b, 1))
             multiply(p, left, right, step);
