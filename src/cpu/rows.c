@@ -105,7 +105,7 @@ static int order_axes(const ig_space *space, const int64_t *strides, int *order)
     return count;
 }
 
-static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t wanted_rows)
+static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int passes, int64_t wanted_rows)
 {
     const ig_space *space = plan->space;
     int64_t strides[IG_SPACE_AXES], *blocks = plan->blocks, rows = 1;
@@ -119,6 +119,9 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int64_t want
         rows *= blocks[order[i]];
     }
     plan->rows_are_adjacent = rows > 1;
+    if (plan->rows_are_adjacent && passes == 1) /* nothing is read twice, so long runs are best */
+        wanted_rows = ig_max(
+            wanted_rows, ig_min(space->axes[order[0]].extent / routine->threads, MAX_TOTALS / 4));
     routine->task_count = plan->rows_per_task = 1;
     for (int i = 0; i < count; i++) {
         int axis = order[i];
@@ -309,7 +312,7 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     if (passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE)
         p.sources[last].stencil = ig_stencil_match(routine, plan->space, &group->exprs[last]);
     bool has_totals = reductions > 0 && !p.sources[last].stencil;
-    choose_blocks(routine, plan, rows_for_a_task(routine, passes, has_totals));
+    choose_blocks(routine, plan, passes, rows_for_a_task(routine, passes, has_totals));
 
     plan->reductions = IG_NEW(routine->arena, reduction, reductions);
     for (int i = 0; i < group->expr_count && has_totals; i++) {

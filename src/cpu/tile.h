@@ -3,6 +3,8 @@
 #ifndef IG_CPU_TILE_H
 #define IG_CPU_TILE_H
 
+#include <string.h>
+
 #include "cpu/isa/isa.h"
 
 /* A cell is one element of a tile. This gives its type. A bool is as wide as a float, so that their
@@ -18,6 +20,28 @@ static inline ig_tile ig_tile_at(ig_tile tile, int64_t line, int64_t lane)
     return tile;
 }
 
+static inline int64_t ig_int64_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    int64_t x;
+    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
+    return x;
+}
+
+static inline bool ig_bool_at(ig_tile tile, int64_t line, int64_t lane)
+{
+    uint32_t x;
+    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
+    return x != 0;
+}
+
+static inline void ig_move_element(char *to, const char *from, ptrdiff_t size)
+{
+    if (size == 4) /* the usual size, without a call */
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, (size_t)size);
+}
+
 /* With its lines as lanes, and its lanes as lines. */
 static inline ig_tile ig_tile_transposed(ig_tile tile)
 {
@@ -27,6 +51,18 @@ static inline ig_tile ig_tile_transposed(ig_tile tile)
 /* The types are as stored, and both floats or neither. Narrowing rounds or wraps. */
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area);
+
+/* Where `holds` is true, the element at a linear address plus both offsets; elsewhere zero. */
+typedef struct ig_gather {
+    const char *tensor;
+    ingot_type type;
+    int64_t first, per_line, per_lane; /* in elements */
+    ig_tile offsets[2], holds;         /* of int64, and of bools */
+} ig_gather;
+
+/* The lanes of `to` are adjacent (tile_gather.c). */
+void ig_tile_gather(const ig_isa *isa, ig_gather gather, ig_tile to, ingot_type to_type,
+                    ig_area area);
 
 typedef struct ig_tile_op {
     ig_op op;

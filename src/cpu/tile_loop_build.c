@@ -129,12 +129,19 @@ static int emit_atom(ig_tile_loop_builder *b, const ig_atom *atom)
     return value;
 }
 
-/* Puts what it can of `index` in `linear`, and returns the value of the rest, or IG_NONE. */
-static int split_index(ig_tile_loop_builder *b, const ig_index *index, ig_linear *linear)
+static int emit_sum(ig_tile_loop_builder *b, int x, int y)
 {
-    int rest = IG_NONE;
+    return x == IG_NONE ? y : y == IG_NONE ? x : emit_binary(b, IG_OP_ADD, x, y);
+}
+
+/* Puts what it can of `index` in `linear`. The rest is the sum of two values, each of which may be
+ * IG_NONE: the terms that run along the same axes as the last one, and the others. */
+static void split_index_in_three(ig_tile_loop_builder *b, const ig_index *index, ig_linear *linear,
+                                 int rest[2])
+{
+    rest[0] = rest[1] = IG_NONE;
     *linear = (ig_linear){.offset = index->offset};
-    for (int i = 0; i < index->count; i++) {
+    for (int i = index->count - 1; i >= 0; i--) {
         const ig_term *term = &index->terms[i];
         ig_linear simple;
         if (ig_space_atom(b->space, term->atom, &simple)) {
@@ -144,9 +151,18 @@ static int split_index(ig_tile_loop_builder *b, const ig_index *index, ig_linear
         int value = emit_atom(b, term->atom);
         if (term->scale != 1)
             value = emit_binary(b, IG_OP_MUL, value, emit_int64(b, term->scale));
-        rest = rest == IG_NONE ? value : emit_binary(b, IG_OP_ADD, rest, value);
+        bool differs =
+            rest[0] != IG_NONE && b->code.items[rest[0]].axes != b->code.items[value].axes;
+        rest[differs] = emit_sum(b, rest[differs], value);
     }
-    return rest;
+}
+
+/* The same, but it returns the whole rest. */
+static int split_index(ig_tile_loop_builder *b, const ig_index *index, ig_linear *linear)
+{
+    int rest[2];
+    split_index_in_three(b, index, linear, rest);
+    return emit_sum(b, rest[0], rest[1]);
 }
 
 /* `type` is int32 or int64. */
@@ -193,18 +209,19 @@ static int emit_inside(ig_tile_loop_builder *b, const ig_expr *expr)
 static int emit_load(ig_tile_loop_builder *b, const ig_expr *expr)
 {
     ig_linear address;
-    int offset = split_index(b, expr->index, &address);
+    int offsets[2];
+    split_index_in_three(b, expr->index, &address, offsets);
     ig_instruction load = {.code = IG_CODE_LOAD,
                            .type = expr->type,
                            .access = access_tensor(b, expr->tensor, &address)};
-    if (offset == IG_NONE && split_guards(b, expr, &load) == IG_NONE)
+    if (offsets[0] == IG_NONE && split_guards(b, expr, &load) == IG_NONE)
         return emit(b, load);
-    if (offset == IG_NONE)
-        offset = emit_int64(b, 0);
+    for (int i = 0; i < 2; i++)
+        offsets[i] = offsets[i] == IG_NONE ? emit_int64(b, 0) : offsets[i];
     return emit(b, (ig_instruction){.code = IG_CODE_GATHER,
                                     .type = expr->type,
-                                    .arg_count = 2,
-                                    .args = {offset, emit_inside(b, expr)},
+                                    .arg_count = 3,
+                                    .args = {offsets[0], emit_inside(b, expr), offsets[1]},
                                     .access = load.access});
 }
 
@@ -214,7 +231,8 @@ static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
         int largest = emit_literal(b, INGOT_UINT64, (ig_scalar){.integer = INT64_MAX});
         index = emit_binary(b, IG_OP_MIN, index, largest);
     }
-    index = emit_map(b, IG_OP_CAST, INGOT_INT64, (const int[3]){index});
+    if (b->code.items[index].type != INGOT_INT32)
+        index = emit_map(b, IG_OP_CAST, INGOT_INT64, (const int[3]){index});
     return emit(b, (ig_instruction){.code = IG_CODE_CHECK,
                                     .type = INGOT_INT64,
                                     .arg_count = 2,
@@ -226,6 +244,21 @@ static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
 }
 
 /* ---- Operations that share a pass ---- */
+
+/* If the expression is WHERE(x < 0, x * slope, x) in float32, the slope; else IG_NONE. */
+static int slope_of_leak(const ig_expr *exprs, const ig_expr *expr)
+{
+    if (expr->kind != IG_EXPR_MAP || expr->op != IG_OP_WHERE || expr->type != INGOT_FLOAT32)
+        return IG_NONE;
+    const int x = expr->args[2];
+    const ig_expr *test = &exprs[expr->args[0]], *product = &exprs[expr->args[1]];
+    const ig_expr *zero = &exprs[test->args[1]];
+    bool is_leak = test->kind == IG_EXPR_MAP && test->op == IG_OP_LT && test->args[0] == x &&
+                   zero->kind == IG_EXPR_LITERAL && zero->literal.real == 0 &&
+                   product->kind == IG_EXPR_MAP && product->op == IG_OP_MUL &&
+                   product->args[0] == x;
+    return is_leak ? product->args[1] : IG_NONE;
+}
 
 /* Merges a clamp into the addition before it, as in a bias and a ReLU, to save a pass. Returns
  * IG_NONE if the operation is something else. */
@@ -249,6 +282,13 @@ static int emit_clamp(ig_tile_loop_builder *b, ig_op op, int x, int y)
     return emit(b, sum);
 }
 
+static int emit_leak(ig_tile_loop_builder *b, int x, int slope)
+{
+    int product = emit_binary(b, IG_OP_MUL, x, slope);
+    b->code.items[product].operation.routine = b->routine->isa->leak;
+    return product;
+}
+
 static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const int args[3])
 {
     const ig_expr *exprs = b->routine->group->exprs;
@@ -257,6 +297,9 @@ static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const in
         memcpy(load.literal, b->code.items[args[2]].literal, sizeof load.literal);
         return emit(b, load);
     }
+    int slope = slope_of_leak(exprs, expr);
+    if (slope != IG_NONE && b->values[slope] != IG_NONE)
+        return emit_leak(b, args[2], b->values[slope]);
     if (expr->op == IG_OP_NOT) {
         ig_scalar ones = ig_scalar_apply(IG_OP_NOT, expr->type, &(ig_scalar){.integer = 0});
         return emit_binary(b, IG_OP_XOR, args[0], emit_literal(b, expr->type, ones));

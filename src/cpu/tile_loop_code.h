@@ -21,10 +21,11 @@ typedef enum ig_opcode {
     /* Where the bounds hold, the element of `access`, or true if there is none; elsewhere the
      * literal. */
     IG_CODE_LOAD,
-    IG_CODE_GATHER, /* where args[1] is true, the element args[0] further on; elsewhere zero */
+    /* Where args[1] is true, the element args[0] + args[2] further on; elsewhere zero. */
+    IG_CODE_GATHER,
     IG_CODE_STENCIL,
     IG_CODE_MAP,
-    IG_CODE_CHECK, /* of the int64 args[0], reported where args[1] is true */
+    IG_CODE_CHECK, /* of the int32 or int64 args[0], reported where args[1] is true */
     /* The rest are run for their effect. */
     IG_CODE_STORE,   /* of args[0] */
     IG_CODE_SCATTER, /* of args[0], to the element args[1] further on */
@@ -63,9 +64,28 @@ struct ig_tile_loop {
     int line_axis, lane_axis;
     ig_area tile; /* the largest */
     double cost;
+    /* The bounds that decide a choice, as between the parts of a concatenation, and that run along
+     * the lanes alone or the lines alone. Tiles end at them, so that each needs one part. */
+    IG_LIST(const ig_linear_bound *) cuts;
+    bool has_choices;
 };
 
-/* Drops unused instructions, chooses the tiles and assigns slots. Returns the workspace's bytes. */
+/* Whether it picks one of two values by bounds alone. */
+static inline bool ig_is_choice(const ig_tile_loop *tile_loop, const ig_instruction *in)
+{
+    const ig_instruction *condition = &tile_loop->code[in->args[0]];
+    return in->code == IG_CODE_MAP && in->operation.op == IG_OP_WHERE &&
+           condition->code == IG_CODE_LOAD && !condition->access;
+}
+
+/* Whether it must run even if nothing uses its value. */
+static inline bool ig_has_effect(const ig_instruction *in)
+{
+    return in->code >= IG_CODE_STORE || in->destination;
+}
+
+/* Drops unused instructions, chooses the tiles and assigns slots. Returns the workspace's bytes:
+ * the slots, and then a tile and a byte for each instruction. */
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
                              const int64_t sizes[IG_SPACE_AXES]);
 

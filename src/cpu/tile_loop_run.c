@@ -6,11 +6,15 @@
 
 #include "cpu/tile_loop_code.h"
 
+/* What the current tile needs of an instruction. The two in the middle are numbers of arguments. */
+enum { NOTHING, FIRST_VALUE, SECOND_VALUE, EVERYTHING };
+
 typedef struct interpreter {
     const ig_tile_loop *tile_loop;
     ig_frame *frame;
     const int64_t *origin; /* where locals start */
     ig_tile *values;
+    uint8_t *needs;               /* of each instruction, if there are choices */
     int64_t point[IG_SPACE_AXES]; /* the first of the current tile */
     ig_area area;
 } interpreter;
@@ -65,12 +69,18 @@ static target in_slot(const interpreter *m, const ig_instruction *in, bool has_l
     return (target){tile, ig_cell_type(in->type), area};
 }
 
-static inline target target_of(const interpreter *m, const ig_instruction *in)
+/* For a value that is the same on each line or lane if `like` is. */
+static target target_like(const interpreter *m, const ig_instruction *in, ig_tile like)
 {
     if (in->destination)
         return (target){locate(m, in->destination, 0, 0, 0), in->destination->type, m->area};
-    return in_slot(m, in, in->axes >> m->tile_loop->line_axis & 1,
-                   in->axes >> m->tile_loop->lane_axis & 1);
+    return in_slot(m, in, like.pitch && in->axes >> m->tile_loop->line_axis & 1,
+                   like.step && in->axes >> m->tile_loop->lane_axis & 1);
+}
+
+static inline target target_of(const interpreter *m, const ig_instruction *in)
+{
+    return target_like(m, in, (ig_tile){.pitch = 1, .step = 1});
 }
 
 static inline void copy_to(const interpreter *m, const target *to, ig_range lines, ig_range lanes,
@@ -85,20 +95,6 @@ static void copy_all(const interpreter *m, const target *to, const ig_instructio
 {
     ig_tile_copy(m->tile_loop->isa, &to->tile, to->type, &m->values[in->args[0]],
                  ig_cell_type(in->type), to->area);
-}
-
-static int64_t int64_at(ig_tile tile, int64_t line, int64_t lane)
-{
-    int64_t x;
-    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
-    return x;
-}
-
-static bool bool_at(ig_tile tile, int64_t line, int64_t lane)
-{
-    uint32_t x;
-    memcpy(&x, ig_tile_at(tile, line, lane).data, sizeof x);
-    return x != 0;
 }
 
 /* ---- Loads ---- */
@@ -209,52 +205,18 @@ static ig_tile load(const interpreter *m, const ig_instruction *in)
 
 /* ---- Computed addresses ---- */
 
-/* Elements that are far apart are converted a few at a time, through this many cells. */
-enum { GATHER_CHUNK = 128 };
-
-static void move_element(char *to, const char *from, ptrdiff_t size)
-{
-    if (size == 4) /* the usual size, without a call */
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, (size_t)size);
-}
-
-static void gather_lanes(const interpreter *m, const ig_instruction *in, const target *to,
-                         int64_t line, ig_range lanes)
-{
-    const ig_tile_loop_access *access = in->access;
-    ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
-    const char *tensor = m->frame->tensors[access->tensor];
-    plane p = plane_of(m, &access->address);
-    char staged[GATHER_CHUNK * sizeof(int64_t)] = {0};
-    for (int64_t i = 0, lane = lanes.first; i < lanes.count; i++, lane++) {
-        if (!bool_at(holds, line, lane))
-            continue;
-        int64_t at =
-            p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
-        move_element(staged + i * access->size, tensor + at * access->size, access->size);
-    }
-    copy_to(m, to, (ig_range){line, 1}, lanes, (ig_tile){.data = staged, .step = access->size},
-            access->type);
-}
-
 static ig_tile gather(const interpreter *m, const ig_instruction *in)
 {
-    ig_tile offsets = m->values[in->args[0]], holds = m->values[in->args[1]];
+    plane p = plane_of(m, &in->access->address);
     target to = target_of(m, in);
-    for (int64_t line = 0; line < to.area.lines; line++) {
-        ig_range one = {line, 1}, all = {0, to.area.lanes};
-        if (offsets.step != 0 || holds.step != 0) {
-            for (int64_t i = 0; i * GATHER_CHUNK < all.count; i++)
-                gather_lanes(m, in, &to, line, ig_block_range(all.count, GATHER_CHUNK, i));
-        } else if (bool_at(holds, line, 0)) {
-            copy_to(m, &to, one, all, locate(m, in->access, line, 0, int64_at(offsets, line, 0)),
-                    in->access->type);
-        } else {
-            fill(m, in, &to, one, all);
-        }
-    }
+    ig_gather g = {.tensor = m->frame->tensors[in->access->tensor],
+                   .type = in->access->type,
+                   .first = p.first,
+                   .per_line = p.per_line,
+                   .per_lane = p.per_lane,
+                   .offsets = {m->values[in->args[0]], m->values[in->args[2]]},
+                   .holds = m->values[in->args[1]]};
+    ig_tile_gather(m->tile_loop->isa, g, to.tile, to.type, to.area);
     return to.tile;
 }
 
@@ -270,9 +232,9 @@ static void scatter(const interpreter *m, const ig_instruction *in)
     for (int64_t line = 0; line < m->area.lines; line++) {
         for (int64_t lane = 0; lane < m->area.lanes; lane++) {
             int64_t at =
-                p.first + line * p.per_line + lane * p.per_lane + int64_at(offsets, line, lane);
-            move_element(tensor + at * access->size, ig_tile_at(converted.tile, line, lane).data,
-                         access->size);
+                p.first + line * p.per_line + lane * p.per_lane + ig_int64_at(offsets, line, lane);
+            ig_move_element(tensor + at * access->size, ig_tile_at(converted.tile, line, lane).data,
+                            access->size);
         }
     }
 }
@@ -284,30 +246,40 @@ static ig_tile count_along(const interpreter *m, const ig_instruction *in)
     for (int64_t line = 0; line < to.area.lines; line++) {
         void *cells = ig_tile_at(to.tile, line, 0).data;
         int64_t x = p.first + line * p.per_line;
-        for (int64_t lane = 0; lane < to.area.lanes; lane++, x += p.per_lane) {
-            if (in->type == INGOT_INT32)
-                ((int32_t *)cells)[lane] = (int32_t)x;
-            else
-                ((int64_t *)cells)[lane] = x;
-        }
+        if (in->type == INGOT_INT32)
+            m->tile_loop->isa->count_lanes(cells, (int32_t)x, (int32_t)p.per_lane, to.area.lanes);
+        for (int64_t lane = 0; in->type == INGOT_INT64 && lane < to.area.lanes; lane++)
+            ((int64_t *)cells)[lane] = x + lane * p.per_lane;
     }
     return to.tile;
+}
+
+static inline int64_t index_at(ig_tile indices, bool is_wide, int64_t line, int64_t lane)
+{
+    int32_t narrow;
+    if (is_wide)
+        return ig_int64_at(indices, line, lane);
+    memcpy(&narrow, ig_tile_at(indices, line, lane).data, sizeof narrow);
+    return narrow;
 }
 
 static ig_tile check(const interpreter *m, const ig_instruction *in)
 {
     const ig_expr *rule = in->check;
-    int64_t extent = in->extent ? ig_frame_size(m->frame, in->extent) : rule->extent;
-    target to = target_of(m, in);
+    const int64_t extent = in->extent ? ig_frame_size(m->frame, in->extent) : rule->extent;
+    const ig_tile indices = m->values[in->args[0]];
+    const bool is_wide = m->tile_loop->code[in->args[0]].type == INGOT_INT64;
+    const target to = target_of(m, in);
     for (int64_t line = 0; line < to.area.lines; line++) {
         int64_t *cells = (int64_t *)ig_tile_at(to.tile, line, 0).data;
         for (int64_t lane = 0; lane < to.area.lanes; lane++) {
-            int64_t given = int64_at(m->values[in->args[0]], line, lane);
-            int64_t index = given < 0 && rule->wraps ? given + extent : given;
-            bool is_valid = index >= 0 && index < extent;
-            if (!is_valid && !rule->is_trusted && bool_at(m->values[in->args[1]], line, lane))
+            int64_t given = cells[lane] = index_at(indices, is_wide, line, lane);
+            if (__builtin_expect((uint64_t)given < (uint64_t)extent, true))
+                continue;
+            bool wraps = rule->wraps && given < 0 && given >= -extent;
+            if (!wraps && !rule->is_trusted && ig_bool_at(m->values[in->args[1]], line, lane))
                 ig_frame_report_index(m->frame, rule, given, extent);
-            cells[lane] = is_valid ? index : 0;
+            cells[lane] = wraps ? given + extent : 0;
         }
     }
     return to.tile;
@@ -321,24 +293,29 @@ static bool is_in_slot(const interpreter *m, ig_tile tile)
            (uintptr_t)m->tile_loop->slot_count * IG_SLOT_BYTES;
 }
 
+/* A slot cannot be passed on, since it is reused as soon as its own value is dead. */
+static ig_tile pass_on(const interpreter *m, const ig_instruction *in, ig_tile value)
+{
+    if (!in->destination && !is_in_slot(m, value))
+        return value;
+    target to = target_like(m, in, value);
+    ig_tile_copy(m->tile_loop->isa, &to.tile, to.type, &value, to.type, to.area);
+    return to.tile;
+}
+
 static ig_tile map(const interpreter *m, const ig_instruction *in)
 {
     const ig_tile bounds = repeated(in->literal); /* for a clamp, which has only two operands */
     ig_tile args[3] = {bounds, bounds, bounds};
-    bool has_lines = false, has_lanes = false;
+    ig_tile any = {0};
     for (int i = 0; i < in->arg_count; i++) {
         args[i] = m->values[in->args[i]];
-        has_lines = has_lines || args[i].pitch != 0;
-        has_lanes = has_lanes || args[i].step != 0;
+        any.pitch |= args[i].pitch;
+        any.step |= args[i].step;
     }
-    /* Most tiles of a concatenation lie in one part. A slot cannot be passed on like this, since it
-     * is reused as soon as its own value is dead. */
-    if (in->operation.op == IG_OP_WHERE && !in->destination && !args[0].pitch && !args[0].step) {
-        ig_tile chosen = args[bool_at(args[0], 0, 0) ? 1 : 2];
-        if (!is_in_slot(m, chosen))
-            return chosen;
-    }
-    target to = in->destination ? target_of(m, in) : in_slot(m, in, has_lines, has_lanes);
+    if (in->operation.op == IG_OP_WHERE && !args[0].pitch && !args[0].step)
+        return pass_on(m, in, args[ig_bool_at(args[0], 0, 0) ? 1 : 2]);
+    target to = target_like(m, in, any);
     ig_tile_map(&in->operation, &to.tile, args, to.area);
     return to.tile;
 }
@@ -365,10 +342,45 @@ static void reduce(const interpreter *m, const ig_instruction *in)
 
 /* ---- Loops ---- */
 
+static uint8_t need_of_choice(const interpreter *m, const ig_instruction *condition)
+{
+    ig_range lines = {0, m->area.lines}, lanes = {0, m->area.lanes};
+    if (!find_inside(m, condition, &lines, &lanes))
+        return EVERYTHING;
+    if (lines.count == 0 || lanes.count == 0)
+        return SECOND_VALUE;
+    return lines.count == m->area.lines && lanes.count == m->area.lanes ? FIRST_VALUE : EVERYTHING;
+}
+
+/* Most tiles of a concatenation lie in one part, and need not compute the others. A bad index is
+ * reported wherever it is. */
+static void find_needs(interpreter *m)
+{
+    const ig_tile_loop *tile_loop = m->tile_loop;
+    memset(m->needs, NOTHING, (size_t)tile_loop->count);
+    for (int i = tile_loop->count - 1; i >= 0; i--) {
+        const ig_instruction *in = &tile_loop->code[i];
+        if (!m->needs[i] && !ig_has_effect(in) && !(in->check && !in->check->is_trusted))
+            continue;
+        uint8_t need = m->needs[i] = ig_is_choice(tile_loop, in)
+                                         ? need_of_choice(m, &tile_loop->code[in->args[0]])
+                                         : EVERYTHING;
+        for (int k = 0; k < in->arg_count; k++)
+            m->needs[in->args[k]] |= need == EVERYTHING || need == k;
+    }
+}
+
 static void run_tile(interpreter *m)
 {
+    if (m->tile_loop->has_choices)
+        find_needs(m);
     for (int i = 0; i < m->tile_loop->count; i++) {
         const ig_instruction *in = &m->tile_loop->code[i];
+        if (m->tile_loop->has_choices && m->needs[i] != EVERYTHING) {
+            if (m->needs[i] != NOTHING)
+                m->values[i] = pass_on(m, in, m->values[in->args[m->needs[i]]]);
+            continue;
+        }
         switch (in->code) {
         case IG_CODE_LITERAL:
             m->values[i] = repeated(in->literal);
@@ -408,22 +420,37 @@ static void run_tile(interpreter *m)
     }
 }
 
+/* The size of the current tile along one of its two axes. */
+static int64_t tile_size(const interpreter *m, const ig_box *box, int axis, int64_t most)
+{
+    const ig_tile_loop *tile_loop = m->tile_loop;
+    int64_t size = ig_min(most, box->first[axis] + box->size[axis] - m->point[axis]);
+    for (size_t i = 0; i < tile_loop->cuts.count; i++) {
+        const ig_linear_bound *cut = tile_loop->cuts.items[i];
+        if (cut->value.scales[axis] == 0)
+            continue;
+        ig_range inside = ig_range_inside(ig_linear_at(&cut->value, tile_loop->space, m->point),
+                                          cut->value.scales[axis], cut->limit, size);
+        size = inside.count == 0 ? size : inside.first > 0 ? inside.first : inside.count;
+    }
+    return size;
+}
+
 static void run_box(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box *box,
                     const int64_t *origin)
 {
     char *past_slots = frame->workspace + (ptrdiff_t)tile_loop->slot_count * IG_SLOT_BYTES;
     interpreter m = {
         .tile_loop = tile_loop, .frame = frame, .origin = origin, .values = (ig_tile *)past_slots};
+    m.needs = (uint8_t *)(m.values + tile_loop->count);
     memcpy(m.point, box->first, sizeof m.point);
     for (int i = tile_loop->space->first_size; i < IG_SPACE_AXES; i++)
         m.point[i] = ig_frame_size(frame, tile_loop->space->size_loads[i]);
     const int lines = tile_loop->line_axis, lanes = tile_loop->lane_axis;
     int axis;
     do {
-        m.area.lines =
-            ig_min(tile_loop->tile.lines, box->first[lines] + box->size[lines] - m.point[lines]);
-        m.area.lanes =
-            ig_min(tile_loop->tile.lanes, box->first[lanes] + box->size[lanes] - m.point[lanes]);
+        m.area.lines = tile_size(&m, box, lines, tile_loop->tile.lines);
+        m.area.lanes = tile_size(&m, box, lanes, tile_loop->tile.lanes);
         run_tile(&m);
         for (axis = tile_loop->space->count - 1; axis > 0; axis--) {
             m.point[axis] += axis == lanes ? m.area.lanes : axis == lines ? m.area.lines : 1;

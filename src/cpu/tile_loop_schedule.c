@@ -1,6 +1,7 @@
 /* Arranges a tile loop's instructions: which two axes make its tiles, and where each value is kept.
  */
 #include <math.h>
+#include <string.h>
 
 #include "cpu/tile_loop_code.h"
 
@@ -12,15 +13,13 @@
 #define CYCLES_PER_SCALAR_LANE 3.0
 #define CYCLES_PER_OTHER_LANE 0.6 /* when every other element is taken */
 #define CYCLES_PER_STRIDED_LANE 1.0
+#define CYCLES_PER_GATHERED_LANE 1.5
+#define CYCLES_PER_GATHERED_LINE 15.0
 #define CYCLES_PER_FOLD 15.0
+#define CYCLES_PER_JUMP 20.0 /* when a tile's next line lies elsewhere in memory */
 
-/* A transposing tile is this wide, so that it uses whole cache lines in both directions. */
-enum { TRANSPOSING_LANES = 64 };
-
-static bool is_effect(const ig_instruction *in)
-{
-    return in->code >= IG_CODE_STORE;
-}
+/* A narrow tile is at least this wide, so that a transpose uses whole cache lines both ways. */
+enum { NARROW_LANES = 64 };
 
 /* Keeps the effects that `skips` does not mark, and what they need. An instruction with a
  * destination is an effect too. */
@@ -29,7 +28,7 @@ static void drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *sk
     bool *is_used = IG_NEW(arena, bool, tile_loop->count);
     for (int i = tile_loop->count - 1; i >= 0; i--) {
         const ig_instruction *in = &tile_loop->code[i];
-        is_used[i] = is_used[i] || in->destination || (is_effect(in) && !(skips && skips[i]));
+        is_used[i] = is_used[i] || (ig_has_effect(in) && !(skips && skips[i]));
         for (int k = 0; is_used[i] && k < in->arg_count; k++)
             is_used[in->args[k]] = true;
     }
@@ -44,6 +43,66 @@ static void drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *sk
         tile_loop->code[kept++] = in;
     }
     tile_loop->count = kept;
+}
+
+static int *count_uses(ig_arena *arena, const ig_tile_loop *tile_loop)
+{
+    int *uses = IG_NEW(arena, int, tile_loop->count);
+    for (int i = 0; i < tile_loop->count; i++) {
+        for (int k = 0; k < tile_loop->code[i].arg_count; k++)
+            uses[tile_loop->code[i].args[k]]++;
+    }
+    return uses;
+}
+
+/* ---- Operations that share a pass ---- */
+
+static bool is_float_map(const ig_isa *isa, const ig_instruction *in, ig_op op)
+{
+    return in->code == IG_CODE_MAP && in->operation.routine == isa->floats[op];
+}
+
+/* Has `second` compute its operand `arg` too, if nothing else uses that and it is no smaller. */
+static bool merge_pair(const ig_tile_loop *tile_loop, const int *uses, ig_instruction *second,
+                       int arg)
+{
+    static const ig_op ops[IG_PAIR_COUNT][2] = {[IG_PAIR_MUL_ADD] = {IG_OP_MUL, IG_OP_ADD},
+                                                [IG_PAIR_ADD_MUL] = {IG_OP_ADD, IG_OP_MUL},
+                                                [IG_PAIR_SUB_MUL] = {IG_OP_SUB, IG_OP_MUL},
+                                                [IG_PAIR_MUL_MUL] = {IG_OP_MUL, IG_OP_MUL},
+                                                [IG_PAIR_SUB_SQUARE] = {IG_OP_SUB, IG_OP_MUL},
+                                                [IG_PAIR_SUB_EXP] = {IG_OP_SUB, IG_OP_EXP},
+                                                [IG_PAIR_MUL_ERF] = {IG_OP_MUL, IG_OP_ERF},
+                                                [IG_PAIR_SIGMOID_MUL] = {IG_OP_SIGMOID, IG_OP_MUL}};
+    const ig_isa *isa = tile_loop->isa;
+    const ig_instruction *first = &tile_loop->code[second->args[arg]];
+    const bool is_square = second->arg_count == 2 && second->args[0] == second->args[1];
+    if (uses[second->args[arg]] != 1 + is_square || first->axes != second->axes)
+        return false;
+    for (int pair = 0; pair < IG_PAIR_COUNT; pair++) {
+        if (!is_float_map(isa, first, ops[pair][0]) || !is_float_map(isa, second, ops[pair][1]) ||
+            is_square != (pair == IG_PAIR_SUB_SQUARE))
+            continue;
+        int other = second->args[1 - arg], count = first->arg_count;
+        memcpy(second->args, first->args, sizeof second->args);
+        if (second->arg_count == 2 && !is_square)
+            second->args[count++] = other;
+        second->arg_count = second->operation.arity = count;
+        second->operation.routine = isa->pairs[pair];
+        return true;
+    }
+    return false;
+}
+
+static void merge_pairs(ig_arena *arena, ig_tile_loop *tile_loop)
+{
+    const int *uses = count_uses(arena, tile_loop);
+    for (int i = 0; i < tile_loop->count; i++) {
+        ig_instruction *in = &tile_loop->code[i];
+        if (in->code == IG_CODE_MAP && !merge_pair(tile_loop, uses, in, 0) && in->arg_count == 2)
+            merge_pair(tile_loop, uses, in, 1);
+    }
+    drop_unused(arena, tile_loop, NULL);
 }
 
 /* ---- The shape of a tile ---- */
@@ -63,13 +122,19 @@ static bool varies(const ig_instruction *in, int axis)
     return in->axes >> axis & 1;
 }
 
+/* Whether each lane has an address of its own. */
+static bool gathers_lanes(const ig_tile_loop *tile_loop, const ig_instruction *in, int axis)
+{
+    bool gathers = false;
+    for (int k = 0; in->code == IG_CODE_GATHER && k < in->arg_count; k++)
+        gathers |= varies(&tile_loop->code[in->args[k]], axis);
+    return gathers;
+}
+
 static bool takes_scalar_code(const ig_tile_loop *tile_loop, const ig_instruction *in, int axis,
                               int64_t lanes)
 {
     switch (in->code) {
-    case IG_CODE_GATHER:
-        return varies(&tile_loop->code[in->args[0]], axis) ||
-               varies(&tile_loop->code[in->args[1]], axis);
     case IG_CODE_SCATTER:
         return varies(&tile_loop->code[in->args[1]], axis);
     case IG_CODE_MAP:
@@ -77,8 +142,10 @@ static bool takes_scalar_code(const ig_tile_loop *tile_loop, const ig_instructio
     case IG_CODE_REDUCE:
         return is_strided(in, axis) ||
                (stride_along(in, axis) == 0 && ig_folds_are_scalar(&in->operation, lanes));
+    case IG_CODE_LINEAR:
+        return in->type != INGOT_INT32;
     default:
-        return in->code == IG_CODE_LINEAR || in->code == IG_CODE_CHECK;
+        return in->code == IG_CODE_CHECK;
     }
 }
 
@@ -89,78 +156,124 @@ static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *
         return 0;
     if (takes_scalar_code(tile_loop, in, axis, lanes))
         return CYCLES_PER_SCALAR_LANE;
+    if (gathers_lanes(tile_loop, in, axis))
+        return CYCLES_PER_GATHERED_LANE;
     if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
         return CYCLES_PER_OTHER_LANE;
     return is_strided(in, axis) ? CYCLES_PER_STRIDED_LANE : CYCLES_PER_VECTOR_LANE;
 }
 
-/* For each element, with `lanes` of them along `axis`. */
-static double cost_of_lanes(const ig_tile_loop *tile_loop, int axis, int64_t lanes)
+typedef struct tile_shape {
+    int lane_axis, line_axis;
+    ig_area area;
+} tile_shape;
+
+static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *in, tile_shape t,
+                           const int64_t *sizes)
 {
-    double per_line = 0, per_lane = 0;
+    const int64_t along = stride_along(in, t.lane_axis), down = stride_along(in, t.line_axis);
+    const bool copies = in->code == IG_CODE_LOAD || in->code == IG_CODE_STORE;
+    double lane = cost_of_lane(tile_loop, in, t.lane_axis, t.area.lanes);
+    double line = in->code == IG_CODE_GATHER ? CYCLES_PER_GATHERED_LINE
+                  : copies                   ? CYCLES_PER_COPIED_LINE
+                                             : CYCLES_PER_LINE;
+    if (in->code == IG_CODE_REDUCE && along == 0)
+        line += CYCLES_PER_FOLD;
+    if (is_strided(in, t.lane_axis) && down == 1 && t.area.lines >= 4) /* a transpose */
+        lane -= CYCLES_PER_STRIDED_LANE / 2 * (1 - 4.0 / (double)(t.area.lines + 4));
+    else if (along == 1 && down != 0 && t.area.lanes < sizes[t.lane_axis])
+        line += CYCLES_PER_JUMP;
+    return line + lane * (double)t.area.lanes;
+}
+
+/* For each element. A value that is the same on every line is computed once for the tile. */
+static double cost_of_shape(const ig_tile_loop *tile_loop, tile_shape t, const int64_t *sizes)
+{
+    double cycles = 0;
     for (int i = 0; i < tile_loop->count; i++) {
         const ig_instruction *in = &tile_loop->code[i];
-        if (in->stencil && in->stencil->lane_axis != axis)
+        if (in->stencil && in->stencil->lane_axis != t.lane_axis)
             return INFINITY;
+        bool is_repeated = !varies(in, t.line_axis) && !ig_has_effect(in);
         if (in->axes)
-            per_line += in->code == IG_CODE_LOAD || in->code == IG_CODE_STORE
-                            ? CYCLES_PER_COPIED_LINE
-                            : CYCLES_PER_LINE;
-        if (in->code == IG_CODE_REDUCE && stride_along(in, axis) == 0)
-            per_line += CYCLES_PER_FOLD;
-        per_lane += cost_of_lane(tile_loop, in, axis, lanes);
+            cycles += CYCLES_PER_TILE + cost_of_line(tile_loop, in, t, sizes) *
+                                            (double)(is_repeated ? 1 : t.area.lines);
     }
-    return per_lane + per_line / (double)lanes;
+    return cycles / (double)(t.area.lines * t.area.lanes);
 }
 
-/* Accesses that jump from lane to lane, but whose lines along `axis` would be neighbours. */
-static int count_transposes(const ig_tile_loop *tile_loop, int axis)
+/* The largest tile with about `lanes` lanes whose values all fit their slots. */
+static ig_area fit_tile(const ig_tile_loop *tile_loop, tile_shape t, const int64_t *sizes,
+                        int64_t lanes)
 {
-    int count = 0;
-    for (int i = 0; i < tile_loop->count; i++)
-        count += is_strided(&tile_loop->code[i], tile_loop->lane_axis) &&
-                 stride_along(&tile_loop->code[i], axis) == 1;
-    return count;
+    ptrdiff_t widest = 4, widest_in_tile = 4;
+    for (int i = 0; i < tile_loop->count; i++) {
+        const ig_instruction *in = &tile_loop->code[i];
+        widest = in->axes ? ig_max(widest, in->size) : widest;
+        if (ig_has_effect(in) || (varies(in, t.lane_axis) && varies(in, t.line_axis)))
+            widest_in_tile = ig_max(widest_in_tile, in->size);
+    }
+    lanes = ig_even_block(sizes[t.lane_axis], ig_min(lanes, IG_SLOT_BYTES / widest), 16);
+    int64_t lines = IG_SLOT_BYTES / ig_max(widest_in_tile * lanes, widest);
+    return (ig_area){ig_even_block(sizes[t.line_axis], lines, 1), lanes};
 }
 
-static double cost_of_lines(const ig_tile_loop *tile_loop, int axis, int64_t elements)
+/* The one axis that the bound runs along, or 0. */
+static int sole_axis(const ig_space *space, const ig_linear_bound *bound)
 {
-    return CYCLES_PER_TILE * tile_loop->count / (double)elements -
-           CYCLES_PER_STRIDED_LANE / 2 * count_transposes(tile_loop, axis);
+    int found = 0;
+    for (int axis = 1; axis < space->count; axis++) {
+        if (bound->value.scales[axis] != 0 && found)
+            return 0;
+        found = bound->value.scales[axis] != 0 ? axis : found;
+    }
+    return found;
+}
+
+/* Lists the bounds of the choices that run along one of these axes alone. */
+static void find_cuts(ig_arena *arena, ig_tile_loop *tile_loop, uint32_t axes)
+{
+    tile_loop->cuts.count = 0;
+    for (int i = 0; i < tile_loop->count; i++) {
+        if (!ig_is_choice(tile_loop, &tile_loop->code[i]))
+            continue;
+        tile_loop->has_choices = true;
+        const ig_instruction *condition = &tile_loop->code[tile_loop->code[i].args[0]];
+        for (int k = 0; k < condition->bound_count; k++) {
+            if (axes >> sole_axis(tile_loop->space, &condition->bounds[k]) & 1)
+                IG_PUSH(arena, tile_loop->cuts, &condition->bounds[k]);
+        }
+    }
 }
 
 /* Of equally good axes the innermost is taken, which keeps to the order of memory. */
-static void choose_tile(ig_tile_loop *tile_loop, const int64_t *sizes)
+static void choose_tile(ig_arena *arena, ig_tile_loop *tile_loop, const int64_t *sizes)
 {
-    int64_t capacity = IG_SLOT_BYTES / 4;
-    for (int i = 0; i < tile_loop->count; i++) {
-        if (tile_loop->code[i].code != IG_CODE_LITERAL)
-            capacity = ig_min(capacity, IG_SLOT_BYTES / tile_loop->code[i].size);
-    }
-    double least = INFINITY;
-    for (int axis = 1; axis < tile_loop->space->count; axis++) {
-        double cost = cost_of_lanes(tile_loop, axis, ig_min(sizes[axis], capacity));
-        if (cost <= least) {
-            least = cost;
-            tile_loop->lane_axis = axis;
+    const int axes = tile_loop->space->count;
+    tile_shape best = {.area = {1, 1}}, t;
+    tile_loop->cost = INFINITY;
+    for (t.lane_axis = 1; t.lane_axis < axes; t.lane_axis++) {
+        find_cuts(arena, tile_loop, (uint32_t)IG_BIT(t.lane_axis));
+        int64_t part = ig_ceil_div(sizes[t.lane_axis], ig_max((int64_t)tile_loop->cuts.count, 1));
+        for (t.line_axis = 0; t.line_axis < axes; t.line_axis++) {
+            if (t.line_axis == t.lane_axis || (t.line_axis > 0 && sizes[t.line_axis] == 1))
+                continue;
+            for (int64_t lanes = NARROW_LANES;; lanes *= 2) {
+                t.area = fit_tile(tile_loop, t, sizes, ig_min(lanes, ig_round_up(part, 16)));
+                double cost = cost_of_shape(tile_loop, t, sizes);
+                if (cost <= tile_loop->cost) {
+                    tile_loop->cost = cost;
+                    best = t;
+                }
+                if (lanes >= ig_min(part, IG_SLOT_BYTES / 4))
+                    break;
+            }
         }
     }
-    tile_loop->cost = least;
-    int64_t lanes = sizes[tile_loop->lane_axis];
-    least = INFINITY;
-    for (int axis = 1; axis < tile_loop->space->count; axis++) {
-        double cost = cost_of_lines(tile_loop, axis, ig_min(lanes * sizes[axis], capacity / 2));
-        if (axis != tile_loop->lane_axis && sizes[axis] > 1 && cost <= least) {
-            least = cost;
-            tile_loop->line_axis = axis;
-        }
-    }
-    int64_t widest = capacity;
-    if (count_transposes(tile_loop, tile_loop->line_axis) > 0)
-        widest = ig_max(TRANSPOSING_LANES, capacity / sizes[tile_loop->line_axis] & ~15);
-    tile_loop->tile.lanes = ig_even_block(lanes, widest, 16);
-    tile_loop->tile.lines =
-        ig_even_block(sizes[tile_loop->line_axis], capacity / tile_loop->tile.lanes, 1);
+    tile_loop->lane_axis = best.lane_axis;
+    tile_loop->line_axis = best.line_axis;
+    tile_loop->tile = best.area;
+    find_cuts(arena, tile_loop, (uint32_t)(IG_BIT(best.lane_axis) | IG_BIT(best.line_axis)) & ~1U);
 }
 
 /* ---- Where values are kept ---- */
@@ -180,12 +293,8 @@ static bool can_compute_into(const ig_tile_loop *tile_loop, const ig_instruction
 /* A value that is stored as it is computed saves a pass. */
 static void merge_stores(ig_arena *arena, ig_tile_loop *tile_loop)
 {
-    int *uses = IG_NEW(arena, int, tile_loop->count);
+    const int *uses = count_uses(arena, tile_loop);
     bool *is_merged = IG_NEW(arena, bool, tile_loop->count);
-    for (int i = 0; i < tile_loop->count; i++) {
-        for (int k = 0; k < tile_loop->code[i].arg_count; k++)
-            uses[tile_loop->code[i].args[k]]++;
-    }
     for (int i = 0; i < tile_loop->count; i++) {
         const ig_instruction *store = &tile_loop->code[i];
         if (store->code != IG_CODE_STORE)
@@ -221,7 +330,7 @@ static void assign_slots(ig_arena *arena, ig_tile_loop *tile_loop)
                 free_slots[free_count++] = tile_loop->code[arg].slot;
             last_users[arg] = IG_NONE; /* it may be an argument twice */
         }
-        if (is_effect(in) && in->slot != IG_NONE)
+        if (ig_has_effect(in) && in->slot != IG_NONE)
             free_slots[free_count++] = in->slot;
     }
 }
@@ -230,11 +339,12 @@ size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
                              const int64_t sizes[IG_SPACE_AXES])
 {
     drop_unused(arena, tile_loop, NULL);
-    choose_tile(tile_loop, sizes);
+    merge_pairs(arena, tile_loop);
+    choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);
     assign_slots(arena, tile_loop);
     return (size_t)tile_loop->slot_count * IG_SLOT_BYTES +
-           (size_t)ig_round_up(tile_loop->count * (int64_t)sizeof(ig_tile), IG_CACHE_LINE);
+           (size_t)ig_round_up(tile_loop->count * (int64_t)(sizeof(ig_tile) + 1), IG_CACHE_LINE);
 }
 
 double ig_tile_loop_cost(const ig_tile_loop *tile_loop)

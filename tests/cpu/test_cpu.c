@@ -150,8 +150,26 @@ static double draw_clamped_sum(sketch *s, const ig_isa *isa, int seed)
     return 0;
 }
 
+/* Operations that share a pass must round as they would alone. */
+static double draw_pair(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    static const ig_op ops[] = {IG_OP_ADD, IG_OP_SUB, IG_OP_MUL};
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = (int64_t)AWKWARD * AWKWARD});
+    int x = add_awkward_operand(s, INGOT_FLOAT32, 1);
+    int y = add_awkward_operand(s, INGOT_FLOAT32, AWKWARD);
+    int z = add_load(s, INGOT_FLOAT32, variable(s, IG_VAR_M));
+    int first = add_map(s, ops[seed % 3], x, seed / 9 == 1 ? z : y, 0);
+    int result = add_map(s, ops[seed / 3 % 3], seed / 9 ? first : z, seed / 9 == 1 ? y : first, 0);
+    if (seed / 9 == 3)
+        result = add_map(s, IG_OP_WHERE, add_map(s, IG_OP_LT, x, add_literal(s, 0), 0), first, x);
+    add_store(s, result, INGOT_FLOAT32, variable(s, IG_VAR_M));
+    return 0;
+}
+
 static void test_operations(void **pool)
 {
+    run_trials(*pool, draw_pair, 36);
     run_trials(*pool, draw_operation, IG_OP_COUNT * TYPES);
     run_trials(*pool, draw_cast, TYPES * TYPES);
     run_trials(*pool, draw_clamped_sum, 300);

@@ -1,6 +1,6 @@
 /* Elementary functions of vectors, within 3 units in the last place. The polynomials are minimax
- * fits of the final relative error. Subnormal results of exp become zero, because arithmetic on
- * them is slow on many processors. */
+ * fits of the final relative error. Nearly all subnormal results of exp become zero, because
+ * arithmetic on them is slow on many processors. */
 #ifndef IG_CPU_ISA_FUNCTIONS_H
 #define IG_CPU_ISA_FUNCTIONS_H
 
@@ -9,7 +9,7 @@
 /* The first part has so few bits that its product with an exponent is exact. */
 #define LN2_HIGH 0x1.62e4p-1F
 #define LN2_LOW 0x1.7f7d1cp-20F
-#define LEAST_EXPONENT (-87.336F) /* of a normal result */
+#define LEAST_EXPONENT (-88.0F) /* rounds to the power of two whose bits are all zero */
 
 /* The highest power comes first. */
 INLINE vfloat polynomial(vfloat x, const float *coefficients, size_t count)
@@ -21,46 +21,57 @@ INLINE vfloat polynomial(vfloat x, const float *coefficients, size_t count)
     return sum;
 }
 
-INLINE vfloat power_of_two(vint exponent)
+/* exp(x) = exp(rest) * scale, where the scale is a power of two: 0 for 2^-127, and infinite for
+ * 2^128. */
+typedef struct split_exponent {
+    vfloat rest, scale;
+} split_exponent;
+
+INLINE split_exponent split(vfloat x)
 {
-    return (vfloat)(((vuint)exponent + 127) << 23);
+    const vfloat rounder = splat(0x1.8p23F + 127); /* a sum with it ends in a biased exponent */
+    vfloat shifted = mad(x, splat(1.44269504F), rounder), whole = shifted - rounder;
+    return (split_exponent){mad(whole, splat(-LN2_LOW), mad(whole, splat(-LN2_HIGH), x)),
+                            (vfloat)((vuint)shifted << 23)};
 }
 
-/* Returns the m for which exp(x) = (1 + m) * 2^exponent. */
-INLINE vfloat reduced_expm1(vfloat x, vint *exponent)
+/* (exp(r) - 1 - r) / r^2, for the rest of a split. */
+INLINE vfloat exp_series(vfloat r)
 {
     static const float series[] = {0.0013882526F, 0.00836654101F, 0.0416672006F, 0.166665435F,
                                    0.49999997F};
-    const vfloat rounder = splat(0x1.8p23F); /* a sum with it has an integer in its low bits */
-    vfloat shifted = mad(x, splat(1.44269504F), rounder), whole = shifted - rounder;
-    *exponent = (vint)((vuint)shifted - (vuint)rounder);
-    vfloat r = mad(whole, splat(-LN2_LOW), mad(whole, splat(-LN2_HIGH), x));
-    return mad(polynomial(r, series, IG_COUNT(series)), r * r, r);
+    return polynomial(r, series, IG_COUNT(series));
+}
+
+INLINE vfloat exp_of_rest(vfloat r)
+{
+    return mad(mad(exp_series(r), r, splat(1)), r, splat(1));
 }
 
 INLINE vfloat exp_of_negative(vfloat x)
 {
-    vint exponent;
-    vfloat m = reduced_expm1(greater_or_second(splat(LEAST_EXPONENT), x), &exponent);
-    return choose(x < LEAST_EXPONENT, splat(0), (m + 1) * power_of_two(exponent));
+    split_exponent e = split(greater_or_second(splat(LEAST_EXPONENT), x));
+    return exp_of_rest(e.rest) * e.scale;
 }
 
 /* For x within +-80. */
 INLINE vfloat expm1_of_moderate(vfloat x)
 {
-    vint exponent;
-    vfloat m = reduced_expm1(x, &exponent), scale = power_of_two(exponent);
-    return mad(m, scale, scale - 1);
+    split_exponent e = split(x);
+    return mad(mad(exp_series(e.rest), e.rest * e.rest, e.rest), e.scale, e.scale - 1);
+}
+
+INLINE vfloat between(vfloat x, float low, float high)
+{
+    return less_or_second(splat(high), greater_or_second(splat(low), x));
 }
 
 INLINE vfloat exponential(vfloat x)
 {
-    vint exponent;
-    vfloat bounded = less_or_second(splat(89), greater_or_second(splat(LEAST_EXPONENT), x));
-    vfloat m = reduced_expm1(bounded, &exponent);
+    split_exponent e = split(between(x, LEAST_EXPONENT, 89));
     /* In two steps, as 2^128 is not a float though some results with that exponent are. */
-    vfloat result = (m + 1) * power_of_two(exponent >> 1) * power_of_two((exponent + 1) >> 1);
-    return choose(x < LEAST_EXPONENT, splat(0), result);
+    vuint step = (vuint)(x > 1) & 1 << 23;
+    return exp_of_rest(e.rest) * (vfloat)((vuint)e.scale - step) * (vfloat)((vuint)splat(1) + step);
 }
 
 INLINE vfloat exponential_minus_one(vfloat x)
@@ -71,8 +82,8 @@ INLINE vfloat exponential_minus_one(vfloat x)
 
 INLINE vfloat sigmoid(vfloat x)
 {
-    vfloat e = exp_of_negative(-magnitude(x));
-    return choose(x < 0, e, splat(1)) / (e + 1);
+    split_exponent e = split(between(-x, -20, 89));
+    return 1 / mad(exp_of_rest(e.rest), e.scale, splat(1));
 }
 
 INLINE vfloat hyperbolic_tangent(vfloat x)
@@ -138,6 +149,36 @@ SHARED vfloat sine(vfloat x, bool is_cosine)
             y[lane] = is_cosine ? cosf(x[lane]) : sinf(x[lane]);
     }
     return y;
+}
+
+/* 2^(y * log2(x)) in float64, which leaves float32's rounding alone. The C library takes the lanes
+ * in which x is not a positive normal number, or the result is out of that range. */
+SHARED vfloat power(vfloat x, vfloat y)
+{
+    const uint32_t root_of_half = 0x3f3504f3;
+    const double ln2 = 0x1.62e42fefa39efp-1, rounder = 0x1.8p52;
+    vuint bits = (vuint)x - root_of_half;
+    vdoubles m = __builtin_convertvector((vfloat)((bits & 0x7fffff) + root_of_half), vdoubles);
+    vdoubles s = (m - 1) / (m + 1), sum = {0};
+    UNROLL
+    for (int n = 15; n > 0; n -= 2)
+        sum = sum * (s * s) + 2 / ln2 / n;
+    vdoubles exponent = (sum * s + __builtin_convertvector((vint)bits >> 23, vdoubles)) *
+                        __builtin_convertvector(y, vdoubles);
+    vdoubles whole = exponent + rounder - rounder, r = (exponent - whole) * ln2;
+    sum = 1 + r * (1.0 / 9);
+    UNROLL
+    for (int n = 8; n > 0; n--)
+        sum = 1 + sum * (r * (1.0 / n));
+    vfloat steps = __builtin_convertvector(whole, vfloat);
+    vint is_usual = (x >= 0x1p-126F) & (x < INFINITY) & (magnitude(steps) < 126);
+    vuint scale = (vuint) __builtin_convertvector(choose(is_usual, steps, splat(0)), vint) << 23;
+    vfloat result = (vfloat)((vuint) __builtin_convertvector(sum, vfloat) + scale);
+    for (int lane = 0; lane < LANES; lane++) {
+        if (!is_usual[lane])
+            result[lane] = (float)pow(x[lane], y[lane]);
+    }
+    return result;
 }
 
 INLINE vfloat round_to_even(vfloat x)

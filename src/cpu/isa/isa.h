@@ -67,6 +67,20 @@ enum { IG_PANELS_AT_ONCE = 4 };
 
 enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 
+/* Two operations on float32 that share a pass. The second takes the result of the first, and then
+ * the last argument if it needs another. Each rounds as it would alone. */
+typedef enum ig_op_pair {
+    IG_PAIR_MUL_ADD,
+    IG_PAIR_ADD_MUL,
+    IG_PAIR_SUB_MUL,
+    IG_PAIR_MUL_MUL,
+    IG_PAIR_SUB_SQUARE,
+    IG_PAIR_SUB_EXP,
+    IG_PAIR_MUL_ERF,
+    IG_PAIR_SIGMOID_MUL,
+    IG_PAIR_COUNT
+} ig_op_pair;
+
 /* The tables have nulls for what is left to scalar code. */
 typedef struct ig_isa {
     const char *name;
@@ -77,7 +91,11 @@ typedef struct ig_isa {
     ig_map_fn unsigned_shift_right;
     ig_map_fn doubles[IG_OP_COUNT], longs[IG_OP_COUNT];
     ig_map_fn add_and_clamp; /* args[2] points to the lower and the upper bound */
-    ig_map_fn copy;          /* of any 32 bits */
+    ig_map_fn pairs[IG_PAIR_COUNT];
+    ig_map_fn leak; /* args[0], times args[1] where it is negative */
+    ig_map_fn copy; /* of any 32 bits */
+    /* Writes the int32 first, first + step and so on. */
+    void (*count_lanes)(char *to, int32_t first, int32_t step, int64_t count);
     /* By target type, from float32 and from int32. */
     ig_map_fn float_casts[IG_TYPE_COUNT], integer_casts[IG_TYPE_COUNT], unsigned_to_float;
     /* By narrow type: from it to 32 bits and back, with no repeated lanes. */

@@ -5,104 +5,125 @@
 #include "cpu/isa/functions.h"
 #include "graph/fault.h"
 
-/* Reads along a line. A repeated lane is broadcast into one vector, which is read again and again,
- * so that one loop serves every mixture of operands. */
-typedef struct reader {
-    const char *at;
+/* Evenly spaced vectors: along a line, or down the lines of a tile. A repeated lane is broadcast
+ * into one vector, which is read again and again, so that one loop serves every mixture of
+ * operands. */
+typedef struct stream {
+    char *at;
     ptrdiff_t advance;
-} reader;
+} stream;
 
-INLINE reader start_reading(const ig_tile *tile, int64_t line, int words, vfloat *broadcast)
-{
-    const char *first = tile->data + line * tile->pitch;
-    if (tile->step != 0)
-        return (reader){first, VECTOR_BYTES};
-    *broadcast = words == 1 ? load_splat(first) : load_wide_splat(first);
-    return (reader){(const char *)broadcast, 0};
-}
+enum { MAX_STREAMS = 4 }; /* the result and its operands */
 
-INLINE vfloat read_next(reader *r)
-{
-    r->at += r->advance;
-    return load(r->at - r->advance);
-}
-
-/* Computes whole vectors, up to `end`. */
-typedef void (*vectors_fn)(char *to, const char *end, reader xs, reader ys, reader zs);
+/* Computes `count` whole vectors, at least one. */
+typedef void (*vectors_fn)(const stream *streams, int64_t count);
 
 typedef struct map_form {
     int arity;
     int words;       /* lanes that an element takes */
-    bool has_bounds; /* `zs` points straight at args[2] */
+    bool has_bounds; /* the third operand's stream points straight at args[2] */
 } map_form;
 
-INLINE reader read_rest(reader r, int64_t vectors, int64_t rest, vfloat *buffer)
-{
-    *buffer = load_part(r.at + vectors * r.advance, rest);
-    return (reader){(const char *)buffer, 0};
-}
+typedef struct map_walk {
+    ig_tile tiles[MAX_STREAMS];
+    stream streams[MAX_STREAMS];
+    vfloat buffers[MAX_STREAMS];
+} map_walk;
 
-INLINE void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vectors_fn compute,
-                      map_form form)
+/* Points the streams at the vector that starts `bytes` into a line. */
+INLINE void start_streams(map_walk *w, map_form form, int64_t line, ptrdiff_t bytes, bool goes_down)
 {
-    const int arity = form.arity, words = form.words;
-    const ig_tile target = *out, first = args[0], second = args[arity > 1], third = args[arity - 1];
-    const reader bounds = {form.has_bounds ? args[2].data : NULL, 0};
-    int64_t count = area.lanes * words, rest = count & (LANES - 1), vectors = count / LANES;
-    for (int64_t line = 0; line < area.lines; line++) {
-        vfloat broadcast[3], last[4];
-        reader xs = start_reading(&first, line, words, &broadcast[0]);
-        reader ys = arity > 1 ? start_reading(&second, line, words, &broadcast[1]) : xs;
-        reader zs = arity > 2 ? start_reading(&third, line, words, &broadcast[2]) : bounds;
-        char *to = target.data + line * target.pitch, *end = to + vectors * VECTOR_BYTES;
-        compute(to, end, xs, ys, zs);
-        if (rest == 0)
-            continue;
-        xs = read_rest(xs, vectors, rest, &last[0]);
-        ys = arity > 1 ? read_rest(ys, vectors, rest, &last[1]) : xs;
-        zs = arity > 2 ? read_rest(zs, vectors, rest, &last[2]) : zs;
-        compute((char *)&last[3], (char *)(&last[3] + 1), xs, ys, zs);
-        store_part(end, last[3], rest);
+    for (int i = 0; i <= form.arity; i++) {
+        char *first = w->tiles[i].data + line * w->tiles[i].pitch;
+        if (w->tiles[i].step != 0) {
+            w->streams[i] = (stream){first + bytes, goes_down ? w->tiles[i].pitch : VECTOR_BYTES};
+        } else {
+            w->buffers[i] = form.words == 1 ? load_splat(first) : load_wide_splat(first);
+            w->streams[i] = (stream){(char *)&w->buffers[i], 0};
+        }
     }
 }
 
-SHARED void map_lines_by_call(const ig_tile *out, const ig_tile *args, ig_area area,
-                              vectors_fn compute, map_form form)
+/* Computes the first lanes of the vector that the streams point at. */
+INLINE void map_part(map_walk *w, map_form form, vectors_fn compute, int64_t lanes)
 {
-    map_lines(out, args, area, compute, form);
+    char *to = w->streams[0].at;
+    for (int i = 0; i <= form.arity; i++) {
+        if (i > 0 && w->tiles[i].step != 0)
+            w->buffers[i] = load_part(w->streams[i].at, lanes);
+        w->streams[i].at = (char *)&w->buffers[i];
+    }
+    compute(w->streams, 1);
+    if (lanes == 1)
+        memcpy(to, &w->buffers[0], sizeof(float));
+    else
+        store_part(to, w->buffers[0], lanes);
+}
+
+/* A tile of many short lines is taken a column of vectors at a time. Partial vectors are slow to
+ * store, so the last one overlaps its neighbour instead, unless the map works in place. */
+SHARED void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vectors_fn compute,
+                      map_form form)
+{
+    enum { LONGEST_SHORT_LINE = 8 };
+    const int64_t count = area.lanes * form.words, rest = count % LANES, vectors = count / LANES;
+    bool overlaps = vectors > 0, goes_down = vectors <= LONGEST_SHORT_LINE && vectors < area.lines;
+    map_walk w;
+    w.tiles[0] = (ig_tile){out->data, out->pitch, sizeof(float)};
+    w.streams[3] = (stream){form.has_bounds ? args[2].data : NULL, 0};
+    for (int i = 0; i < form.arity; i++) {
+        w.tiles[1 + i] = args[i];
+        overlaps &= args[i].data != out->data;
+        goes_down &= args[i].step != 0 || args[i].pitch == 0;
+    }
+    const int64_t height = goes_down ? area.lines : 1;
+    for (int64_t line = 0; line < area.lines; line += height) {
+        for (int64_t v = 0; v < vectors; v += goes_down ? 1 : vectors) {
+            start_streams(&w, form, line, v * VECTOR_BYTES, goes_down);
+            compute(w.streams, goes_down ? height : vectors);
+        }
+        if (rest > 0 && overlaps) {
+            start_streams(&w, form, line, 4 * count - VECTOR_BYTES, goes_down);
+            compute(w.streams, height);
+        }
+    }
+    for (int64_t line = 0; rest > 0 && !overlaps && line < area.lines; line++) {
+        start_streams(&w, form, line, vectors * VECTOR_BYTES, false);
+        map_part(&w, form, compute, rest);
+    }
+}
+
+INLINE vfloat read_next(stream *s)
+{
+    s->at += s->advance;
+    return load(s->at - s->advance);
 }
 
 /* Defines a routine whose result is `formula` of the vectors x, y and z. */
-#define DEFINE_MAP_WITH(name, walk, arity, words, has_bounds, formula)                        \
-    static inline TARGET void name##_vectors(char *to, const char *end, reader xs, reader ys, \
-                                             reader zs)                                       \
-    {                                                                                         \
-        for (; to != end; to += VECTOR_BYTES) {                                               \
-            vfloat x = read_next(&xs),                                                        \
-                   y __attribute__((unused)) = (arity) > 1 ? read_next(&ys) : x,              \
-                   z __attribute__((unused)) = (arity) > 2 ? read_next(&zs) : x;              \
-            store(to, (vfloat)(formula));                                                     \
-        }                                                                                     \
-    }                                                                                         \
-    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)                  \
-    {                                                                                         \
-        walk(out, args, area, name##_vectors, (map_form){arity, words, has_bounds});          \
+#define DEFINE_MAP_WITH(name, arity, words, has_bounds, formula)                          \
+    ROUTINE void name##_vectors(const stream *streams, int64_t count)                     \
+    {                                                                                     \
+        stream to = streams[0], xs = streams[1], ys = streams[1 + ((arity) > 1)];         \
+        stream zs = streams[(has_bounds) ? 3 : (arity)];                                  \
+        for (; count > 0; count--, to.at += to.advance) {                                 \
+            vfloat x = read_next(&xs),                                                    \
+                   y __attribute__((unused)) = (arity) > 1 ? read_next(&ys) : x,          \
+                   z __attribute__((unused)) = (arity) > 2 ? read_next(&zs) : x;          \
+            store(to.at, (vfloat)(formula));                                              \
+        }                                                                                 \
+    }                                                                                     \
+    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)              \
+    {                                                                                     \
+        map_lines(out, args, area, name##_vectors, (map_form){arity, words, has_bounds}); \
     }
-/* Most routines share one loop over the lines, which makes them a third of the size. The commonest
- * inline their own, since a call for each short line would be measurable. */
-#define DEFINE_MAP(name, arity, formula) \
-    DEFINE_MAP_WITH(name, map_lines_by_call, arity, 1, false, formula)
-#define DEFINE_COMMON_MAP(name, arity, formula) \
-    DEFINE_MAP_WITH(name, map_lines, arity, 1, false, formula)
-#define DEFINE_WIDE_MAP(name, formula) \
-    DEFINE_MAP_WITH(name, map_lines_by_call, 2, 2, false, formula)
+#define DEFINE_MAP(name, arity, formula) DEFINE_MAP_WITH(name, arity, 1, false, formula)
+#define DEFINE_WIDE_MAP(name, formula) DEFINE_MAP_WITH(name, 2, 2, false, formula)
 
 INLINE vfloat clamp(vfloat x, vfloat low, vfloat high)
 {
     return less_or_second(high, choose(x <= low, low, x));
 }
 
-DEFINE_COMMON_MAP(map_copy, 1, x)
 DEFINE_MAP(map_neg, 1, -x)
 DEFINE_MAP(map_abs, 1, magnitude(x))
 DEFINE_MAP(map_floor, 1, round_down(x))
@@ -119,18 +140,69 @@ DEFINE_MAP(map_tanh, 1, hyperbolic_tangent(x))
 DEFINE_MAP(map_sigmoid, 1, sigmoid(x))
 DEFINE_MAP(map_erf, 1, error_function(x))
 DEFINE_MAP(map_is_nan, 1, is_nan(x) & 1)
-DEFINE_COMMON_MAP(map_add, 2, x + y)
-DEFINE_COMMON_MAP(map_sub, 2, x - y)
-DEFINE_COMMON_MAP(map_mul, 2, (x * y))
+DEFINE_MAP(map_add, 2, x + y)
+DEFINE_MAP(map_sub, 2, x - y)
+DEFINE_MAP(map_mul, 2, (x * y))
 DEFINE_MAP(map_div, 2, x / y)
+DEFINE_MAP(map_pow, 2, power(x, y))
 DEFINE_MAP(map_min, 2, minimum(x, y))
-DEFINE_COMMON_MAP(map_max, 2, maximum(x, y))
+DEFINE_MAP(map_max, 2, maximum(x, y))
 DEFINE_MAP(map_eq, 2, (x == y) & 1)
 DEFINE_MAP(map_lt, 2, (x < y) & 1)
 DEFINE_MAP(map_le, 2, (x <= y) & 1)
 DEFINE_MAP(map_where, 3, choose((vint)x == 0, z, y))
-DEFINE_MAP_WITH(map_add_and_clamp, map_lines, 2, 1, true,
+DEFINE_MAP_WITH(map_add_and_clamp, 2, 1, true,
                 clamp(x + y, load_splat(zs.at), load_splat(zs.at + 4)))
+
+INLINE vfloat leak(vfloat x, vfloat slope)
+{
+    return choose(x < 0, x * slope, x);
+}
+
+/* In two statements, since Clang would fuse one expression. */
+INLINE vfloat multiply_then_add(vfloat x, vfloat y, vfloat z)
+{
+    vfloat product = x * y;
+    return product + z;
+}
+
+DEFINE_MAP(map_mul_add, 3, multiply_then_add(x, y, z))
+DEFINE_MAP(map_add_mul, 3, (x + y) * z)
+DEFINE_MAP(map_sub_mul, 3, (x - y) * z)
+DEFINE_MAP(map_mul_mul, 3, (x * y * z))
+DEFINE_MAP(map_sub_square, 2, (x - y) * (x - y))
+DEFINE_MAP(map_sub_exp, 2, exponential(x - y))
+DEFINE_MAP(map_mul_erf, 2, error_function((x * y)))
+DEFINE_MAP(map_sigmoid_mul, 2, sigmoid(x) * y)
+DEFINE_MAP(map_leak, 2, leak(x, y))
+
+/* Lines of at least one vector. Copies are common enough to have a loop of their own. */
+ROUTINE void copy_lines(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    const ig_tile target = *out, source = args[0];
+    const ptrdiff_t last = 4 * area.lanes - VECTOR_BYTES;
+    for (int64_t line = 0; line < area.lines; line++) {
+        const char *from = source.data + line * source.pitch;
+        char *to = target.data + line * target.pitch;
+        if (source.step == 0) {
+            vfloat x = load_splat(from);
+            for (ptrdiff_t at = 0; at < last; at += VECTOR_BYTES)
+                store(to + at, x);
+            store(to + last, x);
+        } else {
+            for (ptrdiff_t at = 0; at < last; at += VECTOR_BYTES)
+                store(to + at, load(from + at));
+            store(to + last, load(from + last));
+        }
+    }
+}
+
+DEFINE_MAP(copy_short_lines, 1, x)
+
+ROUTINE void map_copy(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    (area.lanes >= LANES ? copy_lines : copy_short_lines)(out, args, area);
+}
 
 DEFINE_MAP(map_int_add, 2, (vuint)x + (vuint)y)
 DEFINE_MAP(map_int_sub, 2, (vuint)x - (vuint)y)
@@ -233,30 +305,44 @@ DEFINE_CONVERSION(narrow_double, vdoubles, vfloat, __builtin_convertvector(x, vf
 
 /* ---- Reductions ---- */
 
+/* Lines that go to the same sums are first added up in float32, a few at a time. */
 ROUTINE void add_to_doubles(const ig_tile *out, const ig_tile *args, ig_area area)
 {
+    enum { LINES_AT_ONCE = 16 };
     const ig_tile terms = args[1];
-    for (int64_t line = 0; line < area.lines; line++) {
+    for (int64_t line = 0, count; line < area.lines; line += count) {
+        count = out->pitch == 0 ? ig_min(area.lines - line, LINES_AT_ONCE) : 1;
         const char *from = terms.data + line * terms.pitch;
         double *sums = (double *)(out->data + line * out->pitch);
         int64_t lane = 0;
         for (; terms.step != 0 && lane + LANES <= area.lanes; lane += LANES) {
+            vfloat sum = load(from + 4 * lane);
+            for (int64_t i = 1; i < count; i++)
+                sum += load(from + 4 * lane + i * terms.pitch);
             union {
                 vdoubles both;
                 vdouble halves[2];
-            } x = {__builtin_convertvector(load(from + 4 * lane), vdoubles)};
+            } x = {__builtin_convertvector(sum, vdoubles)};
             double *low = sums + lane, *high = low + LANES / 2;
             store(low, (vfloat)((vdouble)load(low) + x.halves[0]));
             store(high, (vfloat)((vdouble)load(high) + x.halves[1]));
         }
-        for (; lane < area.lanes; lane++)
-            sums[lane] += load_splat(from + lane * terms.step)[0];
+        for (; lane < area.lanes; lane++) {
+            for (int64_t i = 0; i < count; i++)
+                sums[lane] += load_splat(from + lane * terms.step + i * terms.pitch)[0];
+        }
     }
+}
+
+/* The greater of the two, and NaN if either is. Bits that are all set make a NaN. */
+INLINE vfloat raise_to(vfloat total, vfloat x)
+{
+    return (vfloat)((vint)greater_or_second(x, total) | is_nan(x));
 }
 
 INLINE vfloat combine(bool is_max, vfloat a, vfloat b)
 {
-    return is_max ? maximum(b, a) : a + b;
+    return is_max ? raise_to(a, b) : a + b;
 }
 
 INLINE float fold_lanes(bool is_max, vfloat x)
@@ -310,6 +396,16 @@ ROUTINE void fold_sum(const ig_tile *out, const ig_tile *args, ig_area area)
 ROUTINE void fold_max(const ig_tile *out, const ig_tile *args, ig_area area)
 {
     fold_lines(true, out, args, area);
+}
+
+ROUTINE void count_lanes(char *to, int32_t first, int32_t step, int64_t count)
+{
+    static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vuint x = (vuint)load(numbers) * (uint32_t)step + (uint32_t)first;
+    for (; count >= LANES; count -= LANES, to += VECTOR_BYTES, x += (uint32_t)step * LANES)
+        store(to, (vfloat)x);
+    for (int64_t lane = 0; lane < count; lane++)
+        memcpy(to + 4 * lane, &(uint32_t){x[0] + (uint32_t)step * (uint32_t)lane}, 4);
 }
 
 INLINE vint is_overflow(vfloat x)

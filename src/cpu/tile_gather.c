@@ -1,0 +1,99 @@
+/* Gathers: loads whose addresses are computed for each line or each lane of a tile. */
+#include "base/checked.h"
+#include "cpu/tile.h"
+
+enum {
+    CHUNK = 128, /* elements that are converted at a time */
+    SHORTEST_RUN = 8
+};
+
+static int64_t element_at(const ig_gather *g, int64_t line, int64_t lane)
+{
+    return g->first + line * g->per_line + lane * g->per_lane +
+           ig_int64_at(g->offsets[0], line, lane) + ig_int64_at(g->offsets[1], line, lane);
+}
+
+static void gather_any_lanes(const ig_isa *isa, const ig_gather *g, ig_tile to, ingot_type to_type,
+                             int64_t line, int64_t lanes)
+{
+    const ptrdiff_t size = (ptrdiff_t)ingot_type_size(g->type);
+    const ig_gather own = *g; /* a copy, which the stores cannot change */
+    for (int64_t first = 0; first < lanes; first += CHUNK) {
+        int64_t count = ig_min(CHUNK, lanes - first);
+        char staged[CHUNK * sizeof(int64_t)];
+        memset(staged, 0, (size_t)(count * size));
+        for (int64_t i = 0; i < count; i++) {
+            if (ig_bool_at(own.holds, line, first + i))
+                ig_move_element(staged + i * size,
+                                own.tensor + element_at(&own, line, first + i) * size, size);
+        }
+        ig_tile part = ig_tile_at(to, line, first);
+        ig_tile_copy(isa, &part, to_type, &(ig_tile){.data = staged, .step = size}, g->type,
+                     (ig_area){1, count});
+    }
+}
+
+/* In these, elements are words, and only offsets[0] moves along the lanes. */
+static void gather_words(const ig_gather *g, ig_tile to, int64_t lines, int64_t first, int64_t end)
+{
+    for (int64_t line = 0; line < lines; line++) {
+        const int64_t base = g->first + line * g->per_line + ig_int64_at(g->offsets[1], line, 0);
+        const ig_tile offsets = {.data = ig_tile_at(g->offsets[0], line, 0).data, .step = 8};
+        const char *tensor = g->tensor;
+        char *target = ig_tile_at(to, line, 0).data;
+#pragma GCC unroll 4
+        for (int64_t lane = first; lane < end; lane++)
+            memcpy(target + 4 * lane, tensor + 4 * (base + ig_int64_at(offsets, 0, lane)), 4);
+    }
+}
+
+/* Where all lines have the same offsets, consecutive ones are copied, as in reflected padding. */
+static void gather_runs(const ig_isa *isa, const ig_gather *g, ig_tile to, ig_area area)
+{
+    int64_t done = 0;
+    for (int64_t first = 0, end; first < area.lanes; first = end) {
+        int64_t start = ig_int64_at(g->offsets[0], 0, first) - first;
+        for (end = first + 1;
+             end < area.lanes && ig_int64_at(g->offsets[0], 0, end) == start + end;)
+            end++;
+        if (end - first < SHORTEST_RUN)
+            continue;
+        gather_words(g, to, area.lines, done, first);
+        for (int64_t line = 0; line < area.lines; line++) {
+            ig_tile part = ig_tile_at(to, line, first);
+            ig_tile run = {.data = (char *)g->tensor + 4 * element_at(g, line, first), .step = 4};
+            isa->copy(&part, &run, (ig_area){1, end - first});
+        }
+        done = end;
+    }
+    gather_words(g, to, area.lines, done, area.lanes);
+}
+
+void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_type, ig_area area)
+{
+    enum { MANY_LINES = 4 };
+    const ptrdiff_t size = (ptrdiff_t)ingot_type_size(g.type);
+    if (g.offsets[0].step == 0) {
+        ig_tile other = g.offsets[1];
+        g.offsets[1] = g.offsets[0];
+        g.offsets[0] = other;
+    }
+    if (g.offsets[0].step != 0 && g.offsets[1].step == 0 && g.per_lane == 0 && size == 4 &&
+        g.type == to_type && !g.holds.step && !g.holds.pitch && ig_bool_at(g.holds, 0, 0)) {
+        if (g.offsets[0].pitch == 0 && area.lines >= MANY_LINES)
+            gather_runs(isa, &g, to, area);
+        else
+            gather_words(&g, to, area.lines, 0, area.lanes);
+        return;
+    }
+    for (int64_t line = 0; line < area.lines; line++) {
+        if (g.offsets[0].step != 0 || g.holds.step != 0 || !ig_bool_at(g.holds, line, 0)) {
+            gather_any_lanes(isa, &g, to, to_type, line, area.lanes);
+            continue;
+        }
+        ig_tile part = ig_tile_at(to, line, 0);
+        ig_tile from = {.data = (char *)g.tensor + element_at(&g, line, 0) * size,
+                        .step = g.per_lane * size};
+        ig_tile_copy(isa, &part, to_type, &from, g.type, (ig_area){1, area.lanes});
+    }
+}
