@@ -56,41 +56,98 @@ static void copy_elements(ingot_type to_type, char *to, ingot_type from_type, co
         ig_scalar_store(to_type, to, i, ig_scalar_load(from_type, from, i));
 }
 
-/* Copies between dense memory and an image of the buffer `link`. */
-static void copy_corner(const ig_state_slot *slot, const ig_link *link, char *dense, char *image,
-                        bool is_to_image)
+/* Consecutive rows that move in one transfer, with the gaps between them. */
+typedef struct piece {
+    size_t first_row, end_row;
+    size_t start, count; /* of its elements in the buffer */
+} piece;
+
+/* A GPU moves a gap of this size in less time than it takes to start another transfer. */
+static piece find_piece(const ingot_runner *runner, rows r, const ig_link *link, size_t first_row)
 {
-    const rows r = find_rows(slot, link->capacity, link->capacity);
-    const ingot_type stored = stored_type(slot, link);
-    for (size_t row = 0; row < r.count; row++) {
-        char *own = dense + row * r.length * ingot_type_size(slot->type);
-        char *inside = image + row_start(r, row, link->capacity) * ingot_type_size(stored);
-        if (is_to_image)
-            copy_elements(stored, inside, slot->type, own, r.length);
+    enum { SMALL_GAP_BYTES = 32 << 10 };
+    const size_t small_gap = ig_program_limits(runner->program)->is_cpu
+                                 ? 0
+                                 : SMALL_GAP_BYTES / ingot_type_size(stored_type(r.slot, link));
+    piece p = {first_row, first_row + 1, row_start(r, first_row, link->capacity), r.length};
+    for (; p.end_row < r.count; p.end_row++) {
+        const size_t next = row_start(r, p.end_row, link->capacity) - p.start;
+        if (next - p.count > small_gap)
+            break;
+        p.count = next + r.length;
+    }
+    return p;
+}
+
+/* A value on its way between dense memory and the state buffer `link`, which is at `location`. */
+typedef struct corner_transfer {
+    rows r;
+    const ig_link *link;
+    ig_location location;
+    const char *from; /* for an upload; null for zeros */
+    char *to;         /* null for an upload */
+    ig_host_buffer image;
+} corner_transfer;
+
+static void copy_rows(const corner_transfer *t, piece p)
+{
+    const ingot_type own = t->r.slot->type, stored = stored_type(t->r.slot, t->link);
+    for (size_t row = p.first_row; row < p.end_row; row++) {
+        const size_t dense = row * t->r.length * ingot_type_size(own);
+        char *inside = (char *)t->image.data + (row_start(t->r, row, t->link->capacity) - p.start) *
+                                                   ingot_type_size(stored);
+        if (t->to)
+            copy_elements(own, t->to + dense, stored, inside, t->r.length);
+        else if (t->from)
+            copy_elements(stored, inside, own, t->from + dense, t->r.length);
         else
-            copy_elements(slot->type, own, stored, inside, r.length);
+            memset(inside, 0, t->r.length * ingot_type_size(stored));
     }
 }
 
-static bool fills_buffer(const ig_state_slot *slot, const ig_link *link)
+static ingot_status transfer_piece(ingot_runner *runner, corner_transfer *t, piece p,
+                                   ingot_error *error)
 {
-    return !link->is_half && ig_same_extents(slot->rank, slot->shape, link->capacity);
+    ig_workspace *w = &runner->workspace;
+    const size_t size = ingot_type_size(stored_type(t->r.slot, t->link));
+    const ig_location part = {NULL, t->location.offset + p.start * size, p.count * size};
+    if (p.end_row == p.first_row + 1 && !t->link->is_half && (t->from || t->to))
+        return t->to ? ig_workspace_read(w, part, t->to + p.first_row * part.bytes, error)
+                     : ig_workspace_write(w, part, t->from + p.first_row * part.bytes, error);
+    IG_TRY(ig_host_buffer_reserve(runner->pool, &t->image, part.bytes, error));
+    if (t->to)
+        IG_TRY(ig_workspace_read(w, part, t->image.data, error));
+    else
+        memset(t->image.data, runner->program->options.flags & INGOT_COMPILE_POISON ? 0xff : 0,
+               part.bytes);
+    copy_rows(t, p);
+    return t->to ? INGOT_OK : ig_workspace_write(w, part, t->image.data, error);
+}
+
+/* The time follows the value's size, and not the buffer's. */
+static ingot_status transfer_corner(ingot_runner *runner, const ig_state_slot *slot,
+                                    corner_transfer t, ingot_error *error)
+{
+    ingot_status status = INGOT_OK;
+    t.r = find_rows(slot, t.link->capacity, t.link->capacity);
+    for (size_t row = 0; row < t.r.count && t.r.length > 0 && status == INGOT_OK;) {
+        const piece p = find_piece(runner, t.r, t.link, row);
+        status = transfer_piece(runner, &t, p, error);
+        row = p.end_row;
+    }
+    ig_host_buffer_free(runner->pool, &t.image);
+    return status;
 }
 
 ingot_status ig_state_slot_upload(ingot_runner *runner, ig_state_slot *slot, ig_location location,
                                   ingot_error *error)
 {
-    ig_host_buffer image = {0};
-    if (!slot->value || !fills_buffer(slot, &slot->link)) {
-        bool is_poisoned = slot->value && (runner->program->options.flags & INGOT_COMPILE_POISON);
-        IG_TRY(ig_host_buffer_reserve(runner->pool, &image, location.bytes, error));
-        memset(image.data, is_poisoned ? 0xff : 0, location.bytes);
-        if (slot->value)
-            copy_corner(slot, &slot->link, (char *)slot->value, image.data, true);
-    }
-    ingot_status status = ig_workspace_write(&runner->workspace, location,
-                                             image.data ? image.data : slot->value, error);
-    ig_host_buffer_free(runner->pool, &image);
+    if (runner->program->options.flags & INGOT_COMPILE_POISON)
+        IG_TRY(ig_workspace_poison(&runner->workspace, location.offset,
+                                   location.offset + location.bytes, error));
+    ingot_status status = transfer_corner(
+        runner, slot,
+        (corner_transfer){.link = &slot->link, .location = location, .from = slot->value}, error);
     slot->is_on_device = status == INGOT_OK;
     slot->is_zeros = !slot->value;
     slot->location = location;
@@ -103,15 +160,23 @@ ingot_status ig_state_slot_read(ingot_runner *runner, const ig_state_slot *slot,
 {
     if (ig_state_slot_tensor(slot).bytes == 0)
         return INGOT_OK;
-    if (fills_buffer(slot, &slot->stored))
-        return ig_workspace_read(&runner->workspace, slot->location, to, error);
-    ig_host_buffer image = {0};
-    IG_TRY(ig_host_buffer_reserve(runner->pool, &image, slot->location.bytes, error));
-    ingot_status status = ig_workspace_read(&runner->workspace, slot->location, image.data, error);
-    if (status == INGOT_OK)
-        copy_corner(slot, &slot->stored, to, image.data, false);
-    ig_host_buffer_free(runner->pool, &image);
-    return status;
+    return transfer_corner(
+        runner, slot,
+        (corner_transfer){.link = &slot->stored, .location = slot->location, .to = to}, error);
+}
+
+/* The device's rows stay where they are, but the host's are dense. */
+void ig_state_slot_shorten(ig_state_slot *slot, int64_t length)
+{
+    int64_t before[INGOT_MAX_RANK];
+    memcpy(before, slot->shape, sizeof before);
+    slot->shape[slot->link.axis] = length;
+    const rows r = find_rows(slot, before, before);
+    const size_t size = ingot_type_size(slot->type);
+    char *dense = slot->copy.data;
+    for (size_t row = 0; slot->value && row < r.count; row++)
+        memmove(dense + row * r.length * size, dense + row_start(r, row, before) * size,
+                r.length * size);
 }
 
 /* ---- Moving on the device ---- */

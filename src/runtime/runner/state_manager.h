@@ -94,6 +94,12 @@ IG_MUST_CHECK ingot_status ig_state_manager_check_unlinked(const ingot_runner *r
 /* Call after a successful run. The new values replace the old ones. */
 IG_MUST_CHECK ingot_status ig_state_manager_advance(ingot_runner *runner, ingot_error *error);
 
+/* ---- links.c ---- */
+
+/* The index of the "past" input that matches a "present" output, or the input count if none
+ * does. */
+size_t ig_find_past(const ig_model *model, size_t output);
+
 /* ---- state_buffers.c: values in the corners of buffers that have room to spare ---- */
 
 /* Writes the host's value to the slot's state buffer at `location`. */
@@ -102,6 +108,8 @@ IG_MUST_CHECK ingot_status ig_state_slot_upload(ingot_runner *runner, ig_state_s
 /* Reads a value that is on the device, or is empty, into dense memory. */
 IG_MUST_CHECK ingot_status ig_state_slot_read(ingot_runner *runner, const ig_state_slot *slot,
                                               void *to, ingot_error *error);
+/* Keeps the first `length` positions along the axis that grows, of a value that runs have made. */
+void ig_state_slot_shorten(ig_state_slot *slot, int64_t length);
 /* Call after choosing the specialization. Moves the values to its state buffers. */
 IG_MUST_CHECK ingot_status ig_state_manager_relocate(ingot_runner *runner, ingot_error *error);
 
