@@ -23,6 +23,7 @@ from ._errors import (
     UnsupportedError,
     UsageError,
 )
+from ._generator import Generator, Token
 from ._graph import Answer, Graph
 from ._model import Model, load
 from ._operators import Operators
@@ -57,12 +58,12 @@ __version__: str = _core.version
 __all__ = [
     "Answer", "CancelToken", "CancelledError", "Device", "DeviceError", "DeviceInfo",
     "DeviceUnavailableError", "Difference", "Error", "ExecutionMode", "ExecutionOrder", "FileError",
-    "Finding", "Graph", "GraphOp", "GraphOptimizationLevel", "HostOp", "IOBinding",
+    "Finding", "Generator", "Graph", "GraphOp", "GraphOptimizationLevel", "HostOp", "IOBinding",
     "InferenceSession", "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model",
     "ModelError", "ModelMetadata", "NodeArg", "NotFusedError", "Operators", "OrtValue",
     "OutOfMemoryError", "Outputs", "Plan", "RunOptions", "Runner", "SessionOptions", "Tensor",
-    "TunedKernel", "Tuning", "TypeSupport", "UnsupportedError", "UsageError", "Value", "ValueInfo",
-    "Verification", "VerifiedOutput", "devices", "disable_telemetry_events", "from_dlpack",
-    "get_all_providers", "get_available_providers", "get_device", "load", "preload_dlls",
-    "set_default_logger_severity", "set_default_logger_verbosity", "tensor",
+    "Token", "TunedKernel", "Tuning", "TypeSupport", "UnsupportedError", "UsageError", "Value",
+    "ValueInfo", "Verification", "VerifiedOutput", "devices", "disable_telemetry_events",
+    "from_dlpack", "get_all_providers", "get_available_providers", "get_device", "load",
+    "preload_dlls", "set_default_logger_severity", "set_default_logger_verbosity", "tensor",
 ]  # fmt: skip

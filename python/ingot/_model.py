@@ -18,6 +18,7 @@ from ._arrays import Array, from_numbers
 from ._custom import CustomOp, for_library
 from ._device import Device, FilePath, Precision, as_device, precision_code
 from ._errors import FileError, InputError, MissingFileError, ModelError, UsageError
+from ._generator import Generator
 from ._runner import Action, Runner, check_seed
 from ._signature import Inputs, Runnable, ValueInfo, Values, choose_act
 from ._tensor import as_array
@@ -163,6 +164,16 @@ class Model(Runnable):
         self._survive_fork()
         handle = _core.runner_create(self._program)
         return Runner(handle, self.device, self._inputs, self._outputs, self._states)
+
+    def generator(self, *, context_length: int = 0, chunk_tokens: int = 0) -> Generator:
+        """For a decoder: generates token ids, with a KV cache of its own.
+
+        `context_length` is the most tokens that the model allows in a sequence, if that is known.
+        Prompts are read `chunk_tokens` at a time, or 512, which bounds the memory that they take.
+        """
+        self._survive_fork()
+        options = {"context_length": context_length, "chunk_tokens": chunk_tokens}
+        return Generator(_core.generator_create(self._program, options))
 
     def tune(
         self, inputs: Inputs, *, seconds: float = 60, progress: Progress | None = None

@@ -100,13 +100,14 @@ def check_seed(seed: int) -> int:
 class _Turn:
     """Lends a runner's handle to one thread, and refuses a second."""
 
-    def __init__(self, handle: _core.Handle) -> None:
-        self._handle, self._lock = handle, threading.Lock()
+    def __init__(self, handle: _core.Handle, kind: str = "runner") -> None:
+        self._handle, self._lock, self._kind = handle, threading.Lock(), kind
 
     def __enter__(self) -> _core.Handle:
         if not self._lock.acquire(blocking=False):
+            otherwise = ", or call the model" if self._kind == "runner" else ""
             raise UsageError(
-                "another thread is using this runner; give each thread its own, or call the model"
+                f"another thread is using this {self._kind}; give each thread its own{otherwise}"
             )
         return self._handle
 

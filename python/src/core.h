@@ -11,6 +11,7 @@
 
 #include <assert.h>
 #include <ingot/cancel.h>
+#include <ingot/generate.h>
 #include <ingot/graph.h>
 #include <ingot/resident.h>
 #include <stdlib.h>
@@ -93,7 +94,16 @@ static inline PyObject *none_if(bool succeeded)
 
 /* ---- Handles (handle.c) ---- */
 
-typedef enum handle_kind { MODEL, DEVICE, PROGRAM, RUNNER, TENSOR, GRAPH, TOKEN } handle_kind;
+typedef enum handle_kind {
+    MODEL,
+    DEVICE,
+    PROGRAM,
+    RUNNER,
+    TENSOR,
+    GRAPH,
+    TOKEN,
+    GENERATOR
+} handle_kind;
 
 PyObject *create_handle_type(PyObject *module);
 /* Takes over the pointer, even if it fails. `lender`, if any, is kept until that is released. */
@@ -194,6 +204,6 @@ struct ingot_custom_ops *parse_custom_ops(PyObject *module, PyObject *tuple);
 
 extern PyMethodDef model_functions[], runner_functions[], tensor_functions[], graph_functions[],
     tune_functions[], verify_functions[], cancel_functions[], handle_functions[], aten_functions[],
-    foreign_functions[];
+    foreign_functions[], generate_functions[];
 
 #endif

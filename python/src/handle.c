@@ -36,6 +36,9 @@ static void release(handle_kind kind, void *pointer)
     case GRAPH:
         ingot_graph_release(pointer);
         break;
+    case GENERATOR:
+        ingot_generator_release(pointer);
+        break;
     case TOKEN:
         ingot_cancel_token_release(pointer);
         break;
@@ -128,7 +131,7 @@ static PyObject *handle_adopt(PyObject *module, PyObject *args)
 {
     static const char *const kinds[] = {
         [MODEL] = "model",   [DEVICE] = "device", [PROGRAM] = "program", [RUNNER] = "runner",
-        [TENSOR] = "tensor", [GRAPH] = "graph",   [TOKEN] = "token"};
+        [TENSOR] = "tensor", [GRAPH] = "graph",   [TOKEN] = "token",     [GENERATOR] = "generator"};
     const char *kind;
     PyObject *address;
     if (!PyArg_ParseTuple(args, "sO", &kind, &address))

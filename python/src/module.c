@@ -89,9 +89,9 @@ static int set_up(PyObject *module)
     if (!state->dtype_name || PyModule_AddObjectRef(module, "Handle", state->handle_type) ||
         PyModule_AddStringConstant(module, "version", ingot_version()))
         return -1;
-    PyMethodDef *lists[] = {model_functions, runner_functions, tensor_functions, graph_functions,
-                            tune_functions,  verify_functions, cancel_functions, handle_functions,
-                            aten_functions,  foreign_functions};
+    PyMethodDef *lists[] = {model_functions, runner_functions,  tensor_functions,  graph_functions,
+                            tune_functions,  verify_functions,  cancel_functions,  handle_functions,
+                            aten_functions,  foreign_functions, generate_functions};
     for (size_t i = 0; i < COUNT(lists); i++) {
         if (PyModule_AddFunctions(module, lists[i]))
             return -1;

@@ -279,7 +279,6 @@ static PyObject *describe_kernels(ingot_runner *runner, size_t count)
     return list;
 }
 
-/* For a runner that has a plan: only describing it can fail. */
 static PyObject *runner_plan(PyObject *module, PyObject *handle)
 {
 #define F(name) FIELD(ingot_plan_info, name)
@@ -300,8 +299,10 @@ static PyObject *runner_plan(PyObject *module, PyObject *handle)
 #undef F
     ingot_runner *runner = unwrap(module, RUNNER, handle);
     const ingot_plan_info *plan = runner ? WITHOUT_GIL(ingot_runner_plan(runner)) : NULL;
+    if (runner && !plan)
+        raise_error(module, INGOT_INVALID_ARGUMENT, "there is no plan until a run has succeeded");
     if (!plan)
-        return runner ? PyErr_NoMemory() : NULL;
+        return NULL;
     return Py_BuildValue("NNN", read_fields(plan, fields),
                          from_texts(plan->host_nodes, plan->host_node_count),
                          describe_kernels(runner, plan->dispatches));

@@ -51,10 +51,24 @@ static const ig_tensor *mask_padding(ig_graph *g, ig_op op, const ig_tensor *t, 
                     ig_literal(g, t->type, ig_scalar_identity(op, t->type)));
 }
 
+/* A sum of ones along a dynamic axis is that axis's size, which the host knows. That is how a
+ * decoder finds its length from its mask. Null for any other reduction. */
+static const ig_tensor *count_ones(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes)
+{
+    if (op != IG_OP_ADD || !ig_type_is_integer(t->type) || t->value->kind != IG_LITERAL ||
+        t->value->literal.integer != 1 || __builtin_popcountll(axes) != 1 ||
+        !(t->dynamic_axes & axes))
+        return NULL;
+    const int axis = __builtin_ctzll(axes);
+    const ig_tensor *first = ig_slice(g, t, axis, 0, 1, 1);
+    return ig_broadcast(g, ig_size_number(g, t->type, t->sizes[axis]), t->rank, first->sizes);
+}
+
 const ig_tensor *ig_reduce(ig_graph *g, ig_op op, const ig_tensor *t, uint64_t axes, bool keep_axes)
 {
     ig_check_operands(g, op, t, t);
-    t = mask_padding(g, op, t, axes);
+    const ig_tensor *counts = count_ones(g, op, t, axes);
+    t = counts ? counts : mask_padding(g, op, t, axes);
     axis_list read = {0};
     int64_t rows = pick(&read, t, ~axes, 0), k = pick(&read, t, axes, 0);
     ig_value *source = ig_lay_out(g, t, t->rank, t->sizes, read.axes);

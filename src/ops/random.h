@@ -28,6 +28,11 @@ typedef struct ig_draw {
     const ig_size *shape;
 } ig_draw;
 
+/* Float32 strictly between 0 and 1, for a caller with a seed of its own. All three are uint32:
+ * `seed` has two words, and `streams` broadcasts to `numbers`. */
+const ig_tensor *ig_uniform_at(ig_graph *g, const ig_tensor *seed, const ig_tensor *numbers,
+                               const ig_tensor *streams);
+
 /* An operator that calls these needs IG_TAKES_RANDOM_KEY. Each iteration of a loop draws anew. */
 
 /* Strictly between 0 and 1. */

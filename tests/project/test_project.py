@@ -55,7 +55,7 @@ def test_includes_point_one_way():
 
 
 def test_includes_point_one_way_inside_the_runtime():
-    parts = ["program", "tensors", "runner", "replay", "tune", "verify", "save"]
+    parts = ["program", "tensors", "runner", "generate", "replay", "tune", "verify", "save"]
     backwards = [
         f"{path.relative_to(ROOT)} includes {header}"
         for rank, part in enumerate(parts)

@@ -18,7 +18,7 @@ typedef struct launch {
 typedef struct command_list {
     bool is_timed;
     cl_event finished;
-    const ig_cl_buffer **mirrored; /* the buffers in host memory that the launches write */
+    const ig_cl_buffer **mirrored; /* the buffers in host memory that the commands write */
     ig_transfer *transfers;        /* those before the launches, and then those after */
     size_t mirrored_count, before_count, after_count, launch_count;
     launch launches[];
@@ -91,21 +91,28 @@ static ingot_status prepare_launch(const ig_cl_device *d, const ig_step *step, l
     return set_arguments(d, step, l, error);
 }
 
+static ingot_status note_mirror(command_list *list, ig_span written, ingot_error *error)
+{
+    const ig_cl_buffer *buffer = (ig_cl_buffer *)written.buffer;
+    bool is_new = buffer && buffer->mirror;
+    for (size_t k = 0; is_new && k < list->mirrored_count; k++)
+        is_new = list->mirrored[k] != buffer;
+    if (!is_new)
+        return INGOT_OK;
+    const ig_cl_buffer **longer =
+        realloc(list->mirrored, (list->mirrored_count + 1) * sizeof(void *));
+    if (!longer)
+        return ig_out_of_memory(error);
+    list->mirrored = longer;
+    longer[list->mirrored_count++] = buffer;
+    return INGOT_OK;
+}
+
 static ingot_status note_mirrors(command_list *list, const ig_step *step, ingot_error *error)
 {
     for (uint32_t i = 0; i < step->binding_count; i++) {
-        const ig_cl_buffer *buffer = (ig_cl_buffer *)step->bindings[i].buffer;
-        bool is_new = ((ig_cl_kernel *)step->kernel)->bindings[i].written_sizes && buffer->mirror;
-        for (size_t k = 0; is_new && k < list->mirrored_count; k++)
-            is_new = list->mirrored[k] != buffer;
-        if (!is_new)
-            continue;
-        const ig_cl_buffer **longer =
-            realloc(list->mirrored, (list->mirrored_count + 1) * sizeof(void *));
-        if (!longer)
-            return ig_out_of_memory(error);
-        list->mirrored = longer;
-        longer[list->mirrored_count++] = buffer;
+        if (((ig_cl_kernel *)step->kernel)->bindings[i].written_sizes)
+            IG_TRY(note_mirror(list, step->bindings[i], error));
     }
     return INGOT_OK;
 }
@@ -122,6 +129,8 @@ static ingot_status record_steps(const ig_cl_device *d, const ig_recording *reco
     for (; list->after_count < recording->after.count; list->after_count++)
         list->transfers[list->before_count + list->after_count] =
             recording->after.items[list->after_count];
+    for (size_t i = 0; i < list->before_count + list->after_count; i++)
+        IG_TRY(note_mirror(list, list->transfers[i].to, error));
     uint64_t work = 0;
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];

@@ -195,6 +195,7 @@ static ingot_status find_or_record(recording_context *rc, bool is_timed, ingot_e
     ig_command_buffer **link = &rc->w->command_buffers;
     while (*link && ((*link)->segment != rc->segment || (*link)->first != rc->first ||
                      (*link)->repeats != rc->repeats || (*link)->is_timed != is_timed ||
+                     (*link)->fault_word != rc->w->fault_word.buffer ||
                      !ig_key_equal((*link)->external_bindings, rc->external_bindings->key)))
         link = &(*link)->next;
     bool is_new = !*link;
@@ -208,6 +209,7 @@ static ingot_status find_or_record(recording_context *rc, bool is_timed, ingot_e
                                                   .count = rc->count,
                                                   .repeats = rc->repeats,
                                                   .external_bindings = rc->external_bindings->key,
+                                                  .fault_word = rc->w->fault_word.buffer,
                                                   .is_timed = is_timed};
         ingot_status status = ig_protect(&rc->arena, record, rc, error);
         ig_arena_free(&rc->arena);

@@ -144,9 +144,7 @@ static const char *after_prefix(const char *name, const char *word)
     return strncmp(name, more, sizeof more - 1) ? name : name + sizeof more - 1;
 }
 
-/* The index of the "past" input that matches a "present" output, or the input count if none
- * does. */
-static size_t find_past(const ig_model *model, size_t output)
+size_t ig_find_past(const ig_model *model, size_t output)
 {
     const char *ending = after_prefix(model->outputs[output].name, "present");
     for (size_t i = 0; ending && i < model->input_count; i++) {
@@ -173,7 +171,7 @@ static ingot_status link_cache(ingot_runner *runner, const ingot_cache_options *
     for (int pass_adds_links = 0; pass_adds_links < 2; pass_adds_links++) {
         *count = 0;
         for (size_t output = 0; output < model->output_count; output++) {
-            size_t input = find_past(model, output);
+            size_t input = ig_find_past(model, output);
             if (input == model->input_count)
                 continue;
             IG_TRY(check_link(runner, output, input, error));

@@ -134,9 +134,8 @@ static ingot_status choose_specialization(ingot_runner *runner, bool is_retry, b
     return INGOT_OK;
 }
 
-/* Adds a segment to the path, and starts it unless only its plan is wanted. */
-static ingot_status start_segment(ingot_runner *runner, const ig_segment *segment, bool executes,
-                                  ingot_error *error)
+ingot_status ig_runner_start_segment(ingot_runner *runner, const ig_segment *segment, bool executes,
+                                     ingot_error *error)
 {
     ig_workspace *w = &runner->workspace;
     size_t first = runner->dispatch_count, count = segment->plan->group_count;
@@ -185,7 +184,7 @@ static ingot_status run_and_read_back(void *context, size_t depth, const ig_segm
 {
     ingot_runner *runner = context;
     if (depth == runner->depth) {
-        IG_TRY(start_segment(runner, segment, true, error));
+        IG_TRY(ig_runner_start_segment(runner, segment, true, error));
         IG_TRY(await_segment(runner, error));
         ingot_status status = ig_workspace_finish(&runner->workspace, error);
         ig_runner_explain_bad_index(runner, error);
@@ -226,7 +225,7 @@ static ingot_status start_last_segment(ingot_runner *runner, run_mode mode, ingo
     IG_TRY(run_to_last_segment(runner, &last, error));
     IG_TRY(ig_runner_charge_plan(runner, error));
     runner->workspace.pending_run.may_have_run = false;
-    return start_segment(runner, last, mode != PREPARE, error);
+    return ig_runner_start_segment(runner, last, mode != PREPARE, error);
 }
 
 /* Padding takes memory, and may take a tensor past a limit that its true size is within. */

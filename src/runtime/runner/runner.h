@@ -127,6 +127,9 @@ ingot_status ig_runner_leave(ingot_runner *runner, ingot_status status);
         return ig_runner_leave(runner, call);      \
     } while (0)
 
+/* Adds a segment to the path, and starts it unless only its plan is wanted. */
+IG_MUST_CHECK ingot_status ig_runner_start_segment(ingot_runner *runner, const ig_segment *segment,
+                                                   bool executes, ingot_error *error);
 /* As ingot_runner_prepare, from inside a call on the runner. */
 IG_MUST_CHECK ingot_status ig_runner_prepare(ingot_runner *runner, ingot_error *error);
 /* Waits for the run in flight, if there is one, and gives its outcome. If the wait is cancelled,

@@ -15,6 +15,7 @@ typedef struct ig_command_buffer {
     const ig_dispatch *first;
     size_t count, repeats; /* the dispatches are recorded that many times over */
     ig_key external_bindings;
+    const ig_buffer *fault_word; /* a repeat has its own */
     bool is_timed;
     bool is_quick;         /* its last run was too short to need a cancellable wait */
     ig_commands *commands; /* null if there was nothing to record */

@@ -195,7 +195,7 @@ ig_allocation *ig_allocation_new(ingot_device *device)
 }
 
 static ingot_status allocate_anew(ingot_device *device, uint64_t bytes, ingot_image_shape shape,
-                                  ig_allocation **allocation, ingot_error *error)
+                                  ig_memory memory, ig_allocation **allocation, ingot_error *error)
 {
     ig_device *d = device->device;
     ig_allocation *made = ig_allocation_new(device);
@@ -203,10 +203,9 @@ static ingot_status allocate_anew(ingot_device *device, uint64_t bytes, ingot_im
         return ig_out_of_memory(error);
     made->span.bytes = bytes;
     made->image_shape = shape;
-    ingot_status status =
-        shape.format && !d->properties.limits.is_cpu
-            ? d->ops->image_create(d, &shape, &made->image, error)
-            : d->ops->buffer_create(d, bytes, IG_MEMORY_DEVICE, &made->span.buffer, error);
+    ingot_status status = shape.format && !d->properties.limits.is_cpu
+                              ? d->ops->image_create(d, &shape, &made->image, error)
+                              : d->ops->buffer_create(d, bytes, memory, &made->span.buffer, error);
     if (status == INGOT_OK)
         *allocation = made;
     else
@@ -220,14 +219,14 @@ ingot_status ig_allocate(ingot_device *device, ig_memory_pool *pool, uint64_t by
 {
     ingot_image_shape shape = image_shape ? *image_shape : (ingot_image_shape){0};
     if (!pool)
-        return allocate_anew(device, bytes, shape, allocation, error);
+        return allocate_anew(device, bytes, shape, IG_MEMORY_DEVICE, allocation, error);
     pthread_mutex_lock(&pool->lock);
     ig_allocation **link = find_idle(pool, bytes, shape);
     ig_allocation *found = link ? unlink_idle(pool, link) : NULL;
     pthread_mutex_unlock(&pool->lock);
     if (!found) {
         IG_TRY(ig_charge(pool, bytes, error));
-        ingot_status status = allocate_anew(device, bytes, shape, &found, error);
+        ingot_status status = allocate_anew(device, bytes, shape, IG_MEMORY_DEVICE, &found, error);
         if (status != INGOT_OK) {
             ig_refund(pool, bytes);
             return status;
@@ -238,6 +237,12 @@ ingot_status ig_allocate(ingot_device *device, ig_memory_pool *pool, uint64_t by
     found->pool = pool;
     *allocation = found;
     return INGOT_OK;
+}
+
+ingot_status ig_allocate_for_host(ingot_device *device, uint64_t bytes, ig_allocation **allocation,
+                                  ingot_error *error)
+{
+    return allocate_anew(device, bytes, (ingot_image_shape){0}, IG_MEMORY_HOST, allocation, error);
 }
 
 void ig_allocation_release(ig_allocation *allocation)

@@ -49,6 +49,9 @@ ig_allocation *ig_allocation_new(ingot_device *device);
 IG_MUST_CHECK ingot_status ig_allocate(ingot_device *device, ig_memory_pool *pool, uint64_t bytes,
                                        const ingot_image_shape *image_shape,
                                        ig_allocation **allocation, ingot_error *error);
+/* A few bytes of IG_MEMORY_HOST, in no pool. */
+IG_MUST_CHECK ingot_status ig_allocate_for_host(ingot_device *device, uint64_t bytes,
+                                                ig_allocation **allocation, ingot_error *error);
 void ig_allocation_release(ig_allocation *allocation);
 
 /* Host memory that is reused from run to run. */
