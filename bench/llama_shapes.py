@@ -158,7 +158,7 @@ def write_onnx(shape: Shape, weights: dict[str, np.ndarray], path: Path) -> None
             array.tofile(file)
 
     def cache(prefix: str, length: str) -> list[onnx.ValueInfoProto]:
-        dims = ["batch_size", shape.kv_heads, length, shape.head]
+        dims: list[str | int] = ["batch_size", shape.kv_heads, length, shape.head]
         names = [f"{prefix}.{i}.{kind}" for i in range(shape.layers) for kind in ("key", "value")]
         return [helper.make_tensor_value_info(name, TensorProto.FLOAT16, dims) for name in names]
 
@@ -167,7 +167,7 @@ def write_onnx(shape: Shape, weights: dict[str, np.ndarray], path: Path) -> None
         helper.make_tensor_value_info(name, TensorProto.INT64, ["batch_size", length])
         for name, length in lengths.items()
     ]
-    dims = ["batch_size", 1, shape.vocabulary]
+    dims: list[str | int] = ["batch_size", 1, shape.vocabulary]
     outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT16, dims)]
     inputs += cache("past_key_values", "past_sequence_length")
     outputs += cache("present", "total_sequence_length")

@@ -11,7 +11,7 @@ typedef struct scatter_plan {
     const ig_isa *isa;
     uint64_t shared;
     /* Where a row's columns are adjacent, `addresses` has only the first of each. */
-    ig_block updates, mask, addresses;
+    ig_block *updates, mask, addresses; /* updates for each store */
     ig_tile_op combine;
     size_t old_cells;
 } scatter_plan;
@@ -34,11 +34,10 @@ static bool apply_one(ig_op op, ingot_type type, void *target, const void *updat
     return true;
 }
 
-static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig_tile updates,
-                  int64_t count)
+static void apply(const scatter_plan *plan, ig_frame *frame, int tensor, int64_t address,
+                  ig_tile updates, int64_t count)
 {
-    int tensor = plan->group->stores[0].tensor;
-    ingot_type stored = plan->group->tensors[tensor].type, cell = plan->updates.type;
+    ingot_type stored = plan->group->tensors[tensor].type, cell = plan->updates->type;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(stored);
     ig_tile target = {.data = (char *)frame->tensors[tensor] + address * size, .step = size};
     ig_area area = {1, count};
@@ -60,20 +59,21 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int64_t address, ig
     ig_tile_copy(plan->isa, &target, stored, &updates, cell, area);
 }
 
-static void scatter_block(const scatter_plan *plan, ig_frame *frame, const ig_range *ranges)
+static void scatter_block(const scatter_plan *plan, ig_frame *frame, int store,
+                          const ig_range *ranges)
 {
-    char *updates = ig_block_run(&plan->updates, frame, ranges);
+    char *updates = ig_block_run(&plan->updates[store], frame, ranges);
     const uint32_t *mask = ig_block_run(&plan->mask, frame, ranges);
     const int32_t *addresses = ig_block_run(&plan->addresses, frame, ranges);
-    const int64_t *from = plan->updates.strides, *at = plan->addresses.strides;
+    const int64_t *from = plan->updates[store].strides, *at = plan->addresses.strides;
     int64_t columns = ranges[IG_VAR_N].count, run = at[IG_VAR_N] ? 1 : columns;
-    ptrdiff_t size = (ptrdiff_t)ingot_type_size(plan->updates.type);
+    ptrdiff_t size = (ptrdiff_t)ingot_type_size(plan->updates->type);
     for (int64_t batch = 0; batch < ranges[IG_VAR_BATCH].count; batch++) {
         for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
             const int32_t *own = addresses + batch * at[IG_VAR_BATCH] + row * at[IG_VAR_M];
             char *line = updates + (batch * from[IG_VAR_BATCH] + row * from[IG_VAR_M]) * size;
             for (int64_t column = 0; mask[row] && column < columns; column += run)
-                apply(plan, frame, own[column],
+                apply(plan, frame, plan->group->stores[store].tensor, own[column],
                       (ig_tile){.data = line + column * size, .step = size}, run);
         }
     }
@@ -83,11 +83,12 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const scatter_plan *plan = context;
     ig_range ranges[IG_VAR_GATHERED];
-    ig_task_ranges(plan->group, plan->updates.spans, plan->shared, task, ranges);
+    ig_task_ranges(plan->group, plan->updates->spans, plan->shared, task, ranges);
     ig_range rows = ranges[IG_VAR_M];
-    for (int64_t done = 0, span = plan->updates.spans[IG_VAR_M]; done < rows.count; done += span) {
+    for (int64_t done = 0, span = plan->updates->spans[IG_VAR_M]; done < rows.count; done += span) {
         ranges[IG_VAR_M] = (ig_range){rows.first + done, ig_min(span, rows.count - done)};
-        scatter_block(plan, frame, ranges);
+        for (int store = 0; store < plan->group->store_count; store++)
+            scatter_block(plan, frame, store, ranges);
     }
 }
 
@@ -119,7 +120,9 @@ void ig_prepare_scatter(ig_cpu_routine *routine)
     else if (spans[IG_VAR_M] < group->extents[IG_VAR_M])
         spans[IG_VAR_N] = ig_even_block(
             spans[IG_VAR_N], ig_ceil_div(spans[IG_VAR_N], routine->threads), SHORTEST_SHARED_RUN);
-    plan->updates = ig_block_make(routine, group->a, ig_cell_type(type), spans);
+    plan->updates = IG_NEW(routine->arena, ig_block, group->store_count);
+    for (int i = 0; i < group->store_count; i++)
+        plan->updates[i] = ig_block_make(routine, group->stores[i].expr, ig_cell_type(type), spans);
     plan->mask = ig_block_make(routine, group->b, ig_cell_type(INGOT_BOOL),
                                (int64_t[IG_VAR_GATHERED]){[IG_VAR_M] = spans[IG_VAR_M]});
     if (group->op != IG_OVERWRITE) {

@@ -86,6 +86,19 @@ static void emit_division(ptx_emitter *e, uint32_t number, uint32_t divisor)
         ptx_emitf(e, number, "mad.lo.u32 $r, $r, %u, $0;", 0 - divisor);
 }
 
+/* (x & mask) | bits is one instruction, which the assembler misses if both are constants. */
+static bool emit_masked_or(ptx_emitter *e, uint32_t number)
+{
+    const kir_inst *insts = e->kernel->insts, *inst = &insts[number];
+    const kir_inst *masked = &insts[inst->args[0]], *mask = &insts[masked->args[1]];
+    if (inst->op != KIR_OR || inst->type != KIR_WORD || masked->op != KIR_AND ||
+        mask->op != KIR_CONSTANT || insts[inst->args[1]].op != KIR_CONSTANT)
+        return false;
+    ptx_emitf(e, number, "lop3.b32 $r, %%r%u, %u, $1, 0xea;",
+              e->values[masked->args[0]].registers[0], mask->subject);
+    return true;
+}
+
 void ptx_emit_math(ptx_emitter *e, uint32_t number)
 {
     const kir_inst *insts = e->kernel->insts, *inst = &insts[number];
@@ -97,6 +110,6 @@ void ptx_emit_math(ptx_emitter *e, uint32_t number)
         ptx_emit(e, number, pack_one_by_one);
     else if (insts[inst->args[kir_describe(inst->op)->arity - 1]].type == KIR_BOOL)
         ptx_emit(e, number, forms_on_bools[inst->op]);
-    else
+    else if (!emit_masked_or(e, number))
         ptx_emit(e, number, forms[inst->op]);
 }

@@ -119,7 +119,8 @@ static bool reads_symbols(const ig_value *v)
 
 static bool is_constant(const ig_value *v, ig_value *const *args)
 {
-    bool holds = v->kind != IG_INPUT && v->kind != IG_SCORE && v->kind != IG_LOOP;
+    bool holds = v->kind != IG_INPUT && v->kind != IG_SCORE && v->kind != IG_LOOP &&
+                 !(v->flags & IG_VALUE_EACH_RUN);
     for (int i = 0; i < v->arg_count; i++)
         holds &= args[i]->is_constant;
     return holds && !reads_symbols(v);
@@ -155,7 +156,7 @@ static ig_value *intern_with(ig_graph *g, const ig_value *prototype, ig_value *c
 {
     /* The other flags are hints that do not change the elements, so they stay out of the key. */
     uint32_t flags = prototype->flags & (IG_VALUE_ZERO_NAN_ROWS | IG_VALUE_ZERO_HIDDEN_ROWS |
-                                         IG_VALUE_PARTIAL | IG_VALUE_HALF);
+                                         IG_VALUE_PARTIAL | IG_VALUE_HALF | IG_VALUE_EACH_RUN);
     /* Every new shape hashes every value several times, so the usual operands share one hash. */
     ig_key parts[6] = {
         {(uint64_t)prototype->kind << 32 | prototype->type, (uint64_t)prototype->op << 32 | flags},

@@ -134,7 +134,8 @@ enum {
     /* A stored copy of a view, made only to give a matmul a layout that it reads faster. */
     IG_VALUE_RELAYOUT = 1 << 11,
     IG_VALUE_HIDES_PADDING = 1 << 12, /* a view from ig_value_hide_padding */
-    IG_VALUE_HALF = 1 << 13 /* float32 that is stored as float16, even as an input or a result */
+    IG_VALUE_HALF = 1 << 13, /* float32 that is stored as float16, even as an input or a result */
+    IG_VALUE_EACH_RUN = 1 << 14 /* not a constant, even if its operands are */
 };
 
 #define IG_NO_ORIGIN UINT32_MAX

@@ -20,8 +20,9 @@ typedef enum ig_group_kind {
      * result(BATCH, M, N) = sum over KEY of softmax(score)(BATCH, M, KEY)
      *                                              * values(BATCH, KEY, N) */
     IG_GROUP_ATTENTION,
-    /* For each M in turn where the mask b(M) holds, the only store combines a(BATCH, M, N) into its
-     * element by `op`. Kernels need rows that do not collide, except for the MAX of uint32. */
+    /* For each M in turn where the mask b(M) holds, each store combines its value at (BATCH, M, N)
+     * into its element by `op`. The first one's value is `a`. Kernels need rows that do not
+     * collide, except for the MAX of uint32. */
     IG_GROUP_SCATTER,
     /* result(M, K, N) = `op` of a(M, K, N) and of the elements before it along K that have the same
      * key b(M, K) */

@@ -105,7 +105,9 @@ ig_key_range ig_gen_key_range(ig_gen *gen, const kir_val *firsts, int rows, int 
     kir_builder *b = gen->b;
     const ig_group *group = gen->group;
     kir_val extent = ig_gen_extent(gen, IG_VAR_KEY);
-    if (!group->has_key_range || (!gen->is_parametric && group->extents[IG_VAR_KEY] <= keys))
+    /* A single query's threads can skip keys even within one block. */
+    bool is_one_block = rows > 1 && !gen->is_parametric && group->extents[IG_VAR_KEY] <= keys;
+    if (!group->has_key_range || is_one_block)
         return (ig_key_range){kir_word(b, 0), extent};
     kir_val first = bound_of_tile(gen, group->first_key, IG_OP_MIN, firsts, rows, scratch);
     kir_val end = bound_of_tile(gen, group->end_key, IG_OP_MAX, firsts, rows, scratch);

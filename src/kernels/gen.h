@@ -169,6 +169,8 @@ void ig_gen_rows(ig_gen *gen);
 void ig_gen_matmul(ig_gen *gen);
 /* False if the group or the device does not suit it. */
 bool ig_gen_matmul_in_warpgroups(ig_gen *gen);
+/* The same, for a matmul or a rows group that multiplies by quantised weights. */
+bool ig_gen_low_bit_matmul(ig_gen *gen);
 void ig_gen_blocks(ig_gen *gen);
 void ig_gen_attention(ig_gen *gen);
 void ig_gen_scatter(ig_gen *gen);

@@ -113,7 +113,8 @@ static void multiply_in_subtiles(const epilogue *e, int pipeline_stages)
 
 void ig_gen_matmul(ig_gen *gen)
 {
-    if (ig_gen_matmul_in_warpgroups(gen) || ig_gen_matmul_in_warps(gen))
+    if (ig_gen_low_bit_matmul(gen) || ig_gen_matmul_in_warpgroups(gen) ||
+        ig_gen_matmul_in_warps(gen))
         return;
     ig_matmul_schedule s = ig_schedule_matmul(gen);
     const ig_tiling *t = &s.tiling;

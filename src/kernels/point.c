@@ -100,7 +100,7 @@ static kir_val is_wanted(ig_point *p, const ig_expr *e, int element)
 
 static void eval_load(ig_point *p, const ig_expr *e, int width, ig_reg *elements)
 {
-    if (width == IG_QUANTIZED_VECTOR_WIDTH && ig_reads_nibbles(p->gen, e, p->vector_var)) {
+    if (width == IG_QUANTIZED_VECTOR_WIDTH && ig_reads_nibbles(p->gen, e, p->vector_var, width)) {
         ig_gen_load(p->gen, e->tensor, index_at(p, e, e->index, 0), width / IG_MAX_VECTOR_WIDTH,
                     p->active, elements);
         for (int element = width; element-- > 0;)

@@ -1,6 +1,7 @@
 /* The reductions of a rows group: each thread's own totals, and then its thread group's. */
 #include <math.h>
 
+#include "kernels/low_bit_weights.h"
 #include "kernels/rows_walk.h"
 
 static const ig_expr *as_map(const ig_group *group, int expr, ig_op op)
@@ -24,6 +25,35 @@ static ig_reg add_element(ig_point *p, const ig_expr *e, int element, ig_reg tot
                                        ig_point_eval(p, term->args[1])[element].low, total.low)};
     ig_reg x = ig_point_eval(p, e->args[0])[element];
     return total.low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){total, x}) : x;
+}
+
+/* For a sum of x times 4-bit weights: makes floats of those two at a time, and applies their offset
+ * and scale once for the vector. False for any other reduction. */
+static bool add_nibbles(ig_point *p, const ig_expr *e, ig_reg *total)
+{
+    enum { BITS = 4, IN_WORD = 8 };
+    kir_builder *b = p->gen->b;
+    const ig_expr *term = e->op == IG_OP_ADD ? as_map(p->gen->group, e->args[0], IG_OP_MUL) : NULL;
+    ig_low_bit_weights weights;
+    if (!term || p->vector_var != IG_VAR_K || p->aligned || p->width % IN_WORD != 0 ||
+        !ig_match_low_bit_weights(p->gen, term->args[1], &weights) || weights.bits != BITS)
+        return false;
+    const ig_reg *x = ig_point_eval(p, term->args[0]), *words = ig_point_eval(p, weights.load);
+    kir_val sum_of_x = x[0].low;
+    for (int element = 1; element < p->width; element++)
+        sum_of_x = kir_op2(b, KIR_FADD, sum_of_x, x[element].low);
+    ig_dequantization d = ig_eval_dequantization(&weights, p);
+    kir_val sum =
+        kir_op2(b, KIR_FMUL, sum_of_x, kir_opf(b, KIR_FSUB, d.offset, ig_low_bit_bias(BITS)));
+    for (int element = 0; element < p->width; element++) {
+        kir_val pair = ig_expand_pair(b, words[element].low, BITS, element % (IN_WORD / 2));
+        kir_val weight =
+            kir_op1(b, element % IN_WORD < IN_WORD / 2 ? KIR_LOW_HALF : KIR_HIGH_HALF, pair);
+        sum = kir_op3(b, KIR_FMA, x[element].low, weight, sum);
+    }
+    kir_val before = total->low.id ? total->low : kir_float(b, 0);
+    total->low = kir_select(b, p->active, kir_op3(b, KIR_FMA, sum, d.scale, before), before);
+    return true;
 }
 
 /* For a sum of x * (integer * scale), where one scale serves a whole vector: adds the vector with
@@ -78,7 +108,8 @@ static bool add_extreme_vector(ig_point *p, const ig_expr *e, ig_reg *total)
 static void add_point(ig_point *p, const ig_expr *e, ig_reg *totals)
 {
     kir_builder *b = p->gen->b;
-    if (add_scaled_vector(p, e, totals) || add_extreme_vector(p, e, totals))
+    if (add_nibbles(p, e, totals) || add_scaled_vector(p, e, totals) ||
+        add_extreme_vector(p, e, totals))
         return;
     bool is_along = p->vector_var == IG_VAR_K;
     for (int element = 0; element < p->width; element++) {

@@ -13,13 +13,13 @@ static int count_vectors(const ig_gen *gen, int width)
     return (int)ig_ceil_pow2(most + 1) / 2;
 }
 
-static void write_vector(ig_point *p, kir_val is_wanted)
+static void write_vector(ig_point *p, const ig_store *store, kir_val is_wanted)
 {
     ig_gen *gen = p->gen;
     const ig_group *group = gen->group;
-    int tensor = group->stores[0].tensor;
+    int tensor = store->tensor;
     kir_val address = ig_point_eval(p, group->address)[0].low;
-    const ig_reg *updates = ig_point_eval(p, group->a);
+    const ig_reg *updates = ig_point_eval(p, store->expr);
     ig_reg totals[IG_MAX_VECTOR_WIDTH];
     if (!group->is_distinct) {
         assert(group->op == IG_OP_MAX && group->tensors[tensor].type == INGOT_UINT32);
@@ -39,8 +39,12 @@ static void write_vector(ig_point *p, kir_val is_wanted)
 void ig_gen_scatter(ig_gen *gen)
 {
     const ig_group *group = gen->group;
-    ig_access access = {.width = 1};
-    ig_analyze_store_access(gen, &group->stores[0], IG_VAR_N, &access);
+    ig_access access = {.width = IG_MAX_VECTOR_WIDTH};
+    for (int i = 0; i < group->store_count; i++) {
+        ig_access own = {.width = 1};
+        ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &own);
+        access.width = (int)ig_min(access.width, own.width);
+    }
     ig_thread_layout s = {.count = 3,
                           .vars = {IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
                           .width = access.width,
@@ -58,11 +62,14 @@ void ig_gen_scatter(ig_gen *gen)
             kir_val column = kir_opk(b, KIR_ADD, s.firsts[IG_VAR_N], (uint32_t)(v * s.step));
             kir_val exists = ig_gen_in_range(gen, IG_VAR_N, column, v ? s.step * s.vectors : 1);
             points[v] = ig_point_within(row, IG_VAR_N, s.width, column, exists);
-            ig_point_eval(points[v], group->a);
+            for (int i = 0; i < group->store_count; i++)
+                ig_point_preload(points[v], group->stores[i].expr);
         }
         kir_val mask = ig_point_eval(row, group->b)[0].low;
-        for (int v = 0; v < s.vectors; v++)
-            write_vector(points[v], kir_and(b, mask, points[v]->active));
+        for (int v = 0; v < s.vectors; v++) {
+            for (int i = 0; i < group->store_count; i++)
+                write_vector(points[v], &group->stores[i], kir_and(b, mask, points[v]->active));
+        }
     }
     ig_gen_finish(gen);
 }

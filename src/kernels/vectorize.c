@@ -67,6 +67,20 @@ bool ig_is_uniform_in_vector(const ig_gen *gen, int expr, int var, int width)
     return e->kind == IG_EXPR_CHECK ? !v.varies[expr] : share_guards(&v, e);
 }
 
+bool ig_is_same_in_vector(const ig_gen *gen, int root, int var, int width)
+{
+    const bool *needed = ig_needed_exprs(gen, root);
+    const vector v = {.group = gen->group, .var = var, .count = width};
+    for (int i = 0; i <= root; i++) {
+        const ig_expr *e = &gen->group->exprs[i];
+        if (needed[i] && e->vars & IG_BIT(var) &&
+            (e->kind >= IG_EXPR_REDUCE || (e->index && !share_index(&v, e->index)) ||
+             !share_guards(&v, e)))
+            return false;
+    }
+    return true;
+}
+
 int ig_widest_run(const ig_gen *gen, const ig_expr *load)
 {
     return IG_VECTOR_BYTES / (int)ingot_type_size(gen->group->tensors[load->tensor].type);
@@ -86,21 +100,20 @@ ig_element_run ig_longest_run(const ig_gen *gen, const ig_expr *load, int var, i
     return (ig_element_run){.count = 1};
 }
 
-bool ig_reads_nibbles(const ig_gen *gen, const ig_expr *load, int var)
+bool ig_reads_nibbles(const ig_gen *gen, const ig_expr *load, int var, int width)
 {
     const ig_index *index = load->index;
-    int words = IG_QUANTIZED_VECTOR_WIDTH / IG_MAX_VECTOR_WIDTH, found = 0;
+    int words = width / IG_MAX_VECTOR_WIDTH, found = 0;
     bool fits = gen->group->tensors[load->tensor].type == INGOT_UINT32 && load->guard_count == 0 &&
                 index->vars >> IG_VAR_GATHERED == 0 && index->offset % words == 0 &&
-                gen->group->extents[var] % IG_QUANTIZED_VECTOR_WIDTH == 0;
+                gen->group->extents[var] % width == 0;
     for (int i = 0; i < index->count && fits; i++) {
         const ig_atom *atom = index->terms[i].atom;
         bool moves = atom->vars & IG_BIT(var);
         found += moves;
         fits = moves ? index->terms[i].scale == 1 && atom->kind == IG_ATOM_DIV &&
                            atom->n == IG_MAX_VECTOR_WIDTH &&
-                           ig_index_is_vector(atom->of, var, IG_QUANTIZED_VECTOR_WIDTH,
-                                              IG_QUANTIZED_VECTOR_WIDTH)
+                           ig_index_is_vector(atom->of, var, width, width)
                      : index->terms[i].scale % words == 0;
     }
     return fits && found == 1;
@@ -150,7 +163,8 @@ static void analyze_access(const ig_gen *gen, const ig_expr *load, int var, ig_a
         access->adjacent = load->index;
         access->adjacent_width = whole;
     }
-    access->is_quantized |= ig_reads_nibbles(gen, load, var) || reads_bytes(gen, load, var);
+    access->is_quantized |=
+        ig_reads_nibbles(gen, load, var, IG_QUANTIZED_VECTOR_WIDTH) || reads_bytes(gen, load, var);
     int64_t vars[IG_MAX_VARS] = {0}, first = ig_index_eval(load->index, vars);
     vars[var] = r.repeats && group->tensors[load->tensor].type == INGOT_UINT32 ? r.count : 1;
     if (ig_index_eval(load->index, vars) == first + 1)

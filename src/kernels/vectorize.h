@@ -18,8 +18,8 @@ int ig_widest_run(const ig_gen *gen, const ig_expr *load);
 /* The longest run along `var`, of at most `limit` elements. `limit` is a power of two. */
 ig_element_run ig_longest_run(const ig_gen *gen, const ig_expr *load, int var, int limit);
 /* Whether the load reads 4-bit weights, packed IG_MAX_VECTOR_WIDTH to a word, so that one vector
- * of words serves IG_QUANTIZED_VECTOR_WIDTH elements. */
-bool ig_reads_nibbles(const ig_gen *gen, const ig_expr *load, int var);
+ * of words serves `width` elements. */
+bool ig_reads_nibbles(const ig_gen *gen, const ig_expr *load, int var, int width);
 /* A load from the store's address, so that the same analysis serves both. */
 ig_expr ig_store_as_load(const ig_store *store);
 /* Whether an IG_EXPR_CHECK or IG_EXPR_INSIDE has one value for a whole vector along `var`. */
@@ -27,6 +27,8 @@ bool ig_is_uniform_in_vector(const ig_gen *gen, int expr, int var, int width);
 
 /* ---- All the accesses of an expression ---- */
 
+/* Whether `root` and all that it needs have one value for a whole vector along `var`. */
+bool ig_is_same_in_vector(const ig_gen *gen, int root, int var, int width);
 /* For each of the group's expressions, whether `root` depends on it. */
 const bool *ig_needed_exprs(const ig_gen *gen, int root);
 

@@ -101,10 +101,11 @@ const ig_tensor *ig_rotate_pairs(ig_graph *g, const ig_tensor *x, const ig_tenso
                              IG_SHAPE(is_interleaved ? pairs : 2, is_interleaved ? 2 : pairs));
     cosines = ig_insert_axis(g, ig_insert_axis(g, cosines, 1), pair_axis);
     sines = ig_insert_axis(g, ig_insert_axis(g, sines, 1), pair_axis);
-    sines = ig_join(g, ig_unary(g, IG_OP_NEG, sines), sines, pair_axis);
+    const ig_tensor *signs = ig_plus(g, ig_times(g, ig_iota(g, INGOT_INT32, 2), 2), -1);
+    const ig_tensor *turned = ig_mul(g, ig_flip(g, rotary, pair_axis),
+                                     ig_align(g, ig_cast(g, signs, x->type), pair_axis, 5));
     const ig_tensor *cosine_term = ig_mul(g, rotary, ig_broadcast(g, cosines, 5, rotary->sizes));
-    const ig_tensor *rotated =
-        ig_add(g, cosine_term, ig_mul(g, ig_flip(g, rotary, pair_axis), sines));
+    const ig_tensor *rotated = ig_add(g, cosine_term, ig_mul(g, turned, sines));
     rotated = ig_replace_axes(g, rotated, 3, 5, IG_SHAPE(2 * pairs));
     if (2 * pairs == width)
         return rotated;

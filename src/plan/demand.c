@@ -10,7 +10,10 @@ static void pass_demand(const ig_region *region, ig_demand *demands, const ig_va
     ig_demand *demand = &demands[v->id];
     bool is_view = user->kind == IG_VIEW, is_stored = user->flags & IG_VALUE_STORED;
     bool is_cast = ig_is_map(user, IG_OP_CAST);
-    bool is_matmul_operand = user->kind == IG_MATMUL || (user->kind == IG_ATTENTION && arg < 3);
+    /* A decoder's step has one query for each head, whose elements are read once. */
+    int first_reread = user->kind == IG_ATTENTION && user->extents.m == 1;
+    bool is_matmul_operand =
+        user->kind == IG_MATMUL || (user->kind == IG_ATTENTION && arg >= first_reread && arg < 3);
 
     /* A recomputed map's cost already includes its operands', so here it counts once. */
     double broadcast_factor = (double)user->count / (double)v->count;

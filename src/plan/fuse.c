@@ -6,6 +6,8 @@
  * earlier, no cycle can form. A reduction joins a cluster with the same rows by the same test,
  * which is all that softmax and the norms need. Any other map is recomputed by each user if that is
  * cheap, and otherwise starts a cluster. */
+#include <string.h>
+
 #include "base/checked.h"
 #include "graph/loop.h"
 #include "graph/recurrence.h"
@@ -488,6 +490,29 @@ static bool loads(const fuser *f, const ig_value *v, const ig_value *stored)
     return found;
 }
 
+/* Whether a scatter overwrites the same places of its tensor as the one that `id` starts with, as
+ * those of a KV cache's keys and values do, and can share its kernel. */
+static bool is_twin(const fuser *f, const ig_value *v, int id)
+{
+    const ig_plan_options *options = f->region->options;
+    if (id == IG_NO_CLUSTER || f->clusters.items[id].kind != IG_GROUP_SCATTER ||
+        f->clusters.items[id].members.count > 1 || options->no_fusion || options->binds_each_tensor)
+        return false;
+    const ig_value *first = f->clusters.items[id].members.items[0];
+    bool is_same = v->op == IG_OVERWRITE && first->op == IG_OVERWRITE && v->type == first->type &&
+                   v->count == first->count && v->arg_count == first->arg_count &&
+                   v->placing.address == first->placing.address && v->placing.is_distinct &&
+                   first->placing.is_distinct && v->placing.wraps == first->placing.wraps &&
+                   memcmp(v->placing.sizes, first->placing.sizes, sizeof v->placing.sizes) == 0;
+    for (int i = 0; i < v->arg_count && is_same; i++)
+        is_same =
+            i < IG_SCATTER_MASK ? access(f, v->args[i]).latest < id : v->args[i] == first->args[i];
+    for (int i = 0; i < v->arg_count - IG_SCATTER_INDICES && is_same; i++)
+        is_same = ig_key_equal(ig_size_key(v->placing.extents[i]),
+                               ig_size_key(first->placing.extents[i]));
+    return is_same && fits_cluster(f, id, v, 0);
+}
+
 /* A scatter gets two clusters: a copy of its base, which is dropped later if it can work in place,
  * and the scatter itself. It cannot work in place while it reads the base, so operands that do are
  * stored first. */
@@ -500,12 +525,23 @@ static void store_scatter(fuser *f, ig_value *v)
     }
     f->inline_costs[v->id] = measure_inline_cost(f, v);
     store_operands_to_fit(f, v);
+    int last = (int)f->clusters.count - 1;
+    ig_value *twin = is_twin(f, v, last) ? f->clusters.items[last].members.items[0] : NULL;
     add_cluster(f,
                 (ig_cluster){.kind = IG_GROUP_ROWS,
                              .extents = {1, v->count, 1, 1, 1},
                              .prepares = v,
                              .reason = "a scatter cannot write into the tensor that it is given"});
-    start_cluster(f, v, reason_not_fused(f, v));
+    if (!twin) {
+        start_cluster(f, v, reason_not_fused(f, v));
+        return;
+    }
+    /* The twin's cluster moves past that copy, and leaves an empty one. */
+    int id = add_cluster(f, f->clusters.items[last]);
+    f->clusters.items[last].members = (ig_value_list){0};
+    f->states.items[id] = f->states.items[last];
+    f->cluster_of[twin->id] = id;
+    add_member(f, id, v, NULL, 0);
 }
 
 /* A loop's cluster stands for all the groups of its body, and its states are the other members.

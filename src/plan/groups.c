@@ -3,8 +3,10 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "graph/low_bit.h"
 #include "graph/recurrence.h"
 #include "plan/padding.h"
+#include "plan/quantized.h"
 
 typedef struct grouper {
     const ig_region *region;
@@ -124,6 +126,33 @@ static uint32_t overflow_code(ig_fault_kind kind, const ig_value *v)
     return ig_fault_code(kind, v->origin == IG_NO_ORIGIN ? 0 : v->origin);
 }
 
+/* Lets the kernel round these operands of `anchor` to float16, if their type and the options do. */
+static void allow_half(const grouper *gr, ig_group *group, const ig_value *anchor,
+                       ig_value *const *operands, int count)
+{
+    ingot_type type = operands[0]->type;
+    group->allows_half =
+        type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && gr->region->options->stores_half);
+    for (int i = 0; i < count; i++)
+        group->allows_half &= !gr->is_large[operands[i]->id];
+    if (type == INGOT_FLOAT32 && gr->region->options->limits->mma_m)
+        group->operand_overflow_code = overflow_code(IG_FAULT_OPERAND_OVERFLOW, anchor);
+}
+
+/* The same for a vector that is multiplied by quantised weights, which may use tensor cores. */
+static void allow_half_vector(const grouper *gr, ig_group *group, ig_value_list members)
+{
+    for (size_t i = 0; i < members.count && ig_has_low_bit_kernel(gr->region->options->limits);
+         i++) {
+        const ig_value *v = members.items[i];
+        if (v->kind == IG_REDUCE && ig_is_map(v->args[0], IG_OP_MUL) &&
+            ig_is_expanded(v->args[0]->args[1])) {
+            allow_half(gr, group, v, v->args[0]->args, 1);
+            return;
+        }
+    }
+}
+
 static void express_matmul(const grouper *gr, ig_expr_builder *x, ig_group *group, ig_value *anchor)
 {
     bool is_attention = group->kind == IG_GROUP_ATTENTION;
@@ -147,13 +176,7 @@ static void express_matmul(const grouper *gr, ig_expr_builder *x, ig_group *grou
     group->is_partial = anchor->flags & IG_VALUE_PARTIAL;
     group->zero_hidden_rows = anchor->flags & IG_VALUE_ZERO_HIDDEN_ROWS;
     group->zero_nan_rows = anchor->flags & IG_VALUE_ZERO_NAN_ROWS;
-    ingot_type type = anchor->args[0]->type;
-    group->allows_half =
-        type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && gr->region->options->stores_half);
-    for (int i = 0; i < (is_attention ? 3 : 2); i++)
-        group->allows_half &= !gr->is_large[anchor->args[i]->id];
-    if (type == INGOT_FLOAT32 && gr->region->options->limits->mma_m)
-        group->operand_overflow_code = overflow_code(IG_FAULT_OPERAND_OVERFLOW, anchor);
+    allow_half(gr, group, anchor, anchor->args, is_attention ? 3 : 2);
 }
 
 /* Gives the group the checks that it needs, and no others. */
@@ -171,7 +194,7 @@ static void check_overflows(grouper *gr, ig_group *group)
         if (unrounded && (accumulates || !fits[s->expr]))
             tensor->overflow_code = overflow_code(IG_FAULT_RESULT_OVERFLOW, unrounded);
     }
-    if (!group->allows_half || (fits[group->a] && fits[group->b] &&
+    if (!group->allows_half || (ig_group_has_matmul(group) && fits[group->a] && fits[group->b] &&
                                 (group->kind != IG_GROUP_ATTENTION || fits[group->values])))
         group->operand_overflow_code = 0;
 }
@@ -294,19 +317,28 @@ static void add_padding(grouper *gr, ig_expr_builder *x, ig_group *group, const 
 
 /* ---- Writing in place ---- */
 
-static void build_scatter(grouper *gr, int id, ig_group *group, ig_value *v)
+/* The members differ only in their updates and in the tensors that they write. */
+static void build_scatter(grouper *gr, int id, ig_group *group, ig_output_list members)
 {
     ig_expr_builder x = start_group(gr, id);
+    ig_value *v = members.items[0].member;
+    ig_store *stores = IG_NEW(x.arena, ig_store, members.count);
     group->op = v->op;
     group->is_distinct = v->placing.is_distinct;
-    group->a = express_operand(&x, group, v->args[IG_SCATTER_UPDATES], IG_VAR_M, IG_VAR_N);
+    for (size_t i = 0; i < members.count; i++)
+        stores[i].expr = express_operand(
+            &x, group, members.items[i].member->args[IG_SCATTER_UPDATES], IG_VAR_M, IG_VAR_N);
+    group->a = stores[0].expr;
     group->b = ig_express(&x, v->args[IG_SCATTER_MASK],
                           ig_index_var(x.pool, IG_VAR_M, group->extents[IG_VAR_M]));
     group->address = ig_express_address(&x, v, &group->b);
-    ig_store store = {group->a, tensor_of(gr, v), x.exprs.items[group->address].index};
-    gr->tensors.items[store.tensor].is_updated = true;
-    IG_PUSH(x.arena, x.origins, v->origin);
-    finish_group(gr, &x, group, &store, 1);
+    for (size_t i = 0; i < members.count; i++) {
+        stores[i].tensor = tensor_of(gr, members.items[i].member);
+        stores[i].index = x.exprs.items[group->address].index;
+        gr->tensors.items[stores[i].tensor].is_updated = true;
+        IG_PUSH(x.arena, x.origins, members.items[i].member->origin);
+    }
+    finish_group(gr, &x, group, stores, members.count);
 }
 
 /* Writes all of `v` to a storage. */
@@ -409,7 +441,9 @@ static void build_members(grouper *gr, int id, ig_group *group, ig_output_list s
     ig_expr_builder x = start_group(gr, id);
     if (ig_group_has_matmul(group))
         express_matmul(gr, &x, group, anchor);
-    else if (group->kind != IG_GROUP_ROWS)
+    else if (group->kind == IG_GROUP_ROWS)
+        allow_half_vector(gr, group, gr->fusion->clusters[id].members);
+    else
         express_scan_or_sort(&x, group, anchor);
     ig_store *stores = IG_NEW(x.arena, ig_store, stored.count);
     ig_padded_store *padded = IG_NEW(x.arena, ig_padded_store, stored.count);
@@ -451,7 +485,7 @@ static bool build_group(grouper *gr, int id, ig_group *group)
             IG_PUSH(gr->region->arena, stored, (ig_output){v, v, gr->fusion->position_of[v->id]});
     }
     if (stored.count > 0 && group->kind == IG_GROUP_SCATTER)
-        build_scatter(gr, id, group, cluster->members.items[0]);
+        build_scatter(gr, id, group, stored);
     else if (stored.count > 0 && ig_value_is_opaque(cluster->members.items[0]))
         build_opaque(gr, id, group, cluster->members.items[0]);
     else if (stored.count > 0)

@@ -1,5 +1,6 @@
 /* Fits matmuls to the device, by rewriting them as other primitives: packs constant weights, turns
  * matrix-vector shapes into reductions, and splits a long K. */
+#include "graph/low_bit.h"
 #include "ops/compose.h"
 #include "plan/norms.h"
 #include "plan/padding.h"
@@ -20,7 +21,10 @@ enum {
     /* The smallest tile that keeps a core busy. */
     TILE_SIDE = 32,
     /* An input that is read this many times over is worth a float16 copy. */
-    MIN_REUSE_FOR_COPY = 2048
+    MIN_REUSE_FOR_COPY = 2048,
+    /* So are quantised weights, up to this many of them. */
+    MIN_REUSE_FOR_EXPANSION = 512,
+    MAX_EXPANDED_WEIGHTS = 1 << 27
 };
 
 /* An operand as [batch, M or N, K]. */
@@ -41,6 +45,38 @@ static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_ten
     bool reads_packed =
         unpacked == packed || (unpacked->kind == IG_VIEW && unpacked->args[0] == packed);
     return reads_packed ? unpacked : NULL;
+}
+
+static bool rounds_to_half(const ig_plan_options *options, const ig_value *matmul)
+{
+    ingot_type type = matmul->args[0]->type;
+    return type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && options->stores_half);
+}
+
+/* Whether the kernel for a few vectors and quantised weights will take it. */
+static bool is_low_bit(const ig_plan_options *options, const ig_value *matmul, const ig_value *b)
+{
+    ig_extents e = matmul->extents;
+    return ig_has_low_bit_kernel(options->limits) && !options->is_parametric && ig_is_expanded(b) &&
+           rounds_to_half(options, matmul) && !ig_block_is_set(matmul->block) && e.batch == 1 &&
+           e.m <= IG_MAX_LOW_BIT_M && e.k % IG_LOW_BIT_K_MULTIPLE == 0;
+}
+
+/* A long prompt would expand each weight again for every tile along M. It is quicker to expand them
+ * once, into scratch memory that the next layer reuses. */
+static ig_value *expand_for_each_run(ig_graph *g, const ig_plan_options *options,
+                                     const ig_value *matmul, ig_value *b)
+{
+    if (!ig_is_expanded(b) || !options->limits->mma_m || !rounds_to_half(options, matmul) ||
+        matmul->extents.m < MIN_REUSE_FOR_EXPANSION || b->count > MAX_EXPANDED_WEIGHTS)
+        return b;
+    ig_value copy = {.kind = IG_MAP,
+                     .type = b->type,
+                     .count = b->count,
+                     .op = IG_OP_CAST,
+                     .flags = IG_VALUE_STORED | IG_VALUE_EACH_RUN,
+                     .arg_count = 1};
+    return ig_value_like(g, &copy, &b);
 }
 
 static bool is_thin(const ig_plan_options *options, ig_extents e)
@@ -75,7 +111,9 @@ static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value 
     ig_graph *g = rewrite->g;
     ig_extents e = v->extents;
     pack_if_constant(g, rewrite->old->options->limits, &b, e);
-    ig_value *normed = e.batch * e.m == 1 ? ig_repeat_with_norm(rewrite, v->args[0], e.n) : NULL;
+    bool shares_norm = is_low_bit(rewrite->old->options, v, b);
+    ig_value *normed =
+        e.batch * e.m == 1 ? ig_repeat_with_norm(rewrite, v->args[0], e.n, shares_norm) : NULL;
     if (!normed)
         return ig_matmul_as_reduction(g, a, b, e);
     ig_value *products = ig_value_map(g, IG_OP_MUL, v->type, normed, b, NULL);
@@ -230,7 +268,7 @@ static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
     ig_extents e = v->extents;
     ig_value *operands[] = {rewrite->moved[v->args[0]->id], rewrite->moved[v->args[1]->id]};
     for (int i = 0; i < 2; i++) {
-        if (!ig_is_quantized(operands[i]))
+        if (!ig_is_quantized(operands[i]) || ig_is_expanded(operands[i]))
             continue;
         ig_value *in_panels =
             i == 1 && options->limits->is_cpu
@@ -238,6 +276,9 @@ static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
                 : NULL;
         operands[i] = in_panels ? in_panels : ig_expand_quantized(rewrite->g, operands[i], e.k);
     }
+    if (e.m > 1 && is_low_bit(options, v, operands[1]))
+        return ig_value_matmul(rewrite->g, operands[0], operands[1], e, v->block);
+    operands[1] = expand_for_each_run(rewrite->g, options, v, operands[1]);
     if (options->stores_half && options->limits->mma_m && ig_min(e.m, e.n) >= MIN_REUSE_FOR_COPY &&
         e.k >= MIN_REUSE_FOR_COPY) {
         for (int i = 0; i < 2; i++)

@@ -67,12 +67,14 @@ static ig_value *repeat(repeater *r, const ig_value *v)
     return r->repeated[slot] = compute_again(r, v);
 }
 
-ig_value *ig_repeat_with_norm(ig_rewrite *rewrite, const ig_value *vector, int64_t rows)
+ig_value *ig_repeat_with_norm(ig_rewrite *rewrite, const ig_value *vector, int64_t rows,
+                              bool is_shared)
 {
     const ig_plan_options *options = rewrite->old->options;
     repeater r = {.rewrite = rewrite, .rows = rows, .length = vector->count};
-    if (options->no_fusion || options->binds_each_tensor || rows > MAX_ELEMENTS / vector->count ||
-        vector->kind != IG_MAP || !follows_norm(&r, vector))
+    if (options->no_fusion || options->binds_each_tensor ||
+        (!is_shared && rows > MAX_ELEMENTS / vector->count) || vector->kind != IG_MAP ||
+        !follows_norm(&r, vector))
         return NULL;
     uint32_t origin = rewrite->g->origin;
     ig_value *repeated = repeat(&r, vector);

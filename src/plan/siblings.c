@@ -1,6 +1,6 @@
 /* Joins linear layers that read the same input, such as the Q, K and V projections, into one wider
  * matmul. Each layer's result becomes a slice of it. */
-#include "graph/tensor.h"
+#include "ops/compose.h"
 #include "plan/padding.h"
 #include "plan/quantized.h"
 
@@ -38,18 +38,23 @@ static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_
 static bool is_layer(const ig_value *v)
 {
     return v->kind == IG_MATMUL && !v->is_constant && v->args[1]->is_constant &&
-           !ig_is_quantized(v->args[1]) && !ig_block_is_set(v->block) && v->extents.batch == 1 &&
+           !ig_block_is_set(v->block) && v->extents.batch == 1 &&
            v->extents.n % COLUMN_ALIGNMENT == 0;
 }
 
 /* For each value: whether it is an output or feeds a map. Its matmul would fuse that as an
- * epilogue, which it cannot do for a slice. */
+ * epilogue, which it cannot do for a slice. That saves nothing if a view of the value is read too,
+ * as in a rotary embedding, since a later kernel must then put the two together. */
 static const bool *find_epilogues(const ig_region *region)
 {
     ig_value_list values = region->g->values;
     bool *has_epilogue = IG_COPY(region->arena, bool, region->is_root, values.count);
+    bool *has_view = IG_NEW(region->arena, bool, values.count);
     for (size_t id = values.count; id-- > 0;) {
         const ig_value *v = values.items[id];
+        has_epilogue[id] &= region->is_root[id] || region->users[id] == 1 || !has_view[id];
+        if (v->kind == IG_VIEW && region->users[id])
+            has_view[v->args[IG_VIEW_SOURCE]->id] = true;
         bool passes_on =
             ig_value_is_reindex(v) && v->count == v->args[0]->count && has_epilogue[id];
         for (int i = 0; i < v->arg_count && region->users[id]; i++)
@@ -73,17 +78,36 @@ static layer describe_layer(const ig_region *region, const ig_value *v)
     return (layer){0};
 }
 
+/* As [N, K]. Null if they are quantised in different ways. */
+static const ig_tensor *join_weights(ig_rewrite *rewrite, const family *f)
+{
+    ig_graph *g = rewrite->g;
+    const int64_t k = f->layers[0]->matmul->extents.k;
+    ig_value *values[MAX_SIBLINGS] = {0};
+    const ig_tensor *tensors[MAX_SIBLINGS];
+    for (int i = 0; i < f->count; i++) {
+        const ig_value *matmul = f->layers[i]->matmul;
+        values[i] = rewrite->moved[matmul->args[1]->id];
+        tensors[i] = ig_wrap(g, values[i], IG_SHAPE(matmul->extents.n, k), NULL);
+    }
+    if (!ig_is_quantized(f->layers[0]->matmul->args[1]))
+        return ig_concat(g, tensors, (size_t)f->count, 0);
+    ig_value *joined = ig_join_quantized(g, values, (size_t)f->count, k);
+    return joined ? ig_wrap(g, joined, IG_SHAPE(f->columns, k), NULL) : NULL;
+}
+
 static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
 {
     ig_graph *g = rewrite->g;
     const ig_value *first = f->layers[0]->matmul;
-    const ig_tensor *weights[MAX_SIBLINGS], *biases[MAX_SIBLINGS];
+    const ig_tensor *weights = join_weights(rewrite, f), *biases[MAX_SIBLINGS];
+    if (!weights)
+        return NULL;
     uint32_t *origins = IG_NEW(g->arena, uint32_t, 2 * f->count), *origin = origins;
     bool has_bias = false;
     for (int i = 0; i < f->count; i++) {
         const layer *l = f->layers[i];
-        int64_t shape[] = {l->matmul->extents.n, first->extents.k};
-        weights[i] = ig_wrap(g, rewrite->moved[l->matmul->args[1]->id], 2, shape, NULL);
+        int64_t shape[] = {l->matmul->extents.n};
         has_bias |= l->bias != NULL;
         *origin++ = l->matmul->origin;
         *origin++ = l->origin;
@@ -95,8 +119,7 @@ static const ig_tensor *join(ig_rewrite *rewrite, const family *f)
     }
     int64_t shape[] = {first->extents.m, first->extents.k};
     const ig_tensor *input = ig_wrap(g, rewrite->moved[first->args[0]->id], 2, shape, NULL);
-    const ig_tensor *matmul =
-        ig_general_matmul(g, input, ig_concat(g, weights, (size_t)f->count, 0), 0, 1);
+    const ig_tensor *matmul = ig_general_matmul(g, input, weights, 0, 1);
     matmul->value->more_origins = origins;
     matmul->value->more_origin_count = 2 * f->count;
     if (has_bias) {
@@ -118,6 +141,11 @@ static ig_value *slice_joined(ig_rewrite *rewrite, const ig_value *v)
     if (!l->family->joined)
         l->family->joined = join(rewrite, l->family);
     rewrite->g->origin = IG_NO_ORIGIN;
+    if (!l->family->joined) {
+        rewrite->g->origin = v->origin;
+        l->family->count = 1;
+        return NULL;
+    }
     int64_t columns = l->matmul->extents.n;
     return ig_flatten(
         rewrite->g, ig_slice(rewrite->g, l->family->joined, 1, l->first_column, 1, columns), NULL);
@@ -135,8 +163,12 @@ void ig_join_siblings(ig_region *region)
         layer l = describe_layer(region, values.items[id]);
         if (!l.matmul || !region->users[id] || has_epilogue[id])
             continue;
+        /* The CPU packs quantised weights in another way, and has no launches to save. */
+        bool is_quantized = ig_is_quantized(l.matmul->args[1]);
+        if (is_quantized && region->options->limits->is_cpu)
+            continue;
         ig_extents e = l.matmul->extents;
-        ig_key key = IG_KEY(l.matmul->args[0]->id, (uint64_t)e.m);
+        ig_key key = IG_KEY(l.matmul->args[0]->id, (uint64_t)e.m, is_quantized);
         for (int i = 0; l.matmul->padding && i < l.matmul->padding->axis_count; i++)
             key = ig_key_join(key, ig_size_key(l.matmul->padding->axes[i].size));
         l.family = ig_table_get(&families, key);

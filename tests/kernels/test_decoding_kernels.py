@@ -34,6 +34,31 @@ def test_attention_for_one_or_two_queries(gpu, seed):
     check(with_any_schedule(gpu, rng), net, mixed, f16=seed % 4 == 1)
 
 
+@pytest.mark.parametrize("seed", seeds(3, 40))
+def test_heads_that_share_their_keys_in_any_schedule(gpu, seed):
+    rng, net = np.random.default_rng(seed), Net(23)
+    batch, sharing, size = rng.choice([1, 3]), rng.choice([2, 3, 4, 8]), rng.choice([16, 64, 128])
+    keys = rng.choice([8, 70, 256])
+    q = net.input(normal(rng, batch, 2 * sharing, 1, size))
+    k, v = (net.input(normal(rng, batch, 2, keys, size)) for _ in range(2))
+    mask = np.arange(keys) < rng.integers(1, keys + 1, (batch, 1, 1, 1))
+    ranked = dataclasses.replace(gpu, schedule_rank=seed and int(rng.integers(1000)))
+    check(ranked, net, net.Attention(q, k, v, net.input(mask)), f16=seed % 2 == 0)
+
+
+@pytest.mark.parametrize(("second_rows", "kernels"), [("same", 1), ("others", 2)])
+def test_writes_to_the_same_rows_of_two_caches_share_a_kernel(target, second_rows, kernels):
+    rng, net = np.random.default_rng(0), Net(24)
+    rows = [net.input(np.array([3, 30]))] * 2
+    if second_rows == "others":
+        rows[1] = net.input(np.array([7, 0]))
+    caches = [normal(rng, 2, 2, 32, 8) for _ in rows]
+    updates = [net.input(normal(rng, 2, 2, 1, 8)) for _ in rows]
+    written = list(map(net.TensorScatter, map(net.input, caches), updates, rows))
+    plan = check(target, net, *written)._last_plan
+    assert sum(kernel.name.startswith("scatter") for kernel in plan.kernels) == kernels
+
+
 @pytest.mark.parametrize("seed", seeds(1, 12))
 def test_attention_whose_largest_score_keeps_rising(gpu, seed):
     """By steps both below and above those at which earlier sums must be scaled."""

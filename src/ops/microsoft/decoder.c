@@ -19,6 +19,8 @@ static const ig_tensor *rotate(ig_graph *g, const ig_tensor *x, const ig_tensor 
             pairs > 0 ? ig_slice_range(g, tables[i], 1, 0, pairs, 1) : tables[i];
         ig_expect_shape(g, table, "a cache of angles", IG_SHAPE(-1, pairs > 0 ? pairs : -1));
         rows[i] = ig_take(g, table, ig_checked_positions(g, positions, ig_extent(table, 0)), 0);
+        /* All layers share this copy, and then need not wait for a position before each angle. */
+        rows[i] = ig_wrap(g, ig_stored_copy(g, rows[i]->value), 3, rows[i]->sizes, rows[i]->order);
     }
     return ig_rotate_pairs(g, x, rows[0], rows[1], is_interleaved);
 }
@@ -103,14 +105,12 @@ static step find_step(const ig_call *call, const ig_tensor *query)
     return s;
 }
 
-/* The KV cache with the new tokens written at each entry's start, and zeros after them unless it is
- * written in place. */
-static const ig_tensor *present(const ig_call *call, const step *s, const ig_tensor *past,
-                                const ig_tensor *current)
+/* The past, with zeros after it up to the total length. */
+static const ig_tensor *make_room(ig_graph *g, const step *s, const ig_tensor *past,
+                                  const ig_tensor *current)
 {
-    ig_graph *g = call->g;
     if (s->appends)
-        return ig_after_past(call, past, current);
+        return past;
     const ig_size *sizes = current->sizes;
     past = ig_adapt_empty_past(g, past, current);
     ig_expect_shape(g, past, "the cache", IG_SIZE_LIST(sizes[0], sizes[1], -1, sizes[3]));
@@ -120,6 +120,17 @@ static const ig_tensor *present(const ig_call *call, const step *s, const ig_ten
             g, past, ig_filled(g, past->type, 0, IG_SIZE_LIST(sizes[0], sizes[1], added, sizes[3])),
             2);
     }
+    return past;
+}
+
+/* The KV cache with the new tokens written at each entry's start, and zeros after them unless it is
+ * written in place. */
+static const ig_tensor *present(const ig_call *call, const step *s, const ig_tensor *past,
+                                const ig_tensor *current)
+{
+    ig_graph *g = call->g;
+    if (s->appends)
+        return ig_after_past(call, past, current);
     const ig_tensor *buffer = ig_buffer_along(g, past, 2), *starts = ig_align(g, s->starts, 0, 4);
     if (buffer)
         return ig_begin_buffer(g, ig_write_rows(g, buffer, starts, current, 2), 2, past->sizes[2]);
@@ -240,9 +251,13 @@ static const ig_tensor *lower_group_query(ig_call *call)
     ig_attention a = {.query =
                           ig_gqa_with_position(call, QUERY, parts[QUERY], s.is_first, positions)};
     const ig_tensor *key = ig_gqa_with_position(call, KEY, parts[KEY], s.is_first, positions);
-    call->outputs[1] = present(call, &s, in[PAST_KEY], ig_gqa_quantize(call, KEY, key));
-    call->outputs[2] =
-        present(call, &s, in[PAST_VALUE], ig_gqa_quantize(call, VALUE, parts[VALUE]));
+    const ig_tensor *current[] = {ig_gqa_quantize(call, KEY, key), NULL}, *pasts[2];
+    current[1] = ig_gqa_quantize(call, VALUE, parts[VALUE]);
+    /* The keys' writes and the values' share kernels only if they come side by side. */
+    for (int i = 0; i < 2; i++)
+        pasts[i] = make_room(g, &s, in[PAST_KEY + i], current[i]);
+    for (int i = 0; i < 2; i++)
+        call->outputs[1 + i] = present(call, &s, pasts[i], current[i]);
     a.key = ig_slice_range(g, call->outputs[1], 2, 0, s.total, 1);
     a.value = ig_slice_range(g, call->outputs[2], 2, 0, s.total, 1);
     if (in[SCORE_BIAS]) {

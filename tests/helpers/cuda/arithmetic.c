@@ -128,6 +128,21 @@ static uint32_t extract_field(uint32_t x, uint32_t start, uint32_t length)
 OPERATIONS(DEFINE)
 AMPERE_OPERATIONS(DEFINE)
 
+/* The last operand is the function's truth table, in which the first source counts four. */
+static void run_lop3(warp *w, const instruction *in)
+{
+    row result = {0};
+    FOR_LANES (lane) {
+        for (uint32_t entry = 0; entry < 8; entry++) {
+            uint32_t matches = 0 - (row_of(w, in, 4)[lane] >> entry & 1);
+            for (uint32_t i = 0; i < 3; i++)
+                matches &= row_of(w, in, 3 - i)[lane] ^ ((entry >> i & 1) - 1);
+            result[lane] |= matches;
+        }
+    }
+    put_row(w, in->operands[0].rows[0], result);
+}
+
 /* Either side may be a pair of 16-bit registers. */
 static void move_word(warp *w, const instruction *in)
 {
@@ -200,6 +215,7 @@ static void wide_differs_and(warp *w, const instruction *in)
 #define AMPERE_FORM(id, name, count, expression) {name, count, run_##id, .since = 80},
 
 const form arithmetic_forms[] = {{"mov.b32", 2, move_word},
+                                 {"lop3.b32", 5, run_lop3},
                                  {"mov.b64", 2, run_wide, MOVE},
                                  {"mov.u64", 2, run_wide, MOVE},
                                  {"add.u64", 3, run_wide, ADD},
