@@ -84,8 +84,7 @@ void ig_matrix_tile_loop_run(const ig_matrix_tile_loop *tile_loop, ig_frame *fra
 
 /* ---- Preparing a matmul ---- */
 
-/* Whether, within each batch, the load's address is a sum of strides. */
-static bool find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
+bool ig_find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
 {
     if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->vars >> IG_VAR_GATHERED)
         return false;
@@ -104,7 +103,7 @@ static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int k_va
                             int64_t *row_stride)
 {
     int64_t strides[IG_VAR_GATHERED] = {0};
-    if (!find_strides(load, strides) || group->tensors[load->tensor].type != INGOT_FLOAT32)
+    if (!ig_find_strides(load, strides) || group->tensors[load->tensor].type != INGOT_FLOAT32)
         return false;
     *row_stride = strides[IG_VAR_M];
     return strides[k_var] == 1;
@@ -116,7 +115,7 @@ static void choose_row_matmul(ig_block_matmul *p, const ig_expr *load, bool is_p
     const int64_t *extents = p->group->extents, width = p->b.stride;
     const int k_var = p->b.row_var, column_var = p->b.column_var;
     int64_t strides[IG_VAR_GATHERED] = {0};
-    if (p->c.rows > MAX_SEPARATE_ROWS || (!is_packed && !find_strides(load, strides)))
+    if (p->c.rows > MAX_SEPARATE_ROWS || (!is_packed && !ig_find_strides(load, strides)))
         return;
     ingot_type type = p->group->tensors[load->tensor].type;
     bool is_half = type == INGOT_FLOAT16, has_plain_rows = p->a.row_var == IG_VAR_M;

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdatomic.h>
 
+#include "cpu/isa/byte_isa.h"
 #include "cpu/quantized_weights.h"
 
 static const ig_isa *fastest_isa(void)
@@ -19,11 +20,15 @@ const char *ig_cpu_instruction_set(void)
 
 ig_limits ig_cpu_limits(size_t threads)
 {
+    const ig_byte_isa *bytes = ig_byte_isa_beside(fastest_isa());
     return (ig_limits){
         .is_cpu = true,
         .cores = (uint32_t)threads,
         .panel_n = (uint32_t)fastest_isa()->panel_n,
         .panel_k = 1,
+        .byte_panel_n = (uint32_t)bytes->panel_n,
+        .byte_panel_k = (uint32_t)bytes->word_k,
+        .multiplies_signed_bytes = bytes->left_type == INGOT_INT8,
         .max_buffer_bytes = SIZE_MAX / 4,
         .max_binding_bytes = SIZE_MAX / 4,
         .max_bindings = 1024,
@@ -38,6 +43,8 @@ static bool suits_micro_kernel(const ig_isa *isa, const ig_group *group)
 {
     enum { TINY_MATMUL = 256 }; /* in multiply-adds */
     int64_t m = group->extents[IG_VAR_M], n = group->extents[IG_VAR_N];
+    if (ig_is_byte(group->left_type) || group->left_type == INGOT_INT32)
+        return group->left_type != INGOT_INT32;
     if (group->extents[IG_VAR_BATCH] > 1 && m * n <= TINY_MATMUL / group->extents[IG_VAR_K])
         return false;
     ig_quantized_weights quantized;

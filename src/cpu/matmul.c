@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cpu/block_matmul.h"
+#include "cpu/byte_matmul.h"
 #include "cpu/padding.h"
 
 enum {
@@ -19,15 +20,17 @@ enum {
 /* Some thread always finishes late, by about this fraction of a task. */
 #define STRAGGLER_TASKS 0.25
 
-typedef struct matmul_plan {
-    const int64_t *extents;
-    ig_block_matmul matmul;
-    ig_matrix_tile_loop epilogue;
-} matmul_plan;
-
 typedef struct block {
     int64_t m, n;
 } block;
+
+typedef struct matmul_plan {
+    const ig_group *group;
+    block size;
+    ig_block_matmul matmul;
+    ig_matrix_tile_loop epilogue;
+    const ig_byte_matmul *bytes; /* in place of those two */
+} matmul_plan;
 
 static int64_t count_tasks(const int64_t *extents, block b)
 {
@@ -53,11 +56,10 @@ static int64_t shrink(int64_t extent, int64_t size, int64_t unit)
     return most > 0 ? ig_even_block(extent, most, unit) : 0;
 }
 
-static block choose_block(const ig_cpu_routine *routine)
+static block choose_block(const ig_cpu_routine *routine, int64_t height, int64_t width)
 {
     const int64_t m = routine->group->extents[IG_VAR_M];
     const int64_t n = routine->group->extents[IG_VAR_N];
-    const int64_t height = routine->isa->tile_rows, width = routine->isa->panel_n;
     block best = {0}, b;
     double least = INFINITY;
     for (b.m = ig_even_block(m, MAX_ROWS, height); b.m > 0; b.m = shrink(m, b.m, height)) {
@@ -77,22 +79,25 @@ static block choose_block(const ig_cpu_routine *routine)
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const matmul_plan *plan = context;
-    const int64_t *extents = plan->extents;
-    const ig_matrix *result = &plan->matmul.c;
-    int64_t blocks_n = ig_ceil_div(extents[IG_VAR_N], result->columns);
-    int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], result->rows);
+    const ig_group *group = plan->group;
+    const int64_t *extents = group->extents;
+    int64_t blocks_n = ig_ceil_div(extents[IG_VAR_N], plan->size.n);
+    int64_t blocks_m = ig_ceil_div(extents[IG_VAR_M], plan->size.m);
     ig_range ranges[IG_VAR_GATHERED] = {
         [IG_VAR_BATCH] = {task / blocks_n / blocks_m, 1},
-        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], result->rows, task / blocks_n % blocks_m),
-        [IG_VAR_N] = ig_block_range(extents[IG_VAR_N], result->columns, task % blocks_n),
+        [IG_VAR_M] = ig_block_range(extents[IG_VAR_M], plan->size.m, task / blocks_n % blocks_m),
+        [IG_VAR_N] = ig_block_range(extents[IG_VAR_N], plan->size.n, task % blocks_n),
         [IG_VAR_K] = {0, extents[IG_VAR_K]},
     };
-    const ig_group *group = plan->matmul.group;
     ig_range batch = ranges[IG_VAR_BATCH], rows = ranges[IG_VAR_M], *columns = &ranges[IG_VAR_N];
     columns->count = ig_min(columns->count, ig_needed_end(group, frame, IG_VAR_N) - columns->first);
     if (columns->count <= 0 || ig_next_needed(group, frame, IG_VAR_BATCH, &batch).count == 0)
         return;
     while ((ranges[IG_VAR_M] = ig_next_needed(group, frame, IG_VAR_M, &rows)).count > 0) {
+        if (plan->bytes) {
+            ig_byte_matmul_run(plan->bytes, frame, ranges);
+            continue;
+        }
         ig_block_matmul_run(&plan->matmul, frame, ranges, false);
         ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
     }
@@ -101,13 +106,20 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
 void ig_prepare_matmul(ig_cpu_routine *routine)
 {
     const ig_group *group = routine->group;
-    block b = choose_block(routine);
-    ig_matrix result = ig_matrix_reserve(routine, IG_VAR_M, b.m, IG_VAR_N, b.n);
     matmul_plan *plan = IG_NEW(routine->arena, matmul_plan, 1);
-    plan->extents = group->extents;
-    plan->matmul = ig_block_matmul_of_exprs(routine, &result, group->a, group->b, IG_VAR_K);
-    plan->epilogue = ig_matrix_epilogue(routine, &result);
-    routine->task_count = count_tasks(group->extents, b);
+    plan->group = group;
+    if (ig_is_byte(group->left_type)) {
+        const ig_byte_isa *bytes = ig_byte_matmul_isa(routine);
+        plan->size = choose_block(routine, bytes->tile_rows, bytes->panel_n);
+        plan->bytes = ig_byte_matmul_create(routine, plan->size.m, plan->size.n);
+    } else {
+        plan->size = choose_block(routine, routine->isa->tile_rows, routine->isa->panel_n);
+        ig_matrix result =
+            ig_matrix_reserve(routine, IG_VAR_M, plan->size.m, IG_VAR_N, plan->size.n);
+        plan->matmul = ig_block_matmul_of_exprs(routine, &result, group->a, group->b, IG_VAR_K);
+        plan->epilogue = ig_matrix_epilogue(routine, &result);
+    }
+    routine->task_count = count_tasks(group->extents, plan->size);
     routine->run_task = run_task;
     routine->plan = plan;
 }

@@ -1,5 +1,7 @@
 #include "cpu/stencil.h"
 
+#include "cpu/isa/byte_isa.h"
+
 enum { MAX_TAPS = 128, MAX_BOUNDS = 6, MIN_LANES = 4, PADDING_LANES = 512 };
 
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
@@ -77,12 +79,30 @@ static bool match_weights(ig_arena *arena, ig_stencil *w, const ig_expr *load)
     return true;
 }
 
+/* Null if no routine takes these types, or they cannot hold the padding. */
+static ig_stencil_fn find_routine(const ig_cpu_routine *routine, const ig_stencil *w,
+                                  ig_stencil_kind kind, ig_scalar padding)
+{
+    ingot_type type = routine->group->tensors[w->source.tensor].type;
+    ingot_type weights = routine->group->tensors[w->weights.tensor].type;
+    if (type == INGOT_UINT8 && (!w->has_weights || weights == INGOT_INT16))
+        return ig_byte_isa_beside(routine->isa)->stencils[kind];
+    if ((type != INGOT_FLOAT32 && type != INGOT_FLOAT16) || type != weights ||
+        ig_scalar_cast(INGOT_FLOAT32, type, padding).real != padding.real)
+        return NULL;
+    return (type == INGOT_FLOAT32 ? routine->isa->float_stencils
+                                  : routine->isa->half_stencils)[kind];
+}
+
 /* `weights` may be null. */
 static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *space,
                                ig_stencil_kind kind, const ig_expr *source, const ig_expr *weights)
 {
     const ig_group *group = routine->group;
     ig_scalar padding = {.real = 0};
+    if (source->kind == IG_EXPR_MAP && source->op == IG_OP_CAST && source->target == INGOT_INT32 &&
+        group->exprs[source->args[0]].type == INGOT_UINT32)
+        source = &group->exprs[source->args[0]];
     if (ig_is_padded_load(group->exprs, source)) {
         padding = group->exprs[source->args[2]].literal;
         source = &group->exprs[source->args[1]];
@@ -96,12 +116,10 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
         return NULL;
 
     ingot_type type = group->tensors[w.source.tensor].type;
-    if ((type != INGOT_FLOAT32 && type != INGOT_FLOAT16) ||
-        type != group->tensors[w.weights.tensor].type ||
-        ig_scalar_cast(INGOT_FLOAT32, type, padding).real != padding.real)
+    w.routine = find_routine(routine, &w, kind, padding);
+    if (!w.routine)
         return NULL;
-    w.routine =
-        (type == INGOT_FLOAT32 ? routine->isa->float_stencils : routine->isa->half_stencils)[kind];
+    w.weight_size = (ptrdiff_t)ingot_type_size(group->tensors[w.weights.tensor].type);
     w.element_size = (ptrdiff_t)ingot_type_size(type);
     char *line = ig_alloc(routine->arena, PADDING_LANES, (size_t)w.element_size);
     ig_scalar_store(type, line, 0, padding);
@@ -165,7 +183,8 @@ static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t 
             int64_t enters = inside[tap].first, leaves = enters + inside[tap].count;
             taps[tap] = (ig_tap){.source = w->padding};
             if (w->has_weights)
-                taps[tap].weights = weights + (first_weight + w->weights.offsets[tap]) * size;
+                taps[tap].weights =
+                    weights + (first_weight + w->weights.offsets[tap]) * w->weight_size;
             if (line < enters) {
                 end = ig_min(end, enters);
             } else if (line < leaves) {

@@ -17,7 +17,7 @@ typedef struct ig_stencil {
     const ig_space *space;
     ig_stencil_fn routine;
     int tap_count, lane_axis;
-    ptrdiff_t element_size;
+    ptrdiff_t element_size, weight_size;
     bool has_weights; /* if not, `weights` repeats `source` */
     ig_stencil_operand source, weights;
     const ig_linear_bound *bounds;

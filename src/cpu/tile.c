@@ -193,6 +193,12 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
         return;
     }
     ptrdiff_t from_size = (ptrdiff_t)ingot_type_size(from_type);
+    if (to_size == 1 && to_type != INGOT_BOOL && to->step == 1 && !from->step && !from->pitch) {
+        int byte = (int)(ig_scalar_load(from_type, from->data, 0).integer & UINT8_MAX);
+        for (int64_t line = 0; line < area.lines; line++)
+            memset(ig_tile_at(*to, line, 0).data, byte, (size_t)area.lanes);
+        return;
+    }
     ig_map_fn convert = find_conversion(isa, from_type, to_type);
     if (convert && to->step == to_size && from->step == from_size)
         convert(to, from, area);

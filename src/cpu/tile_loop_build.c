@@ -289,8 +289,29 @@ static int emit_leak(ig_tile_loop_builder *b, int x, int slope)
     return product;
 }
 
+/* Returns IG_NONE if the operation is something else. */
+static int emit_quantize(ig_tile_loop_builder *b, const ig_expr *expr)
+{
+    ig_quantizer q;
+    ig_instruction in = {.code = IG_CODE_QUANTIZE, .type = expr->type, .arg_count = 3};
+    if (!ig_match_quantizer(b->routine->group, expr, &q, in.args))
+        return IG_NONE;
+    for (int i = 0; i < in.arg_count; i++)
+        in.args[i] = in.args[i] >= 0 ? b->values[in.args[i]]
+                                     : emit_literal(b, INGOT_FLOAT32, (ig_scalar){.real = i == 2});
+    in.quantizer = IG_COPY(b->routine->arena, ig_quantizer, &q, 1);
+    for (int i = 0; i < in.arg_count; i++) {
+        if (in.args[i] == IG_NONE) /* a value that an earlier tile loop has kept hides it */
+            return IG_NONE;
+    }
+    return emit(b, in);
+}
+
 static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const int args[3])
 {
+    int quantized = emit_quantize(b, expr);
+    if (quantized != IG_NONE)
+        return quantized;
     const ig_expr *exprs = b->routine->group->exprs;
     if (ig_is_padded_load(exprs, expr) && b->code.items[args[1]].code == IG_CODE_LOAD) {
         ig_instruction load = b->code.items[args[1]];
@@ -338,12 +359,12 @@ static int emit_local(ig_tile_loop_builder *b, ingot_type type, const ig_local *
         b, (ig_instruction){.code = IG_CODE_LOAD, .type = type, .access = access_local(b, local)});
 }
 
-static int emit_stencil(ig_tile_loop_builder *b, const ig_stencil *stencil)
+static int emit_stencil(ig_tile_loop_builder *b, ingot_type type, const ig_stencil *stencil)
 {
     const ig_tile_loop_access *source =
         access_tensor(b, stencil->source.tensor, &stencil->source.address);
     return emit(b, (ig_instruction){.code = IG_CODE_STENCIL,
-                                    .type = INGOT_FLOAT32,
+                                    .type = type,
                                     .access = source,
                                     .bounds = stencil->bounds,
                                     .bound_count = stencil->bound_count,
@@ -357,7 +378,7 @@ static int emit_value(ig_tile_loop_builder *b, int place)
     if (source.local)
         return emit_local(b, expr->type, source.local);
     if (source.stencil)
-        return emit_stencil(b, source.stencil);
+        return emit_stencil(b, expr->type, source.stencil);
     int args[3] = {0};
     for (int i = 0; i < expr->arg_count; i++)
         args[i] = b->values[expr->args[i]];

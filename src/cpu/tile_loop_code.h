@@ -3,6 +3,7 @@
 #ifndef IG_CPU_TILE_LOOP_CODE_H
 #define IG_CPU_TILE_LOOP_CODE_H
 
+#include "cpu/quantizer.h"
 #include "cpu/tile_loop.h"
 
 enum { IG_SLOT_BYTES = 8192, IG_NONE = -1 };
@@ -25,6 +26,7 @@ typedef enum ig_opcode {
     IG_CODE_GATHER,
     IG_CODE_STENCIL,
     IG_CODE_MAP,
+    IG_CODE_QUANTIZE,
     IG_CODE_CHECK, /* of the int32 or int64 args[0], reported where args[1] is true */
     /* The rest are run for their effect. */
     IG_CODE_STORE,   /* of args[0] */
@@ -46,6 +48,7 @@ typedef struct ig_instruction {
     const ig_linear_bound *bounds;
     int bound_count;
     const ig_stencil *stencil;
+    const ig_quantizer *quantizer;
     const ig_expr *check;
     const ig_expr *extent; /* loads that of the check, if it is dynamic */
     uint32_t fault;

@@ -320,6 +320,14 @@ static ig_tile map(const interpreter *m, const ig_instruction *in)
     return to.tile;
 }
 
+static ig_tile quantize(const interpreter *m, const ig_instruction *in)
+{
+    const ig_tile args[] = {m->values[in->args[0]], m->values[in->args[1]], m->values[in->args[2]]};
+    target to = target_of(m, in);
+    ig_byte_isa_beside(m->tile_loop->isa)->quantize(in->quantizer, &to.tile, args, to.area);
+    return to.tile;
+}
+
 static ig_tile slide_stencil(const interpreter *m, const ig_instruction *in)
 {
     target to = target_of(m, in);
@@ -399,6 +407,9 @@ static void run_tile(interpreter *m)
             break;
         case IG_CODE_MAP:
             m->values[i] = map(m, in);
+            break;
+        case IG_CODE_QUANTIZE:
+            m->values[i] = quantize(m, in);
             break;
         case IG_CODE_CHECK:
             m->values[i] = check(m, in);

@@ -282,6 +282,8 @@ static bool can_compute_into(const ig_tile_loop *tile_loop, const ig_instruction
                              const ig_tile_loop_access *to, int uses)
 {
     bool is_load = in->code == IG_CODE_LOAD && in->access;
+    if (in->code == IG_CODE_QUANTIZE)
+        return uses == 1 && to->size == 1 && to->address.scales[tile_loop->lane_axis] == 1;
     if (in->destination || !(is_load || in->code == IG_CODE_MAP || in->code == IG_CODE_GATHER ||
                              in->code == IG_CODE_STENCIL))
         return false;

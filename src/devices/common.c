@@ -85,8 +85,10 @@ static const char *missing_feature(const ig_limits *limits, const kir_kernel *ke
         return "an instruction";
     if (config->subgroup_size && config->subgroup_size != limits->subgroup_size)
         return "a subgroup size";
-    bool has_shape = config->mma_m == limits->mma_m && config->mma_n == limits->mma_n &&
-                     config->mma_k == limits->mma_k;
+    bool are_bytes = config->multiplies_bytes;
+    bool has_shape = config->mma_m == (are_bytes ? limits->byte_mma_m : limits->mma_m) &&
+                     config->mma_n == (are_bytes ? limits->byte_mma_n : limits->mma_n) &&
+                     config->mma_k == (are_bytes ? limits->byte_mma_k : limits->mma_k);
     return kir_uses_matrices(kernel) && !has_shape ? "a matrix shape" : NULL;
 }
 

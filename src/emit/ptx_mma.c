@@ -11,6 +11,26 @@ static void emit_ldmatrix(ptx_emitter *e, uint32_t number, const char *address, 
               transposes ? ".trans" : "", address);
 }
 
+/* Turing multiplies bytes one block at a time. */
+static void emit_byte_mma(ptx_emitter *e, uint32_t number)
+{
+    if (e->target >= IG_SM_80) {
+        ptx_emit(e, number, "mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 $r, $0, $1, $2;");
+        return;
+    }
+    const uint32_t *to = e->values[number].registers;
+    for (int i = 0; i < 4; i++) {
+        int first = i % 2 * 2;
+        const uint32_t *sum = i < 2 ? e->values[e->kernel->insts[number].args[2]].registers : to;
+        ptx_emitf(
+            e, number,
+            "mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%%r%u, %%r%u}, {%%r%u}, {%%r%u}, "
+            "{%%r%u, %%r%u};",
+            to[first], to[first + 1], ptx_operand(e, number, 0, i),
+            ptx_operand(e, number, 1, i / 2), sum[first], sum[first + 1]);
+    }
+}
+
 /* One 16 x 8 x 16 multiply, into the result's words from `4 * half` on. Turing has only K = 8. */
 static void emit_mma(ptx_emitter *e, uint32_t number, kir_mma_type type, size_t half)
 {
@@ -70,21 +90,27 @@ static void emit_warpgroup_mma(ptx_emitter *e, uint32_t number)
     const kir_inst *inst = &e->kernel->insts[number];
     kir_warpgroup_shape shape = kir_unpack_warpgroup_shape(inst->detail);
     bool a_is_shared = e->kernel->insts[inst->args[0]].type == KIR_WORD2;
-    bool is_tf32 = shape.type == KIR_MMA_TF32; /* which cannot be transposed */
+    bool is_tf32 = shape.type == KIR_MMA_TF32;
     if (a_is_shared)
         ptx_emit(e, number, "mov.b64 %address, $0;");
     ptx_emit(e, number, "mov.b64 %second, $1;");
     ig_text form = {0};
-    ig_append(e->arena, &form, "wgmma.mma_async.sync.aligned.m64n%uk%d.f32.%s.%s {", shape.n,
-              is_tf32 ? 8 : 16, type_names[shape.type], type_names[shape.type]);
+    ig_append(e->arena, &form, "wgmma.mma_async.sync.aligned.m64n%u", shape.n);
+    if (shape.type == KIR_MMA_BYTES)
+        ig_append(e->arena, &form, "k32.s32.u8.s8 {");
+    else
+        ig_append(e->arena, &form, "k%d.f32.%s.%s {", is_tf32 ? 8 : 16, type_names[shape.type],
+                  type_names[shape.type]);
     for (uint32_t i = 0; i < shape.n / 2; i++)
         ig_append(e->arena, &form, "%s%%r%u", i ? ", " : "",
                   e->locals[inst->subject].registers[0] + i);
-    ig_append(e->arena, &form, "}, %s, %%second, $2, 1, 1%s%s;", a_is_shared ? "%address" : "$0",
-              a_is_shared && !is_tf32 ? ", 0" : "",
-              is_tf32              ? ""
-              : shape.b_is_along_n ? ", 1"
-                                   : ", 0");
+    ig_append(e->arena, &form, "}, %s, %%second, $2", a_is_shared ? "%address" : "$0");
+    /* Only floats have signs, and only those of 16 bits can be transposed. */
+    if (shape.type != KIR_MMA_BYTES)
+        ig_append(e->arena, &form, ", 1, 1");
+    if (shape.type != KIR_MMA_BYTES && !is_tf32)
+        ig_append(e->arena, &form, "%s, %d", a_is_shared ? ", 0" : "", shape.b_is_along_n);
+    ig_append(e->arena, &form, ";");
     ptx_emit(e, number, form.chars);
 }
 
@@ -107,7 +133,13 @@ bool ptx_emit_mma(ptx_emitter *e, uint32_t number)
         emit_ldmatrix(e, number, ptx_shared_address(e, number, 0, 16, "%t0"), inst->detail);
         return true;
     case KIR_FRAGMENT_MMA:
-        emit_mma(e, number, (kir_mma_type)inst->detail, 0);
+        if (inst->detail == KIR_MMA_BYTES)
+            emit_byte_mma(e, number);
+        else
+            emit_mma(e, number, (kir_mma_type)inst->detail, 0);
+        return true;
+    case KIR_DOT_BYTES:
+        ptx_emitf(e, number, "dp4a.%c32.s32 $r, $0, $1, $2;", inst->detail ? 's' : 'u');
         return true;
     case KIR_ACCUMULATOR_GET:
     case KIR_ACCUMULATOR_SET:

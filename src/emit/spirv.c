@@ -13,6 +13,12 @@ static uint32_t matrix_type(spv_emitter *e, uint32_t component, uint32_t rows, u
                        (spv_words){operands, IG_COUNT(operands)});
 }
 
+static uint32_t sum_type(spv_emitter *e)
+{
+    return e->kernel->config.multiplies_bytes ? SPV_TYPE(e, SpvOpTypeInt, 32, 1)
+                                              : e->types[KIR_FLOAT];
+}
+
 static void declare_types(spv_emitter *e)
 {
     uint32_t *types = e->types;
@@ -27,10 +33,14 @@ static void declare_types(spv_emitter *e)
     spv_need_capability(&e->module, IG_SPV_CAPABILITY_MATRIX);
     spv_need_extension(&e->module, "SPV_KHR_cooperative_matrix");
     const kir_config *config = &e->kernel->config;
-    uint32_t rows = config->mma_m, columns = config->mma_n, half = spv_half_type(e);
-    types[KIR_MATRIX_A] = matrix_type(e, half, rows, config->mma_k, IG_SPV_USE_A);
-    types[KIR_MATRIX_B] = matrix_type(e, half, config->mma_k, columns, IG_SPV_USE_B);
-    types[KIR_MATRIX_SUM] = matrix_type(e, types[KIR_FLOAT], rows, columns, IG_SPV_USE_ACCUMULATOR);
+    uint32_t rows = config->mma_m, columns = config->mma_n;
+    if (config->multiplies_bytes)
+        spv_need_capability(&e->module, SpvCapabilityInt8);
+    uint32_t operand =
+        config->multiplies_bytes ? SPV_TYPE(e, SpvOpTypeInt, 8, 1) : spv_half_type(e);
+    types[KIR_MATRIX_A] = matrix_type(e, operand, rows, config->mma_k, IG_SPV_USE_A);
+    types[KIR_MATRIX_B] = matrix_type(e, operand, config->mma_k, columns, IG_SPV_USE_B);
+    types[KIR_MATRIX_SUM] = matrix_type(e, sum_type(e), rows, columns, IG_SPV_USE_ACCUMULATOR);
 }
 
 static uint32_t declare_constant(spv_emitter *e, const kir_inst *inst)
@@ -42,7 +52,7 @@ static uint32_t declare_constant(spv_emitter *e, const kir_inst *inst)
                            SPV_NO_WORDS);
     if (inst->type != KIR_MATRIX_SUM)
         return spv_declare(m, SpvOpConstant, type, SPV_WORDS(inst->subject));
-    uint32_t zero = spv_declare(m, SpvOpConstant, e->types[KIR_FLOAT], SPV_WORDS(0));
+    uint32_t zero = spv_declare(m, SpvOpConstant, sum_type(e), SPV_WORDS(0));
     return spv_declare(m, SpvOpConstantComposite, type, SPV_WORDS(zero));
 }
 
@@ -110,6 +120,19 @@ static uint32_t emit_shuffle(spv_emitter *e, const kir_inst *inst)
                      spv_arg(e, inst, 0), spv_word(e, inst->subject));
 }
 
+/* The mixed form takes its signed operand first. */
+static uint32_t emit_dot(spv_emitter *e, const kir_inst *inst)
+{
+    spv_need_extension(&e->module, "SPV_KHR_integer_dot_product");
+    spv_need_capability(&e->module, SpvCapabilityDotProductKHR);
+    spv_need_capability(&e->module, SpvCapabilityDotProductInput4x8BitPackedKHR);
+    uint32_t word = e->types[KIR_WORD];
+    uint32_t dot =
+        SPV_VALUE(e, inst->detail ? SpvOpSDotKHR : SpvOpSUDotKHR, word, spv_arg(e, inst, 1),
+                  spv_arg(e, inst, 0), SpvPackedVectorFormatPackedVectorFormat4x8BitKHR);
+    return SPV_VALUE(e, SpvOpIAdd, word, dot, spv_arg(e, inst, 2));
+}
+
 static uint32_t emit_instruction(spv_emitter *e, uint32_t number)
 {
     const kir_inst *inst = &e->kernel->insts[number];
@@ -147,7 +170,12 @@ static uint32_t emit_instruction(spv_emitter *e, uint32_t number)
         return 0;
     case KIR_SHUFFLE_XOR:
         return emit_shuffle(e, inst);
+    case KIR_DOT_BYTES:
+        return emit_dot(e, inst);
     case KIR_MATRIX_MUL_ADD:
+        if (e->kernel->config.multiplies_bytes)
+            return SPV_VALUE(e, IG_SPV_OP_MATRIX_MUL_ADD, type, args[0], args[1], args[2],
+                             IG_SPV_ALL_MATRICES_SIGNED);
         return SPV_VALUE(e, IG_SPV_OP_MATRIX_MUL_ADD, type, args[0], args[1], args[2]);
     default:
         return kir_describe(inst->op)->space == KIR_IN_ARRAY ? spv_emit_shared_access(e, inst)

@@ -552,12 +552,13 @@ ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents exte
 {
     int64_t count = ig_checked_mul(g->arena, extents.batch, extents.m);
     count = ig_checked_mul(g->arena, count, extents.n);
+    ingot_type type = ig_is_byte(a->type) ? INGOT_INT32 : a->type;
     if (count == 0 || extents.k == 0)
-        return zeros(g, a->type, count);
+        return zeros(g, type, count);
     check_k(g, extents.k);
     extents.keys = 1;
     ig_value prototype = {.kind = IG_MATMUL,
-                          .type = a->type,
+                          .type = type,
                           .count = count,
                           .arg_count = 2,
                           .extents = extents,

@@ -222,7 +222,9 @@ ig_value *ig_value_hide_padding(ig_graph *g, ig_value *v, const ig_padding *padd
                                 ig_scalar fill);
 /* `op` is ADD, MUL, MIN or MAX. */
 ig_value *ig_value_reduce(ig_graph *g, ig_op op, ig_value *source, int64_t m, int64_t k);
-/* The operands are floats whose compute type is float32. */
+/* The operands are floats whose compute type is float32. Or `a` is bytes of either type and `b` is
+ * int8, and the sums are int32, which wraps. The planner turns int32 operands into such bytes, or
+ * else into a reduction. */
 ig_value *ig_value_matmul(ig_graph *g, ig_value *a, ig_value *b, ig_extents extents,
                           ig_work_block block);
 ig_value *ig_value_scatter(ig_graph *g, ig_op op, ig_value *const *args, int arg_count,
@@ -237,6 +239,11 @@ ig_value *ig_value_host(ig_graph *g, const ig_host_step *step, ingot_type type, 
 ig_value *ig_stored_copy(ig_graph *g, ig_value *v);
 /* A copy of `prototype` with other operands. The prototype need not belong to any graph. */
 ig_value *ig_value_like(ig_graph *g, const ig_value *prototype, ig_value *const *args);
+
+static inline bool ig_is_byte(ingot_type type)
+{
+    return type == INGOT_INT8 || type == INGOT_UINT8;
+}
 
 /* An anchor that fuses with nothing: it reads stored operands, and stores its result. */
 static inline bool ig_value_is_opaque(const ig_value *v)

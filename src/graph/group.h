@@ -120,8 +120,11 @@ typedef struct ig_group {
     const ig_padded_var *padded_vars;
     int padded_var_count;
 
-    /* The anchor's operands, all float32 in a matmul. Only `score` may depend on IG_EXPR_DOT. */
+    /* The anchor's operands. Only `score` may depend on IG_EXPR_DOT. */
     int a, b, values, score;
+    /* Of a matmul's `a`. If it is bytes, `b` is int8 and the sums are int32. Otherwise all three
+     * have one compute type, which for a GPU is float32. */
+    ingot_type left_type;
     /* If set, an attention need not visit the keys outside [first_key, end_key). Those two are
      * int32 expressions of BATCH and M, which may lie outside the keys. */
     bool has_key_range;

@@ -42,6 +42,8 @@ void ig_limits_hold_to(ig_limits *limits, const ig_limits *other)
         limits->subgroup_size = 0;
     if (!other->mma_m)
         limits->mma_m = limits->mma_n = limits->mma_k = 0;
+    if (!other->byte_mma_m)
+        limits->byte_mma_m = limits->byte_mma_n = limits->byte_mma_k = 0;
     limits->features &= other->features;
     limits->has_byte_stores &= other->has_byte_stores;
     limits->has_short_stores &= other->has_short_stores;
@@ -51,7 +53,7 @@ ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shar
 {
     /* Kernels index a binding with 32 bits. */
     const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
-    uint32_t features = IG_FEATURE_FRAGMENTS;
+    uint32_t features = IG_FEATURE_FRAGMENTS | IG_FEATURE_BYTE_DOT;
     if (target >= IG_SM_80)
         features |= IG_FEATURE_ASYNC_COPY | IG_FEATURE_WIDE_RANGE_MMA;
     if (target >= IG_SM_90)

@@ -11,7 +11,8 @@ enum {
     IG_FEATURE_WIDE_RANGE_MMA = 4, /* bfloat16 and TF32 operands */
     IG_FEATURE_KERNEL_OVERLAP = 8, /* a kernel starts while the one before it runs */
     IG_FEATURE_WARPGROUPS = 16,    /* Hopper's multiplies, tile copies, barriers and clusters */
-    IG_FEATURE_FAST_TF32 = 32      /* several times the speed of float32 arithmetic */
+    IG_FEATURE_FAST_TF32 = 32,     /* several times the speed of float32 arithmetic */
+    IG_FEATURE_BYTE_DOT = 64       /* a dot product of four bytes, in kir/bytes.h */
 };
 
 /* One of a GPU's cores, as the schedules see it. graph/families.h has one for each family. */
@@ -33,6 +34,8 @@ typedef struct ig_limits {
     /* A matmul's constant right operand is packed in zero-padded panels, as
      * [batch][n / panel_n][k / panel_k][n % panel_n][k % panel_k]. */
     uint32_t panel_n, panel_k;
+    uint32_t byte_panel_n, byte_panel_k; /* the same for bytes; 0 for lines of whole vectors */
+    bool multiplies_signed_bytes;        /* a matmul's left operand is int8, and not uint8 */
 
     uint64_t max_buffer_bytes;
     uint64_t max_binding_bytes;
@@ -45,12 +48,18 @@ typedef struct ig_limits {
     uint32_t subgroup_size;
     /* The shape of a tensor core MMA with float16 operands and float32 accumulators; 0 if none. */
     uint32_t mma_m, mma_n, mma_k;
-    uint32_t features; /* IG_FEATURE_* */
+    uint32_t byte_mma_m, byte_mma_n, byte_mma_k; /* the same for int8 and int32, if it is opaque */
+    uint32_t features;                           /* IG_FEATURE_* */
     bool has_byte_stores, has_short_stores;
     /* True of software drivers, where each unrolled access takes milliseconds to compile and gains
      * nothing. */
     bool compiles_slowly;
 } ig_limits;
+
+static inline ingot_type ig_left_byte_type(const ig_limits *limits)
+{
+    return limits->multiplies_signed_bytes ? INGOT_INT8 : INGOT_UINT8;
+}
 
 /* Every tensor starts at a multiple of this in its buffer, which suits any device's bindings. */
 enum { IG_ALIGNMENT = 256 };

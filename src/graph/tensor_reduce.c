@@ -164,8 +164,8 @@ static const ig_tensor *matmul(ig_graph *g, const ig_tensor *a, const ig_tensor 
         sizes[axis] = axis < batch_axes + m_axes ? a->sizes[axis] : b->sizes[axis - m_axes];
     ig_value *x = matmul_operand(g, a, left.axes, k_axes);
     ig_value *y = matmul_operand(g, b, right.axes, k_axes);
-    /* Matmul kernels do not take integers or float64. */
-    if (ig_compute_type(a->type) != INGOT_FLOAT32)
+    /* Matmul kernels take floats, and the bytes that int32 operands are usually made from. */
+    if (ig_compute_type(a->type) != INGOT_FLOAT32 && a->type != INGOT_INT32)
         return ig_wrap(g, ig_matmul_as_reduction(g, x, y, extents), rank, sizes, result.axes);
     g->padding = ig_find_padding(g, rank, sizes, result.axes, UINT64_MAX);
     return ig_wrap_padded(g, ig_value_matmul(g, x, y, extents, block), rank, sizes, result.axes);

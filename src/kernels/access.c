@@ -1,5 +1,6 @@
 /* Typed loads and stores over bindings of plain words. */
 #include "kernels/gen.h"
+#include "kir/bytes.h"
 
 /* Where an access lands in one piece of a tensor, and whether that piece holds it. */
 typedef struct piece_address {
@@ -111,6 +112,10 @@ static kir_val encode(kir_builder *b, ingot_type type, const ig_reg *elements, i
     if (type == INGOT_FLOAT16)
         return kir_op2(b, KIR_PACK_HALVES, elements[first].low,
                        count > 1 ? elements[first + 1].low : kir_float(b, 0));
+    if (ig_is_byte(type) && count >= 4) {
+        const ig_reg *x = &elements[first];
+        return kir_pack_bytes(b, (kir_val[]){x[0].low, x[1].low, x[2].low, x[3].low});
+    }
     kir_val word = kir_word(b, 0);
     for (int i = 0; i < 4 / size && first + i < count; i++) {
         kir_val bits = encode_one(b, type, elements[first + i]);

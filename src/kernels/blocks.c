@@ -2,6 +2,7 @@
  * straight from its operands. GPUs whose shared memory is only their cache, such as Mali's, are
  * built for this form, and it is the one that takes a caller's block size. */
 #include "kernels/tile.h"
+#include "kir/bytes.h"
 
 enum { GROUP_THREADS = 64, MAX_THREADS_N = 8, DEFAULT_SIDE = 4, MAX_SIDE = IG_MAX_BLOCK_SIDE };
 
@@ -51,8 +52,11 @@ static void add_dot(const block_matmul *mm, kir_var accumulator, const kir_val *
 {
     kir_builder *b = mm->gen->b;
     kir_val sum = kir_get(b, accumulator);
-    for (int i = 0; i < mm->block.k; i++)
-        sum = kir_op3(b, KIR_FMA, x[i], y[i], sum);
+    bool are_bytes = ig_multiplies_bytes(mm->gen);
+    for (int i = 0; i < mm->block.k; i += are_bytes ? 4 : 1) {
+        kir_val left = are_bytes ? kir_pack_bytes(b, x + i) : x[i];
+        sum = ig_multiply_add(mm->gen, left, are_bytes ? kir_pack_bytes(b, y + i) : y[i], sum);
+    }
     kir_set(b, accumulator, sum);
 }
 
@@ -64,7 +68,7 @@ static void multiply(block_matmul *mm)
     ig_operand right = describe(mm, gen->group->b, IG_VAR_N, mm->tile_n);
     for (int row = 0; row < mm->block.m; row++) {
         for (int column = 0; column < mm->block.n; column++)
-            mm->accumulators[row][column] = kir_local(b, kir_float(b, 0));
+            mm->accumulators[row][column] = kir_local(b, ig_zero_sum(gen));
     }
     KIR_FOR (b, k_start, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_K),
              kir_word(b, (uint32_t)mm->block.k)) {
@@ -101,6 +105,8 @@ static void store_block(const block_matmul *mm)
 void ig_gen_blocks(ig_gen *gen)
 {
     block_matmul mm = {.gen = gen, .block = gen->group->block};
+    if (ig_multiplies_bytes(gen)) /* a caller's blocks are only for floats */
+        mm.block.k = IG_MAX_VECTOR_WIDTH;
     int *sides[] = {&mm.block.m, &mm.block.n, &mm.block.k};
     for (size_t i = 0; i < IG_COUNT(sides); i++)
         *sides[i] = *sides[i] ? *sides[i] : DEFAULT_SIDE;

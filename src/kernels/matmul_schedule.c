@@ -73,6 +73,8 @@ static double estimate(const ig_gen *gen, const ig_matmul_schedule *s)
     const int64_t *extents = gen->nominal;
     int threads = ig_tiling_threads(t);
     double m = s->a.outer, n = s->b.outer, multiply_adds = m * n * t->k;
+    if (ig_multiplies_bytes(gen)) /* counted as the float ones that take as long */
+        multiply_adds *= t->atom.is_matrix ? 0.5 : ig_multiply_cost(gen) / 4.0;
     double tiles = (double)(extents[IG_VAR_BATCH] * ig_ceil_div(extents[IG_VAR_M], s->a.outer) *
                             ig_ceil_div(extents[IG_VAR_N], s->b.outer));
     double per_core = ceil(tiles / gen->limits->cores),

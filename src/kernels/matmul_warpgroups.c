@@ -8,10 +8,10 @@ static void describe(const ig_pipeline *p)
     const ig_warpgroup_schedule *s = &p->s;
     p->gen->launch->schedule = ig_format(
         p->gen->arena,
-        "wgmma, tile %dx%d, K in %d, %d %sconsumers, %d stages, %d per core%s, %s and %s%s",
-        s->a.outer, s->b.outer, s->k_splits, s->consumers, s->alternates ? "alternating " : "",
-        s->stages, s->resident, s->is_persistent ? ", persistent" : "", copies[s->a.copy],
-        copies[s->b.copy],
+        "wgmma%s, tile %dx%d, K in %d, %d %sconsumers, %d stages, %d per core%s, %s and %s%s",
+        ig_multiplies_bytes(p->gen) ? " int8" : "", s->a.outer, s->b.outer, s->k_splits,
+        s->consumers, s->alternates ? "alternating " : "", s->stages, s->resident,
+        s->is_persistent ? ", persistent" : "", copies[s->a.copy], copies[s->b.copy],
         s->sharers > 1 ? " multicast"
         : s->keeps_b   ? " once"
                        : "");

@@ -9,7 +9,7 @@
 #include "kernels/tile.h"
 #include "kir/mma.h"
 
-enum { IG_STAGE_K = 64 }; /* one line of a swizzled tile */
+enum { IG_STAGE_VECTORS = 8 }; /* along K: one line of a swizzled tile */
 
 typedef struct ig_warpgroup_schedule {
     ig_operand a, b;

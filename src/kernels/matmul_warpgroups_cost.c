@@ -78,7 +78,9 @@ static double producer_cycles(const ig_operand *o)
 static double busy_cycles(const ig_gen *gen, const ig_warpgroup_schedule *s, double active)
 {
     double m = s->a.outer, n = s->b.outer, copied_n = s->keeps_b ? 0 : n;
-    double k = (double)ig_min(gen->nominal[IG_VAR_K], IG_STAGE_K), blocks = m / KIR_WARPGROUP_M;
+    /* Two bytes count as one float16. */
+    double k = (double)ig_min(gen->nominal[IG_VAR_K], s->a.k) * 8 / s->a.atom.vector_width;
+    double blocks = m / KIR_WARPGROUP_M;
     double shared = blocks * (KIR_WARPGROUP_M + n) + (m + copied_n) * core.line_write;
     double multiply =
         ceil(k / KIR_WARPGROUP_K) / 4 * fmax(blocks * 2 * n, shared) * core.multiply_scale;

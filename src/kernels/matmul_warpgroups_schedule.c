@@ -51,6 +51,8 @@ int ig_consumer_registers(const ig_warpgroup_schedule *s)
 int ig_count_lookahead(const ig_warpgroup_schedule *s)
 {
     int spare = ig_consumer_registers(s) - count_accumulators(s);
+    if (ig_is_byte(s->a.atom.type)) /* each column has a 32-bit zero point and scale */
+        spare -= 24;
     return spare >= 88 ? 8 : spare >= 56 ? 4 : spare >= 40 ? 2 : 0;
 }
 
@@ -63,7 +65,7 @@ double ig_count_tiles(const ig_gen *gen, const ig_warpgroup_schedule *s)
 
 int ig_count_steps(const ig_gen *gen, const ig_warpgroup_schedule *s)
 {
-    return (int)ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K) / s->k_splits;
+    return (int)ig_ceil_div(gen->nominal[IG_VAR_K], s->a.k) / s->k_splits;
 }
 
 /* ---- The schedules ---- */
@@ -141,7 +143,7 @@ static void offer_tile(const ig_gen *gen, ig_choice *choice, candidate c)
     ig_warpgroup_schedule *s = &c.s;
     s->b.start = ig_operand_size(&s->a);
     double tiles = ig_count_tiles(gen, s), cores = gen->limits->cores;
-    int64_t steps = ig_ceil_div(gen->nominal[IG_VAR_K], IG_STAGE_K);
+    int64_t steps = ig_ceil_div(gen->nominal[IG_VAR_K], s->a.k);
     for (s->k_splits = 1; s->k_splits <= (c.may_split && !s->alternates ? MAX_K_SPLITS : 1);
          s->k_splits++) {
         s->b.interleave = s->width = choose_width(gen, &c);
@@ -190,8 +192,10 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
 
 static ig_operand describe_operand(const ig_gen *gen, int expr, int outer_var)
 {
-    ig_operand o = ig_operand_describe(gen, ig_choose_mma_atom(gen), expr, outer_var, IG_VAR_K);
-    o.k = IG_STAGE_K;
+    ig_mma_atom atom = ig_choose_mma_atom(gen);
+    atom.is_matrix = true;
+    ig_operand o = ig_operand_describe(gen, atom, expr, outer_var, IG_VAR_K);
+    o.k = IG_STAGE_VECTORS * atom.vector_width;
     o.threads = KIR_WARPGROUP_THREADS;
     o.is_swizzled = true;
     o.copy = ig_operand_fastest_copy(gen, &o);
@@ -201,7 +205,8 @@ static ig_operand describe_operand(const ig_gen *gen, int expr, int outer_var)
 bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
 {
     const ig_group *group = gen->group;
-    if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) || !group->allows_half)
+    if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) ||
+        !(group->allows_half || ig_multiplies_bytes(gen)))
         return false;
     candidate c = {.s = {.a = describe_operand(gen, group->a, IG_VAR_M),
                          .b = describe_operand(gen, group->b, IG_VAR_N),

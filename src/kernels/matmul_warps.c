@@ -80,7 +80,7 @@ static void finish_split(const ig_warp_matmul *p, const ig_fragments *fragments)
         for (int sender = 1; sender < p->s.warps_k; sender++) {
             load_partial_sums(p, sender, number, part);
             for (int i = 0; i < p->s.width; i++)
-                sums[i] = kir_op2(b, KIR_FADD, sums[i], part[i]);
+                sums[i] = ig_add_sums(p->gen, sums[i], part[i]);
         }
         ig_fragments_finish(fragments, number, sums);
     }
@@ -90,8 +90,10 @@ static void finish_split(const ig_warp_matmul *p, const ig_fragments *fragments)
 
 static void describe(const ig_warp_matmul *p)
 {
-    static const char *const types[] = {
-        [KIR_MMA_FLOAT16] = "f16", [KIR_MMA_BFLOAT16] = "bf16", [KIR_MMA_TF32] = "TF32"};
+    static const char *const types[] = {[KIR_MMA_FLOAT16] = "f16",
+                                        [KIR_MMA_BFLOAT16] = "bf16",
+                                        [KIR_MMA_TF32] = "TF32",
+                                        [KIR_MMA_BYTES] = "int8"};
     static const char *const copies[] = {
         [IG_COPY_REGISTERS] = "registers", [IG_COPY_ASYNC] = "cp.async"};
     const ig_warp_schedule *s = &p->s;
@@ -163,7 +165,8 @@ bool ig_gen_matmul_in_warps(ig_gen *gen)
     if (!ig_schedule_warps(gen, &p.s))
         return false;
     ingot_type type = p.s.a.atom.type;
-    p.type = type == INGOT_FLOAT32   ? KIR_MMA_TF32
+    p.type = ig_is_byte(type)        ? KIR_MMA_BYTES
+             : type == INGOT_FLOAT32 ? KIR_MMA_TF32
              : type == INGOT_FLOAT16 ? KIR_MMA_FLOAT16
                                      : KIR_MMA_BFLOAT16;
     describe(&p);

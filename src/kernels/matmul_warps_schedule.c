@@ -64,6 +64,8 @@ static bool fits_tf32(const ig_gen *gen, int expr)
 static ingot_type choose_tile_type(const ig_gen *gen)
 {
     const ig_group *group = gen->group;
+    if (ig_multiplies_bytes(gen))
+        return INGOT_INT8;
     if (gen->limits->features & IG_FEATURE_WIDE_RANGE_MMA &&
         stored_type(group, group->a) == INGOT_BFLOAT16 &&
         stored_type(group, group->b) == INGOT_BFLOAT16)
@@ -399,14 +401,14 @@ static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *com
     }
 }
 
-/* Whether rounding the results hides the error of summing on the tensor cores alone. */
+/* Whether rounding the results hides the error of summing on the tensor cores alone, if any. */
 static bool has_coarse_results(const ig_gen *gen, ingot_type tile_type)
 {
     const ig_group *group = gen->group;
     bool is_coarse = tile_type == INGOT_BFLOAT16;
     for (int i = 0; i < group->store_count; i++)
         is_coarse &= group->tensors[group->stores[i].tensor].type == INGOT_BFLOAT16;
-    return is_coarse || group->allows_half;
+    return is_coarse || group->allows_half || ig_is_byte(tile_type);
 }
 
 /* Splitting costs the products' last bits. That buys no time in a matmul with less work than one

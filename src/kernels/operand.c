@@ -1,5 +1,6 @@
 /* Moves an operand's tile from its expression to shared memory. */
 #include "kernels/tile.h"
+#include "kir/bytes.h"
 
 ig_operand ig_operand_describe(const ig_gen *gen, ig_mma_atom atom, int expr, int outer_var,
                                int k_var)
@@ -11,13 +12,16 @@ ig_operand ig_operand_describe(const ig_gen *gen, ig_mma_atom atom, int expr, in
     bool is_adjacent_in_outer =
         !is_packed && (along.width != across.width ? across.width > along.width
                                                    : across.adjacent_bytes > along.adjacent_bytes);
+    /* No instruction takes bytes that are adjacent across K. */
+    bool has_vectors_across = across.width > 1 && !ig_is_byte(atom.type);
     return (ig_operand){.expr = expr,
                         .outer_var = outer_var,
                         .k_var = k_var,
-                        .is_along_k = !is_adjacent_in_outer || across.width <= 1,
-                        .is_read_across = is_adjacent_in_outer && across.width <= 1,
+                        .is_along_k = !is_adjacent_in_outer || !has_vectors_across,
+                        .is_read_across = is_adjacent_in_outer && !has_vectors_across,
                         .is_padded =
-                            is_packed && gen->limits->panel_k % (uint32_t)atom.vector_width == 0,
+                            is_packed && (ig_is_byte(atom.type) ||
+                                          gen->limits->panel_k % (uint32_t)atom.vector_width == 0),
                         .atom = atom};
 }
 
@@ -35,12 +39,17 @@ static int64_t line_end(const ig_gen *gen, const ig_operand *o, int width)
     return o->is_padded && moves ? ig_round_up(extent, width) : extent;
 }
 
+static bool is_tile_type(const ig_operand *o, ingot_type type)
+{
+    return ig_is_byte(o->atom.type) ? ig_is_byte(type) : type == o->atom.type;
+}
+
 ig_copy_method ig_operand_fastest_copy(const ig_gen *gen, const ig_operand *o)
 {
     const ig_expr *e = &gen->group->exprs[o->expr];
     int var = o->is_along_k ? o->k_var : o->outer_var, width = o->atom.vector_width;
     if (!(gen->limits->features & IG_FEATURE_ASYNC_COPY) || !o->atom.is_matrix ||
-        e->kind != IG_EXPR_LOAD || gen->group->tensors[e->tensor].type != o->atom.type ||
+        e->kind != IG_EXPR_LOAD || !is_tile_type(o, gen->group->tensors[e->tensor].type) ||
         !ig_gen_is_one_piece(gen, e->tensor) || !(e->vars & IG_BIT(o->k_var)))
         return IG_COPY_REGISTERS;
     ig_element_run run =
@@ -108,6 +117,8 @@ kir_val ig_operand_slot(kir_builder *b, const ig_operand *o, kir_val line, kir_v
 /* A tile is bfloat16 only if its elements already are, so there is nothing to round. */
 static kir_val pack_word(kir_builder *b, ingot_type type, const kir_val *elements)
 {
+    if (ig_is_byte(type))
+        return kir_pack_bytes(b, elements);
     if (type == INGOT_FLOAT16)
         return kir_op2(b, KIR_PACK_HALVES, elements[0], elements[1]);
     kir_val first = kir_op1(b, KIR_FLOAT_TO_BITS, elements[0]);
@@ -183,6 +194,7 @@ static void find_coordinates(kir_builder *b, const ig_operand *o, const kir_val 
 static ig_point *create_point(ig_gen *gen, const ig_operand *o, const kir_val *at, int width,
                               kir_val is_wanted)
 {
+    gen->widest_point = (int)ig_max(gen->widest_point, width);
     ig_point *p = ig_point_create(gen, o->is_along_k ? o->k_var : o->outer_var, width, o->k_var);
     p->vars[IG_VAR_BATCH] = at[IG_VAR_BATCH];
     p->vars[o->k_var] = at[o->k_var];
@@ -206,7 +218,7 @@ void ig_operand_load(ig_gen *gen, const ig_operand *o, const kir_val *at, int wi
         kir_val exists = ig_point_element_exists(p, o->is_along_k ? element : 0);
         elements[element] = e->kind == IG_EXPR_LOAD && moves
                                 ? values[element].low
-                                : kir_select(b, exists, values[element].low, kir_float(b, 0));
+                                : kir_select(b, exists, values[element].low, ig_zero_sum(gen));
     }
 }
 

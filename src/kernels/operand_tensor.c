@@ -46,12 +46,13 @@ static int64_t find_upper(const ig_image_axis *axis)
 /* Those within the limits of the im2col mode. A copy takes one element of each window. */
 static bool find_windows(const ig_gen *gen, const ig_operand *o, ig_image_windows *w)
 {
-    enum { LINE_ELEMENTS = 64, MAX_CORNER = 127, MAX_OFFSET = 255 };
+    enum { LINE_VECTORS = 8, MAX_CORNER = 127, MAX_OFFSET = 255 };
     const ig_group *group = gen->group;
     if (group->kind != IG_GROUP_MATMUL || o->outer_var != IG_VAR_M ||
         !ig_find_windows(group, &group->exprs[o->expr], w))
         return false;
-    bool fits = (w->channels % LINE_ELEMENTS == 0 || w->channels == group->extents[IG_VAR_K]) &&
+    bool fits = (w->channels % ((int64_t)LINE_VECTORS * o->atom.vector_width) == 0 ||
+                 w->channels == group->extents[IG_VAR_K]) &&
                 (w->offset | w->image_pitch) % o->atom.vector_width == 0;
     for (const ig_image_axis *axis = w->axes; axis < w->axes + 2; axis++)
         fits &= llabs(axis->first) <= MAX_CORNER && llabs(find_upper(axis)) <= MAX_CORNER &&
@@ -83,11 +84,24 @@ bool ig_operand_can_interleave(const ig_gen *gen, const ig_operand *o, int width
            gen->group->extents[o->outer_var] % (4 * (int64_t)width) == 0;
 }
 
-static void add_axis(kir_tensor_map *map, int64_t size, int64_t stride, int box)
+static uint64_t in_bytes(const ig_operand *o, int64_t elements)
 {
-    map->sizes[map->rank] = (uint64_t)size;
-    map->strides[map->rank] = 2 * (uint64_t)stride;
-    map->box[map->rank++] = (uint32_t)box;
+    return (uint64_t)elements * ingot_type_size(o->atom.type);
+}
+
+/* A map has 16-bit elements, so along its first axis bytes go in pairs. */
+static uint32_t count_paired(const ig_operand *o)
+{
+    return ig_is_byte(o->atom.type) ? 2 : 1;
+}
+
+static void add_axis(kir_tensor_map *map, const ig_operand *o, int64_t size, int64_t stride,
+                     int box)
+{
+    uint32_t paired = map->rank == 0 ? count_paired(o) : 1;
+    map->sizes[map->rank] = (uint64_t)ig_ceil_div(size, paired);
+    map->strides[map->rank] = in_bytes(o, stride * paired);
+    map->box[map->rank++] = (uint32_t)box / paired;
 }
 
 static void map_matrix(const ig_gen *gen, const ig_operand *o, int64_t line, kir_tensor_map *map)
@@ -96,33 +110,33 @@ static void map_matrix(const ig_gen *gen, const ig_operand *o, int64_t line, kir
     const ig_index *index = gen->group->exprs[o->expr].index;
     int64_t lines = extents[line_var(o)];
     bool has_batch = index->vars & IG_BIT(IG_VAR_BATCH);
-    map->offset = has_batch ? 0 : 2 * (uint64_t)index->offset;
-    add_axis(map, extents[along_var(o)], 1, o->is_along_k ? o->k : o->outer);
+    map->offset = has_batch ? 0 : in_bytes(o, index->offset);
+    add_axis(map, o, extents[along_var(o)], 1, o->is_along_k ? o->k : o->outer);
     if (o->interleave > 2) { /* the digits of a line's number, in the order that they are stored */
         int group = 4 * o->interleave;
-        add_axis(map, 2, line, 2);
-        add_axis(map, 4, o->interleave * line, 4);
-        add_axis(map, o->interleave / 2, 2 * line, o->interleave / 2);
-        add_axis(map, lines / group, group * line, o->outer / group);
+        add_axis(map, o, 2, line, 2);
+        add_axis(map, o, 4, o->interleave * line, 4);
+        add_axis(map, o, o->interleave / 2, 2 * line, o->interleave / 2);
+        add_axis(map, o, lines / group, group * line, o->outer / group);
         return;
     }
-    add_axis(map, lines, line, o->is_along_k ? o->outer : o->k);
+    add_axis(map, o, lines, line, o->is_along_k ? o->outer : o->k);
     if (has_batch) /* an axis of vectors, on which a batch entry can start anywhere */
-        add_axis(map, index->max / o->atom.vector_width + 1, o->atom.vector_width, 1);
+        add_axis(map, o, index->max / o->atom.vector_width + 1, o->atom.vector_width, 1);
 }
 
 static void map_windows(const ig_operand *o, const ig_image_windows *w, kir_tensor_map *map)
 {
     map->is_im2col = true;
-    map->offset = 2 * (uint64_t)w->offset;
-    add_axis(map, w->channels, 1, o->k);
+    map->offset = in_bytes(o, w->offset);
+    add_axis(map, o, w->channels, 1, o->k);
     for (int i = 0; i < 2; i++) {
-        add_axis(map, w->axes[i].size, w->axes[i].pitch, i == 0 ? o->outer : 1);
+        add_axis(map, o, w->axes[i].size, w->axes[i].pitch, i == 0 ? o->outer : 1);
         map->lower[i] = (int32_t)w->axes[i].first;
         map->upper[i] = (int32_t)find_upper(&w->axes[i]);
         map->steps[i] = (uint32_t)w->axes[i].stride;
     }
-    add_axis(map, w->images, w->image_pitch, 1);
+    add_axis(map, o, w->images, w->image_pitch, 1);
 }
 
 void ig_operand_map_tensor(ig_gen *gen, ig_operand *o)
@@ -150,6 +164,7 @@ static kir_box window_box(ig_gen *gen, const ig_operand *o, const ig_image_windo
     box.coordinates[0] = w->channels == gen->group->extents[IG_VAR_K]
                              ? k
                              : kir_opk(b, KIR_UMOD, k, (uint32_t)w->channels);
+    box.coordinates[0] = kir_opk(b, KIR_UDIV, box.coordinates[0], count_paired(o));
     box.coordinates[4] = kir_word(b, 0);
     for (int i = 0; i < 2; i++) {
         const ig_image_axis *axis = &w->axes[i];
@@ -172,9 +187,10 @@ kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts)
     if (!o->form->pitch)
         return window_box(gen, o, &o->form->windows, firsts);
     kir_val zero = kir_word(gen->b, 0), line = firsts[line_var(o)];
+    kir_val along = kir_opk(gen->b, KIR_UDIV, firsts[along_var(o)], count_paired(o));
     kir_box box = {.map = o->form->map,
                    .rank = gen->tensor_maps.items[o->form->map].rank,
-                   .coordinates = {firsts[along_var(o)], line, zero, zero, zero}};
+                   .coordinates = {along, line, zero, zero, zero}};
     const ig_index *index = gen->group->exprs[o->expr].index;
     if (index->vars & IG_BIT(IG_VAR_BATCH)) {
         kir_val corner[IG_VAR_GATHERED];

@@ -3,8 +3,10 @@
 
 #include <assert.h>
 
+#include "graph/quantizing.h"
 #include "kernels/float_math.h"
 #include "kernels/transcendental.h"
+#include "kir/bytes.h"
 
 ig_point *ig_point_create(ig_gen *gen, int vector_var, int width, int inner_var)
 {
@@ -185,8 +187,27 @@ static kir_val eval_roughly(ig_point *p, const ig_expr *e, int element, kir_val 
     return (kir_val){0};
 }
 
+/* Clamping first needs no conversion instruction, and keeps a driver from fusing the rounding with
+ * a multiplication before it. */
+static kir_val quantize(kir_builder *b, const ig_quantizing *q, ingot_type type, kir_val x)
+{
+    const uint32_t shift = type == INGOT_INT8 ? -INT8_MIN : 0;
+    kir_val y = kir_opf(b, KIR_FMAX, x, (float)(q->low - q->zero));
+    y = kir_opf(b, KIR_FADD, kir_opf(b, KIR_FMIN, y, (float)(q->high - q->zero)),
+                IG_ROUNDING_FLOAT);
+    y = kir_opk(b, KIR_ADD, kir_op1(b, KIR_FLOAT_TO_BITS, y),
+                (uint32_t)q->zero + shift - ig_float_bits(IG_ROUNDING_FLOAT));
+    if (q->may_be_nan)
+        y = kir_select(b, kir_op1(b, KIR_IS_NAN, x), kir_word(b, shift), y);
+    return kir_opk(b, KIR_SUB, kir_assume_at_most(b, y, UINT8_MAX), shift);
+}
+
 static ig_reg eval_map(ig_point *p, const ig_expr *e, int element)
 {
+    ig_quantizing q;
+    if (ig_match_quantizing(p->gen->group, e, &q))
+        return (ig_reg){
+            .low = quantize(p->gen->b, &q, e->target, ig_point_eval(p, q.scaled)[element].low)};
     ig_reg args[3] = {0};
     for (int i = 0; i < e->arg_count; i++)
         args[i] = ig_point_eval(p, e->args[i])[element];
@@ -262,11 +283,15 @@ void ig_point_set(ig_point *p, int expr, const ig_reg *elements)
 void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *elements)
 {
     ig_reg regs[IG_MAX_VECTOR_WIDTH] = {0};
-    for (int element = 0; element < p->width; element++)
-        regs[element].low = elements[element];
     for (int i = 0; i < p->gen->group->expr_count; i++) {
-        if (p->gen->group->exprs[i].kind == kind)
-            ig_point_set(p, i, regs);
+        const ig_expr *e = &p->gen->group->exprs[i];
+        if (e->kind != kind)
+            continue;
+        for (int element = 0; element < p->width; element++)
+            regs[element].low = e->type == INGOT_INT32
+                                    ? ig_gen_to_word(p->gen->b, elements[element])
+                                    : elements[element];
+        ig_point_set(p, i, regs);
     }
 }
 

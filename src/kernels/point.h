@@ -43,7 +43,7 @@ kir_val ig_point_element_exists(const ig_point *p, int element);
 const ig_reg *ig_point_eval(ig_point *p, int expr);
 /* Supplies values that the generator computes itself, such as a reduction's or a matmul's. */
 void ig_point_set(ig_point *p, int expr, const ig_reg *elements);
-/* The same for whichever expression is of this kind, if one is. */
+/* The same for whichever expression is of this kind, if one is. An int32 takes their bits. */
 void ig_point_set_floats(ig_point *p, ig_expr_kind kind, const kir_val *elements);
 /* Issues early the loads under `root` that need no gathered index and no result of the generator,
  * so that their latency overlaps the work that follows. */

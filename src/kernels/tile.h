@@ -2,12 +2,14 @@
  *
  * The output tile is cut into MMA atoms, which are divided among owners. With tensor cores, an
  * owner is a subgroup (a warp), an atom is one matrix instruction, and tiles hold float16. Without
- * them, an owner is a thread, an atom is 4x4 registers, and tiles hold float32. Shared memory is
+ * them, an owner is a thread, an atom is 4x4 registers, and tiles hold float32. Bytes stay bytes
+ * in both cases, and a register then holds four steps of K. Shared memory is
  * counted in vectors of 16 bytes. */
 #ifndef IG_KERNELS_TILE_H
 #define IG_KERNELS_TILE_H
 
 #include "kernels/point.h"
+#include "kernels/sums.h"
 
 typedef struct ig_mma_atom {
     bool is_matrix;
@@ -136,7 +138,7 @@ kir_box ig_operand_box(ig_gen *gen, const ig_operand *o, const kir_val *firsts);
 /* ig_gen_grid, for output tiles of this size. */
 void ig_gen_matmul_grid(ig_gen *gen, int tile_m, int tile_n, kir_val *firsts);
 
-/* Four floats, as one vector of shared memory. */
+/* Four floats or sums, as one vector of shared memory. */
 void ig_load_quad(kir_builder *b, kir_shared array, kir_val slot, kir_val *floats);
 void ig_store_quad(kir_builder *b, kir_shared array, kir_val slot, const kir_val *floats);
 

@@ -5,9 +5,23 @@
 
 enum { QUAD = 4, QUAD_ACCUMULATORS = QUAD * QUAD };
 
+static ig_mma_atom choose_byte_atom(const ig_limits *l)
+{
+    bool is_matrix = l->mma_m && l->byte_mma_m;
+    return (ig_mma_atom){.is_matrix = is_matrix,
+                         .m = is_matrix ? (int)l->byte_mma_m : QUAD,
+                         .n = is_matrix ? (int)l->byte_mma_n : QUAD,
+                         .k = is_matrix ? (int)l->byte_mma_k : IG_VECTOR_BYTES,
+                         .threads = is_matrix ? (int)l->subgroup_size : 1,
+                         .vector_width = IG_VECTOR_BYTES,
+                         .type = INGOT_INT8};
+}
+
 ig_mma_atom ig_choose_mma_atom(const ig_gen *gen)
 {
     const ig_limits *l = gen->limits;
+    if (ig_multiplies_bytes(gen))
+        return choose_byte_atom(l);
     if (!gen->group->allows_half || l->mma_m == 0)
         return (ig_mma_atom){.is_matrix = false,
                              .m = QUAD,
@@ -33,6 +47,7 @@ kir_config ig_tiling_config(const ig_tiling *t)
         config.mma_m = (uint32_t)t->atom.m;
         config.mma_n = (uint32_t)t->atom.n;
         config.mma_k = (uint32_t)t->atom.k;
+        config.multiplies_bytes = ig_is_byte(t->atom.type);
     }
     return config;
 }
@@ -65,7 +80,7 @@ void ig_store_quad(kir_builder *b, kir_shared array, kir_val slot, const kir_val
 {
     kir_val words[QUAD];
     for (int element = 0; element < QUAD; element++)
-        words[element] = kir_op1(b, KIR_FLOAT_TO_BITS, floats[element]);
+        words[element] = ig_gen_to_word(b, floats[element]);
     kir_shared_store(b, array, slot, kir_vector(b, words, QUAD));
 }
 
@@ -111,7 +126,8 @@ ig_tile_matmul ig_tile_matmul_start(ig_gen *gen, const ig_tiling *tiling, kir_sh
                                                         : kir_word(k, 0),
                         .accumulators = IG_NEW(gen->arena, kir_var, count)};
     for (int i = 0; i < count; i++)
-        p.accumulators[i] = kir_local(k, kir_zero(k, is_matrix ? KIR_MATRIX_SUM : KIR_FLOAT));
+        p.accumulators[i] =
+            kir_local(k, is_matrix ? kir_zero(k, KIR_MATRIX_SUM) : ig_zero_sum(gen));
     return p;
 }
 
@@ -182,15 +198,16 @@ static quad load_quad(const ig_tile_matmul *p, side s, int atom, kir_val step)
     return q;
 }
 
-static void add_quad_product(kir_builder *b, const quad *x, const quad *y,
+static void add_quad_product(const ig_gen *gen, const quad *x, const quad *y,
                              const kir_var *accumulators)
 {
+    kir_builder *b = gen->b;
     for (int row = 0; row < QUAD; row++) {
         for (int column = 0; column < QUAD; column++) {
             kir_var accumulator = accumulators[row * QUAD + column];
             kir_val sum = kir_get(b, accumulator);
             for (int k = 0; k < QUAD; k++)
-                sum = kir_op3(b, KIR_FMA, x->at[row][k], y->at[column][k], sum);
+                sum = ig_multiply_add(gen, x->at[row][k], y->at[column][k], sum);
             kir_set(b, accumulator, sum);
         }
     }
@@ -198,14 +215,13 @@ static void add_quad_product(kir_builder *b, const quad *x, const quad *y,
 
 static void multiply_quads(const ig_tile_matmul *p, side left, side right, kir_val step)
 {
-    kir_builder *b = p->gen->b;
     quad x[IG_MAX_MMA_ATOMS];
     for (int i = 0; i < p->tiling.atoms_m; i++)
         x[i] = load_quad(p, left, i, step);
     for (int j = 0; j < p->tiling.atoms_n; j++) {
         quad y = load_quad(p, right, j, step);
         for (int i = 0; i < p->tiling.atoms_m; i++)
-            add_quad_product(b, &x[i], &y, atom_accumulators(p, i, j));
+            add_quad_product(p->gen, &x[i], &y, atom_accumulators(p, i, j));
     }
 }
 
@@ -220,7 +236,8 @@ void ig_tile_matmul_add_tiles(const ig_tile_matmul *p)
     void (*multiply)(const ig_tile_matmul *, side, side, kir_val) =
         t->atom.is_matrix ? multiply_matrices : multiply_quads;
     if (p->gen->limits->compiles_slowly || ig_has_few_registers(p->gen) ||
-        (!t->atom.is_matrix && steps * t->atoms_m * t->atoms_n > MAX_UNROLLED_QUADS)) {
+        (!t->atom.is_matrix &&
+         steps * t->atoms_m * t->atoms_n * ig_multiply_cost(p->gen) > MAX_UNROLLED_QUADS)) {
         KIR_FOR (b, step, kir_word(b, 0), kir_word(b, (uint32_t)steps), kir_word(b, 1))
             multiply(p, left, right, step);
         return;
@@ -368,7 +385,7 @@ void ig_tile_matmul_read(const ig_tile_matmul *p, int subtiles, kir_val row, kir
                                                 kir_add(b, line, kir_opk(b, KIR_UDIV, column, 4)),
                                                 (uint32_t)element / 4));
             kir_val x = kir_op1(b, KIR_BITS_TO_FLOAT, kir_extract(b, words, element % 4));
-            accumulators[element] = split == 0 ? x : kir_op2(b, KIR_FADD, accumulators[element], x);
+            accumulators[element] = split == 0 ? x : ig_add_sums(p->gen, accumulators[element], x);
         }
     }
 }

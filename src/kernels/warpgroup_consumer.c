@@ -2,7 +2,7 @@
 #include "kernels/accumulator_epilogue.h"
 #include "kernels/warpgroup_pipeline.h"
 
-enum { SUBGROUP_ROWS = 16, MAX_M_REPEATS = 2, LINE_VECTORS = 8 };
+enum { SUBGROUP_ROWS = 16, MAX_M_REPEATS = 2, MULTIPLY_VECTORS = 2 /* along K */ };
 
 typedef struct consumer {
     const ig_pipeline *p;
@@ -16,17 +16,19 @@ static void multiply_stage(const consumer *c, kir_val stage, kir_val adds)
     const ig_pipeline *p = c->p;
     kir_builder *b = p->gen->b;
     kir_val right = kir_opk(b, KIR_MUL, stage, (uint32_t)ig_stage_size(&p->s));
-    kir_val left = kir_mad(b, c->first_row, LINE_VECTORS, right);
+    kir_val left = kir_mad(b, c->first_row, IG_STAGE_VECTORS, right);
     int64_t k =
-        p->gen->is_parametric ? IG_STAGE_K : ig_min(IG_STAGE_K, p->gen->group->extents[IG_VAR_K]);
+        p->gen->is_parametric ? p->s.a.k : ig_min(p->s.a.k, p->gen->group->extents[IG_VAR_K]);
+    kir_mma_type type = ig_multiplies_bytes(p->gen) ? KIR_MMA_BYTES : KIR_MMA_FLOAT16;
     kir_warpgroup_begin(b);
-    for (int at = 0; at < k; at += KIR_WARPGROUP_K) {
+    for (int at = 0; at < ig_ceil_div(k, p->s.a.atom.vector_width); at += MULTIPLY_VECTORS) {
         for (int i = 0; i < p->s.m_repeats; i++) {
             kir_val x =
-                kir_opk(b, KIR_ADD, left, (uint32_t)(i * KIR_WARPGROUP_M * LINE_VECTORS + at / 8));
-            kir_val y = kir_opk(b, KIR_ADD, right, (uint32_t)(p->s.b.start + at / 8));
+                kir_opk(b, KIR_ADD, left, (uint32_t)(i * KIR_WARPGROUP_M * IG_STAGE_VECTORS + at));
+            kir_val y = kir_opk(b, KIR_ADD, right, (uint32_t)(p->s.b.start + at));
             kir_warpgroup_mma(b, c->sums[i],
-                              (kir_warpgroup_operands){.a = kir_tile_descriptor(b, p->array, x, 0),
+                              (kir_warpgroup_operands){.type = type,
+                                                       .a = kir_tile_descriptor(b, p->array, x, 0),
                                                        .b = kir_tile_descriptor(b, p->array, y, 0),
                                                        .adds = at == 0 ? adds : kir_bool(b, true)});
         }
@@ -114,7 +116,7 @@ static void finish_split(const consumer *c, ig_fragments *fragments)
                         b, p->array,
                         partial_sums_slot(p, kir_word(b, (uint32_t)sender), number / splits, i / 4),
                         part);
-                sums[i] = sender == 0 ? part[i % 4] : kir_op2(b, KIR_FADD, sums[i], part[i % 4]);
+                sums[i] = sender == 0 ? part[i % 4] : ig_add_sums(p->gen, sums[i], part[i % 4]);
             }
         }
         ig_fragments_finish(fragments, number, sums);

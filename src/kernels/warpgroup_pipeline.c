@@ -181,7 +181,7 @@ void ig_pipeline_divide_work(ig_pipeline *p)
                             p->first_tile);
     p->has_one_round = s->sharers == 1 && kir_is_constant(b, tiles, NULL) && clusters == most_tiles;
     p->rounds = p->has_one_round ? kir_word(b, 1) : kir_op2(b, KIR_UDIV, reach, p->tile_stride);
-    p->steps = divide_up(b, ig_gen_extent(gen, IG_VAR_K), IG_STAGE_K * s->k_splits);
+    p->steps = divide_up(b, ig_gen_extent(gen, IG_VAR_K), s->a.k * s->k_splits);
     uint32_t steps;
     p->reuses_stages =
         !p->has_one_round || !kir_is_constant(b, p->steps, &steps) || steps > (uint32_t)s->stages;

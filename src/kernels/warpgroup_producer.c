@@ -6,7 +6,7 @@ static void set_step(const ig_pipeline *p, kir_val step, kir_val *firsts)
     kir_builder *b = p->gen->b;
     firsts[IG_VAR_K] = kir_opk(
         b, KIR_MUL, kir_add(b, kir_op2(b, KIR_MUL, ig_pipeline_split_of(p), p->steps), step),
-        IG_STAGE_K);
+        (uint32_t)p->s.a.k);
 }
 
 kir_val ig_pipeline_is_first_producer(const ig_pipeline *p)

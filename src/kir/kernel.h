@@ -74,6 +74,8 @@ enum {
     KIR_TAKE_REGISTERS, /* (); 0; the count */
     KIR_GIVE_REGISTERS,
     KIR_RETURN,
+
+    KIR_DOT_BYTES, /* of bytes.h: (x, y, sum); 0; whether x is signed */
     KIR_OP_COUNT
 };
 

@@ -104,6 +104,7 @@ typedef struct kir_config {
      * divides `threads`. */
     uint32_t subgroup_size;
     uint32_t mma_m, mma_n, mma_k; /* the shape of one tensor core instruction */
+    uint32_t multiplies_bytes;    /* if 1, its operands are int8 and its accumulator is int32 */
     uint32_t binding_count;
     /* The rest are for the instructions of async.h and mma.h, and are 0 in other kernels. */
     uint32_t weight_bindings; /* a bit for each of the first 32 that no kernel ever writes */

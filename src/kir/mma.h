@@ -15,12 +15,15 @@
 /* Orders the subgroup's accesses to shared memory. */
 void kir_subgroup_barrier(kir_builder *b);
 
-/* What the operands' words hold. All but the first need IG_FEATURE_WIDE_RANGE_MMA. */
+/* What the operands' words hold. Bfloat16 and TF32 need IG_FEATURE_WIDE_RANGE_MMA. */
 typedef enum kir_mma_type {
     KIR_MMA_FLOAT16,
     KIR_MMA_BFLOAT16,
     /* A float32 of which 10 fraction bits count. A block is then 8 x 4, and K is half as long. */
-    KIR_MMA_TF32
+    KIR_MMA_TF32,
+    /* Uint8 by int8, with the bits of int32 sums. A block is then 8 x 16, and K is twice as long.
+     */
+    KIR_MMA_BYTES
 } kir_mma_type;
 
 /* Loads four blocks, as the four words of the result (ldmatrix). Each row of a block is one element

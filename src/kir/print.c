@@ -37,6 +37,8 @@ static void print_declarations(ig_arena *arena, ig_text *text, const kir_kernel 
         ig_append(arena, text, ", subgroups of %u", config->subgroup_size);
     if (kir_uses_matrices(kernel))
         ig_append(arena, text, ", matrices %ux%ux%u", config->mma_m, config->mma_n, config->mma_k);
+    if (config->multiplies_bytes)
+        ig_append(arena, text, " of int8");
     for (uint32_t i = 0; i < config->binding_count; i++) {
         ig_append(arena, text, "\nbinding%u:", i);
         print_sizes(arena, text, "reads", kernel->bindings[i].read_sizes);

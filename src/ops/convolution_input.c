@@ -32,7 +32,7 @@ const ig_tensor *ig_with_adjacent_channels(ig_graph *g, const ig_tensor *x, cons
         overlaps |= c->window.axes[i].size > c->window.axes[i].stride;
     if (!overlaps || channels < MIN_CHANNELS || channels % VECTOR != 0 ||
         x->rank != c->window.rank + 2 || x->value->is_constant || x->value->count < MIN_ELEMENTS ||
-        ig_compute_type(x->type) != INGOT_FLOAT32)
+        (ig_compute_type(x->type) != INGOT_FLOAT32 && x->type != INGOT_INT32))
         return x;
     int innermost = x->rank - 1;
     while (innermost > 0 && x->bounds[x->order[innermost]] == 1)

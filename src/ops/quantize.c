@@ -56,6 +56,21 @@ const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
     return ig_saturate(g, shifted, zero_point->type);
 }
 
+const ig_tensor *ig_integer_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
+                                   const ig_tensor *b, const ig_tensor *b_zero)
+{
+    a = ig_without_zero_point(g, a, a_zero);
+    return ig_matmul(g, a, ig_without_zero_point(g, b, b_zero));
+}
+
+const ig_tensor *ig_scale_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *a_scale,
+                               const ig_tensor *b_scale, const ig_tensor *bias)
+{
+    const ig_tensor *scale = ig_widen(g, a_scale);
+    scale = ig_full_precision(ig_mul(g, scale, ig_widen(g, b_scale)));
+    return ig_add_row_bias(g, ig_cast(g, ig_dequantize(g, sums, scale, NULL), a_scale->type), bias);
+}
+
 ig_covered_range ig_range_with_zero(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes)
 {
     ig_covered_range range;

@@ -17,6 +17,12 @@ const ig_tensor *ig_dequantize(ig_graph *g, const ig_tensor *x, const ig_tensor 
 /* Rounds floats that are already divided by the scale, and saturates to the zero point's type. */
 const ig_tensor *ig_quantize_scaled(ig_graph *g, const ig_tensor *scaled,
                                     const ig_tensor *zero_point);
+/* Exact in int32. Each zero point broadcasts to its tensor, or is null. */
+const ig_tensor *ig_integer_matmul(ig_graph *g, const ig_tensor *a, const ig_tensor *a_zero,
+                                   const ig_tensor *b, const ig_tensor *b_zero);
+/* sums * a_scale * b_scale + bias, of the scales' type. The bias is a row, or null. */
+const ig_tensor *ig_scale_sums(ig_graph *g, const ig_tensor *sums, const ig_tensor *a_scale,
+                               const ig_tensor *b_scale, const ig_tensor *bias);
 
 typedef struct ig_covered_range {
     const ig_tensor *low, *high;

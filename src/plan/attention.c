@@ -146,9 +146,9 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
     ig_rewrite *rewrite = search->rewrite;
     if (v->is_constant)
         return NULL;
-    if (!search->dot && v->kind == IG_MATMUL && !ig_block_is_set(v->block) &&
-        v->extents.batch == search->outer.batch && v->extents.m == search->outer.m &&
-        v->extents.k <= MAX_HEAD_SIZE)
+    if (!search->dot && v->kind == IG_MATMUL && ig_type_is_float(v->type) &&
+        !ig_block_is_set(v->block) && v->extents.batch == search->outer.batch &&
+        v->extents.m == search->outer.m && v->extents.k <= MAX_HEAD_SIZE)
         take_dot(search, v);
     if (v == search->dot)
         return search->scaled_dot;

@@ -37,9 +37,9 @@ static bool is_private(const ig_region *region, const ig_value *v)
 static bool is_worth_folding(const ig_region *region, const ig_value *v)
 {
     ig_extents e = v->extents;
-    if (v->kind != IG_MATMUL || !region->users[v->id] || v->padding || ig_block_is_set(v->block) ||
-        !v->args[1]->is_constant || e.batch > 1 || e.m < TILE_COLUMNS || e.n < TILE_COLUMNS ||
-        e.k > MAX_CHANNELS ||
+    if (v->kind != IG_MATMUL || !ig_type_is_float(v->type) || !region->users[v->id] || v->padding ||
+        ig_block_is_set(v->block) || !v->args[1]->is_constant || e.batch > 1 ||
+        e.m < TILE_COLUMNS || e.n < TILE_COLUMNS || e.k > MAX_CHANNELS ||
         e.m * e.k * ig_ceil_div(e.n, TILE_COLUMNS) >
             (int64_t)MAX_ELEMENTS_PER_CORE * region->options->limits->cores)
         return false;

@@ -173,6 +173,7 @@ static void express_matmul(const grouper *gr, ig_expr_builder *x, ig_group *grou
     group->b_is_packed =
         (anchor->flags & IG_VALUE_PACKED) && x->exprs.items[group->b].kind == IG_EXPR_LOAD;
     group->block = anchor->block;
+    group->left_type = anchor->args[0]->type;
     group->is_partial = anchor->flags & IG_VALUE_PARTIAL;
     group->zero_hidden_rows = anchor->flags & IG_VALUE_ZERO_HIDDEN_ROWS;
     group->zero_nan_rows = anchor->flags & IG_VALUE_ZERO_NAN_ROWS;
@@ -223,9 +224,10 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
                group->allows_half, group->zero_nan_rows, group->zero_hidden_rows, group->is_partial,
                (uint64_t)group->block.m, (uint64_t)group->block.n, (uint64_t)group->block.k);
-    key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
-                 group->merges, group->operand_overflow_code != 0, group->has_key_range,
-                 (uint64_t)group->first_key, (uint64_t)group->end_key);
+    key =
+        IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
+               group->merges, group->operand_overflow_code != 0, group->has_key_range,
+               (uint64_t)group->first_key, (uint64_t)group->end_key, ig_is_byte(group->left_type));
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
     for (int i = 0; i < group->padded_var_count; i++) {
         ig_padded_var p = group->padded_vars[i];

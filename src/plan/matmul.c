@@ -2,10 +2,11 @@
  * matrix-vector shapes into reductions, and splits a long K. */
 #include "graph/low_bit.h"
 #include "ops/compose.h"
+#include "plan/masks.h"
 #include "plan/norms.h"
 #include "plan/padding.h"
 #include "plan/panels.h"
-#include "plan/quantized.h"
+#include "plan/quantized_packing.h"
 
 enum {
     /* With an M or N this small, or this few results, a GPU's tiles would be mostly padding. */
@@ -111,6 +112,10 @@ static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value 
     ig_graph *g = rewrite->g;
     ig_extents e = v->extents;
     pack_if_constant(g, rewrite->old->options->limits, &b, e);
+    if (ig_is_byte(a->type)) {
+        a = ig_unstored(ig_value_cast(g, a, v->type));
+        return ig_matmul_as_reduction(g, a, ig_unstored(ig_value_cast(g, b, v->type)), e);
+    }
     bool shares_norm = is_low_bit(rewrite->old->options, v, b);
     ig_value *normed =
         e.batch * e.m == 1 ? ig_repeat_with_norm(rewrite, v->args[0], e.n, shares_norm) : NULL;
@@ -234,7 +239,9 @@ static ig_value *multiply_chosen(ig_rewrite *rewrite, const ig_value *v)
     ig_graph *g = rewrite->g;
     const ig_limits *limits = rewrite->old->options->limits;
     const ig_value *b = v->args[1];
-    ig_value *chosen = limits->is_cpu ? find_chosen_matrices(rewrite, b, v->extents) : NULL;
+    ig_value *chosen = limits->is_cpu && !ig_is_byte(b->type)
+                           ? find_chosen_matrices(rewrite, b, v->extents)
+                           : NULL;
     if (!chosen)
         return NULL;
     ig_extents e = v->extents;

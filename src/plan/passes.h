@@ -63,6 +63,9 @@ static inline bool ig_is_repeated_arg(const ig_value *v, int i)
 void ig_split_long_norms(ig_region *region);
 /* Replaces each matmul, softmax and matmul by one IG_ATTENTION (attention.c). */
 void ig_match_attention(ig_region *region);
+/* Multiplies and sums quantised tensors as integers, and keeps them bytes in between (integers.c).
+ */
+void ig_use_integers(ig_region *region);
 /* Joins linear layers that read the same input into one matmul (siblings.c). */
 void ig_join_siblings(ig_region *region);
 /* Has a small pointwise convolution compute the depthwise one before it (depthwise.c). */

@@ -11,6 +11,7 @@ static ig_plan *plan_groups(ig_arena *arena, ig_index_pool *indices, ig_value *c
             ig_split_long_norms(&region);
         if (!options->no_fusion && !options->binds_each_tensor)
             ig_match_attention(&region);
+        ig_use_integers(&region);
         if (!options->no_fusion)
             ig_join_siblings(&region);
         ig_fold_depthwise(&region);

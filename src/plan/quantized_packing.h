@@ -26,11 +26,6 @@ typedef struct ig_indexed_value {
 
 /* ---- Matching and rewriting (quantized.c) ---- */
 
-static inline bool ig_is_byte(ingot_type type)
-{
-    return type == INGOT_INT8 || type == INGOT_UINT8;
-}
-
 /* The value beneath any plain views. */
 const ig_value *ig_beneath_views(const ig_value *v);
 /* Whether `v` casts 8-bit integers that are read from memory to another type. */

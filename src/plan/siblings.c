@@ -37,8 +37,8 @@ static const ig_value *as_bias(ig_index_pool *pool, const ig_value *v, const ig_
 
 static bool is_layer(const ig_value *v)
 {
-    return v->kind == IG_MATMUL && !v->is_constant && v->args[1]->is_constant &&
-           !ig_block_is_set(v->block) && v->extents.batch == 1 &&
+    return v->kind == IG_MATMUL && ig_type_is_float(v->type) && !v->is_constant &&
+           v->args[1]->is_constant && !ig_block_is_set(v->block) && v->extents.batch == 1 &&
            v->extents.n % COLUMN_ALIGNMENT == 0;
 }
 

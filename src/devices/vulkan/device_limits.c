@@ -62,6 +62,44 @@ static uint32_t rate_shape(const VkCooperativeMatrixPropertiesKHR *shape)
     return shape->MSize * shape->NSize * shape->KSize;
 }
 
+/* The same for int8 operands and int32 sums, where the largest is the best. */
+static uint32_t rate_byte_shape(const VkCooperativeMatrixPropertiesKHR *shape)
+{
+    bool has_types = shape->AType == VK_COMPONENT_TYPE_SINT8_KHR &&
+                     shape->BType == VK_COMPONENT_TYPE_SINT8_KHR &&
+                     shape->CType == VK_COMPONENT_TYPE_SINT32_KHR &&
+                     shape->ResultType == VK_COMPONENT_TYPE_SINT32_KHR;
+    bool fits = has_types && shape->scope == VK_SCOPE_SUBGROUP_KHR &&
+                !shape->saturatingAccumulation && (shape->MSize | shape->NSize) % 8 == 0 &&
+                shape->KSize % 16 == 0;
+    return fits ? shape->MSize * shape->NSize * shape->KSize : 0;
+}
+
+static void choose_byte_shape(ig_limits *limits, const VkCooperativeMatrixPropertiesKHR *shapes,
+                              uint32_t count)
+{
+    for (uint32_t i = 0, best = 0; i < count; i++) {
+        if (rate_byte_shape(&shapes[i]) <= best)
+            continue;
+        best = rate_byte_shape(&shapes[i]);
+        limits->byte_mma_m = shapes[i].MSize;
+        limits->byte_mma_n = shapes[i].NSize;
+        limits->byte_mma_k = shapes[i].KSize;
+        limits->multiplies_signed_bytes = true;
+    }
+}
+
+/* Some GPUs have an instruction only for operands that are both signed. */
+static void set_byte_dot(ig_limits *limits, const vk_report *r)
+{
+    if (!r->features.dot.shaderIntegerDotProduct)
+        return;
+    limits->features |= IG_FEATURE_BYTE_DOT;
+    limits->multiplies_signed_bytes =
+        r->dot.integerDotProduct4x8BitPackedSignedAccelerated &&
+        !r->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
 static ingot_status choose_matrix_shape(const vk_api *vk, vk_profile *profile, const vk_report *r,
                                         ingot_error *error)
 {
@@ -85,6 +123,8 @@ static ingot_status choose_matrix_shape(const vk_api *vk, vk_profile *profile, c
         limits->mma_n = shapes[i].NSize;
         limits->mma_k = shapes[i].KSize;
     }
+    if (limits->mma_m && f->float16.shaderInt8)
+        choose_byte_shape(limits, shapes, count);
     return INGOT_OK;
 }
 
@@ -93,5 +133,6 @@ ingot_status vk_set_limits(const vk_api *vk, vk_profile *profile, const vk_repor
 {
     set_size_limits(&profile->properties.limits, r);
     choose_subgroup_size(profile, r);
+    set_byte_dot(&profile->properties.limits, r);
     return choose_matrix_shape(vk, profile, r, error);
 }

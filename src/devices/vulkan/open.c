@@ -22,6 +22,7 @@ static void fill_request(const vk_profile *profile, feature_request *request)
         [IG_VK_SUBGROUP_SIZE] = limits->subgroup_size != 0,
         [IG_VK_MEMORY_MODEL] = limits->mma_m != 0,
         [IG_VK_MATRIX] = limits->mma_m != 0,
+        [IG_VK_DOT_PRODUCT] = limits->features & IG_FEATURE_BYTE_DOT,
         [IG_VK_STATISTICS] = profile->has_statistics,
     };
     /* No robust buffer access: kernels stay inside their bindings, and it would slow each load. */
@@ -29,6 +30,8 @@ static void fill_request(const vk_profile *profile, feature_request *request)
         .storage_16bit.storageBuffer16BitAccess = limits->has_short_stores,
         .storage_8bit.storageBuffer8BitAccess = VK_TRUE,
         .float16.shaderFloat16 = VK_TRUE,
+        .float16.shaderInt8 = limits->byte_mma_m != 0,
+        .dot.shaderIntegerDotProduct = VK_TRUE,
         .subgroup_size.subgroupSizeControl = profile->can_require_subgroup_size,
         .subgroup_size.computeFullSubgroups = VK_TRUE,
         .memory_model.vulkanMemoryModel = VK_TRUE,

@@ -10,6 +10,7 @@ const char *const vk_extension_names[IG_VK_EXTENSION_COUNT] = {
     [IG_VK_SUBGROUP_SIZE] = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
     [IG_VK_MEMORY_MODEL] = VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME,
     [IG_VK_MATRIX] = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
+    [IG_VK_DOT_PRODUCT] = VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME,
     [IG_VK_STATISTICS] = VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME,
     [IG_VK_DRIVER_PROPERTIES] = VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME,
     [IG_VK_NVIDIA_CORES] = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
@@ -41,6 +42,7 @@ void vk_chain_features(vk_features *f, const bool has[IG_VK_EXTENSION_COUNT])
     CHAIN_IF(has[IG_VK_SUBGROUP_SIZE], f, subgroup_size, SUBGROUP_SIZE_CONTROL_FEATURES);
     CHAIN_IF(has[IG_VK_MEMORY_MODEL], f, memory_model, VULKAN_MEMORY_MODEL_FEATURES);
     CHAIN_IF(has[IG_VK_MATRIX], f, matrix, COOPERATIVE_MATRIX_FEATURES_KHR);
+    CHAIN_IF(has[IG_VK_DOT_PRODUCT], f, dot, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
     CHAIN_IF(has[IG_VK_STATISTICS], f, statistics, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 }
 
@@ -71,6 +73,7 @@ static void query_features_and_properties(const vk_api *vk, VkPhysicalDevice phy
     CHAIN_IF(true, r, subgroup, SUBGROUP_PROPERTIES);
     CHAIN_IF(r->has[IG_VK_SUBGROUP_SIZE], r, subgroup_size, SUBGROUP_SIZE_CONTROL_PROPERTIES);
     CHAIN_IF(r->has[IG_VK_FLOAT_CONTROLS], r, floats, FLOAT_CONTROLS_PROPERTIES);
+    CHAIN_IF(r->has[IG_VK_DOT_PRODUCT], r, dot, SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
     CHAIN_IF(r->has[IG_VK_DRIVER_PROPERTIES], r, driver, DRIVER_PROPERTIES);
     CHAIN_IF(r->has[IG_VK_NVIDIA_CORES], r, nvidia, SHADER_SM_BUILTINS_PROPERTIES_NV);
     CHAIN_IF(r->has[IG_VK_AMD_CORES], r, amd, SHADER_CORE_PROPERTIES_AMD);
@@ -117,6 +120,10 @@ void vk_keep_enabled_features(vk_report *r, const VkDeviceCreateInfo *info)
                     storageBuffer8BitAccess);
     KEEP_IF_ENABLED(info, f->float16, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES, 2,
                     shaderFloat16);
+    KEEP_IF_ENABLED(info, f->float16, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES, 2,
+                    shaderInt8);
+    KEEP_IF_ENABLED(info, f->dot, ShaderIntegerDotProductFeatures,
+                    SHADER_INTEGER_DOT_PRODUCT_FEATURES, 3, shaderIntegerDotProduct);
     KEEP_IF_ENABLED(info, f->memory_model, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES,
                     2, vulkanMemoryModel);
     KEEP_IF_ENABLED(info, f->memory_model, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES,

@@ -12,6 +12,7 @@ typedef enum vk_extension {
     IG_VK_SUBGROUP_SIZE,
     IG_VK_MEMORY_MODEL,
     IG_VK_MATRIX,
+    IG_VK_DOT_PRODUCT,
     IG_VK_STATISTICS,
     IG_VK_DRIVER_PROPERTIES,
     IG_VK_NVIDIA_CORES,
@@ -30,6 +31,7 @@ typedef struct vk_features {
     VkPhysicalDeviceSubgroupSizeControlFeatures subgroup_size;
     VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+    VkPhysicalDeviceShaderIntegerDotProductFeatures dot;
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
 } vk_features;
 
@@ -42,6 +44,7 @@ typedef struct vk_report {
     VkPhysicalDeviceSubgroupProperties subgroup;
     VkPhysicalDeviceSubgroupSizeControlProperties subgroup_size;
     VkPhysicalDeviceFloatControlsProperties floats;
+    VkPhysicalDeviceShaderIntegerDotProductProperties dot;
     VkPhysicalDeviceDriverProperties driver;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
     VkPhysicalDeviceShaderCorePropertiesAMD amd;

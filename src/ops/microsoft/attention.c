@@ -2,9 +2,9 @@
 #include "ops/attention.h"
 
 #include "ops/indexing.h"
-#include "ops/integer_matmul.h"
 #include "ops/microsoft/shared_cache.h"
 #include "ops/onnx/table.h"
+#include "ops/quantize.h"
 
 /* Which keys take part, from a mask in any of its forms. `queries` and `keys` are sequence lengths.
  */

@@ -1,5 +1,4 @@
 /* What ONNX Runtime's quantisers write for 8-bit activations. */
-#include "ops/integer_matmul.h"
 #include "ops/onnx/table.h"
 #include "ops/quantize.h"
 

@@ -1,5 +1,4 @@
 /* Quantised tensors, and matmuls of them, which are exact in int32. */
-#include "ops/integer_matmul.h"
 #include "ops/narrow.h"
 #include "ops/onnx/table.h"
 #include "ops/quantize.h"
@@ -94,8 +93,9 @@ static const ig_tensor *integer_conv(const ig_call *call, const ig_tensor *x,
     ig_graph *g = call->g;
     ig_convolution c = ig_onnx_convolution(call, x, w, bias);
     x_zero = x_zero ? ig_as_scalar(g, x_zero, "x_zero_point") : NULL;
-    return ig_integer_convolve(g, x, x_zero, &c,
-                               w_zero ? ig_broadcast_quantization(g, w_zero, w, 0, 0) : NULL);
+    w_zero = w_zero ? ig_broadcast_quantization(g, w_zero, w, 0, 0) : NULL;
+    c.weights = ig_without_zero_point(g, c.weights, w_zero);
+    return ig_convolve(g, ig_without_zero_point(g, x, x_zero), &c);
 }
 
 static const ig_tensor *lower_matmul_integer(ig_call *call)

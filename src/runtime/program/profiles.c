@@ -43,6 +43,11 @@ static ig_limits h100_limits(void)
                        .mma_m = 16,
                        .mma_n = 16,
                        .mma_k = 16,
+                       .byte_mma_m = 16,
+                       .byte_mma_n = 16,
+                       .byte_mma_k = 32,
+                       .multiplies_signed_bytes = true,
+                       .features = IG_FEATURE_BYTE_DOT,
                        .has_byte_stores = true,
                        .has_short_stores = true};
 }

@@ -10,7 +10,9 @@
 
 static bool has_same_mma_shape(const ig_limits *a, const ig_limits *b)
 {
-    return a->mma_m == b->mma_m && a->mma_n == b->mma_n && a->mma_k == b->mma_k;
+    return a->mma_m == b->mma_m && a->mma_n == b->mma_n && a->mma_k == b->mma_k &&
+           (!b->byte_mma_m || (a->byte_mma_m == b->byte_mma_m && a->byte_mma_n == b->byte_mma_n &&
+                               a->byte_mma_k == b->byte_mma_k));
 }
 
 static bool can_run(const ig_limits *device, const ig_limits *profile)

@@ -9,13 +9,13 @@
 ig_key ig_tuning_key(const ingot_program *program, ig_key launch)
 {
     const ig_limits *l = &program->limits;
-    ig_key key =
-        IG_KEY(launch.low, launch.high, l->cores, l->panel_n, l->panel_k, l->max_invocations,
-               l->max_shared_bytes, l->max_groups, l->subgroup_size, l->mma_m, l->mma_n, l->mma_k,
-               l->features, l->has_byte_stores, l->has_short_stores, l->compiles_slowly,
-               l->core.thread_registers, l->core.registers, l->core.has_shared_memory,
-               program->options.precision, program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
-               program->device->device->properties.code.language);
+    ig_key key = IG_KEY(
+        launch.low, launch.high, l->cores, l->panel_n, l->panel_k, l->max_invocations,
+        l->max_shared_bytes, l->max_groups, l->subgroup_size, l->mma_m, l->mma_n, l->mma_k,
+        l->byte_mma_k, l->features, l->has_byte_stores, l->has_short_stores, l->compiles_slowly,
+        l->core.thread_registers, l->core.registers, l->core.has_shared_memory,
+        program->options.precision, program->options.flags & INGOT_COMPILE_NO_SHARED_TILES,
+        program->device->device->properties.code.language);
     return ig_key_join(key, ig_key_of_text(INGOT_VERSION));
 }
 

@@ -44,6 +44,14 @@ static uint32_t extract_field(uint32_t x, uint32_t start, uint32_t length)
     return length < 32 ? rest & ((1U << length) - 1) : rest;
 }
 
+static uint32_t dot_bytes(uint32_t x, bool x_is_signed, uint32_t y)
+{
+    int32_t sum = 0;
+    for (int i = 0; i < 4; i++, x >>= 8, y >>= 8)
+        sum += (x_is_signed ? (int8_t)x : (uint8_t)x) * (int8_t)y;
+    return (uint32_t)sum;
+}
+
 /* Each line has a name, the number of operands and the result. The sources are a, b and c as words,
  * and x, y and z as floats. An approximate instruction is as exact as the C library here, except
  * for division: the specification defines that as a product with the reciprocal. */
@@ -53,6 +61,8 @@ static uint32_t extract_field(uint32_t x, uint32_t start, uint32_t length)
     X(mul, "mul.lo.u32", 3, (a * b))                                                   \
     X(mul_high, "mul.hi.u32", 3, (uint32_t)((uint64_t)a * b >> 32))                    \
     X(mad, "mad.lo.u32", 4, (a * b) + c)                                               \
+    X(dot, "dp4a.u32.s32", 4, dot_bytes(a, false, b) + c)                              \
+    X(signed_dot, "dp4a.s32.s32", 4, dot_bytes(a, true, b) + c)                        \
     X(div, "div.u32", 3, b ? a / b : UINT32_MAX)                                       \
     X(rem, "rem.u32", 3, b ? a % b : UINT32_MAX)                                       \
     X(umin, "min.u32", 3, a < b ? a : b)                                               \

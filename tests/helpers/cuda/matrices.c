@@ -7,9 +7,9 @@
 #include "base/type.h"
 #include "machine.h"
 
-enum { M = 16, MAX_K = 16, MAX_N = 256 };
+enum { M = 16, MAX_K = 32, MAX_N = 256 };
 
-typedef enum element { F16, BF16, TF32 } element;
+typedef enum element { F16, BF16, TF32, U8, S8 } element;
 
 static bool is_whole_warp(warp *w)
 {
@@ -20,13 +20,22 @@ static bool is_whole_warp(warp *w)
 
 static uint32_t elements_per_word(element type)
 {
-    return type == TF32 ? 1 : 2;
+    return type == TF32 ? 1 : type >= U8 ? 4 : 2;
+}
+
+/* An instruction's type is that of A. With uint8, B is int8 and the sums are int32. */
+static element type_of_b(element type)
+{
+    return type == U8 ? S8 : type;
 }
 
 static float decode(element type, uint32_t word, uint32_t index)
 {
     if (type == TF32)
         return ig_bits_float(word & 0xffffe000);
+    if (type >= U8)
+        return type == U8 ? (float)(uint8_t)(word >> 8 * index)
+                          : (float)(int8_t)(word >> 8 * index);
     uint16_t bits = (uint16_t)(word >> 16 * index);
     return type == F16 ? ig_half_to_float(bits) : ig_bfloat_to_float(bits);
 }
@@ -69,23 +78,26 @@ static uint32_t add_towards_zero(float x, float y)
 }
 
 /* Every four registers are 8 more columns of `b`, which is dense. With no `from`, the sums start at
- * 0. */
-static void accumulate(warp *w, const operand *to, const operand *from, uint32_t k_count,
-                       float a[M][MAX_K], const float *b)
+ * 0. A float holds one instruction's products of bytes exactly. */
+static void accumulate(warp *w, element type, const operand *to, const operand *from,
+                       uint32_t k_count, float a[M][MAX_K], const float *b)
 {
+    const uint32_t columns = to->count < 4 ? 8 : 2 * to->count; /* with two registers, M is 8 */
     for (uint32_t first = 0; first < to->count; first += 4) {
         float product[M][8] = {0};
         for (uint32_t m = 0; m < M; m++) {
             for (uint32_t k = 0; k < k_count; k++) {
                 for (uint32_t n = 0; n < 8; n++)
-                    product[m][n] += a[m][k] * b[k * 2 * to->count + 2 * first + n];
+                    product[m][n] += a[m][k] * b[k * columns + 2 * first + n];
             }
         }
-        for (uint32_t i = 0; i < 4; i++) {
+        for (uint32_t i = 0; i < 4 && i < to->count; i++) {
             FOR_LANES (lane) {
-                float old = from ? ig_bits_float(w->rows[from->rows[first + i]][lane]) : 0;
-                w->rows[to->rows[first + i]][lane] =
-                    add_towards_zero(old, product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2]);
+                uint32_t old = from ? w->rows[from->rows[first + i]][lane] : 0;
+                float x = product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+                w->rows[to->rows[first + i]][lane] = type == U8
+                                                         ? old + (uint32_t)(int32_t)x
+                                                         : add_towards_zero(ig_bits_float(old), x);
             }
         }
     }
@@ -123,13 +135,15 @@ static void multiply_in_warp(warp *w, const instruction *in)
     const operand *o = in->operands;
     element type = in->form->detail;
     uint32_t k = 4 * o[2].count * elements_per_word(type);
-    if (o[0].count != 4 || o[3].count != 4 || o[2].count > 2 || o[1].count != 2 * o[2].count ||
+    uint32_t blocks = strstr(in->form->name, ".m8n8") ? 1 : 2;
+    if (o[0].count != 2 * blocks || o[3].count != 2 * blocks || o[2].count > 2 ||
+        o[1].count != blocks * o[2].count ||
         k != strtoul(strchr(in->form->name, 'k') + 1, NULL, 10))
         fault(w, "wrong number of registers");
     float a[M][MAX_K] = {0}, b[MAX_K][8] = {0};
     read_a(w, &o[1], type, a);
-    read_b(w, &o[2], type, b);
-    accumulate(w, &o[0], &o[3], k, a, (const float *)b);
+    read_b(w, &o[2], type_of_b(type), b);
+    accumulate(w, type, &o[0], &o[3], k, a, (const float *)b);
 }
 
 /* ---- wgmma ---- */
@@ -198,13 +212,13 @@ static void finish_multiply(warp *w, const multiply *m)
     bool is_a_shared = o[1].count == 1;
     float a[M][MAX_K] = {0}, b[MAX_K * MAX_N] = {0};
     if (is_a_shared)
-        read_tile(w, describe_tile(w, m->a, type, type != TF32 && o[6].value),
+        read_tile(w, describe_tile(w, m->a, type, type < TF32 && o[6].value),
                   w->index % WARPGROUP_WARPS * M, M, (float *)a, MAX_K, 1);
     else
         read_a(w, &o[1], type, a);
-    read_tile(w, describe_tile(w, m->b, type, type != TF32 && o[6 + is_a_shared].value), 0,
-              m->in->number, b, 1, m->in->number);
-    accumulate(w, &o[0], m->adds ? &o[0] : NULL, 8 * elements_per_word(type), a, b);
+    read_tile(w, describe_tile(w, m->b, type_of_b(type), type < TF32 && o[6 + is_a_shared].value),
+              0, m->in->number, b, 1, m->in->number);
+    accumulate(w, type, &o[0], m->adds ? &o[0] : NULL, 8 * elements_per_word(type), a, b);
 }
 
 static uint64_t uniform_descriptor(const warp *w, const instruction *in, int number)
@@ -222,10 +236,13 @@ static void issue_multiply(warp *w, const instruction *in)
         return;
     const operand *o = in->operands;
     bool is_a_shared = o[1].count == 1;
-    if (in->number % 8 || in->number > MAX_N || o[0].count != in->number / 2 ||
-        (!is_a_shared && o[1].count != 4) ||
-        in->operand_count != (in->form->detail == TF32 ? 6 : 7U + is_a_shared) || o[4].value != 1 ||
-        o[5].value != 1)
+    element type = in->form->detail;
+    if (in->number % (type == U8 && in->number > 24 ? 16 : 8) || in->number > MAX_N ||
+        o[0].count != in->number / 2 || (!is_a_shared && o[1].count != 4) ||
+        in->operand_count != (type == U8     ? 4
+                              : type == TF32 ? 6
+                                             : 7U + is_a_shared) ||
+        (type != U8 && (o[4].value != 1 || o[5].value != 1)))
         fault(w, "wrong operands");
     if (!w->has_multiply_fence)
         fault(w, "no wgmma.fence came first");
@@ -276,6 +293,10 @@ const form matrix_forms[] = {
     {"wgmma.mma_async.sync.aligned.m64n#k16.f32.bf16.bf16", 7, issue_multiply, BF16,
      .is_hopper_only = true},
     {"wgmma.mma_async.sync.aligned.m64n#k8.f32.tf32.tf32", 6, issue_multiply, TF32,
+     .is_hopper_only = true},
+    {"mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32", 4, multiply_in_warp, U8, .since = 75},
+    {"mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32", 4, multiply_in_warp, U8, .since = 80},
+    {"wgmma.mma_async.sync.aligned.m64n#k32.s32.u8.s8", 4, issue_multiply, U8,
      .is_hopper_only = true},
     {"wgmma.fence.sync.aligned", 0, fence_multiplies, .is_hopper_only = true},
     {"wgmma.commit_group.sync.aligned", 0, commit_multiplies, .is_hopper_only = true},

@@ -1,0 +1,214 @@
+"""Quantised operators run on integers, and their activations stay bytes between layers."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from support import CPU, Net, assert_agrees, reference
+
+f32, i8, u8, i32, i64 = np.float32, np.int8, np.uint8, np.int32, np.int64
+
+
+def integers(dtype, *shape, seed=0):
+    ends = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(ends.min, ends.max + 1, shape, dtype)
+
+
+def groups_of(runner, folder):
+    """The text of each fused group of the last run."""
+    runner._dump(folder)
+    texts = [path.read_text() for path in sorted(folder.glob("*.ir"))]
+    return [text[: text.rindex("store e")] for text in texts]
+
+
+class Layers:
+    """Writes a QDQ network, and works out each layer as LiteRT and ONNX Runtime define it: exact
+    sums, one multiplication in float32, and one rounding."""
+
+    def __init__(self, dtype):
+        self.net, self.dtype = Net(), dtype
+
+    def zero(self, unsigned):
+        return self.dtype(unsigned + np.iinfo(self.dtype).min)
+
+    def input(self, *shape, zero=131):
+        x = integers(self.dtype, *shape)
+        return self.tensor(self.net.input(x), x, f32(0.02), self.zero(zero))
+
+    def tensor(self, name, steps, scale, zero):
+        real = self.net.DequantizeLinear(name, scale, zero)
+        return {"name": name, "real": real, "steps": steps.astype(i64) - zero, "scale": scale}
+
+    def output(self, real, scaled, scale, zero):
+        ends = np.iinfo(self.dtype)
+        steps = np.clip(np.rint(scaled) + zero, ends.min, ends.max).astype(self.dtype)
+        name = self.net.QuantizeLinear(real, scale, zero)
+        return self.tensor(name, steps, scale, zero) | {"expected": steps}
+
+    def convolve(self, x, filters, size, groups=1, stride=1, zero=0, has_relu=False):
+        channels = x["steps"].shape[1] // groups
+        w = integers(i8, filters, channels, size, size)
+        scales = np.linspace(0.001, 0.002, filters, dtype=f32)
+        bias = integers(np.int16, filters).astype(i32) // 8
+        y = self.net.Conv(
+            x["real"],
+            self.net.DequantizeLinear(w, scales, np.zeros(filters, i8), axis=0),
+            self.net.DequantizeLinear(bias, scales * x["scale"], axis=0),
+            group=groups,
+            pads=[size // 2] * 4,
+            strides=[stride] * 2,
+        )
+        padded = np.pad(x["steps"], [(0, 0)] * 2 + [(size // 2,) * 2] * 2)
+        windows = sliding_window_view(padded, (size, size), (2, 3))[:, :, ::stride, ::stride]
+        windows = windows.reshape(len(windows), groups, channels, *windows.shape[2:])
+        sums = np.einsum("bgcyxij,gfcij->bgfyx", windows, w.reshape(groups, -1, *w.shape[1:]))
+        sums = sums.reshape(len(sums), filters, *sums.shape[3:]) + bias[:, None, None]
+        scale = f32(sums.std() * x["scale"] * 0.0015 / 50)
+        scaled = sums.astype(f32) * (x["scale"] * scales / scale)[:, None, None]
+        if has_relu:
+            y, scaled = self.net.Relu(y), np.maximum(scaled, 0)
+        return self.output(y, scaled, scale, self.zero(zero))
+
+    def max_pool(self, x, zero):
+        y = self.net.MaxPool(x["real"], kernel_shape=[3, 3], pads=[1] * 4)
+        padded = np.pad(x["steps"], [(0, 0)] * 2 + [(1, 1)] * 2, constant_values=-999)
+        scaled = sliding_window_view(padded, (3, 3), (2, 3)).max((4, 5))
+        return self.output(y, scaled, x["scale"], self.zero(zero))
+
+    def add(self, a, b, zero):
+        scale = f32(1.37 * max(a["scale"], b["scale"]))
+        scaled = (a["steps"] * float(a["scale"]) + b["steps"] * float(b["scale"])) / float(scale)
+        return self.output(self.net.Add(a["real"], b["real"]), scaled, scale, self.zero(zero))
+
+    def check(self, target, y, f16=False):
+        runner = target.runner(self.net.model(y["name"]), f16)
+        np.testing.assert_array_equal(runner.run(self.net.feeds)[0], y["expected"], strict=True)
+        return runner
+
+
+@pytest.mark.parametrize(("dtype", "f16"), [(u8, False), (i8, True)])
+def test_a_network_gives_the_same_bytes_on_every_device(target, dtype, f16, tmp_path):
+    layers = Layers(dtype)
+    x = layers.convolve(layers.input(2, 3, 9, 8), 32, 3, stride=2, zero=37, has_relu=True)
+    x = layers.max_pool(x, zero=37)
+    y = layers.convolve(x, 32, 3, groups=32)
+    y = layers.convolve(y, 32, 3, zero=120)
+    y = layers.convolve(layers.add(x, y, zero=99), 24, 1, zero=128)
+    groups = groups_of(layers.check(target, y, f16), tmp_path)
+    assert len([text for text in groups if "int32 result" in text]) == 3
+    assert len(groups) <= 6, "one for each layer but the sum, and one if the input changes type"
+    assert not any(f"{kind}[{2 * 32 * 5 * 4}]" in "".join(groups) for kind in ("32", "16"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer"),
+    [
+        ((1, 128, 12, 11), {"filters": 48, "size": 3}),
+        ((3, 64, 6, 6), {"filters": 40, "size": 3, "stride": 2}),
+        ((1, 24, 5, 7), {"filters": 18, "size": 3, "groups": 2}),
+        ((1, 35, 6, 5), {"filters": 35, "size": 5, "groups": 35, "stride": 2}),
+        ((1, 6, 4, 4), {"filters": 12, "size": 3, "groups": 6}),
+        ((1, 272, 1, 1), {"filters": 33, "size": 1}),
+    ],
+)
+@pytest.mark.parametrize("zero", [0, 200])
+def test_convolutions_round_once(target, shape, layer, zero):
+    layers = Layers(u8)
+    x = layers.convolve(layers.input(shape[0], 16, *shape[2:]), shape[1], 1, zero=zero)
+    layers.check(target, layers.convolve(x, **layer, zero=101))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "shapes"),
+    [
+        (u8, i8, ((70, 400), (400, 72))),
+        (i8, u8, ((2, 19, 37), (2, 37, 21))),
+        (i8, i8, ((2, 4100), (4100, 9))),
+        (u8, u8, ((17, 3200), (3200, 16))),
+    ],
+)
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_zero_points_of_rows_and_columns_are_exact(target, left, right, shapes, is_constant):
+    net, a, b = Net(), integers(left, *shapes[0]), integers(right, *shapes[1])
+    a_zero, b_zero = integers(left, *a.shape[:-1], 1), integers(right, b.shape[-1])
+    weights = (b, b_zero) if is_constant else (net.input(b), net.input(b_zero))
+    y = net.MatMulInteger(net.input(a), weights[0], net.input(a_zero), weights[1])
+    (y,) = target.run(net.model(y), net.feeds)
+    np.testing.assert_array_equal(y, (a.astype(i64) - a_zero) @ (b.astype(i64) - b_zero))
+
+
+def dynamic_layer(net, x, w, scales):
+    steps, scale, zero = net.DynamicQuantizeLinear(x, outputs=3)
+    sums = net.Cast(net.MatMulInteger(steps, w, zero, np.zeros(len(scales), i8)), to=1)
+    return net.Mul(sums, net.Mul(scale, scales))
+
+
+def test_dynamic_quantisation_follows_a_changing_length(target):
+    net, w, scales = Net(), integers(i8, 48, 40), np.linspace(0.01, 0.02, 40, dtype=f32)
+    model = net.model(dynamic_layer(net, net.input(f32(0), ["rows", 48]), w, scales))
+    runner = target.runner(model)
+    for rows in (9, 21, 30, 18):
+        feeds = {"x0": integers(u8, rows, 48).astype(f32) / 4 - 20}
+        feeds["x0"][0, :2] = -20, 43.75  # so that the scale is exact
+        steps = ((feeds["x0"] + 20) * 4).astype(i64) - 80
+        assert_agrees(runner.run(feeds)[0], (steps @ w).astype(f32) * (scales / 4))
+
+
+def test_a_changing_k_is_padded_with_the_zero_point(target):
+    net = Net()
+    a, b = net.input(u8(0), [20, "k"]), net.input(i8(0), ["k", 24])
+    runner = target.runner(net.model(net.MatMulInteger(a, b, u8(77), i8(-5))))
+    for k in (5, 19, 30, 17):
+        a, b = integers(u8, 20, k), integers(i8, k, 24)
+        expected = (a.astype(i64) - 77) @ (b.astype(i64) + 5)
+        np.testing.assert_array_equal(runner.run([a, b])[0], expected)
+
+
+def matmul_is_of_bytes(net, y, folder):
+    model = net.model(y)
+    runner = CPU.runner(model)
+    assert_agrees(runner.run(net.feeds)[0], reference(model, net.feeds)[0])
+    return "int32 result" in "".join(groups_of(runner, folder))
+
+
+@pytest.mark.parametrize(("axis", "is_of_bytes"), [(1, True), (0, False)])
+def test_scales_must_not_vary_along_k(axis, is_of_bytes, tmp_path):
+    net, scales = Net(), np.linspace(1, 2, 16, dtype=f32)
+    x = net.DequantizeLinear(net.input(integers(u8, 8, 16)), f32(0.1), u8(3))
+    y = net.MatMul(x, net.DequantizeLinear(integers(i8, 16, 16), scales, axis=axis))
+    assert matmul_is_of_bytes(net, y, tmp_path) == is_of_bytes
+
+
+@pytest.mark.parametrize(("k", "shift"), [(70000, 0), (64, 1e6), (64, 0.5)])
+def test_float_sums_that_int32_cannot_hold_stay_floats(k, shift, tmp_path):
+    net = Net()
+    x = net.Add(net.Cast(net.input(np.full((3, k), 255, u8)), to=1), f32(shift))
+    y = net.MatMul(x, net.DequantizeLinear(integers(i8, k, 2) | i8(126), f32(1)))
+    y = net.Add(y, net.MatMul(x, net.DequantizeLinear(np.full((k, 2), 127, i8), f32(1))))
+    assert not matmul_is_of_bytes(net, y, tmp_path)
+
+
+def test_int32_operands_that_are_not_bytes_still_multiply(target):
+    net, a, b = Net(), integers(i32, 9, 20), integers(i32, 20, 12)
+    (y,) = target.run(net.model(net.MatMul(net.input(a), b)), net.feeds)
+    np.testing.assert_array_equal(y, a @ b)
+
+
+def test_a_float_bias_and_an_average_pool_stay_within_a_step(target):
+    net, w = Net(), integers(i8, 24, 16, 1, 1)
+    x = net.DequantizeLinear(net.input(integers(i8, 1, 16, 6, 6)), f32(0.03), i8(4))
+    y = net.Conv(x, net.DequantizeLinear(w, f32(0.002)), np.linspace(-1, 1, 24, dtype=f32))
+    steps = net.QuantizeLinear(net.Clip(y, f32(-0.5), f32(2)), f32(0.017), i8(-61))
+    y = net.DequantizeLinear(steps, f32(0.017), i8(-61))
+    y = net.AveragePool(y, kernel_shape=[3, 3], pads=[1] * 4)
+    model = net.model(steps, net.QuantizeLinear(y, f32(0.011), i8(-90)))
+    for ours, theirs in zip(target.run(model, net.feeds), reference(model, net.feeds), strict=True):
+        assert np.abs(ours.astype(int) - theirs).max() <= 1
+        assert (ours != theirs).mean() < 0.01
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+def test_quantising_rounds_ties_to_even_before_an_odd_zero_point(target, dtype):
+    net, x = Net(), np.append(np.arange(-300, 300, 0.25, f32), f32([np.inf, -np.inf, 1e30, -1e30]))
+    (y,) = target.run(net.model(net.QuantizeLinear(net.input(x), f32(0.5), dtype(7))), net.feeds)
+    ends = np.iinfo(dtype)
+    np.testing.assert_array_equal(y, np.clip(np.rint(2 * x) + 7, ends.min, ends.max))
