@@ -118,6 +118,23 @@ static ingot_status measure_rate(ingot_device *device, probe kind, double *rate,
     }
 }
 
+ingot_status measure_bandwidth(ingot_device *device, double *gigabytes_per_second,
+                               ingot_error *error)
+{
+    TRY(measure_rate(device, (probe){false, INGOT_FLOAT32, 704, 5632}, gigabytes_per_second,
+                     error));
+    *gigabytes_per_second /= 1e3;
+    return INGOT_OK;
+}
+
+ingot_status measure_matmul(ingot_device *device, ingot_type type, double *teraflops,
+                            ingot_error *error)
+{
+    TRY(measure_rate(device, (probe){true, type, 256, 4096}, teraflops, error));
+    *teraflops /= 1e6;
+    return INGOT_OK;
+}
+
 static bool computes_in_f16(const options *given, const session *job)
 {
     bool is_half = is_in_f16(given, job);
@@ -131,11 +148,6 @@ ingot_status measure_ceilings(const options *given, const session *job, ceilings
                               ingot_error *error)
 {
     measured->matmul_type = computes_in_f16(given, job) ? INGOT_FLOAT16 : INGOT_FLOAT32;
-    double traffic = 0, operations = 0;
-    TRY(measure_rate(job->device, (probe){false, INGOT_FLOAT32, 704, 5632}, &traffic, error));
-    TRY(measure_rate(job->device, (probe){true, measured->matmul_type, 256, 4096}, &operations,
-                     error));
-    measured->gigabytes_per_second = traffic / 1e3;
-    measured->teraflops = operations / 1e6;
-    return INGOT_OK;
+    TRY(measure_bandwidth(job->device, &measured->gigabytes_per_second, error));
+    return measure_matmul(job->device, measured->matmul_type, &measured->teraflops, error);
 }

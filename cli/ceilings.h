@@ -10,6 +10,11 @@ typedef struct ceilings {
     ingot_type matmul_type;
 } ceilings;
 
+ingot_status measure_bandwidth(ingot_device *device, double *gigabytes_per_second,
+                               ingot_error *error);
+ingot_status measure_matmul(ingot_device *device, ingot_type type, double *teraflops,
+                            ingot_error *error);
+/* Both, in the precision of the session's model. */
 ingot_status measure_ceilings(const options *given, const session *job, ceilings *measured,
                               ingot_error *error);
 

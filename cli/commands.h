@@ -6,6 +6,7 @@
 
 ingot_status command_devices(const options *given, ingot_error *error);
 ingot_status command_completion(const options *given, ingot_error *error);
+ingot_status command_report(const options *given, ingot_error *error);
 ingot_status command_compile(const options *given, ingot_error *error);
 /* Only in a build that has WITH_METAL_PACK. */
 ingot_status command_metal_pack(const options *given, ingot_error *error);

@@ -22,9 +22,10 @@ static const option_row *next_option(command topic, const option_row *row)
 /* Null unless the option takes one of a few words. */
 static const char *const *choices_of(const option_row *row)
 {
-    return row->offset == offsetof(options, device)   ? device_kinds
-           : row->offset == offsetof(options, limits) ? limit_names
-                                                      : row->kind->words;
+    return row->offset == offsetof(options, device)     ? device_kinds
+           : row->offset == offsetof(options, limits)   ? limit_names
+           : row->offset == offsetof(options, disabled) ? feature_names
+                                                        : row->kind->words;
 }
 
 static bool takes_path(const option_row *row)

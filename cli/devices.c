@@ -18,6 +18,9 @@ static void add_device(void *devices, const ingot_device_info *device)
     json_add_count(object, "max_shared_bytes", device->max_shared_bytes);
     json_add_count(object, "max_binding_bytes", device->max_binding_bytes);
     json_add_count(object, "memory_bytes", device->memory_bytes);
+    json_add_text(object, "features", device->features);
+    json_add_text(object, "disabled", device->disabled);
+    json_add_text(object, "quirks", device->quirks);
 }
 
 static void print_device(void *context, const ingot_device_info *device)
@@ -40,6 +43,10 @@ static void print_device(void *context, const ingot_device_info *device)
                bytes_phrase(device->max_shared_bytes).text);
     print_line("  bindings   %u, of up to %s each", device->max_bindings,
                bytes_phrase(device->max_binding_bytes).text);
+    print_line("  features   %s", device->features);
+    if (*device->quirks)
+        print_line("  quirks     %s%s%s", device->quirks, *device->disabled ? "; so no " : "",
+                   device->disabled);
 }
 
 ingot_status command_devices(const options *given, ingot_error *error)

@@ -78,6 +78,8 @@ static ingot_status run_command(const options *given, ingot_error *error)
         print_line("ingot %s", ingot_version());
     else if (given->command == DEVICES)
         TRY(command_devices(given, error));
+    else if (given->command == REPORT)
+        TRY(command_report(given, error));
     else if (given->command == COMPLETION)
         TRY(command_completion(given, error));
     else if (given->command == VERIFY && !given->model)

@@ -38,6 +38,10 @@ const command_row command_table[NO_COMMAND] = {
                 .operand = "[MODEL]",
                 .summary = "check a device against the CPU, on a model or by a self-test",
                 .examples = {"model.onnx -i input.npy --expect output.npy", "-d vulkan"}},
+    [REPORT] = {.name = "report",
+                .operand = "",
+                .summary = "test and time each device, and print a report to paste into a bug",
+                .examples = {"", "-d vulkan --disable matrices"}},
     [COMPILE] = {.name = "compile",
                  .operand = "MODEL",
                  .summary = "write a model and its kernels into one .ingot package",
@@ -163,6 +167,10 @@ static bool parse_precision(const char *text, void *field)
 
 const char *const device_kinds[] = {"auto", "cpu", "cuda", "metal", "vulkan", "opencl", NULL};
 const char *const limit_names[] = {"phone", "cuda-sm75", "cuda-sm80", "cuda-sm90", NULL};
+const char *const feature_names[] = {
+    "overlap",       "float-controls", "float16", "narrow-stores", "subgroups",
+    "matrices",      "async-copy",     "tf32",    "warpgroups",    "int8-dot",
+    "int8-matrices", "polling",        "probe",   "fallback",      NULL};
 static const char *const precisions[] = {"model", "f16", "fp16", NULL};
 static const char *const platforms[] = {
     [MACOS] = "macos", [IOS] = "ios", [IOS_SIMULATOR] = "ios-simulator", NULL};
@@ -276,16 +284,18 @@ static const option_row rows[] = {
     {"source", 0, "FILE", &listed, AT(sources), FOR(METAL_PACK), GROUP_PACKAGING,
      "embed this source file"},
 
-    {"device", 'd', "DEVICE", &text, AT(device), FOR_MODELS, GROUP_DEVICE,
+    {"device", 'd', "DEVICE", &text, AT(device), FOR_DEVICES, GROUP_DEVICE,
      "auto (the default), cpu, cuda, metal, vulkan, opencl, or an id from 'ingot devices'"},
     {"precision", 0, "f16", &precision, AT(precision), FOR_MODELS, GROUP_DEVICE,
      "store floats as float16 and use tensor cores; also spelt fp16"},
     {"fp32", 0, "NODE", &listed, AT(fp32_nodes), FOR_MODELS, GROUP_DEVICE,
      "keep this node, or every node of this operator, in float32"},
-    {"threads", 0, "N", &count, AT(threads), FOR_MODELS, GROUP_DEVICE,
+    {"threads", 0, "N", &count, AT(threads), FOR_DEVICES, GROUP_DEVICE,
      "CPU threads (default: every core)"},
-    {"limits", 0, "NAME", &text, AT(limits), FOR_MODELS, GROUP_DEVICE,
+    {"limits", 0, "NAME", &text, AT(limits), FOR_DEVICES, GROUP_DEVICE,
      "hold a GPU to a lesser one's: phone, cuda-sm75, cuda-sm80 or cuda-sm90"},
+    {"disable", 0, "LIST", &listed, AT(disabled), FOR_DEVICES, GROUP_DEVICE,
+     "turn off a GPU's optional features, as 'ingot devices' names them"},
 
     {"resize", 0, "N|HxW", &size, AT(picture.resize), FOR_MODELS, GROUP_PICTURES,
      "resize the shorter side to N, or both sides"},

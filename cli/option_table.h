@@ -8,9 +8,10 @@
 #define FOR(command) (1U << (command))
 #define FOR_MODELS (FOR(RUN) | FOR(BENCH) | FOR(TUNE) | FOR(INSPECT) | FOR(VERIFY) | FOR(COMPILE))
 #define FOR_PACKING (FOR(COMPILE) | FOR(METAL_PACK))
-#define FOR_ALL (FOR_MODELS | FOR(METAL_PACK) | FOR(DEVICES) | FOR(COMPLETION) | FOR(NO_COMMAND))
+#define FOR_DEVICES (FOR_MODELS | FOR(REPORT))
+#define FOR_ALL (FOR_DEVICES | FOR(METAL_PACK) | FOR(DEVICES) | FOR(COMPLETION) | FOR(NO_COMMAND))
 
-enum { OPTION_COUNT = 45, MAX_EXAMPLES = 3 };
+enum { OPTION_COUNT = 46, MAX_EXAMPLES = 3 };
 
 typedef struct command_row {
     const char *name, *operand, *summary;

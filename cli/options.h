@@ -11,6 +11,7 @@ typedef enum command {
     TUNE,
     INSPECT,
     VERIFY,
+    REPORT,
     COMPILE,
     METAL_PACK,
     COMPLETION,
@@ -40,6 +41,7 @@ typedef struct options {
     picture_options picture;
 
     const char *device, *limits;
+    text_list disabled;
     const char *cache_folder;
     bool no_cache;
     int threads;
@@ -73,8 +75,9 @@ typedef struct options {
 /* Wrong usage is INGOT_INVALID_ARGUMENT. Call options_free whatever this returns. */
 ingot_status options_parse(int argc, char **argv, options *parsed, ingot_error *error);
 void options_free(options *parsed);
-/* What --device and --limits take, each ending with null. A GPU may also have a number. */
-extern const char *const device_kinds[], *const limit_names[];
+/* What --device, --limits and --disable take, each ending with null. A GPU may also have a number.
+ */
+extern const char *const device_kinds[], *const limit_names[], *const feature_names[];
 const char *metal_platform_name(metal_platform platform);
 
 /* "1x3x224x224", or the same with commas. */

@@ -116,22 +116,33 @@ static ingot_status suggest_device(const char *id, ingot_error *error)
     return status;
 }
 
+ingot_status open_device_with(const options *given, const char *id, ingot_device_options settings,
+                              ingot_device **device, ingot_error *error)
+{
+    text_buffer disabled = {0};
+    for (size_t i = 0; i < given->disabled.count; i++)
+        add_text(&disabled, "%s,", given->disabled.items[i]);
+    settings.threads = (uint32_t)given->threads;
+    settings.limits = given->limits;
+    settings.disable = disabled.chars;
+    const ingot_status status = ingot_device_open(id, &settings, device, error);
+    free(disabled.chars);
+    if (status == INGOT_DEVICE_UNAVAILABLE && id)
+        return suggest_device(id, error);
+    if (status == INGOT_INVALID_ARGUMENT && given->limits)
+        return suggest_one_of(limit_names, given->limits, error);
+    return status;
+}
+
 ingot_status open_device(const options *given, ingot_device **device, ingot_error *error)
 {
     char user_cache[FILENAME_MAX];
     ingot_user_cache_folder(user_cache, sizeof user_cache);
     const char *cache = given->cache_folder ? given->cache_folder : user_cache;
-    const ingot_device_options opening = {.size = sizeof opening,
-                                          .log = choose_log(given),
-                                          .threads = (uint32_t)given->threads,
-                                          .limits = given->limits,
-                                          .cache_folder = given->no_cache ? NULL : cache};
-    const ingot_status status = ingot_device_open(given->device, &opening, device, error);
-    if (status == INGOT_DEVICE_UNAVAILABLE && given->device)
-        return suggest_device(given->device, error);
-    if (status == INGOT_INVALID_ARGUMENT && given->limits)
-        return suggest_one_of(limit_names, given->limits, error);
-    return status;
+    const ingot_device_options settings = {.size = sizeof settings,
+                                           .log = choose_log(given),
+                                           .cache_folder = given->no_cache ? NULL : cache};
+    return open_device_with(given, given->device, settings, device, error);
 }
 
 /* Whether other inputs might have succeeded, as they would not after a device or file error. */

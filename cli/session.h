@@ -23,6 +23,9 @@ ingot_log_fn choose_log(const options *given);
 ingot_compile_options compile_options(const options *given);
 ingot_status load_model(const options *given, ingot_model **model, ingot_error *error);
 ingot_status open_device(const options *given, ingot_device **device, ingot_error *error);
+/* The same, for a caller that chooses the device, and the log and the cache in `settings`. */
+ingot_status open_device_with(const options *given, const char *id, ingot_device_options settings,
+                              ingot_device **device, ingot_error *error);
 
 /* Loads, compiles and sets the inputs. Call session_close whatever this returns. */
 ingot_status session_open(const options *given, session *job, ingot_error *error);

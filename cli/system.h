@@ -14,6 +14,9 @@
 /* Lets the console show UTF-8 and obey escapes, until the program exits. */
 void set_up_console(void);
 
+/* The system's name and release, and the kind of processor. The caller frees it. */
+char *describe_system(void);
+
 /* Those that can fail set errno. */
 bool create_folder(const char *path);
 /* A new folder among the temporary files, which the caller frees. It is named even on failure. */

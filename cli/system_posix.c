@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +19,15 @@ extern char **environ; /* NOLINT(readability-redundant-declaration): only glibc 
 
 void set_up_console(void)
 {
+}
+
+/* Only the release's numbers: a kernel that the user built may have any name after them. */
+char *describe_system(void)
+{
+    struct utsname system = {0};
+    uname(&system);
+    return format_text("%s %.*s, %s", system.sysname, (int)strspn(system.release, "0123456789."),
+                       system.release, system.machine);
 }
 
 bool create_folder(const char *path)

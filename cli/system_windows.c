@@ -37,6 +37,14 @@ static bool succeeded(BOOL result)
     return result;
 }
 
+char *describe_system(void)
+{
+    SYSTEM_INFO system;
+    GetNativeSystemInfo(&system);
+    const bool is_x86 = system.wProcessorArchitecture == PROCESSOR_ARCHITECTURE_AMD64;
+    return format_text("Windows, %s", is_x86 ? "x86_64" : "arm64");
+}
+
 bool create_folder(const char *path)
 {
     return _mkdir(path) == 0;

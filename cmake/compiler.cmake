@@ -35,6 +35,9 @@ endif()
 
 if(APPLE)
   add_compile_definitions(_DARWIN_C_SOURCE)
+elseif(ANDROID)
+  # Android 15 can have pages of 16 KB, and then loads nothing that is aligned to less.
+  add_link_options(LINKER:-z,max-page-size=16384)
 elseif(MINGW)
   # Links in the compiler's runtime and its threads, so that only Windows' own DLLs are needed.
   add_link_options(-static)

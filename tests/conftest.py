@@ -23,6 +23,8 @@ from support import CPU, FULL, TARGETS, open_device  # noqa: E402
 TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2, "cuda": 6}
 # No test may touch the user's own cache. Those that want one name a folder.
 os.environ["INGOT_CACHE_DIR"] = ""
+# A kernel that a driver refuses is our mistake here, and a simpler one in its place would hide it.
+os.environ.setdefault("INGOT_DISABLE", "fallback")
 metal_stand_in.install()
 cuda_stand_in.install()
 

@@ -193,6 +193,9 @@ typedef struct ingot_device_info {
     uint64_t max_shared_bytes;
     uint64_t max_binding_bytes;
     uint64_t memory_bytes;
+    /* Names with commas between them: the optional features in use, those that are turned off, and
+     * the driver's known quirks. Only an open device has been probed. */
+    const char *features, *disabled, *quirks;
 } ingot_device_info;
 
 typedef struct ingot_device_options {
@@ -207,6 +210,9 @@ typedef struct ingot_device_options {
      * cache is damaged or cannot be written, kernels are just compiled again. */
     const char *cache_folder;
     uint64_t cache_bytes; /* its size limit, kept by LRU eviction; 0 means 256 MiB */
+    /* A GPU's optional features to turn off, such as "matrices,subgroups"; or null. Those that
+     * $INGOT_DISABLE lists are off too. */
+    const char *disable;
 } ingot_device_options;
 
 /* Calls `visit` for each device on this machine. The info is valid during that call only. */

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import weakref
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -38,6 +39,15 @@ class DeviceInfo:
     max_bindings: int = 0
     max_shared_bytes: int = 0
     max_binding_bytes: int = 0
+    features: tuple[str, ...] = ()
+    disabled: tuple[str, ...] = ()
+    quirks: tuple[str, ...] = ()
+
+
+def _as_info(fields: dict[str, Any]) -> DeviceInfo:
+    for key in "features", "disabled", "quirks":
+        fields[key] = tuple(filter(None, fields[key].split(",")))
+    return DeviceInfo(**fields)
 
 
 class TypeSupport(NamedTuple):
@@ -48,7 +58,7 @@ class TypeSupport(NamedTuple):
 
 def devices() -> list[DeviceInfo]:
     """What this machine has."""
-    return [DeviceInfo(**fields) for fields in _core.device_list()]
+    return [_as_info(fields) for fields in _core.device_list()]
 
 
 def _cache_folder(cache: bool | FilePath) -> bytes:
@@ -66,7 +76,7 @@ class Device:
     `threads` is for the CPU device and for compiling; 0 means every core. `cache` is the folder for
     compiled kernels: True for the `ingot` command's, or False for none. `limits="phone"` holds a
     GPU to a low-end phone's limits, and "cuda-sm75", "cuda-sm80" or "cuda-sm90" holds an NVIDIA GPU
-    to that profile.
+    to that profile. `disable` turns off a GPU's optional features, as `info.features` names them.
     """
 
     _open: ClassVar["weakref.WeakValueDictionary[object, Device]"] = weakref.WeakValueDictionary()
@@ -81,11 +91,15 @@ class Device:
         threads: int = 0,
         cache: bool | FilePath = True,
         limits: Literal["phone", "cuda-sm75", "cuda-sm80", "cuda-sm90"] | None = None,
+        disable: str | Iterable[str] = (),
     ) -> "Device":
-        key = os.getpid(), threads, _cache_folder(cache), limits
+        disable = disable if isinstance(disable, str) else ",".join(sorted(disable))
+        key = os.getpid(), threads, _cache_folder(cache), limits, disable
         device = cls._open.get((id, key))
         if device is None:
-            device = cls._open_unshared(id, threads=threads, cache=cache, limits=limits)
+            device = cls._open_unshared(
+                id, threads=threads, cache=cache, limits=limits, disable=disable
+            )
             # "auto" or "vulkan" may turn out to be a device that is open under its full name.
             device = cls._open[id, key] = cls._open.setdefault((device.id, key), device)
         return device
@@ -98,10 +112,11 @@ class Device:
         threads: int = 0,
         cache: bool | FilePath = False,
         limits: str | None = None,
+        disable: str = "",
         cache_bytes: int = 0,
     ) -> "Device":
         """A device that no other caller is given. `cache_bytes` caps the disk cache."""
-        options = {"threads": threads, "limits": limits}
+        options = {"threads": threads, "limits": limits, "disable": disable}
         disk_cache = {"cache_folder": _cache_folder(cache), "cache_bytes": cache_bytes}
         return cls._from_handle(_core.device_open(id, options | disk_cache), cache=cache, **options)
 
@@ -109,7 +124,7 @@ class Device:
     def _from_handle(cls, handle: _core.Handle, **settings: Any) -> "Device":
         device = super().__new__(cls)
         device._handle, device._settings = handle, settings
-        device.info = DeviceInfo(**_core.device_describe(handle))
+        device.info = _as_info(_core.device_describe(handle))
         return device
 
     @property

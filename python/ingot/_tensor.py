@@ -14,6 +14,7 @@ from ._errors import Error, InputError
 # As DLPack numbers devices, and CUDA's legacy default stream.
 _HOST = (1, 0)
 _CUDA = 2
+_METAL = 8
 _DEFAULT_STREAM = 1
 
 
@@ -86,8 +87,12 @@ def tensor(value: Any, device: Device | str = "auto") -> Tensor:
     )
 
 
+def _device_type(value: Any) -> int | None:
+    return value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
+
+
 def is_on_cuda(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
+    return _device_type(value) == _CUDA
 
 
 def from_dlpack(value: Any, device: Device | str = "cpu") -> Tensor:
@@ -96,8 +101,11 @@ def from_dlpack(value: Any, device: Device | str = "cpu") -> Tensor:
     # The producer makes the device's stream wait for the work that writes the tensor.
     stream = _core.dlpack_stream(device._handle)
     ordering = {"stream": stream} if stream and is_on_cuda(value) else {}
+    # MLX's arrays are on Metal, but the host can see the same memory.
+    wants_host = _device_type(value) == _METAL and not device.id.startswith("metal")
+    place = {"dl_device": _HOST} if wants_host else {}
     try:
-        capsule = value.__dlpack__(max_version=(1, 0), **ordering)
+        capsule = value.__dlpack__(max_version=(1, 0), **ordering, **place)
     except TypeError:  # the producer predates DLPack 1.0
         capsule = value.__dlpack__(**ordering)
     return Tensor(_core.tensor_from_capsule(device._handle, capsule), device)

@@ -22,6 +22,9 @@ static PyObject *from_device_info(const ingot_device_info *info)
                                    F(max_bindings),
                                    F(max_shared_bytes),
                                    F(max_binding_bytes),
+                                   F(features),
+                                   F(disabled),
+                                   F(quirks),
                                    {0}};
 #undef F
     return read_fields(info, fields);
@@ -46,11 +49,10 @@ static PyObject *device_list(PyObject *module, PyObject *nothing)
 
 static PyObject *device_open(PyObject *module, PyObject *args)
 {
-    static const field fields[] = {FIELD(ingot_device_options, threads),
-                                   FIELD(ingot_device_options, limits),
-                                   FIELD(ingot_device_options, cache_folder),
-                                   FIELD(ingot_device_options, cache_bytes),
-                                   {0}};
+    static const field fields[] = {
+        FIELD(ingot_device_options, threads),      FIELD(ingot_device_options, limits),
+        FIELD(ingot_device_options, cache_folder), FIELD(ingot_device_options, cache_bytes),
+        FIELD(ingot_device_options, disable),      {0}};
     const char *id;
     PyObject *settings;
     ingot_device_options options = {sizeof options, .log = hold_message};

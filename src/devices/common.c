@@ -1,6 +1,7 @@
 #include "devices/common.h"
 
 #include "base/checked.h"
+#include "base/power.h"
 #include "graph/families.h"
 
 void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
@@ -23,7 +24,10 @@ void ig_rank_device(ig_device_properties *properties, ig_gpu_kind kind)
     properties->preference = (int)kind << 24 | memory_in_16_mib;
     if (properties->limits.cores == 0)
         properties->limits.cores = assumed[kind].cores;
-    properties->work_per_submission = properties->limits.cores * assumed[kind].work_per_core;
+    properties->work_per_core = assumed[kind].work_per_core;
+    /* An integrated GPU shares its power with the core that would spin, and a software driver needs
+     * that core. */
+    properties->may_poll = kind == IG_DISCRETE_GPU && !ig_is_on_battery();
 }
 
 /* A software driver has no registers to run out of, so it gets the largest core. */

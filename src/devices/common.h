@@ -13,8 +13,8 @@ typedef enum ig_gpu_kind {
     IG_DISCRETE_GPU
 } ig_gpu_kind;
 
-/* Fills in is_gpu, preference and work_per_submission, and guesses the core count if it is 0. Set
- * memory_bytes first. */
+/* Fills in is_gpu, may_poll, preference and work_per_core, and guesses the core count if it is 0.
+ * Set memory_bytes first. */
 void ig_rank_device(ig_device_properties *, ig_gpu_kind);
 /* Gives a ranked and named device its family's core. The arguments are ig_find_family's. */
 void ig_recognize_family(ig_device_properties *, uint32_t vendor, uint32_t least_subgroup_size);

@@ -158,14 +158,26 @@ typedef struct ig_device_ops {
 /* What a driver knows of a device without opening it. */
 typedef struct ig_device_properties {
     char name[256], driver[256];
+    ig_key build; /* tells apart drivers that have the same name and version */
     bool is_gpu;
+    bool may_poll;      /* it is a discrete GPU, and the machine is not on its battery */
     bool has_addresses; /* a buffer's handle is its address, and commands keep nothing else of it */
     int preference;     /* among GPUs, the highest is the best */
     uint64_t memory_bytes;
-    uint64_t work_per_submission; /* in the units of ig_step's `work` */
+    uint64_t work_per_core; /* see ig_work_per_submission */
     ig_limits limits;
-    ig_code_target code; /* of an open GPU */
+    ig_code_target code; /* of a GPU */
+    uint32_t quirks;     /* a bit for each ig_quirk_id */
+    uint32_t turned_off; /* IG_OPTIONAL_* */
 } ig_device_properties;
+
+/* The most of ig_step's `work` that is safe from a GPU's watchdog, or 0 for no limit. */
+static inline uint64_t ig_work_per_submission(const ig_device_properties *properties)
+{
+    /* GPUs with no tensor cores include the slowest of each kind. */
+    return properties->limits.cores * properties->work_per_core /
+           (properties->limits.mma_m ? 1 : 4);
+}
 
 struct ig_device {
     const ig_device_ops *ops;

@@ -42,7 +42,8 @@ ig_bytes ig_emit_code(ig_arena *arena, ig_code_target target, const kir_kernel *
             .keeps_float32_specials = target.features & IG_CODE_KEEPS_FLOAT32_SPECIALS,
             .keeps_float16_specials = target.features & IG_CODE_KEEPS_FLOAT16_SPECIALS,
             .keeps_float16_subnormals = target.features & IG_CODE_KEEPS_FLOAT16_SUBNORMALS,
-            .rounds_float16_to_even = target.features & IG_CODE_ROUNDS_FLOAT16_TO_EVEN};
+            .rounds_float16_to_even = target.features & IG_CODE_ROUNDS_FLOAT16_TO_EVEN,
+            .unpacks_by_bits = target.features & IG_CODE_UNPACKS_BY_BITS};
         ig_bytes module;
         module.data = (const uint8_t *)ig_emit_spirv(arena, &spirv, kernels[0], &module.size);
         return module;

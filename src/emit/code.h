@@ -22,7 +22,12 @@ enum {
     /* The instructions of an ig_ptx_target. Each comes with those before it. */
     IG_CODE_SM_80 = 128,
     IG_CODE_SM_90 = 256,
-    IG_CODE_SM_90A = 512
+    IG_CODE_SM_90A = 512,
+    /* This one is a demand, not a promise: code without it must not run on a device that has it. */
+    IG_CODE_UNPACKS_BY_BITS = 1024,
+
+    IG_CODE_FLOAT_CONTROLS = IG_CODE_KEEPS_FLOAT32_SPECIALS | IG_CODE_KEEPS_FLOAT16_SPECIALS |
+                             IG_CODE_KEEPS_FLOAT16_SUBNORMALS | IG_CODE_ROUNDS_FLOAT16_TO_EVEN
 };
 
 typedef struct ig_code_target {

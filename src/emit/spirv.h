@@ -16,6 +16,7 @@ typedef struct ig_spirv_target {
     bool has_float16;
     bool keeps_float32_specials; /* NaN, the infinities and -0 */
     bool keeps_float16_specials, keeps_float16_subnormals, rounds_float16_to_even;
+    bool unpacks_by_bits; /* since the driver's own conversion from float16 is not trusted */
 } ig_spirv_target;
 
 const uint32_t *ig_emit_spirv(ig_arena *arena, const ig_spirv_target *target,

@@ -127,7 +127,7 @@ static uint32_t round_to_half_bits(spv_emitter *e, uint32_t x)
 static uint32_t pack_halves(spv_emitter *e, uint32_t low, uint32_t high)
 {
     uint32_t word = e->types[KIR_WORD];
-    if (!e->target->has_float16) {
+    if (!e->target->has_float16 || !e->target->rounds_float16_to_even) {
         low = round_to_half_bits(e, low);
         high = spv_opk(e, SpvOpShiftLeftLogical, round_to_half_bits(e, high), 16);
         return SPV_VALUE(e, SpvOpBitwiseOr, word, low, high);
@@ -138,8 +138,32 @@ static uint32_t pack_halves(spv_emitter *e, uint32_t low, uint32_t high)
     return SPV_VALUE(e, SpvOpBitcast, word, SPV_VALUE(e, SpvOpFConvert, halves, pair));
 }
 
+/* For the low half of a word. Unlike some drivers, it keeps subnormals. */
+static uint32_t widen_half_bits(spv_emitter *e, uint32_t bits)
+{
+    uint32_t word = e->types[KIR_WORD], real = e->types[KIR_FLOAT];
+    uint32_t magnitude = spv_opk(e, SpvOpBitwiseAnd, bits, 0x7fff);
+    uint32_t shifted = spv_opk(e, SpvOpShiftLeftLogical, magnitude, 13);
+    uint32_t normal = spv_opk(e, SpvOpIAdd, shifted, (127U - 15) << 23);
+    uint32_t special = spv_opk(e, SpvOpBitwiseOr, shifted, 0x7f800000);
+
+    uint32_t unit =
+        spv_declare(&e->module, SpvOpConstant, real, SPV_WORDS(ig_float_bits(0x1p-24F)));
+    uint32_t subnormal = SPV_VALUE(e, SpvOpConvertUToF, real, magnitude);
+    subnormal = SPV_VALUE(e, SpvOpFMul, real, subnormal, unit);
+    subnormal = SPV_VALUE(e, SpvOpBitcast, word, subnormal);
+
+    uint32_t result = select_below(e, magnitude, 0x400, subnormal, normal);
+    result = select_below(e, magnitude, 0x7c00, result, special);
+    uint32_t sign =
+        spv_opk(e, SpvOpShiftLeftLogical, spv_opk(e, SpvOpBitwiseAnd, bits, 0x8000), 16);
+    return SPV_VALUE(e, SpvOpBitcast, real, SPV_VALUE(e, SpvOpBitwiseOr, word, result, sign));
+}
+
 static uint32_t unpack_half(spv_emitter *e, uint32_t word, uint32_t which)
 {
+    if (e->target->unpacks_by_bits)
+        return widen_half_bits(e, which ? spv_opk(e, SpvOpShiftRightLogical, word, 16) : word);
     uint32_t floats = SPV_TYPE(e, SpvOpTypeVector, e->types[KIR_FLOAT], 2);
     uint32_t pair = SPV_VALUE(e, SpvOpExtInst, floats, e->glsl, GLSLstd450UnpackHalf2x16, word);
     return SPV_VALUE(e, SpvOpCompositeExtract, e->types[KIR_FLOAT], pair, which);

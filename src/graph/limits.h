@@ -43,6 +43,8 @@ typedef struct ig_limits {
     uint32_t max_invocations; /* in a workgroup */
     uint32_t max_shared_bytes;
     uint32_t max_groups; /* along any axis of a dispatch */
+    /* Arithmetic operations in one dispatch, to stay under a GPU's watchdog; 0 for no limit. */
+    uint64_t max_dispatch_work;
 
     /* The subgroup (warp) size, if it is fixed and subgroups are full and can shuffle; else 0. */
     uint32_t subgroup_size;

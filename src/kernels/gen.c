@@ -69,6 +69,17 @@ kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
     return kir_op2(gen->b, KIR_ULT, value, ig_gen_extent(gen, var));
 }
 
+/* A grid with more work than one dispatch may have is cut into several launches. Fewer workgroups
+ * than cores would end no sooner. A recurrence has launches of its own. */
+static int64_t groups_per_launch(const ig_gen *gen, int64_t total)
+{
+    uint64_t most = gen->limits->max_dispatch_work, work = ig_group_flops(gen->group);
+    if (most == 0 || work <= most || gen->group->recurrence)
+        return total;
+    int64_t even_share = ig_ceil_div(total, (int64_t)((work - 1) / most + 1));
+    return ig_min(ig_max(even_share, gen->limits->cores), total);
+}
+
 void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts)
 {
     kir_builder *b = gen->b;
@@ -76,16 +87,21 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
     for (int i = 0; i < count; i++)
         total *= ig_ceil_div(gen->group->extents[vars[i]], tiles[i]);
     /* A grid that is too long for one axis is folded into two, and may then have spare groups. */
-    int64_t height = ig_ceil_div(total, limit), width = ig_ceil_div(total, height);
+    int64_t each = groups_per_launch(gen, total);
+    int64_t height = ig_ceil_div(each, limit), width = ig_ceil_div(each, height);
+    gen->launch->count = (uint32_t)ig_ceil_div(total, width * height);
     uint32_t *groups = gen->launch->groups;
     groups[0] = (uint32_t)width;
     groups[1] = (uint32_t)height;
     groups[2] = 1;
     kir_val id = kir_group_index(b, 0), is_wanted = kir_bool(b, true);
-    if (gen->is_parametric || height > 1) {
-        kir_val before =
-            kir_op2(b, KIR_MUL, kir_group_index(b, 1), ig_gen_number(gen, groups, 0, width));
-        id = kir_add(b, before, id);
+    if (gen->is_parametric || height > 1 || gen->launch->count > 1) {
+        kir_val row = kir_group_index(b, 1);
+        if (gen->launch->count > 1)
+            row = kir_add(b, row,
+                          kir_op2(b, KIR_MUL, ig_gen_param(gen, IG_PARAM_LAUNCH, 0),
+                                  ig_gen_number(gen, gen->launch, 0, height)));
+        id = kir_add(b, kir_op2(b, KIR_MUL, row, ig_gen_number(gen, groups, 0, width)), id);
         is_wanted = kir_op2(b, KIR_ULT, id, ig_gen_number(gen, groups, 1, total));
     }
     kir_if(b, is_wanted);

@@ -38,8 +38,8 @@ typedef struct ig_launch {
     const kir_kernel *kernel;
     const ig_param *params; /* one for each of the kernel's */
     const kir_tensor_map *tensor_maps;
-    uint32_t groups[3];
-    uint32_t count; /* how often to launch it, each time after a barrier */
+    uint32_t groups[3]; /* the third is 1, which integer division counts on */
+    uint32_t count;     /* how often to launch it, each time after a barrier */
     const char *schedule;
     uint32_t schedule_count; /* how many schedules there were; 0 if there was no choice */
 } ig_launch;

@@ -217,7 +217,12 @@ static ig_reg long_division(kir_builder *b, kir_op op, ig_reg x, ig_reg y)
 /* `op` is KIR_UDIV or KIR_UMOD. A divisor of 0 gives some value. */
 static ig_reg divide_unsigned(kir_builder *b, kir_op op, ig_reg x, ig_reg y)
 {
-    kir_val of_words = kir_op2(b, op, x.low, kir_opk(b, KIR_UMAX, y.low, 1));
+    /* Apple's compiler gets `((x * x) >> 16) % 3` wrong when the product wraps
+     * (crbug.com/517225032). A zero that it cannot see hides the pattern: no grid has a third axis.
+     */
+    kir_val dividend =
+        kir_is_constant(b, x.low, NULL) ? x.low : kir_add(b, x.low, kir_group_index(b, 2));
+    kir_val of_words = kir_op2(b, op, dividend, kir_opk(b, KIR_UMAX, y.low, 1));
     if (!is_wide(x))
         return narrow(of_words);
     reg_var result = local(b, (ig_reg){of_words, kir_word(b, 0)});

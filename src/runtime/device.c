@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/features.h"
 #include "devices/probe.h"
 #include "runtime/checks.h"
 #include "runtime/program/tuning_results.h"
@@ -25,28 +26,6 @@ static const ig_driver *const drivers[] = {
 #endif
     &ig_cpu_driver};
 
-static ingot_device_info describe(const ig_driver *driver, size_t index,
-                                  const ig_device_properties *properties, char *id, size_t id_size)
-{
-    const ig_limits *limits = &properties->limits;
-    if (limits->is_cpu)
-        snprintf(id, id_size, "%s", driver->name);
-    else
-        snprintf(id, id_size, "%s:%zu", driver->name, index);
-    return (ingot_device_info){.id = id,
-                               .name = properties->name,
-                               .driver = properties->driver,
-                               .is_gpu = properties->is_gpu,
-                               .has_matrix_units = limits->mma_m != 0,
-                               .cores = limits->cores,
-                               .subgroup_size = limits->subgroup_size,
-                               .max_invocations = limits->max_invocations,
-                               .max_bindings = limits->max_bindings,
-                               .max_shared_bytes = limits->max_shared_bytes,
-                               .max_binding_bytes = limits->max_binding_bytes,
-                               .memory_bytes = properties->memory_bytes};
-}
-
 ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *), void *context,
                                ingot_error *error)
 {
@@ -58,26 +37,30 @@ ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *),
         if (drivers[d]->list(properties, &count, &reason) == INGOT_OUT_OF_MEMORY)
             return ig_fail(error, INGOT_OUT_OF_MEMORY, "%s", reason.message);
         for (size_t i = 0; i < count; i++) {
-            char id[32];
-            ingot_device_info info = describe(drivers[d], i, &properties[i], id, sizeof id);
+            ig_device_texts texts;
+            ingot_device_info info = ig_describe_device(drivers[d], i, &properties[i], &texts);
             visit(context, &info);
         }
     }
     return INGOT_OK;
 }
 
-static void describe_opened(ingot_device *device, const ig_driver *driver, int index)
+/* What the user turns off is never tried, since trying it might crash the driver. */
+static ingot_status finish_opening(ingot_device *device, const ig_driver *driver, int index,
+                                   ingot_error *error)
 {
-    device->info =
-        describe(driver, (size_t)index, &device->device->properties, device->id, sizeof device->id);
+    ig_device_properties *properties = &device->device->properties;
+    ig_turn_off_features(properties, device->disabled_features);
+    IG_TRY(ig_device_vet(device->device, &device->cache, error));
+    device->info = ig_describe_device(driver, (size_t)index, properties, &device->texts);
+    return INGOT_OK;
 }
 
 static ingot_status open_with(ingot_device *device, const ig_driver *driver, int index,
                               const ig_device_config *config, ingot_error *error)
 {
     IG_TRY(driver->open(index, config, &device->device, &index, error));
-    describe_opened(device, driver, index);
-    return INGOT_OK;
+    return finish_opening(device, driver, index, error);
 }
 
 /* A software GPU driver is far slower than the CPU device, so only a real GPU comes before that. */
@@ -87,9 +70,6 @@ static ingot_status open_best(ingot_device *device, const ig_device_config *conf
     for (size_t d = 0; drivers[d] != &ig_cpu_driver; d++) {
         ingot_error reason;
         ingot_status status = open_with(device, drivers[d], -1, config, &reason);
-        /* NVIDIA's driver opens even without its compiler, which is another library. */
-        if (status == INGOT_OK && device->device->properties.code.language == IG_PTX)
-            status = ig_device_probe(device->device, &reason);
         if (status == INGOT_OK && device->info.is_gpu)
             return INGOT_OK;
         if (device->device)
@@ -115,7 +95,8 @@ static ingot_status open_named(ingot_device *device, const char *id, const ig_de
 {
     if (!id || strcmp(id, "auto") == 0) {
         IG_TRY(open_best(device, config, error));
-        ig_log(&device->logger, INGOT_LOG_NOTICE, "using %s (%s)", device->id, device->info.name);
+        ig_log(&device->logger, INGOT_LOG_NOTICE, "using %s (%s)", device->info.id,
+               device->info.name);
         return INGOT_OK;
     }
     size_t length = strcspn(id, ":");
@@ -143,8 +124,7 @@ static ingot_status adopt(ingot_device *device, const char *api, void *borrowed,
             continue;
         int index;
         IG_TRY(drivers[d]->adopt(borrowed, config, &device->device, &index, error));
-        describe_opened(device, drivers[d], index);
-        return INGOT_OK;
+        return finish_opening(device, drivers[d], index, error);
     }
     return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this build of Ingot has no %s device", api);
 }
@@ -188,10 +168,13 @@ static ingot_status create(const char *id, void *borrowed, const ingot_device_op
     IG_TRY(ig_read_options(&own, sizeof own, options, error));
     ig_imposed_limits limits;
     IG_TRY(find_limits(own.limits, &id, &limits, error));
+    uint32_t disabled_features;
+    IG_TRY(ig_read_disabled_features(own.disable, &disabled_features, error));
     ingot_device *opened = calloc(1, sizeof *opened);
     if (!opened)
         return ig_out_of_memory(error);
     atomic_init(&opened->references, 1);
+    opened->disabled_features = disabled_features;
     opened->logger = (ig_logger){own.log, own.log_context};
     ingot_status status = ig_pool_create(own.threads, &opened->pool, error);
     opened->cache.logger = &opened->logger;

@@ -10,6 +10,7 @@
 #include "devices/device.h"
 #include "kernels/generate.h"
 #include "model/model.h"
+#include "runtime/device_info.h"
 
 struct ingot_model {
     atomic_size_t references;
@@ -24,7 +25,8 @@ struct ingot_device {
     ig_logger logger;
     ig_cache cache;
     ingot_device_info info;
-    char id[32];
+    ig_device_texts texts;
+    uint32_t disabled_features; /* as the user asked */
     atomic_uint_least64_t allocation_count;
     _Atomic(struct ig_tuning_results *) tuning_results; /* the newest first */
 };
@@ -52,6 +54,8 @@ struct ingot_program {
     ig_arena arena;
     ig_table kernels_by_key;
     ig_kernel_list kernels;
+    ig_table refusals;              /* from a kernel's key to the driver's error */
+    atomic_uint reported_fallbacks; /* see fallback.c */
     size_t stored_kernel_count;
     size_t plan_count;
     struct ig_planner *planners;

@@ -1,6 +1,7 @@
 /* What is Metal's own: stored code, copies that a blit cannot make, and an application's objects.
  * These run on a Mac as they do on the stand-in. */
 #include "devices/common.h"
+#include "devices/metal/metal.h"
 #include "emit/msl.h"
 #include "ingot/graph.h"
 #include "ingot/metal.h"
@@ -239,9 +240,33 @@ static void a_read_waits_for_the_apps_own_work(void **state)
     app_end(&app);
 }
 
+enum { UNTRACKED = 256 };
+
+/* As MLX's are. The stand-in requires a fence around each use of one. */
+static void untracked_buffers_work_on_a_queue_of_ingots_own(void **state)
+{
+    gpu *g = *state;
+    ig_mtl_device *d = (ig_mtl_device *)g->device;
+    const uint32_t words[] = {3, 1, 4, 1};
+    void *pool = d->mtl.push_pool();
+    ig_objc own = IG_SEND(&d->mtl, d->gpu, new_buffer, sizeof words, UNTRACKED);
+    ig_span untracked = {0}, copy = gpu_buffer(g, NULL, sizeof words);
+    GPU_CALL(g, buffer_adopt, (uintptr_t)own, &untracked.bytes, &untracked.buffer);
+    IG_PUSH(&g->arena, g->buffers, untracked.buffer);
+    d->mtl.release(own);
+    d->mtl.pop_pool(pool);
+    GPU_CALL(g, write, untracked, words);
+    kir_builder *b = kir_create(&g->arena, &(kir_config){4, .binding_count = 1});
+    kir_val at = kir_thread_index(b);
+    kir_store(b, 0, at, kir_opk(b, KIR_MUL, kir_load(b, 0, at, 1), 2));
+    gpu_run(g, gpu_step(g, b, &untracked, NULL));
+    MUST(g, ig_device_copy, g->device, ((ig_transfer){.from = untracked, .to = copy}));
+    assert_memory_equal(gpu_read(g, copy), ((uint32_t[]){6, 2, 8, 2}), sizeof words);
+}
+
 static void unfit_objects_are_refused(void **state)
 {
-    enum { UNTRACKED = 256, R32_FLOAT = 55 };
+    enum { R32_FLOAT = 55 };
     (void)state;
     metal_app app;
     app_start(&app);
@@ -280,6 +305,7 @@ int main(void)
         cmocka_unit_test(many_steps_are_timed),
         cmocka_unit_test(a_model_reads_the_apps_texture_and_writes_its_buffer),
         cmocka_unit_test(a_read_waits_for_the_apps_own_work),
+        cmocka_unit_test(untracked_buffers_work_on_a_queue_of_ingots_own),
         cmocka_unit_test(unfit_objects_are_refused),
     };
     return gpu_run_metal(tests, IG_COUNT(tests));

@@ -9,6 +9,7 @@ import metal_stand_in
 import pytest
 from checkout import BUILD
 from command_line import DIGITS, Shell
+from ingot import devices
 from kernel_nets import NETS
 from random_graphs.generate import generate
 from support import FULL, Net, assert_agrees, load, new_device, reference, seeds
@@ -107,9 +108,8 @@ def test_auto_takes_metal_first(plug_in, tmp_path, quirks):
 @pytest.mark.parametrize(
     ("quirk", "reason"),
     [
-        ("always-fast-math", "special floats gave 0"),
+        ("always-fast-math", "special floats gave 0x1"),
         ("few-threads", "needs 64 threads in a workgroup, and Metal allows it 32"),
-        ("narrow-simd", "SIMD-groups of 32 threads, and Metal gives it 16"),
     ],
 )
 def test_auto_says_why_it_passes_over_a_failed_self_test(plug_in, tmp_path, quirk, reason):
@@ -119,6 +119,28 @@ def test_auto_says_why_it_passes_over_a_failed_self_test(plug_in, tmp_path, quir
     assert "passing over metal: Stand-in for an M1 failed its self-test" in result.stderr
     assert reason in result.stderr
     assert reason in inspect(tmp_path, "-d", "metal", quirks=quirk, status=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("quirk", "notice"),
+    [
+        ("narrow-simd", "subgroups on Stand-in for an M1: a kernel needs SIMD-groups of 32"),
+        ("ignores-barriers", "overlap on Stand-in for an M1: dependent dispatches gave"),
+    ],
+)
+def test_a_feature_that_fails_the_probe_is_turned_off(plug_in, ingot, quirk, notice):
+    plug_in()
+    result = ingot.start("verify", MODEL, "--json", env={"METAL_STAND_IN_QUIRKS": quirk})
+    assert json.loads(result.stdout)["device"] == "metal:0"
+    assert f"turned off {notice}" in result.stderr
+
+
+@pytest.mark.parametrize("gpus", GPUS)
+def test_only_apples_gpus_get_a_concurrent_encoder(plug_in, gpus):
+    plug_in(gpus)
+    (listed,) = [info for info in devices() if info.id == "metal:0"]
+    assert ("overlap" in listed.features) == gpus.startswith("apple")
+    assert ("metal-concurrency" in listed.quirks) != gpus.startswith("apple")
 
 
 def test_absent_metal_is_refused_not_replaced(plug_in, tmp_path):

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "devices/features.h"
 #include "ingot/metal.h"
 #include "sum_kernel.h"
 
@@ -117,7 +118,7 @@ static void what_metal_forbids_does_not_compile(void **state)
     }
 }
 
-static void a_missing_barrier_changes_the_answer(void **state)
+static void a_missing_barrier_changes_a_concurrent_encoders_answer(void **state)
 {
     gpu *g = *state;
     ig_span word = gpu_buffer(g, NULL, 4);
@@ -126,10 +127,11 @@ static void a_missing_barrier_changes_the_answer(void **state)
     ig_step steps[2];
     steps[0] = steps[1] = gpu_step(g, b, &word, (uint32_t[]){1});
     steps[1].params = (uint32_t[]){2};
+    bool is_serial = g->device->properties.turned_off & IG_OPTIONAL_OVERLAP;
     for (int waits = 0; waits < 2; waits++) {
         steps[1].waits = waits;
         gpu_replay(g, gpu_record(g, steps, 2, false));
-        assert_int_equal(*(uint32_t *)gpu_read(g, word), waits ? 2 : 1);
+        assert_int_equal(*(uint32_t *)gpu_read(g, word), waits || is_serial ? 2 : 1);
     }
 }
 
@@ -138,7 +140,7 @@ int main(void)
     struct CMUnitTest tests[] = {
         cmocka_unit_test(another_gpus_objects_and_a_framebuffer_are_refused),
         cmocka_unit_test(what_metal_forbids_does_not_compile),
-        cmocka_unit_test(a_missing_barrier_changes_the_answer),
+        cmocka_unit_test(a_missing_barrier_changes_a_concurrent_encoders_answer),
     };
     /* With no device open, so that a child has only the objects that it makes. */
     const struct CMUnitTest forking[] = {cmocka_unit_test(misuse_of_objects_is_fatal)};

@@ -6,17 +6,16 @@
 static void a_failed_build_quotes_the_log_and_leaves_no_kernel(void **state)
 {
     gpu *g = *state;
-    ig_form *sum = &((ig_cl_device *)g->device)->dialect.forms[KIR_ADD], kept = *sum;
-    g->device->properties.is_gpu = true; /* so that each kernel gets a program, and one is built */
-    sum->text = "misspelled + $0";
+    const char source[] = "kernel void kernel0() { misspelled; }";
+    kir_kernel bad = *build_sum_kernel(&g->arena);
+    bad.stored = &(kir_stored_code){.code = {(const uint8_t *)source, strlen(source)}};
     kir_builder *empty = kir_create(&g->arena, &(kir_config){.threads = 1});
-    const kir_kernel *sources[] = {kir_finish(empty), build_sum_kernel(&g->arena)};
+    const kir_kernel *sources[] = {kir_finish(empty), &bad};
     ig_kernel *kernels[2];
     assert_int_equal(g->ops->compile(g->device, sources, 2, kernels, &g->error),
                      INGOT_DEVICE_ERROR);
     assert_non_null(strstr(g->error.message, "misspelled"));
     assert_true(!kernels[0] && !kernels[1]);
-    *sum = kept;
 }
 
 /* ---- Imaginary devices ---- */
@@ -118,7 +117,7 @@ static void devices_of_all_platforms_are_ranked_and_given_their_features(void **
     assert_int_equal(found.count, 4);
     for (size_t i = 0; i < found.count; i++) {
         assert_int_equal(found.properties[i].is_gpu, i > 0);
-        assert_int_equal(found.features[i].has_fp16, i == 1);
+        assert_int_equal(found.properties[i].code.features & IG_CODE_FLOAT16, i == 1);
         assert_int_equal(found.properties[i].limits.subgroup_size, i == 2 ? 32 : 0);
     }
     int best = -1;

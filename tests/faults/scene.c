@@ -198,8 +198,10 @@ static void listen(void *context, ingot_log_level level, const char *message)
 
 void open_device(scene *s, const char *cache, uint32_t threads)
 {
+    /* A compile that fails for a fault would otherwise be replaced by another kernel. */
     const ingot_device_options options = {
-        sizeof options, listen, s, threads, s->target->limits, .cache_folder = cache};
+        sizeof options,       listen, s, threads, s->target->limits, .cache_folder = cache,
+        .disable = "fallback"};
     CALL(s, ingot_device_open, s->target->id, &options, &s->device);
 }
 

@@ -185,7 +185,7 @@ def test_external_data_as_onnx_writes_it(tmp_path, monkeypatch, one_file):
         assert_gives(path, (X + WEIGHTS) * (WEIGHTS + 1), [X])
 
 
-@pytest.mark.parametrize("length", [{}, {"length": 24}])
+@pytest.mark.parametrize("length", [{}, {"length": 24}, {"length": 0}])
 def test_external_data_at_an_odd_offset_in_a_subfolder(tmp_path, length):
     (tmp_path / "dé jà").mkdir()
     (tmp_path / "dé jà" / "w..bin").write_bytes(bytes(3) + WEIGHTS.tobytes() + bytes(5))

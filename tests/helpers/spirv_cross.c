@@ -16,8 +16,8 @@ static int crossed;
 static const char *run_translator(ig_arena *arena, const kir_kernel *kernel)
 {
     size_t bytes;
-    const uint32_t *words =
-        ig_emit_spirv(arena, &(ig_spirv_target){true, true, true, true, true}, kernel, &bytes);
+    const uint32_t *words = ig_emit_spirv(
+        arena, &(ig_spirv_target){true, true, true, true, true, false}, kernel, &bytes);
     char path[] = "/tmp/ingot-XXXXXX", line[256];
     int file = mkstemp(path);
     if (file < 0 || write(file, words, bytes) != (ssize_t)bytes || close(file) != 0)

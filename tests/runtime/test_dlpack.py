@@ -85,6 +85,22 @@ def test_every_type_and_layout_makes_the_round_trip(opened, legacy):
             assert_agrees(to_numpy(share(view, opened, legacy), legacy=legacy), view)
 
 
+def test_an_array_on_metal_is_asked_for_the_hosts_view():
+    class LikeMlx:
+        def __dlpack_device__(self):
+            return 8, 0
+
+        def __dlpack__(self, *, dl_device=None, **options):
+            if dl_device != (1, 0):
+                raise BufferError("the array is on Metal")
+            return x.__dlpack__(**options)
+
+    x, net = np.float32([1, 2, 3]), Net()
+    np.testing.assert_array_equal(ingot.from_dlpack(LikeMlx()).numpy(), x)
+    model = load(net.model(net.Neg(net.input(x))), open_device("cpu"))
+    np.testing.assert_array_equal(model.run([LikeMlx()])[0], -x)
+
+
 def test_bfloat16_has_its_own_code():
     code, bits, kind = c.c_uint8(), c.c_uint8(), c.c_int()
     c_api.call("type_to_dlpack", 3, c.byref(code), c.byref(bits))

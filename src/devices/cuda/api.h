@@ -48,6 +48,7 @@ typedef struct CUgraphExec_st *cu_graph_exec;
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)          \
     X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
     X(CU_STREAM_NON_BLOCKING, 1)                                 \
+    X(CU_EVENT_BLOCKING_SYNC, 1)                                 \
     X(CU_EVENT_DISABLE_TIMING, 2)                                \
     X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                              \
     X(CU_MEMORYTYPE_HOST, 1)                                     \

@@ -51,6 +51,7 @@ static cu_result examine(const cu_api *cu, int ordinal, cu_gpu *gpu)
     properties->has_addresses = true;
     properties->memory_bytes = memory_bytes;
     properties->limits = ig_cuda_limits(newest_target(gpu->capability), cores, shared);
+    properties->code = ig_code_of_cuda(newest_target(gpu->capability));
     ig_rank_device(properties, is_integrated ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);
     if (gpu->capability < TURING)
         properties->preference = -1;

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "devices/cuda/context.h"
+#include "devices/features.h"
 
 typedef struct chain {
     cu_device *device;
@@ -131,7 +132,8 @@ static ingot_status add_launch(chain *c, const cu_launch *launch, ingot_error *e
     static const cu_edge early_start = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                         .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     cu_device *d = c->device;
-    bool starts_early = c->ends_in_kernel && d->target >= IG_SM_90 && d->cu.GraphAddDependencies;
+    bool starts_early = c->ends_in_kernel && d->cu.GraphAddDependencies &&
+                        ig_features_in_use(&d->base.properties) & IG_OPTIONAL_OVERLAP;
     bool waits = c->last && !starts_early;
     cu_node node;
     CU_TRY(d, "record a kernel", error, GraphAddKernelNode, &node, c->graph,

@@ -1,5 +1,6 @@
 /* The device's context and its one stream: checking calls, and waiting for work. */
 #include "devices/cuda/context.h"
+#include "devices/features.h"
 
 cu_result cu_leave_context(const cu_device *d, cu_result result)
 {
@@ -41,7 +42,9 @@ ingot_status cu_check(cu_device *d, cu_result result, const char *action, ingot_
 ingot_status cu_create_event(cu_device *d, cu_event *event, ingot_error *error)
 {
     cu_event created;
-    CU_TRY(d, "create an event", error, EventCreate, &created, CU_EVENT_DISABLE_TIMING);
+    bool polls = ig_features_in_use(&d->base.properties) & IG_OPTIONAL_POLLING;
+    CU_TRY(d, "create an event", error, EventCreate, &created,
+           CU_EVENT_DISABLE_TIMING | (polls ? 0 : CU_EVENT_BLOCKING_SYNC));
     *event = created;
     return INGOT_OK;
 }
@@ -60,8 +63,8 @@ static ingot_status check_wait(cu_device *d, cu_result result, ingot_error *erro
     return ig_check_not_lost(&d->base, error);
 }
 
-/* The driver spins or sleeps as the context's flags say. It spins by default, which wakes soonest.
- */
+/* Unless the event is a blocking one, the driver spins or sleeps as the context's flags say. It
+ * spins by default, which wakes soonest. */
 ingot_status cu_await(cu_device *d, cu_event event, ingot_error *error)
 {
     return check_wait(d, CU_CALL(d, EventSynchronize, event), error);

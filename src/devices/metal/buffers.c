@@ -46,7 +46,7 @@ ingot_status ig_mtl_buffer_create(ig_device *device, uint64_t bytes, ig_memory m
     return status;
 }
 
-ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource, const char *kind,
+ingot_status ig_mtl_admit_resource(ig_mtl_device *d, ig_objc resource, const char *kind,
                                    ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
@@ -54,21 +54,30 @@ ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource, con
     if (IG_SEND(mtl, owner, registry_id) != IG_SEND(mtl, d->gpu, registry_id))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the %s belongs to %s, not to %s", kind,
                        ig_mtl_text(mtl, IG_SEND(mtl, owner, name)), d->base.properties.name);
-    if (IG_SEND(mtl, resource, hazard_tracking) == MTLHazardTrackingModeUntracked)
-        return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "the %s is untracked, so Metal would not order Ingot's work on it; create "
-                       "it, or its heap, with MTLHazardTrackingModeTracked",
-                       kind);
-    return INGOT_OK;
+    if (IG_SEND(mtl, resource, hazard_tracking) != MTLHazardTrackingModeUntracked)
+        return INGOT_OK;
+    if (d->shares_queue)
+        return ig_fail(
+            error, INGOT_INVALID_ARGUMENT,
+            "the %s is untracked, so Metal would not order Ingot's work on it with yours; "
+            "create it, or its heap, with MTLHazardTrackingModeTracked",
+            kind);
+    pthread_mutex_lock(&d->lock);
+    if (!d->fence)
+        d->fence = IG_SEND(mtl, d->gpu, new_fence);
+    pthread_mutex_unlock(&d->lock);
+    return d->fence ? INGOT_OK
+                    : ig_fail(error, INGOT_OUT_OF_MEMORY,
+                              "Metal could not create a fence: out of device memory");
 }
 
-static ingot_status adopt(const ig_mtl_device *d, ig_objc memory, uint64_t *bytes,
-                          ig_buffer **adopted, ingot_error *error)
+static ingot_status adopt(ig_mtl_device *d, ig_objc memory, uint64_t *bytes, ig_buffer **adopted,
+                          ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
     if (!IG_RESPONDS(mtl, memory, contents) || !IG_RESPONDS(mtl, memory, storage_mode))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the object is not an MTLBuffer");
-    IG_TRY(ig_mtl_check_resource(d, memory, "buffer", error));
+    IG_TRY(ig_mtl_admit_resource(d, memory, "buffer", error));
     *bytes = IG_SEND(mtl, memory, length);
     return wrap_buffer(mtl, mtl->retain(memory), false, adopted, error);
 }
@@ -76,7 +85,7 @@ static ingot_status adopt(const ig_mtl_device *d, ig_objc memory, uint64_t *byte
 ingot_status ig_mtl_buffer_adopt(ig_device *device, uint64_t handle, uint64_t *bytes,
                                  ig_buffer **adopted, ingot_error *error)
 {
-    const ig_mtl_device *d = (ig_mtl_device *)device;
+    ig_mtl_device *d = (ig_mtl_device *)device;
     void *pool = d->mtl.push_pool();
     ingot_status status = adopt(d, ig_mtl_object_of(handle), bytes, adopted, error);
     d->mtl.pop_pool(pool);

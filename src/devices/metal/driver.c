@@ -2,11 +2,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #include "base/checked.h"
 #include "devices/metal/metal.h"
 #include "devices/metal/profiles.h"
-#include "devices/probe.h"
+#include "devices/quirks.h"
 
 /* ---- Listing devices ---- */
 
@@ -35,6 +36,12 @@ static ig_device_properties describe(const ig_mtl_api *mtl, ig_objc gpu)
     snprintf(properties.driver, sizeof properties.driver, "%s", drivers[profile]);
     ig_rank_device(&properties,
                    IG_SEND(mtl, gpu, has_unified_memory) ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);
+    struct utsname system; /* the driver and the compiler come with it */
+    properties.build = ig_key_of_text(uname(&system) == 0 ? system.version : "");
+    bool is_apples = IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyApple3);
+    ig_apply_quirks(&properties,
+                    (ig_driver_identity){.kind = IG_DRIVER_METAL,
+                                         .traits = is_apples ? IG_TRAIT_APPLE_GPU : 0});
     return properties;
 }
 
@@ -100,6 +107,7 @@ static void close_device(ig_device *device)
     void *pool = mtl->push_pool();
     IG_SEND(mtl, d->latest, wait_until_completed);
     mtl->release(d->latest);
+    mtl->release(d->fence);
     mtl->release(d->queue);
     mtl->release(d->gpu);
     mtl->pop_pool(pool);
@@ -151,7 +159,7 @@ static ingot_status start(const ig_mtl_api *mtl, ig_objc gpu, ig_objc queue,
     if (config->limits == IG_PHONE_LIMITS)
         ig_limits_restrict_to_phone(&d->base.properties.limits);
     ingot_status status =
-        d->queue ? ig_device_probe(&d->base, error)
+        d->queue ? INGOT_OK
                  : ig_mtl_fail(mtl, NULL, INGOT_DEVICE_ERROR, "create a command queue", error);
     if (status == INGOT_OK)
         *device = &d->base;

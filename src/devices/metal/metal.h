@@ -23,6 +23,7 @@ typedef struct ig_mtl_device {
     /* Submissions are numbered from 1, and finish in order. */
     uint64_t submitted, finished;
     ig_objc latest;         /* the last command buffer, until it is known to have finished */
+    _Atomic(ig_objc) fence; /* null until an untracked resource needs it */
     ig_kernel *byte_copier; /* null until a copy needs it */
 } ig_mtl_device;
 
@@ -44,8 +45,9 @@ void ig_mtl_buffer_destroy(ig_device *device, ig_buffer *buffer);
 ingot_status ig_mtl_write(ig_device *device, ig_span to, const void *from, ingot_error *error);
 ingot_status ig_mtl_read(ig_device *device, ig_span from, void *to, ingot_error *error);
 
-/* Checks that Ingot can use the application's buffer or texture. It needs an autorelease pool. */
-IG_MUST_CHECK ingot_status ig_mtl_check_resource(const ig_mtl_device *d, ig_objc resource,
+/* Makes the device ready to use the application's buffer or texture, if it can. It needs an
+ * autorelease pool. */
+IG_MUST_CHECK ingot_status ig_mtl_admit_resource(ig_mtl_device *d, ig_objc resource,
                                                  const char *kind, ingot_error *error);
 
 static inline ig_objc ig_mtl_object_of(uint64_t handle)

@@ -1,5 +1,7 @@
-/* Encoding, committing and waiting. Metal tracks every resource, and so orders encoders and command
- * buffers by itself. Only inside a concurrent encoder does it leave the barriers to us. */
+/* Encoding, committing and waiting. Metal orders encoders and command buffers by the resources that
+ * it tracks, and a fence does that once there are others, such as MLX's. Inside a concurrent
+ * encoder it leaves the barriers to us. */
+#include "devices/features.h"
 #include "devices/metal/metal.h"
 #include "emit/msl.h"
 
@@ -42,25 +44,34 @@ static void encode_blit(const ig_mtl_api *mtl, ig_objc encoder, const ig_transfe
 
 /* Fills one encoder, with a blit or with a batch's next dispatches. Returns the number of the first
  * command that is left, or 0 if Metal gave no encoder. */
-static size_t fill_encoder(const ig_mtl_api *mtl, const ig_mtl_commands *c, size_t first)
+static size_t fill_encoder(const ig_mtl_device *d, const ig_mtl_commands *c, size_t first)
 {
+    const ig_mtl_api *mtl = &d->mtl;
+    bool overlaps = !(d->base.properties.turned_off & IG_OPTIONAL_OVERLAP);
     const ig_mtl_command *list = c->list.items;
     ig_objc batch = c->batches[list[first].batch];
     bool computes = list[first].step.kernel != NULL;
-    ig_objc encoder = computes ? IG_SEND(mtl, batch, compute_encoder, MTLDispatchTypeConcurrent)
-                               : IG_SEND(mtl, batch, blit_encoder);
+    ig_objc encoder = computes
+                          ? IG_SEND(mtl, batch, compute_encoder,
+                                    overlaps ? MTLDispatchTypeConcurrent : MTLDispatchTypeSerial)
+                          : IG_SEND(mtl, batch, blit_encoder);
     if (!encoder)
         return 0;
+    ig_objc fence = d->fence; /* a blit encoder takes the same two messages */
+    if (fence)
+        IG_SEND(mtl, encoder, wait_for_fence, fence);
     size_t next = first;
     if (!computes)
         encode_blit(mtl, encoder, &list[next++].blit);
     for (; computes && next < c->list.count && list[next].step.kernel &&
            list[next].batch == list[first].batch;
          next++) {
-        if (next > first && list[next].step.waits)
+        if (overlaps && next > first && list[next].step.waits)
             IG_SEND(mtl, encoder, barrier, MTLBarrierScopeBuffers);
         encode_dispatch(mtl, encoder, &list[next], c->params);
     }
+    if (fence)
+        IG_SEND(mtl, encoder, update_fence, fence);
     IG_SEND(mtl, encoder, end_encoding);
     return next;
 }
@@ -102,7 +113,7 @@ static ingot_status commit_batches(ig_mtl_device *d, ig_mtl_commands *c, ingot_e
         mtl->release(c->batches[batch]);
         c->batches[batch] = mtl->retain(IG_SEND(mtl, d->queue, command_buffer));
         do {
-            next = fill_encoder(mtl, c, next);
+            next = fill_encoder(d, c, next);
         } while (next > 0 && next < c->list.count && c->list.items[next].batch == batch);
         if (next == 0) {
             /* No wait follows a failure, and the caller may then reuse what earlier batches use. */

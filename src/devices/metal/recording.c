@@ -19,8 +19,8 @@ typedef struct recorder {
 static void add(recorder *r, ig_mtl_command command, bool is_timed)
 {
     ig_mtl_commands *c = r->commands;
-    bool is_full =
-        r->work > 0 && r->work + command.step.work > r->device->base.properties.work_per_submission;
+    bool is_full = r->work > 0 && r->work + command.step.work >
+                                      ig_work_per_submission(&r->device->base.properties);
     if (c->batch_count == 0 || is_timed || r->follows_timed || is_full) {
         c->batch_count++;
         r->work = 0;

@@ -39,6 +39,7 @@ typedef struct MTLOrigin {
     X(MTLDevice, max_buffer_length, "maxBufferLength", uint64_t) \
     X(MTLDevice, max_threadgroup_memory, "maxThreadgroupMemoryLength", uint64_t) \
     X(MTLDevice, new_queue, "newCommandQueue", ig_objc) \
+    X(MTLDevice, new_fence, "newFence", ig_objc) \
     X(MTLDevice, new_buffer, "newBufferWithLength:options:", ig_objc, uint64_t, uint64_t) \
     X(MTLDevice, new_texture, "newTextureWithDescriptor:", ig_objc, ig_objc) \
     X(MTLDevice, new_library_from_source, "newLibraryWithSource:options:error:", \
@@ -92,6 +93,8 @@ typedef struct MTLOrigin {
     X(MTLComputeCommandEncoder, dispatch, "dispatchThreadgroups:threadsPerThreadgroup:", \
       void, MTLSize, MTLSize) \
     X(MTLComputeCommandEncoder, barrier, "memoryBarrierWithScope:", void, uint64_t) \
+    X(MTLComputeCommandEncoder, wait_for_fence, "waitForFence:", void, ig_objc) \
+    X(MTLComputeCommandEncoder, update_fence, "updateFence:", void, ig_objc) \
     X(MTLBlitCommandEncoder, copy_buffer, \
       "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", \
       void, ig_objc, uint64_t, ig_objc, uint64_t, uint64_t) \
@@ -131,6 +134,7 @@ enum {
     MTLPixelFormatBGRA8Unorm_sRGB = 81,
     MTLPixelFormatRGBA16Float = 115,
     MTLPixelFormatRGBA32Float = 125,
+    MTLDispatchTypeSerial = 0,
     MTLDispatchTypeConcurrent = 1,
     MTLBarrierScopeBuffers = 1,
     MTLCommandBufferStatusCompleted = 4,

@@ -67,13 +67,13 @@ ingot_status ig_mtl_image_create(ig_device *device, const ingot_image_shape *sha
     return hold(&d->mtl, texture, shape, created, error);
 }
 
-static ingot_status read_shape(const ig_mtl_device *d, ig_objc texture, ingot_image_shape *shape,
+static ingot_status read_shape(ig_mtl_device *d, ig_objc texture, ingot_image_shape *shape,
                                ingot_error *error)
 {
     const ig_mtl_api *mtl = &d->mtl;
     if (!IG_RESPONDS(mtl, texture, is_framebuffer_only))
         return ig_fail(error, INGOT_INVALID_ARGUMENT, "the object is not an MTLTexture");
-    IG_TRY(ig_mtl_check_resource(d, texture, "texture", error));
+    IG_TRY(ig_mtl_admit_resource(d, texture, "texture", error));
     uint64_t type = IG_SEND(mtl, texture, texture_type);
     if (type != MTLTextureType2D && type != MTLTextureType2DArray)
         return ig_fail(error, INGOT_INVALID_ARGUMENT,
@@ -104,7 +104,7 @@ ingot_status ig_mtl_image_adopt(ig_device *device, uint64_t handle, int layout,
                                 ingot_image_shape *shape, ig_image **adopted, ingot_error *error)
 {
     (void)layout;
-    const ig_mtl_device *d = (ig_mtl_device *)device;
+    ig_mtl_device *d = (ig_mtl_device *)device;
     ig_objc texture = ig_mtl_object_of(handle);
     void *pool = d->mtl.push_pool();
     ingot_status status = read_shape(d, texture, shape, error);

@@ -137,7 +137,7 @@ static ingot_status record_steps(const ig_cl_device *d, const ig_recording *reco
         IG_TRY(ig_check_step(&d->base.properties.limits, step, error));
         IG_TRY(prepare_launch(d, step, &list->launches[i], error));
         IG_TRY(note_mirrors(list, step, error));
-        if (work > 0 && work + step->work > d->base.properties.work_per_submission) {
+        if (work > 0 && work + step->work > ig_work_per_submission(&d->base.properties)) {
             list->launches[i].starts_submission = true;
             work = 0;
         }

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "devices/opencl/opencl.h"
+#include "devices/quirks.h"
 
 enum {
     /* A device reports the workgroup size of its smallest kernels. NVIDIA's compiler fits any
@@ -174,6 +175,10 @@ static void add_if_usable(device_query q, cl_platform_id platform, ig_cl_invento
     succeeds(q, q.cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof properties.driver - 1,
                                       properties.driver, NULL));
     append_text(q, CL_DRIVER_VERSION, properties.driver, sizeof properties.driver);
+    features.is_software = !properties.is_gpu;
+    properties.code = ig_code_of_opencl(features);
+    if (!properties.is_gpu && strstr(properties.driver, "Portable Computing Language"))
+        ig_apply_quirks(&properties, (ig_driver_identity){.kind = IG_DRIVER_POCL_ON_CPU});
 
     const char *reason = why_unusable(q, &properties.limits);
     if (reason) {
@@ -183,7 +188,6 @@ static void add_if_usable(device_query q, cl_platform_id platform, ig_cl_invento
     }
     found->platforms[found->count] = platform;
     found->ids[found->count] = q.id;
-    found->features[found->count] = features;
     found->properties[found->count++] = properties;
 }
 

@@ -101,13 +101,10 @@ static ingot_status create(const ig_cl_api *cl, const ig_cl_inventory *found, in
                         .cl = *cl,
                         .pool = config->pool,
                         .id = found->ids[index]};
-    if (config->limits == IG_PHONE_LIMITS)
+    if (config->limits == IG_PHONE_LIMITS) {
         ig_limits_restrict_to_phone(&d->base.properties.limits);
-    ig_opencl_features features =
-        config->limits == IG_PHONE_LIMITS ? (ig_opencl_features){0} : found->features[index];
-    features.is_software = !d->base.properties.is_gpu;
-    ig_opencl_dialect(features, &d->dialect);
-    d->base.properties.code = ig_code_of_opencl(features);
+        d->base.properties.code.features &= IG_CODE_BRANCHES_REJOIN;
+    }
     d->cache = config->cache;
     ingot_status status = start_queues(d, found->platforms[index], borrowed, error);
     if (status != INGOT_OK) {

@@ -2,30 +2,57 @@
 #include "base/library.h"
 #include "devices/opencl/opencl.h"
 
+static const char *const library_names[] = {
 #if defined(_WIN32)
-#define LOADER_NAME "OpenCL.dll"
+    "OpenCL.dll",
 #elif defined(__APPLE__)
-#define LOADER_NAME "/System/Library/Frameworks/OpenCL.framework/OpenCL"
-#elif defined(__ANDROID__)
-#define LOADER_NAME "libOpenCL.so"
+    "/System/Library/Frameworks/OpenCL.framework/OpenCL",
 #else
-#define LOADER_NAME "libOpenCL.so.1"
+#if !defined(__ANDROID__)
+    "libOpenCL.so.1",
 #endif
+    /* Phones and Arm boards may have only their vendor's library. */
+    "libOpenCL.so",
+    "libGLES_mali.so",
+    "libmali.so",
+    "libOpenCL-pixel.so",
+    "libPVROCL.so",
+#endif
+};
 
-ingot_status ig_cl_load(ig_cl_api *cl, ingot_error *error)
+/* A library is never closed: OpenCL has no call that stops a driver's threads or frees its memory.
+ */
+static ingot_status load_from(const char *file, ig_cl_api *cl, ingot_error *error)
 {
-    /* It is never closed: OpenCL has no call that stops a driver's threads or frees its memory. */
     void *library;
-    IG_TRY(ig_library_open(LOADER_NAME, "the OpenCL loader", &library, error));
+    IG_TRY(ig_library_open(file, "the OpenCL loader", &library, error));
+    /* A Pixel's library has to be enabled, and exports only these two. */
+    ig_symbol enable = ig_library_find(library, "enableOpenCL");
+    void *(*find)(const char *) =
+        (void *(*)(const char *))ig_library_find(library, "loadOpenCLPointer");
+    if (enable)
+        enable();
     const char *missing = NULL;
-#define LOAD(name)                                                         \
-    cl->name = (__typeof__(cl->name))ig_library_find(library, "cl" #name); \
+#define LOAD(name)                                                                  \
+    cl->name = (__typeof__(cl->name))(find ? (ig_symbol)find("cl" #name)            \
+                                           : ig_library_find(library, "cl" #name)); \
     missing = cl->name ? missing : #name;
     IG_CL_FUNCTIONS(LOAD)
 #undef LOAD
     return missing ? ig_fail(error, INGOT_DEVICE_UNAVAILABLE,
                              "the OpenCL loader predates version 1.2: it has no cl%s", missing)
                    : INGOT_OK;
+}
+
+/* The error is that of the usual name. */
+ingot_status ig_cl_load(ig_cl_api *cl, ingot_error *error)
+{
+    ingot_error first;
+    for (size_t i = 0; i < IG_COUNT(library_names); i++) {
+        if (load_from(library_names[i], cl, i == 0 ? &first : NULL) == INGOT_OK)
+            return INGOT_OK;
+    }
+    return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "%s", first.message);
 }
 
 ingot_status ig_cl_check(cl_int result, const char *action, ingot_error *error)

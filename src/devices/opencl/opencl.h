@@ -45,6 +45,7 @@
     X(RetainProgram)             \
     X(ReleaseProgram)            \
     X(CreateKernel)              \
+    X(GetKernelWorkGroupInfo)    \
     X(SetKernelArg)              \
     X(ReleaseKernel)             \
     X(EnqueueNDRangeKernel)      \
@@ -71,7 +72,6 @@ typedef struct ig_cl_inventory {
     size_t count;
     cl_platform_id platforms[IG_MAX_DEVICES];
     cl_device_id ids[IG_MAX_DEVICES];
-    ig_opencl_features features[IG_MAX_DEVICES];
     ig_device_properties properties[IG_MAX_DEVICES];
 } ig_cl_inventory;
 
@@ -93,7 +93,6 @@ typedef struct ig_cl_device {
     cl_context context;
     /* `queue` orders all work. Profiling may slow every launch, so timed runs use `timed_queue`. */
     cl_command_queue queue, timed_queue;
-    ig_dialect dialect;
     ig_cache *cache;
 } ig_cl_device;
 

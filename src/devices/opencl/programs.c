@@ -1,11 +1,13 @@
 /* Building kernels. A program has a large fixed cost in every driver, so the kernels of one call
  * share as few programs as keep the threads busy. But a kernel that is cached, or that comes from a
  * package, has one to itself. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/cancel.h"
 #include "devices/opencl/opencl.h"
+#include "devices/quirks.h"
 
 /* No option here may loosen the arithmetic. Some drivers print their warnings. */
 #define BUILD_OPTIONS "-cl-std=CL1.2 -w"
@@ -31,16 +33,12 @@ static bool has_barrier(const kir_kernel *kernel)
     return false;
 }
 
-/* On a CPU, PoCL keeps in memory whatever is live across a barrier. Its SLP vectoriser may already
- * have packed comparisons into a vector of bits, and LLVM 15 then loads one bit of that as if it
- * had a byte to itself. Any comparison can be packed, even one inside exp2(), so no way of writing
- * the kernel is safe. Only turning off the optimiser keeps that vectoriser away. */
+/* PoCL can pack any comparison, even one inside exp2(), so no way of writing the kernel is safe.
+ * Only turning off the optimiser keeps its vectoriser away. */
 static const char *choose_options(const batch *job)
 {
-    const ig_device_properties *properties = &job->device->base.properties;
-    bool is_pocl_on_cpu =
-        !properties->is_gpu && strstr(properties->driver, "Portable Computing Language");
-    for (size_t i = 0; i < job->count && is_pocl_on_cpu; i++) {
+    bool is_at_risk = ig_has_quirk(&job->device->base.properties, IG_QUIRK_POCL_VECTORIZER);
+    for (size_t i = 0; i < job->count && is_at_risk; i++) {
         if (has_barrier(job->sources[i]))
             return BUILD_OPTIONS " -cl-opt-disable";
     }
@@ -107,7 +105,7 @@ static void build_program(void *context)
     const kir_stored_code *stored = job->sources[0]->stored;
     ig_bytes source =
         stored ? stored->code
-               : ig_text_bytes(ig_emit_source(&job->arena, &d->dialect, job->sources, job->count));
+               : ig_emit_code(&job->arena, d->base.properties.code, job->sources, job->count);
     job->options = choose_options(job);
     const char *compiler = ig_format(&job->arena, "%s\n%s\n%s", d->base.properties.name,
                                      d->base.properties.driver, job->options);
@@ -121,9 +119,34 @@ static void build_program(void *context)
         save_binary(d, key, job->program);
 }
 
+/* A kernel that needs many registers may be allowed a smaller workgroup than the device is.
+ * NVIDIA's driver is not asked, since it fits each kernel to the size that it declares. */
+static ingot_status check_workgroup(batch *job, size_t position)
+{
+    const ig_cl_device *d = job->device;
+    if (d->base.properties.code.features & IG_CODE_PTX)
+        return INGOT_OK;
+    char name[32];
+    snprintf(name, sizeof name, IG_KERNEL_NAME, position);
+    cl_int result;
+    cl_kernel kernel = d->cl.CreateKernel(job->program, name, &result);
+    IG_TRY(ig_cl_check(result, "create a kernel", &job->error));
+    size_t allowed = 0, threads = job->sources[position]->config.threads;
+    result = d->cl.GetKernelWorkGroupInfo(kernel, d->id, CL_KERNEL_WORK_GROUP_SIZE, sizeof allowed,
+                                          &allowed, NULL);
+    d->cl.ReleaseKernel(kernel);
+    IG_TRY(ig_cl_check(result, "describe a kernel", &job->error));
+    if (threads <= allowed)
+        return INGOT_OK;
+    return ig_fail(&job->error, INGOT_DEVICE_ERROR,
+                   "a kernel needs %zu threads in a workgroup, and OpenCL allows it %zu", threads,
+                   allowed);
+}
+
 static ingot_status hand_out_kernels(batch *job)
 {
     for (size_t i = 0; i < job->count; i++) {
+        IG_TRY(check_workgroup(job, i));
         const kir_kernel *source = job->sources[i];
         size_t table_bytes = source->config.binding_count * sizeof(kir_binding);
         ig_cl_kernel *kernel = malloc(sizeof *kernel + table_bytes);

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "devices/common.h"
+#include "devices/features.h"
 #include "devices/vulkan/context.h"
 
 typedef struct vk_commands {
@@ -167,15 +168,17 @@ static ingot_status record_steps(recorder *r, const ig_recording *recording, ing
                                 (uint32_t)recording->count + 1);
     vk_record_transfers(d, r->part, recording->before);
     record_timestamp(r, 0);
+    bool runs_each_alone =
+        recording->is_timed || d->base.properties.turned_off & IG_OPTIONAL_OVERLAP;
     for (size_t i = 0; i < recording->count; i++) {
         const ig_step *step = &recording->steps[i];
         if (r->part_work > 0 &&
-            r->part_work + step->work > d->base.properties.work_per_submission) {
+            r->part_work + step->work > ig_work_per_submission(&d->base.properties)) {
             IG_TRY(end_part(r, error));
             IG_TRY(begin_part(r, error));
         }
-        /* The first step follows whatever was submitted before, and timed ones run alone. */
-        if (i == 0 || step->waits || recording->is_timed)
+        /* The first step follows whatever was submitted before. */
+        if (i == 0 || step->waits || runs_each_alone)
             vk_barrier(d, r->part, i == 0 ? VK_KERNELS | VK_APPLICATION : VK_KERNELS, VK_KERNELS);
         IG_TRY(record_dispatch(r, step, error));
         record_timestamp(r, i + 1);

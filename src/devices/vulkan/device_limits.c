@@ -1,7 +1,6 @@
 #include "devices/vulkan/device_limits.h"
 
 #include "base/checked.h"
-#include "devices/vulkan/quirks.h"
 
 static void set_size_limits(ig_limits *limits, const vk_report *r)
 {
@@ -107,7 +106,7 @@ static ingot_status choose_matrix_shape(const vk_api *vk, vk_profile *profile, c
     const vk_features *f = &r->features;
     if (!f->matrix.cooperativeMatrix || !f->memory_model.vulkanMemoryModel ||
         !f->memory_model.vulkanMemoryModelDeviceScope || !f->float16.shaderFloat16 ||
-        !limits->subgroup_size || vk_has_broken_matrices(r))
+        !limits->subgroup_size)
         return INGOT_OK;
     VkCooperativeMatrixPropertiesKHR shapes[128];
     uint32_t count = IG_COUNT(shapes), best = 0;

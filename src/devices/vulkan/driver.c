@@ -95,7 +95,6 @@ static ingot_status start(vk_device *d, int *index, bool as_phone, ingot_error *
     if (as_phone)
         vk_restrict_to_phone(&d->profile);
     d->base.properties = d->profile.properties;
-    d->base.properties.code = ig_code_of_vulkan(d->profile.spirv);
     VkDevice handle = d->adopted.device;
     if (!handle)
         IG_TRY(vk_create_device(&d->vk, &d->profile, &handle, error));

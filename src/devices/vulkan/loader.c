@@ -53,10 +53,19 @@ static ingot_status create_instance(vk_api *vk, ingot_error *error)
 {
     VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pEngineName = "Ingot",
                                      .apiVersion = VK_API_VERSION_1_1};
-    VkInstanceCreateInfo info = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
+    /* Without this extension, the loader hides drivers such as MoltenVK. Older loaders lack it. */
+    const char *portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;
+    VkInstanceCreateInfo info = {VK_TYPE(INSTANCE_CREATE_INFO),
+                                 .flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR,
+                                 .pApplicationInfo = &application, .enabledExtensionCount = 1,
+                                 .ppEnabledExtensionNames = &portability};
+    PFN_vkCreateInstance create = (PFN_vkCreateInstance)vk->find(NULL, "vkCreateInstance");
     VkInstance instance;
-    VkResult result =
-        ((PFN_vkCreateInstance)vk->find(NULL, "vkCreateInstance"))(&info, NULL, &instance);
+    VkResult result = create(&info, NULL, &instance);
+    if (result == VK_ERROR_EXTENSION_NOT_PRESENT) {
+        info.flags = info.enabledExtensionCount = 0;
+        result = create(&info, NULL, &instance);
+    }
     if (result != VK_SUCCESS)
         return ig_fail(error,
                        vk_lacks_memory(result) ? INGOT_OUT_OF_MEMORY : INGOT_DEVICE_UNAVAILABLE,

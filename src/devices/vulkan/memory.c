@@ -31,17 +31,37 @@ static VkMemoryPropertyFlags choose_flags(const vk_device *d, uint32_t allowed, 
     return is_unified ? LOCAL | MAPPED | CACHED : LOCAL;
 }
 
+/* An integrated GPU's own heap may be a small part of the host's memory, and the rest is nearly as
+ * fast. So when a heap is full, it goes on to the others. On a discrete GPU that would be far
+ * slower than the caller expects. */
+static VkResult allocate_in_some_heap(vk_device *d, const VkMemoryRequirements *needs,
+                                      VkMemoryPropertyFlags flags, VkDeviceMemory *memory)
+{
+    const VkPhysicalDeviceMemoryProperties *all = &d->profile.memory;
+    uint32_t allowed = needs->memoryTypeBits;
+    for (int type = find_memory_type(d, allowed, flags); type >= 0;
+         type = find_memory_type(d, allowed, flags & ~(uint32_t)LOCAL)) {
+        VkMemoryAllocateInfo info = {VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs->size,
+                                     .memoryTypeIndex = (uint32_t)type};
+        VkResult result = d->vk.AllocateMemory(d->handle, &info, NULL, memory);
+        if (result != VK_ERROR_OUT_OF_DEVICE_MEMORY || d->profile.is_discrete)
+            return result;
+        for (uint32_t i = 0; i < all->memoryTypeCount; i++) {
+            if (all->memoryTypes[i].heapIndex == all->memoryTypes[type].heapIndex)
+                allowed &= ~(1U << i);
+        }
+    }
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
 ingot_status vk_allocate_memory(vk_device *d, const VkMemoryRequirements *needs,
                                 VkMemoryPropertyFlags flags, VkDeviceMemory *memory,
                                 ingot_error *error)
 {
     IG_TRY(ig_check_not_lost(&d->base, error));
-    VkMemoryAllocateInfo info = {VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs->size,
-                                 .memoryTypeIndex =
-                                     (uint32_t)find_memory_type(d, needs->memoryTypeBits, flags)};
     char action[64];
     snprintf(action, sizeof action, "allocate %" PRIu64 " bytes", (uint64_t)needs->size);
-    return vk_check_created(d->vk.AllocateMemory(d->handle, &info, NULL, memory), memory,
+    return vk_check_created(allocate_in_some_heap(d, needs, flags, memory), memory,
                             sizeof(VkDeviceMemory), action, error);
 }
 

@@ -23,6 +23,7 @@ static void fill_request(const vk_profile *profile, feature_request *request)
         [IG_VK_MEMORY_MODEL] = limits->mma_m != 0,
         [IG_VK_MATRIX] = limits->mma_m != 0,
         [IG_VK_DOT_PRODUCT] = limits->features & IG_FEATURE_BYTE_DOT,
+        [IG_VK_PORTABILITY_SUBSET] = profile->is_portability_subset,
         [IG_VK_STATISTICS] = profile->has_statistics,
     };
     /* No robust buffer access: kernels stay inside their bindings, and it would slow each load. */

@@ -4,6 +4,7 @@
 
 #include "base/cancel.h"
 #include "devices/common.h"
+#include "devices/quirks.h"
 #include "devices/vulkan/context.h"
 #include "kir/loops.h"
 
@@ -95,8 +96,8 @@ static ingot_status keep_for_loop_checks(const kir_kernel *code, vk_kernel *kern
 ingot_status vk_check_loops(const vk_device *d, const ig_step *step, ingot_error *error)
 {
     const vk_kernel *kernel = (const vk_kernel *)step->kernel;
-    uint32_t limit = d->profile.max_loop_iterations;
-    if (!limit)
+    const uint32_t limit = 65535; /* for one thread, over all its loops */
+    if (!ig_has_quirk(&d->base.properties, IG_QUIRK_LAVAPIPE_LOOPS))
         return INGOT_OK;
     kir_dispatch dispatch = {.insts = kernel->insts,
                              .inst_count = kernel->inst_count,
@@ -132,8 +133,9 @@ static void translate(void *context)
         return;
     }
     ig_require_well_formed(&t->arena, t->code);
-    t->module.pCode =
-        ig_emit_spirv(&t->arena, &t->device->profile.spirv, t->code, &t->module.codeSize);
+    ig_bytes module = ig_emit_code(&t->arena, t->device->base.properties.code, &t->code, 1);
+    t->module.pCode = (const uint32_t *)module.data;
+    t->module.codeSize = module.size;
 }
 
 /* Each kernel has a VkPipelineCache to itself, so that it can be an entry of its own on disk. Null
@@ -168,7 +170,7 @@ static ingot_status compile_module(vk_device *d, const translation *t,
 {
     IG_TRY(VK_CREATE(d, ShaderModule, &t->module, &info.stage.module, "accept a kernel", error));
     ig_key code = ig_key_join(t->code->key, ig_key_of(t->module.pCode, t->module.codeSize));
-    ig_key key = ig_key_join(d->profile.compiler, code);
+    ig_key key = ig_key_join(d->base.properties.build, code);
     bool is_hit;
     VkPipelineCache cache = open_cache(d, key, &is_hit);
     if (d->profile.has_statistics)
@@ -191,7 +193,7 @@ static ingot_status create_pipeline(vk_device *d, const kir_kernel *code, vk_ker
                                     ingot_error *error)
 {
     IG_TRY(ig_check_kernel(&d->base.properties.limits, code, error));
-    if (d->profile.max_loop_iterations)
+    if (ig_has_quirk(&d->base.properties, IG_QUIRK_LAVAPIPE_LOOPS))
         IG_TRY(keep_for_loop_checks(code, kernel, error));
     pthread_mutex_lock(&d->layouts_lock);
     ingot_status status = find_layout(d, code, &kernel->layout, error);

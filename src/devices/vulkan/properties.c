@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "devices/common.h"
 #include "devices/vulkan/device_limits.h"
-#include "devices/vulkan/quirks.h"
+#include "devices/vulkan/identity.h"
 
 /* ---- Queue families ---- */
 
@@ -84,7 +84,7 @@ static void describe(vk_profile *profile, const vk_report *r)
     }
     ig_key names = ig_key_join(ig_key_of(core->pipelineCacheUUID, VK_UUID_SIZE),
                                ig_key_of_text(properties->driver));
-    profile->compiler =
+    properties->build =
         IG_KEY(names.low, names.high, core->vendorID, core->deviceID, core->driverVersion);
     properties->limits.cores = reported_cores(r);
     ig_rank_device(properties, kind_of(core->deviceType));
@@ -93,14 +93,15 @@ static void describe(vk_profile *profile, const vk_report *r)
     profile->has_statistics = r->features.statistics.pipelineExecutableInfo && properties->is_gpu &&
                               r->driver.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY;
     profile->nanoseconds_per_tick = core->limits.timestampPeriod;
-    profile->shares_host_memory = core->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    profile->is_discrete = core->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    profile->shares_host_memory = !profile->is_discrete;
 }
 
 static void complete_profile(const vk_api *vk, vk_profile *profile, const vk_report *r)
 {
     vk->GetPhysicalDeviceMemoryProperties(profile->physical, &profile->memory);
     describe(profile, r);
-    profile->max_loop_iterations = vk_max_loop_iterations(r);
+    profile->is_portability_subset = r->has[IG_VK_PORTABILITY_SUBSET];
     profile->spirv = (ig_spirv_target){
         .has_float16 = r->features.float16.shaderFloat16,
         .keeps_float32_specials = r->floats.shaderSignedZeroInfNanPreserveFloat32,
@@ -108,6 +109,7 @@ static void complete_profile(const vk_api *vk, vk_profile *profile, const vk_rep
         .keeps_float16_subnormals = r->floats.shaderDenormPreserveFloat16,
         .rounds_float16_to_even = r->floats.shaderRoundingModeRTEFloat16,
     };
+    profile->properties.code = ig_code_of_vulkan(profile->spirv);
 }
 
 static ingot_status list_profiles(const vk_api *vk, const VkDeviceCreateInfo *enabled,
@@ -134,6 +136,7 @@ static ingot_status list_profiles(const vk_api *vk, const VkDeviceCreateInfo *en
             vk_keep_enabled_features(&r, enabled);
         complete_profile(vk, &profile, &r);
         IG_TRY(vk_set_limits(vk, &profile, &r, error));
+        ig_apply_quirks(&profile.properties, vk_identify_driver(&r));
         profiles[(*count)++] = profile;
     }
     if (*count == 0)
@@ -168,6 +171,7 @@ void vk_restrict_to_phone(vk_profile *profile)
 {
     ig_limits_restrict_to_phone(&profile->properties.limits);
     profile->spirv = (ig_spirv_target){0};
+    profile->properties.code = ig_code_of_vulkan(profile->spirv);
     profile->can_require_subgroup_size = profile->has_statistics = false;
     profile->shares_host_memory = false;
 }

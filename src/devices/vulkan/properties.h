@@ -10,13 +10,13 @@
 typedef struct vk_profile {
     VkPhysicalDevice physical;
     ig_device_properties properties;
-    ig_spirv_target spirv;
+    ig_spirv_target spirv; /* what to enable; kernels follow `properties.code` */
     VkPhysicalDeviceMemoryProperties memory;
-    ig_key compiler; /* devices that share it can share compiled pipelines */
     uint32_t queue_family;
     uint32_t timestamp_bits; /* 0 if the queue has no clock */
     double nanoseconds_per_tick;
-    uint32_t max_loop_iterations; /* for one thread, over all its loops; 0 for no limit */
+    bool is_discrete;
+    bool is_portability_subset; /* as MoltenVK is */
     bool shares_host_memory;
     bool can_require_subgroup_size; /* otherwise it has only one */
     bool has_statistics;            /* of each pipeline, with its spills */

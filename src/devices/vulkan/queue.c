@@ -1,4 +1,5 @@
 /* The device's one queue: barriers, submitting work, and waiting for it. */
+#include "devices/features.h"
 #include "devices/vulkan/context.h"
 
 /* How long to poll a fence before blocking. Waking a blocked thread takes tens of microseconds,
@@ -134,7 +135,7 @@ ingot_status vk_enqueue_semaphore(vk_device *d, VkSemaphore semaphore, uint64_t 
 ingot_status vk_await(vk_device *d, VkFence fence, ingot_error *error)
 {
     VkResult result = VK_NOT_READY;
-    if (d->base.properties.is_gpu) { /* a software driver needs the core that polling would take */
+    if (ig_features_in_use(&d->base.properties) & IG_OPTIONAL_POLLING) {
         uint64_t deadline = ig_now_ns() + POLL_NANOSECONDS;
         do {
             result = d->vk.GetFenceStatus(d->handle, fence);

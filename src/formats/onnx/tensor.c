@@ -202,7 +202,9 @@ static const void *external_data(onnx_file *file, ig_proto message, const ig_wei
                  name);
     ig_bytes contents = external_file(file, location, name);
     uint64_t offset = external_number(message, "offset", 0, name);
-    uint64_t length = external_number(message, "length", ig_weights_bytes(weights), name);
+    uint64_t length = external_number(message, "length", 0, name);
+    if (length == 0) /* ONNX Runtime takes that to mean the whole tensor too */
+        length = ig_weights_bytes(weights);
     check_stored(file->arena, weights, name, length);
     if (offset > contents.size || length > contents.size - offset)
         ig_raise(file->arena, INGOT_INVALID_MODEL,

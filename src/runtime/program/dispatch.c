@@ -2,6 +2,7 @@
 #include "base/cancel.h"
 #include "cpu/cpu.h"
 #include "runtime/program/bindings.h"
+#include "runtime/program/fallback.h"
 
 static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *step)
 {
@@ -61,7 +62,8 @@ ig_target ig_program_target(ingot_program *program, bool is_parametric)
                        .schedule_rank = program->options.schedule_rank};
 }
 
-/* Null unless tuning chose a schedule, and its rank still names the same one. */
+/* Null unless tuning chose a schedule, its rank still names the same one, and the driver has not
+ * refused it. */
 static const ig_launch *generate_tuned(ig_specialization *specialization, const ig_group *group,
                                        ig_target target, ig_tuning_site *site)
 {
@@ -72,7 +74,8 @@ static const ig_launch *generate_tuned(ig_specialization *specialization, const 
     const ig_launch *launch =
         ig_generate(&specialization->arena, group, &site->bindings->layout, &target);
     if (choice.rank >= launch->schedule_count ||
-        choice.fingerprint != ig_schedule_fingerprint(launch))
+        choice.fingerprint != ig_schedule_fingerprint(launch) ||
+        ig_find_refusal(specialization->program, launch->kernel))
         return NULL;
     site->choice = choice;
     return launch;
@@ -106,7 +109,8 @@ static bool reads_sizes(const dispatcher *d, const ig_group *group)
     return false;
 }
 
-static void generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
+/* False if the CPU has to run the group. */
+static bool generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_binding_plan *bindings,
                             ig_key key)
 {
     ig_arena *arena = &d->specialization->arena;
@@ -123,10 +127,17 @@ static void generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_bindi
         launch = generate_tuned(d->specialization, group, target, &site);
         dispatch->site = IG_COPY(arena, ig_tuning_site, &site, 1);
     }
+    bool is_simplified = false;
     if (!launch)
-        launch = ig_generate(arena, group, &bindings->layout, &target);
+        launch = ig_generate_or_simplify(d->specialization, group, &bindings->layout, &target,
+                                         &is_simplified);
+    if (is_simplified) /* tuning would offer the schedules that have just failed */
+        dispatch->site = NULL;
+    if (!launch)
+        return false;
     ig_dispatch_launch(arena, dispatch, launch, bindings);
     ig_table_put(arena, &d->duplicates, key, dispatch);
+    return true;
 }
 
 static void reuse_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_binding_plan *bindings,
@@ -140,8 +151,15 @@ static void reuse_launch(ig_arena *arena, ig_dispatch *dispatch, const ig_bindin
     ig_dispatch_launch(arena, dispatch, duplicate->launch, bindings);
 }
 
-bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
-                           bool is_parametric)
+static void run_on_host(const dispatcher *d, ig_dispatch *dispatch)
+{
+    bind_for_host(&d->specialization->arena, d->segment, &dispatch->step);
+    if (!ig_program_limits(d->specialization->program)->is_cpu)
+        dispatch->routine = prepare_cpu_fallback(d->specialization, dispatch->step.group);
+}
+
+static bool generate_dispatches(ig_specialization *specialization, ig_segment *segment,
+                                bool is_parametric)
 {
     ig_arena *arena = &specialization->arena;
     const ig_plan *plan = segment->plan;
@@ -161,8 +179,7 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
             (ig_step){.group = group, .waits = plan->waits[i], .work = ig_group_flops(group)};
         segment->has_checks |= ig_group_can_fault(group);
         if (limits->is_cpu || !ig_can_generate(group)) {
-            bind_for_host(arena, segment, &dispatch->step);
-            dispatch->routine = limits->is_cpu ? NULL : prepare_cpu_fallback(specialization, group);
+            run_on_host(&d, dispatch);
             continue;
         }
         ig_binding_plan *bindings = IG_NEW(arena, ig_binding_plan, 1);
@@ -172,14 +189,23 @@ bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segmen
         const ig_dispatch *duplicate = ig_table_get(&d.duplicates, key);
         if (duplicate)
             reuse_launch(arena, dispatch, bindings, duplicate);
-        else
-            generate_launch(&d, dispatch, bindings, key);
+        else if (!generate_launch(&d, dispatch, bindings, key))
+            run_on_host(&d, dispatch);
         /* A driver assumes that a kernel may touch the whole of each binding. So a dispatch with a
          * binding that covers several tensors needs a barrier before and after it. */
         dispatch->step.waits |= bindings->spans_others || follows_wide_binding;
         follows_wide_binding = bindings->spans_others;
     }
-    if (!specialization->program->is_dry_run)
-        ig_attach_kernels(specialization, segment);
     return true;
+}
+
+/* Each round avoids the kernels that the driver refused in those before. */
+bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
+                           bool is_parametric)
+{
+    while (generate_dispatches(specialization, segment, is_parametric)) {
+        if (specialization->program->is_dry_run || ig_attach_kernels(specialization, segment))
+            return true;
+    }
+    return false;
 }

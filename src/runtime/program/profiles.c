@@ -83,12 +83,6 @@ static ig_limits sm90_limits(void)
     return ig_cuda_profile_limits(IG_SM_90A, 132);
 }
 
-enum {
-    FLOAT_CONTROLS = IG_CODE_FLOAT16 | IG_CODE_KEEPS_FLOAT32_SPECIALS |
-                     IG_CODE_KEEPS_FLOAT16_SPECIALS | IG_CODE_KEEPS_FLOAT16_SUBNORMALS |
-                     IG_CODE_ROUNDS_FLOAT16_TO_EVEN
-};
-
 /* The first of each kind also answers to the kind's name. */
 static const struct profile {
     ingot_profile_info info;
@@ -101,7 +95,7 @@ static const struct profile {
     {.info = {"nvidia-h100", "vulkan",
               "an NVIDIA GPU with about 132 cores and 16x16x16 tensor cores"},
      .limits = h100_limits,
-     .code = {IG_SPIRV, FLOAT_CONTROLS}},
+     .code = {IG_SPIRV, IG_CODE_FLOAT16 | IG_CODE_FLOAT_CONTROLS}},
     {.info = {"opencl-1.2", "opencl", "any OpenCL 1.2 device of the full profile"},
      .limits = opencl_limits,
      .code = {IG_OPENCL_C, 0}},

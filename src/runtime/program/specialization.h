@@ -237,8 +237,9 @@ void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer
 /* Binds and compiles the segment's groups. False if one needs too many bindings (dispatch.c). */
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
                            bool is_parametric);
-/* Gives each dispatch its compiled kernel, compiling those that the program lacks (kernels.c). */
-void ig_attach_kernels(ig_specialization *specialization, ig_segment *segment);
+/* Gives each dispatch its compiled kernel, compiling those that the program lacks. False if the
+ * driver has refused any (kernels.c). */
+bool ig_attach_kernels(ig_specialization *specialization, ig_segment *segment);
 /* The caller supplies the memo. */
 ig_target ig_program_target(ingot_program *program, bool is_parametric);
 /* Fills in a dispatch's bindings, parameters and grid from a launch, but not its compiled

@@ -55,6 +55,7 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
     const ig_device_properties *device = &program->device->device->properties;
     const ingot_package_info *info = &program->model->model->package->info;
     if (target->language != device->code.language || (target->features & ~device->code.features) ||
+        (device->code.features & ~target->features & IG_CODE_UNPACKS_BY_BITS) ||
         target->convention != ig_code_convention().low)
         return UNUSABLE;
     bool has_same_features = target->features == device->code.features;
@@ -76,8 +77,10 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
 void ig_choose_stored_target(ingot_program *program)
 {
     const ig_package *package = program->model->model->package;
-    const ig_limits *own = &program->device->device->properties.limits;
+    const ig_device_properties *device = &program->device->device->properties;
+    const ig_limits *own = &device->limits;
     program->limits = *own;
+    program->limits.max_dispatch_work = ig_work_per_submission(device);
     if (!package)
         return;
     if (package->info.precision == INGOT_PRECISION_F16)
@@ -99,6 +102,7 @@ void ig_choose_stored_target(ingot_program *program)
     /* The sizes of buffers shape few kernels, and a model that the device can hold must run. */
     program->limits.max_buffer_bytes = own->max_buffer_bytes;
     program->limits.max_binding_bytes = own->max_binding_bytes;
+    program->limits.max_dispatch_work = ig_work_per_submission(device);
     if (!own->is_cpu)
         ig_log(&program->device->logger, INGOT_LOG_TRACE,
                "the package's kernels for this device: %s",

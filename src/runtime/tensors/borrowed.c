@@ -8,10 +8,10 @@
 ingot_status ig_check_api(const char *api, const ingot_device *device, ingot_error *error)
 {
     IG_REQUIRE(device, error);
-    if (strncmp(device->id, api, strlen(api)) == 0)
+    if (strncmp(device->texts.id, api, strlen(api)) == 0)
         return INGOT_OK;
     return ig_fail(error, INGOT_INVALID_ARGUMENT, "the call is for %s, but the device is %s", api,
-                   device->id);
+                   device->texts.id);
 }
 
 /* Starts an allocation for an object of the application's. */

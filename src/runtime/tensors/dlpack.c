@@ -73,7 +73,7 @@ static DLDevice locate(const ingot_device *device)
     const struct gpu_api *api = api_of(device);
     if (!api)
         return (DLDevice){kDLCPU, 0};
-    return (DLDevice){api->type, (int)strtol(device->id + strlen(api->name) + 1, NULL, 10)};
+    return (DLDevice){api->type, (int)strtol(device->texts.id + strlen(api->name) + 1, NULL, 10)};
 }
 
 ingot_status ingot_device_to_dlpack(const ingot_device *device, int32_t *device_type,
@@ -371,7 +371,7 @@ static ingot_status import_from_gpu(import_context *in, ingot_device_tensor **te
         return ig_fail(error, INGOT_INVALID_INPUT,
                        "the DLPack tensor is on another device (type %d, number %d) than %s; "
                        "copy it to the host first",
-                       (int)t->device.device_type, t->device.device_id, in->device->id);
+                       (int)t->device.device_type, t->device.device_id, in->device->texts.id);
     if (in->exported && in->is_dense && t->byte_offset == in->exported->span.offset &&
         in->like.bytes <= in->exported->span.bytes) {
         ig_retain(&in->exported->references);

@@ -14,8 +14,8 @@ ingot_status ig_check_access(const ingot_device_tensor *tensor, const ingot_devi
     const ingot_device *own = tensor->info.device;
     if (own != device)
         return ig_fail(error, INGOT_INVALID_INPUT, "the %s is on %s%s, but is used on %s", kind,
-                       strcmp(own->id, device->id) == 0 ? "another opening of " : "", own->id,
-                       device->id);
+                       strcmp(own->texts.id, device->texts.id) == 0 ? "another opening of " : "",
+                       own->texts.id, device->texts.id);
     if (!tensor->allocation)
         return ig_fail(error, INGOT_INVALID_INPUT, "the %s was temporary, and a run has used it up",
                        kind);

@@ -55,6 +55,7 @@ static const class_info device_class = {
         METHOD("maxBufferLength", max_buffer_length),
         METHOD("maxThreadgroupMemoryLength", threadgroup_bytes),
         METHOD("newCommandQueue", new_queue),
+        METHOD("newFence", new_fence),
         METHOD("newBufferWithLength:options:", new_buffer),
         METHOD("newTextureWithDescriptor:", new_texture),
         METHOD("newLibraryWithSource:options:error:", new_library_from_source),

@@ -7,11 +7,13 @@ typedef struct encoder {
     command_buffer *buffer;
     command next;
     bool is_concurrent, has_ended;
+    bool has_waited, owes_update; /* of a fence, which an untracked resource needs */
 } encoder;
 
 static void end_encoding(encoder *self)
 {
     REQUIRE(!self->has_ended, "an encoder was ended twice");
+    REQUIRE(!self->owes_update, "no fence orders later work after that on an untracked resource");
     self->has_ended = true;
     self->buffer->is_encoding = false;
 }
@@ -22,7 +24,28 @@ static void free_encoder(void *self)
     objc_release(((encoder *)self)->buffer);
 }
 
-static const method encoder_methods[] = {METHOD("endEncoding", end_encoding), {0}};
+static const class_info fence_class = {
+    .name = "MTLFence", .size = sizeof(object), .methods = (const method[]){{0}}};
+
+void *new_fence(void)
+{
+    return is_turn_to_fail() ? NULL : make(&fence_class);
+}
+
+static void wait_for_fence(encoder *self, selector sel, void *fence)
+{
+    self->has_waited = expect(fence, &fence_class);
+}
+
+static void update_fence(encoder *self, selector sel, void *fence)
+{
+    self->owes_update = !expect(fence, &fence_class);
+}
+
+static const method encoder_methods[] = {METHOD("endEncoding", end_encoding),
+                                         METHOD("waitForFence:", wait_for_fence),
+                                         METHOD("updateFence:", update_fence),
+                                         {0}};
 
 static encoder *open_encoder(command_buffer *buffer, const class_info *type)
 {
@@ -36,10 +59,13 @@ static encoder *open_encoder(command_buffer *buffer, const class_info *type)
     return autorelease(made);
 }
 
-static resource *use(const encoder *self, resource *r, const class_info *type)
+static resource *use(encoder *self, resource *r, const class_info *type)
 {
     REQUIRE(((resource *)expect(r, type))->owner->model == self->buffer->owner->model,
             "an %s belongs to another device", type->name);
+    bool is_untracked = r->tracking_mode == 1;
+    REQUIRE(!is_untracked || self->has_waited, "no fence orders the work on an untracked resource");
+    self->owes_update |= is_untracked;
     return r;
 }
 
@@ -101,7 +127,8 @@ static void dispatch(encoder *self, selector sel, triple groups, triple threads)
 
 static void barrier(encoder *self, selector sel, uint64_t scope)
 {
-    self->next.waits |= scope & 1;
+    REQUIRE(self->is_concurrent, "a serial encoder needs no barrier");
+    self->next.waits |= scope & 1 && !has_quirk("ignores-barriers");
 }
 
 static const class_info compute_class = {

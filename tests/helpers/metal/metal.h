@@ -121,5 +121,6 @@ void *new_queue(device *self);
 void add_command(command_buffer *buffer, const command *added);
 void *compute_encoder(command_buffer *self, selector sel, uint64_t dispatch_type);
 void *blit_encoder(command_buffer *self);
+void *new_fence(void);
 
 #endif
