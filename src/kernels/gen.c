@@ -69,15 +69,17 @@ kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
     return kir_op2(gen->b, KIR_ULT, value, ig_gen_extent(gen, var));
 }
 
-/* A grid with more work than one dispatch may have is cut into several launches. Fewer workgroups
- * than cores would end no sooner. A recurrence has launches of its own. */
+/* A grid with more work than one dispatch may have is cut into several launches. Each gives every
+ * core as many workgroups, since fewer would end no sooner. A recurrence has launches of its own.
+ */
 static int64_t groups_per_launch(const ig_gen *gen, int64_t total)
 {
     uint64_t most = gen->limits->max_dispatch_work, work = ig_group_flops(gen->group);
     if (most == 0 || work <= most || gen->group->recurrence)
         return total;
     int64_t even_share = ig_ceil_div(total, (int64_t)((work - 1) / most + 1));
-    return ig_min(ig_max(even_share, gen->limits->cores), total);
+    int64_t cores = gen->limits->cores;
+    return ig_min(ig_max(even_share / cores, 1) * cores, total);
 }
 
 void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, kir_val *firsts)

@@ -192,6 +192,17 @@ def test_only_a_discrete_gpu_is_polled(ingot, faults, words, may_poll):
     assert (count("polls", result.stderr) > 0) == may_poll
 
 
+def test_cuda_cuts_a_long_kernel_only_under_a_watchdog(ingot, monkeypatch):
+    cuda_stand_in.plug_in(monkeypatch)
+    net = Net()
+    x = net.input(normal(1, 1), ["n", "n"])
+    model = ingot.save("m.onnx", net.model(net.MatMul(x, x)))
+    for quirk in "", "has-watchdog":
+        env = {"CUDA_STAND_IN_QUIRKS": quirk}
+        listing = ingot.start("inspect", model, "-dcuda", "--shape=4096x4096", env=env).stdout
+        assert ("cut into" in listing) == bool(quirk)
+
+
 def test_only_an_integrated_gpu_goes_on_to_the_hosts_memory(ingot):
     run_on_mock(ingot, roots, "full-heap")
     env = mock_drivers.vulkan("full-heap,discrete")

@@ -40,6 +40,7 @@ typedef struct CUgraphExec_st *cu_graph_exec;
     X(CUDA_ERROR_INVALID_PC, 718)                                \
     X(CUDA_ERROR_LAUNCH_FAILED, 719)                             \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
+    X(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 17)               \
     X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                        \
     X(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_WIDTH, 27)   \
     X(CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_LAYERED_HEIGHT, 28)  \

@@ -53,6 +53,8 @@ static cu_result examine(const cu_api *cu, int ordinal, cu_gpu *gpu)
     properties->limits = ig_cuda_limits(newest_target(gpu->capability), cores, shared);
     properties->code = ig_code_of_cuda(newest_target(gpu->capability));
     ig_rank_device(properties, is_integrated ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);
+    if (!attribute(cu, gpu, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, &r))
+        properties->work_per_core = 0;
     if (gpu->capability < TURING)
         properties->preference = -1;
     return r;

@@ -2,7 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#if defined(__APPLE__)
 #include <sys/utsname.h>
+#endif
 
 #include "base/checked.h"
 #include "devices/metal/metal.h"
@@ -36,8 +38,10 @@ static ig_device_properties describe(const ig_mtl_api *mtl, ig_objc gpu)
     snprintf(properties.driver, sizeof properties.driver, "%s", drivers[profile]);
     ig_rank_device(&properties,
                    IG_SEND(mtl, gpu, has_unified_memory) ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);
+#if defined(__APPLE__)
     struct utsname system; /* the driver and the compiler come with it */
     properties.build = ig_key_of_text(uname(&system) == 0 ? system.version : "");
+#endif
     bool is_apples = IG_SEND(mtl, gpu, supports_family, MTLGPUFamilyApple3);
     ig_apply_quirks(&properties,
                     (ig_driver_identity){.kind = IG_DRIVER_METAL,

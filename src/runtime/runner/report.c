@@ -26,6 +26,17 @@ static void find_sources(ig_arena *arena, const ig_group *group, size_t number, 
     info->sources = sources;
 }
 
+/* A recurrence's schedule tells of its own launches. */
+static const char *describe_schedule(ig_arena *arena, const ig_dispatch *dispatch)
+{
+    const ig_launch *launch = dispatch->launch;
+    if (!launch)
+        return dispatch->routine ? "on the host" : "native";
+    if (launch->count == 1 || dispatch->step.group->recurrence)
+        return launch->schedule;
+    return ig_format(arena, "%s, cut into %" PRIu32 " launches", launch->schedule, launch->count);
+}
+
 static ingot_kernel_info describe(ig_arena *arena, const ig_model *model,
                                   const ig_dispatch *dispatch)
 {
@@ -36,10 +47,8 @@ static ingot_kernel_info describe(ig_arena *arena, const ig_model *model,
         names[i] = ig_model_node_name(model, group->origins[i]);
         ops[i] = ig_model_node_op(model, group->origins[i]);
     }
-    const char *cpu_schedule = dispatch->routine ? "on the host" : "native";
     return (ingot_kernel_info){.name = ig_group_name(arena, group),
-                               .schedule =
-                                   dispatch->launch ? dispatch->launch->schedule : cpu_schedule,
+                               .schedule = describe_schedule(arena, dispatch),
                                .node_count = group->origin_count,
                                .node_names = names,
                                .node_ops = ops,
