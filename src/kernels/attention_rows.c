@@ -9,7 +9,7 @@
 #include "kernels/attention_rows.h"
 #include "kir/async.h"
 
-enum { ELEMENTS = IG_ROW_ATTENTION_ELEMENTS, RESIDENT_THREADS = 512 /* on a core */ };
+enum { ELEMENTS = IG_ROW_ATTENTION_ELEMENTS };
 
 typedef struct head {
     ig_point *query;
@@ -288,13 +288,13 @@ bool ig_gen_attention_by_rows(ig_gen *gen, const ig_heads *heads)
     const ig_row_attention_schedule *s = &r.s;
     if (!ig_schedule_row_attention(gen, heads, &r.s))
         return false;
-    ig_gen_start(gen, (kir_config){.threads = (uint32_t)s->threads,
-                                   .subgroup_size = gen->limits->subgroup_size,
-                                   .cluster_size = s->parts > 1 ? (uint32_t)s->parts : 0,
-                                   .resident_groups =
-                                       gen->limits->features & IG_FEATURE_FRAGMENTS
-                                           ? (uint32_t)ig_max(RESIDENT_THREADS / s->threads, 1)
-                                           : 0});
+    ig_gen_start(gen,
+                 (kir_config){.threads = (uint32_t)s->threads,
+                              .subgroup_size = gen->limits->subgroup_size,
+                              .cluster_size = s->parts > 1 ? (uint32_t)s->parts : 0,
+                              .resident_groups = gen->limits->features & IG_FEATURE_FRAGMENTS
+                                                     ? (uint32_t)ig_resident_attention_groups(s)
+                                                     : 0});
     gen->launch->schedule = ig_format(
         gen->arena, "%d threads per %s, %d per key, unrolled %dx%s", s->threads,
         s->heads > 1 ? ig_format(gen->arena, "%d heads", s->heads) : "query", s->thread_group,

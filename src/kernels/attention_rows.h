@@ -21,6 +21,13 @@ typedef struct ig_row_attention_schedule {
 bool ig_schedule_row_attention(ig_gen *gen, const ig_heads *heads,
                                ig_row_attention_schedule *schedule);
 
+/* The workgroups that a core should have registers for. */
+static inline int ig_resident_attention_groups(const ig_row_attention_schedule *s)
+{
+    enum { RESIDENT_THREADS = 512 };
+    return (int)ig_max(RESIDENT_THREADS / s->threads, 1);
+}
+
 /* The thread groups in one subgroup, which can merge by shuffles. */
 static inline int ig_count_neighbours(const ig_gen *gen, const ig_row_attention_schedule *s)
 {

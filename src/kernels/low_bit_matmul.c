@@ -5,20 +5,17 @@
  * one, column j is that vector's product with the step's piece j, so that each lane reads a
  * different part of the vector and applies different scales.
  *
- * The tensor cores multiply by integer + bias. So each sum starts at (offset - bias) times the sum
+ * The tensor cores multiply by integer + bias. So each sum then gains (offset - bias) times the sum
  * of the vector over the piece, which they also compute. */
 #include "kernels/low_bit_matmul.h"
+
+#include <string.h>
 
 #include "kernels/tile.h"
 #include "kir/async.h"
 #include "kir/mma.h"
 
-enum {
-    MAX_BLOCKS = IG_MAX_LOW_BIT_VECTORS / IG_LOW_BIT_COLUMNS,
-    MAX_PAIRS = 4,
-    SUMS = 4,
-    RESIDENT_SUBGROUPS = 16 /* on a core */
-};
+enum { MAX_BLOCKS = IG_MAX_LOW_BIT_VECTORS / IG_LOW_BIT_COLUMNS, MAX_PAIRS = 4, SUMS = 4 };
 
 /* For a lane's four sums, in the order of kir_fragment_mma's. */
 typedef struct quad {
@@ -32,11 +29,32 @@ typedef struct part {
 } part;
 
 typedef struct step {
-    /* For rows g and g + 8 and pieces 2c and 2c + 1. */
-    quad scales[IG_MAX_LOW_BIT_FRAGMENTS], offsets[IG_MAX_LOW_BIT_FRAGMENTS];
     /* By block of columns, and piece. With one vector, a lane has only the first. */
     part parts[MAX_BLOCKS][IG_STEP_PIECES];
 } step;
+
+/* A subgroup's tiles are numbered by step, and then by band. */
+typedef struct tile {
+    kir_val step, band, stage;
+} tile;
+
+enum { SCALES, OFFSETS, FACTOR_KINDS };
+
+/* Of a tile's fragments, for rows g and g + 8 and pieces 2c and 2c + 1. */
+typedef struct factors {
+    quad of[FACTOR_KINDS][IG_MAX_LOW_BIT_FRAGMENTS];
+} factors;
+
+/* For one band, by fragment and block of columns. */
+typedef struct band {
+    quad of[IG_MAX_LOW_BIT_FRAGMENTS][MAX_BLOCKS];
+} band;
+
+/* A step's parts as the tensor cores' right operands, and the sum of each of their columns. */
+typedef struct operands {
+    quad x[MAX_BLOCKS][IG_STEP_PIECES];
+    kir_val column_sums[MAX_BLOCKS][IG_STEP_PIECES];
+} operands;
 
 typedef struct multiplier {
     ig_gen *gen;
@@ -47,7 +65,8 @@ typedef struct multiplier {
     kir_val lane, g, c, subgroup, ring;
     ig_point *vectors[MAX_BLOCKS]; /* the lane's own, in each block of columns */
     step steps[IG_MAX_LOW_BIT_STEPS];
-    quad totals[IG_MAX_LOW_BIT_FRAGMENTS][MAX_BLOCKS];
+    factors queue[IG_MAX_LOW_BIT_STAGES]; /* for the next tiles */
+    band totals[IG_MAX_LOW_BIT_BANDS];    /* from the next band on */
 } multiplier;
 
 static int count_blocks(const multiplier *m)
@@ -71,13 +90,6 @@ static const ig_low_bit_weights *matrix_of(const multiplier *m, int fragment)
     return &m->s.matrices[fragment / (m->s.rows / IG_LOW_BIT_ROWS)];
 }
 
-static kir_val pack_quad(kir_builder *b, quad q)
-{
-    for (int i = 0; i < SUMS; i++)
-        q.at[i] = kir_op1(b, KIR_FLOAT_TO_BITS, q.at[i]);
-    return kir_vector(b, q.at, SUMS);
-}
-
 static kir_val float_of(kir_builder *b, kir_val words, int i)
 {
     return kir_op1(b, KIR_BITS_TO_FLOAT, kir_extract(b, words, i));
@@ -85,67 +97,93 @@ static kir_val float_of(kir_builder *b, kir_val words, int i)
 
 /* ---- Fetching ---- */
 
-/* Where a piece of one of the subgroup's steps starts along K. */
-static kir_val start_of(const multiplier *m, int number, kir_val piece)
+static tile find_tile(const multiplier *m, kir_val number)
 {
     kir_builder *b = m->gen->b;
-    kir_val own = kir_opk(b, KIR_ADD, m->subgroup, (uint32_t)(number * m->s.subgroups));
+    return (tile){.step = kir_opk(b, KIR_UDIV, number, (uint32_t)m->s.bands),
+                  .band = kir_opk(b, KIR_UMOD, number, (uint32_t)m->s.bands),
+                  .stage = kir_opk(b, KIR_UMOD, number, (uint32_t)m->s.stages)};
+}
+
+/* Where a piece of one of the subgroup's steps starts along K. */
+static kir_val start_of(const multiplier *m, kir_val number, kir_val piece)
+{
+    kir_builder *b = m->gen->b;
+    kir_val own = kir_mad(b, number, (uint32_t)m->s.subgroups, m->subgroup);
     return kir_opk(b, KIR_MUL, kir_mad(b, own, IG_STEP_PIECES, piece),
                    (uint32_t)ig_piece_weights(m->s.bits));
 }
 
 /* A tile along K for the steps up to this one. Only the last can overhang. */
-static int64_t reach_of(const multiplier *m, int number)
+static int64_t reach_of(const multiplier *m, kir_val number)
 {
-    int64_t each = (int64_t)m->s.subgroups * IG_STEP_PIECES * ig_piece_weights(m->s.bits);
-    return number == m->s.steps - 1 ? each : 1;
+    uint32_t known;
+    bool is_early = kir_is_constant(m->gen->b, number, &known) && known + 1 < (uint32_t)m->s.steps;
+    return is_early ? 1 : (int64_t)m->s.subgroups * IG_STEP_PIECES * ig_piece_weights(m->s.bits);
 }
 
 /* Past the ends it reads the last weights again, which the vectors' zeros cancel. */
-static ig_point *weights_at(const multiplier *m, int number, int fragment, kir_val row,
-                            kir_val piece)
+static ig_point *weights_at(const multiplier *m, tile t, int fragment, kir_val row, kir_val piece)
 {
     kir_builder *b = m->gen->b;
     ig_point *p = ig_point_create(m->gen, IG_VAR_K, 1, IG_VAR_K);
     row = kir_opk(b, KIR_ADD, row, (uint32_t)(fragment * IG_LOW_BIT_ROWS % m->s.rows));
-    ig_point_clamp(p, m->s.row_var, kir_add(b, m->firsts[m->s.row_var], row), m->s.rows);
-    ig_point_clamp(p, IG_VAR_K, start_of(m, number, piece), reach_of(m, number));
+    row = kir_mad(b, t.band, (uint32_t)m->s.rows, kir_add(b, m->firsts[m->s.row_var], row));
+    ig_point_clamp(p, m->s.row_var, row, ig_low_bit_group_rows(&m->s));
+    ig_point_clamp(p, IG_VAR_K, start_of(m, t.step, piece), reach_of(m, t.step));
     return p;
 }
 
 /* A row's pieces are swizzled, so that a column of them lies in different banks. */
-static kir_val slot_of(const multiplier *m, int number, int fragment, kir_val row, kir_val piece)
+static kir_val slot_of(const multiplier *m, tile t, int fragment, kir_val row, kir_val piece)
 {
     kir_builder *b = m->gen->b;
-    int start = number % m->s.stages * ig_low_bit_stage_size(&m->s) +
-                fragment * IG_LOW_BIT_ROWS * IG_STEP_PIECES;
     kir_val place = kir_op2(b, KIR_XOR, piece, kir_opk(b, KIR_UMOD, row, IG_STEP_PIECES));
-    return kir_opk(b, KIR_ADD, kir_add(b, m->ring, kir_mad(b, row, IG_STEP_PIECES, place)),
-                   (uint32_t)start);
+    kir_val slot = kir_mad(b, t.stage, (uint32_t)ig_low_bit_stage_size(&m->s),
+                           kir_add(b, m->ring, kir_mad(b, row, IG_STEP_PIECES, place)));
+    return kir_opk(b, KIR_ADD, slot, (uint32_t)fragment * IG_LOW_BIT_ROWS * IG_STEP_PIECES);
 }
 
-static void fetch_weights(multiplier *m, int number)
+/* Past the last tile, the batch of copies is empty. */
+static void fetch_tile(const multiplier *m, kir_val number)
 {
     kir_builder *b = m->gen->b;
-    kir_val piece = kir_opk(b, KIR_UMOD, m->lane, IG_STEP_PIECES);
-    for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
-        for (uint32_t i = 0; i < IG_LOW_BIT_ROWS; i += IG_LOW_BIT_LANES / IG_STEP_PIECES) {
-            kir_val row = kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, m->lane, IG_STEP_PIECES), i);
-            ig_point_copy_async(weights_at(m, number, f, row, piece), matrix_of(m, f)->load,
-                                m->array, slot_of(m, number, f, row, piece));
+    KIR_IF (b, kir_opk(b, KIR_ULT, number, (uint32_t)ig_low_bit_tiles(&m->s))) {
+        tile t = find_tile(m, number);
+        kir_val piece = kir_opk(b, KIR_UMOD, m->lane, IG_STEP_PIECES);
+        for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
+            for (uint32_t i = 0; i < IG_LOW_BIT_ROWS; i += IG_LOW_BIT_LANES / IG_STEP_PIECES) {
+                kir_val row = kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, m->lane, IG_STEP_PIECES), i);
+                ig_point_copy_async(weights_at(m, t, f, row, piece), matrix_of(m, f)->load,
+                                    m->array, slot_of(m, t, f, row, piece));
+            }
         }
     }
     kir_async_commit(b);
+}
+
+static factors fetch_factors(const multiplier *m, kir_val number)
+{
+    kir_builder *b = m->gen->b;
+    tile t = find_tile(m, kir_opk(b, KIR_UMIN, number, (uint32_t)ig_low_bit_tiles(&m->s) - 1));
+    factors fetched = {0};
     for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
         for (uint32_t i = 0; i < SUMS; i++) {
-            ig_point *p = weights_at(m, number, f, kir_opk(b, KIR_ADD, m->g, i / 2 * 8),
+            ig_point *p = weights_at(m, t, f, kir_opk(b, KIR_ADD, m->g, i / 2 * 8),
                                      kir_mad(b, m->c, 2, kir_word(b, i % 2)));
             ig_dequantization d = ig_eval_dequantization(matrix_of(m, f), p);
-            m->steps[number].scales[f].at[i] = d.scale;
-            m->steps[number].offsets[f].at[i] =
+            fetched.of[SCALES][f].at[i] = d.scale;
+            fetched.of[OFFSETS][f].at[i] =
                 kir_opf(b, KIR_FSUB, d.offset, ig_low_bit_bias(m->s.bits));
         }
     }
+    return fetched;
+}
+
+/* How many tiles ahead factors are fetched. A loop's iteration waits for its loads at its end. */
+static int count_queued(const multiplier *m)
+{
+    return m->s.bands > 1 ? 1 : m->s.stages;
 }
 
 /* ---- The vectors ---- */
@@ -154,13 +192,14 @@ static void locate_parts(multiplier *m, int number)
 {
     kir_builder *b = m->gen->b;
     int width = 2 * count_pairs(m);
+    kir_val own = kir_word(b, (uint32_t)number);
     for (int block = 0; block < count_blocks(m); block++) {
         for (int i = 0; i < count_parts(m); i++) {
             kir_val piece = m->s.vectors > 1 ? kir_word(b, (uint32_t)i) : m->g;
-            kir_val k = kir_mad(b, m->c, (uint32_t)width, start_of(m, number, piece));
+            kir_val k = kir_mad(b, m->c, (uint32_t)width, start_of(m, own, piece));
             part *p = &m->steps[number].parts[block][i];
             p->point = ig_point_within(m->vectors[block], IG_VAR_K, width, k, kir_bool(b, true));
-            p->is_inside = ig_point_clamp(p->point, IG_VAR_K, k, reach_of(m, number));
+            p->is_inside = ig_point_clamp(p->point, IG_VAR_K, k, reach_of(m, own));
         }
     }
 }
@@ -249,13 +288,13 @@ typedef struct expanded_piece {
 } expanded_piece;
 
 /* Two neighbouring pieces. */
-static void expand_pieces(const multiplier *m, int number, int fragment, uint32_t first,
+static void expand_pieces(const multiplier *m, tile t, int fragment, uint32_t first,
                           expanded_piece *pieces)
 {
     kir_builder *b = m->gen->b;
     kir_val row = kir_opk(b, KIR_UMOD, m->lane, IG_LOW_BIT_ROWS);
     kir_val piece = kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, m->lane, IG_LOW_BIT_ROWS), first);
-    kir_val words = kir_fragment_load(b, m->array, slot_of(m, number, fragment, row, piece), false);
+    kir_val words = kir_fragment_load(b, m->array, slot_of(m, t, fragment, row, piece), false);
     for (int p = 0; p < 2; p++) {
         for (int half = 0; half < count_pairs(m) / 2; half++) {
             kir_val pairs[4];
@@ -285,112 +324,169 @@ static kir_val add_up(const multiplier *m, quad x)
     return multiply_piece(m, (expanded_piece){{ones, ones}}, x, kir_zero(b, KIR_WORD4));
 }
 
-static kir_val start_sums(kir_builder *b, kir_val column_sums, quad offsets)
+static void add_scaled(kir_builder *b, quad *totals, kir_val sums, kir_val column_sums,
+                       quad offsets, quad scales)
 {
-    for (int i = 0; i < SUMS; i++)
-        offsets.at[i] = kir_op2(b, KIR_FMUL, offsets.at[i], float_of(b, column_sums, i % 2));
-    return pack_quad(b, offsets);
+    for (int i = 0; i < SUMS; i++) {
+        kir_val sum = kir_op3(b, KIR_FMA, offsets.at[i], float_of(b, column_sums, i % 2),
+                              float_of(b, sums, i));
+        totals->at[i] = kir_op3(b, KIR_FMA, sum, scales.at[i], totals->at[i]);
+    }
 }
 
-static void add_scaled(kir_builder *b, quad *totals, kir_val sums, quad scales)
-{
-    for (int i = 0; i < SUMS; i++)
-        totals->at[i] = kir_op3(b, KIR_FMA, float_of(b, sums, i), scales.at[i], totals->at[i]);
-}
-
-static void multiply_one_vector(multiplier *m, int number)
+static void multiply_one_vector(multiplier *m, tile t, const operands *v)
 {
     kir_builder *b = m->gen->b;
-    const step *own = &m->steps[number];
-    quad x = pack_part(m, own->parts[0][0]);
-    kir_val column_sums = add_up(m, x), sums[IG_MAX_LOW_BIT_FRAGMENTS] = {{0}};
+    kir_val sums[IG_MAX_LOW_BIT_FRAGMENTS] = {{0}};
     for (int f = 0; f < ig_low_bit_fragments(&m->s); f++)
-        sums[f] = start_sums(b, column_sums, own->offsets[f]);
+        sums[f] = kir_zero(b, KIR_WORD4);
     for (uint32_t first = 0; first < IG_STEP_PIECES; first += 2) {
         for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
             expanded_piece pieces[2];
-            expand_pieces(m, number, f, first, pieces);
+            expand_pieces(m, t, f, first, pieces);
             for (uint32_t p = 0; p < 2; p++) {
                 quad in_column = {0};
                 for (int i = 0; i < count_pairs(m); i++)
-                    in_column.at[i] =
-                        kir_select(b, kir_opk(b, KIR_EQ, m->g, first + p), x.at[i], kir_word(b, 0));
+                    in_column.at[i] = kir_select(b, kir_opk(b, KIR_EQ, m->g, first + p),
+                                                 v->x[0][0].at[i], kir_word(b, 0));
                 sums[f] = multiply_piece(m, pieces[p], in_column, sums[f]);
             }
         }
     }
     for (int f = 0; f < ig_low_bit_fragments(&m->s); f++)
-        add_scaled(b, &m->totals[f][0], sums[f], own->scales[f]);
+        add_scaled(b, &m->totals->of[f][0], sums[f], v->column_sums[0][0], m->queue->of[OFFSETS][f],
+                   m->queue->of[SCALES][f]);
 }
 
-/* The four lanes that have the same rows each need the scales and offsets of all four. */
-static kir_val exchange_slot(const multiplier *m, int fragment, bool is_offset, kir_val lane)
+/* The four lanes that have the same rows each need the factors of all four. */
+static kir_val exchange_slot(const multiplier *m, int kind, int fragment, kir_val lane)
 {
-    int start =
-        m->s.stages * ig_low_bit_stage_size(&m->s) + (2 * fragment + is_offset) * IG_LOW_BIT_LANES;
+    int start = m->s.stages * ig_low_bit_stage_size(&m->s) +
+                (FACTOR_KINDS * fragment + kind) * IG_LOW_BIT_LANES;
     return kir_opk(m->gen->b, KIR_ADD, kir_add(m->gen->b, m->ring, lane), (uint32_t)start);
 }
 
+static bool is_exchanged(const multiplier *m, int kind, int fragment)
+{
+    return !kir_is_constant(m->gen->b, m->queue->of[kind][fragment].at[0], NULL);
+}
+
 /* The scales or the offsets of two neighbouring pieces, each for a lane's four sums. */
-static void read_exchanged(const multiplier *m, const step *own, int fragment, bool is_offset,
-                           uint32_t first, quad *pieces)
+static void read_exchanged(const multiplier *m, int kind, int fragment, uint32_t first,
+                           quad *pieces)
 {
     kir_builder *b = m->gen->b;
-    quad all = is_offset ? own->offsets[fragment] : own->scales[fragment];
-    if (!kir_is_constant(b, all.at[0], NULL))
-        ig_load_quad(
-            b, m->array,
-            exchange_slot(m, fragment, is_offset, kir_mad(b, m->g, 4, kir_word(b, first / 2))),
-            all.at);
+    quad all = m->queue->of[kind][fragment];
+    kir_val lane = kir_mad(b, m->g, 4, kir_word(b, first / 2));
+    if (is_exchanged(m, kind, fragment))
+        ig_load_quad(b, m->array, exchange_slot(m, kind, fragment, lane), all.at);
     for (int p = 0; p < 2; p++)
         pieces[p] = (quad){{all.at[p], all.at[p], all.at[2 + p], all.at[2 + p]}};
 }
 
-static void multiply_vectors(multiplier *m, int number)
+static void multiply_vectors(multiplier *m, tile t, const operands *v)
 {
     kir_builder *b = m->gen->b;
-    const step *own = &m->steps[number];
-    for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
-        ig_store_quad(b, m->array, exchange_slot(m, f, false, m->lane), own->scales[f].at);
-        if (!kir_is_constant(b, own->offsets[f].at[0], NULL))
-            ig_store_quad(b, m->array, exchange_slot(m, f, true, m->lane), own->offsets[f].at);
+    for (int i = 0; i < FACTOR_KINDS * ig_low_bit_fragments(&m->s); i++) {
+        int kind = i % FACTOR_KINDS, f = i / FACTOR_KINDS;
+        if (is_exchanged(m, kind, f))
+            ig_store_quad(b, m->array, exchange_slot(m, kind, f, m->lane),
+                          m->queue->of[kind][f].at);
     }
     kir_subgroup_barrier(b);
     for (uint32_t first = 0; first < IG_STEP_PIECES; first += 2) {
-        quad x[MAX_BLOCKS][2];
-        kir_val column_sums[MAX_BLOCKS][2];
-        for (int i = 0; i < 2 * count_blocks(m); i++) {
-            x[i / 2][i % 2] = pack_part(m, own->parts[i / 2][first + (uint32_t)i % 2]);
-            column_sums[i / 2][i % 2] = add_up(m, x[i / 2][i % 2]);
-        }
         for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
             expanded_piece pieces[2];
             quad scales[2], offsets[2];
-            expand_pieces(m, number, f, first, pieces);
-            read_exchanged(m, own, f, false, first, scales);
-            read_exchanged(m, own, f, true, first, offsets);
+            expand_pieces(m, t, f, first, pieces);
+            read_exchanged(m, SCALES, f, first, scales);
+            read_exchanged(m, OFFSETS, f, first, offsets);
             for (int i = 0; i < 2 * count_blocks(m); i++) {
                 int block = i / 2, p = i % 2;
-                kir_val sums = start_sums(b, column_sums[block][p], offsets[p]);
-                add_scaled(b, &m->totals[f][block], multiply_piece(m, pieces[p], x[block][p], sums),
-                           scales[p]);
+                kir_val sums =
+                    multiply_piece(m, pieces[p], v->x[block][first + p], kir_zero(b, KIR_WORD4));
+                add_scaled(b, &m->totals->of[f][block], sums, v->column_sums[block][first + p],
+                           offsets[p], scales[p]);
             }
         }
     }
 }
 
-static void multiply_steps(multiplier *m)
+/* Also moves the queue and the totals on to the next tile. */
+static void multiply_tile(multiplier *m, kir_val number, const operands *v)
 {
     kir_builder *b = m->gen->b;
-    for (int number = 0; number < m->s.steps; number++) {
-        preload_parts(m, number, m->s.vector);
-        kir_async_wait(b, (uint32_t)ig_min(m->s.stages, m->s.steps - number) - 1);
-        kir_subgroup_barrier(b);
-        (m->s.vectors > 1 ? multiply_vectors : multiply_one_vector)(m, number);
-        kir_subgroup_barrier(b);
-        if (number + m->s.stages < m->s.steps)
-            fetch_weights(m, number + m->s.stages);
+    size_t queued = (size_t)count_queued(m), bands = (size_t)m->s.bands;
+    factors later = fetch_factors(m, kir_opk(b, KIR_ADD, number, (uint32_t)queued));
+    kir_async_wait(b, (uint32_t)m->s.stages - 1);
+    kir_subgroup_barrier(b);
+    (m->s.vectors > 1 ? multiply_vectors : multiply_one_vector)(m, find_tile(m, number), v);
+    kir_subgroup_barrier(b);
+    fetch_tile(m, kir_opk(b, KIR_ADD, number, (uint32_t)m->s.stages));
+    band done = m->totals[0];
+    memmove(m->queue, m->queue + 1, (queued - 1) * sizeof later);
+    memmove(m->totals, m->totals + 1, (bands - 1) * sizeof done);
+    m->queue[queued - 1] = later;
+    m->totals[bands - 1] = done;
+}
+
+/* A value that goes from one iteration of a loop to the next. */
+typedef struct carried {
+    kir_val *value;
+    kir_var variable;
+} carried;
+
+typedef IG_LIST(carried) carried_list;
+
+static void carry(const multiplier *m, carried_list *list, quad *q)
+{
+    for (int i = 0; i < SUMS; i++)
+        IG_PUSH(m->gen->arena, *list, (carried){&q->at[i], kir_local(m->gen->b, q->at[i])});
+}
+
+static void read_carried(kir_builder *b, carried_list list)
+{
+    for (size_t i = 0; i < list.count; i++)
+        *list.items[i].value = kir_get(b, list.items[i].variable);
+}
+
+/* Were this unrolled, the driver's compiler would read all the tiles before it multiplied any. */
+static void loop_over_bands(multiplier *m, uint32_t first, const operands *v)
+{
+    kir_builder *b = m->gen->b;
+    carried_list list = {0};
+    for (int f = 0; f < ig_low_bit_fragments(&m->s); f++) {
+        for (int kind = 0; kind < FACTOR_KINDS; kind++) {
+            if (is_exchanged(m, kind, f))
+                carry(m, &list, &m->queue->of[kind][f]);
+        }
+        for (int i = 0; i < m->s.bands * count_blocks(m); i++)
+            carry(m, &list, &m->totals[i % m->s.bands].of[f][i / m->s.bands]);
     }
+    KIR_FOR (b, number, kir_word(b, first), kir_word(b, first + (uint32_t)m->s.bands),
+             kir_word(b, 1)) {
+        read_carried(b, list);
+        multiply_tile(m, number, v);
+        for (size_t i = 0; i < list.count; i++)
+            kir_set(b, list.items[i].variable, *list.items[i].value);
+    }
+    read_carried(b, list);
+}
+
+static void multiply_step(multiplier *m, int number)
+{
+    operands v = {0};
+    preload_parts(m, number, m->s.vector);
+    for (int block = 0; block < count_blocks(m); block++) {
+        for (int i = 0; i < count_parts(m); i++) {
+            v.x[block][i] = pack_part(m, m->steps[number].parts[block][i]);
+            v.column_sums[block][i] = add_up(m, v.x[block][i]);
+        }
+    }
+    if (m->s.bands > 1)
+        loop_over_bands(m, (uint32_t)(number * m->s.bands), &v);
+    else
+        multiply_tile(m, kir_word(m->gen->b, (uint32_t)number), &v);
 }
 
 /* ---- The results ---- */
@@ -400,8 +496,9 @@ static void publish_totals(const multiplier *m)
 {
     ig_gen *gen = m->gen;
     kir_builder *b = gen->b;
-    for (int i = 0; i < ig_low_bit_fragments(&m->s) * count_blocks(m); i++) {
-        quad own = m->totals[i / count_blocks(m)][i % count_blocks(m)];
+    int blocks = count_blocks(m), in_band = ig_low_bit_fragments(&m->s) * blocks;
+    for (int i = 0; i < m->s.bands * in_band; i++) {
+        quad own = m->totals[i / in_band].of[i % in_band / blocks][i % blocks];
         if (m->s.vectors == 1) {
             ig_reg rows[] = {{.low = kir_op2(b, KIR_FADD, own.at[0], own.at[1])},
                              {.low = kir_op2(b, KIR_FADD, own.at[2], own.at[3])}};
@@ -425,27 +522,31 @@ static result locate_result(const multiplier *m, int number)
 {
     kir_builder *b = m->gen->b;
     const ig_low_bit_schedule *s = &m->s;
+    uint32_t rows = (uint32_t)ig_low_bit_group_rows(s), vectors = (uint32_t)s->vectors;
     kir_val at =
         kir_opk(b, KIR_ADD, kir_thread_index(b), (uint32_t)number * m->gen->config.threads);
     result r = {.point = ig_point_create(m->gen, s->row_var, 1, IG_VAR_K),
-                .row = kir_opk(b, KIR_UMOD, at, (uint32_t)s->rows),
-                .vector = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, at, (uint32_t)s->rows),
-                                  (uint32_t)s->vectors)};
+                .row = kir_opk(b, KIR_UMOD, at, rows),
+                .vector = kir_opk(b, KIR_UMOD, kir_opk(b, KIR_UDIV, at, rows), vectors)};
     r.is_real = kir_and(
-        b, kir_opk(b, KIR_ULT, at, (uint32_t)(s->rows * s->vectors)),
-        ig_point_clamp(r.point, s->row_var, kir_add(b, m->firsts[s->row_var], r.row), s->rows));
-    if (s->vectors > 1)
-        r.is_real = kir_and(b, r.is_real,
-                            ig_point_clamp(r.point, IG_VAR_M,
-                                           kir_add(b, m->firsts[IG_VAR_M], r.vector), s->vectors));
+        b, kir_opk(b, KIR_ULT, at, rows * vectors),
+        ig_point_clamp(r.point, s->row_var, kir_add(b, m->firsts[s->row_var], r.row), rows));
+    if (vectors > 1)
+        r.is_real = kir_and(
+            b, r.is_real,
+            ig_point_clamp(r.point, IG_VAR_M, kir_add(b, m->firsts[IG_VAR_M], r.vector), vectors));
     return r;
 }
 
 static ig_reg add_subgroups(const multiplier *m, result r, int matrix)
 {
     kir_builder *b = m->gen->b;
-    kir_val fragment = kir_opk(b, KIR_ADD, kir_opk(b, KIR_UDIV, r.row, IG_LOW_BIT_ROWS),
-                               (uint32_t)(matrix * m->s.rows / IG_LOW_BIT_ROWS));
+    uint32_t rows = (uint32_t)m->s.rows;
+    kir_val in_band =
+        kir_opk(b, KIR_ADD, kir_opk(b, KIR_UMOD, r.row, rows), (uint32_t)matrix * rows);
+    kir_val fragment =
+        kir_mad(b, kir_opk(b, KIR_UDIV, r.row, rows), (uint32_t)ig_low_bit_fragments(&m->s),
+                kir_opk(b, KIR_UDIV, in_band, IG_LOW_BIT_ROWS));
     kir_val block = kir_mad(b, fragment, (uint32_t)count_blocks(m),
                             kir_opk(b, KIR_UDIV, r.vector, IG_LOW_BIT_COLUMNS));
     kir_val column = kir_opk(b, KIR_UMOD, r.vector, IG_LOW_BIT_COLUMNS);
@@ -481,20 +582,21 @@ static void start(multiplier *m)
 {
     ig_gen *gen = m->gen;
     const ig_low_bit_schedule *s = &m->s;
-    ig_gen_start(
-        gen, (kir_config){.threads = (uint32_t)s->subgroups * IG_LOW_BIT_LANES,
-                          .subgroup_size = IG_LOW_BIT_LANES,
-                          .resident_groups =
-                              s->vectors > 1 ? RESIDENT_SUBGROUPS / (uint32_t)s->subgroups : 0});
+    ig_gen_start(gen, (kir_config){.threads = (uint32_t)s->subgroups * IG_LOW_BIT_LANES,
+                                   .subgroup_size = IG_LOW_BIT_LANES,
+                                   .resident_groups = s->vectors > 1 ? IG_LOW_BIT_CORE_SUBGROUPS /
+                                                                           (uint32_t)s->subgroups
+                                                                     : 0});
     gen->launch->schedule = ig_format(
-        gen->arena, "%d-bit weights on tensor cores, tile %dx%d, %d warps along K, %d of %d stages",
-        s->bits, s->vectors, s->rows, s->subgroups, s->stages, s->steps);
+        gen->arena,
+        "%d-bit weights on tensor cores, %dx%d in %d bands, %d warps x %d steps along K, %d stages",
+        s->bits, s->vectors, ig_low_bit_group_rows(s), s->bands, s->subgroups, s->steps, s->stages);
     kir_builder *b = gen->b;
     m->array = kir_shared_array(b, 4, (uint32_t)(s->subgroups * ig_low_bit_subgroup_size(s)));
     if (s->vectors > 1)
-        ig_gen_matmul_grid(gen, s->vectors, s->rows, m->firsts);
+        ig_gen_matmul_grid(gen, s->vectors, ig_low_bit_group_rows(s), m->firsts);
     else
-        ig_gen_grid(gen, 1, &s->row_var, (int64_t[]){s->rows}, m->firsts);
+        ig_gen_grid(gen, 1, &s->row_var, (int64_t[]){ig_low_bit_group_rows(s)}, m->firsts);
     m->checks_vector = !ig_group_fits_half(gen->arena, gen->group)[s->vector];
     m->lane = kir_opk(b, KIR_UMOD, kir_thread_index(b), IG_LOW_BIT_LANES);
     m->g = kir_opk(b, KIR_UDIV, m->lane, 4);
@@ -508,8 +610,8 @@ static void start(multiplier *m)
         if (s->vectors > 1)
             ig_point_clamp(m->vectors[block], IG_VAR_M, kir_add(b, m->firsts[IG_VAR_M], own),
                            s->vectors);
-        for (int f = 0; f < ig_low_bit_fragments(s); f++)
-            m->totals[f][block] = (quad){{zero, zero, zero, zero}};
+        for (int i = 0; i < s->bands * ig_low_bit_fragments(s); i++)
+            m->totals[i % s->bands].of[i / s->bands][block] = (quad){{zero, zero, zero, zero}};
     }
 }
 
@@ -522,7 +624,9 @@ bool ig_gen_low_bit_matmul(ig_gen *gen)
         return false;
     start(m);
     for (int number = 0; number < m->s.stages; number++)
-        fetch_weights(m, number);
+        fetch_tile(m, kir_word(gen->b, (uint32_t)number));
+    for (int number = 0; number < count_queued(m); number++)
+        m->queue[number] = fetch_factors(m, kir_word(gen->b, (uint32_t)number));
     for (int number = 0; number < m->s.steps; number++) {
         locate_parts(m, number);
         preload_constants(m, number);
@@ -530,7 +634,8 @@ bool ig_gen_low_bit_matmul(ig_gen *gen)
     kir_await_previous_kernel(gen->b);
     for (int number = 0; number < (m->s.vectors > 1 ? 1 : m->s.steps); number++)
         preload_parts(m, number, m->s.vector);
-    int count = (int)ig_ceil_div((int64_t)m->s.rows * m->s.vectors, gen->config.threads);
+    int count =
+        (int)ig_ceil_div((int64_t)ig_low_bit_group_rows(&m->s) * m->s.vectors, gen->config.threads);
     result results[IG_MAX_LOW_BIT_RESULTS];
     for (int i = 0; i < count; i++) {
         results[i] = locate_result(m, i);
@@ -545,7 +650,8 @@ bool ig_gen_low_bit_matmul(ig_gen *gen)
         for (int i = 0; i < count; i++)
             ig_point_set(results[i].point, expr, &total);
     }
-    multiply_steps(m);
+    for (int number = 0; number < m->s.steps; number++)
+        multiply_step(m, number);
     publish_totals(m);
     for (int i = 0; i < count; i++)
         store_result(m, results[i]);

@@ -1,8 +1,9 @@
 /* A few vectors times 4-bit or 8-bit weights, on tensor cores (mma.sync), as a decoder's steps
  * need.
  *
- * Such a kernel is bound by how fast the weights arrive. A workgroup takes some rows of them, and
- * its subgroups share out K in steps. Each subgroup copies its own steps to a ring in shared
+ * Such a kernel is bound by how fast the weights arrive. A workgroup takes a few bands of their
+ * rows, and its subgroups share out K in steps. A subgroup reads the vectors once for each step,
+ * and then multiplies by that step's tile in each band. It copies its own tiles to a ring in shared
  * memory, and starts on that while the previous kernel still runs. The weights are the tensor
  * cores' left operand, so the vectors need only fill 8 columns.
  *
@@ -19,8 +20,11 @@ enum {
     IG_LOW_BIT_ROWS = 16,   /* of weights, in a fragment */
     IG_LOW_BIT_COLUMNS = 8, /* the vectors that one instruction takes */
     IG_STEP_PIECES = 8,
-    IG_MAX_LOW_BIT_STEPS = 8,     /* for each subgroup; they are unrolled */
-    IG_MAX_LOW_BIT_FRAGMENTS = 4, /* of weights, over all the matrices */
+    IG_MAX_LOW_BIT_STEPS = 8, /* for each subgroup; they are unrolled */
+    IG_MAX_LOW_BIT_BANDS = 8,
+    IG_MAX_LOW_BIT_STAGES = 3,
+    IG_LOW_BIT_CORE_SUBGROUPS = 16, /* those that fit a core's registers, and a workgroup's most */
+    IG_MAX_LOW_BIT_FRAGMENTS = 4,   /* in a tile, over all the matrices */
     IG_MAX_LOW_BIT_VECTORS = 16,
     IG_MAX_LOW_BIT_RESULTS = 4 /* that one thread takes through the epilogue */
 };
@@ -33,8 +37,9 @@ typedef struct ig_low_bit_schedule {
     int results[IG_MAX_LOW_BIT_FRAGMENTS]; /* the expression of each matrix's product */
 
     int vectors; /* for each workgroup: 1, 8 or 16 */
-    int rows;    /* for each workgroup, of each matrix */
-    int subgroups, steps, stages;
+    int rows;    /* in a band, of each matrix */
+    int bands, subgroups, steps;
+    int stages; /* the tiles in a ring */
 } ig_low_bit_schedule;
 
 /* False if the group or the device does not suit this kernel (low_bit_schedule.c). */
@@ -45,7 +50,17 @@ static inline int ig_low_bit_fragments(const ig_low_bit_schedule *s)
     return s->matrix_count * s->rows / IG_LOW_BIT_ROWS;
 }
 
-/* In vectors of shared memory: one step of a subgroup's weights, and all that a subgroup has. With
+static inline int ig_low_bit_tiles(const ig_low_bit_schedule *s)
+{
+    return s->steps * s->bands;
+}
+
+static inline int ig_low_bit_group_rows(const ig_low_bit_schedule *s)
+{
+    return s->rows * s->bands;
+}
+
+/* In vectors of shared memory: a tile, and all that a subgroup has. With
  * several vectors, its lanes exchange their scales and offsets after the ring. */
 static inline int ig_low_bit_stage_size(const ig_low_bit_schedule *s)
 {

@@ -1,24 +1,26 @@
 /* Finds the groups that are a few vectors times quantised weights, and lists their schedules. */
-#include <math.h>
-
 #include "kernels/low_bit_matmul.h"
 
-enum { MAX_SUBGROUPS = 16 };
+enum {
+    MAX_SUBGROUPS = IG_LOW_BIT_CORE_SUBGROUPS,
+    MAX_TOTALS = 8 /* fragments of sums, in a subgroup's registers */
+};
 
-/* The fitted constants of the cost model. */
+/* The fitted constants of the cost model, in cycles. A subgroup's `issue` takes that long from the
+ * others that share its scheduler, and a `latency` delays only its own workgroup. */
 static const struct {
-    double fixed_issue;    /* instructions of a subgroup, besides those of its steps */
-    double vector_issue;   /* instructions for a step's part of the vectors */
-    double fragment_issue; /* instructions for a step of one fragment */
-    double issue_width;    /* instructions that a core issues in a cycle */
-    double fetch_latency;  /* cycles */
-    double crowding;       /* the slowdown if the next kernel cannot start beside this one */
-} core = {.fixed_issue = 150,
-          .vector_issue = 60,
-          .fragment_issue = 170,
-          .issue_width = 3,
-          .fetch_latency = 600,
-          .crowding = 1.5};
+    double fixed_issue, step_issue, fragment_issue;
+    double fixed_latency, fragment_latency, fetch_latency;
+    double spill_latency; /* for each later step of several vectors, unless it is a loop */
+    double schedulers;    /* in a core */
+} core = {.fixed_issue = 140,
+          .step_issue = 120,
+          .fragment_issue = 220,
+          .fixed_latency = 540,
+          .fragment_latency = 130,
+          .fetch_latency = 620,
+          .spill_latency = 400,
+          .schedulers = 4};
 
 /* ---- Matching ---- */
 
@@ -96,31 +98,57 @@ static int count_shared_bytes(const ig_low_bit_schedule *s)
 /* In cycles, besides the time for the weights to arrive, which no schedule changes. */
 static double estimate(const ig_gen *gen, const ig_low_bit_schedule *s)
 {
-    double groups = (double)ig_ceil_div(gen->nominal[s->row_var], s->rows);
-    double steps = s->steps * (core.vector_issue + core.fragment_issue * ig_low_bit_fragments(s));
-    double issue = ceil(groups / gen->limits->cores) * s->subgroups * (core.fixed_issue + steps);
-    double cycles = issue / core.issue_width + steps +
-                    core.fetch_latency * (double)ig_ceil_div(s->steps, s->stages);
-    bool is_crowded = 3 * (uint32_t)count_shared_bytes(s) > gen->limits->max_shared_bytes;
-    return is_crowded ? cycles * core.crowding : cycles;
+    int64_t groups = ig_ceil_div(gen->nominal[s->row_var], ig_low_bit_group_rows(s));
+    int64_t each = ig_ceil_div(groups, gen->limits->cores);
+    int64_t resident = ig_min(IG_LOW_BIT_CORE_SUBGROUPS / s->subgroups,
+                              gen->limits->max_shared_bytes / (uint32_t)count_shared_bytes(s));
+    int fragments = ig_low_bit_tiles(s) * ig_low_bit_fragments(s);
+    double issue = core.fixed_issue + core.step_issue * s->steps + core.fragment_issue * fragments;
+    double latency = core.fixed_latency + core.fragment_latency * fragments +
+                     core.fetch_latency * (double)ig_ceil_div(ig_low_bit_tiles(s), s->stages);
+    if (s->vectors > 1 && s->bands == 1)
+        latency += core.spill_latency * (s->steps - 1);
+    return (double)(each * s->subgroups) * issue / core.schedulers +
+           (double)ig_ceil_div(each, resident) * latency;
 }
 
+static bool fits(const ig_gen *gen, const ig_low_bit_schedule *s)
+{
+    int results = ig_low_bit_group_rows(s) * s->vectors;
+    int totals = s->bands * ig_low_bit_fragments(s) * IG_LOW_BIT_LANES *
+                 (int)ig_ceil_div(s->vectors, IG_LOW_BIT_COLUMNS);
+    return s->steps <= IG_MAX_LOW_BIT_STEPS && s->stages <= ig_low_bit_tiles(s) &&
+           totals <= MAX_TOTALS * IG_LOW_BIT_LANES &&
+           results <= IG_MAX_LOW_BIT_RESULTS * IG_LOW_BIT_LANES * s->subgroups &&
+           totals <= ig_low_bit_subgroup_size(s) &&
+           (uint32_t)count_shared_bytes(s) <= gen->limits->max_shared_bytes;
+}
+
+static void list_subgroups(const ig_gen *gen, ig_choice *choice, ig_low_bit_schedule s)
+{
+    int64_t steps = ig_ceil_div(gen->nominal[IG_VAR_K], IG_STEP_PIECES * ig_piece_weights(s.bits));
+    for (s.subgroups = 1; s.subgroups <= ig_clamp(2 * steps - 1, 2, MAX_SUBGROUPS);
+         s.subgroups *= 2) {
+        s.steps = (int)ig_ceil_div(steps, s.subgroups);
+        for (s.stages = 1; s.stages <= IG_MAX_LOW_BIT_STAGES; s.stages++) {
+            if (fits(gen, &s))
+                ig_offer_schedule(choice, &s, estimate(gen, &s), 0);
+        }
+    }
+}
+
+/* Several vectors fill the registers, so they go through more rows in bands of one fragment. One
+ * vector is cheap to read again in another workgroup. */
 static void list_schedules(const ig_gen *gen, ig_choice *choice, const void *common)
 {
     ig_low_bit_schedule s = *(const ig_low_bit_schedule *)common;
-    int64_t steps = ig_ceil_div(gen->nominal[IG_VAR_K], IG_STEP_PIECES * ig_piece_weights(s.bits));
-    for (s.rows = IG_LOW_BIT_ROWS; ig_low_bit_fragments(&s) <= IG_MAX_LOW_BIT_FRAGMENTS;
-         s.rows *= 2) {
-        int least = (int)ig_ceil_div((int64_t)s.rows * s.vectors,
-                                     IG_MAX_LOW_BIT_RESULTS * IG_LOW_BIT_LANES);
-        for (s.subgroups = least; s.subgroups <= ig_clamp(2 * steps - 1, least, MAX_SUBGROUPS);
-             s.subgroups *= 2) {
-            s.steps = (int)ig_ceil_div(steps, s.subgroups);
-            for (s.stages = 1; s.stages <= s.steps && s.steps <= IG_MAX_LOW_BIT_STEPS; s.stages++) {
-                if ((uint32_t)count_shared_bytes(&s) <= gen->limits->max_shared_bytes)
-                    ig_offer_schedule(choice, &s, estimate(gen, &s), 0);
-            }
-        }
+    int most_bands = s.vectors > 1 ? IG_MAX_LOW_BIT_BANDS : 1;
+    for (s.bands = 1; s.bands <= most_bands; s.bands *= 2)
+        list_subgroups(gen, choice, s);
+    if (s.vectors == 1 && s.matrix_count == 1) {
+        s.rows *= 2;
+        s.bands = 1;
+        list_subgroups(gen, choice, s);
     }
 }
 

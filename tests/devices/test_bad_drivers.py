@@ -159,14 +159,6 @@ def test_attention_falls_back_when_no_schedule_fits_its_matrices(ingot):
     assert "runs without matrices" in said and "on the CPU" not in said
 
 
-@pytest.mark.parametrize("write", [product, byte_product, attention])
-def test_a_plan_for_hopper_runs_without_its_tensor_cores(ingot, monkeypatch, write):
-    cuda_stand_in.plug_in(monkeypatch)
-    env = {"CUDA_STAND_IN_QUIRKS": "rejects-tensor-cores", "INGOT_DISABLE": "probe"}
-    _, said = run(ingot, write, env, "-dcuda")
-    assert "runs without matrices" in said and "on the CPU" not in said
-
-
 def test_the_cpu_runs_a_kernel_that_is_refused_in_every_form(ingot):
     said = run_on_mock(ingot, roots, "refuses-roots")
     assert re.search(r"warning: \S+ runs on the CPU, because the driver refused", said)

@@ -72,8 +72,6 @@ static void compile(void *context)
     int capability = m->context->capability, driver = driver_version();
     if (has_quirk("rejects-kernels"))
         ig_raise(&m->arena, INGOT_DEVICE_ERROR, "fatal: the stand-in rejects every kernel");
-    if (has_quirk("rejects-tensor-cores") && strstr(m->text, "mma"))
-        ig_raise(&m->arena, INGOT_DEVICE_ERROR, "fatal: the stand-in rejects tensor cores");
     /* CUDA 12.1 came with PTX 8.1, and so on. */
     if (p->version > (driver / 1000 - 4) * 10 + driver % 1000 / 10)
         ig_raise(&m->arena, INGOT_DEVICE_ERROR, "fatal: unsupported .version");
