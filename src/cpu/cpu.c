@@ -59,10 +59,16 @@ const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group,
     *routine = (ig_cpu_routine){
         .arena = arena, .group = group, .isa = isa, .threads = (int64_t)threads, .round_count = 1};
     static void (*const preparers[])(ig_cpu_routine *) = {
-        [IG_GROUP_ROWS] = ig_prepare_rows,           [IG_GROUP_MATMUL] = ig_prepare_matmul,
-        [IG_GROUP_ATTENTION] = ig_prepare_attention, [IG_GROUP_SCATTER] = ig_prepare_scatter,
-        [IG_GROUP_SCAN] = ig_prepare_scan,           [IG_GROUP_SORT] = ig_prepare_sort,
-        [IG_GROUP_HOST] = ig_prepare_host_step,      [IG_GROUP_RECURRENCE] = ig_prepare_recurrence};
+        [IG_GROUP_ROWS] = ig_prepare_rows,
+        [IG_GROUP_MATMUL] = ig_prepare_matmul,
+        [IG_GROUP_ATTENTION] = ig_prepare_attention,
+        [IG_GROUP_SCATTER] = ig_prepare_scatter,
+        [IG_GROUP_SCAN] = ig_prepare_scan,
+        [IG_GROUP_SORT] = ig_prepare_sort,
+        [IG_GROUP_FFT] = ig_prepare_fft,
+        [IG_GROUP_SUPPRESS] = ig_prepare_suppression,
+        [IG_GROUP_HOST] = ig_prepare_host_step,
+        [IG_GROUP_RECURRENCE] = ig_prepare_recurrence};
     bool runs_as_reduction = group->kind == IG_GROUP_MATMUL && !suits_micro_kernel(isa, group);
     preparers[runs_as_reduction ? IG_GROUP_ROWS : group->kind](routine);
     return routine;

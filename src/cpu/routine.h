@@ -86,6 +86,8 @@ void ig_prepare_attention(ig_cpu_routine *routine);
 void ig_prepare_scatter(ig_cpu_routine *routine);
 void ig_prepare_scan(ig_cpu_routine *routine);
 void ig_prepare_sort(ig_cpu_routine *routine);
+void ig_prepare_fft(ig_cpu_routine *routine);
+void ig_prepare_suppression(ig_cpu_routine *routine);
 void ig_prepare_recurrence(ig_cpu_routine *routine);
 void ig_prepare_host_step(ig_cpu_routine *routine);
 

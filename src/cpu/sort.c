@@ -1,10 +1,17 @@
-/* Sorts. Each element becomes an unsigned key, and a task merge-sorts the keys of a few rows. */
+/* Sorts. Each element becomes an unsigned key, and a task radix-sorts the keys of a few rows. For
+ * top-k it keeps only those that beat the Nth so far. */
 #include <math.h>
 #include <string.h>
 
 #include "cpu/block.h"
 
-enum { TASK_ELEMENTS = 4 << 10, SPARE_ENTRIES = 256, INSERTED_RUN = 8 };
+enum {
+    TASK_ELEMENTS = 4 << 10,
+    SPARE_ENTRIES = 256,
+    MAX_INSERTED = 24, /* up to this N, each candidate is inserted in its place */
+    MIN_DIGIT_BITS = 4,
+    MAX_DIGIT_BITS = 11
+};
 
 typedef struct entry {
     uint64_t key;
@@ -15,7 +22,7 @@ typedef struct sort_plan {
     const ig_group *group;
     ig_block elements, results;
     int64_t capacity; /* of each of the two lists of entries */
-    size_t lists;
+    size_t keys, lists;
 } sort_plan;
 
 /* The entries of one row that may still be among its top N. */
@@ -26,66 +33,88 @@ typedef struct candidates {
     bool has_enough; /* if so, a new entry must beat the Nth */
 } candidates;
 
-static uint64_t key_of(ingot_type type, ig_scalar x)
+/* The two zeros get one key, and so do all NaNs. */
+static void find_keys(const sort_plan *plan, const void *elements, int64_t count, uint64_t *keys)
 {
-    const uint64_t top = IG_BIT(63), bits = (uint64_t)x.integer;
-    if (type != INGOT_FLOAT64)
-        return type == INGOT_UINT64 ? bits : bits ^ top;
-    if (isnan(x.real))
-        return UINT64_MAX;
-    uint64_t magnitude = bits & ~top; /* so that the two zeros get one key */
-    return bits & top ? top - magnitude : top + magnitude;
-}
-
-static void merge(entry *to, const entry *first, const entry *middle, const entry *end)
-{
-    const entry *second = middle;
-    while (first < middle && second < end) {
-        bool takes_second = second->key < first->key;
-        *to++ = *(takes_second ? second : first);
-        second += takes_second;
-        first += !takes_second;
+    const uint64_t top = IG_BIT(63), flip = plan->group->op == IG_OP_MAX ? UINT64_MAX : 0;
+    const ingot_type type = plan->elements.type;
+    for (int64_t i = 0; i < count && type == INGOT_FLOAT32; i++) {
+        int32_t bits;
+        memcpy(&bits, (const float *)elements + i, sizeof bits);
+        int32_t size = bits & INT32_MAX, ordered = size > 0x7f800000 ? INT32_MAX
+                                                   : bits < 0        ? -size
+                                                                     : size;
+        keys[i] = (uint32_t)ordered ^ (1U << 31) ^ (uint32_t)flip;
     }
-    memcpy(to, first < middle ? first : second,
-           (size_t)((middle - first) + (end - second)) * sizeof *to);
+    for (int64_t i = 0; i < count && type != INGOT_FLOAT32; i++) {
+        ig_scalar x = ((const ig_scalar *)elements)[i];
+        uint64_t bits = (uint64_t)x.integer, size = bits & ~top;
+        keys[i] = flip ^ (type == INGOT_UINT64  ? bits
+                          : type == INGOT_INT64 ? bits ^ top
+                          : isnan(x.real)       ? UINT64_MAX
+                          : bits & top          ? top - size
+                                                : top + size);
+    }
 }
 
+/* Least significant digit first, over only the bits in which the keys differ. */
 static void sort_candidates(candidates *c)
 {
-    for (int64_t i = 0; i < c->count; i++) {
-        entry own = c->entries[i];
-        int64_t at = i;
-        for (; at % INSERTED_RUN != 0 && own.key < c->entries[at - 1].key; at--)
-            c->entries[at] = c->entries[at - 1];
-        c->entries[at] = own;
-    }
-    for (int64_t run = INSERTED_RUN; run < c->count; run *= 2) {
-        if (run >= TASK_ELEMENTS && ig_is_cancelled(c->cancel))
-            return;
-        entry *from = c->entries;
-        for (int64_t at = 0; at < c->count; at += 2 * run)
-            merge(c->spare + at, from + at, from + ig_min(at + run, c->count),
-                  from + ig_min(at + 2 * run, c->count));
-        c->entries = c->spare;
+    uint64_t differing = 0;
+    for (int64_t i = 1; i < c->count; i++)
+        differing |= c->entries[i].key ^ c->entries[0].key;
+    int bits =
+        (int)ig_clamp(62 - __builtin_clzll((uint64_t)c->count | 1), MIN_DIGIT_BITS, MAX_DIGIT_BITS);
+    const uint64_t mask = IG_BIT(bits) - 1;
+    while (differing && !ig_is_cancelled(c->cancel)) {
+        int shift = __builtin_ctzll(differing);
+        differing &= ~(mask << shift);
+        uint32_t starts[1 << MAX_DIGIT_BITS];
+        memset(starts, 0, sizeof *starts << bits);
+        entry *from = c->entries, *to = c->spare;
+        for (const entry *e = from; e < from + c->count; e++)
+            starts[e->key >> shift & mask]++;
+        for (uint32_t digit = 0, start = 0; digit <= mask; digit++) {
+            start += starts[digit];
+            starts[digit] = start - starts[digit];
+        }
+        for (const entry *e = from; e < from + c->count; e++)
+            to[starts[e->key >> shift & mask]++] = *e;
+        c->entries = to;
         c->spare = from;
     }
 }
 
-static void add_candidates(const sort_plan *plan, candidates *c, const ig_scalar *elements,
-                           ig_range positions)
+static void add_candidate(const sort_plan *plan, candidates *c, entry own)
 {
     int64_t wanted = plan->group->extents[IG_VAR_N];
-    uint64_t flip = plan->group->op == IG_OP_MAX ? UINT64_MAX : 0;
+    if (wanted <= MAX_INSERTED) {
+        int64_t at = c->has_enough ? wanted - 1 : c->count++;
+        for (; at > 0 && own.key < c->entries[at - 1].key; at--)
+            c->entries[at] = c->entries[at - 1];
+        c->entries[at] = own;
+        c->has_enough = c->count == wanted;
+        return;
+    }
+    if (c->count == plan->capacity) {
+        sort_candidates(c);
+        c->count = wanted;
+        c->has_enough = true;
+    }
+    c->entries[c->count++] = own;
+}
+
+static void add_candidates(const sort_plan *plan, candidates *c, const uint64_t *keys,
+                           ig_range positions)
+{
     for (int64_t i = 0; i < positions.count; i++) {
-        uint64_t key = key_of(plan->elements.type, elements[i]) ^ flip;
-        if (c->has_enough && key >= c->entries[wanted - 1].key)
-            continue;
-        if (c->count == plan->capacity) {
-            sort_candidates(c);
-            c->count = wanted;
-            c->has_enough = true;
+        if (c->has_enough) {
+            uint64_t bound = c->entries[plan->group->extents[IG_VAR_N] - 1].key;
+            while (i < positions.count && keys[i] >= bound)
+                i++;
         }
-        c->entries[c->count++] = (entry){key, (int32_t)(positions.first + i)};
+        if (i < positions.count)
+            add_candidate(plan, c, (entry){keys[i], (int32_t)(positions.first + i)});
     }
 }
 
@@ -98,17 +127,21 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     ig_task_ranges(plan->group, plan->elements.spans, IG_BIT(IG_VAR_M), task, ranges);
     entry *lists = (entry *)(frame->locals + plan->lists);
     int32_t *results = (int32_t *)(frame->locals + plan->results.offset);
-    const ig_scalar *elements = NULL;
+    uint64_t *keys = (uint64_t *)(frame->locals + plan->keys);
+    const char *elements = NULL;
     for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
         candidates c = {.entries = lists, .spare = lists + plan->capacity, .cancel = frame->cancel};
         for (int64_t i = 0; i * span < extents[IG_VAR_K]; i++) {
             if (i > 0 && ig_is_cancelled(frame->cancel))
                 return;
             ranges[IG_VAR_K] = ig_block_range(extents[IG_VAR_K], span, i);
-            elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges) : elements + span;
-            add_candidates(plan, &c, elements, ranges[IG_VAR_K]);
+            elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges)
+                                : elements + (size_t)span * ingot_type_size(plan->elements.type);
+            find_keys(plan, elements, ranges[IG_VAR_K].count, keys);
+            add_candidates(plan, &c, keys, ranges[IG_VAR_K]);
         }
-        sort_candidates(&c);
+        if (extents[IG_VAR_N] > MAX_INSERTED)
+            sort_candidates(&c);
         for (int64_t column = 0; column < extents[IG_VAR_N]; column++)
             *results++ = c.entries[column].position;
     }
@@ -122,8 +155,10 @@ void ig_prepare_sort(ig_cpu_routine *routine)
     ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_K}, TASK_ELEMENTS, spans);
     sort_plan *plan = IG_NEW(routine->arena, sort_plan, 1);
     plan->group = group;
-    plan->elements =
-        ig_block_make(routine, group->a, ig_scalar_type(group->exprs[group->a].type), spans);
+    ingot_type type = group->exprs[group->a].type;
+    plan->elements = ig_block_make(routine, group->a,
+                                   type == INGOT_FLOAT32 ? type : ig_scalar_type(type), spans);
+    plan->keys = ig_reserve_local(routine, spans[IG_VAR_K] * (int64_t)sizeof(uint64_t));
     plan->results = ig_block_make(
         routine, IG_EPILOGUE, INGOT_INT32,
         (int64_t[IG_VAR_GATHERED]){[IG_VAR_M] = spans[IG_VAR_M], [IG_VAR_N] = wanted});

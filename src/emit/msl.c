@@ -2,8 +2,9 @@
 #include "emit/msl.h"
 
 /* Metal has no atomic operations on plain words. */
-#define ATOMIC(name) \
-    "atomic_fetch_" name "_explicit((device atomic_uint *)&$0, $1, memory_order_relaxed)"
+#define ATOMIC(type)                                                        \
+    "atomic_fetch_$2_explicit((device atomic_" type " *)&$0, as_type<" type \
+    ">($1), memory_order_relaxed)"
 /* Metal counts a pitch in a matrix's own elements, and an element of an array is 16 bytes. */
 #define MATRIX_LOAD(transposes) \
     "simdgroup_load($3, (threadgroup half *)&$1[$0], 8 * $2, ulong2(0, 0), " transposes ")"
@@ -21,9 +22,8 @@ static const ig_dialect msl = {
         [IG_FORM_POINTER] = {.text = "device $1 *$2 = (device $1 *)buffer$0"},
         [IG_FORM_ARRAY] = {.text = "threadgroup $1 $0[$2]"},
         [IG_FORM_PAIR] = {.text = "uint2($0, $1)"},
-        [IG_FORM_ATOMIC_AND] = {.text = ATOMIC("and")},
-        [IG_FORM_ATOMIC_OR] = {.text = ATOMIC("or")},
-        [IG_FORM_ATOMIC_MAX] = {.text = ATOMIC("max")},
+        [IG_FORM_ATOMIC] = {.text = ATOMIC("uint")},
+        [IG_FORM_SIGNED_ATOMIC] = {.text = ATOMIC("int")},
         [IG_FORM_ZERO_SUM] = {.text = "make_filled_simdgroup_matrix<float, 8, 8>(0.0f)"},
         [KIR_VECTOR] = {.text = "uint4($0, $1, $2, $3)"},
         [KIR_MUL_HIGH] = {.text = "mulhi($0, $1)"},

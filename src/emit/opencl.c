@@ -56,9 +56,8 @@ static const ig_dialect core = {
         [IG_FORM_POINTER] = {.text = "global $1 *$2 = (global $1 *)(buffer$0 + offset$0)"},
         [IG_FORM_ARRAY] = {.text = "local $1 $0[$2]"},
         [IG_FORM_PAIR] = {.text = "(uint2)($0, $1)"},
-        [IG_FORM_ATOMIC_AND] = {.text = "atomic_and(&$0, $1)"},
-        [IG_FORM_ATOMIC_OR] = {.text = "atomic_or(&$0, $1)"},
-        [IG_FORM_ATOMIC_MAX] = {.text = "atomic_max(&$0, $1)"},
+        [IG_FORM_ATOMIC] = {.text = "atomic_$2(&$0, $1)"},
+        [IG_FORM_SIGNED_ATOMIC] = {.text = "atomic_$2((global int *)&$0, as_int($1))"},
         [KIR_VECTOR] = {.text = "(uint4)($0, $1, $2, $3)"},
         [KIR_MUL_HIGH] = {.text = "mul_hi($0, $1)"},
         /* Some devices emulate fma() at great cost; this form is fused where that is cheap. */

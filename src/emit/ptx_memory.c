@@ -37,6 +37,10 @@ static const char *access_type(uint32_t bytes)
 
 static void emit_buffer_access(ptx_emitter *e, uint32_t number)
 {
+    static const char *const atomics[] = {
+        [KIR_AND] = "and.b32",  [KIR_OR] = "or.b32",    [KIR_ADD] = "add.u32",
+        [KIR_UMIN] = "min.u32", [KIR_UMAX] = "max.u32", [KIR_SMIN] = "min.s32",
+        [KIR_SMAX] = "max.s32"};
     const kir_inst *inst = &e->kernel->insts[number];
     uint32_t bytes = kir_access_bytes(e->kernel, inst);
     const char *address = global_address(e, number, 0, inst->subject, bytes);
@@ -48,11 +52,7 @@ static void emit_buffer_access(ptx_emitter *e, uint32_t number)
         ptx_emitf(e, number, "ld.global%s.%s $r, [%s];", is_constant ? ".nc" : "",
                   access_type(bytes), address);
     else if (inst->op == KIR_ATOMIC)
-        ptx_emitf(e, number, "red.global.%s [%s], $1;",
-                  inst->detail == KIR_AND  ? "and.b32"
-                  : inst->detail == KIR_OR ? "or.b32"
-                                           : "max.u32",
-                  address);
+        ptx_emitf(e, number, "red.global.%s [%s], $1;", atomics[inst->detail], address);
     else
         ptx_emitf(e, number, "st.global.%s [%s], $1;", access_type(bytes), address);
 }

@@ -208,6 +208,9 @@ static const char *subject_text(printer *p, uint32_t number)
     kir_space space = kir_describe(inst->op)->space;
     if (inst->op == KIR_BEGIN_FOR)
         return p->texts[number];
+    if (inst->op == KIR_ATOMIC) /* "umin" and "smin" are both "min" */
+        return kir_describe(inst->detail)->name +
+               (inst->detail >= KIR_UMIN && inst->detail <= KIR_SMAX);
     if (inst->op == KIR_EXTRACT)
         return ig_format(p->arena, "%c", "xyzw"[inst->subject]);
     return numbered(p,
@@ -220,9 +223,8 @@ static const char *subject_text(printer *p, uint32_t number)
 static unsigned form_of(const kir_inst *inst)
 {
     if (inst->op == KIR_ATOMIC)
-        return inst->detail == KIR_AND  ? IG_FORM_ATOMIC_AND
-               : inst->detail == KIR_OR ? IG_FORM_ATOMIC_OR
-                                        : IG_FORM_ATOMIC_MAX;
+        return inst->detail == KIR_SMIN || inst->detail == KIR_SMAX ? IG_FORM_SIGNED_ATOMIC
+                                                                    : IG_FORM_ATOMIC;
     return inst->op == KIR_VECTOR && inst->type == KIR_WORD2 ? IG_FORM_PAIR : inst->op;
 }
 

@@ -15,9 +15,8 @@ enum {
     IG_FORM_POINTER,               /* (binding, type, name): a view of a binding */
     IG_FORM_ARRAY,                 /* (name, type, count) */
     IG_FORM_PAIR,                  /* KIR_VECTOR of two words */
-    IG_FORM_ATOMIC_AND,            /* (element, word) */
-    IG_FORM_ATOMIC_OR,
-    IG_FORM_ATOMIC_MAX,
+    IG_FORM_ATOMIC,                /* (element, word, the operation's name) */
+    IG_FORM_SIGNED_ATOMIC,
     IG_FORM_ZERO_SUM, /* KIR_CONSTANT of a matrix */
     IG_FORM_COUNT
 };

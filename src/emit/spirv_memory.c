@@ -169,12 +169,13 @@ uint32_t spv_emit_input(spv_emitter *e, const kir_inst *inst)
 
 static void emit_atomic(spv_emitter *e, kir_op op, uint32_t address, uint32_t value)
 {
-    uint32_t opcode = op == KIR_AND  ? SpvOpAtomicAnd
-                      : op == KIR_OR ? SpvOpAtomicOr
-                                     : SpvOpAtomicUMax;
+    static const uint16_t opcodes[] = {
+        [KIR_AND] = SpvOpAtomicAnd,   [KIR_OR] = SpvOpAtomicOr,     [KIR_ADD] = SpvOpAtomicIAdd,
+        [KIR_UMIN] = SpvOpAtomicUMin, [KIR_UMAX] = SpvOpAtomicUMax, [KIR_SMIN] = SpvOpAtomicSMin,
+        [KIR_SMAX] = SpvOpAtomicSMax};
     uint32_t scope = spv_word(e, SpvScopeDevice);
     uint32_t relaxed = spv_word(e, SpvMemorySemanticsMaskNone);
-    SPV_VALUE(e, opcode, e->types[KIR_WORD], address, scope, relaxed, value);
+    SPV_VALUE(e, opcodes[op], e->types[KIR_WORD], address, scope, relaxed, value);
 }
 
 uint32_t spv_emit_buffer_access(spv_emitter *e, const kir_inst *inst)

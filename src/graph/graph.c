@@ -95,6 +95,8 @@ static ig_key detail_key(const ig_value *v)
         return ig_recurrence_key(v->recurrence);
     case IG_SCAN:
     case IG_SORT:
+    case IG_FFT:
+    case IG_SUPPRESS:
     case IG_REDUCE:
     case IG_MATMUL:
     case IG_ATTENTION:

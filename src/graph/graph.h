@@ -39,6 +39,10 @@ typedef enum ig_kind {
     /* A stable argsort: out[m, n] = the k that comes n-th when args[0][m, k] is sorted. The op is
      * MIN for ascending order and MAX for descending. */
     IG_SORT,
+    /* out[m, n] = part n % 2 of bin n / 2 of the Fourier transform over k of args[0][m, k] + i *
+     * args[1][m, k]: see fft.h */
+    IG_FFT,
+    IG_SUPPRESS,   /* see suppression.h */
     IG_RECURRENCE, /* the steps of a recurrent layer: see recurrence.h */
     IG_LOOP,       /* see loop.h; it has no elements to read */
     IG_LOOP_STATE, /* the last value of state `slot` of the loop args[0] */
@@ -249,13 +253,13 @@ static inline bool ig_is_byte(ingot_type type)
 static inline bool ig_value_is_opaque(const ig_value *v)
 {
     return v->kind == IG_HOST || v->kind == IG_RECURRENCE || v->kind == IG_LOOP ||
-           v->kind == IG_LOOP_STATE;
+           v->kind == IG_LOOP_STATE || v->kind == IG_SUPPRESS;
 }
 
 static inline bool ig_value_is_anchor(const ig_value *v)
 {
     return v->kind == IG_REDUCE || v->kind == IG_MATMUL || v->kind == IG_ATTENTION ||
-           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT ||
+           v->kind == IG_SCATTER || v->kind == IG_SCAN || v->kind == IG_SORT || v->kind == IG_FFT ||
            ig_value_is_opaque(v);
 }
 

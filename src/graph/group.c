@@ -125,6 +125,8 @@ char *ig_group_name(ig_arena *arena, const ig_group *group)
                                         [IG_GROUP_SCATTER] = "scatter",
                                         [IG_GROUP_SCAN] = "scan",
                                         [IG_GROUP_SORT] = "sort",
+                                        [IG_GROUP_FFT] = "fft",
+                                        [IG_GROUP_SUPPRESS] = "suppress",
                                         [IG_GROUP_RECURRENCE] = "recurrence"};
     bool is_map = group->kind == IG_GROUP_ROWS && group->extents[IG_VAR_K] == 1;
     ig_text text = {0};
@@ -197,7 +199,7 @@ void ig_group_print(ig_arena *arena, ig_text *text, const ig_group *group)
         ig_append(arena, text, "  a = e%d\n", group->a);
     else if (group->kind != IG_GROUP_ROWS)
         ig_append(arena, text, "  a = e%d, b = e%d\n", group->a, group->b);
-    if (group->kind != IG_GROUP_ROWS && !ig_group_has_matmul(group))
+    if (group->kind != IG_GROUP_ROWS && group->kind != IG_GROUP_FFT && !ig_group_has_matmul(group))
         ig_append(arena, text, "  by %s\n",
                   group->op == IG_OVERWRITE ? "overwriting" : ig_op_name(group->op));
     if (group->kind == IG_GROUP_ATTENTION)
@@ -254,6 +256,8 @@ uint64_t ig_group_flops(const ig_group *group)
         flops = 2 * iteration_count(group, UINT64_MAX) * group->recurrence->gate_count;
     else if (group->kind == IG_GROUP_SORT)
         flops = iteration_count(group, rows) * k * (64 - __builtin_clzll((uint64_t)k));
+    else if (group->kind == IG_GROUP_FFT)
+        flops = 5 * iteration_count(group, rows) * k * log2(k);
     else if (group->kind != IG_GROUP_ROWS)
         flops = iteration_count(group, UINT64_MAX);
     for (int i = 0; i < group->expr_count && group->kind == IG_GROUP_ROWS; i++) {

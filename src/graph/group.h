@@ -22,13 +22,17 @@ typedef enum ig_group_kind {
     IG_GROUP_ATTENTION,
     /* For each M in turn where the mask b(M) holds, each store combines its value at (BATCH, M, N)
      * into its element by `op`. The first one's value is `a`. Kernels need rows that do not
-     * collide, except for the MAX of uint32. */
+     * collide, except where the tensor has 32 bits and the order does not matter. */
     IG_GROUP_SCATTER,
     /* result(M, K, N) = `op` of a(M, K, N) and of the elements before it along K that have the same
      * key b(M, K) */
     IG_GROUP_SCAN,
     /* result(M, N) = the K of the N-th a(M, K), as IG_SORT orders them */
     IG_GROUP_SORT,
+    /* result(M, N) = the transform over K of a(M, K) + i * b(M, K), as IG_FFT lays it out */
+    IG_GROUP_FFT,
+    /* No expressions or stores: its tensors are those of suppression.h. */
+    IG_GROUP_SUPPRESS,
     /* No expressions or stores: `recurrence` computes the last tensor from the others. BATCH counts
      * its directions, M its batch entries, N and K its units, and KEY its steps. */
     IG_GROUP_RECURRENCE,
@@ -52,7 +56,7 @@ typedef enum ig_expr_kind {
     IG_EXPR_CHECK,
     IG_EXPR_REDUCE, /* `op` (ADD, MUL, MIN or MAX) of args[0] over K */
     IG_EXPR_DOT,    /* Q times K in an attention */
-    IG_EXPR_RESULT  /* of a matmul, an attention, a scan or a sort */
+    IG_EXPR_RESULT  /* of a matmul, an attention, a scan, a sort or an FFT */
 } ig_expr_kind;
 
 /* Expressions refer to earlier ones by their index in the group's list. */

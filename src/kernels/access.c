@@ -177,11 +177,11 @@ void ig_gen_copy_async(ig_gen *gen, int tensor, kir_val index, kir_val active, k
     kir_async_copy(gen->b, array, slot, t.binding, t.index, active);
 }
 
-void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word)
+void ig_gen_atomic(ig_gen *gen, kir_op op, int tensor, kir_val index, kir_val active, kir_val word)
 {
     for (int piece = 0; piece < count_pieces(gen, tensor); piece++) {
         piece_address t = locate(gen, tensor, piece, index, 4);
         KIR_IF (gen->b, kir_and(gen->b, active, t.is_here))
-            kir_atomic(gen->b, KIR_UMAX, t.binding, t.index, word);
+            kir_atomic(gen->b, op, t.binding, t.index, word);
     }
 }

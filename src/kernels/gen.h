@@ -137,8 +137,8 @@ bool ig_gen_is_one_piece(const ig_gen *gen, int tensor);
 /* Starts to copy the vector at `index` to shared memory, or zeros if `active` is false. */
 void ig_gen_copy_async(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_shared array,
                        kir_val slot);
-/* An atomic maximum of `word` and an element of a uint32 tensor. */
-void ig_gen_atomic_max(ig_gen *gen, int tensor, kir_val index, kir_val active, kir_val word);
+/* Combines `word` into an element of a 32-bit tensor, as kir_atomic does. */
+void ig_gen_atomic(ig_gen *gen, kir_op op, int tensor, kir_val index, kir_val active, kir_val word);
 
 /* ---- Float16 overflows (overflow.c) ---- */
 
@@ -176,6 +176,8 @@ void ig_gen_attention(ig_gen *gen);
 void ig_gen_scatter(ig_gen *gen);
 void ig_gen_scan(ig_gen *gen);
 void ig_gen_sort(ig_gen *gen);
+void ig_gen_fft(ig_gen *gen);
+void ig_gen_suppression(ig_gen *gen);
 void ig_gen_recurrence(ig_gen *gen);
 
 #endif

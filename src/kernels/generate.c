@@ -1,5 +1,6 @@
 /* Runs the generator for a group's kind, and keeps only the finished kernel. */
 #include "kernels/gen.h"
+#include "kernels/sliding.h"
 #include "kir/kernel.h"
 
 uint64_t ig_piece_bytes(const ig_limits *limits)
@@ -42,6 +43,8 @@ static void generate(void *context)
                                                    [IG_GROUP_SCATTER] = ig_gen_scatter,
                                                    [IG_GROUP_SCAN] = ig_gen_scan,
                                                    [IG_GROUP_SORT] = ig_gen_sort,
+                                                   [IG_GROUP_FFT] = ig_gen_fft,
+                                                   [IG_GROUP_SUPPRESS] = ig_gen_suppression,
                                                    [IG_GROUP_RECURRENCE] = ig_gen_recurrence};
     generation *job = context;
     ig_gen *gen = &job->gen;
@@ -52,6 +55,8 @@ static void generate(void *context)
     bool takes_blocks = gen->group->kind == IG_GROUP_MATMUL &&
                         (job->no_shared_tiles || !gen->limits->core.has_shared_memory ||
                          ig_block_is_set(gen->group->block));
+    if (gen->group->kind == IG_GROUP_ROWS && ig_gen_sliding(gen))
+        return;
     (takes_blocks ? ig_gen_blocks : generators[gen->group->kind])(gen);
 }
 

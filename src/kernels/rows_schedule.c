@@ -15,7 +15,13 @@ enum {
     CROWDED_ELEMENTS = 56,
     MIN_QUANTIZED_K = 32 * IG_QUANTIZED_VECTOR_WIDTH, /* a vector for each thread of a subgroup */
     MIN_PEELED_K = 192, /* in a shorter row, the ends cost more than vectors save */
-    BUSY_THREADS = 256  /* on each core, to hide the latency of memory */
+    /* A GPU starts about one workgroup in a nanosecond, so in a grid of more than this many for
+     * each core, a workgroup needs this many elements to keep the memory busy. */
+    MANY_GROUPS = 16,
+    GROUP_ELEMENTS = 2048,
+    MAX_GROUP_THREADS = 512,
+    GATHERING_WIDTH = 2,
+    BUSY_THREADS = 256 /* on each core, to hide the latency of memory */
 };
 
 /* Analyses the accesses that happen for every element, not just once a row. */
@@ -63,6 +69,32 @@ static bool reads_several(const ig_group *group)
     for (int i = 0; i < group->expr_count; i++)
         count += group->exprs[i].kind == IG_EXPR_LOAD && group->exprs[i].vars & IG_BIT(IG_VAR_K);
     return count > 1;
+}
+
+/* Whether some load's windows overlap: it moves to the next element with both M and K. */
+static bool has_adjacent_windows(const ig_group *group)
+{
+    const int64_t zeros[IG_MAX_VARS] = {0}, next_row[IG_MAX_VARS] = {[IG_VAR_M] = 1},
+                  next_element[IG_MAX_VARS] = {[IG_VAR_K] = 1};
+    for (const ig_expr *e = group->exprs; e < group->exprs + group->expr_count; e++) {
+        int64_t next = e->kind == IG_EXPR_LOAD ? ig_index_eval(e->index, zeros) + 1 : 0;
+        if (e->kind == IG_EXPR_LOAD && ig_index_eval(e->index, next_row) == next &&
+            ig_index_eval(e->index, next_element) == next)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the elements of a vector of rows each have a gathered index of their own. */
+static bool gathers_elements(const ig_gen *gen)
+{
+    const ig_group *group = gen->group;
+    for (int i = 0; i < group->expr_count; i++) {
+        if (group->exprs[i].kind == IG_EXPR_CHECK &&
+            !ig_is_uniform_in_vector(gen, i, IG_VAR_M, GATHERING_WIDTH))
+            return true;
+    }
+    return false;
 }
 
 static int64_t busy_threads(const ig_gen *gen)
@@ -220,6 +252,28 @@ static ig_rows_schedule complete(const ig_gen *gen, ig_rows_schedule s, int thre
     return s;
 }
 
+/* Whether starting the workgroups would take longer than their work. */
+static bool is_bound_by_starts(const ig_gen *gen, const ig_rows_schedule *s, int threads)
+{
+    int64_t rows = (int64_t)ig_max(threads / s->thread_group, 1) * s->rows *
+                   (s->vector_var == IG_VAR_M ? s->width : 1);
+    return !gen->limits->compiles_slowly && !gen->is_parametric &&
+           rows * gen->nominal[IG_VAR_K] < GROUP_ELEMENTS &&
+           gen->nominal[IG_VAR_M] / rows > (int64_t)gen->limits->cores * MANY_GROUPS;
+}
+
+/* A narrow map's thread takes several vectors, whose loads are then under way together. */
+static void enlarge_groups(const ig_gen *gen, ig_rows_schedule *s)
+{
+    s->threads = GROUP_THREADS;
+    while (gen->group->extents[IG_VAR_K] == 1 && s->rows * s->width < IG_MAX_THREAD_GROUP_ROWS &&
+           is_bound_by_starts(gen, s, s->threads))
+        s->rows *= 2;
+    while (s->threads < MAX_GROUP_THREADS && !ig_has_few_registers(gen) &&
+           is_bound_by_starts(gen, s, s->threads))
+        s->threads *= 2;
+}
+
 static int64_t scaled(int64_t x, int shift)
 {
     return shift < 0 ? x >> -shift : x << shift;
@@ -257,8 +311,8 @@ static void offer_neighbour(const ig_gen *gen, ig_choice *choice, const ig_rows_
                        s.width >= 1 && s.width <= ig_max(IG_MAX_VECTOR_WIDTH, rule->width);
     if (!is_possible || (by.thread_group > 0 && s.thread_group > gen->nominal[IG_VAR_K]))
         return;
-    s = complete(gen, s, (int)scaled(GROUP_THREADS, by.threads));
-    if (by.threads != 0 && s.threads == complete(gen, s, GROUP_THREADS).threads)
+    s = complete(gen, s, (int)scaled(rule->threads, by.threads));
+    if (by.threads != 0 && s.threads == complete(gen, s, rule->threads).threads)
         return;
     int distance = 1 + abs(by.thread_group) + abs(by.work) + abs(by.threads);
     ig_offer_schedule(choice, &s, distance, 0);
@@ -283,7 +337,8 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
     ig_access across = analyze_accesses(gen, IG_VAR_M), along = analyze_accesses(gen, IG_VAR_K);
     bool is_along = extents[IG_VAR_K] > 1 &&
                     (extents[IG_VAR_M] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
-                    (extents[IG_VAR_K] > WINDOW_VECTORS || along.width > 1);
+                    (extents[IG_VAR_K] > WINDOW_VECTORS || along.width > 1) &&
+                    !has_adjacent_windows(gen->group);
     ig_rows_schedule s = {.vector_var = is_along ? IG_VAR_K : IG_VAR_M,
                           .width = is_along ? along.width : across.width,
                           .thread_group = 1,
@@ -298,9 +353,13 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
      * and not one for each way that its extents may divide. */
     if (gen->is_parametric && extents[IG_VAR_K] == 1 && across.has_short_runs)
         s.width = 1;
+    /* Gathered elements are often neighbours, and then adjacent threads should read them. */
+    if (extents[IG_VAR_K] == 1 && s.width > GATHERING_WIDTH && gathers_elements(gen))
+        s.width = GATHERING_WIDTH;
     (is_along ? share_along_k : share_across_rows)(gen, &s);
+    enlarge_groups(gen, &s);
     ig_key key = IG_KEY((uint64_t)s.vector_var, (uint64_t)s.width, (uint64_t)s.thread_group,
-                        (uint64_t)s.rows, (uint64_t)gen->group->expr_count,
+                        (uint64_t)s.rows, (uint64_t)s.threads, (uint64_t)gen->group->expr_count,
                         shares_vector(gen->group), reads_several(gen->group), s.peels);
     ig_gen_choose(gen, list_neighbours, key, &s, sizeof s);
     return s;

@@ -154,12 +154,15 @@ static void find_rows(ig_row_walk *w)
     kir_val own = w->s.vector_var == IG_VAR_M
                       ? kir_opk(b, KIR_UMOD, thread, (uint32_t)thread_group.stride)
                       : kir_opk(b, KIR_UDIV, thread, (uint32_t)thread_group.count);
-    kir_val first = in_patches(gen, kir_mad(b, own, each, firsts[IG_VAR_M]), ig_walk_row_width(w));
+    /* A thread's vectors of rows lie apart, so that adjacent threads have adjacent ones. */
+    uint32_t width = (uint32_t)ig_walk_row_width(w), is_across = w->s.vector_var == IG_VAR_M;
+    kir_val first = kir_mad(b, own, is_across ? width : each, firsts[IG_VAR_M]);
     for (int i = 0; i < w->s.rows; i++) {
         ig_row *r = &w->rows[i];
-        r->point = ig_point_create(gen, IG_VAR_M, ig_walk_row_width(w), IG_VAR_K);
-        r->is_real =
-            ig_point_clamp(r->point, IG_VAR_M, kir_opk(b, KIR_ADD, first, (uint32_t)i), tile);
+        uint32_t offset = (uint32_t)i * (is_across ? (uint32_t)thread_group.stride * width : 1);
+        kir_val row = in_patches(gen, kir_opk(b, KIR_ADD, first, offset), (int)width);
+        r->point = ig_point_create(gen, IG_VAR_M, (int)width, IG_VAR_K);
+        r->is_real = ig_point_clamp(r->point, IG_VAR_M, row, tile);
     }
 }
 

@@ -13,6 +13,29 @@ static int count_vectors(const ig_gen *gen, int width)
     return (int)ig_ceil_pow2(most + 1) / 2;
 }
 
+/* Floats with no sign are ordered as their signed bits are, and the others against their unsigned
+ * bits. A NaN gets the sign with which it beats them all. */
+static void combine_atomically(ig_gen *gen, int tensor, kir_val address, kir_val is_wanted,
+                               kir_val x)
+{
+    kir_builder *b = gen->b;
+    ingot_type type = gen->group->tensors[tensor].type;
+    bool is_max = gen->group->op == IG_OP_MAX;
+    kir_op op = gen->group->op == IG_OP_ADD ? KIR_ADD
+                : type == INGOT_UINT32      ? (is_max ? KIR_UMAX : KIR_UMIN)
+                                            : (is_max ? KIR_SMAX : KIR_SMIN);
+    assert(ingot_type_size(type) == 4 && (type != INGOT_FLOAT32 || op != KIR_ADD));
+    if (type == INGOT_FLOAT32) {
+        x = kir_select(b, kir_op1(b, KIR_IS_NAN, x), kir_word(b, is_max ? 0x7fc00000 : 0xffc00000),
+                       ig_gen_to_word(b, x));
+        kir_val has_sign = kir_opk(b, KIR_SLT, x, 0);
+        ig_gen_atomic(gen, is_max ? KIR_UMIN : KIR_UMAX, tensor, address,
+                      kir_and(b, is_wanted, has_sign), x);
+        is_wanted = kir_and(b, is_wanted, kir_op1(b, KIR_NOT, has_sign));
+    }
+    ig_gen_atomic(gen, op, tensor, address, is_wanted, x);
+}
+
 static void write_vector(ig_point *p, const ig_store *store, kir_val is_wanted)
 {
     ig_gen *gen = p->gen;
@@ -22,8 +45,7 @@ static void write_vector(ig_point *p, const ig_store *store, kir_val is_wanted)
     const ig_reg *updates = ig_point_eval(p, store->expr);
     ig_reg totals[IG_MAX_VECTOR_WIDTH];
     if (!group->is_distinct) {
-        assert(group->op == IG_OP_MAX && group->tensors[tensor].type == INGOT_UINT32);
-        ig_gen_atomic_max(gen, tensor, address, is_wanted, updates[0].low);
+        combine_atomically(gen, tensor, address, is_wanted, updates[0].low);
         return;
     }
     if (group->op != IG_OVERWRITE) {
@@ -39,7 +61,7 @@ static void write_vector(ig_point *p, const ig_store *store, kir_val is_wanted)
 void ig_gen_scatter(ig_gen *gen)
 {
     const ig_group *group = gen->group;
-    ig_access access = {.width = IG_MAX_VECTOR_WIDTH};
+    ig_access access = {.width = group->is_distinct ? IG_MAX_VECTOR_WIDTH : 1};
     for (int i = 0; i < group->store_count; i++) {
         ig_access own = {.width = 1};
         ig_analyze_store_access(gen, &group->stores[i], IG_VAR_N, &own);

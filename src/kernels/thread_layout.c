@@ -38,13 +38,25 @@ ig_point *ig_thread_layout_point(ig_gen *gen, const ig_thread_layout *thread_lay
     return p;
 }
 
-void ig_point_store_results(ig_point *p, const ig_reg *elements)
+static void set_results(ig_point *p, const ig_reg *elements)
 {
     const ig_group *group = p->gen->group;
     for (int i = 0; i < group->expr_count; i++) {
         if (group->exprs[i].kind == IG_EXPR_RESULT)
             ig_point_set(p, i, elements);
     }
-    for (int i = 0; i < group->store_count; i++)
-        ig_point_store(p, &group->stores[i], p->active);
+}
+
+void ig_point_prepare_stores(ig_point *p, const ig_reg *elements)
+{
+    set_results(p, elements);
+    for (int i = 0; i < p->gen->group->store_count; i++)
+        ig_point_eval(p, p->gen->group->stores[i].expr);
+}
+
+void ig_point_store_results(ig_point *p, const ig_reg *elements)
+{
+    set_results(p, elements);
+    for (int i = 0; i < p->gen->group->store_count; i++)
+        ig_point_store(p, &p->gen->group->stores[i], p->active);
 }

@@ -17,12 +17,15 @@ typedef struct ig_thread_layout {
     kir_val is_real; /* whether the thread group's first values are all within their extents */
 } ig_thread_layout;
 
-/* Starts a kernel of this many threads and lays out its grid. All the counts are powers of two. */
+/* Starts a kernel of this many threads and lays out its grid. Counts of threads are powers of two.
+ */
 void ig_gen_thread_layout(ig_gen *gen, int threads, ig_thread_layout *s);
 /* A point at the thread group's first values, which is active if they are real. */
 ig_point *ig_thread_layout_point(ig_gen *gen, const ig_thread_layout *thread_layout, int vector_var,
                                  int width);
 /* Sets the group's IG_EXPR_RESULT to `elements`, and does every store. */
 void ig_point_store_results(ig_point *p, const ig_reg *elements);
+/* The same up to the stores, so that the loads of several points can overlap. */
+void ig_point_prepare_stores(ig_point *p, const ig_reg *elements);
 
 #endif

@@ -322,19 +322,30 @@ static kir_val sine_or_cosine(kir_builder *b, bool is_cosine, kir_val x)
     static const float cosine_terms[] = {1, -0.5F, 0.0416666456F, -0.00138873106F, 2.44325565e-05F};
     const uint32_t quarter = 1U << 30;
 
+    /* pi / 2 in parts, of which all but the last times a count below 256 are exact */
+    static const float right_angle[] = {0x1.922p+0F, -0x1.2aeep-18F, -0x1.e974p-35F,
+                                        0x1.1a6264p-54F};
+
     /* |x| is the nearest number of quarter turns, in the top two bits of `quarters`, plus `angle`.
-     */
-    ig_reg turn = fraction_of_turn(b, x);
-    kir_val quarters =
-        kir_opk(b, KIR_AND, kir_opk(b, KIR_ADD, turn.high, quarter / 2), 3 * quarter);
-    kir_val rest =
-        scale_add(b, kir_op1(b, KIR_UINT_TO_FLOAT, turn.low), 0x1p-32F,
-                  kir_op1(b, KIR_SINT_TO_FLOAT, kir_op2(b, KIR_SUB, turn.high, quarters)));
-    kir_val is_small = is_within(b, x, PI / 4);
-    kir_val angle =
-        kir_select(b, is_small, magnitude_of(b, x), kir_opf(b, KIR_FMUL, rest, PI * 0x1p-31F));
-    quarters = kir_opk(b, KIR_ADD, kir_select(b, is_small, kir_word(b, 0), quarters),
-                       is_cosine ? quarter : 0);
+     * Cody and Waite's subtraction finds them for most angles, at a third of the cost. */
+    kir_val is_small = is_within(b, x, 256);
+    kir_val rest = kir_select(b, is_small, magnitude_of(b, x), kir_float(b, 0));
+    kir_val count = kir_op1(b, KIR_ROUND_EVEN, kir_opf(b, KIR_FMUL, rest, 2 / PI));
+    for (size_t i = 0; i < IG_COUNT(right_angle); i++)
+        rest = scale_add(b, count, -right_angle[i], rest);
+    kir_var angles = kir_local(b, rest);
+    kir_var turns = kir_local(b, kir_opk(b, KIR_SHL, kir_op1(b, KIR_FLOAT_TO_UINT, count), 30));
+    KIR_IF (b, kir_op1(b, KIR_NOT, is_small)) {
+        ig_reg turn = fraction_of_turn(b, x);
+        kir_val nearest =
+            kir_opk(b, KIR_AND, kir_opk(b, KIR_ADD, turn.high, quarter / 2), 3 * quarter);
+        rest = scale_add(b, kir_op1(b, KIR_UINT_TO_FLOAT, turn.low), 0x1p-32F,
+                         kir_op1(b, KIR_SINT_TO_FLOAT, kir_op2(b, KIR_SUB, turn.high, nearest)));
+        kir_set(b, angles, kir_opf(b, KIR_FMUL, rest, PI * 0x1p-31F));
+        kir_set(b, turns, nearest);
+    }
+    kir_val angle = kir_get(b, angles);
+    kir_val quarters = kir_opk(b, KIR_ADD, kir_get(b, turns), is_cosine ? quarter : 0);
 
     kir_val size = kir_select(b, has_bit(b, quarters, quarter),
                               POLYNOMIAL(b, times(b, angle, angle), cosine_terms),

@@ -286,7 +286,7 @@ void kir_store_narrow(kir_builder *b, uint32_t binding, kir_val index, kir_val w
 
 void kir_atomic(kir_builder *b, kir_op op, uint32_t binding, kir_val index, kir_val word)
 {
-    assert(op == KIR_AND || op == KIR_OR || op == KIR_UMAX);
+    assert(op == KIR_AND || op == KIR_OR || op == KIR_ADD || (op >= KIR_UMIN && op <= KIR_SMAX));
     kir_add_effect(b, (kir_inst){.op = KIR_ATOMIC,
                                  .type = KIR_VOID,
                                  .args = {index.id, word.id},

@@ -183,7 +183,7 @@ kir_val kir_load(kir_builder *b, uint32_t binding, kir_val index, int words);
 void kir_store(kir_builder *b, uint32_t binding, kir_val index, kir_val words);
 /* The low 1 or 2 bytes of a word, on devices that can. */
 void kir_store_narrow(kir_builder *b, uint32_t binding, kir_val index, kir_val word, int bytes);
-/* `op` is KIR_AND, KIR_OR or KIR_UMAX. */
+/* `op` is KIR_AND, KIR_OR, KIR_ADD, or one of the four minima and maxima of words. */
 void kir_atomic(kir_builder *b, kir_op op, uint32_t binding, kir_val index, kir_val word);
 
 /* ---- Shared memory, barriers, shuffles and tensor cores ---- */

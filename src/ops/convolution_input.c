@@ -24,16 +24,8 @@ static bool is_direct(const ig_value *v)
     return true;
 }
 
-const ig_tensor *ig_with_adjacent_channels(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
+const ig_tensor *ig_stored_channels_last(ig_graph *g, const ig_tensor *x)
 {
-    int64_t channels = ig_extent(c->weights, 1);
-    bool overlaps = false;
-    for (int i = 0; i < c->window.rank; i++)
-        overlaps |= c->window.axes[i].size > c->window.axes[i].stride;
-    if (!overlaps || channels < MIN_CHANNELS || channels % VECTOR != 0 ||
-        x->rank != c->window.rank + 2 || x->value->is_constant || x->value->count < MIN_ELEMENTS ||
-        (ig_compute_type(x->type) != INGOT_FLOAT32 && x->type != INGOT_INT32))
-        return x;
     int innermost = x->rank - 1;
     while (innermost > 0 && x->bounds[x->order[innermost]] == 1)
         innermost--;
@@ -44,4 +36,17 @@ const ig_tensor *ig_with_adjacent_channels(ig_graph *g, const ig_tensor *x, cons
     copy->value = ig_stored_copy(g, copy->value);
     copy->value->flags |= IG_VALUE_RELAYOUT;
     return ig_move_axis(g, copy, x->rank - 1, 1);
+}
+
+const ig_tensor *ig_with_adjacent_channels(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
+{
+    int64_t channels = ig_extent(c->weights, 1);
+    bool overlaps = false;
+    for (int i = 0; i < c->window.rank; i++)
+        overlaps |= c->window.axes[i].size > c->window.axes[i].stride;
+    if (!overlaps || channels * c->groups < MIN_CHANNELS || channels % VECTOR != 0 ||
+        x->rank != c->window.rank + 2 || x->value->is_constant || x->value->count < MIN_ELEMENTS ||
+        (ig_compute_type(x->type) != INGOT_FLOAT32 && x->type != INGOT_INT32))
+        return x;
+    return ig_stored_channels_last(g, x);
 }

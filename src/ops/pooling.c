@@ -7,9 +7,39 @@ static const ig_tensor *windows_for_max(ig_graph *g, const ig_tensor *x, const i
     return ig_windows(g, x, window, ig_identity(g, IG_OP_MAX, x->type));
 }
 
+/* Whether pooling along one axis at a time saves more reads than storing the steps costs. */
+static bool is_worth_separating(const ig_window *window)
+{
+    enum { STEP_COST = 8 }; /* in reads of an element */
+    double whole = 1, separate = -STEP_COST, results = 1;
+    for (int axis = window->rank; axis-- > 0;) {
+        ig_window_axis w = window->axes[axis];
+        whole *= (double)w.size;
+        separate += w.size > 1 ? results * (double)(w.size + STEP_COST) : 0;
+        results *= (double)w.stride;
+    }
+    return separate > 0 && separate < whole;
+}
+
+/* `op` is ADD or MAX. */
+static const ig_tensor *pool(ig_graph *g, ig_op op, const ig_tensor *x, const ig_window *window)
+{
+    int steps = is_worth_separating(window) ? window->rank : 1;
+    for (int step = 0; step < steps; step++) {
+        ig_window own = *window;
+        for (int axis = 0; axis < window->rank && steps > 1; axis++)
+            own.axes[axis] = axis == step ? own.axes[axis]
+                                          : (ig_window_axis){.size = 1, .stride = 1, .dilation = 1};
+        x = op == IG_OP_MAX
+                ? ig_reduce(g, op, windows_for_max(g, x, &own), ig_window_axes(&own), false)
+                : ig_inner_sum(g, ig_windows(g, x, &own, NULL), ig_window_axes(&own), false);
+    }
+    return x;
+}
+
 const ig_tensor *ig_max_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
 {
-    return ig_reduce(g, IG_OP_MAX, windows_for_max(g, x, window), ig_window_axes(window), false);
+    return pool(g, IG_OP_MAX, x, window);
 }
 
 const ig_tensor *ig_max_pool_positions(ig_graph *g, const ig_tensor *x, const ig_window *window)
@@ -25,7 +55,7 @@ const ig_tensor *ig_max_pool_positions(ig_graph *g, const ig_tensor *x, const ig
 
 const ig_tensor *ig_sum_pool(ig_graph *g, const ig_tensor *x, const ig_window *window)
 {
-    return ig_inner_sum(g, ig_windows(g, x, window, NULL), ig_window_axes(window), false);
+    return pool(g, IG_OP_ADD, x, window);
 }
 
 /* How many elements each of the windows of `sums` averages, in the compute type. */

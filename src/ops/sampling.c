@@ -1,10 +1,10 @@
-/* Grid sampling, deformable convolution and RoI align, as weighted sums of gathers. */
+/* Grid sampling and deformable convolution, as weighted sums of gathers. */
 #include "ops/sampling.h"
 
 #include <math.h>
 
 /* Every combination of taps is a gather of its own. */
-enum { MAX_SAMPLED_AXES = 4, MAX_TAPS = 4 };
+enum { MAX_SAMPLED_AXES = 4, MAX_TAPS = 4, MIN_ADJACENT_CHANNELS = 4 };
 
 /* The elements along one axis that a position draws on. */
 typedef struct axis_taps {
@@ -76,14 +76,13 @@ typedef struct sampling {
     const ig_tensor *image;
     ig_mapping mapping;
     axis_taps taps[MAX_SAMPLED_AXES];
-    ig_op combine; /* the weighted pixels */
 } sampling;
 
 static sampling start_sampling(ig_graph *g, const ig_tensor *image, int rank, const ig_size *shape)
 {
     if (image->rank > 2 + MAX_SAMPLED_AXES)
         ig_unsupported(g, "sampling along more than %d axes is not supported", MAX_SAMPLED_AXES);
-    sampling s = {.mapping = {.g = g}, .combine = IG_OP_ADD};
+    sampling s = {.mapping = {.g = g}};
     s.image = ig_cast(g, image, image->type == INGOT_FLOAT64 ? INGOT_FLOAT64 : INGOT_FLOAT32);
     for (int axis = 0; axis < rank; axis++) {
         const ig_index *own = ig_mapping_axis(&s.mapping, shape[axis]);
@@ -107,7 +106,7 @@ static const ig_tensor *sample(sampling *s, int axis)
             term = ig_mul(g, term, ig_cast(g, taps->weights[i], term->type));
         if (taps->is_inside[i])
             term = ig_where_number(g, taps->is_inside[i], term, 0);
-        result = result ? ig_binary(g, s->combine, result, term) : term;
+        result = result ? ig_add(g, result, term) : term;
     }
     return result;
 }
@@ -180,8 +179,10 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
     int64_t *shape = IG_COPY(g->arena, int64_t, ig_shape(plain), plain->rank);
     shape[0] *= groups;
     shape[1] = ig_split_evenly(g, ig_extent(x, 1), groups, "channels");
-    sampling s = start_sampling(g, ig_replace_axes(g, x, 0, 2, 2, shape), plain->rank,
-                                ig_fixed_sizes(g, plain->rank, shape));
+    /* The channels of a group share their taps, so each tap reads a vector of them. */
+    const ig_tensor *images = ig_replace_axes(g, x, 0, 2, 2, shape);
+    images = shape[1] >= MIN_ADJACENT_CHANNELS ? ig_stored_channels_last(g, images) : images;
+    sampling s = start_sampling(g, images, plain->rank, ig_fixed_sizes(g, plain->rank, shape));
     offsets = per_tap(g, offsets, "the tensor of offsets", plain, groups, rank);
     for (int axis = 0; axis < rank; axis++) {
         ig_window_axis w = c->window.axes[axis];
@@ -199,39 +200,4 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
         windows = ig_mul(g, windows, per_tap(g, mask, "the mask", plain, groups, 1));
     windows = ig_reshape(g, ig_cast(g, windows, x->type), plain->rank, plain->sizes);
     return ig_convolve_windows(g, windows, c);
-}
-
-/* The samples are [boxes, channels, bins, bins, samples, samples]. */
-const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regions *r,
-                                  bool takes_max)
-{
-    sampling s = start_sampling(g, x,
-                                IG_SIZE_LIST(r->images->sizes[0], x->sizes[1], r->bins[0],
-                                             r->bins[1], r->most_samples[0], r->most_samples[1]));
-    s.combine = takes_max ? IG_OP_MAX : IG_OP_ADD;
-    s.mapping.from[0] = (ig_coordinate){.gathered = ig_align(g, r->images, 0, 6)};
-    ig_sampler sampler = {.interpolation = IG_INTERPOLATE_LINEAR, .outside = IG_OUTSIDE_EDGE};
-    const ig_tensor *is_near[2], *is_taken[2], *counts[2];
-    for (int axis = 0; axis < 2; axis++) {
-        ingot_type type = r->starts[axis]->type;
-        ig_size extent = x->sizes[2 + axis];
-        const ig_tensor *bin = ig_align(g, ig_iota(g, type, r->bins[axis]), 2 + axis, 6);
-        const ig_tensor *step = ig_align(g, ig_iota(g, type, r->most_samples[axis]), 4 + axis, 6);
-        counts[axis] = ig_align(g, ig_binary_number(g, IG_OP_MAX, r->samples[axis], 0), 0, 6);
-        const ig_tensor *at = ig_add(g, bin, ig_div(g, ig_plus(g, step, 0.5), counts[axis]));
-        at = ig_mul(g, at, ig_align(g, r->bin_sizes[axis], 0, 6));
-        at = ig_add(g, at, ig_align(g, r->starts[axis], 0, 6));
-        is_taken[axis] = ig_binary(g, IG_OP_LT, step, counts[axis]);
-        is_near[axis] = ig_binary(g, IG_OP_EQ, at, clamped(g, at, -1, extent));
-        s.taps[axis] = find_taps(g, clamped(g, at, 0, ig_size_sub(extent, 1)), extent, sampler);
-    }
-    const ig_tensor *y = sample(&s, 0);
-    y = ig_where_number(g, ig_binary(g, IG_OP_AND, is_near[0], is_near[1]), y, 0);
-    y = ig_where_number(g, ig_binary(g, IG_OP_AND, is_taken[0], is_taken[1]), y,
-                        takes_max ? -INFINITY : 0);
-    y = ig_reduce(g, s.combine, y, ig_axis_range(4, 6), true);
-    const ig_tensor *count = ig_cast(g, ig_mul(g, counts[0], counts[1]), y->type);
-    y = takes_max ? y : ig_div(g, y, count);
-    y = ig_where_number(g, ig_number_binary(g, IG_OP_LT, 0, count), y, 0);
-    return ig_cast(g, ig_reshape(g, y, 4, y->sizes), x->type);
 }

@@ -27,18 +27,4 @@ const ig_tensor *ig_convolve_deformed(ig_graph *g, const ig_tensor *x, const ig_
                                       const ig_tensor *offsets, const ig_tensor *mask,
                                       int64_t groups);
 
-/* Boxes that are each cut into bins, along the rows ([0]) and the columns ([1]) of an image. */
-typedef struct ig_regions {
-    const ig_tensor *images; /* [boxes]: which of the batch each lies in */
-    int64_t bins[2];
-    /* These are [boxes], in float32 or float64. */
-    const ig_tensor *starts[2], *bin_sizes[2], *samples[2]; /* in a bin */
-    int64_t most_samples[2];
-} ig_regions;
-
-/* The mean of each bin's samples, or the largest of their weighted pixels. Gives
- * [boxes, channels, bins[0], bins[1]]. */
-const ig_tensor *ig_align_regions(ig_graph *g, const ig_tensor *x, const ig_regions *regions,
-                                  bool takes_max);
-
 #endif

@@ -1,110 +1,12 @@
-/* Non-maximum suppression, determinants and bit casts of floats, each with a host step. */
+/* Determinants and bit casts of floats, which may need a host step. */
 #include "ops/serial.h"
 
 #include <math.h>
 #include <string.h>
 
-#include "ops/indexing.h"
-#include "ops/indexing_advanced.h"
-
-/* ---- Box suppression ---- */
-
-enum { BOXES, CANDIDATES, MOST_KEPT, MOST_OVERLAP, SUPPRESSION_OPERANDS };
-enum { BOX_COUNT, CLASS_COUNT, IS_CENTRED };
-
-typedef struct box {
-    float low[2], high[2];
-} box;
-
-static box read_box(const void *boxes, int64_t index, bool is_centred)
-{
-    float given[4];
-    memcpy(given, (const char *)boxes + (size_t)index * sizeof given, sizeof given);
-    box b;
-    for (int axis = 0; axis < 2; axis++) {
-        float first = given[axis], second = given[2 + axis];
-        b.low[axis] = is_centred ? first - second / 2 : fminf(first, second);
-        b.high[axis] = is_centred ? first + second / 2 : fmaxf(first, second);
-    }
-    return b;
-}
-
-static bool overlaps(const box *a, const box *b, float most)
-{
-    float shared = 1, areas[2] = {1, 1};
-    for (int axis = 0; axis < 2; axis++) {
-        float low = a->low[axis] > b->low[axis] ? a->low[axis] : b->low[axis];
-        float high = a->high[axis] < b->high[axis] ? a->high[axis] : b->high[axis];
-        if (!(high > low))
-            return false;
-        shared *= high - low;
-        areas[0] *= a->high[axis] - a->low[axis];
-        areas[1] *= b->high[axis] - b->low[axis];
-    }
-    return shared / (areas[0] + areas[1] - shared) > most;
-}
-
-/* Marks the candidates of one class that are kept. They come best first, and -1 is none. */
-static void suppress(const ig_host_task *task)
-{
-    const void *const *in = task->operands;
-    int64_t count = task->sizes[BOX_COUNT], first = task->number * count, kept = 0;
-    int64_t first_box = task->number / task->sizes[CLASS_COUNT] * count;
-    int64_t most_kept = ig_scalar_load(INGOT_INT64, in[MOST_KEPT], 0).integer;
-    float most_overlap = (float)ig_scalar_load(INGOT_FLOAT32, in[MOST_OVERLAP], 0).real;
-    uint8_t *is_kept = memset((uint8_t *)task->result + first, 0, (size_t)count);
-    box *chosen = task->scratch;
-    for (int64_t i = 0; i < count && kept < most_kept && !ig_is_cancelled(task->cancel); i++) {
-        int64_t candidate = ig_scalar_load(INGOT_INT32, in[CANDIDATES], first + i).integer;
-        if (candidate < 0 || candidate >= count)
-            continue;
-        chosen[kept] = read_box(in[BOXES], first_box + candidate, task->sizes[IS_CENTRED]);
-        int64_t other = 0;
-        while (other < kept && !overlaps(&chosen[other], &chosen[kept], most_overlap))
-            other++;
-        is_kept[i] = other == kept;
-        kept += is_kept[i];
-    }
-}
-
-const ig_tensor *ig_suppress_boxes(ig_call *call, const ig_suppression *s)
-{
-    ig_graph *g = call->g;
-    const ig_tensor *scores = s->scores;
-    if (ig_is_empty(scores))
-        return ig_filled(g, INGOT_INT64, 0, IG_SHAPE(0, 3));
-    const ig_tensor *candidates = ig_argsort(g, scores, 2, true, scores->sizes[2]);
-    if (s->low_score) {
-        const ig_tensor *sorted = ig_take_along(g, scores, candidates, 2);
-        candidates =
-            ig_where_number(g, ig_binary(g, IG_OP_LT, s->low_score, sorted), candidates, -1);
-    }
-    /* The step sees the bounds, and no candidates in the padding. */
-    const ig_size *sizes = candidates->sizes;
-    const ig_size box_sizes[] = {sizes[0], sizes[2], IG_SIZE(4)};
-    int64_t count = sizes[2].bound, total = candidates->value->count;
-    ig_value *operands[SUPPRESSION_OPERANDS];
-    operands[BOXES] = ig_lay_out(g, ig_cast(g, s->boxes, INGOT_FLOAT32), 3, box_sizes, NULL);
-    operands[CANDIDATES] = ig_lay_out(
-        g, ig_hide_padding(g, candidates, UINT64_MAX, (ig_scalar){.integer = -1}), 3, sizes, NULL);
-    operands[MOST_KEPT] = ig_cast(g, s->most_kept, INGOT_INT64)->value;
-    operands[MOST_OVERLAP] = ig_cast(g, s->most_overlap, INGOT_FLOAT32)->value;
-    ig_host_step step = {.name = "suppress",
-                         .run = suppress,
-                         .task_count = total / count,
-                         .scratch_bytes = count * (int64_t)sizeof(box),
-                         .sizes = {count, sizes[1].bound, s->is_centred}};
-    ig_value *is_kept = ig_value_host(g, &step, INGOT_BOOL, total, operands, SUPPRESSION_OPERANDS);
-    const ig_tensor *mask = ig_wrap(g, is_kept, 3, sizes, NULL);
-    IG_PUSH(g->arena, call->held, mask);
-    IG_PUSH(g->arena, call->held, candidates);
-    const ig_tensor *positions = ig_nonzero(call, mask);
-    const ig_tensor *boxes = ig_cast(g, ig_take_points(g, candidates, positions, 0), INGOT_INT64);
-    boxes = ig_insert_axis(g, boxes, 1);
-    return ig_join(g, ig_slice(g, positions, 1, 0, 1, 2), boxes, 1);
-}
-
 /* ---- Determinants ---- */
+
+enum { MAX_UNROLLED_SIDE = 4 };
 
 /* Brings the largest element of a column to the diagonal, clears those below it, and gives its
  * part in the determinant. */
@@ -143,6 +45,61 @@ static void determinant(const ig_host_task *task)
     ig_scalar_store(type, task->result, task->number, ig_scalar_cast(INGOT_FLOAT64, type, product));
 }
 
+/* Swaps two tensors where the condition holds, and may negate the one that moves to `first`. */
+static void swap_where(ig_graph *g, const ig_tensor *condition, const ig_tensor **first,
+                       const ig_tensor **second, bool negates)
+{
+    const ig_tensor *moved = negates ? ig_unary(g, IG_OP_NEG, *second) : *second;
+    *second = ig_where(g, condition, *first, *second);
+    *first = ig_where(g, condition, moved, *first);
+}
+
+/* NaN counts as the largest. */
+static const ig_tensor *is_smaller(ig_graph *g, const ig_tensor *x, const ig_tensor *y)
+{
+    x = ig_unary(g, IG_OP_ABS, x);
+    const ig_tensor *result = ig_binary(g, IG_OP_LT, x, ig_unary(g, IG_OP_ABS, y));
+    return ig_binary(g, IG_OP_OR, result, ig_unary(g, IG_OP_IS_NAN, y));
+}
+
+/* The same elimination as maps, so that many small matrices stay on the device. */
+static const ig_tensor *small_determinant(ig_graph *g, const ig_tensor *x, int side)
+{
+    const ig_tensor *a[MAX_UNROLLED_SIDE][MAX_UNROLLED_SIDE] = {0},
+                    *pivots[MAX_UNROLLED_SIDE] = {0};
+    for (int i = 0; i < side * side; i++)
+        a[i / side][i % side] =
+            ig_select(g, ig_select(g, x, x->rank - 1, i % side), x->rank - 2, i / side);
+    for (int top = 0; top < side; top++) {
+        for (int row = top + 1; row < side; row++) {
+            const ig_tensor *swaps = is_smaller(g, a[top][top], a[row][top]);
+            for (int column = top; column < side; column++)
+                swap_where(g, swaps, &a[top][column], &a[row][column], true);
+        }
+        pivots[top] = a[top][top];
+        for (int row = top + 1; row < side; row++) {
+            const ig_tensor *factor = ig_div(g, a[row][top], pivots[top]);
+            factor = ig_number_where(g, ig_binary_number(g, IG_OP_EQ, pivots[top], 0), 0, factor);
+            for (int column = top + 1; column < side; column++)
+                a[row][column] =
+                    ig_full_precision(ig_sub(g, a[row][column], ig_mul(g, factor, a[top][column])));
+        }
+    }
+    /* Each factor is the one that brings the product nearest to 1, so it cannot overflow on its
+     * way. */
+    const ig_tensor *product = pivots[side - 1];
+    for (int next = side - 2; next >= 0; next--) {
+        const ig_tensor *is_large =
+            ig_number_binary(g, IG_OP_LT, 1, ig_unary(g, IG_OP_ABS, product));
+        for (int other = 0; other < next; other++)
+            swap_where(g,
+                       ig_binary(g, IG_OP_EQ, is_smaller(g, pivots[other], pivots[next]), is_large),
+                       &pivots[next], &pivots[other], false);
+        product = ig_mul(g, product, pivots[next]);
+    }
+    return product;
+}
+
 const ig_tensor *ig_determinant(ig_graph *g, const ig_tensor *x)
 {
     ig_expect_rank(g, x, "the input", 2, INGOT_MAX_RANK);
@@ -152,6 +109,8 @@ const ig_tensor *ig_determinant(ig_graph *g, const ig_tensor *x)
         ig_invalid(g, "the matrices of shape %s are not square", ig_shape_text(g, x));
     if (ig_is_empty(x))
         return ig_filled(g, x->type, 1, rank, x->sizes);
+    if (side <= MAX_UNROLLED_SIDE)
+        return ig_cast(g, small_determinant(g, ig_widen(g, x), (int)side), x->type);
     ig_host_step step = {.name = "determinant",
                          .run = determinant,
                          .task_count = ig_count(x) / (side * side),

@@ -1,7 +1,11 @@
-/* The DFT as matmuls, and window and mel filter tables that are computed on the host. */
+/* Fourier transforms of any length, and window and mel filter tables that are computed on the host.
+ */
 #include "ops/spectrum.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "graph/fft.h"
 
 /* cos(2 pi step / period), exactly 0 and +-1 at the quarter turns. */
 static double cosine_of_turn(int64_t step, int64_t period)
@@ -11,136 +15,177 @@ static double cosine_of_turn(int64_t step, int64_t period)
     return sin(M_PI_2 * (double)(period - 4 * step) / (double)period);
 }
 
-/* The bins that a one-sided spectrum leaves out mirror those that it has. */
-static double times_counted(ig_fourier f, int64_t bin)
+/* ---- Complex numbers ---- */
+
+/* The parts are kept apart, so that the arithmetic between two transforms fuses into the second. */
+typedef struct numbers {
+    const ig_tensor *real, *imaginary; /* the second is null if they are real */
+} numbers;
+
+/* From [..., parts]. */
+static numbers split_parts(ig_graph *g, const ig_tensor *x)
 {
-    return f.is_one_sided && bin > 0 && 2 * bin < f.length ? 2 : 1;
+    int last = x->rank - 1;
+    numbers z = {.real = ig_select(g, x, last, 0)};
+    z.imaginary = ig_is_unit_axis(x, last) ? NULL : ig_select(g, x, last, 1);
+    return z;
 }
 
-/* [outputs, their parts, inputs, their parts] */
-static const ig_tensor *fourier_matrix(ig_graph *g, ingot_type type, const int64_t *shape,
-                                       ig_fourier f)
+static const ig_tensor *join_parts(ig_graph *g, numbers z)
 {
-    double *entries = ig_host_table(g, 4, shape), *next = entries;
-    double *cosines = ig_host_table(g, IG_SHAPE(4 * f.length)); /* in quarter steps */
-    for (int64_t i = 0; i < 4 * f.length; i++)
-        cosines[i] = cosine_of_turn(i, 4 * f.length);
-    for (int64_t row = 0; row < shape[0] * shape[1]; row++) {
-        for (int64_t column = 0; column < shape[2] * shape[3]; column++) {
-            int64_t output = row / shape[1], input = column / shape[3];
-            /* An imaginary part is a quarter turn away from a real one. */
-            int64_t quarters = (column % shape[3] - row % shape[1]) * f.length;
-            int64_t angle = 4 * (output * input % f.length) * (f.is_inverse ? 1 : -1) + quarters;
-            double scale = f.is_inverse ? times_counted(f, input) / (double)f.length : 1;
-            *next++ = scale * cosines[ig_floor_mod(angle, 4 * f.length)];
-        }
+    return ig_stack(g, (const ig_tensor *[]){z.real, z.imaginary}, z.imaginary ? 2 : 1,
+                    z.real->rank);
+}
+
+static numbers conjugate(ig_graph *g, numbers z)
+{
+    return (numbers){z.real, z.imaginary ? ig_unary(g, IG_OP_NEG, z.imaginary) : NULL};
+}
+
+/* Only `x` may be real. */
+static numbers multiply(ig_graph *g, numbers x, numbers y)
+{
+    numbers z = {.real = ig_mul(g, x.real, y.real)};
+    z.imaginary = ig_mul(g, x.real, y.imaginary);
+    if (x.imaginary) {
+        z.real = ig_sub(g, z.real, ig_mul(g, x.imaginary, y.imaginary));
+        z.imaginary = ig_add(g, z.imaginary, ig_mul(g, x.imaginary, y.real));
     }
-    return ig_table_tensor(g, type, 4, shape, entries);
+    return z;
 }
 
-/* ---- Transforms of [..., samples, parts] ---- */
-
-/* A transform of up to this length is one matmul, and the steps of a longer one are this short. */
-enum { MAX_DIRECT_LENGTH = 1024, MAX_RADIX = 64 };
-
-/* The samples may be fewer than the length. */
-static const ig_tensor *transform_directly(ig_graph *g, const ig_tensor *x, ig_fourier f)
+/* Cuts the last axis, or pads it with zeros. */
+static numbers fit_length(ig_graph *g, numbers z, int64_t length)
 {
-    int64_t shape[] = {f.is_one_sided && !f.is_inverse ? f.length / 2 + 1 : f.length,
-                       f.is_inverse && f.is_one_sided ? 1 : 2, ig_extent(x, x->rank - 2),
-                       ig_extent(x, x->rank - 1)};
-    return ig_general_matmul(g, x, ig_full_precision(fourier_matrix(g, x->type, shape, f)), 0, 2);
+    int last = z.real->rank - 1;
+    int64_t more = length - ig_extent(z.real, last);
+    z.real = ig_pad_axis(g, z.real, last, 0, more, NULL);
+    z.imaginary = z.imaginary ? ig_pad_axis(g, z.imaginary, last, 0, more, NULL) : NULL;
+    return z;
 }
 
-/* Sets the two parts of exp(2 pi i step / period), or of its conjugate. */
-static void set_phase(double *parts, int64_t step, int64_t period, bool is_conjugate)
+/* Sets the two parts of exp(-2 pi i step / period). */
+static void set_phase(double *parts, int64_t step, int64_t period)
 {
-    step = is_conjugate ? -(step % period) : step % period;
     parts[0] = cosine_of_turn(step, period);
-    parts[1] = cosine_of_turn(4 * step - period, 4 * period);
+    parts[1] = cosine_of_turn(4 * (step % period) + period, 4 * period);
 }
 
-/* `x` may be real. */
-static const ig_tensor *complex_product(ig_graph *g, const ig_tensor *x, const ig_tensor *factors)
+/* ---- Forward transforms along the last axis. Each gives its first bins, as [..., bins, 2]. ----
+ */
+
+enum { MAX_MATMUL_LENGTH = 64 };
+
+static const ig_tensor *transform(ig_graph *g, numbers z, int64_t bins);
+
+static const ig_tensor *transform_by_matmul(ig_graph *g, numbers z, int64_t bins)
 {
-    const int last = x->rank - 1, own_last = factors->rank - 1;
-    if (ig_extent(x, last) == 1)
-        return ig_mul(g, x, factors);
-    const ig_tensor *imaginary = ig_slice(g, factors, own_last, 1, 1, 1);
-    imaginary = ig_join(g, ig_unary(g, IG_OP_NEG, imaginary), imaginary, own_last);
-    const ig_tensor *straight = ig_mul(g, x, ig_slice(g, factors, own_last, 0, 1, 1));
-    return ig_add(g, straight, ig_mul(g, ig_flip(g, x, last), imaginary));
+    const int64_t length = ig_extent(z.real, z.real->rank - 1), parts = z.imaginary ? 2 : 1;
+    const int64_t shape[] = {length, parts, bins, 2};
+    double *entries = ig_host_table(g, 4, shape);
+    for (int64_t i = 0; i < length * parts * bins; i++) {
+        /* An imaginary part is three quarters of a turn behind a real one. */
+        int64_t sample = i / bins / parts, quarters = 3 * (i / bins % parts);
+        set_phase(entries + 2 * i, 4 * sample * (i % bins) + quarters * length, 4 * length);
+    }
+    const ig_tensor *matrix =
+        IG_PERMUTE(g, ig_table_tensor(g, z.real->type, 4, shape, entries), 2, 3, 0, 1);
+    return ig_general_matmul(g, join_parts(g, z), matrix, 0, 2);
 }
 
-static const ig_tensor *transform(ig_graph *g, const ig_tensor *x, bool is_inverse);
+/* The last axis as `rows` rows, which are then transposed. */
+static const ig_tensor *into_columns(ig_graph *g, const ig_tensor *x, int64_t rows)
+{
+    int axis = x->rank - 1;
+    x = ig_replace_axes(g, x, axis, axis + 1, IG_SHAPE(rows, ig_extent(x, axis) / rows));
+    return ig_move_axis(g, x, axis, axis + 1);
+}
 
 /* Cooley and Tukey: the samples as `radix` rows are transformed down the columns, turned, and
  * transformed along the rows. */
-static const ig_tensor *transform_by_factors(ig_graph *g, const ig_tensor *x, int64_t radix,
-                                             bool is_inverse)
+static const ig_tensor *transform_by_factors(ig_graph *g, numbers z, int64_t radix, int64_t bins)
 {
-    const int axis = x->rank - 2;
-    const int64_t length = ig_extent(x, axis), shape[] = {length / radix, radix, 2};
+    const int axis = z.real->rank - 1;
+    const int64_t length = ig_extent(z.real, axis), shape[] = {length / radix, radix, 2};
     double *twiddles = ig_host_table(g, 3, shape);
     for (int64_t i = 0; i < length; i++)
-        set_phase(twiddles + 2 * i, i / radix * (i % radix), length, !is_inverse);
-    x = ig_replace_axes(g, x, axis, axis + 1, IG_SHAPE(radix, length / radix));
-    x = transform(g, ig_move_axis(g, x, axis, axis + 1), is_inverse);
-    x = complex_product(g, x, ig_table_tensor(g, x->type, 3, shape, twiddles));
-    x = transform(g, ig_move_axis(g, x, axis, axis + 1), is_inverse);
-    return ig_replace_axes(g, ig_move_axis(g, x, axis, axis + 1), axis, axis + 2, 1, &length);
+        set_phase(twiddles + 2 * i, i / radix * (i % radix), length);
+    z.real = into_columns(g, z.real, radix);
+    z.imaginary = z.imaginary ? into_columns(g, z.imaginary, radix) : NULL;
+    z = split_parts(g, transform(g, z, radix));
+    z = multiply(g, z, split_parts(g, ig_table_tensor(g, z.real->type, 3, shape, twiddles)));
+    z.real = ig_move_axis(g, z.real, axis, axis + 1);
+    z.imaginary = ig_move_axis(g, z.imaginary, axis, axis + 1);
+    int64_t kept = ig_ceil_div(bins, radix);
+    const ig_tensor *y = ig_move_axis(g, transform(g, z, kept), axis, axis + 1);
+    y = ig_replace_axes(g, y, axis, axis + 2, IG_SHAPE(kept * radix));
+    return ig_slice(g, y, axis, 0, 1, bins);
 }
 
-/* Bluestein: with no small factor, the transform is a convolution with a chirp, which transforms of
- * a power of two compute. */
-static const ig_tensor *transform_by_chirp(ig_graph *g, const ig_tensor *x, bool is_inverse)
+/* Bluestein: a transform is a convolution with a chirp, which longer transforms of a smooth length
+ * compute. */
+static const ig_tensor *transform_by_chirp(ig_graph *g, numbers z, int64_t bins)
 {
-    const int axis = x->rank - 2;
-    const int64_t length = ig_extent(x, axis), padded = ig_ceil_pow2(2 * length - 1);
+    const ingot_type type = z.real->type;
+    const int64_t length = ig_extent(z.real, z.real->rank - 1), needed = length + bins - 1;
+    const int64_t power = ig_ceil_pow2(needed),
+                  padded = needed <= power / 4 * 3 ? power / 4 * 3 : power;
     double *filter = ig_host_table(g, IG_SHAPE(padded, 2));
-    double *chirp = ig_host_table(g, IG_SHAPE(length, 2));
-    for (int64_t i = 0; i < length; i++) {
-        set_phase(chirp + 2 * i, i * i, 2 * length, !is_inverse);
-        set_phase(filter + 2 * i, i * i, 2 * length, is_inverse);
-        set_phase(filter + 2 * ((padded - i) % padded), i * i, 2 * length, is_inverse);
+    double *chirp = ig_host_table(g, IG_SHAPE(padded, 2));
+    for (int64_t i = 0; i < length; i++)
+        set_phase(chirp + 2 * i, i * i, 2 * length);
+    for (int64_t i = 1 - length; i < bins; i++) {
+        double *parts = filter + 2 * ig_floor_mod(i, padded);
+        parts[0] = chirp[2 * llabs(i)] / (double)padded;
+        parts[1] = -chirp[2 * llabs(i) + 1] / (double)padded;
     }
-    const ig_tensor *factors = ig_table_tensor(g, x->type, IG_SHAPE(length, 2), chirp);
-    const ig_tensor *response =
-        transform(g, ig_table_tensor(g, x->type, IG_SHAPE(padded, 2), filter), false);
-    x = ig_pad_axis(g, complex_product(g, x, factors), axis, 0, padded - length, NULL);
-    x = transform(g, complex_product(g, transform(g, x, false), response), true);
-    x = complex_product(g, ig_slice(g, x, axis, 0, 1, length), factors);
-    return is_inverse ? ig_times(g, x, 1 / (double)length) : x;
+    numbers response = split_parts(g, ig_table_tensor(g, type, IG_SHAPE(padded, 2), filter));
+    response = split_parts(g, transform(g, response, padded));
+    numbers factors = split_parts(g, ig_table_tensor(g, type, IG_SHAPE(padded, 2), chirp));
+    z = multiply(g, fit_length(g, z, padded), factors);
+    z = multiply(g, split_parts(g, transform(g, z, padded)), response);
+    z = conjugate(g, split_parts(g, transform(g, conjugate(g, z), bins)));
+    return join_parts(g, multiply(g, z, fit_length(g, factors, bins)));
 }
 
-/* Two-sided, over all the samples. */
-static const ig_tensor *transform(ig_graph *g, const ig_tensor *x, bool is_inverse)
+static const ig_tensor *transform(ig_graph *g, numbers z, int64_t bins)
 {
-    const int64_t length = ig_extent(x, x->rank - 2);
-    int64_t radix = ig_min(MAX_RADIX, (int64_t)sqrt((double)length));
+    const ig_tensor *x = z.real;
+    const int64_t length = ig_extent(x, x->rank - 1);
+    const bool has_kernel = x->type == INGOT_FLOAT32 && length > 1,
+               is_smooth = ig_is_smooth(length);
+    if (has_kernel && is_smooth && length <= IG_MAX_FFT_LENGTH)
+        return ig_fft(g, x, z.imaginary ? z.imaginary : ig_number(g, x->type, 0), bins);
+    if (length <= MAX_MATMUL_LENGTH)
+        return transform_by_matmul(g, z, bins);
+    if (!is_smooth)
+        return transform_by_chirp(g, z, bins);
+    int64_t radix =
+        ig_min(has_kernel ? IG_MAX_FFT_LENGTH : MAX_MATMUL_LENGTH, (int64_t)sqrt((double)length));
     while (length % radix != 0)
         radix--;
-    if (length <= (radix == 1 ? MAX_DIRECT_LENGTH : MAX_RADIX))
-        return transform_directly(g, x, (ig_fourier){.length = length, .is_inverse = is_inverse});
-    return radix == 1 ? transform_by_chirp(g, x, is_inverse)
-                      : transform_by_factors(g, x, radix, is_inverse);
+    return transform_by_factors(g, z, radix, bins);
 }
 
-static const ig_tensor *transform_in_steps(ig_graph *g, const ig_tensor *x, ig_fourier f)
+/* The conjugate of the forward transform of the conjugate, over the length. `x` is [..., bins,
+ * parts]. */
+static const ig_tensor *transform_back(ig_graph *g, const ig_tensor *x, ig_fourier f)
 {
-    const int axis = x->rank - 2;
-    const int64_t count = ig_extent(x, axis);
-    if (f.is_inverse && f.is_one_sided) {
+    const int64_t count = ig_extent(x, x->rank - 2);
+    numbers z = split_parts(g, x);
+    if (f.is_one_sided) {
+        /* The bins that a one-sided spectrum leaves out mirror those that it has. */
         double *weights = ig_host_table(g, 1, &count);
         for (int64_t bin = 0; bin < count; bin++)
-            weights[bin] = times_counted(f, bin);
-        x = ig_mul(g, x, ig_table_tensor(g, x->type, IG_SHAPE(count, 1), weights));
+            weights[bin] = bin > 0 && 2 * bin < f.length ? 2 : 1;
+        const ig_tensor *table = ig_table_tensor(g, x->type, 1, &count, weights);
+        z.real = ig_mul(g, z.real, table);
+        z.imaginary = ig_mul(g, z.imaginary, table);
     }
-    x = transform(g, ig_pad_axis(g, x, axis, 0, f.length - count, NULL), f.is_inverse);
-    if (!f.is_one_sided)
-        return x;
-    return f.is_inverse ? ig_slice(g, x, axis + 1, 0, 1, 1)
-                        : ig_slice(g, x, axis, 0, 1, f.length / 2 + 1);
+    const ig_tensor *y = transform(g, conjugate(g, fit_length(g, z, f.length)), f.length);
+    const double scales[] = {1 / (double)f.length, -1 / (double)f.length};
+    y = ig_mul(g, y, ig_table_tensor(g, x->type, IG_SHAPE(2), scales));
+    return f.is_one_sided ? ig_slice(g, y, y->rank - 1, 0, 1, 1) : y;
 }
 
 const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourier f)
@@ -158,7 +203,8 @@ const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourie
     int64_t inputs = ig_min(ig_extent(x, f.axis), f.is_inverse ? bins : f.length);
     const ig_tensor *y = ig_slice(g, ig_widen(g, x), f.axis, 0, 1, inputs);
     y = ig_move_axis(g, y, f.axis, last - 1);
-    y = f.length <= MAX_DIRECT_LENGTH ? transform_directly(g, y, f) : transform_in_steps(g, y, f);
+    y = f.is_inverse ? transform_back(g, y, f)
+                     : transform(g, fit_length(g, split_parts(g, y), f.length), bins);
     return ig_cast(g, ig_move_axis(g, y, last - 1, f.axis), x->type);
 }
 

@@ -11,8 +11,7 @@ typedef struct ig_fourier {
     bool is_one_sided; /* the signal is real, and the spectrum has length / 2 + 1 bins */
 } ig_fourier;
 
-/* The last axis holds a real part, or a real and an imaginary one. A short transform is one
- * matmul, and a long one an FFT whose steps are matmuls. */
+/* The last axis holds a real part, or a real and an imaginary one. It is an FFT for any length. */
 const ig_tensor *ig_fourier_transform(ig_graph *g, const ig_tensor *x, ig_fourier f);
 
 /* a[0] - a[1] cos(2 pi i / period) + a[2] cos(4 pi i / period), for i below `count`. */

@@ -326,7 +326,8 @@ OUT_OF_LINE static int express_leaf(ig_expr_builder *x, const ig_value *v, const
         return ig_type_is_integer(v->type) ? add_cast(x, total, v->type) : total;
     }
     default:
-        assert(v->kind == IG_MATMUL || v->kind == IG_ATTENTION || v->kind == IG_SORT);
+        assert(v->kind == IG_MATMUL || v->kind == IG_ATTENTION || v->kind == IG_SORT ||
+               v->kind == IG_FFT);
         return add_plain(x, (ig_expr){.kind = IG_EXPR_RESULT,
                                       .type = type,
                                       .vars = live_vars(x, rows | IG_BIT(IG_VAR_N))});

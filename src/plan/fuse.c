@@ -186,7 +186,7 @@ static ig_extents extents_of(const ig_value *v)
     if (v->kind == IG_RECURRENCE)
         return (ig_extents){
             .batch = r->directions, .m = r->batch, .n = r->units, .k = r->units, .keys = r->steps};
-    return ig_value_is_anchor(v) && !ig_value_is_opaque(v)
+    return (ig_value_is_anchor(v) && !ig_value_is_opaque(v)) || v->kind == IG_SUPPRESS
                ? v->extents
                : (ig_extents){.batch = 1, .m = v->count, .n = 1, .k = 1, .keys = 1};
 }
@@ -198,6 +198,8 @@ static void start_cluster(fuser *f, ig_value *v, const char *reason)
                                           [IG_SCATTER] = IG_GROUP_SCATTER,
                                           [IG_SCAN] = IG_GROUP_SCAN,
                                           [IG_SORT] = IG_GROUP_SORT,
+                                          [IG_FFT] = IG_GROUP_FFT,
+                                          [IG_SUPPRESS] = IG_GROUP_SUPPRESS,
                                           [IG_HOST] = IG_GROUP_HOST,
                                           [IG_RECURRENCE] = IG_GROUP_RECURRENCE,
                                           [IG_LOOP] = IG_GROUP_HOST};
@@ -397,7 +399,7 @@ static const char *reason_not_fused(const fuser *f, const ig_value *v)
     if (v->kind == IG_MATMUL || v->kind == IG_ATTENTION)
         return "a matmul starts a kernel, and fuses only views and casts of its operands";
     if (ig_value_is_anchor(v) && v->kind != IG_REDUCE)
-        return "a scatter, a scan or a sort starts a kernel";
+        return "a scatter, a scan, a sort or an FFT starts a kernel";
     if (v->flags & IG_VALUE_SPLIT_SUM)
         return "it adds up the parts of a matmul that was split along K to fill the device";
     if (v->flags & IG_VALUE_RELAYOUT)
@@ -408,6 +410,8 @@ static const char *reason_not_fused(const fuser *f, const ig_value *v)
         return "it reads the result of a scatter, which has no epilogue";
     if (f->clusters.items[latest].kind == IG_GROUP_HOST)
         return "it reads the result of a loop, or of a step on the host";
+    if (f->clusters.items[latest].kind == IG_GROUP_SUPPRESS)
+        return "it reads the result of box suppression, which has no epilogue";
     if (f->clusters.items[latest].kind == IG_GROUP_RECURRENCE)
         return "it reads the result of a recurrence, which has no epilogue";
     if (!fits_cluster(f, latest, v, 0))
@@ -557,9 +561,10 @@ static void store_opaque(fuser *f, ig_value *v)
             store(f, v->args[i]);
     }
     start_cluster(f, v,
-                  v->kind == IG_HOST   ? "it is a function that runs on the host"
-                  : v->kind == IG_LOOP ? "it gives a loop's state its initial value"
-                                       : "it loops over the steps of a recurrent layer");
+                  v->kind == IG_HOST       ? "it is a function that runs on the host"
+                  : v->kind == IG_SUPPRESS ? "it goes through each class's boxes in order"
+                  : v->kind == IG_LOOP     ? "it gives a loop's state its initial value"
+                                           : "it loops over the steps of a recurrent layer");
 }
 
 static void decide(fuser *f, ig_value *v)

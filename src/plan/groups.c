@@ -106,16 +106,16 @@ static int express_operand(ig_expr_builder *x, const ig_group *group, ig_value *
     return ig_express(x, v, ig_position(x->pool, group->extents, IG_VAR_BATCH, outer, inner));
 }
 
-static void express_scan_or_sort(ig_expr_builder *x, ig_group *group, ig_value *anchor)
+/* Of a scan, a sort or an FFT. */
+static void express_along_rows(ig_expr_builder *x, ig_group *group, ig_value *anchor)
 {
     group->op = anchor->op;
     group->merges = anchor->flags & IG_VALUE_MERGES;
-    if (anchor->kind == IG_SORT) {
-        group->a = express_operand(x, group, anchor->args[0], IG_VAR_M, IG_VAR_K);
-        return;
-    }
-    group->a = ig_express(x, anchor->args[0], x->fusion->position_of[anchor->id]);
-    group->b = express_operand(x, group, anchor->args[1], IG_VAR_M, IG_VAR_K);
+    group->a = anchor->kind == IG_SCAN
+                   ? ig_express(x, anchor->args[0], x->fusion->position_of[anchor->id])
+                   : express_operand(x, group, anchor->args[0], IG_VAR_M, IG_VAR_K);
+    if (anchor->kind != IG_SORT)
+        group->b = express_operand(x, group, anchor->args[1], IG_VAR_M, IG_VAR_K);
 }
 
 /* A view that a pass has made belongs to no node, so its source's node is reported. */
@@ -429,7 +429,7 @@ static void build_opaque(grouper *gr, int id, ig_group *group, ig_value *v)
     }
     if (v->kind == IG_HOST) {
         group->host_step = v->step;
-    } else {
+    } else if (v->kind == IG_RECURRENCE) {
         group->recurrence = v->recurrence;
         x.key = ig_recurrence_key(v->recurrence);
     }
@@ -446,7 +446,7 @@ static void build_members(grouper *gr, int id, ig_group *group, ig_output_list s
     else if (group->kind == IG_GROUP_ROWS)
         allow_half_vector(gr, group, gr->fusion->clusters[id].members);
     else
-        express_scan_or_sort(&x, group, anchor);
+        express_along_rows(&x, group, anchor);
     ig_store *stores = IG_NEW(x.arena, ig_store, stored.count);
     ig_padded_store *padded = IG_NEW(x.arena, ig_padded_store, stored.count);
     for (size_t i = 0; i < stored.count; i++) {

@@ -9,15 +9,21 @@ enum {
     MIN_SHARED_K = 1 << 17,
     MAX_SERIAL_K = 1 << 20,
     MIN_PART_K = 1 << 13,
+    FEW_ROWS_CORES = 16, /* with this many for each row, a GPU splits rows of half the length */
     PARTS_PER_CORE = 4,
     PART_ALIGNMENT = 64
 };
 
 static int64_t count_parts(const ig_plan_options *options, const ig_value *v)
 {
-    if (v->kind != IG_REDUCE || v->extents.k < MIN_SHARED_K)
+    if (v->kind != IG_REDUCE)
         return 1;
-    int64_t for_idle_cores = PARTS_PER_CORE * ig_cores_to_fill(options) / v->extents.m;
+    int64_t cores = ig_cores_to_fill(options), rows = v->extents.m;
+    bool is_gpu = !options->limits->is_cpu;
+    if (v->extents.k < MIN_SHARED_K / (is_gpu && rows * FEW_ROWS_CORES <= cores ? 2 : 1))
+        return 1;
+    /* Half of a GPU's cores keep its memory busy, and a whole row keeps a softmax in one kernel. */
+    int64_t for_idle_cores = is_gpu && 2 * rows >= cores ? 1 : PARTS_PER_CORE * cores / rows;
     return ig_max(ig_min(for_idle_cores, v->extents.k / MIN_PART_K),
                   ig_ceil_div(v->extents.k, MAX_SERIAL_K));
 }

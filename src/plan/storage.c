@@ -61,7 +61,7 @@ static void mark_index_sources(const ig_region *region, bool *is_exact)
         const ig_value *v = region->g->values.items[id];
         bool makes_integer = ig_is_map(v, IG_OP_CAST) && ig_type_is_integer(v->type) &&
                              ingot_type_size(v->type) >= sizeof(int32_t);
-        makes_integer |= v->kind == IG_SORT || v->kind == IG_HOST;
+        makes_integer |= v->kind == IG_SORT || v->kind == IG_SUPPRESS || v->kind == IG_HOST;
         bool passes_on = is_exact[id] && v->kind != IG_MATMUL && v->kind != IG_ATTENTION;
         for (int i = 0; i < v->arg_count && region->users[id]; i++)
             is_exact[v->args[i]->id] |= makes_integer || passes_on;

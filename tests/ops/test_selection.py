@@ -4,7 +4,7 @@ import ingot
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import Net, assert_agrees, check, seeds
+from support import Net, assert_agrees, check, reference, seeds
 
 f32, i32, i64 = np.float32, np.int32, np.int64
 
@@ -22,14 +22,31 @@ def scene(seed, count=150):
 
 
 @pytest.mark.parametrize("f16", [False, True])
-def test_suppression_is_the_only_step_on_the_host(target, f16):
+def test_suppression_stays_on_the_device(target, f16):
     net, (boxes, scores) = Net(), scene(0)
     y = net.NonMaxSuppression(
         net.Neg(net.input(boxes)), net.input(scores), i64([2**62]), f32([0.3]), f32([0.25])
     )
     runner = check(target, net, y, f16=f16)
-    assert host_nodes(runner) == ["nonmaxsuppression1"] * (target.device != "cpu")
+    assert not host_nodes(runner)
     assert runner._last_plan.segments == 2
+
+
+@pytest.mark.parametrize("most", [2**40, 150])
+def test_suppression_across_tiles_with_changing_counts(target, most):
+    net, (boxes, scores) = Net(), scene(3, 600)
+    given = net.input(boxes, [2, "n", 4]), net.input(scores, [2, 3, "n"])
+    model = net.model(net.NonMaxSuppression(*given, i64([most]), f32([0.4])))
+    runner = target.runner(model)
+    for count in 600, 550, 530:
+        feeds = dict(zip(given, (boxes[:, :count].copy(), scores[..., :count].copy()), strict=True))
+        assert_agrees(runner.run(feeds)[0], reference(model, feeds)[0])
+
+
+def test_boxes_that_overlap_by_just_the_limit_are_kept(target):
+    net, boxes = Net(), f32([[[0, 0, 1, 10], [0, 0, 1, 3], [0, 0, 1, 4]]])
+    given = net.input(boxes), net.input(f32([[[3, 2, 1]]]))
+    check(target, net, net.NonMaxSuppression(*given, i64([9]), f32([0.3])))
 
 
 @pytest.mark.parametrize(
@@ -53,13 +70,14 @@ def test_suppression_of_constants(cpu, count):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, f32, np.float64])
-def test_determinants(target, dtype):
-    x = np.random.default_rng(0).standard_normal((2, 3, 7, 7)).astype(dtype)
+@pytest.mark.parametrize("side", [4, 7])
+def test_determinants(target, dtype, side):
+    x = np.random.default_rng(0).standard_normal((2, 3, side, side)).astype(dtype)
     x[0, 0, 0, 0], x[0, 1, 2], x[0, 2, 3, 3] = 0, 0, np.nan
     net = Net()
     (y,) = target.run(net.model(net.Neg(net.Det(net.Neg(net.input(x))))), net.feeds)
     with np.errstate(invalid="ignore"):
-        assert_agrees(y, np.linalg.det(x.astype(float)).astype(dtype))
+        assert_agrees(y, -np.linalg.det(-x.astype(float)).astype(dtype))
 
 
 def test_a_determinant_does_not_overflow_on_its_way(cpu):

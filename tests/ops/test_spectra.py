@@ -1,16 +1,16 @@
-"""Fourier transforms that are long enough to run in steps, against NumPy."""
+"""Fourier transforms of every kind of length, against NumPy."""
 
 import numpy as np
 import pytest
 from support import FULL, Net, assert_agrees, normal
 
-TESTS_PER_DEVICE = {} if FULL else {"vulkan": 1, "opencl": 0, "metal": 0, "cuda": 1}
-# A power of two, mixed factors, a prime, and twice a prime.
-LENGTHS = [16384, 1200, 1031, 2 * 1031]
+TESTS_PER_DEVICE = {} if FULL else {"vulkan": 2, "opencl": 1, "metal": 0, "cuda": 2}
+# Those that one kernel does, those that take two, a matmul's, and those with a large prime factor.
+LENGTHS = [2, 13, 1200, 4096, 7 * 11 * 13, 16384, 5 * 7**4, 37, 1031, 2 * 4099]
 
 
-def parts(z):
-    return np.stack([z.real, z.imag], -1).astype(np.float32)
+def parts(z, dtype=np.float32):
+    return np.stack([z.real, z.imag], -1).astype(dtype)
 
 
 def dft(target, x, *length, **attributes):
@@ -20,11 +20,11 @@ def dft(target, x, *length, **attributes):
 
 
 @pytest.mark.parametrize("length", LENGTHS)
-def test_complex_signals_in_both_directions(cpu, length):
+def test_complex_signals_in_both_directions(target, length):
     x = normal(2, length, 3, 2)
     z = x[..., 0] + 1j * x[..., 1]
-    assert_agrees(dft(cpu, x), parts(np.fft.fft(z, axis=1)))
-    assert_agrees(dft(cpu, x, inverse=1), parts(np.fft.ifft(z, axis=1)))
+    assert_agrees(dft(target, x), parts(np.fft.fft(z, axis=1)))
+    assert_agrees(dft(target, x, inverse=1), parts(np.fft.ifft(z, axis=1)))
 
 
 @pytest.mark.parametrize("length", LENGTHS)
@@ -34,6 +34,20 @@ def test_real_signals_that_are_cut_or_padded(cpu, length):
     assert_agrees(dft(cpu, x, length, onesided=1), parts(spectrum))
     back = dft(cpu, parts(spectrum), length, onesided=1, inverse=1)
     assert_agrees(back[..., 0], np.float32(np.fft.irfft(spectrum, length)))
+
+
+@pytest.mark.parametrize("length", [1, 64, 4500, 131])
+def test_float64_keeps_its_precision(cpu, length):
+    x = np.float64(normal(2, length, 2))
+    expected = parts(np.fft.fft(x[..., 0] + 1j * x[..., 1]), np.float64)
+    np.testing.assert_allclose(dft(cpu, x), expected, atol=1e-11)
+
+
+def test_a_changing_batch(target):
+    net = Net(17)
+    runner = target.runner(net.model(net.DFT(net.input(normal(5, 67, 1), ["n", 67, 1]))))
+    for x in normal(5, 67, 1), normal(7, 67, 1), normal(6, 67, 1):
+        assert_agrees(runner.run([x])[0], parts(np.fft.fft(x[..., 0])))
 
 
 def test_long_frames_on_each_device(target):

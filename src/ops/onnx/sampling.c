@@ -1,9 +1,8 @@
 /* Sampling images at computed positions. */
 #include "ops/sampling.h"
 
-#include <math.h>
-
 #include "ops/onnx/table.h"
+#include "ops/regions.h"
 
 static const ig_tensor *lower_grid_sample(ig_call *call)
 {
@@ -29,27 +28,6 @@ static const ig_tensor *lower_affine_grid(ig_call *call)
                           ig_flag_attribute(call, "align_corners", false));
 }
 
-/* Without a sampling ratio, a bin has about a sample for each pixel. */
-static void count_samples(const ig_call *call, ig_regions *r)
-{
-    ig_graph *g = call->g;
-    int64_t ratio = ig_int_attribute(call, "sampling_ratio", 0);
-    const ig_tensor *most[2];
-    for (int axis = 0; axis < 2; axis++) {
-        const ig_tensor *sizes = r->bin_sizes[axis];
-        r->samples[axis] = ratio > 0 ? ig_filled(g, sizes->type, (double)ratio, 1, sizes->sizes)
-                                     : ig_unary(g, IG_OP_CEIL, sizes);
-        most[axis] = ig_reduce(g, IG_OP_MAX, r->samples[axis], 1, false);
-    }
-    double largest = (double)ratio;
-    if (ratio <= 0)
-        largest = ig_read_scalar(call, ig_binary(g, IG_OP_MAX, most[0], most[1]), "the count").real;
-    if (!(largest * largest <= (double)IG_MAX_ELEMENTS || largest < 0))
-        ig_raise(g->arena, INGOT_LIMIT_EXCEEDED, "a bin would need %g samples along a side",
-                 largest);
-    r->most_samples[0] = r->most_samples[1] = (int64_t)fmax(largest, 1);
-}
-
 static const ig_tensor *lower_roi_align(ig_call *call)
 {
     ig_graph *g = call->g;
@@ -71,8 +49,8 @@ static const ig_tensor *lower_roi_align(ig_call *call)
         size = is_half_pixel ? size : ig_binary_number(g, IG_OP_MAX, size, 1);
         r.bin_sizes[axis] = ig_binary_number(g, IG_OP_DIV, size, (double)r.bins[axis]);
     }
-    count_samples(call, &r);
-    return ig_align_regions(g, call->inputs[0], &r,
+    int64_t ratio = ig_int_attribute(call, "sampling_ratio", 0);
+    return ig_align_regions(call, call->inputs[0], &r, ratio,
                             ig_choice_attribute(call, "mode", "avg max", 0));
 }
 
@@ -84,34 +62,9 @@ static const ig_tensor *box_corner(const ig_call *call, const ig_tensor *boxes, 
         ig_times(g, ig_select(g, boxes, 1, column), ig_float_attribute(call, "spatial_scale", 1));
     const ig_tensor *size = ig_unary(g, IG_OP_FLOOR, ig_plus(g, ig_unary(g, IG_OP_ABS, at), 0.5));
     const ig_tensor *sign = ig_activate(g, at, ig_onnx_default_activation(IG_FN_SIGN));
-    return ig_align(g, ig_mul(g, size, sign), 0, 6);
+    return ig_mul(g, size, sign);
 }
 
-/* Both are int32, and broadcast to [boxes, 1, bins, bins, 1, 1]. */
-typedef struct pixel_run {
-    const ig_tensor *start, *end;
-} pixel_run;
-
-/* The pixels of each bin along the rows (0) or the columns (1), cut to the image. */
-static pixel_run find_bin_pixels(const ig_call *call, const ig_tensor *boxes, int axis,
-                                 int64_t bins)
-{
-    ig_graph *g = call->g;
-    double extent = (double)ig_extent(call->inputs[0], 2 + axis);
-    const ig_tensor *start = box_corner(call, boxes, 2 - axis), *edges[2];
-    const ig_tensor *size = ig_plus(g, ig_sub(g, box_corner(call, boxes, 4 - axis), start), 1);
-    size = ig_binary_number(g, IG_OP_DIV, ig_binary_number(g, IG_OP_MAX, size, 1), (double)bins);
-    const ig_tensor *bin = ig_align(g, ig_iota(g, boxes->type, bins), 2 + axis, 6);
-    for (int is_end = 0; is_end < 2; is_end++) {
-        const ig_tensor *edge = ig_mul(g, ig_plus(g, bin, is_end), size);
-        edge = ig_add(g, ig_unary(g, is_end ? IG_OP_CEIL : IG_OP_FLOOR, edge), start);
-        edges[is_end] = ig_cast(g, ig_between(g, edge, 0, extent), INGOT_INT32);
-    }
-    return (pixel_run){edges[0], edges[1]};
-}
-
-/* The pixels are [boxes, channels, bins, bins, rows, columns], with as many rows and columns as the
- * largest bin has. A smaller bin reads its last pixel again. */
 static const ig_tensor *lower_max_roi_pool(ig_call *call)
 {
     ig_graph *g = call->g;
@@ -124,32 +77,16 @@ static const ig_tensor *lower_max_roi_pool(ig_call *call)
         ig_invalid(g, "pooled_shape is %s, but must be two positive numbers",
                    ig_ints_text(g, bins));
     const ig_tensor *boxes = ig_full_precision(ig_widen(g, call->inputs[1]));
-    const int64_t shape[] = {ig_extent(boxes, 0), ig_extent(x, 1), bins.items[0], bins.items[1]};
-    ig_expect_within_limits(g, 4, shape);
-    if (ig_is_empty(x) || ig_is_empty(boxes))
-        return ig_filled(g, x->type, 0, 4, shape);
-    ig_mapping m = {.g = g};
-    ig_mapping_axis(&m, shape[0]);
-    ig_mapping_keep(&m, x, 1, 2);
-    ig_mapping_axis(&m, shape[2]);
-    ig_mapping_axis(&m, shape[3]);
-    m.from[0].gathered = ig_align(g, ig_cast(g, ig_select(g, boxes, 1, 0), INGOT_INT32), 0, 6);
-    const ig_tensor *has_pixels = ig_number(g, INGOT_BOOL, 1);
+    ig_regions r = {.images = ig_cast(g, ig_select(g, boxes, 1, 0), INGOT_INT32)};
     for (int axis = 0; axis < 2; axis++) {
-        pixel_run run = find_bin_pixels(call, boxes, axis, bins.items[axis]);
-        const ig_tensor *lengths = ig_sub(g, run.end, run.start);
-        const ig_tensor *longest = ig_reduce(g, IG_OP_MAX, lengths, ig_axis_range(0, 6), false);
-        int64_t steps = ig_max(ig_read_scalar(call, longest, "the count").integer, 1);
-        ig_mapping_axis(&m, steps);
-        const ig_tensor *at =
-            ig_add(g, run.start, ig_align(g, ig_iota(g, INGOT_INT32, steps), 4 + axis, 6));
-        at = ig_binary(g, IG_OP_MIN, at, ig_plus(g, run.end, -1));
-        m.from[2 + axis].gathered = ig_binary_number(g, IG_OP_MAX, at, 0);
-        has_pixels = ig_binary(g, IG_OP_AND, has_pixels, ig_number_binary(g, IG_OP_LT, 0, lengths));
+        r.bins[axis] = bins.items[axis];
+        r.starts[axis] = box_corner(call, boxes, 2 - axis);
+        const ig_tensor *size =
+            ig_plus(g, ig_sub(g, box_corner(call, boxes, 4 - axis), r.starts[axis]), 1);
+        r.bin_sizes[axis] = ig_binary_number(g, IG_OP_DIV, ig_binary_number(g, IG_OP_MAX, size, 1),
+                                             (double)r.bins[axis]);
     }
-    const ig_tensor *y =
-        ig_reduce(g, IG_OP_MAX, ig_mapping_apply(&m, x), ig_axis_range(4, 6), true);
-    return ig_reshape(g, ig_where_number(g, has_pixels, y, 0), 4, shape);
+    return ig_max_of_regions(call, x, &r);
 }
 
 /* clang-format off */

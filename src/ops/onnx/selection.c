@@ -1,6 +1,6 @@
 /* Operators that compare a tensor's elements with each other. */
+#include "ops/boxes.h"
 #include "ops/onnx/table.h"
-#include "ops/serial.h"
 #include "ops/unique.h"
 
 static const ig_tensor *lower_unique(ig_call *call)

@@ -101,7 +101,7 @@ static void load_argument(warp *w, const instruction *in)
     }
 }
 
-enum { AND, OR, MAX };
+enum { AND, OR, ADD, MIN, MAX, SIGNED = 8 };
 
 static void reduce(warp *w, const instruction *in)
 {
@@ -109,10 +109,13 @@ static void reduce(warp *w, const instruction *in)
         uint8_t *at = global_bytes(w, lane, global_address(w, in, 0, lane), 4, WRITES);
         uint32_t old, x = row_of(w, in, 1)[lane];
         memcpy(&old, at, 4);
-        x = in->form->detail == AND  ? old & x
-            : in->form->detail == OR ? old | x
-            : old > x                ? old
-                                     : x;
+        int op = in->form->detail % SIGNED;
+        bool is_greater = in->form->detail >= SIGNED ? (int32_t)old > (int32_t)x : old > x;
+        x = op == AND                   ? old & x
+            : op == OR                  ? old | x
+            : op == ADD                 ? old + x
+            : is_greater == (op == MAX) ? old
+                                        : x;
         memcpy(at, &x, 4);
     }
 }
@@ -135,5 +138,9 @@ const form access_forms[] = {{"ld.param.b#", 2, load_argument},
                              {"st.shared.v4.b#", 2, store, SHARED},
                              {"red.global.and.b32", 2, reduce, AND},
                              {"red.global.or.b32", 2, reduce, OR},
+                             {"red.global.add.u32", 2, reduce, ADD},
+                             {"red.global.min.u32", 2, reduce, MIN},
                              {"red.global.max.u32", 2, reduce, MAX},
+                             {"red.global.min.s32", 2, reduce, SIGNED + MIN},
+                             {"red.global.max.s32", 2, reduce, SIGNED + MAX},
                              {0}};
