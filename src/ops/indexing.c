@@ -221,18 +221,6 @@ const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64
     return ig_mapping_apply(&m, x);
 }
 
-const ig_tensor *ig_take_listed(ig_graph *g, const ig_tensor *x, int axis, const double *indices,
-                                int64_t count)
-{
-    int64_t repeats = count / ig_max(ig_extent(x, axis), 1);
-    bool only_repeats = count == repeats * ig_extent(x, axis);
-    for (int64_t i = 0; i < count && only_repeats; i++)
-        only_repeats = (int64_t)indices[i] == i / repeats;
-    if (only_repeats)
-        return ig_repeat_each(g, x, axis, repeats);
-    return ig_take(g, x, ig_table_tensor(g, INGOT_INT32, 1, &count, indices), axis);
-}
-
 const ig_tensor *ig_extend(ig_graph *g, const ig_tensor *x, int axis, int64_t before, int64_t after,
                            ig_border border)
 {

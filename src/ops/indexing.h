@@ -43,10 +43,6 @@ const ig_tensor *ig_repeat_whole(ig_graph *g, const ig_tensor *x, const ig_size 
 /* As numpy.repeat: each element `count` times in a row. */
 const ig_tensor *ig_repeat_each(ig_graph *g, const ig_tensor *x, int axis, int64_t count);
 
-/* ig_take, by a host table. One that only repeats each element needs no index tensor. */
-const ig_tensor *ig_take_listed(ig_graph *g, const ig_tensor *x, int axis, const double *indices,
-                                int64_t count);
-
 typedef enum ig_border { IG_BORDER_EDGE, IG_BORDER_REFLECT, IG_BORDER_WRAP } ig_border;
 
 /* Pads one axis with the tensor's own elements. Negative amounts crop first. */

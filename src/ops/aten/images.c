@@ -206,12 +206,17 @@ static ig_resizing read_resizing(const ig_aten *a, ig_floats scales)
     return r;
 }
 
-/* As lower_nearest's table, but computed by the kernel. */
+/* PyTorch finds the sources in float32, and so sometimes just below an exact boundary. */
 static const ig_tensor *take_nearest(ig_graph *g, const ig_tensor *x, int axis, ig_resize_axis to)
 {
     ig_size from = x->sizes[axis], extents[2];
-    if (ig_size_equal(to.extent, ig_size_mul(from, 2)))
-        return ig_repeat_each(g, x, axis, 2);
+    /* With a power of two the step is exact, so each element is repeated, which needs no indices.
+     */
+    int64_t repeats = ig_size_now(to.extent) / ig_max(ig_size_now(from), 1);
+    if (repeats > 0 && repeats == ig_ceil_pow2(repeats) &&
+        (repeats == 2 || to.scale == 0 || to.scale == (double)repeats) &&
+        ig_size_equal(to.extent, ig_size_mul(from, repeats)))
+        return ig_repeat_each(g, x, axis, repeats);
     extents[0] = ig_size_apply(IG_OP_CAST, INGOT_INT64, INGOT_FLOAT32, &from);
     extents[1] = ig_size_apply(IG_OP_CAST, INGOT_INT64, INGOT_FLOAT32, &to.extent);
     ig_size step = to.scale > 0 ? (ig_size){.scalar.real = (float)(1 / to.scale)}
@@ -223,24 +228,12 @@ static const ig_tensor *take_nearest(ig_graph *g, const ig_tensor *x, int axis, 
     return ig_take(g, x, ig_binary_size(g, IG_OP_MIN, sources, ig_size_sub(from, 1)), axis);
 }
 
-/* PyTorch finds the sources in float32, and so sometimes just below an exact boundary. */
 static const ig_tensor *lower_nearest(ig_aten *a)
 {
-    ig_graph *g = a->g;
     ig_resizing r = read_resizing(a, ig_input_floats(a->call, 2, "the scales"));
     const ig_tensor *x = a->in[0];
-    for (int axis = 2; axis < x->rank; axis++) {
-        if (x->sizes[axis].formula || r.axes[axis].extent.formula) {
-            x = take_nearest(g, x, axis, r.axes[axis]);
-            continue;
-        }
-        int64_t from = x->bounds[axis], to = r.axes[axis].extent.bound;
-        double *sources = ig_host_table(g, 1, &to), scale = r.axes[axis].scale;
-        float step = scale > 0 && to != 2 * from ? (float)(1 / scale) : (float)from / (float)to;
-        for (int64_t i = 0; i < to; i++)
-            sources[i] = fmin(floorf((float)i * step), (double)from - 1);
-        x = ig_take_listed(g, x, axis, sources, to);
-    }
+    for (int axis = 2; axis < x->rank; axis++)
+        x = take_nearest(a->g, x, axis, r.axes[axis]);
     return x;
 }
 
