@@ -346,7 +346,7 @@ def test_threads(anywhere):
 
 def test_an_unsupported_operator_stays_with_pytorch(anywhere, built):
     def f(x):
-        spectrum = torch.fft.rfft((x * 2).t()).abs()
+        spectrum = torch.fft.rfft((x * 2).t()).tanh().abs()
         return spectrum.reshape(x.shape[1], -1).sum(1) + x.sum(0) * x.shape[0]
 
     run = anywhere(f, dynamic=True)

@@ -114,7 +114,7 @@ def test_a_saved_program_is_read_by_pytorch(tmp_path):
 
 REFUSED = {
     "special_bessel_j0.default (1 node)": lambda _, x: torch.special.bessel_j0(x),
-    "complex64": lambda _, x: torch.fft.rfft(x).abs(),
+    "complex64": lambda _, x: torch.fft.rfft(x),
     "changes its input": lambda _, x: x.add_(1) * 2,
 }
 

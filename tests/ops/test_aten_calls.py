@@ -8,6 +8,7 @@ from support import assert_agrees
 
 f32, i64 = np.float32, np.int64
 KINDS = {"uint8": 0, "int16": 2, "int32": 3, "int64": 4, "float16": 5, "float32": 6, "bool": 11}
+KINDS["complex64"] = 9
 NULL, BOOL, INTEGERS, TENSORS, OPTIONAL_TENSORS = map(np.uint8, (1, 3, 7, 10, 11))
 DYNAMISM = 8
 
@@ -161,7 +162,30 @@ def test_random_operators_draw_afresh_in_each_run(target):
     np.testing.assert_allclose(moments, [0.5, 1 / 12, 0, 1, 0.25], atol=0.02)
 
 
+def test_complex_tensors_pass_between_transforms(target):
+    method, x = Method(), np.random.default_rng(0).standard_normal((2, 6, 10), f32)
+    z = np.complex64(np.fft.rfft2(x, norm="ortho"))
+    (spectrum,) = method.call_into([z], "_fft_r2c.out", x, [1, 2], 1, True)
+    (rows,) = method.call_into([z], "_fft_c2c.out", spectrum, [1], 2, False)
+    parts = np.stack([z.real, z.imag], -1)
+    outputs = method.call_into([parts], "view_as_real_copy.out", spectrum)
+    outputs += method.call_into([x], "_fft_c2r.out", rows, [2], 0, 10)
+    actual = method.run(target, outputs)
+    assert_agrees(actual[0], parts)
+    assert_agrees(actual[1], x * f32(10 / 60**0.5))
+
+
+@pytest.mark.parametrize("place", ["neg.out", "inputs and outputs"])
+def test_other_uses_of_complex_tensors_are_refused(cpu, place):
+    method, z = Method(), np.complex64(np.fft.rfft(X))
+    outputs = method.call_into([z], "_fft_r2c.out", X, [1], 0, True)
+    outputs = method.call_into([z], place, *outputs) if place == "neg.out" else outputs
+    with pytest.raises(ingot.UnsupportedError, match=f"{place} is complex"):
+        method.run(cpu, outputs)
+
+
 WRONG_CALLS = {
+    "along the axes [0, 1, 2]": ("_fft_r2c.out", X, [0, 1, 2], 0, True),
     "the probability is 1.5": ("native_dropout.out", X, 1.5, True),
     "sizes [2, 2] are too few": ("avg_pool3d.out", IMAGE, [2, 2]),
     "cannot be pooled to [0, 1]": ("_adaptive_avg_pool2d.out", IMAGE, [0, 1]),

@@ -12,6 +12,7 @@ from torch._guards import TracingContext
 from .._device import precision_code
 from .._errors import UsageError
 from .._model import Settings
+from ._complex import split_complex_tensors
 from ._decompose import decompositions_after_autograd
 from ._notices import notice
 from ._partition import partition
@@ -94,6 +95,7 @@ def backend(
         metadata = TracingContext.get().fw_metadata
         assert metadata
         mutated = {i for i, x in enumerate(metadata.input_info) if x.mutates_data}
+        split_complex_tensors(traced)
         divided = partition(
             traced,
             set(metadata.static_input_indices) - mutated,

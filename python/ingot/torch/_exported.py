@@ -9,6 +9,7 @@ from torch.utils import _pytree
 
 from .. import _core
 from .._errors import ModelError, UnsupportedError
+from ._complex import split_complex_tensors
 from ._decompose import decompositions
 from ._operators import ASSERTIONS, obstacle
 from ._translate import Translation, host_copy
@@ -50,6 +51,7 @@ def read(exported: torch.export.ExportedProgram) -> _core.Handle:
         program = exported.run_decompositions(dict(decompositions()))
     except RuntimeError as error:
         raise ModelError(f"PyTorch cannot decompose the exported program: {error}") from error
+    split_complex_tensors(program.graph_module)
     _check_operators(program)
     signature = program.graph_signature
     if changed := [

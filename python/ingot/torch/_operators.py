@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true as known
 
 from .. import _core
 from .._arrays import type_code
+from ._complex import TRANSFORMS
 
 aten = torch.ops.aten
 
@@ -106,6 +107,8 @@ def find_operator(op: OpOverload) -> Operator | None:
 def operator_of(node: fx.Node) -> Operator | None:
     if isinstance(node.target, OpOverload):
         return find_operator(node.target)
+    if node.target in TRANSFORMS:
+        return Operator(TRANSFORMS[node.target], None)
     if node.target in _ARITHMETIC and is_number(node):
         return Operator(_ARITHMETIC[node.target], None)
     return None

@@ -2,6 +2,7 @@
  * exporter planned, to learn which tensors are views of others and which outlast a run. */
 #include <string.h>
 
+#include "base/type.h"
 #include "formats/executorch/program.h"
 
 /* Slots of the schema's tables. */
@@ -106,16 +107,53 @@ static void read_order(ig_model *model, pte_slot *slot)
     slot->order = ig_flat_ints(order);
 }
 
+/* A complex tensor is held as a real one, with its two parts along one more axis. */
+static void add_axis_of_parts(ig_model *model, pte_slot *slot)
+{
+    ig_declared *declared = &slot->declared;
+    if (declared->rank == INGOT_MAX_RANK)
+        ig_raise(&model->arena, INGOT_LIMIT_EXCEEDED,
+                 "the complex value %zu has rank %d, past the limit of %d", slot->index,
+                 declared->rank, INGOT_MAX_RANK - 1);
+    int64_t *shape = IG_NEW(&model->arena, int64_t, 2 * INGOT_MAX_RANK),
+            *order = shape + INGOT_MAX_RANK;
+    for (int axis = 0; axis <= declared->rank; axis++) {
+        shape[axis] = axis < declared->rank ? declared->shape[axis] : 2;
+        order[axis] = axis < declared->rank && slot->order ? slot->order[axis] : axis;
+    }
+    declared->shape = shape;
+    declared->count = ig_capped_count((size_t)++declared->rank, shape);
+    slot->order = slot->order ? order : NULL;
+}
+
+static void refuse_complex(const decoding *d, pte_slot_list slots, const char *place)
+{
+    for (size_t i = 0; i < slots.count; i++) {
+        if (slots.items[i] && slots.items[i]->is_complex)
+            ig_raise(&d->model->arena, INGOT_UNSUPPORTED,
+                     "value %zu of %s is complex, which only Fourier transforms and "
+                     "view_as_real_copy support",
+                     slots.items[i]->index, place);
+        if (slots.items[i] && slots.items[i]->kind >= IG_SLOT_TENSORS)
+            refuse_complex(d, ig_method_items(d->method, slots.items[i]), place);
+    }
+}
+
 static void read_tensor(decoding *d, pte_slot *slot)
 {
+    enum { COMPLEX_FLOAT32 = 9, COMPLEX_FLOAT64, TO_REAL_TYPE = 3 };
     ig_flat_table table = slot->table;
+    int64_t code = ig_flat_int(table, IG_TENSOR_TYPE, 1);
+    slot->is_complex = code == COMPLEX_FLOAT32 || code == COMPLEX_FLOAT64;
     slot->declared =
-        ig_declare(d->model, ig_pte_type(d->model, ig_flat_int(table, IG_TENSOR_TYPE, 1)),
+        ig_declare(d->model, ig_pte_type(d->model, slot->is_complex ? code - TO_REAL_TYPE : code),
                    ig_flat_list(table, IG_TENSOR_SIZES, 4), slot->index);
     slot->declared.is_static = ig_flat_uint(table, IG_TENSOR_DYNAMISM, 1) == 0;
     if (ig_flat_int(table, IG_TENSOR_STORAGE_OFFSET, 4) != 0)
         ig_damaged(d->model, "value %zu has a storage offset, which must be 0", slot->index);
     read_order(d->model, slot);
+    if (slot->is_complex)
+        add_axis_of_parts(d->model, slot);
     ig_key address;
     if (find_address(slot, &address) && !ig_table_get(&d->first_at, address))
         ig_table_put(&d->model->arena, &d->first_at, address, slot);
@@ -308,6 +346,12 @@ static void decode_step(decoding *d, ig_flat_table instruction, size_t chain_sta
         if (step.destination < method->steps.count)
             method->steps.items[step.destination].loop_end = method->steps.count + 1;
     }
+    const char *name = tag == IG_STEP_KERNEL ? step.name : "a delegate or a branch";
+    if (strncmp(name, "_fft_", strlen("_fft_")) != 0 &&
+        strcmp(name, "view_as_real_copy.out") != 0) {
+        refuse_complex(d, step.reads, name);
+        refuse_complex(d, step.writes, name);
+    }
     for (size_t i = 0; i < step.reads.count; i++)
         note_read(d, step.reads.items[i]);
     for (size_t i = 0; i < step.writes.count; i++)
@@ -328,6 +372,7 @@ static pte_slot_list interface_slots(const decoding *d, int field)
         if (kind != IG_SLOT_NULL && (kind != IG_SLOT_STRING || field == PLAN_OUTPUTS))
             IG_PUSH(&d->model->arena, kept, all.items[i]);
     }
+    refuse_complex(d, kept, "the method's inputs and outputs");
     return kept;
 }
 

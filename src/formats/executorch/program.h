@@ -102,6 +102,7 @@ typedef struct pte_slot {
     struct pte_slot *base;
     bool is_written;     /* it is an input, or an instruction writes it */
     bool is_preexisting; /* it is read before any write: a constant or a state */
+    bool is_complex;     /* `declared` then has one more axis, for the two parts */
     /* For the translation. */
     ig_id id, branch_ids[2];
     size_t stamp;

@@ -168,7 +168,7 @@ const ig_aten_row *ig_aten_find(const char *name)
     static const ig_aten_row *const families[] = {
         ig_aten_shapes,    ig_aten_elementwise, ig_aten_matmuls, ig_aten_constants,
         ig_aten_indexing,  ig_aten_reductions,  ig_aten_images,  ig_aten_quantized,
-        ig_aten_attention, ig_aten_random};
+        ig_aten_attention, ig_aten_random,      ig_aten_spectra};
     for (size_t i = 0; i < IG_COUNT(families); i++) {
         for (const ig_aten_row *row = families[i]; row->names; row++) {
             if (ig_find_word(row->names, name) >= 0)
@@ -193,6 +193,8 @@ const ig_operator *ig_aten_operator_from(ig_arena *arena, const ig_op_type *type
                              .takes = IG_TAKES_OMITTED};
     for (const ig_aten_row *drawing = ig_aten_random; drawing->names; drawing++)
         made->op.takes |= row == drawing ? IG_TAKES_RANDOM_KEY : 0;
+    for (const ig_aten_row *transform = ig_aten_spectra; transform->names; transform++)
+        made->op.takes |= row == transform ? IG_TAKES_FULL_PRECISION : 0;
     made->row = row;
     return &made->op;
 }

@@ -49,7 +49,7 @@ typedef struct ig_aten_row {
 
 extern const ig_aten_row ig_aten_elementwise[], ig_aten_constants[], ig_aten_shapes[],
     ig_aten_indexing[], ig_aten_reductions[], ig_aten_matmuls[], ig_aten_images[],
-    ig_aten_quantized[], ig_aten_attention[], ig_aten_random[];
+    ig_aten_quantized[], ig_aten_attention[], ig_aten_random[], ig_aten_spectra[];
 
 /* Both give null for an operator that is not supported. */
 const ig_aten_row *ig_aten_find(const char *name);
