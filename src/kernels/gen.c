@@ -17,6 +17,11 @@ static uint32_t find_weight_bindings(const ig_gen *gen)
     return bindings[true] & ~bindings[false];
 }
 
+int ig_gen_fit_threads(const ig_gen *gen, int wanted)
+{
+    return (int)ig_min(wanted, ig_ceil_pow2(gen->limits->max_invocations + 1) / 2);
+}
+
 void ig_gen_start(ig_gen *gen, kir_config config)
 {
     config.binding_count = gen->layout->binding_count;
@@ -24,6 +29,7 @@ void ig_gen_start(ig_gen *gen, kir_config config)
     if (gen->limits->features & IG_FEATURE_KERNEL_OVERLAP)
         config.weight_bindings = find_weight_bindings(gen);
     gen->config = config;
+    gen->work = ig_group_flops(gen->group);
     gen->b = kir_create(gen->arena, &config);
     ig_gen_start_overflow_checks(gen);
 }
@@ -70,12 +76,12 @@ kir_val ig_gen_in_range(ig_gen *gen, int var, kir_val value, int64_t tile)
 }
 
 /* A grid with more work than one dispatch may have is cut into several launches. Each gives every
- * core as many workgroups, since fewer would end no sooner. A recurrence has launches of its own.
+ * core as many workgroups, since fewer would end no sooner.
  */
 static int64_t groups_per_launch(const ig_gen *gen, int64_t total)
 {
-    uint64_t most = gen->limits->max_dispatch_work, work = ig_group_flops(gen->group);
-    if (most == 0 || work <= most || gen->group->recurrence)
+    uint64_t most = gen->limits->max_dispatch_work, work = gen->work;
+    if (most == 0 || work <= most || ig_has_own_launches(gen->group))
         return total;
     int64_t even_share = ig_ceil_div(total, (int64_t)((work - 1) / most + 1));
     int64_t cores = gen->limits->cores;
@@ -91,15 +97,17 @@ void ig_gen_grid(ig_gen *gen, int count, const int *vars, const int64_t *tiles, 
     /* A grid that is too long for one axis is folded into two, and may then have spare groups. */
     int64_t each = groups_per_launch(gen, total);
     int64_t height = ig_ceil_div(each, limit), width = ig_ceil_div(each, height);
-    gen->launch->count = (uint32_t)ig_ceil_div(total, width * height);
+    bool is_cut = width * height < total;
+    if (is_cut)
+        gen->launch->count = (uint32_t)ig_ceil_div(total, width * height);
     uint32_t *groups = gen->launch->groups;
     groups[0] = (uint32_t)width;
     groups[1] = (uint32_t)height;
     groups[2] = 1;
     kir_val id = kir_group_index(b, 0), is_wanted = kir_bool(b, true);
-    if (gen->is_parametric || height > 1 || gen->launch->count > 1) {
+    if (gen->is_parametric || height > 1 || is_cut) {
         kir_val row = kir_group_index(b, 1);
-        if (gen->launch->count > 1)
+        if (is_cut)
             row = kir_add(b, row,
                           kir_op2(b, KIR_MUL, ig_gen_param(gen, IG_PARAM_LAUNCH, 0),
                                   ig_gen_number(gen, gen->launch, 0, height)));

@@ -23,6 +23,7 @@ typedef struct ig_gen {
     kir_builder *b;
     bool skips_padding; /* the body lies in one more `if` */
     kir_config config;
+    uint64_t work;            /* the group's, as it was at ig_gen_start */
     IG_LIST(ig_param) params; /* by tag */
     ig_table tags;
     IG_LIST(kir_tensor_map) tensor_maps; /* all are added before ig_gen_start */
@@ -60,6 +61,8 @@ void ig_gen_choose(ig_gen *gen, ig_schedule_lister *list, ig_key key, void *sche
 
 /* ---- The kernel's frame (gen.c) ---- */
 
+/* `wanted`, or the largest power of two that a workgroup may have if that is less. */
+int ig_gen_fit_threads(const ig_gen *gen, int wanted);
 /* `config` need not count the bindings. */
 void ig_gen_start(ig_gen *gen, kir_config config);
 /* Launches a workgroup for each tile of each of `count` variables, the first varying fastest, and

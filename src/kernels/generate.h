@@ -44,6 +44,13 @@ typedef struct ig_launch {
     uint32_t schedule_count; /* how many schedules there were; 0 if there was no choice */
 } ig_launch;
 
+/* Whether the kernel's algorithm takes several launches. Any other has more than one only if it is
+ * cut, to stay under a watchdog. */
+static inline bool ig_has_own_launches(const ig_group *group)
+{
+    return group->kind == IG_GROUP_RECURRENCE || group->kind == IG_GROUP_SUPPRESS;
+}
+
 typedef struct ig_remembered_schedule {
     ig_key key;
     uint32_t count;

@@ -301,7 +301,7 @@ static void choose_schedule(recurrer *c)
     const int64_t size =
         (int64_t)ingot_type_size(c->gen->group->tensors[IG_RECURRENCE_WEIGHTS].type);
     const int64_t padded = ig_ceil_pow2(r->units);
-    const int64_t most = ig_min(RESIDENT_THREADS, ig_ceil_pow2(limits->max_invocations + 1) / 2);
+    const int64_t most = ig_gen_fit_threads(c->gen, RESIDENT_THREADS);
     c->width = (int)ig_gcd(r->units, IG_VECTOR_BYTES / size);
     c->is_resident =
         padded <= most && r->gate_count * r->units * r->units * size <= RESIDENT_WEIGHT_BYTES;
@@ -318,7 +318,7 @@ static void choose_schedule(recurrer *c)
     if (r->batch > 2)
         c->rows = (int)ig_min(r->batch < 4 * MAX_ROWS ? MAX_ROWS / 2 : MAX_ROWS, members);
     c->members = (int)(c->rows == MAX_ROWS ? MAX_ROWS : members);
-    c->threads = SPREAD_THREADS;
+    c->threads = ig_gen_fit_threads(c->gen, SPREAD_THREADS);
 }
 
 static void place_thread(recurrer *c)

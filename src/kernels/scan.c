@@ -143,7 +143,8 @@ void ig_gen_scan(ig_gen *gen)
     int width = !is_along ? access.width
                           : (int)ig_clamp(ig_ceil_pow2(k) / 32, 2,
                                           gen->limits->compiles_slowly ? 4 : THREAD_GROUP_ELEMENTS);
-    int thread_group = is_along ? (int)ig_min(ig_ceil_pow2(ig_ceil_div(k, width)), THREADS) : 1;
+    int threads = ig_gen_fit_threads(gen, THREADS);
+    int thread_group = is_along ? (int)ig_min(ig_ceil_pow2(ig_ceil_div(k, width)), threads) : 1;
     scanner s = {.gen = gen,
                  .type = group->exprs[group->a].type,
                  .thread_layout = {.count = 2,
@@ -151,13 +152,13 @@ void ig_gen_scan(ig_gen *gen)
                                    .width = is_along ? 1 : width,
                                    .vectors = 1,
                                    .thread_group = thread_group}};
-    ig_gen_thread_layout(gen, THREADS, &s.thread_layout);
+    ig_gen_thread_layout(gen, threads, &s.thread_layout);
     gen->launch->schedule =
-        ig_format(gen->arena, "%d threads, %d per row, vector width %d %s", THREADS, thread_group,
+        ig_format(gen->arena, "%d threads, %d per row, vector width %d %s", threads, thread_group,
                   width, is_along ? "along the row" : "across rows");
     kir_builder *b = gen->b;
     if (thread_group > 1)
-        s.reduction_scratch = kir_shared_array(b, 4, THREADS);
+        s.reduction_scratch = kir_shared_array(b, 4, (uint32_t)threads);
     total_var running[IG_MAX_VECTOR_WIDTH] = {0};
     for (int element = 0; element < s.thread_layout.width; element++)
         running[element] =

@@ -72,9 +72,10 @@ void ig_gen_scatter(ig_gen *gen)
                           .width = access.width,
                           .vectors = count_vectors(gen, access.width),
                           .thread_group = 1};
-    ig_gen_thread_layout(gen, THREADS, &s);
+    int threads = ig_gen_fit_threads(gen, THREADS);
+    ig_gen_thread_layout(gen, threads, &s);
     gen->launch->schedule = ig_format(gen->arena, "%d threads, vector width %d, unrolled %dx",
-                                      THREADS, s.width, s.vectors);
+                                      threads, s.width, s.vectors);
     kir_builder *b = gen->b;
     KIR_IF (b, s.is_real) {
         s.is_real = kir_bool(b, true);

@@ -446,17 +446,18 @@ bool ig_gen_sliding(ig_gen *gen)
     thread t = {.s = s, .by = default_schedule(gen, s)};
     gen->group = &s->group;
     ig_gen_choose(gen, list_schedules, group->key, &t.by, sizeof t.by);
+    int size = ig_gen_fit_threads(gen, THREADS);
     gen->launch->schedule = ig_format(
-        gen->arena, "%d threads, %d sliding windows each, vector width %d, %d taps at a time",
-        THREADS, t.by.windows, t.by.width, t.by.taps);
-    ig_gen_start(gen, (kir_config){.threads = THREADS});
+        gen->arena, "%d threads, %d sliding windows each, vector width %d, %d taps at a time", size,
+        t.by.windows, t.by.width, t.by.taps);
+    ig_gen_start(gen, (kir_config){.threads = (uint32_t)size});
     kir_builder *b = gen->b;
     ig_group threads = {.extents = {[IG_VAR_M] = count_threads(s, t.by)}};
     kir_val firsts[IG_VAR_GATHERED];
     gen->group = &threads;
-    ig_gen_grid(gen, 1, (int[]){IG_VAR_M}, (int64_t[]){THREADS}, firsts);
+    ig_gen_grid(gen, 1, (int[]){IG_VAR_M}, (int64_t[]){size}, firsts);
     kir_val number = kir_add(b, firsts[IG_VAR_M], kir_thread_index(b));
-    kir_val is_real = ig_gen_in_range(gen, IG_VAR_M, number, THREADS);
+    kir_val is_real = ig_gen_in_range(gen, IG_VAR_M, number, size);
     gen->group = &s->group;
     t.base = ig_point_create(gen, IG_VAR_M, t.by.width, TAP);
     KIR_IF (b, is_real)

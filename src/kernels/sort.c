@@ -220,6 +220,9 @@ static void gen_row_sort(sorter *s, int64_t most_threads)
     int thread_group = (int)ig_min(ig_ceil_pow2(ig_ceil_div(length, each)), most_threads);
     int threads = (int)ig_clamp(MIN_THREADS, thread_group, most_threads);
     s->elements = (int)ig_ceil_div(length, thread_group) | 1;
+    if (s->elements > IG_SORT_THREAD_ELEMENTS) /* the plan counted on a larger workgroup */
+        ig_raise(gen->arena, INGOT_UNSUPPORTED, "%d threads cannot sort a row of %" PRId64, threads,
+                 length);
     s->layout = (ig_thread_layout){
         .count = 1, .vars = {IG_VAR_M}, .width = 1, .vectors = 1, .thread_group = thread_group};
     ig_gen_thread_layout(gen, threads, &s->layout);

@@ -244,9 +244,7 @@ static void gen_tile(suppressor *s, kir_val start, kir_val current)
 
 void ig_gen_suppression(ig_gen *gen)
 {
-    suppressor s = {.gen = gen,
-                    .threads = (uint32_t)ig_min(ig_ceil_pow2(gen->limits->max_invocations + 1) / 2,
-                                                MAX_THREADS)};
+    suppressor s = {.gen = gen, .threads = (uint32_t)ig_gen_fit_threads(gen, MAX_THREADS)};
     ig_gen_start(gen, (kir_config){.threads = s.threads});
     kir_builder *b = gen->b;
     gen->launch->count = (uint32_t)ig_ceil_div(gen->group->extents[IG_VAR_K], s.threads);

@@ -10,7 +10,7 @@ import ingot as package
 import mock_drivers
 import numpy as np
 import pytest
-from kernel_nets import NETS, floats
+from kernel_nets import NETS, floats, scans_and_sorts
 from support import FULL, Net, assert_agrees, load, new_device, normal, reference, refusal
 
 DEVICE_FAILURE = 3  # the exit status
@@ -37,6 +37,23 @@ def row_sums(net):
 def roots(net):
     x = net.Sqrt(net.ReduceSumSquare(net.input(normal(3, 8)), np.int64([1])))
     return [net.Add(x, net.input(floats(3, 5)))]
+
+
+def long_sort(net):
+    return net.TopK(net.input(floats(1, 800)), np.int64([700]), outputs=2)
+
+
+def spectrum(net):
+    return [net.DFT(net.input(normal(1, 2048, 1)))]
+
+
+def windows(net):
+    return [net.MaxPool(net.input(normal(1, 8, 64, 64)), kernel_shape=[3, 3])]
+
+
+def recurrence(net):
+    w, r = normal(1, 300, 4) / 4, normal(1, 300, 300, seed=1) / 32
+    return [net.RNN(net.input(normal(3, 1, 4)), w, r, hidden_size=300)]
 
 
 def run(ingot, write, env, *words):
@@ -164,9 +181,16 @@ def test_the_cpu_runs_a_kernel_that_is_refused_in_every_form(ingot):
     assert re.search(r"warning: \S+ runs on the CPU, because the driver refused", said)
 
 
-@pytest.mark.parametrize("write", [*NETS, attention] if FULL else [row_sums])
+OTHER_GENERATORS = [*NETS, attention, spectrum, windows, recurrence]
+
+
+@pytest.mark.parametrize("write", OTHER_GENERATORS if FULL else [row_sums, scans_and_sorts])
 def test_every_generator_fits_workgroups_of_64(ingot, write):
     assert "on the CPU" not in run_on_mock(ingot, write, "refuses-large-groups")
+
+
+def test_the_cpu_sorts_a_row_that_was_planned_for_a_larger_workgroup(ingot):
+    assert "runs on the CPU" in run_on_mock(ingot, long_sort, "refuses-large-groups")
 
 
 def test_a_phones_opencl_is_found_and_asked_about_each_workgroup(ingot):

@@ -26,13 +26,12 @@ static void find_sources(ig_arena *arena, const ig_group *group, size_t number, 
     info->sources = sources;
 }
 
-/* A recurrence's schedule tells of its own launches. */
 static const char *describe_schedule(ig_arena *arena, const ig_dispatch *dispatch)
 {
     const ig_launch *launch = dispatch->launch;
     if (!launch)
         return dispatch->routine ? "on the host" : "native";
-    if (launch->count == 1 || dispatch->step.group->recurrence)
+    if (launch->count == 1 || ig_has_own_launches(dispatch->step.group))
         return launch->schedule;
     return ig_format(arena, "%s, cut into %" PRIu32 " launches", launch->schedule, launch->count);
 }
