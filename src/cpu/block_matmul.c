@@ -11,8 +11,9 @@ enum {
     K_UNIT = 16,
     /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
     STREAMING_K_BLOCK = 1024,
-    /* Up to this many rows are faster one at a time, reading B in place. */
-    MAX_SEPARATE_ROWS = 2
+    /* Up to this many rows are faster reading B in place than widening it, or than packing it. */
+    MAX_ROWS_UNWIDENED = IG_ROWS_AT_ONCE,
+    MAX_ROWS_UNPACKED = 2 * IG_ROWS_AT_ONCE
 };
 
 /* The extra cycles for each multiply-add when the micro-kernel reads A transposed. */
@@ -115,7 +116,8 @@ static void choose_row_matmul(ig_block_matmul *p, const ig_expr *load, bool is_p
     const int64_t *extents = p->group->extents, width = p->b.stride;
     const int k_var = p->b.row_var, column_var = p->b.column_var;
     int64_t strides[IG_VAR_GATHERED] = {0};
-    if (p->c.rows > MAX_SEPARATE_ROWS || (!is_packed && !ig_find_strides(load, strides)))
+    if (is_packed ? p->c.rows > MAX_ROWS_UNWIDENED
+                  : p->c.rows > MAX_ROWS_UNPACKED || !ig_find_strides(load, strides))
         return;
     ingot_type type = p->group->tensors[load->tensor].type;
     bool is_half = type == INGOT_FLOAT16, has_plain_rows = p->a.row_var == IG_VAR_M;
@@ -189,7 +191,7 @@ ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matri
         quantized = IG_COPY(routine->arena, ig_quantized_weights, &found, 1);
     bool widens = quantized || (group->b_is_packed &&
                                 group->tensors[group->exprs[b].tensor].type != INGOT_FLOAT32);
-    bool streams = c->rows <= (widens ? MAX_SEPARATE_ROWS : routine->isa->tile_rows);
+    bool streams = c->rows <= (widens ? MAX_ROWS_UNWIDENED : routine->isa->tile_rows);
     int64_t most = streams ? STREAMING_K_BLOCK : K_BLOCK, whole = group->extents[k_var];
     int64_t unit = quantized && found.block < whole ? found.block : K_UNIT;
     int64_t k_block = whole <= most + most / 2 ? whole : ig_even_block(whole, most, unit);
@@ -267,10 +269,12 @@ static void multiply_weights(const ig_block_matmul *p, const ig_frame *frame, ig
 }
 
 static void multiply_integers(const ig_block_matmul *p, const ig_frame *frame,
-                              const ig_range *ranges, ig_panel_matmul *job)
+                              const ig_range *ranges, const ig_range *upcoming,
+                              ig_panel_matmul *job)
 {
-    ig_integer_panel b = ig_quantized_weights_panel(p->b_quantized, frame, ranges, job->b);
-    if (job->m <= MAX_SEPARATE_ROWS && job->k * b.bits % 32 == 0) {
+    ig_integer_panel b =
+        ig_quantized_weights_panel(p->b_quantized, frame, ranges, upcoming, job->b);
+    if (job->m <= MAX_ROWS_UNWIDENED && job->k * b.bits % 32 == 0 && job->a.step == sizeof(float)) {
         p->isa->multiply_integers(job, &b);
         return;
     }
@@ -331,7 +335,7 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
         job.b = job.upcoming;
         job.upcoming = locate_weights(p, frame, part);
         if (p->b_quantized) {
-            multiply_integers(p, frame, current, &job);
+            multiply_integers(p, frame, current, part, &job);
         } else if (p->by_rows) {
             p->by_rows(&job, p->b_pitch);
         } else if (p->b_load) {

@@ -162,11 +162,15 @@ const char *ig_quantized_weights_words(const ig_quantized_weights *w, const ig_f
 }
 
 ig_integer_panel ig_quantized_weights_panel(const ig_quantized_weights *w, const ig_frame *frame,
-                                            const ig_range *ranges, const char *words)
+                                            const ig_range *ranges, const ig_range *upcoming,
+                                            const char *words)
 {
-    return (ig_integer_panel){.words = words,
+    ig_integer_panel panel = {.words = words,
                               .bits = w->bits,
                               .zeros = read_parameter(w, &w->zeros, frame, ranges),
                               .scales = read_parameter(w, &w->scales, frame, ranges),
                               .block = w->block};
+    panel.upcoming_scales =
+        w->scales.tensor < 0 ? words : locate(&w->scales, w->isa->panel_n, frame, upcoming);
+    return panel;
 }

@@ -34,6 +34,7 @@ void ig_quantized_weights_reserve(ig_cpu_routine *routine, ig_quantized_weights 
 const char *ig_quantized_weights_words(const ig_quantized_weights *w, const ig_frame *frame,
                                        const ig_range *ranges);
 ig_integer_panel ig_quantized_weights_panel(const ig_quantized_weights *w, const ig_frame *frame,
-                                            const ig_range *ranges, const char *words);
+                                            const ig_range *ranges, const ig_range *upcoming,
+                                            const char *words);
 
 #endif

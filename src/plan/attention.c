@@ -4,12 +4,14 @@
  */
 #include <math.h>
 
+#include "base/checked.h"
 #include "plan/attention_parts.h"
 #include "plan/masks.h"
 
 enum {
     MAX_HEAD_SIZE = 512, /* past this, computing the scores again for each slice of V costs more */
-    MAX_SCORE_MAPS = 24
+    MAX_SCORE_MAPS = 24,
+    MAX_GROUPED_ROWS = 8 /* the CPU reads the keys and values in place for this many */
 };
 
 /* Whether `v` is a reduction of each row of `source`, broadcast back over the row. */
@@ -177,6 +179,41 @@ static ig_value *rebuild_score(score_search *search, const ig_value *v)
     return rebuilt;
 }
 
+/* If each `heads` consecutive batches of `v` are the same, a view with one of each. */
+static ig_value *first_of_each(ig_graph *g, ig_value *v, int64_t batch, int64_t heads)
+{
+    ig_index_pool *pool = g->indices;
+    if (!ig_value_is_reindex(v))
+        return NULL;
+    const int64_t size = v->count / batch, count = v->count / heads;
+    const ig_index *i = ig_index_var(pool, 0, count);
+    const ig_index *head =
+        ig_index_mad(pool, ig_index_div(pool, i, size), heads, ig_index_var(pool, 1, heads));
+    const ig_index *index = ig_index_at(
+        pool, v->view.index, ig_index_mad(pool, head, size, ig_index_mod(pool, i, size)));
+    return index->vars & IG_BIT(1) ? NULL
+                                   : ig_value_reindex(g, v->args[IG_VIEW_SOURCE], count, index);
+}
+
+/* The query heads that share keys and values become rows of one batch, so that a decoder's step
+ * reads its KV cache once. The other operands keep their layout. */
+static void group_heads(ig_graph *g, const ig_limits *limits, ig_extents *e, ig_value **args)
+{
+    for (int64_t heads = MAX_GROUPED_ROWS / e->m; heads > 1; heads--) {
+        if (e->batch % heads != 0 || e->batch / heads < limits->cores)
+            continue;
+        ig_value *keys = first_of_each(g, args[1], e->batch, heads);
+        ig_value *values = keys ? first_of_each(g, args[2], e->batch, heads) : NULL;
+        if (values) {
+            args[1] = keys;
+            args[2] = values;
+            e->batch /= heads;
+            e->m *= heads;
+            return;
+        }
+    }
+}
+
 static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
 {
     if (v->kind != IG_MATMUL || ig_block_is_set(v->block) || v->extents.n > MAX_HEAD_SIZE)
@@ -220,6 +257,8 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
     ig_key_bounds bounds = ig_find_key_bounds(rewrite->g, &attention, score, search.steps);
     attention.arg_count += bounds.first ? 2 : 0;
     ig_value *args[] = {search.q, search.k, values, score, bounds.first, bounds.end};
+    if (rewrite->old->options->limits->is_cpu)
+        group_heads(rewrite->g, rewrite->old->options->limits, &attention.extents, args);
     ig_value *merged =
         ig_split_attention(rewrite->g, rewrite->old->options, &attention, args, search.steps);
     return merged ? merged : ig_value_like(rewrite->g, &attention, args);

@@ -428,7 +428,7 @@ static double draw_attention(sketch *s, const ig_isa *isa, int seed)
     ig_extents e = {pick(s, 1, 2), pick(s, 1, seed % 4 ? 12 : 140), pick(s, 1, 35), pick(s, 1, 9),
                     pick(s, 1, seed % 4 == 1 ? 700 : 30)};
     if (seed % 3 == 2) { /* as a decoder's step, which reads its cache in place */
-        e.m = pick(s, 1, 2);
+        e.m = pick(s, 1, 8);
         e.n = pick(s, 1, 2) * isa->panel_n;
         e.k = pick(s, 1, 2) * isa->panel_n;
     }
@@ -473,12 +473,64 @@ static void test_matmuls(void **pool)
     run_trials(*pool, draw_attention, 45);
 }
 
+enum { MOST_ROWS = 6, MOST_COLUMNS = 32, BLOCKS = 3, BLOCK = 16, STEPS = BLOCKS * BLOCK - 8 };
+
+/* The numbers are small and whole, so the sums are exact. */
+static void check_quantized_rows(const ig_isa *isa, int bits, int rows)
+{
+    const int width = isa->panel_n, each = 32 / bits;
+    float a[MOST_ROWS][STEPS], c[MOST_ROWS + 1][MOST_COLUMNS] = {0};
+    float zeros[BLOCKS][MOST_COLUMNS], scales[BLOCKS][MOST_COLUMNS];
+    uint32_t words[STEPS * MOST_COLUMNS];
+    for (int i = 0; i < STEPS * MOST_COLUMNS; i++) {
+        words[i] = (uint32_t)(i + 1) * 2654435761U;
+        a[i % MOST_ROWS][i / MOST_ROWS % STEPS] = (float)(words[i] >> 28) - 8;
+        zeros[i % BLOCKS][i % MOST_COLUMNS] = (float)(i % 11);
+        scales[i % BLOCKS][i % MOST_COLUMNS] = (float)(i % 7 - 3);
+    }
+    const ig_integer_panel b = {.words = (char *)words,
+                                .bits = bits,
+                                .zeros = {(char *)zeros, sizeof *zeros, 4},
+                                .scales = {(char *)scales, sizeof *scales, 4},
+                                .block = BLOCK};
+    isa->multiply_integers(&(ig_panel_matmul){.a = {(char *)a, sizeof *a, 4},
+                                              .c = {(char *)c, sizeof *c, 4},
+                                              .m = rows,
+                                              .n = width,
+                                              .k = STEPS,
+                                              .upcoming = b.words},
+                           &b);
+    for (int row = 0; row <= rows; row++) {
+        for (int n = 0; n < width; n++) {
+            float sum = 0;
+            for (int k = 0; k < STEPS && row < rows; k++) {
+                uint32_t field =
+                    words[k / each * width + n] >> k % each * bits & (IG_BIT(bits) - 1);
+                sum += a[row][k] * ((float)field - zeros[k / BLOCK][n]) * scales[k / BLOCK][n];
+            }
+            assert_true(c[row][n] == sum);
+        }
+    }
+}
+
+static void test_quantized_rows(void **pool)
+{
+    (void)pool;
+    const ig_isa *isas[IG_MAX_ISAS];
+    for (size_t i = ig_isa_list(isas); i-- > 0;) {
+        for (int rows = 1; rows <= MOST_ROWS; rows++) {
+            check_quantized_rows(isas[i], 4, rows);
+            check_quantized_rows(isas[i], 8, rows);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_operations), cmocka_unit_test(test_function_accuracy),
         cmocka_unit_test(test_rows),       cmocka_unit_test(test_windows),
-        cmocka_unit_test(test_matmuls),
+        cmocka_unit_test(test_matmuls),    cmocka_unit_test(test_quantized_rows),
     };
     return cmocka_run_group_tests(tests, create_pool, destroy_pool);
 }

@@ -2,9 +2,10 @@
 
 import dataclasses
 
+import ingot
 import numpy as np
 import pytest
-from support import PARAMETRIC, Net, assert_agrees, check, reference, seeds
+from support import PARAMETRIC, Net, assert_agrees, check, load, reference, seeds
 
 
 def normal(rng, *shape):
@@ -44,6 +45,20 @@ def test_heads_that_share_their_keys_in_any_schedule(gpu, seed):
     mask = np.arange(keys) < rng.integers(1, keys + 1, (batch, 1, 1, 1))
     ranked = dataclasses.replace(gpu, schedule_rank=seed and int(rng.integers(1000)))
     check(ranked, net, net.Attention(q, k, v, net.input(mask)), f16=seed % 2 == 0)
+
+
+@pytest.mark.parametrize(
+    ("sharing", "queries", "rows"), [(3, 1, 3), (4, 2, 8), (12, 1, 6), (5, 2, 2)]
+)
+def test_the_cpu_makes_rows_of_heads_that_share_their_keys(sharing, queries, rows):
+    rng, net = np.random.default_rng(0), Net(23)
+    q = net.input(normal(rng, 3, 2 * sharing, queries, 64))
+    k, v = (net.input(normal(rng, 3, 2, 300, 64)) for _ in range(2))
+    mask = np.arange(300) < rng.integers(1, 301, (3, 2 * sharing, queries, 1))
+    model = net.model(net.Attention(q, k, v, net.input(mask)))
+    runner = load(model, ingot.Device("cpu", threads=2)).runner()
+    assert_agrees(runner.run(net.feeds)[0], reference(model, net.feeds)[0])
+    assert any(f"x{rows}x300x" in kernel.name for kernel in runner._last_plan.kernels)
 
 
 @pytest.mark.parametrize(("second_rows", "kernels"), [("same", 1), ("others", 2)])

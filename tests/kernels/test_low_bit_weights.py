@@ -57,6 +57,19 @@ def test_a_few_vectors_in_any_schedule(gpu, seed):
     assert not has_kernel(gpu) or [ON_TENSOR_CORES in each.schedule for each in plan.kernels] == [1]
 
 
+@pytest.mark.parametrize("m", range(1, 6))
+def test_a_few_vectors_on_the_cpu(cpu, m):
+    rng, net, k = np.random.default_rng(m), Net(), 2080
+    x = rng.standard_normal((m, k), np.float32)
+    zeros = [None, "packed", "float"]
+    layers = [
+        layer(net, rng, net.input(x), 83, k, 4 + 4 * (i == 1), 32, zeros[i]) for i in range(3)
+    ]
+    results = cpu.runner(net.model(*(y for y, _ in layers))).run(net.feeds)
+    for actual, (_, matrix) in zip(results, layers, strict=True):
+        assert_agrees(actual, (x @ matrix).astype(np.float32))
+
+
 @pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
 @pytest.mark.parametrize("seed", seeds(1, 8))
 def test_a_norm_and_a_gate_share_the_kernel(gpu, norm, seed):

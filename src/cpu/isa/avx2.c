@@ -48,6 +48,11 @@ INLINE void store_part(void *to, vfloat x, int64_t count)
     _mm256_maskstore_ps(to, first_lanes(count), x);
 }
 
+INLINE vfloat add_pairs(vfloat a, vfloat b)
+{
+    return (vfloat)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), _MM_SHUFFLE(3, 1, 2, 0));
+}
+
 INLINE vfloat from_half(vushort bits)
 {
     return _mm256_cvtph_ps((__m128i)bits);

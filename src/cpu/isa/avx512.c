@@ -43,6 +43,13 @@ INLINE void store_part(void *to, vfloat x, int64_t count)
     _mm512_mask_storeu_ps(to, (__mmask16)(IG_BIT(count) - 1), x);
 }
 
+INLINE vfloat add_pairs(vfloat a, vfloat b)
+{
+    const vint evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return _mm512_permutex2var_ps(a, (__m512i)evens, b) +
+           _mm512_permutex2var_ps(a, (__m512i)(evens + 1), b);
+}
+
 INLINE vfloat from_half(vushort bits)
 {
     return _mm512_cvtph_ps((__m256i)bits);

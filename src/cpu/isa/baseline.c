@@ -83,6 +83,11 @@ INLINE void store_part(void *to, vfloat x, int64_t count)
     memcpy(to, &x, 4 * (size_t)count);
 }
 
+INLINE vfloat add_pairs(vfloat a, vfloat b)
+{
+    return (vfloat){a[0], a[2], b[0], b[2]} + (vfloat){a[1], a[3], b[1], b[3]};
+}
+
 INLINE vint from_bytes(vubyte x)
 {
     return __builtin_convertvector(__builtin_convertvector(x, vushort), vint);

@@ -35,16 +35,17 @@ typedef struct ig_panel_matmul {
     int64_t upcoming_bytes;
 } ig_panel_matmul;
 
-/* Such a matmul, a row at a time, where the lines of `b` are `pitch` bytes apart. */
+/* Such a matmul for a few rows, where the lines of `b` are `pitch` bytes apart. */
 typedef void (*ig_row_matmul_fn)(const ig_panel_matmul *matmul, ptrdiff_t pitch);
 
 /* A panel of weights that are (integer - zero) * scale. */
 typedef struct ig_integer_panel {
     /* [K * bits / 32][panel_n] uint32. Each packs consecutive K steps, from its low bits up. */
     const char *words;
-    int bits;              /* 4 or 8 */
-    ig_tile zeros, scales; /* a line of float32 for each block */
-    int64_t block;         /* steps of K, in whole words */
+    int bits;                    /* 4 or 8 */
+    ig_tile zeros, scales;       /* a line of float32 for each block */
+    int64_t block;               /* steps of K, in whole words */
+    const char *upcoming_scales; /* to bring into the cache meanwhile */
 } ig_integer_panel;
 
 /* One position in a sliding window. The lanes of both operands are adjacent. */
@@ -64,6 +65,8 @@ typedef void (*ig_stencil_fn)(const ig_tile *out, const ig_tap *taps, int count,
 
 /* Enough that a single row has the accumulators to keep the arithmetic units busy. */
 enum { IG_PANELS_AT_ONCE = 4 };
+/* The rows that share each load in a matmul that reads B in place. */
+enum { IG_ROWS_AT_ONCE = 4 };
 
 enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 
@@ -108,15 +111,15 @@ typedef struct ig_isa {
     bool (*overflows_half)(const ig_tile *tile, ig_area area);
 
     void (*multiply)(const ig_panel_matmul *matmul);
-    /* Row-at-a-time matmuls, indexed by whether `b` is float16. weigh_lines takes `b` as [K][N].
+    /* Matmuls for a few rows, indexed by whether `b` is float16. weigh_lines takes `b` as [K][N].
      * dot_lines takes it as [N][K], and needs a K that is a multiple of panel_n and contiguous in
      * `a`. */
     ig_row_matmul_fn weigh_lines[2], dot_lines[2];
     /* One contiguous row times up to IG_PANELS_AT_ONCE consecutive float32 panels, into a
      * contiguous row. */
     void (*weigh_panels)(char *c, const char *a, const char *b, int64_t k, int64_t count);
-    /* A row-at-a-time matmul with quantised weights. `matmul->b` is unused, and K must fill whole
-     * words. */
+    /* The same with quantised weights. `matmul->b` is unused, and K must fill whole words and be
+     * contiguous in `a`. */
     void (*multiply_integers)(const ig_panel_matmul *matmul, const ig_integer_panel *b);
     /* Dequantises into a float32 panel, up to the end of the last word. */
     void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t k);

@@ -21,6 +21,8 @@ INLINE vfloat less_or_second(vfloat a, vfloat b);
 /* These two touch only the first `count` lanes in memory; the others load as zero. */
 INLINE vfloat load_part(const void *from, int64_t count);
 INLINE void store_part(void *to, vfloat x, int64_t count);
+/* The sum of each two neighbouring lanes: those of `a`, and then those of `b`. */
+INLINE vfloat add_pairs(vfloat a, vfloat b);
 INLINE vfloat from_half(vushort bits);
 INLINE vushort to_half(vfloat x);
 /* GCC converts between bytes and words a lane at a time. */
