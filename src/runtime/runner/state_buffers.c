@@ -218,7 +218,7 @@ static ingot_status fill_workspace(ingot_runner *runner, ig_workspace *fresh, in
 {
     const uint64_t end = runner->specialization->inputs_end;
     IG_TRY(ig_workspace_shrink(&runner->workspace, ig_state_manager_end(runner), error));
-    IG_TRY(ig_workspace_reserve(fresh, end, 0, error));
+    IG_TRY(ig_workspace_reserve(fresh, end, end, error));
     if (runner->program->options.flags & INGOT_COMPILE_POISON)
         IG_TRY(ig_workspace_poison(fresh, 0, end, error));
     for (size_t i = 0; i < ig_state_slot_count(runner); i++) {

@@ -91,12 +91,18 @@ ingot_status ig_workspace_shrink(ig_workspace *w, uint64_t kept, ingot_error *er
 }
 
 /* With no memory cap the buffer grows by half, so that slowly growing shapes do not resize it on
- * every run. With a cap, it keeps the peak as low as it can. */
-static ingot_status enlarge(ig_workspace *w, ig_span *span, int64_t needed, int64_t kept,
+ * every run. With a cap, it keeps the peak as low as it can.
+ *
+ * Its first `lasting` bytes outlast the run. Where they are many, as with a KV cache, half as much
+ * again would be a waste, but some room from the start saves copying them when the rest grows. */
+static ingot_status enlarge(ig_workspace *w, ig_span *span, int64_t needed, int64_t lasting,
                             ingot_error *error)
 {
-    int64_t held = (int64_t)span->bytes;
-    int64_t grown = ig_clamp(held + held / 2, needed, (int64_t)buffer_bytes(w));
+    enum { MANY_BYTES = 16 << 20, SPARE_SHARE = 16 };
+    const int64_t held = (int64_t)span->bytes, kept = ig_min(lasting, held);
+    const int64_t large = lasting >= MANY_BYTES ? lasting : 0;
+    int64_t grown = ig_max(held + (held - large) / 2, needed + large / SPARE_SHARE);
+    grown = ig_min(grown, (int64_t)buffer_bytes(w));
     ig_workspace_forget(w, 0);
     if (ig_memory_pool_report(w->pool).cap == 0)
         return resize(w, span, grown, kept, error);
@@ -119,8 +125,9 @@ ingot_status ig_workspace_reserve(ig_workspace *w, uint64_t end, uint64_t kept, 
     }
     for (size_t i = 0; i < count; i++) {
         int64_t needed = ig_min((int64_t)end - (int64_t)i * size, size);
+        int64_t lasting = ig_clamp((int64_t)kept - (int64_t)i * size, 0, needed);
         if (needed > (int64_t)w->buffers[i].bytes)
-            IG_TRY(enlarge(w, &w->buffers[i], needed, part_below(w, i, kept), error));
+            IG_TRY(enlarge(w, &w->buffers[i], needed, lasting, error));
     }
     return INGOT_OK;
 }
