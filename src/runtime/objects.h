@@ -62,6 +62,7 @@ struct ingot_program {
     struct ig_shape_history *shapes;    /* see dynamic_axes.h */
     ig_table answers;                   /* see answers.h */
     const struct ig_fp32_choices *fp32; /* replaced whole, so a plan can go on reading it */
+    ingot_program *steps;               /* what its generators run; null until there is one */
 };
 
 static inline void ig_retain(atomic_size_t *references)

@@ -190,11 +190,27 @@ static ingot_status compile_alike(ingot_program *program, ingot_model *model, in
     return status;
 }
 
+/* Of two threads that have each made one, the first's is kept. */
+static ingot_program *offer_steps(ingot_program *program, ingot_program *made)
+{
+    pthread_mutex_lock(&program->mutex);
+    ingot_program *kept = program->steps = program->steps ? program->steps : made;
+    pthread_mutex_unlock(&program->mutex);
+    if (kept != made)
+        ingot_program_release(made);
+    return kept;
+}
+
 ingot_status ig_find_step_program(ingot_program *program, ingot_program **steps, ingot_error *error)
 {
+    *steps = offer_steps(program, NULL);
+    if (*steps)
+        return INGOT_OK;
     ingot_model *model;
     IG_TRY(ig_derive_model(program->model, make_step, NULL, 0, &model, error));
     ingot_status status = compile_alike(program, model, steps, error);
     ingot_model_release(model);
+    if (status == INGOT_OK)
+        *steps = offer_steps(program, *steps);
     return status;
 }

@@ -84,9 +84,8 @@ static ingot_status set_up(ingot_generator *g, ingot_program *program,
     if (g->options.context_length == 0 || g->options.context_length > IG_MAX_CAPACITY)
         g->options.context_length = IG_MAX_CAPACITY;
     IG_TRY(ig_find_step_program(program, &steps, error));
-    ingot_status status = ig_generator_create_runner(g, steps, error);
-    ingot_program_release(steps);
-    return status == INGOT_OK ? find_vocabulary(g, error) : status;
+    IG_TRY(ig_generator_create_runner(g, steps, error));
+    return find_vocabulary(g, error);
 }
 
 ingot_status ingot_generator_create(ingot_program *program, const ingot_generator_options *options,

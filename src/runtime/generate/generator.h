@@ -61,7 +61,7 @@ static inline int32_t *ig_row_tokens(const ig_token_row *row)
 /* ---- decoder.c ---- */
 
 /* The program's model with the operators of ops/decoder_step.h around it, compiled alike. The
- * caller releases it. */
+ * program keeps it. */
 IG_MUST_CHECK ingot_status ig_find_step_program(ingot_program *program, ingot_program **steps,
                                                 ingot_error *error);
 

@@ -152,6 +152,7 @@ void ingot_program_release(ingot_program *program)
 {
     if (!program || !ig_release(&program->references))
         return;
+    ingot_program_release(program->steps);
     for (ig_specialization *specialization = program->specializations, *next; specialization;
          specialization = next) {
         next = specialization->next;
