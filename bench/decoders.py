@@ -49,6 +49,25 @@ class CachedWhisperDecoder(nn.Module):
         return result.logits, *(t for layer in layers for t in (layer.keys, layer.values))
 
 
+def smollm2_shape(layers: int = 30) -> Any:
+    """A decoder with the shape of SmolLM2-135M, and seeded random weights."""
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=layers,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        tie_word_embeddings=True,
+    )
+    model = transformers.LlamaForCausalLM(config).eval().requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        if "norm" in name:
+            parameter.uniform_(0.75, 1.25)
+    return model
+
+
 def cache_names(prefix: str, layers: int, parts: tuple[str, ...] = ("",)) -> list[str]:
     kinds = [f"{part}{kind}" for part in parts for kind in ("key", "value")]
     return [f"{prefix}.{layer}.{kind}" for layer in range(layers) for kind in kinds]

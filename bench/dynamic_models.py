@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import decode
 import decoders
 import models
 import numpy as np
@@ -48,7 +47,7 @@ def export_detector(_: str, path: Path) -> None:
 
 
 def export_decoder(_: str, path: Path) -> None:
-    decoders.export(decode.build(layers=4), path, "script")
+    decoders.export(decoders.smollm2_shape(layers=4), path, "script")
 
 
 def export_piper(_: str, path: Path) -> None:

@@ -20,7 +20,6 @@ import ingot
 import numpy as np
 import onnxruntime
 from command import TOLERANCE, relative_error
-from decode import ingot_step
 from dynamic_models import Feeds
 
 WARM_UP, CHECKED = 30, 4
@@ -102,6 +101,17 @@ def count_plans(name: str, options: argparse.Namespace) -> None:
         f"{counts[-1]} plans; median call {statistics.median(times) * 1e3:.2f} ms"
     )
     check(name, runner, calls[-CHECKED:], options)
+
+
+def ingot_step(runner: ingot.Runner, tokens: np.ndarray) -> Callable[[int, int], np.ndarray]:
+    """The step takes the range of the tokens to feed, and gives the logits of the last."""
+    mask, positions = np.ones_like(tokens), np.arange(tokens.size)[None]
+
+    def step(start: int, end: int) -> np.ndarray:
+        feeds = [tokens[:, start:end], mask[:, :end], positions[:, start:end]]
+        return np.asarray(runner.run(feeds, [0])[0][0, -1])
+
+    return step
 
 
 def time_capacities(_: str, options: argparse.Namespace) -> None:
