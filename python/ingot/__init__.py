@@ -50,20 +50,22 @@ from ._session import (
 )
 from ._signature import Outputs, ValueInfo
 from ._tensor import Tensor, from_dlpack, tensor
+from ._text import Chat, Reply, TextModel
 from ._tuning import TunedKernel, Tuning
 from ._value import Value
 from ._verification import Difference, Finding, Verification, VerifiedOutput
 
 __version__: str = _core.version
 __all__ = [
-    "Answer", "CancelToken", "CancelledError", "Device", "DeviceError", "DeviceInfo",
+    "Answer", "CancelToken", "CancelledError", "Chat", "Device", "DeviceError", "DeviceInfo",
     "DeviceUnavailableError", "Difference", "Error", "ExecutionMode", "ExecutionOrder", "FileError",
     "Finding", "Generator", "Graph", "GraphOp", "GraphOptimizationLevel", "HostOp", "IOBinding",
     "InferenceSession", "InputError", "Kernel", "LimitError", "Memory", "MissingFileError", "Model",
     "ModelError", "ModelMetadata", "NodeArg", "NotFusedError", "Operators", "OrtValue",
-    "OutOfMemoryError", "Outputs", "Plan", "RunOptions", "Runner", "SessionOptions", "Tensor",
-    "Token", "TunedKernel", "Tuning", "TypeSupport", "UnsupportedError", "UsageError", "Value",
-    "ValueInfo", "Verification", "VerifiedOutput", "devices", "disable_telemetry_events",
-    "from_dlpack", "get_all_providers", "get_available_providers", "get_device", "load",
-    "preload_dlls", "set_default_logger_severity", "set_default_logger_verbosity", "tensor",
+    "OutOfMemoryError", "Outputs", "Plan", "Reply", "RunOptions", "Runner", "SessionOptions",
+    "Tensor", "TextModel", "Token", "TunedKernel", "Tuning", "TypeSupport", "UnsupportedError",
+    "UsageError", "Value", "ValueInfo", "Verification", "VerifiedOutput", "devices",
+    "disable_telemetry_events", "from_dlpack", "get_all_providers", "get_available_providers",
+    "get_device", "load", "preload_dlls", "set_default_logger_severity",
+    "set_default_logger_verbosity", "tensor",
 ]  # fmt: skip

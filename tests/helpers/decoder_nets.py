@@ -1,8 +1,10 @@
 """Small decoders with a KV cache, in the forms that exporters write."""
 
+import functools
+
 import numpy as np
 from onnx import TensorProto, helper
-from support import Net
+from support import Net, reference_session
 
 HEADS, WIDTH, VOCABULARY, POSITIONS = 4, 8, 24, 40
 FEATURES = HEADS * WIDTH
@@ -344,3 +346,39 @@ class Forgetful(Decoder):
 
     def append(self, past, new):
         return self.Concat(self.Mul(past, np.float32(0.9)), new, axis=2)
+
+
+class Lively:
+    """A decoder whose layer is quiet enough beside the tokens that it seldom repeats itself."""
+
+    def layer(self, x):
+        y, *present = super().layer(x)
+        return self.Add(y, self.Mul(x, np.float32(0.5))), *present
+
+
+class Counted(Lively, SlicedTable):
+    """It counts its positions from the mask."""
+
+
+@functools.cache
+def reference_of(form):
+    net = form()
+    session = reference_session(net.model())
+
+    def logits(tokens):
+        feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), int)}
+        for value in session.get_inputs():
+            if value.name.startswith("past"):
+                shape = [{"batch": 1, "past": 0}.get(extent, extent) for extent in value.shape]
+                feeds[value.name] = np.zeros(shape, np.float32)
+        return session.run(["logits"], feeds | net.extra_feeds(0, len(tokens), 1))[0][0]
+
+    return logits
+
+
+def likeliest_reply(form, prompt, count):
+    """By ONNX Runtime, which runs the whole sequence again for each token."""
+    reply = []
+    for _ in range(count):
+        reply.append(int(reference_of(form)(prompt + reply)[-1].argmax()))
+    return reply

@@ -88,6 +88,12 @@ def check_on_cpu(user, line):
     user.shell(f"{line} --device cpu --runs 1")
 
 
+def check_chat_options(user, line):
+    if line.startswith("python -m ingot"):
+        known = user(sys.executable, "-m", "ingot", "chat", "--help")
+        assert all(option in known for option in re.findall(r"--[\w-]+", line))
+
+
 def check_python(user, code):
     compile(code, "example", "exec")
 
@@ -116,6 +122,10 @@ NOT_RUN = [
     NotRun(
         "sh", r"\b(pip|venv)\b", "it downloads; test_wheel_from_git runs pip", check_build_settings
     ),
+    NotRun(
+        "sh", r"\bsmollm2\b", "it needs a download; tests/models has the same", check_chat_options
+    ),
+    NotRun("python", '"smollm2"', "it needs a download; tests/models runs it", check_python),
     NotRun("sh", r"\bcmake -", "it builds the library again, or installs it", check_build_settings),
     NotRun("sh", r"ingot bench .*--limits cuda", "it needs NVIDIA's driver", check_on_cpu),
     NotRun("python", "import torch", "it needs PyTorch; tests/models runs it", check_python),

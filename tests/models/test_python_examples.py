@@ -42,16 +42,18 @@ def test_embed_sentences(device):
     assert list(map(float, scores)) == pytest.approx(expected, abs=1e-4)
 
 
-def test_generate_text(folder):
-    name, prompt, count = "distilbert/distilgpt2", "The best way to learn a language is", 12
+def test_generate_text(tmp_path):
+    name, count = "distilbert/distilgpt2", 12
+    prompts = ["The best way to learn a language is", "It rains, and"]
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens = model.generate(
-        **tokenizer(prompt, return_tensors="pt"), max_new_tokens=count, do_sample=False
-    )
-    path = decoders.export(model, folder / "distilgpt2_past.onnx")
-    text = run_example("generate_text.py", path, name, prompt, "--tokens", count)
-    assert text == tokenizer.decode(tokens[0]) + "\n"
+    tokenizer, expected = transformers.AutoTokenizer.from_pretrained(name), ""
+    for prompt in prompts:
+        inputs = tokenizer(prompt, return_tensors="pt")
+        tokens = model.generate(**inputs, max_new_tokens=count, do_sample=False)
+        expected += tokenizer.decode(tokens[0]) + "\n"
+    decoders.export(model, tmp_path / "model.onnx")
+    tokenizer.save_pretrained(tmp_path)
+    assert run_example("generate_text.py", tmp_path, *prompts, "--tokens", count) == expected
 
 
 def test_score_with_ray(tmp_path):

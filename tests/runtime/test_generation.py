@@ -1,31 +1,19 @@
 """Generators, against ONNX Runtime running each whole sequence alone with no KV cache."""
 
-import functools
-
 import decoder_nets as nets
 import ingot
 import numpy as np
 import pytest
-from support import FULL, Net, normal, reference_session, refusal
+from command_line import Shell
+from decoder_nets import Counted, Lively, reference_of
+from support import FULL, Net, normal, refusal
 
 TESTS_PER_DEVICE = {"vulkan": 2, "opencl": 0, "metal": 1, "cuda": 1}
 PROMPTS = [[3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5], [2, 7], [8], [1, 6, 1, 8, 3, 3, 9]]
 
 
-class Lively:
-    """A decoder whose layer is quiet enough beside the tokens that it seldom repeats itself."""
-
-    def layer(self, x):
-        y, *present = super().layer(x)
-        return self.Add(y, self.Mul(x, np.float32(0.5))), *present
-
-
 class Masked(Lively, nets.Dynamo):
     """As Optimum exports it: any position may be hidden."""
-
-
-class Counted(Lively, nets.SlicedTable):
-    """It counts its positions from the mask."""
 
 
 class OwnLengths(Lively, nets.GroupQuery):
@@ -64,22 +52,6 @@ class Recurrent(Masked):
         sums = self.Add(before, self.CumSum(x, np.int64(1)))
         self.give("present_sum", self.Slice(sums, nets.ints(-1), nets.ints(nets.END), nets.ints(1)))
         return super().layer(self.Add(x, self.Mul(sums, np.float32(0.3))))
-
-
-@functools.cache
-def reference_of(form):
-    net = form()
-    session = reference_session(net.model())
-
-    def logits(tokens):
-        feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), int)}
-        for value in session.get_inputs():
-            if value.name.startswith("past"):
-                shape = [{"batch": 1, "past": 0}.get(extent, extent) for extent in value.shape]
-                feeds[value.name] = np.zeros(shape, np.float32)
-        return session.run(["logits"], feeds | net.extra_feeds(0, len(tokens), 1))[0][0]
-
-    return logits
 
 
 def assert_likeliest(form, prompt, reply, tolerance=1e-4):
@@ -228,6 +200,27 @@ def test_steady_steps_allocate_nothing(target):
     before = generator.memory.allocations, generator.plan.plans
     assert len(list(stream)) == 21
     assert target.flags or (generator.memory.allocations, generator.plan.plans) == before
+
+
+def test_generators_share_plans_but_not_kv_caches(cpu):
+    model = cpu.load(Masked().model())
+    first, second = model.generator(), model.generator()
+    sequences = converse(first, Masked, PROMPTS[:1])
+    plans = first.plan.plans
+    converse(second, Masked, PROMPTS[:2])
+    assert second.plan.plans == 2 * plans
+    del model
+    converse(first, Masked, sequences)
+    assert first.reused_tokens == len(sequences[0]) - 1
+
+
+def test_the_c_example(tmp_path):
+    shell = Shell(tmp_path)
+    shell.save("decoder.onnx", Counted().model())
+    printed = shell.start("decoder.onnx", 7, *PROMPTS[1], program="generate_tokens").stdout
+    assert list(map(int, printed.split())) == nets.likeliest_reply(Counted, PROMPTS[1], 7)
+    refused = shell.start("decoder.onnx", 7, 24, program="generate_tokens", status=1)
+    assert "has the token 24" in refused.stderr
 
 
 # ---- Ending ----
