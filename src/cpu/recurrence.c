@@ -45,7 +45,7 @@ typedef struct recurrence_plan {
 typedef struct task {
     const recurrence_plan *plan;
     const ig_frame *frame;
-    int64_t direction;
+    int64_t direction, length;
     ig_range rows, units;
     int64_t panels;
     const char *weights; /* of its direction */
@@ -83,7 +83,7 @@ static void copy(const task *t, ig_tile to, ig_tile from, ingot_type from_type)
 
 static int64_t time_of(const task *t, int64_t step)
 {
-    return t->plan->r->is_reversed[t->direction] ? t->plan->r->steps - 1 - step : step;
+    return t->plan->r->is_reversed[t->direction] ? t->length - 1 - step : step;
 }
 
 static ig_tile source_of(const task *t, const ig_phase *phase, int64_t step)
@@ -234,6 +234,7 @@ static void run_task(const void *context, ig_frame *frame, int64_t number)
     task t = {
         .plan = plan,
         .frame = frame,
+        .length = *(const int32_t *)frame->tensors[IG_RECURRENCE_LENGTH],
         .direction = number / plan->unit_blocks / plan->row_blocks,
         .rows = ig_block_range(r->batch, plan->rows, number / plan->unit_blocks % plan->row_blocks),
         .units = ig_block_range(r->units, plan->span, number % plan->unit_blocks)};
@@ -241,6 +242,9 @@ static void run_task(const void *context, ig_frame *frame, int64_t number)
     t.weights = (const char *)frame->tensors[IG_RECURRENCE_WEIGHTS] +
                 t.direction * r->gate_count * plan->gate_bytes;
     const int64_t first = frame->round * plan->phases_per_round;
+    const int64_t count = ig_min(plan->phases_per_round, t.length * r->phase_count - first);
+    if (count <= 0)
+        return;
     prepare_slots(&t);
     for (int s = 0; s < r->state_count; s++)
         copy(&t, slot(&t, state_slot(r, s)),
@@ -249,7 +253,7 @@ static void run_task(const void *context, ig_frame *frame, int64_t number)
              INGOT_FLOAT32);
     int64_t step = first / r->phase_count, work = 0;
     int p = (int)(first % r->phase_count), source = 0;
-    for (int64_t i = 0; i < plan->phases_per_round; i++) {
+    for (int64_t i = 0; i < count; i++) {
         const ig_phase *phase = &r->phases[p];
         load_inputs(&t, phase, step);
         multiply(&t, phase, step);

@@ -15,7 +15,8 @@ ig_key ig_recurrence_key(const ig_recurrence *r)
     return key;
 }
 
-ig_value *ig_value_recurrence(ig_graph *g, const ig_recurrence *r, ig_value *const operands[3])
+ig_value *ig_value_recurrence(ig_graph *g, const ig_recurrence *r,
+                              ig_value *const operands[IG_RECURRENCE_RESULT])
 {
     ig_value prototype = {.kind = IG_RECURRENCE,
                           .type = INGOT_FLOAT32,

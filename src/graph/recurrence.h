@@ -10,6 +10,7 @@
  *     inputs   [steps][batch][directions][gates][units]
  *     weights  [directions][gates][units / panel][units][panel], zero-padded to whole panels
  *     initial  [states][directions][batch][units]
+ *     length   one int32, from 1 to `steps`: the steps that run. The rest are padding.
  *     result   [steps + states][directions][batch][units]
  *
  * The result holds state 0 after each step, and then every state's last value. */
@@ -18,7 +19,13 @@
 
 #include "graph/graph.h"
 
-enum { IG_RECURRENCE_INPUTS, IG_RECURRENCE_WEIGHTS, IG_RECURRENCE_INITIAL, IG_RECURRENCE_RESULT };
+enum {
+    IG_RECURRENCE_INPUTS,
+    IG_RECURRENCE_WEIGHTS,
+    IG_RECURRENCE_INITIAL,
+    IG_RECURRENCE_LENGTH,
+    IG_RECURRENCE_RESULT
+};
 enum { IG_MAX_GATES = 4, IG_MAX_CELL_STATES = 8, IG_MAX_PHASES = 2 };
 
 /* Only the last phase changes state 0. A phase whose source is another state comes after the phase
@@ -42,7 +49,8 @@ typedef struct ig_recurrence {
 } ig_recurrence;
 
 /* Copies `r`. No extent is 0. */
-ig_value *ig_value_recurrence(ig_graph *g, const ig_recurrence *r, ig_value *const operands[3]);
+ig_value *ig_value_recurrence(ig_graph *g, const ig_recurrence *r,
+                              ig_value *const operands[IG_RECURRENCE_RESULT]);
 ig_key ig_recurrence_key(const ig_recurrence *r);
 
 #endif

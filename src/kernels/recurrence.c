@@ -30,7 +30,7 @@ typedef struct recurrer {
     int width;            /* weights in one load */
     int64_t steps_per_launch;
 
-    kir_val steps, batch;
+    kir_val steps, length, batch;
     kir_val direction, first_row, member;
     kir_val unit, row; /* of this thread's cell, clamped to those that exist */
     kir_val owns_cell;
@@ -73,7 +73,7 @@ static kir_val time_of(const recurrer *c, kir_val step)
     kir_builder *b = c->b;
     kir_val is_reversed = kir_select(b, is_zero(b, c->direction), kir_bool(b, c->r->is_reversed[0]),
                                      kir_bool(b, c->r->is_reversed[c->r->directions - 1]));
-    return kir_select(b, is_reversed, kir_op2(b, KIR_SUB, last_of(b, c->steps), step), step);
+    return kir_select(b, is_reversed, kir_op2(b, KIR_SUB, last_of(b, c->length), step), step);
 }
 
 /* `count` elements of a state: the initial ones if `is_initial`, else from a block of the result.
@@ -248,14 +248,15 @@ static void run_resident(recurrer *c, kir_val launch)
     const ig_recurrence *r = c->r;
     c->sources = kir_shared_array(b, 1, 2 * (uint32_t)r->units);
     kir_val first = kir_opk(b, KIR_MUL, launch, (uint32_t)c->steps_per_launch);
-    kir_val count =
-        kir_opk(b, KIR_UMIN, kir_op2(b, KIR_SUB, c->steps, first), (uint32_t)c->steps_per_launch);
+    kir_val left = kir_op2(b, KIR_SUB, c->length, kir_op2(b, KIR_UMIN, first, c->length));
+    kir_val count = kir_opk(b, KIR_UMIN, left, (uint32_t)c->steps_per_launch);
+    kir_val last = last_of(b, c->length);
     kir_var upcoming[IG_MAX_GATES] = {0};
     for (int g = 0; g < r->gate_count; g++)
-        upcoming[g] = kir_local(b, load_input(c, g, first));
+        upcoming[g] = kir_local(b, load_input(c, g, kir_op2(b, KIR_UMIN, first, last)));
     KIR_FOR (b, i, kir_word(b, 0), count, kir_word(b, 1)) {
         kir_val step = kir_add(b, first, i), inputs[IG_MAX_GATES] = {0};
-        kir_val next = kir_op2(b, KIR_UMIN, kir_opk(b, KIR_ADD, step, 1), last_of(b, c->steps));
+        kir_val next = kir_op2(b, KIR_UMIN, kir_opk(b, KIR_ADD, step, 1), last);
         for (int g = 0; g < r->gate_count; g++) {
             inputs[g] = kir_get(b, upcoming[g]);
             kir_set(b, upcoming[g], load_input(c, g, next));
@@ -280,7 +281,8 @@ static void run_spread(const recurrer *c, kir_val launch)
     kir_val number = kir_opk(b, KIR_UMOD, launch, (uint32_t)r->phase_count);
     for (int p = 0; p < r->phase_count; p++) {
         const ig_phase *phase = &r->phases[p];
-        KIR_IF (b, kir_opk(b, KIR_EQ, number, (uint32_t)p)) {
+        KIR_IF (b, kir_and(b, kir_opk(b, KIR_EQ, number, (uint32_t)p),
+                           kir_op2(b, KIR_ULT, step, c->length))) {
             kir_val inputs[IG_MAX_GATES] = {0};
             for (int g = phase->first_gate; g < phase->first_gate + phase->gate_count; g++)
                 inputs[g] = load_input(c, g, step);
@@ -329,6 +331,9 @@ static void place_thread(recurrer *c)
     ig_gen_grid(gen, 3, (const int[]){IG_VAR_N, IG_VAR_M, IG_VAR_BATCH},
                 (const int64_t[]){c->threads / c->members, c->rows, 1}, firsts);
     c->steps = ig_gen_extent(gen, IG_VAR_KEY);
+    ig_reg length;
+    ig_gen_load(gen, IG_RECURRENCE_LENGTH, kir_word(b, 0), 1, kir_bool(b, true), &length);
+    c->length = length.low;
     c->batch = ig_gen_extent(gen, IG_VAR_M);
     c->direction = firsts[IG_VAR_BATCH];
     c->first_row = firsts[IG_VAR_M];

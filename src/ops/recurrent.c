@@ -17,6 +17,7 @@ typedef struct cell_form {
     int candidate_bias;       /* of a GRU that resets after its matmul */
     int update, reset_hidden; /* what the first phase of any other GRU leaves for the second */
     int position, length;     /* a step counts while 0 <= position < length */
+    ig_size steps;
     ig_recurrence r;
 } cell_form;
 
@@ -170,9 +171,11 @@ static void add_length_states(ig_graph *g, cell_form *form, const ig_tensor **st
     if (r->steps > EXACT_FLOATS)
         ig_unsupported(g, "sequence_lens is supported for up to %d steps", EXACT_FLOATS);
     const ig_tensor *length = ig_full_precision(ig_cast(g, lengths, INGOT_FLOAT32)), *starts[2];
+    const ig_tensor *steps = ig_size_number(g, lengths->type, form->steps);
     for (size_t d = 0; d < IG_COUNT(starts); d++)
-        starts[d] = r->is_reversed[d] ? ig_full_precision(ig_plus(g, length, -(double)r->steps))
-                                      : ig_filled(g, INGOT_FLOAT32, 0, 2, length->sizes);
+        starts[d] = r->is_reversed[d]
+                        ? ig_full_precision(ig_cast(g, ig_sub(g, lengths, steps), INGOT_FLOAT32))
+                        : ig_filled(g, INGOT_FLOAT32, 0, 2, length->sizes);
     form->position = add_state(g, form, states, ig_stack(g, starts, (size_t)r->directions, 0));
     form->length = add_state(g, form, states, length);
 }
@@ -218,15 +221,18 @@ static const ig_tensor *run_recurrence(ig_graph *g, cell_form *form, const ig_te
     const ig_recurrence *r = &form->r;
     for (int i = 0; i < r->phase_count; i++)
         trace_cell(g, form, i);
-    ig_value *operands[] = {ig_flatten(g, inputs, NULL),
-                            ig_flatten(g, ig_widen(g, form->layer->hidden_weights), NULL),
-                            ig_flatten(g, ig_stack(g, states, (size_t)r->state_count, 0), NULL)};
+    const int64_t rows = r->gate_count * r->units;
+    ig_value *operands[] = {
+        ig_lay_out(g, inputs, IG_SIZE_LIST(form->steps, r->batch, r->directions, rows), NULL),
+        ig_flatten(g, ig_widen(g, form->layer->hidden_weights), NULL),
+        ig_flatten(g, ig_stack(g, states, (size_t)r->state_count, 0), NULL),
+        ig_size_number(g, INGOT_INT32, form->steps)->value};
     const ig_tensor *result =
         ig_wrap(g, ig_value_recurrence(g, r, operands),
                 IG_SHAPE(r->steps + r->state_count, r->directions, r->batch, r->units), NULL);
     for (int i = 0; i < r->state_count; i++)
         states[i] = ig_select(g, result, 0, r->steps + i);
-    return ig_slice(g, result, 0, 0, 1, r->steps);
+    return ig_slice(g, result, 0, 0, 1, form->steps);
 }
 
 typedef struct stepper {
@@ -269,7 +275,7 @@ static const ig_tensor *run_steps(ig_graph *g, const cell_form *form, const ig_t
     const ig_recurrence *r = &form->r;
     stepper s = {
         .g = g, .form = form, .inputs = r->is_reversed[0] ? ig_flip(g, inputs, 0) : inputs};
-    ig_repeat_or_unroll(g, &(ig_repetition){.bound.iterations = r->steps,
+    ig_repeat_or_unroll(g, &(ig_repetition){.bound.iterations = ig_size_pin(form->steps),
                                             .state_count = (size_t)r->state_count,
                                             .slice_count = 1,
                                             .tensors = states,
@@ -294,7 +300,8 @@ static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
 {
     const int64_t *shape = ig_shape(state->hidden);
     cell_form form = {.layer = layer,
-                      .r = {.steps = ig_extent(x, 0),
+                      .steps = x->sizes[0],
+                      .r = {.steps = x->sizes[0].bound,
                             .directions = shape[0],
                             .batch = shape[1],
                             .units = shape[2],
@@ -304,7 +311,8 @@ static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
     const ig_tensor *states[IG_MAX_CELL_STATES + 1] = {0}, *lengths = NULL;
     list_states(g, &form, *state, states);
     if (layer->lengths) {
-        lengths = ig_align(g, ig_checked_positions(g, layer->lengths, ig_extent(x, 0) + 1), 0, 2);
+        lengths =
+            ig_align(g, ig_checked_positions(g, layer->lengths, ig_size_add(form.steps, 1)), 0, 2);
         add_length_states(g, &form, states, lengths);
     }
     const ig_tensor *inputs = project(g, &form, x);
@@ -313,7 +321,7 @@ static const ig_tensor *recur_together(ig_graph *g, const ig_tensor *x,
     state->hidden = ig_cast(g, states[0], x->type);
     state->memory = ig_cast(g, states[form.memory], x->type);
     if (lengths) {
-        const ig_tensor *times = ig_align(g, ig_iota(g, lengths->type, ig_extent(x, 0)), 0, 4);
+        const ig_tensor *times = ig_align(g, ig_iota(g, lengths->type, form.steps), 0, 4);
         y = ig_where_number(g, ig_binary(g, IG_OP_LT, times, lengths), y, 0);
     }
     return ig_cast(g, y, x->type);
@@ -344,8 +352,8 @@ const ig_tensor *ig_recur(ig_graph *g, const ig_tensor *x, const ig_recurrent_la
             ig_check_operands(g, IG_OP_ADD, x, same_type[i]);
     }
     const int64_t *shape = ig_shape(state->hidden);
-    if (ig_extent(x, 0) == 0 || ig_is_empty(state->hidden))
-        return ig_filled(g, x->type, 0, IG_SHAPE(ig_extent(x, 0), shape[0], shape[1], shape[2]));
+    if (ig_size_equal(x->sizes[0], 0) || ig_is_empty(state->hidden))
+        return ig_filled(g, x->type, 0, IG_SIZE_LIST(x->sizes[0], shape[0], shape[1], shape[2]));
     if (shape[0] == 1 || (directions_agree(layer) && !needs_matmuls(x, layer)))
         return recur_together(g, x, layer, state);
     const ig_tensor *sequences[2];

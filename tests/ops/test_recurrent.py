@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Net, assert_agrees, check, load, new_device, normal, reference
+from support import PARAMETRIC, Net, assert_agrees, check, load, new_device, normal, reference
 
 LAYERS = {
     "rnn": ("RNN", 1, {}),
@@ -13,13 +13,23 @@ LAYERS = {
 
 
 def layer(
-    kind, steps, batch, units, direction="bidirectional", is_full=True, dtype=np.float32, **more
+    kind,
+    steps,
+    batch,
+    units,
+    direction="bidirectional",
+    is_full=True,
+    dtype=np.float32,
+    is_dynamic=False,
+    **more,
 ):
-    """With `is_full` it has lengths, initial states and peepholes. Else its steps are dynamic."""
+    """With `is_full` it has lengths, initial states and peepholes."""
     op, gates, attributes = LAYERS[kind]
     count, net = 1 + (direction == "bidirectional"), Net(opset=14)
     operands = [
-        net.input(normal(steps, batch, 3).astype(dtype), None if is_full else ["steps", batch, 3]),
+        net.input(
+            normal(steps, batch, 3).astype(dtype), ["steps", batch, 3] if is_dynamic else None
+        ),
         normal(count, gates * units, 3).astype(dtype),
         (normal(count, gates * units, units) * 0.5 * units**-0.5).astype(dtype),
         normal(count, 2 * gates * units).astype(dtype),
@@ -83,9 +93,28 @@ def test_threads_share_the_units_of_a_large_layer(kind):
         assert_agrees(y, expected)
 
 
+@pytest.mark.parametrize("is_full", [False, True], ids=["plain", "with lengths"])
+@pytest.mark.parametrize(("kind", "units"), [("lstm", 5), ("gru", 260)])
+def test_one_plan_serves_the_lengths_of_a_bucket(target, kind, units, is_full):
+    net, *outputs = layer(kind, 9, 2, units, is_full=is_full, is_dynamic=True)
+    model = net.model(*outputs)
+    runner = target.runner(model, f16=is_full)
+    for steps in 13, 16, 9, 10:
+        feeds = net.feeds | {"x0": normal(steps, 2, 3)}
+        for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
+            assert_agrees(actual, expected, f16=is_full)
+    # The first call is planned for its exact shape, and so is each one for parametric kernels.
+    assert runner._last_plan.plans == (4 if target.flags & PARAMETRIC else 2)
+
+
+def test_verify_leaves_out_the_steps_past_the_length(gpu):
+    net, *outputs = layer("lstm", 11, 2, 6, is_dynamic=True)
+    assert gpu.load(net.model(*outputs)).verify(net.feeds).passed
+
+
 def test_the_plan_does_not_grow_with_the_steps(target):
     """The longest takes several launches on a GPU."""
-    net, *outputs = layer("lstm", 1, 1, 4, is_full=False)
+    net, *outputs = layer("lstm", 1, 1, 4, is_full=False, is_dynamic=True)
     model = net.model(*outputs)
     runner, dispatches = target.runner(model), set()
     for steps in 100, 1, 70_000:
