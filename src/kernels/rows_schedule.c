@@ -130,6 +130,10 @@ static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
     while (count_vectors(gen, s) > IG_LOOP_VECTORS && s->thread_group < MAX_THREAD_GROUP &&
            count_threads(gen, s) < 2 * s->rows * busy)
         s->thread_group *= 2;
+    /* Quantised weights take many registers to expand, so a thread is best off with few. */
+    while (s->width == IG_QUANTIZED_VECTOR_WIDTH && count_vectors(gen, s) > 2 &&
+           s->thread_group < GROUP_THREADS)
+        s->thread_group *= 2;
 }
 
 /* The vectors of a row that a thread has room for, beside what it computes from them. */
@@ -226,6 +230,8 @@ static int64_t choose_unroll(const ig_gen *gen, const ig_rows_schedule *s)
 {
     if (s->vector_var != IG_VAR_K)
         return IG_LOOP_VECTORS;
+    if (s->width == IG_QUANTIZED_VECTOR_WIDTH)
+        return 1;
     /* A thread of the largest thread group has few registers for what it reads. */
     if (s->thread_group == MAX_THREAD_GROUP && s->width > 1 && !shares_vector(gen->group))
         return IG_LOOP_VECTORS / (reads_several(gen->group) ? 2 : 1);
