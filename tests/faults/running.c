@@ -196,7 +196,8 @@ static void segments(scene *s)
     set_input(s, s->runners[0], 2, 1);
     CALL(s, ingot_runner_run, s->runners[0]);
     see_outputs(s, s->runners[0]);
-    see_plan(s);
+    if (!failed_call()) /* a run that lacks memory goes on with a plan that has no padding */
+        see_plan(s);
 }
 
 static void control_flow(scene *s)
