@@ -218,6 +218,11 @@ static void find_overflow(ig_arena *scratch, void *context)
     }
 }
 
+static bool folds_in_place(const uploader *u)
+{
+    return u->device->properties.limits.is_cpu && !u->specialization->program->is_dry_run;
+}
+
 static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
 {
     ig_arena *arena = &u->specialization->arena;
@@ -227,13 +232,16 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
         upload_from_file(u, storage, weight);
         return;
     }
-    const void *data = constant->kind == IG_DATA ? constant->data : u->staging;
+    void *folded = folds_in_place(u)
+                       ? (char *)u->device->ops->buffer_memory(weight.owner->buffer) + weight.offset
+                       : u->staging;
+    const void *data = constant->kind == IG_DATA ? constant->data : folded;
     const ingot_program *program = u->specialization->program;
     ig_bad_index bad = {0};
     uint32_t fault_code = constant->kind == IG_DATA
                               ? 0
                               : ig_fold(arena, u->indices, program->device->pool,
-                                        &u->specialization->folds, constant, u->staging, &bad);
+                                        &u->specialization->folds, constant, folded, &bad);
     if (fault_code != 0)
         ig_raise(arena, INGOT_INVALID_MODEL, "%s '%s': constant %s",
                  ig_model_node_op(program->model->model, fault_code - 1),
@@ -243,7 +251,9 @@ static void upload_one(uploader *u, const ig_storage *storage, ig_weight weight)
         ig_with_scratch(arena, find_overflow, &(overflow_search){u, storage->unrounded});
     ingot_error error;
     ig_span span = {weight.owner->buffer, weight.offset, storage->bytes};
-    if (!program->is_dry_run && u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
+    bool is_there = folds_in_place(u) && data == folded;
+    if (!program->is_dry_run && !is_there &&
+        u->device->ops->write(u->device, span, data, &error) != INGOT_OK)
         ig_raise_error(arena, &error);
 }
 
@@ -254,6 +264,28 @@ static bool is_too_large(const uploader *u, const ig_storage *storage)
             return true;
     }
     return false;
+}
+
+/* A weight's source is in memory while it is packed. So the large ones go first, while most of the
+ * buffer's pages are still untouched. */
+static void fill_buffer(uploader *u, struct ig_weight_buffer *owner, size_t first, size_t end,
+                        uint64_t bytes)
+{
+    enum { LARGE_SHARE = 32 };
+    const ingot_program *program = u->specialization->program;
+    const uint64_t size = ig_plan_buffer_bytes(&u->device->properties.limits);
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = first; i < end; i++) {
+            const ig_storage *storage = u->missing.items[i];
+            bool is_large = storage->bytes > PIECE_BYTES && storage->bytes > bytes / LARGE_SHARE;
+            if (is_large != (pass == 0))
+                continue;
+            if (!program->is_dry_run || (program->checks_weights && storage->unrounded))
+                upload_one(u, storage,
+                           (ig_weight){.owner = owner, .offset = u->offsets.items[i] % size});
+            ig_progress_add(ig_cancel_current(), storage->bytes);
+        }
+    }
 }
 
 static void upload_missing(void *context)
@@ -272,13 +304,7 @@ static void upload_missing(void *context)
                                                      &owner->buffer, &error) != INGOT_OK)
             ig_raise_error(&u->specialization->arena, &error);
         u->unfinished = owner;
-        for (size_t i = first; i < end; i++) {
-            if (is_real ||
-                (u->specialization->program->checks_weights && u->missing.items[i]->unrounded))
-                upload_one(u, u->missing.items[i],
-                           (ig_weight){.owner = owner, .offset = u->offsets.items[i] % size});
-            ig_progress_add(ig_cancel_current(), u->missing.items[i]->bytes);
-        }
+        fill_buffer(u, owner, first, end, bytes);
         u->unfinished = NULL;
         for (size_t i = first; i < end; i++) {
             const ig_storage *storage = u->missing.items[i];
@@ -291,11 +317,11 @@ static void upload_missing(void *context)
     }
 }
 
-static uint64_t staging_bytes(const ig_storage *storage)
+static uint64_t staging_bytes(const uploader *u, const ig_storage *storage)
 {
     if (storage->constant->file)
         return ig_source_buffer_size((size_t)piece_bytes(storage->bytes));
-    return storage->constant->kind == IG_DATA ? 0 : storage->bytes;
+    return storage->constant->kind == IG_DATA || folds_in_place(u) ? 0 : storage->bytes;
 }
 
 /* One weight at a time passes through host memory. */
@@ -305,8 +331,8 @@ static void upload(uploader *u)
     uint64_t largest = 1, total = 0;
     for (size_t i = 0; i < u->missing.count; i++) {
         total += u->missing.items[i]->bytes;
-        if (staging_bytes(u->missing.items[i]) > largest)
-            largest = staging_bytes(u->missing.items[i]);
+        if (staging_bytes(u, u->missing.items[i]) > largest)
+            largest = staging_bytes(u, u->missing.items[i]);
     }
     ig_progress_begin(INGOT_STAGE_WEIGHTS, total);
     ingot_error error;
