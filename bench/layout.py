@@ -22,6 +22,12 @@ MODELS = {
     "efficientnet_b0": CLASSIFIER,
     "convnext_tiny": CLASSIFIER,
     "whisper_tiny_encoder": Signature("input_features", ("last_hidden_state",)),
+    "squeezenet1_1": CLASSIFIER,
+    "shufflenet_v2_x1_0": CLASSIFIER,
+    "densenet121": CLASSIFIER,
+    "regnet_y_800mf": CLASSIFIER,
+    "googlenet": CLASSIFIER,
+    "vgg11": CLASSIFIER,
 }
 MAIN_MODELS = list(MODELS)[:6]
 EXPORTERS = ("dynamo", "script")

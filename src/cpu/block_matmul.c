@@ -150,7 +150,8 @@ static void prepare_right(ig_cpu_routine *routine, ig_block_matmul *p, int b)
     bool is_packed = group->kind == IG_GROUP_MATMUL && group->b_is_packed &&
                      (choice || !(group->exprs[b].vars >> IG_VAR_GATHERED));
     p->b_choice = is_packed || p->b_quantized ? choice : NULL;
-    choose_row_matmul(p, &group->exprs[b], is_packed);
+    if (!p->has_offsets)
+        choose_row_matmul(p, &group->exprs[b], is_packed);
     if (is_packed || p->by_rows)
         p->b_load = &group->exprs[b];
     else if (!p->b_quantized)
@@ -200,12 +201,22 @@ ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matri
     ig_matrix left = shape_matrix(routine, IG_VAR_M, c->rows, k_var, k_block);
     ig_block_matmul p = {
         .isa = routine->isa, .group = group, .a = left, .c = *c, .b_quantized = quantized};
-    if (is_plain_matrix(group, &group->exprs[a], k_var, &p.a_stride))
+    if (a == IG_AT_OFFSETS)
+        p.has_offsets = true;
+    else if (is_plain_matrix(group, &group->exprs[a], k_var, &p.a_stride))
         p.a_load = &group->exprs[a];
     else
         choose_packing(routine, &p, a);
     prepare_right(routine, &p, b);
     return p;
+}
+
+void ig_block_matmul_add_epilogue(ig_cpu_routine *routine, ig_block_matmul *p)
+{
+    if (!p->b_quantized && !p->by_rows)
+        p->simple_epilogue = ig_simple_epilogue_match(routine);
+    if (!p->simple_epilogue)
+        p->epilogue = ig_matrix_epilogue(routine, &p->c);
 }
 
 /* ---- Running a matmul ---- */
@@ -244,9 +255,8 @@ static const char *pack_panel(const ig_block_matmul *p, ig_frame *frame, const i
     return panel.data;
 }
 
-/* Null if the right operand is packed by a tile loop. */
-static const char *locate_weights(const ig_block_matmul *p, const ig_frame *frame,
-                                  const ig_range *ranges)
+const char *ig_block_matmul_weights(const ig_block_matmul *p, const ig_frame *frame,
+                                    const ig_range *ranges)
 {
     if (p->b_quantized)
         return ig_quantized_weights_words(p->b_quantized, frame, ranges);
@@ -301,8 +311,18 @@ static bool next_panel(const ig_block_matmul *p, const ig_range *whole, ig_range
     return false;
 }
 
-void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
-                         const ig_range ranges[IG_VAR_GATHERED], bool adds)
+static ig_finish at_column(ig_finish finish, int64_t column)
+{
+    finish.out = ig_tile_at(finish.out, 0, column);
+    finish.addend.data = finish.addend.data ? finish.addend.data + 4 * column : NULL;
+    finish.bias = finish.bias ? finish.bias + 4 * column : NULL;
+    finish.slopes = finish.slopes ? finish.slopes + 4 * column : NULL;
+    return finish;
+}
+
+/* `finish` may be null. */
+static void run(const ig_block_matmul *p, ig_frame *frame, const ig_range *ranges, bool adds,
+                const ig_finish *finish)
 {
     const int column_var = p->b.column_var, k_var = p->b.row_var;
     ig_range part[IG_VAR_GATHERED];
@@ -314,8 +334,9 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
         part[IG_VAR_BATCH].first =
             ig_chosen_weights(p->group, p->b_choice, frame, ranges[IG_VAR_BATCH].first);
 
-    ig_panel_matmul job = {.m = ranges[IG_VAR_M].count};
-    job.upcoming = locate_weights(p, frame, part);
+    ig_panel_matmul job = {.m = ranges[IG_VAR_M].count, .row_offsets = p->row_offsets};
+    ig_finish own;
+    job.upcoming = ig_block_matmul_weights(p, frame, part);
     for (bool has_more = true; has_more;) {
         int64_t column = part[column_var].first - ranges[column_var].first;
         bool is_later_block = column == 0 && part[k_var].first > ranges[k_var].first;
@@ -325,6 +346,11 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
         job.n = part[column_var].count;
         job.k = part[k_var].count;
         job.adds = adds || part[k_var].first > ranges[k_var].first;
+        job.step_offsets = p->has_offsets ? p->step_offsets + part[k_var].first : NULL;
+        if (finish && part[k_var].first + job.k == ranges[k_var].first + ranges[k_var].count) {
+            own = at_column(*finish, column);
+            job.finish = &own;
+        }
         ig_range current[IG_VAR_GATHERED];
         memcpy(current, part, sizeof current);
         current[IG_VAR_BATCH] = ranges[IG_VAR_BATCH];
@@ -333,7 +359,7 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
         current[IG_VAR_BATCH] = part[IG_VAR_BATCH];
         has_more = next_panel(p, ranges, part);
         job.b = job.upcoming;
-        job.upcoming = locate_weights(p, frame, part);
+        job.upcoming = ig_block_matmul_weights(p, frame, part);
         if (p->b_quantized) {
             multiply_integers(p, frame, current, part, &job);
         } else if (p->by_rows) {
@@ -345,4 +371,22 @@ void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
             p->isa->multiply(&job);
         }
     }
+}
+
+void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
+                         const ig_range ranges[IG_VAR_GATHERED], bool adds)
+{
+    run(p, frame, ranges, adds, NULL);
+}
+
+void ig_block_matmul_store(const ig_block_matmul *p, ig_frame *frame,
+                           const ig_range ranges[IG_VAR_GATHERED])
+{
+    if (p->simple_epilogue) {
+        ig_finish finish = ig_simple_epilogue_at(p->simple_epilogue, frame, ranges);
+        run(p, frame, ranges, false, &finish);
+        return;
+    }
+    run(p, frame, ranges, false, NULL);
+    ig_matrix_tile_loop_run(&p->epilogue, frame, ranges);
 }

@@ -4,6 +4,7 @@
 #ifndef IG_CPU_BLOCK_MATMUL_H
 #define IG_CPU_BLOCK_MATMUL_H
 
+#include "cpu/epilogue.h"
 #include "cpu/quantized_weights.h"
 #include "cpu/tile_loop.h"
 
@@ -34,7 +35,15 @@ typedef struct ig_block_matmul {
     ptrdiff_t b_pitch;
     const ig_quantized_weights *b_quantized; /* in place of both, for quantised weights */
     const ig_expr *b_choice; /* of the matrix that either reads in place: see chosen_weights.h */
+    /* For IG_AT_OFFSETS, the bytes from `a` to each row and to each step of K. */
+    const int64_t *row_offsets, *step_offsets;
+    bool has_offsets;
+    const ig_simple_epilogue *simple_epilogue;
+    ig_matrix_tile_loop epilogue; /* for any other */
 } ig_block_matmul;
+
+/* Pass this in place of the expression `a`, and then set the offsets and `a.offset`. */
+enum { IG_AT_OFFSETS = -1 };
 
 /* Reserves a matrix, with its rows padded to whole panels. */
 ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
@@ -55,6 +64,14 @@ ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matr
 /* Sets `c`, or adds to it. The ranges of the variables that it does not use are ignored. */
 void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
                          const ig_range ranges[IG_VAR_GATHERED], bool adds);
+
+/* Prepares ig_block_matmul_store, which computes a block and does the group's stores with it. */
+void ig_block_matmul_add_epilogue(ig_cpu_routine *routine, ig_block_matmul *p);
+void ig_block_matmul_store(const ig_block_matmul *p, ig_frame *frame,
+                           const ig_range ranges[IG_VAR_GATHERED]);
+/* The block's first panel, or null if a tile loop packs B. */
+const char *ig_block_matmul_weights(const ig_block_matmul *p, const ig_frame *frame,
+                                    const ig_range *ranges);
 
 /* Sets the matrix to `expr`, in which an IG_EXPR_DOT is what the matrix held before. */
 ig_matrix_tile_loop ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr);

@@ -1,10 +1,11 @@
-/* Matmuls and convolutions (as implicit GEMM). A task accumulates one block of the result over all
+/* Matmuls. A task accumulates one block of the result over all
  * of K, and runs the epilogue on it while it is still in the hardware cache. */
 #include <assert.h>
 #include <math.h>
 
 #include "cpu/block_matmul.h"
 #include "cpu/byte_matmul.h"
+#include "cpu/matmul.h"
 #include "cpu/padding.h"
 
 enum {
@@ -17,9 +18,6 @@ enum {
     TASK_COST = 40000
 };
 
-/* Some thread always finishes late, by about this fraction of a task. */
-#define STRAGGLER_TASKS 0.25
-
 typedef struct block {
     int64_t m, n;
 } block;
@@ -28,8 +26,7 @@ typedef struct matmul_plan {
     const ig_group *group;
     block size;
     ig_block_matmul matmul;
-    ig_matrix_tile_loop epilogue;
-    const ig_byte_matmul *bytes; /* in place of those two */
+    const ig_byte_matmul *bytes; /* in its place */
 } matmul_plan;
 
 static int64_t count_tasks(const int64_t *extents, block b)
@@ -45,8 +42,7 @@ static double estimate_time(const ig_cpu_routine *routine, block b)
     int64_t per_k =
         b.m * b.n + b.m * PACKING_COST + b.n * (group->b_is_packed ? FETCH_COST : PACKING_COST);
     double task = (double)per_k * (double)group->extents[IG_VAR_K] + TASK_COST;
-    double rounds = (double)ig_ceil_div(count_tasks(group->extents, b), routine->threads);
-    return task * (routine->threads > 1 ? rounds + STRAGGLER_TASKS : rounds);
+    return task * ig_rounds_of_tasks(routine, count_tasks(group->extents, b));
 }
 
 /* The next smaller size, by about a fifth, that cuts `extent` evenly; 0 after the smallest. */
@@ -94,12 +90,10 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     if (columns->count <= 0 || ig_next_needed(group, frame, IG_VAR_BATCH, &batch).count == 0)
         return;
     while ((ranges[IG_VAR_M] = ig_next_needed(group, frame, IG_VAR_M, &rows)).count > 0) {
-        if (plan->bytes) {
+        if (plan->bytes)
             ig_byte_matmul_run(plan->bytes, frame, ranges);
-            continue;
-        }
-        ig_block_matmul_run(&plan->matmul, frame, ranges, false);
-        ig_matrix_tile_loop_run(&plan->epilogue, frame, ranges);
+        else
+            ig_block_matmul_store(&plan->matmul, frame, ranges);
     }
 }
 
@@ -114,10 +108,13 @@ void ig_prepare_matmul(ig_cpu_routine *routine)
         plan->bytes = ig_byte_matmul_create(routine, plan->size.m, plan->size.n);
     } else {
         plan->size = choose_block(routine, routine->isa->tile_rows, routine->isa->panel_n);
+        if (ig_prepare_small_matmuls(routine) ||
+            ig_prepare_convolution(routine, plan->size.m, plan->size.n))
+            return;
         ig_matrix result =
             ig_matrix_reserve(routine, IG_VAR_M, plan->size.m, IG_VAR_N, plan->size.n);
         plan->matmul = ig_block_matmul_of_exprs(routine, &result, group->a, group->b, IG_VAR_K);
-        plan->epilogue = ig_matrix_epilogue(routine, &result);
+        ig_block_matmul_add_epilogue(routine, &plan->matmul);
     }
     routine->task_count = count_tasks(group->extents, plan->size);
     routine->run_task = run_task;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "cpu/padding.h"
-#include "cpu/tile_loop.h"
+#include "cpu/patch.h"
 
 enum {
     /* In elements. A small task is just worth handing to a thread, and stays in the hardware cache
@@ -15,7 +15,8 @@ enum {
     LARGE_TASK = 128 << 10,
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     TASKS_PER_THREAD = 4,
-    MAX_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
+    MAX_TOTALS = 2048, /* of one reduction in a task, so that they stay in the cache */
+    PATCH_ROWS = 8 << 10,
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
     LONGEST_FLOAT_SUM = 256 /* longer ones are added up in float64 */
 };
@@ -34,6 +35,7 @@ typedef struct rows_plan {
     int64_t rows_per_task;
     ig_linear row_layout;
     bool rows_are_adjacent; /* neighbouring rows are contiguous, not each row's elements */
+    const ig_patch *patch;  /* that a stencil reads */
     reduction *reductions;
     int reduction_count;
     const ig_tile_loop *row_stores, *element_stores;
@@ -119,7 +121,10 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int passes, 
         rows *= blocks[order[i]];
     }
     plan->rows_are_adjacent = rows > 1;
-    if (plan->rows_are_adjacent && passes == 1) /* nothing is read twice, so long runs are best */
+    /* A patch shares more between its windows if it has fewer channels. Otherwise, where nothing is
+     * read twice, long runs are best. */
+    bool is_narrow = plan->patch && plan->patch->overlaps[0].position_axis != order[0];
+    if (plan->rows_are_adjacent && passes == 1)
         wanted_rows = ig_max(
             wanted_rows, ig_min(space->axes[order[0]].extent / routine->threads, MAX_TOTALS / 4));
     routine->task_count = plan->rows_per_task = 1;
@@ -127,6 +132,7 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int passes, 
         int axis = order[i];
         int64_t extent = space->axes[axis].extent, others = rows / blocks[axis];
         int64_t most = ig_max(blocks[axis], wanted_rows / others);
+        most = i == 0 && is_narrow ? SHORTEST_RUN : most;
         blocks[axis] = ig_even_block(extent, most, most >= SHORTEST_RUN ? 16 : 1);
         rows = others * blocks[axis];
         plan->row_layout.scales[axis] = plan->rows_per_task;
@@ -254,16 +260,11 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const rows_plan *plan = context;
     const ig_space *space = plan->space;
-    ig_box box = {0};
-    for (int axis = space->count - 1; axis >= 0; axis--) {
-        int64_t extent = space->axes[axis].extent, count = ig_ceil_div(extent, plan->blocks[axis]);
-        ig_range range = ig_block_range(extent, plan->blocks[axis], task % count);
-        box.first[axis] = range.first;
-        box.size[axis] = range.count;
-        task /= count;
-    }
+    ig_box box = ig_space_block(space, plan->blocks, task);
     if (!ig_trim_box(plan->group, frame, space, &box))
         return;
+    if (plan->patch)
+        ig_patch_fill(plan->patch, frame, &box);
     for (int i = 0; i < plan->reduction_count; i++) {
         const reduction *r = &plan->reductions[i];
         ingot_type type = r->totals.type;
@@ -309,10 +310,16 @@ void ig_prepare_rows(ig_cpu_routine *routine)
         ig_group_mark(group, group->stores[i].expr, p.stores_need);
     }
     int passes = reductions + stores_elements;
-    if (passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE)
-        p.sources[last].stencil = ig_stencil_match(routine, plan->space, &group->exprs[last]);
-    bool has_totals = reductions > 0 && !p.sources[last].stencil;
-    choose_blocks(routine, plan, passes, rows_for_a_task(routine, passes, has_totals));
+    ig_stencil *stencil = passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE
+                              ? ig_stencil_match(routine, plan->space, &group->exprs[last])
+                              : NULL;
+    p.sources[last].stencil = stencil;
+    plan->patch = stencil ? stencil->patch : NULL;
+    bool has_totals = reductions > 0 && !stencil;
+    choose_blocks(routine, plan, passes,
+                  plan->patch ? PATCH_ROWS : rows_for_a_task(routine, passes, has_totals));
+    if (stencil)
+        ig_stencil_reserve(routine, stencil, plan->blocks);
 
     plan->reductions = IG_NEW(routine->arena, reduction, reductions);
     for (int i = 0; i < group->expr_count && has_totals; i++) {

@@ -2,28 +2,48 @@
  * totals. */
 #include "cpu/block.h"
 
-enum { TASK_ELEMENTS = 4 << 10, WIDEST_TASK = 256 };
+enum { TASK_ELEMENTS = 4 << 10, WIDEST_TASK = 1024, SHORTEST_LINE = 16 };
 
 static const uint64_t shared_vars = IG_BIT(IG_VAR_M) | IG_BIT(IG_VAR_N);
 
 typedef struct scan_plan {
     const ig_group *group;
     ig_block elements, keys, results; /* the results replace the elements */
+    ig_map_fn combine;                /* or null */
     size_t carried; /* the last totals and key of the block before, which had a single row */
 } scan_plan;
 
-static void combine(ig_op op, ingot_type type, ig_scalar *own, const ig_scalar *before,
-                    int64_t count)
+/* Down one column, with the total in a register. */
+static void scan_column(ig_op op, ingot_type type, ig_scalar total, ig_scalar *own, int64_t stride,
+                        int64_t count)
 {
     if (op != IG_OP_ADD) {
-        for (int64_t i = 0; i < count; i++)
-            own[i] = ig_scalar_apply(op, type, (ig_scalar[]){before[i], own[i]});
+        for (int64_t i = 0; i < count; i++, own += stride)
+            *own = total = ig_scalar_apply(op, type, (ig_scalar[]){total, *own});
     } else if (type == INGOT_FLOAT64) {
-        for (int64_t i = 0; i < count; i++)
-            own[i].real += before[i].real;
+        double sum = total.real;
+        for (int64_t i = 0; i < count; i++, own += stride)
+            own->real = sum += own->real;
     } else {
-        for (int64_t i = 0; i < count; i++)
-            own[i].integer = (int64_t)((uint64_t)own[i].integer + (uint64_t)before[i].integer);
+        uint64_t sum = (uint64_t)total.integer;
+        for (int64_t i = 0; i < count; i++, own += stride)
+            own->integer = (int64_t)(sum += (uint64_t)own->integer);
+    }
+}
+
+/* Combines each line from `own` on with the one before, which for the first is `before`. */
+static void scan_lines(const scan_plan *plan, ig_scalar *own, ig_scalar *before, ig_area area)
+{
+    const int64_t stride = plan->elements.strides[IG_VAR_K];
+    if (!plan->combine || area.lanes < SHORTEST_LINE) {
+        for (int64_t i = 0; i < area.lanes; i++)
+            scan_column(plan->group->op, plan->elements.type, before[i], own + i, stride,
+                        area.lines);
+        return;
+    }
+    for (int64_t line = 0; line < area.lines; line++, before = own, own += stride) {
+        const ig_tile args[] = {{(char *)own, 0, sizeof *own}, {(char *)before, 0, sizeof *own}};
+        plan->combine(args, args, (ig_area){1, area.lanes});
     }
 }
 
@@ -32,21 +52,23 @@ static void scan_block(const scan_plan *plan, ig_frame *frame, const ig_range *r
     ig_scalar *elements = ig_block_run(&plan->elements, frame, ranges);
     const int32_t *keys = ig_block_run(&plan->keys, frame, ranges);
     ig_scalar *carried = (ig_scalar *)(frame->locals + plan->carried);
-    const int64_t *strides = plan->elements.strides, columns = ranges[IG_VAR_N].count;
+    const int64_t *strides = plan->elements.strides, stride = strides[IG_VAR_K];
+    const int64_t columns = ranges[IG_VAR_N].count, length = ranges[IG_VAR_K].count;
+    const bool has_keys = plan->group->exprs[plan->group->b].vars & IG_BIT(IG_VAR_K);
     for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
-        const ig_scalar *before = ranges[IG_VAR_K].first > 0 ? carried : NULL;
-        int64_t key_before = carried[columns].integer;
-        for (int64_t k = 0; k < ranges[IG_VAR_K].count; k++) {
-            ig_scalar *own = elements + row * strides[IG_VAR_M] + k * strides[IG_VAR_K];
-            int32_t key = keys[row * plan->keys.strides[IG_VAR_M] + k];
-            if (before && key == key_before)
-                combine(plan->group->op, plan->elements.type, own, before, columns);
-            before = own;
-            key_before = key;
+        ig_scalar *own = elements + row * strides[IG_VAR_M];
+        for (int64_t first = 0, end; first < length; first = end) {
+            for (end = has_keys ? first + 1 : length; end < length && keys[end] == keys[first];)
+                end++;
+            if (first == 0 && ranges[IG_VAR_K].first > 0 && keys[0] == carried[columns].integer)
+                scan_lines(plan, own, carried, (ig_area){end, columns});
+            else
+                scan_lines(plan, own + (first + 1) * stride, own + first * stride,
+                           (ig_area){end - first - 1, columns});
         }
-        for (int64_t column = 0; before && column < columns; column++)
-            carried[column] = before[column];
-        carried[columns].integer = key_before;
+        memcpy(carried, own + (length - 1) * stride, (size_t)columns * sizeof *own);
+        carried[columns].integer = keys[length - 1];
+        keys += plan->keys.strides[IG_VAR_M];
     }
     ig_block_run(&plan->results, frame, ranges);
 }
@@ -67,7 +89,13 @@ void ig_prepare_scan(ig_cpu_routine *routine)
 {
     const ig_group *group = routine->group;
     int64_t spans[IG_VAR_GATHERED] = {0};
-    int64_t columns = ig_even_block(group->extents[IG_VAR_N], WIDEST_TASK, 1);
+    int64_t columns =
+        ig_even_block(group->extents[IG_VAR_N],
+                      group->extents[IG_VAR_M] >= routine->threads
+                          ? WIDEST_TASK
+                          : ig_clamp(ig_ceil_div(group->extents[IG_VAR_N], routine->threads),
+                                     WIDEST_TASK / 4, WIDEST_TASK),
+                      SHORTEST_LINE);
     ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_K}, TASK_ELEMENTS / columns,
                    spans);
     scan_plan *plan = IG_NEW(routine->arena, scan_plan, 1);
@@ -77,6 +105,8 @@ void ig_prepare_scan(ig_cpu_routine *routine)
     plan->results = plan->elements =
         ig_block_make(routine, group->a, ig_scalar_type(group->exprs[group->a].type), spans);
     plan->results.tile_loop = ig_block_tile_loop(routine, &plan->results, IG_EPILOGUE);
+    plan->combine =
+        ig_tile_op_make(routine->isa, group->op, plan->elements.type, plan->elements.type).routine;
     plan->carried = ig_reserve_local(routine, (columns + 1) * (int64_t)sizeof(ig_scalar));
     routine->task_count = ig_count_tasks(group, spans, shared_vars);
     routine->run_task = run_task;

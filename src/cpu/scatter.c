@@ -1,10 +1,11 @@
 /* Scatters. Updates that may hit the same element all belong to one task, which applies them in
  * order. */
+#include <math.h>
 #include <string.h>
 
 #include "cpu/block.h"
 
-enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 64 };
+enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 64, ROWS_AHEAD = 4 };
 
 typedef struct scatter_plan {
     const ig_group *group;
@@ -16,13 +17,21 @@ typedef struct scatter_plan {
     size_t old_cells;
 } scatter_plan;
 
+static inline float extreme(ig_op op, float old, float x)
+{
+    float chosen = op == IG_OP_MAX ? (x > old ? x : old) : (x < old ? x : old);
+    return isnan(x) ? x : chosen;
+}
+
 /* The commonest updates of a single element, for which a vector routine is mostly overhead. False
  * for any other. */
-static bool apply_one(ig_op op, ingot_type type, void *target, const void *update)
+static inline bool apply_one(ig_op op, ingot_type type, void *target, const void *update)
 {
     bool is_long = type == INGOT_INT64 || type == INGOT_UINT64;
     if (op == IG_OVERWRITE)
         memcpy(target, update, is_long || type == INGOT_FLOAT64 ? 8 : 4);
+    else if (type == INGOT_FLOAT32 && (op == IG_OP_MAX || op == IG_OP_MIN))
+        *(float *)target = extreme(op, *(float *)target, *(const float *)update);
     else if (op != IG_OP_ADD || type == INGOT_FLOAT64)
         return false;
     else if (type == INGOT_FLOAT32)
@@ -41,8 +50,6 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int tensor, int64_t
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(stored);
     ig_tile target = {.data = (char *)frame->tensors[tensor] + address * size, .step = size};
     ig_area area = {1, count};
-    if (count == 1 && stored == cell && apply_one(plan->group->op, cell, target.data, updates.data))
-        return;
     if (plan->group->op != IG_OVERWRITE && stored == cell) {
         ig_tile_map(&plan->combine, &target, (ig_tile[3]){target, updates}, area);
         return;
@@ -68,13 +75,25 @@ static void scatter_block(const scatter_plan *plan, ig_frame *frame, int store,
     const int64_t *from = plan->updates[store].strides, *at = plan->addresses.strides;
     int64_t columns = ranges[IG_VAR_N].count, run = at[IG_VAR_N] ? 1 : columns;
     ptrdiff_t size = (ptrdiff_t)ingot_type_size(plan->updates->type);
+    const ig_op op = plan->group->op;
+    const ingot_type cell = plan->updates->type;
+    const int tensor = plan->group->stores[store].tensor;
+    char *targets = frame->tensors[tensor];
+    const bool is_plain = plan->group->tensors[tensor].type == cell;
+    const int64_t rows = ranges[IG_VAR_M].count, row_size = from[IG_VAR_M] * size;
     for (int64_t batch = 0; batch < ranges[IG_VAR_BATCH].count; batch++) {
-        for (int64_t row = 0; row < ranges[IG_VAR_M].count; row++) {
-            const int32_t *own = addresses + batch * at[IG_VAR_BATCH] + row * at[IG_VAR_M];
-            char *line = updates + (batch * from[IG_VAR_BATCH] + row * from[IG_VAR_M]) * size;
-            for (int64_t column = 0; mask[row] && column < columns; column += run)
-                apply(plan, frame, plan->group->stores[store].tensor, own[column],
-                      (ig_tile){.data = line + column * size, .step = size}, run);
+        const int32_t *own = addresses + batch * at[IG_VAR_BATCH];
+        char *line = updates + batch * from[IG_VAR_BATCH] * size;
+        for (int64_t row = 0; row < rows; row++, own += at[IG_VAR_M], line += row_size) {
+            if (run > 1 && row + ROWS_AHEAD < rows && mask[row + ROWS_AHEAD] && is_plain)
+                ig_prefetch_run(targets + own[ROWS_AHEAD * at[IG_VAR_M]] * size, run * size);
+            for (int64_t column = 0; mask[row] && column < columns; column += run) {
+                char *update = line + column * size;
+                if (run > 1 || !is_plain ||
+                    !apply_one(op, cell, targets + own[column] * size, update))
+                    apply(plan, frame, tensor, own[column], (ig_tile){.data = update, .step = size},
+                          run);
+            }
         }
     }
 }

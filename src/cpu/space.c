@@ -132,17 +132,16 @@ static void add_size_axes(ig_space *space, const ig_group *group, const bool *ne
     }
 }
 
-/* So that the padding of a variable is the end of one axis. */
-static void cut_for_padding(ig_space *space, ig_padded_var padded)
+void ig_space_cut(ig_space *space, int var, int64_t place)
 {
     int64_t strides[IG_VAR_GATHERED] = {0};
-    strides[padded.var] = 1;
-    ig_linear var = ig_space_layout(space, strides);
-    cut_for_division(space, &var, padded.period);
+    strides[var] = 1;
+    ig_linear layout = ig_space_layout(space, strides);
+    cut_for_division(space, &layout, place);
 }
 
-const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
-                                bool has_stores)
+ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
+                          bool has_stores)
 {
     ig_space *space = IG_NEW(arena, ig_space, 1);
     space->axes[space->count++] = (ig_space_axis){.var = -1, .extent = 1, .place = 1};
@@ -152,8 +151,9 @@ const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bo
                 (ig_space_axis){.var = var, .extent = group->extents[var], .place = 1};
     }
     add_size_axes(space, group, needed);
+    /* So that the padding of a variable is the end of one axis. */
     for (int i = 0; group->kind == IG_GROUP_ROWS && i < group->padded_var_count; i++)
-        cut_for_padding(space, group->padded_vars[i]);
+        ig_space_cut(space, group->padded_vars[i].var, group->padded_vars[i].period);
     for (int i = 0; i < group->expr_count; i++) {
         const ig_expr *expr = &group->exprs[i];
         if (!needed[i])
@@ -184,6 +184,30 @@ int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *b
         }
     }
     return ig_max(length, 1);
+}
+
+ig_box ig_space_block(const ig_space *space, const int64_t *sizes, int64_t number)
+{
+    ig_box box = {0};
+    for (int axis = space->count - 1; axis >= 0; axis--) {
+        int64_t extent = space->axes[axis].extent, count = ig_ceil_div(extent, sizes[axis]);
+        box.first[axis] = number % count * sizes[axis];
+        box.size[axis] = ig_min(sizes[axis], extent - box.first[axis]);
+        number /= count;
+    }
+    return box;
+}
+
+int64_t *ig_space_offsets(ig_arena *arena, const ig_space *space, const ig_linear *linear, int var,
+                          int64_t count)
+{
+    int64_t *offsets = IG_NEW(arena, int64_t, count);
+    for (int i = 1; i < space->count; i++) {
+        const ig_space_axis *axis = &space->axes[i];
+        for (int64_t value = 0; axis->var == var && value < count; value++)
+            offsets[value] += value / axis->place % axis->extent * linear->scales[i];
+    }
+    return offsets;
 }
 
 ig_range ig_range_overlap(ig_range a, ig_range b)

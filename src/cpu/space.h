@@ -45,8 +45,10 @@ typedef struct ig_range {
 } ig_range;
 
 /* Cut to suit the expressions that are marked in `needed`, and the stores if `has_stores`. */
-const ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
-                                bool has_stores);
+ig_space *ig_space_create(ig_arena *arena, const ig_group *group, const bool *needed,
+                          bool has_stores);
+/* Starts an axis of the variable at this place, if that cuts one evenly. */
+void ig_space_cut(ig_space *space, int var, int64_t place);
 
 /* These two fail where a division remains, or a gathered variable that is no size. */
 bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_linear *result);
@@ -57,6 +59,12 @@ ig_linear ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GA
 /* Sets the axes of `var` in `box` to the longest prefix of `range` that is a box, and returns its
  * length. */
 int64_t ig_space_cover(const ig_space *space, int var, ig_range range, ig_box *box);
+
+/* One of the boxes of these sizes that tile the space, counted in row-major order. */
+ig_box ig_space_block(const ig_space *space, const int64_t *sizes, int64_t number);
+/* What each of the first `count` values of a variable adds to `linear`. */
+int64_t *ig_space_offsets(ig_arena *arena, const ig_space *space, const ig_linear *linear, int var,
+                          int64_t count);
 
 /* sum += term * scale */
 void ig_linear_add(ig_linear *sum, const ig_linear *term, int64_t scale);

@@ -1,8 +1,18 @@
 #include "cpu/stencil.h"
 
 #include "cpu/isa/byte_isa.h"
+#include "cpu/patch.h"
 
-enum { MAX_TAPS = 128, MAX_BOUNDS = 6, MIN_LANES = 4, PADDING_LANES = 512 };
+enum {
+    MAX_TAPS = 4096,
+    MAX_TAPS_IN_PLACE = 128,
+    FEW_TAPS = 9, /* with more, a patch costs less than the many cases at the edges */
+    MAX_BOUNDS = 6,
+    MIN_LANES = 4,
+    MAX_LANE_STRIDE = 3,
+    PADDING_LANES = 512,
+    STRIDING_LINES = 4
+};
 
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 {
@@ -24,13 +34,7 @@ bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
 
 static const int64_t *tap_offsets(ig_arena *arena, const ig_stencil *w, const ig_linear *linear)
 {
-    int64_t *offsets = IG_NEW(arena, int64_t, w->tap_count);
-    for (int i = 1; i < w->space->count; i++) {
-        const ig_space_axis *axis = &w->space->axes[i];
-        for (int tap = 0; axis->var == IG_VAR_K && tap < w->tap_count; tap++)
-            offsets[tap] += tap / axis->place % axis->extent * linear->scales[i];
-    }
-    return offsets;
+    return ig_space_offsets(arena, w->space, linear, IG_VAR_K, w->tap_count);
 }
 
 static bool match_operand(ig_arena *arena, const ig_stencil *w, const ig_expr *load,
@@ -94,9 +98,9 @@ static ig_stencil_fn find_routine(const ig_cpu_routine *routine, const ig_stenci
                                   : routine->isa->half_stencils)[kind];
 }
 
-/* `weights` may be null. */
-static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *space,
-                               ig_stencil_kind kind, const ig_expr *source, const ig_expr *weights)
+static ig_stencil *match_in_place(const ig_cpu_routine *routine, const ig_space *space,
+                                  ig_stencil_kind kind, const ig_expr *source,
+                                  const ig_expr *weights)
 {
     const ig_group *group = routine->group;
     ig_scalar padding = {.real = 0};
@@ -108,7 +112,7 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
         source = &group->exprs[source->args[1]];
     }
     ig_stencil w = {.space = space, .tap_count = (int)group->extents[IG_VAR_K]};
-    if (!match_source(routine->arena, &w, source))
+    if (w.tap_count > MAX_TAPS_IN_PLACE || !match_source(routine->arena, &w, source))
         return NULL;
     w.has_weights = weights != NULL;
     w.weights = w.source;
@@ -129,8 +133,50 @@ static const ig_stencil *match(const ig_cpu_routine *routine, const ig_space *sp
     return IG_COPY(routine->arena, ig_stencil, &w, 1);
 }
 
-const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
-                                   const ig_expr *reduce)
+static ig_stencil *match_patch(const ig_cpu_routine *routine, const ig_space *space,
+                               ig_stencil_kind kind, const ig_expr *source, const ig_expr *weights)
+{
+    const ig_group *group = routine->group;
+    ig_stencil w = {.space = space,
+                    .tap_count = (int)group->extents[IG_VAR_K],
+                    .element_size = sizeof(float),
+                    .weight_size = sizeof(float),
+                    .has_weights = weights != NULL,
+                    .patch = ig_patch_match(routine, space, (int)(source - group->exprs))};
+    for (int i = 1; i < space->count; i++)
+        w.lane_axis = space->axes[i].var != IG_VAR_K ? i : w.lane_axis;
+    if (!w.patch || space->axes[w.lane_axis].extent < MIN_LANES)
+        return NULL;
+    ig_overlap inner = w.patch->overlaps[0];
+    int64_t stride = inner.position_axis == w.lane_axis ? inner.stride : 1;
+    if (stride > MAX_LANE_STRIDE)
+        return NULL;
+    if (weights) {
+        if (!match_operand(routine->arena, &w, weights, &w.weights) || weights->guard_count > 0 ||
+            group->tensors[weights->tensor].type != INGOT_FLOAT32)
+            return NULL;
+        int64_t per_lane = w.weights.address.scales[w.lane_axis];
+        if (per_lane != 0 && (per_lane != 1 || stride != 1))
+            return NULL;
+        kind = per_lane == 0 ? IG_STENCIL_SCALED_SUM : kind;
+    }
+    w.routine = routine->isa->float_stencils[kind];
+    return IG_COPY(routine->arena, ig_stencil, &w, 1);
+}
+
+/* `weights` may be null. */
+static ig_stencil *match(const ig_cpu_routine *routine, const ig_space *space, ig_stencil_kind kind,
+                         const ig_expr *source, const ig_expr *weights)
+{
+    ig_stencil *in_place = match_in_place(routine, space, kind, source, weights);
+    if (in_place && in_place->tap_count <= FEW_TAPS)
+        return in_place;
+    ig_stencil *patched = match_patch(routine, space, kind, source, weights);
+    return patched ? patched : in_place;
+}
+
+ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
+                             const ig_expr *reduce)
 {
     const ig_expr *exprs = routine->group->exprs, *term = &exprs[reduce->args[0]];
     if (routine->group->extents[IG_VAR_K] > MAX_TAPS)
@@ -142,8 +188,23 @@ const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space
     if (term->kind != IG_EXPR_MAP || term->op != IG_OP_MUL)
         return match(routine, space, IG_STENCIL_SUM, term, NULL);
     const ig_expr *x = &exprs[term->args[0]], *y = &exprs[term->args[1]];
-    const ig_stencil *stencil = match(routine, space, IG_STENCIL_WEIGHTED_SUM, x, y);
+    ig_stencil *stencil = match(routine, space, IG_STENCIL_WEIGHTED_SUM, x, y);
     return stencil ? stencil : match(routine, space, IG_STENCIL_WEIGHTED_SUM, y, x);
+}
+
+void ig_stencil_reserve(ig_cpu_routine *routine, ig_stencil *w, const int64_t *sizes)
+{
+    w->taps = ig_reserve_local(routine, w->tap_count * (int64_t)sizeof(ig_tap));
+    if (!w->patch)
+        return;
+    ig_patch_lay_out(w->patch, sizes, false);
+    ig_patch_reserve(routine, w->patch, sizes);
+    w->source.address = w->patch->local.address;
+    w->source.offsets = tap_offsets(routine->arena, w, &w->source.address);
+    if (w->source.address.scales[w->lane_axis] > 1)
+        w->every_lane = ig_reserve_local(routine, (int64_t)sizeof(float) * STRIDING_LINES *
+                                                      PADDING_LANES * MAX_LANE_STRIDE);
+    w->isa = routine->isa;
 }
 
 /* ---- Running ---- */
@@ -168,8 +229,8 @@ static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis
 static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t *point,
                       int line_axis, ig_tile out, int64_t lines, ig_range lanes)
 {
-    ig_range inside[MAX_TAPS];
-    ig_tap taps[MAX_TAPS];
+    ig_range inside[MAX_TAPS_IN_PLACE];
+    ig_tap *taps = (ig_tap *)(frame->locals + w->taps);
     find_inside(w, point, line_axis, lines, inside);
     const ptrdiff_t size = w->element_size;
     const char *source = frame->tensors[w->source.tensor];
@@ -199,10 +260,53 @@ static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t 
     }
 }
 
-void ig_stencil_run(const ig_stencil *stencil, const ig_frame *frame, const int64_t *point,
-                    int line_axis, ig_tile out, ig_area area)
+/* A window that strides along the lanes is computed at every lane, and then thinned out. */
+static void run_patch(const ig_stencil *w, const ig_frame *frame, const char *source,
+                      const char *weights, int line_axis, ig_tile out, ig_area area)
 {
-    for (int64_t i = 0; i * PADDING_LANES < area.lanes; i++)
-        run_lanes(stencil, frame, point, line_axis, out, area.lines,
-                  ig_block_range(area.lanes, PADDING_LANES, i));
+    ig_tap *taps = (ig_tap *)(frame->locals + w->taps);
+    const ptrdiff_t pitch = 4 * w->source.address.scales[line_axis];
+    const ptrdiff_t weight_pitch = 4 * w->weights.address.scales[line_axis];
+    const int64_t stride = w->source.address.scales[w->lane_axis];
+    const int64_t most = weight_pitch ? 1 : stride > 1 ? STRIDING_LINES : area.lines;
+    for (int64_t line = 0; line < area.lines; line += most) {
+        for (int tap = 0; tap < w->tap_count; tap++) {
+            taps[tap] =
+                (ig_tap){source + line * pitch + 4 * w->source.offsets[tap], .pitch = pitch};
+            if (weights)
+                taps[tap].weights = weights + line * weight_pitch + 4 * w->weights.offsets[tap];
+        }
+        const ig_area part = {ig_min(most, area.lines - line), area.lanes};
+        const ig_tile to = ig_tile_at(out, line, 0);
+        if (stride == 1) {
+            w->routine(&to, taps, w->tap_count, part);
+            continue;
+        }
+        ig_tile every_lane = {frame->locals + w->every_lane, 4 * stride * area.lanes, 4};
+        w->routine(&every_lane, taps, w->tap_count,
+                   (ig_area){part.lines, (area.lanes - 1) * stride + 1});
+        every_lane.step *= stride;
+        ig_tile_copy(w->isa, &to, INGOT_FLOAT32, &every_lane, INGOT_FLOAT32, part);
+    }
+}
+
+void ig_stencil_run(const ig_stencil *w, const ig_frame *frame, const int64_t *origin,
+                    const int64_t *point, int line_axis, ig_tile out, ig_area area)
+{
+    for (int64_t i = 0; i * PADDING_LANES < area.lanes; i++) {
+        const ig_range lanes = ig_block_range(area.lanes, PADDING_LANES, i);
+        if (!w->patch) {
+            run_lanes(w, frame, point, line_axis, out, area.lines, lanes);
+            continue;
+        }
+        const ig_linear *in_patch = &w->source.address, *in_weights = &w->weights.address;
+        int64_t source = ig_linear_at(in_patch, w->space, point) -
+                         ig_linear_at(in_patch, w->space, origin) +
+                         lanes.first * in_patch->scales[w->lane_axis];
+        int64_t weight = ig_linear_at(in_weights, w->space, point) +
+                         lanes.first * in_weights->scales[w->lane_axis];
+        run_patch(w, frame, frame->locals + w->patch->local.offset + 4 * source,
+                  w->has_weights ? (char *)frame->tensors[w->weights.tensor] + 4 * weight : NULL,
+                  line_axis, ig_tile_at(out, 0, lanes.first), (ig_area){area.lines, lanes.count});
+    }
 }

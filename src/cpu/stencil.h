@@ -1,6 +1,6 @@
-/* Stencils: reductions over a small window whose lanes are adjacent in memory: depthwise
- * convolution and pooling with the channels last. Their totals stay in registers, and padding costs
- * no copy. */
+/* Stencils: reductions over a sliding window, as in depthwise convolution and pooling. Their totals
+ * stay in registers. A small window over a channels-last tensor is read in place, and any other
+ * from a patch. */
 #ifndef IG_CPU_STENCIL_H
 #define IG_CPU_STENCIL_H
 
@@ -15,11 +15,14 @@ typedef struct ig_stencil_operand {
 
 typedef struct ig_stencil {
     const ig_space *space;
+    const ig_isa *isa;
     ig_stencil_fn routine;
     int tap_count, lane_axis;
     ptrdiff_t element_size, weight_size;
     bool has_weights; /* if not, `weights` repeats `source` */
     ig_stencil_operand source, weights;
+    struct ig_patch *patch;  /* if set, it is the source, and there are no bounds */
+    size_t taps, every_lane; /* locals; the second is for a window that strides along the lanes */
     const ig_linear_bound *bounds;
     const int64_t **bound_offsets;
     int bound_count;
@@ -27,11 +30,13 @@ typedef struct ig_stencil {
 } ig_stencil;
 
 /* Null if the IG_EXPR_REDUCE is not such a window. */
-const ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
-                                   const ig_expr *reduce);
-/* Computes the tile that starts at `point`. */
-void ig_stencil_run(const ig_stencil *stencil, const ig_frame *frame, const int64_t *point,
-                    int line_axis, ig_tile out, ig_area area);
+ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
+                             const ig_expr *reduce);
+/* For boxes of up to these sizes. */
+void ig_stencil_reserve(ig_cpu_routine *routine, ig_stencil *stencil, const int64_t *sizes);
+/* Computes the tile that starts at `point`, in the box that starts at `origin`. */
+void ig_stencil_run(const ig_stencil *stencil, const ig_frame *frame, const int64_t *origin,
+                    const int64_t *point, int line_axis, ig_tile out, ig_area area);
 
 /* Whether it is WHERE(INSIDE, LOAD, LITERAL), with the same guards in both. */
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr);

@@ -62,74 +62,12 @@ static void move_each(ig_tile to, ig_tile from, ig_area area, ptrdiff_t size)
     }
 }
 
-typedef uint32_t quad __attribute__((vector_size(16)));
-
-/* Lanes 0 to 3 are a's, and 4 to 7 are b's. */
-#if defined(__clang__)
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (quad){__VA_ARGS__})
-#endif
-
-static quad load_quad(const char *from)
+/* The widest instruction set whose vectors are at most this long, which is at least 4 lanes. */
+static const ig_isa *isa_for(const ig_isa *isa, int64_t lanes)
 {
-    quad x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
-
-static void store_quad(char *to, quad x)
-{
-    memcpy(to, &x, sizeof x);
-}
-
-static quad zip_low(quad a, quad b)
-{
-    return SHUFFLE(a, b, 0, 4, 1, 5);
-}
-
-static quad zip_high(quad a, quad b)
-{
-    return SHUFFLE(a, b, 2, 6, 3, 7);
-}
-
-/* Of 32-bit elements that are adjacent along the lanes of `to` and along the lines of `from`. */
-static void transpose(ig_tile to, ig_tile from, ig_area area)
-{
-    ig_area whole = {area.lines & ~3, area.lanes & ~3};
-    for (int64_t lane = 0; lane < whole.lanes; lane += 4) {
-        for (int64_t line = 0; line < whole.lines; line += 4) {
-            const char *source = ig_tile_at(from, line, lane).data;
-            char *target = ig_tile_at(to, line, lane).data;
-            quad a = load_quad(source), b = load_quad(source + from.step);
-            quad c = load_quad(source + 2 * from.step), d = load_quad(source + 3 * from.step);
-            store_quad(target, zip_low(zip_low(a, c), zip_low(b, d)));
-            store_quad(target + to.pitch, zip_high(zip_low(a, c), zip_low(b, d)));
-            store_quad(target + 2 * to.pitch, zip_low(zip_high(a, c), zip_high(b, d)));
-            store_quad(target + 3 * to.pitch, zip_high(zip_high(a, c), zip_high(b, d)));
-        }
-    }
-    if (whole.lanes < area.lanes)
-        move_each(ig_tile_at(to, 0, whole.lanes), ig_tile_at(from, 0, whole.lanes),
-                  (ig_area){whole.lines, area.lanes - whole.lanes}, 4);
-    if (whole.lines < area.lines)
-        move_each(ig_tile_at(to, whole.lines, 0), ig_tile_at(from, whole.lines, 0),
-                  (ig_area){area.lines - whole.lines, area.lanes}, 4);
-}
-
-/* Of 32-bit elements, as a convolution with a stride of two reads them. The second load starts
- * early, so that it ends at the last element that is wanted. */
-static void move_every_other(ig_tile to, ig_tile from, ig_area area)
-{
-    for (int64_t line = 0; line < area.lines; line++) {
-        const char *source = ig_tile_at(from, line, 0).data;
-        char *target = ig_tile_at(to, line, 0).data;
-        for (int64_t next = 0; next < area.lanes; next += 4) {
-            int64_t lane = ig_min(next, area.lanes - 4);
-            quad a = load_quad(source + 8 * lane), b = load_quad(source + 8 * lane + 12);
-            store_quad(target + 4 * lane, SHUFFLE(a, b, 0, 2, 5, 7));
-        }
-    }
+    while (isa->lanes > lanes)
+        isa = isa->narrower;
+    return isa;
 }
 
 static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_area area,
@@ -137,6 +75,7 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
 {
     ig_area transposed_area = {.lines = area.lanes, .lanes = area.lines};
     ptrdiff_t run = to->step == size && from->step == size ? area.lanes * size : 0;
+    int64_t side = ig_min(area.lines, area.lanes);
     if (run >= 16 && run <= 32)
         move_short(*to, *from, area.lines, run, 16);
     else if (run >= 8 && run < 16)
@@ -144,11 +83,12 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
     else if (size == 4 && to->step == 4 && (from->step == 4 || from->step == 0) && area.lanes >= 8)
         isa->copy(to, from, area);
     else if (size == 4 && to->step == 4 && from->step == 8 && area.lanes >= 4)
-        move_every_other(*to, *from, area);
-    else if (size == 4 && to->step == 4 && from->pitch == 4 && area.lanes >= 4)
-        transpose(*to, *from, area);
-    else if (size == 4 && to->pitch == 4 && from->step == 4 && area.lanes >= 4)
-        transpose(ig_tile_transposed(*to), ig_tile_transposed(*from), transposed_area);
+        isa_for(isa, area.lanes)->copy_every_other(to, from, area);
+    else if (size == 4 && to->step == 4 && from->pitch == 4 && side >= 4)
+        isa_for(isa, side)->transpose(to, from, area);
+    else if (size == 4 && to->pitch == 4 && from->step == 4 && side >= 4)
+        isa_for(isa, side)->transpose(&(ig_tile){to->data, to->step, 4},
+                                      &(ig_tile){from->data, 4, from->pitch}, transposed_area);
     else if (area.lanes < 8 && area.lines > area.lanes)
         move_each(ig_tile_transposed(*to), ig_tile_transposed(*from), transposed_area, size);
     else
@@ -210,8 +150,21 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
 
 /* ---- Operations ---- */
 
+/* As an address is cut from int64 to int32. */
+static void keep_low_words(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    const ig_tile to = *out, from = args[0];
+    for (int64_t line = 0; line < area.lines; line++) {
+        for (int64_t lane = 0; lane < area.lanes; lane++)
+            memcpy(ig_tile_at(to, line, lane).data,
+                   &(uint32_t){(uint32_t)ig_int64_at(from, line, lane)}, 4);
+    }
+}
+
 static ig_map_fn find_cast(const ig_isa *isa, ingot_type from, ingot_type to)
 {
+    if (from == INGOT_INT64 && (to == INGOT_INT32 || to == INGOT_UINT32))
+        return keep_low_words;
     if (from == INGOT_FLOAT32)
         return isa->float_casts[to];
     if (from == INGOT_UINT32 && to == INGOT_FLOAT32)

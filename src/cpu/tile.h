@@ -42,6 +42,14 @@ static inline void ig_move_element(char *to, const char *from, ptrdiff_t size)
         memcpy(to, from, (size_t)size);
 }
 
+/* Fetches the start of a run of memory, after which the processor follows it by itself. */
+static inline void ig_prefetch_run(const char *first, ptrdiff_t bytes)
+{
+    enum { MOST = 8 * IG_CACHE_LINE };
+    for (ptrdiff_t at = 0; at < bytes && at < MOST; at += IG_CACHE_LINE)
+        __builtin_prefetch(first + at);
+}
+
 /* With its lines as lanes, and its lanes as lines. */
 static inline ig_tile ig_tile_transposed(ig_tile tile)
 {

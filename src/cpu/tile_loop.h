@@ -22,6 +22,9 @@ typedef struct ig_local {
 
 /* ---- Building (tile_loop_build.c). Values are numbers that only the builder understands. ---- */
 
+/* If the expression is WHERE(x < 0, x * slope, x) in float32, the slope; else -1. */
+int ig_slope_of_leak(const ig_expr *exprs, const ig_expr *expr);
+
 /* Where an expression's value comes from, if it is not to be computed. At most one is set. */
 typedef struct ig_tile_loop_source {
     const ig_local *local;

@@ -245,8 +245,7 @@ static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
 
 /* ---- Operations that share a pass ---- */
 
-/* If the expression is WHERE(x < 0, x * slope, x) in float32, the slope; else IG_NONE. */
-static int slope_of_leak(const ig_expr *exprs, const ig_expr *expr)
+int ig_slope_of_leak(const ig_expr *exprs, const ig_expr *expr)
 {
     if (expr->kind != IG_EXPR_MAP || expr->op != IG_OP_WHERE || expr->type != INGOT_FLOAT32)
         return IG_NONE;
@@ -280,6 +279,15 @@ static int emit_clamp(ig_tile_loop_builder *b, ig_op op, int x, int y)
     memcpy(sum.literal, bounds, sizeof bounds);
     sum.operation.routine = isa->add_and_clamp;
     return emit(b, sum);
+}
+
+/* As in a softmax, which need not give a whole quotient exactly. */
+static bool is_normalised_exponential(const ig_expr *exprs, const ig_expr *expr)
+{
+    const ig_expr *x = &exprs[expr->args[0]], *total = &exprs[expr->args[1]];
+    return expr->op == IG_OP_DIV && expr->type == INGOT_FLOAT32 && x->kind == IG_EXPR_MAP &&
+           x->op == IG_OP_EXP && total->kind == IG_EXPR_REDUCE && total->op == IG_OP_ADD &&
+           total->args[0] == expr->args[0];
 }
 
 static int emit_leak(ig_tile_loop_builder *b, int x, int slope)
@@ -318,9 +326,13 @@ static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const in
         memcpy(load.literal, b->code.items[args[2]].literal, sizeof load.literal);
         return emit(b, load);
     }
-    int slope = slope_of_leak(exprs, expr);
+    int slope = ig_slope_of_leak(exprs, expr);
     if (slope != IG_NONE && b->values[slope] != IG_NONE)
         return emit_leak(b, args[2], b->values[slope]);
+    if (is_normalised_exponential(exprs, expr)) {
+        int one = emit_literal(b, expr->type, (ig_scalar){.real = 1});
+        return emit_binary(b, IG_OP_MUL, args[0], emit_binary(b, IG_OP_DIV, one, args[1]));
+    }
     if (expr->op == IG_OP_NOT) {
         ig_scalar ones = ig_scalar_apply(IG_OP_NOT, expr->type, &(ig_scalar){.integer = 0});
         return emit_binary(b, IG_OP_XOR, args[0], emit_literal(b, expr->type, ones));

@@ -331,7 +331,8 @@ static ig_tile quantize(const interpreter *m, const ig_instruction *in)
 static ig_tile slide_stencil(const interpreter *m, const ig_instruction *in)
 {
     target to = target_of(m, in);
-    ig_stencil_run(in->stencil, m->frame, m->point, m->tile_loop->line_axis, to.tile, to.area);
+    ig_stencil_run(in->stencil, m->frame, m->origin, m->point, m->tile_loop->line_axis, to.tile,
+                   to.area);
     return to.tile;
 }
 

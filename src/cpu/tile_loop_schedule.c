@@ -177,6 +177,8 @@ static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *
     double line = in->code == IG_CODE_GATHER ? CYCLES_PER_GATHERED_LINE
                   : copies                   ? CYCLES_PER_COPIED_LINE
                                              : CYCLES_PER_LINE;
+    if (copies && along == 1 && down == t.area.lanes) /* the lines join into one */
+        line = 1;
     if (in->code == IG_CODE_REDUCE && along == 0)
         line += CYCLES_PER_FOLD;
     if (is_strided(in, t.lane_axis) && down == 1 && t.area.lines >= 4) /* a transpose */

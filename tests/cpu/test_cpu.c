@@ -356,14 +356,47 @@ static double draw_window(sketch *s, const ig_isa *isa, int seed)
     return 1e-5;
 }
 
-static void finish_matmul(sketch *s, const ig_isa *isa)
+/* Windows of any size, over an expression, with the channels first or last. */
+static double draw_patched_window(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    const int64_t size = pick(s, 2, seed % 4 ? 5 : 13), stride = pick(s, 1, 3);
+    const int64_t dilation = stride > 1 ? 1 : pick(s, 1, 3), pad = pick(s, 0, size / 2);
+    const int64_t lines = pick(s, 1, 7), width = pick(s, 3, 37),
+                  channels = pick(s, 1, seed % 4 ? 20 : 2);
+    const bool is_last = pick(s, 0, 1);
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = lines * width * channels, .k = 2 * size});
+    const int64_t pixel = is_last ? channels : 1,
+                  reach = (width - 1) * stride + (size - 1) * dilation;
+    const ig_index *channel = digit(s, IG_VAR_M, is_last ? 1 : lines * width, channels);
+    const ig_index *x = ig_index_affine(&s->pool, digit(s, IG_VAR_K, 1, size), dilation, -pad);
+    const ig_guard guard = {mad(s, digit(s, IG_VAR_M, pixel, width), stride, x),
+                            reach + 1 - 2 * pad};
+    const ig_index *y =
+        mad(s, digit(s, IG_VAR_M, pixel * width, lines), 1, digit(s, IG_VAR_K, size, 2));
+    const int64_t area = (lines + 1) * guard.limit;
+    const ig_index *at = mad(s, y, guard.limit, guard.index);
+    at = is_last ? mad(s, at, channels, channel) : mad(s, channel, area, at);
+    int term =
+        add_guarded_load(s, add_tensor(s, pick_float_type(s), area * channels), at, &guard, 1);
+    term = add_map(s, IG_OP_SUB, term, add_load(s, INGOT_FLOAT32, channel), 0);
+    if (seed % 3 == 0)
+        term = add_map(s, IG_OP_MUL, term,
+                       add_load(s, INGOT_FLOAT32, mad(s, variable(s, IG_VAR_K), channels, channel)),
+                       0);
+    add_store(s, add_reduce(s, seed % 3 == 1 ? IG_OP_MAX : IG_OP_ADD, term), INGOT_FLOAT32,
+              variable(s, IG_VAR_M));
+    return 1e-6;
+}
+
+static void add_weights(sketch *s, const ig_isa *isa, bool is_packed, ingot_type type)
 {
     ig_group *g = &s->group;
     const int64_t columns = g->extents[IG_VAR_N], width = isa->panel_n;
     const ig_index *index =
         pick(s, 0, 1) ? dense(s, IG_VAR_N, IG_VAR_K) : dense(s, IG_VAR_K, IG_VAR_N);
     int64_t count = index->max + 1;
-    g->b_is_packed = pick(s, 0, 1);
+    g->b_is_packed = is_packed;
     if (g->b_is_packed) {
         int64_t panels = ig_ceil_div(columns, width), depth = g->extents[IG_VAR_K];
         index = mad(s, variable(s, IG_VAR_BATCH), panels, digit(s, IG_VAR_N, width, panels));
@@ -371,14 +404,54 @@ static void finish_matmul(sketch *s, const ig_isa *isa)
                     digit(s, IG_VAR_N, 1, width));
         count = g->extents[IG_VAR_BATCH] * panels * depth * width;
     }
-    g->b = add_guarded_load(s, add_tensor(s, pick_float_type(s), count), index, NULL, 0);
+    g->b = add_guarded_load(s, add_tensor(s, type, count), index, NULL, 0);
+}
+
+static void add_epilogue(sketch *s)
+{
     int result = add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_FLOAT32});
     int bias = add_load(s, INGOT_FLOAT32, variable(s, IG_VAR_N));
     int biased = add_map(s, IG_OP_ADD, result, bias, 0);
-    add_store(s, add_map(s, IG_OP_MAX, biased, add_literal(s, 0), 0), pick_float_type(s),
-              dense(s, IG_VAR_M, IG_VAR_N));
     if (pick(s, 0, 1))
+        biased = add_map(s, IG_OP_ADD, add_load(s, INGOT_FLOAT32, dense(s, IG_VAR_M, IG_VAR_N)),
+                         biased, 0);
+    int zero = add_literal(s, 0), active = add_map(s, IG_OP_MAX, biased, zero, 0);
+    if (pick(s, 0, 1)) {
+        int leak =
+            add_map(s, IG_OP_MUL, biased, add_load(s, INGOT_FLOAT32, variable(s, IG_VAR_N)), 0);
+        active = add_map(s, IG_OP_WHERE, add_map(s, IG_OP_LT, biased, zero, 0), leak, biased);
+    }
+    add_store(s, active, pick_float_type(s), dense(s, IG_VAR_M, IG_VAR_N));
+    if (pick(s, 0, 2) == 0)
         add_store(s, biased, INGOT_FLOAT32, dense(s, IG_VAR_N, IG_VAR_M));
+}
+
+static void finish_matmul(sketch *s, const ig_isa *isa)
+{
+    bool is_packed = pick(s, 0, 1);
+    add_weights(s, isa, is_packed, pick_float_type(s));
+    add_epilogue(s);
+}
+
+/* Large enough for Winograd's algorithm. An infinity or a NaN must reach only its own windows. */
+static double draw_winograd(sketch *s, const ig_isa *isa, int seed)
+{
+    window_shape w = {3, 1, pick(s, 0, 1), .input = pick(s, 9, 10),
+                      .channels = seed ? 16 + seed : 67};
+    w.output = w.input + 2 * w.pad - 2;
+    start_group(
+        s, IG_GROUP_MATMUL,
+        (ig_extents){.m = w.output * w.output, .n = seed == 1 ? 37 : 16, .k = 9 * w.channels});
+    bool is_last = seed % 3 < 2;
+    s->group.a = add_window_load(s, INGOT_FLOAT32, w, is_last ? w.channels : 1,
+                                 digit(s, IG_VAR_K, is_last ? 1 : 9, w.channels));
+    if (seed > 3)
+        ig_scalar_store(INGOT_FLOAT32, s->data[0], 500,
+                        (ig_scalar){.real = seed % 2 ? NAN : INFINITY});
+    add_weights(s, isa, true, INGOT_FLOAT32);
+    add_store(s, add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_FLOAT32}), INGOT_FLOAT32,
+              dense(s, IG_VAR_M, IG_VAR_N));
+    return 1e-5 * sqrt(9.0 * (double)w.channels); /* of a typical result */
 }
 
 static double draw_convolution(sketch *s, const ig_isa *isa, int seed)
@@ -398,8 +471,8 @@ static double draw_convolution(sketch *s, const ig_isa *isa, int seed)
 
 static double draw_matmul(sketch *s, const ig_isa *isa, int seed)
 {
-    static const int64_t most[][4] = {
-        {2, 20, 70, 20}, {1, 2, 40, 2500}, {300, 4, 4, 5}, {1, 600, 300, 2}, {1, 12, 20, 900}};
+    static const int64_t most[][4] = {{2, 20, 70, 20},  {1, 2, 40, 2500}, {300, 4, 4, 5},
+                                      {30, 14, 40, 12}, {1, 600, 300, 2}, {1, 12, 20, 900}};
     const int64_t *limit = most[seed % (int)IG_COUNT(most)];
     int64_t e[4];
     for (int i = 0; i < 4; i++)
@@ -464,11 +537,13 @@ static void test_windows(void **pool)
 {
     run_trials(*pool, draw_diagonal_window, 8);
     run_trials(*pool, draw_window, 60);
+    run_trials(*pool, draw_patched_window, 48);
 }
 
 static void test_matmuls(void **pool)
 {
     run_trials(*pool, draw_convolution, 40);
+    run_trials(*pool, draw_winograd, 6);
     run_trials(*pool, draw_matmul, 50);
     run_trials(*pool, draw_attention, 45);
 }

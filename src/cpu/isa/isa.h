@@ -23,6 +23,14 @@ typedef struct ig_area {
  * one of the arguments. A bool takes 32 bits. */
 typedef void (*ig_map_fn)(const ig_tile *out, const ig_tile *args, ig_area area);
 
+/* What becomes of a matmul's sums: out = clamp(leak(sum + bias + addend)). Each part starts at the
+ * first sum, and all but `out` may be null. */
+typedef struct ig_finish {
+    ig_tile out, addend;
+    const char *bias, *slopes; /* one for each column */
+    float low, high;
+} ig_finish;
+
 /* The arguments of the matmul micro-kernel: c = a * b or c += a * b in float32, for one panel of
  * columns. It reads the panel's whole width in `b`, and may write the whole width in `c`. */
 typedef struct ig_panel_matmul {
@@ -33,6 +41,10 @@ typedef struct ig_panel_matmul {
     bool adds;
     const char *upcoming; /* memory to bring into the cache meanwhile */
     int64_t upcoming_bytes;
+    /* If set, an element of `a` is at the sum of its row's and its step's bytes from `a.data`, and
+     * `c` must have room for whole tiles of rows. */
+    const int64_t *row_offsets, *step_offsets;
+    const ig_finish *finish; /* if set, `c` does not keep the sums */
 } ig_panel_matmul;
 
 /* Such a matmul for a few rows, where the lines of `b` are `pitch` bytes apart. */
@@ -58,10 +70,17 @@ typedef enum ig_stencil_kind {
     IG_STENCIL_WEIGHTED_SUM,
     IG_STENCIL_SUM,
     IG_STENCIL_MAX,
+    IG_STENCIL_SCALED_SUM, /* a tap has one weight for all the lanes */
     IG_STENCIL_KINDS
 } ig_stencil_kind;
 
 typedef void (*ig_stencil_fn)(const ig_tile *out, const ig_tap *taps, int count, ig_area area);
+
+/* A square of float32 tiles, whose lanes are adjacent. The strides are in bytes. */
+typedef struct ig_grid {
+    char *data;
+    ptrdiff_t down, across, pitch;
+} ig_grid;
 
 /* Enough that a single row has the accumulators to keep the arithmetic units busy. */
 enum { IG_PANELS_AT_ONCE = 4 };
@@ -87,7 +106,9 @@ typedef enum ig_op_pair {
 /* The tables have nulls for what is left to scalar code. */
 typedef struct ig_isa {
     const char *name;
-    int tile_rows, panel_n; /* the micro-kernel's register tile, M by N */
+    int lanes;
+    const struct ig_isa *narrower; /* for lines shorter than a vector; null at 4 lanes */
+    int tile_rows, panel_n;        /* the micro-kernel's register tile, M by N */
 
     ig_map_fn floats[IG_OP_COUNT];
     ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
@@ -97,6 +118,9 @@ typedef struct ig_isa {
     ig_map_fn pairs[IG_PAIR_COUNT];
     ig_map_fn leak; /* args[0], times args[1] where it is negative */
     ig_map_fn copy; /* of any 32 bits */
+    /* Copies from elements that are adjacent down the lines, or two apart along them. The area has
+     * a vector's lanes at least, and for a transpose as many lines. */
+    ig_map_fn transpose, copy_every_other;
     /* Writes the int32 first, first + step and so on. */
     void (*count_lanes)(char *to, int32_t first, int32_t step, int64_t count);
     /* By target type, from float32 and from int32. */
@@ -124,6 +148,11 @@ typedef struct ig_isa {
     /* Dequantises into a float32 panel, up to the end of the last word. */
     void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t k);
     ig_stencil_fn float_stencils[IG_STENCIL_KINDS], half_stencils[IG_STENCIL_KINDS];
+    /* Winograd's transforms, in whole vectors: from 6x6 inputs or 3x3 weights to 6x6 points, and
+     * from those to the corner `kept` of 4x4 results. The last says whether all are finite. */
+    void (*winograd_inputs)(const ig_grid *to, const ig_grid *from, ig_area area);
+    void (*winograd_filters)(const ig_grid *to, const ig_grid *from, ig_area area);
+    bool (*winograd_results)(const ig_grid *to, const ig_grid *from, int64_t lanes, ig_area kept);
     /* Replaces each x by exp(x - top), where top is no smaller, and returns their sum. */
     float (*exponentiate)(float *x, int64_t count, float top);
 } ig_isa;

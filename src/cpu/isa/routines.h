@@ -4,9 +4,18 @@
 #define IG_CPU_ISA_ROUTINES_H
 
 #include "cpu/isa/row_matmul.h"
+#include "cpu/isa/transpose.h"
+#include "cpu/isa/windows.h"
+#include "cpu/isa/winograd.h"
 
 const ig_isa ISA = {
     .name = ISA_NAME,
+    .lanes = LANES,
+#if LANES == 16
+    .narrower = &ig_isa_avx2,
+#elif LANES == 8
+    .narrower = &ig_isa_baseline,
+#endif
     .tile_rows = TILE_ROWS,
     .panel_n = PANEL_COLUMNS,
     .floats =
@@ -50,6 +59,8 @@ const ig_isa ISA = {
               [IG_PAIR_SIGMOID_MUL] = map_sigmoid_mul},
     .leak = map_leak,
     .copy = map_copy,
+    .transpose = transpose,
+    .copy_every_other = copy_every_other,
     .count_lanes = count_lanes,
     .float_casts = {[INGOT_FLOAT16] = float_to_half,
                     [INGOT_BFLOAT16] = float_to_bfloat,
@@ -87,7 +98,10 @@ const ig_isa ISA = {
     .weigh_panels = weigh_panels,
     .multiply_integers = multiply_integers,
     .expand_integers = expand_integers,
-    .float_stencils = {weigh_floats, sum_floats, max_floats},
+    .float_stencils = {weigh_floats, sum_floats, max_floats, scale_floats},
+    .winograd_inputs = winograd_inputs,
+    .winograd_filters = winograd_filters,
+    .winograd_results = winograd_results,
     .half_stencils = {weigh_halves, sum_halves, max_halves},
     .exponentiate = exponentiate,
 };

@@ -1,0 +1,97 @@
+/* The micro-kernels of sliding windows, which keep their totals in registers. */
+#ifndef IG_CPU_ISA_WINDOWS_H
+#define IG_CPU_ISA_WINDOWS_H
+
+#include "cpu/isa/matmul.h"
+
+enum { WINDOW_LINES = 4, WINDOW_VECTORS = 4 };
+
+typedef struct window_form {
+    ig_stencil_kind kind;
+    bool is_half;
+} window_form;
+
+typedef struct window_job {
+    ig_tile out;
+    const ig_tap *taps, *end;
+} window_job;
+
+INLINE vfloat add_tap(ig_stencil_kind kind, vfloat total, vfloat x, vfloat weight)
+{
+    if (kind == IG_STENCIL_MAX)
+        return raise_to(total, x);
+    return kind == IG_STENCIL_SUM ? total + x : mad(x, weight, total);
+}
+
+/* Computes `vectors` vectors of each of `lines` lines, each of `count` lanes. */
+INLINE void slide(window_form form, window_job job, int64_t line, int64_t lane, int lines,
+                  int vectors, int64_t count)
+{
+    vfloat totals[WINDOW_LINES][WINDOW_VECTORS];
+    UNROLL
+    for (int i = 0; i < lines * vectors; i++)
+        totals[i / vectors][i % vectors] = splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
+    for (const ig_tap *tap = job.taps; tap != job.end; tap++) {
+        const ptrdiff_t pitch = tap->pitch;
+        const char *source = tap->source + line * pitch;
+        UNROLL
+        for (int64_t v = 0; v < vectors; v++) {
+            vfloat weight = {0};
+            if (form.kind == IG_STENCIL_WEIGHTED_SUM)
+                weight = load_floats(form.is_half, tap->weights, lane + v * LANES, count);
+            if (form.kind == IG_STENCIL_SCALED_SUM)
+                weight = factor_at(tap->weights);
+            UNROLL
+            for (int i = 0; i < lines; i++) {
+                vfloat x = load_floats(form.is_half, source + i * pitch, lane + v * LANES, count);
+                totals[i][v] = add_tap(form.kind, totals[i][v], x, weight);
+            }
+        }
+    }
+    UNROLL
+    for (int i = 0; i < lines * vectors; i++)
+        store_some(job.out.data + (line + i / vectors) * job.out.pitch +
+                       4 * (lane + i % vectors * LANES),
+                   totals[i / vectors][i % vectors], count);
+}
+
+/* The last vector of a line may overlap the one before. */
+INLINE void slide_along(window_form form, window_job job, int64_t line, int64_t lanes, int lines,
+                        int64_t vectors)
+{
+    int64_t lane = 0;
+    for (; vectors > 1 && lane + vectors * LANES <= lanes; lane += vectors * LANES)
+        slide(form, job, line, lane, lines, (int)vectors, LANES);
+    for (; lane < lanes; lane += LANES)
+        slide(form, job, line, ig_min(lane, lanes - LANES), lines, 1, LANES);
+}
+
+/* Lines that are taken together share the loads of their weights. */
+INLINE void slide_lines(window_form form, window_job job, ig_area area)
+{
+    int64_t line = 0;
+    for (; area.lanes < LANES && line < area.lines; line++)
+        slide(form, job, line, 0, 1, 1, area.lanes & (LANES - 1));
+    for (; !form.is_half && area.lines >= WINDOW_LINES && line + 1 < area.lines;
+         line += WINDOW_LINES)
+        slide_along(form, job, ig_min(line, area.lines - WINDOW_LINES), area.lanes, WINDOW_LINES,
+                    2);
+    for (; line < area.lines; line++)
+        slide_along(form, job, line, area.lanes, 1, form.is_half ? 1 : WINDOW_VECTORS);
+}
+
+#define DEFINE_WINDOW(name, kind, is_half)                                                       \
+    ROUTINE void name(const ig_tile *out, const ig_tap *taps, int count, ig_area area)           \
+    {                                                                                            \
+        slide_lines((window_form){kind, is_half}, (window_job){*out, taps, taps + count}, area); \
+    }
+
+DEFINE_WINDOW(weigh_floats, IG_STENCIL_WEIGHTED_SUM, false)
+DEFINE_WINDOW(scale_floats, IG_STENCIL_SCALED_SUM, false)
+DEFINE_WINDOW(sum_floats, IG_STENCIL_SUM, false)
+DEFINE_WINDOW(max_floats, IG_STENCIL_MAX, false)
+DEFINE_WINDOW(weigh_halves, IG_STENCIL_WEIGHTED_SUM, true)
+DEFINE_WINDOW(sum_halves, IG_STENCIL_SUM, true)
+DEFINE_WINDOW(max_halves, IG_STENCIL_MAX, true)
+
+#endif
