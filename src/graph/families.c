@@ -17,7 +17,7 @@ ig_core ig_family_core(ig_family family)
         [IG_FAMILY_AMD] =       {255,  65536,  32,       true,  0.5F,  0.0625F,  0.5F,  0.5F},
         /* A hardware thread has 4 KiB of registers for a whole subgroup, and 8 KiB from Xe2 on. */
         [IG_FAMILY_INTEL_XE] =  {64,   114688, 16,       true,  1,     0.5F,     1,     0.5F},
-        [IG_FAMILY_INTEL_XE2] = {112,  131072, 16,       true,  1,     0.5F,     1,     0.5F},
+        [IG_FAMILY_INTEL_XE2] = {96,   131072, 16,       true,  1,     0.5F,     1,     0.5F},
         [IG_FAMILY_APPLE] =     {112,  53248,  32,       true,  1,     0.03125F, 0.5F,  0.5F},
         [IG_FAMILY_ADRENO] =    {128,  49152,  64,       true,  1,     0.0625F,  0.5F,  0.25F},
         [IG_FAMILY_MALI] =      {64,   65536,  16,       false, 0.5F,  0.03125F, 0.25F, 0.25F},

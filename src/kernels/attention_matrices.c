@@ -1,10 +1,10 @@
 /* Flash attention on tensor cores, for heads that fit in one tile.
  *
  * The queries and the output accumulators stay in fragments from block to block, while the next
- * keys and values are prefetched into registers. No portable call can scale a fragment by rows, so
- * the softmax uses a running maximum that may lag behind the true one. Only when it lags too far
- * are the accumulators flushed through shared memory, to be rescaled and kept by the threads of
- * each row. */
+ * keys and values are prefetched into registers, if there are enough. No portable call can scale a
+ * fragment by rows, so the softmax uses a running maximum that may lag behind the true one. Only
+ * when it lags too far are the accumulators flushed through shared memory, to be rescaled and kept
+ * by the threads of each row. */
 #include <math.h>
 
 #include "kernels/attention.h"
@@ -385,6 +385,21 @@ static void commit(const attention *a, const ig_operand *o, const kir_var *held)
     ig_operand_commit(a->gen, o, a->array, vectors);
 }
 
+/* Puts a block's keys or values in shared memory. */
+static void replace_tile(attention *a, const ig_operand *o, kir_val key, kir_val next,
+                         const kir_var *held)
+{
+    if (ig_has_few_registers(a->gen)) {
+        kir_val vectors[MAX_SHARE];
+        a->firsts[IG_VAR_KEY] = key;
+        ig_operand_fetch(a->gen, o, a->firsts, vectors);
+        ig_operand_commit(a->gen, o, a->array, vectors);
+    } else {
+        commit(a, o, held);
+        fetch(a, o, next, held);
+    }
+}
+
 /* Each tile is replaced while the other is in use, so a block takes three barriers. */
 static void attend_to_block(attention *a, kir_val key)
 {
@@ -394,17 +409,16 @@ static void attend_to_block(attention *a, kir_val key)
     kir_val next = kir_opk(b, KIR_ADD, key, (uint32_t)a->s.keys);
     kir_val dots[MAX_HELD] = {{0}}, scores[MAX_HELD] = {{0}};
     ig_point *points[MAX_HELD / IG_MAX_VECTOR_WIDTH] = {0};
-    commit(a, &h->k, a->next_keys);
-    fetch(a, &h->k, next, a->next_keys);
+    replace_tile(a, &h->k, key, next, a->next_keys);
     for (int i = 0; i < count_held(a) / IG_MAX_VECTOR_WIDTH; i++) {
         kir_val at = kir_add(b, key, held_position(a, i * IG_MAX_VECTOR_WIDTH));
         points[i] = ig_point_within(a->query, IG_VAR_KEY, IG_MAX_VECTOR_WIDTH, at,
                                     ig_gen_in_range(gen, IG_VAR_KEY, at, a->s.keys));
-        ig_point_preload(points[i], gen->group->score);
+        if (!ig_has_few_registers(gen))
+            ig_point_preload(points[i], gen->group->score);
     }
     kir_barrier(b);
-    commit(a, &h->v, a->next_values);
-    fetch(a, &h->v, next, a->next_values);
+    replace_tile(a, &h->v, key, next, a->next_values);
     multiply_keys(a);
     kir_barrier(b);
     read_row(a, dots);
@@ -420,8 +434,10 @@ static void load_queries(attention *a)
     const ig_heads *h = &a->s.heads;
     kir_val vectors[MAX_QUERY_SHARE];
     ig_operand_fetch(a->gen, &h->q, a->firsts, vectors);
-    fetch(a, &h->k, a->keys.first, a->next_keys);
-    fetch(a, &h->v, a->keys.first, a->next_values);
+    if (!ig_has_few_registers(a->gen)) {
+        fetch(a, &h->k, a->keys.first, a->next_keys);
+        fetch(a, &h->v, a->keys.first, a->next_values);
+    }
     ig_operand_commit(a->gen, &h->q, a->array, vectors);
     KIR_IF (b, kir_opk(b, KIR_EQ, kir_thread_index(b), 0))
         set_signal(a, kir_word(b, UINT32_MAX));

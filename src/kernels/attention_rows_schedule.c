@@ -43,7 +43,8 @@ static void offer(const ig_gen *gen, ig_choice *choice, const ig_row_attention_s
     double cycles = ceil(groups / gen->limits->cores) * issue +
                     core.iteration_latency * iterations + core.merge_latency * slots +
                     (s->parts > 1 ? core.cluster_latency : 0);
-    int registers = 2 * ELEMENTS * (s->keys + s->heads) + SPARE_REGISTERS;
+    /* The merge is unrolled, and compilers load its slots early. */
+    int registers = 4 * (int)ig_max(ELEMENTS * (s->keys + s->heads) / 2, slots) + SPARE_REGISTERS;
     ig_offer_schedule(choice, s, cycles * ig_spill_factor(gen, registers, s->threads),
                       4 * s->keys * s->heads + slots);
 }
