@@ -166,7 +166,9 @@ static bool parse_precision(const char *text, void *field)
 }
 
 const char *const device_kinds[] = {"auto", "cpu", "cuda", "metal", "vulkan", "opencl", NULL};
-const char *const limit_names[] = {"phone", "cuda-sm75", "cuda-sm80", "cuda-sm90", NULL};
+const char *const limit_names[] = {"phone",     "nvidia-h100", "amd-rdna3", "intel-xe", "intel-xe2",
+                                   "adreno",    "mali",        "apple7",    "apple6",   "cuda-sm75",
+                                   "cuda-sm80", "cuda-sm90",   NULL};
 const char *const feature_names[] = {
     "overlap",       "float-controls", "float16", "narrow-stores", "subgroups",
     "matrices",      "async-copy",     "tf32",    "warpgroups",    "int8-dot",
@@ -293,7 +295,7 @@ static const option_row rows[] = {
     {"threads", 0, "N", &count, AT(threads), FOR_DEVICES, GROUP_DEVICE,
      "CPU threads (default: every core)"},
     {"limits", 0, "NAME", &text, AT(limits), FOR_DEVICES, GROUP_DEVICE,
-     "hold a GPU to a lesser one's: phone, cuda-sm75, cuda-sm80 or cuda-sm90"},
+     "hold a GPU to another's: phone, or a profile such as adreno or cuda-sm80"},
     {"disable", 0, "LIST", &listed, AT(disabled), FOR_DEVICES, GROUP_DEVICE,
      "turn off a GPU's optional features, as 'ingot devices' names them"},
 

@@ -18,7 +18,7 @@ pytest.register_assert_rewrite("support", "command_line")
 import cuda_stand_in  # noqa: E402
 import metal_stand_in  # noqa: E402
 from command_line import Shell  # noqa: E402
-from support import CPU, FULL, TARGETS, open_device  # noqa: E402
+from support import ALL_TARGETS, CPU, FULL, TARGETS, open_device  # noqa: E402
 
 TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2, "cuda": 6}
 # No test may touch the user's own cache. Those that want one name a folder.
@@ -32,12 +32,12 @@ cuda_stand_in.install()
 def pytest_generate_tests(metafunc):
     names = os.environ.get("INGOT_TARGETS", ",".join(TARGETS)).split(",")
     if "opened" in metafunc.fixturenames:  # a device is the same whatever the flags
-        names = [name for name in names if not TARGETS[name].flags]
+        names = [name for name in names if not ALL_TARGETS[name].flags]
     for fixture, chosen in ("target", names), ("gpu", [name for name in names if name != "cpu"]):
         if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, [TARGETS[name] for name in chosen], ids=chosen)
+            metafunc.parametrize(fixture, [ALL_TARGETS[name] for name in chosen], ids=chosen)
     if "device_id" in metafunc.fixturenames:
-        metafunc.parametrize("device_id", [name for name in names if TARGETS[name].device == name])
+        metafunc.parametrize("device_id", [x for x in names if ALL_TARGETS[x].device == x])
 
 
 def device_of(item):

@@ -75,7 +75,7 @@ class Device:
 
     `threads` is for the CPU device and for compiling; 0 means every core. `cache` is the folder for
     compiled kernels: True for the `ingot` command's, or False for none. `limits="phone"` holds a
-    GPU to a low-end phone's limits, and "cuda-sm75", "cuda-sm80" or "cuda-sm90" holds an NVIDIA GPU
+    GPU to a low-end phone's limits, and the name of a profile, such as "adreno" or "cuda-sm80",
     to that profile. `disable` turns off a GPU's optional features, as `info.features` names them.
     """
 
@@ -90,7 +90,7 @@ class Device:
         *,
         threads: int = 0,
         cache: bool | FilePath = True,
-        limits: Literal["phone", "cuda-sm75", "cuda-sm80", "cuda-sm90"] | None = None,
+        limits: str | None = None,
         disable: str | Iterable[str] = (),
     ) -> "Device":
         disable = disable if isinstance(disable, str) else ",".join(sorted(disable))

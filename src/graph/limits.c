@@ -30,6 +30,7 @@ void ig_limits_hold_to(ig_limits *limits, const ig_limits *other)
 {
     limits->cores = other->cores;
     limits->core = other->core;
+    limits->compiles_slowly = other->compiles_slowly;
     if (limits->max_buffer_bytes > other->max_buffer_bytes)
         limits->max_buffer_bytes = other->max_buffer_bytes;
     if (limits->max_binding_bytes > other->max_binding_bytes)

@@ -26,6 +26,9 @@ typedef struct ig_core {
     float scalar_rate, matrix_rate, shared_rate, global_rate;
 } ig_core;
 
+/* With no more thread registers than this, kernels are written to save them. */
+enum { IG_FEW_REGISTERS = 128 };
+
 typedef struct ig_limits {
     bool is_cpu;    /* it runs fused groups on the host, and takes no kernel IR */
     uint32_t cores; /* threads, or a GPU's multiprocessors */

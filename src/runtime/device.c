@@ -6,6 +6,7 @@
 #include "devices/features.h"
 #include "devices/probe.h"
 #include "runtime/checks.h"
+#include "runtime/program/profiles.h"
 #include "runtime/program/tuning_results.h"
 
 enum { DEFAULT_CACHE_BYTES = 256 << 20 };
@@ -45,6 +46,19 @@ ingot_status ingot_device_list(void (*visit)(void *, const ingot_device_info *),
     return INGOT_OK;
 }
 
+static ingot_status hold_to_profile(ig_device_properties *properties, const char *name,
+                                    ingot_error *error)
+{
+    ig_device_properties profile;
+    if (!name || properties->limits.is_cpu || !ig_profile_properties(name, &profile))
+        return INGOT_OK;
+    if (properties->code.language == IG_PTX)
+        return ig_fail(error, INGOT_UNSUPPORTED, "the limits '%s' are not for the cuda device",
+                       name);
+    ig_limits_hold_to(&properties->limits, &profile.limits);
+    return INGOT_OK;
+}
+
 /* What the user turns off is never tried, since trying it might crash the driver. */
 static ingot_status finish_opening(ingot_device *device, const ig_driver *driver, int index,
                                    ingot_error *error)
@@ -52,6 +66,7 @@ static ingot_status finish_opening(ingot_device *device, const ig_driver *driver
     ig_device_properties *properties = &device->device->properties;
     ig_turn_off_features(properties, device->disabled_features);
     IG_TRY(ig_device_vet(device->device, &device->cache, error));
+    IG_TRY(hold_to_profile(properties, device->profile, error));
     device->info = ig_describe_device(driver, (size_t)index, properties, &device->texts);
     return INGOT_OK;
 }
@@ -129,26 +144,40 @@ static ingot_status adopt(ingot_device *device, const char *api, void *borrowed,
     return ig_fail(error, INGOT_DEVICE_UNAVAILABLE, "this build of Ingot has no %s device", api);
 }
 
-/* The limits of a CUDA profile make "auto" mean "cuda". The CPU device ignores all limits. */
+static ingot_status find_profile(const char *name, const char **profile, ingot_error *error)
+{
+    char known[256] = "phone";
+    const ingot_profile_info *info;
+    for (size_t i = 0; (info = ingot_package_profile(i)); i++) {
+        if (strcmp(name, info->name) == 0) {
+            *profile = info->name;
+            return INGOT_OK;
+        }
+        ig_extend_text(known, sizeof known, ", %s", info->name);
+    }
+    return ig_fail(error, INGOT_INVALID_ARGUMENT, "there are no limits named '%s'; there are %s",
+                   name, known);
+}
+
+/* Drivers impose the phone's limits and CUDA's profiles themselves, and the name of any other goes
+ * in `profile`. A CUDA profile makes "auto" mean "cuda". The CPU device ignores all limits. */
 static ingot_status find_limits(const char *name, const char **id, ig_imposed_limits *limits,
-                                ingot_error *error)
+                                const char **profile, ingot_error *error)
 {
     static const char *const names[] = {[IG_PHONE_LIMITS] = "phone",
                                         [IG_SM_75_LIMITS] = "cuda-sm75",
                                         [IG_SM_80_LIMITS] = "cuda-sm80",
                                         [IG_SM_90_LIMITS] = "cuda-sm90"};
     *limits = IG_OWN_LIMITS;
+    *profile = NULL;
     if (!name)
         return INGOT_OK;
-    char known[64] = "";
     for (size_t i = IG_PHONE_LIMITS; i < IG_COUNT(names); i++) {
         if (strcmp(name, names[i]) == 0)
             *limits = (ig_imposed_limits)i;
-        ig_extend_text(known, sizeof known, "%s%s", known[0] ? ", " : "", names[i]);
     }
     if (*limits == IG_OWN_LIMITS)
-        return ig_fail(error, INGOT_INVALID_ARGUMENT,
-                       "there are no limits named '%s'; there are %s", name, known);
+        return find_profile(name, profile, error);
     if (*limits == IG_PHONE_LIMITS)
         return INGOT_OK;
     if (!*id || strcmp(*id, "auto") == 0)
@@ -167,7 +196,8 @@ static ingot_status create(const char *id, void *borrowed, const ingot_device_op
     ingot_device_options own;
     IG_TRY(ig_read_options(&own, sizeof own, options, error));
     ig_imposed_limits limits;
-    IG_TRY(find_limits(own.limits, &id, &limits, error));
+    const char *profile;
+    IG_TRY(find_limits(own.limits, &id, &limits, &profile, error));
     uint32_t disabled_features;
     IG_TRY(ig_read_disabled_features(own.disable, &disabled_features, error));
     ingot_device *opened = calloc(1, sizeof *opened);
@@ -175,6 +205,7 @@ static ingot_status create(const char *id, void *borrowed, const ingot_device_op
         return ig_out_of_memory(error);
     atomic_init(&opened->references, 1);
     opened->disabled_features = disabled_features;
+    opened->profile = profile;
     opened->logger = (ig_logger){own.log, own.log_context};
     ingot_status status = ig_pool_create(own.threads, &opened->pool, error);
     opened->cache.logger = &opened->logger;

@@ -27,6 +27,7 @@ struct ingot_device {
     ingot_device_info info;
     ig_device_texts texts;
     uint32_t disabled_features; /* as the user asked */
+    const char *profile; /* whose limits it is held to, unless its driver sees to that; or null */
     atomic_uint_least64_t allocation_count;
     _Atomic(struct ig_tuning_results *) tuning_results; /* the newest first */
 };

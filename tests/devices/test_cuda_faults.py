@@ -84,6 +84,7 @@ def test_an_old_card_beside_a_new_one(monkeypatch):
 def test_a_card_cannot_take_a_newer_profile(monkeypatch):
     monkeypatch.setenv("CUDA_STAND_IN_GPUS", "sm_75")
     assert "cuda-sm80" in refusal(package.UnsupportedError, new_device, "cuda", "cuda-sm80")
+    assert "not for the cuda" in refusal(package.UnsupportedError, new_device, "cuda", "adreno")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ import onnx
 import onnx_manual
 from conformance_failures import EXPECTED_FAILURES
 from onnx import helper, numpy_helper
-from support import DTYPES, TARGETS, Target, new_device
+from support import ALL_TARGETS, DTYPES, Target, new_device
 
 DATA = Path(os.environ.get("INGOT_ONNX_DATA", Path(onnx.__file__).parent / "backend/test/data"))
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
@@ -126,7 +126,7 @@ def check_case(target, case):
 
 def find_target(name):
     """One of the tests' targets, or any device."""
-    return TARGETS.get(name, Target(name))
+    return ALL_TARGETS.get(name, Target(name))
 
 
 def try_case(device, case):

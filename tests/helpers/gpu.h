@@ -13,6 +13,7 @@
 #include <cmocka.h>
 
 #include "devices/device.h"
+#include "runtime/program/profiles.h"
 
 #if defined(METAL_STAND_IN) || defined(CUDA_STAND_IN)
 #include <dlfcn.h>
@@ -136,8 +137,9 @@ static inline int gpu_clean_up(void **state)
     return 0;
 }
 
+/* `profile` is one to hold the device to, or null. */
 static inline int gpu_run_group(const ig_driver *driver, ig_device_config config,
-                                struct CMUnitTest *tests, size_t count)
+                                const char *profile, struct CMUnitTest *tests, size_t count)
 {
     gpu g = {driver, .config = config};
     int index;
@@ -147,8 +149,11 @@ static inline int gpu_run_group(const ig_driver *driver, ig_device_config config
     }
     g.ops = g.device->ops;
     g.limits = &g.device->properties.limits;
-    print_message("%s%s\n", g.device->properties.driver,
-                  config.limits == IG_PHONE_LIMITS ? ", as a phone" : "");
+    ig_device_properties lesser;
+    if (profile && ig_profile_properties(profile, &lesser))
+        ig_limits_hold_to(&g.device->properties.limits, &lesser.limits);
+    const char *held_to = config.limits == IG_PHONE_LIMITS ? "a phone" : profile;
+    print_message("%s, as %s\n", g.device->properties.driver, held_to ? held_to : "itself");
     for (size_t i = 0; i < count; i++) {
         tests[i].initial_state = &g;
         tests[i].teardown_func = gpu_clean_up;
@@ -165,17 +170,29 @@ static inline bool gpu_is_wanted(const char *driver)
     return !wanted || strstr(wanted, driver);
 }
 
+/* A driver is held to one of its profiles only if INGOT_TARGETS names that. */
+static inline bool gpu_wants_profile(const ig_driver *driver, const ingot_profile_info *profile)
+{
+    const char *wanted = getenv("INGOT_TARGETS");
+    const char *found = wanted ? strstr(wanted, profile->name) : NULL;
+    return found && strchr(",", found[strlen(profile->name)]) &&
+           strcmp(profile->kind, "vulkan") == 0 && strcmp(driver->name, "vulkan") == 0;
+}
+
 static inline int gpu_run_driver(const ig_driver *driver, struct CMUnitTest *tests, size_t count)
 {
-    if (!gpu_is_wanted(driver->name))
-        return 0;
-    ig_pool *pool;
-    if (ig_pool_create(3, &pool, NULL) != INGOT_OK)
+    ig_device_config config = {0};
+    if (ig_pool_create(3, &config.pool, NULL) != INGOT_OK)
         return 1;
     int failures = 0;
-    for (ig_imposed_limits limits = IG_OWN_LIMITS; limits <= IG_PHONE_LIMITS; limits++)
-        failures += gpu_run_group(driver, (ig_device_config){pool, .limits = limits}, tests, count);
-    ig_pool_destroy(pool);
+    const ingot_profile_info *profile;
+    for (size_t i = 0; (profile = ingot_package_profile(i)); i++) {
+        if (gpu_wants_profile(driver, profile))
+            failures += gpu_run_group(driver, config, profile->name, tests, count);
+    }
+    for (; gpu_is_wanted(driver->name) && config.limits <= IG_PHONE_LIMITS; config.limits++)
+        failures += gpu_run_group(driver, config, NULL, tests, count);
+    ig_pool_destroy(config.pool);
     return failures;
 }
 

@@ -89,6 +89,12 @@ TARGETS = {
     "cuda-sm75": Target("cuda", limits="cuda-sm75"),
 }
 CPU = TARGETS["cpu"]
+# Vulkan, with the schedules of other GPUs. Only INGOT_TARGETS gives these to every test.
+FAMILIES = {
+    name: Target("vulkan", limits=name)
+    for name in ["amd-rdna3", "intel-xe", "intel-xe2", "adreno", "mali"]
+}
+ALL_TARGETS = TARGETS | FAMILIES
 
 
 def normal(*shape, seed=0):

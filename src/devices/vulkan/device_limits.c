@@ -88,15 +88,18 @@ static void choose_byte_shape(ig_limits *limits, const VkCooperativeMatrixProper
     }
 }
 
-/* Some GPUs have an instruction only for operands that are both signed. */
+/* Some GPUs have an instruction only for operands that are both signed. Others have none, and
+ * their drivers' emulation takes more registers than the schedules allow for. */
 static void set_byte_dot(ig_limits *limits, const vk_report *r)
 {
-    if (!r->features.dot.shaderIntegerDotProduct)
+    bool has_signed = r->dot.integerDotProduct4x8BitPackedSignedAccelerated,
+         has_mixed = r->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    bool would_spill =
+        !has_signed && !has_mixed && limits->core.thread_registers <= IG_FEW_REGISTERS;
+    if (!r->features.dot.shaderIntegerDotProduct || would_spill)
         return;
     limits->features |= IG_FEATURE_BYTE_DOT;
-    limits->multiplies_signed_bytes =
-        r->dot.integerDotProduct4x8BitPackedSignedAccelerated &&
-        !r->dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    limits->multiplies_signed_bytes = has_signed && !has_mixed;
 }
 
 static ingot_status choose_matrix_shape(const vk_api *vk, vk_profile *profile, const vk_report *r,

@@ -3,6 +3,7 @@
 #include "cpu/cpu.h"
 #include "runtime/program/bindings.h"
 #include "runtime/program/fallback.h"
+#include "runtime/program/spills.h"
 
 static void bind_for_host(ig_arena *arena, const ig_segment *segment, ig_step *step)
 {
@@ -128,9 +129,12 @@ static bool generate_launch(dispatcher *d, ig_dispatch *dispatch, const ig_bindi
         dispatch->site = IG_COPY(arena, ig_tuning_site, &site, 1);
     }
     bool is_simplified = false;
-    if (!launch)
+    if (!launch) {
         launch = ig_generate_or_simplify(d->specialization, group, &bindings->layout, &target,
                                          &is_simplified);
+        if (!is_simplified && target.schedule_rank == 0)
+            launch = ig_avoid_spills(d->specialization, group, &bindings->layout, target, launch);
+    }
     if (is_simplified) /* tuning would offer the schedules that have just failed */
         dispatch->site = NULL;
     if (!launch)
@@ -199,7 +203,7 @@ static bool generate_dispatches(ig_specialization *specialization, ig_segment *s
     return true;
 }
 
-/* Each round avoids the kernels that the driver refused in those before. */
+/* Each round avoids the kernels that the driver refused in those before, and those that spilled. */
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
                            bool is_parametric)
 {

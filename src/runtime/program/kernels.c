@@ -2,7 +2,7 @@
  * them. It also remembers those that the driver has refused. */
 #include "base/cancel.h"
 #include "devices/features.h"
-#include "runtime/program/specialization.h"
+#include "runtime/program/spills.h"
 #include "runtime/program/stored.h"
 
 typedef struct compilation {
@@ -122,7 +122,12 @@ bool ig_attach_kernels(ig_specialization *specialization, ig_segment *segment)
     compilation c = {
         .program = specialization->program, .arena = &specialization->arena, .segment = segment};
     ig_with_program_mutex(c.program, c.arena, attach_compiled, &c);
-    if (c.missing.count > 0)
-        ig_with_lock(&c.program->compile_lock, c.arena, compile_missing, &c);
+    if (c.missing.count == 0)
+        return !c.has_refusals;
+    ig_with_lock(&c.program->compile_lock, c.arena, compile_missing, &c);
+    for (size_t i = 0; i < segment->plan->group_count; i++) {
+        if (ig_count_spills(c.program, segment->dispatches[i].step.kernel) > 0)
+            return false;
+    }
     return !c.has_refusals;
 }

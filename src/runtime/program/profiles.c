@@ -26,30 +26,68 @@ static ig_limits opencl_limits(void)
     return limits;
 }
 
-static ig_limits h100_limits(void)
+/* What the Vulkan drivers of all current GPUs offer, with one family's cores. */
+static ig_limits family_limits(ig_family family, uint32_t cores, uint32_t shared_kib)
 {
     const uint64_t largest = UINT32_MAX / IG_ALIGNMENT * IG_ALIGNMENT;
-    return (ig_limits){.cores = 132,
-                       .core = ig_family_core(IG_FAMILY_NVIDIA),
+    ig_core core = ig_family_core(family);
+    return (ig_limits){.cores = cores,
+                       .core = core,
                        .panel_n = 1,
                        .panel_k = 8,
                        .max_buffer_bytes = largest,
                        .max_binding_bytes = largest,
                        .max_bindings = 1024,
                        .max_invocations = 1024,
-                       .max_shared_bytes = 48 << 10,
+                       .max_shared_bytes = shared_kib << 10,
                        .max_groups = 65535,
-                       .subgroup_size = 32,
-                       .mma_m = 16,
-                       .mma_n = 16,
-                       .mma_k = 16,
-                       .byte_mma_m = 16,
-                       .byte_mma_n = 16,
-                       .byte_mma_k = 32,
-                       .multiplies_signed_bytes = true,
+                       .subgroup_size = core.best_subgroup_size,
                        .features = IG_FEATURE_BYTE_DOT,
                        .has_byte_stores = true,
                        .has_short_stores = true};
+}
+
+/* Of m x 16 x 16 for float16, and m x 16 x byte_k for int8. */
+static ig_limits with_matrices(ig_limits limits, uint32_t m, uint32_t byte_k)
+{
+    limits.mma_m = limits.byte_mma_m = m;
+    limits.mma_n = limits.mma_k = limits.byte_mma_n = 16;
+    limits.byte_mma_k = byte_k;
+    limits.multiplies_signed_bytes = true;
+    return limits;
+}
+
+static ig_limits h100_limits(void)
+{
+    return with_matrices(family_limits(IG_FAMILY_NVIDIA, 132, 48), 16, 32);
+}
+
+static ig_limits rdna3_limits(void)
+{
+    return with_matrices(family_limits(IG_FAMILY_AMD, 64, 64), 16, 16);
+}
+
+/* Intel's and Adreno's drivers report no core count, so this is an integrated GPU's guess. */
+static ig_limits xe_limits(void)
+{
+    return family_limits(IG_FAMILY_INTEL_XE, 8, 48);
+}
+
+static ig_limits xe2_limits(void)
+{
+    return with_matrices(family_limits(IG_FAMILY_INTEL_XE2, 8, 48), 8, 32);
+}
+
+static ig_limits adreno_limits(void)
+{
+    ig_limits limits = family_limits(IG_FAMILY_ADRENO, 8, 32);
+    limits.max_binding_bytes = 128U << 20;
+    return limits;
+}
+
+static ig_limits mali_limits(void)
+{
+    return family_limits(IG_FAMILY_MALI, 8, 32);
 }
 
 static ig_limits apple7_limits(void)
@@ -83,6 +121,8 @@ static ig_limits sm90_limits(void)
     return ig_cuda_profile_limits(IG_SM_90A, 132);
 }
 
+enum { EXACT_FLOATS = IG_CODE_FLOAT16 | IG_CODE_FLOAT_CONTROLS };
+
 /* The first of each kind also answers to the kind's name. */
 static const struct profile {
     ingot_profile_info info;
@@ -95,7 +135,22 @@ static const struct profile {
     {.info = {"nvidia-h100", "vulkan",
               "an NVIDIA GPU with about 132 cores and 16x16x16 tensor cores"},
      .limits = h100_limits,
-     .code = {IG_SPIRV, IG_CODE_FLOAT16 | IG_CODE_FLOAT_CONTROLS}},
+     .code = {IG_SPIRV, EXACT_FLOATS}},
+    {.info = {"amd-rdna3", "vulkan", "a Radeon card with 16x16x16 matrices, from the RX 7600 up"},
+     .limits = rdna3_limits,
+     .code = {IG_SPIRV, EXACT_FLOATS}},
+    {.info = {"intel-xe", "vulkan", "Intel's integrated GPUs before Xe2, such as Iris Xe"},
+     .limits = xe_limits,
+     .code = {IG_SPIRV, EXACT_FLOATS}},
+    {.info = {"intel-xe2", "vulkan", "Intel's integrated Xe2 GPUs, such as Lunar Lake's"},
+     .limits = xe2_limits,
+     .code = {IG_SPIRV, EXACT_FLOATS}},
+    {.info = {"adreno", "vulkan", "Qualcomm's Adreno 740 and its like"},
+     .limits = adreno_limits,
+     .code = {IG_SPIRV, EXACT_FLOATS & ~IG_CODE_KEEPS_FLOAT16_SUBNORMALS}},
+    {.info = {"mali", "vulkan", "Arm's Mali-G610 and its like"},
+     .limits = mali_limits,
+     .code = {IG_SPIRV, EXACT_FLOATS}},
     {.info = {"opencl-1.2", "opencl", "any OpenCL 1.2 device of the full profile"},
      .limits = opencl_limits,
      .code = {IG_OPENCL_C, 0}},

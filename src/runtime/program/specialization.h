@@ -238,7 +238,7 @@ void ig_weight_buffer_release(ig_device *device, struct ig_weight_buffer *buffer
 bool ig_prepare_dispatches(ig_specialization *specialization, ig_segment *segment,
                            bool is_parametric);
 /* Gives each dispatch its compiled kernel, compiling those that the program lacks. False if the
- * driver has refused any (kernels.c). */
+ * driver has refused any, or if some were new and any spills (kernels.c). */
 bool ig_attach_kernels(ig_specialization *specialization, ig_segment *segment);
 /* The caller supplies the memo. */
 ig_target ig_program_target(ingot_program *program, bool is_parametric);

@@ -29,9 +29,9 @@ static bool can_run(const ig_limits *device, const ig_limits *profile)
 }
 
 /* Whether the device would be faster with kernels generated for it. A GPU may have features that
- * the profile's kernels do not use. A software driver spends most of its time compiling, and a
- * GPU's unrolled code takes it several times longer than its own, which matters unless there is
- * little code. */
+ * the profile's kernels do not use, or a smaller core than they were scheduled for. A software
+ * driver spends most of its time compiling, and a GPU's unrolled code takes it several times longer
+ * than its own, which matters unless there is little code. */
 static bool prefers_own_kernels(const ig_device_properties *device, const ig_limits *profile,
                                 uint64_t code_bytes, bool is_f16)
 {
@@ -41,9 +41,11 @@ static bool prefers_own_kernels(const ig_device_properties *device, const ig_lim
         return code_bytes > LITTLE_CODE_BYTES;
     bool loses_f16_features =
         !has_same_mma_shape(own, profile) || own->has_short_stores != profile->has_short_stores;
+    bool has_smaller_core = own->core.thread_registers < profile->core.thread_registers ||
+                            own->core.has_shared_memory != profile->core.has_shared_memory;
     return own->subgroup_size != profile->subgroup_size || own->features != profile->features ||
-           (is_f16 && loses_f16_features) || 2 * own->cores > 3 * profile->cores ||
-           2 * own->cores < profile->cores;
+           has_smaller_core || (is_f16 && loses_f16_features) ||
+           2 * own->cores > 3 * profile->cores || 2 * own->cores < profile->cores;
 }
 
 /* From the least fitting to the most. */
@@ -74,6 +76,13 @@ static fit rate(const ingot_program *program, const ig_package_target *target, i
     return has_same_features ? SAME_FEATURES : UNUSABLE;
 }
 
+/* Of two profiles that both fit, the one with wider subgroups or matrices, or with more registers,
+ * is the faster. */
+static uint32_t capability(const ig_limits *limits)
+{
+    return limits->subgroup_size + limits->mma_m + limits->core.thread_registers;
+}
+
 void ig_choose_stored_target(ingot_program *program)
 {
     const ig_package *package = program->model->model->package;
@@ -90,9 +99,7 @@ void ig_choose_stored_target(ingot_program *program)
     for (size_t i = 0; i < package->targets.count && !program->is_dry_run; i++) {
         ig_limits limits = *own;
         fit rating = rate(program, &package->targets.items[i], &limits);
-        /* Of two profiles that both fit, the one with wider subgroups or matrices is the faster. */
-        bool is_more_capable = limits.subgroup_size + limits.mma_m >
-                               program->limits.subgroup_size + program->limits.mma_m;
+        bool is_more_capable = capability(&limits) > capability(&program->limits);
         if (rating < best || (rating == best && !(rating == WITHIN_PROFILE && is_more_capable)))
             continue;
         best = rating;
