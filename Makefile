@@ -8,7 +8,7 @@ C_FILES = $(shell find cli examples include plugins python src tests -name '*.[c
 NOT_BUILT = $(if $(shell ls build/libingot_ort.* 2>/dev/null),,plugins/%)
 DIGITS = examples/digits/digits.onnx -i examples/digits/seven.png
 
-.PHONY: all demo test test-full test-random test-models test-ports
+.PHONY: all demo test test-full test-random test-models test-ports test-vendors
 .PHONY: fuzz coverage conformance bench release lint clean build-tests torch
 .NOTPARALLEL:
 
@@ -62,6 +62,9 @@ test-models: torch
 test-ports:
 	@scripts/setup.sh build
 	scripts/ports.sh $(ARGS)
+
+test-vendors: build-tests torch
+	scripts/vendors.sh $(TORCH_PYTHON) $(ARGS)
 
 bench: torch
 	$(TORCH_PYTHON) bench/run.py $(ARGS)

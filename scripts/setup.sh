@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs what a make target needs, and says so. What is there already is left alone.
-# Usage: scripts/setup.sh build|test|fuzz|lint|models|release|PORT, for a port of scripts/ports.sh
+# Usage: scripts/setup.sh build|test|fuzz|lint|models|release|mali|PORT, for a port of scripts/ports.sh
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -155,6 +155,11 @@ aarch64)
     install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
     install_source cmocka
     ;;
+mali)
+    install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+    install_source cjson
+    scripts/setup_vendors.sh arm64
+    ;;
 windows)
     install_packages gcc-mingw-w64-x86-64-posix libstb-dev wine wine64
     install_source cjson
@@ -165,7 +170,7 @@ macos)
     ;;
 ios | android) ;;
 *)
-    say "usage: $0 build|test|fuzz|lint|models|ort-packages|executorch[-current]|tflite|release|aarch64|windows|macos|ios|android"
+    say "usage: $0 build|test|fuzz|lint|models|ort-packages|executorch[-current]|tflite|release|mali|aarch64|windows|macos|ios|android"
     exit 2
     ;;
 esac
