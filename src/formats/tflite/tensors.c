@@ -223,8 +223,10 @@ ig_tfl_tensor *ig_tfl_tensor_at(ig_tfl_reader *r, ig_tfl_frame *frame, int64_t i
     bool is_variable = ig_flat_uint(table, TENSOR_IS_VARIABLE, 1);
     read_shape(r, t, table, is_constant || is_variable);
     /* A constant with no elements, such as a scalar's shape, has no bytes either. */
+    int64_t least_extent = 1;
     for (int axis = 0; axis < t->rank && t->kind == IG_TFL_NUMBERS; axis++)
-        is_constant |= t->shape[axis] == 0 && !ig_flat_has(table, TENSOR_SHAPE_SIGNATURE);
+        least_extent = ig_min(least_extent, t->shape[axis]);
+    is_constant |= least_extent == 0 && !ig_flat_has(table, TENSOR_SHAPE_SIGNATURE);
     if (is_constant)
         t->stored[0] = read_constant(r, t, table, bytes);
     read_quantization(r, frame, t, ig_flat_child(table, TENSOR_QUANTIZATION));
