@@ -161,6 +161,8 @@ phrase shape_phrase(int rank, const int64_t *shape, const char *const *names)
         const char *times = axis ? "x" : "";
         if (shape[axis] >= 0)
             snprintf(result.text + used, room, "%s%" PRId64, times, shape[axis]);
+        else if (names && strncmp(names[axis], "<=", 2) == 0) /* a .pte program's bound */
+            snprintf(result.text + used, room, "%s<up to %s>", times, names[axis] + 2);
         else
             snprintf(result.text + used, room, "%s<%s>", times,
                      names && *names[axis] ? names[axis] : "any");
