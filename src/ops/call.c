@@ -197,9 +197,8 @@ int ig_choice_attribute(const ig_call *call, const char *name, const char *choic
 
 /* ---- Inputs that are read on the host ---- */
 
-/* As ig_read_sizes, but pinned to their values. */
-static const void *read_elements(const ig_call *call, const ig_tensor *t, ingot_type type,
-                                 const char *what)
+const void *ig_read_elements(const ig_call *call, const ig_tensor *t, ingot_type type,
+                             const char *what)
 {
     const ig_size *sizes = ig_read_sizes(call, t, type, what);
     int64_t count = ig_count(t);
@@ -215,7 +214,7 @@ ig_ints ig_input_ints(const ig_call *call, size_t index, const char *what)
     if (!t)
         return (ig_ints){0};
     ig_expect_integer(call->g, t, what);
-    return (ig_ints){read_elements(call, t, INGOT_INT64, what), (size_t)ig_count(t)};
+    return (ig_ints){ig_read_elements(call, t, INGOT_INT64, what), (size_t)ig_count(t)};
 }
 
 ig_floats ig_input_floats(const ig_call *call, size_t index, const char *what)
@@ -223,7 +222,7 @@ ig_floats ig_input_floats(const ig_call *call, size_t index, const char *what)
     const ig_tensor *t = call->inputs[index];
     if (!t)
         return (ig_floats){0};
-    return (ig_floats){read_elements(call, t, INGOT_FLOAT64, what), (size_t)ig_count(t)};
+    return (ig_floats){ig_read_elements(call, t, INGOT_FLOAT64, what), (size_t)ig_count(t)};
 }
 
 ig_ints ig_attribute_or_input(const ig_call *call, const char *name, size_t index)
@@ -238,7 +237,7 @@ ig_scalar ig_read_scalar(const ig_call *call, const ig_tensor *t, const char *wh
     if (ig_as_sequence(t))
         ig_invalid(call->g, "%s is a sequence, but must be a single value", what);
     return ig_scalar_load(t->type,
-                          read_elements(call, ig_as_scalar(call->g, t, what), t->type, what), 0);
+                          ig_read_elements(call, ig_as_scalar(call->g, t, what), t->type, what), 0);
 }
 
 int64_t ig_input_int(const ig_call *call, size_t index, const char *what, int64_t fallback)

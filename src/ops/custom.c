@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "ops/sizes.h"
+
 /* A constant this small may be a shape or a list of axes, so callbacks see its elements. */
 enum { MAX_SHOWN_ELEMENTS = 1024 };
 
@@ -47,21 +49,12 @@ ingot_status ig_bind_custom_ops(ig_model *model, const ingot_custom_ops *ops, in
 
 static ingot_tensor describe_tensor(const ig_call *call, const ig_tensor *t, bool shows_data)
 {
-    ig_graph *g = call->g;
     ingot_tensor described = {.type = t->type,
                               .rank = t->rank,
                               .shape = ig_shape(t),
                               .bytes = (size_t)ig_count(t) * ingot_type_size(t->type)};
-    if (shows_data && described.bytes > 0) {
-        ig_value *elements = ig_flatten(g, t, NULL);
-        elements->flags |= IG_VALUE_FULL_PRECISION;
-        elements = elements->is_constant ? call->context->evaluate(call, elements) : elements;
-        void *data = ig_alloc(g->arena, described.bytes, 1);
-        for (int64_t i = 0; i < elements->count; i++)
-            ig_scalar_store(t->type, data, i,
-                            (ig_scalar){.integer = ig_size_pin(ig_value_size(g, elements, i))});
-        described.data = data;
-    }
+    if (shows_data && described.bytes > 0)
+        described.data = ig_read_elements(call, t, t->type, "an input");
     return described;
 }
 

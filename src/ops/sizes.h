@@ -8,6 +8,9 @@
 /* The elements in row-major order, cast to `type`. `what` names the tensor in messages. */
 const ig_size *ig_read_sizes(const ig_call *call, const ig_tensor *t, ingot_type type,
                              const char *what);
+/* The same, pinned to their values. */
+const void *ig_read_elements(const ig_call *call, const ig_tensor *t, ingot_type type,
+                             const char *what);
 /* The one element of a tensor, in its own type. */
 ig_size ig_read_size(const ig_call *call, const ig_tensor *t, const char *what);
 /* As ig_input_ints and ig_attribute_or_input. */
