@@ -9,6 +9,7 @@ smaller samples in its TESTS_PER_DEVICE.
 import collections
 import math
 import os
+import signal
 import zlib
 
 import pytest
@@ -71,6 +72,14 @@ def stand_in_gpu(request, monkeypatch):
         cuda_stand_in.plug_in(monkeypatch)
     if device_of(request.node) == "metal" and not metal_stand_in.IS_REAL:
         metal_stand_in.plug_in(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def default_interrupt_handler():
+    """A shell makes background jobs ignore SIGINT."""
+    old = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, old)
 
 
 @pytest.fixture

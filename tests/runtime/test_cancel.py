@@ -85,14 +85,6 @@ def ctrl_c():
     return soon(os.kill, os.getpid(), signal.SIGINT)
 
 
-@pytest.fixture(autouse=True)
-def default_handler():
-    """A shell makes background jobs ignore SIGINT."""
-    old = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, old)
-
-
 def test_another_thread_cancels(slow):
     model, x = slow
     token = ingot.CancelToken()
