@@ -1,6 +1,4 @@
 /* Lists the schedules of flash attention for one or two queries, with their estimated times. */
-#include <math.h>
-
 #include "kernels/attention_rows.h"
 
 enum {
@@ -10,41 +8,54 @@ enum {
     MAX_PARTS = 8,
     MAX_CLUSTER_SLOTS = 32,
     MIN_THREADS = 64,
+    MAX_REGISTERS = 128,   /* of a thread, with ig_resident_attention_groups */
     SPARE_REGISTERS = 24,  /* for addresses and the softmax */
     MAX_KEY_THREADS = 4096 /* keys times threads times heads, to bound a workgroup's registers */
 };
 
-/* The fitted constants of the cost model. */
+/* The fitted constants of the cost model, in cycles. A thread's `issue` takes that long from the
+ * others on its core, and a `latency` delays only its own workgroup. */
 static const struct {
-    double load_issue, key_issue; /* cycles to issue a key's loads, and each head's work on it */
-    double fixed_issue;           /* cycles for all the other instructions of a head */
-    double issue_width;           /* threads that a core issues for in a cycle */
-    double iteration_latency;     /* cycles */
-    double merge_latency;         /* cycles for each slot */
-    double cluster_latency;       /* cycles */
-} core = {.load_issue = 24,
-          .key_issue = 36,
-          .fixed_issue = 100,
+    double load_issue, key_issue; /* for a key, and for each head's work on it */
+    double fixed_issue;           /* for all the other instructions of a head */
+    double fixed_latency, iteration_latency, key_latency;
+    double slot_latency, cluster_latency; /* of merging */
+    double issue_width;                   /* threads that a core issues for in a cycle */
+    double spill_factor;
+} core = {.load_issue = 10,
+          .key_issue = 2,
+          .fixed_issue = 170,
+          .fixed_latency = 2300,
+          .iteration_latency = 400,
+          .key_latency = 80,
+          .slot_latency = 30,
+          .cluster_latency = 130,
           .issue_width = 128,
-          .iteration_latency = 800,
-          .merge_latency = 20,
-          .cluster_latency = 400};
+          .spill_factor = 2};
 
 static void offer(const ig_gen *gen, ig_choice *choice, const ig_row_attention_schedule *s)
 {
     const int64_t *sizes = gen->nominal;
     int slots = ig_count_softmax_slots(gen, s);
-    double groups = (double)(sizes[IG_VAR_BATCH] * sizes[IG_VAR_M] * s->parts) / s->heads;
-    double iterations = (double)ig_ceil_div(
-        sizes[IG_VAR_KEY], (int64_t)s->threads / s->thread_group * s->keys * s->parts);
-    double issue = ((core.load_issue + core.key_issue * s->heads) * s->keys * iterations +
-                    core.fixed_issue * s->heads) *
-                   fmax(s->threads / core.issue_width, 2);
-    double cycles = ceil(groups / gen->limits->cores) * issue +
-                    core.iteration_latency * iterations + core.merge_latency * slots +
-                    (s->parts > 1 ? core.cluster_latency : 0);
+    int64_t groups = ig_ceil_div(sizes[IG_VAR_BATCH], s->heads) * sizes[IG_VAR_M] * s->parts;
+    int64_t each = ig_ceil_div(groups, gen->limits->cores);
+    int64_t waves = ig_ceil_div(each, ig_resident_attention_groups(s));
+    /* A KV cache is between half full and full. */
+    int64_t length =
+        gen->group->has_key_range ? ig_ceil_div(3 * sizes[IG_VAR_KEY], 4) : sizes[IG_VAR_KEY];
+    double iterations =
+        (double)ig_ceil_div(length, (int64_t)s->threads / s->thread_group * s->keys * s->parts);
+    double issue = (core.load_issue + core.key_issue * s->heads) * s->keys * iterations +
+                   core.fixed_issue * s->heads;
+    double latency = core.fixed_latency + core.slot_latency * slots +
+                     (core.iteration_latency + core.key_latency * s->keys * s->heads) * iterations +
+                     (s->parts > 1 ? core.cluster_latency : 0);
+    double cycles =
+        (double)(each * s->threads) * issue / core.issue_width + (double)waves * latency;
     /* The merge is unrolled, and compilers load its slots early. */
     int registers = 4 * (int)ig_max(ELEMENTS * (s->keys + s->heads) / 2, slots) + SPARE_REGISTERS;
+    if (s->heads > 1 && registers > MAX_REGISTERS)
+        cycles *= core.spill_factor;
     ig_offer_schedule(choice, s, cycles * ig_spill_factor(gen, registers, s->threads),
                       4 * s->keys * s->heads + slots);
 }
