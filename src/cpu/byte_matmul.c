@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cpu/block_matmul.h"
+#include "cpu/byte_epilogue.h"
 
 enum {
     WORD_BYTES = 4,
@@ -24,12 +25,13 @@ struct ig_byte_matmul {
     const ig_isa *isa;
     const ig_byte_isa *bytes;
     const ig_group *group;
-    int64_t k_block;
+    int64_t k_block, packed_k;
     ptrdiff_t widened_pitch;
     operand a, b;
     const ig_expr *packed_b; /* in place of `b` */
     size_t panel;
     ig_block sums;
+    const ig_byte_epilogue *epilogue; /* in place of the tile loop of `sums` */
 };
 
 /* The kernel check gives the CPU groups that were planned for a GPU, with either type of A. */
@@ -93,6 +95,7 @@ const ig_byte_matmul *ig_byte_matmul_create(ig_cpu_routine *routine, int64_t row
     const int64_t width = p->bytes->panel_n, word_k = p->bytes->word_k;
     const int64_t most = PANEL_BYTES / WORD_BYTES / width * word_k, k = group->extents[IG_VAR_K];
     p->k_block = k <= most + most / 4 ? k : ig_even_block(k, most, K_UNIT);
+    p->packed_k = ig_round_up(k, word_k);
     p->widened_pitch = pitch_for(2 * ig_round_up(p->k_block, word_k));
     p->a = prepare_operand(routine, p, IG_VAR_M, rows);
     if (group->b_is_packed)
@@ -102,6 +105,7 @@ const ig_byte_matmul *ig_byte_matmul_create(ig_cpu_routine *routine, int64_t row
     p->panel = ig_reserve_local(routine, ig_ceil_div(p->k_block, word_k) * width * WORD_BYTES);
     p->sums = reserve_block(routine, INGOT_INT32, IG_EPILOGUE, (int[]){IG_VAR_M, IG_VAR_N}, rows,
                             ig_round_up(columns, width));
+    p->epilogue = ig_byte_epilogue_match(routine);
     return p;
 }
 
@@ -109,10 +113,7 @@ const ig_byte_matmul *ig_byte_matmul_create(ig_cpu_routine *routine, int64_t row
 
 static char *address_of(const ig_frame *frame, const ig_expr *load, const ig_range *ranges)
 {
-    int64_t vars[IG_VAR_GATHERED];
-    for (int var = 0; var < IG_VAR_GATHERED; var++)
-        vars[var] = ranges[var].first;
-    return (char *)frame->tensors[load->tensor] + ig_index_eval(load->index, vars);
+    return (char *)frame->tensors[load->tensor] + ig_first_index(load->index, ranges);
 }
 
 /* The operand's lines, as words. What follows the last step of K in its word may be anything. */
@@ -130,14 +131,20 @@ static ig_tile read_lines(const ig_byte_matmul *p, const operand *o, ig_frame *f
     return widened;
 }
 
+/* Where a panel of packed weights starts, given the block's first. */
+static const char *find_panel(const ig_byte_matmul *p, const char *first, int64_t column, int64_t k)
+{
+    return first + column * p->packed_k + k * p->bytes->panel_n;
+}
+
 /* A panel has zeros past the end of K, so A needs none. */
 static const char *read_panel(const ig_byte_matmul *p, ig_frame *frame, const ig_range *ranges,
-                              int64_t words)
+                              const char *weights, int64_t words)
 {
     const int64_t width = p->bytes->panel_n, word_k = p->bytes->word_k;
     ig_tile panel = {frame->locals + p->panel, width * WORD_BYTES, WORD_BYTES};
-    if (p->packed_b) {
-        ig_tile packed = {.data = address_of(frame, p->packed_b, ranges)};
+    if (weights) {
+        ig_tile packed = {.data = (char *)weights};
         if (!p->bytes->widen)
             return packed.data;
         p->bytes->widen(&panel, &packed, (ig_area){1, words * width * word_k}, true);
@@ -154,20 +161,42 @@ static const char *read_panel(const ig_byte_matmul *p, ig_frame *frame, const ig
 }
 
 /* Has the micro-kernel fetch the weights of the panel after this one. */
-static void look_ahead(const ig_byte_matmul *p, const ig_frame *frame, const ig_range *whole,
+static void look_ahead(const ig_byte_matmul *p, const char *weights, const ig_range *whole,
                        const ig_range *part, ig_panel_matmul *job)
 {
-    const int64_t width = p->bytes->panel_n;
-    ig_range next[IG_VAR_GATHERED];
-    memcpy(next, part, sizeof next);
-    next[IG_VAR_N].first += width;
-    if (next[IG_VAR_N].first >= whole[IG_VAR_N].first + whole[IG_VAR_N].count) {
-        next[IG_VAR_N].first = whole[IG_VAR_N].first;
-        next[IG_VAR_K].first += p->k_block;
+    int64_t column = part[IG_VAR_N].first + p->bytes->panel_n - whole[IG_VAR_N].first;
+    int64_t first = part[IG_VAR_K].first;
+    if (column >= whole[IG_VAR_N].count) {
+        column = 0;
+        first += p->k_block;
     }
-    int64_t k = ig_min(p->k_block, whole[IG_VAR_K].count - next[IG_VAR_K].first);
-    job->upcoming_bytes = p->packed_b && k > 0 ? k * width : 0;
-    job->upcoming = job->upcoming_bytes ? address_of(frame, p->packed_b, next) : NULL;
+    int64_t k = ig_min(p->k_block, whole[IG_VAR_K].count - first);
+    job->upcoming_bytes = weights && k > 0 ? k * p->bytes->panel_n : 0;
+    job->upcoming = job->upcoming_bytes ? find_panel(p, weights, column, first) : NULL;
+}
+
+/* The last step of a panel, a few rows at a time, so that their sums are quantised while they are
+ * in the first-level cache. */
+static void finish_panel(const ig_byte_matmul *p, const ig_byte_epilogue_tiles *tiles,
+                         ig_panel_matmul *job, int64_t column)
+{
+    const int64_t most = (int64_t)p->bytes->tile_rows * (p->bytes->tile_rows - 1), m = job->m;
+    char *const a = job->a.data;
+    if (m > most)
+        job->upcoming_bytes /= ig_ceil_div(m, most);
+    job->c.data -= job->adds ? 0 : column * WORD_BYTES;
+    for (int64_t row = 0; row < m; row += most) {
+        if (row > 0) {
+            job->a.data += most * job->a.pitch;
+            job->c.data += job->adds ? most * job->c.pitch : 0;
+            job->upcoming = job->upcoming_bytes ? job->upcoming + job->upcoming_bytes : NULL;
+        }
+        job->m = ig_min(most, m - row);
+        p->bytes->multiply(job);
+        ig_byte_epilogue_run(p->epilogue, tiles, job, row, column);
+    }
+    job->a.data = a;
+    job->m = m;
 }
 
 void ig_byte_matmul_run(const ig_byte_matmul *p, ig_frame *frame,
@@ -179,22 +208,33 @@ void ig_byte_matmul_run(const ig_byte_matmul *p, ig_frame *frame,
                           WORD_BYTES};
     ig_range part[IG_VAR_GATHERED];
     memcpy(part, ranges, sizeof part);
+    const char *weights = p->packed_b ? address_of(frame, p->packed_b, ranges) : NULL;
+    ig_byte_epilogue_tiles tiles;
+    if (p->epilogue)
+        tiles = ig_byte_epilogue_locate(p->epilogue, frame, ranges);
     for (int64_t block = 0; block * p->k_block < k; block++) {
         if (block > 0 && ig_is_cancelled(frame->cancel))
             return;
         part[IG_VAR_K] = ig_block_range(k, p->k_block, block);
         ig_panel_matmul job = {.a = read_lines(p, &p->a, frame, part, IG_VAR_M),
+                               .c = sums,
                                .m = ranges[IG_VAR_M].count,
                                .k = ig_ceil_div(part[IG_VAR_K].count, p->bytes->word_k),
                                .adds = block > 0};
         for (int64_t column = 0; column < columns.count; column += width) {
             job.n = ig_min(width, columns.count - column);
             part[IG_VAR_N] = (ig_range){columns.first + column, job.n};
-            job.b = read_panel(p, frame, part, job.k);
-            job.c = ig_tile_at(sums, 0, column);
-            look_ahead(p, frame, ranges, part, &job);
-            p->bytes->multiply(&job);
+            job.b = read_panel(
+                p, frame, part,
+                weights ? find_panel(p, weights, column, part[IG_VAR_K].first) : NULL, job.k);
+            job.c.data = sums.data + column * WORD_BYTES;
+            look_ahead(p, weights, ranges, part, &job);
+            if (p->epilogue && (block + 1) * p->k_block >= k)
+                finish_panel(p, &tiles, &job, column);
+            else
+                p->bytes->multiply(&job);
         }
     }
-    ig_block_run(&p->sums, frame, ranges);
+    if (!p->epilogue)
+        ig_block_run(&p->sums, frame, ranges);
 }

@@ -78,6 +78,15 @@ static inline ig_range ig_block_range(int64_t extent, int64_t block, int64_t num
     return (ig_range){number * block, ig_min(block, extent - number * block)};
 }
 
+/* The address where the ranges start. */
+static inline int64_t ig_first_index(const ig_index *index, const ig_range ranges[IG_VAR_GATHERED])
+{
+    int64_t vars[IG_VAR_GATHERED];
+    for (int var = 0; var < IG_VAR_GATHERED; var++)
+        vars[var] = ranges[var].first;
+    return ig_index_eval(index, vars);
+}
+
 /* Each of these sets the routine's tasks. ig_prepare_rows also takes a matmul, which it runs as a
  * reduction. */
 void ig_prepare_rows(ig_cpu_routine *routine);

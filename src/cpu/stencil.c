@@ -90,7 +90,7 @@ static ig_stencil_fn find_routine(const ig_cpu_routine *routine, const ig_stenci
     ingot_type type = routine->group->tensors[w->source.tensor].type;
     ingot_type weights = routine->group->tensors[w->weights.tensor].type;
     if (type == INGOT_UINT8 && (!w->has_weights || weights == INGOT_INT16))
-        return ig_byte_isa_beside(routine->isa)->stencils[kind];
+        return ig_byte_isa_beside(routine->isa)->maps->stencils[kind];
     if ((type != INGOT_FLOAT32 && type != INGOT_FLOAT16) || type != weights ||
         ig_scalar_cast(INGOT_FLOAT32, type, padding).real != padding.real)
         return NULL;

@@ -80,6 +80,9 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
         move_short(*to, *from, area.lines, run, 16);
     else if (run >= 8 && run < 16)
         move_short(*to, *from, area.lines, run, 8);
+    else if (size == 1 && run > 0 && run % IG_CACHE_LINE == 0)
+        isa->copy(&(ig_tile){to->data, to->pitch, 4}, &(ig_tile){from->data, from->pitch, 4},
+                  (ig_area){area.lines, run / 4});
     else if (size == 4 && to->step == 4 && (from->step == 4 || from->step == 0) && area.lanes >= 8)
         isa->copy(to, from, area);
     else if (size == 4 && to->step == 4 && from->step == 8 && area.lanes >= 4)

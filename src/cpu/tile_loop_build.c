@@ -315,11 +315,23 @@ static int emit_quantize(ig_tile_loop_builder *b, const ig_expr *expr)
     return emit(b, in);
 }
 
+/* Whether it casts bytes that are loaded, with their padding, to the type that they have. */
+static bool keeps_bytes(const ig_expr *expr, const ig_instruction *load)
+{
+    if (expr->op != IG_OP_CAST || !ig_is_byte(expr->target) || load->code != IG_CODE_LOAD ||
+        !load->access || load->access->type != expr->target)
+        return false;
+    ig_scalar padding = ig_scalar_load(load->type, load->literal, 0);
+    return ig_scalar_cast(load->type, expr->target, padding).integer == padding.integer;
+}
+
 static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const int args[3])
 {
     int quantized = emit_quantize(b, expr);
     if (quantized != IG_NONE)
         return quantized;
+    if (keeps_bytes(expr, &b->code.items[args[0]]))
+        return args[0];
     const ig_expr *exprs = b->routine->group->exprs;
     if (ig_is_padded_load(exprs, expr) && b->code.items[args[1]].code == IG_CODE_LOAD) {
         ig_instruction load = b->code.items[args[1]];
@@ -469,8 +481,11 @@ const ig_tile_loop *ig_tile_loop_finish(ig_tile_loop_builder *b, const int64_t s
 {
     ig_cpu_routine *routine = b->routine;
     ig_tile_loop *tile_loop = IG_NEW(routine->arena, ig_tile_loop, 1);
-    *tile_loop = (ig_tile_loop){
-        .isa = routine->isa, .space = b->space, .code = b->code.items, .count = (int)b->code.count};
+    *tile_loop = (ig_tile_loop){.isa = routine->isa,
+                                .byte_maps = ig_byte_isa_beside(routine->isa)->maps,
+                                .space = b->space,
+                                .code = b->code.items,
+                                .count = (int)b->code.count};
     size_t bytes = ig_tile_loop_schedule(routine->arena, tile_loop, sizes);
     if (bytes > routine->workspace_bytes)
         routine->workspace_bytes = bytes;

@@ -61,6 +61,7 @@ typedef struct ig_instruction {
 
 struct ig_tile_loop {
     const ig_isa *isa;
+    const ig_byte_maps *byte_maps;
     const ig_space *space;
     ig_instruction *code;
     int count, slot_count;

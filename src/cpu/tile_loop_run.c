@@ -320,11 +320,21 @@ static ig_tile map(const interpreter *m, const ig_instruction *in)
     return to.tile;
 }
 
+/* Bytes that do not go straight to adjacent places in a tensor take a second pass. */
 static ig_tile quantize(const interpreter *m, const ig_instruction *in)
 {
-    const ig_tile args[] = {m->values[in->args[0]], m->values[in->args[1]], m->values[in->args[2]]};
+    const ig_tile x = m->values[in->args[0]];
+    const ig_tile args[] = {x, m->values[in->args[1]], m->values[in->args[2]], x};
     target to = target_of(m, in);
-    ig_byte_isa_beside(m->tile_loop->isa)->quantize(in->quantizer, &to.tile, args, to.area);
+    char scratch[IG_SLOT_BYTES / sizeof(uint32_t)];
+    const ig_tile bytes =
+        in->destination && to.tile.step == 1 ? to.tile : (ig_tile){scratch, to.area.lanes, 1};
+    ig_quantize_tile(m->tile_loop->byte_maps, in->quantizer, &bytes, args, to.area);
+    ingot_type type = in->destination           ? to.type
+                      : in->type == INGOT_INT32 ? INGOT_INT8
+                                                : INGOT_UINT8;
+    if (bytes.data == scratch)
+        ig_tile_copy(m->tile_loop->isa, &to.tile, to.type, &bytes, type, to.area);
     return to.tile;
 }
 

@@ -285,7 +285,7 @@ static bool can_compute_into(const ig_tile_loop *tile_loop, const ig_instruction
 {
     bool is_load = in->code == IG_CODE_LOAD && in->access;
     if (in->code == IG_CODE_QUANTIZE)
-        return uses == 1 && to->size == 1 && to->address.scales[tile_loop->lane_axis] == 1;
+        return uses == 1 && ig_is_byte(to->type);
     if (in->destination || !(is_load || in->code == IG_CODE_MAP || in->code == IG_CODE_GATHER ||
                              in->code == IG_CODE_STENCIL))
         return false;
@@ -339,6 +339,15 @@ static void assign_slots(ig_arena *arena, ig_tile_loop *tile_loop)
     }
 }
 
+/* Only a slot limits a tile's size. A plain copy of bytes has none, and is over so soon that
+ * starting each tile would take longer. */
+static bool only_copies_bytes(const ig_tile_loop *tile_loop)
+{
+    const ig_instruction *in = tile_loop->code;
+    return tile_loop->count == 1 && in->code == IG_CODE_LOAD && in->destination &&
+           in->destination->size == 1;
+}
+
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
                              const int64_t sizes[IG_SPACE_AXES])
 {
@@ -347,6 +356,8 @@ size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
     choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);
     assign_slots(arena, tile_loop);
+    if (only_copies_bytes(tile_loop) && !is_strided(tile_loop->code, tile_loop->lane_axis))
+        tile_loop->tile = (ig_area){sizes[tile_loop->line_axis], sizes[tile_loop->lane_axis]};
     return (size_t)tile_loop->slot_count * IG_SLOT_BYTES +
            (size_t)ig_round_up(tile_loop->count * (int64_t)(sizeof(ig_tile) + 1), IG_CACHE_LINE);
 }

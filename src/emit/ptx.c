@@ -292,6 +292,16 @@ static void emit_body(ptx_emitter *e)
     ptx_emit(e, 0, "ret;");
 }
 
+static bool has_byte_warpgroups(const kir_kernel *kernel)
+{
+    bool has = false;
+    for (const kir_inst *inst = kernel->insts + 1; inst <= kernel->insts + kernel->inst_count;
+         inst++)
+        has |= inst->op == KIR_WARPGROUP_MMA &&
+               kir_unpack_warpgroup_shape(inst->detail).type == KIR_MMA_BYTES;
+    return has;
+}
+
 static void append_head(const ptx_emitter *e, ig_text *text)
 {
     /* The oldest version of PTX that has all that is emitted for each, so the oldest driver. */
@@ -304,8 +314,9 @@ static void append_head(const ptx_emitter *e, ig_text *text)
               ".version %s\n.address_size 64\n\n.extern .shared .align 1024 .b8 shared[];\n\n"
               ".visible .entry " IG_PTX_ENTRY "(.param .align %d .b8 arguments[%u])\n"
               ".maxntid %u, 1, 1\n",
-              headers[e->target], config->tensor_map_count ? 64 : 8,
-              ig_ptx_lay_out_arguments(e->kernel).bytes, config->threads);
+              has_byte_warpgroups(e->kernel) ? "8.4\n.target sm_90a" : headers[e->target],
+              config->tensor_map_count ? 64 : 8, ig_ptx_lay_out_arguments(e->kernel).bytes,
+              config->threads);
     if (config->resident_groups)
         ig_append(e->arena, text, ".minnctapersm %u\n", config->resident_groups);
     if (config->cluster_size > 1)

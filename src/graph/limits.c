@@ -60,7 +60,7 @@ ig_limits ig_cuda_limits(ig_ptx_target target, uint32_t cores, uint32_t max_shar
     if (target >= IG_SM_90)
         features |= IG_FEATURE_KERNEL_OVERLAP;
     if (target == IG_SM_90A)
-        features |= IG_FEATURE_WARPGROUPS;
+        features |= IG_FEATURE_WARPGROUPS | IG_FEATURE_BYTE_WARPGROUPS;
     /* The driver does not report this. The data centre chips that have it are also the ones with
      * more shared memory than a GeForce, whose TF32 is no faster than its float32. */
     if (target >= IG_SM_80 && max_shared_bytes > 128 << 10)

@@ -17,6 +17,21 @@ static bool peel(const ig_expr *exprs, const ig_expr **e, ig_op op, ingot_type t
     return true;
 }
 
+/* The same for x + a byte that is known only at run time. Gives that, or -1. */
+static int peel_varying_zero(const ig_group *group, const ig_expr **e)
+{
+    if ((*e)->kind != IG_EXPR_MAP || (*e)->op != IG_OP_ADD)
+        return -1;
+    const ig_expr *cast = &group->exprs[(*e)->args[1]], *byte = &group->exprs[cast->args[0]];
+    if (cast->kind != IG_EXPR_MAP || cast->op != IG_OP_CAST ||
+        !(byte->kind == IG_EXPR_LOAD
+              ? ig_is_byte(group->tensors[byte->tensor].type)
+              : byte->kind == IG_EXPR_MAP && byte->op == IG_OP_CAST && ig_is_byte(byte->target)))
+        return -1;
+    *e = &group->exprs[(*e)->args[0]];
+    return cast->args[0];
+}
+
 /* Integers, with scales and biases from the weights. Those are taken to be finite. */
 static bool is_scaled_integer(const ig_group *group, const ig_expr *e)
 {
@@ -37,9 +52,12 @@ bool ig_match_quantizing(const ig_group *group, const ig_expr *cast, ig_quantizi
     ingot_type type = cast->target;
     if (cast->kind != IG_EXPR_MAP || cast->op != IG_OP_CAST || !ig_is_byte(type) ||
         !peel(exprs, &e, IG_OP_MIN, type, &found->high) ||
-        !peel(exprs, &e, IG_OP_MAX, type, &found->low) ||
-        !peel(exprs, &e, IG_OP_ADD, type, &found->zero) || e->kind != IG_EXPR_MAP ||
-        e->op != IG_OP_ROUND || found->low > found->high)
+        !peel(exprs, &e, IG_OP_MAX, type, &found->low) || found->low > found->high)
+        return false;
+    found->zero = 0;
+    found->varying_zero = peel_varying_zero(group, &e);
+    if ((found->varying_zero < 0 && !peel(exprs, &e, IG_OP_ADD, type, &found->zero)) ||
+        e->kind != IG_EXPR_MAP || e->op != IG_OP_ROUND)
         return false;
     found->scaled = e->args[0];
     found->may_be_nan = !is_scaled_integer(group, &exprs[found->scaled]);

@@ -13,7 +13,8 @@
 typedef struct ig_quantizing {
     int scaled;
     int32_t zero, low, high;
-    bool may_be_nan; /* which gives 0 */
+    int varying_zero; /* the byte that is added in place of `zero`, or -1 */
+    bool may_be_nan;  /* which gives 0 */
 } ig_quantizing;
 
 bool ig_match_quantizing(const ig_group *group, const ig_expr *cast, ig_quantizing *found);

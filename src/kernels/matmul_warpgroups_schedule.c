@@ -206,7 +206,8 @@ bool ig_schedule_warpgroups(ig_gen *gen, ig_warpgroup_schedule *schedule)
 {
     const ig_group *group = gen->group;
     if (!(gen->limits->features & IG_FEATURE_WARPGROUPS) ||
-        !(group->allows_half || ig_multiplies_bytes(gen)))
+        !(ig_multiplies_bytes(gen) ? gen->limits->features & IG_FEATURE_BYTE_WARPGROUPS
+                                   : group->allows_half))
         return false;
     candidate c = {.s = {.a = describe_operand(gen, group->a, IG_VAR_M),
                          .b = describe_operand(gen, group->b, IG_VAR_N),

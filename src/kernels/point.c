@@ -164,16 +164,26 @@ static ig_reg eval_literal(ig_gen *gen, const ig_expr *e)
     return x;
 }
 
-/* A faster approximation of a map, where a larger error hides its own: the rounding to float16, or
- * that of the exponential which a softmax divides. Otherwise no value. */
+static bool only_quantizes(const ig_group *group)
+{
+    ig_quantizing q;
+    bool does = true;
+    for (int i = 0; i < group->store_count; i++)
+        does &= ig_match_quantizing(group, &group->exprs[group->stores[i].expr], &q);
+    return does;
+}
+
+/* A faster approximation of a map, where a larger error hides its own: the rounding to float16 or
+ * bytes, or that of the exponential which a softmax divides. Otherwise no value. */
 static kir_val eval_roughly(ig_point *p, const ig_expr *e, int element, kir_val x, kir_val y)
 {
     const ig_gen *gen = p->gen;
-    for (int i = 0; i < 2 && e->op == IG_OP_ADD && gen->stores_halves; i++) {
+    for (int i = 0; i < 2 && e->op == IG_OP_ADD; i++) {
         const ig_expr *curve = &gen->group->exprs[e->args[i]],
                       *one = &gen->group->exprs[e->args[!i]];
         if (curve->kind == IG_EXPR_MAP && (curve->op == IG_OP_ERF || curve->op == IG_OP_TANH) &&
-            one->kind == IG_EXPR_LITERAL && one->literal.real == 1)
+            one->kind == IG_EXPR_LITERAL && one->literal.real == 1 &&
+            (gen->stores_halves || only_quantizes(gen->group)))
             return ig_gen_rough_one_plus(gen->b, curve->op,
                                          ig_point_eval(p, curve->args[0])[element].low);
     }
@@ -189,14 +199,22 @@ static kir_val eval_roughly(ig_point *p, const ig_expr *e, int element, kir_val 
 
 /* Clamping first needs no conversion instruction, and keeps a driver from fusing the rounding with
  * a multiplication before it. */
-static kir_val quantize(kir_builder *b, const ig_quantizing *q, ingot_type type, kir_val x)
+static kir_val quantize(ig_point *p, const ig_quantizing *q, ingot_type type, int element)
 {
+    kir_builder *b = p->gen->b;
     const uint32_t shift = type == INGOT_INT8 ? -INT8_MIN : 0;
-    kir_val y = kir_opf(b, KIR_FMAX, x, (float)(q->low - q->zero));
-    y = kir_opf(b, KIR_FADD, kir_opf(b, KIR_FMIN, y, (float)(q->high - q->zero)),
-                IG_ROUNDING_FLOAT);
-    y = kir_opk(b, KIR_ADD, kir_op1(b, KIR_FLOAT_TO_BITS, y),
-                (uint32_t)q->zero + shift - ig_float_bits(IG_ROUNDING_FLOAT));
+    kir_val x = ig_point_eval(p, q->scaled)[element].low, zero = kir_word(b, (uint32_t)q->zero);
+    kir_val low = kir_float(b, (float)(q->low - q->zero)),
+            high = kir_float(b, (float)(q->high - q->zero));
+    if (q->varying_zero >= 0) {
+        zero = ig_point_eval(p, q->varying_zero)[element].low;
+        kir_val real = kir_op1(b, KIR_SINT_TO_FLOAT, zero);
+        low = kir_op2(b, KIR_FSUB, low, real);
+        high = kir_op2(b, KIR_FSUB, high, real);
+    }
+    kir_val y = kir_op2(b, KIR_FMIN, kir_op2(b, KIR_FMAX, x, low), high);
+    y = kir_op1(b, KIR_FLOAT_TO_BITS, kir_opf(b, KIR_FADD, y, IG_ROUNDING_FLOAT));
+    y = kir_add(b, y, kir_opk(b, KIR_ADD, zero, shift - ig_float_bits(IG_ROUNDING_FLOAT)));
     if (q->may_be_nan)
         y = kir_select(b, kir_op1(b, KIR_IS_NAN, x), kir_word(b, shift), y);
     return kir_opk(b, KIR_SUB, kir_assume_at_most(b, y, UINT8_MAX), shift);
@@ -206,8 +224,7 @@ static ig_reg eval_map(ig_point *p, const ig_expr *e, int element)
 {
     ig_quantizing q;
     if (ig_match_quantizing(p->gen->group, e, &q))
-        return (ig_reg){
-            .low = quantize(p->gen->b, &q, e->target, ig_point_eval(p, q.scaled)[element].low)};
+        return (ig_reg){.low = quantize(p, &q, e->target, element)};
     ig_reg args[3] = {0};
     for (int i = 0; i < e->arg_count; i++)
         args[i] = ig_point_eval(p, e->args[i])[element];

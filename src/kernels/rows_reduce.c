@@ -3,6 +3,7 @@
 
 #include "kernels/low_bit_weights.h"
 #include "kernels/rows_walk.h"
+#include "kernels/sums.h"
 
 static const ig_expr *as_map(const ig_group *group, int expr, ig_op op)
 {
@@ -19,7 +20,14 @@ static ig_reg identity_of(kir_builder *b, const ig_expr *e)
 static ig_reg add_element(ig_point *p, const ig_expr *e, int element, ig_reg total)
 {
     kir_builder *b = p->gen->b;
-    const ig_expr *term = as_map(p->gen->group, e->args[0], IG_OP_MUL);
+    const ig_expr *term = &p->gen->group->exprs[e->args[0]];
+    if (e->type == INGOT_INT32 && e->op == IG_OP_ADD && term->kind == IG_EXPR_MAP &&
+        term->op == IG_OP_MUL) {
+        const ig_reg *x = ig_point_eval(p, term->args[0]), *y = ig_point_eval(p, term->args[1]);
+        kir_val sum = total.low.id ? total.low : kir_word(b, 0);
+        return (ig_reg){.low = ig_add_integer_product(p->gen, x, y, p->width, element, sum)};
+    }
+    term = as_map(p->gen->group, e->args[0], IG_OP_MUL);
     if (total.low.id && e->op == IG_OP_ADD && term)
         return (ig_reg){.low = kir_op3(b, KIR_FMA, ig_point_eval(p, term->args[0])[element].low,
                                        ig_point_eval(p, term->args[1])[element].low, total.low)};

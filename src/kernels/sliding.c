@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "kernels/point.h"
+#include "kernels/sums.h"
 
 /* The copy's variables. M keeps the digits inside WINDOW, and K all those but TAP. */
 enum { OUTER = IG_VAR_BATCH, WINDOW = IG_VAR_N, TAP = IG_VAR_KEY };
@@ -343,8 +344,8 @@ static void add_taps(const thread *t, kir_val k, kir_val first_tap, int taps)
             else if (reduction->type == INGOT_FLOAT32)
                 total.low = kir_op3(b, KIR_FMA, x.low, weights[tap][element].low, total.low);
             else
-                total.low =
-                    kir_add(b, total.low, kir_op2(b, KIR_MUL, x.low, weights[tap][element].low));
+                total.low = ig_add_integer_product(t->base->gen, inputs[window][tap], weights[tap],
+                                                   t->by.width, element, total.low);
         }
         kir_set(b, t->totals[window][element], total.low);
     }

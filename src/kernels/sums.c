@@ -32,3 +32,17 @@ kir_val ig_add_sums(const ig_gen *gen, kir_val x, kir_val y)
     x = ig_gen_to_word(b, x);
     return kir_op1(b, KIR_BITS_TO_FLOAT, kir_add(b, x, ig_gen_to_word(b, y)));
 }
+
+kir_val ig_add_integer_product(const ig_gen *gen, const ig_reg *x, const ig_reg *y, int width,
+                               int element, kir_val sum)
+{
+    kir_builder *b = gen->b;
+    kir_val dot = {0};
+    if (gen->limits->features & IG_FEATURE_BYTE_DOT && width % 4 == 0) {
+        const ig_reg *l = &x[element - element % 4], *r = &y[element - element % 4];
+        dot = kir_multiply_byte(b, (kir_val[]){l[0].low, l[1].low, l[2].low, l[3].low},
+                                (kir_val[]){r[0].low, r[1].low, r[2].low, r[3].low},
+                                (uint32_t)element % 4, sum);
+    }
+    return dot.id ? dot : kir_add(b, sum, kir_op2(b, KIR_MUL, x[element].low, y[element].low));
+}

@@ -22,4 +22,8 @@ kir_val ig_zero_sum(const ig_gen *gen);
 kir_val ig_multiply_add(const ig_gen *gen, kir_val x, kir_val y, kir_val sum);
 kir_val ig_add_sums(const ig_gen *gen, kir_val x, kir_val y);
 
+/* sum + x[element] * y[element], for two vectors of 32-bit integers, which may be bytes. */
+kir_val ig_add_integer_product(const ig_gen *gen, const ig_reg *x, const ig_reg *y, int width,
+                               int element, kir_val sum);
+
 #endif

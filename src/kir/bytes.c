@@ -22,10 +22,15 @@ static kir_val operand(const kir_builder *b, kir_val x, int position)
     return (kir_val){kir_node_of(b, x)->inst.args[position]};
 }
 
+static bool has_sign(const kir_builder *b, const kir_val bytes[4])
+{
+    return kir_node_of(b, bytes[3])->inst.op == KIR_SSHR;
+}
+
 /* The word that kir_byte_of made these from, if it did. */
 static kir_val find_whole_word(kir_builder *b, const kir_val bytes[4])
 {
-    bool is_signed = kir_node_of(b, bytes[3])->inst.op == KIR_SSHR;
+    bool is_signed = has_sign(b, bytes);
     if (!is_signed && kir_node_of(b, bytes[3])->inst.op != KIR_USHR)
         return (kir_val){0};
     kir_val word = operand(b, bytes[3], 0);
@@ -78,4 +83,14 @@ kir_val kir_dot_bytes(kir_builder *b, kir_val x, bool x_is_signed, kir_val y, ki
                                          .type = KIR_WORD,
                                          .args = {x.id, y.id, sum.id},
                                          .detail = x_is_signed});
+}
+
+kir_val kir_multiply_byte(kir_builder *b, const kir_val x[4], const kir_val y[4], uint32_t number,
+                          kir_val sum)
+{
+    kir_val left = find_whole_word(b, x), right = find_whole_word(b, y);
+    if (!left.id || !right.id || !has_sign(b, y))
+        return (kir_val){0};
+    right = kir_opk(b, KIR_AND, right, (uint32_t)UINT8_MAX << 8 * number);
+    return kir_dot_bytes(b, left, has_sign(b, x), right, sum);
 }

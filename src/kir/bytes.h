@@ -14,4 +14,9 @@ kir_val kir_pack_bytes(kir_builder *b, const kir_val bytes[4]);
  * IG_FEATURE_BYTE_DOT. */
 kir_val kir_dot_bytes(kir_builder *b, kir_val x, bool x_is_signed, kir_val y, kir_val sum);
 
+/* sum + x[number] * y[number], as a dot product in which the other three count for nothing. That
+ * spares taking the words apart. No value unless each four came from one word, y's with a sign. */
+kir_val kir_multiply_byte(kir_builder *b, const kir_val x[4], const kir_val y[4], uint32_t number,
+                          kir_val sum);
+
 #endif

@@ -1,7 +1,7 @@
 /* Convolution as an implicit GEMM: a matmul whose left operand is a view of the input's windows
  * (im2col, never stored). A depthwise convolution is a reduction instead. */
 #include "ops/indexing.h"
-#include "ops/window.h"
+#include "ops/space_to_depth.h"
 
 const ig_tensor *ig_add_channel_bias(ig_graph *g, const ig_tensor *y, const ig_tensor *bias)
 {
@@ -66,9 +66,12 @@ const ig_tensor *ig_convolve_windows(ig_graph *g, const ig_tensor *windows, cons
 
 const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
 {
-    if (!is_depthwise(c))
-        x = ig_with_adjacent_channels(g, x, c);
-    return ig_convolve_windows(g, ig_windows(g, x, &c->window, NULL), c);
+    ig_convolution own = *c;
+    if (!is_depthwise(c)) {
+        x = ig_deepen_quantized_input(g, x, &own);
+        x = ig_with_adjacent_channels(g, x, &own);
+    }
+    return ig_convolve_windows(g, ig_windows(g, x, &own.window, NULL), &own);
 }
 
 /* ---- Transposed convolution ----

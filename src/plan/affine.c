@@ -173,11 +173,16 @@ static bool is_copy(const ig_value *v)
     return ig_is_map(v, IG_OP_CAST) && v->args[0]->type == v->type;
 }
 
-ig_value *ig_take_steps(ig_affine found)
+static ig_value *beneath_all_views(ig_value *v)
 {
-    ig_value *v = found.steps;
     while (v->kind == IG_VIEW)
         v = v->args[IG_VIEW_SOURCE];
+    return v;
+}
+
+ig_value *ig_take_steps(ig_affine found)
+{
+    ig_value *v = beneath_all_views(found.steps);
     if (is_flipped(v) && !v->is_constant)
         ig_mark_stored(v);
     return found.steps;
@@ -306,6 +311,9 @@ static ig_affine find_in_cast(const search *s, ig_value *v, int depth)
         (ig_type_is_float(v->type) && ig_type_is_integer(from) && s->wanted != INGOT_INT32);
     ig_affine a = is_exact ? find(s, v->args[0], depth) : (ig_affine){0};
     if (a.steps && is_copy(v) && !v->is_constant) {
+        /* Moving bytes is quicker than quantising floats that lie apart. */
+        if (v->flags & IG_VALUE_RELAYOUT && ig_is_map(beneath_all_views(a.steps), IG_OP_CAST))
+            ig_mark_stored(beneath_all_views(a.steps));
         a.steps = ig_stored_copy(s->g, a.steps);
         a.steps->flags |= v->flags & IG_VALUE_RELAYOUT;
     }

@@ -10,7 +10,7 @@
 #include <float.h>
 #include <stdlib.h>
 
-#include "cpu/routine.h"
+#include "cpu/byte_matmul.h"
 #include "group_reference.h"
 #include "pool_fixture.h"
 
@@ -122,14 +122,19 @@ static double draw_operation(sketch *s, const ig_isa *isa, int seed)
     return op >= IG_OP_EXP && op <= IG_OP_ERF ? 4 * FLT_EPSILON : 0;
 }
 
+static int add_cast(sketch *s, int x, ingot_type to)
+{
+    return add_expr(s, (ig_expr){IG_EXPR_MAP, ig_compute_type(to), .op = IG_OP_CAST, .target = to,
+                                 .arg_count = 1, .args = {x}});
+}
+
 static double draw_cast(sketch *s, const ig_isa *isa, int seed)
 {
     (void)isa;
     ingot_type to = (ingot_type)(1 + seed / TYPES);
     start_group(s, IG_GROUP_ROWS, (ig_extents){.m = AWKWARD});
     int x = add_awkward_operand(s, (ingot_type)(1 + seed % TYPES), 1);
-    int cast = add_expr(s, (ig_expr){IG_EXPR_MAP, ig_compute_type(to), .op = IG_OP_CAST,
-                                     .target = to, .arg_count = 1, .args = {x}});
+    int cast = add_cast(s, x, to);
     add_store(s, cast, ig_compute_type(to), variable(s, IG_VAR_M));
     add_store(s, cast, to, variable(s, IG_VAR_M));
     return 0;
@@ -484,6 +489,48 @@ static double draw_matmul(sketch *s, const ig_isa *isa, int seed)
     return 1e-6;
 }
 
+static void add_byte_weights(sketch *s, const ig_isa *isa)
+{
+    ig_group *g = &s->group;
+    const ig_byte_isa *bytes = ig_byte_matmul_isa(&(ig_cpu_routine){.group = g, .isa = isa});
+    const ig_index *index =
+        pick(s, 0, 1) ? dense(s, IG_VAR_N, IG_VAR_K) : dense(s, IG_VAR_K, IG_VAR_N);
+    const int64_t width = bytes->panel_n, step = bytes->word_k, k = g->extents[IG_VAR_K];
+    const int64_t panels = ig_ceil_div(g->extents[IG_VAR_N], width), words = ig_ceil_div(k, step);
+    g->b_is_packed = k % step == 0 && pick(s, 0, 2);
+    if (g->b_is_packed) {
+        index = mad(s, variable(s, IG_VAR_BATCH), panels, digit(s, IG_VAR_N, width, panels));
+        index = mad(s, index, words, digit(s, IG_VAR_K, step, words));
+        index = mad(s, mad(s, index, width, digit(s, IG_VAR_N, 1, width)), step,
+                    digit(s, IG_VAR_K, 1, step));
+    }
+    int tensor =
+        add_tensor(s, INGOT_INT8, g->extents[IG_VAR_BATCH] * panels * width * words * step);
+    g->b = add_guarded_load(s, tensor, index, NULL, 0);
+}
+
+static double draw_byte_matmul(sketch *s, const ig_isa *isa, int seed)
+{
+    static const int64_t most[][4] = {{2, 70, 70, 9}, {1, 70, 40, 400}, {3, 9, 9, 9}};
+    const int64_t *limit = most[seed % 3], m = pick(s, 1, limit[1]), n = pick(s, 1, limit[2]);
+    const int64_t batch = pick(s, 1, limit[0]), k = 4 * pick(s, 1, limit[3]) - seed % 2;
+    start_group(s, IG_GROUP_MATMUL, (ig_extents){batch, m, n, .k = k});
+    ingot_type type = s->group.left_type = pick(s, 0, 2) ? INGOT_UINT8 : INGOT_INT8;
+    s->group.a = add_tangled_load(s, type, dense(s, IG_VAR_M, IG_VAR_K), batch * m * k);
+    add_byte_weights(s, isa);
+    int x = add_expr(s, (ig_expr){IG_EXPR_RESULT, .type = INGOT_INT32});
+    if (pick(s, 0, 2) == 0)
+        add_store(s, x, INGOT_INT32, dense(s, IG_VAR_M, IG_VAR_N));
+    x = add_map(s, IG_OP_SUB, x, add_load(s, INGOT_INT32, variable(s, IG_VAR_N)), 0);
+    x = add_map(s, IG_OP_MUL, add_cast(s, x, INGOT_FLOAT32), add_literal(s, 0x1p-9), 0);
+    x = add_map(s, IG_OP_ADD, add_map(s, IG_OP_ROUND, x, 0, 0), add_literal(s, 101), 0);
+    x = add_map(s, IG_OP_MAX, x, add_literal(s, 0), 0);
+    x = add_cast(s, add_map(s, IG_OP_MIN, x, add_literal(s, 127), 0), type);
+    add_store(s, x, type,
+              pick(s, 0, 3) ? dense(s, IG_VAR_M, IG_VAR_N) : dense(s, IG_VAR_N, IG_VAR_M));
+    return 0;
+}
+
 /* Early rows see no key, and the others only late ones, so whole blocks are masked out. */
 static int add_masked_score(sketch *s, int dot)
 {
@@ -545,6 +592,7 @@ static void test_matmuls(void **pool)
     run_trials(*pool, draw_convolution, 40);
     run_trials(*pool, draw_winograd, 6);
     run_trials(*pool, draw_matmul, 50);
+    run_trials(*pool, draw_byte_matmul, 60);
     run_trials(*pool, draw_attention, 45);
 }
 

@@ -12,6 +12,7 @@ import sys
 
 import cuda_stand_in
 import ingot as package
+import numpy as np
 import pytest
 from command_line import CLEAN, DIGITS
 from kernel_nets import NETS
@@ -126,6 +127,16 @@ def test_a_lost_context_stays_lost_until_the_device_is_opened_again(monkeypatch)
     del runner
     gc.collect()
     assert_agrees(doubling(new_device("cuda")).run([x])[0], 2 * x)
+
+
+def test_hopper_multiplies_bytes_on_the_oldest_driver(monkeypatch):
+    """Its wgmma takes uint8 by int8 only from PTX 8.4 on."""
+    monkeypatch.setenv("CUDA_STAND_IN_VERSION", "12010")
+    monkeypatch.setenv("INGOT_DISABLE", "fallback")
+    net, x = Net(), np.arange(64 * 128).reshape(64, 128).astype(np.uint8)
+    model = net.model(net.MatMulInteger(net.input(x), x.T.view(np.int8)))
+    (y,) = load(model, new_device("cuda")).runner().run(net.feeds)
+    assert_agrees(y, x.astype(np.int32) @ x.T.view(np.int8))
 
 
 @pytest.mark.parametrize("card", ["sm_75", "sm_89", "sm_120"])

@@ -157,6 +157,12 @@ static bool guards_hold(reference *r, const ig_expr *e)
 
 static ig_scalar sum_products(reference *r, int var, int a, int b)
 {
+    if (ig_is_byte(r->s->group.left_type)) {
+        ig_scalar whole = {0};
+        for (r->vars[var] = 0; r->vars[var] < r->s->group.extents[var]; r->vars[var]++)
+            whole.integer += evaluate(r, a).integer * evaluate(r, b).integer;
+        return whole;
+    }
     double sum = 0;
     for (r->vars[var] = 0; r->vars[var] < r->s->group.extents[var]; r->vars[var]++)
         sum += (a < 0 ? r->weights[r->vars[var]] : evaluate(r, a).real) * evaluate(r, b).real;

@@ -38,6 +38,18 @@ def matmuls(net):
     return [net.MatMul(net.input(floats(m, k)), net.input(floats(k, n))) for m, k, n in shapes]
 
 
+def quantized_layers(net):
+    def real(steps):
+        return net.DequantizeLinear(steps, np.float32(0.1))
+
+    def convolve(x, *shape, **attributes):
+        weights = real((40 * floats(*shape)).clip(-127, 127).astype(np.int8))
+        return net.QuantizeLinear(net.Conv(real(x), weights, **attributes), np.float32(0.1))
+
+    x = convolve(net.QuantizeLinear(net.input(floats(1, 3, 20, 20)), np.float32(0.1)), 32, 3, 3, 3)
+    return [convolve(convolve(x, 32, 1, 3, 3, group=32, pads=[1] * 4), 32, 32, 1, 1)]
+
+
 def reductions(net):
     x = net.input(floats(5, 700))
     return [net.ArgMax(x, axis=1), net.ReduceMax(x, integers(0)), net.LogSoftmax(x)]
@@ -67,7 +79,7 @@ def scans_and_sorts(net):
 
 
 NETS = [convolutions, encoder_layer, matmuls, reductions, other_types, many_inputs]
-NETS += [scatters, scans_and_sorts]
+NETS += [quantized_layers, scatters, scans_and_sorts]
 
 
 def attend(q, k, v, bias):

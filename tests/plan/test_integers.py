@@ -118,6 +118,39 @@ def test_convolutions_round_once(target, shape, layer, zero):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "shape", "layer"),
+    [
+        (u8, (1, 3, 75, 74), {"size": 7, "stride": 2}),
+        (i8, (2, 3, 52, 53), {"size": 3}),
+        (u8, (1, 1, 129, 128), {"size": 4, "stride": 2}),
+    ],
+)
+def test_a_picture_is_copied_so_that_its_windows_are_whole_words(
+    target, dtype, shape, layer, tmp_path
+):
+    layers = Layers(dtype)
+    y = layers.convolve(layers.input(*shape), 8, **layer, zero=90)
+    (matmul,) = [x for x in groups_of(layers.check(target, y), tmp_path) if "int32 result" in x]
+    assert " if " not in matmul, "the copy holds the padding"
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+def test_layers_with_one_input_share_a_matmul_on_a_gpu(target, dtype, tmp_path):
+    net, steps, parts, expected = Net(), integers(dtype, 20, 48), [], []
+    x = net.DequantizeLinear(net.input(steps), f32(0.02), dtype(9))
+    for n in 16, 24, 8:
+        w, scales = integers(i8, 48, n), np.linspace(0.01, 0.02, n, dtype=f32)
+        y = net.Add(scales * 99, net.MatMul(x, net.DequantizeLinear(w, scales, axis=1)))
+        parts.append(net.MatMul(net.input(np.eye(20, dtype=f32)), y))
+        expected.append(f32((steps.astype(i64) - 9) @ w) * scales * f32(0.02) + scales * 99)
+    runner = target.runner(net.model(*parts))
+    for actual, wanted in zip(runner.run(net.feeds), expected, strict=True):
+        assert_agrees(actual, wanted)
+    matmuls = "".join(groups_of(runner, tmp_path)).count("int32 result")
+    assert matmuls == (3 if target.device == "cpu" else 1)
+
+
+@pytest.mark.parametrize(
     ("left", "right", "shapes"),
     [
         (u8, i8, ((70, 400), (400, 72))),
@@ -212,3 +245,13 @@ def test_quantising_rounds_ties_to_even_before_an_odd_zero_point(target, dtype):
     (y,) = target.run(net.model(net.QuantizeLinear(net.input(x), f32(0.5), dtype(7))), net.feeds)
     ends = np.iinfo(dtype)
     np.testing.assert_array_equal(y, np.clip(np.rint(2 * x) + 7, ends.min, ends.max))
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_quantising_with_zero_points_that_are_inputs(target, dtype, axis):
+    net, x = Net(), np.arange(-330, 330, 0.5, f32).reshape(33, 40)
+    zeros, ends = integers(dtype, x.shape[axis]), np.iinfo(dtype)
+    y = net.QuantizeLinear(net.input(x), np.ones(len(zeros), f32), net.input(zeros), axis=axis)
+    expected = np.clip(np.rint(x) + np.expand_dims(zeros, 1 - axis), ends.min, ends.max)
+    np.testing.assert_array_equal(target.run(net.model(y), net.feeds)[0], expected)

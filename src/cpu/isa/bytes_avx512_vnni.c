@@ -12,8 +12,9 @@
 #define TILE_VECTORS 2
 #define WORD_K 4
 #define LEFT_TYPE INGOT_UINT8
+#define MAPS ig_byte_maps_avx512
 
-#include "cpu/isa/byte_routines.h"
+#include "cpu/isa/byte_maps.h"
 
 /* With the intrinsic, GCC copies each accumulator to another register and back. */
 INLINE vuint add_dots(vuint sums, vuint a, vuint b)
@@ -28,9 +29,10 @@ INLINE vuint load_shorts(const char *from, bool is_signed)
     return (vuint)(is_signed ? _mm512_cvtepi8_epi16(x) : _mm512_cvtepu8_epi16(x));
 }
 
-INLINE vuint multiply_pairs(vuint a, vuint b)
+INLINE vuint add_pairs(vuint sums, vuint a, vuint b)
 {
-    return (vuint)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
 }
 
 INLINE void zip(vuint a, vuint b, vuint pairs[2])
@@ -55,6 +57,11 @@ INLINE void store_zipped(char *to, const vuint pairs[2])
     const __m512i low = (__m512i)pairs[0], high = (__m512i)pairs[1];
     _mm512_storeu_si512(to, _mm512_permutex2var_epi64(low, order, high));
     _mm512_storeu_si512(to + 64, _mm512_permutex2var_epi64(low, order + 4, high));
+}
+
+INLINE vuint load_bytes(const char *from)
+{
+    return (vuint)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
 }
 
 INLINE void store_low_bytes(char *to, vuint x)

@@ -4,7 +4,9 @@
 #include "base/checked.h"
 #include "devices/cuda/context.h"
 
-enum { TURING = 75, AMPERE = 80, HOPPER = 90 }; /* compute capabilities */
+enum { TURING = 75, AMPERE = 80, HOPPER = 90 };
+enum { FIRST_WITH_BYTE_WARPGROUPS = 12040 };
+/* the driver that reads PTX 8.4 */ /* compute capabilities */
 
 static ig_ptx_target newest_target(int capability)
 {
@@ -51,6 +53,8 @@ static cu_result examine(const cu_api *cu, int ordinal, cu_gpu *gpu)
     properties->has_addresses = true;
     properties->memory_bytes = memory_bytes;
     properties->limits = ig_cuda_limits(newest_target(gpu->capability), cores, shared);
+    if (cu->version < FIRST_WITH_BYTE_WARPGROUPS)
+        properties->limits.features &= ~(uint32_t)IG_FEATURE_BYTE_WARPGROUPS;
     properties->code = ig_code_of_cuda(newest_target(gpu->capability));
     ig_rank_device(properties, is_integrated ? IG_INTEGRATED_GPU : IG_DISCRETE_GPU);
     if (!attribute(cu, gpu, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, &r))

@@ -61,7 +61,10 @@ static const ig_tensor *lower_dequantize(ig_call *call)
 static const ig_tensor *lower_dynamic_quantize(ig_call *call)
 {
     ig_graph *g = call->g;
-    const ig_tensor *x = call->inputs[0];
+    ig_tensor *x = IG_COPY(g->arena, ig_tensor, call->inputs[0], 1);
+    /* It is read three times, so the kernel before had better store it in this order. */
+    if (ig_value_is_reindex(x->value) && x->value->last_anchor && !x->dynamic_axes)
+        x->value = ig_stored_copy(g, x->value);
     ig_covered_range range = ig_range_with_zero(g, x, ig_axis_range(0, x->rank), false);
     const ig_tensor *low = range.low, *high = range.high;
     const ig_tensor *scale = ig_binary_number(g, IG_OP_DIV, ig_sub(g, high, low), 255);
