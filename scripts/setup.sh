@@ -118,7 +118,7 @@ test)
         pocl-opencl-icd oclgrind clang spirv-cross g++ git pkgconf flatbuffers-compiler \
         glslang-tools fish
     [[ -z ${INGOT_FULL:-} ]] || install_packages chromium zsh
-    install_python build/venv tests/requirements.txt
+    install_python build/venv tests/requirements.txt tests/python/requirements.txt
     install_vulkan_tools
     ;;
 fuzz)
