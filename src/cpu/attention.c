@@ -26,6 +26,7 @@ typedef struct attention {
     const ig_isa *isa;
     ig_block_matmul dots, weighted_sum;
     ig_matrix_tile_loop scores, unmasked_scores, epilogue;
+    float unmasked_scale; /* in place of that tile loop, if it would only scale; otherwise 1 */
     ig_score_masks masks;
     ig_block conditions[IG_MAX_SCORE_MASKS]; /* of each row, at one key */
     ig_block first_keys, end_keys;           /* of each row, if the group has a range of keys */
@@ -39,9 +40,10 @@ static void scale_row(const ig_tile_op *operation, ig_tile row, float factor, in
     ig_tile_map(operation, &row, args, (ig_area){1, columns});
 }
 
-/* Turns a block of scores into weights, relative to the largest score that each row has had. */
+/* Turns a block of scores, which are yet to be multiplied by `scale`, into weights. Those are
+ * relative to the largest score that each row has had. */
 static void softmax_block(const attention *plan, const ig_frame *frame, const ig_range *ranges,
-                          bool is_first)
+                          float scale, bool is_first)
 {
     softmax_row *rows = (softmax_row *)(frame->locals + plan->rows_offset);
     ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
@@ -51,6 +53,7 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
                         &scores, area);
     for (int64_t i = 0; i < area.lines; i++) {
         softmax_row *row = &rows[i];
+        row->block_max *= scale;
         if (is_first) {
             row->max_score = row->block_max;
             row->total = 0;
@@ -64,8 +67,8 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
         /* Keys that are masked out weigh nothing, even before any other has been seen. A score of
          * NaN or +inf makes the total NaN. */
         float max_score = row->max_score == -INFINITY ? 0 : row->max_score;
-        row->total +=
-            plan->isa->exponentiate((float *)ig_tile_at(scores, i, 0).data, area.lanes, max_score);
+        row->total += plan->isa->exponentiate((float *)ig_tile_at(scores, i, 0).data, area.lanes,
+                                              scale, max_score);
     }
 }
 
@@ -130,11 +133,11 @@ static void attend(const attention *plan, ig_frame *frame, ig_range *ranges)
         ig_block_matmul_run(&plan->dots, frame, ranges, false);
         if (ig_is_cancelled(frame->cancel))
             return;
-        const ig_matrix_tile_loop *scoring =
-            is_clear(plan, frame, ranges) ? &plan->unmasked_scores : &plan->scores;
+        const bool is_masked = !is_clear(plan, frame, ranges);
+        const ig_matrix_tile_loop *scoring = is_masked ? &plan->scores : &plan->unmasked_scores;
         if (scoring->tile_loop)
             ig_matrix_tile_loop_run(scoring, frame, ranges);
-        softmax_block(plan, frame, ranges, i == 0);
+        softmax_block(plan, frame, ranges, is_masked ? 1 : plan->unmasked_scale, i == 0);
         ig_block_matmul_run(&plan->weighted_sum, frame, ranges, i > 0);
     }
     normalise(plan, frame, ranges);
@@ -168,6 +171,21 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine)
     return ig_even_block(extents[IG_VAR_M], most, routine->isa->tile_rows);
 }
 
+/* Whether the score is the dot product times a positive `scale`, which is otherwise 1. */
+static bool is_scaled_dot(const ig_group *group, int score, float *scale)
+{
+    const ig_expr *expr = &group->exprs[score];
+    *scale = 1;
+    if (expr->kind != IG_EXPR_MAP || expr->op != IG_OP_MUL)
+        return expr->kind == IG_EXPR_DOT;
+    const ig_expr *factor = &group->exprs[expr->args[1]];
+    if (group->exprs[expr->args[0]].kind != IG_EXPR_DOT || factor->kind != IG_EXPR_LITERAL ||
+        !(factor->literal.real > 0))
+        return false;
+    *scale = (float)factor->literal.real;
+    return true;
+}
+
 void ig_prepare_attention(ig_cpu_routine *routine)
 {
     const ig_group *group = routine->group;
@@ -185,7 +203,7 @@ void ig_prepare_attention(ig_cpu_routine *routine)
     plan->masks = ig_find_score_masks(group);
     if (plan->masks.count > 0)
         plan->scores = ig_matrix_assign(routine, &scores, group->score);
-    if (group->exprs[plan->masks.unmasked].kind != IG_EXPR_DOT)
+    if (!is_scaled_dot(group, plan->masks.unmasked, &plan->unmasked_scale))
         plan->unmasked_scores = ig_matrix_assign(routine, &scores, plan->masks.unmasked);
     const int64_t spans[IG_VAR_GATHERED] = {[IG_VAR_M] = rows};
     for (int i = 0; i < plan->masks.count; i++)

@@ -256,6 +256,10 @@ static ig_value *match(ig_rewrite *rewrite, const ig_value *v)
                                   values->view.index);
     ig_key_bounds bounds = ig_find_key_bounds(rewrite->g, &attention, score, search.steps);
     attention.arg_count += bounds.first ? 2 : 0;
+    /* So the CPU needs no mask for the padding. */
+    if (attention.key_count.formula && rewrite->old->options->limits->is_cpu &&
+        ig_is_map(scores, IG_OP_WHERE) && ig_is_map(score, IG_OP_WHERE))
+        score = score->args[1];
     ig_value *args[] = {search.q, search.k, values, score, bounds.first, bounds.end};
     if (rewrite->old->options->limits->is_cpu)
         group_heads(rewrite->g, rewrite->old->options->limits, &attention.extents, args);

@@ -153,8 +153,8 @@ typedef struct ig_isa {
     void (*winograd_inputs)(const ig_grid *to, const ig_grid *from, ig_area area);
     void (*winograd_filters)(const ig_grid *to, const ig_grid *from, ig_area area);
     bool (*winograd_results)(const ig_grid *to, const ig_grid *from, int64_t lanes, ig_area kept);
-    /* Replaces each x by exp(x - top), where top is no smaller, and returns their sum. */
-    float (*exponentiate)(float *x, int64_t count, float top);
+    /* Replaces each x by exp(x * scale - top), where top is no smaller, and returns their sum. */
+    float (*exponentiate)(float *x, int64_t count, float scale, float top);
 } ig_isa;
 
 enum { IG_MAX_ISAS = 3 };

@@ -427,16 +427,23 @@ ROUTINE bool overflows_half(const ig_tile *tile, ig_area area)
     return fold_lanes(false, __builtin_convertvector(found, vfloat)) != 0;
 }
 
-ROUTINE float exponentiate(float *x, int64_t count, float top)
+/* The product is rounded as `top` was: a fused one could pass it. */
+INLINE vfloat weight_of(vfloat x, float scale, float top)
+{
+    const vfloat scaled = x * scale;
+    return exp_of_negative(scaled - top);
+}
+
+ROUTINE float exponentiate(float *x, int64_t count, float scale, float top)
 {
     vfloat sums = splat(0);
     for (; count >= LANES; count -= LANES, x += LANES) {
-        vfloat weights = exp_of_negative(load(x) - top);
+        vfloat weights = weight_of(load(x), scale, top);
         store(x, weights);
         sums += weights;
     }
     if (count > 0) {
-        vfloat weights = exp_of_negative(load_filled(x, count, splat(-INFINITY)) - top);
+        vfloat weights = weight_of(load_filled(x, count, splat(-INFINITY)), scale, top);
         store_part(x, weights, count);
         sums += weights;
     }
