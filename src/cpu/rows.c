@@ -21,10 +21,15 @@ enum {
     LONGEST_FLOAT_SUM = 256 /* longer ones are added up in float64 */
 };
 
+/* A tile loop over the elements, after one over the rows that may be null. */
+typedef struct pass {
+    const ig_tile_loop *rows, *elements;
+} pass;
+
 typedef struct reduction {
     ig_local totals;
     _Alignas(8) char identity[8];
-    const ig_tile_loop *tile_loop;
+    pass pass;
 } reduction;
 
 typedef struct rows_plan {
@@ -38,7 +43,8 @@ typedef struct rows_plan {
     const ig_patch *patch;  /* that a stencil reads */
     reduction *reductions;
     int reduction_count;
-    const ig_tile_loop *row_stores, *element_stores;
+    pass element_stores;
+    const ig_tile_loop *row_stores;
 } rows_plan;
 
 static bool is_k_axis(const ig_space *space, int axis)
@@ -184,6 +190,46 @@ static ig_local reserve_elements(ig_cpu_routine *routine, const rows_plan *plan,
     return local;
 }
 
+static void size_rows(const rows_plan *plan, int64_t *sizes)
+{
+    for (int axis = 0; axis < plan->space->count; axis++)
+        sizes[axis] = is_k_axis(plan->space, axis) ? 1 : sizes[axis];
+}
+
+static const ig_tile_loop *finish_rows(const rows_plan *plan, ig_tile_loop_builder *b)
+{
+    int64_t sizes[IG_SPACE_AXES];
+    memcpy(sizes, plan->blocks, sizeof sizes);
+    size_rows(plan, sizes);
+    return b ? ig_tile_loop_finish(b, sizes) : NULL;
+}
+
+/* Keeps what the `needed` elements take from their rows, such as a norm's scale, which each tile
+ * would otherwise compute again. */
+static const ig_tile_loop *keep_row_values(const planning *p, const bool *needed)
+{
+    const ig_group *group = p->routine->group;
+    const uint64_t k = IG_BIT(IG_VAR_K);
+    ig_tile_loop_builder *b = NULL;
+    for (int i = 0; p->plan->reduction_count > 0 && i < group->expr_count; i++) {
+        const ig_expr *user = &group->exprs[i];
+        for (int n = 0;
+             needed[i] && user->kind == IG_EXPR_MAP && user->vars & k && n < user->arg_count; n++) {
+            const int arg = user->args[n];
+            const ig_expr *x = &group->exprs[arg];
+            if (x->kind != IG_EXPR_MAP || x->type != INGOT_FLOAT32 || x->vars & k ||
+                p->sources[arg].local)
+                continue;
+            b = b ? b : ig_tile_loop_begin(p->routine, p->plan->space, p->sources);
+            ig_local kept = {ig_reserve_local(p->routine, 4 * p->plan->rows_per_task), x->type,
+                             p->plan->row_layout};
+            ig_tile_loop_store_local(b, ig_tile_loop_value(b, arg), &kept);
+            p->sources[arg].local = IG_COPY(p->routine->arena, ig_local, &kept, 1);
+        }
+    }
+    return finish_rows(p->plan, b);
+}
+
 static void add_reduction(const planning *p, int position)
 {
     ig_cpu_routine *routine = p->routine;
@@ -195,7 +241,12 @@ static void add_reduction(const planning *p, int position)
                        group->extents[IG_VAR_K] > LONGEST_FLOAT_SUM;
     ingot_type type = is_long_sum ? INGOT_FLOAT64 : ig_cell_type(expr->type);
     size_t offset = ig_reserve_local(routine, plan->rows_per_task * (int64_t)ingot_type_size(type));
-    reduction *r = &plan->reductions[plan->reduction_count++];
+    reduction *r = &plan->reductions[plan->reduction_count];
+    bool *needed = IG_NEW(routine->arena, bool, group->expr_count);
+    if (expr->kind == IG_EXPR_REDUCE)
+        ig_group_mark(group, expr->args[0], needed);
+    r->pass.rows = keep_row_values(p, needed);
+    plan->reduction_count++;
     r->totals = (ig_local){offset, type, plan->row_layout};
     ig_scalar_store(type, r->identity, 0, ig_scalar_identity(op, expr->type));
 
@@ -209,7 +260,7 @@ static void add_reduction(const planning *p, int position)
         p->sources[expr->args[0]].local = IG_COPY(routine->arena, ig_local, &kept, 1);
     }
     ig_tile_loop_reduce(b, op, term, &r->totals);
-    r->tile_loop = ig_tile_loop_finish(b, plan->blocks);
+    r->pass.elements = ig_tile_loop_finish(b, plan->blocks);
     p->sources[position].local = &r->totals;
 }
 
@@ -225,10 +276,7 @@ static const ig_tile_loop *build_store_loop(const planning *p, bool per_element)
         b = b ? b : ig_tile_loop_begin(p->routine, plan->space, p->sources);
         ig_tile_loop_store(b, &group->stores[i]);
     }
-    int64_t sizes[IG_SPACE_AXES] = {0};
-    for (int axis = 0; axis < plan->space->count; axis++)
-        sizes[axis] = is_k_axis(plan->space, axis) && !per_element ? 1 : plan->blocks[axis];
-    return b ? ig_tile_loop_finish(b, sizes) : NULL;
+    return b && per_element ? ig_tile_loop_finish(b, plan->blocks) : finish_rows(plan, b);
 }
 
 /* Runs long rows in parts, in order, so that a task can be cancelled. Rows whose elements are kept
@@ -256,6 +304,22 @@ static bool run_in_parts(const rows_plan *plan, const ig_tile_loop *tile_loop, i
            run_in_parts(plan, tile_loop, frame, &second);
 }
 
+static void run_rows(const rows_plan *plan, const ig_tile_loop *tile_loop, ig_frame *frame,
+                     const ig_box *box)
+{
+    if (!tile_loop)
+        return;
+    ig_box rows = *box;
+    size_rows(plan, rows.size);
+    ig_tile_loop_run(tile_loop, frame, &rows);
+}
+
+static bool run_pass(const rows_plan *plan, pass own, ig_frame *frame, const ig_box *box)
+{
+    run_rows(plan, own.rows, frame, box);
+    return !own.elements || run_in_parts(plan, own.elements, frame, box);
+}
+
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
     const rows_plan *plan = context;
@@ -272,17 +336,11 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
                           .step = (ptrdiff_t)ingot_type_size(type)};
         ig_tile_copy(plan->isa, &totals, type, &(ig_tile){.data = (char *)r->identity}, type,
                      (ig_area){1, plan->rows_per_task});
-        if (!run_in_parts(plan, r->tile_loop, frame, &box))
+        if (!run_pass(plan, r->pass, frame, &box))
             return;
     }
-    if (plan->element_stores && !run_in_parts(plan, plan->element_stores, frame, &box))
-        return;
-    for (int axis = 1; axis < space->count; axis++) {
-        if (is_k_axis(space, axis))
-            box.size[axis] = 1;
-    }
-    if (plan->row_stores)
-        ig_tile_loop_run(plan->row_stores, frame, &box);
+    if (run_pass(plan, plan->element_stores, frame, &box))
+        run_rows(plan, plan->row_stores, frame, &box);
 }
 
 void ig_prepare_rows(ig_cpu_routine *routine)
@@ -326,7 +384,8 @@ void ig_prepare_rows(ig_cpu_routine *routine)
         if (is_reduction(&group->exprs[i]))
             add_reduction(&p, i);
     }
-    plan->element_stores = build_store_loop(&p, true);
+    plan->element_stores.rows = keep_row_values(&p, p.stores_need);
+    plan->element_stores.elements = build_store_loop(&p, true);
     plan->row_stores = build_store_loop(&p, false);
     routine->run_task = run_task;
     routine->plan = plan;

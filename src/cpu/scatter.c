@@ -66,6 +66,32 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int tensor, int64_t
     ig_tile_copy(plan->isa, &target, stored, &updates, cell, area);
 }
 
+/* `op` is a constant. */
+static inline __attribute__((always_inline)) void
+scatter_floats(ig_op op, float *targets, const int32_t *addresses, const float *updates,
+               const uint32_t *mask, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        if (mask[i])
+            apply_one(op, INGOT_FLOAT32, targets + addresses[i], updates + i);
+    }
+}
+
+/* For rows of one word. False for an operation that has no loop here. */
+static bool scatter_words(ig_op op, ingot_type type, void *targets, const int32_t *addresses,
+                          const void *updates, const uint32_t *mask, int64_t count)
+{
+    if (op == IG_OVERWRITE)
+        scatter_floats(IG_OVERWRITE, targets, addresses, updates, mask, count);
+    else if (type == INGOT_FLOAT32 && op == IG_OP_ADD)
+        scatter_floats(IG_OP_ADD, targets, addresses, updates, mask, count);
+    else if (type == INGOT_FLOAT32 && op == IG_OP_MAX)
+        scatter_floats(IG_OP_MAX, targets, addresses, updates, mask, count);
+    else
+        return false;
+    return true;
+}
+
 static void scatter_block(const scatter_plan *plan, ig_frame *frame, int store,
                           const ig_range *ranges)
 {
@@ -84,6 +110,8 @@ static void scatter_block(const scatter_plan *plan, ig_frame *frame, int store,
     for (int64_t batch = 0; batch < ranges[IG_VAR_BATCH].count; batch++) {
         const int32_t *own = addresses + batch * at[IG_VAR_BATCH];
         char *line = updates + batch * from[IG_VAR_BATCH] * size;
+        if (is_plain && row_size == 4 && scatter_words(op, cell, targets, own, line, mask, rows))
+            continue;
         for (int64_t row = 0; row < rows; row++, own += at[IG_VAR_M], line += row_size) {
             if (run > 1 && row + ROWS_AHEAD < rows && mask[row + ROWS_AHEAD] && is_plain)
                 ig_prefetch_run(targets + own[ROWS_AHEAD * at[IG_VAR_M]] * size, run * size);

@@ -153,16 +153,23 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
 
 /* ---- Operations ---- */
 
-/* As an address is cut from int64 to int32. */
-static void keep_low_words(const ig_tile *out, const ig_tile *args, ig_area area)
-{
-    const ig_tile to = *out, from = args[0];
-    for (int64_t line = 0; line < area.lines; line++) {
-        for (int64_t lane = 0; lane < area.lanes; lane++)
-            memcpy(ig_tile_at(to, line, lane).data,
-                   &(uint32_t){(uint32_t)ig_int64_at(from, line, lane)}, 4);
+/* Defines a routine from int64 lanes x and y to words, for indices and their bounds. */
+#define DEFINE_FROM_LONGS(name, arity, formula)                                               \
+    static void name(const ig_tile *out, const ig_tile *args, ig_area area)                   \
+    {                                                                                         \
+        const ig_tile to = *out, xs = args[0], ys = args[(arity)-1];                          \
+        for (int64_t line = 0; line < area.lines; line++) {                                   \
+            for (int64_t lane = 0; lane < area.lanes; lane++) {                               \
+                int64_t x = ig_int64_at(xs, line, lane);                                      \
+                int64_t y __attribute__((unused)) = ig_int64_at(ys, line, lane);              \
+                memcpy(ig_tile_at(to, line, lane).data, &(uint32_t){(uint32_t)(formula)}, 4); \
+            }                                                                                 \
+        }                                                                                     \
     }
-}
+
+DEFINE_FROM_LONGS(keep_low_words, 1, x)
+DEFINE_FROM_LONGS(is_less, 2, x < y)
+DEFINE_FROM_LONGS(is_at_most, 2, x <= y)
 
 static ig_map_fn find_cast(const ig_isa *isa, ingot_type from, ingot_type to)
 {
@@ -182,6 +189,8 @@ static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
         return isa->floats[op];
     if (type == INGOT_FLOAT64)
         return isa->doubles[op];
+    if (type == INGOT_INT64 && (op == IG_OP_LT || op == IG_OP_LE))
+        return op == IG_OP_LT ? is_less : is_at_most;
     if (type == INGOT_INT64 || type == INGOT_UINT64)
         return isa->longs[op];
     if (type == INGOT_UINT32 && op == IG_OP_SHR)
@@ -226,8 +235,9 @@ void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile 
         area = (ig_area){1, area.lines};
     }
     area = join_lines(out, args, operation->arity, area);
+    bool is_short = area.lanes < operation->short_lanes && area.lines > 1;
     if (operation->routine && (out->step == operation->result_bytes || area.lanes == 1))
-        operation->routine(out, args, area);
+        (is_short ? operation->short_routine : operation->routine)(out, args, area);
     else
         ig_wide_map(operation, *out, args, area);
 }

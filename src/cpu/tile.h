@@ -75,10 +75,12 @@ void ig_tile_gather(const ig_isa *isa, ig_gather gather, ig_tile to, ingot_type 
 typedef struct ig_tile_op {
     ig_op op;
     int arity;
-    ingot_type types[3]; /* of the operands: compute types */
-    ingot_type result;   /* a compute type, or a cast's target */
-    int result_bytes;    /* of one cell */
-    ig_map_fn routine;   /* null if it takes scalar code */
+    ingot_type types[3];     /* of the operands: compute types */
+    ingot_type result;       /* a compute type, or a cast's target */
+    int result_bytes;        /* of one cell */
+    ig_map_fn routine;       /* null if it takes scalar code */
+    ig_map_fn short_routine; /* in its place, for several lines of under `short_lanes` */
+    int short_lanes;
 } ig_tile_op;
 
 /* `type` is the last operand's. */

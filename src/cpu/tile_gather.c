@@ -86,14 +86,21 @@ void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_ty
             gather_words(&g, to, area.lines, 0, area.lanes);
         return;
     }
+    const bool copies_words = size == 4 && g.type == to_type && g.per_lane == 1 && area.lanes > 1;
     for (int64_t line = 0; line < area.lines; line++) {
         if (g.offsets[0].step != 0 || g.holds.step != 0 || !ig_bool_at(g.holds, line, 0)) {
             gather_any_lanes(isa, &g, to, to_type, line, area.lanes);
             continue;
         }
+        if (line + 1 < area.lines && area.lanes > CHUNK && copies_words &&
+            ig_bool_at(g.holds, line + 1, 0))
+            ig_prefetch_run(g.tensor + element_at(&g, line + 1, 0) * size, area.lanes * size);
         ig_tile part = ig_tile_at(to, line, 0);
         ig_tile from = {.data = (char *)g.tensor + element_at(&g, line, 0) * size,
                         .step = g.per_lane * size};
-        ig_tile_copy(isa, &part, to_type, &from, g.type, (ig_area){1, area.lanes});
+        if (copies_words)
+            isa->copy(&part, &from, (ig_area){1, area.lanes});
+        else
+            ig_tile_copy(isa, &part, to_type, &from, g.type, (ig_area){1, area.lanes});
     }
 }

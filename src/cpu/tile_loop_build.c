@@ -486,7 +486,7 @@ const ig_tile_loop *ig_tile_loop_finish(ig_tile_loop_builder *b, const int64_t s
                                 .space = b->space,
                                 .code = b->code.items,
                                 .count = (int)b->code.count};
-    size_t bytes = ig_tile_loop_schedule(routine->arena, tile_loop, sizes);
+    size_t bytes = ig_tile_loop_split_and_schedule(routine->arena, tile_loop, sizes);
     if (bytes > routine->workspace_bytes)
         routine->workspace_bytes = bytes;
     return tile_loop;

@@ -68,11 +68,26 @@ struct ig_tile_loop {
     int line_axis, lane_axis;
     ig_area tile; /* the largest */
     double cost;
-    /* The bounds that decide a choice, as between the parts of a concatenation, and that run along
+    /* The bounds that decide a choice, as at the true size of a KV cache, and that run along
      * the lanes alone or the lines alone. Tiles end at them, so that each needs one part. */
     IG_LIST(const ig_linear_bound *) cuts;
     bool has_choices;
+    /* If set, these two run in its place, before and from a position along an axis. */
+    ig_tile_loop *sides;
+    int split_axis;
+    int64_t split_at;
 };
+
+/* Its size along the axis may be negative. */
+static inline ig_box ig_side_of_split(const ig_tile_loop *tile_loop, const ig_box *box, int side)
+{
+    const int axis = tile_loop->split_axis;
+    const int64_t end = box->first[axis] + box->size[axis];
+    ig_box part = *box;
+    part.first[axis] = side ? ig_max(box->first[axis], tile_loop->split_at) : box->first[axis];
+    part.size[axis] = (side ? end : ig_min(end, tile_loop->split_at)) - part.first[axis];
+    return part;
+}
 
 /* Whether it picks one of two values by bounds alone. */
 static inline bool ig_is_choice(const ig_tile_loop *tile_loop, const ig_instruction *in)
@@ -88,9 +103,15 @@ static inline bool ig_has_effect(const ig_instruction *in)
     return in->code >= IG_CODE_STORE || in->destination;
 }
 
-/* Drops unused instructions, chooses the tiles and assigns slots. Returns the workspace's bytes:
+/* Keeps the effects that `skips`, if given, does not mark, and what they need. */
+void ig_tile_loop_drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *skips);
+/* Merges instructions, chooses the tiles and assigns slots. Returns the workspace's bytes:
  * the slots, and then a tile and a byte for each instruction. */
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
                              const int64_t sizes[IG_SPACE_AXES]);
+
+/* The same, for each part of a concatenation by itself (tile_loop_split.c). */
+size_t ig_tile_loop_split_and_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
+                                       const int64_t sizes[IG_SPACE_AXES]);
 
 #endif

@@ -1,6 +1,12 @@
 /* Executes a tile loop. A value is a tile that is as small as it can be: one that is the same along
  * the lanes or the lines is computed once and repeated, and a load that needs no conversion is
  * just a pointer into its tensor. */
+#if defined(__x86_64__) && !defined(__clang__)
+/* GCC copies a tile in a vector register just after it has written the fields. The processor
+ * cannot forward those stores, and the waits took half of the interpreter's time. */
+#pragma GCC target("general-regs-only")
+#endif
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -461,6 +467,13 @@ static int64_t tile_size(const interpreter *m, const ig_box *box, int axis, int6
 static void run_box(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box *box,
                     const int64_t *origin)
 {
+    for (int side = 0; tile_loop->sides && side < 2; side++) {
+        ig_box part = ig_side_of_split(tile_loop, box, side);
+        if (part.size[tile_loop->split_axis] > 0)
+            run_box(&tile_loop->sides[side], frame, &part, origin);
+    }
+    if (tile_loop->sides)
+        return;
     char *past_slots = frame->workspace + (ptrdiff_t)tile_loop->slot_count * IG_SLOT_BYTES;
     interpreter m = {
         .tile_loop = tile_loop, .frame = frame, .origin = origin, .values = (ig_tile *)past_slots};

@@ -21,9 +21,7 @@
 /* A narrow tile is at least this wide, so that a transpose uses whole cache lines both ways. */
 enum { NARROW_LANES = 64 };
 
-/* Keeps the effects that `skips` does not mark, and what they need. An instruction with a
- * destination is an effect too. */
-static void drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *skips)
+void ig_tile_loop_drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *skips)
 {
     bool *is_used = IG_NEW(arena, bool, tile_loop->count);
     for (int i = tile_loop->count - 1; i >= 0; i--) {
@@ -102,7 +100,25 @@ static void merge_pairs(ig_arena *arena, ig_tile_loop *tile_loop)
         if (in->code == IG_CODE_MAP && !merge_pair(tile_loop, uses, in, 0) && in->arg_count == 2)
             merge_pair(tile_loop, uses, in, 1);
     }
-    drop_unused(arena, tile_loop, NULL);
+    ig_tile_loop_drop_unused(arena, tile_loop, NULL);
+}
+
+static void add_short_routines(ig_tile_loop *tile_loop)
+{
+    const ig_isa *isa = tile_loop->isa, *narrower = isa->narrower;
+    for (int i = 0; narrower && i < tile_loop->count; i++) {
+        ig_tile_op *own = &tile_loop->code[i].operation;
+        if (!own->routine)
+            continue;
+        ig_map_fn found = own->routine == isa->add_and_clamp     ? narrower->add_and_clamp
+                          : own->routine == isa->leak            ? narrower->leak
+                          : own->routine == isa->floats[own->op] ? narrower->floats[own->op]
+                                                                 : NULL;
+        for (int pair = 0; pair < IG_PAIR_COUNT; pair++)
+            found = own->routine == isa->pairs[pair] ? narrower->pairs[pair] : found;
+        own->short_routine = found;
+        own->short_lanes = found ? isa->lanes : 0;
+    }
 }
 
 /* ---- The shape of a tile ---- */
@@ -183,8 +199,10 @@ static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *
         line += CYCLES_PER_FOLD;
     if (is_strided(in, t.lane_axis) && down == 1 && t.area.lines >= 4) /* a transpose */
         lane -= CYCLES_PER_STRIDED_LANE / 2 * (1 - 4.0 / (double)(t.area.lines + 4));
-    else if (along == 1 && down != 0 && t.area.lanes < sizes[t.lane_axis])
+    if (along == 1 && down != 0 && t.area.lanes < sizes[t.lane_axis])
         line += CYCLES_PER_JUMP;
+    else if (along > 1 && down == 1 && t.area.lines < sizes[t.line_axis])
+        line += CYCLES_PER_JUMP * (double)t.area.lanes / (double)t.area.lines;
     return line + lane * (double)t.area.lanes;
 }
 
@@ -204,6 +222,15 @@ static double cost_of_shape(const ig_tile_loop *tile_loop, tile_shape t, const i
     return cycles / (double)(t.area.lines * t.area.lanes);
 }
 
+/* Such a loop needs no slot, since its load will go straight to the store's memory. */
+static bool is_plain_copy(const ig_tile_loop *tile_loop, int lane_axis)
+{
+    const ig_instruction *load = &tile_loop->code[0], *store = load + 1;
+    return tile_loop->count == 2 && load->code == IG_CODE_LOAD && store->code == IG_CODE_STORE &&
+           stride_along(load, lane_axis) == 1 && stride_along(store, lane_axis) == 1 &&
+           load->access->type == store->access->type && load->bound_count == 0;
+}
+
 /* The largest tile with about `lanes` lanes whose values all fit their slots. */
 static ig_area fit_tile(const ig_tile_loop *tile_loop, tile_shape t, const int64_t *sizes,
                         int64_t lanes)
@@ -215,6 +242,8 @@ static ig_area fit_tile(const ig_tile_loop *tile_loop, tile_shape t, const int64
         if (ig_has_effect(in) || (varies(in, t.lane_axis) && varies(in, t.line_axis)))
             widest_in_tile = ig_max(widest_in_tile, in->size);
     }
+    if (is_plain_copy(tile_loop, t.lane_axis))
+        return (ig_area){sizes[t.line_axis], sizes[t.lane_axis]};
     lanes = ig_even_block(sizes[t.lane_axis], ig_min(lanes, IG_SLOT_BYTES / widest), 16);
     int64_t lines = IG_SLOT_BYTES / ig_max(widest_in_tile * lanes, widest);
     return (ig_area){ig_even_block(sizes[t.line_axis], lines, 1), lanes};
@@ -308,7 +337,7 @@ static void merge_stores(ig_arena *arena, ig_tile_loop *tile_loop)
         if (is_merged[i])
             value->destination = store->access;
     }
-    drop_unused(arena, tile_loop, is_merged);
+    ig_tile_loop_drop_unused(arena, tile_loop, is_merged);
 }
 
 /* A result never shares a slot with its own arguments, whose layout may differ. */
@@ -351,8 +380,8 @@ static bool only_copies_bytes(const ig_tile_loop *tile_loop)
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
                              const int64_t sizes[IG_SPACE_AXES])
 {
-    drop_unused(arena, tile_loop, NULL);
     merge_pairs(arena, tile_loop);
+    add_short_routines(tile_loop);
     choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);
     assign_slots(arena, tile_loop);

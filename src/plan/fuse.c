@@ -444,7 +444,12 @@ static bool is_worth_repeating(const fuser *f, const ig_value *v)
 {
     const ig_demand *demand = &f->demands[v->id];
     double cost = f->inline_costs[v->id].cost, added = cost * (demand->repeats - 1);
-    if (f->region->options->no_fusion || (demand->feeds_matmul && v->op != IG_OP_CAST))
+    /* The CPU packs an operand once for a whole block of results, in a pass that a map can share.
+     */
+    bool is_packed =
+        f->region->options->limits->is_cpu && demand->repeats <= 1 && ig_op_is_cheap(v->op);
+    if (f->region->options->no_fusion ||
+        (demand->feeds_matmul && v->op != IG_OP_CAST && !is_packed))
         return false;
     /* For parametric kernels, fusion must not depend on the size. Integers and bools, which are
      * mostly indices and masks, count as small. */
@@ -567,6 +572,15 @@ static void store_opaque(fuser *f, ig_value *v)
                                            : "it loops over the steps of a recurrent layer");
 }
 
+/* The CPU reads a stored tensor in place, but would assemble a concatenation for each user. */
+static bool is_shared_concatenation(const fuser *f, const ig_value *v)
+{
+    const ig_plan_options *options = f->region->options;
+    return options->limits->is_cpu && !options->is_folding && !v->is_constant &&
+           v->kind == IG_VIEW && v->view.embedding && v->args[IG_VIEW_OTHERWISE]->kind == IG_VIEW &&
+           f->region->users[v->id] > 1;
+}
+
 static void decide(fuser *f, ig_value *v)
 {
     if (ig_value_is_opaque(v)) {
@@ -578,7 +592,7 @@ static void decide(fuser *f, ig_value *v)
         return;
     }
     /* In the kernel that computes its source, a change of layout would scatter the stores. */
-    if (ig_value_is_anchor(v) || v->flags & IG_VALUE_RELAYOUT) {
+    if (ig_value_is_anchor(v) || v->flags & IG_VALUE_RELAYOUT || is_shared_concatenation(f, v)) {
         store(f, v);
         return;
     }

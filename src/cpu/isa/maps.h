@@ -25,7 +25,7 @@ typedef struct map_form {
 } map_form;
 
 typedef struct map_walk {
-    ig_tile tiles[MAX_STREAMS];
+    const ig_tile *tiles[MAX_STREAMS];
     stream streams[MAX_STREAMS];
     vfloat buffers[MAX_STREAMS];
 } map_walk;
@@ -34,9 +34,9 @@ typedef struct map_walk {
 INLINE void start_streams(map_walk *w, map_form form, int64_t line, ptrdiff_t bytes, bool goes_down)
 {
     for (int i = 0; i <= form.arity; i++) {
-        char *first = w->tiles[i].data + line * w->tiles[i].pitch;
-        if (w->tiles[i].step != 0) {
-            w->streams[i] = (stream){first + bytes, goes_down ? w->tiles[i].pitch : VECTOR_BYTES};
+        char *first = w->tiles[i]->data + line * w->tiles[i]->pitch;
+        if (i == 0 || w->tiles[i]->step != 0) {
+            w->streams[i] = (stream){first + bytes, goes_down ? w->tiles[i]->pitch : VECTOR_BYTES};
         } else {
             w->buffers[i] = form.words == 1 ? load_splat(first) : load_wide_splat(first);
             w->streams[i] = (stream){(char *)&w->buffers[i], 0};
@@ -49,7 +49,7 @@ INLINE void map_part(map_walk *w, map_form form, vectors_fn compute, int64_t lan
 {
     char *to = w->streams[0].at;
     for (int i = 0; i <= form.arity; i++) {
-        if (i > 0 && w->tiles[i].step != 0)
+        if (i > 0 && w->tiles[i]->step != 0)
             w->buffers[i] = load_part(w->streams[i].at, lanes);
         w->streams[i].at = (char *)&w->buffers[i];
     }
@@ -69,15 +69,15 @@ SHARED void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vec
     const int64_t count = area.lanes * form.words, rest = count % LANES, vectors = count / LANES;
     bool overlaps = vectors > 0, goes_down = vectors <= LONGEST_SHORT_LINE && vectors < area.lines;
     map_walk w;
-    w.tiles[0] = (ig_tile){out->data, out->pitch, sizeof(float)};
+    w.tiles[0] = out;
     w.streams[3] = (stream){form.has_bounds ? args[2].data : NULL, 0};
     for (int i = 0; i < form.arity; i++) {
-        w.tiles[1 + i] = args[i];
+        w.tiles[1 + i] = &args[i];
         overlaps &= args[i].data != out->data;
         goes_down &= args[i].step != 0 || args[i].pitch == 0;
     }
     const int64_t height = goes_down ? area.lines : 1;
-    for (int64_t line = 0; line < area.lines; line += height) {
+    for (int64_t line = 0; vectors > 0 && line < area.lines; line += height) {
         for (int64_t v = 0; v < vectors; v += goes_down ? 1 : vectors) {
             start_streams(&w, form, line, v * VECTOR_BYTES, goes_down);
             compute(w.streams, goes_down ? height : vectors);
@@ -176,32 +176,32 @@ DEFINE_MAP(map_mul_erf, 2, error_function((x * y)))
 DEFINE_MAP(map_sigmoid_mul, 2, sigmoid(x) * y)
 DEFINE_MAP(map_leak, 2, leak(x, y))
 
-/* Lines of at least one vector. Copies are common enough to have a loop of their own. */
-ROUTINE void copy_lines(const ig_tile *out, const ig_tile *args, ig_area area)
+/* Copies are common enough to have a loop of their own. The C library can write long runs without
+ * first reading them into the cache. */
+ROUTINE void map_copy(const ig_tile *out, const ig_tile *args, ig_area area)
 {
-    const ig_tile target = *out, source = args[0];
-    const ptrdiff_t last = 4 * area.lanes - VECTOR_BYTES;
-    for (int64_t line = 0; line < area.lines; line++) {
-        const char *from = source.data + line * source.pitch;
-        char *to = target.data + line * target.pitch;
-        if (source.step == 0) {
+    enum { LONG_RUN = 8192 };
+    const ptrdiff_t last = 4 * area.lanes - VECTOR_BYTES, pitch = args->pitch,
+                    to_pitch = out->pitch;
+    const bool repeats = args->step == 0;
+    const char *from = args->data;
+    char *to = out->data;
+    for (int64_t line = 0; line < area.lines; line++, from += pitch, to += to_pitch) {
+        if (last < 0) {
+            store_part(to, repeats ? load_splat(from) : load_part(from, area.lanes), area.lanes);
+        } else if (repeats) {
             vfloat x = load_splat(from);
             for (ptrdiff_t at = 0; at < last; at += VECTOR_BYTES)
                 store(to + at, x);
             store(to + last, x);
+        } else if (last > LONG_RUN) {
+            memmove(to, from, 4 * (size_t)area.lanes);
         } else {
             for (ptrdiff_t at = 0; at < last; at += VECTOR_BYTES)
                 store(to + at, load(from + at));
             store(to + last, load(from + last));
         }
     }
-}
-
-DEFINE_MAP(copy_short_lines, 1, x)
-
-ROUTINE void map_copy(const ig_tile *out, const ig_tile *args, ig_area area)
-{
-    (area.lanes >= LANES ? copy_lines : copy_short_lines)(out, args, area);
 }
 
 DEFINE_MAP(map_int_add, 2, (vuint)x + (vuint)y)
@@ -256,6 +256,19 @@ DEFINE_MAP(int_to_uint8, 1, (vint)x & 0xff)
 
 /* ---- Narrow types in memory ---- */
 
+typedef float vfloat_half __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+INLINE vdouble load_as_doubles(const char *from)
+{
+    vfloat_half x;
+    memcpy(&x, from, sizeof x);
+    vdouble wide;
+    UNROLL
+    for (int lane = 0; lane < LANES / 2; lane++)
+        wide[lane] = x[lane];
+    return wide;
+}
+
 typedef void (*conversion_fn)(char *to, const char *from, int64_t vectors);
 
 SHARED void convert_lines(const ig_tile *out, const ig_tile *source, ig_area area,
@@ -300,8 +313,32 @@ DEFINE_CONVERSION(widen_bool, vubyte, vint, (from_bytes(x) != 0) & 1)
 DEFINE_CONVERSION(narrow_half, vfloat, vushort, to_half(x))
 DEFINE_CONVERSION(narrow_bfloat, vfloat, vushort, __builtin_convertvector(to_bfloat(x), vushort))
 DEFINE_CONVERSION(narrow_byte, vuint, vubyte, to_bytes(x))
-DEFINE_CONVERSION(widen_float, vfloat, vdoubles, __builtin_convertvector(x, vdoubles))
-DEFINE_CONVERSION(narrow_double, vdoubles, vfloat, __builtin_convertvector(x, vfloat))
+
+/* These two go by halves, since GCC passes a vector of two registers through memory. */
+ROUTINE void widen_float_vectors(char *to, const char *from, int64_t vectors)
+{
+    for (int64_t i = 0; i < 2 * vectors; i++)
+        store(to + i * VECTOR_BYTES, (vfloat)load_as_doubles(from + i * VECTOR_BYTES / 2));
+}
+
+ROUTINE void narrow_double_vectors(char *to, const char *from, int64_t vectors)
+{
+    for (int64_t i = 0; i < 2 * vectors; i++) {
+        vfloat_half x =
+            __builtin_convertvector((vdouble)load(from + i * VECTOR_BYTES), vfloat_half);
+        memcpy(to + i * VECTOR_BYTES / 2, &x, sizeof x);
+    }
+}
+
+ROUTINE void widen_float(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    convert_lines(out, args, area, widen_float_vectors, sizeof(double), sizeof(float));
+}
+
+ROUTINE void narrow_double(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    convert_lines(out, args, area, narrow_double_vectors, sizeof(float), sizeof(double));
+}
 
 /* ---- Reductions ---- */
 
@@ -337,7 +374,11 @@ ROUTINE void add_to_doubles(const ig_tile *out, const ig_tile *args, ig_area are
 /* The greater of the two, and NaN if either is. Bits that are all set make a NaN. */
 INLINE vfloat raise_to(vfloat total, vfloat x)
 {
+#if LANES == 16
+    return _mm512_mask_max_ps(x, _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), x, total);
+#else
     return (vfloat)((vint)greater_or_second(x, total) | is_nan(x));
+#endif
 }
 
 INLINE vfloat combine(bool is_max, vfloat a, vfloat b)
