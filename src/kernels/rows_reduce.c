@@ -244,6 +244,88 @@ static void reduce_softmax(ig_row_walk *w, int top, int sum)
     finish(w, sum, &part);
 }
 
+/* ---- A norm's two reductions in one pass ---- */
+
+/* If `sum` adds some x, and the next reduction adds (x - mean)^2 for one mean in each row, gives
+ * that reduction and sets `*mean`; else -1. */
+static int find_squared_deviations(const ig_group *group, int sum, int *mean)
+{
+    const ig_expr *exprs = group->exprs;
+    int next = sum + 1;
+    while (next < group->expr_count && exprs[next].kind != IG_EXPR_REDUCE)
+        next++;
+    bool are_sums =
+        next < group->expr_count && exprs[sum].op == IG_OP_ADD && exprs[next].op == IG_OP_ADD;
+    const ig_expr *square = are_sums ? as_map(group, exprs[next].args[0], IG_OP_MUL) : NULL;
+    const ig_expr *gap = square && square->args[0] == square->args[1]
+                             ? as_map(group, square->args[0], IG_OP_SUB)
+                             : NULL;
+    if (!gap || gap->args[0] != exprs[sum].args[0] || gap->args[1] < sum ||
+        !(gap->vars & IG_BIT(IG_VAR_K)) || exprs[gap->args[1]].vars & IG_BIT(IG_VAR_K))
+        return -1;
+    *mean = gap->args[1];
+    return next;
+}
+
+/* The thread's elements in this iteration, as a float. */
+static kir_val count_elements(const ig_row_walk *w)
+{
+    kir_builder *b = w->gen->b;
+    kir_val count = kir_word(b, 0);
+    for (int i = 0; i < w->s.vectors * w->s.width; i++) {
+        kir_val exists =
+            ig_point_element_exists(w->rows[0].vectors[i / w->s.width], i % w->s.width);
+        count = kir_add(b, count, ig_gen_to_word(b, exists));
+    }
+    return kir_op1(b, KIR_UINT_TO_FLOAT, count);
+}
+
+static kir_val mean_of(kir_builder *b, kir_val sum, kir_val count)
+{
+    return kir_op2(b, KIR_FDIV, sum, kir_opf(b, KIR_FMAX, count, 1));
+}
+
+/* A sum of `count` squared deviations from their own mean, as one of those from another. */
+static kir_val recentre(kir_builder *b, kir_val squares, kir_val count, kir_val own, kir_val other)
+{
+    kir_val gap = kir_op2(b, KIR_FSUB, own, other);
+    return kir_op3(b, KIR_FMA, kir_op2(b, KIR_FMUL, gap, count), gap, squares);
+}
+
+/* Chan's variance: a thread's squares are relative to the mean of what it has met so far. */
+static void reduce_norm(ig_row_walk *w, int sum, int mean, int squares)
+{
+    kir_builder *b = w->gen->b;
+    const ig_expr *exprs = w->gen->group->exprs;
+    ig_point *row = w->rows[0].point;
+    ig_point_hoist(row, exprs[sum].args[0]);
+    kir_val zero = kir_float(b, 0);
+    kir_var own_count = kir_local(b, zero), own_sum = kir_local(b, zero);
+    kir_var own_mean = kir_local(b, zero), own_squares = kir_local(b, zero);
+
+    ig_walk_begin_iterations(w);
+    ig_reg part = {0}, spread = {0};
+    add_iteration(w, &exprs[sum], &part);
+    kir_val count = count_elements(w), before = kir_get(b, own_count);
+    kir_set(b, own_count, kir_op2(b, KIR_FADD, before, count));
+    kir_set(b, own_sum, kir_op2(b, KIR_FADD, kir_get(b, own_sum), part.low));
+    ig_reg centre = {.low = mean_of(b, kir_get(b, own_sum), kir_get(b, own_count))};
+    ig_point_set(row, mean, &centre);
+    add_iteration(w, &exprs[squares], &spread);
+    kir_val earlier =
+        recentre(b, kir_get(b, own_squares), before, kir_get(b, own_mean), centre.low);
+    kir_set(b, own_squares, kir_op2(b, KIR_FADD, earlier, spread.low));
+    kir_set(b, own_mean, centre.low);
+    ig_walk_end_iterations(w);
+
+    row->values[mean] = NULL;
+    part.low = kir_get(b, own_sum);
+    finish(w, sum, &part);
+    spread.low = recentre(b, kir_get(b, own_squares), kir_get(b, own_count), kir_get(b, own_mean),
+                          ig_point_eval(row, mean)->low);
+    finish(w, squares, &spread);
+}
+
 void ig_walk_reduce(ig_row_walk *w)
 {
     const ig_group *group = w->gen->group;
@@ -252,8 +334,11 @@ void ig_walk_reduce(ig_row_walk *w)
         if (group->exprs[i].kind != IG_EXPR_REDUCE || w->rows[0].point->values[i])
             continue;
         int sum = rereads_row ? find_exponential_sum(group, i) : -1;
+        int mean, squares = rereads_row ? find_squared_deviations(group, i, &mean) : -1;
         if (sum >= 0)
             reduce_softmax(w, i, sum);
+        else if (squares >= 0)
+            reduce_norm(w, i, mean, squares);
         else
             reduce(w, i);
     }

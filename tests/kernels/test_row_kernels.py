@@ -56,6 +56,22 @@ def test_softmax_of_rows_that_no_thread_group_can_hold(target, length, dtype):
             assert_agrees(actual[row], expected[row])
 
 
+@pytest.mark.parametrize("length", [40000, 41003])
+def test_norms_of_rows_that_no_thread_group_can_hold(target, length):
+    """The running variance must bear a large mean, a drift, an outlier and equal elements."""
+    x = np.random.default_rng(length).standard_normal((6, length), np.float32)
+    x[0] += 300
+    x[1] += np.linspace(-50, 900, length, dtype=np.float32)
+    x[2, 0], x[3], x[4, -1] = 1e6, 2, np.nan
+    gaps = x - x.mean(1, np.float64, keepdims=True)
+    expected = np.float32(gaps / np.sqrt(np.mean(gaps**2, 1, keepdims=True) + 1e-5))
+    net = Net()
+    y = net.LayerNormalization(net.input(x), np.ones(length, np.float32))
+    (actual,) = target.run(net.model(y), net.feeds)
+    for row in range(len(x)):
+        assert_agrees(actual[row], expected[row])
+
+
 @pytest.mark.parametrize("seed", seeds(4, 24))
 def test_rows_that_start_anywhere_in_a_vector(target, seed):
     """Beside the rows lie a slice, a padded tensor and weights, which are all aligned otherwise."""
