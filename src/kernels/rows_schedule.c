@@ -97,6 +97,23 @@ static bool gathers_elements(const ig_gen *gen)
     return false;
 }
 
+/* Whether each element of a row is gathered, together with those of the next rows. The indices and
+ * weights that lie along the row then matter less. */
+static bool gathers_across_rows(const ig_gen *gen)
+{
+    const ig_group *group = gen->group;
+    int width = ig_gen_multiple(gen, IG_VAR_M, group->extents[IG_VAR_M], GATHERING_WIDTH);
+    for (const ig_expr *e = group->exprs; e < group->exprs + group->expr_count; e++) {
+        if (e->kind != IG_EXPR_LOAD || !(e->vars & IG_BIT(IG_VAR_K)) ||
+            e->index->vars & IG_BIT(IG_VAR_K))
+            continue;
+        ig_element_run run = ig_longest_run(gen, e, IG_VAR_M, width);
+        if (run.count > 1 && !run.repeats && e->index->vars >> IG_VAR_GATHERED)
+            return true;
+    }
+    return false;
+}
+
 static int64_t busy_threads(const ig_gen *gen)
 {
     return (int64_t)gen->limits->cores * BUSY_THREADS;
@@ -344,7 +361,7 @@ ig_rows_schedule ig_schedule_rows(ig_gen *gen)
     bool is_along = extents[IG_VAR_K] > 1 &&
                     (extents[IG_VAR_M] == 1 || along.adjacent_bytes > across.adjacent_bytes) &&
                     (extents[IG_VAR_K] > WINDOW_VECTORS || along.width > 1) &&
-                    !has_adjacent_windows(gen->group);
+                    !has_adjacent_windows(gen->group) && !gathers_across_rows(gen);
     ig_rows_schedule s = {.vector_var = is_along ? IG_VAR_K : IG_VAR_M,
                           .width = is_along ? along.width : across.width,
                           .thread_group = 1,

@@ -7,7 +7,6 @@
 #include <math.h>
 
 #include "ops/indexing.h"
-#include "ops/scatter.h"
 #include "ops/sizes.h"
 #include "ops/window.h"
 
@@ -15,6 +14,7 @@ enum { PIECE_SAMPLES = 2, PIECE_PIXELS = 4, MIN_ADJACENT_CHANNELS = 4, FIRST_BUC
 
 typedef struct pieces {
     const ig_tensor *boxes;      /* of each piece; null if each box is one piece */
+    const ig_tensor *lasts;      /* the last piece of each box */
     const ig_tensor *numbers[2]; /* its place among the box's pieces along each axis, as floats */
 } pieces;
 
@@ -37,7 +37,7 @@ static pieces cut_into_pieces(const ig_call *call, const ig_tensor *const counts
                  "the boxes are too large: they would need over 2^31 samples");
     total = ig_size_in_bucket(total, FIRST_BUCKET);
     each = ig_cast(g, each, INGOT_INT32);
-    const ig_tensor *firsts = ig_sub(g, ig_scan(g, IG_OP_ADD, each, 0), each);
+    const ig_tensor *ends = ig_scan(g, IG_OP_ADD, each, 0), *firsts = ig_sub(g, ends, each);
     const ig_tensor *marks = ig_filled(g, INGOT_INT32, 0, 1, &total);
     ig_mapping m = ig_taking(g, marks, firsts, 0);
     marks = ig_mapping_put(&m, marks,
@@ -45,6 +45,7 @@ static pieces cut_into_pieces(const ig_call *call, const ig_tensor *const counts
                                         .combine = IG_OVERWRITE,
                                         .is_distinct = true});
     pieces p = {.boxes = ig_plus(g, ig_scan(g, IG_OP_ADD, marks, 0), -1)};
+    p.lasts = ig_plus(g, ends, -1);
     const ig_tensor *number = ig_iota(g, INGOT_INT32, total);
     number = ig_sub(g, number, ig_take(g, firsts, p.boxes, 0));
     const ig_tensor *columns = ig_take(g, along[1], p.boxes, 0);
@@ -99,16 +100,16 @@ static const ig_tensor *read_taps(ig_graph *g, const ig_tensor *x, const ig_regi
 }
 
 /* From each piece's taps to [boxes, bins, bins, channels]. */
-static const ig_tensor *combine(ig_graph *g, ig_op op, const ig_regions *r, pieces p,
-                                const ig_tensor *taps)
+static const ig_tensor *combine(ig_graph *g, ig_op op, pieces p, const ig_tensor *taps)
 {
     const ig_tensor *y = ig_full_precision(ig_reduce(g, op, taps, ig_axis_range(3, 5), false));
     if (!p.boxes)
         return y;
-    const ig_tensor *start =
-        ig_broadcast(g, ig_identity(g, op, y->type),
-                     IG_SIZE_LIST(r->images->sizes[0], y->sizes[1], y->sizes[2], y->sizes[3]));
-    return ig_full_precision(ig_put(g, start, p.boxes, y, 0, op));
+    /* A box's pieces are adjacent, so a scan that restarts at each box has its total at its last.
+     */
+    ig_extents e = {.m = 1, .k = y->bounds[0], .n = y->value->count / y->bounds[0]};
+    ig_value *totals = ig_value_scan(g, op, ig_lay_out(g, y, 4, y->sizes, NULL), p.boxes->value, e);
+    return ig_take(g, ig_full_precision(ig_wrap(g, totals, 4, y->sizes, NULL)), p.lasts, 0);
 }
 
 /* The result if there is nothing to read; else null. */
@@ -145,6 +146,8 @@ const ig_tensor *ig_align_regions(const ig_call *call, const ig_tensor *x, const
         /* Each sample has two taps. Steps past the last repeat it, which a maximum can bear. */
         const ig_tensor *count = for_pieces(g, p, counts[axis]);
         const ig_tensor *step = ig_repeat_each(g, steps_of(g, p, axis, type, samples), 2, 2);
+        /* With one shape, all that follows shares a kernel. */
+        step = ig_broadcast(g, step, IG_SIZE_LIST(count->sizes[0], r->bins[axis], 2 * samples));
         const ig_tensor *at = ig_plus(g, ig_binary(g, IG_OP_MIN, step, ig_plus(g, count, -1)), 0.5);
         at = ig_div(g, at, count);
         at = ig_add(g, ig_align(g, ig_iota(g, type, r->bins[axis]), 1, 3), at);
@@ -164,11 +167,11 @@ const ig_tensor *ig_align_regions(const ig_call *call, const ig_tensor *x, const
         positions[axis] = ig_cast(g, ig_binary_size(g, IG_OP_MIN, pixel, last), INGOT_INT32);
     }
     const ig_tensor *taps = ig_cast(g, read_taps(g, x, r, p, positions), wide);
+    const ig_tensor *weight = ig_mul(g, ig_broadcast(g, weights[0], 6, taps->sizes), weights[1]);
+    taps = ig_mul(g, taps, weight);
     /* A tap that does not count may have read anything. */
-    for (int axis = 0; axis < 2; axis++)
-        taps = ig_number_where(g, ig_binary_number(g, IG_OP_EQ, weights[axis], 0), 0,
-                               ig_mul(g, taps, weights[axis]));
-    y = combine(g, takes_max ? IG_OP_MAX : IG_OP_ADD, r, p, taps);
+    taps = ig_row_major(g, ig_number_where(g, ig_binary_number(g, IG_OP_EQ, weight, 0), 0, taps));
+    y = combine(g, takes_max ? IG_OP_MAX : IG_OP_ADD, p, taps);
     return ig_channels_first(g, ig_cast(g, y, x->type));
 }
 
@@ -202,6 +205,6 @@ const ig_tensor *ig_max_of_regions(const ig_call *call, const ig_tensor *x, cons
         at = ig_binary(g, IG_OP_MIN, at, ig_plus(g, for_pieces(g, p, edges[axis][1]), -1));
         positions[axis] = ig_cast(g, ig_binary_number(g, IG_OP_MAX, at, 0), INGOT_INT32);
     }
-    y = combine(g, IG_OP_MAX, r, p, read_taps(g, x, r, p, positions));
+    y = combine(g, IG_OP_MAX, p, read_taps(g, x, r, p, positions));
     return ig_channels_first(g, ig_where_number(g, has_pixels, y, 0));
 }

@@ -180,13 +180,13 @@ static ig_value *cut_into_passes(ig_rewrite *rewrite, const ig_value *v)
     if (v->kind == IG_SCATTER)
         return ig_scatter_in_passes(g, limits, v, args);
     ig_extents e = v->extents;
-    const ig_tensor *result =
-        v->kind == IG_SORT
-            ? ig_sort_in_passes(g, limits, v->op, ig_wrap(g, args[0], IG_SHAPE(e.m, e.k), NULL),
-                                e.n)
-            : ig_scan_in_passes(g, limits, v->op,
-                                ig_wrap(g, args[0], IG_SHAPE(e.m, e.k, e.n), NULL), NULL);
-    return ig_flatten(g, result, NULL);
+    const ig_tensor *x =
+        ig_wrap(g, args[0], IG_SHAPE(e.m, e.k, v->kind == IG_SORT ? 1 : e.n), NULL);
+    if (v->kind == IG_SORT)
+        return ig_flatten(g, ig_sort_in_passes(g, limits, v->op, ig_select(g, x, 2, 0), e.n), NULL);
+    const ig_tensor *keys =
+        args[1]->kind == IG_LITERAL ? NULL : ig_wrap(g, args[1], IG_SHAPE(e.m, e.k, 1), NULL);
+    return ig_flatten(g, ig_scan_in_passes(g, limits, v->op, x, keys), NULL);
 }
 
 void ig_cut_into_passes(ig_region *region)
