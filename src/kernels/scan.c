@@ -3,7 +3,7 @@
  * vector of columns. */
 #include "kernels/thread_layout.h"
 
-enum { THREADS = 128, THREAD_GROUP_ELEMENTS = 8 };
+enum { THREADS = 128, THREAD_GROUP_ELEMENTS = 8, MAX_UNROLL = 8, UNROLLED_EXPRS = 128 };
 
 /* The running total of a segmented scan at some element, and the key of its segment. */
 typedef struct total {
@@ -133,6 +133,16 @@ static void scan_iteration(const scanner *s, ig_point *p, const total_var *runni
     ig_point_store_results(p, results);
 }
 
+/* A load cannot pass the store before it, so a thread that walks a column starts several first. */
+static int choose_unroll(const ig_gen *gen, int width)
+{
+    if (gen->limits->compiles_slowly || ig_has_few_registers(gen))
+        return 1;
+    int64_t most =
+        ig_min(UNROLLED_EXPRS / gen->group->expr_count, width > 4 ? MAX_UNROLL / 2 : MAX_UNROLL);
+    return (int)ig_ceil_pow2(ig_clamp(most, 1, gen->nominal[IG_VAR_K]) + 1) / 2;
+}
+
 void ig_gen_scan(ig_gen *gen)
 {
     const ig_group *group = gen->group;
@@ -164,13 +174,23 @@ void ig_gen_scan(ig_gen *gen)
         running[element] =
             make_total_var(b, (total){ig_gen_literal(b, s.type, (ig_scalar){0}), kir_word(b, 0)});
     uint32_t each = is_along ? (uint32_t)width : 1, iteration = each * (uint32_t)thread_group;
-    KIR_FOR (b, start, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_K), kir_word(b, iteration)) {
-        ig_point *p =
-            ig_thread_layout_point(gen, &s.thread_layout, is_along ? IG_VAR_K : IG_VAR_N, width);
-        p->vars[IG_VAR_K] = kir_mad(b, s.thread_layout.member, each, start);
-        p->active =
-            kir_and(b, p->active, ig_gen_in_range(gen, IG_VAR_K, p->vars[IG_VAR_K], iteration));
-        scan_iteration(&s, p, running, kir_op2(b, KIR_ULT, kir_word(b, 0), start));
+    int unroll = is_along ? 1 : choose_unroll(gen, width);
+    uint32_t reach = iteration * (uint32_t)unroll;
+    KIR_FOR (b, start, kir_word(b, 0), ig_gen_extent(gen, IG_VAR_K), kir_word(b, reach)) {
+        ig_point *points[MAX_UNROLL];
+        for (int i = 0; i < unroll; i++) {
+            ig_point *p = points[i] = ig_thread_layout_point(gen, &s.thread_layout,
+                                                             is_along ? IG_VAR_K : IG_VAR_N, width);
+            p->vars[IG_VAR_K] =
+                kir_mad(b, s.thread_layout.member, each, kir_opk(b, KIR_ADD, start, (uint32_t)i));
+            p->active =
+                kir_and(b, p->active, ig_gen_in_range(gen, IG_VAR_K, p->vars[IG_VAR_K], reach));
+            ig_point_eval(p, group->a);
+            ig_point_eval(p, group->b);
+        }
+        for (int i = 0; i < unroll; i++)
+            scan_iteration(&s, points[i], running,
+                           i > 0 ? kir_bool(b, true) : kir_op2(b, KIR_ULT, kir_word(b, 0), start));
     }
     ig_gen_finish(gen);
 }

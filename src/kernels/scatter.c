@@ -1,7 +1,22 @@
 /* The generator for scatters. A thread reads one row's indices, and moves a few vectors of it. */
 #include "kernels/thread_layout.h"
 
-enum { THREADS = 128, MAX_VECTORS = 4, LINE_THREADS = 16, BUSY_THREADS = 2048 /* on each core */ };
+enum {
+    THREADS = 128,
+    MAX_THREADS = 512,
+    MAX_VECTORS = 4,
+    LINE_THREADS = 16,
+    BUSY_THREADS = 2048 /* on each core */
+};
+
+/* A workgroup of single elements ends sooner than the GPU can start the next. */
+static int count_threads(const ig_gen *gen, int width)
+{
+    const int64_t *extents = gen->nominal;
+    int64_t vectors = extents[IG_VAR_BATCH] * extents[IG_VAR_M] * extents[IG_VAR_N] / width;
+    bool is_bound_by_starts = width == 1 && vectors >= (int64_t)gen->limits->cores * BUSY_THREADS;
+    return is_bound_by_starts && !ig_has_few_registers(gen) ? MAX_THREADS : THREADS;
+}
 
 static int count_vectors(const ig_gen *gen, int width)
 {
@@ -11,6 +26,20 @@ static int count_vectors(const ig_gen *gen, int width)
         ig_min(in_row / LINE_THREADS, in_all / ((int64_t)gen->limits->cores * BUSY_THREADS));
     most = ig_clamp(most, 1, gen->limits->compiles_slowly ? 2 : MAX_VECTORS);
     return (int)ig_ceil_pow2(most + 1) / 2;
+}
+
+/* With enough threads to hide the wait for the mask, the updates that it drops are not read. A
+ * gather among them still is, since a bad index must fail the run. */
+static bool skips_masked_rows(const ig_gen *gen)
+{
+    const ig_group *group = gen->group;
+    bool skips =
+        group->extents[IG_VAR_N] > 1 &&
+        group->extents[IG_VAR_BATCH] * group->extents[IG_VAR_M] * group->extents[IG_VAR_N] >=
+            (int64_t)gen->limits->cores * BUSY_THREADS * IG_MAX_VECTOR_WIDTH;
+    for (int i = 0; i < group->store_count; i++)
+        skips &= group->exprs[group->stores[i].expr].vars >> IG_VAR_GATHERED == 0;
+    return skips;
 }
 
 /* Floats with no sign are ordered as their signed bits are, and the others against their unsigned
@@ -72,7 +101,7 @@ void ig_gen_scatter(ig_gen *gen)
                           .width = access.width,
                           .vectors = count_vectors(gen, access.width),
                           .thread_group = 1};
-    int threads = ig_gen_fit_threads(gen, THREADS);
+    int threads = ig_gen_fit_threads(gen, count_threads(gen, s.width));
     ig_gen_thread_layout(gen, threads, &s);
     gen->launch->schedule = ig_format(gen->arena, "%d threads, vector width %d, unrolled %dx",
                                       threads, s.width, s.vectors);
@@ -80,11 +109,15 @@ void ig_gen_scatter(ig_gen *gen)
     KIR_IF (b, s.is_real) {
         s.is_real = kir_bool(b, true);
         ig_point *row = ig_thread_layout_point(gen, &s, IG_VAR_N, s.width), *points[MAX_VECTORS];
+        kir_val is_read = kir_bool(b, true);
+        if (skips_masked_rows(gen))
+            is_read = ig_point_eval(row, group->b)[0].low;
         /* The updates are loaded first, so that their latency overlaps that of the indices. */
         for (int v = 0; v < s.vectors; v++) {
             kir_val column = kir_opk(b, KIR_ADD, s.firsts[IG_VAR_N], (uint32_t)(v * s.step));
             kir_val exists = ig_gen_in_range(gen, IG_VAR_N, column, v ? s.step * s.vectors : 1);
-            points[v] = ig_point_within(row, IG_VAR_N, s.width, column, exists);
+            points[v] =
+                ig_point_within(row, IG_VAR_N, s.width, column, kir_and(b, exists, is_read));
             for (int i = 0; i < group->store_count; i++)
                 ig_point_preload(points[v], group->stores[i].expr);
         }

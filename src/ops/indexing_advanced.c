@@ -33,15 +33,17 @@ static ig_size read_count(const ig_call *call, const ig_tensor *x)
     return count;
 }
 
-/* The row-major positions of the first `count` elements that are set, and then -1. */
-static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, ig_size count)
+/* The row-major positions of the first `count` elements that are set, and then -1. If those are
+ * all of them, the running count has one use, and so is not stored. */
+static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, ig_size count, bool is_all)
 {
     const ig_tensor *positions = ig_filled(g, INGOT_INT32, -1, 1, &count);
     if (ig_is_empty(positions))
         return positions;
     prefix_count t = count_prefixes(g, x);
     const ig_tensor *is_kept =
-        ig_binary(g, IG_OP_AND, t.is_set, ig_binary_size(g, IG_OP_LE, t.running, count));
+        is_all ? t.is_set
+               : ig_binary(g, IG_OP_AND, t.is_set, ig_binary_size(g, IG_OP_LE, t.running, count));
     ig_mapping m = {.g = g};
     ig_mapping_keep(&m, t.is_set, 0, 1);
     m.from[0].gathered = ig_where_number(g, is_kept, ig_plus(g, t.running, -1), 0);
@@ -54,7 +56,7 @@ static const ig_tensor *find_first(ig_graph *g, const ig_tensor *x, ig_size coun
 
 const ig_tensor *ig_nonzero_positions(const ig_call *call, const ig_tensor *x)
 {
-    return find_first(call->g, x, read_count(call, x));
+    return find_first(call->g, x, read_count(call, x), true);
 }
 
 /* The coordinate along each axis of `x` of these row-major positions. */
@@ -68,20 +70,27 @@ static void unravel(ig_graph *g, const ig_tensor *positions, const ig_tensor *x,
     }
 }
 
-const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, ig_size count)
+/* The same as [positions, rank], where a position of -1 has -1 for each. */
+static const ig_tensor *list_coordinates(ig_graph *g, const ig_tensor *positions,
+                                         const ig_tensor *x)
 {
-    const ig_tensor *positions = find_first(g, x, count), *coordinates[IG_MAX_AXES];
+    const ig_tensor *coordinates[IG_MAX_AXES];
     if (x->rank == 0)
-        return ig_filled(g, INGOT_INT64, 0, IG_SIZE_LIST(count, 0));
+        return ig_filled(g, INGOT_INT64, 0, IG_SIZE_LIST(positions->sizes[0], 0));
     unravel(g, positions, x, coordinates);
     const ig_tensor *is_spare = ig_insert_axis(g, ig_binary_number(g, IG_OP_LT, positions, 0), 1);
     const ig_tensor *stacked = ig_stack(g, coordinates, (size_t)x->rank, 1);
     return ig_cast(g, ig_number_where(g, is_spare, -1, stacked), INGOT_INT64);
 }
 
+const ig_tensor *ig_first_nonzero(ig_graph *g, const ig_tensor *x, ig_size count)
+{
+    return list_coordinates(g, find_first(g, x, count, false), x);
+}
+
 const ig_tensor *ig_nonzero(const ig_call *call, const ig_tensor *x)
 {
-    return ig_first_nonzero(call->g, x, read_count(call, x));
+    return list_coordinates(call->g, ig_nonzero_positions(call, x), x);
 }
 
 const ig_tensor *ig_compress(const ig_call *call, const ig_tensor *x, const ig_tensor *condition,

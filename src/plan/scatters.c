@@ -24,6 +24,7 @@ enum {
 typedef struct destinations {
     const ig_index *rest;
     int64_t step, count;
+    ig_value *mask;
     const ig_tensor *positions; /* int32, for each row: `count` for one that is masked */
 } destinations;
 
@@ -35,7 +36,8 @@ static destinations find_destinations(ig_graph *g, const ig_value *v, ig_value *
     const ig_index *zero = ig_index_const(pool, 0), *vars[IG_MAX_VARS] = {zero, NULL, zero};
     const ig_index *own = ig_index_substitute(pool, placing->address, vars, IG_SCATTER_INDICES);
     own = ig_index_affine(pool, own, 1, -own->min);
-    destinations d = {.rest = ig_index_mad(pool, own, -1, placing->address), .step = 0};
+    destinations d = {.rest = ig_index_mad(pool, own, -1, placing->address),
+                      .mask = args[IG_SCATTER_MASK]};
     for (int i = 0; i < own->count; i++)
         d.step = ig_gcd(d.step, own->terms[i].scale);
     d.step = ig_max(d.step, 1);
@@ -88,7 +90,7 @@ static const ig_tensor *combine_atomically(ig_graph *g, ig_op op, const ig_tenso
     ig_value *args[IG_SCATTER_INDICES + 1] = {
         ig_flatten(g, ig_broadcast(g, start, 3, shape), NULL)};
     args[IG_SCATTER_UPDATES] = ig_flatten(g, updates, NULL);
-    args[IG_SCATTER_MASK] = ig_binary_number(g, IG_OP_LT, d.positions, (double)d.count)->value;
+    args[IG_SCATTER_MASK] = d.mask;
     args[IG_SCATTER_INDICES] = d.positions->value;
     ig_placing placing = {.sizes = {sizes[0], sizes[1], sizes[2]},
                           .address = address,
@@ -171,11 +173,11 @@ static const ig_tensor *add_in_fixed_point(ig_graph *g, const ig_tensor *x, dest
         ig_replace_axes(g, ig_cast(g, parts, INGOT_INT32), 2, 4, IG_SHAPE(ig_extent(x, 2) * limbs));
     const ig_tensor *sums =
         combine_atomically(g, IG_OP_ADD, ig_number(g, INGOT_INT32, 0), parts, d);
-    sums = ig_cast(g, ig_replace_axes(g, sums, 2, 3, IG_SHAPE(ig_extent(x, 2), limbs)), x->type);
+    sums = ig_replace_axes(g, sums, 2, 3, IG_SHAPE(ig_extent(x, 2), limbs));
 
     const ig_tensor *total = ig_number(g, x->type, 0), *special = total;
     for (int64_t limb = limbs; limb-- > 0;) {
-        const ig_tensor *sum = ig_select(g, sums, 3, limb);
+        const ig_tensor *sum = ig_cast(g, ig_select(g, sums, 3, limb), x->type);
         total = ig_times(g, ig_add(g, total, sum), ldexp(1, -bits));
         if (limb < 2)
             special = ig_add(g, special,
@@ -206,6 +208,18 @@ static bool suits_totals(const ig_value *v, destinations d)
             (width < NARROW_ROW || rows * width <= FEW_UPDATES));
 }
 
+/* Whether the result is laid out as the table is, and so can be a map of it. */
+static bool covers_in_order(ig_graph *g, const ig_value *v, destinations d)
+{
+    const int64_t batch = v->placing.sizes[IG_PLACING_BATCH],
+                  columns = v->placing.sizes[IG_PLACING_COLUMN];
+    const ig_index *rest =
+        ig_index_mad(g->indices, ig_index_var(g->indices, IG_PLACING_BATCH, batch),
+                     d.count * columns, ig_index_var(g->indices, IG_PLACING_COLUMN, columns));
+    return v->count == batch * d.count * columns && d.step == columns && d.rest == rest &&
+           !(v->flags & IG_VALUE_HALF);
+}
+
 /* A table gets the total for each position, and is then combined into the result. */
 static ig_value *scatter_by_totals(ig_graph *g, const ig_value *v, ig_value **args, destinations d)
 {
@@ -217,6 +231,10 @@ static ig_value *scatter_by_totals(ig_graph *g, const ig_value *v, ig_value **ar
             : combine_atomically(g, v->op, ig_cast(g, ig_identity(g, v->op, v->type), x->type), x,
                                  d);
     totals = ig_full_precision(ig_cast(g, ig_slice(g, totals, 1, 0, 1, d.count), v->type));
+    if (covers_in_order(g, v, d)) {
+        const ig_tensor *base = ig_wrap(g, args[IG_SCATTER_BASE], 3, ig_shape(totals), NULL);
+        return ig_flatten(g, ig_binary(g, v->op, base, totals), NULL);
+    }
     const ig_tensor *all = ig_filled(g, INGOT_BOOL, 1, 1, &d.count);
     return write_once(g, v, args, d, totals, all, ig_iota(g, INGOT_INT32, d.count));
 }

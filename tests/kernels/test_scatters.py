@@ -35,3 +35,13 @@ def test_each_sum_keeps_its_own_precision(target):
     updates = np.abs(normal(600)) * np.float32(10.0 ** (2 * rows - 30))
     actual = scatter(target, np.zeros(30, np.float32), rows, updates, "add")
     np.testing.assert_allclose(actual, np.bincount(rows, updates), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("count", "width"), [(9000, 1), (4200, 128)])
+def test_large_sums(target, count, width):
+    """Narrow rows take larger workgroups, and wide ones are sorted."""
+    rows = np.random.default_rng(0).integers(0, 300, count)
+    base, updates = normal(310, width), normal(count, width)
+    expected = base.copy()
+    np.add.at(expected, rows, updates)
+    assert_agrees(scatter(target, base, rows, updates, "add"), expected)
