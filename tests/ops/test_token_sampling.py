@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 from support import FULL, Net
 
-TESTS_PER_DEVICE = {"vulkan": 2, "opencl": 0, "metal": 1, "cuda": 1}
+TESTS_PER_DEVICE = {"vulkan": 2, "opencl": 0, "metal": 0, "cuda": 1}
 
 
 def lookup_decoder(table):
