@@ -16,7 +16,7 @@ enum {
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     TASKS_PER_THREAD = 4,
     MAX_TOTALS = 2048, /* of one reduction in a task, so that they stay in the cache */
-    PATCH_ROWS = 8 << 10,
+    PATCH_ROWS = 16 << 10,
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
     LONGEST_FLOAT_SUM = 256 /* longer ones are added up in float64 */
 };

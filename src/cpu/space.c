@@ -223,6 +223,8 @@ ig_range ig_range_inside(int64_t first, int64_t stride, int64_t limit, int64_t c
     int64_t last = first + (count - 1) * stride;
     if (last < 0 || first >= limit)
         return (ig_range){0, 0};
+    if (stride == 1) /* the usual one, without a division */
+        return (ig_range){ig_max(-first, 0), ig_min(count, limit - first) - ig_max(-first, 0)};
     int64_t start = first >= 0 ? 0 : ig_ceil_div(-first, stride);
     int64_t end = last < limit ? count : ig_ceil_div(limit - first, stride);
     return (ig_range){start, end - start};

@@ -227,16 +227,17 @@ static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis
 
 /* Takes the lines in runs over which no tap crosses a bound. */
 static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t *point,
-                      int line_axis, ig_tile out, int64_t lines, ig_range lanes)
+                      int line_axis, ig_window_job *job, int64_t first_lane)
 {
+    const int64_t lines = job->area.lines;
     ig_range inside[MAX_TAPS_IN_PLACE];
     ig_tap *taps = (ig_tap *)(frame->locals + w->taps);
     find_inside(w, point, line_axis, lines, inside);
     const ptrdiff_t size = w->element_size;
     const char *source = frame->tensors[w->source.tensor];
     const char *weights = frame->tensors[w->weights.tensor];
-    int64_t first_source = ig_linear_at(&w->source.address, w->space, point) + lanes.first;
-    int64_t first_weight = ig_linear_at(&w->weights.address, w->space, point) + lanes.first;
+    int64_t first_source = ig_linear_at(&w->source.address, w->space, point) + first_lane;
+    int64_t first_weight = ig_linear_at(&w->weights.address, w->space, point) + first_lane;
     int64_t per_line = w->source.address.scales[line_axis];
     for (int64_t line = 0, end; line < lines; line = end) {
         end = lines;
@@ -255,15 +256,18 @@ static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t 
                 taps[tap].pitch = per_line * size;
             }
         }
-        ig_tile to = ig_tile_at(out, line, lanes.first);
-        w->routine(&to, taps, w->tap_count, (ig_area){end - line, lanes.count});
+        job->area.lines = end - line;
+        w->routine(job);
+        job->out.data += (end - line) * job->out.pitch;
     }
 }
 
 /* A window that strides along the lanes is computed at every lane, and then thinned out. */
 static void run_patch(const ig_stencil *w, const ig_frame *frame, const char *source,
-                      const char *weights, int line_axis, ig_tile out, ig_area area)
+                      const char *weights, int line_axis, ig_window_job *job)
 {
+    const ig_tile out = job->out;
+    const ig_area area = job->area;
     ig_tap *taps = (ig_tap *)(frame->locals + w->taps);
     const ptrdiff_t pitch = 4 * w->source.address.scales[line_axis];
     const ptrdiff_t weight_pitch = 4 * w->weights.address.scales[line_axis];
@@ -278,25 +282,29 @@ static void run_patch(const ig_stencil *w, const ig_frame *frame, const char *so
         }
         const ig_area part = {ig_min(most, area.lines - line), area.lanes};
         const ig_tile to = ig_tile_at(out, line, 0);
-        if (stride == 1) {
-            w->routine(&to, taps, w->tap_count, part);
-            continue;
-        }
-        ig_tile every_lane = {frame->locals + w->every_lane, 4 * stride * area.lanes, 4};
-        w->routine(&every_lane, taps, w->tap_count,
-                   (ig_area){part.lines, (area.lanes - 1) * stride + 1});
-        every_lane.step *= stride;
-        ig_tile_copy(w->isa, &to, INGOT_FLOAT32, &every_lane, INGOT_FLOAT32, part);
+        char *every_lane = frame->locals + w->every_lane;
+        job->out = stride == 1 ? to : (ig_tile){every_lane, 4 * stride * area.lanes, 4};
+        job->area = (ig_area){part.lines, (area.lanes - 1) * stride + 1};
+        w->routine(job);
+        if (stride > 1)
+            ig_tile_copy(w->isa, &to, INGOT_FLOAT32,
+                         &(ig_tile){every_lane, job->out.pitch, 4 * stride}, INGOT_FLOAT32, part);
     }
 }
 
 void ig_stencil_run(const ig_stencil *w, const ig_frame *frame, const int64_t *origin,
-                    const int64_t *point, int line_axis, ig_tile out, ig_area area)
+                    const int64_t *point, int line_axis, const ig_window_job *whole)
 {
-    for (int64_t i = 0; i * PADDING_LANES < area.lanes; i++) {
-        const ig_range lanes = ig_block_range(area.lanes, PADDING_LANES, i);
+    for (int64_t i = 0; i * PADDING_LANES < whole->area.lanes; i++) {
+        const ig_range lanes = ig_block_range(whole->area.lanes, PADDING_LANES, i);
+        ig_window_job job = {.out = ig_tile_at(whole->out, 0, lanes.first),
+                             .area = {whole->area.lines, lanes.count},
+                             .taps = (ig_tap *)(frame->locals + w->taps),
+                             .tap_count = w->tap_count,
+                             .bias = whole->bias ? whole->bias + 4 * lanes.first : NULL,
+                             .bounds = whole->bounds};
         if (!w->patch) {
-            run_lanes(w, frame, point, line_axis, out, area.lines, lanes);
+            run_lanes(w, frame, point, line_axis, &job, lanes.first);
             continue;
         }
         const ig_linear *in_patch = &w->source.address, *in_weights = &w->weights.address;
@@ -307,6 +315,6 @@ void ig_stencil_run(const ig_stencil *w, const ig_frame *frame, const int64_t *o
                          lanes.first * in_weights->scales[w->lane_axis];
         run_patch(w, frame, frame->locals + w->patch->local.offset + 4 * source,
                   w->has_weights ? (char *)frame->tensors[w->weights.tensor] + 4 * weight : NULL,
-                  line_axis, ig_tile_at(out, 0, lanes.first), (ig_area){area.lines, lanes.count});
+                  line_axis, &job);
     }
 }

@@ -28,6 +28,7 @@ static inline __attribute__((always_inline)) void move_sized(ig_tile to, ig_tile
     for (int64_t line = 0; line < area.lines; line++) {
         char *target = ig_tile_at(to, line, 0).data;
         const char *source = ig_tile_at(from, line, 0).data;
+#pragma GCC unroll 4
         for (int64_t lane = 0; lane < area.lanes; lane++)
             memcpy(target + lane * to.step, source + lane * from.step, size);
     }

@@ -4,7 +4,7 @@
 
 enum {
     CHUNK = 128, /* elements that are converted at a time */
-    SHORTEST_RUN = 8
+    LINES_AT_ONCE = 64
 };
 
 static int64_t element_at(const ig_gather *g, int64_t line, int64_t lane)
@@ -47,26 +47,22 @@ static void gather_words(const ig_gather *g, ig_tile to, int64_t lines, int64_t 
     }
 }
 
-/* Where all lines have the same offsets, consecutive ones are copied, as in reflected padding. */
-static void gather_runs(const ig_isa *isa, const ig_gather *g, ig_tile to, ig_area area)
+/* All lines have the same offsets. Where a vector's lie close together, as in upsampling or in
+ * reflected padding, it takes one load and a shuffle. */
+static void gather_vectors(const ig_isa *isa, const ig_gather *g, ig_tile to, ig_area area)
 {
-    int64_t done = 0;
-    for (int64_t first = 0, end; first < area.lanes; first = end) {
-        int64_t start = ig_int64_at(g->offsets[0], 0, first) - first;
-        for (end = first + 1;
-             end < area.lanes && ig_int64_at(g->offsets[0], 0, end) == start + end;)
-            end++;
-        if (end - first < SHORTEST_RUN)
-            continue;
-        gather_words(g, to, area.lines, done, first);
-        for (int64_t line = 0; line < area.lines; line++) {
-            ig_tile part = ig_tile_at(to, line, first);
-            ig_tile run = {.data = (char *)g->tensor + 4 * element_at(g, line, first), .step = 4};
-            isa->copy(&part, &run, (ig_area){1, end - first});
-        }
-        done = end;
+    ig_shuffle shuffle = {.to = to, .tensor = g->tensor, .lines = area.lines};
+    int64_t starts[LINES_AT_ONCE];
+    for (int64_t line = 0; line < area.lines; line++)
+        starts[line] = g->first + line * g->per_line + ig_int64_at(g->offsets[1], line, 0);
+    shuffle.starts = starts;
+    for (int64_t next = 0; next < area.lanes; next += isa->lanes) {
+        const int64_t first = ig_min(next, area.lanes - isa->lanes);
+        shuffle.to.data = ig_tile_at(to, 0, first).data;
+        shuffle.offsets = ig_tile_at(g->offsets[0], 0, first).data;
+        if (!isa->shuffle(&shuffle))
+            gather_words(g, to, area.lines, next, first + isa->lanes);
     }
-    gather_words(g, to, area.lines, done, area.lanes);
 }
 
 void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_type, ig_area area)
@@ -80,10 +76,16 @@ void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_ty
     }
     if (g.offsets[0].step != 0 && g.offsets[1].step == 0 && g.per_lane == 0 && size == 4 &&
         g.type == to_type && !g.holds.step && !g.holds.pitch && ig_bool_at(g.holds, 0, 0)) {
-        if (g.offsets[0].pitch == 0 && area.lines >= MANY_LINES)
-            gather_runs(isa, &g, to, area);
-        else
+        if (g.offsets[0].pitch != 0 || area.lines < MANY_LINES || area.lanes < isa->lanes) {
             gather_words(&g, to, area.lines, 0, area.lanes);
+            return;
+        }
+        for (int64_t left = area.lines; left > 0; left -= LINES_AT_ONCE) {
+            gather_vectors(isa, &g, to, (ig_area){ig_min(left, LINES_AT_ONCE), area.lanes});
+            g.first += LINES_AT_ONCE * g.per_line;
+            g.offsets[1] = ig_tile_at(g.offsets[1], ig_min(left - 1, LINES_AT_ONCE), 0);
+            to = ig_tile_at(to, ig_min(left - 1, LINES_AT_ONCE), 0);
+        }
         return;
     }
     const bool copies_words = size == 4 && g.type == to_type && g.per_lane == 1 && area.lanes > 1;

@@ -24,7 +24,7 @@ typedef enum ig_opcode {
     IG_CODE_LOAD,
     /* Where args[1] is true, the element args[0] + args[2] further on; elsewhere zero. */
     IG_CODE_GATHER,
-    IG_CODE_STENCIL,
+    IG_CODE_STENCIL, /* if it has args[0], that is a bias, and the literal has two bounds */
     IG_CODE_MAP,
     IG_CODE_QUANTIZE,
     IG_CODE_CHECK, /* of the int32 or int64 args[0], reported where args[1] is true */

@@ -347,8 +347,12 @@ static ig_tile quantize(const interpreter *m, const ig_instruction *in)
 static ig_tile slide_stencil(const interpreter *m, const ig_instruction *in)
 {
     target to = target_of(m, in);
-    ig_stencil_run(in->stencil, m->frame, m->origin, m->point, m->tile_loop->line_axis, to.tile,
-                   to.area);
+    ig_window_job job = {.out = to.tile, .area = to.area};
+    if (in->arg_count > 0) {
+        job.bias = m->values[in->args[0]].data;
+        job.bounds = in->literal;
+    }
+    ig_stencil_run(in->stencil, m->frame, m->origin, m->point, m->tile_loop->line_axis, &job);
     return to.tile;
 }
 

@@ -11,9 +11,11 @@
 #define CYCLES_PER_COPIED_LINE 2.0
 #define CYCLES_PER_VECTOR_LANE 0.125
 #define CYCLES_PER_SCALAR_LANE 3.0
-#define CYCLES_PER_OTHER_LANE 0.6 /* when every other element is taken */
+#define CYCLES_PER_OTHER_LANE 0.25 /* when every other element is taken */
 #define CYCLES_PER_STRIDED_LANE 1.0
-#define CYCLES_PER_GATHERED_LANE 1.5
+#define CYCLES_PER_DISTANT_LANE 3.0 /* when each has a cache line to itself */
+#define CYCLES_PER_TRANSPOSED_VECTOR 2.5
+#define CYCLES_PER_GATHERED_LANE 1.0
 #define CYCLES_PER_GATHERED_LINE 15.0
 #define CYCLES_PER_FOLD 15.0
 #define CYCLES_PER_JUMP 20.0 /* when a tile's next line lies elsewhere in memory */
@@ -92,12 +94,33 @@ static bool merge_pair(const ig_tile_loop *tile_loop, const int *uses, ig_instru
     return false;
 }
 
+/* Has a weighted sum over a window start from the bias that is added to it, and apply any clamp. */
+static bool merge_bias(const ig_tile_loop *tile_loop, const int *uses, ig_instruction *sum)
+{
+    ig_instruction window = tile_loop->code[sum->args[0]];
+    const bool clamps = sum->operation.routine == tile_loop->isa->add_and_clamp;
+    if (!window.stencil || !(clamps || is_float_map(tile_loop->isa, sum, IG_OP_ADD)) ||
+        window.stencil->routine != tile_loop->isa->float_stencils[IG_STENCIL_WEIGHTED_SUM] ||
+        window.arg_count > 0 || uses[sum->args[0]] != 1)
+        return false;
+    const ig_instruction *bias = &tile_loop->code[sum->args[1]];
+    if (bias->code != IG_CODE_LOAD || bias->bound_count > 0 ||
+        bias->axes != IG_BIT(window.stencil->lane_axis))
+        return false;
+    window.args[window.arg_count++] = sum->args[1];
+    memcpy(window.literal, clamps ? sum->literal : (char *)(float[]){-INFINITY, INFINITY},
+           sizeof window.literal);
+    *sum = window;
+    return true;
+}
+
 static void merge_pairs(ig_arena *arena, ig_tile_loop *tile_loop)
 {
     const int *uses = count_uses(arena, tile_loop);
     for (int i = 0; i < tile_loop->count; i++) {
         ig_instruction *in = &tile_loop->code[i];
-        if (in->code == IG_CODE_MAP && !merge_pair(tile_loop, uses, in, 0) && in->arg_count == 2)
+        if (in->code == IG_CODE_MAP && !merge_bias(tile_loop, uses, in) &&
+            !merge_pair(tile_loop, uses, in, 0) && in->arg_count == 2)
             merge_pair(tile_loop, uses, in, 1);
     }
     ig_tile_loop_drop_unused(arena, tile_loop, NULL);
@@ -165,31 +188,40 @@ static bool takes_scalar_code(const ig_tile_loop *tile_loop, const ig_instructio
     }
 }
 
-static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *in, int axis,
-                           int64_t lanes)
-{
-    if (!varies(in, axis))
-        return 0;
-    if (takes_scalar_code(tile_loop, in, axis, lanes))
-        return CYCLES_PER_SCALAR_LANE;
-    if (gathers_lanes(tile_loop, in, axis))
-        return CYCLES_PER_GATHERED_LANE;
-    if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
-        return CYCLES_PER_OTHER_LANE;
-    return is_strided(in, axis) ? CYCLES_PER_STRIDED_LANE : CYCLES_PER_VECTOR_LANE;
-}
-
 typedef struct tile_shape {
     int lane_axis, line_axis;
     ig_area area;
 } tile_shape;
+
+static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *in, tile_shape t,
+                           const int64_t *sizes)
+{
+    const int axis = t.lane_axis;
+    if (!varies(in, axis))
+        return 0;
+    if (takes_scalar_code(tile_loop, in, axis, t.area.lanes))
+        return CYCLES_PER_SCALAR_LANE;
+    if (gathers_lanes(tile_loop, in, axis))
+        return CYCLES_PER_GATHERED_LANE;
+    if (!is_strided(in, axis))
+        return CYCLES_PER_VECTOR_LANE;
+    if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
+        return CYCLES_PER_OTHER_LANE;
+    const int64_t side = ig_min(ig_min(t.area.lines, t.area.lanes), tile_loop->isa->lanes);
+    if (in->code == IG_CODE_GATHER || stride_along(in, t.line_axis) != 1 || side < 4)
+        return stride_along(in, axis) * in->size < IG_CACHE_LINE ? CYCLES_PER_STRIDED_LANE
+                                                                 : CYCLES_PER_DISTANT_LANE;
+    bool jumps = t.area.lines < sizes[t.line_axis];
+    return CYCLES_PER_VECTOR_LANE + CYCLES_PER_TRANSPOSED_VECTOR / (double)side +
+           (jumps ? CYCLES_PER_JUMP / (double)t.area.lines : 0);
+}
 
 static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *in, tile_shape t,
                            const int64_t *sizes)
 {
     const int64_t along = stride_along(in, t.lane_axis), down = stride_along(in, t.line_axis);
     const bool copies = in->code == IG_CODE_LOAD || in->code == IG_CODE_STORE;
-    double lane = cost_of_lane(tile_loop, in, t.lane_axis, t.area.lanes);
+    double lane = cost_of_lane(tile_loop, in, t, sizes);
     double line = in->code == IG_CODE_GATHER ? CYCLES_PER_GATHERED_LINE
                   : copies                   ? CYCLES_PER_COPIED_LINE
                                              : CYCLES_PER_LINE;
@@ -197,12 +229,8 @@ static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *
         line = 1;
     if (in->code == IG_CODE_REDUCE && along == 0)
         line += CYCLES_PER_FOLD;
-    if (is_strided(in, t.lane_axis) && down == 1 && t.area.lines >= 4) /* a transpose */
-        lane -= CYCLES_PER_STRIDED_LANE / 2 * (1 - 4.0 / (double)(t.area.lines + 4));
     if (along == 1 && down != 0 && t.area.lanes < sizes[t.lane_axis])
         line += CYCLES_PER_JUMP;
-    else if (along > 1 && down == 1 && t.area.lines < sizes[t.line_axis])
-        line += CYCLES_PER_JUMP * (double)t.area.lanes / (double)t.area.lines;
     return line + lane * (double)t.area.lanes;
 }
 
@@ -222,15 +250,6 @@ static double cost_of_shape(const ig_tile_loop *tile_loop, tile_shape t, const i
     return cycles / (double)(t.area.lines * t.area.lanes);
 }
 
-/* Such a loop needs no slot, since its load will go straight to the store's memory. */
-static bool is_plain_copy(const ig_tile_loop *tile_loop, int lane_axis)
-{
-    const ig_instruction *load = &tile_loop->code[0], *store = load + 1;
-    return tile_loop->count == 2 && load->code == IG_CODE_LOAD && store->code == IG_CODE_STORE &&
-           stride_along(load, lane_axis) == 1 && stride_along(store, lane_axis) == 1 &&
-           load->access->type == store->access->type && load->bound_count == 0;
-}
-
 /* The largest tile with about `lanes` lanes whose values all fit their slots. */
 static ig_area fit_tile(const ig_tile_loop *tile_loop, tile_shape t, const int64_t *sizes,
                         int64_t lanes)
@@ -242,8 +261,6 @@ static ig_area fit_tile(const ig_tile_loop *tile_loop, tile_shape t, const int64
         if (ig_has_effect(in) || (varies(in, t.lane_axis) && varies(in, t.line_axis)))
             widest_in_tile = ig_max(widest_in_tile, in->size);
     }
-    if (is_plain_copy(tile_loop, t.lane_axis))
-        return (ig_area){sizes[t.line_axis], sizes[t.lane_axis]};
     lanes = ig_even_block(sizes[t.lane_axis], ig_min(lanes, IG_SLOT_BYTES / widest), 16);
     int64_t lines = IG_SLOT_BYTES / ig_max(widest_in_tile * lanes, widest);
     return (ig_area){ig_even_block(sizes[t.line_axis], lines, 1), lanes};
@@ -368,13 +385,21 @@ static void assign_slots(ig_arena *arena, ig_tile_loop *tile_loop)
     }
 }
 
-/* Only a slot limits a tile's size. A plain copy of bytes has none, and is over so soon that
- * starting each tile would take longer. */
-static bool only_copies_bytes(const ig_tile_loop *tile_loop)
+/* Whether it is one pass from memory to memory. Only a slot limits a tile's size, and that has
+ * none.
+ */
+static bool is_single_pass(const ig_tile_loop *tile_loop)
 {
-    const ig_instruction *in = tile_loop->code;
-    return tile_loop->count == 1 && in->code == IG_CODE_LOAD && in->destination &&
-           in->destination->size == 1;
+    const ig_instruction *last = &tile_loop->code[tile_loop->count - 1];
+    for (const ig_instruction *in = tile_loop->code; in != last; in++) {
+        bool is_in_place = in->code == IG_CODE_LOAD && in->access && !in->destination &&
+                           in->bound_count == 0 && in->access->type == ig_cell_type(in->type) &&
+                           !is_strided(in, tile_loop->lane_axis);
+        if (!is_in_place && in->code != IG_CODE_LITERAL)
+            return false;
+    }
+    return last->destination && last->destination->address.scales[tile_loop->lane_axis] == 1 &&
+           !is_strided(last, tile_loop->lane_axis);
 }
 
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
@@ -385,8 +410,13 @@ size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
     choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);
     assign_slots(arena, tile_loop);
-    if (only_copies_bytes(tile_loop) && !is_strided(tile_loop->code, tile_loop->lane_axis))
-        tile_loop->tile = (ig_area){sizes[tile_loop->line_axis], sizes[tile_loop->lane_axis]};
+    if (tile_loop->count > 0 && is_single_pass(tile_loop)) {
+        /* A map takes short lines a column at a time, so those must still fit the cache. */
+        bool is_map = tile_loop->code[tile_loop->count - 1].code == IG_CODE_MAP;
+        tile_loop->tile.lanes = sizes[tile_loop->lane_axis];
+        if (!is_map || tile_loop->tile.lanes > 2 * NARROW_LANES)
+            tile_loop->tile.lines = sizes[tile_loop->line_axis];
+    }
     return (size_t)tile_loop->slot_count * IG_SLOT_BYTES +
            (size_t)ig_round_up(tile_loop->count * (int64_t)(sizeof(ig_tile) + 1), IG_CACHE_LINE);
 }

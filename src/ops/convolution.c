@@ -70,6 +70,8 @@ const ig_tensor *ig_convolve(ig_graph *g, const ig_tensor *x, const ig_convoluti
     if (!is_depthwise(c)) {
         x = ig_deepen_quantized_input(g, x, &own);
         x = ig_with_adjacent_channels(g, x, &own);
+    } else {
+        x = ig_without_shuffle(g, x);
     }
     return ig_convolve_windows(g, ig_windows(g, x, &own.window, NULL), &own);
 }

@@ -38,6 +38,17 @@ const ig_tensor *ig_stored_channels_last(ig_graph *g, const ig_tensor *x)
     return ig_move_axis(g, copy, x->rank - 1, 1);
 }
 
+const ig_tensor *ig_without_shuffle(ig_graph *g, const ig_tensor *x)
+{
+    const ig_value *v = x->value;
+    if (x->rank < 3 || x->order[x->rank - 1] != 1 || x->bounds[1] < MIN_CHANNELS ||
+        v->is_constant || v->count < MIN_ELEMENTS || !ig_value_is_reindex(v) ||
+        v->count != v->args[IG_VIEW_SOURCE]->count)
+        return x;
+    int64_t second = ig_index_eval(v->view.index, (int64_t[]){1});
+    return second > 1 && second < x->bounds[1] ? ig_stored_channels_last(g, x) : x;
+}
+
 const ig_tensor *ig_with_adjacent_channels(ig_graph *g, const ig_tensor *x, const ig_convolution *c)
 {
     int64_t channels = ig_extent(c->weights, 1);

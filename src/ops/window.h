@@ -49,6 +49,8 @@ typedef struct ig_convolution {
 const ig_tensor *ig_add_channel_bias(ig_graph *g, const ig_tensor *y, const ig_tensor *bias);
 /* `x`, or a copy of it, with the channels adjacent in memory (convolution_input.c). */
 const ig_tensor *ig_stored_channels_last(ig_graph *g, const ig_tensor *x);
+/* The same, if `x` is channels-last but for a shuffle of its channels. */
+const ig_tensor *ig_without_shuffle(ig_graph *g, const ig_tensor *x);
 /* The same, if the convolution reads that faster. */
 const ig_tensor *ig_with_adjacent_channels(ig_graph *g, const ig_tensor *x,
                                            const ig_convolution *c);

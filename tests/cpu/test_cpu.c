@@ -276,6 +276,27 @@ static double draw_rows(sketch *s, const ig_isa *isa, int seed)
     return depth == 1 ? 0 : 1e-6;
 }
 
+/* Every line takes the same columns, which mostly lie close together. */
+static double draw_shared_gather(sketch *s, const ig_isa *isa, int seed)
+{
+    (void)isa;
+    const int64_t width = pick(s, 3, 70), lines = pick(s, 1, 150), extent = 200;
+    start_group(s, IG_GROUP_ROWS, (ig_extents){.m = lines * width});
+    int index = add_load(s, INGOT_INT32, digit(s, IG_VAR_M, 1, width));
+    for (int64_t i = 0; i < width; i++) {
+        int64_t column =
+            pick(s, 0, 30) ? extent - 1 - i * (1 + seed % 3) / 2 : pick(s, 0, extent - 1);
+        ig_scalar_store(INGOT_INT32, s->data[0], i, (ig_scalar){.integer = column});
+    }
+    s->group.checks[IG_VAR_GATHERED] =
+        add_expr(s, (ig_expr){IG_EXPR_CHECK, INGOT_UINT32, .arg_count = 1, .args = {index},
+                              .var = IG_VAR_GATHERED, .extent = extent});
+    const ig_index *column = ig_index_var(&s->pool, IG_VAR_GATHERED, extent);
+    int x = add_load(s, INGOT_FLOAT32, mad(s, digit(s, IG_VAR_M, width, lines), extent, column));
+    add_store(s, x, INGOT_FLOAT32, variable(s, IG_VAR_M));
+    return 0;
+}
+
 /* Added one by one in float32, these would be off by a part in a thousand. */
 static double draw_long_sum(sketch *s, const ig_isa *isa, int seed)
 {
@@ -303,6 +324,7 @@ static void test_rows(void **pool)
 {
     run_trials(*pool, draw_softmax, 10);
     run_trials(*pool, draw_long_sum, 2);
+    run_trials(*pool, draw_shared_gather, 12);
     run_trials(*pool, draw_rows, 200);
 }
 
@@ -357,6 +379,10 @@ static double draw_window(sketch *s, const ig_isa *isa, int seed)
         term = add_map(s, IG_OP_WHERE, inside, term, add_literal(s, -INFINITY));
     }
     int total = add_reduce(s, seed % 3 == 1 ? IG_OP_MAX : IG_OP_ADD, term);
+    if (seed % 6 == 0)
+        total = add_map(s, IG_OP_ADD, total, add_load(s, INGOT_FLOAT32, channel), 0);
+    if (seed % 12 == 0)
+        total = add_map(s, IG_OP_MIN, total, add_literal(s, 0.5), 0);
     add_store(s, total, type, variable(s, IG_VAR_M));
     return 1e-5;
 }

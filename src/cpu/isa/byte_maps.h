@@ -134,14 +134,17 @@ INLINE void pool_line(ig_stencil_kind kind, const ig_tile *out, const ig_tap *ta
 }
 
 /* The last vectors of a line may overlap those before. */
-INLINE void slide(ig_stencil_kind kind, const ig_tile *out, const ig_tap *taps, int count,
-                  ig_area area)
+INLINE void slide(ig_stencil_kind kind, const ig_window_job *job)
 {
+    const ig_tile *out = &job->out;
+    const ig_tap *taps = job->taps;
+    const int count = job->tap_count;
+    const ig_area area = job->area;
     if (area.lanes < WINDOW_LANES) {
         if (VECTOR_BYTES == 16)
             ig_slide_over_few_lanes(kind, out, taps, count, area);
         else
-            ig_byte_maps_baseline.stencils[kind](out, taps, count, area);
+            ig_byte_maps_baseline.stencils[kind](job);
         return;
     }
     for (int64_t line = 0, lines; line < area.lines; line += lines) {
@@ -159,10 +162,10 @@ INLINE void slide(ig_stencil_kind kind, const ig_tile *out, const ig_tap *taps, 
     }
 }
 
-#define DEFINE_WINDOW(name, kind)                                                      \
-    ROUTINE void name(const ig_tile *out, const ig_tap *taps, int count, ig_area area) \
-    {                                                                                  \
-        slide(kind, out, taps, count, area);                                           \
+#define DEFINE_WINDOW(name, kind)               \
+    ROUTINE void name(const ig_window_job *job) \
+    {                                           \
+        slide(kind, job);                       \
     }
 
 DEFINE_WINDOW(weigh_bytes, IG_STENCIL_WEIGHTED_SUM)

@@ -74,7 +74,26 @@ typedef enum ig_stencil_kind {
     IG_STENCIL_KINDS
 } ig_stencil_kind;
 
-typedef void (*ig_stencil_fn)(const ig_tile *out, const ig_tap *taps, int count, ig_area area);
+typedef struct ig_window_job {
+    ig_tile out;
+    ig_area area;
+    const ig_tap *taps;
+    int tap_count;
+    /* Only for a weighted sum of float32, and both or neither: a float to add for each lane, and
+     * the lower and the upper bound of the results. */
+    const char *bias, *bounds;
+} ig_window_job;
+
+typedef void (*ig_stencil_fn)(const ig_window_job *job);
+
+/* A gather of one vector of 32-bit elements for each line, from tensor[starts[line] +
+ * offsets[lane]]. */
+typedef struct ig_shuffle {
+    ig_tile to;
+    const char *tensor, *offsets; /* the second are int64 */
+    const int64_t *starts;
+    int64_t lines;
+} ig_shuffle;
 
 /* A square of float32 tiles, whose lanes are adjacent. The strides are in bytes. */
 typedef struct ig_grid {
@@ -121,6 +140,7 @@ typedef struct ig_isa {
     /* Copies from elements that are adjacent down the lines, or two apart along them. The area has
      * a vector's lanes at least, and for a transpose as many lines. */
     ig_map_fn transpose, copy_every_other;
+    bool (*shuffle)(const ig_shuffle *job); /* fails unless the offsets lie within a vector */
     /* Writes the int32 first, first + step and so on. */
     void (*count_lanes)(char *to, int32_t first, int32_t step, int64_t count);
     /* By target type, from float32 and from int32. */

@@ -7,6 +7,7 @@
 enum { PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES };
 /* Unrolled further, the loop runs out of registers and loses a tenth of its speed. */
 enum { K_UNROLL = 2 };
+enum { ROWS_AHEAD = 2 * TILE_ROWS }; /* that a finish fetches */
 
 /* The state of a matmul between its tiles of rows. */
 typedef struct row_tile {
@@ -19,6 +20,11 @@ typedef struct row_tile {
 INLINE void prefetch(uintptr_t address)
 {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+INLINE void prefetch_near(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 INLINE vfloat factor_at(const char *a)
@@ -136,6 +142,10 @@ INLINE void finish_column(const ig_panel_matmul *p, const row_tile *tile, int64_
     const char *from = tile->c + at;
     for (int64_t row = tile->row, end = row + rows; row < end; row++, from += pitch) {
         vfloat x = load(from) + bias;
+        prefetch_near((uintptr_t)f.out.data + (uintptr_t)((row + ROWS_AHEAD) * f.out.pitch + at));
+        if (f.addend.data)
+            prefetch_near((uintptr_t)f.addend.data +
+                          (uintptr_t)((row + ROWS_AHEAD) * f.addend.pitch + at));
         if (f.addend.data)
             x += load_some(f.addend.data + row * f.addend.pitch + at, count);
         if (f.slopes)

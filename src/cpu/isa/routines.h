@@ -61,6 +61,7 @@ const ig_isa ISA = {
     .copy = map_copy,
     .transpose = transpose,
     .copy_every_other = copy_every_other,
+    .shuffle = shuffle,
     .count_lanes = count_lanes,
     .float_casts = {[INGOT_FLOAT16] = float_to_half,
                     [INGOT_BFLOAT16] = float_to_bfloat,

@@ -1,4 +1,4 @@
-/* Transposes 32-bit elements in registers, a square of LANES lines at a time. */
+/* Rearranges 32-bit elements in registers. */
 #ifndef IG_CPU_ISA_TRANSPOSE_H
 #define IG_CPU_ISA_TRANSPOSE_H
 
@@ -86,6 +86,38 @@ ROUTINE void transpose(const ig_tile *out, const ig_tile *args, ig_area area)
                              from.data + 4 * line + lane * from.step, from.step);
         }
     }
+}
+
+INLINE vfloat permute(vfloat x, vint lanes)
+{
+#if LANES == 16
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
+#elif LANES == 8
+    return _mm256_permutevar8x32_ps(x, (__m256i)lanes);
+#else
+    return (vfloat){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
+#endif
+}
+
+ROUTINE bool shuffle(const ig_shuffle *job)
+{
+    int64_t offsets[LANES], least = INT64_MAX, most = INT64_MIN;
+    memcpy(offsets, job->offsets, sizeof offsets);
+    for (int lane = 0; lane < LANES; lane++) {
+        least = ig_min(least, offsets[lane]);
+        most = ig_max(most, offsets[lane]);
+    }
+    if (most - least >= LANES)
+        return false;
+    vint lanes = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = (int32_t)(offsets[lane] - least);
+    const ig_shuffle own = *job;
+    for (int64_t line = 0; line < own.lines; line++) {
+        vfloat x = load_part(own.tensor + 4 * (own.starts[line] + least), most - least + 1);
+        store(own.to.data + line * own.to.pitch, permute(x, lanes));
+    }
+    return true;
 }
 
 ROUTINE void copy_every_other(const ig_tile *out, const ig_tile *args, ig_area area)

@@ -11,11 +11,6 @@ typedef struct window_form {
     bool is_half;
 } window_form;
 
-typedef struct window_job {
-    ig_tile out;
-    const ig_tap *taps, *end;
-} window_job;
-
 INLINE vfloat add_tap(ig_stencil_kind kind, vfloat total, vfloat x, vfloat weight)
 {
     if (kind == IG_STENCIL_MAX)
@@ -24,14 +19,20 @@ INLINE vfloat add_tap(ig_stencil_kind kind, vfloat total, vfloat x, vfloat weigh
 }
 
 /* Computes `vectors` vectors of each of `lines` lines, each of `count` lanes. */
-INLINE void slide(window_form form, window_job job, int64_t line, int64_t lane, int lines,
+INLINE void slide(window_form form, ig_window_job job, int64_t line, int64_t lane, int lines,
                   int vectors, int64_t count)
 {
     vfloat totals[WINDOW_LINES][WINDOW_VECTORS];
+    const bool is_biased = form.kind == IG_STENCIL_WEIGHTED_SUM && !form.is_half && job.bias;
     UNROLL
-    for (int i = 0; i < lines * vectors; i++)
-        totals[i / vectors][i % vectors] = splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
-    for (const ig_tap *tap = job.taps; tap != job.end; tap++) {
+    for (int64_t v = 0; v < vectors; v++) {
+        vfloat start = is_biased ? load_some(job.bias + 4 * (lane + v * LANES), count)
+                                 : splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
+        UNROLL
+        for (int i = 0; i < lines; i++)
+            totals[i][v] = start;
+    }
+    for (const ig_tap *tap = job.taps; tap != job.taps + job.tap_count; tap++) {
         const ptrdiff_t pitch = tap->pitch;
         const char *source = tap->source + line * pitch;
         UNROLL
@@ -48,6 +49,13 @@ INLINE void slide(window_form form, window_job job, int64_t line, int64_t lane, 
             }
         }
     }
+    if (is_biased) {
+        const vfloat low = factor_at(job.bounds), high = factor_at(job.bounds + 4);
+        UNROLL
+        for (int i = 0; i < lines * vectors; i++)
+            totals[i / vectors][i % vectors] =
+                less_or_second(high, greater_or_second(low, totals[i / vectors][i % vectors]));
+    }
     UNROLL
     for (int i = 0; i < lines * vectors; i++)
         store_some(job.out.data + (line + i / vectors) * job.out.pitch +
@@ -56,7 +64,7 @@ INLINE void slide(window_form form, window_job job, int64_t line, int64_t lane, 
 }
 
 /* The last vector of a line may overlap the one before. */
-INLINE void slide_along(window_form form, window_job job, int64_t line, int64_t lanes, int lines,
+INLINE void slide_along(window_form form, ig_window_job job, int64_t line, int64_t lanes, int lines,
                         int64_t vectors)
 {
     int64_t lane = 0;
@@ -67,8 +75,9 @@ INLINE void slide_along(window_form form, window_job job, int64_t line, int64_t 
 }
 
 /* Lines that are taken together share the loads of their weights. */
-INLINE void slide_lines(window_form form, window_job job, ig_area area)
+INLINE void slide_lines(window_form form, ig_window_job job)
 {
+    const ig_area area = job.area;
     int64_t line = 0;
     for (; area.lanes < LANES && line < area.lines; line++)
         slide(form, job, line, 0, 1, 1, area.lanes & (LANES - 1));
@@ -80,10 +89,10 @@ INLINE void slide_lines(window_form form, window_job job, ig_area area)
         slide_along(form, job, line, area.lanes, 1, form.is_half ? 1 : WINDOW_VECTORS);
 }
 
-#define DEFINE_WINDOW(name, kind, is_half)                                                       \
-    ROUTINE void name(const ig_tile *out, const ig_tap *taps, int count, ig_area area)           \
-    {                                                                                            \
-        slide_lines((window_form){kind, is_half}, (window_job){*out, taps, taps + count}, area); \
+#define DEFINE_WINDOW(name, kind, is_half)               \
+    ROUTINE void name(const ig_window_job *job)          \
+    {                                                    \
+        slide_lines((window_form){kind, is_half}, *job); \
     }
 
 DEFINE_WINDOW(weigh_floats, IG_STENCIL_WEIGHTED_SUM, false)
