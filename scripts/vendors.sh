@@ -23,7 +23,7 @@ build_for_mali() {
 
 # on_lavapipe SUBGROUP_SIZE PROFILES: the tests of the device and of the kernels.
 on_lavapipe() (
-    local icds=(build/mesa/share/vulkan/icd.d/lvp_icd*.json)
+    local icds=("$PWD"/build/mesa/share/vulkan/icd.d/lvp_icd*.json)
     [[ -f ${icds[0]} ]] || icds=(/usr/share/vulkan/icd.d/lvp_icd*.json)
     export VK_DRIVER_FILES=${icds[0]} VK_ICD_FILENAMES=${icds[0]} PATH=$PWD/build/mesa/bin:$PATH
     export LP_NATIVE_VECTOR_WIDTH=$((32 * $1)) GALLIVM_PERF=nopt INGOT_TARGETS=$2

@@ -108,8 +108,12 @@ void ig_gen_blocks(ig_gen *gen)
     if (ig_multiplies_bytes(gen)) /* a caller's blocks are only for floats */
         mm.block.k = IG_MAX_VECTOR_WIDTH;
     int *sides[] = {&mm.block.m, &mm.block.n, &mm.block.k};
-    for (size_t i = 0; i < IG_COUNT(sides); i++)
-        *sides[i] = *sides[i] ? *sides[i] : DEFAULT_SIDE;
+    /* With fewer registers than these, a side is half as long. */
+    static const uint32_t registers[] = {64, 48, 0};
+    for (size_t i = 0; i < IG_COUNT(sides); i++) {
+        if (*sides[i] == 0)
+            *sides[i] = DEFAULT_SIDE / (gen->limits->core.thread_registers < registers[i] ? 2 : 1);
+    }
     int64_t threads_n =
         ig_min(ig_ceil_pow2(ig_ceil_div(gen->group->extents[IG_VAR_N], mm.block.n)), MAX_THREADS_N);
     mm.tile_m = GROUP_THREADS / threads_n * mm.block.m;

@@ -52,7 +52,7 @@ double ig_spill_factor(const ig_gen *gen, int registers, int threads);
 /* Where registers are this few, a kernel loads each value late instead of early. */
 static inline bool ig_has_few_registers(const ig_gen *gen)
 {
-    return gen->limits->core.thread_registers <= 128;
+    return gen->limits->core.thread_registers <= IG_FEW_REGISTERS;
 }
 /* Replaces `schedule` by the one of rank `schedule_rank` among those offered, and raises if there
  * is none. The choice is memoised, so `key` must cover all that it depends on besides the nominal

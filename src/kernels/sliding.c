@@ -19,10 +19,11 @@ enum {
     THREADS = 128,
     MAX_PLACES = 8,
     MAX_WINDOWS = 8,
-    MAX_TOTALS = 32,    /* in a thread's registers */
-    MAX_HELD_TAPS = 64, /* the elements of its vectors of weights */
-    MAX_TAPS = 16,      /* in one iteration */
-    MAX_K = 1 << 14,    /* one thread adds up a whole window */
+    MAX_TOTALS = 32,      /* in a thread's registers */
+    MAX_HELD_TAPS = 64,   /* the elements of its vectors of weights */
+    MAX_TAPS = 16,        /* in one iteration */
+    SPARE_REGISTERS = 24, /* for addresses */
+    MAX_K = 1 << 14,      /* one thread adds up a whole window */
     MAX_EXPRS = 96,
     SMALL_K = 9,
     BUSY_THREADS = 256, /* on each core; twice that with a small window, which is soon loaded */
@@ -223,6 +224,14 @@ static int64_t count_threads(const sliding *s, schedule by)
     return extents[OUTER] * ig_ceil_div(extents[WINDOW], by.windows) * extents[IG_VAR_M] / by.width;
 }
 
+/* A thread holds its totals, and one iteration's inputs and weights. */
+static bool would_spill(const ig_gen *gen, const sliding *s, schedule by)
+{
+    int inputs = (int)(share_loaded(s, by) * by.windows * by.taps);
+    int vectors = by.windows + inputs + (s->weight >= 0 ? by.taps : 0);
+    return ig_spill_factor(gen, vectors * by.width + SPARE_REGISTERS, THREADS) > 1;
+}
+
 static schedule default_schedule(const ig_gen *gen, const sliding *s)
 {
     ig_gen view = {.arena = gen->arena, .group = &s->group, .limits = gen->limits};
@@ -237,6 +246,8 @@ static schedule default_schedule(const ig_gen *gen, const sliding *s)
     int64_t busy = (int64_t)gen->limits->cores * BUSY_THREADS * (k <= SMALL_K ? 2 : 1);
     while (by.windows > 1 && count_threads(s, by) < busy)
         by.windows /= 2;
+    while (by.windows > 1 && would_spill(gen, s, by))
+        *(by.windows < 4 && by.width > 2 ? &by.width : &by.windows) /= 2;
     return by;
 }
 
