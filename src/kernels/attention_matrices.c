@@ -49,6 +49,14 @@ static int count_registers(const schedule *s)
            SPARE_REGISTERS;
 }
 
+/* The count is generous, since keys and values are not then held together. A schedule far over it
+ * would spill, and the form in tiles holds less. */
+static bool is_far_too_large(const ig_gen *gen, const schedule *s)
+{
+    return ig_has_few_registers(gen) &&
+           4 * count_registers(s) > 5 * (int)gen->limits->core.thread_registers;
+}
+
 /* Fills in what follows from the sizes. False if the device cannot hold them. */
 static bool complete(const ig_gen *gen, schedule *s)
 {
@@ -72,7 +80,7 @@ static bool complete(const ig_gen *gen, schedule *s)
            ig_operand_share(&h->k, s->threads) <= MAX_SHARE &&
            ig_operand_share(&h->v, s->threads) <= MAX_SHARE &&
            count_registers(s) <= ig_min(MAX_REGISTERS, IG_CORE_REGISTERS / s->threads) &&
-           (uint32_t)s->threads <= gen->limits->max_invocations &&
+           !is_far_too_large(gen, s) && (uint32_t)s->threads <= gen->limits->max_invocations &&
            (uint32_t)s->shared_size * IG_VECTOR_BYTES <= gen->limits->max_shared_bytes;
 }
 

@@ -8,6 +8,7 @@ enum {
     GROUP_THREADS = 128,
     MAX_THREAD_GROUP = 1024,
     MAX_UNROLLED_EXPRS = 2048,
+    ROW_REGISTERS = 8,
     WINDOW_VECTORS = 9, /* those of a 3x3 window stay in registers, however wide they are */
     /* The elements of a row that a thread can keep in registers without lowering occupancy. */
     KEPT_ELEMENTS = 32,
@@ -156,7 +157,8 @@ static void share_matrix(const ig_gen *gen, ig_rows_schedule *s)
 /* The vectors of a row that a thread has room for, beside what it computes from them. */
 static int64_t room_for_vectors(const ig_gen *gen, const ig_rows_schedule *s)
 {
-    if (!ig_has_few_registers(gen) || s->vector_var != IG_VAR_K)
+    bool is_window = s->vector_var != IG_VAR_K && gen->nominal[IG_VAR_K] <= WINDOW_VECTORS;
+    if (!ig_has_few_registers(gen) || is_window)
         return IG_MAX_KEPT_VECTORS;
     return ig_max(gen->limits->core.thread_registers / 4 / (uint32_t)(s->width * s->rows), 1);
 }
@@ -213,6 +215,9 @@ static void share_across_rows(const ig_gen *gen, ig_rows_schedule *s)
     int64_t k = gen->nominal[IG_VAR_K];
     /* With vector width 1, a small kernel serves every length, whatever divides it. */
     while (s->width > (gen->is_parametric ? 1 : 2) && rows / s->width < busy / 4)
+        s->width /= 2;
+    /* Each row of the vector has running totals of its own. */
+    while (s->width > 1 && (uint32_t)s->width * ROW_REGISTERS > gen->limits->core.thread_registers)
         s->width /= 2;
     int64_t columns = ig_ceil_div(rows, s->width);
     while (k > (int64_t)s->thread_group * WINDOW_VECTORS &&
