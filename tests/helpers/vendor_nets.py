@@ -25,8 +25,8 @@ def resnet18(net):
     return [net.Gemm(net.Flatten(net.GlobalAveragePool(x)), weights(1000, 512), transB=1)]
 
 
-def attend(net, queries, keys, heads=12):
-    q, k, v = (net.input(floats(heads, length, 64) / 2) for length in (queries, keys, keys))
+def attend(net, queries, keys, heads=12, size=64):
+    q, k, v = (net.input(floats(heads, length, size) / 2) for length in (queries, keys, keys))
     return net.MatMul(net.Softmax(net.MatMul(q, net.Transpose(k, perm=(0, 2, 1)))), v)
 
 
@@ -37,3 +37,14 @@ def heavy_layers(net):
     image = net.Relu(convolve(net, net.input(floats(1, 64, 56, 56)), 64, 64, 3))
     vector = net.Gemm(net.input(floats(1, 1280)), weights(1000, 1280), transB=1)
     return [net.LayerNormalization(x, floats(768), floats(768)), image, vector, attend(net, 1, 512)]
+
+
+def other_layers(net):
+    """Those whose registers depend on more than a tile's size."""
+    x = net.input(floats(1, 64, 112, 112))
+    x = net.MaxPool(convolve(net, x, 64, 64, 1), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = net.Conv(x, weights(64, 1, 7, 7), group=64, pads=[3] * 4)
+    scale, steps = np.float32(0.1), (40 * floats(64, 64, 3, 3)).clip(-127, 127).astype(np.int8)
+    x = net.DequantizeLinear(net.QuantizeLinear(x, scale), scale)
+    x = net.Conv(x, net.DequantizeLinear(steps, scale), pads=[1] * 4)
+    return [net.QuantizeLinear(x, scale), attend(net, 256, 256, heads=8, size=128)]

@@ -10,6 +10,8 @@ from conformance_failures import EXPECTED_FAILURES
 from kernel_nets import floats
 from layout import MAIN_MODELS, Export
 from support import CPU, FULL, Net
+from sweep_case import Case
+from sweep_cases import CASES
 from vendor_gpus import GPUS, NATIVE_GPUS, assert_none_spills, precision
 from vendor_nets import heavy_layers, resnet18, weights
 
@@ -39,23 +41,40 @@ def test_compiles_for_mali(gpu_name, write, f16, saved, tabulate):
         assert [x for x in kernels if x["spills"]] == []
 
 
+def is_planned_at_once(model, inputs):
+    """A fake device computes no values, so a plan must not depend on any."""
+    runner = CPU.runner(model)
+    runner.run(inputs)
+    return runner.plan(inputs).segments == 1
+
+
 @pytest.fixture(scope="module")
-def onnx_cases():
-    """A fake device computes no values, so a case's plan must not depend on any."""
+def onnx_tests():
     cases = [x for x in find_cases() if x.is_plain and x.name not in EXPECTED_FAILURES]
-    chosen = []
-    for case in cases[:: 1 if FULL else 20]:
-        runner = CPU.runner(case.folder / "model.onnx")
-        runner.run(inputs := read_tensors(case.folder / "test_data_set_0", "input"))
-        if runner.plan(inputs).segments == 1:
-            chosen.append(case.folder)
-    return chosen
+    inputs = {
+        x.folder / "model.onnx": read_tensors(x.folder / "test_data_set_0", "input")
+        for x in cases[:: 1 if FULL else 20]
+    }
+    return [model for model in inputs if is_planned_at_once(model, inputs[model])]
 
 
+@pytest.fixture(scope="module")
+def operators(tmp_path_factory):
+    """The sweep's cases. ONNX's tests are tiny, and these have the sizes of real models."""
+    folder = tmp_path_factory.mktemp("sweep")
+    for number, (name, define) in enumerate(CASES.items()):
+        case = Case(define, name, "small", seed=0, is_gpu=True)
+        model = case.model(*case.outputs)
+        if is_planned_at_once(model, case.feeds):
+            (folder / f"{number}.onnx").write_bytes(model.SerializeToString())
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["onnx_tests", "operators"])
 @pytest.mark.parametrize("gpu_name", NATIVE_GPUS)
-def test_onnx_cases_do_not_spill(gpu_name, onnx_cases, tabulate):
-    reports = [GPUS[gpu_name].inspect(folder / "model.onnx") for folder in onnx_cases]
-    assert_none_spills(tabulate(f"{len(reports)} ONNX tests", *reports))
+def test_small_models_do_not_spill(gpu_name, kind, request, tabulate):
+    reports = [GPUS[gpu_name].inspect(model) for model in request.getfixturevalue(kind)]
+    assert_none_spills(tabulate(f"{len(reports)} {kind}", *reports))
 
 
 @pytest.mark.parametrize("gpu_name", [name for name, gpu in GPUS.items() if gpu.profile])

@@ -6,13 +6,14 @@ import pytest
 from checkout import BUILD
 from command_line import call
 from vendor_gpus import GPUS, NATIVE_GPUS, SWIFTSHADER, assert_none_spills, precision
-from vendor_nets import heavy_layers
+from vendor_nets import heavy_layers, other_layers
 
 
+@pytest.mark.parametrize("write", [heavy_layers, other_layers])
 @pytest.mark.parametrize("gpu_name", NATIVE_GPUS)
-def test_heavy_layers_do_not_spill(gpu_name, saved, tabulate):
-    report = GPUS[gpu_name].inspect(saved(heavy_layers), *precision(True))
-    assert_none_spills(tabulate("heavy layers f16", report))
+def test_layers_do_not_spill(gpu_name, write, saved, tabulate):
+    report = GPUS[gpu_name].inspect(saved(write), *precision(True))
+    assert_none_spills(tabulate(f"{write.__name__} f16", report))
 
 
 @pytest.mark.parametrize("gpu_name", ["m1"])
