@@ -10,11 +10,12 @@ float32 output. Ingot's may be at most 1.25 times that of ONNX Runtime on the sa
 
 import argparse
 import logging
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,11 @@ FORMS = {
     "minilm_l6": ("dynamic", "uint8"),
 }
 MAX_ERROR_RATIO = 1.25
-ROUNDS, CALLS = 5, 3
+ROUNDS, CALLS = 15, 3
+GPU_RUNS = 200
+
+# Ingot's time for each form, the peer's time, and Ingot's first output for each form.
+Measured = tuple[list[float], float, list[np.ndarray]]
 
 
 def feeds_of(export: Export) -> dict[str, np.ndarray]:
@@ -80,8 +85,8 @@ def peer_of(path: Path, threads: int) -> Callable[[dict[str, np.ndarray]], list[
     return partial(session.run, None)
 
 
-def error_of(export: Export, outputs: list[np.ndarray]) -> float:
-    return relative_error(outputs[0], np.load(next(iter(export.expected.values()))))
+def error_of(export: Export, output: np.ndarray) -> float:
+    return relative_error(output, np.load(next(iter(export.expected.values()))))
 
 
 def median_ms(runs: list[Callable[[], object]], clock: Callable[[], float]) -> list[float]:
@@ -96,26 +101,53 @@ def median_ms(runs: list[Callable[[], object]], clock: Callable[[], float]) -> l
     return [1e3 * statistics.median(taken) for taken in times]
 
 
-def compare(export: Export, device: str, threads: int) -> tuple[float, bool]:
-    """Prints a row for each form. Returns the best speed-up, and whether all are accurate."""
-    paths, feeds = [quantized(export, form) for form in FORMS[export.name]], feeds_of(export)
+def prepare(export: Export, form: str) -> float:
+    """Writes the quantised model, and returns ONNX Runtime's error on it."""
+    return error_of(export, peer_of(quantized(export, form), 0)(feeds_of(export))[0])
+
+
+def time_on_cpu(export: Export, paths: list[Path], threads: int) -> Measured:
+    feeds, device = feeds_of(export), ingot.Device("cpu", threads=threads)
+    models = [partial(ingot.load(path, device).run, feeds) for path in paths]
     peers = [partial(peer_of(path, threads), feeds) for path in paths]
-    is_cpu = device == "cpu"
-    opened = ingot.Device(device, threads=threads) if is_cpu else ingot.Device(device)
-    precision = "model" if is_cpu else "f16"
-    models = [partial(ingot.load(path, opened, precision=precision).run, feeds) for path in paths]
-    if is_cpu:
-        times = median_ms(models + peers, time.process_time if threads == 1 else time.perf_counter)
-        ours, theirs = times[: len(paths)], min(times[len(paths) :])
-    else:
-        command = Ingot(built.BUILD / "ingot", device, "f16", threads, 300, export.folder / "cache")
-        *ours, theirs = (
-            command.report("bench", path, export.input, "--runs", 200)["median_ms"]
-            for path in [*paths, export.model]
-        )
+    times = median_ms([*models, *peers], time.process_time if threads == 1 else time.perf_counter)
+    return times[: len(paths)], min(times[len(paths) :]), [model()[0] for model in models]
+
+
+def time_on_gpu(export: Export, paths: list[Path], device: str) -> Measured:
+    command = Ingot(
+        built.BUILD / "ingot", device, "f16", os.cpu_count() or 1, 300, export.folder / "cache"
+    )
+
+    def run(path: Path) -> np.ndarray:
+        folder = path.with_suffix(".outputs")
+        command.report("run", path, export.input, "-o", f"{folder}/")
+        result: np.ndarray = np.load(folder / f"{MODELS[export.name].outputs[0]}.npy")
+        return result
+
+    with ThreadPoolExecutor() as pool:  # which also fills the cache of kernels
+        *outputs, _ = pool.map(run, [*paths, export.model])
+    *ours, theirs = (
+        command.report("bench", path, export.input, "--runs", GPU_RUNS)["median_ms"]
+        for path in [*paths, export.model]
+    )
+    return ours, theirs, outputs
+
+
+def compare(
+    export: Export, device: str, threads: int, peer_errors: list[float]
+) -> tuple[float, bool]:
+    """Prints a row for each form. Returns the best speed-up, and whether all are accurate."""
+    forms = FORMS[export.name]
+    paths = [quantized(export, form) for form in forms]
+    ours, theirs, outputs = (
+        time_on_cpu(export, paths, threads)
+        if device == "cpu"
+        else time_on_gpu(export, paths, device)
+    )
     is_accurate = True
-    for form, ms, model, peer in zip(FORMS[export.name], ours, models, peers, strict=True):
-        error, peer_error = error_of(export, list(model())), error_of(export, peer())
+    for form, ms, output, peer_error in zip(forms, ours, outputs, peer_errors, strict=True):
+        error = error_of(export, output)
         is_accurate &= error <= MAX_ERROR_RATIO * peer_error
         figures = f"{ms:.3g} | {theirs:.3g} | {theirs / ms:.2f} | {error:.4f} | {peer_error:.4f}"
         print(f"| {export.name} | {form} | {figures} |", flush=True)
@@ -131,16 +163,17 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=1)
     args = parser.parse_args()
     exports = [Export(args.folder, name, "dynamo", args.batch) for name in args.names]
-    with ProcessPoolExecutor(args.threads) as pool:
-        for job in [pool.submit(quantized, x, form) for x in exports for form in FORMS[x.name]]:
-            job.result()
+    with ProcessPoolExecutor() as pool:
+        jobs = {x: [pool.submit(prepare, x, form) for form in FORMS[x.name]] for x in exports}
+        errors = {x: [job.result() for job in jobs[x]] for x in exports}
     status = 0
     for device in args.devices.split(","):
         peer = "ONNX Runtime" if device == "cpu" else "f16"
         print(f"\n{device}, batch {args.batch}\n")
         print(f"| Model | Form | int8, ms | {peer}, ms | Speed-up | Error | ONNX Runtime's error |")
         print("|---|---|---|---|---|---|---|")
-        speedups, verdicts = zip(*(compare(x, device, args.threads) for x in exports), strict=True)
+        rows = [compare(x, device, args.threads, errors[x]) for x in exports]
+        speedups, verdicts = zip(*rows, strict=True)
         print(f"| geometric mean | the best | | | {statistics.geometric_mean(speedups):.2f} | | |")
         status |= not all(verdicts)
     return status

@@ -138,6 +138,11 @@ bool ptx_emit_mma(ptx_emitter *e, uint32_t number)
         else
             emit_mma(e, number, (kir_mma_type)inst->detail, 0);
         return true;
+    case KIR_ROUND_BYTES: /* the driver makes one instruction of these */
+        ptx_emit(e, number, "cvt.rni.s32.f32 %t0, $0;");
+        ptx_emit(e, number, "cvt.rni.s32.f32 %t1, $1;");
+        ptx_emit(e, number, "cvt.pack.sat.u8.s32.b32 $r, %t0, %t1, $2;");
+        return true;
     case KIR_DOT_BYTES:
         ptx_emitf(e, number, "dp4a.%c32.s32 $r, $0, $1, $2;", inst->detail ? 's' : 'u');
         return true;

@@ -6,14 +6,15 @@
 
 /* Optional instructions, which kir/async.h and kir/mma.h describe. */
 enum {
-    IG_FEATURE_FRAGMENTS = 1,        /* tensor core operands with a known layout in registers */
-    IG_FEATURE_ASYNC_COPY = 2,       /* from a buffer to shared memory, past the registers */
-    IG_FEATURE_WIDE_RANGE_MMA = 4,   /* bfloat16 and TF32 operands */
-    IG_FEATURE_KERNEL_OVERLAP = 8,   /* a kernel starts while the one before it runs */
-    IG_FEATURE_WARPGROUPS = 16,      /* Hopper's multiplies, tile copies, barriers and clusters */
-    IG_FEATURE_FAST_TF32 = 32,       /* several times the speed of float32 arithmetic */
-    IG_FEATURE_BYTE_DOT = 64,        /* a dot product of four bytes, in kir/bytes.h */
-    IG_FEATURE_BYTE_WARPGROUPS = 128 /* Hopper's multiplies take uint8 by int8 */
+    IG_FEATURE_FRAGMENTS = 1,      /* tensor core operands with a known layout in registers */
+    IG_FEATURE_ASYNC_COPY = 2,     /* from a buffer to shared memory, past the registers */
+    IG_FEATURE_WIDE_RANGE_MMA = 4, /* bfloat16 and TF32 operands */
+    IG_FEATURE_KERNEL_OVERLAP = 8, /* a kernel starts while the one before it runs */
+    IG_FEATURE_WARPGROUPS = 16,    /* Hopper's multiplies, tile copies, barriers and clusters */
+    IG_FEATURE_FAST_TF32 = 32,     /* several times the speed of float32 arithmetic */
+    IG_FEATURE_BYTE_DOT = 64,      /* a dot product of four bytes, in kir/bytes.h */
+    IG_FEATURE_BYTE_WARPGROUPS =
+        128 /* Hopper's multiplies of bytes, and its quick rounding to them */
 };
 
 /* One of a GPU's cores, as the schedules see it. graph/families.h has one for each family. */

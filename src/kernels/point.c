@@ -220,6 +220,25 @@ static kir_val quantize(ig_point *p, const ig_quantizing *q, ingot_type type, in
     return kir_opk(b, KIR_SUB, kir_assume_at_most(b, y, UINT8_MAX), shift);
 }
 
+/* Quantising after a ReLU is no more than rounding with saturation. False for any other map. */
+static bool round_vector(ig_point *p, const ig_expr *e, int width, ig_reg *elements)
+{
+    ig_quantizing q;
+    if (!(p->gen->limits->features & IG_FEATURE_BYTE_WARPGROUPS) || width % 4 != 0 ||
+        !ig_match_quantizing(p->gen->group, e, &q) || q.varying_zero >= 0 || q.zero != 0 ||
+        q.low != 0 || q.high != UINT8_MAX)
+        return false;
+    const ig_reg *x = ig_point_eval(p, q.scaled);
+    for (int i = 0; i < width; i += 4) {
+        kir_val word = kir_round_bytes(
+            p->gen->b, (kir_val[]){x[i].low, x[i + 1].low, x[i + 2].low, x[i + 3].low});
+        for (int byte = 0; byte < 4; byte++)
+            elements[i + byte] =
+                (ig_reg){.low = kir_byte_of(p->gen->b, word, (uint32_t)byte, false)};
+    }
+    return true;
+}
+
 static ig_reg eval_map(ig_point *p, const ig_expr *e, int element)
 {
     ig_quantizing q;
@@ -285,10 +304,12 @@ const ig_reg *ig_point_eval(ig_point *p, int expr)
         return ig_point_eval(p->row_independent, expr);
     ig_reg elements[IG_QUANTIZED_VECTOR_WIDTH];
     int width = is_same_in_all_elements(p, expr) ? 1 : p->width;
-    if (e->kind == IG_EXPR_LOAD)
+    if (e->kind == IG_EXPR_LOAD) {
         eval_load(p, e, width, elements);
-    for (int element = 0; element < width && e->kind != IG_EXPR_LOAD; element++)
-        elements[element] = eval_element(p, expr, element);
+    } else if (e->kind != IG_EXPR_MAP || !round_vector(p, e, width, elements)) {
+        for (int element = 0; element < width; element++)
+            elements[element] = eval_element(p, expr, element);
+    }
     return remember(p, expr, elements, width);
 }
 

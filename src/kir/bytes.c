@@ -77,6 +77,19 @@ kir_val kir_pack_bytes(kir_builder *b, const kir_val bytes[4])
     return kir_opk(b, KIR_XOR, word, signs);
 }
 
+kir_val kir_round_bytes(kir_builder *b, const kir_val floats[4])
+{
+    kir_val word = kir_word(b, 0);
+    for (int i = 2; i >= 0; i -= 2) {
+        kir_val low = kir_op1(b, KIR_FLOAT_TO_BITS, floats[i]);
+        kir_val high = kir_op1(b, KIR_FLOAT_TO_BITS, floats[i + 1]);
+        word = kir_add_ordered(b, (kir_inst){.op = KIR_ROUND_BYTES,
+                                             .type = KIR_WORD,
+                                             .args = {high.id, low.id, word.id}});
+    }
+    return word;
+}
+
 kir_val kir_dot_bytes(kir_builder *b, kir_val x, bool x_is_signed, kir_val y, kir_val sum)
 {
     return kir_add_ordered(b, (kir_inst){.op = KIR_DOT_BYTES,

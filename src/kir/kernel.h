@@ -75,7 +75,8 @@ enum {
     KIR_GIVE_REGISTERS,
     KIR_RETURN,
 
-    KIR_DOT_BYTES, /* of bytes.h: (x, y, sum); 0; whether x is signed */
+    KIR_DOT_BYTES,   /* of bytes.h: (x, y, sum); 0; whether x is signed */
+    KIR_ROUND_BYTES, /* (the bits of two floats, the later first; the half above them) */
     KIR_OP_COUNT
 };
 

@@ -173,6 +173,7 @@ static const kir_op_info table[KIR_OP_COUNT] = {
     [KIR_WARPGROUP_WAIT] = {.name = "warpgroup_wait", .feature = IG_FEATURE_WARPGROUPS},
     [KIR_TAKE_REGISTERS] = {.name = "take_registers", .feature = IG_FEATURE_WARPGROUPS},
     [KIR_GIVE_REGISTERS] = {.name = "give_registers", .feature = IG_FEATURE_WARPGROUPS},
+    [KIR_ROUND_BYTES] = {.name = "round_bytes", .arity = 3, .feature = IG_FEATURE_BYTE_WARPGROUPS},
     [KIR_DOT_BYTES] = {.name = "dot_bytes", .arity = 3, .feature = IG_FEATURE_BYTE_DOT},
     [KIR_RETURN] = {.name = "return", .feature = IG_FEATURE_WARPGROUPS},
 };

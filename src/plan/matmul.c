@@ -19,6 +19,7 @@ enum {
     /* A matmul with a longer K is always split. */
     MAX_SERIAL_K = 1 << 17,
     PART_ALIGNMENT = 64,
+    MAX_JOINED_ROWS = 4,
     /* The smallest tile that keeps a core busy. */
     TILE_SIDE = 32,
     /* An input that is read this many times over is worth a float16 copy. */
@@ -159,6 +160,37 @@ static ig_value *multiply_split_k(ig_graph *g, const ig_limits *limits, ig_value
     return sum;
 }
 
+/* The rows of a matmul of bytes may be too short to move quickly. This is how many of them it had
+ * better take as one. */
+static int64_t count_joined_rows(const ig_limits *limits, const ig_value *v, ig_value **operands)
+{
+    enum { SHORT = 32, MAX_K = 256, MIN_M = 1 << 14, VECTOR = 16, LINE = 64 };
+    ig_extents e = v->extents;
+    if (!(limits->features & IG_FEATURE_BYTE_WARPGROUPS) || !ig_is_byte(operands[0]->type) ||
+        (e.k > SHORT && (e.n >= SHORT || e.k > MAX_K)) || e.n > MAX_K || e.m < MIN_M ||
+        e.batch > 1 || v->padding || operands[0]->kind == IG_VIEW || !operands[1]->is_constant)
+        return 1;
+    for (int64_t rows = 2; rows <= MAX_JOINED_ROWS && e.m % rows == 0; rows *= 2) {
+        if (rows * e.k >= LINE && rows * e.k % VECTOR == 0 &&
+            rows * e.n % (e.k > SHORT ? SHORT : LINE) == 0)
+            return rows;
+    }
+    return 1;
+}
+
+/* The left operand and the result stay as they lie, and the weights repeat along a diagonal. */
+static ig_value *multiply_joined_rows(ig_graph *g, const ig_limits *limits, ig_value **operands,
+                                      ig_extents e, int64_t rows)
+{
+    const ig_tensor *b = ig_wrap(g, operands[1], IG_SHAPE(e.n, e.k), NULL), *bands[MAX_JOINED_ROWS];
+    for (int64_t i = 0; i < rows; i++)
+        bands[i] = ig_pad_axis(g, b, 1, i * e.k, (rows - 1 - i) * e.k, NULL);
+    e = (ig_extents){.batch = 1, .m = e.m / rows, .n = e.n * rows, .k = e.k * rows};
+    return multiply(g, limits, operands[0],
+                    ig_flatten(g, ig_concat(g, bands, (size_t)rows, 0), NULL), e,
+                    (ig_work_block){0});
+}
+
 /* Reads a float32 input through a float16 copy. Inputs keep the model's type, and a large matmul is
  * bound by how fast it can read them. */
 static ig_value *read_through_copy(ig_graph *g, ig_value *operand)
@@ -296,6 +328,9 @@ static ig_value *shape_matmul(ig_rewrite *rewrite, const ig_value *v)
         operands[0] = merge_heads_early(rewrite, v->args[0], operands[0]);
     if (is_thin(options, e) && !ig_block_is_set(v->block))
         return multiply_thin(rewrite, v, operands[0], operands[1]);
+    int64_t rows = count_joined_rows(options->limits, v, operands);
+    if (rows > 1)
+        return multiply_joined_rows(rewrite->g, options->limits, operands, e, rows);
     int64_t splits = ig_block_is_set(v->block) ? 1 : count_splits(options, e);
     return splits > 1
                ? multiply_split_k(rewrite->g, options->limits, operands, v, splits)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support import CPU, Net, assert_agrees, reference
+from support import CPU, TARGETS, Net, assert_agrees, reference
 
 f32, i8, u8, i32, i64 = np.float32, np.int8, np.uint8, np.int32, np.int64
 
@@ -132,6 +132,20 @@ def test_a_picture_is_copied_so_that_its_windows_are_whole_words(
     y = layers.convolve(layers.input(*shape), 8, **layer, zero=90)
     (matmul,) = [x for x in groups_of(layers.check(target, y), tmp_path) if "int32 result" in x]
     assert " if " not in matmul, "the copy holds the padding"
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "name"), [(24, 16, "4096x64x96"), (48, 24, "4096x96x192")]
+)
+def test_hopper_takes_several_short_rows_as_one(target, channels, filters, name, tmp_path):
+    if target != TARGETS["cuda"]:
+        pytest.skip("only the cuda device does")
+    layers = Layers(u8)
+    x = layers.convolve(layers.input(1, 4, 128, 128), channels, 1)
+    runner = layers.check(target, layers.convolve(x, filters, 1, zero=77))
+    runner._dump(tmp_path)
+    if any("wgmma" in path.read_text() for path in tmp_path.glob("*.ir")):
+        assert any(tmp_path.glob(f"*matmul_{name}_*.ir"))
 
 
 @pytest.mark.parametrize("dtype", [u8, i8])

@@ -38,6 +38,11 @@ static uint32_t saturate(float x, double lowest, double highest)
     return x != x ? 0 : (uint32_t)(int64_t)fmin(fmax(x, lowest), highest);
 }
 
+static uint32_t to_byte(uint32_t x)
+{
+    return saturate((float)(int32_t)x, 0, UINT8_MAX);
+}
+
 static uint32_t extract_field(uint32_t x, uint32_t start, uint32_t length)
 {
     uint32_t rest = start < 32 ? x >> start : 0;
@@ -55,65 +60,67 @@ static uint32_t dot_bytes(uint32_t x, bool x_is_signed, uint32_t y)
 /* Each line has a name, the number of operands and the result. The sources are a, b and c as words,
  * and x, y and z as floats. An approximate instruction is as exact as the C library here, except
  * for division: the specification defines that as a product with the reciprocal. */
-#define OPERATIONS(X)                                                                  \
-    X(add, "add.u32", 3, a + b)                                                        \
-    X(sub, "sub.u32", 3, a - b)                                                        \
-    X(mul, "mul.lo.u32", 3, (a * b))                                                   \
-    X(mul_high, "mul.hi.u32", 3, (uint32_t)((uint64_t)a * b >> 32))                    \
-    X(mad, "mad.lo.u32", 4, (a * b) + c)                                               \
-    X(dot, "dp4a.u32.s32", 4, dot_bytes(a, false, b) + c)                              \
-    X(signed_dot, "dp4a.s32.s32", 4, dot_bytes(a, true, b) + c)                        \
-    X(div, "div.u32", 3, b ? a / b : UINT32_MAX)                                       \
-    X(rem, "rem.u32", 3, b ? a % b : UINT32_MAX)                                       \
-    X(umin, "min.u32", 3, a < b ? a : b)                                               \
-    X(umax, "max.u32", 3, a > b ? a : b)                                               \
-    X(smin, "min.s32", 3, (int32_t)a < (int32_t)b ? a : b)                             \
-    X(smax, "max.s32", 3, (int32_t)a > (int32_t)b ? a : b)                             \
-    X(shl, "shl.b32", 3, b < 32 ? a << b : 0)                                          \
-    X(ushr, "shr.u32", 3, b < 32 ? a >> b : 0)                                         \
-    X(sshr, "shr.s32", 3, (uint32_t)((int32_t)a >> (b < 32 ? b : 31)))                 \
-    X(bfind, "bfind.u32", 2, a ? 31 - (uint32_t)__builtin_clz(a) : UINT32_MAX)         \
-    X(bfe, "bfe.u32", 4, extract_field(a, b & 255, c & 255))                           \
-    X(and_bits, "and.b32", 3, (a & b))                                                 \
-    X(or_bits, "or.b32", 3, a | b)                                                     \
-    X(xor_bits, "xor.b32", 3, a ^ b)                                                   \
-    X(not_bits, "not.b32", 2, ~a)                                                      \
-    X(and_pred, "and.pred", 3, (a & b))                                                \
-    X(or_pred, "or.pred", 3, a | b)                                                    \
-    X(xor_pred, "xor.pred", 3, a ^ b)                                                  \
-    X(not_pred, "not.pred", 2, ~a & 1)                                                 \
-    X(mov_pred, "mov.pred", 2, a != 0)                                                 \
-    X(mov, "mov.u32", 2, a)                                                            \
-    X(selp, "selp.b32", 4, c & 1 ? a : b)                                              \
-    X(eq, "setp.eq.u32", 3, a == b)                                                    \
-    X(ne, "setp.ne.u32", 3, a != b)                                                    \
-    X(ult, "setp.lt.u32", 3, a < b)                                                    \
-    X(slt, "setp.lt.s32", 3, (int32_t)a < (int32_t)b)                                  \
-    X(feq, "setp.eq.f32", 3, x == y)                                                   \
-    X(flt, "setp.lt.f32", 3, x < y)                                                    \
-    X(fle, "setp.le.f32", 3, x <= y)                                                   \
-    X(nan, "setp.nan.f32", 3, x != x || y != y)                                        \
-    X(fadd, "add.f32", 3, from_real(x + y))                                            \
-    X(fsub, "sub.f32", 3, from_real(x - y))                                            \
-    X(fmul, "mul.f32", 3, from_real((x * y)))                                          \
-    X(fma, "fma.rn.f32", 4, from_real(fmaf(x, y, z)))                                  \
-    X(fdiv, "div.approx.ftz.f32", 3, from_real(flush(flush(x) * flush(1 / flush(y))))) \
-    X(fneg, "neg.f32", 2, from_real(-x))                                               \
-    X(fabs, "abs.f32", 2, from_real(fabsf(x)))                                         \
-    X(fmin, "min.f32", 3, from_real(pick(x, y, true)))                                 \
-    X(fmax, "max.f32", 3, from_real(pick(x, y, false)))                                \
-    X(sqrt, "sqrt.approx.ftz.f32", 2, from_real(sqrtf(flush(x))))                      \
-    X(ex2, "ex2.approx.ftz.f32", 2, from_real(flush(exp2f(x))))                        \
-    X(lg2, "lg2.approx.ftz.f32", 2, from_real(log2f(flush(x))))                        \
-    X(floor, "cvt.rmi.f32.f32", 2, from_real(floorf(x)))                               \
-    X(ceil, "cvt.rpi.f32.f32", 2, from_real(ceilf(x)))                                 \
-    X(round, "cvt.rni.f32.f32", 2, from_real(nearbyintf(x)))                           \
-    X(to_signed, "cvt.rzi.s32.f32", 2, saturate(x, INT32_MIN, INT32_MAX))              \
-    X(to_unsigned, "cvt.rzi.u32.f32", 2, saturate(x, 0, UINT32_MAX))                   \
-    X(from_signed, "cvt.rn.f32.s32", 2, from_real((float)(int32_t)a))                  \
-    X(from_unsigned, "cvt.rn.f32.u32", 2, from_real((float)a))                         \
-    X(truncate, "cvt.u16.u32", 2, (a & 0xffff))                                        \
-    X(narrow, "cvt.rn.f16.f32", 2, to_half(x))                                         \
+#define OPERATIONS(X)                                                                   \
+    X(add, "add.u32", 3, a + b)                                                         \
+    X(sub, "sub.u32", 3, a - b)                                                         \
+    X(mul, "mul.lo.u32", 3, (a * b))                                                    \
+    X(mul_high, "mul.hi.u32", 3, (uint32_t)((uint64_t)a * b >> 32))                     \
+    X(mad, "mad.lo.u32", 4, (a * b) + c)                                                \
+    X(dot, "dp4a.u32.s32", 4, dot_bytes(a, false, b) + c)                               \
+    X(signed_dot, "dp4a.s32.s32", 4, dot_bytes(a, true, b) + c)                         \
+    X(div, "div.u32", 3, b ? a / b : UINT32_MAX)                                        \
+    X(rem, "rem.u32", 3, b ? a % b : UINT32_MAX)                                        \
+    X(umin, "min.u32", 3, a < b ? a : b)                                                \
+    X(umax, "max.u32", 3, a > b ? a : b)                                                \
+    X(smin, "min.s32", 3, (int32_t)a < (int32_t)b ? a : b)                              \
+    X(smax, "max.s32", 3, (int32_t)a > (int32_t)b ? a : b)                              \
+    X(shl, "shl.b32", 3, b < 32 ? a << b : 0)                                           \
+    X(ushr, "shr.u32", 3, b < 32 ? a >> b : 0)                                          \
+    X(sshr, "shr.s32", 3, (uint32_t)((int32_t)a >> (b < 32 ? b : 31)))                  \
+    X(bfind, "bfind.u32", 2, a ? 31 - (uint32_t)__builtin_clz(a) : UINT32_MAX)          \
+    X(bfe, "bfe.u32", 4, extract_field(a, b & 255, c & 255))                            \
+    X(and_bits, "and.b32", 3, (a & b))                                                  \
+    X(or_bits, "or.b32", 3, a | b)                                                      \
+    X(xor_bits, "xor.b32", 3, a ^ b)                                                    \
+    X(not_bits, "not.b32", 2, ~a)                                                       \
+    X(and_pred, "and.pred", 3, (a & b))                                                 \
+    X(or_pred, "or.pred", 3, a | b)                                                     \
+    X(xor_pred, "xor.pred", 3, a ^ b)                                                   \
+    X(not_pred, "not.pred", 2, ~a & 1)                                                  \
+    X(mov_pred, "mov.pred", 2, a != 0)                                                  \
+    X(mov, "mov.u32", 2, a)                                                             \
+    X(selp, "selp.b32", 4, c & 1 ? a : b)                                               \
+    X(eq, "setp.eq.u32", 3, a == b)                                                     \
+    X(ne, "setp.ne.u32", 3, a != b)                                                     \
+    X(ult, "setp.lt.u32", 3, a < b)                                                     \
+    X(slt, "setp.lt.s32", 3, (int32_t)a < (int32_t)b)                                   \
+    X(feq, "setp.eq.f32", 3, x == y)                                                    \
+    X(flt, "setp.lt.f32", 3, x < y)                                                     \
+    X(fle, "setp.le.f32", 3, x <= y)                                                    \
+    X(nan, "setp.nan.f32", 3, x != x || y != y)                                         \
+    X(fadd, "add.f32", 3, from_real(x + y))                                             \
+    X(fsub, "sub.f32", 3, from_real(x - y))                                             \
+    X(fmul, "mul.f32", 3, from_real((x * y)))                                           \
+    X(fma, "fma.rn.f32", 4, from_real(fmaf(x, y, z)))                                   \
+    X(fdiv, "div.approx.ftz.f32", 3, from_real(flush(flush(x) * flush(1 / flush(y)))))  \
+    X(fneg, "neg.f32", 2, from_real(-x))                                                \
+    X(fabs, "abs.f32", 2, from_real(fabsf(x)))                                          \
+    X(fmin, "min.f32", 3, from_real(pick(x, y, true)))                                  \
+    X(fmax, "max.f32", 3, from_real(pick(x, y, false)))                                 \
+    X(sqrt, "sqrt.approx.ftz.f32", 2, from_real(sqrtf(flush(x))))                       \
+    X(ex2, "ex2.approx.ftz.f32", 2, from_real(flush(exp2f(x))))                         \
+    X(lg2, "lg2.approx.ftz.f32", 2, from_real(log2f(flush(x))))                         \
+    X(floor, "cvt.rmi.f32.f32", 2, from_real(floorf(x)))                                \
+    X(ceil, "cvt.rpi.f32.f32", 2, from_real(ceilf(x)))                                  \
+    X(round, "cvt.rni.f32.f32", 2, from_real(nearbyintf(x)))                            \
+    X(to_signed, "cvt.rzi.s32.f32", 2, saturate(x, INT32_MIN, INT32_MAX))               \
+    X(to_nearest, "cvt.rni.s32.f32", 2, saturate(nearbyintf(x), INT32_MIN, INT32_MAX))  \
+    X(pack_bytes, "cvt.pack.sat.u8.s32.b32", 4, c << 16 | to_byte(a) << 8 | to_byte(b)) \
+    X(to_unsigned, "cvt.rzi.u32.f32", 2, saturate(x, 0, UINT32_MAX))                    \
+    X(from_signed, "cvt.rn.f32.s32", 2, from_real((float)(int32_t)a))                   \
+    X(from_unsigned, "cvt.rn.f32.u32", 2, from_real((float)a))                          \
+    X(truncate, "cvt.u16.u32", 2, (a & 0xffff))                                         \
+    X(narrow, "cvt.rn.f16.f32", 2, to_half(x))                                          \
     X(widen, "cvt.f32.f16", 2, from_real(ig_half_to_float((uint16_t)a)))
 
 #define AMPERE_OPERATIONS(X)                                        \
