@@ -9,6 +9,7 @@ checks each choice. llama.cpp runs the same shape in Q4_0, at the best of its ba
 import argparse
 import dataclasses
 import json
+import math
 import sys
 import time
 from pathlib import Path
@@ -17,11 +18,12 @@ import built
 import ingot
 import llama_shapes
 import numpy as np
-from command import call
+from command import CommandError, call
 from llama_shapes import SHAPES, Shape
 from report import markdown
 
 CONTEXT, STEPS, PROMPT, ROUNDS = 512, 128, 4096, 3
+PEER_SECONDS = 120
 # How far a chosen token's logit may be below the best, in standard deviations of the logits. A
 # token drawn at random is about 4 below.
 MAX_SHORTFALL = 0.1
@@ -73,7 +75,11 @@ def time_ingot(
 def time_llama_cpp(subject: Subject, program: Path, *work: object) -> float:
     model = subject.path.with_suffix(".gguf")
     words = [program, "-m", model, "-fa", 1, "-r", ROUNDS, "-o", "json", *work]
-    return float(max(run["avg_ts"] for run in json.loads(call(words, 600))))
+    try:
+        return float(max(run["avg_ts"] for run in json.loads(call(words, PEER_SECONDS))))
+    except CommandError as error:
+        print(f"llama.cpp failed on {model.name}: {error}")
+        return math.nan
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, float]]:
