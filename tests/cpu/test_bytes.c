@@ -158,8 +158,10 @@ static void check_stencil(const ig_byte_isa *isa, uint64_t *random, int64_t lane
     draw_bytes(random, (uint8_t *)weights, sizeof weights);
     for (int i = 0; i < count; i++)
         taps[i] = (ig_tap){(char *)source[i], (char *)weights[i], LANES};
-    isa->maps->stencils[kind](&(ig_tile){(char *)results, sizeof results[0], WORD}, taps, count,
-                              (ig_area){lines, lanes});
+    isa->maps->stencils[kind](&(ig_window_job){.out = {(char *)results, sizeof results[0], WORD},
+                                               .area = {lines, lanes},
+                                               .taps = taps,
+                                               .tap_count = count});
     for (int64_t i = 0; i < lines * lanes; i++) {
         int32_t total = 0;
         for (int tap = 0; tap < count; tap++) {

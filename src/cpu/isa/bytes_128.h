@@ -8,7 +8,6 @@
 #include <emmintrin.h>
 #endif
 
-#define TARGET
 #define LANES 4
 #define MAPS ig_byte_maps_baseline
 

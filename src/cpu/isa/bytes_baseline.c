@@ -1,6 +1,7 @@
 /* The routines for quantised tensors with what every processor of the architecture has. */
 #define ISA ig_bytes_baseline
 #define ISA_NAME "baseline"
+#define TARGET
 #define TILE_ROWS 4
 #define TILE_VECTORS 2
 #define WORD_K 2
