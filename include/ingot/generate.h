@@ -23,7 +23,7 @@ typedef struct ingot_generator_options {
      * limit. */
     uint32_t context_length;
     /* The most tokens of the prompts that one run takes, over the whole batch. This bounds the
-     * scratch memory. 0 means 512. */
+     * scratch memory. 0 means 512, or up to 2,048 on a large GPU. */
     uint32_t chunk_tokens;
 } ingot_generator_options;
 

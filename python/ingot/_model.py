@@ -169,7 +169,8 @@ class Model(Runnable):
         """For a decoder: generates token ids, with a KV cache of its own.
 
         `context_length` is the most tokens that the model allows in a sequence, if that is known.
-        Prompts are read `chunk_tokens` at a time, or 512, which bounds the memory that they take.
+        Prompts are read `chunk_tokens` at a time, which bounds the memory that they take. The
+        default is 512, or up to 2,048 on a large GPU.
         """
         self._survive_fork()
         options = {"context_length": context_length, "chunk_tokens": chunk_tokens}

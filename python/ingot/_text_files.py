@@ -122,7 +122,7 @@ class TextFiles:
 
     def chat_template(self) -> str | None:
         if path := self._find("chat_template.jinja"):
-            return path.read_text(encoding="utf-8")
+            return path.read_text(encoding="utf-8-sig")
         template = self._tokenizer_config.get("chat_template")
         if isinstance(template, list):
             return next((each["template"] for each in template if each["name"] == "default"), None)

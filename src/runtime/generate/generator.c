@@ -7,7 +7,7 @@
 
 #include "runtime/runner/state_manager.h"
 
-enum { DEFAULT_CHUNK_TOKENS = 512, MAX_BATCH = 1 << 16 };
+enum { MAX_BATCH = 1 << 16 };
 
 /* ---- Creating ---- */
 
@@ -74,13 +74,21 @@ static ingot_status find_vocabulary(ingot_generator *g, ingot_error *error)
     return status;
 }
 
+/* Each chunk reads all the weights, and a large GPU needs many tokens to repay that. */
+static uint32_t default_chunk_tokens(const ig_limits *limits)
+{
+    enum { LEAST = 512, MOST = 2048, FOR_EACH_CORE = 16 };
+    int64_t wanted = limits->is_cpu ? 1 : (int64_t)FOR_EACH_CORE * limits->cores;
+    return (uint32_t)ig_clamp(ig_ceil_pow2(wanted), LEAST, MOST);
+}
+
 static ingot_status set_up(ingot_generator *g, ingot_program *program,
                            const ingot_generator_options *options, ingot_error *error)
 {
     ingot_program *steps;
     IG_TRY(ig_read_options(&g->options, sizeof g->options, options, error));
     if (g->options.chunk_tokens == 0)
-        g->options.chunk_tokens = DEFAULT_CHUNK_TOKENS;
+        g->options.chunk_tokens = default_chunk_tokens(ig_program_limits(program));
     if (g->options.context_length == 0 || g->options.context_length > IG_MAX_CAPACITY)
         g->options.context_length = IG_MAX_CAPACITY;
     IG_TRY(ig_find_step_program(program, &steps, error));
