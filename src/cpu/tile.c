@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "graph/graph.h"
 
 enum { MIN_HALVED_LANES = 32 };
 
@@ -127,6 +128,14 @@ static ig_map_fn find_conversion(const ig_isa *isa, ingot_type from, ingot_type 
     return ingot_type_size(from) == 4 ? isa->narrow[to] : NULL;
 }
 
+static void fill_bytes(ig_tile to, uint8_t byte, ig_area area)
+{
+    if (to.step != 1)
+        move_each(to, (ig_tile){.data = (char *)&byte}, area, 1);
+    for (int64_t line = 0; to.step == 1 && line < area.lines; line++)
+        memset(ig_tile_at(to, line, 0).data, byte, (size_t)area.lanes);
+}
+
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area)
 {
@@ -137,10 +146,8 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
         return;
     }
     ptrdiff_t from_size = (ptrdiff_t)ingot_type_size(from_type);
-    if (to_size == 1 && to_type != INGOT_BOOL && to->step == 1 && !from->step && !from->pitch) {
-        int byte = (int)(ig_scalar_load(from_type, from->data, 0).integer & UINT8_MAX);
-        for (int64_t line = 0; line < area.lines; line++)
-            memset(ig_tile_at(*to, line, 0).data, byte, (size_t)area.lanes);
+    if (ig_is_byte(to_type) && ig_type_is_integer(from_type) && !from->step && !from->pitch) {
+        fill_bytes(*to, (uint8_t)ig_scalar_load(from_type, from->data, 0).integer, area);
         return;
     }
     ig_map_fn convert = find_conversion(isa, from_type, to_type);

@@ -148,7 +148,7 @@ static void check_stencil(const ig_byte_isa *isa, uint64_t *random, int64_t lane
 {
     enum { MOST_TAPS = 9, MOST_LINES = 8 };
     const ig_stencil_kind kind = (ig_stencil_kind)(draw(random) % (IG_STENCIL_MAX + 1));
-    const int count = 1 + (int)(draw(random) % MOST_TAPS),
+    const int count = draw(random) % 2 ? MOST_TAPS : 1 + (int)(draw(random) % MOST_TAPS),
               lines = 1 + (int)(draw(random) % MOST_LINES);
     uint8_t source[MOST_TAPS + MOST_LINES][LANES];
     int16_t weights[MOST_TAPS][LANES];

@@ -46,38 +46,64 @@ INLINE vuint load_parameter(const ig_tile *tile, int64_t lane)
     return tile->step ? load_words(tile->data + lane * tile->step) : repeat_word(tile->data);
 }
 
-/* It goes down one column of vectors at a time, with the zero points and the scales in registers.
- * The last column may overlap the one before. */
-INLINE void quantize_columns(const ig_quantizer *q, ig_quantizer_kind kind, ig_tile out,
+/* What a column of vectors keeps in registers. */
+typedef struct column {
+    vuint zeros;
+    vfloat scales;
+    vector_rounding rounding;
+    const char *from, *other;
+    char *to;
+} column;
+
+INLINE column start_column(const ig_quantizer *q, ig_quantizer_kind kind, const ig_tile *out,
+                           const ig_tile *args, int64_t line, int64_t lane)
+{
+    column c = {load_parameter(&args[1], lane), (vfloat)load_parameter(&args[2], lane),
+                spread_rounding(q->first), .from = args[0].data + line * args[0].pitch + 4 * lane,
+                .to = out->data + line * out->pitch + lane};
+    if (kind == IG_QUANTIZE_RESIDUAL)
+        c.other = args[3].data + line * args[3].pitch + lane;
+    if (kind == IG_QUANTIZE_FLOATS)
+        c.rounding =
+            (vector_rounding){c.rounding.low - to_floats(c.zeros),
+                              c.rounding.high - to_floats(c.zeros), c.rounding.shift + c.zeros};
+    return c;
+}
+
+/* It goes down two columns of vectors at a time, so that it visits each cache line less often. The
+ * second may overlap the first. A last column on its own is taken as two halves. */
+INLINE void quantize_columns(const ig_quantizer *q, ig_quantizer_kind kind, const ig_tile *out,
                              const ig_tile *args, ig_area area)
 {
     const ig_residual r = q->residual;
-    const vector_rounding common = spread_rounding(q->first), last = spread_rounding(r.rounding);
+    const vector_rounding last = spread_rounding(r.rounding);
     const uint32_t sign = r.is_signed ? 0x80 : 0, excess = r.excess + sign * r.multipliers[1];
-    const ig_tile from = args[0], other = args[kind == IG_QUANTIZE_RESIDUAL ? 3 : 0];
-    for (int64_t next = 0; next < area.lanes; next += LANES) {
-        const int64_t lane = ig_min(next, area.lanes - LANES);
-        const vuint zeros = load_parameter(&args[1], lane);
-        const vfloat scales = (vfloat)load_parameter(&args[2], lane);
-        vector_rounding first = common;
-        if (kind == IG_QUANTIZE_FLOATS)
-            first = (vector_rounding){first.low - to_floats(zeros), first.high - to_floats(zeros),
-                                      first.shift + zeros};
-        const char *x = from.data + lane * from.step, *y = other.data + lane;
-        char *to = out.data + lane;
-        for (int64_t line = 0; line < area.lines; line++) {
-            vuint steps = load_words(x + line * from.pitch);
-            vfloat real =
-                (kind == IG_QUANTIZE_FLOATS ? (vfloat)steps : to_floats(steps - zeros)) * scales;
-            steps = round_steps(real, first);
-            if (kind == IG_QUANTIZE_FLOATS)
-                steps &= (vuint)(real == real); /* NOLINT(misc-redundant-expression) */
-            if (kind == IG_QUANTIZE_RESIDUAL) {
-                vuint term = (load_bytes(y + line * other.pitch) ^ sign) * r.multipliers[1];
-                steps = round_steps(to_floats(steps * r.multipliers[0] + term - excess) * r.scale,
-                                    last);
+    const ptrdiff_t pitch = args[0].pitch, other_pitch = args[3].pitch, out_pitch = out->pitch;
+    const int64_t last_lane = area.lanes - LANES;
+    for (int64_t next = 0; next < area.lanes; next += 2 * (int64_t)LANES) {
+        const int64_t skipped = next >= last_lane ? area.lines / 2 : 0;
+        const column columns[] = {
+            start_column(q, kind, out, args, 0, ig_min(next, last_lane)),
+            start_column(q, kind, out, args, skipped, ig_min(next + LANES, last_lane))};
+        for (int64_t line = 0; line < area.lines - skipped; line++) {
+            UNROLL
+            for (int i = 0; i < 2; i++) {
+                const column *c = &columns[i];
+                vuint steps = load_words(c->from + line * pitch);
+                vfloat real =
+                    kind == IG_QUANTIZE_FLOATS ? (vfloat)steps : to_floats(steps - c->zeros);
+                real *= c->scales;
+                steps = round_steps(real, c->rounding);
+                if (kind == IG_QUANTIZE_FLOATS)
+                    steps &= (vuint)(real == real); /* NOLINT(misc-redundant-expression) */
+                if (kind == IG_QUANTIZE_RESIDUAL) {
+                    vuint term =
+                        (load_bytes(c->other + line * other_pitch) ^ sign) * r.multipliers[1];
+                    steps = round_steps(
+                        to_floats(steps * r.multipliers[0] + term - excess) * r.scale, last);
+                }
+                store_low_bytes(c->to + line * out_pitch, steps);
             }
-            store_low_bytes(to + line * out.pitch, steps);
         }
     }
 }
@@ -85,16 +111,16 @@ INLINE void quantize_columns(const ig_quantizer *q, ig_quantizer_kind kind, ig_t
 ROUTINE void quantize(const ig_quantizer *q, const ig_tile *out, const ig_tile *args, ig_area area)
 {
     if (q->kind == IG_QUANTIZE_SUMS)
-        quantize_columns(q, IG_QUANTIZE_SUMS, *out, args, area);
+        quantize_columns(q, IG_QUANTIZE_SUMS, out, args, area);
     else if (q->kind == IG_QUANTIZE_RESIDUAL)
-        quantize_columns(q, IG_QUANTIZE_RESIDUAL, *out, args, area);
+        quantize_columns(q, IG_QUANTIZE_RESIDUAL, out, args, area);
     else
-        quantize_columns(q, IG_QUANTIZE_FLOATS, *out, args, area);
+        quantize_columns(q, IG_QUANTIZE_FLOATS, out, args, area);
 }
 
 /* ---- Sliding windows ---- */
 
-enum { WINDOW_LANES = 2 * LANES, WINDOW_LINES = 3 };
+enum { WINDOW_LANES = 2 * LANES, WINDOW_LINES = 3, SMALL_WINDOW = 9 };
 
 /* Two taps share each multiplication, and the lines share the weights. */
 INLINE void weigh_lines(const ig_tile *out, const ig_tap *taps, int count, int64_t line,
@@ -118,6 +144,37 @@ INLINE void weigh_lines(const ig_tile *out, const ig_tap *taps, int count, int64
     UNROLL
     for (int i = 0; i < lines; i++)
         store_zipped(out->data + (line + i) * out->pitch + 4 * lane, totals[i]);
+}
+
+/* With 32 registers, the weights of a 3x3 window stay in them for all the lines. */
+INLINE void weigh_small_windows(const ig_window_job *job, int64_t lane)
+{
+    enum { PAIRS = (SMALL_WINDOW + 1) / 2 };
+    const ig_tap *taps = job->taps;
+    vuint weights[PAIRS][2], pairs[2];
+    const char *at[PAIRS][2];
+    UNROLL
+    for (ptrdiff_t i = 0; i < PAIRS; i++) {
+        const ig_tap *tap = &taps[2 * i], *next = i + 1 < PAIRS ? tap + 1 : tap;
+        zip(load_words(tap->weights + 2 * lane),
+            next != tap ? load_words(next->weights + 2 * lane) : (vuint){0}, weights[i]);
+        at[i][0] = tap->source + lane;
+        at[i][1] = next->source + lane;
+    }
+    char *to = job->out.data + 4 * lane;
+    for (int64_t left = job->area.lines; left > 0; left--, to += job->out.pitch) {
+        vuint totals[2] = {0};
+        UNROLL
+        for (ptrdiff_t i = 0; i < PAIRS; i++) {
+            vuint x = load_shorts(at[i][0], false);
+            zip(x, i + 1 < PAIRS ? load_shorts(at[i][1], false) : x, pairs);
+            totals[0] = add_pairs(totals[0], pairs[0], weights[i][0]);
+            totals[1] = add_pairs(totals[1], pairs[1], weights[i][1]);
+            at[i][0] += taps[2 * i].pitch;
+            at[i][1] += i + 1 < PAIRS ? taps[2 * i + 1].pitch : 0;
+        }
+        store_zipped(to, totals);
+    }
 }
 
 /* A window has too few taps for a sum of bytes to pass 16 bits. */
@@ -145,6 +202,11 @@ INLINE void slide(ig_stencil_kind kind, const ig_window_job *job)
             ig_slide_over_few_lanes(kind, out, taps, count, area);
         else
             ig_byte_maps_baseline.stencils[kind](job);
+        return;
+    }
+    if (VECTOR_BYTES == 64 && kind == IG_STENCIL_WEIGHTED_SUM && count == SMALL_WINDOW) {
+        for (int64_t next = 0; next < area.lanes; next += WINDOW_LANES)
+            weigh_small_windows(job, ig_min(next, area.lanes - WINDOW_LANES));
         return;
     }
     for (int64_t line = 0, lines; line < area.lines; line += lines) {
