@@ -72,6 +72,13 @@ ig_patch *ig_patch_match(const ig_cpu_routine *routine, const ig_space *space, i
     return patch.overlap_count > 0 ? IG_COPY(arena, ig_patch, &patch, 1) : NULL;
 }
 
+int64_t ig_patch_density(const ig_patch *patch, int64_t k)
+{
+    for (int i = 0; i < patch->overlap_count; i++)
+        k = k / patch->space->axes[patch->overlaps[i].tap_axis].extent * patch->overlaps[i].stride;
+    return k;
+}
+
 static int64_t span_of(ig_overlap o, const int64_t *sizes)
 {
     return (sizes[o.position_axis] - 1) * o.stride + (sizes[o.tap_axis] - 1) * o.dilation + 1;

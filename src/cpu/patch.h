@@ -26,6 +26,8 @@ typedef struct ig_patch {
 
 /* Null unless the float32 expression reads overlapping windows along K. */
 ig_patch *ig_patch_match(const ig_cpu_routine *routine, const ig_space *space, int expr);
+/* About how many elements it holds for each result of a large box. */
+int64_t ig_patch_density(const ig_patch *patch, int64_t k);
 /* For boxes of up to these sizes. The axes of K that are no taps, such as a convolution's channels,
  * go innermost if `has_k_inside`, and otherwise outermost. */
 void ig_patch_lay_out(ig_patch *patch, const int64_t sizes[IG_SPACE_AXES], bool has_k_inside);

@@ -15,8 +15,7 @@ enum {
     LARGE_TASK = 128 << 10,
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     TASKS_PER_THREAD = 4,
-    MAX_TOTALS = 2048, /* of one reduction in a task, so that they stay in the cache */
-    PATCH_ROWS = 16 << 10,
+    MAX_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
     LONGEST_FLOAT_SUM = 256 /* longer ones are added up in float64 */
 };
@@ -154,6 +153,13 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool h
     int64_t share = ig_ceil_div(rows, TASKS_PER_THREAD * routine->threads);
     rows = ig_clamp(share, SMALL_TASK / k, (passes > 1 ? SMALL_TASK : LARGE_TASK) / k);
     return has_totals ? ig_min(rows, MAX_TOTALS) : rows;
+}
+
+static int64_t rows_for_a_patch(const ig_cpu_routine *routine, const ig_patch *patch)
+{
+    const int64_t *extents = routine->group->extents;
+    int64_t most = ig_min(SMALL_TASK, LARGE_TASK / 2 / ig_patch_density(patch, extents[IG_VAR_K]));
+    return ig_min(most, ig_ceil_div(extents[IG_VAR_M], routine->threads));
 }
 
 /* ---- The tile loops ---- */
@@ -375,7 +381,8 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     plan->patch = stencil ? stencil->patch : NULL;
     bool has_totals = reductions > 0 && !stencil;
     choose_blocks(routine, plan, passes,
-                  plan->patch ? PATCH_ROWS : rows_for_a_task(routine, passes, has_totals));
+                  plan->patch ? rows_for_a_patch(routine, plan->patch)
+                              : rows_for_a_task(routine, passes, has_totals));
     if (stencil)
         ig_stencil_reserve(routine, stencil, plan->blocks);
 

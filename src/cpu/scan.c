@@ -2,7 +2,7 @@
  * totals. */
 #include "cpu/block.h"
 
-enum { TASK_ELEMENTS = 4 << 10, WIDEST_TASK = 1024, SHORTEST_LINE = 16 };
+enum { TASK_ELEMENTS = 4 << 10, WIDEST_TASK = 2048, SHORTEST_LINE = 16 };
 
 static const uint64_t shared_vars = IG_BIT(IG_VAR_M) | IG_BIT(IG_VAR_N);
 
@@ -94,7 +94,7 @@ void ig_prepare_scan(ig_cpu_routine *routine)
                       group->extents[IG_VAR_M] >= routine->threads
                           ? WIDEST_TASK
                           : ig_clamp(ig_ceil_div(group->extents[IG_VAR_N], routine->threads),
-                                     WIDEST_TASK / 4, WIDEST_TASK),
+                                     WIDEST_TASK / 8, WIDEST_TASK),
                       SHORTEST_LINE);
     ig_block_spans(group, (int[]){IG_VAR_BATCH, IG_VAR_M, IG_VAR_K}, TASK_ELEMENTS / columns,
                    spans);

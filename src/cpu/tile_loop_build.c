@@ -290,11 +290,20 @@ static bool is_normalised_exponential(const ig_expr *exprs, const ig_expr *expr)
            total->args[0] == expr->args[0];
 }
 
-static int emit_leak(ig_tile_loop_builder *b, int x, int slope)
+static bool is_exponential_below_maximum(const ig_expr *exprs, const ig_expr *expr)
 {
-    int product = emit_binary(b, IG_OP_MUL, x, slope);
-    b->code.items[product].operation.routine = b->routine->isa->leak;
-    return product;
+    const ig_expr *x = &exprs[expr->args[0]], *top = &exprs[x->args[1]];
+    return expr->op == IG_OP_EXP && expr->type == INGOT_FLOAT32 && x->kind == IG_EXPR_MAP &&
+           x->op == IG_OP_SUB && top->kind == IG_EXPR_REDUCE && top->op == IG_OP_MAX &&
+           top->args[0] == x->args[0];
+}
+
+/* An operation on two float32 values that has a routine of its own. */
+static int emit_routine(ig_tile_loop_builder *b, ig_map_fn routine, int x, int y)
+{
+    int value = emit_binary(b, IG_OP_MUL, x, y);
+    b->code.items[value].operation.routine = routine;
+    return value;
 }
 
 /* Returns IG_NONE if the operation is something else. */
@@ -340,7 +349,12 @@ static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const in
     }
     int slope = ig_slope_of_leak(exprs, expr);
     if (slope != IG_NONE && b->values[slope] != IG_NONE)
-        return emit_leak(b, args[2], b->values[slope]);
+        return emit_routine(b, b->routine->isa->leak, args[2], b->values[slope]);
+    const int *terms = exprs[expr->args[0]].args;
+    if (is_exponential_below_maximum(exprs, expr) && b->values[terms[0]] != IG_NONE &&
+        b->values[terms[1]] != IG_NONE)
+        return emit_routine(b, b->routine->isa->exp_below, b->values[terms[0]],
+                            b->values[terms[1]]);
     if (is_normalised_exponential(exprs, expr)) {
         int one = emit_literal(b, expr->type, (ig_scalar){.real = 1});
         return emit_binary(b, IG_OP_MUL, args[0], emit_binary(b, IG_OP_DIV, one, args[1]));

@@ -6,7 +6,7 @@
 #include "cpu/quantizer.h"
 #include "cpu/tile_loop.h"
 
-enum { IG_SLOT_BYTES = 8192, IG_NONE = -1 };
+enum { IG_SLOT_BYTES = 16384, IG_NONE = -1 };
 
 typedef struct ig_tile_loop_access {
     int tensor; /* IG_NONE for a local */

@@ -135,8 +135,9 @@ typedef struct ig_isa {
     ig_map_fn doubles[IG_OP_COUNT], longs[IG_OP_COUNT];
     ig_map_fn add_and_clamp; /* args[2] points to the lower and the upper bound */
     ig_map_fn pairs[IG_PAIR_COUNT];
-    ig_map_fn leak; /* args[0], times args[1] where it is negative */
-    ig_map_fn copy; /* of any 32 bits */
+    ig_map_fn exp_below; /* exp(args[0] - args[1]), where the second is no smaller */
+    ig_map_fn leak;      /* args[0], times args[1] where it is negative */
+    ig_map_fn copy;      /* of any 32 bits */
     /* Copies from elements that are adjacent down the lines, or two apart along them. The area has
      * a vector's lanes at least, and for a transpose as many lines. */
     ig_map_fn transpose, copy_every_other;

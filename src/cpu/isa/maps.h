@@ -174,13 +174,14 @@ DEFINE_MAP(map_sub_square, 2, (x - y) * (x - y))
 DEFINE_MAP(map_sub_exp, 2, exponential(x - y))
 DEFINE_MAP(map_mul_erf, 2, error_function((x * y)))
 DEFINE_MAP(map_sigmoid_mul, 2, sigmoid(x) * y)
+DEFINE_MAP(map_exp_below, 2, exp_of_negative(x - y))
 DEFINE_MAP(map_leak, 2, leak(x, y))
 
 /* Copies are common enough to have a loop of their own. The C library can write long runs without
  * first reading them into the cache. */
 ROUTINE void map_copy(const ig_tile *out, const ig_tile *args, ig_area area)
 {
-    enum { LONG_RUN = 8192 };
+    enum { LONG_RUN = 2048 };
     const ptrdiff_t last = 4 * area.lanes - VECTOR_BYTES, pitch = args->pitch,
                     to_pitch = out->pitch;
     const bool repeats = args->step == 0;

@@ -57,6 +57,7 @@ const ig_isa ISA = {
               [IG_PAIR_SUB_EXP] = map_sub_exp,
               [IG_PAIR_MUL_ERF] = map_mul_erf,
               [IG_PAIR_SIGMOID_MUL] = map_sigmoid_mul},
+    .exp_below = map_exp_below,
     .leak = map_leak,
     .copy = map_copy,
     .transpose = transpose,
