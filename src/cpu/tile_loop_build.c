@@ -316,6 +316,7 @@ static int emit_quantize(ig_tile_loop_builder *b, const ig_expr *expr)
     for (int i = 0; i < in.arg_count; i++)
         in.args[i] = in.args[i] >= 0 ? b->values[in.args[i]]
                                      : emit_literal(b, INGOT_FLOAT32, (ig_scalar){.real = i == 2});
+    in.byte_maps = ig_byte_isa_beside(b->routine->isa)->maps;
     in.quantizer = IG_COPY(b->routine->arena, ig_quantizer, &q, 1);
     for (int i = 0; i < in.arg_count; i++) {
         if (in.args[i] == IG_NONE) /* a value that an earlier tile loop has kept hides it */
@@ -495,11 +496,8 @@ const ig_tile_loop *ig_tile_loop_finish(ig_tile_loop_builder *b, const int64_t s
 {
     ig_cpu_routine *routine = b->routine;
     ig_tile_loop *tile_loop = IG_NEW(routine->arena, ig_tile_loop, 1);
-    *tile_loop = (ig_tile_loop){.isa = routine->isa,
-                                .byte_maps = ig_byte_isa_beside(routine->isa)->maps,
-                                .space = b->space,
-                                .code = b->code.items,
-                                .count = (int)b->code.count};
+    *tile_loop = (ig_tile_loop){
+        .isa = routine->isa, .space = b->space, .code = b->code.items, .count = (int)b->code.count};
     size_t bytes = ig_tile_loop_split_and_schedule(routine->arena, tile_loop, sizes);
     if (bytes > routine->workspace_bytes)
         routine->workspace_bytes = bytes;

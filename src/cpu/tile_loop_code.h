@@ -49,6 +49,7 @@ typedef struct ig_instruction {
     int bound_count;
     const ig_stencil *stencil;
     const ig_quantizer *quantizer;
+    const ig_byte_maps *byte_maps; /* that run it */
     const ig_expr *check;
     const ig_expr *extent; /* loads that of the check, if it is dynamic */
     uint32_t fault;
@@ -61,7 +62,6 @@ typedef struct ig_instruction {
 
 struct ig_tile_loop {
     const ig_isa *isa;
-    const ig_byte_maps *byte_maps;
     const ig_space *space;
     ig_instruction *code;
     int count, slot_count;

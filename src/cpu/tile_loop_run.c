@@ -335,7 +335,7 @@ static ig_tile quantize(const interpreter *m, const ig_instruction *in)
     char scratch[IG_SLOT_BYTES / sizeof(uint32_t)];
     const ig_tile bytes =
         in->destination && to.tile.step == 1 ? to.tile : (ig_tile){scratch, to.area.lanes, 1};
-    ig_quantize_tile(m->tile_loop->byte_maps, in->quantizer, &bytes, args, to.area);
+    ig_quantize_tile(in->byte_maps, in->quantizer, &bytes, args, to.area);
     ingot_type type = in->destination           ? to.type
                       : in->type == INGOT_INT32 ? INGOT_INT8
                                                 : INGOT_UINT8;

@@ -269,3 +269,11 @@ def test_quantising_with_zero_points_that_are_inputs(target, dtype, axis):
     y = net.QuantizeLinear(net.input(x), np.ones(len(zeros), f32), net.input(zeros), axis=axis)
     expected = np.clip(np.rint(x) + np.expand_dims(zeros, 1 - axis), ends.min, ends.max)
     np.testing.assert_array_equal(target.run(net.model(y), net.feeds)[0], expected)
+
+
+def test_a_concatenation_of_different_scales_is_quantised_again(target):
+    net, parts = Net(), [integers(u8, 5, n) for n in (24, 40)]
+    reals = [net.DequantizeLinear(net.input(x), f32(s)) for x, s in zip(parts, (1, 2), strict=True)]
+    y = net.QuantizeLinear(net.Concat(*reals, axis=1), f32(4), u8(3))
+    expected = np.rint(np.hstack([parts[0] / 4, parts[1] / 2])) + 3
+    np.testing.assert_array_equal(target.run(net.model(y), net.feeds)[0], expected)
