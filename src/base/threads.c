@@ -33,6 +33,15 @@ typedef struct wait_queue {
     atomic_int sleepers;
 } wait_queue;
 
+/* Each thread starts on a contiguous share of a loop's tasks, and then helps with the others. One
+ * layer's results thus tend to be in the cache of the core that needs them for the next. */
+typedef struct share {
+    atomic_size_t next;
+    size_t end;
+    pthread_t thread;  /* unused for the caller, who has the first share */
+    char spacing[128]; /* keeps each in cache lines of its own */
+} share;
+
 struct ig_pool {
     atomic_bool is_busy, is_closing;
     _Atomic uint64_t gate;
@@ -41,12 +50,10 @@ struct ig_pool {
     /* Written by the holder of is_busy, while the gate is closed and empty. */
     ig_task_fn function;
     void *context;
-    size_t count;
-    atomic_size_t next_task;
 
     atomic_size_t next_worker;
     size_t worker_count;
-    pthread_t workers[];
+    share shares[]; /* written like `function` */
 };
 
 typedef bool (*condition_fn)(ig_pool *pool, uint64_t last_loop);
@@ -98,8 +105,12 @@ static bool is_empty(ig_pool *pool, uint64_t last_loop)
 
 static void take_tasks(ig_pool *pool, size_t worker)
 {
-    for (size_t task = pool->next_task++; task < pool->count; task = pool->next_task++)
-        pool->function(pool->context, task, worker);
+    const size_t threads = ig_pool_size(pool);
+    for (size_t i = 0; i < threads; i++) {
+        share *own = &pool->shares[(worker + i) % threads];
+        for (size_t task; own->next < own->end && (task = own->next++) < own->end;)
+            pool->function(pool->context, task, worker);
+    }
 }
 
 static void *work(void *argument)
@@ -129,13 +140,14 @@ ingot_status ig_pool_create(size_t threads, ig_pool **pool, ingot_error *error)
                        threads, MAX_THREADS);
     if (threads == 0)
         threads = ig_core_count();
-    ig_pool *made = calloc(1, sizeof *made + (threads - 1) * sizeof(pthread_t));
+    ig_pool *made = calloc(1, sizeof *made + threads * sizeof(share));
     if (!made)
         return ig_out_of_memory(error);
     made->loop_opened = (wait_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
     made->loop_emptied = (wait_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
     for (; made->worker_count < threads - 1; made->worker_count++) {
-        int failure = pthread_create(&made->workers[made->worker_count], NULL, work, made);
+        int failure =
+            pthread_create(&made->shares[made->worker_count + 1].thread, NULL, work, made);
         if (failure) {
             ig_pool_destroy(made);
             return ig_fail(error, INGOT_OUT_OF_MEMORY, "cannot start %zu threads: %s", threads,
@@ -159,7 +171,7 @@ void ig_pool_destroy(ig_pool *pool)
     pool->is_closing = true;
     wake_all(&pool->loop_opened);
     for (size_t i = 0; i < pool->worker_count; i++)
-        pthread_join(pool->workers[i], NULL);
+        pthread_join(pool->shares[i + 1].thread, NULL);
     destroy_wait_queue(&pool->loop_opened);
     destroy_wait_queue(&pool->loop_emptied);
     free(pool);
@@ -183,8 +195,12 @@ void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context
 
     pool->function = function;
     pool->context = context;
-    pool->count = count;
-    pool->next_task = done;
+    const size_t threads = ig_pool_size(pool), left = count - done;
+    for (size_t i = 0; i < threads; i++) {
+        atomic_store_explicit(&pool->shares[i].next, done, memory_order_relaxed);
+        done += left / threads + (i < left % threads);
+        pool->shares[i].end = done;
+    }
     pool->gate += GATE_LOOP + GATE_OPEN;
     wake_all(&pool->loop_opened);
     take_tasks(pool, 0);
