@@ -13,7 +13,7 @@ enum {
     POINTS = SPAN * SPAN,
     MIN_CHANNELS = 16,
     /* With these, the transformed operands of a panel stay in the second-level cache. */
-    CHANNEL_BLOCK = 64,
+    CHANNEL_BLOCK = 32,
     MAX_TILES = 64,
     MAX_RESULTS = 128 << 10
 };

@@ -32,6 +32,22 @@ static void quantize_by_copies(const ig_byte_maps *maps, const ig_quantizer *q, 
     }
 }
 
+/* The routine prepares its parameters for each column of vectors, so a line whose parameters are
+ * all the same is folded into one column. Its last vector may overlap the one before. */
+static void quantize_long_line(const ig_byte_maps *maps, const ig_quantizer *q, ig_tile out,
+                               const ig_tile *args, int64_t lanes)
+{
+    ig_tile from[IG_QUANTIZER_ARGS];
+    for (int i = 0; i < IG_QUANTIZER_ARGS; i++)
+        from[i] = (ig_tile){args[i].data, maps->lanes * args[i].step, args[i].step};
+    out.pitch = maps->lanes;
+    maps->quantize(q, &out, from, (ig_area){lanes / maps->lanes, maps->lanes});
+    for (int i = 0; i < IG_QUANTIZER_ARGS; i++)
+        from[i] = ig_tile_at(from[i], 0, lanes - maps->lanes);
+    out = ig_tile_at(out, 0, lanes - maps->lanes);
+    maps->quantize(q, &out, from, (ig_area){1, maps->lanes});
+}
+
 void ig_quantize_tile(const ig_byte_maps *maps, const ig_quantizer *q, const ig_tile *out,
                       const ig_tile args[IG_QUANTIZER_ARGS], ig_area area)
 {
@@ -39,6 +55,9 @@ void ig_quantize_tile(const ig_byte_maps *maps, const ig_quantizer *q, const ig_
         ig_quantize_tile(&ig_byte_maps_baseline, q, out, args, area);
     } else if (area.lanes < maps->lanes || args[0].step == 0 || out->step != 1) {
         quantize_by_copies(maps, q, *out, args, area);
+    } else if (area.lines == 1 && area.lanes > 2 * (int64_t)maps->lanes && !args[1].step &&
+               !args[2].step) {
+        quantize_long_line(maps, q, *out, args, area.lanes);
     } else if (args[1].pitch == 0 && args[2].pitch == 0) {
         maps->quantize(q, out, args, area);
     } else {
