@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import FULL, Net, check, normal
+from support import FULL, Net, assert_agrees, check, normal, reference
 
 TESTS_PER_DEVICE = {} if FULL else {"vulkan": 3, "opencl": 1, "metal": 1, "cuda": 2}
 f32 = np.float32
@@ -60,3 +60,16 @@ def test_one_large_box_does_not_make_the_others_dearer(cpu):
 
     small = [[1, 1, 3, 4]] * 300
     assert flops([*small, [0, 0, 26, 30]]) < 2 * flops([*small, small[0]])
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_a_changing_number_of_boxes(target, mode):
+    net, rng, x = Net(), np.random.default_rng(0), normal(2, 4, 20, 20)
+    corners = np.sort(rng.uniform(0, 20, (90, 2, 2)), 1).reshape(90, 4)
+    boxes, images = f32(corners), rng.integers(0, 2, 90)
+    given = net.input(x), net.input(boxes, ["n", 4]), net.input(images, ["n"])
+    model = net.model(net.RoiAlign(*given, output_height=2, output_width=2, mode=mode))
+    runner = target.runner(model)
+    for count in 90, 70, 0, 81, 1:
+        feeds = dict(zip(given, (x, boxes[:count], images[:count]), strict=True))
+        assert_agrees(runner.run(feeds)[0], reference(model, feeds)[0])
