@@ -16,6 +16,7 @@ enum {
     MIN_SPLITS = 3,
     MIN_SPLIT_K = 1024,
     MIN_SPLIT_K_BESIDE_CLUSTERS = 8192,
+    MAX_CLUSTER = 8,
     /* A matmul with a longer K is always split. */
     MAX_SERIAL_K = 1 << 17,
     PART_ALIGNMENT = 64,
@@ -126,6 +127,15 @@ static ig_value *multiply_thin(ig_rewrite *rewrite, const ig_value *v, ig_value 
     return ig_value_reduce(g, IG_OP_ADD, products, e.n, e.k);
 }
 
+/* A cluster's workgroups each take as many whole steps of K. */
+static bool suits_cluster(int64_t k)
+{
+    int64_t steps = ig_ceil_div(k, PART_ALIGNMENT), members = MIN_SPLITS;
+    while (members <= MAX_CLUSTER && steps % members != 0)
+        members++;
+    return members <= MAX_CLUSTER;
+}
+
 static int64_t count_splits(const ig_plan_options *options, ig_extents e)
 {
     if (options->limits->is_cpu)
@@ -133,7 +143,8 @@ static int64_t count_splits(const ig_plan_options *options, ig_extents e)
     int64_t tiles = e.batch * ig_ceil_div(e.m, TILE_SIDE) * ig_ceil_div(e.n, TILE_SIDE);
     /* Warpgroup kernels split K by themselves, over a cluster. */
     bool has_clusters = options->limits->features & IG_FEATURE_WARPGROUPS && options->stores_half;
-    int64_t least_k = has_clusters ? MIN_SPLIT_K_BESIDE_CLUSTERS : MIN_SPLIT_K;
+    int64_t least_k =
+        has_clusters && suits_cluster(e.k) ? MIN_SPLIT_K_BESIDE_CLUSTERS : MIN_SPLIT_K;
     int64_t for_idle_cores = ig_min(ig_cores_to_fill(options) / tiles, e.k / least_k);
     return ig_max(for_idle_cores >= MIN_SPLITS ? for_idle_cores : 1,
                   ig_ceil_div(e.k, MAX_SERIAL_K));
