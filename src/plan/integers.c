@@ -126,9 +126,9 @@ static bool find_weights(ig_rewrite *rewrite, const ig_value *v, ig_value *sprea
     if (!spread->is_constant || !ig_value_is_reindex(spread))
         return false;
     ig_affine a = ig_find_affine(g, spread->args[IG_VIEW_SOURCE], INGOT_INT8);
-    w->reach = a.steps ? ig_affine_reach(a) : INT32_MAX;
-    if (w->reach > INT16_MAX)
+    if (!a.steps || ig_affine_reach(a) > INT16_MAX)
         return false;
+    w->reach = ig_affine_reach(a);
     /* The CPU multiplies pairs of int16. */
     bool keeps_bytes = is_zero(a.zero) && !rewrite->old->options->limits->is_cpu;
     w->differences = ig_mark_stored(
