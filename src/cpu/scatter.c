@@ -5,7 +5,7 @@
 
 #include "cpu/block.h"
 
-enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 64, ROWS_AHEAD = 4 };
+enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 256 };
 
 typedef struct scatter_plan {
     const ig_group *group;
@@ -112,9 +112,12 @@ static void scatter_block(const scatter_plan *plan, ig_frame *frame, int store,
         char *line = updates + batch * from[IG_VAR_BATCH] * size;
         if (is_plain && row_size == 4 && scatter_words(op, cell, targets, own, line, mask, rows))
             continue;
+        if (is_plain && run > 1 && op == IG_OP_ADD && cell == INGOT_FLOAT32) {
+            plan->isa->add_to_lines((float *)targets, own, mask, &(ig_tile){line, row_size, size},
+                                    (ig_area){rows, run});
+            continue;
+        }
         for (int64_t row = 0; row < rows; row++, own += at[IG_VAR_M], line += row_size) {
-            if (run > 1 && row + ROWS_AHEAD < rows && mask[row + ROWS_AHEAD] && is_plain)
-                ig_prefetch_run(targets + own[ROWS_AHEAD * at[IG_VAR_M]] * size, run * size);
             for (int64_t column = 0; mask[row] && column < columns; column += run) {
                 char *update = line + column * size;
                 if (run > 1 || !is_plain ||

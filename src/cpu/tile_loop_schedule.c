@@ -17,11 +17,13 @@
 #define CYCLES_PER_TRANSPOSED_VECTOR 2.5
 #define CYCLES_PER_GATHERED_LANE 1.0
 #define CYCLES_PER_GATHERED_LINE 15.0
+#define CYCLES_PER_UNSHARED_TAP 6.0 /* of a window whose lines are taken one at a time */
 #define CYCLES_PER_FOLD 15.0
 #define CYCLES_PER_JUMP 20.0 /* when a tile's next line lies elsewhere in memory */
 
 /* A narrow tile is at least this wide, so that a transpose uses whole cache lines both ways. */
 enum { NARROW_LANES = 64 };
+enum { SHARING_LINES = 4 }; /* of a window, that load their weights once */
 
 void ig_tile_loop_drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *skips)
 {
@@ -227,6 +229,10 @@ static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *
                                              : CYCLES_PER_LINE;
     if (copies && along == 1 && down == t.area.lanes) /* the lines join into one */
         line = 1;
+    if (in->stencil &&
+        (t.area.lines < SHARING_LINES ||
+         (in->stencil->has_weights && in->stencil->weights.address.scales[t.line_axis])))
+        line += CYCLES_PER_UNSHARED_TAP * in->stencil->tap_count;
     if (in->code == IG_CODE_REDUCE && along == 0)
         line += CYCLES_PER_FOLD;
     if (along == 1 && down != 0 && t.area.lanes < sizes[t.lane_axis])

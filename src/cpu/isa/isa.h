@@ -150,6 +150,9 @@ typedef struct ig_isa {
     ig_map_fn widen[IG_TYPE_COUNT], narrow[IG_TYPE_COUNT];
     ig_map_fn widen_float, narrow_double;
     ig_map_fn add_to_doubles; /* out += args[1], which is float32 */
+    /* Adds each line of the terms whose mask is set at its address, in order. */
+    void (*add_to_lines)(float *tensor, const int32_t *addresses, const uint32_t *mask,
+                         const ig_tile *terms, ig_area area);
     /* Each line of args[0] becomes one lane of `out`. */
     ig_map_fn fold_sum, fold_max;
     /* Whether any finite float32 of the tile would round to a float16 infinity. */

@@ -24,24 +24,34 @@ typedef struct map_form {
     bool has_bounds; /* the third operand's stream points straight at args[2] */
 } map_form;
 
+enum { BROADCAST_LINES = 32 };
+
 typedef struct map_walk {
     const ig_tile *tiles[MAX_STREAMS];
     stream streams[MAX_STREAMS];
-    vfloat buffers[MAX_STREAMS];
+    vfloat buffers[MAX_STREAMS][BROADCAST_LINES];
 } map_walk;
 
-/* Points the streams at the vector that starts `bytes` into a line. */
-INLINE void start_streams(map_walk *w, map_form form, int64_t line, ptrdiff_t bytes, bool goes_down)
+/* Points the streams at the start of a line. With several lines, they go down those. */
+INLINE void start_streams(map_walk *w, map_form form, int64_t line, int64_t lines)
 {
     for (int i = 0; i <= form.arity; i++) {
-        char *first = w->tiles[i]->data + line * w->tiles[i]->pitch;
+        const ptrdiff_t pitch = w->tiles[i]->pitch;
+        char *first = w->tiles[i]->data + line * pitch;
         if (i == 0 || w->tiles[i]->step != 0) {
-            w->streams[i] = (stream){first + bytes, goes_down ? w->tiles[i]->pitch : VECTOR_BYTES};
-        } else {
-            w->buffers[i] = form.words == 1 ? load_splat(first) : load_wide_splat(first);
-            w->streams[i] = (stream){(char *)&w->buffers[i], 0};
+            w->streams[i] = (stream){first, lines > 1 ? pitch : VECTOR_BYTES};
+            continue;
         }
+        for (int64_t k = 0; k < (pitch ? lines : 1); k++, first += pitch)
+            w->buffers[i][k] = form.words == 1 ? load_splat(first) : load_wide_splat(first);
+        w->streams[i] = (stream){(char *)w->buffers[i], lines > 1 && pitch ? VECTOR_BYTES : 0};
     }
+}
+
+INLINE void move_streams_along(map_walk *w, map_form form, ptrdiff_t bytes)
+{
+    for (int i = 0; i <= form.arity; i++)
+        w->streams[i].at += i == 0 || w->tiles[i]->step != 0 ? bytes : 0;
 }
 
 /* Computes the first lanes of the vector that the streams point at. */
@@ -50,14 +60,14 @@ INLINE void map_part(map_walk *w, map_form form, vectors_fn compute, int64_t lan
     char *to = w->streams[0].at;
     for (int i = 0; i <= form.arity; i++) {
         if (i > 0 && w->tiles[i]->step != 0)
-            w->buffers[i] = load_part(w->streams[i].at, lanes);
-        w->streams[i].at = (char *)&w->buffers[i];
+            w->buffers[i][0] = load_part(w->streams[i].at, lanes);
+        w->streams[i].at = (char *)w->buffers[i];
     }
     compute(w->streams, 1);
     if (lanes == 1)
-        memcpy(to, &w->buffers[0], sizeof(float));
+        memcpy(to, w->buffers[0], sizeof(float));
     else
-        store_part(to, w->buffers[0], lanes);
+        store_part(to, w->buffers[0][0], lanes);
 }
 
 /* A tile of many short lines is taken a column of vectors at a time. Partial vectors are slow to
@@ -67,28 +77,32 @@ SHARED void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vec
 {
     enum { LONGEST_SHORT_LINE = 8 };
     const int64_t count = area.lanes * form.words, rest = count % LANES, vectors = count / LANES;
-    bool overlaps = vectors > 0, goes_down = vectors <= LONGEST_SHORT_LINE && vectors < area.lines;
+    int64_t most = vectors <= LONGEST_SHORT_LINE && vectors < area.lines ? area.lines : 1;
+    bool overlaps = vectors > 0;
     map_walk w;
     w.tiles[0] = out;
     w.streams[3] = (stream){form.has_bounds ? args[2].data : NULL, 0};
     for (int i = 0; i < form.arity; i++) {
         w.tiles[1 + i] = &args[i];
         overlaps &= args[i].data != out->data;
-        goes_down &= args[i].step != 0 || args[i].pitch == 0;
+        most = args[i].step == 0 && args[i].pitch != 0 ? ig_min(most, BROADCAST_LINES) : most;
     }
-    const int64_t height = goes_down ? area.lines : 1;
-    for (int64_t line = 0; vectors > 0 && line < area.lines; line += height) {
-        for (int64_t v = 0; v < vectors; v += goes_down ? 1 : vectors) {
-            start_streams(&w, form, line, v * VECTOR_BYTES, goes_down);
-            compute(w.streams, goes_down ? height : vectors);
+    for (int64_t line = 0; vectors > 0 && line < area.lines; line += most) {
+        const int64_t lines = ig_min(most, area.lines - line);
+        start_streams(&w, form, line, lines);
+        compute(w.streams, lines > 1 ? lines : vectors);
+        for (int64_t v = 1; lines > 1 && v < vectors; v++) {
+            move_streams_along(&w, form, VECTOR_BYTES);
+            compute(w.streams, lines);
         }
         if (rest > 0 && overlaps) {
-            start_streams(&w, form, line, 4 * count - VECTOR_BYTES, goes_down);
-            compute(w.streams, height);
+            move_streams_along(&w, form, 4 * (lines > 1 ? rest : count - LANES));
+            compute(w.streams, lines);
         }
     }
     for (int64_t line = 0; rest > 0 && !overlaps && line < area.lines; line++) {
-        start_streams(&w, form, line, vectors * VECTOR_BYTES, false);
+        start_streams(&w, form, line, 1);
+        move_streams_along(&w, form, vectors * VECTOR_BYTES);
         map_part(&w, form, compute, rest);
     }
 }
@@ -438,6 +452,22 @@ ROUTINE void fold_sum(const ig_tile *out, const ig_tile *args, ig_area area)
 ROUTINE void fold_max(const ig_tile *out, const ig_tile *args, ig_area area)
 {
     fold_lines(true, out, args, area);
+}
+
+ROUTINE void add_to_lines(float *tensor, const int32_t *addresses, const uint32_t *mask,
+                          const ig_tile *terms, ig_area area)
+{
+    for (int64_t line = 0; line < area.lines; line++) {
+        if (!mask[line])
+            continue;
+        const char *from = terms->data + line * terms->pitch;
+        float *to = tensor + addresses[line];
+        int64_t left = area.lanes;
+        for (; left >= LANES; left -= LANES, from += VECTOR_BYTES, to += LANES)
+            store(to, load(to) + load(from));
+        if (left > 0)
+            store_part(to, load_part(to, left) + load_part(from, left), left);
+    }
 }
 
 ROUTINE void count_lanes(char *to, int32_t first, int32_t step, int64_t count)

@@ -91,6 +91,7 @@ const ig_isa ISA = {
     .widen_float = widen_float,
     .narrow_double = narrow_double,
     .add_to_doubles = add_to_doubles,
+    .add_to_lines = add_to_lines,
     .fold_sum = fold_sum,
     .fold_max = fold_max,
     .overflows_half = overflows_half,
