@@ -39,14 +39,16 @@ def matmuls(net):
 
 
 def quantized_layers(net):
+    scale = np.float32(0.125)  # a power of two, so that ties round the same way everywhere
+
     def real(steps):
-        return net.DequantizeLinear(steps, np.float32(0.1))
+        return net.DequantizeLinear(steps, scale)
 
     def convolve(x, *shape, **attributes):
         weights = real((40 * floats(*shape)).clip(-127, 127).astype(np.int8))
-        return net.QuantizeLinear(net.Conv(real(x), weights, **attributes), np.float32(0.1))
+        return net.QuantizeLinear(net.Conv(real(x), weights, **attributes), scale)
 
-    x = convolve(net.QuantizeLinear(net.input(floats(1, 3, 20, 20)), np.float32(0.1)), 32, 3, 3, 3)
+    x = convolve(net.QuantizeLinear(net.input(floats(1, 3, 20, 20)), scale), 32, 3, 3, 3)
     return [convolve(convolve(x, 32, 1, 3, 3, group=32, pads=[1] * 4), 32, 32, 1, 1)]
 
 
