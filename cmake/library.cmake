@@ -8,10 +8,13 @@ file(GLOB public_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} includ
 set(VULKAN_words "vulkan|spirv")
 set(OPENCL_words "opencl")
 set(METAL_words "devices/metal|ingot/metal|runtime/[a-z_/]*metal")
-set(CUDA_words "cuda|ptx")
+# CUDA's also has the generators that need NVIDIA's instructions.
+string(JOIN "|" CUDA_words cuda ptx warpgroup matmul_warps "low_bit_(matmul|schedule)"
+       "kernels/attention_(fragments|masks|ring)" "(accumulator|staged)_epilogue")
+set(ATEN_words "/aten[./]|ops/mps")
 set(EXECUTORCH_words "formats/executorch")
 set(TFLITE_words "formats/tflite")
-foreach(part VULKAN OPENCL METAL CUDA EXECUTORCH TFLITE)
+foreach(part VULKAN OPENCL METAL CUDA ATEN EXECUTORCH TFLITE)
   list(APPEND device_switches IG_WITH_${part}=$<BOOL:${INGOT_${part}}>)
   if(NOT INGOT_${part})
     list(FILTER sources EXCLUDE REGEX ${${part}_words})
@@ -20,21 +23,28 @@ foreach(part VULKAN OPENCL METAL CUDA EXECUTORCH TFLITE)
 endforeach()
 # Packages are compiled for Metal without the device.
 list(APPEND sources src/devices/metal/profiles.c)
-# The calls of aten.h write the same nodes as the reader of ExecuTorch.
-list(APPEND sources src/formats/executorch/nodes.c)
+if(INGOT_ATEN)
+  # The calls of aten.h write the same nodes as the reader of ExecuTorch.
+  list(APPEND sources src/formats/executorch/nodes.c)
+endif()
 list(REMOVE_DUPLICATES sources)
 
 add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
-# The TFLite and XNNPACK readers run once for a model, the lowerings of trees and experts once for a
-# plan, and all have many small functions. No exception can pass through them, and a debugger finds
-# their frames in the debug information.
+# Unwind tables would be an eighth of the library. No exception may pass through it, and a debugger
+# finds its frames in the debug information.
+target_compile_options(ingot_objects PRIVATE
+                       $<$<PLATFORM_ID:Linux,Android>:-fno-asynchronous-unwind-tables -fno-unwind-tables>)
+# Only the CPU's arithmetic and the base, which hashes and copies weights, are optimised for speed.
 set(small_sources ${sources})
-list(FILTER small_sources INCLUDE REGEX "${TFLITE_words}|executorch/(writer|xnnpack)|ops/ml/|/experts")
-set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>
-             $<$<PLATFORM_ID:Linux,Android>:-fno-asynchronous-unwind-tables>)
+list(FILTER small_sources EXCLUDE REGEX "^src/(base|cpu)/")
+# On x86 the baseline is only for processors without AVX2.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND small_sources src/cpu/isa/baseline.c src/cpu/isa/bytes_baseline.c)
+endif()
+set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 ingot_require(ingot_objects HEADER xxhash.h NOTICE "xxHash, in the library and all that links it"
               APT libxxhash-dev DNF xxhash-devel BREW xxhash)

@@ -230,7 +230,12 @@ void ig_gen_attention(ig_gen *gen)
     ig_heads heads = {.q = ig_operand_describe(gen, atom, group->a, IG_VAR_M, IG_VAR_K),
                       .k = ig_operand_describe(gen, atom, group->b, IG_VAR_KEY, IG_VAR_K),
                       .v = ig_operand_describe(gen, atom, group->values, IG_VAR_N, IG_VAR_KEY)};
-    if (!ig_gen_attention_by_rows(gen, &heads) && !ig_gen_attention_in_fragments(gen, &heads) &&
-        !ig_gen_attention_in_matrices(gen, &heads))
+    if (ig_gen_attention_by_rows(gen, &heads))
+        return;
+#if IG_WITH_CUDA
+    if (ig_gen_attention_in_fragments(gen, &heads))
+        return;
+#endif
+    if (!ig_gen_attention_in_matrices(gen, &heads))
         ig_gen_attention_in_tiles(gen, &heads);
 }

@@ -113,9 +113,11 @@ static void multiply_in_subtiles(const epilogue *e, int pipeline_stages)
 
 void ig_gen_matmul(ig_gen *gen)
 {
+#if IG_WITH_CUDA
     if (ig_gen_low_bit_matmul(gen) || ig_gen_matmul_in_warpgroups(gen) ||
         ig_gen_matmul_in_warps(gen))
         return;
+#endif
     ig_matmul_schedule s = ig_schedule_matmul(gen);
     const ig_tiling *t = &s.tiling;
     ig_gen_start(gen, ig_tiling_config(t));

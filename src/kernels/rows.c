@@ -40,8 +40,10 @@ static void store_results(ig_row_walk *w, const ig_row *r)
 
 void ig_gen_rows(ig_gen *gen)
 {
+#if IG_WITH_CUDA
     if (ig_gen_low_bit_matmul(gen))
         return;
+#endif
     ig_rows_schedule s = ig_schedule_rows(gen);
     uint32_t subgroup = gen->limits->subgroup_size;
     bool shuffles = s.thread_group > 1 && (uint32_t)ig_rows_thread_group(s).stride < subgroup &&

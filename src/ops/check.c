@@ -24,8 +24,10 @@ const ig_operator **ig_find_operators(ig_arena *arena, const ig_model *model)
         const ig_op_type *type = model->op_types.items[i];
         rows[i] = type->custom ? type->custom : ig_onnx_operator(type);
         rows[i] = rows[i] ? rows[i] : ig_extension_operator(type);
+#if IG_WITH_ATEN
         rows[i] = rows[i] ? rows[i] : ig_mps_operator(arena, type);
         rows[i] = rows[i] ? rows[i] : ig_aten_operator(arena, type);
+#endif
     }
     return rows;
 }

@@ -126,6 +126,14 @@ def test_subdirectory_with_the_cpu_device_alone(tmp_path):
 
 
 @compiles_the_library
+def test_the_smallest_useful_build(tmp_path):
+    options = [f"-DINGOT_{part}=OFF" for part in ("OPENCL", "METAL", "CUDA", "ATEN", "TFLITE")]
+    build_project(tmp_path, f"add_subdirectory({ROOT} ingot)", *options)
+    call("strip", "-o", tmp_path / "stripped.so", next(tmp_path.rglob("libingot.so")))
+    assert (tmp_path / "stripped.so").stat().st_size < 1_300_000
+
+
+@compiles_the_library
 def test_wheel_from_git(tmp_path):
     """pip builds the same wheel from a git address that it would for `pip install`."""
     source, python = tmp_path / "source", tmp_path / "venv" / "bin" / "python"
