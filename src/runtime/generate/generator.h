@@ -26,7 +26,7 @@ typedef struct ig_token_row {
 typedef struct ig_step_memory {
     ingot_device_tensor *tokens, *seen;
     ingot_device_tensor *tokens_for_host;
-    ig_repeat repeat;
+    ig_repeated_run repeat;
     ingot_device_tensor *fault_word; /* holds the repeat's */
 } ig_step_memory;
 

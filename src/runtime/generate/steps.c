@@ -140,7 +140,8 @@ static ingot_status provide_memory(ingot_generator *g, ig_step_memory *m, ingot_
     IG_TRY(provide(g, &m->tokens_for_host, tokens, IG_MEMORY_HOST, error));
     IG_TRY(
         provide(g, &m->fault_word, tensor_of(INGOT_UINT32, 0, NULL, NULL), IG_MEMORY_HOST, error));
-    m->repeat = (ig_repeat){.fault_word = m->fault_word->allocation->span, .may_hold_fault = true};
+    m->repeat =
+        (ig_repeated_run){.fault_word = m->fault_word->allocation->span, .may_hold_fault = true};
     return INGOT_OK;
 }
 
@@ -346,7 +347,7 @@ static ingot_status start_steps(ingot_generator *g, ingot_error *error)
         if (g->settings.is_profiled || !g->can_cut_back || g->info.steps == 0 ||
             !ig_runner_can_repeat(g->info.runner))
             break;
-        ig_repeat *repeat = &g->memory[(g->turn + g->in_flight) % 2].repeat;
+        ig_repeated_run *repeat = &g->memory[(g->turn + g->in_flight) % 2].repeat;
         IG_TRY(ig_runner_start_repeat(g->info.runner, repeat, error));
         g->info.overlapped_steps += g->in_flight > 0;
     }

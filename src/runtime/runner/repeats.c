@@ -66,16 +66,17 @@ bool ig_runner_can_repeat(ingot_runner *runner)
     return true;
 }
 
-static void trade_places(ig_workspace *w, ig_repeat *repeat)
+static void trade_places(ig_workspace *w, ig_repeated_run *repeat)
 {
-    const ig_repeat own = {w->pending_run, w->fault_word, w->may_hold_fault};
+    const ig_repeated_run own = {w->pending_run, w->fault_word, w->may_hold_fault};
     w->pending_run = repeat->run;
     w->fault_word = repeat->fault_word;
     w->may_hold_fault = repeat->may_hold_fault;
     *repeat = own;
 }
 
-ingot_status ig_runner_start_repeat(ingot_runner *runner, ig_repeat *repeat, ingot_error *error)
+ingot_status ig_runner_start_repeat(ingot_runner *runner, ig_repeated_run *repeat,
+                                    ingot_error *error)
 {
     const ig_segment *segment = ig_runner_last_segment(runner);
     runner->depth = runner->dispatch_count = 0;
@@ -88,7 +89,8 @@ ingot_status ig_runner_start_repeat(ingot_runner *runner, ig_repeat *repeat, ing
     return runner->has_run ? ig_state_manager_advance(runner, error) : status;
 }
 
-ingot_status ig_runner_finish_repeat(ingot_runner *runner, ig_repeat *repeat, ingot_error *error)
+ingot_status ig_runner_finish_repeat(ingot_runner *runner, ig_repeated_run *repeat,
+                                     ingot_error *error)
 {
     trade_places(&runner->workspace, repeat);
     ingot_status status = ig_workspace_finish(&runner->workspace, error);
