@@ -52,6 +52,8 @@ ig_patch *ig_patch_match(const ig_cpu_routine *routine, const ig_space *space, i
     linear_list parts = {0};
     for (int i = 0; i <= expr; i++) {
         const ig_expr *own = &group->exprs[i];
+        if (needed[i] && own->kind == IG_EXPR_REDUCE)
+            return NULL;
         if (needed[i] && (own->kind == IG_EXPR_LOAD || own->kind == IG_EXPR_INDEX))
             list_linear_parts(arena, space, own->index, &parts);
         for (int k = 0; needed[i] && k < own->guard_count; k++)

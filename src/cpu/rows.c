@@ -39,7 +39,7 @@ typedef struct rows_plan {
     int64_t rows_per_task;
     ig_linear row_layout;
     bool rows_are_adjacent; /* neighbouring rows are contiguous, not each row's elements */
-    const ig_patch *patch;  /* that a stencil reads */
+    IG_LIST(const ig_patch *) patches; /* that stencils read */
     reduction *reductions;
     int reduction_count;
     pass element_stores;
@@ -128,7 +128,8 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int passes, 
     plan->rows_are_adjacent = rows > 1;
     /* A patch shares more between its windows if it has fewer channels. Otherwise, where nothing is
      * read twice, long runs are best. */
-    bool is_narrow = plan->patch && plan->patch->overlaps[0].position_axis != order[0];
+    bool is_narrow =
+        plan->patches.count > 0 && plan->patches.items[0]->overlaps[0].position_axis != order[0];
     if (plan->rows_are_adjacent && passes == 1)
         wanted_rows = ig_max(
             wanted_rows, ig_min(space->axes[order[0]].extent / routine->threads, MAX_TOTALS / 4));
@@ -333,8 +334,8 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     ig_box box = ig_space_block(space, plan->blocks, task);
     if (!ig_trim_box(plan->group, frame, space, &box))
         return;
-    if (plan->patch)
-        ig_patch_fill(plan->patch, frame, &box);
+    for (size_t i = 0; i < plan->patches.count; i++)
+        ig_patch_fill(plan->patches.items[i], frame, &box);
     for (int i = 0; i < plan->reduction_count; i++) {
         const reduction *r = &plan->reductions[i];
         ingot_type type = r->totals.type;
@@ -347,6 +348,31 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     }
     if (run_pass(plan, plan->element_stores, frame, &box))
         run_rows(plan, plan->row_stores, frame, &box);
+}
+
+/* A stencil for each reduction, in order, if all are windows with the same lanes. Otherwise null.
+ */
+static ig_stencil **match_stencils(const planning *p, int reductions)
+{
+    const ig_group *group = p->routine->group;
+    ig_stencil **stencils = IG_NEW(p->routine->arena, ig_stencil *, reductions);
+    for (int i = 0, count = 0; count < reductions; i++) {
+        if (!is_reduction(&group->exprs[i]))
+            continue;
+        if (group->exprs[i].kind == IG_EXPR_REDUCE)
+            stencils[count] = ig_stencil_match(p->routine, p->plan->space, &group->exprs[i]);
+        if (!stencils[count] || stencils[count]->lane_axis != stencils[0]->lane_axis)
+            return NULL;
+        count++;
+    }
+    for (int i = 0, count = 0; count < reductions; i++) {
+        if (!is_reduction(&group->exprs[i]))
+            continue;
+        p->sources[i].stencil = stencils[count];
+        if (stencils[count++]->patch)
+            IG_PUSH(p->routine->arena, p->plan->patches, p->sources[i].stencil->patch);
+    }
+    return stencils;
 }
 
 void ig_prepare_rows(ig_cpu_routine *routine)
@@ -363,28 +389,23 @@ void ig_prepare_rows(ig_cpu_routine *routine)
                   .sources = IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count),
                   .stores_need = IG_NEW(routine->arena, bool, group->expr_count)};
 
-    int reductions = 0, last = 0;
-    for (int i = 0; i < group->expr_count; i++) {
+    int reductions = 0;
+    for (int i = 0; i < group->expr_count; i++)
         reductions += is_reduction(&group->exprs[i]);
-        last = is_reduction(&group->exprs[i]) ? i : last;
-    }
     bool stores_elements = false;
     for (int i = 0; i < group->store_count; i++) {
         stores_elements |= is_per_element(&group->stores[i]);
         ig_group_mark(group, group->stores[i].expr, p.stores_need);
     }
-    int passes = reductions + stores_elements;
-    ig_stencil *stencil = passes == 1 && group->exprs[last].kind == IG_EXPR_REDUCE
-                              ? ig_stencil_match(routine, plan->space, &group->exprs[last])
-                              : NULL;
-    p.sources[last].stencil = stencil;
-    plan->patch = stencil ? stencil->patch : NULL;
-    bool has_totals = reductions > 0 && !stencil;
+    ig_stencil **stencils =
+        reductions > 0 && !stores_elements ? match_stencils(&p, reductions) : NULL;
+    bool has_totals = reductions > 0 && !stencils;
+    int passes = stencils ? 1 : reductions + stores_elements;
     choose_blocks(routine, plan, passes,
-                  plan->patch ? rows_for_a_patch(routine, plan->patch)
-                              : rows_for_a_task(routine, passes, has_totals));
-    if (stencil)
-        ig_stencil_reserve(routine, stencil, plan->blocks);
+                  plan->patches.count > 0 ? rows_for_a_patch(routine, plan->patches.items[0])
+                                          : rows_for_a_task(routine, passes, has_totals));
+    for (int i = 0; stencils && i < reductions; i++)
+        ig_stencil_reserve(routine, stencils[i], plan->blocks);
 
     plan->reductions = IG_NEW(routine->arena, reduction, reductions);
     for (int i = 0; i < group->expr_count && has_totals; i++) {

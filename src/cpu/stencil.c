@@ -94,8 +94,8 @@ static ig_stencil_fn find_routine(const ig_cpu_routine *routine, const ig_stenci
     if ((type != INGOT_FLOAT32 && type != INGOT_FLOAT16) || type != weights ||
         ig_scalar_cast(INGOT_FLOAT32, type, padding).real != padding.real)
         return NULL;
-    return (type == INGOT_FLOAT32 ? routine->isa->float_stencils
-                                  : routine->isa->half_stencils)[kind];
+    const ig_isa *isa = ig_isa_for_lanes(routine->isa, w->space->axes[w->lane_axis].extent);
+    return (type == INGOT_FLOAT32 ? isa->float_stencils : isa->half_stencils)[kind];
 }
 
 static ig_stencil *match_in_place(const ig_cpu_routine *routine, const ig_space *space,
@@ -125,6 +125,7 @@ static ig_stencil *match_in_place(const ig_cpu_routine *routine, const ig_space 
         return NULL;
     w.weight_size = (ptrdiff_t)ingot_type_size(group->tensors[w.weights.tensor].type);
     w.element_size = (ptrdiff_t)ingot_type_size(type);
+    w.takes_bias = kind == IG_STENCIL_WEIGHTED_SUM && type == INGOT_FLOAT32;
     char *line = ig_alloc(routine->arena, PADDING_LANES, (size_t)w.element_size);
     ig_scalar_store(type, line, 0, padding);
     ig_tile_copy(routine->isa, &(ig_tile){.data = line + w.element_size, .step = w.element_size},
@@ -160,7 +161,9 @@ static ig_stencil *match_patch(const ig_cpu_routine *routine, const ig_space *sp
             return NULL;
         kind = per_lane == 0 ? IG_STENCIL_SCALED_SUM : kind;
     }
-    w.routine = routine->isa->float_stencils[kind];
+    w.routine =
+        ig_isa_for_lanes(routine->isa, space->axes[w.lane_axis].extent)->float_stencils[kind];
+    w.takes_bias = kind == IG_STENCIL_WEIGHTED_SUM;
     return IG_COPY(routine->arena, ig_stencil, &w, 1);
 }
 

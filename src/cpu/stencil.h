@@ -19,6 +19,7 @@ typedef struct ig_stencil {
     ig_stencil_fn routine;
     int tap_count, lane_axis;
     ptrdiff_t element_size, weight_size;
+    bool takes_bias;
     bool has_weights; /* if not, `weights` repeats `source` */
     ig_stencil_operand source, weights;
     struct ig_patch *patch;  /* if set, it is the source, and there are no bounds */

@@ -64,14 +64,6 @@ static void move_each(ig_tile to, ig_tile from, ig_area area, ptrdiff_t size)
     }
 }
 
-/* The widest instruction set whose vectors are at most this long, which is at least 4 lanes. */
-static const ig_isa *isa_for(const ig_isa *isa, int64_t lanes)
-{
-    while (isa->lanes > lanes)
-        isa = isa->narrower;
-    return isa;
-}
-
 static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_area area,
                  ptrdiff_t size)
 {
@@ -88,12 +80,13 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
     else if (size == 4 && to->step == 4 && (from->step == 4 || from->step == 0) && area.lanes >= 8)
         isa->copy(to, from, area);
     else if (size == 4 && to->step == 4 && from->step == 8 && area.lanes >= 4)
-        isa_for(isa, area.lanes)->copy_every_other(to, from, area);
+        ig_isa_for_lanes(isa, area.lanes)->copy_every_other(to, from, area);
     else if (size == 4 && to->step == 4 && from->pitch == 4 && side >= 4)
-        isa_for(isa, side)->transpose(to, from, area);
+        ig_isa_for_lanes(isa, side)->transpose(to, from, area);
     else if (size == 4 && to->pitch == 4 && from->step == 4 && side >= 4)
-        isa_for(isa, side)->transpose(&(ig_tile){to->data, to->step, 4},
-                                      &(ig_tile){from->data, 4, from->pitch}, transposed_area);
+        ig_isa_for_lanes(isa, side)->transpose(&(ig_tile){to->data, to->step, 4},
+                                               &(ig_tile){from->data, 4, from->pitch},
+                                               transposed_area);
     else if (area.lanes < 8 && area.lines > area.lanes)
         move_each(ig_tile_transposed(*to), ig_tile_transposed(*from), transposed_area, size);
     else

@@ -65,9 +65,25 @@ static void gather_vectors(const ig_isa *isa, const ig_gather *g, ig_tile to, ig
     }
 }
 
+/* Lines so short that a call for each would take longer than its copy. Each has 4 words at least.
+ */
+static void gather_short_lines(const ig_gather *g, ig_tile to, ig_area area)
+{
+    enum { PIECE = 16 };
+    const ig_gather own = *g; /* a copy, which the stores cannot change */
+    const ptrdiff_t last = 4 * area.lanes - PIECE;
+    for (int64_t line = 0; line < area.lines; line++, to.data += to.pitch) {
+        const char *from = own.tensor + 4 * element_at(&own, line, 0);
+        for (ptrdiff_t at = 0; at < last; at += PIECE)
+            memcpy(to.data + at, from + at, PIECE);
+        memcpy(to.data + last, from + last, PIECE);
+    }
+}
+
 void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_type, ig_area area)
 {
-    enum { MANY_LINES = 4 };
+    enum { MANY_LINES = 4, LONGEST_SHORT_LINE = 32 };
+    const bool always_holds = !g.holds.step && !g.holds.pitch && ig_bool_at(g.holds, 0, 0);
     const ptrdiff_t size = (ptrdiff_t)ingot_type_size(g.type);
     if (g.offsets[0].step == 0) {
         ig_tile other = g.offsets[1];
@@ -75,7 +91,7 @@ void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_ty
         g.offsets[0] = other;
     }
     if (g.offsets[0].step != 0 && g.offsets[1].step == 0 && g.per_lane == 0 && size == 4 &&
-        g.type == to_type && !g.holds.step && !g.holds.pitch && ig_bool_at(g.holds, 0, 0)) {
+        g.type == to_type && always_holds) {
         if (g.offsets[0].pitch != 0 || area.lines < MANY_LINES || area.lanes < isa->lanes) {
             gather_words(&g, to, area.lines, 0, area.lanes);
             return;
@@ -89,6 +105,11 @@ void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_ty
         return;
     }
     const bool copies_words = size == 4 && g.type == to_type && g.per_lane == 1 && area.lanes > 1;
+    if (copies_words && area.lanes >= 4 && area.lanes <= LONGEST_SHORT_LINE && !g.offsets[0].step &&
+        always_holds) {
+        gather_short_lines(&g, to, area);
+        return;
+    }
     for (int64_t line = 0; line < area.lines; line++) {
         if (g.offsets[0].step != 0 || g.holds.step != 0 || !ig_bool_at(g.holds, line, 0)) {
             gather_any_lanes(isa, &g, to, to_type, line, area.lanes);

@@ -16,7 +16,7 @@
 #define CYCLES_PER_DISTANT_LANE 3.0 /* when each has a cache line to itself */
 #define CYCLES_PER_TRANSPOSED_VECTOR 2.5
 #define CYCLES_PER_GATHERED_LANE 1.0
-#define CYCLES_PER_GATHERED_LINE 15.0
+#define CYCLES_PER_GATHERED_LINE 8.0
 #define CYCLES_PER_UNSHARED_TAP 6.0 /* of a window whose lines are taken one at a time */
 #define CYCLES_PER_FOLD 15.0
 #define CYCLES_PER_JUMP 20.0 /* when a tile's next line lies elsewhere in memory */
@@ -102,8 +102,7 @@ static bool merge_bias(const ig_tile_loop *tile_loop, const int *uses, ig_instru
     ig_instruction window = tile_loop->code[sum->args[0]];
     const bool clamps = sum->operation.routine == tile_loop->isa->add_and_clamp;
     if (!window.stencil || !(clamps || is_float_map(tile_loop->isa, sum, IG_OP_ADD)) ||
-        window.stencil->routine != tile_loop->isa->float_stencils[IG_STENCIL_WEIGHTED_SUM] ||
-        window.arg_count > 0 || uses[sum->args[0]] != 1)
+        !window.stencil->takes_bias || window.arg_count > 0 || uses[sum->args[0]] != 1)
         return false;
     const ig_instruction *bias = &tile_loop->code[sum->args[1]];
     if (bias->code != IG_CODE_LOAD || bias->bound_count > 0 ||

@@ -96,3 +96,22 @@ def test_a_convolution_reads_a_copy(target, name):
     y = net.Conv(INPUTS[name](net, normal(2, 16, 21, 25)), normal(8, 16, 3, 3), pads=[1] * 4)
     check(target, net, y)
     assert len(kernels_of(target, net.model(y), net.feeds)) == 2
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("pads", [0, 1])
+def test_small_images_share_a_3x3_convolution(target, groups, pads):
+    """On the CPU these take Winograd's tiles, which overhang both edges."""
+    net = Net(21)
+    weights = normal(40, 48 // groups, 3, 3, seed=1) / 16
+    x = channels_last(net, normal(3, 48, 9, 13))
+    check(target, net, net.Conv(x, weights, normal(40, seed=2), group=groups, pads=[pads] * 4))
+
+
+def test_two_windows_over_shuffled_channels(target):
+    net = Net(21)
+    parts = [net.Relu(channels_last(net, normal(1, 10, 30, 29, seed=seed))) for seed in (0, 1)]
+    halves = net.Reshape(net.Concat(*parts, axis=1), np.array([1, 2, 10, 30, 29]))
+    x = net.Reshape(net.Transpose(halves, perm=[0, 2, 1, 3, 4]), np.array([1, 20, 30, 29]))
+    windows = [net.Conv(x, normal(20, 1, 5, 5, seed=s), group=20, pads=[2] * 4) for s in (2, 3)]
+    check(target, net, net.Add(*windows), net.Concat(*parts, axis=1))

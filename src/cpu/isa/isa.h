@@ -181,6 +181,14 @@ typedef struct ig_isa {
     float (*exponentiate)(float *x, int64_t count, float scale, float top);
 } ig_isa;
 
+/* This set or a narrower one: the widest whose vectors such a line fills, if any. */
+static inline const ig_isa *ig_isa_for_lanes(const ig_isa *isa, int64_t lanes)
+{
+    while (isa->lanes > lanes && isa->narrower)
+        isa = isa->narrower;
+    return isa;
+}
+
 enum { IG_MAX_ISAS = 3 };
 
 /* Those that this processor supports, the fastest first. Returns how many, at least one. */
