@@ -7,7 +7,7 @@ enum {
     LINES_AT_ONCE = 64
 };
 
-static int64_t element_at(const ig_gather *g, int64_t line, int64_t lane)
+static inline int64_t element_at(const ig_gather *g, int64_t line, int64_t lane)
 {
     return g->first + line * g->per_line + lane * g->per_lane +
            ig_int64_at(g->offsets[0], line, lane) + ig_int64_at(g->offsets[1], line, lane);
@@ -39,11 +39,13 @@ static void gather_words(const ig_gather *g, ig_tile to, int64_t lines, int64_t 
     for (int64_t line = 0; line < lines; line++) {
         const int64_t base = g->first + line * g->per_line + ig_int64_at(g->offsets[1], line, 0);
         const ig_tile offsets = {.data = ig_tile_at(g->offsets[0], line, 0).data, .step = 8};
+        const int64_t per_lane = g->per_lane;
         const char *tensor = g->tensor;
         char *target = ig_tile_at(to, line, 0).data;
 #pragma GCC unroll 4
         for (int64_t lane = first; lane < end; lane++)
-            memcpy(target + 4 * lane, tensor + 4 * (base + ig_int64_at(offsets, 0, lane)), 4);
+            memcpy(target + 4 * lane,
+                   tensor + 4 * (base + lane * per_lane + ig_int64_at(offsets, 0, lane)), 4);
     }
 }
 
@@ -90,9 +92,10 @@ void ig_tile_gather(const ig_isa *isa, ig_gather g, ig_tile to, ingot_type to_ty
         g.offsets[1] = g.offsets[0];
         g.offsets[0] = other;
     }
-    if (g.offsets[0].step != 0 && g.offsets[1].step == 0 && g.per_lane == 0 && size == 4 &&
-        g.type == to_type && always_holds) {
-        if (g.offsets[0].pitch != 0 || area.lines < MANY_LINES || area.lanes < isa->lanes) {
+    if (g.offsets[0].step != 0 && g.offsets[1].step == 0 && size == 4 && g.type == to_type &&
+        always_holds) {
+        if (g.offsets[0].pitch != 0 || g.per_lane != 0 || area.lines < MANY_LINES ||
+            area.lanes < isa->lanes) {
             gather_words(&g, to, area.lines, 0, area.lanes);
             return;
         }

@@ -8,6 +8,7 @@
 /* Rough costs of one instruction, in CPU cycles. */
 #define CYCLES_PER_TILE 40.0
 #define CYCLES_PER_LINE 5.0
+#define CYCLES_PER_SHORT_LINE 1.0 /* which a map takes a column at a time */
 #define CYCLES_PER_COPIED_LINE 2.0
 #define CYCLES_PER_VECTOR_LANE 0.125
 #define CYCLES_PER_SCALAR_LANE 3.0
@@ -16,7 +17,7 @@
 #define CYCLES_PER_DISTANT_LANE 3.0 /* when each has a cache line to itself */
 #define CYCLES_PER_TRANSPOSED_VECTOR 2.5
 #define CYCLES_PER_GATHERED_LANE 1.0
-#define CYCLES_PER_GATHERED_LINE 8.0
+#define CYCLES_PER_GATHERED_LINE 6.0
 #define CYCLES_PER_UNSHARED_TAP 6.0 /* of a window whose lines are taken one at a time */
 #define CYCLES_PER_FOLD 15.0
 #define CYCLES_PER_JUMP 20.0 /* when a tile's next line lies elsewhere in memory */
@@ -202,8 +203,15 @@ static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *
         return 0;
     if (takes_scalar_code(tile_loop, in, axis, t.area.lanes))
         return CYCLES_PER_SCALAR_LANE;
-    if (gathers_lanes(tile_loop, in, axis))
-        return CYCLES_PER_GATHERED_LANE;
+    if (gathers_lanes(tile_loop, in, axis)) {
+        bool has_several_terms = varies(&tile_loop->code[in->args[1]], axis) ||
+                                 (varies(&tile_loop->code[in->args[0]], axis) &&
+                                  varies(&tile_loop->code[in->args[2]], axis));
+        /* If the lines are adjacent in memory, no two lanes are close together. */
+        return has_several_terms
+                   ? 2 * CYCLES_PER_SCALAR_LANE
+                   : CYCLES_PER_GATHERED_LANE * (stride_along(in, t.line_axis) == 1 ? 2 : 1);
+    }
     if (!is_strided(in, axis))
         return CYCLES_PER_VECTOR_LANE;
     if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
@@ -226,6 +234,8 @@ static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *
     double line = in->code == IG_CODE_GATHER ? CYCLES_PER_GATHERED_LINE
                   : copies                   ? CYCLES_PER_COPIED_LINE
                                              : CYCLES_PER_LINE;
+    if (in->code == IG_CODE_MAP && t.area.lanes >= 4 && t.area.lanes <= NARROW_LANES / 2)
+        line = CYCLES_PER_SHORT_LINE;
     if (copies && along == 1 && down == t.area.lanes) /* the lines join into one */
         line = 1;
     if (in->stencil &&
