@@ -7,6 +7,7 @@
 
 enum {
     TASK_ELEMENTS = 4 << 10,
+    CHUNK = 128, /* of a long row, whose maximum may rule it all out */
     SPARE_ENTRIES = 256,
     MAX_INSERTED = 24, /* up to this N, each candidate is inserted in its place */
     MIN_DIGIT_BITS = 4,
@@ -20,6 +21,7 @@ typedef struct entry {
 
 typedef struct sort_plan {
     const ig_group *group;
+    ig_map_fn fold_max; /* set for the largest few of long float32 rows */
     ig_block elements, results;
     int64_t capacity; /* of each of the two lists of entries */
     size_t keys, lists;
@@ -118,6 +120,34 @@ static void add_candidates(const sort_plan *plan, candidates *c, const uint64_t 
     }
 }
 
+static bool is_ruled_out(const sort_plan *plan, const candidates *c, const char *elements,
+                         int64_t count)
+{
+    if (!plan->fold_max || !c->has_enough)
+        return false;
+    float largest;
+    uint64_t key;
+    plan->fold_max(&(ig_tile){.data = (char *)&largest},
+                   &(ig_tile){.data = (char *)elements, .step = sizeof largest},
+                   (ig_area){1, count});
+    find_keys(plan, &largest, 1, &key);
+    return key >= c->entries[plan->group->extents[IG_VAR_N] - 1].key;
+}
+
+static void add_elements(const sort_plan *plan, candidates *c, const char *elements, uint64_t *keys,
+                         ig_range positions)
+{
+    const int64_t most = plan->fold_max ? CHUNK : positions.count;
+    for (int64_t i = 0; i * most < positions.count; i++) {
+        ig_range chunk = ig_block_range(positions.count, most, i);
+        const char *own = elements + (size_t)chunk.first * ingot_type_size(plan->elements.type);
+        if (is_ruled_out(plan, c, own, chunk.count))
+            continue;
+        find_keys(plan, own, chunk.count, keys);
+        add_candidates(plan, c, keys, (ig_range){positions.first + chunk.first, chunk.count});
+    }
+}
+
 /* A task has either whole rows in one block, or one row in several. */
 static void run_task(const void *context, ig_frame *frame, int64_t task)
 {
@@ -137,8 +167,7 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
             ranges[IG_VAR_K] = ig_block_range(extents[IG_VAR_K], span, i);
             elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges)
                                 : elements + (size_t)span * ingot_type_size(plan->elements.type);
-            find_keys(plan, elements, ranges[IG_VAR_K].count, keys);
-            add_candidates(plan, &c, keys, ranges[IG_VAR_K]);
+            add_elements(plan, &c, elements, keys, ranges[IG_VAR_K]);
         }
         if (extents[IG_VAR_N] > MAX_INSERTED)
             sort_candidates(&c);
@@ -158,6 +187,9 @@ void ig_prepare_sort(ig_cpu_routine *routine)
     ingot_type type = group->exprs[group->a].type;
     plan->elements = ig_block_make(routine, group->a,
                                    type == INGOT_FLOAT32 ? type : ig_scalar_type(type), spans);
+    if (type == INGOT_FLOAT32 && group->op == IG_OP_MAX &&
+        wanted * CHUNK < group->extents[IG_VAR_K])
+        plan->fold_max = routine->isa->fold_max;
     plan->keys = ig_reserve_local(routine, spans[IG_VAR_K] * (int64_t)sizeof(uint64_t));
     plan->results = ig_block_make(
         routine, IG_EPILOGUE, INGOT_INT32,
