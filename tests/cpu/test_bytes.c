@@ -73,16 +73,16 @@ static void check_multiply(const ig_byte_isa *isa, uint64_t *random, int64_t m)
         assert_memory_equal(c[m], before[m], sizeof c[m]);
 }
 
-static int32_t round_within(float x, int32_t zero, ig_rounding r)
+static int32_t round_within(float x, int32_t zero, ig_byte_rounding r)
 {
     return isnan(x) ? 0 : (int32_t)fmin(fmax((double)rintf(x) + zero, r.low), r.high);
 }
 
-static ig_rounding draw_rounding(uint64_t *random)
+static ig_byte_rounding draw_rounding(uint64_t *random)
 {
     const int32_t lowest = draw(random) % 2 ? INT8_MIN : 0;
-    return (ig_rounding){lowest + (int32_t)(draw(random) % 256),
-                         lowest + (int32_t)(draw(random) % 2 * 40), lowest + UINT8_MAX};
+    return (ig_byte_rounding){lowest + (int32_t)(draw(random) % 256),
+                              lowest + (int32_t)(draw(random) % 2 * 40), lowest + UINT8_MAX};
 }
 
 static const char *at(ig_tile tile, int64_t line, int64_t lane)

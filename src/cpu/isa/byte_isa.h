@@ -7,9 +7,9 @@
 #include "cpu/isa/isa.h"
 
 /* clamp(round(x) + zero, low, high), and 0 for a NaN. */
-typedef struct ig_rounding {
+typedef struct ig_byte_rounding {
     int32_t zero, low, high;
-} ig_rounding;
+} ig_byte_rounding;
 
 /* What is rounded, from the arguments x, y, z and w. */
 typedef enum ig_quantizer_kind {
@@ -25,12 +25,12 @@ typedef struct ig_residual {
     uint32_t multipliers[2], excess;
     float scale;
     bool is_signed; /* of w */
-    ig_rounding rounding;
+    ig_byte_rounding rounding;
 } ig_residual;
 
 typedef struct ig_quantizer {
     ig_quantizer_kind kind;
-    ig_rounding first;
+    ig_byte_rounding first;
     ig_residual residual;
 } ig_quantizer;
 

@@ -24,7 +24,7 @@ typedef struct vector_rounding {
     vuint shift;
 } vector_rounding;
 
-INLINE vector_rounding spread_rounding(ig_rounding r)
+INLINE vector_rounding spread_rounding(ig_byte_rounding r)
 {
     return (vector_rounding){(vfloat){0} + (float)(r.low - r.zero),
                              (vfloat){0} + (float)(r.high - r.zero),
