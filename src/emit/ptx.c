@@ -257,6 +257,8 @@ static void read_arguments(ptx_emitter *e)
 
 static void emit_prefetch(ptx_emitter *e)
 {
+    if (e->target < IG_SM_90)
+        return;
     uint32_t at = ig_ptx_lay_out_arguments(e->kernel).prefetch;
     ptx_emitf(e, 0, "ld.param.b32 %%t0, [arguments+%zu];", at + offsetof(ig_ptx_prefetch, bytes));
     ptx_emitf(e, 0, "ld.param.b32 %%t1, [arguments+%zu];",
@@ -280,15 +282,21 @@ static void emit_body(ptx_emitter *e)
 {
     const kir_kernel *kernel = e->kernel;
     read_arguments(e);
-    if (e->target >= IG_SM_90)
+    uint32_t last_barrier = 0;
+    for (uint32_t number = 1; number <= kernel->inst_count; number++)
+        last_barrier = kernel->insts[number].op == KIR_BARRIER ? number : last_barrier;
+    if (!kernel->config.streams_weights)
         emit_prefetch(e);
     bool awaits = false;
     for (uint32_t number = 1; number <= kernel->inst_count; number++)
         awaits |= kernel->insts[number].op == KIR_AWAIT_PREVIOUS_KERNEL;
     if (!awaits)
         emit_await(e, 0);
-    for (uint32_t number = 1; number <= kernel->inst_count; number++)
+    for (uint32_t number = 1; number <= kernel->inst_count; number++) {
+        if (kernel->config.streams_weights && number == last_barrier)
+            emit_prefetch(e);
         emit_instruction(e, number);
+    }
     ptx_emit(e, 0, "ret;");
 }
 

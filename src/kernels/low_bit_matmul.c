@@ -203,11 +203,12 @@ static void start(ig_low_bit_kernel *m)
 {
     ig_gen *gen = m->gen;
     const ig_low_bit_schedule *s = &m->s;
+    bool is_rationed = s->vectors > 1 || s->leaves_room;
+    uint32_t resident = is_rationed ? IG_LOW_BIT_CORE_SUBGROUPS / (uint32_t)s->subgroups : 0;
     ig_gen_start(gen, (kir_config){.threads = (uint32_t)s->subgroups * IG_LOW_BIT_LANES,
                                    .subgroup_size = IG_LOW_BIT_LANES,
-                                   .resident_groups = s->vectors > 1 ? IG_LOW_BIT_CORE_SUBGROUPS /
-                                                                           (uint32_t)s->subgroups
-                                                                     : 0});
+                                   .resident_groups = resident,
+                                   .streams_weights = 1});
     gen->launch->schedule = ig_format(
         gen->arena,
         "%d-bit weights on tensor cores, %dx%d in %d bands, %d warps x %d steps along K, %d stages",

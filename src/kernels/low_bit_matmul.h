@@ -40,6 +40,9 @@ typedef struct ig_low_bit_schedule {
     int rows;    /* in a band, of each matrix */
     int bands, subgroups, steps;
     int stages; /* the tiles in a ring */
+    /* For one vector and a large matrix: its workgroups take few registers and little shared
+     * memory, so that the next kernel's can start beside them. */
+    bool leaves_room;
 } ig_low_bit_schedule;
 
 /* False if the group or the device does not suit this kernel (low_bit_schedule.c). */

@@ -3,7 +3,11 @@
 
 enum {
     MAX_SUBGROUPS = IG_LOW_BIT_CORE_SUBGROUPS,
-    MAX_TOTALS = 8 /* fragments of sums, in a subgroup's registers */
+    MAX_TOTALS = 8, /* fragments of sums, in a subgroup's registers */
+    /* For schedules that leave room. */
+    MIN_LARGE_K = 4096,
+    ROOMY_STAGES = 2,
+    ROOMY_FRAGMENTS = 8 /* in a stage, over a workgroup's subgroups */
 };
 
 /* The fitted constants of the cost model, in cycles. A subgroup's `issue` takes that long from the
@@ -11,8 +15,9 @@ enum {
 static const struct {
     double fixed_issue, step_issue, fragment_issue;
     double fixed_latency, fragment_latency, fetch_latency;
-    double spill_latency; /* for each later step of several vectors, unless it is a loop */
-    double schedulers;    /* in a core */
+    double spill_latency;  /* for each later step of several vectors, unless it is a loop */
+    double schedulers;     /* in a core */
+    double overlap_factor; /* for the workgroups that overlap best with the next kernel's */
 } core = {.fixed_issue = 140,
           .step_issue = 120,
           .fragment_issue = 220,
@@ -20,7 +25,8 @@ static const struct {
           .fragment_latency = 130,
           .fetch_latency = 620,
           .spill_latency = 400,
-          .schedulers = 4};
+          .schedulers = 4,
+          .overlap_factor = 0.8};
 
 /* ---- Matching ---- */
 
@@ -108,8 +114,12 @@ static double estimate(const ig_gen *gen, const ig_low_bit_schedule *s)
                      core.fetch_latency * (double)ig_ceil_div(ig_low_bit_tiles(s), s->stages);
     if (s->vectors > 1 && s->bands == 1)
         latency += core.spill_latency * (s->steps - 1);
-    return (double)(each * s->subgroups) * issue / core.schedulers +
-           (double)ig_ceil_div(each, resident) * latency;
+    double cycles = (double)(each * s->subgroups) * issue / core.schedulers +
+                    (double)ig_ceil_div(each, resident) * latency;
+    bool overlaps_best = s->leaves_room && s->rows == IG_LOW_BIT_ROWS &&
+                         s->stages == ROOMY_STAGES &&
+                         s->subgroups * ig_low_bit_fragments(s) == ROOMY_FRAGMENTS;
+    return overlaps_best ? cycles * core.overlap_factor : cycles;
 }
 
 static bool fits(const ig_gen *gen, const ig_low_bit_schedule *s)
@@ -130,7 +140,8 @@ static void list_subgroups(const ig_gen *gen, ig_choice *choice, ig_low_bit_sche
     for (s.subgroups = 1; s.subgroups <= ig_clamp(2 * steps - 1, 2, MAX_SUBGROUPS);
          s.subgroups *= 2) {
         s.steps = (int)ig_ceil_div(steps, s.subgroups);
-        for (s.stages = 1; s.stages <= IG_MAX_LOW_BIT_STAGES; s.stages++) {
+        for (s.stages = 1; s.stages <= (s.leaves_room ? ROOMY_STAGES : IG_MAX_LOW_BIT_STAGES);
+             s.stages++) {
             if (fits(gen, &s))
                 ig_offer_schedule(choice, &s, estimate(gen, &s), 0);
         }
@@ -169,6 +180,8 @@ bool ig_schedule_low_bit(ig_gen *gen, ig_low_bit_schedule *schedule)
     if (group->extents[IG_VAR_K] > longest ||
         (uint32_t)count_shared_bytes(&s) > gen->limits->max_shared_bytes)
         return false;
+    s.leaves_room = s.vectors == 1 && group->extents[IG_VAR_K] >= MIN_LARGE_K &&
+                    group->extents[s.row_var] > (int64_t)IG_LOW_BIT_ROWS * gen->limits->cores;
     ig_gen_choose(gen, list_schedules, group->key, &s, sizeof s);
     *schedule = s;
     return true;

@@ -3,7 +3,8 @@
  *
  * A thread group shares each row, or each vector of adjacent rows. The reductions run one after
  * another. If a thread's part of the row is short, it is loaded once and kept in registers.
- * Otherwise each reduction reads it again, except that a softmax's two share a pass. */
+ * Otherwise each reduction reads it again, except that a softmax's two share a pass, and so do a
+ * norm's. */
 #include <assert.h>
 
 #include "kernels/rows_walk.h"

@@ -111,6 +111,9 @@ typedef struct kir_config {
     uint32_t tensor_map_count;
     uint32_t cluster_size;    /* in workgroups */
     uint32_t resident_groups; /* registers are rationed so that this many workgroups fit a core */
+    /* If 1, the kernel keeps the memory busy with weights until its last barrier. So that is where
+     * it prefetches for a later kernel, and not at its start. */
+    uint32_t streams_weights;
 } kir_config;
 
 static inline bool kir_binds_weights(const kir_config *config, uint32_t binding)

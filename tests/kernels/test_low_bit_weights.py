@@ -70,6 +70,14 @@ def test_a_few_vectors_on_the_cpu(cpu, m):
         assert_agrees(actual, (x @ matrix).astype(np.float32))
 
 
+def test_a_vector_through_two_large_matrices(gpu):
+    rng, net = np.random.default_rng(0), Net()
+    x = rng.standard_normal((1, 4096), np.float32)
+    y, first = layer(net, rng, net.input(x), 4096, 4096)
+    y, second = layer(net, rng, y, 200, 4096)
+    run(gpu, net, [x @ first @ second], y)
+
+
 @pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
 @pytest.mark.parametrize("seed", seeds(1, 8))
 def test_a_norm_and_a_gate_share_the_kernel(gpu, norm, seed):

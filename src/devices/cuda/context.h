@@ -38,6 +38,7 @@ typedef struct cu_kernel {
     cu_module module;
     cu_function function;
     uint32_t threads, shared_bytes, tensor_map_count, weight_bindings;
+    bool streams_weights;
     ig_ptx_arguments layout;
 } cu_kernel;
 

@@ -146,19 +146,28 @@ static ingot_status add_launch(chain *c, const cu_launch *launch, ingot_error *e
     return INGOT_OK;
 }
 
+static bool streams_weights(const ig_step *step)
+{
+    return !cu_is_empty(step) && ((const cu_kernel *)step->kernel)->streams_weights;
+}
+
 /* A model's weights seldom fit the L2 cache, and memory is idle for much of a short kernel. So each
- * kernel prefetches the largest weight of a later one, unless that would push too much out. */
+ * kernel prefetches the largest weight of a later one, unless that would push too much out. One
+ * that streams weights takes the start of a larger one, to fill the gap between the two kernels. */
 static ig_ptx_prefetch choose_prefetch(const cu_device *d, const ig_step *step,
                                        const ig_step *later)
 {
-    enum { MAX_BYTES = 8 << 20, MAX_SLICE_BYTES = 64 << 10, LINE_BYTES = 128 };
+    enum { MAX_BYTES = 8 << 20, GAP_BYTES = 4 << 20, MAX_SLICE_BYTES = 64 << 10, LINE_BYTES = 128 };
     ig_ptx_prefetch chosen = {0};
     uint32_t weights = later ? ((cu_kernel *)later->kernel)->weight_bindings : 0;
     for (; weights; weights &= weights - 1) {
         ig_span span = later->bindings[__builtin_ctz(weights)];
-        if (span.bytes > chosen.bytes && span.bytes <= MAX_BYTES)
+        uint64_t bytes = span.bytes <= MAX_BYTES ? span.bytes
+                         : streams_weights(step) ? GAP_BYTES
+                                                 : 0;
+        if (bytes > chosen.bytes)
             chosen = (ig_ptx_prefetch){.address = cu_address_of(span),
-                                       .bytes = (uint32_t)span.bytes / 16 * 16};
+                                       .bytes = (uint32_t)bytes / 16 * 16};
     }
     int64_t slices = ig_min(step->groups[0], d->base.properties.limits.cores);
     chosen.slice_bytes = (uint32_t)ig_min(
@@ -185,18 +194,28 @@ static ingot_status add_step(chain *c, const ig_step *step, const ig_step *later
     return add_launch(c, &launch, error);
 }
 
-/* The next kernel starts early and fetches its own weights, so a kernel serves the one after it. */
-enum { PREFETCH_DISTANCE = 2 };
+/* The next kernel starts early and fetches its own weights, so a kernel serves the one after it.
+ * One that streams weights serves the next that does so, unless that is far off. */
+static const ig_step *find_served(const ig_recording *recording, size_t number)
+{
+    enum { USUAL_DISTANCE = 2, MAX_DISTANCE = 4 };
+    const ig_step *steps = recording->steps;
+    if (!streams_weights(&steps[number]))
+        return number + USUAL_DISTANCE < recording->count ? &steps[number + USUAL_DISTANCE] : NULL;
+    for (size_t i = number + 1; i <= number + MAX_DISTANCE && i < recording->count; i++) {
+        if (streams_weights(&steps[i]))
+            return &steps[i];
+    }
+    return NULL;
+}
 
 static ingot_status add_recording(chain *c, const ig_recording *recording, cu_address timestamps,
                                   ingot_error *error)
 {
     IG_TRY(add_transfers(c, recording->before, error));
     for (size_t i = 0; i < recording->count; i++) {
-        const ig_step *step = &recording->steps[i];
-        const ig_step *later =
-            i + PREFETCH_DISTANCE < recording->count ? step + PREFETCH_DISTANCE : NULL;
-        IG_TRY(add_step(c, step, later, timestamps ? timestamps + i * sizeof(uint64_t) : 0, error));
+        IG_TRY(add_step(c, &recording->steps[i], find_served(recording, i),
+                        timestamps ? timestamps + i * sizeof(uint64_t) : 0, error));
     }
     if (timestamps) {
         IG_TRY(cu_compile_marker(c->device, error));

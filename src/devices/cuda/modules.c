@@ -124,6 +124,7 @@ static ingot_status build(job *j, ingot_error *error)
                           .shared_bytes = source->shared_bytes,
                           .tensor_map_count = source->config.tensor_map_count,
                           .weight_bindings = source->config.weight_bindings,
+                          .streams_weights = source->config.streams_weights,
                           .layout = ig_ptx_lay_out_arguments(source)};
     IG_TRY(load_module(j, error));
     CU_TRY(d, "load a kernel", error, ModuleGetFunction, &kernel->function, kernel->module,
