@@ -33,20 +33,25 @@ add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PRIVATE include src)
 target_compile_definitions(ingot_objects PRIVATE INGOT_BUILDING ${device_switches})
 target_compile_options(ingot_objects PRIVATE -fno-math-errno)
-# Unwind tables would be an eighth of the library. No exception may pass through it, and a debugger
-# finds its frames in the debug information.
-target_compile_options(ingot_objects PRIVATE
-                       $<$<PLATFORM_ID:Linux,Android>:-fno-asynchronous-unwind-tables -fno-unwind-tables>)
-# Only the CPU's arithmetic and the base, which hashes and copies weights, are optimised for speed.
-set(small_sources ${sources})
-list(FILTER small_sources EXCLUDE REGEX "^src/(base|cpu)/")
-list(APPEND small_sources src/cpu/patch.c src/cpu/tile_loop_build.c src/cpu/tile_loop_schedule.c
-     src/cpu/tile_loop_split.c)
-# On x86 the baseline is only for processors without AVX2.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND small_sources src/cpu/isa/baseline.c src/cpu/isa/bytes_baseline.c)
+
+# Builds for tests are not made small: injected faults are told apart by their backtraces.
+if(NOT INGOT_BUILD_TESTS AND NOT INGOT_SANITIZE AND NOT INGOT_FUZZ)
+  # Unwind tables would be an eighth of the library. No exception may pass through it, and a debugger
+  # finds its frames in the debug information.
+  if(CMAKE_SYSTEM_NAME MATCHES "Linux|Android")
+    target_compile_options(ingot_objects PRIVATE -fno-asynchronous-unwind-tables -fno-unwind-tables)
+  endif()
+  # Only the CPU's arithmetic and the base, which hashes and copies weights, are optimised for speed.
+  set(small_sources ${sources})
+  list(FILTER small_sources EXCLUDE REGEX "^src/(base|cpu)/")
+  list(APPEND small_sources src/cpu/patch.c src/cpu/tile_loop_build.c src/cpu/tile_loop_schedule.c
+       src/cpu/tile_loop_split.c)
+  # On x86 the baseline is only for processors without AVX2.
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND small_sources src/cpu/isa/baseline.c src/cpu/isa/bytes_baseline.c)
+  endif()
+  set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
 endif()
-set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 ingot_require(ingot_objects HEADER xxhash.h NOTICE "xxHash, in the library and all that links it"
               APT libxxhash-dev DNF xxhash-devel BREW xxhash)
