@@ -250,7 +250,8 @@ bool ig_gen_low_bit_matmul(ig_gen *gen)
         locate_parts(m, number);
         preload_constants(m, number);
     }
-    kir_await_previous_kernel(gen->b);
+    if (gen->limits->features & IG_FEATURE_KERNEL_OVERLAP)
+        kir_await_previous_kernel(gen->b);
     for (int number = 0; number < (m->s.vectors > 1 ? 1 : m->s.steps); number++)
         preload_parts(m, number, m->s.vector);
     int count =
