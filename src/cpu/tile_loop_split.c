@@ -2,7 +2,11 @@
  * its own part alone, and tiles that suit them. */
 #include "cpu/tile_loop_code.h"
 
-enum { MAX_SPLITS = 48 };
+enum {
+    MAX_SPLITS = 48,
+    /* A split copies the instructions, so a loop with fewer points for each stays whole. */
+    MIN_POINTS_PER_INSTRUCTION = 4
+};
 
 typedef struct splitter {
     ig_arena *arena;
@@ -96,7 +100,10 @@ static void find_split(ig_tile_loop *tile_loop, const ig_box *domain)
 static void schedule(splitter *s, ig_tile_loop *tile_loop, const ig_box *domain,
                      const int64_t *whole_sizes)
 {
-    if (s->splits_left > 0)
+    double points = 1;
+    for (int i = 0; i < tile_loop->space->count; i++)
+        points *= (double)domain->size[i];
+    if (s->splits_left > 0 && points >= MIN_POINTS_PER_INSTRUCTION * tile_loop->count)
         find_split(tile_loop, domain);
     const int axis = tile_loop->split_axis;
     if (axis == IG_UNIT_AXIS) {
