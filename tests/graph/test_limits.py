@@ -115,7 +115,7 @@ CASES = {
     ),
     "window": (
         lambda: model_of(
-            [node("MaxPool", "x", "y", kernel_shape=[2**16] * 2, pads=[2**15] * 4)],
+            [node("MaxPool", "x", "y,indices", kernel_shape=[2**16] * 2, pads=[2**15] * 4)],
             shape=[1, 1, 1, 1],
         ),
         ELEMENTS,

@@ -245,11 +245,11 @@ def test_outputs_and_states_are_found_by_name():
 
 def test_option_structs_of_other_versions():
     def open_with(*words):
-        c_api.create_device("device_open", "cpu", (c.c_size_t * 8)(*words))
+        c_api.create_device("device_open", "cpu", (c.c_size_t * 16)(*words))
 
     open_with(8, 1, 1, 1, 1)  # an older caller: what follows its struct is not ours to read
-    open_with(64)
-    assert "does not have" in refusal(ingot.UnsupportedError, open_with, 64, 0, 0, 0, 0, 0, 0, 1)
+    open_with(128)
+    assert "does not have" in refusal(ingot.UnsupportedError, open_with, 128, *[0] * 14, 1)
     assert "`size` is 0" in refusal(ingot.UsageError, open_with, 0)
 
 

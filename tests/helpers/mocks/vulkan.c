@@ -49,6 +49,10 @@ static void GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDevi
     for (VkBaseOutStructure *link = all->pNext; link; link = link->pNext) {
         if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES && has_fault("arm"))
             ((VkPhysicalDeviceDriverProperties *)link)->driverID = VK_DRIVER_ID_ARM_PROPRIETARY;
+        /* An emulated dot product would not be used. */
+        if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES)
+            ((VkPhysicalDeviceShaderIntegerDotProductProperties *)link)
+                ->integerDotProduct4x8BitPackedMixedSignednessAccelerated = VK_TRUE;
     }
 }
 
