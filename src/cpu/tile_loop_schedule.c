@@ -272,7 +272,7 @@ static ig_area fit_tile(const ig_tile_loop *tile_loop, tile_shape t, const int64
     ptrdiff_t widest = 4, widest_in_tile = 4;
     for (int i = 0; i < tile_loop->count; i++) {
         const ig_instruction *in = &tile_loop->code[i];
-        widest = in->axes ? ig_max(widest, in->size) : widest;
+        widest = in->axes || ig_has_effect(in) ? ig_max(widest, in->size) : widest;
         if (ig_has_effect(in) || (varies(in, t.lane_axis) && varies(in, t.line_axis)))
             widest_in_tile = ig_max(widest_in_tile, in->size);
     }
