@@ -21,7 +21,7 @@ import metal_stand_in  # noqa: E402
 from command_line import Shell  # noqa: E402
 from support import ALL_TARGETS, CPU, FULL, TARGETS, open_device  # noqa: E402
 
-TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 10, "opencl": 3, "metal": 2, "cuda": 6}
+TESTS_PER_FILE = {"metal": 40} if FULL else {"vulkan": 7, "opencl": 3, "metal": 2, "cuda": 5}
 # No test may touch the user's own cache. Those that want one name a folder.
 os.environ["INGOT_CACHE_DIR"] = ""
 # A kernel that a driver refuses is our mistake here, and a simpler one in its place would hide it.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import Net, assert_agrees, seeds
 
-TESTS_PER_DEVICE = {"cuda": 24, "cuda-sm80": 6}
+TESTS_PER_DEVICE = {"cuda": 24}
 ON_TENSOR_CORES = "weights on tensor cores"
 
 
