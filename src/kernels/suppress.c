@@ -122,6 +122,12 @@ static kir_val find_overlaps(const suppressor *s, kir_val chunk)
     return kir_get(b, found);
 }
 
+/* A count that is no larger anyway. This lets kir/loops.h bound a loop over it. */
+static kir_val within_tile(const suppressor *s, kir_val count)
+{
+    return kir_opk(s->gen->b, KIR_UMIN, count, s->threads);
+}
+
 static void keep_alive_if(const suppressor *s, kir_val condition)
 {
     kir_set(s->gen->b, s->is_alive, kir_and(s->gen->b, kir_get(s->gen->b, s->is_alive), condition));
@@ -139,7 +145,7 @@ static void drop_overlapping(const suppressor *s, kir_val start, kir_val before,
     KIR_IF (b, is_kept)
         kir_shared_store(b, s->boxes, kir_op2(b, KIR_SUB, rank, before), box);
     kir_barrier(b);
-    KIR_FOR (b, chunk, kir_word(b, 0), count, kir_word(b, CHUNK))
+    KIR_FOR (b, chunk, kir_word(b, 0), within_tile(s, count), kir_word(b, CHUNK))
         keep_alive_if(s, kir_opk(b, KIR_EQ, find_overlaps(s, chunk), 0));
 }
 
@@ -188,7 +194,8 @@ static kir_val settle_tile(const suppressor *s)
         kir_shared_store(b, s->words, any, kir_word(b, s->threads));
     kir_barrier(b);
     kir_var count = kir_local(b, zero);
-    KIR_FOR (b, chunk, zero, kir_shared_load(b, s->words, any), kir_word(b, CHUNK)) {
+    KIR_FOR (b, chunk, zero, within_tile(s, kir_shared_load(b, s->words, any)),
+             kir_word(b, CHUNK)) {
         kir_val rivals = find_overlaps(s, chunk), is_own = kir_op2(b, KIR_EQ, chunk, own_chunk);
         KIR_IF (b, is_own)
             kir_shared_store(
