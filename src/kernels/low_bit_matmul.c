@@ -190,6 +190,8 @@ static void store_result(const ig_low_bit_kernel *m, result r)
     KIR_IF (m->gen->b, r.is_real) {
         for (int i = 0; i < m->s.matrix_count; i++) {
             ig_reg product = add_subgroups(m, r, i);
+            product.low =
+                ig_redo_unless_finite(r.point, m->s.vector, m->s.matrices[i].expr, product.low);
             ig_point_set(r.point, m->s.results[i], &product);
         }
         for (int i = 0; i < group->store_count; i++)

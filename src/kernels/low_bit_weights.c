@@ -94,3 +94,28 @@ kir_val ig_expand_pair(kir_builder *b, kir_val word, int bits, int pair)
     word = kir_opk(b, shift < 0 ? KIR_SHL : KIR_USHR, word, (uint32_t)(shift < 0 ? -shift : shift));
     return kir_opk(b, KIR_OR, kir_opk(b, KIR_AND, word, mask), bias);
 }
+
+kir_val ig_redo_unless_finite(const ig_point *row, int x, int weights, kir_val sum)
+{
+    const uint32_t exponent = 0x7f800000;
+    ig_gen *gen = row->gen;
+    kir_builder *b = gen->b;
+    const ig_group *group = gen->group;
+    kir_val own_exponent = kir_opk(b, KIR_AND, kir_op1(b, KIR_FLOAT_TO_BITS, sum), exponent);
+    kir_var total = kir_local(b, sum);
+    KIR_IF (b, kir_and(b, row->active, kir_opk(b, KIR_EQ, own_exponent, exponent))) {
+        kir_set(b, total, kir_float(b, 0));
+        kir_val end = ig_gen_number(gen, group, IG_VAR_K, group->extents[IG_VAR_K]);
+        KIR_FOR (b, k, kir_word(b, 0), end, kir_word(b, 1)) {
+            /* It has no outer point, which would keep values that exist only in this block. */
+            ig_point *p = ig_point_create(gen, IG_VAR_K, 1, IG_VAR_K);
+            for (int var = 0; var < IG_VAR_GATHERED; var++)
+                p->vars[var] = var == IG_VAR_K ? k : row->vars[var];
+            for (int i = 0; i < group->expr_count; i++)
+                p->values[i] = group->exprs[i].kind == IG_EXPR_REDUCE ? row->values[i] : NULL;
+            kir_val left = ig_point_eval(p, x)->low, right = ig_point_eval(p, weights)->low;
+            kir_set(b, total, kir_op3(b, KIR_FMA, left, right, kir_get(b, total)));
+        }
+    }
+    return kir_get(b, total);
+}

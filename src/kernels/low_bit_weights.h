@@ -38,4 +38,8 @@ static inline float ig_low_bit_bias(int bits)
     return bits == 4 ? 64 : 1024;
 }
 
+/* Taking that bias out again turns an infinity into NaN. So where `sum`, of `x` times `weights`
+ * along K at `row`, is not finite, the thread adds it up again from the expanded weights. */
+kir_val ig_redo_unless_finite(const ig_point *row, int x, int weights, kir_val sum);
+
 #endif

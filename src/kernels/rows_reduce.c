@@ -35,28 +35,41 @@ static ig_reg add_element(ig_point *p, const ig_expr *e, int element, ig_reg tot
     return total.low.id ? ig_gen_op(b, e->op, e->type, (ig_reg[]){total, x}) : x;
 }
 
-/* For a sum of x times 4-bit weights: makes floats of those two at a time, and applies their offset
- * and scale once for the vector. False for any other reduction. */
+enum { NIBBLE_BITS = 4, NIBBLES_IN_WORD = 8 };
+
+/* The product, if the reduction sums x times 4-bit weights and the point has whole words of them.
+ */
+static const ig_expr *match_nibbles(const ig_point *p, const ig_expr *e,
+                                    ig_low_bit_weights *weights)
+{
+    const ig_expr *term = e->op == IG_OP_ADD ? as_map(p->gen->group, e->args[0], IG_OP_MUL) : NULL;
+    bool matches =
+        term && p->vector_var == IG_VAR_K && !p->aligned && p->width % NIBBLES_IN_WORD == 0 &&
+        ig_match_low_bit_weights(p->gen, term->args[1], weights) && weights->bits == NIBBLE_BITS;
+    return matches ? term : NULL;
+}
+
+/* Makes floats of those weights two at a time, and applies their offset and scale once for the
+ * vector. False for any other reduction. */
 static bool add_nibbles(ig_point *p, const ig_expr *e, ig_reg *total)
 {
-    enum { BITS = 4, IN_WORD = 8 };
     kir_builder *b = p->gen->b;
-    const ig_expr *term = e->op == IG_OP_ADD ? as_map(p->gen->group, e->args[0], IG_OP_MUL) : NULL;
     ig_low_bit_weights weights;
-    if (!term || p->vector_var != IG_VAR_K || p->aligned || p->width % IN_WORD != 0 ||
-        !ig_match_low_bit_weights(p->gen, term->args[1], &weights) || weights.bits != BITS)
+    const ig_expr *term = match_nibbles(p, e, &weights);
+    if (!term)
         return false;
     const ig_reg *x = ig_point_eval(p, term->args[0]), *words = ig_point_eval(p, weights.load);
     kir_val sum_of_x = x[0].low;
     for (int element = 1; element < p->width; element++)
         sum_of_x = kir_op2(b, KIR_FADD, sum_of_x, x[element].low);
     ig_dequantization d = ig_eval_dequantization(&weights, p);
-    kir_val sum =
-        kir_op2(b, KIR_FMUL, sum_of_x, kir_opf(b, KIR_FSUB, d.offset, ig_low_bit_bias(BITS)));
+    kir_val sum = kir_op2(b, KIR_FMUL, sum_of_x,
+                          kir_opf(b, KIR_FSUB, d.offset, ig_low_bit_bias(NIBBLE_BITS)));
     for (int element = 0; element < p->width; element++) {
-        kir_val pair = ig_expand_pair(b, words[element].low, BITS, element % (IN_WORD / 2));
-        kir_val weight =
-            kir_op1(b, element % IN_WORD < IN_WORD / 2 ? KIR_LOW_HALF : KIR_HIGH_HALF, pair);
+        kir_val pair =
+            ig_expand_pair(b, words[element].low, NIBBLE_BITS, element % (NIBBLES_IN_WORD / 2));
+        bool is_low = element % NIBBLES_IN_WORD < NIBBLES_IN_WORD / 2;
+        kir_val weight = kir_op1(b, is_low ? KIR_LOW_HALF : KIR_HIGH_HALF, pair);
         sum = kir_op3(b, KIR_FMA, x[element].low, weight, sum);
     }
     kir_val before = total->low.id ? total->low : kir_float(b, 0);
@@ -176,8 +189,14 @@ static void finish(ig_row_walk *w, int expr, ig_reg *totals)
         add_point(w->edge, e, totals);
     ig_gen_combine(w->gen, ig_rows_thread_group(w->s), e->op, e->type, totals,
                    w->s.rows * ig_walk_row_width(w));
-    for (int r = 0; r < w->s.rows; r++)
+    for (int r = 0; r < w->s.rows; r++) {
+        ig_low_bit_weights weights;
+        const ig_expr *term = match_nibbles(w->rows[r].vectors[0], e, &weights);
+        if (term)
+            totals[r].low =
+                ig_redo_unless_finite(w->rows[r].point, term->args[0], weights.expr, totals[r].low);
         ig_point_set(w->rows[r].point, expr, totals + r);
+    }
 }
 
 static void reduce(ig_row_walk *w, int expr)

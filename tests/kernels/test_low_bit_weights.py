@@ -57,6 +57,18 @@ def test_a_few_vectors_in_any_schedule(gpu, seed):
     assert not has_kernel(gpu) or [ON_TENSOR_CORES in each.schedule for each in plan.kernels] == [1]
 
 
+@pytest.mark.parametrize(("m", "bits"), [(1, 4), (3, 4), (1, 8), (9, 8)])
+def test_an_infinity_in_a_vector_keeps_its_sign(target, m, bits):
+    rng, net = np.random.default_rng(m), Net()
+    x = rng.standard_normal((m, 576), np.float32)
+    x[m // 2, 70] = -np.inf
+    y, matrix = layer(net, rng, net.input(x), 83, 576, bits, zero="packed")
+    with np.errstate(invalid="ignore"):
+        expected = (x[..., None] * matrix).sum(1)
+    assert np.isposinf(expected).any()
+    run(target, net, [expected], y)
+
+
 @pytest.mark.parametrize("m", range(1, 6))
 def test_a_few_vectors_on_the_cpu(cpu, m):
     rng, net, k = np.random.default_rng(m), Net(), 2080
