@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -73,14 +73,32 @@ def captured(step: Callable[[], Any]) -> Callable[[], Any]:
     return replay
 
 
-def time_onnxruntime(model: Path, sample: Path, threads: int, runs: int) -> float:
+@contextlib.contextmanager
+def pinned_session(model: Path | bytes, threads: int) -> Iterator[Any]:
+    """ONNX Runtime with a core for each thread, the caller included.
+
+    Linux may otherwise leave two on one core. They spin between runs, so drop the session before
+    timing anything else.
+    """
     import onnxruntime
 
+    cores = sorted(os.sched_getaffinity(0))
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feeds = {session.get_inputs()[0].name: np.load(sample)}
-    return median_ms(lambda: session.run(None, feeds), runs)
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    if 1 < threads <= len(cores):
+        numbers = ";".join(str(core + 1) for core in cores[1:threads])
+        options.add_session_config_entry("session.intra_op_thread_affinities", numbers)
+        os.sched_setaffinity(0, cores[:1])
+    try:
+        yield onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def time_onnxruntime(model: Path, sample: Path, threads: int, runs: int) -> float:
+    with pinned_session(model, threads) as session:
+        feeds = {session.get_inputs()[0].name: np.load(sample)}
+        return median_ms(lambda: session.run(None, feeds), runs)
 
 
 def run_as_peer(serve: Callable[[Report], None]) -> None:

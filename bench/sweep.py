@@ -15,7 +15,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -30,13 +30,11 @@ from peers import median_ms
 from report import markdown
 from sweep_case import Case, torch
 from sweep_cases import CASES
-from sweep_peers import Peer, peer_for
+from sweep_peers import Peer, Timer, peer_for
 
 GROWTH_ALLOWED = 1.6  # for an FFT's or a sort's logarithm, and for outgrowing a cache
 WORST_SHOWN = 10
 CASES_PER_JOB = 4  # in a batch, so that the jobs end at about the same time
-
-Timer = Callable[[Callable[[], object]], float]
 
 
 @dataclasses.dataclass
@@ -97,7 +95,7 @@ class Trial:
             outputs.clear()
 
     def measure(self, timer: Timer, peer: Peer | None, has_profile: bool) -> None:
-        peer_ms = timer(peer.step()) if peer else math.nan
+        peer_ms = peer.time(timer) if peer else math.nan
         for result, runner, _ in self.runs:
             result.ms, result.peer_ms = timer(partial(runner.run, outputs=())), peer_ms
             plan = runner.plan(profile=has_profile)

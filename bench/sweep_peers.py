@@ -7,31 +7,30 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from peers import captured
+from peers import captured, pinned_session
 from sweep_case import Case, torch
+
+Timer = Callable[[Callable[[], object]], float]
 
 
 class OnnxRuntime:
     def __init__(self, model: bytes, feeds: dict[str, np.ndarray], threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        # Otherwise its threads would still be spinning while Ingot is timed.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self.feeds = feeds
-        self.outputs = self.session.run(None, feeds)
+        self.model, self.feeds, self.threads = model, feeds, threads
+        with pinned_session(model, 1) as session:  # with more threads, its ScatterND loses sums
+            self.outputs = session.run(None, feeds)
 
     def expected(self) -> list[np.ndarray]:
         return list(self.outputs)
 
-    def step(self) -> Callable[[], object]:
+    def time(self, timer: Timer) -> float:
         """With bound tensors, it copies nothing."""
-        binding = self.session.io_binding()
-        for name, array in self.feeds.items():
-            binding.bind_cpu_input(name, array)
-        for output in self.session.get_outputs():
-            binding.bind_output(output.name)
-        return partial(self.session.run_with_iobinding, binding)
+        with pinned_session(self.model, self.threads) as session:
+            binding = session.io_binding()
+            for name, array in self.feeds.items():
+                binding.bind_cpu_input(name, array)
+            for output in session.get_outputs():
+                binding.bind_output(output.name)
+            return timer(partial(session.run_with_iobinding, binding))
 
 
 class PyTorch:
@@ -48,16 +47,14 @@ class PyTorch:
             result = self.case.in_torch(*widened)
         return [x.cpu().numpy() for x in (result if isinstance(result, tuple) else [result])]
 
-    def step(self) -> Callable[[], object]:
+    def time(self, timer: Timer) -> float:
         torch.backends.cudnn.benchmark = True
         step: Any = partial(self.case.in_torch, *self.operands)
         if self.device == "cpu":
-            return step
-        return (
-            captured(step)
-            if self.case.is_capturable
-            else lambda: (step(), torch.cuda.synchronize())
-        )
+            return timer(step)
+        if self.case.is_capturable:
+            return timer(captured(step))
+        return timer(lambda: (step(), torch.cuda.synchronize()))
 
 
 Peer = OnnxRuntime | PyTorch
