@@ -51,6 +51,7 @@ struct ig_pool {
     ig_task_fn function;
     void *context;
 
+    atomic_int callers_core; /* in the last loop */
     atomic_size_t next_worker;
     size_t worker_count;
     share shares[]; /* written like `function` */
@@ -67,12 +68,17 @@ static void relax(void)
 #endif
 }
 
-static void await(ig_pool *pool, wait_queue *queue, condition_fn holds, uint64_t last_loop)
+static bool spin_until(ig_pool *pool, condition_fn holds, uint64_t last_loop)
 {
     for (uint64_t start = ig_now_ns(); ig_now_ns() - start < SPIN_NS; relax()) {
         if (holds(pool, last_loop))
-            return;
+            return true;
     }
+    return false;
+}
+
+static void sleep_until(ig_pool *pool, wait_queue *queue, condition_fn holds, uint64_t last_loop)
+{
     pthread_mutex_lock(&queue->mutex);
     queue->sleepers++;
     while (!holds(pool, last_loop))
@@ -113,6 +119,35 @@ static void take_tasks(ig_pool *pool, size_t worker)
     }
 }
 
+/* Linux may wake a thread on the core of the one that wakes it, above all in a virtual machine, and
+ * then takes many milliseconds to part them. So a worker sleeps barred from the caller's core. */
+static void sleep_until_next_loop(ig_pool *pool, uint64_t last_loop)
+{
+#if defined(__linux__)
+    cpu_set_t allowed = {0}, others, now;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    others = allowed;
+    CPU_CLR((size_t)pool->callers_core, &others);
+    bool is_barred = sched_setaffinity(0, sizeof others, &others) == 0;
+#endif
+    sleep_until(pool, &pool->loop_opened, has_new_loop, last_loop);
+#if defined(__linux__)
+    /* A mask that the application has set meanwhile stays. */
+    if (is_barred && sched_getaffinity(0, sizeof now, &now) == 0 && CPU_EQUAL(&now, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
+/* -1 where it is unknown. */
+static int current_core(void)
+{
+#if defined(__linux__)
+    return sched_getcpu();
+#else
+    return -1;
+#endif
+}
+
 static void *work(void *argument)
 {
     ig_pool *pool = argument;
@@ -128,7 +163,9 @@ static void *work(void *argument)
                 wake_all(&pool->loop_emptied);
         }
         last_loop = gate / GATE_LOOP;
-        await(pool, &pool->loop_opened, has_new_loop, last_loop);
+        const int core = current_core();
+        if ((core >= 0 && core == pool->callers_core) || !spin_until(pool, has_new_loop, last_loop))
+            sleep_until_next_loop(pool, last_loop);
     }
     return NULL;
 }
@@ -145,6 +182,7 @@ ingot_status ig_pool_create(size_t threads, ig_pool **pool, ingot_error *error)
         return ig_out_of_memory(error);
     made->loop_opened = (wait_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
     made->loop_emptied = (wait_queue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
+    made->callers_core = current_core();
     for (; made->worker_count < threads - 1; made->worker_count++) {
         int failure =
             pthread_create(&made->shares[made->worker_count + 1].thread, NULL, work, made);
@@ -201,11 +239,13 @@ void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context
         done += left / threads + (i < left % threads);
         pool->shares[i].end = done;
     }
+    atomic_store_explicit(&pool->callers_core, current_core(), memory_order_relaxed);
     pool->gate += GATE_LOOP + GATE_OPEN;
     wake_all(&pool->loop_opened);
     take_tasks(pool, 0);
     pool->gate -= GATE_OPEN;
-    await(pool, &pool->loop_emptied, is_empty, 0);
+    if (!spin_until(pool, is_empty, 0))
+        sleep_until(pool, &pool->loop_emptied, is_empty, 0);
     pool->is_busy = false;
 }
 
