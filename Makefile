@@ -72,12 +72,14 @@ bench: torch
 release:
 	scripts/release.sh $(ARGS)
 
+# clang-tidy gets a process for each file, because its analyser keeps stale state between files.
 lint: WERROR = ON
 lint: build-tests
 	@scripts/setup.sh lint
 	@echo clang-format; clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy; printf '%s\n' $(filter-out $(NOT_BUILT),$(filter %.c,$(C_FILES))) | \
-	    xargs -n 8 -P "$$(nproc)" clang-tidy --quiet -p build/sanitize
+	    xargs -n 1 -P "$$(nproc)" clang-tidy --quiet -p build/sanitize \
+	        --extra-arg=-fno-caret-diagnostics
 	shellcheck scripts/*.sh .ci/run
 	build/venv/bin/ruff check
 	build/venv/bin/ruff format --check

@@ -39,7 +39,8 @@ static void put_raw(writer *w, const void *bytes, size_t size)
         return;
     if (size > file->capacity - file->size) {
         size_t capacity = file->size + size + file->size / 2 + 1024;
-        uint8_t *data = task_check_memory(w->t, realloc(file->data, capacity));
+        uint8_t *data = realloc(file->data, capacity);
+        task_check_memory(w->t, data);
         if (!data)
             return;
         file->data = data;

@@ -1,5 +1,7 @@
 /* Reshaping. Values are flat, so that is free, except where padding lies between the elements of
  * axes that are merged or split. Those take a gather, whose indices are computed from the sizes. */
+#include <assert.h>
+
 #include "base/checked.h"
 #include "graph/tensor_order.h"
 
@@ -159,6 +161,7 @@ static void reshape_run(reshaper *r, run axes, const ig_size *sizes)
 {
     const int first = axes.first[OLD], count = axes.end[NEW] - axes.first[NEW];
     ig_size wanted[IG_MAX_AXES];
+    assert(count >= 0);
     if (axes.end[OLD] == first)
         replace_bounds(r, first, first, 1, (ig_size[]){ig_fixed_size(1)});
     for (int axis = first + 1; axis < axes.end[OLD]; axis++)

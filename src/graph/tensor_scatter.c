@@ -1,5 +1,7 @@
 /* Builds a scatter: sorts the axes of the updates into the primitive's batch, rows and columns. A
  * row is a slice of the updates that one set of indices addresses. */
+#include <assert.h>
+
 #include "base/checked.h"
 #include "graph/tensor_order.h"
 
@@ -191,6 +193,7 @@ static const ig_tensor *scatter_as_view(ig_graph *g, const ig_tensor *t, const i
     const ig_index *zero = ig_index_const(g->indices, 0);
     int64_t table_shape[IG_MAX_AXES], count = ig_bounds_count(g, how->rank, rows->sizes);
     ig_coordinate to_table[IG_MAX_AXES], from[IG_MAX_AXES];
+    assert(how->rank >= 0 && how->rank <= IG_MAX_AXES);
     for (int axis = 0; axis < how->rank; axis++)
         from[axis] = (ig_coordinate){.index = zero};
     for (int axis = 0; axis < t->rank; axis++) {

@@ -6,6 +6,7 @@
  * copy of the group in which those digits are variables of their own. */
 #include "kernels/sliding.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -349,6 +350,7 @@ static void add_taps(const thread *t, kir_val k, kir_val first_tap, int taps)
         int window = i / t->by.width, element = i % t->by.width;
         ig_reg total = {.low = kir_get(b, t->totals[window][element])};
         for (int tap = 0; tap < taps; tap++) {
+            assert(inputs[window][tap]);
             ig_reg x = inputs[window][tap][element];
             if (!weights[tap])
                 total = ig_gen_op(b, reduction->op, reduction->type, (ig_reg[]){total, x});

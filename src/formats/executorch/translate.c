@@ -1,5 +1,6 @@
 /* From a method's instructions to nodes. Each write to a slot makes a new value, jumps become
  * ONNX's If and Loop, and the graphs of delegates join the nodes around them. */
+#include <assert.h>
 #include <string.h>
 
 #include "formats/executorch/program.h"
@@ -344,6 +345,7 @@ static void translate_loop(translation *t, size_t begin, size_t jump)
     for (size_t i = 0; i < carried.count; i++)
         IG_PUSH(arena, inputs, carried.items[i]->id);
     block body = open_block(t);
+    assert(inputs.count == 2 + carried.count && inputs.count >= 2);
     for (size_t i = 0; i < inputs.count; i++)
         IG_PUSH(arena, arguments, ig_model_add_value(model, NULL));
     body.graph->inputs = (ig_ids){arguments.items, arguments.count};
