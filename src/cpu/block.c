@@ -13,7 +13,8 @@ const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *
         const ig_space_axis *axis = &space->axes[i];
         sizes[i] = ig_clamp(block->spans[axis->var] / axis->place, 1, axis->extent);
     }
-    ig_local local = {block->offset, block->type, ig_space_layout(space, block->strides)};
+    ig_local local = {block->offset, block->type,
+                      .address = ig_space_layout(space, block->strides)};
 
     ig_tile_loop_source *sources = IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count);
     for (int i = 0; i < group->expr_count; i++) {
@@ -28,10 +29,25 @@ const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *
     return ig_tile_loop_finish(b, sizes);
 }
 
+bool ig_find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
+{
+    if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->vars >> IG_VAR_GATHERED)
+        return false;
+    for (int i = 0; i < load->index->count; i++) {
+        const ig_term *term = &load->index->terms[i];
+        if (term->atom->kind == IG_ATOM_VAR)
+            strides[term->atom->var] += term->scale;
+        else if (term->atom->vars != IG_BIT(IG_VAR_BATCH))
+            return false;
+    }
+    return true;
+}
+
+static const int inner_first[] = {IG_VAR_N, IG_VAR_K, IG_VAR_M, IG_VAR_BATCH};
+
 ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
                        const int64_t spans[IG_VAR_GATHERED])
 {
-    static const int inner_first[] = {IG_VAR_N, IG_VAR_K, IG_VAR_M, IG_VAR_BATCH};
     ig_block block = {.type = type};
     int64_t count = 1;
     for (size_t i = 0; i < IG_COUNT(inner_first); i++) {
@@ -45,13 +61,52 @@ ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
     return block;
 }
 
+ig_block ig_block_make_in_place(ig_cpu_routine *routine, int expr, ingot_type type,
+                                const int64_t spans[IG_VAR_GATHERED])
+{
+    const ig_group *group = routine->group;
+    const ig_store *store = group->stores;
+    ig_expr access = {.kind = IG_EXPR_LITERAL};
+    if (expr != IG_EPILOGUE)
+        access = group->exprs[expr];
+    else if (group->store_count == 1 && group->exprs[store->expr].kind == IG_EXPR_RESULT)
+        access = (ig_expr){.kind = IG_EXPR_LOAD, .tensor = store->tensor, .index = store->index};
+    ig_block block = {.type = type, .tensor = access.tensor, .index = access.index};
+    /* Weights may lie at any alignment in their file. */
+    bool fits = ig_find_strides(&access, block.strides) &&
+                group->tensors[block.tensor].type == type &&
+                !group->tensors[block.tensor].is_weight;
+    for (int64_t i = 0, count = 1; fits && i < (int64_t)IG_COUNT(inner_first); i++) {
+        const int var = inner_first[i];
+        block.spans[var] = spans[var];
+        if (spans[var] <= 1)
+            block.strides[var] = spans[var] * count;
+        else
+            fits = count == 1 ? block.strides[var] == 1 : block.strides[var] >= count;
+        count = ig_max(count, spans[var] * block.strides[var]);
+    }
+    for (int i = 0; fits && spans[IG_VAR_BATCH] > 1 && i < block.index->count; i++)
+        fits = block.index->terms[i].atom->kind == IG_ATOM_VAR;
+    return fits ? block : ig_block_make(routine, expr, type, spans);
+}
+
+void *ig_block_elements(const ig_block *block, const ig_frame *frame,
+                        const ig_range ranges[IG_VAR_GATHERED])
+{
+    if (!block->index)
+        return frame->locals + block->offset;
+    return (char *)frame->tensors[block->tensor] +
+           ig_first_index(block->index, ranges) * (int64_t)ingot_type_size(block->type);
+}
+
 void *ig_block_run(const ig_block *block, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED])
 {
     ig_range used[IG_VAR_GATHERED];
     for (int var = 0; var < IG_VAR_GATHERED; var++)
         used[var] = (ig_range){ranges[var].first, block->spans[var] ? ranges[var].count : 1};
-    ig_tile_loop_run_ranges(block->tile_loop, frame, used);
-    return frame->locals + block->offset;
+    if (!block->index)
+        ig_tile_loop_run_ranges(block->tile_loop, frame, used);
+    return ig_block_elements(block, frame, ranges);
 }
 
 void ig_block_spans(const ig_group *group, const int vars[3], int64_t elements,

@@ -12,6 +12,9 @@ typedef struct ig_block {
     int64_t spans[IG_VAR_GATHERED];
     int64_t strides[IG_VAR_GATHERED];
     const ig_tile_loop *tile_loop;
+    /* In place of that, for a block that is part of a tensor. */
+    int tensor;
+    const ig_index *index;
 } ig_block;
 
 /* The 64-bit type in which ig_scalar holds elements of `type`. */
@@ -30,8 +33,19 @@ const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *
 /* A new block with that tile loop, laid out in the order of the variables. */
 ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
                        const int64_t spans[IG_VAR_GATHERED]);
+/* The same, but if `expr` is a plain load, or the epilogue a plain store, the block is that
+ * tensor's own memory. Its outer strides may then be larger. A block of loads must not be written
+ * to. */
+ig_block ig_block_make_in_place(ig_cpu_routine *routine, int expr, ingot_type type,
+                                const int64_t spans[IG_VAR_GATHERED]);
+void *ig_block_elements(const ig_block *block, const ig_frame *frame,
+                        const ig_range ranges[IG_VAR_GATHERED]);
 /* Runs the block's tile loop, and gives its elements. */
 void *ig_block_run(const ig_block *block, ig_frame *frame, const ig_range ranges[IG_VAR_GATHERED]);
+
+/* Whether the expression is a load whose address, within each batch, is a sum of strides. Those are
+ * added to `strides`. */
+bool ig_find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED]);
 
 /* Chooses spans that cover about `elements` elements in all. The last of the three variables is
  * filled first. */

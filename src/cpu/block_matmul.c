@@ -85,20 +85,6 @@ void ig_matrix_tile_loop_run(const ig_matrix_tile_loop *tile_loop, ig_frame *fra
 
 /* ---- Preparing a matmul ---- */
 
-bool ig_find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED])
-{
-    if (load->kind != IG_EXPR_LOAD || load->guard_count > 0 || load->index->vars >> IG_VAR_GATHERED)
-        return false;
-    for (int i = 0; i < load->index->count; i++) {
-        const ig_term *term = &load->index->terms[i];
-        if (term->atom->kind == IG_ATOM_VAR)
-            strides[term->atom->var] += term->scale;
-        else if (term->atom->vars != IG_BIT(IG_VAR_BATCH))
-            return false;
-    }
-    return true;
-}
-
 /* Whether it loads float32 rows that are evenly spaced, each adjacent along `k_var`. */
 static bool is_plain_matrix(const ig_group *group, const ig_expr *load, int k_var,
                             int64_t *row_stride)

@@ -50,10 +50,6 @@ ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, 
                             int64_t columns);
 ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame);
 
-/* Whether the expression is a load whose address, within each batch, is a sum of strides. Those are
- * added to `strides`. */
-bool ig_find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED]);
-
 /* c = a * b, summed over `k_var`, for the expressions `a` and `b`. */
 ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
                                          int k_var);

@@ -1,6 +1,6 @@
 #include "cpu/byte_epilogue.h"
 
-#include "cpu/block_matmul.h"
+#include "cpu/block.h"
 
 /* A tensor in which rows and columns are evenly spaced, or else one number. */
 typedef struct matrix {

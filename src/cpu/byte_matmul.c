@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cpu/block_matmul.h"
+#include "cpu/block.h"
 #include "cpu/byte_epilogue.h"
 
 enum {

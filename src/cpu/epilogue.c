@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cpu/block_matmul.h"
+#include "cpu/block.h"
 
 static bool match_operand(const ig_group *group, const ig_expr *load, ig_epilogue_operand *operand)
 {

@@ -16,11 +16,14 @@ bool ig_match_quantizer(const ig_group *group, const ig_expr *cast, ig_quantizer
         return false;
     *q = (ig_quantizer){.first = {found.zero, found.low, found.high}};
     const ig_expr *e = &exprs[found.scaled];
-    operands[0] = is_map(e, IG_OP_MUL) ? e->args[0] : found.scaled;
+    const bool is_scaled = is_map(e, IG_OP_MUL) || is_map(e, IG_OP_DIV);
+    q->kind = is_map(e, IG_OP_DIV) ? IG_QUANTIZE_QUOTIENTS : IG_QUANTIZE_FLOATS;
+    operands[0] = is_scaled ? e->args[0] : found.scaled;
     operands[1] = found.varying_zero;
-    operands[2] = is_map(e, IG_OP_MUL) ? e->args[1] : -1;
+    operands[2] = is_scaled ? e->args[1] : -1;
     e = &exprs[operands[0]];
-    if (found.may_be_nan || found.varying_zero >= 0 || !is_map(e, IG_OP_CAST))
+    if (q->kind == IG_QUANTIZE_QUOTIENTS || found.may_be_nan || found.varying_zero >= 0 ||
+        !is_map(e, IG_OP_CAST))
         return true;
     const int sum = e->args[0];
     q->kind = IG_QUANTIZE_SUMS;

@@ -100,6 +100,9 @@ void ig_prepare_suppression(ig_cpu_routine *routine);
 void ig_prepare_recurrence(ig_cpu_routine *routine);
 void ig_prepare_host_step(ig_cpu_routine *routine);
 
+/* The same for a rows group that is a weighted sum of gathers. False for any other. */
+bool ig_prepare_gathered_sum(ig_cpu_routine *routine, const ig_space *space);
+
 /* ig_cpu_prepare for any instruction set that the processor has. Packed weights must be in that
  * set's panels. */
 const ig_cpu_routine *ig_cpu_prepare_for(ig_arena *arena, const ig_group *group, size_t threads,

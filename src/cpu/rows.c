@@ -170,7 +170,27 @@ typedef struct planning {
     rows_plan *plan;
     ig_tile_loop_source *sources; /* what the tile loops so far have left for later ones */
     bool *stores_need;            /* for each expression */
+    ig_local *output;             /* the one store's elements, while nothing has borrowed them */
 } planning;
+
+/* Sets `output`, if there is one store, whose rows lie as the task's own would. */
+static void find_output(planning *p)
+{
+    const ig_group *group = p->routine->group;
+    const ig_space *space = p->plan->space;
+    const ig_group_tensor *tensor = &group->tensors[group->stores->tensor];
+    ig_local output = {.type = tensor->type, .is_tensor = true, .tensor = group->stores->tensor};
+    if (group->store_count == 1 && is_per_element(group->stores) && !tensor->is_updated &&
+        !p->plan->rows_are_adjacent &&
+        ig_space_index(space, group->stores->index, &output.address) &&
+        output.address.scales[space->count - 1] == 1)
+        p->output = IG_COPY(p->routine->arena, ig_local, &output, 1);
+}
+
+static bool can_borrow(const planning *p, const ig_expr *expr)
+{
+    return p->output && p->output->type == expr->type && expr->type == INGOT_FLOAT32;
+}
 
 /* Whether the stores would otherwise compute a costly term again, such as a softmax's exponentials.
  */
@@ -179,7 +199,8 @@ static bool is_worth_keeping(const planning *p, int term)
     const ig_group *group = p->routine->group;
     const ig_expr *expr = &group->exprs[term];
     bool is_costly = expr->kind == IG_EXPR_MAP && !ig_op_is_cheap(expr->op);
-    bool fits = p->plan->rows_per_task * group->extents[IG_VAR_K] <= LARGE_TASK;
+    bool fits =
+        can_borrow(p, expr) || p->plan->rows_per_task * group->extents[IG_VAR_K] <= LARGE_TASK;
     return is_costly && (expr->vars & IG_BIT(IG_VAR_K)) && fits && p->stores_need[term] &&
            !p->sources[term].local;
 }
@@ -192,7 +213,7 @@ static ig_local reserve_elements(ig_cpu_routine *routine, const rows_plan *plan,
                                             plan->rows_are_adjacent ? plan->rows_per_task : 1};
     ig_local local = {
         ig_reserve_local(routine, plan->rows_per_task * k * (int64_t)ingot_type_size(type)), type,
-        ig_space_layout(plan->space, strides)};
+        .address = ig_space_layout(plan->space, strides)};
     ig_linear_add(&local.address, &plan->row_layout, plan->rows_are_adjacent ? 1 : k);
     return local;
 }
@@ -229,7 +250,7 @@ static const ig_tile_loop *keep_row_values(const planning *p, const bool *needed
                 continue;
             b = b ? b : ig_tile_loop_begin(p->routine, p->plan->space, p->sources);
             ig_local kept = {ig_reserve_local(p->routine, 4 * p->plan->rows_per_task), x->type,
-                             p->plan->row_layout};
+                             .address = p->plan->row_layout};
             ig_tile_loop_store_local(b, ig_tile_loop_value(b, arg), &kept);
             p->sources[arg].local = IG_COPY(p->routine->arena, ig_local, &kept, 1);
         }
@@ -237,7 +258,7 @@ static const ig_tile_loop *keep_row_values(const planning *p, const bool *needed
     return finish_rows(p->plan, b);
 }
 
-static void add_reduction(const planning *p, int position)
+static void add_reduction(planning *p, int position)
 {
     ig_cpu_routine *routine = p->routine;
     rows_plan *plan = p->plan;
@@ -254,15 +275,19 @@ static void add_reduction(const planning *p, int position)
         ig_group_mark(group, expr->args[0], needed);
     r->pass.rows = keep_row_values(p, needed);
     plan->reduction_count++;
-    r->totals = (ig_local){offset, type, plan->row_layout};
+    r->totals = (ig_local){offset, type, .address = plan->row_layout};
     ig_scalar_store(type, r->identity, 0, ig_scalar_identity(op, expr->type));
 
     ig_tile_loop_builder *b = ig_tile_loop_begin(routine, plan->space, p->sources);
     int term = ig_tile_loop_value(b, expr->kind == IG_EXPR_RESULT ? group->a : expr->args[0]);
     if (expr->kind == IG_EXPR_RESULT) {
-        term = ig_tile_loop_multiply(b, term, ig_tile_loop_value(b, group->b));
+        term =
+            ig_tile_loop_apply(b, IG_OP_MUL, (const int[3]){term, ig_tile_loop_value(b, group->b)});
     } else if (is_worth_keeping(p, expr->args[0])) {
-        ig_local kept = reserve_elements(routine, plan, ig_cell_type(expr->type));
+        ig_local kept = can_borrow(p, expr)
+                            ? *p->output
+                            : reserve_elements(routine, plan, ig_cell_type(expr->type));
+        p->output = NULL;
         ig_tile_loop_store_local(b, term, &kept);
         p->sources[expr->args[0]].local = IG_COPY(routine->arena, ig_local, &kept, 1);
     }
@@ -384,6 +409,8 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     plan->group = group;
     plan->isa = routine->isa;
     plan->space = ig_space_create(routine->arena, group, everything, true);
+    if (ig_prepare_gathered_sum(routine, plan->space))
+        return;
     planning p = {.routine = routine,
                   .plan = plan,
                   .sources = IG_NEW(routine->arena, ig_tile_loop_source, group->expr_count),
@@ -407,6 +434,7 @@ void ig_prepare_rows(ig_cpu_routine *routine)
     for (int i = 0; stencils && i < reductions; i++)
         ig_stencil_reserve(routine, stencils[i], plan->blocks);
 
+    find_output(&p);
     plan->reductions = IG_NEW(routine->arena, reduction, reductions);
     for (int i = 0; i < group->expr_count && has_totals; i++) {
         if (is_reduction(&group->exprs[i]))

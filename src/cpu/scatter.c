@@ -5,7 +5,7 @@
 
 #include "cpu/block.h"
 
-enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 256 };
+enum { TASK_ELEMENTS = 8 << 10, SHORTEST_SHARED_RUN = 64 };
 
 typedef struct scatter_plan {
     const ig_group *group;
@@ -172,7 +172,8 @@ void ig_prepare_scatter(ig_cpu_routine *routine)
             spans[IG_VAR_N], ig_ceil_div(spans[IG_VAR_N], routine->threads), SHORTEST_SHARED_RUN);
     plan->updates = IG_NEW(routine->arena, ig_block, group->store_count);
     for (int i = 0; i < group->store_count; i++)
-        plan->updates[i] = ig_block_make(routine, group->stores[i].expr, ig_cell_type(type), spans);
+        plan->updates[i] =
+            ig_block_make_in_place(routine, group->stores[i].expr, ig_cell_type(type), spans);
     plan->mask = ig_block_make(routine, group->b, ig_cell_type(INGOT_BOOL),
                                (int64_t[IG_VAR_GATHERED]){[IG_VAR_M] = spans[IG_VAR_M]});
     if (group->op != IG_OVERWRITE) {

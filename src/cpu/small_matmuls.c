@@ -4,7 +4,7 @@
 #include "cpu/matmul.h"
 #include "cpu/quantized_weights.h"
 
-enum { MAX_ELEMENTS_EACH = 2048, TASK_ELEMENTS = 8192 };
+enum { MAX_ELEMENTS_EACH = 2048, TASK_ELEMENTS = 16 << 10 };
 
 static const uint64_t shared_vars = IG_BIT(IG_VAR_BATCH) | IG_BIT(IG_VAR_N);
 
@@ -71,7 +71,9 @@ bool ig_prepare_small_matmuls(ig_cpu_routine *routine)
     small_matmuls *plan = IG_NEW(routine->arena, small_matmuls, 1);
     plan->group = group;
     plan->isa = routine->isa;
-    plan->a = reserve(routine, group->a, count, IG_VAR_M, IG_VAR_K, k);
+    plan->a = ig_block_make_in_place(
+        routine, group->a, INGOT_FLOAT32,
+        (int64_t[IG_VAR_GATHERED]){[IG_VAR_BATCH] = count, [IG_VAR_M] = m, [IG_VAR_K] = k});
     plan->b = reserve(routine, group->b, count, IG_VAR_K, IG_VAR_N, width);
     plan->c = reserve(routine, IG_EPILOGUE, count, IG_VAR_M, IG_VAR_N, width);
     routine->task_count = ig_count_tasks(group, plan->c.spans, shared_vars);

@@ -7,7 +7,6 @@
 
 enum {
     TASK_ELEMENTS = 4 << 10,
-    CHUNK = 128, /* of a long row, whose maximum may rule it all out */
     SPARE_ENTRIES = 256,
     MAX_INSERTED = 24, /* up to this N, each candidate is inserted in its place */
     MIN_DIGIT_BITS = 4,
@@ -21,7 +20,7 @@ typedef struct entry {
 
 typedef struct sort_plan {
     const ig_group *group;
-    ig_map_fn fold_max; /* set for the largest few of long float32 rows */
+    const ig_isa *isa;
     ig_block elements, results;
     int64_t capacity; /* of each of the two lists of entries */
     size_t keys, lists;
@@ -120,31 +119,32 @@ static void add_candidates(const sort_plan *plan, candidates *c, const uint64_t 
     }
 }
 
-static bool is_ruled_out(const sort_plan *plan, const candidates *c, const char *elements,
-                         int64_t count)
+/* The float32 that has this key, negated if the smallest are wanted. */
+static float bound_of(const sort_plan *plan, uint64_t key)
 {
-    if (!plan->fold_max || !c->has_enough)
-        return false;
-    float largest;
-    uint64_t key;
-    plan->fold_max(&(ig_tile){.data = (char *)&largest},
-                   &(ig_tile){.data = (char *)elements, .step = sizeof largest},
-                   (ig_area){1, count});
-    find_keys(plan, &largest, 1, &key);
-    return key >= c->entries[plan->group->extents[IG_VAR_N] - 1].key;
+    const int32_t ordered = (int32_t)(~(uint32_t)key ^ (1U << 31)) + (plan->group->op != IG_OP_MAX);
+    return ig_bits_float(ordered < 0 ? (uint32_t)-ordered | 1U << 31 : (uint32_t)ordered);
 }
 
+/* Once there are enough candidates, most float32 are ruled out a vector at a time. */
 static void add_elements(const sort_plan *plan, candidates *c, const char *elements, uint64_t *keys,
                          ig_range positions)
 {
-    const int64_t most = plan->fold_max ? CHUNK : positions.count;
-    for (int64_t i = 0; i * most < positions.count; i++) {
-        ig_range chunk = ig_block_range(positions.count, most, i);
-        const char *own = elements + (size_t)chunk.first * ingot_type_size(plan->elements.type);
-        if (is_ruled_out(plan, c, own, chunk.count))
-            continue;
-        find_keys(plan, own, chunk.count, keys);
-        add_candidates(plan, c, keys, (ig_range){positions.first + chunk.first, chunk.count});
+    const int64_t wanted = plan->group->extents[IG_VAR_N];
+    const bool skips = plan->elements.type == INGOT_FLOAT32 && plan->capacity > wanted;
+    const float sign = plan->group->op == IG_OP_MAX ? 1 : -1;
+    for (int64_t at = 0, count; at < positions.count; at += count) {
+        count = positions.count - at;
+        if (skips && c->has_enough) {
+            at += plan->isa->find_above(elements + 4 * at, count, sign,
+                                        bound_of(plan, c->entries[wanted - 1].key));
+            count = at + plan->isa->lanes <= positions.count ? 1 : positions.count - at;
+        } else if (skips) {
+            count =
+                ig_min(count, (wanted <= MAX_INSERTED ? wanted : plan->capacity + 1) - c->count);
+        }
+        find_keys(plan, elements + 4 * at, count, keys);
+        add_candidates(plan, c, keys, (ig_range){positions.first + at, count});
     }
 }
 
@@ -166,7 +166,8 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
                 return;
             ranges[IG_VAR_K] = ig_block_range(extents[IG_VAR_K], span, i);
             elements = row == 0 ? ig_block_run(&plan->elements, frame, ranges)
-                                : elements + (size_t)span * ingot_type_size(plan->elements.type);
+                                : elements + (size_t)plan->elements.strides[IG_VAR_M] *
+                                                 ingot_type_size(plan->elements.type);
             add_elements(plan, &c, elements, keys, ranges[IG_VAR_K]);
         }
         if (extents[IG_VAR_N] > MAX_INSERTED)
@@ -185,11 +186,9 @@ void ig_prepare_sort(ig_cpu_routine *routine)
     sort_plan *plan = IG_NEW(routine->arena, sort_plan, 1);
     plan->group = group;
     ingot_type type = group->exprs[group->a].type;
-    plan->elements = ig_block_make(routine, group->a,
-                                   type == INGOT_FLOAT32 ? type : ig_scalar_type(type), spans);
-    if (type == INGOT_FLOAT32 && group->op == IG_OP_MAX &&
-        wanted * CHUNK < group->extents[IG_VAR_K])
-        plan->fold_max = routine->isa->fold_max;
+    plan->isa = routine->isa;
+    plan->elements = ig_block_make_in_place(
+        routine, group->a, type == INGOT_FLOAT32 ? type : ig_scalar_type(type), spans);
     plan->keys = ig_reserve_local(routine, spans[IG_VAR_K] * (int64_t)sizeof(uint64_t));
     plan->results = ig_block_make(
         routine, IG_EPILOGUE, INGOT_INT32,

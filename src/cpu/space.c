@@ -12,6 +12,14 @@ void ig_linear_add(ig_linear *sum, const ig_linear *term, int64_t scale)
         sum->scales[axis] += term->scales[axis] * scale;
 }
 
+uint32_t ig_linear_axes(const ig_linear *linear)
+{
+    uint32_t axes = 0;
+    for (int axis = 0; axis < IG_SPACE_AXES; axis++)
+        axes |= (uint32_t)(linear->scales[axis] != 0) << axis;
+    return axes;
+}
+
 ig_linear ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED])
 {
     ig_linear layout = {0};

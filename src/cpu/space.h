@@ -68,6 +68,8 @@ int64_t *ig_space_offsets(ig_arena *arena, const ig_space *space, const ig_linea
 
 /* sum += term * scale */
 void ig_linear_add(ig_linear *sum, const ig_linear *term, int64_t scale);
+/* A bit for each axis that it depends on. */
+uint32_t ig_linear_axes(const ig_linear *linear);
 
 static inline int64_t ig_linear_at(const ig_linear *a, const ig_space *space, const int64_t *point)
 {

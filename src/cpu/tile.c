@@ -116,6 +116,10 @@ static ig_map_fn find_conversion(const ig_isa *isa, ingot_type from, ingot_type 
         return isa->widen_float;
     if (from == INGOT_FLOAT64 && to == INGOT_FLOAT32)
         return isa->narrow_double;
+    if (from == INGOT_INT32 && to == INGOT_INT64)
+        return isa->widen_int;
+    if (from == INGOT_INT64 && to == INGOT_INT32)
+        return isa->narrow_long;
     if (ingot_type_size(to) == 4)
         return isa->widen[from];
     return ingot_type_size(from) == 4 ? isa->narrow[to] : NULL;
@@ -132,6 +136,11 @@ static void fill_bytes(ig_tile to, uint8_t byte, ig_area area)
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area)
 {
+    if (area.lanes == 1 && area.lines > 1) {
+        const ig_tile row = ig_tile_transposed(*to), given = ig_tile_transposed(*from);
+        ig_tile_copy(isa, &row, to_type, &given, from_type, (ig_area){1, area.lines});
+        return;
+    }
     ptrdiff_t to_size = (ptrdiff_t)ingot_type_size(to_type);
     area = join_lines(to, from, 1, area);
     if (to_type == from_type) {
@@ -154,28 +163,33 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
 
 /* ---- Operations ---- */
 
-/* Defines a routine from int64 lanes x and y to words, for indices and their bounds. */
-#define DEFINE_FROM_LONGS(name, arity, formula)                                               \
-    static void name(const ig_tile *out, const ig_tile *args, ig_area area)                   \
-    {                                                                                         \
-        const ig_tile to = *out, xs = args[0], ys = args[(arity)-1];                          \
-        for (int64_t line = 0; line < area.lines; line++) {                                   \
-            for (int64_t lane = 0; lane < area.lanes; lane++) {                               \
-                int64_t x = ig_int64_at(xs, line, lane);                                      \
-                int64_t y __attribute__((unused)) = ig_int64_at(ys, line, lane);              \
-                memcpy(ig_tile_at(to, line, lane).data, &(uint32_t){(uint32_t)(formula)}, 4); \
-            }                                                                                 \
-        }                                                                                     \
+/* Defines a scalar routine of the lanes x and y, for indices and their bounds. */
+#define DEFINE_INDEX_MAP(name, arity, from_type, to_type, formula)               \
+    static void name(const ig_tile *out, const ig_tile *args, ig_area area)      \
+    {                                                                            \
+        const ig_tile to = *out, xs = args[0], ys = args[(arity)-1];             \
+        for (int64_t line = 0; line < area.lines; line++) {                      \
+            for (int64_t lane = 0; lane < area.lanes; lane++) {                  \
+                from_type x, y;                                                  \
+                memcpy(&x, ig_tile_at(xs, line, lane).data, sizeof x);           \
+                memcpy(&y, ig_tile_at(ys, line, lane).data, sizeof y);           \
+                to_type result = (to_type)(formula);                             \
+                memcpy(ig_tile_at(to, line, lane).data, &result, sizeof result); \
+            }                                                                    \
+        }                                                                        \
     }
 
-DEFINE_FROM_LONGS(keep_low_words, 1, x)
-DEFINE_FROM_LONGS(is_less, 2, x < y)
-DEFINE_FROM_LONGS(is_at_most, 2, x <= y)
+DEFINE_INDEX_MAP(keep_low_words, 1, int64_t, uint32_t, x)
+DEFINE_INDEX_MAP(extend_words, 1, int32_t, int64_t, x)
+DEFINE_INDEX_MAP(is_less, 2, int64_t, uint32_t, x < y)
+DEFINE_INDEX_MAP(is_at_most, 2, int64_t, uint32_t, x <= y)
 
 static ig_map_fn find_cast(const ig_isa *isa, ingot_type from, ingot_type to)
 {
     if (from == INGOT_INT64 && (to == INGOT_INT32 || to == INGOT_UINT32))
         return keep_low_words;
+    if (from == INGOT_INT32 && to == INGOT_INT64)
+        return extend_words;
     if (from == INGOT_FLOAT32)
         return isa->float_casts[to];
     if (from == INGOT_UINT32 && to == INGOT_FLOAT32)
@@ -185,7 +199,8 @@ static ig_map_fn find_cast(const ig_isa *isa, ingot_type from, ingot_type to)
 
 static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
 {
-    bool orders = op == IG_OP_MIN || op == IG_OP_MAX || op == IG_OP_LT || op == IG_OP_LE;
+    bool minds_sign = op == IG_OP_MIN || op == IG_OP_MAX || op == IG_OP_LT || op == IG_OP_LE ||
+                      op == IG_OP_DIV || op == IG_OP_REM;
     if (type == INGOT_FLOAT32)
         return isa->floats[op];
     if (type == INGOT_FLOAT64)
@@ -196,7 +211,7 @@ static ig_map_fn find_routine(const ig_isa *isa, ig_op op, ingot_type type)
         return isa->longs[op];
     if (type == INGOT_UINT32 && op == IG_OP_SHR)
         return isa->unsigned_shift_right;
-    return type == INGOT_UINT32 && orders ? NULL : isa->integers[op];
+    return type == INGOT_UINT32 && minds_sign ? NULL : isa->integers[op];
 }
 
 ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result)

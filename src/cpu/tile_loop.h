@@ -18,6 +18,9 @@ typedef struct ig_local {
     size_t offset;   /* from ig_reserve_local */
     ingot_type type; /* a cell type */
     ig_linear address;
+    /* If set, it borrows an output that is written later, with that tensor's own addresses. */
+    bool is_tensor;
+    int tensor;
 } ig_local;
 
 /* ---- Building (tile_loop_build.c). Values are numbers that only the builder understands. ---- */
@@ -36,7 +39,10 @@ typedef struct ig_tile_loop_source {
 ig_tile_loop_builder *ig_tile_loop_begin(ig_cpu_routine *routine, const ig_space *space,
                                          const ig_tile_loop_source *sources);
 int ig_tile_loop_value(ig_tile_loop_builder *b, int expr);
-int ig_tile_loop_multiply(ig_tile_loop_builder *b, int x, int y);
+int ig_tile_loop_index(ig_tile_loop_builder *b, const ig_index *index); /* as an int32 */
+int ig_tile_loop_literal(ig_tile_loop_builder *b, ingot_type type, ig_scalar value);
+/* Any operation but a cast. */
+int ig_tile_loop_apply(ig_tile_loop_builder *b, ig_op op, const int args[3]);
 
 void ig_tile_loop_store(ig_tile_loop_builder *b, const ig_store *store);
 void ig_tile_loop_store_local(ig_tile_loop_builder *b, int value, const ig_local *local);

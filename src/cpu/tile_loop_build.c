@@ -2,6 +2,7 @@
  * are not sums of strides become ordinary int64 arithmetic. */
 #include <assert.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cpu/tile_loop_code.h"
@@ -31,27 +32,19 @@ ig_tile_loop_builder *ig_tile_loop_begin(ig_cpu_routine *routine, const ig_space
     return b;
 }
 
-static uint32_t axes_of(const ig_linear *linear)
-{
-    uint32_t axes = 0;
-    for (int axis = 0; axis < IG_SPACE_AXES; axis++)
-        axes |= (uint32_t)(linear->scales[axis] != 0) << axis;
-    return axes;
-}
-
 static int emit(ig_tile_loop_builder *b, ig_instruction in)
 {
     in.size = (ptrdiff_t)ingot_type_size(ig_cell_type(in.type));
-    in.axes = in.access ? axes_of(&in.access->address) : 0;
+    in.axes = in.access ? ig_linear_axes(&in.access->address) : 0;
     for (int i = 0; i < in.arg_count; i++)
         in.axes |= b->code.items[in.args[i]].axes;
     for (int i = 0; i < in.bound_count; i++)
-        in.axes |= axes_of(&in.bounds[i].value);
+        in.axes |= ig_linear_axes(&in.bounds[i].value);
     IG_PUSH(b->routine->arena, b->code, in);
     return (int)b->code.count - 1;
 }
 
-static int emit_literal(ig_tile_loop_builder *b, ingot_type type, ig_scalar value)
+int ig_tile_loop_literal(ig_tile_loop_builder *b, ingot_type type, ig_scalar value)
 {
     ig_instruction in = {.code = IG_CODE_LITERAL, .type = type};
     ig_scalar_store(ig_cell_type(type), in.literal, 0, value);
@@ -60,7 +53,7 @@ static int emit_literal(ig_tile_loop_builder *b, ingot_type type, ig_scalar valu
 
 static int emit_int64(ig_tile_loop_builder *b, int64_t value)
 {
-    return emit_literal(b, INGOT_INT64, (ig_scalar){.integer = value});
+    return ig_tile_loop_literal(b, INGOT_INT64, (ig_scalar){.integer = value});
 }
 
 /* `result` is a cast's target. */
@@ -76,15 +69,15 @@ static int emit_map(ig_tile_loop_builder *b, ig_op op, ingot_type result, const 
     return emit(b, in);
 }
 
-static int emit_binary(ig_tile_loop_builder *b, ig_op op, int x, int y)
+int ig_tile_loop_apply(ig_tile_loop_builder *b, ig_op op, const int args[3])
 {
-    return emit_map(b, op, ig_op_gives_bool(op) ? INGOT_BOOL : b->code.items[x].type,
-                    (const int[3]){x, y});
+    const ingot_type type = b->code.items[args[ig_op_arity(op) - 1]].type;
+    return emit_map(b, op, ig_op_gives_bool(op) ? INGOT_BOOL : type, args);
 }
 
-int ig_tile_loop_multiply(ig_tile_loop_builder *b, int x, int y)
+static int emit_binary(ig_tile_loop_builder *b, ig_op op, int x, int y)
 {
-    return emit_binary(b, IG_OP_MUL, x, y);
+    return ig_tile_loop_apply(b, op, (const int[3]){x, y});
 }
 
 /* ---- Addresses and guards ---- */
@@ -97,7 +90,7 @@ static const ig_tile_loop_access *new_access(ig_tile_loop_builder *b, ig_tile_lo
 
 static const ig_tile_loop_access *access_local(ig_tile_loop_builder *b, const ig_local *local)
 {
-    return new_access(b, (ig_tile_loop_access){.tensor = IG_NONE,
+    return new_access(b, (ig_tile_loop_access){.tensor = local->is_tensor ? local->tensor : IG_NONE,
                                                .local = local->offset,
                                                .type = local->type,
                                                .address = local->address});
@@ -228,7 +221,7 @@ static int emit_load(ig_tile_loop_builder *b, const ig_expr *expr)
 static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
 {
     if (b->code.items[index].type == INGOT_UINT64) { /* so that none is taken for a negative one */
-        int largest = emit_literal(b, INGOT_UINT64, (ig_scalar){.integer = INT64_MAX});
+        int largest = ig_tile_loop_literal(b, INGOT_UINT64, (ig_scalar){.integer = INT64_MAX});
         index = emit_binary(b, IG_OP_MIN, index, largest);
     }
     if (b->code.items[index].type != INGOT_INT32)
@@ -241,6 +234,55 @@ static int emit_check(ig_tile_loop_builder *b, const ig_expr *expr, int index)
                                     .extent = expr->arg_count > 1
                                                   ? &b->routine->group->exprs[expr->args[1]]
                                                   : NULL});
+}
+
+/* ---- Masks ---- */
+
+/* Adds an int32 value to `sum`, if it is a sum of strides that cannot overflow. */
+static bool add_linear(const ig_tile_loop_builder *b, int value, int64_t sign, int depth,
+                       ig_linear *sum)
+{
+    enum { MAX_DEPTH = 3, MAX_REACH = 1 << 27 };
+    const ig_instruction *in = &b->code.items[value];
+    const ig_op op = in->operation.op;
+    if (in->type != INGOT_INT32)
+        return false;
+    if (in->code == IG_CODE_MAP)
+        return depth < MAX_DEPTH && (op == IG_OP_ADD || op == IG_OP_SUB) &&
+               add_linear(b, in->args[0], sign, depth + 1, sum) &&
+               add_linear(b, in->args[1], op == IG_OP_ADD ? sign : -sign, depth + 1, sum);
+    if (in->code != IG_CODE_LITERAL && in->code != IG_CODE_LINEAR)
+        return false;
+    const ig_linear own =
+        in->access ? in->access->address
+                   : (ig_linear){.offset = ig_scalar_load(in->type, in->literal, 0).integer};
+    int64_t reach = llabs(own.offset);
+    for (int axis = 1; axis < IG_SPACE_AXES; axis++)
+        reach += llabs(own.scales[axis]) * b->space->axes[axis].extent;
+    ig_linear_add(sum, &own, sign);
+    return reach < MAX_REACH;
+}
+
+/* Has a load take a comparison of positions as its bound, as for a triangle of a matrix. Each line
+ * is then a copy and a fill, which long lines repay. Returns IG_NONE for any other operation. */
+static int emit_masked_load(ig_tile_loop_builder *b, const ig_expr *expr, const int args[3])
+{
+    enum { SHORTEST_LINE = 512 };
+    const ig_instruction *code = b->code.items, *test = &code[args[0]];
+    ig_instruction load = code[args[1]];
+    ig_linear_bound bound = {.value.offset = -(test->operation.op == IG_OP_LT), .limit = INT32_MAX};
+    if (expr->op != IG_OP_WHERE || b->routine->group->kind != IG_GROUP_ROWS ||
+        b->space->axes[b->space->count - 1].extent < SHORTEST_LINE || test->code != IG_CODE_MAP ||
+        (test->operation.op != IG_OP_LT && test->operation.op != IG_OP_LE) ||
+        load.code != IG_CODE_LOAD || !load.access || load.bound_count > 0 ||
+        code[args[2]].code != IG_CODE_LITERAL ||
+        !add_linear(b, test->args[1], 1, 0, &bound.value) ||
+        !add_linear(b, test->args[0], -1, 0, &bound.value))
+        return IG_NONE;
+    load.bounds = IG_COPY(b->routine->arena, ig_linear_bound, &bound, 1);
+    load.bound_count = 1;
+    memcpy(load.literal, code[args[2]].literal, sizeof load.literal);
+    return emit(b, load);
 }
 
 /* ---- Operations that share a pass ---- */
@@ -314,8 +356,9 @@ static int emit_quantize(ig_tile_loop_builder *b, const ig_expr *expr)
     if (!ig_match_quantizer(b->routine->group, expr, &q, in.args))
         return IG_NONE;
     for (int i = 0; i < in.arg_count; i++)
-        in.args[i] = in.args[i] >= 0 ? b->values[in.args[i]]
-                                     : emit_literal(b, INGOT_FLOAT32, (ig_scalar){.real = i == 2});
+        in.args[i] = in.args[i] >= 0
+                         ? b->values[in.args[i]]
+                         : ig_tile_loop_literal(b, INGOT_FLOAT32, (ig_scalar){.real = i == 2});
     in.byte_maps = ig_byte_isa_beside(b->routine->isa)->maps;
     in.quantizer = IG_COPY(b->routine->arena, ig_quantizer, &q, 1);
     for (int i = 0; i < in.arg_count; i++) {
@@ -340,6 +383,9 @@ static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const in
     int quantized = emit_quantize(b, expr);
     if (quantized != IG_NONE)
         return quantized;
+    int masked = emit_masked_load(b, expr, args);
+    if (masked != IG_NONE)
+        return masked;
     if (keeps_bytes(expr, &b->code.items[args[0]]))
         return args[0];
     const ig_expr *exprs = b->routine->group->exprs;
@@ -357,12 +403,12 @@ static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const in
         return emit_routine(b, b->routine->isa->exp_below, b->values[terms[0]],
                             b->values[terms[1]]);
     if (is_normalised_exponential(exprs, expr)) {
-        int one = emit_literal(b, expr->type, (ig_scalar){.real = 1});
+        int one = ig_tile_loop_literal(b, expr->type, (ig_scalar){.real = 1});
         return emit_binary(b, IG_OP_MUL, args[0], emit_binary(b, IG_OP_DIV, one, args[1]));
     }
     if (expr->op == IG_OP_NOT) {
         ig_scalar ones = ig_scalar_apply(IG_OP_NOT, expr->type, &(ig_scalar){.integer = 0});
-        return emit_binary(b, IG_OP_XOR, args[0], emit_literal(b, expr->type, ones));
+        return emit_binary(b, IG_OP_XOR, args[0], ig_tile_loop_literal(b, expr->type, ones));
     }
     bool bounds = expr->op == IG_OP_MIN || expr->op == IG_OP_MAX;
     int clamped = bounds ? emit_clamp(b, expr->op, args[0], args[1]) : IG_NONE;
@@ -377,7 +423,7 @@ static int emit_expr(ig_tile_loop_builder *b, const ig_expr *expr, const int arg
 {
     switch (expr->kind) {
     case IG_EXPR_LITERAL:
-        return emit_literal(b, expr->type, expr->literal);
+        return ig_tile_loop_literal(b, expr->type, expr->literal);
     case IG_EXPR_INDEX:
         return emit_index(b, expr->index, INGOT_INT32);
     case IG_EXPR_INSIDE:
@@ -445,6 +491,15 @@ int ig_tile_loop_value(ig_tile_loop_builder *b, int expr)
             b->values[i] = emit_value(b, i);
     }
     return b->values[expr];
+}
+
+int ig_tile_loop_index(ig_tile_loop_builder *b, const ig_index *index)
+{
+    for (int var = IG_VAR_GATHERED; var < IG_MAX_VARS; var++) {
+        if (index->vars & IG_BIT(var))
+            ig_tile_loop_value(b, b->routine->group->checks[var]);
+    }
+    return emit_index(b, index, INGOT_INT32);
 }
 
 static ig_instruction effect(ig_tile_loop_builder *b, ig_opcode code, int value,

@@ -53,12 +53,29 @@ typedef struct ig_instruction {
     const ig_expr *check;
     const ig_expr *extent; /* loads that of the check, if it is dynamic */
     uint32_t fault;
+    bool adds_squares; /* a reduction's terms are args[0], less any args[1], squared */
+    bool keeps_slots;  /* those of its arguments last as long as its own, so it can pass them on */
 
     /* Its result is computed straight into `destination`, if it has one, and else into a slot of
      * the workspace. */
     const ig_tile_loop_access *destination;
     int slot;
 } ig_instruction;
+
+/* Every address moves as far in one step of the outer axis as in `size` of the inner. So a box of
+ * that size can run along the inner alone, in larger tiles. */
+typedef struct ig_join {
+    int outer, inner;
+    int64_t size;
+} ig_join;
+
+static inline void ig_join_axes(ig_join join, int64_t *sizes)
+{
+    if (sizes[join.inner] != join.size)
+        return;
+    sizes[join.inner] *= sizes[join.outer];
+    sizes[join.outer] = 1;
+}
 
 struct ig_tile_loop {
     const ig_isa *isa;
@@ -68,6 +85,7 @@ struct ig_tile_loop {
     int line_axis, lane_axis;
     ig_area tile; /* the largest */
     double cost;
+    IG_LIST(ig_join) joins;
     /* The bounds that decide a choice, as at the true size of a KV cache, and that run along
      * the lanes alone or the lines alone. Tiles end at them, so that each needs one part. */
     IG_LIST(const ig_linear_bound *) cuts;

@@ -260,32 +260,26 @@ static ig_tile count_along(const interpreter *m, const ig_instruction *in)
     return to.tile;
 }
 
-static inline int64_t index_at(ig_tile indices, bool is_wide, int64_t line, int64_t lane)
-{
-    int32_t narrow;
-    if (is_wide)
-        return ig_int64_at(indices, line, lane);
-    memcpy(&narrow, ig_tile_at(indices, line, lane).data, sizeof narrow);
-    return narrow;
-}
-
 static ig_tile check(const interpreter *m, const ig_instruction *in)
 {
+    const ig_isa *isa = m->tile_loop->isa;
     const ig_expr *rule = in->check;
     const int64_t extent = in->extent ? ig_frame_size(m->frame, in->extent) : rule->extent;
-    const ig_tile indices = m->values[in->args[0]];
-    const bool is_wide = m->tile_loop->code[in->args[0]].type == INGOT_INT64;
     const target to = target_of(m, in);
+    ig_tile_copy(isa, &to.tile, INGOT_INT64, &m->values[in->args[0]],
+                 m->tile_loop->code[in->args[0]].type, to.area);
+    int64_t *cells = (int64_t *)to.tile.data;
+    if (isa->are_below(cells, to.area.lines * to.area.lanes, extent))
+        return to.tile;
     for (int64_t line = 0; line < to.area.lines; line++) {
-        int64_t *cells = (int64_t *)ig_tile_at(to.tile, line, 0).data;
-        for (int64_t lane = 0; lane < to.area.lanes; lane++) {
-            int64_t given = cells[lane] = index_at(indices, is_wide, line, lane);
-            if (__builtin_expect((uint64_t)given < (uint64_t)extent, true))
+        for (int64_t lane = 0; lane < to.area.lanes; lane++, cells++) {
+            const int64_t given = *cells;
+            if ((uint64_t)given < (uint64_t)extent)
                 continue;
             bool wraps = rule->wraps && given < 0 && given >= -extent;
             if (!wraps && !rule->is_trusted && ig_bool_at(m->values[in->args[1]], line, lane))
                 ig_frame_report_index(m->frame, rule, given, extent);
-            cells[lane] = wraps ? given + extent : 0;
+            *cells = wraps ? given + extent : 0;
         }
     }
     return to.tile;
@@ -299,10 +293,10 @@ static bool is_in_slot(const interpreter *m, ig_tile tile)
            (uintptr_t)m->tile_loop->slot_count * IG_SLOT_BYTES;
 }
 
-/* A slot cannot be passed on, since it is reused as soon as its own value is dead. */
+/* A slot cannot usually be passed on, since it is reused as soon as its own value is dead. */
 static ig_tile pass_on(const interpreter *m, const ig_instruction *in, ig_tile value)
 {
-    if (!in->destination && !is_in_slot(m, value))
+    if (!in->destination && (in->keeps_slots || !is_in_slot(m, value)))
         return value;
     target to = target_like(m, in, value);
     ig_tile_copy(m->tile_loop->isa, &to.tile, to.type, &value, to.type, to.area);
@@ -360,9 +354,13 @@ static void reduce(const interpreter *m, const ig_instruction *in)
 {
     ig_tile args[3] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
     ig_area area = m->area;
-    if (args[0].step == 0 && area.lanes > 1) {
+    if (in->adds_squares || (args[0].step == 0 && area.lanes > 1)) {
         target folded = in_slot(m, in, true, false);
-        ig_tile_fold(m->tile_loop->isa, &in->operation, folded.tile, args[1], area);
+        args[2] = in->arg_count > 1 ? m->values[in->args[1]] : repeated(in->literal);
+        if (in->adds_squares)
+            m->tile_loop->isa->fold_squares(&folded.tile, &args[1], area);
+        else
+            ig_tile_fold(m->tile_loop->isa, &in->operation, folded.tile, args[1], area);
         args[1] = folded.tile;
         area = folded.area;
     }
@@ -478,6 +476,13 @@ static void run_box(const ig_tile_loop *tile_loop, ig_frame *frame, const ig_box
     }
     if (tile_loop->sides)
         return;
+    ig_box joined;
+    if (tile_loop->joins.count > 0) {
+        joined = *box;
+        for (size_t i = 0; i < tile_loop->joins.count; i++)
+            ig_join_axes(tile_loop->joins.items[i], joined.size);
+        box = &joined;
+    }
     char *past_slots = frame->workspace + (ptrdiff_t)tile_loop->slot_count * IG_SLOT_BYTES;
     interpreter m = {
         .tile_loop = tile_loop, .frame = frame, .origin = origin, .values = (ig_tile *)past_slots};

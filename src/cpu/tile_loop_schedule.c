@@ -8,7 +8,7 @@
 /* Rough costs of one instruction, in CPU cycles. */
 #define CYCLES_PER_TILE 40.0
 #define CYCLES_PER_LINE 5.0
-#define CYCLES_PER_SHORT_LINE 1.0 /* which a map takes a column at a time */
+#define CYCLES_PER_MAPPED_LINE 2.0
 #define CYCLES_PER_COPIED_LINE 2.0
 #define CYCLES_PER_VECTOR_LANE 0.125
 #define CYCLES_PER_SCALAR_LANE 3.0
@@ -148,6 +148,36 @@ static void add_short_routines(ig_tile_loop *tile_loop)
 
 /* ---- The shape of a tile ---- */
 
+static bool follows_on(const ig_linear *linear, ig_join join)
+{
+    return linear->scales[join.outer] == join.size * linear->scales[join.inner];
+}
+
+static bool can_join(const ig_tile_loop *tile_loop, ig_join join)
+{
+    bool can = true;
+    for (const ig_instruction *in = tile_loop->code; can && in < tile_loop->code + tile_loop->count;
+         in++) {
+        can = !in->stencil && (!in->access || follows_on(&in->access->address, join));
+        for (int i = 0; i < in->bound_count; i++)
+            can &= follows_on(&in->bounds[i].value, join);
+    }
+    return can;
+}
+
+static void find_joins(ig_arena *arena, ig_tile_loop *tile_loop, int64_t *sizes)
+{
+    for (int inner = tile_loop->space->count - 1; inner > 1; inner--) {
+        for (int outer = inner - 1; outer > 0 && sizes[inner] > 1; outer--) {
+            const ig_join join = {outer, inner, sizes[inner]};
+            if (sizes[outer] == 1 || !can_join(tile_loop, join))
+                continue;
+            IG_PUSH(arena, tile_loop->joins, join);
+            ig_join_axes(join, sizes);
+        }
+    }
+}
+
 static int64_t stride_along(const ig_instruction *in, int axis)
 {
     return in->access && in->code != IG_CODE_LINEAR ? in->access->address.scales[axis] : 0;
@@ -186,7 +216,7 @@ static bool takes_scalar_code(const ig_tile_loop *tile_loop, const ig_instructio
     case IG_CODE_LINEAR:
         return in->type != INGOT_INT32;
     default:
-        return in->code == IG_CODE_CHECK;
+        return false;
     }
 }
 
@@ -234,8 +264,8 @@ static double cost_of_line(const ig_tile_loop *tile_loop, const ig_instruction *
     double line = in->code == IG_CODE_GATHER ? CYCLES_PER_GATHERED_LINE
                   : copies                   ? CYCLES_PER_COPIED_LINE
                                              : CYCLES_PER_LINE;
-    if (in->code == IG_CODE_MAP && t.area.lanes >= 4 && t.area.lanes <= NARROW_LANES / 2)
-        line = CYCLES_PER_SHORT_LINE;
+    if (in->code == IG_CODE_MAP && t.area.lanes >= 4)
+        line = CYCLES_PER_MAPPED_LINE;
     if (copies && along == 1 && down == t.area.lanes) /* the lines join into one */
         line = 1;
     if (in->stencil &&
@@ -372,66 +402,111 @@ static void merge_stores(ig_arena *arena, ig_tile_loop *tile_loop)
     ig_tile_loop_drop_unused(arena, tile_loop, is_merged);
 }
 
+/* Whether a load's value is its tensor's own memory, in any tile. */
+static bool is_read_in_place(const ig_tile_loop *tile_loop, const ig_instruction *in)
+{
+    return in->code == IG_CODE_LOAD && in->access && !in->destination && in->bound_count == 0 &&
+           in->access->type == ig_cell_type(in->type) && !is_strided(in, tile_loop->lane_axis);
+}
+
+/* A sum of squares along the lanes, as in a norm, takes a single pass. */
+static void merge_squares(ig_arena *arena, ig_tile_loop *tile_loop)
+{
+    const int axis = tile_loop->lane_axis;
+    for (ig_instruction *in = tile_loop->code; in < tile_loop->code + tile_loop->count; in++) {
+        const ig_instruction *term = &tile_loop->code[in->args[0]];
+        if (in->code != IG_CODE_REDUCE || in->operation.op != IG_OP_ADD || stride_along(in, axis))
+            continue;
+        const ig_instruction *x = &tile_loop->code[term->args[0]];
+        const bool is_centred =
+            term->operation.routine == tile_loop->isa->pairs[IG_PAIR_SUB_SQUARE] &&
+            !varies(&tile_loop->code[term->args[1]], axis);
+        const bool is_square =
+            is_float_map(tile_loop->isa, term, IG_OP_MUL) && term->args[0] == term->args[1];
+        if (!(is_centred || is_square) || !is_read_in_place(tile_loop, x) || !varies(x, axis))
+            continue;
+        in->adds_squares = true;
+        in->arg_count = 1 + is_centred;
+        memcpy(in->args, term->args, sizeof in->args);
+    }
+    ig_tile_loop_drop_unused(arena, tile_loop, NULL);
+}
+
+typedef struct slot_list {
+    int *items, count;
+} slot_list;
+
+static void end_use(const ig_tile_loop *tile_loop, int *uses, int value, slot_list *free_slots)
+{
+    const ig_instruction *in = &tile_loop->code[value];
+    if (--uses[value] > 0)
+        return;
+    if (in->slot != IG_NONE)
+        free_slots->items[free_slots->count++] = in->slot;
+    for (int k = 0; k < in->arg_count && in->keeps_slots; k++)
+        end_use(tile_loop, uses, in->args[k], free_slots);
+}
+
 /* A result never shares a slot with its own arguments, whose layout may differ. */
 static void assign_slots(ig_arena *arena, ig_tile_loop *tile_loop)
 {
-    int *last_users = IG_NEW(arena, int, tile_loop->count);
-    int *free_slots = IG_NEW(arena, int, tile_loop->count), free_count = 0;
-    for (int i = 0; i < tile_loop->count; i++) {
-        for (int k = 0; k < tile_loop->code[i].arg_count; k++)
-            last_users[tile_loop->code[i].args[k]] = i;
-    }
+    int *uses = count_uses(arena, tile_loop);
+    slot_list free_slots = {IG_NEW(arena, int, tile_loop->count), 0};
     for (int i = 0; i < tile_loop->count; i++) {
         ig_instruction *in = &tile_loop->code[i];
         if (in->code == IG_CODE_LITERAL || in->code == IG_CODE_STORE || in->destination)
             in->slot = IG_NONE;
+        else if (free_slots.count > 0)
+            in->slot = free_slots.items[--free_slots.count];
         else
-            in->slot = free_count > 0 ? free_slots[--free_count] : tile_loop->slot_count++;
-        for (int k = 0; k < in->arg_count; k++) {
-            int arg = in->args[k];
-            if (last_users[arg] != i)
-                continue;
-            if (tile_loop->code[arg].slot != IG_NONE)
-                free_slots[free_count++] = tile_loop->code[arg].slot;
-            last_users[arg] = IG_NONE; /* it may be an argument twice */
-        }
+            in->slot = tile_loop->slot_count++;
+        /* As for padding, which most tiles have none of. */
+        in->keeps_slots = ig_is_choice(tile_loop, in) && !in->destination &&
+                          tile_loop->code[in->args[2]].code == IG_CODE_LITERAL &&
+                          !tile_loop->code[in->args[1]].keeps_slots;
+        for (int k = 0; k < in->arg_count && !in->keeps_slots; k++)
+            end_use(tile_loop, uses, in->args[k], &free_slots);
         if (ig_has_effect(in) && in->slot != IG_NONE)
-            free_slots[free_count++] = in->slot;
+            free_slots.items[free_slots.count++] = in->slot;
     }
 }
 
-/* Whether it is one pass from memory to memory. Only a slot limits a tile's size, and that has
- * none.
- */
-static bool is_single_pass(const ig_tile_loop *tile_loop)
+/* Only slots limit a tile's size. A single pass from memory to memory needs them at most for what
+ * each line or each lane has to itself, such as an index. */
+static void enlarge_single_pass(ig_tile_loop *tile_loop, const int64_t *sizes)
 {
+    const int lines = tile_loop->line_axis, lanes = tile_loop->lane_axis;
     const ig_instruction *last = &tile_loop->code[tile_loop->count - 1];
+    ig_area area = {sizes[lines], sizes[lanes]};
     for (const ig_instruction *in = tile_loop->code; in != last; in++) {
-        bool is_in_place = in->code == IG_CODE_LOAD && in->access && !in->destination &&
-                           in->bound_count == 0 && in->access->type == ig_cell_type(in->type) &&
-                           !is_strided(in, tile_loop->lane_axis);
-        if (!is_in_place && in->code != IG_CODE_LITERAL)
-            return false;
+        if (is_read_in_place(tile_loop, in))
+            continue;
+        if (ig_has_effect(in) || (varies(in, lines) && varies(in, lanes)))
+            return;
+        if (varies(in, lines))
+            area.lines = ig_min(area.lines, IG_SLOT_BYTES / 8);
+        if (varies(in, lanes))
+            area.lanes = tile_loop->tile.lanes;
     }
-    return last->destination && last->destination->address.scales[tile_loop->lane_axis] == 1 &&
-           !is_strided(last, tile_loop->lane_axis);
+    if (last->destination && last->destination->address.scales[lanes] == 1 &&
+        !is_strided(last, lanes) && !gathers_lanes(tile_loop, last, lanes))
+        tile_loop->tile = area;
 }
 
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
-                             const int64_t sizes[IG_SPACE_AXES])
+                             const int64_t box_sizes[IG_SPACE_AXES])
 {
+    int64_t sizes[IG_SPACE_AXES];
+    memcpy(sizes, box_sizes, sizeof sizes);
     merge_pairs(arena, tile_loop);
     add_short_routines(tile_loop);
+    find_joins(arena, tile_loop, sizes);
     choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);
+    merge_squares(arena, tile_loop);
     assign_slots(arena, tile_loop);
-    if (tile_loop->count > 0 && is_single_pass(tile_loop)) {
-        /* A map takes short lines a column at a time, so those must still fit the cache. */
-        bool is_map = tile_loop->code[tile_loop->count - 1].code == IG_CODE_MAP;
-        tile_loop->tile.lanes = sizes[tile_loop->lane_axis];
-        if (!is_map || tile_loop->tile.lanes > 2 * NARROW_LANES)
-            tile_loop->tile.lines = sizes[tile_loop->line_axis];
-    }
+    if (tile_loop->count > 0)
+        enlarge_single_pass(tile_loop, sizes);
     return (size_t)tile_loop->slot_count * IG_SLOT_BYTES +
            (size_t)ig_round_up(tile_loop->count * (int64_t)(sizeof(ig_tile) + 1), IG_CACHE_LINE);
 }

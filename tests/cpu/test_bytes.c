@@ -100,6 +100,8 @@ static int32_t quantize_one(const ig_quantizer *q, const ig_tile *args, int64_t 
     memcpy(&scale, at(args[2], line, lane), WORD);
     if (q->kind == IG_QUANTIZE_FLOATS)
         return round_within(real * scale, q->first.zero + zero, q->first);
+    if (q->kind == IG_QUANTIZE_QUOTIENTS)
+        return round_within(real / scale, q->first.zero + zero, q->first);
     int32_t steps = round_within((float)(sum - zero) * scale, q->first.zero, q->first);
     if (q->kind == IG_QUANTIZE_SUMS)
         return steps;
@@ -113,7 +115,7 @@ static void check_quantize(const ig_byte_isa *isa, uint64_t *random, int64_t lan
 {
     enum { FEW = 5 };
     static const float specials[] = {NAN, INFINITY, -INFINITY, 1e30F, -1e30F, -0.0F};
-    ig_quantizer q = {.kind = (ig_quantizer_kind)(draw(random) % 3)};
+    ig_quantizer q = {.kind = (ig_quantizer_kind)(draw(random) % (IG_QUANTIZE_RESIDUAL + 1))};
     q.first = draw_rounding(random);
     q.residual = (ig_residual){{3000001, 1700003}, 400000000, 0x1p-22F, .is_signed = lanes % 2};
     q.residual.rounding = draw_rounding(random);
@@ -128,7 +130,7 @@ static void check_quantize(const ig_byte_isa *isa, uint64_t *random, int64_t lan
         scales[i] = draw(random) % 2 ? 0.25F : 0.137F; /* the first makes ties */
     }
     const ptrdiff_t pitch = (ptrdiff_t)LANES * WORD;
-    ig_tile args[] = {{q.kind == IG_QUANTIZE_FLOATS ? (char *)reals : (char *)sums, pitch, WORD},
+    ig_tile args[] = {{ig_quantizes_floats(q.kind) ? (char *)reals : (char *)sums, pitch, WORD},
                       {(char *)zeros, pitch, WORD},
                       {(char *)scales, pitch, WORD},
                       {(char *)others, LANES, 1}};

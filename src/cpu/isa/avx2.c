@@ -76,5 +76,10 @@ INLINE vubyte to_bytes(vuint x)
     return (vubyte)_mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts));
 }
 
+INLINE int first_lane(vint mask)
+{
+    return __builtin_ctz((unsigned)_mm256_movemask_ps((__m256)mask) | 1U << LANES);
+}
+
 #include "cpu/isa/routines.h"
 #endif

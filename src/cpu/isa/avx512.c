@@ -70,5 +70,10 @@ INLINE vubyte to_bytes(vuint x)
     return (vubyte)_mm512_cvtepi32_epi8((__m512i)x);
 }
 
+INLINE int first_lane(vint mask)
+{
+    return __builtin_ctz(_mm512_movepi32_mask((__m512i)mask) | 1U << LANES);
+}
+
 #include "cpu/isa/routines.h"
 #endif

@@ -98,4 +98,11 @@ INLINE vubyte to_bytes(vuint x)
     return __builtin_convertvector(__builtin_convertvector(x, vushort), vubyte);
 }
 
+INLINE int first_lane(vint mask)
+{
+    if (((vulong)mask)[0] == 0 && ((vulong)mask)[1] == 0)
+        return LANES;
+    return mask[0] ? 0 : mask[1] ? 1 : mask[2] ? 2 : 3;
+}
+
 #include "cpu/isa/routines.h"

@@ -13,10 +13,16 @@ typedef struct ig_byte_rounding {
 
 /* What is rounded, from the arguments x, y, z and w. */
 typedef enum ig_quantizer_kind {
-    IG_QUANTIZE_FLOATS,  /* x * z, and the int32 y adds to the zero point */
-    IG_QUANTIZE_SUMS,    /* float(x - y) * z, where x and y are int32 */
-    IG_QUANTIZE_RESIDUAL /* the same, and then its sum with the bytes w */
+    IG_QUANTIZE_FLOATS,    /* x * z, and the int32 y adds to the zero point */
+    IG_QUANTIZE_QUOTIENTS, /* the same, with x / z */
+    IG_QUANTIZE_SUMS,      /* float(x - y) * z, where x and y are int32 */
+    IG_QUANTIZE_RESIDUAL   /* the same, and then its sum with the bytes w */
 } ig_quantizer_kind;
+
+static inline bool ig_quantizes_floats(ig_quantizer_kind kind)
+{
+    return kind == IG_QUANTIZE_FLOATS || kind == IG_QUANTIZE_QUOTIENTS;
+}
 
 enum { IG_QUANTIZER_ARGS = 4 };
 

@@ -63,7 +63,7 @@ INLINE column start_column(const ig_quantizer *q, ig_quantizer_kind kind, const 
                 .to = out->data + line * out->pitch + lane};
     if (kind == IG_QUANTIZE_RESIDUAL)
         c.other = args[3].data + line * args[3].pitch + lane;
-    if (kind == IG_QUANTIZE_FLOATS)
+    if (ig_quantizes_floats(kind))
         c.rounding =
             (vector_rounding){c.rounding.low - to_floats(c.zeros),
                               c.rounding.high - to_floats(c.zeros), c.rounding.shift + c.zeros};
@@ -91,10 +91,10 @@ INLINE void quantize_columns(const ig_quantizer *q, ig_quantizer_kind kind, cons
                 const column *c = &columns[i];
                 vuint steps = load_words(c->from + line * pitch);
                 vfloat real =
-                    kind == IG_QUANTIZE_FLOATS ? (vfloat)steps : to_floats(steps - c->zeros);
-                real *= c->scales;
+                    ig_quantizes_floats(kind) ? (vfloat)steps : to_floats(steps - c->zeros);
+                real = kind == IG_QUANTIZE_QUOTIENTS ? real / c->scales : real * c->scales;
                 steps = round_steps(real, c->rounding);
-                if (kind == IG_QUANTIZE_FLOATS)
+                if (ig_quantizes_floats(kind))
                     steps &= (vuint)(real == real); /* NOLINT(misc-redundant-expression) */
                 if (kind == IG_QUANTIZE_RESIDUAL) {
                     vuint term =
@@ -114,6 +114,8 @@ ROUTINE void quantize(const ig_quantizer *q, const ig_tile *out, const ig_tile *
         quantize_columns(q, IG_QUANTIZE_SUMS, out, args, area);
     else if (q->kind == IG_QUANTIZE_RESIDUAL)
         quantize_columns(q, IG_QUANTIZE_RESIDUAL, out, args, area);
+    else if (q->kind == IG_QUANTIZE_QUOTIENTS)
+        quantize_columns(q, IG_QUANTIZE_QUOTIENTS, out, args, area);
     else
         quantize_columns(q, IG_QUANTIZE_FLOATS, out, args, area);
 }

@@ -127,24 +127,27 @@ INLINE vfloat logarithm_of_one_plus(vfloat x)
 }
 
 /* Both functions are +-sin(r), where r is the distance to their nearest zero. Float64 keeps that
- * exact for angles up to a million; the C library takes the others. */
+ * exact for angles up to 2^16; the C library takes the others. */
 SHARED vfloat sine(vfloat x, bool is_cosine)
 {
-    static const double series[] = {-1 / 39916800.0, 1 / 362880.0, -1 / 5040.0,
-                                    1 / 120.0,       -1 / 6.0,     1};
-    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33, rounder = 0x1.8p52;
-    const double phase = is_cosine ? 0.5 : 0;
-    vint is_moderate = magnitude(x) < 0x1p20F;
-    vdoubles angle = __builtin_convertvector(choose(is_moderate, x, splat(0)), vdoubles);
-    vdoubles turns = angle * (1 / pi_high) + phase + rounder - rounder;
-    vdoubles r = angle - (turns - phase) * pi_high - (turns - phase) * pi_low;
-    vdoubles sum = 1 / 6227020800.0 - (vdoubles){0};
+    static const float series[] = {1 / 6227020800.0F, -1 / 39916800.0F, 1 / 362880.0F,
+                                   -1 / 5040.0F,      1 / 120.0F,       -1 / 6.0F};
+    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33;
+    const float rounder = 0x1.8p23F, phase = is_cosine ? 0.5F : 0;
+    const vint is_moderate = magnitude(x) < 0x1p16F;
+    const vfloat angle = choose(is_moderate, x, splat(0));
+    const vfloat shifted = mad(angle, splat((float)(1 / pi_high)), splat(phase)) + rounder;
+    const vfloat turns = shifted - rounder - phase;
+    vfloat r;
     UNROLL
-    for (size_t i = 0; i < IG_COUNT(series); i++)
-        sum = sum * (r * r) + series[i];
-    vuint sign = (vuint) __builtin_convertvector(turns, vint) << 31;
-    vfloat y = (vfloat)((vuint) __builtin_convertvector(sum * r, vfloat) ^ sign);
-    for (int lane = 0; lane < LANES; lane++) {
+    for (int at = 0; at < VECTOR_BYTES; at += VECTOR_BYTES / 2) {
+        const vdouble own = load_as_doubles((const char *)&turns + at);
+        store_as_floats((char *)&r + at,
+                        load_as_doubles((const char *)&angle + at) - own * pi_high - own * pi_low);
+    }
+    vfloat y = mad(r * r * r, polynomial(r * r, series, IG_COUNT(series)), r);
+    y = (vfloat)((vuint)with_sign_of(y, r) ^ (vuint)shifted << 31);
+    for (int lane = first_lane(~is_moderate); lane < LANES; lane++) {
         if (!is_moderate[lane])
             y[lane] = is_cosine ? cosf(x[lane]) : sinf(x[lane]);
     }
@@ -174,7 +177,7 @@ SHARED vfloat power(vfloat x, vfloat y)
     vint is_usual = (x >= 0x1p-126F) & (x < INFINITY) & (magnitude(steps) < 126);
     vuint scale = (vuint) __builtin_convertvector(choose(is_usual, steps, splat(0)), vint) << 23;
     vfloat result = (vfloat)((vuint) __builtin_convertvector(sum, vfloat) + scale);
-    for (int lane = 0; lane < LANES; lane++) {
+    for (int lane = first_lane(~is_usual); lane < LANES; lane++) {
         if (!is_usual[lane])
             result[lane] = (float)pow(x[lane], y[lane]);
     }

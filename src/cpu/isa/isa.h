@@ -95,6 +95,15 @@ typedef struct ig_shuffle {
     int64_t lines;
 } ig_shuffle;
 
+/* What each line adds up: for each of `count` taps, the float32 from an address on, times a weight.
+ * A negative address adds nothing. */
+typedef struct ig_gathered_taps {
+    const char *tensor;
+    const int32_t *addresses; /* by tap and line, as the weights are */
+    const float *weights;
+    int64_t count, pitch;
+} ig_gathered_taps;
+
 /* A square of float32 tiles, whose lanes are adjacent. The strides are in bytes. */
 typedef struct ig_grid {
     char *data;
@@ -148,13 +157,23 @@ typedef struct ig_isa {
     ig_map_fn float_casts[IG_TYPE_COUNT], integer_casts[IG_TYPE_COUNT], unsigned_to_float;
     /* By narrow type: from it to 32 bits and back, with no repeated lanes. */
     ig_map_fn widen[IG_TYPE_COUNT], narrow[IG_TYPE_COUNT];
-    ig_map_fn widen_float, narrow_double;
+    ig_map_fn widen_float, narrow_double, widen_int, narrow_long;
     ig_map_fn add_to_doubles; /* out += args[1], which is float32 */
     /* Adds each line of the terms whose mask is set at its address, in order. */
     void (*add_to_lines)(float *tensor, const int32_t *addresses, const uint32_t *mask,
                          const ig_tile *terms, ig_area area);
     /* Each line of args[0] becomes one lane of `out`. */
     ig_map_fn fold_sum, fold_max;
+    ig_map_fn fold_squares; /* of the differences from args[1], which has one lane */
+    /* Adds each line of float32 to the totals in turn, and writes them out rounded. */
+    void (*scan_down)(const ig_tile *out, const ig_tile *terms, double *totals, ig_area area);
+    /* How many float32 it can tell have x * sign <= bound, from the first on. */
+    int64_t (*find_above)(const char *x, int64_t count, float sign, float bound);
+    /* Whether all lie in [0, limit). */
+    bool (*are_below)(const int64_t *x, int64_t count, int64_t limit);
+    /* As suppression.h defines it. `boxes` has a line for each coordinate, with zeros to the end of
+     * its last vector. */
+    bool (*overlaps_any)(const ig_tile *boxes, int64_t count, const float box[4], float limit);
     /* Whether any finite float32 of the tile would round to a float16 infinity. */
     bool (*overflows_half)(const ig_tile *tile, ig_area area);
 
@@ -172,6 +191,8 @@ typedef struct ig_isa {
     /* Dequantises into a float32 panel, up to the end of the last word. */
     void (*expand_integers)(char *panel, const ig_integer_panel *b, int64_t k);
     ig_stencil_fn float_stencils[IG_STENCIL_KINDS], half_stencils[IG_STENCIL_KINDS];
+    /* The area has a vector's lanes at least. */
+    void (*sum_gathered)(const ig_tile *out, const ig_gathered_taps *taps, ig_area area);
     /* Winograd's transforms, in whole vectors: from 6x6 inputs or 3x3 weights to 6x6 points, and
      * from those to the corner `kept` of 4x4 results. The last says whether all are finite. */
     void (*winograd_inputs)(const ig_grid *to, const ig_grid *from, ig_area area);

@@ -2,7 +2,7 @@
 #ifndef IG_CPU_ISA_MATMUL_H
 #define IG_CPU_ISA_MATMUL_H
 
-#include "cpu/isa/maps.h"
+#include "cpu/isa/folds.h"
 
 enum { PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES };
 /* Unrolled further, the loop runs out of registers and loses a tenth of its speed. */
@@ -117,19 +117,6 @@ INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, in
 FOR_EACH_HEIGHT(DEFINE_TILES)
 DEFINE_WIDTHS(convolve_tall, TILE_ROWS, true)
 DEFINE_WIDTHS(convolve_short, TILE_ROWS / 2, true)
-
-INLINE vfloat load_some(const char *from, int64_t count)
-{
-    return count == LANES ? load(from) : load_part(from, count);
-}
-
-INLINE void store_some(char *to, vfloat x, int64_t count)
-{
-    if (count == LANES)
-        store(to, x);
-    else
-        store_part(to, x, count);
-}
 
 /* Finishes `count` columns of a tile, which are `at` bytes into its rows. */
 INLINE void finish_column(const ig_panel_matmul *p, const row_tile *tile, int64_t rows,

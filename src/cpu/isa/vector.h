@@ -28,6 +28,8 @@ INLINE vushort to_half(vfloat x);
 /* GCC converts between bytes and words a lane at a time. */
 INLINE vint from_bytes(vubyte x);
 INLINE vubyte to_bytes(vuint x);
+/* The first lane in which a comparison holds, or LANES if there is none. */
+INLINE int first_lane(vint mask);
 
 INLINE vfloat splat(float x)
 {
@@ -58,6 +60,49 @@ INLINE vfloat load_wide_splat(const void *from)
 INLINE void store(void *to, vfloat x)
 {
     memcpy(to, &x, sizeof x);
+}
+
+INLINE vfloat load_some(const char *from, int64_t count)
+{
+    return count == LANES ? load(from) : load_part(from, count);
+}
+
+INLINE void store_some(char *to, vfloat x, int64_t count)
+{
+    if (count == LANES)
+        store(to, x);
+    else
+        store_part(to, x, count);
+}
+
+typedef float vfloat_half __attribute__((vector_size(VECTOR_BYTES / 2)));
+typedef int32_t vint_half __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+#define DEFINE_WIDE_LOAD(name, narrow_type, wide_type) \
+    INLINE wide_type name(const char *from)            \
+    {                                                  \
+        narrow_type x;                                 \
+        memcpy(&x, from, sizeof x);                    \
+        wide_type wide;                                \
+        UNROLL                                         \
+        for (int lane = 0; lane < LANES / 2; lane++)   \
+            wide[lane] = x[lane];                      \
+        return wide;                                   \
+    }
+
+DEFINE_WIDE_LOAD(load_as_doubles, vfloat_half, vdouble)
+DEFINE_WIDE_LOAD(load_as_longs, vint_half, vlong)
+
+INLINE void store_as_floats(char *to, vdouble x)
+{
+    vfloat_half narrow = __builtin_convertvector(x, vfloat_half);
+    memcpy(to, &narrow, sizeof narrow);
+}
+
+INLINE void store_low_words(char *to, vlong x)
+{
+    vint_half narrow = __builtin_convertvector(x, vint_half);
+    memcpy(to, &narrow, sizeof narrow);
 }
 
 /* Each lane of `mask` is all ones or all zeros, as comparisons give. */

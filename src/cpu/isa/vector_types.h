@@ -21,6 +21,7 @@ typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vuint __attribute__((vector_size(VECTOR_BYTES)));
 typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t vlong __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t vulong __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t vushort __attribute__((vector_size(2 * LANES)));
 typedef uint8_t vubyte __attribute__((vector_size(LANES)));

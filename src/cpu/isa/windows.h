@@ -103,4 +103,30 @@ DEFINE_WINDOW(weigh_halves, IG_STENCIL_WEIGHTED_SUM, true)
 DEFINE_WINDOW(sum_halves, IG_STENCIL_SUM, true)
 DEFINE_WINDOW(max_halves, IG_STENCIL_MAX, true)
 
+/* The last vectors of a line may overlap those before. */
+ROUTINE void sum_gathered(const ig_tile *out, const ig_gathered_taps *taps, ig_area area)
+{
+    const ig_gathered_taps own = *taps;
+    for (int64_t line = 0; line < area.lines; line++) {
+        for (int64_t lane = 0; lane < area.lanes; lane += (int64_t)WINDOW_VECTORS * LANES) {
+            vfloat totals[WINDOW_VECTORS] = {0};
+            ptrdiff_t at[WINDOW_VECTORS];
+            UNROLL
+            for (int64_t v = 0; v < WINDOW_VECTORS; v++)
+                at[v] = 4 * ig_min(lane + v * LANES, area.lanes - LANES);
+            for (int64_t tap = line; tap < own.count * own.pitch; tap += own.pitch) {
+                if (own.addresses[tap] < 0)
+                    continue;
+                const char *from = own.tensor + 4 * (ptrdiff_t)own.addresses[tap];
+                UNROLL
+                for (int v = 0; v < WINDOW_VECTORS; v++)
+                    totals[v] = mad(load(from + at[v]), splat(own.weights[tap]), totals[v]);
+            }
+            UNROLL
+            for (int v = 0; v < WINDOW_VECTORS; v++)
+                store(out->data + line * out->pitch + at[v], totals[v]);
+        }
+    }
+}
+
 #endif
