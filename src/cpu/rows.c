@@ -14,6 +14,7 @@ enum {
     SMALL_TASK = 16 << 10,
     LARGE_TASK = 128 << 10,
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
+    PATCH_ELEMENTS = 8 << 10, /* so that one stays in the first-level cache */
     TASKS_PER_THREAD = 4,
     MAX_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
@@ -159,7 +160,7 @@ static int64_t rows_for_a_task(const ig_cpu_routine *routine, int passes, bool h
 static int64_t rows_for_a_patch(const ig_cpu_routine *routine, const ig_patch *patch)
 {
     const int64_t *extents = routine->group->extents;
-    int64_t most = ig_min(SMALL_TASK, LARGE_TASK / 2 / ig_patch_density(patch, extents[IG_VAR_K]));
+    int64_t most = ig_min(SMALL_TASK, PATCH_ELEMENTS / ig_patch_density(patch, extents[IG_VAR_K]));
     return ig_min(most, ig_ceil_div(extents[IG_VAR_M], routine->threads));
 }
 

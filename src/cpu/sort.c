@@ -7,6 +7,7 @@
 
 enum {
     TASK_ELEMENTS = 4 << 10,
+    MIN_SKIPPING_RATIO = 24, /* of K to N; below it, most vectors hold a candidate */
     SPARE_ENTRIES = 256,
     MAX_INSERTED = 24, /* up to this N, each candidate is inserted in its place */
     MIN_DIGIT_BITS = 4,
@@ -131,7 +132,7 @@ static void add_elements(const sort_plan *plan, candidates *c, const char *eleme
                          ig_range positions)
 {
     const int64_t wanted = plan->group->extents[IG_VAR_N];
-    const bool skips = plan->elements.type == INGOT_FLOAT32 && plan->capacity > wanted;
+    const bool skips = plan->elements.type == INGOT_FLOAT32 && wanted * MIN_SKIPPING_RATIO < plan->group->extents[IG_VAR_K];
     const float sign = plan->group->op == IG_OP_MAX ? 1 : -1;
     for (int64_t at = 0, count; at < positions.count; at += count) {
         count = positions.count - at;

@@ -11,7 +11,7 @@ enum {
     MIN_LANES = 4,
     MAX_LANE_STRIDE = 3,
     PADDING_LANES = 512,
-    STRIDING_LINES = 4
+    STRIDING_BYTES = 8 << 10 /* more than the longest line at every lane */
 };
 
 bool ig_is_padded_load(const ig_expr *exprs, const ig_expr *expr)
@@ -205,8 +205,7 @@ void ig_stencil_reserve(ig_cpu_routine *routine, ig_stencil *w, const int64_t *s
     w->source.address = w->patch->local.address;
     w->source.offsets = tap_offsets(routine->arena, w, &w->source.address);
     if (w->source.address.scales[w->lane_axis] > 1)
-        w->every_lane = ig_reserve_local(routine, (int64_t)sizeof(float) * STRIDING_LINES *
-                                                      PADDING_LANES * MAX_LANE_STRIDE);
+        w->every_lane = ig_reserve_local(routine, 2 * (int64_t)STRIDING_BYTES);
     w->isa = routine->isa;
 }
 
@@ -265,33 +264,86 @@ static void run_lanes(const ig_stencil *w, const ig_frame *frame, const int64_t 
     }
 }
 
-/* A window that strides along the lanes is computed at every lane, and then thinned out. */
-static void run_patch(const ig_stencil *w, const ig_frame *frame, const char *source,
-                      const char *weights, int line_axis, ig_window_job *job)
+/* The axis of taps that move as the lines do, or else the unit axis. */
+static ig_space_axis find_rolling_taps(const ig_stencil *w, int line_axis)
 {
-    const ig_tile out = job->out;
-    const ig_area area = job->area;
-    ig_tap *taps = (ig_tap *)(frame->locals + w->taps);
-    const ptrdiff_t pitch = 4 * w->source.address.scales[line_axis];
-    const ptrdiff_t weight_pitch = 4 * w->weights.address.scales[line_axis];
-    const int64_t stride = w->source.address.scales[w->lane_axis];
-    const int64_t most = weight_pitch ? 1 : stride > 1 ? STRIDING_LINES : area.lines;
-    for (int64_t line = 0; line < area.lines; line += most) {
-        for (int tap = 0; tap < w->tap_count; tap++) {
-            taps[tap] =
-                (ig_tap){source + line * pitch + 4 * w->source.offsets[tap], .pitch = pitch};
-            if (weights)
-                taps[tap].weights = weights + line * weight_pitch + 4 * w->weights.offsets[tap];
+    const int64_t *scales = w->source.address.scales;
+    for (int i = 0; i < w->patch->overlap_count; i++) {
+        const ig_overlap o = w->patch->overlaps[i];
+        if (o.position_axis == line_axis && scales[o.tap_axis] == scales[line_axis])
+            return w->space->axes[o.tap_axis];
+    }
+    return (ig_space_axis){.extent = 1, .place = 1};
+}
+
+/* Lists the taps in runs along that axis. */
+static void list_taps(const ig_stencil *w, ig_space_axis rolling, ig_tap first, ig_tap *taps)
+{
+    for (int64_t outer = 0; outer < w->tap_count; outer += rolling.extent * rolling.place) {
+        for (int64_t inner = 0; inner < rolling.place; inner++) {
+            for (int64_t i = 0, tap = outer + inner; i < rolling.extent; i++, tap += rolling.place)
+                *taps++ = (ig_tap){first.source + 4 * w->source.offsets[tap],
+                    first.weights ? first.weights + 4 * w->weights.offsets[tap] : NULL, first.pitch};
         }
-        const ig_area part = {ig_min(most, area.lines - line), area.lanes};
+    }
+}
+
+/* A window that strides along the lanes is computed at every lane, and then thinned out. One
+ * without weights first combines its lines, which leaves few taps across. */
+static void run_strided(const ig_stencil *w, const ig_frame *frame, ig_tap first, ig_window_job job)
+{
+    ig_tap *taps = (ig_tap *)(frame->locals + w->taps);
+    const ig_tile out = job.out;
+    const ig_area area = job.area;
+    const int64_t stride = w->source.address.scales[w->lane_axis];
+    const ig_space_axis across = w->space->axes[w->patch->overlaps[0].tap_axis];
+    const int64_t lanes = (area.lanes - 1) * stride + 1;
+    const bool separates = !w->has_weights && across.place == 1 && across.extent < w->tap_count && across.extent <= FEW_TAPS;
+    const int64_t span = separates ? lanes + across.extent - 1 : lanes;
+    const ptrdiff_t pitch = ig_round_up(4 * span, IG_CACHE_LINE);
+    const int64_t most = ig_even_block(area.lines, STRIDING_BYTES / pitch, 1);
+    char *combined = frame->locals + w->every_lane, *results = combined + STRIDING_BYTES;
+    for (int64_t line = 0; line < area.lines; line += most, first.source += most * first.pitch) {
+        job.area = (ig_area){ig_min(most, area.lines - line), span};
+        list_taps(w, (ig_space_axis){.extent = 1, .place = 1}, first, taps);
+        if (separates) {
+            job.tap_count = w->tap_count / (int)across.extent;
+            for (int i = 1; i < job.tap_count; i++)
+                taps[i] = taps[i * across.extent];
+            job.out = (ig_tile){combined, pitch, 4};
+            w->routine(&job);
+            job.tap_count = (int)across.extent;
+            for (ptrdiff_t i = 0; i < job.tap_count; i++)
+                taps[i] = (ig_tap){combined + 4 * i, .pitch = pitch};
+        }
+        job.out = (ig_tile){results, pitch, 4};
+        job.area.lanes = lanes;
+        w->routine(&job);
         const ig_tile to = ig_tile_at(out, line, 0);
-        char *every_lane = frame->locals + w->every_lane;
-        job->out = stride == 1 ? to : (ig_tile){every_lane, 4 * stride * area.lanes, 4};
-        job->area = (ig_area){part.lines, (area.lanes - 1) * stride + 1};
-        w->routine(job);
-        if (stride > 1)
-            ig_tile_copy(w->isa, &to, INGOT_FLOAT32,
-                         &(ig_tile){every_lane, job->out.pitch, 4 * stride}, INGOT_FLOAT32, part);
+        ig_tile_copy(w->isa, &to, INGOT_FLOAT32, &(ig_tile){results, pitch, 4 * stride}, INGOT_FLOAT32,
+                     (ig_area){job.area.lines, area.lanes});
+    }
+}
+
+static void run_patch(const ig_stencil *w, const ig_frame *frame, const char *source,
+                      const char *weights, int line_axis, ig_window_job job)
+{
+    const ptrdiff_t weight_pitch = 4 * w->weights.address.scales[line_axis];
+    const ig_space_axis rolling = find_rolling_taps(w, line_axis);
+    const int64_t lines = job.area.lines;
+    ig_tap first = {source, weights, 4 * w->source.address.scales[line_axis]};
+    job.area.lines = weight_pitch ? 1 : lines;
+    for (int64_t line = 0; line < lines; line += job.area.lines) {
+        if (w->source.address.scales[w->lane_axis] > 1) {
+            run_strided(w, frame, first, job);
+        } else {
+            job.run = (int)rolling.extent;
+            list_taps(w, rolling, first, (ig_tap *)(frame->locals + w->taps));
+            w->routine(&job);
+        }
+        first.source += first.pitch;
+        first.weights = weights ? first.weights + weight_pitch : NULL;
+        job.out.data += job.out.pitch;
     }
 }
 
@@ -318,6 +370,6 @@ void ig_stencil_run(const ig_stencil *w, const ig_frame *frame, const int64_t *o
                          lanes.first * in_weights->scales[w->lane_axis];
         run_patch(w, frame, frame->locals + w->patch->local.offset + 4 * source,
                   w->has_weights ? (char *)frame->tensors[w->weights.tensor] + 4 * weight : NULL,
-                  line_axis, &job);
+                  line_axis, job);
     }
 }

@@ -371,6 +371,13 @@ static void choose_tile(ig_arena *arena, ig_tile_loop *tile_loop, const int64_t 
 
 /* ---- Where values are kept ---- */
 
+/* Whether a load's value is its tensor's own memory, in any tile. */
+static bool is_read_in_place(const ig_tile_loop *tile_loop, const ig_instruction *in)
+{
+    return in->code == IG_CODE_LOAD && in->access && !in->destination && in->bound_count == 0 &&
+           in->access->type == ig_cell_type(in->type) && !is_strided(in, tile_loop->lane_axis);
+}
+
 static bool can_compute_into(const ig_tile_loop *tile_loop, const ig_instruction *in,
                              const ig_tile_loop_access *to, int uses)
 {
@@ -400,13 +407,6 @@ static void merge_stores(ig_arena *arena, ig_tile_loop *tile_loop)
             value->destination = store->access;
     }
     ig_tile_loop_drop_unused(arena, tile_loop, is_merged);
-}
-
-/* Whether a load's value is its tensor's own memory, in any tile. */
-static bool is_read_in_place(const ig_tile_loop *tile_loop, const ig_instruction *in)
-{
-    return in->code == IG_CODE_LOAD && in->access && !in->destination && in->bound_count == 0 &&
-           in->access->type == ig_cell_type(in->type) && !is_strided(in, tile_loop->lane_axis);
 }
 
 /* A sum of squares along the lanes, as in a norm, takes a single pass. */

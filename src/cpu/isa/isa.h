@@ -79,6 +79,8 @@ typedef struct ig_window_job {
     ig_area area;
     const ig_tap *taps;
     int tap_count;
+    /* If above 1, the taps of float32 come in runs of this many, each a line after the one before. */
+    int run;
     /* Only for a weighted sum of float32, and both or neither: a float to add for each lane, and
      * the lower and the upper bound of the results. */
     const char *bias, *bounds;

@@ -4,7 +4,7 @@
 
 #include "cpu/isa/matmul.h"
 
-enum { WINDOW_LINES = 4, WINDOW_VECTORS = 4 };
+enum { WINDOW_LINES = 4, WINDOW_VECTORS = 4, ROLLING_LINES = LANES == 16 ? 8 : 6 };
 
 typedef struct window_form {
     ig_stencil_kind kind;
@@ -18,16 +18,65 @@ INLINE vfloat add_tap(ig_stencil_kind kind, vfloat total, vfloat x, vfloat weigh
     return kind == IG_STENCIL_SUM ? total + x : mad(x, weight, total);
 }
 
+INLINE bool is_biased(window_form form, const ig_window_job *job)
+{
+    return form.kind == IG_STENCIL_WEIGHTED_SUM && !form.is_half && job->bias;
+}
+
+INLINE vfloat first_total(window_form form, const ig_window_job *job, int64_t lane, int64_t count)
+{
+    return is_biased(form, job) ? load_some(job->bias + 4 * lane, count)
+                                 : splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
+}
+
+INLINE vfloat weight_of_tap(window_form form, const ig_tap *tap, int64_t lane, int64_t count)
+{
+    if (form.kind == IG_STENCIL_WEIGHTED_SUM)
+        return load_floats(form.is_half, tap->weights, lane, count);
+    return form.kind == IG_STENCIL_SCALED_SUM ? factor_at(tap->weights) : (vfloat){0};
+}
+
+INLINE vfloat bounded(const ig_window_job *job, vfloat total)
+{
+    return less_or_second(factor_at(job->bounds + 4), greater_or_second(factor_at(job->bounds), total));
+}
+
+/* One vector of several lines, which pass each load on to the line above for the next tap. */
+INLINE void roll(window_form form, ig_window_job job, int64_t line, int64_t lane)
+{
+    vfloat totals[ROLLING_LINES], x[ROLLING_LINES];
+    const ptrdiff_t pitch = job.taps->pitch;
+    UNROLL
+    for (int i = 0; i < ROLLING_LINES; i++)
+        totals[i] = first_total(form, &job, lane, LANES);
+    for (const ig_tap *tap = job.taps; tap != job.taps + job.tap_count;) {
+        const char *source = tap->source + line * pitch + 4 * lane;
+        UNROLL
+        for (int i = 1; i < ROLLING_LINES; i++, source += pitch)
+            x[i] = load(source);
+        for (const ig_tap *end = tap + job.run; tap != end; tap++, source += pitch) {
+            const vfloat weight = weight_of_tap(form, tap, lane, LANES);
+            UNROLL
+            for (int i = 0; i < ROLLING_LINES; i++) {
+                x[i] = i + 1 < ROLLING_LINES ? x[i + 1] : load(source);
+                totals[i] = add_tap(form.kind, totals[i], x[i], weight);
+            }
+        }
+    }
+    UNROLL
+    for (int i = 0; i < ROLLING_LINES; i++)
+        store(job.out.data + (line + i) * job.out.pitch + 4 * lane,
+              is_biased(form, &job) ? bounded(&job, totals[i]) : totals[i]);
+}
+
 /* Computes `vectors` vectors of each of `lines` lines, each of `count` lanes. */
 INLINE void slide(window_form form, ig_window_job job, int64_t line, int64_t lane, int lines,
                   int vectors, int64_t count)
 {
     vfloat totals[WINDOW_LINES][WINDOW_VECTORS];
-    const bool is_biased = form.kind == IG_STENCIL_WEIGHTED_SUM && !form.is_half && job.bias;
     UNROLL
     for (int64_t v = 0; v < vectors; v++) {
-        vfloat start = is_biased ? load_some(job.bias + 4 * (lane + v * LANES), count)
-                                 : splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
+        const vfloat start = first_total(form, &job, lane + v * LANES, count);
         UNROLL
         for (int i = 0; i < lines; i++)
             totals[i][v] = start;
@@ -37,11 +86,7 @@ INLINE void slide(window_form form, ig_window_job job, int64_t line, int64_t lan
         const char *source = tap->source + line * pitch;
         UNROLL
         for (int64_t v = 0; v < vectors; v++) {
-            vfloat weight = {0};
-            if (form.kind == IG_STENCIL_WEIGHTED_SUM)
-                weight = load_floats(form.is_half, tap->weights, lane + v * LANES, count);
-            if (form.kind == IG_STENCIL_SCALED_SUM)
-                weight = factor_at(tap->weights);
+            const vfloat weight = weight_of_tap(form, tap, lane + v * LANES, count);
             UNROLL
             for (int i = 0; i < lines; i++) {
                 vfloat x = load_floats(form.is_half, source + i * pitch, lane + v * LANES, count);
@@ -49,12 +94,10 @@ INLINE void slide(window_form form, ig_window_job job, int64_t line, int64_t lan
             }
         }
     }
-    if (is_biased) {
-        const vfloat low = factor_at(job.bounds), high = factor_at(job.bounds + 4);
+    if (is_biased(form, &job)) {
         UNROLL
         for (int i = 0; i < lines * vectors; i++)
-            totals[i / vectors][i % vectors] =
-                less_or_second(high, greater_or_second(low, totals[i / vectors][i % vectors]));
+            totals[i / vectors][i % vectors] = bounded(&job, totals[i / vectors][i % vectors]);
     }
     UNROLL
     for (int i = 0; i < lines * vectors; i++)
@@ -81,6 +124,11 @@ INLINE void slide_lines(window_form form, ig_window_job job)
     int64_t line = 0;
     for (; area.lanes < LANES && line < area.lines; line++)
         slide(form, job, line, 0, 1, 1, area.lanes & (LANES - 1));
+    const bool rolls = !form.is_half && job.run > 1 && area.lines >= ROLLING_LINES;
+    for (; rolls && line + ROLLING_LINES / 4 < area.lines; line += ROLLING_LINES) {
+        for (int64_t lane = 0; lane < area.lanes; lane += LANES)
+            roll(form, job, ig_min(line, area.lines - ROLLING_LINES), ig_min(lane, area.lanes - LANES));
+    }
     for (; !form.is_half && area.lines >= WINDOW_LINES && line + 1 < area.lines;
          line += WINDOW_LINES)
         slide_along(form, job, ig_min(line, area.lines - WINDOW_LINES), area.lanes, WINDOW_LINES,
