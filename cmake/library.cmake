@@ -44,8 +44,8 @@ if(NOT INGOT_BUILD_TESTS AND NOT INGOT_SANITIZE AND NOT INGOT_FUZZ)
   # Only the CPU's arithmetic and the base, which hashes and copies weights, are optimised for speed.
   set(small_sources ${sources})
   list(FILTER small_sources EXCLUDE REGEX "^src/(base|cpu)/")
-  list(APPEND small_sources src/cpu/patch.c src/cpu/tile_loop_build.c src/cpu/tile_loop_schedule.c
-       src/cpu/tile_loop_split.c)
+  list(APPEND small_sources src/cpu/patch.c src/cpu/tile_loop_build.c src/cpu/tile_loop_merge.c
+       src/cpu/tile_loop_schedule.c src/cpu/tile_loop_split.c)
   # On x86 the baseline is only for processors without AVX2.
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND small_sources src/cpu/isa/baseline.c src/cpu/isa/bytes_baseline.c)

@@ -114,7 +114,7 @@ void ig_prepare_matmul(ig_cpu_routine *routine)
         plan->bytes = ig_byte_matmul_create(routine, plan->size.m, plan->size.n);
     } else {
         plan->size =
-            choose_block(routine, routine->isa->tile_rows, routine->isa->panel_n, MAX_ROWS);
+            choose_block(routine, 1, routine->isa->panel_n, MAX_ROWS);
         if (ig_prepare_small_matmuls(routine) ||
             ig_prepare_convolution(routine, plan->size.m, plan->size.n))
             return;

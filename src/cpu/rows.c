@@ -15,6 +15,7 @@ enum {
     LARGE_TASK = 128 << 10,
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     PATCH_ELEMENTS = 8 << 10, /* so that one stays in the first-level cache */
+    REUSED_RUN = 8 << 10, /* of a task, along the axes inside one that repeats an operand */
     TASKS_PER_THREAD = 4,
     MAX_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
@@ -97,6 +98,19 @@ static void find_strides(const ig_group *group, const ig_space *space, int64_t *
     }
 }
 
+/* The axes along which an operand repeats that is too large to stay in the cache whole. */
+static uint32_t find_reusing_axes(const ig_group *group, const ig_space *space)
+{
+    uint32_t axes = 0;
+    for (const ig_expr *e = group->exprs; e < group->exprs + group->expr_count; e++) {
+        ig_linear address;
+        if (e->kind == IG_EXPR_LOAD && group->tensors[e->tensor].count > SMALL_TASK &&
+            ig_space_index(space, e->index, &address))
+            axes |= ~ig_linear_axes(&address);
+    }
+    return group->extents[IG_VAR_K] == 1 ? axes : 0;
+}
+
 /* Lists the axes of the rows, the one with the smallest stride first, and returns how many. */
 static int order_axes(const ig_space *space, const int64_t *strides, int *order)
 {
@@ -134,12 +148,15 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int passes, 
     if (plan->rows_are_adjacent && passes == 1)
         wanted_rows = ig_max(
             wanted_rows, ig_min(space->axes[order[0]].extent / routine->threads, MAX_TOTALS / 4));
+    const uint32_t reusing = find_reusing_axes(routine->group, space);
     routine->task_count = plan->rows_per_task = 1;
     for (int i = 0; i < count; i++) {
         int axis = order[i];
         int64_t extent = space->axes[axis].extent, others = rows / blocks[axis];
         int64_t most = ig_max(blocks[axis], wanted_rows / others);
         most = i == 0 && is_narrow ? SHORTEST_RUN : most;
+        if (i + 1 < count && !(reusing >> axis & 1) && reusing >> order[i + 1] & 1)
+            most = ig_min(most, ig_max(REUSED_RUN / others, blocks[axis]));
         blocks[axis] = ig_even_block(extent, most, most >= SHORTEST_RUN ? 16 : 1);
         rows = others * blocks[axis];
         plan->row_layout.scales[axis] = plan->rows_per_task;

@@ -93,6 +93,15 @@ bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *res
     return true;
 }
 
+ig_linear_bound ig_space_simplify_bound(const ig_space *space, ig_linear_bound bound)
+{
+    int64_t largest = 1;
+    for (int axis = 1; axis < space->count; axis++)
+        largest = ig_max(largest, llabs(bound.value.scales[axis]));
+    ig_linear_bound simple = {.limit = bound.limit / largest};
+    return bound.limit % largest == 0 && divide(space, &bound.value, largest, &simple.value) ? simple : bound;
+}
+
 /* Cuts each axis that passes through a multiple of n, if it does so evenly. */
 static void cut_for_division(ig_space *space, const ig_linear *dividend, int64_t n)
 {

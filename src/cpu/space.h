@@ -53,6 +53,8 @@ void ig_space_cut(ig_space *space, int var, int64_t place);
 /* These two fail where a division remains, or a gathered variable that is no size. */
 bool ig_space_atom(const ig_space *space, const ig_atom *atom, ig_linear *result);
 bool ig_space_index(const ig_space *space, const ig_index *index, ig_linear *result);
+/* Drops the axes whose steps are too small to change whether it holds, where it can. */
+ig_linear_bound ig_space_simplify_bound(const ig_space *space, ig_linear_bound bound);
 /* The sum of each variable times its stride. */
 ig_linear ig_space_layout(const ig_space *space, const int64_t strides[IG_VAR_GATHERED]);
 

@@ -81,6 +81,8 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
         isa->copy(to, from, area);
     else if (size == 4 && to->step == 4 && from->step == 8 && area.lanes >= 4)
         ig_isa_for_lanes(isa, area.lanes)->copy_every_other(to, from, area);
+    else if (size == 4 && to->step == 8 && from->step == 4 && isa->copy_to_every_other && area.lanes >= isa->lanes)
+        isa->copy_to_every_other(to, from, area);
     else if (size == 4 && to->step == 4 && from->pitch == 4 && side >= 4)
         ig_isa_for_lanes(isa, side)->transpose(to, from, area);
     else if (size == 4 && to->pitch == 4 && from->step == 4 && side >= 4)
@@ -230,8 +232,8 @@ ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_t
 static bool column_as_line(const ig_tile_op *operation, const ig_tile *args,
                            ig_tile *transposed_args)
 {
-    for (int i = 0; i < 3; i++) {
-        ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[i]));
+    for (int i = 0; i < operation->arity + operation->has_bounds; i++) {
+        ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[ig_min(i, 2)]));
         if (args[i].pitch != 0 && args[i].pitch != size)
             return false;
         transposed_args[i] = ig_tile_transposed(args[i]);
@@ -239,10 +241,10 @@ static bool column_as_line(const ig_tile_op *operation, const ig_tile *args,
     return true;
 }
 
-void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile args[3],
+void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile *args,
                  ig_area area)
 {
-    ig_tile row, rows[3];
+    ig_tile row, rows[IG_MAX_MAP_ARGS];
     if (area.lanes == 1 && out->pitch == operation->result_bytes &&
         column_as_line(operation, args, rows)) {
         row = ig_tile_transposed(*out);

@@ -75,6 +75,7 @@ void ig_tile_gather(const ig_isa *isa, ig_gather gather, ig_tile to, ingot_type 
 typedef struct ig_tile_op {
     ig_op op;
     int arity;
+    bool has_bounds; /* of a clamp, in one more argument */
     ingot_type types[3];     /* of the operands: compute types */
     ingot_type result;       /* a compute type, or a cast's target */
     int result_bytes;        /* of one cell */
@@ -87,7 +88,7 @@ typedef struct ig_tile_op {
 ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_type result);
 /* The lanes of an argument are adjacent or repeated, unless it is `out` itself. Lines are done in
  * order, so a repeated line of `out` can accumulate. */
-void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile args[3],
+void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile *args,
                  ig_area area);
 /* Reduces each line of `source`, which has the type of the operation's second operand, to one cell
  * of `out`. Those cells are adjacent, and `out` must have space for the whole area. */

@@ -179,8 +179,9 @@ static int split_guards(ig_tile_loop_builder *b, const ig_expr *expr, ig_instruc
     load->bounds = bounds;
     for (int i = 0; i < expr->guard_count; i++) {
         ig_guard guard = expr->guards[i];
-        if (ig_space_index(b->space, guard.index, &bounds[load->bound_count].value)) {
-            bounds[load->bound_count++].limit = guard.limit;
+        ig_linear_bound bound = {.limit = guard.limit};
+        if (ig_space_index(b->space, guard.index, &bound.value)) {
+            bounds[load->bound_count++] = ig_space_simplify_bound(b->space, bound);
             continue;
         }
         int value = emit_index(b, guard.index, INGOT_INT64);
@@ -311,7 +312,7 @@ static int emit_clamp(ig_tile_loop_builder *b, ig_op op, int x, int y)
         b->code.items[y].code != IG_CODE_LITERAL)
         return IG_NONE;
     float bounds[2] = {-INFINITY, INFINITY}, *bound = &bounds[op == IG_OP_MIN];
-    if (sum.operation.routine == isa->add_and_clamp)
+    if (sum.operation.routine == isa->chains[IG_CHAIN_ADD_CLAMP])
         memcpy(bounds, sum.literal, sizeof bounds);
     if (!isinf(*bound))
         return IG_NONE;
@@ -319,7 +320,8 @@ static int emit_clamp(ig_tile_loop_builder *b, ig_op op, int x, int y)
     if (!(bounds[0] < bounds[1]) || bounds[1] == 0) /* the routine keeps a -0 at an upper bound */
         return IG_NONE;
     memcpy(sum.literal, bounds, sizeof bounds);
-    sum.operation.routine = isa->add_and_clamp;
+    sum.operation.routine = isa->chains[IG_CHAIN_ADD_CLAMP];
+    sum.operation.has_bounds = true;
     return emit(b, sum);
 }
 
@@ -396,11 +398,11 @@ static int emit_operation(ig_tile_loop_builder *b, const ig_expr *expr, const in
     }
     int slope = ig_slope_of_leak(exprs, expr);
     if (slope != IG_NONE && b->values[slope] != IG_NONE)
-        return emit_routine(b, b->routine->isa->leak, args[2], b->values[slope]);
+        return emit_routine(b, b->routine->isa->chains[IG_CHAIN_LEAK], args[2], b->values[slope]);
     const int *terms = exprs[expr->args[0]].args;
     if (is_exponential_below_maximum(exprs, expr) && b->values[terms[0]] != IG_NONE &&
         b->values[terms[1]] != IG_NONE)
-        return emit_routine(b, b->routine->isa->exp_below, b->values[terms[0]],
+        return emit_routine(b, b->routine->isa->chains[IG_CHAIN_EXP_BELOW], b->values[terms[0]],
                             b->values[terms[1]]);
     if (is_normalised_exponential(exprs, expr)) {
         int one = ig_tile_loop_literal(b, expr->type, (ig_scalar){.real = 1});

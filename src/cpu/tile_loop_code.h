@@ -39,7 +39,7 @@ typedef struct ig_instruction {
     ig_opcode code;
     ingot_type type; /* a compute type: of its result, or of what it writes */
     ptrdiff_t size;  /* of a cell of that type */
-    int arg_count, args[3];
+    int arg_count, args[IG_MAX_MAP_ARGS];
     uint32_t axes; /* a bit for each that it depends on */
 
     _Alignas(8) char literal[8]; /* in cells */
@@ -123,6 +123,10 @@ static inline bool ig_has_effect(const ig_instruction *in)
 
 /* Keeps the effects that `skips`, if given, does not mark, and what they need. */
 void ig_tile_loop_drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *skips);
+/* How many instructions take each as an argument. */
+int *ig_tile_loop_count_uses(ig_arena *arena, const ig_tile_loop *tile_loop);
+/* In tile_loop_merge.c. */
+void ig_tile_loop_merge(ig_arena *arena, ig_tile_loop *tile_loop);
 /* Merges instructions, chooses the tiles and assigns slots. Returns the workspace's bytes:
  * the slots, and then a tile and a byte for each instruction. */
 size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,

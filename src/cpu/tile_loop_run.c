@@ -305,8 +305,8 @@ static ig_tile pass_on(const interpreter *m, const ig_instruction *in, ig_tile v
 
 static ig_tile map(const interpreter *m, const ig_instruction *in)
 {
-    const ig_tile bounds = repeated(in->literal); /* for a clamp, which has only two operands */
-    ig_tile args[3] = {bounds, bounds, bounds};
+    ig_tile args[IG_MAX_MAP_ARGS + 1];
+    args[in->arg_count] = repeated(in->literal); /* the bounds of a clamp */
     ig_tile any = {0};
     for (int i = 0; i < in->arg_count; i++) {
         args[i] = m->values[in->args[i]];

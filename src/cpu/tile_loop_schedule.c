@@ -48,7 +48,7 @@ void ig_tile_loop_drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bo
     tile_loop->count = kept;
 }
 
-static int *count_uses(ig_arena *arena, const ig_tile_loop *tile_loop)
+int *ig_tile_loop_count_uses(ig_arena *arena, const ig_tile_loop *tile_loop)
 {
     int *uses = IG_NEW(arena, int, tile_loop->count);
     for (int i = 0; i < tile_loop->count; i++) {
@@ -56,94 +56,6 @@ static int *count_uses(ig_arena *arena, const ig_tile_loop *tile_loop)
             uses[tile_loop->code[i].args[k]]++;
     }
     return uses;
-}
-
-/* ---- Operations that share a pass ---- */
-
-static bool is_float_map(const ig_isa *isa, const ig_instruction *in, ig_op op)
-{
-    return in->code == IG_CODE_MAP && in->operation.routine == isa->floats[op];
-}
-
-/* Has `second` compute its operand `arg` too, if nothing else uses that and it is no smaller. */
-static bool merge_pair(const ig_tile_loop *tile_loop, const int *uses, ig_instruction *second,
-                       int arg)
-{
-    static const ig_op ops[IG_PAIR_COUNT][2] = {[IG_PAIR_MUL_ADD] = {IG_OP_MUL, IG_OP_ADD},
-                                                [IG_PAIR_ADD_MUL] = {IG_OP_ADD, IG_OP_MUL},
-                                                [IG_PAIR_SUB_MUL] = {IG_OP_SUB, IG_OP_MUL},
-                                                [IG_PAIR_MUL_MUL] = {IG_OP_MUL, IG_OP_MUL},
-                                                [IG_PAIR_SUB_SQUARE] = {IG_OP_SUB, IG_OP_MUL},
-                                                [IG_PAIR_SUB_EXP] = {IG_OP_SUB, IG_OP_EXP},
-                                                [IG_PAIR_MUL_ERF] = {IG_OP_MUL, IG_OP_ERF},
-                                                [IG_PAIR_SIGMOID_MUL] = {IG_OP_SIGMOID, IG_OP_MUL}};
-    const ig_isa *isa = tile_loop->isa;
-    const ig_instruction *first = &tile_loop->code[second->args[arg]];
-    const bool is_square = second->arg_count == 2 && second->args[0] == second->args[1];
-    if (uses[second->args[arg]] != 1 + is_square || first->axes != second->axes)
-        return false;
-    for (int pair = 0; pair < IG_PAIR_COUNT; pair++) {
-        if (!is_float_map(isa, first, ops[pair][0]) || !is_float_map(isa, second, ops[pair][1]) ||
-            is_square != (pair == IG_PAIR_SUB_SQUARE))
-            continue;
-        int other = second->args[1 - arg], count = first->arg_count;
-        memcpy(second->args, first->args, sizeof second->args);
-        if (second->arg_count == 2 && !is_square)
-            second->args[count++] = other;
-        second->arg_count = second->operation.arity = count;
-        second->operation.routine = isa->pairs[pair];
-        return true;
-    }
-    return false;
-}
-
-/* Has a weighted sum over a window start from the bias that is added to it, and apply any clamp. */
-static bool merge_bias(const ig_tile_loop *tile_loop, const int *uses, ig_instruction *sum)
-{
-    ig_instruction window = tile_loop->code[sum->args[0]];
-    const bool clamps = sum->operation.routine == tile_loop->isa->add_and_clamp;
-    if (!window.stencil || !(clamps || is_float_map(tile_loop->isa, sum, IG_OP_ADD)) ||
-        !window.stencil->takes_bias || window.arg_count > 0 || uses[sum->args[0]] != 1)
-        return false;
-    const ig_instruction *bias = &tile_loop->code[sum->args[1]];
-    if (bias->code != IG_CODE_LOAD || bias->bound_count > 0 ||
-        bias->axes != IG_BIT(window.stencil->lane_axis))
-        return false;
-    window.args[window.arg_count++] = sum->args[1];
-    memcpy(window.literal, clamps ? sum->literal : (char *)(float[]){-INFINITY, INFINITY},
-           sizeof window.literal);
-    *sum = window;
-    return true;
-}
-
-static void merge_pairs(ig_arena *arena, ig_tile_loop *tile_loop)
-{
-    const int *uses = count_uses(arena, tile_loop);
-    for (int i = 0; i < tile_loop->count; i++) {
-        ig_instruction *in = &tile_loop->code[i];
-        if (in->code == IG_CODE_MAP && !merge_bias(tile_loop, uses, in) &&
-            !merge_pair(tile_loop, uses, in, 0) && in->arg_count == 2)
-            merge_pair(tile_loop, uses, in, 1);
-    }
-    ig_tile_loop_drop_unused(arena, tile_loop, NULL);
-}
-
-static void add_short_routines(ig_tile_loop *tile_loop)
-{
-    const ig_isa *isa = tile_loop->isa, *narrower = isa->narrower;
-    for (int i = 0; narrower && i < tile_loop->count; i++) {
-        ig_tile_op *own = &tile_loop->code[i].operation;
-        if (!own->routine)
-            continue;
-        ig_map_fn found = own->routine == isa->add_and_clamp     ? narrower->add_and_clamp
-                          : own->routine == isa->leak            ? narrower->leak
-                          : own->routine == isa->floats[own->op] ? narrower->floats[own->op]
-                                                                 : NULL;
-        for (int pair = 0; pair < IG_PAIR_COUNT; pair++)
-            found = own->routine == isa->pairs[pair] ? narrower->pairs[pair] : found;
-        own->short_routine = found;
-        own->short_lanes = found ? isa->lanes : 0;
-    }
 }
 
 /* ---- The shape of a tile ---- */
@@ -244,7 +156,7 @@ static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *
     }
     if (!is_strided(in, axis))
         return CYCLES_PER_VECTOR_LANE;
-    if (in->code == IG_CODE_LOAD && stride_along(in, axis) == 2)
+    if (stride_along(in, axis) == 2 && (in->code == IG_CODE_LOAD || (in->code == IG_CODE_STORE && tile_loop->isa->copy_to_every_other)))
         return CYCLES_PER_OTHER_LANE;
     const int64_t side = ig_min(ig_min(t.area.lines, t.area.lanes), tile_loop->isa->lanes);
     if (in->code == IG_CODE_GATHER || stride_along(in, t.line_axis) != 1 || side < 4)
@@ -395,7 +307,7 @@ static bool can_compute_into(const ig_tile_loop *tile_loop, const ig_instruction
 /* A value that is stored as it is computed saves a pass. */
 static void merge_stores(ig_arena *arena, ig_tile_loop *tile_loop)
 {
-    const int *uses = count_uses(arena, tile_loop);
+    const int *uses = ig_tile_loop_count_uses(arena, tile_loop);
     bool *is_merged = IG_NEW(arena, bool, tile_loop->count);
     for (int i = 0; i < tile_loop->count; i++) {
         const ig_instruction *store = &tile_loop->code[i];
@@ -419,10 +331,10 @@ static void merge_squares(ig_arena *arena, ig_tile_loop *tile_loop)
             continue;
         const ig_instruction *x = &tile_loop->code[term->args[0]];
         const bool is_centred =
-            term->operation.routine == tile_loop->isa->pairs[IG_PAIR_SUB_SQUARE] &&
+            term->operation.routine == tile_loop->isa->chains[IG_CHAIN_SUB_SQUARE] &&
             !varies(&tile_loop->code[term->args[1]], axis);
         const bool is_square =
-            is_float_map(tile_loop->isa, term, IG_OP_MUL) && term->args[0] == term->args[1];
+            term->operation.routine == tile_loop->isa->floats[IG_OP_MUL] && term->args[0] == term->args[1];
         if (!(is_centred || is_square) || !is_read_in_place(tile_loop, x) || !varies(x, axis))
             continue;
         in->adds_squares = true;
@@ -450,7 +362,7 @@ static void end_use(const ig_tile_loop *tile_loop, int *uses, int value, slot_li
 /* A result never shares a slot with its own arguments, whose layout may differ. */
 static void assign_slots(ig_arena *arena, ig_tile_loop *tile_loop)
 {
-    int *uses = count_uses(arena, tile_loop);
+    int *uses = ig_tile_loop_count_uses(arena, tile_loop);
     slot_list free_slots = {IG_NEW(arena, int, tile_loop->count), 0};
     for (int i = 0; i < tile_loop->count; i++) {
         ig_instruction *in = &tile_loop->code[i];
@@ -498,8 +410,7 @@ size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
 {
     int64_t sizes[IG_SPACE_AXES];
     memcpy(sizes, box_sizes, sizeof sizes);
-    merge_pairs(arena, tile_loop);
-    add_short_routines(tile_loop);
+    ig_tile_loop_merge(arena, tile_loop);
     find_joins(arena, tile_loop, sizes);
     choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);

@@ -119,19 +119,27 @@ enum { IG_ROWS_AT_ONCE = 4 };
 
 enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 
-/* Two operations on float32 that share a pass. The second takes the result of the first, and then
- * the last argument if it needs another. Each rounds as it would alone. */
-typedef enum ig_op_pair {
-    IG_PAIR_MUL_ADD,
-    IG_PAIR_ADD_MUL,
-    IG_PAIR_SUB_MUL,
-    IG_PAIR_MUL_MUL,
-    IG_PAIR_SUB_SQUARE,
-    IG_PAIR_SUB_EXP,
-    IG_PAIR_MUL_ERF,
-    IG_PAIR_SIGMOID_MUL,
-    IG_PAIR_COUNT
-} ig_op_pair;
+enum { IG_MAX_MAP_ARGS = 5 };
+
+/* Operations on float32 that share a pass, of the arguments x, y, z, u and v. Each rounds as it would
+ * alone. A clamp takes one more argument, which points to its lower and its upper bound. */
+typedef enum ig_chain {
+    IG_CHAIN_MUL_ADD, /* x * y + z, and likewise for those with no comment */
+    IG_CHAIN_ADD_MUL,
+    IG_CHAIN_SUB_MUL,
+    IG_CHAIN_MUL_MUL,
+    IG_CHAIN_SUB_SQUARE,
+    IG_CHAIN_SUB_EXP,
+    IG_CHAIN_MUL_ERF,
+    IG_CHAIN_SIGMOID_MUL,
+    IG_CHAIN_ADD_CLAMP,
+    IG_CHAIN_MUL_ADD_CLAMP,
+    IG_CHAIN_TWO_PRODUCTS,        /* x * y + z * u */
+    IG_CHAIN_TWO_PRODUCTS_SCALED, /* x * y + z * u * v */
+    IG_CHAIN_EXP_BELOW,           /* exp(x - y), where y is no smaller */
+    IG_CHAIN_LEAK,                /* x, times y where it is negative */
+    IG_CHAIN_COUNT
+} ig_chain;
 
 /* The tables have nulls for what is left to scalar code. */
 typedef struct ig_isa {
@@ -144,14 +152,12 @@ typedef struct ig_isa {
     ig_map_fn integers[IG_OP_COUNT]; /* on int32 */
     ig_map_fn unsigned_shift_right;
     ig_map_fn doubles[IG_OP_COUNT], longs[IG_OP_COUNT];
-    ig_map_fn add_and_clamp; /* args[2] points to the lower and the upper bound */
-    ig_map_fn pairs[IG_PAIR_COUNT];
-    ig_map_fn exp_below; /* exp(args[0] - args[1]), where the second is no smaller */
-    ig_map_fn leak;      /* args[0], times args[1] where it is negative */
+    ig_map_fn chains[IG_CHAIN_COUNT];
     ig_map_fn copy;      /* of any 32 bits */
     /* Copies from elements that are adjacent down the lines, or two apart along them. The area has
      * a vector's lanes at least, and for a transpose as many lines. */
     ig_map_fn transpose, copy_every_other;
+    ig_map_fn copy_to_every_other; /* the reverse, which takes masked stores */
     bool (*shuffle)(const ig_shuffle *job); /* fails unless the offsets lie within a vector */
     /* Writes the int32 first, first + step and so on. */
     void (*count_lanes)(char *to, int32_t first, int32_t step, int64_t count);

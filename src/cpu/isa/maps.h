@@ -11,7 +11,7 @@ typedef struct stream {
     ptrdiff_t advance, pitch;
 } stream;
 
-enum { MAX_STREAMS = 4 }; /* the result and its operands */
+enum { MAX_STREAMS = 1 + IG_MAX_MAP_ARGS }; /* the result and its operands */
 
 /* Computes `count` whole vectors of each line. Both numbers are at least 1. */
 typedef void (*vectors_fn)(const stream *streams, int64_t lines, int64_t count);
@@ -19,7 +19,7 @@ typedef void (*vectors_fn)(const stream *streams, int64_t lines, int64_t count);
 typedef struct map_form {
     int arity;
     int words;       /* lanes that an element takes */
-    bool has_bounds; /* the third operand's stream points straight at args[2] */
+    bool has_bounds; /* one more stream points straight at the argument after those */
 } map_form;
 
 enum { BUFFERED_LINES = 32 };
@@ -81,7 +81,8 @@ SHARED void map_lines(const ig_tile *out, const ig_tile *args, ig_area area, vec
     bool overlaps = vectors > 0;
     map_walk w;
     w.tiles[0] = out;
-    w.streams[3] = (stream){.at = form.has_bounds ? args[2].data : NULL};
+    if (form.has_bounds)
+        w.streams[1 + form.arity] = (stream){.at = args[form.arity].data};
     for (int i = 0; i < form.arity; i++) {
         w.tiles[1 + i] = &args[i];
         overlaps &= args[i].data != out->data;
@@ -113,23 +114,26 @@ INLINE stream at_line(const stream *s, int64_t line)
     return (stream){.at = s->at + line * s->pitch, .advance = s->advance};
 }
 
-/* Defines a routine whose result is `formula` of the vectors x, y and z. */
+/* Defines a routine whose result is `formula` of the vectors x, y, z, u and v. */
 #define DEFINE_MAP_WITH(name, arity, words, has_bounds, formula)                          \
     ROUTINE void name##_vectors(const stream *streams, int64_t lines, int64_t count)      \
     {                                                                                     \
-        int64_t line = 0;                                                                 \
-        do {                                                                              \
-            stream xs = at_line(&streams[1], line),                                       \
-                   ys = at_line(&streams[1 + ((arity) > 1)], line);                       \
-            stream zs = at_line(&streams[(has_bounds) ? 3 : (arity)], line);              \
-            char *to = at_line(streams, line).at, *end = to + count * VECTOR_BYTES;       \
-            do {                                                                          \
-                vfloat x = read_next(&xs),                                                \
-                       y __attribute__((unused)) = (arity) > 1 ? read_next(&ys) : x,      \
-                       z __attribute__((unused)) = (arity) > 2 ? read_next(&zs) : x;      \
-                store(to, (vfloat)(formula));                                             \
-            } while ((to += VECTOR_BYTES) != end);                                        \
-        } while (++line < lines);                                                         \
+        int64_t line = 0; \
+        do { \
+        stream s[IG_MAX_MAP_ARGS] = {0}; \
+        UNROLL \
+        for (int i = 0; i < (arity) + (has_bounds); i++) \
+            s[i] = at_line(&streams[1 + i], line); \
+        char *to = at_line(streams, line).at, *end = to + count * VECTOR_BYTES; \
+        do {                                 \
+            vfloat x = read_next(&s[0]),                                                    \
+                   y __attribute__((unused)) = (arity) > 1 ? read_next(&s[1]) : x,          \
+                   z __attribute__((unused)) = (arity) > 2 ? read_next(&s[2]) : x,          \
+                   u __attribute__((unused)) = (arity) > 3 ? read_next(&s[3]) : x,          \
+                   v __attribute__((unused)) = (arity) > 4 ? read_next(&s[4]) : x;          \
+            store(to, (vfloat)(formula));                                              \
+        } while ((to += VECTOR_BYTES) != end); \
+        } while (++line < lines); \
     }                                                                                     \
     ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)              \
     {                                                                                     \
@@ -138,9 +142,10 @@ INLINE stream at_line(const stream *s, int64_t line)
 #define DEFINE_MAP(name, arity, formula) DEFINE_MAP_WITH(name, arity, 1, false, formula)
 #define DEFINE_WIDE_MAP(name, formula) DEFINE_MAP_WITH(name, 2, 2, false, formula)
 
-INLINE vfloat clamp(vfloat x, vfloat low, vfloat high)
+INLINE vfloat clamp(vfloat x, const char *bounds)
 {
-    return less_or_second(high, choose(x <= low, low, x));
+    const vfloat low = load_splat(bounds);
+    return less_or_second(load_splat(bounds + 4), choose(x <= low, low, x));
 }
 
 DEFINE_MAP(map_neg, 1, -x)
@@ -170,8 +175,7 @@ DEFINE_MAP(map_eq, 2, (x == y) & 1)
 DEFINE_MAP(map_lt, 2, (x < y) & 1)
 DEFINE_MAP(map_le, 2, (x <= y) & 1)
 DEFINE_MAP(map_where, 3, choose((vint)x == 0, z, y))
-DEFINE_MAP_WITH(map_add_and_clamp, 2, 1, true,
-                clamp(x + y, load_splat(zs.at), load_splat(zs.at + 4)))
+DEFINE_MAP_WITH(map_add_and_clamp, 2, 1, true, clamp(x + y, s[2].at))
 
 INLINE vfloat leak(vfloat x, vfloat slope)
 {
@@ -193,6 +197,9 @@ DEFINE_MAP(map_sub_square, 2, (x - y) * (x - y))
 DEFINE_MAP(map_sub_exp, 2, exponential(x - y))
 DEFINE_MAP(map_mul_erf, 2, error_function((x * y)))
 DEFINE_MAP(map_sigmoid_mul, 2, sigmoid(x) * y)
+DEFINE_MAP_WITH(map_mul_add_and_clamp, 3, 1, true, clamp(multiply_then_add(x, y, z), s[3].at))
+DEFINE_MAP(map_two_products, 4, multiply_then_add(x, y, (z * u)))
+DEFINE_MAP(map_two_products_scaled, 5, multiply_then_add(x, y, (z * u * v)))
 DEFINE_MAP(map_exp_below, 2, exp_of_negative(x - y))
 DEFINE_MAP(map_leak, 2, leak(x, y))
 

@@ -133,4 +133,22 @@ ROUTINE void copy_every_other(const ig_tile *out, const ig_tile *args, ig_area a
     }
 }
 
+#if LANES == 16
+/* The masks leave the elements between untouched, since another task may be writing them. */
+ROUTINE void copy_to_every_other(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    const vint halves = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7};
+    const ig_tile to = *out, from = args[0];
+    for (int64_t line = 0; line < area.lines; line++) {
+        for (int64_t next = 0; next < area.lanes; next += LANES) {
+            int64_t lane = ig_min(next, area.lanes - LANES);
+            const vfloat x = load(from.data + line * from.pitch + 4 * lane);
+            char *target = to.data + line * to.pitch + 8 * lane;
+            _mm512_mask_storeu_ps(target, 0x5555, permute(x, halves));
+            _mm512_mask_storeu_ps(target + VECTOR_BYTES, 0x5555, permute(x, halves + LANES / 2));
+        }
+    }
+}
+#endif
+
 #endif
