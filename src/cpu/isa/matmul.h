@@ -9,11 +9,14 @@ enum { PANEL_COLUMNS = TILE_VECTORS * LANES, PANEL_BYTES = TILE_VECTORS * VECTOR
 enum { K_UNROLL = 2 };
 enum { ROWS_AHEAD = 2 * TILE_ROWS }; /* that a finish fetches */
 
-/* The state of a matmul between its tiles of rows. */
+/* The state of a matmul between its tiles of rows. A tile writes clamp(bias + sums + addends). */
 typedef struct row_tile {
     int64_t row;
-    char *c;
     uintptr_t upcoming, upcoming_step;
+    const char *bias;
+    ig_tile addends[2], out;
+    int addend_count;
+    const ig_finish *bounds; /* null for no clamp */
 } row_tile;
 
 /* The address may lie past the end of a tensor. */
@@ -51,10 +54,37 @@ INLINE void add_outer_product(vfloat accumulators[TILE_ROWS][TILE_VECTORS], int 
     }
 }
 
-/* The last three arguments are constants, so that the accumulators become registers. They start
- * from zero even when adding to `c`: a long sum is then a sum of short ones, which is more
- * accurate.
- */
+INLINE void end_tile(vfloat accumulators[TILE_ROWS][TILE_VECTORS], const row_tile *tile, int rows, int vectors)
+{
+    for (const ig_tile *addend = tile->addends; addend < tile->addends + tile->addend_count; addend++) {
+        const char *from = addend->data;
+        UNROLL
+        for (int row = 0; row < rows; row++, from += addend->pitch) {
+            UNROLL
+            for (ptrdiff_t v = 0; v < vectors; v++)
+                accumulators[row][v] += load(from + v * VECTOR_BYTES);
+        }
+    }
+    if (tile->bounds) {
+        UNROLL
+        for (int row = 0; row < rows; row++) {
+            UNROLL
+            for (int v = 0; v < vectors; v++)
+                accumulators[row][v] = between(accumulators[row][v], tile->bounds->low, tile->bounds->high);
+        }
+    }
+    const ptrdiff_t pitch = tile->out.pitch;
+    char *to = tile->out.data;
+    UNROLL
+    for (int row = 0; row < rows; row++, to += pitch) {
+        UNROLL
+        for (ptrdiff_t v = 0; v < vectors; v++)
+            store(to + v * VECTOR_BYTES, accumulators[row][v]);
+    }
+}
+
+/* The last three arguments are constants, so that the accumulators become registers. Earlier sums
+ * are added last: a long sum is then a sum of short ones, which is more accurate. */
 INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, int vectors,
                           bool has_offsets)
 {
@@ -65,10 +95,10 @@ INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, in
         starts[row] = p->a.data + (has_offsets ? p->row_offsets[ig_min(tile->row + row, p->m - 1)]
                                                : (tile->row + row) * p->a.pitch);
         UNROLL
-        for (int v = 0; v < vectors; v++)
-            accumulators[row][v] = splat(0);
+        for (ptrdiff_t v = 0; v < vectors; v++)
+            accumulators[row][v] = load(tile->bias + v * VECTOR_BYTES);
     }
-    const ptrdiff_t a_step = p->a.step, c_pitch = p->c.pitch;
+    const ptrdiff_t a_step = p->a.step;
     const int64_t *offset = p->step_offsets;
     const char *end = b + p->k / K_UNROLL * K_UNROLL * PANEL_BYTES;
     uintptr_t upcoming = tile->upcoming, upcoming_step = tile->upcoming_step;
@@ -80,20 +110,10 @@ INLINE void multiply_tile(const ig_panel_matmul *p, row_tile *tile, int rows, in
             add_outer_product(accumulators, rows, vectors, starts, has_offsets ? *offset++ : step,
                               b);
     }
+    tile->upcoming = upcoming;
     if (p->k % K_UNROLL != 0)
         add_outer_product(accumulators, rows, vectors, starts, has_offsets ? *offset : step, b);
-
-    char *c = tile->c;
-    bool adds = p->adds;
-    UNROLL
-    for (int row = 0; row < rows; row++, c += c_pitch) {
-        UNROLL
-        for (ptrdiff_t v = 0; v < vectors; v++) {
-            char *to = c + v * VECTOR_BYTES;
-            store(to, adds ? accumulators[row][v] + load(to) : accumulators[row][v]);
-        }
-    }
-    tile->upcoming = upcoming;
+    end_tile(accumulators, tile, rows, vectors);
 }
 
 #define DEFINE_WIDTHS(name, rows, has_offsets)                         \
@@ -118,21 +138,17 @@ FOR_EACH_HEIGHT(DEFINE_TILES)
 DEFINE_WIDTHS(convolve_tall, TILE_ROWS, true)
 DEFINE_WIDTHS(convolve_short, TILE_ROWS / 2, true)
 
-/* Finishes `count` columns of a tile, which are `at` bytes into its rows. */
-INLINE void finish_column(const ig_panel_matmul *p, const row_tile *tile, int64_t rows,
+/* Finishes `count` columns of a tile's sums, which are `at` bytes into its rows. */
+INLINE void finish_column(const ig_finish *finish, const row_tile *tile, int64_t rows,
                           ptrdiff_t at, int64_t count)
 {
-    const ig_finish f = *p->finish;
+    const ig_finish f = *finish;
     const vfloat bias = f.bias ? load_some(f.bias + at, count) : splat(-0.0F);
     const vfloat slopes = f.slopes ? load_some(f.slopes + at, count) : bias;
-    const ptrdiff_t pitch = p->c.pitch;
-    const char *from = tile->c + at;
+    const ptrdiff_t pitch = tile->out.pitch;
+    const char *from = tile->out.data + at;
     for (int64_t row = tile->row, end = row + rows; row < end; row++, from += pitch) {
         vfloat x = load(from) + bias;
-        prefetch_near((uintptr_t)f.out.data + (uintptr_t)((row + ROWS_AHEAD) * f.out.pitch + at));
-        if (f.addend.data)
-            prefetch_near((uintptr_t)f.addend.data +
-                          (uintptr_t)((row + ROWS_AHEAD) * f.addend.pitch + at));
         if (f.addend.data)
             x += load_some(f.addend.data + row * f.addend.pitch + at, count);
         if (f.slopes)
@@ -141,33 +157,67 @@ INLINE void finish_column(const ig_panel_matmul *p, const row_tile *tile, int64_
     }
 }
 
+INLINE ig_tile from_row(const ig_tile *tile, int64_t row)
+{
+    return (ig_tile){.data = tile->data + row * tile->pitch, .pitch = tile->pitch};
+}
+
+INLINE void prefetch_rows(const ig_tile *tile, int64_t first)
+{
+    uintptr_t at = (uintptr_t)tile->data + (uintptr_t)(first * tile->pitch);
+    UNROLL
+    for (int row = 0; row < TILE_ROWS; row++, at += (uintptr_t)tile->pitch) {
+        UNROLL
+        for (uintptr_t line = 0; line < PANEL_BYTES; line += IG_CACHE_LINE)
+            prefetch_near(at + line);
+    }
+}
+
 /* Evenly spaced rows are shared evenly among the tiles, since a tile of one or two has too few
- * accumulators to keep the arithmetic units busy. */
+ * accumulators to keep the arithmetic units busy. A whole tile is finished in its registers, and
+ * any other from `c`. */
 ROUTINE void multiply(const ig_panel_matmul *p)
 {
     typedef void (*tile_fn)(const ig_panel_matmul *, row_tile *);
     static const tile_fn by_height[TILE_ROWS][2] = {FOR_EACH_HEIGHT(LIST_TILES)};
     static const tile_fn with_offsets[2][2] = {{convolve_short_full, convolve_short_half},
                                                {convolve_tall_full, convolve_tall_half}};
+    static const vfloat zeros[TILE_VECTORS];
+    const ig_finish *f = p->finish;
     const bool is_half = p->n <= PANEL_COLUMNS / 2;
+    const bool has_whole_vectors = f && !f->slopes && p->n == PANEL_COLUMNS >> is_half;
     const int64_t tiles = ig_ceil_div(p->m, TILE_ROWS), height = p->m / tiles,
                   taller = p->m % tiles;
     const int64_t step = ig_ceil_div(p->upcoming_bytes * K_UNROLL, tiles * p->k);
-    row_tile tile = {.c = p->c.data,
-                     .upcoming = (uintptr_t)p->upcoming,
-                     .upcoming_step = (uintptr_t)ig_min(step, IG_CACHE_LINE)};
+    row_tile tile;
+    tile.row = 0;
+    tile.upcoming = (uintptr_t)p->upcoming;
+    tile.upcoming_step = (uintptr_t)ig_min(step, IG_CACHE_LINE);
     for (int64_t i = 0, rows; i < tiles; i++, tile.row += rows) {
         rows = p->row_offsets ? ig_min(TILE_ROWS, p->m - tile.row) : height + (i < taller);
+        const bool finishes = has_whole_vectors && (!p->row_offsets || rows % (TILE_ROWS / 2) == 0);
+        /* Sums that are finished at once all pass through the same few lines of the cache. */
+        tile.addends[0] = tile.out = from_row(&p->c, !f || p->adds ? tile.row : 0);
+        tile.addend_count = p->adds;
+        tile.bias = finishes && f->bias ? f->bias : (const char *)zeros;
+        tile.bounds = finishes ? f : NULL;
+        if (f)
+            prefetch_rows(&f->out, tile.row + ROWS_AHEAD);
+        if (f && f->addend.data)
+            prefetch_rows(&f->addend, tile.row + ROWS_AHEAD);
+        if (finishes)
+            tile.out = from_row(&f->out, tile.row);
+        if (finishes && f->addend.data)
+            tile.addends[tile.addend_count++] = from_row(&f->addend, tile.row);
         (p->row_offsets ? with_offsets[rows > TILE_ROWS / 2] : by_height[rows - 1])[is_half](p,
                                                                                              &tile);
+        if (!f || finishes)
+            continue;
         int64_t column = 0;
-        for (; p->finish && column + LANES <= p->n; column += LANES)
-            finish_column(p, &tile, rows, 4 * column, LANES);
-        if (p->finish && column < p->n)
-            finish_column(p, &tile, rows, 4 * column, p->n % LANES);
-        /* Sums that are finished at once all pass through the same few lines of the cache. */
-        if (!p->finish || p->adds)
-            tile.c += rows * p->c.pitch;
+        for (; column + LANES <= p->n; column += LANES)
+            finish_column(f, &tile, rows, 4 * column, LANES);
+        if (column < p->n)
+            finish_column(f, &tile, rows, 4 * column, p->n % LANES);
     }
 }
 
