@@ -18,7 +18,6 @@ enum {
 typedef struct softmax_row {
     float max_score; /* the largest score so far */
     float total;     /* of exp(score - max_score) */
-    float block_max;
 } softmax_row;
 
 typedef struct attention {
@@ -34,12 +33,6 @@ typedef struct attention {
     ig_tile_op multiply, divide;
 } attention;
 
-static void scale_row(const ig_tile_op *operation, ig_tile row, float factor, int64_t columns)
-{
-    const ig_tile args[3] = {row, {.data = (char *)&factor}};
-    ig_tile_map(operation, &row, args, (ig_area){1, columns});
-}
-
 /* Turns a block of scores, which are yet to be multiplied by `scale`, into weights. Those are
  * relative to the largest score that each row has had. */
 static void softmax_block(const attention *plan, const ig_frame *frame, const ig_range *ranges,
@@ -49,40 +42,43 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
     ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
     ig_tile accumulators = ig_matrix_tile(&plan->weighted_sum.c, frame);
     ig_area area = {ranges[IG_VAR_M].count, ranges[IG_VAR_KEY].count};
-    plan->isa->fold_max(&(ig_tile){.data = (char *)&rows->block_max, .pitch = sizeof *rows},
-                        &scores, area);
+    float tops[MAX_ROWS], sums[MAX_ROWS];
+    plan->isa->fold_max(&(ig_tile){.data = (char *)tops, .pitch = sizeof *tops}, &scores, area);
     for (int64_t i = 0; i < area.lines; i++) {
         softmax_row *row = &rows[i];
-        row->block_max *= scale;
+        const float block_max = tops[i] * scale;
         if (is_first) {
-            row->max_score = row->block_max;
-            row->total = 0;
-        } else if (row->block_max > row->max_score) {
-            float factor = expf(row->max_score - row->block_max);
-            scale_row(&plan->multiply, ig_tile_at(accumulators, i, 0), factor,
-                      ranges[IG_VAR_N].count);
-            row->max_score = row->block_max;
+            *row = (softmax_row){.max_score = block_max};
+        } else if (block_max > row->max_score) {
+            float factor = expf(row->max_score - block_max);
+            const ig_tile args[] = {ig_tile_at(accumulators, i, 0), {.data = (char *)&factor}};
+            ig_tile_map(&plan->multiply, args, args, (ig_area){1, ranges[IG_VAR_N].count});
+            row->max_score = block_max;
             row->total *= factor;
         }
         /* Keys that are masked out weigh nothing, even before any other has been seen. A score of
          * NaN or +inf makes the total NaN. */
-        float max_score = row->max_score == -INFINITY ? 0 : row->max_score;
-        row->total += plan->isa->exponentiate((float *)ig_tile_at(scores, i, 0).data, area.lanes,
-                                              scale, max_score);
+        tops[i] = row->max_score == -INFINITY ? 0 : row->max_score;
     }
+    plan->isa->exponentiate(&scores, area, scale, tops, sums);
+    for (int64_t i = 0; i < area.lines; i++)
+        rows[i].total += sums[i];
 }
 
 static void normalise(const attention *plan, const ig_frame *frame, const ig_range *ranges)
 {
-    const softmax_row *rows = (const softmax_row *)(frame->locals + plan->rows_offset);
-    int64_t columns = ranges[IG_VAR_N].count;
-    for (int64_t i = 0; i < ranges[IG_VAR_M].count; i++) {
-        ig_tile accumulators = ig_tile_at(ig_matrix_tile(&plan->weighted_sum.c, frame), i, 0);
-        if (plan->group->zero_nan_rows && !(rows[i].total > 0))
-            memset(accumulators.data, 0, (size_t)columns * sizeof(float));
-        else if (!plan->group->zero_hidden_rows || rows[i].total != 0)
-            scale_row(&plan->divide, accumulators, rows[i].total, columns);
+    softmax_row *rows = (softmax_row *)(frame->locals + plan->rows_offset);
+    const ig_area area = {ranges[IG_VAR_M].count, ranges[IG_VAR_N].count};
+    const ig_tile args[] = {ig_matrix_tile(&plan->weighted_sum.c, frame),
+                            {.data = (char *)&rows->total, .pitch = sizeof *rows}};
+    for (int64_t i = 0; i < area.lines; i++) {
+        const bool is_zeroed = plan->group->zero_nan_rows && !(rows[i].total > 0);
+        if (is_zeroed)
+            memset(ig_tile_at(args[0], i, 0).data, 0, (size_t)area.lanes * sizeof(float));
+        if (is_zeroed || (plan->group->zero_hidden_rows && rows[i].total == 0))
+            rows[i].total = 1;
     }
+    ig_tile_map(&plan->divide, args, args, area);
 }
 
 /* The keys that some row of the task may see, in whole panels. There is always one. */

@@ -8,10 +8,12 @@
 bool ig_prepare_convolution(ig_cpu_routine *routine, int64_t rows, int64_t columns);
 bool ig_prepare_small_matmuls(ig_cpu_routine *routine);
 
-/* How long so many equal tasks take, in tasks. Some thread always finishes a little late. */
+/* How long so many equal tasks take, in tasks. Some thread always finishes a little late, and the
+ * more so the more there are. */
 static inline double ig_rounds_of_tasks(const ig_cpu_routine *routine, int64_t tasks)
 {
-    return (double)ig_ceil_div(tasks, routine->threads) + (routine->threads > 1 ? 0.25 : 0);
+    const double lateness = routine->threads > 1 ? 0.05 * (double)ig_min(routine->threads, 5) : 0;
+    return (double)ig_ceil_div(tasks, routine->threads) + lateness;
 }
 
 #endif

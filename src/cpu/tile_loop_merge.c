@@ -4,7 +4,8 @@
 
 #include "cpu/tile_loop_code.h"
 
-/* The chain that does `second` to the result of `first`. */
+/* The chain that does `second` to the result of `first`. The first two arguments of `second` may
+ * change places. */
 typedef struct rule {
     ig_map_fn first, second;
     ig_chain chain;
@@ -14,7 +15,8 @@ typedef struct rule {
 static bool merge_pair(const ig_tile_loop *tile_loop, const int *uses, ig_instruction *second,
                        int arg)
 {
-    const ig_map_fn *ops = tile_loop->isa->floats, *chains = tile_loop->isa->chains;
+    const ig_isa *isa = tile_loop->isa;
+    const ig_map_fn *ops = isa->floats, *chains = isa->chains;
     const rule rules[] = {
         {ops[IG_OP_MUL], ops[IG_OP_ADD], IG_CHAIN_MUL_ADD},
         {ops[IG_OP_ADD], ops[IG_OP_MUL], IG_CHAIN_ADD_MUL},
@@ -24,19 +26,27 @@ static bool merge_pair(const ig_tile_loop *tile_loop, const int *uses, ig_instru
         {ops[IG_OP_SUB], ops[IG_OP_EXP], IG_CHAIN_SUB_EXP},
         {ops[IG_OP_MUL], ops[IG_OP_ERF], IG_CHAIN_MUL_ERF},
         {ops[IG_OP_SIGMOID], ops[IG_OP_MUL], IG_CHAIN_SIGMOID_MUL},
-        {ops[IG_OP_MUL], chains[IG_CHAIN_ADD_CLAMP], IG_CHAIN_MUL_ADD_CLAMP}};
+        {ops[IG_OP_MUL], chains[IG_CHAIN_ADD_CLAMP], IG_CHAIN_MUL_ADD_CLAMP},
+        {chains[IG_CHAIN_ADD_MUL], ops[IG_OP_MUL], IG_CHAIN_ADD_MUL_MUL},
+        {chains[IG_CHAIN_MUL_ERF], chains[IG_CHAIN_ADD_MUL_MUL], IG_CHAIN_GELU},
+        {chains[IG_CHAIN_SUB_MUL], chains[IG_CHAIN_MUL_ADD], IG_CHAIN_NORMALISE},
+        {isa->integers[IG_OP_SUB], isa->integer_casts[INGOT_FLOAT32], IG_CHAIN_SUB_FLOAT},
+        {chains[IG_CHAIN_SUB_FLOAT], chains[IG_CHAIN_MUL_ADD], IG_CHAIN_DEQUANTIZE}};
     const ig_instruction *first = &tile_loop->code[second->args[arg]];
-    const bool is_square = second->arg_count == 2 && second->args[0] == second->args[1];
-    if (uses[second->args[arg]] != 1 + is_square || first->axes != second->axes)
+    const bool is_square = second->arg_count >= 2 && second->args[0] == second->args[1];
+    if (arg >= second->arg_count || uses[second->args[arg]] != 1 + is_square || first->axes != second->axes)
         return false;
     for (const rule *r = rules; r < rules + IG_COUNT(rules); r++) {
         if (first->operation.routine != r->first || second->operation.routine != r->second ||
             is_square != (r->chain == IG_CHAIN_SUB_SQUARE))
             continue;
-        int other = second->args[1 - arg], count = first->arg_count;
+        const ig_instruction old = *second;
+        int count = first->arg_count;
         memcpy(second->args, first->args, sizeof second->args);
-        if (second->arg_count == 2 && !is_square)
-            second->args[count++] = other;
+        for (int i = 0; i < old.arg_count && !is_square; i++) {
+            if (i != arg)
+                second->args[count++] = old.args[i];
+        }
         second->arg_count = second->operation.arity = count;
         second->operation.routine = chains[r->chain];
         return true;
@@ -93,9 +103,11 @@ void ig_tile_loop_merge(ig_arena *arena, ig_tile_loop *tile_loop)
 {
     const int *uses = ig_tile_loop_count_uses(arena, tile_loop);
     for (ig_instruction *in = tile_loop->code; in < tile_loop->code + tile_loop->count; in++) {
-        if (in->code == IG_CODE_MAP && !merge_bias(tile_loop, uses, in) &&
-            (merge_pair(tile_loop, uses, in, 0) || (in->arg_count == 2 && merge_pair(tile_loop, uses, in, 1))))
+        if (in->code == IG_CODE_MAP && !merge_bias(tile_loop, uses, in)) {
+            while (merge_pair(tile_loop, uses, in, 0) || merge_pair(tile_loop, uses, in, 1))
+                continue;
             merge_products(tile_loop, uses, in);
+        }
         add_short_routine(tile_loop->isa, &in->operation);
     }
     ig_tile_loop_drop_unused(arena, tile_loop, NULL);

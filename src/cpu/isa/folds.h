@@ -3,6 +3,7 @@
 #define IG_CPU_ISA_FOLDS_H
 
 #include "cpu/isa/conversions.h"
+#include "cpu/isa/transpose.h"
 #include "graph/fault.h"
 
 /* Lines that go to the same sums are first added up in float32, a few at a time. */
@@ -68,6 +69,33 @@ INLINE vint lanes_below(int64_t count)
     return load(numbers) < (float)count;
 }
 
+/* Folds each of up to LANES vectors to a float of `out`. Many take fewer steps transposed, in the
+ * same order as one alone. */
+INLINE void fold_vectors(bool is_max, char *out, ptrdiff_t pitch, const vfloat *vectors, int64_t count)
+{
+    float totals[LANES];
+    if (count == LANES) {
+        vfloat x[LANES];
+        transpose((const ig_tile[]){{(char *)x, VECTOR_BYTES, 4}}, (const ig_tile[]){{(char *)vectors, 4, VECTOR_BYTES}}, (ig_area){LANES, LANES});
+        UNROLL
+        for (int distance = LANES / 2; distance > 0; distance /= 2) {
+            UNROLL
+            for (int i = 0; i < distance; i++)
+                x[i] = combine(is_max, x[i], x[i + distance]);
+        }
+        store(totals, x[0]);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const float total = count == LANES ? totals[i] : fold_lanes(is_max, vectors[i]);
+        memcpy(out + i * pitch, &total, sizeof total);
+    }
+}
+
+SHARED void add_vectors(char *out, ptrdiff_t pitch, const vfloat *vectors, int64_t count)
+{
+    fold_vectors(false, out, pitch, vectors, count);
+}
+
 typedef enum fold_kind { FOLD_SUM, FOLD_MAX, FOLD_SQUARES } fold_kind;
 
 INLINE vfloat fold_in(fold_kind kind, vfloat total, vfloat x, vfloat centre)
@@ -81,6 +109,7 @@ INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, 
     enum { CHAINS = 4 }; /* independent, to hide the latency of each step */
     const bool is_max = kind == FOLD_MAX;
     const vfloat identity = splat(is_max ? -INFINITY : 0);
+    vfloat totals[LANES];
     for (int64_t line = 0; line < area.lines; line++) {
         const char *from = args->data + line * args->pitch;
         const vfloat centre =
@@ -97,9 +126,15 @@ INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, 
         if (left > 0)
             parts[1] = choose(lanes_below(left),
                               fold_in(kind, parts[1], load_part(from, left), centre), parts[1]);
-        float total = fold_lanes(is_max, combine(is_max, combine(is_max, parts[0], parts[1]),
-                                                 combine(is_max, parts[2], parts[3])));
-        memcpy(out->data + line * out->pitch, &total, sizeof total);
+        const int64_t before = line & (LANES - 1);
+        totals[before] = combine(is_max, combine(is_max, parts[0], parts[1]), combine(is_max, parts[2], parts[3]));
+        if (before + 1 < LANES && line + 1 < area.lines)
+            continue;
+        char *to = out->data + (line - before) * out->pitch;
+        if (is_max)
+            fold_vectors(true, to, out->pitch, totals, before + 1);
+        else
+            add_vectors(to, out->pitch, totals, before + 1);
     }
 }
 
@@ -227,21 +262,29 @@ INLINE vfloat weight_of(vfloat x, float scale, float top)
     return exp_of_negative(scaled - top);
 }
 
-ROUTINE float exponentiate(float *x, int64_t count, float scale, float top)
+ROUTINE void exponentiate(const ig_tile *scores, ig_area area, float scale, const float *tops, float *sums)
 {
-    vfloat sums = splat(0);
-    for (; count >= LANES; count -= LANES, x += LANES) {
-        vfloat weights = weight_of(load(x), scale, top);
-        store(x, weights);
-        sums += weights;
+    vfloat totals[LANES];
+    for (int64_t line = 0; line < area.lines; line++) {
+        char *x = scores->data + line * scores->pitch;
+        const float top = tops[line];
+        vfloat total = {0};
+        int64_t left = area.lanes;
+        for (; left >= LANES; left -= LANES, x += VECTOR_BYTES) {
+            vfloat weights = weight_of(load(x), scale, top);
+            store(x, weights);
+            total += weights;
+        }
+        if (left > 0) {
+            vfloat weights = weight_of(choose(lanes_below(left), load(x), splat(-INFINITY)), scale, top);
+            store(x, weights);
+            total += weights;
+        }
+        const int64_t before = line & (LANES - 1);
+        totals[before] = total;
+        if (before + 1 == LANES || line + 1 == area.lines)
+            add_vectors((char *)(sums + line - before), sizeof *sums, totals, before + 1);
     }
-    if (count > 0) {
-        vfloat weights = weight_of(
-            choose(lanes_below(count), load_part(x, count), splat(-INFINITY)), scale, top);
-        store_part(x, weights, count);
-        sums += weights;
-    }
-    return fold_lanes(false, sums);
 }
 
 #endif

@@ -134,6 +134,11 @@ typedef enum ig_chain {
     IG_CHAIN_SIGMOID_MUL,
     IG_CHAIN_ADD_CLAMP,
     IG_CHAIN_MUL_ADD_CLAMP,
+    IG_CHAIN_ADD_MUL_MUL,
+    IG_CHAIN_GELU, /* (erf(x * y) + z) * u * v */
+    IG_CHAIN_NORMALISE, /* (x - y) * z * u + v */
+    IG_CHAIN_SUB_FLOAT, /* float(x - y), of int32 */
+    IG_CHAIN_DEQUANTIZE, /* that times z, plus u */
     IG_CHAIN_TWO_PRODUCTS,        /* x * y + z * u */
     IG_CHAIN_TWO_PRODUCTS_SCALED, /* x * y + z * u * v */
     IG_CHAIN_EXP_BELOW,           /* exp(x - y), where y is no smaller */
@@ -206,8 +211,9 @@ typedef struct ig_isa {
     void (*winograd_inputs)(const ig_grid *to, const ig_grid *from, ig_area area);
     void (*winograd_filters)(const ig_grid *to, const ig_grid *from, ig_area area);
     bool (*winograd_results)(const ig_grid *to, const ig_grid *from, int64_t lanes, ig_area kept);
-    /* Replaces each x by exp(x * scale - top), where top is no smaller, and returns their sum. */
-    float (*exponentiate)(float *x, int64_t count, float scale, float top);
+    /* Replaces each x by exp(x * scale - top), where its line's top is no smaller, and gives each
+     * line's sum. It may overwrite the rest of a line's last vector. */
+    void (*exponentiate)(const ig_tile *scores, ig_area area, float scale, const float *tops, float *sums);
 } ig_isa;
 
 /* This set or a narrower one: the widest whose vectors such a line fills, if any. */

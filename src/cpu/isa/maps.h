@@ -189,6 +189,11 @@ INLINE vfloat multiply_then_add(vfloat x, vfloat y, vfloat z)
     return product + z;
 }
 
+INLINE vfloat difference_as_float(vfloat x, vfloat y)
+{
+    return __builtin_convertvector((vint)((vuint)x - (vuint)y), vfloat);
+}
+
 DEFINE_MAP(map_mul_add, 3, multiply_then_add(x, y, z))
 DEFINE_MAP(map_add_mul, 3, (x + y) * z)
 DEFINE_MAP(map_sub_mul, 3, (x - y) * z)
@@ -198,6 +203,11 @@ DEFINE_MAP(map_sub_exp, 2, exponential(x - y))
 DEFINE_MAP(map_mul_erf, 2, error_function((x * y)))
 DEFINE_MAP(map_sigmoid_mul, 2, sigmoid(x) * y)
 DEFINE_MAP_WITH(map_mul_add_and_clamp, 3, 1, true, clamp(multiply_then_add(x, y, z), s[3].at))
+DEFINE_MAP(map_add_mul_mul, 4, (x + y) * z * u)
+DEFINE_MAP(map_gelu, 5, (error_function((x * y)) + z) * u * v)
+DEFINE_MAP(map_normalise, 5, multiply_then_add((x - y) * z, u, v))
+DEFINE_MAP(map_sub_float, 2, difference_as_float(x, y))
+DEFINE_MAP(map_dequantize, 4, multiply_then_add(difference_as_float(x, y), z, u))
 DEFINE_MAP(map_two_products, 4, multiply_then_add(x, y, (z * u)))
 DEFINE_MAP(map_two_products_scaled, 5, multiply_then_add(x, y, (z * u * v)))
 DEFINE_MAP(map_exp_below, 2, exp_of_negative(x - y))
