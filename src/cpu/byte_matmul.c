@@ -180,7 +180,7 @@ static void look_ahead(const ig_byte_matmul *p, const char *weights, const ig_ra
 static void finish_panel(const ig_byte_matmul *p, const ig_byte_epilogue_tiles *tiles,
                          ig_panel_matmul *job, int64_t column)
 {
-    const int64_t most = (int64_t)p->bytes->tile_rows * (p->bytes->tile_rows - 1), m = job->m;
+    const int64_t most = 2 * (int64_t)p->bytes->tile_rows * (p->bytes->tile_rows - 1), m = job->m;
     char *const a = job->a.data;
     if (m > most)
         job->upcoming_bytes /= ig_ceil_div(m, most);

@@ -12,9 +12,6 @@ enum {
     /* With these, a block of the result and one of the left operand fit a second-level cache. */
     MAX_ROWS = 256,
     MAX_RESULTS = 32 << 10,
-    /* With so few bytes to multiply, it matters more that the results are written in order. */
-    SHORT_K = 128,
-    MAX_SHORT_K_ROWS = 56,
     /* Costs in multiply-adds: to fetch an operand's element, to pack one, and to start a task. */
     FETCH_COST = 8,
     PACKING_COST = 16,
@@ -55,14 +52,13 @@ static int64_t shrink(int64_t extent, int64_t size, int64_t unit)
     return most > 0 ? ig_even_block(extent, most, unit) : 0;
 }
 
-static block choose_block(const ig_cpu_routine *routine, int64_t height, int64_t width,
-                          int64_t most_rows)
+static block choose_block(const ig_cpu_routine *routine, int64_t height, int64_t width)
 {
     const int64_t m = routine->group->extents[IG_VAR_M];
     const int64_t n = routine->group->extents[IG_VAR_N];
     block best = {0}, b;
     double least = INFINITY;
-    for (b.m = ig_even_block(m, most_rows, height); b.m > 0; b.m = shrink(m, b.m, height)) {
+    for (b.m = ig_even_block(m, MAX_ROWS, height); b.m > 0; b.m = shrink(m, b.m, height)) {
         for (b.n = ig_even_block(n, MAX_RESULTS / b.m, width); b.n > 0;
              b.n = shrink(n, b.n, width)) {
             double time = estimate_time(routine, b);
@@ -108,13 +104,10 @@ void ig_prepare_matmul(ig_cpu_routine *routine)
     plan->group = group;
     if (ig_is_byte(group->left_type)) {
         const ig_byte_isa *bytes = ig_byte_matmul_isa(routine);
-        plan->size =
-            choose_block(routine, bytes->tile_rows, bytes->panel_n,
-                         group->extents[IG_VAR_K] <= SHORT_K ? MAX_SHORT_K_ROWS : MAX_ROWS);
+        plan->size = choose_block(routine, bytes->tile_rows, bytes->panel_n);
         plan->bytes = ig_byte_matmul_create(routine, plan->size.m, plan->size.n);
     } else {
-        plan->size =
-            choose_block(routine, 1, routine->isa->panel_n, MAX_ROWS);
+        plan->size = choose_block(routine, 1, routine->isa->panel_n);
         if (ig_prepare_small_matmuls(routine) ||
             ig_prepare_convolution(routine, plan->size.m, plan->size.n))
             return;

@@ -220,10 +220,15 @@ static void find_inside(const ig_stencil *w, const int64_t *point, int line_axis
     for (int i = 0; i < w->bound_count; i++) {
         const ig_linear_bound *bound = &w->bounds[i];
         int64_t first = ig_linear_at(&bound->value, w->space, point);
-        for (int tap = 0; tap < w->tap_count; tap++)
-            inside[tap] = ig_range_overlap(
-                inside[tap], ig_range_inside(first + w->bound_offsets[i][tap],
-                                             bound->value.scales[line_axis], bound->limit, lines));
+        const int64_t per_line = bound->value.scales[line_axis],
+                      last = first + (lines - 1) * per_line;
+        for (int tap = 0; tap < w->tap_count; tap++) {
+            const int64_t offset = w->bound_offsets[i][tap];
+            if ((uint64_t)(first + offset) >= (uint64_t)bound->limit ||
+                (uint64_t)(last + offset) >= (uint64_t)bound->limit)
+                inside[tap] = ig_range_overlap(
+                    inside[tap], ig_range_inside(first + offset, per_line, bound->limit, lines));
+        }
     }
 }
 
@@ -282,8 +287,10 @@ static void list_taps(const ig_stencil *w, ig_space_axis rolling, ig_tap first, 
     for (int64_t outer = 0; outer < w->tap_count; outer += rolling.extent * rolling.place) {
         for (int64_t inner = 0; inner < rolling.place; inner++) {
             for (int64_t i = 0, tap = outer + inner; i < rolling.extent; i++, tap += rolling.place)
-                *taps++ = (ig_tap){first.source + 4 * w->source.offsets[tap],
-                    first.weights ? first.weights + 4 * w->weights.offsets[tap] : NULL, first.pitch};
+                *taps++ =
+                    (ig_tap){first.source + 4 * w->source.offsets[tap],
+                             first.weights ? first.weights + 4 * w->weights.offsets[tap] : NULL,
+                             first.pitch};
         }
     }
 }
@@ -298,7 +305,8 @@ static void run_strided(const ig_stencil *w, const ig_frame *frame, ig_tap first
     const int64_t stride = w->source.address.scales[w->lane_axis];
     const ig_space_axis across = w->space->axes[w->patch->overlaps[0].tap_axis];
     const int64_t lanes = (area.lanes - 1) * stride + 1;
-    const bool separates = !w->has_weights && across.place == 1 && across.extent < w->tap_count && across.extent <= FEW_TAPS;
+    const bool separates = !w->has_weights && across.place == 1 && across.extent < w->tap_count &&
+                           across.extent <= FEW_TAPS;
     const int64_t span = separates ? lanes + across.extent - 1 : lanes;
     const ptrdiff_t pitch = ig_round_up(4 * span, IG_CACHE_LINE);
     const int64_t most = ig_even_block(area.lines, STRIDING_BYTES / pitch, 1);
@@ -320,8 +328,8 @@ static void run_strided(const ig_stencil *w, const ig_frame *frame, ig_tap first
         job.area.lanes = lanes;
         w->routine(&job);
         const ig_tile to = ig_tile_at(out, line, 0);
-        ig_tile_copy(w->isa, &to, INGOT_FLOAT32, &(ig_tile){results, pitch, 4 * stride}, INGOT_FLOAT32,
-                     (ig_area){job.area.lines, area.lanes});
+        ig_tile_copy(w->isa, &to, INGOT_FLOAT32, &(ig_tile){results, pitch, 4 * stride},
+                     INGOT_FLOAT32, (ig_area){job.area.lines, area.lanes});
     }
 }
 
