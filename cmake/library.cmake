@@ -39,7 +39,9 @@ if(NOT INGOT_BUILD_TESTS AND NOT INGOT_SANITIZE AND NOT INGOT_FUZZ)
   # Unwind tables would be an eighth of the library. No exception may pass through it, and a debugger
   # finds its frames in the debug information.
   if(CMAKE_SYSTEM_NAME MATCHES "Linux|Android")
-    target_compile_options(ingot_objects PRIVATE -fno-asynchronous-unwind-tables -fno-unwind-tables)
+    target_compile_options(ingot_objects PRIVATE -fno-asynchronous-unwind-tables -fno-unwind-tables
+                                                 -ffunction-sections -fdata-sections -falign-functions=1)
+    set(trimming LINKER:--gc-sections,-Bsymbolic-functions)
   endif()
   # Only the CPU's arithmetic and the base, which hashes and copies weights, are optimised for speed.
   set(small_sources ${sources})
@@ -50,7 +52,11 @@ if(NOT INGOT_BUILD_TESTS AND NOT INGOT_SANITIZE AND NOT INGOT_FUZZ)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND small_sources src/cpu/isa/baseline.c src/cpu/isa/bytes_baseline.c)
   endif()
-  set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
+  set(level -Os)
+  if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+    set(level -Oz)
+  endif()
+  set_property(SOURCE ${small_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:${level}>)
 endif()
 
 ingot_require(ingot_objects HEADER xxhash.h NOTICE "xxHash, in the library and all that links it"
@@ -71,6 +77,7 @@ endif()
 set(system_libraries m ${CMAKE_DL_LIBS} -pthread)
 
 add_library(ingot SHARED $<TARGET_OBJECTS:ingot_objects>)
+target_link_options(ingot PRIVATE ${trimming})
 # For tests, which call the library's inner functions.
 add_library(ingot_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ingot_objects>)
 target_include_directories(ingot_internal INTERFACE src

@@ -29,15 +29,16 @@ enum { IG_EPILOGUE = -1 };
 
 /* Builds the tile loop that assigns `expr` to the block. An IG_EXPR_DOT in `expr` reads the block's
  * old contents. */
-const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *block, int expr);
+IG_PLANNING const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, const ig_block *block,
+                                                   int expr);
 /* A new block with that tile loop, laid out in the order of the variables. */
-ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
-                       const int64_t spans[IG_VAR_GATHERED]);
+IG_PLANNING ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
+                                   const int64_t spans[IG_VAR_GATHERED]);
 /* The same, but if `expr` is a plain load, or the epilogue a plain store, the block is that
  * tensor's own memory. Its outer strides may then be larger. A block of loads must not be written
  * to. */
-ig_block ig_block_make_in_place(ig_cpu_routine *routine, int expr, ingot_type type,
-                                const int64_t spans[IG_VAR_GATHERED]);
+IG_PLANNING ig_block ig_block_make_in_place(ig_cpu_routine *routine, int expr, ingot_type type,
+                                            const int64_t spans[IG_VAR_GATHERED]);
 void *ig_block_elements(const ig_block *block, const ig_frame *frame,
                         const ig_range ranges[IG_VAR_GATHERED]);
 /* Runs the block's tile loop, and gives its elements. */
@@ -49,8 +50,8 @@ bool ig_find_strides(const ig_expr *load, int64_t strides[IG_VAR_GATHERED]);
 
 /* Chooses spans that cover about `elements` elements in all. The last of the three variables is
  * filled first. */
-void ig_block_spans(const ig_group *group, const int vars[3], int64_t elements,
-                    int64_t spans[IG_VAR_GATHERED]);
+IG_PLANNING void ig_block_spans(const ig_group *group, const int vars[3], int64_t elements,
+                                int64_t spans[IG_VAR_GATHERED]);
 /* `shared` has a bit for each variable that is divided among tasks. There is one task for each
  * block of those. */
 int64_t ig_count_tasks(const ig_group *group, const int64_t *spans, uint64_t shared);

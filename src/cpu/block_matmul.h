@@ -46,23 +46,23 @@ typedef struct ig_block_matmul {
 enum { IG_AT_OFFSETS = -1 };
 
 /* Reserves a matrix, with its rows padded to whole panels. */
-ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows, int column_var,
-                            int64_t columns);
+IG_PLANNING ig_matrix ig_matrix_reserve(ig_cpu_routine *routine, int row_var, int64_t rows,
+                                        int column_var, int64_t columns);
 ig_tile ig_matrix_tile(const ig_matrix *matrix, const ig_frame *frame);
 
 /* c = a * b, summed over `k_var`, for the expressions `a` and `b`. */
-ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matrix *c, int a, int b,
-                                         int k_var);
+IG_PLANNING ig_block_matmul ig_block_matmul_of_exprs(ig_cpu_routine *routine, const ig_matrix *c,
+                                                     int a, int b, int k_var);
 /* The same for a left operand that has already been computed. It must cover the K range of every
  * run. */
-ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
-                                          const ig_matrix *a, int b);
+IG_PLANNING ig_block_matmul ig_block_matmul_of_matrix(ig_cpu_routine *routine, const ig_matrix *c,
+                                                      const ig_matrix *a, int b);
 /* Sets `c`, or adds to it. The ranges of the variables that it does not use are ignored. */
 void ig_block_matmul_run(const ig_block_matmul *p, ig_frame *frame,
                          const ig_range ranges[IG_VAR_GATHERED], bool adds);
 
 /* Prepares ig_block_matmul_store, which computes a block and does the group's stores with it. */
-void ig_block_matmul_add_epilogue(ig_cpu_routine *routine, ig_block_matmul *p);
+IG_PLANNING void ig_block_matmul_add_epilogue(ig_cpu_routine *routine, ig_block_matmul *p);
 void ig_block_matmul_store(const ig_block_matmul *p, ig_frame *frame,
                            const ig_range ranges[IG_VAR_GATHERED]);
 /* The block's first panel, or null if a tile loop packs B. */
@@ -70,9 +70,11 @@ const char *ig_block_matmul_weights(const ig_block_matmul *p, const ig_frame *fr
                                     const ig_range *ranges);
 
 /* Sets the matrix to `expr`, in which an IG_EXPR_DOT is what the matrix held before. */
-ig_matrix_tile_loop ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix, int expr);
+IG_PLANNING ig_matrix_tile_loop ig_matrix_assign(ig_cpu_routine *routine, const ig_matrix *matrix,
+                                                 int expr);
 /* Does the group's stores, with the matrix as its IG_EXPR_RESULT. */
-ig_matrix_tile_loop ig_matrix_epilogue(ig_cpu_routine *routine, const ig_matrix *matrix);
+IG_PLANNING ig_matrix_tile_loop ig_matrix_epilogue(ig_cpu_routine *routine,
+                                                   const ig_matrix *matrix);
 void ig_matrix_tile_loop_run(const ig_matrix_tile_loop *tile_loop, ig_frame *frame,
                              const ig_range ranges[IG_VAR_GATHERED]);
 

@@ -14,7 +14,7 @@ typedef struct ig_byte_epilogue_tiles {
 } ig_byte_epilogue_tiles;
 
 /* Null if the group does anything else with its sums. */
-const ig_byte_epilogue *ig_byte_epilogue_match(const ig_cpu_routine *routine);
+IG_PLANNING const ig_byte_epilogue *ig_byte_epilogue_match(const ig_cpu_routine *routine);
 /* For the block that starts where the ranges do. */
 ig_byte_epilogue_tiles ig_byte_epilogue_locate(const ig_byte_epilogue *e, const ig_frame *frame,
                                                const ig_range ranges[IG_VAR_GATHERED]);

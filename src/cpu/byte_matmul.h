@@ -10,7 +10,8 @@ typedef struct ig_byte_matmul ig_byte_matmul;
 /* The instruction set that multiplies the routine's operands. */
 const ig_byte_isa *ig_byte_matmul_isa(const ig_cpu_routine *routine);
 /* For blocks of up to this size. */
-const ig_byte_matmul *ig_byte_matmul_create(ig_cpu_routine *routine, int64_t rows, int64_t columns);
+IG_PLANNING const ig_byte_matmul *ig_byte_matmul_create(ig_cpu_routine *routine, int64_t rows,
+                                                        int64_t columns);
 /* Sums over all of K, and runs the group's epilogue. */
 void ig_byte_matmul_run(const ig_byte_matmul *p, ig_frame *frame,
                         const ig_range ranges[IG_VAR_GATHERED]);

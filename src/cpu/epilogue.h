@@ -18,7 +18,7 @@ typedef struct ig_simple_epilogue {
 } ig_simple_epilogue;
 
 /* Null if the group's stores are anything else. */
-const ig_simple_epilogue *ig_simple_epilogue_match(const ig_cpu_routine *routine);
+IG_PLANNING const ig_simple_epilogue *ig_simple_epilogue_match(const ig_cpu_routine *routine);
 /* For the block that starts at these ranges. */
 ig_finish ig_simple_epilogue_at(const ig_simple_epilogue *epilogue, const ig_frame *frame,
                                 const ig_range ranges[IG_VAR_GATHERED]);

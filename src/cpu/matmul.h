@@ -5,8 +5,8 @@
 #include "cpu/routine.h"
 
 /* With blocks of about this size, unless Winograd's algorithm is faster. */
-bool ig_prepare_convolution(ig_cpu_routine *routine, int64_t rows, int64_t columns);
-bool ig_prepare_small_matmuls(ig_cpu_routine *routine);
+IG_PLANNING bool ig_prepare_convolution(ig_cpu_routine *routine, int64_t rows, int64_t columns);
+IG_PLANNING bool ig_prepare_small_matmuls(ig_cpu_routine *routine);
 
 /* How long so many equal tasks take, in tasks. Some thread always finishes a little late, and the
  * more so the more there are. */

@@ -25,9 +25,11 @@ typedef struct ig_quantized_weights {
 } ig_quantized_weights;
 
 /* Whether the group is a matmul whose B operand has that form. If so, fills in `w`. */
-bool ig_quantized_weights_match(const ig_isa *isa, const ig_group *group, ig_quantized_weights *w);
+IG_PLANNING bool ig_quantized_weights_match(const ig_isa *isa, const ig_group *group,
+                                            ig_quantized_weights *w);
 /* Reserves scratch memory for reading panels of `k` steps. */
-void ig_quantized_weights_reserve(ig_cpu_routine *routine, ig_quantized_weights *w, int64_t k);
+IG_PLANNING void ig_quantized_weights_reserve(ig_cpu_routine *routine, ig_quantized_weights *w,
+                                              int64_t k);
 
 /* The ranges must start at a panel and at a word, and either start at a block or stay within one.
  */

@@ -10,6 +10,9 @@
 #include "cpu/space.h"
 #include "cpu/tile.h"
 
+/* For what only plans a routine. It and the functions that only it calls are made small. */
+#define IG_PLANNING __attribute__((cold))
+
 /* What a thread needs while it runs one task. */
 typedef struct ig_frame {
     void *const *tensors;
@@ -89,19 +92,19 @@ static inline int64_t ig_first_index(const ig_index *index, const ig_range range
 
 /* Each of these sets the routine's tasks. ig_prepare_rows also takes a matmul, which it runs as a
  * reduction. */
-void ig_prepare_rows(ig_cpu_routine *routine);
-void ig_prepare_matmul(ig_cpu_routine *routine);
-void ig_prepare_attention(ig_cpu_routine *routine);
-void ig_prepare_scatter(ig_cpu_routine *routine);
-void ig_prepare_scan(ig_cpu_routine *routine);
-void ig_prepare_sort(ig_cpu_routine *routine);
-void ig_prepare_fft(ig_cpu_routine *routine);
-void ig_prepare_suppression(ig_cpu_routine *routine);
-void ig_prepare_recurrence(ig_cpu_routine *routine);
-void ig_prepare_host_step(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_rows(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_matmul(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_attention(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_scatter(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_scan(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_sort(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_fft(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_suppression(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_recurrence(ig_cpu_routine *routine);
+IG_PLANNING void ig_prepare_host_step(ig_cpu_routine *routine);
 
 /* The same for a rows group that is a weighted sum of gathers. False for any other. */
-bool ig_prepare_gathered_sum(ig_cpu_routine *routine, const ig_space *space);
+IG_PLANNING bool ig_prepare_gathered_sum(ig_cpu_routine *routine, const ig_space *space);
 
 /* ig_cpu_prepare for any instruction set that the processor has. Packed weights must be in that
  * set's panels. */

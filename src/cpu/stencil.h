@@ -31,10 +31,10 @@ typedef struct ig_stencil {
 } ig_stencil;
 
 /* Null if the IG_EXPR_REDUCE is not such a window. */
-ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
-                             const ig_expr *reduce);
+IG_PLANNING ig_stencil *ig_stencil_match(const ig_cpu_routine *routine, const ig_space *space,
+                                         const ig_expr *reduce);
 /* For boxes of up to these sizes. */
-void ig_stencil_reserve(ig_cpu_routine *routine, ig_stencil *w, const int64_t *sizes);
+IG_PLANNING void ig_stencil_reserve(ig_cpu_routine *routine, ig_stencil *w, const int64_t *sizes);
 /* Computes the tile that starts at `point`, in the box that starts at `origin`. The job needs no
  * taps. */
 void ig_stencil_run(const ig_stencil *w, const ig_frame *frame, const int64_t *origin,

@@ -10,11 +10,12 @@ typedef struct ig_winograd ig_winograd;
 
 /* Null if the convolution has another form, or is faster as it is. Otherwise it sets the sizes of a
  * task's box along the axes of M, and its columns. */
-ig_winograd *ig_winograd_match(const ig_cpu_routine *routine, const ig_patch *patch,
-                               int64_t sizes[IG_SPACE_AXES], int64_t *columns);
+IG_PLANNING ig_winograd *ig_winograd_match(const ig_cpu_routine *routine, const ig_patch *patch,
+                                           int64_t sizes[IG_SPACE_AXES], int64_t *columns);
 /* Lays out the patch. `direct` gives the weights, and takes the results in its matrix. */
-void ig_winograd_reserve(ig_cpu_routine *routine, ig_winograd *w, ig_patch *patch,
-                         const int64_t sizes[IG_SPACE_AXES], const ig_block_matmul *direct);
+IG_PLANNING void ig_winograd_reserve(ig_cpu_routine *routine, ig_winograd *w, ig_patch *patch,
+                                     const int64_t sizes[IG_SPACE_AXES],
+                                     const ig_block_matmul *direct);
 /* Fills the patch, and computes and stores the block. If a result is not finite, it stores nothing
  * and fails: an infinity would have spread as NaN to results whose windows lack it. */
 bool ig_winograd_run(const ig_winograd *w, ig_frame *frame, const ig_box *box,

@@ -28,6 +28,7 @@ INLINE vushort to_half(vfloat x)
 }
 #else
 #if defined(__SSE2__)
+#include <emmintrin.h>
 #define ISA_NAME "SSE2"
 #else
 #define ISA_NAME "portable C"
@@ -39,12 +40,17 @@ INLINE vfloat mad(vfloat a, vfloat b, vfloat c)
     return a * b + c;
 }
 
-INLINE vfloat from_half(vushort bits)
+SHARED vfloat widen_each(vushort bits)
 {
     vfloat x = {0};
     for (int lane = 0; lane < LANES; lane++)
         x[lane] = ig_half_to_float(bits[lane]);
     return x;
+}
+
+INLINE vfloat from_half(vushort bits)
+{
+    return widen_each(bits);
 }
 
 INLINE vushort to_half(vfloat x)
@@ -63,12 +69,20 @@ INLINE vfloat square_root(vfloat x)
 
 INLINE vfloat greater_or_second(vfloat a, vfloat b)
 {
+#if defined(__SSE2__)
+    return _mm_max_ps(a, b);
+#else
     return choose(a > b, a, b);
+#endif
 }
 
 INLINE vfloat less_or_second(vfloat a, vfloat b)
 {
+#if defined(__SSE2__)
+    return _mm_min_ps(a, b);
+#else
     return choose(a < b, a, b);
+#endif
 }
 
 INLINE vfloat load_part(const void *from, int64_t count)

@@ -16,10 +16,11 @@ enum { MAX_STREAMS = 1 + IG_MAX_MAP_ARGS }; /* the result and its operands */
 /* Computes `count` whole vectors of each line. Both numbers are at least 1. */
 typedef void (*vectors_fn)(const stream *streams, int64_t lines, int64_t count);
 
+/* In one word, so that each routine passes it in a register. */
 typedef struct map_form {
-    int arity;
-    int words;       /* lanes that an element takes */
-    bool has_bounds; /* one more stream points straight at the argument after those */
+    int arity : 16;
+    int words : 8;           /* lanes that an element takes */
+    unsigned has_bounds : 8; /* one more stream points straight at the argument after those */
 } map_form;
 
 enum { BUFFERED_LINES = 32 };
@@ -118,22 +119,22 @@ INLINE stream at_line(const stream *s, int64_t line)
 #define DEFINE_MAP_WITH(name, arity, words, has_bounds, formula)                          \
     ROUTINE void name##_vectors(const stream *streams, int64_t lines, int64_t count)      \
     {                                                                                     \
-        int64_t line = 0; \
-        do { \
-        stream s[IG_MAX_MAP_ARGS] = {0}; \
-        UNROLL \
-        for (int i = 0; i < (arity) + (has_bounds); i++) \
-            s[i] = at_line(&streams[1 + i], line); \
-        char *to = at_line(streams, line).at, *end = to + count * VECTOR_BYTES; \
-        do {                                 \
-            vfloat x = read_next(&s[0]),                                                    \
-                   y __attribute__((unused)) = (arity) > 1 ? read_next(&s[1]) : x,          \
-                   z __attribute__((unused)) = (arity) > 2 ? read_next(&s[2]) : x,          \
-                   u __attribute__((unused)) = (arity) > 3 ? read_next(&s[3]) : x,          \
-                   v __attribute__((unused)) = (arity) > 4 ? read_next(&s[4]) : x;          \
-            store(to, (vfloat)(formula));                                              \
-        } while ((to += VECTOR_BYTES) != end); \
-        } while (++line < lines); \
+        int64_t line = 0;                                                                 \
+        do {                                                                              \
+            stream s[IG_MAX_MAP_ARGS] = {0};                                              \
+            UNROLL                                                                        \
+            for (int i = 0; i < (arity) + (has_bounds); i++)                              \
+                s[i] = at_line(&streams[1 + i], line);                                    \
+            char *to = at_line(streams, line).at, *end = to + count * VECTOR_BYTES;       \
+            do {                                                                          \
+                vfloat x = read_next(&s[0]),                                              \
+                       y __attribute__((unused)) = (arity) > 1 ? read_next(&s[1]) : x,    \
+                       z __attribute__((unused)) = (arity) > 2 ? read_next(&s[2]) : x,    \
+                       u __attribute__((unused)) = (arity) > 3 ? read_next(&s[3]) : x,    \
+                       v __attribute__((unused)) = (arity) > 4 ? read_next(&s[4]) : x;    \
+                store(to, (vfloat)(formula));                                             \
+            } while ((to += VECTOR_BYTES) != end);                                        \
+        } while (++line < lines);                                                         \
     }                                                                                     \
     ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area)              \
     {                                                                                     \
