@@ -7,7 +7,13 @@
 #include "cpu/padding.h"
 #include "cpu/winograd.h"
 
-enum { MAX_PATCH = 1 << 20 }; /* elements */
+enum {
+    MAX_PATCH = 1 << 20, /* elements */
+    /* Groups with up to this many channels share a task, whose patch has about so many elements. */
+    MAX_NARROW_CHANNELS = 16,
+    SHARED_PATCH = 48 << 10,
+    MIN_SHARED_ROWS = 24
+};
 
 typedef struct convolution {
     const ig_group *group;
@@ -35,13 +41,19 @@ static void run_task(const void *context, ig_frame *frame, int64_t task)
     const int64_t first_row = ranges[IG_VAR_M].first;
     ig_range rest = ranges[IG_VAR_M];
     ig_block_matmul part = plan->matmul;
+    const ig_range groups = ranges[IG_VAR_BATCH];
+    const int64_t group_bytes = groups.count > 1 ? 4 * plan->patch->local.address.scales[1] : 0;
     for (bool is_filled = plan->winograd;
          (ranges[IG_VAR_M] = ig_next_needed(group, frame, IG_VAR_M, &rest)).count > 0;
          is_filled = true) {
         if (!is_filled)
             ig_patch_fill(plan->patch, frame, &box);
         part.row_offsets = plan->matmul.row_offsets + (ranges[IG_VAR_M].first - first_row);
-        ig_block_matmul_store(&part, frame, ranges);
+        for (int64_t i = 0; i < groups.count; i++) {
+            ranges[IG_VAR_BATCH] = (ig_range){groups.first + i, 1};
+            part.a.offset = plan->matmul.a.offset + (size_t)(i * group_bytes);
+            ig_block_matmul_store(&part, frame, ranges);
+        }
     }
 }
 
@@ -62,6 +74,26 @@ static void fit_rows(const ig_cpu_routine *routine, const ig_space *space, int64
             sizes[i - 1] > 1)
             sizes[i] = space->axes[i].extent;
     }
+}
+
+/* A narrow group is only a cache line of each pixel, which is slow to copy by itself. So a task
+ * takes many groups, for fewer rows. False if they are not narrow. */
+static bool share_groups(const ig_cpu_routine *routine, const ig_patch *patch, int64_t rows,
+                         int64_t *sizes)
+{
+    const int64_t *extents = routine->group->extents, groups = extents[IG_VAR_BATCH];
+    const ig_space *space = patch->space;
+    const ig_space_axis *channels = &space->axes[space->count - 1];
+    if (groups == 1 || space->axes[1].extent != groups || channels->extent > MAX_NARROW_CHANNELS)
+        return false;
+    const int64_t density = ig_patch_density(patch, extents[IG_VAR_K]);
+    const int64_t share = ig_ceil_div(extents[IG_VAR_M], routine->threads);
+    rows = ig_min(rows, ig_max(ig_min(SHARED_PATCH / density / groups, share), MIN_SHARED_ROWS));
+    const int64_t pieces = ig_ceil_div(routine->threads, ig_ceil_div(extents[IG_VAR_M], rows));
+    sizes[1] = ig_even_block(
+        groups, ig_clamp(SHARED_PATCH / density / rows, 1, ig_ceil_div(groups, pieces)), 1);
+    fit_rows(routine, space, rows, sizes);
+    return true;
 }
 
 /* Whether the input is channels-first, with the taps next to each other in memory. */
@@ -117,10 +149,13 @@ bool ig_prepare_convolution(ig_cpu_routine *routine, int64_t rows, int64_t colum
     int64_t *sizes = plan->sizes;
     for (int axis = 0; axis < space->count; axis++)
         sizes[axis] = space->axes[axis].var == IG_VAR_K ? space->axes[axis].extent : 1;
-    ig_winograd *winograd = ig_winograd_match(routine, patch, sizes, &columns);
+    const bool has_k_inside = !has_adjacent_taps(group, patch, needed);
+    const bool shares = has_k_inside && share_groups(routine, patch, rows, sizes);
+    ig_winograd *winograd = shares ? NULL : ig_winograd_match(routine, patch, sizes, &columns);
     if (!winograd) {
-        fit_rows(routine, space, rows, sizes);
-        ig_patch_lay_out(patch, sizes, !has_adjacent_taps(group, patch, needed));
+        if (!shares)
+            fit_rows(routine, space, rows, sizes);
+        ig_patch_lay_out(patch, sizes, has_k_inside);
         if (patch->count > MAX_PATCH)
             return false;
     }

@@ -129,9 +129,11 @@ void ig_patch_lay_out(ig_patch *patch, const int64_t sizes[IG_SPACE_AXES], bool 
     patch->overlap_count = kept;
     patch->local = (ig_local){.type = INGOT_FLOAT32};
     patch->count = 1;
-    for (int pass = has_k_inside; pass < 2; pass++) {
+    for (int pass = 0; pass < 2; pass++) {
         for (int axis = patch->space->count - 1; axis > 0; axis--) {
-            if (pass == 1 || patch->space->axes[axis].var != IG_VAR_K)
+            const int var = patch->space->axes[axis].var;
+            if (pass == 1 ||
+                (has_k_inside ? var == IG_VAR_K || var == IG_VAR_BATCH : var != IG_VAR_K))
                 place_axis(patch, sizes, axis);
         }
     }

@@ -29,7 +29,7 @@ ig_patch *ig_patch_match(const ig_cpu_routine *routine, const ig_space *space, i
 /* About how many elements it holds for each result of a large box. */
 int64_t ig_patch_density(const ig_patch *patch, int64_t k);
 /* For boxes of up to these sizes. The axes of K that are no taps, such as a convolution's channels,
- * go innermost if `has_k_inside`, and otherwise outermost. */
+ * go innermost with its groups if `has_k_inside`, and otherwise outermost. */
 void ig_patch_lay_out(ig_patch *patch, const int64_t sizes[IG_SPACE_AXES], bool has_k_inside);
 void ig_patch_reserve(ig_cpu_routine *routine, ig_patch *patch, const int64_t sizes[IG_SPACE_AXES]);
 void ig_patch_fill(const ig_patch *patch, ig_frame *frame, const ig_box *box);

@@ -81,7 +81,8 @@ static void move(const ig_isa *isa, const ig_tile *to, const ig_tile *from, ig_a
         isa->copy(to, from, area);
     else if (size == 4 && to->step == 4 && from->step == 8 && area.lanes >= 4)
         ig_isa_for_lanes(isa, area.lanes)->copy_every_other(to, from, area);
-    else if (size == 4 && to->step == 8 && from->step == 4 && isa->copy_to_every_other && area.lanes >= isa->lanes)
+    else if (size == 4 && to->step == 8 && from->step == 4 && isa->copy_to_every_other &&
+             area.lanes >= isa->lanes)
         isa->copy_to_every_other(to, from, area);
     else if (size == 4 && to->step == 4 && from->pitch == 4 && side >= 4)
         ig_isa_for_lanes(isa, side)->transpose(to, from, area);
@@ -139,8 +140,9 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
                   ingot_type from_type, ig_area area)
 {
     if (area.lanes == 1 && area.lines > 1) {
-        const ig_tile row = ig_tile_transposed(*to), given = ig_tile_transposed(*from);
-        ig_tile_copy(isa, &row, to_type, &given, from_type, (ig_area){1, area.lines});
+        ig_tile_copy(isa, &(ig_tile){.data = to->data, .step = to->pitch}, to_type,
+                     &(ig_tile){.data = from->data, .step = from->pitch}, from_type,
+                     (ig_area){1, area.lines});
         return;
     }
     ptrdiff_t to_size = (ptrdiff_t)ingot_type_size(to_type);
@@ -241,8 +243,7 @@ static bool column_as_line(const ig_tile_op *operation, const ig_tile *args,
     return true;
 }
 
-void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile *args,
-                 ig_area area)
+void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile *args, ig_area area)
 {
     ig_tile row, rows[IG_MAX_MAP_ARGS];
     if (area.lanes == 1 && out->pitch == operation->result_bytes &&

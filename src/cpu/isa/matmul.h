@@ -54,9 +54,11 @@ INLINE void add_outer_product(vfloat accumulators[TILE_ROWS][TILE_VECTORS], int 
     }
 }
 
-INLINE void end_tile(vfloat accumulators[TILE_ROWS][TILE_VECTORS], const row_tile *tile, int rows, int vectors)
+INLINE void end_tile(vfloat accumulators[TILE_ROWS][TILE_VECTORS], const row_tile *tile, int rows,
+                     int vectors)
 {
-    for (const ig_tile *addend = tile->addends; addend < tile->addends + tile->addend_count; addend++) {
+    for (const ig_tile *addend = tile->addends; addend < tile->addends + tile->addend_count;
+         addend++) {
         const char *from = addend->data;
         UNROLL
         for (int row = 0; row < rows; row++, from += addend->pitch) {
@@ -70,7 +72,8 @@ INLINE void end_tile(vfloat accumulators[TILE_ROWS][TILE_VECTORS], const row_til
         for (int row = 0; row < rows; row++) {
             UNROLL
             for (int v = 0; v < vectors; v++)
-                accumulators[row][v] = between(accumulators[row][v], tile->bounds->low, tile->bounds->high);
+                accumulators[row][v] =
+                    between(accumulators[row][v], tile->bounds->low, tile->bounds->high);
         }
     }
     const ptrdiff_t pitch = tile->out.pitch;
@@ -139,8 +142,8 @@ DEFINE_WIDTHS(convolve_tall, TILE_ROWS, true)
 DEFINE_WIDTHS(convolve_short, TILE_ROWS / 2, true)
 
 /* Finishes `count` columns of a tile's sums, which are `at` bytes into its rows. */
-INLINE void finish_column(const ig_finish *finish, const row_tile *tile, int64_t rows,
-                          ptrdiff_t at, int64_t count)
+INLINE void finish_column(const ig_finish *finish, const row_tile *tile, int64_t rows, ptrdiff_t at,
+                          int64_t count)
 {
     const ig_finish f = *finish;
     const vfloat bias = f.bias ? load_some(f.bias + at, count) : splat(-0.0F);
@@ -157,9 +160,11 @@ INLINE void finish_column(const ig_finish *finish, const row_tile *tile, int64_t
     }
 }
 
-INLINE ig_tile from_row(const ig_tile *tile, int64_t row)
+/* By fields, since the processor stalls on a copy of a struct that was just written. */
+INLINE void point_at_row(ig_tile *to, const ig_tile *from, int64_t row)
 {
-    return (ig_tile){.data = tile->data + row * tile->pitch, .pitch = tile->pitch};
+    to->data = from->data + row * from->pitch;
+    to->pitch = from->pitch;
 }
 
 INLINE void prefetch_rows(const ig_tile *tile, int64_t first)
@@ -197,7 +202,8 @@ ROUTINE void multiply(const ig_panel_matmul *p)
         rows = p->row_offsets ? ig_min(TILE_ROWS, p->m - tile.row) : height + (i < taller);
         const bool finishes = has_whole_vectors && (!p->row_offsets || rows % (TILE_ROWS / 2) == 0);
         /* Sums that are finished at once all pass through the same few lines of the cache. */
-        tile.addends[0] = tile.out = from_row(&p->c, !f || p->adds ? tile.row : 0);
+        point_at_row(&tile.out, &p->c, !f || p->adds ? tile.row : 0);
+        point_at_row(tile.addends, &p->c, tile.row);
         tile.addend_count = p->adds;
         tile.bias = finishes && f->bias ? f->bias : (const char *)zeros;
         tile.bounds = finishes ? f : NULL;
@@ -206,9 +212,9 @@ ROUTINE void multiply(const ig_panel_matmul *p)
         if (f && f->addend.data)
             prefetch_rows(&f->addend, tile.row + ROWS_AHEAD);
         if (finishes)
-            tile.out = from_row(&f->out, tile.row);
+            point_at_row(&tile.out, &f->out, tile.row);
         if (finishes && f->addend.data)
-            tile.addends[tile.addend_count++] = from_row(&f->addend, tile.row);
+            point_at_row(&tile.addends[tile.addend_count++], &f->addend, tile.row);
         (p->row_offsets ? with_offsets[rows > TILE_ROWS / 2] : by_height[rows - 1])[is_half](p,
                                                                                              &tile);
         if (!f || finishes)
