@@ -139,11 +139,14 @@ static void fill_bytes(ig_tile to, uint8_t byte, ig_area area)
 void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, const ig_tile *from,
                   ingot_type from_type, ig_area area)
 {
-    if (area.lanes == 1 && area.lines > 1) {
-        ig_tile_copy(isa, &(ig_tile){.data = to->data, .step = to->pitch}, to_type,
-                     &(ig_tile){.data = from->data, .step = from->pitch}, from_type,
-                     (ig_area){1, area.lines});
-        return;
+    ig_tile row, given;
+    if (area.lanes == 1 && area.lines > 1) { /* a column is better taken as a line */
+        row = (ig_tile){.data = to->data, .step = to->pitch};
+        given = (ig_tile){.data = from->data, .step = from->pitch};
+        to = &row;
+        from = &given;
+        area.lanes = area.lines;
+        area.lines = 1;
     }
     ptrdiff_t to_size = (ptrdiff_t)ingot_type_size(to_type);
     area = join_lines(to, from, 1, area);
