@@ -94,10 +94,15 @@ class Trial:
                     result.failure = f"the error is {error:.1e}"
             outputs.clear()
 
-    def measure(self, timer: Timer, peer: Peer | None, has_profile: bool) -> None:
-        peer_ms = peer.time(timer) if peer else math.nan
-        for result, runner, _ in self.runs:
-            result.ms, result.peer_ms = timer(partial(runner.run, outputs=())), peer_ms
+    def measure(self, timer: Timer, peer: Peer | None, rounds: int, has_profile: bool) -> None:
+        """The sides take turns, and each keeps its best round."""
+        steps = [partial(runner.run, outputs=()) for _, runner, _ in self.runs]
+        times = [
+            [peer.time(timer) if peer else math.nan, *map(timer, steps)] for _ in range(rounds)
+        ]
+        peer_ms, *own_ms = np.min(times, axis=0).tolist()
+        for (result, runner, _), ms in zip(self.runs, own_ms, strict=True):
+            result.ms, result.peer_ms = ms, peer_ms
             plan = runner.plan(profile=has_profile)
             result.scratch_bytes = plan.scratch_bytes
             if has_profile:
@@ -130,7 +135,7 @@ def sweep(
                     checked.result()
             while ready:
                 trial, peer, _ = ready.pop(0)
-                trial.measure(timer, peer, options.kernels)
+                trial.measure(timer, peer, options.rounds, options.kernels)
                 yield from trial.results
 
 
@@ -189,6 +194,7 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=int, default=os.cpu_count(), help="of the CPU; with 1, CPU time counts")
     add("--jobs", type=int, default=os.cpu_count(), help="cases prepared at once for a GPU")
     add("--milliseconds", type=float, default=20, help="to time each case on each device")
+    add("--rounds", type=int, default=1, help="of timing; on a shared machine, take several")
     add("--kernels", action="store_true", help="also time each case's kernels")
     add("--json", type=Path, help="write the results here too, a line for each as it comes")
     options = parser.parse_args()

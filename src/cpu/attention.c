@@ -60,7 +60,10 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
          * NaN or +inf makes the total NaN. */
         tops[i] = row->max_score == -INFINITY ? 0 : row->max_score;
     }
-    plan->isa->exponentiate(&scores, area, scale, tops, sums);
+    const ig_tile terms[] = {
+        scores, {.data = (char *)tops, .pitch = sizeof *tops}, scores, {.data = (char *)&scale}};
+    plan->isa->fold_exponentials(&(ig_tile){.data = (char *)sums, .pitch = sizeof *sums}, terms,
+                                 area);
     for (int64_t i = 0; i < area.lines; i++)
         rows[i].total += sums[i];
 }

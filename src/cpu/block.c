@@ -72,10 +72,8 @@ ig_block ig_block_make_in_place(ig_cpu_routine *routine, int expr, ingot_type ty
     else if (group->store_count == 1 && group->exprs[store->expr].kind == IG_EXPR_RESULT)
         access = (ig_expr){.kind = IG_EXPR_LOAD, .tensor = store->tensor, .index = store->index};
     ig_block block = {.type = type, .tensor = access.tensor, .index = access.index};
-    /* Weights may lie at any alignment in their file. */
-    bool fits = ig_find_strides(&access, block.strides) &&
-                group->tensors[block.tensor].type == type &&
-                !group->tensors[block.tensor].is_weight;
+    bool fits =
+        ig_find_strides(&access, block.strides) && group->tensors[block.tensor].type == type;
     for (int64_t i = 0, count = 1; fits && i < (int64_t)IG_COUNT(inner_first); i++) {
         const int var = inner_first[i];
         block.spans[var] = spans[var];

@@ -35,8 +35,8 @@ IG_PLANNING const ig_tile_loop *ig_block_tile_loop(ig_cpu_routine *routine, cons
 IG_PLANNING ig_block ig_block_make(ig_cpu_routine *routine, int expr, ingot_type type,
                                    const int64_t spans[IG_VAR_GATHERED]);
 /* The same, but if `expr` is a plain load, or the epilogue a plain store, the block is that
- * tensor's own memory. Its outer strides may then be larger. A block of loads must not be written
- * to. */
+ * tensor's own memory. Its outer strides may then be larger. A block of loads may lie at any
+ * alignment, and must not be written to. */
 IG_PLANNING ig_block ig_block_make_in_place(ig_cpu_routine *routine, int expr, ingot_type type,
                                             const int64_t spans[IG_VAR_GATHERED]);
 void *ig_block_elements(const ig_block *block, const ig_frame *frame,

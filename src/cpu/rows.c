@@ -15,7 +15,6 @@ enum {
     LARGE_TASK = 128 << 10,
     LONGEST_TILE_LOOP = 4 * LARGE_TASK,
     PATCH_ELEMENTS = 8 << 10, /* so that one stays in the first-level cache */
-    REUSED_RUN = 8 << 10, /* of a task, along the axes inside one that repeats an operand */
     TASKS_PER_THREAD = 4,
     MAX_TOTALS = 2048,      /* of one reduction in a task, so that they stay in the cache */
     SHORTEST_RUN = 64,      /* of adjacent elements that a task should touch */
@@ -156,7 +155,7 @@ static void choose_blocks(ig_cpu_routine *routine, rows_plan *plan, int passes, 
         int64_t most = ig_max(blocks[axis], wanted_rows / others);
         most = i == 0 && is_narrow ? SHORTEST_RUN : most;
         if (i + 1 < count && !(reusing >> axis & 1) && reusing >> order[i + 1] & 1)
-            most = ig_min(most, ig_max(REUSED_RUN / others, blocks[axis]));
+            most = ig_min(most, ig_max(SMALL_TASK / others, blocks[axis]));
         blocks[axis] = ig_even_block(extent, most, most >= SHORTEST_RUN ? 16 : 1);
         rows = others * blocks[axis];
         plan->row_layout.scales[axis] = plan->rows_per_task;

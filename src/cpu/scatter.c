@@ -28,18 +28,27 @@ static inline float extreme(ig_op op, float old, float x)
 static inline bool apply_one(ig_op op, ingot_type type, void *target, const void *update)
 {
     bool is_long = type == INGOT_INT64 || type == INGOT_UINT64;
+    union {
+        float real;
+        uint32_t word;
+        uint64_t integer;
+    } x = {0}; /* the update may lie at any alignment */
+    if (is_long || type == INGOT_FLOAT64)
+        memcpy(&x.integer, update, sizeof x.integer);
+    else
+        memcpy(&x.word, update, sizeof x.word);
     if (op == IG_OVERWRITE)
         memcpy(target, update, is_long || type == INGOT_FLOAT64 ? 8 : 4);
     else if (type == INGOT_FLOAT32 && (op == IG_OP_MAX || op == IG_OP_MIN))
-        *(float *)target = extreme(op, *(float *)target, *(const float *)update);
+        *(float *)target = extreme(op, *(float *)target, x.real);
     else if (op != IG_OP_ADD || type == INGOT_FLOAT64)
         return false;
     else if (type == INGOT_FLOAT32)
-        *(float *)target += *(const float *)update;
+        *(float *)target += x.real;
     else if (is_long)
-        *(uint64_t *)target += *(const uint64_t *)update;
+        *(uint64_t *)target += x.integer;
     else
-        *(uint32_t *)target += *(const uint32_t *)update;
+        *(uint32_t *)target += x.word;
     return true;
 }
 
@@ -68,12 +77,12 @@ static void apply(const scatter_plan *plan, ig_frame *frame, int tensor, int64_t
 
 /* `op` is a constant. */
 static inline __attribute__((always_inline)) void
-scatter_floats(ig_op op, float *targets, const int32_t *addresses, const float *updates,
+scatter_floats(ig_op op, float *targets, const int32_t *addresses, const char *updates,
                const uint32_t *mask, int64_t count)
 {
     for (int64_t i = 0; i < count; i++) {
         if (mask[i])
-            apply_one(op, INGOT_FLOAT32, targets + addresses[i], updates + i);
+            apply_one(op, INGOT_FLOAT32, targets + addresses[i], updates + 4 * i);
     }
 }
 

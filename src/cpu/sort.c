@@ -36,20 +36,21 @@ typedef struct candidates {
 } candidates;
 
 /* The two zeros get one key, and so do all NaNs. */
-static void find_keys(const sort_plan *plan, const void *elements, int64_t count, uint64_t *keys)
+static void find_keys(const sort_plan *plan, const char *elements, int64_t count, uint64_t *keys)
 {
     const uint64_t top = IG_BIT(63), flip = plan->group->op == IG_OP_MAX ? UINT64_MAX : 0;
     const ingot_type type = plan->elements.type;
     for (int64_t i = 0; i < count && type == INGOT_FLOAT32; i++) {
         int32_t bits;
-        memcpy(&bits, (const float *)elements + i, sizeof bits);
+        memcpy(&bits, elements + 4 * i, sizeof bits);
         int32_t size = bits & INT32_MAX, ordered = size > 0x7f800000 ? INT32_MAX
                                                    : bits < 0        ? -size
                                                                      : size;
         keys[i] = (uint32_t)ordered ^ (1U << 31) ^ (uint32_t)flip;
     }
     for (int64_t i = 0; i < count && type != INGOT_FLOAT32; i++) {
-        ig_scalar x = ((const ig_scalar *)elements)[i];
+        ig_scalar x;
+        memcpy(&x, elements + 8 * i, sizeof x);
         uint64_t bits = (uint64_t)x.integer, size = bits & ~top;
         keys[i] = flip ^ (type == INGOT_UINT64  ? bits
                           : type == INGOT_INT64 ? bits ^ top
@@ -92,8 +93,11 @@ static void add_candidate(const sort_plan *plan, candidates *c, entry own)
     int64_t wanted = plan->group->extents[IG_VAR_N];
     if (wanted <= MAX_INSERTED) {
         int64_t at = c->has_enough ? wanted - 1 : c->count++;
-        for (; at > 0 && own.key < c->entries[at - 1].key; at--)
-            c->entries[at] = c->entries[at - 1];
+        /* By fields, since the processor stalls on a copy of a struct that was just written. */
+        for (; at > 0 && own.key < c->entries[at - 1].key; at--) {
+            c->entries[at].key = c->entries[at - 1].key;
+            c->entries[at].position = c->entries[at - 1].position;
+        }
         c->entries[at] = own;
         c->has_enough = c->count == wanted;
         return;
@@ -132,7 +136,8 @@ static void add_elements(const sort_plan *plan, candidates *c, const char *eleme
                          ig_range positions)
 {
     const int64_t wanted = plan->group->extents[IG_VAR_N];
-    const bool skips = plan->elements.type == INGOT_FLOAT32 && wanted * MIN_SKIPPING_RATIO < plan->group->extents[IG_VAR_K];
+    const bool skips = plan->elements.type == INGOT_FLOAT32 &&
+                       wanted * MIN_SKIPPING_RATIO < plan->group->extents[IG_VAR_K];
     const float sign = plan->group->op == IG_OP_MAX ? 1 : -1;
     for (int64_t at = 0, count; at < positions.count; at += count) {
         count = positions.count - at;

@@ -280,7 +280,7 @@ static ig_tile halve_lines(const ig_isa *isa, const ig_tile_op *operation, char 
     return halves;
 }
 
-static bool has_own_fold(const ig_tile_op *operation)
+bool ig_has_own_fold(const ig_tile_op *operation)
 {
     return operation->types[1] == INGOT_FLOAT32 &&
            (operation->op == IG_OP_ADD || operation->op == IG_OP_MAX);
@@ -288,7 +288,7 @@ static bool has_own_fold(const ig_tile_op *operation)
 
 bool ig_folds_are_scalar(const ig_tile_op *operation, int64_t lanes)
 {
-    return !has_own_fold(operation) && (!operation->routine || lanes < MIN_HALVED_LANES);
+    return !ig_has_own_fold(operation) && (!operation->routine || lanes < MIN_HALVED_LANES);
 }
 
 void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, ig_tile source,
@@ -296,7 +296,7 @@ void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, i
 {
     ig_op op = operation->op;
     ingot_type type = operation->types[1];
-    if (source.step != 0 && has_own_fold(operation)) {
+    if (source.step != 0 && ig_has_own_fold(operation)) {
         (op == IG_OP_ADD ? isa->fold_sum : isa->fold_max)(&out, &source, area);
         return;
     }

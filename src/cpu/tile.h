@@ -75,7 +75,7 @@ void ig_tile_gather(const ig_isa *isa, ig_gather gather, ig_tile to, ingot_type 
 typedef struct ig_tile_op {
     ig_op op;
     int arity;
-    bool has_bounds; /* of a clamp, in one more argument */
+    bool has_bounds;         /* of a clamp, in one more argument */
     ingot_type types[3];     /* of the operands: compute types */
     ingot_type result;       /* a compute type, or a cast's target */
     int result_bytes;        /* of one cell */
@@ -94,6 +94,8 @@ void ig_tile_map(const ig_tile_op *operation, const ig_tile *out, const ig_tile 
  * of `out`. Those cells are adjacent, and `out` must have space for the whole area. */
 void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, ig_tile source,
                   ig_area area);
+/* Whether a routine does that, which needs only one cell of `out` for each line. */
+bool ig_has_own_fold(const ig_tile_op *operation);
 /* Whether that takes scalar code, for lines of this length. */
 bool ig_folds_are_scalar(const ig_tile_op *operation, int64_t lanes);
 

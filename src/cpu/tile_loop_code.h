@@ -53,8 +53,11 @@ typedef struct ig_instruction {
     const ig_expr *check;
     const ig_expr *extent; /* loads that of the check, if it is dynamic */
     uint32_t fault;
-    bool adds_squares; /* a reduction's terms are args[0], less any args[1], squared */
-    bool keeps_slots;  /* those of its arguments last as long as its own, so it can pass them on */
+    /* If set, it computes a reduction's terms from args[0] and any args[1], and may write them to
+     * `terms`. */
+    ig_map_fn fold;
+    const ig_tile_loop_access *terms;
+    bool keeps_slots; /* those of its arguments last as long as its own, so it can pass them on */
 
     /* Its result is computed straight into `destination`, if it has one, and else into a slot of
      * the workspace. */

@@ -354,11 +354,14 @@ static void reduce(const interpreter *m, const ig_instruction *in)
 {
     ig_tile args[3] = {locate(m, in->access, 0, 0, 0), m->values[in->args[0]]};
     ig_area area = m->area;
-    if (in->adds_squares || (args[0].step == 0 && area.lanes > 1)) {
+    if (in->fold || (args[0].step == 0 && area.lanes > 1)) {
+        static const float zero = 0, one = 1;
         target folded = in_slot(m, in, true, false);
-        args[2] = in->arg_count > 1 ? m->values[in->args[1]] : repeated(in->literal);
-        if (in->adds_squares)
-            m->tile_loop->isa->fold_squares(&folded.tile, &args[1], area);
+        const ig_tile operands[] = {
+            args[1], in->arg_count > 1 ? m->values[in->args[1]] : repeated(&zero),
+            in->terms ? locate(m, in->terms, 0, 0, 0) : repeated(NULL), repeated(&one)};
+        if (in->fold)
+            in->fold(&folded.tile, operands, area);
         else
             ig_tile_fold(m->tile_loop->isa, &in->operation, folded.tile, args[1], area);
         args[1] = folded.tile;

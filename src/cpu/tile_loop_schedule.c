@@ -24,7 +24,8 @@
 
 /* A narrow tile is at least this wide, so that a transpose uses whole cache lines both ways. */
 enum { NARROW_LANES = 64 };
-enum { SHARING_LINES = 4 }; /* of a window, that load their weights once */
+enum { LONGEST_FOLD = 8192 }; /* that is added up in float32 */
+enum { SHARING_LINES = 4 };   /* of a window, that load their weights once */
 
 void ig_tile_loop_drop_unused(ig_arena *arena, ig_tile_loop *tile_loop, const bool *skips)
 {
@@ -156,7 +157,9 @@ static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *
     }
     if (!is_strided(in, axis))
         return CYCLES_PER_VECTOR_LANE;
-    if (stride_along(in, axis) == 2 && (in->code == IG_CODE_LOAD || (in->code == IG_CODE_STORE && tile_loop->isa->copy_to_every_other)))
+    if (stride_along(in, axis) == 2 &&
+        (in->code == IG_CODE_LOAD ||
+         (in->code == IG_CODE_STORE && tile_loop->isa->copy_to_every_other)))
         return CYCLES_PER_OTHER_LANE;
     const int64_t side = ig_min(ig_min(t.area.lines, t.area.lanes), tile_loop->isa->lanes);
     if (in->code == IG_CODE_GATHER || stride_along(in, t.line_axis) != 1 || side < 4)
@@ -321,24 +324,36 @@ static void merge_stores(ig_arena *arena, ig_tile_loop *tile_loop)
     ig_tile_loop_drop_unused(arena, tile_loop, is_merged);
 }
 
-/* A sum of squares along the lanes, as in a norm, takes a single pass. */
-static void merge_squares(ig_arena *arena, ig_tile_loop *tile_loop)
+/* The routine that computes this term and adds it up along the lanes, or null. */
+static ig_map_fn find_fold(const ig_tile_loop *tile_loop, const ig_instruction *term)
 {
-    const int axis = tile_loop->lane_axis;
+    const ig_isa *isa = tile_loop->isa;
+    const ig_map_fn routine = term->operation.routine;
+    const ig_instruction *x = &tile_loop->code[term->args[0]], *y = &tile_loop->code[term->args[1]];
+    if (!is_read_in_place(tile_loop, x) || !varies(x, tile_loop->lane_axis) ||
+        (x != y && varies(y, tile_loop->lane_axis)))
+        return NULL;
+    if (routine == (x == y ? isa->floats[IG_OP_MUL] : isa->chains[IG_CHAIN_SUB_SQUARE]))
+        return term->destination ? NULL : isa->fold_squares;
+    return x != y && routine == isa->chains[IG_CHAIN_EXP_BELOW] && term->destination
+               ? isa->fold_exponentials
+               : NULL;
+}
+
+/* A norm's sum of squares, or a softmax's of exponentials, takes a single pass. */
+static void merge_folds(ig_arena *arena, ig_tile_loop *tile_loop)
+{
     for (ig_instruction *in = tile_loop->code; in < tile_loop->code + tile_loop->count; in++) {
-        const ig_instruction *term = &tile_loop->code[in->args[0]];
-        if (in->code != IG_CODE_REDUCE || in->operation.op != IG_OP_ADD || stride_along(in, axis))
+        ig_instruction *term = &tile_loop->code[in->args[0]];
+        if (in->code != IG_CODE_REDUCE || in->operation.op != IG_OP_ADD ||
+            stride_along(in, tile_loop->lane_axis))
             continue;
-        const ig_instruction *x = &tile_loop->code[term->args[0]];
-        const bool is_centred =
-            term->operation.routine == tile_loop->isa->chains[IG_CHAIN_SUB_SQUARE] &&
-            !varies(&tile_loop->code[term->args[1]], axis);
-        const bool is_square =
-            term->operation.routine == tile_loop->isa->floats[IG_OP_MUL] && term->args[0] == term->args[1];
-        if (!(is_centred || is_square) || !is_read_in_place(tile_loop, x) || !varies(x, axis))
+        in->fold = find_fold(tile_loop, term);
+        if (!in->fold)
             continue;
-        in->adds_squares = true;
-        in->arg_count = 1 + is_centred;
+        in->terms = term->destination;
+        term->destination = NULL;
+        in->arg_count = 1 + (term->args[0] != term->args[1]);
         memcpy(in->args, term->args, sizeof in->args);
     }
     ig_tile_loop_drop_unused(arena, tile_loop, NULL);
@@ -400,6 +415,12 @@ static void enlarge_single_pass(ig_tile_loop *tile_loop, const int64_t *sizes)
         if (varies(in, lanes))
             area.lanes = tile_loop->tile.lanes;
     }
+    const ig_instruction *term = &tile_loop->code[last->args[0]];
+    if (last->code == IG_CODE_REDUCE && stride_along(last, lanes) == 0 &&
+        is_read_in_place(tile_loop, term) && varies(term, lanes) &&
+        (last->fold || ig_has_own_fold(&last->operation)))
+        tile_loop->tile = (ig_area){ig_min(area.lines, IG_SLOT_BYTES / 8),
+                                    ig_even_block(area.lanes, LONGEST_FOLD, 16)};
     if (last->destination && last->destination->address.scales[lanes] == 1 &&
         !is_strided(last, lanes) && !gathers_lanes(tile_loop, last, lanes))
         tile_loop->tile = area;
@@ -414,7 +435,7 @@ size_t ig_tile_loop_schedule(ig_arena *arena, ig_tile_loop *tile_loop,
     find_joins(arena, tile_loop, sizes);
     choose_tile(arena, tile_loop, sizes);
     merge_stores(arena, tile_loop);
-    merge_squares(arena, tile_loop);
+    merge_folds(arena, tile_loop);
     assign_slots(arena, tile_loop);
     if (tile_loop->count > 0)
         enlarge_single_pass(tile_loop, sizes);

@@ -9,7 +9,7 @@
 #include "base/checked.h"
 #include "graph/group.h"
 
-enum { MOST_EXPRS = 32, MOST_TENSORS = 8 };
+enum { MOST_EXPRS = 48, MOST_TENSORS = 8 };
 
 typedef struct sketch {
     ig_arena *arena;

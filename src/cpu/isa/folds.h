@@ -71,12 +71,14 @@ INLINE vint lanes_below(int64_t count)
 
 /* Folds each of up to LANES vectors to a float of `out`. Many take fewer steps transposed, in the
  * same order as one alone. */
-INLINE void fold_vectors(bool is_max, char *out, ptrdiff_t pitch, const vfloat *vectors, int64_t count)
+INLINE void fold_vectors(bool is_max, char *out, ptrdiff_t pitch, const vfloat *vectors,
+                         int64_t count)
 {
     float totals[LANES];
     if (count == LANES) {
         vfloat x[LANES];
-        transpose((const ig_tile[]){{(char *)x, VECTOR_BYTES, 4}}, (const ig_tile[]){{(char *)vectors, 4, VECTOR_BYTES}}, (ig_area){LANES, LANES});
+        transpose((const ig_tile[]){{(char *)x, VECTOR_BYTES, 4}},
+                  (const ig_tile[]){{(char *)vectors, 4, VECTOR_BYTES}}, (ig_area){LANES, LANES});
         UNROLL
         for (int distance = LANES / 2; distance > 0; distance /= 2) {
             UNROLL
@@ -127,7 +129,8 @@ INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, 
             parts[1] = choose(lanes_below(left),
                               fold_in(kind, parts[1], load_part(from, left), centre), parts[1]);
         const int64_t before = line & (LANES - 1);
-        totals[before] = combine(is_max, combine(is_max, parts[0], parts[1]), combine(is_max, parts[2], parts[3]));
+        totals[before] = combine(is_max, combine(is_max, parts[0], parts[1]),
+                                 combine(is_max, parts[2], parts[3]));
         if (before + 1 < LANES && line + 1 < area.lines)
             continue;
         char *to = out->data + (line - before) * out->pitch;
@@ -256,34 +259,36 @@ ROUTINE bool overflows_half(const ig_tile *tile, ig_area area)
 }
 
 /* The product is rounded as `top` was: a fused one could pass it. */
-INLINE vfloat weight_of(vfloat x, float scale, float top)
+INLINE vfloat weight_of(vfloat x, vfloat scale, vfloat top)
 {
     const vfloat scaled = x * scale;
     return exp_of_negative(scaled - top);
 }
 
-ROUTINE void exponentiate(const ig_tile *scores, ig_area area, float scale, const float *tops, float *sums)
+ROUTINE void fold_exponentials(const ig_tile *out, const ig_tile *args, ig_area area)
 {
+    const vfloat scale = load_splat(args[3].data);
     vfloat totals[LANES];
     for (int64_t line = 0; line < area.lines; line++) {
-        char *x = scores->data + line * scores->pitch;
-        const float top = tops[line];
+        const char *from = args[0].data + line * args[0].pitch;
+        char *to = args[2].data + line * args[2].pitch;
+        const vfloat top = load_splat(args[1].data + line * args[1].pitch);
         vfloat total = {0};
         int64_t left = area.lanes;
-        for (; left >= LANES; left -= LANES, x += VECTOR_BYTES) {
-            vfloat weights = weight_of(load(x), scale, top);
-            store(x, weights);
+        for (; left >= LANES; left -= LANES, from += VECTOR_BYTES, to += VECTOR_BYTES) {
+            vfloat weights = weight_of(load(from), scale, top);
+            store(to, weights);
             total += weights;
         }
         if (left > 0) {
-            vfloat weights = weight_of(choose(lanes_below(left), load(x), splat(-INFINITY)), scale, top);
-            store(x, weights);
-            total += weights;
+            vfloat weights = weight_of(load_part(from, left), scale, top);
+            store_part(to, weights, left);
+            total += choose(lanes_below(left), weights, splat(0));
         }
         const int64_t before = line & (LANES - 1);
         totals[before] = total;
         if (before + 1 == LANES || line + 1 == area.lines)
-            add_vectors((char *)(sums + line - before), sizeof *sums, totals, before + 1);
+            add_vectors(out->data + (line - before) * out->pitch, out->pitch, totals, before + 1);
     }
 }
 

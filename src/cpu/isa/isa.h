@@ -79,7 +79,8 @@ typedef struct ig_window_job {
     ig_area area;
     const ig_tap *taps;
     int tap_count;
-    /* If above 1, the taps of float32 come in runs of this many, each a line after the one before. */
+    /* If above 1, the taps of float32 come in runs of this many, each a line after the one before.
+     */
     int run;
     /* Only for a weighted sum of float32, and both or neither: a float to add for each lane, and
      * the lower and the upper bound of the results. */
@@ -121,8 +122,8 @@ enum { IG_TYPE_COUNT = INGOT_UINT64 + 1 };
 
 enum { IG_MAX_MAP_ARGS = 5 };
 
-/* Operations on float32 that share a pass, of the arguments x, y, z, u and v. Each rounds as it would
- * alone. A clamp takes one more argument, which points to its lower and its upper bound. */
+/* Operations on float32 that share a pass, of the arguments x, y, z, u and v. Each rounds as it
+ * would alone. A clamp takes one more argument, which points to its lower and its upper bound. */
 typedef enum ig_chain {
     IG_CHAIN_MUL_ADD, /* x * y + z, and likewise for those with no comment */
     IG_CHAIN_ADD_MUL,
@@ -135,10 +136,10 @@ typedef enum ig_chain {
     IG_CHAIN_ADD_CLAMP,
     IG_CHAIN_MUL_ADD_CLAMP,
     IG_CHAIN_ADD_MUL_MUL,
-    IG_CHAIN_GELU, /* (erf(x * y) + z) * u * v */
-    IG_CHAIN_NORMALISE, /* (x - y) * z * u + v */
-    IG_CHAIN_SUB_FLOAT, /* float(x - y), of int32 */
-    IG_CHAIN_DEQUANTIZE, /* that times z, plus u */
+    IG_CHAIN_GELU,                /* (erf(x * y) + z) * u * v */
+    IG_CHAIN_NORMALISE,           /* (x - y) * z * u + v */
+    IG_CHAIN_SUB_FLOAT,           /* float(x - y), of int32 */
+    IG_CHAIN_DEQUANTIZE,          /* that times z, plus u */
     IG_CHAIN_TWO_PRODUCTS,        /* x * y + z * u */
     IG_CHAIN_TWO_PRODUCTS_SCALED, /* x * y + z * u * v */
     IG_CHAIN_EXP_BELOW,           /* exp(x - y), where y is no smaller */
@@ -158,11 +159,11 @@ typedef struct ig_isa {
     ig_map_fn unsigned_shift_right;
     ig_map_fn doubles[IG_OP_COUNT], longs[IG_OP_COUNT];
     ig_map_fn chains[IG_CHAIN_COUNT];
-    ig_map_fn copy;      /* of any 32 bits */
+    ig_map_fn copy; /* of any 32 bits */
     /* Copies from elements that are adjacent down the lines, or two apart along them. The area has
      * a vector's lanes at least, and for a transpose as many lines. */
     ig_map_fn transpose, copy_every_other;
-    ig_map_fn copy_to_every_other; /* the reverse, which takes masked stores */
+    ig_map_fn copy_to_every_other;          /* the reverse, which takes masked stores */
     bool (*shuffle)(const ig_shuffle *job); /* fails unless the offsets lie within a vector */
     /* Writes the int32 first, first + step and so on. */
     void (*count_lanes)(char *to, int32_t first, int32_t step, int64_t count);
@@ -178,6 +179,9 @@ typedef struct ig_isa {
     /* Each line of args[0] becomes one lane of `out`. */
     ig_map_fn fold_sum, fold_max;
     ig_map_fn fold_squares; /* of the differences from args[1], which has one lane */
+    /* Of exp(args[0] * args[3] - args[1]), which it also writes to args[2]. args[1] has one lane
+     * and is no smaller than the product, and args[3] is one number. */
+    ig_map_fn fold_exponentials;
     /* Adds each line of float32 to the totals in turn, and writes them out rounded. */
     void (*scan_down)(const ig_tile *out, const ig_tile *terms, double *totals, ig_area area);
     /* How many float32 it can tell have x * sign <= bound, from the first on. */
@@ -211,9 +215,6 @@ typedef struct ig_isa {
     void (*winograd_inputs)(const ig_grid *to, const ig_grid *from, ig_area area);
     void (*winograd_filters)(const ig_grid *to, const ig_grid *from, ig_area area);
     bool (*winograd_results)(const ig_grid *to, const ig_grid *from, int64_t lanes, ig_area kept);
-    /* Replaces each x by exp(x * scale - top), where its line's top is no smaller, and gives each
-     * line's sum. It may overwrite the rest of a line's last vector. */
-    void (*exponentiate)(const ig_tile *scores, ig_area area, float scale, const float *tops, float *sums);
 } ig_isa;
 
 /* This set or a narrower one: the widest whose vectors such a line fills, if any. */
