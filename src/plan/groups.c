@@ -131,8 +131,7 @@ static void allow_half(const grouper *gr, ig_group *group, const ig_value *ancho
                        ig_value *const *operands, int count)
 {
     ingot_type type = operands[0]->type;
-    group->allows_half =
-        type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && gr->region->options->stores_half);
+    group->allows_half = ig_may_round_to_half(gr->region->options, type);
     for (int i = 0; i < count; i++)
         group->allows_half &= !gr->is_large[operands[i]->id];
     if (type == INGOT_FLOAT32 && gr->region->options->limits->mma_m)

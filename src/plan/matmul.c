@@ -50,19 +50,14 @@ static ig_value *pack_weights(ig_graph *g, const ig_limits *limits, const ig_ten
     return reads_packed ? unpacked : NULL;
 }
 
-static bool rounds_to_half(const ig_plan_options *options, const ig_value *matmul)
-{
-    ingot_type type = matmul->args[0]->type;
-    return type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && options->stores_half);
-}
-
 /* Whether the kernel for a few vectors and quantised weights will take it. */
 static bool is_low_bit(const ig_plan_options *options, const ig_value *matmul, const ig_value *b)
 {
     ig_extents e = matmul->extents;
     return ig_has_low_bit_kernel(options->limits) && !options->is_parametric && ig_is_expanded(b) &&
-           rounds_to_half(options, matmul) && !ig_block_is_set(matmul->block) && e.batch == 1 &&
-           e.m <= IG_MAX_LOW_BIT_M && e.k % IG_LOW_BIT_K_MULTIPLE == 0;
+           ig_may_round_to_half(options, matmul->args[0]->type) &&
+           !ig_block_is_set(matmul->block) && e.batch == 1 && e.m <= IG_MAX_LOW_BIT_M &&
+           e.k % IG_LOW_BIT_K_MULTIPLE == 0;
 }
 
 /* A long prompt would expand each weight again for every tile along M. It is quicker to expand them
@@ -70,7 +65,8 @@ static bool is_low_bit(const ig_plan_options *options, const ig_value *matmul, c
 static ig_value *expand_for_each_run(ig_graph *g, const ig_plan_options *options,
                                      const ig_value *matmul, ig_value *b)
 {
-    if (!ig_is_expanded(b) || !options->limits->mma_m || !rounds_to_half(options, matmul) ||
+    if (!ig_is_expanded(b) || !options->limits->mma_m ||
+        !ig_may_round_to_half(options, matmul->args[0]->type) ||
         matmul->extents.m < MIN_REUSE_FOR_EXPANSION || b->count > MAX_EXPANDED_WEIGHTS)
         return b;
     ig_value copy = {.kind = IG_MAP,

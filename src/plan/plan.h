@@ -43,6 +43,12 @@ typedef struct ig_plan_options {
     uint64_t first_free; /* the workspace is in use below this offset */
 } ig_plan_options;
 
+/* Whether a matmul's operand of this type may go through tensor cores as float16. */
+static inline bool ig_may_round_to_half(const ig_plan_options *options, ingot_type type)
+{
+    return type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && options->stores_half);
+}
+
 typedef enum ig_storage_role {
     IG_STORAGE_GIVEN,
     IG_STORAGE_WEIGHT,
