@@ -283,7 +283,7 @@ static ig_tile halve_lines(const ig_isa *isa, const ig_tile_op *operation, char 
 bool ig_has_own_fold(const ig_tile_op *operation)
 {
     return operation->types[1] == INGOT_FLOAT32 &&
-           (operation->op == IG_OP_ADD || operation->op == IG_OP_MAX);
+           (operation->op == IG_OP_ADD || operation->op == IG_OP_MAX || operation->op == IG_OP_MIN);
 }
 
 bool ig_folds_are_scalar(const ig_tile_op *operation, int64_t lanes)
@@ -297,7 +297,9 @@ void ig_tile_fold(const ig_isa *isa, const ig_tile_op *operation, ig_tile out, i
     ig_op op = operation->op;
     ingot_type type = operation->types[1];
     if (source.step != 0 && ig_has_own_fold(operation)) {
-        (op == IG_OP_ADD ? isa->fold_sum : isa->fold_max)(&out, &source, area);
+        (op == IG_OP_ADD   ? isa->fold_sum
+         : op == IG_OP_MAX ? isa->fold_max
+                           : isa->fold_min)(&out, &source, area);
         return;
     }
     if (source.step != 0 && !ig_folds_are_scalar(operation, area.lanes))

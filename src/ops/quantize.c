@@ -74,9 +74,7 @@ const ig_tensor *ig_scale_sums(ig_graph *g, const ig_tensor *sums, const ig_tens
 ig_covered_range ig_range_with_zero(ig_graph *g, const ig_tensor *x, uint64_t axes, bool keep_axes)
 {
     ig_covered_range range;
-    /* The CPU finds a maximum faster than a minimum. */
-    range.low = ig_reduce(g, IG_OP_MAX, ig_unary(g, IG_OP_NEG, x), axes, keep_axes);
-    range.low = ig_binary_number(g, IG_OP_MIN, ig_unary(g, IG_OP_NEG, range.low), 0);
+    range.low = ig_binary_number(g, IG_OP_MIN, ig_reduce(g, IG_OP_MIN, x, axes, keep_axes), 0);
     range.high = ig_binary_number(g, IG_OP_MAX, ig_reduce(g, IG_OP_MAX, x, axes, keep_axes), 0);
     return range;
 }

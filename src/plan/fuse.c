@@ -425,9 +425,13 @@ static void store(fuser *f, ig_value *v)
 {
     store_operands_to_fit(f, v);
     int latest = f->inline_costs[v->id].latest, last = (int)f->clusters.count - 1;
-    if (v->kind == IG_REDUCE &&
-        (join_as_reduction(f, v, latest) || (last != latest && join_as_reduction(f, v, last))))
+    if (v->kind == IG_REDUCE && join_as_reduction(f, v, latest))
         return;
+    /* If a sibling was cut into two passes, the first of them is the cluster before the last. */
+    for (int id = last; v->kind == IG_REDUCE && id > latest && id >= last - 1; id--) {
+        if (join_as_reduction(f, v, id))
+            return;
+    }
     if (ig_value_is_anchor(v) || !join_as_neighbour(f, v, last))
         start_cluster(f, v, reason_not_fused(f, v));
 }

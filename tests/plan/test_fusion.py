@@ -88,6 +88,12 @@ def test_the_parts_of_a_split_share_a_kernel(target, normal):
     assert kinds(check(target, net, *parts)) == ["map"]
 
 
+def test_two_long_reductions_share_both_of_their_passes(target, normal):
+    net = Net()
+    x = net.input(normal(1_100_000))
+    assert kinds(check(target, net, net.ReduceMin(x), net.ReduceMax(x))) == ["reduce"] * 2
+
+
 def test_a_value_read_in_two_orders_is_stored_first(target, normal):
     net = Net()
     y = net.MatMul(net.input(normal(16, 16)), normal(16, 16))

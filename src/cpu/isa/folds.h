@@ -100,13 +100,16 @@ SHARED void add_vectors(char *out, ptrdiff_t pitch, const vfloat *vectors, int64
 
 typedef enum fold_kind { FOLD_SUM, FOLD_MAX, FOLD_SQUARES } fold_kind;
 
-INLINE vfloat fold_in(fold_kind kind, vfloat total, vfloat x, vfloat centre)
+/* `number` is the centre of squares, or the sign that a maximum gives each element. */
+INLINE vfloat fold_in(fold_kind kind, vfloat total, vfloat x, vfloat number)
 {
-    return kind == FOLD_SQUARES ? mad(x - centre, x - centre, total)
-                                : combine(kind == FOLD_MAX, total, x);
+    if (kind == FOLD_MAX)
+        return raise_to(total, (vfloat)((vint)x ^ (vint)number));
+    return kind == FOLD_SQUARES ? mad(x - number, x - number, total) : total + x;
 }
 
-INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, ig_area area)
+INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, ig_area area,
+                       float sign)
 {
     enum { CHAINS = 4 }; /* independent, to hide the latency of each step */
     const bool is_max = kind == FOLD_MAX;
@@ -114,20 +117,20 @@ INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, 
     vfloat totals[LANES];
     for (int64_t line = 0; line < area.lines; line++) {
         const char *from = args->data + line * args->pitch;
-        const vfloat centre =
-            kind == FOLD_SQUARES ? load_splat(args[1].data + line * args[1].pitch) : identity;
+        const vfloat number =
+            kind == FOLD_SQUARES ? load_splat(args[1].data + line * args[1].pitch) : splat(sign);
         vfloat parts[CHAINS] = {identity, identity, identity, identity};
         int64_t left = area.lanes;
         for (; left >= (int64_t)CHAINS * LANES; left -= (int64_t)CHAINS * LANES) {
             UNROLL
             for (int i = 0; i < CHAINS; i++, from += VECTOR_BYTES)
-                parts[i] = fold_in(kind, parts[i], load(from), centre);
+                parts[i] = fold_in(kind, parts[i], load(from), number);
         }
         for (; left >= LANES; left -= LANES, from += VECTOR_BYTES)
-            parts[0] = fold_in(kind, parts[0], load(from), centre);
+            parts[0] = fold_in(kind, parts[0], load(from), number);
         if (left > 0)
             parts[1] = choose(lanes_below(left),
-                              fold_in(kind, parts[1], load_part(from, left), centre), parts[1]);
+                              fold_in(kind, parts[1], load_part(from, left), number), parts[1]);
         const int64_t before = line & (LANES - 1);
         totals[before] = combine(is_max, combine(is_max, parts[0], parts[1]),
                                  combine(is_max, parts[2], parts[3]));
@@ -141,15 +144,34 @@ INLINE void fold_lines(fold_kind kind, const ig_tile *out, const ig_tile *args, 
     }
 }
 
-#define DEFINE_FOLD(name, kind)                                              \
-    ROUTINE void name(const ig_tile *out, const ig_tile *args, ig_area area) \
-    {                                                                        \
-        fold_lines(kind, out, args, area);                                   \
-    }
+ROUTINE void fold_sum(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    fold_lines(FOLD_SUM, out, args, area, 0);
+}
 
-DEFINE_FOLD(fold_sum, FOLD_SUM)
-DEFINE_FOLD(fold_max, FOLD_MAX)
-DEFINE_FOLD(fold_squares, FOLD_SQUARES)
+ROUTINE void fold_squares(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    fold_lines(FOLD_SQUARES, out, args, area, 0);
+}
+
+SHARED void fold_signed_max(const ig_tile *out, const ig_tile *args, ig_area area, float sign)
+{
+    fold_lines(FOLD_MAX, out, args, area, sign);
+}
+
+ROUTINE void fold_max(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    fold_signed_max(out, args, area, 0);
+}
+
+ROUTINE void fold_min(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    fold_signed_max(out, args, area, -0.0F);
+    for (int64_t line = 0; line < area.lines; line++) {
+        char *own = out->data + line * out->pitch;
+        memcpy(own, &(float){-load_splat(own)[0]}, sizeof(float));
+    }
+}
 
 ROUTINE void scan_down(const ig_tile *out, const ig_tile *terms, double *totals, ig_area area)
 {

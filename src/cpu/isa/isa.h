@@ -177,7 +177,7 @@ typedef struct ig_isa {
     void (*add_to_lines)(float *tensor, const int32_t *addresses, const uint32_t *mask,
                          const ig_tile *terms, ig_area area);
     /* Each line of args[0] becomes one lane of `out`. */
-    ig_map_fn fold_sum, fold_max;
+    ig_map_fn fold_sum, fold_max, fold_min;
     ig_map_fn fold_squares; /* of the differences from args[1], which has one lane */
     /* Of exp(args[0] * args[3] - args[1]), which it also writes to args[2]. args[1] has one lane
      * and is no smaller than the product, and args[3] is one number. */

@@ -107,6 +107,7 @@ const ig_isa ISA = {
     .add_to_lines = add_to_lines,
     .fold_sum = fold_sum,
     .fold_max = fold_max,
+    .fold_min = fold_min,
     .fold_squares = fold_squares,
     .fold_exponentials = fold_exponentials,
     .scan_down = scan_down,
