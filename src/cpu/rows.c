@@ -209,13 +209,32 @@ static bool can_borrow(const planning *p, const ig_expr *expr)
     return p->output && p->output->type == expr->type && expr->type == INGOT_FLOAT32;
 }
 
-/* Whether the stores would otherwise compute a costly term again, such as a softmax's exponentials.
+/* Whether it reads several tensors along the row, or gathers one. */
+static bool reads_much(const planning *p, int term)
+{
+    const ig_group *group = p->routine->group;
+    bool *needed = IG_NEW(p->routine->arena, bool, group->expr_count);
+    ig_group_mark(group, term, needed);
+    int reads = 0;
+    for (int i = 0; i <= term; i++) {
+        const ig_expr *e = &group->exprs[i];
+        ig_linear address;
+        if (needed[i] && e->kind == IG_EXPR_LOAD && e->vars & IG_BIT(IG_VAR_K) &&
+            e->vars & IG_BIT(IG_VAR_M))
+            reads += ig_space_index(p->plan->space, e->index, &address) ? 1 : 2;
+    }
+    return reads > 1;
+}
+
+/* Whether the stores would otherwise compute a costly term again, such as a softmax's exponentials,
+ * or the sum before a norm.
  */
 static bool is_worth_keeping(const planning *p, int term)
 {
     const ig_group *group = p->routine->group;
     const ig_expr *expr = &group->exprs[term];
-    bool is_costly = expr->kind == IG_EXPR_MAP && !ig_op_is_cheap(expr->op);
+    bool is_costly = (expr->kind == IG_EXPR_MAP && !ig_op_is_cheap(expr->op)) ||
+                     (p->plan->reduction_count == 1 && reads_much(p, term));
     bool fits =
         can_borrow(p, expr) || p->plan->rows_per_task * group->extents[IG_VAR_K] <= LARGE_TASK;
     return is_costly && (expr->vars & IG_BIT(IG_VAR_K)) && fits && p->stores_need[term] &&

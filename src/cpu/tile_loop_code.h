@@ -67,12 +67,12 @@ typedef struct ig_instruction {
 
 /* Every address moves as far in one step of the outer axis as in `size` of the inner. So a box of
  * that size can run along the inner alone, in larger tiles. */
-typedef struct ig_join {
+typedef struct ig_axis_join {
     int outer, inner;
     int64_t size;
-} ig_join;
+} ig_axis_join;
 
-static inline void ig_join_axes(ig_join join, int64_t *sizes)
+static inline void ig_join_axes(ig_axis_join join, int64_t *sizes)
 {
     if (sizes[join.inner] != join.size)
         return;
@@ -88,7 +88,7 @@ struct ig_tile_loop {
     int line_axis, lane_axis;
     ig_area tile; /* the largest */
     double cost;
-    IG_LIST(ig_join) joins;
+    IG_LIST(ig_axis_join) joins;
     /* The bounds that decide a choice, as at the true size of a KV cache, and that run along
      * the lanes alone or the lines alone. Tiles end at them, so that each needs one part. */
     IG_LIST(const ig_linear_bound *) cuts;

@@ -61,12 +61,12 @@ int *ig_tile_loop_count_uses(ig_arena *arena, const ig_tile_loop *tile_loop)
 
 /* ---- The shape of a tile ---- */
 
-static bool follows_on(const ig_linear *linear, ig_join join)
+static bool follows_on(const ig_linear *linear, ig_axis_join join)
 {
     return linear->scales[join.outer] == join.size * linear->scales[join.inner];
 }
 
-static bool can_join(const ig_tile_loop *tile_loop, ig_join join)
+static bool can_join(const ig_tile_loop *tile_loop, ig_axis_join join)
 {
     bool can = true;
     for (const ig_instruction *in = tile_loop->code; can && in < tile_loop->code + tile_loop->count;
@@ -82,7 +82,7 @@ static void find_joins(ig_arena *arena, ig_tile_loop *tile_loop, int64_t *sizes)
 {
     for (int inner = tile_loop->space->count - 1; inner > 1; inner--) {
         for (int outer = inner - 1; outer > 0 && sizes[inner] > 1; outer--) {
-            const ig_join join = {outer, inner, sizes[inner]};
+            const ig_axis_join join = {outer, inner, sizes[inner]};
             if (sizes[outer] == 1 || !can_join(tile_loop, join))
                 continue;
             IG_PUSH(arena, tile_loop->joins, join);
