@@ -18,6 +18,7 @@ enum {
 typedef struct softmax_row {
     float max_score; /* the largest score so far */
     float total;     /* of exp(score - max_score) */
+    float block_max, block_total;
 } softmax_row;
 
 typedef struct attention {
@@ -42,11 +43,11 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
     ig_tile scores = ig_matrix_tile(&plan->dots.c, frame);
     ig_tile accumulators = ig_matrix_tile(&plan->weighted_sum.c, frame);
     ig_area area = {ranges[IG_VAR_M].count, ranges[IG_VAR_KEY].count};
-    float tops[MAX_ROWS], sums[MAX_ROWS];
-    plan->isa->fold_max(&(ig_tile){.data = (char *)tops, .pitch = sizeof *tops}, &scores, area);
+    const ig_tile tops = {.data = (char *)&rows->block_max, .pitch = sizeof *rows};
+    plan->isa->fold_max(&tops, &scores, area);
     for (int64_t i = 0; i < area.lines; i++) {
         softmax_row *row = &rows[i];
-        const float block_max = tops[i] * scale;
+        const float block_max = row->block_max * scale;
         if (is_first) {
             *row = (softmax_row){.max_score = block_max};
         } else if (block_max > row->max_score) {
@@ -58,14 +59,13 @@ static void softmax_block(const attention *plan, const ig_frame *frame, const ig
         }
         /* Keys that are masked out weigh nothing, even before any other has been seen. A score of
          * NaN or +inf makes the total NaN. */
-        tops[i] = row->max_score == -INFINITY ? 0 : row->max_score;
+        row->block_max = row->max_score == -INFINITY ? 0 : row->max_score;
     }
-    const ig_tile terms[] = {
-        scores, {.data = (char *)tops, .pitch = sizeof *tops}, scores, {.data = (char *)&scale}};
-    plan->isa->fold_exponentials(&(ig_tile){.data = (char *)sums, .pitch = sizeof *sums}, terms,
-                                 area);
+    const ig_tile terms[] = {scores, tops, scores, {.data = (char *)&scale}};
+    plan->isa->fold_exponentials(
+        &(ig_tile){.data = (char *)&rows->block_total, .pitch = sizeof *rows}, terms, area);
     for (int64_t i = 0; i < area.lines; i++)
-        rows[i].total += sums[i];
+        rows[i].total += rows[i].block_total;
 }
 
 static void normalise(const attention *plan, const ig_frame *frame, const ig_range *ranges)

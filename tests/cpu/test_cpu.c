@@ -508,6 +508,8 @@ static double draw_attention(sketch *s, const ig_isa *isa, int seed)
 {
     ig_extents e = {pick(s, 1, 2), pick(s, 1, seed % 4 ? 12 : 140), pick(s, 1, 35), pick(s, 1, 9),
                     pick(s, 1, seed % 4 == 1 ? 700 : 30)};
+    if (seed == 0) /* whole tiles of six rows then pass a task's usual 128 */
+        e.m = 509;
     if (seed % 3 == 2) { /* as a decoder's step, which reads its cache in place */
         e.m = pick(s, 1, 8);
         e.n = pick(s, 1, 2) * isa->panel_n;

@@ -179,6 +179,63 @@ INLINE void weigh_small_windows(const ig_window_job *job, int64_t lane)
     }
 }
 
+/* Whether it is a 3x3 window whose columns are the lines. */
+INLINE bool slides_by_one(const ig_window_job *job)
+{
+    bool does = job->tap_count == SMALL_WINDOW && job->area.lines > 2;
+    for (const ig_tap *tap = job->taps; does && tap < job->taps + SMALL_WINDOW; tap += 3) {
+        does = tap[1].source == tap->source + tap->pitch &&
+               tap[2].source == tap[1].source + tap->pitch && tap[1].pitch == tap->pitch &&
+               tap[2].pitch == tap->pitch;
+    }
+    return does;
+}
+
+/* Each line then brings one new column. The upper two rows are paired with each other, and the
+ * lowest with its neighbour. */
+INLINE void weigh_sliding_windows(const ig_window_job *job, int64_t lane)
+{
+    enum { COLUMNS = 3, PAIRS = 5 };
+    const ig_tap *taps = job->taps, rows[] = {taps[0], taps[3], taps[6]};
+    vuint w[SMALL_WINDOW], weights[PAIRS][2], pairs[PAIRS][2];
+    UNROLL
+    for (int i = 0; i < SMALL_WINDOW - 1; i++)
+        w[i] = load_words(taps[i].weights + 2 * lane);
+    UNROLL
+    for (int i = 0; i < COLUMNS; i++)
+        zip(w[i], w[COLUMNS + i], weights[i]);
+    zip(w[6], w[7], weights[3]);
+    zip((vuint){0}, load_words(taps[8].weights + 2 * lane), weights[4]);
+    UNROLL
+    for (int i = 1; i < COLUMNS; i++)
+        zip(load_shorts(taps[i - 1].source + lane, false),
+            load_shorts(taps[i + 2].source + lane, false), pairs[i]);
+    vuint last = load_shorts(taps[7].source + lane, false);
+    zip(load_shorts(taps[6].source + lane, false), last, pairs[4]);
+    const ig_tile out = job->out;
+    for (int64_t line = 0, lines = job->area.lines; line < lines; line++) {
+        vuint x[COLUMNS], totals[2] = {0};
+        UNROLL
+        for (int i = 0; i < COLUMNS; i++)
+            x[i] = load_shorts(rows[i].source + (line + 2) * rows[i].pitch + lane, false);
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            pairs[0][half] = pairs[1][half];
+            pairs[1][half] = pairs[2][half];
+            pairs[3][half] = pairs[4][half];
+        }
+        zip(x[0], x[1], pairs[2]);
+        zip(last, x[2], pairs[4]);
+        last = x[2];
+        UNROLL
+        for (int i = 0; i < PAIRS; i++) {
+            totals[0] = add_pairs(totals[0], pairs[i][0], weights[i][0]);
+            totals[1] = add_pairs(totals[1], pairs[i][1], weights[i][1]);
+        }
+        store_zipped(out.data + line * out.pitch + 4 * lane, totals);
+    }
+}
+
 /* A window has too few taps for a sum of bytes to pass 16 bits. */
 INLINE void pool_line(ig_stencil_kind kind, const ig_tile *out, const ig_tap *taps, int count,
                       int64_t line, int64_t lane)
@@ -204,6 +261,11 @@ INLINE void slide(ig_stencil_kind kind, const ig_window_job *job)
             ig_slide_over_few_lanes(kind, out, taps, count, area);
         else
             ig_byte_maps_baseline.stencils[kind](job);
+        return;
+    }
+    if (kind == IG_STENCIL_WEIGHTED_SUM && slides_by_one(job)) {
+        for (int64_t next = 0; next < area.lanes; next += WINDOW_LANES)
+            weigh_sliding_windows(job, ig_min(next, area.lanes - WINDOW_LANES));
         return;
     }
     if (VECTOR_BYTES == 64 && kind == IG_STENCIL_WEIGHTED_SUM && count == SMALL_WINDOW) {
