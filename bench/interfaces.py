@@ -11,9 +11,9 @@ import ingot
 import numpy as np
 from built import BUILD
 from command import CommandError, call
+from peers import pinned_session
 from report import markdown
 from sweep_case import Case, torch
-from sweep_peers import OnnxRuntime
 
 # isort: split
 from images import Image, bind_image
@@ -83,8 +83,8 @@ def times(
     result = {"C, resident tensors": in_c}
     result |= {name: timer(function) for name, function in from_python(texels, x, device).items()}
     if device.id == "cpu":
-        session = OnnxRuntime(relu(x), {"x0": x}, threads).session
-        result["ONNX Runtime, host arrays"] = timer(lambda: session.run(None, {"x0": x}))
+        with pinned_session(relu(x), threads) as session:
+            result["ONNX Runtime, host arrays"] = timer(lambda: session.run(None, {"x0": x}))
     elif torch.cuda.is_available():
         result["PyTorch, host arrays"] = timer(lambda: torch.from_numpy(x).cuda().relu().cpu())
     return result | {"`ingot run`, the whole process": whole}
