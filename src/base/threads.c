@@ -249,6 +249,30 @@ void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context
     pool->is_busy = false;
 }
 
+enum { COPY_SHARE_BYTES = 128 << 10, MIN_SHARED_COPY_BYTES = 1 << 20 };
+
+typedef struct copy {
+    char *to;
+    const char *from;
+    size_t bytes;
+} copy;
+
+static void copy_share(void *context, size_t task, size_t worker)
+{
+    (void)worker;
+    const copy *c = context;
+    const size_t first = task * COPY_SHARE_BYTES, left = c->bytes - first;
+    memcpy(c->to + first, c->from + first, left < COPY_SHARE_BYTES ? left : COPY_SHARE_BYTES);
+}
+
+void ig_pool_copy(ig_pool *pool, void *to, const void *from, size_t bytes)
+{
+    if (bytes >= MIN_SHARED_COPY_BYTES && pool->worker_count > 0)
+        ig_pool_run(pool, (bytes - 1) / COPY_SHARE_BYTES + 1, copy_share, &(copy){to, from, bytes});
+    else if (bytes > 0)
+        memcpy(to, from, bytes);
+}
+
 size_t ig_core_count(void)
 {
 #if defined(_WIN32)

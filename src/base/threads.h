@@ -16,6 +16,8 @@ size_t ig_pool_size(const ig_pool *pool);
 /* Runs tasks 0 to count - 1 and returns when all have finished. It allocates nothing, and any
  * number of threads may call it at once. */
 void ig_pool_run(ig_pool *pool, size_t count, ig_task_fn function, void *context);
+/* As memcpy, but the threads share a long copy. */
+void ig_pool_copy(ig_pool *pool, void *to, const void *from, size_t bytes);
 
 size_t ig_core_count(void);
 /* Monotonic. */

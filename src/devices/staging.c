@@ -79,30 +79,6 @@ ingot_status ig_transfer_with_host(ig_device *device, const ig_host_access *acce
 
 /* ---- The ring ---- */
 
-/* One core copies several times more slowly than the bus, so a full slot is shared among threads.
- */
-enum { SHARE_BYTES = IG_STAGING_SLOT_BYTES / 8 };
-
-typedef struct copy {
-    char *to;
-    const char *from;
-} copy;
-
-static void copy_share(void *context, size_t share, size_t worker)
-{
-    (void)worker;
-    const copy *c = context;
-    memcpy(c->to + share * SHARE_BYTES, c->from + share * SHARE_BYTES, SHARE_BYTES);
-}
-
-static void copy_slot(ig_pool *pool, char *to, const char *from, size_t bytes)
-{
-    if (bytes == IG_STAGING_SLOT_BYTES)
-        ig_pool_run(pool, IG_STAGING_SLOT_BYTES / SHARE_BYTES, copy_share, &(copy){to, from});
-    else
-        memcpy(to, from, bytes);
-}
-
 static ingot_status finish_slot(ig_staging *staging, size_t index, ingot_error *error)
 {
     ig_staging_slot *slot = &staging->slots[index];
@@ -111,8 +87,8 @@ static ingot_status finish_slot(ig_staging *staging, size_t index, ingot_error *
     slot->is_busy = false;
     IG_TRY(staging->await(staging->device, index, error));
     if (slot->destination)
-        copy_slot(staging->pool, slot->destination, staging->memory + index * IG_STAGING_SLOT_BYTES,
-                  slot->bytes);
+        ig_pool_copy(staging->pool, slot->destination,
+                     staging->memory + index * IG_STAGING_SLOT_BYTES, slot->bytes);
     return INGOT_OK;
 }
 
@@ -138,8 +114,8 @@ static ingot_status start_piece(ig_staging *staging, const ig_host_transfer *t, 
     slot->bytes = (size_t)ig_min((int64_t)(t->span.bytes - done), IG_STAGING_SLOT_BYTES);
     slot->destination = t->to ? t->to + done : NULL;
     if (t->from)
-        copy_slot(staging->pool, staging->memory + index * IG_STAGING_SLOT_BYTES, t->from + done,
-                  slot->bytes);
+        ig_pool_copy(staging->pool, staging->memory + index * IG_STAGING_SLOT_BYTES, t->from + done,
+                     slot->bytes);
     ig_span piece = {t->span.buffer, t->span.offset + done, slot->bytes};
     IG_TRY(staging->start(staging->device, index, piece, t->from != NULL, error));
     slot->is_busy = true;

@@ -87,6 +87,22 @@ static void test_loops_nest(void **state)
     assert_true(loop_is_right(*state, MOST_TASKS, (tally){.nested = *state}));
 }
 
+static void test_copies_of_any_length(void **state)
+{
+    enum { LONGEST = (3 << 20) + 5 };
+    static const size_t lengths[] = {0, 77, 1 << 20, LONGEST};
+    unsigned char *from = test_malloc(LONGEST), *to = test_calloc(LONGEST + 1, 1);
+    for (size_t i = 0; i < LONGEST; i++)
+        from[i] = (unsigned char)(1 + i % 251);
+    for (size_t i = 0; i < IG_COUNT(lengths); i++) {
+        ig_pool_copy(*state, to, from, lengths[i]);
+        assert_memory_equal(to, from, lengths[i]);
+        assert_int_equal(to[lengths[i]], 0);
+    }
+    test_free(from);
+    test_free(to);
+}
+
 static void test_sizes(void **state)
 {
     assert_int_equal(ig_pool_size(*state), THREADS);
@@ -106,6 +122,7 @@ int main(void)
         cmocka_unit_test(test_callers_share_a_pool),
         cmocka_unit_test(test_sleepers_wake),
         cmocka_unit_test(test_loops_nest),
+        cmocka_unit_test(test_copies_of_any_length),
         cmocka_unit_test(test_sizes),
     };
     return cmocka_run_group_tests(tests, create_pool, destroy_pool);

@@ -122,17 +122,17 @@ static void buffer_destroy(ig_device *device, ig_buffer *buffer)
 
 static ingot_status write_span(ig_device *device, ig_span to, const void *from, ingot_error *error)
 {
-    (void)device, (void)error;
+    (void)error;
     if (to.bytes > 0)
-        memcpy(span_data(to), from, (size_t)to.bytes);
+        ig_pool_copy(((cpu_device *)device)->pool, span_data(to), from, (size_t)to.bytes);
     return INGOT_OK;
 }
 
 static ingot_status read_span(ig_device *device, ig_span from, void *to, ingot_error *error)
 {
-    (void)device, (void)error;
+    (void)error;
     if (from.bytes > 0)
-        memcpy(to, span_data(from), (size_t)from.bytes);
+        ig_pool_copy(((cpu_device *)device)->pool, to, span_data(from), (size_t)from.bytes);
     return INGOT_OK;
 }
 
