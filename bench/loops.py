@@ -11,6 +11,7 @@ import multiprocessing
 import resource
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import built  # noqa: F401
@@ -117,6 +118,12 @@ def measure(opener: Callable, name: str, threads: int) -> tuple[float, float, np
     return 1000 * float(np.median(times)), peak, y
 
 
+def alone(opener: Callable, name: str, threads: int) -> tuple[float, float, np.ndarray]:
+    """Measures in a new process, so that the peak memory is that of one case."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(measure, opener, name, threads).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
@@ -124,12 +131,10 @@ def main() -> None:
     args = parser.parse_args()
     print("| Case | Ingot, ms | ONNX Runtime, ms | Ingot, MiB | ONNX Runtime, MiB |")
     print("|---|---|---|---|---|")
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        for name in (name for name in CASES if args.only in name):
-            ours = pool.apply(measure, (open_ingot, name, args.threads))
-            theirs = pool.apply(measure, (open_onnxruntime, name, args.threads))
-            np.testing.assert_allclose(ours[2], theirs[2], atol=1e-4)
-            print(f"| {name} | {ours[0]:.3g} | {theirs[0]:.3g} | {ours[1]:.0f} | {theirs[1]:.0f} |")
+    for name in (name for name in CASES if args.only in name):
+        ours, theirs = (alone(side, name, args.threads) for side in (open_ingot, open_onnxruntime))
+        np.testing.assert_allclose(ours[2], theirs[2], atol=1e-4)
+        print(f"| {name} | {ours[0]:.3g} | {theirs[0]:.3g} | {ours[1]:.0f} | {theirs[1]:.0f} |")
 
 
 if __name__ == "__main__":
