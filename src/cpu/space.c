@@ -99,7 +99,9 @@ ig_linear_bound ig_space_simplify_bound(const ig_space *space, ig_linear_bound b
     for (int axis = 1; axis < space->count; axis++)
         largest = ig_max(largest, llabs(bound.value.scales[axis]));
     ig_linear_bound simple = {.limit = bound.limit / largest};
-    return bound.limit % largest == 0 && divide(space, &bound.value, largest, &simple.value) ? simple : bound;
+    return bound.limit % largest == 0 && divide(space, &bound.value, largest, &simple.value)
+               ? simple
+               : bound;
 }
 
 /* Cuts each axis that passes through a multiple of n, if it does so evenly. */

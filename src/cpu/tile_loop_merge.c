@@ -34,7 +34,8 @@ static bool merge_pair(const ig_tile_loop *tile_loop, const int *uses, ig_instru
         {chains[IG_CHAIN_SUB_FLOAT], chains[IG_CHAIN_MUL_ADD], IG_CHAIN_DEQUANTIZE}};
     const ig_instruction *first = &tile_loop->code[second->args[arg]];
     const bool is_square = second->arg_count >= 2 && second->args[0] == second->args[1];
-    if (arg >= second->arg_count || uses[second->args[arg]] != 1 + is_square || first->axes != second->axes)
+    if (arg >= second->arg_count || uses[second->args[arg]] != 1 + is_square ||
+        first->axes != second->axes)
         return false;
     for (const rule *r = rules; r < rules + IG_COUNT(rules); r++) {
         if (first->operation.routine != r->first || second->operation.routine != r->second ||
@@ -61,11 +62,13 @@ static void merge_products(const ig_tile_loop *tile_loop, const int *uses, ig_in
     const ig_instruction *product = &tile_loop->code[sum->args[2]];
     const bool is_scaled = product->operation.routine == isa->chains[IG_CHAIN_MUL_MUL];
     if (sum->operation.routine != isa->chains[IG_CHAIN_MUL_ADD] || uses[sum->args[2]] != 1 ||
-        product->axes != sum->axes || !(is_scaled || product->operation.routine == isa->floats[IG_OP_MUL]))
+        product->axes != sum->axes ||
+        !(is_scaled || product->operation.routine == isa->floats[IG_OP_MUL]))
         return;
     memcpy(sum->args + 2, product->args, 3 * sizeof *sum->args);
     sum->arg_count = sum->operation.arity = 2 + product->arg_count;
-    sum->operation.routine = isa->chains[is_scaled ? IG_CHAIN_TWO_PRODUCTS_SCALED : IG_CHAIN_TWO_PRODUCTS];
+    sum->operation.routine =
+        isa->chains[is_scaled ? IG_CHAIN_TWO_PRODUCTS_SCALED : IG_CHAIN_TWO_PRODUCTS];
 }
 
 /* Has a weighted sum over a window start from the bias that is added to it, and apply any clamp. */
@@ -73,7 +76,8 @@ static bool merge_bias(const ig_tile_loop *tile_loop, const int *uses, ig_instru
 {
     ig_instruction window = tile_loop->code[sum->args[0]];
     const bool clamps = sum->operation.routine == tile_loop->isa->chains[IG_CHAIN_ADD_CLAMP];
-    if (!window.stencil || !(clamps || sum->operation.routine == tile_loop->isa->floats[IG_OP_ADD]) ||
+    if (!window.stencil ||
+        !(clamps || sum->operation.routine == tile_loop->isa->floats[IG_OP_ADD]) ||
         !window.stencil->takes_bias || window.arg_count > 0 || uses[sum->args[0]] != 1)
         return false;
     const ig_instruction *bias = &tile_loop->code[sum->args[1]];

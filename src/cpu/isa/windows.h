@@ -26,7 +26,7 @@ INLINE bool is_biased(window_form form, const ig_window_job *job)
 INLINE vfloat first_total(window_form form, const ig_window_job *job, int64_t lane, int64_t count)
 {
     return is_biased(form, job) ? load_some(job->bias + 4 * lane, count)
-                                 : splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
+                                : splat(form.kind == IG_STENCIL_MAX ? -INFINITY : 0);
 }
 
 INLINE vfloat weight_of_tap(window_form form, const ig_tap *tap, int64_t lane, int64_t count)
@@ -38,7 +38,8 @@ INLINE vfloat weight_of_tap(window_form form, const ig_tap *tap, int64_t lane, i
 
 INLINE vfloat bounded(const ig_window_job *job, vfloat total)
 {
-    return less_or_second(factor_at(job->bounds + 4), greater_or_second(factor_at(job->bounds), total));
+    return less_or_second(factor_at(job->bounds + 4),
+                          greater_or_second(factor_at(job->bounds), total));
 }
 
 /* One vector of several lines, which pass each load on to the line above for the next tap. */
@@ -127,7 +128,8 @@ INLINE void slide_lines(window_form form, ig_window_job job)
     const bool rolls = !form.is_half && job.run > 1 && area.lines >= ROLLING_LINES;
     for (; rolls && line + ROLLING_LINES / 4 < area.lines; line += ROLLING_LINES) {
         for (int64_t lane = 0; lane < area.lanes; lane += LANES)
-            roll(form, job, ig_min(line, area.lines - ROLLING_LINES), ig_min(lane, area.lanes - LANES));
+            roll(form, job, ig_min(line, area.lines - ROLLING_LINES),
+                 ig_min(lane, area.lanes - LANES));
     }
     for (; !form.is_half && area.lines >= WINDOW_LINES && line + 1 < area.lines;
          line += WINDOW_LINES)
