@@ -237,7 +237,8 @@ ig_tile_op ig_tile_op_make(const ig_isa *isa, ig_op op, ingot_type type, ingot_t
 static bool column_as_line(const ig_tile_op *operation, const ig_tile *args,
                            ig_tile *transposed_args)
 {
-    for (int i = 0; i < operation->arity + operation->has_bounds; i++) {
+    int count = operation->arity + (operation->has_bounds ? 1 : 0);
+    for (int i = 0; i < count; i++) {
         ptrdiff_t size = (ptrdiff_t)ingot_type_size(ig_cell_type(operation->types[ig_min(i, 2)]));
         if (args[i].pitch != 0 && args[i].pitch != size)
             return false;
