@@ -243,13 +243,14 @@ ROUTINE void map_copy(const ig_tile *out, const ig_tile *args, ig_area area)
 }
 
 /* Float64 holds the quotient of two int32 closely enough to truncate it. Dividing by zero gives 0.
- */
+ * Both conversions take expressions, as GCC 12 at -O0 crashes on that of an AVX-512 variable. */
 SHARED vuint quotient(vint x, vint y)
 {
-    const vint is_special = (y == 0) | (y == -1), divisor = (y & ~is_special) - is_special;
-    vdoubles exact =
-        __builtin_convertvector(x, vdoubles) / __builtin_convertvector(divisor, vdoubles);
-    return (vuint) __builtin_convertvector(exact, vint) * (vuint)((y & is_special) - ~is_special);
+    const vint is_special = (y == 0) | (y == -1);
+    const vuint factor = (vuint)((y & is_special) - ~is_special);
+    vdoubles exact = __builtin_convertvector((vint)((vuint)x * factor), vdoubles) /
+                     __builtin_convertvector((y & ~is_special) - is_special, vdoubles);
+    return (vuint) __builtin_convertvector(exact, vint);
 }
 
 DEFINE_MAP(map_int_div, 2, quotient((vint)x, (vint)y))
