@@ -83,7 +83,7 @@ typedef int32_t vint_half __attribute__((vector_size(VECTOR_BYTES / 2)));
     {                                                  \
         narrow_type x;                                 \
         memcpy(&x, from, sizeof x);                    \
-        wide_type wide;                                \
+        wide_type wide = {0};                          \
         UNROLL                                         \
         for (int lane = 0; lane < LANES / 2; lane++)   \
             wide[lane] = x[lane];                      \
