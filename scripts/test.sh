@@ -4,9 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# These targets take the release build and the system's drivers, and all other tests the sanitized
-# build and the newest lavapipe.
-ON_SYSTEM_DRIVERS="phone or opencl or oclgrind"
+# These tests take the release build and the system's drivers, and all others the sanitized build
+# and the newest lavapipe. A forked child cannot run sanitized: it hangs if another thread held the
+# lock of GCC 12's sanitizing allocator at the fork.
+ON_SYSTEM_DRIVERS="phone or opencl or oclgrind or forked"
 
 mesa=$PWD/build/mesa
 system_lavapipe=$(echo /usr/share/vulkan/icd.d/lvp_icd*.json | tr ' ' :)
