@@ -162,8 +162,13 @@ void ig_tile_copy(const ig_isa *isa, const ig_tile *to, ingot_type to_type, cons
     ig_map_fn convert = find_conversion(isa, from_type, to_type);
     if (convert && to->step == to_size && from->step == from_size)
         convert(to, from, area);
+    else if (from_type == INGOT_UINT8 && to_size == 4 && to->step == 4 && from->step >= 2 &&
+             from->step <= 4 && area.lanes > 2 * isa->lanes && isa->widen_channel)
+        isa->widen_channel(to, from, area);
     else if (convert && to->step == to_size && from_size < to_size)
         gather_and_widen(convert, *to, *from, area, from_size);
+    else if (ig_is_byte(to_type) && ig_type_is_integer(from_type))
+        move_each(*to, *from, area, 1); /* the low byte comes first */
     else
         ig_wide_copy(*to, to_type, *from, from_type, area);
 }

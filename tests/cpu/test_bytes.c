@@ -1,4 +1,4 @@
-/* The vector routines for quantised tensors against plain C, on every instruction set that this
+/* The vector routines for tensors of bytes against plain C, on every instruction set that this
  * processor has. Groups reach only the fastest set of each width. */
 #include <setjmp.h>
 #include <stdarg.h>
@@ -7,9 +7,11 @@
 
 #include <cmocka.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cpu/isa/byte_isa.h"
+#include "cpu/tile.h"
 
 enum { LINES = 60, LANES = 70, WORD = 4 };
 
@@ -204,10 +206,46 @@ static void test_stencils(void **state)
     check_all(check_stencil, LANES);
 }
 
+/* The picture ends at its last byte, so that a sanitizer sees any access past it. */
+static void check_channel(const ig_isa *isa, uint64_t *random, int64_t lanes, ptrdiff_t step)
+{
+    const ptrdiff_t pitch = lanes * step + 1;
+    const size_t size = (size_t)(pitch + (lanes - 1) * step + 1);
+    uint8_t *picture = malloc(size), *copy = calloc(size, 1);
+    uint32_t words[2][LANES];
+    assert_true(picture && copy);
+    draw_bytes(random, picture, size);
+    const ig_tile plane = {(char *)words, sizeof words[0], WORD};
+    const ig_area area = {2, lanes};
+    ig_tile_copy(isa, &plane, INGOT_UINT32, &(ig_tile){(char *)picture, pitch, step}, INGOT_UINT8,
+                 area);
+    ig_tile_copy(isa, &(ig_tile){(char *)copy, pitch, step}, INGOT_UINT8, &plane, INGOT_UINT32,
+                 area);
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)size; i++) {
+        const bool is_in_channel = i % pitch % step == 0 && i % pitch / step < lanes;
+        assert_int_equal(copy[i], is_in_channel ? picture[i] : 0);
+        if (is_in_channel)
+            assert_int_equal(words[i / pitch][i % pitch / step], picture[i]);
+    }
+    free(picture);
+    free(copy);
+}
+
+static void test_a_channel_to_a_plane_and_back(void **state)
+{
+    (void)state;
+    const ig_isa *isas[IG_MAX_ISAS];
+    uint64_t random = 1;
+    for (size_t i = ig_isa_list(isas); i-- > 0;) {
+        for (int trial = 0; trial < 5 * LANES; trial++)
+            check_channel(isas[i], &random, 1 + trial % LANES, 1 + trial / LANES);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_multiply),
-                                       cmocka_unit_test(test_quantize),
-                                       cmocka_unit_test(test_stencils)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_multiply), cmocka_unit_test(test_quantize),
+        cmocka_unit_test(test_stencils), cmocka_unit_test(test_a_channel_to_a_plane_and_back)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

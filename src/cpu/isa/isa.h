@@ -163,7 +163,10 @@ typedef struct ig_isa {
     /* Copies from elements that are adjacent down the lines, or two apart along them. The area has
      * a vector's lanes at least, and for a transpose as many lines. */
     ig_map_fn transpose, copy_every_other;
-    ig_map_fn copy_to_every_other;          /* the reverse, which takes masked stores */
+    ig_map_fn copy_to_every_other; /* the reverse, which takes masked stores */
+    /* Widens uint8 elements that are 2 to 4 bytes apart, as a picture's channel is. The area has
+     * more than two vectors' lanes. Null without a shuffle by run-time numbers. */
+    ig_map_fn widen_channel;
     bool (*shuffle)(const ig_shuffle *job); /* fails unless the offsets lie within a vector */
     /* Writes the int32 first, first + step and so on. */
     void (*count_lanes)(char *to, int32_t first, int32_t step, int64_t count);

@@ -17,6 +17,9 @@ const ig_isa ISA = {
 #elif LANES == 8
     .narrower = &ig_isa_baseline,
 #endif
+#if LANES > 4
+    .widen_channel = widen_channel,
+#endif
     .tile_rows = TILE_ROWS,
     .panel_n = PANEL_COLUMNS,
     .floats =

@@ -29,6 +29,7 @@
     ((lane) / 4 % 2 * LANES + (lane) / 8 * 4 + (lane) % 4 + LANES / 2 * (half))
 /* The second vector is loaded one element early, so that it ends at the last that is wanted. */
 #define EVERY_OTHER(lane, half) (2 * (lane) + (2 * (lane) >= LANES))
+#define OWN_LANE(lane, half) (lane)
 
 INLINE void transpose_quads(vfloat x[4])
 {
@@ -132,6 +133,26 @@ ROUTINE void copy_every_other(const ig_tile *out, const ig_tile *args, ig_area a
         }
     }
 }
+
+#if LANES > 4
+/* The last load ends at the last byte that is wanted. */
+ROUTINE void widen_channel(const ig_tile *out, const ig_tile *args, ig_area area)
+{
+    const ig_tile to = *out, from = args[0];
+    const vint starts = (vint){EACH_LANE(OWN_LANE, 0)} * (int32_t)from.step;
+    const int64_t last_load = (area.lanes - 1) * from.step + 1 - VECTOR_BYTES;
+    for (int64_t line = 0; line < area.lines; line++) {
+        for (int64_t next = 0; next < area.lanes; next += LANES) {
+            int64_t lane = ig_min(next, area.lanes - LANES);
+            int64_t first = ig_min(lane * from.step, last_load);
+            const vint bytes = starts + (int32_t)(lane * from.step - first);
+            const vfloat words = permute(load(from.data + line * from.pitch + first), bytes >> 2);
+            store(to.data + line * to.pitch + 4 * lane,
+                  (vfloat)((vint)words >> ((bytes & 3) << 3) & 0xff));
+        }
+    }
+}
+#endif
 
 #if LANES == 16
 /* The masks leave the elements between untouched, since another task may be writing them. */
