@@ -8,6 +8,7 @@
 enum {
     /* This many K steps of a panel stay in the L1 cache while the rows of A stream past it. */
     K_BLOCK = 256,
+    MAX_WHOLE_K = K_BLOCK + K_BLOCK / 2,
     K_UNIT = 16,
     /* A single tile of rows uses a panel once, and does best reading it in long stretches. */
     STREAMING_K_BLOCK = 1024,
@@ -249,6 +250,31 @@ const char *ig_block_matmul_weights(const ig_block_matmul *p, const ig_frame *fr
     return p->b_load ? address_of(p, frame, p->b_load, ranges) : NULL;
 }
 
+/* Takes a streaming block in pieces, since a long sum is more accurate as a sum of short ones. */
+static void multiply_in_pieces(const ig_block_matmul *p, const ig_panel_matmul *job)
+{
+    const int64_t most = ig_even_block(job->k, K_BLOCK / 2, K_UNIT);
+    const int64_t bytes = most * p->b.stride * (int64_t)sizeof(float);
+    ig_panel_matmul piece = *job;
+    piece.k = most;
+    piece.upcoming_bytes = bytes;
+    piece.finish = NULL;
+    int64_t left = job->k;
+    for (; left > most; left -= most) {
+        p->isa->multiply(&piece);
+        piece.adds = true;
+        piece.b += bytes;
+        piece.upcoming += bytes;
+        if (piece.step_offsets)
+            piece.step_offsets += most;
+        else
+            piece.a.data += most * piece.a.step;
+    }
+    piece.k = left;
+    piece.finish = job->finish;
+    p->isa->multiply(&piece);
+}
+
 static void multiply_weights(const ig_block_matmul *p, const ig_frame *frame, ig_panel_matmul *job)
 {
     ingot_type type = p->group->tensors[p->b_load->tensor].type;
@@ -261,7 +287,10 @@ static void multiply_weights(const ig_block_matmul *p, const ig_frame *frame, ig
                      (ig_area){1, job->k * p->b.stride});
         job->b = panel.data;
     }
-    p->isa->multiply(job);
+    if (job->k > MAX_WHOLE_K)
+        multiply_in_pieces(p, job);
+    else
+        p->isa->multiply(job);
 }
 
 static void multiply_integers(const ig_block_matmul *p, const ig_frame *frame,

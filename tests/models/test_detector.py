@@ -55,6 +55,4 @@ def test_faster_rcnn(detector, device, f16):
             continue
         for ours, theirs in zip(actual, expected, strict=True):
             assert_agrees(ours, theirs)
-    host_nodes = runner._last_plan.host_nodes
-    assert all("NonMaxSuppression" in name for name in host_nodes)
-    assert bool(host_nodes) == (device.device != "cpu")
+    assert not runner._last_plan.host_nodes
