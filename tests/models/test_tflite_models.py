@@ -55,7 +55,9 @@ def test_mediapipe(folder, name, device):
     path = mediapipe_model(folder, name)
     model = device.load(path)
     _, height, width, _ = model.inputs[0].shape
-    picture = Image.fromarray(load_sample_image("china.jpg")).resize((width, height))
+    # In the landscape the segmenters find nothing, and one ulp moves LiteRT's own mask by 2e-4.
+    photograph = load_sample_image("flower.jpg" if "selfie" in name else "china.jpg")
+    picture = Image.fromarray(photograph).resize((width, height))
     feeds = {model.inputs[0].name: np.float32(picture)[None] / 255}
     actual = run(model, feeds)
     for output, expected in litert(path.read_bytes(), "xnnpack")(feeds).items():
