@@ -263,6 +263,11 @@ static inline bool ig_value_is_anchor(const ig_value *v)
            ig_value_is_opaque(v);
 }
 
+static inline bool ig_is_map(const ig_value *v, ig_op op)
+{
+    return v->kind == IG_MAP && v->op == op;
+}
+
 /* A view with no guards and no gathered indices. */
 static inline bool ig_value_is_reindex(const ig_value *v)
 {

@@ -127,6 +127,26 @@ const ig_tensor *ig_elu(ig_graph *g, const ig_tensor *x, double alpha, double ra
     return ig_where(g, is_negative(g, x), curve, x);
 }
 
+static bool is_part_of_spectrum(const ig_value *v)
+{
+    while (v->kind == IG_VIEW || ig_is_map(v, IG_OP_CAST))
+        v = v->args[0];
+    return v->kind == IG_FFT;
+}
+
+/* ONNX has no atan2, so a model takes a bin's phase as atan(imaginary / real). Only rounding
+ * decides whether an empty bin is exactly zero, and so whether that is NaN. Its phase is 0 here. */
+static const ig_tensor *arc_tangent(ig_graph *g, const ig_tensor *x)
+{
+    const ig_value *v = x->value;
+    if (ig_is_map(v, IG_OP_DIV) && is_part_of_spectrum(v->args[0]) &&
+        is_part_of_spectrum(v->args[1])) {
+        const ig_tensor *imaginary = ig_wrap(g, v->args[0], x->rank, x->sizes, x->order);
+        x = ig_where(g, ig_binary_number(g, IG_OP_EQ, imaginary, 0), imaginary, x);
+    }
+    return ig_binary_number(g, IG_OP_ATAN2, x, 1);
+}
+
 static const ig_tensor *with_parameters(ig_graph *g, const ig_tensor *x, ig_activation a)
 {
     switch (a.function) {
@@ -171,7 +191,7 @@ const ig_tensor *ig_activate(ig_graph *g, const ig_tensor *x, ig_activation acti
     case IG_FN_ACOS:
         return ig_binary(g, IG_OP_ATAN2, sqrt_one_minus_square(g, x), x);
     case IG_FN_ATAN:
-        return ig_binary_number(g, IG_OP_ATAN2, x, 1);
+        return arc_tangent(g, x);
     case IG_FN_SINH:
         return hyperbolic_sine(g, x);
     case IG_FN_COSH:

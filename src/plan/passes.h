@@ -36,11 +36,6 @@ typedef struct ig_rewrite {
 void ig_region_rewrite(ig_region *region, ig_value *(*rule)(ig_rewrite *, const ig_value *),
                        void *context);
 
-static inline bool ig_is_map(const ig_value *v, ig_op op)
-{
-    return v->kind == IG_MAP && v->op == op;
-}
-
 /* Whether args[i] is a gathered index that cannot fail the run. */
 static inline bool ig_is_trusted(const ig_value *v, int i)
 {

@@ -109,11 +109,11 @@ def test_agrees_with_onnxruntime(request, device, name):
 
 
 @pytest.mark.parametrize("sentence", range(len(PHONEMES)))
-def test_kokoro_gives_finite_sound(kokoro, device, sentence):
+def test_kokoro_gives_finite_sound(kokoro, device, f16, sentence):
     """Durations are rounded and phases add up, so two waveforms cannot be compared by sample."""
     if device.device != "cpu" and not open_device(device.device).info.is_gpu and not FULL:
         pytest.skip("it takes minutes on a software driver; INGOT_FULL=1 runs it")
     path, feeds = kokoro
-    (waveform,) = device.run(path, feeds[sentence], f16=True)
+    (waveform,) = device.run(path, feeds[sentence], f16=f16)
     assert np.isfinite(waveform).all()
     assert waveform.std() > 1e-3, "it is silent"

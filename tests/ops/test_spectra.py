@@ -55,3 +55,21 @@ def test_long_frames_on_each_device(target):
     (y,) = target.run(net.model(net.STFT(net.input(x), np.int64(512), window)), net.feeds)
     frames = np.lib.stride_tricks.sliding_window_view(x[0, :, 0], 2048)[::512]
     assert_agrees(y[0], parts(np.fft.rfft(frames * window)))
+
+
+@pytest.mark.parametrize("samples", [60, "n"])
+def test_the_phase_of_an_empty_bin_is_zero(target, samples):
+    """As PyTorch exports `angle`, on a signal that starts constant."""
+    x, net = np.concatenate([np.full((1, 30, 1), 0.5, np.float32), normal(1, 30, 1)], 1), Net(17)
+    y = net.STFT(net.input(x, [1, samples, 1]), np.int64(10), np.ones(16, np.float32))
+    real, imaginary = (net.Gather(y, np.int64(part), axis=3) for part in (0, 1))
+    (phases,) = target.run(net.model(net.Atan(net.Div(imaginary, real))), net.feeds)
+    bins = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(np.float64(x[0, :, 0]), 16)[::10])
+    assert (bins[0, 1:] == 0).all()
+    assert_agrees(phases[0], np.float32(np.arctan(np.tan(np.angle(bins)))))
+
+
+def test_any_other_zero_over_zero_stays_nan(cpu):
+    net = Net()
+    y = net.Atan(net.Div(net.input(np.zeros(3, np.float32)), net.input(np.zeros(3, np.float32))))
+    assert np.isnan(cpu.run(net.model(y), net.feeds)[0]).all()
