@@ -332,6 +332,20 @@ static void add_reduction(planning *p, int position)
     p->sources[position].local = &r->totals;
 }
 
+/* A stencil that joins two axes gets a pass of its own, since later operands may keep them apart.
+ */
+static void add_stencil_pass(planning *p, int position)
+{
+    rows_plan *plan = p->plan;
+    reduction *r = &plan->reductions[plan->reduction_count++];
+    r->totals = (ig_local){ig_reserve_local(p->routine, 4 * plan->rows_per_task), INGOT_FLOAT32,
+                           .address = plan->row_layout};
+    ig_tile_loop_builder *b = ig_tile_loop_begin(p->routine, plan->space, p->sources);
+    ig_tile_loop_store_local(b, ig_tile_loop_value(b, position), &r->totals);
+    r->pass.rows = finish_rows(plan, b);
+    p->sources[position] = (ig_tile_loop_source){.local = &r->totals};
+}
+
 /* Null if there are no stores of that kind. */
 static const ig_tile_loop *build_store_loop(const planning *p, bool per_element)
 {
@@ -472,9 +486,11 @@ void ig_prepare_rows(ig_cpu_routine *routine)
 
     find_output(&p);
     plan->reductions = IG_NEW(routine->arena, reduction, reductions);
-    for (int i = 0; i < group->expr_count && has_totals; i++) {
-        if (is_reduction(&group->exprs[i]))
+    for (int i = 0; i < group->expr_count; i++) {
+        if (has_totals && is_reduction(&group->exprs[i]))
             add_reduction(&p, i);
+        else if (p.sources[i].stencil && p.sources[i].stencil->joins_lanes)
+            add_stencil_pass(&p, i);
     }
     plan->element_stores.rows = keep_row_values(&p, p.stores_need);
     plan->element_stores.elements = build_store_loop(&p, true);

@@ -146,7 +146,7 @@ static ig_stencil *match_patch(const ig_cpu_routine *routine, const ig_space *sp
                     .patch = ig_patch_match(routine, space, (int)(source - group->exprs))};
     for (int i = 1; i < space->count; i++)
         w.lane_axis = space->axes[i].var != IG_VAR_K ? i : w.lane_axis;
-    if (!w.patch || space->axes[w.lane_axis].extent < MIN_LANES)
+    if (!w.patch)
         return NULL;
     ig_overlap inner = w.patch->overlaps[0];
     int64_t stride = inner.position_axis == w.lane_axis ? inner.stride : 1;
@@ -161,8 +161,13 @@ static ig_stencil *match_patch(const ig_cpu_routine *routine, const ig_space *sp
             return NULL;
         kind = per_lane == 0 ? IG_STENCIL_SCALED_SUM : kind;
     }
-    w.routine =
-        ig_isa_for_lanes(routine->isa, space->axes[w.lane_axis].extent)->float_stencils[kind];
+    int64_t lanes = space->axes[w.lane_axis].extent;
+    w.joins_lanes = kind == IG_STENCIL_WEIGHTED_SUM && w.lane_axis > 1 &&
+                    w.weights.address.scales[w.lane_axis - 1] == lanes;
+    lanes *= w.joins_lanes ? space->axes[w.lane_axis - 1].extent : 1;
+    if (lanes < MIN_LANES)
+        return NULL;
+    w.routine = ig_isa_for_lanes(routine->isa, lanes)->float_stencils[kind];
     w.takes_bias = kind == IG_STENCIL_WEIGHTED_SUM;
     return IG_COPY(routine->arena, ig_stencil, &w, 1);
 }

@@ -20,6 +20,7 @@ typedef struct ig_stencil {
     int tap_count, lane_axis;
     ptrdiff_t element_size, weight_size;
     bool takes_bias;
+    bool joins_lanes; /* with the axis before them, as each channel's several filters do */
     bool has_weights; /* if not, `weights` repeats `source` */
     ig_stencil_operand source, weights;
     struct ig_patch *patch;  /* if set, it is the source, and there are no bounds */

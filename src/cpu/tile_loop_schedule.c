@@ -66,12 +66,19 @@ static bool follows_on(const ig_linear *linear, ig_axis_join join)
     return linear->scales[join.outer] == join.size * linear->scales[join.inner];
 }
 
+static bool stencil_follows_on(const ig_stencil *stencil, ig_axis_join join)
+{
+    return stencil->joins_lanes && join.inner == stencil->lane_axis &&
+           follows_on(&stencil->weights.address, join);
+}
+
 static bool can_join(const ig_tile_loop *tile_loop, ig_axis_join join)
 {
     bool can = true;
     for (const ig_instruction *in = tile_loop->code; can && in < tile_loop->code + tile_loop->count;
          in++) {
-        can = !in->stencil && (!in->access || follows_on(&in->access->address, join));
+        can = (!in->stencil || stencil_follows_on(in->stencil, join)) &&
+              (!in->access || follows_on(&in->access->address, join));
         for (int i = 0; i < in->bound_count; i++)
             can &= follows_on(&in->bounds[i].value, join);
     }

@@ -38,6 +38,22 @@ def test_windows(target, name, is_channels_last):
     check(target, net, WINDOWS[name](net, given))
 
 
+@pytest.mark.parametrize("has_branch", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "multiplier", "side", "stride"),
+    [(24, 2, 7, 2), (5, 3, 3, 1), (300, 2, 3, 2), (9, 5, 5, 1), (1, 2, 3, 1)],
+)
+def test_several_filters_for_each_channel(target, channels, multiplier, side, stride, has_branch):
+    net, filters = Net(), channels * multiplier
+    x = net.Transpose(net.input(normal(2, 13, 18, channels)), perm=[0, 3, 1, 2])
+    common = {"group": channels, "strides": [stride] * 2}
+    weights = normal(filters, 1, side, side)
+    y = net.Conv(x, weights, normal(filters), pads=[side // 2] * 4, **common)
+    if has_branch:
+        y = net.Add(y, net.Conv(x, normal(filters, 1, 1, 1, seed=1), **common))
+    check(target, net, net.Transpose(net.Relu(y), perm=[0, 2, 3, 1]))
+
+
 def roi_align(boxes, **attributes):
     net = Net()
     images = net.input(np.arange(len(boxes)) % 2)
