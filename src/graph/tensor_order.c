@@ -154,11 +154,19 @@ ig_value *ig_lay_out(ig_graph *g, const ig_tensor *t, int rank, const ig_size *s
     return view_in_order(g, t, rank, sizes, order);
 }
 
-/* A result fuses best in the order of the operand that was computed last. */
+static bool is_broadcast(const ig_value *v)
+{
+    return ig_value_is_reindex(v) && v->count > v->args[IG_VIEW_SOURCE]->count;
+}
+
+/* A result fuses best in the order of the operand that was computed last. A broadcast has no memory
+ * of its own to follow. */
 static bool leads(const ig_tensor *a, const ig_tensor *b)
 {
     if (a->value->is_constant != b->value->is_constant)
         return b->value->is_constant;
+    if (is_broadcast(a->value) != is_broadcast(b->value))
+        return is_broadcast(b->value);
     return a->value->last_anchor > b->value->last_anchor;
 }
 

@@ -10,6 +10,7 @@
 
 enum {
     MIN_ELEMENTS = 1 << 16,
+    MIN_CPU_ELEMENTS = 1 << 12, /* it has no launches to pay for */
     /* Rows whose elements are adjacent are split only if they are very long. */
     MIN_ADJACENT_K = 1 << 15,
     ADJACENT_PART = 4096,
@@ -100,8 +101,12 @@ static int64_t choose_part(const ig_plan_options *options, const norm *n)
 {
     ig_extents e = n->sum->extents;
     int64_t cores = ig_cores_to_fill(options), extent = n->shape[n->cut_axis];
+    /* Unsplit, a CPU would transpose the image in each pass, and leave it channels-first. */
+    bool saves_transposes = options->limits->is_cpu && cores > 0 && n->places[n->cut_axis] > 1;
     if (n->cut_axis == n->rank - 1)
-        return e.k >= MIN_ADJACENT_K && e.m < cores ? ig_min(extent, ADJACENT_PART) : 0;
+        return saves_transposes || (e.k >= MIN_ADJACENT_K && e.m < cores)
+                   ? ig_min(extent, ADJACENT_PART)
+                   : 0;
     bool has_adjacent_rows = n->places[n->rank - 1] >= e.k;
     if (cores == 0 || e.k < MIN_INTERLEAVED_K ||
         (has_adjacent_rows && e.m >= INTERLEAVED_ROWS_PER_CORE * cores))
@@ -118,8 +123,8 @@ static bool is_sum(const ig_value *v)
 static const ig_value *match_norm(const ig_region *region, const ig_value *v, norm *n)
 {
     ig_index_pool *pool = region->g->indices;
-    if (!is_sum(v) || v->padding || v->args[0]->count < MIN_ELEMENTS ||
-        v->extents.k < MIN_INTERLEAVED_K)
+    const int64_t least = region->options->limits->is_cpu ? MIN_CPU_ELEMENTS : MIN_ELEMENTS;
+    if (!is_sum(v) || v->padding || v->args[0]->count < least || v->extents.k < MIN_INTERLEAVED_K)
         return NULL;
     const ig_index *each = ig_index_var(pool, 0, v->args[0]->count);
     arrangement squares = trace(pool, v->args[0], each);

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import Net, assert_agrees, check, normal
 
-TESTS_PER_DEVICE = {"cpu": 20, "vulkan": 6, "opencl": 2, "metal": 2, "cuda": 6}
+TESTS_PER_DEVICE = {"vulkan": 6, "opencl": 2, "metal": 2, "cuda": 6}
 
 
 def channels_last(net, x):
@@ -73,6 +73,16 @@ def test_a_norm_between_convolutions_needs_no_copy(target):
     y = net.Conv(net.Mul(y, net.Sigmoid(y)), normal(8, 16, 3, 3), pads=[1] * 4)
     check(target, net, y)
     assert len(kernels_of(target, net.model(y), net.feeds)) == 5
+
+
+@pytest.mark.parametrize("shape", [(1, 96, 7, 9), (3, 40, 9, 11)])
+def test_a_small_image_as_one_group(target, shape):
+    net, x = Net(), normal(*shape) + 10
+    y = net.Mul(
+        group_norm_as_exported(net, channels_last(net, x), shape, 1), normal(shape[1], 1, 1)
+    )
+    expected = group_norm(x, 1) * normal(shape[1], 1, 1)
+    assert_agrees(target.run(net.model(y), net.feeds)[0], expected.astype(np.float32))
 
 
 INPUTS = {
