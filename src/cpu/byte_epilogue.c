@@ -39,12 +39,16 @@ const ig_byte_epilogue *ig_byte_epilogue_match(const ig_cpu_routine *routine)
     const ig_store *store = group->stores;
     ig_byte_epilogue e = {.maps = ig_byte_isa_beside(routine->isa)->maps};
     int operands[IG_QUANTIZER_ARGS] = {[3] = -1};
-    if (group->store_count != 1 ||
-        !ig_match_quantizer(group, &group->exprs[store->expr], &e.quantizer, operands))
+    if (group->store_count != 1)
+        return NULL;
+    const ig_expr *cast = &group->exprs[store->expr];
+    const uint8_t *table = ig_tabulate_activation(routine->arena, group, &cast);
+    if (!ig_match_quantizer(group, cast, &e.quantizer, operands))
         return NULL;
     if (group->exprs[operands[0]].kind != IG_EXPR_RESULT &&
         !ig_match_residual(group, &e.quantizer, operands))
         return NULL;
+    e.quantizer.table = table;
     ig_expr result = {.kind = IG_EXPR_LOAD, .tensor = store->tensor, .index = store->index};
     bool matches = group->exprs[operands[0]].kind == IG_EXPR_RESULT && operands[2] >= 0 &&
                    match_matrix(group, &result, types[0], &e.matrices[0]);

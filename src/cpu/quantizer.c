@@ -70,3 +70,59 @@ bool ig_match_residual(const ig_group *group, ig_quantizer *q, int operands[IG_Q
     }
     return false;
 }
+
+/* ---- Activations between two quantisations ---- */
+
+/* Marks what `root` needs, down to the earliest quantisation that it depends on alone. Gives that,
+ * or `root` if there is none. */
+static int find_sole_byte(const ig_group *group, int root, bool *needed)
+{
+    int found = root, pending = 1;
+    needed[root] = true;
+    for (int i = root; i >= 0; i--) {
+        const ig_expr *e = &group->exprs[i];
+        if (!needed[i] || e->kind == IG_EXPR_LITERAL)
+            continue;
+        if (e->kind != IG_EXPR_MAP)
+            break;
+        if (--pending == 0 && ig_match_quantizing(group, e, &(ig_quantizing){0}))
+            found = i;
+        for (const int *arg = e->args; arg < e->args + e->arg_count; arg++) {
+            pending += !needed[*arg] && group->exprs[*arg].kind != IG_EXPR_LITERAL;
+            needed[*arg] = true;
+        }
+    }
+    return found;
+}
+
+const uint8_t *ig_tabulate_activation(ig_arena *arena, const ig_group *group, const ig_expr **cast)
+{
+    const ig_expr *exprs = group->exprs;
+    const int root = (int)(*cast - exprs);
+    if (!is_map(*cast, IG_OP_CAST) || !ig_is_byte((*cast)->target))
+        return NULL;
+    bool *needed = IG_NEW(arena, bool, root + 1);
+    const int first = find_sole_byte(group, root, needed);
+    if (first == root)
+        return NULL;
+    uint8_t *table = IG_NEW(arena, uint8_t, UINT8_MAX + 1);
+    ig_scalar *values = IG_NEW(arena, ig_scalar, root + 1);
+    for (int i = 0; i < root; i++)
+        values[i] = exprs[i].literal;
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        values[first] =
+            ig_scalar_cast(INGOT_INT32, exprs[first].target, (ig_scalar){.integer = byte});
+        for (int i = first + 1; i <= root; i++) {
+            const ig_expr *e = &exprs[i];
+            if (!needed[i] || e->kind != IG_EXPR_MAP)
+                continue;
+            const ig_scalar args[] = {values[e->args[0]], values[e->args[1]], values[e->args[2]]};
+            const ingot_type type = exprs[e->args[e->arg_count - 1]].type;
+            values[i] = e->op == IG_OP_CAST ? ig_scalar_cast(type, e->target, args[0])
+                                            : ig_scalar_apply(e->op, type, args);
+        }
+        table[byte] = (uint8_t)values[root].integer;
+    }
+    *cast = &exprs[first];
+    return table;
+}

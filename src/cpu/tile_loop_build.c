@@ -355,8 +355,13 @@ static int emit_quantize(ig_tile_loop_builder *b, const ig_expr *expr)
 {
     ig_quantizer q;
     ig_instruction in = {.code = IG_CODE_QUANTIZE, .type = expr->type, .arg_count = 3};
-    if (!ig_match_quantizer(b->routine->group, expr, &q, in.args))
+    const ig_group *group = b->routine->group;
+    const uint8_t *table = group->store_count > 0 && expr == &group->exprs[group->stores->expr]
+                               ? ig_tabulate_activation(b->routine->arena, group, &expr)
+                               : NULL;
+    if (!ig_match_quantizer(group, expr, &q, in.args))
         return IG_NONE;
+    q.table = table;
     for (int i = 0; i < in.arg_count; i++)
         in.args[i] = in.args[i] >= 0
                          ? b->values[in.args[i]]

@@ -240,6 +240,33 @@ def test_int32_operands_that_are_not_bytes_still_multiply(target):
     np.testing.assert_array_equal(y, a @ b)
 
 
+ACTIVATIONS = {
+    "SiLU": (lambda net, x: net.Sigmoid(x), lambda x: 1 / (1 + np.exp(-x))),
+    "hard swish": (lambda net, x: net.HardSigmoid(x), lambda x: np.clip(0.2 * x + 0.5, 0, 1)),
+}
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+@pytest.mark.parametrize("layer", [(40, 1, 1), (5, 3, 1), (24, 3, 24), "residual"])
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_between_quantisations(target, name, layer, dtype):
+    """The CPU looks these up in a table."""
+    layers, (write, compute) = Layers(dtype), ACTIVATIONS[name]
+    net, x = layers.net, layers.input(2, 24, 9, 11)
+    if layer == "residual":
+        x = layers.convolve(x, 24, 1, zero=120)
+        x = layers.add(layers.convolve(x, 24, 1, zero=110), x, 140)
+    else:
+        x = layers.convolve(x, *layer, zero=140)
+    real = x["steps"] * float(x["scale"])
+    gate = layers.output(write(net, x["real"]), compute(real) * 253, f32(1 / 253), layers.zero(0))
+    scale = f32(0.617 * x["scale"])
+    scaled = real * gate["steps"] / 253 / scale
+    y = layers.output(net.Mul(x["real"], gate["real"]), scaled, scale, layers.zero(30))
+    assert len(np.unique(y["expected"])) > 50
+    layers.check(target, y)
+
+
 def test_a_float_bias_and_an_average_pool_stay_within_a_step(target):
     net, w = Net(), integers(i8, 24, 16, 1, 1)
     x = net.DequantizeLinear(net.input(integers(i8, 1, 16, 6, 6)), f32(0.03), i8(4))

@@ -38,6 +38,7 @@ typedef struct ig_quantizer {
     ig_quantizer_kind kind;
     ig_byte_rounding first;
     ig_residual residual;
+    const uint8_t *table; /* if set, each resulting byte is replaced by its entry */
 } ig_quantizer;
 
 /* The routines that gain nothing from a dot product of bytes, so that several sets share them. */
