@@ -40,7 +40,8 @@ if(NOT INGOT_BUILD_TESTS AND NOT INGOT_SANITIZE AND NOT INGOT_FUZZ)
   # finds its frames in the debug information.
   if(CMAKE_SYSTEM_NAME MATCHES "Linux|Android")
     target_compile_options(ingot_objects PRIVATE -fno-asynchronous-unwind-tables -fno-unwind-tables
-                                                 -ffunction-sections -fdata-sections -falign-functions=1)
+                                                 -ffunction-sections -fdata-sections -falign-functions=1
+                                                 $<$<C_COMPILER_ID:GNU>:-falign-jumps=1>)
     set(trimming LINKER:--gc-sections,-Bsymbolic-functions)
   endif()
   # Only the CPU's arithmetic and the base, which hashes and copies weights, are optimised for speed.

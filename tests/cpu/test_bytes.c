@@ -177,6 +177,20 @@ static void check_stencil(const ig_byte_isa *isa, uint64_t *random, int64_t lane
     }
 }
 
+static void check_table(const ig_byte_isa *isa, uint64_t *random, int64_t lanes)
+{
+    uint8_t table[UINT8_MAX + 1], before[3 * (2 * LANES + 1)], after[sizeof before];
+    draw_bytes(random, table, sizeof table);
+    draw_bytes(random, before, sizeof before);
+    memcpy(after, before, sizeof after);
+    const ptrdiff_t step = 1 + draw(random) % 2, pitch = lanes * step + draw(random) % 2;
+    ig_look_up_bytes(isa->maps, table, (ig_tile){(char *)after, pitch, step}, (ig_area){3, lanes});
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)sizeof after; i++) {
+        const bool is_inside = i < 3 * pitch && i % pitch % step == 0 && i % pitch < lanes * step;
+        assert_int_equal(after[i], is_inside ? table[before[i]] : before[i]);
+    }
+}
+
 static void check_all(void (*check)(const ig_byte_isa *, uint64_t *, int64_t), int64_t largest)
 {
     const ig_byte_isa *isas[IG_MAX_BYTE_ISAS];
@@ -204,6 +218,12 @@ static void test_stencils(void **state)
 {
     (void)state;
     check_all(check_stencil, LANES);
+}
+
+static void test_tables(void **state)
+{
+    (void)state;
+    check_all(check_table, LANES);
 }
 
 /* The picture ends at its last byte, so that a sanitizer sees any access past it. */
@@ -246,6 +266,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_multiply), cmocka_unit_test(test_quantize),
-        cmocka_unit_test(test_stencils), cmocka_unit_test(test_a_channel_to_a_plane_and_back)};
+        cmocka_unit_test(test_stencils), cmocka_unit_test(test_tables),
+        cmocka_unit_test(test_a_channel_to_a_plane_and_back)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

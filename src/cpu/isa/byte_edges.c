@@ -48,25 +48,10 @@ static void quantize_long_line(const ig_byte_maps *maps, const ig_quantizer *q, 
     maps->quantize(q, &out, from, (ig_area){1, maps->lanes});
 }
 
-static void look_up(const uint8_t *table, ig_tile bytes, ig_area area)
-{
-    for (; area.lines > 0; area.lines--, bytes.data += bytes.pitch) {
-        uint8_t *at = (uint8_t *)bytes.data;
-        int64_t left = area.lanes;
-        for (; bytes.step == 1 && left >= 8; left -= 8, at += 8) {
-#pragma GCC unroll 8
-            for (int i = 0; i < 8; i++)
-                at[i] = table[at[i]];
-        }
-        for (; left > 0; left--, at += bytes.step)
-            *at = table[*at];
-    }
-}
-
-void ig_quantize_tile(const ig_byte_maps *maps, const ig_quantizer *q, const ig_tile *out,
+void ig_quantize_tile(const ig_byte_maps *widest, const ig_quantizer *q, const ig_tile *out,
                       const ig_tile args[IG_QUANTIZER_ARGS], ig_area area)
 {
-    maps = area.lanes < maps->lanes ? &ig_byte_maps_baseline : maps;
+    const ig_byte_maps *maps = area.lanes < widest->lanes ? &ig_byte_maps_baseline : widest;
     if (area.lanes < maps->lanes || args[0].step == 0 || out->step != 1) {
         quantize_by_copies(maps, q, *out, args, area);
     } else if (area.lines == 1 && area.lanes > 2 * (int64_t)maps->lanes && !args[1].step &&
@@ -83,7 +68,7 @@ void ig_quantize_tile(const ig_byte_maps *maps, const ig_quantizer *q, const ig_
         }
     }
     if (q->table)
-        look_up(q->table, *out, area);
+        ig_look_up_bytes(widest, q->table, *out, area);
 }
 
 void ig_slide_over_few_lanes(ig_stencil_kind kind, const ig_tile *out, const ig_tap *taps,

@@ -74,8 +74,10 @@ size_t ig_byte_isa_list(const ig_byte_isa *isas[IG_MAX_BYTE_ISAS]);
 const ig_byte_isa *ig_byte_isa_beside(const ig_isa *isa);
 
 /* `out` is bytes. The lanes of an argument are adjacent or repeated. */
-void ig_quantize_tile(const ig_byte_maps *maps, const ig_quantizer *q, const ig_tile *out,
+void ig_quantize_tile(const ig_byte_maps *widest, const ig_quantizer *q, const ig_tile *out,
                       const ig_tile args[IG_QUANTIZER_ARGS], ig_area area);
+/* Replaces each byte by its entry in the table, with vectors no wider than those of `maps`. */
+void ig_look_up_bytes(const ig_byte_maps *maps, const uint8_t *table, ig_tile bytes, ig_area area);
 /* What a stencil of ig_byte_maps does with lines that are too short for its vectors. */
 void ig_slide_over_few_lanes(ig_stencil_kind kind, const ig_tile *out, const ig_tap *taps,
                              int count, ig_area area);
