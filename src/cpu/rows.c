@@ -268,6 +268,12 @@ static const ig_tile_loop *finish_rows(const rows_plan *plan, ig_tile_loop_build
     return b ? ig_tile_loop_finish(b, sizes) : NULL;
 }
 
+/* Such as a zero point, which the quantising routine takes as an integer. */
+static bool is_widened_byte(const ig_group *group, const ig_expr *x)
+{
+    return x->op == IG_OP_CAST && ig_is_byte(group->exprs[x->args[0]].target);
+}
+
 /* Keeps what the `needed` elements take from their rows, such as a norm's scale, which each tile
  * would otherwise compute again. */
 static const ig_tile_loop *keep_row_values(const planning *p, const bool *needed)
@@ -282,7 +288,7 @@ static const ig_tile_loop *keep_row_values(const planning *p, const bool *needed
             const int arg = user->args[n];
             const ig_expr *x = &group->exprs[arg];
             if (x->kind != IG_EXPR_MAP || x->type != INGOT_FLOAT32 || x->vars & k ||
-                p->sources[arg].local)
+                p->sources[arg].local || is_widened_byte(group, x))
                 continue;
             b = b ? b : ig_tile_loop_begin(p->routine, p->plan->space, p->sources);
             ig_local kept = {ig_reserve_local(p->routine, 4 * p->plan->rows_per_task), x->type,

@@ -164,7 +164,8 @@ static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *
     }
     if (!is_strided(in, axis))
         return CYCLES_PER_VECTOR_LANE;
-    if (stride_along(in, axis) == 2 &&
+    const bool has_words = in->access->size == 4; /* only those are rearranged in vectors */
+    if (stride_along(in, axis) == 2 && has_words &&
         (in->code == IG_CODE_LOAD ||
          (in->code == IG_CODE_STORE && tile_loop->isa->copy_to_every_other)))
         return CYCLES_PER_OTHER_LANE;
@@ -173,7 +174,8 @@ static double cost_of_lane(const ig_tile_loop *tile_loop, const ig_instruction *
         return stride_along(in, axis) * in->size < IG_CACHE_LINE ? CYCLES_PER_STRIDED_LANE
                                                                  : CYCLES_PER_DISTANT_LANE;
     bool jumps = t.area.lines < sizes[t.line_axis];
-    return CYCLES_PER_VECTOR_LANE + CYCLES_PER_TRANSPOSED_VECTOR / (double)side +
+    return (has_words ? CYCLES_PER_VECTOR_LANE : CYCLES_PER_STRIDED_LANE) +
+           CYCLES_PER_TRANSPOSED_VECTOR / (double)side +
            (jumps ? CYCLES_PER_JUMP / (double)t.area.lines : 0);
 }
 
