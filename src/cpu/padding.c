@@ -1,6 +1,6 @@
 #include "cpu/padding.h"
 
-enum { SHORTEST_PART = 24 };
+enum { SHORTEST_PART = 6 };
 
 static int64_t end_of(const ig_group *group, const ig_frame *frame, const ig_padded_var *padded)
 {

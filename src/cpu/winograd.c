@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "cpu/matmul.h"
+#include "cpu/padding.h"
 
 enum {
     TAPS = 3,
@@ -60,8 +61,6 @@ static bool makes_integers(const ig_group *group)
     return found;
 }
 
-/* The padding of a dynamic size may hold anything, which a tile would mix into its other results.
- */
 static bool match_form(const ig_cpu_routine *routine, const ig_patch *patch, ig_winograd *w)
 {
     const ig_group *group = routine->group;
@@ -73,8 +72,9 @@ static bool match_form(const ig_cpu_routine *routine, const ig_patch *patch, ig_
     w->channels = group->extents[IG_VAR_K] / TAPS / TAPS;
     if (patch->overlap_count != 2 || space->axes[w->x_axis].place != 1 ||
         !is_plain_window(space, across, w->x_axis) || !is_plain_window(space, down, w->y_axis) ||
-        ig_min(w->channels, group->extents[IG_VAR_N]) < MIN_CHANNELS || group->padded_var_count ||
-        !group->b_is_packed || group->exprs[group->b].vars >> IG_VAR_GATHERED ||
+        ig_min(w->channels, group->extents[IG_VAR_N]) < MIN_CHANNELS ||
+        group->has_unlisted_padding || !group->b_is_packed ||
+        group->exprs[group->b].vars >> IG_VAR_GATHERED ||
         group->tensors[group->exprs[group->b].tensor].type != INGOT_FLOAT32 ||
         makes_integers(group))
         return false;
@@ -241,8 +241,9 @@ static void multiply_points(const ig_winograd *w, const ig_frame *frame, const c
     }
 }
 
-static bool transform_products(const ig_winograd *w, const ig_frame *frame, const ig_box *box,
-                               ig_range tiles, ig_range columns)
+/* The results lie as the `whole` box does. */
+static bool transform_products(const ig_winograd *w, const ig_frame *frame, const ig_box *whole,
+                               const ig_box *box, ig_range tiles, ig_range columns)
 {
     const int64_t height = box->size[w->y_axis], width = box->size[w->x_axis];
     const ig_tile results = ig_matrix_tile(&w->direct->c, frame);
@@ -250,9 +251,9 @@ static bool transform_products(const ig_winograd *w, const ig_frame *frame, cons
     bool is_finite = true;
     for (int64_t i = 0; i < tiles.count; i++, from.data += from.pitch) {
         corner at = corner_of(w, box, tiles.first + i);
-        int64_t row = (at.image * height + at.y) * width + at.x;
+        int64_t row = (at.image * whole->size[w->y_axis] + at.y) * whole->size[w->x_axis] + at.x;
         ig_grid to = {.data = ig_tile_at(results, row, columns.first).data,
-                      .down = width * results.pitch,
+                      .down = whole->size[w->x_axis] * results.pitch,
                       .across = results.pitch};
         ig_area inside = {ig_min(SIDE, height - at.y), ig_min(SIDE, width - at.x)};
         is_finite &= w->isa->winograd_results(&to, &from, columns.count, inside);
@@ -260,9 +261,13 @@ static bool transform_products(const ig_winograd *w, const ig_frame *frame, cons
     return is_finite;
 }
 
-bool ig_winograd_run(const ig_winograd *w, ig_frame *frame, const ig_box *box,
+bool ig_winograd_run(const ig_winograd *w, ig_frame *frame, const ig_box *whole,
                      const ig_range ranges[IG_VAR_GATHERED])
 {
+    /* The padding of a dynamic size may hold anything, which a tile would mix into its results. */
+    ig_box trimmed = *whole, *box = &trimmed;
+    if (!ig_trim_box(w->direct->group, frame, w->patch->space, box))
+        return true;
     const int64_t height = box->size[w->y_axis], width = box->size[w->x_axis];
     const int64_t count = box->size[w->image_axis] * tiles_along(height) * tiles_along(width);
     const int64_t panel = w->isa->panel_n, all_columns = ranges[IG_VAR_N].count;
@@ -277,7 +282,7 @@ bool ig_winograd_run(const ig_winograd *w, ig_frame *frame, const ig_box *box,
             ig_range columns = ig_block_range(all_columns, panel, i);
             multiply_points(w, frame, weights + 4 * columns.first * ranges[IG_VAR_K].count,
                             tiles.count, columns.count);
-            if (!transform_products(w, frame, box, tiles, columns))
+            if (!transform_products(w, frame, whole, box, tiles, columns))
                 return false;
         }
     }

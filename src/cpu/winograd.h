@@ -18,7 +18,7 @@ IG_PLANNING void ig_winograd_reserve(ig_cpu_routine *routine, ig_winograd *w, ig
                                      const ig_block_matmul *direct);
 /* Fills the patch, and computes and stores the block. If a result is not finite, it stores nothing
  * and fails: an infinity would have spread as NaN to results whose windows lack it. */
-bool ig_winograd_run(const ig_winograd *w, ig_frame *frame, const ig_box *box,
+bool ig_winograd_run(const ig_winograd *w, ig_frame *frame, const ig_box *whole,
                      const ig_range ranges[IG_VAR_GATHERED]);
 
 #endif

@@ -123,6 +123,7 @@ typedef struct ig_group {
     int checks[IG_MAX_VARS]; /* for each gathered variable, the expression that sets it */
     const ig_padded_var *padded_vars;
     int padded_var_count;
+    bool has_unlisted_padding; /* of a matmul's results, which those do not describe */
 
     /* The anchor's operands. Only `score` may depend on IG_EXPR_DOT. */
     int a, b, values, score;

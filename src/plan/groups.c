@@ -223,10 +223,10 @@ static ig_key group_key(const ig_group *group, ig_key exprs)
                (uint64_t)group->values, (uint64_t)group->score, group->b_is_packed,
                group->allows_half, group->zero_nan_rows, group->zero_hidden_rows, group->is_partial,
                (uint64_t)group->block.m, (uint64_t)group->block.n, (uint64_t)group->block.k);
-    key =
-        IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
-               group->merges, group->operand_overflow_code != 0, group->has_key_range,
-               (uint64_t)group->first_key, (uint64_t)group->end_key, ig_is_byte(group->left_type));
+    key = IG_KEY(key.low, key.high, group->op, (uint64_t)group->address, group->is_distinct,
+                 group->merges, group->operand_overflow_code != 0, group->has_key_range,
+                 (uint64_t)group->first_key, (uint64_t)group->end_key, ig_is_byte(group->left_type),
+                 group->has_unlisted_padding);
     key = ig_key_join(key, ig_key_of(group->extents, sizeof group->extents));
     for (int i = 0; i < group->padded_var_count; i++) {
         ig_padded_var p = group->padded_vars[i];
@@ -299,6 +299,7 @@ static void add_padding(grouper *gr, ig_expr_builder *x, ig_group *group, const 
     bool has_padding = key_count.formula;
     for (size_t i = 0; i < count; i++)
         has_padding |= padded[i].padding != NULL;
+    group->has_unlisted_padding = anchor && anchor->padding;
     if (!has_padding)
         return;
     const bool *fits = find_fits(gr, x);
@@ -307,6 +308,8 @@ static void add_padding(grouper *gr, ig_expr_builder *x, ig_group *group, const 
         padded[i].may_overflow = gr->storages.items[storage].unrounded && !fits[stores[i].expr];
     }
     ig_express_padding(x, group, padded, count, key_count);
+    if (group->has_unlisted_padding)
+        group->has_unlisted_padding = anchor->padding->axis_count != group->padded_var_count;
     if (!anchor || !gr->region->options->stores_half || !group->operand_overflow_code)
         return;
     int *operands[] = {&group->a, &group->b, &group->values};

@@ -1,9 +1,10 @@
 """Norms of long rows, and convolutions whose input needs another layout, against NumPy and ONNX
 Runtime."""
 
+import ingot
 import numpy as np
 import pytest
-from support import Net, assert_agrees, check, normal
+from support import Net, assert_agrees, check, normal, reference
 
 TESTS_PER_DEVICE = {"vulkan": 6, "opencl": 2, "metal": 2, "cuda": 6}
 
@@ -125,3 +126,31 @@ def test_two_windows_over_shuffled_channels(target):
     x = net.Reshape(net.Transpose(halves, perm=[0, 2, 1, 3, 4]), np.array([1, 20, 30, 29]))
     windows = [net.Conv(x, normal(20, 1, 5, 5, seed=s), group=20, pads=[2] * 4) for s in (2, 3)]
     check(target, net, net.Add(*windows), net.Concat(*parts, axis=1))
+
+
+ENDINGS = {
+    "plain": lambda net, y: [net.Relu(y)],
+    "shuffled": lambda net, y: [net.DepthToSpace(y, blocksize=2, mode="CRD")],
+    "flattened": lambda net, y: [net.Reshape(y, np.array([0, 0, -1]))],
+    "two results": lambda net, y: [net.Tanh(y), net.Transpose(y, perm=[3, 2, 1, 0])],
+    "pooled": lambda net, y: [net.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2])],
+}
+
+
+@pytest.mark.parametrize("pads", [0, 1])
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_3x3_convolutions_of_changing_pictures(ending, pads):
+    """A larger picture leaves huge numbers in the padding, which Winograd's tiles must not mix in.
+    The targets would poison it with NaNs instead, which only make the CPU convolve plainly."""
+    net = Net()
+    y = net.input(normal(2, 16, 20, 20), ["n", 16, "h", "w"])
+    y = net.Conv(y, normal(32, 16, 1, 1))
+    y = net.Conv(y, normal(32, 32, 3, 3) / 16, normal(32), pads=[pads] * 4)
+    model = net.model(*ENDINGS[ending](net, y))
+    runner = ingot.load(model.SerializeToString(), "cpu").runner()
+    runner.run(net.feeds)
+    for shape in (3, 16, 30, 41), (2, 16, 33, 19), (4, 16, 63, 64), (2, 16, 18, 55):
+        runner.run([1e12 * normal(4, 16, 64, 64)])
+        feeds = {"x0": normal(*shape)}
+        for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
+            assert_agrees(actual, expected)
