@@ -154,3 +154,18 @@ def test_3x3_convolutions_of_changing_pictures(ending, pads):
         feeds = {"x0": normal(*shape)}
         for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
             assert_agrees(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)])
+def test_a_picture_of_changing_size_comes_back_dense(target, order, dtype):
+    def picture(*shape):
+        return np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+
+    net = Net()
+    x = net.input(picture(2, 3, 5, 7), ["n", 3, "h", "w"])
+    runner = target.runner(net.model(net.Transpose(net.Add(x, x), perm=order)))
+    for n, h, w in (2, 5, 7), (3, 150, 201), (4, 256, 129), (2, 131, 256), (3, 0, 140), (3, 33, 1):
+        given = picture(n, 3, h, w)
+        expected = (given + given).transpose(order)
+        np.testing.assert_array_equal(runner.run([given])[0], expected, strict=True)

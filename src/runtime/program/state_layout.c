@@ -6,6 +6,7 @@
 
 #include "ops/compose.h"
 #include "ops/random.h"
+#include "runtime/program/compaction.h"
 
 static const ig_model *model_of(const ig_specialization *specialization)
 {
@@ -171,17 +172,6 @@ static ig_value *update_in_place(ig_graph *g, const ig_tensor *state_buffer,
     return base == state_buffer->value ? updated : NULL;
 }
 
-/* The true elements of `t` in row-major order, followed by any padding. */
-static ig_value *close_gaps(ig_graph *g, const ig_tensor *t)
-{
-    if (!t->dynamic_axes)
-        return ig_flatten(g, t, NULL);
-    const ig_tensor *dense = ig_ravel(g, ig_row_major(g, t));
-    if (dense->value != t->value && t->value->kind != IG_INPUT)
-        ig_full_precision(t);
-    return dense->value;
-}
-
 /* A result that is simply an input is read from the input's location. If that is a state buffer, it
  * may be overwritten first, so the result needs a copy. */
 static ig_value *copy_if_in_state_buffer(const ig_state_layout_builder *c, ig_value *v)
@@ -196,6 +186,7 @@ void ig_state_layout_end(ig_state_layout_builder *c, const ig_tensor **outputs, 
     ig_graph *g = c->g;
     const ig_model *model = model_of(c->specialization);
     size_t count = model->output_count + model->state_count;
+    const bool is_cpu = c->specialization->program->device->device->properties.limits.is_cpu;
     check_links(c, outputs);
     size_t *fed_slots = IG_NEW(g->arena, size_t, count);
     uint64_t *state_buffers = IG_NEW(g->arena, uint64_t, count);
@@ -215,7 +206,7 @@ void ig_state_layout_end(ig_state_layout_builder *c, const ig_tensor **outputs, 
             last->state_buffers = state_buffers;
             continue;
         }
-        roots[i] = copy_if_in_state_buffer(c, close_gaps(g, outputs[i]));
+        roots[i] = copy_if_in_state_buffer(c, ig_close_gaps(g, outputs[i], is_cpu));
         /* It is rounded here, where an overflow can still be mended by running again. */
         if (fed_slots[i] && is_half(c, slot))
             roots[i] = stored_as_half(g, *ig_stored_copy(g, roots[i]));
