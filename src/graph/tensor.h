@@ -29,6 +29,8 @@ typedef struct ig_tensor {
     /* Null, or a larger tensor that begins with this one, and whose other elements nothing uses. A
      * KV cache has one, so that appending to it writes only the new rows. */
     const struct ig_tensor *buffer;
+    /* Null, or the tensor that this one is a reshaping of, where that took a gather. */
+    const struct ig_tensor *unreshaped;
 } ig_tensor;
 
 /* ---- Reading a shape (tensor.c) ---- */

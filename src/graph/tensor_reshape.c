@@ -206,7 +206,17 @@ static const ig_tensor *reshape_runs(ig_graph *g, const ig_tensor *t, const ig_s
         r.last_gather->count <= IG_MAX_ELEMENTS &&
         r.last_gather->args[IG_VIEW_SOURCE]->kind != IG_IOTA)
         r.last_gather->flags |= IG_VALUE_STORED;
-    return r.t;
+    ig_tensor *result = IG_COPY(g->arena, ig_tensor, r.t, 1);
+    result->unreshaped = r.last_gather ? t : NULL;
+    return result;
+}
+
+static bool has_sizes(const ig_tensor *t, int rank, const ig_size *sizes)
+{
+    bool has = t->rank == rank;
+    for (int axis = 0; axis < rank && has; axis++)
+        has = ig_size_is_same(t->sizes[axis], sizes[axis]);
+    return has;
 }
 
 const ig_tensor *(ig_reshape)(ig_graph *g, const ig_tensor *t, int rank, const ig_size *sizes)
@@ -225,6 +235,8 @@ const ig_tensor *(ig_reshape)(ig_graph *g, const ig_tensor *t, int rank, const i
                  ig_sizes_text(g, t->rank, t->sizes), ig_sizes_text(g, rank, sizes));
     if (ig_is_empty(t))
         return ig_wrap(g, ig_value_literal(g, t->type, 0, (ig_scalar){0}), rank, fitted, NULL);
+    if (t->unreshaped && has_sizes(t->unreshaped, rank, fitted))
+        return t->unreshaped;
     if (!t->dynamic_axes && is_fixed(fitted, 0, rank))
         return reshape_bounds(g, t, rank, fitted);
     run runs[IG_MAX_AXES + 1];

@@ -169,3 +169,18 @@ def test_a_picture_of_changing_size_comes_back_dense(target, order, dtype):
         given = picture(n, 3, h, w)
         expected = (given + given).transpose(order)
         np.testing.assert_array_equal(runner.run([given])[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("groups", [1, 4, 16])
+def test_an_exported_group_norm_of_changing_pictures(target, groups):
+    """With 16 groups, a group ends inside one of the 24 channels."""
+    net = Net()
+    x = net.input(normal(2, 24, 6, 8), ["n", 24, "h", "w"])
+    rows = net.Reshape(net.Relu(x), np.array([0, groups, -1]))
+    rows = net.InstanceNormalization(rows, normal(groups), normal(groups, seed=1))
+    model = net.model(net.Reshape(rows, net.Shape(x)), net.ReduceMax(rows, np.array([2])))
+    runner = target.runner(model)
+    for n, h, w in (2, 6, 8), (3, 10, 12), (2, 16, 7), (4, 10, 10):
+        feeds = {"x0": normal(n, 24, h, w)}
+        for actual, expected in zip(runner.run(feeds), reference(model, feeds), strict=True):
+            assert_agrees(actual, expected)

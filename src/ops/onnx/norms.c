@@ -97,10 +97,10 @@ static const ig_tensor *lower_rms_norm(ig_call *call)
 }
 
 /* The scale and the bias have `count` values, which the channels share evenly. */
-static const ig_tensor *group_norm(ig_call *call, int64_t groups, int64_t count)
+static const ig_tensor *group_norm(ig_call *call, const ig_tensor *x, int64_t groups, int64_t count)
 {
     ig_graph *g = call->g;
-    const ig_tensor *y = ig_group_normalise(g, call->inputs[0], groups, epsilon_of(call)).y;
+    const ig_tensor *y = ig_group_normalise(g, x, groups, epsilon_of(call)).y;
     const ig_tensor *parameters[2];
     for (int i = 0; i < 2; i++) {
         ig_expect_shape(g, call->inputs[1 + i], i ? "the bias" : "the scale", IG_SHAPE(count));
@@ -119,13 +119,20 @@ static int64_t channels_of(const ig_call *call)
 static const ig_tensor *lower_group_norm(ig_call *call)
 {
     int64_t groups = ig_size_attribute(call, "num_groups", 0);
-    return group_norm(call, groups, call->node->type->version < 21 ? groups : channels_of(call));
+    return group_norm(call, call->inputs[0], groups,
+                      call->node->type->version < 21 ? groups : channels_of(call));
 }
 
+/* PyTorch writes a group norm as this, between two reshapes. With dynamic sizes each of those is a
+ * gather, so the norm takes the image as it was, and the two cancel. */
 static const ig_tensor *lower_instance_norm(ig_call *call)
 {
-    int64_t channels = channels_of(call);
-    return group_norm(call, ig_max(channels, 1), channels);
+    const int64_t count = channels_of(call), groups = ig_max(count, 1);
+    const ig_tensor *x = call->inputs[0], *image = x->unreshaped;
+    if (!image || image->rank < 2 || !ig_size_is_same(image->sizes[0], x->sizes[0]) ||
+        image->sizes[1].formula || image->bounds[1] % groups != 0)
+        return group_norm(call, x, groups, count);
+    return ig_reshape(call->g, group_norm(call, image, groups, count), x->rank, x->sizes);
 }
 
 static const ig_tensor *lower_mean_variance_norm(ig_call *call)
