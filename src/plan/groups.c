@@ -299,7 +299,8 @@ static void add_padding(grouper *gr, ig_expr_builder *x, ig_group *group, const 
     bool has_padding = key_count.formula;
     for (size_t i = 0; i < count; i++)
         has_padding |= padded[i].padding != NULL;
-    group->has_unlisted_padding = anchor && anchor->padding;
+    const int padded_axes = anchor && anchor->padding ? anchor->padding->axis_count : 0;
+    group->has_unlisted_padding = padded_axes > 0;
     if (!has_padding)
         return;
     const bool *fits = find_fits(gr, x);
@@ -308,8 +309,7 @@ static void add_padding(grouper *gr, ig_expr_builder *x, ig_group *group, const 
         padded[i].may_overflow = gr->storages.items[storage].unrounded && !fits[stores[i].expr];
     }
     ig_express_padding(x, group, padded, count, key_count);
-    if (group->has_unlisted_padding)
-        group->has_unlisted_padding = anchor->padding->axis_count != group->padded_var_count;
+    group->has_unlisted_padding &= padded_axes != group->padded_var_count;
     if (!anchor || !gr->region->options->stores_half || !group->operand_overflow_code)
         return;
     int *operands[] = {&group->a, &group->b, &group->values};
