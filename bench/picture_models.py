@@ -71,8 +71,9 @@ def speeds(path: Path, floats: Path) -> list[float]:
             error, theirs = (relative_error(run(feeds)[0], exact) for run in (model.run, peer))
             if not error <= max(TOLERANCE["fp32"], MAX_ERROR_RATIO * theirs):
                 sys.exit(f"{path.name} is {error:.2g} off, and ONNX Runtime {theirs:.2g}")
-            runs = [partial(model.run, feeds), partial(peer, feeds)]
-            times.append(median_ms([*runs], time.thread_time))
+            times.append(
+                median_ms([partial(model.run, feeds), partial(peer, feeds)], time.thread_time)
+            )
         ours, peers = np.sum(times, axis=0)
         result.append(float(peers / ours))
     return result
