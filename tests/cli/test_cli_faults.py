@@ -50,10 +50,14 @@ def with_fault(ingot, fault, words, status):
     return result
 
 
+def count_calls(result):
+    return int(result.stderr.splitlines()[-1])
+
+
 def turns(ingot, kind, words, sample, full, spare_last=0):
     """Runs it without a fault, and gives its report and a seeded sample of its calls' numbers."""
     result = with_fault(ingot, kind, words, 0)
-    count = int(result.stderr.splitlines()[-1]) - spare_last
+    count = count_calls(result) - spare_last
     assert count > 0
     chosen = random.Random(0).sample(range(count), min(count, full if FULL else sample))
     return result.stdout, sorted(chosen)
@@ -114,7 +118,10 @@ def test_a_lost_device_is_a_device_failure(ingot, device_id, verb):
     closing_waits = {"opencl": 2, "cuda": 3}.get(device_id, 0)
     for turn in turns(ingot, "loss", words, 1, 4, closing_waits)[1]:
         shutil.rmtree(ingot.folder / "cache", ignore_errors=True)
-        # How a search ends depends on the times that it has measured.
-        result = with_fault(ingot, f"loss {turn // 2 if verb == 'tune' else turn}+", words, 3)
+        result = with_fault(ingot, f"loss {turn}+", words, (0, 3))
+        # The number of polls and of timed runs varies, so this run may have ended before the turn.
+        if result.returncode == 0:
+            assert count_calls(result) - closing_waits <= turn
+            continue
         assert "the device was lost" in result.stderr
         assert result.stdout == ""

@@ -1,6 +1,6 @@
 /* Linked with the ingot command, to make ingot_with_faults. INGOT_FAULT="disk 3" fails the call of
- * that kind with that number, and "disk 3+" all from there on. Without a number none fails, and the
- * last line on standard error says how many there were. */
+ * that kind with that number, and "disk 3+" all from there on. Without a number none fails. The last
+ * line on standard error says how many such calls there were. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,7 +28,6 @@ __attribute__((constructor)) static void arm(void)
             continue;
         long turn = words[length] ? strtol(words + length, NULL, 10) : -1;
         faults_arm((fault_plan){kind, turn, strchr(words, '+'), count_call, kind == LOSS_FAULT});
-        if (turn < 0)
-            atexit(report_calls);
+        atexit(report_calls);
     }
 }
