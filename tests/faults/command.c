@@ -1,6 +1,6 @@
 /* Linked with the ingot command, to make ingot_with_faults. INGOT_FAULT="disk 3" fails the call of
- * that kind with that number, and "disk 3+" all from there on. Without a number none fails. The last
- * line on standard error says how many such calls there were. */
+ * that kind with that number, and "disk 3+" all from there on. Without a number none fails. The
+ * last line on standard error says how many such calls there were. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
